@@ -1,0 +1,433 @@
+//! Sorts an argument into a kind, by the shape of its name and of its value.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    names::{self, ToolName},
+    words::is_written_without_spaces,
+};
+
+/// From the kind whose change says least to the one whose change says most. Where two calls give an argument two kinds,
+/// the lesser counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Kind {
+    /// Made afresh for each attempt: a request id, a nonce, the time of sending.
+    Fresh,
+    /// Prose beside the point of the call.
+    Remark,
+    /// Prose that is the point of the call, or anything of no clear kind.
+    Content,
+    /// An amount, a flag, a date, or one of a few words.
+    Choice,
+    /// What the call acts on.
+    Object,
+}
+
+impl Kind {
+    /// Whether a call is another without it.
+    pub fn matters(self) -> bool {
+        self >= Kind::Content
+    }
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Kind::Fresh => "made afresh",
+            Kind::Remark => "remark",
+            Kind::Content => "content",
+            Kind::Choice => "amount or choice",
+            Kind::Object => "object",
+        }
+    }
+}
+
+/// What an argument's name says of it. Some names are settled only by the value, or by the other arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hint {
+    Is(Kind),
+    /// A remark, unless it is all that the call has to say.
+    Reason,
+    /// A remark beside an amount, but the content of a tool that only takes text.
+    Note,
+    /// Made afresh beside an object. Otherwise it is the object.
+    RequestId,
+    TimeOfSending,
+    Nothing,
+}
+
+/// The last word of a name that tells one thing from another.
+const IDENTIFYING: &[&str] = &[
+    "id",
+    "uuid",
+    "guid",
+    "ref",
+    "reference",
+    "key",
+    "number",
+    "no",
+    "nr",
+    "num",
+    "code",
+    "token",
+    "numero",
+    "número",
+    "codigo",
+    "código",
+    "referencia",
+];
+/// The same, in languages that write a name as one word.
+const IDENTIFYING_ENDINGS: &[&str] = &["nummer", "kennung", "番号", "编号", "번호", "номер"];
+const OBJECTS: &[&str] = &[
+    "sku",
+    "path",
+    "file",
+    "filename",
+    "folder",
+    "directory",
+    "url",
+    "uri",
+    "email",
+    "to",
+    "cc",
+    "bcc",
+    "recipient",
+    "from",
+    "name",
+    "slug",
+    "handle",
+    "channel",
+    "repo",
+    "repository",
+    "owner",
+    "branch",
+    "tag",
+    "version",
+    "sha",
+    "account",
+    "iban",
+    "phone",
+    "user",
+    "username",
+    "assignee",
+    "customer",
+    "target",
+    "destination",
+    "host",
+    "namespace",
+    "table",
+    "bucket",
+    "arn",
+    "symbol",
+    "nombre",
+    "nom",
+    "destinatario",
+    "destinataire",
+    "empfänger",
+];
+const CHOICES: &[&str] = &[
+    "status", "state", "type", "kind", "mode", "priority", "severity", "level", "category", "currency", "unit", "role",
+    "plan", "tier", "class", "action", "method", "date", "time", "day", "start", "end", "amount", "price", "quantity",
+    "city", "country", "region", "language", "label",
+];
+const CONTENTS: &[&str] = &[
+    "body",
+    "message",
+    "msg",
+    "text",
+    "content",
+    "query",
+    "q",
+    "question",
+    "prompt",
+    "search",
+    "keyword",
+    "term",
+    "subject",
+    "title",
+    "summary",
+    "html",
+    "markdown",
+    "sql",
+    "caption",
+    "mensaje",
+    "texto",
+    "texte",
+    "nachricht",
+    "consulta",
+    "本文",
+    "内容",
+];
+const REASONS: &[&str] = &[
+    "reason",
+    "justification",
+    "rationale",
+    "explanation",
+    "reasoning",
+    "thought",
+    "why",
+    "purpose",
+    "intent",
+    "memo",
+    "motivo",
+    "razon",
+    "razón",
+    "motif",
+    "raison",
+    "grund",
+    "begründung",
+    "begruendung",
+    "reden",
+    "causale",
+    "verwendungszweck",
+    "причина",
+    "理由",
+    "原因",
+    "사유",
+];
+const NOTES: &[&str] = &[
+    "note",
+    "comment",
+    "remark",
+    "description",
+    "detail",
+    "nota",
+    "comentario",
+    "commentaire",
+    "remarque",
+    "kommentar",
+    "bemerkung",
+    "notiz",
+    "commento",
+    "opmerking",
+    "комментарий",
+    "備考",
+    "备注",
+    "메모",
+];
+/// What a request id is the id of.
+const ATTEMPTS: &[&str] = &[
+    "request",
+    "req",
+    "correlation",
+    "trace",
+    "span",
+    "call",
+    "operation",
+    "op",
+    "attempt",
+    "mutation",
+    "invocation",
+    "anfrage",
+    "solicitud",
+    "requete",
+    "requête",
+    "richiesta",
+];
+const NONCES: &[&str] =
+    &["nonce", "idempotency", "idempotence", "idempotent", "idempotencia", "dedup", "dedupe", "deduplication"];
+const COUNTERS: &[&str] = &["attempt", "attemptnumber", "retry", "retrycount", "retryattempt", "isretry"];
+const SENDING_TIMES: &[&str] = &[
+    "timestamp",
+    "now",
+    "sentat",
+    "requestedat",
+    "submittedat",
+    "issuedat",
+    "createdat",
+    "currenttime",
+    "clienttime",
+    "requesttime",
+    "sendtime",
+    "clienttimestamp",
+    "requesttimestamp",
+    "zeitstempel",
+    "horodatage",
+];
+/// In a tool's or an argument's name: the order of a list's items is part of what is asked.
+const ORDERED: &[&str] = &[
+    "reorder",
+    "sort",
+    "rank",
+    "arrange",
+    "sequence",
+    "steps",
+    "route",
+    "waypoints",
+    "stops",
+    "args",
+    "argv",
+    "command",
+];
+
+fn among(list: &[&str], word: &str) -> bool {
+    list.contains(&word) || list.contains(&names::singular(word))
+}
+
+pub fn hint(name: &str, tool: &ToolName) -> Hint {
+    let words = names::words(name);
+    let (Some(first), Some(last)) = (words.first(), words.last()) else { return Hint::Nothing };
+    let whole = words.concat();
+    if words.iter().any(|word| NONCES.contains(&word.as_str())) || COUNTERS.contains(&whole.as_str()) {
+        return Hint::Is(Kind::Fresh);
+    }
+    if SENDING_TIMES.contains(&whole.as_str()) {
+        return Hint::TimeOfSending;
+    }
+    // Romance languages put the head of a name first: `id_pedido`, `motivo_reembolso`.
+    let ends = [last, first];
+    if among(REASONS, last) || (among(REASONS, first) && last != "id") {
+        let is_the_point = ends.iter().any(|word| among(REASONS, word) && tool.mentions(word));
+        return if is_the_point { Hint::Is(Kind::Content) } else { Hint::Reason };
+    }
+    let leads_with_id = ["id", "ref", "numero", "codigo"].contains(&first.as_str());
+    if among(IDENTIFYING, last) || leads_with_id || IDENTIFYING_ENDINGS.iter().any(|ending| last.ends_with(ending)) {
+        return if names_the_attempt(&words, tool) { Hint::RequestId } else { Hint::Is(Kind::Object) };
+    }
+    if among(NOTES, last) {
+        return if tool.mentions(last) { Hint::Is(Kind::Content) } else { Hint::Note };
+    }
+    let kinds = [(OBJECTS, Kind::Object), (CHOICES, Kind::Choice), (CONTENTS, Kind::Content)];
+    kinds.into_iter().find(|(list, _)| among(list, last)).map_or(Hint::Nothing, |(_, kind)| Hint::Is(kind))
+}
+
+/// For the name of an id: whether it is that of this very attempt, and not of a thing that the tool acts on.
+fn names_the_attempt(words: &[String], tool: &ToolName) -> bool {
+    let is_made_by_client = match words {
+        [client, token] => client == "client" && ["token", "ref", "reference"].contains(&token.as_str()),
+        [client, _, _] => client == "client",
+        _ => false,
+    };
+    // `pull_request_id` and `leave_request_id` name things.
+    let qualifies_a_thing = |word: &String| {
+        let known = [ATTEMPTS, IDENTIFYING, &["client", "x", "unique", "tool", "api", "de", "external"]];
+        !known.iter().any(|list| list.contains(&word.as_str()))
+    };
+    let is_of_an_attempt =
+        words.iter().any(|word| ATTEMPTS.contains(&word.as_str())) && !words.iter().any(qualifies_a_thing);
+    let is_acted_on = words.iter().any(|word| !among(IDENTIFYING, word) && tool.acts_on(word));
+    let is_the_object = tool.decides() || (is_acted_on && !tool.creates());
+    (is_made_by_client || is_of_an_attempt) && !is_the_object
+}
+
+/// Whether the order of this list's items is part of what is asked.
+pub fn keeps_order(name: &str, tool: &ToolName) -> bool {
+    tool.has_any(ORDERED) || names::words(name).iter().any(|word| ORDERED.contains(&word.as_str()))
+}
+
+/// What a value looks like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Flag,
+    Number,
+    Date,
+    /// One plain word, or nothing.
+    Word,
+    /// `BK-4471`, `QXZKLM`, an address for mail, a path, a URL.
+    Code,
+    Prose,
+}
+
+impl Shape {
+    pub fn of(text: &str) -> Shape {
+        let has_digit = text.contains(|letter: char| letter.is_ascii_digit());
+        let is_numeric = |letter: char| letter.is_ascii_digit() || "+-.,$€£¥%".contains(letter);
+        let unspaced_letters = text.chars().take(40).filter(|letter| is_written_without_spaces(*letter)).count();
+        let is_capitals = text.len() >= 5 && text.bytes().all(|byte| byte.is_ascii_uppercase());
+        if text == "true" || text == "false" {
+            Shape::Flag
+        } else if begins_with_a_date(text) {
+            Shape::Date
+        } else if has_digit && text.chars().all(is_numeric) {
+            Shape::Number
+        } else if text.contains(char::is_whitespace) || unspaced_letters >= 5 {
+            Shape::Prose
+        } else if has_digit || is_capitals || text.contains(['@', '/', '\\', '#']) {
+            Shape::Code
+        } else {
+            Shape::Word
+        }
+    }
+
+    /// The kind of an argument whose name says nothing. A plain word is a choice with or without a schema to say so, and
+    /// so a pod that has seen no schema agrees with one that has.
+    pub fn kind(self) -> Kind {
+        match self {
+            Shape::Flag | Shape::Number | Shape::Date | Shape::Word => Kind::Choice,
+            Shape::Code => Kind::Object,
+            Shape::Prose => Kind::Content,
+        }
+    }
+}
+
+fn begins_with_a_date(text: &str) -> bool {
+    let fits = |(byte, wanted): (u8, u8)| if wanted == b'0' { byte.is_ascii_digit() } else { byte == wanted };
+    (10..=40).contains(&text.len()) && text.bytes().zip(*b"0000-00-00").all(fits)
+}
+
+/// The kind of a value in a result, or of an argument apart from the others.
+pub fn kind_alone(hint: Hint, shape: Shape) -> Kind {
+    match (hint, shape) {
+        (Hint::Is(Kind::Fresh), _) => Kind::Fresh,
+        (_, Shape::Flag) => Kind::Choice,
+        (Hint::Reason | Hint::Note, Shape::Number | Shape::Date) => Kind::Choice,
+        (Hint::Is(Kind::Object), Shape::Date) => Kind::Choice,
+        (Hint::Is(kind), _) => kind,
+        (Hint::Reason | Hint::Note, _) => Kind::Remark,
+        (Hint::RequestId | Hint::TimeOfSending, _) => Kind::Fresh,
+        (Hint::Nothing, shape) => shape.kind(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_read_beside_its_tools() {
+        let [object, content, fresh] = [Kind::Object, Kind::Content, Kind::Fresh].map(Hint::Is);
+        for (tool, name, wanted) in [
+            ("pay", "invoiceRef", object),
+            ("pay", "id_factura", object),
+            ("pay", "Rechnungsnummer", object),
+            ("pay", "注文番号", object),
+            ("pay", "client_id", object),
+            ("pay", "paid", Hint::Nothing),
+            ("pay", "requestId", Hint::RequestId),
+            ("pay", "clientMutationId", Hint::RequestId),
+            ("request_payout", "request_id", Hint::RequestId),
+            ("place_order", "client_order_id", Hint::RequestId),
+            ("cancel_order", "client_order_id", object),
+            ("close_request", "request_id", object),
+            ("approve", "request_id", object),
+            ("merge", "pull_request_id", object),
+            ("pay", "Idempotency-Key", fresh),
+            ("pay", "sentAt", Hint::TimeOfSending),
+            ("pay", "reasonCode", Hint::Reason),
+            ("pay", "motivo_pago", Hint::Reason),
+            ("set_reason", "reason", content),
+            ("pay", "internal_notes", Hint::Note),
+            ("addComment", "comment", content),
+            ("notify", "htmlBody", content),
+        ] {
+            assert_eq!(hint(name, &ToolName::new(tool)), wanted, "{tool} {name}");
+        }
+    }
+
+    #[test]
+    fn a_value_has_a_shape() {
+        for (text, wanted) in [
+            ("true", Shape::Flag),
+            ("-12.5", Shape::Number),
+            ("2031-04-05 10:00", Shape::Date),
+            ("closed", Shape::Word),
+            ("東京", Shape::Word),
+            ("ZRHOSL", Shape::Code),
+            ("inv_88", Shape::Code),
+            ("kim@example.org", Shape::Code),
+            ("left at the door", Shape::Prose),
+            ("配送が遅れたため", Shape::Prose),
+        ] {
+            assert_eq!(Shape::of(text), wanted, "{text}");
+        }
+    }
+}
