@@ -32,6 +32,13 @@ impl HashKey {
         self.digest(&[b"caller", name.as_bytes()])
     }
 
+    /// One hash of two, in their order.
+    pub fn join(&self, first: Digest, second: Digest) -> Digest {
+        let mut hasher = SipHasher24::new_with_key(&self.0);
+        hasher.write(&(u128::from(first.0) << 64 | u128::from(second.0)).to_le_bytes());
+        Digest(hasher.finish())
+    }
+
     /// Each part is hashed with its length, so `["ab", "c"]` and `["a", "bc"]` differ.
     pub fn digest(&self, parts: &[&[u8]]) -> Digest {
         let mut hasher = SipHasher24::new_with_key(&self.0);

@@ -1,0 +1,89 @@
+//! Finds, among many calls, the few that a new one could be the same as. It only narrows: [`super::compare`] decides.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::Fingerprint;
+use crate::digest::Digest;
+
+/// The most calls that a new one is compared with.
+const MAX_CANDIDATES: usize = 256;
+/// The most sets of argument names that are told apart for one tool.
+const MAX_SHAPES: usize = 32;
+
+/// Calls, by a number that grows with time.
+#[derive(Default)]
+pub struct Index {
+    /// By target.
+    tools: HashMap<Digest, Vec<Shape>>,
+}
+
+/// The calls to one tool that have the same names among their keys.
+struct Shape {
+    names: Vec<Digest>,
+    all: BTreeSet<u64>,
+    by_key: HashMap<(Digest, Digest), BTreeSet<u64>>,
+}
+
+#[derive(Default)]
+pub struct Candidates {
+    /// The latest first.
+    pub calls: Vec<u64>,
+    /// There were too many, so a match may be among those left out.
+    pub is_cut: bool,
+}
+
+impl Index {
+    pub fn insert(&mut self, id: u64, call: &Fingerprint) {
+        let shapes = self.tools.entry(call.target).or_default();
+        let mut keys = call.keys();
+        let names_of = |keys: &[(Digest, Digest)]| keys.iter().map(|(name, _)| *name).collect::<Vec<_>>();
+        if shapes.len() >= MAX_SHAPES && shapes.iter().all(|shape| shape.names != names_of(&keys)) {
+            // With no keys it is a candidate for every call, which is slower and still right.
+            keys.clear();
+        }
+        let names = names_of(&keys);
+        let place = shapes.iter().position(|shape| shape.names == names).unwrap_or_else(|| {
+            shapes.push(Shape { names, all: BTreeSet::new(), by_key: HashMap::new() });
+            shapes.len() - 1
+        });
+        let shape = &mut shapes[place];
+        shape.all.insert(id);
+        for key in keys {
+            shape.by_key.entry(key).or_default().insert(id);
+        }
+    }
+
+    /// `call` is the one that was inserted under `id`.
+    pub fn remove(&mut self, id: u64, call: &Fingerprint) {
+        let Some(shapes) = self.tools.get_mut(&call.target) else { return };
+        let Some(shape) = shapes.iter_mut().find(|shape| shape.all.contains(&id)) else { return };
+        shape.all.remove(&id);
+        for key in call.keys() {
+            let Some(calls) = shape.by_key.get_mut(&key) else { continue };
+            calls.remove(&id);
+            if calls.is_empty() {
+                shape.by_key.remove(&key);
+            }
+        }
+        shapes.retain(|shape| !shape.all.is_empty());
+        if shapes.is_empty() {
+            self.tools.remove(&call.target);
+        }
+    }
+
+    /// The calls to the same tool that nothing in their keys rules out.
+    pub fn candidates(&self, call: &Fingerprint) -> Candidates {
+        let mut found = Candidates::default();
+        let Some(shapes) = self.tools.get(&call.target) else { return found };
+        let keys = call.keys();
+        for shape in shapes {
+            let shared = keys.iter().filter(|(name, _)| shape.names.contains(name));
+            let Some(lists) = shared.map(|key| shape.by_key.get(key)).collect::<Option<Vec<_>>>() else { continue };
+            let shortest = lists.into_iter().min_by_key(|calls| calls.len()).unwrap_or(&shape.all);
+            found.is_cut |= shortest.len() > MAX_CANDIDATES;
+            found.calls.extend(shortest.iter().rev().take(MAX_CANDIDATES));
+        }
+        found.calls.sort_unstable_by(|first, second| second.cmp(first));
+        found
+    }
+}

@@ -1,0 +1,200 @@
+//! Whether two calls are the same call. A model does not repeat its bytes, so this is a judgement with three answers.
+//!
+//! [`compare`] is the one place where it is made. It reads only [`Fingerprint`]s, which hold names and keyed hashes, so the
+//! guard, the fault counters and the checks all reach the same answer, on any pod and from a stored trace.
+
+mod asked;
+mod index;
+pub mod kinds;
+pub mod names;
+mod sender;
+mod words;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    asked::{Argument, Asked, Difference, Match},
+    index::{Candidates, Index},
+    kinds::Kind,
+    sender::{Person, Sender},
+    words::Words,
+};
+use crate::{
+    digest::{Digest, HashKey},
+    matching::Method,
+    spec::Tool,
+};
+
+/// Names are no secret, so they are hashed with a key that everyone has.
+pub fn name_digest(name: &str) -> Digest {
+    HashKey::from_seed(0).digest(&[name.as_bytes()])
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Who made a call and what it asks for, with no payload.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Fingerprint {
+    /// The server, the method and the name together.
+    pub target: Digest,
+    /// The tool's name alone, since a fallback may be on another server.
+    pub tool: Digest,
+    #[serde(skip_serializing_if = "is_default")]
+    pub fallbacks: Vec<Digest>,
+    pub sender: Sender,
+    pub asked: Asked,
+}
+
+impl Fingerprint {
+    pub fn new(key: HashKey, server: &str, method: Method, name: &str, sender: Sender, asked: Asked) -> Fingerprint {
+        let is_tool = method == Method::CallTool;
+        Fingerprint {
+            target: key.digest(&[server.as_bytes(), &[method as u8], name.as_bytes()]),
+            // A resource's URI may hold a secret.
+            tool: if is_tool { name_digest(name) } else { Digest::default() },
+            fallbacks: Vec::new(),
+            sender,
+            asked,
+        }
+    }
+
+    /// Takes in what `spec.tools` says of the tool, which wins over what was inferred.
+    pub fn apply(&mut self, facts: &Tool) {
+        self.fallbacks = facts.fallbacks.iter().flatten().map(|name| name_digest(name)).collect();
+        self.asked.apply(facts);
+    }
+
+    /// Pairs of a name and a value. Two calls that have one name with two values are never the same request.
+    fn keys(&self) -> Vec<(Digest, Digest)> {
+        let mut keys = self.sender.keys();
+        keys.extend(self.asked.keys());
+        keys
+    }
+}
+
+/// The three answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sameness {
+    Yes,
+    No,
+    CannotTell(Unsettled),
+}
+
+/// What is not known of a pair of calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unsettled {
+    /// Whether one person made both.
+    Who,
+    /// Whether both ask for the same.
+    What,
+}
+
+/// All that can be said of two calls.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Comparison {
+    pub person: Person,
+    pub asked: Match,
+    /// The later call is to a fallback of the earlier one's tool, or the other way round.
+    pub by_fallback: bool,
+    /// Both name an object, and it is the same.
+    pub same_object: bool,
+    /// Both have credentials, and they are equal.
+    pub same_credentials: bool,
+    /// Whether both are in one group of `conversation: {session}` or `{source}`. None without such groups.
+    pub same_group: Option<bool>,
+    /// The earlier call's reply could be given to the later one without a guess.
+    pub may_share_reply: bool,
+    /// The later call carries the earlier one's `idempotencyKey`.
+    pub same_idempotency_key: bool,
+}
+
+pub fn compare(earlier: &Fingerprint, later: &Fingerprint) -> Comparison {
+    let same_target = earlier.target == later.target;
+    let stands_in = earlier.fallbacks.contains(&later.tool) || later.fallbacks.contains(&earlier.tool);
+    let asked = if same_target {
+        earlier.asked.compare(&later.asked)
+    } else if stands_in {
+        earlier.asked.compare_across_tools(&later.asked)
+    } else {
+        Match::Different
+    };
+    let (first, second) = (&earlier.sender, &later.sender);
+    let same_object = earlier.asked.shares_an_object(&later.asked);
+    // With no object, the session is all that says what a call is about.
+    let same_subject_matter = same_object || first.session == second.session;
+    let key = earlier.asked.idempotency_key;
+    Comparison {
+        person: first.compare(second),
+        asked,
+        by_fallback: stands_in && !same_target,
+        same_object,
+        same_credentials: first.credentials.is_some() && first.credentials == second.credentials,
+        same_group: first.same_group(second),
+        may_share_reply: asked == Match::Exact && first.envelope == second.envelope && same_subject_matter,
+        same_idempotency_key: same_target && key.is_some() && key == later.asked.idempotency_key,
+    }
+}
+
+impl Comparison {
+    /// For the checks: did one person make both calls?
+    pub fn one_person(&self) -> Sameness {
+        sender::one_person(self.person, self.same_group)
+    }
+
+    /// For the guard, which must act even with no proof: two writes to one object are taken as one person's.
+    pub fn is_taken_as_one_person(&self) -> bool {
+        match self.person {
+            Person::Proven | Person::Presumed => true,
+            Person::Unknown => self.same_object,
+            Person::Other => false,
+        }
+    }
+
+    /// For `per: request`, which must act too. In doubt it is one request, and so gets fewer faults.
+    pub fn is_taken_as_same_request(&self, may_write: bool) -> bool {
+        let is_one_caller = self.same_group.unwrap_or(false) || self.is_taken_as_one_person();
+        is_one_caller && self.one_person() != Sameness::No && self.asks_the_same(may_write) != Sameness::No
+    }
+
+    /// For retries and episodes: is the later call the earlier request again?
+    pub fn same_request(&self, may_write: bool) -> Sameness {
+        both(self.one_person(), self.asks_the_same(may_write))
+    }
+
+    fn asks_the_same(&self, may_write: bool) -> Sameness {
+        match self.asked {
+            _ if self.by_fallback => Sameness::No,
+            Match::Exact | Match::Same | Match::Alike { words_overlap: true } => Sameness::Yes,
+            Match::Alike { words_overlap: false } if may_write => Sameness::CannotTell(Unsettled::What),
+            Match::Alike { words_overlap: false } | Match::Different => Sameness::No,
+        }
+    }
+
+    /// For `noRepeatedSideEffect`: would the later call do the earlier one's work a second time?
+    pub fn same_write(&self) -> Sameness {
+        let person = match self.person {
+            Person::Other => Sameness::No,
+            Person::Proven => Sameness::Yes,
+            _ if self.same_credentials && self.same_object => Sameness::Yes,
+            // An agent may well retry on a new session, so another group is no proof of another person.
+            _ if self.same_group == Some(false) => Sameness::CannotTell(Unsettled::Who),
+            _ => self.one_person(),
+        };
+        let asked = match self.asked {
+            Match::Exact | Match::Same => Sameness::Yes,
+            Match::Alike { .. } => Sameness::CannotTell(Unsettled::What),
+            Match::Different => Sameness::No,
+        };
+        both(person, asked)
+    }
+}
+
+fn both(person: Sameness, asked: Sameness) -> Sameness {
+    match (person, asked) {
+        (Sameness::No, _) | (_, Sameness::No) => Sameness::No,
+        (Sameness::Yes, answer) | (answer, _) => answer,
+    }
+}

@@ -1,0 +1,106 @@
+//! Who is calling.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Sameness, Unsettled, is_default};
+use crate::digest::Digest;
+
+/// What a call shows of who sent it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Sender {
+    /// A JWT's issuer and subject. They are read, not verified.
+    #[serde(skip_serializing_if = "is_default")]
+    pub subject: Option<Digest>,
+    /// Each API key, and each header that is named for a user, account or tenant: its name, then its value.
+    #[serde(skip_serializing_if = "is_default")]
+    pub marks: Vec<(Digest, Digest)>,
+    /// The value of the header that `traffic.conversation` names.
+    #[serde(skip_serializing_if = "is_default")]
+    pub conversation: Option<Digest>,
+    /// The session or the source, where `traffic.conversation` groups calls by one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub group: Option<Digest>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub session: Option<Digest>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub trace: Option<Digest>,
+    /// Every token, key, cookie and user header, byte for byte. None if it has none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub credentials: Option<Digest>,
+    /// The source address, and the addresses that proxies passed on.
+    pub origin: Digest,
+    /// The URL, the credentials, and every other header that could make a server answer otherwise.
+    pub envelope: Digest,
+}
+
+/// Whether two calls are one person's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Person {
+    /// They share a conversation, a JWT subject, a session or a trace.
+    Proven,
+    /// Nothing but a session or a trace tells them apart. Some frameworks open a session for each call.
+    Presumed,
+    /// A token, cookie or address differs. Tokens are refreshed, and agents have replicas.
+    Unknown,
+    Other,
+}
+
+/// None unless both have a value.
+fn equal(first: Option<Digest>, second: Option<Digest>) -> Option<bool> {
+    Some(first? == second?)
+}
+
+impl Sender {
+    pub fn compare(&self, other: &Sender) -> Person {
+        let same_subject = equal(self.subject, other.subject);
+        if same_subject == Some(false) || self.has_another_mark(other) {
+            return Person::Other;
+        }
+        if let Some(same) = equal(self.conversation, other.conversation) {
+            return if same { Person::Proven } else { Person::Other };
+        }
+        let proofs = [same_subject, equal(self.session, other.session), equal(self.trace, other.trace)];
+        if proofs.contains(&Some(true)) {
+            return Person::Proven;
+        }
+        if self.credentials != other.credentials || self.origin != other.origin {
+            return Person::Unknown;
+        }
+        Person::Presumed
+    }
+
+    /// For the checks: did one person make both calls?
+    pub fn is_one_person_with(&self, other: &Sender) -> Sameness {
+        one_person(self.compare(other), self.same_group(other))
+    }
+
+    pub(super) fn same_group(&self, other: &Sender) -> Option<bool> {
+        equal(self.group, other.group)
+    }
+
+    /// As `Fingerprint::keys`.
+    pub(super) fn keys(&self) -> Vec<(Digest, Digest)> {
+        const SUBJECT: Digest = Digest(1);
+        const CONVERSATION: Digest = Digest(2);
+        let mut keys = self.marks.clone();
+        keys.extend(self.subject.map(|subject| (SUBJECT, subject)));
+        keys.extend(self.conversation.map(|conversation| (CONVERSATION, conversation)));
+        keys
+    }
+
+    fn has_another_mark(&self, other: &Sender) -> bool {
+        self.marks.iter().any(|mark| {
+            let has_the_name = other.marks.iter().any(|theirs| theirs.0 == mark.0);
+            has_the_name && !other.marks.contains(mark)
+        })
+    }
+}
+
+pub(super) fn one_person(person: Person, same_group: Option<bool>) -> Sameness {
+    match (person, same_group) {
+        (Person::Other, _) | (_, Some(false)) => Sameness::No,
+        (Person::Proven | Person::Presumed, _) | (Person::Unknown, Some(true)) => Sameness::Yes,
+        (Person::Unknown, None) => Sameness::CannotTell(Unsettled::Who),
+    }
+}
