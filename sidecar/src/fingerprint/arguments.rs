@@ -1,0 +1,334 @@
+//! Takes a call's arguments apart, at any depth, and gives each its kind and its hashes.
+
+use mcpfault_crds::{
+    digest::{Digest, HashKey},
+    experiment::Experiment,
+    link::ListedArgument,
+    sameness::{
+        Argument, Asked, Kind, Words,
+        kinds::{self, Hint, Shape},
+        names::{self, ToolName},
+    },
+};
+
+use super::{Reading, Scalar, object_digest};
+use crate::wire::json;
+
+/// Past either limit, the rest of the arguments count as one piece of content.
+const MAX_ARGUMENTS: usize = 64;
+const MAX_VALUES: usize = 2000;
+const THE_REST: &str = "(the rest)";
+const MAX_OBJECTS: usize = 64;
+const MAX_KEY_BYTES: usize = 48;
+/// A longer text is not the name of something that a result listed.
+const MAX_SUPPLIED_BYTES: usize = 120;
+/// JSON in a string is read as arguments too, but not JSON in a string in that.
+const MAX_INNER_JSON_BYTES: usize = 64 << 10;
+
+/// All the values that go by one name. There are several only inside a list.
+struct Draft {
+    name: String,
+    hint: Hint,
+    kind: Kind,
+    values: Vec<Value>,
+    /// The start of its text, for its words.
+    text: String,
+    is_default: bool,
+}
+
+struct Value {
+    exact: Digest,
+    loose: Digest,
+    as_object: Digest,
+    shape: Shape,
+    /// The item of a list that it is in.
+    item: Option<usize>,
+}
+
+/// Where a value stands.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    item: Option<usize>,
+    /// The keys on the way here that are data, and so are left out of the name.
+    keys: Option<Digest>,
+    is_in_a_string: bool,
+}
+
+struct Reader<'a> {
+    request: &'a Reading<'a>,
+    key: HashKey,
+    tool: ToolName,
+    schema: &'a [ListedArgument],
+    drafts: Vec<Draft>,
+    items: usize,
+    values: usize,
+    is_cut: bool,
+}
+
+pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Asked {
+    let schema = request.listed.and_then(|tool| tool.arguments.as_deref()).unwrap_or_default();
+    let tool = ToolName::new(request.name);
+    let mut reader = Reader { request, key, tool, schema, drafts: Vec::new(), items: 0, values: 0, is_cut: false };
+    match request.arguments {
+        "" => {}
+        all if json::is_object(all) => reader.members(all, &mut String::new(), Place::default()),
+        cursor => reader.value(cursor, &mut "cursor".into(), Place::default()),
+    }
+    reader.add_defaults();
+    reader.settle_kinds();
+    let objects = reader.objects(experiment);
+    Asked { arguments: reader.into_arguments(), objects, ..Asked::default() }
+}
+
+impl Reader<'_> {
+    fn members(&mut self, object: &str, path: &mut String, place: Place) {
+        let length = path.len();
+        for member in json::entries(object) {
+            let key = member.key().unwrap_or_default();
+            if length > 0 {
+                path.push('.');
+            }
+            if is_a_name(&key) {
+                path.push_str(&key);
+                self.value(member.value, path, place);
+            } else {
+                path.push('*');
+                let keys = self.key.join(place.keys.unwrap_or_default(), self.key.digest(&[key.as_bytes()]));
+                self.value(member.value, path, Place { keys: Some(keys), ..place });
+            }
+            path.truncate(length);
+        }
+    }
+
+    fn items(&mut self, list: &str, path: &mut String, place: Place) {
+        let length = path.len();
+        for item in json::entries(list) {
+            // A list of one plain value says what the value alone does.
+            let is_nested = json::is_object(item.value) || json::is_array(item.value);
+            if is_nested {
+                path.push_str("[]");
+            }
+            self.items += 1;
+            self.value(item.value, path, Place { item: place.item.or(Some(self.items)), ..place });
+            path.truncate(length);
+        }
+    }
+
+    fn value(&mut self, value: &str, path: &mut String, place: Place) {
+        if value == "null" || self.is_cut {
+            return;
+        }
+        let is_empty = json::entries(value).next().is_none();
+        if json::is_object(value) {
+            return self.members(value, path, place);
+        }
+        if json::is_array(value) {
+            // An empty list may mean "take them all away".
+            return if is_empty { self.scalar("[]", path, place) } else { self.items(value, path, place) };
+        }
+        if value.starts_with("\"{") && value.len() <= MAX_INNER_JSON_BYTES && !place.is_in_a_string {
+            let text = json::string(value).unwrap_or_default();
+            if let Ok(inner) = json::check(&text) {
+                return self.members(inner, path, Place { is_in_a_string: true, ..place });
+            }
+        }
+        self.scalar(value, path, place);
+    }
+
+    fn scalar(&mut self, value: &str, path: &str, place: Place) {
+        self.values += 1;
+        let Some(at) = self.draft_for(path).filter(|_| self.values <= MAX_VALUES) else {
+            self.is_cut = true;
+            return;
+        };
+        let scalar = Scalar::read(value);
+        let hint = self.drafts[at].hint;
+        let kind = self.kind_of(value, &scalar, hint, path);
+        let hashed = self.hash(&scalar, hint, place);
+        let listed = self.schema.iter().find(|listed| listed.name == path);
+        let default = listed.and_then(|listed| listed.default.as_deref()).filter(|_| place.item.is_none());
+        let is_default = default.is_some_and(|default| Scalar::read(default).as_amount() == scalar.as_amount());
+        let draft = &mut self.drafts[at];
+        draft.kind = if draft.values.is_empty() { kind } else { draft.kind.min(kind) };
+        draft.is_default = is_default;
+        draft.values.push(hashed);
+        if draft.text.len() < Words::MAX_TEXT_BYTES {
+            draft.text.push_str(&scalar.text[..scalar.text.floor_char_boundary(Words::MAX_TEXT_BYTES)]);
+            draft.text.push(' ');
+        }
+    }
+
+    fn draft_for(&mut self, path: &str) -> Option<usize> {
+        if let Some(at) = self.drafts.iter().position(|draft| draft.name == path) {
+            return Some(at);
+        }
+        if self.drafts.len() >= MAX_ARGUMENTS {
+            return None;
+        }
+        let last_name = path.rsplit('.').find(|step| !step.starts_with('*')).unwrap_or_default();
+        let hint = kinds::hint(last_name, &self.tool);
+        let (values, text) = (Vec::new(), String::new());
+        self.drafts.push(Draft { name: path.into(), hint, kind: Kind::Content, values, text, is_default: false });
+        Some(self.drafts.len() - 1)
+    }
+
+    fn kind_of(&self, value: &str, scalar: &Scalar, hint: Hint, path: &str) -> Kind {
+        let kind = kinds::kind_alone(hint, scalar.shape);
+        let is_enum = self.schema.iter().any(|listed| listed.is_enum && listed.name == path);
+        let may_be_listed = kind == Kind::Content || matches!(hint, Hint::RequestId | Hint::TimeOfSending);
+        let is_an_id = hint == Hint::TimeOfSending && !is_a_moment(scalar);
+        let was_supplied = || may_be_listed && value.len() <= MAX_SUPPLIED_BYTES && (self.request.was_supplied)(value);
+        if kind == Kind::Content && is_enum {
+            Kind::Choice
+        } else if is_an_id || was_supplied() {
+            Kind::Object
+        } else {
+            kind
+        }
+    }
+
+    /// Only the name decides how a value is hashed, so that two calls agree on it whatever else each pod knows.
+    fn hash(&self, scalar: &Scalar, hint: Hint, place: Place) -> Value {
+        let is_object = hint == Hint::Is(Kind::Object);
+        let exact_text = if is_object { &scalar.text } else { scalar.as_amount() };
+        let exact = self.key.digest(&[exact_text.as_bytes()]);
+        let loose = match scalar.shape {
+            Shape::Prose if exact_text.len() > MAX_SUPPLIED_BYTES => exact,
+            _ => match scalar.loosely(is_object) {
+                loose if loose == exact_text => exact,
+                loose => self.key.digest(&[loose.as_bytes()]),
+            },
+        };
+        let as_object =
+            if is_object || scalar.shape != Shape::Number { loose } else { object_digest(scalar, self.key) };
+        let under_keys = |digest| place.keys.map_or(digest, |keys| self.key.join(keys, digest));
+        Value { exact: under_keys(exact), loose: under_keys(loose), as_object, shape: scalar.shape, item: place.item }
+    }
+
+    /// An argument that was left out has its default, and so differs from one that was sent with another value.
+    fn add_defaults(&mut self) {
+        for listed in self.schema.iter().filter(|listed| !listed.name.contains("[]")) {
+            let was_sent = self.drafts.iter().any(|draft| draft.name == listed.name);
+            let has_room = self.drafts.len() < MAX_ARGUMENTS && !self.is_cut;
+            if let Some(default) = listed.default.as_deref().filter(|_| !was_sent && has_room) {
+                self.scalar(default, &listed.name, Place::default());
+            }
+        }
+    }
+
+    /// Some kinds hang on what else the call has.
+    fn settle_kinds(&mut self) {
+        let sent = || self.drafts.iter().filter(|draft| !draft.is_default);
+        let has_an_object = sent().any(|draft| draft.kind == Kind::Object);
+        let has_an_amount = sent().any(|draft| draft.kind == Kind::Choice && draft.values[0].shape == Shape::Number);
+        let has_a_point = sent().any(|draft| draft.kind.matters() || draft.hint == Hint::RequestId);
+        let notes_are_the_point = self.tool.takes_text() && !has_an_amount;
+        for draft in &mut self.drafts {
+            draft.kind = match (draft.hint, draft.kind) {
+                (Hint::RequestId, Kind::Fresh) if !has_an_object => Kind::Object,
+                (Hint::Note, Kind::Remark) if notes_are_the_point => Kind::Content,
+                (Hint::Note | Hint::Reason, Kind::Remark) if !has_a_point => Kind::Content,
+                (_, kind) => kind,
+            };
+        }
+    }
+
+    /// With `identity`, the values of those arguments. Its names mark an object in calls to other tools too.
+    fn objects(&self, experiment: &Experiment) -> Vec<Digest> {
+        let facts = experiment.tool(self.request.server, self.request.name);
+        let own_paths = facts.and_then(|facts| facts.identity.as_deref()).unwrap_or_default();
+        let is_own = |draft: &Draft| own_paths.iter().any(|path| names::lies_under(&draft.name, path));
+        let is_narrowed = self.drafts.iter().any(is_own);
+        let all_paths = || experiment.tools.iter().flat_map(|tool| tool.identity.iter().flatten());
+        let is_object = |draft: &&Draft| match is_narrowed {
+            true => is_own(draft),
+            false => {
+                draft.kind == Kind::Object || all_paths().any(|path| names::leaf(path) == names::leaf(&draft.name))
+            }
+        };
+        let nothing = ["", "[]"].map(|text| self.key.digest(&[text.as_bytes()]));
+        let mut objects = Vec::new();
+        for value in self.drafts.iter().filter(is_object).flat_map(|draft| &draft.values) {
+            let is_telling = value.shape != Shape::Flag && !nothing.contains(&value.as_object);
+            if is_telling && objects.len() < MAX_OBJECTS && !objects.contains(&value.as_object) {
+                objects.push(value.as_object);
+            }
+        }
+        objects
+    }
+
+    fn into_arguments(self) -> Vec<Argument> {
+        let anchors = self.anchors();
+        let mut arguments: Vec<Argument> = self.drafts.iter().map(|draft| self.argument(draft, &anchors)).collect();
+        if self.is_cut {
+            let value = self.key.digest(&[json::canonical(self.request.arguments).as_bytes()]);
+            let (name, words) = (THE_REST.into(), Words::default());
+            arguments.push(Argument { name, kind: Kind::Content, value, loose_value: None, words, is_default: false });
+        }
+        arguments.sort_by(|first, second| first.name.cmp(&second.name));
+        arguments
+    }
+
+    /// For each item of a list, a hash of what it is about. It keeps an item's quantity with that item in any order.
+    fn anchors(&self) -> Vec<u64> {
+        let mut by_object = vec![0u64; self.items + 1];
+        let mut by_choice = vec![0u64; self.items + 1];
+        for draft in self.drafts.iter().filter(|draft| draft.name.contains("[]")) {
+            let anchors = match draft.kind {
+                Kind::Object => &mut by_object,
+                Kind::Choice => &mut by_choice,
+                Kind::Content | Kind::Remark | Kind::Fresh => continue,
+            };
+            for (item, value) in draft.values.iter().filter_map(|value| Some((value.item?, value))) {
+                anchors[item] = anchors[item].wrapping_add(value.loose.0);
+            }
+        }
+        by_object.into_iter().zip(by_choice).map(|(object, choice)| if object != 0 { object } else { choice }).collect()
+    }
+
+    fn argument(&self, draft: &Draft, anchors: &[u64]) -> Argument {
+        let in_order = |digest: fn(&Value) -> Digest| {
+            draft.values.iter().map(digest).reduce(|all, next| self.key.join(all, next)).unwrap_or_default()
+        };
+        let anchored = |value: &Value| match value.item.map(|item| anchors[item]) {
+            Some(anchor) if anchor != 0 => self.key.join(Digest(anchor), value.loose),
+            _ => value.loose,
+        };
+        let is_a_series = draft.kind == Kind::Choice && draft.values[0].shape == Shape::Number;
+        let keeps_order = draft.values.len() > 1
+            && ((is_a_series && !draft.name.contains("[].")) || kinds::keeps_order(&draft.name, &self.tool));
+        let mut value = in_order(|value| value.exact);
+        let loose = match keeps_order {
+            true => in_order(|value| value.loose),
+            false => Digest(draft.values.iter().fold(0, |sum, value| anchored(value).0.wrapping_add(sum))),
+        };
+        if draft.name.contains("[].") {
+            // Which items have this member is part of its value.
+            value = self.key.join(value, loose);
+        }
+        Argument {
+            name: draft.name.clone(),
+            kind: draft.kind,
+            value,
+            loose_value: Some(loose).filter(|loose| *loose != value),
+            words: if draft.kind == Kind::Content { Words::of(&draft.text, self.key) } else { Words::default() },
+            is_default: draft.is_default,
+        }
+    }
+}
+
+/// A key that is a name may be stored. Any other is data, such as an address or an id.
+fn is_a_name(key: &str) -> bool {
+    let is_plain = key.chars().all(|letter| letter.is_alphanumeric() || "_-.$".contains(letter));
+    let digits = key.bytes().filter(u8::is_ascii_digit).count();
+    is_plain && digits <= 2 && digits < key.len() && key.len() <= MAX_KEY_BYTES
+}
+
+/// A day is no time of sending, and Slack's `1712345678.123456` is the id of a message.
+fn is_a_moment(scalar: &Scalar) -> bool {
+    match scalar.shape {
+        Shape::Date => scalar.text.len() > "2030-01-31".len(),
+        Shape::Number => scalar.text.split_once('.').is_none_or(|(_, fraction)| fraction.len() != 6),
+        _ => true,
+    }
+}

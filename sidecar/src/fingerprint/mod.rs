@@ -1,0 +1,70 @@
+//! Reads a request into the fingerprint by which calls are compared. There is no I/O here, and no payload comes out.
+
+mod arguments;
+mod scalar;
+mod sender;
+#[cfg(test)]
+mod tests;
+
+use std::net::IpAddr;
+
+use mcpfault_crds::{
+    digest::{Digest, HashKey},
+    experiment::Experiment,
+    link::ListedTool,
+    matching::Method,
+    sameness::{Fingerprint, Sender},
+};
+
+pub use self::{
+    scalar::{Scalar, object_digest},
+    sender::{Envelope, Origin},
+};
+
+/// All that is read of a request.
+pub struct Reading<'a> {
+    pub server: &'a str,
+    pub method: Method,
+    pub name: &'a str,
+    /// As JSON.
+    pub arguments: &'a str,
+    pub origin: Origin<'a>,
+    /// The tool as its server listed it, if a list has been seen.
+    pub listed: Option<&'a ListedTool>,
+    /// Whether an earlier result had this JSON string as one of its values.
+    pub was_supplied: &'a dyn Fn(&str) -> bool,
+}
+
+pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Fingerprint {
+    let sender = request.origin.sender(&experiment.traffic, key);
+    let asked = arguments::read(request, experiment, key);
+    let mut fingerprint = Fingerprint::new(key, request.server, request.method, request.name, sender, asked);
+    if let Some(facts) = experiment.tool(request.server, request.name).filter(|_| request.method == Method::CallTool) {
+        fingerprint.apply(facts);
+    }
+    fingerprint
+}
+
+/// The conversation if there is one, else the JWT's subject, else the address with any key or user header.
+pub fn caller(sender: &Sender, conversation: Option<&str>, address: IpAddr, key: HashKey) -> Digest {
+    let base = match (conversation, sender.subject) {
+        (Some(conversation), _) => return key.caller(conversation),
+        (None, Some(subject)) => subject,
+        (None, None) => key.caller(&address.to_string()),
+    };
+    sender.marks.iter().fold(base, |caller, (_, value)| key.join(caller, *value))
+}
+
+/// Equal only for calls that are plainly one request: one sender, and the same arguments but for spelling.
+pub fn request(fingerprint: &Fingerprint, caller: Digest, key: HashKey) -> Digest {
+    let Fingerprint { target, sender, asked, .. } = fingerprint;
+    let mut bytes = Vec::with_capacity(32 + 32 * asked.arguments.len());
+    for part in [*target, caller, sender.origin, sender.credentials.unwrap_or_default()] {
+        bytes.extend(part.0.to_le_bytes());
+    }
+    for argument in &asked.arguments {
+        bytes.extend(argument.name.as_bytes());
+        bytes.extend(argument.value.0.to_le_bytes());
+    }
+    key.digest(&[&bytes])
+}

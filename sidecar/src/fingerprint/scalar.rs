@@ -1,0 +1,58 @@
+//! One spelling for all the spellings of a string, a number or a flag.
+
+use std::borrow::Cow;
+
+use mcpfault_crds::{
+    digest::{Digest, HashKey},
+    sameness::kinds::Shape,
+};
+
+use crate::wire::json;
+
+pub struct Scalar<'a> {
+    /// With no quotes and no outer space.
+    pub text: Cow<'a, str>,
+    pub shape: Shape,
+}
+
+impl<'a> Scalar<'a> {
+    /// `value` is JSON.
+    pub fn read(value: &'a str) -> Scalar<'a> {
+        match json::string(value) {
+            // Halves of surrogate pairs all read as U+FFFD, and must not make different strings equal.
+            Some(text) if text.contains('\u{fffd}') => Scalar::of(value.into()),
+            Some(Cow::Borrowed(text)) => Scalar::of(text.trim().into()),
+            Some(Cow::Owned(text)) => Scalar::of(text.trim().to_owned().into()),
+            None if value.contains(['e', 'E']) => Scalar::of(json::canonical(value).into()),
+            None => Scalar::of(value.into()),
+        }
+    }
+
+    pub fn of(text: Cow<'a, str>) -> Scalar<'a> {
+        Scalar { shape: Shape::of(&text), text }
+    }
+
+    /// `50.00` as `50`. Not for an object, since versions 1.1 and 1.10 are two.
+    pub fn as_amount(&self) -> &str {
+        let is_decimal = self.shape == Shape::Number && self.text.matches('.').count() == 1;
+        if is_decimal { self.text.trim_end_matches('0').trim_end_matches('.') } else { &self.text }
+    }
+
+    /// The same in any case, with or without a currency sign, and for one instant in any time zone.
+    pub fn loosely(&self, is_object: bool) -> Cow<'_, str> {
+        match self.shape {
+            Shape::Number if !is_object => self.as_amount().trim_start_matches(['$', '€', '£', '¥']).into(),
+            Shape::Date => match self.text.parse::<jiff::Timestamp>() {
+                Ok(instant) => instant.to_string().into(),
+                Err(_) => self.text.as_ref().into(),
+            },
+            _ if self.text.contains(char::is_uppercase) => self.text.to_lowercase().into(),
+            _ => self.text.as_ref().into(),
+        }
+    }
+}
+
+/// By which a value in one call's arguments or result is found again in another's.
+pub fn object_digest(scalar: &Scalar, key: HashKey) -> Digest {
+    key.digest(&[scalar.loosely(true).as_bytes()])
+}

@@ -1,0 +1,243 @@
+//! Reads who is calling from a request's headers and URL.
+
+use std::net::IpAddr;
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use http::{HeaderMap, HeaderName, Uri};
+use mcpfault_crds::{
+    digest::HashKey,
+    sameness::{Sender, name_digest, names},
+    spec::{Conversation, Traffic},
+};
+
+use crate::wire::json;
+
+/// Headers that begin so say nothing of who is calling, or of what the reply will be.
+const ROUTINE: &[&str] = &[
+    "accept",
+    "content-",
+    "host",
+    "connection",
+    "keep-alive",
+    "transfer-encoding",
+    "te",
+    "expect",
+    "user-agent",
+    "mcp-",
+    "date",
+    "cache-control",
+    "pragma",
+    "sec-",
+    "x-envoy-",
+];
+const PEOPLE: &[&str] = &[
+    "user",
+    "username",
+    "userid",
+    "account",
+    "tenant",
+    "customer",
+    "org",
+    "organization",
+    "organisation",
+    "workspace",
+    "principal",
+    "email",
+    "member",
+    "subject",
+    "sub",
+    "actor",
+];
+/// What may follow such a word in a name, as in `x-tenant-id`.
+const NAMING: &[&str] = &["id", "name", "email", "slug", "uuid", "number", "login"];
+const KEYS: &[&str] = &["key", "apikey", "secret"];
+const TOKENS: &[&str] =
+    &["authorization", "auth", "token", "cookie", "jwt", "assertion", "credential", "credentials", "cert", "identity"];
+const ADDRESSES: &[&str] = &["forwarded", "ip", "via"];
+/// Words in the names of headers that change from one attempt to the next.
+const PER_ATTEMPT: &[&str] = &[
+    "request",
+    "idempotency",
+    "correlation",
+    "trace",
+    "traceparent",
+    "tracestate",
+    "traceid",
+    "spanid",
+    "span",
+    "b3",
+    "baggage",
+    "datadog",
+    "retry",
+    "attempt",
+    "time",
+    "timestamp",
+    "timeout",
+    "date",
+    "nonce",
+    "signature",
+    "dpop",
+    "ray",
+];
+/// A step of a URL's path that is this long, and has a digit, is taken for a key.
+const MIN_KEY_IN_PATH: usize = 16;
+
+/// A copy of the parts of an HTTP request that bear on who sent it. They are read later, off the request's path.
+#[derive(Debug, Default)]
+pub struct Envelope {
+    url: String,
+    headers: Vec<(HeaderName, String)>,
+    /// On HTTP+SSE the URL names the session.
+    url_has_session: bool,
+}
+
+impl Envelope {
+    pub fn copy(uri: &Uri, headers: &HeaderMap, url_has_session: bool) -> Envelope {
+        let is_routine = |name: &str| {
+            ROUTINE.iter().any(|routine| name == *routine || (routine.len() > 2 && name.starts_with(routine)))
+        };
+        let telling = headers.iter().filter(|(name, _)| !is_routine(name.as_str()));
+        let mut headers: Vec<_> =
+            telling.map(|(name, value)| (name.clone(), value.as_bytes().escape_ascii().to_string())).collect();
+        headers.sort_by(|first, second| first.0.as_str().cmp(second.0.as_str()));
+        let url = uri.path_and_query().map_or("", |url| url.as_str()).into();
+        Envelope { url, headers, url_has_session }
+    }
+
+    pub fn header_names(&self) -> impl Iterator<Item = &str> {
+        self.headers.iter().map(|(name, _)| name.as_str())
+    }
+}
+
+/// Where a request came from.
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    pub envelope: &'a Envelope,
+    pub address: IpAddr,
+    pub session: Option<&'a str>,
+    /// What `traffic.conversation` makes of it.
+    pub conversation: Option<&'a str>,
+    /// A `traceparent` in the request's `_meta`.
+    pub traceparent: Option<&'a str>,
+}
+
+/// What a header, or a parameter in the URL, is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Purpose {
+    /// An API key, or the name of a user, account or tenant. Another value is another person.
+    Mark,
+    /// It may be refreshed, so another value proves nothing.
+    Token,
+    Address,
+    PerAttempt,
+    Unknown,
+}
+
+fn purpose(name: &str, value: &str) -> Purpose {
+    let words = names::words(name);
+    let has = |list: &[&str]| words.iter().any(|word| list.contains(&word.as_str()));
+    let is = |list: &[&str], word: &String| list.contains(&word.as_str());
+    let names_a_person = match &words[..] {
+        [.., last] if is(PEOPLE, last) => true,
+        [.., before, last] => is(PEOPLE, before) && is(NAMING, last),
+        _ => false,
+    };
+    let scheme = value.split_once(' ').map(|(scheme, _)| scheme.to_lowercase());
+    let has_a_fixed_secret =
+        name == "authorization" && scheme.is_some_and(|scheme| scheme == "basic" || scheme.ends_with("key"));
+    let is_a_key = words.last().is_some_and(|last| is(KEYS, last)) && !has(PER_ATTEMPT);
+    if names_a_person || has_a_fixed_secret || is_a_key {
+        Purpose::Mark
+    } else if has(TOKENS) {
+        Purpose::Token
+    } else if has(ADDRESSES) {
+        Purpose::Address
+    } else if has(PER_ATTEMPT) {
+        Purpose::PerAttempt
+    } else {
+        Purpose::Unknown
+    }
+}
+
+/// A JWT's issuer and subject, as JSON. The signature is the server's to check.
+fn jwt_subject(value: &str) -> Option<[String; 2]> {
+    let token = value.rsplit(' ').next()?;
+    let [_, claims, _] = token.split('.').collect::<Vec<_>>()[..] else { return None };
+    let claims = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(claims.trim_end_matches('=')).ok()?).ok()?;
+    let [issuer, subject] = json::pick(json::check(&claims).ok()?, ["iss", "sub"]);
+    Some([json::canonical(issuer.unwrap_or("null")), json::canonical(subject?)])
+}
+
+/// A sender as far as it has been read.
+struct Gathered {
+    key: HashKey,
+    sender: Sender,
+}
+
+impl Gathered {
+    fn add(&mut self, name: &str, value: &str, purpose: Purpose) {
+        let (key, sender) = (self.key, &mut self.sender);
+        let digest = key.digest(&[name.as_bytes(), value.as_bytes()]);
+        match purpose {
+            Purpose::PerAttempt => return,
+            Purpose::Address => return sender.origin = key.join(sender.origin, digest),
+            Purpose::Unknown => {}
+            Purpose::Mark | Purpose::Token => {
+                sender.credentials = Some(key.join(sender.credentials.unwrap_or_default(), digest));
+                let subject =
+                    jwt_subject(value).map(|[issuer, subject]| key.digest(&[issuer.as_bytes(), subject.as_bytes()]));
+                match subject {
+                    Some(subject) if sender.subject.is_none() => sender.subject = Some(subject),
+                    // A gateway's own token may come beside the user's.
+                    Some(subject) => sender.marks.push((name_digest(name), subject)),
+                    None if purpose == Purpose::Mark => sender.marks.push((name_digest(name), digest)),
+                    None => {}
+                }
+            }
+        }
+        sender.envelope = key.join(sender.envelope, digest);
+    }
+}
+
+impl Origin<'_> {
+    pub fn sender(&self, traffic: &Traffic, key: HashKey) -> Sender {
+        let hash = |what: &str, value: &str| key.digest(&[what.as_bytes(), value.as_bytes()]);
+        let Envelope { url, headers, url_has_session } = self.envelope;
+        let in_header = headers.iter().find(|(name, _)| name == "traceparent").map(|(_, value)| value.as_str());
+        let trace = self.traceparent.or(in_header).and_then(|traceparent| traceparent.split('-').nth(1));
+        let conversation = self.conversation.map(|name| hash("conversation", name));
+        let by_header = matches!(traffic.conversation, Some(Conversation::Header(_)));
+        let sender = Sender {
+            conversation: conversation.filter(|_| by_header),
+            group: conversation.filter(|_| !by_header),
+            session: self.session.map(|session| hash("session", session)),
+            trace: trace.map(|trace| hash("trace", trace)),
+            origin: match self.address {
+                IpAddr::V4(address) => key.digest(&[&address.octets()]),
+                IpAddr::V6(address) => key.digest(&[&address.octets()]),
+            },
+            ..Sender::default()
+        };
+        let mut gathered = Gathered { key, sender };
+        for (name, value) in headers {
+            gathered.add(name.as_str(), value, purpose(name.as_str(), value));
+        }
+        let (path, query) = url.split_once('?').unwrap_or((url, ""));
+        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            let purpose = purpose(&name, &value);
+            if matches!(purpose, Purpose::Mark | Purpose::Token) || !url_has_session {
+                gathered.add(&name, &value, purpose);
+            }
+        }
+        if !url_has_session {
+            // A redirect that adds a slash leads to the same endpoint.
+            gathered.add("path", path.trim_end_matches('/'), Purpose::Unknown);
+            let is_a_key =
+                |step: &&str| step.len() >= MIN_KEY_IN_PATH && step.contains(|letter: char| letter.is_ascii_digit());
+            for step in path.split('/').filter(is_a_key) {
+                gathered.add("path", step, Purpose::Mark);
+            }
+        }
+        gathered.sender
+    }
+}
