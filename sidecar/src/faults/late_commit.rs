@@ -1,0 +1,30 @@
+//! A timeout error at once, though the write reaches the server later. `call/late_commit.rs` sends it.
+
+use std::time::Duration;
+
+use mcpfault_crds::{faults::LateCommit, matching::Method, record::Remark};
+
+use super::{Fault, Fired, Reply, Role, Scene};
+
+const DEFAULT_AFTER: Duration = Duration::from_secs(5);
+
+impl Fault for LateCommit {
+    fn role(&self, call: &Scene) -> Result<Role, Remark> {
+        if call.request.method != Method::CallTool {
+            Err(Remark::WrongMethod)
+        } else if call.selection.only_reads(&call.request.name) {
+            Err(Remark::OnlyReads)
+        } else if call.request.wants_task {
+            Err(Remark::TaskRequested)
+        } else if call.request.client.is_legacy {
+            Err(Remark::LegacyTransport)
+        } else {
+            Ok(Role::Defers { after: self.after.map_or(DEFAULT_AFTER, |after| after.0) })
+        }
+    }
+
+    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+        reply.fail_as_tool(call.request, "The request timed out");
+        Ok(())
+    }
+}
