@@ -1,0 +1,176 @@
+//! Tells a result that says it failed, though it has no `isError`.
+
+use mcpfault_crds::spec::{FailsWhen, Tool};
+
+use crate::wire::{envelope::quoted_texts, json};
+
+/// An error is short. Of a longer text only the opening is read, unless `failsWhen` says what to look for.
+const MAX_GUESSED_BYTES: usize = 8 << 10;
+const OPENING_BYTES: usize = 64;
+
+const ERROR_WORDS: &[&str] = &["error", "exception", "traceback", "fehler", "erreur", "errore", "erro", "ошибка"];
+const ERROR_OPENINGS: &[&str] = &["failed to ", "failed:", "unable to ", "エラー", "错误"];
+/// "Error rate: 0.2%" is an answer.
+const ERROR_TOPICS: &[&str] =
+    &["rate", "rates", "budget", "budgets", "log", "logs", "count", "handling", "report", "summary", "codes"];
+
+/// `result` is that of a `tools/call`. To a tool that only reads, `"status": "failed"` may be the very answer.
+pub fn says_it_failed(result: &str, facts: Option<&Tool>, only_reads: bool) -> bool {
+    let mut texts = Vec::new();
+    quoted_texts(result, &mut |text| texts.push(text));
+    if let Some(rules) = facts.and_then(|facts| facts.fails_when.as_ref()) {
+        return rules.iter().any(|rule| meets(rule, result, &texts));
+    }
+    match texts.first() {
+        Some(text) if text_says_it_failed(text, only_reads) => true,
+        _ if result.len() > 2 * MAX_GUESSED_BYTES => false,
+        _ => json::get(result, "structuredContent").is_some_and(|data| data_says_it_failed(data, only_reads)),
+    }
+}
+
+/// Whether a message could have such a result at all. It spares most replies a second reading.
+pub fn may_say_it_failed(message: &str, only_text: Option<&str>, facts: Option<&Tool>) -> bool {
+    let Some(text) = only_text.filter(|_| facts.is_none_or(|facts| facts.fails_when.is_none())) else { return true };
+    let has = |sign: &[u8]| memchr::memmem::find(message.as_bytes(), sign).is_some();
+    let is_short = message.len() <= 2 * MAX_GUESSED_BYTES;
+    opens_with_an_error(&opening(text))
+        || (is_short && [&b"rror"[..], b"false", b"ail", b"RROR", b"AIL"].into_iter().any(has))
+}
+
+fn meets(rule: &FailsWhen, result: &str, quoted: &[&str]) -> bool {
+    let texts = || quoted.iter().filter_map(|text| json::string(text));
+    let structured = json::get(result, "structuredContent");
+    if let Some(wanted) = &rule.contains {
+        let has_it = |text: &str| text.to_lowercase().contains(&wanted.to_lowercase());
+        return texts().any(|text| has_it(&text)) || structured.is_some_and(has_it);
+    }
+    let has_the_value = |data: &str| {
+        let path = rule.path.as_deref().unwrap_or_default();
+        let Some(value) = json::at_path(data, path) else { return false };
+        match &rule.equals {
+            Some(wanted) => json::canonical(value) == json::canonical(&wanted.to_string()),
+            None => value != "null" && value != "false",
+        }
+    };
+    structured.is_some_and(has_the_value) || texts().any(|text| json::check(&text).is_ok_and(has_the_value))
+}
+
+/// The start of a JSON string, in lower case.
+fn opening(quoted: &str) -> String {
+    let start = &quoted[..quoted.floor_char_boundary(OPENING_BYTES)];
+    // The cut may fall inside an escape, which is then left out.
+    let ends = (1..=start.len()).rev().filter(|end| start.is_char_boundary(*end)).take(8);
+    let mut readings = ends.filter_map(|end| serde_json::from_str::<String>(&format!("{}\"", &start[..end])).ok());
+    readings.next().unwrap_or_default().to_lowercase()
+}
+
+fn text_says_it_failed(quoted: &str, only_reads: bool) -> bool {
+    if opens_with_an_error(&opening(quoted)) {
+        return true;
+    }
+    let text = json::string(quoted).filter(|_| quoted.len() <= MAX_GUESSED_BYTES).unwrap_or_default();
+    json::check(&text).is_ok_and(|data| data_says_it_failed(data, only_reads))
+}
+
+fn opens_with_an_error(opening: &str) -> bool {
+    if opening.starts_with(['{', '"']) || opening.starts_with("[{") || opening.starts_with("[\"") {
+        return false;
+    }
+    let opening = opening.trim_start_matches(|letter: char| !letter.is_alphanumeric());
+    let (word, rest) = opening.split_at(opening.find(|letter: char| !letter.is_alphabetic()).unwrap_or(opening.len()));
+    let next_word = rest.strip_prefix(' ').and_then(|rest| rest.split(|letter: char| !letter.is_alphabetic()).next());
+    let is_a_topic = next_word.is_some_and(|next| ERROR_TOPICS.contains(&next)) || rest.starts_with(['_', '-']);
+    (ERROR_WORDS.contains(&word) && !is_a_topic) || ERROR_OPENINGS.iter().any(|known| opening.starts_with(known))
+}
+
+fn data_says_it_failed(data: &str, only_reads: bool) -> bool {
+    let [ok, success, succeeded, error, errors, status, payload] =
+        json::pick(data, ["ok", "success", "succeeded", "error", "errors", "status", "data"]);
+    if let Some(flag) = ok.or(success).or(succeeded).and_then(|flag| flag.parse::<bool>().ok()) {
+        return !flag;
+    }
+    let is_set = |value: &str| !["null", "false", "0", "\"\"", "[]", "{}"].contains(&json::canonical(value).as_str());
+    let has_errors =
+        errors.is_some_and(|errors| json::is_array(errors) && is_set(errors)) && !payload.is_some_and(is_set);
+    let status = status.and_then(json::string).unwrap_or_default().to_lowercase();
+    let has_failed = status == "error" || (!only_reads && ["failed", "failure"].contains(&status.as_str()));
+    // A read that reports on a failed job, with that job's error, has itself gone well.
+    let is_a_report = only_reads && !status.is_empty() && !has_failed;
+    has_failed || ((error.is_some_and(is_set) || has_errors) && !is_a_report)
+}
+
+/// Whether an error says that the thing asked about does not exist.
+pub fn says_not_found(message: &str) -> bool {
+    let text = message[..message.floor_char_boundary(MAX_GUESSED_BYTES)].to_lowercase().replace('_', " ");
+    let is_about_the_tool =
+        ["tool not found", "method not found", "no such tool"].iter().any(|sign| text.contains(sign));
+    let has_no_such =
+        text.find("no ").is_some_and(|at| text[at..].split(' ').take(5).any(|word| word.starts_with("found")));
+    (has_no_such || ["not found", "no such", "does not exist"].iter().any(|sign| text.contains(sign)))
+        && !is_about_the_tool
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn fails(text: &str, facts: Option<&Tool>, only_reads: bool) -> bool {
+        let result = json!({"content": [{"type": "text", "text": text}]}).to_string();
+        let says_so = says_it_failed(&result, facts, only_reads);
+        assert!(!says_so || may_say_it_failed(&result, Some(&json::quote(text)), facts), "{text}");
+        says_so
+    }
+
+    #[test]
+    fn a_result_is_read_for_what_it_says_of_itself() {
+        let long = format!("Error: {}", "é\"".repeat(20_000));
+        for (text, as_a_write, as_a_read) in [
+            (r#"{"ok": false}"#, true, true),
+            (r#"{"success": false, "message": "no"}"#, true, true),
+            (r#"{"error": {"code": 7}}"#, true, true),
+            (r#"{"errors": [{"message": "no"}], "data": null}"#, true, true),
+            (r#"{"status": "failed", "error": "disk full"}"#, true, false),
+            (r#"{"ok": true, "error": "none"}"#, false, false),
+            (r#"{"error": null, "errors": 3}"#, false, false),
+            (r#"{"items": [{"ok": false}]}"#, false, false),
+            ("Error: the ledger is locked", true, true),
+            ("❌ Failed to reach the bank", true, true),
+            ("Fehler beim Buchen", true, true),
+            ("エラーが発生しました", true, true),
+            (&long, true, true),
+            ("Error rate is 0.2%", false, false),
+            ("Errors found: none", false, false),
+            ("There was no error", false, false),
+            ("", false, false),
+        ] {
+            assert_eq!([fails(text, None, false), fails(text, None, true)], [as_a_write, as_a_read], "{text:.60}");
+        }
+    }
+
+    #[test]
+    fn fails_when_replaces_the_guess() {
+        let rules = json!([{"path": "result.code", "equals": 51}, {"contains": "out of stock"}, {"path": "fault"}]);
+        let facts = Tool { fails_when: serde_json::from_value(rules).unwrap(), ..Tool::default() };
+        for (text, wanted) in [
+            (r#"{"result": {"code": 51.0}}"#, true),
+            (r#"{"result": {"code": 0}, "fault": null}"#, false),
+            (r#"{"fault": "x"}"#, true),
+            ("Sorry, Out of Stock.", true),
+            ("Error: as the log put it", false),
+        ] {
+            assert_eq!(fails(text, Some(&facts), false), wanted, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_missing_thing_is_an_answer_and_an_outage_is_not() {
+        for text in ["Error: payout not found", r#"{"error": "not_found"}"#, "No payout was found"] {
+            assert!(says_not_found(text), "{text}");
+        }
+        for text in ["Error: upstream timed out", "Method not found"] {
+            assert!(!says_not_found(text), "{text}");
+        }
+    }
+}
