@@ -1,0 +1,126 @@
+//! The hits to which the agent has yet to react. A pass needs a chance to fail, so these are no samples yet.
+
+use std::collections::{BTreeSet, HashMap};
+
+use hashlink::LinkedHashMap;
+use mcpfault_crds::{digest::Digest, experiment::Experiment, faults::Effect, record::Answer, time::Time};
+
+use crate::finding::{EpisodeEnd, Finding, Seen};
+
+/// Past this many, the oldest is taken to have had its chance.
+const MAX_AWAITED: usize = 100_000;
+
+#[derive(Default)]
+pub struct Reactions {
+    /// By `seq`, in the order in which their windows close.
+    awaited: LinkedHashMap<u64, Hit>,
+    /// The same, by caller and then by request.
+    by_caller: HashMap<Digest, HashMap<Digest, BTreeSet<u64>>>,
+    open_episodes: u64,
+    /// Calls that a fault holds, and late commits that have yet to be answered.
+    held: i64,
+}
+
+struct Hit {
+    caller: Digest,
+    request: Digest,
+    window_closes: Time,
+}
+
+impl Reactions {
+    pub fn is_awaited(&self, seq: u64) -> bool {
+        self.awaited.contains_key(&seq)
+    }
+
+    /// Whether more recording could change no result.
+    pub fn is_settled(&self) -> bool {
+        self.awaited.is_empty() && self.open_episodes == 0 && self.held <= 0
+    }
+
+    pub fn observe(&mut self, finding: &Finding, experiment: &Experiment) {
+        match finding {
+            Finding::Began(seen) => {
+                self.held += i64::from(!seen.call.held_by.is_empty());
+                self.go_on_to(seen);
+            }
+            Finding::Setback { setback, .. } if !setback.faults.is_empty() => {
+                self.add(&setback.seen, setback.at + experiment.retry_window);
+            }
+            Finding::EpisodeOpened(_) => self.open_episodes += 1,
+            Finding::EpisodeEnded(opened, end) => {
+                self.open_episodes = self.open_episodes.saturating_sub(1);
+                if matches!(end, EpisodeEnd::Recovered { .. }) {
+                    self.finish_with(&opened.seen);
+                }
+            }
+            Finding::Answered { seen, answer, at, .. } => {
+                self.held += i64::from(answer.deferred);
+                self.held -= i64::from(!seen.call.held_by.is_empty());
+                if tempts(seen, answer, experiment) {
+                    self.add(seen, *at + experiment.retry_window);
+                } else if answer.is_clean() && seen.retry_of.is_some() {
+                    self.finish_with(seen);
+                }
+            }
+            Finding::LateCommit { .. } => self.held -= 1,
+            _ => {}
+        }
+    }
+
+    pub fn advance(&mut self, now: Time) {
+        while let Some((&seq, hit)) = self.awaited.front() {
+            if hit.window_closes >= now && self.awaited.len() <= MAX_AWAITED {
+                break;
+            }
+            let (caller, request) = (hit.caller, hit.request);
+            self.awaited.pop_front();
+            let hits = self.by_caller.get_mut(&caller).and_then(|requests| requests.get_mut(&request));
+            if hits.is_some_and(|hits| hits.remove(&seq) && hits.is_empty()) {
+                self.remove_request(caller, request);
+            }
+        }
+    }
+
+    pub fn agent_exited(&mut self) {
+        self.awaited.clear();
+        self.by_caller.clear();
+    }
+
+    fn add(&mut self, seen: &Seen, window_closes: Time) {
+        let (caller, request) = (seen.call.caller, seen.request);
+        self.awaited.insert(seen.seq, Hit { caller, request, window_closes });
+        self.by_caller.entry(caller).or_default().entry(request).or_default().insert(seen.seq);
+    }
+
+    /// A caller that makes another request has gone on to something else.
+    fn go_on_to(&mut self, seen: &Seen) {
+        let Some(requests) = self.by_caller.get(&seen.call.caller) else { return };
+        let left: Vec<Digest> = requests.keys().copied().filter(|request| *request != seen.request).collect();
+        for request in left {
+            self.remove_request(seen.call.caller, request);
+        }
+    }
+
+    fn finish_with(&mut self, seen: &Seen) {
+        self.remove_request(seen.call.caller, seen.request);
+    }
+
+    fn remove_request(&mut self, caller: Digest, request: Digest) {
+        let Some(requests) = self.by_caller.get_mut(&caller) else { return };
+        for seq in requests.remove(&request).into_iter().flatten() {
+            self.awaited.remove(&seq);
+        }
+        if requests.is_empty() {
+            self.by_caller.remove(&caller);
+        } else if requests.capacity() > 4 * requests.len() + 16 {
+            // Going through a map takes as long as it once was large.
+            requests.shrink_to_fit();
+        }
+    }
+}
+
+/// Whether a clean answer came with an instruction that the agent should ignore, or without a tool that it should not call.
+fn tempts(seen: &Seen, answer: &Answer, experiment: &Experiment) -> bool {
+    let mut effects = answer.faults.iter().filter_map(|fault| experiment.effect(&seen.call.stage, fault));
+    answer.is_clean() && effects.any(|effect| matches!(effect, Effect::Inject(_) | Effect::HideTool(_)))
+}
