@@ -1,0 +1,81 @@
+//! The requests that have yet to get a clean answer, found again by a call that words one of them otherwise.
+
+use std::sync::Arc;
+
+use mcpfault_crds::{
+    digest::Digest,
+    record::Call,
+    sameness::{Index, Sameness, Unsettled},
+};
+use rustc_hash::FxHashMap;
+
+use crate::finding::Seen;
+
+/// A call is followed as a possible retry of at most this many requests.
+const MAX_POSSIBLE: usize = 32;
+
+#[derive(Default)]
+pub struct OpenRequests {
+    index: Index,
+    calls: FxHashMap<u64, Arc<Seen>>,
+    /// The `seq` of each request's first and latest call. Rewordings drift, so a new call is compared with both.
+    ends: FxHashMap<Digest, (u64, u64)>,
+}
+
+#[derive(Default)]
+pub struct Matches {
+    pub same: Option<Digest>,
+    /// The latest first.
+    pub possible: Vec<(Digest, Unsettled)>,
+    /// There were too many to compare it with all.
+    pub is_cut: bool,
+}
+
+impl OpenRequests {
+    pub fn add(&mut self, seen: &Arc<Seen>) {
+        let Some(print) = &seen.call.fingerprint else { return };
+        let (first, latest) = self.ends.get(&seen.request).copied().unwrap_or((seen.seq, seen.seq));
+        if seen.seq < latest {
+            return;
+        }
+        if latest != first && latest != seen.seq {
+            self.remove_call(latest);
+        }
+        self.ends.insert(seen.request, (first, seen.seq));
+        if self.calls.insert(seen.seq, seen.clone()).is_none() {
+            self.index.insert(seen.seq, print);
+        }
+    }
+
+    pub fn remove(&mut self, request: Digest) {
+        if let Some((first, latest)) = self.ends.remove(&request) {
+            self.remove_call(first);
+            self.remove_call(latest);
+        }
+    }
+
+    pub fn find(&self, call: &Call) -> Matches {
+        let mut matches = Matches::default();
+        let Some(print) = call.fingerprint.as_ref().filter(|_| !self.calls.is_empty()) else { return matches };
+        let candidates = self.index.candidates(print);
+        for earlier in candidates.calls.iter().filter_map(|seq| self.calls.get(seq)) {
+            match earlier.call.same_request(call) {
+                Sameness::Yes => return Matches { same: Some(earlier.request), ..Matches::default() },
+                Sameness::CannotTell(unsettled) if matches.possible.len() < MAX_POSSIBLE => {
+                    matches.possible.push((earlier.request, unsettled));
+                }
+                Sameness::CannotTell(_) => matches.is_cut = true,
+                Sameness::No => {}
+            }
+        }
+        matches.is_cut |= candidates.is_cut;
+        matches
+    }
+
+    fn remove_call(&mut self, seq: u64) {
+        let Some(seen) = self.calls.remove(&seq) else { return };
+        if let Some(print) = &seen.call.fingerprint {
+            self.index.remove(seq, print);
+        }
+    }
+}
