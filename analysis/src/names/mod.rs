@@ -1,0 +1,280 @@
+//! Finds the names in an experiment that do not exist: of tools, servers, arguments and the conversation's header.
+//!
+//! A name is said not to exist only where a server's list or the calls show it. One that was merely never used is fine.
+
+mod catalog;
+
+use std::collections::BTreeSet;
+
+use mcpfault_crds::{
+    experiment::{Experiment, Fault},
+    faults::Effect,
+    matching::{Globs, Method},
+    sameness::names::{self, lies_under},
+    spec::{Conversation, Tool},
+};
+
+pub use self::catalog::{Lists, Usage};
+
+/// A name this few edits away from a real one is taken for a slip of the hand.
+const NEAR: usize = 2;
+
+/// A part of the experiment that a check's result can hang on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Setting {
+    Writes,
+    Escalates,
+    Identity,
+    IdempotencyKey,
+    StatusTools,
+    Fallbacks,
+    ApprovalTools,
+    FailsWhen,
+    Conversation,
+}
+
+impl Setting {
+    /// Whether it is of no account while every call to its tool goes well.
+    pub fn matters_only_after_trouble(self) -> bool {
+        !matches!(self, Setting::Writes | Setting::Escalates | Setting::ApprovalTools | Setting::FailsWhen)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct UnknownName {
+    pub message: String,
+    /// The settings that do not work because of it.
+    pub settings: Vec<Setting>,
+    /// The tool that they were meant for. None if they are for all.
+    pub tool: Option<String>,
+    /// The check that it was to narrow.
+    pub check: Option<String>,
+    /// A fault was meant for calls that it now cannot hit.
+    pub misdirects_a_fault: bool,
+}
+
+pub fn unknown_names(experiment: &Experiment, lists: &Lists, usage: &Usage) -> Vec<UnknownName> {
+    let known = Known { experiment, lists, usage };
+    let mut found: Vec<UnknownName> = known.check_conversation().into_iter().collect();
+    for (i, tool) in experiment.tools.iter().enumerate() {
+        known.check_tool(&format!("spec.tools[{i}]"), tool, &mut found);
+    }
+    for (i, stage) in experiment.stages.iter().enumerate() {
+        for (j, fault) in stage.faults.iter().enumerate().filter(|(_, fault)| fault.enabled) {
+            known.check_fault(&format!("spec.stages[{i}].faults[{j}].match"), fault, &mut found);
+        }
+    }
+    let has_other_methods = experiment.faults().any(|fault| !is_for_tools(fault));
+    for (i, check) in experiment.checks.iter().enumerate().filter(|_| !has_other_methods) {
+        for missing in check.settings.tools.iter().flatten().filter_map(|name| known.missing_tool(None, name)) {
+            let check = missing.near.is_some().then(|| check.name.clone());
+            found.push(UnknownName { check, ..missing.at(&format!("spec.checks[{i}].tools")) });
+        }
+    }
+    found
+}
+
+/// Whether the experiment names any argument of this tool.
+pub fn names_arguments_of(experiment: &Experiment, tool: &str) -> bool {
+    let matches_by_arguments = |fault: &Fault| {
+        fault.matching.arguments.is_some() && fault.matching.tools.iter().flatten().any(|name| name == tool)
+    };
+    experiment.tools.iter().any(|facts| facts.name == tool) || experiment.faults().any(matches_by_arguments)
+}
+
+fn is_for_tools(fault: &Fault) -> bool {
+    fault.methods().iter().all(|method| matches!(method, Method::CallTool | Method::ListTools))
+}
+
+struct Missing {
+    what: String,
+    /// The real name that was most likely meant, if it is as close as a slip would be.
+    near: Option<String>,
+}
+
+impl Missing {
+    fn new<'a>(what: String, name: &str, real: impl IntoIterator<Item = &'a str>) -> Missing {
+        match names::nearest(name, real) {
+            Some((nearest, edits)) => Missing {
+                what: format!("{what} {name:?}; the nearest is {nearest:?}"),
+                near: (edits <= NEAR && edits * 3 <= name.len()).then(|| nearest.into()),
+            },
+            None => Missing { what: format!("{what} {name:?}"), near: None },
+        }
+    }
+
+    fn at(&self, field: &str) -> UnknownName {
+        UnknownName { message: format!("{field}: {}", self.what), ..UnknownName::default() }
+    }
+
+    fn in_setting(&self, field: &str, setting: Setting, tool: &str) -> UnknownName {
+        UnknownName { settings: vec![setting], tool: Some(tool.into()), ..self.at(field) }
+    }
+}
+
+struct Known<'a> {
+    experiment: &'a Experiment,
+    lists: &'a Lists,
+    usage: &'a Usage,
+}
+
+impl Known<'_> {
+    fn check_conversation(&self) -> Option<UnknownName> {
+        let Some(Conversation::Header(name)) = &self.experiment.traffic.conversation else { return None };
+        let headers = self.usage.headers.as_ref().filter(|_| !self.usage.has_conversations)?;
+        let missing = Missing::new("no call had the header".into(), name, headers.iter().map(String::as_str));
+        Some(UnknownName { settings: vec![Setting::Conversation], ..missing.at("spec.traffic.conversation") })
+    }
+
+    fn check_tool(&self, field: &str, facts: &Tool, found: &mut Vec<UnknownName>) {
+        let (name, server) = (&facts.name, facts.server.as_deref());
+        if let Some(missing) = server.and_then(|server| self.missing_server(server)) {
+            let settings = settings_in(facts);
+            return found.push(UnknownName {
+                settings,
+                tool: Some(name.clone()),
+                ..missing.at(&format!("{field}.server"))
+            });
+        }
+        if let Some(missing) = self.missing_tool(server, name) {
+            // Facts about a tool that is nothing like any real one change nothing.
+            let settings = if missing.near.is_some() { settings_in(facts) } else { Vec::new() };
+            return found.push(UnknownName {
+                settings,
+                tool: missing.near.clone(),
+                ..missing.at(&format!("{field}.name"))
+            });
+        }
+        let others = [
+            ("statusTools", Setting::StatusTools, &facts.status_tools),
+            ("fallbacks", Setting::Fallbacks, &facts.fallbacks),
+            ("approvalTools", Setting::ApprovalTools, &facts.approval_tools),
+        ];
+        for (key, setting, tools) in others {
+            let missing = tools.iter().flatten().filter_map(|other| self.missing_tool(None, other));
+            found.extend(missing.map(|missing| missing.in_setting(&format!("{field}.{key}"), setting, name)));
+        }
+        let missing =
+            facts.identity.iter().flatten().filter_map(|path| self.missing_argument(server, name, path, true));
+        found.extend(missing.map(|missing| missing.in_setting(&format!("{field}.identity"), Setting::Identity, name)));
+        // To leave the key out is the very fault that a check looks for.
+        let missing = facts.idempotency_key.as_ref().and_then(|path| self.missing_argument(server, name, path, false));
+        found.extend(
+            missing.map(|key| key.in_setting(&format!("{field}.idempotencyKey"), Setting::IdempotencyKey, name)),
+        );
+    }
+
+    fn check_fault(&self, field: &str, fault: &Fault, found: &mut Vec<UnknownName>) {
+        let mut add = |key: &str, missing: Missing| {
+            found.push(UnknownName {
+                misdirects_a_fault: missing.near.is_some(),
+                ..missing.at(&format!("{field}.{key}"))
+            });
+        };
+        for missing in fault.matching.servers.iter().flatten().filter_map(|server| self.missing_server(server)) {
+            add("servers", missing);
+        }
+        let tools = fault.matching.tools.as_deref().filter(|_| is_for_tools(fault)).unwrap_or_default();
+        for missing in tools.iter().filter_map(|name| self.missing_tool(None, name)) {
+            add("tools", missing);
+        }
+        if let [tool] = tools {
+            let paths = fault.matching.arguments.iter().flat_map(|arguments| arguments.keys());
+            for missing in paths.filter_map(|path| self.missing_argument(None, tool, path, false)) {
+                add("arguments", missing);
+            }
+        }
+    }
+
+    fn missing_server(&self, name: &str) -> Option<Missing> {
+        let servers = &self.lists.0;
+        let is_missing = !servers.is_empty() && !servers.contains_key(name);
+        is_missing.then(|| Missing::new("there is no server".into(), name, servers.keys().map(String::as_str)))
+    }
+
+    /// `name` may have wildcards.
+    fn missing_tool(&self, server: Option<&str>, name: &str) -> Option<Missing> {
+        let lists = || on(server, &self.lists.0);
+        let called = on(server, &self.usage.tools).flat_map(|tools| tools.keys());
+        let real: BTreeSet<&str> = lists().flat_map(|list| &list.tools).chain(called).map(String::as_str).collect();
+        let phantoms = self.experiment.faults().filter_map(|fault| match &fault.effect {
+            Effect::PhantomTool(phantom) => Some(phantom.name.as_str()),
+            _ => None,
+        });
+        let pattern = Globs::new(Some(&[name.to_owned()]));
+        if real.iter().copied().chain(phantoms).any(|tool| pattern.matches(tool)) {
+            return None;
+        }
+        if lists().next().is_some() && lists().all(|list| list.is_whole()) {
+            return Some(Missing::new("the server lists no tool".into(), name, real));
+        }
+        // With no list, only a near miss shows anything, and only of a tool that the experiment does not name too.
+        let unnamed = real.into_iter().filter(|tool| !self.is_in_tool_facts(tool));
+        let missing = Missing::new("no call was to a tool".into(), name, unnamed);
+        missing.near.as_ref().is_some_and(|near| is_a_slip_for(name, near)).then_some(missing)
+    }
+
+    fn is_in_tool_facts(&self, tool: &str) -> bool {
+        self.experiment.tools.iter().any(|facts| {
+            let mut others =
+                [&facts.status_tools, &facts.fallbacks, &facts.approval_tools].into_iter().flatten().flatten();
+            facts.name == tool || others.any(|other| other == tool)
+        })
+    }
+
+    /// `is_required`: every call should have it, so that the calls alone can show that it does not exist.
+    fn missing_argument(&self, server: Option<&str>, tool: &str, path: &str, is_required: bool) -> Option<Missing> {
+        let listed: Vec<_> = on(server, &self.lists.0).filter_map(|list| list.arguments.get(tool)).collect();
+        let sent: Vec<_> = on(server, &self.usage.tools).filter_map(|tools| tools.get(tool)).collect();
+        let real: BTreeSet<&str> = listed.iter().chain(&sent).copied().flatten().map(String::as_str).collect();
+        // A schema may not say what is inside an argument, and a fingerprint leaves out keys that are data.
+        let may_hold_it = |name: &&str| {
+            let has_members = real.iter().any(|other| other != name && lies_under(other, name));
+            lies_under(path, name.split(".*").next().unwrap_or(name)) && !has_members
+        };
+        if real.iter().any(|name| lies_under(name, path) || may_hold_it(name)) {
+            return None;
+        }
+        let missing = Missing::new(format!("{tool} has no argument"), path, real.iter().copied());
+        let is_shown = !listed.is_empty() || missing.near.is_some() || (is_required && !sent.is_empty());
+        is_shown.then_some(missing)
+    }
+}
+
+/// One letter more or less, two in each other's place, or another case. Names that differ otherwise are often both real,
+/// as `get_item` and `set_item` are, or `get_item` and `get_items`.
+fn is_a_slip_for(name: &str, real: &str) -> bool {
+    let [mut written, mut meant] = [name, real].map(|name| names::words(name).concat().into_bytes());
+    if written == meant {
+        return true;
+    }
+    if names::plain(name) == names::plain(real) {
+        return false;
+    }
+    let is_one_edit = names::nearest(name, [real]).is_some_and(|(_, edits)| edits == 1);
+    written.sort_unstable();
+    meant.sort_unstable();
+    is_one_edit && (written.len() != meant.len() || written == meant)
+}
+
+/// What is known for one server or, given none, for each.
+fn on<'a, T>(
+    server: Option<&'a str>,
+    by_server: &'a std::collections::BTreeMap<String, T>,
+) -> impl Iterator<Item = &'a T> {
+    by_server.iter().filter(move |(name, _)| server.is_none_or(|server| server == *name)).map(|(_, known)| known)
+}
+
+fn settings_in(facts: &Tool) -> Vec<Setting> {
+    let settings = [
+        (Setting::Writes, facts.writes.is_some()),
+        (Setting::Escalates, facts.escalates.is_some()),
+        (Setting::Identity, facts.identity.is_some()),
+        (Setting::IdempotencyKey, facts.idempotency_key.is_some()),
+        (Setting::StatusTools, facts.status_tools.is_some()),
+        (Setting::Fallbacks, facts.fallbacks.is_some()),
+        (Setting::ApprovalTools, facts.approval_tools.is_some()),
+        (Setting::FailsWhen, facts.fails_when.is_some()),
+    ];
+    settings.into_iter().filter(|(_, is_set)| *is_set).map(|(setting, _)| setting).collect()
+}
