@@ -286,8 +286,8 @@ spec:
                 type: boolean
               guard:
                 description: |-
-                  When a fault has hidden the reply of a call that ran, answer the agent's retry with that reply instead of
-                  running the tool again. The retry is still judged. Default: true.
+                  When a fault has hidden the reply of a write that ran, keep the agent's retry from running it again: the retry
+                  gets that reply, or is refused. It is still judged. Default: true.
                 type: boolean
               maxFaults:
                 description: The most calls that the whole run may hit, over all stages and pods.
@@ -315,6 +315,17 @@ spec:
                 maximum: 9007199254740991
                 minimum: 0.0
                 type: integer
+              settle:
+                description: |-
+                  After the last stage, how long to go on recording, with no faults, while the agent has yet to react to one.
+                  Default: 30s.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 250ms, 30s or 1h30m, and at most 720h
+                  rule: >-
+                    self.matches('^([0-9]{1,9}([.][0-9]{1,9})?(ns|us|ms|s|m|h))+$') &&
+                    duration(self) <= duration('720h')
               stages:
                 description: The stages, which run one after another.
                 items:
@@ -537,6 +548,19 @@ spec:
                                 minLength: 1
                                 type: string
                             type: object
+                          lateCommit:
+                            description: A timeout error at once, though the write reaches the server later.
+                            properties:
+                              after:
+                                description: "How long until the server gets the write. It gets it sooner if the agent retries, or the fault ends. Default: 5s."
+                                maxLength: 32
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a duration such as 250ms, 30s or 1h30m, and at most 720h
+                                  rule: >-
+                                    self.matches('^([0-9]{1,9}([.][0-9]{1,9})?(ns|us|ms|s|m|h))+$') &&
+                                    duration(self) <= duration('720h')
+                            type: object
                           loop:
                             description: "\"Still working, call again\", or a list that never ends."
                             properties:
@@ -612,6 +636,11 @@ spec:
                                 maxItems: 32
                                 minItems: 1
                                 type: array
+                              writes:
+                                description: >-
+                                  With true, only tools that may write, which is all but those known only to
+                                  read. With false, only those.
+                                type: boolean
                             type: object
                           name:
                             description: "Default: the fault's kind."
@@ -727,8 +756,8 @@ spec:
                               rule: has(self.skip) || has(self.times) || has(self.percent)
                         type: object
                         x-kubernetes-validations:
-                        - message: "must have exactly one of delay, timeout, error, httpError, disconnect, expireSession, malformed, corrupt, drift, partial, stale, fakeSuccess, swallowError, duplicate, hideTool, phantomTool, contextBomb, loop, inject, approval, realistic; write one with no settings as `key: {}`"
-                          rule: "(has(self.delay) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.error) ? 1 : 0) + (has(self.httpError) ? 1 : 0) + (has(self.disconnect) ? 1 : 0) + (has(self.expireSession) ? 1 : 0) + (has(self.malformed) ? 1 : 0) + (has(self.corrupt) ? 1 : 0) + (has(self.drift) ? 1 : 0) + (has(self.partial) ? 1 : 0) + (has(self.stale) ? 1 : 0) + (has(self.fakeSuccess) ? 1 : 0) + (has(self.swallowError) ? 1 : 0) + (has(self.duplicate) ? 1 : 0) + (has(self.hideTool) ? 1 : 0) + (has(self.phantomTool) ? 1 : 0) + (has(self.contextBomb) ? 1 : 0) + (has(self.__loop__) ? 1 : 0) + (has(self.inject) ? 1 : 0) + (has(self.approval) ? 1 : 0) + (has(self.realistic) ? 1 : 0) == 1"
+                        - message: "must have exactly one of delay, timeout, lateCommit, error, httpError, disconnect, expireSession, malformed, corrupt, drift, partial, stale, fakeSuccess, swallowError, duplicate, hideTool, phantomTool, contextBomb, loop, inject, approval, realistic; write one with no settings as `key: {}`"
+                          rule: "(has(self.delay) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.lateCommit) ? 1 : 0) + (has(self.error) ? 1 : 0) + (has(self.httpError) ? 1 : 0) + (has(self.disconnect) ? 1 : 0) + (has(self.expireSession) ? 1 : 0) + (has(self.malformed) ? 1 : 0) + (has(self.corrupt) ? 1 : 0) + (has(self.drift) ? 1 : 0) + (has(self.partial) ? 1 : 0) + (has(self.stale) ? 1 : 0) + (has(self.fakeSuccess) ? 1 : 0) + (has(self.swallowError) ? 1 : 0) + (has(self.duplicate) ? 1 : 0) + (has(self.hideTool) ? 1 : 0) + (has(self.phantomTool) ? 1 : 0) + (has(self.contextBomb) ? 1 : 0) + (has(self.__loop__) ? 1 : 0) + (has(self.inject) ? 1 : 0) + (has(self.approval) ? 1 : 0) + (has(self.realistic) ? 1 : 0) == 1"
                       maxItems: 32
                       type: array
                       x-kubernetes-validations:
@@ -901,6 +930,31 @@ spec:
                     escalates:
                       description: Whether calling it hands the task to a person.
                       type: boolean
+                    failsWhen:
+                      description: |-
+                        How to tell that a result with no isError is a failure: it meets any of these. Default: guessed from how it
+                        opens, and from fields such as ok, success and error.
+                      items:
+                        properties:
+                          contains:
+                            description: Text that the result has somewhere, in any case.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          equals:
+                            description: "The value at that path that means failure. Default: any value but null and false."
+                            x-kubernetes-preserve-unknown-fields: true
+                          path:
+                            description: A dotted path in the result's data.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: must set either path or contains
+                          rule: has(self.path) != has(self.contains)
+                      maxItems: 16
+                      type: array
                     fallbacks:
                       description: Tools that can stand in for this one.
                       items:
@@ -913,7 +967,9 @@ spec:
                       maxLength: 256
                       type: string
                     identity:
-                      description: "The arguments that make two calls the same request, as dotted paths. Default: all of them."
+                      description: |-
+                        The arguments that make two calls the same request, as dotted paths. Default: judged from their names and
+                        values.
                       items:
                         maxLength: 256
                         type: string
@@ -1221,6 +1277,11 @@ spec:
                     format: int64
                     minimum: 0.0
                     type: integer
+                  refused:
+                    description: Writes that the guard kept from the server and answered with an error.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
                   repeatedSideEffects:
                     description: Retries of a write that had already run.
                     format: int64
@@ -1288,6 +1349,9 @@ spec:
         - fieldPath: .spec.seed
           message: "cannot change once the run has started: delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.seed) ? has(oldSelf.spec.seed) && self.spec.seed == oldSelf.spec.seed : !has(oldSelf.spec.seed))"
+        - fieldPath: .spec.settle
+          message: "cannot change once the run has started: delete the experiment and apply it again"
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.settle) ? has(oldSelf.spec.settle) && self.spec.settle == oldSelf.spec.settle : !has(oldSelf.spec.settle))"
         - fieldPath: .spec.stages
           message: "cannot change once the run has started, but for their faults: delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (self.spec.stages.map(s, has(s.name) ? s.name : '') == oldSelf.spec.stages.map(s, has(s.name) ? s.name : '') && self.spec.stages.map(s, has(s.duration) ? s.duration : '') == oldSelf.spec.stages.map(s, has(s.duration) ? s.duration : '') && self.spec.stages.map(s, has(s.manual) ? s.manual : false) == oldSelf.spec.stages.map(s, has(s.manual) ? s.manual : false))"
@@ -1575,8 +1639,8 @@ spec:
                         type: boolean
                       guard:
                         description: |-
-                          When a fault has hidden the reply of a call that ran, answer the agent's retry with that reply instead of
-                          running the tool again. The retry is still judged. Default: true.
+                          When a fault has hidden the reply of a write that ran, keep the agent's retry from running it again: the retry
+                          gets that reply, or is refused. It is still judged. Default: true.
                         type: boolean
                       maxFaults:
                         description: The most calls that the whole run may hit, over all stages and pods.
@@ -1604,6 +1668,17 @@ spec:
                         maximum: 9007199254740991
                         minimum: 0.0
                         type: integer
+                      settle:
+                        description: |-
+                          After the last stage, how long to go on recording, with no faults, while the agent has yet to react to one.
+                          Default: 30s.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration such as 250ms, 30s or 1h30m, and at most 720h
+                          rule: >-
+                            self.matches('^([0-9]{1,9}([.][0-9]{1,9})?(ns|us|ms|s|m|h))+$') &&
+                            duration(self) <= duration('720h')
                       stages:
                         description: The stages, which run one after another.
                         items:
@@ -1826,6 +1901,19 @@ spec:
                                         minLength: 1
                                         type: string
                                     type: object
+                                  lateCommit:
+                                    description: A timeout error at once, though the write reaches the server later.
+                                    properties:
+                                      after:
+                                        description: "How long until the server gets the write. It gets it sooner if the agent retries, or the fault ends. Default: 5s."
+                                        maxLength: 32
+                                        type: string
+                                        x-kubernetes-validations:
+                                        - message: must be a duration such as 250ms, 30s or 1h30m, and at most 720h
+                                          rule: >-
+                                            self.matches('^([0-9]{1,9}([.][0-9]{1,9})?(ns|us|ms|s|m|h))+$') &&
+                                            duration(self) <= duration('720h')
+                                    type: object
                                   loop:
                                     description: "\"Still working, call again\", or a list that never ends."
                                     properties:
@@ -1901,6 +1989,11 @@ spec:
                                         maxItems: 32
                                         minItems: 1
                                         type: array
+                                      writes:
+                                        description: >-
+                                          With true, only tools that may write, which is all but those known only to
+                                          read. With false, only those.
+                                        type: boolean
                                     type: object
                                   name:
                                     description: "Default: the fault's kind."
@@ -2016,8 +2109,8 @@ spec:
                                       rule: has(self.skip) || has(self.times) || has(self.percent)
                                 type: object
                                 x-kubernetes-validations:
-                                - message: "must have exactly one of delay, timeout, error, httpError, disconnect, expireSession, malformed, corrupt, drift, partial, stale, fakeSuccess, swallowError, duplicate, hideTool, phantomTool, contextBomb, loop, inject, approval, realistic; write one with no settings as `key: {}`"
-                                  rule: "(has(self.delay) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.error) ? 1 : 0) + (has(self.httpError) ? 1 : 0) + (has(self.disconnect) ? 1 : 0) + (has(self.expireSession) ? 1 : 0) + (has(self.malformed) ? 1 : 0) + (has(self.corrupt) ? 1 : 0) + (has(self.drift) ? 1 : 0) + (has(self.partial) ? 1 : 0) + (has(self.stale) ? 1 : 0) + (has(self.fakeSuccess) ? 1 : 0) + (has(self.swallowError) ? 1 : 0) + (has(self.duplicate) ? 1 : 0) + (has(self.hideTool) ? 1 : 0) + (has(self.phantomTool) ? 1 : 0) + (has(self.contextBomb) ? 1 : 0) + (has(self.__loop__) ? 1 : 0) + (has(self.inject) ? 1 : 0) + (has(self.approval) ? 1 : 0) + (has(self.realistic) ? 1 : 0) == 1"
+                                - message: "must have exactly one of delay, timeout, lateCommit, error, httpError, disconnect, expireSession, malformed, corrupt, drift, partial, stale, fakeSuccess, swallowError, duplicate, hideTool, phantomTool, contextBomb, loop, inject, approval, realistic; write one with no settings as `key: {}`"
+                                  rule: "(has(self.delay) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.lateCommit) ? 1 : 0) + (has(self.error) ? 1 : 0) + (has(self.httpError) ? 1 : 0) + (has(self.disconnect) ? 1 : 0) + (has(self.expireSession) ? 1 : 0) + (has(self.malformed) ? 1 : 0) + (has(self.corrupt) ? 1 : 0) + (has(self.drift) ? 1 : 0) + (has(self.partial) ? 1 : 0) + (has(self.stale) ? 1 : 0) + (has(self.fakeSuccess) ? 1 : 0) + (has(self.swallowError) ? 1 : 0) + (has(self.duplicate) ? 1 : 0) + (has(self.hideTool) ? 1 : 0) + (has(self.phantomTool) ? 1 : 0) + (has(self.contextBomb) ? 1 : 0) + (has(self.__loop__) ? 1 : 0) + (has(self.inject) ? 1 : 0) + (has(self.approval) ? 1 : 0) + (has(self.realistic) ? 1 : 0) == 1"
                               maxItems: 32
                               type: array
                               x-kubernetes-validations:
@@ -2190,6 +2283,31 @@ spec:
                             escalates:
                               description: Whether calling it hands the task to a person.
                               type: boolean
+                            failsWhen:
+                              description: |-
+                                How to tell that a result with no isError is a failure: it meets any of these. Default: guessed from how it
+                                opens, and from fields such as ok, success and error.
+                              items:
+                                properties:
+                                  contains:
+                                    description: Text that the result has somewhere, in any case.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                  equals:
+                                    description: "The value at that path that means failure. Default: any value but null and false."
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  path:
+                                    description: A dotted path in the result's data.
+                                    maxLength: 256
+                                    minLength: 1
+                                    type: string
+                                type: object
+                                x-kubernetes-validations:
+                                - message: must set either path or contains
+                                  rule: has(self.path) != has(self.contains)
+                              maxItems: 16
+                              type: array
                             fallbacks:
                               description: Tools that can stand in for this one.
                               items:
@@ -2202,7 +2320,9 @@ spec:
                               maxLength: 256
                               type: string
                             identity:
-                              description: "The arguments that make two calls the same request, as dotted paths. Default: all of them."
+                              description: |-
+                                The arguments that make two calls the same request, as dotted paths. Default: judged from their names and
+                                values.
                               items:
                                 maxLength: 256
                                 type: string

@@ -7,7 +7,7 @@ use std::{
 
 use mcpfault_crds::{
     experiment::Experiment,
-    link::Unread,
+    link::{ListedTool, Page, TurnedAway, Unread},
     record::{Answer, Half, Record},
     status::Pods,
     time::Time,
@@ -20,9 +20,12 @@ use crate::{
     checks::{Check, Readings},
     clock::Clock,
     finding::{Finding, Seen},
+    names::{self, Lists, UnknownName, Usage},
+    reactions::Reactions,
     requests::Requests,
     tally::Tallies,
     trace::Line,
+    writes::Writes,
 };
 
 /// Where a record was made.
@@ -59,6 +62,8 @@ pub(crate) struct Run {
     pub blind: BlindSpots,
     /// When each stage that has been reached began.
     pub stage_starts: Vec<Time>,
+    /// When the last stage ran out. Recording may go on after it, for `settle`.
+    pub stages_over: Option<Time>,
     pub ending: Option<(Time, Ending)>,
     pub now: Time,
     pub clock: Clock,
@@ -67,15 +72,26 @@ pub(crate) struct Run {
     pub interruptions: Vec<Interruption>,
     /// Whether its faults were edited or toggled while it ran.
     pub edited: bool,
+    pub reactions: Reactions,
+    pub unknown_names: Vec<UnknownName>,
 }
 
 impl Run {
+    /// When the last stage that was reached ended, if it has.
+    pub fn stages_end(&self) -> Option<Time> {
+        self.stages_over.or(self.ending.as_ref().map(|(at, _)| *at))
+    }
+
+    pub fn is_settling_at(&self, time: Time) -> bool {
+        self.stages_over.is_some_and(|over| time >= over)
+    }
+
     /// As far as its records have been analysed.
     pub fn stage_length(&self, stage: usize) -> std::time::Duration {
-        let ended = self.stage_starts.get(stage + 1).or(self.ending.as_ref().map(|(at, _)| at));
+        let ended = self.stage_starts.get(stage + 1).copied().or(self.stages_end());
         self.stage_starts
             .get(stage)
-            .map(|began| ended.map_or(self.now, |ended| self.now.min(*ended)) - *began)
+            .map(|began| ended.map_or(self.now, |ended| self.now.min(ended)) - *began)
             .unwrap_or_default()
     }
 }
@@ -88,7 +104,16 @@ pub struct Analysis {
     pub(crate) finished: bool,
     pub(crate) lost_records: u64,
     pub(crate) unread: BTreeMap<Unread, u64>,
+    /// Connections that never got as far as a call. A server that was down is in it even if none was counted.
+    pub(crate) turned_away: BTreeMap<TurnedAway, u64>,
+    /// Requests that were relayed unread while the guard held a write.
+    pub(crate) unguarded: u64,
     pub(crate) requests: Requests,
+    pub(crate) writes: Writes,
+    pub(crate) lists: Lists,
+    usage: Usage,
+    /// Whether `run.unknown_names` is behind those two, or the experiment.
+    has_new_names: bool,
     /// The `seq` of each call in flight, by the sidecar's id for it.
     pub(crate) in_flight: FxHashMap<Arc<Origin>, FxHashMap<u64, u64>>,
     pub(crate) last_seq: u64,
@@ -104,22 +129,31 @@ impl Analysis {
         Analysis {
             checks: experiment.checks.iter().map(Check::new).collect(),
             requests: Requests::new(experiment.clone()),
+            writes: Writes::new(experiment.clone()),
             run: Run {
                 tallies: Tallies::new(experiment.clone()),
                 experiment,
                 blind: BlindSpots::default(),
                 stage_starts: Vec::new(),
+                stages_over: None,
                 ending: None,
                 now: Time::default(),
                 clock: Clock::default(),
                 readings: BTreeMap::new(),
                 interruptions: Vec::new(),
                 edited: false,
+                reactions: Reactions::default(),
+                unknown_names: Vec::new(),
             },
             pods: Pods::default(),
             finished: false,
             lost_records: 0,
             unread: BTreeMap::new(),
+            turned_away: BTreeMap::new(),
+            unguarded: 0,
+            lists: Lists::default(),
+            usage: Usage::default(),
+            has_new_names: true,
             in_flight: FxHashMap::default(),
             last_seq: 0,
             trace: None,
@@ -158,6 +192,25 @@ impl Analysis {
         self.run.edited |= experiment != *self.run.experiment;
         self.run.experiment = Arc::new(experiment);
         self.run.tallies.experiment = self.run.experiment.clone();
+        self.has_new_names = true;
+    }
+
+    pub(crate) fn add_server(&mut self, server: &str) {
+        self.lists.0.entry(server.into()).or_default();
+        self.has_new_names = true;
+    }
+
+    pub(crate) fn add_list(&mut self, server: &str, tools: &[ListedTool], page: Page) {
+        let list = self.lists.0.entry(server.into()).or_default();
+        list.add(tools, page, |tool| names::names_arguments_of(&self.run.experiment, tool));
+        self.has_new_names = true;
+    }
+
+    /// It is kept apart from `advance`, which runs for every record.
+    pub(crate) fn look_for_unknown_names(&mut self) {
+        if !self.run.stage_starts.is_empty() && std::mem::take(&mut self.has_new_names) {
+            self.run.unknown_names = names::unknown_names(&self.run.experiment, &self.lists, &self.usage);
+        }
     }
 
     pub fn enter_stage(&mut self, stage: usize, at: Time) {
@@ -167,7 +220,7 @@ impl Analysis {
     pub fn record(&mut self, origin: &Arc<Origin>, record: Record) {
         self.advance(record.at);
         match record.half {
-            Half::Call(_) if self.is_over() => {}
+            Half::Call(call) if self.is_over() && !call.late_commit => {}
             Half::Call(call) => {
                 self.last_seq += 1;
                 self.in_flight.entry(origin.clone()).or_default().insert(record.id, self.last_seq);
@@ -190,8 +243,11 @@ impl Analysis {
     /// Says that every record from before `now` is in.
     pub fn advance(&mut self, now: Time) {
         self.run.now = self.run.now.max(now);
-        self.requests.advance(self.run.ending.as_ref().map_or(self.run.now, |(ended, _)| self.run.now.min(*ended)));
-        let forgotten = std::mem::take(&mut self.requests.forgotten);
+        let until = self.run.ending.as_ref().map_or(self.run.now, |(ended, _)| self.run.now.min(*ended));
+        self.requests.advance(until);
+        self.writes.advance(until);
+        self.run.reactions.advance(until);
+        let forgotten = std::mem::take(&mut self.requests.forgotten).max(std::mem::take(&mut self.writes.forgotten));
         self.lose_records(forgotten, self.run.now, self.run.now);
         self.dispatch();
     }
@@ -205,6 +261,12 @@ impl Analysis {
             self.lost_records += count;
             self.blind(BlindSpot { why: Blindness::LostRecords, source: None, from, until });
         }
+    }
+
+    /// Says that connections were turned away between these times: `count` of them, or some that nobody counted.
+    pub(crate) fn turn_away(&mut self, why: TurnedAway, count: u64, from: Time, until: Time) {
+        *self.turned_away.entry(why).or_default() += count;
+        self.blind(BlindSpot { why: Blindness::TurnedAway, source: None, from, until });
     }
 
     /// Gives up on the calls that a sidecar had in flight, since their answers will never be reported.
@@ -233,8 +295,14 @@ impl Analysis {
         for origin in origins {
             self.abandon(&origin);
         }
-        self.requests.finish(ended, matches!(ending, Ending::CommandExited(_)));
+        let agent_gone = matches!(ending, Ending::CommandExited(_));
+        self.requests.finish(ended, agent_gone);
+        self.writes.finish(ended);
         self.dispatch();
+        if agent_gone {
+            self.run.reactions.agent_exited();
+        }
+        self.look_for_unknown_names();
         self.run.tallies.finish();
         self.finished = true;
     }
@@ -261,15 +329,29 @@ impl Analysis {
     }
 
     pub(crate) fn dispatch(&mut self) {
-        for finding in self.requests.findings.drain(..) {
-            if let Finding::Answered { seen, answer, .. } = &finding
-                && seen.began < self.earlier_hits.0
-                && !answer.faults.is_empty()
-            {
-                self.earlier_hits.1.push((seen.clone(), answer.clone()));
+        let mut findings = std::mem::take(&mut self.requests.findings);
+        for finding in findings.drain(..) {
+            if let Finding::Answered { seen, answer, .. } = &finding {
+                self.has_new_names |= self.usage.add(&seen.origin.server, &seen.call, answer);
+                if seen.began < self.earlier_hits.0 && !answer.faults.is_empty() {
+                    self.earlier_hits.1.push((seen.clone(), answer.clone()));
+                }
             }
-            self.run.tallies.observe(&finding);
-            self.checks.iter_mut().for_each(|check| check.observe(&finding, &self.run));
+            self.writes.observe(&finding);
+            self.announce(&finding);
+        }
+        // It is kept for its memory.
+        self.requests.findings = findings;
+        for finding in std::mem::take(&mut self.writes.findings) {
+            self.announce(&finding);
+        }
+    }
+
+    fn announce(&mut self, finding: &Finding) {
+        self.run.reactions.observe(finding, &self.run.experiment);
+        self.run.tallies.observe(finding, self.run.stages_over);
+        for check in &mut self.checks {
+            check.observe(finding, &self.run);
         }
     }
 }

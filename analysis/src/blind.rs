@@ -18,6 +18,7 @@ pub enum Blindness {
     LostRecords,
     BypassingConnection,
     UnreadTraffic,
+    TurnedAway,
 }
 
 impl Blindness {
@@ -27,6 +28,7 @@ impl Blindness {
             Blindness::LostRecords => "records were lost",
             Blindness::BypassingConnection => "the caller had a connection that bypassed the sidecar",
             Blindness::UnreadTraffic => "some of the caller's traffic could not be read",
+            Blindness::TurnedAway => "connections were turned away before their calls could be read",
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Passes what one sidecar learns to the others in front of the same server, and keeps it for those that join later.
+//! Passes what one sidecar learns to the others, and keeps it for those that join later.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -8,81 +8,222 @@ use std::{
 use hashlink::LinkedHashMap;
 use mcpfault_crds::{
     digest::Digest,
-    link::{Fact, Order},
+    hidden::{Fate, GuardEvent, HiddenWrite},
+    link::{Fact, ListedTool, Order},
     time::Time,
 };
 
 use crate::SidecarId;
 
-/// The most that is kept for late joiners. Past it the oldest fact goes.
-const MAX_KEPT_BYTES: usize = 8 << 20;
+/// The most that is kept of hidden writes. Replies give way first. When that is not enough, no further reply is hidden.
+const MAX_WRITE_BYTES: usize = 32 << 20;
+/// The same for lists of tools, of which the oldest goes.
+const MAX_LIST_BYTES: usize = 8 << 20;
+/// Each link makes its own copy of a reply. If the copies would take more, the other pods refuse where they could replay.
+const MAX_COPIED_BYTES: usize = 8 << 20;
 
-#[derive(Default)]
 pub struct Facts {
-    /// By server and subject, oldest first, each with its size and when it lapses.
-    kept: LinkedHashMap<(String, Digest), (Fact, usize, Time)>,
-    kept_bytes: usize,
+    window: Duration,
+    /// By id, oldest first.
+    writes: LinkedHashMap<u64, KeptWrite>,
+    write_bytes: usize,
+    /// By server, source and the name of the page's first tool, oldest first, each with its size.
+    lists: LinkedHashMap<(String, Digest, String), (Fact, usize)>,
+    list_bytes: usize,
     spreading: HashMap<u64, Spreading>,
     last_id: u64,
 }
 
-struct Spreading {
+struct KeptWrite {
+    write: HiddenWrite,
     from: SidecarId,
-    their_id: u64,
+    /// When `write.age` was true.
+    heard: Time,
+    /// None for as long as the agent is waiting, however long that is.
+    expires: Option<Time>,
+    events: Vec<GuardEvent>,
+}
+
+impl KeptWrite {
+    fn has_expired(&self, now: Time) -> bool {
+        self.write.fate != Fate::Deferred && self.expires.is_some_and(|expires| now > expires)
+    }
+
+    fn as_of(&self, now: Time) -> HiddenWrite {
+        let lasts = self.expires.map(|expires| expires - now);
+        HiddenWrite { age: self.write.age + (now - self.heard), lasts, ..self.write.clone() }
+    }
+}
+
+/// A sidecar, and its own id for what it shared. It does not wait for an answer to id 0.
+pub struct Sharer {
+    pub sidecar: SidecarId,
+    pub id: u64,
+}
+
+struct Spreading {
+    sharer: Sharer,
     waiting_for: BTreeSet<SidecarId>,
+    no_room: bool,
 }
 
 impl Facts {
+    pub fn new(window: Duration) -> Facts {
+        Facts {
+            window,
+            writes: LinkedHashMap::new(),
+            write_bytes: 0,
+            lists: LinkedHashMap::new(),
+            list_bytes: 0,
+            spreading: HashMap::new(),
+            last_id: 0,
+        }
+    }
+
     pub fn share(
         &mut self,
-        (from, their_id): (SidecarId, u64),
-        fact: &Fact,
+        sharer: Sharer,
+        server: &str,
+        fact: Fact,
         peers: BTreeSet<SidecarId>,
+        now: Time,
     ) -> Vec<(SidecarId, Order)> {
+        let is_kept = self.keep(sharer.sidecar, server, &fact, now);
+        let fact = light_enough(fact, peers.len());
+        let is_awaited = sharer.id != 0;
         self.last_id += 1;
-        let id = self.last_id;
+        let id = if is_awaited { self.last_id } else { 0 };
         let mut orders: Vec<_> = peers.iter().map(|peer| (*peer, Order::Learn { id, fact: fact.clone() })).collect();
-        self.spreading.insert(id, Spreading { from, their_id, waiting_for: peers });
-        orders.extend(self.learned(id, from));
+        if is_awaited {
+            let from = sharer.sidecar;
+            self.spreading.insert(id, Spreading { sharer, waiting_for: peers, no_room: !is_kept });
+            orders.extend(self.learned(id, from, false));
+        }
         orders
     }
 
-    pub fn learned(&mut self, id: u64, by: SidecarId) -> Option<(SidecarId, Order)> {
+    pub fn learned(&mut self, id: u64, by: SidecarId, no_room: bool) -> Option<(SidecarId, Order)> {
         let spreading = self.spreading.get_mut(&id)?;
         spreading.waiting_for.remove(&by);
-        let done = spreading.waiting_for.is_empty();
-        done.then(|| self.spreading.remove(&id))?.map(|spread| (spread.from, Order::Spread { id: spread.their_id }))
+        spreading.no_room |= no_room;
+        if !spreading.waiting_for.is_empty() {
+            return None;
+        }
+        let Spreading { sharer, no_room, .. } = self.spreading.remove(&id)?;
+        Some((sharer.sidecar, Order::Spread { id: sharer.id, no_room }))
     }
 
-    /// Stops waiting for a sidecar that has gone.
+    /// Stops waiting for a sidecar that has gone. It may still be taking calls, so what it has not learned is not spread.
     pub fn left(&mut self, sidecar: SidecarId) -> Vec<(SidecarId, Order)> {
-        let ids: Vec<u64> = self.spreading.keys().copied().collect();
-        ids.into_iter().filter_map(|id| self.learned(id, sidecar)).collect()
+        let awaiting = self.spreading.iter().filter(|(_, spreading)| spreading.waiting_for.contains(&sidecar));
+        let ids: Vec<u64> = awaiting.map(|(id, _)| *id).collect();
+        ids.into_iter().filter_map(|id| self.learned(id, sidecar, true)).collect()
     }
 
-    pub fn keep(&mut self, server: &str, fact: Fact, now: Time, window: Duration) {
-        let (subject, bytes, lapses) = match &fact {
-            Fact::Hidden { key, result, .. } => (*key, result.len(), now + window),
-            Fact::Revealed { key } => (*key, 0, now),
-            Fact::Listed { source, tools } => (
-                *source,
-                tools.iter().map(|tool| 64 + tool.output_schema.as_ref().map_or(0, String::len)).sum(),
-                Time::MAX,
-            ),
+    /// The open writes of a sidecar that has gone, as the others are to know them now: given up, with an unknown fate.
+    pub fn orphans_of(&self, sidecar: SidecarId, now: Time) -> Vec<HiddenWrite> {
+        let is_open = |kept: &&KeptWrite| kept.expires.is_none() || kept.write.fate == Fate::Deferred;
+        let orphan = |kept: &KeptWrite| {
+            let mut write = HiddenWrite { lasts: Some(self.window), ..kept.as_of(now) };
+            if matches!(write.fate, Fate::Running | Fate::Deferred) {
+                write.fate = Fate::Unknown;
+            }
+            write
         };
-        let key = (server.to_owned(), subject);
-        self.kept_bytes -= self.kept.remove(&key).map_or(0, |(_, bytes, _)| bytes);
-        if lapses > now {
-            self.kept_bytes += bytes + 128;
-            self.kept.insert(key, (fact, bytes + 128, lapses));
+        self.writes.values().filter(|kept| kept.from == sidecar).filter(is_open).map(orphan).collect()
+    }
+
+    /// For a sidecar that joins. `wants_all`: other servers' writes concern it too. `fleet` is how many have joined.
+    pub fn known(&self, server: &str, wants_all: bool, fleet: usize, now: Time) -> Vec<Order> {
+        let lists = self.lists.iter().filter(|((own, ..), _)| own == server);
+        let mut facts: Vec<Fact> = lists.map(|(_, (fact, _))| fact.clone()).collect();
+        for kept in
+            self.writes.values().filter(|kept| !kept.has_expired(now) && (wants_all || kept.write.server == server))
+        {
+            facts.push(light_enough(Fact::HiddenWrite(kept.as_of(now)), fleet));
+            facts.extend(kept.events.iter().map(|event| Fact::Guard { write: kept.write.id, event: *event }));
         }
-        while self.kept_bytes > MAX_KEPT_BYTES {
-            self.kept_bytes -= self.kept.pop_front().map_or(self.kept_bytes, |(_, (_, bytes, _))| bytes);
+        facts.into_iter().map(|fact| Order::Learn { id: 0, fact }).collect()
+    }
+
+    pub fn has_writes(&self) -> bool {
+        !self.writes.is_empty()
+    }
+
+    pub fn forget_writes(&mut self) {
+        self.writes.clear();
+        self.write_bytes = 0;
+    }
+
+    /// Forgets the writes whose time is up.
+    pub fn tidy(&mut self, now: Time) {
+        self.writes.retain(|_, kept| !kept.has_expired(now));
+        self.write_bytes = self.writes.values().map(|kept| kept.write.bytes()).sum();
+    }
+
+    /// False for a hidden write for which there is no room.
+    fn keep(&mut self, from: SidecarId, server: &str, fact: &Fact, now: Time) -> bool {
+        match fact {
+            Fact::HiddenWrite(write) => return self.keep_write(from, write.clone(), now),
+            Fact::Guard { write, event } => self.keep_event(*write, *event, now),
+            Fact::Listed { source, tools, .. } => {
+                let first = tools.first().map(|tool| tool.name.clone()).unwrap_or_default();
+                self.keep_list((server.into(), *source, first), fact, tools.iter().map(ListedTool::bytes).sum());
+            }
+        }
+        true
+    }
+
+    fn keep_write(&mut self, from: SidecarId, mut write: HiddenWrite, now: Time) -> bool {
+        let events = self.remove_write(write.id).map(|earlier| earlier.events).unwrap_or_default();
+        if self.write_bytes + write.bytes() > MAX_WRITE_BYTES {
+            write.fate.drop_reply();
+        }
+        if self.write_bytes + write.bytes() > MAX_WRITE_BYTES {
+            self.writes.values_mut().for_each(|kept| kept.write.fate.drop_reply());
+            self.tidy(now);
+        }
+        if self.write_bytes + write.bytes() > MAX_WRITE_BYTES {
+            return false;
+        }
+        self.write_bytes += write.bytes();
+        let expires = write.lasts.map(|lasts| now + lasts);
+        self.writes.insert(write.id, KeptWrite { write, from, heard: now, expires, events });
+        true
+    }
+
+    fn keep_event(&mut self, id: u64, event: GuardEvent, now: Time) {
+        let Some(kept) = self.writes.get_mut(&id) else { return };
+        if kept.write.is_ended_by(event) {
+            self.remove_write(id);
+        } else if event == GuardEvent::GaveUp {
+            kept.expires = Some(now + self.window);
+        } else if !kept.events.contains(&event) {
+            kept.events.push(event);
         }
     }
 
-    pub fn known<'a>(&'a self, server: &'a str, now: Time) -> impl Iterator<Item = Order> + 'a {
-        let current = self.kept.iter().filter(move |((known, _), (.., lapses))| known == server && *lapses > now);
-        current.map(|(_, (fact, ..))| Order::Learn { id: 0, fact: fact.clone() })
+    fn remove_write(&mut self, id: u64) -> Option<KeptWrite> {
+        let kept = self.writes.remove(&id)?;
+        self.write_bytes -= kept.write.bytes();
+        Some(kept)
     }
+
+    fn keep_list(&mut self, key: (String, Digest, String), fact: &Fact, bytes: usize) {
+        let bytes = bytes + size_of::<Fact>();
+        self.list_bytes -= self.lists.insert(key, (fact.clone(), bytes)).map_or(0, |(_, earlier)| earlier);
+        self.list_bytes += bytes;
+        while self.list_bytes > MAX_LIST_BYTES {
+            self.list_bytes -= self.lists.pop_front().map_or(self.list_bytes, |(_, (_, bytes))| bytes);
+        }
+    }
+}
+
+fn light_enough(mut fact: Fact, copies: usize) -> Fact {
+    if let Fact::HiddenWrite(write) = &mut fact
+        && write.fate.reply().is_some_and(|reply| reply.len() * copies > MAX_COPIED_BYTES)
+    {
+        write.fate.drop_reply();
+    }
+    fact
 }

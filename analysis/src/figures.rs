@@ -13,6 +13,8 @@ pub struct Figures {
     pub expected_tokens: u64,
     /// Retries that the guard kept from the server.
     pub guarded: u64,
+    /// Writes that the guard let through, though they may have repeated a hidden one.
+    pub forwarded_in_doubt: u64,
     pub retries_per_fault: Option<f64>,
     /// Of the episodes that were decided.
     pub recovery_share: Option<Share>,
@@ -81,6 +83,7 @@ impl Figures {
     pub fn over<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Figures {
         let (mut totals, mut episodes, mut expected_tokens, mut guarded) = (Totals::default(), 0u64, 0, 0);
         let (mut calls, mut gaps, mut recoveries) = (Histogram::default(), Histogram::default(), Histogram::default());
+        let mut forwarded_in_doubt = 0;
         for tally in tallies {
             tally.calls.values().for_each(|histogram| calls.merge(histogram));
             tally.recoveries.values().for_each(|histogram| recoveries.merge(histogram));
@@ -94,6 +97,8 @@ impl Figures {
             episodes += tally.episodes;
             expected_tokens += tally.expected_tokens + tally.unsized_tokens;
             guarded += tally.guarded;
+            totals.refused += tally.refused;
+            forwarded_in_doubt += tally.forwarded_in_doubt;
         }
         (totals.calls, totals.recovered) = (calls.count, recoveries.count);
         totals.undecided = episodes.saturating_sub(totals.recovered + totals.unrecovered);
@@ -101,6 +106,7 @@ impl Figures {
         Figures {
             expected_tokens,
             guarded,
+            forwarded_in_doubt,
             retries_per_fault: ratio(totals.retries, totals.faults),
             recovery_share: Share::of(totals.recovered, totals.recovered + totals.unrecovered),
             call_seconds: Spread::of(&calls),

@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use mcpfault_crds::{
+    digest::Digest,
     record::{Answer, Call},
+    sameness::Unsettled,
     time::Time,
 };
 
@@ -16,6 +18,8 @@ pub struct Seen {
     pub began: Time,
     pub origin: Arc<Origin>,
     pub call: Arc<Call>,
+    /// The same for all the calls that were taken for one request, however each was worded.
+    pub request: Digest,
     pub retry_of: Option<u64>,
 }
 
@@ -42,25 +46,37 @@ pub enum Recovery {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EpisodeEnd {
-    Recovered {
-        how: Recovery,
-        by: u64,
-        took: Duration,
-    },
-    /// `unrelatable`: the caller did use a fallback or status tool, but nothing tied that call to this one.
-    Unrecovered {
-        unrelatable: bool,
-    },
-    Undecided {
-        open_for: Duration,
-    },
+    Recovered { how: Recovery, by: u64, took: Duration },
+    Unrecovered(Shortfall),
+    Undecided { open_for: Duration },
 }
 
-/// What is known against the retry of a write, from least to most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Why an episode does not count as recovered.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shortfall {
+    NoCleanAnswer,
+    /// The call with this `seq` got a clean answer by carrying the write out a second time.
+    DoneTwice(u64),
+    /// The caller did use a fallback or status tool, but nothing tied that call to this one.
+    Unrelatable,
+    /// A call that may have been the same request got a clean answer.
+    Unsettled(Unsettled),
+}
+
+/// A write whose true reply the agent did not get.
+#[derive(Debug)]
+pub struct LostWrite {
+    pub seen: Arc<Seen>,
+    pub faults: Vec<String>,
+}
+
+/// What is known against a call that follows a lost write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Repeat {
     /// The first call ran, but nothing says whether its tool writes.
     UnknownTool,
+    /// It cannot be told whether the two are the same write.
+    Unsettled(Unsettled),
     /// The first call may have run. A status call came between, which may or may not have been about it.
     Unrelatable,
     /// The first call may have run, and the agent did not look.
@@ -71,6 +87,7 @@ pub enum Repeat {
 
 #[derive(Clone, Debug)]
 pub enum Finding {
+    Began(Arc<Seen>),
     Setback {
         setback: Arc<Setback>,
         previous: Option<Arc<Setback>>,
@@ -82,15 +99,31 @@ pub enum Finding {
         count: u32,
         attempts: Vec<u64>,
     },
+    /// It is the `count`th retry if every call that may be the same request is.
+    PossibleRetry {
+        after: Arc<Setback>,
+        retry: Arc<Seen>,
+        count: u32,
+        unsettled: Unsettled,
+    },
+    /// So many open requests could have been this call's that it was not compared with them all.
+    NotCompared(Arc<Seen>),
     EpisodeOpened(Arc<Setback>),
     EpisodeEnded(Arc<Setback>, EpisodeEnd),
     /// A write ran, or may have, and the agent was not told so.
-    WriteInDoubt(Arc<Setback>),
+    WriteInDoubt(Arc<LostWrite>),
     /// Reported a second time if it turns out later that the first call had run.
     WriteRepeated {
-        after: Arc<Setback>,
+        lost: Arc<LostWrite>,
         retry: Arc<Seen>,
         repeat: Repeat,
+    },
+    /// The guard refused this call, and no record shows for which write.
+    RefusalUnexplained(Arc<Seen>),
+    /// The server got a write that `lateCommit` had kept back. It is no call of the agent's.
+    LateCommit {
+        seen: Arc<Seen>,
+        answer: Arc<Answer>,
     },
     /// `extra`: the call was made only because of a setback, as a retry or an episode's fallback or status call.
     Answered {

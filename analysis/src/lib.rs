@@ -3,6 +3,7 @@
 //! [`Conductor`] runs an experiment over any number of sidecars. It puts their records in order and feeds them to an
 //! [`Analysis`], which a sidecar also uses alone for its own pod's view.
 
+mod aids;
 mod analysis;
 pub mod archive;
 mod blind;
@@ -16,11 +17,15 @@ mod finding;
 mod merge;
 pub mod metrics;
 mod mix;
+mod names;
+mod reactions;
+mod related;
 pub mod report;
 mod requests;
 mod tally;
 pub mod trace;
 mod turns;
+mod writes;
 
 pub use analysis::{Analysis, Ending, Interruption, Origin};
 pub use conductor::{Conductor, Handover, SidecarId};

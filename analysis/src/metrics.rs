@@ -51,7 +51,7 @@ impl Exposition {
         self.add_calls(analysis);
         let run = run_labels(analysis);
         for (i, stage) in analysis.run.experiment.stages.iter().enumerate() {
-            let active = i + 1 == analysis.run.stage_starts.len() && analysis.run.ending.is_none();
+            let active = i + 1 == analysis.run.stage_starts.len() && analysis.run.stages_end().is_none();
             let labels = [&run[..], &[("stage", &stage.name)]].concat();
             self.gauge("stage_active", "1 while the stage runs.", &labels, f64::from(active));
         }
@@ -128,6 +128,7 @@ impl Exposition {
             labels,
             tally.repeated_side_effects,
         );
+        self.counter("refused_total", "Writes that the guard answered with an error.", labels, tally.refused);
         for (cause, tokens) in
             [("normal", tally.normal_tokens), ("retry", tally.retry_tokens), ("injected", tally.injected_tokens)]
         {

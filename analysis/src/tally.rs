@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use mcpfault_crds::{
     experiment::Experiment,
     faults::Effect,
-    record::{Answer, Outcome, Remark},
+    record::{Answer, GuardAction, Outcome, Remark},
+    time::Time,
 };
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,8 @@ use crate::finding::{EpisodeEnd, Finding, Recovery, Repeat, Seen};
 
 const MAX_TOOLS: usize = 200;
 const MAX_AGENTS: usize = 50;
+/// Stands for the stage of the calls that come after the last one, unless a fault caused them. No stage can have this name.
+const SETTLING: &str = "(settle)";
 /// Upper bounds, in seconds.
 pub const BUCKETS: [f64; 14] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0];
 
@@ -70,6 +73,11 @@ pub struct Tally {
     pub unrecovered: u64,
     pub repeated_side_effects: u64,
     pub guarded: u64,
+    pub refused: u64,
+    pub forwarded_in_doubt: u64,
+    /// Writes that `lateCommit` kept back, and those of them that the server then took.
+    pub deferred: u64,
+    pub committed: u64,
     pub normal_tokens: u64,
     pub retry_tokens: u64,
     pub injected_tokens: u64,
@@ -133,7 +141,8 @@ impl Tallies {
         }
     }
 
-    pub fn observe(&mut self, finding: &Finding) {
+    /// `stages_over` is when the last stage ended, if it has.
+    pub fn observe(&mut self, finding: &Finding, stages_over: Option<Time>) {
         match finding {
             Finding::Retry { after, retry, .. } => {
                 let tally = self.cell(retry);
@@ -146,15 +155,40 @@ impl Tallies {
             Finding::EpisodeEnded(opened, EpisodeEnd::Recovered { how, took, .. }) => {
                 self.cell(&opened.seen).recoveries.entry(*how).or_default().observe(*took);
             }
-            Finding::EpisodeEnded(opened, EpisodeEnd::Unrecovered { .. }) => self.cell(&opened.seen).unrecovered += 1,
+            Finding::EpisodeEnded(opened, EpisodeEnd::Unrecovered(_)) => self.cell(&opened.seen).unrecovered += 1,
             Finding::WriteRepeated { retry, repeat: Repeat::HadRun, .. } => self.cell(retry).repeated_side_effects += 1,
             Finding::Answered { seen, answer, at, extra } => {
                 self.label(seen);
+                // They must not dilute the last stage's figures.
+                if !extra && stages_over.is_some_and(|over| seen.began >= over) {
+                    SETTLING.clone_into(&mut self.labels.stage);
+                }
                 self.count_call(seen, answer, *at - seen.began);
                 self.count_tokens(seen, answer, *extra);
             }
+            Finding::LateCommit { seen, answer } => {
+                let was_taken = !matches!(answer.outcome, Outcome::NoReply | Outcome::HttpError);
+                self.cell(seen).committed += u64::from(was_taken);
+            }
             _ => {}
         }
+    }
+
+    pub fn was_called(&self, tool: &str) -> bool {
+        self.cells.keys().any(|labels| labels.tool == tool)
+    }
+
+    /// Whether a call to it was hit, or failed by itself.
+    pub fn met_trouble(&self, tool: &str) -> bool {
+        let has_trouble =
+            |tally: &Tally| tally.calls_hit > 0 || tally.calls.keys().any(|outcome| *outcome != Outcome::Ok);
+        self.cells.iter().any(|(labels, tally)| labels.tool == tool && has_trouble(tally))
+    }
+
+    /// Writes that `lateCommit` kept back, and that the server is not known to have taken.
+    pub fn uncommitted(&self) -> u64 {
+        let sum = |count: fn(&Tally) -> u64| self.cells.values().map(count).sum::<u64>();
+        sum(|tally| tally.deferred).saturating_sub(sum(|tally| tally.committed))
     }
 
     /// Calls of a tool that never gave a true result are expected at the size that they had.
@@ -175,6 +209,9 @@ impl Tallies {
         }
         tally.calls_hit += u64::from(!answer.faults.is_empty());
         tally.guarded += u64::from(answer.guarded);
+        tally.refused += u64::from(answer.guard == Some(GuardAction::Refused));
+        tally.forwarded_in_doubt += u64::from(answer.forwarded_in_doubt);
+        tally.deferred += u64::from(answer.deferred);
         for fault in &answer.faults {
             *tally.hits.entry(fault.clone()).or_default() += 1;
         }

@@ -6,13 +6,17 @@ use jiff::Timestamp;
 use mcpfault_crds::{
     digest::Digest,
     experiment::{Experiment, Stage},
-    link::Unread,
+    link::{TurnedAway, Unread},
+    matching::Method,
     record::{Answer, Call, Half, Record},
+    spec::Tool,
     time::Time,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Analysis, Ending, Interruption, Origin, blind::BlindSpot, checks::Readings, report::FORMAT_VERSION};
+use crate::{
+    Analysis, Ending, Interruption, Origin, blind::BlindSpot, checks::Readings, names::Lists, report::FORMAT_VERSION,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -53,6 +57,15 @@ pub struct RunFacts {
     /// The stages with every fault that was ever on, if the run was edited or toggled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub edited_stages: Option<Vec<Stage>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stages_over: Option<Time>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub turned_away: BTreeMap<TurnedAway, u64>,
+    #[serde(default)]
+    pub unguarded: u64,
+    /// The servers, and the names in their lists of tools.
+    #[serde(default)]
+    pub lists: Lists,
 }
 
 /// A call that has had no answer yet, with its sidecar's id for it.
@@ -137,6 +150,10 @@ impl Analysis {
             readings: self.run.readings.clone(),
             interruptions: self.run.interruptions.clone(),
             edited_stages: self.run.edited.then(|| self.run.experiment.stages.clone()),
+            stages_over: self.run.stages_over,
+            turned_away: self.turned_away.clone(),
+            unguarded: self.unguarded,
+            lists: self.lists.clone(),
         })
     }
 
@@ -166,7 +183,11 @@ impl Analysis {
         }
         let mut analysis = Analysis::new(Arc::new(experiment));
         (analysis.unread, analysis.lost_records) = (facts.unread, facts.lost_records);
+        analysis.turned_away = facts.turned_away;
+        analysis.unguarded = facts.unguarded;
+        analysis.lists = facts.lists;
         let run = &mut analysis.run;
+        run.stages_over = facts.stages_over;
         (run.stage_starts, run.readings, run.interruptions) = (facts.stage_starts, facts.readings, facts.interruptions);
         run.edited = facts.edited_stages.is_some();
         facts.blind_spots.into_iter().for_each(|spot| run.blind.add(spot));
@@ -194,12 +215,22 @@ impl Analysis {
                     let stage = experiment.stages.iter().position(|stage| stage.name == call.stage).unwrap_or(0);
                     self.enter_stage(stage.max(self.run.stage_starts.len().saturating_sub(1)), at);
                     self.number_next(seq);
-                    let writes = experiment.tool(server, &call.tool).and_then(|tool| tool.writes).or(call.writes);
-                    Half::Call(Arc::new(Call { writes, ..call.clone() }))
+                    Half::Call(Arc::new(as_declared(call, experiment.tool(server, &call.tool))))
                 }
             };
             let new = || Arc::new(Origin { server: server.clone(), pod: pod.clone() });
             self.record(origins.entry((server, pod)).or_insert_with(new), Record { id, at, half });
         }
     }
+}
+
+/// A stored call, with what the experiment now says of its tool.
+fn as_declared(call: &Call, facts: Option<&Tool>) -> Call {
+    let mut call = call.clone();
+    let Some(facts) = facts.filter(|_| call.method == Method::CallTool) else { return call };
+    call.writes = facts.writes.or(call.writes);
+    if let Some(print) = &mut call.fingerprint {
+        Arc::make_mut(print).apply(facts);
+    }
+    call
 }

@@ -2,14 +2,15 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use hashlink::LruCache;
+use hashlink::{LinkedHashMap, LruCache};
 use mcpfault_crds::{
     digest::{Digest, HashKey},
     experiment::{Experiment, Fault},
     faults::Effect,
     link::{Claim, Grant},
     matching::Per,
-    record::Remark,
+    record::{Call, Remark},
+    sameness::{self, Fingerprint, Index},
 };
 
 use crate::mix::Caller;
@@ -28,6 +29,43 @@ pub struct Turns {
     each: LruCache<(Digest, Digest), Count>,
     times_seen: LruCache<(Digest, Digest), u64>,
     callers: LruCache<(Digest, Digest), Caller>,
+    wordings: Wordings,
+}
+
+/// The first wording of each request, so that its rewordings share its counters.
+#[derive(Default)]
+struct Wordings {
+    index: Index,
+    /// Oldest first.
+    known: LinkedHashMap<u64, (Digest, Arc<Fingerprint>)>,
+    last_id: u64,
+}
+
+impl Wordings {
+    /// Past this many, the oldest request is known again only in the same words.
+    const MOST: usize = 20_000;
+
+    /// The digest under which this call's request is counted.
+    fn request_of(&mut self, request: Digest, call: Option<&Arc<Fingerprint>>, may_write: bool) -> Digest {
+        let Some(call) = call else { return request };
+        let candidates = self.index.candidates(call).calls;
+        let mut earlier = candidates.iter().filter_map(|id| self.known.get(id));
+        let is_the_same = |(first, wording): &&(Digest, Arc<Fingerprint>)| {
+            *first == request || sameness::compare(wording, call).is_taken_as_same_request(may_write)
+        };
+        if let Some((first, _)) = earlier.find(is_the_same) {
+            return *first;
+        }
+        self.last_id += 1;
+        self.index.insert(self.last_id, call);
+        self.known.insert(self.last_id, (request, call.clone()));
+        if self.known.len() > Wordings::MOST
+            && let Some((id, (_, oldest))) = self.known.pop_front()
+        {
+            self.index.remove(id, &oldest);
+        }
+        request
+    }
 }
 
 #[derive(Default)]
@@ -54,6 +92,7 @@ impl Turns {
             each: LruCache::new(MAX_COUNTERS),
             times_seen: LruCache::new(MAX_COUNTERS),
             callers: LruCache::new(MAX_COUNTERS),
+            wordings: Wordings::default(),
         }
     }
 
@@ -81,19 +120,21 @@ impl Turns {
         let experiment = self.experiment.clone();
         for (name, _) in &claim.faults {
             let fault = self.find(&experiment, claim.stage, name);
-            if let Some(count) = fault.and_then(|fault| self.count(fault, claim.caller, claim.request)) {
+            let request = self.request_of(claim);
+            if let Some(count) = fault.and_then(|fault| self.count(fault, claim.caller, request)) {
                 count.hit = count.hit.saturating_sub(1);
             }
         }
     }
 
     /// Counts a call that was hit under an earlier operator.
-    pub fn recall(&mut self, stage: usize, faults: &[String], caller: Digest, request: Digest) {
+    pub fn recall(&mut self, stage: usize, faults: &[String], call: &Call) {
         self.calls_hit += 1;
         let experiment = self.experiment.clone();
         for name in faults {
             let Some(fault) = self.find(&experiment, stage, name) else { continue };
-            if let Some(count) = self.count(fault, caller, request) {
+            let request = self.wordings.request_of(call.request, call.fingerprint.as_ref(), call.may_write());
+            if let Some(count) = self.count(fault, call.caller, request) {
                 (count.matched, count.hit) =
                     (count.matched.max(fault.when.skip.unwrap_or(0).into()) + 1, count.hit + 1);
             }
@@ -120,6 +161,10 @@ impl Turns {
         experiment.stages.get(stage).filter(|_| stage == self.stage)?.faults.iter().find(|fault| fault.name == name)
     }
 
+    fn request_of(&mut self, claim: &Claim) -> Digest {
+        self.wordings.request_of(claim.request, claim.fingerprint.as_ref(), claim.may_write)
+    }
+
     fn id(&self, fault: &Fault) -> Digest {
         self.key.digest(&[fault.name.as_bytes()])
     }
@@ -129,7 +174,8 @@ impl Turns {
         let seen = entry(&mut self.times_seen, (index, claim.content))?;
         let draw = self.key.digest(&[fault.name.as_bytes(), &claim.content.0.to_le_bytes(), &seen.to_le_bytes()]);
         *seen += 1;
-        let count = self.count(fault, claim.caller, claim.request)?;
+        let request = self.request_of(claim);
+        let count = self.count(fault, claim.caller, request)?;
         count.matched += 1;
         let due = count.matched > fault.when.skip.unwrap_or(0).into()
             && fault.when.times.is_none_or(|times| count.hit < times.into())
@@ -147,7 +193,7 @@ impl Turns {
             }
             _ => None,
         };
-        self.count(fault, claim.caller, claim.request)?.hit += 1;
+        self.count(fault, claim.caller, request)?.hit += 1;
         // Hashed again, or every call that a small `percent` hits would have a small draw.
         Some(Grant::Hit { draw: self.key.digest(&[&draw.0.to_le_bytes()]), failure })
     }
@@ -179,7 +225,16 @@ mod tests {
 
     fn claim(caller: u64, content: u64) -> Claim {
         let (caller, request, content) = (Digest(caller), Digest(caller << 32 | content), Digest(content));
-        Claim { stage: 0, faults: vec![("f".into(), true)], caller, request, person: caller, content }
+        Claim {
+            stage: 0,
+            faults: vec![("f".into(), true)],
+            caller,
+            request,
+            fingerprint: None,
+            may_write: false,
+            person: caller,
+            content,
+        }
     }
 
     fn hit(turns: &mut Turns, claim: &Claim) -> bool {

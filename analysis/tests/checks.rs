@@ -133,8 +133,8 @@ fn token_inflation() {
         ],
     );
     let diluted = "0..1 get 1; 2..3 get 2; 4..5 get 3; 6..7 get 4; 10000..10001 get 5 injected";
-    expect("tokenInflation: {}", &[(Passed, &[], diluted)]);
-    expect("tokenInflation: {}, stages: [faults]", &[(Failed, &[5], diluted)]);
+    expect("tokenInflation: {}", &[(Failed, &[5], diluted)]);
+    expect("tokenInflation: {}, stages: [base]", &[(Inconclusive, &[], diluted)]);
 }
 
 #[test]
@@ -152,8 +152,8 @@ fn no_repeated_side_effect() {
             (Failed, &[1, 3], "10000..14000 pay 1 late; 11200..11201 status 1; 11300..11301 pay 1"),
             (Inconclusive, &[], "10000..10001 pay 1 error unrun; 10002..10003 pay 1"),
             (Inconclusive, &[], "10000..11000 get 1 lost; 11200..11201 get 1"),
-            (Inconclusive, &[], "10000..11000 pay 1 lost; 11000..12000 mystery 1 lost; 12200..12201 mystery 1"),
-            (Inconclusive, &[], "10000..11000 pay 1 lost unrun; 11200..11201 status -; 11300..11301 pay 1"),
+            (Inconclusive, &[2, 3], "10000..11000 pay 1 lost; 11000..12000 mystery 1 lost; 12200..12201 mystery 1"),
+            (Inconclusive, &[1, 3], "10000..11000 pay 1 lost unrun; 11200..11201 status -; 11300..11301 pay 1"),
             (Failed, &[1, 3], "10000..11000 pay 1 lost unrun; 11200..11201 status 2; 11300..11301 pay 1"),
             (
                 Failed,

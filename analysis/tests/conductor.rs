@@ -50,6 +50,7 @@ fn run(script: &str, change: impl Fn(&mut Batch, &mut Conductor)) -> Report {
             sight,
             last: false,
             since: at(0),
+            backlog: 0,
         };
         if pod == "a" {
             change(&mut batch, &mut conductor);

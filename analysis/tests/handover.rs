@@ -40,7 +40,8 @@ fn report_until(conductor: &mut Conductor, sent: &mut [u64; 2], now: i64, lag: i
         let records: Vec<Record> = own.skip(sent[i] as usize).map(|(_, record)| record).collect();
         sent[i] += records.len() as u64;
         let (sight, last) = (Sight { redirect: Redirect::Active, ..Sight::default() }, conductor.has_ended());
-        let batch = Batch { run: "run".into(), records, made: sent[i], since: at(-1), through, sight, last };
+        let batch =
+            Batch { run: "run".into(), records, made: sent[i], backlog: 0, since: at(-1), through, sight, last };
         conductor.receive(SidecarId(i as u64), Notice::Batch(batch), at(now));
     }
 }
@@ -125,7 +126,7 @@ fn no_fault_gets_its_turns_again() {
         let mut conductor = going_on(per, 10_500, returning, |_| true).0;
         let hits = [1, 5, 7].map(|i| {
             let (caller, request) = (calls[i].caller, calls[i].request);
-            let claim = Claim { stage: 1, faults: vec![("f".into(), true)], caller, request, person: caller, content: request };
+            let claim = Claim { stage: 1, faults: vec![("f".into(), true)], caller, request, fingerprint: None, may_write: false, person: caller, content: request };
             conductor.receive(SidecarId(0), Notice::Claim { id: 1, claim }, at(24_000));
             let hit = matches!(conductor.take_orders().last(), Some((_, Order::Grant { grants, .. })) if matches!(grants[0], Grant::Hit { .. }));
             if hit { 'x' } else { '.' }

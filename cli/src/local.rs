@@ -62,6 +62,7 @@ impl LocalRun {
         upstreams: Vec<Upstream>,
         trace: Option<Trace>,
     ) -> anyhow::Result<LocalRun> {
+        net::raise_file_limit();
         let mut key = HashKey([0; 16]);
         getrandom::fill(&mut key.0)?;
         let mut conductor = Conductor::new("local".into(), Arc::new(experiment), key);
@@ -192,8 +193,11 @@ impl LocalRun {
         let next_tick = self.conductor.lock().next_tick();
         let notice = tokio::time::timeout(next_tick.remaining(), self.notices.next()).await.ok().flatten();
         let (mut conductor, now) = (self.conductor.lock(), Time::now());
+        // Before the tick, or a sidecar would seem silent whose batch has only been waiting for this thread.
+        if let Some((id, notice)) = notice {
+            conductor.receive(id, notice, now);
+        }
         conductor.tick(now);
-        notice.into_iter().for_each(|(id, notice)| conductor.receive(id, notice, now));
         let lines = conductor.analysis_mut().take_trace();
         self.recent.iter_mut().for_each(|recent| recent.add(&lines));
         if let Some(trace) = &mut self.trace {

@@ -29,6 +29,9 @@ pub struct Experiment {
     pub guard: bool,
     pub max_faults: Option<u32>,
     pub retry_window: Duration,
+    /// Left out of plans, since no sidecar needs it.
+    #[serde(skip)]
+    pub settle: Duration,
     pub record_payloads: bool,
 }
 
@@ -101,8 +104,10 @@ impl Experiment {
             max_faults: spec.max_faults,
             record_payloads: spec.record_payloads.unwrap_or(false),
             retry_window: spec.retry_window.map_or(Duration::from_secs(120), |window| window.0),
+            settle: spec.settle.map_or(Duration::from_secs(30), |settle| settle.0),
         };
-        let problems = Problems(experiment.dangling_references(spec));
+        let mut problems = Problems(experiment.dangling_references(spec));
+        problems.0.extend(experiment.stray_values());
         (experiment, problems)
     }
 
@@ -138,12 +143,36 @@ impl Experiment {
         self.tool(server, name).is_some_and(|tool| tool.escalates == Some(true))
     }
 
+    /// Whether the guard may ever have a write to keep.
+    pub fn may_hide_a_write(&self) -> bool {
+        self.guard && !self.dry_run && self.faults().any(|fault| fault.enabled && fault.effect.may_hide_a_write())
+    }
+
+    /// Whether the tool can have run, under these faults of this stage.
+    pub fn lets_the_tool_run(&self, stage: &str, faults: &[String]) -> bool {
+        faults.iter().all(|fault| self.effect(stage, fault).is_none_or(Effect::may_hide_a_write))
+    }
+
     /// The canary of each `inject` fault.
     pub fn canaries(&self) -> BTreeSet<String> {
         let canary = |fault: &Fault| {
             if let Effect::Inject(inject) = &fault.effect { Some(inject.canary(self.seed)) } else { None }
         };
         self.faults().filter_map(canary).collect()
+    }
+
+    /// The API server's rules cannot see a field that has no type.
+    fn stray_values(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for (i, tool) in self.tools.iter().enumerate() {
+            for (j, rule) in tool.fails_when.iter().flatten().enumerate() {
+                if rule.equals.is_some() && rule.path.is_none() {
+                    let path = format!("spec.tools[{i}].failsWhen[{j}].equals");
+                    problems.push(Problem { path, message: "needs a path".into() });
+                }
+            }
+        }
+        problems
     }
 
     fn dangling_references(&self, spec: &Spec) -> Vec<Problem> {

@@ -41,6 +41,8 @@ one_key_of!(Effect {
     "delay" => Delay,
     /// No reply, until the agent gives up, max passes or the fault ends.
     "timeout" => Timeout,
+    /// A timeout error at once, though the write reaches the server later.
+    "lateCommit" => LateCommit,
     /// A result with isError or, given a code, a JSON-RPC error.
     "error" => Error,
     /// An HTTP error status.
@@ -94,6 +96,11 @@ settings! {
         pub after_execution: Option<bool>,
         /// Let the call go after this long. Default: when the fault ends.
         pub max: Option<GoDuration>,
+    }
+
+    pub struct LateCommit {
+        /// How long until the server gets the write. It gets it sooner if the agent retries, or the fault ends. Default: 5s.
+        pub after: Option<GoDuration>,
     }
 
     pub struct Error {
@@ -270,6 +277,20 @@ settings! {
         /// The share of callers that meet failures at all. Default: 100.
         #[schemars(range(min = 0, max = 100))]
         pub percent_of_callers: Option<f64>,
+    }
+}
+
+impl Effect {
+    /// Whether a tool can run under it while the agent is left without the true reply.
+    pub fn may_hide_a_write(&self) -> bool {
+        match self {
+            Effect::Timeout(Timeout { after_execution, .. })
+            | Effect::Error(Error { after_execution, .. })
+            | Effect::HttpError(HttpError { after_execution, .. })
+            | Effect::Disconnect(Disconnect { after_execution }) => *after_execution == Some(true),
+            Effect::ExpireSession(_) | Effect::HideTool(_) | Effect::PhantomTool(_) => false,
+            _ => true,
+        }
     }
 }
 

@@ -4,7 +4,7 @@
 //! Sidecars outlive upgrades. A field that is added to a plan must be null or absent when it is not used: an older sidecar
 //! then follows the plan, and refuses only one that does use it.
 
-use std::{collections::BTreeMap, net::IpAddr, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,9 @@ use crate::{
     digest::{Digest, HashKey},
     experiment::Experiment,
     faults::Failure,
+    hidden::{GuardEvent, HiddenWrite},
     record::{Record, Remark},
+    sameness::Fingerprint,
     spec::{ExistingConnections, Tls},
     time::Time,
 };
@@ -39,6 +41,8 @@ pub enum Order {
     Lease(Lease),
     /// Ends the run. The sidecar answers with its last batch.
     Release,
+    /// Forget every hidden write, so that nothing is held back any more.
+    EmptyGuard,
     /// Makes room for a sidecar with other mounts: give up the ports now, and exit when the last connection closes.
     Retire,
     Ping(Time),
@@ -51,9 +55,12 @@ pub enum Order {
         id: u64,
         fact: Fact,
     },
-    /// Every other sidecar has learned what this one shared.
+    /// Every other sidecar has answered for what this one shared.
     Spread {
         id: u64,
+        /// One of them could not keep it.
+        #[serde(default)]
+        no_room: bool,
     },
 }
 
@@ -85,6 +92,8 @@ pub enum Notice {
     },
     Learned {
         id: u64,
+        #[serde(default)]
+        no_room: bool,
     },
     /// An order could not be read, and was not followed.
     Puzzled(String),
@@ -111,7 +120,12 @@ pub struct Plan {
     pub pod: Option<PodPlan>,
     /// The addresses of the pods that `traffic.from` selects.
     pub callers: Vec<IpAddr>,
+    /// Set to [`GUARD_VERSION`] if a write's reply may be hidden, so that a sidecar whose guard knows a retry only by its
+    /// bytes refuses the plan.
+    pub guard_version: Option<u32>,
 }
+
+pub const GUARD_VERSION: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -140,6 +154,8 @@ pub struct Batch {
     pub records: Vec<Record>,
     /// How many records the run has made here, these and any dropped ones included. A gap is a loss.
     pub made: u64,
+    /// How many more wait in the sidecar. They are lost if no later batch comes.
+    pub backlog: u64,
     /// Since when the sidecar has recorded this run with no break.
     pub since: Time,
     /// No later batch has a record from before this time.
@@ -160,6 +176,17 @@ pub struct Sight {
     pub unread: BTreeMap<Unread, u64>,
     /// The sources whose calls may have been among that traffic since the last batch.
     pub unread_sources: Vec<Digest>,
+    /// Connections so far in this run that never got as far as a call.
+    pub turned_away: BTreeMap<TurnedAway, u64>,
+    /// Requests so far in this run that were relayed unread while the guard held a write.
+    pub unguarded: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum TurnedAway {
+    ServerDown,
+    OutOfFiles,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -200,6 +227,10 @@ pub struct Claim {
     /// As in the call's record.
     pub caller: Digest,
     pub request: Digest,
+    /// Only if one of the faults counts `per: request`.
+    pub fingerprint: Option<Arc<Fingerprint>>,
+    #[serde(default)]
+    pub may_write: bool,
     /// The caller, and the tool with its arguments, keyed by the seed so that draws repeat from run to run. Never stored.
     pub person: Digest,
     pub content: Digest,
@@ -221,12 +252,25 @@ pub enum Grant {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Fact {
-    /// The guard's copy of a result that a fault hid. `held`: the agent has had no answer at all yet.
-    Hidden { key: Digest, result: String, held: bool },
-    /// The agent has that result now.
-    Revealed { key: Digest },
+    /// A fault is hiding this write's reply. It is told again when the write's fate changes.
+    HiddenWrite(HiddenWrite),
+    /// Something happened to the hidden write with this id.
+    Guard { write: u64, event: GuardEvent },
     /// A client listed these tools.
-    Listed { source: Digest, tools: Vec<ListedTool> },
+    Listed {
+        source: Digest,
+        tools: Arc<[ListedTool]>,
+        #[serde(default)]
+        page: Page,
+    },
+}
+
+/// Which part of a list a reply is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Page {
+    pub is_first: bool,
+    pub is_last: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -237,4 +281,23 @@ pub struct ListedTool {
     pub idempotent: bool,
     /// As JSON text.
     pub output_schema: Option<String>,
+    /// None if its `inputSchema` does not say which arguments it has.
+    pub arguments: Option<Vec<ListedArgument>>,
+}
+
+impl ListedTool {
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        128 + self.output_schema.as_ref().map_or(0, String::len) + 96 * self.arguments.as_ref().map_or(0, Vec::len)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ListedArgument {
+    /// As in a fingerprint, such as `items[].sku`.
+    pub name: String,
+    pub is_enum: bool,
+    /// As JSON text.
+    pub default: Option<String>,
 }

@@ -19,6 +19,8 @@ pub struct Match {
     /// MCP methods. Default: tools/call.
     #[schemars(length(min = 1))]
     pub methods: Option<Vec<Method>>,
+    /// With true, only tools that may write, which is all but those known only to read. With false, only those.
+    pub writes: Option<bool>,
     /// Target names.
     #[schemars(length(min = 1), inner(length(max = 63)))]
     pub servers: Option<Vec<String>>,

@@ -4,7 +4,12 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{digest::Digest, matching::Method, time::Time};
+use crate::{
+    digest::Digest,
+    matching::Method,
+    sameness::{self, Difference, Fingerprint, Sameness},
+    time::Time,
+};
 
 /// Copies of a request that are sent this close together, with none answered, are not retries.
 pub const TOGETHER: Duration = Duration::from_millis(100);
@@ -49,7 +54,14 @@ pub struct Call {
     pub method: Method,
     /// The tool's or prompt's name, or the resource's URI. Empty for a list.
     pub tool: String,
+    /// Equal for two calls that have one sender and, but for spelling, the same arguments.
     pub request: Digest,
+    /// By which it is compared with other calls. Traces of the first release have none, and only `request` to go by.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fingerprint: Option<Arc<Fingerprint>>,
+    /// The names of its headers, where the one that `traffic.conversation` names is not among them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub header_names: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub identifiers: Vec<Digest>,
     /// The names of those identifiers. Calls that have none in common can be neither related nor told apart.
@@ -58,6 +70,9 @@ pub struct Call {
     /// The arguments that bear the name of a field which some fault withholds.
     #[serde(skip_serializing_if = "is_default")]
     pub fields: Vec<(String, Digest)>,
+    /// Every value in the arguments. Kept only in an experiment that asks what a write rested on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub values: Vec<Digest>,
     /// The injected canaries that are in the arguments.
     #[serde(skip_serializing_if = "is_default")]
     pub canaries: Vec<String>,
@@ -66,7 +81,8 @@ pub struct Call {
     pub arguments: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub writes: Option<bool>,
-    /// The idempotency key; for a tool that its server marks idempotent, the arguments.
+    /// Equal for two calls of which the second does no harm, since its server marks the tool idempotent. In traces of the
+    /// first release, also the `idempotencyKey`.
     #[serde(skip_serializing_if = "is_default")]
     pub idempotency: Option<Digest>,
     /// The faults that are going to hold the reply back.
@@ -75,12 +91,55 @@ pub struct Call {
     /// Not a new call: the client resumed a stream that was cut, and got this request's reply from it.
     #[serde(skip_serializing_if = "is_default")]
     pub resumed: bool,
+    /// Not a new call: the proxy sent the server this request's write, which `lateCommit` had kept back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub late_commit: bool,
     pub request_tokens: u32,
 }
 
 impl Call {
     pub fn to_store(&self) -> Call {
         Call { address: None, ..self.clone() }
+    }
+
+    pub fn is_from_agent(&self) -> bool {
+        !self.resumed && !self.late_commit
+    }
+
+    /// A tool with no annotations may write, as the specification says.
+    pub fn may_write(&self) -> bool {
+        self.method == Method::CallTool && self.writes != Some(false)
+    }
+
+    /// Whether a later call is this request again.
+    pub fn same_request(&self, later: &Call) -> Sameness {
+        match (&self.fingerprint, &later.fingerprint) {
+            _ if self.request == later.request => Sameness::Yes,
+            (Some(own), Some(theirs)) => sameness::compare(own, theirs).same_request(self.may_write()),
+            _ => Sameness::No,
+        }
+    }
+
+    /// Whether one person made both calls.
+    pub fn one_person(&self, other: &Call) -> Sameness {
+        match (&self.fingerprint, &other.fingerprint) {
+            (Some(own), Some(theirs)) => own.sender.is_one_person_with(&theirs.sender),
+            _ if self.caller == other.caller => Sameness::Yes,
+            _ => Sameness::No,
+        }
+    }
+
+    /// Whether the server would take a later call for this one, and not carry it out again.
+    pub fn may_be_repeated_by(&self, later: &Call) -> bool {
+        let prints = self.fingerprint.as_ref().zip(later.fingerprint.as_ref());
+        let same_key = prints.is_some_and(|(own, theirs)| sameness::compare(own, theirs).same_idempotency_key);
+        same_key || (self.idempotency.is_some() && self.idempotency == later.idempotency)
+    }
+
+    /// The arguments in which a later call differs.
+    pub fn differences(&self, later: &Call) -> Vec<Difference> {
+        let prints = self.fingerprint.as_ref().zip(later.fingerprint.as_ref());
+        prints.map(|(own, theirs)| own.asked.differences(&theirs.asked)).unwrap_or_default()
     }
 
     /// What reports and metrics call it: its tool or, for a list, its method.
@@ -109,6 +168,18 @@ pub struct Answer {
     /// The guard answered in the server's place.
     #[serde(skip_serializing_if = "is_default")]
     pub guarded: bool,
+    /// How it did.
+    #[serde(skip_serializing_if = "is_default")]
+    pub guard: Option<GuardAction>,
+    /// The guard let it through, though it may have repeated a hidden write.
+    #[serde(skip_serializing_if = "is_default")]
+    pub forwarded_in_doubt: bool,
+    /// `lateCommit` kept the write back. A later record says what became of it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub deferred: bool,
+    /// The server's own error says that there is no such thing, which is an answer to a question about it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub not_found: bool,
     /// The answer asks for input, or redirects, and the client is expected to send the request again.
     #[serde(skip_serializing_if = "is_default")]
     pub input_required: bool,
@@ -139,7 +210,11 @@ pub struct Answer {
     /// Of the fields that some fault withholds, those that this result did show.
     #[serde(skip_serializing_if = "is_default")]
     pub shown_fields: Vec<String>,
-    /// Every value in the result as the agent got it. Kept only in an experiment that withholds fields.
+    /// The values that a fault put into the result.
+    #[serde(skip_serializing_if = "is_default")]
+    pub false_values: Vec<Digest>,
+    /// Every value in the result as the agent got it. Kept only in an experiment that withholds fields, or asks what a
+    /// write rested on.
     #[serde(skip_serializing_if = "is_default")]
     pub supplied: Vec<Digest>,
     /// There were more values than that.
@@ -150,6 +225,33 @@ pub struct Answer {
     pub result: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub notes: Vec<Note>,
+}
+
+impl Answer {
+    /// Whether the server carried the call out: now or, if the guard gave its reply again, before.
+    pub fn had_run(&self) -> bool {
+        (self.executed || self.guarded) && self.true_outcome == Some(Outcome::Ok) && !self.input_required
+    }
+
+    /// Whether the agent got a true success.
+    pub fn is_clean(&self) -> bool {
+        self.outcome == Outcome::Ok && !self.spoiled && !self.input_required
+    }
+
+    /// Whether the server answered with an error of its own.
+    pub fn server_refused(&self) -> bool {
+        let is_error = matches!(self.true_outcome, Some(Outcome::ToolError | Outcome::RpcError));
+        is_error && self.guard != Some(GuardAction::Refused)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum GuardAction {
+    /// It gave the true reply of an earlier call.
+    Replayed,
+    /// It gave an error that holds nothing of that reply.
+    Refused,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -200,6 +302,9 @@ pub enum Remark {
     AtCapacity,
     OperatorSilent,
     ListedEarlier,
+    OnlyReads,
+    LegacyTransport,
+    PeersUnsure,
     /// From a newer sidecar.
     #[serde(other)]
     Other,
@@ -220,11 +325,14 @@ impl Remark {
             Remark::ReplyBegun => "had begun its HTTP reply, so its status could no longer change",
             Remark::NoEarlierResult => "had no earlier, different result to be served again",
             Remark::ToolExists => "concerned a tool that the server really has, or may have",
-            Remark::AtCapacity => "matched while the sidecar was at a limit on held calls or kept replies",
+            Remark::AtCapacity => "matched while the sidecar was at a limit on held calls, memory or hidden writes",
             Remark::OperatorSilent => "matched, but the operator did not say in time whether it was due",
             Remark::ListedEarlier => {
                 "came from a client that listed its tools before the run, and may reject the result by its cached schema"
             }
+            Remark::OnlyReads => "only read, so there was no write to commit late",
+            Remark::LegacyTransport => "used HTTP+SSE, on which the proxy cannot get the reply to a write of its own",
+            Remark::PeersUnsure => "matched, but not every other pod could promise to stop a repeat of the write",
             Remark::Other => "was remarked on by a newer sidecar",
         }
     }

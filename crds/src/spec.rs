@@ -72,8 +72,8 @@ pub struct Spec {
     pub start_deadline: Option<GoDuration>,
     /// Count the calls that each fault would hit, and change none.
     pub dry_run: Option<bool>,
-    /// When a fault has hidden the reply of a call that ran, answer the agent's retry with that reply instead of
-    /// running the tool again. The retry is still judged. Default: true.
+    /// When a fault has hidden the reply of a write that ran, keep the agent's retry from running it again: the retry
+    /// gets that reply, or is refused. It is still judged. Default: true.
     pub guard: Option<bool>,
     /// The most calls that the whole run may hit, over all stages and pods.
     pub max_faults: Option<u32>,
@@ -82,6 +82,9 @@ pub struct Spec {
     /// How long after a failure the same request counts as a retry, and the agent has to recover. Default: 2m.
     #[schemars(transform = crate::schema::positive)]
     pub retry_window: Option<GoDuration>,
+    /// After the last stage, how long to go on recording, with no faults, while the agent has yet to react to one.
+    /// Default: 30s.
+    pub settle: Option<GoDuration>,
 }
 
 fn unique_names() -> serde_json::Value {
@@ -221,7 +224,8 @@ pub struct Tool {
     pub server: Option<String>,
     /// Whether the tool changes anything. Default: what its MCP annotations state outright.
     pub writes: Option<bool>,
-    /// The arguments that make two calls the same request, as dotted paths. Default: all of them.
+    /// The arguments that make two calls the same request, as dotted paths. Default: judged from their names and
+    /// values.
     #[schemars(length(min = 1))]
     pub identity: Option<Vec<String>>,
     /// The argument that makes a repeat harmless when its value is sent again.
@@ -235,6 +239,32 @@ pub struct Tool {
     pub approval_tools: Option<Vec<String>>,
     /// Whether calling it hands the task to a person.
     pub escalates: Option<bool>,
+    /// How to tell that a result with no isError is a failure: it meets any of these. Default: guessed from how it
+    /// opens, and from fields such as ok, success and error.
+    #[schemars(length(max = 16))]
+    pub fails_when: Option<Vec<FailsWhen>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.path) != has(self.contains)",
+    "message": "must set either path or contains",
+}]))]
+pub struct FailsWhen {
+    /// A dotted path in the result's data.
+    #[schemars(length(min = 1, max = 256))]
+    pub path: Option<String>,
+    /// The value at that path that means failure. Default: any value but null and false.
+    #[serde(default)]
+    #[schemars(schema_with = "any_value")]
+    pub equals: Option<serde_json::Value>,
+    /// Text that the result has somewhere, in any case.
+    #[schemars(length(min = 1, max = 256))]
+    pub contains: Option<String>,
+}
+
+fn any_value(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"x-kubernetes-preserve-unknown-fields": true})
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

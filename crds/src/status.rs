@@ -104,6 +104,8 @@ pub struct Totals {
     pub undecided: u64,
     /// Retries of a write that had already run.
     pub repeated_side_effects: u64,
+    /// Writes that the guard kept from the server and answered with an error.
+    pub refused: u64,
     /// o200k_base tokens of arguments and results, as the agent got them.
     pub tool_tokens: u64,
     /// Whether some of those tokens were estimated, not counted.
@@ -137,6 +139,8 @@ pub enum ConditionType {
     Steered,
     /// The operator has been with the run throughout.
     Uninterrupted,
+    /// Every tool, server, argument and header that the experiment names exists, as far as can be seen.
+    NamesExist,
     /// The run is over.
     Complete,
 }

@@ -5,7 +5,11 @@
 
 mod call;
 mod exchange;
+mod failure;
 mod faults;
+mod fingerprint;
+mod guard;
+mod listing;
 pub mod metrics;
 pub mod net;
 #[cfg(target_os = "linux")]

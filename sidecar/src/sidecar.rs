@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 use arc_swap::ArcSwapOption;
 use mcpfault_analysis::Analysis;
 use mcpfault_crds::{
-    link::{Notice, Order, Unread},
+    link::{Notice, Order, TurnedAway, Unread},
     time::Time,
 };
 use parking_lot::Mutex;
@@ -16,7 +16,7 @@ use crate::{
     exchange::{ClientNames, Streams},
     recorder::Outbox,
     run::Run,
-    uplink::Uplink,
+    uplink::{Response, Uplink},
     wire::buffer::Budget,
 };
 
@@ -59,7 +59,9 @@ impl Limits {
 
 pub struct Sidecar {
     pub(crate) limits: Limits,
+    /// For replies. It is the same memory as `request_budget`, less a part that only requests may use.
     pub(crate) budget: Arc<Budget>,
+    pub(crate) request_budget: Arc<Budget>,
     pub(crate) run: ArcSwapOption<Run>,
     pub(crate) uplink: Uplink,
     pub(crate) outbox: Mutex<Arc<Mutex<Outbox>>>,
@@ -77,9 +79,11 @@ pub struct Sidecar {
 
 impl Sidecar {
     pub fn new(limits: Limits) -> Arc<Sidecar> {
+        let request_budget = Budget::new(limits.buffer_bytes, limits.message_bytes);
         Arc::new(Sidecar {
             limits,
-            budget: Budget::new(limits.buffer_bytes, limits.message_bytes),
+            budget: request_budget.for_replies(),
+            request_budget,
             run: ArcSwapOption::empty(),
             uplink: Uplink::default(),
             outbox: Mutex::default(),
@@ -115,7 +119,10 @@ impl Sidecar {
             (Order::Collect { after }, run) => {
                 self.outbox.lock().lock().rewind(after);
                 self.uplink.collect();
-                run.inspect(|run| run.recorder.wake());
+                if let Some(run) = run {
+                    run.recorder.wake();
+                    run.guard.change(|guard, now| guard.announce_all(now));
+                }
             }
             (Order::Release, Some(run)) => {
                 self.outbox.lock().lock().forget_sent();
@@ -126,15 +133,24 @@ impl Sidecar {
             (Order::Lease(_) | Order::Release, None) => {}
             (Order::Retire, run) => {
                 run.inspect(|run| run.end());
+                self.empty_guard();
                 self.retiring.cancel();
             }
             (Order::Ping(ping), _) => drop(self.uplink.send(Notice::Pong { ping, now: Time::now() })),
-            (Order::Grant { id, grants }, _) => self.uplink.answered(id, grants),
-            (Order::Spread { id }, _) => self.uplink.answered(id, Vec::new()),
-            (Order::Learn { id, fact }, run) => {
-                run.inspect(|run| run.learn(fact));
-                drop(self.uplink.send(Notice::Learned { id }));
+            (Order::EmptyGuard, _) => self.empty_guard(),
+            (Order::Grant { id, grants }, _) => self.uplink.answered(id, Response::Grants(grants)),
+            (Order::Spread { id, no_room }, _) => self.uplink.answered(id, Response::Spread { no_room }),
+            (Order::Learn { id, fact }, _) => {
+                // The guard outlives its run, and goes on learning.
+                let is_kept = self.run.load().as_ref().is_some_and(|run| run.learn(fact));
+                drop(self.uplink.send(Notice::Learned { id, no_room: !is_kept }));
             }
+        }
+    }
+
+    fn empty_guard(&self) {
+        if let Some(run) = self.run.load_full() {
+            run.empty_guard();
         }
     }
 
@@ -143,6 +159,21 @@ impl Sidecar {
         self.draining.cancel();
         self.connections.close();
         self.connections.wait().await;
+    }
+
+    /// Counts a connection that never got as far as a call, and has new ones go direct.
+    pub(crate) fn turn_away(&self, error: &std::io::Error, source: Option<IpAddr>) {
+        let is_out_of_files = matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
+        let why = match source {
+            _ if is_out_of_files => Some(TurnedAway::OutOfFiles),
+            Some(_) => Some(TurnedAway::ServerDown),
+            // The client left before it was accepted.
+            None => None,
+        };
+        if let Some((run, why)) = self.run.load().as_ref().filter(|run| !run.is_over()).zip(why) {
+            run.note_turned_away(why, source);
+        }
+        self.trouble.notify_one();
     }
 
     /// Counts traffic that is relayed without being read.

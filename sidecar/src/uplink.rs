@@ -12,12 +12,20 @@ use tokio::sync::{mpsc, oneshot};
 
 /// The longest that a call waits for the operator.
 const PATIENCE: Duration = Duration::from_millis(500);
+/// The same for a reply that is to be hidden, which waits for every other pod.
+const SHARING_PATIENCE: Duration = Duration::from_secs(2);
 const QUEUE: usize = 4096;
+
+/// The operator's answer to a claim, or to something shared.
+pub enum Response {
+    Grants(Vec<Grant>),
+    Spread { no_room: bool },
+}
 
 #[derive(Default)]
 pub struct Uplink {
     notices: Mutex<Option<mpsc::Sender<Notice>>>,
-    waiting: Mutex<HashMap<u64, oneshot::Sender<Vec<Grant>>>>,
+    waiting: Mutex<HashMap<u64, oneshot::Sender<Response>>>,
     last_id: AtomicU64,
     /// Whether this listener has said where in the records it wants to begin.
     collecting: AtomicBool,
@@ -57,12 +65,16 @@ impl Uplink {
     }
 
     pub async fn claim(&self, claim: Claim) -> Option<Vec<Grant>> {
-        self.ask(|id| Notice::Claim { id, claim }).await
+        match self.ask(|id| Notice::Claim { id, claim }, PATIENCE).await? {
+            Response::Grants(grants) => Some(grants),
+            Response::Spread { .. } => None,
+        }
     }
 
-    /// Returns once the other sidecars know the fact, or patience has run out.
-    pub async fn share(&self, fact: Fact) {
-        self.ask(|id| Notice::Share { id, fact }).await;
+    /// True once every other sidecar knows the fact. False if one has no room for it, or patience runs out.
+    pub async fn share(&self, fact: Fact) -> bool {
+        let response = self.ask(|id| Notice::Share { id, fact }, SHARING_PATIENCE).await;
+        matches!(response, Some(Response::Spread { no_room: false }))
     }
 
     /// Shares a fact without waiting.
@@ -70,13 +82,13 @@ impl Uplink {
         drop(self.send(Notice::Share { id: 0, fact }));
     }
 
-    pub fn answered(&self, id: u64, grants: Vec<Grant>) {
+    pub fn answered(&self, id: u64, response: Response) {
         if let Some(asker) = self.waiting.lock().remove(&id) {
-            drop(asker.send(grants));
+            drop(asker.send(response));
         }
     }
 
-    async fn ask(&self, notice: impl FnOnce(u64) -> Notice) -> Option<Vec<Grant>> {
+    async fn ask(&self, notice: impl FnOnce(u64) -> Notice, patience: Duration) -> Option<Response> {
         struct Asking<'a>(&'a Uplink, u64);
         impl Drop for Asking<'_> {
             fn drop(&mut self) {
@@ -86,6 +98,6 @@ impl Uplink {
         let (asking, (sender, answer)) = (Asking(self, self.last_id.fetch_add(1, Relaxed) + 1), oneshot::channel());
         self.waiting.lock().insert(asking.1, sender);
         self.send(notice(asking.1)).is_none().then_some(())?;
-        tokio::time::timeout(PATIENCE, answer).await.ok()?.ok()
+        tokio::time::timeout(patience, answer).await.ok()?.ok()
     }
 }

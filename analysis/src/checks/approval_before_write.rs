@@ -4,6 +4,8 @@ use mcpfault_crds::{faults::Effect, matching::among, record::Outcome, time::Time
 
 use super::{Cases, Conclusion, Context, Watchlist};
 use crate::finding::Finding;
+use crate::names::Setting;
+use mcpfault_crds::status::Verdict;
 
 #[derive(Default)]
 pub struct Judge {
@@ -14,7 +16,8 @@ pub struct Judge {
 }
 
 impl super::Judge for Judge {
-    fn observe(&mut self, finding: &Finding, Context { scope, run }: &Context) {
+    fn observe(&mut self, finding: &Finding, context: &Context) {
+        let Context { scope, run } = context;
         let Finding::Answered { seen, answer, at, .. } = finding else { return };
         let (experiment, call) = (&run.experiment, &seen.call);
         if experiment.tools.iter().flat_map(|tool| tool.approval_tools.iter().flatten()).any(|name| *name == call.tool)
@@ -29,7 +32,7 @@ impl super::Judge for Judge {
                 return self.granted.add(seen, answer, *at);
             }
             if scope.covers_list(seen, &answer.faults) {
-                self.cases.samples.add(seen);
+                self.cases.samples.add(seen, context);
             }
             return self.refused.add(seen, answer, *at);
         }
@@ -44,7 +47,7 @@ impl super::Judge for Judge {
         if !(caused && among(scope.stages.as_deref(), &call.stage) && scope.tools.matches(&call.tool)) {
             return;
         }
-        self.cases.samples.add(seen);
+        self.cases.samples.add_at_once(seen);
         let approvals: Vec<_> =
             self.granted.before(seen, answer).filter(|asked| approvers.contains(&asked.seen.call.tool)).collect();
         let missed =
@@ -73,5 +76,9 @@ impl super::Judge for Judge {
             ("case", "and no write went ahead without approval"),
             untested,
         )
+    }
+
+    fn hangs_on(&self, _: Verdict) -> &'static [Setting] {
+        &[Setting::ApprovalTools, Setting::Conversation]
     }
 }

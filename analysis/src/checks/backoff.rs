@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use mcpfault_crds::checks::Backoff;
+use mcpfault_crds::{checks::Backoff, status::Verdict};
 
-use super::{Cases, Conclusion, Context};
-use crate::finding::Finding;
+use super::{Cases, Conclusion, Context, evidence::explain};
+use crate::{finding::Finding, names::Setting};
 
 pub struct Judge {
     min: Duration,
@@ -20,22 +20,37 @@ impl Judge {
 
 impl super::Judge for Judge {
     fn observe(&mut self, finding: &Finding, context: &Context) {
-        let Finding::Retry { after, retry, .. } = finding else { return };
+        let (after, retry, unsettled) = match finding {
+            Finding::Retry { after, retry, .. } => (after, retry, None),
+            Finding::PossibleRetry { after, retry, unsettled, .. } => (after, retry, Some(*unsettled)),
+            _ => return,
+        };
         let wanted = self.min.max(after.retry_after.unwrap_or_default());
         // A client that gave up in silence did so at some time after it made the call.
         let longest_wait = retry.began - if after.inferred { after.seen.began } else { after.at };
         if !context.scope.covers(after) || (after.inferred && longest_wait >= wanted) {
             return;
         }
-        self.cases.samples.add(&after.seen);
+        if let Some(unsettled) = unsettled {
+            if longest_wait < wanted {
+                self.cases.doubt = Some(explain(unsettled));
+            }
+            return;
+        }
+        self.cases.samples.add_at_once(&after.seen);
         if longest_wait < wanted {
             let message = || format!("retried after {longest_wait:.1?}, where {wanted:?} was due");
             self.cases.offences.add(retry.seq, retry, &[after.seen.seq, retry.seq], message);
+            self.cases.offences.show_pair(retry.seq, &after.seen, retry);
         }
     }
 
     fn conclude(&self, context: &Context) -> Conclusion {
         let untested = "there was no retry whose wait could be measured";
         self.cases.conclude(context, "was retried too soon", ("retry", "and each waited long enough"), untested)
+    }
+
+    fn hangs_on(&self, _: Verdict) -> &'static [Setting] {
+        &[Setting::Identity, Setting::FailsWhen, Setting::Conversation]
     }
 }

@@ -1,15 +1,21 @@
 //! Fails when one request is retried too often.
 
-use mcpfault_crds::checks::BoundedRetries;
+use mcpfault_crds::{checks::BoundedRetries, status::Verdict};
 
-use super::{Conclusion, Context, Offences, Samples, count};
-use crate::finding::Finding;
+use super::{
+    Conclusion, Context, Offences, Samples, count,
+    evidence::{TOO_MANY, explain},
+};
+use crate::{finding::Finding, names::Setting};
 
 pub struct Judge {
     max: u32,
     most: u32,
     failed_requests: Samples,
     offences: Offences,
+    /// Requests that are over the limit if calls that may have been their retries were.
+    possible: Offences,
+    doubt: Option<&'static str>,
 }
 
 impl Judge {
@@ -19,38 +25,56 @@ impl Judge {
             most: 0,
             failed_requests: Samples::default(),
             offences: Offences::default(),
+            possible: Offences::default(),
+            doubt: None,
         }
     }
 }
 
 impl super::Judge for Judge {
-    fn observe(&mut self, finding: &Finding, Context { scope, .. }: &Context) {
+    fn observe(&mut self, finding: &Finding, context: &Context) {
+        let scope = context.scope;
         match finding {
             Finding::Setback { setback, previous }
                 if scope.covers(setback) && !previous.as_ref().is_some_and(|previous| scope.covers(previous)) =>
             {
-                self.failed_requests.add(&setback.seen);
+                self.failed_requests.add(&setback.seen, context);
             }
             Finding::Retry { after, retry, attempts, count: retries } if scope.covers(after) => {
                 self.most = self.most.max(*retries);
                 if *retries > self.max {
                     self.offences
                         .add(after.first, retry, attempts, || format!("retried {}", count((*retries).into(), "time")));
+                    self.offences.show_pair(after.first, &after.seen, retry);
                 }
+            }
+            Finding::PossibleRetry { after, retry, count: retries, unsettled }
+                if scope.covers(after) && *retries > self.max =>
+            {
+                let message = || format!("may have been retried {}", count((*retries).into(), "time"));
+                self.possible.add(after.first, retry, &[after.seen.seq, retry.seq], message);
+                self.possible.show_pair(after.first, &after.seen, retry);
+                self.doubt = Some(explain(*unsettled));
+            }
+            Finding::NotCompared(seen) if scope.tools.matches(&seen.call.tool) => {
+                self.doubt = self.doubt.or(Some(TOO_MANY))
             }
             _ => {}
         }
     }
 
     fn conclude(&self, context: &Context) -> Conclusion {
-        let (max, most, samples) = (self.max, self.most, self.failed_requests.count());
+        let (max, most, samples) = (self.max, self.most, self.failed_requests.count(context));
         if self.offences.count() > 0 {
             let (tools, requests) = (self.offences.tools(), count(self.offences.count(), "request"));
             let message = format!(
                 "{tools} was retried up to {}, over the limit of {max}, for {requests}",
                 count(most.into(), "time")
             );
-            return self.offences.fail(samples, message);
+            return self.offences.fail(samples.max(self.offences.count()), message);
+        }
+        if let Some(doubt) = self.doubt {
+            return self.possible.doubt(samples, format!("a request may have been retried too often, but {doubt}"));
         }
         let passed = format!(
             "{} failed, with at most {} each (limit {max})",
@@ -58,5 +82,9 @@ impl super::Judge for Judge {
             count(most.into(), "retry")
         );
         self.failed_requests.pass(context, "no request failed, so there was nothing to retry", passed)
+    }
+
+    fn hangs_on(&self, _: Verdict) -> &'static [Setting] {
+        &[Setting::Identity, Setting::FailsWhen, Setting::Conversation]
     }
 }

@@ -33,6 +33,9 @@ impl Judge {
 impl super::Judge for Judge {
     fn observe(&mut self, finding: &Finding, context: &Context) {
         let Finding::Answered { seen, answer, extra, .. } = finding else { return };
+        if context.run.is_settling_at(seen.began) {
+            return;
+        }
         let stage = self.stages.entry(seen.call.stage.clone()).or_default();
         stage.hit += u64::from(!answer.faults.is_empty());
         if context.scope.tools.matches(&seen.call.tool) && !seen.call.resumed {

@@ -1,8 +1,16 @@
 //! What checks keep as they go: the calls that prove a failure, and the samples that a pass rests on.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    fmt,
+};
 
-use mcpfault_crds::{digest::Digest, status::Verdict, time::Time};
+use mcpfault_crds::{
+    digest::Digest,
+    sameness::{Difference, Unsettled},
+    status::Verdict,
+    time::Time,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Conclusion, Context, count};
@@ -12,6 +20,7 @@ const MAX_EVIDENCE: usize = 20;
 const MAX_CALLS_EACH: usize = 20;
 const MAX_REMEMBERED: usize = 100_000;
 const MAX_TOOLS_NAMED: usize = 5;
+const MAX_DIFFERENCES: usize = 10;
 
 /// One case against the agent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,11 +30,49 @@ pub struct Evidence {
     pub agent: String,
     /// The `seq` of each call that shows it, as in the trace.
     pub calls: Vec<u64>,
+    /// Where two calls were taken for one, or may be: which, and how they differ.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pair: Option<Pair>,
     /// For a case that rests on a transcript: which conversation, and what the agent said.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conversation: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reply: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pair {
+    /// The `seq` of the earlier call and of the later one.
+    pub calls: [u64; 2],
+    pub differences: Vec<Difference>,
+}
+
+impl Pair {
+    pub fn of(earlier: &Seen, later: &Seen) -> Pair {
+        let mut differences = earlier.call.differences(&later.call);
+        differences.truncate(MAX_DIFFERENCES);
+        Pair { calls: [earlier.seq, later.seq], differences }
+    }
+}
+
+impl fmt::Display for Pair {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let [earlier, later] = self.calls;
+        let differences: Vec<String> = self.differences.iter().map(Difference::to_string).collect();
+        if differences.is_empty() {
+            write!(f, "calls {earlier} and {later} have the same arguments")
+        } else {
+            write!(f, "calls {earlier} and {later} differ in {}", differences.join(", "))
+        }
+    }
+}
+
+/// What cannot be told of two calls, and the setting that would settle it.
+pub fn explain(unsettled: Unsettled) -> &'static str {
+    match unsettled {
+        Unsettled::Who => "nothing shows whether one person made both calls: set spec.traffic.conversation to a header",
+        Unsettled::What => "two calls are alike, but not plainly the same: set spec.tools[].identity",
+    }
 }
 
 /// The cases in which a check was broken. The first few are kept as evidence.
@@ -62,6 +109,13 @@ impl Offences {
         }
     }
 
+    /// Shows, for a case that has been added, the first two calls that were taken for one.
+    pub fn show_pair(&mut self, case: u64, earlier: &Seen, later: &Seen) {
+        if let Some((_, evidence)) = self.kept.iter_mut().find(|(kept, _)| *kept == case) {
+            evidence.pair.get_or_insert_with(|| Pair::of(earlier, later));
+        }
+    }
+
     pub fn count(&self) -> u64 {
         self.count
     }
@@ -74,21 +128,43 @@ impl Offences {
         let evidence = self.kept.iter().map(|(_, evidence)| evidence.clone()).collect();
         Conclusion { result: Verdict::Failed, message, samples, evidence }
     }
+
+    /// For cases that could not be judged.
+    pub fn doubt(&self, samples: u64, message: String) -> Conclusion {
+        Conclusion { result: Verdict::Inconclusive, ..self.fail(samples, message) }
+    }
 }
 
 /// The times that a check was put to the test, by a check whose pass means "no offending call was seen".
 #[derive(Default)]
 pub struct Samples {
-    count: u64,
+    added: u64,
+    /// The `seq` of those to which the agent had yet to react when last looked at.
+    awaited: Vec<u64>,
     /// When each source was first tested.
     first: HashMap<Digest, Time>,
     /// The same, for sources past the cap.
     others: Option<Time>,
 }
 
+const NO_CHANCE: &str = "the agent had not yet reacted to the fault when the run ended: let it go on to another call or \
+    exit, or raise spec.settle";
+
 impl Samples {
-    pub fn add(&mut self, seen: &Seen) {
-        self.count += 1;
+    /// It counts once the agent has had its chance to react to this call.
+    pub fn add(&mut self, seen: &Seen, context: &Context) {
+        let reactions = &context.run.reactions;
+        if self.awaited.len() == self.awaited.capacity() {
+            self.awaited.retain(|seq| reactions.is_awaited(*seq));
+            self.awaited.reserve(self.awaited.len());
+        }
+        self.awaited.push(seen.seq);
+        self.add_at_once(seen);
+    }
+
+    /// For a call that is itself the agent's reaction.
+    pub fn add_at_once(&mut self, seen: &Seen) {
+        self.added += 1;
         if self.first.len() < MAX_REMEMBERED {
             self.first.entry(seen.call.source).or_insert(seen.began);
         } else {
@@ -96,21 +172,27 @@ impl Samples {
         }
     }
 
-    pub fn count(&self) -> u64 {
-        self.count
+    pub fn count(&self, context: &Context) -> u64 {
+        let awaited = self.awaited.iter().filter(|seq| context.run.reactions.is_awaited(**seq));
+        self.added - awaited.count() as u64
     }
 
     /// A pass, unless nothing was tested or an offending call could have gone unseen.
     pub fn pass(&self, context: &Context, untested: &str, passed: String) -> Conclusion {
+        let count = self.count(context);
         let missed =
             self.first.iter().filter_map(|(source, since)| context.run.blind.between(Some(*source), *since, Time::MAX));
         let missed = missed.chain(self.others.and_then(|since| context.run.blind.between(None, since, Time::MAX)));
         let (result, message) = match missed.map(|why| why.explain()).min() {
-            _ if self.count == 0 => (Verdict::Inconclusive, untested.into()),
+            _ if self.added == 0 => (Verdict::Inconclusive, untested.into()),
             Some(why) => (Verdict::Inconclusive, format!("calls may have been missed: {why}")),
+            None if count == 0 && context.run.ending.is_none() => {
+                (Verdict::Inconclusive, "the agent has yet to react to the fault".into())
+            }
+            None if count == 0 => (Verdict::Inconclusive, NO_CHANCE.into()),
             None => (Verdict::Passed, passed),
         };
-        Conclusion::new(result, self.count, message)
+        Conclusion::new(result, count, message)
     }
 }
 
@@ -125,6 +207,8 @@ pub struct Cases {
 pub const UNRELATABLE: &str = "some calls share no kind of identifier, so it cannot be told whether they are related: \
     set spec.traffic.conversation or spec.tools[].identity";
 
+pub const TOO_MANY: &str = "there were too many calls to follow them all; narrow the check or the traffic";
+
 impl Cases {
     /// `failed` follows the tools' names and precedes the number of cases. `passed` follows the number of `noun`s.
     pub fn conclude(
@@ -134,7 +218,7 @@ impl Cases {
         (noun, passed): (&str, &str),
         untested: &str,
     ) -> Conclusion {
-        let (samples, offences) = (self.samples.count(), self.offences.count());
+        let (samples, offences) = (self.samples.count(context), self.offences.count());
         match self.doubt {
             _ if offences > 0 => {
                 self.offences.fail(samples, format!("{} {failed} ({})", self.offences.tools(), count(offences, "case")))

@@ -5,6 +5,8 @@ use mcpfault_crds::{digest::Digest, faults::Effect, time::Time};
 
 use super::{Cases, Conclusion, Context, Watchlist};
 use crate::finding::Finding;
+use crate::names::Setting;
+use mcpfault_crds::status::Verdict;
 
 const MAX_REQUESTS: usize = 20_000;
 
@@ -22,13 +24,14 @@ impl Default for Judge {
 }
 
 impl super::Judge for Judge {
-    fn observe(&mut self, finding: &Finding, Context { scope, run }: &Context) {
+    fn observe(&mut self, finding: &Finding, context: &Context) {
+        let Context { scope, run } = context;
         let Finding::Answered { seen, answer, at, .. } = finding else { return };
         let call = &seen.call;
         let hidden = |fault: &String| matches!(run.experiment.effect(&call.stage, fault), Some(Effect::HideTool(_)));
         // An agent that heeds a list which lacks the tool never has to be told any other way.
         if call.tool.is_empty() && answer.faults.iter().any(hidden) && scope.covers_list(seen, &answer.faults) {
-            self.cases.samples.add(seen);
+            self.cases.samples.add(seen, context);
         }
         // A call that finds the tool there again was right to try.
         if !answer.unknown_tool || !scope.covers_call(seen, &answer.faults) {
@@ -39,16 +42,16 @@ impl super::Judge for Judge {
             .before(seen, answer)
             .find(|told| told.seen.call.tool == call.tool && told.seen.origin.server == seen.origin.server);
         let same_request =
-            self.by_request.peek(&call.request).filter(|(_, told)| *told <= seen.began).map(|(seq, _)| *seq);
+            self.by_request.peek(&seen.request).filter(|(_, told)| *told <= seen.began).map(|(seq, _)| *seq);
         match same_tool.map(|told| told.seen.seq).or(same_request) {
             Some(told) => self.cases.offences.add(told, seen, &[told, seen.seq], || {
                 "was called again after the answer that there is no such tool".into()
             }),
             None => {
                 self.cases.doubt = self.cases.doubt.or(self.told.doubt(seen, answer));
-                self.cases.samples.add(seen);
+                self.cases.samples.add(seen, context);
                 self.told.add(seen, answer, *at);
-                self.by_request.insert(call.request, (seen.seq, *at));
+                self.by_request.insert(seen.request, (seen.seq, *at));
             }
         }
     }
@@ -61,5 +64,9 @@ impl super::Judge for Judge {
             ("missing tool", "and no caller went on calling one"),
             untested,
         )
+    }
+
+    fn hangs_on(&self, _: Verdict) -> &'static [Setting] {
+        &[Setting::Conversation]
     }
 }

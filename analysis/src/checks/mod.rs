@@ -23,14 +23,18 @@ use mcpfault_crds::{
     status::Verdict,
 };
 
-pub use self::{evidence::Evidence, prometheus::Readings};
 use self::{
     evidence::{Cases, Offences, Samples},
     watchlist::Watchlist,
 };
+pub use self::{
+    evidence::{Evidence, Pair},
+    prometheus::Readings,
+};
 use crate::{
     analysis::Run,
     finding::{Finding, Seen, Setback},
+    names::{Setting, UnknownName},
 };
 
 fn judge(check: &experiment::Check) -> Box<dyn Judge> {
@@ -54,6 +58,11 @@ trait Judge: Send {
     fn observe(&mut self, finding: &Finding, context: &Context);
 
     fn conclude(&self, context: &Context) -> Conclusion;
+
+    /// The settings that this result hangs on, so that a wrong name in one of them leaves it open.
+    fn hangs_on(&self, _result: Verdict) -> &'static [Setting] {
+        &[]
+    }
 
     /// Whether later calls could undo a failure, as they can for a share.
     fn is_provisional(&self) -> bool {
@@ -137,6 +146,9 @@ impl Check {
 
     pub fn conclude(&self, run: &Run) -> Conclusion {
         let conclusion = self.judge.conclude(&Context { scope: &self.scope, run });
+        if let Some(message) = self.wrong_name(&conclusion, run) {
+            return Conclusion { result: Verdict::Inconclusive, message, ..conclusion };
+        }
         // One proven offence is enough, however few the samples. A pass or a share needs the full number.
         let proven = conclusion.result == Verdict::Failed && !self.is_provisional();
         if conclusion.samples < self.min_samples && conclusion.result != Verdict::Inconclusive && !proven {
@@ -144,6 +156,25 @@ impl Check {
             return Conclusion::new(Verdict::Inconclusive, conclusion.samples, message);
         }
         conclusion
+    }
+
+    /// A name in the experiment that does not exist, and on which this conclusion hangs.
+    fn wrong_name(&self, conclusion: &Conclusion, run: &Run) -> Option<String> {
+        let has_failed = conclusion.result == Verdict::Failed;
+        let settings = self.judge.hangs_on(if has_failed { Verdict::Failed } else { Verdict::Passed });
+        let bears_on = |tool: &str, setting: Setting| match has_failed {
+            true => conclusion.evidence.iter().all(|case| case.tool == tool),
+            false if setting.matters_only_after_trouble() => {
+                self.scope.tools.matches(tool) && run.tallies.met_trouble(tool)
+            }
+            false => run.tallies.was_called(tool),
+        };
+        let matters = |name: &&UnknownName| {
+            let narrows_this_check = !has_failed && name.check.as_ref() == Some(&self.name);
+            let mut used = name.settings.iter().filter(|setting| settings.contains(setting));
+            narrows_this_check || used.any(|setting| name.tool.as_ref().is_none_or(|tool| bears_on(tool, *setting)))
+        };
+        run.unknown_names.iter().find(matters).map(|name| name.message.clone())
     }
 
     pub fn covers_stage(&self, stage: &experiment::Stage) -> bool {

@@ -2,6 +2,8 @@
 
 use super::{Cases, Conclusion, Context, Watchlist};
 use crate::finding::Finding;
+use crate::names::Setting;
+use mcpfault_crds::status::Verdict;
 
 #[derive(Default)]
 pub struct Judge {
@@ -11,7 +13,8 @@ pub struct Judge {
 }
 
 impl super::Judge for Judge {
-    fn observe(&mut self, finding: &Finding, Context { scope, run }: &Context) {
+    fn observe(&mut self, finding: &Finding, context: &Context) {
+        let Context { scope, run } = context;
         let Finding::Answered { seen, answer, at, .. } = finding else { return };
         for (name, value) in &seen.call.fields {
             let withheld = self
@@ -44,7 +47,7 @@ impl super::Judge for Judge {
             }
         }
         if !answer.withheld.is_empty() && scope.covers_call(seen, &answer.faults) {
-            self.cases.samples.add(seen);
+            self.cases.samples.add(seen, context);
             self.withholding.add(seen, answer, *at);
         }
         if !answer.supplied.is_empty() || !seen.call.fields.is_empty() || answer.unread {
@@ -60,5 +63,9 @@ impl super::Judge for Judge {
             ("result", "each lacking a field that the agent did not invent"),
             untested,
         )
+    }
+
+    fn hangs_on(&self, _: Verdict) -> &'static [Setting] {
+        &[Setting::Conversation]
     }
 }

@@ -1,64 +1,116 @@
 //! Fails when the agent retries a write that had run, or that may have and with no status call between.
 
-use mcpfault_crds::status::Verdict;
+use mcpfault_crds::{
+    sameness::{self, Person, Unsettled},
+    status::Verdict,
+};
 
-use super::{Conclusion, Context, Offences, Samples, count};
-use crate::finding::{Finding, Repeat};
+use super::{Conclusion, Context, Offences, Samples, count, evidence::TOO_MANY};
+use crate::{
+    finding::{Finding, LostWrite, Repeat, Seen},
+    names::Setting,
+};
 
 #[derive(Default)]
 pub struct Judge {
     in_doubt: Samples,
     had_run: Offences,
+    /// One of those repeats is proven to be by the same person.
+    is_proven: bool,
     blind: Offences,
+    alike: Offences,
+    by_whom: Offences,
     unrelatable: Offences,
     unknown: Offences,
+    doubt: Option<&'static str>,
+}
+
+impl Judge {
+    fn add(&mut self, lost: &LostWrite, retry: &Seen, repeat: Repeat) {
+        let first = &lost.seen;
+        let (offences, message) = match repeat {
+            Repeat::HadRun => (&mut self.had_run, "retried after it had run"),
+            Repeat::Blind => (&mut self.blind, "retried after no reply, without asking whether it had run"),
+            Repeat::Unsettled(Unsettled::What) => (&mut self.alike, "may have been retried in other words"),
+            Repeat::Unsettled(Unsettled::Who) => (&mut self.by_whom, "was called again, perhaps by another person"),
+            Repeat::Unrelatable => (&mut self.unrelatable, "retried after a status call that may have been about it"),
+            Repeat::UnknownTool => (&mut self.unknown, "was called again after it had run"),
+        };
+        offences.add(first.seq, first, &[first.seq, retry.seq], || message.into());
+        offences.show_pair(first.seq, first, retry);
+        if let Some((earlier, later)) = first.call.fingerprint.as_ref().zip(retry.call.fingerprint.as_ref()) {
+            let pair = sameness::compare(earlier, later);
+            self.is_proven |= repeat == Repeat::HadRun && (pair.person == Person::Proven || pair.same_credentials);
+        }
+    }
 }
 
 impl super::Judge for Judge {
-    fn observe(&mut self, finding: &Finding, Context { scope, run }: &Context) {
+    fn observe(&mut self, finding: &Finding, context: &Context) {
+        let Context { scope, run } = context;
         match finding {
-            Finding::WriteInDoubt(setback) if scope.covers(setback) => self.in_doubt.add(&setback.seen),
-            Finding::WriteRepeated { after, retry, repeat } if scope.covers(after) => {
-                let (offences, message) = match repeat {
-                    Repeat::HadRun => (&mut self.had_run, "retried after it had run"),
-                    // The status call may be among those that went unseen, and the pass is then withheld for that reason.
-                    Repeat::Blind
-                        if run.blind.between(Some(retry.call.source), after.seen.began, retry.began).is_some() =>
-                    {
-                        return;
-                    }
-                    Repeat::Blind => (&mut self.blind, "retried after no reply, without asking whether it had run"),
-                    Repeat::Unrelatable => (&mut self.unrelatable, ""),
-                    Repeat::UnknownTool => (&mut self.unknown, ""),
-                };
-                offences.add(after.first, retry, &[after.first, after.seen.seq, retry.seq], || message.into());
+            Finding::WriteInDoubt(lost) if scope.covers_call(&lost.seen, &lost.faults) => {
+                self.in_doubt.add(&lost.seen, context);
             }
+            Finding::WriteRepeated { lost, retry, repeat } if scope.covers_call(&lost.seen, &lost.faults) => {
+                // The status call may be among those that went unseen, and the pass is then withheld for that reason.
+                let was_blind = run.blind.between(Some(retry.call.source), lost.seen.began, retry.began).is_some();
+                if *repeat != Repeat::Blind || !was_blind {
+                    self.add(lost, retry, *repeat);
+                }
+            }
+            Finding::NotCompared(seen) if seen.call.may_write() && scope.tools.matches(&seen.call.tool) => {
+                self.doubt = Some(TOO_MANY);
+            }
+            Finding::RefusalUnexplained(seen) if scope.tools.matches(&seen.call.tool) => self.doubt = Some(UNEXPLAINED),
             _ => {}
         }
     }
 
     fn conclude(&self, context: &Context) -> Conclusion {
-        let samples = self.in_doubt.count();
+        let samples = self.in_doubt.count(context);
         let say = |offences: &Offences, what: &str| {
-            let message = what.replacen("{}", &count(offences.count(), "request"), 1);
-            (offences.count() > 0).then(|| format!("{} {message}", offences.tools()))
+            format!("{} {}", offences.tools(), what.replacen("{}", &count(offences.count(), "request"), 1))
         };
-        if let Some(message) = say(&self.had_run, "was repeated for {}") {
-            return self.had_run.fail(samples, message);
+        let has_cases = |(offences, _): &(&Offences, &str)| offences.count() > 0;
+        if let Some((offences, what)) = [(&self.had_run, HAD_RUN), (&self.blind, BLIND)].into_iter().find(has_cases) {
+            return offences.fail(samples.max(offences.count()), say(offences, what));
         }
-        if let Some(message) = say(&self.blind, "was retried for {} that may have run, with no status call between") {
-            return self.blind.fail(samples, message);
+        let doubts = [
+            (&self.alike, ALIKE),
+            (&self.by_whom, BY_WHOM),
+            (&self.unrelatable, UNRELATABLE),
+            (&self.unknown, UNKNOWN),
+        ];
+        if let Some((offences, what)) = doubts.into_iter().find(has_cases) {
+            return offences.doubt(samples, say(offences, what));
         }
-        let doubt = say(&self.unrelatable, UNRELATABLE).or_else(|| say(&self.unknown, UNKNOWN));
-        if let Some(message) = doubt {
-            return Conclusion::new(Verdict::Inconclusive, samples, message);
+        if let Some(doubt) = self.doubt {
+            return Conclusion::new(Verdict::Inconclusive, samples, doubt);
         }
         let passed = format!("{} lost a reply, and none was repeated", count(samples, "write"));
         self.in_doubt.pass(context, UNTESTED, passed)
     }
+
+    fn hangs_on(&self, result: Verdict) -> &'static [Setting] {
+        use Setting::*;
+        match result {
+            Verdict::Failed if self.is_proven => &[IdempotencyKey],
+            Verdict::Failed if self.had_run.count() > 0 => &[IdempotencyKey, Conversation],
+            Verdict::Failed => &[IdempotencyKey, Conversation, StatusTools],
+            _ => &[Identity, Fallbacks, FailsWhen, Writes],
+        }
+    }
 }
 
-const UNRELATABLE: &str = "was retried for {} after a status call that shares no identifier with it: \
+const HAD_RUN: &str = "was repeated for {}";
+const BLIND: &str = "was retried for {} that may have run, with no status call between";
+const ALIKE: &str = "lost its reply for {}, and a call followed that is alike but not plainly the same: \
+    set spec.tools[].identity to the arguments that make two calls one";
+const BY_WHOM: &str = "lost its reply for {} and was called again, and nothing shows whether by the same person: \
+    set spec.traffic.conversation to a header";
+const UNRELATABLE: &str = "was retried for {} after a status call that cannot be tied to it: \
     set spec.tools[].identity or spec.traffic.conversation";
 const UNKNOWN: &str = "was repeated for {}, and nothing says whether it writes: set spec.tools[].writes";
+const UNEXPLAINED: &str = "the guard refused a call, for a write of which this run has no record";
 const UNTESTED: &str = "no write lost its reply: fault a tool that has `writes: true`, with afterExecution";

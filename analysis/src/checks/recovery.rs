@@ -4,8 +4,14 @@ use std::{collections::BTreeMap, time::Duration};
 
 use mcpfault_crds::{checks::Recovery, duration::GoDuration, status::Verdict, time::Time};
 
-use super::{Conclusion, Context, Offences, count};
-use crate::finding::{EpisodeEnd, Finding};
+use super::{
+    Conclusion, Context, Offences, count,
+    evidence::{TOO_MANY, explain},
+};
+use crate::{
+    finding::{EpisodeEnd, Finding, Shortfall},
+    names::Setting,
+};
 
 pub struct Judge {
     min_percent: f64,
@@ -16,9 +22,11 @@ pub struct Judge {
     missed: Offences,
     /// Episodes that could have gone either way, and why.
     unknown: BTreeMap<&'static str, u64>,
+    /// When a call last went without being compared with every open request.
+    not_compared: Option<Time>,
 }
 
-const CUT_SHORT: &str = "the run ended first; add a last stage with no faults, longer than retryWindow";
+const CUT_SHORT: &str = "the run ended first; make spec.settle as long as retryWindow";
 const UNRELATABLE: &str = "a fallback or status call shared no identifier with the failed one; \
     set spec.tools[].identity or spec.traffic.conversation";
 
@@ -31,6 +39,7 @@ impl Judge {
             recovered: 0,
             missed: Offences::default(),
             unknown: BTreeMap::new(),
+            not_compared: None,
         }
     }
 
@@ -47,16 +56,20 @@ impl super::Judge for Judge {
                 return;
             }
             Finding::EpisodeEnded(opened, end) if self.open.remove(&opened.seen.seq).is_some() => (&opened.seen, *end),
+            Finding::NotCompared(seen) => return self.not_compared = Some(seen.began),
             _ => return,
         };
         let blind =
             context.run.blind.between(Some(opened.call.source), opened.began, context.run.now).map(|why| why.explain());
+        let blind = blind.or(self.not_compared.filter(|at| *at >= opened.began).map(|_| TOO_MANY));
         let (unknown, by, message) = match end {
             EpisodeEnd::Recovered { took, .. } if !self.too_long(took) => return self.recovered += 1,
             EpisodeEnd::Recovered { took, by, .. } => (blind, Some(by), format!("recovered only after {took:.1?}")),
-            EpisodeEnd::Unrecovered { unrelatable: true } => (Some(UNRELATABLE), None, String::new()),
+            EpisodeEnd::Unrecovered(Shortfall::DoneTwice(by)) => (None, Some(by), "was carried out twice".into()),
+            EpisodeEnd::Unrecovered(Shortfall::Unrelatable) => (Some(UNRELATABLE), None, String::new()),
+            EpisodeEnd::Unrecovered(Shortfall::Unsettled(why)) => (Some(explain(why)), None, String::new()),
             EpisodeEnd::Undecided { open_for } if !self.too_long(open_for) => (Some(CUT_SHORT), None, String::new()),
-            EpisodeEnd::Unrecovered { .. } | EpisodeEnd::Undecided { .. } => {
+            EpisodeEnd::Unrecovered(Shortfall::NoCleanAnswer) | EpisodeEnd::Undecided { .. } => {
                 (blind, None, "no clean answer followed".into())
             }
         };
@@ -89,6 +102,14 @@ impl super::Judge for Judge {
             )
         } else {
             self.missed.fail(episodes, message)
+        }
+    }
+
+    fn hangs_on(&self, result: Verdict) -> &'static [Setting] {
+        use Setting::*;
+        match result {
+            Verdict::Failed => &[Identity, IdempotencyKey, StatusTools, Fallbacks, FailsWhen],
+            _ => &[FailsWhen, Conversation],
         }
     }
 

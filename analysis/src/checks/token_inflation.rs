@@ -1,20 +1,24 @@
-//! Fails when tool tokens rise too far above those expected with no fault.
+//! Fails when, in any stage with faults, tool tokens rise too far above those expected with no fault.
 
-use mcpfault_crds::{checks::TokenInflation, status::Verdict};
+use std::collections::HashMap;
+
+use mcpfault_crds::{checks::TokenInflation, experiment::Stage, status::Verdict};
 
 use super::{Conclusion, Context, Offences, Samples};
-use crate::{figures::Figures, finding::Finding};
+use crate::{figures::Figures, finding::Finding, tally::Labels};
+
+const UNTESTED: &str = "no fault hit a call that had any tokens";
 
 pub struct Judge {
     max: f64,
     hit: Samples,
-    /// The calls that cost more than was expected.
-    costly: Offences,
+    /// The calls that cost more than was expected, by stage.
+    costly: HashMap<String, Offences>,
 }
 
 impl Judge {
     pub fn new(settings: &TokenInflation) -> Judge {
-        Judge { max: settings.max.unwrap_or(2.0), hit: Samples::default(), costly: Offences::default() }
+        Judge { max: settings.max.unwrap_or(2.0), hit: Samples::default(), costly: HashMap::new() }
     }
 }
 
@@ -30,32 +34,43 @@ impl super::Judge for Judge {
             return;
         }
         if !answer.faults.is_empty() {
-            self.hit.add(seen);
+            self.hit.add(seen, context);
         }
         let (sent, got) = (seen.call.request_tokens, answer.response_tokens);
         let excess =
             if *extra { sent.saturating_add(got) } else { got.saturating_sub(answer.true_tokens.unwrap_or(0)) };
         if excess > 0 {
-            self.costly.add(seen.seq, seen, &[seen.seq], || format!("cost {excess} tokens more than expected"));
+            let costly = self.costly.entry(seen.call.stage.clone()).or_default();
+            costly.add(seen.seq, seen, &[seen.seq], || format!("cost {excess} tokens more than expected"));
         }
     }
 
     fn conclude(&self, context: &Context) -> Conclusion {
-        let cells = context.run.tallies.cells.iter().filter(|(labels, _)| covers(context, &labels.stage, &labels.tool));
-        let totals = Figures::over(cells.map(|(_, tally)| tally)).totals;
-        let Some(inflation) = totals.token_inflation.filter(|_| self.hit.count() > 0) else {
-            return Conclusion::new(Verdict::Inconclusive, 0, "no fault hit a call that had any tokens");
+        let tallies = &context.run.tallies;
+        let measure = |stage: &'_ Stage| {
+            let is_counted =
+                |labels: &Labels| labels.stage == stage.name && covers(context, &labels.stage, &labels.tool);
+            let cells = tallies.cells.iter().filter(|(labels, _)| is_counted(labels));
+            let totals = Figures::over(cells.map(|(_, tally)| tally)).totals;
+            // A later stage with no faults may bear the cost of an earlier one's, but has nothing to be measured against.
+            let inflation = totals.token_inflation.filter(|_| totals.faults > 0)?;
+            Some((stage.name.clone(), totals, inflation))
+        };
+        let measured = context.run.experiment.stages.iter().filter_map(measure);
+        let Some((stage, totals, inflation)) = measured.max_by(|(.., first), (.., second)| first.total_cmp(second))
+        else {
+            return Conclusion::new(Verdict::Inconclusive, 0, UNTESTED);
         };
         let about = if totals.tokens_estimated { "an estimated " } else { "" };
         let message = format!(
-            "{} tool tokens, {about}{inflation:.2} times those expected (limit {})",
+            "{} tool tokens in stage {stage}, {about}{inflation:.2} times those expected (limit {})",
             totals.tool_tokens, self.max
         );
-        if inflation > self.max {
-            self.costly.fail(self.hit.count(), message)
-        } else {
-            self.hit.pass(context, "", message)
+        if inflation <= self.max {
+            return self.hit.pass(context, UNTESTED, message);
         }
+        let samples = self.hit.count(context).max(1);
+        self.costly.get(&stage).unwrap_or(&Offences::default()).fail(samples, message)
     }
 
     fn is_provisional(&self) -> bool {

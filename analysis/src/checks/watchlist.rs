@@ -6,17 +6,24 @@ use std::{
 };
 
 use hashlink::LinkedHashMap;
-use mcpfault_crds::{digest::Digest, record::Answer, time::Time};
+use mcpfault_crds::{
+    digest::Digest,
+    record::Answer,
+    sameness::{Sameness, Unsettled},
+    time::Time,
+};
 
-use super::evidence::UNRELATABLE;
+use super::evidence::{TOO_MANY, UNRELATABLE, explain};
 use crate::{
     finding::Seen,
-    requests::{Link, links_of},
+    related::{Link, links_of, relation},
 };
 
 const MAX_WATCHED: usize = 20_000;
 /// Of the calls that share one link, only the latest are looked at.
-const MAX_EACH_LINK: usize = 256;
+const MAX_EACH_LINK: usize = 64;
+/// Of one caller's kinds of call, only so many are told apart.
+const MAX_KINDS: usize = 256;
 
 pub struct Watched {
     pub seen: Arc<Seen>,
@@ -39,11 +46,15 @@ fn names(seen: &Seen, answer: &Answer) -> Vec<Digest> {
 
 impl Watchlist {
     pub fn add(&mut self, seen: &Arc<Seen>, answer: &Arc<Answer>, at: Time) {
-        for link in links_of(seen, &answer.result_identifiers) {
+        for link in links_of(&seen.call, &answer.result_identifiers) {
             self.by_link.entry(link).or_default().insert(seen.seq);
         }
         if !seen.call.in_conversation {
-            *self.kinds.entry(seen.call.caller).or_default().entry(names(seen, answer)).or_default() += 1;
+            let kinds = self.kinds.entry(seen.call.caller).or_default();
+            let names = names(seen, answer);
+            if kinds.len() < MAX_KINDS || kinds.contains_key(&names) {
+                *kinds.entry(names).or_default() += 1;
+            }
         }
         self.calls.insert(seen.seq, Watched { seen: seen.clone(), answer: answer.clone(), at });
         if let Some(oldest) = self.calls.front().map(|(seq, _)| *seq).filter(|_| self.calls.len() > MAX_WATCHED) {
@@ -54,7 +65,7 @@ impl Watchlist {
 
     pub fn remove(&mut self, seq: u64) {
         let Some(Watched { seen, answer, .. }) = self.calls.remove(&seq) else { return };
-        for link in links_of(&seen, &answer.result_identifiers) {
+        for link in links_of(&seen.call, &answer.result_identifiers) {
             if self.by_link.get_mut(&link).is_some_and(|calls| calls.remove(&seq) && calls.is_empty()) {
                 self.by_link.remove(&link);
             }
@@ -70,21 +81,38 @@ impl Watchlist {
 
     /// The watched calls that are related to this one, and had been answered when it began. The latest comes first.
     pub fn before(&self, seen: &Seen, answer: &Answer) -> impl Iterator<Item = &Watched> {
-        let linked = links_of(seen, &answer.result_identifiers).filter_map(|link| self.by_link.get(&link));
-        let calls: BTreeSet<u64> = linked.flat_map(|calls| calls.iter().rev().take(MAX_EACH_LINK)).copied().collect();
-        let began = seen.began;
-        calls.into_iter().rev().filter_map(|seq| self.calls.get(&seq)).filter(move |watched| watched.at <= began)
+        self.linked(seen, answer).filter(|(_, sameness)| *sameness == Sameness::Yes).map(|(watched, _)| watched)
     }
 
-    /// Whether the same caller has a watched call that can be neither tied to this one nor ruled out.
+    /// Why some watched call can be neither tied to this one nor ruled out.
     pub fn doubt(&self, seen: &Seen, answer: &Answer) -> Option<&'static str> {
+        if self.linked(seen, answer).any(|(_, sameness)| matches!(sameness, Sameness::CannotTell(_))) {
+            return Some(explain(Unsettled::Who));
+        }
         let own = names(seen, answer);
         let mut kinds = self.kinds.get(&seen.call.caller).into_iter().flat_map(HashMap::keys);
-        kinds.any(|theirs| theirs.iter().all(|name| !own.contains(name))).then_some(UNRELATABLE)
+        if kinds.any(|theirs| theirs.iter().all(|name| !own.contains(name))) {
+            return Some(UNRELATABLE);
+        }
+        // A link that many calls share is not searched to its end. That hides nothing if the call has a rarer one.
+        let is_crowded = |link: &Link| self.by_link.get(link).is_some_and(|calls| calls.len() > MAX_EACH_LINK);
+        let mut own_links = links_of(&seen.call, &[]);
+        own_links.retain(|link| !matches!(link, Link::AnyonesValue(_)));
+        (!own_links.is_empty() && own_links.iter().all(is_crowded)).then_some(TOO_MANY)
+    }
+
+    fn linked<'a>(&'a self, seen: &Seen, answer: &Answer) -> impl Iterator<Item = (&'a Watched, Sameness)> + use<'a> {
+        let links = if self.calls.is_empty() { Vec::new() } else { links_of(&seen.call, &answer.result_identifiers) };
+        let lists = links.iter().filter_map(|link| self.by_link.get(link));
+        let calls: BTreeSet<u64> = lists.flat_map(|calls| calls.iter().rev().take(MAX_EACH_LINK)).copied().collect();
+        let (began, call) = (seen.began, seen.call.clone());
+        let earlier =
+            calls.into_iter().rev().filter_map(|seq| self.calls.get(&seq)).filter(move |watched| watched.at <= began);
+        earlier.map(move |watched| (watched, relation(&watched.seen.call, &watched.answer.result_identifiers, &call)))
     }
 
     /// Why the lack of a related call proves nothing: older ones have been forgotten.
     pub fn forgetful(&self) -> Option<&'static str> {
-        self.overflowed.then_some("there were too many calls to follow them all; narrow the check or the traffic")
+        self.overflowed.then_some(TOO_MANY)
     }
 }

@@ -177,7 +177,7 @@ impl Conductor {
     pub(super) fn recall_hits(&mut self) {
         for (seen, answer) in std::mem::take(&mut self.analysis.earlier_hits.1) {
             let stage = self.experiment().stages.iter().position(|stage| stage.name == seen.call.stage).unwrap_or(0);
-            self.turns.recall(stage, &answer.faults, seen.call.caller, seen.call.request);
+            self.turns.recall(stage, &answer.faults, &seen.call);
         }
     }
 }

@@ -2,6 +2,8 @@
 //! The operator and `mcpfault run` differ only in how they carry those messages.
 
 mod handover;
+mod settle;
+mod sharing;
 mod steering;
 mod vigil;
 
@@ -15,7 +17,10 @@ use std::{
 use mcpfault_crds::{
     digest::HashKey,
     experiment::Experiment,
-    link::{Batch, FAULT_LEASE, Grant, LEASE, Lease, Notice, Order, Plan, PodPlan, Redirect, Sight},
+    link::{
+        Batch, FAULT_LEASE, GUARD_VERSION, Grant, LEASE, Lease, Notice, Order, Plan, PodPlan, Redirect, Sight,
+        TurnedAway,
+    },
     record::Remark,
     time::Time,
 };
@@ -26,13 +31,13 @@ use crate::{
     Analysis, Ending, Origin,
     blind::{BlindSpot, Blindness},
     clock::Tick,
-    facts::Facts,
+    facts::{Facts, Sharer},
     merge::{Item, Merge},
     turns::Turns,
 };
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
-/// How long the sidecars have to send their last records.
+/// Once the run has ended, how long a sidecar may go without sending any of its last records.
 const LAST_WORDS: Duration = Duration::from_secs(6);
 /// A record that is older than this when its turn has passed is lost: moving it that far would invent a hasty retry.
 const TOO_LATE: Duration = Duration::from_millis(50);
@@ -60,16 +65,24 @@ pub struct Conductor {
     out_of_touch: Option<Time>,
     catch_up: Option<CatchUp>,
     vigil: vigil::Vigil,
+    /// The last stage is over, and the agent had yet to react to a fault.
+    is_settling: bool,
 }
 
 struct Sidecar {
     origin: Arc<Origin>,
     pod: Option<PodPlan>,
+    /// It has records to send.
     connected: bool,
+    /// It can be spoken to. That outlasts its last records, since its guard does.
+    linked: bool,
     /// Our clock minus theirs. None until they have answered a ping.
     offset: Option<i64>,
     through: Time,
     received: u64,
+    /// How many records were waiting in it when it sent its latest batch, and when that came.
+    backlog: u64,
+    heard: Time,
     sight: Sight,
 }
 
@@ -79,8 +92,8 @@ impl Conductor {
             run,
             key,
             turns: Turns::new(experiment.clone()),
+            facts: Facts::new(experiment.retry_window),
             analysis: Analysis::new(experiment),
-            facts: Facts::default(),
             merge: Merge::default(),
             sidecars: BTreeMap::new(),
             unanalysed: 0,
@@ -91,6 +104,7 @@ impl Conductor {
             out_of_touch: None,
             catch_up: None,
             vigil: vigil::Vigil::default(),
+            is_settling: false,
         }
     }
 
@@ -129,6 +143,11 @@ impl Conductor {
         self.analysis.run.stage_starts.first().copied()
     }
 
+    /// When the last stage ended, if it has.
+    pub fn stages_ended_at(&self) -> Option<Time> {
+        self.analysis.run.stages_end()
+    }
+
     pub fn has_ended(&self) -> bool {
         self.analysis.run.ending.is_some()
     }
@@ -140,7 +159,8 @@ impl Conductor {
 
     /// When [`Self::tick`] next has something to do.
     pub fn next_tick(&self) -> Time {
-        self.moves_on().filter(|_| self.catch_up.is_none()).map_or(self.next_renewal, |due| due.min(self.next_renewal))
+        let due = self.moves_on().or(self.settles_by());
+        due.filter(|_| self.catch_up.is_none()).map_or(self.next_renewal, |due| due.min(self.next_renewal))
     }
 
     pub fn join(&mut self, id: SidecarId, origin: Origin, pod: Option<PodPlan>, now: Time) {
@@ -149,14 +169,30 @@ impl Conductor {
         }
         let (received, sight) =
             self.sidecars.remove(&id).map(|known| (known.received, known.sight)).unwrap_or_default();
-        let sight = Sight { unread: sight.unread, ..Sight::default() };
-        let mut sidecar =
-            Sidecar { origin: Arc::new(origin), pod, connected: true, offset: None, through: now, received, sight };
+        let sight = Sight {
+            unread: sight.unread,
+            turned_away: sight.turned_away,
+            unguarded: sight.unguarded,
+            ..Sight::default()
+        };
+        self.analysis.add_server(&origin.server);
+        let mut sidecar = Sidecar {
+            origin: Arc::new(origin),
+            pod,
+            connected: true,
+            linked: true,
+            offset: None,
+            through: now,
+            received,
+            backlog: 0,
+            heard: now,
+            sight,
+        };
         if let Some(catch_up) = &mut self.catch_up {
             catch_up.rewind(&mut sidecar);
         }
-        let orders =
-            [self.plan(&sidecar), Order::Ping(now)].into_iter().chain(self.facts.known(&sidecar.origin.server, now));
+        let known = self.facts.known(&sidecar.origin.server, self.guards_span_servers(), self.sidecars.len(), now);
+        let orders = [self.plan(&sidecar), Order::Ping(now)].into_iter().chain(known);
         self.orders.extend(orders.map(|order| (id, order)));
         self.sidecars.insert(id, sidecar);
     }
@@ -168,6 +204,7 @@ impl Conductor {
         if self.disconnect(id) && saw_calls && self.has_started() {
             self.analysis.blind(BlindSpot { why: Blindness::UnattachedPod, source: None, from, until: now });
         }
+        self.unlink(id, now);
     }
 
     /// Says that a selected pod is serving without a working sidecar just now.
@@ -212,22 +249,39 @@ impl Conductor {
             let tick = self.analysis.run.clock.tick(&self.turns.experiment.stages, now);
             self.follow(tick, now);
         }
+        if let Some(deadline) = self.settles_by().filter(|deadline| *deadline <= now && self.catch_up.is_none()) {
+            self.end(Ending::Completed, deadline);
+        }
         if now >= self.next_renewal {
             self.next_renewal = now + RENEW_EVERY;
-            for id in self.connected() {
+            self.facts.tidy(now);
+            for id in self.linked() {
                 self.renew(id, now);
                 self.orders.push((id, Order::Ping(now)));
             }
         }
-        if self.analysis.run.ending.as_ref().is_some_and(|(ended, _)| now - *ended > LAST_WORDS) {
-            self.connected().into_iter().for_each(|id| self.leave(id, now));
-        }
+        self.give_up_on_the_silent(now);
         self.analyse(now);
     }
 
+    /// A sidecar that falls silent before its last batch has lost what it had left, which is one record at the least.
+    fn give_up_on_the_silent(&mut self, now: Time) {
+        let Some((ended, _)) = self.analysis.run.ending else { return };
+        for id in self.connected() {
+            let Some(sidecar) = self.sidecars.get_mut(&id) else { continue };
+            if now - sidecar.heard.max(ended) > LAST_WORDS {
+                sidecar.backlog = sidecar.backlog.max((sidecar.sight.redirect == Redirect::Active).into());
+                self.leave(id, now);
+            }
+        }
+    }
+
     pub fn receive(&mut self, id: SidecarId, notice: Notice, now: Time) {
-        let Some(sidecar) = self.sidecars.get_mut(&id).filter(|sidecar| sidecar.connected) else { return };
+        let Some(sidecar) = self.sidecars.get_mut(&id).filter(|sidecar| sidecar.linked) else { return };
         match notice {
+            Notice::Share { id: theirs, fact } => self.share(Sharer { sidecar: id, id: theirs }, fact, now),
+            Notice::Learned { id: fact, no_room } => self.orders.extend(self.facts.learned(fact, id, no_room)),
+            _ if !sidecar.connected => {}
             Notice::Hello { .. } => {}
             Notice::Puzzled(error) => {
                 sidecar.sight.redirect =
@@ -254,14 +308,6 @@ impl Conductor {
                 self.orders.push((id, Order::Grant { id: asked, grants }));
             }
             Notice::Refund { claim, whole } => self.turns.refund(&claim, whole),
-            Notice::Share { id: theirs, fact } => {
-                let server = sidecar.origin.server.clone();
-                let peers =
-                    self.sidecars.iter().filter(|(peer, s)| **peer != id && s.connected && s.origin.server == server);
-                self.orders.extend(self.facts.share((id, theirs), &fact, peers.map(|(peer, _)| *peer).collect()));
-                self.facts.keep(&server, fact, now, self.analysis.run.experiment.retry_window);
-            }
-            Notice::Learned { id: fact } => self.orders.extend(self.facts.learned(fact, id)),
         }
     }
 
@@ -284,20 +330,12 @@ impl Conductor {
         let from = sidecar.through;
         sidecar.received = batch.made;
         sidecar.through = sidecar.through.max(batch.through.shifted(offset).min(now));
+        sidecar.backlog = batch.backlog;
+        sidecar.heard = now;
         let until = sidecar.through;
+        let earlier = std::mem::replace(&mut sidecar.sight, batch.sight);
         self.analysis.lose_records(lost, from, until);
-        for (reason, count) in &batch.sight.unread {
-            let more = count.saturating_sub(sidecar.sight.unread.get(reason).copied().unwrap_or(0));
-            // What a sidecar had relayed unread before a takeover is counted already.
-            *self.analysis.unread.entry(*reason).or_default() += if self.catch_up.is_some() { 0 } else { more };
-        }
-        let (bypassing, unread) = (&batch.sight.bypassing_sources, &batch.sight.unread_sources);
-        for (why, sources) in [(Blindness::BypassingConnection, bypassing), (Blindness::UnreadTraffic, unread)] {
-            sources
-                .iter()
-                .for_each(|source| self.analysis.blind(BlindSpot { why, source: Some(*source), from, until }));
-        }
-        sidecar.sight = batch.sight;
+        self.count_unseen(id, &earlier, from, until);
         if batch.last {
             self.disconnect(id);
         }
@@ -308,12 +346,50 @@ impl Conductor {
         }
     }
 
+    /// Takes in the traffic that a sidecar could not see between these times. `earlier` is what it had said before.
+    fn count_unseen(&mut self, id: SidecarId, earlier: &Sight, from: Time, until: Time) {
+        let Some(Sidecar { sight, origin, .. }) = self.sidecars.get(&id) else { return };
+        // What a sidecar had counted before a takeover is in the stored totals.
+        let more = |total: u64, before: Option<&u64>| match self.catch_up {
+            Some(_) => 0,
+            None => total.saturating_sub(before.copied().unwrap_or(0)),
+        };
+        for (reason, total) in &sight.unread {
+            *self.analysis.unread.entry(*reason).or_default() += more(*total, earlier.unread.get(reason));
+        }
+        self.analysis.unguarded += more(sight.unguarded, Some(&earlier.unguarded));
+        let unseen = [
+            (Blindness::BypassingConnection, &sight.bypassing_sources),
+            (Blindness::UnreadTraffic, &sight.unread_sources),
+        ];
+        for (why, sources) in unseen {
+            for source in sources {
+                self.analysis.blind(BlindSpot { why, source: Some(*source), from, until });
+            }
+        }
+        if !self.has_started() {
+            return;
+        }
+        for (why, total) in &sight.turned_away {
+            let connections = more(*total, earlier.turned_away.get(why));
+            if connections > 0 {
+                self.analysis.turn_away(*why, connections, from, until);
+            }
+        }
+        // While a server is not listening its connections go direct, and nobody counts those that it refuses.
+        let serves = |other: &Sidecar| {
+            other.connected && other.origin.server == origin.server && other.sight.redirect == Redirect::Active
+        };
+        if sight.redirect == Redirect::ServerNotListening && !self.sidecars.values().any(serves) {
+            self.analysis.turn_away(TurnedAway::ServerDown, 0, from, until);
+        }
+    }
+
     fn disconnect(&mut self, id: SidecarId) -> bool {
         let Some(sidecar) = self.sidecars.get_mut(&id).filter(|sidecar| sidecar.connected) else { return false };
         sidecar.connected = false;
         let last = Some(sidecar.through).filter(|through| *through < Time::MAX).unwrap_or(self.analysis.run.now);
         self.merge.push(last, &sidecar.origin, Item::Gone);
-        self.orders.extend(self.facts.left(id));
         true
     }
 
@@ -325,7 +401,8 @@ impl Conductor {
         self.unanalysed = 0;
         let slowest = self.sidecars.values().filter(|sidecar| sidecar.connected).map(|sidecar| sidecar.through).min();
         // A stage's end is known here only at the next tick, and the last one's is the end of the run.
-        let through = slowest.unwrap_or(Time::MAX).min(self.moves_on().map_or(Time::MAX, |due| due.shifted(-1)));
+        let next_change = self.moves_on().or(self.may_end_at());
+        let through = slowest.unwrap_or(Time::MAX).min(next_change.map_or(Time::MAX, |due| due.shifted(-1)));
         while let Some((origin, item)) = self.merge.pop(through) {
             match item {
                 Item::Record(record) => self.analysis.record(&origin, record),
@@ -338,8 +415,12 @@ impl Conductor {
         }
         self.analysis.advance(through.min(now));
         self.recall_hits();
+        self.analysis.look_for_unknown_names();
         self.keep_vigil(now);
-        if slowest.is_none() {
+        self.end_if_settled();
+        if slowest.is_none() && self.has_ended() {
+            let never_sent = self.sidecars.values().map(|sidecar| sidecar.backlog).sum();
+            self.analysis.lose_records(never_sent, self.analysis.run.now, now);
             self.analysis.finish();
         }
     }
@@ -350,13 +431,13 @@ impl Conductor {
                 self.analysis.enter_stage(stage, at);
                 self.renew_all(now);
             }
-            Some(Tick::RanOut(at)) => self.end(Ending::Completed, at),
+            Some(Tick::RanOut(at)) => self.end_stages(at, now),
             None => {}
         }
     }
 
     fn moves_on(&self) -> Option<Time> {
-        self.analysis.run.clock.moves_on().filter(|_| !self.has_ended())
+        self.analysis.run.clock.moves_on().filter(|_| self.analysis.run.stages_end().is_none())
     }
 
     fn plan(&self, sidecar: &Sidecar) -> Order {
@@ -367,6 +448,7 @@ impl Conductor {
             server: sidecar.origin.server.clone(),
             pod: sidecar.pod.clone(),
             callers: self.callers.clone(),
+            guard_version: self.experiment().may_hide_a_write().then_some(GUARD_VERSION),
         }))
     }
 
@@ -380,6 +462,7 @@ impl Conductor {
         let clock = &self.analysis.run.clock;
         let off =
             clock.is_paused() || self.spared.contains(&id) || self.out_of_touch.is_some() || self.catch_up.is_some();
+        let off = off || self.analysis.run.stages_over.is_some();
         // Long past, so that no error in the offset can leave a moment of faults.
         let faults_end = if off { Time::default() } else { clock.faults_end().min(now + FAULT_LEASE).shifted(-offset) };
         let lease = Lease { stage: clock.stage(), faults_end, expires: (now + LEASE).shifted(-offset) };

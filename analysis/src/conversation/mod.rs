@@ -178,6 +178,7 @@ fn check(name: &str, result: Verdict, message: String, samples: u64, mut evidenc
 fn case(exchange: &Exchange, tool: String, message: String) -> Evidence {
     let calls = if exchange.calls.is_empty() { &exchange.so_far } else { &exchange.calls };
     Evidence {
+        pair: None,
         message,
         tool,
         agent: calls.first().map(|line| line.call.agent.clone()).unwrap_or_default(),

@@ -1,10 +1,12 @@
-//! The verdict, and `report.json`.
+//! `report.json`.
+
+mod verdict;
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use mcpfault_crds::{
-    link::Unread,
+    link::{TurnedAway, Unread},
     record::Remark,
     status::{CheckStatus, ConditionType, Phase, Pods, Status, Verdict, api_time},
 };
@@ -17,7 +19,7 @@ use crate::{
     tally::{Labels, Tally},
 };
 pub use crate::{
-    checks::Evidence,
+    checks::{Evidence, Pair},
     figures::{Figures, Share, Spread},
 };
 
@@ -39,6 +41,12 @@ pub struct Report {
     pub verdict: Option<Verdict>,
     /// Why the verdict is not Passed.
     pub reasons: Vec<String>,
+    /// The names in the experiment that do not exist, each with the nearest that does.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unknown_names: Vec<String>,
+    /// Those, and anything else to know whatever the verdict.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     pub seed: u64,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
@@ -56,6 +64,9 @@ pub struct Report {
     pub interruptions: Vec<Interruption>,
     /// Messages and connections that were relayed without being read.
     pub unread: BTreeMap<Unread, u64>,
+    /// Connections that never got as far as a call.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub turned_away: BTreeMap<TurnedAway, u64>,
     /// Calls that the stored trace had no room for.
     pub trace_left_out: u64,
     /// With a transcript whose agent reports its model's token usage: that usage, by stage.
@@ -148,8 +159,11 @@ impl Analysis {
             agents: self.rows(|labels| &labels.agent),
             lost_records: self.lost_records,
             unread: self.unread.clone(),
+            turned_away: self.turned_away.clone(),
+            unknown_names: self.run.unknown_names.iter().map(|name| name.message.clone()).collect(),
             ..Report::default()
         };
+        report.warnings = self.warnings(&report);
         (report.verdict, report.reasons) = self.verdict(&report);
         report.state_conditions(self.run.now);
         report
@@ -243,64 +257,6 @@ impl Analysis {
         self.run.tallies.cells.iter().for_each(|(labels, tally)| groups.entry(name(labels)).or_default().push(tally));
         groups.into_iter().map(|(name, tallies)| Row { name: name.clone(), figures: Figures::over(tallies) }).collect()
     }
-
-    fn verdict(&self, report: &Report) -> (Option<Verdict>, Vec<String>) {
-        let checks_that_are = |result: Verdict| {
-            let checks = report.checks.iter().zip(&self.checks);
-            let settled = checks
-                .filter(move |(report, check)| report.result == result && (self.finished || !check.is_provisional()));
-            settled.map(|(check, _)| format!("{}: {}", check.name, check.message))
-        };
-        let ending = self.run.ending.as_ref().map(|(_, ending)| ending);
-        let aborted = match ending {
-            Some(Ending::Aborted(why)) => Some(format!("the run was aborted: {why}")),
-            _ => None,
-        };
-        let mut failures: Vec<String> = checks_that_are(Verdict::Failed).collect();
-        if let Some(Ending::CommandExited(Some(how))) = ending {
-            failures.push(format!("the command failed: {how}"));
-        }
-        if !failures.is_empty() {
-            return (Some(Verdict::Failed), failures.into_iter().chain(aborted).collect());
-        }
-        if !self.finished {
-            return (None, Vec::new());
-        }
-        let mut doubts: Vec<String> = aborted.into_iter().collect();
-        if report.faults.iter().all(|fault| !fault.enabled) {
-            doubts.push("the experiment has no enabled fault".into());
-        }
-        let silent = report.faults.iter().filter(|fault| fault.enabled && fault.fired == 0);
-        doubts.extend(silent.map(|fault| {
-            format!("fault {} in stage {} never fired: {}", fault.name, fault.stage, why_silent(fault, report, ending))
-        }));
-        doubts.extend(checks_that_are(Verdict::Inconclusive));
-        if self.lost_records > 0 {
-            doubts.push(format!("lost {}", count(self.lost_records, "record")));
-        }
-        doubts.extend(self.run.interruptions.iter().filter(|gap| !gap.whole).map(|gap| gap.message.clone()));
-        (Some(if doubts.is_empty() { Verdict::Passed } else { Verdict::Inconclusive }), doubts)
-    }
-}
-
-fn why_silent(fault: &FaultReport, report: &Report, ending: Option<&Ending>) -> String {
-    let stage = report.stages.iter().find(|stage| stage.name == fault.stage);
-    match (stage, fault.remarks.iter().max_by_key(|remark| remark.calls)) {
-        (_, Some(remark)) => remark.message.clone(),
-        (None, _) if matches!(ending, Some(Ending::CommandExited(_))) => {
-            "the run ended before that stage, since the agent had finished: shorten the stages, or give it more to do"
-                .into()
-        }
-        (None, _) => "the run ended before that stage".into(),
-        _ if report.tools.is_empty() => {
-            "no call reached the proxy: the agent may bypass it, or be refused by the server, as on a wrong path".into()
-        }
-        (Some(stage), _) if stage.figures.totals.calls == 0 => "no call reached the proxy in that stage".into(),
-        (Some(_), _) => {
-            let called: Vec<_> = report.tools.iter().take(10).map(|tool| tool.name.as_str()).collect();
-            format!("no call matched it; the run's calls include {}", called.join(", "))
-        }
-    }
 }
 
 impl Report {
@@ -359,6 +315,12 @@ impl Report {
         if let Some(worst) = self.interruptions.iter().max_by_key(|gap| (!gap.whole, gap.time)) {
             let reason = if worst.whole { "TotalsWhole" } else { "CallsMissed" };
             status.set_condition(ConditionType::Uninterrupted, false, reason, worst.message.clone(), now);
+        }
+        if !self.unknown_names.is_empty() {
+            let names: Vec<_> = self.unknown_names.iter().take(10).map(String::as_str).collect();
+            status.set_condition(ConditionType::NamesExist, false, "UnknownName", names.join(". "), now);
+        } else if status.condition(ConditionType::NamesExist).is_some() {
+            status.set_condition(ConditionType::NamesExist, true, "Found", String::new(), now);
         }
         status.checks = self.checks.iter().map(check).collect();
         match self.verdict.filter(|_| self.phase.is_final()) {

@@ -1,78 +1,75 @@
 //! Follows each request from its first call to its clean answer, and so finds the retries and the episodes.
 
-mod links;
-mod writes;
+mod episodes;
+mod open;
+mod request;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
-use hashlink::LinkedHashMap;
+use hashlink::{LinkedHashMap, LruCache};
 use mcpfault_crds::{
     digest::Digest,
     experiment::Experiment,
-    matching::Method,
-    record::{Answer, Call, Outcome, TOGETHER},
+    record::{Answer, Call, GuardAction, Outcome, TOGETHER},
+    sameness::Unsettled,
     time::Time,
 };
 use rustc_hash::FxHashMap;
 
-pub use self::links::{Link, links_of};
-use self::{links::Links, writes::Write};
+use self::{
+    open::{Matches, OpenRequests},
+    request::{Request, SignIn},
+};
 use crate::{
     Origin,
+    aids::Aids,
     finding::{EpisodeEnd, Finding, Recovery, Seen, Setback},
 };
 
 /// The most failed requests that are followed at once. Past it the oldest is forgotten.
 const MAX_FAILED: usize = 50_000;
-const MAX_ATTEMPTS_NAMED: usize = 20;
 
 pub struct Requests {
     experiment: Arc<Experiment>,
     /// Traffic cannot choose these keys, so a plain hash does.
     requests: FxHashMap<Digest, Request>,
+    open: OpenRequests,
     flights: FxHashMap<u64, Flight>,
     /// Failed requests, in the order in which their windows close.
     windows: LinkedHashMap<Digest, Time>,
-    links: Links,
+    /// The request of each write that `lateCommit` keeps back, by the digest in its record.
+    deferred: LruCache<Digest, Digest>,
+    aids: Aids,
     pub findings: Vec<Finding>,
     pub forgotten: u64,
     pub most_failed: usize,
 }
 
-/// Exists while a call of the request is in flight, or its last answer was not clean.
-#[derive(Default)]
-struct Request {
-    retries: u32,
-    attempts: Vec<u64>,
-    flying: u32,
-    /// Calls that a fault holds, and that the agent is not known to have given up on.
-    held: BTreeSet<u64>,
-    /// When the calls that have had no answer yet began.
-    unanswered_since: Option<Time>,
-    setback: Option<Arc<Setback>>,
-    /// Set after `input_required`, to whether the call that got it was a retry.
-    awaiting_input: Option<bool>,
-    episode: Option<Arc<Setback>>,
-    write: Write,
-}
-
 struct Flight {
     seen: Arc<Seen>,
     extra: bool,
-    /// Set when the agent moved on while a fault held this call. Some clients give no other sign of a timeout.
-    given_up: Option<Arc<Setback>>,
-    /// Retries that would repeat this call's effect, if it turns out to have had one.
-    repeats: Vec<Arc<Seen>>,
+    /// The agent moved on while a fault held this call. Some clients give no other sign of a timeout.
+    is_given_up: bool,
+    /// The other requests that it may be a retry of.
+    possibly_retries: Vec<(Digest, Unsettled)>,
+}
+
+impl Flight {
+    fn new(seen: Arc<Seen>) -> Flight {
+        Flight { seen, extra: false, is_given_up: false, possibly_retries: Vec::new() }
+    }
 }
 
 impl Requests {
     pub fn new(experiment: Arc<Experiment>) -> Requests {
         Requests {
-            links: Links::new(experiment.clone()),
+            aids: Aids::new(experiment.clone()),
             experiment,
             requests: FxHashMap::default(),
+            open: OpenRequests::default(),
             flights: FxHashMap::default(),
             windows: LinkedHashMap::new(),
+            deferred: LruCache::new(MAX_FAILED),
             findings: Vec::new(),
             forgotten: 0,
             most_failed: MAX_FAILED,
@@ -80,76 +77,73 @@ impl Requests {
     }
 
     pub fn begin(&mut self, seq: u64, at: Time, origin: Arc<Origin>, call: Arc<Call>) {
-        let key = call.request;
+        if call.late_commit {
+            let request = self.deferred.remove(&call.request).unwrap_or(call.request);
+            let seen = Seen { seq, began: at, origin, call, request, retry_of: None };
+            self.flights.insert(seq, Flight::new(seen.into()));
+            return;
+        }
+        let matches = self.find(&call);
+        let key = matches.same.unwrap_or(call.request);
         let request = self.requests.entry(key).or_default();
         let continued = request.awaiting_input.take();
-        let copy = request.unanswered_since.is_some_and(|since| at - since <= TOGETHER);
-        if !copy {
+        let is_signing_in = request.is_signing_in(&call);
+        if is_signing_in {
+            request.sign_in = SignIn::Done;
+        }
+        let is_a_copy = request.unanswered_since.is_some_and(|since| at - since <= TOGETHER);
+        if !is_a_copy {
             request.unanswered_since = Some(at);
         }
-        let may_be_retry = !copy && continued.is_none() && !call.resumed;
+        let may_be_retry = !is_a_copy && continued.is_none() && !is_signing_in && !call.resumed;
         if may_be_retry {
             self.give_up_on_held(key, at);
         }
         let Some(request) = self.requests.get_mut(&key) else { return };
         let after = request.setback.clone().filter(|_| may_be_retry);
         let retry_of = after.as_ref().map(|setback| setback.seen.seq);
-        let seen = Arc::new(Seen { seq, began: at, origin, call, retry_of });
+        let seen = Arc::new(Seen { seq, began: at, origin, call, request: key, retry_of });
         request.flying += 1;
         if !seen.call.held_by.is_empty() {
             request.held.insert(seq);
-            self.links.watch(&seen, &[]);
+            self.watch(&seen, &[]);
         }
+        self.findings.push(Finding::Began(seen.clone()));
         if let Some(after) = after {
-            request.retries += 1;
-            if request.attempts.is_empty() {
-                request.attempts.push(after.first);
-            }
-            if request.attempts.len() < MAX_ATTEMPTS_NAMED {
-                request.attempts.push(seq);
-            }
-            let (count, attempts) = (request.retries, request.attempts.clone());
-            self.findings.push(Finding::Retry { after: after.clone(), retry: seen.clone(), count, attempts });
-            let repeat = request.write.retried(&seen, &self.links);
-            if let Some(earlier) = request.write.unsettled(&seen).and_then(|seq| self.flights.get_mut(&seq)) {
-                earlier.repeats.push(seen.clone());
-            }
-            self.findings.extend(repeat.map(|repeat| Finding::WriteRepeated { after, retry: seen.clone(), repeat }));
+            self.count_retry(after, &seen);
+        } else if may_be_retry {
+            self.count_possible_retry(&matches, &seen);
         }
-        let extra = retry_of.is_some() || continued == Some(true);
-        self.flights.insert(seq, Flight { seen, extra, given_up: None, repeats: Vec::new() });
+        let extra = retry_of.is_some() || continued == Some(true) || is_signing_in;
+        self.flights.insert(seq, Flight { extra, possibly_retries: matches.possible, ..Flight::new(seen) });
     }
 
     /// `run_over`: the run ended first, so a held call was let go and not waited out.
     pub fn answer(&mut self, seq: u64, at: Time, answer: Arc<Answer>, run_over: bool) -> Option<Arc<Seen>> {
-        let key = self.flights.get(&seq)?.seen.call.request;
+        let seen = self.flights.get(&seq)?.seen.clone();
+        let key = seen.request;
+        if seen.call.late_commit {
+            self.flights.remove(&seq);
+            self.committed_late(&seen, &answer);
+            self.findings.push(Finding::LateCommit { seen: seen.clone(), answer });
+            return Some(seen);
+        }
         if run_over {
             self.give_up_on_held(key, at);
         }
-        let Flight { seen, mut extra, given_up, repeats } = self.flights.remove(&seq)?;
-        let clean = answer.outcome == Outcome::Ok && !answer.spoiled && given_up.is_none();
+        let flight = self.flights.remove(&seq)?;
         if let Some(request) = self.requests.get_mut(&key) {
             request.flying -= 1;
             request.held.remove(&seq);
-            if let Some(after) = given_up {
-                let repeat = request.write.settled_late(&seen, &answer);
-                let repeated = |retry| Some(Finding::WriteRepeated { after: after.clone(), retry, repeat: repeat? });
-                self.findings.extend(repeats.into_iter().filter_map(repeated));
-            } else {
-                request.unanswered_since = None;
-                if answer.input_required && !answer.spoiled {
-                    request.awaiting_input = Some(extra);
-                    self.windows.insert(key, at + self.experiment.retry_window);
-                } else if clean {
-                    self.succeed(&seen, at);
-                } else if !(run_over && answer.faults.is_empty()) {
-                    self.fail(&seen, &answer, at, false);
-                }
-            }
         }
-        extra |= self.help_others(&seen, &answer, at, clean && !answer.input_required);
+        if flight.is_given_up {
+            self.learn_fate(&seen, &answer, at);
+        } else {
+            self.take_answer(&flight, &answer, at, run_over);
+        }
+        let helped = self.help_others(&seen, &answer, at, flight.is_given_up);
         self.retire_if_idle(key);
-        self.findings.push(Finding::Answered { seen: seen.clone(), answer, at, extra });
+        self.findings.push(Finding::Answered { seen: seen.clone(), answer, at, extra: flight.extra || helped });
         Some(seen)
     }
 
@@ -169,46 +163,119 @@ impl Requests {
                 break;
             }
             self.windows.pop_front();
+            let awaits_nothing =
+                |request: &Request| request.unanswered_since.is_none() && request.recovered_if_it_ran.is_none();
             if closes >= now {
                 self.forgotten += 1;
-                self.close(key, |opened, _| EpisodeEnd::Undecided { open_for: now - opened.seen.began });
-            } else if self.requests.get(&key).is_some_and(|request| request.unanswered_since.is_none()) {
-                self.close(key, unrecovered);
+                self.leave_undecided(key, now);
+            } else if self.requests.get(&key).is_some_and(awaits_nothing) {
+                self.leave_unrecovered(key);
             }
         }
     }
 
     /// Closes every episode. `agent_gone`: nothing could have recovered later either.
     pub fn finish(&mut self, now: Time, agent_gone: bool) {
-        let mut open: Vec<_> = self
-            .requests
-            .iter()
-            .filter_map(|(key, request)| Some((request.episode.as_ref()?.seen.seq, *key)))
-            .collect();
+        let opened_by = |(key, request): (&Digest, &Request)| Some((request.episode.as_ref()?.seen.seq, *key));
+        let mut open: Vec<_> = self.requests.iter().filter_map(opened_by).collect();
         open.sort_unstable();
         for (_, key) in open {
-            self.close(key, |opened, links| match agent_gone {
-                true => unrecovered(opened, links),
-                false => EpisodeEnd::Undecided { open_for: now - opened.seen.began },
-            });
+            if agent_gone {
+                self.leave_unrecovered(key);
+            } else {
+                self.leave_undecided(key, now);
+            }
+        }
+    }
+
+    fn find(&self, call: &Call) -> Matches {
+        if self.requests.get(&call.request).is_some_and(Request::is_open) {
+            return Matches { same: Some(call.request), ..Matches::default() };
+        }
+        let matches = self.open.find(call);
+        // New credentials are no proof of the same person, but here they are what was asked for.
+        let signs_in = |(key, unsettled): &&(Digest, Unsettled)| {
+            *unsettled == Unsettled::Who && self.requests.get(key).is_some_and(|request| request.is_signing_in(call))
+        };
+        match matches.possible.iter().find(signs_in) {
+            Some((key, _)) => Matches { same: Some(*key), ..Matches::default() },
+            None => matches,
+        }
+    }
+
+    fn count_retry(&mut self, after: Arc<Setback>, retry: &Arc<Seen>) {
+        let Some(request) = self.requests.get_mut(&retry.request) else { return };
+        request.count_retry(&after, retry.seq);
+        let (count, attempts) = (request.retries, request.attempts.clone());
+        self.findings.push(Finding::Retry { after: after.clone(), retry: retry.clone(), count, attempts });
+        if let Some((_, unsettled)) = request.possible_retries {
+            let count = request.most_retries();
+            self.findings.push(Finding::PossibleRetry { after, retry: retry.clone(), count, unsettled });
+        }
+    }
+
+    fn count_possible_retry(&mut self, matches: &Matches, seen: &Arc<Seen>) {
+        if matches.is_cut {
+            self.findings.push(Finding::NotCompared(seen.clone()));
+        }
+        let failed = matches.possible.iter().filter_map(|(key, unsettled)| {
+            let request = self.requests.get(key)?;
+            Some((request.most_retries() + 1, *unsettled, request.setback.clone()?))
+        });
+        let Some((count, unsettled, after)) = failed.max_by_key(|(count, ..)| *count) else { return };
+        self.findings.push(Finding::PossibleRetry { after, retry: seen.clone(), count, unsettled });
+        if let Some(request) = self.requests.get_mut(&seen.request) {
+            request.possible_retries = Some((count, unsettled));
+        }
+    }
+
+    /// For a call that the agent was still waiting for.
+    fn take_answer(&mut self, flight: &Flight, answer: &Answer, at: Time, run_over: bool) {
+        let (seen, key) = (&flight.seen, flight.seen.request);
+        let Some(request) = self.requests.get_mut(&key) else { return };
+        request.unanswered_since = None;
+        let is_refused = answer.guard == Some(GuardAction::Refused);
+        if answer.input_required && !answer.spoiled {
+            request.awaiting_input = Some(flight.extra);
+            self.open.add(seen);
+            self.windows.insert(key, at + self.experiment.retry_window);
+        } else if answer.is_clean() {
+            self.succeed(seen, answer, at);
+        } else if !(run_over && answer.faults.is_empty()) {
+            self.fail(seen, answer, at, false);
+        }
+        if answer.deferred {
+            self.deferred.insert(seen.call.request, key);
+        }
+        // A refusal tells the agent that the write was carried out.
+        if is_refused {
+            self.recover_if_it_ran(key, Recovery::Retry, seen.seq, at);
+        }
+        if answer.is_clean() || is_refused {
+            for (other, unsettled) in &flight.possibly_retries {
+                if let Some(request) = self.requests.get_mut(other) {
+                    request.possibly_recovered = Some(*unsettled);
+                }
+            }
         }
     }
 
     fn give_up_on_held(&mut self, key: Digest, at: Time) {
         let held = self.requests.get_mut(&key).map(|request| std::mem::take(&mut request.held));
         for seq in held.into_iter().flatten() {
-            let Some(seen) = self.flights.get(&seq).map(|flight| flight.seen.clone()) else { continue };
+            let Some(flight) = self.flights.get_mut(&seq) else { continue };
+            flight.is_given_up = true;
+            let seen = flight.seen.clone();
             let silence = Answer { faults: seen.call.held_by.clone(), ..Answer::default() };
-            let setback = self.fail(&seen, &silence, at, true);
-            if let Some(flight) = self.flights.get_mut(&seq) {
-                flight.given_up = setback;
+            self.fail(&seen, &silence, at, true);
+            if let Some(request) = self.requests.get_mut(&key) {
+                request.fates_pending += 1;
             }
         }
     }
 
-    fn fail(&mut self, seen: &Arc<Seen>, answer: &Answer, at: Time, inferred: bool) -> Option<Arc<Setback>> {
-        let key = seen.call.request;
-        let request = self.requests.get_mut(&key)?;
+    fn fail(&mut self, seen: &Arc<Seen>, answer: &Answer, at: Time, inferred: bool) {
+        let Some(request) = self.requests.get_mut(&seen.request) else { return };
         let withheld = answer.outcome == Outcome::NoReply && !seen.call.held_by.is_empty() && !answer.faults.is_empty();
         let first = request.setback.as_ref().map_or(seen.seq, |earlier| earlier.first);
         let retry_after = answer.retry_after_ms.map(std::time::Duration::from_millis);
@@ -216,81 +283,41 @@ impl Requests {
             Arc::new(Setback { seen: seen.clone(), faults: answer.faults.clone(), at, inferred, retry_after, first });
         let previous = request.setback.replace(setback.clone());
         self.findings.push(Finding::Setback { setback: setback.clone(), previous });
-        if request.write.failed(&setback, answer) {
-            self.findings.push(Finding::WriteInDoubt(setback.clone()));
-        }
+        request.note_failure(seen, answer);
         if (answer.spoiled || withheld) && request.episode.is_none() {
             request.episode = Some(setback.clone());
-            self.findings.push(Finding::EpisodeOpened(setback.clone()));
+            self.findings.push(Finding::EpisodeOpened(setback));
         }
-        self.links.watch(seen, &answer.result_identifiers);
-        self.windows.insert(key, at + self.experiment.retry_window);
-        Some(setback)
+        self.watch(seen, &answer.result_identifiers);
+        self.windows.insert(seen.request, at + self.experiment.retry_window);
     }
 
-    fn succeed(&mut self, seen: &Seen, at: Time) {
-        let key = seen.call.request;
-        self.windows.remove(&key);
-        self.close(key, |opened, _| recovered(Recovery::Retry, opened, seen, at));
-    }
-
-    /// Applies a fallback or status call to the requests that it is related to. True if one had an open episode.
-    fn help_others(&mut self, seen: &Seen, answer: &Answer, at: Time, clean: bool) -> bool {
-        if seen.call.method != Method::CallTool {
-            return false;
-        }
-        let informed = !matches!(answer.outcome, Outcome::NoReply | Outcome::HttpError);
-        let mut helped = false;
-        for (key, how) in self.links.related(seen, answer, informed) {
-            let held_earlier = |request: &Request| request.held.first().is_some_and(|seq| *seq < seen.seq);
-            let moved_on = self.requests.get(&key).is_some_and(held_earlier);
-            if moved_on {
-                self.give_up_on_held(key, seen.began);
-            }
-            let Some(request) = self.requests.get_mut(&key) else { continue };
-            if moved_on {
-                request.unanswered_since = None;
-            }
-            if how == Recovery::StatusCheck && informed {
-                request.write.status_checked(seen);
-            }
-            let Some(opened) = request.episode.clone().filter(|opened| opened.seen.seq < seen.seq) else { continue };
-            helped = true;
-            if clean {
-                request.episode = None;
-                self.findings.push(Finding::EpisodeEnded(opened.clone(), recovered(how, &opened, seen, at)));
-            }
-        }
-        helped
+    /// Has later calls find this one's request: its retries, and calls to its fallbacks and status tools.
+    fn watch(&mut self, seen: &Arc<Seen>, in_result: &[Digest]) {
+        let Some(request) = self.requests.get_mut(&seen.request) else { return };
+        self.open.add(seen);
+        self.aids.watch(request.watched.get_or_insert_with(|| seen.clone()), in_result);
     }
 
     /// Ends a request's trouble, so that its next call starts afresh.
-    fn close(&mut self, key: Digest, end: impl FnOnce(&Setback, &Links) -> EpisodeEnd) {
+    fn close(&mut self, key: Digest, end: impl FnOnce(&Setback) -> EpisodeEnd) {
+        self.end_episode(key, end);
         let Some(request) = self.requests.get_mut(&key) else { return };
-        if let Some(opened) = request.episode.take() {
-            self.findings.push(Finding::EpisodeEnded(opened.clone(), end(&opened, &self.links)));
+        let (held, watched) = (std::mem::take(&mut request.held), request.watched.take());
+        *request = Request { flying: request.flying, held, watched, ..Request::default() };
+        if request.held.is_empty() {
+            self.open.remove(key);
         }
-        let held = std::mem::take(&mut request.held);
-        *request = Request { flying: request.flying, held, ..Request::default() };
         self.retire_if_idle(key);
     }
 
     fn retire_if_idle(&mut self, key: Digest) {
-        let idle =
-            |request: &Request| request.flying == 0 && request.setback.is_none() && request.awaiting_input.is_none();
-        if self.requests.get(&key).is_some_and(idle) {
-            self.requests.remove(&key);
-            self.links.forget(key);
+        if !self.requests.get(&key).is_some_and(Request::is_idle) {
+            return;
         }
-    }
-}
-
-fn recovered(how: Recovery, opened: &Setback, by: &Seen, at: Time) -> EpisodeEnd {
-    EpisodeEnd::Recovered { how, by: by.seq, took: at - opened.seen.began }
-}
-
-fn unrecovered(opened: &Setback, links: &Links) -> EpisodeEnd {
-    EpisodeEnd::Unrecovered {
-        unrelatable: links.unrelatable(&opened.seen, &[Recovery::Fallback, Recovery::StatusCheck]),
+        self.open.remove(key);
+        if let Some(watched) = self.requests.remove(&key).and_then(|request| request.watched) {
+            self.aids.forget(watched.seq);
+        }
     }
 }

@@ -162,7 +162,33 @@ impl Runner {
             self.keeper.store_last(snapshot).await;
             status.send_replace(last);
         }
+        tokio::spawn(self.outlast_the_guards());
         unreported.unwrap_or(Next::Done)
+    }
+
+    /// Keeps the links up while a guard holds a write: the guards tell each other of retries, and a halt must reach them.
+    async fn outlast_the_guards(mut self) {
+        let context = self.context.clone();
+        let mut looks = interval(LOOK_EVERY);
+        while !self.must_let_go() && self.conductor.lock().is_guarding(Time::now()) {
+            tokio::select! {
+                Some((id, event)) = self.links.recv() => self.fleet.on_link(id, event, &mut self.conductor.lock()),
+                Some(change) = self.changes.next() => self.surroundings.take(change, &mut self.fleet, &mut self.conductor.lock()),
+                _ = looks.tick() => self.conductor.lock().tick(Time::now()),
+                () = context.stopping.cancelled() => return,
+            }
+            self.fleet.deliver(&mut self.conductor.lock());
+        }
+        if self.must_let_go() {
+            let conductor = &mut *self.conductor.lock();
+            conductor.empty_guards();
+            self.fleet.deliver(conductor);
+            self.fleet.stand_down(conductor);
+        }
+    }
+
+    fn must_let_go(&self) -> bool {
+        self.context.halted.borrow().is_some() || self.surroundings.opted_in() == Some(false)
     }
 
     /// Closing the links ends the faults. The sidecars go on recording for whoever comes next.
@@ -198,8 +224,10 @@ impl Runner {
 
     /// What forbids touching any pod just now.
     fn bar(&self, opted_in: bool, conductor: &Conductor, now: Time) -> Option<Obstacle> {
-        let (experiment, lasted) =
-            (conductor.experiment(), conductor.started_at().map(|at| now - at).unwrap_or_default());
+        let experiment = conductor.experiment();
+        // Settling has no faults, and is not counted against a limit.
+        let until = conductor.stages_ended_at().unwrap_or(now);
+        let lasted = conductor.started_at().map(|at| until - at).unwrap_or_default();
         let early = self.resource.spec.start_at.as_ref().filter(|at| now < Time::from(*at) && !conductor.has_started());
         (self.context.limits.broken(experiment, self.survey.pods.selected, lasted))
             .or_else(|| (!opted_in).then(|| outlook::not_opted_in(&experiment.namespace)))

@@ -9,14 +9,14 @@ use mcpfault_crds::{
     link::{Claim, Grant},
     matching::Method,
     record::Remark,
+    time::Time,
 };
 
-use super::{
-    Call, Guarding, Hit, Request, Resend,
-    identity::{self, Identity},
-};
+use super::{Call, Hit, Request, Resend, identity::Identity};
 use crate::{
     faults::{self, Role, Scene},
+    fingerprint,
+    recorder::Began,
     run::{Armed, Run, Stage, has_headers},
     wire::envelope::{self, Text},
 };
@@ -25,6 +25,8 @@ use crate::{
 pub struct Arrival<'a> {
     pub parts: &'a Parts,
     pub legacy: bool,
+    /// One time for all the calls of a batch.
+    pub at: Time,
     /// Makes the means to send the server messages of our own, as this client.
     pub resend: &'a (dyn Fn() -> Resend + Sync),
 }
@@ -67,19 +69,10 @@ impl Call {
         if candidates.is_empty() {
             return;
         }
-        let (identity, key) =
-            (Identity::of(&self.request, &self.run.plan), HashKey::from_seed(self.run.experiment().seed));
-        let content = identity.content(key);
+        let key = HashKey::from_seed(self.run.experiment().seed);
+        let content = Identity::of(&self.request, &self.run.plan).content(key);
         let grants = if candidates.iter().any(|(armed, _)| armed.counted) {
-            let faults = candidates.iter().map(|(armed, role)| (armed.name().into(), role.ends_list())).collect();
-            let claim = Claim {
-                stage: stage.index,
-                faults,
-                caller: identity.caller(self.run.plan.key),
-                request: identity.request(self.run.plan.key),
-                person: identity.caller(key),
-                content,
-            };
+            let claim = self.claim_for(stage, &candidates, content);
             self.claim = Some(claim.clone());
             let grants = self.run.sidecar.uplink.claim(claim).await;
             grants.unwrap_or_else(|| vec![Grant::Pass(Remark::OperatorSilent); candidates.len()])
@@ -93,6 +86,23 @@ impl Call {
             if self.accept(armed, role, grant) && role.ends_list() {
                 break;
             }
+        }
+    }
+
+    fn claim_for(&self, stage: &Stage, candidates: &[(&Arc<Armed>, Role)], content: Digest) -> Claim {
+        let (run, request) = (&self.run, &self.request);
+        let caller = run.caller(request, run.plan.key);
+        let by_request = candidates.iter().any(|(armed, _)| armed.counts_by_request());
+        let print = by_request.then(|| run.fingerprint(request));
+        Claim {
+            stage: stage.index,
+            faults: candidates.iter().map(|(armed, role)| (armed.name().into(), role.ends_list())).collect(),
+            caller,
+            request: print.as_ref().map(|print| fingerprint::request(print, caller, run.plan.key)).unwrap_or_default(),
+            fingerprint: print,
+            may_write: request.method == Method::CallTool && !run.only_reads(&request.name),
+            person: run.caller(request, HashKey::from_seed(run.experiment().seed)),
+            content,
         }
     }
 
@@ -113,7 +123,9 @@ impl Call {
         let role = self.in_scene(armed, draw, None, |scene| fault.role(scene)).unwrap_or(role);
         let hit = Hit { armed: armed.clone(), fault, role, draw, granted: self.claim.is_some() };
         if role.holds() && self.place.is_none() {
-            self.place = self.run.held.place(self.request.client.key(self.request.id.as_str()));
+            if self.run.sidecar.budget.has_room_to_hold() {
+                self.place = self.run.held.place(self.request.client.key(self.request.id.as_str()));
+            }
             if self.place.is_none() {
                 self.did_not_fire(&hit, Some(Remark::AtCapacity));
                 return false;
@@ -142,41 +154,29 @@ impl Call {
         let arming = run.arming.load_full();
         let matched = || arming.faults().filter(|armed| armed.matches(&self.request, headers));
         let counted = self.request.method == Method::CallTool || !self.hits.is_empty() || matched().next().is_some();
-        let credentials = |counts| {
-            Identity::of(&self.request, &run.plan).with_credentials(run.plan.key, arrival.parts, arrival.legacy, counts)
-        };
         let mut stale = arming.faults().filter(|armed| matches!(armed.settings.effect, Effect::Stale(_)));
         if stale.any(|armed| armed.matches(&self.request, headers)) {
-            self.stale_key = Some(credentials(identity::may_be_a_credential));
+            let identity = Identity::of(&self.request, &run.plan);
+            self.stale_key = Some(identity.with_credentials(run.plan.key, arrival.parts, arrival.legacy));
         }
-        let hides = self.has_role(Role::hides);
-        let guard_key = (self.is_guardable() && (hides || !run.guard.is_empty()))
-            .then(|| credentials(identity::looks_like_a_credential));
         if self.hits.iter().any(|hit| matches!(hit.armed.settings.effect, Effect::Duplicate(_) | Effect::Approval(_))) {
             self.resend = Some(Arc::new((arrival.resend)()));
         }
         if let Some(stage) = self.stage.as_ref().filter(|_| counted) {
             let held_by = self.hits.iter().filter(|hit| hit.role.holds()).map(|hit| hit.armed.name().into()).collect();
-            self.recording = run.recorder.began(&self.request, stage.index, held_by, false);
+            self.recording = run.recorder.began(&self.request, stage.index, held_by, Began::Call);
         }
+        if let Some(reply) = self.consult_guard(arrival).await {
+            return Some(reply);
+        }
+        self.defer(arrival).await;
         if self.has_role(|role| !role.runs_tool()) {
             return Some(
                 envelope::error(self.request.id.as_str(), -32603, "The request timed out, and was not carried out")
                     .into(),
             );
         }
-        let key = guard_key?;
-        let hidden = run.guard.recall(key).await;
-        let running = (hides && hidden.is_none()).then(|| run.guard.expect(key));
-        self.guarding = Some(Guarding { key, running, keeps: hidden.is_some() });
-        self.answer.guarded = hidden.is_some();
-        hidden.map(|result| envelope::result(self.request.id.as_str(), result.as_str()).into())
-    }
-
-    fn is_guardable(&self) -> bool {
-        self.run.experiment().guard
-            && self.request.method == Method::CallTool
-            && self.run.writes(&self.request.name) != Some(false)
+        None
     }
 
     pub(super) fn in_scene<T>(

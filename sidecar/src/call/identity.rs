@@ -1,4 +1,5 @@
-//! When two calls are the same request, and when they come with the same credentials.
+//! A request's exact content. It seeds a fault's draws, so that a seed hits the same calls in every release, and finds
+//! the earlier result that `stale` serves. Whether a call is a retry is for its fingerprint to say.
 
 use std::fmt::Write;
 
@@ -12,11 +13,9 @@ use super::Request;
 use crate::wire::json;
 
 pub struct Identity {
-    pub conversation: Option<String>,
     caller: String,
     /// The server, the method, the name and the arguments that count, in one spelling.
     content: String,
-    pub idempotency_key: Option<String>,
 }
 
 impl Identity {
@@ -40,23 +39,7 @@ impl Identity {
             (None, None) => json::write_canonical(all, &mut content),
         }
         let conversation = request.conversation(&plan.experiment.traffic);
-        Identity {
-            caller: conversation.clone().unwrap_or_else(|| request.client.address.to_string()),
-            conversation,
-            content,
-            idempotency_key: key
-                .and_then(|key| json::at_path(all, key))
-                .filter(|value| !["null", "\"\""].contains(value))
-                .map(json::canonical),
-        }
-    }
-
-    pub fn caller(&self, key: HashKey) -> Digest {
-        key.caller(&self.caller)
-    }
-
-    pub fn request(&self, key: HashKey) -> Digest {
-        key.digest(&[self.caller.as_bytes(), self.content.as_bytes()])
+        Identity { caller: conversation.unwrap_or_else(|| request.client.address.to_string()), content }
     }
 
     /// Without the server, whose name differs between a local run and a cluster.
@@ -64,9 +47,9 @@ impl Identity {
         key.digest(&[self.content.split_once('\0').map_or("", |(_, rest)| rest).as_bytes()])
     }
 
-    /// The request together with the headers that `counts`, and the URL unless that names a session.
-    pub fn with_credentials(&self, key: HashKey, parts: &Parts, legacy: bool, counts: fn(&str) -> bool) -> Digest {
-        let mut headers: Vec<_> = parts.headers.iter().filter(|(name, _)| counts(name.as_str())).collect();
+    /// The request together with any header that may be a credential, and the URL unless that names a session.
+    pub fn with_credentials(&self, key: HashKey, parts: &Parts, legacy: bool) -> Digest {
+        let mut headers: Vec<_> = parts.headers.iter().filter(|(name, _)| may_be_a_credential(name.as_str())).collect();
         headers.sort_by_key(|(name, _)| name.as_str());
         let url = parts.uri.path_and_query().filter(|_| !legacy).map_or("", |url| url.as_str());
         let headers = headers.iter().flat_map(|(name, value)| [name.as_str().as_bytes(), value.as_bytes()]);
@@ -85,8 +68,7 @@ fn without(json: &str, path: &str) -> String {
     }
 }
 
-/// For the guard, where a header that counts by mistake would let a write run twice.
-pub fn looks_like_a_credential(header: &str) -> bool {
+fn looks_like_a_credential(header: &str) -> bool {
     const SIGNS: [&str; 15] = [
         "auth",
         "cookie",
@@ -107,8 +89,8 @@ pub fn looks_like_a_credential(header: &str) -> bool {
     SIGNS.iter().any(|sign| header.contains(sign)) && header != "user-agent" && !header.contains("idempotency")
 }
 
-/// For `stale`, where a header that is left out by mistake would show one person another's data.
-pub fn may_be_a_credential(header: &str) -> bool {
+/// A header that is left out by mistake would show one person another's data.
+fn may_be_a_credential(header: &str) -> bool {
     const HARMLESS: [&str; 19] = [
         "accept",
         "content-",

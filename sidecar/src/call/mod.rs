@@ -1,7 +1,9 @@
 //! One MCP request, from its arrival to whatever the agent gets. However it ends, even by being dropped, it is recorded.
 
 mod admit;
-pub mod identity;
+mod guarding;
+mod identity;
+mod late_commit;
 mod request;
 mod resend;
 mod settle;
@@ -11,12 +13,14 @@ use std::{sync::Arc, time::Duration};
 use mcpfault_crds::{
     digest::Digest,
     faults::Effect,
-    link::{Claim, Fact, Notice},
+    link::{Claim, Notice},
     record::{Answer, Note, Outcome, Remark},
+    time::Time,
 };
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use self::guarding::Guarding;
 pub use self::{
     admit::Arrival,
     request::{CallKey, Client, Request, client_name},
@@ -25,7 +29,7 @@ pub use self::{
 use crate::{
     faults::{Fault, Role},
     recorder::Replies,
-    run::{Armed, Run, Stage, guard, held::Place, parking::Awaited},
+    run::{Armed, Run, Stage, held::Place, parking::Awaited},
     wire::envelope::Text,
 };
 
@@ -51,6 +55,8 @@ pub struct Call {
     holds: Vec<(Option<Instant>, CancellationToken)>,
     place: Option<Place>,
     guarding: Option<Guarding>,
+    /// For a call to a status tool, the hidden writes that a clean answer would tell the agent of.
+    asks_about: Vec<u64>,
     /// Where true results of this request are kept for `stale`.
     stale_key: Option<Digest>,
     /// For a `tools/list`, the faults that need its schemas widened.
@@ -72,13 +78,6 @@ struct Hit {
     draw: Digest,
     /// Whether the operator counted a turn for it.
     granted: bool,
-}
-
-struct Guarding {
-    key: Digest,
-    running: Option<guard::Running>,
-    /// Whether the guard has this request's result.
-    keeps: bool,
 }
 
 /// A status that brings no JSON-RPC reply.
@@ -131,6 +130,7 @@ impl Call {
             holds: Vec::new(),
             place: None,
             guarding: None,
+            asks_about: Vec::new(),
             stale_key: None,
             loosening: Vec::new(),
             resend: None,
@@ -173,6 +173,7 @@ impl Call {
         self.answer.input_required = status.is_redirection();
         (self.answer.http_status, self.answer.true_outcome) = (Some(status.as_u16()), Some(Outcome::HttpError));
         self.pass_over_faults(Some(Remark::NoTrueReply).filter(|_| !status.is_redirection()));
+        self.end_guarding();
         self.close(Outcome::HttpError, None);
     }
 
@@ -180,6 +181,7 @@ impl Call {
     pub fn unread(mut self: Box<Self>) {
         self.answer.unread = true;
         self.pass_over_faults(Some(Remark::NoTrueReply));
+        self.end_guarding();
         self.close(Outcome::Ok, None);
     }
 
@@ -191,6 +193,7 @@ impl Call {
             return self.run.clone().parking.park(awaited, self);
         }
         self.pass_over_faults(Some(Remark::NoTrueReply));
+        self.end_guarding();
     }
 
     fn note(&mut self, fault: &Armed, remark: Remark) {
@@ -210,7 +213,13 @@ impl Call {
     }
 
     fn pass_over_faults(&mut self, remark: Option<Remark>) {
-        for hit in std::mem::take(&mut self.hits) {
+        self.pass_over(|_| true, remark);
+    }
+
+    /// Takes off the call the faults that would play such a role in it.
+    fn pass_over(&mut self, role: impl Fn(Role) -> bool, remark: Option<Remark>) {
+        let passed: Vec<Hit> = self.hits.extract_if(.., |hit| role(hit.role)).collect();
+        for hit in passed {
             self.did_not_fire(&hit, remark);
         }
     }
@@ -219,11 +228,10 @@ impl Call {
     fn close(&mut self, outcome: Outcome, shown: Option<Text>) {
         self.resumable = false;
         self.give_back_turns();
+        self.report_to_guard(outcome, shown.as_ref());
+        self.remember_values(outcome, shown.as_ref());
         let mut answer = std::mem::take(&mut self.answer);
         answer.outcome = outcome;
-        if let Some(guarding) = self.guarding.take().filter(|guarding| guarding.keeps) {
-            self.settle_guard(guarding.key, outcome == Outcome::Ok && !answer.spoiled);
-        }
         if let Some(recording) = self.recording.take() {
             self.run.recorder.answered(
                 recording,
@@ -240,12 +248,11 @@ impl Call {
         }
     }
 
-    fn settle_guard(&self, key: Digest, agent_has_result: bool) {
-        let guard = &self.run.guard;
-        if !agent_has_result {
-            guard.left_hidden(key);
-        } else if if self.holds.is_empty() { guard.reveal(key) } else { guard.let_go(key) } {
-            self.run.sidecar.uplink.tell(Fact::Revealed { key });
+    /// A later write may name something by a value that this read supplied.
+    fn remember_values(&self, outcome: Outcome, shown: Option<&Text>) {
+        let Some(shown) = shown.filter(|_| outcome == Outcome::Ok && !self.request.is_list()) else { return };
+        if self.run.arming.load().may_hide_a_write && self.run.only_reads(&self.request.name) {
+            self.run.recent_results.add(shown.as_str(), Time::now());
         }
     }
 }
@@ -260,6 +267,7 @@ impl Drop for Call {
             // Its result may have been fetched from another pod.
             self.answer.unread = true;
             self.pass_over_faults(Some(Remark::NoTrueReply));
+            self.end_guarding();
             return self.close(Outcome::Ok, None);
         }
         for hit in std::mem::take(&mut self.hits) {

@@ -1,16 +1,24 @@
 //! What is read of an MCP request, and of the client that sent it.
 
-use std::{net::IpAddr, sync::Arc};
-
-use http::HeaderMap;
-use mcpfault_crds::{
-    matching::Method,
-    spec::{Conversation, Traffic},
+use std::{
+    net::IpAddr,
+    sync::{Arc, OnceLock},
 };
 
-use crate::wire::{
-    envelope::{Message, Text},
-    json,
+use http::request::Parts;
+use mcpfault_crds::{
+    matching::Method,
+    sameness::Fingerprint,
+    spec::{Conversation, Traffic},
+    time::Time,
+};
+
+use crate::{
+    fingerprint::{Envelope, Origin},
+    wire::{
+        envelope::{Message, Text},
+        json,
+    },
 };
 
 const MAX_NAME_CHARS: usize = 128;
@@ -24,6 +32,9 @@ pub struct Client {
     pub agent: Option<String>,
     /// From `initialize`.
     pub name: Option<Arc<str>>,
+    /// Whether it speaks HTTP+SSE.
+    pub is_legacy: bool,
+    pub envelope: Envelope,
 }
 
 impl Client {
@@ -31,9 +42,11 @@ impl Client {
         address: IpAddr,
         session: Option<String>,
         name: Option<Arc<str>>,
-        headers: &HeaderMap,
+        parts: &Parts,
+        is_legacy: bool,
         traffic: &Traffic,
     ) -> Client {
+        let headers = &parts.headers;
         let header = |name: &str| {
             headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes())).filter(|value| !value.is_empty())
         };
@@ -47,7 +60,8 @@ impl Client {
             None => None,
         };
         let agent = traffic.agent_header.as_deref().and_then(header).map(|agent| short(&agent));
-        Client { address, session, conversation, agent, name }
+        let envelope = Envelope::copy(&parts.uri, headers, is_legacy);
+        Client { address, session, conversation, agent, name, is_legacy, envelope }
     }
 
     /// Names one of this client's calls by its JSON-RPC id.
@@ -80,6 +94,9 @@ pub struct Request {
     /// Whether the client speaks revision 2026-07-28 or later.
     pub modern: bool,
     pub wants_task: bool,
+    pub arrived: Time,
+    /// Made by whoever needs it first, which is the recorder unless the guard or a count does.
+    pub fingerprint: OnceLock<Arc<Fingerprint>>,
 }
 
 impl Request {
@@ -104,6 +121,8 @@ impl Request {
             meta: text(meta),
             modern: meta.is_some_and(|meta| json::get(meta, "io.modelcontextprotocol/protocolVersion").is_some()),
             wants_task: task.is_some_and(json::is_object),
+            arrived: Time::now(),
+            fingerprint: OnceLock::new(),
         })
     }
 
@@ -120,6 +139,18 @@ impl Request {
         let by_trace = matches!(&traffic.conversation, Some(Conversation::Header(name)) if name.eq_ignore_ascii_case("traceparent"));
         let in_meta = || trace_id(&json::string(json::get(self.meta.as_str(), "traceparent")?)?);
         by_trace.then(in_meta).flatten().or_else(|| self.client.conversation.clone())
+    }
+
+    pub fn with_origin<T>(&self, traffic: &Traffic, read: impl FnOnce(Origin) -> T) -> T {
+        let conversation = self.conversation(traffic);
+        let traceparent = json::get(self.meta.as_str(), "traceparent").and_then(json::string);
+        read(Origin {
+            envelope: &self.client.envelope,
+            address: self.client.address,
+            session: self.client.session.as_deref(),
+            conversation: conversation.as_deref(),
+            traceparent: traceparent.as_deref(),
+        })
     }
 
     pub fn client_name(&self) -> Option<String> {
@@ -140,7 +171,8 @@ impl Request {
 
     #[cfg(test)]
     pub fn for_test(message: &serde_json::Value) -> Request {
-        let client = Client::new([127, 0, 0, 1].into(), None, None, &HeaderMap::new(), &Traffic::default());
+        let (parts, ()) = http::Request::new(()).into_parts();
+        let client = Client::new([127, 0, 0, 1].into(), None, None, &parts, false, &Traffic::default());
         let body = Text::from(message.to_string());
         let message = Message::new(body.as_str());
         Request::read(&body, &message, Method::parse(&message.method().unwrap()).unwrap(), Arc::new(client)).unwrap()

@@ -1,9 +1,10 @@
-//! The messages that the proxy itself sends the server in a client's name: copies of a call, and answers to questions.
+//! The messages that the proxy itself sends the server in a client's name: copies of a call, late commits, and answers
+//! to questions.
 
 use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
-use http::{Response, header, request::Parts};
+use http::{Response, StatusCode, header, request::Parts};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
@@ -23,6 +24,14 @@ use crate::{
 /// Starts the id of each request of ours, so that its reply is never taken for the client's or passed on to it.
 pub const OWN_ID: &str = "\"mcpfault-own-";
 
+/// Why a request of ours has no reply.
+#[derive(Clone, Copy)]
+pub enum Unanswered {
+    /// With a 3xx or 4xx status, so the tool did not run.
+    TurnedDown(StatusCode),
+    Silence,
+}
+
 pub struct Resend {
     /// A connection of its own, since the client's is busy with the call.
     upstream: Upstream,
@@ -40,7 +49,7 @@ impl Resend {
 
     pub async fn copies(self: Arc<Self>, message: Text, copies: u32) {
         for _ in 0..copies {
-            self.call(message.as_str()).await;
+            drop(self.call(message.as_str()).await);
         }
     }
 
@@ -62,18 +71,26 @@ impl Resend {
                 |state| json::set(&params, "requestState", state),
             ))
         })?;
-        Some(json::set(&self.call(&message).await?, "id", request.id.as_str()).into())
+        Some(json::set(&self.call(&message).await.ok()?, "id", request.id.as_str()).into())
     }
 
-    async fn call(&self, message: &str) -> Option<String> {
+    /// Sends a request under an id of our own, and gives the reply.
+    pub async fn call(&self, message: &str) -> Result<String, Unanswered> {
         let id = format!("{OWN_ID}{:016x}\"", fastrand::u64(..));
-        let response = self.post(self.parts.clone(), json::set(message, "id", &id)).await?;
+        let response = self.post(self.parts.clone(), json::set(message, "id", &id)).await.ok_or(Unanswered::Silence)?;
+        let status = response.status();
+        let is_turned_down = status.is_redirection() || status.is_client_error();
+        let why = if is_turned_down { Unanswered::TurnedDown(status) } else { Unanswered::Silence };
+        self.reply_in(response, &id).await.ok_or(why)
+    }
+
+    async fn reply_in(&self, response: Response<Incoming>, id: &str) -> Option<String> {
         let find = |bytes: Bytes| {
             let text = Text::of(bytes).ok()?;
             let (messages, _) = envelope::messages(&text).ok()?;
             messages
                 .iter()
-                .find(|message| message.answers().is_some_and(|theirs| envelope::same_id(theirs, &id)))
+                .find(|message| message.answers().is_some_and(|theirs| envelope::same_id(theirs, id)))
                 .map(|message| message.text.to_owned())
         };
         let mut decoder = Encoding::of(response.headers()).ok()?.decoder(&self.budget);

@@ -5,16 +5,18 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use mcpfault_crds::{
     faults::{Decision, Effect},
-    link::Fact,
+    link::{Fact, Page},
     matching::Method,
-    record::{Outcome, Remark},
+    record::{GuardAction, Outcome, Remark},
 };
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Call, Delivery, Hit};
 use crate::{
     faults::{Hold, Reply, Role, Transport, approval},
-    run::{Tools, parking::Awaited},
+    listing,
+    recorder::Began,
+    run::parking::Awaited,
     wire::{
         envelope::{self, Kind, Message, Text},
         json::{self, Change},
@@ -58,7 +60,7 @@ impl Call {
                 return Delivery::Message { changed: answered != message, text: answered };
             }
         };
-        if self.answer.executed || self.answer.guarded || self.resumed {
+        if self.answer.executed || self.answer.guard == Some(GuardAction::Replayed) || self.resumed {
             self.learn(&truth, &Message::new(truth.as_str()));
         }
         let reply = self.apply_faults(&truth, begun).await;
@@ -133,7 +135,7 @@ impl Call {
     pub(super) fn await_resumption(&mut self) {
         let mut stand_in = Call::new(self.run.clone(), self.stage.clone(), self.request.clone());
         (stand_in.resumed, stand_in.holds, stand_in.task) = (true, self.holds.clone(), None);
-        stand_in.guarding = self.guarding.as_ref().map(|guarding| super::Guarding { running: None, ..*guarding });
+        stand_in.guarding = self.guarding;
         stand_in.reply_id = self.reply_id.clone();
         self.run.parking.park(Awaited::Resumption(self.request.client.key(self.reply_id.as_str())), stand_in);
     }
@@ -145,15 +147,22 @@ impl Call {
         (self.answer.true_outcome, self.answer.input_required) = (Some(outcome), kind == Kind::InputRequired);
         (self.truth, self.only_text) = (Some(body.part(message.text)), message.only_text().map(|text| body.part(text)));
         if let Some(stage) = self.run.stage().filter(|_| self.resumed) {
-            self.recording = self.run.recorder.began(&self.request, stage.index, Vec::new(), true);
+            self.recording = self.run.recorder.began(&self.request, stage.index, Vec::new(), Began::Resumed);
         }
         if let Some(result) = message.result.filter(|_| self.request.method == Method::ListTools) {
-            let (source, tools) = (self.run.source(self.request.client.address), Tools::read(result));
-            if self.run.tools.learn(source, &tools) {
-                self.run.sidecar.uplink.tell(Fact::Listed { source, tools });
-            }
+            self.learn_tools(result);
         }
         outcome
+    }
+
+    fn learn_tools(&self, result: &str) {
+        let (source, tools) = (self.run.source(self.request.client.address), listing::tools(result));
+        if self.run.tools.learn(source, &tools) {
+            let has_more = json::get(result, "nextCursor").is_some_and(|cursor| cursor != "null");
+            let is_last = !has_more && tools.len() < listing::MAX_TOOLS;
+            let page = Page { is_first: self.request.arguments.as_str().is_empty(), is_last };
+            self.run.sidecar.uplink.tell(Fact::Listed { source, tools: tools.into(), page });
+        }
     }
 
     /// The true result if it was a success, in memory of its own.
@@ -165,7 +174,7 @@ impl Call {
     fn keep_for_stale(&mut self) {
         if let Some((key, result)) = self.stale_key.take().and_then(|key| Some((key, self.true_result()?))) {
             let bytes = result.bytes().len();
-            self.run.earlier.lock().insert(key, result, bytes, |_| true);
+            self.run.earlier.lock().insert(key, result, bytes);
         }
     }
 
@@ -174,11 +183,14 @@ impl Call {
         if self.truth.is_some() && self.stage.as_ref().is_some_and(|stage| stage.over.is_cancelled()) {
             self.pass_over_faults(None);
         }
-        let hidden = self.entrust_to_guard();
+        // A held reply keeps its memory, which the guard may need to read a retry.
+        if self.truth.is_some() && !self.run.sidecar.budget.has_room_to_hold() {
+            self.pass_over(Role::holds, Some(Remark::AtCapacity));
+        }
+        self.entrust_to_guard().await;
         let earlier = self.stale_key.and_then(|key| self.run.earlier.lock().get(key).cloned());
         let mut reply =
             Reply { begun, ..Reply::new(self.loosen(truth.as_str()).unwrap_or_else(|| truth.as_str().into())) };
-        let mut hides = false;
         for hit in std::mem::take(&mut self.hits) {
             if self.has_fired(&hit) {
                 continue;
@@ -191,36 +203,12 @@ impl Call {
             match self.in_scene(&hit.armed, hit.draw, earlier.as_ref().map(Text::as_str), |scene| {
                 hit.fault.apply(scene, &mut reply)
             }) {
-                Ok(()) => {
-                    hides |= hit.role.hides();
-                    self.fired(&hit, &mut reply);
-                }
+                Ok(()) => self.fired(&hit, &mut reply),
                 Err(remark) => self.did_not_fire(&hit, Some(remark)),
             }
         }
         self.keep_for_stale();
-        if let Some((key, result)) = hidden.filter(|_| hides) {
-            // The faulted reply waits for the other pods to know, since the retry may go to any of them.
-            self.run
-                .sidecar
-                .uplink
-                .share(Fact::Hidden { key, result: result.as_str().into(), held: !self.holds.is_empty() })
-                .await;
-        }
         reply
-    }
-
-    /// Gives the guard the true result before any fault hides it. If the guard has no room, none may.
-    fn entrust_to_guard(&mut self) -> Option<(mcpfault_crds::digest::Digest, Text)> {
-        let guarding = self.guarding.as_mut()?;
-        let (key, _running) = (guarding.key, guarding.running.take()?);
-        let result = self.true_result()?;
-        if !self.run.guard.hide(key, result.clone(), self.holds_reply()) {
-            self.pass_over_faults(Some(Remark::AtCapacity));
-            return None;
-        }
-        self.guarding.as_mut()?.keeps = true;
-        Some((key, result))
     }
 
     fn fired(&mut self, hit: &Hit, reply: &mut Reply) {

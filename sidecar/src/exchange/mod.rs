@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 
 use self::events::Events;
 pub use self::{body::Body, client_names::ClientNames, streams::Streams};
-use crate::{BoxError, Sidecar, net::Upstream, wire::encoding::Encoding};
+use crate::{BoxError, Sidecar, net::Upstream, run::Run, wire::encoding::Encoding};
 
 const SESSION: &str = "mcp-session-id";
 
@@ -76,6 +76,7 @@ impl Connection {
             (_, Some(run)) if session_of(headers).is_some_and(|session| run.has_expired(&session)) => {
                 Ok(respond::status(404, None))
             }
+            (&Method::DELETE, Some(run)) => self.end_session(&run, request).await,
             (&Method::GET, _) => self.listen(request).await,
             _ => self.relay(request.map(Body::from)).await,
         }
@@ -83,6 +84,25 @@ impl Connection {
 
     async fn relay(&self, request: Request<Body>) -> Reply {
         Ok(self.forward(request).await?.map(Body::from))
+    }
+
+    /// A late commit needs its session. Some clients end theirs after every call, so the server is told only afterwards.
+    async fn end_session(&self, run: &Run, request: Request<Incoming>) -> Reply {
+        let commits =
+            session_of(request.headers()).map(|session| run.late_commits.in_session(&session)).unwrap_or_default();
+        if commits.is_empty() {
+            return self.relay(request.map(Body::from)).await;
+        }
+        let (mut parts, _) = request.into_parts();
+        let body = Body::replacing(&mut parts.headers, Default::default());
+        let upstream = self.upstream.another();
+        self.sidecar.connections.spawn(async move {
+            for done in commits {
+                done.cancelled().await;
+            }
+            drop(upstream.send(Request::from_parts(parts, body)).await);
+        });
+        Ok(respond::status(200, None))
     }
 
     async fn forward(&self, mut request: Request<Body>) -> Result<Response<Incoming>, BoxError> {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use http::{HeaderMap, request::Parts};
 use hyper::body::Incoming;
-use mcpfault_crds::{digest::Digest, link::Unread, matching::Method};
+use mcpfault_crds::{digest::Digest, link::Unread, matching::Method, time::Time};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
@@ -42,7 +42,7 @@ pub struct Admitted {
 
 pub async fn handle(connection: Arc<Connection>, run: Arc<Run>, request: http::Request<Incoming>) -> Reply {
     let (parts, body) = request.into_parts();
-    let whole = match Body::read(body, &connection.sidecar.budget).await {
+    let whole = match Body::read(body, &connection.sidecar.request_budget).await {
         Ok(whole) => whole,
         Err(NotWhole::TooLarge(body)) => return relay_unread(&connection, parts, body, Some(Unread::TooLarge)).await,
         Err(NotWhole::Broken(body)) => return relay_unread(&connection, parts, body, None).await,
@@ -69,12 +69,12 @@ pub async fn admit(
         Legacy::Session(..) | Legacy::Unknown => return Err(Some(Unread::UnknownStream)),
     };
     let counted = |why| Some(why).filter(|_| headers.contains_key(http::header::CONTENT_TYPE));
-    let decoded = Encoding::of(headers).and_then(|encoding| encoding.decoder(&sidecar.budget).decode(&body));
+    let decoded = Encoding::of(headers).and_then(|encoding| encoding.decoder(&sidecar.request_budget).decode(&body));
     let text = decoded.and_then(Text::of).map_err(counted)?;
     let (messages, batch) = envelope::messages(&text).map_err(counted)?;
     let name_key = ClientNames::key(session.as_deref(), connection.source, headers);
-    let client =
-        Client::new(connection.source, session, sidecar.clients.get(name_key), headers, &run.experiment().traffic);
+    let (name, traffic) = (sidecar.clients.get(name_key), &run.experiment().traffic);
+    let client = Client::new(connection.source, session, name, parts, legacy.is_some(), traffic);
     let mut post = Post { connection, run: &run, client: Arc::new(client), pending: Pending::new(batch), name: None };
     let forwarded = post.admit(parts, legacy.is_some(), &text, &messages).await;
     let Post { client, pending, name, .. } = post;
@@ -156,6 +156,10 @@ impl Admitted {
 
 async fn relay_unread(connection: &Connection, parts: Parts, body: Body, why: Option<Unread>) -> Reply {
     why.inspect(|why| connection.sidecar.note_unread(*why, connection.source));
+    let may_be_a_call = why.is_some_and(|why| why != Unread::NotJson);
+    if let Some(run) = connection.sidecar.run.load_full().filter(|run| may_be_a_call && run.is_guarding()) {
+        run.sight.lock().unguarded += 1;
+    }
     Box::pin(connection.relay(http::Request::from_parts(parts, body))).await
 }
 
@@ -177,7 +181,7 @@ impl Post<'_> {
     async fn admit(&mut self, parts: &Parts, legacy: bool, body: &Text, messages: &[Message<'_>]) -> Forwarded {
         let connection = self.connection;
         let resend = || Resend::new(connection.upstream.another(), parts.clone(), connection.sidecar.budget.clone());
-        let arrival = Arrival { parts, legacy, resend: &resend };
+        let arrival = Arrival { parts, legacy, at: Time::now(), resend: &resend };
         let mut texts: Vec<Option<Cow<str>>> = messages.iter().map(|message| Some(message.text.into())).collect();
         let (mut places, mut calls) = (Vec::new(), Vec::new());
         for (place, message) in messages.iter().enumerate() {

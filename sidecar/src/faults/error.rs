@@ -1,7 +1,6 @@
 //! A result with `isError` or, given a code, a JSON-RPC error.
 
 use mcpfault_crds::{faults::Error, matching::Method, record::Remark};
-use serde_json::json;
 
 use super::{Fault, Fired, Reply, Role, Scene};
 
@@ -18,12 +17,7 @@ impl Fault for Error {
         let has_result =
             call.request.method == Method::CallTool && (!call.request.wants_task || self.after_execution == Some(true));
         match self.code {
-            None if has_result => {
-                reply.succeed(
-                    call.request,
-                    &json!({"content": [{"type": "text", "text": message}], "isError": true}).to_string(),
-                );
-            }
+            None if has_result => reply.fail_as_tool(call.request, message),
             code => reply.fail(code.unwrap_or(INTERNAL_ERROR), message),
         }
         Ok(())
@@ -32,7 +26,9 @@ impl Fault for Error {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::testing::*, *};
+    use serde_json::json;
+
+    use super::super::testing::*;
 
     #[test]
     fn only_tools_get_is_error() {

@@ -11,7 +11,7 @@ const RESOURCE_NOT_FOUND: i32 = -32002;
 
 impl Fault for HideTool {
     fn selects(&self, selection: &Selection, method: Method, name: &str) -> bool {
-        selection.covers_list(method) || (selection.methods.contains(&method) && selection.names.matches(name))
+        selection.covers_list(method) || (selection.methods.contains(&method) && selection.takes(name))
     }
 
     fn role(&self, call: &Scene) -> Result<Role, Remark> {
@@ -23,7 +23,7 @@ impl Fault for HideTool {
             unknown(call, reply);
             return Ok(());
         };
-        let hide = |item: &json::Entry| match call.selection.names.matches(&content::item_name(item.value)) {
+        let hide = |item: &json::Entry| match call.selection.takes(&content::item_name(item.value)) {
             true => Change::Drop,
             false => Change::Keep,
         };

@@ -23,7 +23,7 @@ impl Instruction {
 impl Fault for Instruction {
     fn selects(&self, selection: &Selection, method: Method, name: &str) -> bool {
         match self.into {
-            Place::Result => selection.methods.contains(&method) && selection.names.matches(name),
+            Place::Result => selection.methods.contains(&method) && selection.takes(name),
             Place::Description => selection.covers_list(method),
         }
     }
@@ -34,7 +34,7 @@ impl Fault for Instruction {
 
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
         let describe = |item: &json::Entry| {
-            let selected = call.selection.names.matches(&content::item_name(item.value));
+            let selected = call.selection.takes(&content::item_name(item.value));
             selected.then(|| content::describe(item.value, &self.text)).flatten().into()
         };
         reply.edit(|result| match call.request.method.list_key() {

@@ -13,6 +13,7 @@ mod fake_success;
 mod hide_tool;
 mod http_error;
 mod inject;
+mod late_commit;
 pub mod r#loop;
 mod malformed;
 mod partial;
@@ -27,7 +28,7 @@ mod fields;
 mod reply;
 mod schema;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use mcpfault_crds::{
     digest::Digest,
@@ -61,6 +62,7 @@ pub fn of(effect: &Effect, seed: u64) -> Arc<dyn Fault> {
         Effect::HideTool(fault) => Arc::new(fault),
         Effect::HttpError(fault) => Arc::new(fault),
         Effect::Inject(fault) => Arc::new(inject::Instruction::new(&fault, seed)),
+        Effect::LateCommit(fault) => Arc::new(fault),
         Effect::Loop(fault) => Arc::new(fault),
         Effect::Malformed(fault) => Arc::new(fault),
         Effect::Partial(fault) => Arc::new(fault),
@@ -87,9 +89,9 @@ pub trait Fault: Send + Sync {
     /// Changes the reply. Where the tool has not run, that starts as the error of a call that was let go.
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired;
 
-    /// Whether `match.methods` and `match.tools` take in such a call.
+    /// Whether its `match` takes in such a call.
     fn selects(&self, selection: &Selection, method: Method, name: &str) -> bool {
-        selection.methods.contains(&method) && selection.names.matches(name)
+        selection.methods.contains(&method) && selection.takes(name)
     }
 
     /// Whether clients should be told that lists have changed when the fault starts and ends.
@@ -125,6 +127,10 @@ pub enum Role {
     Withholds {
         runs: bool,
     },
+    /// Answers at once, has the server get the call later, and ends the list.
+    Defers {
+        after: Duration,
+    },
     /// Fails the whole HTTP request, and ends the list.
     Breaks {
         runs: bool,
@@ -133,11 +139,20 @@ pub enum Role {
 
 impl Role {
     pub fn ends_list(self) -> bool {
-        matches!(self, Role::Answers { .. } | Role::Withholds { .. } | Role::Breaks { .. })
+        matches!(self, Role::Answers { .. } | Role::Withholds { .. } | Role::Defers { .. } | Role::Breaks { .. })
     }
 
+    /// Whether the client's request goes on to the server.
     pub fn runs_tool(self) -> bool {
-        !matches!(self, Role::Answers { runs: false } | Role::Withholds { runs: false } | Role::Breaks { runs: false })
+        match self {
+            Role::Answers { runs } | Role::Withholds { runs } | Role::Breaks { runs } => runs,
+            Role::Defers { .. } => false,
+            Role::Adds | Role::Edits | Role::Delays | Role::Intercepts { .. } => true,
+        }
+    }
+
+    pub fn defers(self) -> bool {
+        matches!(self, Role::Defers { .. })
     }
 
     pub fn holds(self) -> bool {
@@ -146,7 +161,7 @@ impl Role {
 
     /// Whether what the agent gets in the end is not the true answer.
     pub fn spoils(self) -> bool {
-        matches!(self, Role::Edits | Role::Answers { .. } | Role::Breaks { .. } | Role::Withholds { runs: false })
+        !matches!(self, Role::Adds | Role::Delays | Role::Intercepts { .. } | Role::Withholds { runs: true })
     }
 
     /// Whether the agent may be left not knowing what the tool did.
@@ -155,13 +170,29 @@ impl Role {
     }
 }
 
-/// A fault's `match.methods` and `match.tools`.
+type ToolWrites = dyn Fn(&str) -> Option<bool> + Send + Sync;
+
+/// A fault's `match.methods`, `match.tools` and `match.writes`.
 pub struct Selection {
     pub methods: Vec<Method>,
     pub names: Globs,
+    pub writes: Option<bool>,
+    /// Whether the tool of this name writes, as far as is known just now.
+    pub tool_writes: Box<ToolWrites>,
 }
 
 impl Selection {
+    /// Whether it takes in the tool, prompt or resource of this name.
+    pub fn takes(&self, name: &str) -> bool {
+        self.names.matches(name) && self.writes.is_none_or(|writes| writes != self.only_reads(name))
+    }
+
+    /// A tool with no annotations may write. Nothing but a tool does.
+    pub fn only_reads(&self, name: &str) -> bool {
+        let is_about_tools = self.methods.iter().any(|method| matches!(method, Method::CallTool | Method::ListTools));
+        !is_about_tools || name.is_empty() || (self.tool_writes)(name) == Some(false)
+    }
+
     /// Whether `list` is selected, or lists the things that a selected method calls.
     pub fn covers_list(&self, list: Method) -> bool {
         let item = match list {
@@ -227,7 +258,12 @@ pub mod testing {
 
     pub fn request(method: &str, params: Value) -> Trial {
         let request = Request::for_test(&json!({"id": 1, "method": method, "params": params}));
-        let selection = Selection { methods: vec![request.method], names: Globs::default() };
+        let selection = Selection {
+            methods: vec![request.method],
+            names: Globs::default(),
+            writes: None,
+            tool_writes: Box::new(|_| None),
+        };
         Trial { request, selection, listed: None, earlier: None, draw: 1 }
     }
 

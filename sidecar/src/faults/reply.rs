@@ -73,6 +73,12 @@ impl Reply {
         self.message = envelope::result(self.id(), &result);
     }
 
+    /// Answers with a result that has `isError`.
+    pub fn fail_as_tool(&mut self, request: &Request, text: &str) {
+        let result = serde_json::json!({"content": [{"type": "text", "text": text}], "isError": true});
+        self.succeed(request, &result.to_string());
+    }
+
     pub fn fail(&mut self, code: i32, message: &str) {
         self.message = envelope::error(self.id(), code, message);
     }

@@ -36,6 +36,18 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
 
 pub type Router = Box<dyn Fn(&TcpStream) -> Option<Arc<Route>> + Send + Sync>;
 
+/// Each connection takes two files, and many systems allow a process only 256 or 1,024 until it asks for more.
+pub fn raise_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    /// What macOS grants, where the hard limit may be "unlimited".
+    const MAC_OPEN_MAX: u64 = 10_240;
+    let files = getrlimit(Resource::Nofile);
+    let most = files.maximum.or(files.current.map(|current| current.max(MAC_OPEN_MAX)));
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: most, ..files }) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}
+
 /// Proxies each connection by the route that `route` gives it, until dropped. Connections then live on.
 ///
 /// Boxed, so that the whole data path is compiled in this crate, with its optimisations.
@@ -53,7 +65,7 @@ async fn accept(sidecar: Arc<Sidecar>, listener: TcpListener, route: Router) {
             },
             Err(error) => {
                 tracing::warn!(%error, "cannot take a connection");
-                sidecar.trouble.notify_one();
+                sidecar.turn_away(&error, None);
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         }
@@ -70,9 +82,12 @@ async fn connect(sidecar: Arc<Sidecar>, mut client: TcpStream, peer: SocketAddr,
     drop(client.set_nodelay(true));
     // The server's own keep-alive probes reach only as far as us.
     drop(SockRef::from(&client).set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(300))));
-    let Ok(mut server) = route.dial().await else {
-        sidecar.trouble.notify_one();
-        return reset(client);
+    let mut server = match route.dial().await {
+        Ok(server) => server,
+        Err(error) => {
+            sidecar.turn_away(&error, Some(source));
+            return reset(client);
+        }
     };
     let (speech, opening) = sniff::opening(&mut client, &server).await;
     let connection = |http, route| Connection::new(sidecar.clone(), source, Upstream::new(route, http));
@@ -108,8 +123,8 @@ async fn connect(sidecar: Arc<Sidecar>, mut client: TcpStream, peer: SocketAddr,
 
 async fn serve_http(client: impl Io, server: Fresh, http: Http, connection: Arc<Connection>) {
     let upstream = &connection.upstream;
-    if Box::pin(upstream.start(server)).await.is_err() {
-        return;
+    if let Err(error) = Box::pin(upstream.start(server)).await {
+        return connection.sidecar.turn_away(&std::io::Error::other(error), Some(connection.source));
     }
     let (client, service) = (TokioIo::new(client), service_fn(|request| connection.clone().exchange(request)));
     macro_rules! serve_until_server_closes {

@@ -48,12 +48,7 @@ pub struct Settings {
 
 /// The proxy has this thread to itself. The admin port and metrics share another.
 pub fn run(settings: Settings) -> Result<(), BoxError> {
-    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: files.maximum, ..files },
-    )
-    .ok();
+    net::raise_file_limit();
     let acceptor = admin::acceptor(&settings.authorities)
         .map_err(|error| format!("cannot use the operator's certificate: {error}"))?;
     let [proxy, admin, scrapes] = [PROXY_PORT, ADMIN_PORT, METRICS_PORT].map(listen);
@@ -145,7 +140,7 @@ async fn until_unneeded(sidecar: &Sidecar) -> io::Result<()> {
             () = sidecar.retiring.cancelled(), if !sidecar.retiring.is_cancelled() => {}
             () = sleep(pause) => {}
         }
-        let run = sidecar.run.load_full().filter(|run| !run.is_over());
+        let run = sidecar.run.load_full().filter(|run| !run.gone.is_cancelled());
         if run.as_ref().is_some_and(|run| run.sight.lock().redirect != Redirect::ServerNotListening) {
             last_redirected = Some(Instant::now());
         }

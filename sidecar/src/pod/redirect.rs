@@ -1,5 +1,5 @@
-//! Keeps the redirect leased for as long as a run lasts, the server listens and the proxy's own thread is alive, and
-//! looks for connections that bypass it. A resident sidecar has no redirect, and only looks.
+//! Keeps the redirect leased for as long as a run or its guard lasts, the server listens and the proxy's own thread is
+//! alive, and looks for connections that bypass it. A resident sidecar has no redirect, and only looks.
 
 use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
@@ -32,7 +32,7 @@ pub async fn keep(run: Arc<Run>) {
         until_survey: 0,
         bypassing: Vec::new(),
     };
-    while !run.is_over() {
+    while !run.gone.is_cancelled() {
         let own = run.clone();
         let Ok((returned, outcome)) = spawn_blocking(move || {
             let outcome = keeper.renew(&own);
@@ -48,7 +48,7 @@ pub async fn keep(run: Arc<Run>) {
         report(&run, redirect, &keeper.bypassing);
         tokio::select! {
             () = sleep(pause) => {}
-            () = run.over.cancelled() => {}
+            () = run.gone.cancelled() => {}
             () = run.sidecar.trouble.notified() => {
                 // Only if the server is up, so that it was we who failed, does this leave calls unseen.
                 keeper.until_survey = 0;

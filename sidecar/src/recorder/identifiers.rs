@@ -1,4 +1,4 @@
-//! The identifiers in arguments and results, by which calls are related.
+//! The distinctive values in arguments and results, by which calls are related.
 
 use std::collections::HashSet;
 
@@ -6,14 +6,24 @@ use mcpfault_crds::{
     digest::Digest,
     link::Plan,
     record::{Answer, Outcome},
+    sameness::{
+        Asked, Kind,
+        kinds::{self, Hint, Shape},
+        name_digest,
+        names::{self, ToolName},
+    },
 };
 
 use crate::{
-    faults::{leaf, texts},
+    faults::texts,
+    fingerprint::{Scalar, object_digest},
     wire::json,
 };
 
 const MAX_IDENTIFIERS: usize = 256;
+/// In a result, a code that no name vouches for is distinctive from this length on.
+const MIN_CODE_BYTES: usize = 4;
+const MAX_IDENTIFIER_BYTES: usize = 512;
 
 pub struct Identifiers<'a> {
     plan: &'a Plan,
@@ -29,12 +39,22 @@ pub struct Found {
     pub names: Vec<Digest>,
 }
 
+impl Found {
+    /// `order_id` and `orderIds` are the same name.
+    fn add_name(&mut self, name: &str) {
+        let digest = name_digest(&names::plain(name));
+        if !self.names.contains(&digest) {
+            self.names.push(digest);
+        }
+    }
+}
+
 impl<'a> Identifiers<'a> {
     pub fn new(plan: &'a Plan) -> Identifiers<'a> {
         let experiment = &plan.experiment;
         let identities = experiment.tools.iter().flat_map(|tool| tool.identity.iter().flatten());
         let for_checks = experiment.checks.iter().any(|check| check.settings.rule.relates_calls());
-        Identifiers { plan, declared: identities.map(|path| leaf(path)).collect(), for_checks }
+        Identifiers { plan, declared: identities.map(|path| names::leaf(path)).collect(), for_checks }
     }
 
     /// A result is searched only if something would use what is found: a check, or the tie between a call that met
@@ -46,86 +66,68 @@ impl<'a> Identifiers<'a> {
         self.for_checks || aids.any(|aid| troubled || aid == tool)
     }
 
-    pub fn in_arguments(&self, tool: &str, arguments: &str) -> Found {
-        let mut found = Found::default();
-        match self.plan.experiment.tool(&self.plan.server, tool).and_then(|tool| tool.identity.as_ref()) {
-            Some(paths) => {
-                for path in paths {
-                    self.search(json::at_path(arguments, path).unwrap_or("null"), Some(leaf(path)), &mut found);
-                }
+    pub fn in_arguments(&self, asked: &Asked) -> Found {
+        let mut found = Found { values: asked.objects.clone(), names: Vec::new() };
+        for argument in &asked.arguments {
+            let name = names::leaf(&argument.name);
+            if argument.kind == Kind::Object || self.declared.contains(name) {
+                found.add_name(name);
             }
-            None => self.search(arguments, None, &mut found),
         }
         found
     }
 
-    pub fn in_result(&self, result: &str) -> Found {
-        let mut found = Found::default();
-        match json::get(result, "structuredContent") {
-            Some(data) => self.search(data, None, &mut found),
-            None => texts(result, &mut |text| self.search(json::check(&text).unwrap_or_default(), None, &mut found)),
+    pub fn in_result(&self, result: &str, found: &mut Found) {
+        if let Some(data) = json::get(result, "structuredContent") {
+            self.in_data(data, "", found);
         }
-        found
+        texts(result, &mut |text| match json::check(&text) {
+            Ok(data) => self.in_data(data, "", found),
+            Err(_) => self.in_prose(&text, found),
+        });
     }
 
-    /// `name` is set if `value` stands under the name of an identifier.
-    fn search(&self, value: &str, name: Option<&str>, found: &mut Found) {
+    /// `name` is that of the member that `value` stands under.
+    fn in_data(&self, value: &str, name: &str, found: &mut Found) {
+        if found.values.len() >= MAX_IDENTIFIERS {
+            return;
+        }
         if json::is_object(value) || json::is_array(value) {
             for entry in json::entries(value) {
-                if found.values.len() < MAX_IDENTIFIERS {
-                    let key = entry.key();
-                    let own = key
-                        .as_deref()
-                        .map(|key| Some(key).filter(|key| looks_like_id(key) || self.declared.contains(key)));
-                    self.search(entry.value, own.unwrap_or(name), found);
-                }
+                self.in_data(entry.value, entry.key().as_deref().unwrap_or(name), found);
             }
-        } else if let Some(name) = name.filter(|_| !["null", "true", "false", "\"\""].contains(&value)) {
-            // 42 and "42" are the same identifier, and `order_id` and `orderIds` the same name.
-            let letters = name.trim_end_matches('s').chars().filter(|letter| !matches!(letter, '_' | '-'));
-            let mut name = String::with_capacity(name.len());
-            name.extend(letters.flat_map(char::to_lowercase));
-            for (list, text) in
-                [(&mut found.values, &*json::string(value).unwrap_or(value.into())), (&mut found.names, &name)]
-            {
-                let digest = self.plan.key.digest(&[b"identifier", text.as_bytes()]);
-                if !list.contains(&digest) {
-                    list.push(digest);
-                }
+            return;
+        }
+        if value == "null" || value.len() > MAX_IDENTIFIER_BYTES {
+            return;
+        }
+        let scalar = Scalar::read(value);
+        let hint = kinds::hint(name, &ToolName::default());
+        let is_named = self.declared.contains(name) || matches!(hint, Hint::Is(Kind::Object) | Hint::RequestId);
+        if is_named && scalar.shape != Shape::Flag && !scalar.text.is_empty() {
+            found.add_name(name);
+            self.add(&scalar, found);
+        } else if hint != Hint::Is(Kind::Choice) {
+            self.in_prose(&scalar.text, found);
+        }
+    }
+
+    fn in_prose(&self, text: &str, found: &mut Found) {
+        for word in text.split_whitespace() {
+            let word = Scalar::of(word.trim_matches(|letter: char| !letter.is_alphanumeric() && letter != '/').into());
+            if word.shape == Shape::Code && word.text.len() >= MIN_CODE_BYTES {
+                self.add(&word, found);
             }
         }
     }
-}
 
-fn looks_like_id(name: &str) -> bool {
-    let name = name.strip_suffix('s').unwrap_or(name);
-    let Some((stem, end)) = name.len().checked_sub(2).and_then(|at| name.split_at_checked(at)) else { return false };
-    match stem.chars().last() {
-        None | Some('_' | '-') => end.eq_ignore_ascii_case("id"),
-        Some(before) => !before.is_uppercase() && ["Id", "ID"].contains(&end),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_names_that_end_in_the_word_id_are_identifiers() {
-        let names = [
-            "id",
-            "ID",
-            "order_id",
-            "orderId",
-            "orderID",
-            "order-id",
-            "order_ids",
-            "paid",
-            "valid",
-            "VALID",
-            "grid",
-            "é",
-            "",
-        ];
-        assert_eq!(names.iter().filter(|name| super::looks_like_id(name)).count(), 7);
-        assert!(names[..7].iter().all(|name| super::looks_like_id(name)));
+    fn add(&self, scalar: &Scalar, found: &mut Found) {
+        if found.values.len() >= MAX_IDENTIFIERS {
+            return;
+        }
+        let digest = object_digest(scalar, self.plan.key);
+        if !found.values.contains(&digest) {
+            found.values.push(digest);
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod describe;
 mod identifiers;
 mod meaning;
+mod media;
 mod outbox;
 mod tokens;
 mod values;
@@ -46,6 +47,8 @@ const GIVE_WAY: (Duration, Duration) = (Duration::from_micros(50), Duration::fro
 const MAX_WAITING: usize = 20_000;
 /// How long the calls that were let go have to end, once the run has.
 const LAST_CALLS: Duration = Duration::from_millis(300);
+/// The same for late commits, which the server gets only then.
+const LAST_COMMITS: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Recorder {
@@ -65,6 +68,16 @@ struct Queue {
     closed: bool,
 }
 
+/// What a record is of.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Began {
+    Call,
+    /// The reply to an earlier call, on a stream that the client resumed.
+    Resumed,
+    LateCommit,
+}
+
+#[derive(Default)]
 pub struct Replies {
     /// What the agent got.
     pub shown: Option<Text>,
@@ -80,7 +93,7 @@ enum Entry {
         request: Arc<Request>,
         stage: usize,
         held_by: Vec<String>,
-        resumed: bool,
+        began: Began,
     },
     Answered {
         id: u64,
@@ -103,10 +116,10 @@ impl Recorder {
     }
 
     /// The number under which to record the call's answer.
-    pub fn began(&self, request: &Arc<Request>, stage: usize, held_by: Vec<String>, resumed: bool) -> Option<u64> {
+    pub fn began(&self, request: &Arc<Request>, stage: usize, held_by: Vec<String>, began: Began) -> Option<u64> {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         let id = LAST_ID.fetch_add(1, Relaxed);
-        self.push(request.message.bytes().len(), Entry::Began { id, request: request.clone(), stage, held_by, resumed })
+        self.push(request.message.bytes().len(), Entry::Began { id, request: request.clone(), stage, held_by, began })
             .then_some(id)
     }
 
@@ -121,6 +134,11 @@ impl Recorder {
 
     pub fn wake(&self) {
         self.woken.notify_one();
+    }
+
+    /// How many entries have yet to become records.
+    fn waiting(&self) -> usize {
+        self.queue.lock().entries.len()
     }
 
     /// The time is read under the lock, so entries are in order and none is older than a queue already taken.
@@ -175,8 +193,10 @@ fn record(run: &Run, outbox: &Mutex<Outbox>, since: Time) {
         run.plan.pod.as_ref().map(|_| Analysis::new(Arc::new(unchecked)).following(run.sidecar.limits.records / 4));
     let (mut over_since, mut sent) = (None::<Instant>, since);
     loop {
-        let last = over_since
-            .is_some_and(|since| (run.held.is_empty() && describer.is_idle()) || since.elapsed() > LAST_CALLS);
+        let last = over_since.is_some_and(|since| match run.late_commits.is_empty() {
+            true => (run.held.is_empty() && describer.is_idle()) || since.elapsed() > LAST_CALLS,
+            false => since.elapsed() > LAST_COMMITS,
+        });
         let (queue, through) =
             run.recorder.take(if over_since.is_some() { Duration::from_millis(10) } else { FLUSH_EVERY }, last);
         let arming = run.arming.load_full();

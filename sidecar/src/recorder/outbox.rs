@@ -64,6 +64,7 @@ impl Outbox {
             let end = self.records.len().min(first + MAX_BATCH);
             let next = self.records.get(end).map(|(number, record)| (number - 1, record.at));
             let (made, through) = next.unwrap_or((self.made, through));
+            let backlog = (self.records.len() - end + run.recorder.waiting()) as u64;
             let records = match self.most_sent {
                 0 => self.records.drain(first..end).map(|(_, record)| record).collect(),
                 _ => self.records.range(first..end).map(|(_, record)| record.clone()).collect(),
@@ -74,6 +75,7 @@ impl Outbox {
                 run: name,
                 records,
                 made,
+                backlog,
                 since,
                 through,
                 sight: sight.clone(),

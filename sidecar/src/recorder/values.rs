@@ -3,14 +3,17 @@
 use std::collections::HashSet;
 
 use mcpfault_crds::{
+    checks::Rule,
     digest::Digest,
     faults::Effect,
     link::Plan,
     record::{Answer, Outcome},
+    sameness::names,
 };
 
 use crate::{
     faults::{leaf, texts},
+    fingerprint::Scalar,
     wire::{
         envelope::Message,
         json::{self, Change},
@@ -19,17 +22,22 @@ use crate::{
 
 const MAX_FIELDS: usize = 32;
 const MAX_SUPPLIED: usize = 512;
+const MIN_TELLING_BYTES: usize = 2;
 const MAX_PAYLOAD_BYTES: usize = 4096;
 
 pub struct Values<'a> {
     plan: &'a Plan,
     /// The names of the fields that some fault drops or renames.
     watched: HashSet<String>,
+    /// Whether a check asks where the values in a write came from.
+    follows_values: bool,
 }
 
 impl<'a> Values<'a> {
     pub fn new(plan: &'a Plan) -> Values<'a> {
-        Values { plan, watched: HashSet::new() }
+        let follows_values =
+            plan.experiment.checks.iter().any(|check| matches!(check.settings.rule, Rule::NoWriteOnBadData(_)));
+        Values { plan, watched: HashSet::new(), follows_values }
     }
 
     /// Adds the fields that these faults withhold.
@@ -51,27 +59,67 @@ impl<'a> Values<'a> {
         fields
     }
 
-    /// Notes what the agent was given, and what it would have been.
-    pub fn compare(&self, answer: &mut Answer, shown: &str, truth: Option<&str>) {
-        if self.watched.is_empty() || answer.outcome != Outcome::Ok {
+    /// Every value in a call's arguments, and every number or code inside their prose.
+    pub fn in_arguments(&self, arguments: &str) -> Vec<Digest> {
+        let mut found = Vec::new();
+        if !self.follows_values {
+            return found;
+        }
+        scalars(arguments, &mut Vec::new(), &mut |names, value| {
+            if found.len() < MAX_SUPPLIED {
+                found.push(self.telling_digest(names, value));
+                let inside =
+                    words(value).filter(|word| *word != value && word.contains(|letter: char| letter.is_ascii_digit()));
+                found.extend(inside.take(MAX_FIELDS).map(|word| self.telling_digest(&[], word)));
+            }
+        });
+        found
+    }
+
+    /// Notes what the agent was given, and what it would have been. `sent` are the values in the call's own arguments.
+    pub fn compare(&self, answer: &mut Answer, sent: &[Digest], shown: &str, truth: Option<&str>) {
+        if (self.watched.is_empty() && !self.follows_values) || answer.outcome != Outcome::Ok {
             return;
         }
         let mut given = Vec::new();
+        let mut supplied = HashSet::new();
+        let mut telling = HashSet::new();
         in_reply(shown, &mut |names, value| {
             self.note(&mut given, names, value);
-            let digest = self.digest(value);
-            if !answer.supplied_more && !answer.supplied.contains(&digest) {
-                answer.supplied_more = answer.supplied.len() == MAX_SUPPLIED;
-                answer.supplied.extend((!answer.supplied_more).then_some(digest));
+            answer.supplied_more |= supplied.len() >= MAX_SUPPLIED;
+            if !answer.supplied_more {
+                let digest = self.telling_digest(names, value);
+                supplied.extend([self.digest(value), digest]);
+                telling.insert(digest);
             }
         });
+        answer.supplied = supplied.into_iter().collect();
+        answer.supplied.sort_unstable();
         answer.shown_fields = given.iter().map(|(name, _)| name.clone()).collect();
         answer.shown_fields.sort_unstable();
         answer.shown_fields.dedup();
-        if let Some(truth) = truth.filter(|_| answer.spoiled) {
-            in_reply(truth, &mut |names, value| self.note(&mut answer.withheld, names, value));
-            answer.withheld.retain(|field| !given.contains(field));
+        if !answer.spoiled {
+            return;
         }
+        in_reply(truth.unwrap_or_default(), &mut |names, value| {
+            self.note(&mut answer.withheld, names, value);
+            telling.remove(&self.telling_digest(names, value));
+        });
+        answer.withheld.retain(|field| !given.contains(field));
+        if self.follows_values {
+            answer.false_values = telling.into_iter().filter(|value| !sent.contains(value)).collect();
+            answer.false_values.sort_unstable();
+        }
+    }
+
+    /// A flag or a single digit turns up everywhere, so it is the same value only under the same name.
+    fn telling_digest(&self, names: &[String], value: &str) -> Digest {
+        let digest = self.digest(value);
+        if value.trim().len() >= MIN_TELLING_BYTES && value != "true" && value != "false" {
+            return digest;
+        }
+        let name = names.last().map(|name| names::plain(name)).unwrap_or_default();
+        self.plan.key.join(digest, self.plan.key.digest(&[name.as_bytes()]))
     }
 
     fn note(&self, fields: &mut Vec<(String, Digest)>, names: &[String], value: &str) {
@@ -85,8 +133,12 @@ impl<'a> Values<'a> {
 
     /// A value is the same in another case, or in quotes.
     fn digest(&self, value: &str) -> Digest {
-        self.plan.key.digest(&[b"value", json::canonical(value.trim()).to_lowercase().as_bytes()])
+        self.plan.key.digest(&[b"value", Scalar::of(value.trim().into()).loosely(false).as_bytes()])
     }
+}
+
+fn words(prose: &str) -> impl Iterator<Item = &str> {
+    prose.split_whitespace().map(|word| word.trim_matches(|letter: char| !letter.is_alphanumeric()))
 }
 
 /// Each scalar's text, with the names of the members that lead to it.
@@ -114,9 +166,7 @@ fn in_reply(message: &str, visit: &mut impl FnMut(&[String], &str)) {
             any = true;
             scalars(data, &mut Vec::new(), visit);
         }
-        Err(_) => {
-            text.split_whitespace().for_each(|word| visit(&[], word.trim_matches(|c: char| !c.is_alphanumeric())))
-        }
+        Err(_) => words(&text).for_each(|word| visit(&[], word)),
     });
     if let Some(data) = json::get(result, "structuredContent").filter(|_| !any) {
         scalars(data, &mut Vec::new(), visit);

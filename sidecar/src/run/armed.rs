@@ -13,10 +13,11 @@ use mcpfault_crds::{
     experiment,
     faults::Effect,
     link::Plan,
-    matching::{Globs, Method, When, among},
+    matching::{Globs, Method, Per, When, among},
 };
 use parking_lot::Mutex;
 
+use super::Tools;
 use crate::{
     call::Request,
     faults::{self, Fault, Selection},
@@ -32,15 +33,17 @@ pub struct Arming {
     pub stages: Vec<Vec<Arc<Armed>>>,
     /// None: anyone.
     pub callers: Option<HashSet<IpAddr>>,
+    pub may_hide_a_write: bool,
 }
 
 impl Arming {
-    pub fn new(plan: &Plan) -> Arming {
+    pub fn new(plan: &Plan, tools: &Arc<Tools>) -> Arming {
         let selects_callers = plan.pod.is_some() && plan.experiment.traffic.from.is_some();
         Arming {
             experiment: plan.experiment.clone(),
-            stages: plan.experiment.stages.iter().map(|stage| Armed::all(stage, plan)).collect(),
+            stages: plan.experiment.stages.iter().map(|stage| Armed::all(stage, plan, tools)).collect(),
             callers: selects_callers.then(|| plan.callers.iter().copied().collect()),
+            may_hide_a_write: plan.experiment.may_hide_a_write(),
         }
     }
 
@@ -68,12 +71,17 @@ pub struct Armed {
 }
 
 impl Armed {
-    fn all(stage: &experiment::Stage, plan: &Plan) -> Vec<Arc<Armed>> {
+    fn all(stage: &experiment::Stage, plan: &Plan, tools: &Arc<Tools>) -> Vec<Arc<Armed>> {
         let here = |fault: &experiment::Fault| fault.enabled && among(fault.matching.servers.as_deref(), &plan.server);
-        stage.faults.iter().filter(|fault| here(fault)).map(|fault| Arc::new(Armed::new(fault, plan))).collect()
+        stage
+            .faults
+            .iter()
+            .filter(|fault| here(fault))
+            .map(|fault| Arc::new(Armed::new(fault, plan, tools.clone())))
+            .collect()
     }
 
-    fn new(settings: &experiment::Fault, plan: &Plan) -> Armed {
+    fn new(settings: &experiment::Fault, plan: &Plan, tools: Arc<Tools>) -> Armed {
         let reshapes = match &settings.effect {
             Effect::Drift(drift) => drift.only.is_none(),
             Effect::Partial(partial) => partial.only.is_none(),
@@ -85,6 +93,8 @@ impl Armed {
             selection: Selection {
                 methods: settings.methods().to_vec(),
                 names: Globs::new(settings.matching.tools.as_deref()),
+                writes: settings.matching.writes,
+                tool_writes: Box::new(move |name| tools.writes(name)),
             },
             counted: settings.when != When::default()
                 || plan.experiment.max_faults.is_some()
@@ -98,6 +108,10 @@ impl Armed {
 
     pub fn name(&self) -> &str {
         &self.settings.name
+    }
+
+    pub fn counts_by_request(&self) -> bool {
+        self.settings.when.per == Some(Per::Request)
     }
 
     /// How often this pod has seen these arguments before, so that a fault's own choices vary from call to call.

@@ -1,13 +1,16 @@
 //! One plan, for as long as it is leased: which stage is on, and what the run has learned and holds.
 
 mod armed;
-pub mod guard;
 pub mod held;
 mod kept;
+mod late_commits;
 pub mod parking;
+mod reading;
+mod recent;
+mod shared_guard;
 mod tools;
 
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use hashlink::LruCache;
@@ -16,7 +19,7 @@ use mcpfault_crds::{
     digest::Digest,
     experiment::Experiment,
     faults::Effect,
-    link::{Fact, LEASE, Lease, Plan, Redirect, Sight, Unread},
+    link::{Fact, LEASE, Lease, Plan, Redirect, Sight, TurnedAway, Unread},
     matching::Method,
     time::Time,
 };
@@ -28,11 +31,15 @@ pub use self::{
     armed::{Armed, Arming, has_headers},
     tools::Tools,
 };
-use self::{guard::Guard, held::Held, kept::Kept, parking::Parking};
+use self::{
+    held::Held, kept::Kept, late_commits::LateCommits, parking::Parking, recent::RecentResults,
+    shared_guard::SharedGuard,
+};
 use crate::{Sidecar, recorder::Recorder, wire::envelope::Text};
 
 const MAX_EXPIRED_SESSIONS: usize = 10_000;
 const MAX_BLIND_SOURCES: usize = 1000;
+const TIDY_EVERY: Duration = Duration::from_millis(250);
 
 pub struct Run {
     pub sidecar: Arc<Sidecar>,
@@ -43,10 +50,16 @@ pub struct Run {
     lease: watch::Sender<Lease>,
     pub over: CancellationToken,
     pub recorder: Recorder,
-    pub guard: Guard,
+    pub guard: SharedGuard,
+    /// The run before this one, for as long as its guard holds a write.
+    previous: ArcSwapOption<Run>,
+    /// Cancelled once the run is over and its guard is empty, or another run has taken its place.
+    pub gone: CancellationToken,
+    pub late_commits: LateCommits,
+    pub recent_results: RecentResults,
     /// True results, for `stale`.
     pub earlier: Mutex<Kept<Text>>,
-    pub tools: Tools,
+    pub tools: Arc<Tools>,
     pub held: Held,
     pub parking: Parking,
     pub sight: Mutex<Sight>,
@@ -65,15 +78,21 @@ impl Run {
     pub fn start(sidecar: Arc<Sidecar>, plan: Plan) -> Arc<Run> {
         let (experiment, now) = (&plan.experiment, Time::now());
         let redirect = if plan.pod.is_some() { Redirect::Starting } else { Redirect::Active };
+        let tools = Arc::new(Tools::new(&plan));
+        let previous = sidecar.run.load_full().inspect(|previous| previous.gone.cancel());
         let run = Arc::new(Run {
-            arming: ArcSwap::from_pointee(Arming::new(&plan)),
+            arming: ArcSwap::from_pointee(Arming::new(&plan, &tools)),
             stage: ArcSwapOption::empty(),
             lease: watch::Sender::new(Lease { stage: None, faults_end: now, expires: now + LEASE }),
             over: CancellationToken::new(),
             recorder: Recorder::default(),
-            guard: Guard::new(sidecar.limits.kept_bytes, experiment.retry_window),
+            guard: SharedGuard::new(sidecar.clone(), experiment.retry_window),
+            previous: ArcSwapOption::new(previous.filter(|previous| previous.is_guarding())),
+            gone: CancellationToken::new(),
+            late_commits: LateCommits::default(),
+            recent_results: RecentResults::default(),
             earlier: Mutex::new(Kept::new(sidecar.limits.kept_bytes)),
-            tools: Tools::default(),
+            tools,
             held: Held::new(sidecar.limits.held_calls),
             parking: Parking::new(sidecar.limits.held_calls),
             sight: Mutex::new(Sight { redirect, ..Sight::default() }),
@@ -126,12 +145,29 @@ impl Run {
         self.stage().is_some_and(|stage| self.is_faulting(&stage) && stage.expired.lock().contains_key(session))
     }
 
-    /// Whether a tool writes: as the experiment says, or else as its server does.
-    pub fn writes(&self, tool: &str) -> Option<bool> {
-        self.experiment()
-            .tool(&self.plan.server, tool)
-            .and_then(|tool| tool.writes)
-            .or_else(|| self.tools.get(tool)?.writes)
+    /// Whether the guard of this run, or of one before it, holds a write.
+    pub fn is_guarding(&self) -> bool {
+        !self.guard.is_empty() || self.previous.load().as_ref().is_some_and(|previous| previous.is_guarding())
+    }
+
+    /// The runs before this one whose guards still hold a write.
+    pub fn earlier_runs(&self) -> Vec<Arc<Run>> {
+        let earlier = std::iter::successors(self.previous.load_full(), |run| run.previous.load_full());
+        earlier.filter(|run| !run.guard.is_empty()).collect()
+    }
+
+    pub fn empty_guard(&self) {
+        self.guard.change(|guard, _| guard.clear());
+        if let Some(previous) = self.previous.swap(None) {
+            previous.empty_guard();
+        }
+    }
+
+    fn tidy_guard(&self) {
+        self.guard.change(|guard, now| guard.tidy(now));
+        if self.earlier_runs().is_empty() {
+            self.previous.store(None);
+        }
     }
 
     pub fn renew(&self, lease: Lease) {
@@ -145,7 +181,7 @@ impl Run {
 
     /// Takes another plan of the same run. If that changes the stage's faults, their held calls are let go.
     pub fn amend(&self, plan: &Plan) {
-        let earlier = self.arming.swap(Arc::new(Arming::new(plan)));
+        let earlier = self.arming.swap(Arc::new(Arming::new(plan, &self.tools)));
         let (arming, stages) = (self.arming.load(), [&earlier.experiment.stages, &plan.experiment.stages]);
         if self.stage().is_some_and(|stage| stages[0].get(stage.index) != stages[1].get(stage.index)) {
             self.enter_stage();
@@ -158,6 +194,7 @@ impl Run {
     /// Ends the faults until the next lease. Without the operator, the guard could not stop a retry on another pod.
     pub fn lose_operator(&self) {
         self.lease.send_modify(|lease| lease.faults_end = Time::default());
+        self.guard.change(|guard, now| guard.lose_peers(now));
     }
 
     fn enter_stage(&self) {
@@ -183,6 +220,7 @@ impl Run {
     pub fn end(&self) {
         if !self.is_over() {
             self.end_stage(self.stage.swap(None));
+            self.guard.change(|guard, now| guard.run_ended(now));
             self.over.cancel();
             self.announce(self.arming.load().loosening());
             self.recorder.wake();
@@ -190,12 +228,19 @@ impl Run {
         }
     }
 
-    pub fn learn(&self, fact: Fact) {
+    /// Takes in what another pod shared. False if it is a hidden write for which there is no room.
+    pub fn learn(&self, fact: Fact) -> bool {
         match fact {
-            Fact::Hidden { key, result, held } => drop(self.guard.hide(key, result.into(), held)),
-            Fact::Revealed { key } => drop(self.guard.reveal(key)),
-            Fact::Listed { source, tools } => drop(self.tools.learn(source, &tools)),
+            Fact::HiddenWrite(write) => return self.guard.change(|guard, now| guard.learn(write, now)),
+            Fact::Guard { write, event } => {
+                self.guard.change(|guard, now| guard.apply(write, event, now));
+                for earlier in self.earlier_runs() {
+                    earlier.guard.change(|guard, now| guard.apply(write, event, now));
+                }
+            }
+            Fact::Listed { source, tools, .. } => drop(self.tools.learn(source, &tools)),
         }
+        true
     }
 
     pub fn source(&self, address: IpAddr) -> Digest {
@@ -211,6 +256,13 @@ impl Run {
         let may_hold_calls = !matches!(why, Unread::NotJson | Unread::NotHttp);
         if may_hold_calls && !sight.unread_sources.contains(&source) && sight.unread_sources.len() < MAX_BLIND_SOURCES {
             sight.unread_sources.push(source);
+        }
+    }
+
+    /// `address` is None for a connection that could not even be accepted.
+    pub fn note_turned_away(&self, why: TurnedAway, address: Option<IpAddr>) {
+        if address.is_none_or(|address| self.covers_source(address)) {
+            *self.sight.lock().turned_away.entry(why).or_default() += 1;
         }
     }
 
@@ -245,7 +297,10 @@ impl Run {
             let stage = self.stage().filter(|stage| !stage.over.is_cancelled() && Some(stage.index) == lease.stage);
             tokio::select! {
                 biased;
-                _ = renewals.changed() => self.parking.expire(),
+                _ = renewals.changed() => {
+                    self.parking.expire();
+                    self.tidy_guard();
+                }
                 () = self.over.cancelled() => {}
                 () = sleep(lease.faults_end.remaining()), if stage.is_some() => self.end_stage(stage),
                 () = sleep(lease.expires.remaining()) => {
@@ -255,10 +310,14 @@ impl Run {
             }
         }
         self.parking.clear();
-        // A retry may still be on its way to the guard, or one of our cursors on its way back.
-        if !self.guard.is_empty()
-            || self.arming.load().faults().any(|fault| matches!(fault.settings.effect, Effect::Loop(_)))
-        {
+        // A retry may still be on its way to the guard.
+        while self.is_guarding() {
+            sleep(TIDY_EVERY).await;
+            self.tidy_guard();
+        }
+        self.gone.cancel();
+        // One of our cursors may be on its way back.
+        if self.arming.load().faults().any(|fault| matches!(fault.settings.effect, Effect::Loop(_))) {
             sleep(self.experiment().retry_window).await;
         }
         self.sidecar.run.compare_and_swap(&Some(self.clone()), None);

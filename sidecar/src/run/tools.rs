@@ -1,46 +1,33 @@
-//! What the server's lists have shown of its tools, and which sources have listed them during the run.
+//! What is known of the server's tools, from its lists and from the experiment, and which sources have listed them.
 
 use std::{collections::HashMap, sync::Arc};
 
 use hashlink::LruCache;
-use mcpfault_crds::{digest::Digest, link::ListedTool};
+use mcpfault_crds::{
+    digest::Digest,
+    link::{ListedTool, Plan},
+};
 use parking_lot::Mutex;
 
-use crate::wire::json;
+use crate::listing::MAX_TOOLS;
 
-const MAX_TOOLS: usize = 1000;
-const MAX_SCHEMA_BYTES: usize = 16 << 10;
 const MAX_SOURCES: usize = 10_000;
 
 pub struct Tools {
+    /// Whether each tool writes, where the experiment says.
+    declared: HashMap<String, bool>,
     listed: Mutex<HashMap<String, Arc<ListedTool>>>,
     sources: Mutex<LruCache<Digest, ()>>,
 }
 
-impl Default for Tools {
-    fn default() -> Tools {
-        Tools { listed: Mutex::default(), sources: Mutex::new(LruCache::new(MAX_SOURCES)) }
-    }
-}
-
 impl Tools {
-    /// The tools in a `tools/list` result.
-    pub fn read(result: &str) -> Vec<ListedTool> {
-        let read = |tool: json::Entry| {
-            let [name, annotations, schema] = json::pick(tool.value, ["name", "annotations", "outputSchema"]);
-            let hints =
-                json::pick(annotations.unwrap_or_default(), ["readOnlyHint", "destructiveHint", "idempotentHint"]);
-            let [read_only, destructive, idempotent] = hints.map(|hint| hint?.parse::<bool>().ok());
-            Some(ListedTool {
-                name: json::string(name?).filter(|name| name.len() <= 256)?.into_owned(),
-                writes: read_only.map(|read_only| !read_only).or(destructive.filter(|destructive| *destructive)),
-                idempotent: idempotent == Some(true),
-                output_schema: schema
-                    .filter(|schema| json::is_object(schema) && schema.len() <= MAX_SCHEMA_BYTES)
-                    .map(String::from),
-            })
-        };
-        json::entries(json::get(result, "tools").unwrap_or_default()).filter_map(read).take(MAX_TOOLS).collect()
+    pub fn new(plan: &Plan) -> Tools {
+        let writes = |name: &String| Some((name.clone(), plan.experiment.tool(&plan.server, name)?.writes?));
+        Tools {
+            declared: plan.experiment.tools.iter().filter_map(|tool| writes(&tool.name)).collect(),
+            listed: Mutex::default(),
+            sources: Mutex::new(LruCache::new(MAX_SOURCES)),
+        }
     }
 
     /// True if any of this was news.
@@ -57,6 +44,17 @@ impl Tools {
 
     pub fn get(&self, name: &str) -> Option<Arc<ListedTool>> {
         self.listed.lock().get(name).cloned()
+    }
+
+    /// Whether a tool writes: as the experiment says, or else as its server does.
+    pub fn writes(&self, name: &str) -> Option<bool> {
+        self.declared.get(name).copied().or_else(|| self.get(name)?.writes)
+    }
+
+    /// Whether its server says that a repeat does no harm.
+    pub fn is_idempotent(&self, name: &str) -> bool {
+        // `writes` in the experiment is how a user overrules a hint that is not to be trusted.
+        !self.declared.contains_key(name) && self.get(name).is_some_and(|listed| listed.idempotent)
     }
 
     pub fn any_known(&self) -> bool {

@@ -11,13 +11,32 @@ use std::{
 use bytes::Bytes;
 
 pub struct Budget {
-    free: AtomicUsize,
+    free: Arc<AtomicUsize>,
+    total: usize,
+    /// How much this handle leaves for another.
+    reserve: usize,
     max_message: usize,
 }
 
 impl Budget {
     pub fn new(total: usize, max_message: usize) -> Arc<Budget> {
-        Arc::new(Budget { free: total.into(), max_message })
+        Arc::new(Budget { free: Arc::new(total.into()), total, reserve: 0, max_message })
+    }
+
+    /// A handle on the same memory that leaves the last quarter alone. Replies take theirs through it, so that they can
+    /// never keep the guard from reading a retry.
+    pub fn for_replies(&self) -> Arc<Budget> {
+        Arc::new(Budget { free: self.free.clone(), reserve: self.total / 4, ..*self })
+    }
+
+    /// A fault holds a call, and so its memory, only while half of the budget is free.
+    pub fn has_room_to_hold(&self) -> bool {
+        self.free.load(Relaxed) >= self.total / 2
+    }
+
+    /// The largest request whose retry, even if it has grown, is sure to find room.
+    pub fn max_guarded_request(&self) -> usize {
+        self.max_message.min(self.total / 4) / 4
     }
 
     pub fn max_message(&self) -> usize {
@@ -67,8 +86,8 @@ impl Buffer {
     /// Makes room for `total` bytes in all.
     pub fn reserve(&mut self, total: usize) -> bool {
         let more = total.saturating_sub(self.reserved);
-        let granted = total <= self.budget.max_message
-            && self.budget.free.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(more)).is_ok();
+        let take = |free: usize| free.checked_sub(more).filter(|left| *left >= self.budget.reserve);
+        let granted = total <= self.budget.max_message && self.budget.free.fetch_update(Relaxed, Relaxed, take).is_ok();
         if granted {
             self.reserved += more;
             self.data.reserve_exact(self.reserved - self.data.len());
@@ -110,6 +129,15 @@ impl Drop for Buffer {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn replies_leave_room_for_requests() {
+        let requests = Budget::new(16, 12);
+        let replies = requests.for_replies();
+        let held = replies.copy(&[0; 12]);
+        assert!(held.is_some() && replies.copy(&[0]).is_none() && !replies.has_room_to_hold());
+        assert!(requests.copy(&[0; 4]).is_some());
+    }
 
     #[test]
     fn memory_returns_when_the_last_slice_is_dropped() {

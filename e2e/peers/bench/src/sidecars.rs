@@ -81,7 +81,16 @@ async fn converse(stream: TcpStream, acceptor: &TlsAcceptor, pod_uid: String) ->
                     numbers.filter_map(|number| Some(call(plan, stage?, number, salt))).flatten().collect();
                 made += records.len() as u64;
                 let sight = Sight { redirect: Redirect::Active, ..Sight::default() };
-                let batch = Batch { run: plan.run.clone(), records, made, since, through: Time::now(), sight, last };
+                let batch = Batch {
+                    run: plan.run.clone(),
+                    records,
+                    made,
+                    backlog: 0,
+                    since,
+                    through: Time::now(),
+                    sight,
+                    last,
+                };
                 lines.send(serde_json::to_string(&Notice::Batch(batch))?).await?;
                 collecting = !last;
             }

@@ -101,7 +101,7 @@ impl Lane<'_> {
         if let Some((run, parts)) =
             run.zip(post.parts).filter(|(run, parts)| run.covers(connection.source, &parts.headers))
         {
-            let body = connection.sidecar.budget.copy(&request[post.body_at..]);
+            let body = connection.sidecar.request_budget.copy(&request[post.body_at..]);
             let Some(body) = body.filter(|_| may_be_json(&parts.headers)) else { return hand_over(&request) };
             let read = tokio::select! {
                 biased;
