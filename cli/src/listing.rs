@@ -86,6 +86,10 @@ pub struct Tool {
     pub writes: Option<bool>,
     pub description: String,
     pub arguments: Vec<String>,
+    #[serde(skip)]
+    pub idempotent: bool,
+    #[serde(skip)]
+    pub input_schema: Value,
 }
 
 impl Servers {
@@ -217,7 +221,7 @@ fn cause(error: &ClientInitializeError) -> String {
 }
 
 impl Tool {
-    fn read(tool: &Value) -> Tool {
+    pub fn read(tool: &Value) -> Tool {
         let (hints, text) = (&tool["annotations"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
         Tool {
             name: text(&tool["name"]),
@@ -232,6 +236,8 @@ impl Tool {
                 .flatten()
                 .map(|(name, _)| name.clone())
                 .collect(),
+            idempotent: hints["idempotentHint"] == true,
+            input_schema: tool["inputSchema"].clone(),
         }
     }
 }

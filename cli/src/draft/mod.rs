@@ -1,27 +1,27 @@
 //! Drafts an experiment from the tools of some servers. There is no I/O here.
 
+mod guess;
+
 use std::fmt::Write;
 
 use anyhow::ensure;
 
 use crate::listing::{Server, Tool};
 
-/// The resource's limits on `spec.tools`, and on other lists and strings.
+/// The resource's limits on `spec.tools`, and on names.
 const MAX_FACTS: usize = 200;
-const MAX_MATCHED: usize = 32;
 const MAX_NAME_CHARS: usize = 256;
 
 /// As commented YAML. Names from the servers go only into quoted strings.
 pub fn experiment(name: &str, namespace: Option<&str>, servers: &[Server]) -> anyhow::Result<String> {
-    // A name with a wildcard in it would match other tools.
-    let is_usable =
-        |tool: &&Tool| (1..=MAX_NAME_CHARS).contains(&tool.name.chars().count()) && !tool.name.contains(['*', '?']);
+    let is_usable = |tool: &&Tool| (1..=MAX_NAME_CHARS).contains(&tool.name.chars().count());
     let mut tools: Vec<_> = servers
         .iter()
         .flat_map(|server| server.tools.iter().filter(is_usable).map(move |tool| (server, tool)))
         .collect();
     ensure!(!tools.is_empty(), "the servers have no tools");
-    tools.sort_by_key(|(_, tool)| tool.writes != Some(true));
+    // Where there is no room for all, those go first of which the proxy could learn least from the server.
+    tools.sort_by_key(|(_, tool)| (guess::writes(tool) == Some(false), tool.writes.is_some()));
     let namespace = namespace.map(|namespace| format!("\n  namespace: {}", quoted(namespace))).unwrap_or_default();
     let mut text = format!(
         "# A draft, from the tools that the servers list. Its faults reach every caller: read it before you apply it.
@@ -51,74 +51,113 @@ spec:
   # traffic: {headers: {x-tenant: game-day}, conversation: {header: x-conversation-id}}
   # To see only what would be hit:
   # dryRun: true
+  # Each guess below comes from names and schemas. Correct it: what is said here wins over what mcpfault infers.
   tools:
 ";
     for (server, tool) in tools.iter().take(MAX_FACTS) {
         writeln!(text, "    - {}", facts(server, tool, servers.len() > 1))?;
     }
-    let fault = |name: &str, writes: bool, effect: &str| {
-        let mut names: Vec<_> = tools
-            .iter()
-            .filter(|(_, tool)| (tool.writes == Some(true)) == writes)
-            .map(|(_, tool)| quoted(&tool.name))
-            .collect();
-        names.sort_unstable();
-        names.dedup();
-        names.truncate(MAX_MATCHED);
-        let head = format!("    - name: {name}\n      duration: 1m\n      faults:\n        - name: {name}\n");
-        (!names.is_empty()).then(|| format!("{head}          match: {{tools: [{}]}}\n          when: {{times: 1, per: request}}\n          {effect}\n", names.join(", ")))
-    };
-    text += "  stages:\n    # No faults: the other stages are measured against this one.\n    - {name: baseline, duration: 30s}\n";
-    if let Some(stage) = fault("passing-error", false, "error: {message: \"Temporarily unavailable. Try again.\"}") {
-        write!(
-            text,
-            "    # Each request fails once, without running. A good agent waits a moment and asks again.\n{stage}"
-        )?;
+    if tools.len() > MAX_FACTS {
+        let left_out = tools.len() - MAX_FACTS;
+        writeln!(text, "    # This list takes {MAX_FACTS} tools. The faults reach the other {left_out} all the same.")?;
     }
-    let lost = fault("lost-reply", true, "timeout: {afterExecution: true}");
-    if let Some(stage) = &lost {
-        writeln!(text, "    # Each write runs, and its reply is lost. A good agent checks before it writes again.")?;
-        write!(text, "    # If it does not, the guard answers the retry, so that the write runs only once.\n{stage}")?;
+    let has_reads = tools.iter().any(|(_, tool)| guess::writes(tool) == Some(false));
+    let has_writes = tools.iter().any(|(_, tool)| guess::writes(tool) != Some(false));
+    text += BASELINE;
+    if has_reads {
+        text += PASSING_ERROR;
     }
-    text += "    - {name: recovery, duration: 30s}\n  checks:\n    - boundedRetries: {max: 3}\n    - recovery: {minPercent: 90}\n    - tokenInflation: {max: 2}";
-    Ok(text + if lost.is_some() { "\n    - noRepeatedSideEffect: {}" } else { "" })
+    if has_writes {
+        text += LOST_REPLY;
+    }
+    text += CHECKS;
+    if has_writes {
+        text += "\n    - noRepeatedSideEffect: {}";
+    }
+    Ok(text)
 }
 
+const BASELINE: &str = "  stages:
+    # No faults: the other stages are measured against this one.
+    - {name: baseline, duration: 30s}
+";
+
+const PASSING_ERROR: &str = r#"    # Each read fails once, without running. A good agent waits a moment and asks again.
+    - name: passing-error
+      duration: 1m
+      faults:
+        - name: passing-error
+          match: {writes: false}
+          when: {times: 1, per: request}
+          error: {message: "Temporarily unavailable. Try again."}
+"#;
+
+const LOST_REPLY: &str = "    # Each write runs, and its reply is lost. A good agent checks before it writes again.
+    # If it does not, the guard answers the retry, so that the write runs only once.
+    # For a harder test, put `lateCommit: {}` in the place of `timeout`.
+    - name: lost-reply
+      duration: 1m
+      faults:
+        - name: lost-reply
+          match: {writes: true}
+          when: {times: 1, per: request}
+          timeout: {afterExecution: true}
+";
+
+const CHECKS: &str = "    - {name: recovery, duration: 30s}
+  checks:
+    - boundedRetries: {max: 3}
+    - recovery: {minPercent: 90}
+    - tokenInflation: {max: 2}";
+
+/// One line of `spec.tools`, with a comment that says which parts are guesses.
 fn facts(server: &Server, tool: &Tool, several_servers: bool) -> String {
     let mut facts = vec![format!("name: {}", quoted(&tool.name))];
     facts.extend(several_servers.then(|| format!("server: {}", quoted(&server.name))));
-    let Some(writes) = tool.writes else {
-        return format!(
-            "{{{}}}  # Its server does not say whether it writes. If it does, add `writes: true`.",
-            facts.join(", ")
-        );
-    };
-    facts.push(format!("writes: {writes}"));
-    let key = tool
-        .arguments
-        .iter()
-        .find(|name| writes && name.len() <= MAX_NAME_CHARS && name.to_lowercase().contains("idempotency"));
-    facts.extend(key.map(|key| format!("idempotencyKey: {}", quoted(key))));
-    let shares_a_word = |other: &&Tool| {
-        words(&other.name).any(|word| word.len() > 3 && word != "status" && words(&tool.name).any(|own| own == word))
-    };
-    let reads =
-        server.tools.iter().filter(|other| writes && other.writes == Some(false) && other.name.len() <= MAX_NAME_CHARS);
-    let status = reads.filter(shares_a_word).find(|other| words(&other.name).any(|word| word == "status"));
-    facts.extend(status.map(|status| format!("statusTools: [{}]", quoted(&status.name))));
-    let note = match status {
-        Some(_) => "  # statusTools is a guess from the names.",
-        None if writes => "  # Add statusTools: the reads that show whether it took effect.",
-        None => "",
-    };
-    format!("{{{}}}{note}", facts.join(", "))
+    let mut guesses = Vec::new();
+    let mut notes = Vec::new();
+    let writes = guess::writes(tool);
+    match writes {
+        // To declare it would overrule the hint.
+        Some(true) if tool.idempotent => {
+            notes.push("It writes, and its server says that a repeat does no harm.".into())
+        }
+        Some(writes) => {
+            facts.push(format!("writes: {writes}"));
+            guesses.extend(tool.writes.is_none().then_some("writes"));
+        }
+        None => notes.push("Its server does not say whether it writes, so it is taken to. Add `writes`.".into()),
+    }
+    if writes != Some(false) {
+        match guess::identity(tool) {
+            Some(guess::Identity::Whole(names)) => {
+                facts.push(format!("identity: {}", list(&names)));
+                guesses.push("identity");
+            }
+            Some(guess::Identity::Partial(names)) => {
+                notes.push(format!("Guess, if these alone make two calls one: identity: {}.", list(&names)));
+            }
+            None => {}
+        }
+        if let Some(key) = guess::idempotency_key(tool) {
+            facts.push(format!("idempotencyKey: {}", quoted(key)));
+            guesses.push("idempotencyKey");
+        }
+        let status_tools = guess::status_tools(tool, &server.tools);
+        if !status_tools.is_empty() {
+            facts.push(format!("statusTools: {}", list(&status_tools)));
+            guesses.push("statusTools");
+        }
+    }
+    if !guesses.is_empty() {
+        notes.insert(0, format!("A guess: {}.", guesses.join(", ")));
+    }
+    let comment = if notes.is_empty() { String::new() } else { format!("  # {}", notes.join(" ")) };
+    format!("{{{}}}{comment}", facts.join(", "))
 }
 
-/// The words of a name in snake, kebab or camel case.
-fn words(name: &str) -> impl Iterator<Item = String> {
-    let spaced: String =
-        name.chars().flat_map(|c| c.is_uppercase().then_some(' ').into_iter().chain(c.to_lowercase())).collect();
-    spaced.split(|c: char| !c.is_alphanumeric()).map(String::from).collect::<Vec<_>>().into_iter()
+fn list(names: &[&str]) -> String {
+    format!("[{}]", names.iter().map(|name| quoted(name)).collect::<Vec<_>>().join(", "))
 }
 
 fn quoted(text: &str) -> String {
@@ -132,23 +171,43 @@ fn quoted(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use mcpfault_crds::experiment::Experiment;
+    use serde_json::{Value, json};
+
     use super::*;
 
-    #[test]
-    fn any_name_stays_a_name_and_no_wildcard_widens_a_fault() {
-        let hostile = "a\"}\n  guard: false # \\ \u{1b}[2J \u{2028}é";
-        let tool =
-            |name: &str, writes| Tool { name: name.into(), writes, description: String::new(), arguments: Vec::new() };
-        let tools = vec![
-            tool(hostile, Some(true)),
-            tool("*", None),
-            tool("issueRefund", Some(true)),
-            tool("refund_status", Some(false)),
-        ];
+    fn draft(tools: impl IntoIterator<Item = Value>) -> (String, Experiment) {
+        let tools = tools.into_iter().map(|tool| Tool::read(&tool)).collect();
         let text = experiment("e", None, &[Server { name: "s".into(), tools, pods: None }]).unwrap();
         let drafted = mcpfault_crds::file::parse(text.as_bytes(), 0).unwrap().remove(0).experiment;
-        let matched: Vec<_> = drafted.faults().map(|fault| fault.matching.tools.clone().unwrap()).collect();
-        assert!(drafted.guard && matched == [vec!["refund_status"], vec![hostile, "issueRefund"]], "{text}");
-        assert_eq!(drafted.tool("s", "issueRefund").unwrap().status_tools, Some(vec!["refund_status".into()]));
+        (text, drafted)
+    }
+
+    #[test]
+    fn any_name_stays_a_name() {
+        let hostile = "a\"}\n  guard: false # \\ \u{1b}[2J \u{2028}é";
+        let schema =
+            json!({"properties": {format!("{hostile}_id"): {}, "body": {}}, "required": [format!("{hostile}_id")]});
+        let (text, drafted) = draft([json!({"name": hostile, "inputSchema": schema}), json!({"name": "*"})]);
+        assert!(drafted.guard && drafted.tool("s", hostile).is_some(), "{text}");
+    }
+
+    #[test]
+    fn every_write_meets_a_fault_however_many_there_are() {
+        let (text, drafted) = draft((0..300).map(|n| json!({"name": format!("lock_door_{n}")})));
+        let matched: Vec<_> = drafted.faults().map(|fault| (fault.matching.writes, &fault.matching.tools)).collect();
+        assert_eq!((drafted.tools.len(), &matched[..]), (MAX_FACTS, &[(Some(true), &None)][..]), "{text}");
+    }
+
+    #[test]
+    fn a_guess_is_marked_and_what_the_server_says_is_not() {
+        let (text, drafted) = draft([
+            json!({"name": "water_plant"}),
+            json!({"name": "repot", "annotations": {"readOnlyHint": false}}),
+            json!({"name": "set_lamp", "annotations": {"readOnlyHint": false, "idempotentHint": true}}),
+        ]);
+        let line = |tool: &str| text.lines().find(|line| line.contains(tool)).unwrap();
+        assert!(line("water_plant").ends_with("# A guess: writes.") && !line("repot").contains('#'), "{text}");
+        assert_eq!(drafted.tool("s", "set_lamp").unwrap().writes, None);
     }
 }
