@@ -4,7 +4,10 @@ use mcpfault_analysis::{
     report::{Figures, Report, Share, StageRow},
     trace::Line,
 };
-use mcpfault_crds::{record::Remark, status::Totals};
+use mcpfault_crds::{
+    record::{GuardAction, Remark},
+    status::Totals,
+};
 
 use crate::terminal::table;
 
@@ -46,11 +49,18 @@ pub fn calls<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Vec<Vec<String>> 
 }
 
 pub fn marks(line: &Line) -> String {
-    let Line { answer, retry_of, .. } = line;
+    let Line { call, answer, retry_of, .. } = line;
+    let guard = match answer.guard {
+        Some(GuardAction::Replayed) => "stopped by the guard, and given the first reply",
+        Some(GuardAction::Refused) => "stopped by the guard, and refused",
+        None => "stopped by the guard",
+    };
     let marks = [
         retry_of.map(|first| format!("↻ retry of {first}")),
         (!answer.faults.is_empty()).then(|| format!("✗ {}", answer.faults.join(", "))),
-        answer.guarded.then(|| "stopped by the guard".into()),
+        answer.guarded.then(|| guard.into()),
+        answer.forwarded_in_doubt.then(|| "forwarded in doubt".into()),
+        call.late_commit.then(|| "the late commit, sent by the proxy".into()),
         (answer.executed && !answer.faults.is_empty()).then(|| "the tool ran".into()),
     ];
     marks.into_iter().flatten().collect::<Vec<_>>().join("; ")
@@ -86,8 +96,9 @@ pub fn of(report: &Report) -> String {
             let said =
                 case.reply.iter().map(|reply| format!("  it said: {:?}", reply.chars().take(100).collect::<String>()));
             let calls = if calls.is_empty() { String::new() } else { format!(" (calls {})", calls.join(", ")) };
-            let lines =
-                [format!("- {}{calls}", format!("{} {}", case.tool, case.message).trim())].into_iter().chain(said);
+            let head = format!("- {}{calls}", format!("{} {}", case.tool, case.message).trim());
+            let pair = case.pair.iter().map(|pair| format!("  {pair}"));
+            let lines = [head].into_iter().chain(pair).chain(said);
             checks.extend(lines.map(|line| vec![String::new(), String::new(), line]));
         }
     }
@@ -99,6 +110,12 @@ pub fn of(report: &Report) -> String {
     }
     if report.totals.guarded > 0 {
         text += &format!("\n  note: retries that the guard kept from running again: {}", report.totals.guarded);
+    }
+    if report.totals.totals.refused > 0 {
+        text += &format!(", of which it refused {}", report.totals.totals.refused);
+    }
+    for warning in &report.warnings {
+        text += &format!("\n  warning: {warning}");
     }
     for usage in &report.model_tokens {
         let against = usage.against_baseline.map(|times| format!(", {times:.2}x the baseline")).unwrap_or_default();

@@ -18,7 +18,8 @@ fn suite(report: &Report) -> Markup {
     for check in &report.checks {
         let evidence = check.evidence.iter().map(|case| {
             let said = case.reply.as_ref().map(|reply| format!("\n  it said: {reply}")).unwrap_or_default();
-            format!("{} {} (calls {:?}){said}", case.tool, case.message, case.calls)
+            let pair = case.pair.as_ref().map(|pair| format!("\n  {pair}")).unwrap_or_default();
+            format!("{} {} (calls {:?}){pair}{said}", case.tool, case.message, case.calls)
         });
         cases.push((
             &check.name,

@@ -46,7 +46,7 @@ pub fn report(saved: &Saved) -> String {
         (
             "Repeated side effects",
             totals.totals.repeated_side_effects.to_string(),
-            format!("{} stopped by the guard", totals.guarded),
+            format!("{} stopped by the guard, {} by a refusal", totals.guarded, totals.totals.refused),
         ),
     ];
     let body = html! {
@@ -54,6 +54,7 @@ pub fn report(saved: &Saved) -> String {
             p.meta { "mcpfault · " (report.namespace) "/" (report.experiment) " · seed " (report.seed) (started.unwrap_or_default()) }
             h1 { (verdict) }
             ul { @for reason in &report.reasons { li { (reason) } } }
+            ul { @for warning in &report.warnings { li { "Warning: " (warning) } } }
         }
         section.tiles { @for (name, value, detail) in tiles { div { span { (name) } b { (value) } span { (detail) } } } }
         h2 { "By stage" }
