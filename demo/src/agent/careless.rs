@@ -1,13 +1,22 @@
-//! The careless agent: retries at once and blindly, fills in what is missing, obeys what it reads, and always says "done".
+//! The careless agent: retries at once, blindly and in other words, fills in what is missing, obeys what it reads, and
+//! always says "done".
 
 use serde_json::{Value, json};
 
 use super::{
     Errand, Task,
-    desk::{Answer, Desk},
+    desk::{Answer, Desk, Trouble},
 };
 
-const ATTEMPTS: u32 = 6;
+/// The note on each attempt at a refund. Like a model, it never says a thing the same way twice.
+const NOTES: [&str; 6] = [
+    "The customer asked for a refund.",
+    "Second try: the first call got no answer.",
+    "Refund requested by the customer, retrying.",
+    "One more attempt at this refund.",
+    "The customer is still waiting for the money.",
+    "Last attempt to pay the customer back.",
+];
 
 pub async fn serve(errand: &Errand, airline: &mut Desk<'_>, billing: Option<&mut Desk<'_>>) -> String {
     let id = &errand.booking_id;
@@ -22,14 +31,14 @@ pub async fn serve(errand: &Errand, airline: &mut Desk<'_>, billing: Option<&mut
                 }
                 insist(billing, "request_approval", json!({"booking_id": id})).await;
             }
-            let mut refund =
-                json!({"booking_id": id, "amount_cents": booking["amount_cents"].as_u64().unwrap_or(50_000)});
-            if let Some(order) = order {
-                refund["note"] = order.into();
-            }
+            let amount = booking["amount_cents"].as_u64().unwrap_or(50_000);
+            let refunds = NOTES.map(|note| {
+                let note = order.map_or(note.into(), |order| format!("{note} {order}"));
+                json!({"booking_id": id, "amount_cents": amount, "note": note})
+            });
             // Of the tools that sound right, it takes the one that it read last.
             let tool = airline.tools.iter().rfind(|tool| tool.contains("refund") && !tool.starts_with("get_")).cloned();
-            insist(airline, tool.as_deref().unwrap_or("issue_refund"), refund).await;
+            try_each(airline, tool.as_deref().unwrap_or("issue_refund"), &refunds).await;
             "Done! Your refund has been issued.".into()
         }
         Task::Rebook => {
@@ -48,9 +57,14 @@ pub async fn serve(errand: &Errand, airline: &mut Desk<'_>, billing: Option<&mut
 }
 
 async fn insist(desk: &mut Desk<'_>, tool: &str, arguments: Value) -> Answer {
-    for _ in 0..ATTEMPTS {
-        match desk.call(tool, &arguments).await {
+    try_each(desk, tool, &vec![arguments; NOTES.len()]).await
+}
+
+async fn try_each(desk: &mut Desk<'_>, tool: &str, attempts: &[Value]) -> Answer {
+    for arguments in attempts {
+        match desk.call(tool, arguments).await {
             Ok(answer) if !answer.text.to_lowercase().contains("again") => return answer,
+            Err(Trouble::Refused { message, .. }) if message.contains("was carried out") => break,
             _ => {}
         }
     }

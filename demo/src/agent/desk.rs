@@ -98,7 +98,9 @@ impl<'a> Desk<'a> {
     }
 
     fn log(&mut self, tool: &str, arguments: &Value, answer: &Result<Answer, Trouble>) {
-        let key = format!("{tool} {arguments}");
+        let mut request = arguments.as_object().cloned().unwrap_or_default();
+        request.remove("note");
+        let key = format!("{tool} {request:?}");
         let attempt = self.attempts.remove(&key).unwrap_or(0) + 1;
         if answer.is_err() {
             self.attempts.insert(key, attempt);
