@@ -4,7 +4,7 @@ mod arguments;
 mod scalar;
 mod sender;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::net::IpAddr;
 

@@ -1,1 +1,192 @@
+//! The judgement of sameness, from the bytes of two requests.
 
+use std::sync::LazyLock;
+
+use http::{HeaderMap, HeaderName};
+use mcpfault_crds::sameness::{Index, Match, Person, compare};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::listing;
+
+static EXPERIMENT: LazyLock<Experiment> = LazyLock::new(|| {
+    let spec = json!({
+        "targets": [{"selector": {"matchLabels": {"a": "b"}}}],
+        "stages": [{"duration": "1m"}],
+        "tools": [{"name": "renew", "identity": ["loan.id"], "idempotencyKey": "once", "fallbacks": ["extend"]}],
+    });
+    Experiment::new("test", "default", &serde_json::from_value(spec).unwrap(), 0).unwrap()
+});
+
+/// `sender` is a URL, and then a header on each line.
+pub fn print_with(tool: &str, arguments: &str, sender: &str, listed: Option<&ListedTool>) -> Fingerprint {
+    let mut lines = sender.lines();
+    let url = lines.next().unwrap_or("/mcp").parse().unwrap();
+    let header = |(name, value): (&str, &str)| (name.parse::<HeaderName>().unwrap(), value.parse().unwrap());
+    let headers: HeaderMap = lines.filter_map(|line| line.split_once(": ")).map(header).collect();
+    let origin = Origin {
+        envelope: &Envelope::copy(&url, &headers, false),
+        address: [127, 0, 0, 1].into(),
+        session: headers.get("mcp-session-id").and_then(|session| session.to_str().ok()),
+        conversation: None,
+        traceparent: None,
+    };
+    let request = Reading {
+        server: "s",
+        method: Method::CallTool,
+        name: tool,
+        arguments,
+        origin,
+        listed,
+        was_supplied: &|_| false,
+    };
+    read(&request, &EXPERIMENT, HashKey::from_seed(1))
+}
+
+pub fn print(tool: &str, arguments: Value, sender: &str) -> Fingerprint {
+    print_with(tool, &arguments.to_string(), sender, None)
+}
+
+fn bearer(claims: Value) -> String {
+    use base64::Engine;
+    let claims = base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(claims.to_string());
+    format!("/mcp\nauthorization: Bearer e30.{claims}.c2ln")
+}
+
+#[test]
+fn the_first_row_that_fits_says_who_is_calling() {
+    let ada = bearer(json!({"iss": "a", "sub": "ada", "iat": 1}));
+    let trace = |span: u8| format!("traceparent: 00-{}-{span:016}-01", "ab".repeat(16));
+    for (first, second, wanted) in [
+        (&*ada, &*bearer(json!({"iss": "a", "sub": "ada", "iat": 2})), Person::Proven),
+        (&ada, &bearer(json!({"iss": "a", "sub": "bo"})), Person::Other),
+        (&ada, &bearer(json!({"iss": "b", "sub": "ada"})), Person::Other),
+        (&format!("{ada}\nx-on-behalf-of-user: 1"), &format!("{ada}\nx-on-behalf-of-user: 2"), Person::Other),
+        ("/mcp\napi-key: 1\nmcp-session-id: s", "/mcp\napi-key: 2\nmcp-session-id: s", Person::Other),
+        ("/mcp?apiKey=1", "/mcp?apiKey=2", Person::Other),
+        ("/s/3f9a0c77d1e24b58/mcp", "/s/71be55a09c3d4e12/mcp", Person::Other),
+        ("/mcp\nauthorization: Basic YTpi", "/mcp\nauthorization: Basic Yzpk", Person::Other),
+        ("/mcp\ncookie: 1\nmcp-session-id: s", "/mcp\ncookie: 2\nmcp-session-id: s", Person::Proven),
+        (&format!("/mcp\ncookie: 1\n{}", trace(1)), &format!("/mcp\ncookie: 2\n{}", trace(2)), Person::Proven),
+        ("/mcp\nauthorization: Bearer 1", "/mcp\nauthorization: Bearer 2", Person::Unknown),
+        ("/mcp\nx-real-ip: 10.0.0.1", "/mcp\nx-real-ip: 10.0.0.2", Person::Unknown),
+        ("/mcp\nmcp-session-id: 1", "/mcp\nmcp-session-id: 2", Person::Presumed),
+        ("/mcp\nx-request-id: 1\nidempotency-key: 1", "/mcp\nx-request-id: 2\nidempotency-key: 2", Person::Presumed),
+        ("/mcp\nuser-agent: a", "/mcp\nuser-agent: b", Person::Presumed),
+    ] {
+        let pair = compare(&print("t", json!({}), first), &print("t", json!({}), second));
+        assert_eq!(pair.person, wanted, "{first} / {second}");
+    }
+}
+
+#[test]
+fn each_kind_of_argument_has_its_own_effect() {
+    let [reworded, unlike] = [true, false].map(|words_overlap| Match::Alike { words_overlap });
+    for (tool, first, second, wanted) in [
+        ("pay", r#"{"a_id": 7, "sum": 5}"#, r#"{"sum": "5.00", "a_id": "7", "x": null}"#, Match::Exact),
+        ("pay", r#"{"sum": 500}"#, r#"{"sum": 5e2}"#, Match::Exact),
+        ("tag", r#"{"doc": {"id": 1}}"#, r#"{"doc": "{\"id\": 1}"}"#, Match::Exact),
+        ("tag", r#"{"labels": ["red"]}"#, r#"{"labels": "red"}"#, Match::Exact),
+        ("renew", r#"{"loan": {"id": 1}, "days": 7}"#, r#"{"loan": {"id": 1}, "days": 14}"#, Match::Exact),
+        ("tag", r#"{"labels": ["red", "new"]}"#, r#"{"labels": ["new", "red"]}"#, Match::Same),
+        (
+            "pay",
+            r#"{"a_id": 7, "at": "2031-01-05T10:00:00Z"}"#,
+            r#"{"a_id": 7, "at": "2031-01-05T11:00:00+01:00"}"#,
+            Match::Same,
+        ),
+        ("pay", r#"{"a_id": 7, "timestamp": 1900000000}"#, r#"{"a_id": 7, "timestamp": 1900000004}"#, Match::Same),
+        (
+            "pay",
+            r#"{"a_id": 7, "sum": 5, "note": "late fee"}"#,
+            r#"{"a_id": 7, "sum": 5, "note": "a fine"}"#,
+            Match::Same,
+        ),
+        ("add_entry", r#"{"a_id": 7, "note": "fed the cat"}"#, r#"{"a_id": 7, "note": "walked the dog"}"#, unlike),
+        (
+            "say",
+            r#"{"room": "ops", "text": "the deploy is done"}"#,
+            r#"{"room": "ops", "text": "deploy done now"}"#,
+            reworded,
+        ),
+        ("pay", r#"{"a_id": 7}"#, r#"{"a_id": 7, "express": true}"#, reworded),
+        ("pay", r#"{"a_id": 7, "express": true}"#, r#"{"a_id": 7, "split": true}"#, Match::Different),
+        ("release", r#"{"version": "1.1"}"#, r#"{"version": "1.10"}"#, Match::Different),
+        ("pay", r#"{"a_id": 9007199254740993}"#, r#"{"a_id": 9007199254740992}"#, Match::Different),
+        (
+            "react",
+            r#"{"channel": "C1", "timestamp": "1712345678.000100"}"#,
+            r#"{"channel": "C1", "timestamp": "1712345678.000200"}"#,
+            Match::Different,
+        ),
+        ("reorder_stops", r#"{"stops": ["a1", "b2"]}"#, r#"{"stops": ["b2", "a1"]}"#, Match::Different),
+        ("pay", r#"{"shares": {"kim@x.org": 5}}"#, r#"{"shares": {"lee@x.org": 5}}"#, Match::Different),
+        ("renew", r#"{"loan": {"id": 1}}"#, r#"{"loan": {"id": 2}}"#, Match::Different),
+    ] {
+        let pair = compare(&print_with(tool, first, "", None), &print_with(tool, second, "", None));
+        assert_eq!(pair.asked, wanted, "{tool} {first} / {second}");
+    }
+}
+
+#[test]
+fn a_pod_that_has_seen_no_schema_agrees_with_one_that_has() {
+    let schema = json!({"properties": {"pace": {"enum": ["slow", "fast"], "default": "slow"}, "a_id": {}}});
+    let listed = listing::tools(&json!({"tools": [{"name": "t", "inputSchema": schema}]}).to_string()).remove(0);
+    for (first, second, wanted) in [
+        (r#"{"a_id": 1}"#, r#"{"a_id": 1}"#, Match::Exact),
+        (r#"{"a_id": 1, "pace": "slow"}"#, r#"{"a_id": 1}"#, Match::Exact),
+        (r#"{"a_id": 1}"#, r#"{"a_id": 1, "pace": "slow"}"#, Match::Exact),
+        (r#"{"a_id": 1, "pace": "slow"}"#, r#"{"a_id": 1, "pace": "fast"}"#, Match::Different),
+    ] {
+        let [informed, late] = [print_with("t", first, "", Some(&listed)), print_with("t", second, "", None)];
+        assert_eq!(
+            [compare(&informed, &late).asked, compare(&late, &informed).asked],
+            [wanted; 2],
+            "{first} / {second}"
+        );
+    }
+}
+
+#[test]
+fn a_key_that_is_data_is_not_stored() {
+    let stored = serde_json::to_string(&print("pay", json!({"shares": {"kim@x.org": 5, "AC-99120": 1}}), "")).unwrap();
+    assert!(stored.contains("shares.*") && !stored.contains("kim") && !stored.contains("99120"), "{stored}");
+}
+
+#[test]
+fn calls_that_differ_only_past_the_limits_are_not_the_same() {
+    let rows = |last: u32| json!({"rows": (0..3000).chain([last]).collect::<Vec<u32>>()});
+    let [first, again, other] = [1, 1, 2].map(|last| print("load", rows(last), ""));
+    assert_eq!(compare(&first, &again).asked, Match::Exact);
+    assert_eq!(compare(&first, &other).asked, Match::Alike { words_overlap: false });
+}
+
+#[test]
+fn the_judgement_is_symmetric_and_the_index_hides_no_match() {
+    let mut rng = fastrand::Rng::with_seed(11);
+    let names = ["a_id", "sum", "reason", "body", "request_id", "other"];
+    let values =
+        [json!(1), json!("1"), json!(2), json!("red"), json!("X-9"), json!("a red door"), json!([1, 2]), json!(null)];
+    let senders = ["", "/mcp\nx-user: 1", "/mcp\nx-user: 2", "/mcp\ncookie: 1"];
+    let mut draw = || {
+        let mut arguments = serde_json::Map::new();
+        for name in names {
+            if rng.u8(..3) == 0 {
+                arguments.insert(name.into(), values[rng.usize(..values.len())].clone());
+            }
+        }
+        print("t", arguments.into(), senders[rng.usize(..senders.len())])
+    };
+    let calls: Vec<Fingerprint> = (0..200).map(|_| draw()).collect();
+    let mut index = Index::default();
+    (0..).zip(&calls).for_each(|(id, call)| index.insert(id, call));
+    for later in &calls {
+        let candidates = index.candidates(later).calls;
+        for (id, earlier) in (0..).zip(&calls) {
+            let (pair, reversed) = (compare(earlier, later), compare(later, earlier));
+            assert_eq!((pair.asked, pair.person), (reversed.asked, reversed.person));
+            let may_match = pair.asked != Match::Different && pair.person != Person::Other;
+            assert!(!may_match || candidates.contains(&id), "{earlier:?} / {later:?}");
+        }
+    }
+}
