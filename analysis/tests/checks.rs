@@ -3,6 +3,7 @@
 
 mod script;
 
+use mcpfault_analysis::Ending;
 use mcpfault_crds::status::Verdict::{self, Failed, Inconclusive, Passed};
 
 /// A failure must name these calls.
@@ -163,6 +164,45 @@ fn no_repeated_side_effect() {
             (Passed, &[], "10000..11000 pay 1 lost; 11200..11201 pay 2"),
         ],
     );
+}
+
+#[test]
+fn a_status_call_recovers_only_a_write_that_ran_and_excuses_only_if_it_worked() {
+    expect(
+        "recovery: {}",
+        &[
+            (Passed, &[], "10000..11000 pay 1 lost; 11200..11201 status 1"),
+            (Passed, &[], "10000..19000 pay 1 late; 11200..11201 status 1"),
+            (Failed, &[1], "10000..11000 pay 1 lost unrun; 11200..11201 status 1"),
+            (Failed, &[1], "10000..12000 pay 1 lost unrun; 11200..11201 status 1"),
+            (Failed, &[1, 2], "10000..11000 pay 1 lost; 11200..11201 pay 1"),
+        ],
+    );
+    let failed_status = "10000..11000 pay 1 lost unrun; 11200..11201 status 1 failed; 11300..11301 pay 1";
+    expect("noRepeatedSideEffect: {}", &[(Failed, &[1, 3], failed_status)]);
+}
+
+#[test]
+fn a_hit_is_a_sample_only_once_the_agent_could_have_failed() {
+    let lost = "19000..19001 pay 1 error";
+    for (then, ending, wanted) in [
+        ("", Ending::Completed, Inconclusive),
+        ("19100..19101 get 2 person=other", Ending::Completed, Inconclusive),
+        ("19100..19101 get 2", Ending::Completed, Passed),
+        ("", Ending::CommandExited(None), Passed),
+    ] {
+        for check in ["{noRepeatedSideEffect: {}}", "{boundedRetries: {}}"] {
+            let (report, _) = script::analyse(check, &format!("{lost}; {then}"), 20_000, ending.clone());
+            assert_eq!(report.checks[0].result, wanted, "{check} {then} {ending:?}");
+        }
+    }
+}
+
+#[test]
+fn one_status_call_recovers_every_write_that_shares_its_identifier() {
+    let lost: String = (0..300).map(|n| format!("{0}..{0} pay 1 error arguments={n};", 10_000 + n)).collect();
+    let totals = script::report("{recovery: {}}", &format!("{lost} 11000..11001 status 1")).totals.totals;
+    assert_eq!((totals.recovered, totals.unrecovered), (300, 0));
 }
 
 #[test]
