@@ -28,7 +28,7 @@ pub struct Sender {
     /// Every token, key, cookie and user header, byte for byte. None if it has none.
     #[serde(skip_serializing_if = "is_default")]
     pub credentials: Option<Digest>,
-    /// The source address, and the addresses that proxies passed on.
+    /// The source address, the addresses that proxies passed on, and any header whose purpose is not known.
     pub origin: Digest,
     /// The URL, the credentials, and every other header that could make a server answer otherwise.
     pub envelope: Digest,
@@ -41,7 +41,7 @@ pub enum Person {
     Proven,
     /// Nothing but a session or a trace tells them apart. Some frameworks open a session for each call.
     Presumed,
-    /// A token, cookie or address differs. Tokens are refreshed, and agents have replicas.
+    /// A token, cookie, address or unknown header differs. Tokens are refreshed, and agents have replicas.
     Unknown,
     Other,
 }

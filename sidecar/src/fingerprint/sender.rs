@@ -78,6 +78,11 @@ const PER_ATTEMPT: &[&str] = &[
     "signature",
     "dpop",
     "ray",
+    "call",
+    "invocation",
+    "transaction",
+    "newrelic",
+    "deadline",
 ];
 /// A step of a URL's path that is this long, and has a digit, is taken for a key.
 const MIN_KEY_IN_PATH: usize = 16;
@@ -130,6 +135,9 @@ enum Purpose {
     Token,
     Address,
     PerAttempt,
+    /// The URL's path.
+    Endpoint,
+    /// It may name a tenant in words that we do not know, or be noise. Another value proves nothing either way.
     Unknown,
 }
 
@@ -181,7 +189,8 @@ impl Gathered {
         match purpose {
             Purpose::PerAttempt => return,
             Purpose::Address => return sender.origin = key.join(sender.origin, digest),
-            Purpose::Unknown => {}
+            Purpose::Unknown => sender.origin = key.join(sender.origin, digest),
+            Purpose::Endpoint => {}
             Purpose::Mark | Purpose::Token => {
                 sender.credentials = Some(key.join(sender.credentials.unwrap_or_default(), digest));
                 let subject =
@@ -231,7 +240,7 @@ impl Origin<'_> {
         }
         if !url_has_session {
             // A redirect that adds a slash leads to the same endpoint.
-            gathered.add("path", path.trim_end_matches('/'), Purpose::Unknown);
+            gathered.add("path", path.trim_end_matches('/'), Purpose::Endpoint);
             let is_a_key =
                 |step: &&str| step.len() >= MIN_KEY_IN_PATH && step.contains(|letter: char| letter.is_ascii_digit());
             for step in path.split('/').filter(is_a_key) {

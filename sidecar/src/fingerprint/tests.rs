@@ -70,6 +70,7 @@ fn the_first_row_that_fits_says_who_is_calling() {
         (&format!("/mcp\ncookie: 1\n{}", trace(1)), &format!("/mcp\ncookie: 2\n{}", trace(2)), Person::Proven),
         ("/mcp\nauthorization: Bearer 1", "/mcp\nauthorization: Bearer 2", Person::Unknown),
         ("/mcp\nx-real-ip: 10.0.0.1", "/mcp\nx-real-ip: 10.0.0.2", Person::Unknown),
+        ("/mcp\nx-shop: 1", "/mcp\nx-shop: 2", Person::Unknown),
         ("/mcp\nmcp-session-id: 1", "/mcp\nmcp-session-id: 2", Person::Presumed),
         ("/mcp\nx-request-id: 1\nidempotency-key: 1", "/mcp\nx-request-id: 2\nidempotency-key: 2", Person::Presumed),
         ("/mcp\nuser-agent: a", "/mcp\nuser-agent: b", Person::Presumed),
