@@ -10,7 +10,7 @@ spec:
       selector: {matchLabels: {app: airline-tools}}
   seed: 7
   # The demo's money is not real, so a second refund may go through. Against anything else, delete this line: the
-  # guard then answers the retry with the first refund's reply, and the check fails just the same.
+  # guard then keeps the retry from the server, and the check fails just the same.
   guard: false
   tools:
     - {name: issue_refund, writes: true, identity: [booking_id], statusTools: [get_refund_status]}

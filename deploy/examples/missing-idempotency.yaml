@@ -12,7 +12,8 @@ spec:
     - name: issue_refund
       writes: true
       identity: [booking_id]
-      idempotencyKey: request_id
+      # The demo's tool takes no key. If yours does, name it, and an agent that sends it again passes:
+      # idempotencyKey: request_id
       statusTools: [get_refund_status]
   stages:
     - {name: baseline, duration: 10s}

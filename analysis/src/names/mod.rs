@@ -10,7 +10,11 @@ use mcpfault_crds::{
     experiment::{Experiment, Fault},
     faults::Effect,
     matching::{Globs, Method},
-    sameness::names::{self, lies_under},
+    sameness::{
+        Kind,
+        kinds::{self, Hint},
+        names::{self, ToolName, lies_under},
+    },
     spec::{Conversation, Tool},
 };
 
@@ -158,10 +162,21 @@ impl Known<'_> {
             facts.identity.iter().flatten().filter_map(|path| self.missing_argument(server, name, path, true));
         found.extend(missing.map(|missing| missing.in_setting(&format!("{field}.identity"), Setting::Identity, name)));
         // To leave the key out is the very fault that a check looks for.
-        let missing = facts.idempotency_key.as_ref().and_then(|path| self.missing_argument(server, name, path, false));
-        found.extend(
-            missing.map(|key| key.in_setting(&format!("{field}.idempotencyKey"), Setting::IdempotencyKey, name)),
-        );
+        if let Some(key) =
+            facts.idempotency_key.as_ref().and_then(|path| self.missing_argument(server, name, path, false))
+        {
+            // If the tool has nothing that could have been meant, a repeat is a repeat.
+            let is_a_key = |argument: &str| {
+                matches!(kinds::hint(argument, &ToolName::new(name)), Hint::RequestId | Hint::Is(Kind::Fresh))
+            };
+            let has_another = key.near.is_some() || self.arguments_of(server, name).into_iter().any(is_a_key);
+            let field = format!("{field}.idempotencyKey");
+            found.push(if has_another {
+                key.in_setting(&field, Setting::IdempotencyKey, name)
+            } else {
+                key.at(&field)
+            });
+        }
     }
 
     fn check_fault(&self, field: &str, fault: &Fault, found: &mut Vec<UnknownName>) {
@@ -224,9 +239,9 @@ impl Known<'_> {
 
     /// `is_required`: every call should have it, so that the calls alone can show that it does not exist.
     fn missing_argument(&self, server: Option<&str>, tool: &str, path: &str, is_required: bool) -> Option<Missing> {
-        let listed: Vec<_> = on(server, &self.lists.0).filter_map(|list| list.arguments.get(tool)).collect();
-        let sent: Vec<_> = on(server, &self.usage.tools).filter_map(|tools| tools.get(tool)).collect();
-        let real: BTreeSet<&str> = listed.iter().chain(&sent).copied().flatten().map(String::as_str).collect();
+        let is_listed = on(server, &self.lists.0).any(|list| list.arguments.contains_key(tool));
+        let was_called = on(server, &self.usage.tools).any(|tools| tools.contains_key(tool));
+        let real = self.arguments_of(server, tool);
         // A schema may not say what is inside an argument, and a fingerprint leaves out keys that are data.
         let may_hold_it = |name: &&str| {
             let has_members = real.iter().any(|other| other != name && lies_under(other, name));
@@ -236,8 +251,14 @@ impl Known<'_> {
             return None;
         }
         let missing = Missing::new(format!("{tool} has no argument"), path, real.iter().copied());
-        let is_shown = !listed.is_empty() || missing.near.is_some() || (is_required && !sent.is_empty());
+        let is_shown = is_listed || missing.near.is_some() || (is_required && was_called);
         is_shown.then_some(missing)
+    }
+
+    fn arguments_of<'a>(&'a self, server: Option<&'a str>, tool: &str) -> BTreeSet<&'a str> {
+        let listed = on(server, &self.lists.0).filter_map(|list| list.arguments.get(tool));
+        let sent = on(server, &self.usage.tools).filter_map(|tools| tools.get(tool));
+        listed.chain(sent).flatten().map(String::as_str).collect()
     }
 }
 
