@@ -8,6 +8,7 @@ from harness.experiments import experiment
 from harness.programs import DEMO, free_port, serving
 from harness.run import Run
 from harness.server import Server
+from harness.trades import Shift
 
 
 @pytest.fixture
@@ -50,3 +51,9 @@ def demo_server(stack):
         )
 
     return start
+
+
+@pytest.fixture
+def shift(stack, tmp_path, request):
+    """A run to be started in front of the test module's TOOLS."""
+    return Shift(stack, tmp_path, request.module.TOOLS)
