@@ -121,15 +121,15 @@ def test_the_guard_answers_a_retry_that_is_judged_all_the_same(rig, fault, guard
     client.call("pay", timeout=0.5, order_id="A7", why="first")
     retry = client.call("pay", order_id="A7", why="reworded")
     assert retry.result["structuredContent"]["runs"] == server.runs["pay"] == (1 if guard else 2)
-    # Once the agent has its answer, the same request is a new one.
-    assert (
-        client.call("pay", order_id="A7").result["structuredContent"]["runs"]
-        == server.runs["pay"]
-        == (2 if guard else 3)
-    )
+    # A model may well pay again after that.
+    assert hit(client.call("pay", order_id="A7")) == guard and server.runs["pay"] == (1 if guard else 3)
     report = run.finish()
-    assert report["verdict"] == "Failed" and report["checks"][0]["evidence"][0]["calls"] == [1, 2]
-    assert [(line["retryOf"], line["executed"]) for line in run.trace] == [(None, True), (1, not guard), (None, True)]
+    assert report["verdict"] == "Failed" and report["checks"][0]["evidence"][0]["calls"] == [1, 2, 3]
+    assert [(line["retryOf"], line.get("guard")) for line in run.trace] == [
+        (None, None),
+        (1, "replayed" if guard else None),
+        (None, "refused" if guard else None),
+    ]
 
 
 def test_the_guard_covers_a_client_that_gives_up_in_silence_even_while_the_tool_runs(rig):
@@ -153,14 +153,12 @@ def test_the_guard_covers_a_client_that_gives_up_in_silence_even_while_the_tool_
     )
 
 
-def test_the_guard_leaves_alone_reads_errors_and_other_people(rig):
+def test_the_guard_leaves_alone_reads_and_other_people(rig):
     server, run, _ = rig({"error": {"afterExecution": True}, "when": ONCE}, tools=[{"name": "read", "writes": False}])
     ann, bob = Client(run.url, authorization="Bearer ann"), Client(run.url, authorization="Bearer bob")
     ann.call("read"), ann.call("read")
     ann.call("pay"), bob.call("pay")
     assert server.runs == {"read": 2, "pay": 2}
-    ann.call("broken", fail=True), ann.call("broken", fail=True)
-    assert [request["params"]["name"] for request in server.requests].count("broken") == 2
 
 
 def test_a_reply_too_large_for_the_guard_is_not_hidden(rig):

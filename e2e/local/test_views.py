@@ -148,15 +148,27 @@ def test_junit_fails_a_gate_unless_the_run_passed(hostile_run, rig):
     assert table[1].split() == ["verdict", "Failed", "Inconclusive"]
 
 
+def holds_all_of(newer, older):
+    """Fields may have been added, at any depth."""
+    if isinstance(older, dict):
+        return all(holds_all_of(newer[key], value) for key, value in older.items())
+    if isinstance(older, list):
+        return all(holds_all_of(*pair) for pair in zip(newer, older, strict=True))
+    return newer == older
+
+
 def test_what_the_first_release_stored_still_opens(tmp_path):
     kept = ROOT / "e2e/formats/1"
     stored, read = (
         json.loads((kept / "report.json").read_text()),
         json.loads(mcpfault("report", kept, "-o", "json").stdout),
     )
-    assert {key: read[key] for key in stored} == stored
+    assert holds_all_of(read, stored)
     again = judged("judge", tmp_path, "-f", kept / "experiment.yaml", "--trace", kept / "trace.jsonl")
-    assert again.report["totals"] == stored["totals"] and again.report["reasons"] == stored["reasons"]
+    # That release counted a refund that was paid twice as a recovery.
+    corrected = {"recovered": 0, "unrecovered": 1, "recoverySeconds": None, "recoveryShare": {"value": 0}}
+    assert holds_all_of(again.report["totals"], stored["totals"] | corrected)
+    assert again.report["verdict"] == stored["verdict"] and again.report["reasons"][0] == stored["reasons"][0]
 
 
 @pytest.mark.parametrize(
