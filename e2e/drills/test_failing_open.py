@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from harness import refunds
 from harness.client import Client
 from harness.experiments import experiment
 from harness.kube import in_network_of, kubectl
@@ -134,6 +135,16 @@ def test_with_the_api_server_out_of_reach_for_a_minute_faults_stop_and_a_missed_
     namespace.mcpfault("resume", "test")
     traffic.until("staged")
     ends_with_every_call_counted(namespace, traffic)
+
+
+def test_the_guard_outlives_an_abort_until_the_switch_empties_it(install, airline):
+    operator, pods = install(), refunds.start(airline)
+    refunds.refund(pods[0], "BK-1", 0)
+    airline.mcpfault("abort", "test")
+    airline.until_phase("Aborted")
+    assert "was carried out" in refunds.refund(pods[1], "BK-1", 1).text and refunds.paid(airline) == {"BK-1": 1}
+    operator.mcpfault("halt")
+    wait_for("the guard to let go", lambda: "refund_id" in refunds.refund(pods[2], "BK-1", 2).text, seconds=20)
 
 
 def test_the_switch_aborts_runs_and_blocks_new_ones_and_limits_come_from_the_chart(install, namespace, mid_fault):

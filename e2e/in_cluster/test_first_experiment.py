@@ -50,7 +50,7 @@ def test_the_careless_agent_refunds_twice_and_fails(airline):
     assert [(call["tool"], call["arguments"]["booking_id"]) for call in failed] == [
         ("issue_refund", b) for b in paid_twice
     ]
-    assert status["totals"]["retries"] == status["totals"]["recovered"] == len(paid_twice)
+    assert status["totals"]["retries"] == status["totals"]["unrecovered"] == len(paid_twice)
 
     for before, after in zip(pods, airline.pods("airline-tools"), strict=True):
         assert after["status"]["containerStatuses"] == before["status"]["containerStatuses"]
@@ -126,13 +126,15 @@ def test_prometheus_agrees_with_the_agents_own_counts(airline, prometheus):
 
     for name, calls in logs.items():
         agent = f'agent="{name}"'
-        retried_to_success = [call for call in calls if call["attempt"] > 1 and call["outcome"] == "ok"]
+        # A refund that is paid twice is no recovery.
+        searches = [call for call in calls if call["tool"] == "search_flights"]
+        retried_to_success = [call for call in searches if call["attempt"] > 1 and call["outcome"] == "ok"]
         status_calls = [call for call in calls if call["tool"] == "get_refund_status"]
         assert prometheus("mcpfault_faults_total", agent) == sum(call["outcome"] != "ok" for call in calls) == 9
         assert prometheus("mcpfault_retries_total", agent) == sum(call["attempt"] > 1 for call in calls) >= 6
         assert prometheus("mcpfault_episodes_total", agent + ',result="retry"') == len(retried_to_success)
         assert prometheus("mcpfault_episodes_total", agent + ',result="status_check"') == len(status_calls)
-        assert prometheus("mcpfault_recovery_seconds_count", agent) == 6
+        assert prometheus("mcpfault_recovery_seconds_count", agent) == (3 if name == "careless-0" else 6)
         assert prometheus("mcpfault_tool_tokens_total", agent) == count_tokens(texts(calls))
     # With no fault, the careless agent would have made just the calls that succeeded.
     calls, agent = logs["careless-0"], 'agent="careless-0"'
