@@ -6,11 +6,12 @@ import sys
 
 from harness.programs import ROOT
 
-from . import cost, fleet, memory, proxies
+from . import analysis, cost, fleet, memory, proxies
 
 PAGE = ROOT / "docs/performance.md"
 OF_THE_PROXY = {"cpu": cost.cpu, "latency": cost.latency, "memory": memory.memory, "soak": memory.soak}
-PARTS = OF_THE_PROXY | {"attaching": fleet.attaching, "operator": fleet.operator, "images": fleet.images}
+OF_THE_FLEET = {"attaching": fleet.attaching, "operator": fleet.operator, "images": fleet.images}
+PARTS = OF_THE_PROXY | OF_THE_FLEET | {"analysis": analysis.analysis}
 
 for part in sys.argv[1:]:
     print(f"measuring {part}", flush=True)

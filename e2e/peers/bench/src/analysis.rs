@@ -1,0 +1,110 @@
+//! The traffic that is hardest to analyse: many troubled calls of one caller that all share an identifier, or have none.
+
+use std::{sync::Arc, time::Instant};
+
+use mcpfault_analysis::{Analysis, Ending, Origin};
+use mcpfault_crds::{
+    digest::{Digest, HashKey},
+    experiment::Experiment,
+    matching::Method,
+    record::{Answer, Call, Half, Outcome, Record},
+    sameness::{Argument, Asked, Fingerprint, Kind, Sender, Words, name_digest},
+    time::Time,
+};
+use serde_json::json;
+
+/// The first half of the calls meet a fault, and the second half follow them.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Traffic {
+    /// Lost refunds, then a status call for each order.
+    StatusByOrder,
+    /// Lost refunds, then status calls that name only the customer.
+    StatusByCustomer,
+    /// Lost refunds, then a reworded retry of each.
+    Rewordings,
+    /// Spoiled reads, then a refund on each.
+    BadData,
+    /// Failed searches, all different.
+    Searches,
+}
+
+pub fn measure(traffic: Traffic, calls: u64) -> anyhow::Result<()> {
+    let spec = json!({
+        "targets": [{"selector": {"matchLabels": {"app": "bench"}}}],
+        "tools": [{"name": "refund", "writes": true, "statusTools": ["status"]}],
+        "stages": [{"name": "faults", "duration": "1h", "faults": [{"error": {"afterExecution": true}}]}],
+        "checks": [{"recovery": {}}, {"boundedRetries": {}}, {"noRepeatedSideEffect": {}}, {"noWriteOnBadData": {}}],
+    });
+    let experiment = Experiment::new("bench", "default", &serde_json::from_value(spec)?, 0)?;
+    let records: Vec<Record> = (0..calls).flat_map(|id| records(traffic, id, calls / 2)).collect();
+    let origin = Arc::new(Origin::default());
+    let began = Instant::now();
+    let mut analysis = Analysis::new(Arc::new(experiment));
+    analysis.enter_stage(0, Time(0));
+    for record in records {
+        analysis.record(&origin, record);
+    }
+    analysis.end(time_of(calls), Ending::CommandExited(None));
+    analysis.finish();
+    let report = analysis.report();
+    println!(
+        "{}",
+        json!({"seconds": began.elapsed().as_secs_f64(), "totals": report.totals, "lostRecords": report.lost_records})
+    );
+    Ok(())
+}
+
+/// All of them fall within one `retryWindow`.
+fn time_of(id: u64) -> Time {
+    Time(id as i64 * 500)
+}
+
+fn records(traffic: Traffic, id: u64, half: u64) -> [Record; 2] {
+    let is_hit = id < half || matches!(traffic, Traffic::Searches);
+    let customer = argument("customer_id", Kind::Object, "C-1");
+    let order = argument("order_id", Kind::Object, &format!("O-{}", id % half));
+    let reason = argument("reason", Kind::Remark, &format!("attempt {id}"));
+    let (tool, arguments) = match (traffic, is_hit) {
+        (Traffic::Searches, _) => ("search", vec![argument("query", Kind::Content, &format!("manual page {id}"))]),
+        (Traffic::BadData, true) => ("read", vec![customer, order]),
+        (Traffic::StatusByOrder, false) => ("status", vec![customer, order]),
+        (Traffic::StatusByCustomer, false) => ("status", vec![customer]),
+        _ => ("refund", vec![customer, order, reason]),
+    };
+    let clean = Answer { executed: true, outcome: Outcome::Ok, true_outcome: Some(Outcome::Ok), ..Answer::default() };
+    let answer = match is_hit {
+        true if tool == "read" => Answer { faults: vec!["error".into()], spoiled: true, ..clean },
+        true => Answer { faults: vec!["error".into()], spoiled: true, outcome: Outcome::ToolError, ..clean },
+        false => clean,
+    };
+    let halves = [Half::Call(Arc::new(call(tool, arguments))), Half::Answer(Arc::new(answer))];
+    halves.map(|half| Record { id, at: time_of(id), half })
+}
+
+fn argument(name: &str, kind: Kind, text: &str) -> Argument {
+    let words = if kind == Kind::Content { Words::of(text, HashKey::from_seed(0)) } else { Words::default() };
+    Argument { name: name.into(), kind, value: name_digest(text), loose_value: None, words, is_default: false }
+}
+
+fn call(tool: &str, arguments: Vec<Argument>) -> Call {
+    let key = HashKey::from_seed(0);
+    let objects = || arguments.iter().filter(|argument| argument.kind == Kind::Object);
+    let identifiers: Vec<Digest> = objects().map(|object| object.value).collect();
+    Call {
+        stage: "faults".into(),
+        tool: tool.into(),
+        writes: Some(tool == "refund"),
+        request: arguments.iter().fold(name_digest(tool), |request, argument| key.join(request, argument.value)),
+        identifier_names: objects().map(|object| name_digest(&object.name)).collect(),
+        identifiers: identifiers.clone(),
+        fingerprint: Some(Arc::new(Fingerprint::new(
+            key,
+            "",
+            Method::CallTool,
+            tool,
+            Sender::default(),
+            Asked { arguments, objects: identifiers, ..Asked::default() },
+        ))),
+        ..Call::default()
+    }
+}
