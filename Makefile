@@ -12,7 +12,7 @@ STATIC := $(if $(findstring linux,$(TRIPLE)),-C target-feature=+crt-static)
 PYTEST := MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) pytest
 SCRIPTS := .ci/run deploy/archive deploy/images/build deploy/images/push e2e/cluster e2e/install-tools e2e/run-benchmarks e2e/run-cluster-suite
 
-.PHONY: test tools lint unit local cluster binaries images push chart dist generate bench frameworks fuzz
+.PHONY: test tools lint unit local cluster binaries images push chart dist generate bench frameworks real-model fuzz
 
 test: lint unit local cluster
 
@@ -72,6 +72,11 @@ bench: tools binaries
 
 frameworks: tools binaries
 	cd e2e && MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) python -m harness.behaviour
+
+# With OPENAI_BASE_URL and MODEL it uses that endpoint, and otherwise serves a small model itself. See docs/guard.md.
+real-model: tools binaries
+	$(if $(OPENAI_BASE_URL),,e2e/install-tools $(TOOLS) real-model)
+	cd e2e && MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) python -m real_model $(if $(MODEL),--model '$(MODEL)') $(if $(RUNS),--runs $(RUNS))
 
 # Needs `cargo install cargo-fuzz`. The parsers have no unsafe code, so it does without a sanitizer and a nightly compiler.
 fuzz:
