@@ -19,7 +19,7 @@ use crate::{
     blind::{BlindSpot, BlindSpots, Blindness},
     checks::{Check, Readings},
     clock::Clock,
-    finding::{Finding, Seen},
+    finding::{Finding, Origin, Seen},
     names::{self, Lists, UnknownName, Usage},
     reactions::Reactions,
     requests::Requests,
@@ -27,13 +27,6 @@ use crate::{
     trace::Line,
     writes::Writes,
 };
-
-/// Where a record was made.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Origin {
-    pub server: String,
-    pub pod: String,
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -8,8 +8,14 @@ use mcpfault_crds::{
     sameness::Unsettled,
     time::Time,
 };
+use serde::{Deserialize, Serialize};
 
-use crate::Origin;
+/// Where a record was made.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Origin {
+    pub server: String,
+    pub pod: String,
+}
 
 /// A call, with its place in the run.
 #[derive(Debug)]
@@ -37,7 +43,7 @@ pub struct Setback {
     pub first: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Recovery {
     Retry,
     Fallback,

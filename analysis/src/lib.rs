@@ -27,5 +27,6 @@ pub mod trace;
 mod turns;
 mod writes;
 
-pub use analysis::{Analysis, Ending, Interruption, Origin};
+pub use analysis::{Analysis, Ending, Interruption};
 pub use conductor::{Conductor, Handover, SidecarId};
+pub use finding::Origin;

@@ -1,6 +1,7 @@
 //! Runs one experiment over its sidecars: notices and the time go in, orders come out.
 //! The operator and `mcpfault run` differ only in how they carry those messages.
 
+mod batches;
 mod handover;
 mod settle;
 mod sharing;
@@ -18,8 +19,7 @@ use mcpfault_crds::{
     digest::HashKey,
     experiment::Experiment,
     link::{
-        Batch, FAULT_LEASE, GUARD_VERSION, Grant, LEASE, Lease, Notice, Order, Plan, PodPlan, Redirect, Sight,
-        TurnedAway,
+        FAULT_LEASE, GUARD_VERSION, Grant, LEASE, Lease, Notice, Order, Plan, PodPlan, Redirect, Sight, TurnedAway,
     },
     record::Remark,
     time::Time,
@@ -32,15 +32,11 @@ use crate::{
     blind::{BlindSpot, Blindness},
     clock::Tick,
     facts::{Facts, Sharer},
-    merge::{Item, Merge},
+    merge::Merge,
     turns::Turns,
 };
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
-/// Once the run has ended, how long a sidecar may go without sending any of its last records.
-const LAST_WORDS: Duration = Duration::from_secs(6);
-/// A record that is older than this when its turn has passed is lost: moving it that far would invent a hasty retry.
-const TOO_LATE: Duration = Duration::from_millis(50);
 
 /// Chosen by whoever carries the messages. A sidecar that connects again keeps its id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -264,18 +260,6 @@ impl Conductor {
         self.analyse(now);
     }
 
-    /// A sidecar that falls silent before its last batch has lost what it had left, which is one record at the least.
-    fn give_up_on_the_silent(&mut self, now: Time) {
-        let Some((ended, _)) = self.analysis.run.ending else { return };
-        for id in self.connected() {
-            let Some(sidecar) = self.sidecars.get_mut(&id) else { continue };
-            if now - sidecar.heard.max(ended) > LAST_WORDS {
-                sidecar.backlog = sidecar.backlog.max((sidecar.sight.redirect == Redirect::Active).into());
-                self.leave(id, now);
-            }
-        }
-    }
-
     pub fn receive(&mut self, id: SidecarId, notice: Notice, now: Time) {
         let Some(sidecar) = self.sidecars.get_mut(&id).filter(|sidecar| sidecar.linked) else { return };
         match notice {
@@ -308,120 +292,6 @@ impl Conductor {
                 self.orders.push((id, Order::Grant { id: asked, grants }));
             }
             Notice::Refund { claim, whole } => self.turns.refund(&claim, whole),
-        }
-    }
-
-    fn accept(&mut self, id: SidecarId, batch: Batch, now: Time) {
-        let Some(sidecar) = self.sidecars.get_mut(&id) else { return };
-        let offset = sidecar.offset.unwrap_or(0);
-        let mut lost = batch.made.saturating_sub(sidecar.received + batch.records.len() as u64);
-        if let Some(catch_up) = &mut self.catch_up {
-            catch_up.recording_since(batch.since.shifted(offset));
-        }
-        for mut record in batch.records {
-            if self.analysis.run.now - record.at.shifted(offset) > TOO_LATE {
-                lost += 1;
-                continue;
-            }
-            // Never before the last batch, whatever the offset has done since.
-            record.at = record.at.shifted(offset).max(sidecar.through);
-            self.merge.push(record.at, &sidecar.origin, Item::Record(record));
-        }
-        let from = sidecar.through;
-        sidecar.received = batch.made;
-        sidecar.through = sidecar.through.max(batch.through.shifted(offset).min(now));
-        sidecar.backlog = batch.backlog;
-        sidecar.heard = now;
-        let until = sidecar.through;
-        let earlier = std::mem::replace(&mut sidecar.sight, batch.sight);
-        self.analysis.lose_records(lost, from, until);
-        self.count_unseen(id, &earlier, from, until);
-        if batch.last {
-            self.disconnect(id);
-        }
-        // Finding the slowest sidecar looks at all of them, so a large fleet's batches are taken some at a time.
-        self.unanalysed += 1;
-        if batch.last || self.unanalysed > self.sidecars.len() / 16 {
-            self.analyse(now);
-        }
-    }
-
-    /// Takes in the traffic that a sidecar could not see between these times. `earlier` is what it had said before.
-    fn count_unseen(&mut self, id: SidecarId, earlier: &Sight, from: Time, until: Time) {
-        let Some(Sidecar { sight, origin, .. }) = self.sidecars.get(&id) else { return };
-        // What a sidecar had counted before a takeover is in the stored totals.
-        let more = |total: u64, before: Option<&u64>| match self.catch_up {
-            Some(_) => 0,
-            None => total.saturating_sub(before.copied().unwrap_or(0)),
-        };
-        for (reason, total) in &sight.unread {
-            *self.analysis.unread.entry(*reason).or_default() += more(*total, earlier.unread.get(reason));
-        }
-        self.analysis.unguarded += more(sight.unguarded, Some(&earlier.unguarded));
-        let unseen = [
-            (Blindness::BypassingConnection, &sight.bypassing_sources),
-            (Blindness::UnreadTraffic, &sight.unread_sources),
-        ];
-        for (why, sources) in unseen {
-            for source in sources {
-                self.analysis.blind(BlindSpot { why, source: Some(*source), from, until });
-            }
-        }
-        if !self.has_started() {
-            return;
-        }
-        for (why, total) in &sight.turned_away {
-            let connections = more(*total, earlier.turned_away.get(why));
-            if connections > 0 {
-                self.analysis.turn_away(*why, connections, from, until);
-            }
-        }
-        // While a server is not listening its connections go direct, and nobody counts those that it refuses.
-        let serves = |other: &Sidecar| {
-            other.connected && other.origin.server == origin.server && other.sight.redirect == Redirect::Active
-        };
-        if sight.redirect == Redirect::ServerNotListening && !self.sidecars.values().any(serves) {
-            self.analysis.turn_away(TurnedAway::ServerDown, 0, from, until);
-        }
-    }
-
-    fn disconnect(&mut self, id: SidecarId) -> bool {
-        let Some(sidecar) = self.sidecars.get_mut(&id).filter(|sidecar| sidecar.connected) else { return false };
-        sidecar.connected = false;
-        let last = Some(sidecar.through).filter(|through| *through < Time::MAX).unwrap_or(self.analysis.run.now);
-        self.merge.push(last, &sidecar.origin, Item::Gone);
-        true
-    }
-
-    /// Analyses as far as every sidecar has reported.
-    fn analyse(&mut self, now: Time) {
-        if self.is_finished() || self.catch_up.is_some() {
-            return;
-        }
-        self.unanalysed = 0;
-        let slowest = self.sidecars.values().filter(|sidecar| sidecar.connected).map(|sidecar| sidecar.through).min();
-        // A stage's end is known here only at the next tick, and the last one's is the end of the run.
-        let next_change = self.moves_on().or(self.may_end_at());
-        let through = slowest.unwrap_or(Time::MAX).min(next_change.map_or(Time::MAX, |due| due.shifted(-1)));
-        while let Some((origin, item)) = self.merge.pop(through) {
-            match item {
-                Item::Record(record) => self.analysis.record(&origin, record),
-                Item::Gone if self.has_ended() => {}
-                Item::Gone => {
-                    let unanswered = self.analysis.abandon(&origin);
-                    self.analysis.lose_records(unanswered, self.analysis.run.now, now);
-                }
-            }
-        }
-        self.analysis.advance(through.min(now));
-        self.recall_hits();
-        self.analysis.look_for_unknown_names();
-        self.keep_vigil(now);
-        self.end_if_settled();
-        if slowest.is_none() && self.has_ended() {
-            let never_sent = self.sidecars.values().map(|sidecar| sidecar.backlog).sum();
-            self.analysis.lose_records(never_sent, self.analysis.run.now, now);
-            self.analysis.finish();
         }
     }
 

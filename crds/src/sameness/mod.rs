@@ -8,6 +8,7 @@ mod index;
 pub mod kinds;
 pub mod names;
 mod sender;
+mod vocabulary;
 mod words;
 
 use serde::{Deserialize, Serialize};
