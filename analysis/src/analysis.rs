@@ -154,9 +154,11 @@ impl Analysis {
         }
     }
 
-    /// Follows at most this many failed requests at once.
+    /// Follows at most this many failed requests at once, and as many lost writes.
     pub fn following(mut self, failed: usize) -> Analysis {
         self.requests.most_failed = failed;
+        self.writes.most = failed;
+        self.run.reactions.most = failed;
         self
     }
 

@@ -10,7 +10,6 @@ use crate::finding::{EpisodeEnd, Finding, Seen};
 /// Past this many, the oldest is taken to have had its chance.
 const MAX_AWAITED: usize = 100_000;
 
-#[derive(Default)]
 pub struct Reactions {
     /// By `seq`, in the order in which their windows close.
     awaited: LinkedHashMap<u64, Hit>,
@@ -19,6 +18,19 @@ pub struct Reactions {
     open_episodes: u64,
     /// Calls that a fault holds, and late commits that have yet to be answered.
     held: i64,
+    pub most: usize,
+}
+
+impl Default for Reactions {
+    fn default() -> Reactions {
+        Reactions {
+            awaited: LinkedHashMap::new(),
+            by_caller: HashMap::new(),
+            open_episodes: 0,
+            held: 0,
+            most: MAX_AWAITED,
+        }
+    }
 }
 
 struct Hit {
@@ -69,7 +81,7 @@ impl Reactions {
 
     pub fn advance(&mut self, now: Time) {
         while let Some((&seq, hit)) = self.awaited.front() {
-            if hit.window_closes >= now && self.awaited.len() <= MAX_AWAITED {
+            if hit.window_closes >= now && self.awaited.len() <= self.most {
                 break;
             }
             let (caller, request) = (hit.caller, hit.request);

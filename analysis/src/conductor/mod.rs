@@ -18,9 +18,7 @@ use std::{
 use mcpfault_crds::{
     digest::HashKey,
     experiment::Experiment,
-    link::{
-        FAULT_LEASE, GUARD_VERSION, Grant, LEASE, Lease, Notice, Order, Plan, PodPlan, Redirect, Sight, TurnedAway,
-    },
+    link::{FAULT_LEASE, GUARD_VERSION, Grant, LEASE, Lease, Notice, Order, Plan, PodPlan, Redirect, Sight},
     record::Remark,
     time::Time,
 };

@@ -43,6 +43,7 @@ pub struct Writes {
     committed_early: FxHashMap<Digest, Fate>,
     pub findings: Vec<Finding>,
     pub forgotten: u64,
+    pub most: usize,
 }
 
 impl Writes {
@@ -58,6 +59,7 @@ impl Writes {
             committed_early: FxHashMap::default(),
             findings: Vec::new(),
             forgotten: 0,
+            most: MAX_WRITES,
         }
     }
 
@@ -79,7 +81,7 @@ impl Writes {
     /// Forgets the writes whose windows have passed.
     pub fn advance(&mut self, now: Time) {
         while let Some((&seq, &closes)) = self.windows.front() {
-            if closes >= now && self.windows.len() <= MAX_WRITES {
+            if closes >= now && self.windows.len() <= self.most {
                 break;
             }
             self.forgotten += u64::from(closes >= now);

@@ -14,9 +14,10 @@ use mcpfault_crds::{
 use super::{Reading, Scalar, object_digest};
 use crate::wire::json;
 
-/// Past either limit, the rest of the arguments count as one piece of content.
+/// Past any of these limits, the rest of the arguments count as one piece of content.
 const MAX_ARGUMENTS: usize = 64;
 const MAX_VALUES: usize = 2000;
+const MAX_NAME_BYTES: usize = 160;
 const THE_REST: &str = "(the rest)";
 const MAX_OBJECTS: usize = 64;
 const MAX_KEY_BYTES: usize = 48;
@@ -162,7 +163,7 @@ impl Reader<'_> {
         if let Some(at) = self.drafts.iter().position(|draft| draft.name == path) {
             return Some(at);
         }
-        if self.drafts.len() >= MAX_ARGUMENTS {
+        if self.drafts.len() >= MAX_ARGUMENTS || path.len() > MAX_NAME_BYTES {
             return None;
         }
         let last_name = path.rsplit('.').find(|step| !step.starts_with('*')).unwrap_or_default();

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use mcpfault_crds::{
     link::{Batch, Notice},
-    record::Record,
+    record::{Half, Record},
     time::Time,
 };
 use parking_lot::Mutex;
@@ -13,6 +13,13 @@ use crate::run::Run;
 
 /// Keeps a batch of the largest records within one line of the link.
 const MAX_BATCH: usize = 200;
+/// A call counts as one more record for each so many of its arguments, both in a batch and while it waits.
+const ARGUMENTS_PER_RECORD: usize = 8;
+
+fn weight(record: &Record) -> usize {
+    let Half::Call(call) = &record.half else { return 1 };
+    1 + call.fingerprint.as_ref().map_or(0, |print| print.asked.arguments.len() / ARGUMENTS_PER_RECORD)
+}
 
 #[derive(Default)]
 pub struct Outbox {
@@ -53,7 +60,12 @@ impl Outbox {
             self.records.push_back((self.made, record));
         }
         self.made += lost;
-        self.records.drain(..self.records.len().saturating_sub(self.most));
+        let unsent = self.records.len() - self.first_unsent();
+        // It is weighed only if even the heaviest records could be too many.
+        if unsent * ARGUMENTS_PER_RECORD > self.most {
+            let kept = count_within(self.records.iter().rev(), self.most);
+            self.records.drain(..self.records.len() - kept);
+        }
     }
 
     /// `span` is the time that this sidecar has recorded with no break.
@@ -61,7 +73,7 @@ impl Outbox {
         let uplink = &run.sidecar.uplink;
         while uplink.is_collecting() && (last || uplink.is_clear()) {
             let first = self.first_unsent();
-            let end = self.records.len().min(first + MAX_BATCH);
+            let end = first + count_within(self.records.range(first..), MAX_BATCH);
             let next = self.records.get(end).map(|(number, record)| (number - 1, record.at));
             let (made, through) = next.unwrap_or((self.made, through));
             let backlog = (self.records.len() - end + run.recorder.waiting()) as u64;
@@ -96,4 +108,15 @@ impl Outbox {
     fn first_unsent(&self) -> usize {
         self.records.partition_point(|(number, _)| *number <= self.sent)
     }
+}
+
+/// How many of these records come to no more than this weight.
+fn count_within<'a>(records: impl Iterator<Item = &'a (u64, Record)>, most: usize) -> usize {
+    let mut total = 0;
+    records
+        .take_while(|(_, record)| {
+            total += weight(record);
+            total <= most
+        })
+        .count()
 }
