@@ -23,6 +23,8 @@ pub fn writes(tool: &Tool) -> Option<bool> {
         tool.writes
     } else if name.plainly_reads() {
         Some(false)
+    } else if name.words().last().is_some_and(|last| last == "read" || last == "get") {
+        None
     } else if name.has_a_writing_verb() {
         Some(true)
     } else if name.has_a_reading_verb() || name.has_any(READING_NOUNS) {
@@ -76,7 +78,9 @@ pub fn status_tools<'a>(write: &Tool, all: &'a [Tool]) -> Vec<&'a str> {
         required(write).iter().filter_map(|name| names::words(name).into_iter().next()).collect();
     let fit = |read: &'a Tool| {
         let name = ToolName::new(&read.name);
-        let needs = required(read);
+        // The agent can pick from an enum.
+        let mut needs = required(read);
+        needs.retain(|needed| !read.input_schema["properties"][needed]["enum"].is_array());
         let shared = nouns.iter().filter(|noun| name.mentions(noun)).count();
         let is_about_its_object = !needs.is_empty() && objects.iter().any(|object| name.mentions(object));
         let can_be_asked = needs.iter().all(|needed| given.contains(&names::plain(needed)));
@@ -142,6 +146,7 @@ mod tests {
             ("chat_list_rooms", Some(false)),
             ("room_history", None),
             ("prune_list", None),
+            ("post_read", None),
         ] {
             assert_eq!(writes(&tool(name, "")), wanted, "{name}");
         }
