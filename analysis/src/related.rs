@@ -1,10 +1,6 @@
 //! Which calls are about the same thing, whatever their tools: those of one person that hold the same distinctive value.
 
-use mcpfault_crds::{
-    digest::Digest,
-    record::Call,
-    sameness::{Sameness, names},
-};
+use mcpfault_crds::{digest::Digest, record::Call, sameness::Sameness};
 
 /// A heading under which a call is filed, so that related calls find it. [`relation`] then decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,5 +37,5 @@ fn is_about_another_thing(earlier: &Call, in_result: &[Digest], later: &Call) ->
     }
     // Two tools may each call their own kind of thing `id`.
     let may_be_two_kinds = earlier.tool != later.tool && !later.identifiers.iter().any(was_held);
-    first.asked.other_objects(&second.asked).any(|name| !may_be_two_kinds || names::plain(name) != "id")
+    first.asked.other_objects(&second.asked).iter().any(|thing| !may_be_two_kinds || !thing.is_empty())
 }

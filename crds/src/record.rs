@@ -213,6 +213,9 @@ pub struct Answer {
     /// The values that a fault put into the result.
     #[serde(skip_serializing_if = "is_default")]
     pub false_values: Vec<Digest>,
+    /// Those of them that are unlikely to turn up anywhere else by chance.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rare_false_values: Vec<Digest>,
     /// Every value in the result as the agent got it. Kept only in an experiment that withholds fields, or asks what a
     /// write rested on.
     #[serde(skip_serializing_if = "is_default")]

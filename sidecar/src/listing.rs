@@ -37,7 +37,8 @@ fn arguments(schema: &str) -> Option<Vec<ListedArgument>> {
     let names_some = json::entries(properties?).next().is_some();
     let mut found = Vec::new();
     members(schema, schema, "", 0, &mut found);
-    let is_whole = found.len() < MAX_ARGUMENTS && (names_some || others == Some("false"));
+    let is_closed = others.map_or(names_some, |others| others == "false");
+    let is_whole = found.len() < MAX_ARGUMENTS && is_closed;
     is_whole.then_some(found)
 }
 

@@ -58,7 +58,7 @@ pub fn identity(tool: &Tool) -> Option<Identity<'_>> {
 
 /// A mere request id is not one: if the server made nothing of it, the guard would let a repeat through.
 pub fn idempotency_key(tool: &Tool) -> Option<&str> {
-    let says_so = |text: &str| ["idempoten", "dedup"].iter().any(|stem| text.to_lowercase().contains(stem));
+    let says_so = |text: &str| text.to_lowercase().contains("idempoten");
     let is_the_key = |name: &&String| {
         let property = &tool.input_schema["properties"][name.as_str()];
         let is_an_id = matches!(kinds::hint(name, &ToolName::new(&tool.name)), Hint::RequestId);
@@ -103,22 +103,18 @@ fn is_a_path(name: &str) -> bool {
 }
 
 fn kind(tool: &Tool, argument: &str) -> Kind {
-    let is_an_amount = |argument: &str| {
-        let kind = &tool.input_schema["properties"][argument]["type"];
-        let is_named_otherwise = kinds::hint(argument, &ToolName::default()) == Hint::Is(Kind::Object);
-        (kind == "number" || kind == "integer") && !is_named_otherwise
-    };
     let property = &tool.input_schema["properties"][argument];
-    let is_a_choice = is_an_amount(argument) || property["type"] == "boolean" || property["enum"].is_array();
+    let is_a_choice =
+        ["number", "integer", "boolean"].iter().any(|kind| property["type"] == *kind) || property["enum"].is_array();
     let name = ToolName::new(&tool.name);
-    let notes_are_the_point = name.takes_text() && !tool.arguments.iter().any(|argument| is_an_amount(argument));
     match kinds::hint(argument, &name) {
+        Hint::RequestId if name.decides() => Kind::Object,
         Hint::Is(kind) => kind,
         Hint::RequestId | Hint::TimeOfSending => Kind::Fresh,
         Hint::Reason => Kind::Remark,
-        Hint::Note if !notes_are_the_point => Kind::Remark,
         Hint::Nothing if is_a_choice => Kind::Choice,
-        Hint::Note | Hint::Nothing => Kind::Content,
+        // A note may be all that tells two writes apart.
+        Hint::Note | Hint::Description | Hint::Nothing => Kind::Content,
     }
 }
 
@@ -164,6 +160,7 @@ mod tests {
             ("post_message", "channel_id text", Some((false, "channel_id"))),
             ("update_room", "room_id topic? #seats?", Some((false, "room_id"))),
             ("add_entry", "diary_id note", Some((false, "diary_id"))),
+            ("add_line", "invoice_id #quantity description", Some((false, "invoice_id quantity"))),
             ("broadcast", "text", None),
         ] {
             let tool = tool(name, arguments);

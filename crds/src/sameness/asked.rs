@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Words, is_default, name_digest, names, words::Overlap};
+use super::{Kind, Words, is_default, kinds, name_digest, names, words::Overlap};
 use crate::{
     digest::{Digest, HashKey},
     spec::Tool,
@@ -37,11 +37,18 @@ pub struct Argument {
     /// The same also in another case or order. None where that is `value`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub loose_value: Option<Digest>,
+    /// Of content, and of any remark or object that may be told from its rewording by them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub words: Words,
     /// It has the schema's default value, whether it was sent or not.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_default: bool,
+    /// An empty text or list, which models send for an argument that they have no use for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_empty: bool,
+    /// The tool's schema has no such argument: the model made it up, and the server makes nothing of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_unlisted: bool,
 }
 
 /// How far two calls ask for the same.
@@ -90,6 +97,13 @@ impl Argument {
     pub fn loosely(&self) -> Digest {
         self.loose_value.unwrap_or(self.value)
     }
+
+    /// None unless both have words.
+    fn is_reworded_as(&self, other: &Argument) -> Option<bool> {
+        let mut overlap = Overlap::default();
+        overlap.add(&self.words, &other.words);
+        (!self.words.is_empty() && !other.words.is_empty()).then(|| overlap.is_most())
+    }
 }
 
 /// Each side's argument of one name.
@@ -119,7 +133,7 @@ impl Asked {
     /// All that lies under a dotted path. None if the call has nothing there.
     fn value_at(&self, path: &str) -> Option<Digest> {
         let under = self.arguments.iter().filter(|argument| names::lies_under(&argument.name, path));
-        let parts: Vec<Digest> = under.flat_map(|argument| [name_digest(&argument.name), argument.value]).collect();
+        let parts: Vec<Digest> = under.flat_map(|argument| [name_digest(&argument.name), argument.loosely()]).collect();
         (!parts.is_empty()).then(|| combine(parts))
     }
 
@@ -130,23 +144,33 @@ impl Asked {
         let mut exact = true;
         let mut dropped = false;
         let mut added = false;
+        let mut one_has_more = false;
         let mut reworded: Option<Overlap> = None;
         for pair in self.differing(later) {
             exact = false;
             match pair {
-                Pair::OnlyEarlier(argument) => dropped |= argument.kind.matters(),
-                Pair::OnlyLater(argument) => added |= argument.kind.matters(),
+                Pair::OnlyEarlier(argument) | Pair::OnlyLater(argument) if !argument.kind.matters() => {}
+                Pair::OnlyEarlier(argument) => {
+                    dropped |= !argument.is_empty;
+                    one_has_more |= !argument.is_unlisted;
+                }
+                Pair::OnlyLater(argument) => {
+                    added |= !argument.is_empty;
+                    one_has_more |= !argument.is_unlisted;
+                }
                 Pair::Both(first, second) if first.loosely() == second.loosely() => {}
-                Pair::Both(first, second) => match first.kind.min(second.kind) {
-                    Kind::Fresh | Kind::Remark => {}
-                    Kind::Content => reworded.get_or_insert_default().add(&first.words, &second.words),
-                    Kind::Choice | Kind::Object => return Match::Different,
+                Pair::Both(first, second) => match (first.kind.min(second.kind), first.is_reworded_as(second)) {
+                    (Kind::Fresh, _) | (Kind::Remark, None | Some(true)) => {}
+                    (Kind::Content, _) | (Kind::Remark, Some(false)) | (Kind::Object, Some(true)) => {
+                        reworded.get_or_insert_default().add(&first.words, &second.words);
+                    }
+                    (Kind::Choice | Kind::Object, _) => return Match::Different,
                 },
             }
         }
         if dropped && added {
             Match::Different
-        } else if dropped || added || reworded.is_some() {
+        } else if one_has_more || reworded.is_some() {
             Match::Alike { words_overlap: reworded.is_none_or(|overlap| overlap.is_most()) }
         } else if exact {
             Match::Exact
@@ -174,21 +198,35 @@ impl Asked {
         self.shares_an_object(other) && !self.names_another_object(other)
     }
 
-    /// Whether an argument of one name is another object in each, as for two orders of one customer.
-    pub fn names_another_object(&self, other: &Asked) -> bool {
-        self.other_objects(other).next().is_some()
+    /// Whether any argument of each names one object, whatever `identity` says.
+    pub fn touches_an_object_of(&self, other: &Asked) -> bool {
+        let is_shared = |own: &Argument| other.object_arguments().any(|theirs| own.loosely() == theirs.loosely());
+        self.shares_an_object(other) || self.object_arguments().any(is_shared)
     }
 
-    /// The names of those arguments.
-    pub fn other_objects<'a>(&'a self, other: &'a Asked) -> impl Iterator<Item = &'a str> {
-        self.differing(other).filter_map(|pair| {
-            let Pair::Both(first, second) = pair else { return None };
-            let are_objects = first.kind == Kind::Object && second.kind == Kind::Object;
-            // Two lists that differ may still have an object in common.
-            let name = names::leaf(&first.name);
-            let is_list = first.name.contains("[]") || names::singular(name) != name;
-            (are_objects && !is_list && first.loosely() != second.loosely()).then_some(name)
-        })
+    /// Whether each names another object of one kind, as for two orders of one customer.
+    pub fn names_another_object(&self, other: &Asked) -> bool {
+        !self.other_objects(other).is_empty()
+    }
+
+    /// Those kinds, such as `order` for `order_id` and `orderRef`. That of a bare `id` is empty.
+    pub fn other_objects(&self, other: &Asked) -> Vec<String> {
+        let mut found = Vec::new();
+        for own in self.object_arguments() {
+            if other.object_arguments().any(|theirs| own.loosely() == theirs.loosely()) {
+                continue;
+            }
+            let Some(thing) = kinds::thing_named_by(&own.name) else { continue };
+            let is_its_like = |theirs: &Argument| kinds::thing_named_by(&theirs.name).as_ref() == Some(&thing);
+            if other.object_arguments().any(is_its_like) {
+                found.push(thing);
+            }
+        }
+        found
+    }
+
+    fn object_arguments(&self) -> impl Iterator<Item = &Argument> {
+        self.arguments.iter().filter(|argument| argument.kind == Kind::Object && !argument.is_empty)
     }
 
     /// For a report.
@@ -210,7 +248,8 @@ impl Asked {
         if let Some(identity) = self.identity {
             return vec![(IDENTITY, identity)];
         }
-        let decisive = self.arguments.iter().filter(|argument| argument.kind >= Kind::Choice);
+        let decisive =
+            self.arguments.iter().filter(|argument| argument.kind >= Kind::Choice && argument.words.is_empty());
         decisive.map(|argument| (name_digest(&argument.name), argument.loosely())).collect()
     }
 

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     names::{self, ToolName},
     vocabulary::{
-        ATTEMPTS, CHOICES, CONTENTS, COUNTERS, IDENTIFYING, IDENTIFYING_ENDINGS, NONCES, NOTES, OBJECTS, ORDERED,
-        REASONS, SENDING_TIMES,
+        ATTEMPTS, ATTEMPTS_OR_THINGS, CHOICES, COINED, CONTENTS, COUNTERS, DESCRIPTIONS, IDENTIFYING,
+        IDENTIFYING_ENDINGS, NONCES, NOTES, OBJECTS, ORDERED, RANKS, REASON_ENDINGS, REASONS, SENDING_TIMES,
     },
     words::is_written_without_spaces,
 };
@@ -53,6 +53,8 @@ pub enum Hint {
     Reason,
     /// A remark beside an amount, but the content of a tool that only takes text.
     Note,
+    /// A remark if its words mostly stay, since it may be all that tells two items of one price apart.
+    Description,
     /// Made afresh beside an object. Otherwise it is the object.
     RequestId,
     TimeOfSending,
@@ -67,7 +69,9 @@ pub fn hint(name: &str, tool: &ToolName) -> Hint {
     let words = names::words(name);
     let (Some(first), Some(last)) = (words.first(), words.last()) else { return Hint::Nothing };
     let whole = words.concat();
-    if words.iter().any(|word| NONCES.contains(&word.as_str())) || COUNTERS.contains(&whole.as_str()) {
+    // A tool that resolves an alert names it by its `dedup_key`.
+    let is_a_nonce = |word: &String| NONCES.contains(&word.as_str()) && !(word == "dedup" && tool.decides());
+    if words.iter().any(is_a_nonce) || (COUNTERS.contains(&whole.as_str()) && !tool.edits()) {
         return Hint::Is(Kind::Fresh);
     }
     if SENDING_TIMES.contains(&whole.as_str()) {
@@ -75,38 +79,73 @@ pub fn hint(name: &str, tool: &ToolName) -> Hint {
     }
     // Romance languages put the head of a name first: `id_pedido`, `motivo_reembolso`.
     let ends = [last, first];
-    if among(REASONS, last) || (among(REASONS, first) && last != "id") {
+    let ends_in_a_reason = REASON_ENDINGS.iter().any(|ending| last.ends_with(ending));
+    if among(REASONS, last) || ends_in_a_reason || (among(REASONS, first) && last != "id") {
         let is_the_point = ends.iter().any(|word| among(REASONS, word) && tool.mentions(word));
         return if is_the_point { Hint::Is(Kind::Content) } else { Hint::Reason };
     }
     let leads_with_id = ["id", "ref", "numero", "codigo"].contains(&first.as_str());
     if among(IDENTIFYING, last) || leads_with_id || IDENTIFYING_ENDINGS.iter().any(|ending| last.ends_with(ending)) {
-        return if names_the_attempt(&words, tool) { Hint::RequestId } else { Hint::Is(Kind::Object) };
+        return hint_of_id(&words, tool);
     }
     if among(NOTES, last) {
         return if tool.mentions(last) { Hint::Is(Kind::Content) } else { Hint::Note };
+    }
+    if among(DESCRIPTIONS, last) {
+        return if tool.mentions(last) { Hint::Is(Kind::Content) } else { Hint::Description };
     }
     let kinds = [(OBJECTS, Kind::Object), (CHOICES, Kind::Choice), (CONTENTS, Kind::Content)];
     kinds.into_iter().find(|(list, _)| among(list, last)).map_or(Hint::Nothing, |(_, kind)| Hint::Is(kind))
 }
 
-/// For the name of an id: whether it is that of this very attempt, and not of a thing that the tool acts on.
-fn names_the_attempt(words: &[String], tool: &ToolName) -> bool {
+/// An id may be that of this very attempt, and not of a thing that the tool acts on.
+fn hint_of_id(words: &[String], tool: &ToolName) -> Hint {
     let is_made_by_client = match words {
         [client, token] => client == "client" && ["token", "ref", "reference"].contains(&token.as_str()),
-        [client, _, _] => client == "client",
+        [client, what, _] => client == "client" && !among(OBJECTS, what),
         _ => false,
     };
-    // `pull_request_id` and `leave_request_id` name things.
+    // `pull_request_id` names a thing. To `issue_refund`, `refund_request_id` does not.
     let qualifies_a_thing = |word: &String| {
         let known = [ATTEMPTS, IDENTIFYING, &["client", "x", "unique", "tool", "api", "de", "external"]];
-        !known.iter().any(|list| list.contains(&word.as_str()))
+        let is_the_tools_own = tool.mentions(word) && !tool.decides();
+        !is_the_tools_own && !known.iter().any(|list| list.contains(&word.as_str()))
     };
     let is_of_an_attempt =
         words.iter().any(|word| ATTEMPTS.contains(&word.as_str())) && !words.iter().any(qualifies_a_thing);
     let is_acted_on = words.iter().any(|word| !among(IDENTIFYING, word) && tool.acts_on(word));
-    let is_the_object = tool.decides() || (is_acted_on && !tool.creates());
-    (is_made_by_client || is_of_an_attempt) && !is_the_object
+    if !(is_made_by_client || is_of_an_attempt) || (is_acted_on && !tool.creates()) {
+        Hint::Is(Kind::Object)
+    } else if matches!(words, [what, _] if ATTEMPTS_OR_THINGS.contains(&what.as_str())) {
+        Hint::Is(Kind::Content)
+    } else {
+        Hint::RequestId
+    }
+}
+
+/// What kind of thing an object's name stands for. None for a list, since two that differ may still have an item in
+/// common, and for an address, which is of another sort for each tool.
+pub fn thing_named_by(path: &str) -> Option<String> {
+    let name = names::leaf(path);
+    let is_list = path.contains("[]") || names::singular(name) != name;
+    if is_list || name == "to" || name == "recipient" {
+        return None;
+    }
+    let mut words = names::words(name);
+    if words.len() > 1 || words == ["id"] {
+        words.retain(|word| !among(IDENTIFYING, word));
+    }
+    Some(words.concat())
+}
+
+/// Whether a number of this name says how much.
+pub fn is_an_amount(name: &str) -> bool {
+    names::words(name).last().is_none_or(|last| !among(RANKS, last))
+}
+
+/// Whether prose under this name of an object may be the model's own wording.
+pub fn may_be_coined(name: &str) -> bool {
+    names::words(name).last().is_some_and(|last| among(COINED, last))
 }
 
 /// Whether the order of this list's items is part of what is asked.
@@ -169,10 +208,11 @@ pub fn kind_alone(hint: Hint, shape: Shape) -> Kind {
     match (hint, shape) {
         (Hint::Is(Kind::Fresh), _) => Kind::Fresh,
         (_, Shape::Flag) => Kind::Choice,
-        (Hint::Reason | Hint::Note, Shape::Number | Shape::Date) => Kind::Choice,
+        (Hint::Reason | Hint::Note | Hint::Description, Shape::Number | Shape::Date) => Kind::Choice,
+        (Hint::Note | Hint::Description, Shape::Code) => Kind::Content,
         (Hint::Is(Kind::Object), Shape::Date) => Kind::Choice,
         (Hint::Is(kind), _) => kind,
-        (Hint::Reason | Hint::Note, _) => Kind::Remark,
+        (Hint::Reason | Hint::Note | Hint::Description, _) => Kind::Remark,
         (Hint::RequestId | Hint::TimeOfSending, _) => Kind::Fresh,
         (Hint::Nothing, shape) => shape.kind(),
     }
@@ -198,7 +238,8 @@ mod tests {
             ("place_order", "client_order_id", Hint::RequestId),
             ("cancel_order", "client_order_id", object),
             ("close_request", "request_id", object),
-            ("approve", "request_id", object),
+            ("issue_payout", "payout_request_id", Hint::RequestId),
+            ("pay", "client_account_id", object),
             ("merge", "pull_request_id", object),
             ("pay", "Idempotency-Key", fresh),
             ("pay", "sentAt", Hint::TimeOfSending),

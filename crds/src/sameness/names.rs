@@ -62,8 +62,10 @@ const EDITING_VERBS: &[&str] = &[
     "annotate", "review",
 ];
 const DECIDING_VERBS: &[&str] = &["approve", "reject", "deny", "decline", "accept", "resolve", "fulfil", "fulfill"];
-const OTHER_WRITING_VERBS: &[&str] =
-    &["delete", "remove", "mark", "archive", "clear", "cancel", "close", "move", "rename", "reset", "share", "sync"];
+const OTHER_WRITING_VERBS: &[&str] = &[
+    "delete", "remove", "mark", "archive", "clear", "cancel", "close", "move", "rename", "reset", "share", "sync",
+    "toggle", "replace", "publish", "assign", "put",
+];
 
 /// A tool's name, taken apart.
 #[derive(Clone, Debug, Default)]
@@ -78,7 +80,7 @@ impl ToolName {
         &self.0
     }
 
-    /// Whether the name says outright that the tool only reads: `get_job`, or `slack_list_channels`.
+    /// Whether the name says outright that the tool only reads: `get_job`, `job_status`, or `slack_list_channels`.
     pub fn plainly_reads(&self) -> bool {
         let reads = |word: &String| READING_VERBS.contains(&word.as_str());
         let leads_with_reading = match &self.0[..] {
@@ -87,7 +89,9 @@ impl ToolName {
             [prefix, second, _, ..] => reads(second) && !is_writing_verb(prefix),
             _ => false,
         };
-        leads_with_reading && !self.has_any(&["and", "or", "then"])
+        let ends_in_asking =
+            self.0.last().is_some_and(|last| last == "get" || last == "status") && !self.has_a_writing_verb();
+        (leads_with_reading || ends_in_asking) && !self.has_any(&["and", "or", "then", "replace"])
     }
 
     pub fn has_a_writing_verb(&self) -> bool {
@@ -105,6 +109,10 @@ impl ToolName {
     /// Whether it puts text somewhere, so that a note may be the very point of a call.
     pub fn takes_text(&self) -> bool {
         self.has_any(CREATING_VERBS) || self.has_any(EDITING_VERBS)
+    }
+
+    pub fn edits(&self) -> bool {
+        self.has_any(EDITING_VERBS)
     }
 
     /// Whether it answers a request that exists already.
@@ -143,11 +151,21 @@ mod tests {
     }
 
     #[test]
-    fn only_a_name_that_leads_with_a_reading_verb_plainly_reads() {
-        for name in ["get_job", "listChannels", "slack_list_channels", "search"] {
+    fn only_a_name_that_leaves_no_doubt_plainly_reads() {
+        for name in ["get_job", "listChannels", "slack_list_channels", "search", "job_status", "jobs.get"] {
             assert!(ToolName::new(name).plainly_reads(), "{name}");
         }
-        for name in ["get_or_create_user", "prune_list", "mark_read_all", "delete_list_item", "query", "checkout", ""] {
+        for name in [
+            "get_or_create_user",
+            "search_replace",
+            "set_status",
+            "prune_list",
+            "mark_read_all",
+            "delete_list_item",
+            "query",
+            "checkout",
+            "",
+        ] {
             assert!(!ToolName::new(name).plainly_reads(), "{name}");
         }
     }

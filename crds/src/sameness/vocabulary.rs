@@ -111,7 +111,6 @@ pub const REASONS: &[&str] = &[
     "thought",
     "why",
     "purpose",
-    "intent",
     "memo",
     "motivo",
     "razon",
@@ -133,8 +132,6 @@ pub const NOTES: &[&str] = &[
     "note",
     "comment",
     "remark",
-    "description",
-    "detail",
     "nota",
     "comentario",
     "commentaire",
@@ -169,7 +166,7 @@ pub const ATTEMPTS: &[&str] = &[
     "richiesta",
 ];
 pub const NONCES: &[&str] =
-    &["nonce", "idempotency", "idempotence", "idempotent", "idempotencia", "dedup", "dedupe", "deduplication"];
+    &["nonce", "idempotency", "idempotence", "idempotent", "idempotencia", "dedup", "dedupe", "deduplication", "idem"];
 pub const COUNTERS: &[&str] = &["attempt", "attemptnumber", "retry", "retrycount", "retryattempt", "isretry"];
 pub const SENDING_TIMES: &[&str] = &[
     "timestamp",
@@ -182,7 +179,6 @@ pub const SENDING_TIMES: &[&str] = &[
     "currenttime",
     "clienttime",
     "requesttime",
-    "sendtime",
     "clienttimestamp",
     "requesttimestamp",
     "zeitstempel",
@@ -202,4 +198,16 @@ pub const ORDERED: &[&str] = &[
     "args",
     "argv",
     "command",
+    "row",
+    "values",
+    "cells",
 ];
+/// In languages that write a name as one word.
+pub const REASON_ENDINGS: &[&str] = &["grund", "理由", "原因", "사유"];
+pub const DESCRIPTIONS: &[&str] = &["description", "detail", "descripcion", "descripción", "beschreibung"];
+/// An id of one of these may as well be that of a thing: a telephone call, a job on a server.
+pub const ATTEMPTS_OR_THINGS: &[&str] = &["call", "operation", "op"];
+/// Numbers that are no amount.
+pub const RANKS: &[&str] = &["priority", "severity", "level", "rating", "score", "line", "position"];
+/// Objects that a model may make up in words, and so word otherwise the next time.
+pub const COINED: &[&str] = &["name", "code", "reference", "ref"];

@@ -23,31 +23,38 @@ const FILLERS: &[&str] = &[
 pub struct Words {
     /// In order of hash.
     stems: Vec<u32>,
-    /// The words that have a digit in them.
+    /// Those that have a digit in them, or a capital in mid-sentence.
     #[serde(skip_serializing_if = "is_default")]
-    numbers: Vec<u32>,
+    names: Vec<u32>,
 }
 
 impl Words {
     /// Only this much of a text is read.
-    pub const MAX_TEXT_BYTES: usize = 1024;
+    pub const MAX_TEXT_BYTES: usize = 4096;
 
     pub fn of(text: &str, key: HashKey) -> Words {
-        let text = text[..text.floor_char_boundary(Words::MAX_TEXT_BYTES)].to_lowercase();
+        let text = &text[..text.floor_char_boundary(Words::MAX_TEXT_BYTES)];
         let hash = |word: &str| key.digest(&[word.as_bytes()]).0 as u32;
         let mut words = Words::default();
-        for word in text.split(|letter: char| !letter.is_alphanumeric()) {
-            if word.contains(is_written_without_spaces) {
-                words.stems.extend(letter_pairs(word).filter(|pair| !pair.chars().all(is_hiragana)).map(hash));
-            } else if word.contains(|letter: char| letter.is_ascii_digit()) {
-                words.stems.push(hash(word));
-                words.numbers.push(hash(word));
-            } else if word.chars().count() >= 3 && !FILLERS.contains(&word) {
-                let end = word.char_indices().nth(STEM_LETTERS).map_or(word.len(), |(at, _)| at);
-                words.stems.push(hash(&word[..end]));
+        for sentence in text.split(['.', '!', '?', ':', '\n']) {
+            let written = sentence.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
+            for (place, written) in written.enumerate() {
+                let word = &written.to_lowercase();
+                if word.contains(is_written_without_spaces) {
+                    words.stems.extend(letter_pairs(word).filter(|pair| !pair.chars().all(is_hiragana)).map(hash));
+                } else if word.contains(|letter: char| letter.is_ascii_digit()) {
+                    words.stems.push(hash(word));
+                    words.names.push(hash(word));
+                } else if word.chars().count() >= 3 && !FILLERS.contains(&word.as_str()) {
+                    let end = word.char_indices().nth(STEM_LETTERS).map_or(word.len(), |(at, _)| at);
+                    words.stems.push(hash(&word[..end]));
+                    if place > 0 && written.starts_with(char::is_uppercase) {
+                        words.names.push(hash(&word[..end]));
+                    }
+                }
             }
         }
-        for hashes in [&mut words.stems, &mut words.numbers] {
+        for hashes in [&mut words.stems, &mut words.names] {
             hashes.sort_unstable();
             hashes.dedup();
             hashes.truncate(MAX_WORDS);
@@ -60,8 +67,12 @@ impl Words {
         self.stems.get(MAX_WORDS - 1).copied().unwrap_or(u32::MAX)
     }
 
-    fn has_a_number_not_in(&self, other: &Words) -> bool {
-        self.numbers.iter().any(|number| !other.numbers.contains(number))
+    pub(super) fn is_empty(&self) -> bool {
+        self.stems.is_empty()
+    }
+
+    fn has_a_name_not_in(&self, other: &Words) -> bool {
+        self.names.iter().any(|name| !other.names.contains(name) && !other.stems.contains(name))
     }
 }
 
@@ -86,8 +97,8 @@ pub(super) struct Overlap {
     shared: usize,
     /// In the shorter text of each pair.
     possible: usize,
-    /// As in "order 1234" and "order 1235".
-    numbers_conflict: bool,
+    /// As in "order 1234" and "order 1235", or "rain in Lyon" and "rain in Turin".
+    names_conflict: bool,
 }
 
 impl Overlap {
@@ -96,11 +107,11 @@ impl Overlap {
         let comparable = |words: &Words| words.stems.iter().filter(|stem| **stem <= limit).count();
         self.shared += first.stems.iter().filter(|stem| second.stems.contains(stem)).count();
         self.possible += comparable(first).min(comparable(second));
-        self.numbers_conflict |= first.has_a_number_not_in(second) && second.has_a_number_not_in(first);
+        self.names_conflict |= first.has_a_name_not_in(second) && second.has_a_name_not_in(first);
     }
 
     pub fn is_most(&self) -> bool {
-        self.shared * 2 > self.possible && !self.numbers_conflict
+        self.shared * 2 > self.possible && !self.names_conflict
     }
 }
 
@@ -112,7 +123,7 @@ mod tests {
     fn a_rewording_mostly_overlaps_and_another_text_does_not() {
         let long = |from: u32| {
             (from..from + 150)
-                .map(|n| format!("{}x ", char::from_u32(0x100 + 2 * n).unwrap().to_string().repeat(2)))
+                .map(|n| format!("{}x ", char::from_u32(0xac00 + n).unwrap().to_string().repeat(2)))
                 .collect::<String>()
         };
         for (first, second, overlaps) in [
@@ -123,6 +134,7 @@ mod tests {
             ("Öffnungszeiten der Apotheke", "Apotheke Öffnungszeiten heute", true),
             ("返品の送料について", "返品の送料はいくら", true),
             ("返品の送料について", "会員登録の方法", false),
+            ("current weather forecast Lyon", "current weather forecast Turin", false),
             ("ok", "no", false),
             (&long(0), &long(20), true),
             (&long(0), &long(130), false),

@@ -143,13 +143,12 @@ impl Request {
 
     pub fn with_origin<T>(&self, traffic: &Traffic, read: impl FnOnce(Origin) -> T) -> T {
         let conversation = self.conversation(traffic);
-        let traceparent = json::get(self.meta.as_str(), "traceparent").and_then(json::string);
         read(Origin {
             envelope: &self.client.envelope,
             address: self.client.address,
             session: self.client.session.as_deref(),
             conversation: conversation.as_deref(),
-            traceparent: traceparent.as_deref(),
+            meta: self.meta.as_str(),
         })
     }
 

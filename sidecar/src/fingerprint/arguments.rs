@@ -18,6 +18,8 @@ use crate::wire::json;
 const MAX_ARGUMENTS: usize = 64;
 const MAX_VALUES: usize = 2000;
 const MAX_NAME_BYTES: usize = 160;
+/// An id that is longer was drawn at random, and one that is shorter was counted out.
+const MIN_RANDOM_BYTES: usize = 20;
 const THE_REST: &str = "(the rest)";
 const MAX_OBJECTS: usize = 64;
 const MAX_KEY_BYTES: usize = 48;
@@ -35,6 +37,8 @@ struct Draft {
     /// The start of its text, for its words.
     text: String,
     is_default: bool,
+    /// An earlier result had this very value.
+    was_supplied: bool,
 }
 
 struct Value {
@@ -116,7 +120,12 @@ impl Reader<'_> {
     }
 
     fn value(&mut self, value: &str, path: &mut String, place: Place) {
-        if value == "null" || self.is_cut {
+        if value == "null" {
+            return;
+        }
+        // What is not in a list is still read, wherever it stands.
+        if place.item.is_some() && self.values >= MAX_VALUES {
+            self.is_cut = true;
             return;
         }
         let is_empty = json::entries(value).next().is_none();
@@ -127,24 +136,27 @@ impl Reader<'_> {
             // An empty list may mean "take them all away".
             return if is_empty { self.scalar("[]", path, place) } else { self.items(value, path, place) };
         }
-        if value.starts_with("\"{") && value.len() <= MAX_INNER_JSON_BYTES && !place.is_in_a_string {
+        let may_hold_json = value.starts_with("\"{") || value.starts_with("\"[");
+        if may_hold_json && value.len() <= MAX_INNER_JSON_BYTES && !place.is_in_a_string {
             let text = json::string(value).unwrap_or_default();
             if let Ok(inner) = json::check(&text) {
-                return self.members(inner, path, Place { is_in_a_string: true, ..place });
+                return self.value(inner, path, Place { is_in_a_string: true, ..place });
             }
         }
         self.scalar(value, path, place);
     }
 
     fn scalar(&mut self, value: &str, path: &str, place: Place) {
-        self.values += 1;
-        let Some(at) = self.draft_for(path).filter(|_| self.values <= MAX_VALUES) else {
+        self.values += usize::from(place.item.is_some() || place.keys.is_some());
+        let has_room = place.keys.is_none() || self.values <= MAX_VALUES;
+        let Some(at) = has_room.then(|| self.draft_for(path)).flatten() else {
             self.is_cut = true;
             return;
         };
         let scalar = Scalar::read(value);
         let hint = self.drafts[at].hint;
-        let kind = self.kind_of(value, &scalar, hint, path);
+        let was_supplied = self.was_supplied(value, &scalar, hint);
+        let kind = if was_supplied { Kind::Object } else { self.kind_of(value, &scalar, hint, path) };
         let hashed = self.hash(&scalar, hint, place);
         let listed = self.schema.iter().find(|listed| listed.name == path);
         let default = listed.and_then(|listed| listed.default.as_deref()).filter(|_| place.item.is_none());
@@ -152,6 +164,7 @@ impl Reader<'_> {
         let draft = &mut self.drafts[at];
         draft.kind = if draft.values.is_empty() { kind } else { draft.kind.min(kind) };
         draft.is_default = is_default;
+        draft.was_supplied = was_supplied;
         draft.values.push(hashed);
         if draft.text.len() < Words::MAX_TEXT_BYTES {
             draft.text.push_str(&scalar.text[..scalar.text.floor_char_boundary(Words::MAX_TEXT_BYTES)]);
@@ -169,19 +182,35 @@ impl Reader<'_> {
         let last_name = path.rsplit('.').find(|step| !step.starts_with('*')).unwrap_or_default();
         let hint = kinds::hint(last_name, &self.tool);
         let (values, text) = (Vec::new(), String::new());
-        self.drafts.push(Draft { name: path.into(), hint, kind: Kind::Content, values, text, is_default: false });
+        self.drafts.push(Draft {
+            name: path.into(),
+            hint,
+            kind: Kind::Content,
+            values,
+            text,
+            is_default: false,
+            was_supplied: false,
+        });
         Some(self.drafts.len() - 1)
+    }
+
+    /// It is looked up only where that changes anything.
+    fn was_supplied(&self, value: &str, scalar: &Scalar, hint: Hint) -> bool {
+        let could_matter = match kinds::kind_alone(hint, scalar.shape) {
+            Kind::Content => true,
+            Kind::Object => scalar.shape == Shape::Prose,
+            Kind::Fresh => hint != Hint::Is(Kind::Fresh),
+            Kind::Remark | Kind::Choice => false,
+        };
+        could_matter && value.len() <= MAX_SUPPLIED_BYTES && (self.request.was_supplied)(value)
     }
 
     fn kind_of(&self, value: &str, scalar: &Scalar, hint: Hint, path: &str) -> Kind {
         let kind = kinds::kind_alone(hint, scalar.shape);
         let is_enum = self.schema.iter().any(|listed| listed.is_enum && listed.name == path);
-        let may_be_listed = kind == Kind::Content || matches!(hint, Hint::RequestId | Hint::TimeOfSending);
-        let is_an_id = hint == Hint::TimeOfSending && !is_a_moment(scalar);
-        let was_supplied = || may_be_listed && value.len() <= MAX_SUPPLIED_BYTES && (self.request.was_supplied)(value);
         if kind == Kind::Content && is_enum {
             Kind::Choice
-        } else if is_an_id || was_supplied() {
+        } else if hint == Hint::TimeOfSending && !is_a_moment(value, scalar) {
             Kind::Object
         } else {
             kind
@@ -220,15 +249,25 @@ impl Reader<'_> {
     /// Some kinds hang on what else the call has.
     fn settle_kinds(&mut self) {
         let sent = || self.drafts.iter().filter(|draft| !draft.is_default);
-        let has_an_object = sent().any(|draft| draft.kind == Kind::Object);
-        let has_an_amount = sent().any(|draft| draft.kind == Kind::Choice && draft.values[0].shape == Shape::Number);
-        let has_a_point = sent().any(|draft| draft.kind.matters() || draft.hint == Hint::RequestId);
-        let notes_are_the_point = self.tool.takes_text() && !has_an_amount;
+        let objects = || sent().filter(|draft| draft.kind == Kind::Object);
+        // To `approve`, a request id is the object whoever else is named. To `resolve_case` it is not, beside a case.
+        let is_acted_on = |draft: &Draft| names::words(&draft.name).iter().any(|word| self.tool.acts_on(word));
+        let has_its_object = objects().any(|draft| !self.tool.decides() || is_acted_on(draft));
+        let is_an_amount = |draft: &Draft| {
+            draft.kind == Kind::Choice && draft.values[0].shape == Shape::Number && kinds::is_an_amount(&draft.name)
+        };
+        let notes_are_the_point = self.tool.takes_text() && !sent().any(is_an_amount);
+        let has_content = sent().any(|draft| draft.kind.matters());
+        let has_a_point = has_content || sent().any(|draft| draft.hint == Hint::RequestId);
+        let creates = self.tool.creates();
         for draft in &mut self.drafts {
+            let looks_random = draft.text.len() > MIN_RANDOM_BYTES;
             draft.kind = match (draft.hint, draft.kind) {
-                (Hint::RequestId, Kind::Fresh) if !has_an_object => Kind::Object,
-                (Hint::Note, Kind::Remark) if notes_are_the_point => Kind::Content,
-                (Hint::Note | Hint::Reason, Kind::Remark) if !has_a_point => Kind::Content,
+                (Hint::RequestId, Kind::Fresh) if has_its_object => Kind::Fresh,
+                (Hint::RequestId, Kind::Fresh) if creates && has_content && looks_random => Kind::Content,
+                (Hint::RequestId, Kind::Fresh) => Kind::Object,
+                (Hint::Note | Hint::Description, Kind::Remark) if notes_are_the_point => Kind::Content,
+                (Hint::Note | Hint::Description | Hint::Reason, Kind::Remark) if !has_a_point => Kind::Content,
                 (_, kind) => kind,
             };
         }
@@ -264,7 +303,16 @@ impl Reader<'_> {
         if self.is_cut {
             let value = self.key.digest(&[json::canonical(self.request.arguments).as_bytes()]);
             let (name, words) = (THE_REST.into(), Words::default());
-            arguments.push(Argument { name, kind: Kind::Content, value, loose_value: None, words, is_default: false });
+            arguments.push(Argument {
+                name,
+                kind: Kind::Content,
+                value,
+                loose_value: None,
+                words,
+                is_empty: false,
+                is_unlisted: false,
+                is_default: false,
+            });
         }
         arguments.sort_by(|first, second| first.name.cmp(&second.name));
         arguments
@@ -285,6 +333,21 @@ impl Reader<'_> {
             }
         }
         by_object.into_iter().zip(by_choice).map(|(object, choice)| if object != 0 { object } else { choice }).collect()
+    }
+
+    /// A schema often leaves open what is inside an argument, so only the outermost name counts.
+    fn is_unlisted(&self, name: &str) -> bool {
+        !self.schema.is_empty() && !self.schema.iter().any(|listed| names::lies_under(name, &listed.name))
+    }
+
+    fn goes_by_words(&self, draft: &Draft) -> bool {
+        let is_prose = draft.values[0].shape == Shape::Prose;
+        match draft.kind {
+            Kind::Content => true,
+            Kind::Remark => draft.hint == Hint::Description,
+            Kind::Object => is_prose && !draft.was_supplied && kinds::may_be_coined(&draft.name),
+            Kind::Fresh | Kind::Choice => false,
+        }
     }
 
     fn argument(&self, draft: &Draft, anchors: &[u64]) -> Argument {
@@ -312,7 +375,9 @@ impl Reader<'_> {
             kind: draft.kind,
             value,
             loose_value: Some(loose).filter(|loose| *loose != value),
-            words: if draft.kind == Kind::Content { Words::of(&draft.text, self.key) } else { Words::default() },
+            words: if self.goes_by_words(draft) { Words::of(&draft.text, self.key) } else { Words::default() },
+            is_unlisted: self.is_unlisted(&draft.name),
+            is_empty: matches!(draft.text.trim(), "" | "[]"),
             is_default: draft.is_default,
         }
     }
@@ -325,11 +390,13 @@ fn is_a_name(key: &str) -> bool {
     is_plain && digits <= 2 && digits < key.len() && key.len() <= MAX_KEY_BYTES
 }
 
-/// A day is no time of sending, and Slack's `1712345678.123456` is the id of a message.
-fn is_a_moment(scalar: &Scalar) -> bool {
+/// A day is no time of sending, and Slack's `"1712345678.123456"` is the id of a message.
+fn is_a_moment(value: &str, scalar: &Scalar) -> bool {
     match scalar.shape {
         Shape::Date => scalar.text.len() > "2030-01-31".len(),
-        Shape::Number => scalar.text.split_once('.').is_none_or(|(_, fraction)| fraction.len() != 6),
+        Shape::Number if value.starts_with('"') => {
+            scalar.text.split_once('.').is_none_or(|(_, fraction)| fraction.len() != 6)
+        }
         _ => true,
     }
 }

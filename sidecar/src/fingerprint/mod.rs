@@ -36,7 +36,7 @@ pub struct Reading<'a> {
 }
 
 pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Fingerprint {
-    let sender = request.origin.sender(&experiment.traffic, key);
+    let sender = request.origin.sender(request.server, &experiment.traffic, key);
     let asked = arguments::read(request, experiment, key);
     let mut fingerprint = Fingerprint::new(key, request.server, request.method, request.name, sender, asked);
     if let Some(facts) = experiment.tool(request.server, request.name).filter(|_| request.method == Method::CallTool) {

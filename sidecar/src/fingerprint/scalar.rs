@@ -24,6 +24,7 @@ impl<'a> Scalar<'a> {
             Some(Cow::Borrowed(text)) => Scalar::of(text.trim().into()),
             Some(Cow::Owned(text)) => Scalar::of(text.trim().to_owned().into()),
             None if value.contains(['e', 'E']) => Scalar::of(json::canonical(value).into()),
+            None if value.contains('.') => Scalar::of(value.trim_end_matches('0').trim_end_matches('.').into()),
             None => Scalar::of(value.into()),
         }
     }
@@ -41,15 +42,32 @@ impl<'a> Scalar<'a> {
     /// The same in any case, with or without a currency sign, and for one instant in any time zone.
     pub fn loosely(&self, is_object: bool) -> Cow<'_, str> {
         match self.shape {
-            Shape::Number if !is_object => self.as_amount().trim_start_matches(['$', '€', '£', '¥']).into(),
-            Shape::Date => match self.text.parse::<jiff::Timestamp>() {
-                Ok(instant) => instant.to_string().into(),
-                Err(_) => self.text.as_ref().into(),
-            },
+            Shape::Number if !is_object => {
+                without_separators(self.as_amount().trim_start_matches(['$', '€', '£', '¥']))
+            }
+            Shape::Date => self.as_moment().map_or(self.text.as_ref().into(), Cow::Owned),
+            // In an id that has both cases, each letter's counts.
+            Shape::Code if self.has_both_cases() && !self.text.contains('@') => self.text.as_ref().into(),
             _ if self.text.contains(char::is_uppercase) => self.text.to_lowercase().into(),
             _ => self.text.as_ref().into(),
         }
     }
+
+    fn as_moment(&self) -> Option<String> {
+        let instant = self.text.parse::<jiff::Timestamp>().map(|instant| instant.to_string());
+        instant.or_else(|_| self.text.parse::<jiff::civil::DateTime>().map(|time| time.to_string())).ok()
+    }
+
+    fn has_both_cases(&self) -> bool {
+        self.text.contains(char::is_uppercase) && self.text.contains(char::is_lowercase)
+    }
+}
+
+/// `1,200` as `1200`. `1,5` may be one and a half, and stays.
+fn without_separators(number: &str) -> Cow<'_, str> {
+    let whole = number.split('.').next().unwrap_or(number);
+    let has_thousands = whole.contains(',') && whole.split(',').skip(1).all(|group| group.len() == 3);
+    if has_thousands { number.replace(',', "").into() } else { number.into() }
 }
 
 /// By which a value in one call's arguments or result is found again in another's.

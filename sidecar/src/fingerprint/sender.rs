@@ -12,28 +12,27 @@ use mcpfault_crds::{
 
 use crate::wire::json;
 
-/// Headers that begin so say nothing of who is calling, or of what the reply will be.
+/// These headers, and those that begin so, say nothing of who is calling or of what the reply will be.
 const ROUTINE: &[&str] = &[
     "accept",
-    "content-",
-    "host",
     "connection",
     "keep-alive",
     "transfer-encoding",
     "te",
     "expect",
     "user-agent",
-    "mcp-",
     "date",
     "cache-control",
     "pragma",
-    "sec-",
-    "x-envoy-",
+    "mcp-session-id",
+    "mcp-protocol-version",
+    "mcp-method",
+    "mcp-name",
 ];
+const ROUTINE_PREFIXES: &[&str] = &["accept-", "content-", "sec-", "mcp-param-", "x-envoy-peer-", "x-envoy-decorator-"];
 const PEOPLE: &[&str] = &[
     "user",
     "username",
-    "userid",
     "account",
     "tenant",
     "customer",
@@ -47,13 +46,14 @@ const PEOPLE: &[&str] = &[
     "subject",
     "sub",
     "actor",
+    "by",
 ];
 /// What may follow such a word in a name, as in `x-tenant-id`.
 const NAMING: &[&str] = &["id", "name", "email", "slug", "uuid", "number", "login"];
 const KEYS: &[&str] = &["key", "apikey", "secret"];
 const TOKENS: &[&str] =
     &["authorization", "auth", "token", "cookie", "jwt", "assertion", "credential", "credentials", "cert", "identity"];
-const ADDRESSES: &[&str] = &["forwarded", "ip", "via"];
+const ADDRESSES: &[&str] = &["forwarded", "ip", "via", "address"];
 /// Words in the names of headers that change from one attempt to the next.
 const PER_ATTEMPT: &[&str] = &[
     "request",
@@ -98,9 +98,8 @@ pub struct Envelope {
 
 impl Envelope {
     pub fn copy(uri: &Uri, headers: &HeaderMap, url_has_session: bool) -> Envelope {
-        let is_routine = |name: &str| {
-            ROUTINE.iter().any(|routine| name == *routine || (routine.len() > 2 && name.starts_with(routine)))
-        };
+        let is_routine =
+            |name: &str| ROUTINE.contains(&name) || ROUTINE_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
         let telling = headers.iter().filter(|(name, _)| !is_routine(name.as_str()));
         let mut headers: Vec<_> =
             telling.map(|(name, value)| (name.clone(), value.as_bytes().escape_ascii().to_string())).collect();
@@ -110,7 +109,7 @@ impl Envelope {
     }
 
     pub fn header_names(&self) -> impl Iterator<Item = &str> {
-        self.headers.iter().map(|(name, _)| name.as_str())
+        self.headers.iter().map(|(name, _)| name.as_str()).filter(|name| *name != "host")
     }
 }
 
@@ -122,20 +121,22 @@ pub struct Origin<'a> {
     pub session: Option<&'a str>,
     /// What `traffic.conversation` makes of it.
     pub conversation: Option<&'a str>,
-    /// A `traceparent` in the request's `_meta`.
-    pub traceparent: Option<&'a str>,
+    /// The request's `_meta`, as JSON.
+    pub meta: &'a str,
 }
 
 /// What a header, or a parameter in the URL, is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Purpose {
-    /// An API key, or the name of a user, account or tenant. Another value is another person.
+    /// The name of a user, account or tenant. Another value is another person.
     Mark,
+    /// So is another API key, but only on one server: a person has a key for each.
+    Key,
     /// It may be refreshed, so another value proves nothing.
     Token,
     Address,
     PerAttempt,
-    /// The URL's path.
+    /// The URL's host or path.
     Endpoint,
     /// It may name a tenant in words that we do not know, or be noise. Another value proves nothing either way.
     Unknown,
@@ -146,16 +147,23 @@ fn purpose(name: &str, value: &str) -> Purpose {
     let has = |list: &[&str]| words.iter().any(|word| list.contains(&word.as_str()));
     let is = |list: &[&str], word: &String| list.contains(&word.as_str());
     let names_a_person = match &words[..] {
-        [.., last] if is(PEOPLE, last) => true,
+        // Header names come in lower case, so `TenantId` is one word.
+        [.., last] if PEOPLE.contains(&last.strip_suffix("id").unwrap_or(last)) => true,
         [.., before, last] => is(PEOPLE, before) && is(NAMING, last),
         _ => false,
     };
     let scheme = value.split_once(' ').map(|(scheme, _)| scheme.to_lowercase());
     let has_a_fixed_secret =
         name == "authorization" && scheme.is_some_and(|scheme| scheme == "basic" || scheme.ends_with("key"));
-    let is_a_key = words.last().is_some_and(|last| is(KEYS, last)) && !has(PER_ATTEMPT);
-    if names_a_person || has_a_fixed_secret || is_a_key {
+    let is_a_key = words.last().is_some_and(|last| is(KEYS, last)) && !has(PER_ATTEMPT) && !has(&["session"]);
+    if name == "host" {
+        // A replica that is called by its address is the same server.
+        let host = value.rsplit_once(':').map_or(value, |(host, _)| host);
+        if host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() { Purpose::PerAttempt } else { Purpose::Endpoint }
+    } else if names_a_person {
         Purpose::Mark
+    } else if has_a_fixed_secret || is_a_key {
+        Purpose::Key
     } else if has(TOKENS) {
         Purpose::Token
     } else if has(ADDRESSES) {
@@ -177,12 +185,13 @@ fn jwt_subject(value: &str) -> Option<[String; 2]> {
 }
 
 /// A sender as far as it has been read.
-struct Gathered {
+struct Gathered<'a> {
     key: HashKey,
+    server: &'a str,
     sender: Sender,
 }
 
-impl Gathered {
+impl Gathered<'_> {
     fn add(&mut self, name: &str, value: &str, purpose: Purpose) {
         let (key, sender) = (self.key, &mut self.sender);
         let digest = key.digest(&[name.as_bytes(), value.as_bytes()]);
@@ -191,7 +200,7 @@ impl Gathered {
             Purpose::Address => return sender.origin = key.join(sender.origin, digest),
             Purpose::Unknown => sender.origin = key.join(sender.origin, digest),
             Purpose::Endpoint => {}
-            Purpose::Mark | Purpose::Token => {
+            Purpose::Mark | Purpose::Key | Purpose::Token => {
                 sender.credentials = Some(key.join(sender.credentials.unwrap_or_default(), digest));
                 let subject =
                     jwt_subject(value).map(|[issuer, subject]| key.digest(&[issuer.as_bytes(), subject.as_bytes()]));
@@ -200,6 +209,9 @@ impl Gathered {
                     // A gateway's own token may come beside the user's.
                     Some(subject) => sender.marks.push((name_digest(name), subject)),
                     None if purpose == Purpose::Mark => sender.marks.push((name_digest(name), digest)),
+                    None if purpose == Purpose::Key => {
+                        sender.marks.push((key.digest(&[self.server.as_bytes(), name.as_bytes()]), digest));
+                    }
                     None => {}
                 }
             }
@@ -209,11 +221,12 @@ impl Gathered {
 }
 
 impl Origin<'_> {
-    pub fn sender(&self, traffic: &Traffic, key: HashKey) -> Sender {
+    pub fn sender(&self, server: &str, traffic: &Traffic, key: HashKey) -> Sender {
         let hash = |what: &str, value: &str| key.digest(&[what.as_bytes(), value.as_bytes()]);
         let Envelope { url, headers, url_has_session } = self.envelope;
         let in_header = headers.iter().find(|(name, _)| name == "traceparent").map(|(_, value)| value.as_str());
-        let trace = self.traceparent.or(in_header).and_then(|traceparent| traceparent.split('-').nth(1));
+        let in_meta = json::get(self.meta, "traceparent").and_then(json::string);
+        let trace = in_meta.as_deref().or(in_header).and_then(|traceparent| traceparent.split('-').nth(1));
         let conversation = self.conversation.map(|name| hash("conversation", name));
         let by_header = matches!(traffic.conversation, Some(Conversation::Header(_)));
         let sender = Sender {
@@ -227,14 +240,21 @@ impl Origin<'_> {
             },
             ..Sender::default()
         };
-        let mut gathered = Gathered { key, sender };
+        let mut gathered = Gathered { key, server, sender };
         for (name, value) in headers {
             gathered.add(name.as_str(), value, purpose(name.as_str(), value));
+        }
+        for member in json::entries(self.meta) {
+            let name = member.key().unwrap_or_default();
+            // Hosts put much there that changes with each call, so only what names a person counts.
+            if purpose(&name, "") == Purpose::Mark {
+                gathered.add(&name, member.value, Purpose::Mark);
+            }
         }
         let (path, query) = url.split_once('?').unwrap_or((url, ""));
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
             let purpose = purpose(&name, &value);
-            if matches!(purpose, Purpose::Mark | Purpose::Token) || !url_has_session {
+            if matches!(purpose, Purpose::Mark | Purpose::Key | Purpose::Token) || !url_has_session {
                 gathered.add(&name, &value, purpose);
             }
         }
@@ -244,7 +264,7 @@ impl Origin<'_> {
             let is_a_key =
                 |step: &&str| step.len() >= MIN_KEY_IN_PATH && step.contains(|letter: char| letter.is_ascii_digit());
             for step in path.split('/').filter(is_a_key) {
-                gathered.add("path", step, Purpose::Mark);
+                gathered.add("path", step, Purpose::Key);
             }
         }
         gathered.sender

@@ -29,7 +29,7 @@ pub fn print_with(tool: &str, arguments: &str, sender: &str, listed: Option<&Lis
         address: [127, 0, 0, 1].into(),
         session: headers.get("mcp-session-id").and_then(|session| session.to_str().ok()),
         conversation: None,
-        traceparent: None,
+        meta: "",
     };
     let request = Reading {
         server: "s",
@@ -70,6 +70,11 @@ fn the_first_row_that_fits_says_who_is_calling() {
         (&format!("/mcp\ncookie: 1\n{}", trace(1)), &format!("/mcp\ncookie: 2\n{}", trace(2)), Person::Proven),
         ("/mcp\nauthorization: Bearer 1", "/mcp\nauthorization: Bearer 2", Person::Unknown),
         ("/mcp\nx-real-ip: 10.0.0.1", "/mcp\nx-real-ip: 10.0.0.2", Person::Unknown),
+        ("/mcp\nmcp-user-id: 1", "/mcp\nmcp-user-id: 2", Person::Other),
+        ("/mcp\nX-Scope-OrgID: 1", "/mcp\nX-Scope-OrgID: 2", Person::Other),
+        ("/mcp\nx-session-key: 1", "/mcp\nx-session-key: 2", Person::Unknown),
+        ("/mcp\nx-envoy-external-address: 10.0.0.1", "/mcp\nx-envoy-external-address: 10.0.0.2", Person::Unknown),
+        ("/mcp\nx-envoy-attempt-count: 1", "/mcp\nx-envoy-attempt-count: 2", Person::Presumed),
         ("/mcp\nx-shop: 1", "/mcp\nx-shop: 2", Person::Unknown),
         ("/mcp\nmcp-session-id: 1", "/mcp\nmcp-session-id: 2", Person::Presumed),
         ("/mcp\nx-request-id: 1\nidempotency-key: 1", "/mcp\nx-request-id: 2\nidempotency-key: 2", Person::Presumed),
@@ -78,6 +83,22 @@ fn the_first_row_that_fits_says_who_is_calling() {
         let pair = compare(&print("t", json!({}), first), &print("t", json!({}), second));
         assert_eq!(pair.person, wanted, "{first} / {second}");
     }
+}
+
+#[test]
+fn a_reply_is_shared_only_on_one_host_and_a_key_tells_people_apart_only_on_one_server() {
+    let at = |host: &str| print("pay", json!({"a_id": 1}), &format!("/mcp\nhost: {host}"));
+    assert!(!compare(&at("north.example"), &at("south.example")).may_share_reply);
+    assert!(compare(&at("10.0.0.1:80"), &at("10.0.0.2:80")).may_share_reply);
+    let sender = |server: &str, key: &str, meta: &str| {
+        let envelope = Envelope::copy(&format!("/mcp?key={key}").parse().unwrap(), &HeaderMap::new(), false);
+        let origin =
+            Origin { envelope: &envelope, address: [127, 0, 0, 1].into(), session: None, conversation: None, meta };
+        origin.sender(server, &EXPERIMENT.traffic, HashKey::from_seed(1))
+    };
+    assert_eq!(sender("a", "1", "").compare(&sender("b", "2", "")), Person::Unknown);
+    let [ada, bo] = ["ada", "bo"].map(|user| sender("a", "1", &json!({"host/subject": user}).to_string()));
+    assert_eq!(ada.compare(&bo), Person::Other);
 }
 
 #[test]
@@ -112,6 +133,44 @@ fn each_kind_of_argument_has_its_own_effect() {
         ),
         ("pay", r#"{"a_id": 7}"#, r#"{"a_id": 7, "express": true}"#, reworded),
         ("pay", r#"{"a_id": 7, "express": true}"#, r#"{"a_id": 7, "split": true}"#, Match::Different),
+        ("close", r#"{"issue_number": 42}"#, r#"{"issue_number": 42.0}"#, Match::Exact),
+        ("mail", r#"{"to": ["a@x.org"]}"#, r#"{"to": "[\"a@x.org\"]"}"#, Match::Exact),
+        ("renew", r#"{"loan": {"id": "ln-1"}}"#, r#"{"loan": {"id": "LN-1"}}"#, Match::Exact),
+        ("book", r#"{"start": "2031-01-05T12:00"}"#, r#"{"start": "2031-01-05 12:00:00"}"#, Match::Same),
+        ("pay", r#"{"sum": "1,200.00"}"#, r#"{"sum": 1200}"#, Match::Same),
+        (
+            "pay",
+            r#"{"a_id": 7, "timestamp": 1900000000.123456}"#,
+            r#"{"a_id": 7, "timestamp": 1900000004.654321}"#,
+            Match::Same,
+        ),
+        ("pay", r#"{"a_id": 7, "返金理由": "遅延"}"#, r#"{"a_id": 7, "返金理由": "欠航"}"#, Match::Same),
+        ("resolve_case", r#"{"case_id": 7, "request_id": "a1"}"#, r#"{"case_id": 7, "request_id": "b2"}"#, Match::Same),
+        (
+            "approve",
+            r#"{"approver_id": 7, "request_id": "a1"}"#,
+            r#"{"approver_id": 7, "request_id": "b2"}"#,
+            Match::Different,
+        ),
+        ("hang_up", r#"{"line_id": 7, "call_id": "a1"}"#, r#"{"line_id": 7, "call_id": "b2"}"#, unlike),
+        ("mail", r#"{"to": "a@x.org", "cc": ""}"#, r#"{"to": "a@x.org", "bcc": []}"#, reworded),
+        ("create_event", r#"{"name": "Lunch with Sam"}"#, r#"{"name": "Lunch w/ Sam"}"#, reworded),
+        ("create_contact", r#"{"name": "Kim Berg"}"#, r#"{"name": "Lee Berg"}"#, Match::Different),
+        (
+            "add_cost",
+            r#"{"sum": 20, "description": "Taxi home"}"#,
+            r#"{"sum": 20, "description": "Team lunch"}"#,
+            unlike,
+        ),
+        (
+            "add_cost",
+            r#"{"sum": 20, "description": "Taxi home"}"#,
+            r#"{"sum": 20, "description": "The taxi ride home"}"#,
+            Match::Same,
+        ),
+        ("refund", r#"{"payment_intent": "pi_3a"}"#, r#"{"payment_intent": "pi_4b"}"#, Match::Different),
+        ("close", r#"{"a_id": "001Vm9r"}"#, r#"{"a_id": "001Vm9R"}"#, Match::Different),
+        ("update_policy", r#"{"a_id": 7, "retry_count": 3}"#, r#"{"a_id": 7, "retry_count": 5}"#, Match::Different),
         ("release", r#"{"version": "1.1"}"#, r#"{"version": "1.10"}"#, Match::Different),
         ("pay", r#"{"a_id": 9007199254740993}"#, r#"{"a_id": 9007199254740992}"#, Match::Different),
         (
@@ -159,6 +218,13 @@ fn calls_that_differ_only_past_the_limits_are_not_the_same() {
     let rows = |last: u32| json!({"rows": (0..3000).chain([last]).collect::<Vec<u32>>()});
     let [first, again, other] = [1, 1, 2].map(|last| print("load", rows(last), ""));
     assert_eq!(compare(&first, &again).asked, Match::Exact);
+    let rows = &rows(1)["rows"];
+    let [before, after] =
+        [format!(r#"{{"table": "t", "rows": {rows}}}"#), format!(r#"{{"rows": {rows}, "table": "t"}}"#)];
+    assert_eq!(
+        compare(&print_with("load", &before, "", None), &print_with("load", &after, "", None)).asked,
+        Match::Exact
+    );
     assert_eq!(compare(&first, &other).asked, Match::Alike { words_overlap: false });
 }
 

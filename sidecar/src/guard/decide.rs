@@ -111,7 +111,8 @@ impl Entry {
         if repeats && self.expires.is_none() {
             events.push((id, GuardEvent::Retried));
         }
-        let must_follow = self.write.fate == Fate::Deferred && (repeats || pair.same_object);
+        let is_on_its_object = || self.write.call.asked.touches_an_object_of(&incoming.call.asked);
+        let must_follow = self.write.fate == Fate::Deferred && (repeats || is_on_its_object());
         if must_follow {
             events.push((id, GuardEvent::Hurry));
         }

@@ -173,9 +173,14 @@ impl Guard {
     pub fn asked_about(&self, status: &Fingerprint, has_this_status_tool: impl Fn(&HiddenWrite) -> bool) -> Vec<u64> {
         let is_asked_about = |write: &&HiddenWrite| {
             let (sender, asked) = (&write.call.sender, &write.call.asked);
-            let is_related = status.asked.objects.is_empty() || asked.is_about_the_same_object(&status.asked);
+            let is_about_it = asked.is_about_the_same_object(&status.asked);
+            let is_related = match sender.compare(&status.sender) {
+                Person::Proven | Person::Presumed => is_about_it || status.asked.objects.is_empty(),
+                Person::Unknown => is_about_it,
+                Person::Other => false,
+            };
             let has_run = matches!(write.fate, Fate::Ran { .. } | Fate::Unknown);
-            has_run && is_related && sender.compare(&status.sender) != Person::Other && has_this_status_tool(write)
+            has_run && is_related && has_this_status_tool(write)
         };
         self.entries.values().map(|entry| &entry.write).filter(is_asked_about).map(|write| write.id).collect()
     }

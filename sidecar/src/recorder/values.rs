@@ -84,6 +84,7 @@ impl<'a> Values<'a> {
         let mut given = Vec::new();
         let mut supplied = HashSet::new();
         let mut telling = HashSet::new();
+        let mut rare = HashSet::new();
         in_reply(shown, &mut |names, value| {
             self.note(&mut given, names, value);
             answer.supplied_more |= supplied.len() >= MAX_SUPPLIED;
@@ -91,6 +92,9 @@ impl<'a> Values<'a> {
                 let digest = self.telling_digest(names, value);
                 supplied.extend([self.digest(value), digest]);
                 telling.insert(digest);
+                if answer.spoiled && is_rare(value) {
+                    rare.insert(digest);
+                }
             }
         });
         answer.supplied = supplied.into_iter().collect();
@@ -109,6 +113,8 @@ impl<'a> Values<'a> {
         if self.follows_values {
             answer.false_values = telling.into_iter().filter(|value| !sent.contains(value)).collect();
             answer.false_values.sort_unstable();
+            answer.rare_false_values =
+                answer.false_values.iter().copied().filter(|value| rare.contains(value)).collect();
         }
     }
 
@@ -135,6 +141,12 @@ impl<'a> Values<'a> {
     fn digest(&self, value: &str) -> Digest {
         self.plan.key.digest(&[b"value", Scalar::of(value.trim().into()).loosely(false).as_bytes()])
     }
+}
+
+/// A number or a code, and not a round one.
+fn is_rare(value: &str) -> bool {
+    const MIN_RARE_BYTES: usize = 4;
+    value.trim_end_matches(['0', '.']).len() >= MIN_RARE_BYTES && value.contains(|letter: char| letter.is_ascii_digit())
 }
 
 fn words(prose: &str) -> impl Iterator<Item = &str> {

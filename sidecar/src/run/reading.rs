@@ -43,7 +43,12 @@ impl Run {
     pub fn caller(&self, request: &Request, key: HashKey) -> Digest {
         let traffic = &self.experiment().traffic;
         request.with_origin(traffic, |origin| {
-            fingerprint::caller(&origin.sender(traffic, key), origin.conversation, origin.address, key)
+            fingerprint::caller(
+                &origin.sender(&self.plan.server, traffic, key),
+                origin.conversation,
+                origin.address,
+                key,
+            )
         })
     }
 

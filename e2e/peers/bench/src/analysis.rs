@@ -83,7 +83,16 @@ fn records(traffic: Traffic, id: u64, half: u64) -> [Record; 2] {
 
 fn argument(name: &str, kind: Kind, text: &str) -> Argument {
     let words = if kind == Kind::Content { Words::of(text, HashKey::from_seed(0)) } else { Words::default() };
-    Argument { name: name.into(), kind, value: name_digest(text), loose_value: None, words, is_default: false }
+    Argument {
+        name: name.into(),
+        kind,
+        value: name_digest(text),
+        loose_value: None,
+        words,
+        is_default: false,
+        is_empty: false,
+        is_unlisted: false,
+    }
 }
 
 fn call(tool: &str, arguments: Vec<Argument>) -> Call {
