@@ -8,11 +8,27 @@ use crate::wire::{envelope::quoted_texts, json};
 const MAX_GUESSED_BYTES: usize = 8 << 10;
 const OPENING_BYTES: usize = 64;
 
-const ERROR_WORDS: &[&str] = &["error", "exception", "traceback", "fehler", "erreur", "errore", "erro", "ошибка"];
-const ERROR_OPENINGS: &[&str] = &["failed to ", "failed:", "unable to ", "エラー", "错误"];
+const ERROR_WORDS: &[&str] = &["error", "traceback", "fehler", "erreur", "errore", "erro", "ошибка"];
+const ERROR_OPENINGS: &[&str] = &[
+    "failed to ",
+    "failed:",
+    "unable to ",
+    "エラー",
+    "错误",
+    "exception:",
+    "exception in ",
+    "mcp error",
+    "error rate limit",
+];
 /// "Error rate: 0.2%" is an answer.
 const ERROR_TOPICS: &[&str] =
     &["rate", "rates", "budget", "budgets", "log", "logs", "count", "handling", "report", "summary", "codes"];
+
+const NOTHING: &[&str] = &["null", "false", "0", r#""""#, r#""none""#, "[]", "{}"];
+const ABOUT_ERRORS: &[&str] = &["errors", "message", "code", "status", "extensions"];
+/// What else is said not to be found, when a status tool is out of order.
+const NOT_THE_THING: &[&str] =
+    &["tool", "method", "host", "route", "page", "service", "upstream", "table", "module", "command"];
 
 /// `result` is that of a `tools/call`. To a tool that only reads, `"status": "failed"` may be the very answer.
 pub fn says_it_failed(result: &str, facts: Option<&Tool>, only_reads: bool) -> bool {
@@ -34,6 +50,7 @@ pub fn may_say_it_failed(message: &str, only_text: Option<&str>, facts: Option<&
     let has = |sign: &[u8]| memchr::memmem::find(message.as_bytes(), sign).is_some();
     let is_short = message.len() <= 2 * MAX_GUESSED_BYTES;
     opens_with_an_error(&opening(text))
+        || (!is_short && opens_with_a_verdict(text))
         || (is_short && [&b"rror"[..], b"false", b"ail", b"RROR", b"AIL"].into_iter().any(has))
 }
 
@@ -68,8 +85,15 @@ fn text_says_it_failed(quoted: &str, only_reads: bool) -> bool {
     if opens_with_an_error(&opening(quoted)) {
         return true;
     }
-    let text = json::string(quoted).filter(|_| quoted.len() <= MAX_GUESSED_BYTES).unwrap_or_default();
+    let is_worth_reading = quoted.len() <= MAX_GUESSED_BYTES || opens_with_a_verdict(quoted);
+    let text = json::string(quoted).filter(|_| is_worth_reading).unwrap_or_default();
     json::check(&text).is_ok_and(|data| data_says_it_failed(data, only_reads))
+}
+
+/// A long error says what it is before its trace.
+fn opens_with_a_verdict(quoted: &str) -> bool {
+    let opening = opening(quoted).replace(char::is_whitespace, "");
+    [r#""ok":false"#, r#""success":false"#, r#"{"error":"#].iter().any(|sign| opening.contains(sign))
 }
 
 fn opens_with_an_error(opening: &str) -> bool {
@@ -84,16 +108,30 @@ fn opens_with_an_error(opening: &str) -> bool {
 }
 
 fn data_says_it_failed(data: &str, only_reads: bool) -> bool {
-    let [ok, success, succeeded, error, errors, status, payload] =
-        json::pick(data, ["ok", "success", "succeeded", "error", "errors", "status", "data"]);
-    if let Some(flag) = ok.or(success).or(succeeded).and_then(|flag| flag.parse::<bool>().ok()) {
+    if !json::is_object(data) {
+        return false;
+    }
+    let member = |name: &str| {
+        let is_it = |entry: &json::Entry| entry.key().is_some_and(|key| key.eq_ignore_ascii_case(name));
+        json::entries(data).find(is_it).map(|entry| entry.value)
+    };
+    let flag = ["ok", "success", "succeeded"].into_iter().find_map(member);
+    if let Some(flag) = flag.and_then(|flag| flag.trim_matches('"').parse::<bool>().ok()) {
         return !flag;
     }
-    let is_set = |value: &str| !["null", "false", "0", "\"\"", "[]", "{}"].contains(&json::canonical(value).as_str());
+    let is_set = |value: &str| !NOTHING.contains(&json::canonical(value).as_str());
+    // Beside anything that was done, a list of errors is a partial success.
+    let has_only_errors = || {
+        let is_about_errors = |entry: &json::Entry| entry.key().is_some_and(|key| ABOUT_ERRORS.contains(&&*key));
+        json::entries(data).all(|entry| is_about_errors(&entry) || !is_set(entry.value))
+    };
+    let error = member("error");
     let has_errors =
-        errors.is_some_and(|errors| json::is_array(errors) && is_set(errors)) && !payload.is_some_and(is_set);
-    let status = status.and_then(json::string).unwrap_or_default().to_lowercase();
-    let has_failed = status == "error" || (!only_reads && ["failed", "failure"].contains(&status.as_str()));
+        member("errors").is_some_and(|errors| json::is_array(errors) && is_set(errors) && has_only_errors());
+    let status = member("status").and_then(json::string).unwrap_or_default().to_lowercase();
+    // A write that returns what it made may have made something whose status is "failure".
+    let is_its_own_status = !only_reads && member("id").is_none();
+    let has_failed = status == "error" || (is_its_own_status && ["failed", "failure"].contains(&status.as_str()));
     // A read that reports on a failed job, with that job's error, has itself gone well.
     let is_a_report = only_reads && !status.is_empty() && !has_failed;
     has_failed || ((error.is_some_and(is_set) || has_errors) && !is_a_report)
@@ -102,8 +140,9 @@ fn data_says_it_failed(data: &str, only_reads: bool) -> bool {
 /// Whether an error says that the thing asked about does not exist.
 pub fn says_not_found(message: &str) -> bool {
     let text = message[..message.floor_char_boundary(MAX_GUESSED_BYTES)].to_lowercase().replace('_', " ");
-    let is_about_the_tool =
-        ["tool not found", "method not found", "no such tool"].iter().any(|sign| text.contains(sign));
+    let is_about_the_tool = NOT_THE_THING
+        .iter()
+        .any(|what| text.contains(&format!("{what} not found")) || text.contains(&format!("no such {what}")));
     let has_no_such =
         text.find("no ").is_some_and(|at| text[at..].split(' ').take(5).any(|word| word.starts_with("found")));
     (has_no_such || ["not found", "no such", "does not exist"].iter().any(|sign| text.contains(sign)))
@@ -141,6 +180,13 @@ mod tests {
             ("エラーが発生しました", true, true),
             (&long, true, true),
             ("Error rate is 0.2%", false, false),
+            ("Error rate limit exceeded", true, true),
+            ("MCP error -32603: down", true, true),
+            (r#"{"Success": "false"}"#, true, true),
+            (&format!(r#"{{"ok": false, "trace": "{}"}}"#, "x".repeat(20_000)), true, true),
+            (r#"{"sent": 9, "errors": ["one bounced"]}"#, false, false),
+            (r#"{"id": 9, "status": "failure"}"#, false, false),
+            ("Exception added for 5 April", false, false),
             ("Errors found: none", false, false),
             ("There was no error", false, false),
             ("", false, false),
@@ -169,7 +215,7 @@ mod tests {
         for text in ["Error: payout not found", r#"{"error": "not_found"}"#, "No payout was found"] {
             assert!(says_not_found(text), "{text}");
         }
-        for text in ["Error: upstream timed out", "Method not found"] {
+        for text in ["Error: upstream timed out", "Method not found", "dial tcp: no such host", "404 page not found"] {
             assert!(!says_not_found(text), "{text}");
         }
     }
