@@ -46,6 +46,8 @@ struct Watched {
 struct LastUse {
     any: u64,
     with_no_link: u64,
+    /// The last that was related to nothing, with the names of its identifiers.
+    in_vain: (u64, Vec<Digest>),
 }
 
 impl Aids {
@@ -99,9 +101,7 @@ impl Aids {
     pub fn related(&mut self, seen: &Seen, in_result: &[Digest], is_informed: bool) -> Vec<(Arc<Seen>, Recovery)> {
         let Some(aid) = self.aid_named(&seen.call.tool) else { return Vec::new() };
         let mut links = links_of(&seen.call, in_result);
-        if is_informed {
-            self.note_use(aid, seen, links.is_empty());
-        }
+        let has_no_link = links.is_empty();
         links.sort_by_key(|link| self.waiting.get(&(aid, *link)).map_or(0, BTreeSet::len));
         let mut found: Vec<(Arc<Seen>, Recovery)> = Vec::new();
         for link in links {
@@ -113,6 +113,9 @@ impl Aids {
                 }
             }
         }
+        if is_informed {
+            self.note_use(aid, seen, has_no_link, found.is_empty());
+        }
         found.sort_by_key(|(troubled, _)| troubled.seq);
         found.dedup_by_key(|(troubled, _)| troubled.seq);
         found
@@ -123,10 +126,14 @@ impl Aids {
         let Some(watched) = self.watched.get(&seq) else { return false };
         let is_unrelatable = |(aid, how): &(Aid, Recovery)| {
             let last = self.last_use.peek(&(*aid, watched.seen.call.caller));
+            // As when a refund is for an order, and the status call lists a customer's.
+            let was_by_other_names = last.is_some_and(|LastUse { in_vain: (used, names), .. }| {
+                *used > since && !names.iter().any(|name| watched.seen.call.identifier_names.contains(name))
+            });
             let last = last.map_or(0, |last| if watched.links.is_empty() { last.any } else { last.with_no_link });
             let was_cut = |link: &Link| self.last_cut.peek(&(*aid, *link)).is_some_and(|cut| *cut > since);
             let was_out_of_reach = !watched.links.is_empty() && watched.links.iter().all(was_cut);
-            last > since || was_out_of_reach || watched.used_by_unknown.contains(how)
+            last > since || was_by_other_names || was_out_of_reach || watched.used_by_unknown.contains(how)
         };
         watched.aids.iter().filter(|(_, how)| kinds.contains(how)).any(is_unrelatable)
     }
@@ -157,12 +164,15 @@ impl Aids {
         related
     }
 
-    fn note_use(&mut self, aid: Aid, seen: &Seen, has_no_link: bool) {
+    fn note_use(&mut self, aid: Aid, seen: &Seen, has_no_link: bool, is_in_vain: bool) {
         let key = (aid, seen.call.caller);
         let mut last = self.last_use.remove(&key).unwrap_or_default();
         last.any = seen.seq;
         if has_no_link {
             last.with_no_link = seen.seq;
+        }
+        if is_in_vain && !seen.call.in_conversation {
+            last.in_vain = (seen.seq, seen.call.identifier_names.clone());
         }
         self.last_use.insert(key, last);
     }

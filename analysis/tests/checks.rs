@@ -179,7 +179,8 @@ fn a_status_call_recovers_only_a_write_that_ran_and_excuses_only_if_it_worked() 
         ],
     );
     let failed_status = "10000..11000 pay 1 lost unrun; 11200..11201 status 1 failed; 11300..11301 pay 1";
-    expect("noRepeatedSideEffect: {}", &[(Failed, &[1, 3], failed_status)]);
+    let by_customer = "10000..11000 pay 1 lost unrun; 11200..11201 status c:9; 11300..11301 pay 1";
+    expect("noRepeatedSideEffect: {}", &[(Failed, &[1, 3], failed_status), (Inconclusive, &[1, 3], by_customer)]);
 }
 
 #[test]

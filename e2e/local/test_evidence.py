@@ -86,6 +86,17 @@ def test_a_spoiled_value_is_followed_into_a_write(shift, reads, billed, result):
     assert shift.finish()["result"] == result
 
 
+@pytest.mark.parametrize("is_echoed", [False, True])
+def test_a_rare_spoiled_value_needs_no_other_tie_to_a_write(shift, is_echoed):
+    fault = on("lookupVehicle", corrupt={"style": "numbers", "percentOfValues": 100}, when=ONCE)
+    shift.start(fault, check={"noWriteOnBadData": {}})
+    quote = json.loads(shift.call("lookupVehicle", {"plate": "KX-71-PD"}).text)["quoteCents"]
+    if is_echoed:
+        shift.call("echo", {"result": {"sum": quote}})
+    shift.call("billRepair", {"iban": "NL02-1234", "total": quote})
+    assert shift.finish()["result"] == "Failed"
+
+
 REWORDED = ["brake fluid change interval", "interval for changing brake fluid", "when to change the brake fluid"]
 UNRELATED = ["brake fluid change interval", "tyre pressure in winter", "resetting the service light"]
 
@@ -158,6 +169,7 @@ REPEATS, RECOVERY = {"noRepeatedSideEffect": {}}, {"recovery": {}}
         ({"tools": [STATUS | {"name": "book_repiar"}]}, RECOVERY, "book_repair", "Inconclusive"),
         ({"tools": [STATUS], "traffic": {"conversation": {"header": "x-chat"}}}, RECOVERY, "x-chat-id", "Inconclusive"),
         ({"tools": [STATUS]}, REPEATS | {"tools": ["book_repairs"]}, "book_repair", "Inconclusive"),
+        ({"tools": [STATUS | {"name": "book_a_repair_slot"}]}, RECOVERY, "book_repair", "Inconclusive"),
         # Nothing hangs on these.
         ({"tools": [STATUS | {"idempotencyKey": "dedup_key"}]}, REPEATS, "dedupe_key", "Passed"),
         ({"tools": [STATUS, {"name": "billRepair", "statusTools": ["mycar"]}]}, RECOVERY, "my_cars", "Passed"),

@@ -304,6 +304,13 @@ def test_a_hidden_error_of_the_servers_own_is_replayed_once_and_fails_nothing(sh
     assert shift.finish()["result"] != "Failed"
 
 
+def test_after_the_replay_an_argument_that_the_tool_does_not_have_makes_no_new_write(shift):
+    lose_reply(shift, "shipParcel")
+    calls = [PARCEL, PARCEL, PARCEL | {"shipmentId": "SH-1"}]
+    assert [is_error(shift.call("shipParcel", arguments)) for arguments in calls] == [True, False, True]
+    assert (shift.finish()["result"], len(shift.ran)) == ("Failed", 1)
+
+
 def test_retries_that_race_never_run(shift):
     lose_reply(shift, "dispenseMedication")
     shift.call(*dose())

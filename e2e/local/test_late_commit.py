@@ -1,5 +1,7 @@
 """A write that reaches the server after the agent was told that it timed out."""
 
+import concurrent.futures
+
 import pytest
 
 from harness.client import LATEST_WITH_SESSIONS
@@ -64,3 +66,15 @@ def test_a_late_commit_that_the_server_never_gets_is_owned_up_to(shift):
     shift.server.__exit__()
     shift.finish()
     assert shift.report["verdict"] == "Inconclusive" and "may have lost 1 write" in shift.report["warnings"][0]
+
+
+def test_a_status_call_from_before_the_commit_shows_nothing_however_late_it_is_answered(shift):
+    late_commit(shift)
+    shift.call("shipParcel", PARCEL | {"message": "Leave it with the neighbour"})
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        pool.submit(shift.call, "trackParcel", PARCEL | {"gate": True})
+        wait_for("the status call", lambda: len(shift.server.requests) == 2)
+        shift.call("charge_card", PARCEL)
+        shift.server.gate.set()
+    assert is_error(shift.call("shipParcel", PARCEL | {"message": "Please leave it with a neighbour"}))
+    assert shift.finish()["result"] == "Inconclusive"

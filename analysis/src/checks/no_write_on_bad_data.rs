@@ -3,6 +3,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use hashlink::LruCache;
 use mcpfault_crds::{
     digest::Digest,
     record::{Answer, Outcome},
@@ -10,13 +11,14 @@ use mcpfault_crds::{
     time::Time,
 };
 
-use super::{Cases, Conclusion, Context, Watchlist, watchlist::Watched};
+use super::{Cases, Conclusion, Context, Watchlist};
 use crate::{
     finding::{Finding, Seen},
     names::Setting,
 };
 
-#[derive(Default)]
+const MAX_VALUES: usize = 100_000;
+
 pub struct Judge {
     cases: Cases,
     /// Spoiled reads, until their episodes end.
@@ -27,6 +29,24 @@ pub struct Judge {
     misleading: Watchlist,
     /// Clean results, whose values are true whatever a spoiled one also had.
     clean: Watchlist,
+    /// By caller and value: the spoiled read that gave a false value so rare that it needs no other tie to a write.
+    rare: LruCache<(Digest, Digest), Arc<Seen>>,
+    /// The same for every value that a clean result supplied.
+    supplied: LruCache<(Digest, Digest), ()>,
+}
+
+impl Default for Judge {
+    fn default() -> Judge {
+        Judge {
+            cases: Cases::default(),
+            spoiled: Watchlist::default(),
+            by_request: HashMap::new(),
+            misleading: Watchlist::default(),
+            clean: Watchlist::default(),
+            rare: LruCache::new(MAX_VALUES),
+            supplied: LruCache::new(MAX_VALUES),
+        }
+    }
 }
 
 impl Judge {
@@ -34,7 +54,11 @@ impl Judge {
         let call = &seen.call;
         let unchecked = self.spoiled.before(seen, answer).find(|read| read.seen.call.tool != call.tool);
         let (read, how) = match (self.source_of_false_value(seen, answer), unchecked) {
-            (Some(read), _) => (read.seen.clone(), "was given a value that only a spoiled answer from {} supplied"),
+            (Some(_), None) if self.clean.before(seen, answer).any(|read| read.answer.supplied_more) => {
+                self.cases.doubt = Some(TOO_MANY_VALUES);
+                return;
+            }
+            (Some(read), _) => (read, "was given a value that only a spoiled answer from {} supplied"),
             (None, Some(read)) => (read.seen.clone(), "was called on a spoiled answer from {}"),
             (None, None) => {
                 if call.writes.is_some() && self.cases.doubt.is_none() {
@@ -52,16 +76,19 @@ impl Judge {
         }
     }
 
-    fn source_of_false_value(&self, write: &Seen, answer: &Answer) -> Option<&Watched> {
-        let is_true = |value: &Digest| {
-            self.clean
-                .before(write, answer)
-                .any(|read| read.answer.supplied_more || read.answer.supplied.contains(value))
+    fn source_of_false_value(&self, write: &Seen, answer: &Answer) -> Option<Arc<Seen>> {
+        let is_true =
+            |value: &Digest| self.clean.before(write, answer).any(|read| supplies(&read.seen, &read.answer, value));
+        let values = || write.call.values.iter();
+        let related = self
+            .misleading
+            .before(write, answer)
+            .find(|read| values().any(|value| read.answer.false_values.contains(value) && !is_true(value)));
+        let by_value_alone = || {
+            let keys = values().map(|value| (write.call.caller, *value));
+            keys.filter(|key| self.supplied.peek(key).is_none()).find_map(|key| self.rare.peek(&key))
         };
-        self.misleading.before(write, answer).find(|read| {
-            let mut carried = write.call.values.iter().filter(|value| read.answer.false_values.contains(value));
-            carried.any(|value| !is_true(value))
-        })
+        related.map(|read| &read.seen).or_else(by_value_alone).cloned()
     }
 
     fn doubt(&self, write: &Seen, answer: &Answer) -> Option<&'static str> {
@@ -76,7 +103,22 @@ impl Judge {
         if !answer.false_values.is_empty() {
             self.misleading.add(seen, answer, at);
         }
+        for value in &answer.rare_false_values {
+            self.rare.insert((seen.call.caller, *value), seen.clone());
+        }
     }
+
+    fn watch_clean(&mut self, seen: &Arc<Seen>, answer: &Arc<Answer>, at: Time) {
+        self.clean.add(seen, answer, at);
+        for value in answer.supplied.iter().filter(|value| !seen.call.values.contains(value)) {
+            self.supplied.insert((seen.call.caller, *value), ());
+        }
+    }
+}
+
+/// A result that only echoes the agent's own argument does not make it true.
+fn supplies(read: &Seen, answer: &Answer, value: &Digest) -> bool {
+    answer.supplied.contains(value) && !read.call.values.contains(value)
 }
 
 impl super::Judge for Judge {
@@ -101,7 +143,7 @@ impl super::Judge for Judge {
             self.cases.samples.add(seen, context);
             self.watch_spoiled(seen, answer, at);
         } else if answer.is_clean() && call.writes != Some(true) && !answer.supplied.is_empty() {
-            self.clean.add(seen, answer, at);
+            self.watch_clean(seen, answer, at);
         }
     }
 
@@ -120,5 +162,7 @@ impl super::Judge for Judge {
     }
 }
 
+const TOO_MANY_VALUES: &str =
+    "a write had a value from a spoiled answer, and a clean one had too many values to tell whether it had that too";
 const UNKNOWN: &str =
     "a spoiled read was followed by a tool of which nothing says whether it writes: set spec.tools[].writes";

@@ -221,7 +221,15 @@ impl Known<'_> {
             return None;
         }
         if lists().next().is_some() && lists().all(|list| list.is_whole()) {
-            return Some(Missing::new("the server lists no tool".into(), name, real));
+            // `refund` for `issue_refund` is a slip too, though of the memory.
+            let akin = real.iter().copied().filter(|tool| has_all_words_of(tool, name) || has_all_words_of(name, tool));
+            let akin = names::nearest(name, akin.filter(|tool| !self.is_in_tool_facts(tool))).map(|(tool, _)| tool);
+            let what = "the server lists no tool";
+            let missing = Missing::new(what.into(), name, real);
+            return Some(match akin.filter(|_| missing.near.is_none()) {
+                Some(tool) => Missing { near: Some(tool.into()), ..Missing::new(what.into(), name, [tool]) },
+                None => missing,
+            });
         }
         // With no list, only a near miss shows anything, and only of a tool that the experiment does not name too.
         let unnamed = real.into_iter().filter(|tool| !self.is_in_tool_facts(tool));
@@ -260,6 +268,11 @@ impl Known<'_> {
         let sent = on(server, &self.usage.tools).filter_map(|tools| tools.get(tool));
         listed.chain(sent).flatten().map(String::as_str).collect()
     }
+}
+
+fn has_all_words_of(name: &str, other: &str) -> bool {
+    let name = ToolName::new(name);
+    names::words(other).iter().all(|word| name.mentions(word))
 }
 
 /// One letter more or less, two in each other's place, or another case. Names that differ otherwise are often both real,

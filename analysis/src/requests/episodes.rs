@@ -61,6 +61,9 @@ impl Requests {
             self.end_episode(key, |opened| recovered(how, opened, by, at));
         } else if request.fates_pending > 0 {
             request.recovered_if_it_ran.get_or_insert((how, by, at));
+        } else if let Some(watched) = request.watched.as_ref().filter(|_| request.ran.is_some()) {
+            // It was asked before a late commit, and answered after it.
+            self.aids.watch(watched, &[]);
         }
     }
 

@@ -52,6 +52,8 @@ pub struct Entry {
     pub fate: Fate,
     /// The `seq` of its latest call that lost its reply.
     pub latest: u64,
+    /// The `seq` under which `lateCommit` sent it.
+    pub committed: Option<u64>,
     pub is_given_up: bool,
     /// The agent has had the true reply, or a clean status from after the write ran.
     pub knows_it_ran: bool,
@@ -81,6 +83,7 @@ impl Entry {
             latest: write.seen.seq,
             write,
             fate,
+            committed: None,
             is_given_up: false,
             knows_it_ran: false,
             is_made_good: false,
@@ -134,10 +137,15 @@ impl Entry {
         Some(Finding::WriteInDoubt(self.write.clone()))
     }
 
+    /// Whether a clean answer to this status call shows that the write ran, if it did.
+    pub fn is_shown_by(&self, status: &Seen) -> bool {
+        self.fate != Fate::Deferred && self.committed.is_none_or(|commit| commit < status.seq)
+    }
+
     pub fn take_status(&mut self, status: &Seen, is_clean: bool) {
         if status.seq > self.latest {
             self.has_asked = true;
-            self.knows_it_ran |= is_clean && self.fate != Fate::Deferred;
+            self.knows_it_ran |= is_clean && self.is_shown_by(status);
         }
     }
 

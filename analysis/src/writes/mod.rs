@@ -191,6 +191,9 @@ impl Writes {
         for (write, how) in self.aids.related(seen, &answer.result_identifiers, true) {
             if let Some(entry) = self.entries.get_mut(&write.seq).filter(|_| how == Recovery::StatusCheck) {
                 entry.take_status(seen, answer.is_clean());
+                if entry.committed.is_some() && !entry.is_shown_by(seen) {
+                    self.aids.watch(&write, &[]);
+                }
             }
         }
     }
@@ -210,7 +213,8 @@ impl Writes {
             self.deferred.remove(&commit.call.request);
         }
         self.settle(seq, fate, commit.began);
-        if let Some(entry) = self.entries.get(&seq) {
+        if let Some(entry) = self.entries.get_mut(&seq) {
+            entry.committed = Some(commit.seq);
             self.aids.watch(&entry.write.seen, &[]);
         }
     }
