@@ -140,7 +140,8 @@ impl Conductor {
             let Some(sidecar) = self.sidecars.get_mut(&id) else { continue };
             if now - sidecar.heard.max(ended) > LAST_WORDS {
                 sidecar.backlog = sidecar.backlog.max((sidecar.sight.redirect == Redirect::Active).into());
-                self.leave(id, now);
+                self.disconnect(id);
+                self.unlink(id, now);
             }
         }
     }

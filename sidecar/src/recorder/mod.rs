@@ -12,7 +12,7 @@ mod vocabulary;
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -43,6 +43,8 @@ const BEHIND_AT: usize = 2 << 20;
 /// On a shared core, a call waits for this thread until it gives way. It does so this often, but only for so long in
 /// each batch, or a busy core would starve it.
 const GIVE_WAY: (Duration, Duration) = (Duration::from_micros(50), Duration::from_millis(50));
+/// A queue that takes longer than this is sent in parts, so that a busy sidecar is not taken for a silent one.
+const LONGEST_SILENCE: Duration = Duration::from_millis(500);
 /// The most calls waiting to be described. Past it they are lost, and counted.
 const MAX_WAITING: usize = 20_000;
 /// How long the calls that were let go have to end, once the run has.
@@ -58,6 +60,8 @@ pub struct Recorder {
     is_due: AtomicBool,
     /// Whether much more has.
     is_behind: AtomicBool,
+    /// Entries that have been taken from the queue, and are not records yet.
+    in_hand: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -138,7 +142,7 @@ impl Recorder {
 
     /// How many entries have yet to become records.
     fn waiting(&self) -> usize {
-        self.queue.lock().entries.len()
+        self.queue.lock().entries.len() + self.in_hand.load(Relaxed)
     }
 
     /// The time is read under the lock, so entries are in order and none is older than a queue already taken.
@@ -206,32 +210,30 @@ fn record(run: &Run, outbox: &Mutex<Outbox>, since: Time) {
         }
         describer.tokens.top_up();
         let mut give_way = run.recorder.giving_way(&queue);
-        let describe = |(at, entry)| {
-            give_way();
-            if run.recorder.is_behind.load(Relaxed) {
-                describer.tokens.hurry();
+        let mut entries = queue.entries.into_iter();
+        loop {
+            let records = describe_some(run, &mut describer, &mut entries, &mut give_way);
+            let next = entries.as_slice().first().map(|(at, _)| *at);
+            let is_latest = run.sidecar.run.load().as_ref().is_none_or(|latest| std::ptr::eq(&**latest, run));
+            if let Some(view) = run.sidecar.view.lock().as_mut().filter(|_| is_latest) {
+                if edited {
+                    view.enter_stage(run.stage().map_or(0, |stage| stage.index), through);
+                    view.amend(&arming.experiment);
+                }
+                for record in &records {
+                    give_way();
+                    view.record(&origin, record.clone());
+                }
+                view.advance(next.unwrap_or(through));
+                if last && next.is_none() {
+                    view.end(through, Ending::Completed);
+                    view.finish();
+                }
             }
-            describer.describe(at, entry)
-        };
-        let mut records: Vec<Record> = Vec::with_capacity(queue.entries.len());
-        records.extend(queue.entries.into_iter().filter_map(describe));
-        let is_latest = run.sidecar.run.load().as_ref().is_none_or(|latest| std::ptr::eq(&**latest, run));
-        if let Some(view) = run.sidecar.view.lock().as_mut().filter(|_| is_latest) {
-            if edited {
-                view.enter_stage(run.stage().map_or(0, |stage| stage.index), through);
-                view.amend(&arming.experiment);
-            }
-            for record in &records {
-                give_way();
-                view.record(&origin, record.clone());
-            }
-            view.advance(through);
-            if last {
-                view.end(through, Ending::Completed);
-                view.finish();
-            }
+            outbox.lock().add(records, if next.is_none() { queue.lost } else { 0 });
+            let Some(next) = next else { break };
+            outbox.lock().send(run, (since, next), false);
         }
-        outbox.lock().add(records, queue.lost);
         // A few large replies fill the queue, and are not worth a batch of their own.
         if last || queue.bytes < WAKE_AT.1 || through - sent >= FLUSH_EVERY {
             outbox.lock().send(run, (since, through), last);
@@ -242,4 +244,27 @@ fn record(run: &Run, outbox: &Mutex<Outbox>, since: Time) {
         }
         over_since = over_since.or(run.is_over().then(Instant::now));
     }
+}
+
+/// Turns entries into records, until there are none left or it is time to send some.
+fn describe_some(
+    run: &Run,
+    describer: &mut Describer,
+    entries: &mut std::vec::IntoIter<(Time, Entry)>,
+    give_way: &mut impl FnMut(),
+) -> Vec<Record> {
+    let began = Instant::now();
+    let mut records = Vec::with_capacity(entries.len());
+    for (at, entry) in entries.by_ref() {
+        give_way();
+        if run.recorder.is_behind.load(Relaxed) {
+            describer.tokens.hurry();
+        }
+        records.extend(describer.describe(at, entry));
+        if began.elapsed() > LONGEST_SILENCE {
+            break;
+        }
+    }
+    run.recorder.in_hand.store(entries.len(), Relaxed);
+    records
 }
