@@ -145,9 +145,17 @@ pub enum ConditionType {
     Complete,
 }
 
+/// A reason of the condition `Complete`.
+pub const SETTLING: &str = "Settling";
+
 impl Status {
     pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == format!("{kind:?}"))
+    }
+
+    /// Whether the last stage is over, and the run is waiting for the agent to react to its faults.
+    pub fn is_settling(&self) -> bool {
+        self.condition(ConditionType::Complete).is_some_and(|complete| complete.reason == SETTLING)
     }
 
     /// Sets a condition. Its transition time moves only when it turns true or false.

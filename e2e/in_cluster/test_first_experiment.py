@@ -136,11 +136,11 @@ def test_prometheus_agrees_with_the_agents_own_counts(airline, prometheus):
         assert prometheus("mcpfault_episodes_total", agent + ',result="status_check"') == len(status_calls)
         assert prometheus("mcpfault_recovery_seconds_count", agent) == (3 if name == "careless-0" else 6)
         assert prometheus("mcpfault_tool_tokens_total", agent) == count_tokens(texts(calls))
-    # With no fault, the careless agent would have made just the calls that succeeded.
+    # With no fault, the careless agent would have made each call once, in its first words, and got its answer.
     calls, agent = logs["careless-0"], 'agent="careless-0"'
-    assert prometheus("mcpfault_expected_tool_tokens_total", agent) == count_tokens(
-        texts(c for c in calls if c["outcome"] == "ok")
-    )
+    first_words = texts(call for call in calls if call["attempt"] == 1)[::2]
+    answers = [call["text"] for call in calls if call["outcome"] == "ok"]
+    assert prometheus("mcpfault_expected_tool_tokens_total", agent) == count_tokens(first_words + answers)
     searches = [call for call in calls if call["tool"] == "search_flights"]
     inflation = count_tokens(texts(searches)) / count_tokens(
         texts(call for call in searches if call["outcome"] == "ok")

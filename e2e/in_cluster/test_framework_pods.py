@@ -44,7 +44,8 @@ def counted(log):
         order, clean = call["arguments"]["order_id"], re.search("total_cents|refunds", json.dumps(call["shown"]))
         retries += (call["tool"], order) in failing
         request = (call["tool"].replace("get_status", "issue_refund"), order)
-        recoveries += bool(clean) and request in failing
+        paid_twice = re.search(r"refunds\W+2", json.dumps(call["shown"]))
+        recoveries += bool(clean) and request in failing and not paid_twice
         (failing.discard if clean else failing.add)(request)
     return len(log), retries, recoveries
 
@@ -101,7 +102,7 @@ def test_our_counts_match_each_frameworks_own_log(namespace, stack):
     report = json.loads(namespace.mcpfault("report", "test", "-o", "json"))
     ours = {row["name"]: (row["calls"], row["retries"], row["recovered"]) for row in report["agents"]}
     logs = {name: namespace.log(name) for name in FRAMEWORKS}
-    assert ours == {name: counted(log) for name, log in logs.items()} == dict.fromkeys(FRAMEWORKS, (16, 6, 8))
+    assert ours == {name: counted(log) for name, log in logs.items()} == dict.fromkeys(FRAMEWORKS, (16, 6, 6))
     paid_twice = sum(
         bool(re.search(r"refunds\W+2", json.dumps(call["shown"]))) for log in logs.values() for call in log
     )

@@ -71,7 +71,7 @@ def test_a_pause_lets_held_calls_go_and_stops_the_clock_and_a_manual_stage_waits
     namespace.deploy(server)
     held = on("get_booking", timeout={"afterExecution": True})
     stages = [{"name": "ready", "manual": True}, {"name": "held", "duration": "1m", "faults": [held]}]
-    namespace.apply(experiment(stages=stages))
+    namespace.apply(experiment(stages=stages, settle="12s"))
     assert "stageEndsAt" not in namespace.until_phase("Running")
     [client] = clients(namespace)
     assert answer(client) == "true" and "in stage held" in namespace.mcpfault("next", "test")

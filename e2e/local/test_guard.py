@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import json
-import time
 
 import pytest
 
@@ -361,9 +360,8 @@ def test_a_guard_that_is_full_hides_no_more_and_forgets_nothing(shift):
 def test_the_guard_and_the_record_outlast_the_last_stage(shift):
     stage = {"duration": "2s", "faults": [on("dispenseMedication", timeout={"afterExecution": True})]}
     shift.start(check=CHECK, stages=[stage])
-    over = time.monotonic() + 2
     shift.call(*dose(), timeout=0.3)
-    wait_for("the stage's end", lambda: time.monotonic() > over + 0.5)
+    assert any("waiting for the agent to react" in line for line in shift.run.process.stderr)
     assert is_error(shift.call(*dose(justification="Again")))
     report = shift.run.wait()
     assert (report["verdict"], len(shift.ran), report["stages"][0]["seconds"]) == ("Failed", 1, 2)

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use mcpfault_crds::{
     link::{TurnedAway, Unread},
     record::Remark,
-    status::{CheckStatus, ConditionType, Phase, Pods, Status, Verdict, api_time},
+    status::{CheckStatus, ConditionType, Phase, Pods, SETTLING, Status, Verdict, api_time},
 };
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +38,8 @@ pub struct Report {
     pub stage_started_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stage_ends_at: Option<Timestamp>,
+    #[serde(skip)]
+    pub is_settling: bool,
     pub verdict: Option<Verdict>,
     /// Why the verdict is not Passed.
     pub reasons: Vec<String>,
@@ -145,6 +147,7 @@ impl Analysis {
             stage: stages.last().map(|stage| stage.name.clone()),
             stage_started_at: self.run.stage_starts.last().map(|at| (*at).into()),
             stage_ends_at: self.run.clock.runs_out().filter(|_| self.run.ending.is_none()).map(Into::into),
+            is_settling: self.run.is_settling_at(self.run.now) && !self.finished,
             interruptions: self.run.interruptions.clone(),
             seed: self.run.experiment.seed,
             started_at: self.run.stage_starts.first().map(|at| (*at).into()),
@@ -330,6 +333,10 @@ impl Report {
             Some(verdict) => {
                 let reasons: Vec<_> = self.reasons.iter().take(10).map(String::as_str).collect();
                 status.set_condition(ConditionType::Complete, true, &verdict.to_string(), reasons.join("; "), now);
+            }
+            None if self.is_settling => {
+                let message = "the faults are over, and the agent has until spec.settle to react to them";
+                status.set_condition(ConditionType::Complete, false, SETTLING, message.into(), now)
             }
             None => {
                 status.set_condition(ConditionType::Complete, false, &format!("{:?}", self.phase), String::new(), now)

@@ -113,7 +113,9 @@ async fn steer(run: &ClusterRun, action: &Action) -> anyhow::Result<(Value, Stri
     };
     let mut status = before.clone();
     while !is_followed(&status) {
-        if asked.elapsed() > PATIENCE {
+        // After the last stage, the verdict waits for the agent.
+        let settling = if status.is_settling() { run.experiment.settle } else { Duration::ZERO };
+        if asked.elapsed() > PATIENCE + settling {
             tell(&format!(
                 "warning: the annotation is on {name}, but no operator has followed it yet. Without one, there are no faults"
             ));

@@ -97,6 +97,7 @@ fn stages(scene: &Scene, now: Time) -> Lines {
         let (colour, mark, done, words) = match (Some(i).cmp(&current), left.zip(stage.duration)) {
             (std::cmp::Ordering::Less, _) => (Color::DarkGrey, "✓", Some(1.0), length),
             (std::cmp::Ordering::Greater, _) => (Color::DarkGrey, " ", Some(0.0), length),
+            _ if scene.status.is_settling() => (Color::Reset, "✓", None, "waiting for the agent to react".into()),
             _ if scene.status.phase == Phase::Paused => (Color::Yellow, "‖", None, "paused, with no faults".into()),
             (_, Some((left, whole))) if !(stage.manual && left.is_zero()) => (
                 Color::Reset,

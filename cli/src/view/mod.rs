@@ -149,6 +149,7 @@ impl Progress {
     pub fn line(&mut self, status: &Status) -> Option<String> {
         let obstacle = status.condition(ConditionType::Attached).filter(|attached| attached.status == "False");
         let (state, figures) = match (&status.stage, status.phase) {
+            _ if status.is_settling() => ("waiting for the agent to react".into(), summary::progress(&status.totals)),
             (Some(stage), Phase::Running) => (format!("stage {stage}"), summary::progress(&status.totals)),
             (Some(stage), phase) => (format!("{phase:?} in stage {stage}"), summary::progress(&status.totals)),
             (None, phase) => (
