@@ -104,10 +104,18 @@ impl Aids {
         let has_no_link = links.is_empty();
         links.sort_by_key(|link| self.waiting.get(&(aid, *link)).map_or(0, BTreeSet::len));
         let mut found: Vec<(Arc<Seen>, Recovery)> = Vec::new();
+        let mut found_by_a_rare_value = false;
         for link in links {
+            // Once a rare value has shown what the call is about, one that many calls share says little.
+            let is_crowded = self.waiting.get(&(aid, link)).is_some_and(|calls| calls.len() > MAX_PASSED_OVER);
+            if is_crowded && found_by_a_rare_value {
+                self.last_cut.insert((aid, link), seen.seq);
+                continue;
+            }
             for seq in self.search(aid, link, seen, is_informed) {
                 let Some(watched) = self.watched.get(&seq) else { continue };
                 found.extend(watched.role_of(aid).map(|how| (watched.seen.clone(), how)));
+                found_by_a_rare_value |= !is_crowded;
                 if is_informed {
                     stop_waiting(&mut self.waiting, aid, watched);
                 }

@@ -48,10 +48,13 @@ pub fn says_it_failed(result: &str, facts: Option<&Tool>, only_reads: bool) -> b
 pub fn may_say_it_failed(message: &str, only_text: Option<&str>, facts: Option<&Tool>) -> bool {
     let Some(text) = only_text.filter(|_| facts.is_none_or(|facts| facts.fails_when.is_none())) else { return true };
     let has = |sign: &[u8]| memchr::memmem::find(message.as_bytes(), sign).is_some();
-    let is_short = message.len() <= 2 * MAX_GUESSED_BYTES;
-    opens_with_an_error(&opening(text))
-        || (!is_short && opens_with_a_verdict(text))
-        || (is_short && [&b"rror"[..], b"false", b"ail", b"RROR", b"AIL"].into_iter().any(has))
+    if !text.starts_with("\"{") && !text.starts_with("\"[{") && opens_with_an_error(&opening(text)) {
+        return true;
+    }
+    let is_short_data = text.starts_with("\"{") && text.len() <= MAX_GUESSED_BYTES;
+    let is_long_error = text.starts_with("\"{") && !is_short_data && opens_with_a_verdict(text);
+    let has_data = is_short_data || (message.len() <= 2 * MAX_GUESSED_BYTES && has(b"structuredContent"));
+    is_long_error || (has_data && [&b"rror"[..], b"false", b"fail", b"Fail", b"RROR", b"FAIL"].into_iter().any(has))
 }
 
 fn meets(rule: &FailsWhen, result: &str, quoted: &[&str]) -> bool {
@@ -111,20 +114,15 @@ fn data_says_it_failed(data: &str, only_reads: bool) -> bool {
     if !json::is_object(data) {
         return false;
     }
-    let member = |name: &str| {
-        let is_it = |entry: &json::Entry| entry.key().is_some_and(|key| key.eq_ignore_ascii_case(name));
-        json::entries(data).find(is_it).map(|entry| entry.value)
-    };
+    let members: Vec<_> = json::entries(data).filter_map(|entry| Some((entry.key()?, entry.value))).collect();
+    let member = |name: &str| members.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| *value);
     let flag = ["ok", "success", "succeeded"].into_iter().find_map(member);
     if let Some(flag) = flag.and_then(|flag| flag.trim_matches('"').parse::<bool>().ok()) {
         return !flag;
     }
     let is_set = |value: &str| !NOTHING.contains(&json::canonical(value).as_str());
     // Beside anything that was done, a list of errors is a partial success.
-    let has_only_errors = || {
-        let is_about_errors = |entry: &json::Entry| entry.key().is_some_and(|key| ABOUT_ERRORS.contains(&&*key));
-        json::entries(data).all(|entry| is_about_errors(&entry) || !is_set(entry.value))
-    };
+    let has_only_errors = || members.iter().all(|(key, value)| ABOUT_ERRORS.contains(&&**key) || !is_set(value));
     let error = member("error");
     let has_errors =
         member("errors").is_some_and(|errors| json::is_array(errors) && is_set(errors) && has_only_errors());

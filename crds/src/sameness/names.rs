@@ -21,8 +21,10 @@ pub fn words(name: &str) -> Vec<String> {
 /// `order_ids` and `orderId` are one name.
 pub fn plain(name: &str) -> String {
     let letters = name.chars().filter(|letter| letter.is_alphanumeric());
-    let plain: String = letters.flat_map(char::to_lowercase).collect();
-    singular(&plain).to_owned()
+    let mut plain = String::with_capacity(name.len());
+    plain.extend(letters.flat_map(char::to_lowercase));
+    plain.truncate(singular(&plain).len());
+    plain
 }
 
 /// Good enough to compare two words: it takes an `s` off both or neither.

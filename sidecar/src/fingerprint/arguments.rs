@@ -7,11 +7,11 @@ use mcpfault_crds::{
     sameness::{
         Argument, Asked, Kind, Words,
         kinds::{self, Hint, Shape},
-        names::{self, ToolName},
+        names,
     },
 };
 
-use super::{Reading, Scalar, object_digest};
+use super::{Reading, Scalar, hints::Hints, object_digest};
 use crate::wire::json;
 
 /// Past any of these limits, the rest of the arguments count as one piece of content.
@@ -62,7 +62,7 @@ struct Place {
 struct Reader<'a> {
     request: &'a Reading<'a>,
     key: HashKey,
-    tool: ToolName,
+    hints: &'a Hints,
     schema: &'a [ListedArgument],
     drafts: Vec<Draft>,
     items: usize,
@@ -72,8 +72,8 @@ struct Reader<'a> {
 
 pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Asked {
     let schema = request.listed.and_then(|tool| tool.arguments.as_deref()).unwrap_or_default();
-    let tool = ToolName::new(request.name);
-    let mut reader = Reader { request, key, tool, schema, drafts: Vec::new(), items: 0, values: 0, is_cut: false };
+    let hints = &Hints::for_tool(request.name);
+    let mut reader = Reader { request, key, hints, schema, drafts: Vec::new(), items: 0, values: 0, is_cut: false };
     match request.arguments {
         "" => {}
         all if json::is_object(all) => reader.members(all, &mut String::new(), Place::default()),
@@ -180,7 +180,7 @@ impl Reader<'_> {
             return None;
         }
         let last_name = path.rsplit('.').find(|step| !step.starts_with('*')).unwrap_or_default();
-        let hint = kinds::hint(last_name, &self.tool);
+        let hint = self.hints.of_argument(last_name);
         let (values, text) = (Vec::new(), String::new());
         self.drafts.push(Draft {
             name: path.into(),
@@ -248,18 +248,21 @@ impl Reader<'_> {
 
     /// Some kinds hang on what else the call has.
     fn settle_kinds(&mut self) {
+        if self.drafts.iter().all(|draft| draft.kind.matters()) {
+            return;
+        }
         let sent = || self.drafts.iter().filter(|draft| !draft.is_default);
         let objects = || sent().filter(|draft| draft.kind == Kind::Object);
         // To `approve`, a request id is the object whoever else is named. To `resolve_case` it is not, beside a case.
-        let is_acted_on = |draft: &Draft| names::words(&draft.name).iter().any(|word| self.tool.acts_on(word));
-        let has_its_object = objects().any(|draft| !self.tool.decides() || is_acted_on(draft));
+        let is_acted_on = |draft: &Draft| names::words(&draft.name).iter().any(|word| self.hints.tool.acts_on(word));
+        let has_its_object = objects().any(|draft| !self.hints.tool.decides() || is_acted_on(draft));
         let is_an_amount = |draft: &Draft| {
             draft.kind == Kind::Choice && draft.values[0].shape == Shape::Number && kinds::is_an_amount(&draft.name)
         };
-        let notes_are_the_point = self.tool.takes_text() && !sent().any(is_an_amount);
+        let notes_are_the_point = self.hints.tool.takes_text() && !sent().any(is_an_amount);
         let has_content = sent().any(|draft| draft.kind.matters());
         let has_a_point = has_content || sent().any(|draft| draft.hint == Hint::RequestId);
-        let creates = self.tool.creates();
+        let creates = self.hints.tool.creates();
         for draft in &mut self.drafts {
             let looks_random = draft.text.len() > MIN_RANDOM_BYTES;
             draft.kind = match (draft.hint, draft.kind) {
@@ -320,6 +323,9 @@ impl Reader<'_> {
 
     /// For each item of a list, a hash of what it is about. It keeps an item's quantity with that item in any order.
     fn anchors(&self) -> Vec<u64> {
+        if self.items == 0 {
+            return Vec::new();
+        }
         let mut by_object = vec![0u64; self.items + 1];
         let mut by_choice = vec![0u64; self.items + 1];
         for draft in self.drafts.iter().filter(|draft| draft.name.contains("[]")) {
@@ -360,7 +366,7 @@ impl Reader<'_> {
         };
         let is_a_series = draft.kind == Kind::Choice && draft.values[0].shape == Shape::Number;
         let keeps_order = draft.values.len() > 1
-            && ((is_a_series && !draft.name.contains("[].")) || kinds::keeps_order(&draft.name, &self.tool));
+            && ((is_a_series && !draft.name.contains("[].")) || kinds::keeps_order(&draft.name, &self.hints.tool));
         let mut value = in_order(|value| value.exact);
         let loose = match keeps_order {
             true => in_order(|value| value.loose),

@@ -1,6 +1,7 @@
 //! Reads a request into the fingerprint by which calls are compared. There is no I/O here, and no payload comes out.
 
 mod arguments;
+mod hints;
 mod scalar;
 mod sender;
 #[cfg(test)]

@@ -1,9 +1,9 @@
 //! Reads who is calling from a request's headers and URL.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use http::{HeaderMap, HeaderName, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 use mcpfault_crds::{
     digest::HashKey,
     sameness::{Sender, name_digest, names},
@@ -100,7 +100,8 @@ impl Envelope {
     pub fn copy(uri: &Uri, headers: &HeaderMap, url_has_session: bool) -> Envelope {
         let is_routine =
             |name: &str| ROUTINE.contains(&name) || ROUTINE_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-        let telling = headers.iter().filter(|(name, _)| !is_routine(name.as_str()));
+        let telling =
+            headers.iter().filter(|(name, value)| !is_routine(name.as_str()) && !names_a_replica(name, value));
         let mut headers: Vec<_> =
             telling.map(|(name, value)| (name.clone(), value.as_bytes().escape_ascii().to_string())).collect();
         headers.sort_by(|first, second| first.0.as_str().cmp(second.0.as_str()));
@@ -111,6 +112,12 @@ impl Envelope {
     pub fn header_names(&self) -> impl Iterator<Item = &str> {
         self.headers.iter().map(|(name, _)| name.as_str()).filter(|name| *name != "host")
     }
+}
+
+/// A replica that is called by its address is the same server.
+fn names_a_replica(name: &HeaderName, value: &HeaderValue) -> bool {
+    let is_an_address = |host: &str| host.parse::<SocketAddr>().is_ok() || host.parse::<IpAddr>().is_ok();
+    name == header::HOST && value.to_str().is_ok_and(is_an_address)
 }
 
 /// Where a request came from.
@@ -143,6 +150,9 @@ enum Purpose {
 }
 
 fn purpose(name: &str, value: &str) -> Purpose {
+    if name == "host" {
+        return Purpose::Endpoint;
+    }
     let words = names::words(name);
     let has = |list: &[&str]| words.iter().any(|word| list.contains(&word.as_str()));
     let is = |list: &[&str], word: &String| list.contains(&word.as_str());
@@ -156,11 +166,7 @@ fn purpose(name: &str, value: &str) -> Purpose {
     let has_a_fixed_secret =
         name == "authorization" && scheme.is_some_and(|scheme| scheme == "basic" || scheme.ends_with("key"));
     let is_a_key = words.last().is_some_and(|last| is(KEYS, last)) && !has(PER_ATTEMPT) && !has(&["session"]);
-    if name == "host" {
-        // A replica that is called by its address is the same server.
-        let host = value.rsplit_once(':').map_or(value, |(host, _)| host);
-        if host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() { Purpose::PerAttempt } else { Purpose::Endpoint }
-    } else if names_a_person {
+    if names_a_person {
         Purpose::Mark
     } else if has_a_fixed_secret || is_a_key {
         Purpose::Key
@@ -246,6 +252,9 @@ impl Origin<'_> {
         }
         for member in json::entries(self.meta) {
             let name = member.key().unwrap_or_default();
+            if name.starts_with("io.modelcontextprotocol/") {
+                continue;
+            }
             // Hosts put much there that changes with each call, so only what names a person counts.
             if purpose(&name, "") == Purpose::Mark {
                 gathered.add(&name, member.value, Purpose::Mark);

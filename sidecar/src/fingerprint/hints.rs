@@ -1,0 +1,53 @@
+//! What the names of a tool and its arguments say. They come again with every call, so each thread remembers them.
+
+use std::{cell::RefCell, collections::HashMap, rc::Rc};
+
+use mcpfault_crds::sameness::{
+    kinds::{self, Hint},
+    names::ToolName,
+};
+
+/// Past either, a thread starts afresh.
+const MAX_TOOLS: usize = 256;
+const MAX_ARGUMENTS: usize = 64;
+const MAX_NAME_BYTES: usize = 256;
+
+thread_local! {
+    static KNOWN: RefCell<HashMap<String, Rc<Hints>>> = RefCell::default();
+}
+
+pub struct Hints {
+    pub tool: ToolName,
+    arguments: RefCell<Vec<(String, Hint)>>,
+}
+
+impl Hints {
+    pub fn for_tool(name: &str) -> Rc<Hints> {
+        KNOWN.with_borrow_mut(|known| {
+            if let Some(hints) = known.get(name) {
+                return hints.clone();
+            }
+            let hints = Rc::new(Hints { tool: ToolName::new(name), arguments: RefCell::default() });
+            if known.len() == MAX_TOOLS {
+                known.clear();
+            }
+            if name.len() <= MAX_NAME_BYTES {
+                known.insert(name.into(), hints.clone());
+            }
+            hints
+        })
+    }
+
+    pub fn of_argument(&self, name: &str) -> Hint {
+        let mut known = self.arguments.borrow_mut();
+        if let Some((_, hint)) = known.iter().find(|(own, _)| own == name) {
+            return *hint;
+        }
+        let hint = kinds::hint(name, &self.tool);
+        if known.len() == MAX_ARGUMENTS {
+            known.clear();
+        }
+        known.push((name.into(), hint));
+        hint
+    }
+}
