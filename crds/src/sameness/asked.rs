@@ -117,7 +117,9 @@ impl Asked {
     pub(super) fn apply(&mut self, facts: &Tool) {
         let key = facts.idempotency_key.as_deref();
         if let Some(path) = key {
-            self.idempotency_key = self.value_at(path);
+            // A server makes nothing of an empty key.
+            let is_filled = |argument: &Argument| names::lies_under(&argument.name, path) && !argument.is_empty;
+            self.idempotency_key = self.value_at(path).filter(|_| self.arguments.iter().any(is_filled));
             for argument in &mut self.arguments {
                 if names::lies_under(&argument.name, path) {
                     argument.kind = Kind::Fresh;

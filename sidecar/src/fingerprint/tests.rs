@@ -208,6 +208,14 @@ fn a_pod_that_has_seen_no_schema_agrees_with_one_that_has() {
 }
 
 #[test]
+fn an_empty_idempotency_key_is_no_key() {
+    for (key, wanted) in [("k-1", true), ("", false)] {
+        let call = print("renew", json!({"loan": {"id": 1}, "once": key}), "");
+        assert_eq!(compare(&call, &call).same_idempotency_key, wanted, "{key:?}");
+    }
+}
+
+#[test]
 fn a_key_that_is_data_is_not_stored() {
     let stored = serde_json::to_string(&print("pay", json!({"shares": {"kim@x.org": 5, "AC-99120": 1}}), "")).unwrap();
     assert!(stored.contains("shares.*") && !stored.contains("kim") && !stored.contains("99120"), "{stored}");
