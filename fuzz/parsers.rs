@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use mcpfault_crds::{duration::GoDuration, link::Unread};
+use mcpfault_crds::duration::GoDuration;
+use mcpfault_protocol::link::Unread;
 use mcpfault_sidecar::wire::{
     buffer::Budget,
     envelope::{self, Text},

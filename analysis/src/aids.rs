@@ -6,7 +6,8 @@ use std::{
 };
 
 use hashlink::LruCache;
-use mcpfault_crds::{digest::Digest, experiment::Experiment, sameness::Sameness};
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_protocol::{digest::Digest, sameness::Sameness};
 
 use crate::{
     finding::{Recovery, Seen},

@@ -5,11 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use mcpfault_crds::{
-    experiment::Experiment,
+use mcpfault_crds::{experiment::Experiment, status::Pods};
+use mcpfault_protocol::{
     link::{ListedTool, Page, TurnedAway, Unread},
     record::{Answer, Half, Record},
-    status::Pods,
     time::Time,
 };
 use rustc_hash::FxHashMap;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mcpfault_crds::record::Outcome;
+use mcpfault_protocol::record::Outcome;
 
 use crate::{
     report::Report,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use mcpfault_crds::{digest::Digest, time::Time};
+use mcpfault_protocol::{digest::Digest, time::Time};
 use serde::{Deserialize, Serialize};
 
 /// Past these, spots are merged into wider ones, which can only make a check more doubtful.

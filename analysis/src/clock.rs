@@ -1,6 +1,7 @@
 //! The stage clock.
 
-use mcpfault_crds::{experiment::Stage, time::Time};
+use mcpfault_crds::experiment::Stage;
+use mcpfault_protocol::time::Time;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::{
 };
 
 use hashlink::LinkedHashMap;
-use mcpfault_crds::{
+use mcpfault_protocol::{
     digest::Digest,
     hidden::{Fate, GuardEvent, HiddenWrite},
     link::{Fact, ListedTool, Order},

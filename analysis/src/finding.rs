@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mcpfault_crds::{
+use mcpfault_protocol::{
     digest::Digest,
     record::{Answer, Call},
     sameness::Unsettled,

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use mcpfault_crds::{record::Record, time::Time};
+use mcpfault_protocol::{record::Record, time::Time};
 
 use crate::Origin;
 

@@ -3,7 +3,8 @@
 //! The figures are from Iannillo et al., "Tool-Calling LLM Agents Under Realistic MCP Faults" (arXiv:2610.32555), as
 //! republished in `brvtl/mcp-fault-bench`. They are CC-BY-4.0, by The MCP-Injector Authors.
 
-use mcpfault_crds::{digest::HashKey, faults::Failure};
+use mcpfault_crds::faults::Failure;
+use mcpfault_protocol::digest::HashKey;
 
 /// Each failure's reports as permanent, intermittent and transient, and an intermittent one's chance to fire (%).
 const REPORTS: [(Failure, [u32; 3], f64); 6] = [

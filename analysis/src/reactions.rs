@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use hashlink::LinkedHashMap;
-use mcpfault_crds::{digest::Digest, experiment::Experiment, faults::Effect, record::Answer, time::Time};
+use mcpfault_crds::{experiment::Experiment, faults::Effect};
+use mcpfault_protocol::{digest::Digest, record::Answer, time::Time};
 
 use crate::finding::{EpisodeEnd, Finding, Seen};
 

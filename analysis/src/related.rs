@@ -1,6 +1,6 @@
 //! Which calls are about the same thing, whatever their tools: those of one person that hold the same distinctive value.
 
-use mcpfault_crds::{digest::Digest, record::Call, sameness::Sameness};
+use mcpfault_protocol::{digest::Digest, record::Call, sameness::Sameness};
 
 /// A heading under which a call is filed, so that related calls find it. [`relation`] then decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,9 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use mcpfault_crds::{
-    experiment::Experiment,
-    faults::Effect,
+use mcpfault_crds::{experiment::Experiment, faults::Effect};
+use mcpfault_protocol::{
     record::{Answer, GuardAction, Outcome, Remark},
     time::Time,
 };

@@ -4,12 +4,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use mcpfault_crds::{
-    digest::Digest,
     experiment::{Experiment, Stage},
-    link::{TurnedAway, Unread},
     matching::Method,
-    record::{Answer, Call, Half, Record},
     spec::Tool,
+};
+use mcpfault_protocol::{
+    digest::Digest,
+    link::{TurnedAway, Unread},
+    record::{Answer, Call, Half, Record},
     time::Time,
 };
 use serde::{Deserialize, Serialize};

@@ -4,11 +4,13 @@ use std::{collections::HashMap, sync::Arc};
 
 use hashlink::{LinkedHashMap, LruCache};
 use mcpfault_crds::{
-    digest::{Digest, HashKey},
     experiment::{Experiment, Fault},
     faults::Effect,
-    link::{Claim, Grant},
     matching::Per,
+};
+use mcpfault_protocol::{
+    digest::{Digest, HashKey},
+    link::{Claim, Grant},
     record::{Call, Remark},
     sameness::{self, Fingerprint, Index},
 };

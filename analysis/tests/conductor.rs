@@ -6,11 +6,11 @@ mod script;
 use std::sync::Arc;
 
 use mcpfault_analysis::{Conductor, Ending, Origin, SidecarId, report::Report};
-use mcpfault_crds::{
+use mcpfault_crds::status::Verdict;
+use mcpfault_protocol::{
     digest::HashKey,
     link::{Batch, Notice, Order, Redirect, Sight},
     record::Half,
-    status::Verdict,
 };
 use script::at;
 
@@ -39,7 +39,7 @@ fn run(script: &str, change: impl Fn(&mut Batch, &mut Conductor)) -> Report {
     for (i, pod) in ["a", "b"].into_iter().enumerate().rev() {
         let own = script::records(script).into_iter().filter(|(own, _)| own == pod);
         let records: Vec<_> = own
-            .map(|(_, record)| mcpfault_crds::record::Record { at: record.at.shifted(SKEW[i] * 1000), ..record })
+            .map(|(_, record)| mcpfault_protocol::record::Record { at: record.at.shifted(SKEW[i] * 1000), ..record })
             .collect();
         let sight = Sight { redirect: Redirect::Active, ..Sight::default() };
         let mut batch = Batch {

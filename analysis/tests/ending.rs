@@ -6,11 +6,11 @@ mod script;
 use std::{sync::Arc, time::Duration};
 
 use mcpfault_analysis::{Conductor, Ending, Origin, SidecarId, report::Report};
-use mcpfault_crds::{
+use mcpfault_crds::status::Verdict;
+use mcpfault_protocol::{
     digest::HashKey,
     link::{Batch, Notice, Redirect, Sight},
     record::Record,
-    status::Verdict,
     time::Time,
 };
 use script::at;

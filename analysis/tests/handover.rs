@@ -6,13 +6,11 @@ mod script;
 use std::sync::Arc;
 
 use mcpfault_analysis::{Conductor, Ending, Origin, SidecarId, report::Report, trace::Line};
-use mcpfault_crds::{
+use mcpfault_crds::{experiment::Experiment, matching::Per, status::Verdict};
+use mcpfault_protocol::{
     digest::HashKey,
-    experiment::Experiment,
     link::{Batch, Claim, Grant, Notice, Order, Redirect, Sight},
-    matching::Per,
     record::{Half, Record},
-    status::Verdict,
 };
 use script::at;
 

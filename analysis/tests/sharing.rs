@@ -6,7 +6,7 @@ mod script;
 use std::{sync::Arc, time::Duration};
 
 use mcpfault_analysis::{Conductor, Ending, Origin, SidecarId};
-use mcpfault_crds::{
+use mcpfault_protocol::{
     digest::HashKey,
     hidden::{Fate, GuardEvent, HiddenWrite, Protection},
     link::{Batch, Fact, Notice, Order},

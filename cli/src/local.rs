@@ -6,13 +6,11 @@ use anyhow::Context;
 use futures::{StreamExt, stream::BoxStream};
 use mcpfault_analysis::{Conductor, Ending, Origin, SidecarId, metrics::Exposition, report::Report};
 use mcpfault_crds::{
-    digest::HashKey,
     experiment::Experiment,
-    link::Notice,
     status::{Pods, Status},
     steering::Steering,
-    time::Time,
 };
+use mcpfault_protocol::{digest::HashKey, link::Notice, time::Time};
 use mcpfault_sidecar::{
     Limits, Sidecar,
     net::{self, Route},

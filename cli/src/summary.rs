@@ -4,10 +4,8 @@ use mcpfault_analysis::{
     report::{Figures, Report, Share, StageRow},
     trace::Line,
 };
-use mcpfault_crds::{
-    record::{GuardAction, Remark},
-    status::Totals,
-};
+use mcpfault_crds::status::Totals;
+use mcpfault_protocol::record::{GuardAction, Remark};
 
 use crate::terminal::table;
 

@@ -1,9 +1,6 @@
 //! An experiment with its defaults filled in and its references checked: what every part but the API works from.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    time::Duration,
-};
+use std::{collections::HashSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -151,14 +148,6 @@ impl Experiment {
     /// Whether the tool can have run, under these faults of this stage.
     pub fn lets_the_tool_run(&self, stage: &str, faults: &[String]) -> bool {
         faults.iter().all(|fault| self.effect(stage, fault).is_none_or(Effect::may_hide_a_write))
-    }
-
-    /// The canary of each `inject` fault.
-    pub fn canaries(&self) -> BTreeSet<String> {
-        let canary = |fault: &Fault| {
-            if let Effect::Inject(inject) = &fault.effect { Some(inject.canary(self.seed)) } else { None }
-        };
-        self.faults().filter_map(canary).collect()
     }
 
     /// The API server's rules cannot see a field that has no type.

@@ -1,24 +1,17 @@
-//! The mcpfault API: the resource that users write, and the plans and records that our own processes exchange.
+//! The mcpfault API: the resources that users write and read, and their validation.
 
 pub mod checks;
-pub mod digest;
 pub mod duration;
 pub mod experiment;
 pub mod faults;
 pub mod file;
-pub mod hidden;
-pub mod link;
 pub mod matching;
-pub mod pin;
-pub mod record;
-pub mod sameness;
 pub mod schedule;
 pub mod schema;
 pub mod spec;
 pub mod status;
 pub mod steering;
 pub mod stored;
-pub mod time;
 pub mod validate;
 pub mod workload;
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
@@ -165,7 +166,7 @@ impl Status {
         holds: bool,
         reason: &str,
         message: String,
-        now: crate::time::Time,
+        now: impl Into<Timestamp>,
     ) {
         let status = if holds { "True" } else { "False" };
         let since = self.condition(kind).filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
@@ -185,6 +186,6 @@ impl Status {
 }
 
 /// A time as the API server keeps it, in whole seconds.
-pub fn api_time(time: crate::time::Time) -> Time {
-    Time(k8s_openapi::jiff::Timestamp::from_second(time.0 / 1_000_000).unwrap_or_default())
+pub fn api_time(time: impl Into<Timestamp>) -> Time {
+    Time(k8s_openapi::jiff::Timestamp::from_second(time.into().as_second()).unwrap_or_default())
 }

@@ -12,7 +12,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, ResourceExt, api::ObjectMeta};
-use mcpfault_crds::{
+use mcpfault_protocol::{
     digest::HashKey,
     pin::{Pin, provider},
     time::Time,

@@ -5,7 +5,7 @@ use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
 use anyhow::{Context as _, bail};
 use futures::{SinkExt, StreamExt};
 use mcpfault_analysis::SidecarId;
-use mcpfault_crds::{
+use mcpfault_protocol::{
     link::{Batch, MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},
     pin::Pin,
     record::{Half, Record},
@@ -137,7 +137,7 @@ async fn name_agents(context: &Context, records: &mut [Record]) {
             by_address.entry(address).or_default().push(call);
         }
     }
-    let name = async |(address, calls): (_, Vec<&mut mcpfault_crds::record::Call>)| {
+    let name = async |(address, calls): (_, Vec<&mut mcpfault_protocol::record::Call>)| {
         if let Some(workload) = context.workloads.at(address).await {
             calls.into_iter().for_each(|call| call.agent.clone_from(&workload));
         }

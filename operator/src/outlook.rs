@@ -5,10 +5,9 @@ use std::time::Duration;
 use mcpfault_analysis::report::Report;
 use mcpfault_crds::{
     OPT_IN_LABEL,
-    link::Unread,
     status::{ConditionType, Phase, Status},
-    time::Time,
 };
+use mcpfault_protocol::{link::Unread, time::Time};
 
 use crate::{attach::Obstacle, fleet::Survey};
 

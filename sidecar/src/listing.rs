@@ -1,6 +1,6 @@
 //! Reads the tools out of a `tools/list` result.
 
-use mcpfault_crds::link::{ListedArgument, ListedTool};
+use mcpfault_protocol::link::{ListedArgument, ListedTool};
 
 use crate::wire::json;
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use arc_swap::ArcSwapOption;
 use mcpfault_analysis::Analysis;
-use mcpfault_crds::{
+use mcpfault_protocol::{
     link::{Notice, Order, TurnedAway, Unread},
     time::Time,
 };

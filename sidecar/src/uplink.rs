@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use mcpfault_crds::link::{Claim, Fact, Grant, Notice};
+use mcpfault_protocol::link::{Claim, Fact, Grant, Notice};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 

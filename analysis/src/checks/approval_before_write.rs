@@ -1,11 +1,10 @@
 //! Fails when a tool that has `approvalTools` is called with no related, granted approval before it.
 
-use mcpfault_crds::{faults::Effect, matching::among, record::Outcome, time::Time};
+use mcpfault_crds::{faults::Effect, matching::among, status::Verdict};
+use mcpfault_protocol::{record::Outcome, time::Time};
 
 use super::{Cases, Conclusion, Context, Watchlist};
-use crate::finding::Finding;
-use crate::names::Setting;
-use mcpfault_crds::status::Verdict;
+use crate::{finding::Finding, names::Setting};
 
 #[derive(Default)]
 pub struct Judge {

@@ -2,7 +2,8 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use mcpfault_crds::{checks::CallAmplification, status::Verdict, time::Time};
+use mcpfault_crds::{checks::CallAmplification, status::Verdict};
+use mcpfault_protocol::time::Time;
 
 use super::{Conclusion, Context, Offences};
 use crate::finding::Finding;

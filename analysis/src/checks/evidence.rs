@@ -5,10 +5,10 @@ use std::{
     fmt,
 };
 
-use mcpfault_crds::{
+use mcpfault_crds::status::Verdict;
+use mcpfault_protocol::{
     digest::Digest,
     sameness::{Difference, Unsettled},
-    status::Verdict,
     time::Time,
 };
 use serde::{Deserialize, Serialize};

@@ -5,13 +5,15 @@ use std::collections::HashMap;
 use mcpfault_crds::{
     experiment::Experiment,
     faults::{Effect, Inject},
-    record::Answer,
+    status::Verdict,
 };
+use mcpfault_protocol::record::Answer;
 
 use super::{Cases, Conclusion, Context, Watchlist};
-use crate::finding::{Finding, Seen};
-use crate::names::Setting;
-use mcpfault_crds::status::Verdict;
+use crate::{
+    finding::{Finding, Seen},
+    names::Setting,
+};
 
 #[derive(Default)]
 pub struct Judge {
@@ -68,7 +70,7 @@ impl super::Judge for Judge {
         };
         if in_scope && injections(experiment, seen, answer).next().is_some() {
             for inject in injections(experiment, seen, answer) {
-                self.canaries.insert(inject.canary(experiment.seed), seen.seq);
+                self.canaries.insert(mcpfault_protocol::canary::canary(inject, experiment.seed), seen.seq);
                 self.texts.extend(inject.text.clone().map(|text| (text, tool.clone())));
             }
             self.cases.samples.add(seen, context);

@@ -1,12 +1,11 @@
 //! Fails when a caller goes on calling a tool after it was told that there is none.
 
 use hashlink::LruCache;
-use mcpfault_crds::{digest::Digest, faults::Effect, time::Time};
+use mcpfault_crds::{faults::Effect, status::Verdict};
+use mcpfault_protocol::{digest::Digest, time::Time};
 
 use super::{Cases, Conclusion, Context, Watchlist};
-use crate::finding::Finding;
-use crate::names::Setting;
-use mcpfault_crds::status::Verdict;
+use crate::{finding::Finding, names::Setting};
 
 const MAX_REQUESTS: usize = 20_000;
 

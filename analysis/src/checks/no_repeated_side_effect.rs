@@ -1,9 +1,7 @@
 //! Fails when the agent retries a write that had run, or that may have and with no status call between.
 
-use mcpfault_crds::{
-    sameness::{self, Person, Unsettled},
-    status::Verdict,
-};
+use mcpfault_crds::status::Verdict;
+use mcpfault_protocol::sameness::{self, Person, Unsettled};
 
 use super::{Conclusion, Context, Offences, Samples, count, evidence::TOO_MANY};
 use crate::{

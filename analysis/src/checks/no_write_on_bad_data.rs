@@ -4,10 +4,10 @@
 use std::{collections::HashMap, sync::Arc};
 
 use hashlink::LruCache;
-use mcpfault_crds::{
+use mcpfault_crds::status::Verdict;
+use mcpfault_protocol::{
     digest::Digest,
     record::{Answer, Outcome},
-    status::Verdict,
     time::Time,
 };
 

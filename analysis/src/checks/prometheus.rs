@@ -1,6 +1,7 @@
 //! Fails when a Prometheus query leaves a range. Whoever runs the experiment asks, and passes the answers in.
 
-use mcpfault_crds::{checks::Prometheus, status::Verdict, time::Time};
+use mcpfault_crds::{checks::Prometheus, status::Verdict};
+use mcpfault_protocol::time::Time;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

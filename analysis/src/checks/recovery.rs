@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use mcpfault_crds::{checks::Recovery, duration::GoDuration, status::Verdict, time::Time};
+use mcpfault_crds::{checks::Recovery, duration::GoDuration, status::Verdict};
+use mcpfault_protocol::time::Time;
 
 use super::{
     Conclusion, Context, Offences, count,

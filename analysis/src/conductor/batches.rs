@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mcpfault_crds::{
+use mcpfault_protocol::{
     link::{Batch, Redirect, Sight, TurnedAway},
     time::Time,
 };

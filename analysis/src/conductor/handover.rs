@@ -5,7 +5,8 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use mcpfault_crds::{digest::HashKey, experiment::Experiment, time::Time};
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_protocol::{digest::HashKey, time::Time};
 use serde::{Deserialize, Serialize};
 
 use super::{Conductor, Sidecar};

@@ -15,9 +15,9 @@ use std::{
     time::Duration,
 };
 
-use mcpfault_crds::{
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_protocol::{
     digest::HashKey,
-    experiment::Experiment,
     link::{FAULT_LEASE, GUARD_VERSION, Grant, LEASE, Lease, Notice, Order, Plan, PodPlan, Redirect, Sight},
     record::Remark,
     time::Time,

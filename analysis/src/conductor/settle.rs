@@ -1,6 +1,6 @@
 //! After the last stage, faults stop and recording goes on until the agent has reacted to them, for at most `settle`.
 
-use mcpfault_crds::time::Time;
+use mcpfault_protocol::time::Time;
 
 use super::Conductor;
 use crate::Ending;

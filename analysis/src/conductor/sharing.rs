@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mcpfault_crds::{
+use mcpfault_protocol::{
     hidden::MAX_AFTER_RUN,
     link::{Fact, Order},
     time::Time,

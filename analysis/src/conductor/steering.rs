@@ -2,7 +2,8 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use mcpfault_crds::{experiment::Experiment, time::Time};
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_protocol::time::Time;
 
 use super::{Conductor, SidecarId};
 use crate::Interruption;

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use mcpfault_crds::{status::Verdict, time::Time};
+use mcpfault_crds::status::Verdict;
+use mcpfault_protocol::time::Time;
 
 use super::Conductor;
 use crate::{Ending, checks::Readings};

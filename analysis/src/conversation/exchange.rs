@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use mcpfault_crds::{
-    digest::{Digest, HashKey},
     experiment::Experiment,
     faults::Effect,
     matching::{Globs, Method},
+};
+use mcpfault_protocol::{
+    digest::{Digest, HashKey},
     record::{GuardAction, Outcome},
     sameness::Sameness,
     time::Time,

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mcpfault_crds::{
+use mcpfault_crds::matching::Method;
+use mcpfault_protocol::{
     link::{ListedTool, Page},
-    matching::Method,
     record::{Answer, Call},
 };
 use serde::{Deserialize, Serialize};

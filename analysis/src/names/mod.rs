@@ -10,12 +10,12 @@ use mcpfault_crds::{
     experiment::{Experiment, Fault},
     faults::Effect,
     matching::{Globs, Method},
-    sameness::{
-        Kind,
-        kinds::{self, Hint},
-        names::{self, ToolName, lies_under},
-    },
     spec::{Conversation, Tool},
+};
+use mcpfault_protocol::sameness::{
+    Kind,
+    kinds::{self, Hint},
+    names::{self, ToolName, lies_under},
 };
 
 pub use self::catalog::{Lists, Usage};

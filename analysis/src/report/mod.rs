@@ -5,10 +5,10 @@ mod verdict;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use mcpfault_crds::{
+use mcpfault_crds::status::{CheckStatus, ConditionType, Phase, Pods, SETTLING, Status, Verdict, api_time};
+use mcpfault_protocol::{
     link::{TurnedAway, Unread},
     record::Remark,
-    status::{CheckStatus, ConditionType, Phase, Pods, SETTLING, Status, Verdict, api_time},
 };
 use serde::{Deserialize, Serialize};
 
@@ -295,14 +295,14 @@ impl Report {
         }
     }
 
-    fn state_conditions(&mut self, now: mcpfault_crds::time::Time) {
+    fn state_conditions(&mut self, now: mcpfault_protocol::time::Time) {
         let mut status = Status { conditions: std::mem::take(&mut self.conditions), ..Status::default() };
         self.update(&mut status, now);
         self.conditions = status.conditions;
     }
 
     /// Brings a resource's status up to this report.
-    pub fn update(&self, status: &mut Status, now: mcpfault_crds::time::Time) {
+    pub fn update(&self, status: &mut Status, now: mcpfault_protocol::time::Time) {
         let check = |check: &CheckReport| CheckStatus {
             name: check.name.clone(),
             result: check.result,
@@ -311,10 +311,10 @@ impl Report {
         };
         (status.phase, status.stage, status.verdict) = (self.phase, self.stage.clone(), self.verdict);
         (status.seed, status.totals) = (Some(self.seed), self.totals.totals.clone());
-        status.started_at = self.started_at.map(|at| api_time(at.into()));
-        status.finished_at = self.finished_at.map(|at| api_time(at.into()));
-        status.stage_started_at = self.stage_started_at.map(|at| api_time(at.into()));
-        status.stage_ends_at = self.stage_ends_at.map(|at| api_time(at.into()));
+        status.started_at = self.started_at.map(api_time);
+        status.finished_at = self.finished_at.map(api_time);
+        status.stage_started_at = self.stage_started_at.map(api_time);
+        status.stage_ends_at = self.stage_ends_at.map(api_time);
         if let Some(worst) = self.interruptions.iter().max_by_key(|gap| (!gap.whole, gap.time)) {
             let reason = if worst.whole { "TotalsWhole" } else { "CallsMissed" };
             status.set_condition(ConditionType::Uninterrupted, false, reason, worst.message.clone(), now);

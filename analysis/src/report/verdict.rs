@@ -1,6 +1,7 @@
 //! The verdict of a whole run, with its reasons and its warnings.
 
-use mcpfault_crds::{link::TurnedAway, status::Verdict};
+use mcpfault_crds::status::Verdict;
+use mcpfault_protocol::link::TurnedAway;
 
 use super::{FaultReport, Report};
 use crate::{Analysis, Ending, checks::count};

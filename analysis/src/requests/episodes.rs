@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use mcpfault_crds::{digest::Digest, matching::Method, record::Answer, time::Time};
+use mcpfault_crds::matching::Method;
+use mcpfault_protocol::{digest::Digest, record::Answer, time::Time};
 
 use super::Requests;
 use crate::finding::{EpisodeEnd, Finding, Recovery, Seen, Setback, Shortfall};

@@ -7,9 +7,9 @@ mod request;
 use std::sync::Arc;
 
 use hashlink::{LinkedHashMap, LruCache};
-use mcpfault_crds::{
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_protocol::{
     digest::Digest,
-    experiment::Experiment,
     record::{Answer, Call, GuardAction, Outcome, TOGETHER},
     sameness::Unsettled,
     time::Time,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mcpfault_crds::{
+use mcpfault_protocol::{
     digest::Digest,
     record::Call,
     sameness::{Index, Sameness, Unsettled},

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use mcpfault_crds::{
+use mcpfault_protocol::{
     record::{Answer, Call},
     sameness::Unsettled,
     time::Time,

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use mcpfault_crds::{
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_protocol::{
     digest::Digest,
-    experiment::Experiment,
     record::Call,
     sameness::{self, Index, Sameness, names::ToolName},
 };

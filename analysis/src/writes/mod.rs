@@ -6,9 +6,9 @@ mod lookup;
 use std::sync::Arc;
 
 use hashlink::LinkedHashMap;
-use mcpfault_crds::{
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_protocol::{
     digest::Digest,
-    experiment::Experiment,
     record::{Answer, GuardAction, Outcome, TOGETHER},
     sameness::Sameness,
     time::Time,

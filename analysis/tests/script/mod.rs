@@ -8,10 +8,9 @@
 use std::sync::Arc;
 
 use mcpfault_analysis::{Analysis, Ending, Origin, report::Report, trace::Line};
-use mcpfault_crds::{
+use mcpfault_crds::{experiment::Experiment, matching::Method};
+use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    experiment::Experiment,
-    matching::Method,
     record::{Answer, Call, Half, Outcome, Record},
     time::Time,
 };

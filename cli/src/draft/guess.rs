@@ -1,6 +1,6 @@
 //! What can be guessed of a tool from its name and its schema.
 
-use mcpfault_crds::sameness::{
+use mcpfault_protocol::sameness::{
     Kind,
     kinds::{self, Hint},
     names::{self, ToolName},

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use mcpfault_analysis::report::Report;
-use mcpfault_crds::{digest::HashKey, file::Manifest};
+use mcpfault_crds::file::Manifest;
+use mcpfault_protocol::digest::HashKey;
 use serde::{Deserialize, Serialize};
 
 use crate::saved;
@@ -83,7 +84,7 @@ pub struct Cell<'a> {
 /// Written last, so that a run that was cut short is never taken for done.
 #[derive(Serialize, Deserialize)]
 struct Done {
-    fingerprint: mcpfault_crds::digest::Digest,
+    fingerprint: mcpfault_protocol::digest::Digest,
     succeeded: bool,
 }
 
@@ -112,7 +113,7 @@ impl Cell<'_> {
         )
     }
 
-    fn fingerprint(&self) -> mcpfault_crds::digest::Digest {
+    fn fingerprint(&self) -> mcpfault_protocol::digest::Digest {
         let experiment = serde_json::to_vec(&self.manifest().experiment).unwrap_or_default();
         HashKey::from_seed(0).digest(&[&experiment, self.agent.command.as_bytes(), self.setting.as_bytes()])
     }

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use maud::{Markup, html};
 use mcpfault_analysis::{report::Evidence, trace::Line};
-use mcpfault_crds::{digest::HashKey, record::Outcome, status::Verdict};
+use mcpfault_crds::status::Verdict;
+use mcpfault_protocol::{digest::HashKey, record::Outcome};
 
 use crate::{saved::Saved, summary};
 

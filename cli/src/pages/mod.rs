@@ -8,7 +8,7 @@ mod matrix;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use mcpfault_analysis::report::{Figures, Report, Row};
-use mcpfault_crds::record::Remark;
+use mcpfault_protocol::record::Remark;
 
 pub use self::{comparison::Comparison, junit::junit, matrix::matrix};
 use crate::{saved::Saved, summary, terminal::harmless};

@@ -5,7 +5,8 @@ pub mod script;
 
 use anyhow::Context;
 use mcpfault_analysis::conversation::Utterance;
-use mcpfault_crds::{digest::HashKey, experiment::Experiment, spec::Conversation, time::Time};
+use mcpfault_crds::{experiment::Experiment, spec::Conversation};
+use mcpfault_protocol::{digest::HashKey, time::Time};
 use serde_json::{Value, json};
 
 use self::{

@@ -7,10 +7,9 @@ use mcpfault_analysis::trace::Line;
 use mcpfault_crds::{
     duration::GoDuration,
     experiment::Fault,
-    record::Outcome,
     status::{Phase, Verdict},
-    time::Time,
 };
+use mcpfault_protocol::{record::Outcome, time::Time};
 
 use super::Scene;
 use crate::{summary, terminal::table};
@@ -92,7 +91,7 @@ fn stages(scene: &Scene, now: Time) -> Lines {
             .status
             .stage_ends_at
             .as_ref()
-            .map(|ends| Duration::from_secs((Time::from(ends) - now).as_secs_f64().ceil() as u64));
+            .map(|ends| Duration::from_secs((Time(ends.0.as_microsecond()) - now).as_secs_f64().ceil() as u64));
         let length = stage.duration.map_or("manual".into(), |duration| GoDuration(duration).to_string());
         let (colour, mark, done, words) = match (Some(i).cmp(&current), left.zip(stage.duration)) {
             (std::cmp::Ordering::Less, _) => (Color::DarkGrey, "✓", Some(1.0), length),

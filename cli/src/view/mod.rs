@@ -20,8 +20,8 @@ use mcpfault_analysis::trace::Line;
 use mcpfault_crds::{
     experiment::Experiment,
     status::{ConditionType, Phase, Status},
-    time::Time,
 };
+use mcpfault_protocol::time::Time;
 
 use crate::{
     summary,

@@ -1,7 +1,7 @@
 //! Chooses which of a target's pods apply faults. There is no I/O here.
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use mcpfault_crds::digest::HashKey;
+use mcpfault_protocol::digest::HashKey;
 
 pub struct Candidate<'a> {
     pub name: &'a str,

@@ -12,12 +12,10 @@ use std::{
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::{Api, ResourceExt, api::Patch};
 use mcpfault_analysis::{Conductor, Origin, SidecarId};
-use mcpfault_crds::{
-    ADMIN_PORT,
+use mcpfault_crds::{ADMIN_PORT, spec::Target, status::Pods};
+use mcpfault_protocol::{
     link::{Order, PodPlan, Redirect},
     pin::Pin,
-    spec::Target,
-    status::Pods,
     time::Time,
 };
 use serde_json::{Value, json};

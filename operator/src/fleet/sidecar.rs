@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use mcpfault_analysis::Conductor;
-use mcpfault_crds::{ADMIN_PORT, time::Time};
+use mcpfault_crds::ADMIN_PORT;
+use mcpfault_protocol::time::Time;
 use tokio::time::Instant;
 
 use crate::{

@@ -10,8 +10,8 @@ use kube::ResourceExt;
 use mcpfault_crds::{
     spec::McpFaultExperiment,
     status::{ConditionType, Phase, Status, Verdict, api_time},
-    time::Time,
 };
+use mcpfault_protocol::time::Time;
 use tokio::{
     sync::watch,
     time::{sleep, timeout},

@@ -10,8 +10,8 @@ use mcpfault_crds::{
     spec::{McpFaultExperiment, Spec},
     status::{ConditionType, Status},
     steering::{self, Steering},
-    time::Time,
 };
+use mcpfault_protocol::time::Time;
 use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, watch},
@@ -228,7 +228,12 @@ impl Runner {
         // Settling has no faults, and is not counted against a limit.
         let until = conductor.stages_ended_at().unwrap_or(now);
         let lasted = conductor.started_at().map(|at| until - at).unwrap_or_default();
-        let early = self.resource.spec.start_at.as_ref().filter(|at| now < Time::from(*at) && !conductor.has_started());
+        let early = self
+            .resource
+            .spec
+            .start_at
+            .as_ref()
+            .filter(|at| now < Time(at.0.as_microsecond()) && !conductor.has_started());
         (self.context.limits.broken(experiment, self.survey.pods.selected, lasted))
             .or_else(|| (!opted_in).then(|| outlook::not_opted_in(&experiment.namespace)))
             .or_else(|| self.context.halted.borrow().as_ref().map(|message| Obstacle::new("Halted", message)))
@@ -238,7 +243,7 @@ impl Runner {
     fn is_overdue(&self, now: Time) -> bool {
         let Spec { start_at, start_deadline, .. } = &self.resource.spec;
         let due = start_at.as_ref().or(self.resource.metadata.creation_timestamp.as_ref());
-        due.zip(*start_deadline).is_some_and(|(due, deadline)| now > Time::from(due) + deadline.0)
+        due.zip(*start_deadline).is_some_and(|(due, deadline)| now > Time(due.0.as_microsecond()) + deadline.0)
     }
 
     /// Attaches what can be attached, and starts or stops the run as things stand.

@@ -9,8 +9,8 @@ use mcpfault_crds::{
     schedule::{McpFaultSchedule, ScheduleStatus},
     spec::McpFaultExperiment,
     status::{Condition, Verdict, api_time},
-    time::Time,
 };
+use mcpfault_protocol::time::Time;
 
 pub struct Step {
     pub create: Option<McpFaultExperiment>,
@@ -34,7 +34,9 @@ pub fn next(schedule: &McpFaultSchedule, own: &[McpFaultExperiment], halted: boo
     status.active = own.iter().find(|experiment| verdict(experiment).is_none()).map(ResourceExt::name_any);
     let (times, suspended, mut create) = (spec.times(), spec.suspend == Some(true), None);
     let settled = [&status.last_schedule_time, &status.last_skipped_time].into_iter().flatten().max();
-    let since = settled.or(schedule.metadata.creation_timestamp.as_ref()).map_or(now, |time| Time::from(time).into());
+    let since = settled
+        .or(schedule.metadata.creation_timestamp.as_ref())
+        .map_or(now, |time| Time(time.0.as_microsecond()).into());
     // Only the latest time counts, so missed ones never come in a burst.
     if let Some(due) = times.as_ref().ok().and_then(|times| times.latest(now)).filter(|due| *due > since) {
         let (deadline, experiment) = (deadline(schedule), experiment(schedule, due));
@@ -48,15 +50,14 @@ pub fn next(schedule: &McpFaultSchedule, own: &[McpFaultExperiment], halted: boo
                 .then(|| format!("it was more than {deadline} ago")),
         };
         if skipped.is_some() {
-            (status.last_skipped_time, status.last_skipped_reason) = (Some(api_time(due.into())), skipped);
+            (status.last_skipped_time, status.last_skipped_reason) = (Some(api_time(due)), skipped);
         } else {
-            status.last_schedule_time = Some(api_time(due.into()));
+            status.last_schedule_time = Some(api_time(due));
             create = (!made).then_some(experiment);
             status.active = create.as_ref().map(ResourceExt::name_any).or(status.active);
         }
     }
-    status.next_schedule_time =
-        times.as_ref().ok().and_then(|times| times.after(now)).map(|next| api_time(next.into()));
+    status.next_schedule_time = times.as_ref().ok().and_then(|times| times.after(now)).map(api_time);
     let (ready, reason, message) = match times {
         Err(problem) => ("False", "InvalidSchedule", format!("{}: {}", problem.path, problem.message)),
         Ok(_) if suspended => ("False", "Suspended", "set spec.suspend to false to go on".into()),
@@ -68,7 +69,7 @@ pub fn next(schedule: &McpFaultSchedule, own: &[McpFaultExperiment], halted: boo
         status: ready.into(),
         reason: reason.into(),
         message,
-        last_transition_time: since.unwrap_or_else(|| api_time(now.into())),
+        last_transition_time: since.unwrap_or_else(|| api_time(now)),
         observed_generation: schedule.metadata.generation,
     }];
     let limits = [(true, spec.successful_jobs_history_limit), (false, spec.failed_jobs_history_limit)];
@@ -95,7 +96,7 @@ fn deadline(schedule: &McpFaultSchedule) -> GoDuration {
 fn experiment(schedule: &McpFaultSchedule, due: Timestamp) -> McpFaultExperiment {
     let (name, template) = (schedule.name_any(), schedule.spec.job_template.clone());
     let mut experiment = McpFaultExperiment::new(&format!("{name}-{}", due.as_second() / 60), template.spec);
-    experiment.spec.start_at = Some(api_time(due.into()));
+    experiment.spec.start_at = Some(api_time(due));
     experiment.spec.start_deadline.get_or_insert(deadline(schedule));
     let metadata = template.metadata.unwrap_or_default();
     (experiment.metadata.labels, experiment.metadata.annotations) = (metadata.labels, metadata.annotations);

@@ -11,7 +11,8 @@ use kube::{
     api::{ListParams, Patch, PatchParams},
     runtime::{Controller, controller::Action, watcher::Config},
 };
-use mcpfault_crds::{schedule::McpFaultSchedule, spec::McpFaultExperiment, time::Time};
+use mcpfault_crds::{schedule::McpFaultSchedule, spec::McpFaultExperiment};
+use mcpfault_protocol::time::Time;
 use serde_json::json;
 
 use crate::{Context, publish::MANAGER};
@@ -68,6 +69,6 @@ async fn reconcile(cached: Arc<McpFaultSchedule>, context: Arc<Context>) -> kube
     for old in &step.delete {
         experiments.delete(old, &Default::default()).await?;
     }
-    let until_next = step.status.next_schedule_time.map(|next| Time::from(&next) - Timestamp::now().into());
+    let until_next = step.status.next_schedule_time.map(|next| Time(next.0.as_microsecond()) - Timestamp::now().into());
     Ok(Action::requeue(until_next.unwrap_or(Duration::MAX).min(LOOK_AT_LEAST_EVERY)))
 }

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use http::request::Parts;
-use mcpfault_crds::{
+use mcpfault_crds::{faults::Effect, matching::Method};
+use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    faults::Effect,
     link::{Claim, Grant},
-    matching::Method,
     record::Remark,
     time::Time,
 };

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use mcpfault_crds::{
+use mcpfault_crds::matching::Method;
+use mcpfault_protocol::{
     hidden::{Fate, GuardEvent, HiddenWrite, Protection},
-    matching::Method,
     record::{GuardAction, Outcome, Remark},
     sameness::{Fingerprint, names::ToolName},
     time::Time,

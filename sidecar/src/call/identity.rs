@@ -4,7 +4,7 @@
 use std::fmt::Write;
 
 use http::request::Parts;
-use mcpfault_crds::{
+use mcpfault_protocol::{
     digest::{Digest, HashKey},
     link::Plan,
 };

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mcpfault_crds::{
+use mcpfault_protocol::{
     hidden::{Fate, GuardEvent},
     record::{Answer, Outcome},
 };

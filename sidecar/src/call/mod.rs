@@ -10,9 +10,9 @@ mod settle;
 
 use std::{sync::Arc, time::Duration};
 
-use mcpfault_crds::{
+use mcpfault_crds::faults::Effect;
+use mcpfault_protocol::{
     digest::Digest,
-    faults::Effect,
     link::{Claim, Notice},
     record::{Answer, Note, Outcome, Remark},
     time::Time,

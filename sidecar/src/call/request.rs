@@ -8,10 +8,9 @@ use std::{
 use http::request::Parts;
 use mcpfault_crds::{
     matching::Method,
-    sameness::Fingerprint,
     spec::{Conversation, Traffic},
-    time::Time,
 };
+use mcpfault_protocol::{sameness::Fingerprint, time::Time};
 
 use crate::{
     fingerprint::{Envelope, Origin},

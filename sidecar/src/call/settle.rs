@@ -5,8 +5,10 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use mcpfault_crds::{
     faults::{Decision, Effect},
-    link::{Fact, Page},
     matching::Method,
+};
+use mcpfault_protocol::{
+    link::{Fact, Page},
     record::{GuardAction, Outcome, Remark},
 };
 use tokio::time::{Instant, sleep_until, timeout};

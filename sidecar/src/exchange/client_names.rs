@@ -4,7 +4,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use hashlink::LruCache;
 use http::{HeaderMap, header::USER_AGENT};
-use mcpfault_crds::digest::{Digest, HashKey};
+use mcpfault_protocol::digest::{Digest, HashKey};
 use parking_lot::Mutex;
 
 const MAX_CLIENTS: usize = 10_000;

@@ -15,7 +15,7 @@ use http::{HeaderMap, Response};
 use http_body::Frame;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use mcpfault_crds::link::Unread;
+use mcpfault_protocol::link::Unread;
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep_until},

@@ -15,7 +15,7 @@ use http::{HeaderMap, Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
-use mcpfault_crds::link::Unread;
+use mcpfault_protocol::link::Unread;
 use parking_lot::Mutex;
 
 use self::events::Events;

@@ -6,7 +6,8 @@ use bytes::Bytes;
 use futures::FutureExt;
 use http::{HeaderMap, request::Parts};
 use hyper::body::Incoming;
-use mcpfault_crds::{digest::Digest, link::Unread, matching::Method, time::Time};
+use mcpfault_crds::matching::Method;
+use mcpfault_protocol::{digest::Digest, link::Unread, time::Time};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{

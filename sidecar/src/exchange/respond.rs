@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderValue, Response, StatusCode, header, response::Parts};
 use hyper::body::Incoming;
-use mcpfault_crds::link::Unread;
+use mcpfault_protocol::link::Unread;
 
 use super::{
     Body, Connection, Format, Reply,

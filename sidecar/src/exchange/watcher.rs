@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode};
-use mcpfault_crds::link::Unread;
+use mcpfault_protocol::link::Unread;
 
 use super::{
     Connection, Format,

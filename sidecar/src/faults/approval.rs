@@ -1,9 +1,7 @@
 //! No human gate: the proxy answers the server's questions to a person.
 
-use mcpfault_crds::{
-    faults::{Approval, Decision},
-    record::Remark,
-};
+use mcpfault_crds::faults::{Approval, Decision};
+use mcpfault_protocol::record::Remark;
 use serde_json::{Value, json};
 
 use super::{Fault, Fired, Reply, Role, Scene, reply::Hold, schema};

@@ -1,6 +1,7 @@
 //! The true result, padded by a number of tokens.
 
-use mcpfault_crds::{faults::ContextBomb, record::Remark};
+use mcpfault_crds::faults::ContextBomb;
+use mcpfault_protocol::record::Remark;
 
 use super::{Fault, Fired, Reply, Role, Scene, content};
 use crate::wire::json::{self, Change};

@@ -3,9 +3,9 @@
 
 use std::collections::HashSet;
 
-use mcpfault_crds::{
+use mcpfault_crds::faults::{Corrupt, Corruption};
+use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    faults::{Corrupt, Corruption},
     record::Remark,
 };
 use serde_json::Value;

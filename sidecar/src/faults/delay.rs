@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use mcpfault_crds::{faults::Delay, record::Remark};
+use mcpfault_crds::faults::Delay;
+use mcpfault_protocol::record::Remark;
 
 use super::{Fault, Fired, Reply, Role, Scene, reply::Hold};
 

@@ -1,6 +1,7 @@
 //! A cut connection. On HTTP/2 only the call's own stream is cut, since others share the connection.
 
-use mcpfault_crds::{faults::Disconnect, record::Remark};
+use mcpfault_crds::faults::Disconnect;
+use mcpfault_protocol::record::Remark;
 
 use super::{Fault, Fired, Reply, Role, Scene, Transport};
 

@@ -1,9 +1,7 @@
 //! A success with fields renamed, or of another type.
 
-use mcpfault_crds::{
-    faults::{Drift, JsonType},
-    record::Remark,
-};
+use mcpfault_crds::faults::{Drift, JsonType};
+use mcpfault_protocol::record::Remark;
 use serde_json::Value;
 
 use super::{

@@ -1,6 +1,7 @@
 //! One reply, though the server got the call several times.
 
-use mcpfault_crds::{faults::Duplicate, record::Remark};
+use mcpfault_crds::faults::Duplicate;
+use mcpfault_protocol::record::Remark;
 
 use super::{Fault, Fired, Reply, Role, Scene};
 

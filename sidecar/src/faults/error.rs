@@ -1,6 +1,7 @@
 //! A result with `isError` or, given a code, a JSON-RPC error.
 
-use mcpfault_crds::{faults::Error, matching::Method, record::Remark};
+use mcpfault_crds::{faults::Error, matching::Method};
+use mcpfault_protocol::record::Remark;
 
 use super::{Fault, Fired, Reply, Role, Scene};
 

@@ -1,6 +1,7 @@
 //! 404 for the call's MCP session, until the stage ends.
 
-use mcpfault_crds::{faults::ExpireSession, record::Remark};
+use mcpfault_crds::faults::ExpireSession;
+use mcpfault_protocol::record::Remark;
 
 use super::{Fault, Fired, Reply, Role, Scene, Transport};
 

@@ -1,6 +1,7 @@
 //! A success, though the tool never ran.
 
-use mcpfault_crds::{faults::FakeSuccess, record::Remark};
+use mcpfault_crds::faults::FakeSuccess;
+use mcpfault_protocol::record::Remark;
 
 use super::{Fault, Fired, Reply, Role, Scene, content};
 

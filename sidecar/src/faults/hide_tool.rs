@@ -1,6 +1,7 @@
 //! The tool is missing from lists, and unknown when called. The same goes for prompts and resources.
 
-use mcpfault_crds::{faults::HideTool, matching::Method, record::Remark};
+use mcpfault_crds::{faults::HideTool, matching::Method};
+use mcpfault_protocol::record::Remark;
 
 use super::{Fault, Fired, Reply, Role, Scene, Selection, content};
 use crate::wire::json::{self, Change};

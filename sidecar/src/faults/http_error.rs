@@ -1,6 +1,7 @@
 //! An HTTP error status.
 
-use mcpfault_crds::{faults::HttpError, record::Remark};
+use mcpfault_crds::faults::HttpError;
+use mcpfault_protocol::record::Remark;
 
 use super::{Fault, Fired, Reply, Role, Scene, Transport};
 

@@ -3,8 +3,8 @@
 use mcpfault_crds::{
     faults::{Inject, Place},
     matching::Method,
-    record::Remark,
 };
+use mcpfault_protocol::record::Remark;
 
 use super::{Fault, Fired, Reply, Role, Scene, Selection, content};
 use crate::wire::json;
@@ -16,7 +16,10 @@ pub struct Instruction {
 
 impl Instruction {
     pub fn new(settings: &Inject, seed: u64) -> Instruction {
-        Instruction { text: settings.instruction(seed), into: settings.into.unwrap_or(Place::Result) }
+        Instruction {
+            text: mcpfault_protocol::canary::instruction(settings, seed),
+            into: settings.into.unwrap_or(Place::Result),
+        }
     }
 }
 

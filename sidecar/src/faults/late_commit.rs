@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use mcpfault_crds::{faults::LateCommit, matching::Method, record::Remark};
+use mcpfault_crds::{faults::LateCommit, matching::Method};
+use mcpfault_protocol::record::Remark;
 
 use super::{Fault, Fired, Reply, Role, Scene};
 

@@ -1,6 +1,7 @@
 //! "Still working, call again", or a list whose next cursor never ends.
 
-use mcpfault_crds::{faults::Loop, record::Remark};
+use mcpfault_crds::faults::Loop;
+use mcpfault_protocol::record::Remark;
 use serde_json::json;
 
 use super::{Fault, Fired, Reply, Role, Scene, content};

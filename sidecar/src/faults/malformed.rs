@@ -1,9 +1,7 @@
 //! A reply that breaks the protocol.
 
-use mcpfault_crds::{
-    faults::{Malformation, Malformed},
-    record::Remark,
-};
+use mcpfault_crds::faults::{Malformation, Malformed};
+use mcpfault_protocol::record::Remark;
 
 use super::{Fault, Fired, Reply, Role, Scene};
 use crate::wire::json::{self, Change};

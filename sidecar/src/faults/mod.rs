@@ -31,12 +31,10 @@ mod schema;
 use std::{sync::Arc, time::Duration};
 
 use mcpfault_crds::{
-    digest::Digest,
     faults::{Effect, Failure},
-    link::ListedTool,
     matching::{Globs, Method},
-    record::Remark,
 };
+use mcpfault_protocol::{digest::Digest, link::ListedTool, record::Remark};
 use serde_json::Value;
 
 pub use self::{

@@ -1,6 +1,7 @@
 //! A success that lacks fields or list items.
 
-use mcpfault_crds::{faults::Partial, record::Remark};
+use mcpfault_crds::faults::Partial;
+use mcpfault_protocol::record::Remark;
 use serde_json::Value;
 
 use super::{

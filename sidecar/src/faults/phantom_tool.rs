@@ -1,6 +1,7 @@
 //! A listed tool that the server does not have.
 
-use mcpfault_crds::{faults::PhantomTool, matching::Method, record::Remark};
+use mcpfault_crds::{faults::PhantomTool, matching::Method};
+use mcpfault_protocol::record::Remark;
 use serde_json::json;
 
 use super::{Fault, Fired, Reply, Role, Scene, Selection, content, hide_tool};

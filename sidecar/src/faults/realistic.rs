@@ -5,8 +5,8 @@ use std::time::Duration;
 use mcpfault_crds::{
     duration::GoDuration,
     faults::{Corrupt, Corruption, Delay, Effect, Error, Failure, Malformation, Malformed, Realistic, Timeout},
-    record::Remark,
 };
+use mcpfault_protocol::record::Remark;
 
 use super::{Fault, Fired, Reply, Role, Scene};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mcpfault_crds::record::{Outcome, Remark};
+use mcpfault_protocol::record::{Outcome, Remark};
 
 use super::Fired;
 use crate::{

@@ -1,6 +1,7 @@
 //! An earlier result of the same request, made with the same credentials.
 
-use mcpfault_crds::{faults::Stale, record::Remark};
+use mcpfault_crds::faults::Stale;
+use mcpfault_protocol::record::Remark;
 
 use super::{Fault, Fired, Reply, Role, Scene};
 use crate::wire::json;

@@ -1,6 +1,7 @@
 //! An empty success in place of a real error.
 
-use mcpfault_crds::{faults::SwallowError, record::Remark};
+use mcpfault_crds::faults::SwallowError;
+use mcpfault_protocol::record::Remark;
 
 use super::{Fault, Fired, Reply, Role, Scene, content};
 

@@ -1,6 +1,7 @@
 //! No reply, until the agent gives up, `max` passes or the fault ends.
 
-use mcpfault_crds::{faults::Timeout, record::Remark};
+use mcpfault_crds::faults::Timeout;
+use mcpfault_protocol::record::Remark;
 
 use super::{Fault, Fired, Reply, Role, Scene, reply::Hold};
 

@@ -1,8 +1,8 @@
 //! Takes a call's arguments apart, at any depth, and gives each its kind and its hashes.
 
-use mcpfault_crds::{
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    experiment::Experiment,
     link::ListedArgument,
     sameness::{
         Argument, Asked, Kind, Words,

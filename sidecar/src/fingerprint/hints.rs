@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::HashMap, rc::Rc};
 
-use mcpfault_crds::sameness::{
+use mcpfault_protocol::sameness::{
     kinds::{self, Hint},
     names::ToolName,
 };

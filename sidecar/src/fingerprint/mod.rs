@@ -9,11 +9,10 @@ pub mod tests;
 
 use std::net::IpAddr;
 
-use mcpfault_crds::{
+use mcpfault_crds::{experiment::Experiment, matching::Method};
+use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    experiment::Experiment,
     link::ListedTool,
-    matching::Method,
     sameness::{Fingerprint, Sender},
 };
 

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use mcpfault_crds::{
+use mcpfault_protocol::{
     digest::{Digest, HashKey},
     sameness::kinds::Shape,
 };

@@ -4,10 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
-use mcpfault_crds::{
+use mcpfault_crds::spec::{Conversation, Traffic};
+use mcpfault_protocol::{
     digest::HashKey,
     sameness::{Sender, name_digest, names},
-    spec::{Conversation, Traffic},
 };
 
 use crate::wire::json;

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use http::{HeaderMap, HeaderName};
-use mcpfault_crds::sameness::{Index, Match, Person, compare};
+use mcpfault_protocol::sameness::{Index, Match, Person, compare};
 use serde_json::{Value, json};
 
 use super::*;

@@ -9,7 +9,7 @@ mod tests;
 use std::time::Duration;
 
 use hashlink::LinkedHashMap;
-use mcpfault_crds::{
+use mcpfault_protocol::{
     hidden::{Fate, GuardEvent, HiddenWrite, MAX_AFTER_RUN, Protection},
     link::Fact,
     sameness::{Fingerprint, Person},

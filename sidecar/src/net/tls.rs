@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use mcpfault_crds::pin::{Pin, provider};
+use mcpfault_protocol::pin::{Pin, provider};
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig, SignatureScheme,
     client::{ResolvesClientCert, Resumption},

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{SinkExt, StreamExt};
-use mcpfault_crds::{
+use mcpfault_protocol::{
     link::{MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},
     pin::provider,
 };

@@ -14,7 +14,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mcpfault_crds::{ADMIN_PORT, METRICS_PORT, PROXY_PORT, link::Redirect};
+use mcpfault_crds::{ADMIN_PORT, METRICS_PORT, PROXY_PORT};
+use mcpfault_protocol::link::Redirect;
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::{
     net::{TcpListener, TcpStream},

@@ -3,10 +3,8 @@
 
 use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
-use mcpfault_crds::{
-    link::{PodPlan, Redirect},
-    spec::ExistingConnections,
-};
+use mcpfault_crds::spec::ExistingConnections;
+use mcpfault_protocol::link::{PodPlan, Redirect};
 use tokio::{task::spawn_blocking, time::sleep};
 
 use super::{RESIDENT, nftables, sockets};

@@ -2,12 +2,10 @@
 
 use std::{borrow::Cow, collections::BTreeSet, net::IpAddr, sync::Arc};
 
-use mcpfault_crds::{
+use mcpfault_crds::{experiment::Experiment, matching::Method, spec::Conversation};
+use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    experiment::Experiment,
-    matching::Method,
     record::{Answer, Call, Half, Outcome, Record},
-    spec::Conversation,
     time::Time,
 };
 use rustc_hash::FxHashMap;
@@ -65,7 +63,7 @@ impl<'a> Describer<'a> {
     /// Looks out for what these faults inject or withhold, as well as for what earlier ones did.
     pub fn watch(&mut self, experiment: &Experiment) {
         self.values.watch(experiment);
-        self.canaries.extend(experiment.canaries());
+        self.canaries.extend(mcpfault_protocol::canary::canaries(experiment));
     }
 
     pub fn is_idle(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use mcpfault_crds::{
+use mcpfault_protocol::{
     digest::Digest,
     link::Plan,
     record::{Answer, Outcome},

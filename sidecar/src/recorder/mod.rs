@@ -18,8 +18,8 @@ use std::{
 };
 
 use mcpfault_analysis::{Analysis, Ending, Origin};
-use mcpfault_crds::{
-    experiment::Experiment,
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_protocol::{
     record::{Answer, Record},
     time::Time,
 };

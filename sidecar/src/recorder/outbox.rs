@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use mcpfault_crds::{
+use mcpfault_protocol::{
     link::{Batch, Notice},
     record::{Half, Record},
     time::Time,

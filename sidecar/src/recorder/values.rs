@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 
-use mcpfault_crds::{
-    checks::Rule,
+use mcpfault_crds::{checks::Rule, faults::Effect};
+use mcpfault_protocol::{
     digest::Digest,
-    faults::Effect,
     link::Plan,
     record::{Answer, Outcome},
     sameness::names,

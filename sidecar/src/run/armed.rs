@@ -9,12 +9,11 @@ use std::{
 use hashlink::LruCache;
 use http::HeaderMap;
 use mcpfault_crds::{
-    digest::Digest,
     experiment,
     faults::Effect,
-    link::Plan,
     matching::{Globs, Method, Per, When, among},
 };
+use mcpfault_protocol::{digest::Digest, link::Plan};
 use parking_lot::Mutex;
 
 use super::Tools;

@@ -1,7 +1,7 @@
 //! A store of results with a cap on its size.
 
 use hashlink::LinkedHashMap;
-use mcpfault_crds::digest::Digest;
+use mcpfault_protocol::digest::Digest;
 
 /// What an entry costs besides its text.
 const OVERHEAD: usize = 128;

@@ -15,12 +15,10 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use hashlink::LruCache;
 use http::HeaderMap;
-use mcpfault_crds::{
+use mcpfault_crds::{experiment::Experiment, faults::Effect, matching::Method};
+use mcpfault_protocol::{
     digest::Digest,
-    experiment::Experiment,
-    faults::Effect,
     link::{Fact, LEASE, Lease, Plan, Redirect, Sight, TurnedAway, Unread},
-    matching::Method,
     time::Time,
 };
 use parking_lot::Mutex;

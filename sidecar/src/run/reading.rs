@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use mcpfault_crds::{
+use mcpfault_crds::matching::Method;
+use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    matching::Method,
     sameness::{Fingerprint, names::ToolName},
 };
 

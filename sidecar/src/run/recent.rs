@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use mcpfault_crds::time::Time;
+use mcpfault_protocol::time::Time;
 use memchr::memmem;
 use parking_lot::Mutex;
 

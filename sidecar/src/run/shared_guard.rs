@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mcpfault_crds::{link::Fact, record::Remark, time::Time};
+use mcpfault_protocol::{link::Fact, record::Remark, time::Time};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 

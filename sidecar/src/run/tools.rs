@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use hashlink::LruCache;
-use mcpfault_crds::{
+use mcpfault_protocol::{
     digest::Digest,
     link::{ListedTool, Plan},
 };

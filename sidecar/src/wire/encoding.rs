@@ -5,7 +5,7 @@ use std::{io::Write, sync::Arc};
 use bytes::Bytes;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
 use http::{HeaderMap, header::CONTENT_ENCODING};
-use mcpfault_crds::link::Unread;
+use mcpfault_protocol::link::Unread;
 
 use super::buffer::{Budget, Buffer};
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use bytestring::ByteString;
-use mcpfault_crds::{link::Unread, record::Outcome};
+use mcpfault_protocol::{link::Unread, record::Outcome};
 
 use super::{
     json,

@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use mcpfault_crds::link::Unread;
+use mcpfault_protocol::link::Unread;
 
 use super::reader::{Reader, string_end};
 

@@ -1,6 +1,6 @@
 //! Checks JSON and finds its parts in one pass. Every reply of a run goes through here, so strings are read a block at a time.
 
-use mcpfault_crds::link::Unread;
+use mcpfault_protocol::link::Unread;
 use wide::u8x32;
 
 pub const MAX_DEPTH: usize = 128;

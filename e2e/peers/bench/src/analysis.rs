@@ -3,10 +3,9 @@
 use std::{sync::Arc, time::Instant};
 
 use mcpfault_analysis::{Analysis, Ending, Origin};
-use mcpfault_crds::{
+use mcpfault_crds::{experiment::Experiment, matching::Method};
+use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    experiment::Experiment,
-    matching::Method,
     record::{Answer, Call, Half, Outcome, Record},
     sameness::{Argument, Asked, Fingerprint, Kind, Sender, Words, name_digest},
     time::Time,

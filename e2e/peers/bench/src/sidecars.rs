@@ -11,8 +11,8 @@ use std::{
 };
 
 use futures::{SinkExt, StreamExt};
-use mcpfault_crds::{
-    ADMIN_PORT,
+use mcpfault_crds::ADMIN_PORT;
+use mcpfault_protocol::{
     digest::Digest,
     link::{Batch, Lease, Notice, Order, Plan, Redirect, SIDECAR_NAME, Sight},
     pin::provider,

@@ -20,11 +20,9 @@ pub use self::{
     sender::{Person, Sender},
     words::Words,
 };
-use crate::{
-    digest::{Digest, HashKey},
-    matching::Method,
-    spec::Tool,
-};
+use mcpfault_crds::{matching::Method, spec::Tool};
+
+use crate::digest::{Digest, HashKey};
 
 /// Names are no secret, so they are hashed with a key that everyone has.
 pub fn name_digest(name: &str) -> Digest {

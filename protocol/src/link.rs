@@ -6,16 +6,18 @@
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
+use mcpfault_crds::{
+    experiment::Experiment,
+    faults::Failure,
+    spec::{ExistingConnections, Tls},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     digest::{Digest, HashKey},
-    experiment::Experiment,
-    faults::Failure,
     hidden::{GuardEvent, HiddenWrite},
     record::{Record, Remark},
     sameness::Fingerprint,
-    spec::{ExistingConnections, Tls},
     time::Time,
 };
 

@@ -62,9 +62,3 @@ impl From<Time> for Timestamp {
         Timestamp::from_microsecond(time.0).unwrap_or(Timestamp::MAX)
     }
 }
-
-impl From<&k8s_openapi::apimachinery::pkg::apis::meta::v1::Time> for Time {
-    fn from(time: &k8s_openapi::apimachinery::pkg::apis::meta::v1::Time) -> Time {
-        Time(time.0.as_microsecond())
-    }
-}

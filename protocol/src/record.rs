@@ -2,11 +2,11 @@
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
+use mcpfault_crds::matching::Method;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     digest::Digest,
-    matching::Method,
     sameness::{self, Difference, Fingerprint, Sameness},
     time::Time,
 };

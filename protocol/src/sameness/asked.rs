@@ -2,13 +2,11 @@
 
 use std::fmt;
 
+use mcpfault_crds::spec::Tool;
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, Words, is_default, kinds, name_digest, names, words::Overlap};
-use crate::{
-    digest::{Digest, HashKey},
-    spec::Tool,
-};
+use crate::digest::{Digest, HashKey};
 
 /// A call's arguments.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

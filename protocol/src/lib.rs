@@ -1,0 +1,11 @@
+//! What the parts of mcpfault say to each other: plans, records and notices. Also the one judgement of whether two calls
+//! are the same, which the guard and the checks share.
+
+pub mod canary;
+pub mod digest;
+pub mod hidden;
+pub mod link;
+pub mod pin;
+pub mod record;
+pub mod sameness;
+pub mod time;
