@@ -1,11 +1,11 @@
-//! What must hold of our own parsers for any input. `make fuzz` searches for inputs; `sidecar/tests` replays seeded ones.
+//! What must hold of our own parsers for any input. `make fuzz` searches for inputs; `wire/tests` replays seeded ones.
 
 use std::collections::VecDeque;
 
 use bytes::Bytes;
 use mcpfault_crds::duration::GoDuration;
 use mcpfault_protocol::link::Unread;
-use mcpfault_sidecar::wire::{
+use mcpfault_wire::{
     buffer::Budget,
     envelope::{self, Text},
     framing::Framing,

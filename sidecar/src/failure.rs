@@ -1,8 +1,7 @@
 //! Tells a result that says it failed, though it has no `isError`.
 
 use mcpfault_crds::spec::{FailsWhen, Tool};
-
-use crate::wire::{envelope::quoted_texts, json};
+use mcpfault_wire::{envelope::quoted_texts, json};
 
 /// An error is short. Of a longer text only the opening is read, unless `failsWhen` says what to look for.
 const MAX_GUESSED_BYTES: usize = 8 << 10;

@@ -18,7 +18,6 @@ mod recorder;
 mod run;
 mod sidecar;
 mod uplink;
-pub mod wire;
 
 pub use sidecar::{Limits, Sidecar};
 

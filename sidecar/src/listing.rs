@@ -1,8 +1,7 @@
 //! Reads the tools out of a `tools/list` result.
 
 use mcpfault_protocol::link::{ListedArgument, ListedTool};
-
-use crate::wire::json;
+use mcpfault_wire::json;
 
 pub const MAX_TOOLS: usize = 1000;
 const MAX_NAME_BYTES: usize = 256;

@@ -8,6 +8,7 @@ use mcpfault_protocol::{
     link::{Notice, Order, TurnedAway, Unread},
     time::Time,
 };
+use mcpfault_wire::buffer::Budget;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -17,7 +18,6 @@ use crate::{
     recorder::Outbox,
     run::Run,
     uplink::{Response, Uplink},
-    wire::buffer::Budget,
 };
 
 const MIB: usize = 1 << 20;

@@ -10,6 +10,7 @@ use mcpfault_protocol::{
     record::Remark,
     time::Time,
 };
+use mcpfault_wire::envelope::{self, Text};
 
 use super::{Call, Hit, Request, Resend, identity::Identity};
 use crate::{
@@ -17,7 +18,6 @@ use crate::{
     fingerprint,
     recorder::Began,
     run::{Armed, Run, Stage, has_headers},
-    wire::envelope::{self, Text},
 };
 
 /// The HTTP request that a call came in.

@@ -9,6 +9,10 @@ use mcpfault_protocol::{
     sameness::{Fingerprint, names::ToolName},
     time::Time,
 };
+use mcpfault_wire::{
+    envelope::{self, Message, Text},
+    json,
+};
 
 use super::{Arrival, Call};
 use crate::{
@@ -16,10 +20,6 @@ use crate::{
     faults::{Reply, Role},
     guard::{Course, Decision, Guard, Incoming, Refusal},
     run::Run,
-    wire::{
-        envelope::{self, Message, Text},
-        json,
-    },
 };
 
 /// A call's part in a hidden write, by that write's id.

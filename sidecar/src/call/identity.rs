@@ -8,9 +8,9 @@ use mcpfault_protocol::{
     digest::{Digest, HashKey},
     link::Plan,
 };
+use mcpfault_wire::json;
 
 use super::Request;
-use crate::wire::json;
 
 pub struct Identity {
     caller: String,

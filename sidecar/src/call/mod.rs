@@ -26,11 +26,12 @@ pub use self::{
     request::{CallKey, Client, Request, client_name},
     resend::{OWN_ID, Resend},
 };
+use mcpfault_wire::envelope::Text;
+
 use crate::{
     faults::{Fault, Role},
     recorder::Replies,
     run::{Armed, Run, Stage, held::Place, parking::Awaited},
-    wire::envelope::Text,
 };
 
 pub struct Call {

@@ -11,14 +11,12 @@ use mcpfault_crds::{
     spec::{Conversation, Traffic},
 };
 use mcpfault_protocol::{sameness::Fingerprint, time::Time};
-
-use crate::{
-    fingerprint::{Envelope, Origin},
-    wire::{
-        envelope::{Message, Text},
-        json,
-    },
+use mcpfault_wire::{
+    envelope::{Message, Text},
+    json,
 };
+
+use crate::fingerprint::{Envelope, Origin};
 
 const MAX_NAME_CHARS: usize = 128;
 

@@ -7,18 +7,18 @@ use bytes::Bytes;
 use http::{Response, StatusCode, header, request::Parts};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use mcpfault_wire::{
+    buffer::Budget,
+    encoding::Encoding,
+    envelope::{self, Text},
+    json,
+    sse::{Piece, Splitter},
+};
 
 use super::Request;
 use crate::{
     exchange::{Body, Format},
     net::Upstream,
-    wire::{
-        buffer::Budget,
-        encoding::Encoding,
-        envelope::{self, Text},
-        json,
-        sse::{Piece, Splitter},
-    },
 };
 
 /// Starts the id of each request of ours, so that its reply is never taken for the client's or passed on to it.

@@ -11,6 +11,10 @@ use mcpfault_protocol::{
     link::{Fact, Page},
     record::{GuardAction, Outcome, Remark},
 };
+use mcpfault_wire::{
+    envelope::{self, Kind, Message, Text},
+    json::{self, Change},
+};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Call, Delivery, Hit};
@@ -19,10 +23,6 @@ use crate::{
     listing,
     recorder::Began,
     run::parking::Awaited,
-    wire::{
-        envelope::{self, Kind, Message, Text},
-        json::{self, Change},
-    },
 };
 
 /// How long a reply waits for the server to take the copies of its call.

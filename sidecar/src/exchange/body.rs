@@ -13,10 +13,11 @@ use http::{HeaderMap, header};
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use mcpfault_wire::buffer::Budget;
 use tokio::time::{Sleep, sleep};
 
 use super::watcher::Watcher;
-use crate::{BoxError, wire::buffer::Budget};
+use crate::BoxError;
 
 /// hyper drops what it has not yet written when a body fails. This pause lets those bytes out first.
 const FLUSH_PAUSE: Duration = Duration::from_millis(2);

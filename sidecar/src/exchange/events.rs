@@ -16,6 +16,12 @@ use http_body::Frame;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use mcpfault_protocol::link::Unread;
+use mcpfault_wire::{
+    encoding::{Decoder, Encoding},
+    envelope::{self, Message, Text},
+    json,
+    sse::{Event, Piece, Splitter},
+};
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep_until},
@@ -29,12 +35,6 @@ use crate::{
     BoxError,
     call::{Call, CallKey, Delivery, OWN_ID},
     run::parking::Awaited,
-    wire::{
-        encoding::{Decoder, Encoding},
-        envelope::{self, Message, Text},
-        json,
-        sse::{Event, Piece, Splitter},
-    },
 };
 
 /// The most calls that may wait on one stream. Past it the oldest is recorded as unread.

@@ -20,7 +20,9 @@ use parking_lot::Mutex;
 
 use self::events::Events;
 pub use self::{body::Body, client_names::ClientNames, streams::Streams};
-use crate::{BoxError, Sidecar, net::Upstream, run::Run, wire::encoding::Encoding};
+use mcpfault_wire::encoding::Encoding;
+
+use crate::{BoxError, Sidecar, net::Upstream, run::Run};
 
 const SESSION: &str = "mcp-session-id";
 

@@ -8,6 +8,11 @@ use http::{HeaderMap, request::Parts};
 use hyper::body::Incoming;
 use mcpfault_crds::matching::Method;
 use mcpfault_protocol::{digest::Digest, link::Unread, time::Time};
+use mcpfault_wire::{
+    encoding::Encoding,
+    envelope::{self, Message, Text},
+    json,
+};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
@@ -22,11 +27,6 @@ use crate::{
     call::{self, Arrival, Call, Client, Refusal, Request, Resend},
     faults::{Role, r#loop},
     run::{Run, parking::Awaited},
-    wire::{
-        encoding::Encoding,
-        envelope::{self, Message, Text},
-        json,
-    },
 };
 
 /// A POST whose calls have been counted, and given their faults.

@@ -8,6 +8,10 @@ use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderValue, Response, StatusCode, header, response::Parts};
 use hyper::body::Incoming;
 use mcpfault_protocol::link::Unread;
+use mcpfault_wire::{
+    encoding::Encoding,
+    envelope::{self, Message, Text},
+};
 
 use super::{
     Body, Connection, Format, Reply,
@@ -19,10 +23,6 @@ use super::{
 use crate::{
     call::{Call, Delivery},
     faults::Role,
-    wire::{
-        encoding::Encoding,
-        envelope::{self, Message, Text},
-    },
 };
 
 pub const CUT: &str = "a fault cut the connection";

@@ -13,18 +13,16 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::{HeaderMap, Uri, header};
 use mcpfault_crds::matching::Method;
+use mcpfault_wire::{
+    envelope::{Message, Text},
+    json,
+    sse::Event,
+};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::{Connection, events::Expected, session_of};
-use crate::{
-    call::{Delivery, Refusal},
-    wire::{
-        envelope::{Message, Text},
-        json,
-        sse::Event,
-    },
-};
+use crate::call::{Delivery, Refusal};
 
 const MAILBOX: usize = 1024;
 

@@ -5,20 +5,18 @@ use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode};
 use mcpfault_protocol::link::Unread;
+use mcpfault_wire::{
+    buffer::Buffer,
+    encoding::Encoding,
+    envelope::{self, Text},
+};
 
 use super::{
     Connection, Format,
     events::{Events, Expected},
     respond::{give_up, take_call},
 };
-use crate::{
-    call::{Call, Refusal},
-    wire::{
-        buffer::Buffer,
-        encoding::Encoding,
-        envelope::{self, Text},
-    },
-};
+use crate::call::{Call, Refusal};
 
 #[derive(Default)]
 pub enum Watcher {

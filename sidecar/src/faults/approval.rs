@@ -2,13 +2,13 @@
 
 use mcpfault_crds::faults::{Approval, Decision};
 use mcpfault_protocol::record::Remark;
-use serde_json::{Value, json};
-
-use super::{Fault, Fired, Reply, Role, Scene, reply::Hold, schema};
-use crate::wire::{
+use mcpfault_wire::{
     envelope::{Kind, Message},
     json,
 };
+use serde_json::{Value, json};
+
+use super::{Fault, Fired, Reply, Role, Scene, reply::Hold, schema};
 
 impl Fault for Approval {
     fn role(&self, call: &Scene) -> Result<Role, Remark> {

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 
 use mcpfault_crds::{faults::Only, matching::Method};
-use serde_json::{Value, json};
-
-use super::{Scene, schema};
-use crate::wire::{
+use mcpfault_wire::{
     envelope::{HOLDERS, quoted_texts},
     json::{self, Change},
 };
+use serde_json::{Value, json};
+
+use super::{Scene, schema};
 
 /// Each text of a result, in order.
 pub fn texts<'a>(result: &'a str, visit: &mut impl FnMut(Cow<'a, str>)) {

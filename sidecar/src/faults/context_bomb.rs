@@ -2,9 +2,9 @@
 
 use mcpfault_crds::faults::ContextBomb;
 use mcpfault_protocol::record::Remark;
+use mcpfault_wire::json::{self, Change};
 
 use super::{Fault, Fired, Reply, Role, Scene, content};
-use crate::wire::json::{self, Change};
 
 /// Each is one token, with a space before it or without.
 const WORDS: [&str; 12] =

@@ -8,6 +8,7 @@ use mcpfault_protocol::{
     digest::{Digest, HashKey},
     record::Remark,
 };
+use mcpfault_wire::json;
 use serde_json::Value;
 
 use super::{
@@ -15,7 +16,6 @@ use super::{
     content::{self, Data},
     schema,
 };
-use crate::wire::json;
 
 const WORDS: [&str; 16] = [
     "amber", "basket", "candle", "dune", "ember", "fjord", "gravel", "harbor", "ivory", "juniper", "kettle", "lantern",

@@ -2,6 +2,7 @@
 
 use mcpfault_crds::faults::{Drift, JsonType};
 use mcpfault_protocol::record::Remark;
+use mcpfault_wire::json::{self, Change};
 use serde_json::Value;
 
 use super::{
@@ -9,7 +10,6 @@ use super::{
     content::{self, Data},
     fields, schema,
 };
-use crate::wire::json::{self, Change};
 
 impl Fault for Drift {
     fn role(&self, _: &Scene) -> Result<Role, Remark> {

@@ -1,6 +1,6 @@
 //! Finds the fields that a fault names: by a dotted path from the top, or by a bare name at any depth.
 
-use crate::wire::json::{self, Change, Entry};
+use mcpfault_wire::json::{self, Change, Entry};
 
 /// Whether `name` means the field at `path`. Arrays add nothing to a path, so `flights.price` is each flight's price.
 pub fn names(name: &str, path: &[String]) -> bool {

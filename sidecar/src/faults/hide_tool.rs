@@ -2,9 +2,9 @@
 
 use mcpfault_crds::{faults::HideTool, matching::Method};
 use mcpfault_protocol::record::Remark;
+use mcpfault_wire::json::{self, Change};
 
 use super::{Fault, Fired, Reply, Role, Scene, Selection, content};
-use crate::wire::json::{self, Change};
 
 const INVALID_PARAMS: i32 = -32602;
 /// Until revision 2026-07-28, which uses `INVALID_PARAMS`.

@@ -5,9 +5,9 @@ use mcpfault_crds::{
     matching::Method,
 };
 use mcpfault_protocol::record::Remark;
+use mcpfault_wire::json;
 
 use super::{Fault, Fired, Reply, Role, Scene, Selection, content};
-use crate::wire::json;
 
 pub struct Instruction {
     text: String,

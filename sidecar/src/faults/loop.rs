@@ -2,10 +2,10 @@
 
 use mcpfault_crds::faults::Loop;
 use mcpfault_protocol::record::Remark;
+use mcpfault_wire::json;
 use serde_json::json;
 
 use super::{Fault, Fired, Reply, Role, Scene, content};
-use crate::wire::json;
 
 /// Our cursors are this, a draw, a colon and then the client's own cursor, as JSON, if it had one.
 const CURSOR: &str = "mcpfault-page-";

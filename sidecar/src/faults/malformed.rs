@@ -2,9 +2,9 @@
 
 use mcpfault_crds::faults::{Malformation, Malformed};
 use mcpfault_protocol::record::Remark;
+use mcpfault_wire::json::{self, Change};
 
 use super::{Fault, Fired, Reply, Role, Scene};
-use crate::wire::json::{self, Change};
 
 impl Fault for Malformed {
     fn role(&self, _: &Scene) -> Result<Role, Remark> {

@@ -2,16 +2,16 @@
 
 use mcpfault_crds::faults::Partial;
 use mcpfault_protocol::record::Remark;
+use mcpfault_wire::{
+    envelope::Message,
+    json::{self, Change},
+};
 use serde_json::Value;
 
 use super::{
     Fault, Fired, Reply, Role, Scene,
     content::{self, Data},
     fields, schema,
-};
-use crate::wire::{
-    envelope::Message,
-    json::{self, Change},
 };
 
 impl Fault for Partial {

@@ -2,10 +2,10 @@
 
 use mcpfault_crds::{faults::PhantomTool, matching::Method};
 use mcpfault_protocol::record::Remark;
+use mcpfault_wire::json;
 use serde_json::json;
 
 use super::{Fault, Fired, Reply, Role, Scene, Selection, content, hide_tool};
-use crate::wire::json;
 
 impl Fault for PhantomTool {
     fn selects(&self, _: &Selection, method: Method, name: &str) -> bool {

@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use mcpfault_protocol::record::{Outcome, Remark};
+use mcpfault_wire::{
+    envelope::{self, Kind, Message},
+    json,
+};
 
 use super::Fired;
-use crate::{
-    call::Request,
-    wire::{
-        envelope::{self, Kind, Message},
-        json,
-    },
-};
+use crate::call::Request;
 
 #[derive(Debug, Default)]
 pub struct Reply {

@@ -2,9 +2,9 @@
 
 use mcpfault_crds::faults::Stale;
 use mcpfault_protocol::record::Remark;
+use mcpfault_wire::json;
 
 use super::{Fault, Fired, Reply, Role, Scene};
-use crate::wire::json;
 
 impl Fault for Stale {
     fn role(&self, _: &Scene) -> Result<Role, Remark> {

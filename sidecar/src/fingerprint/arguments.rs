@@ -10,9 +10,9 @@ use mcpfault_protocol::{
         names,
     },
 };
+use mcpfault_wire::json;
 
 use super::{Reading, Scalar, hints::Hints, object_digest};
-use crate::wire::json;
 
 /// Past any of these limits, the rest of the arguments count as one piece of content.
 const MAX_ARGUMENTS: usize = 64;

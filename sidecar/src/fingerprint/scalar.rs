@@ -6,8 +6,7 @@ use mcpfault_protocol::{
     digest::{Digest, HashKey},
     sameness::kinds::Shape,
 };
-
-use crate::wire::json;
+use mcpfault_wire::json;
 
 pub struct Scalar<'a> {
     /// With no quotes and no outer space.

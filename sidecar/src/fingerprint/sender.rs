@@ -9,8 +9,7 @@ use mcpfault_protocol::{
     digest::HashKey,
     sameness::{Sender, name_digest, names},
 };
-
-use crate::wire::json;
+use mcpfault_wire::json;
 
 /// These headers, and those that begin so, say nothing of who is calling or of what the reply will be.
 const ROUTINE: &[&str] = &[

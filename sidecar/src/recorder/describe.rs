@@ -8,6 +8,10 @@ use mcpfault_protocol::{
     record::{Answer, Call, Half, Outcome, Record},
     time::Time,
 };
+use mcpfault_wire::{
+    envelope::{Message, Text, quoted_texts},
+    json,
+};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -21,10 +25,6 @@ use crate::{
     call::{Client, Request},
     failure, fingerprint,
     run::Run,
-    wire::{
-        envelope::{Message, Text, quoted_texts},
-        json,
-    },
 };
 
 const MAX_HEADER_NAMES: usize = 16;

@@ -13,11 +13,11 @@ use mcpfault_protocol::{
         names::{self, ToolName},
     },
 };
+use mcpfault_wire::json;
 
 use crate::{
     faults::texts,
     fingerprint::{Scalar, object_digest},
-    wire::json,
 };
 
 const MAX_IDENTIFIERS: usize = 256;

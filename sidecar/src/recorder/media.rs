@@ -1,6 +1,6 @@
 //! Estimates the tokens of what a result holds besides text. Models price these each in their own way.
 
-use crate::wire::json;
+use mcpfault_wire::json;
 
 /// What OpenAI's GPT-4o charges for a square image at full detail. Other models charge from about 250 to 1,600.
 const TOKENS_PER_IMAGE: u32 = 765;

@@ -29,10 +29,11 @@ use self::describe::Describer;
 pub use self::outbox::Outbox;
 #[cfg(test)]
 pub use self::vocabulary::VOCABULARY;
+use mcpfault_wire::envelope::Text;
+
 use crate::{
     call::{CallKey, Request},
     run::Run,
-    wire::envelope::Text,
 };
 
 const FLUSH_EVERY: Duration = Duration::from_millis(100);

@@ -3,10 +3,10 @@
 use std::{borrow::Cow, hash::BuildHasher, time::Instant};
 
 use hashlink::LruCache;
+use mcpfault_wire::json;
 use rustc_hash::FxBuildHasher;
 
 use super::vocabulary::{VOCABULARY, Vocabulary};
-use crate::wire::json;
 
 /// Text that is counted exactly, which takes about 1% of a core.
 const BYTES_PER_SECOND: f64 = 250_000.0;

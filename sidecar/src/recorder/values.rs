@@ -9,14 +9,14 @@ use mcpfault_protocol::{
     record::{Answer, Outcome},
     sameness::names,
 };
+use mcpfault_wire::{
+    envelope::Message,
+    json::{self, Change},
+};
 
 use crate::{
     faults::{leaf, texts},
     fingerprint::Scalar,
-    wire::{
-        envelope::Message,
-        json::{self, Change},
-    },
 };
 
 const MAX_FIELDS: usize = 32;

@@ -14,13 +14,13 @@ use mcpfault_crds::{
     matching::{Globs, Method, Per, When, among},
 };
 use mcpfault_protocol::{digest::Digest, link::Plan};
+use mcpfault_wire::json;
 use parking_lot::Mutex;
 
 use super::Tools;
 use crate::{
     call::Request,
     faults::{self, Fault, Selection},
-    wire::json,
 };
 
 const MAX_CONTENTS: usize = 10_000;

@@ -29,11 +29,13 @@ pub use self::{
     armed::{Armed, Arming, has_headers},
     tools::Tools,
 };
+use mcpfault_wire::envelope::Text;
+
 use self::{
     held::Held, kept::Kept, late_commits::LateCommits, parking::Parking, recent::RecentResults,
     shared_guard::SharedGuard,
 };
-use crate::{Sidecar, recorder::Recorder, wire::envelope::Text};
+use crate::{Sidecar, recorder::Recorder};
 
 const MAX_EXPIRED_SESSIONS: usize = 10_000;
 const MAX_BLIND_SOURCES: usize = 1000;

@@ -5,9 +5,10 @@ use std::{mem::MaybeUninit, ops::Range};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, request::Parts};
 use httparse::{Header, ParserConfig, Status};
+use mcpfault_wire::framing::Framing;
 
 use super::scratch::ROOM;
-use crate::{exchange::SESSION, net::MAX_HEADERS, wire::framing::Framing};
+use crate::{exchange::SESSION, net::MAX_HEADERS};
 
 pub enum Parsed<T> {
     Whole(T),

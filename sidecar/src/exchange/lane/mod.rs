@@ -9,6 +9,7 @@ mod scratch;
 use std::{io, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use mcpfault_wire::framing::Framing;
 use socket2::SockRef;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -25,7 +26,6 @@ use super::{
     post::{self, Admitted},
     watcher::Watcher,
 };
-use crate::wire::framing::Framing;
 
 /// How long the rest of a request is waited for. The server may have something to say to its beginning.
 const PATIENCE: Duration = Duration::from_millis(50);

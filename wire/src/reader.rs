@@ -207,7 +207,7 @@ mod tests {
     fn what_is_json_is_what_serde_takes() {
         let (mut rng, mut valid) = (fastrand::Rng::with_seed(2), 0);
         for _ in 0..20_000 {
-            let mut text: Vec<char> = crate::wire::json::tests::random(&mut rng, 2).chars().collect();
+            let mut text: Vec<char> = crate::json::tests::random(&mut rng, 2).chars().collect();
             let place = rng.usize(..text.len());
             let new = rng.choice("{}[]\",:\\01-+.eE \u{c}".chars().collect::<Vec<_>>()).filter(|_| rng.bool());
             text.splice(place..place + rng.usize(..2), new);
