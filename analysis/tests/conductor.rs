@@ -9,7 +9,7 @@ use mcpfault_analysis::{Conductor, Ending, Origin, SidecarId, report::Report};
 use mcpfault_crds::status::Verdict;
 use mcpfault_protocol::{
     digest::HashKey,
-    link::{Batch, Notice, Order, Redirect, Sight},
+    link::{Batch, Notice, Order, Redirect, RedirectStatus},
     record::Half,
 };
 use script::at;
@@ -41,13 +41,13 @@ fn run(script: &str, change: impl Fn(&mut Batch, &mut Conductor)) -> Report {
         let records: Vec<_> = own
             .map(|(_, record)| mcpfault_protocol::record::Record { at: record.at.shifted(SKEW[i] * 1000), ..record })
             .collect();
-        let sight = Sight { redirect: Redirect::Active, ..Sight::default() };
+        let redirect_status = RedirectStatus { redirect: Redirect::Active, ..RedirectStatus::default() };
         let mut batch = Batch {
             run: "run".into(),
             made: records.len() as u64,
             records,
             through: at(20_000 + SKEW[i]),
-            sight,
+            redirect_status,
             last: false,
             since: at(0),
             backlog: 0,
@@ -96,11 +96,11 @@ fn nothing_is_concluded_from_an_absence_while_calls_may_be_missed() {
     let abandoned = "10000..10001 get 1 error";
     assert_eq!(results(run(abandoned, |_, _| {})), [Verdict::Passed, Verdict::Failed]);
     assert_eq!(
-        results(run(abandoned, |batch, _| batch.sight.bypassing_sources.push(source))),
+        results(run(abandoned, |batch, _| batch.redirect_status.bypassing_sources.push(source))),
         [Verdict::Inconclusive; 2]
     );
     assert_eq!(
-        results(run(abandoned, |batch, _| batch.sight.bypassing_sources.push(Default::default()))),
+        results(run(abandoned, |batch, _| batch.redirect_status.bypassing_sources.push(Default::default()))),
         [Verdict::Passed, Verdict::Failed]
     );
     assert_eq!(results(run(abandoned, |_, conductor| conductor.missing_a_pod(at(12_000)))), [Verdict::Inconclusive; 2]);

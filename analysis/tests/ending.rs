@@ -9,7 +9,7 @@ use mcpfault_analysis::{Conductor, Ending, Origin, SidecarId, report::Report};
 use mcpfault_crds::status::Verdict;
 use mcpfault_protocol::{
     digest::HashKey,
-    link::{Batch, Notice, Redirect, Sight},
+    link::{Batch, Notice, Redirect, RedirectStatus},
     record::Record,
     time::Time,
 };
@@ -30,8 +30,8 @@ fn started(settle: u64) -> Conductor {
 }
 
 fn batch(records: Vec<Record>, made: usize, through: i64) -> Batch {
-    let sight = Sight { redirect: Redirect::Active, ..Sight::default() };
-    Batch { run: "run".into(), records, made: made as u64, through: at(through), sight, ..Batch::default() }
+    let redirect_status = RedirectStatus { redirect: Redirect::Active, ..RedirectStatus::default() };
+    Batch { run: "run".into(), records, made: made as u64, through: at(through), redirect_status, ..Batch::default() }
 }
 
 /// The sidecar reports every 100 ms, until it is released.
@@ -98,8 +98,8 @@ fn records_that_are_still_queued_at_the_end_are_waited_for_or_counted_as_lost() 
 #[test]
 fn a_server_that_stops_listening_rules_out_a_pass() {
     let mut conductor = started(0);
-    let sight = Sight { redirect: Redirect::ServerNotListening, ..Sight::default() };
-    conductor.receive(POD, Notice::Batch(Batch { sight, ..batch(Vec::new(), 0, 1000) }), at(1000));
+    let redirect_status = RedirectStatus { redirect: Redirect::ServerNotListening, ..RedirectStatus::default() };
+    conductor.receive(POD, Notice::Batch(Batch { redirect_status, ..batch(Vec::new(), 0, 1000) }), at(1000));
     conductor.end(Ending::Completed, at(2000));
     conductor.receive(POD, Notice::Batch(Batch { last: true, ..batch(Vec::new(), 0, 2000) }), at(2000));
     assert!(conductor.analysis().report().reasons.concat().contains("the server was down"));

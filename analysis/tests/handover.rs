@@ -9,7 +9,7 @@ use mcpfault_analysis::{Conductor, Ending, Origin, SidecarId, report::Report, tr
 use mcpfault_crds::{experiment::Experiment, matching::Per, status::Verdict};
 use mcpfault_protocol::{
     digest::HashKey,
-    link::{Batch, Claim, Grant, Notice, Order, Redirect, Sight},
+    link::{Batch, Claim, Grant, Notice, Order, Redirect, RedirectStatus},
     record::{Half, Record},
 };
 use script::at;
@@ -37,9 +37,18 @@ fn report_until(conductor: &mut Conductor, sent: &mut [u64; 2], now: i64, lag: i
         let own = script::records(CALLS).into_iter().filter(|(pod, record)| pod == PODS[i] && record.at < through);
         let records: Vec<Record> = own.skip(sent[i] as usize).map(|(_, record)| record).collect();
         sent[i] += records.len() as u64;
-        let (sight, last) = (Sight { redirect: Redirect::Active, ..Sight::default() }, conductor.has_ended());
-        let batch =
-            Batch { run: "run".into(), records, made: sent[i], backlog: 0, since: at(-1), through, sight, last };
+        let (redirect_status, last) =
+            (RedirectStatus { redirect: Redirect::Active, ..RedirectStatus::default() }, conductor.has_ended());
+        let batch = Batch {
+            run: "run".into(),
+            records,
+            made: sent[i],
+            backlog: 0,
+            since: at(-1),
+            through,
+            redirect_status,
+            last,
+        };
         conductor.receive(SidecarId(i as u64), Notice::Batch(batch), at(now));
     }
 }

@@ -162,14 +162,15 @@ pub struct Batch {
     pub since: Time,
     /// No later batch has a record from before this time.
     pub through: Time,
-    pub sight: Sight,
+    #[serde(rename = "sight")]
+    pub redirect_status: RedirectStatus,
     pub last: bool,
 }
 
 /// How much of its server's traffic a sidecar sees.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Sight {
+pub struct RedirectStatus {
     pub redirect: Redirect,
     pub bypassing_connections: u32,
     /// The sources of those connections.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mcpfault_protocol::{
-    link::{Batch, Redirect, Sight, TurnedAway},
+    link::{Batch, Redirect, RedirectStatus, TurnedAway},
     time::Time,
 };
 
@@ -41,7 +41,7 @@ impl Conductor {
         sidecar.backlog = batch.backlog;
         sidecar.heard = now;
         let until = sidecar.through;
-        let earlier = std::mem::replace(&mut sidecar.sight, batch.sight);
+        let earlier = std::mem::replace(&mut sidecar.redirect_status, batch.redirect_status);
         self.analysis.lose_records(lost, from, until);
         self.count_unseen(id, &earlier, from, until);
         if batch.last {
@@ -55,20 +55,20 @@ impl Conductor {
     }
 
     /// Takes in the traffic that a sidecar could not see between these times. `earlier` is what it had said before.
-    fn count_unseen(&mut self, id: SidecarId, earlier: &Sight, from: Time, until: Time) {
-        let Some(Sidecar { sight, origin, .. }) = self.sidecars.get(&id) else { return };
+    fn count_unseen(&mut self, id: SidecarId, earlier: &RedirectStatus, from: Time, until: Time) {
+        let Some(Sidecar { redirect_status, origin, .. }) = self.sidecars.get(&id) else { return };
         // What a sidecar had counted before a takeover is in the stored totals.
         let more = |total: u64, before: Option<&u64>| match self.catch_up {
             Some(_) => 0,
             None => total.saturating_sub(before.copied().unwrap_or(0)),
         };
-        for (reason, total) in &sight.unread {
+        for (reason, total) in &redirect_status.unread {
             *self.analysis.unread.entry(*reason).or_default() += more(*total, earlier.unread.get(reason));
         }
-        self.analysis.unguarded += more(sight.unguarded, Some(&earlier.unguarded));
+        self.analysis.unguarded += more(redirect_status.unguarded, Some(&earlier.unguarded));
         let unseen = [
-            (Blindness::BypassingConnection, &sight.bypassing_sources),
-            (Blindness::UnreadTraffic, &sight.unread_sources),
+            (Blindness::BypassingConnection, &redirect_status.bypassing_sources),
+            (Blindness::UnreadTraffic, &redirect_status.unread_sources),
         ];
         for (why, sources) in unseen {
             for source in sources {
@@ -78,7 +78,7 @@ impl Conductor {
         if !self.has_started() {
             return;
         }
-        for (why, total) in &sight.turned_away {
+        for (why, total) in &redirect_status.turned_away {
             let connections = more(*total, earlier.turned_away.get(why));
             if connections > 0 {
                 self.analysis.turn_away(*why, connections, from, until);
@@ -86,9 +86,11 @@ impl Conductor {
         }
         // While a server is not listening its connections go direct, and nobody counts those that it refuses.
         let serves = |other: &Sidecar| {
-            other.connected && other.origin.server == origin.server && other.sight.redirect == Redirect::Active
+            other.connected
+                && other.origin.server == origin.server
+                && other.redirect_status.redirect == Redirect::Active
         };
-        if sight.redirect == Redirect::ServerNotListening && !self.sidecars.values().any(serves) {
+        if redirect_status.redirect == Redirect::ServerNotListening && !self.sidecars.values().any(serves) {
             self.analysis.turn_away(TurnedAway::ServerDown, 0, from, until);
         }
     }
@@ -139,7 +141,7 @@ impl Conductor {
         for id in self.connected() {
             let Some(sidecar) = self.sidecars.get_mut(&id) else { continue };
             if now - sidecar.heard.max(ended) > LAST_WORDS {
-                sidecar.backlog = sidecar.backlog.max((sidecar.sight.redirect == Redirect::Active).into());
+                sidecar.backlog = sidecar.backlog.max((sidecar.redirect_status.redirect == Redirect::Active).into());
                 self.disconnect(id);
                 self.unlink(id, now);
             }

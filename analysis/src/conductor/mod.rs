@@ -18,7 +18,7 @@ use std::{
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
     digest::HashKey,
-    link::{FAULT_LEASE, GUARD_VERSION, Grant, LEASE, Lease, Notice, Order, Plan, PodPlan, Redirect, Sight},
+    link::{FAULT_LEASE, GUARD_VERSION, Grant, LEASE, Lease, Notice, Order, Plan, PodPlan, Redirect, RedirectStatus},
     record::Remark,
     time::Time,
 };
@@ -77,7 +77,7 @@ struct Sidecar {
     /// How many records were waiting in it when it sent its latest batch, and when that came.
     backlog: u64,
     heard: Time,
-    sight: Sight,
+    redirect_status: RedirectStatus,
 }
 
 impl Conductor {
@@ -120,13 +120,15 @@ impl Conductor {
     }
 
     /// What a connected sidecar last said of itself.
-    pub fn sight(&self, id: SidecarId) -> Option<&Sight> {
-        self.sidecars.get(&id).filter(|sidecar| sidecar.connected).map(|sidecar| &sidecar.sight)
+    pub fn redirect_status(&self, id: SidecarId) -> Option<&RedirectStatus> {
+        self.sidecars.get(&id).filter(|sidecar| sidecar.connected).map(|sidecar| &sidecar.redirect_status)
     }
 
     /// Whether every sidecar has its plan, and would see a call.
     pub fn is_ready(&self) -> bool {
-        self.sidecars.values().all(|sidecar| sidecar.offset.is_some() && sidecar.sight.redirect == Redirect::Active)
+        self.sidecars
+            .values()
+            .all(|sidecar| sidecar.offset.is_some() && sidecar.redirect_status.redirect == Redirect::Active)
     }
 
     pub fn has_started(&self) -> bool {
@@ -161,13 +163,13 @@ impl Conductor {
         if self.has_ended() {
             return;
         }
-        let (received, sight) =
-            self.sidecars.remove(&id).map(|known| (known.received, known.sight)).unwrap_or_default();
-        let sight = Sight {
-            unread: sight.unread,
-            turned_away: sight.turned_away,
-            unguarded: sight.unguarded,
-            ..Sight::default()
+        let (received, redirect_status) =
+            self.sidecars.remove(&id).map(|known| (known.received, known.redirect_status)).unwrap_or_default();
+        let redirect_status = RedirectStatus {
+            unread: redirect_status.unread,
+            turned_away: redirect_status.turned_away,
+            unguarded: redirect_status.unguarded,
+            ..RedirectStatus::default()
         };
         self.analysis.add_server(&origin.server);
         let mut sidecar = Sidecar {
@@ -180,7 +182,7 @@ impl Conductor {
             received,
             backlog: 0,
             heard: now,
-            sight,
+            redirect_status,
         };
         if let Some(catch_up) = &mut self.catch_up {
             catch_up.rewind(&mut sidecar);
@@ -193,7 +195,8 @@ impl Conductor {
 
     /// Says that the link to a sidecar broke.
     pub fn leave(&mut self, id: SidecarId, now: Time) {
-        let saw_calls = self.sight(id).is_some_and(|sight| sight.redirect == Redirect::Active);
+        let saw_calls =
+            self.redirect_status(id).is_some_and(|redirect_status| redirect_status.redirect == Redirect::Active);
         let from = self.sidecars.get(&id).map_or(now, |sidecar| sidecar.through);
         if self.disconnect(id) && saw_calls && self.has_started() {
             self.analysis.blind(BlindSpot { why: Blindness::UnattachedPod, source: None, from, until: now });
@@ -266,7 +269,7 @@ impl Conductor {
             _ if !sidecar.connected => {}
             Notice::Hello { .. } => {}
             Notice::Puzzled(error) => {
-                sidecar.sight.redirect =
+                sidecar.redirect_status.redirect =
                     Redirect::Failed(format!("the sidecar is too old for this experiment ({error}); restart the pod"));
                 // It will send no records, which must not hold up those of the others.
                 sidecar.through = Time::MAX;

@@ -197,25 +197,26 @@ impl Fleet {
     pub fn survey(&self, conductor: &Conductor, services: &[&Service]) -> Survey {
         let mut survey = Survey { bare_targets: (0..self.targets.len()).collect(), ..Survey::default() };
         for ((target, _), member) in self.members.iter().filter(|(_, member)| attach::is_running(&member.pod)) {
-            let sight = member
+            let redirect_status = member
                 .sidecar
                 .as_ref()
-                .and_then(|sidecar| conductor.sight(sidecar.peer.id))
+                .and_then(|sidecar| conductor.redirect_status(sidecar.peer.id))
                 .filter(|_| member.obstacle.is_none());
-            if let Some(sight) = sight {
+            if let Some(redirect_status) = redirect_status {
                 survey.pods.attached += 1;
                 survey.pods.faulty += u32::from(member.faulty);
                 survey.bypass = survey
                     .bypass
                     .or_else(|| services.iter().find_map(|service| attach::resident::bypass(&member.pod, service)));
-                survey.pods.bypassing_connections += sight.bypassing_connections;
+                survey.pods.bypassing_connections += redirect_status.bypassing_connections;
                 survey.bare_targets.retain(|bare| bare != target);
             } else if attach::is_serving(&member.pod) {
                 survey
                     .obstacles
                     .push(member.obstacle.clone().unwrap_or_else(|| Obstacle::starting(&member.pod.name_any())));
             }
-            survey.pods.selected += u32::from(sight.is_some() || member.pod.metadata.deletion_timestamp.is_none());
+            survey.pods.selected +=
+                u32::from(redirect_status.is_some() || member.pod.metadata.deletion_timestamp.is_none());
         }
         survey.obstacles.sort_by_key(|obstacle| obstacle.reason == "Starting");
         let is_ready = |target: &usize| {
@@ -261,7 +262,7 @@ impl Fleet {
                 let (server, port) = (self.servers[key.0].clone().unwrap_or_default(), plan.port);
                 let terminating = member.pod.metadata.deletion_timestamp.is_some();
                 let sidecar = self.know(key, member, sidecar, conductor);
-                if terminating && conductor.sight(sidecar.peer.id).is_none() {
+                if terminating && conductor.redirect_status(sidecar.peer.id).is_none() {
                     return Err(Obstacle::starting(&name));
                 }
                 sidecar.reach(&name, &self.context, &self.events)?;
@@ -350,10 +351,10 @@ impl Fleet {
 
 /// Hands a linked sidecar the plan, unless it has it, and says how far it has got.
 fn join(id: SidecarId, origin: Origin, plan: PodPlan, conductor: &mut Conductor) -> Redirect {
-    if conductor.sight(id).is_none() {
+    if conductor.redirect_status(id).is_none() {
         conductor.join(id, origin, Some(plan), Time::now());
     }
-    conductor.sight(id).map(|sight| sight.redirect.clone()).unwrap_or_default()
+    conductor.redirect_status(id).map(|redirect_status| redirect_status.redirect.clone()).unwrap_or_default()
 }
 
 impl Member {

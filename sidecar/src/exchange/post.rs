@@ -159,7 +159,7 @@ async fn relay_unread(connection: &Connection, parts: Parts, body: Body, why: Op
     why.inspect(|why| connection.sidecar.note_unread(*why, connection.source));
     let may_be_a_call = why.is_some_and(|why| why != Unread::NotJson);
     if let Some(run) = connection.sidecar.run.load_full().filter(|run| may_be_a_call && run.is_guarding()) {
-        run.sight.lock().unguarded += 1;
+        run.redirect_status.lock().unguarded += 1;
     }
     Box::pin(connection.relay(http::Request::from_parts(parts, body))).await
 }

@@ -142,7 +142,7 @@ async fn until_unneeded(sidecar: &Sidecar) -> io::Result<()> {
             () = sleep(pause) => {}
         }
         let run = sidecar.run.load_full().filter(|run| !run.gone.is_cancelled());
-        if run.as_ref().is_some_and(|run| run.sight.lock().redirect != Redirect::ServerNotListening) {
+        if run.as_ref().is_some_and(|run| run.redirect_status.lock().redirect != Redirect::ServerNotListening) {
             last_redirected = Some(Instant::now());
         }
         if run.is_some() || !sidecar.connections.is_empty() {

@@ -62,12 +62,12 @@ fn report(run: &Run, redirect: Redirect, bypassing: &[IpAddr]) {
     sources.sort_unstable();
     sources.dedup();
     sources.truncate(MAX_SOURCES);
-    let mut sight = run.sight.lock();
-    if sight.redirect != redirect {
+    let mut redirect_status = run.redirect_status.lock();
+    if redirect_status.redirect != redirect {
         tracing::info!(?redirect);
         run.recorder.wake();
     }
-    (sight.redirect, sight.bypassing_connections, sight.bypassing_sources) =
+    (redirect_status.redirect, redirect_status.bypassing_connections, redirect_status.bypassing_sources) =
         (redirect, bypassing.len() as u32, sources);
 }
 

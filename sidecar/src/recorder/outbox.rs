@@ -81,7 +81,7 @@ impl Outbox {
                 0 => self.records.drain(first..end).map(|(_, record)| record).collect(),
                 _ => self.records.range(first..end).map(|(_, record)| record.clone()).collect(),
             };
-            let mut sight = run.sight.lock();
+            let mut redirect_status = run.redirect_status.lock();
             let (name, last) = (self.run.clone(), last && next.is_none());
             drop(uplink.send(Notice::Batch(Batch {
                 run: name,
@@ -90,10 +90,10 @@ impl Outbox {
                 backlog,
                 since,
                 through,
-                sight: sight.clone(),
+                redirect_status: redirect_status.clone(),
                 last,
             })));
-            sight.unread_sources.clear();
+            redirect_status.unread_sources.clear();
             self.sent = made;
             if next.is_none() {
                 break;

@@ -18,7 +18,7 @@ use http::HeaderMap;
 use mcpfault_crds::{experiment::Experiment, faults::Effect, matching::Method};
 use mcpfault_protocol::{
     digest::Digest,
-    link::{Fact, LEASE, Lease, Plan, Redirect, Sight, TurnedAway, Unread},
+    link::{Fact, LEASE, Lease, Plan, Redirect, RedirectStatus, TurnedAway, Unread},
     time::Time,
 };
 use parking_lot::Mutex;
@@ -62,7 +62,7 @@ pub struct Run {
     pub tools: Arc<Tools>,
     pub held: Held,
     pub parking: Parking,
-    pub sight: Mutex<Sight>,
+    pub redirect_status: Mutex<RedirectStatus>,
 }
 
 pub struct Stage {
@@ -95,7 +95,7 @@ impl Run {
             tools,
             held: Held::new(sidecar.limits.held_calls),
             parking: Parking::new(sidecar.limits.held_calls),
-            sight: Mutex::new(Sight { redirect, ..Sight::default() }),
+            redirect_status: Mutex::new(RedirectStatus { redirect, ..RedirectStatus::default() }),
             sidecar,
             plan,
         });
@@ -251,18 +251,21 @@ impl Run {
         if !self.covers_source(address) {
             return;
         }
-        let (mut sight, source) = (self.sight.lock(), self.source(address));
-        *sight.unread.entry(why).or_default() += 1;
+        let (mut redirect_status, source) = (self.redirect_status.lock(), self.source(address));
+        *redirect_status.unread.entry(why).or_default() += 1;
         let may_hold_calls = !matches!(why, Unread::NotJson | Unread::NotHttp);
-        if may_hold_calls && !sight.unread_sources.contains(&source) && sight.unread_sources.len() < MAX_BLIND_SOURCES {
-            sight.unread_sources.push(source);
+        if may_hold_calls
+            && !redirect_status.unread_sources.contains(&source)
+            && redirect_status.unread_sources.len() < MAX_BLIND_SOURCES
+        {
+            redirect_status.unread_sources.push(source);
         }
     }
 
     /// `address` is None for a connection that could not even be accepted.
     pub fn note_turned_away(&self, why: TurnedAway, address: Option<IpAddr>) {
         if address.is_none_or(|address| self.covers_source(address)) {
-            *self.sight.lock().turned_away.entry(why).or_default() += 1;
+            *self.redirect_status.lock().turned_away.entry(why).or_default() += 1;
         }
     }
 

@@ -14,7 +14,7 @@ use futures::{SinkExt, StreamExt};
 use mcpfault_crds::ADMIN_PORT;
 use mcpfault_protocol::{
     digest::Digest,
-    link::{Batch, Lease, Notice, Order, Plan, Redirect, SIDECAR_NAME, Sight},
+    link::{Batch, Lease, Notice, Order, Plan, Redirect, RedirectStatus, SIDECAR_NAME},
     pin::provider,
     record::{Answer, Call, Half, Outcome, Record},
     time::Time,
@@ -80,7 +80,7 @@ async fn converse(stream: TcpStream, acceptor: &TlsAcceptor, pod_uid: String) ->
                 let records: Vec<_> =
                     numbers.filter_map(|number| Some(call(plan, stage?, number, salt))).flatten().collect();
                 made += records.len() as u64;
-                let sight = Sight { redirect: Redirect::Active, ..Sight::default() };
+                let redirect_status = RedirectStatus { redirect: Redirect::Active, ..RedirectStatus::default() };
                 let batch = Batch {
                     run: plan.run.clone(),
                     records,
@@ -88,7 +88,7 @@ async fn converse(stream: TcpStream, acceptor: &TlsAcceptor, pod_uid: String) ->
                     backlog: 0,
                     since,
                     through: Time::now(),
-                    sight,
+                    redirect_status,
                     last,
                 };
                 lines.send(serde_json::to_string(&Notice::Batch(batch))?).await?;
