@@ -25,6 +25,8 @@ use crate::{
 pub const FAULT_LEASE: Duration = Duration::from_secs(6);
 /// How long it goes on recording, so that an operator that takes over has missed nothing.
 pub const LEASE: Duration = Duration::from_secs(25);
+/// How long a sidecar that has nothing to report goes without sending a batch. Whoever wants one sooner sends a ping.
+pub const IDLE_BATCH_EVERY: Duration = Duration::from_secs(3);
 /// The longest line that either side reads.
 pub const MAX_MESSAGE_BYTES: usize = 8 << 20;
 /// The name in every sidecar's certificate.
@@ -47,6 +49,7 @@ pub enum Order {
     EmptyGuard,
     /// Makes room for a sidecar with other mounts: give up the ports now, and exit when the last connection closes.
     Retire,
+    /// Answered by a pong and then, while records are being collected, by a batch, even an empty one.
     Ping(Time),
     Grant {
         id: u64,
