@@ -8,8 +8,8 @@ use crate::{
     checks::{BoundedRetries, Rule},
     faults::Effect,
     matching::{Match, Method, When},
+    problem::{Problem, Problems},
     spec::{self, Spec, Tool, Traffic},
-    validate::{Problem, Problems},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

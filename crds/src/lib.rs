@@ -6,6 +6,8 @@ pub mod experiment;
 pub mod faults;
 pub mod file;
 pub mod matching;
+mod problem;
+mod rules;
 pub mod schedule;
 pub mod schema;
 pub mod spec;

@@ -12,7 +12,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{spec::Spec, validate::Problem};
+use crate::{problem::Problem, spec::Spec};
 
 /// Makes an McpFaultExperiment from a template at set times.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

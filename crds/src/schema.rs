@@ -2,14 +2,17 @@
 //! the API server enforces it, and `validate` applies it to files.
 
 use kube::CustomResourceExt;
-use schemars::Schema;
 use serde_json::{Map, Value, json};
 
-use crate::{schedule::McpFaultSchedule, spec::McpFaultExperiment, stored::McpFaultReport};
+use crate::{
+    rules::{RULES, add_rule},
+    schedule::McpFaultSchedule,
+    spec::McpFaultExperiment,
+    stored::McpFaultReport,
+};
 
 /// The largest whole number that every JSON reader keeps exact.
 const MAX_EXACT_INTEGER: u64 = (1 << 53) - 1;
-const RULES: &str = "x-kubernetes-validations";
 
 pub fn crd() -> Value {
     let mut crd = tidy(json!(McpFaultExperiment::crd()));
@@ -73,18 +76,6 @@ pub fn resource() -> Value {
 /// The schema of a whole schedule.
 pub fn schedule() -> Value {
     schedule_crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take()
-}
-
-/// For a duration that must not be zero.
-pub(crate) fn positive(schema: &mut Schema) {
-    let rule = json!({"rule": "self.matches('[1-9]')", "message": "must be longer than zero"});
-    add_rule(schema.ensure_object(), rule);
-}
-
-fn add_rule(schema: &mut Map<String, Value>, rule: Value) {
-    if let Value::Array(rules) = schema.entry(RULES).or_insert(json!([])) {
-        rules.push(rule);
-    }
 }
 
 fn walk(schema: &mut Value, visit: &mut impl FnMut(&mut Map<String, Value>)) {

@@ -68,7 +68,7 @@ pub struct Spec {
     /// Wait until this time, such as 2030-01-31T10:00:00Z, before touching any pod. Default: start at once.
     pub start_at: Option<Time>,
     /// Give up, Inconclusive, if the run has not started this long after startAt, or else after its creation.
-    #[schemars(transform = crate::schema::positive)]
+    #[schemars(transform = crate::rules::positive)]
     pub start_deadline: Option<GoDuration>,
     /// Count the calls that each fault would hit, and change none.
     pub dry_run: Option<bool>,
@@ -80,7 +80,7 @@ pub struct Spec {
     /// Put arguments and result text into the trace, where otherwise there are only hashes. Default: false.
     pub record_payloads: Option<bool>,
     /// How long after a failure the same request counts as a retry, and the agent has to recover. Default: 2m.
-    #[schemars(transform = crate::schema::positive)]
+    #[schemars(transform = crate::rules::positive)]
     pub retry_window: Option<GoDuration>,
     /// After the last stage, how long to go on recording, with no faults, while the agent has yet to react to one.
     /// Default: 30s.
@@ -278,7 +278,7 @@ pub struct Stage {
     #[schemars(length(max = 63), pattern(NAME))]
     pub name: Option<String>,
     /// How long the stage lasts; for a manual one, how long its faults do. Required unless the stage is manual.
-    #[schemars(transform = crate::schema::positive)]
+    #[schemars(transform = crate::rules::positive)]
     pub duration: Option<GoDuration>,
     /// Stay in this stage until `mcpfault next`.
     pub manual: Option<bool>,
