@@ -14,6 +14,7 @@ mod out_dir;
 mod pages;
 mod reproduce;
 mod saved;
+mod source;
 mod summary;
 mod talk;
 mod terminal;

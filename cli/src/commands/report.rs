@@ -9,7 +9,7 @@ use crate::{
     cluster::ClusterArguments,
     out_dir,
     pages::{self, Comparison},
-    saved, summary,
+    source, summary,
     terminal::{show_document, table, tell},
 };
 
@@ -33,11 +33,11 @@ pub struct Arguments {
 pub async fn run(Arguments { sources, compare, out, cluster }: Arguments, output: Output) -> anyhow::Result<ExitCode> {
     ensure!(compare || sources.len() == 1, "for more than one run, add --compare");
     ensure!(!compare || (2..=MAX_COMPARED).contains(&sources.len()), "--compare takes 2 to {MAX_COMPARED} runs");
-    let runs = futures::future::try_join_all(sources.iter().map(|source| saved::load(source, &cluster))).await?;
+    let runs = futures::future::try_join_all(sources.iter().map(|source| source::load(source, &cluster))).await?;
     let reports: Vec<_> = runs.iter().map(|run| &run.report).collect();
     let comparison = compare.then(|| Comparison::of(&sources, &reports));
     if let Some(out) = &out {
-        if saved::file_of(&sources[0], "report.json", &cluster).is_none() {
+        if source::file_of(&sources[0], "report.json", &cluster).is_none() {
             out_dir::write_lines(out, "trace.jsonl", &runs[0].lines)?;
         }
         out_dir::write_report(out, &runs[0])?;

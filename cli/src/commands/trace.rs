@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use crate::{
     Output,
     cluster::{ClusterArguments, ClusterRun, POLL},
-    saved, summary,
+    saved, source, summary,
     terminal::{show, show_json, table, tell},
 };
 
@@ -70,11 +70,11 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
             _ => lines.iter().for_each(|line| show_json(&serde_json::to_string(line).unwrap_or_default())),
         }
     };
-    match saved::file_of(&arguments.source, "trace.jsonl", &arguments.cluster) {
+    match source::file_of(&arguments.source, "trace.jsonl", &arguments.cluster) {
         Some(path) if *follow => follow_file(&path, print).await.with_context(|| path.display().to_string())?,
         Some(path) => [saved::read(&path, |text| Ok(trace::json_lines(text, |_| None)?))?].into_iter().for_each(print),
         None => {
-            in_cluster(&saved::in_cluster(&arguments.source, "trace.jsonl", &arguments.cluster).await?, *follow, print)
+            in_cluster(&source::in_cluster(&arguments.source, "trace.jsonl", &arguments.cluster).await?, *follow, print)
                 .await?
         }
     }
