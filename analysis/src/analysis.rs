@@ -12,81 +12,20 @@ use mcpfault_protocol::{
     time::Time,
 };
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
 use crate::{
     blind::{BlindSpot, BlindSpots, Blindness},
-    checks::{Check, Readings},
+    checks::Check,
     clock::Clock,
     finding::{Finding, Origin, Seen},
-    names::{self, Lists, UnknownName, Usage},
+    names::{self, Lists, Usage},
     reactions::Reactions,
     requests::Requests,
+    run::{Ending, Run},
     tally::Tallies,
     trace::Line,
     writes::Writes,
 };
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Ending {
-    /// The last stage ran out.
-    Completed,
-    /// The command of a local run exited. If it failed, this says how.
-    CommandExited(Option<String>),
-    /// Why it was cut short.
-    Aborted(String),
-}
-
-/// A time when the operator was not with the run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Interruption {
-    pub time: jiff::Timestamp,
-    pub message: String,
-    /// Whether every call of that time was counted all the same.
-    pub whole: bool,
-}
-
-/// What checks may read of the run, besides its findings.
-pub(crate) struct Run {
-    pub experiment: Arc<Experiment>,
-    pub tallies: Tallies,
-    pub blind: BlindSpots,
-    /// When each stage that has been reached began.
-    pub stage_starts: Vec<Time>,
-    /// When the last stage ran out. Recording may go on after it, for `settle`.
-    pub stages_over: Option<Time>,
-    pub ending: Option<(Time, Ending)>,
-    pub now: Time,
-    pub clock: Clock,
-    /// By check.
-    pub readings: BTreeMap<String, Readings>,
-    pub interruptions: Vec<Interruption>,
-    /// Whether its faults were edited or toggled while it ran.
-    pub edited: bool,
-    pub reactions: Reactions,
-    pub unknown_names: Vec<UnknownName>,
-}
-
-impl Run {
-    /// When the last stage that was reached ended, if it has.
-    pub fn stages_end(&self) -> Option<Time> {
-        self.stages_over.or(self.ending.as_ref().map(|(at, _)| *at))
-    }
-
-    pub fn is_settling_at(&self, time: Time) -> bool {
-        self.stages_over.is_some_and(|over| time >= over)
-    }
-
-    /// As far as its records have been analysed.
-    pub fn stage_length(&self, stage: usize) -> std::time::Duration {
-        let ended = self.stage_starts.get(stage + 1).copied().or(self.stages_end());
-        self.stage_starts
-            .get(stage)
-            .map(|began| ended.map_or(self.now, |ended| self.now.min(ended)) - *began)
-            .unwrap_or_default()
-    }
-}
 
 pub struct Analysis {
     /// Set by whoever runs the sidecars.

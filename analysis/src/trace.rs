@@ -1,24 +1,21 @@
 //! `trace.jsonl`: one call a line, with all that the analysis read of it, so that it can be judged again.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use mcpfault_crds::{
-    experiment::{Experiment, Stage},
-    matching::Method,
-    spec::Tool,
-};
+use mcpfault_crds::experiment::{Experiment, Stage};
 use mcpfault_protocol::{
     digest::Digest,
     link::{TurnedAway, Unread},
-    record::{Answer, Call, Half, Record},
+    record::{Answer, Call},
     time::Time,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Analysis, Ending, Interruption, Origin, blind::BlindSpot, checks::Readings, names::Lists, report::FORMAT_VERSION,
-};
+use crate::{Ending, Interruption, blind::BlindSpot, names::Lists, readings::Readings};
+
+/// Raised only with a migration that keeps older traces and reports readable.
+pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -68,16 +65,6 @@ pub struct RunFacts {
     /// The servers, and the names in their lists of tools.
     #[serde(default)]
     pub lists: Lists,
-}
-
-/// A call that has had no answer yet, with its sidecar's id for it.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct OpenCall {
-    pub seq: u64,
-    pub id: u64,
-    pub began: Time,
-    pub origin: Origin,
-    pub call: Call,
 }
 
 impl Line {
@@ -135,104 +122,4 @@ pub fn parse(text: &str, experiment: &Experiment) -> Result<Vec<Line>, BadLine> 
 
 pub fn facts(lines: &[Line]) -> Option<&RunFacts> {
     lines.iter().rev().find_map(|line| line.run.as_deref())
-}
-
-impl Analysis {
-    /// For the last line of the trace.
-    pub fn facts(&self) -> Box<RunFacts> {
-        Box::new(RunFacts {
-            format_version: FORMAT_VERSION,
-            seed: self.run.experiment.seed,
-            stage_starts: self.run.stage_starts.clone(),
-            ending: self.run.ending.clone().filter(|_| self.finished),
-            blind_spots: self.run.blind.all().copied().collect(),
-            lost_records: self.lost_records,
-            unread: self.unread.clone(),
-            calls: self.last_seq,
-            readings: self.run.readings.clone(),
-            interruptions: self.run.interruptions.clone(),
-            edited_stages: self.run.edited.then(|| self.run.experiment.stages.clone()),
-            stages_over: self.run.stages_over,
-            turned_away: self.turned_away.clone(),
-            unguarded: self.unguarded,
-            lists: self.lists.clone(),
-        })
-    }
-
-    /// Analyses a saved trace, perhaps with other checks than it was made with.
-    pub fn replay(experiment: Experiment, lines: &[Line]) -> Analysis {
-        let facts = facts(lines);
-        let mut analysis = Analysis::knowing(experiment, facts);
-        let last = lines.iter().map(Line::ended).max().unwrap_or_default();
-        let cut_off = (last.shifted(1), Ending::Aborted("the trace stops before the run's end".into()));
-        let (ended, ending) = facts.and_then(|facts| facts.ending.clone()).unwrap_or(cut_off);
-        analysis.end(ended, ending);
-        // Any call may be among the lines that are missing.
-        let made = facts.map(|facts| facts.calls).or(lines.last().map(|line| line.seq)).unwrap_or(0);
-        analysis.lose_records(made.saturating_sub(lines.len() as u64), Time::default(), Time::MAX);
-        analysis.feed(lines, &[]);
-        analysis.finish();
-        analysis
-    }
-
-    /// An analysis that has all of a run's facts, and none of its calls yet.
-    pub(crate) fn knowing(mut experiment: Experiment, facts: Option<&RunFacts>) -> Analysis {
-        let Some(facts) = facts.cloned() else { return Analysis::new(Arc::new(experiment)) };
-        experiment.seed = facts.seed;
-        for edited in facts.edited_stages.iter().flatten() {
-            let same = experiment.stages.iter_mut().filter(|stage| stage.name == edited.name);
-            same.for_each(|stage| stage.faults.clone_from(&edited.faults));
-        }
-        let mut analysis = Analysis::new(Arc::new(experiment));
-        (analysis.unread, analysis.lost_records) = (facts.unread, facts.lost_records);
-        analysis.turned_away = facts.turned_away;
-        analysis.unguarded = facts.unguarded;
-        analysis.lists = facts.lists;
-        let run = &mut analysis.run;
-        run.stages_over = facts.stages_over;
-        (run.stage_starts, run.readings, run.interruptions) = (facts.stage_starts, facts.readings, facts.interruptions);
-        run.edited = facts.edited_stages.is_some();
-        facts.blind_spots.into_iter().for_each(|spot| run.blind.add(spot));
-        analysis
-    }
-
-    pub(crate) fn feed(&mut self, lines: &[Line], open: &[OpenCall]) {
-        let mut halves = Vec::new();
-        for line in lines {
-            // Counted down from the top, clear of the ids that sidecars gave the open calls.
-            let (id, origin) = (u64::MAX - line.seq, (&line.server, &line.pod));
-            halves.push((line.began(), line.seq, id, origin, Ok(&line.call)));
-            halves.push((line.ended(), line.seq, id, origin, Err(&line.answer)));
-        }
-        halves.extend(
-            open.iter()
-                .map(|open| (open.began, open.seq, open.id, (&open.origin.server, &open.origin.pod), Ok(&open.call))),
-        );
-        halves.sort_by_key(|(at, seq, .., half)| (*at, *seq, half.is_err()));
-        let (experiment, mut origins) = (self.run.experiment.clone(), BTreeMap::new());
-        for (at, seq, id, (server, pod), half) in halves {
-            let half = match half {
-                Err(answer) => Half::Answer(Arc::new(answer.clone())),
-                Ok(call) => {
-                    let stage = experiment.stages.iter().position(|stage| stage.name == call.stage).unwrap_or(0);
-                    self.enter_stage(stage.max(self.run.stage_starts.len().saturating_sub(1)), at);
-                    self.number_next(seq);
-                    Half::Call(Arc::new(as_declared(call, experiment.tool(server, &call.tool))))
-                }
-            };
-            let new = || Arc::new(Origin { server: server.clone(), pod: pod.clone() });
-            self.record(origins.entry((server, pod)).or_insert_with(new), Record { id, at, half });
-        }
-    }
-}
-
-/// A stored call, with what the experiment now says of its tool.
-fn as_declared(call: &Call, facts: Option<&Tool>) -> Call {
-    let mut call = call.clone();
-    let Some(facts) = facts.filter(|_| call.method == Method::CallTool) else { return call };
-    call.writes = facts.writes.or(call.writes);
-    if let Some(print) = &mut call.fingerprint {
-        Arc::make_mut(print).apply(facts);
-    }
-    call
 }

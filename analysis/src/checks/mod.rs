@@ -23,18 +23,15 @@ use mcpfault_crds::{
     status::Verdict,
 };
 
+pub use self::evidence::{Evidence, Pair};
 use self::{
     evidence::{Cases, Offences, Samples},
     watchlist::Watchlist,
 };
-pub use self::{
-    evidence::{Evidence, Pair},
-    prometheus::Readings,
-};
 use crate::{
-    analysis::Run,
     finding::{Finding, Seen, Setback},
     names::{Setting, UnknownName},
+    run::Run,
 };
 
 fn judge(check: &experiment::Check) -> Box<dyn Judge> {

@@ -16,8 +16,9 @@ use crate::{
     clock::Clock,
     figures::Figures,
     merge::Item,
+    replay::OpenCall,
     tally,
-    trace::{Line, OpenCall, RunFacts},
+    trace::{Line, RunFacts},
 };
 
 /// How long the sidecars have to come back.

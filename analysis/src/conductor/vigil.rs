@@ -6,7 +6,7 @@ use mcpfault_crds::status::Verdict;
 use mcpfault_protocol::time::Time;
 
 use super::Conductor;
-use crate::{Ending, checks::Readings};
+use crate::{Ending, readings::Readings};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const ASK_EVERY: Duration = Duration::from_secs(1);

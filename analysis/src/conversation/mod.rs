@@ -20,7 +20,6 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     exchange::{Exchange, exchanges},
     reader::read,
-    usage::ModelTokens,
 };
 use crate::{
     checks::count,

@@ -1,20 +1,12 @@
 //! The model tokens that an agent reports, set against the baseline stage's.
 
 use mcpfault_crds::experiment::Experiment;
-use serde::{Deserialize, Serialize};
 
 use super::Exchange;
-use crate::figures::{divide, ratio};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ModelTokens {
-    pub stage: String,
-    pub replies: u64,
-    pub tokens_per_reply: f64,
-    /// As a multiple of the baseline stage's.
-    pub against_baseline: Option<f64>,
-}
+use crate::{
+    figures::{divide, ratio},
+    report::ModelTokens,
+};
 
 /// A reply counts under the stage of its first call.
 pub(super) fn by_stage(experiment: &Experiment, exchanges: &[Exchange]) -> Vec<ModelTokens> {

@@ -21,10 +21,8 @@ use crate::{
 pub use crate::{
     checks::{Evidence, Pair},
     figures::{Figures, Share, Spread},
+    trace::FORMAT_VERSION,
 };
-
-/// Raised only with a migration that keeps older reports readable.
-pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -73,7 +71,7 @@ pub struct Report {
     pub trace_left_out: u64,
     /// With a transcript whose agent reports its model's token usage: that usage, by stage.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub model_tokens: Vec<crate::conversation::ModelTokens>,
+    pub model_tokens: Vec<ModelTokens>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -133,6 +131,16 @@ pub struct Comparison {
     pub calls_per_second: Option<f64>,
     pub tokens_per_call: Option<f64>,
     pub call_seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ModelTokens {
+    pub stage: String,
+    pub replies: u64,
+    pub tokens_per_reply: f64,
+    /// As a multiple of the baseline stage's.
+    pub against_baseline: Option<f64>,
 }
 
 impl Analysis {

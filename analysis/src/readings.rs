@@ -1,0 +1,72 @@
+//! What Prometheus has answered to a check's query.
+
+use mcpfault_protocol::time::Time;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// What one check's query has answered so far.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Readings {
+    pub(crate) query: String,
+    pub(crate) samples: u64,
+    pub(crate) lowest: Option<Reading>,
+    pub(crate) highest: Option<Reading>,
+    /// When it last answered, or last had no need to.
+    pub heard: Time,
+    /// Why it has not since.
+    pub(crate) error: Option<String>,
+    /// Why it once went unanswered for too long.
+    pub(crate) outage: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Reading {
+    pub(crate) value: f64,
+    pub(crate) stage: String,
+    pub(crate) time: jiff::Timestamp,
+}
+
+impl Readings {
+    pub fn new(query: &str, now: Time) -> Readings {
+        Readings { query: query.into(), heard: now, ..Readings::default() }
+    }
+
+    /// `answer` is the body of the reply from `/api/v1/query`, or why there is none.
+    pub fn add(&mut self, answer: Result<String, String>, stage: &str, now: Time) {
+        let values = match answer.and_then(|body| values(&body)) {
+            Ok(values) => values,
+            Err(error) => return self.error = Some(error.chars().take(200).collect()),
+        };
+        (self.samples, self.heard, self.error) = (self.samples + 1, now, None);
+        for value in values {
+            let reading = || Some(Reading { value, stage: stage.into(), time: now.into() });
+            if self.lowest.as_ref().is_none_or(|lowest| value < lowest.value) {
+                self.lowest = reading();
+            }
+            if self.highest.as_ref().is_none_or(|highest| value > highest.value) {
+                self.highest = reading();
+            }
+        }
+    }
+
+    /// Notes that the query has gone unanswered for too long, and says why.
+    pub fn give_up(&mut self) -> &str {
+        self.outage.get_or_insert_with(|| self.error.clone().unwrap_or_else(|| "no answer came".into()))
+    }
+}
+
+fn values(body: &str) -> Result<Vec<f64>, String> {
+    let answer: Value = serde_json::from_str(body).map_err(|_| "the answer is not from Prometheus")?;
+    let (data, result) = (&answer["data"], &answer["data"]["result"]);
+    let samples: Vec<&Value> = match data["resultType"].as_str() {
+        Some("scalar") => vec![result],
+        Some("vector") => result.as_array().into_iter().flatten().map(|series| &series["value"]).collect(),
+        Some(other) => return Err(format!("the query gives a {other}, where an instant vector is needed")),
+        None => return Err(answer["error"].as_str().unwrap_or("the answer is not from Prometheus").into()),
+    };
+    let numbers = samples.iter().filter_map(|sample| sample[1].as_str()?.parse::<f64>().ok());
+    // JSON has no infinity.
+    let numbers: Vec<f64> = numbers.filter(|value| !value.is_nan()).map(|value| value.clamp(-1e300, 1e300)).collect();
+    if numbers.is_empty() { Err("the query gives no value; `or vector(0)` supplies one".into()) } else { Ok(numbers) }
+}
