@@ -8,21 +8,18 @@ use std::{
 use mcpfault_crds::{experiment::Experiment, status::Pods};
 use mcpfault_protocol::{
     link::{ListedTool, Page, TurnedAway, Unread},
-    record::{Answer, Half, Record},
+    record::{Answer, Call, Half, Record},
     time::Time,
 };
 use rustc_hash::FxHashMap;
 
 use crate::{
-    blind::{BlindSpot, BlindSpots, Blindness},
+    blind::{BlindSpot, Blindness},
     checks::Check,
-    clock::Clock,
-    finding::{Finding, Origin, Seen},
+    finding::{Finding, Origin},
     names::{self, Lists, Usage},
-    reactions::Reactions,
     requests::Requests,
     run::{Ending, Run},
-    tally::Tallies,
     trace::Line,
     writes::Writes,
 };
@@ -49,11 +46,17 @@ pub struct Analysis {
     pub(crate) in_flight: FxHashMap<Arc<Origin>, FxHashMap<u64, u64>>,
     pub(crate) last_seq: u64,
     trace: Option<Vec<Line>>,
-    /// For an operator that has taken over: when it did, and the calls from before then that faults hit.
-    pub(crate) earlier_hits: (Time, Vec<Hit>),
+    /// When this analysis went on from a checkpoint, if it did.
+    pub(crate) resumed_at: Time,
+    /// The calls from before then that faults hit.
+    pub(crate) earlier_hits: Vec<Hit>,
 }
 
-type Hit = (Arc<Seen>, Arc<Answer>);
+/// A call that faults hit, and its answer, which names them.
+pub struct Hit {
+    pub call: Arc<Call>,
+    pub answer: Arc<Answer>,
+}
 
 impl Analysis {
     pub fn new(experiment: Arc<Experiment>) -> Analysis {
@@ -61,21 +64,7 @@ impl Analysis {
             checks: experiment.checks.iter().map(Check::new).collect(),
             requests: Requests::new(experiment.clone()),
             writes: Writes::new(experiment.clone()),
-            run: Run {
-                tallies: Tallies::new(experiment.clone()),
-                experiment,
-                blind: BlindSpots::default(),
-                stage_starts: Vec::new(),
-                stages_over: None,
-                ending: None,
-                now: Time::default(),
-                clock: Clock::default(),
-                readings: BTreeMap::new(),
-                interruptions: Vec::new(),
-                edited: false,
-                reactions: Reactions::default(),
-                unknown_names: Vec::new(),
-            },
+            run: Run::new(experiment),
             pods: Pods::default(),
             finished: false,
             lost_records: 0,
@@ -88,7 +77,8 @@ impl Analysis {
             in_flight: FxHashMap::default(),
             last_seq: 0,
             trace: None,
-            earlier_hits: Default::default(),
+            resumed_at: Time::default(),
+            earlier_hits: Vec::new(),
         }
     }
 
@@ -128,19 +118,19 @@ impl Analysis {
         self.has_new_names = true;
     }
 
-    pub(crate) fn add_server(&mut self, server: &str) {
+    pub fn add_server(&mut self, server: &str) {
         self.lists.0.entry(server.into()).or_default();
         self.has_new_names = true;
     }
 
-    pub(crate) fn add_list(&mut self, server: &str, tools: &[ListedTool], page: Page) {
+    pub fn add_list(&mut self, server: &str, tools: &[ListedTool], page: Page) {
         let list = self.lists.0.entry(server.into()).or_default();
         list.add(tools, page, |tool| names::names_arguments_of(&self.run.experiment, tool));
         self.has_new_names = true;
     }
 
     /// It is kept apart from `advance`, which runs for every record.
-    pub(crate) fn look_for_unknown_names(&mut self) {
+    pub fn look_for_unknown_names(&mut self) {
         if !self.run.stage_starts.is_empty() && std::mem::take(&mut self.has_new_names) {
             self.run.unknown_names = names::unknown_names(&self.run.experiment, &self.lists, &self.usage);
         }
@@ -185,7 +175,7 @@ impl Analysis {
         self.dispatch();
     }
 
-    pub(crate) fn blind(&mut self, spot: BlindSpot) {
+    pub fn blind(&mut self, spot: BlindSpot) {
         self.run.blind.add(spot);
     }
 
@@ -197,13 +187,13 @@ impl Analysis {
     }
 
     /// Says that connections were turned away between these times: `count` of them, or some that nobody counted.
-    pub(crate) fn turn_away(&mut self, why: TurnedAway, count: u64, from: Time, until: Time) {
+    pub fn turn_away(&mut self, why: TurnedAway, count: u64, from: Time, until: Time) {
         *self.turned_away.entry(why).or_default() += count;
         self.blind(BlindSpot { why: Blindness::TurnedAway, source: None, from, until });
     }
 
     /// Gives up on the calls that a sidecar had in flight, since their answers will never be reported.
-    pub(crate) fn abandon(&mut self, origin: &Origin) -> u64 {
+    pub fn abandon(&mut self, origin: &Origin) -> u64 {
         let mut open: Vec<u64> = self.in_flight.remove(origin).into_iter().flat_map(HashMap::into_values).collect();
         open.sort_unstable();
         for seq in &open {
@@ -266,8 +256,8 @@ impl Analysis {
         for finding in findings.drain(..) {
             if let Finding::Answered { seen, answer, .. } = &finding {
                 self.has_new_names |= self.usage.add(&seen.origin.server, &seen.call, answer);
-                if seen.began < self.earlier_hits.0 && !answer.faults.is_empty() {
-                    self.earlier_hits.1.push((seen.clone(), answer.clone()));
+                if seen.began < self.resumed_at && !answer.faults.is_empty() {
+                    self.earlier_hits.push(Hit { call: seen.call.clone(), answer: answer.clone() });
                 }
             }
             self.writes.observe(&finding);

@@ -16,12 +16,12 @@ use crate::{
 
 /// A call that has had no answer yet, with its sidecar's id for it.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct OpenCall {
-    pub seq: u64,
-    pub id: u64,
-    pub began: Time,
-    pub origin: Origin,
-    pub call: Call,
+pub struct OpenCall {
+    pub(crate) seq: u64,
+    pub(crate) id: u64,
+    pub(crate) began: Time,
+    pub(crate) origin: Origin,
+    pub(crate) call: Call,
 }
 
 impl Analysis {

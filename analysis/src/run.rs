@@ -6,9 +6,7 @@ use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::time::Time;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    blind::BlindSpots, clock::Clock, names::UnknownName, reactions::Reactions, readings::Readings, tally::Tallies,
-};
+use crate::{blind::BlindSpots, names::UnknownName, reactions::Reactions, readings::Readings, tally::Tallies};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,7 +39,9 @@ pub(crate) struct Run {
     pub stages_over: Option<Time>,
     pub ending: Option<(Time, Ending)>,
     pub now: Time,
-    pub clock: Clock,
+    pub is_paused: bool,
+    /// When the stage that is running is due to end, if it is.
+    pub stage_runs_out: Option<Time>,
     /// By check.
     pub readings: BTreeMap<String, Readings>,
     pub interruptions: Vec<Interruption>,
@@ -52,6 +52,25 @@ pub(crate) struct Run {
 }
 
 impl Run {
+    pub fn new(experiment: Arc<Experiment>) -> Run {
+        Run {
+            tallies: Tallies::new(experiment.clone()),
+            experiment,
+            blind: BlindSpots::default(),
+            stage_starts: Vec::new(),
+            stages_over: None,
+            ending: None,
+            now: Time::default(),
+            is_paused: false,
+            stage_runs_out: None,
+            readings: BTreeMap::new(),
+            interruptions: Vec::new(),
+            edited: false,
+            reactions: Reactions::default(),
+            unknown_names: Vec::new(),
+        }
+    }
+
     /// When the last stage that was reached ended, if it has.
     pub fn stages_end(&self) -> Option<Time> {
         self.stages_over.or(self.ending.as_ref().map(|(at, _)| *at))

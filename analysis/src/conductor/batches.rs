@@ -8,10 +8,7 @@ use mcpfault_protocol::{
 };
 
 use super::{Conductor, Sidecar, SidecarId};
-use crate::{
-    blind::{BlindSpot, Blindness},
-    merge::Item,
-};
+use crate::{BlindSpot, Blindness, merge::Item};
 
 /// Once the run has ended, how long a sidecar may go without sending any of its last records.
 const LAST_WORDS: Duration = Duration::from_secs(6);
@@ -27,7 +24,7 @@ impl Conductor {
             catch_up.recording_since(batch.since.shifted(offset));
         }
         for mut record in batch.records {
-            if self.analysis.run.now - record.at.shifted(offset) > TOO_LATE {
+            if self.analysis.analysed_through() - record.at.shifted(offset) > TOO_LATE {
                 lost += 1;
                 continue;
             }
@@ -63,9 +60,9 @@ impl Conductor {
             None => total.saturating_sub(before.copied().unwrap_or(0)),
         };
         for (reason, total) in &redirect_status.unread {
-            *self.analysis.unread.entry(*reason).or_default() += more(*total, earlier.unread.get(reason));
+            self.analysis.count_unread(*reason, more(*total, earlier.unread.get(reason)));
         }
-        self.analysis.unguarded += more(redirect_status.unguarded, Some(&earlier.unguarded));
+        self.analysis.count_unguarded(more(redirect_status.unguarded, Some(&earlier.unguarded)));
         let unseen = [
             (Blindness::BypassingConnection, &redirect_status.bypassing_sources),
             (Blindness::UnreadTraffic, &redirect_status.unread_sources),
@@ -98,7 +95,8 @@ impl Conductor {
     pub(super) fn disconnect(&mut self, id: SidecarId) -> bool {
         let Some(sidecar) = self.sidecars.get_mut(&id).filter(|sidecar| sidecar.connected) else { return false };
         sidecar.connected = false;
-        let last = Some(sidecar.through).filter(|through| *through < Time::MAX).unwrap_or(self.analysis.run.now);
+        let last =
+            Some(sidecar.through).filter(|through| *through < Time::MAX).unwrap_or(self.analysis.analysed_through());
         self.merge.push(last, &sidecar.origin, Item::Gone);
         true
     }
@@ -119,7 +117,7 @@ impl Conductor {
                 Item::Gone if self.has_ended() => {}
                 Item::Gone => {
                     let unanswered = self.analysis.abandon(&origin);
-                    self.analysis.lose_records(unanswered, self.analysis.run.now, now);
+                    self.analysis.lose_records(unanswered, self.analysis.analysed_through(), now);
                 }
             }
         }
@@ -130,14 +128,14 @@ impl Conductor {
         self.end_if_settled();
         if slowest.is_none() && self.has_ended() {
             let never_sent = self.sidecars.values().map(|sidecar| sidecar.backlog).sum();
-            self.analysis.lose_records(never_sent, self.analysis.run.now, now);
+            self.analysis.lose_records(never_sent, self.analysis.analysed_through(), now);
             self.analysis.finish();
         }
     }
 
     /// A sidecar that falls silent before its last batch has lost what it had left, which is one record at the least.
     pub(super) fn give_up_on_the_silent(&mut self, now: Time) {
-        let Some((ended, _)) = self.analysis.run.ending else { return };
+        let Some(ended) = self.analysis.ended_at() else { return };
         for id in self.connected() {
             let Some(sidecar) = self.sidecars.get_mut(&id) else { continue };
             if now - sidecar.heard.max(ended) > LAST_WORDS {

@@ -11,19 +11,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{Conductor, Sidecar};
 use crate::{
-    Analysis, Origin,
-    blind::{BlindSpot, Blindness},
+    Analysis, BlindSpot, Blindness, Origin,
+    checkpoint::{Checkpoint, Hit, OpenCall, SavedTallies},
     clock::Clock,
-    figures::Figures,
     merge::Item,
-    replay::OpenCall,
-    tally,
     trace::{Line, RunFacts},
 };
 
 /// How long the sidecars have to come back.
 const PATIENCE: Duration = Duration::from_secs(8);
-const MAX_OPEN_CALLS: usize = 1000;
 
 /// What must be stored beside a run's trace for it to go on.
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,7 +30,7 @@ pub struct Handover {
     clock: Clock,
     /// Every record from before this time is in the tallies.
     through: Time,
-    tallies: tally::Saved,
+    tallies: SavedTallies,
     open: Vec<OpenCall>,
     /// Open calls past the cap.
     forgotten: u64,
@@ -72,29 +68,26 @@ impl CatchUp {
 impl Conductor {
     /// It goes with the trace lines that have been made so far. None before the start, and while catching up.
     pub fn handover(&self) -> Option<Handover> {
-        let analysis = Some(&self.analysis).filter(|_| self.has_started() && self.catch_up.is_none())?;
+        if self.is_catching_up() {
+            return None;
+        }
+        let Checkpoint { facts, through, tallies, open, forgotten } = self.analysis.checkpoint()?;
         let mut waiting: HashMap<&Origin, u64> = HashMap::new();
         self.merge.origins().for_each(|origin| *waiting.entry(origin).or_default() += 1);
         let analysed = |sidecar: &Sidecar| {
             let waiting = waiting.get(&*sidecar.origin).copied().unwrap_or(0);
             (Origin::clone(&sidecar.origin), sidecar.received.saturating_sub(waiting))
         };
-        let in_flight = || analysis.in_flight.values().flatten();
-        let open = in_flight().take(MAX_OPEN_CALLS).filter_map(|(id, seq)| {
-            let seen = analysis.requests.in_flight(*seq)?;
-            let origin = Origin::clone(&seen.origin);
-            Some(OpenCall { seq: *seq, id: *id, began: seen.began, origin, call: seen.call.to_store() })
-        });
         let known =
             self.sidecars.values().filter(|sidecar| sidecar.connected || waiting.contains_key(&*sidecar.origin));
         Some(Handover {
             run: self.run.clone(),
-            facts: analysis.facts(),
-            clock: analysis.run.clock,
-            through: analysis.run.now.max(self.started_at()?),
-            tallies: analysis.run.tallies.save(),
-            open: open.collect(),
-            forgotten: in_flight().count().saturating_sub(MAX_OPEN_CALLS) as u64,
+            facts,
+            clock: self.clock,
+            through,
+            tallies,
+            open,
+            forgotten,
             sidecars: known.map(analysed).collect(),
         })
     }
@@ -103,38 +96,20 @@ impl Conductor {
     pub fn take_over(experiment: Experiment, key: HashKey, handover: Handover, lines: &[Line], now: Time) -> Conductor {
         let Handover { run, facts, clock, through, tallies, open, forgotten, sidecars } = handover;
         let mut conductor = Conductor::new(run, Arc::new(Experiment { seed: facts.seed, ..experiment.clone() }), key);
-        let mut analysis = Analysis::knowing(experiment, Some(&facts));
-        analysis.earlier_hits.0 = now;
-        let cut = (lines.len() + open.len()) < facts.calls as usize;
-        if cut {
-            // The totals are whole, but no check may rest on a call's absence, nor an episode on a part of its calls.
-            analysis.blind(BlindSpot {
-                why: Blindness::LostRecords,
-                source: None,
-                from: Time::default(),
-                until: through,
-            });
-            analysis.feed(lines, &[]);
-            analysis.requests.finish(through, false);
-            analysis.dispatch();
-            analysis.feed(&[], &open);
-        } else {
-            analysis.feed(lines, &open);
-        }
-        analysis.advance(through);
-        analysis.run.tallies.restore(tallies);
+        let checkpoint = Checkpoint { facts, through, tallies, open, forgotten };
+        let mut analysis = Analysis::resume(experiment, checkpoint, lines, now);
         analysis.amend(conductor.experiment());
-        (analysis.last_seq, analysis.run.clock) = (facts.calls, clock);
         conductor.catch_up = Some(CatchUp {
             gap: (through, now),
             awaited: sidecars.into_iter().collect(),
             not_before: now,
             missed: forgotten > 0,
-            hits_unknown: Figures::over(analysis.run.tallies.cells.values()).totals.faults
-                > analysis.earlier_hits.1.len() as u64,
-            lost_before: analysis.lost_records,
+            hits_unknown: !analysis.knows_every_hit(),
+            lost_before: analysis.lost_records(),
         });
         conductor.analysis = analysis;
+        conductor.clock = clock;
+        conductor.report_clock();
         conductor
     }
 
@@ -154,11 +129,11 @@ impl Conductor {
             return;
         };
         let behind = self.sidecars.values().any(|sidecar| sidecar.through < took_over);
-        let whole = !missed && !behind && awaited.is_empty() && self.analysis.lost_records == lost_before;
+        let whole = !missed && !behind && awaited.is_empty() && self.analysis.lost_records() == lost_before;
         awaited.into_keys().for_each(|origin| self.merge.push(from, &Arc::new(origin), Item::Gone));
         self.recall_hits();
         if !whole || hits_unknown {
-            self.turns.spend(self.analysis.run.clock.stage().unwrap_or(0));
+            self.turns.spend(self.clock.stage().unwrap_or(0));
         }
         let (since, until) = (jiff::Timestamp::from(from), jiff::Timestamp::from(now));
         if whole {
@@ -177,9 +152,9 @@ impl Conductor {
     }
 
     pub(super) fn recall_hits(&mut self) {
-        for (seen, answer) in std::mem::take(&mut self.analysis.earlier_hits.1) {
-            let stage = self.experiment().stages.iter().position(|stage| stage.name == seen.call.stage).unwrap_or(0);
-            self.turns.recall(stage, &answer.faults, &seen.call);
+        for Hit { call, answer } in self.analysis.take_earlier_hits() {
+            let stage = self.experiment().stages.iter().position(|stage| stage.name == call.stage).unwrap_or(0);
+            self.turns.recall(stage, &answer.faults, &call);
         }
     }
 }

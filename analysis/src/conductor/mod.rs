@@ -26,9 +26,8 @@ use mcpfault_protocol::{
 use self::handover::CatchUp;
 pub use self::handover::Handover;
 use crate::{
-    Analysis, Ending, Origin,
-    blind::{BlindSpot, Blindness},
-    clock::Tick,
+    Analysis, BlindSpot, Blindness, Ending, Origin,
+    clock::{Clock, Tick},
     facts::{Facts, Sharer},
     merge::Merge,
     turns::Turns,
@@ -44,6 +43,7 @@ pub struct Conductor {
     run: String,
     key: HashKey,
     analysis: Analysis,
+    clock: Clock,
     turns: Turns,
     facts: Facts,
     merge: Merge,
@@ -85,6 +85,7 @@ impl Conductor {
         Conductor {
             run,
             key,
+            clock: Clock::default(),
             turns: Turns::new(experiment.clone()),
             facts: Facts::new(experiment.retry_window),
             analysis: Analysis::new(experiment),
@@ -136,21 +137,21 @@ impl Conductor {
     }
 
     pub fn started_at(&self) -> Option<Time> {
-        self.analysis.run.stage_starts.first().copied()
+        self.analysis.started_at()
     }
 
     /// When the last stage ended, if it has.
     pub fn stages_ended_at(&self) -> Option<Time> {
-        self.analysis.run.stages_end()
+        self.analysis.stages_ended_at()
     }
 
     pub fn has_ended(&self) -> bool {
-        self.analysis.run.ending.is_some()
+        self.analysis.ended_at().is_some()
     }
 
     /// Whether the verdict is in.
     pub fn is_finished(&self) -> bool {
-        self.analysis.finished
+        self.analysis.is_finished()
     }
 
     /// When [`Self::tick`] next has something to do.
@@ -220,17 +221,17 @@ impl Conductor {
     }
 
     pub fn start(&mut self, now: Time) {
-        let tick = self.analysis.run.clock.start(&self.turns.experiment.stages, now);
+        let tick = self.clock.start(&self.turns.experiment.stages, now);
         self.follow(tick, now);
     }
 
     /// The place of the stage that is running.
     pub fn stage_number(&self) -> Option<usize> {
-        self.analysis.run.clock.stage().filter(|_| !self.has_ended())
+        self.clock.stage().filter(|_| !self.has_ended())
     }
 
     pub fn is_in_last_stage(&self) -> bool {
-        self.stage_number() == self.analysis.run.experiment.stages.len().checked_sub(1)
+        self.stage_number() == self.analysis.experiment().stages.len().checked_sub(1)
     }
 
     pub fn end(&mut self, ending: Ending, at: Time) {
@@ -243,7 +244,7 @@ impl Conductor {
     pub fn tick(&mut self, now: Time) {
         self.check_caught_up(now);
         while self.catch_up.is_none() && self.moves_on().is_some_and(|due| due <= now) {
-            let tick = self.analysis.run.clock.tick(&self.turns.experiment.stages, now);
+            let tick = self.clock.tick(&self.turns.experiment.stages, now);
             self.follow(tick, now);
         }
         if let Some(deadline) = self.settles_by().filter(|deadline| *deadline <= now && self.catch_up.is_none()) {
@@ -296,7 +297,12 @@ impl Conductor {
         }
     }
 
+    fn report_clock(&mut self) {
+        self.analysis.set_clock(self.clock.is_paused(), self.clock.runs_out());
+    }
+
     fn follow(&mut self, tick: Option<Tick>, now: Time) {
+        self.report_clock();
         match tick {
             Some(Tick::Entered(stage, at)) => {
                 self.analysis.enter_stage(stage, at);
@@ -308,7 +314,7 @@ impl Conductor {
     }
 
     fn moves_on(&self) -> Option<Time> {
-        self.analysis.run.clock.moves_on().filter(|_| self.analysis.run.stages_end().is_none())
+        self.clock.moves_on().filter(|_| self.analysis.stages_ended_at().is_none())
     }
 
     fn plan(&self, sidecar: &Sidecar) -> Order {
@@ -330,10 +336,10 @@ impl Conductor {
     fn renew(&mut self, id: SidecarId, now: Time) {
         let sidecar = self.sidecars.get(&id).filter(|sidecar| sidecar.connected && !self.has_ended());
         let Some(offset) = sidecar.and_then(|sidecar| sidecar.offset) else { return };
-        let clock = &self.analysis.run.clock;
+        let clock = &self.clock;
         let off =
             clock.is_paused() || self.spared.contains(&id) || self.out_of_touch.is_some() || self.catch_up.is_some();
-        let off = off || self.analysis.run.stages_over.is_some();
+        let off = off || self.analysis.settling_since().is_some();
         // Long past, so that no error in the offset can leave a moment of faults.
         let faults_end = if off { Time::default() } else { clock.faults_end().min(now + FAULT_LEASE).shifted(-offset) };
         let lease = Lease { stage: clock.stage(), faults_end, expires: (now + LEASE).shifted(-offset) };

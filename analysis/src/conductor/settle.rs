@@ -10,29 +10,29 @@ impl Conductor {
         if self.experiment().settle.is_zero() {
             return self.end(Ending::Completed, at);
         }
-        self.analysis.run.stages_over = Some(at);
+        self.analysis.begin_settling(at);
         self.renew_all(now);
     }
 
     /// When the run ends at the latest, once its stages are over.
     pub(super) fn settles_by(&self) -> Option<Time> {
-        let over = self.analysis.run.stages_over.filter(|_| !self.has_ended())?;
+        let over = self.analysis.settling_since().filter(|_| !self.has_ended())?;
         Some(over + self.experiment().settle)
     }
 
     /// Analysis stops short of this time, so that a run with nothing open ends with its last stage.
     pub(super) fn may_end_at(&self) -> Option<Time> {
         let deadline = self.settles_by()?;
-        if self.is_settling { Some(deadline) } else { self.analysis.run.stages_over }
+        if self.is_settling { Some(deadline) } else { self.analysis.settling_since() }
     }
 
     pub(super) fn end_if_settled(&mut self) {
-        let run = &self.analysis.run;
-        let next = run.now.shifted(1);
-        if self.has_ended() || !run.is_settling_at(next) {
+        let next = self.analysis.analysed_through().shifted(1);
+        let is_past_the_stages = self.analysis.settling_since().is_some_and(|since| next >= since);
+        if self.has_ended() || !is_past_the_stages {
             return;
         }
-        if run.reactions.is_settled() {
+        if self.analysis.is_settled() {
             self.end(Ending::Completed, next);
         } else {
             self.is_settling = true;

@@ -15,7 +15,7 @@ impl Conductor {
     /// Whether any sidecar's guard may still hold a write.
     pub fn is_guarding(&self, now: Time) -> bool {
         let afterwards = self.experiment().retry_window.min(MAX_AFTER_RUN);
-        let has_closed = self.analysis.run.ending.as_ref().is_some_and(|(ended, _)| now > *ended + afterwards);
+        let has_closed = self.analysis.ended_at().is_some_and(|ended| now > ended + afterwards);
         self.facts.has_writes() && !has_closed
     }
 

@@ -8,25 +8,24 @@ use mcpfault_protocol::time::Time;
 use super::{Conductor, SidecarId};
 use crate::Interruption;
 
-const MAX_INTERRUPTIONS: usize = 20;
-
 impl Conductor {
     /// Ends the stage of this name now, if it is the one that is running.
     pub fn leave_stage(&mut self, name: &str, now: Time) {
         if self.stage_number().is_some_and(|stage| self.experiment().stages[stage].name == name) {
-            self.analysis.run.clock.leave(now);
+            self.clock.leave(now);
             self.tick(now);
         }
     }
 
     pub fn is_paused(&self) -> bool {
-        self.analysis.run.clock.is_paused()
+        self.clock.is_paused()
     }
 
     pub fn pause(&mut self, paused: bool, now: Time) {
         if paused != self.is_paused() && !self.has_ended() {
             self.tick(now);
-            self.analysis.run.clock.pause(paused, now);
+            self.clock.pause(paused, now);
+            self.report_clock();
             self.renew_all(now);
         }
     }
@@ -78,11 +77,9 @@ impl Conductor {
     }
 
     pub(super) fn interrupted(&mut self, message: String, whole: bool, time: Time) {
-        let (started, interruptions) = (self.has_started(), &mut self.analysis.run.interruptions);
-        if interruptions.len() >= MAX_INTERRUPTIONS {
-            interruptions.remove(interruptions.iter().position(|gap| gap.whole).unwrap_or(1));
+        if self.has_started() {
+            self.analysis.add_interruption(Interruption { time: time.into(), message, whole });
         }
-        interruptions.extend(started.then(|| Interruption { time: time.into(), message, whole }));
     }
 
     fn send_plans(&mut self) {

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use mcpfault_crds::status::Verdict;
 use mcpfault_protocol::time::Time;
 
 use super::Conductor;
-use crate::{Ending, readings::Readings};
+use crate::Ending;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const ASK_EVERY: Duration = Duration::from_secs(1);
@@ -44,7 +43,7 @@ impl Conductor {
         let place = self.experiment().checks.iter().position(|known| known.name == check);
         let Some(stage) = self.stage_number().filter(|_| place.is_some_and(|place| self.is_on(place))) else { return };
         let stage = self.experiment().stages[stage].name.clone();
-        if let Some(readings) = place.and_then(|place| self.readings(place, now)) {
+        if let Some(readings) = place.and_then(|place| self.analysis.readings_of(place, now)) {
             readings.add(answer, &stage, now);
         }
         self.vigil.next_look = now;
@@ -56,13 +55,13 @@ impl Conductor {
             return;
         }
         self.vigil.next_look = now + LOOK_EVERY;
-        let experiment = self.analysis.run.experiment.clone();
+        let experiment = self.analysis.experiment().clone();
         for (place, check) in experiment.checks.iter().enumerate() {
             let starved = self.starved(place, now);
             if !check.aborts() {
                 continue;
             }
-            if self.analysis.checks[place].conclude(&self.analysis.run).result == Verdict::Failed {
+            if self.analysis.check_has_failed(place) {
                 return self.end(Ending::Aborted(format!("check {} failed", check.name)), now);
             }
             if let Some(why) = starved {
@@ -75,7 +74,7 @@ impl Conductor {
     /// Why a check has been without what it reads for too long, if it has.
     fn starved(&mut self, place: usize, now: Time) -> Option<String> {
         let (on, missing) = (self.is_on(place), self.vigil.missing);
-        let Some(readings) = self.readings(place, now) else {
+        let Some(readings) = self.analysis.readings_of(place, now) else {
             let unseen =
                 missing.is_some_and(|(since, until)| on && until - since >= PATIENCE && now - until < ASK_EVERY);
             return unseen.then(|| "a selected pod has no working sidecar".into());
@@ -84,14 +83,7 @@ impl Conductor {
         (now - readings.heard >= PATIENCE).then(|| readings.give_up().into())
     }
 
-    fn readings(&mut self, place: usize, now: Time) -> Option<&mut Readings> {
-        let check = &self.turns.experiment.checks[place];
-        let query = check.query()?;
-        Some(self.analysis.run.readings.entry(check.name.clone()).or_insert_with(|| Readings::new(query, now)))
-    }
-
     fn is_on(&self, check: usize) -> bool {
-        self.stage_number()
-            .is_some_and(|stage| self.analysis.checks[check].covers_stage(&self.experiment().stages[stage]))
+        self.stage_number().is_some_and(|stage| self.analysis.check_covers(check, &self.experiment().stages[stage]))
     }
 }

@@ -154,7 +154,7 @@ impl Analysis {
             phase: self.phase(),
             stage: stages.last().map(|stage| stage.name.clone()),
             stage_started_at: self.run.stage_starts.last().map(|at| (*at).into()),
-            stage_ends_at: self.run.clock.runs_out().filter(|_| self.run.ending.is_none()).map(Into::into),
+            stage_ends_at: self.run.stage_runs_out.filter(|_| self.run.ending.is_none()).map(Into::into),
             is_settling: self.run.is_settling_at(self.run.now) && !self.finished,
             interruptions: self.run.interruptions.clone(),
             seed: self.run.experiment.seed,
@@ -216,7 +216,7 @@ impl Analysis {
             Some((_, Ending::Aborted(_))) if self.finished => Phase::Aborted,
             Some(_) if self.finished => Phase::Completed,
             _ if self.run.stage_starts.is_empty() => Phase::Attaching,
-            _ if self.run.clock.is_paused() => Phase::Paused,
+            _ if self.run.is_paused => Phase::Paused,
             _ => Phase::Running,
         }
     }

@@ -1,0 +1,77 @@
+//! What must be stored beside a trace for another process to go on with its analysis.
+
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_protocol::time::Time;
+
+use crate::{
+    Analysis, Origin,
+    blind::{BlindSpot, Blindness},
+    figures::Figures,
+    trace::{Line, RunFacts},
+};
+pub use crate::{analysis::Hit, replay::OpenCall, tally::Saved as SavedTallies};
+
+const MAX_OPEN_CALLS: usize = 1000;
+
+pub struct Checkpoint {
+    pub facts: Box<RunFacts>,
+    /// Every record from before this time is in the tallies.
+    pub through: Time,
+    pub tallies: SavedTallies,
+    pub open: Vec<OpenCall>,
+    /// Open calls past the cap.
+    pub forgotten: u64,
+}
+
+impl Analysis {
+    /// It goes with the trace lines that have been made so far. None before the start.
+    pub fn checkpoint(&self) -> Option<Checkpoint> {
+        let started_at = self.started_at()?;
+        let in_flight = || self.in_flight.values().flatten();
+        let open = in_flight().take(MAX_OPEN_CALLS).filter_map(|(id, seq)| {
+            let seen = self.requests.in_flight(*seq)?;
+            let origin = Origin::clone(&seen.origin);
+            Some(OpenCall { seq: *seq, id: *id, began: seen.began, origin, call: seen.call.to_store() })
+        });
+        Some(Checkpoint {
+            facts: self.facts(),
+            through: self.run.now.max(started_at),
+            tallies: self.run.tallies.save(),
+            open: open.collect(),
+            forgotten: in_flight().count().saturating_sub(MAX_OPEN_CALLS) as u64,
+        })
+    }
+
+    /// Goes on from a checkpoint and the lines of its trace.
+    pub fn resume(experiment: Experiment, checkpoint: Checkpoint, lines: &[Line], now: Time) -> Analysis {
+        let Checkpoint { facts, through, tallies, open, .. } = checkpoint;
+        let mut analysis = Analysis::knowing(experiment, Some(&facts));
+        analysis.resumed_at = now;
+        let trace_was_cut = lines.len() + open.len() < facts.calls as usize;
+        if trace_was_cut {
+            // The totals are whole, but no check may rest on a call's absence, nor an episode on a part of its calls.
+            let from = Time::default();
+            analysis.blind(BlindSpot { why: Blindness::LostRecords, source: None, from, until: through });
+            analysis.feed(lines, &[]);
+            analysis.requests.finish(through, false);
+            analysis.dispatch();
+            analysis.feed(&[], &open);
+        } else {
+            analysis.feed(lines, &open);
+        }
+        analysis.advance(through);
+        analysis.run.tallies.restore(tallies);
+        analysis.last_seq = facts.calls;
+        analysis
+    }
+
+    /// Just after [`Self::resume`]: whether the trace had every call that the tallies count as hit.
+    pub fn knows_every_hit(&self) -> bool {
+        Figures::over(self.run.tallies.cells.values()).totals.faults <= self.earlier_hits.len() as u64
+    }
+
+    /// The calls from before [`Self::resume`] that faults hit, as far as they have been analysed. Each is given once.
+    pub fn take_earlier_hits(&mut self) -> Vec<Hit> {
+        std::mem::take(&mut self.earlier_hits)
+    }
+}

@@ -1,0 +1,103 @@
+//! How far a run has got: what its conductor tells the analysis besides records, and asks of it.
+
+use std::sync::Arc;
+
+use mcpfault_crds::{
+    experiment::{Experiment, Stage},
+    status::Verdict,
+};
+use mcpfault_protocol::{link::Unread, time::Time};
+
+use crate::{Analysis, Interruption, readings::Readings};
+
+const MAX_INTERRUPTIONS: usize = 20;
+
+impl Analysis {
+    /// With every fault that has been on, whatever was edited since.
+    pub fn experiment(&self) -> &Arc<Experiment> {
+        &self.run.experiment
+    }
+
+    /// Every record from before this time has been analysed.
+    pub fn analysed_through(&self) -> Time {
+        self.run.now
+    }
+
+    pub fn started_at(&self) -> Option<Time> {
+        self.run.stage_starts.first().copied()
+    }
+
+    /// When the last stage ran out, for a run that has gone on recording after it.
+    pub fn settling_since(&self) -> Option<Time> {
+        self.run.stages_over
+    }
+
+    /// When the last stage that was reached ended, in whatever way.
+    pub fn stages_ended_at(&self) -> Option<Time> {
+        self.run.stages_end()
+    }
+
+    pub fn ended_at(&self) -> Option<Time> {
+        self.run.ending.as_ref().map(|(at, _)| *at)
+    }
+
+    /// Whether the verdict is in.
+    pub fn is_finished(&self) -> bool {
+        self.finished
+    }
+
+    /// Whether more recording could change no result.
+    pub fn is_settled(&self) -> bool {
+        self.run.reactions.is_settled()
+    }
+
+    pub fn lost_records(&self) -> u64 {
+        self.lost_records
+    }
+
+    /// Gives the state of the stage clock, for the report.
+    pub fn set_clock(&mut self, is_paused: bool, stage_runs_out: Option<Time>) {
+        self.run.is_paused = is_paused;
+        self.run.stage_runs_out = stage_runs_out;
+    }
+
+    /// Says that the last stage ran out, and that recording goes on.
+    pub fn begin_settling(&mut self, at: Time) {
+        self.run.stages_over = Some(at);
+    }
+
+    pub fn count_unread(&mut self, reason: Unread, count: u64) {
+        *self.unread.entry(reason).or_default() += count;
+    }
+
+    /// Counts requests that were relayed unread while the guard held a write.
+    pub fn count_unguarded(&mut self, requests: u64) {
+        self.unguarded += requests;
+    }
+
+    /// Past the cap, one that lost no call makes room. If there is none such, the first and the latest are kept.
+    pub fn add_interruption(&mut self, interruption: Interruption) {
+        let interruptions = &mut self.run.interruptions;
+        if interruptions.len() >= MAX_INTERRUPTIONS {
+            let harmless = interruptions.iter().position(|gap| gap.whole);
+            interruptions.remove(harmless.unwrap_or(1));
+        }
+        interruptions.push(interruption);
+    }
+
+    /// `check` is a place in the experiment's checks, here and below.
+    pub fn check_has_failed(&self, check: usize) -> bool {
+        self.checks[check].conclude(&self.run).result == Verdict::Failed
+    }
+
+    pub fn check_covers(&self, check: usize, stage: &Stage) -> bool {
+        self.checks[check].covers_stage(stage)
+    }
+
+    /// None for a check that has no query.
+    pub fn readings_of(&mut self, check: usize, now: Time) -> Option<&mut Readings> {
+        let check = &self.run.experiment.checks[check];
+        let query = check.query()?;
+        Some(self.run.readings.entry(check.name.clone()).or_insert_with(|| Readings::new(query, now)))
+    }
+}
