@@ -1,7 +1,6 @@
-//! Records and the time go in; the stage, retries, recovery, tokens, checks and metrics come out. There is no I/O here.
+//! Records and the time go in; retries, recovery, tokens, checks, metrics and the report come out. There is no I/O here.
 //!
-//! [`Conductor`] runs an experiment over any number of sidecars. It puts their records in order and feeds them to an
-//! [`Analysis`], which a sidecar also uses alone for its own pod's view.
+//! The conductor feeds an [`Analysis`] with the records of all pods. A sidecar also keeps one for its own pod's view.
 
 mod aids;
 mod analysis;
@@ -9,15 +8,10 @@ pub mod archive;
 mod blind;
 pub mod checkpoint;
 mod checks;
-mod clock;
-mod conductor;
 pub mod conversation;
-mod facts;
 mod figures;
 mod finding;
-mod merge;
 pub mod metrics;
-mod mix;
 mod names;
 mod progress;
 mod reactions;
@@ -29,12 +23,10 @@ mod requests;
 mod run;
 mod tally;
 pub mod trace;
-mod turns;
 mod writes;
 
 pub use analysis::Analysis;
 pub use blind::{BlindSpot, Blindness};
-pub use conductor::{Conductor, Handover, SidecarId};
 pub use finding::Origin;
 pub use readings::Readings;
 pub use run::{Ending, Interruption};

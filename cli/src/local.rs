@@ -4,7 +4,8 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures::{StreamExt, stream::BoxStream};
-use mcpfault_analysis::{Conductor, Ending, Origin, SidecarId, metrics::Exposition, report::Report};
+use mcpfault_analysis::{Ending, Origin, metrics::Exposition, report::Report};
+use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{
     experiment::Experiment,
     status::{Pods, Status},

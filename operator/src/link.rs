@@ -4,7 +4,7 @@ use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, bail};
 use futures::{SinkExt, StreamExt};
-use mcpfault_analysis::SidecarId;
+use mcpfault_conductor::SidecarId;
 use mcpfault_protocol::{
     link::{Batch, MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},
     pin::Pin,

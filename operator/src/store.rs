@@ -9,11 +9,11 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use mcpfault_analysis::{
-    Handover,
     archive::Archive,
     report::Report,
     trace::{self, Line, RunFacts},
 };
+use mcpfault_conductor::Handover;
 use mcpfault_crds::{
     spec::McpFaultExperiment,
     stored::{McpFaultReport, Stored, unzip},

@@ -10,10 +10,8 @@ use std::{
 };
 
 use axum::{Router, http::StatusCode, routing::get};
-use mcpfault_analysis::{
-    Conductor,
-    metrics::{self, Exposition},
-};
+use mcpfault_analysis::metrics::{self, Exposition};
+use mcpfault_conductor::Conductor;
 use parking_lot::Mutex;
 use tokio::{net::TcpListener, time::Instant};
 

@@ -11,7 +11,8 @@ use std::{
 
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::{Api, ResourceExt, api::Patch};
-use mcpfault_analysis::{Conductor, Origin, SidecarId};
+use mcpfault_analysis::Origin;
+use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{ADMIN_PORT, spec::Target, status::Pods};
 use mcpfault_protocol::{
     link::{Order, PodPlan, Redirect},

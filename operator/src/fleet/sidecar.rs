@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mcpfault_analysis::Conductor;
+use mcpfault_conductor::Conductor;
 use mcpfault_crds::ADMIN_PORT;
 use mcpfault_protocol::time::Time;
 use tokio::time::Instant;

@@ -6,7 +6,8 @@ use std::{
 };
 
 use kube::ResourceExt;
-use mcpfault_analysis::{Conductor, archive::Archive, report::Report, trace::Line};
+use mcpfault_analysis::{archive::Archive, report::Report, trace::Line};
+use mcpfault_conductor::Conductor;
 use mcpfault_crds::{spec::McpFaultExperiment, status::Status};
 use tokio::{
     task::JoinHandle,

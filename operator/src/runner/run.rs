@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use kube::ResourceExt;
-use mcpfault_analysis::{Conductor, Ending, SidecarId, archive::Archive, report::Report};
+use mcpfault_analysis::{Ending, archive::Archive, report::Report};
+use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{
     experiment::Experiment,
     spec::{McpFaultExperiment, Spec},

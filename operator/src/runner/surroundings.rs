@@ -9,7 +9,7 @@ use kube::{
     Api, ResourceExt,
     runtime::watcher::{Config, Event},
 };
-use mcpfault_analysis::Conductor;
+use mcpfault_conductor::Conductor;
 use mcpfault_crds::{
     OPT_IN_LABEL,
     spec::{Selector, Spec},

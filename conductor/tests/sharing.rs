@@ -1,11 +1,13 @@
 //! What the conductor passes between the guards of several pods, and keeps for those that join later.
 #![cfg(test)]
 
+#[path = "../../analysis/tests/script/mod.rs"]
 mod script;
 
 use std::{sync::Arc, time::Duration};
 
-use mcpfault_analysis::{Conductor, Ending, Origin, SidecarId};
+use mcpfault_analysis::{Ending, Origin};
+use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_protocol::{
     digest::HashKey,
     hidden::{Fate, GuardEvent, HiddenWrite, Protection},

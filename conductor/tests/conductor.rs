@@ -1,11 +1,13 @@
 //! Several sidecars under one conductor: their clocks, their order, and what their gaps do to a verdict.
 #![cfg(test)]
 
+#[path = "../../analysis/tests/script/mod.rs"]
 mod script;
 
 use std::sync::Arc;
 
-use mcpfault_analysis::{Conductor, Ending, Origin, SidecarId, report::Report};
+use mcpfault_analysis::{Ending, Origin, report::Report};
+use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::status::Verdict;
 use mcpfault_protocol::{
     digest::HashKey,

@@ -15,6 +15,7 @@ use std::{
     time::Duration,
 };
 
+use mcpfault_analysis::{Analysis, BlindSpot, Blindness, Ending, Origin};
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
     digest::HashKey,
@@ -26,7 +27,7 @@ use mcpfault_protocol::{
 use self::handover::CatchUp;
 pub use self::handover::Handover;
 use crate::{
-    Analysis, BlindSpot, Blindness, Ending, Origin,
+    SidecarId,
     clock::{Clock, Tick},
     facts::{Facts, Sharer},
     merge::Merge,
@@ -34,10 +35,6 @@ use crate::{
 };
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
-
-/// Chosen by whoever carries the messages. A sidecar that connects again keeps its id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SidecarId(pub u64);
 
 pub struct Conductor {
     run: String,

@@ -6,9 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use mcpfault_analysis::Origin;
 use mcpfault_protocol::{record::Record, time::Time};
-
-use crate::Origin;
 
 #[derive(Default)]
 pub struct Merge {

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use mcpfault_analysis::{BlindSpot, Blindness};
 use mcpfault_protocol::{
     link::{Batch, Redirect, RedirectStatus, TurnedAway},
     time::Time,
 };
 
 use super::{Conductor, Sidecar, SidecarId};
-use crate::{BlindSpot, Blindness, merge::Item};
+use crate::merge::Item;
 
 /// Once the run has ended, how long a sidecar may go without sending any of its last records.
 const LAST_WORDS: Duration = Duration::from_secs(6);

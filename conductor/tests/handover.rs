@@ -1,11 +1,13 @@
 //! A run that passes from one conductor to another, through what an operator stores.
 #![cfg(test)]
 
+#[path = "../../analysis/tests/script/mod.rs"]
 mod script;
 
 use std::sync::Arc;
 
-use mcpfault_analysis::{Conductor, Ending, Origin, SidecarId, report::Report, trace::Line};
+use mcpfault_analysis::{Ending, Origin, report::Report, trace::Line};
+use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{experiment::Experiment, matching::Per, status::Verdict};
 use mcpfault_protocol::{
     digest::HashKey,

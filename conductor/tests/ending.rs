@@ -1,11 +1,13 @@
 //! How a run ends: settling after the last stage, and the records that are still on their way.
 #![cfg(test)]
 
+#[path = "../../analysis/tests/script/mod.rs"]
 mod script;
 
 use std::{sync::Arc, time::Duration};
 
-use mcpfault_analysis::{Conductor, Ending, Origin, SidecarId, report::Report};
+use mcpfault_analysis::{Ending, Origin, report::Report};
+use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::status::Verdict;
 use mcpfault_protocol::{
     digest::HashKey,

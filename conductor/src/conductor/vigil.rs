@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use mcpfault_analysis::Ending;
 use mcpfault_protocol::time::Time;
 
 use super::Conductor;
-use crate::Ending;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const ASK_EVERY: Duration = Duration::from_secs(1);

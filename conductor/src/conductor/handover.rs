@@ -5,18 +5,17 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use mcpfault_analysis::{
+    Analysis, BlindSpot, Blindness, Origin,
+    checkpoint::{Checkpoint, Hit, OpenCall, SavedTallies},
+    trace::{Line, RunFacts},
+};
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{digest::HashKey, time::Time};
 use serde::{Deserialize, Serialize};
 
 use super::{Conductor, Sidecar};
-use crate::{
-    Analysis, BlindSpot, Blindness, Origin,
-    checkpoint::{Checkpoint, Hit, OpenCall, SavedTallies},
-    clock::Clock,
-    merge::Item,
-    trace::{Line, RunFacts},
-};
+use crate::{clock::Clock, merge::Item};
 
 /// How long the sidecars have to come back.
 const PATIENCE: Duration = Duration::from_secs(8);

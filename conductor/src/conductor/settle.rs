@@ -1,9 +1,9 @@
 //! After the last stage, faults stop and recording goes on until the agent has reacted to them, for at most `settle`.
 
+use mcpfault_analysis::Ending;
 use mcpfault_protocol::time::Time;
 
 use super::Conductor;
-use crate::Ending;
 
 impl Conductor {
     pub(super) fn end_stages(&mut self, at: Time, now: Time) {

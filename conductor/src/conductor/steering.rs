@@ -2,11 +2,11 @@
 
 use std::{net::IpAddr, sync::Arc};
 
+use mcpfault_analysis::Interruption;
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::time::Time;
 
 use super::{Conductor, SidecarId};
-use crate::Interruption;
 
 impl Conductor {
     /// Ends the stage of this name now, if it is the one that is running.

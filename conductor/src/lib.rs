@@ -1,0 +1,15 @@
+//! Runs one experiment over any number of sidecars: their notices and the time go in, orders come out. There is no I/O here.
+//!
+//! [`Conductor`] keeps the stage clock, counts for `when` over all pods, passes news between the guards, and feeds the
+//! sidecars' records to the analysis in one order of time.
+
+mod clock;
+mod conductor;
+mod facts;
+mod merge;
+mod mix;
+mod sidecar_id;
+mod turns;
+
+pub use conductor::{Conductor, Handover};
+pub use sidecar_id::SidecarId;
