@@ -2,7 +2,6 @@
 //!
 //! The conductor feeds an [`Analysis`] with the records of all pods. A sidecar also keeps one for its own pod's view.
 
-mod aids;
 mod analysis;
 pub mod archive;
 mod blind;
@@ -11,6 +10,7 @@ mod checks;
 pub mod conversation;
 mod figures;
 mod finding;
+mod follow_ups;
 pub mod metrics;
 mod names;
 mod progress;

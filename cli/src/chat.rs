@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use mcpfault_analysis::conversation::text_of;
 use serde_json::{Value, json};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const COMPLETION_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_REPLY_BYTES: usize = 4 << 20;
 
 pub struct Model {
@@ -20,7 +20,7 @@ impl Model {
     pub fn new(url: &str, name: Option<String>) -> anyhow::Result<Model> {
         let url = format!("{}/chat/completions", url.trim_end_matches('/').trim_end_matches("/chat/completions"));
         reqwest::Url::parse(&url).with_context(|| format!("{url} is not a URL"))?;
-        Ok(Model { http: reqwest::Client::builder().timeout(PATIENCE).build()?, url, name })
+        Ok(Model { http: reqwest::Client::builder().timeout(COMPLETION_TIMEOUT).build()?, url, name })
     }
 
     pub async fn complete(&self, messages: &[Value]) -> anyhow::Result<String> {

@@ -27,7 +27,7 @@ use crate::{
 };
 
 pub const POLL: Duration = Duration::from_millis(200);
-const PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct ClusterArguments {
@@ -56,7 +56,7 @@ impl ClusterArguments {
             (None, None) => Config::infer().await.map_err(|error| anyhow::anyhow!("cannot find a cluster: {error}"))?,
         };
         config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
-        (config.connect_timeout, config.read_timeout) = (Some(PATIENCE), Some(PATIENCE * 3));
+        (config.connect_timeout, config.read_timeout) = (Some(CONNECT_TIMEOUT), Some(CONNECT_TIMEOUT * 3));
         Ok(Client::try_from(config)?)
     }
 }

@@ -30,7 +30,7 @@ use crate::{
     experiment_file::ExperimentFile,
 };
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_TOOLS: usize = 5000;
 const MAX_PAGES: usize = 200;
 /// Labels that differ between the pods of one workload, or between its revisions.
@@ -202,7 +202,7 @@ impl Servers {
         let plain = |error: anyhow::Error| {
             anyhow::anyhow!("{}", error.downcast_ref().map_or_else(|| error.to_string(), cause).replace(query, ""))
         };
-        timeout(PATIENCE, list).await.context("it did not answer in 20 s")?.map_err(plain)
+        timeout(LIST_TIMEOUT, list).await.context("it did not answer in 20 s")?.map_err(plain)
     }
 }
 

@@ -5,11 +5,11 @@
 
 mod clock;
 mod conductor;
-mod facts;
+mod fault_counters;
 mod merge;
 mod mix;
+mod shared_facts;
 mod sidecar_id;
-mod turns;
 
 pub use conductor::{Conductor, Handover};
 pub use sidecar_id::SidecarId;

@@ -27,11 +27,11 @@ const TERM: Duration = Duration::from_secs(10);
 /// The leader stands still a little sooner.
 const SURE_FOR: Duration = Duration::from_secs(8);
 const TRY_EVERY: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(4);
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(4);
 /// After a time out of touch, this lets the watches start again and bring any abort that was missed.
 const SETTLE: Duration = Duration::from_secs(3);
 
-pub struct Lead {
+pub struct Leadership {
     leases: Api<Lease>,
     pods: Api<Pod>,
     name: String,
@@ -45,9 +45,9 @@ pub struct Lead {
 /// Another replica has led since this one did, so what this one holds in memory is out of date.
 pub struct Lost;
 
-impl Lead {
-    pub fn new(client: &Client, name: &str, pod: &str) -> Arc<Lead> {
-        Arc::new(Lead {
+impl Leadership {
+    pub fn new(client: &Client, name: &str, pod: &str) -> Arc<Leadership> {
+        Arc::new(Leadership {
             leases: Api::default_namespaced(client.clone()),
             pods: Api::default_namespaced(client.clone()),
             name: name.into(),
@@ -72,7 +72,7 @@ impl Lead {
         let (mut seen, mut own_term, mut labelled) = (None, None, None);
         loop {
             let began = Instant::now();
-            match timeout(PATIENCE, self.try_to_hold(&mut seen, own_term)).await {
+            match timeout(RENEWAL_TIMEOUT, self.try_to_hold(&mut seen, own_term)).await {
                 Ok(Ok(Some(term))) => {
                     own_term = Some(term);
                     self.extend(began);

@@ -18,9 +18,9 @@ use tokio_util::{
 
 use crate::Context;
 
-const DIAL_PATIENCE: Duration = Duration::from_secs(2);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// A sidecar answers a ping every second.
-const SILENCE: Duration = Duration::from_secs(5);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 const QUEUE: usize = 4096;
 const MAX_LOOKUPS_AT_ONCE: usize = 16;
 
@@ -65,7 +65,7 @@ impl Link {
     pub fn release(self) {
         self.send(Order::Release);
         tokio::spawn(async move {
-            tokio::time::sleep(DIAL_PATIENCE).await;
+            tokio::time::sleep(DIAL_TIMEOUT).await;
             drop(self);
         });
     }
@@ -95,7 +95,7 @@ async fn converse(
             _ => bail!("another pod's sidecar answered"),
         }
     };
-    let (mut sink, mut lines) = timeout(DIAL_PATIENCE, greet).await.context("no answer")??.split();
+    let (mut sink, mut lines) = timeout(DIAL_TIMEOUT, greet).await.context("no answer")??.split();
     events.send((peer.id, LinkEvent::Up)).await?;
     // Batches wait for names apart from other notices, since a call may be waiting on one of those.
     let (batches, mut unnamed) = mpsc::channel::<Batch>(128);
@@ -106,7 +106,7 @@ async fn converse(
         anyhow::Ok(())
     };
     let read = async move {
-        while let Some(line) = timeout(SILENCE, lines.next()).await.context("the sidecar fell silent")? {
+        while let Some(line) = timeout(SILENCE_TIMEOUT, lines.next()).await.context("the sidecar fell silent")? {
             match Notice::parse(&line?)? {
                 Notice::Batch(batch) => batches.send(batch).await?,
                 notice => events.send((peer.id, LinkEvent::Notice(notice))).await?,

@@ -7,10 +7,10 @@ mod halt;
 mod lead;
 mod limits;
 mod link;
-mod outlook;
 mod pod_claims;
 mod prometheus;
 mod publish;
+mod readiness;
 mod runner;
 mod schedules;
 mod store;
@@ -90,13 +90,13 @@ pub struct Context {
     limits: limits::Limits,
     sidecar: attach::SidecarSettings,
     authorities: Mutex<Arc<Authorities>>,
-    lead: Arc<lead::Lead>,
+    lead: Arc<lead::Leadership>,
     /// While all runs are halted: a message that says so.
     halted: watch::Sender<Option<String>>,
     prometheus: prometheus::Prometheus,
     claims: pod_claims::PodClaims,
     workloads: workloads::Workloads,
-    board: web::Board,
+    board: web::MetricsBoard,
     stopping: CancellationToken,
 }
 
@@ -143,7 +143,7 @@ async fn main() -> anyhow::Result<()> {
             resources: arguments.sidecar_resources,
         },
         authorities: Mutex::new(Arc::new(authorities)),
-        lead: lead::Lead::new(&client, &arguments.name, &arguments.pod),
+        lead: lead::Leadership::new(&client, &arguments.name, &arguments.pod),
         halted: watch::Sender::new(None),
         prometheus: prometheus::Prometheus::new(arguments.prometheus)?,
         claims: Default::default(),

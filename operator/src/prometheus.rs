@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ impl Prometheus {
         let trusted = std::fs::read(settings.prometheus_files.join("ca.crt")).unwrap_or_default();
         let trusted = reqwest::Certificate::from_pem_bundle(&trusted).context("Prometheus's ca.crt")?;
         let http = reqwest::Client::builder().tls_certs_only(trusted).redirect(reqwest::redirect::Policy::none());
-        Ok(Prometheus { http: http.timeout(PATIENCE).build()?, settings })
+        Ok(Prometheus { http: http.timeout(QUERY_TIMEOUT).build()?, settings })
     }
 
     /// The body of the answer.

@@ -21,7 +21,7 @@ use crate::Context;
 
 pub const MANAGER: &str = "mcpfault-operator";
 /// For one request. One that was sent as the API server went out of reach may never be answered.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const API_TIMEOUT: Duration = Duration::from_secs(10);
 const AT_MOST_EVERY: Duration = Duration::from_secs(1);
 
 /// Writes each new status until the sender is dropped and its last one is stored, or the experiment is gone.
@@ -44,11 +44,11 @@ pub async fn publish(context: Arc<Context>, experiment: McpFaultExperiment, mut 
         let patch =
             json!({"apiVersion": api_version, "kind": kind, "metadata": {"uid": experiment.uid()}, "status": status});
         let (how, patch) = (PatchParams::apply(MANAGER).force(), Patch::Apply(patch));
-        let Ok(patched) = timeout(PATIENCE, api.patch_status(&name, &how, &patch)).await else { continue };
+        let Ok(patched) = timeout(API_TIMEOUT, api.patch_status(&name, &how, &patch)).await else { continue };
         match patched {
             Ok(_) => {
                 for event in events(&stored, &status) {
-                    drop(timeout(PATIENCE, recorder.publish(&event, &experiment.object_ref(&()))).await);
+                    drop(timeout(API_TIMEOUT, recorder.publish(&event, &experiment.object_ref(&()))).await);
                 }
                 stored = status;
             }

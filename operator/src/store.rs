@@ -37,20 +37,20 @@ pub struct Snapshot {
 }
 
 /// What an earlier operator stored of a run.
-pub struct Left {
+pub struct StoredRun {
     pub report: Report,
     pub lines: Vec<Line>,
     pub handover: Option<Handover>,
 }
 
 /// None if nothing of this run is stored, or it cannot be read.
-pub async fn load(client: &Client, experiment: &McpFaultExperiment) -> kube::Result<Option<Left>> {
+pub async fn load(client: &Client, experiment: &McpFaultExperiment) -> kube::Result<Option<StoredRun>> {
     let reports = Api::<McpFaultReport>::namespaced(client.clone(), &experiment.namespace().unwrap_or_default());
     let is_its = |stored: &McpFaultReport| {
         stored.owner_references().iter().any(|owner| Some(&owner.uid) == experiment.meta().uid.as_ref())
     };
     let read = |McpFaultReport { spec, .. }| {
-        anyhow::Ok(Left {
+        anyhow::Ok(StoredRun {
             report: serde_json::from_str(&unzip(&spec.report)?)?,
             lines: trace::json_lines(&unzip(&spec.trace)?, |_| None)?,
             handover: spec

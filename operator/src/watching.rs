@@ -9,12 +9,12 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::lead::Lead;
+use crate::lead::Leadership;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// It lists anew whenever the API server is back, since the old connection may stay silent for minutes.
-pub fn watch<K>(lead: &Lead, api: Api<K>, config: watcher::Config) -> BoxStream<'static, Event<K>>
+pub fn watch<K>(lead: &Leadership, api: Api<K>, config: watcher::Config) -> BoxStream<'static, Event<K>>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {

@@ -27,13 +27,13 @@ type Shown = (Shared, Option<Instant>);
 
 /// The runs that have metrics, by namespace and name.
 #[derive(Default)]
-pub struct Board {
+pub struct MetricsBoard {
     runs: Mutex<BTreeMap<(String, String), Shown>>,
     /// Whether the certificates are in place. A standby is ready too, since it serves the webhook.
     pub ready: AtomicBool,
 }
 
-impl Board {
+impl MetricsBoard {
     pub fn show(&self, namespace: &str, name: &str, run: Shared) {
         let mut runs = self.runs.lock();
         runs.retain(|_, (_, ended)| ended.is_none_or(|ended| ended.elapsed() < LINGER));

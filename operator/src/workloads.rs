@@ -13,7 +13,7 @@ const MAX_ADDRESSES: usize = 10_000;
 /// Addresses pass from pod to pod.
 const FRESH_FOR: Duration = Duration::from_secs(30);
 /// A new pod makes calls before the kubelet has reported its address, so an unknown address is waited for.
-const PATIENCE: Duration = Duration::from_secs(4);
+const NEW_POD_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_VAIN_WAITS: usize = 3;
 const ASK_EVERY: Duration = Duration::from_millis(250);
 
@@ -36,7 +36,7 @@ impl Workloads {
         }
         self.waited_in_vain.lock().retain(|at| at.elapsed() < FRESH_FOR);
         let wait = known.is_none() && self.waited_in_vain.lock().len() < MAX_VAIN_WAITS;
-        let found = timeout(if wait { PATIENCE } else { ASK_EVERY }, self.look_up(address, wait)).await;
+        let found = timeout(if wait { NEW_POD_TIMEOUT } else { ASK_EVERY }, self.look_up(address, wait)).await;
         if wait && found.is_err() {
             self.waited_in_vain.lock().push(Instant::now());
         }

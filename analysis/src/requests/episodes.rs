@@ -26,7 +26,7 @@ impl Requests {
         }
         let is_clean = answer.is_clean() && !is_given_up;
         let mut helped = false;
-        for (troubled, how) in self.aids.related(seen, &answer.result_identifiers, is_clean) {
+        for (troubled, how) in self.follow_ups.related(seen, &answer.result_identifiers, is_clean) {
             let key = troubled.request;
             self.note_moving_on(key, seen);
             let Some(request) = self.requests.get(&key) else { continue };
@@ -47,11 +47,11 @@ impl Requests {
     }
 
     /// An agent that turns to a fallback or status tool has stopped waiting for a held call.
-    fn note_moving_on(&mut self, key: Digest, aid: &Seen) {
+    fn note_moving_on(&mut self, key: Digest, follow_up: &Seen) {
         let Some(request) = self.requests.get_mut(&key) else { return };
-        if request.held.first().is_some_and(|held| *held < aid.seq) {
+        if request.held.first().is_some_and(|held| *held < follow_up.seq) {
             request.unanswered_since = None;
-            self.give_up_on_held(key, aid.began);
+            self.give_up_on_held(key, follow_up.began);
         }
     }
 
@@ -64,7 +64,7 @@ impl Requests {
             request.recovered_if_it_ran.get_or_insert((how, by, at));
         } else if let Some(watched) = request.watched.as_ref().filter(|_| request.ran.is_some()) {
             // It was asked before a late commit, and answered after it.
-            self.aids.watch(watched, &[]);
+            self.follow_ups.watch(watched, &[]);
         }
     }
 
@@ -89,14 +89,14 @@ impl Requests {
         request.ran.get_or_insert_with(|| commit.clone());
         // A status call that came too early found nothing. The next one counts.
         if let Some(watched) = &request.watched {
-            self.aids.watch(watched, &[]);
+            self.follow_ups.watch(watched, &[]);
         }
     }
 
     pub(super) fn leave_unrecovered(&mut self, key: Digest) {
         let Some(request) = self.requests.get(&key) else { return };
         let kinds = [Recovery::Fallback, Recovery::StatusCheck];
-        let is_unrelatable = |watched: &Arc<Seen>| self.aids.is_unrelatable(watched.seq, watched.seq, &kinds);
+        let is_unrelatable = |watched: &Arc<Seen>| self.follow_ups.is_unrelatable(watched.seq, watched.seq, &kinds);
         let shortfall = match request.possibly_recovered {
             Some(unsettled) => Shortfall::Unsettled(unsettled),
             None if request.watched.as_ref().is_some_and(is_unrelatable) => Shortfall::Unrelatable,

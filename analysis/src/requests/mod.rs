@@ -22,8 +22,8 @@ use self::{
 };
 use crate::{
     Origin,
-    aids::Aids,
     finding::{EpisodeEnd, Finding, Recovery, Seen, Setback},
+    follow_ups::FollowUps,
 };
 
 /// The most failed requests that are followed at once. Past it the oldest is forgotten.
@@ -39,7 +39,7 @@ pub struct Requests {
     windows: LinkedHashMap<Digest, Time>,
     /// The request of each write that `lateCommit` keeps back, by the digest in its record.
     deferred: LruCache<Digest, Digest>,
-    aids: Aids,
+    follow_ups: FollowUps,
     pub findings: Vec<Finding>,
     pub forgotten: u64,
     pub most_failed: usize,
@@ -63,7 +63,7 @@ impl Flight {
 impl Requests {
     pub fn new(experiment: Arc<Experiment>) -> Requests {
         Requests {
-            aids: Aids::new(experiment.clone()),
+            follow_ups: FollowUps::new(experiment.clone()),
             experiment,
             requests: FxHashMap::default(),
             open: OpenRequests::default(),
@@ -296,7 +296,7 @@ impl Requests {
     fn watch(&mut self, seen: &Arc<Seen>, in_result: &[Digest]) {
         let Some(request) = self.requests.get_mut(&seen.request) else { return };
         self.open.add(seen);
-        self.aids.watch(request.watched.get_or_insert_with(|| seen.clone()), in_result);
+        self.follow_ups.watch(request.watched.get_or_insert_with(|| seen.clone()), in_result);
     }
 
     /// Ends a request's trouble, so that its next call starts afresh.
@@ -317,7 +317,7 @@ impl Requests {
         }
         self.open.remove(key);
         if let Some(watched) = self.requests.remove(&key).and_then(|request| request.watched) {
-            self.aids.forget(watched.seq);
+            self.follow_ups.forget(watched.seq);
         }
     }
 }

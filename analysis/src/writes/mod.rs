@@ -20,8 +20,8 @@ use self::{
     lookup::Lookup,
 };
 use crate::{
-    aids::Aids,
     finding::{Finding, LostWrite, Recovery, Seen},
+    follow_ups::FollowUps,
 };
 
 /// The most that are followed at once. Past it the oldest is forgotten.
@@ -32,7 +32,7 @@ pub struct Writes {
     /// By the `seq` of the write's first call.
     entries: FxHashMap<u64, Entry>,
     lookup: Lookup,
-    aids: Aids,
+    follow_ups: FollowUps,
     /// In the order in which they close. A write whose fate is pending has none yet.
     windows: LinkedHashMap<u64, Time>,
     /// For each call in flight that may repeat a write: that write, and whether it surely does.
@@ -49,7 +49,7 @@ pub struct Writes {
 impl Writes {
     pub fn new(experiment: Arc<Experiment>) -> Writes {
         Writes {
-            aids: Aids::new(experiment.clone()),
+            follow_ups: FollowUps::new(experiment.clone()),
             lookup: Lookup::new(&experiment),
             experiment,
             entries: FxHashMap::default(),
@@ -112,7 +112,7 @@ impl Writes {
             }
             followed.push((seq, sameness));
             if !entry.write.seen.call.may_be_repeated_by(&seen.call) {
-                let is_unrelatable = self.aids.is_unrelatable(seq, entry.latest, &[Recovery::StatusCheck]);
+                let is_unrelatable = self.follow_ups.is_unrelatable(seq, entry.latest, &[Recovery::StatusCheck]);
                 let follower = entry.follower(seen, sameness, is_unrelatable);
                 let LostWrite { seen: first, faults } = &*entry.write;
                 // With no guard, a repeat is said at once, so that `abort` can stop the next.
@@ -152,7 +152,7 @@ impl Writes {
         if !self.entries.contains_key(&seen.seq) {
             self.add(seen, &answer.faults, fate, repeats_one);
         }
-        self.aids.watch(seen, &answer.result_identifiers);
+        self.follow_ups.watch(seen, &answer.result_identifiers);
         if fate == Fate::Deferred {
             fate = self.committed_early.remove(&seen.call.request).unwrap_or(fate);
         }
@@ -188,11 +188,11 @@ impl Writes {
         if !answer.is_clean() && !answer.not_found {
             return;
         }
-        for (write, how) in self.aids.related(seen, &answer.result_identifiers, true) {
+        for (write, how) in self.follow_ups.related(seen, &answer.result_identifiers, true) {
             if let Some(entry) = self.entries.get_mut(&write.seq).filter(|_| how == Recovery::StatusCheck) {
                 entry.take_status(seen, answer.is_clean());
                 if entry.committed.is_some() && !entry.is_shown_by(seen) {
-                    self.aids.watch(&write, &[]);
+                    self.follow_ups.watch(&write, &[]);
                 }
             }
         }
@@ -215,7 +215,7 @@ impl Writes {
         self.settle(seq, fate, commit.began);
         if let Some(entry) = self.entries.get_mut(&seq) {
             entry.committed = Some(commit.seq);
-            self.aids.watch(&entry.write.seen, &[]);
+            self.follow_ups.watch(&entry.write.seen, &[]);
         }
     }
 
@@ -231,7 +231,7 @@ impl Writes {
         let write = Arc::new(LostWrite { seen: seen.clone(), faults: faults.to_vec() });
         self.entries.insert(seen.seq, Entry::new(write, fate, is_a_repeat));
         self.lookup.insert(seen);
-        self.aids.watch(seen, &[]);
+        self.follow_ups.watch(seen, &[]);
     }
 
     /// The agent is no longer waiting for this call's reply.
@@ -259,14 +259,14 @@ impl Writes {
         };
         let Some(entry) = self.entries.get_mut(&first).filter(|entry| !entry.fate.is_pending()) else { return };
         entry.lose_again(repeat, fate);
-        self.aids.watch(&entry.write.seen, &[]);
+        self.follow_ups.watch(&entry.write.seen, &[]);
         self.windows.insert(first, at + self.experiment.retry_window);
         self.remove(repeat);
     }
 
     fn remove(&mut self, seq: u64) {
         self.windows.remove(&seq);
-        self.aids.forget(seq);
+        self.follow_ups.forget(seq);
         if let Some(entry) = self.entries.remove(&seq) {
             self.lookup.remove(&entry.write.seen);
         }

@@ -17,7 +17,7 @@ use crate::{
     view::Action,
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const OPERATOR_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Named {
@@ -115,7 +115,7 @@ async fn steer(run: &ClusterRun, action: &Action) -> anyhow::Result<(Value, Stri
     while !is_followed(&status) {
         // After the last stage, the verdict waits for the agent.
         let settling = if status.is_settling() { run.experiment.settle } else { Duration::ZERO };
-        if asked.elapsed() > PATIENCE + settling {
+        if asked.elapsed() > OPERATOR_TIMEOUT + settling {
             tell(&format!(
                 "warning: the annotation is on {name}, but no operator has followed it yet. Without one, there are no faults"
             ));

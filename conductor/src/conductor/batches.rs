@@ -12,7 +12,7 @@ use super::{Conductor, Sidecar, SidecarId};
 use crate::merge::Item;
 
 /// Once the run has ended, how long a sidecar may go without sending any of its last records.
-const LAST_WORDS: Duration = Duration::from_secs(6);
+const LAST_BATCH_TIMEOUT: Duration = Duration::from_secs(6);
 /// A record that is older than this when its turn has passed is lost: moving it that far would invent a hasty retry.
 const TOO_LATE: Duration = Duration::from_millis(50);
 
@@ -125,7 +125,7 @@ impl Conductor {
         self.analysis.advance(through.min(now));
         self.recall_hits();
         self.analysis.look_for_unknown_names();
-        self.keep_vigil(now);
+        self.abort_if_due(now);
         self.end_if_settled();
         if slowest.is_none() && self.has_ended() {
             let never_sent = self.sidecars.values().map(|sidecar| sidecar.backlog).sum();
@@ -139,7 +139,7 @@ impl Conductor {
         let Some(ended) = self.analysis.ended_at() else { return };
         for id in self.connected() {
             let Some(sidecar) = self.sidecars.get_mut(&id) else { continue };
-            if now - sidecar.heard.max(ended) > LAST_WORDS {
+            if now - sidecar.heard.max(ended) > LAST_BATCH_TIMEOUT {
                 sidecar.backlog = sidecar.backlog.max((sidecar.redirect_status.redirect == Redirect::Active).into());
                 self.disconnect(id);
                 self.unlink(id, now);

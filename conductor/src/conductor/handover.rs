@@ -18,7 +18,7 @@ use super::{Conductor, Sidecar};
 use crate::{clock::Clock, merge::Item};
 
 /// How long the sidecars have to come back.
-const PATIENCE: Duration = Duration::from_secs(8);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// What must be stored beside a run's trace for it to go on.
 #[derive(Clone, Serialize, Deserialize)]
@@ -120,7 +120,7 @@ impl Conductor {
         let (ended, sidecars) = (self.has_ended(), &self.sidecars);
         let is_done = |CatchUp { gap: (_, took_over), awaited, not_before, .. }: &mut CatchUp| {
             let reported = sidecars.values().all(|sidecar| !sidecar.connected || sidecar.through >= *took_over);
-            ended || now - *took_over > PATIENCE || (awaited.is_empty() && reported && now >= *not_before)
+            ended || now - *took_over > CATCH_UP_TIMEOUT || (awaited.is_empty() && reported && now >= *not_before)
         };
         let Some(CatchUp { gap: (from, took_over), awaited, missed, hits_unknown, lost_before, .. }) =
             self.catch_up.take_if(is_done)
@@ -132,7 +132,7 @@ impl Conductor {
         awaited.into_keys().for_each(|origin| self.merge.push(from, &Arc::new(origin), Item::Gone));
         self.recall_hits();
         if !whole || hits_unknown {
-            self.turns.spend(self.clock.stage().unwrap_or(0));
+            self.counters.spend(self.clock.stage().unwrap_or(0));
         }
         let (since, until) = (jiff::Timestamp::from(from), jiff::Timestamp::from(now));
         if whole {
@@ -153,7 +153,7 @@ impl Conductor {
     pub(super) fn recall_hits(&mut self) {
         for Hit { call, answer } in self.analysis.take_earlier_hits() {
             let stage = self.experiment().stages.iter().position(|stage| stage.name == call.stage).unwrap_or(0);
-            self.turns.recall(stage, &answer.faults, &call);
+            self.counters.recall(stage, &answer.faults, &call);
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Runs one experiment over its sidecars: notices and the time go in, orders come out.
 //! The operator and `mcpfault run` differ only in how they carry those messages.
 
+mod abort_monitor;
 mod batches;
 mod handover;
 mod settle;
 mod sharing;
 mod steering;
-mod vigil;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,9 +29,9 @@ pub use self::handover::Handover;
 use crate::{
     SidecarId,
     clock::{Clock, Tick},
-    facts::{Facts, Sharer},
+    fault_counters::FaultCounters,
     merge::Merge,
-    turns::Turns,
+    shared_facts::{SharedFacts, Sharer},
 };
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
@@ -41,8 +41,8 @@ pub struct Conductor {
     key: HashKey,
     analysis: Analysis,
     clock: Clock,
-    turns: Turns,
-    facts: Facts,
+    counters: FaultCounters,
+    facts: SharedFacts,
     merge: Merge,
     sidecars: BTreeMap<SidecarId, Sidecar>,
     /// Batches since the last analysis.
@@ -55,7 +55,7 @@ pub struct Conductor {
     /// Since when faults have been off because nobody could stop them.
     out_of_touch: Option<Time>,
     catch_up: Option<CatchUp>,
-    vigil: vigil::Vigil,
+    abort_monitor: abort_monitor::AbortMonitor,
     /// The last stage is over, and the agent had yet to react to a fault.
     is_settling: bool,
 }
@@ -83,8 +83,8 @@ impl Conductor {
             run,
             key,
             clock: Clock::default(),
-            turns: Turns::new(experiment.clone()),
-            facts: Facts::new(experiment.retry_window),
+            counters: FaultCounters::new(experiment.clone()),
+            facts: SharedFacts::new(experiment.retry_window),
             analysis: Analysis::new(experiment),
             merge: Merge::default(),
             sidecars: BTreeMap::new(),
@@ -95,14 +95,14 @@ impl Conductor {
             spared: BTreeSet::new(),
             out_of_touch: None,
             catch_up: None,
-            vigil: vigil::Vigil::default(),
+            abort_monitor: abort_monitor::AbortMonitor::default(),
             is_settling: false,
         }
     }
 
     /// The experiment as the sidecars follow it now.
     pub fn experiment(&self) -> &Experiment {
-        &self.turns.experiment
+        &self.counters.experiment
     }
 
     pub fn analysis(&self) -> &Analysis {
@@ -207,7 +207,7 @@ impl Conductor {
         if let Some(catch_up) = &mut self.catch_up {
             catch_up.wait_for_a_pod(now);
         } else if !self.has_ended() {
-            self.vigil.missing_a_pod(now);
+            self.abort_monitor.missing_a_pod(now);
             self.analysis.blind(BlindSpot { why: Blindness::UnattachedPod, source: None, from: now, until: now });
         }
     }
@@ -218,7 +218,7 @@ impl Conductor {
     }
 
     pub fn start(&mut self, now: Time) {
-        let tick = self.clock.start(&self.turns.experiment.stages, now);
+        let tick = self.clock.start(&self.counters.experiment.stages, now);
         self.follow(tick, now);
     }
 
@@ -241,7 +241,7 @@ impl Conductor {
     pub fn tick(&mut self, now: Time) {
         self.check_caught_up(now);
         while self.catch_up.is_none() && self.moves_on().is_some_and(|due| due <= now) {
-            let tick = self.clock.tick(&self.turns.experiment.stages, now);
+            let tick = self.clock.tick(&self.counters.experiment.stages, now);
             self.follow(tick, now);
         }
         if let Some(deadline) = self.settles_by().filter(|deadline| *deadline <= now && self.catch_up.is_none()) {
@@ -286,11 +286,11 @@ impl Conductor {
             Notice::Claim { id: asked, claim } => {
                 let grants = match self.catch_up {
                     Some(_) => vec![Grant::Pass(Remark::OperatorSilent); claim.faults.len()],
-                    None => self.turns.grant(&claim),
+                    None => self.counters.grant(&claim),
                 };
                 self.orders.push((id, Order::Grant { id: asked, grants }));
             }
-            Notice::Refund { claim, whole } => self.turns.refund(&claim, whole),
+            Notice::Refund { claim, whole } => self.counters.refund(&claim, whole),
         }
     }
 

@@ -9,7 +9,7 @@ use mcpfault_protocol::{
 };
 
 use super::{Conductor, SidecarId};
-use crate::facts::Sharer;
+use crate::shared_facts::Sharer;
 
 impl Conductor {
     /// Whether any sidecar's guard may still hold a write.

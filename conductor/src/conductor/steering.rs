@@ -38,7 +38,7 @@ impl Conductor {
         }
         if experiment != *self.experiment() && !self.has_ended() {
             self.analysis.amend(&experiment);
-            self.turns.experiment = Arc::new(experiment);
+            self.counters.experiment = Arc::new(experiment);
             self.send_plans();
         }
     }

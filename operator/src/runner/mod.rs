@@ -1,6 +1,6 @@
 //! Takes one experiment from Pending, or from where another operator left it, to its verdict.
 
-mod keeper;
+mod report_writer;
 mod run;
 mod surroundings;
 
@@ -19,9 +19,10 @@ use tokio::{
 
 use self::run::Runner;
 use crate::{
-    Context, outlook,
-    publish::{self, PATIENCE},
-    store::{self, Left},
+    Context,
+    publish::{self, API_TIMEOUT},
+    readiness,
+    store::{self, StoredRun},
 };
 
 pub async fn run(context: Arc<Context>, mut resource: watch::Receiver<McpFaultExperiment>) {
@@ -31,7 +32,7 @@ pub async fn run(context: Arc<Context>, mut resource: watch::Receiver<McpFaultEx
     let Some(left) = context.stopping.run_until_cancelled(left_by_another(&context, &first)).await else { return };
     let started = status.borrow().started_at.is_some();
     match left {
-        Some(Left { report, .. }) if report.phase.is_final() => status.send_modify(|status| {
+        Some(StoredRun { report, .. }) if report.phase.is_final() => status.send_modify(|status| {
             status.conditions.clone_from(&report.conditions);
             report.update(status, Time::now());
         }),
@@ -47,9 +48,9 @@ pub async fn run(context: Arc<Context>, mut resource: watch::Receiver<McpFaultEx
     drop(publishing.await);
 }
 
-async fn left_by_another(context: &Context, experiment: &McpFaultExperiment) -> Option<Left> {
+async fn left_by_another(context: &Context, experiment: &McpFaultExperiment) -> Option<StoredRun> {
     loop {
-        match timeout(PATIENCE, store::load(&context.client, experiment)).await {
+        match timeout(API_TIMEOUT, store::load(&context.client, experiment)).await {
             Ok(Ok(left)) => return left,
             failed => tracing::warn!(error = ?failed.map(|failed| failed.map(drop)), "cannot look for a stored run"),
         }
@@ -58,7 +59,7 @@ async fn left_by_another(context: &Context, experiment: &McpFaultExperiment) -> 
 }
 
 /// Not if the run had got further than what is stored, since a stage must never come round again.
-fn can_go_on(left: &Left, experiment: &McpFaultExperiment) -> bool {
+fn can_go_on(left: &StoredRun, experiment: &McpFaultExperiment) -> bool {
     let reached = experiment.status.as_ref().and_then(|status| status.stage.as_ref());
     left.handover.is_some()
         && reached.is_none_or(|reached| left.report.stages.iter().any(|stage| stage.name == *reached))
@@ -74,7 +75,7 @@ fn interrupted(status: &mut Status) {
     }
     let message = "the run was aborted: the operator restarted and found no current handover, so the totals stop at its last status";
     status.set_condition(ConditionType::Complete, true, &verdict.to_string(), message.into(), now);
-    outlook::released(status, now);
+    readiness::released(status, now);
 }
 
 enum Next {
@@ -86,7 +87,7 @@ async fn attempt(
     context: &Arc<Context>,
     resource: &mut watch::Receiver<McpFaultExperiment>,
     status: &watch::Sender<Status>,
-    left: Option<Left>,
+    left: Option<StoredRun>,
 ) -> Next {
     let (current, drawn_seed) = (resource.borrow_and_update().clone(), status.borrow().seed);
     match Runner::new(context, &current, drawn_seed, left) {

@@ -22,7 +22,7 @@ use tokio::{
 
 use super::{
     Next,
-    keeper::Keeper,
+    report_writer::ReportWriter,
     surroundings::{Change, Surroundings},
 };
 use crate::{
@@ -30,8 +30,8 @@ use crate::{
     attach::Obstacle,
     fleet::{Fleet, Survey},
     link::LinkEvent,
-    outlook::{self, Outlook},
-    store::Left,
+    readiness::{self, Readiness},
+    store::StoredRun,
     web,
 };
 
@@ -54,7 +54,7 @@ pub struct Runner {
     last_ready: Instant,
     survey: Survey,
     obstacle: Option<Obstacle>,
-    keeper: Keeper,
+    report_writer: ReportWriter,
 }
 
 pub fn is_aborted(resource: &McpFaultExperiment) -> bool {
@@ -66,14 +66,14 @@ impl Runner {
         context: &Arc<Context>,
         resource: &McpFaultExperiment,
         drawn_seed: Option<u64>,
-        left: Option<Left>,
+        left: Option<StoredRun>,
     ) -> anyhow::Result<Runner> {
         let (name, namespace, spec) = (resource.name_any(), resource.namespace().unwrap_or_default(), &resource.spec);
         let (experiment, problems) =
             Experiment::as_written(&name, &namespace, spec, drawn_seed.unwrap_or(getrandom::u32()?.into()));
         let key = context.authorities().hash_key(&resource.uid().unwrap_or_default());
         let (mut conductor, archive) = match left {
-            Some(Left { report, lines, handover: Some(handover) }) => {
+            Some(StoredRun { report, lines, handover: Some(handover) }) => {
                 let toggled = Steering::read(resource.annotations(), &experiment).toggled(experiment);
                 (Conductor::take_over(toggled, key, handover, &lines, Time::now()), Archive::resume(lines, &report))
             }
@@ -99,7 +99,7 @@ impl Runner {
             last_ready: Instant::now(),
             survey: Survey::default(),
             obstacle: None,
-            keeper: Keeper::new(context.clone(), resource.clone(), archive),
+            report_writer: ReportWriter::new(context.clone(), resource.clone(), archive),
         };
         runner.follow(resource.clone());
         context.board.show(&namespace, &name, runner.conductor.clone());
@@ -159,8 +159,8 @@ impl Runner {
         if unreported.is_none() {
             // The report is stored first, so that whoever sees the verdict finds it.
             let (report, last) = self.describe(status.borrow().clone());
-            let snapshot = self.keeper.snapshot(&self.conductor.lock(), report);
-            self.keeper.store_last(snapshot).await;
+            let snapshot = self.report_writer.snapshot(&self.conductor.lock(), report);
+            self.report_writer.store_last(snapshot).await;
             status.send_replace(last);
         }
         tokio::spawn(self.outlast_the_guards());
@@ -195,10 +195,10 @@ impl Runner {
     /// Closing the links ends the faults. The sidecars go on recording for whoever comes next.
     async fn hand_over(mut self, status: &watch::Sender<Status>) -> Next {
         let (report, _) = self.describe(status.borrow().clone());
-        let snapshot = self.keeper.snapshot(&self.conductor.lock(), report);
+        let snapshot = self.report_writer.snapshot(&self.conductor.lock(), report);
         drop(self.fleet);
         if snapshot.handover.is_some() {
-            self.keeper.store_last(snapshot).await;
+            self.report_writer.store_last(snapshot).await;
         }
         Next::Done
     }
@@ -236,7 +236,7 @@ impl Runner {
             .as_ref()
             .filter(|at| now < Time(at.0.as_microsecond()) && !conductor.has_started());
         (self.context.limits.broken(experiment, self.survey.pods.selected, lasted))
-            .or_else(|| (!opted_in).then(|| outlook::not_opted_in(&experiment.namespace)))
+            .or_else(|| (!opted_in).then(|| readiness::not_opted_in(&experiment.namespace)))
             .or_else(|| self.context.halted.borrow().as_ref().map(|message| Obstacle::new("Halted", message)))
             .or_else(|| early.map(|at| Obstacle::new("WaitingForStart", format!("it starts at {}", at.0))))
     }
@@ -272,7 +272,7 @@ impl Runner {
         if self.survey.unready_target.is_none() || !started || !in_touch {
             self.last_ready = Instant::now();
         }
-        let outlook = Outlook {
+        let readiness = Readiness {
             namespace: &self.resource.namespace().unwrap_or_default(),
             bar,
             started,
@@ -282,12 +282,12 @@ impl Runner {
             survey: &self.survey,
             empty_target: (0..self.resource.spec.targets.len()).find(|target| !self.fleet.selects_any(*target)),
         };
-        self.obstacle = outlook.obstacle();
-        match outlook.next() {
-            outlook::Next::Start if in_touch => conductor.start(now),
-            outlook::Next::Start | outlook::Next::Wait => {}
-            outlook::Next::MissingAPod => conductor.missing_a_pod(now),
-            outlook::Next::Abort(why) => conductor.end(Ending::Aborted(why), now),
+        self.obstacle = readiness.obstacle();
+        match readiness.next() {
+            readiness::Next::Start if in_touch => conductor.start(now),
+            readiness::Next::Start | readiness::Next::Wait => {}
+            readiness::Next::MissingAPod => conductor.missing_a_pod(now),
+            readiness::Next::Abort(why) => conductor.end(Ending::Aborted(why), now),
         }
         if self.survey.bypass.is_some() {
             conductor.bypassed(now);
@@ -307,7 +307,7 @@ impl Runner {
             return;
         }
         let (report, next) = self.describe(status.borrow().clone());
-        self.keeper.store_if_due(&self.conductor.lock(), report, &next);
+        self.report_writer.store_if_due(&self.conductor.lock(), report, &next);
         status.send_if_modified(|status| std::mem::replace(status, next) != *status);
     }
 
@@ -315,8 +315,8 @@ impl Runner {
     fn describe(&mut self, mut status: Status) -> (Report, Status) {
         let (mut conductor, now) = (self.conductor.lock(), Time::now());
         let mut report = conductor.analysis().report();
-        self.keeper.add(conductor.analysis_mut().take_trace(), &report);
-        outlook::describe(&mut status, &report, &self.survey, self.obstacle.as_ref(), now);
+        self.report_writer.add(conductor.analysis_mut().take_trace(), &report);
+        readiness::describe(&mut status, &report, &self.survey, self.obstacle.as_ref(), now);
         let problems = &self.steering.problems;
         if !problems.is_empty() || status.condition(ConditionType::Steered).is_some() {
             let reason = if problems.is_empty() { "Followed" } else { "NotUnderstood" };

@@ -30,7 +30,7 @@ pub const PORT: u16 = 8443;
 const MAX_REVIEW_BYTES: usize = 4 << 20;
 const MAX_CONNECTIONS: usize = 64;
 /// Within the five seconds that the chart gives the webhook.
-const PATIENCE: Duration = Duration::from_secs(4);
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Has the API server trust each of our authorities.
 pub async fn register(context: &Context, name: &str) -> anyhow::Result<()> {
@@ -54,7 +54,7 @@ pub async fn serve(listener: TcpListener, host: String, context: Arc<Context>) {
         };
         let (host, context) = (host.clone(), context.clone());
         tokio::spawn(async move {
-            if let Ok(Err(error)) = timeout(PATIENCE * 2, converse(stream, &host, &context)).await {
+            if let Ok(Err(error)) = timeout(REVIEW_TIMEOUT * 2, converse(stream, &host, &context)).await {
                 tracing::debug!("a connection to the webhook failed: {error:#}");
             }
             drop(place);
@@ -77,7 +77,7 @@ async fn converse(stream: TcpStream, host: &str, context: &Context) -> anyhow::R
 async fn review_pod(request: &Value, context: &Context) -> Value {
     let (pod, namespace) = (&request["object"], request["namespace"].as_str().unwrap_or_default());
     let changes =
-        timeout(PATIENCE, changes(pod, namespace, context)).await.context("the API server was slow").flatten();
+        timeout(REVIEW_TIMEOUT, changes(pod, namespace, context)).await.context("the API server was slow").flatten();
     let warnings = Vec::from_iter(changes.as_ref().err().map(|why| format!("no mcpfault sidecar, because {why:#}")));
     let changes =
         changes.unwrap_or_else(|why| vec![inject::annotation(pod, resident::LEFT_ALONE, &format!("{why:#}"))]);

@@ -22,7 +22,7 @@ const MAX_LIST_BYTES: usize = 8 << 20;
 /// Each link makes its own copy of a reply. If the copies would take more, the other pods refuse where they could replay.
 const MAX_COPIED_BYTES: usize = 8 << 20;
 
-pub struct Facts {
+pub struct SharedFacts {
     window: Duration,
     /// By id, oldest first.
     writes: LinkedHashMap<u64, KeptWrite>,
@@ -67,9 +67,9 @@ struct Spreading {
     no_room: bool,
 }
 
-impl Facts {
-    pub fn new(window: Duration) -> Facts {
-        Facts {
+impl SharedFacts {
+    pub fn new(window: Duration) -> SharedFacts {
+        SharedFacts {
             window,
             writes: LinkedHashMap::new(),
             write_bytes: 0,

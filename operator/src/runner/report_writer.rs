@@ -16,7 +16,7 @@ use tokio::{
 
 use crate::{
     Context,
-    publish::PATIENCE,
+    publish::API_TIMEOUT,
     store::{self, Snapshot},
 };
 
@@ -31,7 +31,7 @@ const LARGE_LINES: usize = 500;
 
 static SHARERS: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
-pub struct Keeper {
+pub struct ReportWriter {
     context: Arc<Context>,
     resource: McpFaultExperiment,
     archive: Archive,
@@ -44,9 +44,17 @@ pub struct Keeper {
     stored: Option<Status>,
 }
 
-impl Keeper {
-    pub fn new(context: Arc<Context>, resource: McpFaultExperiment, archive: Archive) -> Keeper {
-        Keeper { context, resource, archive, share: None, storing: None, not_before: Instant::now(), stored: None }
+impl ReportWriter {
+    pub fn new(context: Arc<Context>, resource: McpFaultExperiment, archive: Archive) -> ReportWriter {
+        ReportWriter {
+            context,
+            resource,
+            archive,
+            share: None,
+            storing: None,
+            not_before: Instant::now(),
+            stored: None,
+        }
     }
 
     pub fn add(&mut self, lines: Vec<Line>, report: &Report) {
@@ -92,7 +100,8 @@ impl Keeper {
             for attempt in 1..=attempts {
                 context.lead.until_held().await;
                 let stored =
-                    timeout(PATIENCE, store::store(context.client.clone(), resource.clone(), snapshot.clone())).await;
+                    timeout(API_TIMEOUT, store::store(context.client.clone(), resource.clone(), snapshot.clone()))
+                        .await;
                 match anyhow::Context::context(stored, "no answer").flatten() {
                     Ok(bytes) => {
                         return Some(

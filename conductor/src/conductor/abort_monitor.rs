@@ -7,20 +7,20 @@ use mcpfault_protocol::time::Time;
 
 use super::Conductor;
 
-const LOOK_EVERY: Duration = Duration::from_millis(100);
-const ASK_EVERY: Duration = Duration::from_secs(1);
+const CHECK_EVERY: Duration = Duration::from_millis(100);
+const QUERY_EVERY: Duration = Duration::from_secs(1);
 /// How long a check may be without what it reads.
-const PATIENCE: Duration = Duration::from_secs(30);
+const MISSING_INPUT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub struct Vigil {
-    next_look: Time,
+pub struct AbortMonitor {
+    next_check: Time,
     next_queries: Time,
     /// From when until when some pod's calls have been unseen with no break.
     missing: Option<(Time, Time)>,
 }
 
-impl Vigil {
+impl AbortMonitor {
     pub fn missing_a_pod(&mut self, now: Time) {
         let since = self.missing.filter(|(_, until)| now - *until < Duration::from_secs(2)).map(|(since, _)| since);
         self.missing = Some((since.unwrap_or(now), now));
@@ -30,10 +30,10 @@ impl Vigil {
 impl Conductor {
     /// The checks whose queries are to be put to Prometheus now, by name, with those queries.
     pub fn take_queries(&mut self, now: Time) -> Vec<(String, String)> {
-        if now < self.vigil.next_queries || self.stage_number().is_none() {
+        if now < self.abort_monitor.next_queries || self.stage_number().is_none() {
             return Vec::new();
         }
-        self.vigil.next_queries = now + ASK_EVERY;
+        self.abort_monitor.next_queries = now + QUERY_EVERY;
         let checks = self.experiment().checks.iter().enumerate().filter(|(place, _)| self.is_on(*place));
         checks.filter_map(|(_, check)| Some((check.name.clone(), check.query()?.into()))).collect()
     }
@@ -46,25 +46,25 @@ impl Conductor {
         if let Some(readings) = place.and_then(|place| self.analysis.readings_of(place, now)) {
             readings.add(answer, &stage, now);
         }
-        self.vigil.next_look = now;
-        self.keep_vigil(now);
+        self.abort_monitor.next_check = now;
+        self.abort_if_due(now);
     }
 
-    pub(super) fn keep_vigil(&mut self, now: Time) {
-        if now < self.vigil.next_look || self.stage_number().is_none() {
+    pub(super) fn abort_if_due(&mut self, now: Time) {
+        if now < self.abort_monitor.next_check || self.stage_number().is_none() {
             return;
         }
-        self.vigil.next_look = now + LOOK_EVERY;
+        self.abort_monitor.next_check = now + CHECK_EVERY;
         let experiment = self.analysis.experiment().clone();
         for (place, check) in experiment.checks.iter().enumerate() {
-            let starved = self.starved(place, now);
+            let missing_input = self.missing_input(place, now);
             if !check.aborts() {
                 continue;
             }
             if self.analysis.check_has_failed(place) {
                 return self.end(Ending::Aborted(format!("check {} failed", check.name)), now);
             }
-            if let Some(why) = starved {
+            if let Some(why) = missing_input {
                 return self
                     .end(Ending::Aborted(format!("check {} could not be made for 30 s: {why}", check.name)), now);
             }
@@ -72,15 +72,16 @@ impl Conductor {
     }
 
     /// Why a check has been without what it reads for too long, if it has.
-    fn starved(&mut self, place: usize, now: Time) -> Option<String> {
-        let (on, missing) = (self.is_on(place), self.vigil.missing);
+    fn missing_input(&mut self, place: usize, now: Time) -> Option<String> {
+        let (on, missing) = (self.is_on(place), self.abort_monitor.missing);
         let Some(readings) = self.analysis.readings_of(place, now) else {
-            let unseen =
-                missing.is_some_and(|(since, until)| on && until - since >= PATIENCE && now - until < ASK_EVERY);
+            let unseen = missing.is_some_and(|(since, until)| {
+                on && until - since >= MISSING_INPUT_TIMEOUT && now - until < QUERY_EVERY
+            });
             return unseen.then(|| "a selected pod has no working sidecar".into());
         };
         readings.heard = if on { readings.heard } else { now };
-        (now - readings.heard >= PATIENCE).then(|| readings.give_up().into())
+        (now - readings.heard >= MISSING_INPUT_TIMEOUT).then(|| readings.give_up().into())
     }
 
     fn is_on(&self, check: usize) -> bool {

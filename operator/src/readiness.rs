@@ -16,7 +16,7 @@ const WAIT_FOR_PODS: Duration = Duration::from_secs(15);
 /// How long a target may have no ready pod, so that a lone pod can be replaced.
 const WAIT_FOR_READY: Duration = Duration::from_secs(10);
 
-pub struct Outlook<'a> {
+pub struct Readiness<'a> {
     pub namespace: &'a str,
     /// What forbids touching any pod.
     pub bar: Option<Obstacle>,
@@ -49,7 +49,7 @@ pub enum Next {
     Abort(String),
 }
 
-impl Outlook<'_> {
+impl Readiness<'_> {
     /// The first thing in the way of every selected pod being attached.
     pub fn obstacle(&self) -> Option<Obstacle> {
         if self.bar.is_some() {
@@ -185,7 +185,7 @@ mod tests {
             (true, true, 11, &unready, Some(0), "Abort(\"spec.targets[0] has lost its ready pods"),
             (false, true, 99, &whole, None, "Abort(\"namespace ns has not opted in"),
         ] {
-            let outlook = Outlook {
+            let readiness = Readiness {
                 namespace: "ns",
                 bar: (!opted_in).then(|| not_opted_in("ns")),
                 overdue: seconds >= 100,
@@ -195,7 +195,7 @@ mod tests {
                 survey,
                 empty_target,
             };
-            assert!(format!("{:?}", outlook.next()).starts_with(wanted), "{wanted}: {:?}", outlook.next());
+            assert!(format!("{:?}", readiness.next()).starts_with(wanted), "{wanted}: {:?}", readiness.next());
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::mix::Caller;
 /// The most counters of each kind that a stage keeps. Past it, the one unused for longest starts again from zero.
 const MAX_COUNTERS: usize = 100_000;
 
-pub struct Turns {
+pub struct FaultCounters {
     /// As it is now, with any edit.
     pub experiment: Arc<Experiment>,
     key: HashKey,
@@ -83,9 +83,9 @@ fn entry<V: Default>(cache: &mut LruCache<(Digest, Digest), V>, key: (Digest, Di
     cache.get_mut(&key)
 }
 
-impl Turns {
-    pub fn new(experiment: Arc<Experiment>) -> Turns {
-        Turns {
+impl FaultCounters {
+    pub fn new(experiment: Arc<Experiment>) -> FaultCounters {
+        FaultCounters {
             key: HashKey::from_seed(experiment.seed),
             experiment,
             calls_hit: 0,
@@ -158,7 +158,7 @@ impl Turns {
     /// A fault of the latest stage. Asking for a later stage moves the counters on to it.
     fn find<'a>(&mut self, experiment: &'a Experiment, stage: usize, name: &str) -> Option<&'a Fault> {
         if stage > self.stage {
-            *self = Turns { stage, calls_hit: self.calls_hit, ..Turns::new(self.experiment.clone()) };
+            *self = FaultCounters { stage, calls_hit: self.calls_hit, ..FaultCounters::new(self.experiment.clone()) };
         }
         experiment.stages.get(stage).filter(|_| stage == self.stage)?.faults.iter().find(|fault| fault.name == name)
     }
@@ -216,13 +216,13 @@ mod tests {
 
     use super::*;
 
-    fn turns(spec: &str, faults: &str) -> Turns {
+    fn counters(spec: &str, faults: &str) -> FaultCounters {
         let text = format!(
             "{{apiVersion: mcpfault.dev/v1alpha1, kind: McpFaultExperiment, metadata: {{name: t}}, spec: {{{spec} \
              targets: [{{selector: {{matchLabels: {{a: b}}}}}}], stages: [{{duration: 1m, faults: [{faults}]}}]}}}}",
             faults = faults.replacen('{', "{name: f, ", 1)
         );
-        Turns::new(Arc::new(mcpfault_crds::file::parse(text.as_bytes(), 7).unwrap().remove(0).experiment))
+        FaultCounters::new(Arc::new(mcpfault_crds::file::parse(text.as_bytes(), 7).unwrap().remove(0).experiment))
     }
 
     fn claim(caller: u64, content: u64) -> Claim {
@@ -239,8 +239,8 @@ mod tests {
         }
     }
 
-    fn hit(turns: &mut Turns, claim: &Claim) -> bool {
-        matches!(turns.grant(claim)[0], Grant::Hit { .. })
+    fn hit(counters: &mut FaultCounters, claim: &Claim) -> bool {
+        matches!(counters.grant(claim)[0], Grant::Hit { .. })
     }
 
     #[test]
@@ -257,39 +257,41 @@ mod tests {
             ("", "percent: 100", "xxxxxx"),
             ("maxFaults: 2,", "times: 1, per: request", "x.x..."),
         ] {
-            let mut turns = turns(spec, &format!("{{error: {{}}, when: {{{when}}}}}"));
-            let hits: String =
-                calls.iter().map(|(who, what)| if hit(&mut turns, &claim(*who, *what)) { 'x' } else { '.' }).collect();
+            let mut counters = counters(spec, &format!("{{error: {{}}, when: {{{when}}}}}"));
+            let hits: String = calls
+                .iter()
+                .map(|(who, what)| if hit(&mut counters, &claim(*who, *what)) { 'x' } else { '.' })
+                .collect();
             assert_eq!(hits, wanted, "{spec} {when}");
         }
     }
 
     #[test]
     fn a_fault_that_ends_the_list_leaves_later_ones_their_turn() {
-        let mut turns = turns("", "{error: {}, when: {times: 1}}, {timeout: {}, when: {times: 1}}");
+        let mut counters = counters("", "{error: {}, when: {times: 1}}, {timeout: {}, when: {times: 1}}");
         let both = Claim { faults: vec![("f".into(), true), ("timeout".into(), true)], ..claim(1, 1) };
-        assert!(matches!(turns.grant(&both)[..], [Grant::Hit { .. }]));
-        assert!(matches!(turns.grant(&both)[..], [Grant::Pass(_), Grant::Hit { .. }]));
+        assert!(matches!(counters.grant(&both)[..], [Grant::Hit { .. }]));
+        assert!(matches!(counters.grant(&both)[..], [Grant::Pass(_), Grant::Hit { .. }]));
     }
 
     #[test]
     fn a_fault_that_changed_nothing_gets_its_turn_back() {
-        let mut turns = turns("maxFaults: 1,", "{swallowError: {}, when: {times: 1}}");
-        assert!(hit(&mut turns, &claim(1, 1)));
-        turns.refund(&claim(1, 1), true);
-        assert_eq!([hit(&mut turns, &claim(1, 2)), hit(&mut turns, &claim(1, 3))], [true, false]);
+        let mut counters = counters("maxFaults: 1,", "{swallowError: {}, when: {times: 1}}");
+        assert!(hit(&mut counters, &claim(1, 1)));
+        counters.refund(&claim(1, 1), true);
+        assert_eq!([hit(&mut counters, &claim(1, 2)), hit(&mut counters, &claim(1, 3))], [true, false]);
     }
 
     #[test]
     fn the_same_seed_hits_the_same_calls_in_any_order() {
         let hits = |seed: u64, order: u64| {
-            let mut turns = turns(&format!("seed: {seed},"), "{error: {}, when: {percent: 12.5}}");
+            let mut counters = counters(&format!("seed: {seed},"), "{error: {}, when: {percent: 12.5}}");
             let (mut rng, mut calls) =
                 (fastrand::Rng::with_seed(order), (0..8000).map(|n| n % 2000).collect::<Vec<u64>>());
             rng.shuffle(&mut calls);
             let mut nth = HashMap::new();
             let numbered = calls.into_iter().map(|call| (call, *nth.entry(call).and_modify(|n| *n += 1).or_insert(1)));
-            numbered.filter(|(call, _)| hit(&mut turns, &claim(rng.u64(..9), *call))).collect::<BTreeSet<_>>()
+            numbered.filter(|(call, _)| hit(&mut counters, &claim(rng.u64(..9), *call))).collect::<BTreeSet<_>>()
         };
         let first = hits(1, 0);
         assert!((900..1100).contains(&first.len()), "{}", first.len());
@@ -299,8 +301,8 @@ mod tests {
 
     #[test]
     fn percent_of_callers_leaves_the_others_alone() {
-        let mut turns = turns("", "{realistic: {percentOfCallers: 20}}");
-        let exposed = (0..2000).filter(|caller| (0..20).any(|call| hit(&mut turns, &claim(*caller, call)))).count();
+        let mut counters = counters("", "{realistic: {percentOfCallers: 20}}");
+        let exposed = (0..2000).filter(|caller| (0..20).any(|call| hit(&mut counters, &claim(*caller, call)))).count();
         assert!((340..460).contains(&exposed), "{exposed}");
     }
 }
