@@ -4,7 +4,6 @@ mod admit;
 mod guarding;
 mod identity;
 mod late_commit;
-mod request;
 mod resend;
 mod settle;
 
@@ -17,13 +16,16 @@ use mcpfault_protocol::{
     record::{Answer, Note, Outcome, Remark},
     time::Time,
 };
+pub use mcpfault_wire::{
+    client::{CallKey, Client},
+    request::Request,
+};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::guarding::Guarding;
 pub use self::{
     admit::Arrival,
-    request::{CallKey, Client, Request, client_name},
     resend::{OWN_ID, Resend},
 };
 use mcpfault_wire::envelope::Text;

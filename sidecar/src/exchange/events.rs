@@ -33,7 +33,7 @@ use super::{
 };
 use crate::{
     BoxError,
-    call::{Call, CallKey, Delivery, OWN_ID},
+    call::{Call, Delivery, OWN_ID},
     run::parking::Awaited,
 };
 
@@ -364,7 +364,8 @@ impl Events {
 
     fn resumed(&self, id: &str) -> Option<Expected> {
         let listener = self.listener.as_ref().filter(|listener| listener.is_resumed())?;
-        self.parked(&Awaited::Resumption(CallKey::new(self.connection.source, listener.session.as_deref(), id)))
+        let client = super::client_of(self.connection.source, &Default::default(), &HeaderMap::new());
+        self.parked(&Awaited::Resumption(crate::call::Client { session: listener.session.clone(), ..client }.key(id)))
     }
 
     fn finished_task(&self, message: &Message) -> Option<Expected> {

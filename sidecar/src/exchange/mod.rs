@@ -155,3 +155,9 @@ fn may_be_json(headers: &HeaderMap) -> bool {
 fn session_of(headers: &HeaderMap) -> Option<String> {
     headers.get(SESSION).map(|session| String::from_utf8_lossy(session.as_bytes()).into_owned())
 }
+
+fn client_of(source: IpAddr, uri: &http::Uri, headers: &HeaderMap) -> crate::call::Client {
+    let url = uri.path_and_query().map_or("", |url| url.as_str());
+    let headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+    crate::call::Client::new(source, url.into(), headers.collect(), Arc::new(()))
+}

@@ -24,7 +24,7 @@ use super::{
     streams::{Legacy, Listener, Mail},
 };
 use crate::{
-    call::{self, Arrival, Call, Client, Refusal, Request, Resend},
+    call::{Arrival, Call, Client, Refusal, Request, Resend},
     faults::{Role, r#loop},
     run::{Run, parking::Awaited},
 };
@@ -74,9 +74,17 @@ pub async fn admit(
     let text = decoded.and_then(Text::of).map_err(counted)?;
     let (messages, batch) = envelope::messages(&text).map_err(counted)?;
     let name_key = ClientNames::key(session.as_deref(), connection.source, headers);
-    let (name, traffic) = (sidecar.clients.get(name_key), &run.experiment().traffic);
-    let client = Client::new(connection.source, session, name, parts, legacy.is_some(), traffic);
-    let mut post = Post { connection, run: &run, client: Arc::new(client), pending: Pending::new(batch), name: None };
+    let introduced_as = sidecar.clients.get(name_key);
+    let client = super::client_of(connection.source, &parts.uri, headers);
+    let client = Client { session, is_legacy: legacy.is_some(), ..client };
+    let mut post = Post {
+        connection,
+        run: &run,
+        client: Arc::new(client),
+        pending: Pending::new(batch),
+        name: None,
+        introduced_as,
+    };
     let forwarded = post.admit(parts, legacy.is_some(), &text, &messages).await;
     let Post { client, pending, name, .. } = post;
     Ok(Box::new(Admitted { run, client, body, pending, forwarded, legacy, name: name.map(|name| (name_key, name)) }))
@@ -176,6 +184,7 @@ struct Post<'a> {
     pending: Pending,
     /// The client's name, if this is its `initialize`.
     name: Option<String>,
+    introduced_as: Option<Arc<str>>,
 }
 
 impl Post<'_> {
@@ -194,11 +203,12 @@ impl Post<'_> {
             let request = match method.list_key().and_then(|_| r#loop::original_request(message.text)).map(Text::from) {
                 Some(original) => {
                     texts[place] = Some(original.as_str().to_owned().into());
-                    Request::read(&original, &Message::new(original.as_str()), method, self.client.clone())
+                    Request::read(&original, &Message::new(original.as_str()), method, self.client.clone(), arrival.at)
                 }
-                None => Request::read(body, message, method, self.client.clone()),
+                None => Request::read(body, message, method, self.client.clone(), arrival.at),
             };
             if let Some(request) = request {
+                let request = Request { introduced_as: self.introduced_as.clone(), ..request };
                 places.push(place);
                 calls.push(Call::admit(self.run, request, &arrival).await);
             }
@@ -222,7 +232,7 @@ impl Post<'_> {
     /// Takes note of a message that no fault can hit, but that bears on calls.
     fn note(&mut self, method: &str, message: &Message, parts: &Parts, body: &Text) -> Option<()> {
         match method {
-            "initialize" => self.name = call::client_name(message.param("clientInfo")?),
+            "initialize" => self.name = mcpfault_wire::client::name_in(message.param("clientInfo")?),
             "notifications/cancelled" => {
                 let key = self.client.key(message.param("requestId")?);
                 if !self.run.held.cancel(&key) {

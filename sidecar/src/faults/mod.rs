@@ -255,7 +255,8 @@ pub mod testing {
     }
 
     pub fn request(method: &str, params: Value) -> Trial {
-        let request = Request::for_test(&json!({"id": 1, "method": method, "params": params}));
+        let request =
+            Request::example(&json!({"id": 1, "method": method, "params": params}), Default::default()).unwrap();
         let selection = Selection {
             methods: vec![request.method],
             names: Globs::default(),

@@ -18,7 +18,7 @@ use mcpfault_protocol::{
 
 pub use self::{
     scalar::{Scalar, object_digest},
-    sender::{Envelope, Origin},
+    sender::{Origin, header_names},
 };
 
 /// All that is read of a request.

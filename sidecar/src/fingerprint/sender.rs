@@ -3,13 +3,12 @@
 use std::net::{IpAddr, SocketAddr};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 use mcpfault_crds::spec::{Conversation, Traffic};
 use mcpfault_protocol::{
     digest::HashKey,
     sameness::{Sender, name_digest, names},
 };
-use mcpfault_wire::json;
+use mcpfault_wire::{client::Client, json};
 
 /// These headers, and those that begin so, say nothing of who is calling or of what the reply will be.
 const ROUTINE: &[&str] = &[
@@ -86,45 +85,31 @@ const PER_ATTEMPT: &[&str] = &[
 /// A step of a URL's path that is this long, and has a digit, is taken for a key.
 const MIN_KEY_IN_PATH: usize = 16;
 
-/// A copy of the parts of an HTTP request that bear on who sent it. They are read later, off the request's path.
-#[derive(Debug, Default)]
-pub struct Envelope {
-    url: String,
-    headers: Vec<(HeaderName, String)>,
-    /// On HTTP+SSE the URL names the session.
-    url_has_session: bool,
+/// The headers that bear on who is calling, by name.
+fn telling_headers(client: &Client) -> Vec<(&str, String)> {
+    let is_routine =
+        |name: &str| ROUTINE.contains(&name) || ROUTINE_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    let telling = client.headers.iter().filter(|(name, value)| !is_routine(name) && !names_a_replica(name, value));
+    let mut headers: Vec<_> = telling.map(|(name, value)| (name, value.escape_ascii().to_string())).collect();
+    headers.sort_by_key(|(name, _)| *name);
+    headers
 }
 
-impl Envelope {
-    pub fn copy(uri: &Uri, headers: &HeaderMap, url_has_session: bool) -> Envelope {
-        let is_routine =
-            |name: &str| ROUTINE.contains(&name) || ROUTINE_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-        let telling =
-            headers.iter().filter(|(name, value)| !is_routine(name.as_str()) && !names_a_replica(name, value));
-        let mut headers: Vec<_> =
-            telling.map(|(name, value)| (name.clone(), value.as_bytes().escape_ascii().to_string())).collect();
-        headers.sort_by(|first, second| first.0.as_str().cmp(second.0.as_str()));
-        let url = uri.path_and_query().map_or("", |url| url.as_str()).into();
-        Envelope { url, headers, url_has_session }
-    }
-
-    pub fn header_names(&self) -> impl Iterator<Item = &str> {
-        self.headers.iter().map(|(name, _)| name.as_str()).filter(|name| *name != "host")
-    }
+/// The headers of which one might name a conversation.
+pub fn header_names(client: &Client) -> impl Iterator<Item = &str> {
+    telling_headers(client).into_iter().map(|(name, _)| name).filter(|name| *name != "host")
 }
 
 /// A replica that is called by its address is the same server.
-fn names_a_replica(name: &HeaderName, value: &HeaderValue) -> bool {
+fn names_a_replica(name: &str, value: &[u8]) -> bool {
     let is_an_address = |host: &str| host.parse::<SocketAddr>().is_ok() || host.parse::<IpAddr>().is_ok();
-    name == header::HOST && value.to_str().is_ok_and(is_an_address)
+    name == "host" && str::from_utf8(value).is_ok_and(is_an_address)
 }
 
 /// Where a request came from.
 #[derive(Clone, Copy)]
 pub struct Origin<'a> {
-    pub envelope: &'a Envelope,
-    pub address: IpAddr,
-    pub session: Option<&'a str>,
+    pub client: &'a Client,
     /// What `traffic.conversation` makes of it.
     pub conversation: Option<&'a str>,
     /// The request's `_meta`, as JSON.
@@ -228,8 +213,9 @@ impl Gathered<'_> {
 impl Origin<'_> {
     pub fn sender(&self, server: &str, traffic: &Traffic, key: HashKey) -> Sender {
         let hash = |what: &str, value: &str| key.digest(&[what.as_bytes(), value.as_bytes()]);
-        let Envelope { url, headers, url_has_session } = self.envelope;
-        let in_header = headers.iter().find(|(name, _)| name == "traceparent").map(|(_, value)| value.as_str());
+        let Client { url, is_legacy: url_has_session, .. } = self.client;
+        let headers = telling_headers(self.client);
+        let in_header = headers.iter().find(|(name, _)| *name == "traceparent").map(|(_, value)| value.as_str());
         let in_meta = json::get(self.meta, "traceparent").and_then(json::string);
         let trace = in_meta.as_deref().or(in_header).and_then(|traceparent| traceparent.split('-').nth(1));
         let conversation = self.conversation.map(|name| hash("conversation", name));
@@ -237,17 +223,17 @@ impl Origin<'_> {
         let sender = Sender {
             conversation: conversation.filter(|_| by_header),
             group: conversation.filter(|_| !by_header),
-            session: self.session.map(|session| hash("session", session)),
+            session: self.client.session.as_ref().map(|session| hash("session", session)),
             trace: trace.map(|trace| hash("trace", trace)),
-            origin: match self.address {
+            origin: match self.client.address {
                 IpAddr::V4(address) => key.digest(&[&address.octets()]),
                 IpAddr::V6(address) => key.digest(&[&address.octets()]),
             },
             ..Sender::default()
         };
         let mut gathered = Gathered { key, server, sender };
-        for (name, value) in headers {
-            gathered.add(name.as_str(), value, purpose(name.as_str(), value));
+        for (name, value) in &headers {
+            gathered.add(name, value, purpose(name, value));
         }
         for member in json::entries(self.meta) {
             let name = member.key().unwrap_or_default();

@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use http::{HeaderMap, HeaderName};
 use mcpfault_protocol::sameness::{Index, Match, Person, compare};
+use mcpfault_wire::client::Client;
 use serde_json::{Value, json};
 
 use super::*;
@@ -21,16 +21,10 @@ static EXPERIMENT: LazyLock<Experiment> = LazyLock::new(|| {
 /// `sender` is a URL, and then a header on each line.
 pub fn print_with(tool: &str, arguments: &str, sender: &str, listed: Option<&ListedTool>) -> Fingerprint {
     let mut lines = sender.lines();
-    let url = lines.next().unwrap_or("/mcp").parse().unwrap();
-    let header = |(name, value): (&str, &str)| (name.parse::<HeaderName>().unwrap(), value.parse().unwrap());
-    let headers: HeaderMap = lines.filter_map(|line| line.split_once(": ")).map(header).collect();
-    let origin = Origin {
-        envelope: &Envelope::copy(&url, &headers, false),
-        address: [127, 0, 0, 1].into(),
-        session: headers.get("mcp-session-id").and_then(|session| session.to_str().ok()),
-        conversation: None,
-        meta: "",
-    };
+    let url = lines.next().unwrap_or("/mcp").into();
+    let headers = lines.filter_map(|line| line.split_once(": ")).map(|(name, value)| (name, value.as_bytes()));
+    let client = Client::new([127, 0, 0, 1].into(), url, headers.collect(), std::sync::Arc::new(()));
+    let origin = Origin { client: &client, conversation: None, meta: "" };
     let request = Reading {
         server: "s",
         method: Method::CallTool,
@@ -91,9 +85,9 @@ fn a_reply_is_shared_only_on_one_host_and_a_key_tells_people_apart_only_on_one_s
     assert!(!compare(&at("north.example"), &at("south.example")).may_share_reply);
     assert!(compare(&at("10.0.0.1:80"), &at("10.0.0.2:80")).may_share_reply);
     let sender = |server: &str, key: &str, meta: &str| {
-        let envelope = Envelope::copy(&format!("/mcp?key={key}").parse().unwrap(), &HeaderMap::new(), false);
-        let origin =
-            Origin { envelope: &envelope, address: [127, 0, 0, 1].into(), session: None, conversation: None, meta };
+        let client =
+            Client::new([127, 0, 0, 1].into(), format!("/mcp?key={key}"), Default::default(), std::sync::Arc::new(()));
+        let origin = Origin { client: &client, conversation: None, meta };
         origin.sender(server, &EXPERIMENT.traffic, HashKey::from_seed(1))
     };
     assert_eq!(sender("a", "1", "").compare(&sender("b", "2", "")), Person::Unknown);

@@ -114,18 +114,19 @@ impl<'a> Describer<'a> {
         let identifiers = self.identifiers.in_arguments(&print.asked);
         let by_header = matches!(plan.experiment.traffic.conversation, Some(Conversation::Header(_)));
         let lacks_the_header = by_header && conversation.is_none();
-        let header_names = client.envelope.header_names().filter(|_| lacks_the_header).take(MAX_HEADER_NAMES);
+        let header_names = lacks_the_header.then(|| fingerprint::header_names(client).take(MAX_HEADER_NAMES));
+        let agent = client.agent(&plan.experiment.traffic);
         let seeded = HashKey::from_seed(plan.experiment.seed);
         let call = Call {
             conversation: conversation.as_ref().filter(|_| by_header).map(|name| seeded.caller(name)),
-            header_names: header_names.map(String::from).collect(),
+            header_names: header_names.into_iter().flatten().map(String::from).collect(),
             identifier_names: identifiers.names,
             fields: self.values.fields(arguments),
             values: self.values.in_arguments(arguments),
             canaries: meaning::canaries_in(&self.canaries, arguments),
             arguments: plan.experiment.record_payloads.then(|| values::payload(arguments)),
-            agent: client.agent.clone().or_else(|| request.client_name()).unwrap_or_else(|| "unknown".into()),
-            address: Some(client.address).filter(|_| client.agent.is_none() && plan.pod.is_some()),
+            address: Some(client.address).filter(|_| agent.is_none() && plan.pod.is_some()),
+            agent: agent.or_else(|| request.client_name()).unwrap_or_else(|| "unknown".into()),
             source: self.last_source.unzip().1.unwrap_or_default(),
             caller,
             in_conversation: conversation.is_some(),

@@ -26,7 +26,9 @@ impl Run {
         let listed = self.tools.get(&request.name).filter(|_| is_tool);
         let may_write = is_tool && self.tools.writes(&request.name) != Some(false);
         let was_supplied = |string: &str| may_write && self.recent_results.supplied(string, request.arrived);
-        request.with_origin(&self.experiment().traffic, |origin| {
+        let conversation = request.conversation(&self.experiment().traffic);
+        {
+            let origin = origin_of(request, conversation.as_deref());
             let reading = Reading {
                 server: &self.plan.server,
                 method: request.method,
@@ -37,19 +39,14 @@ impl Run {
                 was_supplied: &was_supplied,
             };
             fingerprint::read(&reading, self.experiment(), self.plan.key)
-        })
+        }
     }
 
     pub fn caller(&self, request: &Request, key: HashKey) -> Digest {
         let traffic = &self.experiment().traffic;
-        request.with_origin(traffic, |origin| {
-            fingerprint::caller(
-                &origin.sender(&self.plan.server, traffic, key),
-                origin.conversation,
-                origin.address,
-                key,
-            )
-        })
+        let conversation = request.conversation(traffic);
+        let sender = origin_of(request, conversation.as_deref()).sender(&self.plan.server, traffic, key);
+        fingerprint::caller(&sender, conversation.as_deref(), request.client.address, key)
     }
 
     /// Whether a tool only reads: as the experiment or its server says, or else by its name.
@@ -60,4 +57,8 @@ impl Run {
     pub fn is_status_tool(&self, name: &str) -> bool {
         self.experiment().tools.iter().flat_map(|tool| tool.status_tools.iter().flatten()).any(|status| status == name)
     }
+}
+
+fn origin_of<'a>(request: &'a Request, conversation: Option<&'a str>) -> fingerprint::Origin<'a> {
+    fingerprint::Origin { client: &request.client, conversation, meta: request.meta.as_str() }
 }
