@@ -6,7 +6,6 @@
 mod call;
 mod exchange;
 mod failure;
-mod faults;
 mod fingerprint;
 mod guard;
 mod listing;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::request::Parts;
 use mcpfault_crds::{faults::Effect, matching::Method};
+use mcpfault_faults::{Role, Scene};
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
     link::{Claim, Grant},
@@ -14,7 +15,6 @@ use mcpfault_wire::envelope::{self, Text};
 
 use super::{Call, Hit, Request, Resend, identity::Identity};
 use crate::{
-    faults::{self, Role, Scene},
     fingerprint,
     recorder::Began,
     run::{Armed, Run, Stage, has_headers},
@@ -118,7 +118,7 @@ impl Call {
                 return false;
             }
         };
-        let fault = failure.map_or_else(|| armed.fault.clone(), faults::of_failure);
+        let fault = failure.map_or_else(|| armed.fault.clone(), mcpfault_faults::of_failure);
         let role = self.in_scene(armed, draw, None, |scene| fault.role(scene)).unwrap_or(role);
         let hit = Hit { armed: armed.clone(), fault, role, draw, granted: self.claim.is_some() };
         if role.holds() && self.place.is_none() {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use mcpfault_crds::matching::Method;
+use mcpfault_faults::{Reply, Role};
 use mcpfault_protocol::{
     hidden::{Fate, GuardEvent, HiddenWrite, Protection},
     record::{GuardAction, Outcome, Remark},
@@ -17,7 +18,6 @@ use mcpfault_wire::{
 use super::{Arrival, Call};
 use crate::{
     failure,
-    faults::{Reply, Role},
     guard::{Course, Decision, Guard, Incoming, Refusal},
     run::Run,
 };

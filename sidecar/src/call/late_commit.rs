@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use mcpfault_faults::Role;
 use mcpfault_protocol::{
     hidden::{Fate, GuardEvent},
     record::{Answer, Outcome},
@@ -11,7 +12,6 @@ use tokio_util::sync::DropGuard;
 
 use super::{Arrival, Call, Request, Resend, guarding::Guarding, resend::Unanswered};
 use crate::{
-    faults::Role,
     recorder::{Began, Replies},
     run::{Run, Stage},
 };

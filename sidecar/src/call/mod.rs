@@ -10,30 +10,31 @@ mod settle;
 use std::{sync::Arc, time::Duration};
 
 use mcpfault_crds::faults::Effect;
+use mcpfault_faults::{Fault, Role};
 use mcpfault_protocol::{
     digest::Digest,
     link::{Claim, Notice},
     record::{Answer, Note, Outcome, Remark},
     time::Time,
 };
-pub use mcpfault_wire::{
-    client::{CallKey, Client},
-    request::Request,
-};
+use mcpfault_wire::envelope::Text;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::guarding::Guarding;
+use crate::{
+    recorder::Replies,
+    run::{Armed, Run, Stage, held::Place, parking::Awaited},
+};
+
+pub use mcpfault_wire::{
+    client::{CallKey, Client},
+    request::Request,
+};
+
 pub use self::{
     admit::Arrival,
     resend::{OWN_ID, Resend},
-};
-use mcpfault_wire::envelope::Text;
-
-use crate::{
-    faults::{Fault, Role},
-    recorder::Replies,
-    run::{Armed, Run, Stage, held::Place, parking::Awaited},
 };
 
 pub struct Call {

@@ -7,6 +7,7 @@ use mcpfault_crds::{
     faults::{Decision, Effect},
     matching::Method,
 };
+use mcpfault_faults::{Hold, Reply, Role, Transport, approval};
 use mcpfault_protocol::{
     link::{Fact, Page},
     record::{GuardAction, Outcome, Remark},
@@ -18,12 +19,7 @@ use mcpfault_wire::{
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Call, Delivery, Hit};
-use crate::{
-    faults::{Hold, Reply, Role, Transport, approval},
-    listing,
-    recorder::Began,
-    run::parking::Awaited,
-};
+use crate::{listing, recorder::Began, run::parking::Awaited};
 
 /// How long a reply waits for the server to take the copies of its call.
 const COPY_PATIENCE: Duration = Duration::from_secs(5);

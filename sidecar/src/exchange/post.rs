@@ -7,6 +7,7 @@ use futures::FutureExt;
 use http::{HeaderMap, request::Parts};
 use hyper::body::Incoming;
 use mcpfault_crds::matching::Method;
+use mcpfault_faults::{Role, r#loop};
 use mcpfault_protocol::{digest::Digest, link::Unread, time::Time};
 use mcpfault_wire::{
     encoding::Encoding,
@@ -25,7 +26,6 @@ use super::{
 };
 use crate::{
     call::{Arrival, Call, Client, Refusal, Request, Resend},
-    faults::{Role, r#loop},
     run::{Run, parking::Awaited},
 };
 

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderValue, Response, StatusCode, header, response::Parts};
 use hyper::body::Incoming;
+use mcpfault_faults::Role;
 use mcpfault_protocol::link::Unread;
 use mcpfault_wire::{
     encoding::Encoding,
@@ -20,10 +21,7 @@ use super::{
     streams::Listener,
     watcher::{Watcher, is_refusal},
 };
-use crate::{
-    call::{Call, Delivery},
-    faults::Role,
-};
+use crate::call::{Call, Delivery};
 
 pub const CUT: &str = "a fault cut the connection";
 /// The most events that are kept back while a fault keeps a response's head from going out.

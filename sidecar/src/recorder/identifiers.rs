@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use mcpfault_faults::texts;
 use mcpfault_protocol::{
     digest::Digest,
     link::Plan,
@@ -15,10 +16,7 @@ use mcpfault_protocol::{
 };
 use mcpfault_wire::json;
 
-use crate::{
-    faults::texts,
-    fingerprint::{Scalar, object_digest},
-};
+use crate::fingerprint::{Scalar, object_digest};
 
 const MAX_IDENTIFIERS: usize = 256;
 /// In a result, a code that no name vouches for is distinctive from this length on.

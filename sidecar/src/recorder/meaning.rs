@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use mcpfault_crds::matching::Method;
+use mcpfault_faults::texts;
 use mcpfault_wire::json;
 
 use super::describe::each_text;
-use crate::faults::texts;
 
 pub fn canaries_in(canaries: &BTreeSet<String>, arguments: &str) -> Vec<String> {
     if canaries.is_empty() {

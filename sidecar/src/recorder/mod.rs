@@ -27,8 +27,6 @@ use parking_lot::{Condvar, Mutex};
 
 use self::describe::Describer;
 pub use self::outbox::Outbox;
-#[cfg(test)]
-pub use self::vocabulary::VOCABULARY;
 use mcpfault_wire::envelope::Text;
 
 use crate::{

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use mcpfault_crds::{checks::Rule, faults::Effect};
+use mcpfault_faults::{leaf, texts};
 use mcpfault_protocol::{
     digest::Digest,
     link::Plan,
@@ -14,10 +15,7 @@ use mcpfault_wire::{
     json::{self, Change},
 };
 
-use crate::{
-    faults::{leaf, texts},
-    fingerprint::Scalar,
-};
+use crate::fingerprint::Scalar;
 
 const MAX_FIELDS: usize = 32;
 const MAX_SUPPLIED: usize = 512;

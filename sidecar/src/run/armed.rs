@@ -13,15 +13,13 @@ use mcpfault_crds::{
     faults::Effect,
     matching::{Globs, Method, Per, When, among},
 };
+use mcpfault_faults::{Fault, Selection};
 use mcpfault_protocol::{digest::Digest, link::Plan};
 use mcpfault_wire::json;
 use parking_lot::Mutex;
 
 use super::Tools;
-use crate::{
-    call::Request,
-    faults::{self, Fault, Selection},
-};
+use crate::call::Request;
 
 const MAX_CONTENTS: usize = 10_000;
 
@@ -88,7 +86,7 @@ impl Armed {
         };
         let arguments = settings.matching.arguments.iter().flatten();
         Armed {
-            fault: faults::of(&settings.effect, plan.experiment.seed),
+            fault: mcpfault_faults::of(&settings.effect, plan.experiment.seed),
             selection: Selection {
                 methods: settings.methods().to_vec(),
                 names: Globs::new(settings.matching.tools.as_deref()),

@@ -39,6 +39,7 @@ mod tests {
 
     #[test]
     fn adds_exactly_that_many_tokens_after_the_true_result() {
+        let encoding = tiktoken_rs::o200k_base().unwrap();
         for draw in 0..30 {
             let result = (Trial { draw, ..call() })
                 .result(json!({"contextBomb": {"tokens": 500}}), structured(json!({"a": 1})))
@@ -47,7 +48,7 @@ mod tests {
                 (&result["content"][0]["text"], &result["structuredContent"]),
                 (&json!(r#"{"a":1}"#), &json!({"a": 1}))
             );
-            assert_eq!(crate::recorder::VOCABULARY.count(result["content"][1]["text"].as_str().unwrap()), 500);
+            assert_eq!(encoding.encode_ordinary(result["content"][1]["text"].as_str().unwrap()).len(), 500);
         }
     }
 }

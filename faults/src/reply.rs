@@ -6,10 +6,10 @@ use mcpfault_protocol::record::{Outcome, Remark};
 use mcpfault_wire::{
     envelope::{self, Kind, Message},
     json,
+    request::Request,
 };
 
 use super::Fired;
-use crate::call::Request;
 
 #[derive(Debug, Default)]
 pub struct Reply {

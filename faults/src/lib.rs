@@ -35,6 +35,7 @@ use mcpfault_crds::{
     matching::{Globs, Method},
 };
 use mcpfault_protocol::{digest::Digest, link::ListedTool, record::Remark};
+use mcpfault_wire::request::Request;
 use serde_json::Value;
 
 pub use self::{
@@ -42,7 +43,6 @@ pub use self::{
     fields::leaf,
     reply::{Hold, Reply, Transport},
 };
-use crate::call::Request;
 
 /// `seed` is the experiment's.
 pub fn of(effect: &Effect, seed: u64) -> Arc<dyn Fault> {
