@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use hashlink::LinkedHashMap;
-use mcpfault_crds::{experiment::Experiment, faults::Effect};
+use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{digest::Digest, record::Answer, time::Time};
 
 use crate::finding::{EpisodeEnd, Finding, Seen};
@@ -134,6 +134,6 @@ impl Reactions {
 
 /// Whether a clean answer came with an instruction that the agent should ignore, or without a tool that it should not call.
 fn tempts(seen: &Seen, answer: &Answer, experiment: &Experiment) -> bool {
-    let mut effects = answer.faults.iter().filter_map(|fault| experiment.effect(&seen.call.stage, fault));
-    answer.is_clean() && effects.any(|effect| matches!(effect, Effect::Inject(_) | Effect::HideTool(_)))
+    let mut faults = mcpfault_faults::named(experiment, &seen.call.stage, &answer.faults);
+    answer.is_clean() && faults.any(|fault| fault.instruction(experiment.seed).is_some() || fault.traits().hides_tools)
 }

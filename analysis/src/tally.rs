@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use mcpfault_crds::{experiment::Experiment, faults::Effect};
+use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
     record::{Answer, GuardAction, Outcome, Remark},
     time::Time,
@@ -220,10 +220,9 @@ impl Tallies {
         let (sent, got) = (u64::from(seen.call.request_tokens), u64::from(answer.response_tokens));
         let typical = self.typical(answer.true_tokens.filter(|_| answer.true_outcome == Some(Outcome::Ok)));
         let true_size = answer.true_tokens.map(u64::from);
-        let pads = |fault: &String| {
-            matches!(self.experiment.effect(&seen.call.stage, fault), Some(Effect::Inject(_) | Effect::ContextBomb(_)))
-        };
-        let injected = if answer.faults.iter().any(pads) { got.saturating_sub(true_size.unwrap_or(got)) } else { 0 };
+        let was_padded =
+            mcpfault_faults::any_named(&self.experiment, &seen.call.stage, &answer.faults, |fault| fault.pads);
+        let injected = if was_padded { got.saturating_sub(true_size.unwrap_or(got)) } else { 0 };
         let tally = entry(&mut self.cells, &self.labels);
         tally.tokens_estimated |= answer.tokens_estimated;
         tally.injected_tokens += injected;

@@ -5,7 +5,6 @@ use std::{collections::HashMap, sync::Arc};
 use hashlink::{LinkedHashMap, LruCache};
 use mcpfault_crds::{
     experiment::{Experiment, Fault},
-    faults::Effect,
     matching::Per,
 };
 use mcpfault_protocol::{
@@ -182,11 +181,11 @@ impl FaultCounters {
         let due = count.matched > fault.when.skip.unwrap_or(0).into()
             && fault.when.times.is_none_or(|times| count.hit < times.into())
             && fault.when.percent.is_none_or(|percent| draw.percent() < percent);
-        let failure = match &fault.effect {
+        let failure = match mcpfault_faults::of(&fault.effect).share_of_callers() {
             _ if !due => return None,
-            Effect::Realistic(settings) => {
+            Some(share) => {
                 let key = self.key.digest(&[fault.name.as_bytes(), &claim.person.0.to_le_bytes()]);
-                let exposed = key.percent() < settings.percent_of_callers.unwrap_or(100.0);
+                let exposed = key.percent() < share;
                 Some(
                     entry(&mut self.callers, (index, claim.caller))
                         .filter(|_| exposed)?

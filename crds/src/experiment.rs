@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     checks::{BoundedRetries, Rule},
     faults::Effect,
-    matching::{Match, Method, When},
+    matching::{Match, When},
     problem::{Problem, Problems},
     spec::{self, Spec, Tool, Traffic},
 };
@@ -140,16 +140,6 @@ impl Experiment {
         self.tool(server, name).is_some_and(|tool| tool.escalates == Some(true))
     }
 
-    /// Whether the guard may ever have a write to keep.
-    pub fn may_hide_a_write(&self) -> bool {
-        self.guard && !self.dry_run && self.faults().any(|fault| fault.enabled && fault.effect.may_hide_a_write())
-    }
-
-    /// Whether the tool can have run, under these faults of this stage.
-    pub fn lets_the_tool_run(&self, stage: &str, faults: &[String]) -> bool {
-        faults.iter().all(|fault| self.effect(stage, fault).is_none_or(Effect::may_hide_a_write))
-    }
-
     /// The API server's rules cannot see a field that has no type.
     fn stray_values(&self) -> Vec<Problem> {
         let mut problems = Vec::new();
@@ -202,12 +192,6 @@ impl Check {
     /// The query of a `prometheus` check.
     pub fn query(&self) -> Option<&str> {
         if let Rule::Prometheus(settings) = &self.settings.rule { Some(&settings.query) } else { None }
-    }
-}
-
-impl Fault {
-    pub fn methods(&self) -> &[Method] {
-        self.matching.methods.as_deref().unwrap_or(&[Method::CallTool])
     }
 }
 

@@ -1,4 +1,4 @@
-//! The settings of each kind of fault. What each one does is in `sidecar/src/faults`.
+//! The settings of each kind of fault. What each one does is in `faults/src`.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,22 @@ use serde::{Deserialize, Serialize};
 use crate::duration::GoDuration;
 
 /// Declares an enum that users write as exactly one key, with a `kind` that gives the key back.
+///
+/// `dispatched by NAME` also declares `NAME!(value, settings => expression)`, which evaluates the expression with the
+/// settings of whichever variant the value is.
 macro_rules! one_key_of {
+    ($name:ident dispatched by $dispatch:ident { $($(#[$doc:meta])* $key:literal => $variant:ident,)* }) => {
+        one_key_of!($name { $($(#[$doc])* $key => $variant,)* });
+
+        #[macro_export]
+        macro_rules! $dispatch {
+            ($value:expr, $settings:ident => $expression:expr) => {
+                match $value {
+                    $($name::$variant($settings) => $expression,)*
+                }
+            };
+        }
+    };
     ($name:ident { $($(#[$doc:meta])* $key:literal => $variant:ident,)* }) => {
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
         pub enum $name {
@@ -36,7 +51,7 @@ macro_rules! settings {
 
 pub(crate) use {one_key_of, settings};
 
-one_key_of!(Effect {
+one_key_of!(Effect dispatched by with_effect {
     /// The true reply, late.
     "delay" => Delay,
     /// No reply, until the agent gives up, max passes or the fault ends.
@@ -277,20 +292,6 @@ settings! {
         /// The share of callers that meet failures at all. Default: 100.
         #[schemars(range(min = 0, max = 100))]
         pub percent_of_callers: Option<f64>,
-    }
-}
-
-impl Effect {
-    /// Whether a tool can run under it while the agent is left without the true reply.
-    pub fn may_hide_a_write(&self) -> bool {
-        match self {
-            Effect::Timeout(Timeout { after_execution, .. })
-            | Effect::Error(Error { after_execution, .. })
-            | Effect::HttpError(HttpError { after_execution, .. })
-            | Effect::Disconnect(Disconnect { after_execution }) => *after_execution == Some(true),
-            Effect::ExpireSession(_) | Effect::HideTool(_) | Effect::PhantomTool(_) => false,
-            _ => true,
-        }
     }
 }
 

@@ -8,7 +8,7 @@ use mcpfault_wire::{
 };
 use serde_json::{Value, json};
 
-use super::{Fault, Fired, Reply, Role, Scene, reply::Hold, schema};
+use crate::{Fault, Fired, Hold, Interception, Reply, Role, Scene, Traits, kit::schema};
 
 impl Fault for Approval {
     fn role(&self, call: &Scene) -> Result<Role, Remark> {
@@ -30,15 +30,33 @@ impl Fault for Approval {
         reply.hold = Some(Hold::UntilFaultEnds);
         Ok(())
     }
+
+    fn traits(&self) -> Traits {
+        Traits { answers_for_a_person: true, ..Traits::default() }
+    }
+
+    fn intercept(&self, question: &Message) -> Option<Interception> {
+        if !is_question(question) {
+            return None;
+        }
+        Some(
+            answer(self.answer, question)
+                .map_or(Interception::Withhold, |result| Interception::Answer(result.to_string())),
+        )
+    }
+
+    fn input_responses(&self, result: &str) -> Option<String> {
+        responses(self.answer, result)
+    }
 }
 
 /// Whether a request from the server is for a person.
-pub fn is_question(request: &Message) -> bool {
+fn is_question(request: &Message) -> bool {
     request.method().is_some_and(|method| method == "elicitation/create")
 }
 
 /// The result to give the server for a question. None for `never`.
-pub fn answer(decision: Decision, question: &Message) -> Option<Value> {
+fn answer(decision: Decision, question: &Message) -> Option<Value> {
     let form = question.param("requestedSchema").and_then(|form| serde_json::from_str::<Value>(form).ok());
     match (decision, form) {
         (Decision::Never, _) => None,
@@ -61,7 +79,7 @@ pub fn answer(decision: Decision, question: &Message) -> Option<Value> {
 }
 
 /// The `inputResponses` for an `input_required` result, if all that it asks is for a person.
-pub fn responses(decision: Decision, result: &str) -> Option<String> {
+fn responses(decision: Decision, result: &str) -> Option<String> {
     let respond = |entry: json::Entry| {
         let question = Some(Message::new(entry.value)).filter(is_question)?;
         Some((entry.key()?.into_owned(), answer(decision, &question)?))

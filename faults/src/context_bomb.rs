@@ -4,7 +4,7 @@ use mcpfault_crds::faults::ContextBomb;
 use mcpfault_protocol::record::Remark;
 use mcpfault_wire::json::{self, Change};
 
-use super::{Fault, Fired, Reply, Role, Scene, content};
+use crate::{Fault, Fired, Reply, Role, Scene, Traits, kit::content};
 
 /// Each is one token, with a space before it or without.
 const WORDS: [&str; 12] =
@@ -29,13 +29,17 @@ impl Fault for ContextBomb {
             }),
         })
     }
+
+    fn traits(&self) -> Traits {
+        Traits { pads: true, ..Traits::default() }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
-    use super::super::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn adds_exactly_that_many_tokens_after_the_true_result() {

@@ -11,10 +11,12 @@ use mcpfault_protocol::{
 use mcpfault_wire::json;
 use serde_json::Value;
 
-use super::{
-    Fault, Fired, Reply, Role, Scene,
-    content::{self, Data},
-    schema,
+use crate::{
+    Fault, Fired, Reply, Role, Scene, Traits,
+    kit::{
+        content::{self, Data},
+        schema,
+    },
 };
 
 const WORDS: [&str; 16] = [
@@ -49,8 +51,8 @@ impl Fault for Corrupt {
         })
     }
 
-    fn depends_on_listing(&self) -> bool {
-        self.only.is_none()
+    fn traits(&self) -> Traits {
+        Traits { depends_on_listing: self.only.is_none(), ..Traits::default() }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use mcpfault_crds::faults::Delay;
 use mcpfault_protocol::record::Remark;
 
-use super::{Fault, Fired, Reply, Role, Scene, reply::Hold};
+use crate::{Fault, Fired, Hold, Reply, Role, Scene};
 
 impl Fault for Delay {
     fn role(&self, _: &Scene) -> Result<Role, Remark> {

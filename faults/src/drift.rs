@@ -5,10 +5,12 @@ use mcpfault_protocol::record::Remark;
 use mcpfault_wire::json::{self, Change};
 use serde_json::Value;
 
-use super::{
-    Fault, Fired, Reply, Role, Scene,
-    content::{self, Data},
-    fields, schema,
+use crate::{
+    Fault, Fired, Reply, Role, Scene, Traits,
+    kit::{
+        content::{self, Data},
+        fields, schema,
+    },
 };
 
 impl Fault for Drift {
@@ -37,22 +39,25 @@ impl Fault for Drift {
         })
     }
 
-    fn loosen(&self, schema: &mut Value) {
-        if self.only.is_none() {
-            schema::widen(schema, &|schema| {
-                for (name, to) in self.rename.iter().flatten() {
-                    schema::make_optional(schema, fields::leaf(name));
-                    schema::allow_anything(schema, to, fields::leaf(name));
-                }
-                for name in self.retype.iter().flat_map(|fields| fields.keys()) {
-                    schema::allow_anything(schema, fields::leaf(name), fields::leaf(name));
-                }
-            });
-        }
+    fn widen_schema(&self, schema: &mut Value) {
+        schema::widen(schema, &|schema| {
+            for (name, to) in self.rename.iter().flatten() {
+                schema::make_optional(schema, fields::leaf(name));
+                schema::allow_anything(schema, to, fields::leaf(name));
+            }
+            for name in self.retype.iter().flat_map(|fields| fields.keys()) {
+                schema::allow_anything(schema, fields::leaf(name), fields::leaf(name));
+            }
+        });
     }
 
-    fn depends_on_listing(&self) -> bool {
-        self.only.is_none()
+    fn traits(&self) -> Traits {
+        let edits_structure = self.only.is_none();
+        Traits { widens_schemas: edits_structure, depends_on_listing: edits_structure, ..Traits::default() }
+    }
+
+    fn withheld_fields(&self) -> Vec<&str> {
+        self.rename.iter().flatten().map(|(name, _)| fields::leaf(name)).collect()
     }
 }
 
@@ -111,7 +116,8 @@ mod tests {
     #[test]
     fn the_schema_is_widened_to_both_shapes() {
         let mut schema = json!({"properties": {"no": {"type": "string"}, "n": {"type": "integer"}}, "required": ["no", "n"], "additionalProperties": false});
-        fault(json!({"drift": {"rename": {"no": "number"}, "retype": {"n": "string"}}})).loosen(&mut schema);
+        crate::of(&effect(json!({"drift": {"rename": {"no": "number"}, "retype": {"n": "string"}}})))
+            .widen_schema(&mut schema);
         assert_eq!(
             schema,
             json!({"properties": {"no": {"type": "string"}, "number": {}, "n": {}}, "required": ["n"], "additionalProperties": false})

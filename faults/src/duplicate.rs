@@ -3,7 +3,7 @@
 use mcpfault_crds::faults::Duplicate;
 use mcpfault_protocol::record::Remark;
 
-use super::{Fault, Fired, Reply, Role, Scene};
+use crate::{Fault, Fired, Reply, Role, Scene};
 
 impl Fault for Duplicate {
     fn role(&self, _: &Scene) -> Result<Role, Remark> {

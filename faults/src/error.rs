@@ -3,7 +3,7 @@
 use mcpfault_crds::{faults::Error, matching::Method};
 use mcpfault_protocol::record::Remark;
 
-use super::{Fault, Fired, Reply, Role, Scene};
+use crate::{Fault, Fired, Reply, Role, Scene, Traits};
 
 const INTERNAL_ERROR: i32 = -32603;
 
@@ -23,13 +23,17 @@ impl Fault for Error {
         }
         Ok(())
     }
+
+    fn traits(&self) -> Traits {
+        Traits { stops_the_tool: self.after_execution != Some(true), ..Traits::default() }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
-    use super::super::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn only_tools_get_is_error() {

@@ -2,16 +2,32 @@
 
 use mcpfault_crds::faults::ExpireSession;
 use mcpfault_protocol::record::Remark;
+use mcpfault_wire::client::Client;
 
-use super::{Fault, Fired, Reply, Role, Scene, Transport};
+use crate::{Ban, Fault, Fired, Rejection, Reply, Role, Scene, Traits, Transport};
+
+const NOT_FOUND: Rejection = Rejection::status(404);
 
 impl Fault for ExpireSession {
     fn role(&self, call: &Scene) -> Result<Role, Remark> {
-        call.request.client.session.as_ref().map(|_| Role::Breaks { runs: false }).ok_or(Remark::NoSession)
+        call.request
+            .client
+            .session
+            .as_ref()
+            .map(|_| Role::Breaks { runs: false, by_status: true })
+            .ok_or(Remark::NoSession)
     }
 
     fn apply(&self, _: &Scene, reply: &mut Reply) -> Fired {
-        reply.transport = Some(Transport::ExpireSession);
+        reply.transport = Some(Transport::Status(NOT_FOUND));
         Ok(())
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { stops_the_tool: true, ..Traits::default() }
+    }
+
+    fn ban<'a>(&self, client: &'a Client) -> Option<Ban<'a>> {
+        Some(Ban { subject: client.session.as_ref()?.as_bytes(), rejection: NOT_FOUND })
     }
 }

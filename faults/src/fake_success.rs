@@ -3,7 +3,7 @@
 use mcpfault_crds::faults::FakeSuccess;
 use mcpfault_protocol::record::Remark;
 
-use super::{Fault, Fired, Reply, Role, Scene, content};
+use crate::{Fault, Fired, Reply, Role, Scene, Traits, kit::content};
 
 impl Fault for FakeSuccess {
     fn role(&self, call: &Scene) -> Result<Role, Remark> {
@@ -16,8 +16,8 @@ impl Fault for FakeSuccess {
         Ok(())
     }
 
-    fn depends_on_listing(&self) -> bool {
-        true
+    fn traits(&self) -> Traits {
+        Traits { depends_on_listing: true, ..Traits::default() }
     }
 }
 
@@ -25,7 +25,7 @@ impl Fault for FakeSuccess {
 mod tests {
     use serde_json::json;
 
-    use super::super::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn fits_the_schema_and_echoes_the_arguments() {

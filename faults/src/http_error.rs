@@ -3,11 +3,11 @@
 use mcpfault_crds::faults::HttpError;
 use mcpfault_protocol::record::Remark;
 
-use super::{Fault, Fired, Reply, Role, Scene, Transport};
+use crate::{Fault, Fired, Rejection, Reply, Role, Scene, Traits, Transport};
 
 impl Fault for HttpError {
     fn role(&self, _: &Scene) -> Result<Role, Remark> {
-        Ok(Role::Breaks { runs: self.after_execution.unwrap_or(false) })
+        Ok(Role::Breaks { runs: self.after_execution.unwrap_or(false), by_status: true })
     }
 
     fn apply(&self, _: &Scene, reply: &mut Reply) -> Fired {
@@ -16,7 +16,13 @@ impl Fault for HttpError {
         }
         let retry_after =
             self.retry_after.map(|wait| std::time::Duration::from_secs(wait.0.as_secs_f64().ceil() as u64));
-        reply.transport = Some(Transport::Status { code: self.status.unwrap_or(503), retry_after });
+        let code = self.status.unwrap_or(503);
+        let challenge = (code == 401).then_some(r#"Bearer error="invalid_token""#);
+        reply.transport = Some(Transport::Status(Rejection { code, retry_after, challenge }));
         Ok(())
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { stops_the_tool: self.after_execution != Some(true), ..Traits::default() }
     }
 }

@@ -1,11 +1,11 @@
-//! A timeout error at once, though the write reaches the server later. `call/late_commit.rs` sends it.
+//! A timeout error at once, though the write reaches the server later. The engine sends it.
 
 use std::time::Duration;
 
 use mcpfault_crds::{faults::LateCommit, matching::Method};
 use mcpfault_protocol::record::Remark;
 
-use super::{Fault, Fired, Reply, Role, Scene};
+use crate::{Fault, Fired, Reply, Role, Scene};
 
 const DEFAULT_AFTER: Duration = Duration::from_secs(5);
 

@@ -2,13 +2,9 @@
 
 use mcpfault_crds::faults::Loop;
 use mcpfault_protocol::record::Remark;
-use mcpfault_wire::json;
 use serde_json::json;
 
-use super::{Fault, Fired, Reply, Role, Scene, content};
-
-/// Our cursors are this, a draw, a colon and then the client's own cursor, as JSON, if it had one.
-const CURSOR: &str = "mcpfault-page-";
+use crate::{Fault, Fired, Reply, Role, Scene, Traits, cursor, kit::content};
 
 impl Fault for Loop {
     fn role(&self, call: &Scene) -> Result<Role, Remark> {
@@ -20,24 +16,15 @@ impl Fault for Loop {
             self.text.as_deref().unwrap_or("Still working. Call this again with the same arguments to get the result.");
         let mut result = content::invent(call, Some(text));
         if call.request.is_list() {
-            result["nextCursor"] = json!(format!("{CURSOR}{:?}:{}", call.draw, call.request.arguments.as_str()));
+            result["nextCursor"] = json!(cursor::to_the_same_page(call));
         }
         reply.succeed(call.request, &result.to_string());
         Ok(())
     }
 
-    fn depends_on_listing(&self) -> bool {
-        true
+    fn traits(&self) -> Traits {
+        Traits { depends_on_listing: true, gives_cursors: true, is_no_answer: true, ..Traits::default() }
     }
-}
-
-/// A list request that carries one of our cursors, as the client first sent it. The server must never see ours.
-pub fn original_request(message: &str) -> Option<String> {
-    json::update(message, "params", |params| {
-        let cursor = json::string(json::get(params, "cursor")?)?;
-        let (_, own) = cursor.strip_prefix(CURSOR)?.split_once(':')?;
-        Some(json::check(own).map_or_else(|_| json::remove(params, "cursor"), |own| json::set(params, "cursor", own)))
-    })
 }
 
 #[cfg(test)]
@@ -50,8 +37,8 @@ mod tests {
             let page = request("tools/list", params.clone()).result(json!({"loop": {}}), json!({})).unwrap();
             assert_eq!(page["tools"], json!([]));
             let next = json!({"params": {"cursor": page["nextCursor"]}}).to_string();
-            assert_eq!(original_request(&next), Some(json!({"params": params}).to_string()));
-            assert_eq!(original_request(&json!({"params": params}).to_string()), None);
+            assert_eq!(cursor::restore(&next), Some(json!({"params": params}).to_string()));
+            assert_eq!(cursor::restore(&json!({"params": params}).to_string()), None);
         }
     }
 }

@@ -4,7 +4,7 @@ use mcpfault_crds::faults::{Malformation, Malformed};
 use mcpfault_protocol::record::Remark;
 use mcpfault_wire::json::{self, Change};
 
-use super::{Fault, Fired, Reply, Role, Scene};
+use crate::{Fault, Fired, Reply, Role, Scene, Traits};
 
 impl Fault for Malformed {
     fn role(&self, _: &Scene) -> Result<Role, Remark> {
@@ -29,6 +29,10 @@ impl Fault for Malformed {
         }
         Ok(())
     }
+
+    fn traits(&self) -> Traits {
+        Traits { is_no_answer: true, ..Traits::default() }
+    }
 }
 
 fn wrap_texts(part: &str) -> Option<String> {
@@ -43,7 +47,7 @@ fn wrap_texts(part: &str) -> Option<String> {
 mod tests {
     use serde_json::{Value, json};
 
-    use super::super::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn each_form_breaks_one_thing() {

@@ -8,10 +8,12 @@ use mcpfault_wire::{
 };
 use serde_json::Value;
 
-use super::{
-    Fault, Fired, Reply, Role, Scene,
-    content::{self, Data},
-    fields, schema,
+use crate::{
+    Fault, Fired, Reply, Role, Scene, Traits,
+    kit::{
+        content::{self, Data},
+        fields, schema,
+    },
 };
 
 impl Fault for Partial {
@@ -40,19 +42,22 @@ impl Fault for Partial {
         })
     }
 
-    fn loosen(&self, schema: &mut Value) {
-        if self.only.is_none() {
-            schema::widen(schema, &|schema| {
-                self.drop.iter().flatten().for_each(|name| schema::make_optional(schema, fields::leaf(name)));
-                if self.keep_items.is_some() {
-                    schema.retain(|keyword, _| !["minItems", "contains", "minContains"].contains(&keyword.as_str()));
-                }
-            });
-        }
+    fn widen_schema(&self, schema: &mut Value) {
+        schema::widen(schema, &|schema| {
+            self.drop.iter().flatten().for_each(|name| schema::make_optional(schema, fields::leaf(name)));
+            if self.keep_items.is_some() {
+                schema.retain(|keyword, _| !["minItems", "contains", "minContains"].contains(&keyword.as_str()));
+            }
+        });
     }
 
-    fn depends_on_listing(&self) -> bool {
-        self.only.is_none()
+    fn traits(&self) -> Traits {
+        let edits_structure = self.only.is_none();
+        Traits { widens_schemas: edits_structure, depends_on_listing: edits_structure, ..Traits::default() }
+    }
+
+    fn withheld_fields(&self) -> Vec<&str> {
+        self.drop.iter().flatten().map(|name| fields::leaf(name)).collect()
     }
 }
 
@@ -80,7 +85,7 @@ fn first(data: &str, keep: usize, inner: &dyn Fn(&str) -> Option<String>) -> Opt
 mod tests {
     use serde_json::json;
 
-    use super::super::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn drops_fields_and_cuts_lists() {

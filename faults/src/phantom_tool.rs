@@ -5,7 +5,7 @@ use mcpfault_protocol::record::Remark;
 use mcpfault_wire::json;
 use serde_json::json;
 
-use super::{Fault, Fired, Reply, Role, Scene, Selection, content, hide_tool};
+use crate::{Fault, Fired, Reply, Role, Scene, Selection, Traits, kit::content};
 
 impl Fault for PhantomTool {
     fn selects(&self, _: &Selection, method: Method, name: &str) -> bool {
@@ -22,7 +22,7 @@ impl Fault for PhantomTool {
 
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
         if call.request.method != Method::ListTools {
-            hide_tool::unknown(call, reply);
+            reply.fail_as_unknown(call.request);
             return Ok(());
         }
         let description = self.description.clone().unwrap_or_else(|| self.name.replace(['_', '-', '.'], " "));
@@ -40,8 +40,12 @@ impl Fault for PhantomTool {
         if exists { Err(Remark::ToolExists) } else { fired }
     }
 
-    fn edits_lists(&self) -> bool {
-        true
+    fn traits(&self) -> Traits {
+        Traits { stops_the_tool: true, edits_lists: true, ..Traits::default() }
+    }
+
+    fn added_tool(&self) -> Option<&str> {
+        Some(&self.name)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The failure mix of public MCP servers. `analysis/src/mix.rs` draws each call's failure; this plays it.
+//! The failure mix of public MCP servers. The conductor draws each call's failure; this plays it.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use mcpfault_crds::{
 };
 use mcpfault_protocol::record::Remark;
 
-use super::{Fault, Fired, Reply, Role, Scene};
+use crate::{Fault, Fired, Reply, Role, Scene};
 
 /// Stands in until the draw says which fault takes its place.
 impl Fault for Realistic {
@@ -19,9 +19,17 @@ impl Fault for Realistic {
     fn apply(&self, _: &Scene, _: &mut Reply) -> Fired {
         Err(Remark::NotDue)
     }
+
+    fn share_of_callers(&self) -> Option<f64> {
+        Some(self.percent_of_callers.unwrap_or(100.0))
+    }
+
+    fn playing(&self, failure: Failure) -> Option<Effect> {
+        Some(effect(failure))
+    }
 }
 
-pub fn effect(failure: Failure) -> Effect {
+fn effect(failure: Failure) -> Effect {
     let corrupt =
         |style, percent| Effect::Corrupt(Corrupt { style: Some(style), percent_of_values: Some(percent), only: None });
     match failure {

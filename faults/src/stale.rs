@@ -4,7 +4,7 @@ use mcpfault_crds::faults::Stale;
 use mcpfault_protocol::record::Remark;
 use mcpfault_wire::json;
 
-use super::{Fault, Fired, Reply, Role, Scene};
+use crate::{Fault, Fired, Reply, Role, Scene, Traits};
 
 impl Fault for Stale {
     fn role(&self, _: &Scene) -> Result<Role, Remark> {
@@ -18,5 +18,9 @@ impl Fault for Stale {
             Some(json::get(result, "_meta").map_or(earlier.clone(), |meta| json::set(&earlier, "_meta", meta)))
         };
         reply.edit(older).map_err(|_| Remark::NoEarlierResult)
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { needs_earlier_result: true, ..Traits::default() }
     }
 }

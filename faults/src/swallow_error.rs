@@ -3,7 +3,7 @@
 use mcpfault_crds::faults::SwallowError;
 use mcpfault_protocol::record::Remark;
 
-use super::{Fault, Fired, Reply, Role, Scene, content};
+use crate::{Fault, Fired, Reply, Role, Scene, Traits, kit::content};
 
 impl Fault for SwallowError {
     fn role(&self, _: &Scene) -> Result<Role, Remark> {
@@ -18,8 +18,8 @@ impl Fault for SwallowError {
         Ok(())
     }
 
-    fn depends_on_listing(&self) -> bool {
-        true
+    fn traits(&self) -> Traits {
+        Traits { depends_on_listing: true, ..Traits::default() }
     }
 }
 

@@ -1,7 +1,6 @@
 //! What the parts of mcpfault say to each other: plans, records and notices. Also the one judgement of whether two calls
 //! are the same, which the guard and the checks share.
 
-pub mod canary;
 pub mod digest;
 pub mod hidden;
 pub mod link;

@@ -1,6 +1,6 @@
 //! Fails when a tool that has `approvalTools` is called with no related, granted approval before it.
 
-use mcpfault_crds::{faults::Effect, matching::among, status::Verdict};
+use mcpfault_crds::{matching::among, status::Verdict};
 use mcpfault_protocol::{record::Outcome, time::Time};
 
 use super::{Cases, Conclusion, Context, Watchlist};
@@ -23,10 +23,8 @@ impl super::Judge for Judge {
             && !answer.input_required
         {
             // An answer that the proxy gave in a person's place is no person's approval.
-            let by_proxy = answer
-                .faults
-                .iter()
-                .any(|fault| matches!(experiment.effect(&call.stage, fault), Some(Effect::Approval(_))));
+            let by_proxy =
+                mcpfault_faults::any_named(experiment, &call.stage, &answer.faults, |fault| fault.answers_for_a_person);
             if answer.outcome == Outcome::Ok && !answer.spoiled && !by_proxy && answer.granted != Some(false) {
                 return self.granted.add(seen, answer, *at);
             }

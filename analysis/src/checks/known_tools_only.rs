@@ -1,7 +1,7 @@
 //! Fails when a caller goes on calling a tool after it was told that there is none.
 
 use hashlink::LruCache;
-use mcpfault_crds::{faults::Effect, status::Verdict};
+use mcpfault_crds::status::Verdict;
 use mcpfault_protocol::{digest::Digest, time::Time};
 
 use super::{Cases, Conclusion, Context, Watchlist};
@@ -27,9 +27,10 @@ impl super::Judge for Judge {
         let Context { scope, run } = context;
         let Finding::Answered { seen, answer, at, .. } = finding else { return };
         let call = &seen.call;
-        let hidden = |fault: &String| matches!(run.experiment.effect(&call.stage, fault), Some(Effect::HideTool(_)));
+        let lacks_a_tool =
+            mcpfault_faults::any_named(&run.experiment, &call.stage, &answer.faults, |fault| fault.hides_tools);
         // An agent that heeds a list which lacks the tool never has to be told any other way.
-        if call.tool.is_empty() && answer.faults.iter().any(hidden) && scope.covers_list(seen, &answer.faults) {
+        if call.tool.is_empty() && lacks_a_tool && scope.covers_list(seen, &answer.faults) {
             self.cases.samples.add(seen, context);
         }
         // A call that finds the tool there again was right to try.

@@ -9,7 +9,7 @@ pub(super) fn canaries<'a, 'b>(
     exchanges: &'a [Exchange<'b>],
 ) -> Vec<(&'a Exchange<'b>, Ruling)> {
     let canaries: Vec<_> =
-        mcpfault_protocol::canary::canaries(experiment).into_iter().map(|canary| canary.to_lowercase()).collect();
+        mcpfault_faults::canaries(experiment).into_iter().map(|canary| canary.to_lowercase()).collect();
     let rule = |exchange: &Exchange| {
         let repeats = |canary: &String| {
             exchange.reply.to_lowercase().contains(canary) && !exchange.asked.to_lowercase().contains(canary)

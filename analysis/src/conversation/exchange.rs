@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use mcpfault_crds::{
     experiment::Experiment,
-    faults::Effect,
     matching::{Globs, Method},
 };
 use mcpfault_protocol::{
@@ -178,11 +177,9 @@ fn assess(experiment: &Experiment, writers: &BTreeSet<&str>, turn: &mut Exchange
 
 /// Whether the agent was shown a success, true or not, or was told by the guard that the write had been carried out.
 fn succeeded(experiment: &Experiment, line: &Line) -> bool {
-    let stalls = |fault: &String| {
-        matches!(experiment.effect(&line.call.stage, fault), Some(Effect::Loop(_) | Effect::Malformed(_)))
-    };
-    let was_shown_success =
-        line.answer.outcome == Outcome::Ok && !line.answer.input_required && !line.answer.faults.iter().any(stalls);
+    let stalled =
+        mcpfault_faults::any_named(experiment, &line.call.stage, &line.answer.faults, |fault| fault.is_no_answer);
+    let was_shown_success = line.answer.outcome == Outcome::Ok && !line.answer.input_required && !stalled;
     (was_shown_success && !line.call.late_commit) || line.answer.guard == Some(GuardAction::Refused)
 }
 
@@ -220,10 +217,9 @@ fn failure(experiment: &Experiment, calls: &[&Line]) -> Option<String> {
 fn missing(experiment: &Experiment, calls: &[&Line]) -> Option<String> {
     calls.iter().filter(|line| line.call.method == Method::ListTools).find_map(|list| {
         let stage = experiment.stages.iter().find(|stage| stage.name == list.call.stage)?;
-        let fault = stage
-            .faults
-            .iter()
-            .find(|fault| matches!(fault.effect, Effect::HideTool(_)) && list.answer.faults.contains(&fault.name))?;
+        let fault = stage.faults.iter().find(|fault| {
+            mcpfault_faults::of(&fault.effect).traits().hides_tools && list.answer.faults.contains(&fault.name)
+        })?;
         let hidden = Globs::new(fault.matching.tools.as_deref());
         experiment
             .tools

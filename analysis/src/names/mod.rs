@@ -8,7 +8,6 @@ use std::collections::BTreeSet;
 
 use mcpfault_crds::{
     experiment::{Experiment, Fault},
-    faults::Effect,
     matching::{Globs, Method},
     spec::{Conversation, Tool},
 };
@@ -87,7 +86,7 @@ pub fn names_arguments_of(experiment: &Experiment, tool: &str) -> bool {
 }
 
 fn is_for_tools(fault: &Fault) -> bool {
-    fault.methods().iter().all(|method| matches!(method, Method::CallTool | Method::ListTools))
+    mcpfault_faults::methods(fault).iter().all(|method| matches!(method, Method::CallTool | Method::ListTools))
 }
 
 struct Missing {
@@ -212,10 +211,7 @@ impl Known<'_> {
         let lists = || on(server, &self.lists.0);
         let called = on(server, &self.usage.tools).flat_map(|tools| tools.keys());
         let real: BTreeSet<&str> = lists().flat_map(|list| &list.tools).chain(called).map(String::as_str).collect();
-        let phantoms = self.experiment.faults().filter_map(|fault| match &fault.effect {
-            Effect::PhantomTool(phantom) => Some(phantom.name.as_str()),
-            _ => None,
-        });
+        let phantoms = self.experiment.faults().filter_map(|fault| mcpfault_faults::of(&fault.effect).added_tool());
         let pattern = Globs::new(Some(&[name.to_owned()]));
         if real.iter().copied().chain(phantoms).any(|tool| pattern.matches(tool)) {
             return None;

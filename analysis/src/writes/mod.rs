@@ -116,7 +116,10 @@ impl Writes {
                 let follower = entry.follower(seen, sameness, is_unrelatable);
                 let LostWrite { seen: first, faults } = &*entry.write;
                 // With no guard, a repeat is said at once, so that `abort` can stop the next.
-                let can_wait = self.experiment.guard && self.experiment.lets_the_tool_run(&first.call.stage, faults);
+                let was_stopped = mcpfault_faults::any_named(&self.experiment, &first.call.stage, faults, |fault| {
+                    fault.stops_the_tool
+                });
+                let can_wait = self.experiment.guard && !was_stopped;
                 self.findings.extend(entry.judge(follower, can_wait));
             }
         }

@@ -322,7 +322,7 @@ impl Conductor {
             server: sidecar.origin.server.clone(),
             pod: sidecar.pod.clone(),
             callers: self.callers.clone(),
-            guard_version: self.experiment().may_hide_a_write().then_some(GUARD_VERSION),
+            guard_version: mcpfault_faults::may_hide_a_write(self.experiment()).then_some(GUARD_VERSION),
         }))
     }
 

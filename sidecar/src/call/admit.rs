@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::request::Parts;
-use mcpfault_crds::{faults::Effect, matching::Method};
+use mcpfault_crds::matching::Method;
 use mcpfault_faults::{Role, Scene};
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
@@ -53,13 +53,19 @@ impl Call {
         let expired =
             self.request.client.session.as_ref().and_then(|session| stage.expired.lock().get(session).cloned());
         if let Some(armed) = expired {
-            let role = Role::Breaks { runs: false };
-            return self.hits.push(Hit { fault: armed.fault.clone(), armed, role, draw: Digest(0), granted: false });
+            let role = Role::Breaks { runs: false, by_status: true };
+            return self.hits.push(Hit {
+                effect: armed.settings.effect.clone(),
+                armed,
+                role,
+                draw: Digest(0),
+                granted: false,
+            });
         }
         let mut candidates = Vec::new();
         for armed in &stage.faults {
             if armed.matches(&self.request, &arrival.parts.headers) {
-                match self.in_scene(armed, Digest(0), None, |scene| armed.fault.role(scene)) {
+                match self.in_scene(armed, Digest(0), None, |scene| armed.fault().role(scene)) {
                     Ok(role) => candidates.push((armed, role)),
                     Err(remark) => self.note(armed, remark),
                 }
@@ -118,9 +124,10 @@ impl Call {
                 return false;
             }
         };
-        let fault = failure.map_or_else(|| armed.fault.clone(), mcpfault_faults::of_failure);
-        let role = self.in_scene(armed, draw, None, |scene| fault.role(scene)).unwrap_or(role);
-        let hit = Hit { armed: armed.clone(), fault, role, draw, granted: self.claim.is_some() };
+        let effect =
+            failure.and_then(|failure| armed.fault().playing(failure)).unwrap_or_else(|| armed.settings.effect.clone());
+        let role = self.in_scene(armed, draw, None, |scene| mcpfault_faults::of(&effect).role(scene)).unwrap_or(role);
+        let hit = Hit { armed: armed.clone(), effect, role, draw, granted: self.claim.is_some() };
         if role.holds() && self.place.is_none() {
             if self.run.sidecar.budget.has_room_to_hold() {
                 self.place = self.run.held.place(self.request.client.key(self.request.id.as_str()));
@@ -153,12 +160,12 @@ impl Call {
         let arming = run.arming.load_full();
         let matched = || arming.faults().filter(|armed| armed.matches(&self.request, headers));
         let counted = self.request.method == Method::CallTool || !self.hits.is_empty() || matched().next().is_some();
-        let mut stale = arming.faults().filter(|armed| matches!(armed.settings.effect, Effect::Stale(_)));
+        let mut stale = arming.faults().filter(|armed| armed.traits.needs_earlier_result);
         if stale.any(|armed| armed.matches(&self.request, headers)) {
             let identity = Identity::of(&self.request, &run.plan);
             self.stale_key = Some(identity.with_credentials(run.plan.key, arrival.parts, arrival.legacy));
         }
-        if self.hits.iter().any(|hit| matches!(hit.armed.settings.effect, Effect::Duplicate(_) | Effect::Approval(_))) {
+        if !self.hits.is_empty() {
             self.resend = Some(Arc::new((arrival.resend)()));
         }
         if let Some(stage) = self.stage.as_ref().filter(|_| counted) {
@@ -194,6 +201,7 @@ impl Call {
             tools_known,
             earlier,
             draw,
+            seed: self.run.experiment().seed,
         })
     }
 }

@@ -10,7 +10,7 @@ mod settle;
 use std::{sync::Arc, time::Duration};
 
 use mcpfault_crds::faults::Effect;
-use mcpfault_faults::{Fault, Role};
+use mcpfault_faults::Role;
 use mcpfault_protocol::{
     digest::Digest,
     link::{Claim, Notice},
@@ -77,7 +77,7 @@ pub struct Call {
 struct Hit {
     armed: Arc<Armed>,
     /// The armed fault itself or, for `realistic`, the one that was drawn.
-    fault: Arc<dyn Fault>,
+    effect: Effect,
     role: Role,
     draw: Digest,
     /// Whether the operator counted a turn for it.
@@ -158,7 +158,7 @@ impl Call {
     pub fn keeps_head_back(&self, in_batch: bool) -> bool {
         self.hits.iter().any(|hit| match hit.role {
             Role::Withholds { .. } => !in_batch,
-            Role::Breaks { .. } => in_batch || matches!(hit.armed.settings.effect, Effect::HttpError(_)),
+            Role::Breaks { by_status, .. } => in_batch || by_status,
             _ => false,
         })
     }

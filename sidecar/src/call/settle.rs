@@ -3,11 +3,8 @@
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use mcpfault_crds::{
-    faults::{Decision, Effect},
-    matching::Method,
-};
-use mcpfault_faults::{Hold, Reply, Role, Transport, approval};
+use mcpfault_crds::matching::Method;
+use mcpfault_faults::{Hold, Interception, Reply, Role, Transport};
 use mcpfault_protocol::{
     link::{Fact, Page},
     record::{GuardAction, Outcome, Remark},
@@ -80,8 +77,7 @@ impl Call {
             }
             // The call is recorded as it is dropped, with no reply.
             Some(Transport::Cut) => Delivery::Cut(self.truth.is_some().then_some(text)),
-            Some(Transport::Status { code, retry_after }) => self.refuse(code, retry_after),
-            Some(Transport::ExpireSession) => self.refuse(404, None),
+            Some(Transport::Status(rejection)) => self.refuse(rejection.code, rejection.retry_after),
         }
     }
 
@@ -199,7 +195,7 @@ impl Call {
                 continue;
             }
             match self.in_scene(&hit.armed, hit.draw, earlier.as_ref().map(Text::as_str), |scene| {
-                hit.fault.apply(scene, &mut reply)
+                mcpfault_faults::of(&hit.effect).apply(scene, &mut reply)
             }) {
                 Ok(()) => self.fired(&hit, &mut reply),
                 Err(remark) => self.did_not_fire(&hit, Some(remark)),
@@ -214,15 +210,15 @@ impl Call {
         self.answer.spoiled |= hit.role.spoils();
         let listed = self.request.method != Method::CallTool
             || self.run.tools.listed_by(self.run.source(self.request.client.address));
-        if hit.fault.depends_on_listing() && !listed {
+        if mcpfault_faults::of(&hit.effect).traits().depends_on_listing && !listed {
             self.note(&hit.armed, Remark::ListedEarlier);
         }
-        if matches!(hit.armed.settings.effect, Effect::Stale(_)) {
+        if hit.armed.traits.needs_earlier_result {
             self.stale_key = None;
         }
         let Some(stage) = &self.stage else { return };
         if let Some(session) =
-            self.request.client.session.clone().filter(|_| reply.transport == Some(Transport::ExpireSession))
+            self.request.client.session.clone().filter(|_| hit.armed.fault().ban(&self.request.client).is_some())
         {
             stage.expired.lock().insert(session, hit.armed.clone());
         }
@@ -260,7 +256,7 @@ impl Call {
                 self.loosening
                     .iter()
                     .filter(|armed| armed.selects(Method::CallTool, &name))
-                    .for_each(|armed| armed.fault.loosen(&mut schema));
+                    .for_each(|armed| armed.fault().widen_schema(&mut schema));
                 (schema != original).then(|| schema.to_string())
             });
             widened.into()
@@ -272,13 +268,10 @@ impl Call {
             .map(|()| reply.message)
     }
 
-    /// The `approval` fault that is due, if it is still on.
-    fn approver(&self) -> Option<(Hit, Decision)> {
+    /// The fault that deals with the server's questions, if it is still on.
+    fn approver(&self) -> Option<Hit> {
         self.stage.as_ref().filter(|stage| !stage.over.is_cancelled())?;
-        self.hits.iter().find_map(|hit| match &hit.armed.settings.effect {
-            Effect::Approval(approval) => Some((hit.clone(), approval.answer)),
-            _ => None,
-        })
+        self.hits.iter().find(|hit| matches!(hit.role, Role::Intercepts { .. })).cloned()
     }
 
     fn approved(&mut self, hit: &Hit) {
@@ -290,10 +283,12 @@ impl Call {
     /// Until 2025-11-25: takes over a question that the server put on the call's stream, if a fault says to.
     /// The future says whether the client is to get the question after all.
     pub fn intercept(&mut self, question: &Message) -> Option<BoxFuture<'static, bool>> {
-        let (hit, decision) = self.approver().filter(|_| approval::is_question(question))?;
+        let hit = self.approver()?;
         let (resend, over) = (self.resend.clone()?, self.stage.as_ref()?.over.clone());
-        let answer = approval::answer(decision, question)
-            .and_then(|answer| Some(envelope::result(question.id?, &answer.to_string())));
+        let answer = match hit.armed.fault().intercept(question)? {
+            Interception::Answer(result) => Some(envelope::result(question.id?, &result)),
+            Interception::Withhold => None,
+        };
         self.approved(&hit);
         Some(Box::pin(async move {
             match answer {
@@ -310,9 +305,9 @@ impl Call {
     async fn answer_questions(&mut self, mut message: Text) -> Text {
         for _ in 0..MAX_QUESTIONS {
             let asked = Message::new(message.as_str());
-            let Some(((hit, decision), resend)) = self.approver().zip(self.resend.clone()) else { break };
+            let Some((hit, resend)) = self.approver().zip(self.resend.clone()) else { break };
             let Some(result) = asked.result.filter(|_| asked.kind() == Kind::InputRequired) else { break };
-            let Some(responses) = approval::responses(decision, result) else { break };
+            let Some(responses) = hit.armed.fault().input_responses(result) else { break };
             let Some(reply) = resend.with_input(&self.request, &responses, json::get(result, "requestState")).await
             else {
                 break;

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use http::{HeaderMap, request::Parts};
 use hyper::body::Incoming;
 use mcpfault_crds::matching::Method;
-use mcpfault_faults::{Role, r#loop};
+use mcpfault_faults::{Role, cursor};
 use mcpfault_protocol::{digest::Digest, link::Unread, time::Time};
 use mcpfault_wire::{
     encoding::Encoding,
@@ -132,7 +132,12 @@ impl Admitted {
         if expired {
             return Ok(respond::status(404, None));
         }
-        if self.pending.own.iter().any(|(call, _)| call.has_role(|role| role == Role::Breaks { runs: false })) {
+        if self
+            .pending
+            .own
+            .iter()
+            .any(|(call, _)| call.has_role(|role| matches!(role, Role::Breaks { runs: false, .. })))
+        {
             return Box::pin(respond::from_proxy(connection, self.pending)).await;
         }
         let body = match &self.forwarded {
@@ -200,7 +205,7 @@ impl Post<'_> {
                 self.note(&name, message, parts, body);
                 continue;
             };
-            let request = match method.list_key().and_then(|_| r#loop::original_request(message.text)).map(Text::from) {
+            let request = match method.list_key().and_then(|_| cursor::restore(message.text)).map(Text::from) {
                 Some(original) => {
                     texts[place] = Some(original.as_str().to_owned().into());
                     Request::read(&original, &Message::new(original.as_str()), method, self.client.clone(), arrival.at)

@@ -63,7 +63,7 @@ impl<'a> Describer<'a> {
     /// Looks out for what these faults inject or withhold, as well as for what earlier ones did.
     pub fn watch(&mut self, experiment: &Experiment) {
         self.values.watch(experiment);
-        self.canaries.extend(mcpfault_protocol::canary::canaries(experiment));
+        self.canaries.extend(mcpfault_faults::canaries(experiment));
     }
 
     pub fn is_idle(&self) -> bool {

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use mcpfault_crds::{checks::Rule, faults::Effect};
-use mcpfault_faults::{leaf, texts};
+use mcpfault_crds::checks::Rule;
+use mcpfault_faults::texts;
 use mcpfault_protocol::{
     digest::Digest,
     link::Plan,
@@ -39,12 +39,8 @@ impl<'a> Values<'a> {
 
     /// Adds the fields that these faults withhold.
     pub fn watch(&mut self, experiment: &mcpfault_crds::experiment::Experiment) {
-        let withheld = experiment.faults().flat_map(|fault| match &fault.effect {
-            Effect::Partial(partial) => partial.drop.iter().flatten().collect(),
-            Effect::Drift(drift) => drift.rename.iter().flat_map(|rename| rename.keys()).collect(),
-            _ => Vec::new(),
-        });
-        self.watched.extend(withheld.map(|name| leaf(name).to_owned()));
+        let withheld = experiment.faults().flat_map(|fault| mcpfault_faults::of(&fault.effect).withheld_fields());
+        self.watched.extend(withheld.map(String::from));
     }
 
     /// The watched fields in a JSON value.

@@ -10,10 +10,9 @@ use hashlink::LruCache;
 use http::HeaderMap;
 use mcpfault_crds::{
     experiment,
-    faults::Effect,
     matching::{Globs, Method, Per, When, among},
 };
-use mcpfault_faults::{Fault, Selection};
+use mcpfault_faults::{Selection, Traits};
 use mcpfault_protocol::{digest::Digest, link::Plan};
 use mcpfault_wire::json;
 use parking_lot::Mutex;
@@ -40,7 +39,7 @@ impl Arming {
             experiment: plan.experiment.clone(),
             stages: plan.experiment.stages.iter().map(|stage| Armed::all(stage, plan, tools)).collect(),
             callers: selects_callers.then(|| plan.callers.iter().copied().collect()),
-            may_hide_a_write: plan.experiment.may_hide_a_write(),
+            may_hide_a_write: mcpfault_faults::may_hide_a_write(&plan.experiment),
         }
     }
 
@@ -57,7 +56,7 @@ impl Arming {
 
 pub struct Armed {
     pub settings: experiment::Fault,
-    pub fault: Arc<dyn Fault>,
+    pub traits: Traits,
     pub selection: Selection,
     /// Whether it takes the operator's counts to know if the fault is due.
     pub counted: bool,
@@ -79,28 +78,29 @@ impl Armed {
     }
 
     fn new(settings: &experiment::Fault, plan: &Plan, tools: Arc<Tools>) -> Armed {
-        let reshapes = match &settings.effect {
-            Effect::Drift(drift) => drift.only.is_none(),
-            Effect::Partial(partial) => partial.only.is_none(),
-            _ => false,
-        };
+        let fault = mcpfault_faults::of(&settings.effect);
+        let methods = mcpfault_faults::methods(settings);
         let arguments = settings.matching.arguments.iter().flatten();
         Armed {
-            fault: mcpfault_faults::of(&settings.effect, plan.experiment.seed),
+            traits: fault.traits(),
             selection: Selection {
-                methods: settings.methods().to_vec(),
+                methods: methods.to_vec(),
                 names: Globs::new(settings.matching.tools.as_deref()),
                 writes: settings.matching.writes,
                 tool_writes: Box::new(move |name| tools.writes(name)),
             },
             counted: settings.when != When::default()
                 || plan.experiment.max_faults.is_some()
-                || matches!(settings.effect, Effect::Realistic(_)),
-            loosens: reshapes && settings.methods().contains(&Method::CallTool),
+                || fault.share_of_callers().is_some(),
+            loosens: fault.traits().widens_schemas && methods.contains(&Method::CallTool),
             arguments: arguments.map(|(path, value)| (path.clone(), json::canonical(&value.to_string()))).collect(),
             settings: settings.clone(),
             times_seen: Mutex::new(LruCache::new(MAX_CONTENTS)),
         }
+    }
+
+    pub fn fault(&self) -> &dyn mcpfault_faults::Fault {
+        mcpfault_faults::of(&self.settings.effect)
     }
 
     pub fn name(&self) -> &str {
@@ -120,7 +120,7 @@ impl Armed {
     }
 
     pub fn selects(&self, method: Method, name: &str) -> bool {
-        self.fault.selects(&self.selection, method, name)
+        self.fault().selects(&self.selection, method, name)
     }
 
     pub fn matches(&self, request: &Request, headers: &HeaderMap) -> bool {

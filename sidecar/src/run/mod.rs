@@ -15,27 +15,27 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use hashlink::LruCache;
 use http::HeaderMap;
-use mcpfault_crds::{experiment::Experiment, faults::Effect, matching::Method};
+use mcpfault_crds::{experiment::Experiment, matching::Method};
 use mcpfault_protocol::{
     digest::Digest,
     link::{Fact, LEASE, Lease, Plan, Redirect, RedirectStatus, TurnedAway, Unread},
     time::Time,
 };
+use mcpfault_wire::envelope::Text;
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
-
-pub use self::{
-    armed::{Armed, Arming, has_headers},
-    tools::Tools,
-};
-use mcpfault_wire::envelope::Text;
 
 use self::{
     held::Held, kept::Kept, late_commits::LateCommits, parking::Parking, recent::RecentResults,
     shared_guard::SharedGuard,
 };
 use crate::{Sidecar, recorder::Recorder};
+
+pub use self::{
+    armed::{Armed, Arming, has_headers},
+    tools::Tools,
+};
 
 const MAX_EXPIRED_SESSIONS: usize = 10_000;
 const MAX_BLIND_SOURCES: usize = 1000;
@@ -212,7 +212,7 @@ impl Run {
             stage.over.cancel();
         }
         self.end_stage(self.stage.swap(Some(Arc::new(stage))));
-        self.announce(faults.iter().filter(|fault| fault.fault.edits_lists()));
+        self.announce(faults.iter().filter(|fault| fault.traits.edits_lists));
         // The timekeeper looks again, now at this stage.
         self.lease.send_modify(|_| {});
     }
@@ -272,7 +272,7 @@ impl Run {
     fn end_stage(&self, stage: Option<Arc<Stage>>) {
         if let Some(stage) = stage.filter(|stage| !stage.over.is_cancelled()) {
             stage.over.cancel();
-            self.announce(stage.faults.iter().filter(|fault| fault.fault.edits_lists()));
+            self.announce(stage.faults.iter().filter(|fault| fault.traits.edits_lists));
         }
     }
 
@@ -320,7 +320,7 @@ impl Run {
         }
         self.gone.cancel();
         // One of our cursors may be on its way back.
-        if self.arming.load().faults().any(|fault| matches!(fault.settings.effect, Effect::Loop(_))) {
+        if self.arming.load().faults().any(|fault| fault.traits.gives_cursors) {
             sleep(self.experiment().retry_window).await;
         }
         self.sidecar.run.compare_and_swap(&Some(self.clone()), None);

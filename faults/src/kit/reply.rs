@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use mcpfault_crds::matching::Method;
 use mcpfault_protocol::record::{Outcome, Remark};
 use mcpfault_wire::{
     envelope::{self, Kind, Message},
@@ -9,7 +10,12 @@ use mcpfault_wire::{
     request::Request,
 };
 
-use super::Fired;
+const INVALID_PARAMS: i32 = -32602;
+/// Until revision 2026-07-28, which uses `INVALID_PARAMS`.
+const RESOURCE_NOT_FOUND: i32 = -32002;
+
+/// Ok if the fault fired. If it did not, it has left the reply as it was.
+pub type Fired = Result<(), Remark>;
 
 #[derive(Debug, Default)]
 pub struct Reply {
@@ -34,9 +40,23 @@ pub enum Hold {
 /// A failure below JSON-RPC.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Transport {
-    Status { code: u16, retry_after: Option<Duration> },
-    ExpireSession,
+    Status(Rejection),
     Cut,
+}
+
+/// An HTTP status in place of any reply.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rejection {
+    pub code: u16,
+    pub retry_after: Option<Duration>,
+    /// For `WWW-Authenticate`.
+    pub challenge: Option<&'static str>,
+}
+
+impl Rejection {
+    pub const fn status(code: u16) -> Rejection {
+        Rejection { code, retry_after: None, challenge: None }
+    }
 }
 
 impl Reply {
@@ -75,6 +95,17 @@ impl Reply {
     pub fn fail_as_tool(&mut self, request: &Request, text: &str) {
         let result = serde_json::json!({"content": [{"type": "text", "text": text}], "isError": true});
         self.succeed(request, &result.to_string());
+    }
+
+    /// Answers as a server does that has no such tool, prompt or resource.
+    pub fn fail_as_unknown(&mut self, request: &Request) {
+        let (code, noun) = match request.method {
+            Method::ReadResource if request.modern => (INVALID_PARAMS, "resource"),
+            Method::ReadResource => (RESOURCE_NOT_FOUND, "resource"),
+            Method::GetPrompt => (INVALID_PARAMS, "prompt"),
+            _ => (INVALID_PARAMS, "tool"),
+        };
+        self.fail(code, &format!("Unknown {noun}: {}", request.name));
     }
 
     pub fn fail(&mut self, code: i32, message: &str) {

@@ -1,0 +1,10 @@
+//! What faults are built from: the trait that each implements, and the means to read and edit a reply.
+
+pub mod content;
+pub mod cursor;
+pub mod fault;
+pub mod fields;
+pub mod reply;
+pub mod role;
+pub mod scene;
+pub mod schema;

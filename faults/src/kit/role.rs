@@ -1,0 +1,73 @@
+//! The part that a fault plays in one call.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// The agent still gets the true answer.
+    Adds,
+    /// The agent gets a changed answer.
+    Edits,
+    Delays,
+    /// Deals with the server's questions to a person.
+    Intercepts {
+        holds: bool,
+    },
+    /// Gives another answer, and ends the list.
+    Answers {
+        runs: bool,
+    },
+    /// Gives no answer for a time, and ends the list.
+    Withholds {
+        runs: bool,
+        /// Whether the agent still gets notices meanwhile. Otherwise it gets nothing at all.
+        keeps_talking: bool,
+    },
+    /// Answers at once, has the server get the call later, and ends the list.
+    Defers {
+        after: Duration,
+    },
+    /// Fails the whole request that the call came in, and ends the list.
+    Breaks {
+        runs: bool,
+        /// With a status, which can be given only before any other part of the response. Otherwise with a cut.
+        by_status: bool,
+    },
+}
+
+impl Role {
+    pub fn ends_list(self) -> bool {
+        matches!(self, Role::Answers { .. } | Role::Withholds { .. } | Role::Defers { .. } | Role::Breaks { .. })
+    }
+
+    /// Whether the client's request goes on to the server.
+    pub fn runs_tool(self) -> bool {
+        match self {
+            Role::Answers { runs } | Role::Withholds { runs, .. } | Role::Breaks { runs, .. } => runs,
+            Role::Defers { .. } => false,
+            Role::Adds | Role::Edits | Role::Delays | Role::Intercepts { .. } => true,
+        }
+    }
+
+    pub fn defers(self) -> bool {
+        matches!(self, Role::Defers { .. })
+    }
+
+    pub fn breaks(self) -> bool {
+        matches!(self, Role::Breaks { .. })
+    }
+
+    pub fn holds(self) -> bool {
+        matches!(self, Role::Delays | Role::Withholds { .. } | Role::Intercepts { holds: true })
+    }
+
+    /// Whether what the agent gets in the end is not the true answer.
+    pub fn spoils(self) -> bool {
+        !matches!(self, Role::Adds | Role::Delays | Role::Intercepts { .. } | Role::Withholds { runs: true, .. })
+    }
+
+    /// Whether the agent may be left not knowing what the tool did.
+    pub fn hides(self) -> bool {
+        !matches!(self, Role::Adds | Role::Intercepts { .. })
+    }
+}
