@@ -1,86 +1,82 @@
-//! Just enough netlink for nftables and socket diagnostics. The image holds no `nft` or `ss`, and the libraries that
-//! wrap nftables are under the GPL.
+//! Sends netlink messages to the kernel and reads its replies. The image holds no `nft` or `ss`.
+//!
+//! `netlink-bindings` makes and reads the messages. Its socket crate is not used, because that has no read timeout and
+//! reports every failure to open a socket as EPERM.
 
 use std::{
     io::{self, Read},
     time::Duration,
 };
 
-use socket2::{Domain, Protocol, Socket, Type};
+use netlink_bindings::{
+    builtin::Nlmsghdr,
+    traits::{NetlinkChained, NetlinkRequest, Protocol},
+};
+use socket2::{Domain, Socket, Type};
 
-const HEADER_BYTES: usize = 16;
-const NESTED: u16 = 0x8000;
-pub const ACK: u16 = libc::NLM_F_ACK as u16;
-pub const CREATE: u16 = libc::NLM_F_CREATE as u16;
-pub const APPEND: u16 = libc::NLM_F_APPEND as u16;
-pub const DUMP: u16 = libc::NLM_F_DUMP as u16;
+const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
+/// The most that the kernel puts into one datagram.
+const MAX_DATAGRAM_BYTES: usize = 32 << 10;
+/// The number of the first message on each socket.
+pub const FIRST_SEQ: u32 = 1;
 
-/// A list of attributes, built by chaining.
-#[derive(Clone, Default)]
-pub struct Attributes(pub Vec<u8>);
-
-impl Attributes {
-    pub fn bytes(mut self, kind: u16, value: &[u8]) -> Attributes {
-        self.0.extend([(4 + value.len() as u16).to_ne_bytes(), kind.to_ne_bytes()].as_flattened());
-        self.0.extend(value);
-        self.0.resize(self.0.len().next_multiple_of(4), 0);
-        self
-    }
-
-    pub fn text(self, kind: u16, value: &str) -> Attributes {
-        self.bytes(kind, &[value.as_bytes(), b"\0"].concat())
-    }
-
-    pub fn number(self, kind: u16, value: i32) -> Attributes {
-        self.bytes(kind, &value.to_be_bytes())
-    }
-
-    pub fn nested(self, kind: u16, inner: Attributes) -> Attributes {
-        self.bytes(kind | NESTED, &inner.0)
-    }
+/// Makes one request, and gives each reply's payload to `on_reply`.
+pub fn request(request: &impl NetlinkRequest, on_reply: impl FnMut(&[u8])) -> io::Result<()> {
+    let Protocol::Raw { protonum, request_type } = request.protocol() else {
+        return Err(io::ErrorKind::Unsupported.into());
+    };
+    send(protonum, request_type, request.flags(), request.payload(), on_reply)
 }
 
-/// The value of an attribute in a list that the kernel sent.
-pub fn attribute(mut list: &[u8], wanted: u16) -> Option<&[u8]> {
-    loop {
-        let [a, b, c, d] = *list.first_chunk()?;
-        let length = usize::from(u16::from_ne_bytes([a, b])).max(4);
-        if u16::from_ne_bytes([c, d]) == wanted {
-            return list.get(4..length);
-        }
-        list = list.get(length.next_multiple_of(4)..)?;
-    }
+/// The same for a kind of request that the library does not have.
+pub fn send(protocol: u16, kind: u16, flags: u16, payload: &[u8], on_reply: impl FnMut(&[u8])) -> io::Result<()> {
+    let header = Nlmsghdr {
+        len: (Nlmsghdr::len() + payload.len()) as u32,
+        r#type: kind,
+        flags: flags | (libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16,
+        seq: FIRST_SEQ,
+        pid: 0,
+    };
+    exchange(protocol, &[header.as_slice(), payload].concat(), FIRST_SEQ, on_reply)
 }
 
-pub fn message(kind: u16, flags: u16, payload: &[u8]) -> Vec<u8> {
-    let (length, flags) = ((HEADER_BYTES + payload.len()) as u32, flags | libc::NLM_F_REQUEST as u16);
-    [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], payload].concat()
+/// Commits a transaction whose messages are numbered from [`FIRST_SEQ`].
+pub fn commit(transaction: &impl NetlinkChained) -> io::Result<()> {
+    let end_marker = FIRST_SEQ + transaction.chain_len() as u32 - 1;
+    // Before Linux 6.10 the marker gets no acknowledgement. Any error comes before that of the last change.
+    let last_change = end_marker - 1;
+    exchange(transaction.protonum(), transaction.payload(), last_change, |_| {})
 }
 
-/// Sends `messages`, and gives each reply to `reply` until `endings` acknowledgements or dumps have ended.
-pub fn exchange(protocol: i32, messages: &[u8], mut endings: usize, mut reply: impl FnMut(&[u8])) -> io::Result<()> {
-    let mut socket = Socket::new(Domain::from(libc::AF_NETLINK), Type::RAW, Some(Protocol::from(protocol)))?;
-    socket.set_read_timeout(Some(Duration::from_secs(2)))?;
+/// Returns at the first error, or once the message numbered `last_seq` has been answered in full.
+fn exchange(protocol: u16, messages: &[u8], last_seq: u32, mut on_reply: impl FnMut(&[u8])) -> io::Result<()> {
+    let mut socket = Socket::new(Domain::from(libc::AF_NETLINK), Type::RAW, Some(i32::from(protocol).into()))?;
+    socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
     socket.send(messages)?;
-    let mut buffer = vec![0; 32 << 10];
-    while endings > 0 {
+    let mut buffer = vec![0; MAX_DATAGRAM_BYTES];
+    loop {
         let received = socket.read(&mut buffer)?;
         let mut rest = &buffer[..received];
-        while let Some(&[a, b, c, d, e, f]) = rest.first_chunk() {
-            let length = u32::from_ne_bytes([a, b, c, d]) as usize;
-            let payload = rest.get(HEADER_BYTES..length).ok_or(io::ErrorKind::InvalidData)?;
-            match (
-                i32::from(u16::from_ne_bytes([e, f])),
-                payload.first_chunk().map_or(0, |code| i32::from_ne_bytes(*code)),
-            ) {
-                (libc::NLMSG_ERROR | libc::NLMSG_DONE, 0) => endings = endings.saturating_sub(1),
-                (libc::NLMSG_ERROR | libc::NLMSG_DONE, code) => {
-                    return Err(io::Error::from_raw_os_error(code.saturating_neg()));
+        while let Some(header) = rest.get(..Nlmsghdr::len()).and_then(Nlmsghdr::new_from_slice) {
+            let length = header.len as usize;
+            let payload = rest.get(Nlmsghdr::len()..length).ok_or(io::ErrorKind::InvalidData)?;
+            if matches!(i32::from(header.r#type), libc::NLMSG_ERROR | libc::NLMSG_DONE) {
+                outcome(payload)?;
+                if header.seq == last_seq {
+                    return Ok(());
                 }
-                _ => reply(payload),
+            } else {
+                on_reply(payload);
             }
-            rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+            rest = rest.get(length.next_multiple_of(libc::NLA_ALIGNTO as usize)..).unwrap_or_default();
         }
     }
-    Ok(())
+}
+
+/// An acknowledgement, or the end of a dump, opens with zero or a negated `errno`.
+fn outcome(payload: &[u8]) -> io::Result<()> {
+    match payload.first_chunk().map_or(0, |code| i32::from_ne_bytes(*code)) {
+        0 => Ok(()),
+        code => Err(io::Error::from_raw_os_error(code.saturating_neg())),
+    }
 }

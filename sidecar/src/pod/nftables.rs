@@ -15,112 +15,215 @@
 //! connections that it has redirected. A mesh's rules, at priority -100, come first: we then catch its proxy's own
 //! connection to the server, as we do those of `kubectl port-forward`.
 
-use std::{io, time::Duration};
+use std::{ffi::CStr, io, time::Duration};
 
-use libc::*;
 use mcpfault_crds::PROXY_PORT;
+use netlink_bindings::{
+    nftables::{
+        Chained, ChainedFinal, CmpOps, MetaKeys, Nfgenmsg, PayloadBase, PushExprListAttrs, Registers, SetFlags,
+    },
+    traits::Pusher,
+    utils::{finalize_nested_header, push_header, push_nested_header},
+};
 
-use super::netlink::{self, ACK, APPEND, Attributes, CREATE};
+use super::netlink;
 use crate::net::MARK;
 
 pub const LEASE: Duration = Duration::from_secs(3);
-const TABLE: &str = "mcpfault";
-const SET: &str = "ports";
+const TABLE: &CStr = c"mcpfault";
+const SET: &CStr = c"ports";
 const PRIORITY: i32 = -90;
-const INET_SERVICE: i32 = 13;
+/// How `nft` is to show the set's keys: as ports.
+const TYPE_INET_SERVICE: u32 = 13;
 const LOOPBACK_INDEX: u32 = 1;
-const SYN: u8 = 0x02;
-const SYN_ACK: u8 = 0x12;
+/// Each expression of a rule leaves its value here for the next.
+const REGISTER: u32 = Registers::Reg1 as u32;
 
-// Attribute numbers below are those of the NFTA_* enums in linux/netfilter/nf_tables.h.
+const TCP_DESTINATION_PORT_OFFSET: u32 = 2;
+const TCP_FLAGS_OFFSET: u32 = 13;
+const PORT_BYTES: u32 = size_of::<u16>() as u32;
+const FLAGS_BYTES: u32 = size_of::<u8>() as u32;
+const SYN: u8 = 0x02;
+const ACK: u8 = 0x10;
+
+// From linux/netfilter/nf_tables.h. The library has no `redir`, misnumbers a lookup's register, and writes a timeout in
+// the host's byte order.
+const NFTA_EXPR_DATA: u16 = 2;
+const NFTA_LOOKUP_SREG: u16 = 2;
+const NFTA_REDIR_REG_PROTO_MIN: u16 = 1;
+const NFTA_SET_ELEM_TIMEOUT: u16 = 4;
+
+#[derive(Clone, Copy)]
+enum Chain {
+    Inbound,
+    Local,
+}
 
 /// Creates the table, or brings one that an earlier sidecar left up to date.
 pub fn install() -> io::Result<()> {
-    let set = in_table().text(2, SET).number(3, NFT_SET_TIMEOUT).number(4, INET_SERVICE).number(5, 2).number(10, 1);
-    let mut steps = vec![(NFT_MSG_NEWTABLE, CREATE, in_table()), (NFT_MSG_NEWSET, CREATE, set)];
-    let from_inside = vec![
-        meta(NFT_META_OIF),
-        compare(NFT_CMP_EQ, &LOOPBACK_INDEX.to_ne_bytes()),
-        meta(NFT_META_MARK),
-        compare(NFT_CMP_NEQ, &MARK.to_ne_bytes()),
-    ];
-    for (chain, hook, conditions) in
-        [("inbound", NF_INET_PRE_ROUTING, vec![]), ("local", NF_INET_LOCAL_OUT, from_inside)]
-    {
-        let hook = new().number(1, hook).number(2, PRIORITY);
-        let rule = conditions.into_iter().chain(redirect()).fold(new(), |list, expression| list.nested(1, expression));
-        steps.push((NFT_MSG_NEWCHAIN, CREATE, in_table().text(3, chain).nested(4, hook).text(7, "nat")));
-        steps.push((NFT_MSG_DELRULE, 0, in_table().text(2, chain)));
-        steps.push((NFT_MSG_NEWRULE, CREATE | APPEND, in_table().text(2, chain).nested(4, rule)));
-    }
-    commit(steps)
+    let mut changes = begin();
+    changes.request().set_create().op_newtable_do(&inet()).encode().push_name(TABLE);
+    changes
+        .request()
+        .set_create()
+        .op_newset_do(&inet())
+        .encode()
+        .push_table(TABLE)
+        .push_name(SET)
+        .push_flags(SetFlags::Timeout as u32)
+        .push_key_type(TYPE_INET_SERVICE)
+        .push_key_len(PORT_BYTES)
+        // The kernel wants one, though nothing here refers to it.
+        .push_id(1);
+    replace_chain(&mut changes, Chain::Inbound);
+    replace_chain(&mut changes, Chain::Local);
+    netlink::commit(&end(changes))
 }
 
 /// Redirects this port for the next [`LEASE`] or, given none, stops redirecting now.
 pub fn lease(port: Option<u16>) -> io::Result<()> {
-    // Emptied and filled in one transaction, since older kernels do not renew an element that is added again.
-    let empty = (NFT_MSG_DELSETELEM, 0, in_table().text(2, SET));
-    let fill = port.map(|port| {
-        let element = new().nested(1, data(&port.to_be_bytes())).bytes(4, &(LEASE.as_millis() as u64).to_be_bytes());
-        (NFT_MSG_NEWSETELEM, CREATE, in_table().text(2, SET).nested(3, new().nested(1, element)))
-    });
-    commit([empty].into_iter().chain(fill).collect())
+    netlink::commit(&lease_transaction(port))
 }
 
-fn redirect() -> [Attributes; 9] {
-    let mask =
-        new().number(1, NFT_REG_1).number(2, NFT_REG_1).number(3, 1).nested(4, data(&[SYN_ACK])).nested(5, data(&[0]));
-    [
-        meta(NFT_META_L4PROTO),
-        compare(NFT_CMP_EQ, &[IPPROTO_TCP as u8]),
-        tcp_header(13, 1),
-        expression("bitwise", mask),
-        compare(NFT_CMP_EQ, &[SYN]),
-        tcp_header(2, 2),
-        expression("lookup", new().text(1, SET).number(2, NFT_REG_1)),
-        expression("immediate", new().number(1, NFT_REG_1).nested(2, data(&PROXY_PORT.to_be_bytes()))),
-        expression("redir", new().number(1, NFT_REG_1)),
-    ]
-}
-
-fn new() -> Attributes {
-    Attributes::default()
-}
-
-fn in_table() -> Attributes {
-    new().text(1, TABLE)
-}
-
-fn data(value: &[u8]) -> Attributes {
-    new().bytes(1, value)
-}
-
-fn expression(name: &str, settings: Attributes) -> Attributes {
-    new().text(1, name).nested(2, settings)
-}
-
-fn meta(key: i32) -> Attributes {
-    expression("meta", new().number(1, NFT_REG_1).number(2, key))
-}
-
-fn compare(operator: i32, value: &[u8]) -> Attributes {
-    expression("cmp", new().number(1, NFT_REG_1).number(2, operator).nested(3, data(value)))
-}
-
-fn tcp_header(offset: i32, length: i32) -> Attributes {
-    expression(
-        "payload",
-        new().number(1, NFT_REG_1).number(2, NFT_PAYLOAD_TRANSPORT_HEADER).number(3, offset).number(4, length),
-    )
-}
-
-fn commit(steps: Vec<(i32, u16, Attributes)>) -> io::Result<()> {
-    let marker = |kind: i32| netlink::message(kind as u16, 0, &[0, 0, 0, NFNL_SUBSYS_NFTABLES as u8]);
-    let mut batch = marker(NFNL_MSG_BATCH_BEGIN);
-    for (kind, flags, attributes) in &steps {
-        let payload = [&[NFPROTO_INET as u8, 0, 0, 0], &attributes.0[..]].concat();
-        batch.extend(netlink::message((NFNL_SUBSYS_NFTABLES << 8 | kind) as u16, flags | ACK, &payload));
+/// The set is emptied and filled in one transaction, since older kernels do not renew an element that is added again.
+fn lease_transaction(port: Option<u16>) -> ChainedFinal<'static> {
+    let mut changes = begin();
+    changes.request().op_delsetelem_do(&inet()).encode().push_table(TABLE).push_set(SET);
+    if let Some(port) = port {
+        let mut add = changes.request().set_create().op_newsetelem_do(&inet());
+        let elements = add.encode().push_table(TABLE).push_set(SET).nested_elements();
+        let mut element = elements.nested_elem().nested_key().push_value(&port.to_be_bytes()).end_nested();
+        push_attribute(&mut element, NFTA_SET_ELEM_TIMEOUT, &(LEASE.as_millis() as u64).to_be_bytes());
+        element.end_nested().end_nested();
     }
-    batch.extend(marker(NFNL_MSG_BATCH_END));
-    netlink::exchange(NETLINK_NETFILTER, &batch, steps.len(), |_| {})
+    end(changes)
+}
+
+fn replace_chain(changes: &mut Chained, chain: Chain) {
+    let (name, hook) = match chain {
+        Chain::Inbound => (c"inbound", libc::NF_INET_PRE_ROUTING),
+        Chain::Local => (c"local", libc::NF_INET_LOCAL_OUT),
+    };
+    changes
+        .request()
+        .set_create()
+        .op_newchain_do(&inet())
+        .encode()
+        .push_table(TABLE)
+        .push_name(name)
+        .nested_hook()
+        .push_num(hook as u32)
+        .push_priority(PRIORITY)
+        .end_nested()
+        .push_type(c"nat");
+    changes.request().op_delrule_do(&inet()).encode().push_table(TABLE).push_chain(name);
+
+    let mut add = changes.request().set_create().set_append().op_newrule_do(&inet());
+    let rule = Rule(add.encode().push_table(TABLE).push_chain(name).nested_expressions());
+    let rule = match chain {
+        Chain::Inbound => rule,
+        Chain::Local => rule
+            .load_meta(MetaKeys::Oif)
+            .compare(CmpOps::Eq, &LOOPBACK_INDEX.to_ne_bytes())
+            .load_meta(MetaKeys::Mark)
+            .compare(CmpOps::Neq, &MARK.to_ne_bytes()),
+    };
+    rule.load_meta(MetaKeys::L4Proto)
+        .compare(CmpOps::Eq, &[libc::IPPROTO_TCP as u8])
+        .load_tcp_header(TCP_FLAGS_OFFSET, FLAGS_BYTES)
+        .mask(SYN | ACK)
+        .compare(CmpOps::Eq, &[SYN])
+        .load_tcp_header(TCP_DESTINATION_PORT_OFFSET, PORT_BYTES)
+        .look_up(SET)
+        .redirect_to(PROXY_PORT);
+}
+
+/// A rule's expressions. The first comparison or lookup that fails ends it.
+struct Rule<P: Pusher>(PushExprListAttrs<P>);
+
+impl<P: Pusher> Rule<P> {
+    fn load_meta(self, key: MetaKeys) -> Self {
+        let meta = self.0.nested_elem().nested_data_meta().push_dreg(REGISTER).push_key(key as u32);
+        Rule(meta.end_nested().end_nested())
+    }
+
+    fn load_tcp_header(self, offset: u32, bytes: u32) -> Self {
+        let payload = self.0.nested_elem().nested_data_payload().push_dreg(REGISTER);
+        let payload = payload.push_base(PayloadBase::TransportHeader as u32).push_offset(offset).push_len(bytes);
+        Rule(payload.end_nested().end_nested())
+    }
+
+    fn mask(self, bits: u8) -> Self {
+        let bitwise = self.0.nested_elem().nested_data_bitwise();
+        let bitwise = bitwise.push_sreg(REGISTER).push_dreg(REGISTER).push_len(FLAGS_BYTES);
+        let bitwise = bitwise.nested_mask().push_value(&[bits]).end_nested();
+        let bitwise = bitwise.nested_xor().push_value(&[0]).end_nested();
+        Rule(bitwise.end_nested().end_nested())
+    }
+
+    fn compare(self, operator: CmpOps, value: &[u8]) -> Self {
+        let comparison = self.0.nested_elem().nested_data_cmp().push_sreg(REGISTER).push_op(operator as u32);
+        let comparison = comparison.nested_data().push_value(value).end_nested();
+        Rule(comparison.end_nested().end_nested())
+    }
+
+    fn look_up(self, set: &CStr) -> Self {
+        let mut lookup = self.0.nested_elem().nested_data_lookup().push_set(set);
+        push_attribute(&mut lookup, NFTA_LOOKUP_SREG, &REGISTER.to_be_bytes());
+        Rule(lookup.end_nested().end_nested())
+    }
+
+    fn redirect_to(self, port: u16) {
+        let immediate = self.0.nested_elem().nested_data_immediate().push_dreg(REGISTER);
+        let immediate = immediate.nested_data().push_value(&port.to_be_bytes()).end_nested();
+        let expressions = immediate.end_nested().end_nested();
+
+        let mut redirect = expressions.nested_elem().push_name(c"redir");
+        let data = push_nested_header(redirect.as_vec_mut(), NFTA_EXPR_DATA);
+        push_attribute(&mut redirect, NFTA_REDIR_REG_PROTO_MIN, &REGISTER.to_be_bytes());
+        finalize_nested_header(redirect.as_vec_mut(), data);
+        redirect.end_nested().end_nested();
+    }
+}
+
+fn push_attribute(attributes: &mut impl Pusher, kind: u16, value: &[u8]) {
+    push_header(attributes.as_vec_mut(), kind, value.len() as u16);
+    attributes.as_vec_mut().extend(value);
+}
+
+/// The header of a change to a table for both IPv4 and IPv6.
+fn inet() -> Nfgenmsg {
+    Nfgenmsg { nfgen_family: libc::NFPROTO_INET as u8, ..Nfgenmsg::default() }
+}
+
+/// The header of the messages that open and close a transaction.
+fn marker() -> Nfgenmsg {
+    let mut header = Nfgenmsg::default();
+    header.set_res_id(libc::NFNL_SUBSYS_NFTABLES as u16);
+    header
+}
+
+fn begin() -> Chained<'static> {
+    let mut changes = Chained::new(netlink::FIRST_SEQ);
+    changes.request().op_batch_begin_do(&marker());
+    changes
+}
+
+fn end(mut changes: Chained<'static>) -> ChainedFinal<'static> {
+    changes.request().op_batch_end_do(&marker());
+    changes.finalize()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// In the other byte order it would be millions of years, and the kernel would never let go.
+    #[test]
+    fn a_lease_is_three_seconds_in_network_byte_order() {
+        let timeout = [&12u16.to_ne_bytes()[..], &4u16.to_ne_bytes(), &[0, 0, 0, 0, 0, 0, 0x0b, 0xb8]].concat();
+        let has_timeout = |port| lease_transaction(port).buf().windows(timeout.len()).any(|bytes| bytes == timeout);
+        assert!(has_timeout(Some(8080)));
+        assert!(!has_timeout(None));
+    }
 }

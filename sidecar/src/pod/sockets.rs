@@ -6,34 +6,35 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use super::netlink::{self, ACK, DUMP};
+use netlink_bindings::{
+    inet_diag::{Msg, OpTcpDiagDump, ReqV2, Request, Sockid, TcpState},
+    traits::NetlinkRequest,
+};
+
+use super::netlink;
 use crate::net::MARK;
 
-// From linux/sock_diag.h, linux/inet_diag.h and net/tcp_states.h.
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
+/// From linux/sock_diag.h. The library can only list sockets.
 const SOCK_DESTROY: u16 = 21;
-const INET_DIAG_MARK: u16 = 15;
-const ESTABLISHED: u32 = 1 << 1;
-const LISTEN: u32 = 1 << 10;
-const ID_BYTES: usize = 48;
-const MESSAGE_BYTES: usize = 72;
+const ANY_STATE: u32 = u32::MAX;
 
 pub struct Socket {
     family: u8,
-    /// `struct inet_diag_sockid`, which names the socket to the kernel.
-    id: [u8; ID_BYTES],
+    /// Names the socket to the kernel.
+    id: Sockid,
     local: SocketAddr,
     pub peer: SocketAddr,
     ours: bool,
 }
 
 pub fn is_listening(port: u16) -> io::Result<bool> {
-    Ok(list(LISTEN, |socket| socket.local.port() == port)?.into_iter().next().is_some())
+    let listeners = list(TcpState::Listen, |socket| socket.local.port() == port)?;
+    Ok(!listeners.is_empty())
 }
 
 /// The server's connections that did not come through the sidecar.
 pub fn bypassing(port: u16) -> io::Result<Vec<Socket>> {
-    let sockets = list(ESTABLISHED, |socket| socket.local.port() == port || socket.peer.port() == port)?;
+    let sockets = list(TcpState::Established, |socket| socket.local.port() == port || socket.peer.port() == port)?;
     let others: HashSet<SocketAddr> = sockets.iter().filter(|socket| !socket.ours).map(|socket| socket.local).collect();
     // A peer inside the pod counts only if its own socket is seen not to be ours, since ours come and go as we list.
     Ok(sockets
@@ -50,39 +51,44 @@ impl Socket {
 
     /// Resets the connection, as `ss --kill` does.
     pub fn reset(&self) -> io::Result<()> {
-        netlink::exchange(
-            libc::NETLINK_SOCK_DIAG,
-            &netlink::message(SOCK_DESTROY, ACK, &request(self.family, !0, &self.id)),
-            1,
-            |_| {},
-        )
+        let this_socket = ReqV2 { sockid: self.id.clone(), ..tcp_sockets(self.family, ANY_STATE) };
+        netlink::send(libc::NETLINK_SOCK_DIAG as u16, SOCK_DESTROY, 0, this_socket.as_slice(), |_| {})
     }
 
-    fn read(message: &[u8]) -> Option<Socket> {
-        let (family, id): (u8, [u8; ID_BYTES]) = (*message.first()?, *message.get(4..)?.first_chunk()?);
-        let address = |port: usize, ip: usize| {
-            let ip = match i32::from(family) {
-                libc::AF_INET => IpAddr::from(*id[ip..].first_chunk::<4>()?),
-                _ => IpAddr::from(*id[ip..].first_chunk::<16>()?).to_canonical(),
-            };
-            Some(SocketAddr::new(ip, u16::from_be_bytes([id[port], id[port + 1]])))
-        };
-        let ours = netlink::attribute(message.get(MESSAGE_BYTES..)?, INET_DIAG_MARK) == Some(&MARK.to_ne_bytes());
-        Some(Socket { family, id, local: address(0, 4)?, peer: address(2, 20)?, ours })
+    fn read(reply: &[u8]) -> Socket {
+        let (Msg { family, sockid: id, .. }, attributes) = OpTcpDiagDump::decode_reply(reply);
+        Socket {
+            family,
+            local: SocketAddr::new(address(family, id.src), id.sport()),
+            peer: SocketAddr::new(address(family, id.dst), id.dport()),
+            ours: attributes.get_mark().is_ok_and(|mark| mark == MARK),
+            id,
+        }
     }
 }
 
-/// `struct inet_diag_req_v2`.
-fn request(family: u8, states: u32, id: &[u8; ID_BYTES]) -> Vec<u8> {
-    [&[family, libc::IPPROTO_TCP as u8, 0, 0], &states.to_ne_bytes()[..], id].concat()
+fn address(family: u8, bytes: [u8; 16]) -> IpAddr {
+    match (i32::from(family), bytes) {
+        (libc::AF_INET, [a, b, c, d, ..]) => IpAddr::from([a, b, c, d]),
+        _ => IpAddr::from(bytes).to_canonical(),
+    }
 }
 
-fn list(states: u32, wanted: impl Fn(&Socket) -> bool) -> io::Result<Vec<Socket>> {
+/// `states` has a bit for each [`TcpState`].
+fn tcp_sockets(family: u8, states: u32) -> ReqV2 {
+    ReqV2 { family, protocol: libc::IPPROTO_TCP as u8, states, ..ReqV2::default() }
+}
+
+fn list(state: TcpState, wanted: impl Fn(&Socket) -> bool) -> io::Result<Vec<Socket>> {
+    let states = 1 << state as u32;
     let mut sockets = Vec::new();
     for family in [libc::AF_INET, libc::AF_INET6] {
-        let dump = netlink::message(SOCK_DIAG_BY_FAMILY, DUMP, &request(family as u8, states, &[0; ID_BYTES]));
-        let listed = netlink::exchange(libc::NETLINK_SOCK_DIAG, &dump, 1, |message| {
-            sockets.extend(Socket::read(message).filter(&wanted))
+        let dump = Request::new().op_tcp_diag_dump(&tcp_sockets(family as u8, states));
+        let listed = netlink::request(&dump, |reply| {
+            let socket = Socket::read(reply);
+            if wanted(&socket) {
+                sockets.push(socket);
+            }
         });
         // A kernel may have no IPv6.
         if family == libc::AF_INET {
@@ -90,4 +96,27 @@ fn list(states: u32, wanted: impl Fn(&Socket) -> bool) -> io::Result<Vec<Socket>
         }
     }
     Ok(sockets)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn a_server_and_a_connection_that_is_not_ours_are_found() {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = server.local_addr().unwrap();
+        assert!(is_listening(address.port()).unwrap());
+        assert!(bypassing(address.port()).unwrap().is_empty());
+
+        let client = TcpStream::connect(address).unwrap();
+        let _accepted = server.accept().unwrap();
+        let peers: Vec<_> = bypassing(address.port()).unwrap().iter().map(|socket| socket.peer).collect();
+        assert_eq!(peers, [client.local_addr().unwrap()]);
+
+        drop(server);
+        assert!(!is_listening(address.port()).unwrap());
+    }
 }
