@@ -69,7 +69,8 @@ impl Clock {
 
     fn enter(&mut self, stages: &[Stage], place: usize, at: Time) -> Tick {
         let Some(stage) = stages.get(place) else { return Tick::RanOut(at) };
-        let (runs_out, paused) = (stage.duration.map(|duration| at + duration), self.paused.map(|_| at));
+        let runs_out = stage.duration.map(|duration| at + duration);
+        let paused = self.paused.map(|_| at);
         *self = Clock { stage: Some(place), runs_out, manual: stage.manual, left: None, paused };
         Tick::Entered(place, at)
     }

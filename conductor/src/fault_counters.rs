@@ -136,8 +136,9 @@ impl FaultCounters {
             let Some(fault) = self.find(&experiment, stage, name) else { continue };
             let request = self.wordings.request_of(call.request, call.fingerprint.as_ref(), call.may_write());
             if let Some(count) = self.count(fault, call.caller, request) {
-                (count.matched, count.hit) =
-                    (count.matched.max(fault.when.skip.unwrap_or(0).into()) + 1, count.hit + 1);
+                // It was hit, so every call that was to be skipped had been.
+                count.matched = count.matched.max(fault.when.skip.unwrap_or(0).into()) + 1;
+                count.hit += 1;
             }
         }
     }

@@ -9,7 +9,7 @@ mod fault_counters;
 mod merge;
 mod mix;
 mod shared_facts;
-mod sidecar_id;
+mod sidecar;
 
 pub use conductor::{Conductor, Handover};
-pub use sidecar_id::SidecarId;
+pub use sidecar::SidecarId;

@@ -9,6 +9,8 @@ use super::Conductor;
 
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 const QUERY_EVERY: Duration = Duration::from_secs(1);
+/// Two reports of a missing pod that are this close together are one gap.
+const UNBROKEN_WITHIN: Duration = Duration::from_secs(2);
 /// How long a check may be without what it reads.
 const MISSING_INPUT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -22,8 +24,16 @@ pub struct AbortMonitor {
 
 impl AbortMonitor {
     pub fn missing_a_pod(&mut self, now: Time) {
-        let since = self.missing.filter(|(_, until)| now - *until < Duration::from_secs(2)).map(|(since, _)| since);
-        self.missing = Some((since.unwrap_or(now), now));
+        let since = match self.missing {
+            Some((since, until)) if now - until < UNBROKEN_WITHIN => since,
+            _ => now,
+        };
+        self.missing = Some((since, now));
+    }
+
+    fn has_long_missed_a_pod(&self, now: Time) -> bool {
+        self.missing
+            .is_some_and(|(since, until)| until - since >= MISSING_INPUT_TIMEOUT && now - until < UNBROKEN_WITHIN)
     }
 }
 
@@ -40,10 +50,10 @@ impl Conductor {
 
     /// `answer` is the body of Prometheus's reply, or why there is none.
     pub fn take_reading(&mut self, check: &str, answer: Result<String, String>, now: Time) {
-        let place = self.experiment().checks.iter().position(|known| known.name == check);
-        let Some(stage) = self.stage_number().filter(|_| place.is_some_and(|place| self.is_on(place))) else { return };
+        let Some(place) = self.experiment().checks.iter().position(|known| known.name == check) else { return };
+        let Some(stage) = self.stage_number().filter(|_| self.is_on(place)) else { return };
         let stage = self.experiment().stages[stage].name.clone();
-        if let Some(readings) = place.and_then(|place| self.analysis.readings_of(place, now)) {
+        if let Some(readings) = self.analysis.readings_of(place, now) {
             readings.add(answer, &stage, now);
         }
         self.abort_monitor.next_check = now;
@@ -73,15 +83,18 @@ impl Conductor {
 
     /// Why a check has been without what it reads for too long, if it has.
     fn missing_input(&mut self, place: usize, now: Time) -> Option<String> {
-        let (on, missing) = (self.is_on(place), self.abort_monitor.missing);
+        let is_on = self.is_on(place);
         let Some(readings) = self.analysis.readings_of(place, now) else {
-            let unseen = missing.is_some_and(|(since, until)| {
-                on && until - since >= MISSING_INPUT_TIMEOUT && now - until < QUERY_EVERY
-            });
-            return unseen.then(|| "a selected pod has no working sidecar".into());
+            let is_blind = is_on && self.abort_monitor.has_long_missed_a_pod(now);
+            return is_blind.then(|| "a selected pod has no working sidecar".into());
         };
-        readings.heard = if on { readings.heard } else { now };
-        (now - readings.heard >= MISSING_INPUT_TIMEOUT).then(|| readings.give_up().into())
+        if !is_on {
+            readings.heard = now;
+        }
+        if now - readings.heard < MISSING_INPUT_TIMEOUT {
+            return None;
+        }
+        Some(readings.give_up().into())
     }
 
     fn is_on(&self, check: usize) -> bool {

@@ -15,6 +15,8 @@ use crate::merge::Item;
 const LAST_BATCH_TIMEOUT: Duration = Duration::from_secs(6);
 /// A record that is older than this when its turn has passed is lost: moving it that far would invent a hasty retry.
 const TOO_LATE: Duration = Duration::from_millis(50);
+/// How often the analysis moves on while every sidecar sends one batch.
+const ANALYSES_EACH_ROUND: usize = 16;
 
 impl Conductor {
     pub(super) fn accept(&mut self, id: SidecarId, batch: Batch, now: Time) {
@@ -47,7 +49,7 @@ impl Conductor {
         }
         // Finding the slowest sidecar looks at all of them, so a large fleet's batches are taken some at a time.
         self.unanalysed += 1;
-        if batch.last || self.unanalysed > self.sidecars.len() / 16 {
+        if batch.last || self.unanalysed > self.sidecars.len() / ANALYSES_EACH_ROUND {
             self.analyse(now);
         }
     }
@@ -83,23 +85,17 @@ impl Conductor {
             }
         }
         // While a server is not listening its connections go direct, and nobody counts those that it refuses.
-        let serves = |other: &Sidecar| {
-            other.connected
-                && other.origin.server == origin.server
-                && other.redirect_status.redirect == Redirect::Active
-        };
+        let serves = |other: &Sidecar| other.connected && other.origin.server == origin.server && other.sees_calls();
         if redirect_status.redirect == Redirect::ServerNotListening && !self.sidecars.values().any(serves) {
             self.analysis.turn_away(TurnedAway::ServerDown, 0, from, until);
         }
     }
 
-    pub(super) fn disconnect(&mut self, id: SidecarId) -> bool {
-        let Some(sidecar) = self.sidecars.get_mut(&id).filter(|sidecar| sidecar.connected) else { return false };
+    pub(super) fn disconnect(&mut self, id: SidecarId) {
+        let Some(sidecar) = self.sidecars.get_mut(&id).filter(|sidecar| sidecar.connected) else { return };
         sidecar.connected = false;
-        let last =
-            Some(sidecar.through).filter(|through| *through < Time::MAX).unwrap_or(self.analysis.analysed_through());
+        let last = if sidecar.is_puzzled { self.analysis.analysed_through() } else { sidecar.through };
         self.merge.push(last, &sidecar.origin, Item::Gone);
-        true
     }
 
     /// Analyses as far as every sidecar has reported.
@@ -108,7 +104,8 @@ impl Conductor {
             return;
         }
         self.unanalysed = 0;
-        let slowest = self.sidecars.values().filter(|sidecar| sidecar.connected).map(|sidecar| sidecar.through).min();
+        let reporting = self.sidecars.values().filter(|sidecar| sidecar.is_reporting());
+        let slowest = reporting.map(|sidecar| sidecar.through).min();
         // A stage's end is known here only at the next tick, and the last one's is the end of the run.
         let next_change = self.moves_on().or(self.may_end_at());
         let through = slowest.unwrap_or(Time::MAX).min(next_change.map_or(Time::MAX, |due| due.shifted(-1)));
@@ -127,7 +124,7 @@ impl Conductor {
         self.analysis.look_for_unknown_names();
         self.abort_if_due(now);
         self.end_if_settled();
-        if slowest.is_none() && self.has_ended() {
+        if self.has_ended() && self.sidecars.values().all(|sidecar| !sidecar.connected) {
             let never_sent = self.sidecars.values().map(|sidecar| sidecar.backlog).sum();
             self.analysis.lose_records(never_sent, self.analysis.analysed_through(), now);
             self.analysis.finish();
@@ -140,7 +137,9 @@ impl Conductor {
         for id in self.connected() {
             let Some(sidecar) = self.sidecars.get_mut(&id) else { continue };
             if now - sidecar.heard.max(ended) > LAST_BATCH_TIMEOUT {
-                sidecar.backlog = sidecar.backlog.max((sidecar.redirect_status.redirect == Redirect::Active).into());
+                if sidecar.sees_calls() {
+                    sidecar.backlog = sidecar.backlog.max(1);
+                }
                 self.disconnect(id);
                 self.unlink(id, now);
             }

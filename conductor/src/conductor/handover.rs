@@ -19,6 +19,8 @@ use crate::{clock::Clock, merge::Item};
 
 /// How long the sidecars have to come back.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(8);
+/// How long the catching up goes on after a selected pod was last seen to have no sidecar.
+const MISSING_POD_WAIT: Duration = Duration::from_millis(250);
 
 /// What must be stored beside a run's trace for it to go on.
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,8 +40,10 @@ pub struct Handover {
 }
 
 pub(super) struct CatchUp {
-    /// The end of what was stored, and the takeover.
-    gap: (Time, Time),
+    /// The end of what was stored.
+    stored_through: Time,
+    took_over: Time,
+    /// The sidecars that have yet to come back, each with how many of its records are in the stored totals.
     awaited: HashMap<Origin, u64>,
     not_before: Time,
     missed: bool,
@@ -49,18 +53,25 @@ pub(super) struct CatchUp {
 }
 
 impl CatchUp {
+    /// Sets a sidecar that has joined back to where the stored totals end.
     pub fn rewind(&mut self, sidecar: &mut Sidecar) {
-        let received = self.awaited.remove(&sidecar.origin);
-        self.missed |= received.is_none();
-        (sidecar.through, sidecar.received) = (self.gap.0, received.unwrap_or(sidecar.received));
+        sidecar.through = self.stored_through;
+        match self.awaited.remove(&sidecar.origin) {
+            Some(received) => sidecar.received = received,
+            None => self.missed = true,
+        }
     }
 
     pub fn recording_since(&mut self, since: Time) {
-        self.missed |= since > self.gap.0;
+        self.missed |= since > self.stored_through;
     }
 
     pub fn wait_for_a_pod(&mut self, now: Time) {
-        self.not_before = now + Duration::from_millis(250);
+        self.not_before = now + MISSING_POD_WAIT;
+    }
+
+    fn is_behind(&self, sidecar: &Sidecar) -> bool {
+        !sidecar.is_puzzled && sidecar.through < self.took_over
     }
 }
 
@@ -99,7 +110,8 @@ impl Conductor {
         let mut analysis = Analysis::resume(experiment, checkpoint, lines, now);
         analysis.amend(conductor.experiment());
         conductor.catch_up = Some(CatchUp {
-            gap: (through, now),
+            stored_through: through,
+            took_over: now,
             awaited: sidecars.into_iter().collect(),
             not_before: now,
             missed: forgotten > 0,
@@ -116,37 +128,45 @@ impl Conductor {
         self.catch_up.is_some()
     }
 
+    fn has_waited_enough(&self, catch_up: &CatchUp, now: Time) -> bool {
+        if self.has_ended() || now - catch_up.took_over > CATCH_UP_TIMEOUT {
+            return true;
+        }
+        let is_one_behind = self.sidecars.values().any(|sidecar| sidecar.connected && catch_up.is_behind(sidecar));
+        catch_up.awaited.is_empty() && !is_one_behind && now >= catch_up.not_before
+    }
+
+    fn has_every_record(&self, catch_up: &CatchUp) -> bool {
+        let is_one_behind = self.sidecars.values().any(|sidecar| catch_up.is_behind(sidecar));
+        let has_lost_any = catch_up.missed || self.analysis.lost_records() > catch_up.lost_before;
+        catch_up.awaited.is_empty() && !is_one_behind && !has_lost_any
+    }
+
     pub(super) fn check_caught_up(&mut self, now: Time) {
-        let (ended, sidecars) = (self.has_ended(), &self.sidecars);
-        let is_done = |CatchUp { gap: (_, took_over), awaited, not_before, .. }: &mut CatchUp| {
-            let reported = sidecars.values().all(|sidecar| !sidecar.connected || sidecar.through >= *took_over);
-            ended || now - *took_over > CATCH_UP_TIMEOUT || (awaited.is_empty() && reported && now >= *not_before)
-        };
-        let Some(CatchUp { gap: (from, took_over), awaited, missed, hits_unknown, lost_before, .. }) =
-            self.catch_up.take_if(is_done)
-        else {
-            return;
-        };
-        let behind = self.sidecars.values().any(|sidecar| sidecar.through < took_over);
-        let whole = !missed && !behind && awaited.is_empty() && self.analysis.lost_records() == lost_before;
-        awaited.into_keys().for_each(|origin| self.merge.push(from, &Arc::new(origin), Item::Gone));
+        let is_done = self.catch_up.as_ref().is_some_and(|catch_up| self.has_waited_enough(catch_up, now));
+        let Some(catch_up) = self.catch_up.take_if(|_| is_done) else { return };
+        let whole = self.has_every_record(&catch_up);
+        let from = catch_up.stored_through;
+        for origin in catch_up.awaited.into_keys() {
+            self.merge.push(from, &Arc::new(origin), Item::Gone);
+        }
         self.recall_hits();
-        if !whole || hits_unknown {
+        if !whole || catch_up.hits_unknown {
             self.counters.spend(self.clock.stage().unwrap_or(0));
         }
-        let (since, until) = (jiff::Timestamp::from(from), jiff::Timestamp::from(now));
-        if whole {
-            self.interrupted(format!("another operator took over at {until:.0}, and counted every call"), true, now);
+        let until = jiff::Timestamp::from(now);
+        let message = if whole {
+            format!("another operator took over at {until:.0}, and counted every call")
         } else {
             self.analysis.blind(BlindSpot { why: Blindness::LostRecords, source: None, from, until: now });
-            let message =
-                format!("another operator took over, and the totals may lack calls from {since:.0} to {until:.0}");
-            self.interrupted(message, false, now);
-        }
+            let since = jiff::Timestamp::from(from);
+            format!("another operator took over, and the totals may lack calls from {since:.0} to {until:.0}")
+        };
+        self.interrupted(message, whole, now);
         // The records that were sent again are counted, and the clock is put right, before any fault is leased.
-        let out_of_touch = self.out_of_touch.replace(now);
+        self.is_recounting = true;
         self.tick(now);
-        self.out_of_touch = out_of_touch;
+        self.is_recounting = false;
         self.renew_all(now);
     }
 

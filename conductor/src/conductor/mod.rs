@@ -27,11 +27,11 @@ use mcpfault_protocol::{
 use self::handover::CatchUp;
 pub use self::handover::Handover;
 use crate::{
-    SidecarId,
     clock::{Clock, Tick},
     fault_counters::FaultCounters,
     merge::Merge,
     shared_facts::{SharedFacts, Sharer},
+    sidecar::{Sidecar, SidecarId},
 };
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
@@ -55,26 +55,11 @@ pub struct Conductor {
     /// Since when faults have been off because nobody could stop them.
     out_of_touch: Option<Time>,
     catch_up: Option<CatchUp>,
+    /// The records that were sent again after a takeover are being counted.
+    is_recounting: bool,
     abort_monitor: abort_monitor::AbortMonitor,
     /// The last stage is over, and the agent had yet to react to a fault.
     is_settling: bool,
-}
-
-struct Sidecar {
-    origin: Arc<Origin>,
-    pod: Option<PodPlan>,
-    /// It has records to send.
-    connected: bool,
-    /// It can be spoken to. That outlasts its last records, since its guard does.
-    linked: bool,
-    /// Our clock minus theirs. None until they have answered a ping.
-    offset: Option<i64>,
-    through: Time,
-    received: u64,
-    /// How many records were waiting in it when it sent its latest batch, and when that came.
-    backlog: u64,
-    heard: Time,
-    redirect_status: RedirectStatus,
 }
 
 impl Conductor {
@@ -95,6 +80,7 @@ impl Conductor {
             spared: BTreeSet::new(),
             out_of_touch: None,
             catch_up: None,
+            is_recounting: false,
             abort_monitor: abort_monitor::AbortMonitor::default(),
             is_settling: false,
         }
@@ -124,9 +110,7 @@ impl Conductor {
 
     /// Whether every sidecar has its plan, and would see a call.
     pub fn is_ready(&self) -> bool {
-        self.sidecars
-            .values()
-            .all(|sidecar| sidecar.offset.is_some() && sidecar.redirect_status.redirect == Redirect::Active)
+        self.sidecars.values().all(|sidecar| sidecar.offset.is_some() && sidecar.sees_calls())
     }
 
     pub fn has_started(&self) -> bool {
@@ -161,27 +145,11 @@ impl Conductor {
         if self.has_ended() {
             return;
         }
-        let (received, redirect_status) =
-            self.sidecars.remove(&id).map(|known| (known.received, known.redirect_status)).unwrap_or_default();
-        let redirect_status = RedirectStatus {
-            unread: redirect_status.unread,
-            turned_away: redirect_status.turned_away,
-            unguarded: redirect_status.unguarded,
-            ..RedirectStatus::default()
-        };
         self.analysis.add_server(&origin.server);
-        let mut sidecar = Sidecar {
-            origin: Arc::new(origin),
-            pod,
-            connected: true,
-            linked: true,
-            offset: None,
-            through: now,
-            received,
-            backlog: 0,
-            heard: now,
-            redirect_status,
-        };
+        let mut sidecar = Sidecar::new(origin, pod, now);
+        if let Some(earlier) = self.sidecars.remove(&id) {
+            sidecar.keep_counts_of(earlier);
+        }
         if let Some(catch_up) = &mut self.catch_up {
             catch_up.rewind(&mut sidecar);
         }
@@ -193,12 +161,13 @@ impl Conductor {
 
     /// Says that the link to a sidecar broke.
     pub fn leave(&mut self, id: SidecarId, now: Time) {
-        let saw_calls =
-            self.redirect_status(id).is_some_and(|redirect_status| redirect_status.redirect == Redirect::Active);
-        let from = self.sidecars.get(&id).map_or(now, |sidecar| sidecar.through);
-        if self.disconnect(id) && saw_calls && self.has_started() {
+        let watching = self.sidecars.get(&id).filter(|sidecar| sidecar.connected && sidecar.sees_calls());
+        if let Some(from) = watching.map(|sidecar| sidecar.through)
+            && self.has_started()
+        {
             self.analysis.blind(BlindSpot { why: Blindness::UnattachedPod, source: None, from, until: now });
         }
+        self.disconnect(id);
         self.unlink(id, now);
     }
 
@@ -234,7 +203,9 @@ impl Conductor {
     pub fn end(&mut self, ending: Ending, at: Time) {
         if !self.has_ended() {
             self.analysis.end(at, ending);
-            self.orders.extend(self.sidecars.iter().filter(|(_, s)| s.connected).map(|(id, _)| (*id, Order::Release)));
+            for id in self.connected() {
+                self.orders.push((id, Order::Release));
+            }
         }
     }
 
@@ -269,19 +240,17 @@ impl Conductor {
             Notice::Puzzled(error) => {
                 sidecar.redirect_status.redirect =
                     Redirect::Failed(format!("the sidecar is too old for this experiment ({error}); restart the pod"));
-                // It will send no records, which must not hold up those of the others.
-                sidecar.through = Time::MAX;
+                sidecar.is_puzzled = true;
             }
             Notice::Pong { ping, now: theirs } => {
-                // Their clock was read between the ping and now. Node clocks usually agree more closely than a round
-                // trip can show, so the offset moves only as far as it is proven wrong.
-                let (least, most) = (ping.0.saturating_sub(theirs.0), now.max(ping).0.saturating_sub(theirs.0));
-                if sidecar.offset.replace(sidecar.offset.unwrap_or(0).clamp(least, most)).is_none() {
+                let is_first = sidecar.offset.is_none();
+                sidecar.adjust_offset(ping, theirs, now);
+                if is_first {
                     self.orders.push((id, Order::Collect { after: sidecar.received }));
                     self.renew(id, now);
                 }
             }
-            Notice::Batch(batch) if batch.run == self.run && sidecar.through < Time::MAX => self.accept(id, batch, now),
+            Notice::Batch(batch) if batch.run == self.run && !sidecar.is_puzzled => self.accept(id, batch, now),
             Notice::Batch(_) => {}
             Notice::Claim { id: asked, claim } => {
                 let grants = match self.catch_up {
@@ -333,14 +302,21 @@ impl Conductor {
     fn renew(&mut self, id: SidecarId, now: Time) {
         let sidecar = self.sidecars.get(&id).filter(|sidecar| sidecar.connected && !self.has_ended());
         let Some(offset) = sidecar.and_then(|sidecar| sidecar.offset) else { return };
-        let clock = &self.clock;
-        let off =
-            clock.is_paused() || self.spared.contains(&id) || self.out_of_touch.is_some() || self.catch_up.is_some();
-        let off = off || self.analysis.settling_since().is_some();
-        // Long past, so that no error in the offset can leave a moment of faults.
-        let faults_end = if off { Time::default() } else { clock.faults_end().min(now + FAULT_LEASE).shifted(-offset) };
-        let lease = Lease { stage: clock.stage(), faults_end, expires: (now + LEASE).shifted(-offset) };
+        let faults_end = if self.may_apply_faults(id) {
+            self.clock.faults_end().min(now + FAULT_LEASE).shifted(-offset)
+        } else {
+            // Long past, so that no error in the offset can leave a moment of faults.
+            Time::default()
+        };
+        let lease = Lease { stage: self.clock.stage(), faults_end, expires: (now + LEASE).shifted(-offset) };
         self.orders.push((id, Order::Lease(lease)));
+    }
+
+    fn may_apply_faults(&self, id: SidecarId) -> bool {
+        let are_counts_behind = self.is_catching_up() || self.is_recounting;
+        let is_run_held = self.clock.is_paused() || self.out_of_touch.is_some() || are_counts_behind;
+        let are_stages_over = self.analysis.settling_since().is_some();
+        !is_run_held && !are_stages_over && !self.spared.contains(&id)
     }
 
     fn connected(&self) -> Vec<SidecarId> {

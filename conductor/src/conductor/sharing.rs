@@ -37,9 +37,8 @@ impl Conductor {
             }
             Fact::HiddenWrite(_) | Fact::Guard { .. } => self.guards_span_servers(),
         };
-        // One that could not read its plan is following none.
         let listening =
-            self.sidecars.iter().filter(|(id, peer)| **id != sharer.sidecar && peer.linked && peer.through < Time::MAX);
+            self.sidecars.iter().filter(|(id, peer)| **id != sharer.sidecar && peer.linked && !peer.is_puzzled);
         let concerned = listening.filter(|(_, peer)| is_for_all || peer.origin.server == server);
         let peers: BTreeSet<SidecarId> = concerned.map(|(id, _)| *id).collect();
         let orders = self.facts.share(sharer, &server, fact, peers, now);

@@ -53,7 +53,8 @@ impl Conductor {
 
     /// Has a sidecar only record, or apply faults again. It need not have joined yet.
     pub fn spare(&mut self, id: SidecarId, spared: bool, now: Time) {
-        if if spared { self.spared.insert(id) } else { self.spared.remove(&id) } {
+        let has_changed = if spared { self.spared.insert(id) } else { self.spared.remove(&id) };
+        if has_changed {
             self.renew(id, now);
         }
     }

@@ -1,0 +1,79 @@
+//! What the conductor knows of one sidecar.
+
+use std::sync::Arc;
+
+use mcpfault_analysis::Origin;
+use mcpfault_protocol::{
+    link::{PodPlan, Redirect, RedirectStatus},
+    time::Time,
+};
+
+/// Chosen by whoever carries the messages. A sidecar that connects again keeps its id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SidecarId(pub u64);
+
+pub struct Sidecar {
+    pub origin: Arc<Origin>,
+    pub pod: Option<PodPlan>,
+    /// It has records to send.
+    pub connected: bool,
+    /// It can be spoken to. That outlasts its last records, since its guard does.
+    pub linked: bool,
+    /// It could not read its plan, and so follows none and sends no records.
+    pub is_puzzled: bool,
+    /// Our clock minus theirs. None until they have answered a ping.
+    pub offset: Option<i64>,
+    /// It has sent every record from before this time.
+    pub through: Time,
+    pub received: u64,
+    /// How many records were waiting in it when it sent its latest batch.
+    pub backlog: u64,
+    /// When that batch came.
+    pub heard: Time,
+    pub redirect_status: RedirectStatus,
+}
+
+impl Sidecar {
+    pub fn new(origin: Origin, pod: Option<PodPlan>, now: Time) -> Sidecar {
+        Sidecar {
+            origin: Arc::new(origin),
+            pod,
+            connected: true,
+            linked: true,
+            is_puzzled: false,
+            offset: None,
+            through: now,
+            received: 0,
+            backlog: 0,
+            heard: now,
+            redirect_status: RedirectStatus::default(),
+        }
+    }
+
+    /// Goes on from the counts that it had before its link broke.
+    pub fn keep_counts_of(&mut self, earlier: Sidecar) {
+        self.received = earlier.received;
+        self.redirect_status.unread = earlier.redirect_status.unread;
+        self.redirect_status.turned_away = earlier.redirect_status.turned_away;
+        self.redirect_status.unguarded = earlier.redirect_status.unguarded;
+    }
+
+    /// Whether the analysis must wait for its records.
+    pub fn is_reporting(&self) -> bool {
+        self.connected && !self.is_puzzled
+    }
+
+    pub fn sees_calls(&self) -> bool {
+        self.redirect_status.redirect == Redirect::Active
+    }
+
+    /// Takes in that its clock read `theirs` at some moment from `ping` to `now`.
+    ///
+    /// Node clocks usually agree more closely than a round trip can show, so the offset moves only as far as it is
+    /// proven wrong.
+    pub fn adjust_offset(&mut self, ping: Time, theirs: Time, now: Time) {
+        let least = ping.0.saturating_sub(theirs.0);
+        let most = now.max(ping).0.saturating_sub(theirs.0);
+        self.offset = Some(self.offset.unwrap_or(0).clamp(least, most));
+    }
+}
