@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use mcpfault_analysis::{Ending, Origin, report::Report};
 use mcpfault_conductor::{Conductor, SidecarId};
-use mcpfault_crds::status::Verdict;
+use mcpfault_crds::{status::Verdict, steering::Steering};
 use mcpfault_protocol::{
     digest::HashKey,
     link::{Batch, Notice, Order, Redirect, RedirectStatus},
@@ -154,4 +154,21 @@ fn an_abort_check_ends_a_run_that_it_cannot_see_for_thirty_seconds() {
         }
         assert_eq!(conductor.has_ended(), aborted, "{abort} {blind_for}");
     }
+}
+
+#[test]
+fn steering_toggles_and_pauses_and_leaves_a_stage_when_it_is_reached() {
+    let written = script::experiment("");
+    let mut conductor = started();
+    let mut steering = Steering { paused: true, toggles: [("f".into(), false)].into(), ..Steering::default() };
+    conductor.steer(written.clone(), &steering, at(0));
+    assert!(conductor.is_paused());
+    assert!(!conductor.experiment().stages[1].faults[0].enabled);
+
+    steering = Steering { next: Some("faults".into()), ..Steering::default() };
+    conductor.steer(written, &steering, at(0));
+    assert!(conductor.experiment().stages[1].faults[0].enabled);
+    assert_eq!(conductor.stage_number(), Some(0));
+    conductor.tick(at(10_000));
+    assert_eq!(conductor.stages_ended_at(), Some(at(10_000)));
 }

@@ -50,6 +50,8 @@ pub struct Conductor {
     next_renewal: Time,
     orders: Vec<(SidecarId, Order)>,
     callers: Vec<IpAddr>,
+    /// A stage that is to end as soon as it is reached.
+    stage_to_leave: Option<String>,
     /// The sidecars that only record.
     spared: BTreeSet<SidecarId>,
     /// Since when faults have been off because nobody could stop them.
@@ -77,6 +79,7 @@ impl Conductor {
             next_renewal: Time::default(),
             orders: Vec::new(),
             callers: Vec::new(),
+            stage_to_leave: None,
             spared: BTreeSet::new(),
             out_of_touch: None,
             catch_up: None,
@@ -272,6 +275,9 @@ impl Conductor {
         match tick {
             Some(Tick::Entered(stage, at)) => {
                 self.analysis.enter_stage(stage, at);
+                if self.stage_to_leave.as_ref() == Some(&self.experiment().stages[stage].name) {
+                    self.clock.leave(at);
+                }
                 self.renew_all(now);
             }
             Some(Tick::RanOut(at)) => self.end_stages(at, now),

@@ -2,13 +2,27 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use mcpfault_analysis::Interruption;
-use mcpfault_crds::experiment::Experiment;
+use mcpfault_analysis::{Ending, Interruption};
+use mcpfault_crds::{experiment::Experiment, steering::Steering};
 use mcpfault_protocol::time::Time;
 
 use super::{Conductor, SidecarId};
 
 impl Conductor {
+    /// Follows an experiment as it is now written and steered.
+    pub fn steer(&mut self, written: Experiment, steering: &Steering, now: Time) {
+        if let Some(why) = &steering.abort {
+            self.end(Ending::Aborted(why.clone()), now);
+            return;
+        }
+        self.pause(steering.paused, now);
+        self.edit(&steering.toggled(written));
+        self.stage_to_leave.clone_from(&steering.next);
+        if let Some(stage) = &steering.next {
+            self.leave_stage(stage, now);
+        }
+    }
+
     /// Ends the stage of this name now, if it is the one that is running.
     pub fn leave_stage(&mut self, name: &str, now: Time) {
         if self.stage_number().is_some_and(|stage| self.experiment().stages[stage].name == name) {
