@@ -40,6 +40,11 @@ impl Merge {
         records.map(|Reverse(entry)| &*entry.origin)
     }
 
+    /// The time of the earliest item.
+    pub fn earliest(&self) -> Option<Time> {
+        self.waiting.peek().map(|Reverse(entry)| entry.place.0)
+    }
+
     /// The earliest item, if it is from no later than `through`.
     pub fn pop(&mut self, through: Time) -> Option<(Arc<Origin>, Item)> {
         self.waiting.peek().filter(|Reverse(entry)| entry.place.0 <= through)?;

@@ -16,6 +16,8 @@ const MISSING_INPUT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct AbortMonitor {
+    /// Whether records have been analysed since the checks were last looked at.
+    pub has_unchecked_records: bool,
     next_check: Time,
     next_queries: Time,
     /// From when until when some pod's calls have been unseen with no break.
@@ -38,9 +40,15 @@ impl AbortMonitor {
 }
 
 impl Conductor {
+    /// None unless a stage is running and a check has a query.
+    pub(super) fn next_queries(&self) -> Option<Time> {
+        let has_queries = self.experiment().checks.iter().any(|check| check.query().is_some());
+        (has_queries && self.stage_number().is_some()).then_some(self.abort_monitor.next_queries)
+    }
+
     /// The checks whose queries are to be put to Prometheus now, by name, with those queries.
     pub fn take_queries(&mut self, now: Time) -> Vec<(String, String)> {
-        if now < self.abort_monitor.next_queries || self.stage_number().is_none() {
+        if self.next_queries().is_none_or(|due| now < due) {
             return Vec::new();
         }
         self.abort_monitor.next_queries = now + QUERY_EVERY;
@@ -65,6 +73,7 @@ impl Conductor {
             return;
         }
         self.abort_monitor.next_check = now + CHECK_EVERY;
+        self.abort_monitor.has_unchecked_records = false;
         let experiment = self.analysis.experiment().clone();
         for (place, check) in experiment.checks.iter().enumerate() {
             let missing_input = self.missing_input(place, now);

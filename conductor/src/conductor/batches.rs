@@ -111,7 +111,10 @@ impl Conductor {
         let through = slowest.unwrap_or(Time::MAX).min(next_change.map_or(Time::MAX, |due| due.shifted(-1)));
         while let Some((origin, item)) = self.merge.pop(through) {
             match item {
-                Item::Record(record) => self.analysis.record(&origin, record),
+                Item::Record(record) => {
+                    self.analysis.record(&origin, record);
+                    self.abort_monitor.has_unchecked_records = true;
+                }
                 Item::Gone if self.has_ended() => {}
                 Item::Gone => {
                     let unanswered = self.analysis.abandon(&origin);

@@ -4,6 +4,7 @@
 mod abort_monitor;
 mod batches;
 mod handover;
+mod pacing;
 mod settle;
 mod sharing;
 mod steering;
@@ -12,7 +13,6 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
     sync::Arc,
-    time::Duration,
 };
 
 use mcpfault_analysis::{Analysis, BlindSpot, Blindness, Ending, Origin};
@@ -34,8 +34,6 @@ use crate::{
     sidecar::{Sidecar, SidecarId},
 };
 
-const RENEW_EVERY: Duration = Duration::from_secs(1);
-
 pub struct Conductor {
     run: String,
     key: HashKey,
@@ -47,7 +45,7 @@ pub struct Conductor {
     sidecars: BTreeMap<SidecarId, Sidecar>,
     /// Batches since the last analysis.
     unanalysed: usize,
-    next_renewal: Time,
+    pacing: pacing::Pacing,
     orders: Vec<(SidecarId, Order)>,
     callers: Vec<IpAddr>,
     /// A stage that is to end as soon as it is reached.
@@ -76,7 +74,7 @@ impl Conductor {
             merge: Merge::default(),
             sidecars: BTreeMap::new(),
             unanalysed: 0,
-            next_renewal: Time::default(),
+            pacing: pacing::Pacing::default(),
             orders: Vec::new(),
             callers: Vec::new(),
             stage_to_leave: None,
@@ -136,12 +134,6 @@ impl Conductor {
     /// Whether the verdict is in.
     pub fn is_finished(&self) -> bool {
         self.analysis.is_finished()
-    }
-
-    /// When [`Self::tick`] next has something to do.
-    pub fn next_tick(&self) -> Time {
-        let due = self.moves_on().or(self.settles_by());
-        due.filter(|_| self.catch_up.is_none()).map_or(self.next_renewal, |due| due.min(self.next_renewal))
     }
 
     pub fn join(&mut self, id: SidecarId, origin: Origin, pod: Option<PodPlan>, now: Time) {
@@ -221,16 +213,10 @@ impl Conductor {
         if let Some(deadline) = self.settles_by().filter(|deadline| *deadline <= now && self.catch_up.is_none()) {
             self.end(Ending::Completed, deadline);
         }
-        if now >= self.next_renewal {
-            self.next_renewal = now + RENEW_EVERY;
-            self.facts.tidy(now);
-            for id in self.linked() {
-                self.renew(id, now);
-                self.orders.push((id, Order::Ping(now)));
-            }
-        }
+        self.renew_if_due(now);
         self.give_up_on_the_silent(now);
         self.analyse(now);
+        self.ask_for_batches(now);
     }
 
     pub fn receive(&mut self, id: SidecarId, notice: Notice, now: Time) {

@@ -1,0 +1,88 @@
+//! When the conductor speaks to its sidecars, and when it next needs a tick.
+//!
+//! An idle sidecar sends a batch when it is pinged, and seldom otherwise. So an idle fleet is pinged only as its leases are
+//! renewed, and a quiet sidecar is pinged sooner only while something waits for its word that it has seen no call.
+
+use std::time::Duration;
+
+use mcpfault_protocol::{link::Order, time::Time};
+
+use super::Conductor;
+
+/// A fleet is gone through no faster than this for each sidecar, so that the work does not grow with its size.
+const RENEWAL_FOR_EACH: Duration = Duration::from_millis(4);
+const PING_FOR_EACH: Duration = Duration::from_millis(1);
+const MIN_RENEWAL_PERIOD: Duration = Duration::from_secs(1);
+/// A third of the lease on faults, so that one late renewal leaves no gap.
+const MAX_RENEWAL_PERIOD: Duration = Duration::from_secs(2);
+/// How often there is a tick while something waits.
+const POLL_EVERY: Duration = Duration::from_millis(100);
+/// A sidecar that has calls sends batches more often than this, unasked.
+const QUIET_AFTER: Duration = Duration::from_millis(150);
+
+#[derive(Default)]
+pub struct Pacing {
+    next_renewal: Time,
+    next_poll: Time,
+    next_pings: Time,
+}
+
+impl Conductor {
+    /// When [`Self::tick`] or [`Self::take_queries`] next has something to do.
+    pub fn next_tick(&self) -> Time {
+        let stage_change = self.moves_on().or(self.settles_by()).filter(|_| !self.is_catching_up());
+        let poll = self.is_waiting().then_some(self.pacing.next_poll);
+        [stage_change, poll, self.next_queries()].into_iter().flatten().fold(self.pacing.next_renewal, Time::min)
+    }
+
+    pub(super) fn renew_if_due(&mut self, now: Time) {
+        if now < self.pacing.next_renewal {
+            return;
+        }
+        let period = self.for_the_fleet(RENEWAL_FOR_EACH).clamp(MIN_RENEWAL_PERIOD, MAX_RENEWAL_PERIOD);
+        self.pacing.next_renewal = now + period;
+        self.pacing.next_pings = now + self.ping_period();
+        self.facts.tidy(now);
+        for id in self.linked() {
+            self.renew(id, now);
+            self.orders.push((id, Order::Ping(now)));
+        }
+    }
+
+    /// Pings the sidecars whose silence holds up the analysis.
+    pub(super) fn ask_for_batches(&mut self, now: Time) {
+        self.pacing.next_poll = now + POLL_EVERY;
+        if now < self.pacing.next_pings {
+            return;
+        }
+        let is_settling = self.settles_by().is_some();
+        let oldest_record = self.merge.earliest();
+        let mut pings = Vec::new();
+        for (id, sidecar) in &self.sidecars {
+            let is_quiet = now - sidecar.heard >= QUIET_AFTER;
+            let holds_up_a_record = is_quiet && oldest_record.is_some_and(|at| sidecar.through < at);
+            if sidecar.is_reporting() && (is_settling || holds_up_a_record) {
+                pings.push((*id, Order::Ping(now)));
+            }
+        }
+        if !pings.is_empty() {
+            self.pacing.next_pings = now + self.ping_period();
+            self.orders.extend(pings);
+        }
+    }
+
+    /// Whether records, a check or the run's end wait for something that no message may come to announce.
+    fn is_waiting(&self) -> bool {
+        let is_ending = self.stages_ended_at().is_some();
+        let has_work = self.merge.earliest().is_some() || self.abort_monitor.has_unchecked_records;
+        !self.is_finished() && (is_ending || has_work || self.is_catching_up())
+    }
+
+    fn ping_period(&self) -> Duration {
+        self.for_the_fleet(PING_FOR_EACH).max(POLL_EVERY)
+    }
+
+    fn for_the_fleet(&self, each: Duration) -> Duration {
+        each * self.sidecars.values().filter(|sidecar| sidecar.linked).count() as u32
+    }
+}
