@@ -16,6 +16,7 @@ use mcpfault_crds::{
     steering::{self, Steering},
     stored::{McpFaultReport, unzip},
 };
+use mcpfault_local::Action;
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -23,7 +24,6 @@ use crate::{
     saved::{self, Saved},
     talk::Stages,
     terminal::tell,
-    view::Action,
 };
 
 pub const POLL: Duration = Duration::from_millis(200);

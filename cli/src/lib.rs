@@ -1,14 +1,12 @@
 //! The `mcpfault` command.
 
 mod chat;
-mod child;
 mod cluster;
 mod commands;
 mod draft;
 mod experiment_file;
 mod judging;
 mod listing;
-mod local;
 mod matrix;
 mod out_dir;
 mod pages;
@@ -26,12 +24,10 @@ use anyhow::ensure;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use mcpfault_analysis::report::Report;
 use mcpfault_crds::status::Verdict;
+use mcpfault_local::{Action, Streams};
 use tracing_subscriber::EnvFilter;
 
-use crate::{
-    commands::steer::{self, Named},
-    view::Action,
-};
+use crate::commands::steer::{self, Named};
 
 /// Put faults into MCP traffic on purpose, and get a verdict on how the agent coped.
 #[derive(Parser)]
@@ -109,6 +105,11 @@ impl Output {
             Output::Text => terminal::show(&text()),
             _ => terminal::show_json(&serde_json::to_string_pretty(json).unwrap_or_default()),
         }
+    }
+
+    /// Where a command that we start is to print.
+    fn streams(self) -> Streams {
+        if self == Output::Text { Streams::Ours } else { Streams::Aside }
     }
 
     /// Shows a report, and gives the exit status that goes with its verdict.

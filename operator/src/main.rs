@@ -93,7 +93,7 @@ pub struct Context {
     lead: Arc<lead::Leadership>,
     /// While all runs are halted: a message that says so.
     halted: watch::Sender<Option<String>>,
-    prometheus: prometheus::Prometheus,
+    prometheus: mcpfault_driver::Prometheus,
     claims: pod_claims::PodClaims,
     workloads: workloads::Workloads,
     board: web::MetricsBoard,
@@ -145,7 +145,7 @@ async fn main() -> anyhow::Result<()> {
         authorities: Mutex::new(Arc::new(authorities)),
         lead: lead::Leadership::new(&client, &arguments.name, &arguments.pod),
         halted: watch::Sender::new(None),
-        prometheus: prometheus::Prometheus::new(arguments.prometheus)?,
+        prometheus: arguments.prometheus.client()?,
         claims: Default::default(),
         workloads: workloads::Workloads::new(apis(&client, &arguments.namespaces)),
         namespaces: arguments.namespaces,

@@ -11,15 +11,13 @@ use mcpfault_demo::{
     server::{self, Tools},
     store::Store,
 };
+use mcpfault_local::{LocalRun, Upstream};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Output,
-    local::{LocalRun, Upstream},
-    out_dir::{self, Trace},
-    summary,
+    Output, out_dir, summary,
     terminal::{table, tell},
 };
 
@@ -60,10 +58,11 @@ async fn against(policy: Policy, experiment: Experiment, arguments: &Arguments) 
     .await?;
     tokio::spawn(server::serve(listener, Tools::Airline, Store::Own(airline.clone()), false, std::future::pending()));
 
-    let url = format!("http://{}/mcp", upstream.listener.local_addr()?);
+    let url = format!("{}/mcp", upstream.proxy_url);
     let agent = Agent::new(Settings { policy, url, billing_url: None, timeout_ms: 1000, log: false })?;
     let out = arguments.out.as_ref().map(|out| out.join(agent.name()));
-    let mut run = LocalRun::start(experiment, vec![upstream], out.as_deref().map(Trace::create).transpose()?).await?;
+    let trace = out.as_deref().map(out_dir::start_trace).transpose()?;
+    let mut run = LocalRun::start(experiment, vec![upstream], trace, None).await?;
     let conduct = async {
         while tokio::time::timeout(Duration::from_secs(2), run.until_over()).await.is_err() {
             let report = run.report();

@@ -5,17 +5,16 @@ use std::{fs, path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::{Context, bail, ensure};
 use mcpfault_analysis::{Ending, report::FORMAT_VERSION};
 use mcpfault_crds::duration::GoDuration;
+use mcpfault_local::{Child, Interrupts, Streams};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::run::{Interrupts, ProxyArguments};
+use super::run::ProxyArguments;
 use crate::{
     Output,
-    child::{Child, Streams},
     experiment_file::ExperimentFile,
     matrix::{self, Agent, Cell, table::Row},
-    out_dir::{self, Trace},
-    pages, summary,
+    out_dir, pages, summary,
     terminal::{table, tell},
 };
 
@@ -103,7 +102,7 @@ async fn run_one(
     interrupts: &mut Interrupts,
 ) -> anyhow::Result<Option<String>> {
     let directory = cell.directory(&arguments.out);
-    let (trace, log) = (Trace::create(&directory)?, directory.join("output.log"));
+    let (trace, log) = (out_dir::start_trace(&directory)?, directory.join("output.log"));
     drop(fs::remove_file(directory.join("done.json")));
     let (mut run, mut environment) =
         ProxyArguments::unattended(&arguments.upstream).start(cell.manifest(), Some(trace), false).await?;

@@ -10,22 +10,18 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use futures::future::OptionFuture;
 use mcpfault_analysis::Ending;
-use mcpfault_crds::{PROXY_PORT, file::Manifest};
-use tokio::{
-    net::TcpListener,
-    signal::unix::{Signal, SignalKind, signal},
-    time::{interval, timeout},
-};
+use mcpfault_crds::{file::Manifest, status::Status};
+use mcpfault_driver::Prometheus;
+use mcpfault_local::{Child, Interrupts, LocalRun, Streams, TraceFile};
+use mcpfault_protocol::time::Time;
+use tokio::{net::TcpListener, time::interval};
 
 use crate::{
     Output,
-    child::{Child, Streams},
     experiment_file::ExperimentFile,
-    local::{LocalRun, Upstream},
-    out_dir::{self, Trace},
-    reproduce,
+    out_dir, reproduce,
     terminal::tell,
-    view::{self, Key, Progress, Screen},
+    view::{self, Key, Progress, Scene, Screen},
 };
 
 /// How long calls in flight may take once the run is over.
@@ -87,12 +83,12 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
     let mut interrupts = Interrupts::new()?;
     let (manifest, trace) =
-        (arguments.proxy.manifest(&arguments.file)?, arguments.out.as_deref().map(Trace::create).transpose()?);
+        (arguments.proxy.manifest(&arguments.file)?, arguments.out.as_deref().map(out_dir::start_trace).transpose()?);
     let (mut run, environment) = arguments.proxy.start(manifest, trace, arguments.command.is_empty()).await?;
     let live = !arguments.plain && output == Output::Text && view::is_possible();
     let printed = live.then(tempfile::NamedTempFile::new).transpose()?;
     let streams =
-        printed.as_ref().map(|file| file.as_file().try_clone()).transpose()?.map_or(output.into(), Streams::Into);
+        printed.as_ref().map(|file| file.as_file().try_clone()).transpose()?.map_or(output.streams(), Streams::Into);
     let mut child = arguments
         .command
         .split_first()
@@ -118,8 +114,8 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
                 Key::Steer(action) => run.steer(action),
             },
             _ = ticks.tick() => match (&mut screen, &printed) {
-                (Some(screen), Some(printed)) => screen.draw(view::Scene { notes: notes(&environment, printed.as_file()), ..run.scene() }),
-                _ => progress.update(&run.scene().status),
+                (Some(screen), Some(printed)) => screen.draw(scene(&run, notes(&environment, printed.as_file()))),
+                _ => progress.update(&status(&run)),
             },
             () = run.until_over() => break Ending::Completed,
         }
@@ -143,6 +139,16 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     Ok(output.conclude(&report?))
 }
 
+fn status(run: &LocalRun) -> Status {
+    let mut status = Status::default();
+    run.report().update(&mut status, Time::now());
+    status
+}
+
+fn scene(run: &LocalRun, notes: Vec<String>) -> Scene {
+    Scene { experiment: run.experiment(), status: status(run), recent: run.recent(), notes }
+}
+
 /// For the live view: the command's last lines or, until it has any, where the proxies are.
 fn notes(environment: &[(String, String)], printed: &std::fs::File) -> Vec<String> {
     let (mut tail, length) = ([0; 1024], printed.metadata().map_or(0, |file| file.len()));
@@ -150,8 +156,7 @@ fn notes(environment: &[(String, String)], printed: &std::fs::File) -> Vec<Strin
     let mut lines: Vec<_> =
         String::from_utf8_lossy(&tail[..read]).lines().rev().take(2).map(|line| format!("│ {line}")).collect();
     lines.reverse();
-    let proxies =
-        environment.iter().skip(1).map(|(name, url)| format!("{name}={}", url.split('?').next().unwrap_or_default()));
+    let proxies = environment.iter().skip(1).map(|(name, url)| format!("{name}={}", without_query(url)));
     if lines.is_empty() { proxies.collect() } else { lines }
 }
 
@@ -179,101 +184,38 @@ impl ProxyArguments {
     pub async fn start(
         &self,
         manifest: Manifest,
-        trace: Option<Trace>,
+        trace: Option<TraceFile>,
         by_hand: bool,
     ) -> anyhow::Result<(LocalRun, Vec<(String, String)>)> {
-        ensure!(self.listen.len() <= self.upstream.len(), "there are more --listen addresses than --upstream servers");
-        let (mut upstreams, mut environment, mut lines) = (Vec::<Upstream>::new(), Vec::new(), Vec::new());
-        for (i, argument) in self.upstream.iter().enumerate() {
-            let (name, url) = name_and_url(argument, i, &manifest)?;
-            ensure!(
-                upstreams.iter().all(|other| other.name != name),
-                "two upstreams are named {name}; name them as NAME=URL"
-            );
-            let usual = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, PROXY_PORT))
-                .ok()
-                .filter(|_| by_hand)
-                .map_or(0, |_| PROXY_PORT);
-            let upstream =
-                Upstream::bind(name, url, self.listen.get(i).copied().unwrap_or((Ipv4Addr::LOCALHOST, usual).into()))
-                    .await?;
-            let proxy_url = proxy_url(upstream.listener.local_addr()?, url);
-            if i == 0 {
-                environment.push(("MCPFAULT_URL".into(), proxy_url.clone()));
-            }
-            let variable = upstream.name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-            environment.push((format!("MCPFAULT_URL_{variable}"), proxy_url.clone()));
-            // A query may hold a key.
-            lines.push(format!(
-                "{}: point the agent at {}",
-                upstream.name,
-                proxy_url.split('?').next().unwrap_or_default()
-            ));
-            upstreams.push(upstream);
-        }
+        let upstreams = mcpfault_local::bind_upstreams(&manifest, &self.upstream, &self.listen, by_hand).await?;
+        let environment = mcpfault_local::environment(&upstreams);
+        let mut directions = Vec::new();
         for upstream in &upstreams {
-            if let Ok(Err(error)) = timeout(Duration::from_secs(2), upstream.route.probe()).await {
+            if let Err(error) = upstream.probe().await {
                 let trouble = format!("the --upstream named {} cannot be reached: {error}", upstream.name);
                 ensure!(!self.unattended, trouble);
                 tell(&format!("warning: {trouble}"));
             }
+            directions.push(format!("{}: point the agent at {}", upstream.name, without_query(&upstream.proxy_url)));
         }
-        let metrics = OptionFuture::from(self.metrics.map(TcpListener::bind))
-            .await
-            .transpose()
-            .context("--metrics: cannot listen")?;
-        let mut run = LocalRun::start(manifest.experiment, upstreams, trace).await?;
-        self.prometheus.as_ref().map(|url| run.query(url)).transpose()?;
+        let metrics = match self.metrics {
+            Some(address) => Some(TcpListener::bind(address).await.context("--metrics: cannot listen")?),
+            None => None,
+        };
+        let prometheus = self.prometheus.as_ref().map(Prometheus::at).transpose()?;
+        let run = LocalRun::start(manifest.experiment, upstreams, trace, prometheus).await?;
         if let Some(listener) = metrics {
             tell(&format!("metrics: http://{}/metrics", listener.local_addr()?));
-            tokio::spawn(mcpfault_sidecar::metrics::serve(listener, run.metrics(), || true));
+            run.serve_metrics(listener);
         }
         if !self.unattended {
-            tell(&lines.join("\n"));
+            tell(&directions.join("\n"));
         }
         Ok((run, environment))
     }
 }
 
-fn name_and_url<'a>(argument: &'a str, place: usize, manifest: &Manifest) -> anyhow::Result<(String, &'a str)> {
-    let targets = &manifest.spec.targets;
-    let Some((name, url)) = argument.split_once('=').filter(|(name, _)| !name.contains(['/', ':'])) else {
-        let default = || if place == 0 { "server".into() } else { format!("server-{}", place + 1) };
-        return Ok((targets.get(place).and_then(|target| target.name.clone()).unwrap_or_else(default), argument));
-    };
-    ensure!(!name.is_empty(), "--upstream: the name before = is empty");
-    let named: Option<Vec<&str>> = targets.iter().map(|target| target.name.as_deref()).collect();
-    let by_name = manifest.experiment.faults().any(|fault| fault.matching.servers.is_some());
-    if let Some(names) = named.filter(|names| by_name && !names.contains(&name)) {
-        bail!(
-            "--upstream: faults are matched by server, and there is no target {name}; the file has {}",
-            names.join(", ")
-        );
-    }
-    Ok((name.into(), url))
-}
-
-/// The upstream's URL with the proxy's address in it.
-fn proxy_url(mut proxy: SocketAddr, upstream: &str) -> String {
-    if proxy.ip().is_unspecified() {
-        proxy.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    let after_scheme = upstream.split_once("://").map_or("", |(_, rest)| rest);
-    format!("http://{proxy}{}", after_scheme.find(['/', '?']).map_or("", |at| &after_scheme[at..]))
-}
-
-pub struct Interrupts([Signal; 2]);
-
-impl Interrupts {
-    pub fn new() -> std::io::Result<Interrupts> {
-        Ok(Interrupts([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
-    }
-
-    pub async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }
+/// A query may hold a key.
+fn without_query(url: &str) -> &str {
+    url.split('?').next().unwrap_or_default()
 }

@@ -7,6 +7,7 @@ use mcpfault_crds::{
     spec::McpFaultExperiment,
     status::{Phase, Status},
 };
+use mcpfault_local::Action;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -14,7 +15,6 @@ use crate::{
     Output,
     cluster::{ClusterArguments, ClusterRun, POLL, plainly},
     terminal::tell,
-    view::Action,
 };
 
 const OPERATOR_TIMEOUT: Duration = Duration::from_secs(10);

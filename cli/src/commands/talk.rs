@@ -6,16 +6,15 @@ use anyhow::{Context, bail};
 use futures::future::OptionFuture;
 use mcpfault_analysis::{Ending, trace};
 use mcpfault_crds::{experiment::Experiment, status::Verdict};
+use mcpfault_local::{Child, Interrupts};
 
-use super::run::{Interrupts, ProxyArguments};
+use super::run::ProxyArguments;
 use crate::{
     Output,
-    child::Child,
     cluster::{ClusterArguments, ClusterRun},
     experiment_file::ExperimentFile,
     judging::{Judge, JudgeArguments},
-    out_dir::{self, Trace},
-    reproduce,
+    out_dir, reproduce,
     saved::Saved,
     talk::{Talk, script::Script},
     terminal::tell,
@@ -106,12 +105,14 @@ async fn locally(
     output: Output,
 ) -> anyhow::Result<Saved> {
     let (mut interrupts, trace) = (Interrupts::new()?, tempfile::tempdir()?);
-    let (mut run, environment) =
-        arguments.proxy.start(manifest, Some(Trace::create(trace.path())?), arguments.command.is_empty()).await?;
+    let (mut run, environment) = arguments
+        .proxy
+        .start(manifest, Some(out_dir::start_trace(trace.path())?), arguments.command.is_empty())
+        .await?;
     let mut child = arguments
         .command
         .split_first()
-        .map(|(program, rest)| Child::spawn(program, rest, &environment, output.into()))
+        .map(|(program, rest)| Child::spawn(program, rest, &environment, output.streams()))
         .transpose()?;
     let stages = run.stages();
     let play = async {

@@ -5,15 +5,16 @@ use std::process::ExitCode;
 use anyhow::Context;
 use futures::future::OptionFuture;
 use mcpfault_crds::status::Status;
+use mcpfault_local::{Interrupts, Recent};
 use tokio::{sync::mpsc, time::sleep};
 
-use super::{run::Interrupts, steer::Named};
+use super::steer::Named;
 use crate::{
     Output,
     cluster::{self, ClusterRun},
     summary,
     terminal::{show, show_json, tell},
-    view::{self, Key, Progress, Recent, Scene, Screen},
+    view::{self, Key, Progress, Scene, Screen},
 };
 
 #[derive(clap::Args)]

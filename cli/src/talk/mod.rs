@@ -6,6 +6,7 @@ pub mod script;
 use anyhow::Context;
 use mcpfault_analysis::conversation::Utterance;
 use mcpfault_crds::{experiment::Experiment, spec::Conversation};
+use mcpfault_local::LocalStages;
 use mcpfault_protocol::{digest::HashKey, time::Time};
 use serde_json::{Value, json};
 
@@ -23,6 +24,17 @@ pub trait Stages {
     async fn reach(&self, stage: usize) -> anyhow::Result<bool>;
 
     async fn leave(&self, stage: &str) -> anyhow::Result<()>;
+}
+
+impl Stages for LocalStages {
+    async fn reach(&self, stage: usize) -> anyhow::Result<bool> {
+        Ok(self.until_in(stage).await)
+    }
+
+    async fn leave(&self, stage: &str) -> anyhow::Result<()> {
+        self.move_on_from(stage);
+        Ok(())
+    }
 }
 
 pub struct Talk<'a> {

@@ -125,7 +125,7 @@ fn totals(scene: &Scene) -> String {
 }
 
 fn calls(scene: &Scene, room: usize) -> Lines {
-    let mut shown: Vec<&Line> = scene.recent.0.iter().rev().take(room).collect();
+    let mut shown: Vec<&Line> = scene.recent.lines().iter().rev().take(room).collect();
     shown.reverse();
     let row = |line: &&Line| {
         let mark = match (line.retry_of, line.answer.faults.is_empty()) {

@@ -3,7 +3,6 @@
 mod layout;
 
 use std::{
-    collections::VecDeque,
     io::{self, IsTerminal, Write},
     time::{Duration, Instant},
 };
@@ -16,11 +15,11 @@ use crossterm::{
     terminal::{self, Clear, ClearType},
 };
 use futures::StreamExt;
-use mcpfault_analysis::trace::Line;
 use mcpfault_crds::{
     experiment::Experiment,
     status::{ConditionType, Phase, Status},
 };
+use mcpfault_local::{Action, Recent};
 use mcpfault_protocol::time::Time;
 
 use crate::{
@@ -29,31 +28,10 @@ use crate::{
 };
 
 pub const DRAW_EVERY: Duration = Duration::from_millis(250);
-const MAX_RECENT: usize = 100;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    Pause(bool),
-    Next,
-    Toggle(String, bool),
-    /// With its reason.
-    Abort(String),
-}
 
 pub enum Key {
     Quit,
     Steer(Action),
-}
-
-/// The latest calls.
-#[derive(Clone, Default)]
-pub struct Recent(VecDeque<Line>);
-
-impl Recent {
-    pub fn add(&mut self, lines: &[Line]) {
-        self.0.extend(lines[lines.len().saturating_sub(MAX_RECENT)..].iter().cloned());
-        self.0.drain(..self.0.len().saturating_sub(MAX_RECENT));
-    }
 }
 
 pub struct Scene {

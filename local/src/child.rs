@@ -28,12 +28,6 @@ pub enum Streams {
     Into(std::fs::File),
 }
 
-impl From<crate::Output> for Streams {
-    fn from(output: crate::Output) -> Streams {
-        if output == crate::Output::Text { Streams::Ours } else { Streams::Aside }
-    }
-}
-
 impl Child {
     pub fn spawn(
         program: &str,
@@ -41,8 +35,8 @@ impl Child {
         environment: &[(String, String)],
         streams: Streams,
     ) -> anyhow::Result<Child> {
-        let (mut command, own_group) =
-            (Command::new(program), matches!(streams, Streams::Into(_)) || !std::io::stdin().is_terminal());
+        let own_group = matches!(streams, Streams::Into(_)) || !std::io::stdin().is_terminal();
+        let mut command = Command::new(program);
         match streams {
             Streams::Ours => &mut command,
             Streams::Aside => command.stdout(std::io::stderr()),
@@ -62,7 +56,9 @@ impl Child {
     pub async fn stop(mut self) {
         for signal in [Signal::TERM, Signal::KILL] {
             let Some(pid) = self.process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) else { return };
-            if self.own_group { kill_process_group(pid, signal) } else { kill_process(pid, signal) }.ok();
+            let send = if self.own_group { kill_process_group } else { kill_process };
+            // It may have exited just now.
+            send(pid, signal).ok();
             drop(timeout(GRACE, self.process.wait()).await);
         }
     }

@@ -1,0 +1,76 @@
+//! Puts the `prometheus` checks' queries to one server.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, bail, ensure};
+use reqwest::{Certificate, ClientBuilder, Url, redirect};
+
+const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_ANSWER_BYTES: usize = 1 << 20;
+
+#[derive(Clone)]
+pub struct Prometheus(Arc<Server>);
+
+enum Server {
+    /// With what to say to a check that has a query.
+    Absent(&'static str),
+    At {
+        http: reqwest::Client,
+        endpoint: String,
+        token_file: Option<PathBuf>,
+    },
+}
+
+impl Prometheus {
+    /// Every query fails, for this reason.
+    pub fn absent(why: &'static str) -> Prometheus {
+        Prometheus(Arc::new(Server::Absent(why)))
+    }
+
+    /// One that the system's certificates vouch for.
+    pub fn at(url: &Url) -> anyhow::Result<Prometheus> {
+        Prometheus::new(url, reqwest::Client::builder(), None)
+    }
+
+    /// `files` is a directory that may hold `ca.crt`, to trust it by, and `token`, to send it as a bearer token.
+    pub fn with_credentials(url: &Url, files: &Path) -> anyhow::Result<Prometheus> {
+        let pem = std::fs::read(files.join("ca.crt")).unwrap_or_default();
+        let trusted = Certificate::from_pem_bundle(&pem).context("Prometheus's ca.crt")?;
+        let http = reqwest::Client::builder().tls_certs_only(trusted).redirect(redirect::Policy::none());
+        Prometheus::new(url, http, Some(files.join("token")))
+    }
+
+    fn new(url: &Url, http: ClientBuilder, token_file: Option<PathBuf>) -> anyhow::Result<Prometheus> {
+        let http = http.timeout(QUERY_TIMEOUT).build()?;
+        let endpoint = format!("{}/api/v1/query", url.as_str().trim_end_matches('/'));
+        Ok(Prometheus(Arc::new(Server::At { http, endpoint, token_file })))
+    }
+
+    /// The body of the answer. That of a bad query says what is wrong with it.
+    pub async fn ask(&self, query: &str) -> anyhow::Result<String> {
+        let (http, endpoint, token_file) = match &*self.0 {
+            Server::Absent(why) => bail!(*why),
+            Server::At { http, endpoint, token_file } => (http, endpoint, token_file),
+        };
+        let mut request = http.get(endpoint).query(&[("query", query)]);
+        // Read each time, since Kubernetes rotates it.
+        if let Some(file) = token_file
+            && let Ok(token) = tokio::fs::read_to_string(file).await
+        {
+            request = request.bearer_auth(token.trim());
+        }
+        // The URL may hold a password, and the error goes into an experiment's status.
+        let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+        ensure!(matches!(response.status().as_u16(), 200 | 400 | 422), "HTTP {}", response.status());
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+            body.extend(chunk);
+            ensure!(body.len() <= MAX_ANSWER_BYTES, "the answer is larger than 1 MiB");
+        }
+        Ok(String::from_utf8_lossy(&body).into_owned())
+    }
+}

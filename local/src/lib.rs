@@ -1,0 +1,17 @@
+//! A run on this machine: the same proxies and the same conductor as in a cluster, joined by channels, and the agent's process.
+
+mod child;
+mod interrupts;
+mod proxies;
+mod recent;
+mod run;
+mod trace_file;
+mod upstreams;
+
+pub use child::{Child, Streams};
+pub use interrupts::Interrupts;
+pub use proxies::Upstream;
+pub use recent::Recent;
+pub use run::{Action, LocalRun, LocalStages};
+pub use trace_file::{TraceFile, in_directory, json_lines};
+pub use upstreams::{bind_upstreams, environment};

@@ -1,0 +1,211 @@
+//! One local run, from its first stage to its verdict.
+
+use std::{sync::Arc, time::Duration};
+
+use mcpfault_analysis::{Ending, Origin, metrics::Exposition, report::Report};
+use mcpfault_conductor::{Conductor, SidecarId};
+use mcpfault_crds::{experiment::Experiment, status::Pods, steering::Steering};
+use mcpfault_driver::{Driver, Prometheus, SharedConductor};
+use mcpfault_protocol::{digest::HashKey, time::Time};
+use tokio::{net::TcpListener, sync::mpsc};
+
+use crate::{
+    proxies::{self, Proxies, Upstream},
+    recent::Recent,
+    trace_file::TraceFile,
+};
+
+const STAGE_POLL: Duration = Duration::from_millis(20);
+
+/// What a person can ask of a run, here or in a cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Pause(bool),
+    Next,
+    Toggle(String, bool),
+    /// With its reason.
+    Abort(String),
+}
+
+pub struct LocalRun {
+    driver: Driver,
+    proxies: Proxies,
+    /// With none of the steering's toggles.
+    written: Experiment,
+    /// What the annotations would say in a cluster.
+    steering: Steering,
+    /// The names of the stages that a [`LocalStages`] has asked to leave.
+    stages_to_leave: mpsc::UnboundedReceiver<String>,
+    stages: LocalStages,
+    trace: Option<TraceFile>,
+    /// Kept only while the live view is on.
+    recent: Option<Recent>,
+}
+
+impl LocalRun {
+    /// Returns once the first stage is on at every proxy.
+    pub async fn start(
+        experiment: Experiment,
+        upstreams: Vec<Upstream>,
+        trace: Option<TraceFile>,
+        prometheus: Option<Prometheus>,
+    ) -> anyhow::Result<LocalRun> {
+        let mut conductor = conductor_of(&experiment, &upstreams)?;
+        if trace.is_some() {
+            conductor.analysis_mut().keep_trace();
+        }
+        let driver =
+            Driver::new(conductor, prometheus.unwrap_or_else(|| Prometheus::absent("no --prometheus was given")));
+        let (leave, stages_to_leave) = mpsc::unbounded_channel();
+        let mut run = LocalRun {
+            stages: LocalStages { conductor: driver.conductor().clone(), leave },
+            driver,
+            proxies: Proxies::new(upstreams.len()),
+            written: experiment,
+            steering: Steering::default(),
+            stages_to_leave,
+            trace,
+            recent: None,
+        };
+        while !run.conductor().lock().is_ready() {
+            run.step().await;
+        }
+        run.conductor().lock().start(Time::now());
+        run.driver.deliver(&mut run.proxies);
+        run.proxies.listen(upstreams);
+        Ok(run)
+    }
+
+    pub fn report(&self) -> Report {
+        self.conductor().lock().analysis().report()
+    }
+
+    /// With its toggles.
+    pub fn experiment(&self) -> Experiment {
+        self.conductor().lock().experiment().clone()
+    }
+
+    /// From now on, [`Self::recent`] has the latest calls.
+    pub fn keep_recent(&mut self) {
+        self.recent = Some(Recent::default());
+        self.conductor().lock().analysis_mut().keep_trace();
+    }
+
+    pub fn recent(&self) -> Recent {
+        self.recent.clone().unwrap_or_default()
+    }
+
+    pub fn steer(&mut self, action: Action) {
+        match action {
+            Action::Pause(paused) => self.steering.paused = paused,
+            Action::Next => {
+                let stage = self.conductor().lock().stage_number();
+                self.steering.next = stage.map(|stage| self.written.stages[stage].name.clone());
+            }
+            Action::Toggle(fault, on) => {
+                self.steering.toggles.insert(fault, on);
+            }
+            Action::Abort(why) => self.steering.abort = Some(why),
+        }
+        self.conductor().lock().steer(self.written.clone(), &self.steering, Time::now());
+        self.driver.deliver(&mut self.proxies);
+    }
+
+    pub fn serve_metrics(&self, listener: TcpListener) {
+        let conductor = self.conductor().clone();
+        proxies::serve_metrics(listener, move || {
+            let mut exposition = Exposition::new("mcpfault_");
+            exposition.add_run(conductor.lock().analysis());
+            exposition.into_text()
+        });
+    }
+
+    pub fn stages(&self) -> LocalStages {
+        self.stages.clone()
+    }
+
+    /// Keeps the run going until its last stage is over. It may be dropped and called again.
+    pub async fn until_over(&mut self) {
+        while !self.conductor().lock().has_ended() {
+            self.step().await;
+        }
+    }
+
+    /// Ends the run, unless it is over, and waits for the verdict. The proxies go on relaying.
+    pub async fn finish(&mut self, ending: Ending) -> anyhow::Result<Report> {
+        self.conductor().lock().end(ending, Time::now());
+        while !self.conductor().lock().is_finished() {
+            self.step().await;
+        }
+        if let Some(trace) = self.trace.take() {
+            let facts = self.conductor().lock().analysis().facts();
+            trace.finish(facts)?;
+        }
+        Ok(self.report())
+    }
+
+    /// Takes no new connection, and waits at most this long for the calls in flight.
+    pub async fn drain(self, longest: Duration) {
+        self.proxies.drain(longest).await;
+    }
+
+    fn conductor(&self) -> &SharedConductor {
+        self.driver.conductor()
+    }
+
+    async fn step(&mut self) {
+        tokio::select! {
+            () = self.driver.step(&mut self.proxies) => {}
+            Some(stage) = self.stages_to_leave.recv() => self.conductor().lock().leave_stage(&stage, Time::now()),
+        }
+        self.driver.deliver(&mut self.proxies);
+        let lines = self.conductor().lock().analysis_mut().take_trace();
+        if let Some(recent) = &mut self.recent {
+            recent.add(&lines);
+        }
+        if let Some(trace) = &mut self.trace {
+            trace.add(lines);
+        }
+    }
+}
+
+/// A conductor that each upstream's proxy has joined.
+fn conductor_of(experiment: &Experiment, upstreams: &[Upstream]) -> anyhow::Result<Conductor> {
+    let mut key = HashKey([0; 16]);
+    getrandom::fill(&mut key.0)?;
+    let mut conductor = Conductor::new("local".into(), Arc::new(experiment.clone()), key);
+    let count = upstreams.len() as u32;
+    conductor.analysis_mut().pods = Pods { selected: count, attached: count, faulty: count, ..Pods::default() };
+    for (id, upstream) in (0..).map(SidecarId).zip(upstreams) {
+        conductor.join(id, Origin { server: upstream.name.clone(), pod: "local".into() }, None, Time::now());
+    }
+    Ok(conductor)
+}
+
+/// Follows a run's stages, and moves them on, while something else waits in [`LocalRun::until_over`].
+#[derive(Clone)]
+pub struct LocalStages {
+    conductor: SharedConductor,
+    leave: mpsc::UnboundedSender<String>,
+}
+
+impl LocalStages {
+    /// Waits until this stage is on. False if the run is past it.
+    pub async fn until_in(&self, stage: usize) -> bool {
+        loop {
+            let running = self.conductor.lock().stage_number();
+            match running {
+                Some(earlier) if earlier < stage => tokio::time::sleep(STAGE_POLL).await,
+                _ => return running == Some(stage),
+            }
+        }
+    }
+
+    /// The last stage is not left this way, but by ending the run as one whose agent has finished.
+    pub fn move_on_from(&self, stage: &str) {
+        if !self.conductor.lock().is_in_last_stage() {
+            // A run that is gone has left every stage.
+            self.leave.send(stage.into()).ok();
+        }
+    }
+}
