@@ -8,7 +8,7 @@ use kube::{Api, runtime::watcher::Config};
 use mcpfault_crds::HALT_CONFIG_MAP;
 
 use crate::{
-    Context,
+    context::Context,
     watching::{self, Mirror},
 };
 

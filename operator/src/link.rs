@@ -16,7 +16,7 @@ use tokio_util::{
     task::AbortOnDropHandle,
 };
 
-use crate::Context;
+use crate::context::Context;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// A sidecar answers a ping every second.

@@ -2,11 +2,13 @@
 
 mod attach;
 mod authority;
+mod context;
 mod fleet;
 mod halt;
 mod lead;
 mod limits;
 mod link;
+mod metrics_board;
 mod pod_claims;
 mod prometheus;
 mod publish;
@@ -28,8 +30,7 @@ use std::{
 
 use anyhow::{Context as _, bail};
 use clap::Parser;
-use k8s_openapi::NamespaceResourceScope;
-use kube::{Api, Client, Resource};
+use kube::{Api, Client};
 use mcpfault_crds::duration::GoDuration;
 use parking_lot::Mutex;
 use tokio::{
@@ -41,7 +42,10 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-use crate::authority::Authorities;
+use crate::{
+    authority::Authorities,
+    context::{Context, apis},
+};
 
 /// How often each replica looks for a rotation.
 const REFRESH_EVERY: Duration = Duration::from_secs(3);
@@ -80,41 +84,6 @@ struct Arguments {
     limits: limits::Limits,
     #[command(flatten)]
     prometheus: prometheus::Settings,
-}
-
-/// What every run shares.
-pub struct Context {
-    client: Client,
-    /// Empty for all.
-    namespaces: Vec<String>,
-    limits: limits::Limits,
-    sidecar: attach::SidecarSettings,
-    authorities: Mutex<Arc<Authorities>>,
-    lead: Arc<lead::Leadership>,
-    /// While all runs are halted: a message that says so.
-    halted: watch::Sender<Option<String>>,
-    prometheus: mcpfault_driver::Prometheus,
-    claims: pod_claims::PodClaims,
-    workloads: workloads::Workloads,
-    board: web::MetricsBoard,
-    stopping: CancellationToken,
-}
-
-impl Context {
-    fn authorities(&self) -> Arc<Authorities> {
-        self.authorities.lock().clone()
-    }
-}
-
-/// One for each namespace, or one for all.
-fn apis<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
-    client: &Client,
-    namespaces: &[String],
-) -> Vec<Api<K>> {
-    match namespaces {
-        [] => vec![Api::all(client.clone())],
-        namespaces => namespaces.iter().map(|namespace| Api::namespaced(client.clone(), namespace)).collect(),
-    }
 }
 
 #[global_allocator]

@@ -17,7 +17,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::Context;
+use crate::context::Context;
 
 pub const MANAGER: &str = "mcpfault-operator";
 /// For one request. One that was sent as the API server went out of reach may never be answered.

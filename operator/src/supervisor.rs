@@ -14,13 +14,13 @@ use mcpfault_crds::spec::McpFaultExperiment;
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
-use crate::{Context, runner, watching};
+use crate::{context::Context, runner, watching};
 
 /// How long runs have to hand over when the operator is told to stop.
 const GRACE: Duration = Duration::from_secs(10);
 
 pub async fn supervise(context: Arc<Context>) {
-    let (runners, apis) = (TaskTracker::new(), crate::apis(&context.client, &context.namespaces));
+    let (runners, apis) = (TaskTracker::new(), crate::context::apis(&context.client, &context.namespaces));
     futures::future::join_all(apis.into_iter().map(|api| watch_all(&context, &runners, api))).await;
 }
 

@@ -24,8 +24,8 @@ use tokio::{task::JoinSet, time::Instant};
 
 use self::sidecar::Sidecar;
 use crate::{
-    Context,
     attach::{self, Obstacle, Running, Step, Trust},
+    context::Context,
     link::{self, Link, LinkEvent, Peer},
 };
 

@@ -8,8 +8,8 @@ use mcpfault_protocol::time::Time;
 use tokio::time::Instant;
 
 use crate::{
-    Context,
     attach::Obstacle,
+    context::Context,
     link::{self, Link, Peer},
 };
 

@@ -19,7 +19,7 @@ use tokio::{
 
 use self::run::Runner;
 use crate::{
-    Context,
+    context::Context,
     publish::{self, API_TIMEOUT},
     readiness,
     store::{self, StoredRun},

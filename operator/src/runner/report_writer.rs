@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use crate::{
-    Context,
+    context::Context,
     publish::API_TIMEOUT,
     store::{self, Snapshot},
 };

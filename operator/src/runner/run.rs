@@ -26,13 +26,12 @@ use super::{
     surroundings::{Change, Surroundings},
 };
 use crate::{
-    Context,
     attach::Obstacle,
+    context::Context,
     fleet::{Fleet, Survey},
     link::LinkEvent,
     readiness::{self, Readiness},
     store::StoredRun,
-    web,
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -42,7 +41,7 @@ pub struct Runner {
     context: Arc<Context>,
     resource: McpFaultExperiment,
     steering: Steering,
-    conductor: web::Shared,
+    conductor: mcpfault_driver::SharedConductor,
     fleet: Fleet,
     links: mpsc::Receiver<(SidecarId, LinkEvent)>,
     surroundings: Surroundings,

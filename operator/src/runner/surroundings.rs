@@ -16,7 +16,7 @@ use mcpfault_crds::{
 };
 
 use crate::{
-    Context,
+    context::Context,
     fleet::Fleet,
     watching::{Mirror, watch},
 };

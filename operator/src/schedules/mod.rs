@@ -15,7 +15,7 @@ use mcpfault_crds::{schedule::McpFaultSchedule, spec::McpFaultExperiment};
 use mcpfault_protocol::time::Time;
 use serde_json::json;
 
-use crate::{Context, publish::MANAGER};
+use crate::{context::Context, publish::MANAGER};
 
 /// On each experiment, the name of its schedule.
 const LABEL: &str = "mcpfault.dev/schedule";
@@ -23,8 +23,10 @@ const LABEL: &str = "mcpfault.dev/schedule";
 const LOOK_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
 
 pub fn keep(context: &Arc<Context>) {
-    let experiments = crate::apis::<McpFaultExperiment>(&context.client, &context.namespaces);
-    for (schedules, experiments) in crate::apis(&context.client, &context.namespaces).into_iter().zip(experiments) {
+    let experiments = crate::context::apis::<McpFaultExperiment>(&context.client, &context.namespaces);
+    for (schedules, experiments) in
+        crate::context::apis(&context.client, &context.namespaces).into_iter().zip(experiments)
+    {
         let retry = |_, error: &kube::Error, _| {
             tracing::warn!(%error, "cannot keep a schedule");
             Action::requeue(Duration::from_secs(5))

@@ -22,8 +22,8 @@ use tokio::{
 };
 
 use crate::{
-    Context,
     attach::resident::{self, Resident},
+    context::Context,
 };
 
 pub const PORT: u16 = 8443;

@@ -1,0 +1,49 @@
+//! What every part of the operator shares.
+
+use std::sync::Arc;
+
+use k8s_openapi::NamespaceResourceScope;
+use kube::{Api, Client, Resource};
+use mcpfault_driver::Prometheus;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    attach::SidecarSettings, authority::Authorities, lead::Leadership, limits::Limits, metrics_board::MetricsBoard,
+    pod_claims::PodClaims, workloads::Workloads,
+};
+
+pub struct Context {
+    pub client: Client,
+    /// Empty for all.
+    pub namespaces: Vec<String>,
+    pub limits: Limits,
+    pub sidecar: SidecarSettings,
+    pub authorities: Mutex<Arc<Authorities>>,
+    pub lead: Arc<Leadership>,
+    /// While all runs are halted: a message that says so.
+    pub halted: watch::Sender<Option<String>>,
+    pub prometheus: Prometheus,
+    pub claims: PodClaims,
+    pub workloads: Workloads,
+    pub board: MetricsBoard,
+    pub stopping: CancellationToken,
+}
+
+impl Context {
+    pub fn authorities(&self) -> Arc<Authorities> {
+        self.authorities.lock().clone()
+    }
+}
+
+/// One for each namespace, or one for all.
+pub fn apis<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
+    client: &Client,
+    namespaces: &[String],
+) -> Vec<Api<K>> {
+    match namespaces {
+        [] => vec![Api::all(client.clone())],
+        namespaces => namespaces.iter().map(|namespace| Api::namespaced(client.clone(), namespace)).collect(),
+    }
+}

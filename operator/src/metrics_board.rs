@@ -1,0 +1,56 @@
+//! The runs whose metrics are served.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use mcpfault_analysis::metrics::Exposition;
+use mcpfault_driver::SharedConductor;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// How long a finished run's series are still served, so that even a short run is scraped.
+const LINGER: Duration = Duration::from_secs(600);
+
+/// A run, and when it ended.
+type Shown = (SharedConductor, Option<Instant>);
+
+/// The runs that have metrics, by namespace and name.
+#[derive(Default)]
+pub struct MetricsBoard {
+    runs: Mutex<BTreeMap<(String, String), Shown>>,
+    /// Whether the certificates are in place. A standby is ready too, since it serves the webhook.
+    pub ready: AtomicBool,
+}
+
+impl MetricsBoard {
+    pub fn show(&self, namespace: &str, name: &str, run: SharedConductor) {
+        let mut runs = self.runs.lock();
+        runs.retain(|_, (_, ended)| ended.is_none_or(|ended| ended.elapsed() < LINGER));
+        runs.insert((namespace.into(), name.into()), (run, None));
+    }
+
+    pub fn retire(&self, run: &SharedConductor) {
+        self.runs
+            .lock()
+            .values_mut()
+            .filter(|(shown, _)| Arc::ptr_eq(shown, run))
+            .for_each(|(_, ended)| *ended = Some(Instant::now()));
+    }
+
+    pub fn render(&self, leading: bool, halted: bool) -> String {
+        let mut exposition = Exposition::new("mcpfault_");
+        exposition.gauge("operator_leader", "1 on the replica that runs experiments.", &[], leading.into());
+        exposition.gauge("operator_halted", "1 while all experiments are halted.", &[], halted.into());
+        self.runs.lock().retain(|_, (_, ended)| ended.is_none_or(|ended| ended.elapsed() < LINGER));
+        let runs: Vec<_> = self.runs.lock().values().cloned().collect();
+        let running = runs.iter().filter(|(_, ended)| ended.is_none()).count();
+        exposition.gauge("experiments_active", "Experiments that have not ended.", &[], running as f64);
+        for (run, _) in &runs {
+            exposition.add_run(run.lock().analysis());
+        }
+        exposition.into_text()
+    }
+}
