@@ -1,4 +1,7 @@
 //! Leader election on a Lease. Holding it also proves that the API server answers, so that a run could be stopped.
+//!
+//! kube has no election, and the crates that add one say only who leads. Runs also need to know until when that is certain,
+//! whether anyone else has led in between, and when the API server has come back.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 

@@ -1,8 +1,9 @@
 //! The changes that give a pod a native sidecar, and move its server's port name there. There is no I/O here.
 
 use anyhow::{Context, bail, ensure};
+use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation, jsonptr::PointerBuf};
 use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
+use kube::{ResourceExt, api::ObjectMeta};
 use mcpfault_crds::{ADMIN_PORT, METRICS_PORT, PROXY_PORT};
 use serde_json::{Value, json};
 
@@ -62,15 +63,24 @@ pub fn port(pod: &Pod) -> anyhow::Result<Port> {
     Ok(Port { place, name, number })
 }
 
-pub fn changes(pod: &Pod, port: &Port, settings: &SidecarSettings, authority: &str) -> anyhow::Result<Vec<Value>> {
-    let (spec, (i, j)) = (pod.spec.as_ref().context("the pod has no spec")?, port.place);
-    let mut changes = vec![json!({"op": "remove", "path": format!("/spec/containers/{i}/ports/{j}/name")})];
+pub fn changes(
+    pod: &Pod,
+    port: &Port,
+    settings: &SidecarSettings,
+    authority: &str,
+) -> anyhow::Result<Vec<PatchOperation>> {
+    let spec = pod.spec.as_ref().context("the pod has no spec")?;
+    let (container, place) = port.place;
+    let in_server = |path: &str| PointerBuf::parse(format!("/spec/containers/{container}{path}"));
+    let port_name = in_server(&format!("/ports/{place}/name"))?;
+    let mut changes = vec![PatchOperation::Remove(RemoveOperation { path: port_name })];
     // The server's probes and hooks go on reaching it, and not the sidecar.
-    let server = json!(spec.containers[i]);
+    let server = json!(spec.containers[container]);
     for path in HANDLERS.iter().flat_map(|handler| ["httpGet", "tcpSocket"].map(|how| format!("{handler}/{how}/port")))
     {
         if server.pointer(&path).is_some_and(|named| *named == port.name) {
-            changes.push(json!({"op": "replace", "path": format!("/spec/containers/{i}{path}"), "value": port.number}));
+            let by_number = ReplaceOperation { path: in_server(&path)?, value: port.number.into() };
+            changes.push(PatchOperation::Replace(by_number));
         }
     }
     // Kubernetes mounts the service account's token into any container that has nothing at that path.
@@ -115,25 +125,25 @@ pub fn changes(pod: &Pod, port: &Port, settings: &SidecarSettings, authority: &s
             "seccompProfile": {"type": "RuntimeDefault"},
         },
     });
-    changes.push(append("/spec/initContainers", spec.init_containers.is_some(), sidecar));
-    changes.push(append("/spec/volumes", spec.volumes.is_some(), json!({"name": NO_TOKEN, "downwardAPI": {}})));
+    changes.push(append("initContainers", spec.init_containers.is_some(), sidecar));
+    changes.push(append("volumes", spec.volumes.is_some(), json!({"name": NO_TOKEN, "downwardAPI": {}})));
     Ok(changes)
 }
 
-fn append(list: &str, exists: bool, item: Value) -> Value {
-    match exists {
-        true => json!({"op": "add", "path": format!("{list}/-"), "value": item}),
-        false => json!({"op": "add", "path": list, "value": [item]}),
+/// To a list in the pod's spec.
+fn append(list: &str, exists: bool, item: Value) -> PatchOperation {
+    if exists { add(&["spec", list, "-"], item) } else { add(&["spec", list], json!([item])) }
+}
+
+pub fn annotation(pod: &ObjectMeta, key: &str, value: &str) -> PatchOperation {
+    match pod.annotations {
+        Some(_) => add(&["metadata", "annotations", key], value.into()),
+        None => add(&["metadata", "annotations"], json!({key: value})),
     }
 }
 
-pub fn annotation(pod: &Value, key: &str, value: &str) -> Value {
-    match pod["metadata"]["annotations"].is_object() {
-        true => {
-            json!({"op": "add", "path": format!("/metadata/annotations/{}", key.replace('/', "~1")), "value": value})
-        }
-        false => json!({"op": "add", "path": "/metadata/annotations", "value": {key: value}}),
-    }
+fn add(path: &[&str], value: Value) -> PatchOperation {
+    PatchOperation::Add(AddOperation { path: PointerBuf::from_tokens(path.iter().copied()), value })
 }
 
 #[cfg(test)]
@@ -174,7 +184,7 @@ mod tests {
         let settings = SidecarSettings { image: "i".into(), pull_policy: "Never".into(), resources: json!({}) };
         let changes = changes(&pod, &port(&pod).unwrap(), &settings, "pem").unwrap();
         let paths: Vec<_> =
-            changes.iter().map(|change| change["path"].as_str().unwrap().replace("/spec/containers/0", "")).collect();
+            changes.iter().map(|change| change.path().as_str().replace("/spec/containers/0", "")).collect();
         let wanted = [
             "/ports/0/name",
             "/readinessProbe/httpGet/port",

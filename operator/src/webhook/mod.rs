@@ -3,18 +3,26 @@
 mod inject;
 mod policies;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context as _, ensure};
 use http_body_util::{BodyExt, Limited};
 use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use json_patch::PatchOperation;
 use k8s_openapi::{
     ByteString,
     api::{admissionregistration::v1::MutatingWebhookConfiguration, core::v1::Pod, networking::v1::NetworkPolicy},
 };
-use kube::{Api, ResourceExt, api::Patch};
-use serde_json::{Value, json};
+use kube::{
+    Api, ResourceExt,
+    api::Patch,
+    core::{
+        DynamicObject,
+        admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
+    },
+};
+use serde_json::json;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Semaphore,
@@ -66,31 +74,50 @@ async fn converse(stream: TcpStream, host: &str, context: &Context) -> anyhow::R
     let stream = context.authorities().acceptor(host)?.accept(stream).await?;
     let answer = service_fn(|request: Request<Incoming>| async move {
         let body = Limited::new(request.into_body(), MAX_REVIEW_BYTES).collect().await.map(|body| body.to_bytes());
-        let review: Value = serde_json::from_slice(&body.unwrap_or_default()).unwrap_or_default();
-        let mut response = Response::new(review_pod(&review["request"], context).await.to_string());
+        let review = review(&body.unwrap_or_default(), context).await;
+        let mut response = Response::new(serde_json::to_string(&review)?);
         response.headers_mut().insert("content-type", hyper::header::HeaderValue::from_static("application/json"));
-        Ok::<_, Infallible>(response)
+        serde_json::Result::Ok(response)
     });
     Ok(http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), answer).await?)
 }
 
-async fn review_pod(request: &Value, context: &Context) -> Value {
-    let (pod, namespace) = (&request["object"], request["namespace"].as_str().unwrap_or_default());
+async fn review(body: &[u8], context: &Context) -> AdmissionReview<DynamicObject> {
+    let request = match request_in(body) {
+        Ok(request) => request,
+        // It has no UID, so the API server takes it for a failure of the webhook, which the chart has it ignore.
+        Err(error) => return AdmissionResponse::invalid(error).into_review(),
+    };
     let changes =
-        timeout(REVIEW_TIMEOUT, changes(pod, namespace, context)).await.context("the API server was slow").flatten();
-    let warnings = Vec::from_iter(changes.as_ref().err().map(|why| format!("no mcpfault sidecar, because {why:#}")));
-    let changes =
-        changes.unwrap_or_else(|why| vec![inject::annotation(pod, resident::LEFT_ALONE, &format!("{why:#}"))]);
-    warnings.iter().for_each(|warning| tracing::warn!(namespace, "{warning}"));
-    let patch = ByteString(json!(changes).to_string().into());
-    let response =
-        json!({"uid": request["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch, "warnings": warnings});
-    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+        timeout(REVIEW_TIMEOUT, changes(&request, context)).await.context("the API server was slow").flatten();
+    respond(&request, changes).into_review()
+}
+
+/// The pod is not read as one yet, so that one that cannot be read can still be told why it has no sidecar.
+fn request_in(body: &[u8]) -> anyhow::Result<AdmissionRequest<DynamicObject>> {
+    Ok(serde_json::from_slice::<AdmissionReview<DynamicObject>>(body)?.try_into()?)
+}
+
+fn respond(
+    request: &AdmissionRequest<DynamicObject>,
+    changes: anyhow::Result<Vec<PatchOperation>>,
+) -> AdmissionResponse {
+    let mut response = AdmissionResponse::from(request);
+    let changes = changes.unwrap_or_else(|why| {
+        let warning = format!("no mcpfault sidecar, because {why:#}");
+        tracing::warn!(namespace = request.namespace, "{warning}");
+        response.warnings = Some(vec![warning]);
+        let annotate =
+            |pod: &DynamicObject| inject::annotation(&pod.metadata, resident::LEFT_ALONE, &format!("{why:#}"));
+        request.object.iter().map(annotate).collect()
+    });
+    response.clone().with_patch(json_patch::Patch(changes)).unwrap_or(response)
 }
 
 /// A JSON Patch, which leaves alone any field that is newer than our types.
-async fn changes(pod: &Value, namespace: &str, context: &Context) -> anyhow::Result<Vec<Value>> {
-    let pod: Pod = serde_json::from_value(pod.clone()).context("the pod cannot be read")?;
+async fn changes(request: &AdmissionRequest<DynamicObject>, context: &Context) -> anyhow::Result<Vec<PatchOperation>> {
+    let namespace = request.namespace.as_deref().unwrap_or_default();
+    let pod: Pod = serde_json::from_value(json!(request.object)).context("the pod cannot be read")?;
     if pod.spec.as_ref().and_then(Resident::of).is_some() {
         return Ok(Vec::new());
     }
@@ -114,4 +141,38 @@ async fn changes(pod: &Value, namespace: &str, context: &Context) -> anyhow::Res
         );
     }
     inject::changes(&pod, &port, &context.sidecar, context.authorities().current())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_that_gets_no_sidecar_is_allowed_and_told_why() {
+        for annotations in [json!(null), json!({"own": "kept"})] {
+            let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"annotations": annotations}});
+            let request = json!({
+                "uid": "review-1",
+                "kind": {"group": "", "version": "v1", "kind": "Pod"},
+                "resource": {"group": "", "version": "v1", "resource": "pods"},
+                "operation": "CREATE",
+                "userInfo": {},
+                "object": pod,
+            });
+            let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
+            let request = request_in(review.to_string().as_bytes()).unwrap();
+
+            let response = respond(&request, Err(anyhow::anyhow!("it is too small")));
+
+            assert!(response.allowed && response.uid == "review-1");
+            assert_eq!(response.warnings.unwrap(), ["no mcpfault sidecar, because it is too small"]);
+            let patch: json_patch::Patch = serde_json::from_slice(&response.patch.unwrap()).unwrap();
+            json_patch::patch(&mut pod, &patch).unwrap();
+            let patched: &Value = &pod["metadata"]["annotations"];
+            assert_eq!(patched[resident::LEFT_ALONE], "it is too small");
+            assert_eq!(patched["own"], annotations["own"]);
+        }
+    }
 }
