@@ -7,23 +7,18 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, runtime::watcher::Config};
 use mcpfault_crds::HALT_CONFIG_MAP;
 
-use crate::{
-    context::Context,
-    watching::{self, Mirror},
-};
+use crate::{context::Context, watching};
 
 /// Returns once the switch has been read, and keeps `context.halted` up to date from then on.
 pub async fn watch(context: Arc<Context>) {
     let by_name = Config::default().fields(&format!("metadata.name={HALT_CONFIG_MAP}"));
-    let mut events =
-        watching::watch(&context.lead, Api::<ConfigMap>::default_namespaced(context.client.clone()), by_name);
-    let (mut switch, mut read) = (Mirror::default(), context.halted.subscribe());
+    let api = Api::<ConfigMap>::default_namespaced(context.client.clone());
+    let mut states = watching::states(watching::watch(&context.lead, api, by_name));
+    let mut read = context.halted.subscribe();
     tokio::spawn(async move {
-        while let Some(event) = events.next().await {
-            switch.follow(event, |map| message(&map, context.client.default_namespace()));
-            if let Some(mut messages) = switch.all() {
-                context.halted.send_replace(messages.next().cloned());
-            }
+        while let Some(switches) = states.next().await {
+            let message = switches.first().map(|switch| message(switch, context.client.default_namespace()));
+            context.halted.send_replace(message);
         }
     });
     drop(read.changed().await);

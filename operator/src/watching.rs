@@ -1,11 +1,14 @@
 //! Watches that can be trusted again after the API server has been out of reach.
 
-use std::{collections::HashMap, fmt::Debug, time::Duration};
+use std::{fmt::Debug, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::{Stream, StreamExt, stream::BoxStream};
 use kube::{
-    Api, Resource, ResourceExt,
-    runtime::watcher::{self, Event},
+    Api, Resource,
+    runtime::{
+        reflector,
+        watcher::{self, Event},
+    },
 };
 use serde::de::DeserializeOwned;
 
@@ -34,32 +37,43 @@ where
     watches.flatten().filter_map(without_errors).boxed()
 }
 
-/// What is wanted of each watched object, by its UID.
-pub struct Mirror<T> {
-    /// None until they have been listed.
-    known: Option<HashMap<String, T>>,
-    listed: HashMap<String, T>,
+/// All of the watched objects: once they have been listed, and anew after each change.
+pub fn states<K>(events: impl Stream<Item = Event<K>> + Send + 'static) -> BoxStream<'static, Vec<Arc<K>>>
+where
+    K: Resource<DynamicType = ()> + Clone + Send + Sync + 'static,
+{
+    let (store, writer) = reflector::store();
+    let state_after = move |event| {
+        let is_listing = matches!(event, Ok(Event::Init | Event::InitApply(_)));
+        std::future::ready((!is_listing).then(|| store.state()))
+    };
+    reflector::reflector(writer, events.map(Ok)).filter_map(state_after).boxed()
 }
 
-impl<T> Default for Mirror<T> {
-    fn default() -> Self {
-        Mirror { known: None, listed: HashMap::new() }
-    }
-}
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use kube::{ResourceExt, api::ObjectMeta};
 
-impl<T> Mirror<T> {
-    pub fn follow<K: Resource>(&mut self, event: Event<K>, wanted: impl Fn(K) -> T) {
-        let uid = |object: &K| object.uid().unwrap_or_default();
-        match event {
-            Event::Init => self.listed.clear(),
-            Event::InitApply(object) => drop(self.listed.insert(uid(&object), wanted(object))),
-            Event::InitDone => self.known = Some(std::mem::take(&mut self.listed)),
-            Event::Apply(object) => drop(self.known.get_or_insert_default().insert(uid(&object), wanted(object))),
-            Event::Delete(object) => drop(self.known.get_or_insert_default().remove(&uid(&object))),
-        }
-    }
+    use super::*;
 
-    pub fn all(&self) -> Option<impl Iterator<Item = &T>> {
-        self.known.as_ref().map(HashMap::values)
+    #[tokio::test]
+    async fn a_list_is_shown_only_when_whole_and_replaces_what_was_known() {
+        let named = |name: &str| ConfigMap {
+            metadata: ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() },
+            ..ConfigMap::default()
+        };
+        let events = [
+            Event::Init,
+            Event::InitApply(named("a")),
+            Event::InitDone,
+            Event::Init,
+            Event::InitApply(named("b")),
+            Event::InitDone,
+            Event::Delete(named("b")),
+        ];
+        let names = |state: Vec<Arc<ConfigMap>>| state.iter().map(|map| map.name_any()).collect::<String>();
+        let seen: Vec<_> = states(futures::stream::iter(events)).map(names).collect().await;
+        assert_eq!(seen, ["a", "b", ""]);
     }
 }

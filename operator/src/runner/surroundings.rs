@@ -1,12 +1,13 @@
 //! Watches what a run depends on: its namespace, its pods, their callers and their Services.
 
-use std::{collections::HashSet, net::IpAddr, time::Duration};
+use std::{collections::HashSet, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use futures::{StreamExt, stream::BoxStream};
-use k8s_openapi::api::core::v1::{Namespace, Pod, Service};
+use futures::{Stream, StreamExt, stream::BoxStream};
+use k8s_openapi::api::core::v1::{Namespace, Pod, PodStatus, Service};
 use kube::{
     Api, ResourceExt,
+    api::ObjectMeta,
     runtime::watcher::{Config, Event},
 };
 use mcpfault_conductor::Conductor;
@@ -18,13 +19,13 @@ use mcpfault_crds::{
 use crate::{
     context::Context,
     fleet::Fleet,
-    watching::{Mirror, watch},
+    watching::{states, watch},
 };
 
 pub enum Change {
     Pod(usize, Box<Event<Pod>>),
-    Caller(Box<Event<Pod>>),
-    Service(Box<Event<Service>>),
+    Callers(Vec<IpAddr>),
+    Services(Vec<Arc<Service>>),
     OptedIn(bool),
 }
 
@@ -33,8 +34,8 @@ pub struct Surroundings {
     opted_in: Option<bool>,
     /// For each target: the pods seen so far in a list that is under way, and whether one has ever finished.
     listing: Vec<(HashSet<String>, bool)>,
-    callers: Option<Mirror<Vec<IpAddr>>>,
-    services: Mirror<Service>,
+    awaits_callers: bool,
+    services: Option<Vec<Arc<Service>>>,
 }
 
 impl Surroundings {
@@ -46,40 +47,39 @@ impl Surroundings {
         let pods = |selector: &Selector| {
             let selector = selector.parsed().context("a selector must not be empty")?;
             let api = Api::<Pod>::namespaced(context.client.clone(), namespace);
-            let slim = |event: Event<Pod>| Box::new(event.modify(|pod| pod.managed_fields_mut().clear()));
+            let slim = |event: Event<Pod>| event.modify(|pod| pod.managed_fields_mut().clear());
             anyhow::Ok(watch(&context.lead, api, Config::default().labels_from(&selector)).map(slim))
         };
         let services = watch(&context.lead, Api::namespaced(context.client.clone(), namespace), Config::default());
-        let mut changes =
-            vec![opt_in(context, namespace), services.map(|event| Change::Service(Box::new(event))).boxed()];
+        let mut changes = vec![opt_in(context, namespace), states(services).map(Change::Services).boxed()];
         for (place, target) in spec.targets.iter().enumerate() {
-            changes.push(pods(&target.selector)?.map(move |event| Change::Pod(place, event)).boxed());
+            changes.push(pods(&target.selector)?.map(move |event| Change::Pod(place, Box::new(event))).boxed());
         }
         let from = spec.traffic.as_ref().and_then(|traffic| traffic.from.as_ref());
-        changes.extend(from.map(pods).transpose()?.map(|events| events.map(Change::Caller).boxed()));
-        let (listing, callers) = (vec![Default::default(); spec.targets.len()], from.map(|_| Mirror::default()));
-        Ok((Surroundings { listing, callers, ..Surroundings::default() }, futures::stream::select_all(changes).boxed()))
+        changes.extend(from.map(pods).transpose()?.map(|events| callers(events)));
+        let listing = vec![Default::default(); spec.targets.len()];
+        Ok((
+            Surroundings { listing, awaits_callers: from.is_some(), ..Surroundings::default() },
+            futures::stream::select_all(changes).boxed(),
+        ))
     }
 
     /// Whether the namespace has opted in. None until everything has been read once.
     pub fn opted_in(&self) -> Option<bool> {
-        let listed = self.listing.iter().all(|(_, complete)| *complete) && self.services.all().is_some();
-        self.opted_in.filter(|_| listed && self.callers.as_ref().is_none_or(|callers| callers.all().is_some()))
+        let listed = self.listing.iter().all(|(_, complete)| *complete) && self.services.is_some();
+        self.opted_in.filter(|_| listed && !self.awaits_callers)
     }
 
     pub fn services(&self) -> Vec<&Service> {
-        self.services.all().into_iter().flatten().collect()
+        self.services.iter().flatten().map(|service| &**service).collect()
     }
 
     pub fn take(&mut self, change: Change, fleet: &mut Fleet, conductor: &mut Conductor) {
         match change {
             Change::OptedIn(opted_in) => self.opted_in = Some(opted_in),
-            Change::Service(event) => self.services.follow(*event, |service| service),
-            Change::Caller(event) => {
-                let callers = self.callers.get_or_insert_default();
-                callers.follow(*event, addresses);
-                let mut addresses: Vec<IpAddr> = callers.all().into_iter().flatten().flatten().copied().collect();
-                addresses.sort_unstable();
+            Change::Services(services) => self.services = Some(services),
+            Change::Callers(addresses) => {
+                self.awaits_callers = false;
                 conductor.set_callers(addresses);
             }
             Change::Pod(target, event) => {
@@ -104,16 +104,32 @@ impl Surroundings {
     }
 }
 
-/// Those that are the pod's alone: not its node's, nor one that it has given up.
-fn addresses(pod: Pod) -> Vec<IpAddr> {
-    let on_node = pod.spec.is_some_and(|spec| spec.host_network == Some(true));
-    let status = pod.status.filter(|status| !on_node && matches!(status.phase.as_deref(), Some("Pending" | "Running")));
-    status
-        .and_then(|status| status.pod_ips)
-        .into_iter()
-        .flatten()
-        .filter_map(|address| address.ip.parse().ok())
-        .collect()
+fn callers(events: impl Stream<Item = Event<Pod>> + Send + 'static) -> BoxStream<'static, Change> {
+    let all_addresses = |pods: Vec<Arc<Pod>>| {
+        let mut all: Vec<IpAddr> = pods.iter().flat_map(|pod| addresses(pod)).collect();
+        all.sort_unstable();
+        Change::Callers(all)
+    };
+    states(events.map(|event| event.modify(keep_only_addresses))).map(all_addresses).boxed()
+}
+
+/// There may be thousands of callers, and each is kept for as long as the run lasts.
+fn keep_only_addresses(pod: &mut Pod) {
+    let is_on_node = pod.spec.as_ref().is_some_and(|spec| spec.host_network == Some(true));
+    let status = pod.status.take().unwrap_or_default();
+    let is_alive = matches!(status.phase.as_deref(), Some("Pending" | "Running"));
+    // Only those that are the pod's alone: not its node's, nor one that it has given up.
+    let pod_ips = status.pod_ips.filter(|_| is_alive && !is_on_node);
+    *pod = Pod {
+        metadata: ObjectMeta { name: pod.metadata.name.take(), ..ObjectMeta::default() },
+        spec: None,
+        status: Some(PodStatus { pod_ips, ..PodStatus::default() }),
+    };
+}
+
+fn addresses(pod: &Pod) -> impl Iterator<Item = IpAddr> {
+    let listed = pod.status.iter().flat_map(|status| status.pod_ips.iter().flatten());
+    listed.filter_map(|address| address.ip.parse().ok())
 }
 
 fn opt_in(context: &Context, namespace: &str) -> BoxStream<'static, Change> {
