@@ -28,8 +28,6 @@ pub struct Readiness<'a> {
     /// How long a target has had no ready pod.
     pub unready_for: Duration,
     pub survey: &'a Survey,
-    /// The place of a target that selects no pod at all.
-    pub empty_target: Option<usize>,
 }
 
 pub fn not_opted_in(namespace: &str) -> Obstacle {
@@ -55,7 +53,7 @@ impl Readiness<'_> {
         if self.bar.is_some() {
             return self.bar.clone();
         }
-        if let Some(place) = self.empty_target {
+        if let Some(place) = self.survey.empty_target {
             return Some(Obstacle::new(
                 "NoPods",
                 format!("spec.targets[{place}].selector matches no pod in namespace {}", self.namespace),
@@ -167,23 +165,25 @@ mod tests {
 
     #[test]
     fn a_run_starts_only_with_every_pod_and_stops_only_for_good_reason() {
-        let (whole, stuck) =
-            (Survey::default(), Survey { obstacles: vec![Obstacle::starting("a")], ..Survey::default() });
+        let whole = Survey::default();
+        let stuck = Survey { obstacles: vec![Obstacle::starting("a")], ..Survey::default() };
+        let empty =
+            Survey { bare_targets: vec![0], unready_target: Some(0), empty_target: Some(0), ..Survey::default() };
         let unready = Survey { bare_targets: vec![0], unready_target: Some(0), ..Survey::default() };
-        for (opted_in, started, seconds, survey, empty_target, wanted) in [
-            (true, false, 0, &whole, None, "Start"),
-            (false, false, 99, &whole, Some(0), "Wait"),
-            (true, false, 99, &stuck, None, "Wait"),
-            (true, false, 99, &unready, None, "Wait"),
-            (true, false, 1, &unready, Some(0), "Wait"),
-            (true, false, 99, &unready, Some(0), "Abort(\"spec.targets[0].selector matches no pod"),
-            (true, false, 100, &whole, None, "Abort(\"it missed its startDeadline\""),
-            (false, false, 100, &whole, None, "Abort(\"it missed its startDeadline: namespace ns"),
-            (true, true, 100, &whole, None, "Wait"),
-            (true, true, 99, &stuck, None, "MissingAPod"),
-            (true, true, 9, &unready, Some(0), "Wait"),
-            (true, true, 11, &unready, Some(0), "Abort(\"spec.targets[0] has lost its ready pods"),
-            (false, true, 99, &whole, None, "Abort(\"namespace ns has not opted in"),
+        for (opted_in, started, seconds, survey, wanted) in [
+            (true, false, 0, &whole, "Start"),
+            (false, false, 99, &empty, "Wait"),
+            (true, false, 99, &stuck, "Wait"),
+            (true, false, 99, &unready, "Wait"),
+            (true, false, 1, &empty, "Wait"),
+            (true, false, 99, &empty, "Abort(\"spec.targets[0].selector matches no pod"),
+            (true, false, 100, &whole, "Abort(\"it missed its startDeadline\""),
+            (false, false, 100, &whole, "Abort(\"it missed its startDeadline: namespace ns"),
+            (true, true, 100, &whole, "Wait"),
+            (true, true, 99, &stuck, "MissingAPod"),
+            (true, true, 9, &empty, "Wait"),
+            (true, true, 11, &empty, "Abort(\"spec.targets[0] has lost its ready pods"),
+            (false, true, 99, &whole, "Abort(\"namespace ns has not opted in"),
         ] {
             let readiness = Readiness {
                 namespace: "ns",
@@ -193,7 +193,6 @@ mod tests {
                 started,
                 waited: Duration::from_secs(seconds),
                 survey,
-                empty_target,
             };
             assert!(format!("{:?}", readiness.next()).starts_with(wanted), "{wanted}: {:?}", readiness.next());
         }

@@ -1,7 +1,9 @@
 //! Takes one experiment from Pending, or from where another operator left it, to its verdict.
 
+mod connections;
 mod report_writer;
-mod run;
+mod run_loop;
+mod run_state;
 mod surroundings;
 
 use std::{sync::Arc, time::Duration};
@@ -17,7 +19,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use self::run::Runner;
+use self::run_loop::{Afterwards, Runner};
 use crate::{
     context::Context,
     publish::{self, API_TIMEOUT},
@@ -29,29 +31,31 @@ pub async fn run(context: Arc<Context>, mut resource: watch::Receiver<McpFaultEx
     let first = resource.borrow().clone();
     let status = watch::Sender::new(first.status.clone().unwrap_or_default());
     let publishing = tokio::spawn(publish::publish(context.clone(), first.clone(), status.subscribe()));
-    let Some(left) = context.stopping.run_until_cancelled(left_by_another(&context, &first)).await else { return };
+    let Some(stored) = context.stopping.run_until_cancelled(stored_by_another(&context, &first)).await else { return };
     let started = status.borrow().started_at.is_some();
-    match left {
+    match stored {
         Some(StoredRun { report, .. }) if report.phase.is_final() => status.send_modify(|status| {
             status.conditions.clone_from(&report.conditions);
             report.update(status, Time::now());
         }),
-        Some(left) if can_go_on(&left, &first) => _ = attempt(&context, &mut resource, &status, Some(left)).await,
+        Some(stored) if can_go_on(&stored, &first) => {
+            attempt(&context, &mut resource, &status, Some(stored)).await;
+        }
         None if !started => {
             // Until the run starts, an edit begins it anew.
-            while let Next::Again = attempt(&context, &mut resource, &status, None).await {}
+            while let Afterwards::BeginAnew = attempt(&context, &mut resource, &status, None).await {}
         }
         _ => status.send_modify(interrupted),
     }
-    context.claims.claim((&first.uid().unwrap_or_default(), ""), &[], false);
+    context.claims.release(&first.uid().unwrap_or_default());
     drop(status);
     drop(publishing.await);
 }
 
-async fn left_by_another(context: &Context, experiment: &McpFaultExperiment) -> Option<StoredRun> {
+async fn stored_by_another(context: &Context, experiment: &McpFaultExperiment) -> Option<StoredRun> {
     loop {
         match timeout(API_TIMEOUT, store::load(&context.client, experiment)).await {
-            Ok(Ok(left)) => return left,
+            Ok(Ok(stored)) => return stored,
             failed => tracing::warn!(error = ?failed.map(|failed| failed.map(drop)), "cannot look for a stored run"),
         }
         sleep(Duration::from_secs(1)).await;
@@ -59,17 +63,19 @@ async fn left_by_another(context: &Context, experiment: &McpFaultExperiment) -> 
 }
 
 /// Not if the run had got further than what is stored, since a stage must never come round again.
-fn can_go_on(left: &StoredRun, experiment: &McpFaultExperiment) -> bool {
+fn can_go_on(stored: &StoredRun, experiment: &McpFaultExperiment) -> bool {
     let reached = experiment.status.as_ref().and_then(|status| status.stage.as_ref());
-    left.handover.is_some()
-        && reached.is_none_or(|reached| left.report.stages.iter().any(|stage| stage.name == *reached))
+    stored.handover.is_some()
+        && reached.is_none_or(|reached| stored.report.stages.iter().any(|stage| stage.name == *reached))
 }
 
 /// Ends a run that an earlier operator left with no handover.
 fn interrupted(status: &mut Status) {
-    let (now, verdict) =
-        (Time::now(), status.verdict.filter(|verdict| *verdict == Verdict::Failed).unwrap_or(Verdict::Inconclusive));
-    (status.phase, status.verdict, status.finished_at) = (Phase::Aborted, Some(verdict), Some(api_time(now)));
+    let now = Time::now();
+    let verdict = if status.verdict == Some(Verdict::Failed) { Verdict::Failed } else { Verdict::Inconclusive };
+    status.phase = Phase::Aborted;
+    status.verdict = Some(verdict);
+    status.finished_at = Some(api_time(now));
     for check in status.checks.iter_mut().filter(|check| check.result == Verdict::Passed) {
         (check.result, check.message) = (Verdict::Inconclusive, "the run's last records were lost".into());
     }
@@ -78,19 +84,14 @@ fn interrupted(status: &mut Status) {
     readiness::released(status, now);
 }
 
-enum Next {
-    Again,
-    Done,
-}
-
 async fn attempt(
     context: &Arc<Context>,
     resource: &mut watch::Receiver<McpFaultExperiment>,
     status: &watch::Sender<Status>,
-    left: Option<StoredRun>,
-) -> Next {
+    stored: Option<StoredRun>,
+) -> Afterwards {
     let (current, drawn_seed) = (resource.borrow_and_update().clone(), status.borrow().seed);
-    match Runner::new(context, &current, drawn_seed, left) {
+    match Runner::new(context, &current, drawn_seed, stored) {
         Ok(runner) => runner.run(resource, status).await,
         Err(error) => {
             status.send_modify(|status| {
@@ -101,9 +102,13 @@ async fn attempt(
                     .for_each(|condition| condition.observed_generation = current.metadata.generation);
             });
             let edited = resource.wait_for(|latest| {
-                latest.metadata.generation != current.metadata.generation || run::is_aborted(latest)
+                latest.metadata.generation != current.metadata.generation || run_loop::is_aborted(latest)
             });
-            if let Some(Ok(_)) = context.stopping.run_until_cancelled(edited).await { Next::Again } else { Next::Done }
+            if let Some(Ok(_)) = context.stopping.run_until_cancelled(edited).await {
+                Afterwards::BeginAnew
+            } else {
+                Afterwards::Nothing
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Watches what a run depends on: its namespace, its pods, their callers and their Services.
 
-use std::{collections::HashSet, net::IpAddr, sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use futures::{Stream, StreamExt, stream::BoxStream};
@@ -10,7 +10,6 @@ use kube::{
     api::ObjectMeta,
     runtime::watcher::{Config, Event},
 };
-use mcpfault_conductor::Conductor;
 use mcpfault_crds::{
     OPT_IN_LABEL,
     spec::{Selector, Spec},
@@ -18,90 +17,38 @@ use mcpfault_crds::{
 
 use crate::{
     context::Context,
-    fleet::Fleet,
     watching::{states, watch},
 };
 
 pub enum Change {
+    /// With its target's place.
     Pod(usize, Box<Event<Pod>>),
+    /// The addresses that `traffic.from` stands for.
     Callers(Vec<IpAddr>),
     Services(Vec<Arc<Service>>),
     OptedIn(bool),
 }
 
-#[derive(Default)]
-pub struct Surroundings {
-    opted_in: Option<bool>,
-    /// For each target: the pods seen so far in a list that is under way, and whether one has ever finished.
-    listing: Vec<(HashSet<String>, bool)>,
-    awaits_callers: bool,
-    services: Option<Vec<Arc<Service>>>,
+pub fn changes(context: &Context, namespace: &str, spec: &Spec) -> anyhow::Result<BoxStream<'static, Change>> {
+    let pods = |selector: &Selector| {
+        let selector = selector.parsed().context("a selector must not be empty")?;
+        let api = Api::<Pod>::namespaced(context.client.clone(), namespace);
+        let slim = |event: Event<Pod>| event.modify(|pod| pod.managed_fields_mut().clear());
+        anyhow::Ok(watch(&context.lead, api, Config::default().labels_from(&selector)).map(slim))
+    };
+    let services = watch(&context.lead, Api::namespaced(context.client.clone(), namespace), Config::default());
+    let mut changes = vec![opt_in(context, namespace), states(services).map(Change::Services).boxed()];
+    for (place, target) in spec.targets.iter().enumerate() {
+        changes.push(pods(&target.selector)?.map(move |event| Change::Pod(place, Box::new(event))).boxed());
+    }
+    if let Some(from) = callers_selector(spec) {
+        changes.push(callers(pods(from)?));
+    }
+    Ok(futures::stream::select_all(changes).boxed())
 }
 
-impl Surroundings {
-    pub fn watch(
-        context: &Context,
-        namespace: &str,
-        spec: &Spec,
-    ) -> anyhow::Result<(Surroundings, BoxStream<'static, Change>)> {
-        let pods = |selector: &Selector| {
-            let selector = selector.parsed().context("a selector must not be empty")?;
-            let api = Api::<Pod>::namespaced(context.client.clone(), namespace);
-            let slim = |event: Event<Pod>| event.modify(|pod| pod.managed_fields_mut().clear());
-            anyhow::Ok(watch(&context.lead, api, Config::default().labels_from(&selector)).map(slim))
-        };
-        let services = watch(&context.lead, Api::namespaced(context.client.clone(), namespace), Config::default());
-        let mut changes = vec![opt_in(context, namespace), states(services).map(Change::Services).boxed()];
-        for (place, target) in spec.targets.iter().enumerate() {
-            changes.push(pods(&target.selector)?.map(move |event| Change::Pod(place, Box::new(event))).boxed());
-        }
-        let from = spec.traffic.as_ref().and_then(|traffic| traffic.from.as_ref());
-        changes.extend(from.map(pods).transpose()?.map(|events| callers(events)));
-        let listing = vec![Default::default(); spec.targets.len()];
-        Ok((
-            Surroundings { listing, awaits_callers: from.is_some(), ..Surroundings::default() },
-            futures::stream::select_all(changes).boxed(),
-        ))
-    }
-
-    /// Whether the namespace has opted in. None until everything has been read once.
-    pub fn opted_in(&self) -> Option<bool> {
-        let listed = self.listing.iter().all(|(_, complete)| *complete) && self.services.is_some();
-        self.opted_in.filter(|_| listed && !self.awaits_callers)
-    }
-
-    pub fn services(&self) -> Vec<&Service> {
-        self.services.iter().flatten().map(|service| &**service).collect()
-    }
-
-    pub fn take(&mut self, change: Change, fleet: &mut Fleet, conductor: &mut Conductor) {
-        match change {
-            Change::OptedIn(opted_in) => self.opted_in = Some(opted_in),
-            Change::Services(services) => self.services = Some(services),
-            Change::Callers(addresses) => {
-                self.awaits_callers = false;
-                conductor.set_callers(addresses);
-            }
-            Change::Pod(target, event) => {
-                let (listed, complete) = &mut self.listing[target];
-                match *event {
-                    Event::Init => listed.clear(),
-                    Event::InitApply(pod) => {
-                        listed.extend(pod.uid());
-                        fleet.update(target, pod);
-                    }
-                    Event::InitDone => {
-                        *complete = true;
-                        fleet.remove(target, |uid| !listed.contains(uid), conductor);
-                    }
-                    Event::Apply(pod) => fleet.update(target, pod),
-                    Event::Delete(pod) => {
-                        fleet.remove(target, |uid| pod.metadata.uid.as_deref() == Some(uid), conductor)
-                    }
-                }
-            }
-        }
-    }
+pub fn callers_selector(spec: &Spec) -> Option<&Selector> {
+    spec.traffic.as_ref()?.from.as_ref()
 }
 
 fn callers(events: impl Stream<Item = Event<Pod>> + Send + 'static) -> BoxStream<'static, Change> {

@@ -1,0 +1,181 @@
+//! One selected pod, and its way from no sidecar to one that sees its calls.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use mcpfault_analysis::Origin;
+use mcpfault_conductor::{Conductor, SidecarId};
+use mcpfault_protocol::{link::Redirect, time::Time};
+use serde_json::Value;
+
+use super::{
+    faulty::Candidate,
+    sidecars::{Injection, MemberId, Sidecars},
+};
+use crate::attach::{self, Obstacle, Running, Step};
+
+const REINJECT_AFTER: Duration = Duration::from_secs(5);
+/// Each one stays in the pod's spec for good.
+const MAX_SIDECARS_EACH_RUN: usize = 3;
+
+pub struct Member {
+    pub pod: Pod,
+    pub step: Result<Step, Obstacle>,
+    pub sidecar: Option<SidecarId>,
+    pub is_faulty: bool,
+    /// Why the API server would not add the last container that was asked for.
+    pub refusal: Option<Obstacle>,
+    /// What kept it from being attached at the last try.
+    pub obstacle: Option<Obstacle>,
+    /// The names of the containers that have been asked for.
+    injected: Vec<String>,
+    /// When one of those may be asked for again.
+    next_injection: Time,
+}
+
+impl Member {
+    pub fn new(pod: Pod, step: Result<Step, Obstacle>, is_faulty: bool) -> Member {
+        Member {
+            pod,
+            step,
+            sidecar: None,
+            is_faulty,
+            refusal: None,
+            obstacle: None,
+            injected: Vec::new(),
+            next_injection: Time::default(),
+        }
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.pod.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether it takes calls, and can never be attached as it and the experiment stand.
+    pub fn blocks_the_start(&self) -> bool {
+        let is_lasting = |obstacle: &Obstacle| !["Starting", "SidecarNotStarted"].contains(&obstacle.reason);
+        attach::is_serving(&self.pod) && self.step.as_ref().is_err_and(is_lasting)
+    }
+
+    pub fn candidate(&self) -> Candidate<'_> {
+        Candidate {
+            name: self.pod.metadata.name.as_deref().unwrap_or_default(),
+            ready: attach::is_serving(&self.pod),
+            terminating: self.is_terminating() || !attach::is_running(&self.pod),
+            faulty: self.is_faulty,
+        }
+    }
+
+    /// Leaves the pod alone while the run cannot start, and says what is in its own way.
+    pub fn wait(&self, sidecars: &mut Sidecars, conductor: &mut Conductor, now: Time) -> Obstacle {
+        if let Some(id) = self.sidecar {
+            sidecars.stand_down(id, conductor, now);
+        }
+        match &self.step {
+            Ok(_) => Obstacle::starting(&self.pod.name_any()),
+            Err(obstacle) => obstacle.clone(),
+        }
+    }
+
+    /// Takes the next step. It succeeds once the sidecar sees the pod's calls.
+    pub fn attach(
+        &mut self,
+        id: &MemberId,
+        server: &str,
+        sidecars: &mut Sidecars,
+        conductor: &mut Conductor,
+        now: Time,
+    ) -> Result<(), Obstacle> {
+        let name = self.pod.name_any();
+        match self.step.clone()? {
+            Step::Inject { container, after } => Err(self.inject(id, container, after, sidecars, now)),
+            Step::Retire { sidecar, successor } => {
+                let sidecar = self.sidecar_in(id, &sidecar, sidecars, conductor, now);
+                sidecars.retire(sidecar, &name, now)?;
+                Err(self.inject(id, successor, None, sidecars, now))
+            }
+            Step::Connect { sidecar, plan } => {
+                let sidecar = self.sidecar_in(id, &sidecar, sidecars, conductor, now);
+                let has_joined = conductor.redirect_status(sidecar).is_some();
+                if self.is_terminating() && !has_joined {
+                    return Err(Obstacle::starting(&name));
+                }
+                sidecars.reach(sidecar, &name, now)?;
+                let port = plan.port;
+                if !has_joined {
+                    conductor.join(sidecar, Origin { server: server.into(), pod: name.clone() }, Some(plan), now);
+                }
+                let redirect = conductor.redirect_status(sidecar).map(|status| &status.redirect);
+                sees_calls(redirect.unwrap_or(&Redirect::Starting), &name, port, id.target)
+            }
+        }
+    }
+
+    /// The id of the sidecar in this container. One in an earlier container is forgotten.
+    fn sidecar_in(
+        &mut self,
+        id: &MemberId,
+        running: &Running,
+        sidecars: &mut Sidecars,
+        conductor: &mut Conductor,
+        now: Time,
+    ) -> SidecarId {
+        if let Some(known) = self.sidecar {
+            if sidecars.is_in(known, &running.container) {
+                return known;
+            }
+            sidecars.forget(known);
+            conductor.leave(known, now);
+        }
+        let sidecar = sidecars.add(running, &id.pod_uid, now);
+        conductor.spare(sidecar, !self.is_faulty, now);
+        self.sidecar = Some(sidecar);
+        sidecar
+    }
+
+    /// Asks for the container if that is due, and says what the pod waits for. `after`: how the sidecar before it failed.
+    fn inject(
+        &mut self,
+        id: &MemberId,
+        container: Value,
+        after: Option<String>,
+        sidecars: &mut Sidecars,
+        now: Time,
+    ) -> Obstacle {
+        let pod_name = self.pod.name_any();
+        let container_name = container["name"].as_str().unwrap_or_default().to_owned();
+        let is_new = !self.injected.contains(&container_name);
+        if is_new && self.injected.len() >= MAX_SIDECARS_EACH_RUN {
+            let how = after.unwrap_or_default();
+            let cure = "see its log, then apply the experiment anew";
+            return Obstacle::new(
+                "SidecarFailed",
+                format!("the sidecar in pod {pod_name} keeps ending ({how}): {cure}"),
+            );
+        }
+        let is_due = is_new || now >= self.next_injection;
+        if is_due && !self.is_terminating() {
+            if is_new {
+                self.injected.push(container_name);
+            }
+            self.next_injection = now + REINJECT_AFTER;
+            sidecars.inject(Injection { member: id.clone(), pod_name: pod_name.clone(), container });
+        }
+        self.refusal.clone().unwrap_or_else(|| Obstacle::starting(&pod_name))
+    }
+}
+
+fn sees_calls(redirect: &Redirect, pod: &str, port: u16, target: usize) -> Result<(), Obstacle> {
+    match redirect {
+        Redirect::Active => Ok(()),
+        Redirect::Starting => Err(Obstacle::starting(pod)),
+        Redirect::ServerNotListening => {
+            let message = format!("nothing in pod {pod} listens on port {port}: check spec.targets[{target}].port");
+            Err(Obstacle::new("ServerNotListening", message))
+        }
+        Redirect::Failed(why) => {
+            Err(Obstacle::new("RedirectFailed", format!("the sidecar in pod {pod} cannot attach: {why}")))
+        }
+    }
+}

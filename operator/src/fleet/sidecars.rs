@@ -1,0 +1,185 @@
+//! The sidecar processes of a fleet, the state of the link to each, and the tasks that change it.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use mcpfault_conductor::{Conductor, SidecarId};
+use mcpfault_crds::ADMIN_PORT;
+use mcpfault_protocol::{pin::Pin, time::Time};
+use serde_json::Value;
+
+use crate::{
+    attach::{Obstacle, Running},
+    link::Peer,
+};
+
+const REDIAL_AFTER: Duration = Duration::from_millis(250);
+/// A sidecar is running a moment before it listens.
+const UNREACHABLE_AFTER: Duration = Duration::from_secs(3);
+
+/// A pod, as one target selects it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MemberId {
+    /// A place in `spec.targets`.
+    pub target: usize,
+    pub pod_uid: String,
+}
+
+impl MemberId {
+    pub fn of(target: usize, pod: &Pod) -> MemberId {
+        MemberId { target, pod_uid: pod.uid().unwrap_or_default() }
+    }
+}
+
+pub enum Task {
+    Inject(Injection),
+    Dial(Peer),
+    /// Have the sidecar make room for another.
+    Retire(SidecarId),
+    /// Tell the sidecar to let go, and then close its link.
+    Release(SidecarId),
+    Close(SidecarId),
+}
+
+/// An ephemeral container to add to a pod.
+pub struct Injection {
+    pub member: MemberId,
+    pub pod_name: String,
+    pub container: Value,
+}
+
+#[derive(Default)]
+pub struct Sidecars {
+    by_id: HashMap<SidecarId, Sidecar>,
+    last_id: u64,
+    tasks: Vec<Task>,
+}
+
+struct Sidecar {
+    container: String,
+    peer: Peer,
+    link: LinkState,
+    was_retired: bool,
+}
+
+enum LinkState {
+    Down { outage: Outage, next_dial: Time },
+    Dialling(Outage),
+    Up,
+}
+
+#[derive(Clone)]
+struct Outage {
+    since: Time,
+    why: String,
+}
+
+impl Sidecars {
+    pub fn take_tasks(&mut self) -> Vec<Task> {
+        std::mem::take(&mut self.tasks)
+    }
+
+    pub fn inject(&mut self, injection: Injection) {
+        self.tasks.push(Task::Inject(injection));
+    }
+
+    pub fn add(&mut self, running: &Running, pod_uid: &str, now: Time) -> SidecarId {
+        self.last_id += 1;
+        let id = SidecarId(self.last_id);
+        let peer = Peer {
+            id,
+            address: (running.address, ADMIN_PORT).into(),
+            pod_uid: pod_uid.into(),
+            authority: running.authority.clone(),
+            pin: Arc::new(Pin::to_first_seen()),
+        };
+        let link = LinkState::Down { outage: Outage { since: now, why: "no answer".into() }, next_dial: now };
+        self.by_id.insert(id, Sidecar { container: running.container.clone(), peer, link, was_retired: false });
+        id
+    }
+
+    pub fn forget(&mut self, id: SidecarId) {
+        if self.has_link(id) {
+            self.tasks.push(Task::Close(id));
+        }
+        self.by_id.remove(&id);
+    }
+
+    pub fn is_in(&self, id: SidecarId, container: &str) -> bool {
+        self.by_id.get(&id).is_some_and(|sidecar| sidecar.container == container)
+    }
+
+    /// Whether its link is up or being dialled.
+    pub fn has_link(&self, id: SidecarId) -> bool {
+        self.by_id.get(&id).is_some_and(|sidecar| !matches!(sidecar.link, LinkState::Down { .. }))
+    }
+
+    /// Succeeds if its link is up. Otherwise it dials, when that is due.
+    pub fn reach(&mut self, id: SidecarId, pod: &str, now: Time) -> Result<(), Obstacle> {
+        let Some(sidecar) = self.by_id.get_mut(&id) else { return Err(Obstacle::starting(pod)) };
+        if let LinkState::Down { outage, next_dial } = &sidecar.link
+            && now >= *next_dial
+        {
+            sidecar.link = LinkState::Dialling(outage.clone());
+            self.tasks.push(Task::Dial(sidecar.peer.clone()));
+        }
+        match &sidecar.link {
+            LinkState::Up => Ok(()),
+            LinkState::Down { outage, .. } | LinkState::Dialling(outage) => Err(outage.obstacle(pod, now)),
+        }
+    }
+
+    /// Succeeds once it has been told to make room.
+    pub fn retire(&mut self, id: SidecarId, pod: &str, now: Time) -> Result<(), Obstacle> {
+        if self.by_id.get(&id).is_some_and(|sidecar| sidecar.was_retired) {
+            return Ok(());
+        }
+        self.reach(id, pod, now)?;
+        self.tasks.push(Task::Retire(id));
+        if let Some(sidecar) = self.by_id.get_mut(&id) {
+            sidecar.was_retired = true;
+        }
+        Ok(())
+    }
+
+    pub fn mark_up(&mut self, id: SidecarId) {
+        if let Some(sidecar) = self.by_id.get_mut(&id) {
+            sidecar.link = LinkState::Up;
+        }
+    }
+
+    pub fn hang_up(&mut self, id: SidecarId, why: String, now: Time) {
+        let since = match self.by_id.get(&id).map(|sidecar| &sidecar.link) {
+            Some(LinkState::Dialling(outage)) => outage.since,
+            _ => now,
+        };
+        self.tasks.push(Task::Close(id));
+        self.mark_down(id, Outage { since, why }, now);
+    }
+
+    /// Lets the pod go, for another experiment to use.
+    pub fn stand_down(&mut self, id: SidecarId, conductor: &mut Conductor, now: Time) {
+        if self.has_link(id) {
+            self.tasks.push(Task::Release(id));
+        }
+        self.mark_down(id, Outage { since: now, why: "released".into() }, now);
+        conductor.leave(id, now);
+    }
+
+    fn mark_down(&mut self, id: SidecarId, outage: Outage, now: Time) {
+        if let Some(sidecar) = self.by_id.get_mut(&id) {
+            sidecar.link = LinkState::Down { outage, next_dial: now + REDIAL_AFTER };
+        }
+    }
+}
+
+impl Outage {
+    fn obstacle(&self, pod: &str, now: Time) -> Obstacle {
+        if now - self.since < UNREACHABLE_AFTER {
+            return Obstacle::starting(pod);
+        }
+        let cure = format!("let the operator reach its port {ADMIN_PORT}, past any NetworkPolicy or mesh");
+        Obstacle::new("SidecarUnreachable", format!("cannot reach the sidecar in pod {pod} ({}): {cure}", self.why))
+    }
+}

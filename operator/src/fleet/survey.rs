@@ -1,0 +1,77 @@
+//! The fleet as a status shows it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
+use mcpfault_conductor::Conductor;
+use mcpfault_crds::status::Pods;
+
+use super::{member::Member, sidecars::MemberId};
+use crate::attach::{self, Obstacle, resident};
+
+/// A target is given by its place in `spec.targets`.
+#[derive(Default)]
+pub struct Survey {
+    pub pods: Pods,
+    /// What keeps serving pods from being attached. Those that are only starting come last.
+    pub obstacles: Vec<Obstacle>,
+    /// A target that selects no pod at all.
+    pub empty_target: Option<usize>,
+    /// A target that has no ready pod.
+    pub unready_target: Option<usize>,
+    /// The targets that have no attached pod.
+    pub bare_targets: Vec<usize>,
+    /// What to change, if a Service leads past a resident sidecar.
+    pub bypass: Option<String>,
+}
+
+impl Survey {
+    pub(super) fn of(
+        members: &BTreeMap<MemberId, Member>,
+        targets: usize,
+        services: &[Arc<Service>],
+        conductor: &Conductor,
+    ) -> Survey {
+        let members_of = |target: usize| members.iter().filter(move |(id, _)| id.target == target);
+        let is_ready = |target: usize| members_of(target).any(|(_, member)| attach::is_serving(&member.pod));
+        let mut survey = Survey {
+            empty_target: (0..targets).find(|target| members_of(*target).next().is_none()),
+            unready_target: (0..targets).find(|target| !is_ready(*target)),
+            bare_targets: (0..targets).collect(),
+            ..Survey::default()
+        };
+        for (id, member) in members.iter().filter(|(_, member)| attach::is_running(&member.pod)) {
+            let redirect_status = member.sidecar.and_then(|sidecar| conductor.redirect_status(sidecar));
+            match redirect_status {
+                Some(status) if member.obstacle.is_none() => {
+                    survey.add_attached(id.target, member, services);
+                    survey.pods.bypassing_connections += status.bypassing_connections;
+                }
+                _ => survey.add_unattached(member),
+            }
+        }
+        survey.obstacles.sort_by_key(|obstacle| obstacle.reason == "Starting");
+        survey
+    }
+
+    fn add_attached(&mut self, target: usize, member: &Member, services: &[Arc<Service>]) {
+        self.pods.selected += 1;
+        self.pods.attached += 1;
+        self.pods.faulty += u32::from(member.is_faulty);
+        self.bare_targets.retain(|bare| *bare != target);
+        if self.bypass.is_none() {
+            self.bypass = services.iter().find_map(|service| resident::bypass(&member.pod, service));
+        }
+    }
+
+    fn add_unattached(&mut self, member: &Member) {
+        if !member.is_terminating() {
+            self.pods.selected += 1;
+        }
+        if attach::is_serving(&member.pod) {
+            let starting = || Obstacle::starting(&member.pod.name_any());
+            self.obstacles.push(member.obstacle.clone().unwrap_or_else(starting));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Carries out a fleet's tasks: it holds the links to the sidecars, and asks the API server for new ones.
+
+use std::{collections::HashMap, sync::Arc};
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, api::Patch};
+use mcpfault_conductor::{Conductor, SidecarId};
+use mcpfault_driver::Links;
+use mcpfault_protocol::{link::Order, time::Time};
+use serde_json::json;
+use tokio::{sync::mpsc, task::JoinSet};
+
+use crate::{
+    context::Context,
+    fleet::{Fleet, Injection, MemberId, Task},
+    link::{self, Link, LinkEvent},
+};
+
+const MAX_WAITING_EVENTS: usize = 256;
+
+/// Dropping it closes every link, which ends the faults.
+pub struct Connections {
+    context: Arc<Context>,
+    pods: Api<Pod>,
+    links: HashMap<SidecarId, Link>,
+    event_sender: link::Events,
+    events: mpsc::Receiver<(SidecarId, LinkEvent)>,
+    injections: JoinSet<(MemberId, Result<(), String>)>,
+}
+
+impl Connections {
+    pub fn new(context: Arc<Context>, namespace: &str) -> Connections {
+        let (event_sender, events) = mpsc::channel(MAX_WAITING_EVENTS);
+        let pods = Api::namespaced(context.client.clone(), namespace);
+        Connections { context, pods, links: HashMap::new(), event_sender, events, injections: JoinSet::new() }
+    }
+
+    pub fn of<'a>(&'a mut self, fleet: &'a mut Fleet) -> FleetLinks<'a> {
+        FleetLinks { connections: self, fleet }
+    }
+
+    pub fn carry_out(&mut self, task: Task) {
+        match task {
+            Task::Inject(injection) => {
+                self.injections.spawn(inject(self.pods.clone(), injection));
+            }
+            Task::Dial(peer) => {
+                let id = peer.id;
+                self.links.insert(id, Link::open(self.context.clone(), peer, self.event_sender.clone()));
+            }
+            Task::Retire(id) => self.send(id, Order::Retire),
+            Task::Release(id) => {
+                if let Some(link) = self.links.remove(&id) {
+                    link.release();
+                }
+            }
+            Task::Close(id) => {
+                self.links.remove(&id);
+            }
+        }
+    }
+
+    fn send(&self, id: SidecarId, order: Order) {
+        if let Some(link) = self.links.get(&id) {
+            link.send(order);
+        }
+    }
+}
+
+async fn inject(
+    pods: Api<Pod>,
+    Injection { member, pod_name, container }: Injection,
+) -> (MemberId, Result<(), String>) {
+    // Only our own container is sent, so that fields newer than our types stay as they are.
+    let patch = json!({"metadata": {"uid": member.pod_uid}, "spec": {"ephemeralContainers": [container]}});
+    let outcome = match pods.patch_ephemeral_containers(&pod_name, &Default::default(), &Patch::Strategic(patch)).await
+    {
+        Ok(_) => Ok(()),
+        Err(kube::Error::Api(refusal)) => Err(refusal.message),
+        Err(error) => Err(error.to_string()),
+    };
+    (member, outcome)
+}
+
+/// The connections, joined to the fleet that is to hear what comes of them.
+pub struct FleetLinks<'a> {
+    connections: &'a mut Connections,
+    fleet: &'a mut Fleet,
+}
+
+pub enum Event {
+    Link(SidecarId, LinkEvent),
+    Injected(MemberId, Result<(), String>),
+}
+
+impl Links for FleetLinks<'_> {
+    type Event = Event;
+
+    async fn next(&mut self) -> Event {
+        tokio::select! {
+            Some((id, event)) = self.connections.events.recv() => Event::Link(id, event),
+            Some(Ok((member, outcome))) = self.connections.injections.join_next() => Event::Injected(member, outcome),
+            else => std::future::pending().await,
+        }
+    }
+
+    fn handle(&mut self, event: Event, conductor: &mut Conductor, now: Time) {
+        match event {
+            Event::Link(id, event) => self.fleet.on_link(id, event, conductor, now),
+            Event::Injected(member, outcome) => self.fleet.on_injected(&member, outcome),
+        }
+    }
+
+    fn send(&mut self, id: SidecarId, order: Order) {
+        self.connections.send(id, order);
+    }
+}
