@@ -3,6 +3,8 @@
 mod attach;
 mod authority;
 mod context;
+#[cfg(test)]
+mod fixtures;
 mod fleet;
 mod halt;
 mod lead;

@@ -5,6 +5,8 @@ mod faulty;
 mod member;
 mod sidecars;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},

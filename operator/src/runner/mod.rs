@@ -5,6 +5,8 @@ mod report_writer;
 mod run_loop;
 mod run_state;
 mod surroundings;
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 
