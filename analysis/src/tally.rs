@@ -14,6 +14,8 @@ use crate::finding::{EpisodeEnd, Finding, Recovery, Repeat, Seen};
 
 const MAX_TOOLS: usize = 200;
 const MAX_AGENTS: usize = 50;
+/// Stands for every tool, or agent, past a cap.
+pub const OTHER: &str = "other";
 /// Stands for the stage of the calls that come after the last one, unless a fault caused them. No stage can have this name.
 const SETTLING: &str = "(settle)";
 /// Upper bounds, in seconds.
@@ -21,6 +23,9 @@ pub const BUCKETS: [f64; 14] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5,
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Histogram {
+    /// Its place in the order in which a run's tallies and histograms were made. The cap on metric series goes by it.
+    #[serde(default)]
+    pub born: u64,
     pub buckets: [u64; BUCKETS.len()],
     pub count: u64,
     pub sum: f64,
@@ -32,7 +37,9 @@ impl Histogram {
     fn observe(&mut self, duration: Duration) {
         let seconds = duration.as_secs_f64();
         self.min = if self.count == 0 { seconds } else { self.min.min(seconds) };
-        (self.max, self.count, self.sum) = (self.max.max(seconds), self.count + 1, self.sum + seconds);
+        self.max = self.max.max(seconds);
+        self.count += 1;
+        self.sum += seconds;
         if let Some(bucket) = BUCKETS.iter().position(|bound| seconds <= *bound) {
             self.buckets[bucket] += 1;
         }
@@ -61,6 +68,8 @@ pub struct Labels {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tally {
+    /// As for a histogram.
+    pub born: u64,
     pub calls: BTreeMap<Outcome, Histogram>,
     pub calls_hit: u64,
     pub hits: BTreeMap<String, u64>,
@@ -87,11 +96,20 @@ pub struct Tally {
     pub tokens_estimated: bool,
 }
 
+impl Tally {
+    fn latest_birth(&self) -> u64 {
+        let histograms = self.calls.values().chain(self.recoveries.values());
+        histograms.map(|histogram| histogram.born).fold(self.born, u64::max)
+    }
+}
+
 pub struct Tallies {
     pub experiment: Arc<Experiment>,
     pub cells: BTreeMap<Labels, Tally>,
     /// By stage and fault.
     pub remarks: BTreeMap<(String, String, Remark), u64>,
+    /// The latest `born`.
+    births: u64,
     tools: FxHashSet<String>,
     agents: FxHashSet<String>,
     /// The number and total size of each tool's true results, by server and tool.
@@ -120,10 +138,13 @@ impl Tallies {
 
     pub fn restore(&mut self, Saved { cells, remarks, true_results }: Saved) {
         let named = |name: fn(&Labels) -> &String| {
-            cells.iter().map(|(labels, _)| name(labels).clone()).filter(|name| name != "other").collect()
+            cells.iter().map(|(labels, _)| name(labels).clone()).filter(|name| name != OTHER).collect()
         };
-        (self.tools, self.agents) = (named(|labels| &labels.tool), named(|labels| &labels.agent));
-        (self.cells, self.remarks) = (cells.into_iter().collect(), remarks.into_iter().collect());
+        self.tools = named(|labels| &labels.tool);
+        self.agents = named(|labels| &labels.agent);
+        self.births = cells.iter().map(|(_, tally)| tally.latest_birth()).max().unwrap_or(0);
+        self.cells = cells.into_iter().collect();
+        self.remarks = remarks.into_iter().collect();
         self.true_results = true_results.into_iter().collect();
     }
 
@@ -132,6 +153,7 @@ impl Tallies {
             experiment,
             cells: BTreeMap::new(),
             remarks: BTreeMap::new(),
+            births: 0,
             tools: FxHashSet::default(),
             agents: FxHashSet::default(),
             true_results: BTreeMap::new(),
@@ -152,7 +174,9 @@ impl Tallies {
             }
             Finding::EpisodeOpened(opened) => self.cell(&opened.seen).episodes += 1,
             Finding::EpisodeEnded(opened, EpisodeEnd::Recovered { how, took, .. }) => {
-                self.cell(&opened.seen).recoveries.entry(*how).or_default().observe(*took);
+                self.label(&opened.seen);
+                let tally = tally_of(&mut self.cells, &self.labels, &mut self.births);
+                histogram_of(&mut tally.recoveries, *how, &mut self.births).observe(*took);
             }
             Finding::EpisodeEnded(opened, EpisodeEnd::Unrecovered(_)) => self.cell(&opened.seen).unrecovered += 1,
             Finding::WriteRepeated { retry, repeat: Repeat::HadRun, .. } => self.cell(retry).repeated_side_effects += 1,
@@ -202,9 +226,9 @@ impl Tallies {
         for note in &answer.notes {
             *self.remarks.entry((seen.call.stage.clone(), note.fault.clone(), note.remark)).or_default() += 1;
         }
-        let tally = entry(&mut self.cells, &self.labels);
+        let tally = tally_of(&mut self.cells, &self.labels, &mut self.births);
         if !seen.call.resumed {
-            tally.calls.entry(answer.outcome).or_default().observe(took);
+            histogram_of(&mut tally.calls, answer.outcome, &mut self.births).observe(took);
         }
         tally.calls_hit += u64::from(!answer.faults.is_empty());
         tally.guarded += u64::from(answer.guarded);
@@ -223,10 +247,15 @@ impl Tallies {
         let was_padded =
             mcpfault_faults::any_named(&self.experiment, &seen.call.stage, &answer.faults, |fault| fault.pads);
         let injected = if was_padded { got.saturating_sub(true_size.unwrap_or(got)) } else { 0 };
-        let tally = entry(&mut self.cells, &self.labels);
+        let tally = tally_of(&mut self.cells, &self.labels, &mut self.births);
         tally.tokens_estimated |= answer.tokens_estimated;
         tally.injected_tokens += injected;
-        *(if extra { &mut tally.retry_tokens } else { &mut tally.normal_tokens }) += sent + got - injected;
+        let own = sent + got - injected;
+        if extra {
+            tally.retry_tokens += own;
+        } else {
+            tally.normal_tokens += own;
+        }
         if extra || seen.call.resumed {
             return;
         }
@@ -242,9 +271,10 @@ impl Tallies {
 
     /// The mean size of the tool's true results, `latest` included.
     fn typical(&mut self, latest: Option<u32>) -> Option<u64> {
-        let ((count, total), labels) = (entry(&mut self.true_results, &self.tool), &self.labels);
+        let ((count, total), labels) = (entry(&mut self.true_results, &self.tool, Default::default), &self.labels);
         if let Some(size) = latest.map(u64::from) {
-            (*count, *total) = (*count + 1, *total + size);
+            *count += 1;
+            *total += size;
             if *count == 1 {
                 let same_tool =
                     self.cells.iter_mut().filter(|(cell, _)| cell.server == labels.server && cell.tool == labels.tool);
@@ -259,7 +289,7 @@ impl Tallies {
 
     fn cell(&mut self, seen: &Seen) -> &mut Tally {
         self.label(seen);
-        entry(&mut self.cells, &self.labels)
+        tally_of(&mut self.cells, &self.labels, &mut self.births)
     }
 
     fn label(&mut self, Seen { call, origin, .. }: &Seen) {
@@ -273,10 +303,24 @@ impl Tallies {
     }
 }
 
+fn tally_of<'a>(cells: &'a mut BTreeMap<Labels, Tally>, labels: &Labels, births: &mut u64) -> &'a mut Tally {
+    entry(cells, labels, || {
+        *births += 1;
+        Tally { born: *births, ..Tally::default() }
+    })
+}
+
+fn histogram_of<'a, K: Ord>(histograms: &'a mut BTreeMap<K, Histogram>, key: K, births: &mut u64) -> &'a mut Histogram {
+    histograms.entry(key).or_insert_with(|| {
+        *births += 1;
+        Histogram { born: *births, ..Histogram::default() }
+    })
+}
+
 /// Copies the key only if it is new.
-fn entry<'a, K: Clone + Ord, V: Default>(map: &'a mut BTreeMap<K, V>, key: &K) -> &'a mut V {
+fn entry<'a, K: Clone + Ord, V>(map: &'a mut BTreeMap<K, V>, key: &K, new: impl FnOnce() -> V) -> &'a mut V {
     if !map.contains_key(key) {
-        map.insert(key.clone(), V::default());
+        map.insert(key.clone(), new());
     }
     map.get_mut(key).expect("it is there by now")
 }
@@ -284,7 +328,7 @@ fn entry<'a, K: Clone + Ord, V: Default>(map: &'a mut BTreeMap<K, V>, key: &K) -
 fn bounded<'a>(known: &mut FxHashSet<String>, most: usize, value: &'a str) -> &'a str {
     if !known.contains(value) {
         if known.len() >= most {
-            return "other";
+            return OTHER;
         }
         known.insert(value.into());
     }

@@ -1,5 +1,7 @@
 //! Prometheus metrics, read from the tallies at the time of the scrape so that they always agree with the report.
 
+mod cap;
+
 use std::collections::BTreeMap;
 
 use mcpfault_crds::status::{Phase, Verdict};
@@ -8,6 +10,7 @@ use prometheus::{
     proto::{self, LabelPair, Metric, MetricFamily, MetricType},
 };
 
+use self::cap::{Cell, Timing};
 use crate::{
     Analysis,
     figures::Figures,
@@ -33,15 +36,43 @@ impl Exposition {
 
     /// The figures that calls give rise to.
     pub fn add_calls(&mut self, analysis: &Analysis) {
-        for (cell, tally) in &analysis.run.tallies.cells {
-            let cell_labels =
-                [("stage", &*cell.stage), ("server", &cell.server), ("agent", &cell.agent), ("tool", &cell.tool)];
-            let labels = [&run_labels(analysis)[..], &cell_labels].concat();
-            self.tally(&labels, tally);
-            for (fault, hits) in &tally.hits {
-                let kind = analysis.run.experiment.effect(&cell.stage, fault).map_or("", |effect| effect.kind());
+        let experiment = &analysis.run.experiment;
+        let labels_of = |Cell { stage, server, agent, tool }| {
+            [&run_labels(analysis)[..], &[("stage", stage), ("server", server), ("agent", agent), ("tool", tool)]]
+                .concat()
+        };
+        let series = cap::capped(experiment, &analysis.run.tallies.cells);
+        for (cell, tallies) in series.counters {
+            let labels = labels_of(cell);
+            self.counters(&labels, &tallies);
+            for (fault, hits) in sums(tallies.iter().flat_map(|tally| &tally.hits).map(|(fault, hits)| (fault, *hits)))
+            {
+                let kind = experiment.effect(cell.stage, fault).map_or("", |effect| effect.kind());
                 let labels = [&labels[..], &[("fault", fault), ("kind", kind)]].concat();
-                self.counter("faults_total", "Calls that a fault hit.", &labels, *hits);
+                self.counter("faults_total", "Calls that a fault hit.", &labels, hits);
+            }
+        }
+        for ((cell, timing), histogram) in series.histograms {
+            let mut labels = labels_of(cell);
+            match timing {
+                Timing::Call(outcome) => {
+                    labels.push(("outcome", outcome.label()));
+                    self.histogram(
+                        "call_duration_seconds",
+                        "How long the agent waited for a call.",
+                        &labels,
+                        &histogram,
+                    );
+                }
+                Timing::Recovery(how) => {
+                    labels.push(("result", result_label(how)));
+                    self.histogram(
+                        "recovery_seconds",
+                        "From a faulted call's start to a clean answer.",
+                        &labels,
+                        &histogram,
+                    );
+                }
             }
         }
     }
@@ -97,55 +128,44 @@ impl Exposition {
         }
     }
 
-    fn tally(&mut self, labels: &Labels, tally: &Tally) {
+    fn counters(&mut self, labels: &Labels, tallies: &[&Tally]) {
         let with = |name, value| [labels, &[(name, value)]].concat();
-        for (outcome, durations) in &tally.calls {
-            let labels = with("outcome", outcome.label());
-            self.counter("calls_total", "Calls, by what the agent got.", &labels, durations.count);
-            self.histogram("call_duration_seconds", "How long the agent waited for a call.", &labels, durations);
+        let sum = |count: fn(&Tally) -> u64| tallies.iter().map(|tally| count(tally)).sum();
+        let calls = tallies.iter().flat_map(|tally| &tally.calls);
+        for (outcome, count) in sums(calls.map(|(outcome, durations)| (outcome, durations.count))) {
+            self.counter("calls_total", "Calls, by what the agent got.", &with("outcome", outcome.label()), count);
         }
-        self.counter("faulted_calls_total", "Calls that one fault or more hit.", labels, tally.calls_hit);
-        self.counter("retries_total", "Calls that repeated a request after it failed.", labels, tally.retries);
-        let episodes = "Episodes that have ended, by how.";
-        for (how, result) in
-            [(Recovery::Retry, "retry"), (Recovery::Fallback, "fallback"), (Recovery::StatusCheck, "status_check")]
-        {
-            let times = tally.recoveries.get(&how);
-            self.counter("episodes_total", episodes, &with("result", result), times.map_or(0, |times| times.count));
-            if let Some(times) = times {
-                self.histogram(
-                    "recovery_seconds",
-                    "From a faulted call's start to a clean answer.",
-                    &with("result", result),
-                    times,
-                );
-            }
-        }
-        self.counter("episodes_total", episodes, &with("result", "unrecovered"), tally.unrecovered);
+        self.counter("faulted_calls_total", "Calls that one fault or more hit.", labels, sum(|tally| tally.calls_hit));
         self.counter(
-            "repeated_side_effects_total",
-            "Retries of a write that had run.",
+            "retries_total",
+            "Calls that repeated a request after it failed.",
             labels,
-            tally.repeated_side_effects,
+            sum(|tally| tally.retries),
         );
-        self.counter("refused_total", "Writes that the guard answered with an error.", labels, tally.refused);
-        for (cause, tokens) in
-            [("normal", tally.normal_tokens), ("retry", tally.retry_tokens), ("injected", tally.injected_tokens)]
-        {
-            self.counter(
-                "tool_tokens_total",
-                "o200k_base tokens of arguments and results.",
-                &with("cause", cause),
-                tokens,
-            );
+
+        let help = "Episodes that have ended, by how.";
+        for how in [Recovery::Retry, Recovery::Fallback, Recovery::StatusCheck] {
+            let count = tallies.iter().filter_map(|tally| tally.recoveries.get(&how)).map(|times| times.count).sum();
+            self.counter("episodes_total", help, &with("result", result_label(how)), count);
         }
+        self.counter("episodes_total", help, &with("result", "unrecovered"), sum(|tally| tally.unrecovered));
+
+        let repeated = sum(|tally| tally.repeated_side_effects);
+        self.counter("repeated_side_effects_total", "Retries of a write that had run.", labels, repeated);
         self.counter(
-            "expected_tool_tokens_total",
-            "Tool tokens expected with no fault.",
+            "refused_total",
+            "Writes that the guard answered with an error.",
             labels,
-            tally.expected_tokens,
+            sum(|tally| tally.refused),
         );
-        if let Some(inflation) = Figures::over([tally]).totals.token_inflation {
+
+        let help = "o200k_base tokens of arguments and results.";
+        self.counter("tool_tokens_total", help, &with("cause", "normal"), sum(|tally| tally.normal_tokens));
+        self.counter("tool_tokens_total", help, &with("cause", "retry"), sum(|tally| tally.retry_tokens));
+        self.counter("tool_tokens_total", help, &with("cause", "injected"), sum(|tally| tally.injected_tokens));
+        let expected = sum(|tally| tally.expected_tokens);
+        self.counter("expected_tool_tokens_total", "Tool tokens expected with no fault.", labels, expected);
+        if let Some(inflation) = Figures::over(tallies.iter().copied()).totals.token_inflation {
             self.gauge("token_inflation_ratio", "Tool tokens over those expected with no fault.", labels, inflation);
         }
     }
@@ -207,4 +227,20 @@ pub const UNREAD_HELP: &str = "Messages and connections that were relayed withou
 
 fn run_labels(analysis: &Analysis) -> [(&str, &str); 2] {
     [("target_namespace", &analysis.run.experiment.namespace), ("experiment", &analysis.run.experiment.name)]
+}
+
+fn result_label(how: Recovery) -> &'static str {
+    match how {
+        Recovery::Retry => "retry",
+        Recovery::Fallback => "fallback",
+        Recovery::StatusCheck => "status_check",
+    }
+}
+
+fn sums<K: Ord>(counts: impl Iterator<Item = (K, u64)>) -> BTreeMap<K, u64> {
+    let mut sums = BTreeMap::new();
+    for (key, count) in counts {
+        *sums.entry(key).or_default() += count;
+    }
+    sums
 }
