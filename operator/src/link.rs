@@ -19,7 +19,7 @@ use tokio_util::{
 use crate::context::Context;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
-/// A sidecar answers a ping every second.
+/// A sidecar is pinged at least every two seconds.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 const QUEUE: usize = 4096;
 const MAX_LOOKUPS_AT_ONCE: usize = 16;
@@ -52,10 +52,10 @@ impl Link {
     pub fn open(context: Arc<Context>, peer: Peer, events: Events) -> Link {
         let (orders, queue) = mpsc::channel(QUEUE);
         let task = tokio::spawn(async move {
-            let ended = converse(&context, &peer, queue, &events)
-                .await
-                .err()
-                .map_or("the connection closed".into(), |error| format!("{error:#}"));
+            let ended = match converse(&context, &peer, queue, &events).await {
+                Ok(()) => "the connection closed".into(),
+                Err(error) => format!("{error:#}"),
+            };
             drop(events.send((peer.id, LinkEvent::Down(ended))).await);
         });
         Link { orders, _task: AbortOnDropHandle::new(task) }
@@ -101,7 +101,11 @@ async fn converse(
     let (batches, mut unnamed) = mpsc::channel::<Batch>(128);
     let write = async {
         while let Some(order) = orders.recv().await {
-            sink.send(serde_json::to_string(&order)?).await?;
+            sink.feed(serde_json::to_string(&order)?).await?;
+            // A lease and its ping go in one write, which is most of what an idle sidecar costs.
+            if orders.is_empty() {
+                sink.flush().await?;
+            }
         }
         anyhow::Ok(())
     };
