@@ -14,7 +14,7 @@ use futures::{SinkExt, StreamExt};
 use mcpfault_crds::ADMIN_PORT;
 use mcpfault_protocol::{
     digest::Digest,
-    link::{Batch, Lease, Notice, Order, Plan, Redirect, RedirectStatus, SIDECAR_NAME},
+    link::{Batch, IDLE_BATCH_EVERY, Lease, Notice, Order, Plan, Redirect, RedirectStatus, SIDECAR_NAME},
     pin::provider,
     record::{Answer, Call, Half, Outcome, Record},
     time::Time,
@@ -22,6 +22,7 @@ use mcpfault_protocol::{
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     net::{TcpListener, TcpStream},
+    time::MissedTickBehavior,
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::codec::{Framed, LinesCodec};
@@ -57,45 +58,98 @@ async fn converse(stream: TcpStream, acceptor: &TlsAcceptor, pod_uid: String) ->
     stream.set_nodelay(true)?;
     let mut lines = Framed::new(acceptor.accept(stream).await?, LinesCodec::new());
     lines.send(serde_json::to_string(&Notice::Hello { pod_uid })?).await?;
-    let (mut plan, mut lease, mut collecting) = (None::<Box<Plan>>, None::<Lease>, false);
-    let (mut flushes, since) = (tokio::time::interval(Duration::from_secs(1) / BATCHES_PER_SECOND), Time::now());
-    let (mut made, salt) = (0, fastrand::u64(..));
+    let mut sidecar = Sidecar::new();
+    let mut flushes = tokio::time::interval(Duration::from_secs(1) / BATCHES_PER_SECOND);
+    flushes.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        let order = tokio::select! {
-            line = lines.next() => Some(serde_json::from_str(&line.transpose()?.unwrap_or_default())?),
-            _ = flushes.tick(), if collecting => None,
+        let notices = tokio::select! {
+            line = lines.next() => sidecar.obey(serde_json::from_str(&line.transpose()?.unwrap_or_default())?),
+            _ = flushes.tick(), if sidecar.is_collecting => Vec::from_iter(sidecar.flush()),
         };
-        let last = order == Some(Order::Release);
-        match order {
-            Some(Order::Plan(new)) => plan = Some(new),
-            Some(Order::Lease(new)) => lease = Some(new),
-            Some(Order::Collect { after }) => (made, collecting) = (after, true),
-            Some(Order::Ping(ping)) => {
-                lines.send(serde_json::to_string(&Notice::Pong { ping, now: Time::now() })?).await?
-            }
-            Some(Order::Release) | None => {
-                let Some(plan) = &plan else { continue };
-                let (calls, stage) = (CALLS_PER_SECOND.load(Relaxed) / BATCHES_PER_SECOND, lease.and_then(|l| l.stage));
-                let numbers = (made / 2..).take(calls as usize);
-                let records: Vec<_> =
-                    numbers.filter_map(|number| Some(call(plan, stage?, number, salt))).flatten().collect();
-                made += records.len() as u64;
-                let redirect_status = RedirectStatus { redirect: Redirect::Active, ..RedirectStatus::default() };
-                let batch = Batch {
-                    run: plan.run.clone(),
-                    records,
-                    made,
-                    backlog: 0,
-                    since,
-                    through: Time::now(),
-                    redirect_status,
-                    last,
-                };
-                lines.send(serde_json::to_string(&Notice::Batch(batch))?).await?;
-                collecting = !last;
-            }
-            Some(_) => {}
+        // A write for each, which costs the operator more than if they came together.
+        for notice in notices {
+            lines.send(serde_json::to_string(&notice)?).await?;
         }
+    }
+}
+
+struct Sidecar {
+    plan: Option<Box<Plan>>,
+    lease: Option<Lease>,
+    is_collecting: bool,
+    made: u64,
+    since: Time,
+    last_batch: Time,
+    /// Tells its caller and requests from the other sidecars'.
+    salt: u64,
+}
+
+impl Sidecar {
+    fn new() -> Sidecar {
+        let now = Time::now();
+        Sidecar {
+            plan: None,
+            lease: None,
+            is_collecting: false,
+            made: 0,
+            since: now,
+            last_batch: now,
+            salt: fastrand::u64(..),
+        }
+    }
+
+    fn obey(&mut self, order: Order) -> Vec<Notice> {
+        let mut notices = Vec::new();
+        match order {
+            Order::Plan(plan) => self.plan = Some(plan),
+            Order::Lease(lease) => self.lease = Some(lease),
+            Order::Collect { after } => {
+                self.made = after;
+                self.is_collecting = true;
+                notices.extend(self.batch(Vec::new(), false));
+            }
+            Order::Ping(ping) => {
+                notices.push(Notice::Pong { ping, now: Time::now() });
+                if self.is_collecting {
+                    notices.extend(self.batch(Vec::new(), false));
+                }
+            }
+            Order::Release => {
+                self.is_collecting = false;
+                notices.extend(self.batch(Vec::new(), true));
+            }
+            _ => {}
+        }
+        notices
+    }
+
+    /// A batch of new calls. With none, there is one only if none has gone for a while.
+    fn flush(&mut self) -> Option<Notice> {
+        let mut records = Vec::new();
+        if let (Some(plan), Some(stage)) = (&self.plan, self.lease.and_then(|lease| lease.stage)) {
+            let calls = CALLS_PER_SECOND.load(Relaxed) / BATCHES_PER_SECOND;
+            let numbers = (self.made / 2..).take(calls as usize);
+            records.extend(numbers.flat_map(|number| call(plan, stage, number, self.salt)));
+        }
+        if records.is_empty() && Time::now() - self.last_batch < IDLE_BATCH_EVERY {
+            return None;
+        }
+        self.batch(records, false)
+    }
+
+    fn batch(&mut self, records: Vec<Record>, last: bool) -> Option<Notice> {
+        self.made += records.len() as u64;
+        self.last_batch = Time::now();
+        Some(Notice::Batch(Batch {
+            run: self.plan.as_ref()?.run.clone(),
+            records,
+            made: self.made,
+            backlog: 0,
+            since: self.since,
+            through: self.last_batch,
+            redirect_status: RedirectStatus { redirect: Redirect::Active, ..RedirectStatus::default() },
+            last,
+        }))
     }
 }
 
