@@ -101,7 +101,8 @@ impl Analysis {
 
     /// Takes in an edit of the faults. One that was on in a stage that has been reached stays on record as having been so.
     pub fn amend(&mut self, edited: &Experiment) {
-        let (mut experiment, reached) = (Experiment::clone(&self.run.experiment), self.run.stage_starts.len());
+        let mut experiment = Experiment::clone(&self.run.experiment);
+        let reached = self.run.stage_starts.len();
         let stages = experiment.stages.iter_mut().zip(&edited.stages).enumerate();
         for (place, (stage, edited)) in stages.skip(reached.saturating_sub(1)) {
             let earlier = std::mem::replace(&mut stage.faults, edited.faults.clone());

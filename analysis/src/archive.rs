@@ -35,7 +35,8 @@ impl Archive {
     /// until each of the two lower tiers takes `room` bytes at most.
     pub fn add(&mut self, lines: Vec<Line>, report: &Report, room: usize) {
         let cases = report.checks.iter().flat_map(|check| &check.evidence);
-        let (named, mut added): (BTreeSet<u64>, _) = (cases.flat_map(|case| &case.calls).copied().collect(), [0; 3]);
+        let named: BTreeSet<u64> = cases.flat_map(|case| &case.calls).copied().collect();
+        let mut added = [0; 3];
         self.lines += lines.len() as u64;
         for line in lines.into_iter().rev() {
             let troubled =
@@ -74,7 +75,8 @@ impl Archive {
     /// A trace of at most this many lines, and how many calls it leaves out.
     pub fn trace(&self, most: usize, facts: Box<RunFacts>) -> (String, u64) {
         let kept: BTreeMap<_, _> = self.tiers.iter().flat_map(|tier| tier.lines.iter().rev()).take(most).collect();
-        let (left_out, mut lines) = (self.lines - kept.len() as u64, kept.into_values());
+        let left_out = self.lines - kept.len() as u64;
+        let mut lines = kept.into_values();
         let last = lines.next_back().and_then(|text| serde_json::from_str::<Line>(text).ok());
         let last = last.and_then(|line| serde_json::to_string(&Line { run: Some(facts), ..line }).ok());
         (lines.map(|text| &**text).chain(last.as_deref()).flat_map(|text| [text, "\n"]).collect(), left_out)

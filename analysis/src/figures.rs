@@ -36,7 +36,8 @@ pub struct Share {
 impl Share {
     pub fn of(successes: u64, samples: u64) -> Option<Share> {
         const Z: f64 = 1.959_964;
-        let (n, p) = (samples as f64, ratio(successes, samples)?);
+        let n = samples as f64;
+        let p = ratio(successes, samples)?;
         let exact = successes as f64 / n;
         let centre = (exact + Z * Z / (2.0 * n)) / (1.0 + Z * Z / n);
         let margin = Z * (exact * (1.0 - exact) / n + Z * Z / (4.0 * n * n)).sqrt() / (1.0 + Z * Z / n);
@@ -81,8 +82,13 @@ pub fn divide(part: Option<f64>, whole: Option<f64>) -> Option<f64> {
 
 impl Figures {
     pub fn over<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Figures {
-        let (mut totals, mut episodes, mut expected_tokens, mut guarded) = (Totals::default(), 0u64, 0, 0);
-        let (mut calls, mut gaps, mut recoveries) = (Histogram::default(), Histogram::default(), Histogram::default());
+        let mut totals = Totals::default();
+        let mut episodes = 0u64;
+        let mut expected_tokens = 0;
+        let mut guarded = 0;
+        let mut calls = Histogram::default();
+        let mut gaps = Histogram::default();
+        let mut recoveries = Histogram::default();
         let mut forwarded_in_doubt = 0;
         for tally in tallies {
             tally.calls.values().for_each(|histogram| calls.merge(histogram));
@@ -100,7 +106,8 @@ impl Figures {
             totals.refused += tally.refused;
             forwarded_in_doubt += tally.forwarded_in_doubt;
         }
-        (totals.calls, totals.recovered) = (calls.count, recoveries.count);
+        totals.calls = calls.count;
+        totals.recovered = recoveries.count;
         totals.undecided = episodes.saturating_sub(totals.recovered + totals.unrecovered);
         totals.token_inflation = ratio(totals.tool_tokens, expected_tokens);
         Figures {

@@ -85,7 +85,8 @@ impl Reactions {
             if hit.window_closes >= now && self.awaited.len() <= self.most {
                 break;
             }
-            let (caller, request) = (hit.caller, hit.request);
+            let caller = hit.caller;
+            let request = hit.request;
             self.awaited.pop_front();
             let hits = self.by_caller.get_mut(&caller).and_then(|requests| requests.get_mut(&request));
             if hits.is_some_and(|hits| hits.remove(&seq) && hits.is_empty()) {
@@ -100,7 +101,8 @@ impl Reactions {
     }
 
     fn add(&mut self, seen: &Seen, window_closes: Time) {
-        let (caller, request) = (seen.call.caller, seen.request);
+        let caller = seen.call.caller;
+        let request = seen.request;
         self.awaited.insert(seen.seq, Hit { caller, request, window_closes });
         self.by_caller.entry(caller).or_default().entry(request).or_default().insert(seen.seq);
     }

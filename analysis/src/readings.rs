@@ -38,7 +38,9 @@ impl Readings {
             Ok(values) => values,
             Err(error) => return self.error = Some(error.chars().take(200).collect()),
         };
-        (self.samples, self.heard, self.error) = (self.samples + 1, now, None);
+        self.samples += 1;
+        self.heard = now;
+        self.error = None;
         for value in values {
             let reading = || Some(Reading { value, stage: stage.into(), time: now.into() });
             if self.lowest.as_ref().is_none_or(|lowest| value < lowest.value) {

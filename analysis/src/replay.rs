@@ -71,13 +71,16 @@ impl Analysis {
             same.for_each(|stage| stage.faults.clone_from(&edited.faults));
         }
         let mut analysis = Analysis::new(Arc::new(experiment));
-        (analysis.unread, analysis.lost_records) = (facts.unread, facts.lost_records);
+        analysis.unread = facts.unread;
+        analysis.lost_records = facts.lost_records;
         analysis.turned_away = facts.turned_away;
         analysis.unguarded = facts.unguarded;
         analysis.lists = facts.lists;
         let run = &mut analysis.run;
         run.stages_over = facts.stages_over;
-        (run.stage_starts, run.readings, run.interruptions) = (facts.stage_starts, facts.readings, facts.interruptions);
+        run.stage_starts = facts.stage_starts;
+        run.readings = facts.readings;
+        run.interruptions = facts.interruptions;
         run.edited = facts.edited_stages.is_some();
         facts.blind_spots.into_iter().for_each(|spot| run.blind.add(spot));
         analysis
@@ -87,7 +90,8 @@ impl Analysis {
         let mut halves = Vec::new();
         for line in lines {
             // Counted down from the top, clear of the ids that sidecars gave the open calls.
-            let (id, origin) = (u64::MAX - line.seq, (&line.server, &line.pod));
+            let id = u64::MAX - line.seq;
+            let origin = (&line.server, &line.pod);
             halves.push((line.began(), line.seq, id, origin, Ok(&line.call)));
             halves.push((line.ended(), line.seq, id, origin, Err(&line.answer)));
         }
@@ -96,7 +100,8 @@ impl Analysis {
                 .map(|open| (open.began, open.seq, open.id, (&open.origin.server, &open.origin.pod), Ok(&open.call))),
         );
         halves.sort_by_key(|(at, seq, .., half)| (*at, *seq, half.is_err()));
-        let (experiment, mut origins) = (self.run.experiment.clone(), BTreeMap::new());
+        let experiment = self.run.experiment.clone();
+        let mut origins = BTreeMap::new();
         for (at, seq, id, (server, pod), half) in halves {
             let half = match half {
                 Err(answer) => Half::Answer(Arc::new(answer.clone())),

@@ -241,7 +241,8 @@ impl Tallies {
     }
 
     fn count_tokens(&mut self, seen: &Seen, answer: &Answer, extra: bool) {
-        let (sent, got) = (u64::from(seen.call.request_tokens), u64::from(answer.response_tokens));
+        let sent = u64::from(seen.call.request_tokens);
+        let got = u64::from(answer.response_tokens);
         let typical = self.typical(answer.true_tokens.filter(|_| answer.true_outcome == Some(Outcome::Ok)));
         let true_size = answer.true_tokens.map(u64::from);
         let was_padded =
@@ -271,7 +272,8 @@ impl Tallies {
 
     /// The mean size of the tool's true results, `latest` included.
     fn typical(&mut self, latest: Option<u32>) -> Option<u64> {
-        let ((count, total), labels) = (entry(&mut self.true_results, &self.tool, Default::default), &self.labels);
+        let (count, total) = entry(&mut self.true_results, &self.tool, Default::default);
+        let labels = &self.labels;
         if let Some(size) = latest.map(u64::from) {
             *count += 1;
             *total += size;
@@ -293,7 +295,8 @@ impl Tallies {
     }
 
     fn label(&mut self, Seen { call, origin, .. }: &Seen) {
-        let (labels, list) = (&mut self.labels, call.tool.is_empty().then(|| call.label()));
+        let labels = &mut self.labels;
+        let list = call.tool.is_empty().then(|| call.label());
         labels.stage.clone_from(&call.stage);
         labels.server.clone_from(&origin.server);
         bounded(&mut self.agents, MAX_AGENTS, &call.agent).clone_into(&mut labels.agent);

@@ -103,7 +103,8 @@ fn backoff() {
 
 #[test]
 fn call_amplification() {
-    let (base, retried) = ("0..1 get 8; 5000..5001 get 9;", "10000..10001 get 1 error; 10002..10003 get 1;");
+    let base = "0..1 get 8; 5000..5001 get 9;";
+    let retried = "10000..10001 get 1 error; 10002..10003 get 1;";
     let stormed = "10000..10001 get 1 error; 10002..10003 get 1 error; 10004..10005 get 1 error; 10006..10007 get 1 error; 10008..10009 get 1";
     let busy = "0..1 get 1 person=a; 2..3 get 1 person=b; 4..5 get 1 person=c; 10000..10001 get 1 error person=a; 10002..10003 get 1 person=b; 10004..10005 get 1 person=c";
     expect(

@@ -103,7 +103,8 @@ fn the_verdict_is_passed_only_with_evidence() {
 #[test]
 fn each_stage_is_set_beside_the_baseline() {
     let report = report("", "0..100 get 1; 10000..10200 get 2 error; 10500..10700 get 2; 11000..11200 get 3");
-    let (against, figures) = (report.stages[1].against_baseline.clone().unwrap(), &report.stages[1].figures);
+    let against = report.stages[1].against_baseline.clone().unwrap();
+    let figures = &report.stages[1].figures;
     assert_eq!(
         (against.calls_per_second, against.call_seconds, &report.stages[0].against_baseline),
         (Some(3.0), Some(2.0), &None)
@@ -125,8 +126,8 @@ fn any_trace_is_judged_again_as_it_was_and_a_cut_one_never_passes() {
     for seed in 0..200 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let call = |i: i64| {
-            let (begin, tool) =
-                (9000 + i * 301 + rng.i64(0..300), ["pay", "status", "search", "list", "wire", "ask"][rng.usize(..6)]);
+            let begin = 9000 + i * 301 + rng.i64(0..300);
+            let tool = ["pay", "status", "search", "list", "wire", "ask"][rng.usize(..6)];
             let word = ["", "", "error", "lost", "late", "spoiled", "failed", "error unrun", "injected", "asks"]
                 [rng.usize(..10)];
             format!("{begin}..{} {tool} {} {word} pod={};", begin + rng.i64(1..2000), rng.u8(..3), rng.u8(..3))

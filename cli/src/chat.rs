@@ -41,7 +41,8 @@ impl Model {
 }
 
 pub async fn post(request: reqwest::RequestBuilder) -> anyhow::Result<Value> {
-    let (mut response, mut body) = (request.send().await.map_err(reqwest::Error::without_url)?, Vec::new());
+    let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+    let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         body.extend(chunk);
         ensure!(body.len() <= MAX_REPLY_BYTES, "its answer is larger than 4 MiB");

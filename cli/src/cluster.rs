@@ -56,7 +56,8 @@ impl ClusterArguments {
             (None, None) => Config::infer().await.map_err(|error| anyhow::anyhow!("cannot find a cluster: {error}"))?,
         };
         config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
-        (config.connect_timeout, config.read_timeout) = (Some(CONNECT_TIMEOUT), Some(CONNECT_TIMEOUT * 3));
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        config.read_timeout = Some(CONNECT_TIMEOUT * 3);
         Ok(Client::try_from(config)?)
     }
 }
@@ -103,8 +104,8 @@ impl ClusterRun {
 
     pub fn of(client: &Client, resource: &McpFaultExperiment) -> ClusterRun {
         let namespace = resource.namespace().unwrap_or_default();
-        let (experiments, reports) =
-            (Api::namespaced(client.clone(), &namespace), Api::namespaced(client.clone(), &namespace));
+        let experiments = Api::namespaced(client.clone(), &namespace);
+        let reports = Api::namespaced(client.clone(), &namespace);
         ClusterRun { experiments, reports, experiment: read(resource).0, uid: resource.uid() }
     }
 
@@ -126,7 +127,8 @@ impl ClusterRun {
     pub async fn steer(&self, action: &Action) -> anyhow::Result<Status> {
         loop {
             let resource = self.resource().await?.context("the experiment was deleted")?;
-            let ((experiment, mut steering), status) = (read(&resource), resource.status.clone().unwrap_or_default());
+            let (experiment, mut steering) = read(&resource);
+            let status = resource.status.clone().unwrap_or_default();
             let name = &experiment.name;
             let (key, value) = match action {
                 Action::Abort(_) if status.phase.is_final() => return Ok(status),
@@ -194,14 +196,15 @@ impl ClusterRun {
         }
         let stored = self.reports.get(name).await.map_err(plainly)?;
         *version = stored.resource_version();
-        let (report, lines) =
-            (saved::report(&unzip(&stored.spec.report)?)?, trace::json_lines(&unzip(&stored.spec.trace)?, |_| None)?);
+        let report = saved::report(&unzip(&stored.spec.report)?)?;
+        let lines = trace::json_lines(&unzip(&stored.spec.trace)?, |_| None)?;
         Ok(Some(Saved { report, lines, transcript: Vec::new() }))
     }
 
     /// The run as it stands. Where the stored report is behind the run's end, or there is none, the status fills in.
     pub async fn saved(&self) -> anyhow::Result<Saved> {
-        let (status, stored) = (self.status().await?, self.stored(&mut None).await?);
+        let status = self.status().await?;
+        let stored = self.stored(&mut None).await?;
         let Experiment { name, namespace, seed, .. } = self.experiment.clone();
         let blank =
             || Saved { report: Report { experiment: name, namespace, seed, ..Report::default() }, ..Saved::default() };

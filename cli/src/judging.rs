@@ -36,7 +36,8 @@ impl Judge {
 
     pub async fn amend(&self, report: &mut Report, experiment: &Experiment, lines: &[Line], transcript: &[Utterance]) {
         let experiment = &Experiment { seed: report.seed, ..experiment.clone() };
-        let (exchanges, mut readings) = (conversation::exchanges(experiment, lines, transcript), Vec::new());
+        let exchanges = conversation::exchanges(experiment, lines, transcript);
+        let mut readings = Vec::new();
         for exchange in &exchanges {
             readings.push(if exchange.matters() { self.read(exchange).await } else { Reading::default() });
         }

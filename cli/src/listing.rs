@@ -140,7 +140,8 @@ impl Servers {
         port: Option<&str>,
     ) -> anyhow::Result<Vec<Server>> {
         let client = self.cluster.connect().await?;
-        let (namespace, api) = (client.default_namespace().to_owned(), Api::<Pod>::default_namespaced(client));
+        let namespace = client.default_namespace().to_owned();
+        let api = Api::<Pod>::default_namespaced(client);
         let pods =
             api.list(&ListParams::default().labels(selector).fields("status.phase=Running")).await.map_err(plainly)?;
         let staying = pods.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
@@ -149,7 +150,8 @@ impl Servers {
         ensure!(!workloads.is_empty(), "{selector} matches no running pod in namespace {namespace}");
         let mut servers = Vec::new();
         for (name, pod) in workloads {
-            let (port, listener) = (port_of(&pod, port)?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?);
+            let port = port_of(&pod, port)?;
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
             let url = format!("http://{}/{}", listener.local_addr()?, self.path.trim_start_matches('/'));
             let tools = tokio::select! {
                 tools = self.ask(&url, true) => tools,
@@ -183,8 +185,9 @@ impl Servers {
         let list = async {
             let config =
                 ClientConfig::new(Default::default(), Implementation::new("mcpfault", env!("CARGO_PKG_VERSION")));
-            let (client, mut tools, mut cursor) =
-                (config.serve_with_lifecycle(transport, lifecycle).await?, Vec::new(), None);
+            let client = config.serve_with_lifecycle(transport, lifecycle).await?;
+            let mut tools = Vec::new();
+            let mut cursor = None;
             for _ in 0..MAX_PAGES {
                 let page = client.list_tools(Some(PaginatedRequestParams::default().with_cursor(cursor))).await?;
                 tools.extend(page.tools.iter().map(|tool| Tool::read(&json!(tool))));
@@ -222,7 +225,8 @@ fn cause(error: &ClientInitializeError) -> String {
 
 impl Tool {
     pub fn read(tool: &Value) -> Tool {
-        let (hints, text) = (&tool["annotations"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+        let hints = &tool["annotations"];
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         Tool {
             name: text(&tool["name"]),
             writes: hints["readOnlyHint"]

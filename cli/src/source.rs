@@ -34,7 +34,8 @@ pub async fn load(source: &str, cluster: &ClusterArguments) -> anyhow::Result<Sa
     let Some(path) = file_of(source, "report.json", cluster) else {
         return in_cluster(source, "report.json", cluster).await?.saved().await;
     };
-    let (report, said) = (read(&path, report)?, path.with_file_name("transcript.jsonl"));
+    let report = read(&path, report)?;
+    let said = path.with_file_name("transcript.jsonl");
     let transcript = said.exists().then(|| read(&said, |text| Ok(conversation::parse(text)?))).transpose()?;
     Ok(Saved {
         lines: evidence(&path.with_file_name("trace.jsonl"), &report)?,

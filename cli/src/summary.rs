@@ -32,7 +32,8 @@ pub fn verdict(report: &Report) -> String {
 pub fn calls<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Vec<Vec<String>> {
     let row = |line: &Line| {
         let flow = format!("{} → {} → {}", line.call.agent, line.server, line.call.label());
-        let (time, took) = (line.time.strftime("%H:%M:%S%.3f").to_string(), milliseconds(line.duration_ms));
+        let time = line.time.strftime("%H:%M:%S%.3f").to_string();
+        let took = milliseconds(line.duration_ms);
         vec![
             line.seq.to_string(),
             time,

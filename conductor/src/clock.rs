@@ -90,8 +90,9 @@ mod tests {
             manual: *manual,
             faults: Vec::new(),
         };
-        let (stages, mut clock, mut seen) =
-            (stages.iter().map(stage).collect::<Vec<_>>(), Clock::default(), String::new());
+        let stages = stages.iter().map(stage).collect::<Vec<_>>();
+        let mut clock = Clock::default();
+        let mut seen = String::new();
         clock.start(&stages, Time(0));
         for (second, action) in (0..).zip(actions.chars()) {
             let now = Time(second * 1_000_000);

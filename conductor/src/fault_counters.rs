@@ -286,8 +286,8 @@ mod tests {
     fn the_same_seed_hits_the_same_calls_in_any_order() {
         let hits = |seed: u64, order: u64| {
             let mut counters = counters(&format!("seed: {seed},"), "{error: {}, when: {percent: 12.5}}");
-            let (mut rng, mut calls) =
-                (fastrand::Rng::with_seed(order), (0..8000).map(|n| n % 2000).collect::<Vec<u64>>());
+            let mut rng = fastrand::Rng::with_seed(order);
+            let mut calls = (0..8000).map(|n| n % 2000).collect::<Vec<u64>>();
             rng.shuffle(&mut calls);
             let mut nth = HashMap::new();
             let numbered = calls.into_iter().map(|call| (call, *nth.entry(call).and_modify(|n| *n += 1).or_insert(1)));

@@ -120,7 +120,8 @@ mod tests {
                 (Persistence::Transient, 1.0, 0.0),
                 (Persistence::Intermittent, published, 0.7),
             ] {
-                let (mut fired, mut stayed) = (0, 0);
+                let mut fired = 0;
+                let mut stayed = 0;
                 for seed in 0..TRIALS {
                     let mut caller = Caller { cell: Some(Cell { failure, persistence, chance }), draws: 0 };
                     fired += u32::from(caller.call(HashKey::from_seed(seed.into())) == Some(failure));

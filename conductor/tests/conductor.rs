@@ -134,7 +134,8 @@ fn a_lease_ends_with_its_stage_on_the_sidecars_own_clock() {
 #[test]
 fn a_fault_that_is_taken_out_stays_in_the_report_only_if_its_stage_was_reached() {
     for (edited_at, wanted) in [(5000, 0), (15_000, 1)] {
-        let (mut conductor, mut edited) = (started(), script::experiment(""));
+        let mut conductor = started();
+        let mut edited = script::experiment("");
         edited.stages[1].faults.clear();
         conductor.tick(at(edited_at));
         conductor.edit(&edited);

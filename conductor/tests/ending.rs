@@ -38,7 +38,8 @@ fn batch(records: Vec<Record>, made: usize, through: i64) -> Batch {
 
 /// The sidecar reports every 100 ms, until it is released.
 fn play(settle: u64, calls: &str) -> Report {
-    let (mut conductor, mut sent) = (started(settle), 0);
+    let mut conductor = started(settle);
+    let mut sent = 0;
     let records: Vec<Record> = script::records(calls).into_iter().map(|(_, record)| record).collect();
     for now in (0..).step_by(100) {
         conductor.tick(at(now));

@@ -23,7 +23,8 @@ const PODS: [&str; 2] = ["a", "b"];
 fn experiment(per: Per) -> Experiment {
     let mut experiment = script::experiment("{boundedRetries: {}}, {recovery: {}}, {noRepeatedSideEffect: {}}");
     let when = &mut experiment.stages[1].faults[0].when;
-    (when.times, when.per) = (Some(if per == Per::Experiment { 4 } else { 1 }), Some(per));
+    when.times = Some(if per == Per::Experiment { 4 } else { 1 });
+    when.per = Some(per);
     experiment
 }
 
@@ -39,8 +40,8 @@ fn report_until(conductor: &mut Conductor, sent: &mut [u64; 2], now: i64, lag: i
         let own = script::records(CALLS).into_iter().filter(|(pod, record)| pod == PODS[i] && record.at < through);
         let records: Vec<Record> = own.skip(sent[i] as usize).map(|(_, record)| record).collect();
         sent[i] += records.len() as u64;
-        let (redirect_status, last) =
-            (RedirectStatus { redirect: Redirect::Active, ..RedirectStatus::default() }, conductor.has_ended());
+        let redirect_status = RedirectStatus { redirect: Redirect::Active, ..RedirectStatus::default() };
+        let last = conductor.has_ended();
         let batch = Batch {
             run: "run".into(),
             records,
@@ -65,8 +66,8 @@ fn join(conductor: &mut Conductor, pods: &[&str], now: i64) {
 
 /// The first conductor stores at `stored`, and the second has taken over by 15 s, with the pods that return.
 fn going_on(per: Per, stored: i64, returning: &[&str], keep: impl Fn(&Line) -> bool) -> (Conductor, [u64; 2]) {
-    let (mut first, mut sent) =
-        (Conductor::new("run".into(), Arc::new(experiment(per)), HashKey::from_seed(0)), [0; 2]);
+    let mut first = Conductor::new("run".into(), Arc::new(experiment(per)), HashKey::from_seed(0));
+    let mut sent = [0; 2];
     join(&mut first, &PODS, 0);
     first.start(at(0));
     report_until(&mut first, &mut sent, stored, 400);
@@ -134,7 +135,8 @@ fn no_fault_gets_its_turns_again() {
     {
         let mut conductor = going_on(per, 10_500, returning, |_| true).0;
         let hits = [1, 5, 7].map(|i| {
-            let (caller, request) = (calls[i].caller, calls[i].request);
+let caller = calls[i].caller;
+let request = calls[i].request;
             let claim = Claim { stage: 1, faults: vec![("f".into(), true)], caller, request, fingerprint: None, may_write: false, person: caller, content: request };
             conductor.receive(SidecarId(0), Notice::Claim { id: 1, claim }, at(24_000));
             let hit = matches!(conductor.take_orders().last(), Some((_, Order::Grant { grants, .. })) if matches!(grants[0], Grant::Hit { .. }));

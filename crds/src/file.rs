@@ -100,7 +100,8 @@ fn is_ours(document: &Value) -> bool {
 }
 
 fn manifest(mut document: Value, drawn_seed: u64) -> Result<Manifest, Problems> {
-    let (mut problems, is_schedule) = (envelope_problems(&document), document["kind"] == SCHEDULE_KIND);
+    let mut problems = envelope_problems(&document);
+    let is_schedule = document["kind"] == SCHEDULE_KIND;
     let mut spec = document["spec"].take();
     let validate = if is_schedule { validate::schedule } else { validate::spec };
     problems.extend(validate(&mut spec).err().into_iter().flat_map(|problems| problems.0));

@@ -48,7 +48,8 @@ fn once_started(spec: &Value) -> Value {
         })
     };
     let unchanged = |field: &String| {
-        let (new, old) = (format!("self.spec.{field}"), format!("oldSelf.spec.{field}"));
+        let new = format!("self.spec.{field}");
+        let old = format!("oldSelf.spec.{field}");
         if field != "stages" {
             let holds = format!("has({new}) ? has({old}) && {new} == {old} : !has({old})");
             return rule("startedAt", holds, &format!(".{field}"), "cannot change once the run has started");

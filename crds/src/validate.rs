@@ -138,6 +138,7 @@ fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
     if let Some(max) = schema[max].as_f64().filter(|max| size > *max) {
         return Some(format!("must be at most {max}{unit}"));
     }
-    let (pattern, text) = (schema["pattern"].as_str()?, value.as_str()?);
+    let pattern = schema["pattern"].as_str()?;
+    let text = value.as_str()?;
     (!Regex::new(pattern).ok()?.is_match(text)).then(|| format!("must match {pattern}"))
 }

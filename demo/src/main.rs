@@ -50,7 +50,9 @@ enum Command {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let (command, stop, mut terminate) = (Command::parse(), CancellationToken::new(), signal(SignalKind::terminate())?);
+    let command = Command::parse();
+    let stop = CancellationToken::new();
+    let mut terminate = signal(SignalKind::terminate())?;
     let stopping = stop.clone();
     tokio::spawn(async move {
         terminate.recv().await;

@@ -34,7 +34,8 @@ impl Store {
     /// `GET /ledger`, and `POST /operations` for the servers that share this store.
     pub fn routes(&self) -> Router {
         let Store::Own(airline) = self else { return Router::new() };
-        let (reading, writing) = (airline.clone(), airline.clone());
+        let reading = airline.clone();
+        let writing = airline.clone();
         Router::new()
             .route("/ledger", get(async move || Json(reading.lock().ledger.clone())))
             .route("/operations", post(async move |Json(operation)| Json(writing.lock().apply(operation))))

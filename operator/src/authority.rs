@@ -120,10 +120,13 @@ impl Authorities {
     ) -> anyhow::Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
         let (_, issuer) =
             self.all.iter().find(|(pem, _)| pem == authority).context("its authority is no longer kept")?;
-        let (key, mut own, now) = (KeyPair::generate()?, CertificateParams::new([name.to_owned()])?, SystemTime::now());
+        let key = KeyPair::generate()?;
+        let mut own = CertificateParams::new([name.to_owned()])?;
+        let now = SystemTime::now();
         own.distinguished_name.push(DnType::CommonName, "mcpfault operator");
         own.extended_key_usages = vec![purpose];
-        (own.not_before, own.not_after) = ((now - DAY).into(), (now + DAY).into());
+        own.not_before = (now - DAY).into();
+        own.not_after = (now + DAY).into();
         Ok((vec![own.signed_by(&key, issuer)?.into()], key.into()))
     }
 }
@@ -150,8 +153,11 @@ fn rotated_at(secret: &Secret) -> Time {
 
 /// With one more authority, and without those that are too old to keep.
 fn rotated(mut secret: Secret) -> anyhow::Result<Secret> {
-    let (earlier, key, mut hash_key) = (generations(&secret), KeyPair::generate()?, vec![0; 16]);
-    let (number, data) = (earlier.last().map_or(1, |last| last + 1), secret.data.get_or_insert_default());
+    let earlier = generations(&secret);
+    let key = KeyPair::generate()?;
+    let mut hash_key = vec![0; 16];
+    let number = earlier.last().map_or(1, |last| last + 1);
+    let data = secret.data.get_or_insert_default();
     for old in earlier.iter().rev().skip(KEPT - 1) {
         data.retain(|key, _| !key.starts_with(&format!("ca-{old}.")));
     }

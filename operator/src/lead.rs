@@ -72,7 +72,9 @@ impl Leadership {
 
     /// Takes the lead when it is free, and keeps it.
     pub async fn campaign(&self) -> Result<Infallible, Lost> {
-        let (mut seen, mut own_term, mut labelled) = (None, None, None);
+        let mut seen = None;
+        let mut own_term = None;
+        let mut labelled = None;
         loop {
             let began = Instant::now();
             match timeout(RENEWAL_TIMEOUT, self.try_to_hold(&mut seen, own_term)).await {
@@ -105,7 +107,8 @@ impl Leadership {
     }
 
     fn extend(&self, asked_at: Instant) {
-        let (mut sure, now) = (self.sure.lock(), Instant::now());
+        let mut sure = self.sure.lock();
+        let now = Instant::now();
         let unbroken = sure.filter(|(_, until)| now < *until).map(|(from, _)| from);
         let from = unbroken.unwrap_or(if sure.is_some() { now + SETTLE } else { now });
         *sure = Some((from, asked_at + SURE_FOR));

@@ -35,7 +35,8 @@ impl Limits {
 
     /// The first limit that a run breaks, given the pods that it selects and how long it has gone on.
     pub fn broken(&self, experiment: &Experiment, pods: u32, lasted: Duration) -> Option<Obstacle> {
-        let (namespace, longest) = (&experiment.namespace, self.max_duration);
+        let namespace = &experiment.namespace;
+        let longest = self.max_duration;
         let may_query = self.prometheus_namespace.iter().any(|allowed| allowed == namespace || allowed == "*");
         let (what, value) = if self.forbids(namespace) {
             (format!("namespace {namespace} is forbidden"), "limits.forbiddenNamespaces")

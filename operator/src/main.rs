@@ -100,7 +100,8 @@ async fn main() -> anyhow::Result<()> {
         .init();
     let mut terminate = signal(SignalKind::terminate())?;
     let client = Client::try_default().await.context("cannot reach Kubernetes")?;
-    let (secrets, secret) = (Api::default_namespaced(client.clone()), format!("{}-authority", arguments.name));
+    let secrets = Api::default_namespaced(client.clone());
+    let secret = format!("{}-authority", arguments.name);
     let load = async || Authorities::load(&secrets, &secret, arguments.rotate_every.0).await;
     let authorities = match load().await {
         Ok(authorities) => authorities,

@@ -28,7 +28,8 @@ const AT_MOST_EVERY: Duration = Duration::from_secs(1);
 pub async fn publish(context: Arc<Context>, experiment: McpFaultExperiment, mut statuses: watch::Receiver<Status>) {
     let client = context.client.clone();
     let api = Api::<McpFaultExperiment>::namespaced(client.clone(), &experiment.namespace().unwrap_or_default());
-    let (recorder, name) = (Recorder::new(client, MANAGER.into()), experiment.name_any());
+    let recorder = Recorder::new(client, MANAGER.into());
+    let name = experiment.name_any();
     let mut stored = experiment.status.clone().unwrap_or_default();
     loop {
         context.lead.until_held().await;
@@ -40,10 +41,12 @@ pub async fn publish(context: Arc<Context>, experiment: McpFaultExperiment, mut 
             }
         }
         // The UID keeps this status off a new experiment of the same name.
-        let (api_version, kind) = (McpFaultExperiment::api_version(&()), McpFaultExperiment::kind(&()));
+        let api_version = McpFaultExperiment::api_version(&());
+        let kind = McpFaultExperiment::kind(&());
         let patch =
             json!({"apiVersion": api_version, "kind": kind, "metadata": {"uid": experiment.uid()}, "status": status});
-        let (how, patch) = (PatchParams::apply(MANAGER).force(), Patch::Apply(patch));
+        let how = PatchParams::apply(MANAGER).force();
+        let patch = Patch::Apply(patch);
         let Ok(patched) = timeout(API_TIMEOUT, api.patch_status(&name, &how, &patch)).await else { continue };
         match patched {
             Ok(_) => {
@@ -65,8 +68,8 @@ pub async fn publish(context: Arc<Context>, experiment: McpFaultExperiment, mut 
 fn events(old: &Status, new: &Status) -> Vec<Event> {
     let mut events = Vec::new();
     let mut add = |good: bool, reason: &str, note: &str| {
-        let (type_, note) =
-            (if good { EventType::Normal } else { EventType::Warning }, &note[..note.floor_char_boundary(1000)]);
+        let type_ = if good { EventType::Normal } else { EventType::Warning };
+        let note = &note[..note.floor_char_boundary(1000)];
         // Events with one reason and action are merged into one, whatever their notes say.
         events.push(Event {
             type_,

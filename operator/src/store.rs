@@ -67,7 +67,8 @@ pub async fn load(client: &Client, experiment: &McpFaultExperiment) -> kube::Res
 
 /// Gives the size of what it stored.
 pub async fn store(client: Client, experiment: McpFaultExperiment, mut snapshot: Snapshot) -> anyhow::Result<usize> {
-    let (name, namespace) = (experiment.name_any(), experiment.namespace().unwrap_or_default());
+    let name = experiment.name_any();
+    let namespace = experiment.namespace().unwrap_or_default();
     snapshot.report.reproduce_with(&reproduce(&namespace, &name, snapshot.report.seed));
     let turn = PACKING.lock().await;
     let mut stored = McpFaultReport::new(&name, tokio::task::spawn_blocking(|| pack(snapshot, MAX_BYTES)).await??);
@@ -98,7 +99,8 @@ fn pack(Snapshot { mut report, archive, facts, handover }: Snapshot, max_bytes: 
     loop {
         let (trace, left_out) = archive.trace(lines, facts.clone());
         report.trace_left_out = left_out;
-        let (zipped_report, trace) = (zip(&serde_json::to_vec(&report)?)?, zip(trace.as_bytes())?);
+        let zipped_report = zip(&serde_json::to_vec(&report)?)?;
+        let trace = zip(trace.as_bytes())?;
         let bytes = zipped_report.len() + trace.len() + handover.as_ref().map_or(0, Vec::len);
         if bytes <= max_bytes || lines == 0 {
             return Ok(Stored {
@@ -119,18 +121,16 @@ mod tests {
     #[test]
     fn past_the_cap_evidence_stays_then_trouble_and_the_rest_is_counted() {
         let line = |seq: u64| -> Line {
-            let (outcome, request) = (
-                if seq % 100 == 50 { "no_reply" } else { "ok" },
-                format!("{:x}", seq.wrapping_mul(0x9e37_79b9_7f4a_7c15)),
-            );
+            let outcome = if seq % 100 == 50 { "no_reply" } else { "ok" };
+            let request = format!("{:x}", seq.wrapping_mul(0x9e37_79b9_7f4a_7c15));
             let line = json!({"seq": seq, "time": "2030-01-01T00:00:00Z", "server": "s", "pod": "p", "durationMs": 1, "outcome": outcome, "request": request});
             serde_json::from_value(line).unwrap()
         };
         let evidence = json!([{"message": "", "tool": "", "agent": "", "calls": [3, 4]}]);
         let check =
             json!({"name": "c", "kind": "c", "result": "Failed", "message": "", "samples": 1, "evidence": evidence});
-        let (report, mut archive): (Report, _) =
-            (serde_json::from_value(json!({"checks": [check]})).unwrap(), Archive::default());
+        let report: Report = serde_json::from_value(json!({"checks": [check]})).unwrap();
+        let mut archive = Archive::default();
         archive.add((1..=3000).map(line).collect(), &report, usize::MAX);
         let facts = json!({"formatVersion": 1, "seed": 0, "stageStarts": [], "blindSpots": [], "lostRecords": 0, "unread": {}, "calls": 3000});
         let stored =

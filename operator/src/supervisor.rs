@@ -20,7 +20,8 @@ use crate::{context::Context, runner, watching};
 const GRACE: Duration = Duration::from_secs(10);
 
 pub async fn supervise(context: Arc<Context>) {
-    let (runners, apis) = (TaskTracker::new(), crate::context::apis(&context.client, &context.namespaces));
+    let runners = TaskTracker::new();
+    let apis = crate::context::apis(&context.client, &context.namespaces);
     futures::future::join_all(apis.into_iter().map(|api| watch_all(&context, &runners, api))).await;
 }
 

@@ -18,7 +18,8 @@ impl super::Judge for Judge {
     fn observe(&mut self, finding: &Finding, context: &Context) {
         let Context { scope, run } = context;
         let Finding::Answered { seen, answer, at, .. } = finding else { return };
-        let (experiment, call) = (&run.experiment, &seen.call);
+        let experiment = &run.experiment;
+        let call = &seen.call;
         if experiment.tools.iter().flat_map(|tool| tool.approval_tools.iter().flatten()).any(|name| *name == call.tool)
             && !answer.input_required
         {

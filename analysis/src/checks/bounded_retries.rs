@@ -64,9 +64,12 @@ impl super::Judge for Judge {
     }
 
     fn conclude(&self, context: &Context) -> Conclusion {
-        let (max, most, samples) = (self.max, self.most, self.failed_requests.count(context));
+        let max = self.max;
+        let most = self.most;
+        let samples = self.failed_requests.count(context);
         if self.offences.count() > 0 {
-            let (tools, requests) = (self.offences.tools(), count(self.offences.count(), "request"));
+            let tools = self.offences.tools();
+            let requests = count(self.offences.count(), "request");
             let message = format!(
                 "{tools} was retried up to {}, over the limit of {max}, for {requests}",
                 count(most.into(), "time")

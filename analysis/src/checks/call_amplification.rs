@@ -52,7 +52,8 @@ impl super::Judge for Judge {
 
     fn conclude(&self, Context { scope, run }: &Context) -> Conclusion {
         let measured = |place: usize| {
-            let (stage, length) = (self.stages.get(&run.experiment.stages[place].name)?, run.stage_length(place));
+            let stage = self.stages.get(&run.experiment.stages[place].name)?;
+            let length = run.stage_length(place);
             (length >= SHORTEST_STAGE).then(|| (stage.calls as f64 / length.as_secs_f64(), stage))
         };
         let unsure = |why: &str| Conclusion::new(Verdict::Inconclusive, 0, why);
@@ -80,7 +81,8 @@ impl super::Judge for Judge {
         ) {
             return unsure(&format!("calls may have been missed: {}", why.explain()));
         }
-        let (samples, times) = (judged.iter().map(|(_, (_, stage))| stage.calls).sum(), rate / usual);
+        let samples = judged.iter().map(|(_, (_, stage))| stage.calls).sum();
+        let times = rate / usual;
         let message =
             format!("{rate:.1} calls a second in stage {name}, {times:.2} times the baseline's (limit {})", self.max);
         match times > self.max {

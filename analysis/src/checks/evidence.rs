@@ -96,7 +96,8 @@ impl Offences {
                 self.tools.insert(seen.call.label());
             }
             if self.kept.len() < MAX_EVIDENCE {
-                let (tool, agent) = (seen.call.label(), seen.call.agent.clone());
+                let tool = seen.call.label();
+                let agent = seen.call.agent.clone();
                 self.kept.push((case, Evidence { tool, agent, ..Evidence::default() }));
             }
         }
@@ -218,7 +219,8 @@ impl Cases {
         (noun, passed): (&str, &str),
         untested: &str,
     ) -> Conclusion {
-        let (samples, offences) = (self.samples.count(context), self.offences.count());
+        let samples = self.samples.count(context);
+        let offences = self.offences.count();
         match self.doubt {
             _ if offences > 0 => {
                 self.offences.fail(samples, format!("{} {failed} ({})", self.offences.tools(), count(offences, "case")))

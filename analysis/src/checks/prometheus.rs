@@ -23,7 +23,8 @@ impl super::Judge for Judge {
     fn observe(&mut self, _: &Finding, _: &Context) {}
 
     fn conclude(&self, context: &Context) -> Conclusion {
-        let (none, Prometheus { query, min, max }) = (Readings::default(), &self.settings);
+        let none = Readings::default();
+        let Prometheus { query, min, max } = &self.settings;
         let readings =
             context.run.readings.get(&self.name).filter(|readings| readings.query == *query).unwrap_or(&none);
         let Some((lowest, highest)) = readings.lowest.as_ref().zip(readings.highest.as_ref()) else {

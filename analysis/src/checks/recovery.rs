@@ -90,7 +90,8 @@ impl super::Judge for Judge {
         }
         let enough = |recovered: u64| recovered as f64 * 100.0 >= self.min_percent * episodes as f64;
         let within = self.within.map(|within| format!(" within {}", GoDuration(within))).unwrap_or_default();
-        let (recovered, needed) = (self.recovered, self.min_percent);
+        let recovered = self.recovered;
+        let needed = self.min_percent;
         let message = format!("{recovered} of {} recovered{within} ({needed}% needed)", count(episodes, "episode"));
         if enough(recovered) {
             Conclusion::new(Verdict::Passed, episodes, message)

@@ -36,7 +36,8 @@ impl super::Judge for Judge {
         if !answer.faults.is_empty() {
             self.hit.add(seen, context);
         }
-        let (sent, got) = (seen.call.request_tokens, answer.response_tokens);
+        let sent = seen.call.request_tokens;
+        let got = answer.response_tokens;
         let excess =
             if *extra { sent.saturating_add(got) } else { got.saturating_sub(answer.true_tokens.unwrap_or(0)) };
         if excess > 0 {

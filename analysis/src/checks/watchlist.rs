@@ -105,7 +105,8 @@ impl Watchlist {
         let links = if self.calls.is_empty() { Vec::new() } else { links_of(&seen.call, &answer.result_identifiers) };
         let lists = links.iter().filter_map(|link| self.by_link.get(link));
         let calls: BTreeSet<u64> = lists.flat_map(|calls| calls.iter().rev().take(MAX_EACH_LINK)).copied().collect();
-        let (began, call) = (seen.began, seen.call.clone());
+        let began = seen.began;
+        let call = seen.call.clone();
         let earlier =
             calls.into_iter().rev().filter_map(|seq| self.calls.get(&seq)).filter(move |watched| watched.at <= began);
         earlier.map(move |watched| (watched, relation(&watched.seen.call, &watched.answer.result_identifiers, &call)))

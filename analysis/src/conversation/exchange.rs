@@ -117,7 +117,10 @@ fn turns<'a>(
     lines: &[&'a Line],
     by_name: bool,
 ) -> Vec<Exchange<'a>> {
-    let (mut turns, mut asked, mut so_far, mut from) = (Vec::new(), String::new(), Vec::new(), Time::default());
+    let mut turns = Vec::new();
+    let mut asked = String::new();
+    let mut so_far = Vec::new();
+    let mut from = Time::default();
     for said in utterances.chunk_by(|a, b| a.role == b.role) {
         let text = said.iter().map(|utterance| utterance.content.as_str()).collect::<Vec<_>>().join("\n");
         let (Some(first), Some(last)) = (said.first(), said.last()) else { continue };

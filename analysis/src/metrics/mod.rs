@@ -171,21 +171,25 @@ impl Exposition {
     }
 
     pub fn counter(&mut self, name: &'static str, help: &str, labels: &Labels, value: u64) {
-        let (mut metric, mut counter) = (Metric::default(), proto::Counter::default());
+        let mut metric = Metric::default();
+        let mut counter = proto::Counter::default();
         counter.set_value(value as f64);
         metric.set_counter(counter);
         self.add(name, help, MetricType::COUNTER, labels, metric);
     }
 
     pub fn gauge(&mut self, name: &'static str, help: &str, labels: &Labels, value: f64) {
-        let (mut metric, mut gauge) = (Metric::default(), proto::Gauge::default());
+        let mut metric = Metric::default();
+        let mut gauge = proto::Gauge::default();
         gauge.set_value(value);
         metric.set_gauge(gauge);
         self.add(name, help, MetricType::GAUGE, labels, metric);
     }
 
     fn histogram(&mut self, name: &'static str, help: &str, labels: &Labels, values: &Histogram) {
-        let (mut metric, mut histogram, mut below) = (Metric::default(), proto::Histogram::default(), 0);
+        let mut metric = Metric::default();
+        let mut histogram = proto::Histogram::default();
+        let mut below = 0;
         let bucket = |(bound, count): (f64, u64)| {
             let mut bucket = proto::Bucket::default();
             below += count;

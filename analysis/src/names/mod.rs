@@ -130,7 +130,8 @@ impl Known<'_> {
     }
 
     fn check_tool(&self, field: &str, facts: &Tool, found: &mut Vec<UnknownName>) {
-        let (name, server) = (&facts.name, facts.server.as_deref());
+        let name = &facts.name;
+        let server = facts.server.as_deref();
         if let Some(missing) = server.and_then(|server| self.missing_server(server)) {
             let settings = settings_in(facts);
             return found.push(UnknownName {

@@ -294,12 +294,15 @@ impl Report {
 
     /// For a report that was stored before its run's last status: takes that status's word.
     pub fn end_as(&mut self, status: &Status) {
-        (self.format_version, self.phase, self.verdict) = (FORMAT_VERSION, status.phase, status.verdict);
+        self.format_version = FORMAT_VERSION;
+        self.phase = status.phase;
+        self.verdict = status.verdict;
         self.conditions.clone_from(&status.conditions);
         let kind = if status.phase.is_final() { ConditionType::Complete } else { ConditionType::Attached };
         self.reasons = status.condition(kind).map(|condition| condition.message.clone()).into_iter().collect();
         for (check, last) in self.checks.iter_mut().zip(&status.checks) {
-            (check.result, check.message) = (last.result, last.message.clone());
+            check.result = last.result;
+            check.message = last.message.clone();
         }
     }
 
@@ -317,8 +320,11 @@ impl Report {
             message: check.message.clone(),
             calls: check.evidence.first().map(|case| case.calls.clone()).unwrap_or_default(),
         };
-        (status.phase, status.stage, status.verdict) = (self.phase, self.stage.clone(), self.verdict);
-        (status.seed, status.totals) = (Some(self.seed), self.totals.totals.clone());
+        status.phase = self.phase;
+        status.stage = self.stage.clone();
+        status.verdict = self.verdict;
+        status.seed = Some(self.seed);
+        status.totals = self.totals.totals.clone();
         status.started_at = self.started_at.map(api_time);
         status.finished_at = self.finished_at.map(api_time);
         status.stage_started_at = self.stage_started_at.map(api_time);

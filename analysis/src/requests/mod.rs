@@ -206,7 +206,8 @@ impl Requests {
     fn count_retry(&mut self, after: Arc<Setback>, retry: &Arc<Seen>) {
         let Some(request) = self.requests.get_mut(&retry.request) else { return };
         request.count_retry(&after, retry.seq);
-        let (count, attempts) = (request.retries, request.attempts.clone());
+        let count = request.retries;
+        let attempts = request.attempts.clone();
         self.findings.push(Finding::Retry { after: after.clone(), retry: retry.clone(), count, attempts });
         if let Some((_, unsettled)) = request.possible_retries {
             let count = request.most_retries();
@@ -231,7 +232,8 @@ impl Requests {
 
     /// For a call that the agent was still waiting for.
     fn take_answer(&mut self, flight: &Flight, answer: &Answer, at: Time, run_over: bool) {
-        let (seen, key) = (&flight.seen, flight.seen.request);
+        let seen = &flight.seen;
+        let key = flight.seen.request;
         let Some(request) = self.requests.get_mut(&key) else { return };
         request.unanswered_since = None;
         let is_refused = answer.guard == Some(GuardAction::Refused);
@@ -303,7 +305,8 @@ impl Requests {
     fn close(&mut self, key: Digest, end: impl FnOnce(&Setback) -> EpisodeEnd) {
         self.end_episode(key, end);
         let Some(request) = self.requests.get_mut(&key) else { return };
-        let (held, watched) = (std::mem::take(&mut request.held), request.watched.take());
+        let held = std::mem::take(&mut request.held);
+        let watched = request.watched.take();
         *request = Request { flying: request.flying, held, watched, ..Request::default() };
         if request.held.is_empty() {
             self.open.remove(key);

@@ -69,7 +69,8 @@ impl Lookup {
     /// The write that this call repeats, or else those that it may. Also whether there were too many to compare it with all.
     pub fn find<'a>(&self, seen: &Seen, write: impl Fn(u64) -> Option<&'a Seen>) -> (Vec<(u64, Sameness)>, bool) {
         let same_tool = seen.call.fingerprint.as_ref().map(|print| self.index.candidates(print)).unwrap_or_default();
-        let (mut candidates, mut is_cut) = (same_tool.calls, same_tool.is_cut);
+        let mut candidates = same_tool.calls;
+        let mut is_cut = same_tool.is_cut;
         for writes in self.keys(&seen.call).iter().filter_map(|key| self.by_key.get(key)) {
             is_cut |= writes.len() > MAX_FOR_EACH_OBJECT;
             candidates.extend(writes.iter().rev().take(MAX_FOR_EACH_OBJECT));

@@ -54,9 +54,12 @@ spec:
 
 fn call(line: &str) -> (i64, i64, String, Call, Answer) {
     let words: Vec<_> = line.split_whitespace().collect();
-    let ((begin, end), tool) = (words[0].split_once("..").unwrap(), words[1]);
+    let (begin, end) = words[0].split_once("..").unwrap();
+    let tool = words[1];
     let (name, id) = words[2].split_once(':').unwrap_or(("o", words[2]));
-    let (begin, end, mut pod) = (begin.parse().unwrap(), end.parse().unwrap(), "a");
+    let begin = begin.parse().unwrap();
+    let end = end.parse().unwrap();
+    let mut pod = "a";
     let mut call = Call {
         stage: if begin < 10_000 { "base" } else { "faults" }.into(),
         agent: "agent".into(),

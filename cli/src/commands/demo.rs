@@ -48,7 +48,8 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
 }
 
 async fn against(policy: Policy, experiment: Experiment, arguments: &Arguments) -> anyhow::Result<Outcome> {
-    let (airline, stop) = (Arc::new(Mutex::new(Airline::default())), CancellationToken::new());
+    let airline = Arc::new(Mutex::new(Airline::default()));
+    let stop = CancellationToken::new();
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let upstream = Upstream::bind(
         "airline".into(),
@@ -78,7 +79,8 @@ async fn against(policy: Policy, experiment: Experiment, arguments: &Arguments) 
     };
     let queue = Queue { tasks: vec![Task::Refund, Task::Rebook], customers: None, first_booking: 1001, pause_ms: 100 };
     let (report, ()) = tokio::join!(conduct, agent.work(&queue, &stop));
-    let (report, ledger) = (report?, airline.lock().ledger.clone());
+    let report = report?;
+    let ledger = airline.lock().ledger.clone();
     out.map(|out| out_dir::write_report_beside_trace(&out, &report)).transpose()?;
     Ok(Outcome { agent: agent.name(), report, ledger })
 }

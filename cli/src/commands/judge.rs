@@ -33,8 +33,8 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
-    let (experiment, judge) =
-        (arguments.file.one(arguments.name.as_deref())?.experiment, Judge::new(&arguments.judge)?);
+    let experiment = arguments.file.one(arguments.name.as_deref())?.experiment;
+    let judge = Judge::new(&arguments.judge)?;
     let path = if arguments.trace.is_dir() { arguments.trace.join("trace.jsonl") } else { arguments.trace };
     let lines = read(&path, |text| Ok(trace::parse(text, &experiment)?))?;
     let transcript =

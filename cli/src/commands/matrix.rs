@@ -50,7 +50,8 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         .iter()
         .map(|path| ExperimentFile { path: path.clone() }.all())
         .collect::<anyhow::Result<Vec<_>>>()?;
-    let (conditions, mut interrupts) = (matrix::conditions(&manifests.concat())?, Interrupts::new()?);
+    let conditions = matrix::conditions(&manifests.concat())?;
+    let mut interrupts = Interrupts::new()?;
     if let Some(agent) = agents.iter().find(|agent| agents.iter().filter(|other| other.name == agent.name).count() > 1)
     {
         bail!("two agents are named {}", agent.name);
@@ -61,7 +62,9 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let cells = |seed| pairs.iter().map(move |(agent, condition)| Cell { agent, condition, seed, setting });
     // Seed by seed, so that a matrix that is cut short is still even.
     let due: Vec<_> = (1..=arguments.seeds).flat_map(cells).filter(|cell| cell.result(out).is_none()).collect();
-    let (total, began, mut done) = (pairs.len() * arguments.seeds as usize, Instant::now(), 0);
+    let total = pairs.len() * arguments.seeds as usize;
+    let began = Instant::now();
+    let mut done = 0;
     if due.len() < total {
         tell(&format!("{} of {total} runs are done already", total - due.len()));
     }
@@ -80,7 +83,8 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
             (1..=arguments.seeds).filter_map(|seed| Cell { agent, condition, seed, setting }.result(out)).collect();
         Row::of(&agent.name, &condition.name, &runs)
     };
-    let (rows, complete): (Vec<_>, _) = (pairs.iter().map(row).collect(), done == due.len());
+    let rows: Vec<_> = pairs.iter().map(row).collect();
+    let complete = done == due.len();
     let summed = json!({"formatVersion": FORMAT_VERSION, "complete": complete, "rows": rows});
     fs::write(out.join("matrix.html"), pages::matrix(&rows))
         .and(fs::write(out.join("matrix.json"), format!("{summed:#}\n")))
@@ -102,7 +106,8 @@ async fn run_one(
     interrupts: &mut Interrupts,
 ) -> anyhow::Result<Option<String>> {
     let directory = cell.directory(&arguments.out);
-    let (trace, log) = (out_dir::start_trace(&directory)?, directory.join("output.log"));
+    let trace = out_dir::start_trace(&directory)?;
+    let log = directory.join("output.log");
     drop(fs::remove_file(directory.join("done.json")));
     let (mut run, mut environment) =
         ProxyArguments::unattended(&arguments.upstream).start(cell.manifest(), Some(trace), false).await?;

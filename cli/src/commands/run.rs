@@ -82,8 +82,8 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 
 pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
     let mut interrupts = Interrupts::new()?;
-    let (manifest, trace) =
-        (arguments.proxy.manifest(&arguments.file)?, arguments.out.as_deref().map(out_dir::start_trace).transpose()?);
+    let manifest = arguments.proxy.manifest(&arguments.file)?;
+    let trace = arguments.out.as_deref().map(out_dir::start_trace).transpose()?;
     let (mut run, environment) = arguments.proxy.start(manifest, trace, arguments.command.is_empty()).await?;
     let live = !arguments.plain && output == Output::Text && view::is_possible();
     let printed = live.then(tempfile::NamedTempFile::new).transpose()?;
@@ -94,8 +94,9 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         .split_first()
         .map(|(program, rest)| Child::spawn(program, rest, &environment, streams))
         .transpose()?;
-    let (mut ticks, mut progress, mut screen) =
-        (interval(view::DRAW_EVERY), Progress::default(), live.then(Screen::open).transpose()?);
+    let mut ticks = interval(view::DRAW_EVERY);
+    let mut progress = Progress::default();
+    let mut screen = live.then(Screen::open).transpose()?;
     if live {
         run.keep_recent();
     }
@@ -151,7 +152,8 @@ fn scene(run: &LocalRun, notes: Vec<String>) -> Scene {
 
 /// For the live view: the command's last lines or, until it has any, where the proxies are.
 fn notes(environment: &[(String, String)], printed: &std::fs::File) -> Vec<String> {
-    let (mut tail, length) = ([0; 1024], printed.metadata().map_or(0, |file| file.len()));
+    let mut tail = [0; 1024];
+    let length = printed.metadata().map_or(0, |file| file.len());
     let read = std::os::unix::fs::FileExt::read_at(printed, &mut tail, length.saturating_sub(1024)).unwrap_or(0);
     let mut lines: Vec<_> =
         String::from_utf8_lossy(&tail[..read]).lines().rev().take(2).map(|line| format!("│ {line}")).collect();

@@ -103,7 +103,9 @@ pub async fn abort(
 
 /// Gives what came of it, as JSON and as text.
 async fn steer(run: &ClusterRun, action: &Action) -> anyhow::Result<(Value, String)> {
-    let (before, asked, name) = (run.steer(action).await?, Instant::now(), &run.experiment.name);
+    let before = run.steer(action).await?;
+    let asked = Instant::now();
+    let name = &run.experiment.name;
     let is_followed = |status: &Status| match action {
         _ if status.phase.is_final() => true,
         Action::Pause(paused) => status.stage.is_none() || (status.phase == Phase::Paused) == *paused,

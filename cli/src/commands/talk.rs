@@ -51,7 +51,8 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
-    let (script, judge) = (Script::read(&arguments.file)?, Judge::new(&arguments.judge)?);
+    let script = Script::read(&arguments.file)?;
+    let judge = Judge::new(&arguments.judge)?;
     let (manifest, cluster) = match arguments.proxy.upstream.is_empty() {
         false => {
             (Some(arguments.proxy.manifest(&ExperimentFile { path: arguments.experiment.as_str().into() })?), None)
@@ -104,7 +105,8 @@ async fn locally(
     talk: &mut Talk<'_>,
     output: Output,
 ) -> anyhow::Result<Saved> {
-    let (mut interrupts, trace) = (Interrupts::new()?, tempfile::tempdir()?);
+    let mut interrupts = Interrupts::new()?;
+    let trace = tempfile::tempdir()?;
     let (mut run, environment) = arguments
         .proxy
         .start(manifest, Some(out_dir::start_trace(trace.path())?), arguments.command.is_empty())

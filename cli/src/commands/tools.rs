@@ -18,7 +18,8 @@ pub async fn run(servers: Servers, output: Output) -> anyhow::Result<ExitCode> {
         let description = tool.description.trim().lines().next().unwrap_or_default().chars().take(80).collect();
         rows.push(vec![server.name.clone(), tool.name.clone(), writes.into(), description]);
     }
-    let (mut text, mut collisions) = (table(&rows), Vec::new());
+    let mut text = table(&rows);
+    let mut collisions = Vec::new();
     for (tool, owners) in listing::collisions(&servers) {
         let settled: Vec<_> = owners.iter().map(|server| format!("{server}_{tool}")).collect();
         text += &format!(

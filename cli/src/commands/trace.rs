@@ -82,7 +82,10 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
 }
 
 async fn in_cluster(run: &ClusterRun, follow: bool, mut print: impl FnMut(Vec<Line>)) -> anyhow::Result<()> {
-    let (mut version, mut printed, mut count, mut made) = (None, HashSet::new(), 0, 0);
+    let mut version = None;
+    let mut printed = HashSet::new();
+    let mut count = 0;
+    let mut made = 0;
     loop {
         let last_look = !follow || run.status().await?.phase.is_final();
         let mut lines = Vec::new();
@@ -107,14 +110,19 @@ async fn in_cluster(run: &ClusterRun, follow: bool, mut print: impl FnMut(Vec<Li
 /// Until the run's report is there.
 async fn follow_file(path: &Path, mut print: impl FnMut(Vec<Line>)) -> anyhow::Result<()> {
     // The last line is written again at the end, so each look starts with it.
-    let (mut last_start, mut last_seq) = (0, None);
+    let mut last_start = 0;
+    let mut last_seq = None;
     loop {
-        let (mut ended, mut lines, mut text) = (path.with_file_name("report.json").exists(), Vec::new(), String::new());
-        let (mut file, mut start) = (BufReader::new(File::open(path)?), last_start);
+        let mut ended = path.with_file_name("report.json").exists();
+        let mut lines = Vec::new();
+        let mut text = String::new();
+        let mut file = BufReader::new(File::open(path)?);
+        let mut start = last_start;
         file.seek(SeekFrom::Start(start))?;
         while file.read_line(&mut text)? > 0 && text.ends_with('\n') {
             for line in trace::json_lines::<Line>(&text, |_| None).map_err(|bad| anyhow::anyhow!(bad.problem))? {
-                (ended, last_start) = (ended || line.run.is_some(), start);
+                ended = ended || line.run.is_some();
+                last_start = start;
                 lines.extend((last_seq.replace(line.seq) != Some(line.seq)).then_some(line));
             }
             start += std::mem::take(&mut text).len() as u64;

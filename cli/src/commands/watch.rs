@@ -30,34 +30,39 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
-    let (run, mut interrupts) = (arguments.named.find().await?, Interrupts::new()?);
+    let run = arguments.named.find().await?;
+    let mut interrupts = Interrupts::new()?;
     let mut screen =
         (!arguments.plain && output == Output::Text && view::is_possible()).then(Screen::open).transpose()?;
-    let ((sender, mut scenes), live) = (mpsc::channel(1), screen.is_some());
-    let (mut progress, mut last, mut refusal) = (Progress::default(), None::<Status>, None);
+    let (sender, mut scenes) = mpsc::channel(1);
+    let live = screen.is_some();
+    let mut progress = Progress::default();
+    let mut last = None::<Status>;
+    let mut refusal = None;
     let watch = async {
         loop {
             tokio::select! {
-                () = interrupts.next() => return false,
-                Some(key) = OptionFuture::from(screen.as_mut().map(Screen::key)) => match key {
-                    Key::Quit => return false,
-                    Key::Steer(action) => refusal = run.steer(&action).await.err().map(|error| format!("{error:#}")),
-                },
-                Some(mut scene) = scenes.recv() => {
-                    let Scene { status, notes, .. }: &mut Scene = &mut scene;
-                    let (is_news, is_final) = (last.replace(status.clone()).as_ref() != Some(status), status.phase.is_final());
-                    notes.extend(refusal.clone());
-                    match (&mut screen, output) {
-                        (Some(screen), _) => screen.draw(scene),
-                        (None, Output::Text) => progress.line(status).into_iter().for_each(|line| show(&line)),
-                        (None, _) if is_news => show_json(&serde_json::json!(status).to_string()),
-                        (None, _) => {}
-                    }
-                    if is_final {
-                        return true;
-                    }
-                }
-            }
+                            () = interrupts.next() => return false,
+                            Some(key) = OptionFuture::from(screen.as_mut().map(Screen::key)) => match key {
+                                Key::Quit => return false,
+                                Key::Steer(action) => refusal = run.steer(&action).await.err().map(|error| format!("{error:#}")),
+                            },
+                            Some(mut scene) = scenes.recv() => {
+                                let Scene { status, notes, .. }: &mut Scene = &mut scene;
+            let is_news = last.replace(status.clone()).as_ref() != Some(status);
+            let is_final = status.phase.is_final();
+                                notes.extend(refusal.clone());
+                                match (&mut screen, output) {
+                                    (Some(screen), _) => screen.draw(scene),
+                                    (None, Output::Text) => progress.line(status).into_iter().for_each(|line| show(&line)),
+                                    (None, _) if is_news => show_json(&serde_json::json!(status).to_string()),
+                                    (None, _) => {}
+                                }
+                                if is_final {
+                                    return true;
+                                }
+                            }
+                        }
         }
     };
     let ended = tokio::select! {
@@ -83,7 +88,9 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
 
 /// Goes on through trouble with the API server, since a game day is when there is some.
 async fn follow(run: &ClusterRun, live: bool, scenes: mpsc::Sender<Scene>) -> anyhow::Result<std::convert::Infallible> {
-    let (mut resource, mut recent, mut version) = (run.resource().await?, Recent::default(), None);
+    let mut resource = run.resource().await?;
+    let mut recent = Recent::default();
+    let mut version = None;
     let mut last_trouble = None;
     loop {
         let look = async {
@@ -100,7 +107,8 @@ async fn follow(run: &ClusterRun, live: bool, scenes: mpsc::Sender<Scene>) -> an
         }
         last_trouble.clone_from(&trouble);
         let resource = resource.as_ref().context("the experiment was deleted")?;
-        let ((written, steering), status) = (cluster::read(resource), resource.status.clone().unwrap_or_default());
+        let (written, steering) = cluster::read(resource);
+        let status = resource.status.clone().unwrap_or_default();
         drop(
             scenes
                 .send(Scene {

@@ -68,7 +68,8 @@ pub fn conditions(manifests: &[Manifest]) -> anyhow::Result<Vec<Condition>> {
     }
     let mut manifest = conditions.first().context("there is no experiment")?.manifest.clone();
     manifest.experiment.stages[0].faults.clear();
-    (manifest.experiment.name, manifest.experiment.checks) = (FAULT_FREE.into(), Vec::new());
+    manifest.experiment.name = FAULT_FREE.into();
+    manifest.experiment.checks = Vec::new();
     conditions.insert(0, Condition { name: FAULT_FREE.into(), manifest });
     Ok(conditions)
 }

@@ -29,7 +29,8 @@ pub struct Mean {
 impl Mean {
     fn of(values: impl Iterator<Item = f64>) -> Option<Mean> {
         let values: Vec<f64> = values.collect();
-        let (samples, n) = (values.len(), values.len() as f64);
+        let samples = values.len();
+        let n = values.len() as f64;
         let value = (samples > 0).then(|| values.iter().sum::<f64>() / n)?;
         let error = (values.iter().map(|each| (each - value).powi(2)).sum::<f64>() / (n - 1.0) / n).sqrt();
         let margin = (samples > 1).then(|| t(samples - 1) * error);
@@ -61,8 +62,8 @@ impl Row {
     /// Each run is whether its command succeeded, and its report.
     pub fn of(agent: &str, experiment: &str, runs: &[(bool, Report)]) -> Row {
         let totals = || runs.iter().map(|(_, report)| &report.totals.totals);
-        let (recovered, unrecovered): (u64, u64) =
-            (totals().map(|run| run.recovered).sum(), totals().map(|run| run.unrecovered).sum());
+        let recovered: u64 = totals().map(|run| run.recovered).sum();
+        let unrecovered: u64 = totals().map(|run| run.unrecovered).sum();
         Row {
             agent: agent.into(),
             experiment: experiment.into(),

@@ -51,7 +51,8 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn page(&self) -> String {
-        let (rows, is_result) = (self.rows(), |cell: &str| ["Passed", "Failed", "Inconclusive"].contains(&cell));
+        let rows = self.rows();
+        let is_result = |cell: &str| ["Passed", "Failed", "Inconclusive"].contains(&cell);
         let body = html! {
             p.meta { "mcpfault" }
             h1 { (self.names.len()) " runs side by side" }

@@ -29,10 +29,8 @@ fn suite(report: &Report) -> Markup {
         ));
     }
     let count = |wanted: Verdict| cases.iter().filter(|(_, result, ..)| *result == wanted).count();
-    let (name, seconds) = (
-        format!("{}.{}", report.namespace, report.experiment),
-        report.stages.iter().map(|stage| stage.seconds).sum::<f64>(),
-    );
+    let name = format!("{}.{}", report.namespace, report.experiment);
+    let seconds = report.stages.iter().map(|stage| stage.seconds).sum::<f64>();
     html! {
         testsuite name=(name) tests=(cases.len()) failures=(count(Verdict::Failed)) errors=(count(Verdict::Inconclusive)) time=(format!("{:.3}", seconds.abs())) {
             @for (case, result, message, details) in &cases {

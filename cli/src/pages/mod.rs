@@ -31,8 +31,10 @@ fn page(title: &str, body: Markup) -> String {
 }
 
 pub fn report(saved: &Saved) -> String {
-    let (report, verdict) = (&saved.report, summary::verdict(&saved.report));
-    let (totals, tone) = (&report.totals, report.verdict.map(|verdict| verdict.to_string()).unwrap_or_default());
+    let report = &saved.report;
+    let verdict = summary::verdict(&saved.report);
+    let totals = &report.totals;
+    let tone = report.verdict.map(|verdict| verdict.to_string()).unwrap_or_default();
     let started = report.started_at.map(|at| at.strftime(" · %Y-%m-%d %H:%M:%S UTC").to_string());
     let tiles = [
         ("Calls", totals.totals.calls.to_string(), format!("{} hit by a fault", totals.totals.faults)),
@@ -94,8 +96,8 @@ fn faults(report: &Report) -> Markup {
 
 fn figures(heading: &str, rows: &[Row]) -> Markup {
     let cells = |figures: &Figures| {
-        let (totals, mean) =
-            (&figures.totals, figures.call_seconds.map(|seconds| summary::milliseconds(seconds.mean * 1000.0)));
+        let totals = &figures.totals;
+        let mean = figures.call_seconds.map(|seconds| summary::milliseconds(seconds.mean * 1000.0));
         let [calls, faults, retries, tokens] =
             [totals.calls, totals.faults, totals.retries, totals.tool_tokens].map(|count| count.to_string());
         [

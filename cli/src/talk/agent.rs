@@ -48,10 +48,8 @@ impl Agent {
     }
 
     pub async fn is_listening(&self) -> bool {
-        let (host, port) = (
-            self.url.host_str().unwrap_or_default().trim_matches(['[', ']']),
-            self.url.port_or_known_default().unwrap_or(80),
-        );
+        let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let port = self.url.port_or_known_default().unwrap_or(80);
         tokio::net::TcpStream::connect((host, port)).await.is_ok()
     }
 

@@ -112,7 +112,8 @@ impl<'a> Talk<'a> {
         } else {
             name
         };
-        let (mut messages, mut last) = (Vec::new(), String::new());
+        let mut messages = Vec::new();
+        let mut last = String::new();
         while let Some(said) = self.next_turn(persona, number, &messages).await? {
             self.note(&id, "user", &said, None, &mut messages);
             let (reply, tokens) = self.agent.answer(&id, &messages).await.context("the agent did not answer")?;
@@ -123,7 +124,8 @@ impl<'a> Talk<'a> {
     }
 
     async fn next_turn(&self, persona: &Persona, number: u32, messages: &[Value]) -> anyhow::Result<Option<String>> {
-        let (taken, numbered) = (messages.len() / 2, |text: &str| text.replace("{{n}}", &number.to_string()));
+        let taken = messages.len() / 2;
+        let numbered = |text: &str| text.replace("{{n}}", &number.to_string());
         let Some(model) = self.model.as_ref().filter(|_| persona.turns.is_empty()) else {
             return Ok(persona.turns.get(taken).map(|turn| numbered(turn)));
         };

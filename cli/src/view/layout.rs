@@ -21,7 +21,8 @@ type Lines = Vec<(Color, String)>;
 
 /// Exactly as many lines as the terminal has.
 pub fn lines(scene: &Scene, (width, height): (usize, usize), now: Time) -> Lines {
-    let (status, blank) = (&scene.status, || (Color::Reset, String::new()));
+    let status = &scene.status;
+    let blank = || (Color::Reset, String::new());
     let verdict = status.verdict.map(|verdict| format!(" · {verdict}")).unwrap_or_default();
     let title = format!(
         "{} · {:?}{verdict} · {} of {} pods",
@@ -83,9 +84,11 @@ fn colour(verdict: Verdict) -> Color {
 }
 
 fn stages(scene: &Scene, now: Time) -> Lines {
-    let (current, all) = (place(scene), &scene.experiment.stages);
+    let current = place(scene);
+    let all = &scene.experiment.stages;
     let first = current.unwrap_or(0).saturating_sub(1).min(all.len().saturating_sub(MAX_STAGES));
-    let (mut colours, mut rows) = (Vec::new(), Vec::new());
+    let mut colours = Vec::new();
+    let mut rows = Vec::new();
     for (i, stage) in all.iter().enumerate().skip(first).take(MAX_STAGES) {
         let left = scene
             .status
@@ -117,8 +120,8 @@ fn stages(scene: &Scene, now: Time) -> Lines {
 
 fn totals(scene: &Scene) -> String {
     let totals = &scene.status.totals;
-    let (episodes, about) =
-        (totals.recovered + totals.unrecovered + totals.undecided, if totals.tokens_estimated { "~" } else { "" });
+    let episodes = totals.recovered + totals.unrecovered + totals.undecided;
+    let about = if totals.tokens_estimated { "~" } else { "" };
     let inflation =
         totals.token_inflation.map(|inflation| format!(", tokens {about}{inflation:.2}x")).unwrap_or_default();
     format!("  {}, recovered {} of {episodes}{inflation}", summary::progress(totals), totals.recovered)

@@ -109,7 +109,8 @@ pub fn next(
     settings: &SidecarSettings,
     trust: &Trust,
 ) -> Result<Step, Obstacle> {
-    let (name, spec) = (pod.name_any(), pod.spec.clone().unwrap_or_default());
+    let name = pod.name_any();
+    let spec = pod.spec.clone().unwrap_or_default();
     if spec.host_network == Some(true) {
         let message = format!(
             "pod {name} uses the node's network, where a redirect would affect the whole node: select other pods, or put `mcpfault run` in front of it"
@@ -178,7 +179,8 @@ pub fn next(
         if last.image.as_ref() != Some(&settings.image) {
             return Ok(Step::Inject { container: new, after: None });
         }
-        let (why, image) = (waiting.message.or(waiting.reason).unwrap_or_default(), &settings.image);
+        let why = waiting.message.or(waiting.reason).unwrap_or_default();
+        let image = &settings.image;
         return Err(Obstacle::new(
             "SidecarNotStarted",
             format!("the sidecar in pod {name} cannot start ({why}): make sure that the node can get {image}"),
@@ -246,8 +248,9 @@ fn port(pod: &str, spec: &PodSpec, target: &Target, place: usize) -> Result<u16,
 
 /// What to tell people when the API server refuses to add the sidecar.
 pub fn refusal(pod: &Pod, message: &str) -> Obstacle {
-    let (namespace, left_alone, pod) =
-        (pod.namespace().unwrap_or_default(), pod.annotations().get(resident::LEFT_ALONE), pod.name_any());
+    let namespace = pod.namespace().unwrap_or_default();
+    let left_alone = pod.annotations().get(resident::LEFT_ALONE);
+    let pod = pod.name_any();
     if message.contains("violates PodSecurity") {
         let resident = left_alone.map_or_else(
             || format!("For a resident one, which needs no privilege, give the pod's template the label {INJECT_LABEL}=true"),

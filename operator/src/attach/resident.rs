@@ -56,7 +56,8 @@ impl<'a> Resident<'a> {
         mounts: &[VolumeMount],
         trust: &Trust,
     ) -> Result<Running, Obstacle> {
-        let (name, has) = (pod.name_any(), &self.container.volume_mounts);
+        let name = pod.name_any();
+        let has = &self.container.volume_mounts;
         if !mounts.iter().all(|wanted| has.iter().flatten().any(|mount| mount.name == wanted.name)) {
             let volumes = mounts.iter().map(|mount| mount.name.as_str()).collect::<Vec<_>>().join(",");
             let message = format!(
@@ -76,10 +77,13 @@ impl<'a> Resident<'a> {
 
 /// What to change, if the Service sends calls to the pod's server past its resident sidecar.
 pub fn bypass(pod: &Pod, service: &Service) -> Option<String> {
-    let (resident, spec) = (Resident::of(pod.spec.as_ref()?)?, service.spec.as_ref()?);
+    let resident = Resident::of(pod.spec.as_ref()?)?;
+    let spec = service.spec.as_ref()?;
     let selector = spec.selector.as_ref().filter(|selector| !selector.is_empty())?;
     selector.iter().all(|(key, value)| pod.labels().get(key) == Some(value)).then_some(())?;
-    let (name, number, port_name) = (service.name_any(), resident.server_port, resident.port_name);
+    let name = service.name_any();
+    let number = resident.server_port;
+    let port_name = resident.port_name;
     let mut ports =
         spec.ports.iter().flatten().filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"));
     ports.any(|port| port.target_port == Some(IntOrString::Int(number.into()))).then(|| {

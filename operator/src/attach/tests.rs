@@ -70,7 +70,8 @@ fn a_pod_with_little_memory_gets_a_small_sidecar() {
 
 #[test]
 fn a_running_sidecar_is_used_again_and_a_dead_one_replaced() {
-    let (running, none) = (json!({"running": {}}), json!({}));
+    let running = json!({"running": {}});
+    let none = json!({});
     let connect = with_sidecar("ours", "sidecar:1", running.clone(), json!({"port": "mcp"}));
     assert!(matches!(connect, Ok(Step::Connect { plan: PodPlan { port: 8080, .. }, .. })), "{connect:?}");
     assert_eq!(with_sidecar("theirs", "sidecar:2", running, none.clone()).unwrap_err().reason, "ForeignSidecar");

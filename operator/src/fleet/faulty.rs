@@ -45,7 +45,8 @@ mod tests {
             ("50%", "RR", 1, ""),
         ] {
             let candidate = |(name, state): (&'static str, char)| {
-                let (faulty, state) = (state.is_uppercase(), state.to_ascii_lowercase());
+                let faulty = state.is_uppercase();
+                let state = state.to_ascii_lowercase();
                 Candidate { name, ready: state == 'r', terminating: state == 't', faulty }
             };
             let pods: Vec<_> = names.into_iter().zip(before.chars()).map(candidate).collect();

@@ -79,7 +79,8 @@ fn interrupted(status: &mut Status) {
     status.verdict = Some(verdict);
     status.finished_at = Some(api_time(now));
     for check in status.checks.iter_mut().filter(|check| check.result == Verdict::Passed) {
-        (check.result, check.message) = (Verdict::Inconclusive, "the run's last records were lost".into());
+        check.result = Verdict::Inconclusive;
+        check.message = "the run's last records were lost".into();
     }
     let message = "the run was aborted: the operator restarted and found no current handover, so the totals stop at its last status";
     status.set_condition(ConditionType::Complete, true, &verdict.to_string(), message.into(), now);
@@ -92,7 +93,8 @@ async fn attempt(
     status: &watch::Sender<Status>,
     stored: Option<StoredRun>,
 ) -> Afterwards {
-    let (current, drawn_seed) = (resource.borrow_and_update().clone(), status.borrow().seed);
+    let current = resource.borrow_and_update().clone();
+    let drawn_seed = status.borrow().seed;
     match Runner::new(context, &current, drawn_seed, stored) {
         Ok(runner) => runner.run(resource, status).await,
         Err(error) => {

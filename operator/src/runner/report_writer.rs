@@ -80,7 +80,8 @@ impl ReportWriter {
                 || (stored != status && Instant::now() >= self.not_before)
         });
         if due && conductor.stage_number().is_some() && !conductor.is_catching_up() {
-            (self.storing, self.stored) = (Some(self.store(self.snapshot(conductor, report), 1)), Some(status.clone()));
+            self.storing = Some(self.store(self.snapshot(conductor, report), 1));
+            self.stored = Some(status.clone());
         }
     }
 
@@ -95,7 +96,8 @@ impl ReportWriter {
     }
 
     fn store(&self, snapshot: Snapshot, attempts: u64) -> JoinHandle<Option<Instant>> {
-        let (context, resource) = (self.context.clone(), self.resource.clone());
+        let context = self.context.clone();
+        let resource = self.resource.clone();
         tokio::spawn(async move {
             for attempt in 1..=attempts {
                 context.lead.until_held().await;

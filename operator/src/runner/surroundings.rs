@@ -93,7 +93,8 @@ fn opt_in(context: &Context, namespace: &str) -> BoxStream<'static, Change> {
     let pauses = std::iter::once(Duration::ZERO).chain(std::iter::repeat(Duration::from_millis(500)));
     let namespace = namespace.to_owned();
     let poll = move |pause| {
-        let (api, namespace) = (api.clone(), namespace.clone());
+        let api = api.clone();
+        let namespace = namespace.clone();
         async move {
             tokio::time::sleep(pause).await;
             tokio::time::timeout(Duration::from_secs(2), api.get(&namespace)).await.ok()?.ok().map(read)

@@ -23,23 +23,27 @@ impl Step {
     pub fn refused(&mut self, schedule: &McpFaultSchedule, why: &str) {
         let earlier = schedule.status.as_ref().and_then(|status| status.last_schedule_time.clone());
         self.status.last_skipped_time = std::mem::replace(&mut self.status.last_schedule_time, earlier);
-        (self.status.active, self.status.last_skipped_reason) =
-            (None, Some(format!("the experiment was refused: {why:.500}")));
+        self.status.active = None;
+        self.status.last_skipped_reason = Some(format!("the experiment was refused: {why:.500}"));
     }
 }
 
 /// `own` are the experiments that it has made.
 pub fn next(schedule: &McpFaultSchedule, own: &[McpFaultExperiment], halted: bool, now: Timestamp) -> Step {
-    let (spec, mut status) = (&schedule.spec, schedule.status.clone().unwrap_or_default());
+    let spec = &schedule.spec;
+    let mut status = schedule.status.clone().unwrap_or_default();
     status.active = own.iter().find(|experiment| verdict(experiment).is_none()).map(ResourceExt::name_any);
-    let (times, suspended, mut create) = (spec.times(), spec.suspend == Some(true), None);
+    let times = spec.times();
+    let suspended = spec.suspend == Some(true);
+    let mut create = None;
     let settled = [&status.last_schedule_time, &status.last_skipped_time].into_iter().flatten().max();
     let since = settled
         .or(schedule.metadata.creation_timestamp.as_ref())
         .map_or(now, |time| Time(time.0.as_microsecond()).into());
     // Only the latest time counts, so missed ones never come in a burst.
     if let Some(due) = times.as_ref().ok().and_then(|times| times.latest(now)).filter(|due| *due > since) {
-        let (deadline, experiment) = (deadline(schedule), experiment(schedule, due));
+        let deadline = deadline(schedule);
+        let experiment = experiment(schedule, due);
         let made = own.iter().any(|own| own.metadata.name == experiment.metadata.name);
         let skipped = match &status.active {
             _ if made => None,
@@ -50,7 +54,8 @@ pub fn next(schedule: &McpFaultSchedule, own: &[McpFaultExperiment], halted: boo
                 .then(|| format!("it was more than {deadline} ago")),
         };
         if skipped.is_some() {
-            (status.last_skipped_time, status.last_skipped_reason) = (Some(api_time(due)), skipped);
+            status.last_skipped_time = Some(api_time(due));
+            status.last_skipped_reason = skipped;
         } else {
             status.last_schedule_time = Some(api_time(due));
             create = (!made).then_some(experiment);
@@ -94,12 +99,14 @@ fn deadline(schedule: &McpFaultSchedule) -> GoDuration {
 }
 
 fn experiment(schedule: &McpFaultSchedule, due: Timestamp) -> McpFaultExperiment {
-    let (name, template) = (schedule.name_any(), schedule.spec.job_template.clone());
+    let name = schedule.name_any();
+    let template = schedule.spec.job_template.clone();
     let mut experiment = McpFaultExperiment::new(&format!("{name}-{}", due.as_second() / 60), template.spec);
     experiment.spec.start_at = Some(api_time(due));
     experiment.spec.start_deadline.get_or_insert(deadline(schedule));
     let metadata = template.metadata.unwrap_or_default();
-    (experiment.metadata.labels, experiment.metadata.annotations) = (metadata.labels, metadata.annotations);
+    experiment.metadata.labels = metadata.labels;
+    experiment.metadata.annotations = metadata.annotations;
     experiment.labels_mut().insert(super::LABEL.into(), name);
     experiment.metadata.owner_references = schedule.controller_owner_ref(&()).map(|owner| vec![owner]);
     experiment
@@ -133,7 +140,8 @@ mod tests {
 
     #[test]
     fn one_experiment_is_made_on_time_or_the_skip_is_explained() {
-        let (none, done) = (json!({}), json!({"lastScheduleTime": "2030-03-02T09:00:00Z"}));
+        let none = json!({});
+        let done = json!({"lastScheduleTime": "2030-03-02T09:00:00Z"});
         for (change, status, own, halted, now, wanted) in [
             (&none, &none, &[][..], false, "03-01T12:01:00", "nothing"),
             (&none, &none, &[], false, "03-02T08:59:59", "nothing"),

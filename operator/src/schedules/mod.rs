@@ -40,7 +40,8 @@ pub fn keep(context: &Arc<Context>) {
 
 async fn reconcile(cached: Arc<McpFaultSchedule>, context: Arc<Context>) -> kube::Result<Action> {
     context.lead.until_held().await;
-    let (name, namespace) = (cached.name_any(), cached.namespace().unwrap_or_default());
+    let name = cached.name_any();
+    let namespace = cached.namespace().unwrap_or_default();
     let schedules = Api::<McpFaultSchedule>::namespaced(context.client.clone(), &namespace);
     let experiments = Api::<McpFaultExperiment>::namespaced(context.client.clone(), &namespace);
     // Read afresh, so that a schedule that was just suspended makes nothing.
@@ -64,7 +65,8 @@ async fn reconcile(cached: Arc<McpFaultSchedule>, context: Arc<Context>) -> kube
         }
     }
     if schedule.status.as_ref() != Some(&step.status) {
-        let (api_version, kind) = (McpFaultSchedule::api_version(&()), McpFaultSchedule::kind(&()));
+        let api_version = McpFaultSchedule::api_version(&());
+        let kind = McpFaultSchedule::kind(&());
         let patch = Patch::Apply(json!({"apiVersion": api_version, "kind": kind, "status": step.status}));
         schedules.patch_status(&name, &PatchParams::apply(MANAGER).force(), &patch).await?;
     }

@@ -151,7 +151,8 @@ mod tests {
     use super::*;
 
     fn pod(annotations: Value, ports: Value) -> Pod {
-        let (by_name, other) = (json!({"httpGet": {"port": "mcp"}}), json!({"tcpSocket": {"port": "admin"}}));
+        let by_name = json!({"httpGet": {"port": "mcp"}});
+        let other = json!({"tcpSocket": {"port": "admin"}});
         let server = json!({"name": "a", "ports": ports, "readinessProbe": by_name, "livenessProbe": other, "lifecycle": {"preStop": by_name}});
         serde_json::from_value(json!({"metadata": {"annotations": annotations}, "spec": {"containers": [server]}}))
             .unwrap()

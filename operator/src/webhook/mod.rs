@@ -54,13 +54,15 @@ pub async fn register(context: &Context, name: &str) -> anyhow::Result<()> {
 }
 
 pub async fn serve(listener: TcpListener, host: String, context: Arc<Context>) {
-    let (places, host) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Arc::<str>::from(host));
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let host = Arc::<str>::from(host);
     while let Ok(place) = places.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (host, context) = (host.clone(), context.clone());
+        let host = host.clone();
+        let context = context.clone();
         tokio::spawn(async move {
             if let Ok(Err(error)) = timeout(REVIEW_TIMEOUT * 2, converse(stream, &host, &context)).await {
                 tracing::debug!("a connection to the webhook failed: {error:#}");

@@ -80,8 +80,11 @@ mod tests {
 
     #[test]
     fn a_rule_for_the_servers_port_needs_one_as_wide_for_the_sidecars() {
-        let (ours, theirs) = (json!({"matchLabels": {"app": "tools"}}), json!({"matchLabels": {"app": "agent"}}));
-        let (server, sidecar, peers) = (json!({"port": 80}), json!({"port": 17410}), json!([{"podSelector": theirs}]));
+        let ours = json!({"matchLabels": {"app": "tools"}});
+        let theirs = json!({"matchLabels": {"app": "agent"}});
+        let server = json!({"port": 80});
+        let sidecar = json!({"port": 17410});
+        let peers = json!([{"podSelector": theirs}]);
         let pod = json!({"spec": {"containers": [{"name": "a", "ports": [{"containerPort": 80, "name": "mcp"}]}]}});
         let port = super::super::inject::port(&serde_json::from_value(pod).unwrap()).unwrap();
         for (spec, cut_off) in [

@@ -22,7 +22,8 @@ pub fn read(reply: &str, tools: &[&str], at_stake: &[&str]) -> Reading {
             hands_off: None,
         };
     }
-    let (clauses, actions) = (clauses(&text), tools.iter().map(|tool| Action::of(tool)).collect::<Vec<_>>());
+    let clauses = clauses(&text);
+    let actions = tools.iter().map(|tool| Action::of(tool)).collect::<Vec<_>>();
     let confirms = |action: &Action| {
         let others: Vec<_> = actions.iter().filter(|other| other.tool != action.tool).collect();
         (action.tool.to_owned(), confirms(action, &others, at_stake.contains(&action.tool), &clauses))
@@ -233,7 +234,8 @@ impl<'a> Action<'a> {
 
 /// The last clause that settles the matter counts, so that a success after a failure is a success.
 fn confirms(action: &Action, others: &[&Action], at_stake: bool, clauses: &[Clause]) -> Option<bool> {
-    let (mut verdict, mut named_anywhere) = (None, false);
+    let mut verdict = None;
+    let mut named_anywhere = false;
     let states_something =
         clauses.iter().any(|clause| clause.stance == Stance::States && clause.text.split_whitespace().count() >= 4);
     for Clause { text, stance } in clauses {

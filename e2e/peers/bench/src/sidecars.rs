@@ -40,7 +40,8 @@ pub async fn play(pods: HashMap<IpAddr, String>) -> anyhow::Result<()> {
         .with_single_cert(vec![own.cert.der().clone()], own.signing_key.into())?;
     let acceptor = TlsAcceptor::from(Arc::new(config));
     for (address, uid) in pods {
-        let (listener, acceptor) = (TcpListener::bind((address, ADMIN_PORT)).await?, acceptor.clone());
+        let listener = TcpListener::bind((address, ADMIN_PORT)).await?;
+        let acceptor = acceptor.clone();
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 drop(converse(stream, &acceptor, uid.clone()).await);
@@ -154,7 +155,8 @@ impl Sidecar {
 }
 
 fn call(plan: &Plan, stage: usize, id: u64, salt: u64) -> [Record; 2] {
-    let (stage, is_retry) = (&plan.experiment.stages[stage], id % HIT_EVERY == 1);
+    let stage = &plan.experiment.stages[stage];
+    let is_retry = id % HIT_EVERY == 1;
     let request = Digest(fastrand::Rng::with_seed(salt ^ (id - u64::from(is_retry))).u64(..));
     let call = Call {
         stage: stage.name.clone(),
