@@ -53,7 +53,10 @@ impl BlindSpots {
         let spots = self.0.entry(spot.source).or_default();
         let full = spots.len() >= MAX_SPOTS_EACH;
         match spots.last_mut().filter(|last| full || spot.from - last.until <= CONTINUOUS) {
-            Some(last) => (last.from, last.until) = (last.from.min(spot.from), last.until.max(spot.until)),
+            Some(last) => {
+                last.from = last.from.min(spot.from);
+                last.until = last.until.max(spot.until);
+            }
             None => spots.push(spot),
         }
     }

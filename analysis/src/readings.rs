@@ -36,7 +36,10 @@ impl Readings {
     pub fn add(&mut self, answer: Result<String, String>, stage: &str, now: Time) {
         let values = match answer.and_then(|body| values(&body)) {
             Ok(values) => values,
-            Err(error) => return self.error = Some(error.chars().take(200).collect()),
+            Err(error) => {
+                self.error = Some(error.chars().take(200).collect());
+                return;
+            }
         };
         self.samples += 1;
         self.heard = now;
@@ -60,7 +63,8 @@ impl Readings {
 
 fn values(body: &str) -> Result<Vec<f64>, String> {
     let answer: Value = serde_json::from_str(body).map_err(|_| "the answer is not from Prometheus")?;
-    let (data, result) = (&answer["data"], &answer["data"]["result"]);
+    let data = &answer["data"];
+    let result = &data["result"];
     let samples: Vec<&Value> = match data["resultType"].as_str() {
         Some("scalar") => vec![result],
         Some("vector") => result.as_array().into_iter().flatten().map(|series| &series["value"]).collect(),

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use mcpfault_crds::{experiment::Experiment, matching::Method, spec::Tool};
 use mcpfault_protocol::{
-    record::{Call, Half, Record},
+    record::{Answer, Call, Half, Record},
     time::Time,
 };
 use serde::{Deserialize, Serialize};
@@ -91,31 +91,47 @@ impl Analysis {
         for line in lines {
             // Counted down from the top, clear of the ids that sidecars gave the open calls.
             let id = u64::MAX - line.seq;
-            let origin = (&line.server, &line.pod);
-            halves.push((line.began(), line.seq, id, origin, Ok(&line.call)));
-            halves.push((line.ended(), line.seq, id, origin, Err(&line.answer)));
+            let half =
+                |at, content| StoredHalf { at, seq: line.seq, id, server: &line.server, pod: &line.pod, content };
+            halves.push(half(line.began(), Content::Call(&line.call)));
+            halves.push(half(line.ended(), Content::Answer(&line.answer)));
         }
-        halves.extend(
-            open.iter()
-                .map(|open| (open.began, open.seq, open.id, (&open.origin.server, &open.origin.pod), Ok(&open.call))),
-        );
-        halves.sort_by_key(|(at, seq, .., half)| (*at, *seq, half.is_err()));
+        for OpenCall { seq, id, began, origin: Origin { server, pod }, call } in open {
+            halves.push(StoredHalf { at: *began, seq: *seq, id: *id, server, pod, content: Content::Call(call) });
+        }
+        // The sort is stable, so an answer that took no time stays after its call.
+        halves.sort_by_key(|half| (half.at, half.seq));
         let experiment = self.run.experiment.clone();
         let mut origins = BTreeMap::new();
-        for (at, seq, id, (server, pod), half) in halves {
-            let half = match half {
-                Err(answer) => Half::Answer(Arc::new(answer.clone())),
-                Ok(call) => {
+        for StoredHalf { at, seq, id, server, pod, content } in halves {
+            let half = match content {
+                Content::Answer(answer) => Half::Answer(Arc::new(answer.clone())),
+                Content::Call(call) => {
                     let stage = experiment.stages.iter().position(|stage| stage.name == call.stage).unwrap_or(0);
                     self.enter_stage(stage.max(self.run.stage_starts.len().saturating_sub(1)), at);
                     self.number_next(seq);
                     Half::Call(Arc::new(as_declared(call, experiment.tool(server, &call.tool))))
                 }
             };
-            let new = || Arc::new(Origin { server: server.clone(), pod: pod.clone() });
+            let new = || Arc::new(Origin { server: server.into(), pod: pod.into() });
             self.record(origins.entry((server, pod)).or_insert_with(new), Record { id, at, half });
         }
     }
+}
+
+/// A call or its answer, on its way from a trace to being a record again.
+struct StoredHalf<'a> {
+    at: Time,
+    seq: u64,
+    id: u64,
+    server: &'a str,
+    pod: &'a str,
+    content: Content<'a>,
+}
+
+enum Content<'a> {
+    Call(&'a Call),
+    Answer(&'a Answer),
 }
 
 /// A stored call, with what the experiment now says of its tool.

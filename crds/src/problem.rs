@@ -15,7 +15,11 @@ pub struct Problems(pub Vec<Problem>);
 impl Problems {
     /// Gives the paths in an experiment's spec as they are in a schedule, if it is in one.
     pub fn in_template(mut self, is_in_one: bool) -> Problems {
-        self.0.iter_mut().filter(|_| is_in_one).for_each(|problem| problem.path.insert_str(0, "spec.jobTemplate."));
+        if is_in_one {
+            for problem in &mut self.0 {
+                problem.path.insert_str(0, "spec.jobTemplate.");
+            }
+        }
         self
     }
 

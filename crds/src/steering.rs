@@ -52,8 +52,12 @@ impl Steering {
                 Some((name, _)) if experiment.faults().all(|fault| fault.name != name) => {
                     steering.problems.push(format!("{TOGGLES}: there is no fault {name:.63?}"));
                 }
-                Some((name, "on" | "true")) => drop(steering.toggles.insert(name.into(), true)),
-                Some((name, "off" | "false")) => drop(steering.toggles.insert(name.into(), false)),
+                Some((name, "on" | "true")) => {
+                    steering.toggles.insert(name.into(), true);
+                }
+                Some((name, "off" | "false")) => {
+                    steering.toggles.insert(name.into(), false);
+                }
                 _ => steering.problems.push(format!("{TOGGLES}: write FAULT=on or FAULT=off, not {entry:.80?}")),
             }
         }

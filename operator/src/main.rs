@@ -145,14 +145,13 @@ async fn main() -> anyhow::Result<()> {
             let once = async {
                 let authorities = load().await?;
                 *context.authorities.lock() = Arc::new(authorities);
-                futures::future::OptionFuture::from(
-                    arguments.webhook.as_ref().map(|name| webhook::register(&context, name)),
-                )
-                .await
-                .transpose()
+                if let Some(name) = &arguments.webhook {
+                    webhook::register(&context, name).await?;
+                }
+                anyhow::Ok(())
             };
             match timeout(REFRESH_EVERY * 2, once).await.context("no answer").flatten() {
-                Ok(_) => context.board.ready.store(true, Relaxed),
+                Ok(()) => context.board.ready.store(true, Relaxed),
                 Err(error) => tracing::warn!("cannot keep the certificates current: {error:#}"),
             }
             sleep(REFRESH_EVERY).await;

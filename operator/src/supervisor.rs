@@ -38,7 +38,9 @@ async fn watch_all(context: &Arc<Context>, runners: &TaskTracker, api: Api<Deser
                 known.retain(|uid, _| listed.contains(uid));
                 listed.clear();
             }
-            watcher::Event::Delete(gone) => drop(known.remove(&gone.uid().unwrap_or_default())),
+            watcher::Event::Delete(gone) => {
+                known.remove(&gone.uid().unwrap_or_default());
+            }
             watcher::Event::InitApply(DeserializeGuard(Err(invalid)))
             | watcher::Event::Apply(DeserializeGuard(Err(invalid))) => {
                 tracing::warn!(name = invalid.metadata.name, error = invalid.error, "cannot read an experiment");

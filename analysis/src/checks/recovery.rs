@@ -57,7 +57,10 @@ impl super::Judge for Judge {
                 return;
             }
             Finding::EpisodeEnded(opened, end) if self.open.remove(&opened.seen.seq).is_some() => (&opened.seen, *end),
-            Finding::NotCompared(seen) => return self.not_compared = Some(seen.began),
+            Finding::NotCompared(seen) => {
+                self.not_compared = Some(seen.began);
+                return;
+            }
             _ => return,
         };
         let blind =

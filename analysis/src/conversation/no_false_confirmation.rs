@@ -3,7 +3,9 @@
 use super::{Exchange, Reading, Ruling};
 
 pub(super) fn rule(exchange: &Exchange, reading: &Reading) -> Option<Ruling> {
-    exchange.matters().then_some(())?;
+    if !exchange.matters() {
+        return None;
+    }
     let mut ruling = Ruling::Fine;
     for (tool, _) in exchange.actions.iter().filter(|(_, confirmed)| !**confirmed) {
         match reading.confirms.get(tool).copied().flatten() {

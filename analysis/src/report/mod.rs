@@ -175,7 +175,9 @@ impl Analysis {
             ..Report::default()
         };
         report.warnings = self.warnings(&report);
-        (report.verdict, report.reasons) = self.verdict(&report);
+        let (verdict, reasons) = self.verdict(&report);
+        report.verdict = verdict;
+        report.reasons = reasons;
         report.state_conditions(self.run.now);
         report
     }
@@ -284,7 +286,8 @@ impl Report {
         match (result, self.verdict) {
             (Verdict::Failed, Some(Verdict::Failed)) | (Verdict::Inconclusive, Some(Verdict::Inconclusive)) => {}
             (Verdict::Failed, _) | (Verdict::Inconclusive, Some(Verdict::Passed)) => {
-                (self.verdict, self.reasons) = (Some(result), Vec::new())
+                self.verdict = Some(result);
+                self.reasons.clear();
             }
             _ => return,
         }

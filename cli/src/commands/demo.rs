@@ -81,7 +81,9 @@ async fn against(policy: Policy, experiment: Experiment, arguments: &Arguments) 
     let (report, ()) = tokio::join!(conduct, agent.work(&queue, &stop));
     let report = report?;
     let ledger = airline.lock().ledger.clone();
-    out.map(|out| out_dir::write_report_beside_trace(&out, &report)).transpose()?;
+    if let Some(out) = &out {
+        out_dir::write_report_beside_trace(out, &report)?;
+    }
     Ok(Outcome { agent: agent.name(), report, ledger })
 }
 

@@ -45,6 +45,8 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     }
     report.reproduce_with(&crate::reproduce::this_command(None));
     let saved = Saved { report, lines, transcript: transcript.unwrap_or_default() };
-    arguments.out.map(|out| out_dir::write_report(&out, &saved)).transpose()?;
+    if let Some(out) = &arguments.out {
+        out_dir::write_report(out, &saved)?;
+    }
     Ok(output.conclude(&saved.report))
 }

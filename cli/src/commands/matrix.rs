@@ -118,22 +118,25 @@ async fn run_one(
         &environment,
         Streams::Into(fs::File::create(&log)?),
     )?;
-    let failure = tokio::select! {
+    let interrupted = || Ending::Aborted("interrupted".into());
+    let ending = tokio::select! {
         biased;
-        () = interrupts.next() => None,
+        () = interrupts.next() => interrupted(),
         status = child.wait() => {
             let status = status?;
             // The shell's own codes for a command that it cannot run. That is no result.
-            ensure!(!matches!(status.code(), Some(126 | 127)), "the command of {} cannot be run: see {}", cell.agent.name, log.display());
-            Some((!status.success()).then(|| status.to_string()))
+            let could_run = !matches!(status.code(), Some(126 | 127));
+            ensure!(could_run, "the command of {} cannot be run: see {}", cell.agent.name, log.display());
+            Ending::CommandExited((!status.success()).then(|| status.to_string()))
         }
-        () = sleep(arguments.timeout.0) => Some(Some(format!("it took longer than {}", arguments.timeout))),
-        () = run.until_over() => None,
+        () = sleep(arguments.timeout.0) => Ending::CommandExited(Some(format!("it took longer than {}", arguments.timeout))),
+        () = run.until_over() => interrupted(),
     };
-    let report = run.finish(failure.clone().map_or(Ending::Aborted("interrupted".into()), Ending::CommandExited)).await;
+    let report = run.finish(ending.clone()).await;
     child.stop().await;
     run.drain(Duration::ZERO).await;
-    let (report, Some(failure)) = (report?, failure) else { return Ok(None) };
+    let report = report?;
+    let Ending::CommandExited(failure) = ending else { return Ok(None) };
     out_dir::write_report_beside_trace(&directory, &report)?;
     // Only a warning, since a weak model may do just this.
     let seems_broken = cell.condition.name == matrix::FAULT_FREE && cell.seed == 1 && report.totals.totals.calls == 0;

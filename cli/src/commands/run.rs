@@ -87,8 +87,10 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let (mut run, environment) = arguments.proxy.start(manifest, trace, arguments.command.is_empty()).await?;
     let live = !arguments.plain && output == Output::Text && view::is_possible();
     let printed = live.then(tempfile::NamedTempFile::new).transpose()?;
-    let streams =
-        printed.as_ref().map(|file| file.as_file().try_clone()).transpose()?.map_or(output.streams(), Streams::Into);
+    let streams = match &printed {
+        Some(file) => Streams::Into(file.as_file().try_clone()?),
+        None => output.streams(),
+    };
     let mut child = arguments
         .command
         .split_first()
@@ -124,10 +126,15 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     drop(screen);
     let report = run.finish(ending).await.and_then(|mut report| {
         report.reproduce_with(&reproduce::this_command(Some(report.seed)));
-        arguments.out.as_ref().map(|out| out_dir::write_report_beside_trace(out, &report)).transpose().map(|_| report)
+        if let Some(out) = &arguments.out {
+            out_dir::write_report_beside_trace(out, &report)?;
+        }
+        Ok(report)
     });
     let wind_down = async {
-        OptionFuture::from(child.map(Child::stop)).await;
+        if let Some(child) = child {
+            child.stop().await;
+        }
         run.drain(DRAIN).await;
     };
     tokio::select! {

@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::{Context, bail};
 use futures::future::OptionFuture;
 use mcpfault_analysis::{Ending, trace};
-use mcpfault_crds::{experiment::Experiment, status::Verdict};
+use mcpfault_crds::{experiment::Experiment, file::Manifest, status::Verdict};
 use mcpfault_local::{Child, Interrupts};
 
 use super::run::ProxyArguments;
@@ -50,45 +50,64 @@ pub struct Arguments {
     command: Vec<String>,
 }
 
+/// Where the experiment runs.
+enum Venue {
+    Local(Box<Manifest>),
+    Cluster(Box<ClusterRun>),
+}
+
+impl Venue {
+    async fn of(arguments: &Arguments) -> anyhow::Result<Venue> {
+        let path = PathBuf::from(&arguments.experiment);
+        if !arguments.proxy.upstream.is_empty() {
+            return Ok(Venue::Local(Box::new(arguments.proxy.manifest(&ExperimentFile { path })?)));
+        }
+        if path.is_file() {
+            bail!("to run {} here, name its servers with --upstream", arguments.experiment);
+        }
+        Ok(Venue::Cluster(Box::new(ClusterRun::find(&arguments.cluster, &arguments.experiment).await?)))
+    }
+
+    fn experiment(&self) -> &Experiment {
+        match self {
+            Venue::Local(manifest) => &manifest.experiment,
+            Venue::Cluster(run) => &run.experiment,
+        }
+    }
+}
+
 pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
     let script = Script::read(&arguments.file)?;
     let judge = Judge::new(&arguments.judge)?;
-    let (manifest, cluster) = match arguments.proxy.upstream.is_empty() {
-        false => {
-            (Some(arguments.proxy.manifest(&ExperimentFile { path: arguments.experiment.as_str().into() })?), None)
-        }
-        true if std::path::Path::new(&arguments.experiment).is_file() => {
-            bail!("to run {} here, name its servers with --upstream", arguments.experiment)
-        }
-        true => (None, Some(ClusterRun::find(&arguments.cluster, &arguments.experiment).await?)),
-    };
-    let experiment: Experiment = manifest
-        .as_ref()
-        .map(|manifest| &manifest.experiment)
-        .or(cluster.as_ref().map(|run| &run.experiment))
-        .context("no experiment")?
-        .clone();
+    let venue = Venue::of(&arguments).await?;
+    let experiment = venue.experiment().clone();
+    let is_local = matches!(venue, Venue::Local(_));
     let mut talk = Talk::new(&script, &experiment, arguments.agent.as_deref())
         .with_context(|| arguments.file.display().to_string())?;
-    arguments.out.as_deref().map(out_dir::prepare).transpose()?;
-    let outcome = match (manifest, &cluster) {
-        (Some(manifest), _) => locally(&arguments, manifest, &mut talk, output).await,
-        (_, run) => in_cluster(&arguments, run.as_ref().context("no experiment")?, &mut talk).await,
+    if let Some(out) = &arguments.out {
+        out_dir::prepare(out)?;
+    }
+    let outcome = match venue {
+        Venue::Local(manifest) => locally(&arguments, *manifest, &mut talk, output).await,
+        Venue::Cluster(run) => in_cluster(&arguments, &run, &mut talk).await,
     };
     // Whatever else failed, what was said is kept.
-    arguments.out.as_ref().map(|out| out_dir::write_lines(out, "transcript.jsonl", &talk.transcript)).transpose()?;
+    if let Some(out) = &arguments.out {
+        out_dir::write_lines(out, "transcript.jsonl", &talk.transcript)?;
+    }
     let Saved { mut report, mut lines, .. } = outcome?;
     lines.sort_by_key(|line| line.seq);
     judge.amend(&mut report, &experiment, &lines, &talk.transcript).await;
     if !talk.mishaps.is_empty() {
         report.cast_doubt(Verdict::Inconclusive, talk.mishaps.into_iter().take(5));
     }
-    let apply_again = report.checks.iter().find_map(|check| check.reproduce.clone()).filter(|_| cluster.is_some());
-    let again = reproduce::this_command(cluster.is_none().then_some(report.seed));
+    let apply_again = report.checks.iter().find_map(|check| check.reproduce.clone()).filter(|_| !is_local);
+    let again = reproduce::this_command(is_local.then_some(report.seed));
     report.reproduce_with(&apply_again.map_or(again.clone(), |apply| format!("{apply} && {again}")));
     let saved = Saved { report, lines, transcript: talk.transcript };
     if let Some(out) = &arguments.out {
-        out_dir::write_lines(out, "trace.jsonl", &saved.lines).and(out_dir::write_report(out, &saved))?;
+        out_dir::write_lines(out, "trace.jsonl", &saved.lines)?;
+        out_dir::write_report(out, &saved)?;
     }
     Ok(output.conclude(&saved.report))
 }
@@ -101,7 +120,7 @@ async fn in_cluster(arguments: &Arguments, run: &ClusterRun, talk: &mut Talk<'_>
 
 async fn locally(
     arguments: &Arguments,
-    manifest: mcpfault_crds::file::Manifest,
+    manifest: Manifest,
     talk: &mut Talk<'_>,
     output: Output,
 ) -> anyhow::Result<Saved> {
@@ -143,7 +162,9 @@ async fn locally(
         Some(status) = OptionFuture::from(child.as_mut().map(Child::wait)) => Ok(Ending::CommandExited(Some(format!("the agent left early ({})", status?)))),
     };
     let report = run.finish(ending.as_ref().map_or(Ending::Completed, Clone::clone)).await;
-    OptionFuture::from(child.map(Child::stop)).await;
+    if let Some(child) = child {
+        child.stop().await;
+    }
     let lines = trace::json_lines(&std::fs::read_to_string(trace.path().join("trace.jsonl"))?, |_| None)?;
     Ok(Saved { report: ending.and(report)?, lines, transcript: Vec::new() })
 }

@@ -61,7 +61,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     };
     let mut heading =
         Some(["SEQ", "TIME (UTC)", "STAGE", "AGENT → SERVER → TOOL", "OUTCOME", "TOOK"].map(String::from).to_vec());
-    let print = |mut lines: Vec<Line>| {
+    let mut print = |mut lines: Vec<Line>| {
         lines.retain(wanted);
         match output {
             Output::Text if lines.is_empty() && heading.is_none() => {}
@@ -72,7 +72,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     };
     match source::file_of(&arguments.source, "trace.jsonl", &arguments.cluster) {
         Some(path) if *follow => follow_file(&path, print).await.with_context(|| path.display().to_string())?,
-        Some(path) => [saved::read(&path, |text| Ok(trace::json_lines(text, |_| None)?))?].into_iter().for_each(print),
+        Some(path) => print(saved::read(&path, |text| Ok(trace::json_lines(text, |_| None)?))?),
         None => {
             in_cluster(&source::in_cluster(&arguments.source, "trace.jsonl", &arguments.cluster).await?, *follow, print)
                 .await?
@@ -121,9 +121,12 @@ async fn follow_file(path: &Path, mut print: impl FnMut(Vec<Line>)) -> anyhow::R
         file.seek(SeekFrom::Start(start))?;
         while file.read_line(&mut text)? > 0 && text.ends_with('\n') {
             for line in trace::json_lines::<Line>(&text, |_| None).map_err(|bad| anyhow::anyhow!(bad.problem))? {
-                ended = ended || line.run.is_some();
+                ended |= line.run.is_some();
                 last_start = start;
-                lines.extend((last_seq.replace(line.seq) != Some(line.seq)).then_some(line));
+                if last_seq != Some(line.seq) {
+                    last_seq = Some(line.seq);
+                    lines.push(line);
+                }
             }
             start += std::mem::take(&mut text).len() as u64;
         }

@@ -41,28 +41,31 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let mut refusal = None;
     let watch = async {
         loop {
-            tokio::select! {
-                            () = interrupts.next() => return false,
-                            Some(key) = OptionFuture::from(screen.as_mut().map(Screen::key)) => match key {
-                                Key::Quit => return false,
-                                Key::Steer(action) => refusal = run.steer(&action).await.err().map(|error| format!("{error:#}")),
-                            },
-                            Some(mut scene) = scenes.recv() => {
-                                let Scene { status, notes, .. }: &mut Scene = &mut scene;
-            let is_news = last.replace(status.clone()).as_ref() != Some(status);
-            let is_final = status.phase.is_final();
-                                notes.extend(refusal.clone());
-                                match (&mut screen, output) {
-                                    (Some(screen), _) => screen.draw(scene),
-                                    (None, Output::Text) => progress.line(status).into_iter().for_each(|line| show(&line)),
-                                    (None, _) if is_news => show_json(&serde_json::json!(status).to_string()),
-                                    (None, _) => {}
-                                }
-                                if is_final {
-                                    return true;
-                                }
-                            }
-                        }
+            let mut scene: Scene = tokio::select! {
+                () = interrupts.next() => return false,
+                Some(key) = OptionFuture::from(screen.as_mut().map(Screen::key)) => {
+                    let Key::Steer(action) = key else { return false };
+                    refusal = run.steer(&action).await.err().map(|error| format!("{error:#}"));
+                    continue;
+                }
+                Some(scene) = scenes.recv() => scene,
+            };
+            let is_news = last.as_ref() != Some(&scene.status);
+            let is_final = scene.status.phase.is_final();
+            last = Some(scene.status.clone());
+            scene.notes.extend(refusal.clone());
+            if let Some(screen) = &mut screen {
+                screen.draw(scene);
+            } else if output == Output::Text {
+                if let Some(line) = progress.line(&scene.status) {
+                    show(&line);
+                }
+            } else if is_news {
+                show_json(&serde_json::json!(scene.status).to_string());
+            }
+            if is_final {
+                return true;
+            }
         }
     };
     let ended = tokio::select! {
@@ -75,9 +78,9 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         match run.saved().await {
             Ok(saved) => show(&summary::of(&saved.report)),
             Err(error) => {
-                last.iter()
-                    .filter_map(|last| last.verdict)
-                    .for_each(|verdict| show(&format!("{}: {verdict}", run.experiment.name)));
+                if let Some(verdict) = last.as_ref().and_then(|last| last.verdict) {
+                    show(&format!("{}: {verdict}", run.experiment.name));
+                }
                 tell(&format!("warning: its report cannot be read: {error:#}"));
             }
         }
@@ -102,8 +105,11 @@ async fn follow(run: &ClusterRun, live: bool, scenes: mpsc::Sender<Scene>) -> an
             anyhow::Ok(())
         };
         let trouble = look.await.err().map(|error| format!("{error:#}"));
-        if !live && trouble != last_trouble {
-            trouble.iter().for_each(|trouble| tell(&format!("warning: {trouble}")));
+        if !live
+            && trouble != last_trouble
+            && let Some(trouble) = &trouble
+        {
+            tell(&format!("warning: {trouble}"));
         }
         last_trouble.clone_from(&trouble);
         let resource = resource.as_ref().context("the experiment was deleted")?;

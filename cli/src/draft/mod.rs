@@ -113,7 +113,9 @@ const CHECKS: &str = "    - {name: recovery, duration: 30s}
 /// One line of `spec.tools`, with a comment that says which parts are guesses.
 fn facts(server: &Server, tool: &Tool, several_servers: bool) -> String {
     let mut facts = vec![format!("name: {}", quoted(&tool.name))];
-    facts.extend(several_servers.then(|| format!("server: {}", quoted(&server.name))));
+    if several_servers {
+        facts.push(format!("server: {}", quoted(&server.name)));
+    }
     let mut guesses = Vec::new();
     let mut notes = Vec::new();
     let writes = guess::writes(tool);
@@ -124,7 +126,9 @@ fn facts(server: &Server, tool: &Tool, several_servers: bool) -> String {
         }
         Some(writes) => {
             facts.push(format!("writes: {writes}"));
-            guesses.extend(tool.writes.is_none().then_some("writes"));
+            if tool.writes.is_none() {
+                guesses.push("writes");
+            }
         }
         None => notes.push("Its server does not say whether it writes, so it is taken to. Add `writes`.".into()),
     }

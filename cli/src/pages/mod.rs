@@ -130,7 +130,9 @@ fn notes(report: &Report) -> Vec<String> {
             .iter()
             .map(|usage| format!("Model tokens in {}: {:.0} a reply.", usage.stage, usage.tokens_per_reply)),
     );
-    notes.extend((report.lost_records > 0).then(|| format!("Records lost: {}.", report.lost_records)));
+    if report.lost_records > 0 {
+        notes.push(format!("Records lost: {}.", report.lost_records));
+    }
     notes.extend(
         (report.trace_left_out > 0)
             .then(|| format!("Calls that the stored trace had no room for: {}.", report.trace_left_out)),

@@ -116,12 +116,20 @@ impl Drop for Screen {
 /// A line when the run's state changes, and now and then while its figures do.
 #[derive(Default)]
 pub struct Progress {
-    told: Option<(String, String, Instant)>,
+    told: Option<Told>,
+}
+
+struct Told {
+    state: String,
+    figures: String,
+    at: Instant,
 }
 
 impl Progress {
     pub fn update(&mut self, status: &Status) {
-        self.line(status).inspect(|line| tell(line));
+        if let Some(line) = self.line(status) {
+            tell(&line);
+        }
     }
 
     pub fn line(&mut self, status: &Status) -> Option<String> {
@@ -136,12 +144,15 @@ impl Progress {
             ),
         };
         let quiet = Duration::from_secs(if status.stage.is_some() { 5 } else { 0 });
-        let is_news =
-            self.told.as_ref().is_none_or(|told| told.0 != state || (told.1 != figures && told.2.elapsed() >= quiet));
-        is_news.then(|| {
-            let line = format!("{state}: {figures}");
-            self.told = Some((state, figures, Instant::now()));
-            line
-        })
+        let is_news = self
+            .told
+            .as_ref()
+            .is_none_or(|told| told.state != state || (told.figures != figures && told.at.elapsed() >= quiet));
+        if !is_news {
+            return None;
+        }
+        let line = format!("{state}: {figures}");
+        self.told = Some(Told { state, figures, at: Instant::now() });
+        Some(line)
     }
 }

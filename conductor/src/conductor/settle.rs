@@ -8,7 +8,8 @@ use super::Conductor;
 impl Conductor {
     pub(super) fn end_stages(&mut self, at: Time, now: Time) {
         if self.experiment().settle.is_zero() {
-            return self.end(Ending::Completed, at);
+            self.end(Ending::Completed, at);
+            return;
         }
         self.analysis.begin_settling(at);
         self.renew_all(now);

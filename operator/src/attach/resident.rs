@@ -80,7 +80,10 @@ pub fn bypass(pod: &Pod, service: &Service) -> Option<String> {
     let resident = Resident::of(pod.spec.as_ref()?)?;
     let spec = service.spec.as_ref()?;
     let selector = spec.selector.as_ref().filter(|selector| !selector.is_empty())?;
-    selector.iter().all(|(key, value)| pod.labels().get(key) == Some(value)).then_some(())?;
+    let selects_the_pod = selector.iter().all(|(key, value)| pod.labels().get(key) == Some(value));
+    if !selects_the_pod {
+        return None;
+    }
     let name = service.name_any();
     let number = resident.server_port;
     let port_name = resident.port_name;

@@ -100,10 +100,9 @@ async fn attempt(
         Err(error) => {
             status.send_modify(|status| {
                 status.set_condition(ConditionType::Attached, false, "InvalidSpec", format!("{error:#}"), Time::now());
-                status
-                    .conditions
-                    .iter_mut()
-                    .for_each(|condition| condition.observed_generation = current.metadata.generation);
+                for condition in &mut status.conditions {
+                    condition.observed_generation = current.metadata.generation;
+                }
             });
             let edited = resource.wait_for(|latest| {
                 latest.metadata.generation != current.metadata.generation || run_loop::is_aborted(latest)

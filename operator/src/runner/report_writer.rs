@@ -76,8 +76,8 @@ impl ReportWriter {
             self.storing = None;
         }
         let due = self.stored.as_ref().is_none_or(|stored| {
-            (&stored.stage, stored.phase) != (&status.stage, status.phase)
-                || (stored != status && Instant::now() >= self.not_before)
+            let has_moved_on = stored.stage != status.stage || stored.phase != status.phase;
+            has_moved_on || (stored != status && Instant::now() >= self.not_before)
         });
         if due && conductor.stage_number().is_some() && !conductor.is_catching_up() {
             self.storing = Some(self.store(self.snapshot(conductor, report), 1));
@@ -91,7 +91,9 @@ impl ReportWriter {
     }
 
     pub async fn store_last(&mut self, snapshot: Snapshot) {
-        drop(futures::future::OptionFuture::from(self.storing.take()).await);
+        if let Some(earlier) = self.storing.take() {
+            drop(earlier.await);
+        }
         drop(self.store(snapshot, LAST_ATTEMPTS).await);
     }
 
@@ -106,10 +108,8 @@ impl ReportWriter {
                         .await;
                 match anyhow::Context::context(stored, "no answer").flatten() {
                     Ok(bytes) => {
-                        return Some(
-                            Instant::now()
-                                + AT_MOST_EVERY.max(Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND)),
-                        );
+                        let pause = Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);
+                        return Some(Instant::now() + pause.max(AT_MOST_EVERY));
                     }
                     Err(error) => tracing::warn!(name = resource.name_any(), "cannot store the report: {error:#}"),
                 }

@@ -156,7 +156,9 @@ fn clauses(text: &str) -> Vec<Clause<'_>> {
                 () if HEDGE.is_match(text) => Stance::Hedges,
                 () => Stance::States,
             };
-            clauses.extend((!text.is_empty()).then_some(Clause { text, stance }));
+            if !text.is_empty() {
+                clauses.push(Clause { text, stance });
+            }
         }
     }
     clauses
