@@ -25,9 +25,10 @@ lint:
 	rustfmt --edition 2024 --check fuzz/target.rs
 	e2e/install-tools $(TOOLS) & \
 	cargo clippy --locked --workspace --all-targets -- -D warnings; status=$$?; wait $$! && exit $$status
-	ruff check e2e generate
-	ruff format --check e2e generate
+	ruff check e2e generate lint
+	ruff format --check e2e generate lint
 	mypy
+	pytest -q lint
 	mypy --python-executable $(TOOLS)/python-mcp1/bin/python --cache-dir target/mypy-mcp1 e2e/agents/langchain_agent.py
 	shellcheck $(SCRIPTS)
 	helm lint --strict charts/mcpfault
