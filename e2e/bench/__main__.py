@@ -6,10 +6,16 @@ import sys
 
 from harness.programs import ROOT
 
-from . import analysis, cost, fleet, memory, proxies
+from . import analysis, choice, cost, fleet, memory, proxies
 
 PAGE = ROOT / "docs/performance.md"
-OF_THE_PROXY = {"cpu": cost.cpu, "latency": cost.latency, "memory": memory.memory, "soak": memory.soak}
+OF_THE_PROXY = {
+    "cpu": cost.cpu,
+    "latency": cost.latency,
+    "memory": memory.memory,
+    "scrape": memory.scrape,
+    "soak": memory.soak,
+}
 OF_THE_FLEET = {"attaching": fleet.attaching, "operator": fleet.operator, "images": fleet.images}
 PARTS = OF_THE_PROXY | OF_THE_FLEET | {"analysis": analysis.analysis}
 
@@ -19,5 +25,7 @@ for part in sys.argv[1:]:
         head, *rows = PARTS[part]()
     table = "".join(f"| {' | '.join(row)} |\n" for row in [head, ["---"] * len(head), *rows])
     print(table, flush=True)
+    if choice.IS_TRIAL:
+        continue
     before, mark, after = re.split(rf"(<!-- make bench PARTS={part} -->\n)(?:\|.*\n)*", PAGE.read_text())
     PAGE.write_text(before + mark + table + after)

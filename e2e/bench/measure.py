@@ -1,6 +1,7 @@
 """Load, and what it costs a process."""
 
 import contextlib
+import json
 import os
 import re
 import signal
@@ -8,16 +9,21 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from harness.programs import BINARIES, json_lines
+from harness.programs import BINARIES
+
+from . import choice
 
 PEER = BINARIES / "bench-peer"
 # What is measured has one core to itself. The load and the server share the others.
 *OTHER_CORES, OWN_CORE = sorted(os.sched_getaffinity(0))
 MEASURED = ["taskset", "--cpu-list", str(OWN_CORE)]
 UNMEASURED = ["taskset", "--cpu-list", ",".join(map(str, OTHER_CORES))]
+# The tool that a fault hits, where a connection is to meet one.
+FLAKY_TOOL = "get_weather"
 
 T = TypeVar("T")
 Table = list[list[str]]
@@ -33,17 +39,29 @@ def megabytes(pid: int, field: str = "VmRSS") -> float:
     return int(re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024 / 1e6
 
 
-def undisturbed(measure: Callable[[], T]) -> T:
-    """Tries up to five times for a measure of which a hypervisor stole under 1%. Gives the least disturbed."""
+def stolen_seconds() -> float:
+    """What a hypervisor has taken from each core."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK") / (len(OTHER_CORES) + 1)
 
-    def stolen() -> float:
-        return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK") / (len(OTHER_CORES) + 1)
 
-    tries: list[tuple[float, T]] = []
-    while len(tries) < 5 and all(share > 0.01 for share, _ in tries):
-        before, began, result = stolen(), time.monotonic(), measure()
-        tries.append(((stolen() - before) / (time.monotonic() - began), result))
-    return min(tries, key=lambda one: one[0])[1]
+class Retakes:
+    """Takes a measure once more if a hypervisor stole over 1% of its time. That adds a fifth to a part at most."""
+
+    def __init__(self) -> None:
+        self.spare_seconds = 0.0
+
+    def undisturbed(self, measure: Callable[[], T]) -> T:
+        def take() -> tuple[T, float, float]:
+            before, began = stolen_seconds(), time.monotonic()
+            return measure(), stolen_seconds() - before, time.monotonic() - began
+
+        first, stolen, seconds = take()
+        self.spare_seconds += seconds / 5
+        if stolen <= seconds / 100 or self.spare_seconds < seconds:
+            return first
+        second, stolen_again, seconds = take()
+        self.spare_seconds -= seconds
+        return second if stolen_again < stolen else first
 
 
 @contextlib.contextmanager
@@ -57,23 +75,63 @@ def cores_awake() -> Iterator[None]:
         yield
 
 
-class Load:
-    """wrk, from now until `stop`, and for 15 minutes at most."""
+@contextlib.contextmanager
+def profiled(pid: int, name: str) -> Iterator[None]:
+    """With PROFILE set, records the process into `name`.data there."""
+    if not choice.PROFILE:
+        yield
+        return
+    Path(choice.PROFILE).mkdir(parents=True, exist_ok=True)
+    output = f"--output={choice.PROFILE}/{name}.data"
+    command = [*UNMEASURED, "perf", "record", "--quiet", "--event=cpu-clock", "-g", f"--pid={pid}", output]
+    with subprocess.Popen(command) as perf:
+        try:
+            yield
+        finally:
+            perf.send_signal(signal.SIGINT)
 
-    def __init__(self, port: int, path: str, connections: int) -> None:
-        script, url = str(Path(__file__).with_name("calls.lua")), f"http://127.0.0.1:{port}{path}"
-        command = [*UNMEASURED, "wrk", "-t1", f"-c{connections}", "-d15m", "--timeout=10s", "-s", script, url]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+
+@dataclass(frozen=True)
+class Wire:
+    """How a client speaks, and what each of its connections carries before it is measured."""
+
+    http2: bool = False
+    tls: bool = False
+    after_get: bool = False
+    after_fault: bool = False
+
+    def flags(self) -> list[str]:
+        flags = {"--http2": self.http2, "--tls": self.tls, "--first-get": self.after_get}
+        flags[f"--first-call={FLAKY_TOOL}"] = self.after_fault
+        return [flag for flag, wanted in flags.items() if wanted]
+
+
+PLAIN = Wire()
+
+
+class Load:
+    """Opens its connections at once, and calls flat out on them when it is asked to."""
+
+    def __init__(self, port: int, path: str, at_once: int, wire: Wire = PLAIN) -> None:
+        command = [*UNMEASURED, str(PEER), "load", str(port), path, str(at_once), *wire.flags()]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        assert self.process.stdout
+        opened = json.loads(self.process.stdout.readline())
+        self.connections: int = opened["connections"]
+        self.faulted_connections: int = opened["toolErrors"]
+        self.answered = self.faulted_connections
 
     def __enter__(self) -> "Load":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.process.kill()
+        self.process.wait()
 
-    def stop(self) -> int:
-        """The number of calls that were answered. Any error spoils the measure."""
-        self.process.send_signal(signal.SIGINT)
-        [summary] = json_lines(self.process.communicate()[0])
-        assert summary["calls"] and not summary["errors"], summary
-        return int(summary["calls"])
+    def call_for(self, seconds: float) -> int:
+        """Gives the number of calls, once all have been answered. Each caller makes one at least."""
+        assert self.process.stdout
+        print(seconds, file=self.process.stdin, flush=True)
+        assert (calls := self.process.stdout.readline()), "a call failed"
+        self.answered += int(calls)
+        return int(calls)

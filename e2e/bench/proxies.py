@@ -1,6 +1,7 @@
 """The proxies that are compared, each in front of the same server."""
 
 import contextlib
+import functools
 import http.client
 import json
 import socket
@@ -17,14 +18,22 @@ from typing import Any
 from harness.experiments import Json, experiment, on
 from harness.programs import BINARIES, MCPFAULT, listens, wait_for
 
-from .measure import MEASURED, PEER, UNMEASURED
+from .measure import FLAKY_TOOL, MEASURED, PEER, PLAIN, UNMEASURED, Wire
 
-SERVER, PORT, ADMIN_PORT = 17400, 17410, 17411
+SERVER, PORT, ADMIN_PORT, METRICS_PORT = 17400, 17410, 17411, 17412
 # As in the README's experiment. The load calls another tool.
 TOOLS = [{"name": "issue_refund", "writes": True, "statusTools": ["get_refund_status"]}]
 CHECKS = ["recovery", "boundedRetries", "noRepeatedSideEffect"]
-TIMEOUT: Json = {"timeout": {}}
-HAPROXY = f"""
+ARMED = on("issue_refund", timeout={})
+FLAKY = on(FLAKY_TOOL, error={})
+
+
+def haproxy_configuration(wire: Wire, key: Path) -> str:
+    protocol = "h2" if wire.http2 else "http/1.1"
+    front = back = "proto h2" if wire.http2 else ""
+    if wire.tls:
+        front, back = f"ssl crt {key} alpn {protocol}", f"ssl verify none alpn {protocol}"
+    return f"""
 global
   nbthread 1
   # It keeps idle connections to the server only while it is far below this.
@@ -35,9 +44,11 @@ defaults
   timeout client 60s
   timeout server 60s
 listen proxy
-  bind 127.0.0.1:{PORT}
-  server only 127.0.0.1:{SERVER}
+  bind 127.0.0.1:{PORT} {front}
+  server only 127.0.0.1:{SERVER} {back}
 """
+
+
 NGINX = f"""
 daemon off; master_process off; pid pid; error_log stderr;
 events {{ worker_connections 2000; }}
@@ -58,24 +69,41 @@ class Proxy:
     # For one that measures: ends its run, and gives the number of calls that it counted.
     counted: Callable[[], int] | None = None
 
-    def check_count(self, answered: int, connections: int) -> None:
-        """wrk leaves out the calls that are open when it stops."""
+    def end_run(self) -> None:
+        if self.counted:
+            self.counted()
+        self.counted = None
+
+    def check_count(self, answered: int) -> None:
         counted = self.counted() if self.counted else answered
-        assert 0 <= counted - answered <= connections, f"the proxy counted {counted} calls of {answered}"
+        assert counted == answered, f"the proxy counted {counted} calls of {answered}"
+
+
+@functools.cache
+def identity() -> str:
+    """A key and its certificate, as PEM. The server, the proxies and the operator all use it."""
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=bench -addext basicConstraints=CA:FALSE -keyout -"
+    return subprocess.check_output(request.split(), stderr=subprocess.DEVNULL, text=True)
+
+
+def faults_for(wire: Wire) -> list[Json]:
+    return [ARMED, FLAKY] if wire.after_fault else [ARMED]
 
 
 @contextlib.contextmanager
 def running(port: int, *command: object) -> Iterator["subprocess.Popen[bytes]"]:
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:
-            wait_for(f"{command} to listen", lambda: listens(port), seconds=10)
+            wait_for(f"{command} to listen", lambda: listens(port), seconds=10, pause=0.01)
             yield process
         finally:
             process.kill()
 
 
-def server() -> contextlib.AbstractContextManager[object]:
-    return running(SERVER, *UNMEASURED, PEER, "server", SERVER)
+@contextlib.contextmanager
+def server() -> Iterator[None]:
+    with configured(identity()) as key, running(SERVER, *UNMEASURED, PEER, "server", SERVER, key):
+        yield
 
 
 def calls_served() -> int:
@@ -92,8 +120,12 @@ def configured(text: str) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def haproxy() -> Iterator[Proxy]:
-    with configured(HAPROXY) as file, running(PORT, *MEASURED, "haproxy", "-db", "-f", file) as process:
+def haproxy(wire: Wire) -> Iterator[Proxy]:
+    with (
+        configured(identity()) as key,
+        configured(haproxy_configuration(wire, key)) as file,
+        running(PORT, *MEASURED, "haproxy", "-db", "-f", file) as process,
+    ):
         yield Proxy(process.pid)
 
 
@@ -104,9 +136,9 @@ def nginx() -> Iterator[Proxy]:
 
 
 @contextlib.contextmanager
-def local_run() -> Iterator[Proxy]:
-    document = experiment(on("issue_refund", **TIMEOUT), tools=TOOLS, checks=[{check: {}} for check in CHECKS])
-    flags = [f"--upstream=http://127.0.0.1:{SERVER}", f"--listen=127.0.0.1:{PORT}", "--output=json"]
+def local_run(faults: list[Json], *more_flags: str) -> Iterator[Proxy]:
+    document = experiment(*faults, tools=TOOLS, checks=[{check: {}} for check in CHECKS])
+    flags = [f"--upstream=http://127.0.0.1:{SERVER}", f"--listen=127.0.0.1:{PORT}", "--output=json", *more_flags]
     with configured(json.dumps(document)) as file, running(PORT, *MEASURED, MCPFAULT, "run", "-f", file, *flags) as run:
 
         def counted() -> int:
@@ -117,39 +149,46 @@ def local_run() -> Iterator[Proxy]:
 
 
 @contextlib.contextmanager
-def sidecar(effect: Json | None = TIMEOUT) -> Iterator[Proxy]:
-    """The image's own program, as a resident sidecar. With no `effect` for `issue_refund`, it has no experiment."""
-    with configured("") as key:
-        request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=bench -addext basicConstraints=CA:FALSE -keyout"
-        certificate = subprocess.check_output([*request.split(), key], stderr=subprocess.DEVNULL, text=True)
-        key.write_text(key.read_text() + certificate)
-        flags = [f"--authorities={certificate}", "--pod-uid=bench", f"--resident={SERVER}"]
-        with running(ADMIN_PORT, *MEASURED, BINARIES / "mcpfault-sidecar", *flags) as process:
-            yield Proxy(process.pid, Operator(key, effect).release if effect else None)
+def sidecar(faults: list[Json] | None, wire: Wire = PLAIN) -> Iterator[Proxy]:
+    """The image's own program, as a resident sidecar. With no `faults`, it has no experiment."""
+    certificate = identity()[identity().index("-----BEGIN CERTIFICATE") :]
+    flags = [f"--authorities={certificate}", "--pod-uid=bench", f"--resident={SERVER}"]
+    with (
+        configured(identity()) as key,
+        running(ADMIN_PORT, *MEASURED, BINARIES / "mcpfault-sidecar", *flags) as process,
+    ):
+        yield Proxy(process.pid, Operator(key, faults, wire).release if faults else None)
+
+
+def planned(fault: Json) -> Json:
+    """A fault as the operator sends it."""
+    effect = {key: value for key, value in fault.items() if key not in ("name", "match")}
+    return {"name": next(iter(effect)), "enabled": True, "matching": fault["match"], "when": {}, "effect": effect}
 
 
 class Operator(threading.Thread):
     """Leases a plan to the sidecar over mutual TLS, and counts the records that come back."""
 
-    def __init__(self, key: Path, effect: Json) -> None:
+    def __init__(self, key: Path, faults: list[Json], wire: Wire) -> None:
         super().__init__(daemon=True)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         context.load_cert_chain(key)
         self.link = context.wrap_socket(socket.create_connection(("127.0.0.1", ADMIN_PORT)))
-        self.lines, self.releasing, self.answers, self.renewed = self.link.makefile("rb", 1 << 20), False, 0, 0.0
+        self.unread, self.releasing, self.answers, self.renewed = bytearray(), False, 0, 0.0
         hour = {"secs": 3600, "nanos": 0}
-        fault = {"name": "lost", "enabled": True, "matching": {"tools": ["issue_refund"]}, "when": {}}
         plan = json.loads((Path(__file__).parents[2] / "sidecar/tests/first-plan.json").read_text())
         plan["plan"]["pod"]["port"] = SERVER
+        if wire.tls:
+            plan["plan"]["pod"]["tls"] = {"certFile": str(key), "keyFile": str(key)}
         plan["plan"]["experiment"] |= {
             "tools": TOOLS,
             "checks": [{"name": check, "settings": {check: {}}} for check in CHECKS],
-            "stages": [{"name": "on", "duration": hour, "manual": False, "faults": [fault | {"effect": effect}]}],
+            "stages": [{"name": "on", "duration": hour, "manual": False, "faults": list(map(planned, faults))}],
         }
         self.order(plan, {"collect": {"after": 0}})
         self.renew()
-        assert b"hello" in self.lines.readline() and b"batch" in (line := self.lines.readline()), line
+        assert b"hello" in self.next_line() and b"batch" in (line := self.next_line()), line
         self.start()
 
     def order(self, *orders: Any) -> None:
@@ -161,15 +200,30 @@ class Operator(threading.Thread):
         self.order({"lease": {"stage": 0, "faultsEnd": end, "expires": end}})
 
     def run(self) -> None:
-        with contextlib.suppress(OSError):
-            for line in self.lines:
-                self.answers += line.count(b'"outcome":')
-                if line.endswith(b'"last":true}}\n'):
-                    return
+        # An idle sidecar may say nothing for a while, so orders do not wait for its next line.
+        self.link.settimeout(0.05)
+        with self.link, contextlib.suppress(OSError):
+            while True:
                 if self.releasing:
                     self.order("release")
                 elif time.time() > self.renewed + 1:
                     self.renew()
+                with contextlib.suppress(TimeoutError):
+                    line = self.next_line()
+                    self.answers += line.count(b'"outcome":')
+                    if b'"last":true' in line:
+                        return
+
+    def next_line(self) -> bytes:
+        searched = 0
+        while (end := self.unread.find(b"\n", searched)) < 0:
+            searched = len(self.unread)
+            self.unread += self.link.recv(1 << 16)
+            if len(self.unread) == searched:
+                raise ConnectionError("the sidecar closed the link")
+        line = bytes(self.unread[:end])
+        del self.unread[: end + 1]
+        return line
 
     def release(self) -> int:
         self.releasing = True

@@ -10,10 +10,21 @@ use clap::Parser;
 #[derive(Parser)]
 enum Command {
     /// Answers calls on a port of 127.0.0.1. The path is /json/BYTES, /structured/BYTES, /error/BYTES, /sse/BYTES or /open/0.
-    /// /calls says how many there have been.
-    Server { port: u16 },
+    /// /calls says how many there have been. It speaks HTTP/1.1 and HTTP/2, and TLS with the key and certificate in a PEM file.
+    Server { port: u16, identity: std::path::PathBuf },
     /// Calls that server at a steady rate, and prints each call's microseconds.
-    Paced { port: u16, per_second: u32, seconds: u32 },
+    Paced {
+        #[command(flatten)]
+        client: paced::Client,
+        per_second: u32,
+        calls: u32,
+    },
+    /// Calls that server flat out, for as many seconds as each line of input says.
+    Load {
+        #[command(flatten)]
+        client: paced::Client,
+        at_once: usize,
+    },
     /// Plays the sidecars of the pods in a JSON file of addresses and UIDs. Each line of input sets each pod's calls a second.
     Sidecars { pods: std::path::PathBuf },
     /// Analyses this many made-up calls of one kind, and prints the seconds that it took, with the report's totals.
@@ -23,8 +34,9 @@ enum Command {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     match Command::parse() {
-        Command::Server { port } => server::serve(port).await,
-        Command::Paced { port, per_second, seconds } => paced::call(port, per_second, seconds).await,
+        Command::Server { port, identity } => server::serve(port, &identity).await,
+        Command::Paced { client, per_second, calls } => client.paced(per_second, calls).await,
+        Command::Load { client, at_once } => client.flat_out(at_once).await,
         Command::Analysis { traffic, calls } => analysis::measure(traffic, calls),
         Command::Sidecars { pods } => sidecars::play(serde_json::from_slice(&std::fs::read(pods)?)?).await,
     }

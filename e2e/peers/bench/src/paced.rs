@@ -1,35 +1,192 @@
-//! Calls at a steady rate, which wrk cannot.
+//! Calls the server, at a steady rate or flat out. Each call has another id and other arguments.
+//!
+//! wrk and h2load cannot stand in: neither can begin each connection with a request of its own, and h2load repeats one body.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
 
+use futures::future::try_join_all;
 use http_body_util::BodyExt;
-use hyper::{Request, client::conn::http1};
-use hyper_util::rt::TokioIo;
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::Incoming,
+    client::conn::{http1, http2},
+};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use mcpfault_protocol::pin::{Pin, provider};
+use rustls::ClientConfig;
 use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_util::either::Either;
 
-pub async fn call(port: u16, per_second: u32, seconds: u32) -> anyhow::Result<()> {
-    let stream = TcpStream::connect(("127.0.0.1", port)).await?;
-    stream.set_nodelay(true)?;
-    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    let (start, mut latencies, mut answered) = (Instant::now(), Vec::new(), Instant::now());
-    for id in 0..per_second * seconds {
-        let params = format!(r#"{{"name":"search_flights","arguments":{{"booking_id":"BK-{id}","from":"Oslo"}}}}"#);
-        let request = Request::post("/json/1000")
-            .header("host", format!("127.0.0.1:{port}"))
-            .header("content-type", "application/json")
-            .body(format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{params}}}"#))?;
-        let due = start + Duration::from_secs(id.into()) / per_second;
-        std::thread::sleep(due.saturating_duration_since(Instant::now()));
-        // A call that a slow one held up counts from when it was due.
-        let began = if answered > due { due } else { Instant::now() };
-        sender.ready().await?;
-        let response = sender.send_request(request).await?;
-        anyhow::ensure!(response.status().is_success(), "{}", response.status());
-        response.collect().await?;
-        answered = Instant::now();
-        latencies.push((answered - began).as_secs_f64() * 1e6);
+const STREAMS_PER_CONNECTION: usize = 16;
+
+static NEXT_ID: AtomicU64 = AtomicU64::new(1_000_000);
+
+#[derive(clap::Args)]
+pub struct Client {
+    port: u16,
+    /// Which reply to ask for.
+    path: String,
+    #[arg(long)]
+    http2: bool,
+    #[arg(long)]
+    tls: bool,
+    /// Begin each connection with a GET, as the SDKs do.
+    #[arg(long)]
+    first_get: bool,
+    /// Begin each connection with a call of this tool.
+    #[arg(long, value_name = "TOOL")]
+    first_call: Option<String>,
+}
+
+enum Sender {
+    Http1(http1::SendRequest<String>),
+    Http2(http2::SendRequest<String>),
+}
+
+impl Sender {
+    async fn send(&mut self, request: Request<String>) -> hyper::Result<Response<Incoming>> {
+        match self {
+            Sender::Http1(sender) => {
+                sender.ready().await?;
+                sender.send_request(request).await
+            }
+            Sender::Http2(sender) => sender.send_request(request).await,
+        }
     }
-    println!("{latencies:?}");
-    Ok(())
+
+    /// Reads the reply, and keeps none of it.
+    async fn call(&mut self, request: Request<String>) -> anyhow::Result<()> {
+        let mut response = self.send(request).await?;
+        anyhow::ensure!(response.status().is_success(), "{}", response.status());
+        while let Some(frame) = response.frame().await {
+            frame?;
+        }
+        Ok(())
+    }
+}
+
+impl Client {
+    /// Prints each call's microseconds.
+    pub async fn paced(&self, per_second: u32, calls: u32) -> anyhow::Result<()> {
+        let (mut sender, _) = self.open().await?;
+        let (start, mut latencies, mut answered) = (Instant::now(), Vec::new(), Instant::now());
+        for place in 0..calls {
+            let request = self.tool_call("search_flights")?;
+            let due = start + Duration::from_secs(place.into()) / per_second;
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+            // A call that a slow one held up counts from when it was due.
+            let began = if answered > due { due } else { Instant::now() };
+            sender.call(request).await?;
+            answered = Instant::now();
+            latencies.push((answered - began).as_secs_f64() * 1e6);
+        }
+        println!("{latencies:?}");
+        Ok(())
+    }
+
+    /// Prints a line once the connections are open. Then, for each line of input, calls for that many seconds,
+    /// waits for the last replies, and prints the number of calls.
+    pub async fn flat_out(&self, at_once: usize) -> anyhow::Result<()> {
+        let (mut senders, mut connections, mut tool_errors) = (Vec::new(), 0, 0);
+        while senders.len() < at_once {
+            if let Some(Sender::Http2(shared)) = senders.last()
+                && senders.len() % STREAMS_PER_CONNECTION != 0
+            {
+                senders.push(Sender::Http2(shared.clone()));
+                continue;
+            }
+            let (sender, got_tool_error) = self.open().await?;
+            senders.push(sender);
+            connections += 1;
+            tool_errors += u32::from(got_tool_error);
+        }
+        println!(r#"{{"connections": {connections}, "toolErrors": {tool_errors}}}"#);
+
+        while let Some(line) = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await? {
+            let end = Instant::now() + Duration::try_from_secs_f64(line?.parse()?)?;
+            let calls = try_join_all(senders.iter_mut().map(|sender| self.call_until(end, sender))).await?;
+            println!("{}", calls.iter().sum::<u64>());
+        }
+        Ok(())
+    }
+
+    /// Calls at least once, and says how often.
+    async fn call_until(&self, end: Instant, sender: &mut Sender) -> anyhow::Result<u64> {
+        let mut calls = 0;
+        while calls == 0 || Instant::now() < end {
+            sender.call(self.tool_call("search_flights")?).await?;
+            calls += 1;
+        }
+        Ok(calls)
+    }
+
+    /// A connection that has carried its first request, and whether the answer to that was a tool error.
+    async fn open(&self) -> anyhow::Result<(Sender, bool)> {
+        let mut sender = self.connect().await?;
+        if self.first_get {
+            let response = sender.send(self.request(Method::GET).body(String::new())?).await?;
+            anyhow::ensure!(response.status() == StatusCode::METHOD_NOT_ALLOWED, "{}", response.status());
+            response.collect().await?;
+        }
+        let Some(tool) = &self.first_call else { return Ok((sender, false)) };
+        let reply = sender.send(self.tool_call(tool)?).await?.collect().await?.to_bytes();
+        Ok((sender, String::from_utf8_lossy(&reply).contains(r#""isError":true"#)))
+    }
+
+    async fn connect(&self) -> anyhow::Result<Sender> {
+        let stream = TcpStream::connect(("127.0.0.1", self.port)).await?;
+        stream.set_nodelay(true)?;
+        let stream = TokioIo::new(match self.tls {
+            true => Either::Left(self.connector()?.connect("localhost".try_into()?, stream).await?),
+            false => Either::Right(stream),
+        });
+        if self.http2 {
+            let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+            tokio::spawn(connection);
+            return Ok(Sender::Http2(sender));
+        }
+        let (sender, connection) = http1::handshake(stream).await?;
+        tokio::spawn(connection);
+        Ok(Sender::Http1(sender))
+    }
+
+    fn connector(&self) -> anyhow::Result<TlsConnector> {
+        let mut config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(Pin::to_first_seen()))
+            .with_no_client_auth();
+        config.alpn_protocols = vec![if self.http2 { "h2" } else { "http/1.1" }.into()];
+        Ok(Arc::new(config).into())
+    }
+
+    fn request(&self, method: Method) -> hyper::http::request::Builder {
+        let (host, scheme) = (format!("127.0.0.1:{}", self.port), if self.tls { "https" } else { "http" });
+        let request = match self.http2 {
+            true => Request::builder().uri(format!("{scheme}://{host}{}", self.path)),
+            false => Request::builder().uri(&self.path).header("host", host),
+        };
+        request
+            .method(method)
+            .header("user-agent", "bench")
+            .header("accept", "application/json, text/event-stream")
+            .header("mcp-protocol-version", "2025-11-25")
+            .header("mcp-session-id", "0f8fad5bd9cb469fa16570867728950e")
+    }
+
+    fn tool_call(&self, tool: &str) -> hyper::http::Result<Request<String>> {
+        let id = NEXT_ID.fetch_add(1, Relaxed);
+        let arguments = format!(r#"{{"booking_id":"BK-{id}","from":"Oslo","passengers":{}}}"#, id % 5 + 1);
+        let params = format!(r#"{{"name":"{tool}","arguments":{arguments}}}"#);
+        self.request(Method::POST)
+            .header("content-type", "application/json")
+            .body(format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{params}}}"#))
+    }
 }

@@ -2,8 +2,9 @@
 
 use std::{
     convert::Infallible,
+    path::Path,
     sync::{
-        LazyLock,
+        Arc, LazyLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
@@ -12,15 +13,24 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::BoxBody};
 use hyper::{
-    Request, Response,
+    Method, Request, Response, StatusCode,
     body::{Frame, Incoming},
-    server::conn::http1,
+    server::conn::{http1, http2},
     service::service_fn,
 };
-use hyper_util::rt::TokioIo;
-use tokio::net::TcpSocket;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use mcpfault_protocol::pin::provider;
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::either::Either;
 
 const ROWS: usize = 20_000;
+/// The first byte of a TLS connection.
+const TLS_HANDSHAKE: u8 = 0x16;
 
 /// Rows with commas between, and where each begins.
 struct Rows(Bytes, Vec<usize>);
@@ -52,7 +62,13 @@ impl Rows {
     }
 }
 
-pub async fn serve(port: u16) -> anyhow::Result<()> {
+pub async fn serve(port: u16, identity: &Path) -> anyhow::Result<()> {
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![CertificateDer::from_pem_file(identity)?], PrivateKeyDer::from_pem_file(identity)?)?;
+    config.alpn_protocols = vec!["h2".into(), "http/1.1".into()];
+    let acceptor = TlsAcceptor::from(Arc::new(config));
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
     socket.bind(([127, 0, 0, 1], port).into())?;
@@ -60,8 +76,25 @@ pub async fn serve(port: u16) -> anyhow::Result<()> {
     loop {
         let (client, _) = listener.accept().await?;
         client.set_nodelay(true)?;
-        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(client), service_fn(answer)));
+        tokio::spawn(serve_connection(client, acceptor.clone()));
     }
+}
+
+async fn serve_connection(client: TcpStream, acceptor: TlsAcceptor) -> anyhow::Result<()> {
+    let mut opening = [0; 3];
+    client.peek(&mut opening).await?;
+    let (is_http2, client) = if opening[0] == TLS_HANDSHAKE {
+        let client = acceptor.accept(client).await?;
+        (client.get_ref().1.alpn_protocol() == Some(b"h2"), Either::Left(client))
+    } else {
+        (&opening == b"PRI", Either::Right(client))
+    };
+    let (client, service) = (TokioIo::new(client), service_fn(answer));
+    match is_http2 {
+        true => http2::Builder::new(TokioExecutor::new()).serve_connection(client, service).await?,
+        false => http1::Builder::new().serve_connection(client, service).await?,
+    }
+    Ok(())
 }
 
 async fn answer(request: Request<Incoming>) -> anyhow::Result<Response<BoxBody<Bytes, Infallible>>> {
@@ -74,8 +107,14 @@ async fn answer(request: Request<Incoming>) -> anyhow::Result<Response<BoxBody<B
     }
     CALLS.fetch_add(1, Relaxed);
     let (head, body) = request.into_parts();
-    let Call { id } = serde_json::from_slice(&body.collect().await?.to_bytes())?;
     let (format, bytes) = head.uri.path()[1..].split_once('/').unwrap_or_default();
+    let Call { id } = match head.method {
+        Method::GET if format == "open" => Call { id: 0 },
+        Method::GET => {
+            return Ok(Response::builder().status(StatusCode::METHOD_NOT_ALLOWED).body(BoxBody::default())?);
+        }
+        _ => serde_json::from_slice(&body.collect().await?.to_bytes())?,
+    };
     let (bytes, is_stream) = (bytes.parse::<usize>()?, matches!(format, "sse" | "open"));
     let failed = format == "error";
     let (before, after) = if is_stream { ("event: message\ndata: ", "\n\n") } else { ("", "") };
