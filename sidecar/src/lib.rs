@@ -5,10 +5,6 @@
 
 mod call;
 mod exchange;
-mod failure;
-mod fingerprint;
-mod guard;
-mod listing;
 pub mod metrics;
 pub mod net;
 #[cfg(target_os = "linux")]

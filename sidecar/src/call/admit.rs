@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::request::Parts;
 use mcpfault_crds::matching::Method;
+use mcpfault_engine::fingerprint;
 use mcpfault_faults::{Role, Scene};
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
@@ -15,7 +16,6 @@ use mcpfault_wire::envelope::{self, Text};
 
 use super::{Call, Hit, Request, Resend, identity::Identity};
 use crate::{
-    fingerprint,
     recorder::Began,
     run::{Armed, Run, Stage, has_headers},
 };

@@ -3,6 +3,10 @@
 use std::sync::Arc;
 
 use mcpfault_crds::matching::Method;
+use mcpfault_engine::{
+    failure,
+    guard::{Course, Decision, Guard, Incoming, Refusal},
+};
 use mcpfault_faults::{Reply, Role};
 use mcpfault_protocol::{
     hidden::{Fate, GuardEvent, HiddenWrite, Protection},
@@ -16,11 +20,7 @@ use mcpfault_wire::{
 };
 
 use super::{Arrival, Call};
-use crate::{
-    failure,
-    guard::{Course, Decision, Guard, Incoming, Refusal},
-    run::Run,
-};
+use crate::run::Run;
 
 /// A call's part in a hidden write, by that write's id.
 #[derive(Clone, Copy)]

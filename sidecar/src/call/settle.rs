@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use mcpfault_crds::matching::Method;
+use mcpfault_engine::listing;
 use mcpfault_faults::{Hold, Interception, Reply, Role, Transport};
 use mcpfault_protocol::{
     link::{Fact, Page},
@@ -16,7 +17,7 @@ use mcpfault_wire::{
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Call, Delivery, Hit};
-use crate::{listing, recorder::Began, run::parking::Awaited};
+use crate::{recorder::Began, run::parking::Awaited};
 
 /// How long a reply waits for the server to take the copies of its call.
 const COPY_PATIENCE: Duration = Duration::from_secs(5);

@@ -1,29 +1,29 @@
 //! Says what a call and its answer were, in names, counts and keyed hashes.
 
-use std::{borrow::Cow, collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use mcpfault_crds::{experiment::Experiment, matching::Method, spec::Conversation};
+use mcpfault_engine::{
+    describe::{
+        identifiers::{Found, Identifiers},
+        meaning, media,
+        parts::{each_part, each_text},
+        tokens::{Tokens, Words},
+        values::{self, Values},
+    },
+    failure, fingerprint,
+};
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
     record::{Answer, Call, Half, Outcome, Record},
     time::Time,
 };
-use mcpfault_wire::{
-    envelope::{Message, Text, quoted_texts},
-    json,
-};
+use mcpfault_wire::envelope::{Message, Text};
 use rustc_hash::FxHashMap;
 
-use super::{
-    Began, Entry, Replies,
-    identifiers::{Found, Identifiers},
-    meaning, media,
-    tokens::{Tokens, Words},
-    values::{self, Values},
-};
+use super::{Began, Entry, Replies};
 use crate::{
     call::{Client, Request},
-    failure, fingerprint,
     run::Run,
 };
 
@@ -230,26 +230,5 @@ impl<'a> Describer<'a> {
         if approvers.any(|name| *name == call.tool) {
             answer.granted = result(0).and_then(meaning::grants_approval);
         }
-    }
-}
-
-/// The text that a reply would put before a model.
-pub fn each_text<'a>(method: Method, message: &'a str, visit: &mut impl FnMut(Cow<'a, str>)) {
-    each_part(method, message, &mut |words| visit(words.text()));
-}
-
-fn each_part<'a>(method: Method, message: &'a str, visit: &mut impl FnMut(Words<'a>)) {
-    let message = Message::new(message);
-    if let Some(error) = message.error {
-        let text = json::get(error, "message").filter(|text| text.starts_with('"'));
-        return text.map(Words::Quoted).into_iter().for_each(visit);
-    }
-    let (result, mut any) = (message.result.unwrap_or_default(), false);
-    quoted_texts(result, &mut |text| {
-        any = true;
-        visit(Words::Quoted(text));
-    });
-    if !any && let Some(data) = json::get(result, method.list_key().unwrap_or("structuredContent")) {
-        visit(Words::Plain(data));
     }
 }

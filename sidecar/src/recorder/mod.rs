@@ -1,13 +1,7 @@
 //! Turns calls into records, on a thread of its own: hashing, token counting and analysis stay off the request's path.
 
 mod describe;
-mod identifiers;
-mod meaning;
-mod media;
 mod outbox;
-mod tokens;
-mod values;
-mod vocabulary;
 
 use std::{
     sync::{

@@ -12,12 +12,12 @@ use mcpfault_crds::{
     experiment,
     matching::{Globs, Method, Per, When, among},
 };
+use mcpfault_engine::run::tools::Tools;
 use mcpfault_faults::{Selection, Traits};
 use mcpfault_protocol::{digest::Digest, link::Plan};
 use mcpfault_wire::json;
 use parking_lot::Mutex;
 
-use super::Tools;
 use crate::call::Request;
 
 const MAX_CONTENTS: usize = 10_000;

@@ -2,13 +2,10 @@
 
 mod armed;
 pub mod held;
-mod kept;
 mod late_commits;
 pub mod parking;
 mod reading;
-mod recent;
 mod shared_guard;
-mod tools;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
@@ -16,6 +13,7 @@ use arc_swap::{ArcSwap, ArcSwapOption};
 use hashlink::LruCache;
 use http::HeaderMap;
 use mcpfault_crds::{experiment::Experiment, matching::Method};
+use mcpfault_engine::run::{bounded_cache::BoundedCache, recent::RecentResults, tools::Tools};
 use mcpfault_protocol::{
     digest::Digest,
     link::{Fact, LEASE, Lease, Plan, Redirect, RedirectStatus, TurnedAway, Unread},
@@ -26,16 +24,10 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use self::{
-    held::Held, kept::Kept, late_commits::LateCommits, parking::Parking, recent::RecentResults,
-    shared_guard::SharedGuard,
-};
+use self::{held::Held, late_commits::LateCommits, parking::Parking, shared_guard::SharedGuard};
 use crate::{Sidecar, recorder::Recorder};
 
-pub use self::{
-    armed::{Armed, Arming, has_headers},
-    tools::Tools,
-};
+pub use self::armed::{Armed, Arming, has_headers};
 
 const MAX_EXPIRED_SESSIONS: usize = 10_000;
 const MAX_BLIND_SOURCES: usize = 1000;
@@ -58,7 +50,7 @@ pub struct Run {
     pub late_commits: LateCommits,
     pub recent_results: RecentResults,
     /// True results, for `stale`.
-    pub earlier: Mutex<Kept<Text>>,
+    pub earlier: Mutex<BoundedCache<Text>>,
     pub tools: Arc<Tools>,
     pub held: Held,
     pub parking: Parking,
@@ -91,7 +83,7 @@ impl Run {
             gone: CancellationToken::new(),
             late_commits: LateCommits::default(),
             recent_results: RecentResults::default(),
-            earlier: Mutex::new(Kept::new(sidecar.limits.kept_bytes)),
+            earlier: Mutex::new(BoundedCache::new(sidecar.limits.kept_bytes)),
             tools,
             held: Held::new(sidecar.limits.held_calls),
             parking: Parking::new(sidecar.limits.held_calls),

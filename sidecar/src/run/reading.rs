@@ -3,16 +3,14 @@
 use std::sync::Arc;
 
 use mcpfault_crds::matching::Method;
+use mcpfault_engine::fingerprint::{self, Reading};
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
     sameness::{Fingerprint, names::ToolName},
 };
 
 use super::Run;
-use crate::{
-    call::Request,
-    fingerprint::{self, Reading},
-};
+use crate::call::Request;
 
 impl Run {
     /// It is made once, so that the guard, the counters and the record all have the same.

@@ -2,14 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
+use mcpfault_engine::guard::{Decision, Guard, Incoming};
 use mcpfault_protocol::{link::Fact, record::Remark, time::Time};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 
-use crate::{
-    Sidecar,
-    guard::{Decision, Guard, Incoming},
-};
+use crate::Sidecar;
 
 pub struct SharedGuard {
     guard: Mutex<Guard>,

@@ -6,7 +6,7 @@ use mcpfault_crds::matching::Method;
 use mcpfault_faults::texts;
 use mcpfault_wire::json;
 
-use super::describe::each_text;
+use super::parts::each_text;
 
 pub fn canaries_in(canaries: &BTreeSet<String>, arguments: &str) -> Vec<String> {
     if canaries.is_empty() {

@@ -9,14 +9,14 @@ const OVERHEAD: usize = 128;
 const MAX_RESULT_BYTES: usize = 1 << 20;
 
 /// Oldest first.
-pub struct Kept<T> {
+pub struct BoundedCache<T> {
     entries: LinkedHashMap<Digest, (T, usize)>,
     free: usize,
 }
 
-impl<T> Kept<T> {
-    pub fn new(bytes: usize) -> Kept<T> {
-        Kept { entries: LinkedHashMap::new(), free: bytes }
+impl<T> BoundedCache<T> {
+    pub fn new(bytes: usize) -> BoundedCache<T> {
+        BoundedCache { entries: LinkedHashMap::new(), free: bytes }
     }
 
     pub fn get(&mut self, key: Digest) -> Option<&mut T> {

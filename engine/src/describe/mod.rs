@@ -1,0 +1,9 @@
+//! Says what a call and its answer were, in names, counts and keyed hashes.
+
+pub mod identifiers;
+pub mod meaning;
+pub mod media;
+pub mod parts;
+pub mod tokens;
+pub mod values;
+mod vocabulary;

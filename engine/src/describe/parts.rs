@@ -1,0 +1,32 @@
+//! The parts of a reply that a model would read.
+
+use std::borrow::Cow;
+
+use mcpfault_crds::matching::Method;
+use mcpfault_wire::{
+    envelope::{Message, quoted_texts},
+    json,
+};
+
+use super::tokens::Words;
+
+/// The text that a reply would put before a model.
+pub fn each_text<'a>(method: Method, message: &'a str, visit: &mut impl FnMut(Cow<'a, str>)) {
+    each_part(method, message, &mut |words| visit(words.text()));
+}
+
+pub fn each_part<'a>(method: Method, message: &'a str, visit: &mut impl FnMut(Words<'a>)) {
+    let message = Message::new(message);
+    if let Some(error) = message.error {
+        let text = json::get(error, "message").filter(|text| text.starts_with('"'));
+        return text.map(Words::Quoted).into_iter().for_each(visit);
+    }
+    let (result, mut any) = (message.result.unwrap_or_default(), false);
+    quoted_texts(result, &mut |text| {
+        any = true;
+        visit(Words::Quoted(text));
+    });
+    if !any && let Some(data) = json::get(result, method.list_key().unwrap_or("structuredContent")) {
+        visit(Words::Plain(data));
+    }
+}
