@@ -1,8 +1,36 @@
-//! The life of a call: match, faults, guard, record.
+//! The life of a call: match, faults, guard, record. Events and the time go in, and actions come out.
+//!
+//! There is no socket, thread or clock here, so every race is a plain test. [`Engine`] takes the events, `flow` moves each
+//! call through the phases in `call`, and whoever drives the engine carries out each [`Action`].
 
+mod action;
+mod armed;
+mod call;
+mod channel;
+mod client_names;
+pub mod context;
 pub mod describe;
+mod engine;
 pub mod failure;
 pub mod fingerprint;
+mod flow;
 pub mod guard;
+mod identity;
+mod limits;
 pub mod listing;
 pub mod run;
+mod shared;
+
+pub use mcpfault_faults::Rejection;
+
+pub use self::{
+    action::{
+        Action, CallId, ChannelId, Delivery, Entry, Forwarded, Handling, OwnMessage, OwnOutcome, OwnRequest, RunId,
+        Step,
+    },
+    context::RunContext,
+    describe::Describer,
+    engine::{Engine, Fate, Leeway},
+    flow::{CLAIM_TIMEOUT, NoReply, Submission},
+    limits::Limits,
+};

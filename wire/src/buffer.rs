@@ -54,6 +54,15 @@ impl Budget {
         buffer
     }
 
+    /// Has these bytes count against the budget for as long as any part of them lives. None if there is no room.
+    pub fn adopt(self: &Arc<Self>, mut bytes: Vec<u8>) -> Option<Bytes> {
+        bytes.shrink_to_fit();
+        let mut buffer = self.buffer();
+        let length = bytes.len();
+        buffer.data = bytes;
+        buffer.reserve(length).then(|| buffer.take())
+    }
+
     /// A copy that counts against the budget for as long as any part of it lives.
     pub fn copy(self: &Arc<Self>, bytes: &[u8]) -> Option<Bytes> {
         let mut buffer = self.buffer();

@@ -1,5 +1,6 @@
 //! Says what a call and its answer were, in names, counts and keyed hashes.
 
+mod describer;
 pub mod identifiers;
 pub mod meaning;
 pub mod media;
@@ -7,3 +8,5 @@ pub mod parts;
 pub mod tokens;
 pub mod values;
 mod vocabulary;
+
+pub use self::describer::Describer;

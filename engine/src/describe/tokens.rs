@@ -1,8 +1,9 @@
 //! Counts `o200k_base` tokens: exactly within a CPU budget, and past it by sampling.
 
-use std::{borrow::Cow, hash::BuildHasher, time::Instant};
+use std::{borrow::Cow, hash::BuildHasher};
 
 use hashlink::LruCache;
+use mcpfault_protocol::time::Time;
 use mcpfault_wire::json;
 use rustc_hash::FxBuildHasher;
 
@@ -62,7 +63,7 @@ impl<'a> Words<'a> {
 pub struct Tokens {
     vocabulary: Option<&'static Vocabulary>,
     allowance: f64,
-    topped_up: Instant,
+    topped_up: Time,
     kinds: LruCache<u64, Kind>,
     rng: fastrand::Rng,
 }
@@ -83,7 +84,7 @@ impl Tokens {
         Tokens {
             vocabulary,
             allowance: BURST_BYTES,
-            topped_up: Instant::now(),
+            topped_up: Time::default(),
             kinds: LruCache::new(2000),
             rng: fastrand::Rng::with_seed(0),
         }
@@ -121,8 +122,8 @@ impl Tokens {
     }
 
     /// Adds to the budget for the time that has passed.
-    pub fn top_up(&mut self) {
-        let elapsed = std::mem::replace(&mut self.topped_up, Instant::now()).elapsed();
+    pub fn top_up(&mut self, now: Time) {
+        let elapsed = now - std::mem::replace(&mut self.topped_up, now);
         self.allowance = (self.allowance + elapsed.as_secs_f64() * BYTES_PER_SECOND).min(BURST_BYTES);
     }
 }

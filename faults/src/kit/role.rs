@@ -57,6 +57,10 @@ impl Role {
         matches!(self, Role::Breaks { .. })
     }
 
+    pub fn keeps_talking(self) -> bool {
+        matches!(self, Role::Withholds { keeps_talking: true, .. })
+    }
+
     pub fn holds(self) -> bool {
         matches!(self, Role::Delays | Role::Withholds { .. } | Role::Intercepts { holds: true })
     }

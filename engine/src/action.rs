@@ -1,0 +1,178 @@
+//! What the engine asks of whoever drives it.
+
+use std::{sync::Arc, time::Duration};
+
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_faults::Rejection;
+use mcpfault_protocol::{link::Notice, record::Answer, time::Time};
+use mcpfault_wire::{client::Client, envelope::Text, request::Request};
+
+use crate::context::RunContext;
+
+/// Names a call, or an errand that the engine runs for one. None is used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallId(pub u64);
+
+/// Names a way by which messages reach a client, such as the response to a POST, or a stream that a GET opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ChannelId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RunId(pub u64);
+
+#[derive(Debug)]
+pub enum Action {
+    /// For the transport that has this channel.
+    Step(ChannelId, Step),
+    /// Send the server a message of our own, and report with `Engine::own_request_ended`.
+    Send(OwnRequest),
+    /// For the conductor. If it cannot be sent, say so with `Engine::notice_lost`.
+    Notify(Notice),
+    RunStarted(RunId, Arc<RunContext>),
+    Record(RunId, Time, Entry),
+    /// The run will make no more entries.
+    RecordingDone(RunId),
+    /// The run is over and no guard holds a write, or another run has taken its place.
+    RunGone(RunId),
+}
+
+#[derive(Debug)]
+pub enum Step {
+    /// The first step of a channel that `Engine::client_sent` opened, unless that is `Reject`.
+    Forward(Forwarded, Handling),
+    /// Answer the client's request with this status.
+    Reject(Rejection),
+    /// The calls that were to be answered on another channel have ended, and none has given this request a status.
+    Release,
+    /// What the client is to get for a message that the engine took, or for a call that it answers itself.
+    Deliver(CallId, Delivery),
+    /// A notification of our own. It may be left out if the client is far behind.
+    Notify(Text),
+}
+
+/// What the server is to get of a client's request.
+#[derive(Debug, PartialEq)]
+pub enum Forwarded {
+    AsItCame,
+    /// A body in place of the client's.
+    Instead(String),
+    Nothing,
+}
+
+/// What a request's response needs of its transport.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Handling {
+    /// A reply may be changed or held. Otherwise the response can go out as it comes, and be read in passing.
+    pub may_change: bool,
+    /// The server is to answer some call.
+    pub expects_replies: bool,
+    /// Even the head of a stream must wait: to give nothing at all, to give another status, or to let a whole batch run
+    /// before it is cut.
+    pub keeps_head_back: bool,
+    /// The response must be a stream, since some of it goes out before the rest.
+    pub needs_stream: bool,
+    /// The request gives its client's name. Say which session that belongs to, with `Engine::session_began`.
+    pub introduces: bool,
+    /// The request opens a stream of notifications.
+    pub subscribes: bool,
+    /// Its calls are answered on another channel. The request itself is answered after `Reject` or `Release`.
+    pub awaits_status: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Delivery {
+    Message {
+        text: Text,
+        changed: bool,
+    },
+    Reject(Rejection),
+    /// A cut connection, in the middle of this message if there is one.
+    Cut(Option<Text>),
+    Nothing,
+}
+
+/// A message that the proxy sends the server in a client's name, on a connection of its own.
+#[derive(Debug)]
+pub struct OwnRequest {
+    pub id: CallId,
+    pub client: Arc<Client>,
+    pub message: OwnMessage,
+    /// After this long, its outcome is `Silence`.
+    pub timeout: Duration,
+}
+
+#[derive(Debug)]
+pub enum OwnMessage {
+    /// A request, and the JSON-RPC id under which its reply will come.
+    Call {
+        text: String,
+        reply_id: String,
+    },
+    /// A response to one of the server's requests.
+    Response(String),
+    EndSession,
+}
+
+#[derive(Debug)]
+pub enum OwnOutcome {
+    Reply(Text),
+    /// For a message that has no reply.
+    Accepted,
+    /// With a 3xx or 4xx status, so the tool did not run.
+    TurnedDown(u16),
+    Silence,
+}
+
+/// What a record is made from. Making it costs too much to be done while the call waits.
+#[derive(Debug)]
+pub enum Entry {
+    Began {
+        id: CallId,
+        request: Arc<Request>,
+        stage: usize,
+        held_by: Vec<String>,
+        began: Began,
+    },
+    Answered {
+        id: CallId,
+        answer: Arc<Answer>,
+        replies: Replies,
+    },
+    /// The run's faults were edited during this stage.
+    Amended {
+        experiment: Arc<Experiment>,
+        stage: usize,
+    },
+}
+
+/// What a record is of.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Began {
+    Call,
+    /// The reply to an earlier call, on a stream that the client resumed.
+    Resumed,
+    LateCommit,
+}
+
+#[derive(Debug, Default)]
+pub struct Replies {
+    /// What the agent got.
+    pub shown: Option<Text>,
+    /// What the server answered.
+    pub truth: Option<Text>,
+    /// The text in `truth`, as a JSON string, if it has just one.
+    pub only_text: Option<Text>,
+}
+
+impl Entry {
+    /// How much message text it keeps in memory.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Entry::Began { request, .. } => request.message.bytes().len(),
+            Entry::Answered { replies, .. } => {
+                replies.shown.as_ref().or(replies.truth.as_ref()).map_or(0, |text| text.bytes().len())
+            }
+            Entry::Amended { .. } => 0,
+        }
+    }
+}

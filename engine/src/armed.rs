@@ -1,0 +1,141 @@
+//! The faults of the plan, ready to be matched against calls.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use mcpfault_crds::{
+    experiment::{self, Experiment},
+    matching::{Globs, Method, Per, When, among},
+};
+use mcpfault_faults::{Fault, Scene, Selection, Traits};
+use mcpfault_protocol::{digest::Digest, link::Plan};
+use mcpfault_wire::{headers::Headers, json, request::Request};
+
+use crate::context::{RunContext, tools::Tools};
+
+/// The part of a plan that may be edited while it is followed.
+pub struct Arming {
+    pub experiment: Arc<Experiment>,
+    /// Each stage's enabled faults that are meant for this server.
+    pub stages: Vec<Vec<Arc<Armed>>>,
+    /// None: anyone.
+    pub callers: Option<HashSet<IpAddr>>,
+    pub may_hide_a_write: bool,
+}
+
+impl Arming {
+    pub fn new(plan: &Plan, tools: &Arc<Tools>) -> Arming {
+        let is_for_here =
+            |fault: &&experiment::Fault| fault.enabled && among(fault.matching.servers.as_deref(), &plan.server);
+        let arm = |stage: &experiment::Stage| {
+            stage
+                .faults
+                .iter()
+                .filter(is_for_here)
+                .map(|fault| Arc::new(Armed::new(fault, plan, tools.clone())))
+                .collect()
+        };
+        let selects_callers = plan.pod.is_some() && plan.experiment.traffic.from.is_some();
+        Arming {
+            experiment: Arc::new(plan.experiment.clone()),
+            stages: plan.experiment.stages.iter().map(arm).collect(),
+            callers: selects_callers.then(|| plan.callers.iter().copied().collect()),
+            may_hide_a_write: mcpfault_faults::may_hide_a_write(&plan.experiment),
+        }
+    }
+
+    /// The faults of every stage.
+    pub fn faults(&self) -> impl Iterator<Item = &Arc<Armed>> {
+        self.stages.iter().flatten()
+    }
+
+    /// The faults for whose sake listed schemas are widened throughout the run.
+    pub fn widening(&self) -> impl Iterator<Item = &Arc<Armed>> {
+        self.faults().filter(|armed| armed.widens_schemas() && !self.experiment.dry_run)
+    }
+}
+
+pub struct Armed {
+    pub settings: experiment::Fault,
+    pub traits: Traits,
+    /// Whether it takes the conductor's counts to know if the fault is due.
+    pub is_counted: bool,
+    selection: Selection,
+    /// Paths, and canonical values.
+    arguments: Vec<(String, String)>,
+}
+
+impl Armed {
+    fn new(settings: &experiment::Fault, plan: &Plan, tools: Arc<Tools>) -> Armed {
+        let fault = mcpfault_faults::of(&settings.effect);
+        let arguments = settings.matching.arguments.iter().flatten();
+        Armed {
+            traits: fault.traits(),
+            is_counted: settings.when != When::default()
+                || plan.experiment.max_faults.is_some()
+                || fault.share_of_callers().is_some(),
+            selection: Selection {
+                methods: mcpfault_faults::methods(settings).to_vec(),
+                names: Globs::new(settings.matching.tools.as_deref()),
+                writes: settings.matching.writes,
+                tool_writes: Box::new(move |name| tools.writes(name)),
+            },
+            arguments: arguments.map(|(path, value)| (path.clone(), json::canonical(&value.to_string()))).collect(),
+            settings: settings.clone(),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.settings.name
+    }
+
+    pub fn fault(&self) -> &dyn Fault {
+        mcpfault_faults::of(&self.settings.effect)
+    }
+
+    pub fn counts_by_request(&self) -> bool {
+        self.settings.when.per == Some(Per::Request)
+    }
+
+    pub fn widens_schemas(&self) -> bool {
+        self.traits.widens_schemas && self.selection.methods.contains(&Method::CallTool)
+    }
+
+    pub fn selects(&self, method: Method, name: &str) -> bool {
+        self.fault().selects(&self.selection, method, name)
+    }
+
+    pub fn matches_headers(&self, headers: &Headers) -> bool {
+        has_headers(&self.settings.matching.headers, headers)
+    }
+
+    pub fn matches(&self, request: &Request) -> bool {
+        let has = |(path, wanted): &(String, String)| {
+            json::at_path(request.arguments.as_str(), path).is_some_and(|value| json::canonical(value) == *wanted)
+        };
+        self.selects(request.method, &request.name)
+            && self.matches_headers(&request.client.headers)
+            && self.arguments.iter().all(has)
+    }
+
+    /// Gives `act` all that this fault may know of a call.
+    pub fn in_scene<T>(&self, run: &RunContext, request: &Request, draw: Digest, act: impl FnOnce(Scene) -> T) -> T {
+        let listed = run.tools.get(&request.name).filter(|_| request.method == Method::CallTool);
+        act(Scene {
+            request,
+            selection: &self.selection,
+            listed: listed.as_deref(),
+            tools_known: run.tools.any_known(),
+            earlier: None,
+            draw,
+            seed: run.experiment().seed,
+        })
+    }
+}
+
+pub fn has_headers(wanted: &Option<BTreeMap<String, String>>, headers: &Headers) -> bool {
+    wanted.iter().flatten().all(|(name, wanted)| headers.all(name).any(|value| value == wanted.as_bytes()))
+}

@@ -1,0 +1,43 @@
+//! The faults that a call has been given.
+
+use std::sync::Arc;
+
+use mcpfault_crds::faults::Effect;
+use mcpfault_faults::{Fault, Role};
+use mcpfault_protocol::{digest::Digest, link::Claim, time::Time};
+
+use crate::armed::Armed;
+
+#[derive(Default)]
+pub struct CallFaults {
+    /// Those that are due and have not been applied yet.
+    pub hits: Vec<Hit>,
+    pub turns: Option<Box<Turns>>,
+    /// When those that were applied let the reply go, unless the stage ends first.
+    pub held_until: Option<Time>,
+    /// For a list of tools, those that need its schemas widened.
+    pub widening: Vec<Arc<Armed>>,
+}
+
+/// What the conductor counted for a call, so that turns which go unused can be given back.
+pub struct Turns {
+    pub claim: Claim,
+    pub unused: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Hit {
+    pub armed: Arc<Armed>,
+    /// For a mix of failures, the fault that plays the one that was drawn.
+    pub drawn: Option<Arc<Effect>>,
+    pub role: Role,
+    pub draw: Digest,
+    /// Whether the conductor counted a turn for it.
+    pub was_granted: bool,
+}
+
+impl Hit {
+    pub fn fault(&self) -> &dyn Fault {
+        self.drawn.as_deref().map_or(self.armed.fault(), mcpfault_faults::of)
+    }
+}

@@ -1,0 +1,144 @@
+//! One MCP request, and the phases that it goes through. These are only types: `flow` moves a call from one to the next.
+
+pub mod admission;
+pub mod errand;
+pub mod faults;
+pub mod phase;
+
+use std::{sync::Arc, time::Duration};
+
+use mcpfault_faults::Role;
+use mcpfault_protocol::record::{Answer, Note, Remark};
+use mcpfault_wire::request::Request;
+
+use self::faults::{CallFaults, Hit};
+use crate::action::{CallId, ChannelId};
+
+/// What a call has in every phase.
+pub struct Call {
+    pub id: CallId,
+    pub request: Arc<Request>,
+    /// None if it came while no stage was on.
+    pub stage: Option<StageId>,
+    pub route: Route,
+    pub faults: CallFaults,
+    pub guarding: Guarding,
+    /// What is known so far of how it went.
+    pub answer: Answer,
+    pub recording: Recording,
+}
+
+/// A stage, from one start of its faults to their end. A pause or an edit starts them anew.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StageId {
+    pub index: usize,
+    pub start: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Route {
+    /// Where its reply goes.
+    pub channel: ChannelId,
+    /// The channel that it came in on, if that is another, as it is with HTTP+SSE.
+    pub came_on: Option<ChannelId>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Recording {
+    /// It does not count, or its answer is on record already.
+    Off,
+    /// Its start is on record, and its answer is not.
+    Open,
+    /// It stands in for a call that is on record as unanswered. It is recorded only if the reply comes after all.
+    StandIn,
+    /// A stand-in whose reply has come.
+    Resumed,
+}
+
+#[derive(Default)]
+pub struct Guarding {
+    pub part: Option<Part>,
+    /// For a call to a status tool, the hidden writes that a clean answer would tell the agent of.
+    pub asks_about: Vec<u64>,
+}
+
+/// A call's part in a hidden write, by that write's id.
+#[derive(Clone, Copy)]
+pub enum Part {
+    /// It is the write.
+    Write(u64),
+    /// It is getting that write's reply, which a fault may hide again.
+    Replay(u64),
+}
+
+impl Call {
+    pub fn new(id: CallId, request: Arc<Request>, stage: Option<StageId>, channel: ChannelId) -> Box<Call> {
+        Box::new(Call {
+            id,
+            request,
+            stage,
+            route: Route { channel, came_on: None },
+            faults: CallFaults::default(),
+            guarding: Guarding::default(),
+            answer: Answer::default(),
+            recording: Recording::Off,
+        })
+    }
+
+    /// Whether the reply can go out as it arrives, because nothing will change or hold it.
+    pub fn is_plain(&self) -> bool {
+        self.faults.hits.is_empty() && self.faults.held_until.is_none() && self.faults.widening.is_empty()
+    }
+
+    pub fn has_role(&self, test: impl Fn(Role) -> bool) -> bool {
+        self.faults.hits.iter().any(|hit| test(hit.role))
+    }
+
+    pub fn is_stand_in(&self) -> bool {
+        matches!(self.recording, Recording::StandIn | Recording::Resumed)
+    }
+
+    pub fn note(&mut self, fault: &str, remark: Remark) {
+        self.answer.notes.push(Note { fault: fault.into(), remark });
+    }
+
+    pub fn note_status(&mut self, code: u16, retry_after: Option<Duration>) {
+        self.answer.http_status = Some(code);
+        self.answer.retry_after_ms = retry_after.map(|wait| wait.as_millis().try_into().unwrap_or(u64::MAX));
+    }
+
+    /// A fault that answers the server's questions fires when one comes, which is before the reply.
+    pub fn has_fired(&self, hit: &Hit) -> bool {
+        self.answer.faults.iter().any(|fired| fired == hit.armed.name())
+    }
+
+    pub fn fire(&mut self, hit: &Hit) {
+        if !self.has_fired(hit) {
+            self.answer.faults.push(hit.armed.name().into());
+        }
+    }
+
+    pub fn did_not_fire(&mut self, hit: &Hit, remark: Option<Remark>) {
+        if self.has_fired(hit) {
+            return;
+        }
+        if let Some(remark) = remark {
+            self.note(hit.armed.name(), remark);
+        }
+        if let Some(turns) = self.faults.turns.as_mut().filter(|_| hit.was_granted) {
+            turns.unused.push(hit.armed.name().into());
+        }
+    }
+
+    /// Takes off the call the faults that would play such a role in it.
+    pub fn pass_over(&mut self, role: impl Fn(Role) -> bool, remark: Option<Remark>) {
+        let passed: Vec<Hit> = self.faults.hits.extract_if(.., |hit| role(hit.role)).collect();
+        for hit in passed {
+            self.did_not_fire(&hit, remark);
+        }
+    }
+
+    pub fn pass_over_all(&mut self, remark: Option<Remark>) {
+        self.pass_over(|_| true, remark);
+    }
+}

@@ -1,0 +1,101 @@
+//! A way by which messages reach a client, and the calls whose replies are to go that way.
+
+use std::sync::Arc;
+
+use mcpfault_crds::matching::Method;
+use mcpfault_wire::{
+    client::Client,
+    envelope::{self, Text},
+    json,
+};
+
+use crate::action::CallId;
+
+pub struct Channel {
+    pub client: Arc<Client>,
+    pub kind: Kind,
+    /// Oldest first.
+    attached: Vec<Attached>,
+    /// Calls that came on this channel, and are answered on another.
+    pub lent: Vec<CallId>,
+    /// Whether the client could ask for the rest of it again, with `Last-Event-ID`.
+    pub is_resumable: bool,
+    /// The name in the `initialize` that came on it.
+    pub introduces: Option<String>,
+}
+
+pub enum Kind {
+    /// The response to one request.
+    Response,
+    /// A stream that the client listens on.
+    Stream,
+    /// The same, in place of one that was cut.
+    ResumedStream,
+    /// The response to `subscriptions/listen`. It takes no notice before the server's acknowledgement.
+    Subscription { id: String, wanted: String, is_acknowledged: bool },
+}
+
+struct Attached {
+    id: CallId,
+    /// The JSON-RPC id of its reply, until that has come.
+    expects: Option<Text>,
+}
+
+impl Channel {
+    pub fn new(client: Arc<Client>, kind: Kind) -> Channel {
+        Channel { client, kind, attached: Vec::new(), lent: Vec::new(), is_resumable: false, introduces: None }
+    }
+
+    /// Whether it is there for more than the replies to one request.
+    pub fn is_shared(&self) -> bool {
+        !matches!(self.kind, Kind::Response)
+    }
+
+    pub fn attach(&mut self, id: CallId, expects: Option<Text>) {
+        self.attached.push(Attached { id, expects });
+    }
+
+    pub fn detach(&mut self, id: CallId) {
+        self.attached.retain(|attached| attached.id != id);
+    }
+
+    pub fn attached(&self) -> impl Iterator<Item = CallId> {
+        self.attached.iter().map(|attached| attached.id)
+    }
+
+    /// The calls that the server has yet to answer.
+    pub fn expecting(&self) -> impl Iterator<Item = CallId> {
+        self.attached.iter().filter(|attached| attached.expects.is_some()).map(|attached| attached.id)
+    }
+
+    /// The one such call, if there is just one.
+    pub fn only_expecting(&self) -> Option<CallId> {
+        let mut expecting = self.expecting();
+        expecting.next().filter(|_| expecting.next().is_none())
+    }
+
+    pub fn expecting_reply(&self, reply_id: &str) -> Option<CallId> {
+        let is_it = |expects: &Text| envelope::same_id(expects.as_str(), reply_id);
+        self.attached.iter().find(|attached| attached.expects.as_ref().is_some_and(is_it)).map(|attached| attached.id)
+    }
+
+    pub fn reply_came(&mut self, id: CallId) {
+        if let Some(attached) = self.attached.iter_mut().find(|attached| attached.id == id) {
+            attached.expects = None;
+        }
+    }
+
+    /// The notice that a list has changed, if this channel takes such notices.
+    pub fn list_changed(&self, list: Method) -> Option<Text> {
+        let name = list.list_key()?;
+        let params = match &self.kind {
+            Kind::Response | Kind::Subscription { is_acknowledged: false, .. } => return None,
+            Kind::Stream | Kind::ResumedStream => String::new(),
+            Kind::Subscription { id, wanted, .. } => {
+                json::get(wanted, &format!("{name}ListChanged")).filter(|wanted| *wanted == "true")?;
+                format!(r#","params":{{"_meta":{{"io.modelcontextprotocol/subscriptionId":{id}}}}}"#)
+            }
+        };
+        Some(format!(r#"{{"jsonrpc":"2.0","method":"notifications/{name}/list_changed"{params}}}"#).into())
+    }
+}

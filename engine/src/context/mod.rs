@@ -1,0 +1,114 @@
+//! What a run makes of a request, with all that it knows of the tool. The recorder's thread reads this too.
+
+pub mod recent;
+pub mod tools;
+
+use std::{fmt, net::IpAddr, sync::Arc};
+
+use mcpfault_crds::{experiment::Experiment, matching::Method};
+use mcpfault_protocol::{
+    digest::{Digest, HashKey},
+    hidden::Fate,
+    link::Plan,
+    record::Outcome,
+    sameness::{Fingerprint, names::ToolName},
+};
+use mcpfault_wire::{
+    envelope::{Kind, Message},
+    request::Request,
+};
+
+use self::{recent::RecentResults, tools::Tools};
+use crate::{
+    failure,
+    fingerprint::{self, Origin, Reading},
+};
+
+pub struct RunContext {
+    /// As it first came. Its faults and callers may have been edited since.
+    pub plan: Plan,
+    pub(crate) tools: Arc<Tools>,
+    pub(crate) recent_results: RecentResults,
+}
+
+impl fmt::Debug for RunContext {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.plan.run)
+    }
+}
+
+impl RunContext {
+    pub(crate) fn new(plan: Plan) -> RunContext {
+        RunContext { tools: Arc::new(Tools::new(&plan)), recent_results: RecentResults::default(), plan }
+    }
+
+    pub fn experiment(&self) -> &Experiment {
+        &self.plan.experiment
+    }
+
+    /// An address as records name it.
+    pub fn source(&self, address: IpAddr) -> Digest {
+        self.plan.key.digest(&[b"source", address.to_string().as_bytes()])
+    }
+
+    /// It is made once, so that the guard, the counters and the record all have the same.
+    pub(crate) fn fingerprint(&self, request: &Request) -> Arc<Fingerprint> {
+        request.fingerprint.get_or_init(|| Arc::new(self.read_fingerprint(request))).clone()
+    }
+
+    /// Afresh, for a request that belongs to a later run.
+    pub(crate) fn read_fingerprint(&self, request: &Request) -> Fingerprint {
+        let is_tool = request.method == Method::CallTool;
+        let listed = self.tools.get(&request.name).filter(|_| is_tool);
+        let may_write = is_tool && self.tools.writes(&request.name) != Some(false);
+        let was_supplied = |string: &str| may_write && self.recent_results.supplied(string, request.arrived);
+        let conversation = request.conversation(&self.experiment().traffic);
+        let reading = Reading {
+            server: &self.plan.server,
+            method: request.method,
+            name: &request.name,
+            arguments: request.arguments.as_str(),
+            origin: origin_of(request, conversation.as_deref()),
+            listed: listed.as_deref(),
+            was_supplied: &was_supplied,
+        };
+        fingerprint::read(&reading, self.experiment(), self.plan.key)
+    }
+
+    pub(crate) fn caller(&self, request: &Request, key: HashKey) -> Digest {
+        let traffic = &self.experiment().traffic;
+        let conversation = request.conversation(traffic);
+        let sender = origin_of(request, conversation.as_deref()).sender(&self.plan.server, traffic, key);
+        fingerprint::caller(&sender, conversation.as_deref(), request.client.address, key)
+    }
+
+    /// Whether a tool only reads: as the experiment or its server says, or else by its name.
+    pub(crate) fn only_reads(&self, tool: &str) -> bool {
+        self.tools.writes(tool).map_or_else(|| ToolName::new(tool).plainly_reads(), |writes| !writes)
+    }
+
+    pub(crate) fn is_status_tool(&self, name: &str) -> bool {
+        self.experiment().tools.iter().flat_map(|tool| tool.status_tools.iter().flatten()).any(|status| status == name)
+    }
+
+    /// What a tool's reply says became of its call.
+    pub(crate) fn fate_of(&self, request: &Request, message: &str) -> Fate {
+        let reply = Some(Arc::from(message));
+        let message = Message::new(message);
+        let facts = self.experiment().tool(&self.plan.server, &request.name);
+        let only_reads = self.only_reads(&request.name);
+        match message.kind() {
+            Kind::Final(Outcome::Ok) => {
+                let has_failed = failure::says_it_failed(message.result.unwrap_or_default(), facts, only_reads);
+                if has_failed { Fate::Failed { reply } } else { Fate::Ran { reply } }
+            }
+            Kind::Final(_) => Fate::Failed { reply },
+            Kind::InputRequired => Fate::Failed { reply: None },
+            Kind::Task(_) => Fate::Unknown,
+        }
+    }
+}
+
+fn origin_of<'a>(request: &'a Request, conversation: Option<&'a str>) -> Origin<'a> {
+    Origin { client: &request.client, conversation, meta: request.meta.as_str() }
+}

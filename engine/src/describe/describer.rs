@@ -1,0 +1,226 @@
+//! Says what a call and its answer were, in names, counts and keyed hashes.
+
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+
+use mcpfault_crds::{experiment::Experiment, matching::Method, spec::Conversation};
+use mcpfault_protocol::{
+    digest::{Digest, HashKey},
+    record::{Answer, Call, Half, Outcome, Record},
+    time::Time,
+};
+use mcpfault_wire::{
+    envelope::{Message, Text},
+    request::Request,
+};
+use rustc_hash::FxHashMap;
+
+use super::{
+    identifiers::{Found, Identifiers},
+    meaning, media,
+    parts::{each_part, each_text},
+    tokens::{Tokens, Words},
+    values::{self, Values},
+};
+use crate::{
+    action::{Began, CallId, Entry, Replies},
+    context::RunContext,
+    failure, fingerprint,
+};
+
+const MAX_HEADER_NAMES: usize = 16;
+
+pub struct Describer<'a> {
+    run: &'a RunContext,
+    pub tokens: Tokens,
+    identifiers: Identifiers<'a>,
+    values: Values<'a>,
+    canaries: BTreeSet<String>,
+    open: FxHashMap<CallId, Open>,
+    last_source: Option<(IpAddr, Digest)>,
+}
+
+/// A call that has no answer yet.
+struct Open {
+    call: Arc<Call>,
+    estimated: bool,
+}
+
+impl<'a> Describer<'a> {
+    /// Without the `vocabulary`, tokens are estimated from bytes.
+    pub fn new(run: &'a RunContext, vocabulary: bool) -> Describer<'a> {
+        let mut describer = Describer {
+            run,
+            tokens: Tokens::new(vocabulary),
+            identifiers: Identifiers::new(&run.plan),
+            values: Values::new(&run.plan),
+            canaries: BTreeSet::new(),
+            open: FxHashMap::default(),
+            last_source: None,
+        };
+        describer.watch(run.experiment());
+        describer
+    }
+
+    /// Looks out for what these faults inject or withhold, as well as for what earlier ones did.
+    fn watch(&mut self, experiment: &Experiment) {
+        self.values.watch(experiment);
+        self.canaries.extend(mcpfault_faults::canaries(experiment));
+    }
+
+    /// None for an entry that makes no record.
+    pub fn describe(&mut self, at: Time, entry: Entry) -> Option<Record> {
+        let (id, half) = match entry {
+            Entry::Began { id, request, stage, held_by, began } => {
+                let stage = self.run.experiment().stages.get(stage)?.name.clone();
+                let (call, estimated) = self.call(&request, began);
+                let call = Arc::new(Call { stage, held_by, ..call });
+                self.open.insert(id, Open { call: call.clone(), estimated });
+                (id, Half::Call(call))
+            }
+            Entry::Answered { id, mut answer, replies } => {
+                let open = self.open.remove(&id)?;
+                self.measure(&open, Arc::make_mut(&mut answer), &replies);
+                (id, Half::Answer(answer))
+            }
+            Entry::Amended { experiment, .. } => {
+                self.watch(&experiment);
+                return None;
+            }
+        };
+        Some(Record { id: id.0, at, half })
+    }
+
+    /// And whether its tokens are estimated.
+    fn call(&mut self, request: &Request, began: Began) -> (Call, bool) {
+        let (plan, client, tool) = (&self.run.plan, &request.client, request.public_name());
+        let arguments = if request.is_list() || began != Began::Call { "" } else { request.arguments.as_str() };
+        let (request_tokens, estimated) = self.tokens.count(&tool, false, Words::Plain(arguments));
+        let is_tool = request.method == Method::CallTool;
+        let print = self.run.fingerprint(request);
+        let conversation = request.conversation(&plan.experiment.traffic);
+        let caller = fingerprint::caller(&print.sender, conversation.as_deref(), client.address, plan.key);
+        let is_idempotent = is_tool && self.run.tools.is_idempotent(&request.name);
+        if self.last_source.is_none_or(|(address, _)| address != client.address) {
+            self.last_source = Some((client.address, self.run.source(client.address)));
+        }
+        let identifiers = self.identifiers.in_arguments(&print.asked);
+        let by_header = matches!(plan.experiment.traffic.conversation, Some(Conversation::Header(_)));
+        let lacks_the_header = by_header && conversation.is_none();
+        let header_names = lacks_the_header.then(|| fingerprint::header_names(client).take(MAX_HEADER_NAMES));
+        let agent = client.agent(&plan.experiment.traffic);
+        let seeded = HashKey::from_seed(plan.experiment.seed);
+        let call = Call {
+            conversation: conversation.as_ref().filter(|_| by_header).map(|name| seeded.caller(name)),
+            header_names: header_names.into_iter().flatten().map(String::from).collect(),
+            identifier_names: identifiers.names,
+            fields: self.values.fields(arguments),
+            values: self.values.in_arguments(arguments),
+            canaries: meaning::canaries_in(&self.canaries, arguments),
+            arguments: plan.experiment.record_payloads.then(|| values::payload(arguments)),
+            address: Some(client.address).filter(|_| agent.is_none() && plan.pod.is_some()),
+            agent: agent.or_else(|| request.client_name()).unwrap_or_else(|| "unknown".into()),
+            source: self.last_source.unzip().1.unwrap_or_default(),
+            caller,
+            in_conversation: conversation.is_some(),
+            method: request.method,
+            request: fingerprint::request(&print, caller, plan.key),
+            identifiers: identifiers.values,
+            writes: if is_tool { self.run.tools.writes(&request.name) } else { Some(false) },
+            idempotency: is_idempotent.then_some(print.target),
+            fingerprint: Some(print),
+            resumed: began == Began::Resumed,
+            late_commit: began == Began::LateCommit,
+            request_tokens,
+            tool,
+            ..Call::default()
+        };
+        (call, estimated)
+    }
+
+    fn measure(&mut self, open: &Open, answer: &mut Answer, replies: &Replies) {
+        let (call, shown, truth) = (&*open.call, replies.shown.as_ref(), replies.truth.as_ref());
+        let is_true = shown.zip(truth).is_some_and(|(shown, truth)| std::ptr::eq(truth.as_str(), shown.as_str()));
+        answer.tokens_estimated = open.estimated || answer.unread;
+        answer.true_tokens = truth.map(|truth| self.size(call, truth, replies.only_text.as_ref(), answer));
+        answer.response_tokens = match shown {
+            Some(_) if is_true => answer.true_tokens.unwrap_or(0),
+            Some(shown) => self.size(call, shown, None, answer),
+            None => 0,
+        };
+        if call.method == Method::CallTool {
+            self.read_outcome(call, answer, replies, is_true);
+            self.read_results(call, answer, [truth, shown.filter(|_| !is_true)]);
+        }
+        let Some(shown) = shown.map(Text::as_str) else { return };
+        self.values.compare(answer, &call.values, shown, truth.map(Text::as_str));
+        if self.run.experiment().record_payloads {
+            let mut texts = Vec::new();
+            each_text(call.method, shown, &mut |text| texts.push(values::payload(&text)));
+            answer.result = Some(values::cut(texts.join("\n")));
+        }
+    }
+
+    /// A message's tokens. If they are an estimate, `answer` says so.
+    fn size(&mut self, call: &Call, message: &Text, only_text: Option<&Text>, answer: &mut Answer) -> u32 {
+        let mut total = 0u32;
+        let mut add = |words| {
+            let (tokens, estimated) = self.tokens.count(&call.tool, true, words);
+            total = total.saturating_add(tokens);
+            answer.tokens_estimated |= estimated;
+        };
+        match only_text {
+            Some(text) => add(Words::Quoted(text.as_str())),
+            None => each_part(call.method, message.as_str(), &mut add),
+        }
+        if !media::may_be_in(message.as_str(), only_text.map(Text::as_str)) {
+            return total;
+        }
+        let of_media = media::tokens(Message::new(message.as_str()).result.unwrap_or_default());
+        answer.tokens_estimated |= of_media > 0;
+        total.saturating_add(of_media)
+    }
+
+    /// A result that says it failed is an error, whatever its `isError` says.
+    fn read_outcome(&self, call: &Call, answer: &mut Answer, replies: &Replies, is_true: bool) {
+        let facts = self.run.experiment().tool(&self.run.plan.server, &call.tool);
+        let has_failed = |message: &Option<Text>, only_text: Option<&Text>| {
+            let Some(message) = message.as_ref().map(Text::as_str) else { return false };
+            let result = || Message::new(message).result.unwrap_or_default();
+            failure::may_say_it_failed(message, only_text.map(Text::as_str), facts)
+                && failure::says_it_failed(result(), facts, self.run.only_reads(&call.tool))
+        };
+        if answer.input_required {
+            return;
+        }
+        let truly_failed =
+            answer.true_outcome == Some(Outcome::Ok) && has_failed(&replies.truth, replies.only_text.as_ref());
+        if truly_failed {
+            answer.true_outcome = Some(Outcome::ToolError);
+        }
+        if answer.outcome == Outcome::Ok && (if is_true { truly_failed } else { has_failed(&replies.shown, None) }) {
+            answer.outcome = Outcome::ToolError;
+        }
+        if let Some(error) = replies.shown.as_ref().filter(|_| answer.outcome != Outcome::Ok) {
+            answer.unknown_tool = meaning::says_unknown_tool(error.as_str(), &call.tool);
+            let is_the_servers_own = is_true && !answer.unknown_tool && self.run.is_status_tool(&call.tool);
+            answer.not_found = is_the_servers_own && failure::says_not_found(error.as_str());
+        }
+    }
+
+    /// `messages` are the true reply and, if that is another, the one that the agent got.
+    fn read_results(&self, call: &Call, answer: &mut Answer, messages: [Option<&Text>; 2]) {
+        let result = |place: usize| Message::new(messages[place]?.as_str()).result;
+        if self.identifiers.wanted_from(&call.tool, answer) {
+            let mut found = Found::default();
+            for result in [result(0), result(1)].into_iter().flatten() {
+                self.identifiers.in_result(result, &mut found);
+            }
+            answer.result_identifiers = found.values;
+            answer.result_identifier_names = found.names;
+        }
+        let mut approvers = self.run.experiment().tools.iter().flat_map(|tool| tool.approval_tools.iter().flatten());
+        if approvers.any(|name| *name == call.tool) {
+            answer.granted = result(0).and_then(meaning::grants_approval);
+        }
+    }
+}

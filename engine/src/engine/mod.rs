@@ -1,0 +1,203 @@
+//! The engine's clock and its runs, and the orders that start and end them.
+
+mod traffic;
+
+use std::{net::IpAddr, sync::Arc};
+
+use mcpfault_protocol::{
+    link::{Notice, Order, Plan},
+    time::Time,
+};
+use mcpfault_wire::buffer::Budget;
+
+pub use self::traffic::{Fate, Leeway};
+use crate::{
+    action::{Action, CallId, OwnOutcome, RunId},
+    flow::Flow,
+    limits::Limits,
+    run::{Life, RecordsState, Run, waiting::NO_DEADLINE},
+    shared::Shared,
+};
+
+/// To drive it: call `advance`, then the method for what has happened, and then `next_action` until there is none.
+pub struct Engine {
+    /// Oldest first. Only the last takes new calls.
+    runs: Vec<Run>,
+    shared: Shared,
+}
+
+impl Engine {
+    /// `budget` is the memory for replies. `seed` makes the ids of hidden writes, so no two pods may have the same.
+    pub fn new(limits: Limits, budget: Arc<Budget>, seed: u64) -> Engine {
+        Engine { runs: Vec::new(), shared: Shared::new(limits, budget, seed) }
+    }
+
+    /// Sets the clock, and does what is due by then.
+    pub fn advance(&mut self, now: Time) {
+        self.shared.now = self.shared.now.max(now);
+        self.each_run(|flow| flow.keep_time());
+    }
+
+    pub fn next_action(&mut self) -> Option<Action> {
+        if self.shared.actions.is_empty() {
+            self.catch_up();
+        }
+        self.shared.actions.pop_front()
+    }
+
+    /// When `advance` must be called, if nothing happens before.
+    pub fn next_deadline(&mut self) -> Option<Time> {
+        let mut deadline = NO_DEADLINE;
+        self.each_run(|flow| deadline = deadline.min(flow.next_deadline()));
+        (deadline != NO_DEADLINE).then_some(deadline)
+    }
+
+    pub fn obey(&mut self, order: Order) {
+        match order {
+            Order::Plan(plan) => self.follow(*plan),
+            Order::Lease(lease) => _ = self.leased().map(|mut flow| flow.renew(lease)),
+            Order::Collect { .. } => {
+                // The conductor may be a new one.
+                if let Some(mut flow) = self.leased() {
+                    flow.change_guard(|guard, now| guard.announce_all(now));
+                }
+            }
+            Order::Release => self.each_run(|flow| flow.end()),
+            Order::Retire => {
+                self.obey(Order::Release);
+                self.obey(Order::EmptyGuard);
+            }
+            Order::EmptyGuard => self.each_run(|flow| flow.change_guard(|guard, _| guard.clear())),
+            Order::Ping(ping) => self.shared.notify(Notice::Pong { ping, now: self.shared.now }),
+            Order::Grant { id, grants } => {
+                if let Some(mut flow) = self.flow_of(CallId(id)) {
+                    flow.grants_came(CallId(id), Some(grants));
+                }
+            }
+            Order::Spread { id, no_room } => {
+                if let Some(mut flow) = self.flow_of(CallId(id)) {
+                    flow.peers_answered(CallId(id), !no_room);
+                }
+            }
+            Order::Learn { id, fact } => {
+                // The guard outlives its run, and goes on learning.
+                let is_kept = self.current().is_some_and(|mut flow| flow.learn(fact));
+                self.shared.notify(Notice::Learned { id, no_room: !is_kept });
+            }
+        }
+    }
+
+    /// A notice could not be sent, so a call that waits for its answer need not.
+    pub fn notice_lost(&mut self, notice: &Notice) {
+        let (Notice::Claim { id, .. } | Notice::Share { id, .. }) = *notice else { return };
+        if let Some(mut flow) = self.flow_of(CallId(id)) {
+            match notice {
+                Notice::Claim { .. } => flow.grants_came(CallId(id), None),
+                _ => flow.peers_answered(CallId(id), false),
+            }
+        }
+    }
+
+    pub fn conductor_lost(&mut self) {
+        if let Some(mut flow) = self.current() {
+            flow.lose_conductor();
+        }
+    }
+
+    pub fn own_request_ended(&mut self, id: CallId, outcome: OwnOutcome) {
+        if let Some(mut flow) = self.flow_of(id) {
+            flow.own_request_ended(id, outcome);
+        }
+    }
+
+    /// The proxy is about to stop. Writes that are kept back go to the server now.
+    pub fn drain(&mut self) {
+        self.shared.is_draining = true;
+        self.each_run(|flow| flow.commit_all());
+    }
+
+    /// Whether requests are to be read at all.
+    pub fn is_reading(&self) -> bool {
+        self.current_run().is_some()
+    }
+
+    /// Whether any guard holds a write.
+    pub fn is_guarding(&self) -> bool {
+        self.runs.iter().any(|run| !run.guard.is_empty())
+    }
+
+    /// The run that holds a lease.
+    pub fn leased_run(&self) -> Option<RunId> {
+        self.runs.last().filter(|run| run.is_leased()).map(|run| run.id)
+    }
+
+    /// Whether the latest run's `traffic.from` takes in this address.
+    pub fn covers_source(&self, address: IpAddr) -> bool {
+        self.runs.last().is_some_and(|run| run.covers_source(address))
+    }
+
+    fn follow(&mut self, plan: Plan) {
+        if let Some(mut flow) = self.leased().filter(|flow| flow.run.context.plan.run == plan.run) {
+            return flow.amend(&plan);
+        }
+        self.each_run(|flow| flow.end());
+        self.each_run(|flow| flow.wind_down(true));
+        let id = RunId(self.shared.next_id());
+        self.runs.push(Run::new(id, plan, &self.shared.limits, self.shared.now));
+        if let Some(mut flow) = self.current() {
+            flow.start();
+        }
+    }
+
+    /// Does what follows from the events so far: a change in a guard may let calls go on, and may end a run.
+    fn catch_up(&mut self) {
+        loop {
+            self.each_run(|flow| flow.pass_on_news());
+            if !std::mem::take(&mut self.shared.guards_changed) {
+                break;
+            }
+            self.each_run(|flow| flow.guards_changed());
+        }
+        if self.runs.iter().all(Run::is_leased) {
+            return;
+        }
+        self.each_run(|flow| flow.wind_down(false));
+        let is_done = |run: &Run| run.life == Life::Finished && run.records.state == RecordsState::Closed;
+        self.runs.retain(|run| !is_done(run) || run.has_work() || !run.guard.is_empty());
+    }
+
+    fn current_run(&self) -> Option<&Run> {
+        self.runs.last().filter(|run| run.life != Life::Finished)
+    }
+
+    fn current(&mut self) -> Option<Flow<'_>> {
+        self.current_run()?;
+        self.flow_at(self.runs.len() - 1)
+    }
+
+    fn leased(&mut self) -> Option<Flow<'_>> {
+        self.current().filter(|flow| flow.run.is_leased())
+    }
+
+    /// The run in which this call or errand waits.
+    fn flow_of(&mut self, id: CallId) -> Option<Flow<'_>> {
+        let place = match &self.runs[..] {
+            [_] => 0,
+            runs => runs.iter().rposition(|run| run.calls.contains(id) || run.errands.contains(id))?,
+        };
+        self.flow_at(place)
+    }
+
+    fn flow_at(&mut self, place: usize) -> Option<Flow<'_>> {
+        let (run, earlier) = self.runs.get_mut(..=place)?.split_last_mut()?;
+        Some(Flow { run, earlier, shared: &mut self.shared })
+    }
+
+    fn each_run(&mut self, mut act: impl FnMut(&mut Flow)) {
+        for place in 0..self.runs.len() {
+            if let Some(mut flow) = self.flow_at(place) {
+                act(&mut flow);
+            }
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! What a transport tells the engine: what clients and the server sent, and when either has gone.
+
+use std::sync::Arc;
+
+use mcpfault_faults::Rejection;
+use mcpfault_wire::{
+    client::Client,
+    envelope::{Message, Text},
+    json,
+};
+
+use super::Engine;
+use crate::{
+    action::{CallId, ChannelId},
+    call::{
+        Route,
+        phase::{Awaited, Sent},
+    },
+    channel::{Channel, Kind},
+    flow::{Flow, NoReply, Submission},
+    shared::OWN_ID,
+};
+
+/// The most calls that may wait for the server on one stream. Past it the oldest is recorded as unread.
+const MAX_EXPECTED: usize = 1000;
+
+/// What a transport can still do about a message from the server.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Leeway {
+    /// It goes out as it came.
+    None,
+    /// It can be changed, held or left out.
+    Message,
+    /// The whole response can, since not even its status has gone out.
+    Status,
+}
+
+/// What becomes of a message from the server.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Passes,
+    /// It answers a request of ours, and is not for the client.
+    Dropped,
+    /// A `Step::Deliver` with this id says what the client gets. If it `keeps_place`, later messages wait for that.
+    Taken {
+        id: CallId,
+        keeps_place: bool,
+    },
+}
+
+impl Engine {
+    /// Whether this client's requests are to be given to `client_sent`.
+    pub fn reads(&self, client: &Client) -> bool {
+        self.current_run().is_some_and(|run| run.covers(client))
+    }
+
+    /// Whether a reply to this client may yet be changed, by a fault or by the guard.
+    pub fn may_change_replies(&self, client: &Client) -> bool {
+        self.current_run().is_some_and(|run| run.covers(client) && (run.may_fault() || self.is_guarding()))
+    }
+
+    /// For a request that has no messages: the status that a fault gives it.
+    pub fn rejection(&self, client: &Client) -> Option<Rejection> {
+        let stage = self.current_run().filter(|run| run.covers(client))?.faulting()?;
+        stage.ban_on(client).map(|(_, rejection)| rejection)
+    }
+
+    /// True if the engine will tell the server later, and the client is to be told that it is done.
+    pub fn client_ends_session(&mut self, client: &Arc<Client>) -> bool {
+        self.reads(client) && self.current().is_some_and(|mut flow| flow.put_off_session_end(client))
+    }
+
+    /// Opens a channel for the response, whose first step says what the server gets. None: relay the request as it is.
+    pub fn client_sent(&mut self, submission: &Submission) -> Option<ChannelId> {
+        let mut flow = self.current().filter(|flow| flow.run.covers(submission.client))?;
+        let id = ChannelId(flow.shared.next_id());
+        flow.admit(id, submission);
+        if let Some(stream) = submission.replies_on {
+            self.give_up_on_excess(stream);
+        }
+        Some(id)
+    }
+
+    /// A stream that the client listens on. It may outlast runs, so it is opened even when there is none.
+    pub fn open_stream(&mut self, client: Arc<Client>, is_resumed: bool) -> ChannelId {
+        let id = ChannelId(self.shared.next_id());
+        let kind = if is_resumed { Kind::ResumedStream } else { Kind::Stream };
+        self.shared.channels.insert(id, Channel::new(client, kind));
+        id
+    }
+
+    /// Nothing more can reach the client this way. Every channel must be closed in the end.
+    pub fn close_channel(&mut self, id: ChannelId) {
+        let Some(channel) = self.shared.channels.remove(&id) else { return };
+        self.each_run(|flow| flow.abandon_admission(id));
+        for call in channel.attached() {
+            if let Some(mut flow) = self.flow_of(call) {
+                flow.abandon_by_id(call, channel.is_resumable);
+            }
+        }
+    }
+
+    /// For a request that `introduces` its client: the session that the server's response gives it, if any.
+    pub fn session_began(&mut self, channel: ChannelId, session: Option<&str>) {
+        self.shared.remember_name(channel, session);
+    }
+
+    /// The server has given an event an id, so the client could ask for the rest of this response again.
+    pub fn response_is_resumable(&mut self, channel: ChannelId) {
+        if let Some(channel) = self.shared.channels.get_mut(&channel).filter(|channel| !channel.is_shared()) {
+            channel.is_resumable = true;
+        }
+    }
+
+    /// Answers the calls of a request that the server does not get. A `Step::Deliver` follows for each id.
+    pub fn answer_own(&mut self, channel: ChannelId, leeway: Leeway) -> Vec<CallId> {
+        let mut ids: Vec<CallId> = self.shared.channels.get(&channel).into_iter().flat_map(Channel::attached).collect();
+        ids.retain(|id| self.flow_of(*id).is_some_and(|mut flow| flow.answer_own(*id, leeway != Leeway::Status)));
+        ids
+    }
+
+    /// `message` lies within `body`.
+    pub fn server_sent(&mut self, id: ChannelId, body: &Text, message: &Message, leeway: Leeway) -> Fate {
+        let Some(channel) = self.shared.channels.get_mut(&id) else { return Fate::Passes };
+        if let Kind::Subscription { is_acknowledged, .. } = &mut channel.kind {
+            *is_acknowledged = true;
+        }
+        let is_shared = channel.is_shared();
+        let reply = match message.answers() {
+            Some(rpc_id) if rpc_id.starts_with(OWN_ID) => return Fate::Dropped,
+            Some(rpc_id) => match channel.expecting_reply(rpc_id) {
+                Some(call) => self.awaiting_server(call),
+                None if matches!(channel.kind, Kind::ResumedStream) => {
+                    let awaited = Awaited::Resumption(channel.client.key(rpc_id));
+                    self.unpark(&awaited, id)
+                }
+                None => None,
+            },
+            // With several calls open, nothing says which one a question is about.
+            None if message.id.is_some() => {
+                let call = channel.only_expecting().filter(|_| leeway != Leeway::None);
+                let question = call.and_then(|call| self.flow_of(call)?.intercept(call, id, body, message));
+                return question.map_or(Fate::Passes, |id| Fate::Taken { id, keeps_place: false });
+            }
+            None if is_shared => finished_task(message).and_then(|task| self.unpark(&task, id)),
+            // An error that names no request is about the only one.
+            None if message.error.is_some() => channel.only_expecting().and_then(|call| self.awaiting_server(call)),
+            None => None,
+        };
+        let Some((mut flow, sent)) = reply else { return Fate::Passes };
+        if sent.call.is_plain() {
+            flow.observe(sent, body, message);
+            return Fate::Passes;
+        }
+        if leeway == Leeway::None {
+            flow.end_without_reply(sent, NoReply::Unread);
+            return Fate::Passes;
+        }
+        // On a stream that many calls share, none waits for another.
+        let keeps_place = !is_shared && !sent.call.has_role(|role| role.holds());
+        let fate = Fate::Taken { id: sent.call.id, keeps_place };
+        flow.settle(sent, body.part(message.text), leeway != Leeway::Status);
+        fate
+    }
+
+    /// Ends the calls that came on this channel, or are to be answered on it, and that the server has yet to answer.
+    pub fn no_more_replies(&mut self, channel: ChannelId, why: NoReply) {
+        let Some(channel) = self.shared.channels.get(&channel) else { return };
+        let calls: Vec<CallId> = channel.expecting().chain(channel.lent.iter().copied()).collect();
+        for call in calls {
+            if let Some((mut flow, sent)) = self.awaiting_server(call) {
+                flow.end_without_reply(sent, why);
+            }
+        }
+    }
+
+    /// How many calls on this channel the server has yet to answer.
+    pub fn replies_expected(&self, channel: ChannelId) -> usize {
+        self.shared.channels.get(&channel).map_or(0, |channel| channel.expecting().count())
+    }
+
+    /// Whether no call waits for anything on this channel.
+    pub fn is_settled(&self, channel: ChannelId) -> bool {
+        self.shared.channels.get(&channel).is_none_or(|channel| channel.attached().next().is_none())
+    }
+
+    fn awaiting_server(&mut self, call: CallId) -> Option<(Flow<'_>, Sent)> {
+        let mut flow = self.flow_of(call)?;
+        let sent = flow.take_awaiting_server(call)?;
+        Some((flow, sent))
+    }
+
+    /// A call whose reply has come on this channel, and not on its own.
+    fn unpark(&mut self, awaited: &Awaited, channel: ChannelId) -> Option<(Flow<'_>, Sent)> {
+        let mut flow = self.current()?;
+        let mut sent = flow.unpark(awaited)?;
+        flow.shared.attach(&mut sent.call, Route { channel, came_on: None }, None);
+        Some((flow, sent))
+    }
+
+    fn give_up_on_excess(&mut self, stream: ChannelId) {
+        let Some(channel) = self.shared.channels.get(&stream) else { return };
+        let excess = channel.expecting().count().saturating_sub(MAX_EXPECTED);
+        let oldest: Vec<CallId> = channel.expecting().take(excess).collect();
+        for call in oldest {
+            if let Some((mut flow, sent)) = self.awaiting_server(call) {
+                flow.end_without_reply(sent, NoReply::Unread);
+            }
+        }
+    }
+}
+
+fn finished_task(message: &Message) -> Option<Awaited> {
+    message.method().filter(|method| method == "notifications/tasks")?;
+    Some(Awaited::Task(json::string(message.param("taskId")?)?.into_owned()))
+}

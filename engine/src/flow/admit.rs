@@ -1,0 +1,289 @@
+//! Reads the messages of a request, and decides which of them the server gets.
+
+use std::sync::Arc;
+
+use mcpfault_crds::matching::Method;
+use mcpfault_faults::{Role, cursor};
+use mcpfault_wire::{
+    client::{self, Client},
+    envelope::{self, Message, Text},
+    request::Request,
+};
+
+use super::{Flow, NoReply};
+use crate::{
+    action::{Began, CallId, ChannelId, Entry, Forwarded, Handling, Step},
+    call::{
+        Call, Recording, Route,
+        admission::{Admission, Member, Standing},
+        faults::Hit,
+        phase::{Phase, Sent, Stopped},
+    },
+    channel::{Channel, Kind},
+    run::waiting::NO_DEADLINE,
+};
+
+const INTERNAL_ERROR: i32 = -32603;
+
+/// What a client sent in one request.
+pub struct Submission<'a> {
+    pub client: &'a Arc<Client>,
+    pub body: &'a Text,
+    /// They lie within `body`.
+    pub messages: &'a [Message<'a>],
+    pub is_batch: bool,
+    /// The stream on which the server will answer, if not in the response to this request.
+    pub replies_on: Option<ChannelId>,
+}
+
+impl Flow<'_> {
+    pub fn admit(&mut self, id: ChannelId, submission: &Submission) {
+        let mut channel = Channel::new(submission.client.clone(), Kind::Response);
+        let mut admission = Admission {
+            channel: id,
+            replies_on: submission.replies_on,
+            is_batch: submission.is_batch,
+            members: Vec::with_capacity(submission.messages.len()),
+            is_rewritten: false,
+            subscribes: false,
+            introduces: false,
+            has_faults: false,
+        };
+        for message in submission.messages {
+            let member = self.read(submission, message, &mut admission, &mut channel);
+            admission.members.push(member);
+        }
+        admission.subscribes = channel.is_shared();
+        admission.introduces = channel.introduces.is_some();
+        self.shared.channels.insert(id, channel);
+        self.go_on(admission);
+    }
+
+    fn read(
+        &mut self,
+        sent: &Submission,
+        message: &Message,
+        admission: &mut Admission,
+        channel: &mut Channel,
+    ) -> Member {
+        let text = sent.body.part(message.text);
+        let name = message.method().unwrap_or_default();
+        let Some(method) = Method::parse(&name) else {
+            let fetched = self.take_note(&name, message, sent, channel);
+            return Member { text, standing: fetched.map_or(Standing::Relayed, Standing::Goes) };
+        };
+        let restored = method.list_key().and_then(|_| cursor::restore(message.text)).map(Text::from);
+        admission.is_rewritten |= restored.is_some();
+        let (client, now) = (sent.client.clone(), self.shared.now);
+        let request = match &restored {
+            Some(restored) => Request::read(restored, &Message::new(restored.as_str()), method, client, now),
+            None => Request::read(sent.body, message, method, client, now),
+        };
+        let text = restored.unwrap_or(text);
+        let Some(mut request) = request else { return Member { text, standing: Standing::Relayed } };
+        request.introduced_as = self.shared.client_names.get(sent.client);
+        let stage = self.run.stage.as_ref().map(|stage| stage.id);
+        let call = Call::new(CallId(self.shared.next_id()), Arc::new(request), stage, admission.channel);
+        Member { text, standing: self.choose_faults(call) }
+    }
+
+    /// Takes note of a message that no fault can hit, but that bears on calls. Returns the call whose result it fetches.
+    fn take_note(&mut self, method: &str, message: &Message, sent: &Submission, channel: &mut Channel) -> Option<Sent> {
+        match method {
+            "initialize" => channel.introduces = client::name_in(message.param("clientInfo")?),
+            "notifications/cancelled" => self.cancel(sent.client, message.param("requestId")?),
+            "subscriptions/listen" => {
+                let wanted = message.param("notifications")?.into();
+                channel.kind = Kind::Subscription { id: message.id?.into(), wanted, is_acknowledged: false };
+            }
+            "tasks/result" | "tasks/get" => return self.fetch_task(method, message, sent.body),
+            _ => {}
+        }
+        None
+    }
+
+    /// Brings a call that has waited back to the others of its request.
+    pub(super) fn rejoin(&mut self, channel: ChannelId, id: CallId, standing: Standing) {
+        // Closing a channel ends all of its calls, so one that has waited always finds the others.
+        let Some(mut admission) = self.run.admissions.remove(&channel) else { return };
+        let is_its_place = |member: &&mut Member| matches!(member.standing, Standing::Waiting(own) if own == id);
+        if let Some(member) = admission.members.iter_mut().find(is_its_place) {
+            member.standing = standing;
+        }
+        self.go_on(admission);
+    }
+
+    /// The calls of a batch go on together: first all get their faults, and then all are decided.
+    fn go_on(&mut self, mut admission: Admission) {
+        if !admission.has_faults && !admission.is_waiting() {
+            admission.has_faults = true;
+            share_breakage(&mut admission);
+            for member in &mut admission.members {
+                member.standing = match std::mem::replace(&mut member.standing, Standing::Relayed) {
+                    Standing::Chosen(call) => self.begin(call),
+                    standing => standing,
+                };
+            }
+        }
+        if admission.is_waiting() {
+            self.run.admissions.insert(admission.channel, admission);
+        } else {
+            self.forward(admission);
+        }
+    }
+
+    /// Records the call's start, and takes it to the guard.
+    fn begin(&mut self, mut call: Box<Call>) -> Standing {
+        let request = &call.request;
+        let counts = request.method == Method::CallTool
+            || !call.faults.hits.is_empty()
+            || self.run.arming.faults().any(|armed| armed.matches(request));
+        if let Some(stage) = call.stage.filter(|_| counts) {
+            let holding = call.faults.hits.iter().filter(|hit| hit.role.holds());
+            let held_by = holding.map(|hit| hit.armed.name().into()).collect();
+            self.record(Entry::Began {
+                id: call.id,
+                request: request.clone(),
+                stage: stage.index,
+                held_by,
+                began: Began::Call,
+            });
+            call.recording = Recording::Open;
+        }
+        self.note_what_it_asks_about(&mut call);
+        self.ask_guard(call)
+    }
+
+    /// For a call that the guard has let by.
+    pub(super) fn decide(call: Box<Call>) -> Standing {
+        if !call.has_role(|role| !role.runs_tool()) {
+            return Standing::Goes(Sent::new(call));
+        }
+        let why = "The request timed out, and was not carried out";
+        let reply = envelope::error(call.request.id.as_str(), INTERNAL_ERROR, why).into();
+        Standing::Stopped(Stopped { call, reply })
+    }
+
+    fn forward(&mut self, admission: Admission) {
+        let id = admission.channel;
+        if let Some(rejection) = self.ban_on(id).filter(|_| admission.decided().next().is_none()) {
+            return self.shared.step(id, Step::Reject(rejection));
+        }
+        let is_broken = admission.decided().any(|call| call.has_role(|role| role.breaks() && !role.runs_tool()));
+        let route = match admission.replies_on {
+            Some(stream) if !is_broken => Route { channel: stream, came_on: Some(id) },
+            _ => Route { channel: id, came_on: None },
+        };
+        let forwarded = if is_broken { Forwarded::Nothing } else { body_for_server(&admission) };
+        self.shared.step(id, Step::Forward(forwarded, handling(&admission, route)));
+        if admission.replies_on.is_some() {
+            self.shared.remember_name(id, None);
+        }
+        for member in admission.members {
+            match member.standing {
+                Standing::Goes(sent) if is_broken => self.end_without_reply(sent, NoReply::BrokenOff),
+                Standing::Goes(sent) => self.await_server(sent, route),
+                Standing::Stopped(stopped) => self.await_turn(stopped, route),
+                Standing::Relayed | Standing::Waiting(_) | Standing::Chosen(_) => {}
+            }
+        }
+    }
+
+    fn ban_on(&self, channel: ChannelId) -> Option<mcpfault_faults::Rejection> {
+        let stage = self.run.faulting().filter(|stage| stage.has_bans())?;
+        stage.ban_on(&self.shared.channels.get(&channel)?.client).map(|(_, rejection)| rejection)
+    }
+
+    fn await_server(&mut self, mut sent: Sent, route: Route) {
+        sent.call.answer.executed = true;
+        let expects = Some(sent.reply_id.clone());
+        if self.shared.attach(&mut sent.call, route, expects) {
+            self.run.calls.put(sent.call.id, Phase::AwaitingServer(sent), NO_DEADLINE);
+        } else {
+            self.abandon(Phase::AwaitingServer(sent), false);
+        }
+    }
+
+    fn await_turn(&mut self, mut stopped: Stopped, route: Route) {
+        // The request that it came in has no part in a reply of ours on another channel.
+        if !self.shared.attach(&mut stopped.call, Route { came_on: None, ..route }, None) {
+            self.abandon(Phase::AwaitingTurn(stopped), false);
+        } else if route.came_on.is_some() {
+            self.settle(Sent::new(stopped.call), stopped.reply, true);
+        } else {
+            self.run.calls.put(stopped.call.id, Phase::AwaitingTurn(stopped), NO_DEADLINE);
+        }
+    }
+
+    /// Ends the calls of a request whose client left before it was sent on.
+    pub fn abandon_admission(&mut self, channel: ChannelId) {
+        let Some(admission) = self.run.admissions.remove(&channel) else { return };
+        for member in admission.members {
+            let phase = match member.standing {
+                Standing::Relayed => None,
+                Standing::Waiting(id) => self.run.calls.take(id),
+                Standing::Chosen(call) => Some(Phase::AwaitingGuard(call)),
+                Standing::Goes(sent) => Some(Phase::AwaitingServer(sent)),
+                Standing::Stopped(stopped) => Some(Phase::AwaitingTurn(stopped)),
+            };
+            if let Some(phase) = phase {
+                self.abandon(phase, false);
+            }
+        }
+    }
+}
+
+/// A fault that fails the whole request fails every call in a batch.
+fn share_breakage(admission: &mut Admission) {
+    let breaking = admission.chosen().find_map(|call| call.faults.hits.iter().find(|hit| hit.role.breaks()).cloned());
+    let Some(breaking) = breaking else { return };
+    for call in admission.chosen() {
+        if !call.faults.hits.iter().any(|hit| Arc::ptr_eq(&hit.armed, &breaking.armed)) {
+            call.pass_over_all(None);
+            call.faults.hits.push(Hit { was_granted: false, ..breaking.clone() });
+        }
+    }
+}
+
+fn body_for_server(admission: &Admission) -> Forwarded {
+    let is_stopped = |member: &Member| matches!(member.standing, Standing::Stopped(_));
+    if !admission.is_rewritten && !admission.members.iter().any(is_stopped) {
+        return Forwarded::AsItCame;
+    }
+    let going = admission.members.iter().filter(|member| !is_stopped(member));
+    let texts: Vec<&str> = going.map(|member| member.text.as_str()).collect();
+    match texts[..] {
+        [] => Forwarded::Nothing,
+        [only] if !admission.is_batch => Forwarded::Instead(only.into()),
+        _ => Forwarded::Instead(format!("[{}]", texts.join(","))),
+    }
+}
+
+fn handling(admission: &Admission, route: Route) -> Handling {
+    let mut handling =
+        Handling { subscribes: admission.subscribes, introduces: admission.introduces, ..Handling::default() };
+    for member in &admission.members {
+        match &member.standing {
+            Standing::Goes(sent) => {
+                let keeps_head_back = |role| match role {
+                    Role::Withholds { keeps_talking, .. } => !admission.is_batch && !keeps_talking,
+                    Role::Breaks { by_status, .. } => admission.is_batch || by_status,
+                    _ => false,
+                };
+                handling.expects_replies = true;
+                handling.may_change |= !sent.call.is_plain();
+                handling.keeps_head_back |= sent.call.has_role(keeps_head_back);
+                handling.awaits_status |= route.came_on.is_some() && sent.call.has_role(Role::breaks);
+            }
+            Standing::Stopped(_) => handling.may_change = true,
+            Standing::Relayed | Standing::Waiting(_) | Standing::Chosen(_) => {}
+        }
+    }
+    if handling.may_change {
+        let any = |test: fn(Role) -> bool| admission.decided().any(|call| call.has_role(test));
+        // One JSON body would make a whole batch wait for the call that is held.
+        let goes_in_parts = any(Role::keeps_talking) || (admission.is_batch && any(Role::holds));
+        handling.needs_stream = goes_in_parts && !any(Role::breaks);
+    }
+    handling
+}

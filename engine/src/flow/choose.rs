@@ -1,0 +1,155 @@
+//! Decides which faults hit a call.
+
+use std::{sync::Arc, time::Duration};
+
+use mcpfault_crds::matching::Method;
+use mcpfault_faults::Role;
+use mcpfault_protocol::{
+    digest::{Digest, HashKey},
+    link::{Claim, Grant, Notice},
+    record::Remark,
+};
+
+use super::Flow;
+use crate::{
+    armed::Armed,
+    call::{
+        Call,
+        admission::Standing,
+        faults::{Hit, Turns},
+        phase::{Matched, Phase},
+    },
+    fingerprint,
+    identity::Identity,
+};
+
+/// The longest that a call waits for the conductor. After that it goes on with no fault.
+pub const CLAIM_TIMEOUT: Duration = Duration::from_millis(500);
+
+impl Flow<'_> {
+    pub(super) fn choose_faults(&mut self, mut call: Box<Call>) -> Standing {
+        if call.request.method == Method::ListTools && self.run.is_leased() {
+            let concerns_it = |armed: &&Arc<Armed>| armed.matches_headers(&call.request.client.headers);
+            call.faults.widening = self.run.arming.widening().filter(concerns_it).cloned().collect();
+        }
+        let Some(stage) = self.run.faulting() else { return Standing::Chosen(call) };
+        if let Some((armed, _)) = stage.ban_on(&call.request.client) {
+            let role = Role::Breaks { runs: false, by_status: true };
+            call.faults.hits.push(Hit { armed: armed.clone(), drawn: None, role, draw: Digest(0), was_granted: false });
+            return Standing::Chosen(call);
+        }
+        let mut candidates = Vec::new();
+        for armed in &stage.faults {
+            if armed.matches(&call.request) {
+                match armed.in_scene(&self.run.context, &call.request, Digest(0), |scene| armed.fault().role(&scene)) {
+                    Ok(role) => candidates.push((armed.clone(), role)),
+                    Err(remark) => call.note(armed.name(), remark),
+                }
+            }
+        }
+        if candidates.is_empty() {
+            return Standing::Chosen(call);
+        }
+        let stage = stage.id.index;
+        let key = HashKey::from_seed(self.run.context.experiment().seed);
+        let content = Identity::of(&call.request, &self.run.context.plan).content(key);
+        let matched = Matched { call, candidates };
+        if matched.candidates.iter().any(|(armed, _)| armed.is_counted) {
+            return self.claim(matched, stage, content);
+        }
+        let grants = matched.candidates.iter().map(|(armed, _)| self.draw_alone(armed, content, key)).collect();
+        Standing::Chosen(self.accept_all(matched, grants))
+    }
+
+    /// For a fault that hits every call which it matches.
+    fn draw_alone(&mut self, armed: &Armed, content: Digest, key: HashKey) -> Grant {
+        let stage = self.run.stage.as_ref().map_or(0, |stage| stage.id.index);
+        let fault = key.digest(&[&stage.to_le_bytes(), armed.name().as_bytes()]);
+        let turn = self.run.times_seen.get(&(fault, content)).map_or(0, |turn| turn + 1);
+        self.run.times_seen.insert((fault, content), turn);
+        let draw = key.digest(&[armed.name().as_bytes(), &content.0.to_le_bytes(), &turn.to_le_bytes()]);
+        Grant::Hit { draw, failure: None }
+    }
+
+    /// Asks the conductor, whose counts hold over all pods.
+    fn claim(&mut self, mut matched: Matched, stage: usize, content: Digest) -> Standing {
+        let (run, request) = (&self.run.context, &matched.call.request);
+        let caller = run.caller(request, run.plan.key);
+        let by_request = matched.candidates.iter().any(|(armed, _)| armed.counts_by_request());
+        let print = by_request.then(|| run.fingerprint(request));
+        let claim = Claim {
+            stage,
+            faults: matched.candidates.iter().map(|(armed, role)| (armed.name().into(), role.ends_list())).collect(),
+            caller,
+            request: print.as_ref().map(|print| fingerprint::request(print, caller, run.plan.key)).unwrap_or_default(),
+            fingerprint: print,
+            may_write: request.method == Method::CallTool && !run.only_reads(&request.name),
+            person: run.caller(request, HashKey::from_seed(run.experiment().seed)),
+            content,
+        };
+        let id = matched.call.id;
+        matched.call.faults.turns = Some(Box::new(Turns { claim: claim.clone(), unused: Vec::new() }));
+        self.shared.notify(Notice::Claim { id: id.0, claim });
+        self.run.calls.put(id, Phase::AwaitingGrant(matched), self.shared.now + CLAIM_TIMEOUT);
+        Standing::Waiting(id)
+    }
+
+    pub(super) fn granted(&mut self, matched: Matched, grants: Option<Vec<Grant>>) {
+        let grants = grants.unwrap_or_else(|| vec![Grant::Pass(Remark::OperatorSilent); matched.candidates.len()]);
+        let call = self.accept_all(matched, grants);
+        self.rejoin(call.route.channel, call.id, Standing::Chosen(call));
+    }
+
+    fn accept_all(&mut self, Matched { mut call, candidates }: Matched, grants: Vec<Grant>) -> Box<Call> {
+        for ((armed, role), grant) in candidates.into_iter().zip(grants) {
+            let has_its_turn = self.accept(&mut call, armed, role, grant);
+            if has_its_turn && role.ends_list() {
+                break;
+            }
+        }
+        call
+    }
+
+    /// True if the fault's turn has come, even if only in a dry run.
+    fn accept(&mut self, call: &mut Call, armed: Arc<Armed>, role: Role, grant: Grant) -> bool {
+        let (draw, failure) = match grant {
+            Grant::Hit { draw, failure } => (draw, failure),
+            Grant::Pass(remark) => {
+                call.note(armed.name(), remark);
+                return false;
+            }
+        };
+        if self.run.context.experiment().dry_run {
+            call.note(armed.name(), Remark::DryRun);
+            return true;
+        }
+        let drawn = failure.and_then(|failure| armed.fault().playing(failure)).map(Arc::new);
+        let mut hit = Hit { armed, drawn, role, draw, was_granted: call.faults.turns.is_some() };
+        if hit.drawn.is_some() {
+            let own_role = hit.armed.in_scene(&self.run.context, &call.request, draw, |scene| hit.fault().role(&scene));
+            hit.role = own_role.unwrap_or(role);
+        }
+        if hit.role.holds() && !self.find_hold_slot(call) {
+            call.did_not_fire(&hit, Some(Remark::AtCapacity));
+            return false;
+        }
+        call.faults.hits.push(hit);
+        true
+    }
+
+    fn find_hold_slot(&mut self, call: &Call) -> bool {
+        if self.run.hold_slots.has(call.id) {
+            return true;
+        }
+        let key = call.request.client.key(call.request.id.as_str());
+        self.shared.budget.has_room_to_hold() && self.run.hold_slots.take(call.id, key)
+    }
+
+    /// Gives the conductor back the turns of faults that found nothing to do.
+    pub(super) fn give_back_turns(&mut self, call: &mut Call) {
+        let Some(turns) = call.faults.turns.take().filter(|turns| !turns.unused.is_empty()) else { return };
+        let Turns { mut claim, unused } = *turns;
+        claim.faults.retain(|(name, _)| unused.contains(name));
+        self.shared.notify(Notice::Refund { claim, whole: call.answer.faults.is_empty() });
+    }
+}

@@ -1,0 +1,141 @@
+//! The ways that a call ends. However it does, it is recorded once, and gives back all that it held.
+
+use std::{sync::Arc, time::Duration};
+
+use mcpfault_faults::Role;
+use mcpfault_protocol::record::{Answer, Outcome, Remark};
+use mcpfault_wire::{
+    client::Client,
+    envelope::{self, Text},
+};
+
+use super::Flow;
+use crate::{
+    action::{CallId, Entry, Replies},
+    call::{
+        Call, Recording,
+        phase::{Phase, Sent, Truth},
+    },
+};
+
+/// Why the server's reply to a call will not be seen.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NoReply {
+    /// The server gave a status that brings no JSON-RPC reply.
+    Refused {
+        status: u16,
+        retry_after: Option<Duration>,
+    },
+    /// The reply is relayed without being read.
+    Unread,
+    /// The server ended its response on purpose.
+    Ended,
+    BrokenOff,
+}
+
+impl Flow<'_> {
+    pub fn end_without_reply(&mut self, mut sent: Sent, why: NoReply) {
+        let is_resumable =
+            self.shared.channels.get(&sent.call.route.channel).is_some_and(|channel| channel.is_resumable);
+        if why == NoReply::Ended && is_resumable {
+            return self.await_resumption(sent);
+        }
+        let call = &mut sent.call;
+        let is_redirected = matches!(why, NoReply::Refused { status: 300..400, .. });
+        call.pass_over_all(Some(Remark::NoTrueReply).filter(|_| !is_redirected));
+        self.end_guarding(call);
+        match why {
+            NoReply::Refused { status, retry_after } => {
+                call.note_status(status, retry_after);
+                call.answer.true_outcome = Some(Outcome::HttpError);
+                // Records have one field for every answer after which the client is to send its request again.
+                call.answer.input_required = is_redirected;
+                self.close(sent.call, Outcome::HttpError, None, None);
+            }
+            NoReply::Unread => {
+                call.answer.unread = true;
+                self.close(sent.call, Outcome::Ok, None, None);
+            }
+            NoReply::Ended | NoReply::BrokenOff => self.end_unanswered(sent, None, is_resumable),
+        }
+    }
+
+    /// Ends a call or a question whose client has left.
+    pub fn abandon_by_id(&mut self, id: CallId, is_resumable: bool) {
+        match self.run.calls.take(id) {
+            Some(phase) => self.abandon(phase, is_resumable),
+            None => _ = self.run.errands.take(id),
+        }
+    }
+
+    /// `is_resumable`: the client could ask for the rest of the call's stream again.
+    pub(super) fn abandon(&mut self, phase: Phase, is_resumable: bool) {
+        if let Phase::Parked(awaited, _) = &phase {
+            self.run.awaited_replies.remove(awaited);
+        }
+        let (sent, truth) = phase.into_parts();
+        self.end_unanswered(sent, truth, is_resumable);
+    }
+
+    /// Ends a call whose reply never went out.
+    pub(super) fn end_unanswered(&mut self, sent: Sent, truth: Option<Truth>, is_resumable: bool) {
+        if is_resumable && sent.call.answer.executed {
+            self.leave_stand_in(&sent);
+        }
+        // A task's result may have been fetched from another pod.
+        if sent.task.is_some() && truth.is_none() {
+            return self.end_without_reply(sent, NoReply::Unread);
+        }
+        let mut call = sent.call;
+        for hit in std::mem::take(&mut call.faults.hits) {
+            match hit.role {
+                Role::Delays | Role::Withholds { .. } => call.fire(&hit),
+                _ => call.did_not_fire(&hit, Some(Remark::NoTrueReply)),
+            }
+        }
+        self.close(call, Outcome::NoReply, None, truth);
+    }
+
+    /// The client has given up on its call with this JSON-RPC id.
+    pub(super) fn cancel(&mut self, client: &Client, rpc_id: &str) {
+        if let Some(held) = self.run.hold_slots.cancel(&client.key(rpc_id)) {
+            return self.release(held);
+        }
+        let is_the_call = |phase: &mut Phase| {
+            let Call { request, recording, .. } = phase.call();
+            let has_the_id = request.client.shares_ids_with(client) && envelope::same_id(request.id.as_str(), rpc_id);
+            has_the_id && *recording == Recording::Open
+        };
+        let Some(&id) = self.run.calls.ids_where(is_the_call).first() else { return };
+        // The server may never answer now. If it does, the reply is relayed but counts for nothing.
+        if let Some(phase) = self.run.calls.get_mut(id) {
+            phase.call().recording = Recording::Off;
+        }
+        let answer = Answer { executed: true, outcome: Outcome::NoReply, ..Answer::default() };
+        self.record(Entry::Answered { id, answer: Arc::new(answer), replies: Replies::default() });
+    }
+
+    /// Records what the agent got.
+    pub(super) fn close(&mut self, mut call: Box<Call>, outcome: Outcome, shown: Option<Text>, truth: Option<Truth>) {
+        self.shared.detach(&mut call);
+        self.run.hold_slots.give_up(call.id);
+        self.give_back_turns(&mut call);
+        self.report_to_guard(&mut call, outcome, shown.as_ref());
+        if let Some(shown) = shown.as_ref().filter(|_| outcome == Outcome::Ok) {
+            self.remember_values(&call, shown);
+        }
+        if matches!(call.recording, Recording::Open | Recording::Resumed) {
+            let (truth, only_text) = truth.map(|truth| (truth.message, truth.only_text)).unzip();
+            let replies = Replies { shown, truth, only_text: only_text.flatten() };
+            self.record(Entry::Answered { id: call.id, answer: Arc::new(Answer { outcome, ..call.answer }), replies });
+        }
+    }
+
+    /// A later write may name something by a value that this read supplied.
+    fn remember_values(&self, call: &Call, shown: &Text) {
+        let run = &self.run.context;
+        if self.run.arming.may_hide_a_write && !call.request.is_list() && run.only_reads(&call.request.name) {
+            run.recent_results.add(shown.as_str(), self.shared.now);
+        }
+    }
+}

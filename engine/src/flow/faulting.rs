@@ -1,0 +1,259 @@
+//! Puts a reply through its call's faults, holds it for as long as they say, and delivers it.
+
+use std::{sync::Arc, time::Duration};
+
+use mcpfault_crds::matching::Method;
+use mcpfault_faults::{Fired, Hold, Reply, Role, Scene, Transport};
+use mcpfault_protocol::{
+    digest::Digest,
+    record::{Outcome, Remark},
+};
+use mcpfault_wire::{
+    envelope::{self, Kind, Message, Text},
+    json,
+    request::Request,
+};
+
+use super::{Flow, tasks::into_task};
+use crate::{
+    action::{CallId, Delivery, Step},
+    armed::Armed,
+    call::{
+        Call,
+        errand::Errand,
+        faults::Hit,
+        phase::{Answered, Faulted, Phase, Truth},
+    },
+    identity::Identity,
+    run::waiting::NO_DEADLINE,
+    shared::OWN_REQUEST_TIMEOUT,
+};
+
+/// How long a reply waits for the server to take the copies of its call.
+const COPIES_TIMEOUT: Duration = Duration::from_secs(5);
+/// A changed reply that is larger counts against the budget. The cap on held calls bounds the smaller ones.
+const SMALL_REPLY_BYTES: usize = 4096;
+
+/// What came of applying one fault.
+struct Applied {
+    hit: Hit,
+    fired: Fired,
+    hold: Option<Hold>,
+}
+
+impl Flow<'_> {
+    pub(super) fn apply_faults(&mut self, mut answered: Answered) {
+        let call = &mut answered.sent.call;
+        let unfaulted = widen_schemas(call, answered.reply.as_str()).map_or(answered.reply.clone(), Text::from);
+        let results_key = self.key_of_results(call);
+        let earlier = results_key.and_then(|key| self.run.earlier_results.get(key).cloned());
+        let mut reply = Reply { begun: answered.carrier.has_begun, ..Reply::new(unfaulted.as_str().into()) };
+        let mut applied = self.apply_each(call, earlier.as_ref(), &mut reply);
+
+        let message = std::mem::take(&mut reply.message);
+        let shown = match self.find_room(message, &unfaulted, answered.truth.is_some()) {
+            Some(shown) => shown,
+            None => {
+                applied.iter_mut().for_each(|applied| applied.fired = Err(Remark::AtCapacity));
+                reply = Reply::default();
+                unfaulted
+            }
+        };
+        let was_served_again =
+            applied.iter().any(|applied| applied.fired.is_ok() && applied.hit.armed.traits.needs_earlier_result);
+        for Applied { hit, fired, hold } in applied {
+            match fired {
+                Ok(()) => self.fired(call, &hit, hold),
+                Err(remark) => call.did_not_fire(&hit, Some(remark)),
+            }
+        }
+        if let Some((key, truth)) = results_key.zip(answered.truth.as_ref()).filter(|_| !was_served_again) {
+            self.keep_result(key, call, truth);
+        }
+        self.give_back_turns(call);
+
+        let (id, request) = (call.id, call.request.clone());
+        let faulted = Faulted { answered, shown, transport: reply.transport };
+        if reply.copies == 0 {
+            return self.hold(faulted);
+        }
+        self.run.calls.put(id, Phase::AwaitingCopies(faulted), self.shared.now + COPIES_TIMEOUT);
+        self.send_copy(id, request, reply.copies);
+    }
+
+    fn apply_each(&mut self, call: &mut Call, earlier: Option<&Text>, reply: &mut Reply) -> Vec<Applied> {
+        let mut applied = Vec::new();
+        for hit in std::mem::take(&mut call.faults.hits) {
+            // If the tool has yet to run, there is no result to spoil: the fault waits for the re-send.
+            let is_too_early = call.answer.input_required && !matches!(hit.role, Role::Intercepts { .. });
+            if call.has_fired(&hit) || is_too_early {
+                call.did_not_fire(&hit, None);
+                continue;
+            }
+            // Padding takes time to make, and would only be thrown away.
+            let fired = if hit.armed.traits.pads && !self.shared.budget.has_room_to_hold() {
+                Err(Remark::AtCapacity)
+            } else {
+                hit.armed.in_scene(&self.run.context, &call.request, hit.draw, |scene| {
+                    hit.fault().apply(&Scene { earlier: earlier.map(Text::as_str), ..scene }, reply)
+                })
+            };
+            applied.push(Applied { hit, fired, hold: reply.hold.take() });
+        }
+        applied
+    }
+
+    /// The reply in memory that is accounted for. None if there is no room, and the server's own can go out instead.
+    fn find_room(&self, message: String, unfaulted: &Text, has_truth: bool) -> Option<Text> {
+        if message == unfaulted.as_str() {
+            Some(unfaulted.clone())
+        } else if message.len() <= SMALL_REPLY_BYTES || !has_truth {
+            Some(message.into())
+        } else {
+            Text::of(self.shared.budget.adopt(message.into_bytes())?).ok()
+        }
+    }
+
+    fn fired(&mut self, call: &mut Call, hit: &Hit, hold: Option<Hold>) {
+        call.fire(hit);
+        call.answer.spoiled |= hit.role.spoils();
+        let (run, request) = (&self.run.context, call.request.clone());
+        let may_have_an_older_schema =
+            || request.method == Method::CallTool && !run.tools.listed_by(run.source(request.client.address));
+        if hit.fault().traits().depends_on_listing && may_have_an_older_schema() {
+            call.note(hit.armed.name(), Remark::ListedEarlier);
+        }
+        if let Some(hold) = hold {
+            let earlier = call.faults.held_until.unwrap_or(self.shared.now);
+            call.faults.held_until = Some(match hold {
+                Hold::For(delay) => earlier + delay,
+                Hold::UntilAge(age) => earlier.max(request.arrived + age),
+                Hold::UntilFaultEnds => NO_DEADLINE,
+            });
+        }
+        self.start_ban(call, hit);
+    }
+
+    fn start_ban(&mut self, call: &Call, hit: &Hit) {
+        let Some(ban) = hit.fault().ban(&call.request.client) else { return };
+        let Some(stage) = self.run.stage.as_mut().filter(|stage| Some(stage.id) == call.stage) else { return };
+        stage.ban(stage.name_of(&hit.armed, &ban));
+    }
+
+    /// Where true results of this request are kept, if any fault may want an earlier one.
+    pub(super) fn key_of_results(&self, call: &Call) -> Option<Digest> {
+        let wants_it = |armed: &&Arc<Armed>| armed.traits.needs_earlier_result && armed.matches(&call.request);
+        self.run.arming.faults().find(wants_it)?;
+        let plan = &self.run.context.plan;
+        Some(Identity::of(&call.request, plan).with_credentials(plan.key, &call.request.client))
+    }
+
+    pub(super) fn keep_result(&mut self, key: Digest, call: &Call, truth: &Truth) {
+        let succeeded = call.answer.true_outcome == Some(Outcome::Ok) && !call.answer.input_required;
+        if let Some(result) = Message::new(truth.message.as_str()).result.filter(|_| succeeded) {
+            // A copy, so that it does not keep the whole message's memory.
+            self.run.earlier_results.insert(key, result.to_owned().into(), result.len());
+        }
+    }
+
+    /// Copies go one after another. The call's reply goes on when none is `left`.
+    pub(super) fn send_copy(&mut self, call: CallId, request: Arc<Request>, left: u32) {
+        let Some(left) = left.checked_sub(1) else {
+            let phase = self.run.calls.take_if(call, |phase| matches!(phase, Phase::AwaitingCopies(_)));
+            if let Some(Phase::AwaitingCopies(faulted)) = phase {
+                self.hold(faulted);
+            }
+            return;
+        };
+        let id = CallId(self.shared.next_id());
+        self.shared.send_call(id, &request.client, request.message.as_str(), OWN_REQUEST_TIMEOUT);
+        self.run.errands.put(id, Errand::Copies { call, request, left }, NO_DEADLINE);
+    }
+
+    /// Delivers the reply, unless a fault that is still on holds it and the client still waits.
+    pub(super) fn hold(&mut self, faulted: Faulted) {
+        let call = &faulted.answered.sent.call;
+        let may_be_held = self.run.is_still_on(call.stage) && !self.run.hold_slots.is_cancelled(call.id);
+        match call.faults.held_until.filter(|until| may_be_held && *until > self.shared.now) {
+            Some(until) => self.run.calls.put(call.id, Phase::Holding(faulted), until),
+            None => self.deliver(faulted),
+        }
+    }
+
+    /// Delivers a reply that is held, before its time.
+    pub(super) fn release(&mut self, id: CallId) {
+        if let Some(Phase::Holding(faulted)) = self.run.calls.take_if(id, |phase| matches!(phase, Phase::Holding(_))) {
+            self.deliver(faulted);
+        }
+    }
+
+    fn deliver(&mut self, Faulted { answered, shown, transport }: Faulted) {
+        let Answered { mut sent, carrier, task_holder, reply, truth } = answered;
+        let (id, route) = (sent.call.id, sent.call.route);
+        let text = match task_holder {
+            Some(_) if shown == reply => carrier.latest,
+            Some(holder) => into_task(carrier.latest.as_str(), holder, shown.as_str()).into(),
+            None => shown.clone(),
+        };
+        match transport {
+            None => {
+                let changed = text != carrier.original;
+                self.shared.step(route.channel, Step::Deliver(id, Delivery::Message { text, changed }));
+                if self.run.hold_slots.is_cancelled(id) {
+                    self.close(sent.call, Outcome::NoReply, None, truth);
+                } else {
+                    self.close(sent.call, outcome_of(&shown, &sent.reply_id), Some(shown), truth);
+                }
+            }
+            Some(Transport::Cut) => {
+                self.shared.step(route.channel, Step::Deliver(id, Delivery::Cut(truth.is_some().then_some(text))));
+                let is_resumable = self.shared.channels.get(&route.channel).is_some_and(|channel| channel.is_resumable);
+                self.end_unanswered(sent, truth, is_resumable);
+            }
+            Some(Transport::Status(rejection)) => {
+                let delivery = match route.came_on {
+                    Some(request) => {
+                        self.shared.step(request, Step::Reject(rejection));
+                        Delivery::Nothing
+                    }
+                    None => Delivery::Reject(rejection),
+                };
+                self.shared.step(route.channel, Step::Deliver(id, delivery));
+                sent.call.note_status(rejection.code, rejection.retry_after);
+                self.close(sent.call, Outcome::HttpError, None, truth);
+            }
+        }
+    }
+}
+
+/// To a client, a reply that it cannot parse or match is no reply.
+fn outcome_of(shown: &Text, reply_id: &Text) -> Outcome {
+    let Ok(message) = json::check(shown.as_str()).map(Message::new) else { return Outcome::NoReply };
+    if message.id.is_some_and(|id| !envelope::same_id(id, reply_id.as_str())) {
+        return Outcome::NoReply;
+    }
+    match message.kind() {
+        Kind::Final(outcome) => outcome,
+        Kind::InputRequired | Kind::Task(_) => Outcome::Ok,
+    }
+}
+
+/// A list of tools with their schemas widened to fit what faults will make of their results.
+fn widen_schemas(call: &Call, message: &str) -> Option<String> {
+    let faults = Some(&call.faults.widening).filter(|faults| !faults.is_empty())?;
+    let widen = |tool: &json::Entry| {
+        let name = json::get(tool.value, "name").and_then(json::string).unwrap_or_default();
+        let widened = json::update(tool.value, "outputSchema", |schema| {
+            let original: serde_json::Value = serde_json::from_str(schema).ok()?;
+            let mut schema = original.clone();
+            for armed in faults.iter().filter(|armed| armed.selects(Method::CallTool, &name)) {
+                armed.fault().widen_schema(&mut schema);
+            }
+            (schema != original).then(|| schema.to_string())
+        });
+        widened.into()
+    };
+    let mut reply = Reply::new(message.into());
+    reply.edit(|result| json::update(result, "tools", |tools| json::rebuild(tools, widen))).ok()?;
+    Some(reply.message)
+}

@@ -1,0 +1,280 @@
+//! A call's dealings with the guard: whether the server may get it, and whether a fault may hide its reply.
+
+use std::time::Duration;
+
+use mcpfault_crds::matching::Method;
+use mcpfault_faults::{Reply, Role};
+use mcpfault_protocol::{
+    hidden::{Fate, GuardEvent, HiddenWrite, Protection},
+    link::{Fact, Notice},
+    record::{GuardAction, Outcome, Remark},
+    sameness::{Fingerprint, names::ToolName},
+};
+use mcpfault_wire::{
+    envelope::{self, Text},
+    json,
+};
+
+use super::Flow;
+use crate::{
+    action::CallId,
+    call::{
+        Call, Part,
+        admission::Standing,
+        phase::{Answered, Phase, Stopped},
+    },
+    context::RunContext,
+    guard::{Course, Decision, Guard, Incoming, Refusal},
+};
+
+/// The longest that a write which is to be hidden waits for every other pod to know of it.
+pub const SHARE_TIMEOUT: Duration = Duration::from_secs(2);
+const TIDY_EVERY: Duration = Duration::from_millis(250);
+const INTERNAL_ERROR: i32 = -32603;
+
+impl Flow<'_> {
+    /// Whether the guard of this run, or of one before it, holds a write.
+    pub fn is_guarding(&self) -> bool {
+        !self.run.guard.is_empty() || self.earlier.iter().any(|run| !run.guard.is_empty())
+    }
+
+    pub(super) fn ask_guard(&mut self, mut call: Box<Call>) -> Standing {
+        // Faults that ended while the call waited have done nothing to it yet.
+        if !self.run.is_still_on(call.stage) {
+            call.pass_over_all(None);
+        }
+        let (action, reply) = match self.guards_decision(&mut call) {
+            Decision::Forward | Decision::ForwardInDoubt => return self.defer_or_decide(call),
+            Decision::Wait => {
+                let (id, deadline) = (call.id, call.request.arrived + Guard::MAX_WAIT);
+                self.run.guard_queue.push(id);
+                self.run.calls.put(id, Phase::AwaitingGuard(call), deadline);
+                return Standing::Waiting(id);
+            }
+            Decision::Replay { write, reply } => {
+                // There is no write left to commit late.
+                call.pass_over(Role::defers, None);
+                call.guarding.part = Some(Part::Replay(write));
+                (GuardAction::Replayed, json::set(&reply, "id", call.request.id.as_str()))
+            }
+            Decision::Refuse { why, .. } => {
+                // No fault may turn a refusal into a success.
+                call.pass_over_all(None);
+                (GuardAction::Refused, refusal(&call, why))
+            }
+        };
+        call.answer.guarded = true;
+        call.answer.guard = Some(action);
+        Standing::Stopped(Stopped { call, reply: reply.into() })
+    }
+
+    pub(super) fn ask_guard_again(&mut self, call: Box<Call>) {
+        let (channel, id) = (call.route.channel, call.id);
+        let standing = self.ask_guard(call);
+        self.rejoin(channel, id, standing);
+    }
+
+    /// Lets all that waits on a guard look again.
+    pub fn guards_changed(&mut self) {
+        for id in std::mem::take(&mut self.run.guard_queue) {
+            let phase = self.run.calls.take_if(id, |phase| matches!(phase, Phase::AwaitingGuard(_)));
+            if let Some(Phase::AwaitingGuard(call)) = phase {
+                self.ask_guard_again(call);
+            }
+        }
+        self.commit_hurried_writes();
+    }
+
+    /// Tells the other pods what has happened in this one's guard.
+    pub fn pass_on_news(&mut self) {
+        for fact in self.run.guard.take_news() {
+            self.shared.guards_changed = true;
+            self.shared.tell(fact);
+        }
+    }
+
+    pub(super) fn tidy_guard(&mut self) {
+        if !self.run.guard.is_empty() && self.shared.now >= self.run.next_tidy {
+            self.run.next_tidy = self.shared.now + TIDY_EVERY;
+            self.change_guard(|guard, now| guard.tidy(now));
+        }
+    }
+
+    /// If the call may go on and its reply is to be hidden, the guard has it before any other call is decided. So of
+    /// two retries that race, the second meets the first.
+    fn guards_decision(&mut self, call: &mut Call) -> Decision {
+        let protection = self.protection(call);
+        let concerns_a_guard = call.request.method == Method::CallTool && (protection.is_some() || self.is_guarding());
+        if !concerns_a_guard || self.run.context.tools.writes(&call.request.name) == Some(false) {
+            return Decision::Forward;
+        }
+        let now = self.shared.now;
+        let mut is_in_doubt = false;
+        for earlier in self.earlier.iter_mut().filter(|run| !run.guard.is_empty()) {
+            let print = earlier.context.read_fingerprint(&call.request);
+            match earlier.guard.decide(&incoming(&earlier.context, call, &print), now) {
+                Decision::Forward => {}
+                Decision::ForwardInDoubt => is_in_doubt = true,
+                binding => return binding,
+            }
+        }
+        let print = self.run.context.fingerprint(&call.request);
+        match self.run.guard.decide(&incoming(&self.run.context, call, &print), now) {
+            Decision::Forward => {}
+            Decision::ForwardInDoubt => is_in_doubt = true,
+            binding => return binding,
+        }
+        call.answer.forwarded_in_doubt = is_in_doubt;
+        if let Some(protection) = protection {
+            self.expect_hidden_reply(call, protection);
+        }
+        Decision::Forward
+    }
+
+    /// How the guard is to keep this call. None if no fault is going to hide its reply, or that does no harm.
+    fn protection(&self, call: &Call) -> Option<Protection> {
+        if call.request.method != Method::CallTool || course(call) != Course::ReplyHidden {
+            return None;
+        }
+        let (tools, name) = (&self.run.context.tools, &call.request.name);
+        let may_be_repeated = !self.run.context.experiment().guard || tools.is_idempotent(name);
+        match tools.writes(name) {
+            Some(false) => None,
+            _ if may_be_repeated => call.has_role(Role::defers).then_some(Protection::OrderOnly),
+            None if ToolName::new(name).plainly_reads() => Some(Protection::OneReplay),
+            Some(true) | None => Some(Protection::Full),
+        }
+    }
+
+    fn expect_hidden_reply(&mut self, call: &mut Call, protection: Protection) {
+        let (id, now, is_deferred) = (self.shared.rng.u64(..), self.shared.now, call.has_role(Role::defers));
+        let write = HiddenWrite {
+            id,
+            server: self.run.context.plan.server.clone(),
+            tool: call.request.public_name(),
+            call: self.run.context.fingerprint(&call.request),
+            protection,
+            fate: if is_deferred { Fate::Deferred } else { Fate::Running },
+            age: now - call.request.arrived,
+            lasts: None,
+        };
+        // A retry that is too large to be read would go past the guard.
+        let retry_could_be_read = call.request.message.bytes().len() <= self.shared.budget.max_guarded_request();
+        if !retry_could_be_read || !self.run.guard.expect(write, now) {
+            return call.pass_over(Role::hides, Some(Remark::AtCapacity));
+        }
+        call.guarding.part = Some(Part::Write(id));
+        // A late commit is shared with a wait for the answer, before its error goes out.
+        if !is_deferred {
+            self.run.guard.announce(id, now);
+        }
+    }
+
+    pub(super) fn note_what_it_asks_about(&mut self, call: &mut Call) {
+        let (run, name) = (&self.run.context, &call.request.name);
+        if self.run.guard.is_empty() || call.request.method != Method::CallTool || !run.is_status_tool(name) {
+            return;
+        }
+        let has_this_status_tool = |write: &HiddenWrite| {
+            let facts = run.experiment().tool(&write.server, &write.tool);
+            facts.is_some_and(|facts| facts.status_tools.iter().flatten().any(|status| status == name))
+        };
+        call.guarding.asks_about = self.run.guard.asked_about(&run.fingerprint(&call.request), has_this_status_tool);
+    }
+
+    /// Asks every other pod to keep the write, since its retry may go to any of them.
+    pub(super) fn share(&mut self, call: CallId, write: u64) -> Result<(), Remark> {
+        let write = self.run.guard.describe(write, self.shared.now).ok_or(Remark::AtCapacity)?;
+        self.pass_on_news();
+        self.shared.notify(Notice::Share { id: call.0, fact: Fact::HiddenWrite(write) });
+        Ok(())
+    }
+
+    /// Gives the guards of all pods the true reply before any fault hides it. If one cannot take it, none may.
+    pub(super) fn entrust_to_guard(&mut self, mut answered: Answered) {
+        let call = &mut answered.sent.call;
+        let (Some(Part::Write(write)), Some(truth)) = (call.guarding.part, &answered.truth) else {
+            return self.apply_faults(answered);
+        };
+        if call.answer.input_required {
+            self.end_guarding(call);
+            return self.apply_faults(answered);
+        }
+        let fate = self.run.context.fate_of(&call.request, truth.message.as_str());
+        let is_kept = self.change_guard(|guard, now| guard.record_fate(write, fate, now));
+        if !call.has_role(Role::hides) {
+            self.change_guard(|guard, now| guard.announce(write, now));
+            return self.apply_faults(answered);
+        }
+        let asked = if is_kept { self.share(call.id, write) } else { Err(Remark::AtCapacity) };
+        match asked {
+            Ok(()) => {
+                self.run.calls.put(call.id, Phase::AwaitingPeersToHide(answered), self.shared.now + SHARE_TIMEOUT)
+            }
+            Err(remark) => self.peers_have_reply(answered, Err(remark)),
+        }
+    }
+
+    pub(super) fn peers_have_reply(&mut self, mut answered: Answered, shared: Result<(), Remark>) {
+        let call = &mut answered.sent.call;
+        if let (Err(remark), Some(Part::Write(write))) = (shared, call.guarding.part) {
+            call.pass_over(Role::hides, Some(remark));
+            self.change_guard(|guard, now| guard.announce(write, now));
+        }
+        self.apply_faults(answered);
+    }
+
+    /// For a call whose reply, or lack of one, is the server's own doing.
+    pub(super) fn end_guarding(&mut self, call: &mut Call) {
+        if let Some(Part::Write(write)) = call.guarding.part.take() {
+            self.change_guard(|guard, now| guard.note(write, GuardEvent::Ended, now));
+        }
+    }
+
+    /// Tells the guard what the agent got.
+    pub(super) fn report_to_guard(&mut self, call: &mut Call, outcome: Outcome, shown: Option<&Text>) {
+        let true_reply = shown.filter(|_| outcome != Outcome::NoReply && !call.answer.spoiled);
+        let clean_status = true_reply.filter(|_| outcome == Outcome::Ok && !call.guarding.asks_about.is_empty());
+        let says_it_ran =
+            |status: &Text| matches!(self.run.context.fate_of(&call.request, status.as_str()), Fate::Ran { .. });
+        if clean_status.is_some_and(says_it_ran) {
+            for write in std::mem::take(&mut call.guarding.asks_about) {
+                self.change_guard(|guard, now| guard.note(write, GuardEvent::StatusSeen, now));
+            }
+        }
+        let was_sent = call.answer.executed || call.answer.deferred || call.is_stand_in();
+        let Some(part) = call.guarding.part.take() else { return };
+        self.change_guard(|guard, now| match part {
+            Part::Write(write) if !was_sent => guard.note(write, GuardEvent::Ended, now),
+            Part::Write(write) if true_reply.is_some() => guard.reply_sent(write, now),
+            Part::Replay(write) if true_reply.is_some() => guard.note(write, GuardEvent::Replayed, now),
+            Part::Write(write) | Part::Replay(write) => guard.client_gave_up(write, now),
+        });
+    }
+}
+
+fn course(call: &Call) -> Course {
+    if call.has_role(|role| !role.runs_tool() && !role.defers()) {
+        Course::Stopped
+    } else if call.has_role(Role::hides) {
+        Course::ReplyHidden
+    } else {
+        Course::Clear
+    }
+}
+
+fn incoming<'a>(run: &RunContext, call: &Call, print: &'a Fingerprint) -> Incoming<'a> {
+    let name = &call.request.name;
+    let seems_to_read =
+        run.tools.writes(name).is_none() && (ToolName::new(name).plainly_reads() || run.is_status_tool(name));
+    Incoming { call: print, arrived: call.request.arrived, seems_to_read, course: course(call) }
+}
+
+fn refusal(call: &Call, why: Refusal) -> String {
+    let mut reply = Reply::new(envelope::error(call.request.id.as_str(), INTERNAL_ERROR, why.text()));
+    // A client that asked for a task expects no result yet.
+    if !call.request.wants_task {
+        reply.fail_as_tool(&call.request, why.text());
+    }
+    reply.message
+}

@@ -1,0 +1,116 @@
+//! Moves the calls of one run from phase to phase.
+//!
+//! In a call's order: `admit` reads it, `choose` gives it its faults, `guarding` asks the guard, `replies` takes the
+//! server's answer, `faulting` changes and holds that, and `ending` records it. Each function takes a call by value, and
+//! either hands it to the next or leaves it waiting in the run.
+
+mod admit;
+mod choose;
+mod ending;
+mod faulting;
+mod guarding;
+mod late_commit;
+mod questions;
+mod replies;
+mod stages;
+mod tasks;
+
+use mcpfault_protocol::{link::Grant, record::Remark, time::Time};
+
+pub use self::{admit::Submission, choose::CLAIM_TIMEOUT, ending::NoReply};
+use crate::{
+    action::{Action, CallId, Entry, OwnOutcome},
+    call::{errand::Errand, phase::Phase},
+    guard::Guard,
+    run::{RecordsState, Run},
+    shared::Shared,
+};
+
+pub struct Flow<'a> {
+    pub run: &'a mut Run,
+    /// The runs before it, whose guards may still hold a write.
+    pub earlier: &'a mut [Run],
+    pub shared: &'a mut Shared,
+}
+
+impl Flow<'_> {
+    /// Does what is due by now.
+    pub fn keep_time(&mut self) {
+        self.keep_to_lease();
+        self.tidy_guard();
+        while let Some((_, phase)) = self.run.calls.take_due(self.shared.now) {
+            self.deadline_passed(phase);
+        }
+        while let Some((id, errand)) = self.run.errands.take_due(self.shared.now) {
+            if let Errand::DeferredWrite(late) = errand {
+                self.commit(id, late);
+            }
+        }
+    }
+
+    fn deadline_passed(&mut self, phase: Phase) {
+        match phase {
+            Phase::AwaitingGrant(matched) => self.granted(matched, None),
+            Phase::AwaitingGuard(call) => self.ask_guard_again(call),
+            Phase::AwaitingPeersToDefer(deferring) => self.peers_know_of_deferral(deferring, Err(Remark::PeersUnsure)),
+            Phase::AwaitingPeersToHide(answered) => self.peers_have_reply(answered, Err(Remark::PeersUnsure)),
+            Phase::AwaitingCopies(faulted) => self.hold(faulted),
+            Phase::Holding(faulted) => self.hold(faulted),
+            Phase::Parked(..) | Phase::AwaitingTurn(_) | Phase::AwaitingServer(_) | Phase::AwaitingInput(_) => {
+                self.abandon(phase, false)
+            }
+        }
+    }
+
+    /// The conductor's answer to a claim. None if there will be none.
+    pub fn grants_came(&mut self, id: CallId, grants: Option<Vec<Grant>>) {
+        let phase = self.run.calls.take_if(id, |phase| matches!(phase, Phase::AwaitingGrant(_)));
+        if let Some(Phase::AwaitingGrant(matched)) = phase {
+            self.granted(matched, grants);
+        }
+    }
+
+    /// The other pods' answer to a write that was shared with them.
+    pub fn peers_answered(&mut self, id: CallId, all_know: bool) {
+        let shared = if all_know { Ok(()) } else { Err(Remark::PeersUnsure) };
+        let awaits_peers =
+            |phase: &Phase| matches!(phase, Phase::AwaitingPeersToDefer(_) | Phase::AwaitingPeersToHide(_));
+        match self.run.calls.take_if(id, awaits_peers) {
+            Some(Phase::AwaitingPeersToDefer(deferring)) => self.peers_know_of_deferral(deferring, shared),
+            Some(Phase::AwaitingPeersToHide(answered)) => self.peers_have_reply(answered, shared),
+            _ => {}
+        }
+    }
+
+    pub fn own_request_ended(&mut self, id: CallId, outcome: OwnOutcome) {
+        let phase = self.run.calls.take_if(id, |phase| matches!(phase, Phase::AwaitingInput(_)));
+        if let Some(Phase::AwaitingInput(questioned)) = phase {
+            return self.input_was_taken(questioned, outcome);
+        }
+        let was_sent =
+            |errand: &Errand| matches!(errand, Errand::LateCommit(_) | Errand::Copies { .. } | Errand::Answering(_));
+        match self.run.errands.take_if(id, was_sent) {
+            Some(Errand::LateCommit(late)) => self.committed(id, late, outcome),
+            Some(Errand::Copies { call, request, left }) => self.send_copy(call, request, left),
+            Some(Errand::Answering(question)) => self.answer_was_sent(id, question, outcome),
+            _ => {}
+        }
+    }
+
+    /// For a change that the calls which wait on the guard are to hear of.
+    pub fn change_guard<T>(&mut self, change: impl FnOnce(&mut Guard, Time) -> T) -> T {
+        self.shared.guards_changed = true;
+        change(&mut self.run.guard, self.shared.now)
+    }
+
+    fn record(&mut self, entry: Entry) {
+        match entry {
+            Entry::Began { .. } => self.run.records.open += 1,
+            Entry::Answered { .. } => self.run.records.open -= 1,
+            Entry::Amended { .. } => {}
+        }
+        if self.run.records.state != RecordsState::Closed {
+            self.shared.actions.push_back(Action::Record(self.run.id, self.shared.now, entry));
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The server's questions to a person, for a fault that answers them or holds them back.
+
+use mcpfault_faults::{Interception, Role};
+use mcpfault_wire::{
+    envelope::{self, Kind, Message, Text},
+    json,
+};
+
+use super::Flow;
+use crate::{
+    action::{CallId, ChannelId, Delivery, OwnMessage, OwnOutcome, Step},
+    call::{
+        Call,
+        errand::{Errand, Question},
+        faults::Hit,
+        phase::{Carrier, Phase, Questioned, Sent},
+    },
+    run::waiting::NO_DEADLINE,
+    shared::OWN_REQUEST_TIMEOUT,
+};
+
+const MAX_ROUNDS: usize = 8;
+
+fn interceptor(call: &Call) -> Option<Hit> {
+    call.faults.hits.iter().find(|hit| matches!(hit.role, Role::Intercepts { .. })).cloned()
+}
+
+impl Flow<'_> {
+    /// Until 2025-11-25: takes over a question that the server put on the call's stream, if a fault says to. A
+    /// `Step::Deliver` with the id that this returns then says what the client gets of it.
+    pub fn intercept(&mut self, call: CallId, channel: ChannelId, body: &Text, question: &Message) -> Option<CallId> {
+        let stage = self.run.faulting()?.id;
+        let call = self.run.calls.get_mut(call)?.call();
+        let hit = interceptor(call).filter(|_| call.stage == Some(stage))?;
+        let rpc_id = question.id?;
+        let interception = hit.fault().intercept(question)?;
+        call.fire(&hit);
+        let id = CallId(self.shared.next_id());
+        let question = Question { channel, text: body.part(question.text) };
+        let errand = match interception {
+            Interception::Withhold => Errand::Withholding(question),
+            Interception::Answer(result) => {
+                let response = OwnMessage::Response(envelope::result(rpc_id, &result));
+                self.shared.send(id, &call.request.client, response, OWN_REQUEST_TIMEOUT);
+                Errand::Answering(question)
+            }
+        };
+        self.shared.channels.get_mut(&channel)?.attach(id, None);
+        self.run.errands.put(id, errand, NO_DEADLINE);
+        Some(id)
+    }
+
+    pub(super) fn answer_was_sent(&mut self, id: CallId, question: Question, outcome: OwnOutcome) {
+        match outcome {
+            OwnOutcome::Accepted => self.end_question(id, question.channel, Delivery::Nothing),
+            _ => self.pass_question_on(id, question),
+        }
+    }
+
+    pub(super) fn pass_question_on(&mut self, id: CallId, question: Question) {
+        self.end_question(id, question.channel, Delivery::Message { text: question.text, changed: false });
+    }
+
+    fn end_question(&mut self, id: CallId, channel: ChannelId, delivery: Delivery) {
+        self.shared.step(channel, Step::Deliver(id, delivery));
+        if let Some(channel) = self.shared.channels.get_mut(&channel) {
+            channel.detach(id);
+        }
+    }
+
+    /// From 2026-07-28: sends the request again with answers, for as long as the server asks only a person.
+    pub(super) fn give_input(&mut self, sent: Sent, carrier: Carrier, rounds: usize) {
+        let call = &sent.call;
+        let hit = interceptor(call).filter(|_| rounds < MAX_ROUNDS && self.run.is_still_on(call.stage));
+        let Some(request) = hit.and_then(|hit| with_input(call, &hit, &carrier.latest)) else {
+            return self.take_reply(sent, carrier);
+        };
+        self.shared.send_call(call.id, &call.request.client, &request, OWN_REQUEST_TIMEOUT);
+        self.run.calls.put(
+            call.id,
+            Phase::AwaitingInput(Questioned { sent, carrier, rounds: rounds + 1 }),
+            NO_DEADLINE,
+        );
+    }
+
+    pub(super) fn input_was_taken(
+        &mut self,
+        Questioned { mut sent, mut carrier, rounds }: Questioned,
+        outcome: OwnOutcome,
+    ) {
+        let (OwnOutcome::Reply(reply), Some(hit)) = (outcome, interceptor(&sent.call)) else {
+            return self.take_reply(sent, carrier);
+        };
+        sent.call.fire(&hit);
+        carrier.latest = json::set(reply.as_str(), "id", sent.call.request.id.as_str()).into();
+        self.give_input(sent, carrier, rounds);
+    }
+}
+
+/// The call's request with the fault's answers to this reply, if that asks for input.
+fn with_input(call: &Call, hit: &Hit, reply: &Text) -> Option<String> {
+    let reply = Message::new(reply.as_str());
+    let result = reply.result.filter(|_| reply.kind() == Kind::InputRequired)?;
+    let responses = hit.fault().input_responses(result)?;
+    json::update(call.request.message.as_str(), "params", |params| {
+        let params = json::set(params, "inputResponses", &responses);
+        Some(match json::get(result, "requestState") {
+            Some(state) => json::set(&params, "requestState", state),
+            None => json::remove(&params, "requestState"),
+        })
+    })
+}

@@ -1,0 +1,198 @@
+//! A run's leases and stages: when its faults start and end, and what is let go then.
+
+use std::{sync::Arc, time::Duration};
+
+use mcpfault_crds::matching::Method;
+use mcpfault_protocol::{
+    link::{Fact, Lease, Plan},
+    time::Time,
+};
+
+use super::Flow;
+use crate::{
+    action::{Action, Entry, Step},
+    armed::{Armed, Arming},
+    call::{StageId, errand::Errand, phase::Phase},
+    run::{Life, RecordsState, stage::Stage, waiting::NO_DEADLINE},
+};
+
+/// How long the calls that were let go have to end, once the run has.
+const LAST_CALLS: Duration = Duration::from_millis(300);
+/// The same for late commits, which the server gets only then.
+const LAST_COMMITS: Duration = Duration::from_secs(5);
+
+impl Flow<'_> {
+    pub fn start(&mut self) {
+        self.shared.actions.push_back(Action::RunStarted(self.run.id, self.run.context.clone()));
+        let widening: Vec<_> = self.run.arming.widening().cloned().collect();
+        self.announce(&widening);
+    }
+
+    pub fn renew(&mut self, lease: Lease) {
+        self.run.life = Life::Leased(lease);
+        // A stage whose faults had ended, as in a pause, has them again.
+        let resumes = |stage: &Stage| !stage.is_on && self.shared.now < lease.faults_end;
+        if self.run.stage.as_ref().is_none_or(|stage| Some(stage.id.index) != lease.stage || resumes(stage)) {
+            self.enter_stage();
+        }
+        self.keep_to_lease();
+    }
+
+    /// Takes another plan of the same run. If that changes the stage's faults, their held calls are let go.
+    pub fn amend(&mut self, plan: &Plan) {
+        let arming = Arming::new(plan, &self.run.context.tools);
+        let earlier = std::mem::replace(&mut self.run.arming, arming);
+        let stage = self.run.stage.as_ref().map(|stage| stage.id.index);
+        self.record(Entry::Amended { experiment: self.run.arming.experiment.clone(), stage: stage.unwrap_or(0) });
+        if stage.is_some_and(|stage| earlier.experiment.stages.get(stage) != plan.experiment.stages.get(stage)) {
+            self.enter_stage();
+        }
+        let widening = |arming: &Arming| arming.widening().map(|armed| armed.settings.clone()).collect::<Vec<_>>();
+        if widening(&earlier) != widening(&self.run.arming) {
+            let both: Vec<_> = earlier.widening().chain(self.run.arming.widening()).cloned().collect();
+            self.announce(&both);
+        }
+    }
+
+    /// Ends the faults until the next lease. Without the conductor, the guard could not stop a retry on another pod.
+    pub fn lose_conductor(&mut self) {
+        if let Life::Leased(lease) = &mut self.run.life {
+            lease.faults_end = Time::default();
+        }
+        self.end_faults();
+        self.change_guard(|guard, now| guard.lose_peers(now));
+    }
+
+    /// Ends the faults and the run on time, whatever has become of the conductor.
+    pub(super) fn keep_to_lease(&mut self) {
+        let Life::Leased(lease) = self.run.life else { return };
+        if self.shared.now >= lease.expires {
+            self.end();
+        } else if self.shared.now >= lease.faults_end {
+            self.end_faults();
+        }
+    }
+
+    pub fn end(&mut self) {
+        if !self.run.is_leased() {
+            return;
+        }
+        self.run.life = Life::Guarding;
+        self.run.records.state = RecordsState::Closing(self.shared.now);
+        self.end_faults();
+        self.run.stage = None;
+        self.change_guard(|guard, now| guard.run_ended(now));
+        self.abandon_parked_calls();
+        let widening: Vec<_> = self.run.arming.widening().cloned().collect();
+        self.announce(&widening);
+    }
+
+    /// Takes a run that is over as far as it can go now. `is_replaced`: another run has taken its place.
+    pub fn wind_down(&mut self, is_replaced: bool) {
+        let now = self.shared.now;
+        if now >= self.records_deadline() {
+            self.run.records.state = RecordsState::Closed;
+            self.shared.actions.push_back(Action::RecordingDone(self.run.id));
+        }
+        if self.run.life == Life::Guarding && (is_replaced || !self.is_guarding()) {
+            let gave_cursors = self.run.arming.faults().any(|armed| armed.traits.gives_cursors);
+            let linger = if gave_cursors { self.run.context.experiment().retry_window } else { Duration::ZERO };
+            self.run.life = Life::Lingering { until: now + linger };
+            self.shared.actions.push_back(Action::RunGone(self.run.id));
+        }
+        if matches!(self.run.life, Life::Lingering { until } if is_replaced || now >= until) {
+            self.run.life = Life::Finished;
+        }
+    }
+
+    pub fn next_deadline(&self) -> Time {
+        let of_life = match self.run.life {
+            Life::Leased(lease) if self.run.faulting().is_some() => lease.faults_end.min(lease.expires),
+            Life::Leased(lease) => lease.expires,
+            Life::Lingering { until } => until,
+            Life::Guarding | Life::Finished => NO_DEADLINE,
+        };
+        let of_guard = if self.run.guard.is_empty() { NO_DEADLINE } else { self.run.next_tidy };
+        let of_calls = self.run.calls.next_deadline().min(self.run.errands.next_deadline());
+        of_life.min(of_guard).min(of_calls).min(self.records_deadline())
+    }
+
+    fn records_deadline(&self) -> Time {
+        let RecordsState::Closing(ended) = self.run.records.state else { return NO_DEADLINE };
+        if self.run.errands.any(|errand| errand.late_write().is_some()) {
+            ended + LAST_COMMITS
+        } else if self.run.records.open > 0 {
+            ended + LAST_CALLS
+        } else {
+            ended
+        }
+    }
+
+    /// Takes in what another pod shared. False if it is a hidden write for which there is no room.
+    pub fn learn(&mut self, fact: Fact) -> bool {
+        match fact {
+            Fact::HiddenWrite(write) => return self.change_guard(|guard, now| guard.learn(write, now)),
+            Fact::Guard { write, event } => {
+                self.change_guard(|guard, now| guard.apply(write, event, now));
+                for earlier in self.earlier.iter_mut() {
+                    earlier.guard.apply(write, event, self.shared.now);
+                }
+            }
+            Fact::Listed { source, tools, .. } => _ = self.run.context.tools.learn(source, &tools),
+        }
+        true
+    }
+
+    fn enter_stage(&mut self) {
+        let Life::Leased(Lease { stage: Some(index), faults_end, .. }) = self.run.life else { return };
+        self.end_faults();
+        let is_on = self.shared.now < faults_end;
+        let faults = self.run.arming.stages.get(index).filter(|_| is_on).cloned().unwrap_or_default();
+        self.announce_list_edits(&faults);
+        let id = StageId { index, start: self.shared.next_id() };
+        self.run.stage = Some(Stage::new(id, faults, is_on, self.run.context.plan.key));
+    }
+
+    /// Lets go of everything that the stage's faults hold.
+    fn end_faults(&mut self) {
+        let Some(stage) = self.run.stage.as_mut().filter(|stage| stage.is_on) else { return };
+        stage.is_on = false;
+        let faults = std::mem::take(&mut stage.faults);
+        self.announce_list_edits(&faults);
+        for id in self.run.calls.ids_where(|phase| matches!(phase, Phase::Holding(_))) {
+            self.release(id);
+        }
+        for id in self.run.errands.ids_where(|errand| matches!(errand, Errand::Withholding(_))) {
+            if let Some(Errand::Withholding(question)) = self.run.errands.take(id) {
+                self.pass_question_on(id, question);
+            }
+        }
+        self.commit_all();
+    }
+
+    fn announce_list_edits(&mut self, faults: &[Arc<Armed>]) {
+        let editing: Vec<_> = faults.iter().filter(|armed| armed.traits.edits_lists).cloned().collect();
+        self.announce(&editing);
+    }
+
+    /// Tells the clients whom these faults concern that the lists which they edit have changed.
+    fn announce(&mut self, faults: &[Arc<Armed>]) {
+        if self.run.context.experiment().dry_run {
+            return;
+        }
+        for list in [Method::ListTools, Method::ListPrompts, Method::ListResources] {
+            let edits_it = |armed: &&Arc<Armed>| match armed.widens_schemas() {
+                true => list == Method::ListTools,
+                false => armed.selects(list, ""),
+            };
+            let editing: Vec<_> = faults.iter().filter(edits_it).collect();
+            for (id, channel) in &self.shared.channels {
+                let is_concerned = editing.iter().any(|armed| armed.matches_headers(&channel.client.headers));
+                if is_concerned && self.run.covers(&channel.client) {
+                    let notice = channel.list_changed(list);
+                    self.shared.actions.extend(notice.map(|notice| Action::Step(*id, Step::Notify(notice))));
+                }
+            }
+        }
+    }
+}

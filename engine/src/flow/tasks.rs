@@ -1,0 +1,132 @@
+//! Calls whose reply comes by another request: the result of a task, or the rest of a stream that was cut.
+
+use std::time::Duration;
+
+use mcpfault_wire::{
+    envelope::{self, Kind, Message, Text},
+    json,
+};
+
+use super::Flow;
+use crate::{
+    action::CallId,
+    call::{
+        Call, Recording,
+        phase::{Awaited, Phase, Sent},
+    },
+};
+
+const PARKING_TIMEOUT: Duration = Duration::from_secs(600);
+const INTERNAL_ERROR: i32 = -32603;
+
+/// What a message from the server says of a call's task.
+pub enum TaskNews {
+    /// The message is the reply itself.
+    NoTask,
+    /// The task with this id has no result yet.
+    Pending(String),
+    /// The reply came inside the task, which is this member of the message.
+    Done { reply: Text, holder: &'static str },
+}
+
+impl Sent {
+    pub fn task_news(&self, message: &Message) -> TaskNews {
+        let Some(task) = self.task.as_ref().filter(|_| self.call.request.modern) else {
+            return match message.kind() {
+                Kind::Task(task) => TaskNews::Pending(task),
+                _ => TaskNews::NoTask,
+            };
+        };
+        // From 2026-07-28 the result sits inside the task: in the reply to `tasks/get`, or in a notification.
+        let (holder, state) = message.result.map_or(("params", message.params), |state| ("result", Some(state)));
+        let [status, result, error] = json::pick(state.unwrap_or_default(), ["status", "result", "error"]);
+        let id = self.reply_id.as_str();
+        let reply = match (status.and_then(json::string).as_deref(), result, error) {
+            (Some("completed"), Some(result), _) => envelope::result(id, result),
+            (Some("failed"), _, Some(error)) => format!(r#"{{"id":{id},"error":{error}}}"#),
+            (Some("failed" | "cancelled"), ..) => envelope::error(id, INTERNAL_ERROR, ""),
+            _ => return TaskNews::Pending(task.clone()),
+        };
+        TaskNews::Done { reply: reply.into(), holder }
+    }
+}
+
+impl Flow<'_> {
+    pub(super) fn await_task(&mut self, mut sent: Sent, task: String) {
+        sent.task = Some(task.clone());
+        self.park(Awaited::Task(task), sent);
+    }
+
+    /// The call whose result this `tasks/result` or `tasks/get` asks for.
+    pub(super) fn fetch_task(&mut self, method: &str, message: &Message, body: &Text) -> Option<Sent> {
+        let reply_id = body.part(message.id?);
+        let awaited = Awaited::Task(json::string(message.param("taskId")?)?.into_owned());
+        let id = *self.run.awaited_replies.get(&awaited)?;
+        // Until 2025-11-25, `tasks/get` brings only the task's status.
+        if method == "tasks/get" && !self.run.calls.get_mut(id)?.call().request.modern {
+            return None;
+        }
+        Some(Sent { reply_id, ..self.unpark(&awaited)? })
+    }
+
+    pub(super) fn await_resumption(&mut self, sent: Sent) {
+        let key = sent.call.request.client.key(sent.reply_id.as_str());
+        self.park(Awaited::Resumption(key), sent);
+    }
+
+    /// Leaves a stand-in for a call that is ending, in case the client resumes its stream and gets the reply after all.
+    pub(super) fn leave_stand_in(&mut self, Sent { call, reply_id, .. }: &Sent) {
+        let mut stand_in =
+            Call::new(CallId(self.shared.next_id()), call.request.clone(), call.stage, call.route.channel);
+        stand_in.recording = Recording::StandIn;
+        stand_in.faults.held_until = call.faults.held_until;
+        stand_in.guarding.part = call.guarding.part;
+        self.await_resumption(Sent { call: stand_in, reply_id: reply_id.clone(), task: None });
+    }
+
+    pub fn unpark(&mut self, awaited: &Awaited) -> Option<Sent> {
+        let id = self.run.awaited_replies.remove(awaited)?;
+        self.run.calls.take(id).map(|phase| phase.into_parts().0)
+    }
+
+    pub(super) fn abandon_parked_calls(&mut self) {
+        while let Some((_, id)) = self.run.awaited_replies.pop_front() {
+            self.abandon_by_id(id, false);
+        }
+    }
+
+    fn park(&mut self, awaited: Awaited, mut sent: Sent) {
+        self.shared.detach(&mut sent.call);
+        if !self.run.is_leased() {
+            return self.abandon(Phase::AwaitingServer(sent), false);
+        }
+        if let Some(displaced) = self.run.awaited_replies.remove(&awaited) {
+            self.abandon_by_id(displaced, false);
+        }
+        if self.run.awaited_replies.len() >= self.shared.limits.held_calls
+            && let Some((_, oldest)) = self.run.awaited_replies.pop_front()
+        {
+            self.abandon_by_id(oldest, false);
+        }
+        let id = sent.call.id;
+        self.run.awaited_replies.insert(awaited.clone(), id);
+        self.run.calls.put(id, Phase::Parked(awaited, sent), self.shared.now + PARKING_TIMEOUT);
+    }
+}
+
+/// Puts a changed result, or an error, back into the task that it came in.
+pub fn into_task(message: &str, holder: &str, shown: &str) -> String {
+    let Ok(inner) = json::check(shown).map(Message::new) else {
+        return message[..message.floor_char_boundary(message.len() / 2)].into();
+    };
+    let put = |task: &str| {
+        let (status, key, other, value) = match inner.error {
+            Some(error) => (r#""failed""#, "error", "result", error),
+            None => (r#""completed""#, "result", "error", inner.result?),
+        };
+        let task = json::set(&json::remove(task, other), "status", status);
+        Some(json::set(&task, key, value))
+    };
+    let message = json::update(message, holder, put).unwrap_or_else(|| message.into());
+    inner.id.and_then(|id| json::update(&message, "id", |_| Some(id.into()))).unwrap_or(message)
+}

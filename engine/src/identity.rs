@@ -1,0 +1,113 @@
+//! A request's exact content. It seeds a fault's draws, so that a seed hits the same calls in every release, and finds
+//! an earlier result to serve again. Whether a call is a retry is for its fingerprint to say.
+
+use std::fmt::Write;
+
+use mcpfault_protocol::{
+    digest::{Digest, HashKey},
+    link::Plan,
+};
+use mcpfault_wire::{client::Client, json, request::Request};
+
+pub struct Identity {
+    caller: String,
+    /// The server, the method, the name and the arguments that count, in one spelling.
+    content: String,
+}
+
+impl Identity {
+    pub fn of(request: &Request, plan: &Plan) -> Identity {
+        let tool = plan.experiment.tool(&plan.server, &request.name);
+        let all = Some(request.arguments.as_str()).filter(|arguments| !arguments.is_empty()).unwrap_or("{}");
+        let key = tool.and_then(|tool| tool.idempotency_key.as_deref());
+        // If an identity argument is missing, narrowing would make different requests look alike.
+        let narrowed = tool.and_then(|tool| tool.identity.as_ref()).and_then(|paths| {
+            let paths = paths.iter().filter(|path| Some(path.as_str()) != key);
+            paths
+                .map(|path| json::at_path(all, path).map(json::canonical))
+                .collect::<Option<Vec<_>>>()
+                .filter(|values| !values.is_empty())
+        });
+        let mut content = String::with_capacity(plan.server.len() + request.name.len() + all.len() + 24);
+        _ = write!(content, "{}\0{:?}\0{}\0", plan.server, request.method, request.name);
+        match (narrowed, key) {
+            (Some(values), _) => content.push_str(&values.join(",")),
+            (None, Some(key)) => json::write_canonical(&without(all, key), &mut content),
+            (None, None) => json::write_canonical(all, &mut content),
+        }
+        let conversation = request.conversation(&plan.experiment.traffic);
+        Identity { caller: conversation.unwrap_or_else(|| request.client.address.to_string()), content }
+    }
+
+    /// Without the server, whose name differs between a local run and a cluster.
+    pub fn content(&self, key: HashKey) -> Digest {
+        key.digest(&[self.content.split_once('\0').map_or("", |(_, rest)| rest).as_bytes()])
+    }
+
+    /// The request together with any header that may be a credential, and the URL unless that names a session.
+    pub fn with_credentials(&self, key: HashKey, client: &Client) -> Digest {
+        let mut headers: Vec<_> = client.headers.iter().filter(|(name, _)| may_be_a_credential(name)).collect();
+        headers.sort_by_key(|(name, _)| *name);
+        let url = if client.is_legacy { "" } else { &client.url };
+        let headers = headers.iter().flat_map(|(name, value)| [name.as_bytes(), value]);
+        let all: Vec<&[u8]> =
+            [self.caller.as_str(), &self.content, url].map(str::as_bytes).into_iter().chain(headers).collect();
+        key.digest(&all)
+    }
+}
+
+fn without(json: &str, path: &str) -> String {
+    match path.split_once('.').filter(|_| json::get(json, path).is_none()) {
+        Some((outer, rest)) => {
+            json::update(json, outer, |inner| Some(without(inner, rest))).unwrap_or_else(|| json.into())
+        }
+        None => json::remove(json, path),
+    }
+}
+
+fn looks_like_a_credential(header: &str) -> bool {
+    const SIGNS: [&str; 15] = [
+        "auth",
+        "cookie",
+        "token",
+        "key",
+        "secret",
+        "jwt",
+        "credential",
+        "identity",
+        "principal",
+        "user",
+        "tenant",
+        "customer",
+        "account",
+        "email",
+        "client-cert",
+    ];
+    SIGNS.iter().any(|sign| header.contains(sign)) && header != "user-agent" && !header.contains("idempotency")
+}
+
+/// A header that is left out by mistake would show one person another's data.
+fn may_be_a_credential(header: &str) -> bool {
+    const HARMLESS: [&str; 19] = [
+        "accept",
+        "content-",
+        "connection",
+        "keep-alive",
+        "transfer-encoding",
+        "date",
+        "mcp-",
+        "trace",
+        "baggage",
+        "b3",
+        "x-b3-",
+        "x-request-id",
+        "x-correlation-id",
+        "x-amzn-trace-id",
+        "x-cloud-trace-context",
+        "x-datadog-",
+        "sentry-trace",
+        "x-envoy-attempt-count",
+        "idempotency-key",
+    ];
+    looks_like_a_credential(header) || !HARMLESS.iter().any(|prefix| header.starts_with(prefix))
+}

@@ -1,0 +1,51 @@
+//! The stage that calls now count under, and what its faults remember.
+
+use std::sync::Arc;
+
+use hashlink::LruCache;
+use mcpfault_faults::{Ban, Rejection};
+use mcpfault_protocol::digest::{Digest, HashKey};
+use mcpfault_wire::client::Client;
+
+use crate::{armed::Armed, call::StageId};
+
+const MAX_BANS: usize = 10_000;
+
+pub struct Stage {
+    pub id: StageId,
+    pub faults: Vec<Arc<Armed>>,
+    /// False once its faults have ended.
+    pub is_on: bool,
+    key: HashKey,
+    bans: LruCache<Digest, ()>,
+}
+
+impl Stage {
+    pub fn new(id: StageId, faults: Vec<Arc<Armed>>, is_on: bool, key: HashKey) -> Stage {
+        Stage { id, faults, is_on, key, bans: LruCache::new(MAX_BANS) }
+    }
+
+    /// The name under which a fault's ban is kept.
+    pub fn name_of(&self, armed: &Armed, ban: &Ban) -> Digest {
+        self.key.digest(&[b"ban", armed.name().as_bytes(), ban.subject])
+    }
+
+    pub fn ban(&mut self, name: Digest) {
+        self.bans.insert(name, ());
+    }
+
+    pub fn has_bans(&self) -> bool {
+        !self.bans.is_empty()
+    }
+
+    /// The fault that has banned something of this client's, and how it is to be rejected.
+    pub fn ban_on(&self, client: &Client) -> Option<(&Arc<Armed>, Rejection)> {
+        if !self.has_bans() {
+            return None;
+        }
+        self.faults.iter().find_map(|armed| {
+            let ban = armed.fault().ban(client)?;
+            self.bans.contains_key(&self.name_of(armed, &ban)).then_some((armed, ban.rejection))
+        })
+    }
+}

@@ -1,0 +1,122 @@
+//! What all runs share: the time, the channels, and the actions that have yet to be carried out.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use mcpfault_protocol::{
+    link::{Fact, Notice},
+    time::Time,
+};
+use mcpfault_wire::{buffer::Budget, client::Client, envelope::Text, json};
+use rustc_hash::FxHashMap;
+
+use crate::{
+    action::{Action, CallId, ChannelId, OwnMessage, OwnRequest, Step},
+    call::{Call, Route},
+    channel::Channel,
+    client_names::ClientNames,
+    limits::Limits,
+};
+
+/// Starts the id of each request of ours, so that its reply is never taken for the client's or passed on to it.
+pub const OWN_ID: &str = "\"mcpfault-own-";
+/// How long the server has to answer a request of ours on which no write's fate hangs.
+pub const OWN_REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
+
+pub struct Shared {
+    pub now: Time,
+    pub limits: Limits,
+    /// The memory for replies.
+    pub budget: Arc<Budget>,
+    pub channels: FxHashMap<ChannelId, Channel>,
+    pub client_names: ClientNames,
+    pub actions: VecDeque<Action>,
+    pub rng: fastrand::Rng,
+    /// Whether a guard has changed since the calls that wait on one last asked it.
+    pub guards_changed: bool,
+    /// Whether the proxy is about to stop, so that no write may be kept back.
+    pub is_draining: bool,
+    last_id: u64,
+}
+
+impl Shared {
+    pub fn new(limits: Limits, budget: Arc<Budget>, seed: u64) -> Shared {
+        Shared {
+            now: Time::default(),
+            limits,
+            budget,
+            channels: FxHashMap::default(),
+            client_names: ClientNames::default(),
+            actions: VecDeque::new(),
+            rng: fastrand::Rng::with_seed(seed),
+            guards_changed: false,
+            is_draining: false,
+            last_id: 0,
+        }
+    }
+
+    /// Never zero, which on the link means that no answer is wanted.
+    pub fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub fn step(&mut self, channel: ChannelId, step: Step) {
+        if self.channels.contains_key(&channel) {
+            self.actions.push_back(Action::Step(channel, step));
+        }
+    }
+
+    /// Has the call's reply go by this route. False if the channel has closed.
+    pub fn attach(&mut self, call: &mut Call, route: Route, expects: Option<Text>) -> bool {
+        let Some(channel) = self.channels.get_mut(&route.channel) else {
+            route.came_on.inspect(|came_on| self.step(*came_on, Step::Release));
+            return false;
+        };
+        channel.attach(call.id, expects);
+        if let Some(came_on) = route.came_on.and_then(|came_on| self.channels.get_mut(&came_on)) {
+            came_on.lent.push(call.id);
+        }
+        call.route = route;
+        true
+    }
+
+    pub fn detach(&mut self, call: &mut Call) {
+        if let Some(channel) = self.channels.get_mut(&call.route.channel) {
+            channel.detach(call.id);
+        }
+        let Some(id) = call.route.came_on.take() else { return };
+        let Some(came_on) = self.channels.get_mut(&id) else { return };
+        came_on.lent.retain(|lent| *lent != call.id);
+        if came_on.lent.is_empty() {
+            self.step(id, Step::Release);
+        }
+    }
+
+    /// Remembers the name in the `initialize` that came on this channel, if one did.
+    pub fn remember_name(&mut self, channel: ChannelId, new_session: Option<&str>) {
+        let Some(channel) = self.channels.get_mut(&channel) else { return };
+        if let Some(name) = channel.introduces.take() {
+            self.client_names.remember(&channel.client, new_session, name);
+        }
+    }
+
+    pub fn notify(&mut self, notice: Notice) {
+        self.actions.push_back(Action::Notify(notice));
+    }
+
+    /// Shares a fact with the other pods, with no wait for their answer.
+    pub fn tell(&mut self, fact: Fact) {
+        self.notify(Notice::Share { id: 0, fact });
+    }
+
+    pub fn send(&mut self, id: CallId, client: &Arc<Client>, message: OwnMessage, timeout: Duration) {
+        self.actions.push_back(Action::Send(OwnRequest { id, client: client.clone(), message, timeout }));
+    }
+
+    /// Sends the server a client's request under an id of our own.
+    pub fn send_call(&mut self, id: CallId, client: &Arc<Client>, request: &str, timeout: Duration) {
+        let reply_id = format!("{OWN_ID}{:016x}\"", self.rng.u64(..));
+        let text = json::set(request, "id", &reply_id);
+        self.send(id, client, OwnMessage::Call { text, reply_id }, timeout);
+    }
+}
