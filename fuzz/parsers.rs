@@ -8,7 +8,7 @@ use mcpfault_protocol::link::Unread;
 use mcpfault_wire::{
     buffer::Budget,
     envelope::{self, Text},
-    framing::Framing,
+    http1::{Body, Framing},
     json,
     sse::{Piece, Splitter},
 };
@@ -74,7 +74,7 @@ fn events(stream: &[u8], chunk: usize) -> (Vec<u8>, Vec<(String, Bytes)>) {
     for piece in pieces {
         match piece {
             Piece::Event(event) => {
-                assert!(event.with_data(b"{}").ends_with(b"\n"));
+                assert!(event.with_data(&Bytes::from_static(b"{}")).ends_with(b"\n"));
                 events.push((event.fields().name.escape_ascii().to_string(), event.data()));
                 bytes.extend(event.0);
             }
@@ -86,8 +86,8 @@ fn events(stream: &[u8], chunk: usize) -> (Vec<u8>, Vec<(String, Bytes)>) {
     (bytes, events)
 }
 
-fn unchunked(body: &[u8], piece: usize) -> (bool, Framing, Vec<u8>) {
-    let (mut framing, mut data) = (Framing::CHUNKED, Vec::new());
-    let fits = body.chunks(piece).all(|piece| framing.take(piece, |more| data.extend(more)));
-    (fits, framing, data)
+fn unchunked(bytes: &[u8], piece: usize) -> (bool, Body, Vec<u8>) {
+    let (mut body, mut data) = (Body::of_response(Framing::Chunked), Vec::new());
+    let fits = bytes.chunks(piece).all(|piece| body.take(piece, |more| data.extend(more)).is_ok());
+    (fits, body, data)
 }

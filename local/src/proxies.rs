@@ -13,10 +13,7 @@ use mcpfault_protocol::{
     link::{Notice, Order},
     time::Time,
 };
-use mcpfault_sidecar::{
-    Limits, Sidecar,
-    net::{self, Route},
-};
+use mcpfault_proxy::{Limits, Proxy, Route};
 use tokio::{net::TcpListener, task::JoinSet, time::timeout};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -57,36 +54,40 @@ fn proxy_url(mut proxy: SocketAddr, upstream: &str) -> String {
 
 /// One for each upstream. A proxy's [`SidecarId`] is its place among them.
 pub struct Proxies {
-    sidecars: Vec<Arc<Sidecar>>,
+    all: Vec<Arc<Proxy>>,
     notices: SelectAll<BoxStream<'static, (SidecarId, Notice)>>,
     listening: JoinSet<()>,
 }
 
 impl Proxies {
     pub fn new(count: usize) -> Proxies {
-        net::raise_file_limit();
-        let mut proxies = Proxies { sidecars: Vec::new(), notices: SelectAll::new(), listening: JoinSet::new() };
+        mcpfault_proxy::raise_file_limit();
+        let mut proxies = Proxies { all: Vec::new(), notices: SelectAll::new(), listening: JoinSet::new() };
         for id in (0..count as u64).map(SidecarId) {
-            let sidecar = Sidecar::new(Limits::USUAL);
-            let mut receiver = sidecar.connect();
+            let proxy = Proxy::new(Limits::USUAL);
+            let mut receiver = proxy.connect();
             let notices = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
             proxies.notices.push(notices.map(move |notice| (id, notice)).boxed());
-            proxies.sidecars.push(sidecar);
+            proxies.all.push(proxy);
         }
         proxies
     }
 
     /// Starts taking connections.
     pub fn listen(&mut self, upstreams: Vec<Upstream>) {
-        for (sidecar, Upstream { route, listener, .. }) in self.sidecars.iter().zip(upstreams) {
-            self.listening.spawn(net::serve(sidecar.clone(), listener, Box::new(move |_| Some(route.clone()))));
+        for (proxy, Upstream { route, listener, .. }) in self.all.iter().zip(upstreams) {
+            self.listening.spawn(mcpfault_proxy::serve(
+                proxy.clone(),
+                listener,
+                Box::new(move |_| Some(route.clone())),
+            ));
         }
     }
 
     /// Takes no new connection, and waits at most this long for the calls in flight.
     pub async fn drain(mut self, longest: Duration) {
         self.listening.shutdown().await;
-        let drained = futures::future::join_all(self.sidecars.iter().map(|sidecar| sidecar.drain()));
+        let drained = futures::future::join_all(self.all.iter().map(|proxy| proxy.drain()));
         drop(timeout(longest, drained).await);
     }
 }
@@ -106,11 +107,11 @@ impl Links for Proxies {
     }
 
     fn send(&mut self, SidecarId(place): SidecarId, order: Order) {
-        self.sidecars[place as usize].obey(order);
+        self.all[place as usize].obey(order);
     }
 }
 
 /// Answers scrapes with what `render` gives, for as long as the process lives.
 pub fn serve_metrics(listener: TcpListener, render: impl Fn() -> String + Send + Sync + 'static) {
-    tokio::spawn(mcpfault_sidecar::metrics::serve(listener, render, || true));
+    tokio::spawn(mcpfault_proxy::scrapes::serve(listener, render, || true));
 }

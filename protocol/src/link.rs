@@ -214,6 +214,8 @@ pub enum Unread {
     UnknownEncoding,
     UnknownStream,
     NotHttp,
+    /// A connection that had carried HTTP went on with a request that we cannot read.
+    InvalidHttp,
     Upgraded,
     Tls,
 }

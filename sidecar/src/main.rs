@@ -28,7 +28,8 @@ struct Arguments {
 
 #[cfg(target_os = "linux")]
 fn main() -> anyhow::Result<()> {
-    use mcpfault_sidecar::{Limits, pod};
+    use mcpfault_proxy::Limits;
+    use mcpfault_sidecar::pod;
 
     let Arguments { authorities, pod_uid, small, held_calls, resident } = Arguments::parse();
     tracing_subscriber::fmt().with_ansi(false).init();

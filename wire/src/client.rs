@@ -53,6 +53,13 @@ impl Client {
         (!agent.is_empty()).then(|| label(&agent))
     }
 
+    pub fn accepts_events(&self) -> bool {
+        let allows = |accept: &[u8]| {
+            [&b"event-stream"[..], b"*/*"].iter().any(|sign| memchr::memmem::find(accept, sign).is_some())
+        };
+        self.headers.all("accept").any(allows)
+    }
+
     /// Names one of this client's calls by its JSON-RPC id.
     pub fn key(&self, id: &str) -> CallKey {
         let scope = self.session.clone().unwrap_or_else(|| self.address.to_string());

@@ -4,10 +4,42 @@ use std::{io::Write, sync::Arc};
 
 use bytes::Bytes;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
-use http::{HeaderMap, header::CONTENT_ENCODING};
 use mcpfault_protocol::link::Unread;
 
 use super::buffer::{Budget, Buffer};
+
+/// What a body's `Content-Type` says that it is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Json,
+    Events,
+    Other,
+}
+
+impl Format {
+    pub fn of(content_type: &[u8]) -> Format {
+        let media = content_type.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii();
+        if media.eq_ignore_ascii_case(b"application/json") {
+            Format::Json
+        } else if media.eq_ignore_ascii_case(b"text/event-stream") {
+            Format::Events
+        } else {
+            Format::Other
+        }
+    }
+}
+
+/// The headers that describe a body's exact bytes, and so are not true of another body.
+pub const BODY_HEADERS: [&str; 8] = [
+    "content-length",
+    "transfer-encoding",
+    "content-encoding",
+    "content-md5",
+    "content-digest",
+    "repr-digest",
+    "digest",
+    "etag",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Encoding {
@@ -19,10 +51,11 @@ pub enum Encoding {
 }
 
 impl Encoding {
-    pub fn of(headers: &HeaderMap) -> Result<Encoding, Unread> {
-        let mut values = headers.get_all(CONTENT_ENCODING).iter();
+    /// From the values of `Content-Encoding`.
+    pub fn of<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Result<Encoding, Unread> {
+        let mut values = values.into_iter();
         let Some(value) = values.next() else { return Ok(Encoding::Identity) };
-        match value.as_bytes().trim_ascii().to_ascii_lowercase().as_slice() {
+        match value.trim_ascii().to_ascii_lowercase().as_slice() {
             _ if values.next().is_some() => Err(Unread::UnknownEncoding),
             b"" | b"identity" => Ok(Encoding::Identity),
             b"gzip" | b"x-gzip" => Ok(Encoding::Gzip),

@@ -1,11 +1,11 @@
-//! The formats on the wire: JSON, JSON-RPC, server-sent events and content encodings. Nothing here does I/O.
+//! The formats on the wire: HTTP/1.1, JSON, JSON-RPC, server-sent events and encodings. Nothing here does I/O.
 
 pub mod buffer;
 pub mod client;
 pub mod encoding;
 pub mod envelope;
-pub mod framing;
 pub mod headers;
+pub mod http1;
 pub mod json;
 pub mod reader;
 pub mod request;

@@ -130,9 +130,9 @@ impl Splitter {
 }
 
 impl Event {
-    /// A new `message` event.
-    pub fn message(data: &[u8]) -> Bytes {
-        Event(Bytes::from_static(b"event: message\ndata:\n\n")).with_data(data)
+    /// A `message` event that has no data yet.
+    pub fn message() -> Event {
+        Event(Bytes::from_static(b"event: message\ndata:\n\n"))
     }
 
     fn lines(&self) -> impl Iterator<Item = &[u8]> {
@@ -172,20 +172,25 @@ impl Event {
     }
 
     /// The event with other data. Its other fields and its line endings stay.
-    pub fn with_data(&self, data: &[u8]) -> Bytes {
-        let ending: &[u8] = if self.0.contains(&b'\r') { b"\r\n" } else { b"\n" };
-        let (mut out, mut data) = (Vec::with_capacity(data.len() + 64), Some(data));
+    pub fn with_data(&self, data: &Bytes) -> Bytes {
+        self.parts_with_data(data).concat().into()
+    }
+
+    /// The same in parts, which share the data's memory.
+    pub fn parts_with_data(&self, data: &Bytes) -> Vec<Bytes> {
+        let ending = Bytes::from_static(if self.0.contains(&b'\r') { b"\r\n" } else { b"\n" });
+        let (mut parts, mut data) = (Vec::new(), Some(data));
         for line in self.lines() {
             if value(line, "data").is_none() {
-                out.extend([line, ending].concat());
+                parts.extend([Bytes::copy_from_slice(line), ending.clone()]);
             } else if let Some(data) = data.take() {
                 for line in data.split(|byte| matches!(byte, b'\r' | b'\n')) {
-                    out.extend([b"data: ", line, ending].concat());
+                    parts.extend([Bytes::from_static(b"data: "), data.slice_ref(line), ending.clone()]);
                 }
             }
         }
-        out.extend(ending);
-        out.into()
+        parts.push(ending);
+        parts
     }
 }
 
@@ -261,6 +266,6 @@ mod tests {
     #[test]
     fn new_data_keeps_the_other_fields() {
         let event = Event(Bytes::from_static(b"id: 7\r\ndata: {\r\nx-new: 1\r\ndata: }\r\n\r"));
-        assert_eq!(event.with_data(b"[\n]"), "id: 7\r\ndata: [\r\ndata: ]\r\nx-new: 1\r\n\r\n");
+        assert_eq!(event.with_data(&Bytes::from_static(b"[\n]")), "id: 7\r\ndata: [\r\ndata: ]\r\nx-new: 1\r\n\r\n");
     }
 }

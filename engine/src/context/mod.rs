@@ -1,6 +1,6 @@
 //! What a run makes of a request, with all that it knows of the tool. The recorder's thread reads this too.
 
-pub mod recent;
+mod recent;
 pub mod tools;
 
 use std::{fmt, net::IpAddr, sync::Arc};

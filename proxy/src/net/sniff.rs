@@ -1,16 +1,16 @@
 //! Tells from a connection's first bytes whether it is HTTP, TLS or something else.
 
-use std::time::Duration;
+use std::{future::poll_fn, time::Duration};
 
-use bytes::{Bytes, BytesMut};
-use tokio::{io::AsyncReadExt, net::TcpStream, time::sleep};
+use mcpfault_wire::http1::MAX_HEADERS;
+use tokio::{net::TcpStream, time::sleep};
 
-use super::upstream::{Http, MAX_HEADERS};
+use super::{Http, stream::Socket};
 
 const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 const MAX_OPENING_BYTES: usize = 64 << 10;
 /// How long an opening that could still become HTTP may pause. Another protocol may be waiting for an answer by then.
-const PATIENCE: Duration = Duration::from_secs(1);
+const OPENING_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Speech {
@@ -21,15 +21,17 @@ pub enum Speech {
     Nothing,
 }
 
-pub async fn opening(client: &mut TcpStream, server: &TcpStream) -> (Speech, Bytes) {
-    let (mut opening, mut greeting, mut server_is_h2) = (BytesMut::with_capacity(1024), [0; 9], false);
-    let speech = loop {
+/// The bytes that it read stay with the socket.
+pub async fn opening(client: &mut Socket, server: &TcpStream) -> Speech {
+    let (mut greeting, mut server_is_h2) = ([0; 9], false);
+    loop {
+        let has_begun = !client.ahead.is_empty();
         tokio::select! {
             biased;
-            read = client.read_buf(&mut opening) => match (read, identify(&opening)) {
-                (Ok(0) | Err(_), _) => break if opening.is_empty() { Speech::Nothing } else { Speech::Other },
+            read = poll_fn(|cx| client.ahead.poll_fill(cx, &mut client.tcp)) => match (read, identify(&client.ahead)) {
+                (Ok(0) | Err(_), _) => break if has_begun { Speech::Other } else { Speech::Nothing },
                 (_, Some(speech)) => break speech,
-                _ if opening.len() > MAX_OPENING_BYTES => break Speech::Other,
+                _ if client.ahead.len() > MAX_OPENING_BYTES => break Speech::Other,
                 _ => {}
             },
             // An HTTP/2 server may send its SETTINGS before the client has spoken. Any other that speaks first is not HTTP.
@@ -38,10 +40,9 @@ pub async fn opening(client: &mut TcpStream, server: &TcpStream) -> (Speech, Byt
                 Ok(1..) => break Speech::Other,
                 _ => break Speech::Nothing,
             },
-            () = sleep(PATIENCE), if !opening.is_empty() => break Speech::Other,
+            () = sleep(OPENING_TIMEOUT), if has_begun => break Speech::Other,
         }
-    };
-    (speech, opening.freeze())
+    }
 }
 
 /// None until enough has been read to tell.

@@ -1,15 +1,16 @@
 //! A run's records on their way to the operator. The latest stay after they are sent, for an operator that takes over.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
 
+use mcpfault_engine::Limits;
 use mcpfault_protocol::{
-    link::{Batch, Notice},
+    link::{Batch, Notice, Plan, RedirectStatus},
     record::{Half, Record},
     time::Time,
 };
-use parking_lot::Mutex;
 
-use crate::run::Run;
+use super::run::Run;
+use crate::uplink::Uplink;
 
 /// Keeps a batch of the largest records within one line of the link.
 const MAX_BATCH: usize = 200;
@@ -30,18 +31,24 @@ pub struct Outbox {
     sent: u64,
     most: usize,
     most_sent: usize,
+    /// As the latest batch gave it.
+    status_sent: Option<RedirectStatus>,
 }
 
 impl Outbox {
-    /// A run whose lease lapsed, and that is now taken up again, keeps the one that it had.
-    pub fn for_run(run: &Run) -> Arc<Mutex<Outbox>> {
-        let (mut latest, limits) = (run.sidecar.outbox.lock(), run.sidecar.limits);
-        if latest.lock().run != run.plan.run {
-            let most = limits.records / if run.experiment().record_payloads { 4 } else { 1 };
-            let most_sent = if run.plan.pod.is_some() { most / 5 } else { 0 };
-            *latest = Arc::new(Mutex::new(Outbox { run: run.plan.run.clone(), most, most_sent, ..Outbox::default() }));
-        }
-        latest.clone()
+    pub fn new(plan: &Plan, limits: &Limits) -> Outbox {
+        let most = limits.records / if plan.experiment.record_payloads { 4 } else { 1 };
+        let most_sent = if plan.pod.is_some() { most / 5 } else { 0 };
+        Outbox { run: plan.run.clone(), most, most_sent, ..Outbox::default() }
+    }
+
+    pub fn is_for(&self, plan: &Plan) -> bool {
+        self.run == plan.run
+    }
+
+    /// Whether a batch would say anything but the time.
+    pub fn has_news(&self, run: &Run) -> bool {
+        self.sent < self.made || self.status_sent.as_ref() != Some(&run.redirect_status.lock())
     }
 
     /// Sends next the record after this many.
@@ -69,14 +76,13 @@ impl Outbox {
     }
 
     /// `span` is the time that this sidecar has recorded with no break.
-    pub fn send(&mut self, run: &Run, (since, through): (Time, Time), last: bool) {
-        let uplink = &run.sidecar.uplink;
+    pub fn send(&mut self, run: &Run, uplink: &Uplink, (since, through): (Time, Time), last: bool) {
         while uplink.is_collecting() && (last || uplink.is_clear()) {
             let first = self.first_unsent();
             let end = first + count_within(self.records.range(first..), MAX_BATCH);
             let next = self.records.get(end).map(|(number, record)| (number - 1, record.at));
             let (made, through) = next.unwrap_or((self.made, through));
-            let backlog = (self.records.len() - end + run.recorder.waiting()) as u64;
+            let backlog = (self.records.len() - end + run.queue.waiting()) as u64;
             let records = match self.most_sent {
                 0 => self.records.drain(first..end).map(|(_, record)| record).collect(),
                 _ => self.records.range(first..end).map(|(_, record)| record.clone()).collect(),
@@ -94,6 +100,7 @@ impl Outbox {
                 last,
             })));
             redirect_status.unread_sources.clear();
+            self.status_sent = Some(redirect_status.clone());
             self.sent = made;
             if next.is_none() {
                 break;

@@ -7,6 +7,7 @@ use mcpfault_protocol::{
     link::{MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},
     pin::provider,
 };
+use mcpfault_proxy::{BoxError, Proxy};
 use rustls::{
     RootCertStore, ServerConfig,
     pki_types::{CertificateDer, pem::PemObject},
@@ -15,16 +16,13 @@ use rustls::{
 use serde_json::Value;
 use tokio::{
     net::{TcpListener, TcpStream},
-    runtime::Handle,
     sync::Semaphore,
     time::timeout,
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::codec::{Framed, LinesCodec};
 
-use crate::{BoxError, Sidecar};
-
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(3);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_HANDSHAKES: usize = 32;
 /// The operator speaks every second.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -43,14 +41,7 @@ pub fn acceptor(authorities: &str) -> Result<TlsAcceptor, BoxError> {
     Ok(Arc::new(config).into())
 }
 
-/// Orders are carried out on `proxy`, so that a plan's timers and its redirect live and die with the data path.
-pub async fn serve(
-    sidecar: Arc<Sidecar>,
-    listener: TcpListener,
-    acceptor: TlsAcceptor,
-    pod_uid: String,
-    proxy: Handle,
-) {
+pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener, acceptor: TlsAcceptor, pod_uid: String) {
     let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
     while let Ok(place) = handshakes.clone().acquire_owned().await {
         let Ok((stream, peer)) = listener.accept().await else {
@@ -58,44 +49,36 @@ pub async fn serve(
             continue;
         };
         drop(stream.set_nodelay(true));
-        let (handshake, sidecar, pod_uid, proxy) =
-            (acceptor.accept(stream), sidecar.clone(), pod_uid.clone(), proxy.clone());
+        let handshake = acceptor.accept(stream);
+        let (proxy, pod_uid) = (proxy.clone(), pod_uid.clone());
         tokio::spawn(async move {
-            let Ok(Ok(stream)) = timeout(HANDSHAKE_PATIENCE, handshake).await else {
+            let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, handshake).await else {
                 return tracing::debug!(%peer, "refused a client that is not the operator");
             };
             drop(place);
-            if let Err(error) = converse(&sidecar, stream, pod_uid, &proxy).await {
+            if let Err(error) = converse(&proxy, stream, pod_uid).await {
                 tracing::debug!(%error, "the link to the operator ended");
             }
-            if let Some(run) = sidecar.run.load().as_ref().filter(|_| !sidecar.uplink.is_connected()) {
-                run.lose_operator();
-            }
+            proxy.disconnected();
         });
     }
 }
 
-async fn converse(
-    sidecar: &Arc<Sidecar>,
-    stream: TlsStream<TcpStream>,
-    pod_uid: String,
-    proxy: &Handle,
-) -> Result<(), BoxError> {
+async fn converse(proxy: &Arc<Proxy>, stream: TlsStream<TcpStream>, pod_uid: String) -> Result<(), BoxError> {
     let (mut sink, mut lines) = Framed::new(stream, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES)).split();
     sink.send(serde_json::to_string(&Notice::Hello { pod_uid })?).await?;
     // An operator that finds the wrong pod here leaves without a word, and must not have displaced the right link.
     let first = timeout(SILENCE, lines.next()).await?.ok_or("no order came")?;
-    let mut notices = sidecar.connect();
+    let mut notices = proxy.connect();
     let mut lines = futures::stream::iter([first]).chain(lines);
     let obey = async {
         while let Some(line) = timeout(SILENCE, lines.next()).await? {
-            let _on_proxy = proxy.enter();
             match read(&line?) {
-                Ok(order) => sidecar.obey(order),
+                Ok(order) => proxy.obey(order),
                 // A plan that is not understood whole is not followed at all, nor is the one that it was to replace.
                 Err(error) => {
-                    sidecar.obey(Order::Release);
-                    drop(sidecar.uplink.send(Notice::Puzzled(error.to_string())));
+                    proxy.obey(Order::Release);
+                    proxy.notify(Notice::Puzzled(error.to_string()));
                 }
             }
         }
@@ -103,7 +86,11 @@ async fn converse(
     };
     let report = async {
         while let Some(notice) = notices.recv().await {
-            sink.send(serde_json::to_string(&notice)?).await?;
+            sink.feed(serde_json::to_string(&notice)?).await?;
+            // Notices that wait together go in one write.
+            if notices.is_empty() {
+                sink.flush().await?;
+            }
         }
         Ok(())
     };

@@ -3,9 +3,10 @@
 mod admin;
 mod netlink;
 mod nftables;
-pub(crate) mod redirect;
+mod redirect;
 mod resident;
 mod sockets;
+mod view;
 
 use std::{
     io,
@@ -15,28 +16,24 @@ use std::{
 };
 
 use mcpfault_crds::{ADMIN_PORT, METRICS_PORT, PROXY_PORT};
-use mcpfault_protocol::link::Redirect;
+use mcpfault_protocol::link::{Order, Redirect};
+use mcpfault_proxy::{BoxError, Identity, Limits, Proxy, Route, scrapes};
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::{
     net::{TcpListener, TcpStream},
     runtime::{Builder, Handle},
     signal::unix::{SignalKind, signal},
+    sync::mpsc,
     time::sleep,
 };
 
-use crate::{
-    BoxError, Limits, Sidecar, metrics,
-    net::{self, Route, tls::Identity},
-};
+use self::view::View;
 
 /// An ephemeral container cannot be removed, so an idle sidecar waits this long to be used again before it exits.
 const IDLE_LIFETIME: Duration = Duration::from_secs(3600);
 const POLL: Duration = Duration::from_millis(200);
 /// A sidecar that this one replaces may need a moment to give up the ports.
-const BIND_PATIENCE: Duration = Duration::from_secs(5);
-
-/// Set, to the server's port, in a resident sidecar.
-static RESIDENT: std::sync::OnceLock<u16> = std::sync::OnceLock::new();
+const BIND_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Settings {
     /// The operator's certificate authorities, as PEM.
@@ -49,41 +46,62 @@ pub struct Settings {
 
 /// The proxy has this thread to itself. The admin port and metrics share another.
 pub fn run(settings: Settings) -> Result<(), BoxError> {
-    net::raise_file_limit();
-    let acceptor = admin::acceptor(&settings.authorities)
-        .map_err(|error| format!("cannot use the operator's certificate: {error}"))?;
-    let [proxy, admin, scrapes] = [PROXY_PORT, ADMIN_PORT, METRICS_PORT].map(listen);
-    let (proxy, admin, scrapes) = (proxy?, admin?, scrapes?);
-    let sidecar = Sidecar::new(settings.limits);
-    settings.resident.map(|port| RESIDENT.get_or_init(|| port));
+    mcpfault_proxy::raise_file_limit();
+    let Settings { authorities, pod_uid, limits, resident } = settings;
+    let acceptor =
+        admin::acceptor(&authorities).map_err(|error| format!("cannot use the operator's certificate: {error}"))?;
+    let [traffic, orders, scrapers] = [PROXY_PORT, ADMIN_PORT, METRICS_PORT].map(listen);
+    let (traffic, orders, scrapers) = (traffic?, orders?, scrapers?);
     let side = Builder::new_multi_thread().worker_threads(1).thread_name("admin").enable_all().build()?;
     Builder::new_current_thread().max_blocking_threads(2).enable_all().build()?.block_on(async {
-        let (own, data_path) = (sidecar.clone(), Handle::current());
-        side.spawn(sidecar.retiring.clone().run_until_cancelled_owned(async move {
-            let (view, pulse) = (own.clone(), resident::Pulse::start(&data_path));
-            let admin = admin::serve(own, TcpListener::from_std(admin)?, acceptor, settings.pod_uid, data_path);
-            io::Result::Ok(tokio::join!(
-                admin,
-                metrics::serve(TcpListener::from_std(scrapes)?, move || view.metrics(), move || pulse.is_alive())
-            ))
+        let view = Arc::new(View::default());
+        let proxy = start_proxy(limits, view.clone(), resident.is_none());
+        let pulse = resident::Pulse::start(&Handle::current());
+        let own = proxy.clone();
+        side.spawn(proxy.retiring.clone().run_until_cancelled_owned(async move {
+            let admin = admin::serve(own.clone(), TcpListener::from_std(orders)?, acceptor, pod_uid);
+            let metrics =
+                scrapes::serve(TcpListener::from_std(scrapers)?, move || view.metrics(&own), move || pulse.is_alive());
+            io::Result::Ok(tokio::join!(admin, metrics))
         }));
+        let router = Box::new(router(proxy.clone(), resident));
         tokio::select! {
-            () = net::serve(sidecar.clone(), TcpListener::from_std(proxy)?, Box::new(router(sidecar.clone()))) => {}
-            unneeded = until_unneeded(&sidecar), if settings.resident.is_none() => unneeded?,
-            stopped = resident::until_stopped(), if settings.resident.is_some() => {
-                stopped?;
-                sidecar.draining.cancel();
-            }
+        () = mcpfault_proxy::serve(proxy.clone(), TcpListener::from_std(traffic)?, router) => {}
+        unneeded = until_unneeded(&proxy), if resident.is_none() => unneeded?,
+        stopped = resident::until_stopped(), if resident.is_some() => stopped?,
         }
-        sidecar.connections.close();
-        sidecar.connections.wait().await;
-        if let Some(run) = sidecar.run.load_full() {
-            run.end();
-            // Time for the last records to go out.
-            sleep(POLL * 2).await;
-        }
+        finish(&proxy, resident.is_some()).await;
         Ok(())
     })
+}
+
+/// `redirects`: connections are to be brought to it while a run lasts.
+fn start_proxy(limits: Limits, view: Arc<View>, redirects: bool) -> Arc<Proxy> {
+    let (started, runs) = mpsc::unbounded_channel();
+    let proxy = Proxy::observed(
+        limits,
+        Box::new(move |run| {
+            _ = started.send(run.clone());
+            Some(view.follow(run.plan(), &limits))
+        }),
+    );
+    tokio::spawn(redirect::keep_for_each(proxy.clone(), runs, redirects));
+    proxy
+}
+
+/// Lets the calls that are under way end, and then the run. `closes_idle`: connections are not waited for between calls.
+async fn finish(proxy: &Arc<Proxy>, closes_idle: bool) {
+    if closes_idle {
+        proxy.drain().await;
+    }
+    proxy.until_unused().await;
+    if proxy.latest_run().is_some() {
+        proxy.obey(Order::Release);
+        // Writes that were kept back go to the server now.
+        proxy.until_unused().await;
+        // Time for the last records to go out.
+        sleep(POLL * 2).await;
+    }
 }
 
 fn listen(port: u16) -> Result<std::net::TcpListener, BoxError> {
@@ -103,7 +121,7 @@ fn listen(port: u16) -> Result<std::net::TcpListener, BoxError> {
             _ => bind((Ipv4Addr::UNSPECIFIED, port).into()),
         });
         match bound {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse && began.elapsed() < BIND_PATIENCE => {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && began.elapsed() < BIND_TIMEOUT => {
                 std::thread::sleep(POLL)
             }
             bound => return bound.map_err(|error| format!("cannot listen on port {port}: {error}").into()),
@@ -113,17 +131,17 @@ fn listen(port: u16) -> Result<std::net::TcpListener, BoxError> {
 
 /// Sends a connection to the address that its client dialled. A live sidecar refuses one that was made to its own port, or
 /// it would be a way around a NetworkPolicy.
-fn router(sidecar: Arc<Sidecar>) -> impl Fn(&TcpStream) -> Option<Arc<Route>> {
+fn router(proxy: Arc<Proxy>, resident: Option<u16>) -> impl Fn(&TcpStream) -> Option<Arc<Route>> {
     move |client| {
         let (socket, own) = (SockRef::from(client), client.local_addr().ok()?);
-        let dialled = match RESIDENT.get() {
-            Some(port) => SocketAddr::new(own.ip().to_canonical(), *port),
+        let dialled = match resident {
+            Some(port) => SocketAddr::new(own.ip().to_canonical(), port),
             None if own.ip().to_canonical().is_ipv4() => socket.original_dst_v4().ok()?.as_socket()?,
             None => socket.original_dst_v6().ok()?.as_socket()?,
         };
         let dialled = Some(dialled).filter(|dialled| dialled.port() != PROXY_PORT)?;
-        let files = sidecar.run.load().as_ref().and_then(|run| run.plan.pod.as_ref()?.tls.clone());
-        Some(Arc::new(Route::in_pod(dialled, RESIDENT.get().is_none(), files.map(|files| Arc::new(Identity(files))))))
+        let files = proxy.latest_run().and_then(|run| run.plan().pod.as_ref()?.tls.clone());
+        Some(Arc::new(Route::in_pod(dialled, resident.is_none(), files.map(|files| Arc::new(Identity(files))))))
     }
 }
 
@@ -131,24 +149,24 @@ fn router(sidecar: Arc<Sidecar>) -> impl Fn(&TcpStream) -> Option<Arc<Route>> {
 ///
 /// A pod's containers are all told to stop at once, and the server may take calls for a while yet. So on SIGTERM the
 /// sidecar carries on until the server has stopped listening.
-async fn until_unneeded(sidecar: &Sidecar) -> io::Result<()> {
+async fn until_unneeded(proxy: &Proxy) -> io::Result<()> {
     let (mut terminate, mut terminating) = (signal(SignalKind::terminate())?, false);
     let (mut last_needed, mut last_redirected) = (Instant::now(), None::<Instant>);
     loop {
-        let pause = if terminating || sidecar.retiring.is_cancelled() { POLL } else { POLL * 5 };
+        let pause = if terminating || proxy.retiring.is_cancelled() { POLL } else { POLL * 5 };
         tokio::select! {
             _ = terminate.recv() => terminating = true,
-            () = sidecar.retiring.cancelled(), if !sidecar.retiring.is_cancelled() => {}
+            () = proxy.retiring.cancelled(), if !proxy.retiring.is_cancelled() => {}
             () = sleep(pause) => {}
         }
-        let run = sidecar.run.load_full().filter(|run| !run.gone.is_cancelled());
-        if run.as_ref().is_some_and(|run| run.redirect_status.lock().redirect != Redirect::ServerNotListening) {
+        let run = proxy.latest_run().filter(|run| !run.gone.is_cancelled());
+        if run.as_ref().is_some_and(|run| run.redirect() != Redirect::ServerNotListening) {
             last_redirected = Some(Instant::now());
         }
-        if run.is_some() || !sidecar.connections.is_empty() {
+        if run.is_some() || proxy.connections() > 0 {
             last_needed = Instant::now();
         }
-        let leaving = terminating || sidecar.retiring.is_cancelled() || last_needed.elapsed() > IDLE_LIFETIME;
+        let leaving = terminating || proxy.retiring.is_cancelled() || last_needed.elapsed() > IDLE_LIFETIME;
         if leaving && last_redirected.is_none_or(|last| last.elapsed() > POLL * 2) {
             return Ok(());
         }

@@ -18,6 +18,7 @@
 use std::{ffi::CStr, io, time::Duration};
 
 use mcpfault_crds::PROXY_PORT;
+use mcpfault_proxy::MARK;
 use netlink_bindings::{
     nftables::{
         Chained, ChainedFinal, CmpOps, MetaKeys, Nfgenmsg, PayloadBase, PushExprListAttrs, Registers, SetFlags,
@@ -27,7 +28,6 @@ use netlink_bindings::{
 };
 
 use super::netlink;
-use crate::net::MARK;
 
 pub const LEASE: Duration = Duration::from_secs(3);
 const TABLE: &CStr = c"mcpfault";

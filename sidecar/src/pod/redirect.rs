@@ -5,117 +5,130 @@ use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use mcpfault_crds::spec::ExistingConnections;
 use mcpfault_protocol::link::{PodPlan, Redirect};
-use tokio::{task::spawn_blocking, time::sleep};
+use mcpfault_proxy::{Identity, Proxy, Run};
+use tokio::{sync::mpsc::UnboundedReceiver, task::spawn_blocking, time::sleep};
 
-use super::{RESIDENT, nftables, sockets};
-use crate::{net::tls::Identity, run::Run};
+use super::{nftables, sockets};
 
 const RENEW_EVERY: Duration = Duration::from_millis(500);
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 /// Listing connections walks a table that the whole node shares, so it is done less often when there are none to follow.
 const SURVEY_EVERY: u32 = 4;
-const MAX_SOURCES: usize = 1000;
 
 /// One run's redirect at a time, so that the last one's release cannot undo the next one's lease.
-static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+pub async fn keep_for_each(proxy: Arc<Proxy>, mut runs: UnboundedReceiver<Arc<Run>>, redirects: bool) {
+    while let Some(run) = runs.recv().await {
+        if let Some(plan) = run.plan().pod.clone() {
+            keep(&proxy, &run, RedirectLease::new(plan, redirects)).await;
+            release(redirects).await;
+        }
+    }
+}
 
-pub async fn keep(run: Arc<Run>) {
-    let Some(plan) = run.plan.pod.clone() else { return };
-    let _turn = TURN.lock().await;
-    let release = || spawn_blocking(|| RESIDENT.get().map_or_else(|| nftables::lease(None), |_| Ok(())));
-    let mut keeper = Keeper {
-        reset: plan.existing_connections == ExistingConnections::Reset,
-        plan,
-        installed: false,
-        until_survey: 0,
-        bypassing: Vec::new(),
-    };
+async fn keep(proxy: &Arc<Proxy>, run: &Run, mut lease: RedirectLease) {
     while !run.gone.is_cancelled() {
-        let own = run.clone();
-        let Ok((returned, outcome)) = spawn_blocking(move || {
-            let outcome = keeper.renew(&own);
-            (keeper, outcome)
-        })
-        .await
-        else {
-            break;
-        };
-        keeper = returned;
+        let own = proxy.clone();
+        let renewal = spawn_blocking(move || {
+            let outcome = lease.renew(&own);
+            (lease, outcome)
+        });
+        let Ok((renewed, outcome)) = renewal.await else { return };
+        lease = renewed;
         let redirect = outcome.unwrap_or_else(|error| Redirect::Failed(error.to_string()));
         let pause = if redirect == Redirect::ServerNotListening { RETRY_EVERY } else { RENEW_EVERY };
-        report(&run, redirect, &keeper.bypassing);
+        run.report_redirect(redirect, &lease.bypassing);
         tokio::select! {
             () = sleep(pause) => {}
             () = run.gone.cancelled() => {}
-            () = run.sidecar.trouble.notified() => {
+            () = proxy.trouble.notified() => {
                 // Only if the server is up, so that it was we who failed, does this leave calls unseen.
-                keeper.until_survey = 0;
-                drop(release().await);
+                lease.renewals_until_survey = 0;
+                release(lease.redirects).await;
             }
         }
     }
-    drop(release().await);
 }
 
-fn report(run: &Run, redirect: Redirect, bypassing: &[IpAddr]) {
-    let mut sources: Vec<_> = bypassing.iter().map(|address| run.source(*address)).collect();
-    sources.sort_unstable();
-    sources.dedup();
-    sources.truncate(MAX_SOURCES);
-    let mut redirect_status = run.redirect_status.lock();
-    if redirect_status.redirect != redirect {
-        tracing::info!(?redirect);
-        run.recorder.wake();
+async fn release(redirects: bool) {
+    if redirects {
+        _ = spawn_blocking(|| nftables::lease(None)).await;
     }
-    (redirect_status.redirect, redirect_status.bypassing_connections, redirect_status.bypassing_sources) =
-        (redirect, bypassing.len() as u32, sources);
 }
 
-struct Keeper {
+struct RedirectLease {
     plan: PodPlan,
-    installed: bool,
+    /// False in a resident sidecar.
+    redirects: bool,
+    is_installed: bool,
     /// Whether existing connections are still to be reset. That is done once.
-    reset: bool,
-    until_survey: u32,
+    is_to_reset: bool,
+    renewals_until_survey: u32,
     bypassing: Vec<IpAddr>,
 }
 
-impl Keeper {
-    fn renew(&mut self, run: &Run) -> io::Result<Redirect> {
-        let (port, is_live) = (self.plan.port, RESIDENT.get().is_none());
-        let context = |what: &'static str| move |error: io::Error| io::Error::other(format!("{what}: {error}"));
-        if !std::mem::take(&mut self.installed) {
-            if let Some(Err(error)) = self.plan.tls.clone().map(|files| Identity(files).load()) {
-                return Err(io::Error::other(format!("cannot use the files that spec.targets[].tls names: {error}")));
-            }
-            if is_live {
-                nftables::install().map_err(context(
-                    "cannot set up nftables; the node needs Linux 5.2 or later with nf_tables and nft_redir",
-                ))?;
-            }
-            self.until_survey = 0;
+impl RedirectLease {
+    fn new(plan: PodPlan, redirects: bool) -> RedirectLease {
+        let is_to_reset = plan.existing_connections == ExistingConnections::Reset;
+        RedirectLease {
+            plan,
+            redirects,
+            is_installed: false,
+            is_to_reset,
+            renewals_until_survey: 0,
+            bypassing: Vec::new(),
+        }
+    }
+
+    fn renew(&mut self, proxy: &Proxy) -> io::Result<Redirect> {
+        // After any failure it is installed again.
+        if !std::mem::take(&mut self.is_installed) {
+            self.install()?;
         }
         // With no redirect while the server is down, clients and TCP probes are refused just as they would be.
-        let listening = sockets::is_listening(port).map_err(context("cannot list sockets; the node needs tcp_diag"))?;
-        if is_live {
-            nftables::lease(listening.then_some(port)).map_err(context("cannot renew the redirect"))?;
+        let port = self.plan.port;
+        let is_listening =
+            sockets::is_listening(port).map_err(because("cannot list sockets; the node needs tcp_diag"))?;
+        if self.redirects {
+            nftables::lease(is_listening.then_some(port)).map_err(because("cannot renew the redirect"))?;
         }
-        self.installed = true;
-        if !listening {
-            (self.until_survey, self.bypassing) = (0, Vec::new());
+        self.is_installed = true;
+        if !is_listening {
+            self.renewals_until_survey = 0;
+            self.bypassing.clear();
             return Ok(Redirect::ServerNotListening);
         }
-        if self.until_survey == 0 || !self.bypassing.is_empty() {
-            let mut bypassing = sockets::bypassing(port)?;
-            // With no privilege, our own connections cannot be told from others inside the pod.
-            bypassing.retain(|socket| run.covers_source(socket.peer.ip()) && (is_live || !socket.is_inside()));
-            if std::mem::take(&mut self.reset) {
-                bypassing.retain(|socket| socket.reset().is_err());
-            }
-            (self.until_survey, self.bypassing) =
-                (SURVEY_EVERY, bypassing.iter().map(|socket| socket.peer.ip()).collect());
+        if self.renewals_until_survey == 0 || !self.bypassing.is_empty() {
+            self.survey(proxy)?;
+            self.renewals_until_survey = SURVEY_EVERY;
         }
-        self.until_survey -= 1;
+        self.renewals_until_survey -= 1;
         Ok(Redirect::Active)
     }
+
+    fn install(&mut self) -> io::Result<()> {
+        if let Some(Err(error)) = self.plan.tls.clone().map(|files| Identity(files).load()) {
+            return Err(io::Error::other(format!("cannot use the files that spec.targets[].tls names: {error}")));
+        }
+        if self.redirects {
+            let why = "cannot set up nftables; the node needs Linux 5.2 or later with nf_tables and nft_redir";
+            nftables::install().map_err(because(why))?;
+        }
+        self.renewals_until_survey = 0;
+        Ok(())
+    }
+
+    fn survey(&mut self, proxy: &Proxy) -> io::Result<()> {
+        let mut bypassing = sockets::bypassing(self.plan.port)?;
+        // With no privilege, our own connections cannot be told from others inside the pod.
+        bypassing.retain(|socket| proxy.covers_source(socket.peer.ip()) && (self.redirects || !socket.is_inside()));
+        if std::mem::take(&mut self.is_to_reset) {
+            bypassing.retain(|socket| socket.reset().is_err());
+        }
+        self.bypassing = bypassing.iter().map(|socket| socket.peer.ip()).collect();
+        Ok(())
+    }
+}
+
+fn because(what: &'static str) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::other(format!("{what}: {error}"))
 }

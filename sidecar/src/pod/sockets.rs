@@ -6,13 +6,13 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
+use mcpfault_proxy::MARK;
 use netlink_bindings::{
     inet_diag::{Msg, OpTcpDiagDump, ReqV2, Request, Sockid, TcpState},
     traits::NetlinkRequest,
 };
 
 use super::netlink;
-use crate::net::MARK;
 
 /// From linux/sock_diag.h. The library can only list sockets.
 const SOCK_DESTROY: u16 = 21;

@@ -1,0 +1,103 @@
+//! Takes each connection, dials the server for it, and hands both to the stack that speaks their language.
+//!
+//! Each client connection has one of its own to the server, so that the server sees the connections that it would have
+//! seen, and closes them when it would have.
+
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use mcpfault_protocol::link::Unread;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::{
+    exchange::Caller,
+    http1, http2,
+    hub::Proxy,
+    net::{
+        Http,
+        bridge::Bridge,
+        peer::{Peer, tunnel},
+        route::Route,
+        sniff::{self, Speech},
+        stream::{Socket, Stream},
+    },
+};
+
+const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(100);
+const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(300);
+
+/// Says where a connection goes. None refuses it.
+pub type Router = Box<dyn Fn(&TcpStream) -> Option<Arc<Route>> + Send + Sync>;
+
+/// Proxies each connection by the route that `router` gives it, until dropped. Connections then live on.
+///
+/// Boxed, so that the whole data path is compiled in this crate, with its optimisations.
+#[inline(never)]
+pub fn serve(proxy: Arc<Proxy>, listener: TcpListener, router: Router) -> BoxFuture<'static, ()> {
+    Box::pin(accept(proxy, listener, router))
+}
+
+async fn accept(proxy: Arc<Proxy>, listener: TcpListener, router: Router) {
+    loop {
+        match listener.accept().await {
+            Ok((client, peer)) => match router(&client) {
+                Some(route) => drop(proxy.connections.spawn(connect(proxy.clone(), Socket::new(client), peer, route))),
+                None => Socket::new(client).reset(),
+            },
+            Err(error) => {
+                tracing::warn!(%error, "cannot take a connection");
+                proxy.turn_away(&error, None);
+                tokio::time::sleep(ACCEPT_AGAIN_AFTER).await;
+            }
+        }
+    }
+}
+
+/// What is boxed here is large, and would otherwise take its room in every connection.
+async fn connect(proxy: Arc<Proxy>, client: Socket, peer: SocketAddr, route: Arc<Route>) {
+    let mut caller = Caller { proxy, address: peer.ip().to_canonical(), route };
+    let Some((http, client, server)) = Box::pin(open(&mut caller, client)).await else { return };
+    match http {
+        Some(Http::One) => http1::serve(&caller, Peer::new(client), Peer::new(server)).await,
+        Some(Http::Two) => Box::pin(http2::serve(caller, client, server)).await,
+        None => Box::pin(tunnel(&mut Peer::new(client), &mut Peer::new(server))).await,
+    }
+}
+
+/// Both connections, with any TLS set up, and the HTTP that is spoken on them if that can be read.
+async fn open(caller: &mut Caller, mut client: Socket) -> Option<(Option<Http>, Stream, Stream)> {
+    _ = client.tcp.set_nodelay(true);
+    // The server's own keep-alive probes reach only as far as us.
+    _ = SockRef::from(&client.tcp).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE_AFTER));
+    let server = or_turn_away(caller.route.dial().await, caller, &client)?;
+    let unread = match sniff::opening(&mut client, &server).await {
+        Speech::Http(http) => {
+            let server = or_turn_away(Box::pin(caller.route.secure(server, http)).await, caller, &client)?;
+            return Some((Some(http), Stream::Plain(client), server));
+        }
+        Speech::Tls => match Box::pin(Bridge::prepare(&caller.route, &client.ahead, &server)).await {
+            Some(bridge) => {
+                drop(server);
+                caller.route = bridge.route;
+                let client = Box::pin(bridge.acceptor.accept(client)).await.ok()?;
+                return Some((Some(bridge.http), Stream::Tls(Box::new(client.into())), bridge.server));
+            }
+            None => Some(Unread::Tls),
+        },
+        Speech::Other => Some(Unread::NotHttp),
+        Speech::Nothing => None,
+    };
+    if let Some(why) = unread {
+        caller.note_unread(why);
+    }
+    Some((None, Stream::Plain(client), Stream::Plain(Socket::new(server))))
+}
+
+fn or_turn_away<T>(server: io::Result<T>, caller: &Caller, client: &Socket) -> Option<T> {
+    if let Err(error) = &server {
+        caller.proxy.turn_away(error, Some(caller.address));
+        client.reset();
+    }
+    server.ok()
+}

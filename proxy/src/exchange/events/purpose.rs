@@ -1,0 +1,106 @@
+//! What a stream of events is for.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use mcpfault_engine::{Fate, Leeway};
+use mcpfault_wire::{
+    client::{Client, SESSION_HEADER},
+    envelope::{Message, Text},
+    sse::Event,
+};
+
+use crate::{
+    exchange::transport::Caller,
+    hub::{Channel, LegacySession},
+    net::route::WayToServer,
+};
+
+pub enum Purpose<'a> {
+    /// It is the response to a POST's calls.
+    Replies { channel: &'a Channel<'a>, is_answered: bool },
+    /// It is the response to `subscriptions/listen`.
+    Subscription(&'a Channel<'a>),
+    /// A GET opened it, for notices or, with a `session`, for every reply of HTTP+SSE.
+    Listening { channel: Channel<'a>, client: Arc<Client>, session: Option<LegacySession<'a>> },
+    /// A GET with no sign of MCP opened it. It is a stream of HTTP+SSE if its first event is `endpoint`.
+    Unknown(Arc<Client>),
+    /// It is not MCP.
+    Other,
+}
+
+impl<'a> Purpose<'a> {
+    pub fn of_get(caller: &'a Caller, client: Arc<Client>) -> Purpose<'a> {
+        if !client.headers.has(SESSION_HEADER) && !client.headers.has("mcp-protocol-version") {
+            return Purpose::Unknown(client);
+        }
+        let is_resumed = client.headers.has("last-event-id");
+        Purpose::Listening {
+            channel: Channel::for_stream(&caller.proxy, client.clone(), is_resumed),
+            client,
+            session: None,
+        }
+    }
+
+    pub fn channel(&self) -> Option<&Channel<'a>> {
+        match self {
+            Purpose::Replies { channel, .. } | Purpose::Subscription(channel) => Some(channel),
+            Purpose::Listening { channel, .. } => Some(channel),
+            Purpose::Unknown(_) | Purpose::Other => None,
+        }
+    }
+
+    pub fn is_of_get(&self) -> bool {
+        matches!(self, Purpose::Listening { .. } | Purpose::Unknown(_))
+    }
+
+    pub fn is_listening(&self) -> bool {
+        self.is_of_get() || matches!(self, Purpose::Subscription(_))
+    }
+
+    /// Whether the engine wants to hear of the messages in it.
+    pub fn expects_messages(&self) -> bool {
+        !matches!(self, Purpose::Replies { is_answered: true, .. } | Purpose::Unknown(_) | Purpose::Other)
+    }
+
+    /// Tells the engine of an event's messages, which lie within `data`.
+    pub fn tell(&mut self, data: &Text, messages: &[Message], leeway: Leeway) -> Vec<Fate> {
+        let Some(channel) = self.channel() else { return Vec::new() };
+        let (fates, still_expected) = channel.tell(|engine, id| {
+            let fates = messages.iter().map(|message| engine.server_sent(id, data, message, leeway)).collect();
+            (fates, engine.replies_expected(id))
+        });
+        if let Purpose::Replies { is_answered, .. } = self {
+            *is_answered = still_expected == 0;
+        }
+        fates
+    }
+
+    /// Takes the `endpoint` event of HTTP+SSE. Returns another event if the client is to get that instead.
+    pub fn open_legacy(&mut self, caller: &'a Caller, endpoint: &Event, can_change: bool) -> Option<Bytes> {
+        let (channel, client) = match std::mem::replace(self, Purpose::Other) {
+            Purpose::Listening { channel, client, .. } => (channel, client),
+            Purpose::Unknown(client) => (Channel::for_stream(&caller.proxy, client.clone(), false), client),
+            _ => return None,
+        };
+        let url = String::from_utf8_lossy(&endpoint.data()).trim().to_owned();
+        let session = Some(caller.proxy.legacy.open(&url, channel.id, can_change));
+        let moved = name_of_proxy(&client).and_then(|proxy| caller.route.through_proxy(url.as_bytes(), &proxy));
+        *self = Purpose::Listening { channel, client, session };
+        moved.map(|url| endpoint.with_data(&url.into()))
+    }
+
+    /// No more replies will come for the POSTs of its session.
+    pub fn end_session(&mut self) {
+        if let Purpose::Listening { session, .. } = self {
+            *session = None;
+        }
+    }
+}
+
+/// What the client calls us.
+fn name_of_proxy(client: &Client) -> Option<String> {
+    let way: &WayToServer = client.transport.downcast_ref()?;
+    let in_uri = way.uri.as_ref().and_then(|uri| uri.authority()).map(|name| name.to_string());
+    in_uri.or_else(|| client.headers.text("host").map(String::from))
+}

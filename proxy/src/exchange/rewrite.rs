@@ -1,0 +1,147 @@
+//! Sends the client a stream whose events may be changed, held or added to.
+
+use std::{
+    pin::{Pin, pin},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use mcpfault_engine::{Leeway, Step};
+use tokio::time::{Sleep, sleep};
+
+use super::{
+    events::{Events, Out},
+    own,
+    transport::{End, Head, Part, Transport, unless_client_leaves},
+};
+
+/// The most events that are kept back while a fault keeps a response's head from going out.
+const MAX_KEPT_BACK: usize = 256;
+/// How long the first event of a stream that may not be MCP is held for its end.
+const FIRST_EVENT_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct Rewrite<'a> {
+    events: Events<'a>,
+    /// Until it has gone out.
+    head: Option<Head>,
+    /// Once the server's stream has ended: how, and what there was of its last event.
+    ending: Option<(End, Bytes)>,
+    first_event_due: Option<Pin<Box<Sleep>>>,
+}
+
+enum Heard {
+    Step(Step),
+    Part(Part),
+    FirstEventIsLate,
+    Draining,
+}
+
+impl<'a> Rewrite<'a> {
+    pub fn of_server(events: Events<'a>, head: Head) -> Rewrite<'a> {
+        Rewrite { events, head: Some(head), ending: None, first_event_due: None }
+    }
+
+    /// For a stream with nothing of the server's still to come.
+    pub fn of_proxy(events: Events<'a>, head: Head) -> Rewrite<'a> {
+        Rewrite { ending: Some((End::Whole, Bytes::new())), ..Rewrite::of_server(events, head) }
+    }
+
+    pub async fn run<T: Transport>(mut self, transport: &mut T) {
+        let mut draining = pin!(self.events.caller().proxy.draining.cancelled());
+        let end = loop {
+            if !self.keeps_head_back() {
+                if let Some(rejection) = self.events.line.rejection().filter(|_| self.head.is_some()) {
+                    return own::status(transport, rejection).await;
+                }
+                if let Some(end) = self.send_what_is_ready(transport) {
+                    break end;
+                }
+            }
+            let hear = |transport: &mut T, cx: &mut Context| self.poll_heard(transport, cx, draining.as_mut());
+            let Some(heard) = unless_client_leaves(transport, hear).await else { return };
+            self.take(heard);
+        };
+        transport.end(end).await;
+    }
+
+    /// Until every call has had its reply, or the client has to hear something sooner.
+    fn keeps_head_back(&self) -> bool {
+        let events = &self.events;
+        let may_wait = || events.line.len() < MAX_KEPT_BACK && !events.line.has_question();
+        events.leeway == Leeway::Status && may_wait() && !events.is_answered()
+    }
+
+    /// Returns how the stream ends, if it does now.
+    fn send_what_is_ready(&mut self, transport: &mut impl Transport) -> Option<End> {
+        if let Some(head) = self.head.take() {
+            self.events.leeway = Leeway::Message;
+            transport.begin(head);
+        }
+        while let Some(out) = self.events.line.pop() {
+            match out {
+                Out::Bytes(bytes) | Out::Question(bytes) => transport.send(bytes),
+                Out::Parts(parts) => parts.into_iter().for_each(|part| transport.send(part)),
+                Out::Cut(bytes) => {
+                    transport.send(bytes);
+                    return Some(End::Cut);
+                }
+                // It is too late for a status, and a cut is the nearest thing.
+                Out::Reject(_) | Out::Place(_) => return Some(End::Cut),
+            }
+        }
+        // The stream ends only once no reply is held.
+        let (end, rest) = self.ending.take_if(|_| !self.events.line.awaits_deliveries())?;
+        transport.send(rest);
+        Some(end)
+    }
+
+    fn poll_heard(
+        &mut self,
+        transport: &mut impl Transport,
+        cx: &mut Context,
+        draining: Pin<&mut impl Future>,
+    ) -> Poll<Heard> {
+        if let Some(Poll::Ready(step)) = self.events.channel().map(|channel| channel.poll_step(cx)) {
+            return Poll::Ready(Heard::Step(step));
+        }
+        let waits_for_a_place = self.head.is_none() && self.events.line.len() > 0;
+        if self.ending.is_some() || waits_for_a_place {
+            return Poll::Pending;
+        }
+        if let Poll::Ready(part) = transport.poll_response(cx) {
+            return Poll::Ready(Heard::Part(part));
+        }
+        if self.first_event_due.as_mut().is_some_and(|due| due.as_mut().poll(cx).is_ready()) {
+            return Poll::Ready(Heard::FirstEventIsLate);
+        }
+        if draining.poll(cx).is_ready() && self.events.is_only_listened_to() {
+            return Poll::Ready(Heard::Draining);
+        }
+        Poll::Pending
+    }
+
+    fn take(&mut self, heard: Heard) {
+        let end = match heard {
+            Heard::Step(step) => return self.events.take_step(step),
+            Heard::Part(Part::Data(data)) => (!self.events.read(&data)).then_some(End::Cut),
+            Heard::Part(Part::Last(data)) => {
+                Some(if data.is_empty() || self.events.read(&data) { End::Whole } else { End::Cut })
+            }
+            Heard::Part(Part::BrokenOff) => Some(End::Cut),
+            Heard::Draining => Some(End::Whole),
+            Heard::FirstEventIsLate => {
+                self.events.stop_reading();
+                None
+            }
+        };
+        if let Some(end) = end {
+            self.ending = Some((end, self.events.finish(end)));
+        }
+        if self.events.holds_first_event() {
+            self.first_event_due.get_or_insert_with(|| Box::pin(sleep(FIRST_EVENT_TIMEOUT)));
+        } else {
+            self.first_event_due = None;
+        }
+    }
+}

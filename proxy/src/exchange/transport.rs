@@ -1,0 +1,180 @@
+//! What an exchange needs of its HTTP stack.
+
+use std::{
+    future::poll_fn,
+    net::IpAddr,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use mcpfault_protocol::link::Unread;
+use mcpfault_wire::{
+    buffer::Budget,
+    client::Client,
+    encoding::{Encoding, Format},
+    http1::Verb,
+};
+
+use crate::{hub::Proxy, net::route::Route};
+
+/// Whose connection this is, and where it goes.
+pub struct Caller {
+    pub proxy: Arc<Proxy>,
+    pub address: IpAddr,
+    pub route: Arc<Route>,
+}
+
+impl Caller {
+    pub fn note_unread(&self, why: Unread) {
+        self.proxy.note_unread(why, self.address);
+    }
+}
+
+/// Why a request's body was not read whole.
+pub enum NotWhole {
+    /// It can still be forwarded.
+    TooLarge,
+    Broken,
+}
+
+/// Why there is no response.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Gone {
+    Client,
+    Server,
+}
+
+/// The server's final response, as far as its head says.
+#[derive(Clone, Copy)]
+pub struct Response {
+    pub status: u16,
+    pub format: Format,
+    pub encoding: Result<Encoding, Unread>,
+    pub length: Option<u64>,
+}
+
+impl Response {
+    /// Whether it has a status that brings no JSON-RPC reply.
+    pub fn is_refusal(&self) -> bool {
+        self.status >= 300
+    }
+}
+
+/// The next of a response's body.
+pub enum Part {
+    Data(Bytes),
+    /// It may be empty.
+    Last(Bytes),
+    BrokenOff,
+}
+
+/// The head that the client gets. With no `length`, the body is a stream.
+pub enum Head {
+    /// The server's, for the body that the server sent.
+    AsItCame,
+    /// The server's, for another body. A `content_type` takes the place of the server's.
+    Changed {
+        content_type: Option<&'static str>,
+        length: Option<usize>,
+    },
+    Own {
+        status: u16,
+        headers: Vec<(&'static str, String)>,
+        length: Option<usize>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    Whole,
+    /// So that the client can tell that something is missing.
+    Cut,
+}
+
+/// Reads a response's body as it goes by.
+pub trait Watch: Send {
+    fn data(&mut self, data: &[u8]);
+
+    /// Called before the body's last bytes go out, so that a reply is on record before the client can act on it. It is
+    /// not called if the client leaves first.
+    fn end(&mut self, end: End);
+}
+
+/// For a response that nobody reads.
+impl Watch for () {
+    fn data(&mut self, _: &[u8]) {}
+
+    fn end(&mut self, _: End) {}
+}
+
+/// One request and its response. An exchange that is dropped before its `end` is cut.
+pub trait Transport: Send {
+    fn verb(&self) -> Verb;
+
+    fn client(&mut self) -> Arc<Client>;
+
+    fn read_request(&mut self, budget: &Arc<Budget>) -> impl Future<Output = Result<Bytes, NotWhole>> + Send;
+
+    /// Says that what the client and the server see of this exchange may differ.
+    fn diverge(&mut self) {}
+
+    /// Sends the server the request, with its own body or another, and waits for the final response. Interim ones are
+    /// passed on.
+    fn forward(&mut self, instead: Option<Bytes>) -> impl Future<Output = Result<Response, Gone>> + Send;
+
+    /// To be asked before any of the response is taken or passed on.
+    fn response_header(&self, name: &str) -> Option<String>;
+
+    /// Passes the server's whole response on as it comes.
+    fn relay(&mut self, watcher: &mut impl Watch) -> impl Future<Output = ()> + Send;
+
+    fn poll_response(&mut self, cx: &mut Context) -> Poll<Part>;
+
+    fn begin(&mut self, head: Head);
+
+    /// It goes out in `poll_flush` or `end`.
+    fn send(&mut self, data: Bytes);
+
+    fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<(), Gone>>;
+
+    /// Meanwhile it passes on any more of the request's body.
+    fn poll_client_left(&mut self, cx: &mut Context) -> Poll<()>;
+
+    fn end(&mut self, end: End) -> impl Future<Output = ()> + Send;
+}
+
+/// Waits until what was sent has gone out, and then for `poll`. None if the client leaves first.
+pub async fn unless_client_leaves<T: Transport, R>(
+    transport: &mut T,
+    mut poll: impl FnMut(&mut T, &mut Context) -> Poll<R>,
+) -> Option<R> {
+    poll_fn(|cx| {
+        let outcome = match transport.poll_flush(cx) {
+            Poll::Ready(Ok(())) => poll(transport, cx).map(Some),
+            Poll::Ready(Err(_)) => Poll::Ready(None),
+            Poll::Pending => Poll::Pending,
+        };
+        if outcome.is_ready() { outcome } else { transport.poll_client_left(cx).map(|()| None) }
+    })
+    .await
+}
+
+/// Passes on the rest of the server's body, once the head has gone out as it came.
+pub async fn pass_rest<T: Transport>(transport: &mut T, watcher: &mut impl Watch) {
+    let end = loop {
+        let (data, end) = match unless_client_leaves(transport, T::poll_response).await {
+            Some(Part::Data(data)) => (data, None),
+            Some(Part::Last(data)) => (data, Some(End::Whole)),
+            Some(Part::BrokenOff) => break End::Cut,
+            None => return,
+        };
+        watcher.data(&data);
+        transport.send(data);
+        if let Some(end) = end {
+            break end;
+        }
+    };
+    watcher.end(end);
+    transport.end(end).await;
+}

@@ -1,0 +1,88 @@
+//! Writes the heads that do not go out just as they came.
+
+use std::fmt::Write;
+
+use bytes::Bytes;
+use http::StatusCode;
+use mcpfault_wire::{
+    encoding::BODY_HEADERS,
+    http1::{Framing, RequestHead, edit_head},
+};
+
+use crate::net::route::Renaming;
+
+/// A request's head as the server is to get it. `length` is that of a body in place of the client's.
+pub fn request(
+    head: &[u8],
+    request: &RequestHead,
+    renaming: Option<&Renaming>,
+    length: Option<usize>,
+    out: &mut Vec<u8>,
+) {
+    let Some(length) = length else { return renamed(head, request, renaming, out) };
+    let mut unedited = Vec::new();
+    renamed(head, request, renaming, &mut unedited);
+    edit_head(&unedited, &BODY_HEADERS, &framing_header(Framing::Length(length as u64)), out);
+}
+
+fn renamed(head: &[u8], request: &RequestHead, renaming: Option<&Renaming>, out: &mut Vec<u8>) {
+    let Some(renaming) = renaming else { return out.extend_from_slice(head) };
+    let origin = request.origin.clone().filter(|origin| renaming.is_proxy_origin(&head[origin.clone()]));
+    let mut changes = [
+        request.host.clone().map(|place| (place, renaming.server.as_str())),
+        origin.map(|place| (place, renaming.server_origin.as_str())),
+    ];
+    changes.sort_by_key(|change| change.as_ref().map(|(place, _)| place.start));
+    let mut copied = 0;
+    for (place, value) in changes.into_iter().flatten() {
+        out.extend_from_slice(&head[copied..place.start]);
+        out.extend_from_slice(value.as_bytes());
+        copied = place.end;
+    }
+    out.extend_from_slice(&head[copied..]);
+}
+
+/// The server's head, for another body.
+pub fn changed(head: &[u8], content_type: Option<&str>, framing: Framing) -> Bytes {
+    let mut without = BODY_HEADERS.to_vec();
+    let mut added = framing_header(framing);
+    if let Some(content_type) = content_type {
+        without.push("content-type");
+        _ = write!(added, "content-type: {content_type}\r\n");
+    }
+    if framing == Framing::UntilClose {
+        without.push("connection");
+        added.push_str("connection: close\r\n");
+    }
+    let mut out = Vec::new();
+    edit_head(head, &without, &added, &mut out);
+    out.into()
+}
+
+pub fn own(status: u16, headers: &[(&str, String)], framing: Framing, closes: bool) -> Bytes {
+    let reason = StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()).unwrap_or("Error");
+    let mut head = format!("HTTP/1.1 {status} {reason}\r\n{}", framing_header(framing));
+    for (name, value) in headers {
+        _ = write!(head, "{name}: {value}\r\n");
+    }
+    if closes {
+        head.push_str("connection: close\r\n");
+    }
+    head.push_str("\r\n");
+    head.into()
+}
+
+/// A whole response.
+pub fn bad_request(why: &str) -> Bytes {
+    let body = format!("mcpfault cannot tell where this request ends: {why}.\n");
+    let head = own(400, &[("content-type", "text/plain".into())], Framing::Length(body.len() as u64), true);
+    [&head, body.as_bytes()].concat().into()
+}
+
+fn framing_header(framing: Framing) -> String {
+    match framing {
+        Framing::Length(length) => format!("content-length: {length}\r\n"),
+        Framing::Chunked => "transfer-encoding: chunked\r\n".into(),
+        Framing::UntilClose => String::new(),
+    }
+}

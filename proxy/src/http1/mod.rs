@@ -1,0 +1,131 @@
+//! The HTTP/1.1 relay. It serves a connection from its first byte to its last, and passes messages on as the bytes that
+//! they came in, unless a fault changes them.
+//!
+//! It is our own because a library takes each message apart and puts it together again. That costs twice the CPU, and
+//! loses what the library has no place for, such as interim responses and unannounced trailers.
+
+mod connection;
+mod download;
+mod exchange;
+mod heads;
+mod upload;
+
+use std::{
+    future::poll_fn,
+    pin::{Pin, pin},
+    task::Poll,
+    time::Duration,
+};
+
+use mcpfault_protocol::link::Unread;
+use mcpfault_wire::http1::{Flaw, Parsed, RequestHead};
+use tokio::time::timeout;
+
+use self::{
+    connection::{Connection, Next},
+    exchange::Exchange,
+};
+use crate::{
+    exchange::Caller,
+    net::peer::{Peer, tunnel},
+};
+
+/// How long a client that has closed its sending side still gets what the server sends.
+const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long a client's bytes are thrown away after its last response. Closing with some unread would reset the
+/// connection, and could take that response from it.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub async fn serve(caller: &Caller, client: Peer, server: Peer) {
+    let mut connection = Connection::new(caller, client, server);
+    let mut draining = pin!(caller.proxy.draining.cancelled());
+    let last = loop {
+        let request = match next_request(&mut connection, draining.as_mut()).await {
+            Ok(request) => request,
+            Err(last) => break last,
+        };
+        let mut exchange = Exchange::new(&mut connection, request);
+        crate::exchange::serve(caller, &mut exchange).await;
+        match exchange.finish().await {
+            Next::Request => {}
+            last => break last,
+        }
+    };
+    Box::pin(finish(connection, last)).await;
+}
+
+/// Waits for the head of the client's next request, or for a reason that there will be none.
+async fn next_request(
+    connection: &mut Connection<'_>,
+    mut draining: Pin<&mut impl Future>,
+) -> Result<RequestHead, Next> {
+    loop {
+        if !connection.client.input.is_empty() {
+            match RequestHead::parse(&connection.client.input) {
+                Parsed::Whole(head) => return Ok(head),
+                Parsed::Partial => {}
+                Parsed::Unfit(Flaw::Unreadable) => return Err(Next::Tunnel(Some(Unread::InvalidHttp))),
+                Parsed::Unfit(Flaw::Ambiguous(why)) => return Err(Next::Refuse(why)),
+            }
+        }
+        poll_fn(|cx| {
+            let is_between_requests = connection.client.input.trim_ascii().is_empty();
+            match connection.client.poll_fill(cx) {
+                Poll::Ready(Ok(true)) => return Poll::Ready(Ok(())),
+                // What to make of half a request is for the server to say.
+                Poll::Ready(Ok(false)) if !is_between_requests => return Poll::Ready(Err(Next::Tunnel(None))),
+                Poll::Ready(_) => return Poll::Ready(Err(Next::Abort)),
+                Poll::Pending => {}
+            }
+            let is_over = connection.poll_server_hung_up(cx).is_ready()
+                || (is_between_requests && draining.as_mut().poll(cx).is_ready());
+            if is_over { Poll::Ready(Err(Next::Close)) } else { Poll::Pending }
+        })
+        .await?;
+    }
+}
+
+async fn finish(mut connection: Connection<'_>, last: Next) {
+    let caller = connection.caller;
+    match last {
+        Next::Tunnel(unread) => {
+            unread.inspect(|why| caller.note_unread(*why));
+            if connection.server.is_none() && connection.dial().await.is_err() {
+                return;
+            }
+            if let Some(server) = &mut connection.server {
+                tunnel(&mut connection.client, server).await;
+            }
+        }
+        Next::HalfClosed => {
+            if let Some(server) = &mut connection.server {
+                let rest = timeout(HALF_CLOSED_TIMEOUT, tunnel(&mut connection.client, server));
+                caller.proxy.draining.run_until_cancelled(rest).await;
+            }
+        }
+        Next::Refuse(why) => {
+            connection.server = None;
+            connection.client.queue(heads::bad_request(why));
+            close(connection.client, true).await;
+        }
+        Next::Close | Next::Linger => {
+            let Connection { client, server, .. } = connection;
+            drop(server);
+            let has_more = last == Next::Linger || !client.input.is_empty();
+            close(client, has_more).await;
+        }
+        Next::Abort | Next::Request => {}
+    }
+}
+
+/// `has_more`: the client may still be sending.
+async fn close(mut client: Peer, has_more: bool) {
+    let closing = async {
+        client.shut_down().await?;
+        while has_more && poll_fn(|cx| client.poll_fill(cx)).await? {
+            client.input.consume(client.input.len());
+        }
+        std::io::Result::Ok(())
+    };
+    _ = timeout(LINGER, closing).await;
+}

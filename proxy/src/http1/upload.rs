@@ -1,0 +1,177 @@
+//! A request's body on its way to the server.
+
+use std::{
+    future::poll_fn,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use mcpfault_wire::{
+    buffer::Budget,
+    http1::{Body, Framing, Malformed, RequestHead, chunk_opening, last_chunk},
+};
+
+use crate::{
+    exchange::NotWhole,
+    net::{input::Scratch, peer::Peer},
+};
+
+const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
+/// A larger body is sent from where it is, and not copied to go out with its head.
+const SMALL_BODY_BYTES: usize = 16 << 10;
+
+pub struct Upload {
+    body: Body,
+    framing: Framing,
+    /// What was read of it before it was decided to forward it.
+    read: [Bytes; 2],
+    /// Whether some was. Chunks are then made anew, since their framing has not been kept.
+    was_read: bool,
+    /// Whether we, and not the server, have told the client to go on.
+    pub said_continue: bool,
+    pub problem: Option<Problem>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Problem {
+    ClientLeft,
+    Malformed,
+    /// It may still have answered.
+    ServerStoppedReading,
+}
+
+impl Upload {
+    pub fn new(framing: Framing) -> Upload {
+        Upload {
+            body: Body::of_request(framing),
+            framing,
+            read: Default::default(),
+            was_read: false,
+            said_continue: false,
+            problem: None,
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.body.has_ended()
+    }
+
+    pub async fn read(
+        &mut self,
+        client: &mut Peer,
+        request: &RequestHead,
+        budget: &Arc<Budget>,
+    ) -> Result<Bytes, NotWhole> {
+        let length = if let Framing::Length(length) = self.framing { length } else { 0 };
+        if length > budget.max_message() as u64 {
+            return Err(NotWhole::TooLarge);
+        }
+        self.was_read = true;
+        let mut buffer = budget.buffer_for(length);
+        let mut unkept = Vec::new();
+        loop {
+            let keep = |data: &[u8]| {
+                if !unkept.is_empty() || !buffer.push(data) {
+                    unkept.extend_from_slice(data);
+                }
+            };
+            let Ok(taken) = self.body.take(&client.input, keep) else { return Err(self.fail(Problem::Malformed)) };
+            client.input.consume(taken);
+            if self.has_ended() || !unkept.is_empty() {
+                break;
+            }
+            if request.expects_continue && !self.said_continue {
+                self.said_continue = true;
+                client.write(CONTINUE);
+            }
+            let has_more = poll_fn(|cx| {
+                ready!(client.poll_flush(cx))?;
+                client.poll_fill(cx)
+            });
+            if !has_more.await.unwrap_or(false) {
+                return Err(self.fail(Problem::ClientLeft));
+            }
+        }
+        let is_whole = unkept.is_empty();
+        self.read = [buffer.take(), unkept.into()];
+        if is_whole { Ok(self.read[0].clone()) } else { Err(NotWhole::TooLarge) }
+    }
+
+    /// Sends the server `head`, and with it as much of the body as there is.
+    pub fn start(&mut self, mut head: Scratch, instead: Option<Bytes>, client: &mut Peer, server: &mut Peer) {
+        let read = std::mem::take(&mut self.read);
+        let is_chunked = self.framing == Framing::Chunked && instead.is_none();
+        let in_hand = instead.map_or(read, |instead| [instead, Bytes::new()]);
+        let out = &mut head;
+        for data in in_hand.into_iter().filter(|data| !data.is_empty()) {
+            if is_chunked {
+                chunk_opening(data.len(), out);
+            }
+            if data.len() <= SMALL_BODY_BYTES {
+                out.extend_from_slice(&data);
+            } else {
+                server.queue(Bytes::copy_from_slice(out));
+                server.queue(data);
+                out.clear();
+            }
+            if is_chunked {
+                out.extend_from_slice(b"\r\n");
+            }
+        }
+        if !self.has_ended() {
+            self.take_from(client, out);
+        } else if is_chunked {
+            last_chunk(self.body.trailers(), out);
+        }
+        if self.problem.is_none() {
+            server.write(out);
+        }
+    }
+
+    /// Ready once all of it has gone to the server, or there is a `problem`.
+    pub fn poll_rest(&mut self, cx: &mut Context, client: &mut Peer, server: &mut Peer) -> Poll<()> {
+        while self.problem.is_none() {
+            if ready!(server.poll_flush(cx)).is_err() {
+                self.problem = Some(Problem::ServerStoppedReading);
+            } else if self.has_ended() {
+                break;
+            } else if !client.input.is_empty() {
+                let mut out = Scratch::lend();
+                self.take_from(client, &mut out);
+                if self.problem.is_none() {
+                    server.write(&out);
+                }
+            } else if !ready!(client.poll_fill(cx)).unwrap_or(false) {
+                self.problem = Some(Problem::ClientLeft);
+            }
+        }
+        Poll::Ready(())
+    }
+
+    fn take_from(&mut self, client: &mut Peer, out: &mut Vec<u8>) {
+        let is_chunked_anew = self.was_read && self.framing == Framing::Chunked;
+        let taken = self.body.take(&client.input, |data| {
+            if is_chunked_anew {
+                chunk_opening(data.len(), out);
+                out.extend_from_slice(data);
+                out.extend_from_slice(b"\r\n");
+            }
+        });
+        let taken = match taken {
+            Ok(taken) => taken,
+            Err(Malformed) => return self.problem = Some(Problem::Malformed),
+        };
+        if !is_chunked_anew {
+            out.extend_from_slice(&client.input[..taken]);
+        } else if self.has_ended() {
+            last_chunk(self.body.trailers(), out);
+        }
+        client.input.consume(taken);
+    }
+
+    fn fail(&mut self, problem: Problem) -> NotWhole {
+        self.problem = Some(problem);
+        NotWhole::Broken
+    }
+}

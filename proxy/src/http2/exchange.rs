@@ -1,0 +1,291 @@
+//! One request and its response on an HTTP/2 stream.
+
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use h2::{Reason, RecvStream, client::ResponseFuture, server::SendResponse};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, header, request, response};
+use mcpfault_wire::{
+    buffer::Budget,
+    client::Client,
+    encoding::{BODY_HEADERS, Encoding, Format},
+    http1::Verb,
+};
+
+use super::{inflow::Inflow, outflow::Outflow, upstream::Upstream};
+use crate::{
+    exchange::{End, Gone, Head, NotWhole, Part, Response, Transport, Watch, pass_rest},
+    net::{Http, route::WayToServer},
+};
+
+/// `h2` drops what it has not yet written when a stream is reset. This pause lets those bytes out first.
+const FLUSH_PAUSE: Duration = Duration::from_millis(2);
+
+pub struct Exchange<'a> {
+    upstream: &'a Upstream,
+    verb: Verb,
+    /// Until it is forwarded.
+    request: Option<request::Parts>,
+    from_client: Inflow,
+    /// What was read of the request's body before it was decided to forward it.
+    read: [Bytes; 2],
+    /// Whether we, and not the server, have told the client to go on.
+    said_continue: bool,
+    to_server: Option<Outflow>,
+    /// Until it has gone out.
+    response: Option<response::Parts>,
+    from_server: Option<Inflow>,
+    respond: SendResponse<Bytes>,
+    to_client: Option<Outflow>,
+    /// What the client's stream is reset with, if it does not end well.
+    failure: Reason,
+}
+
+impl<'a> Exchange<'a> {
+    pub fn new(upstream: &'a Upstream, request: Request<RecvStream>, respond: SendResponse<Bytes>) -> Exchange<'a> {
+        let (request, body) = request.into_parts();
+        Exchange {
+            upstream,
+            verb: Verb::of(request.method.as_str()),
+            request: Some(request),
+            from_client: Inflow::new(body),
+            read: Default::default(),
+            said_continue: false,
+            to_server: None,
+            response: None,
+            from_server: None,
+            respond,
+            to_client: None,
+            failure: Reason::INTERNAL_ERROR,
+        }
+    }
+
+    /// Passes on what has come of the request's body. Ready only if the client has broken it off.
+    fn poll_upload(&mut self, cx: &mut Context) -> Poll<()> {
+        let Some(to_server) = &mut self.to_server else { return Poll::Pending };
+        loop {
+            if self.from_client.has_ended {
+                to_server.end(self.from_client.trailers.take());
+            }
+            // A server that takes no more may still answer.
+            if ready!(to_server.poll_flush(cx)).is_err() || !to_server.is_open() {
+                self.to_server = None;
+                return Poll::Pending;
+            }
+            match ready!(self.from_client.poll_data(cx)) {
+                Ok(data) => to_server.send(data),
+                Err(_) => return Poll::Ready(()),
+            }
+        }
+    }
+
+    fn poll_head(
+        &mut self,
+        cx: &mut Context,
+        response: &mut ResponseFuture,
+    ) -> Poll<Result<http::Response<RecvStream>, Gone>> {
+        while let Poll::Ready(Some(Ok(interim))) = response.poll_informational(cx) {
+            let client_has_it = interim.status() == StatusCode::CONTINUE && std::mem::take(&mut self.said_continue);
+            if !client_has_it {
+                _ = self.respond.send_informational(interim);
+            }
+        }
+        match Pin::new(response).poll(cx) {
+            Poll::Ready(response) => Poll::Ready(response.map_err(|error| self.server_failed(&error))),
+            Poll::Pending => self.poll_client_left(cx).map(|()| Err(Gone::Client)),
+        }
+    }
+
+    fn server_failed(&mut self, error: &h2::Error) -> Gone {
+        self.failure = match error.reason() {
+            Some(reason) if error.is_reset() && error.is_remote() => reason,
+            // The server is closing, and says that it has not begun on this stream. So the client may send it again.
+            Some(Reason::NO_ERROR) if error.is_go_away() && error.is_remote() => Reason::REFUSED_STREAM,
+            _ => Reason::INTERNAL_ERROR,
+        };
+        Gone::Server
+    }
+}
+
+impl Drop for Exchange<'_> {
+    fn drop(&mut self) {
+        if self.to_client.as_ref().is_none_or(Outflow::is_open) {
+            self.respond.send_reset(self.failure);
+        }
+    }
+}
+
+impl Transport for Exchange<'_> {
+    fn verb(&self) -> Verb {
+        self.verb
+    }
+
+    fn client(&mut self) -> Arc<Client> {
+        let caller = &self.upstream.caller;
+        let uri = self.request.as_ref().map(|request| request.uri.clone());
+        let url = uri.as_ref().and_then(|uri| uri.path_and_query()).map_or("", |url| url.as_str()).to_owned();
+        let headers = self.request.iter().flat_map(|request| &request.headers);
+        let headers = headers.map(|(name, value)| (name.as_str(), value.as_bytes())).collect();
+        let way = WayToServer { route: caller.route.clone(), http: Http::Two, uri };
+        Arc::new(Client::new(caller.address, url, headers, Arc::new(way)))
+    }
+
+    async fn read_request(&mut self, budget: &Arc<Budget>) -> Result<Bytes, NotWhole> {
+        let headers = &self.request.as_ref().ok_or(NotWhole::Broken)?.headers;
+        let length = content_length(headers).unwrap_or(0);
+        if length > budget.max_message() as u64 {
+            return Err(NotWhole::TooLarge);
+        }
+        if headers.get(header::EXPECT).is_some_and(|expect| expect.as_bytes().eq_ignore_ascii_case(b"100-continue")) {
+            let mut interim = http::Response::new(());
+            *interim.status_mut() = StatusCode::CONTINUE;
+            self.said_continue = self.respond.send_informational(interim).is_ok();
+        }
+        let mut buffer = budget.buffer_for(length);
+        while !self.from_client.has_ended {
+            let data = poll_fn(|cx| self.from_client.poll_data(cx)).await.map_err(|_| NotWhole::Broken)?;
+            if !buffer.push(&data) {
+                self.read = [buffer.take(), data];
+                return Err(NotWhole::TooLarge);
+            }
+        }
+        self.read[0] = buffer.take();
+        Ok(self.read[0].clone())
+    }
+
+    async fn forward(&mut self, instead: Option<Bytes>) -> Result<Response, Gone> {
+        let mut sender = self.upstream.sender().await.map_err(|_| Gone::Server)?;
+        let mut request = self.request.take().ok_or(Gone::Server)?;
+        let route = &self.upstream.caller.route;
+        let renaming = route.rename(&mut request.uri, &mut request.headers);
+        let mut body = std::mem::take(&mut self.read);
+        if let Some(instead) = instead {
+            describe_body(&mut request.headers, Some(instead.len()));
+            self.from_client.trailers = None;
+            body = [instead, Bytes::new()];
+        }
+        let has_no_body =
+            self.from_client.has_ended && self.from_client.trailers.is_none() && body.iter().all(Bytes::is_empty);
+        let sent = sender.send_request(Request::from_parts(request, ()), has_no_body);
+        let (mut response, stream) = sent.map_err(|error| self.server_failed(&error))?;
+        drop(sender);
+        let to_server = self.to_server.insert(Outflow::new(stream, has_no_body));
+        body.into_iter().for_each(|data| to_server.send(data));
+
+        let (mut head, body) = poll_fn(|cx| self.poll_head(cx, &mut response)).await?.into_parts();
+        if let Some((renaming, location)) = renaming.zip(head.headers.get_mut(header::LOCATION))
+            && let Some(moved) = route.through_proxy(location.as_bytes(), renaming.proxy.as_str())
+            && let Ok(moved) = moved.parse()
+        {
+            *location = moved;
+        }
+        let response = Response {
+            status: head.status.as_u16(),
+            format: head.headers.get(header::CONTENT_TYPE).map_or(Format::Other, |value| Format::of(value.as_bytes())),
+            encoding: Encoding::of(head.headers.get_all(header::CONTENT_ENCODING).iter().map(HeaderValue::as_bytes)),
+            length: content_length(&head.headers),
+        };
+        self.response = Some(head);
+        self.from_server = Some(Inflow::new(body));
+        Ok(response)
+    }
+
+    fn response_header(&self, name: &str) -> Option<String> {
+        let value = self.response.as_ref()?.headers.get(name)?;
+        Some(String::from_utf8_lossy(value.as_bytes()).into())
+    }
+
+    async fn relay(&mut self, watcher: &mut impl Watch) {
+        self.begin(Head::AsItCame);
+        pass_rest(self, watcher).await;
+    }
+
+    fn poll_response(&mut self, cx: &mut Context) -> Poll<Part> {
+        let Some(from_server) = &mut self.from_server else { return Poll::Ready(Part::BrokenOff) };
+        Poll::Ready(match ready!(from_server.poll_data(cx)) {
+            Ok(data) if from_server.has_ended => Part::Last(data),
+            Ok(data) => Part::Data(data),
+            Err(error) => {
+                self.server_failed(&error);
+                Part::BrokenOff
+            }
+        })
+    }
+
+    fn begin(&mut self, head: Head) {
+        let mut parts = self.response.take().unwrap_or_else(|| http::Response::new(()).into_parts().0);
+        let mut has_no_body = self.verb == Verb::Head;
+        match head {
+            Head::AsItCame => has_no_body = self.from_server.as_ref().is_some_and(|body| body.is_empty),
+            Head::Changed { content_type, length } => {
+                describe_body(&mut parts.headers, length);
+                parts.headers.extend(content_type.map(|value| (header::CONTENT_TYPE, HeaderValue::from_static(value))));
+            }
+            Head::Own { status, headers, length } => {
+                let header = |(name, value): (_, String)| Some((HeaderName::from_static(name), value.try_into().ok()?));
+                parts.status = StatusCode::from_u16(status).unwrap_or(StatusCode::SERVICE_UNAVAILABLE);
+                parts.headers = headers.into_iter().filter_map(header).collect();
+                describe_body(&mut parts.headers, length);
+                self.from_server = None;
+            }
+        }
+        let stream = self.respond.send_response(http::Response::from_parts(parts, ()), has_no_body);
+        // It fails if the client has reset the stream, which `poll_client_left` then says.
+        self.to_client = stream.ok().map(|stream| Outflow::new(stream, has_no_body));
+    }
+
+    fn send(&mut self, data: Bytes) {
+        if let Some(to_client) = &mut self.to_client {
+            to_client.send(data);
+        }
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<(), Gone>> {
+        match &mut self.to_client {
+            Some(to_client) => to_client.poll_flush(cx).map_err(|_| Gone::Client),
+            None => Poll::Ready(Ok(())),
+        }
+    }
+
+    fn poll_client_left(&mut self, cx: &mut Context) -> Poll<()> {
+        if self.poll_upload(cx).is_ready() {
+            return Poll::Ready(());
+        }
+        match &mut self.to_client {
+            Some(to_client) => to_client.stream.poll_reset(cx).map(drop),
+            None => self.respond.poll_reset(cx).map(drop),
+        }
+    }
+
+    async fn end(&mut self, end: End) {
+        if let Some(to_client) = self.to_client.as_mut().filter(|_| end == End::Whole) {
+            to_client.end(self.from_server.as_mut().and_then(|from_server| from_server.trailers.take()));
+        }
+        let flushed = poll_fn(|cx| match self.poll_flush(cx) {
+            Poll::Pending => self.poll_client_left(cx),
+            Poll::Ready(_) => Poll::Ready(()),
+        });
+        flushed.await;
+        if end == End::Cut {
+            Box::pin(tokio::time::sleep(FLUSH_PAUSE)).await;
+        }
+    }
+}
+
+fn content_length(headers: &HeaderMap) -> Option<u64> {
+    headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
+/// Has the headers describe another body, of this length if that is known.
+fn describe_body(headers: &mut HeaderMap, length: Option<usize>) {
+    for name in BODY_HEADERS {
+        headers.remove(name);
+    }
+    headers.extend(length.map(|length| (header::CONTENT_LENGTH, length.into())));
+}

@@ -1,0 +1,77 @@
+//! A body that we send on a stream, no faster than the other end takes it.
+
+use std::{
+    collections::VecDeque,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use h2::SendStream;
+use http::HeaderMap;
+
+/// The stream has been reset, or its connection has gone.
+pub struct Closed;
+
+pub struct Outflow {
+    pub stream: SendStream<Bytes>,
+    waiting: VecDeque<Bytes>,
+    state: State,
+}
+
+enum State {
+    Open,
+    /// It ends after the data that waits, with these trailers if any.
+    Ending(Option<Box<HeaderMap>>),
+    Ended,
+}
+
+impl Outflow {
+    /// `has_ended`: with its head.
+    pub fn new(stream: SendStream<Bytes>, has_ended: bool) -> Outflow {
+        Outflow { stream, waiting: VecDeque::new(), state: if has_ended { State::Ended } else { State::Open } }
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.state, State::Open)
+    }
+
+    pub fn send(&mut self, data: Bytes) {
+        if self.is_open() && !data.is_empty() {
+            self.waiting.push_back(data);
+        }
+    }
+
+    pub fn end(&mut self, trailers: Option<Box<HeaderMap>>) {
+        if self.is_open() {
+            self.state = State::Ending(trailers);
+        }
+    }
+
+    pub fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<(), Closed>> {
+        while !self.waiting.is_empty() {
+            ready!(self.poll_room(cx))?;
+            let data = self.waiting.pop_front().unwrap_or_default();
+            let is_last = self.waiting.is_empty() && matches!(self.state, State::Ending(None));
+            if is_last {
+                self.state = State::Ended;
+            }
+            self.stream.send_data(data, is_last).map_err(|_| Closed)?;
+        }
+        let State::Ending(trailers) = &mut self.state else { return Poll::Ready(Ok(())) };
+        let sent = match trailers.take() {
+            Some(trailers) => self.stream.send_trailers(*trailers),
+            None => self.stream.send_data(Bytes::new(), true),
+        };
+        self.state = State::Ended;
+        Poll::Ready(sent.map_err(|_| Closed))
+    }
+
+    /// `h2` would take any amount, and keep it until the window opens.
+    fn poll_room(&mut self, cx: &mut Context) -> Poll<Result<(), Closed>> {
+        self.stream.reserve_capacity(1);
+        while self.stream.capacity() == 0 {
+            ready!(self.stream.poll_capacity(cx)).and_then(Result::ok).ok_or(Closed)?;
+        }
+        Poll::Ready(Ok(()))
+    }
+}

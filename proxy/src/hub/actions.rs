@@ -1,0 +1,165 @@
+//! Carries out the engine's actions.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    task::Waker,
+};
+
+use mcpfault_engine::{Action, ChannelId, Engine, OwnOutcome, OwnRequest, RunContext, RunId, Step};
+use mcpfault_protocol::{link::Order, time::Time};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tokio::time::timeout;
+
+use super::Proxy;
+use crate::{
+    own_request,
+    recorder::{Outbox, Recorder, Run},
+};
+
+/// A client that is this many steps behind gets no more notifications of ours.
+const MAX_NOTIFICATIONS: usize = 64;
+
+pub struct State {
+    pub engine: Engine,
+    pub mailboxes: FxHashMap<ChannelId, Mailbox>,
+    /// The runs that are still recorded, or are not gone. Oldest first.
+    runs: Vec<Followed>,
+    /// When the timekeeper will next look.
+    deadline: Time,
+}
+
+/// The steps that a channel's transport has yet to take.
+#[derive(Default)]
+pub struct Mailbox {
+    pub steps: VecDeque<Step>,
+    pub waker: Option<Waker>,
+}
+
+struct Followed {
+    id: RunId,
+    run: Arc<Run>,
+    is_recorded: bool,
+}
+
+impl State {
+    pub fn new(engine: Engine) -> State {
+        State { engine, mailboxes: FxHashMap::default(), runs: Vec::new(), deadline: Time::MAX }
+    }
+
+    pub fn latest_run(&self) -> Option<&Arc<Run>> {
+        self.runs.last().map(|followed| &followed.run)
+    }
+
+    fn post(&mut self, channel: ChannelId, step: Step) {
+        let mailbox = self.mailboxes.entry(channel).or_default();
+        if matches!(step, Step::Notify(_)) && mailbox.steps.len() >= MAX_NOTIFICATIONS {
+            return;
+        }
+        mailbox.steps.push_back(step);
+        if let Some(waker) = mailbox.waker.take() {
+            waker.wake();
+        }
+    }
+
+    fn change_run(&mut self, id: RunId, change: impl FnOnce(&mut Followed)) {
+        if let Some(followed) = self.runs.iter_mut().find(|followed| followed.id == id) {
+            change(followed);
+        }
+        self.runs.retain(|followed| followed.is_recorded || !followed.run.gone.is_cancelled());
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.runs.iter().for_each(|followed| followed.run.queue.close());
+    }
+}
+
+impl Proxy {
+    pub(super) fn tell_locked<T>(self: &Arc<Self>, state: &mut State, event: impl FnOnce(&mut Engine) -> T) -> T {
+        state.engine.advance(Time::now());
+        let outcome = event(&mut state.engine);
+        self.carry_out_all(state);
+        outcome
+    }
+
+    /// Does what is due, and returns when to do so next.
+    pub(super) fn tick(self: &Arc<Self>) -> Time {
+        let mut state = self.state.lock();
+        // The timekeeper is awake, and needs no word of the new deadline.
+        state.deadline = Time::default();
+        self.tell_locked(&mut state, |_| {});
+        state.deadline = state.engine.next_deadline().unwrap_or(Time::MAX);
+        state.deadline
+    }
+
+    fn carry_out_all(self: &Arc<Self>, state: &mut State) {
+        while let Some(action) = state.engine.next_action() {
+            self.carry_out(state, action);
+        }
+        self.is_reading.store(state.engine.is_reading(), Relaxed);
+        if let Some(deadline) = state.engine.next_deadline().filter(|deadline| *deadline < state.deadline) {
+            state.deadline = deadline;
+            self.deadline_moved.notify_one();
+        }
+    }
+
+    fn carry_out(self: &Arc<Self>, state: &mut State, action: Action) {
+        match action {
+            Action::Step(channel, step) => state.post(channel, step),
+            Action::Send(request) => self.send_own(request),
+            Action::Notify(notice) => {
+                if let Some(unsent) = self.uplink.send(notice) {
+                    state.engine.notice_lost(&unsent);
+                }
+            }
+            Action::RunStarted(id, context) => self.start_recording(state, id, context),
+            Action::Record(id, at, entry) => {
+                if let Some(followed) = state.runs.iter().find(|followed| followed.id == id) {
+                    followed.run.queue.push(at, entry);
+                }
+            }
+            Action::RecordingDone(id) => state.change_run(id, |followed| {
+                tracing::info!(experiment = followed.run.plan().experiment.name, "let go");
+                followed.run.queue.close();
+                followed.is_recorded = false;
+            }),
+            Action::RunGone(id) => state.change_run(id, |followed| followed.run.gone.cancel()),
+        }
+    }
+
+    /// It counts among the connections, so that the proxy does not exit before it is done.
+    fn send_own(self: &Arc<Self>, OwnRequest { id, client, message, timeout: limit }: OwnRequest) {
+        let proxy = self.clone();
+        let sending = async move {
+            let sent = timeout(limit, own_request::send(&client, message, &proxy.budget)).await;
+            proxy.tell(|engine| engine.own_request_ended(id, sent.unwrap_or(OwnOutcome::Silence)));
+        };
+        self.connections.spawn_on(sending, &self.runtime);
+    }
+
+    fn start_recording(&self, state: &mut State, id: RunId, context: Arc<RunContext>) {
+        let run = Arc::new(Run::new(context));
+        tracing::info!(experiment = run.plan().experiment.name, "following a plan");
+        let mut outbox = self.outbox.lock();
+        // A run whose lease lapsed, and that is now taken up again, keeps the one that it had.
+        if !outbox.lock().is_for(run.plan()) {
+            *outbox = Arc::new(Mutex::new(Outbox::new(run.plan(), &self.limits)));
+        }
+        let recorder = Recorder {
+            run: run.clone(),
+            outbox: outbox.clone(),
+            uplink: self.uplink.clone(),
+            observer: (self.on_run)(&run),
+            vocabulary: self.limits.vocabulary,
+            since: Time::now(),
+        };
+        state.runs.push(Followed { id, run, is_recorded: true });
+        if let Err(error) = recorder.start() {
+            tracing::error!(%error, "cannot record, so there will be no faults");
+            state.engine.obey(Order::Release);
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! Joins the engine to the clock, to the connections, and to whoever runs the experiment.
+
+mod actions;
+mod channel;
+mod legacy;
+
+use std::{
+    collections::BTreeMap,
+    io,
+    net::IpAddr,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use mcpfault_engine::{Engine, Limits};
+use mcpfault_protocol::{
+    link::{Notice, Order, TurnedAway, Unread},
+    time::Time,
+};
+use mcpfault_wire::buffer::Budget;
+use parking_lot::Mutex;
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, mpsc},
+    time::timeout,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use self::{actions::State, legacy::LegacySessions};
+pub(crate) use self::{
+    channel::Channel,
+    legacy::{Legacy, LegacySession},
+};
+use crate::{
+    recorder::{Observer, Outbox, Run},
+    uplink::Uplink,
+};
+
+/// Called as each run starts. It must not call the proxy.
+pub type OnRun = Box<dyn Fn(&Arc<Run>) -> Option<Box<dyn Observer>> + Send + Sync>;
+
+/// One proxy in front of one server.
+pub struct Proxy {
+    state: Mutex<State>,
+    /// As the engine last said. With no experiment, a request takes no lock.
+    is_reading: AtomicBool,
+    deadline_moved: Arc<Notify>,
+    runtime: Handle,
+    on_run: OnRun,
+    limits: Limits,
+    uplink: Arc<Uplink>,
+    /// That of the latest run.
+    outbox: Mutex<Arc<Mutex<Outbox>>>,
+    unread: Mutex<BTreeMap<Unread, u64>>,
+    /// For replies. It is the same memory as `request_budget`, less a part that only requests may use.
+    pub(crate) budget: Arc<Budget>,
+    pub(crate) request_budget: Arc<Budget>,
+    pub(crate) legacy: LegacySessions,
+    /// Clients' connections, and the requests of our own that are under way.
+    pub(crate) connections: TaskTracker,
+    pub(crate) draining: CancellationToken,
+    /// Signalled when a connection could not be taken or passed on, so that new ones can be sent direct.
+    pub trouble: Notify,
+    /// Cancelled by the order to retire.
+    pub retiring: CancellationToken,
+}
+
+impl Proxy {
+    /// Its timers run on the Tokio runtime that this is called in, so that they live and die with the data path.
+    pub fn new(limits: Limits) -> Arc<Proxy> {
+        Proxy::observed(limits, Box::new(|_| None))
+    }
+
+    pub fn observed(limits: Limits, on_run: OnRun) -> Arc<Proxy> {
+        let request_budget = Budget::new(limits.buffer_bytes, limits.message_bytes);
+        let budget = request_budget.for_replies();
+        let proxy = Arc::new(Proxy {
+            state: Mutex::new(State::new(Engine::new(limits, budget.clone(), fastrand::u64(..)))),
+            is_reading: AtomicBool::new(false),
+            deadline_moved: Arc::default(),
+            runtime: Handle::current(),
+            on_run,
+            limits,
+            uplink: Arc::default(),
+            outbox: Mutex::default(),
+            unread: Mutex::default(),
+            budget,
+            request_budget,
+            legacy: LegacySessions::default(),
+            connections: TaskTracker::new(),
+            draining: CancellationToken::new(),
+            trouble: Notify::new(),
+            retiring: CancellationToken::new(),
+        });
+        tokio::spawn(keep_time(Arc::downgrade(&proxy), proxy.deadline_moved.clone()));
+        proxy
+    }
+
+    /// Directs this proxy's notices to a new listener, and away from any earlier one.
+    pub fn connect(&self) -> mpsc::Receiver<Notice> {
+        // No batch is half sent meanwhile.
+        let outbox = self.outbox.lock().clone();
+        let _sending = outbox.lock();
+        self.uplink.connect()
+    }
+
+    /// To be called when a listener has been dropped. Faults end unless another has taken its place.
+    pub fn disconnected(self: &Arc<Self>) {
+        if !self.uplink.is_connected() {
+            self.tell(Engine::conductor_lost);
+        }
+    }
+
+    /// For a notice that is not the engine's.
+    pub fn notify(&self, notice: Notice) {
+        self.uplink.send(notice);
+    }
+
+    pub fn obey(self: &Arc<Self>, order: Order) {
+        let outbox = self.outbox.lock().clone();
+        match order {
+            Order::Collect { after } => {
+                outbox.lock().rewind(after);
+                self.uplink.collect();
+            }
+            Order::Release if self.has_lease() => {
+                outbox.lock().forget_sent();
+                // A run that ends before its records were asked for still has its last word.
+                self.uplink.collect();
+            }
+            _ => {}
+        }
+        let wants_batch = matches!(order, Order::Collect { .. } | Order::Ping(_) | Order::Release);
+        let retires = order == Order::Retire;
+        self.tell(|engine| engine.obey(order));
+        if let Some(run) = self.latest_run().filter(|_| wants_batch) {
+            run.queue.ask_for_batch();
+        }
+        if retires {
+            self.retiring.cancel();
+        }
+    }
+
+    /// Closes each connection once its calls have had their replies, and returns when all are closed.
+    pub async fn drain(self: &Arc<Self>) {
+        self.draining.cancel();
+        self.tell(Engine::drain);
+        self.until_unused().await;
+    }
+
+    /// Returns when no connection is open, and no request of our own is under way.
+    pub async fn until_unused(&self) {
+        self.connections.close();
+        self.connections.wait().await;
+    }
+
+    pub fn connections(&self) -> usize {
+        self.connections.len()
+    }
+
+    pub fn has_lease(&self) -> bool {
+        self.ask(Engine::leased_run).is_some()
+    }
+
+    /// Until it is gone, and its last record is made.
+    pub fn latest_run(&self) -> Option<Arc<Run>> {
+        self.state.lock().latest_run().cloned()
+    }
+
+    /// Whether the latest run's `traffic.from` takes in this address.
+    pub fn covers_source(&self, address: IpAddr) -> bool {
+        self.ask(|engine| engine.covers_source(address))
+    }
+
+    /// How much traffic has been relayed without being read, in and out of runs.
+    pub fn unread(&self) -> BTreeMap<Unread, u64> {
+        self.unread.lock().clone()
+    }
+
+    pub(crate) fn is_reading(&self) -> bool {
+        self.is_reading.load(Relaxed)
+    }
+
+    pub(crate) fn ask<T>(&self, question: impl FnOnce(&Engine) -> T) -> T {
+        question(&self.state.lock().engine)
+    }
+
+    /// Tells the engine the time and an event, and carries out what it then asks for.
+    pub(crate) fn tell<T>(self: &Arc<Self>, event: impl FnOnce(&mut Engine) -> T) -> T {
+        self.tell_locked(&mut self.state.lock(), event)
+    }
+
+    /// Counts a connection that never got as far as a call, and has new ones go direct. `source` is None for one that
+    /// could not even be accepted.
+    pub(crate) fn turn_away(&self, error: &io::Error, source: Option<IpAddr>) {
+        let why = match source {
+            _ if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => Some(TurnedAway::OutOfFiles),
+            Some(_) => Some(TurnedAway::ServerDown),
+            // The client left before it was accepted.
+            None => None,
+        };
+        if let Some((run, why)) = self.leased_run_for(source).zip(why) {
+            run.note_turned_away(why);
+        }
+        self.trouble.notify_one();
+    }
+
+    /// Counts traffic that is relayed without being read.
+    pub(crate) fn note_unread(&self, why: Unread, source: IpAddr) {
+        *self.unread.lock().entry(why).or_default() += 1;
+        if let Some(run) = self.leased_run_for(Some(source)) {
+            run.note_unread(why, source);
+        }
+    }
+
+    /// The same for a request, which may be a retry that the guard should have seen.
+    pub(crate) fn note_unread_request(&self, why: Unread, source: IpAddr) {
+        self.note_unread(why, source);
+        let may_pass_the_guard = why != Unread::NotJson && self.ask(Engine::is_guarding);
+        if let Some(run) = self.latest_run().filter(|_| may_pass_the_guard) {
+            run.redirect_status.lock().unguarded += 1;
+        }
+    }
+
+    fn leased_run_for(&self, source: Option<IpAddr>) -> Option<Arc<Run>> {
+        let is_covered = self.has_lease() && source.is_none_or(|source| self.covers_source(source));
+        self.latest_run().filter(|_| is_covered)
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.deadline_moved.notify_one();
+    }
+}
+
+/// Gives the engine the time whenever it has a deadline, whatever has become of the conductor.
+async fn keep_time(proxy: Weak<Proxy>, deadline_moved: Arc<Notify>) {
+    while let Some(deadline) = proxy.upgrade().map(|proxy| proxy.tick()) {
+        match deadline {
+            Time::MAX => deadline_moved.notified().await,
+            deadline => _ = timeout(deadline.remaining(), deadline_moved.notified()).await,
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Sends the server the engine's own messages in a client's name: copies of a call, late commits, and answers.
+//!
+//! Each goes on a connection of its own, since the client's may be busy with the call, or gone.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Method, Request, Response, header};
+use http_body_util::{BodyExt, Full};
+use hyper::{
+    body::Incoming,
+    client::conn::{http1, http2},
+};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use mcpfault_engine::{OwnMessage, OwnOutcome};
+use mcpfault_wire::{
+    buffer::Budget,
+    client::Client,
+    encoding::{BODY_HEADERS, Encoding, Format},
+    envelope::{self, Text},
+    http1::MAX_HEADERS,
+    sse::{Piece, Splitter},
+};
+
+use crate::net::{BoxError, Http, route::WayToServer};
+
+/// These were for the client's own connection.
+const CONNECTION_HEADERS: [&str; 3] = ["expect", "upgrade", "connection"];
+/// These say which call a request is, which a response is not.
+const CALL_HEADERS: [&str; 2] = ["mcp-method", "mcp-name"];
+
+pub async fn send(client: &Client, message: OwnMessage, budget: &Arc<Budget>) -> OwnOutcome {
+    let (method, body, without, reply_id) = match message {
+        OwnMessage::Call { text, reply_id } => (Method::POST, text, &[][..], Some(reply_id)),
+        OwnMessage::Response(text) => (Method::POST, text, &CALL_HEADERS[..], None),
+        OwnMessage::EndSession => (Method::DELETE, String::new(), &[][..], None),
+    };
+    let Ok(response) = exchange(client, method, body, without).await else { return OwnOutcome::Silence };
+    let status = response.status();
+    let reply = match &reply_id {
+        Some(reply_id) => find_reply(response, reply_id, budget).await,
+        None if status.is_success() => return OwnOutcome::Accepted,
+        None => None,
+    };
+    match reply {
+        Some(reply) => OwnOutcome::Reply(reply),
+        None if status.is_redirection() || status.is_client_error() => OwnOutcome::TurnedDown(status.as_u16()),
+        None => OwnOutcome::Silence,
+    }
+}
+
+async fn exchange(
+    client: &Client,
+    method: Method,
+    body: String,
+    without: &[&str],
+) -> Result<Response<Incoming>, BoxError> {
+    let way: &WayToServer = client.transport.downcast_ref().ok_or("the client did not come by HTTP")?;
+    let (mut parts, ()) = Request::new(()).into_parts();
+    parts.method = method;
+    parts.uri = way.uri.clone().map_or_else(|| escape_quotes(&client.url).parse(), Ok)?;
+    let is_left_out = |name| [without, &CONNECTION_HEADERS, &BODY_HEADERS].iter().any(|names| names.contains(&name));
+    for (name, value) in client.headers.iter().filter(|(name, _)| !is_left_out(*name)) {
+        parts.headers.append(HeaderName::try_from(name)?, HeaderValue::try_from(value)?);
+    }
+    parts.headers.insert(header::CONTENT_LENGTH, body.len().into());
+    way.route.rename(&mut parts.uri, &mut parts.headers);
+    let request = Request::from_parts(parts, Full::new(Bytes::from(body)));
+    let stream = TokioIo::new(way.route.connect(way.http).await?);
+    let response = match way.http {
+        Http::One => {
+            let (mut sender, connection) = http1::Builder::new()
+                .max_headers(MAX_HEADERS)
+                .allow_obsolete_multiline_headers_in_responses(true)
+                .allow_spaces_after_header_name_in_responses(true)
+                .handshake(stream)
+                .await?;
+            tokio::spawn(connection);
+            sender.send_request(request).await?
+        }
+        Http::Two => {
+            let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+            tokio::spawn(connection);
+            sender.send_request(request).await?
+        }
+    };
+    Ok(response)
+}
+
+/// Servers take these in a query as they are, but hyper sends them only escaped.
+fn escape_quotes(url: &str) -> String {
+    url.replace('"', "%22").replace('<', "%3C").replace('>', "%3E")
+}
+
+async fn find_reply(response: Response<Incoming>, id: &str, budget: &Arc<Budget>) -> Option<Text> {
+    let reply_in = |bytes: Bytes| {
+        let text = Text::of(bytes).ok()?;
+        let (messages, _) = envelope::messages(&text).ok()?;
+        let reply = messages.iter().find(|message| message.answers().is_some_and(|own| envelope::same_id(own, id)))?;
+        Some(text.part(reply.text))
+    };
+    let (head, mut body) = response.into_parts();
+    let encodings = head.headers.get_all(header::CONTENT_ENCODING).iter().map(HeaderValue::as_bytes);
+    let mut decoder = Encoding::of(encodings).ok()?.decoder(budget);
+    let is_stream =
+        head.headers.get(header::CONTENT_TYPE).is_some_and(|value| Format::of(value.as_bytes()) == Format::Events);
+    let (mut whole, mut splitter, mut pieces) = (budget.buffer(), Splitter::new(budget), VecDeque::new());
+    while let Some(frame) = body.frame().await {
+        let Ok(data) = frame.ok()?.into_data() else { break };
+        let data = decoder.decode(&data).ok()?;
+        if !is_stream {
+            whole.push(&data).then_some(())?;
+            continue;
+        }
+        splitter.push(&data, &mut pieces);
+        for piece in pieces.drain(..) {
+            if let Piece::Event(event) = piece
+                && let Some(reply) = reply_in(event.data())
+            {
+                return Some(reply);
+            }
+        }
+    }
+    reply_in(whole.take())
+}

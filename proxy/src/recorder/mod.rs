@@ -1,0 +1,140 @@
+//! Turns a run's entries into records, on a thread of its own, so that no call waits for hashing or token counts.
+
+mod outbox;
+mod queue;
+mod run;
+
+use std::{
+    io,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_engine::{Describer, Entry};
+use mcpfault_protocol::{link::IDLE_BATCH_EVERY, record::Record, time::Time};
+use parking_lot::Mutex;
+
+use self::queue::{Queue, Taken};
+pub use self::{outbox::Outbox, run::Run};
+use crate::uplink::Uplink;
+
+const FLUSH_EVERY: Duration = Duration::from_millis(100);
+/// On a shared core, a call waits for this thread until it gives way.
+const GIVE_WAY_EVERY: Duration = Duration::from_micros(50);
+/// It does that for only so long in each batch, or a busy core would starve it.
+const GIVE_WAY_FOR: Duration = Duration::from_millis(50);
+/// A queue that takes longer than this is sent in parts, so that a busy sidecar is not taken for a silent one.
+const LONGEST_SILENCE: Duration = Duration::from_millis(500);
+
+/// Sees a run's records as they are made, on the recorder's thread.
+pub trait Observer: Send {
+    fn record(&mut self, record: &Record);
+
+    /// The run's faults were edited during this stage.
+    fn amend(&mut self, experiment: &Experiment, stage: usize, at: Time);
+
+    /// No later record is from before this time.
+    fn advance(&mut self, through: Time);
+
+    fn end(&mut self, at: Time);
+}
+
+pub struct Recorder {
+    pub run: Arc<Run>,
+    pub outbox: Arc<Mutex<Outbox>>,
+    pub uplink: Arc<Uplink>,
+    pub observer: Option<Box<dyn Observer>>,
+    /// Whether to load the token vocabulary.
+    pub vocabulary: bool,
+    /// When it began to record.
+    pub since: Time,
+}
+
+impl Recorder {
+    pub fn start(self) -> io::Result<()> {
+        std::thread::Builder::new().name("recorder".into()).spawn(move || self.record()).map(drop)
+    }
+
+    fn record(mut self) {
+        let context = self.run.context.clone();
+        let mut describer = Describer::new(&context, self.vocabulary);
+        // A conductor in this process costs nothing to keep up to date.
+        let idle_every = if context.plan.pod.is_some() { IDLE_BATCH_EVERY } else { Duration::ZERO };
+        let mut sent_at = self.since;
+        loop {
+            let mut taken = self.run.queue.take(FLUSH_EVERY);
+            self.describe_all(&mut describer, &mut taken);
+            let quiet_for = taken.through - sent_at;
+            let mut outbox = self.outbox.lock();
+            // A few large replies fill the queue, and are not worth a batch of their own.
+            let may_send = !taken.is_heavy() || quiet_for >= FLUSH_EVERY;
+            let has_reason = outbox.has_news(&self.run) || quiet_for >= idle_every;
+            if taken.is_last || taken.is_wanted || (may_send && has_reason) {
+                outbox.send(&self.run, &self.uplink, (self.since, taken.through), taken.is_last);
+                sent_at = taken.through;
+            }
+            drop(outbox);
+            if taken.is_last {
+                return self.observer.iter_mut().for_each(|observer| observer.end(taken.through));
+            }
+        }
+    }
+
+    fn describe_all(&mut self, describer: &mut Describer, taken: &mut Taken) {
+        describer.tokens.top_up(taken.through);
+        let queue = &self.run.queue;
+        let mut courtesy = Courtesy::new(!taken.is_heavy());
+        let mut part_began = Instant::now();
+        let mut records = Vec::with_capacity(taken.entries.len());
+        let mut entries = std::mem::take(&mut taken.entries).into_iter();
+        while let Some((at, entry)) = entries.next() {
+            if courtesy.give_way(queue) - part_began > LONGEST_SILENCE {
+                queue.in_hand.store(entries.len() + 1, Relaxed);
+                let mut outbox = self.outbox.lock();
+                outbox.add(std::mem::take(&mut records), 0);
+                outbox.send(&self.run, &self.uplink, (self.since, at), false);
+                part_began = Instant::now();
+            }
+            if queue.is_behind() {
+                describer.tokens.hurry();
+            }
+            if let (Some(observer), Entry::Amended { experiment, stage }) = (&mut self.observer, &entry) {
+                observer.amend(experiment, *stage, at);
+            }
+            let Some(record) = describer.describe(at, entry) else { continue };
+            if let Some(observer) = &mut self.observer {
+                observer.record(&record);
+            }
+            records.push(record);
+        }
+        queue.in_hand.store(0, Relaxed);
+        if let Some(observer) = &mut self.observer {
+            observer.advance(taken.through);
+        }
+        self.outbox.lock().add(records, taken.lost);
+    }
+}
+
+/// Lets calls have the core in the middle of a batch.
+struct Courtesy {
+    until: Instant,
+    last: Instant,
+}
+
+impl Courtesy {
+    fn new(has_time: bool) -> Courtesy {
+        let now = Instant::now();
+        Courtesy { until: if has_time { now + GIVE_WAY_FOR } else { now }, last: now }
+    }
+
+    /// Returns the time.
+    fn give_way(&mut self, queue: &Queue) -> Instant {
+        let now = Instant::now();
+        if now < self.until && now - self.last > GIVE_WAY_EVERY && !queue.is_due() {
+            std::thread::yield_now();
+            self.last = Instant::now();
+        }
+        now
+    }
+}

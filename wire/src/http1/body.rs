@@ -1,0 +1,230 @@
+//! Finds where a body ends, and which of its bytes are data, in whatever pieces it arrives.
+
+use std::io::Write;
+
+/// Larger trailers are relayed where a body goes out as it came, but not kept for one that is framed anew.
+const MAX_TRAILER_BYTES: usize = 64 << 10;
+
+/// How a head says that its body will end.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Framing {
+    Length(u64),
+    Chunked,
+    UntilClose,
+}
+
+/// A byte has no place in a chunked body.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Malformed;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Body {
+    state: State,
+    /// Whether a line must end in CRLF, and not in a bare line feed.
+    is_strict: bool,
+    trailers: Vec<u8>,
+}
+
+/// The numbers are the bytes of data that are still to come: of the body, or of the chunk.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum State {
+    Done,
+    Length(u64),
+    UntilClose,
+    ChunkStart,
+    Size(u64),
+    AfterSize(u64),
+    Extension(u64),
+    Data(u64),
+    AfterData,
+    TrailerStart,
+    Trailer,
+    /// After the carriage return that ends such a line.
+    LineFeed(Line),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Line {
+    Size(u64),
+    Data,
+    Trailer,
+    Last,
+}
+
+impl Body {
+    /// A request's is read strictly, so that no server can find another end in it.
+    pub fn of_request(framing: Framing) -> Body {
+        Body { is_strict: true, ..Body::of_response(framing) }
+    }
+
+    pub fn of_response(framing: Framing) -> Body {
+        let state = match framing {
+            Framing::Length(0) => State::Done,
+            Framing::Length(length) => State::Length(length),
+            Framing::Chunked => State::ChunkStart,
+            Framing::UntilClose => State::UntilClose,
+        };
+        Body { state, is_strict: false, trailers: Vec::new() }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.state == State::Done
+    }
+
+    /// The connection has closed. True if that is how this body ends.
+    pub fn close(&mut self) -> bool {
+        if self.state == State::UntilClose {
+            self.state = State::Done;
+        }
+        self.has_ended()
+    }
+
+    /// Their lines, each with its ending.
+    pub fn trailers(&self) -> &[u8] {
+        if self.trailers.len() < MAX_TRAILER_BYTES { &self.trailers } else { &[] }
+    }
+
+    /// Takes the next bytes, and gives `data` the data among them. Returns how many of them belong to the body.
+    pub fn take(&mut self, bytes: &[u8], mut data: impl FnMut(&[u8])) -> Result<usize, Malformed> {
+        let mut taken = 0;
+        while taken < bytes.len() && !self.has_ended() {
+            let rest = &bytes[taken..];
+            let (length, next) = match self.state {
+                State::UntilClose => (rest.len(), State::UntilClose),
+                State::Length(left) | State::Data(left) => {
+                    let length = rest.len().min(left.try_into().unwrap_or(usize::MAX));
+                    (length, self.state.after_data(left - length as u64))
+                }
+                _ => {
+                    self.take_framing(rest[0])?;
+                    taken += 1;
+                    continue;
+                }
+            };
+            data(&rest[..length]);
+            self.state = next;
+            taken += length;
+        }
+        Ok(taken)
+    }
+
+    fn take_framing(&mut self, byte: u8) -> Result<(), Malformed> {
+        let next = match (self.state, byte) {
+            (State::LineFeed(line), b'\n') => line.ended(),
+            (State::LineFeed(_), _) => return Err(Malformed),
+            (state, b'\r') => State::LineFeed(state.line()?),
+            (state, b'\n') if !self.is_strict => state.line()?.ended(),
+            (_, b'\n') => return Err(Malformed),
+            (State::Size(size) | State::AfterSize(size), b' ' | b'\t') => State::AfterSize(size),
+            (State::Size(size) | State::AfterSize(size), b';') | (State::Extension(size), _) => State::Extension(size),
+            (State::ChunkStart, digit) => State::Size(with_digit(0, digit)?),
+            (State::Size(size), digit) => State::Size(with_digit(size, digit)?),
+            (State::TrailerStart | State::Trailer, _) => State::Trailer,
+            _ => return Err(Malformed),
+        };
+        let is_in_trailer =
+            next == State::Trailer || matches!(self.state, State::Trailer | State::LineFeed(Line::Trailer));
+        if is_in_trailer && self.trailers.len() < MAX_TRAILER_BYTES {
+            self.trailers.push(byte);
+        }
+        self.state = next;
+        Ok(())
+    }
+}
+
+impl State {
+    fn after_data(self, left: u64) -> State {
+        match (self, left) {
+            (State::Length(_), 0) => State::Done,
+            (State::Length(_), left) => State::Length(left),
+            (_, 0) => State::AfterData,
+            (_, left) => State::Data(left),
+        }
+    }
+
+    /// The line that would end here.
+    fn line(self) -> Result<Line, Malformed> {
+        match self {
+            State::Size(size) | State::AfterSize(size) | State::Extension(size) => Ok(Line::Size(size)),
+            State::AfterData => Ok(Line::Data),
+            State::Trailer => Ok(Line::Trailer),
+            State::TrailerStart => Ok(Line::Last),
+            _ => Err(Malformed),
+        }
+    }
+}
+
+impl Line {
+    fn ended(self) -> State {
+        match self {
+            Line::Size(0) | Line::Trailer => State::TrailerStart,
+            Line::Size(size) => State::Data(size),
+            Line::Data => State::ChunkStart,
+            Line::Last => State::Done,
+        }
+    }
+}
+
+fn with_digit(size: u64, digit: u8) -> Result<u64, Malformed> {
+    let digit = char::from(digit).to_digit(16).ok_or(Malformed)?;
+    Ok(size.checked_mul(16).ok_or(Malformed)? + u64::from(digit))
+}
+
+/// Writes what goes before a chunk of this many bytes. CRLF goes after it.
+pub fn chunk_opening(length: usize, out: &mut Vec<u8>) {
+    _ = write!(out, "{length:x}\r\n");
+}
+
+/// Writes the end of a chunked body.
+pub fn last_chunk(trailers: &[u8], out: &mut Vec<u8>) {
+    for part in [b"0\r\n", trailers, b"\r\n"] {
+        out.extend(part);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The data, the trailers and what is left over, once the body has ended.
+    fn read(mut body: Body, bytes: &str, piece: usize) -> Result<Option<[String; 3]>, Malformed> {
+        let (mut data, mut taken) = (Vec::new(), 0);
+        for piece in bytes.as_bytes().chunks(piece) {
+            taken += body.take(piece, |more| data.extend(more))?;
+        }
+        let parts = [&data, body.trailers(), &bytes.as_bytes()[taken..]];
+        Ok(body.has_ended().then(|| parts.map(|part| String::from_utf8_lossy(part).into())))
+    }
+
+    #[test]
+    fn a_body_ends_in_the_same_place_however_it_is_split() {
+        for (framing, bytes, wanted) in [
+            (Framing::Length(3), "abcd", Ok(Some(["abc", "", "d"]))),
+            (Framing::Length(3), "ab", Ok(None)),
+            (Framing::UntilClose, "0\r\n\r\n", Ok(None)),
+            (
+                Framing::Chunked,
+                "2\r\n\r\n\r\n00A ;x=\"1\"\r\n0123456789\r\n0\r\n\r\nGET",
+                Ok(Some(["\r\n0123456789", "", "GET"])),
+            ),
+            (Framing::Chunked, "1\na\n0;last\r\nX-Sum: 7\r\nY: 0\r\n\r\n", Ok(Some(["a", "X-Sum: 7\r\nY: 0\r\n", ""]))),
+            (Framing::Chunked, "1\r\na\r\n0\r\nX-Sum: 7\r\n", Ok(None)),
+            (Framing::Chunked, "1\r\nab\r\n", Err(Malformed)),
+            (Framing::Chunked, "\r\n", Err(Malformed)),
+            (Framing::Chunked, "1 1\r\n", Err(Malformed)),
+            (Framing::Chunked, "10000000000000000\r\n", Err(Malformed)),
+        ] {
+            let wanted = wanted.map(|parts| parts.map(|parts| parts.map(String::from)));
+            for piece in 1..=bytes.len() {
+                assert_eq!(read(Body::of_response(framing), bytes, piece), wanted, "{bytes:?} by {piece}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_request_has_no_bare_line_ending() {
+        for bytes in ["1\na\r\n", "1;x\na\r\n", "1\r\na\n", "0\r\nX: 1\n\r\n", "0\r\n\n", "1;x\ry\r\n"] {
+            assert_eq!(read(Body::of_request(Framing::Chunked), bytes, 9), Err(Malformed), "{bytes:?}");
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! The head of a request.
+
+use std::{mem::MaybeUninit, ops::Range};
+
+use httparse::{Header, Status};
+
+use super::{
+    body::Framing,
+    head::{MAX_HEAD_BYTES, MAX_HEADERS, Parsed, items, lists, number, place_in},
+};
+use crate::headers::Headers;
+
+/// The methods that a relay tells apart.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verb {
+    Get,
+    Head,
+    Post,
+    Delete,
+    Connect,
+    Other,
+}
+
+impl Verb {
+    pub fn of(method: &str) -> Verb {
+        match method {
+            "POST" => Verb::Post,
+            "GET" => Verb::Get,
+            "HEAD" => Verb::Head,
+            "DELETE" => Verb::Delete,
+            "CONNECT" => Verb::Connect,
+            _ => Verb::Other,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RequestHead {
+    pub length: usize,
+    pub verb: Verb,
+    pub is_http_1_0: bool,
+    pub framing: Framing,
+    pub expects_continue: bool,
+    /// Whether it is the last on its connection.
+    pub closes: bool,
+    /// Where the values of these headers are.
+    pub host: Option<Range<usize>>,
+    pub origin: Option<Range<usize>>,
+    pub content_length: Option<Range<usize>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flaw {
+    /// It is not HTTP/1 as we know it, or is past our limits. The server may make more of it.
+    Unreadable,
+    /// We and the server might not agree on where its body ends, which is how requests are smuggled.
+    Ambiguous(&'static str),
+}
+
+impl RequestHead {
+    pub fn parse(bytes: &[u8]) -> Parsed<RequestHead, Flaw> {
+        let mut headers = [MaybeUninit::uninit(); MAX_HEADERS];
+        let mut request = httparse::Request::new(&mut []);
+        let length = match request.parse_with_uninit_headers(bytes, &mut headers) {
+            Ok(Status::Complete(length)) => length,
+            Ok(Status::Partial) if bytes.len() < MAX_HEAD_BYTES => return Parsed::Partial,
+            _ => return Parsed::Unfit(Flaw::Unreadable),
+        };
+        let is_http_1_0 = request.version == Some(0);
+        let framing = match framing(request.headers, is_http_1_0) {
+            Ok(framing) => framing,
+            Err(why) => return Parsed::Unfit(Flaw::Ambiguous(why)),
+        };
+        let verb = Verb::of(request.method.unwrap_or_default());
+        let (mut host, mut origin, mut content_length) = (None, None, None);
+        let (mut expects_continue, mut says_close, mut says_keep_alive) = (false, false, false);
+        for Header { name, value } in &*request.headers {
+            let is = |wanted: &str| name.eq_ignore_ascii_case(wanted);
+            if is("host") {
+                host = place_in(bytes, value);
+            } else if is("origin") {
+                origin = place_in(bytes, value);
+            } else if is("content-length") {
+                content_length = place_in(bytes, value);
+            } else if is("expect") {
+                expects_continue = !is_http_1_0 && lists(value, "100-continue");
+            } else if is("connection") {
+                says_close |= lists(value, "close");
+                says_keep_alive |= lists(value, "keep-alive");
+            }
+        }
+        let closes = says_close || (is_http_1_0 && !says_keep_alive);
+        Parsed::Whole(RequestHead {
+            length,
+            verb,
+            is_http_1_0,
+            framing,
+            expects_continue,
+            closes,
+            host,
+            origin,
+            content_length,
+        })
+    }
+}
+
+/// RFC 9112, section 6.3, with an error wherever it allows one.
+fn framing(headers: &[Header], is_http_1_0: bool) -> Result<Framing, &'static str> {
+    let (mut length, mut is_coded, mut ends_chunked) = (None, false, false);
+    for Header { name, value } in headers {
+        if name.eq_ignore_ascii_case("content-length") {
+            let this = number(value).ok_or("Content-Length is not a number")?;
+            if length.replace(this).is_some_and(|earlier| earlier != this) {
+                return Err("there are two Content-Length headers, and they differ");
+            }
+        } else if name.eq_ignore_ascii_case("transfer-encoding") {
+            is_coded = true;
+            if !value.is_ascii() {
+                return Err("Transfer-Encoding is not ASCII");
+            }
+            for coding in items(value) {
+                if ends_chunked {
+                    return Err("chunked is not the last Transfer-Encoding");
+                }
+                ends_chunked = coding.eq_ignore_ascii_case(b"chunked");
+            }
+        }
+    }
+    match length {
+        _ if !is_coded => Ok(Framing::Length(length.unwrap_or(0))),
+        Some(_) => Err("there is both a Content-Length and a Transfer-Encoding"),
+        None if is_http_1_0 => Err("HTTP/1.0 has no Transfer-Encoding"),
+        None if !ends_chunked => Err("chunked is not the last Transfer-Encoding"),
+        None => Ok(Framing::Chunked),
+    }
+}
+
+/// Of a head that `RequestHead::parse` has taken.
+pub fn url_and_headers(head: &[u8]) -> (String, Headers) {
+    let mut headers = [MaybeUninit::uninit(); MAX_HEADERS];
+    let mut request = httparse::Request::new(&mut []);
+    _ = request.parse_with_uninit_headers(head, &mut headers);
+    let headers = request.headers.iter().map(|header| (header.name, header.value)).collect();
+    (request.path.unwrap_or_default().into(), headers)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(version: &str, headers: &str) -> Parsed<RequestHead, Flaw> {
+        RequestHead::parse(format!("POST /mcp HTTP/{version}\r\nHost: a\r\n{headers}\r\n\r\n{{}}").as_bytes())
+    }
+
+    #[test]
+    fn framing_that_could_be_read_two_ways_is_refused() {
+        for (version, headers, wanted) in [
+            ("1.1", "X: ", Some(Framing::Length(0))),
+            ("1.1", "Content-Length: 2", Some(Framing::Length(2))),
+            ("1.1", "Content-Length: 2\r\ncontent-length: 2", Some(Framing::Length(2))),
+            ("1.1", "Transfer-Encoding: gzip\r\nTransfer-Encoding: Chunked", Some(Framing::Chunked)),
+            ("1.1", "Content-Length: 2\r\ncontent-length: 3", None),
+            ("1.1", "Content-Length: +2", None),
+            ("1.1", "Content-Length: 2, 2", None),
+            ("1.1", "Content-Length: 18446744073709551616", None),
+            ("1.1", "Content-Length: 2\r\nTransfer-Encoding: chunked", None),
+            ("1.1", "Transfer-Encoding: chunked, gzip", None),
+            ("1.1", "Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked", None),
+            ("1.1", "Transfer-Encoding: ", None),
+            ("1.0", "Transfer-Encoding: chunked", None),
+        ] {
+            let found = match parse(version, headers) {
+                Parsed::Whole(head) => Some(head.framing),
+                Parsed::Unfit(Flaw::Ambiguous(_)) => None,
+                other => panic!("{headers}: {other:?}"),
+            };
+            assert_eq!(found, wanted, "{headers}");
+        }
+    }
+
+    #[test]
+    fn a_connection_stays_open_as_the_version_and_the_header_say() {
+        for (version, headers, closes) in [
+            ("1.1", "X: ", false),
+            ("1.1", "Connection: TE, Close", true),
+            ("1.0", "X: ", true),
+            ("1.0", "Connection: Keep-Alive", false),
+        ] {
+            assert!(
+                matches!(parse(version, headers), Parsed::Whole(head) if head.closes == closes),
+                "{version} {headers}"
+            );
+        }
+    }
+
+    #[test]
+    fn what_is_not_http_is_left_to_the_server() {
+        assert_eq!(parse("1.1", "Transfer-Encoding : chunked"), Parsed::Unfit(Flaw::Unreadable));
+        assert_eq!(RequestHead::parse(b"\r\nPOST /mcp HTTP/1.1\r\nHo"), Parsed::Partial);
+    }
+}
