@@ -118,12 +118,18 @@ settings! {
         pub after: Option<GoDuration>,
     }
 
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "!has(self.code) || !has(self.flagged) || self.flagged",
+        "message": "a JSON-RPC error is always flagged: leave out code, or flagged: false",
+    }]))]
     pub struct Error {
         /// The error's text.
         #[schemars(length(max = 4096))]
         pub message: Option<String>,
         /// Answer with a JSON-RPC error of this code, such as -32603.
         pub code: Option<i32>,
+        /// With false, the text comes as an ordinary result with no isError, as many servers send it. Default: true.
+        pub flagged: Option<bool>,
         /// Run the tool first. Default: false.
         pub after_execution: Option<bool>,
     }

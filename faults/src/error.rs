@@ -1,19 +1,33 @@
-//! A result with `isError` or, given a code, a JSON-RPC error.
+//! A result with `isError`, the same with no such flag or, given a code, a JSON-RPC error.
 
 use mcpfault_crds::{faults::Error, matching::Method};
-use mcpfault_protocol::record::Remark;
+use mcpfault_protocol::record::{Outcome, Remark};
 
-use crate::{Fault, Fired, Reply, Role, Scene, Traits};
+use crate::{Fault, Fired, Reply, Role, Scene, Traits, kit::content};
 
 const INTERNAL_ERROR: i32 = -32603;
 
 impl Fault for Error {
-    fn role(&self, _: &Scene) -> Result<Role, Remark> {
-        Ok(Role::Answers { runs: self.after_execution.unwrap_or(false) })
+    fn role(&self, call: &Scene) -> Result<Role, Remark> {
+        let runs = self.after_execution.unwrap_or(false);
+        if is_flagged(self) {
+            Ok(Role::Answers { runs })
+        } else if !content::has_text(call.request.method) {
+            Err(Remark::WrongMethod)
+        } else if call.request.wants_task && !runs {
+            Err(Remark::TaskRequested)
+        } else {
+            Ok(Role::Answers { runs })
+        }
     }
 
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
         let message = self.message.as_deref().unwrap_or("The service is temporarily unavailable");
+        if !is_flagged(self) {
+            reply.succeed(call.request, &content::invent(call, Some(message)).to_string());
+            reply.counts_as = Some(Outcome::ToolError);
+            return Ok(());
+        }
         // Only a tool's result can carry `isError`, and a client that asked for a task expects no result yet.
         let has_result =
             call.request.method == Method::CallTool && (!call.request.wants_task || self.after_execution == Some(true));
@@ -25,14 +39,23 @@ impl Fault for Error {
     }
 
     fn traits(&self) -> Traits {
-        Traits { stops_the_tool: self.after_execution != Some(true), ..Traits::default() }
+        Traits {
+            stops_the_tool: self.after_execution != Some(true),
+            depends_on_listing: !is_flagged(self),
+            ..Traits::default()
+        }
     }
+}
+
+fn is_flagged(error: &Error) -> bool {
+    error.flagged.unwrap_or(true)
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
+    use super::*;
     use crate::testing::*;
 
     #[test]
@@ -44,5 +67,15 @@ mod tests {
         );
         let read = request("resources/read", json!({"uri": "a://b"})).message(fault, json!({})).unwrap();
         assert_eq!(read, json!({"jsonrpc": "2.0", "id": 1, "error": {"code": -32603, "message": "down"}}));
+    }
+
+    #[test]
+    fn with_no_flag_the_text_is_an_ordinary_result_that_fits_the_schema() {
+        let settings = json!({"error": {"message": "Rate limited", "flagged": false}});
+        let trial = call().with_schema(json!({"type": "object", "required": ["note"]}));
+        let wanted = json!({"content": [{"type": "text", "text": "Rate limited"}], "structuredContent": {"note": "Rate limited"}});
+        assert_eq!(trial.result(settings.clone(), json!({})), Ok(wanted));
+        assert_eq!(trial.reply(settings.clone(), json!({})).unwrap().counts_as, Some(Outcome::ToolError));
+        assert_eq!(request("tools/list", json!({})).result(settings, json!({})), Err(Remark::WrongMethod));
     }
 }

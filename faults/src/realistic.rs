@@ -33,7 +33,9 @@ fn effect(failure: Failure) -> Effect {
     let corrupt =
         |style, percent| Effect::Corrupt(Corrupt { style: Some(style), percent_of_values: Some(percent), only: None });
     match failure {
-        Failure::ExplicitError => Effect::Error(Error { message: None, code: None, after_execution: None }),
+        Failure::ExplicitError => {
+            Effect::Error(Error { message: None, code: None, flagged: None, after_execution: None })
+        }
         Failure::IncorrectOutput => corrupt(Corruption::Words, 35.0),
         Failure::SilentDrop => Effect::Timeout(Timeout { after_execution: Some(true), max: None }),
         Failure::InvalidOutput => Effect::Malformed(Malformed { form: Some(Malformation::WrongShape) }),

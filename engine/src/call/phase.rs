@@ -101,6 +101,8 @@ pub struct Faulted {
     /// What the agent is to get.
     pub shown: Text,
     pub transport: Option<Transport>,
+    /// Its outcome, where its form does not show that.
+    pub counts_as: Option<Outcome>,
 }
 
 impl Sent {

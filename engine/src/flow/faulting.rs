@@ -73,7 +73,7 @@ impl Flow<'_> {
         self.give_back_turns(call);
 
         let (id, request) = (call.id, call.request.clone());
-        let faulted = Faulted { answered, shown, transport: reply.transport };
+        let faulted = Faulted { answered, shown, transport: reply.transport, counts_as: reply.counts_as };
         if reply.copies == 0 {
             return self.hold(faulted);
         }
@@ -187,7 +187,7 @@ impl Flow<'_> {
         }
     }
 
-    fn deliver(&mut self, Faulted { answered, shown, transport }: Faulted) {
+    fn deliver(&mut self, Faulted { answered, shown, transport, counts_as, .. }: Faulted) {
         let Answered { mut sent, carrier, task_holder, reply, truth } = answered;
         let (id, route) = (sent.call.id, sent.call.route);
         let text = match task_holder {
@@ -202,7 +202,8 @@ impl Flow<'_> {
                 if self.run.hold_slots.is_cancelled(id) {
                     self.close(sent.call, Outcome::NoReply, None, truth);
                 } else {
-                    self.close(sent.call, outcome_of(&shown, &sent.reply_id), Some(shown), truth);
+                    let outcome = counts_as.unwrap_or_else(|| outcome_of(&shown, &sent.reply_id));
+                    self.close(sent.call, outcome, Some(shown), truth);
                 }
             }
             Some(Transport::Cut) => {

@@ -51,6 +51,11 @@ pub fn edit_data(
     in_text.or(structured)
 }
 
+/// Whether results of this method hold text for a model.
+pub fn has_text(method: Method) -> bool {
+    matches!(method, Method::CallTool | Method::ReadResource | Method::GetPrompt)
+}
+
 /// The key that holds a result's items, and an item with this text.
 fn text_item(call: &Scene, text: &str) -> Option<(&'static str, Value)> {
     let block = json!({"type": "text", "text": text});

@@ -27,6 +27,8 @@ pub struct Reply {
     pub begun: bool,
     /// How many more times the server is to get the call.
     pub copies: u32,
+    /// How it is to be recorded, where its form does not show that.
+    pub counts_as: Option<Outcome>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
