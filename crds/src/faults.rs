@@ -111,6 +111,9 @@ settings! {
         pub after_execution: Option<bool>,
         /// Let the call go after this long. Default: when the fault ends.
         pub max: Option<GoDuration>,
+        /// Send a progress notice this often, to an agent that asked for progress. At least 10ms. Default: send nothing.
+        #[schemars(transform = crate::rules::at_least_10ms)]
+        pub progress_every: Option<GoDuration>,
     }
 
     pub struct LateCommit {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mcpfault_crds::matching::Method;
 use mcpfault_wire::{
     client::Client,
-    envelope::{self, Text},
+    envelope::{self, Message, Text},
     json,
 };
 
@@ -22,6 +22,8 @@ pub struct Channel {
     pub is_resumable: bool,
     /// The name in the `initialize` that came on it.
     pub introduces: Option<String>,
+    /// The highest that any notice on it has given, since progress must always increase.
+    progress: f64,
 }
 
 pub enum Kind {
@@ -43,7 +45,15 @@ struct Attached {
 
 impl Channel {
     pub fn new(client: Arc<Client>, kind: Kind) -> Channel {
-        Channel { client, kind, attached: Vec::new(), lent: Vec::new(), is_resumable: false, introduces: None }
+        Channel {
+            client,
+            kind,
+            attached: Vec::new(),
+            lent: Vec::new(),
+            is_resumable: false,
+            introduces: None,
+            progress: 0.0,
+        }
     }
 
     /// Whether it is there for more than the replies to one request.
@@ -83,6 +93,21 @@ impl Channel {
         if let Some(attached) = self.attached.iter_mut().find(|attached| attached.id == id) {
             attached.expects = None;
         }
+    }
+
+    /// Takes note of a notification from the server.
+    pub fn note_progress(&mut self, notification: &Message) {
+        if notification.method().is_some_and(|method| method == "notifications/progress") {
+            let given = notification.param("progress").and_then(|progress| progress.parse::<f64>().ok());
+            self.progress = self.progress.max(given.filter(|given| given.is_finite()).unwrap_or(0.0));
+        }
+    }
+
+    /// A notice of progress for the request that gave this token.
+    pub fn next_progress(&mut self, token: &str) -> Text {
+        self.progress = self.progress.floor() + 1.0;
+        let params = format!(r#"{{"progressToken":{token},"progress":{}}}"#, self.progress);
+        format!(r#"{{"jsonrpc":"2.0","method":"notifications/progress","params":{params}}}"#).into()
     }
 
     /// The notice that a list has changed, if this channel takes such notices.

@@ -37,7 +37,9 @@ fn effect(failure: Failure) -> Effect {
             Effect::Error(Error { message: None, code: None, flagged: None, after_execution: None })
         }
         Failure::IncorrectOutput => corrupt(Corruption::Words, 35.0),
-        Failure::SilentDrop => Effect::Timeout(Timeout { after_execution: Some(true), max: None }),
+        Failure::SilentDrop => {
+            Effect::Timeout(Timeout { after_execution: Some(true), max: None, progress_every: None })
+        }
         Failure::InvalidOutput => Effect::Malformed(Malformed { form: Some(Malformation::WrongShape) }),
         Failure::MinorMistake => corrupt(Corruption::Typos, 8.0),
         Failure::DelayedResponse => {

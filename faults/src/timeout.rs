@@ -1,21 +1,51 @@
 //! No reply, until the agent gives up, `max` passes or the fault ends.
 
+use std::time::Duration;
+
 use mcpfault_crds::faults::Timeout;
 use mcpfault_protocol::record::Remark;
 
 use crate::{Fault, Fired, Hold, Reply, Role, Scene, Traits};
 
 impl Fault for Timeout {
-    fn role(&self, _: &Scene) -> Result<Role, Remark> {
-        Ok(Role::Withholds { runs: self.after_execution.unwrap_or(false), keeps_talking: false })
+    fn role(&self, call: &Scene) -> Result<Role, Remark> {
+        Ok(Role::Withholds {
+            runs: self.after_execution.unwrap_or(false),
+            keeps_talking: progress_every(self, call).is_some(),
+        })
     }
 
-    fn apply(&self, _: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
         reply.hold = Some(self.max.map_or(Hold::UntilFaultEnds, |max| Hold::UntilAge(max.0)));
+        reply.progress_every = progress_every(self, call);
         Ok(())
     }
 
     fn traits(&self) -> Traits {
         Traits { stops_the_tool: self.after_execution != Some(true), ..Traits::default() }
+    }
+}
+
+/// Notices can go only to a client that gave a token for them, and that takes a stream.
+fn progress_every(timeout: &Timeout, call: &Scene) -> Option<Duration> {
+    let client = &call.request.client;
+    let takes_a_stream = client.is_legacy || client.accepts_events() || !client.headers.has("accept");
+    let every = timeout.progress_every?.0;
+    (takes_a_stream && call.request.progress_token().is_some()).then_some(every)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn progress_goes_only_to_a_client_that_asked_for_it() {
+        let settings = json!({"timeout": {"progressEvery": "1s"}});
+        let asking = request("tools/call", json!({"name": "tool", "_meta": {"progressToken": 7}}));
+        assert_eq!(asking.reply(settings.clone(), json!({})).unwrap().progress_every, Some(Duration::from_secs(1)));
+        assert_eq!(call().reply(settings, json!({})).unwrap().progress_every, None);
     }
 }

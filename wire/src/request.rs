@@ -80,6 +80,11 @@ impl Request {
         by_trace.then(in_meta).flatten().or_else(|| self.client.conversation(traffic))
     }
 
+    /// As JSON. A client gives one to ask for notices of the request's progress.
+    pub fn progress_token(&self) -> Option<&str> {
+        json::get(self.meta.as_str(), "progressToken").filter(|token| *token != "null")
+    }
+
     pub fn client_name(&self) -> Option<String> {
         let info = json::get(self.meta.as_str(), "io.modelcontextprotocol/clientInfo");
         info.and_then(client::name_in).or_else(|| self.introduced_as.as_deref().map(String::from))

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use mcpfault_faults::{Role, Transport};
+use mcpfault_protocol::{record::Outcome, time::Time};
 use mcpfault_wire::{client::CallKey, envelope::Text};
 
 use super::Call;
@@ -103,6 +104,13 @@ pub struct Faulted {
     pub transport: Option<Transport>,
     /// Its outcome, where its form does not show that.
     pub counts_as: Option<Outcome>,
+    pub progress: Option<Progress>,
+}
+
+/// Notices of progress, for as long as a reply is held.
+pub struct Progress {
+    pub every: Duration,
+    pub next: Time,
 }
 
 impl Sent {

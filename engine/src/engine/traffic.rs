@@ -125,6 +125,9 @@ impl Engine {
         if let Kind::Subscription { is_acknowledged, .. } = &mut channel.kind {
             *is_acknowledged = true;
         }
+        if leeway != Leeway::None {
+            channel.note_progress(message);
+        }
         let is_shared = channel.is_shared();
         let reply = match message.answers() {
             Some(rpc_id) if rpc_id.starts_with(OWN_ID) => return Fate::Dropped,

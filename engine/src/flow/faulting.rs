@@ -22,7 +22,7 @@ use crate::{
         Call,
         errand::Errand,
         faults::Hit,
-        phase::{Answered, Faulted, Phase, Truth},
+        phase::{Answered, Faulted, Phase, Progress, Truth},
     },
     identity::Identity,
     run::waiting::NO_DEADLINE,
@@ -73,7 +73,8 @@ impl Flow<'_> {
         self.give_back_turns(call);
 
         let (id, request) = (call.id, call.request.clone());
-        let faulted = Faulted { answered, shown, transport: reply.transport, counts_as: reply.counts_as };
+        let progress = reply.progress_every.map(|every| Progress { every, next: self.shared.now + every });
+        let faulted = Faulted { progress, answered, shown, transport: reply.transport, counts_as: reply.counts_as };
         if reply.copies == 0 {
             return self.hold(faulted);
         }
@@ -171,12 +172,27 @@ impl Flow<'_> {
     }
 
     /// Delivers the reply, unless a fault that is still on holds it and the client still waits.
-    pub(super) fn hold(&mut self, faulted: Faulted) {
-        let call = &faulted.answered.sent.call;
+    pub(super) fn hold(&mut self, mut faulted: Faulted) {
+        let (call, now) = (&faulted.answered.sent.call, self.shared.now);
         let may_be_held = self.run.is_still_on(call.stage) && !self.run.hold_slots.is_cancelled(call.id);
-        match call.faults.held_until.filter(|until| may_be_held && *until > self.shared.now) {
-            Some(until) => self.run.calls.put(call.id, Phase::Holding(faulted), until),
-            None => self.deliver(faulted),
+        let Some(mut deadline) = call.faults.held_until.filter(|until| may_be_held && *until > now) else {
+            return self.deliver(faulted);
+        };
+        if let Some(progress) = &mut faulted.progress {
+            if progress.next <= now {
+                progress.next = now + progress.every;
+                self.tell_of_progress(call);
+            }
+            deadline = deadline.min(progress.next);
+        }
+        self.run.calls.put(call.id, Phase::Holding(faulted), deadline);
+    }
+
+    fn tell_of_progress(&mut self, call: &Call) {
+        let channel = self.shared.channels.get_mut(&call.route.channel);
+        if let Some((channel, token)) = channel.zip(call.request.progress_token()) {
+            let notice = channel.next_progress(token);
+            self.shared.step(call.route.channel, Step::Notify(notice));
         }
     }
 

@@ -22,6 +22,8 @@ pub struct Reply {
     pub message: String,
     /// Set by a fault that wants the reply held back. It is let go early if that fault ends.
     pub hold: Option<Hold>,
+    /// How often the agent is told of progress while the reply is held.
+    pub progress_every: Option<Duration>,
     pub transport: Option<Transport>,
     /// Whether the HTTP status has gone out already.
     pub begun: bool,
