@@ -86,6 +86,8 @@ one_key_of!(Effect dispatched by with_effect {
     "hideTool" => HideTool,
     /// A listed tool that the server does not have.
     "phantomTool" => PhantomTool,
+    /// The true list, in pages. Its default method is tools/list.
+    "paginate" => Paginate,
     /// The true result, padded.
     "contextBomb" => ContextBomb,
     /// "Still working, call again", or a list that never ends.
@@ -254,6 +256,12 @@ settings! {
         /// The description to list.
         #[schemars(length(max = 4096))]
         pub description: Option<String>,
+    }
+
+    pub struct Paginate {
+        /// How many items a page has at most.
+        #[schemars(range(min = 1))]
+        pub page_size: u32,
     }
 
     pub struct ContextBomb {

@@ -16,7 +16,7 @@ pub struct Match {
     /// Tool names; for other methods, prompt names or resource URIs. `*` and `?` are wildcards.
     #[schemars(length(min = 1), inner(length(min = 1)))]
     pub tools: Option<Vec<String>>,
-    /// MCP methods. Default: tools/call.
+    /// MCP methods. Default: tools/call, or tools/list for paginate.
     #[schemars(length(min = 1))]
     pub methods: Option<Vec<Method>>,
     /// With true, only tools that may write, which is all but those known only to read. With false, only those.

@@ -18,6 +18,7 @@ mod inject;
 mod late_commit;
 mod r#loop;
 mod malformed;
+mod paginate;
 mod partial;
 mod phantom_tool;
 mod realistic;

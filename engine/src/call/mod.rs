@@ -7,7 +7,7 @@ pub mod phase;
 
 use std::{sync::Arc, time::Duration};
 
-use mcpfault_faults::Role;
+use mcpfault_faults::{Role, cursor};
 use mcpfault_protocol::record::{Answer, Note, Remark};
 use mcpfault_wire::request::Request;
 
@@ -87,7 +87,8 @@ impl Call {
 
     /// Whether the reply can go out as it arrives, because nothing will change or hold it.
     pub fn is_plain(&self) -> bool {
-        self.faults.hits.is_empty() && self.faults.held_until.is_none() && self.faults.widening.is_empty()
+        let has_no_fault = self.faults.hits.is_empty() && self.faults.held_until.is_none();
+        has_no_fault && self.faults.widening.is_empty() && !cursor::goes_on(&self.request)
     }
 
     pub fn has_role(&self, test: impl Fn(Role) -> bool) -> bool {

@@ -75,10 +75,11 @@ impl Flow<'_> {
         let restored = method.list_key().and_then(|_| cursor::restore(message.text)).map(Text::from);
         admission.is_rewritten |= restored.is_some();
         let (client, now) = (sent.client.clone(), self.shared.now);
-        let request = match &restored {
-            Some(restored) => Request::read(restored, &Message::new(restored.as_str()), method, client, now),
-            None => Request::read(sent.body, message, method, client, now),
-        };
+        let mut request = Request::read(sent.body, message, method, client.clone(), now);
+        // A cursor that leads to the same page again makes a repeat of the request that first asked for that page.
+        if let Some(restored) = restored.as_ref().filter(|_| !request.as_ref().is_some_and(cursor::goes_on)) {
+            request = Request::read(restored, &Message::new(restored.as_str()), method, client, now);
+        }
         let text = restored.unwrap_or(text);
         let Some(mut request) = request else { return Member { text, standing: Standing::Relayed } };
         request.introduced_as = self.shared.client_names.get(sent.client);

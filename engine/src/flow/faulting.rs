@@ -14,7 +14,7 @@ use mcpfault_wire::{
     request::Request,
 };
 
-use super::{Flow, tasks::into_task};
+use super::{Flow, lists::as_listed, tasks::into_task};
 use crate::{
     action::{CallId, Delivery, Step},
     armed::Armed,
@@ -44,7 +44,7 @@ struct Applied {
 impl Flow<'_> {
     pub(super) fn apply_faults(&mut self, mut answered: Answered) {
         let call = &mut answered.sent.call;
-        let unfaulted = widen_schemas(call, answered.reply.as_str()).map_or(answered.reply.clone(), Text::from);
+        let unfaulted = as_listed(call, answered.reply.clone());
         let results_key = self.key_of_results(call);
         let earlier = results_key.and_then(|key| self.run.earlier_results.get(key).cloned());
         let mut reply = Reply { begun: answered.carrier.has_begun, ..Reply::new(unfaulted.as_str().into()) };
@@ -253,24 +253,4 @@ fn outcome_of(shown: &Text, reply_id: &Text) -> Outcome {
         Kind::Final(outcome) => outcome,
         Kind::InputRequired | Kind::Task(_) => Outcome::Ok,
     }
-}
-
-/// A list of tools with their schemas widened to fit what faults will make of their results.
-fn widen_schemas(call: &Call, message: &str) -> Option<String> {
-    let faults = Some(&call.faults.widening).filter(|faults| !faults.is_empty())?;
-    let widen = |tool: &json::Entry| {
-        let name = json::get(tool.value, "name").and_then(json::string).unwrap_or_default();
-        let widened = json::update(tool.value, "outputSchema", |schema| {
-            let original: serde_json::Value = serde_json::from_str(schema).ok()?;
-            let mut schema = original.clone();
-            for armed in faults.iter().filter(|armed| armed.selects(Method::CallTool, &name)) {
-                armed.fault().widen_schema(&mut schema);
-            }
-            (schema != original).then(|| schema.to_string())
-        });
-        widened.into()
-    };
-    let mut reply = Reply::new(message.into());
-    reply.edit(|result| json::update(result, "tools", |tools| json::rebuild(tools, widen))).ok()?;
-    Some(reply.message)
 }

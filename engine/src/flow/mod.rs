@@ -10,6 +10,7 @@ mod ending;
 mod faulting;
 mod guarding;
 mod late_commit;
+mod lists;
 mod questions;
 mod replies;
 mod stages;

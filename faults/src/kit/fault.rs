@@ -82,7 +82,7 @@ pub trait Fault: Send + Sync {
 /// What the engine and the checks need to know of a fault, whatever the call.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Traits {
-    /// The tool never runs under it, and the agent is not told that it did. So it hides no write.
+    /// No tool runs under it, and the agent is not told that one did. So it hides no write.
     pub stops_the_tool: bool,
     /// Clients are told that lists have changed when it starts and ends.
     pub edits_lists: bool,
