@@ -166,6 +166,8 @@ impl SharedFacts {
         match fact {
             Fact::HiddenWrite(write) => return self.keep_write(from, write.clone(), now),
             Fact::Guard { write, event } => self.keep_event(*write, *event, now),
+            // A pod that joins later bans the credential when it first meets it, if the fault is still due.
+            Fact::Banned { .. } => {}
             Fact::Listed { source, tools, .. } => {
                 let first = tools.first().map(|tool| tool.name.clone()).unwrap_or_default();
                 self.keep_list((server.into(), *source, first), fact, tools.iter().map(ListedTool::bytes).sum());

@@ -66,6 +66,8 @@ one_key_of!(Effect dispatched by with_effect {
     "disconnect" => Disconnect,
     /// 404 for the call's MCP session, until the stage ends.
     "expireSession" => ExpireSession,
+    /// 401 for the call's bearer token, until the stage ends. The caller's next token works.
+    "expireToken" => ExpireToken,
     /// A reply that breaks the protocol.
     "malformed" => Malformed,
     /// A success with some values changed.
@@ -155,6 +157,8 @@ settings! {
     }
 
     pub struct ExpireSession {}
+
+    pub struct ExpireToken {}
 
     pub struct Malformed {
         /// How the reply is broken. Default: truncated.

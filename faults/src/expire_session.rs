@@ -28,6 +28,6 @@ impl Fault for ExpireSession {
     }
 
     fn ban<'a>(&self, client: &'a Client) -> Option<Ban<'a>> {
-        Some(Ban { subject: client.session.as_ref()?.as_bytes(), rejection: NOT_FOUND })
+        Some(Ban { subject: client.session.as_ref()?.as_bytes(), rejection: NOT_FOUND, is_a_credential: false })
     }
 }

@@ -11,6 +11,7 @@ mod drift;
 mod duplicate;
 mod error;
 mod expire_session;
+mod expire_token;
 mod fake_success;
 mod hide_tool;
 mod http_error;

@@ -264,6 +264,8 @@ pub enum Fact {
     HiddenWrite(HiddenWrite),
     /// Something happened to the hidden write with this id.
     Guard { write: u64, event: GuardEvent },
+    /// A fault of this stage has banned a caller's credential. Both are keyed hashes, with the fault's name in them.
+    Banned { stage: usize, credential: Digest, caller: Digest },
     /// A client listed these tools.
     Listed {
         source: Digest,

@@ -35,6 +35,7 @@ impl Conductor {
                 self.analysis.add_list(&server, tools, *page);
                 false
             }
+            Fact::Banned { .. } => false,
             Fact::HiddenWrite(_) | Fact::Guard { .. } => self.guards_span_servers(),
         };
         let listening =

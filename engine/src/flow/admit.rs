@@ -190,11 +190,6 @@ impl Flow<'_> {
         }
     }
 
-    fn ban_on(&self, channel: ChannelId) -> Option<mcpfault_faults::Rejection> {
-        let stage = self.run.faulting().filter(|stage| stage.has_bans())?;
-        stage.ban_on(&self.shared.channels.get(&channel)?.client).map(|(_, rejection)| rejection)
-    }
-
     fn await_server(&mut self, mut sent: Sent, route: Route) {
         sent.call.answer.executed = true;
         let expects = Some(sent.reply_id.clone());

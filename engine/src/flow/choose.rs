@@ -41,7 +41,7 @@ impl Flow<'_> {
         let mut candidates = Vec::new();
         for armed in &stage.faults {
             if armed.matches(&call.request) {
-                match armed.in_scene(&self.run.context, &call.request, Digest(0), |scene| armed.fault().role(&scene)) {
+                match self.role_of(armed, &call) {
                     Ok(role) => candidates.push((armed.clone(), role)),
                     Err(remark) => call.note(armed.name(), remark),
                 }
@@ -59,6 +59,14 @@ impl Flow<'_> {
         }
         let grants = matched.candidates.iter().map(|(armed, _)| self.draw_alone(armed, content, key)).collect();
         Standing::Chosen(self.accept_all(matched, grants))
+    }
+
+    /// The part that a fault which matches the call would play in it, or why it has none.
+    fn role_of(&self, armed: &Armed, call: &Call) -> Result<Role, Remark> {
+        if self.is_renewed(call, armed) {
+            return Err(Remark::AlreadyRenewed);
+        }
+        armed.in_scene(&self.run.context, &call.request, Digest(0), |scene| armed.fault().role(&scene))
     }
 
     /// For a fault that hits every call which it matches.

@@ -135,12 +135,6 @@ impl Flow<'_> {
         self.start_ban(call, hit);
     }
 
-    fn start_ban(&mut self, call: &Call, hit: &Hit) {
-        let Some(ban) = hit.fault().ban(&call.request.client) else { return };
-        let Some(stage) = self.run.stage.as_mut().filter(|stage| Some(stage.id) == call.stage) else { return };
-        stage.ban(stage.name_of(&hit.armed, &ban));
-    }
-
     /// Where true results of this request are kept, if any fault may want an earlier one.
     pub(super) fn key_of_results(&self, call: &Call) -> Option<Digest> {
         let wants_it = |armed: &&Arc<Armed>| armed.traits.needs_earlier_result && armed.matches(&call.request);

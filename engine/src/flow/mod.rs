@@ -5,6 +5,7 @@
 //! either hands it to the next or leaves it waiting in the run.
 
 mod admit;
+mod bans;
 mod choose;
 mod ending;
 mod faulting;

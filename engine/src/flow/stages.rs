@@ -138,6 +138,7 @@ impl Flow<'_> {
                     earlier.guard.apply(write, event, self.shared.now);
                 }
             }
+            Fact::Banned { stage, credential, caller } => self.learn_of_ban(stage, credential, caller),
             Fact::Listed { source, tools, .. } => _ = self.run.context.tools.learn(source, &tools),
         }
         true

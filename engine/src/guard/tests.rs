@@ -143,7 +143,7 @@ impl Fleet {
             match fact {
                 Fact::HiddenWrite(write) => assert!(self.guards[pod].learn(write, at(self.now))),
                 Fact::Guard { write, event } => drop(self.guards[pod].apply(write, event, at(self.now))),
-                Fact::Listed { .. } => {}
+                Fact::Listed { .. } | Fact::Banned { .. } => {}
             }
         }
     }

@@ -30,8 +30,18 @@ impl Stage {
         self.key.digest(&[b"ban", armed.name().as_bytes(), ban.subject])
     }
 
-    pub fn ban(&mut self, name: Digest) {
-        self.bans.insert(name, ());
+    /// The name under which it is kept that this caller has lost a credential to this fault.
+    pub fn name_of_caller(&self, armed: &Armed, caller: Digest) -> Digest {
+        self.key.digest(&[b"caller", armed.name().as_bytes(), &caller.0.to_le_bytes()])
+    }
+
+    /// True if it is news.
+    pub fn ban(&mut self, name: Digest) -> bool {
+        self.bans.insert(name, ()).is_none()
+    }
+
+    pub fn has_banned(&self, name: Digest) -> bool {
+        self.bans.contains_key(&name)
     }
 
     pub fn has_bans(&self) -> bool {
@@ -45,7 +55,7 @@ impl Stage {
         }
         self.faults.iter().find_map(|armed| {
             let ban = armed.fault().ban(client)?;
-            self.bans.contains_key(&self.name_of(armed, &ban)).then_some((armed, ban.rejection))
+            self.has_banned(self.name_of(armed, &ban)).then_some((armed, ban.rejection))
         })
     }
 }

@@ -108,6 +108,8 @@ pub struct Ban<'a> {
     /// Requests that carry this are rejected.
     pub subject: &'a [u8],
     pub rejection: Rejection,
+    /// A credential is good on any pod, so all of them ban it. And a caller loses only one, so that its next one works.
+    pub is_a_credential: bool,
 }
 
 #[derive(Debug, PartialEq)]

@@ -1,0 +1,48 @@
+//! Sessions and credentials that a fault rejects until its stage ends.
+
+use mcpfault_faults::Rejection;
+use mcpfault_protocol::{digest::Digest, link::Fact};
+
+use super::Flow;
+use crate::{
+    action::ChannelId,
+    armed::Armed,
+    call::{Call, faults::Hit},
+};
+
+impl Flow<'_> {
+    /// For a fault that has fired.
+    pub(super) fn start_ban(&mut self, call: &Call, hit: &Hit) {
+        let Some(ban) = hit.fault().ban(&call.request.client) else { return };
+        let Some(stage) = self.run.stage.as_mut().filter(|stage| Some(stage.id) == call.stage) else { return };
+        let name = stage.name_of(&hit.armed, &ban);
+        if !stage.ban(name) || !ban.is_a_credential {
+            return;
+        }
+        let run = &self.run.context;
+        let caller = stage.name_of_caller(&hit.armed, run.caller(&call.request, run.plan.key));
+        stage.ban(caller);
+        self.shared.tell(Fact::Banned { stage: stage.id.index, credential: name, caller });
+    }
+
+    pub(super) fn learn_of_ban(&mut self, index: usize, credential: Digest, caller: Digest) {
+        if let Some(stage) = self.run.stage.as_mut().filter(|stage| stage.id.index == index) {
+            stage.ban(credential);
+            stage.ban(caller);
+        }
+    }
+
+    /// Whether this fault would ban the credential that a caller has got in place of one that it banned.
+    pub(super) fn is_renewed(&self, call: &Call, armed: &Armed) -> bool {
+        let Some(stage) = self.run.faulting().filter(|stage| stage.has_bans()) else { return false };
+        let run = &self.run.context;
+        armed.fault().ban(&call.request.client).is_some_and(|ban| ban.is_a_credential)
+            && stage.has_banned(stage.name_of_caller(armed, run.caller(&call.request, run.plan.key)))
+    }
+
+    /// For a request with no call in it.
+    pub(super) fn ban_on(&self, channel: ChannelId) -> Option<Rejection> {
+        let stage = self.run.faulting().filter(|stage| stage.has_bans())?;
+        stage.ban_on(&self.shared.channels.get(&channel)?.client).map(|(_, rejection)| rejection)
+    }
+}

@@ -1,0 +1,59 @@
+//! 401 for the call's bearer token, until the stage ends. The caller's next token works.
+
+use mcpfault_crds::faults::ExpireToken;
+use mcpfault_protocol::record::Remark;
+use mcpfault_wire::client::Client;
+
+use crate::{Ban, Fault, Fired, Rejection, Reply, Role, Scene, Traits, Transport};
+
+/// RFC 6750, section 3.
+const EXPIRED: Rejection = Rejection {
+    challenge: Some(r#"Bearer error="invalid_token", error_description="The access token expired""#),
+    ..Rejection::status(401)
+};
+
+impl Fault for ExpireToken {
+    fn role(&self, call: &Scene) -> Result<Role, Remark> {
+        token(&call.request.client).ok_or(Remark::NoBearerToken)?;
+        Ok(Role::Breaks { runs: false, by_status: true })
+    }
+
+    fn apply(&self, _: &Scene, reply: &mut Reply) -> Fired {
+        reply.transport = Some(Transport::Status(EXPIRED));
+        Ok(())
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { stops_the_tool: true, ..Traits::default() }
+    }
+
+    fn ban<'a>(&self, client: &'a Client) -> Option<Ban<'a>> {
+        Some(Ban { subject: token(client)?, rejection: EXPIRED, is_a_credential: true })
+    }
+}
+
+fn token(client: &Client) -> Option<&[u8]> {
+    let (scheme, token) = client.headers.get("authorization")?.split_at_checked("Bearer ".len())?;
+    scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn only_a_bearer_token_can_expire() {
+        for (authorization, wanted) in
+            [("bearer  abc", Ok(Some(Transport::Status(EXPIRED)))), ("Basic YTpi", Err(Remark::NoBearerToken))]
+        {
+            let headers = [("authorization", authorization.as_bytes())].into_iter().collect();
+            let message = json!({"id": 1, "method": "tools/call", "params": {"name": "tool"}});
+            let trial =
+                Trial { request: mcpfault_wire::request::Request::example(&message, headers).unwrap(), ..call() };
+            assert_eq!(trial.reply(json!({"expireToken": {}}), json!({})).map(|reply| reply.transport), wanted);
+        }
+    }
+}
