@@ -37,7 +37,7 @@ pub(crate) fn header_map(schema: &mut Schema) {
     schema.insert("maxProperties".into(), 8.into());
 }
 
-/// The requests that a fault can reach. Everything else, such as `initialize` and `ping`, is only ever relayed.
+/// The requests that a fault can reach. Everything else, such as `ping`, is only ever relayed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Method {
     #[default]
@@ -55,6 +55,8 @@ pub enum Method {
     GetPrompt,
     #[serde(rename = "prompts/list")]
     ListPrompts,
+    #[serde(rename = "initialize")]
+    Initialize,
 }
 
 impl Method {
@@ -73,7 +75,7 @@ impl Method {
             Method::ListResources => Some("resources"),
             Method::ListResourceTemplates => Some("resourceTemplates"),
             Method::ListPrompts => Some("prompts"),
-            Method::CallTool | Method::ReadResource | Method::GetPrompt => None,
+            Method::CallTool | Method::ReadResource | Method::GetPrompt | Method::Initialize => None,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use mcpfault_crds::faults::Delay;
 use mcpfault_protocol::record::Remark;
 
-use crate::{Fault, Fired, Hold, Reply, Role, Scene};
+use crate::{Fault, Fired, Hold, Reply, Role, Scene, Traits};
 
 impl Fault for Delay {
     fn role(&self, _: &Scene) -> Result<Role, Remark> {
@@ -17,6 +17,10 @@ impl Fault for Delay {
         let delay = (self.duration.0 + jitter.mul_f64(2.0 * call.rng().f64())).saturating_sub(jitter);
         reply.hold = Some(Hold::For(delay));
         Ok(())
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { works_on_handshake: true, ..Traits::default() }
     }
 }
 

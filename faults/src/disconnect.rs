@@ -16,6 +16,6 @@ impl Fault for Disconnect {
     }
 
     fn traits(&self) -> Traits {
-        Traits { stops_the_tool: self.after_execution != Some(true), ..Traits::default() }
+        Traits { stops_the_tool: self.after_execution != Some(true), works_on_handshake: true, ..Traits::default() }
     }
 }

@@ -42,6 +42,7 @@ impl Fault for Error {
         Traits {
             stops_the_tool: self.after_execution != Some(true),
             depends_on_listing: !is_flagged(self),
+            works_on_handshake: true,
             ..Traits::default()
         }
     }

@@ -1,6 +1,9 @@
 //! A reply that breaks the protocol.
 
-use mcpfault_crds::faults::{Malformation, Malformed};
+use mcpfault_crds::{
+    faults::{Malformation, Malformed},
+    matching::Method,
+};
 use mcpfault_protocol::record::Remark;
 use mcpfault_wire::json::{self, Change};
 
@@ -20,18 +23,20 @@ impl Fault for Malformed {
             Malformation::WrongId => {
                 reply.message = json::set(&reply.message, "id", &call.rng().u32(1 << 30..1 << 31).to_string())
             }
-            Malformation::WrongShape => match call.request.method.list_key() {
-                Some(key) => {
-                    reply.edit(|result| json::update(result, key, |items| Some(format!(r#"{{"value":{items}}}"#))))?
+            Malformation::WrongShape => {
+                let is_handshake = call.request.method == Method::Initialize;
+                match call.request.method.list_key().or(is_handshake.then_some("protocolVersion")) {
+                    Some(key) => reply
+                        .edit(|result| json::update(result, key, |value| Some(format!(r#"{{"value":{value}}}"#))))?,
+                    None => reply.edit(wrap_texts)?,
                 }
-                None => reply.edit(wrap_texts)?,
-            },
+            }
         }
         Ok(())
     }
 
     fn traits(&self) -> Traits {
-        Traits { is_no_answer: true, ..Traits::default() }
+        Traits { is_no_answer: true, works_on_handshake: true, ..Traits::default() }
     }
 }
 

@@ -22,7 +22,7 @@ impl Fault for Timeout {
     }
 
     fn traits(&self) -> Traits {
-        Traits { stops_the_tool: self.after_execution != Some(true), ..Traits::default() }
+        Traits { stops_the_tool: self.after_execution != Some(true), works_on_handshake: true, ..Traits::default() }
     }
 }
 

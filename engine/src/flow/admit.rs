@@ -82,7 +82,15 @@ impl Flow<'_> {
         }
         let text = restored.unwrap_or(text);
         let Some(mut request) = request else { return Member { text, standing: Standing::Relayed } };
-        request.introduced_as = self.shared.client_names.get(sent.client);
+        if method == Method::Initialize {
+            channel.introduces = message.param("clientInfo").and_then(client::name_in);
+            // A handshake is a call only in an experiment that has a fault for it.
+            if !self.run.arming.faults().any(|armed| armed.matches(&request)) {
+                return Member { text, standing: Standing::Relayed };
+            }
+        }
+        request.introduced_as =
+            channel.introduces.as_deref().map(Arc::from).or_else(|| self.shared.client_names.get(sent.client));
         let stage = self.run.stage.as_ref().map(|stage| stage.id);
         let call = Call::new(CallId(self.shared.next_id()), Arc::new(request), stage, admission.channel);
         Member { text, standing: self.choose_faults(call) }
@@ -91,7 +99,6 @@ impl Flow<'_> {
     /// Takes note of a message that no fault can hit, but that bears on calls. Returns the call whose result it fetches.
     fn take_note(&mut self, method: &str, message: &Message, sent: &Submission, channel: &mut Channel) -> Option<Sent> {
         match method {
-            "initialize" => channel.introduces = client::name_in(message.param("clientInfo")?),
             "notifications/cancelled" => self.cancel(sent.client, message.param("requestId")?),
             "subscriptions/listen" => {
                 let wanted = message.param("notifications")?.into();

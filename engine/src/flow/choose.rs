@@ -63,6 +63,9 @@ impl Flow<'_> {
 
     /// The part that a fault which matches the call would play in it, or why it has none.
     fn role_of(&self, armed: &Armed, call: &Call) -> Result<Role, Remark> {
+        if call.request.method == Method::Initialize && !armed.traits.works_on_handshake {
+            return Err(Remark::WrongMethod);
+        }
         if self.is_renewed(call, armed) {
             return Err(Remark::AlreadyRenewed);
         }

@@ -84,6 +84,8 @@ pub trait Fault: Send + Sync {
 pub struct Traits {
     /// No tool runs under it, and the agent is not told that one did. So it hides no write.
     pub stops_the_tool: bool,
+    /// It has a meaning on `initialize`.
+    pub works_on_handshake: bool,
     /// Clients are told that lists have changed when it starts and ends.
     pub edits_lists: bool,
     /// Listed `outputSchema`s are widened for it throughout the run.

@@ -37,7 +37,7 @@ impl Selection {
             Method::ListResources => Method::ReadResource,
             Method::ListPrompts => Method::GetPrompt,
             Method::ListResourceTemplates => list,
-            Method::CallTool | Method::ReadResource | Method::GetPrompt => return false,
+            Method::CallTool | Method::ReadResource | Method::GetPrompt | Method::Initialize => return false,
         };
         self.methods.contains(&list) || self.methods.contains(&item)
     }
