@@ -1,0 +1,232 @@
+//! What must hold whatever order events come in, on two pods in front of one server.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use mcpfault_engine::*;
+use mcpfault_protocol::{
+    digest::Digest,
+    link::{Grant, Notice, Order},
+    record::Remark,
+};
+use serde_json::{Value, json};
+
+use crate::pod::{Course, Pod, call, done};
+
+const INVOICES: u32 = 3;
+
+fn faults(rng: &mut fastrand::Rng) -> Value {
+    let all = [
+        json!({"timeout": {"afterExecution": true}}),
+        json!({"timeout": {"max": "1s"}}),
+        json!({"delay": {"duration": "700ms"}}),
+        json!({"error": {"afterExecution": true}}),
+        json!({"httpError": {"afterExecution": true}}),
+        json!({"disconnect": {"afterExecution": true}}),
+        json!({"lateCommit": {"after": "1s"}}),
+    ];
+    let mut faults = rng.choose_multiple(all, 3);
+    rng.shuffle(&mut faults);
+    faults.iter_mut().for_each(|fault| fault["when"] = json!({"percent": 50}));
+    faults.into()
+}
+
+struct Request {
+    pod: usize,
+    channel: ChannelId,
+    id: u32,
+    invoice: u32,
+    /// Whether the server has it, or the engine has been asked for its own reply.
+    is_acted_on: bool,
+    is_with_server: bool,
+}
+
+struct World {
+    rng: fastrand::Rng,
+    pods: [Pod; 2],
+    /// To each pod, in the order in which the conductor sent them.
+    orders: [VecDeque<Order>; 2],
+    open: Vec<Request>,
+    last_id: u32,
+    /// The invoices that have been paid behind the agent's back: by a late commit, or with the reply in a fault's hands.
+    hidden: HashSet<u32>,
+    /// Those whose true reply the agent has had. It sends no more of them, though a retry may be on its way.
+    settled: HashSet<u32>,
+}
+
+impl World {
+    fn new(seed: u64) -> World {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let faults = faults(&mut rng);
+        let pods = [1, 2].map(|seed| Pod::within(Limits::USUAL, faults.clone(), seed));
+        World {
+            rng,
+            pods,
+            orders: Default::default(),
+            open: Vec::new(),
+            last_id: 0,
+            hidden: HashSet::new(),
+            settled: HashSet::new(),
+        }
+    }
+
+    fn one_event(&mut self) {
+        let place = self.rng.usize(..2);
+        let request = self.rng.choice(0..self.open.len());
+        match (self.rng.u8(..20), request) {
+            (0..=3, _) => self.agent_pays(place),
+            (4..=8, _) => self.obey_next(place),
+            (9..=12, Some(request)) => self.server_answers(request),
+            (13, Some(request)) => {
+                let Request { pod, channel, .. } = self.open.swap_remove(request);
+                self.pods[pod].leave(channel);
+            }
+            (14, Some(request)) => {
+                let Request { pod, id, .. } = self.open[request];
+                let cancel = json!({"method": "notifications/cancelled", "params": {"requestId": id}});
+                if let Some(channel) = self.pods[pod].post_for(None, cancel) {
+                    self.pods[pod].leave(channel);
+                }
+            }
+            (15..=16, _) if !self.pods[place].sent.is_empty() => self.pods[place].answer_own_request(),
+            (17, _) if self.rng.u8(..4) == 0 => {
+                let faults_ms = self.rng.u64(..3000);
+                self.pods[place].lease(self.rng.usize(..2), faults_ms, 600_000);
+            }
+            _ => {
+                let millis = self.rng.u64(..600);
+                self.wait(millis);
+            }
+        }
+        self.carry_out();
+    }
+
+    fn wait(&mut self, millis: u64) {
+        self.pods.iter_mut().for_each(|pod| pod.wait(millis));
+    }
+
+    /// An agent retries only after a while. Each invoice has its pod, but for retries of a write that is over.
+    fn agent_pays(&mut self, mut pod: usize) {
+        let invoice = self.rng.u32(..INVOICES);
+        if self.settled.contains(&invoice) {
+            return;
+        }
+        self.wait(101);
+        self.carry_out();
+        // News takes time to reach the other pod, and no guard can act on what is still on its way.
+        while self.orders.iter().flatten().any(|order| matches!(order, Order::Learn { .. })) {
+            (0..2).for_each(|place| self.obey_next(place));
+        }
+        pod = self.open.iter().find(|request| request.invoice == invoice).map_or(pod, |request| request.pod);
+        self.last_id += 1;
+        let channel = self.pods[pod].post(call(self.last_id, "pay", invoice));
+        self.open.push(Request { pod, channel, id: self.last_id, invoice, is_acted_on: false, is_with_server: false });
+    }
+
+    fn obey_next(&mut self, place: usize) {
+        if let Some(order) = self.orders[place].pop_front() {
+            self.pods[place].obey(order);
+            self.carry_out();
+        }
+    }
+
+    fn server_answers(&mut self, request: usize) {
+        let request = &mut self.open[request];
+        if std::mem::take(&mut request.is_with_server)
+            && self.pods[request.pod].reply(request.channel, done(request.id)) == Fate::Passes
+        {
+            self.settled.insert(request.invoice);
+        }
+    }
+
+    fn carry_out(&mut self) {
+        for request in &mut self.open {
+            let pod = &mut self.pods[request.pod];
+            let course = pod.course(request.channel);
+            if course != Course::Undecided && !std::mem::replace(&mut request.is_acted_on, true) {
+                let is_unknown = !self.settled.contains(&request.invoice);
+                if course == Course::Stopped {
+                    pod.own_reply(request.channel);
+                } else {
+                    assert!(!(is_unknown && self.hidden.contains(&request.invoice)), "a hidden write was sent again");
+                    request.is_with_server = true;
+                    if matches!(pod.steps[&request.channel][0], Step::Forward(_, Handling { may_change: true, .. })) {
+                        self.hidden.insert(request.invoice);
+                    }
+                }
+            }
+            if pod.shown(request.channel) == Some(done(request.id)) {
+                self.settled.insert(request.invoice);
+            }
+        }
+        (0..2).for_each(|place| self.conduct(place));
+    }
+
+    fn conduct(&mut self, place: usize) {
+        for request in &self.pods[place].sent {
+            if let OwnMessage::Call { text, .. } = &request.message {
+                let invoice = &serde_json::from_str::<Value>(text).unwrap()["params"]["arguments"]["invoice_id"];
+                self.hidden.insert(invoice.as_u64().unwrap() as u32);
+            }
+        }
+        for notice in std::mem::take(&mut self.pods[place].notices) {
+            match notice {
+                Notice::Claim { id, claim } => {
+                    let hit = Grant::Hit { draw: Digest(id), failure: None };
+                    let grants =
+                        claim.faults.iter().map(|_| if self.rng.bool() { hit } else { Grant::Pass(Remark::NotDue) });
+                    self.orders[place].push_back(Order::Grant { id, grants: grants.collect() });
+                }
+                Notice::Share { id, fact } => self.orders[1 - place].push_back(Order::Learn { id, fact }),
+                Notice::Learned { id: id @ 1.., no_room } => {
+                    self.orders[1 - place].push_back(Order::Spread { id, no_room })
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The conductor falls silent, and the server answers all that it has.
+    fn run_out(&mut self) {
+        for pod in &mut self.pods {
+            pod.lease(0, 0, 25_000);
+        }
+        for _ in 0..12 {
+            self.carry_out();
+            (0..self.open.len()).for_each(|request| self.server_answers(request));
+            for pod in &mut self.pods {
+                while !pod.sent.is_empty() {
+                    pod.answer_own_request();
+                }
+            }
+            self.wait(2000);
+        }
+    }
+}
+
+#[test]
+fn no_order_of_events_repeats_a_hidden_write_strands_a_call_or_loses_a_record() {
+    let mut guarded = 0;
+    for seed in 0..400 {
+        println!("seed {seed}");
+        let mut world = World::new(seed);
+        (0..80).for_each(|_| world.one_event());
+        world.run_out();
+        for request in std::mem::take(&mut world.open) {
+            let pod = &mut world.pods[request.pod];
+            assert!(request.is_acted_on && pod.engine.is_settled(request.channel), "a call still waits");
+            assert!(pod.deliveries(request.channel).len() <= 1);
+            pod.leave(request.channel);
+        }
+        world.wait(180_000);
+        for pod in &mut world.pods {
+            let mut answers: HashMap<CallId, usize> = pod.began.iter().map(|id| (*id, 0)).collect();
+            pod.answers.iter().for_each(|(id, _)| *answers.get_mut(id).unwrap() += 1);
+            assert!(answers.values().all(|count| *count == 1), "{answers:?}");
+            assert!(
+                pod.is_gone && !pod.is_recording && !pod.engine.is_reading() && pod.engine.next_deadline().is_none()
+            );
+            guarded += pod.answers.iter().filter(|(_, answer)| answer.guarded).count();
+        }
+    }
+    assert!(guarded > 400, "only {guarded} retries met the guard");
+}

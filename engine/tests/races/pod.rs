@@ -1,0 +1,241 @@
+//! Drives one engine as a transport and a conductor would, and keeps all that it asks for.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_engine::*;
+use mcpfault_protocol::{
+    digest::{Digest, HashKey},
+    link::{Grant, Lease, Notice, Order, Plan},
+    record::{Answer, Outcome, Remark},
+    time::Time,
+};
+use mcpfault_wire::{
+    buffer::Budget,
+    client::Client,
+    envelope::{self, Text},
+};
+use serde_json::{Value, json};
+
+pub struct Pod {
+    pub engine: Engine,
+    pub now: Time,
+    pub budget: Arc<Budget>,
+    /// What the next request is sent with.
+    pub headers: Vec<(&'static str, &'static str)>,
+    pub steps: HashMap<ChannelId, Vec<Step>>,
+    pub sent: Vec<OwnRequest>,
+    pub notices: Vec<Notice>,
+    pub began: Vec<CallId>,
+    pub answers: Vec<(CallId, Arc<Answer>)>,
+    pub is_recording: bool,
+    pub is_gone: bool,
+}
+
+/// What has been decided of a request.
+#[derive(Debug, PartialEq)]
+pub enum Course {
+    Undecided,
+    Forwarded,
+    Stopped,
+}
+
+/// Its first stage has these faults, and its second none. `pay` writes, and `lookup` only reads.
+pub fn plan(run: &str, faults: &Value) -> Order {
+    let spec = json!({
+        "targets": [{"selector": {"matchLabels": {"a": "b"}}}],
+        "tools": [{"name": "pay", "writes": true}, {"name": "lookup", "writes": false}],
+        "stages": [{"duration": "1h", "faults": faults}, {"duration": "1h"}],
+    });
+    let experiment = Experiment::new("test", "default", &serde_json::from_value(spec).unwrap(), 1).unwrap();
+    let key = HashKey::from_seed(2);
+    Order::Plan(Box::new(Plan {
+        run: run.into(),
+        experiment,
+        key,
+        server: "s".into(),
+        pod: None,
+        callers: Vec::new(),
+        guard_version: None,
+    }))
+}
+
+pub fn call(id: u32, tool: &str, invoice: u32) -> Value {
+    json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": tool, "arguments": {"invoice_id": invoice}}})
+}
+
+pub fn done(id: u32) -> Value {
+    json!({"jsonrpc": "2.0", "id": id, "result": {"content": [{"type": "text", "text": "done"}]}})
+}
+
+impl Pod {
+    pub fn new(faults: Value) -> Pod {
+        Pod::within(Limits::USUAL, faults, 1)
+    }
+
+    pub fn within(limits: Limits, faults: Value, seed: u64) -> Pod {
+        let budget = Budget::new(limits.buffer_bytes, limits.message_bytes).for_replies();
+        let mut pod = Pod {
+            engine: Engine::new(limits, budget.clone(), seed),
+            now: Time(1_800_000_000_000_000),
+            budget,
+            headers: Vec::new(),
+            steps: HashMap::new(),
+            sent: Vec::new(),
+            notices: Vec::new(),
+            began: Vec::new(),
+            answers: Vec::new(),
+            is_recording: false,
+            is_gone: false,
+        };
+        pod.obey(plan("first", &faults));
+        pod.lease(0, 3_600_000, 7_200_000);
+        pod
+    }
+
+    pub fn tell<T>(&mut self, event: impl FnOnce(&mut Engine) -> T) -> T {
+        self.engine.advance(self.now);
+        let outcome = event(&mut self.engine);
+        while let Some(action) = self.engine.next_action() {
+            match action {
+                Action::Step(channel, step) => self.steps.entry(channel).or_default().push(step),
+                Action::Send(request) => self.sent.push(request),
+                Action::Notify(notice) => self.notices.push(notice),
+                Action::RunStarted(..) => (self.is_recording, self.is_gone) = (true, false),
+                Action::Record(_, _, Entry::Began { id, .. }) => self.began.push(id),
+                Action::Record(_, _, Entry::Answered { id, answer, .. }) => self.answers.push((id, answer)),
+                Action::Record(_, _, Entry::Amended { .. }) => {}
+                Action::RecordingDone(_) => self.is_recording = false,
+                Action::RunGone(_) => self.is_gone = true,
+            }
+        }
+        outcome
+    }
+
+    pub fn obey(&mut self, order: Order) {
+        self.tell(|engine| engine.obey(order));
+    }
+
+    pub fn lease(&mut self, stage: usize, faults_ms: u64, expires_ms: u64) {
+        let after = |millis| self.now + Duration::from_millis(millis);
+        self.obey(Order::Lease(Lease { stage: Some(stage), faults_end: after(faults_ms), expires: after(expires_ms) }));
+    }
+
+    /// The engine is given the time only at the deadlines that it names, so one that it forgets shows.
+    pub fn wait(&mut self, millis: u64) {
+        let end = self.now + Duration::from_millis(millis);
+        while let Some(deadline) = self.engine.next_deadline().filter(|deadline| *deadline <= end) {
+            self.now = self.now.max(deadline);
+            self.tell(|_| {});
+            assert!(self.engine.next_deadline().is_none_or(|next| next > self.now), "a deadline was not dealt with");
+        }
+        self.now = end;
+    }
+
+    pub fn client(&self) -> Arc<Client> {
+        let headers = self.headers.iter().map(|(name, value)| (*name, value.as_bytes())).collect();
+        Arc::new(Client::new([10, 0, 0, 1].into(), "/mcp".into(), headers, Arc::new(())))
+    }
+
+    pub fn post(&mut self, body: Value) -> ChannelId {
+        self.post_for(None, body).unwrap()
+    }
+
+    pub fn post_for(&mut self, replies_on: Option<ChannelId>, body: Value) -> Option<ChannelId> {
+        let (client, body) = (self.client(), Text::from(body.to_string()));
+        let (messages, is_batch) = envelope::messages(&body).unwrap();
+        self.tell(|engine| {
+            engine.client_sent(&Submission { client: &client, body: &body, messages: &messages, is_batch, replies_on })
+        })
+    }
+
+    pub fn listen(&mut self, is_resumed: bool) -> ChannelId {
+        let client = self.client();
+        self.tell(|engine| engine.open_stream(client, is_resumed))
+    }
+
+    pub fn reply(&mut self, channel: ChannelId, message: Value) -> Fate {
+        let body = Text::of(self.budget.copy(message.to_string().as_bytes()).unwrap()).unwrap();
+        let (messages, _) = envelope::messages(&body).unwrap();
+        self.tell(|engine| engine.server_sent(channel, &body, &messages[0], Leeway::Status))
+    }
+
+    pub fn leave(&mut self, channel: ChannelId) {
+        self.tell(|engine| engine.close_channel(channel));
+    }
+
+    /// A payment that the server carries out, once the other pods know of it.
+    pub fn pay(&mut self, id: u32, invoice: u32) -> ChannelId {
+        let channel = self.post(call(id, "pay", invoice));
+        self.grant_all();
+        assert_eq!(self.course(channel), Course::Forwarded);
+        self.reply(channel, done(id));
+        self.peers_answer(true);
+        channel
+    }
+
+    pub fn grant_all(&mut self) {
+        for notice in self.notices.extract_if(.., |notice| matches!(notice, Notice::Claim { .. })).collect::<Vec<_>>() {
+            let Notice::Claim { id, claim } = notice else { continue };
+            self.obey(Order::Grant {
+                id,
+                grants: vec![Grant::Hit { draw: Digest(1), failure: None }; claim.faults.len()],
+            });
+        }
+    }
+
+    pub fn peers_answer(&mut self, have_room: bool) {
+        for notice in
+            self.notices.extract_if(.., |notice| matches!(notice, Notice::Share { id: 1.., .. })).collect::<Vec<_>>()
+        {
+            let Notice::Share { id, .. } = notice else { continue };
+            self.obey(Order::Spread { id, no_room: !have_room });
+        }
+    }
+
+    /// The server answers the oldest request of the engine's own.
+    pub fn answer_own_request(&mut self) {
+        let id = self.sent.remove(0).id;
+        self.tell(|engine| engine.own_request_ended(id, OwnOutcome::Reply(done(0).to_string().into())));
+    }
+
+    pub fn course(&self, channel: ChannelId) -> Course {
+        match self.steps.get(&channel).and_then(|steps| steps.first()) {
+            None => Course::Undecided,
+            Some(Step::Forward(Forwarded::AsItCame | Forwarded::Instead(_), _)) => Course::Forwarded,
+            Some(_) => Course::Stopped,
+        }
+    }
+
+    pub fn deliveries(&self, channel: ChannelId) -> Vec<&Delivery> {
+        let steps = self.steps.get(&channel).into_iter().flatten();
+        steps.filter_map(|step| if let Step::Deliver(_, delivery) = step { Some(delivery) } else { None }).collect()
+    }
+
+    /// The message that the client has been given.
+    pub fn shown(&self, channel: ChannelId) -> Option<Value> {
+        match self.deliveries(channel).first()? {
+            Delivery::Message { text, .. } => serde_json::from_str(text.as_str()).ok(),
+            _ => None,
+        }
+    }
+
+    /// What the engine answers to a call that the server does not get.
+    pub fn own_reply(&mut self, channel: ChannelId) -> Option<Value> {
+        assert_eq!(self.course(channel), Course::Stopped);
+        self.tell(|engine| engine.answer_own(channel, Leeway::Status));
+        self.shown(channel)
+    }
+
+    pub fn is_refused(&mut self, channel: ChannelId) -> bool {
+        self.own_reply(channel).is_some_and(|reply| reply.to_string().contains("Not sent"))
+    }
+
+    pub fn outcomes(&self) -> Vec<Outcome> {
+        self.answers.iter().map(|(_, answer)| answer.outcome).collect()
+    }
+
+    pub fn remarks(&self) -> Vec<Remark> {
+        self.answers.iter().flat_map(|(_, answer)| &answer.notes).map(|note| note.remark).collect()
+    }
+}
