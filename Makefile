@@ -22,7 +22,7 @@ tools:
 # The tools install while clippy runs.
 lint:
 	cargo fmt --all --check
-	rustfmt --edition 2024 --check fuzz/target.rs
+	rustfmt --edition 2024 --check fuzz/target.rs fuzz/http_target.rs
 	e2e/install-tools $(TOOLS) & \
 	cargo clippy --locked --workspace --all-targets -- -D warnings; status=$$?; wait $$! && exit $$status
 	ruff check e2e generate lint
@@ -81,4 +81,5 @@ real-model: tools binaries
 
 # Needs `cargo install cargo-fuzz`. The parsers have no unsafe code, so it does without a sanitizer and a nightly compiler.
 fuzz:
-	cargo fuzz run --sanitizer none parsers -- -max_total_time=600 -max_len=2048
+	cargo fuzz run --sanitizer none parsers -- -max_total_time=300 -max_len=2048
+	cargo fuzz run --sanitizer none http -- -max_total_time=300 -max_len=512 -dict=fuzz/http.dict
