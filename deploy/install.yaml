@@ -487,13 +487,24 @@ spec:
                                 maximum: 2147483647
                                 minimum: -2147483648
                                 type: integer
+                              flagged:
+                                description: "With false, the text comes as an ordinary result with no isError, as many servers send it. Default: true."
+                                type: boolean
                               message:
                                 description: The error's text.
                                 maxLength: 4096
                                 type: string
                             type: object
+                            x-kubernetes-validations:
+                            - message: "a JSON-RPC error is always flagged: leave out code, or flagged: false"
+                              rule: "!has(self.code) || !has(self.flagged) || self.flagged"
                           expireSession:
                             description: 404 for the call's MCP session, until the stage ends.
+                            type: object
+                          expireToken:
+                            description: >-
+                              401 for the call's bearer token, until the stage ends. The caller's next token
+                              works.
                             type: object
                           fakeSuccess:
                             description: "A success, though the tool never ran. Needs guard: false."
@@ -600,11 +611,11 @@ spec:
                                 minProperties: 1
                                 type: object
                               methods:
-                                description: "MCP methods. Default: tools/call."
+                                description: "MCP methods. Default: tools/call, or tools/list for paginate."
                                 items:
                                   description: >-
-                                    The requests that a fault can reach. Everything else, such as `initialize` and
-                                    `ping`, is only ever relayed.
+                                    The requests that a fault can reach. Everything else, such as `ping`, is only
+                                    ever relayed.
                                   enum:
                                   - tools/call
                                   - tools/list
@@ -613,6 +624,7 @@ spec:
                                   - resources/templates/list
                                   - prompts/get
                                   - prompts/list
+                                  - initialize
                                   type: string
                                 maxItems: 32
                                 minItems: 1
@@ -647,6 +659,18 @@ spec:
                             maxLength: 63
                             pattern: ^[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$
                             type: string
+                          paginate:
+                            description: The true list, in pages. Its default method is tools/list.
+                            properties:
+                              pageSize:
+                                description: How many items a page has at most.
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 1.0
+                                type: integer
+                            required:
+                            - pageSize
+                            type: object
                           partial:
                             description: A success that lacks fields or list items.
                             properties:
@@ -719,6 +743,17 @@ spec:
                                   rule: >-
                                     self.matches('^([0-9]{1,9}([.][0-9]{1,9})?(ns|us|ms|s|m|h))+$') &&
                                     duration(self) <= duration('720h')
+                              progressEvery:
+                                description: "Send a progress notice this often, to an agent that asked for progress. At least 10ms. Default: send nothing."
+                                maxLength: 32
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a duration such as 250ms, 30s or 1h30m, and at most 720h
+                                  rule: >-
+                                    self.matches('^([0-9]{1,9}([.][0-9]{1,9})?(ns|us|ms|s|m|h))+$') &&
+                                    duration(self) <= duration('720h')
+                                - message: must be at least 10ms
+                                  rule: duration(self) >= duration('10ms')
                             type: object
                           when:
                             description: "Which of the matching calls it hits. Default: all."
@@ -756,8 +791,8 @@ spec:
                               rule: has(self.skip) || has(self.times) || has(self.percent)
                         type: object
                         x-kubernetes-validations:
-                        - message: "must have exactly one of delay, timeout, lateCommit, error, httpError, disconnect, expireSession, malformed, corrupt, drift, partial, stale, fakeSuccess, swallowError, duplicate, hideTool, phantomTool, contextBomb, loop, inject, approval, realistic; write one with no settings as `key: {}`"
-                          rule: "(has(self.delay) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.lateCommit) ? 1 : 0) + (has(self.error) ? 1 : 0) + (has(self.httpError) ? 1 : 0) + (has(self.disconnect) ? 1 : 0) + (has(self.expireSession) ? 1 : 0) + (has(self.malformed) ? 1 : 0) + (has(self.corrupt) ? 1 : 0) + (has(self.drift) ? 1 : 0) + (has(self.partial) ? 1 : 0) + (has(self.stale) ? 1 : 0) + (has(self.fakeSuccess) ? 1 : 0) + (has(self.swallowError) ? 1 : 0) + (has(self.duplicate) ? 1 : 0) + (has(self.hideTool) ? 1 : 0) + (has(self.phantomTool) ? 1 : 0) + (has(self.contextBomb) ? 1 : 0) + (has(self.__loop__) ? 1 : 0) + (has(self.inject) ? 1 : 0) + (has(self.approval) ? 1 : 0) + (has(self.realistic) ? 1 : 0) == 1"
+                        - message: "must have exactly one of delay, timeout, lateCommit, error, httpError, disconnect, expireSession, expireToken, malformed, corrupt, drift, partial, stale, fakeSuccess, swallowError, duplicate, hideTool, phantomTool, paginate, contextBomb, loop, inject, approval, realistic; write one with no settings as `key: {}`"
+                          rule: "(has(self.delay) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.lateCommit) ? 1 : 0) + (has(self.error) ? 1 : 0) + (has(self.httpError) ? 1 : 0) + (has(self.disconnect) ? 1 : 0) + (has(self.expireSession) ? 1 : 0) + (has(self.expireToken) ? 1 : 0) + (has(self.malformed) ? 1 : 0) + (has(self.corrupt) ? 1 : 0) + (has(self.drift) ? 1 : 0) + (has(self.partial) ? 1 : 0) + (has(self.stale) ? 1 : 0) + (has(self.fakeSuccess) ? 1 : 0) + (has(self.swallowError) ? 1 : 0) + (has(self.duplicate) ? 1 : 0) + (has(self.hideTool) ? 1 : 0) + (has(self.phantomTool) ? 1 : 0) + (has(self.paginate) ? 1 : 0) + (has(self.contextBomb) ? 1 : 0) + (has(self.__loop__) ? 1 : 0) + (has(self.inject) ? 1 : 0) + (has(self.approval) ? 1 : 0) + (has(self.realistic) ? 1 : 0) == 1"
                       maxItems: 32
                       type: array
                       x-kubernetes-validations:
@@ -1840,13 +1875,24 @@ spec:
                                         maximum: 2147483647
                                         minimum: -2147483648
                                         type: integer
+                                      flagged:
+                                        description: "With false, the text comes as an ordinary result with no isError, as many servers send it. Default: true."
+                                        type: boolean
                                       message:
                                         description: The error's text.
                                         maxLength: 4096
                                         type: string
                                     type: object
+                                    x-kubernetes-validations:
+                                    - message: "a JSON-RPC error is always flagged: leave out code, or flagged: false"
+                                      rule: "!has(self.code) || !has(self.flagged) || self.flagged"
                                   expireSession:
                                     description: 404 for the call's MCP session, until the stage ends.
+                                    type: object
+                                  expireToken:
+                                    description: >-
+                                      401 for the call's bearer token, until the stage ends. The caller's next token
+                                      works.
                                     type: object
                                   fakeSuccess:
                                     description: "A success, though the tool never ran. Needs guard: false."
@@ -1953,11 +1999,11 @@ spec:
                                         minProperties: 1
                                         type: object
                                       methods:
-                                        description: "MCP methods. Default: tools/call."
+                                        description: "MCP methods. Default: tools/call, or tools/list for paginate."
                                         items:
                                           description: >-
-                                            The requests that a fault can reach. Everything else, such as `initialize` and
-                                            `ping`, is only ever relayed.
+                                            The requests that a fault can reach. Everything else, such as `ping`, is only
+                                            ever relayed.
                                           enum:
                                           - tools/call
                                           - tools/list
@@ -1966,6 +2012,7 @@ spec:
                                           - resources/templates/list
                                           - prompts/get
                                           - prompts/list
+                                          - initialize
                                           type: string
                                         maxItems: 32
                                         minItems: 1
@@ -2000,6 +2047,18 @@ spec:
                                     maxLength: 63
                                     pattern: ^[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$
                                     type: string
+                                  paginate:
+                                    description: The true list, in pages. Its default method is tools/list.
+                                    properties:
+                                      pageSize:
+                                        description: How many items a page has at most.
+                                        format: int32
+                                        maximum: 2147483647
+                                        minimum: 1.0
+                                        type: integer
+                                    required:
+                                    - pageSize
+                                    type: object
                                   partial:
                                     description: A success that lacks fields or list items.
                                     properties:
@@ -2072,6 +2131,17 @@ spec:
                                           rule: >-
                                             self.matches('^([0-9]{1,9}([.][0-9]{1,9})?(ns|us|ms|s|m|h))+$') &&
                                             duration(self) <= duration('720h')
+                                      progressEvery:
+                                        description: "Send a progress notice this often, to an agent that asked for progress. At least 10ms. Default: send nothing."
+                                        maxLength: 32
+                                        type: string
+                                        x-kubernetes-validations:
+                                        - message: must be a duration such as 250ms, 30s or 1h30m, and at most 720h
+                                          rule: >-
+                                            self.matches('^([0-9]{1,9}([.][0-9]{1,9})?(ns|us|ms|s|m|h))+$') &&
+                                            duration(self) <= duration('720h')
+                                        - message: must be at least 10ms
+                                          rule: duration(self) >= duration('10ms')
                                     type: object
                                   when:
                                     description: "Which of the matching calls it hits. Default: all."
@@ -2109,8 +2179,8 @@ spec:
                                       rule: has(self.skip) || has(self.times) || has(self.percent)
                                 type: object
                                 x-kubernetes-validations:
-                                - message: "must have exactly one of delay, timeout, lateCommit, error, httpError, disconnect, expireSession, malformed, corrupt, drift, partial, stale, fakeSuccess, swallowError, duplicate, hideTool, phantomTool, contextBomb, loop, inject, approval, realistic; write one with no settings as `key: {}`"
-                                  rule: "(has(self.delay) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.lateCommit) ? 1 : 0) + (has(self.error) ? 1 : 0) + (has(self.httpError) ? 1 : 0) + (has(self.disconnect) ? 1 : 0) + (has(self.expireSession) ? 1 : 0) + (has(self.malformed) ? 1 : 0) + (has(self.corrupt) ? 1 : 0) + (has(self.drift) ? 1 : 0) + (has(self.partial) ? 1 : 0) + (has(self.stale) ? 1 : 0) + (has(self.fakeSuccess) ? 1 : 0) + (has(self.swallowError) ? 1 : 0) + (has(self.duplicate) ? 1 : 0) + (has(self.hideTool) ? 1 : 0) + (has(self.phantomTool) ? 1 : 0) + (has(self.contextBomb) ? 1 : 0) + (has(self.__loop__) ? 1 : 0) + (has(self.inject) ? 1 : 0) + (has(self.approval) ? 1 : 0) + (has(self.realistic) ? 1 : 0) == 1"
+                                - message: "must have exactly one of delay, timeout, lateCommit, error, httpError, disconnect, expireSession, expireToken, malformed, corrupt, drift, partial, stale, fakeSuccess, swallowError, duplicate, hideTool, phantomTool, paginate, contextBomb, loop, inject, approval, realistic; write one with no settings as `key: {}`"
+                                  rule: "(has(self.delay) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.lateCommit) ? 1 : 0) + (has(self.error) ? 1 : 0) + (has(self.httpError) ? 1 : 0) + (has(self.disconnect) ? 1 : 0) + (has(self.expireSession) ? 1 : 0) + (has(self.expireToken) ? 1 : 0) + (has(self.malformed) ? 1 : 0) + (has(self.corrupt) ? 1 : 0) + (has(self.drift) ? 1 : 0) + (has(self.partial) ? 1 : 0) + (has(self.stale) ? 1 : 0) + (has(self.fakeSuccess) ? 1 : 0) + (has(self.swallowError) ? 1 : 0) + (has(self.duplicate) ? 1 : 0) + (has(self.hideTool) ? 1 : 0) + (has(self.phantomTool) ? 1 : 0) + (has(self.paginate) ? 1 : 0) + (has(self.contextBomb) ? 1 : 0) + (has(self.__loop__) ? 1 : 0) + (has(self.inject) ? 1 : 0) + (has(self.approval) ? 1 : 0) + (has(self.realistic) ? 1 : 0) == 1"
                               maxItems: 32
                               type: array
                               x-kubernetes-validations:
