@@ -29,6 +29,7 @@ lint:
 	ruff format --check e2e generate lint
 	mypy
 	pytest -q lint
+	python lint/cycles.py
 	mypy --python-executable $(TOOLS)/python-mcp1/bin/python --cache-dir target/mypy-mcp1 e2e/agents/langchain_agent.py
 	shellcheck $(SCRIPTS)
 	helm lint --strict charts/mcpfault
