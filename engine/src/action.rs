@@ -160,7 +160,7 @@ pub struct Replies {
     pub shown: Option<Text>,
     /// What the server answered.
     pub truth: Option<Text>,
-    /// The text in `truth`, as a JSON string, if it has just one.
+    /// The text in `truth`, as a JSON string, if that is all of its content.
     pub only_text: Option<Text>,
 }
 

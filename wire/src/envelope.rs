@@ -63,6 +63,7 @@ struct InResult<'a> {
     kind: Option<&'a str>,
     task: Option<&'a str>,
     task_id: Option<&'a str>,
+    may_have_media: bool,
     texts: usize,
     last_text: &'a str,
 }
@@ -105,14 +106,35 @@ impl<'a> InResult<'a> {
                 Some("resultType") => self.kind = Some(reader.value()?),
                 Some("task") => self.task = Some(reader.value()?),
                 Some("taskId") => self.task_id = Some(reader.value()?),
-                key => {
-                    self.has_content |= key == Some("content");
-                    find_texts(reader, key, &mut |text| (self.texts, self.last_text) = (self.texts + 1, text))?
+                Some(key) if HOLDERS.contains(&key) => {
+                    self.has_content |= key == "content";
+                    self.read_holder(reader)?;
                 }
+                key => find_texts(reader, key, &mut |text| self.add_text(text))?,
             }
             Ok(())
         })
     }
+
+    fn read_holder(&mut self, reader: &mut Reader<'a>) -> Read {
+        /// What is around one text in a list of content, with room for spaces. No other item fits beside that.
+        const BARE_TEXT_BYTES: usize = 60;
+        let holder = reader
+            .entries(|reader, key| find_texts(reader, json::string(key).as_deref(), &mut |text| self.add_text(text)))?;
+        self.may_have_media |=
+            holder.len().saturating_sub(self.last_text.len()) > BARE_TEXT_BYTES && may_hold_media(holder);
+        Ok(())
+    }
+
+    fn add_text(&mut self, text: &'a str) {
+        self.texts += 1;
+        self.last_text = text;
+    }
+}
+
+/// Whether there may be an image, a sound, a resource or a link in this JSON.
+pub fn may_hold_media(json: &str) -> bool {
+    json.contains("\"mimeType\"") || json.contains("\"uri\"")
 }
 
 impl<'a> Message<'a> {
@@ -139,9 +161,9 @@ impl<'a> Message<'a> {
         Ok(())
     }
 
-    /// The result's text as a JSON string, if it has just one.
+    /// The result's text as a JSON string, if that is all of its content.
     pub fn only_text(&self) -> Option<&'a str> {
-        (self.inside.texts == 1 && self.error.is_none()).then_some(self.inside.last_text)
+        (self.inside.texts == 1 && !self.inside.may_have_media && self.error.is_none()).then_some(self.inside.last_text)
     }
 
     pub fn method(&self) -> Option<Cow<'a, str>> {

@@ -1,7 +1,7 @@
 //! Checks JSON and finds its parts in one pass. Every reply of a run goes through here, so strings are read a block at a time.
 
 use mcpfault_protocol::link::Unread;
-use wide::u8x32;
+use wide::{u8x16, u8x32};
 
 pub const MAX_DEPTH: usize = 128;
 const BLOCK: usize = 32;
@@ -25,103 +25,176 @@ impl<'a> Reader<'a> {
     /// The first byte of what comes next.
     #[inline]
     pub fn peek(&mut self) -> Option<u8> {
-        self.skip(|byte| matches!(byte, b' ' | b'\t' | b'\r' | b'\n'));
-        self.byte()
+        self.at = after_space(self.text.as_bytes(), self.at);
+        self.text.as_bytes().get(self.at).copied()
     }
 
-    /// Takes the next value.
+    /// Takes the next value. Most of a large result goes through this loop, so it has no recursion and no callback.
     pub fn value(&mut self) -> Read<&'a str> {
-        self.entries(|reader, _| reader.value().map(drop))
+        let bytes = self.text.as_bytes();
+        let start = after_space(bytes, self.at);
+        let mut at = start;
+        // A bit for each object or array that is open, which is set for an object. The innermost is the lowest.
+        let mut objects = 0u128;
+        let mut open = 0;
+        loop {
+            match *bytes.get(at).ok_or(Unread::NotJson)? {
+                b'"' => at = string_end(bytes, at).ok_or(Unread::NotJson)?,
+                bracket @ (b'{' | b'[') => {
+                    if self.depth + open >= MAX_DEPTH {
+                        return Err(Unread::TooDeep);
+                    }
+                    let is_object = bracket == b'{';
+                    at = after_space(bytes, at + 1);
+                    if bytes.get(at) != Some(&closing(is_object)) {
+                        objects = objects << 1 | u128::from(is_object);
+                        open += 1;
+                        if is_object {
+                            at = after_key(bytes, at).ok_or(Unread::NotJson)?;
+                        }
+                        continue;
+                    }
+                    at += 1;
+                }
+                _ => at = scalar_end(bytes, at).ok_or(Unread::NotJson)?,
+            }
+            // A value has ended. So may the objects and arrays around it, until a comma leads to the next.
+            loop {
+                if open == 0 {
+                    self.at = at;
+                    return Ok(&self.text[start..at]);
+                }
+                let is_in_object = objects & 1 == 1;
+                at = after_space(bytes, at);
+                let next = *bytes.get(at).ok_or(Unread::NotJson)?;
+                if next == b',' {
+                    at = after_space(bytes, at + 1);
+                    if is_in_object {
+                        at = after_key(bytes, at).ok_or(Unread::NotJson)?;
+                    }
+                    break;
+                }
+                require(next == closing(is_in_object))?;
+                at += 1;
+                objects >>= 1;
+                open -= 1;
+            }
+        }
     }
 
     /// The same, but `each` takes the value of each of its entries. It gets the key as written, which in an array is empty.
     #[inline]
     pub fn entries(&mut self, mut each: impl FnMut(&mut Self, &'a str) -> Read) -> Read<&'a str> {
-        let (first, start) = (self.peek().ok_or(Unread::NotJson)?, self.at);
-        let close = match first {
-            b'{' => b'}',
-            b'[' => b']',
-            b'"' => return self.string(),
-            _ => return self.scalar().map(|()| &self.text[start..self.at]),
+        let is_object = match self.peek() {
+            Some(b'{') => true,
+            Some(b'[') => false,
+            _ => return self.value(),
         };
-        (self.at, self.depth) = (start + 1, self.depth + 1);
+        let start = self.at;
+        self.at += 1;
+        self.depth += 1;
         if self.depth > MAX_DEPTH {
             return Err(Unread::TooDeep);
         }
-        let mut more = self.peek() != Some(close);
-        while more {
-            let key = if first == b'{' { self.key()? } else { "" };
+        let mut has_more = self.peek() != Some(closing(is_object));
+        while has_more {
+            let key = if is_object { self.key()? } else { "" };
             each(self, key)?;
-            more = self.peek() == Some(b',');
-            self.at += usize::from(more);
+            has_more = self.take(b',');
         }
         self.depth -= 1;
-        require(self.take(close)).map(|()| &self.text[start..self.at])
+        require(self.take(closing(is_object)))?;
+        Ok(&self.text[start..self.at])
     }
 
     #[inline]
     fn key(&mut self) -> Read<&'a str> {
         require(self.peek() == Some(b'"'))?;
-        let key = self.string()?;
-        self.peek();
-        require(self.take(b':')).map(|()| key)
-    }
-
-    #[inline]
-    fn string(&mut self) -> Read<&'a str> {
         let start = self.at;
         self.at = string_end(self.text.as_bytes(), start).ok_or(Unread::NotJson)?;
-        Ok(&self.text[start..self.at])
-    }
-
-    fn scalar(&mut self) -> Read {
-        let rest = &self.text.as_bytes()[self.at..];
-        if let Some(word) = ["true", "false", "null"].iter().find(|word| rest.starts_with(word.as_bytes())) {
-            self.at += word.len();
-            return Ok(());
-        }
-        self.take(b'-');
-        let whole = self.take(b'0') || self.digits();
-        let fraction = !self.take(b'.') || self.digits();
-        let exponent = !(self.take(b'e') || self.take(b'E')) || {
-            _ = self.take(b'+') || self.take(b'-');
-            self.digits()
-        };
-        require(whole && fraction && exponent)
-    }
-
-    fn digits(&mut self) -> bool {
-        let start = self.at;
-        self.skip(|byte| byte.is_ascii_digit());
-        self.at > start
-    }
-
-    #[inline]
-    fn byte(&self) -> Option<u8> {
-        self.text.as_bytes().get(self.at).copied()
+        let key = &self.text[start..self.at];
+        require(self.take(b':'))?;
+        Ok(key)
     }
 
     #[inline]
     fn take(&mut self, byte: u8) -> bool {
-        let found = self.byte() == Some(byte);
-        self.at += usize::from(found);
-        found
-    }
-
-    #[inline]
-    fn skip(&mut self, test: impl Fn(u8) -> bool) {
-        while self.byte().is_some_and(&test) {
-            self.at += 1;
-        }
+        let is_next = self.peek() == Some(byte);
+        self.at += usize::from(is_next);
+        is_next
     }
 }
 
+#[inline]
 fn require(valid: bool) -> Read {
     if valid { Ok(()) } else { Err(Unread::NotJson) }
 }
 
+#[inline]
+fn closing(is_object: bool) -> u8 {
+    if is_object { b'}' } else { b']' }
+}
+
+#[inline]
+fn after_space(bytes: &[u8], mut at: usize) -> usize {
+    while bytes.get(at).is_some_and(|byte| *byte <= b' ' && matches!(byte, b' ' | b'\t' | b'\r' | b'\n')) {
+        at += 1;
+    }
+    at
+}
+
+/// Where the value begins that the key at `at` leads to.
+#[inline(always)]
+fn after_key(bytes: &[u8], at: usize) -> Option<usize> {
+    (*bytes.get(at)? == b'"').then_some(())?;
+    let colon = after_space(bytes, string_end(bytes, at)?);
+    (*bytes.get(colon)? == b':').then(|| after_space(bytes, colon + 1))
+}
+
+/// Where the number, `true`, `false` or `null` at `at` ends.
+#[inline]
+fn scalar_end(bytes: &[u8], mut at: usize) -> Option<usize> {
+    let is = |at: usize, wanted: &[u8]| bytes.get(at).is_some_and(|byte| wanted.contains(byte));
+    match bytes.get(at..)? {
+        [b't', b'r', b'u', b'e', ..] | [b'n', b'u', b'l', b'l', ..] => return Some(at + 4),
+        [b'f', b'a', b'l', b's', b'e', ..] => return Some(at + 5),
+        [b'-', ..] => at += 1,
+        _ => {}
+    }
+    at = if is(at, b"0") { at + 1 } else { digits_end(bytes, at)? };
+    if is(at, b".") {
+        at = digits_end(bytes, at + 1)?;
+    }
+    if is(at, b"eE") {
+        at = digits_end(bytes, at + 1 + usize::from(is(at + 1, b"+-")))?;
+    }
+    Some(at)
+}
+
+#[inline]
+fn digits_end(bytes: &[u8], start: usize) -> Option<usize> {
+    let count = bytes.get(start..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    (count > 0).then_some(start + count)
+}
+
 /// Where the string whose quote is at `open` ends. None if it is not valid.
+#[inline(always)]
 pub fn string_end(bytes: &[u8], open: usize) -> Option<usize> {
+    // Most strings are keys and short values, with no escape.
+    if let Some(opening) = bytes.get(open + 1..).and_then(|rest| rest.first_chunk()) {
+        let opening = u8x16::from_array(*opening);
+        let is = |byte| opening.simd_eq(u8x16::splat(byte));
+        let controls = opening.min(u8x16::splat(0x1f)).simd_eq(opening);
+        let first = open + 1 + (is(b'"') | is(b'\\') | controls).to_bitmask().trailing_zeros().min(15) as usize;
+        if bytes[first] == b'"' {
+            return Some(first + 1);
+        }
+    }
+    long_string_end(bytes, open)
+}
+
+#[inline(never)]
+fn long_string_end(bytes: &[u8], open: usize) -> Option<usize> {
     // Each mask has a bit for each byte of the block. `carried`: the last block ended in the backslash of an escape.
     let (mut at, mut carried) = (open + 1, 0);
     loop {

@@ -93,7 +93,7 @@ pub struct Answered {
 /// What the server answered.
 pub struct Truth {
     pub message: Text,
-    /// Its text as a JSON string, if it has just one.
+    /// Its text as a JSON string, if that is all of its content.
     pub only_text: Option<Text>,
 }
 

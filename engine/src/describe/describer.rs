@@ -9,7 +9,7 @@ use mcpfault_protocol::{
     time::Time,
 };
 use mcpfault_wire::{
-    envelope::{Message, Text},
+    envelope::{Message, Text, may_hold_media},
     request::Request,
 };
 use rustc_hash::FxHashMap;
@@ -172,7 +172,7 @@ impl<'a> Describer<'a> {
             Some(text) => add(Words::Quoted(text.as_str())),
             None => each_part(call.method, message.as_str(), &mut add),
         }
-        if !media::may_be_in(message.as_str(), only_text.map(Text::as_str)) {
+        if only_text.is_some() || !may_hold_media(message.as_str()) {
             return total;
         }
         let of_media = media::tokens(Message::new(message.as_str()).result.unwrap_or_default());

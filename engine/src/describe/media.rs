@@ -8,15 +8,6 @@ const TOKENS_PER_IMAGE: u32 = 765;
 const AUDIO_BYTES_PER_TOKEN: usize = 500;
 /// As for text of which nothing is known.
 const OTHER_BYTES_PER_TOKEN: f64 = 3.5;
-/// A message has at least this much around its one text, if it holds anything else.
-const MIN_OTHER_BYTES: usize = 128;
-
-/// Whether it is worth reading the message again. `only_text` is its one text, if it has just one.
-pub fn may_be_in(message: &str, only_text: Option<&str>) -> bool {
-    let has = |sign: &str| memchr::memmem::find(message.as_bytes(), sign.as_bytes()).is_some();
-    let other_bytes = message.len() - only_text.map_or(0, str::len);
-    (only_text.is_none() || other_bytes >= MIN_OTHER_BYTES) && (has("\"mimeType\"") || has("\"uri\""))
-}
 
 /// For the images, sounds, binary resources and links in a result.
 pub fn tokens(result: &str) -> u32 {
