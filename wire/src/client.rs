@@ -3,6 +3,8 @@
 use std::{any::Any, net::IpAddr, sync::Arc};
 
 use mcpfault_crds::spec::{Conversation, Traffic};
+use mcpfault_protocol::{digest::HashKey, sameness::Sender};
+use parking_lot::Mutex;
 
 use crate::{headers::Headers, json};
 
@@ -21,18 +23,27 @@ pub struct Client {
     pub is_legacy: bool,
     /// What its transport needs to send the server a message in this client's name. Nothing else looks inside.
     pub transport: Arc<dyn Any + Send + Sync>,
+    /// As it was last worked out, with the key of its hashes.
+    sender: Mutex<Option<(HashKey, Sender)>>,
 }
 
 impl Client {
     pub fn new(address: IpAddr, url: String, headers: Headers, transport: Arc<dyn Any + Send + Sync>) -> Client {
         let session = headers.text(SESSION_HEADER).map(String::from);
-        Client { address, url, headers, session, is_legacy: false, transport }
+        Client { address, url, headers, session, is_legacy: false, transport, sender: Mutex::default() }
     }
 
     /// The same client, now known to speak HTTP+SSE.
     pub fn in_legacy_session(&self, session: &str) -> Client {
         let copy = Client::new(self.address, self.url.clone(), self.headers.clone(), self.transport.clone());
         Client { session: Some(session.into()), is_legacy: true, ..copy }
+    }
+
+    /// Who its headers and URL say that it is. `read` is called only for the first request, and the first of a new run.
+    pub fn sender(&self, key: HashKey, read: impl FnOnce() -> Sender) -> Sender {
+        let mut known = self.sender.lock();
+        known.take_if(|(own, _)| *own != key);
+        known.get_or_insert_with(|| (key, read())).1.clone()
     }
 
     /// What `traffic.conversation` makes of it.

@@ -210,8 +210,22 @@ impl Gathered<'_> {
     }
 }
 
+/// Hosts put much in `_meta` that changes with each call, so only what names a person counts.
+fn names_a_person_in_meta(name: &str) -> bool {
+    let is_the_protocols = name == "progressToken" || name.starts_with("io.modelcontextprotocol/");
+    !is_the_protocols && purpose(name, "") == Purpose::Mark
+}
+
 impl Origin<'_> {
     pub fn sender(&self, server: &str, traffic: &Traffic, key: HashKey) -> Sender {
+        let read = || self.read_sender(server, traffic, key);
+        let meta_has_a_say = json::entries(self.meta)
+            .filter_map(|member| member.key())
+            .any(|name| name == "traceparent" || names_a_person_in_meta(&name));
+        if meta_has_a_say { read() } else { self.client.sender(key, read) }
+    }
+
+    fn read_sender(&self, server: &str, traffic: &Traffic, key: HashKey) -> Sender {
         let hash = |what: &str, value: &str| key.digest(&[what.as_bytes(), value.as_bytes()]);
         let Client { url, is_legacy: url_has_session, .. } = self.client;
         let headers = telling_headers(self.client);
@@ -237,11 +251,7 @@ impl Origin<'_> {
         }
         for member in json::entries(self.meta) {
             let name = member.key().unwrap_or_default();
-            if name.starts_with("io.modelcontextprotocol/") {
-                continue;
-            }
-            // Hosts put much there that changes with each call, so only what names a person counts.
-            if purpose(&name, "") == Purpose::Mark {
+            if names_a_person_in_meta(&name) {
                 gathered.add(&name, member.value, Purpose::Mark);
             }
         }

@@ -9,8 +9,12 @@ use std::{
 };
 
 use bytes::Bytes;
-use h2::{Reason, RecvStream, client::ResponseFuture, server::SendResponse};
-use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, header, request, response};
+use h2::{
+    Reason, RecvStream,
+    client::{ResponseFuture, SendRequest},
+    server::SendResponse,
+};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, header, response};
 use mcpfault_wire::{
     buffer::Budget,
     client::Client,
@@ -21,17 +25,17 @@ use mcpfault_wire::{
 use super::{inflow::Inflow, outflow::Outflow, upstream::Upstream};
 use crate::{
     exchange::{End, Gone, Head, NotWhole, Part, Response, Transport, Watch, pass_rest},
-    net::{Http, route::WayToServer},
+    net::route::Renaming,
 };
 
 /// `h2` drops what it has not yet written when a stream is reset. This pause lets those bytes out first.
 const FLUSH_PAUSE: Duration = Duration::from_millis(2);
 
-pub struct Exchange<'a> {
-    upstream: &'a Upstream,
+pub struct Exchange {
+    upstream: Arc<Upstream>,
     verb: Verb,
-    /// Until it is forwarded.
-    request: Option<request::Parts>,
+    /// Its URL and headers move on when it is forwarded.
+    request: Request<()>,
     from_client: Inflow,
     /// What was read of the request's body before it was decided to forward it.
     read: [Bytes; 2],
@@ -47,13 +51,13 @@ pub struct Exchange<'a> {
     failure: Reason,
 }
 
-impl<'a> Exchange<'a> {
-    pub fn new(upstream: &'a Upstream, request: Request<RecvStream>, respond: SendResponse<Bytes>) -> Exchange<'a> {
+impl Exchange {
+    pub fn new(upstream: Arc<Upstream>, request: Request<RecvStream>, respond: SendResponse<Bytes>) -> Exchange {
         let (request, body) = request.into_parts();
         Exchange {
             upstream,
             verb: Verb::of(request.method.as_str()),
-            request: Some(request),
+            request: Request::from_parts(request, ()),
             from_client: Inflow::new(body),
             read: Default::default(),
             said_continue: false,
@@ -102,6 +106,49 @@ impl<'a> Exchange<'a> {
         }
     }
 
+    fn send_request(
+        &mut self,
+        mut sender: SendRequest<Bytes>,
+        instead: Option<Bytes>,
+    ) -> Result<(ResponseFuture, Option<Box<Renaming>>), Gone> {
+        let (mut request, ()) = std::mem::take(&mut self.request).into_parts();
+        let renaming = self.upstream.caller.route.rename(&mut request.uri, &mut request.headers);
+        let mut body = std::mem::take(&mut self.read);
+        if let Some(instead) = instead {
+            describe_body(&mut request.headers, Some(instead.len()));
+            self.from_client.trailers = None;
+            body = [instead, Bytes::new()];
+        }
+        let has_no_body =
+            self.from_client.has_ended && self.from_client.trailers.is_none() && body.iter().all(Bytes::is_empty);
+        let sent = sender.send_request(Request::from_parts(request, ()), has_no_body);
+        let (response, stream) = sent.map_err(|error| self.server_failed(&error))?;
+        let to_server = self.to_server.insert(Outflow::new(stream, has_no_body));
+        body.into_iter().for_each(|data| to_server.send(data));
+        Ok((response, renaming.map(Box::new)))
+    }
+
+    fn take_head(&mut self, response: http::Response<RecvStream>, renaming: Option<&Renaming>) -> Response {
+        let (mut head, body) = response.into_parts();
+        // In a local run, a redirect to the server must lead to the proxy.
+        if let Some(renaming) = renaming
+            && let Some(location) = head.headers.get_mut(header::LOCATION)
+            && let Some(moved) = self.upstream.caller.route.through_proxy(location.as_bytes(), renaming.proxy.as_str())
+            && let Ok(moved) = moved.parse()
+        {
+            *location = moved;
+        }
+        let response = Response {
+            status: head.status.as_u16(),
+            format: head.headers.get(header::CONTENT_TYPE).map_or(Format::Other, |value| Format::of(value.as_bytes())),
+            encoding: Encoding::of(head.headers.get_all(header::CONTENT_ENCODING).iter().map(HeaderValue::as_bytes)),
+            length: content_length(&head.headers),
+        };
+        self.response = Some(head);
+        self.from_server = Some(Inflow::new(body));
+        response
+    }
+
     fn server_failed(&mut self, error: &h2::Error) -> Gone {
         self.failure = match error.reason() {
             Some(reason) if error.is_reset() && error.is_remote() => reason,
@@ -113,7 +160,7 @@ impl<'a> Exchange<'a> {
     }
 }
 
-impl Drop for Exchange<'_> {
+impl Drop for Exchange {
     fn drop(&mut self) {
         if self.to_client.as_ref().is_none_or(Outflow::is_open) {
             self.respond.send_reset(self.failure);
@@ -121,23 +168,17 @@ impl Drop for Exchange<'_> {
     }
 }
 
-impl Transport for Exchange<'_> {
+impl Transport for Exchange {
     fn verb(&self) -> Verb {
         self.verb
     }
 
     fn client(&mut self) -> Arc<Client> {
-        let caller = &self.upstream.caller;
-        let uri = self.request.as_ref().map(|request| request.uri.clone());
-        let url = uri.as_ref().and_then(|uri| uri.path_and_query()).map_or("", |url| url.as_str()).to_owned();
-        let headers = self.request.iter().flat_map(|request| &request.headers);
-        let headers = headers.map(|(name, value)| (name.as_str(), value.as_bytes())).collect();
-        let way = WayToServer { route: caller.route.clone(), http: Http::Two, uri };
-        Arc::new(Client::new(caller.address, url, headers, Arc::new(way)))
+        self.upstream.client(&self.request)
     }
 
     async fn read_request(&mut self, budget: &Arc<Budget>) -> Result<Bytes, NotWhole> {
-        let headers = &self.request.as_ref().ok_or(NotWhole::Broken)?.headers;
+        let headers = self.request.headers();
         let length = content_length(headers).unwrap_or(0);
         if length > budget.max_message() as u64 {
             return Err(NotWhole::TooLarge);
@@ -160,40 +201,10 @@ impl Transport for Exchange<'_> {
     }
 
     async fn forward(&mut self, instead: Option<Bytes>) -> Result<Response, Gone> {
-        let mut sender = self.upstream.sender().await.map_err(|_| Gone::Server)?;
-        let mut request = self.request.take().ok_or(Gone::Server)?;
-        let route = &self.upstream.caller.route;
-        let renaming = route.rename(&mut request.uri, &mut request.headers);
-        let mut body = std::mem::take(&mut self.read);
-        if let Some(instead) = instead {
-            describe_body(&mut request.headers, Some(instead.len()));
-            self.from_client.trailers = None;
-            body = [instead, Bytes::new()];
-        }
-        let has_no_body =
-            self.from_client.has_ended && self.from_client.trailers.is_none() && body.iter().all(Bytes::is_empty);
-        let sent = sender.send_request(Request::from_parts(request, ()), has_no_body);
-        let (mut response, stream) = sent.map_err(|error| self.server_failed(&error))?;
-        drop(sender);
-        let to_server = self.to_server.insert(Outflow::new(stream, has_no_body));
-        body.into_iter().for_each(|data| to_server.send(data));
-
-        let (mut head, body) = poll_fn(|cx| self.poll_head(cx, &mut response)).await?.into_parts();
-        if let Some((renaming, location)) = renaming.zip(head.headers.get_mut(header::LOCATION))
-            && let Some(moved) = route.through_proxy(location.as_bytes(), renaming.proxy.as_str())
-            && let Ok(moved) = moved.parse()
-        {
-            *location = moved;
-        }
-        let response = Response {
-            status: head.status.as_u16(),
-            format: head.headers.get(header::CONTENT_TYPE).map_or(Format::Other, |value| Format::of(value.as_bytes())),
-            encoding: Encoding::of(head.headers.get_all(header::CONTENT_ENCODING).iter().map(HeaderValue::as_bytes)),
-            length: content_length(&head.headers),
-        };
-        self.response = Some(head);
-        self.from_server = Some(Inflow::new(body));
-        Ok(response)
+        let sender = self.upstream.sender().await.map_err(|_| Gone::Server)?;
+        let (mut response, renaming) = self.send_request(sender, instead)?;
+        poll_fn(|cx| self.poll_head(cx, &mut response).map_ok(|response| self.take_head(response, renaming.as_deref())))
+            .await
     }
 
     fn response_header(&self, name: &str) -> Option<String> {

@@ -29,19 +29,19 @@ pub async fn serve(caller: Caller, client: Stream, server: Stream) {
     let mut is_closing = false;
     loop {
         tokio::select! {
-            biased;
-            accepted = connection.accept() => {
-                let Some(Ok((request, respond))) = accepted else { return };
-                let upstream = upstream.clone();
-                tokio::spawn(async move {
-                    crate::exchange::serve(&upstream.caller, &mut Exchange::new(&upstream, request, respond)).await;
-                });
-            }
-            // The client's streams go on to their ends, and it takes new ones to a new connection.
-            _ = &mut closing, if !is_closing => {
-                is_closing = true;
-                connection.graceful_shutdown();
-            }
-        }
+                    biased;
+                    accepted = connection.accept() => {
+                        let Some(Ok((request, respond))) = accepted else { return };
+                        // Boxed, so that it is not copied each time that its task is moved.
+        let mut exchange = Box::new(Exchange::new(upstream.clone(), request, respond));
+        let upstream = upstream.clone();
+        tokio::spawn(async move { crate::exchange::serve(&upstream.caller, &mut *exchange).await });
+                    }
+                    // The client's streams go on to their ends, and it takes new ones to a new connection.
+                    _ = &mut closing, if !is_closing => {
+                        is_closing = true;
+                        connection.graceful_shutdown();
+                    }
+                }
     }
 }

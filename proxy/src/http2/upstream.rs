@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use h2::client::SendRequest;
+use http::{Request, header::CONTENT_LENGTH};
+use mcpfault_wire::client::Client;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::{
     exchange::Caller,
-    net::{BoxError, Http, stream::Stream},
+    net::{BoxError, Http, route::WayToServer, stream::Stream},
 };
 
 /// How much either side may send ahead of what has been passed on.
@@ -22,11 +24,13 @@ pub struct Upstream {
     pub caller: Caller,
     sender: Mutex<Option<SendRequest<Bytes>>>,
     closed: Arc<Notify>,
+    /// Of the latest request that was read.
+    known_client: Mutex<Option<Arc<Client>>>,
 }
 
 impl Upstream {
     pub fn new(caller: Caller) -> Upstream {
-        Upstream { caller, sender: Mutex::default(), closed: Arc::default() }
+        Upstream { caller, sender: Mutex::default(), closed: Arc::default(), known_client: Mutex::default() }
     }
 
     pub async fn start(&self, server: Stream) -> Result<SendRequest<Bytes>, BoxError> {
@@ -57,8 +61,31 @@ impl Upstream {
         Box::pin(async { self.start(self.caller.route.connect(Http::Two).await?).await }).await
     }
 
+    /// Requests that differ only in their length share one.
+    pub fn client(&self, request: &Request<()>) -> Arc<Client> {
+        let is_the_same = |client: &Client| {
+            let way: Option<&WayToServer> = client.transport.downcast_ref();
+            way.is_some_and(|way| way.uri.as_ref() == Some(request.uri()))
+                && client.headers.iter().eq(headers_but_length(request))
+        };
+        let make = || {
+            let url = request.uri().path_and_query().map_or("", |url| url.as_str());
+            let way =
+                WayToServer { route: self.caller.route.clone(), http: Http::Two, uri: Some(request.uri().clone()) };
+            Arc::new(Client::new(self.caller.address, url.into(), headers_but_length(request).collect(), Arc::new(way)))
+        };
+        let mut known = self.known_client.lock();
+        known.take_if(|client| !is_the_same(client));
+        known.get_or_insert_with(make).clone()
+    }
+
     /// Returns when the server has closed a connection of ours.
     pub async fn closed(&self) {
         self.closed.notified().await;
     }
+}
+
+fn headers_but_length(request: &Request<()>) -> impl Iterator<Item = (&str, &[u8])> {
+    let headers = request.headers().iter().filter(|(name, _)| *name != CONTENT_LENGTH);
+    headers.map(|(name, value)| (name.as_str(), value.as_bytes()))
 }
