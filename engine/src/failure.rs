@@ -1,7 +1,10 @@
 //! Tells a result that says it failed, though it has no `isError`.
 
+use std::sync::LazyLock;
+
 use mcpfault_crds::spec::{FailsWhen, Tool};
 use mcpfault_wire::{envelope::quoted_texts, json};
+use regex::Regex;
 
 /// An error is short. Of a longer text only the opening is read, unless `failsWhen` says what to look for.
 const MAX_GUESSED_BYTES: usize = 8 << 10;
@@ -29,6 +32,10 @@ const ABOUT_ERRORS: &[&str] = &["errors", "message", "code", "status", "extensio
 const NOT_THE_THING: &[&str] =
     &["tool", "method", "host", "route", "page", "service", "upstream", "table", "module", "command"];
 
+/// Data that says it failed has one of these somewhere.
+static SIGNS_OF_FAILURE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new("rror|RROR|false|[Ff]ail|FAIL").expect("the pattern is fixed, and tested"));
+
 /// `result` is that of a `tools/call`. To a tool that only reads, `"status": "failed"` may be the very answer.
 pub fn says_it_failed(result: &str, facts: Option<&Tool>, only_reads: bool) -> bool {
     let mut texts = Vec::new();
@@ -46,14 +53,13 @@ pub fn says_it_failed(result: &str, facts: Option<&Tool>, only_reads: bool) -> b
 /// Whether a message could have such a result at all. It spares most replies a second reading.
 pub fn may_say_it_failed(message: &str, only_text: Option<&str>, facts: Option<&Tool>) -> bool {
     let Some(text) = only_text.filter(|_| facts.is_none_or(|facts| facts.fails_when.is_none())) else { return true };
-    let has = |sign: &[u8]| memchr::memmem::find(message.as_bytes(), sign).is_some();
     if !text.starts_with("\"{") && !text.starts_with("\"[{") && opens_with_an_error(&opening(text)) {
         return true;
     }
     let is_short_data = text.starts_with("\"{") && text.len() <= MAX_GUESSED_BYTES;
     let is_long_error = text.starts_with("\"{") && !is_short_data && opens_with_a_verdict(text);
-    let has_data = is_short_data || (message.len() <= 2 * MAX_GUESSED_BYTES && has(b"structuredContent"));
-    is_long_error || (has_data && [&b"rror"[..], b"false", b"fail", b"Fail", b"RROR", b"FAIL"].into_iter().any(has))
+    let has_data = is_short_data || (message.len() <= 2 * MAX_GUESSED_BYTES && message.contains("structuredContent"));
+    is_long_error || (has_data && SIGNS_OF_FAILURE.is_match(message))
 }
 
 fn meets(rule: &FailsWhen, result: &str, quoted: &[&str]) -> bool {

@@ -34,16 +34,16 @@ impl HashKey {
 
     /// One hash of two, in their order.
     pub fn join(&self, first: Digest, second: Digest) -> Digest {
-        let mut hasher = SipHasher24::new_with_key(&self.0);
-        hasher.write(&(u128::from(first.0) << 64 | u128::from(second.0)).to_le_bytes());
-        Digest(hasher.finish())
+        Digest(
+            SipHasher24::new_with_key(&self.0).hash(&(u128::from(first.0) << 64 | u128::from(second.0)).to_le_bytes()),
+        )
     }
 
     /// Each part is hashed with its length, so `["ab", "c"]` and `["a", "bc"]` differ.
     pub fn digest(&self, parts: &[&[u8]]) -> Digest {
         let mut hasher = SipHasher24::new_with_key(&self.0);
         for part in parts {
-            hasher.write(&(part.len() as u64).to_le_bytes());
+            hasher.write_u64((part.len() as u64).to_le());
             hasher.write(part);
         }
         Digest(hasher.finish())
@@ -85,5 +85,18 @@ impl<'de> Deserialize<'de> for Digest {
             }
         }
         deserializer.deserialize_str(Digits)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stored traces hold these hashes, and a seed must hit the same calls in every release.
+    #[test]
+    fn a_digest_is_siphash_of_each_part_after_its_length() {
+        let key = HashKey::from_seed(7);
+        let bytes = [&3u64.to_le_bytes()[..], b"abc", &1u64.to_le_bytes(), b"d"].concat();
+        assert_eq!(key.digest(&[b"abc", b"d"]).0, SipHasher24::new_with_key(&key.0).hash(&bytes));
     }
 }

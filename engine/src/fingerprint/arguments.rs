@@ -11,6 +11,7 @@ use mcpfault_protocol::{
     },
 };
 use mcpfault_wire::json;
+use smallvec::SmallVec;
 
 use super::{Reading, Scalar, hints::Hints, object_digest};
 
@@ -33,7 +34,7 @@ struct Draft {
     name: String,
     hint: Hint,
     kind: Kind,
-    values: Vec<Value>,
+    values: SmallVec<[Value; 1]>,
     /// The start of its text, for its words.
     text: String,
     is_default: bool,
@@ -46,6 +47,7 @@ struct Value {
     loose: Digest,
     as_object: Digest,
     shape: Shape,
+    is_empty: bool,
     /// The item of a list that it is in.
     item: Option<usize>,
 }
@@ -73,10 +75,11 @@ struct Reader<'a> {
 pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Asked {
     let schema = request.listed.and_then(|tool| tool.arguments.as_deref()).unwrap_or_default();
     let hints = &Hints::for_tool(request.name);
-    let mut reader = Reader { request, key, hints, schema, drafts: Vec::new(), items: 0, values: 0, is_cut: false };
+    let mut reader =
+        Reader { request, key, hints, schema, drafts: Vec::with_capacity(4), items: 0, values: 0, is_cut: false };
     match request.arguments {
         "" => {}
-        all if json::is_object(all) => reader.members(all, &mut String::new(), Place::default()),
+        all if json::is_object(all) => reader.members(all, &mut String::with_capacity(64), Place::default()),
         cursor => reader.value(cursor, &mut "cursor".into(), Place::default()),
     }
     reader.add_defaults();
@@ -167,7 +170,9 @@ impl Reader<'_> {
         draft.was_supplied = was_supplied;
         draft.values.push(hashed);
         if draft.text.len() < Words::MAX_TEXT_BYTES {
-            draft.text.push_str(&scalar.text[..scalar.text.floor_char_boundary(Words::MAX_TEXT_BYTES)]);
+            let start = &scalar.text[..scalar.text.floor_char_boundary(Words::MAX_TEXT_BYTES)];
+            draft.text.reserve(start.len() + 1);
+            draft.text.push_str(start);
             draft.text.push(' ');
         }
     }
@@ -181,13 +186,12 @@ impl Reader<'_> {
         }
         let last_name = path.rsplit('.').find(|step| !step.starts_with('*')).unwrap_or_default();
         let hint = self.hints.of_argument(last_name);
-        let (values, text) = (Vec::new(), String::new());
         self.drafts.push(Draft {
             name: path.into(),
             hint,
             kind: Kind::Content,
-            values,
-            text,
+            values: SmallVec::new(),
+            text: String::new(),
             is_default: false,
             was_supplied: false,
         });
@@ -232,7 +236,14 @@ impl Reader<'_> {
         let as_object =
             if is_object || scalar.shape != Shape::Number { loose } else { object_digest(scalar, self.key) };
         let under_keys = |digest| place.keys.map_or(digest, |keys| self.key.join(keys, digest));
-        Value { exact: under_keys(exact), loose: under_keys(loose), as_object, shape: scalar.shape, item: place.item }
+        Value {
+            exact: under_keys(exact),
+            loose: under_keys(loose),
+            as_object,
+            shape: scalar.shape,
+            is_empty: matches!(&*scalar.text, "" | "[]"),
+            item: place.item,
+        }
     }
 
     /// An argument that was left out has its default, and so differs from one that was sent with another value.
@@ -289,10 +300,9 @@ impl Reader<'_> {
                 draft.kind == Kind::Object || all_paths().any(|path| names::leaf(path) == names::leaf(&draft.name))
             }
         };
-        let nothing = ["", "[]"].map(|text| self.key.digest(&[text.as_bytes()]));
         let mut objects = Vec::new();
         for value in self.drafts.iter().filter(is_object).flat_map(|draft| &draft.values) {
-            let is_telling = value.shape != Shape::Flag && !nothing.contains(&value.as_object);
+            let is_telling = value.shape != Shape::Flag && !value.is_empty;
             if is_telling && objects.len() < MAX_OBJECTS && !objects.contains(&value.as_object) {
                 objects.push(value.as_object);
             }
@@ -300,9 +310,10 @@ impl Reader<'_> {
         objects
     }
 
-    fn into_arguments(self) -> Vec<Argument> {
+    fn into_arguments(mut self) -> Vec<Argument> {
         let anchors = self.anchors();
-        let mut arguments: Vec<Argument> = self.drafts.iter().map(|draft| self.argument(draft, &anchors)).collect();
+        let mut arguments: Vec<Argument> =
+            std::mem::take(&mut self.drafts).into_iter().map(|draft| self.argument(draft, &anchors)).collect();
         if self.is_cut {
             let value = self.key.digest(&[json::canonical(self.request.arguments).as_bytes()]);
             let (name, words) = (THE_REST.into(), Words::default());
@@ -356,7 +367,7 @@ impl Reader<'_> {
         }
     }
 
-    fn argument(&self, draft: &Draft, anchors: &[u64]) -> Argument {
+    fn argument(&self, draft: Draft, anchors: &[u64]) -> Argument {
         let in_order = |digest: fn(&Value) -> Digest| {
             draft.values.iter().map(digest).reduce(|all, next| self.key.join(all, next)).unwrap_or_default()
         };
@@ -377,14 +388,14 @@ impl Reader<'_> {
             value = self.key.join(value, loose);
         }
         Argument {
-            name: draft.name.clone(),
             kind: draft.kind,
             value,
             loose_value: Some(loose).filter(|loose| *loose != value),
-            words: if self.goes_by_words(draft) { Words::of(&draft.text, self.key) } else { Words::default() },
+            words: if self.goes_by_words(&draft) { Words::of(&draft.text, self.key) } else { Words::default() },
             is_unlisted: self.is_unlisted(&draft.name),
             is_empty: matches!(draft.text.trim(), "" | "[]"),
             is_default: draft.is_default,
+            name: draft.name,
         }
     }
 }

@@ -1,11 +1,12 @@
 //! What the names of a tool and its arguments say. They come again with every call, so each thread remembers them.
 
-use std::{cell::RefCell, collections::HashMap, rc::Rc};
+use std::{cell::RefCell, rc::Rc};
 
 use mcpfault_protocol::sameness::{
     kinds::{self, Hint},
     names::ToolName,
 };
+use rustc_hash::FxHashMap;
 
 /// Past either, a thread starts afresh.
 const MAX_TOOLS: usize = 256;
@@ -13,7 +14,7 @@ const MAX_ARGUMENTS: usize = 64;
 const MAX_NAME_BYTES: usize = 256;
 
 thread_local! {
-    static KNOWN: RefCell<HashMap<String, Rc<Hints>>> = RefCell::default();
+    static KNOWN: RefCell<FxHashMap<String, Rc<Hints>>> = RefCell::default();
 }
 
 pub struct Hints {

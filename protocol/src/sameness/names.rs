@@ -22,7 +22,12 @@ pub fn words(name: &str) -> Vec<String> {
 pub fn plain(name: &str) -> String {
     let letters = name.chars().filter(|letter| letter.is_alphanumeric());
     let mut plain = String::with_capacity(name.len());
-    plain.extend(letters.flat_map(char::to_lowercase));
+    for letter in letters {
+        match letter.is_ascii() {
+            true => plain.push(letter.to_ascii_lowercase()),
+            false => plain.extend(letter.to_lowercase()),
+        }
+    }
     plain.truncate(singular(&plain).len());
     plain
 }
