@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{SinkExt, StreamExt};
+use futures::StreamExt;
 use mcpfault_protocol::{
     link::{MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},
     pin::provider,
@@ -15,16 +15,18 @@ use rustls::{
 };
 use serde_json::Value;
 use tokio::{
+    io::{AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     sync::Semaphore,
     time::timeout,
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
-use tokio_util::codec::{Framed, LinesCodec};
+use tokio_util::codec::{FramedRead, LinesCodec};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
+const WRITE_BYTES: usize = 64 << 10;
 const MAX_HANDSHAKES: usize = 32;
-/// The operator speaks every second.
+/// The operator speaks every second or two.
 const SILENCE: Duration = Duration::from_secs(30);
 
 /// The sidecar's own key is made here and never leaves the process. `authorities` are those of the operator, as PEM.
@@ -65,8 +67,11 @@ pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener, acceptor: TlsAccept
 }
 
 async fn converse(proxy: &Arc<Proxy>, stream: TlsStream<TcpStream>, pod_uid: String) -> Result<(), BoxError> {
-    let (mut sink, mut lines) = Framed::new(stream, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES)).split();
-    sink.send(serde_json::to_string(&Notice::Hello { pod_uid })?).await?;
+    let (reader, mut writer) = tokio::io::split(stream);
+    let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
+    let mut unsent = Vec::new();
+    add_line(&Notice::Hello { pod_uid }, &mut unsent)?;
+    send(&mut unsent, &mut writer).await?;
     // An operator that finds the wrong pod here leaves without a word, and must not have displaced the right link.
     let first = timeout(SILENCE, lines.next()).await?.ok_or("no order came")?;
     let mut notices = proxy.connect();
@@ -86,10 +91,10 @@ async fn converse(proxy: &Arc<Proxy>, stream: TlsStream<TcpStream>, pod_uid: Str
     };
     let report = async {
         while let Some(notice) = notices.recv().await {
-            sink.feed(serde_json::to_string(&notice)?).await?;
+            add_line(&notice, &mut unsent)?;
             // Notices that wait together go in one write.
-            if notices.is_empty() {
-                sink.flush().await?;
+            if notices.is_empty() || unsent.len() >= WRITE_BYTES {
+                send(&mut unsent, &mut writer).await?;
             }
         }
         Ok(())
@@ -98,6 +103,19 @@ async fn converse(proxy: &Arc<Proxy>, stream: TlsStream<TcpStream>, pod_uid: Str
         ended = obey => ended,
         ended = report => ended,
     }
+}
+
+fn add_line(notice: &Notice, out: &mut Vec<u8>) -> serde_json::Result<()> {
+    serde_json::to_writer(&mut *out, notice)?;
+    out.push(b'\n');
+    Ok(())
+}
+
+async fn send(unsent: &mut Vec<u8>, writer: &mut (impl AsyncWrite + Unpin)) -> std::io::Result<()> {
+    writer.write_all(unsent).await?;
+    unsent.clear();
+    unsent.shrink_to(4 * WRITE_BYTES);
+    writer.flush().await
 }
 
 /// A field from a newer operator may narrow a fault, so a plan that uses one is refused.
