@@ -32,6 +32,6 @@ def chunk(data: bytes) -> bytes:
 
 def unchunked(body: bytes) -> bytes:
     data = b""
-    while size := int(body[: (end := body.index(b"\r\n"))], 16):
+    while size := int(body[: (end := body.index(b"\r\n"))].split(b";")[0], 16):
         data, body = data + body[end + 2 : end + 2 + size], body[end + 4 + size :]
     return data

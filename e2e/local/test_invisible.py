@@ -25,10 +25,10 @@ from harness.server import Server, raw_server, read_message
 ARMED = experiment(on("faulted", partial={"drop": ["gone"]}), on("refused", error={}), on("cut", disconnect={}))
 
 
-@pytest.fixture(params=["lane", "hyper"])
+@pytest.fixture(params=["fresh", "after a GET"])
 def exchange(stack, start, request):
     """Sends a request through the proxy to a server that answers in these pieces. Gives what each side got."""
-    leaves_the_lane = request.param == "hyper"
+    is_after_a_get = request.param == "after a GET"
     replies, requests = queue.Queue(), queue.Queue()
 
     def handle(connection):
@@ -41,7 +41,7 @@ def exchange(stack, start, request):
 
     def exchange(request, *pieces):
         with connect(run.url) as connection:
-            if leaves_the_lane:
+            if is_after_a_get:
                 replies.put([reply(b"ok")])
                 connection.sendall(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
                 assert read_message(connection) and requests.get(timeout=30)

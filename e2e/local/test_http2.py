@@ -1,0 +1,113 @@
+"""HTTP/2 through the relay, frame by frame: interim replies and trailers arrive."""
+
+import collections
+
+import h2.config
+import h2.connection
+import pytest
+from h2.events import DataReceived, InformationalResponseReceived, RequestReceived, ResponseReceived, TrailersReceived
+
+from harness.experiments import experiment, on
+from harness.link import open_link
+from harness.raw import call
+
+RESULT = b'{"id":1,"result":{"content":[{"type":"text","text":"hello"}]}}'
+TARGET = [(":scheme", "http"), (":authority", "tools.example"), (":path", "/mcp")]
+POST = [(":method", "POST"), *TARGET, ("content-type", "application/json"), ("te", "trailers")]
+OK = [(":status", "200"), ("content-type", "application/json")]
+TRAILERS = [("x-sum", "7"), ("x-sum", "8")]
+FAULTS = [on("earlier", error={}), on("delayed", delay={"duration": "1ms"})]
+
+
+class End:
+    """One end of a connection, which has one stream open at a time."""
+
+    def __init__(self, socket, is_client):
+        self.socket, self.events, self.stream = socket, collections.deque(), None
+        self.h2 = h2.connection.H2Connection(h2.config.H2Configuration(is_client, header_encoding="utf-8"))
+        self.h2.initiate_connection()
+
+    def begin(self, headers, end=False):
+        self.stream = self.h2.get_next_available_stream_id()
+        self.send_headers(headers, end)
+
+    def send_headers(self, headers, end=False):
+        self.h2.send_headers(self.stream, headers, end_stream=end)
+        self.socket.sendall(self.h2.data_to_send())
+
+    def send_data(self, data, end=False):
+        self.h2.send_data(self.stream, data, end_stream=end)
+        self.socket.sendall(self.h2.data_to_send())
+
+    def next(self, kind):
+        """Passes over events of other kinds."""
+        while True:
+            while not self.events:
+                self.socket.sendall(self.h2.data_to_send())
+                assert (data := self.socket.recv(1 << 16)), "the connection ended"
+                self.events += self.h2.receive_data(data)
+            if isinstance(event := self.events.popleft(), kind):
+                self.stream = event.stream_id
+                return event
+
+    def body_and_trailers(self):
+        body = b""
+        while isinstance(event := self.next(DataReceived | TrailersReceived), DataReceived):
+            assert not event.stream_ended, "the stream ended with no trailers"
+            body += event.data
+        return body, event.headers
+
+
+@pytest.fixture(params=["fresh", "after a GET", "after a fault"])
+def history(request):
+    return request.param
+
+
+@pytest.fixture(params=["other", "delayed", "unread"])
+def tool(request):
+    """Calls of `unread` are outside the experiment's traffic."""
+    return request.param
+
+
+@pytest.fixture
+def ends(stack, start, history, tool):
+    scope = {"traffic": {"headers": {"x-in-scope": "yes"}}} if tool == "unread" else {}
+    link = open_link(stack, start, experiment(*FAULTS, guard=False, **scope))
+    client, server = End(link.client, is_client=True), End(link.server, is_client=False)
+    if history == "after a GET":
+        client.begin([(":method", "GET"), *TARGET], end=True)
+        server.next(RequestReceived)
+        server.send_headers([(":status", "405")], end=True)
+        assert client.next(ResponseReceived).headers == [(":status", "405")]
+    if history == "after a fault":
+        client.begin([*POST, ("x-in-scope", "yes")])
+        client.send_data(call("earlier"), end=True)
+        assert b'"isError":true' in client.next(DataReceived).data
+    return client, server
+
+
+def test_trailers_arrive_in_both_directions(ends, tool):
+    client, server = ends
+    client.begin(POST)
+    client.send_data(call(tool))
+    client.send_headers(TRAILERS, end=True)
+    assert sorted(server.next(RequestReceived).headers) == sorted(POST)
+    assert server.body_and_trailers() == (call(tool), TRAILERS)
+    server.send_headers(OK)
+    server.send_data(RESULT)
+    server.send_headers(TRAILERS, end=True)
+    client.next(ResponseReceived)
+    assert client.body_and_trailers() == (RESULT, TRAILERS)
+
+
+def test_an_interim_reply_arrives_before_the_server_has_answered(ends, tool):
+    client, server = ends
+    hints = [(":status", "103"), ("link", "</a>; rel=preload")]
+    client.begin(POST)
+    client.send_data(call(tool), end=True)
+    server.next(RequestReceived)
+    server.send_headers(hints)
+    assert client.next(InformationalResponseReceived).headers == hints
+    server.send_headers(OK)
+    server.send_data(RESULT, end=True)
+    assert (":status", "200") in client.next(ResponseReceived).headers
