@@ -4,23 +4,15 @@ import json
 import os
 import re
 import subprocess
-import sys
 import time
 
 import pytest
 
 from harness.experiments import experiment
-from harness.programs import BINARIES, NODE, NODE_MODULES, TOOLS, wait_for
-from harness.reference import PEERS, reference_server
+from harness.programs import NODE_MODULES, wait_for
+from harness.reference import CLIENTS, reference_server
 from harness.run import remarks
 
-CLIENTS = {
-    "python1": [TOOLS / "python-mcp1/bin/python", PEERS / "client.py"],
-    "python2": [sys.executable, PEERS / "client.py"],
-    "typescript1": [NODE, PEERS / "client.mjs", "1"],
-    "typescript2": [NODE, PEERS / "client.mjs", "2"],
-    "rmcp": [BINARIES / "rmcp-peer"],
-}
 PAIRS = [(client, "streamableHttp") for client in CLIENTS]
 PAIRS += [
     ("python1", "sse"),
@@ -124,6 +116,44 @@ def test_a_faulted_result_is_accepted(peer, once, fault, sees):
     assert peer.works()
     report = run.finish()
     assert report["totals"]["faults"] == 1 and remarks(report)["f"] == {"notDue"}
+
+
+def test_an_error_with_no_flag_passes_for_a_result(peer, once):
+    run, _ = once({"error": {"message": "Rate limited", "flagged": False}})
+    reply = peer.call()
+    assert "result" in reply and not reply["result"].get("isError") and text(reply["result"]) == "Rate limited", reply
+    assert peer.works() and run.finish()["totals"]["recovered"] == 1
+
+
+def test_our_progress_reaches_the_caller_and_the_result_after_it(peer, once):
+    once({"timeout": {"progressEvery": "10ms", "max": "500ms"} | AFTER})
+    reply = peer.obey(call=WEATHER, arguments={"location": "New York"}, timeout=20, progress=True)
+    assert both_forms(reply["result"])["humidity"] == 82
+    # The rmcp client always asks for progress, and keeps none.
+    assert peer.name == "rmcp" or len(reply["progress"]) > 1
+
+
+def test_our_pages_add_up_to_the_true_list(peer, start):
+    whole = peer.open(start(experiment(), peer.upstream))
+    run = start(experiment({"paginate": {"pageSize": 2}}), peer.upstream)
+    peer.open(run)
+    pages = [peer.obey(list=True)["result"]]
+    # The rmcp client takes no cursor here. The demo's agents have it follow them.
+    while "nextCursor" in pages[-1] and peer.name != "rmcp":
+        pages.append(peer.obey(list=True, cursor=pages[-1]["nextCursor"])["result"])
+    listed = [tool["name"] for page in pages for tool in page["tools"]]
+    assert listed == list(whole)[: 2 if peer.name == "rmcp" else None]
+    assert run.finish()["totals"]["faults"] >= len(pages)
+
+
+def test_a_failed_handshake_is_raised_and_the_next_works(peer, start):
+    fault = {"match": {"methods": ["initialize"]}, "when": {"times": 1}, "error": {"message": "not yet"}}
+    run = start(experiment(fault), peer.upstream)
+    opened = peer.obey(open=run.url + ("/sse" if peer.server == "sse" else "/mcp"))
+    # Revision 2026-07-28 has no handshake.
+    assert ("result" in opened) == (peer.server == "python"), opened
+    peer.open(run)
+    assert peer.works() and run.finish()["totals"]["faults"] == (peer.server != "python")
 
 
 def test_a_delay_is_waited_out(peer, once):

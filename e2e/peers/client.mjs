@@ -9,11 +9,16 @@ const sdk = modern
   : Object.assign({}, ...["client/index", "client/sse", "client/streamableHttp", "types"].map((part) => require(`@modelcontextprotocol/sdk/${part}.js`)));
 let client;
 let asked = 0;
+let progress = [];
+
+const refreshing = (tokens) => ({ token: async () => tokens[0], onUnauthorized: async () => void tokens.shift() });
 
 async function obey(command) {
-  if (command.list) return client.listTools();
+  progress = [];
+  if (command.list) return client.listTools(command.cursor ? { cursor: command.cursor } : undefined);
   if (command.call) {
     const [request, options] = [{ name: command.call, arguments: command.arguments }, { timeout: command.timeout * 1000 }];
+    if (command.progress) options.onprogress = (notice) => progress.push(notice.progress);
     return modern ? client.callTool(request, options) : client.callTool(request, undefined, options);
   }
   await client?.close();
@@ -23,12 +28,12 @@ async function obey(command) {
     return { action: "decline" };
   });
   const Transport = command.open.endsWith("/sse") ? sdk.SSEClientTransport : sdk.StreamableHTTPClientTransport;
-  await client.connect(new Transport(new URL(command.open)));
+  await client.connect(new Transport(new URL(command.open), { authProvider: command.tokens && refreshing(command.tokens) }));
   return {};
 }
 
 for await (const line of createInterface({ input: process.stdin })) {
-  const reply = await obey(JSON.parse(line)).then((result) => ({ result, asked }), (error) => ({ error: String(error) }));
+  const reply = await obey(JSON.parse(line)).then((result) => ({ result, asked, progress }), (error) => ({ error: String(error) }));
   console.log(JSON.stringify(reply));
 }
 process.exit();

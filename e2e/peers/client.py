@@ -12,6 +12,7 @@ import mcp
 from mcp.client import sse, streamable_http
 
 asked = 0
+progress: list[float] = []
 
 
 async def decline(context: Any, params: Any) -> Any:
@@ -20,10 +21,36 @@ async def decline(context: Any, params: Any) -> Any:
     return mcp.types.ElicitResult(action="decline")
 
 
+async def note_progress(value: float, total: float | None, message: str | None) -> None:
+    progress.append(value)
+
+
+async def obey(client: Any, command: dict[str, Any]) -> Any:
+    if "list" in command:
+        return await client.list_tools(cursor=command.get("cursor"))
+    callback = note_progress if command.get("progress") else None
+    return await client.call_tool(command["call"], command["arguments"], progress_callback=callback)
+
+
+def refreshing(tokens: list[str]) -> Any:
+    # 1.x has no such module.
+    from mcp.client.oauth import BearerAuth
+
+    async def current() -> str:
+        return tokens[0]
+
+    async def give_up(rejected: str) -> None:
+        if rejected in tokens:
+            tokens.remove(rejected)
+
+    return BearerAuth(current, on_unauthorized=give_up)
+
+
 @contextlib.asynccontextmanager
-async def connect(url: str) -> AsyncIterator[Any]:
+async def connect(url: str, tokens: list[str]) -> AsyncIterator[Any]:
     if hasattr(mcp, "Client"):
-        async with mcp.Client(url, elicitation_callback=decline) as client:
+        auth = refreshing(tokens) if tokens else None
+        async with mcp.Client(url, auth=auth, elicitation_callback=decline) as client:
             yield client
         return
     transport = sse.sse_client(url) if url.endswith("/sse") else streamable_http.streamable_http_client(url)
@@ -32,18 +59,15 @@ async def connect(url: str) -> AsyncIterator[Any]:
         yield session
 
 
-async def converse(url: str, commands: asyncio.Queue[Any], replies: asyncio.Queue[Any]) -> None:
-    async with connect(url) as client:
+async def converse(opening: dict[str, Any], commands: asyncio.Queue[Any], replies: asyncio.Queue[Any]) -> None:
+    async with connect(opening["open"], opening.get("tokens", [])) as client:
         replies.put_nowait({"result": {}})
         while command := await commands.get():
-            request = (
-                client.list_tools() if "list" in command else client.call_tool(command["call"], command["arguments"])
-            )
+            progress.clear()
             try:
-                result = await asyncio.wait_for(request, command.get("timeout"))
-                replies.put_nowait(
-                    {"result": result.model_dump(by_alias=True, mode="json", exclude_none=True), "asked": asked}
-                )
+                result = await asyncio.wait_for(obey(client, command), command.get("timeout"))
+                result = result.model_dump(by_alias=True, mode="json", exclude_none=True)
+                replies.put_nowait({"result": result, "asked": asked, "progress": progress})
             except Exception as error:
                 replies.put_nowait({"error": repr(error)})
 
@@ -58,7 +82,7 @@ async def main() -> None:
                 session.cancel()
             commands: asyncio.Queue[Any] = asyncio.Queue()
             replies: asyncio.Queue[Any] = asyncio.Queue()
-            session = asyncio.create_task(converse(command["open"], commands, replies))
+            session = asyncio.create_task(converse(command, commands, replies))
         else:
             commands.put_nowait(command)
         assert session
