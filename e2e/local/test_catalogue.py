@@ -9,6 +9,7 @@ from harness.client import BATCHES, LATEST_WITH_SESSIONS, LEGACY, MODERN
 from harness.experiments import on
 from harness.programs import count_tokens, wait_for
 from harness.run import remarks
+from harness.server import SCHEMA
 
 STREAMABLE = [BATCHES, "2025-06-18", LATEST_WITH_SESSIONS, MODERN]
 WIRES = [(LEGACY, True, None), (LEGACY, True, "gzip")]
@@ -163,6 +164,27 @@ def test_an_expired_session_stays_expired(rig, wire):
         fresh = type(client)(run.url, wire["revision"])
         assert data(fresh.call("expire"))["runs"] == 1
         fresh.close()
+
+
+def test_an_error_with_no_flag_is_an_ordinary_result_that_counts_as_a_failure(rig, wire):
+    unflagged = {"message": "Rate limited", "flagged": False}
+    server, run, client = rig(on("before", error=unflagged), on("after", error=unflagged | AFTER), guard=False, **wire)
+    assert "structuredContent" not in client.call("before").result
+    client.tools()
+    for reply in [client.call("before"), client.call("after")]:
+        assert reply.text == "Rate limited" and "isError" not in reply.result
+        assert reply.result["structuredContent"].keys() == set(SCHEMA["required"])
+        assert ("resultType" in reply.result) == (wire["revision"] == MODERN)
+    run.finish()
+    assert server.runs == {"after": 1} and [line["outcome"] for line in run.trace] == ["tool_error"] * 3
+
+
+def test_an_error_with_no_flag_leaves_lists_and_the_handshake_alone(rig):
+    fault = {"match": {"methods": ["tools/list", "initialize"]}, "error": {"flagged": False}}
+    _, run, client = rig(fault, revision=LATEST_WITH_SESSIONS)
+    assert list(client.tools()) == ["other"]
+    report = run.finish()
+    assert report["totals"]["faults"] == 0 and remarks(report)["error"] == {"wrongMethod"}
 
 
 def test_the_proxy_answers_in_place_of_a_person(rig, wire):

@@ -28,6 +28,20 @@ def test_a_bad_file_exits_with_2_and_names_the_field(command):
 
 
 @pytest.mark.parametrize(
+    ("fault", "field"),
+    [
+        ({"error": {"flagged": False, "code": -32603}}, "error"),
+        ({"timeout": {"progressEvery": "9ms"}}, "timeout"),
+        ({"paginate": {"pageSize": 0}}, "paginate.pageSize"),
+    ],
+)
+def test_settings_that_a_fault_cannot_have_are_refused(fault, field):
+    done = mcpfault("validate", "-f", "-", text=json.dumps(experiment(fault)))
+    assert done.returncode == 2 and f"spec.stages[0].faults[0].{field}" in done.stderr, done.stderr
+    assert "unknown field" not in done.stderr
+
+
+@pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
         (["--upstream", "localhost:8080"], "the upstream of server"),
