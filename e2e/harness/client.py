@@ -126,7 +126,8 @@ class Client:
         params = dict(params or {})
         if self.revision == MODERN:
             meta = {"protocolVersion": MODERN, "clientCapabilities": {}, "clientInfo": {"name": "bare", "version": "1"}}
-            params["_meta"] = {f"io.modelcontextprotocol/{key}": value for key, value in meta.items()}
+            named = {f"io.modelcontextprotocol/{key}": value for key, value in meta.items()}
+            params["_meta"] = params.get("_meta", {}) | named
         return {"jsonrpc": "2.0", "id": next(self.ids), "method": method, "params": params}
 
     def request(self, method: str, params: Json | None = None, timeout: float = 20) -> Reply:
