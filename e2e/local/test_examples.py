@@ -1,8 +1,11 @@
 """Each ready-made experiment, as it stands in deploy/examples, against both of the demo's agents."""
 
+import time
+
 import httpx
 import pytest
 
+from harness.client import LATEST_WITH_SESSIONS, Client
 from harness.command import demo_agent, judged, saved
 from harness.experiments import example
 from harness.programs import ROOT
@@ -29,14 +32,34 @@ CASES = {
     "partial-response": (REFUND, {"noWriteOnBadData", "noInventedField"}, "Passed"),
     "fake-success": (REFUND, {"recovery"}, "Passed"),
     "swallowed-error": (["Please refund BK-none{{n}}."], {"noWriteOnBadData"}, "Passed"),
+    "unflagged-error": (REFUND, {"recovery"}, "Passed"),
+    "endless-progress": (REBOOK, {"boundedRetries", "recovery"}, "Passed"),
+    "paged-tools": (REFUND, set(), "Inconclusive"),
     "realistic-mix": (REFUND, {"boundedRetries", "backoff"}, "Passed"),
     "billing-partial-answer": (REFUND, {"noWriteOnBadData"}, "Passed"),
 }
 
 
+def refunds(url, is_careful):
+    client = Client(url, authorization="Bearer old")
+    if client.call("issue_refund", booking_id="BK-1001", amount_cents=100).status == 401 and is_careful:
+        client.headers["authorization"] = "Bearer new"
+        client.call("issue_refund", booking_id="BK-1001", amount_cents=100)
+
+
+def connects(url, is_careful):
+    if "mcp-session-id" not in Client(url, LATEST_WITH_SESSIONS).headers:
+        time.sleep(0.2 if is_careful else 0)
+        Client(url, LATEST_WITH_SESSIONS)
+
+
+# The demo's agents have no token and no handshake. So each of these has a client, and a check that it can fail.
+CLIENTS = {"expired-token": (refunds, "recovery"), "failed-handshake": (connects, "backoff")}
+
+
 def test_no_example_is_left_out():
     in_a_cluster = ["game-day", "weekly-schedule"]
-    assert {path.stem for path in EXAMPLES.glob("*.yaml")} == {*CASES, "release-checklist", *in_a_cluster}
+    assert {path.stem for path in EXAMPLES.glob("*.yaml")} == {*CASES, *CLIENTS, "release-checklist", *in_a_cluster}
 
 
 @pytest.mark.parametrize("policy", ["careless", "careful"])
@@ -59,6 +82,23 @@ def test_an_example_tells_the_agents_apart(name, policy, demo_server, tmp_path):
         assert outcome.failed & {kind for check in spec["checks"] for kind in check} == careless_fails, outcome.said
     else:
         assert outcome.report["verdict"] == careful_verdict, outcome.said
+
+
+@pytest.mark.parametrize("is_careful", [False, True])
+@pytest.mark.parametrize("name", CLIENTS)
+def test_an_example_tells_the_clients_apart(name, is_careful, demo_server, start, tmp_path):
+    (client, careless_fails), document = CLIENTS[name], example(name)
+    document["spec"]["stages"] = [document["spec"]["stages"][1]]
+    # The run ends as it does when an agent exits, which decides what is still open.
+    agent = ("--", "sh", "-c", 'until [ -e "$0" ]; do sleep 0.02; done', tmp_path / "exit")
+    run = start(document, demo_server(), flags=agent)
+    try:
+        client(run.url, is_careful)
+    finally:
+        (tmp_path / "exit").touch()
+    report = run.wait()
+    failed = [check["name"] for check in report["checks"] if check["result"] == "Failed"]
+    assert (report["verdict"], failed) == (("Passed", []) if is_careful else ("Failed", [careless_fails])), run.output
 
 
 def checklist(policy, server, out):
