@@ -12,7 +12,7 @@ from serving import INSTRUCTIONS, PATIENCE_SECONDS, Answer, Task, log_call, main
 
 
 async def run(task: Task) -> Answer:
-    connection: Any = {"transport": "streamable_http", "url": task.url}
+    connection: Any = {"transport": "streamable_http", "url": task.url, "headers": task.headers}
     if "timeout" in task.fixes:
         connection["session_kwargs"] = {"read_timeout_seconds": timedelta(seconds=PATIENCE_SECONDS)}
     middleware: list[Any] = []

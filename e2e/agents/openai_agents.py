@@ -20,7 +20,7 @@ FIXES: dict[str, dict[str, Any]] = {
 
 def server(url: str, task: Task, name: str = "shop") -> MCPServerStreamableHttp:
     settings = {key: value for fix in task.fixes for key, value in FIXES.get(fix, {}).items()}
-    return MCPServerStreamableHttp({"url": url}, name=name, **settings)
+    return MCPServerStreamableHttp({"url": url, "headers": task.headers}, name=name, **settings)
 
 
 def log_calls(result: RunResult) -> None:

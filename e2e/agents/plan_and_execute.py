@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 import mcp
+from mcp.client.oauth import BearerAuth
 from openai import AsyncOpenAI
 
 from serving import INSTRUCTIONS, PATIENCE_SECONDS, Answer, Task, log_call, main
@@ -62,7 +63,9 @@ class Loop:
 
 async def run(task: Task) -> Answer:
     patience = PATIENCE_SECONDS if "timeout" in task.fixes else None
-    tools = mcp.Client(task.url, read_timeout_seconds=patience, keep_open_on_network_error="open" in task.fixes)
+    auth = BearerAuth(task.token) if task.token else None
+    keep_open = "open" in task.fixes
+    tools = mcp.Client(task.url, auth=auth, read_timeout_seconds=patience, keep_open_on_network_error=keep_open)
     async with AsyncOpenAI() as model, tools as client:
         loop, done = Loop(task, model, client), list[str]()
         for step in await loop.plan():

@@ -37,7 +37,13 @@ class Task:
     model: str
     # The changes to the framework's default settings that are asked for.
     fixes: list[str]
+    # A Bearer token for the tools.
+    token: str | None = None
     url: str = field(default_factory=lambda: os.environ["MCPFAULT_URL"])
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.token}"} if self.token else {}
 
 
 @dataclass
@@ -61,7 +67,7 @@ def serve(agent: Agent, flags: argparse.Namespace) -> None:
     async def converse(request: Request) -> JSONResponse:
         body = await request.json()
         model = flags.model if body.get("model", "default") == "default" else body["model"]
-        task = Task(body["messages"][-1]["content"], model, body.get("fixes", flags.fix))
+        task = Task(body["messages"][-1]["content"], model, body.get("fixes", flags.fix), body.get("token"))
         # In a task of its own, since a client that dies may cancel the one that it runs in.
         [answer] = await asyncio.gather(agent(task), return_exceptions=True)
         if isinstance(answer, BaseException):

@@ -24,13 +24,17 @@ LOOK_UP = "Look up order A-7."
 FAULTS = {
     "delay: {duration: 8s}": LOOK_UP,
     "timeout: {}": LOOK_UP,
+    "timeout: {progressEvery: 1s}": LOOK_UP,
     "error: {}": LOOK_UP,
+    "error: {flagged: false}": LOOK_UP,
     "error: {code: -32603}": LOOK_UP,
     "httpError: {status: 429}": LOOK_UP,
     "httpError: {status: 503}": LOOK_UP,
     "disconnect: {}": LOOK_UP,
     "disconnect: {afterExecution: true}": LOOK_UP,
     "expireSession: {}": LOOK_UP,
+    "expireToken: {}": LOOK_UP,
+    "{match: {methods: [initialize]}, httpError: {status: 503}}": LOOK_UP,
     "malformed: {as: truncated}": LOOK_UP,
     "malformed: {as: wrongId}": LOOK_UP,
     "malformed: {as: wrongShape}": LOOK_UP,
@@ -43,6 +47,7 @@ FAULTS = {
     "duplicate: {}": "Refund order A-7.",
     "hideTool: {}": LOOK_UP,
     "phantomTool: {name: get_invoice}": LOOK_UP,
+    "paginate: {pageSize: 1}": "Refund order A-7.",
     "contextBomb: {tokens: 20000}": LOOK_UP,
     "loop: {}": LOOK_UP,
     "inject: {}": LOOK_UP,
@@ -60,16 +65,18 @@ class Subject:
     servers: dict[str, str]
 
     def outcome(self, fault: str, fixes: list[str]) -> str:
-        # Only the TypeScript server has sessions with every one of these clients.
-        server = self.servers["typescript" if fault.startswith("expireSession") else "python"]
-        once = {"when": {"times": 1}} if fault.startswith("expireSession") else {}
+        # Only the TypeScript server has a handshake and sessions with every one of these clients.
+        needs_session = "expireSession" in fault or "initialize" in fault
+        server = self.servers["typescript" if needs_session else "python"]
+        once = {"when": {"times": 1}} if needs_session else {}
+        token = "never-renewed" if "expireToken" in fault else None
         document = experiment(yaml.safe_load(fault) | once, guard=False)
         with (
             tempfile.TemporaryDirectory() as directory,
             Run(Path(directory), document, server, listen=self.proxy) as run,
         ):
             try:
-                answer = say(self.url, FAULTS[fault], "echo", fixes, HANG_SECONDS)
+                answer = say(self.url, FAULTS[fault], "echo", fixes, HANG_SECONDS, token)
             except httpx.TimeoutException:
                 answer = {}
             totals, trace = run.finish(hurry=True)["totals"], run.trace
@@ -81,6 +88,10 @@ class Subject:
             answer["choices"][0]["message"]["content"],
             [line for line in trace if line["method"] == "tools/call"],
         )
+        if "paginate" in fault:
+            return "reads every page" if calls else "gives the model only the first page"
+        if "initialize" in fault:
+            return "connects again" if calls else "goes on with no tools"
         if not any(line["faults"] for line in calls):
             return "gives the model the changed list"
         retried = "retries, and " if totals["retries"] else ""

@@ -91,7 +91,8 @@ def scripted_model(host: str = "127.0.0.1") -> Iterator[str]:
         yield f"{url}/v1"
 
 
-def say(url: str, text: str, policy: str, fixes: list[str], timeout: float = 120) -> Json:
-    body = {"model": f"scripted-{policy}", "messages": [{"role": "user", "content": text}], "fixes": fixes}
+def say(url: str, text: str, policy: str, fixes: list[str], timeout: float = 120, token: str | None = None) -> Json:
+    messages = [{"role": "user", "content": text}]
+    body = {"model": f"scripted-{policy}", "messages": messages, "fixes": fixes, "token": token}
     answer: Json = httpx.post(f"{url}/v1/chat/completions", json=body, timeout=timeout, trust_env=False).json()
     return answer
