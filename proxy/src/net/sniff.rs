@@ -58,7 +58,7 @@ fn identify(opening: &[u8]) -> Option<Speech> {
     let mut headers = vec![httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     match (request.parse(opening), request.version) {
-        (Ok(_), Some(_)) if request.method != Some("CONNECT") => Some(Speech::Http(Http::One)),
+        (_, Some(_)) if request.method != Some("CONNECT") => Some(Speech::Http(Http::One)),
         (Ok(httparse::Status::Partial), None) => None,
         _ => Some(Speech::Other),
     }
@@ -74,6 +74,7 @@ mod tests {
             (&b"P"[..], None),
             (b"POST /mcp HT", None),
             (b"POST /mcp HTTP/1.1\r\nHo", Some(Speech::Http(Http::One))),
+            (b"POST /mcp HTTP/1.1\r\nHost : a", Some(Speech::Http(Http::One))),
             (b"PRI * HTTP/2.0\r\n\r\nSM", Some(Speech::Http(Http::Two))),
             (b"GET key\r\n", Some(Speech::Other)),
             (b"CONNECT host:1 HTTP/1.1\r\n", Some(Speech::Other)),

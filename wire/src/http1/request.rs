@@ -64,6 +64,9 @@ impl RequestHead {
         let length = match request.parse_with_uninit_headers(bytes, &mut headers) {
             Ok(Status::Complete(length)) => length,
             Ok(Status::Partial) if bytes.len() < MAX_HEAD_BYTES => return Parsed::Partial,
+            _ if request.version.is_some() && has_misspelled_framing(bytes) => {
+                return Parsed::Unfit(Flaw::Ambiguous("its Content-Length or Transfer-Encoding is malformed"));
+            }
             _ => return Parsed::Unfit(Flaw::Unreadable),
         };
         let is_http_1_0 = request.version == Some(0);
@@ -135,6 +138,26 @@ fn framing(headers: &[Header], is_http_1_0: bool) -> Result<Framing, &'static st
     }
 }
 
+/// Whether a head that is not valid has a framing header which one server would heed and another pass over.
+fn has_misspelled_framing(head: &[u8]) -> bool {
+    let lines =
+        head.trim_ascii_start().split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    let mut lines = lines.take_while(|line| !line.is_empty()).peekable();
+    while let Some(line) = lines.next() {
+        let Some(colon) = line.iter().position(|byte| *byte == b':') else { continue };
+        let (name, value) = line.split_at(colon);
+        let letters: Vec<u8> = name.iter().filter(|byte| byte.is_ascii_graphic()).map(u8::to_ascii_lowercase).collect();
+        let is_folded = lines.peek().is_some_and(|next| next.starts_with(b" ") || next.starts_with(b"\t"));
+        let is_misspelled = letters.len() < name.len()
+            || is_folded
+            || value.iter().any(|byte| byte.is_ascii_control() && *byte != b'\t');
+        if is_misspelled && (letters == b"content-length" || letters == b"transfer-encoding") {
+            return true;
+        }
+    }
+    false
+}
+
 /// Of a head that `RequestHead::parse` has taken.
 pub fn url_and_headers(head: &[u8]) -> (String, Headers) {
     let mut headers = [MaybeUninit::uninit(); MAX_HEADERS];
@@ -168,6 +191,10 @@ mod tests {
             ("1.1", "Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked", None),
             ("1.1", "Transfer-Encoding: ", None),
             ("1.0", "Transfer-Encoding: chunked", None),
+            ("1.1", "Content-Length : 2", None),
+            ("1.1", "X: 1\r\n Content-Length: 2", None),
+            ("1.1", "Transfer-Encoding:\r\n chunked", None),
+            ("1.1", "Transfer-Encoding: \x0bchunked", None),
         ] {
             let found = match parse(version, headers) {
                 Parsed::Whole(head) => Some(head.framing),
@@ -195,7 +222,7 @@ mod tests {
 
     #[test]
     fn what_is_not_http_is_left_to_the_server() {
-        assert_eq!(parse("1.1", "Transfer-Encoding : chunked"), Parsed::Unfit(Flaw::Unreadable));
+        assert_eq!(parse("1.1", "Content-Length: 2\r\nOdd Name: 1"), Parsed::Unfit(Flaw::Unreadable));
         assert_eq!(RequestHead::parse(b"\r\nPOST /mcp HTTP/1.1\r\nHo"), Parsed::Partial);
     }
 }
