@@ -11,18 +11,24 @@ impl Fault for Paginate {
         if call.request.is_list() { Ok(Role::Adds) } else { Err(Remark::WrongMethod) }
     }
 
-    /// The reply starts where the request's cursor left off.
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
         let key = call.request.method.list_key().ok_or(Remark::WrongMethod)?;
-        let cut = reply.edit(|result| {
+        reply.edit(|result| {
             let items: Vec<&str> = json::entries(json::get(result, key)?).map(|item| item.value).collect();
-            let (page, _) = items.split_at_checked(self.page_size as usize).filter(|(_, rest)| !rest.is_empty())?;
-            let next = json::quote(&cursor::after(call, page.last()?));
-            let result = json::set(result, key, &format!("[{}]", page.join(",")));
-            Some(json::set(&result, "nextCursor", &next))
-        });
-        let is_our_last_page = reply.is_success() && cursor::goes_on(call.request);
-        if is_our_last_page { Ok(()) } else { cut }
+            let start = cursor::start(call.request, &items);
+            let end = items.len().min(start + self.page_size as usize);
+            if (start, end) == (0, items.len()) {
+                return None;
+            }
+            let page = json::set(result, key, &format!("[{}]", items[start..end].join(",")));
+            // Our last page keeps the server's own cursor, if it has one.
+            if end == items.len() {
+                return Some(page);
+            }
+            Some(json::set(&page, "nextCursor", &json::quote(&cursor::after(call, &items[..end])?)))
+        })?;
+        reply.has_followed_cursor = true;
+        Ok(())
     }
 
     fn default_methods(&self) -> &'static [Method] {
@@ -45,10 +51,7 @@ mod tests {
     fn page(cursor: &Value, server: &Value) -> (Value, Result<Value, Remark>) {
         let trial = request("tools/list", json!({"cursor": cursor}));
         let asked = cursor::restore(trial.request.message.as_str()).unwrap_or(trial.request.message.as_str().into());
-        let reply = json!({"id": 1, "result": server}).to_string();
-        let reply: Value =
-            serde_json::from_str(&cursor::skip_earlier_items(&trial.request, &reply).unwrap_or(reply)).unwrap();
-        let shown = trial.result(json!({"paginate": {"pageSize": 2}}), reply["result"].clone());
+        let shown = trial.result(json!({"paginate": {"pageSize": 2}}), server.clone());
         (serde_json::from_str::<Value>(&asked).unwrap()["params"]["cursor"].take(), shown)
     }
 
@@ -58,15 +61,30 @@ mod tests {
 
     #[test]
     fn every_item_comes_once_and_then_the_servers_own_cursor() {
-        let server = json!({"tools": tools("abcde"), "nextCursor": "theirs-2"});
+        let server = json!({"tools": tools("abcbe"), "nextCursor": "theirs-2"});
         let mut cursor = json!("theirs-1");
-        for wanted in ["ab", "cd", "e"] {
+        for wanted in ["ab", "cb", "e"] {
             let (asked, shown) = page(&cursor, &server);
             let mut shown = shown.unwrap();
             assert_eq!((asked, &shown["tools"]), (json!("theirs-1"), &tools(wanted)));
             cursor = shown["nextCursor"].take();
         }
         assert_eq!(cursor, "theirs-2");
+    }
+
+    #[test]
+    fn a_cursor_is_followed_with_no_fault_though_the_list_has_changed() {
+        let cursor = page(&Value::Null, &json!({"tools": tools("abcd")})).1.unwrap()["nextCursor"].take();
+        let trial = request("tools/list", json!({"cursor": cursor}));
+        for (listed, wanted) in [("abcd", "cd"), ("xabcd", "cd"), ("axcd", "cd"), ("a", "")] {
+            let mut reply = Reply::new(json!({"id": 1, "result": {"tools": tools(listed)}}).to_string());
+            cursor::follow(&trial.request, &mut reply);
+            assert_eq!(
+                serde_json::from_str::<Value>(&reply.message).unwrap()["result"]["tools"],
+                tools(wanted),
+                "{listed}"
+            );
+        }
     }
 
     #[test]

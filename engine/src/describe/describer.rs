@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use mcpfault_crds::{experiment::Experiment, matching::Method, spec::Conversation};
+use mcpfault_faults::cursor;
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
     record::{Answer, Call, Half, Outcome, Record},
@@ -43,6 +44,8 @@ pub struct Describer<'a> {
 struct Open {
     call: Arc<Call>,
     estimated: bool,
+    /// It asks for more of a list that a fault cut short.
+    is_a_later_page: bool,
 }
 
 impl<'a> Describer<'a> {
@@ -74,7 +77,8 @@ impl<'a> Describer<'a> {
                 let stage = self.run.experiment().stages.get(stage)?.name.clone();
                 let (call, estimated) = self.call(&request, began);
                 let call = Arc::new(Call { stage, held_by, ..call });
-                self.open.insert(id, Open { call: call.clone(), estimated });
+                self.open
+                    .insert(id, Open { call: call.clone(), estimated, is_a_later_page: cursor::goes_on(&request) });
                 (id, Half::Call(call))
             }
             Entry::Answered { id, mut answer, replies } => {
@@ -147,6 +151,10 @@ impl<'a> Describer<'a> {
             Some(shown) => self.size(call, shown, None, answer),
             None => 0,
         };
+        // With no fault there would have been no such call: the first page's true size is that of the whole list.
+        if open.is_a_later_page {
+            answer.true_tokens = answer.true_tokens.map(|_| 0);
+        }
         if call.method == Method::CallTool {
             self.read_outcome(call, answer, replies, is_true);
             self.read_results(call, answer, [truth, shown.filter(|_| !is_true)]);

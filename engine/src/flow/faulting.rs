@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use mcpfault_crds::matching::Method;
-use mcpfault_faults::{Fired, Hold, Reply, Role, Scene, Transport};
+use mcpfault_faults::{Fired, Hold, Reply, Role, Scene, Transport, cursor};
 use mcpfault_protocol::{
     digest::Digest,
     record::{Outcome, Remark},
@@ -14,7 +14,7 @@ use mcpfault_wire::{
     request::Request,
 };
 
-use super::{Flow, lists::as_listed, tasks::into_task};
+use super::{Flow, schemas::widen_schemas, tasks::into_task};
 use crate::{
     action::{CallId, Delivery, Step},
     armed::Armed,
@@ -44,19 +44,20 @@ struct Applied {
 impl Flow<'_> {
     pub(super) fn apply_faults(&mut self, mut answered: Answered) {
         let call = &mut answered.sent.call;
-        let unfaulted = as_listed(call, answered.reply.clone());
+        let unfaulted = widen_schemas(call, answered.reply.as_str()).map_or(answered.reply.clone(), Text::from);
         let results_key = self.key_of_results(call);
         let earlier = results_key.and_then(|key| self.run.earlier_results.get(key).cloned());
         let mut reply = Reply { begun: answered.carrier.has_begun, ..Reply::new(unfaulted.as_str().into()) };
         let mut applied = self.apply_each(call, earlier.as_ref(), &mut reply);
 
+        cursor::follow(&call.request, &mut reply);
         let message = std::mem::take(&mut reply.message);
         let shown = match self.find_room(message, &unfaulted, answered.truth.is_some()) {
             Some(shown) => shown,
             None => {
                 applied.iter_mut().for_each(|applied| applied.fired = Err(Remark::AtCapacity));
                 reply = Reply::default();
-                unfaulted
+                with_no_fault(&call.request, unfaulted)
             }
         };
         let was_served_again =
@@ -235,6 +236,15 @@ impl Flow<'_> {
             }
         }
     }
+}
+
+fn with_no_fault(request: &Request, message: Text) -> Text {
+    if !cursor::goes_on(request) {
+        return message;
+    }
+    let mut reply = Reply::new(message.as_str().into());
+    cursor::follow(request, &mut reply);
+    reply.message.into()
 }
 
 /// To a client, a reply that it cannot parse or match is no reply.

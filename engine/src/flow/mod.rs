@@ -11,9 +11,9 @@ mod ending;
 mod faulting;
 mod guarding;
 mod late_commit;
-mod lists;
 mod questions;
 mod replies;
+mod schemas;
 mod stages;
 mod tasks;
 

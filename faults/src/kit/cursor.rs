@@ -1,25 +1,27 @@
 //! The cursors that faults hand out. Each holds the server's own, since the server must never see one of ours.
 //!
-//! A cursor may come back when its fault has ended, so it is the engine that follows it.
+//! A cursor may come back when its fault has ended, and then the engine follows it.
 
 use mcpfault_protocol::{digest::Digest, sameness::name_digest};
-use mcpfault_wire::{
-    json::{self, Change},
-    request::Request,
-};
+use mcpfault_wire::{json, request::Request};
 
 use super::{content, reply::Reply, scene::Scene};
 
-/// Our cursors are this and a draw. Then may come a dot and the hash of the last item that the client has. Last come a
-/// colon and the server's cursor, as JSON, if there was one.
+/// Our cursors are this and a draw. Then may come the count of items that the client has had and the hash of the last, each
+/// after a dot. Last come a colon and the server's cursor, as JSON, if there was one.
 const PREFIX: &str = "mcpfault-page-";
 
 /// Where a cursor of ours leads.
 struct Position {
     /// Empty for the server's first page.
     servers: String,
-    /// The item of that page after which the client goes on.
-    after: Option<String>,
+    after: Option<Had>,
+}
+
+/// The items of that page that the client has had.
+struct Had {
+    count: usize,
+    last: Digest,
 }
 
 impl Position {
@@ -28,7 +30,21 @@ impl Position {
         let cursor = json::string(cursor)?;
         let (ours, servers) = cursor.strip_prefix(PREFIX)?.split_once(':')?;
         let servers = json::check(servers).unwrap_or_default().into();
-        Some(Position { servers, after: ours.split_once('.').map(|(_, after)| after.into()) })
+        Some(Position { servers, after: Had::of(ours) })
+    }
+}
+
+impl Had {
+    fn of(cursor: &str) -> Option<Had> {
+        let (_draw, rest) = cursor.split_once('.')?;
+        let (count, last) = rest.split_once('.')?;
+        Some(Had { count: count.parse().ok()?, last: Digest(u64::from_str_radix(last, 16).ok()?) })
+    }
+
+    /// How many of these items to leave out. The list may have changed, and names may occur twice.
+    fn count_among(&self, items: &[&str]) -> usize {
+        let ends = (1..=items.len()).filter(|end| hash_of(items[end - 1]) == self.last);
+        ends.min_by_key(|end| end.abs_diff(self.count)).unwrap_or(self.count.min(items.len()))
     }
 }
 
@@ -46,9 +62,14 @@ pub fn to_the_same_page(call: &Scene) -> String {
     format!("{PREFIX}{:?}:{}", call.draw, servers_cursor(call.request))
 }
 
-/// A cursor that leads to the items after this one.
-pub fn after(call: &Scene, item: &str) -> String {
-    format!("{PREFIX}{:?}.{:?}:{}", call.draw, hash_of(item), servers_cursor(call.request))
+/// A cursor that leads to the items of that page which come after these.
+pub fn after(call: &Scene, had: &[&str]) -> Option<String> {
+    Some(format!("{PREFIX}{:?}.{}.{:?}:{}", call.draw, had.len(), hash_of(had.last()?), servers_cursor(call.request)))
+}
+
+/// Where among the items of the server's page a request's cursor goes on.
+pub fn start(request: &Request, items: &[&str]) -> usize {
+    Position::of(request.arguments.as_str()).and_then(|position| position.after).map_or(0, |had| had.count_among(items))
 }
 
 /// Whether a request asks for the rest of a page that a fault cut short.
@@ -64,22 +85,14 @@ pub fn restore(message: &str) -> Option<String> {
     })
 }
 
-/// The server's reply to a request that `goes_on`, without the items that the client has had.
-pub fn skip_earlier_items(request: &Request, message: &str) -> Option<String> {
-    let key = request.method.list_key()?;
-    let last_seen = Position::of(request.arguments.as_str())?.after?;
-    let skip = |items: &str| {
-        // If that item is gone the list has changed, and the client starts over.
-        let mut left = 1 + json::entries(items).position(|item| format!("{:?}", hash_of(item.value)) == last_seen)?;
-        json::rebuild(items, |_| match left.checked_sub(1) {
-            Some(fewer) => {
-                left = fewer;
-                Change::Drop
-            }
-            None => Change::Keep,
-        })
+/// Leaves out the items that the client has had, unless a fault has done so.
+pub fn follow(request: &Request, reply: &mut Reply) {
+    let Some(key) = request.method.list_key().filter(|_| goes_on(request) && !reply.has_followed_cursor) else {
+        return;
     };
-    let mut reply = Reply::new(message.into());
-    reply.edit(|result| json::update(result, key, skip)).ok()?;
-    Some(reply.message)
+    let skip = |list: &str| {
+        let items: Vec<&str> = json::entries(list).map(|item| item.value).collect();
+        Some(format!("[{}]", items[start(request, &items)..].join(",")))
+    };
+    _ = reply.edit(|result| json::update(result, key, skip));
 }

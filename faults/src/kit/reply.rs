@@ -27,6 +27,8 @@ pub struct Reply {
     pub transport: Option<Transport>,
     /// Whether the HTTP status has gone out already.
     pub begun: bool,
+    /// Set by a fault that has cut a list down to where one of our cursors leads.
+    pub has_followed_cursor: bool,
     /// How many more times the server is to get the call.
     pub copies: u32,
     /// How it is to be recorded, where its form does not show that.

@@ -1,19 +1,13 @@
-//! What is done to a list whatever stage is on, because of faults in other stages.
+//! Widens the schemas in a list of tools, whatever stage is on, for the faults of all stages.
 
 use mcpfault_crds::matching::Method;
-use mcpfault_faults::{Reply, cursor};
-use mcpfault_wire::{envelope::Text, json};
+use mcpfault_faults::Reply;
+use mcpfault_wire::json;
 
 use crate::call::Call;
 
-/// A reply as its faults are to find it. For all but lists, that is as it came.
-pub fn as_listed(call: &Call, reply: Text) -> Text {
-    let reply = cursor::skip_earlier_items(&call.request, reply.as_str()).map_or(reply, Text::from);
-    widen_schemas(call, reply.as_str()).map_or(reply, Text::from)
-}
-
 /// A list of tools with their schemas widened to fit what faults will make of their results.
-fn widen_schemas(call: &Call, message: &str) -> Option<String> {
+pub fn widen_schemas(call: &Call, message: &str) -> Option<String> {
     let faults = Some(&call.faults.widening).filter(|faults| !faults.is_empty())?;
     let widen = |tool: &json::Entry| {
         let name = json::get(tool.value, "name").and_then(json::string).unwrap_or_default();
