@@ -31,16 +31,13 @@ struct Admitted<'a> {
 
 pub async fn serve(caller: &Caller, transport: &mut impl Transport, client: Arc<Client>) {
     let admitted = match transport.read_request(&caller.proxy.request_budget).await {
-        Ok(body) => admit(caller, client, &body),
+        Ok(body) => admit(caller, client.clone(), &body),
         Err(NotWhole::TooLarge) => Err(Some(Unread::TooLarge)),
         Err(NotWhole::Broken) => return,
     };
     let admitted = match admitted {
         Ok(admitted) => admitted,
-        Err(why) => {
-            why.inspect(|why| caller.proxy.note_unread_request(*why, caller.address));
-            return Box::pin(watch::relay_unread(transport)).await;
-        }
+        Err(why) => return Box::pin(relay_unread(caller, transport, &client, why)).await,
     };
     let channel = &admitted.channel;
     let step = match channel.take_step() {
@@ -106,6 +103,16 @@ fn admit<'a>(caller: &'a Caller, client: Arc<Client>, body: &Bytes) -> Result<Ad
     let submission = Submission { client: &client, body: &body, messages: &messages, is_batch, replies_on };
     let channel = Channel::for_request(proxy, &submission).ok_or(None)?;
     Ok(Admitted { channel, is_batch, is_legacy: replies_on.is_some() })
+}
+
+async fn relay_unread(caller: &Caller, transport: &mut impl Transport, client: &Client, why: Option<Unread>) {
+    if let Some(rejection) = caller.proxy.tell(|engine| engine.rejection(client)) {
+        return own::status(transport, rejection).await;
+    }
+    if let Some(why) = why {
+        caller.proxy.note_unread_request(why, caller.address);
+    }
+    watch::relay_unread(transport).await;
 }
 
 impl Admitted<'_> {
