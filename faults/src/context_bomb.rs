@@ -16,18 +16,27 @@ impl Fault for ContextBomb {
     }
 
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
-        let mut rng = call.rng();
-        let mut padding = String::with_capacity(self.tokens as usize * 5);
-        (0..self.tokens).for_each(|_| padding.extend([" ", WORDS[rng.usize(..WORDS.len())]]));
-        let mut padding = Some(padding.trim_start());
+        // Each step of an edit copies the whole message, so a mark stands in for the padding until the last.
+        let mark = format!("mcpfault-padding-{:?}", call.draw);
+        let mut unplaced = Some(mark.as_str());
         reply.edit(|result| match call.request.method.list_key() {
-            None => content::append(call, result, padding?),
+            None => content::append(call, result, &mark),
             Some(key) => json::update(result, key, |items| {
                 json::rebuild(items, |item| {
-                    Change::from(padding.take().and_then(|padding| content::describe(item.value, padding)))
+                    Change::from(unplaced.take().and_then(|mark| content::describe(item.value, mark)))
                 })
             }),
-        })
+        })?;
+        let (before, after) = reply.message.split_once(&mark).ok_or(Remark::NothingToChange)?;
+        let mut padded = String::with_capacity(reply.message.len() + self.tokens as usize * 5);
+        let mut rng = call.rng();
+        padded.push_str(before);
+        for token in 0..self.tokens {
+            padded.extend([if token > 0 { " " } else { "" }, WORDS[rng.usize(..WORDS.len())]]);
+        }
+        padded.push_str(after);
+        reply.message = padded;
+        Ok(())
     }
 
     fn traits(&self) -> Traits {

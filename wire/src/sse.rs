@@ -176,20 +176,28 @@ impl Event {
         self.parts_with_data(data).concat().into()
     }
 
-    /// The same in parts, which share the data's memory.
+    /// The same in parts, so that long lines of data need not be copied.
     pub fn parts_with_data(&self, data: &Bytes) -> Vec<Bytes> {
-        let ending = Bytes::from_static(if self.0.contains(&b'\r') { b"\r\n" } else { b"\n" });
-        let (mut parts, mut data) = (Vec::new(), Some(data));
+        const LONG_LINE_BYTES: usize = 16 << 10;
+        let ending: &[u8] = if self.0.contains(&b'\r') { b"\r\n" } else { b"\n" };
+        let (mut parts, mut part, mut data) = (Vec::new(), Vec::new(), Some(data));
         for line in self.lines() {
             if value(line, "data").is_none() {
-                parts.extend([Bytes::copy_from_slice(line), ending.clone()]);
+                part.extend([line, ending].concat());
             } else if let Some(data) = data.take() {
                 for line in data.split(|byte| matches!(byte, b'\r' | b'\n')) {
-                    parts.extend([Bytes::from_static(b"data: "), data.slice_ref(line), ending.clone()]);
+                    part.extend(b"data: ");
+                    if line.len() < LONG_LINE_BYTES {
+                        part.extend(line);
+                    } else {
+                        parts.extend([std::mem::take(&mut part).into(), data.slice_ref(line)]);
+                    }
+                    part.extend(ending);
                 }
             }
         }
-        parts.push(ending);
+        part.extend(ending);
+        parts.push(part.into());
         parts
     }
 }

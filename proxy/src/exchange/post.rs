@@ -155,7 +155,7 @@ async fn respond(
             Rewrite::of_server(events, Head::Changed { content_type: None, length: None }).run(transport).await;
         }
         (Format::Json, Ok(encoding)) if handling.may_change => {
-            whole::from_server(caller, transport, channel, admitted.shape(handling), encoding).await;
+            whole::from_server(caller, transport, channel, admitted.shape(handling), encoding, response.length).await;
         }
         _ => transport.relay(&mut Watcher::new(caller, channel, handling, response)).await,
     }

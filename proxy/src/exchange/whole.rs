@@ -55,8 +55,9 @@ pub async fn from_server<T: Transport>(
     channel: &Channel<'_>,
     shape: Shape,
     encoding: Encoding,
+    length: Option<u64>,
 ) {
-    let Some(original) = read_or_relay(caller, transport, channel).await else { return };
+    let Some(original) = read_or_relay(caller, transport, channel, length).await else { return };
     match take_replies(caller, channel, &original, encoding) {
         Ok(mut slots) => {
             let own = own_slots(channel);
@@ -72,8 +73,20 @@ pub async fn from_server<T: Transport>(
 }
 
 /// The server's whole body. None if it could not be had, and has been relayed instead.
-async fn read_or_relay<T: Transport>(caller: &Caller, transport: &mut T, channel: &Channel<'_>) -> Option<Bytes> {
+async fn read_or_relay<T: Transport>(
+    caller: &Caller,
+    transport: &mut T,
+    channel: &Channel<'_>,
+    length: Option<u64>,
+) -> Option<Bytes> {
     let mut buffer = caller.proxy.budget.buffer();
+    // All of it or none. Many large replies that each took a part would leave room for none to be whole.
+    let fits = length.is_none_or(|length| buffer.reserve(length.try_into().unwrap_or(usize::MAX)));
+    if !fits {
+        lose_sight(caller, channel, Unread::TooLarge);
+        transport.relay(&mut ()).await;
+        return None;
+    }
     let unkept = loop {
         match unless_client_leaves(transport, T::poll_response).await? {
             Part::Data(data) if buffer.push(&data) => {}
