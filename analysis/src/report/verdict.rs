@@ -1,6 +1,6 @@
 //! The verdict of a whole run, with its reasons and its warnings.
 
-use mcpfault_crds::status::Verdict;
+use mcpfault_crds::{experiment::Experiment, matching::Method, status::Verdict};
 use mcpfault_protocol::link::TurnedAway;
 
 use super::{FaultReport, Report};
@@ -35,7 +35,12 @@ impl Analysis {
         }
         let silent = report.faults.iter().filter(|fault| fault.enabled && fault.fired == 0);
         doubts.extend(silent.map(|fault| {
-            format!("fault {} in stage {} never fired: {}", fault.name, fault.stage, why_silent(fault, report, ending))
+            format!(
+                "fault {} in stage {} never fired: {}",
+                fault.name,
+                fault.stage,
+                why_silent(fault, &self.run.experiment, report, ending)
+            )
         }));
         doubts.extend(checks_that_are(Verdict::Inconclusive));
         if self.lost_records > 0 {
@@ -84,7 +89,12 @@ fn explain_turning_away(why: TurnedAway, connections: u64) -> String {
     }
 }
 
-fn why_silent(fault: &FaultReport, report: &Report, ending: Option<&Ending>) -> String {
+fn is_for_the_handshake(fault: &FaultReport, experiment: &Experiment) -> bool {
+    let mut faults = experiment.stages.iter().filter(|stage| stage.name == fault.stage).flat_map(|stage| &stage.faults);
+    faults.any(|own| own.name == fault.name && mcpfault_faults::methods(own) == [Method::Initialize])
+}
+
+fn why_silent(fault: &FaultReport, experiment: &Experiment, report: &Report, ending: Option<&Ending>) -> String {
     let stage = report.stages.iter().find(|stage| stage.name == fault.stage);
     match (stage, fault.remarks.iter().max_by_key(|remark| remark.calls)) {
         (_, Some(remark)) => remark.message.clone(),
@@ -93,6 +103,9 @@ fn why_silent(fault: &FaultReport, report: &Report, ending: Option<&Ending>) -> 
                 .into()
         }
         (None, _) => "the run ended before that stage".into(),
+_ if is_for_the_handshake(fault, experiment) => {
+"no initialize matched it: a client may have shaken hands before that stage, and revision 2026-07-28 has no handshake".into()
+}
         _ if report.tools.is_empty() => {
             "no call reached the proxy: the agent may bypass it, or be refused by the server, as on a wrong path".into()
         }
