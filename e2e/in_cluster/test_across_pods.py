@@ -5,6 +5,7 @@ import pytest
 from harness.client import Client
 from harness.experiments import on
 from harness.kube import OWN_CLUSTER
+from harness.programs import wait_for
 from harness.refunds import start, until_plan_is
 
 pytestmark = pytest.mark.skipif(not OWN_CLUSTER, reason="needs the pods' addresses")
@@ -18,7 +19,8 @@ def test_every_pod_refuses_an_expired_token_and_takes_the_new_one(airline):
     pods = start(airline, on("get_booking", expireToken={}))
     assert client_of(pods[0], authorization="Bearer old").call("get_booking", booking_id="BK-1").status == 401
     for pod in pods:
-        assert client_of(pod, authorization="Bearer old").request("tools/list").status == 401
+        old = client_of(pod, authorization="Bearer old")
+        wait_for("the pod to hear of it", lambda old=old: old.request("tools/list").status == 401, seconds=10)
         assert client_of(pod, authorization="Bearer new").call("get_booking", booking_id="BK-1").status == 200
 
 
