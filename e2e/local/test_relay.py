@@ -364,6 +364,8 @@ AMBIGUOUS = {
     "chunks in HTTP/1.0": POST.replace(b"HTTP/1.1", b"HTTP/1.0") + CHUNKED,
     "chunked is not last": POST + b"Transfer-Encoding: chunked, gzip\r\n",
     "chunked twice": POST + CHUNKED + CHUNKED,
+    "a space before the colon": POST + b"Content-Length : 5\r\n",
+    "a folded line": POST + b"Transfer-Encoding:\r\n chunked\r\n",
 }
 
 
