@@ -84,3 +84,17 @@ def test_pages_hold_what_other_faults_left_of_the_list(rig):
     server, _, client = rig(hidden, {"phantomTool": {"name": "z"}}, IN_TWOS)
     server.tools = list("abcde")
     assert pages(client) == ["ac", "de", "z"]
+
+
+@pytest.mark.parametrize(("listed", "phantoms"), [("abcbe", ""), ("abc", "yz")])
+def test_the_pages_end_though_one_ends_on_a_repeated_name_or_a_phantom(rig, listed, phantoms):
+    server, _, client = rig(*({"phantomTool": {"name": name}} for name in phantoms), IN_TWOS)
+    server.tools = list(listed)
+    assert "".join(pages(client)) == listed + phantoms
+
+
+def test_the_pages_together_are_expected_to_cost_one_list(rig):
+    server, run, client = rig({"paginate": {"pageSize": 1}})
+    server.tools = list("abcde")
+    assert len(pages(client)) == 5
+    assert 0.9 < run.finish()["totals"]["tokenInflation"] < 1.5
