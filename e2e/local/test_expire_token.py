@@ -27,6 +27,7 @@ def test_the_token_is_refused_on_every_request_and_a_new_one_works(rig, revision
     heard = len(server.requests)
     refusals = [client.call("pay"), client.call("other"), client.request("tools/list"), client.request("ping")]
     refusals += [client.send({"jsonrpc": "2.0", "method": "notifications/initialized", "params": {}})]
+    refusals += [client.send(b"not JSON")]
     for method in ["GET", "DELETE"]:
         with httpx.stream(method, f"{run.url}/mcp", headers=client.headers, trust_env=False) as response:
             assert response.status_code == 401 and "invalid_token" in response.headers["www-authenticate"]
