@@ -76,3 +76,9 @@ def test_a_handshake_is_no_call_unless_a_fault_names_it(rig):
     _, run, client = rig({"httpError": {}}, revision=LATEST_WITH_SESSIONS)
     assert client.request("initialize", HELLO).status == 200
     assert run.finish()["totals"]["calls"] == 0 and run.trace == []
+
+
+def test_the_report_says_that_the_newest_revision_has_no_handshake(rig):
+    _, run, client = rig(HANDSHAKE | {"httpError": {}})
+    assert client.call("other").status == 200
+    assert "2026-07-28" in run.finish()["reasons"][0]
