@@ -24,10 +24,3 @@ pub const OPT_IN_LABEL: &str = "mcpfault.dev/enabled";
 pub const INJECT_LABEL: &str = "mcpfault.dev/inject";
 /// While a ConfigMap of this name is in the operator's namespace, every run is aborted and none starts.
 pub const HALT_CONFIG_MAP: &str = "mcpfault-halt";
-
-/// Where redirected connections reach a sidecar.
-pub const PROXY_PORT: u16 = 17410;
-/// Where the operator reaches a sidecar, over mutual TLS.
-pub const ADMIN_PORT: u16 = 17411;
-/// Where a sidecar serves `/metrics`.
-pub const METRICS_PORT: u16 = 17412;

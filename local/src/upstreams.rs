@@ -3,7 +3,8 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{bail, ensure};
-use mcpfault_crds::{PROXY_PORT, file::Manifest};
+use mcpfault_crds::file::Manifest;
+use mcpfault_protocol::link::PROXY_PORT;
 
 use crate::proxies::Upstream;
 

@@ -21,6 +21,13 @@ use crate::{
     time::Time,
 };
 
+/// Where redirected connections reach a sidecar.
+pub const PROXY_PORT: u16 = 17410;
+/// Where the operator reaches a sidecar, over mutual TLS.
+pub const ADMIN_PORT: u16 = 17411;
+/// Where a sidecar serves `/metrics`.
+pub const METRICS_PORT: u16 = 17412;
+
 /// How long a sidecar applies faults after its lease was last renewed.
 pub const FAULT_LEASE: Duration = Duration::from_secs(6);
 /// How long it goes on recording, so that an operator that takes over has missed nothing.

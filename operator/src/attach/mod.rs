@@ -13,8 +13,8 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::ResourceExt;
-use mcpfault_crds::{ADMIN_PORT, INJECT_LABEL, METRICS_PORT, PROXY_PORT, spec::Target};
-use mcpfault_protocol::link::PodPlan;
+use mcpfault_crds::{INJECT_LABEL, spec::Target};
+use mcpfault_protocol::link::{ADMIN_PORT, METRICS_PORT, PROXY_PORT, PodPlan};
 use serde_json::{Value, json};
 
 const PREFIX: &str = "mcpfault-";

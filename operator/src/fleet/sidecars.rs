@@ -5,8 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use mcpfault_conductor::{Conductor, SidecarId};
-use mcpfault_crds::ADMIN_PORT;
-use mcpfault_protocol::{pin::Pin, time::Time};
+use mcpfault_protocol::{link::ADMIN_PORT, pin::Pin, time::Time};
 use serde_json::Value;
 
 use crate::{

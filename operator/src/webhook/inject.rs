@@ -4,7 +4,7 @@ use anyhow::{Context, bail, ensure};
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation, jsonptr::PointerBuf};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ObjectMeta};
-use mcpfault_crds::{ADMIN_PORT, METRICS_PORT, PROXY_PORT};
+use mcpfault_protocol::link::{ADMIN_PORT, METRICS_PORT, PROXY_PORT};
 use serde_json::{Value, json};
 
 use crate::attach::{

@@ -7,7 +7,7 @@ use k8s_openapi::{
     apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
 };
 use kube::core::{Selector, SelectorExt};
-use mcpfault_crds::PROXY_PORT;
+use mcpfault_protocol::link::PROXY_PORT;
 
 use super::inject::Port;
 

@@ -15,8 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mcpfault_crds::{ADMIN_PORT, METRICS_PORT, PROXY_PORT};
-use mcpfault_protocol::link::{Order, Redirect};
+use mcpfault_protocol::link::{ADMIN_PORT, METRICS_PORT, Order, PROXY_PORT, Redirect};
 use mcpfault_proxy::{BoxError, Identity, Limits, Proxy, Route, scrapes};
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::{

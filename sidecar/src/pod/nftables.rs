@@ -17,7 +17,7 @@
 
 use std::{ffi::CStr, io, time::Duration};
 
-use mcpfault_crds::PROXY_PORT;
+use mcpfault_protocol::link::PROXY_PORT;
 use mcpfault_proxy::MARK;
 use netlink_bindings::{
     nftables::{

@@ -11,10 +11,9 @@ use std::{
 };
 
 use futures::{SinkExt, StreamExt};
-use mcpfault_crds::ADMIN_PORT;
 use mcpfault_protocol::{
     digest::Digest,
-    link::{Batch, IDLE_BATCH_EVERY, Lease, Notice, Order, Plan, Redirect, RedirectStatus, SIDECAR_NAME},
+    link::{ADMIN_PORT, Batch, IDLE_BATCH_EVERY, Lease, Notice, Order, Plan, Redirect, RedirectStatus, SIDECAR_NAME},
     pin::provider,
     record::{Answer, Call, Half, Outcome, Record},
     time::Time,
