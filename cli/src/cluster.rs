@@ -16,15 +16,15 @@ use mcpfault_crds::{
     steering::{self, Steering},
     stored::{McpFaultReport, unzip},
 };
-use mcpfault_local::Action;
+use mcpfault_local::{
+    Action,
+    saved::{self, Saved},
+};
+use mcpfault_talk::Stages;
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::{
-    saved::{self, Saved},
-    talk::Stages,
-    terminal::tell,
-};
+use crate::terminal::tell;
 
 pub const POLL: Duration = Duration::from_millis(200);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

@@ -1,20 +1,16 @@
 //! The `mcpfault` command.
 
-mod chat;
 mod cluster;
 mod commands;
-mod draft;
 mod experiment_file;
 mod judging;
 mod listing;
-mod matrix;
+mod matrix_table;
 mod out_dir;
 mod pages;
 mod reproduce;
-mod saved;
 mod source;
 mod summary;
-mod talk;
 mod terminal;
 mod view;
 

@@ -1,28 +1,13 @@
-//! Asks MCP servers for their tools, by URL or through a port-forward to one of their pods.
+//! The servers that `tools` and `init` name: by URL, or as pods that a port-forward reaches.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    net::Ipv4Addr,
-    path::PathBuf,
-    time::Duration,
-};
+use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::util::intstr::IntOrString};
 use kube::{Api, ResourceExt, api::ListParams};
 use mcpfault_crds::workload;
-use reqwest::header::{HeaderName, HeaderValue};
-use rmcp::{
-    model::{ClientConfig, Implementation, PaginatedRequestParams, ProtocolVersion},
-    service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt},
-    transport::{
-        StreamableHttpClientTransport,
-        streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError},
-    },
-};
-use serde::Serialize;
-use serde_json::{Value, json};
-use tokio::{net::TcpListener, time::timeout};
+use mcpfault_draft::tools::{self, Server};
+use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -30,9 +15,6 @@ use crate::{
     experiment_file::ExperimentFile,
 };
 
-const LIST_TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_TOOLS: usize = 5000;
-const MAX_PAGES: usize = 200;
 /// Labels that differ between the pods of one workload, or between its revisions.
 const GENERATED: [&str; 5] = [
     "pod-template-hash",
@@ -70,28 +52,6 @@ pub struct Servers {
     pub cluster: ClusterArguments,
 }
 
-#[derive(Serialize)]
-pub struct Server {
-    pub name: String,
-    pub tools: Vec<Tool>,
-    /// For one in the cluster: the labels of its pods, and its port.
-    #[serde(skip)]
-    pub pods: Option<(BTreeMap<String, String>, u16)>,
-}
-
-#[derive(Serialize)]
-pub struct Tool {
-    pub name: String,
-    /// What its annotations state outright.
-    pub writes: Option<bool>,
-    pub description: String,
-    pub arguments: Vec<String>,
-    #[serde(skip)]
-    pub idempotent: bool,
-    #[serde(skip)]
-    pub input_schema: Value,
-}
-
 impl Servers {
     pub async fn list(&self) -> anyhow::Result<Vec<Server>> {
         let mut servers = Vec::new();
@@ -104,7 +64,9 @@ impl Servers {
                 "{name} must be a URL such as http://127.0.0.1:8080/mcp; for pods, use -l"
             );
             servers.push(Server {
-                tools: self.ask(url, false).await.with_context(|| format!("cannot list the tools of {name}"))?,
+                tools: tools::list(url, &self.header, false)
+                    .await
+                    .with_context(|| format!("cannot list the tools of {name}"))?,
                 name,
                 pods: None,
             });
@@ -154,7 +116,7 @@ impl Servers {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
             let url = format!("http://{}/{}", listener.local_addr()?, self.path.trim_start_matches('/'));
             let tools = tokio::select! {
-                tools = self.ask(&url, true) => tools,
+                tools = tools::list(&url, &self.header, true) => tools,
                 Err(error) = forward(listener, &api, pod.name_any(), port) => Err(error),
             };
             let mut labels = pod.labels().clone();
@@ -167,96 +129,6 @@ impl Servers {
         }
         Ok(servers)
     }
-
-    async fn ask(&self, url: &str, forwarded: bool) -> anyhow::Result<Vec<Tool>> {
-        let header = |header: &String| {
-            let (name, value) = header.split_once(':')?;
-            Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::try_from(value.trim()).ok()?))
-        };
-        let headers: HashMap<_, _> =
-            self.header.iter().map(header).collect::<Option<_>>().context("--header must be written 'Name: value'")?;
-        let http = reqwest::Client::builder().default_headers(headers.into_iter().collect());
-        let http = if forwarded { http.no_proxy() } else { http };
-        let http = if url.starts_with("http://") { http.tls_certs_only([]) } else { http }.build()?;
-        let transport =
-            StreamableHttpClientTransport::with_client(http, StreamableHttpClientTransportConfig::with_uri(url));
-        let lifecycle =
-            ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
-        let list = async {
-            let config =
-                ClientConfig::new(Default::default(), Implementation::new("mcpfault", env!("CARGO_PKG_VERSION")));
-            let client = config.serve_with_lifecycle(transport, lifecycle).await?;
-            let mut tools = Vec::new();
-            let mut cursor = None;
-            for _ in 0..MAX_PAGES {
-                let page = client.list_tools(Some(PaginatedRequestParams::default().with_cursor(cursor))).await?;
-                tools.extend(page.tools.iter().map(|tool| Tool::read(&json!(tool))));
-                ensure!(tools.len() <= MAX_TOOLS, "it has more than {MAX_TOOLS} tools");
-                cursor = page.next_cursor;
-                if cursor.is_none() {
-                    drop(client.cancel().await);
-                    return Ok(tools);
-                }
-            }
-            bail!("its list goes on for more than {MAX_PAGES} pages")
-        };
-        // A query may hold a key.
-        let query = url.split_once('?').map_or("\0", |(_, query)| query);
-        let plain = |error: anyhow::Error| {
-            anyhow::anyhow!("{}", error.downcast_ref().map_or_else(|| error.to_string(), cause).replace(query, ""))
-        };
-        timeout(LIST_TIMEOUT, list).await.context("it did not answer in 20 s")?.map_err(plain)
-    }
-}
-
-/// What went wrong, without the names of rmcp's own types.
-fn cause(error: &ClientInitializeError) -> String {
-    match error {
-        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => cause(fallback),
-        ClientInitializeError::TransportError { error, .. } => match error.error.downcast_ref() {
-            Some(StreamableHttpError::<reqwest::Error>::Client(error)) => {
-                anyhow::Chain::new(error).next_back().map(ToString::to_string).unwrap_or_default()
-            }
-            _ => format!("{}; is that its MCP endpoint?", error.error),
-        },
-        other => other.to_string(),
-    }
-}
-
-impl Tool {
-    pub fn read(tool: &Value) -> Tool {
-        let hints = &tool["annotations"];
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        Tool {
-            name: text(&tool["name"]),
-            writes: hints["readOnlyHint"]
-                .as_bool()
-                .map(|read_only| !read_only)
-                .or(hints["destructiveHint"].as_bool().filter(|destructive| *destructive)),
-            description: text(&tool["description"]),
-            arguments: tool["inputSchema"]["properties"]
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(name, _)| name.clone())
-                .collect(),
-            idempotent: hints["idempotentHint"] == true,
-            input_schema: tool["inputSchema"].clone(),
-        }
-    }
-}
-
-/// Each name that several servers have, with those servers.
-pub fn collisions(servers: &[Server]) -> BTreeMap<&str, Vec<&str>> {
-    let mut owners: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for (server, tool) in servers.iter().flat_map(|server| server.tools.iter().map(move |tool| (server, tool))) {
-        owners.entry(&tool.name).or_default().push(&server.name);
-    }
-    owners.retain(|_, servers| {
-        servers.dedup();
-        servers.len() > 1
-    });
-    owners
 }
 
 fn port_of(pod: &Pod, wanted: Option<&str>) -> anyhow::Result<u16> {

@@ -6,13 +6,13 @@ use std::{
 };
 
 use mcpfault_analysis::report::Report;
-use mcpfault_local::{TraceFile, in_directory, json_lines};
-use serde::Serialize;
-
-use crate::{
-    pages,
+use mcpfault_local::{
+    TraceFile, in_directory, json_lines,
     saved::{self, Saved},
 };
+use serde::Serialize;
+
+use crate::pages;
 
 /// Fails now, and not after the run, if the directory cannot be used. An earlier run's results must not stay in it.
 pub fn prepare(path: &Path) -> anyhow::Result<()> {

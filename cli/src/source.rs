@@ -3,11 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use mcpfault_analysis::conversation;
+use mcpfault_local::saved::{Saved, evidence, read, report};
 
-use crate::{
-    cluster::{ClusterArguments, ClusterRun},
-    saved::{Saved, evidence, read, report},
-};
+use crate::cluster::{ClusterArguments, ClusterRun};
 
 /// The file that `source` stands for, unless it names an experiment in the cluster.
 pub fn file_of(source: &str, in_directory: &str, cluster: &ClusterArguments) -> Option<PathBuf> {

@@ -2,9 +2,11 @@
 
 mod child;
 mod interrupts;
+pub mod matrix;
 mod proxies;
 mod recent;
 mod run;
+pub mod saved;
 mod trace_file;
 mod upstreams;
 

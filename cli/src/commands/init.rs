@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use mcpfault_crds::file;
 
-use crate::{Output, draft, listing::Servers};
+use crate::{Output, listing::Servers};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -17,7 +17,7 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { servers, name }: Arguments, output: Output) -> anyhow::Result<ExitCode> {
-    let text = draft::experiment(&name, servers.cluster.namespace.as_deref(), &servers.list().await?)?;
+    let text = mcpfault_draft::experiment(&name, servers.cluster.namespace.as_deref(), &servers.list().await?)?;
     file::parse(text.as_bytes(), 0).map_err(|error| anyhow::anyhow!("the draft {error}"))?;
     output.show(&file::documents(text.as_bytes())?.pop().context("the draft is empty")?, || text);
     Ok(ExitCode::SUCCESS)

@@ -3,13 +3,13 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use mcpfault_analysis::{Analysis, conversation, trace};
+use mcpfault_local::saved::{Saved, read};
 
 use crate::{
     Output,
     experiment_file::ExperimentFile,
     judging::{Judge, JudgeArguments},
     out_dir,
-    saved::{Saved, read},
 };
 
 #[derive(clap::Args)]

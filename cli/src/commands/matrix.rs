@@ -5,7 +5,10 @@ use std::{fs, path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::{Context, bail, ensure};
 use mcpfault_analysis::{Ending, report::FORMAT_VERSION};
 use mcpfault_crds::duration::GoDuration;
-use mcpfault_local::{Child, Interrupts, Streams};
+use mcpfault_local::{
+    Child, Interrupts, Streams,
+    matrix::{self, Agent, Cell},
+};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -13,7 +16,7 @@ use super::run::ProxyArguments;
 use crate::{
     Output,
     experiment_file::ExperimentFile,
-    matrix::{self, Agent, Cell, table::Row},
+    matrix_table::Row,
     out_dir, pages, summary,
     terminal::{table, tell},
 };

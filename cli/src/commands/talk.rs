@@ -6,7 +6,8 @@ use anyhow::{Context, bail};
 use futures::future::OptionFuture;
 use mcpfault_analysis::{Ending, trace};
 use mcpfault_crds::{experiment::Experiment, file::Manifest, status::Verdict};
-use mcpfault_local::{Child, Interrupts};
+use mcpfault_local::{Child, Interrupts, saved::Saved};
+use mcpfault_talk::{Talk, script::Script};
 
 use super::run::ProxyArguments;
 use crate::{
@@ -15,8 +16,6 @@ use crate::{
     experiment_file::ExperimentFile,
     judging::{Judge, JudgeArguments},
     out_dir, reproduce,
-    saved::Saved,
-    talk::{Talk, script::Script},
     terminal::tell,
 };
 
@@ -113,7 +112,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
 }
 
 async fn in_cluster(arguments: &Arguments, run: &ClusterRun, talk: &mut Talk<'_>) -> anyhow::Result<Saved> {
-    talk.play(run, arguments.advance).await?;
+    talk.play(run, arguments.advance, tell).await?;
     tell("the conversations are done; waiting for the run to end");
     run.outcome().await
 }
@@ -148,7 +147,7 @@ async fn locally(
         tokio::time::timeout(AGENT_START, listening)
             .await
             .context("the command did not come to listen at the agent's URL within a minute")?;
-        talk.play(&stages, arguments.advance).await
+        talk.play(&stages, arguments.advance, tell).await
     };
     let conduct = async {
         run.until_over().await;

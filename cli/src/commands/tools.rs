@@ -4,11 +4,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use crate::{
-    Output,
-    listing::{self, Servers},
-    terminal::table,
-};
+use crate::{Output, listing::Servers, terminal::table};
 
 pub async fn run(servers: Servers, output: Output) -> anyhow::Result<ExitCode> {
     let servers = servers.list().await?;
@@ -20,7 +16,7 @@ pub async fn run(servers: Servers, output: Output) -> anyhow::Result<ExitCode> {
     }
     let mut text = table(&rows);
     let mut collisions = Vec::new();
-    for (tool, owners) in listing::collisions(&servers) {
+    for (tool, owners) in mcpfault_draft::tools::collisions(&servers) {
         let settled: Vec<_> = owners.iter().map(|server| format!("{server}_{tool}")).collect();
         text += &format!(
             "\n\n{tool} is on {}, and an agent may call the wrong one. These names would settle it: {}",

@@ -11,12 +11,13 @@ use std::{
 use anyhow::Context;
 use mcpfault_analysis::trace::{self, Line};
 use mcpfault_crds::matching::Globs;
+use mcpfault_local::saved;
 use tokio::time::sleep;
 
 use crate::{
     Output,
     cluster::{ClusterArguments, ClusterRun, POLL},
-    saved, source, summary,
+    source, summary,
     terminal::{show, show_json, table, tell},
 };
 

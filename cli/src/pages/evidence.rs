@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use maud::{Markup, html};
 use mcpfault_analysis::{report::Evidence, trace::Line};
 use mcpfault_crds::status::Verdict;
+use mcpfault_local::saved::Saved;
 use mcpfault_protocol::{digest::HashKey, record::Outcome};
 
-use crate::{saved::Saved, summary};
+use crate::summary;
 
 const MAX_TURNS: usize = 12;
 const MAX_QUOTED_CHARS: usize = 1000;

@@ -3,7 +3,7 @@
 use maud::html;
 
 use super::page;
-use crate::matrix::table::Row;
+use crate::matrix_table::Row;
 
 pub fn matrix(rows: &[Row]) -> String {
     let body = html! {

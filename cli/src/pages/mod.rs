@@ -8,10 +8,12 @@ mod matrix;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use mcpfault_analysis::report::{Figures, Report, Row};
+use mcpfault_local::saved::Saved;
 use mcpfault_protocol::record::Remark;
 
+use crate::{summary, terminal::harmless};
+
 pub use self::{comparison::Comparison, junit::junit, matrix::matrix};
-use crate::{saved::Saved, summary, terminal::harmless};
 
 fn page(title: &str, body: Markup) -> String {
     let page = html! {

@@ -1,12 +1,13 @@
 //! Drafts an experiment from the tools of some servers. There is no I/O here.
 
 mod guess;
+pub mod tools;
 
 use std::fmt::Write;
 
 use anyhow::ensure;
 
-use crate::listing::{Server, Tool};
+use crate::tools::{Server, Tool};
 
 /// The resource's limits on `spec.tools`, and on names.
 const MAX_FACTS: usize = 200;

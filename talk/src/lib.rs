@@ -1,6 +1,7 @@
 //! Has personas talk to an agent, stage by stage.
 
 pub mod agent;
+pub mod chat;
 pub mod script;
 
 use anyhow::Context;
@@ -12,13 +13,14 @@ use serde_json::{Value, json};
 
 use self::{
     agent::Agent,
+    chat::Model,
     script::{Persona, Script},
 };
-use crate::{chat::Model, terminal::tell};
 
 const FINISHED: &str = "[END]";
 
 /// The run that the conversations take place in.
+#[expect(async_fn_in_trait, reason = "a talk is never sent to another thread")]
 pub trait Stages {
     /// Waits until this stage is on. False if the run is past it.
     async fn reach(&self, stage: usize) -> anyhow::Result<bool>;
@@ -73,7 +75,8 @@ impl<'a> Talk<'a> {
 
     /// One conversation after another, so that the same seed gives the same run. `advance` ends each stage when its
     /// conversations are done.
-    pub async fn play(&mut self, stages: &impl Stages, advance: bool) -> anyhow::Result<()> {
+    /// `tell` gets a line on each conversation.
+    pub async fn play(&mut self, stages: &impl Stages, advance: bool, tell: impl Fn(&str)) -> anyhow::Result<()> {
         let mut number = 0;
         for (place, stage) in self.experiment.stages.iter().enumerate() {
             for persona in self.script.conversations.iter().filter(|persona| persona.stage == stage.name) {

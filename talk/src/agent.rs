@@ -7,8 +7,7 @@ use mcpfault_analysis::conversation::text_of;
 use reqwest::header::{HeaderMap, HeaderName};
 use serde_json::{Value, json};
 
-use super::script::AgentSettings;
-use crate::chat;
+use crate::{chat, script::AgentSettings};
 
 pub struct Agent {
     http: reqwest::Client,

@@ -1,7 +1,5 @@
 //! A matrix of runs: what they are, and which are done.
 
-pub mod table;
-
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};

@@ -6,7 +6,7 @@ use mcpfault_protocol::sameness::{
     names::{self, ToolName},
 };
 
-use crate::listing::Tool;
+use crate::tools::Tool;
 
 /// The resource's limits on a list in `spec.tools`, and on a name in one.
 const MAX_NAMES: usize = 32;

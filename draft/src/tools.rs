@@ -1,0 +1,136 @@
+//! Asks an MCP server for its tools.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
+
+use anyhow::{Context, bail, ensure};
+use reqwest::header::{HeaderName, HeaderValue};
+use rmcp::{
+    model::{ClientConfig, Implementation, PaginatedRequestParams, ProtocolVersion},
+    service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt},
+    transport::{
+        StreamableHttpClientTransport,
+        streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError},
+    },
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+const LIST_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_TOOLS: usize = 5000;
+const MAX_PAGES: usize = 200;
+
+#[derive(Serialize)]
+pub struct Server {
+    pub name: String,
+    pub tools: Vec<Tool>,
+    /// For one in the cluster: the labels of its pods, and its port.
+    #[serde(skip)]
+    pub pods: Option<(BTreeMap<String, String>, u16)>,
+}
+
+#[derive(Serialize)]
+pub struct Tool {
+    pub name: String,
+    /// What its annotations state outright.
+    pub writes: Option<bool>,
+    pub description: String,
+    pub arguments: Vec<String>,
+    #[serde(skip)]
+    pub idempotent: bool,
+    #[serde(skip)]
+    pub input_schema: Value,
+}
+
+/// `headers` are written `Name: value`. `forwarded`: the URL is that of a port-forward, which no HTTP proxy can reach.
+pub async fn list(url: &str, headers: &[String], forwarded: bool) -> anyhow::Result<Vec<Tool>> {
+    let header = |header: &String| {
+        let (name, value) = header.split_once(':')?;
+        Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::try_from(value.trim()).ok()?))
+    };
+    let headers: HashMap<_, _> =
+        headers.iter().map(header).collect::<Option<_>>().context("--header must be written 'Name: value'")?;
+    let http = reqwest::Client::builder().default_headers(headers.into_iter().collect());
+    let http = if forwarded { http.no_proxy() } else { http };
+    let http = if url.starts_with("http://") { http.tls_certs_only([]) } else { http }.build()?;
+    let transport =
+        StreamableHttpClientTransport::with_client(http, StreamableHttpClientTransportConfig::with_uri(url));
+    let lifecycle =
+        ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
+    let list = async {
+        let config = ClientConfig::new(Default::default(), Implementation::new("mcpfault", env!("CARGO_PKG_VERSION")));
+        let client = config.serve_with_lifecycle(transport, lifecycle).await?;
+        let mut tools = Vec::new();
+        let mut cursor = None;
+        for _ in 0..MAX_PAGES {
+            let page = client.list_tools(Some(PaginatedRequestParams::default().with_cursor(cursor))).await?;
+            tools.extend(page.tools.iter().map(|tool| Tool::read(&json!(tool))));
+            ensure!(tools.len() <= MAX_TOOLS, "it has more than {MAX_TOOLS} tools");
+            cursor = page.next_cursor;
+            if cursor.is_none() {
+                drop(client.cancel().await);
+                return Ok(tools);
+            }
+        }
+        bail!("its list goes on for more than {MAX_PAGES} pages")
+    };
+    // A query may hold a key.
+    let query = url.split_once('?').map_or("\0", |(_, query)| query);
+    let plain = |error: anyhow::Error| {
+        anyhow::anyhow!("{}", error.downcast_ref().map_or_else(|| error.to_string(), cause).replace(query, ""))
+    };
+    timeout(LIST_TIMEOUT, list).await.context("it did not answer in 20 s")?.map_err(plain)
+}
+
+/// What went wrong, without the names of rmcp's own types.
+fn cause(error: &ClientInitializeError) -> String {
+    match error {
+        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => cause(fallback),
+        ClientInitializeError::TransportError { error, .. } => match error.error.downcast_ref() {
+            Some(StreamableHttpError::<reqwest::Error>::Client(error)) => {
+                anyhow::Chain::new(error).next_back().map(ToString::to_string).unwrap_or_default()
+            }
+            _ => format!("{}; is that its MCP endpoint?", error.error),
+        },
+        other => other.to_string(),
+    }
+}
+
+impl Tool {
+    pub fn read(tool: &Value) -> Tool {
+        let hints = &tool["annotations"];
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        Tool {
+            name: text(&tool["name"]),
+            writes: hints["readOnlyHint"]
+                .as_bool()
+                .map(|read_only| !read_only)
+                .or(hints["destructiveHint"].as_bool().filter(|destructive| *destructive)),
+            description: text(&tool["description"]),
+            arguments: tool["inputSchema"]["properties"]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(name, _)| name.clone())
+                .collect(),
+            idempotent: hints["idempotentHint"] == true,
+            input_schema: tool["inputSchema"].clone(),
+        }
+    }
+}
+
+/// Each name that several servers have, with those servers.
+pub fn collisions(servers: &[Server]) -> BTreeMap<&str, Vec<&str>> {
+    let mut owners: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for (server, tool) in servers.iter().flat_map(|server| server.tools.iter().map(move |tool| (server, tool))) {
+        owners.entry(&tool.name).or_default().push(&server.name);
+    }
+    owners.retain(|_, servers| {
+        servers.dedup();
+        servers.len() > 1
+    });
+    owners
+}
