@@ -91,7 +91,7 @@ fn admit<'a>(caller: &'a Caller, client: Arc<Client>, body: &Bytes) -> Result<Ad
         Legacy::Session { name, channel, can_change }
             if can_change || !proxy.ask(|engine| engine.may_change_replies(&client)) =>
         {
-            (Arc::new(client.in_legacy_session(name)), Some(channel))
+            (Arc::new(client.in_legacy_session(&name)), Some(channel))
         }
         Legacy::Session { .. } | Legacy::Unknown => return Err(Some(Unread::UnknownStream)),
     };

@@ -6,26 +6,27 @@ use mcpfault_engine::ChannelId;
 use mcpfault_wire::client::Client;
 use parking_lot::Mutex;
 
+/// By the part of their endpoints that `name_in` gives.
 #[derive(Default)]
-pub struct LegacySessions(Mutex<HashMap<String, Stream>>);
+pub struct LegacySessions(Mutex<HashMap<String, Vec<Stream>>>);
 
-#[derive(Clone, Copy)]
 struct Stream {
+    endpoint: String,
     channel: ChannelId,
     can_change: bool,
 }
 
 /// Whether a POST belongs to such a session.
 #[derive(Debug, PartialEq)]
-pub enum Legacy<'a> {
+pub enum Legacy {
     No,
     Session {
-        name: &'a str,
+        name: String,
         channel: ChannelId,
         /// False for a compressed stream that opened before the run: no fault could reach its calls.
         can_change: bool,
     },
-    /// The reply will come on a stream that does not pass through this proxy.
+    /// The reply will come on a stream that does not pass through this proxy, or on one of several.
     Unknown,
 }
 
@@ -40,14 +41,26 @@ impl LegacySessions {
     /// `endpoint` is the URL that the stream's first event gave.
     pub fn open(&self, endpoint: &str, channel: ChannelId, can_change: bool) -> LegacySession<'_> {
         let name = name_in(endpoint).to_owned();
-        self.0.lock().insert(name.clone(), Stream { channel, can_change });
+        self.0.lock().entry(name.clone()).or_default().push(Stream { endpoint: endpoint.into(), channel, can_change });
         LegacySession { sessions: self, name, channel }
     }
 
-    pub fn of<'a>(&self, client: &'a Client) -> Legacy<'a> {
+    pub fn of(&self, client: &Client) -> Legacy {
         let name = name_in(&client.url);
-        if let Some(Stream { channel, can_change }) = self.0.lock().get(name).copied() {
-            return Legacy::Session { name, channel, can_change };
+        // Without a query, the name may be a word that every session's endpoint ends in.
+        let is_an_id = client.url.contains('?') || name.contains(|letter: char| letter.is_ascii_digit());
+        let sessions = self.0.lock();
+        let streams = sessions.get(name).map_or(&[][..], Vec::as_slice);
+        let is_the_only = is_an_id && streams.len() == 1;
+        let mut candidates =
+            streams.iter().filter(|stream| is_the_only || may_be_one_url(&stream.endpoint, &client.url));
+        match (candidates.next(), candidates.next()) {
+            (Some(stream), None) => {
+                let name = if is_the_only { name.into() } else { stream.endpoint.clone() };
+                return Legacy::Session { name, channel: stream.channel, can_change: stream.can_change };
+            }
+            (Some(_), Some(_)) => return Legacy::Unknown,
+            (None, _) => {}
         }
         if client.session.is_none() && names_a_session(&client.url) { Legacy::Unknown } else { Legacy::No }
     }
@@ -56,10 +69,18 @@ impl LegacySessions {
 impl Drop for LegacySession<'_> {
     fn drop(&mut self) {
         let mut sessions = self.sessions.0.lock();
-        if sessions.get(&self.name).is_some_and(|stream| stream.channel == self.channel) {
+        let Some(streams) = sessions.get_mut(&self.name) else { return };
+        streams.retain(|stream| stream.channel != self.channel);
+        if streams.is_empty() {
             sessions.remove(&self.name);
         }
     }
+}
+
+/// A gateway may have added to the start of a URL, or taken from it.
+fn may_be_one_url(endpoint: &str, url: &str) -> bool {
+    let [endpoint, url] = [endpoint, url].map(|url| url.trim_end_matches('/'));
+    endpoint.ends_with(url) || url.ends_with(endpoint)
 }
 
 /// The part of an endpoint URL that survives any rewriting of its path on the way here.
@@ -80,6 +101,22 @@ fn names_a_session(url: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_post_goes_with_a_stream_only_if_no_other_could_be_its_own() {
+        let sessions = LegacySessions::default();
+        let endpoints =
+            ["/s/A/messages", "/s/B/messages", "/api/messages?sessionId=4", "/api/m/7f3a", "/shared", "/shared"];
+        let _open: Vec<_> =
+            (0..).zip(endpoints).map(|(id, endpoint)| sessions.open(endpoint, ChannelId(id), true)).collect();
+        let of = |url: &str| {
+            sessions.of(&Client::new([127, 0, 0, 1].into(), url.into(), Default::default(), std::sync::Arc::new(())))
+        };
+        for (url, wanted) in [("/s/A/messages", 0), ("/B/messages", 1), ("/other?sessionId=4", 2), ("/other/7f3a", 3)] {
+            assert!(matches!(of(url), Legacy::Session { channel, .. } if channel == ChannelId(wanted)), "{url}");
+        }
+        assert_eq!([of("/s/C/messages"), of("/shared")], [Legacy::No, Legacy::Unknown]);
+    }
 
     #[test]
     fn only_a_parameter_of_that_very_name_is_a_session() {
