@@ -20,6 +20,8 @@ use super::{
 const MAX_KEPT_BACK: usize = 256;
 /// How long the first event of a stream that may not be MCP is held for its end.
 const FIRST_EVENT_TIMEOUT: Duration = Duration::from_secs(1);
+/// A compressed stream is decoded this much at a time, so that the client's pace bounds what it grows to.
+const COMPRESSED_STEP_BYTES: usize = 256;
 
 pub struct Rewrite<'a> {
     events: Events<'a>,
@@ -28,6 +30,8 @@ pub struct Rewrite<'a> {
     /// Once the server's stream has ended: how, and what there was of its last event.
     ending: Option<(End, Bytes)>,
     first_event_due: Option<Pin<Box<Sleep>>>,
+    /// What has come from the server and has yet to be read.
+    unread: Option<Part>,
 }
 
 enum Heard {
@@ -39,7 +43,7 @@ enum Heard {
 
 impl<'a> Rewrite<'a> {
     pub fn of_server(events: Events<'a>, head: Head) -> Rewrite<'a> {
-        Rewrite { events, head: Some(head), ending: None, first_event_due: None }
+        Rewrite { events, head: Some(head), ending: None, first_event_due: None, unread: None }
     }
 
     /// For a stream with nothing of the server's still to come.
@@ -109,8 +113,8 @@ impl<'a> Rewrite<'a> {
         if self.ending.is_some() || waits_for_a_place {
             return Poll::Pending;
         }
-        if let Poll::Ready(part) = transport.poll_response(cx) {
-            return Poll::Ready(Heard::Part(part));
+        if let Poll::Ready(part) = self.unread.take().map_or_else(|| transport.poll_response(cx), Poll::Ready) {
+            return Poll::Ready(Heard::Part(self.first_step_of(part)));
         }
         if self.first_event_due.as_mut().is_some_and(|due| due.as_mut().poll(cx).is_ready()) {
             return Poll::Ready(Heard::FirstEventIsLate);
@@ -119,6 +123,19 @@ impl<'a> Rewrite<'a> {
             return Poll::Ready(Heard::Draining);
         }
         Poll::Pending
+    }
+
+    fn first_step_of(&mut self, mut part: Part) -> Part {
+        let first = match &mut part {
+            Part::Data(data) | Part::Last(data)
+                if self.events.is_compressed() && data.len() > COMPRESSED_STEP_BYTES =>
+            {
+                data.split_to(COMPRESSED_STEP_BYTES)
+            }
+            _ => return part,
+        };
+        self.unread = Some(part);
+        Part::Data(first)
     }
 
     fn take(&mut self, heard: Heard) {

@@ -12,16 +12,18 @@ use bytes::Bytes;
 use mcpfault_engine::{CallId, Delivery, Fate, Handling, Leeway, NoReply, Step};
 use mcpfault_protocol::link::Unread;
 use mcpfault_wire::{
+    buffer::Budget,
     client::Client,
     encoding::{Decoder, Encoding},
     envelope::{self, Message, Text},
     sse::{Event, Piece, Splitter},
 };
 
-pub use self::line::{Line, Out};
 use self::purpose::Purpose;
 use super::transport::{Caller, End, Watch};
 use crate::hub::Channel;
+
+pub use self::line::{Line, Out};
 
 pub struct Events<'a> {
     caller: &'a Caller,
@@ -65,11 +67,18 @@ impl<'a> Events<'a> {
 
     fn new(caller: &'a Caller, purpose: Purpose<'a>, encoding: Encoding, leeway: Leeway) -> Events<'a> {
         let budget = &caller.proxy.budget;
+        // A stream that goes out decoded has no way back, so it must not fail for want of memory that others hold.
+        let decoder = || match leeway {
+            Leeway::None => encoding.decoder(budget),
+            Leeway::Message | Leeway::Status => {
+                encoding.decoder(&Budget::new(budget.max_message(), budget.max_message()))
+            }
+        };
         Events {
             caller,
             purpose,
             leeway,
-            decoder: (encoding != Encoding::Identity).then(|| encoding.decoder(budget)),
+            decoder: (encoding != Encoding::Identity).then(decoder),
             splitter: Some(Splitter::new(budget)),
             pieces: VecDeque::new(),
             took_event: false,
@@ -83,6 +92,10 @@ impl<'a> Events<'a> {
 
     pub fn channel(&self) -> Option<&Channel<'a>> {
         self.purpose.channel()
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        self.decoder.is_some()
     }
 
     /// Whether every call of the request has had its reply.
