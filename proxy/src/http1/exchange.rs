@@ -88,7 +88,7 @@ impl<'a, 'c> Exchange<'a, 'c> {
             }
             Answer::NotBegun | Answer::Relaying | Answer::Sending(_) | Answer::Cut => return Next::Abort,
         }
-        if !self.upload.has_ended() && !self.closes {
+        if self.is_forwarded && !self.upload.is_sent {
             Box::pin(self.finish_upload()).await;
         }
         if !self.upload.has_ended() {
@@ -122,12 +122,13 @@ impl<'a, 'c> Exchange<'a, 'c> {
     /// For a server that has answered before it had the whole request.
     async fn finish_upload(&mut self) {
         let Connection { client, server: Some(server), .. } = &mut *self.connection else { return };
-        if self.is_forwarded {
-            poll_fn(|cx| match self.upload.poll_rest(cx, client, server) {
-                Poll::Pending => server.poll_fill(cx).map(drop),
-                ended => ended,
-            })
-            .await;
+        poll_fn(|cx| match self.upload.poll_rest(cx, client, server) {
+            Poll::Pending => server.poll_fill(cx).map(drop),
+            ended => ended,
+        })
+        .await;
+        if !self.upload.is_sent {
+            self.closes = true;
         }
     }
 

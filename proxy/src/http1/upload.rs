@@ -30,6 +30,8 @@ pub struct Upload {
     was_read: bool,
     /// Whether we, and not the server, have told the client to go on.
     pub said_continue: bool,
+    /// Whether all of it has been written to the server, and not just read from the client.
+    pub is_sent: bool,
     pub problem: Option<Problem>,
 }
 
@@ -49,6 +51,7 @@ impl Upload {
             read: Default::default(),
             was_read: false,
             said_continue: false,
+            is_sent: false,
             problem: None,
         }
     }
@@ -135,6 +138,7 @@ impl Upload {
             if ready!(server.poll_flush(cx)).is_err() {
                 self.problem = Some(Problem::ServerStoppedReading);
             } else if self.has_ended() {
+                self.is_sent = true;
                 break;
             } else if !client.input.is_empty() {
                 let mut out = Scratch::lend();

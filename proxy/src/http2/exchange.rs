@@ -89,6 +89,15 @@ impl Exchange {
         }
     }
 
+    /// For a server that has answered before it had the whole request.
+    fn poll_upload_ended(&mut self, cx: &mut Context) -> Poll<()> {
+        let has_client_left = self.to_server.is_some() && self.poll_client_left(cx).is_ready();
+        match &mut self.to_server {
+            Some(to_server) if !has_client_left => to_server.stream.poll_reset(cx).map(drop),
+            _ => Poll::Ready(()),
+        }
+    }
+
     fn poll_head(
         &mut self,
         cx: &mut Context,
@@ -283,8 +292,9 @@ impl Transport for Exchange {
             Poll::Ready(_) => Poll::Ready(()),
         });
         flushed.await;
-        if end == End::Cut {
-            Box::pin(tokio::time::sleep(FLUSH_PAUSE)).await;
+        match end {
+            End::Cut => Box::pin(tokio::time::sleep(FLUSH_PAUSE)).await,
+            End::Whole => poll_fn(|cx| self.poll_upload_ended(cx)).await,
         }
     }
 }
