@@ -7,41 +7,58 @@ mod upstream;
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use h2::{RecvStream, server::SendResponse};
+use http::Request;
+
 use self::{
     exchange::Exchange,
     upstream::{CONNECTION_WINDOW, MAX_HEADER_BYTES, STREAM_WINDOW, Upstream},
 };
 use crate::{exchange::Caller, net::stream::Stream};
 
+/// How many streams a client may open and cancel before we have looked at them. Past that, `h2` ends its connection.
+const MAX_CANCELLED_UNSEEN: usize = 1000;
+
 pub async fn serve(caller: Caller, client: Stream, server: Stream) {
     let upstream = Arc::new(Upstream::new(caller));
     let caller = &upstream.caller;
-    if let Err(error) = upstream.start(server).await {
-        return caller.proxy.turn_away(&std::io::Error::other(error), Some(caller.address));
-    }
-    let handshake = h2::server::Builder::new()
+    let server_limit = match upstream.start(server).await {
+        Ok(sender) => sender.current_max_send_streams(),
+        Err(error) => return caller.proxy.turn_away(&std::io::Error::other(error), Some(caller.address)),
+    };
+    let mut builder = h2::server::Builder::new();
+    builder
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_header_list_size(MAX_HEADER_BYTES)
-        .handshake(client);
-    let Ok(mut connection) = handshake.await else { return };
+        .max_pending_accept_reset_streams(MAX_CANCELLED_UNSEEN);
+    // A client that knows the limit opens another connection, where its streams would otherwise wait here.
+    if let Ok(limit @ 1..) = u32::try_from(server_limit) {
+        builder.max_concurrent_streams(limit);
+    }
+    let Ok(mut connection) = builder.handshake(client).await else { return };
     let mut closing = std::pin::pin!(caller.proxy.draining.run_until_cancelled(upstream.closed()));
     let mut is_closing = false;
     loop {
         tokio::select! {
-                    biased;
-                    accepted = connection.accept() => {
-                        let Some(Ok((request, respond))) = accepted else { return };
-                        // Boxed, so that it is not copied each time that its task is moved.
-        let mut exchange = Box::new(Exchange::new(upstream.clone(), request, respond));
-        let upstream = upstream.clone();
-        tokio::spawn(async move { crate::exchange::serve(&upstream.caller, &mut *exchange).await });
-                    }
-                    // The client's streams go on to their ends, and it takes new ones to a new connection.
-                    _ = &mut closing, if !is_closing => {
-                        is_closing = true;
-                        connection.graceful_shutdown();
-                    }
-                }
+            biased;
+            accepted = connection.accept() => match accepted {
+                Some(Ok((request, respond))) => serve_stream(&upstream, request, respond),
+                _ => return,
+            },
+            // The client's streams go on to their ends, and it takes new ones to a new connection.
+            _ = &mut closing, if !is_closing => {
+                is_closing = true;
+                connection.graceful_shutdown();
+            }
+        }
     }
+}
+
+fn serve_stream(upstream: &Arc<Upstream>, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
+    // Boxed, so that it is not copied each time that its task is moved.
+    let mut exchange = Box::new(Exchange::new(upstream.clone(), request, respond));
+    let upstream = upstream.clone();
+    tokio::spawn(async move { crate::exchange::serve(&upstream.caller, &mut *exchange).await });
 }

@@ -1,22 +1,26 @@
 //! Our connection to the server, which all the streams of a client's connection share.
 
-use std::sync::Arc;
+use std::{future::poll_fn, pin::Pin, sync::Arc, task::Poll, time::Duration};
 
 use bytes::Bytes;
 use h2::client::SendRequest;
 use http::{Request, header::CONTENT_LENGTH};
 use mcpfault_wire::client::Client;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout};
 
 use crate::{
     exchange::Caller,
     net::{BoxError, Http, route::WayToServer, stream::Stream},
 };
 
-/// How much either side may send ahead of what has been passed on.
-pub const STREAM_WINDOW: u32 = 1 << 20;
-pub const CONNECTION_WINDOW: u32 = 4 << 20;
+/// How much either side may send on a stream ahead of what has been passed on.
+pub const STREAM_WINDOW: u32 = 256 << 10;
+/// So large that streams which nobody reads cannot use it up, and stall the others.
+pub const CONNECTION_WINDOW: u32 = 1 << 30;
+/// Stands for the server's limit on streams until it has said what that is.
+const LIMIT_UNKNOWN: usize = usize::MAX - 1;
+const SETTINGS_TIMEOUT: Duration = Duration::from_secs(1);
 /// Far above what servers accept, so that any refusal is the server's own.
 pub const MAX_HEADER_BYTES: u32 = 1 << 20;
 
@@ -36,11 +40,18 @@ impl Upstream {
     pub async fn start(&self, server: Stream) -> Result<SendRequest<Bytes>, BoxError> {
         let handshake = h2::client::Builder::new()
             .enable_push(false)
+            .initial_max_send_streams(LIMIT_UNKNOWN)
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_header_list_size(MAX_HEADER_BYTES)
             .handshake(server);
-        let (sender, connection) = handshake.await?;
+        let (sender, mut connection) = handshake.await?;
+        let settings = poll_fn(|cx| match Pin::new(&mut connection).poll(cx) {
+            Poll::Ready(_) => Poll::Ready(Err("the server closed the connection")),
+            Poll::Pending if connection.max_concurrent_send_streams() == LIMIT_UNKNOWN => Poll::Pending,
+            Poll::Pending => Poll::Ready(Ok(())),
+        });
+        timeout(SETTINGS_TIMEOUT, settings).await.unwrap_or(Ok(()))?;
         let closed = self.closed.clone();
         tokio::spawn(async move {
             _ = connection.await;
