@@ -90,7 +90,7 @@ impl Flow<'_> {
         let print = by_request.then(|| run.fingerprint(request));
         let claim = Claim {
             stage,
-            faults: matched.candidates.iter().map(|(armed, role)| (armed.name().into(), role.ends_list())).collect(),
+            faults: matched.candidates.iter().map(|(armed, role)| (armed.name().into(), role.is_last())).collect(),
             caller,
             request: print.as_ref().map(|print| fingerprint::request(print, caller, run.plan.key)).unwrap_or_default(),
             fingerprint: print,
@@ -114,7 +114,7 @@ impl Flow<'_> {
     fn accept_all(&mut self, Matched { mut call, candidates }: Matched, grants: Vec<Grant>) -> Box<Call> {
         for ((armed, role), grant) in candidates.into_iter().zip(grants) {
             let has_its_turn = self.accept(&mut call, armed, role, grant);
-            if has_its_turn && role.ends_list() {
+            if has_its_turn && role.is_last() {
                 break;
             }
         }

@@ -1,4 +1,5 @@
-//! The part that a fault plays in one call.
+//! The part that a fault plays in one call. A stage's faults apply in order, and one that is the last keeps any after it
+//! from applying.
 
 use std::time::Duration;
 
@@ -6,28 +7,28 @@ use std::time::Duration;
 pub enum Role {
     /// The agent still gets the true answer.
     Adds,
-    /// The agent gets a changed answer.
+    /// The agent gets a changed answer, so the call counts as one that failed.
     Edits,
     Delays,
     /// Deals with the server's questions to a person.
     Intercepts {
         holds: bool,
     },
-    /// Gives another answer, and ends the list.
+    /// Gives another answer, and is the last.
     Answers {
         runs: bool,
     },
-    /// Gives no answer for a time, and ends the list.
+    /// Gives no answer for a time, and is the last.
     Withholds {
         runs: bool,
         /// Whether the agent still gets notices meanwhile. Otherwise it gets nothing at all.
         keeps_talking: bool,
     },
-    /// Answers at once, has the server get the call later, and ends the list.
+    /// Answers at once, has the server get the call later, and is the last.
     Defers {
         after: Duration,
     },
-    /// Fails the whole request that the call came in, and ends the list.
+    /// Fails the whole request that the call came in, and is the last.
     Breaks {
         runs: bool,
         /// With a status, which can be given only before any other part of the response. Otherwise with a cut.
@@ -36,7 +37,7 @@ pub enum Role {
 }
 
 impl Role {
-    pub fn ends_list(self) -> bool {
+    pub fn is_last(self) -> bool {
         matches!(self, Role::Answers { .. } | Role::Withholds { .. } | Role::Defers { .. } | Role::Breaks { .. })
     }
 

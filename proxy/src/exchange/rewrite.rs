@@ -55,7 +55,7 @@ impl<'a> Rewrite<'a> {
         let mut draining = pin!(self.events.caller().proxy.draining.cancelled());
         let end = loop {
             if !self.keeps_head_back() {
-                if let Some(rejection) = self.events.line.rejection().filter(|_| self.head.is_some()) {
+                if let Some(rejection) = self.events.lineup.rejection().filter(|_| self.head.is_some()) {
                     return own::status(transport, rejection).await;
                 }
                 if let Some(end) = self.send_what_is_ready(transport) {
@@ -72,7 +72,7 @@ impl<'a> Rewrite<'a> {
     /// Until every call has had its reply, or the client has to hear something sooner.
     fn keeps_head_back(&self) -> bool {
         let events = &self.events;
-        let may_wait = || events.line.len() < MAX_KEPT_BACK && !events.line.has_question();
+        let may_wait = || events.lineup.len() < MAX_KEPT_BACK && !events.lineup.has_question();
         events.leeway == Leeway::Status && may_wait() && !events.is_answered()
     }
 
@@ -82,7 +82,7 @@ impl<'a> Rewrite<'a> {
             self.events.leeway = Leeway::Message;
             transport.begin(head);
         }
-        while let Some(out) = self.events.line.pop() {
+        while let Some(out) = self.events.lineup.pop() {
             match out {
                 Out::Bytes(bytes) | Out::Question(bytes) => transport.send(bytes),
                 Out::Parts(parts) => parts.into_iter().for_each(|part| transport.send(part)),
@@ -95,7 +95,7 @@ impl<'a> Rewrite<'a> {
             }
         }
         // The stream ends only once no reply is held.
-        let (end, rest) = self.ending.take_if(|_| !self.events.line.awaits_deliveries())?;
+        let (end, rest) = self.ending.take_if(|_| !self.events.lineup.awaits_deliveries())?;
         transport.send(rest);
         Some(end)
     }
@@ -109,7 +109,7 @@ impl<'a> Rewrite<'a> {
         if let Some(Poll::Ready(step)) = self.events.channel().map(|channel| channel.poll_step(cx)) {
             return Poll::Ready(Heard::Step(step));
         }
-        let waits_for_a_place = self.head.is_none() && self.events.line.len() > 0;
+        let waits_for_a_place = self.head.is_none() && self.events.lineup.len() > 0;
         if self.ending.is_some() || waits_for_a_place {
             return Poll::Pending;
         }

@@ -30,12 +30,12 @@ pub fn lose_sight(caller: &Caller, channel: &Channel, why: Unread) {
 
 pub enum Watcher<'a> {
     Done,
-    Json(Copy<'a>),
+    Json(JsonCopy<'a>),
     Events(Box<Events<'a>>),
 }
 
 /// A JSON body, as far as it has come.
-pub struct Copy<'a> {
+pub struct JsonCopy<'a> {
     caller: &'a Caller,
     channel: &'a Channel<'a>,
     encoding: Encoding,
@@ -58,7 +58,7 @@ impl<'a> Watcher<'a> {
             }
             (Format::Json, Ok(encoding)) => {
                 let buffer = caller.proxy.budget.buffer_for(response.length.unwrap_or(0));
-                return Watcher::Json(Copy { caller, channel, encoding, buffer });
+                return Watcher::Json(JsonCopy { caller, channel, encoding, buffer });
             }
             (_, Err(why)) => why,
             _ if response.status == ACCEPTED => Unread::UnknownStream,
@@ -97,7 +97,7 @@ impl Watch for Watcher<'_> {
     }
 }
 
-impl Copy<'_> {
+impl JsonCopy<'_> {
     fn read(&mut self) -> Result<(), Unread> {
         let body = Text::of(self.encoding.decoder(&self.caller.proxy.budget).decode(&self.buffer.take())?)?;
         let (messages, _) = envelope::messages(&body)?;

@@ -226,7 +226,7 @@ impl Transport for Exchange<'_, '_> {
 
     async fn forward(&mut self, instead: Option<Bytes>) -> Result<Response, Gone> {
         // The server may have closed while the request waited here, where it would have had the request in time.
-        if self.connection.server.as_mut().is_none_or(|server| server.has_spoken()) {
+        if self.connection.server.as_mut().is_none_or(|server| server.has_spoken_or_closed()) {
             self.connection.dial().await.map_err(|_| Gone::Server)?;
         }
         {

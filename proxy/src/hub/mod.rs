@@ -54,7 +54,7 @@ pub struct Proxy {
     /// That of the latest run.
     outbox: Mutex<Arc<Mutex<Outbox>>>,
     unread: Mutex<BTreeMap<Unread, u64>>,
-    /// For replies. It is the same memory as `request_budget`, less a part that only requests may use.
+    /// Requests and replies draw on one budget. Replies do so through this, which leaves its last quarter to requests.
     pub(crate) budget: Arc<Budget>,
     pub(crate) request_budget: Arc<Budget>,
     pub(crate) legacy: LegacySessions,

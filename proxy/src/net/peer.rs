@@ -70,7 +70,7 @@ impl Peer {
     }
 
     /// Whether it has sent anything, or closed, as far as is known without waiting.
-    pub fn has_spoken(&mut self) -> bool {
+    pub fn has_spoken_or_closed(&mut self) -> bool {
         !self.input.is_empty() || self.poll_fill(&mut Context::from_waker(Waker::noop())).is_ready()
     }
 

@@ -3,7 +3,7 @@
 //! With no leeway that is all. Otherwise it also lines up what the client is to get, event by event, so that a reply can
 //! be changed or held while the events around it flow on.
 
-mod line;
+mod lineup;
 mod purpose;
 
 use std::{collections::VecDeque, sync::Arc};
@@ -23,7 +23,7 @@ use self::purpose::Purpose;
 use super::transport::{Caller, End, Watch};
 use crate::hub::Channel;
 
-pub use self::line::{Line, Out};
+pub use self::lineup::{Lineup, Out};
 
 pub struct Events<'a> {
     caller: &'a Caller,
@@ -37,7 +37,7 @@ pub struct Events<'a> {
     /// Whether the last event was taken out of the stream, so that the end of its CRLF goes too.
     took_event: bool,
     /// Stays empty with no leeway.
-    pub line: Line,
+    pub lineup: Lineup,
 }
 
 impl<'a> Events<'a> {
@@ -82,7 +82,7 @@ impl<'a> Events<'a> {
             splitter: Some(Splitter::new(budget)),
             pieces: VecDeque::new(),
             took_event: false,
-            line: Line::default(),
+            lineup: Lineup::default(),
         }
     }
 
@@ -100,12 +100,12 @@ impl<'a> Events<'a> {
 
     /// Whether every call of the request has had its reply.
     pub fn is_answered(&self) -> bool {
-        self.channel().is_none_or(|channel| channel.replies_expected() == 0) && !self.line.awaits_deliveries()
+        self.channel().is_none_or(|channel| channel.replies_expected() == 0) && !self.lineup.awaits_deliveries()
     }
 
     /// Whether the client only listens on it just now, so that it could be ended with no harm.
     pub fn is_only_listened_to(&self) -> bool {
-        let is_quiet = self.channel().is_none_or(Channel::is_settled) && !self.line.awaits_deliveries();
+        let is_quiet = self.channel().is_none_or(Channel::is_settled) && !self.lineup.awaits_deliveries();
         self.purpose.is_listening() && is_quiet && self.is_between_events()
     }
 
@@ -123,23 +123,23 @@ impl<'a> Events<'a> {
     }
 
     pub fn await_deliveries(&mut self, ids: impl IntoIterator<Item = CallId>) {
-        ids.into_iter().for_each(|id| self.line.await_delivery(id, None, false));
+        ids.into_iter().for_each(|id| self.lineup.await_delivery(id, None, false));
     }
 
     /// Adds a message that came in no event.
     pub fn add(&mut self, delivery: Delivery) {
-        self.line.add(delivery);
-        self.line.admit_extras();
+        self.lineup.add(delivery);
+        self.lineup.admit_extras();
     }
 
     pub fn take_step(&mut self, step: Step) {
         match step {
-            Step::Deliver(id, delivery) => self.line.deliver(id, delivery),
-            Step::Notify(text) => self.line.notify(text),
+            Step::Deliver(id, delivery) => self.lineup.deliver(id, delivery),
+            Step::Notify(text) => self.lineup.notify(text),
             Step::Forward(..) | Step::Reject(_) | Step::Release => {}
         }
         if self.is_between_events() {
-            self.line.admit_extras();
+            self.lineup.admit_extras();
         }
     }
 
@@ -167,7 +167,7 @@ impl<'a> Events<'a> {
             self.stop_reading();
         }
         if self.is_between_events() {
-            self.line.admit_extras();
+            self.lineup.admit_extras();
         }
         true
     }
@@ -178,7 +178,7 @@ impl<'a> Events<'a> {
             channel.no_more_replies(if end == End::Whole { NoReply::Ended } else { NoReply::BrokenOff });
         }
         self.purpose.end_session();
-        self.line.admit_extras();
+        self.lineup.admit_extras();
         self.splitter.take().map(|mut splitter| splitter.rest()).unwrap_or_default()
     }
 
@@ -189,7 +189,7 @@ impl<'a> Events<'a> {
 
     fn pass(&mut self, out: Out) {
         if self.leeway != Leeway::None {
-            self.line.push(out);
+            self.lineup.push(out);
         }
     }
 
@@ -244,7 +244,7 @@ impl<'a> Events<'a> {
         }
         if fates.iter().all(|fate| *fate == Fate::Passes) {
             let asks = messages.iter().any(is_question);
-            self.line.push(if asks { Out::Question(event.0.clone()) } else { Out::Bytes(event.0.clone()) });
+            self.lineup.push(if asks { Out::Question(event.0.clone()) } else { Out::Bytes(event.0.clone()) });
             return Ok(());
         }
         self.took_event = true;
@@ -253,10 +253,10 @@ impl<'a> Events<'a> {
             let own =
                 if messages.len() == 1 { event.whole() } else { event.with_data(data.part(message.text).bytes()) };
             match fate {
-                Fate::Passes if is_question(message) => self.line.push(Out::Question(own)),
-                Fate::Passes => self.line.push(Out::Bytes(own)),
+                Fate::Passes if is_question(message) => self.lineup.push(Out::Question(own)),
+                Fate::Passes => self.lineup.push(Out::Bytes(own)),
                 Fate::Dropped => {}
-                Fate::Taken { id, keeps_place } => self.line.await_delivery(id, Some(Event(own)), keeps_place),
+                Fate::Taken { id, keeps_place } => self.lineup.await_delivery(id, Some(Event(own)), keeps_place),
             }
         }
         Ok(())

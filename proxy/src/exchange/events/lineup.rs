@@ -25,7 +25,7 @@ pub enum Out {
 }
 
 #[derive(Default)]
-pub struct Line {
+pub struct Lineup {
     ready: VecDeque<Out>,
     /// What has no place of its own in the stream, until it can go between two of the server's events.
     extras: Vec<Out>,
@@ -33,7 +33,7 @@ pub struct Line {
     awaited: Vec<(CallId, Option<Event>)>,
 }
 
-impl Line {
+impl Lineup {
     pub fn push(&mut self, out: Out) {
         self.ready.push_back(out);
     }
