@@ -145,7 +145,7 @@ def simulated_pods(pods: int, experiments: int, calls_per_second: int) -> list[s
         namespace.apply(*(experiment({"error": {}}, name=app, app=app, checks=checks) for app in set(apps)))
         wait_for("the start", lambda: all(status.get("phase") == "Running" for status in statuses(namespace)), 120, 1)
         time.sleep(5)
-        idle = over(5)
+        idle = over(20)
         set_rate(calls_per_second // pods)
         time.sleep(3)
         busy = over(SECONDS)
