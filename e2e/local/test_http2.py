@@ -1,11 +1,19 @@
-"""HTTP/2 through the relay, frame by frame: interim replies and trailers arrive."""
+"""HTTP/2 through the relay, frame by frame: interim replies and trailers arrive, and no stream holds up another."""
 
 import collections
 
 import h2.config
 import h2.connection
+import h2.settings
 import pytest
-from h2.events import DataReceived, InformationalResponseReceived, RequestReceived, ResponseReceived, TrailersReceived
+from h2.events import (
+    DataReceived,
+    InformationalResponseReceived,
+    RemoteSettingsChanged,
+    RequestReceived,
+    ResponseReceived,
+    TrailersReceived,
+)
 
 from harness.experiments import experiment, on
 from harness.link import open_link
@@ -15,6 +23,8 @@ RESULT = b'{"id":1,"result":{"content":[{"type":"text","text":"hello"}]}}'
 TARGET = [(":scheme", "http"), (":authority", "tools.example"), (":path", "/mcp")]
 POST = [(":method", "POST"), *TARGET, ("content-type", "application/json"), ("te", "trailers")]
 OK = [(":status", "200"), ("content-type", "application/json")]
+MAX_STREAMS = h2.settings.SettingCodes.MAX_CONCURRENT_STREAMS
+GET = [(":method", "GET"), *TARGET]
 TRAILERS = [("x-sum", "7"), ("x-sum", "8")]
 FAULTS = [on("earlier", error={}), on("delayed", delay={"duration": "1ms"})]
 
@@ -22,10 +32,12 @@ FAULTS = [on("earlier", error={}), on("delayed", delay={"duration": "1ms"})]
 class End:
     """One end of a connection, which has one stream open at a time."""
 
-    def __init__(self, socket, is_client):
+    def __init__(self, socket, is_client, most_streams=100):
         self.socket, self.events, self.stream = socket, collections.deque(), None
         self.h2 = h2.connection.H2Connection(h2.config.H2Configuration(is_client, header_encoding="utf-8"))
+        self.h2.local_settings = h2.settings.Settings(is_client, {MAX_STREAMS: most_streams})
         self.h2.initiate_connection()
+        self.socket.sendall(self.h2.data_to_send())
 
     def begin(self, headers, end=False):
         self.stream = self.h2.get_next_available_stream_id()
@@ -47,7 +59,7 @@ class End:
                 assert (data := self.socket.recv(1 << 16)), "the connection ended"
                 self.events += self.h2.receive_data(data)
             if isinstance(event := self.events.popleft(), kind):
-                self.stream = event.stream_id
+                self.stream = getattr(event, "stream_id", self.stream)
                 return event
 
     def body_and_trailers(self):
@@ -75,7 +87,7 @@ def ends(stack, start, history, tool):
     link = open_link(stack, start, experiment(*FAULTS, guard=False, **scope))
     client, server = End(link.client, is_client=True), End(link.server, is_client=False)
     if history == "after a GET":
-        client.begin([(":method", "GET"), *TARGET], end=True)
+        client.begin(GET, end=True)
         server.next(RequestReceived)
         server.send_headers([(":status", "405")], end=True)
         assert client.next(ResponseReceived).headers == [(":status", "405")]
@@ -111,3 +123,43 @@ def test_an_interim_reply_arrives_before_the_server_has_answered(ends, tool):
     server.send_headers(OK)
     server.send_data(RESULT, end=True)
     assert (":status", "200") in client.next(ResponseReceived).headers
+
+
+@pytest.fixture
+def link(stack, start):
+    return open_link(stack, start, experiment(*FAULTS))
+
+
+def test_the_client_hears_of_the_servers_limit_on_streams(link):
+    client, _ = End(link.client, is_client=True), End(link.server, is_client=False, most_streams=2)
+    assert client.next(RemoteSettingsChanged).changed_settings[MAX_STREAMS].new_value == 2
+
+
+def test_a_server_that_answers_early_still_gets_the_whole_request(link):
+    client, server = End(link.client, is_client=True), End(link.server, is_client=False)
+    client.begin([(":method", "PUT"), *TARGET])
+    server.next(RequestReceived)
+    server.send_headers([(":status", "202")], end=True)
+    client.next(ResponseReceived)
+    client.send_data(b"the rest")
+    client.send_headers(TRAILERS, end=True)
+    assert server.body_and_trailers() == (b"the rest", TRAILERS)
+
+
+def test_a_burst_of_cancelled_streams_does_not_end_the_connection(link):
+    client, server = End(link.client, is_client=True), End(link.server, is_client=False)
+    for _ in range(40):
+        client.h2.send_headers(stream := client.h2.get_next_available_stream_id(), GET, end_stream=True)
+        client.h2.reset_stream(stream)
+    client.begin([*GET, ("x-last", "yes")], end=True)
+    while ("x-last", "yes") not in server.next(RequestReceived).headers:
+        pass
+    server.send_headers([(":status", "204")], end=True)
+    assert client.next(ResponseReceived).headers == [(":status", "204")]
+
+
+def test_streams_that_nobody_reads_cannot_use_up_the_connections_window(link):
+    client, server = End(link.client, is_client=True), End(link.server, is_client=False)
+    client.begin(GET, end=True)
+    server.next(RequestReceived)
+    assert server.h2.outbound_flow_control_window > 1000 * server.h2.remote_settings.initial_window_size
