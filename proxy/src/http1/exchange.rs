@@ -317,7 +317,7 @@ impl Transport for Exchange<'_, '_> {
             (Head::Changed { content_type, length }, Some((bytes, head))) => {
                 let framing = self.framing_for(length, !head.is_http_1_0);
                 self.closes |= head.closes;
-                (heads::changed(&bytes, content_type, framing), framing)
+                (heads::changed(&bytes, content_type, head.framing, framing), framing)
             }
             (Head::Own { status, headers, length }, _) => {
                 let framing = self.framing_for(length, true);

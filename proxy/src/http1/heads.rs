@@ -42,10 +42,12 @@ fn renamed(head: &[u8], request: &RequestHead, renaming: Option<&Renaming>, out:
     out.extend_from_slice(&head[copied..]);
 }
 
-/// The server's head, for another body.
-pub fn changed(head: &[u8], content_type: Option<&str>, framing: Framing) -> Bytes {
-    let mut without = BODY_HEADERS.to_vec();
-    let mut added = framing_header(framing);
+/// The server's head, for another body. `was`: how the server's own was framed.
+pub fn changed(head: &[u8], content_type: Option<&str>, was: Framing, framing: Framing) -> Bytes {
+    let stays_chunked = was == Framing::Chunked && framing == Framing::Chunked;
+    let mut without: Vec<&str> =
+        BODY_HEADERS.into_iter().filter(|name| !stays_chunked || *name != "transfer-encoding").collect();
+    let mut added = if stays_chunked { String::new() } else { framing_header(framing) };
     if let Some(content_type) = content_type {
         without.push("content-type");
         _ = write!(added, "content-type: {content_type}\r\n");
