@@ -13,6 +13,10 @@ impl Fault for Paginate {
 
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
         let key = call.request.method.list_key().ok_or(Remark::WrongMethod)?;
+        // Another fault has made this a page already.
+        if reply.has_followed_cursor {
+            return Err(Remark::NothingToChange);
+        }
         reply.edit(|result| {
             let items: Vec<&str> = json::entries(json::get(result, key)?).map(|item| item.value).collect();
             let start = cursor::start(call.request, &items);
@@ -85,6 +89,21 @@ mod tests {
                 "{listed}"
             );
         }
+    }
+
+    #[test]
+    fn a_page_is_not_cut_a_second_time() {
+        let trial = request("tools/list", json!({}));
+        let mut reply = trial.reply(json!({"paginate": {"pageSize": 3}}), json!({"tools": tools("abcd")})).unwrap();
+        assert_eq!(Paginate { page_size: 2 }.apply(&trial.scene(), &mut reply), Err(Remark::NothingToChange));
+    }
+
+    #[test]
+    fn a_loop_on_a_later_page_leads_back_to_that_page() {
+        let server = json!({"tools": tools("abcd")});
+        let second = page(&Value::Null, &server).1.unwrap()["nextCursor"].take();
+        let looped = request("tools/list", json!({"cursor": second})).result(json!({"loop": {}}), json!({})).unwrap();
+        assert_eq!(page(&looped["nextCursor"], &server).1.unwrap()["tools"], tools("cd"));
     }
 
     #[test]

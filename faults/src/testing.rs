@@ -45,8 +45,8 @@ impl Trial {
         Trial { listed: Some(ListedTool { output_schema: Some(schema.to_string()), ..ListedTool::default() }), ..self }
     }
 
-    pub fn reply(&self, settings: Value, result: Value) -> Result<Reply, Remark> {
-        let scene = Scene {
+    pub fn scene(&self) -> Scene<'_> {
+        Scene {
             request: &self.request,
             selection: &self.selection,
             listed: self.listed.as_ref(),
@@ -54,7 +54,11 @@ impl Trial {
             earlier: self.earlier.as_deref(),
             draw: Digest(self.draw),
             seed: 7,
-        };
+        }
+    }
+
+    pub fn reply(&self, settings: Value, result: Value) -> Result<Reply, Remark> {
+        let scene = self.scene();
         let effect = effect(settings);
         let fault = of(&effect);
         let mut reply = Reply::new(json!({"jsonrpc": "2.0", "id": 1, "result": result}).to_string());

@@ -57,14 +57,19 @@ fn hash_of(item: &str) -> Digest {
     name_digest(&content::item_name(item))
 }
 
-/// A new cursor that leads to the same page of the server's as this request's.
+/// A new cursor that leads to the same place as this request's.
 pub fn to_the_same_page(call: &Scene) -> String {
-    format!("{PREFIX}{:?}:{}", call.draw, servers_cursor(call.request))
+    spell(call, Position::of(call.request.arguments.as_str()).and_then(|position| position.after))
 }
 
-/// A cursor that leads to the items of that page which come after these.
+/// A cursor that leads to the items of the server's page which come after these.
 pub fn after(call: &Scene, had: &[&str]) -> Option<String> {
-    Some(format!("{PREFIX}{:?}.{}.{:?}:{}", call.draw, had.len(), hash_of(had.last()?), servers_cursor(call.request)))
+    Some(spell(call, Some(Had { count: had.len(), last: hash_of(had.last()?) })))
+}
+
+fn spell(call: &Scene, had: Option<Had>) -> String {
+    let had = had.map(|Had { count, last }| format!(".{count}.{last:?}")).unwrap_or_default();
+    format!("{PREFIX}{:?}{had}:{}", call.draw, servers_cursor(call.request))
 }
 
 /// Where among the items of the server's page a request's cursor goes on.
