@@ -32,7 +32,7 @@ pub enum Action {
     Record(RunId, Time, Entry),
     /// The run will make no more entries.
     RecordingDone(RunId),
-    /// The run is over and no guard holds a write, or another run has taken its place.
+    /// The run is over and needs no new connections, or another run has taken its place.
     RunGone(RunId),
 }
 

@@ -52,6 +52,12 @@ impl Arming {
         self.stages.iter().flatten()
     }
 
+    /// Whether a list may be given a cursor of ours.
+    pub fn gives_cursors(&self) -> bool {
+        let is_for_lists = |armed: &Armed| armed.selection.methods.iter().any(|method| method.list_key().is_some());
+        !self.experiment.dry_run && self.faults().any(|armed| armed.traits.gives_cursors && is_for_lists(armed))
+    }
+
     /// The faults for whose sake listed schemas are widened throughout the run.
     pub fn widening(&self) -> impl Iterator<Item = &Arc<Armed>> {
         self.faults().filter(|armed| armed.widens_schemas() && !self.experiment.dry_run)

@@ -67,7 +67,7 @@ impl Engine {
                 self.obey(Order::Release);
                 self.obey(Order::EmptyGuard);
             }
-            Order::EmptyGuard => self.each_run(|flow| flow.change_guard(|guard, _| guard.clear())),
+            Order::EmptyGuard => self.each_run(|flow| flow.empty_guard()),
             Order::Ping(ping) => self.shared.notify(Notice::Pong { ping, now: self.shared.now }),
             Order::Grant { id, grants } => {
                 if let Some(mut flow) = self.flow_of(CallId(id)) {

@@ -20,6 +20,8 @@ use crate::{
 const LAST_CALLS: Duration = Duration::from_millis(300);
 /// The same for late commits, which the server gets only then.
 const LAST_COMMITS: Duration = Duration::from_secs(5);
+/// The same for a client in the middle of a list, whose next cursor only we understand.
+const LAST_PAGES: Duration = Duration::from_secs(10);
 
 impl Flow<'_> {
     pub fn start(&mut self) {
@@ -77,7 +79,8 @@ impl Flow<'_> {
         if !self.run.is_leased() {
             return;
         }
-        self.run.life = Life::Guarding;
+        let paging = if self.run.arming.gives_cursors() { LAST_PAGES } else { Duration::ZERO };
+        self.run.life = Life::Guarding { at_least_until: self.shared.now + paging };
         self.run.records.state = RecordsState::Closing(self.shared.now);
         self.end_faults();
         self.run.stage = None;
@@ -87,6 +90,14 @@ impl Flow<'_> {
         self.announce(&widening);
     }
 
+    /// Holds nothing back any more, and no longer needs new connections.
+    pub fn empty_guard(&mut self) {
+        self.change_guard(|guard, _| guard.clear());
+        if let Life::Guarding { at_least_until } = &mut self.run.life {
+            *at_least_until = self.shared.now;
+        }
+    }
+
     /// Takes a run that is over as far as it can go now. `is_replaced`: another run has taken its place.
     pub fn wind_down(&mut self, is_replaced: bool) {
         let now = self.shared.now;
@@ -94,9 +105,14 @@ impl Flow<'_> {
             self.run.records.state = RecordsState::Closed;
             self.shared.actions.push_back(Action::RecordingDone(self.run.id));
         }
-        if self.run.life == Life::Guarding && (is_replaced || !self.is_guarding()) {
-            let gave_cursors = self.run.arming.faults().any(|armed| armed.traits.gives_cursors);
-            let linger = if gave_cursors { self.run.context.experiment().retry_window } else { Duration::ZERO };
+        if let Life::Guarding { at_least_until } = self.run.life
+            && (is_replaced || (now >= at_least_until && !self.is_guarding()))
+        {
+            let linger = if self.run.arming.gives_cursors() {
+                self.run.context.experiment().retry_window
+            } else {
+                Duration::ZERO
+            };
             self.run.life = Life::Lingering { until: now + linger };
             self.shared.actions.push_back(Action::RunGone(self.run.id));
         }
@@ -110,7 +126,8 @@ impl Flow<'_> {
             Life::Leased(lease) if self.run.faulting().is_some() => lease.faults_end.min(lease.expires),
             Life::Leased(lease) => lease.expires,
             Life::Lingering { until } => until,
-            Life::Guarding | Life::Finished => NO_DEADLINE,
+            Life::Guarding { at_least_until } if at_least_until > self.shared.now => at_least_until,
+            Life::Guarding { .. } | Life::Finished => NO_DEADLINE,
         };
         let of_guard = if self.run.guard.is_empty() { NO_DEADLINE } else { self.run.next_tidy };
         let of_calls = self.run.calls.next_deadline().min(self.run.errands.next_deadline());

@@ -61,9 +61,12 @@ pub struct Run {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Life {
     Leased(Lease),
-    /// It is over, and a retry may still be on its way to a guard.
-    Guarding,
-    /// One of our cursors may be on its way back.
+    /// It is over, but new connections must still be brought to the proxy: while a retry may be on its way to a guard,
+    /// and until this time.
+    Guarding {
+        at_least_until: Time,
+    },
+    /// One of our cursors may yet come back, on a connection that the proxy has.
     Lingering {
         until: Time,
     },

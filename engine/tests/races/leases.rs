@@ -89,3 +89,16 @@ fn a_ban_ends_with_its_stage_and_spares_the_callers_next_token() {
     pod.lease(1, 60_000, 60_000);
     assert_eq!(course_with(&mut pod, "Bearer old"), Course::Forwarded);
 }
+
+#[test]
+fn a_run_that_gave_cursors_stays_in_the_path_for_the_last_pages_unless_it_is_halted() {
+    let ends: [fn(&mut Pod); 2] = [|pod| pod.wait(1), |pod| pod.obey(Order::EmptyGuard)];
+    for end in ends {
+        let mut pod = Pod::new(json!([{"paginate": {"pageSize": 1}}]));
+        pod.obey(Order::Release);
+        pod.wait(9999);
+        assert!(!pod.is_gone);
+        end(&mut pod);
+        assert!(pod.is_gone && pod.engine.is_reading());
+    }
+}

@@ -16,7 +16,7 @@ pub struct Run {
     pub(crate) context: Arc<RunContext>,
     pub(crate) queue: Queue,
     pub(crate) redirect_status: Mutex<RedirectStatus>,
-    /// Cancelled once the run is over and no guard holds a write, or another run has taken its place.
+    /// Cancelled once the run is over and needs no new connections, or another run has taken its place.
     pub gone: CancellationToken,
 }
 
