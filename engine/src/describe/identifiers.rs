@@ -9,14 +9,13 @@ use mcpfault_protocol::{
     record::{Answer, Outcome},
     sameness::{
         Asked, Kind,
-        kinds::{self, Hint, Shape},
-        name_digest,
-        names::{self, ToolName},
+        kinds::{Hint, Shape},
+        name_digest, names,
     },
 };
 use mcpfault_wire::json;
 
-use crate::fingerprint::{Scalar, object_digest};
+use crate::fingerprint::{Hints, Scalar, object_digest};
 
 const MAX_IDENTIFIERS: usize = 256;
 /// In a result, a code that no name vouches for is distinctive from this length on.
@@ -100,7 +99,7 @@ impl<'a> Identifiers<'a> {
             return;
         }
         let scalar = Scalar::read(value);
-        let hint = kinds::hint(name, &ToolName::default());
+        let hint = Hints::for_tool("").of_argument(name);
         let is_named = self.declared.contains(name) || matches!(hint, Hint::Is(Kind::Object) | Hint::RequestId);
         if is_named && scalar.shape != Shape::Flag && !scalar.text.is_empty() {
             found.add_name(name);

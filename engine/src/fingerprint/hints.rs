@@ -48,7 +48,9 @@ impl Hints {
         if known.len() == MAX_ARGUMENTS {
             known.clear();
         }
-        known.push((name.into(), hint));
+        if name.len() <= MAX_NAME_BYTES {
+            known.push((name.into(), hint));
+        }
         hint
     }
 }

@@ -17,6 +17,7 @@ use mcpfault_protocol::{
 };
 
 pub use self::{
+    hints::Hints,
     scalar::{Scalar, object_digest},
     sender::{Origin, header_names},
 };
