@@ -10,7 +10,12 @@ use mcpfault_protocol::{
     pin::Pin,
     record::{Half, Record},
 };
-use tokio::{net::TcpStream, sync::mpsc, time::timeout};
+use tokio::{
+    net::TcpStream,
+    sync::{Semaphore, mpsc},
+    time::timeout,
+};
+use tokio_rustls::client::TlsStream;
 use tokio_util::{
     codec::{Framed, LinesCodec},
     task::AbortOnDropHandle,
@@ -19,6 +24,8 @@ use tokio_util::{
 use crate::context::Context;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// Handshakes share the processor. With no limit, a large fleet's would all time out together on a busy node, at every try.
+const MAX_DIALS_AT_ONCE: usize = 32;
 /// A sidecar is pinged at least every two seconds.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 const QUEUE: usize = 4096;
@@ -46,21 +53,44 @@ pub struct Peer {
     pub pin: Arc<Pin>,
 }
 
-pub type Events = mpsc::Sender<(SidecarId, LinkEvent)>;
+type Events = mpsc::Sender<(SidecarId, LinkEvent)>;
 
-impl Link {
-    pub fn open(context: Arc<Context>, peer: Peer, events: Events) -> Link {
+type Lines = Framed<TlsStream<TcpStream>, LinesCodec>;
+
+/// Opens one run's links. Its dials take turns, so that pods which it cannot reach hold up no other run.
+#[derive(Clone)]
+pub struct Dialler {
+    context: Arc<Context>,
+    events: Events,
+    turns: Arc<Semaphore>,
+}
+
+impl Dialler {
+    pub fn new(context: Arc<Context>, events: Events) -> Dialler {
+        Dialler { context, events, turns: Arc::new(Semaphore::new(MAX_DIALS_AT_ONCE)) }
+    }
+
+    pub fn open(&self, peer: Peer) -> Link {
         let (orders, queue) = mpsc::channel(QUEUE);
+        let dialler = self.clone();
         let task = tokio::spawn(async move {
-            let ended = match converse(&context, &peer, queue, &events).await {
+            let ended = match dialler.converse(&peer, queue).await {
                 Ok(()) => "the connection closed".into(),
                 Err(error) => format!("{error:#}"),
             };
-            drop(events.send((peer.id, LinkEvent::Down(ended))).await);
+            drop(dialler.events.send((peer.id, LinkEvent::Down(ended))).await);
         });
         Link { orders, _task: AbortOnDropHandle::new(task) }
     }
 
+    async fn converse(&self, peer: &Peer, orders: mpsc::Receiver<Order>) -> anyhow::Result<()> {
+        let lines = dial_in_turn(&self.turns, greet(&self.context, peer)).await??;
+        self.events.send((peer.id, LinkEvent::Up)).await?;
+        carry(&self.context, peer.id, lines, orders, &self.events).await
+    }
+}
+
+impl Link {
     /// Tells the sidecar to let go, and closes the connection once that has had time to arrive.
     pub fn release(self) {
         self.send(Order::Release);
@@ -76,27 +106,35 @@ impl Link {
     }
 }
 
-async fn converse(
+/// The wait for a turn does not count toward the timeout.
+async fn dial_in_turn<T>(turns: &Semaphore, dial: impl Future<Output = T>) -> anyhow::Result<T> {
+    let _turn = turns.acquire().await?;
+    timeout(DIAL_TIMEOUT, dial).await.context("no answer")
+}
+
+/// Connects, and checks that the sidecar which answers is that of the pod.
+async fn greet(context: &Context, peer: &Peer) -> anyhow::Result<Lines> {
+    let stream = TcpStream::connect(peer.address).await?;
+    stream.set_nodelay(true)?;
+    let connector = context.authorities().connector(&peer.authority, peer.pin.clone())?;
+    let stream = connector.connect(SIDECAR_NAME.try_into()?, stream).await?;
+    let mut lines = Framed::new(stream, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
+    let first_line = lines.next().await.context("the sidecar hung up")??;
+    match Notice::parse(&first_line)? {
+        Notice::Hello { pod_uid } if pod_uid == peer.pod_uid => Ok(lines),
+        _ => bail!("another pod's sidecar answered"),
+    }
+}
+
+/// Carries orders one way and notices the other, until the link ends.
+async fn carry(
     context: &Context,
-    peer: &Peer,
+    id: SidecarId,
+    lines: Lines,
     mut orders: mpsc::Receiver<Order>,
     events: &Events,
 ) -> anyhow::Result<()> {
-    let connector = context.authorities().connector(&peer.authority, peer.pin.clone())?;
-    let greet = async {
-        let stream = TcpStream::connect(peer.address).await?;
-        stream.set_nodelay(true)?;
-        let mut lines = Framed::new(
-            connector.connect(SIDECAR_NAME.try_into()?, stream).await?,
-            LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES),
-        );
-        match Notice::parse(&lines.next().await.context("the sidecar hung up")??)? {
-            Notice::Hello { pod_uid } if pod_uid == peer.pod_uid => Ok(lines),
-            _ => bail!("another pod's sidecar answered"),
-        }
-    };
-    let (mut sink, mut lines) = timeout(DIAL_TIMEOUT, greet).await.context("no answer")??.split();
-    events.send((peer.id, LinkEvent::Up)).await?;
+    let (mut sink, mut lines) = lines.split();
     // Batches wait for names apart from other notices, since a call may be waiting on one of those.
     let (batches, mut unnamed) = mpsc::channel::<Batch>(128);
     let write = async {
@@ -113,7 +151,7 @@ async fn converse(
         while let Some(line) = timeout(SILENCE_TIMEOUT, lines.next()).await.context("the sidecar fell silent")? {
             match Notice::parse(&line?)? {
                 Notice::Batch(batch) => batches.send(batch).await?,
-                notice => events.send((peer.id, LinkEvent::Notice(notice))).await?,
+                notice => events.send((id, LinkEvent::Notice(notice))).await?,
             }
         }
         anyhow::Ok(())
@@ -121,7 +159,7 @@ async fn converse(
     let name = async {
         while let Some(mut batch) = unnamed.recv().await {
             name_agents(context, &mut batch.records).await;
-            drop(events.send((peer.id, LinkEvent::Notice(Notice::Batch(batch)))).await);
+            drop(events.send((id, LinkEvent::Notice(Notice::Batch(batch)))).await);
         }
     };
     tokio::select! {
@@ -148,4 +186,32 @@ async fn name_agents(context: &Context, records: &mut [Record]) {
     };
     let lookups: Vec<_> = by_address.into_iter().map(name).collect();
     futures::stream::iter(lookups).buffer_unordered(MAX_LOOKUPS_AT_ONCE).count().await;
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+    use tokio::{sync::Mutex, time::sleep};
+
+    use super::*;
+
+    /// How many of a thousand dials succeed, if each takes the one processor for five steps of 2 ms.
+    async fn dials_that_succeed(at_once: usize) -> usize {
+        let turns = Semaphore::new(at_once);
+        let processor = Mutex::new(());
+        let handshake = async || {
+            for _ in 0..5 {
+                let _running = processor.lock().await;
+                sleep(Duration::from_millis(2)).await;
+            }
+        };
+        let outcomes = join_all((0..1000).map(|_| dial_in_turn(&turns, handshake()))).await;
+        outcomes.iter().filter(|outcome| outcome.is_ok()).count()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_large_fleet_is_reached_on_a_slow_processor() {
+        assert_eq!(dials_that_succeed(MAX_DIALS_AT_ONCE).await, 1000);
+        assert_eq!(dials_that_succeed(1000).await, 0);
+    }
 }

@@ -13,17 +13,16 @@ use tokio::{sync::mpsc, task::JoinSet};
 use crate::{
     context::Context,
     fleet::{Fleet, Injection, MemberId, Task},
-    link::{self, Link, LinkEvent},
+    link::{Dialler, Link, LinkEvent},
 };
 
 const MAX_WAITING_EVENTS: usize = 256;
 
 /// Dropping it closes every link, which ends the faults.
 pub struct Connections {
-    context: Arc<Context>,
+    dialler: Dialler,
     pods: Api<Pod>,
     links: HashMap<SidecarId, Link>,
-    event_sender: link::Events,
     events: mpsc::Receiver<(SidecarId, LinkEvent)>,
     injections: JoinSet<(MemberId, Result<(), String>)>,
 }
@@ -32,7 +31,8 @@ impl Connections {
     pub fn new(context: Arc<Context>, namespace: &str) -> Connections {
         let (event_sender, events) = mpsc::channel(MAX_WAITING_EVENTS);
         let pods = Api::namespaced(context.client.clone(), namespace);
-        Connections { context, pods, links: HashMap::new(), event_sender, events, injections: JoinSet::new() }
+        let dialler = Dialler::new(context, event_sender);
+        Connections { dialler, pods, links: HashMap::new(), events, injections: JoinSet::new() }
     }
 
     pub fn of<'a>(&'a mut self, fleet: &'a mut Fleet) -> FleetLinks<'a> {
@@ -46,7 +46,7 @@ impl Connections {
             }
             Task::Dial(peer) => {
                 let id = peer.id;
-                self.links.insert(id, Link::open(self.context.clone(), peer, self.event_sender.clone()));
+                self.links.insert(id, self.dialler.open(peer));
             }
             Task::Retire(id) => self.send(id, Order::Retire),
             Task::Release(id) => {
