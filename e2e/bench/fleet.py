@@ -123,6 +123,14 @@ def statuses(namespace: Namespace) -> list[Json]:
     return [item.get("status", {}) for item in api().get(EXPERIMENTS.format(namespace.name)).json()["items"]]
 
 
+def wait_for_start(namespace: Namespace) -> None:
+    try:
+        wait_for("the start", lambda: all(status.get("phase") == "Running" for status in statuses(namespace)), 120, 1)
+    except AssertionError as error:
+        error.add_note(json.dumps(statuses(namespace)))
+        raise
+
+
 def status_writes() -> int:
     """As the API server counts them."""
     marks = ["apiserver_request_total{", 'resource="mcpfaultexperiments"', 'subresource="status"']
@@ -143,7 +151,7 @@ def simulated_pods(pods: int, experiments: int, calls_per_second: int) -> list[s
 
         checks: list[Json] = [{check: {}} for check in CHECKS]
         namespace.apply(*(experiment({"error": {}}, name=app, app=app, checks=checks) for app in set(apps)))
-        wait_for("the start", lambda: all(status.get("phase") == "Running" for status in statuses(namespace)), 120, 1)
+        wait_for_start(namespace)
         time.sleep(5)
         idle = over(20)
         set_rate(calls_per_second // pods)

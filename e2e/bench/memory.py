@@ -141,7 +141,7 @@ def memory() -> Table:
         "distinct-errors",
         "The same, each a tool error",
         sidecar(armed),
-        lambda proxy: distinct_requests(proxy, "/error/1000"),
+        lambda proxy: distinct_requests(proxy, "/error/100"),
     )
     row("long-json", "A 1 GiB JSON reply", sidecar(armed), lambda proxy: long_reply(proxy, "json"))
     row("long-sse", "A 1 GiB event", sidecar(armed), lambda proxy: long_reply(proxy, "sse"))
