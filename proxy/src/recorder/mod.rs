@@ -15,8 +15,11 @@ use mcpfault_engine::{Describer, Entry};
 use mcpfault_protocol::{link::IDLE_BATCH_EVERY, record::Record, time::Time};
 use parking_lot::Mutex;
 
-use self::queue::{Queue, Taken};
 pub use self::{outbox::Outbox, run::Run};
+use self::{
+    outbox::Waiting,
+    queue::{Queue, Taken},
+};
 use crate::uplink::Uplink;
 
 const FLUSH_EVERY: Duration = Duration::from_millis(100);
@@ -67,10 +70,8 @@ impl Recorder {
             self.describe_all(&mut describer, &mut taken);
             let quiet_for = taken.through - sent_at;
             let mut outbox = self.outbox.lock();
-            // A few large replies fill the queue, and are not worth a batch of their own.
-            let may_send = !taken.is_heavy() || quiet_for >= FLUSH_EVERY;
-            let has_reason = outbox.has_news(&self.run) || quiet_for >= idle_every;
-            if taken.is_last || taken.is_wanted || (may_send && has_reason) {
+            let waiting = outbox.waiting(&self.run);
+            if is_time_to_send(&taken, waiting, quiet_for, idle_every) {
                 outbox.send(&self.run, &self.uplink, (self.since, taken.through), taken.is_last);
                 sent_at = taken.through;
             }
@@ -116,6 +117,20 @@ impl Recorder {
     }
 }
 
+fn is_time_to_send(taken: &Taken, waiting: Waiting, quiet_for: Duration, idle_every: Duration) -> bool {
+    if taken.is_last || taken.is_wanted {
+        return true;
+    }
+    // A few large replies fill the queue, and are not worth a batch of their own.
+    let is_too_soon = taken.is_heavy() && quiet_for < FLUSH_EVERY;
+    match waiting {
+        // The link takes only so many batches at a time, so full ones must not pile up.
+        Waiting::AFullBatch => true,
+        Waiting::SomeNews => !is_too_soon,
+        Waiting::Nothing => !is_too_soon && quiet_for >= idle_every,
+    }
+}
+
 /// Lets calls have the core in the middle of a batch.
 struct Courtesy {
     until: Instant,
@@ -136,5 +151,29 @@ impl Courtesy {
             self.last = Instant::now();
         }
         now
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_goes_when_it_is_full_or_due() {
+        let small = Taken::default();
+        let large = Taken { bytes: 1 << 20, ..Taken::default() };
+        let wanted = Taken { is_wanted: true, ..Taken::default() };
+        for (case, taken, waiting, quiet_millis, is_sent) in [
+            ("small replies", &small, Waiting::SomeNews, 1, true),
+            ("a few large replies", &large, Waiting::SomeNews, 1, false),
+            ("a few large replies, later", &large, Waiting::SomeNews, 100, true),
+            ("many large replies", &large, Waiting::AFullBatch, 1, true),
+            ("idle", &small, Waiting::Nothing, 100, false),
+            ("idle for long", &small, Waiting::Nothing, 3000, true),
+            ("pinged", &wanted, Waiting::Nothing, 1, true),
+        ] {
+            let quiet_for = Duration::from_millis(quiet_millis);
+            assert_eq!(is_time_to_send(taken, waiting, quiet_for, IDLE_BATCH_EVERY), is_sent, "{case}");
+        }
     }
 }

@@ -22,6 +22,14 @@ fn weight(record: &Record) -> usize {
     1 + call.fingerprint.as_ref().map_or(0, |print| print.asked.arguments.len() / ARGUMENTS_PER_RECORD)
 }
 
+/// What a batch would say besides the time.
+#[derive(Clone, Copy)]
+pub enum Waiting {
+    Nothing,
+    SomeNews,
+    AFullBatch,
+}
+
 #[derive(Default)]
 pub struct Outbox {
     run: String,
@@ -46,9 +54,15 @@ impl Outbox {
         self.run == plan.run
     }
 
-    /// Whether a batch would say anything but the time.
-    pub fn has_news(&self, run: &Run) -> bool {
-        self.sent < self.made || self.status_sent.as_ref() != Some(&run.redirect_status.lock())
+    pub(super) fn waiting(&self, run: &Run) -> Waiting {
+        let unsent = self.made - self.sent;
+        if unsent >= MAX_BATCH as u64 {
+            Waiting::AFullBatch
+        } else if unsent > 0 || self.status_sent.as_ref() != Some(&run.redirect_status.lock()) {
+            Waiting::SomeNews
+        } else {
+            Waiting::Nothing
+        }
     }
 
     /// Sends next the record after this many.
