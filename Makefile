@@ -80,7 +80,7 @@ real-model: tools binaries
 	$(if $(OPENAI_BASE_URL),,e2e/install-tools $(TOOLS) real-model)
 	cd e2e && MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) python -m real_model $(if $(MODEL),--model '$(MODEL)') $(if $(RUNS),--runs $(RUNS))
 
-# Needs `cargo install cargo-fuzz`. The parsers have no unsafe code, so it does without a sanitizer and a nightly compiler.
+# Needs `cargo install --locked cargo-fuzz`. The parsers have no unsafe code, so it does without a sanitizer and a nightly compiler.
 fuzz:
 	cargo fuzz run --sanitizer none parsers -- -max_total_time=300 -max_len=2048
 	cargo fuzz run --sanitizer none http -- -max_total_time=300 -max_len=512 -dict=fuzz/http.dict

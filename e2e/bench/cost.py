@@ -143,7 +143,7 @@ def latency() -> Table:
         return statistics.quantiles(json.loads(subprocess.check_output(command))[warm_up_calls:], n=100)
 
     direct, through, retakes = [], defaultdict(list), Retakes()
-    for _ in range(choice.rounds(9)):
+    for _ in range(choice.rounds(31)):
         direct.append(retakes.undisturbed(partial(paced, SERVER)))
         for name in PROXIES:
             with start(name, wire) as proxy, profiled(proxy.pid, f"latency-{name}"):
