@@ -96,7 +96,9 @@ def test_the_live_view_shows_the_flow_and_its_keys_steer(namespace, server, stea
     namespace.apply(experiment(FAULT))
     traffic = steady(clients(namespace)[0].url.geturl())
     with terminal("watch", "-n", namespace.name, "test", "--exit-status") as view:
-        assert "left" in view.until("bare → server → get_booking")
+        view.until("bare → server → get_booking")
+        # The flow comes from the report, and the clock from the status, which may be a second behind it.
+        view.until(" left")
         view.press("1")
         view.until("[1] get_booking: off")
         traffic.until("true")
