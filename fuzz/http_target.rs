@@ -2,4 +2,6 @@
 
 mod against_hyper;
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = against_hyper::exercise(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    against_hyper::exercise(input);
+});
