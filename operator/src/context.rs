@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
+use mcpfault_attach::{SidecarSettings, limits::Limits};
 use mcpfault_driver::Prometheus;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    attach::SidecarSettings, authority::Authorities, lead::Leadership, limits::Limits, metrics_board::MetricsBoard,
-    pod_claims::PodClaims, workloads::Workloads,
+    authority::Authorities, lead::Leadership, metrics_board::MetricsBoard, pod_claims::PodClaims, workloads::Workloads,
 };
 
 pub struct Context {

@@ -1,6 +1,5 @@
 //! The operator: runs each McpFaultExperiment by attaching sidecars to its pods and leasing them its plan.
 
-mod attach;
 mod authority;
 mod context;
 #[cfg(test)]
@@ -8,7 +7,6 @@ mod fixtures;
 mod fleet;
 mod halt;
 mod lead;
-mod limits;
 mod link;
 mod metrics_board;
 mod pod_claims;
@@ -33,6 +31,7 @@ use std::{
 use anyhow::{Context as _, bail};
 use clap::Parser;
 use kube::{Api, Client};
+use mcpfault_attach::{self as attach, limits};
 use mcpfault_crds::duration::GoDuration;
 use parking_lot::Mutex;
 use tokio::{

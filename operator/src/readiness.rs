@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use mcpfault_analysis::report::Report;
+use mcpfault_attach::Obstacle;
 use mcpfault_crds::{
     OPT_IN_LABEL,
     status::{ConditionType, Phase, Status},
 };
 use mcpfault_protocol::{link::Unread, time::Time};
 
-use crate::{attach::Obstacle, fleet::Survey};
+use crate::fleet::Survey;
 
 /// How long a selector may match nothing, so that a workload and its experiment can be applied together.
 const WAIT_FOR_PODS: Duration = Duration::from_secs(15);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use mcpfault_analysis::Origin;
+use mcpfault_attach::{self as attach, Obstacle, Running, Step};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_protocol::{link::Redirect, time::Time};
 use serde_json::Value;
@@ -13,7 +14,6 @@ use super::{
     faulty::Candidate,
     sidecars::{Injection, MemberId, Sidecars},
 };
-use crate::attach::{self, Obstacle, Running, Step};
 
 const REINJECT_AFTER: Duration = Duration::from_secs(5);
 /// Each one stays in the pod's spec for good.

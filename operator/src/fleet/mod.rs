@@ -15,6 +15,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::{ResourceExt, runtime::watcher::Event};
+use mcpfault_attach::{self as attach, Obstacle, SidecarSettings, Trust};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{spec::Target, workload};
 use mcpfault_protocol::{link::Redirect, time::Time};
@@ -25,7 +26,6 @@ pub use self::{
     survey::Survey,
 };
 use crate::{
-    attach::{self, Obstacle, SidecarSettings, Trust},
     link::LinkEvent,
     pod_claims::{Claimant, PodClaims},
 };

@@ -4,14 +4,12 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use mcpfault_attach::{Obstacle, Running};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_protocol::{link::ADMIN_PORT, pin::Pin, time::Time};
 use serde_json::Value;
 
-use crate::{
-    attach::{Obstacle, Running},
-    link::Peer,
-};
+use crate::link::Peer;
 
 const REDIAL_AFTER: Duration = Duration::from_millis(250);
 /// A sidecar is running a moment before it listens.

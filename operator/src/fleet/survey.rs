@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
+use mcpfault_attach::{self as attach, Obstacle, resident};
 use mcpfault_conductor::Conductor;
 use mcpfault_crds::status::Pods;
 
 use super::{member::Member, sidecars::MemberId};
-use crate::attach::{self, Obstacle, resident};
 
 /// A target is given by its place in `spec.targets`.
 #[derive(Default)]

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{StreamExt, stream::BoxStream};
 use kube::ResourceExt;
 use mcpfault_analysis::{Ending, archive::Archive, report::Report};
+use mcpfault_attach::Trust;
 use mcpfault_conductor::Conductor;
 use mcpfault_crds::{
     experiment::Experiment,
@@ -25,7 +26,7 @@ use super::{
     run_state::{Edit, OperatorState, RunState},
     surroundings::{self, Change},
 };
-use crate::{attach::Trust, context::Context, store::StoredRun};
+use crate::{context::Context, store::StoredRun};
 
 /// It bounds how long a halt, or the loss of the namespace's label, takes to be followed. It costs little while no pod changes.
 const RECONCILE_EVERY: Duration = Duration::from_millis(100);

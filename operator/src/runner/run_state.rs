@@ -2,6 +2,7 @@
 
 use kube::ResourceExt;
 use mcpfault_analysis::{Ending, report::Report};
+use mcpfault_attach::{Obstacle, SidecarSettings, Trust, limits::Limits};
 use mcpfault_conductor::Conductor;
 use mcpfault_crds::{
     experiment::Experiment,
@@ -13,9 +14,7 @@ use mcpfault_protocol::time::Time;
 
 use super::surroundings::{self, Change};
 use crate::{
-    attach::{Obstacle, SidecarSettings, Trust},
     fleet::Fleet,
-    limits::Limits,
     pod_claims::{Claimant, PodClaims},
     readiness::{self, Next, Readiness},
 };

@@ -3,6 +3,7 @@
 use clap::Parser;
 use kube::runtime::watcher::Event;
 use mcpfault_analysis::report::Report;
+use mcpfault_attach::limits::Limits;
 use mcpfault_conductor::Conductor;
 use mcpfault_protocol::link::Order;
 use serde_json::{Value, json};
@@ -14,7 +15,6 @@ use super::{
 };
 use crate::{
     fixtures::{self, at, pod, pod_with_a_sidecar},
-    limits::Limits,
     pod_claims::PodClaims,
 };
 

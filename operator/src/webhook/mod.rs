@@ -1,8 +1,5 @@
 //! The webhook that gives labelled pods a resident sidecar. It never refuses a pod: in doubt it leaves it alone, and says why.
 
-mod inject;
-mod policies;
-
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context as _, ensure};
@@ -22,6 +19,10 @@ use kube::{
         admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
     },
 };
+use mcpfault_attach::{
+    inject, policies,
+    resident::{self, Resident},
+};
 use serde_json::json;
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -29,10 +30,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{
-    attach::resident::{self, Resident},
-    context::Context,
-};
+use crate::context::Context;
 
 pub const PORT: u16 = 8443;
 const MAX_REVIEW_BYTES: usize = 4 << 20;

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{PodSpec, ResourceRequirements};
 
-use super::Obstacle;
+use crate::Obstacle;
 
 const MIB: f64 = (1 << 20) as f64;
 /// Below this the sidecar buffers less and loads no token vocabulary.

@@ -1,15 +1,7 @@
-//! Decides, from a pod as the API server shows it, what comes next in attaching to it. There is no I/O here.
-
-pub mod memory;
-pub mod mounts;
-pub mod resident;
-#[cfg(test)]
-mod tests;
-
-use std::net::IpAddr;
+//! Decides, from a pod as the API server shows it, what comes next in attaching to it.
 
 use k8s_openapi::{
-    api::core::v1::{ContainerStatus, EnvVar, Pod, PodSpec},
+    api::core::v1::{ContainerStatus, Pod, PodSpec},
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::ResourceExt;
@@ -17,61 +9,14 @@ use mcpfault_crds::{INJECT_LABEL, spec::Target};
 use mcpfault_protocol::link::{ADMIN_PORT, METRICS_PORT, PROXY_PORT, PodPlan};
 use serde_json::{Value, json};
 
+use crate::{
+    memory, mounts,
+    obstacle::Obstacle,
+    resident,
+    sidecar::{AUTHORITIES, Running, SidecarSettings, Trust, authority},
+};
+
 const PREFIX: &str = "mcpfault-";
-pub const AUTHORITIES: &str = "MCPFAULT_AUTHORITIES";
-
-pub struct SidecarSettings {
-    pub image: String,
-    pub pull_policy: String,
-    /// For a resident one.
-    pub resources: Value,
-}
-
-/// Our authorities' certificates, as PEM.
-pub struct Trust<'a> {
-    /// The one for new sidecars.
-    pub current: &'a str,
-    pub known: &'a [String],
-}
-
-impl Trust<'_> {
-    /// The one that a running sidecar has in its environment, if it is ours.
-    fn of(&self, pod: &str, environment: &Option<Vec<EnvVar>>) -> Result<String, Obstacle> {
-        authority(environment).filter(|authority| self.known.contains(authority)).cloned().ok_or_else(|| {
-            let message = format!(
-                "the sidecar in pod {pod} trusts a certificate that this operator does not have: restart the pod"
-            );
-            Obstacle::new("ForeignSidecar", message)
-        })
-    }
-}
-
-/// A sidecar process that is running.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Running {
-    /// Tells it from any that came before it in the pod.
-    pub container: String,
-    pub address: IpAddr,
-    pub authority: String,
-}
-
-/// Why a pod is not attached: a condition's reason, and a message that says what to do.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Obstacle {
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl Obstacle {
-    pub fn new(reason: &'static str, message: impl Into<String>) -> Obstacle {
-        Obstacle { reason, message: message.into() }
-    }
-
-    pub fn starting(pod: &str) -> Obstacle {
-        Obstacle::new("Starting", format!("the sidecar in pod {pod} is starting"))
-    }
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// Add this ephemeral container. `after`: how the sidecar before it failed, if it did.
@@ -195,10 +140,6 @@ pub fn next(
     } else {
         Ok(Step::Retire { sidecar, successor: new })
     }
-}
-
-fn authority(environment: &Option<Vec<EnvVar>>) -> Option<&String> {
-    environment.iter().flatten().find(|variable| variable.name == AUTHORITIES)?.value.as_ref()
 }
 
 fn status_of<'a>(pod: &'a Pod, container: &str) -> Option<&'a ContainerStatus> {

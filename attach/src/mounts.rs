@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 use k8s_openapi::api::core::v1::{PodSpec, VolumeMount};
 use mcpfault_crds::spec::Tls;
 
-use super::Obstacle;
+use crate::Obstacle;
 
 /// The files' paths in the sidecar, and the mounts that put them there.
 pub fn for_tls(

@@ -1,4 +1,4 @@
-//! Whether moving a pod's port to its sidecar would cut it off. There is no I/O here.
+//! Whether moving a pod's port to its sidecar would cut it off.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use k8s_openapi::{
 use kube::core::{Selector, SelectorExt};
 use mcpfault_protocol::link::PROXY_PORT;
 
-use super::inject::Port;
+use crate::inject::Port;
 
 type Labels = BTreeMap<String, String>;
 
@@ -86,7 +86,7 @@ mod tests {
         let sidecar = json!({"port": 17410});
         let peers = json!([{"podSelector": theirs}]);
         let pod = json!({"spec": {"containers": [{"name": "a", "ports": [{"containerPort": 80, "name": "mcp"}]}]}});
-        let port = super::super::inject::port(&serde_json::from_value(pod).unwrap()).unwrap();
+        let port = crate::inject::port(&serde_json::from_value(pod).unwrap()).unwrap();
         for (spec, cut_off) in [
             (json!({"podSelector": {}}), false),
             (json!({"podSelector": ours, "ingress": [{"from": peers}]}), false),

@@ -1,10 +1,10 @@
-//! What the operator's owner allows experiments to do. There is no I/O here.
+//! What the operator's owner allows experiments to do.
 
 use std::time::Duration;
 
 use mcpfault_crds::{duration::GoDuration, experiment::Experiment};
 
-use crate::attach::Obstacle;
+use crate::Obstacle;
 
 #[derive(clap::Args)]
 pub struct Limits {

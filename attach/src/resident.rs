@@ -9,7 +9,7 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use mcpfault_crds::spec::Target;
 
-use super::{Obstacle, Running, Trust};
+use crate::{Obstacle, Running, Trust};
 
 pub const CONTAINER: &str = "mcpfault";
 /// Followed by the server's port.

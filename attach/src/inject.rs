@@ -1,4 +1,4 @@
-//! The changes that give a pod a native sidecar, and move its server's port name there. There is no I/O here.
+//! The changes that give a pod a native sidecar, and move its server's port name there.
 
 use anyhow::{Context, bail, ensure};
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation, jsonptr::PointerBuf};
@@ -7,7 +7,7 @@ use kube::{ResourceExt, api::ObjectMeta};
 use mcpfault_protocol::link::{ADMIN_PORT, METRICS_PORT, PROXY_PORT};
 use serde_json::{Value, json};
 
-use crate::attach::{
+use crate::{
     AUTHORITIES, SidecarSettings, memory, mounts,
     resident::{CONTAINER, FLAG, TLS_VOLUMES},
 };

@@ -1,3 +1,6 @@
+use mcpfault_protocol::link::PodPlan;
+use serde_json::{Value, json};
+
 use super::*;
 
 fn step(spec: Value, status: Value, target: Value) -> Result<Step, Obstacle> {

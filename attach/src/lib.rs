@@ -1,0 +1,20 @@
+//! Decides whether and how a pod gets a sidecar. There is no I/O here, so the operator and `mcpfault preflight` reach the
+//! same answers from the same objects.
+
+pub mod inject;
+pub mod limits;
+pub mod memory;
+pub mod mounts;
+mod obstacle;
+pub mod policies;
+pub mod resident;
+mod sidecar;
+mod step;
+#[cfg(test)]
+mod tests;
+
+pub use self::{
+    obstacle::Obstacle,
+    sidecar::{AUTHORITIES, Running, SidecarSettings, Trust},
+    step::{Step, is_running, is_serving, next, refusal},
+};

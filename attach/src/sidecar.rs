@@ -1,0 +1,49 @@
+//! What a new sidecar is made from, and what is known of one that runs.
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::EnvVar;
+use serde_json::Value;
+
+use crate::obstacle::Obstacle;
+
+pub const AUTHORITIES: &str = "MCPFAULT_AUTHORITIES";
+
+pub struct SidecarSettings {
+    pub image: String,
+    pub pull_policy: String,
+    /// For a resident one.
+    pub resources: Value,
+}
+
+/// Our authorities' certificates, as PEM.
+pub struct Trust<'a> {
+    /// The one for new sidecars.
+    pub current: &'a str,
+    pub known: &'a [String],
+}
+
+impl Trust<'_> {
+    /// The one that a running sidecar has in its environment, if it is ours.
+    pub(crate) fn of(&self, pod: &str, environment: &Option<Vec<EnvVar>>) -> Result<String, Obstacle> {
+        authority(environment).filter(|authority| self.known.contains(authority)).cloned().ok_or_else(|| {
+            let message = format!(
+                "the sidecar in pod {pod} trusts a certificate that this operator does not have: restart the pod"
+            );
+            Obstacle::new("ForeignSidecar", message)
+        })
+    }
+}
+
+/// A sidecar process that is running.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Running {
+    /// Tells it from any that came before it in the pod.
+    pub container: String,
+    pub address: IpAddr,
+    pub authority: String,
+}
+
+pub(crate) fn authority(environment: &Option<Vec<EnvVar>>) -> Option<&String> {
+    environment.iter().flatten().find(|variable| variable.name == AUTHORITIES)?.value.as_ref()
+}
