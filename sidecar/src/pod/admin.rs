@@ -23,6 +23,8 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::codec::{FramedRead, LinesCodec};
 
+use super::trial::Trial;
+
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 const WRITE_BYTES: usize = 64 << 10;
 const MAX_HANDSHAKES: usize = 32;
@@ -43,7 +45,13 @@ pub fn acceptor(authorities: &str) -> Result<TlsAcceptor, BoxError> {
     Ok(Arc::new(config).into())
 }
 
-pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener, acceptor: TlsAcceptor, pod_uid: String) {
+pub async fn serve(
+    proxy: Arc<Proxy>,
+    listener: TcpListener,
+    acceptor: TlsAcceptor,
+    pod_uid: String,
+    trial: Arc<Trial>,
+) {
     let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
     while let Ok(place) = handshakes.clone().acquire_owned().await {
         let Ok((stream, peer)) = listener.accept().await else {
@@ -52,12 +60,15 @@ pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener, acceptor: TlsAccept
         };
         drop(stream.set_nodelay(true));
         let handshake = acceptor.accept(stream);
-        let (proxy, pod_uid) = (proxy.clone(), pod_uid.clone());
+        let (proxy, pod_uid, trial) = (proxy.clone(), pod_uid.clone(), trial.clone());
         tokio::spawn(async move {
             let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, handshake).await else {
                 return tracing::debug!(%peer, "refused a client that is not the operator");
             };
             drop(place);
+            if let Ok(own) = stream.get_ref().0.local_addr() {
+                trial.learn_address(own.ip());
+            }
             if let Err(error) = converse(&proxy, stream, pod_uid).await {
                 tracing::debug!(%error, "the link to the operator ended");
             }

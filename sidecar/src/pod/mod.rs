@@ -6,6 +6,7 @@ mod nftables;
 mod redirect;
 mod resident;
 mod sockets;
+mod trial;
 mod view;
 
 use std::{
@@ -26,7 +27,7 @@ use tokio::{
     time::sleep,
 };
 
-use self::view::View;
+use self::{trial::Trial, view::View};
 
 /// An ephemeral container cannot be removed, so an idle sidecar waits this long to be used again before it exits.
 const IDLE_LIFETIME: Duration = Duration::from_secs(3600);
@@ -54,16 +55,17 @@ pub fn run(settings: Settings) -> Result<(), BoxError> {
     let side = Builder::new_multi_thread().worker_threads(1).thread_name("admin").enable_all().build()?;
     Builder::new_current_thread().max_blocking_threads(2).enable_all().build()?.block_on(async {
         let view = Arc::new(View::default());
-        let proxy = start_proxy(limits, view.clone(), resident.is_none());
+        let trial = Arc::new(Trial::default());
+        let proxy = start_proxy(limits, view.clone(), resident.is_none(), trial.clone());
+        let router = Box::new(router(proxy.clone(), resident, trial.clone()));
         let pulse = resident::Pulse::start(&Handle::current());
         let own = proxy.clone();
         side.spawn(proxy.retiring.clone().run_until_cancelled_owned(async move {
-            let admin = admin::serve(own.clone(), TcpListener::from_std(orders)?, acceptor, pod_uid);
+            let admin = admin::serve(own.clone(), TcpListener::from_std(orders)?, acceptor, pod_uid, trial);
             let metrics =
                 scrapes::serve(TcpListener::from_std(scrapers)?, move || view.metrics(&own), move || pulse.is_alive());
             io::Result::Ok(tokio::join!(admin, metrics))
         }));
-        let router = Box::new(router(proxy.clone(), resident));
         tokio::select! {
         () = mcpfault_proxy::serve(proxy.clone(), TcpListener::from_std(traffic)?, router) => {}
         unneeded = until_unneeded(&proxy), if resident.is_none() => unneeded?,
@@ -75,7 +77,7 @@ pub fn run(settings: Settings) -> Result<(), BoxError> {
 }
 
 /// `redirects`: connections are to be brought to it while a run lasts.
-fn start_proxy(limits: Limits, view: Arc<View>, redirects: bool) -> Arc<Proxy> {
+fn start_proxy(limits: Limits, view: Arc<View>, redirects: bool, trial: Arc<Trial>) -> Arc<Proxy> {
     let (started, runs) = mpsc::unbounded_channel();
     let proxy = Proxy::observed(
         limits,
@@ -84,7 +86,7 @@ fn start_proxy(limits: Limits, view: Arc<View>, redirects: bool) -> Arc<Proxy> {
             Some(view.follow(run.plan(), &limits))
         }),
     );
-    tokio::spawn(redirect::keep_for_each(proxy.clone(), runs, redirects));
+    tokio::spawn(redirect::keep_for_each(proxy.clone(), runs, redirects, trial));
     proxy
 }
 
@@ -130,8 +132,11 @@ fn listen(port: u16) -> Result<std::net::TcpListener, BoxError> {
 
 /// Sends a connection to the address that its client dialled. A live sidecar refuses one that was made to its own port, or
 /// it would be a way around a NetworkPolicy.
-fn router(proxy: Arc<Proxy>, resident: Option<u16>) -> impl Fn(&TcpStream) -> Option<Arc<Route>> {
+fn router(proxy: Arc<Proxy>, resident: Option<u16>, trial: Arc<Trial>) -> impl Fn(&TcpStream) -> Option<Arc<Route>> {
     move |client| {
+        if trial.has_come_from(client.peer_addr().ok()?) {
+            return None;
+        }
         let (socket, own) = (SockRef::from(client), client.local_addr().ok()?);
         let dialled = match resident {
             Some(port) => SocketAddr::new(own.ip().to_canonical(), port),

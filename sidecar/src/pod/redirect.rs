@@ -8,7 +8,7 @@ use mcpfault_protocol::link::{PodPlan, Redirect};
 use mcpfault_proxy::{Identity, Proxy, Run};
 use tokio::{sync::mpsc::UnboundedReceiver, task::spawn_blocking, time::sleep};
 
-use super::{nftables, sockets};
+use super::{nftables, sockets, trial::Trial};
 
 const RENEW_EVERY: Duration = Duration::from_millis(500);
 const RETRY_EVERY: Duration = Duration::from_millis(100);
@@ -16,10 +16,15 @@ const RETRY_EVERY: Duration = Duration::from_millis(100);
 const SURVEY_EVERY: u32 = 4;
 
 /// One run's redirect at a time, so that the last one's release cannot undo the next one's lease.
-pub async fn keep_for_each(proxy: Arc<Proxy>, mut runs: UnboundedReceiver<Arc<Run>>, redirects: bool) {
+pub async fn keep_for_each(
+    proxy: Arc<Proxy>,
+    mut runs: UnboundedReceiver<Arc<Run>>,
+    redirects: bool,
+    trial: Arc<Trial>,
+) {
     while let Some(run) = runs.recv().await {
         if let Some(plan) = run.plan().pod.clone() {
-            keep(&proxy, &run, RedirectLease::new(plan, redirects)).await;
+            keep(&proxy, &run, RedirectLease::new(plan, redirects, trial.clone())).await;
             release(redirects).await;
         }
     }
@@ -51,7 +56,7 @@ async fn keep(proxy: &Arc<Proxy>, run: &Run, mut lease: RedirectLease) {
 
 async fn release(redirects: bool) {
     if redirects {
-        _ = spawn_blocking(|| nftables::lease(None)).await;
+        _ = spawn_blocking(|| nftables::redirect::lease(None)).await;
     }
 }
 
@@ -59,6 +64,7 @@ struct RedirectLease {
     plan: PodPlan,
     /// False in a resident sidecar.
     redirects: bool,
+    trial: Arc<Trial>,
     is_installed: bool,
     /// Whether existing connections are still to be reset. That is done once.
     is_to_reset: bool,
@@ -67,11 +73,12 @@ struct RedirectLease {
 }
 
 impl RedirectLease {
-    fn new(plan: PodPlan, redirects: bool) -> RedirectLease {
+    fn new(plan: PodPlan, redirects: bool, trial: Arc<Trial>) -> RedirectLease {
         let is_to_reset = plan.existing_connections == ExistingConnections::Reset;
         RedirectLease {
             plan,
             redirects,
+            trial,
             is_installed: false,
             is_to_reset,
             renewals_until_survey: 0,
@@ -89,7 +96,7 @@ impl RedirectLease {
         let is_listening =
             sockets::is_listening(port).map_err(because("cannot list sockets; the node needs tcp_diag"))?;
         if self.redirects {
-            nftables::lease(is_listening.then_some(port)).map_err(because("cannot renew the redirect"))?;
+            nftables::redirect::lease(is_listening.then_some(port)).map_err(because("cannot renew the redirect"))?;
         }
         self.is_installed = true;
         if !is_listening {
@@ -110,8 +117,10 @@ impl RedirectLease {
             return Err(io::Error::other(format!("cannot use the files that spec.targets[].tls names: {error}")));
         }
         if self.redirects {
-            let why = "cannot set up nftables; the node needs Linux 5.2 or later with nf_tables and nft_redir";
-            nftables::install().map_err(because(why))?;
+            let why = "cannot set up nftables; the node needs Linux 5.2 or later with nf_tables and nft_nat";
+            nftables::redirect::install().map_err(because(why))?;
+            let why = "a test connection did not come through the redirect; look at the pod's own firewall rules";
+            self.trial.make(self.plan.port).map_err(because(why))?;
         }
         self.renewals_until_survey = 0;
         Ok(())

@@ -1,0 +1,82 @@
+//! The rules that send a pod's new connections to the sidecar:
+//!
+//! ```text
+//! set ports { type inet_service; flags timeout; }
+//! chain inbound { type nat hook prerouting priority -90;
+//!   tcp flags & (syn|ack) == syn tcp dport @ports dnat to :17410 }
+//! chain local { type nat hook output priority -90;
+//!   oif lo meta mark != MARK tcp flags & (syn|ack) == syn tcp dport @ports dnat to :17410
+//!   oif lo meta mark TRIAL_MARK tcp flags & (syn|ack) == syn dnat to :17410 }
+//! ```
+//!
+//! Only SYNs match, because redirecting a connection that exists would reset it. The table is never deleted, because that
+//! would reset the connections that it has redirected.
+//!
+//! A mesh's rules, at priority -100, come first: we then catch its proxy's own connection to the server, as we do those of
+//! `kubectl port-forward`. Only the port is changed. In Istio's ambient mode that connection has the caller's address as its
+//! source, and the kernel would drop it on the way to 127.0.0.1, where `redirect` sends it.
+
+use std::io;
+
+use mcpfault_protocol::link::PROXY_PORT;
+use mcpfault_proxy::MARK;
+use netlink_bindings::{
+    nftables::{CmpOps, MetaKeys},
+    traits::Pusher,
+};
+
+use super::{
+    rule::Rule,
+    transaction::{Chain, Set, Transaction},
+};
+
+/// Marks a test connection, which is redirected before any other is.
+pub const TRIAL_MARK: u32 = 0x006e_0000;
+
+const PRIORITY: i32 = -90;
+const TYPE_INET_SERVICE: u32 = 13;
+const PORTS: Set = Set { name: c"ports", key_type: TYPE_INET_SERVICE, key_bytes: size_of::<u16>() as u32 };
+const INBOUND: Chain = Chain { name: c"inbound", kind: c"nat", hook: libc::NF_INET_PRE_ROUTING, priority: PRIORITY };
+const LOCAL: Chain = Chain { name: c"local", kind: c"nat", hook: libc::NF_INET_LOCAL_OUT, priority: PRIORITY };
+
+const LOOPBACK_INDEX: u32 = 1;
+const TCP_DESTINATION_PORT_OFFSET: u32 = 2;
+const SYN: u8 = 0x02;
+const ACK: u8 = 0x10;
+
+/// Creates the rules, or brings those that an earlier sidecar left up to date.
+pub fn install() -> io::Result<()> {
+    let mut changes = Transaction::begin();
+    changes.add_set(&PORTS);
+    changes.add_empty_chain(&INBOUND);
+    changes.add_empty_chain(&LOCAL);
+    changes.add_rule(&INBOUND, |rule| to_leased_port(opening(rule)).change_port_to(PROXY_PORT));
+    changes.add_rule(&LOCAL, |rule| {
+        let not_ours = on_loopback(rule).load_meta(MetaKeys::Mark).compare(CmpOps::Neq, &MARK.to_ne_bytes());
+        to_leased_port(opening(not_ours)).change_port_to(PROXY_PORT);
+    });
+    changes.add_rule(&LOCAL, |rule| {
+        let trial = on_loopback(rule).load_meta(MetaKeys::Mark).compare(CmpOps::Eq, &TRIAL_MARK.to_ne_bytes());
+        opening(trial).change_port_to(PROXY_PORT);
+    });
+    changes.commit()
+}
+
+/// Redirects this port for the next lease or, given none, stops redirecting now.
+pub fn lease(port: Option<u16>) -> io::Result<()> {
+    let mut changes = Transaction::begin();
+    changes.lease(&PORTS, port.map(u16::to_be_bytes).as_slice());
+    changes.commit()
+}
+
+fn on_loopback<P: Pusher>(rule: Rule<P>) -> Rule<P> {
+    rule.load_meta(MetaKeys::Oif).compare(CmpOps::Eq, &LOOPBACK_INDEX.to_ne_bytes())
+}
+
+fn opening<P: Pusher>(rule: Rule<P>) -> Rule<P> {
+    rule.only_tcp().has_tcp_flags(SYN | ACK, SYN)
+}
+
+fn to_leased_port<P: Pusher>(rule: Rule<P>) -> Rule<P> {
+    rule.load_tcp_header(TCP_DESTINATION_PORT_OFFSET, PORTS.key_bytes).look_up(PORTS.name)
+}

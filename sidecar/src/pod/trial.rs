@@ -1,0 +1,59 @@
+//! A test connection through the redirect. It is made before any client's is sent that way.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    sync::mpsc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use socket2::{Domain, Socket, Type};
+
+use super::nftables::redirect::TRIAL_MARK;
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Trial {
+    /// The pod's own address, as the operator dialled it.
+    pod_address: Mutex<Option<IpAddr>>,
+    /// The source of the connection that is on its way, and whom to tell when it has come.
+    awaited: Mutex<Option<(SocketAddr, mpsc::Sender<()>)>>,
+}
+
+impl Trial {
+    pub fn learn_address(&self, pod_address: IpAddr) {
+        *self.pod_address.lock() = Some(pod_address.to_canonical());
+    }
+
+    /// Dials the server's port, and waits for the proxy to take that connection.
+    pub fn make(&self, port: u16) -> io::Result<()> {
+        let pod_address = self.pod_address.lock().unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let server = SocketAddr::new(pod_address, port);
+        let socket = Socket::new(Domain::for_address(server), Type::STREAM, None)?;
+        socket.set_mark(TRIAL_MARK)?;
+        socket.bind(&SocketAddr::new(pod_address, 0).into())?;
+        let source = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidData)?;
+        let (has_come, arrival) = mpsc::channel();
+        *self.awaited.lock() = Some((source, has_come));
+
+        let connected = socket.connect_timeout(&server.into(), TIMEOUT);
+        // The proxy resets it at once, which may be before it is seen to be open.
+        let has_arrived = arrival.recv_timeout(if connected.is_ok() { TIMEOUT } else { Duration::ZERO }).is_ok();
+        *self.awaited.lock() = None;
+        match connected {
+            _ if has_arrived => Ok(()),
+            Ok(()) => Err(io::Error::other("it reached another program")),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether a connection that the proxy has taken is the test connection, and so is to go no further.
+    pub fn has_come_from(&self, peer: SocketAddr) -> bool {
+        let is_from_peer =
+            |source: &SocketAddr| source.ip() == peer.ip().to_canonical() && source.port() == peer.port();
+        let awaited = self.awaited.lock().take_if(|(source, _)| is_from_peer(source));
+        awaited.is_some_and(|(_, has_come)| has_come.send(()).is_ok())
+    }
+}
