@@ -1,10 +1,6 @@
 //! The faults of the plan, ready to be matched against calls.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    net::IpAddr,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use mcpfault_crds::{
     experiment::{self, Experiment},
@@ -14,15 +10,17 @@ use mcpfault_faults::{Fault, Scene, Selection, Traits};
 use mcpfault_protocol::{digest::Digest, link::Plan};
 use mcpfault_wire::{headers::Headers, json, request::Request};
 
-use crate::context::{RunContext, tools::Tools};
+use crate::{
+    context::{RunContext, tools::Tools},
+    sources::Sources,
+};
 
 /// The part of a plan that may be edited while it is followed.
 pub struct Arming {
     pub experiment: Arc<Experiment>,
     /// Each stage's enabled faults that are meant for this server.
     pub stages: Vec<Vec<Arc<Armed>>>,
-    /// None: anyone.
-    pub callers: Option<HashSet<IpAddr>>,
+    pub sources: Sources,
     pub may_hide_a_write: bool,
 }
 
@@ -38,11 +36,10 @@ impl Arming {
                 .map(|fault| Arc::new(Armed::new(fault, plan, tools.clone())))
                 .collect()
         };
-        let selects_callers = plan.pod.is_some() && plan.experiment.traffic.from.is_some();
         Arming {
             experiment: Arc::new(plan.experiment.clone()),
             stages: plan.experiment.stages.iter().map(arm).collect(),
-            callers: selects_callers.then(|| plan.callers.iter().copied().collect()),
+            sources: Sources::of(plan),
             may_hide_a_write: mcpfault_faults::may_hide_a_write(&plan.experiment),
         }
     }

@@ -20,6 +20,7 @@ mod limits;
 mod listing;
 mod run;
 mod shared;
+mod sources;
 
 pub use mcpfault_faults::Rejection;
 
@@ -33,4 +34,5 @@ pub use self::{
     engine::{Engine, Fate, Leeway},
     flow::{CLAIM_TIMEOUT, NoReply, Submission},
     limits::Limits,
+    sources::Sources,
 };

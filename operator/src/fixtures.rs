@@ -105,7 +105,7 @@ pub fn answer(fleet: &mut Fleet, conductor: &mut Conductor, now: Time) -> Vec<St
             _ => Vec::new(),
         };
         for notice in notices {
-            fleet.on_link(id, LinkEvent::Notice(notice), conductor, now);
+            fleet.on_link(id, LinkEvent::Notice(notice.into()), conductor, now);
         }
     }
     tasks.iter().map(in_words).collect()

@@ -33,7 +33,7 @@ const MAX_LOOKUPS_AT_ONCE: usize = 16;
 
 pub enum LinkEvent {
     Up,
-    Notice(Notice),
+    Notice(Box<Notice>),
     Down(String),
 }
 
@@ -151,7 +151,7 @@ async fn carry(
         while let Some(line) = timeout(SILENCE_TIMEOUT, lines.next()).await.context("the sidecar fell silent")? {
             match Notice::parse(&line?)? {
                 Notice::Batch(batch) => batches.send(batch).await?,
-                notice => events.send((id, LinkEvent::Notice(notice))).await?,
+                notice => events.send((id, LinkEvent::Notice(notice.into()))).await?,
             }
         }
         anyhow::Ok(())
@@ -159,7 +159,7 @@ async fn carry(
     let name = async {
         while let Some(mut batch) = unnamed.recv().await {
             name_agents(context, &mut batch.records).await;
-            drop(events.send((id, LinkEvent::Notice(Notice::Batch(batch)))).await);
+            drop(events.send((id, LinkEvent::Notice(Notice::Batch(batch).into()))).await);
         }
     };
     tokio::select! {

@@ -185,6 +185,10 @@ pub struct RedirectStatus {
     pub bypassing_connections: u32,
     /// The sources of those connections.
     pub bypassing_sources: Vec<Digest>,
+    /// Who has bypassed the sidecar since the run started. None from a sidecar of the first release, which does not say.
+    pub bypassing_callers: Option<Vec<BypassingCaller>>,
+    /// Connections so far in this run that were closed with a call perhaps on them.
+    pub cut_connections: u32,
     /// Traffic relayed unread so far in this run.
     pub unread: BTreeMap<Unread, u64>,
     /// The sources whose calls may have been among that traffic since the last batch.
@@ -193,6 +197,13 @@ pub struct RedirectStatus {
     pub turned_away: BTreeMap<TurnedAway, u64>,
     /// Requests so far in this run that were relayed unread while the guard held a write.
     pub unguarded: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BypassingCaller {
+    pub address: IpAddr,
+    /// The operator fills it in, if the address is a pod's.
+    pub workload: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

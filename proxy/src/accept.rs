@@ -38,11 +38,17 @@ pub fn serve(proxy: Arc<Proxy>, listener: TcpListener, router: Router) -> BoxFut
     Box::pin(accept(proxy, listener, router))
 }
 
+/// Proxies one connection, in a task of its own.
+#[inline(never)]
+pub fn serve_connection(proxy: &Arc<Proxy>, client: TcpStream, peer: SocketAddr, route: Arc<Route>) {
+    proxy.connections.spawn(connect(proxy.clone(), Socket::new(client), peer, route));
+}
+
 async fn accept(proxy: Arc<Proxy>, listener: TcpListener, router: Router) {
     loop {
         match listener.accept().await {
             Ok((client, peer)) => match router(&client) {
-                Some(route) => drop(proxy.connections.spawn(connect(proxy.clone(), Socket::new(client), peer, route))),
+                Some(route) => serve_connection(&proxy, client, peer, route),
                 None => Socket::new(client).reset(),
             },
             Err(error) => {

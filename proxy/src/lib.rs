@@ -14,15 +14,15 @@ mod recorder;
 pub mod scrapes;
 mod uplink;
 
-pub use mcpfault_engine::Limits;
+pub use mcpfault_engine::{Limits, Sources};
 
 pub use self::{
-    accept::{Router, serve},
-    hub::{OnRun, Proxy},
+    accept::{Router, serve, serve_connection},
+    hub::{HandBack, OnRun, Proxy},
     net::{
         BoxError, raise_file_limit,
         route::{BadUpstream, MARK, Route},
         tls::Identity,
     },
-    recorder::{Observer, Run},
+    recorder::{Bypasses, Observer, Run},
 };

@@ -17,6 +17,7 @@ use crate::{
     limits::Limits,
     run::{Life, RecordsState, Run, waiting::NO_DEADLINE},
     shared::Shared,
+    sources::Sources,
 };
 
 /// To drive it: call `advance`, then the method for what has happened, and then `next_action` until there is none.
@@ -134,6 +135,11 @@ impl Engine {
     /// Whether the latest run's `traffic.from` takes in this address.
     pub fn covers_source(&self, address: IpAddr) -> bool {
         self.runs.last().is_some_and(|run| run.covers_source(address))
+    }
+
+    /// All the addresses that it takes in. None once that run is forgotten.
+    pub fn sources(&self) -> Option<Sources> {
+        self.runs.last().map(|run| run.arming.sources.clone())
     }
 
     fn follow(&mut self, plan: Plan) {

@@ -131,7 +131,7 @@ impl Run {
     }
 
     pub fn covers_source(&self, source: IpAddr) -> bool {
-        self.arming.callers.as_ref().is_none_or(|callers| callers.contains(&source))
+        self.arming.sources.contains(source)
     }
 
     /// Whether any traffic may yet be changed.

@@ -128,7 +128,7 @@ impl Fleet {
             }
             LinkEvent::Notice(notice) => {
                 let before = redirect_of(id, conductor);
-                conductor.receive(id, notice, now);
+                conductor.receive(id, *notice, now);
                 if redirect_of(id, conductor) != before {
                     self.mark_changed();
                 }

@@ -80,7 +80,7 @@ fn a_pod_gets_a_sidecar_then_a_link_then_the_plan() {
     assert!(matches!(&trial.conductor.take_orders()[0], (FIRST, Order::Plan(plan)) if plan.server == "a"));
     assert_eq!(trial.obstacles(), ["Starting"]);
 
-    trial.hear(FIRST, LinkEvent::Notice(Notice::Batch(batch(Redirect::Active, at(100)))));
+    trial.hear(FIRST, LinkEvent::Notice(Notice::Batch(batch(Redirect::Active, at(100))).into()));
     trial.advance();
     assert!(trial.obstacles().is_empty());
     assert_eq!(trial.fleet.survey().pods.attached, 1);
@@ -134,10 +134,10 @@ fn a_new_container_is_a_new_sidecar() {
 #[test]
 fn an_attached_fleet_has_no_work_until_a_redirect_changes() {
     let mut trial = Trial::attached(json!({}), &["a", "b"]);
-    trial.hear(FIRST, LinkEvent::Notice(Notice::Batch(batch(Redirect::Active, at(0)))));
+    trial.hear(FIRST, LinkEvent::Notice(Notice::Batch(batch(Redirect::Active, at(0))).into()));
     assert!(!trial.fleet.has_work && !trial.fleet.is_survey_stale);
 
-    trial.hear(FIRST, LinkEvent::Notice(Notice::Batch(batch(Redirect::ServerNotListening, at(0)))));
+    trial.hear(FIRST, LinkEvent::Notice(Notice::Batch(batch(Redirect::ServerNotListening, at(0))).into()));
     trial.advance();
     assert_eq!(trial.obstacles(), ["ServerNotListening"]);
 }

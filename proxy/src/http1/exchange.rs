@@ -187,6 +187,21 @@ impl<'a, 'c> Exchange<'a, 'c> {
         Some(())
     }
 
+    /// Makes this the connection's last response, if the client is to go straight to the server from now on.
+    fn hand_back(&mut self, head: &mut ResponseHead) {
+        let Connection { caller, client, server: Some(server), .. } = &mut *self.connection else { return };
+        if head.closes || head.switches || !caller.proxy.hand_back.is_due(caller.address) {
+            return;
+        }
+        let has_sent_another = self.upload.has_ended() && !client.input.trim_ascii().is_empty();
+        if !has_sent_another {
+            let last = heads::last(&server.input[..head.length]);
+            server.input.replace(0..head.length, &last);
+            head.length = last.len();
+            head.closes = true;
+        }
+    }
+
     /// The client gets whatever came in place of a response, and then the connection ends.
     async fn give_up_on_server(&mut self) -> Gone {
         if let Some(server) = self.connection.server.take() {
@@ -249,6 +264,7 @@ impl Transport for Exchange<'_, '_> {
             }
         };
         self.lead_back(&mut head);
+        self.hand_back(&mut head);
         let length = if let Framing::Length(length) = head.framing { Some(length) } else { None };
         let response = Response { status: head.status, format: head.format, encoding: head.encoding, length };
         self.download = Some(Download::new(head));

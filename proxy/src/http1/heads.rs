@@ -61,6 +61,13 @@ pub fn changed(head: &[u8], content_type: Option<&str>, was: Framing, framing: F
     out.into()
 }
 
+/// The server's head, saying that no response follows it on this connection.
+pub fn last(head: &[u8]) -> Vec<u8> {
+    let mut out = Vec::new();
+    edit_head(head, &["connection", "keep-alive"], "connection: close\r\n", &mut out);
+    out
+}
+
 pub fn own(status: u16, headers: &[(&str, String)], framing: Framing, closes: bool) -> Bytes {
     let reason = StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()).unwrap_or("Error");
     let mut head = format!("HTTP/1.1 {status} {reason}\r\n{}", framing_header(framing));

@@ -38,7 +38,13 @@ pub async fn serve(caller: Caller, client: Stream, server: Stream) {
         builder.max_concurrent_streams(limit);
     }
     let Ok(mut connection) = builder.handshake(client).await else { return };
-    let mut closing = std::pin::pin!(caller.proxy.draining.run_until_cancelled(upstream.closed()));
+    let mut closing = std::pin::pin!(async {
+        tokio::select! {
+            _ = upstream.closed() => {}
+            () = caller.proxy.draining.cancelled() => {}
+            () = caller.proxy.hand_back.until_due(caller.address) => {}
+        }
+    });
     let mut is_closing = false;
     loop {
         tokio::select! {
@@ -48,7 +54,7 @@ pub async fn serve(caller: Caller, client: Stream, server: Stream) {
                 _ => return,
             },
             // The client's streams go on to their ends, and it takes new ones to a new connection.
-            _ = &mut closing, if !is_closing => {
+            () = &mut closing, if !is_closing => {
                 is_closing = true;
                 connection.graceful_shutdown();
             }

@@ -2,6 +2,7 @@
 
 mod actions;
 mod channel;
+mod hand_back;
 mod legacy;
 
 use std::{
@@ -14,7 +15,7 @@ use std::{
     },
 };
 
-use mcpfault_engine::{Engine, Limits};
+use mcpfault_engine::{Engine, Limits, Sources};
 use mcpfault_protocol::{
     link::{Notice, Order, TurnedAway, Unread},
     time::Time,
@@ -28,6 +29,7 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+pub use self::hand_back::HandBack;
 use self::{actions::State, legacy::LegacySessions};
 pub(crate) use self::{
     channel::Channel,
@@ -61,6 +63,7 @@ pub struct Proxy {
     /// Clients' connections, and the requests of our own that are under way.
     pub(crate) connections: TaskTracker,
     pub(crate) draining: CancellationToken,
+    pub hand_back: HandBack,
     /// Signalled when a connection could not be taken or passed on, so that new ones can be sent direct.
     pub trouble: Notify,
     /// Cancelled by the order to retire.
@@ -91,6 +94,7 @@ impl Proxy {
             legacy: LegacySessions::default(),
             connections: TaskTracker::new(),
             draining: CancellationToken::new(),
+            hand_back: HandBack::default(),
             trouble: Notify::new(),
             retiring: CancellationToken::new(),
         });
@@ -134,6 +138,10 @@ impl Proxy {
         }
         let wants_batch = matches!(order, Order::Collect { .. } | Order::Ping(_) | Order::Release);
         let retires = order == Order::Retire;
+        let is_in_a_stage = matches!(&order, Order::Lease(lease) if lease.stage.is_some()) && self.has_lease();
+        if let Some(run) = self.latest_run().filter(|_| is_in_a_stage) {
+            run.started.cancel();
+        }
         self.tell(|engine| engine.obey(order));
         if let Some(run) = self.latest_run().filter(|_| wants_batch) {
             run.queue.ask_for_batch();
@@ -172,6 +180,11 @@ impl Proxy {
     /// Whether the latest run's `traffic.from` takes in this address.
     pub fn covers_source(&self, address: IpAddr) -> bool {
         self.ask(|engine| engine.covers_source(address))
+    }
+
+    /// All the addresses that it takes in, for as long as the run is remembered.
+    pub fn sources(&self) -> Option<Sources> {
+        self.ask(Engine::sources)
     }
 
     /// How much traffic has been relayed without being read, in and out of runs.

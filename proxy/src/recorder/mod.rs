@@ -15,7 +15,10 @@ use mcpfault_engine::{Describer, Entry};
 use mcpfault_protocol::{link::IDLE_BATCH_EVERY, record::Record, time::Time};
 use parking_lot::Mutex;
 
-pub use self::{outbox::Outbox, run::Run};
+pub use self::{
+    outbox::Outbox,
+    run::{Bypasses, Run},
+};
 use self::{
     outbox::Waiting,
     queue::{Queue, Taken},

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::Arc};
 
 use mcpfault_engine::RunContext;
-use mcpfault_protocol::link::{Plan, Redirect, RedirectStatus, TurnedAway, Unread};
+use mcpfault_protocol::link::{BypassingCaller, Plan, Redirect, RedirectStatus, TurnedAway, Unread};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -12,10 +12,26 @@ use super::queue::Queue;
 /// The most sources that a batch names, as unread or as bypassing us.
 const MAX_SOURCES: usize = 1000;
 
+/// Each one costs the operator a look-up.
+const MAX_NAMED_CALLERS: usize = 50;
+
+/// What has been seen of the connections that go to the server directly.
+#[derive(Default)]
+pub struct Bypasses {
+    /// The source of each one that may carry calls now.
+    pub open: Vec<IpAddr>,
+    /// The sources that are sure to have gone past the proxy, since the last report.
+    pub callers: Vec<IpAddr>,
+    /// How many have been closed in this run with a call perhaps on them.
+    pub cut: u32,
+}
+
 pub struct Run {
     pub(crate) context: Arc<RunContext>,
     pub(crate) queue: Queue,
     pub(crate) redirect_status: Mutex<RedirectStatus>,
+    /// Cancelled once its first stage has begun.
+    pub started: CancellationToken,
     /// Cancelled once the run is over and needs no new connections, or another run has taken its place.
     pub gone: CancellationToken,
 }
@@ -24,7 +40,13 @@ impl Run {
     pub(crate) fn new(context: Arc<RunContext>) -> Run {
         let redirect = if context.plan.pod.is_some() { Redirect::Starting } else { Redirect::Active };
         let redirect_status = Mutex::new(RedirectStatus { redirect, ..RedirectStatus::default() });
-        Run { context, queue: Queue::default(), redirect_status, gone: CancellationToken::new() }
+        Run {
+            context,
+            queue: Queue::default(),
+            redirect_status,
+            started: CancellationToken::new(),
+            gone: CancellationToken::new(),
+        }
     }
 
     /// As it first came.
@@ -36,20 +58,27 @@ impl Run {
         self.redirect_status.lock().redirect.clone()
     }
 
-    /// `bypassing` has the source of each connection that goes to the server directly.
-    pub fn report_redirect(&self, redirect: Redirect, bypassing: &[IpAddr]) {
-        let mut sources: Vec<_> = bypassing.iter().map(|address| self.context.source(*address)).collect();
+    pub fn report_redirect(&self, redirect: Redirect, bypasses: &Bypasses) {
+        let addresses = bypasses.open.iter().chain(&bypasses.callers);
+        let mut sources: Vec<_> = addresses.map(|address| self.context.source(*address)).collect();
         sources.sort_unstable();
         sources.dedup();
         sources.truncate(MAX_SOURCES);
         let mut status = self.redirect_status.lock();
-        let has_changed = status.redirect != redirect;
-        if has_changed {
+        if status.redirect != redirect {
             tracing::info!(?redirect);
         }
+        let has_changed = status.redirect != redirect || status.bypassing_sources != sources;
         status.redirect = redirect;
-        status.bypassing_connections = bypassing.len() as u32;
+        status.bypassing_connections = bypasses.open.len() as u32;
         status.bypassing_sources = sources;
+        status.cut_connections = bypasses.cut;
+        let named = status.bypassing_callers.get_or_insert_default();
+        for &address in bypasses.callers.iter().filter(|_| self.started.is_cancelled()) {
+            if named.len() < MAX_NAMED_CALLERS && named.iter().all(|caller| caller.address != address) {
+                named.push(BypassingCaller { address, workload: None });
+            }
+        }
         drop(status);
         if has_changed {
             self.queue.ask_for_batch();
