@@ -109,18 +109,22 @@ pub struct Target {
     /// than one. Every selected pod records. Default: all.
     #[schemars(extend("minimum" = 0, "maximum" = 1_000_000, "maxLength" = 4, "pattern" = "^(100|[1-9]?[0-9])%$"))]
     pub faulty_pods: Option<IntOrString>,
-    /// What happens to connections that were open before the sidecar came, and so bypass it. Default: keep.
+    /// What happens to connections that were open before the sidecar came. keep lets them bypass it. drain moves each
+    /// plain HTTP/1.1 one to it, between two requests. reset also cuts those that stay silent, which may hold a stream or a
+    /// slow call. Under those two, connections are handed back after the run. Default: keep.
     pub existing_connections: Option<ExistingConnections>,
     /// For a server that speaks TLS: the files that it already mounts. Without them, TLS passes through unread.
     pub tls: Option<Tls>,
 }
 
-/// `keep` leaves them alone; `reset` cuts them once, so that their clients connect again.
+/// `keep` leaves them alone. `drain` moves each plain HTTP/1.1 one to the sidecar, between two of its requests. `reset` also
+/// cuts those that stay silent for 2 s, which may be a stream or a slow call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum ExistingConnections {
     #[default]
     Keep,
+    Drain,
     Reset,
 }
 

@@ -1,6 +1,6 @@
 //! The admin port: takes orders from the operator, and from nobody else.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use mcpfault_protocol::{
@@ -23,8 +23,6 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::trial::Trial;
-
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 const WRITE_BYTES: usize = 64 << 10;
 const MAX_HANDSHAKES: usize = 32;
@@ -45,12 +43,13 @@ pub fn acceptor(authorities: &str) -> Result<TlsAcceptor, BoxError> {
     Ok(Arc::new(config).into())
 }
 
+/// `reached_at` is told the address at which the operator has reached this pod.
 pub async fn serve(
     proxy: Arc<Proxy>,
     listener: TcpListener,
     acceptor: TlsAcceptor,
     pod_uid: String,
-    trial: Arc<Trial>,
+    reached_at: impl Fn(IpAddr) + Clone + Send + 'static,
 ) {
     let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
     while let Ok(place) = handshakes.clone().acquire_owned().await {
@@ -60,14 +59,14 @@ pub async fn serve(
         };
         drop(stream.set_nodelay(true));
         let handshake = acceptor.accept(stream);
-        let (proxy, pod_uid, trial) = (proxy.clone(), pod_uid.clone(), trial.clone());
+        let (proxy, pod_uid, reached_at) = (proxy.clone(), pod_uid.clone(), reached_at.clone());
         tokio::spawn(async move {
             let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, handshake).await else {
                 return tracing::debug!(%peer, "refused a client that is not the operator");
             };
             drop(place);
             if let Ok(own) = stream.get_ref().0.local_addr() {
-                trial.learn_address(own.ip());
+                reached_at(own.ip());
             }
             if let Err(error) = converse(&proxy, stream, pod_uid).await {
                 tracing::debug!(%error, "the link to the operator ended");

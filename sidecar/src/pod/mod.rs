@@ -1,6 +1,8 @@
 //! The sidecar as it runs in a pod: its three ports, the redirect, and when it exits.
 
 mod admin;
+mod bypass;
+mod drain;
 mod netlink;
 mod nftables;
 mod redirect;
@@ -27,7 +29,7 @@ use tokio::{
     time::sleep,
 };
 
-use self::{trial::Trial, view::View};
+use self::{drain::Drain, redirect::Live, trial::Trial, view::View};
 
 /// An ephemeral container cannot be removed, so an idle sidecar waits this long to be used again before it exits.
 const IDLE_LIFETIME: Duration = Duration::from_secs(3600);
@@ -55,13 +57,17 @@ pub fn run(settings: Settings) -> Result<(), BoxError> {
     let side = Builder::new_multi_thread().worker_threads(1).thread_name("admin").enable_all().build()?;
     Builder::new_current_thread().max_blocking_threads(2).enable_all().build()?.block_on(async {
         let view = Arc::new(View::default());
-        let trial = Arc::new(Trial::default());
-        let proxy = start_proxy(limits, view.clone(), resident.is_none(), trial.clone());
-        let router = Box::new(router(proxy.clone(), resident, trial.clone()));
+        let (moved, moved_connections) = mpsc::unbounded_channel();
+        let live =
+            resident.is_none().then(|| Arc::new(Live { trial: Trial::default(), drain: Arc::new(Drain::new(moved)) }));
+        let proxy = start_proxy(limits, view.clone(), live.clone());
+        tokio::spawn(serve_moved(proxy.clone(), moved_connections));
+        let router = Box::new(router(proxy.clone(), resident, live.clone()));
+        let reached_at = move |address| live.iter().for_each(|live| live.trial.learn_address(address));
         let pulse = resident::Pulse::start(&Handle::current());
         let own = proxy.clone();
         side.spawn(proxy.retiring.clone().run_until_cancelled_owned(async move {
-            let admin = admin::serve(own.clone(), TcpListener::from_std(orders)?, acceptor, pod_uid, trial);
+            let admin = admin::serve(own.clone(), TcpListener::from_std(orders)?, acceptor, pod_uid, reached_at);
             let metrics =
                 scrapes::serve(TcpListener::from_std(scrapers)?, move || view.metrics(&own), move || pulse.is_alive());
             io::Result::Ok(tokio::join!(admin, metrics))
@@ -76,8 +82,7 @@ pub fn run(settings: Settings) -> Result<(), BoxError> {
     })
 }
 
-/// `redirects`: connections are to be brought to it while a run lasts.
-fn start_proxy(limits: Limits, view: Arc<View>, redirects: bool, trial: Arc<Trial>) -> Arc<Proxy> {
+fn start_proxy(limits: Limits, view: Arc<View>, live: Option<Arc<Live>>) -> Arc<Proxy> {
     let (started, runs) = mpsc::unbounded_channel();
     let proxy = Proxy::observed(
         limits,
@@ -86,8 +91,23 @@ fn start_proxy(limits: Limits, view: Arc<View>, redirects: bool, trial: Arc<Tria
             Some(view.follow(run.plan(), &limits))
         }),
     );
-    tokio::spawn(redirect::keep_for_each(proxy.clone(), runs, redirects, trial));
+    tokio::spawn(redirect::keep_for_each(proxy.clone(), runs, live));
     proxy
+}
+
+/// Gives the proxy each connection that has been taken over from the server.
+async fn serve_moved(proxy: Arc<Proxy>, mut moved: mpsc::UnboundedReceiver<std::net::TcpStream>) {
+    let serve = |client: std::net::TcpStream| {
+        let route = Arc::new(Route::in_pod(client.local_addr()?, true, None));
+        let peer = client.peer_addr()?;
+        mcpfault_proxy::serve_connection(&proxy, TcpStream::from_std(client)?, peer, route);
+        io::Result::Ok(())
+    };
+    while let Some(client) = moved.recv().await {
+        if let Err(error) = serve(client) {
+            tracing::debug!(%error, "a moved connection has ended already");
+        }
+    }
 }
 
 /// Lets the calls that are under way end, and then the run. `closes_idle`: connections are not waited for between calls.
@@ -132,9 +152,15 @@ fn listen(port: u16) -> Result<std::net::TcpListener, BoxError> {
 
 /// Sends a connection to the address that its client dialled. A live sidecar refuses one that was made to its own port, or
 /// it would be a way around a NetworkPolicy.
-fn router(proxy: Arc<Proxy>, resident: Option<u16>, trial: Arc<Trial>) -> impl Fn(&TcpStream) -> Option<Arc<Route>> {
+fn router(
+    proxy: Arc<Proxy>,
+    resident: Option<u16>,
+    live: Option<Arc<Live>>,
+) -> impl Fn(&TcpStream) -> Option<Arc<Route>> {
     move |client| {
-        if trial.has_come_from(client.peer_addr().ok()?) {
+        if let Some(live) = &live
+            && live.trial.has_come_from(client.peer_addr().ok()?)
+        {
             return None;
         }
         let (socket, own) = (SockRef::from(client), client.local_addr().ok()?);

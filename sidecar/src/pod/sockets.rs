@@ -8,21 +8,36 @@ use std::{
 
 use mcpfault_proxy::MARK;
 use netlink_bindings::{
-    inet_diag::{Msg, OpTcpDiagDump, ReqV2, Request, Sockid, TcpState},
+    inet_diag::{Msg, OpTcpDiagDump, ReqV2, Request, Sockid, TcpInfo, TcpState},
     traits::NetlinkRequest,
 };
 
 use super::netlink;
 
 /// From linux/sock_diag.h. The library can only list sockets.
+const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const SOCK_DESTROY: u16 = 21;
 const ANY_STATE: u32 = u32::MAX;
 
+/// Asks for a socket's `tcp_info`.
+const WITH_INFO: u8 = 1 << 1;
+
+/// A socket's state at one moment.
+#[derive(Clone, Default)]
+pub struct State {
+    pub tcp: TcpInfo,
+    /// Bytes that its program has yet to read.
+    pub unread: u32,
+    /// Bytes that it has written, and its peer has yet to acknowledge.
+    pub unacknowledged: u32,
+}
+
+#[derive(Clone)]
 pub struct Socket {
     family: u8,
     /// Names the socket to the kernel.
     id: Sockid,
-    local: SocketAddr,
+    pub local: SocketAddr,
     pub peer: SocketAddr,
     ours: bool,
 }
@@ -39,6 +54,7 @@ pub fn bypassing(port: u16) -> io::Result<Vec<Socket>> {
     // A peer inside the pod counts only if its own socket is seen not to be ours, since ours come and go as we list.
     Ok(sockets
         .into_iter()
+        .filter(|socket| !socket.ours)
         .filter(|socket| socket.local.port() == port && (!socket.is_inside() || others.contains(&socket.peer)))
         .collect())
 }
@@ -47,6 +63,24 @@ impl Socket {
     /// Whether its peer is in the same pod.
     pub fn is_inside(&self) -> bool {
         self.peer.ip().is_loopback() || self.peer.ip() == self.local.ip()
+    }
+
+    /// A later connection may have the same addresses.
+    pub fn is_same(&self, other: &Socket) -> bool {
+        self.id.cookie == other.id.cookie
+    }
+
+    /// None once either end has begun to close it.
+    pub fn state(&self) -> Option<State> {
+        let this_socket = ReqV2 { sockid: self.id.clone(), ext: WITH_INFO, ..tcp_sockets(self.family, ANY_STATE) };
+        let mut state = None;
+        let read = |reply: &[u8]| {
+            let (socket, attributes) = OpTcpDiagDump::decode_reply(reply);
+            let tcp = attributes.get_tcp_info().ok().filter(|_| socket.state == TcpState::Established as u8);
+            state = tcp.map(|tcp| State { tcp, unread: socket.rqueue, unacknowledged: socket.wqueue });
+        };
+        netlink::send(libc::NETLINK_SOCK_DIAG as u16, SOCK_DIAG_BY_FAMILY, 0, this_socket.as_slice(), read).ok()?;
+        state
     }
 
     /// Resets the connection, as `ss --kill` does.
@@ -100,7 +134,10 @@ fn list(state: TcpState, wanted: impl Fn(&Socket) -> bool) -> io::Result<Vec<Soc
 
 #[cfg(test)]
 mod tests {
-    use std::net::{TcpListener, TcpStream};
+    use std::{
+        io::Write,
+        net::{TcpListener, TcpStream},
+    };
 
     use super::*;
 
@@ -111,10 +148,18 @@ mod tests {
         assert!(is_listening(address.port()).unwrap());
         assert!(bypassing(address.port()).unwrap().is_empty());
 
-        let client = TcpStream::connect(address).unwrap();
-        let _accepted = server.accept().unwrap();
+        let mut client = TcpStream::connect(address).unwrap();
+        let (accepted, _) = server.accept().unwrap();
         let peers: Vec<_> = bypassing(address.port()).unwrap().iter().map(|socket| socket.peer).collect();
         assert_eq!(peers, [client.local_addr().unwrap()]);
+
+        let socket = bypassing(address.port()).unwrap().remove(0);
+        client.write_all(b"four").unwrap();
+        accepted.peek(&mut [0]).unwrap();
+        let state = socket.state().unwrap();
+        assert_eq!((state.unread, state.tcp.bytes_received), (4, 4));
+        drop(accepted);
+        assert!(socket.state().is_none());
 
         drop(server);
         assert!(!is_listening(address.port()).unwrap());

@@ -17,6 +17,12 @@ const FLAGS_BYTES: u32 = size_of::<u8>() as u32;
 const NFTA_LOOKUP_SREG: u16 = 2;
 const NFT_NAT_DNAT: u32 = 1;
 
+// For `xt_NFQ_info_v3`, in linux/netfilter/xt_NFQUEUE.h.
+const NFQUEUE_REVISION: u32 = 3;
+const ONE_QUEUE: u16 = 1;
+const NFQ_FLAG_BYPASS: u16 = 1;
+const PADDING: [u8; 2] = [0; 2];
+
 /// A rule's expressions. The first comparison or lookup that fails ends it.
 pub struct Rule<P: Pusher>(pub PushExprListAttrs<P>);
 
@@ -59,6 +65,15 @@ impl<P: Pusher> Rule<P> {
     /// Of the flags in `among`, just those in `set` are set.
     pub fn has_tcp_flags(self, among: u8, set: u8) -> Self {
         self.load_tcp_header(TCP_FLAGS_OFFSET, FLAGS_BYTES).mask(among).compare(CmpOps::Eq, &[set])
+    }
+
+    /// Has the packet wait for a verdict from the program that holds this queue. If none does, the packet goes on.
+    ///
+    /// This is iptables' target, which more kernels have than nftables' own.
+    pub fn queue_to(self, queue: u16) {
+        let settings = [queue, ONE_QUEUE, NFQ_FLAG_BYPASS].map(u16::to_ne_bytes).concat();
+        let target = self.0.nested_elem().nested_data_target().push_name(c"NFQUEUE").push_rev(NFQUEUE_REVISION);
+        target.push_info(&[&settings[..], &PADDING].concat()).end_nested().end_nested().end_nested();
     }
 
     /// Leaves the address as it is.

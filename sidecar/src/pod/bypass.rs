@@ -1,0 +1,80 @@
+//! Finds the connections that reach the server past the sidecar, and has them moved if the run asks for that.
+
+use std::{
+    collections::HashMap,
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use mcpfault_proxy::{Bypasses, Proxy};
+
+use super::{
+    drain::{Drain, Unseen},
+    sockets,
+};
+
+/// Listing connections walks a table that the whole node shares, so it is done seldom when there are none to follow.
+const IDLE_SURVEY_EVERY: Duration = Duration::from_secs(2);
+/// A connection that has been seen for less is not named: it may be a probe, or the last call from before the redirect.
+const NAMED_AFTER: Duration = Duration::from_millis(400);
+
+pub struct BypassWatch {
+    port: u16,
+    /// False with no privilege, where our own connections cannot be told from others inside the pod.
+    sees_marks: bool,
+    /// None under `keep`.
+    drain: Option<Arc<Drain>>,
+    next_survey: Instant,
+    /// Each open one, and when it was first seen.
+    open: HashMap<SocketAddr, Instant>,
+    /// The sources that are to be named in the next report.
+    callers: Vec<IpAddr>,
+}
+
+impl BypassWatch {
+    pub fn new(port: u16, sees_marks: bool, drain: Option<Arc<Drain>>) -> BypassWatch {
+        BypassWatch { port, sees_marks, drain, next_survey: Instant::now(), open: HashMap::new(), callers: Vec::new() }
+    }
+
+    /// For when connections may have been made straight to the server.
+    pub fn survey_soon(&mut self) {
+        self.next_survey = Instant::now();
+    }
+
+    /// For while the server is down.
+    pub fn forget(&mut self) {
+        self.open.clear();
+        self.survey_soon();
+    }
+
+    pub fn survey_if_due(&mut self, proxy: &Proxy) -> io::Result<()> {
+        let has_any = !self.open.is_empty() || self.drain.as_ref().is_some_and(|drain| drain.has_connections());
+        if !has_any && Instant::now() < self.next_survey {
+            return Ok(());
+        }
+        let in_scope = || {
+            let mut direct = sockets::bypassing(self.port)?;
+            direct.retain(|socket| proxy.covers_source(socket.peer.ip()) && (self.sees_marks || !socket.is_inside()));
+            Ok(direct)
+        };
+        let unseen = match &self.drain {
+            Some(drain) => drain.survey(in_scope)?,
+            None => Unseen { open: in_scope()?.iter().map(|socket| socket.peer).collect(), callers: Vec::new() },
+        };
+        let now = Instant::now();
+        let first_seen = |peer: SocketAddr| (peer, self.open.get(&peer).copied().unwrap_or(now));
+        self.open = unseen.open.into_iter().map(first_seen).collect();
+        let lasting = self.open.iter().filter(|(_, since)| now - **since >= NAMED_AFTER);
+        self.callers.extend(lasting.map(|(peer, _)| peer.ip()).chain(unseen.callers));
+        self.next_survey = now + IDLE_SURVEY_EVERY;
+        Ok(())
+    }
+
+    pub fn take_report(&mut self) -> Bypasses {
+        let callers = std::mem::take(&mut self.callers);
+        let cut = self.drain.as_ref().map_or(0, |drain| drain.cut());
+        Bypasses { open: self.open.keys().map(SocketAddr::ip).collect(), callers, cut }
+    }
+}

@@ -1,0 +1,132 @@
+//! Moves connections that are older than the sidecar to it, each between two of its requests.
+//!
+//! Closing one would not do: a request can cross the close, and a response that is still to go on looks idle from outside.
+//! So the connection stays open, and only its server's end changes hands:
+//!
+//! 1. The kernel shows us each packet from the client, before the server gets it.
+//! 2. One opens a new request. It waits in the queue.
+//! 3. The server's socket is closed, and the reset that this sends is dropped.
+//! 4. A socket of ours takes its place, and gets the packet. From then on it is a connection like any other of the proxy's.
+//!
+//! The server sees an idle connection end and a new one begin. The client sees nothing.
+
+mod connections;
+mod history;
+mod segment;
+mod successor;
+
+use std::{io, net::TcpStream, sync::Arc};
+
+use mcpfault_proxy::{MARK, Run};
+use nfq::{Message, Queue, Verdict};
+use parking_lot::Mutex;
+use tokio::sync::mpsc::UnboundedSender;
+
+pub use self::connections::Unseen;
+use self::{
+    connections::{Fate, OldConnections},
+    segment::Segment,
+};
+use super::{
+    nftables::queue::{self, QUEUE},
+    sockets::Socket,
+};
+
+/// Room for the headers of a packet, and for the first line of a request.
+const READ_BYTES: u16 = 4096;
+
+pub struct Drain {
+    /// Takes each connection that has been moved.
+    moved: UnboundedSender<TcpStream>,
+    has_reader: Mutex<bool>,
+    /// Those of the run that is being drained for. While this is locked, their packets wait.
+    connections: Mutex<Option<OldConnections>>,
+}
+
+impl Drain {
+    pub fn new(moved: UnboundedSender<TcpStream>) -> Drain {
+        Drain { moved, has_reader: Mutex::new(false), connections: Mutex::new(None) }
+    }
+
+    /// On a node that cannot queue packets, none is moved, and all count as bypassing.
+    pub fn begin(self: &Arc<Self>, run: Arc<Run>, port: u16, resets: bool) {
+        let queueing = self.start_reading().and_then(|()| queue::install());
+        if let Err(error) = &queueing {
+            tracing::warn!(%error, "cannot move old connections; the node needs nfnetlink_queue, nft_compat and xt_NFQUEUE");
+        }
+        let most = if queueing.is_ok() { queue::MAX_CONNECTIONS } else { 0 };
+        *self.connections.lock() = Some(OldConnections::new(run, port, resets, most));
+    }
+
+    /// `list` gives the server's sockets that are in the run's scope. None of them is moved while it does.
+    pub fn survey(&self, list: impl FnOnce() -> io::Result<Vec<Socket>>) -> io::Result<Unseen> {
+        let mut connections = self.connections.lock();
+        let connections = connections.as_mut().ok_or(io::ErrorKind::NotFound)?;
+        Ok(connections.survey(list()?))
+    }
+
+    /// Whether there are connections whose lease must be kept up.
+    pub fn has_connections(&self) -> bool {
+        self.connections.lock().as_ref().is_some_and(|connections| !connections.is_empty())
+    }
+
+    /// How many connections have been closed in this run with a call perhaps on them.
+    pub fn cut(&self) -> u32 {
+        self.connections.lock().as_ref().map_or(0, |connections| connections.cut)
+    }
+
+    /// Lets every packet go straight to the server again.
+    pub fn end(&self) {
+        if let Some(connections) = self.connections.lock().as_mut() {
+            connections.survey(Vec::new());
+        }
+    }
+
+    /// The thread stays for later runs.
+    fn start_reading(self: &Arc<Self>) -> io::Result<()> {
+        let mut has_reader = self.has_reader.lock();
+        if *has_reader {
+            return Ok(());
+        }
+        // A full queue drops packets, which are sent again. Were they let by, the server could get a request that we hold.
+        let mut queue = Queue::open()?;
+        queue.bind(QUEUE)?;
+        queue.set_copy_range(QUEUE, READ_BYTES)?;
+        queue.set_recv_gso(QUEUE, true)?;
+        let drain = self.clone();
+        std::thread::Builder::new().name("drain".into()).spawn(move || drain.read(queue))?;
+        *has_reader = true;
+        Ok(())
+    }
+
+    fn read(&self, mut queue: Queue) {
+        loop {
+            let answered = queue.recv().and_then(|mut packet| {
+                let mut connections = self.connections.lock();
+                packet.set_verdict(self.verdict(&packet, connections.as_mut()));
+                queue.verdict(packet)
+            });
+            if let Err(error) = answered {
+                tracing::debug!(%error, "a queued packet was lost");
+            }
+        }
+    }
+
+    fn verdict(&self, packet: &Message, connections: Option<&mut OldConnections>) -> Verdict {
+        let segment = Segment::read(packet.get_payload(), packet.get_original_len());
+        let Some((segment, connections)) = segment.zip(connections) else { return Verdict::Accept };
+        let fate = match i32::from(packet.get_hook()) {
+            libc::NF_INET_LOCAL_IN => connections.on_packet_from_client(&segment),
+            _ if packet.get_nfmark() == MARK => Fate::Pass,
+            _ => connections.on_reset_from_server(&segment),
+        };
+        match fate {
+            Fate::Pass => Verdict::Accept,
+            Fate::Drop => Verdict::Drop,
+            Fate::Moved(stream) => {
+                _ = self.moved.send(stream);
+                Verdict::Accept
+            }
+        }
+    }
+}
