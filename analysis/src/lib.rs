@@ -5,6 +5,7 @@
 mod analysis;
 pub mod archive;
 mod blind;
+mod bypasses;
 pub mod checkpoint;
 mod checks;
 pub mod conversation;
@@ -27,6 +28,7 @@ mod writes;
 
 pub use analysis::Analysis;
 pub use blind::{BlindSpot, Blindness};
+pub use bypasses::Bypasses;
 pub use finding::Origin;
 pub use readings::Readings;
 pub use run::{Ending, Interruption};

@@ -8,7 +8,7 @@ use mcpfault_crds::{
 };
 use mcpfault_protocol::{link::Unread, time::Time};
 
-use crate::{Analysis, Interruption, readings::Readings};
+use crate::{Analysis, Bypasses, Interruption, readings::Readings};
 
 const MAX_INTERRUPTIONS: usize = 20;
 
@@ -73,6 +73,10 @@ impl Analysis {
     /// Counts requests that were relayed unread while the guard held a write.
     pub fn count_unguarded(&mut self, requests: u64) {
         self.unguarded += requests;
+    }
+
+    pub fn bypasses_mut(&mut self) -> &mut Bypasses {
+        &mut self.run.bypasses
     }
 
     /// Past the cap, one that lost no call makes room. If there is none such, the first and the latest are kept.

@@ -43,6 +43,7 @@ impl Analysis {
             turned_away: self.turned_away.clone(),
             unguarded: self.unguarded,
             lists: self.lists.clone(),
+            bypasses: self.run.bypasses.clone(),
         })
     }
 
@@ -79,6 +80,7 @@ impl Analysis {
         let run = &mut analysis.run;
         run.stages_over = facts.stages_over;
         run.stage_starts = facts.stage_starts;
+        run.bypasses = facts.bypasses;
         run.readings = facts.readings;
         run.interruptions = facts.interruptions;
         run.edited = facts.edited_stages.is_some();

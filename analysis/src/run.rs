@@ -6,7 +6,9 @@ use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::time::Time;
 use serde::{Deserialize, Serialize};
 
-use crate::{blind::BlindSpots, names::UnknownName, reactions::Reactions, readings::Readings, tally::Tallies};
+use crate::{
+    blind::BlindSpots, bypasses::Bypasses, names::UnknownName, reactions::Reactions, readings::Readings, tally::Tallies,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,6 +35,7 @@ pub(crate) struct Run {
     pub experiment: Arc<Experiment>,
     pub tallies: Tallies,
     pub blind: BlindSpots,
+    pub bypasses: Bypasses,
     /// When each stage that has been reached began.
     pub stage_starts: Vec<Time>,
     /// When the last stage ran out. Recording may go on after it, for `settle`.
@@ -57,6 +60,7 @@ impl Run {
             tallies: Tallies::new(experiment.clone()),
             experiment,
             blind: BlindSpots::default(),
+            bypasses: Bypasses::default(),
             stage_starts: Vec::new(),
             stages_over: None,
             ending: None,

@@ -12,7 +12,7 @@ use mcpfault_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Ending, Interruption, blind::BlindSpot, names::Lists, readings::Readings};
+use crate::{Bypasses, Ending, Interruption, blind::BlindSpot, names::Lists, readings::Readings};
 
 /// Raised only with a migration that keeps older traces and reports readable.
 pub const FORMAT_VERSION: u32 = 1;
@@ -65,6 +65,8 @@ pub struct RunFacts {
     /// The servers, and the names in their lists of tools.
     #[serde(default)]
     pub lists: Lists,
+    #[serde(default, skip_serializing_if = "Bypasses::is_empty")]
+    pub bypasses: Bypasses,
 }
 
 impl Line {

@@ -5,7 +5,10 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::ResourceExt;
-use mcpfault_crds::{INJECT_LABEL, spec::Target};
+use mcpfault_crds::{
+    INJECT_LABEL,
+    spec::{ExistingConnections, Target},
+};
 use mcpfault_protocol::link::{ADMIN_PORT, METRICS_PORT, PROXY_PORT, PodPlan};
 use serde_json::{Value, json};
 
@@ -17,6 +20,7 @@ use crate::{
 };
 
 const PREFIX: &str = "mcpfault-";
+const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// Add this ephemeral container. `after`: how the sidecar before it failed, if it did.
@@ -79,6 +83,8 @@ pub fn next(
         .ok_or_else(|| Obstacle::starting(&name))?;
     let plan = PodPlan { port, existing_connections: target.existing_connections.unwrap_or_default(), tls };
     if let Some(resident) = resident {
+        // It has no old connections, and one of the first release would not know `drain`.
+        let plan = PodPlan { existing_connections: ExistingConnections::Keep, ..plan };
         return Ok(Step::Connect { sidecar: resident.running(pod, address, &mounts, trust)?, plan });
     }
     let arguments = memory::arguments(&name, &spec)?;
@@ -86,6 +92,9 @@ pub fn next(
     let ours: Vec<_> = ephemeral
         .filter(|container| container.name.starts_with(PREFIX) && authority(&container.env).is_some())
         .collect();
+    // To take over a connection, it binds the server's port.
+    let capabilities =
+        if port < FIRST_UNPRIVILEGED_PORT { &["NET_ADMIN", "NET_BIND_SERVICE"][..] } else { &["NET_ADMIN"] };
     let new = json!({
         "name": format!("{PREFIX}{}", spec.ephemeral_containers.as_ref().map_or(0, Vec::len) + 1),
         "image": settings.image,
@@ -100,7 +109,7 @@ pub fn next(
             "runAsNonRoot": false,
             "allowPrivilegeEscalation": false,
             "readOnlyRootFilesystem": true,
-            "capabilities": {"drop": ["ALL"], "add": ["NET_ADMIN"]},
+            "capabilities": {"drop": ["ALL"], "add": capabilities},
             "seccompProfile": {"type": "RuntimeDefault"},
         },
     });

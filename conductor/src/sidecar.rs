@@ -56,6 +56,7 @@ impl Sidecar {
         self.redirect_status.unread = earlier.redirect_status.unread;
         self.redirect_status.turned_away = earlier.redirect_status.turned_away;
         self.redirect_status.unguarded = earlier.redirect_status.unguarded;
+        self.redirect_status.cut_connections = earlier.redirect_status.cut_connections;
     }
 
     /// Whether the analysis must wait for its records.

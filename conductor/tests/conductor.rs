@@ -11,7 +11,7 @@ use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{status::Verdict, steering::Steering};
 use mcpfault_protocol::{
     digest::HashKey,
-    link::{Batch, Notice, Order, Redirect, RedirectStatus},
+    link::{Batch, BypassingCaller, Notice, Order, Redirect, RedirectStatus},
     record::Half,
 };
 use script::at;
@@ -110,6 +110,29 @@ fn nothing_is_concluded_from_an_absence_while_calls_may_be_missed() {
         results(run(abandoned, |_, conductor| conductor.missing_a_pod(at(5_000)))),
         [Verdict::Passed, Verdict::Failed]
     );
+}
+
+#[test]
+fn a_caller_that_bypasses_is_named_and_rules_out_a_pass_whatever_the_others_did() {
+    let report = run(RETRIED, |batch, _| {
+        let caller = |last, workload: Option<&str>| BypassingCaller {
+            address: [10, 0, 0, last].into(),
+            workload: workload.map(Into::into),
+        };
+        batch.redirect_status.bypassing_callers =
+            Some(vec![caller(1, Some("billing")), caller(2, Some("billing")), caller(3, None)]);
+    });
+    assert_eq!(report.bypassing_callers, ["10.0.0.3", "billing"]);
+    assert_eq!((report.verdict, report.checks[0].result), (Some(Verdict::Inconclusive), Verdict::Passed));
+    assert!(report.reasons[0].starts_with("10.0.0.3, billing bypassed the sidecar"));
+    assert_eq!(run(RETRIED, |_, conductor| conductor.bypassed(at(1))).verdict, Some(Verdict::Inconclusive));
+}
+
+#[test]
+fn a_cut_connection_is_counted_and_warned_of() {
+    let report = run(RETRIED, |batch, _| batch.redirect_status.cut_connections = 2);
+    assert_eq!((report.pods.cut_connections, report.verdict), (2, Some(Verdict::Passed)));
+    assert!(report.warnings[0].starts_with("mcpfault cut 2 connections"));
 }
 
 #[test]

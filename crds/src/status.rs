@@ -37,6 +37,10 @@ pub struct Status {
     pub finished_at: Option<Time>,
     /// The selected pods.
     pub pods: Pods,
+    /// The workloads whose calls have gone past a sidecar, or may have, up to 20. One that is no pod's is named by its
+    /// address. A run that has any cannot pass.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub bypassing_callers: Vec<String>,
     /// Figures over the whole run.
     pub totals: Totals,
     /// Each check's result so far.
@@ -84,8 +88,10 @@ pub struct Pods {
     pub attached: u32,
     /// Attached pods that apply faults. Fewer than all only with faultyPods.
     pub faulty: u32,
-    /// Connections that were open before the sidecar came. Their calls are neither faulted nor seen.
+    /// Connections that go to a server past its sidecar. Their calls are neither faulted nor seen.
     pub bypassing_connections: u32,
+    /// Connections that existingConnections has cut while a stream or a call may have been open on them.
+    pub cut_connections: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -6,7 +6,7 @@ use anyhow::{Context as _, bail};
 use futures::{SinkExt, StreamExt};
 use mcpfault_conductor::SidecarId;
 use mcpfault_protocol::{
-    link::{Batch, MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},
+    link::{Batch, BypassingCaller, MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},
     pin::Pin,
     record::{Half, Record},
 };
@@ -159,6 +159,7 @@ async fn carry(
     let name = async {
         while let Some(mut batch) = unnamed.recv().await {
             name_agents(context, &mut batch.records).await;
+            name_bypassing(context, batch.redirect_status.bypassing_callers.iter_mut().flatten()).await;
             drop(events.send((id, LinkEvent::Notice(Notice::Batch(batch).into()))).await);
         }
     };
@@ -185,6 +186,12 @@ async fn name_agents(context: &Context, records: &mut [Record]) {
         }
     };
     let lookups: Vec<_> = by_address.into_iter().map(name).collect();
+    futures::stream::iter(lookups).buffer_unordered(MAX_LOOKUPS_AT_ONCE).count().await;
+}
+
+async fn name_bypassing(context: &Context, callers: impl Iterator<Item = &mut BypassingCaller>) {
+    let name = async |caller: &mut BypassingCaller| caller.workload = context.workloads.at(caller.address).await;
+    let lookups: Vec<_> = callers.map(name).collect();
     futures::stream::iter(lookups).buffer_unordered(MAX_LOOKUPS_AT_ONCE).count().await;
 }
 

@@ -6,7 +6,7 @@ use mcpfault_analysis::report::Report;
 use mcpfault_attach::Obstacle;
 use mcpfault_crds::{
     OPT_IN_LABEL,
-    status::{ConditionType, Phase, Status},
+    status::{ConditionType, Phase, Pods, Status},
 };
 use mcpfault_protocol::{link::Unread, time::Time};
 
@@ -100,7 +100,7 @@ pub fn describe(status: &mut Status, report: &Report, survey: &Survey, obstacle:
     {
         report.phase = Phase::Pending;
     }
-    status.pods = survey.pods;
+    status.pods = Pods { cut_connections: report.pods.cut_connections, ..survey.pods };
     match obstacle {
         _ if report.phase.is_final() && report.started_at.is_some() => released(status, now),
         Some(obstacle) => {
@@ -141,23 +141,22 @@ fn blind_spot(report: &Report, survey: &Survey) -> Option<(&'static str, String)
     if let Some(cure) = &survey.bypass {
         return Some(("ServiceBypassesSidecar", cure.clone()));
     }
-    let unread: Vec<_> = report.unread.iter().map(|(why, count)| format!("{count} {}", why.label())).collect();
-    match (report.unread.get(&Unread::Tls), survey.pods.bypassing_connections) {
-        (Some(count), _) => Some((
-            "UnreadableTls",
-            format!(
-                "TLS connections passed through unread: {count}. Name the server's certificate and key in spec.targets[].tls; a server that asks for client certificates cannot be read"
-            ),
-        )),
-        (None, count @ 1..) => Some((
-            "BypassingConnections",
-            format!(
-                "connections that bypass the sidecar: {count}. For those that were open before it came, set spec.targets[].existingConnections to reset, or use a resident sidecar. A resident one sees only what comes through its port's name"
-            ),
-        )),
-        (None, 0) => (!unread.is_empty())
-            .then(|| ("UnreadTraffic", format!("relayed without being read: {}", unread.join(", ")))),
+    if let Some(count) = report.unread.get(&Unread::Tls) {
+        let cure = "Name the server's certificate and key in spec.targets[].tls; a server that asks for client certificates cannot be read";
+        return Some(("UnreadableTls", format!("TLS connections passed through unread: {count}. {cure}")));
     }
+    let open = survey.pods.bypassing_connections;
+    if open > 0 || !report.bypassing_callers.is_empty() {
+        let callers = match &report.bypassing_callers[..] {
+            [] => String::new(),
+            callers => format!("{} bypassed the sidecar; ", callers.join(", ")),
+        };
+        let cure = "For those that were open before it came, set spec.targets[].existingConnections to drain; for TLS and HTTP/2, \
+            set existingConnections to reset, or use a resident sidecar. A resident one sees only what comes through its port's name";
+        return Some(("BypassingConnections", format!("{callers}connections that bypass it now: {open}. {cure}")));
+    }
+    let unread: Vec<_> = report.unread.iter().map(|(why, count)| format!("{count} {}", why.label())).collect();
+    (!unread.is_empty()).then(|| ("UnreadTraffic", format!("relayed without being read: {}", unread.join(", "))))
 }
 
 #[cfg(test)]

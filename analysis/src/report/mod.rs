@@ -51,6 +51,8 @@ pub struct Report {
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
     pub pods: Pods,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub bypassing_callers: Vec<String>,
     pub totals: Figures,
     pub checks: Vec<CheckReport>,
     pub conditions: Vec<mcpfault_crds::status::Condition>,
@@ -160,7 +162,8 @@ impl Analysis {
             seed: self.run.experiment.seed,
             started_at: self.run.stage_starts.first().map(|at| (*at).into()),
             finished_at: self.run.ending.as_ref().filter(|_| self.finished).map(|(at, _)| (*at).into()),
-            pods: self.pods,
+            pods: Pods { cut_connections: self.run.bypasses.cut_connections, ..self.pods },
+            bypassing_callers: self.run.bypasses.callers.iter().cloned().collect(),
             totals: Figures::over(self.run.tallies.cells.values()),
             checks: self.check_reports(),
             faults: self.fault_reports(),
@@ -326,6 +329,7 @@ impl Report {
         status.phase = self.phase;
         status.stage = self.stage.clone();
         status.verdict = self.verdict;
+        status.bypassing_callers.clone_from(&self.bypassing_callers);
         status.seed = Some(self.seed);
         status.totals = self.totals.totals.clone();
         status.started_at = self.started_at.map(api_time);

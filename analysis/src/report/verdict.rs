@@ -42,6 +42,7 @@ impl Analysis {
                 why_silent(fault, &self.run.experiment, report, ending)
             )
         }));
+        doubts.extend(self.run.bypasses.doubt());
         doubts.extend(checks_that_are(Verdict::Inconclusive));
         if self.lost_records > 0 {
             doubts.push(format!("lost {}", count(self.lost_records, "record")));
@@ -69,6 +70,7 @@ impl Analysis {
             ));
         }
         warnings.extend(self.lost_commits());
+        warnings.extend(self.run.bypasses.warning());
         warnings
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mcpfault_analysis::{BlindSpot, Blindness};
 use mcpfault_protocol::{
-    link::{Batch, Redirect, RedirectStatus, TurnedAway},
+    link::{Batch, BypassingCaller, Redirect, RedirectStatus, TurnedAway},
     time::Time,
 };
 
@@ -44,6 +44,7 @@ impl Conductor {
         let earlier = std::mem::replace(&mut sidecar.redirect_status, batch.redirect_status);
         self.analysis.lose_records(lost, from, until);
         self.count_unseen(id, &earlier, from, until);
+        self.note_bypasses(id, &earlier);
         if batch.last {
             self.disconnect(id);
         }
@@ -88,6 +89,30 @@ impl Conductor {
         let serves = |other: &Sidecar| other.connected && other.origin.server == origin.server && other.sees_calls();
         if redirect_status.redirect == Redirect::ServerNotListening && !self.sidecars.values().any(serves) {
             self.analysis.turn_away(TurnedAway::ServerDown, 0, from, until);
+        }
+    }
+
+    /// Takes in who has gone past a sidecar, and what it has cut. `earlier` is what it had said before.
+    fn note_bypasses(&mut self, id: SidecarId, earlier: &RedirectStatus) {
+        let Some(Sidecar { redirect_status: status, .. }) = self.sidecars.get(&id) else { return };
+        if !self.has_started() {
+            return;
+        }
+        let bypasses = self.analysis.bypasses_mut();
+        // What a sidecar had counted before a takeover is in the stored totals.
+        if self.catch_up.is_none() {
+            bypasses.cut_connections += status.cut_connections.saturating_sub(earlier.cut_connections);
+        }
+        let Some(callers) = &status.bypassing_callers else {
+            // Seen only once, it may be the last call from before the redirect.
+            bypasses.is_anonymous |= status.bypassing_connections > 0 && earlier.bypassing_connections > 0;
+            return;
+        };
+        let is_new = |caller: &&BypassingCaller| {
+            earlier.bypassing_callers.iter().flatten().all(|known| known.address != caller.address)
+        };
+        for caller in callers.iter().filter(is_new) {
+            bypasses.add_caller(caller.workload.clone().unwrap_or_else(|| caller.address.to_string()));
         }
     }
 

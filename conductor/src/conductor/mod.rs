@@ -178,6 +178,9 @@ impl Conductor {
 
     /// Says that calls can reach a server past its sidecar just now.
     pub fn bypassed(&mut self, now: Time) {
+        if self.stage_number().is_some() {
+            self.analysis.bypasses_mut().is_anonymous = true;
+        }
         self.analysis.blind(BlindSpot { why: Blindness::BypassingConnection, source: None, from: now, until: now });
     }
 
