@@ -840,9 +840,13 @@ spec:
                 items:
                   properties:
                     existingConnections:
-                      description: "What happens to connections that were open before the sidecar came, and so bypass it. Default: keep."
+                      description: |-
+                        What happens to connections that were open before the sidecar came. keep lets them bypass it. drain moves each
+                        plain HTTP/1.1 one to it, between two requests. reset also cuts those that stay silent, which may hold a stream or a
+                        slow call. Under those two, connections are handed back after the run. Default: keep.
                       enum:
                       - keep
+                      - drain
                       - reset
                       type: string
                     faultyPods:
@@ -1150,6 +1154,13 @@ spec:
           status:
             description: How the run is going, or how it went.
             properties:
+              bypassingCallers:
+                description: |-
+                  The workloads whose calls have gone past a sidecar, or may have, up to 20. One that is no pod's is named by its
+                  address. A run that has any cannot pass.
+                items:
+                  type: string
+                type: array
               checks:
                 description: Each check's result so far.
                 items:
@@ -1256,8 +1267,15 @@ spec:
                     type: integer
                   bypassingConnections:
                     description: >-
-                      Connections that were open before the sidecar came. Their calls are neither
+                      Connections that go to a server past its sidecar. Their calls are neither
                       faulted nor seen.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  cutConnections:
+                    description: >-
+                      Connections that existingConnections has cut while a stream or a call may have
+                      been open on them.
                     format: int32
                     minimum: 0.0
                     type: integer
@@ -2228,9 +2246,13 @@ spec:
                         items:
                           properties:
                             existingConnections:
-                              description: "What happens to connections that were open before the sidecar came, and so bypass it. Default: keep."
+                              description: |-
+                                What happens to connections that were open before the sidecar came. keep lets them bypass it. drain moves each
+                                plain HTTP/1.1 one to it, between two requests. reset also cuts those that stay silent, which may hold a stream or a
+                                slow call. Under those two, connections are handed back after the run. Default: keep.
                               enum:
                               - keep
+                              - drain
                               - reset
                               type: string
                             faultyPods:
