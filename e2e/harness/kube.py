@@ -105,7 +105,7 @@ class Namespace:
         return done.stderr if status == 2 else done.stdout
 
     def status(self, name: str = "test", kind: str = "experiment") -> Json:
-        found = api().get(f"/apis/mcpfault.dev/v1alpha1/namespaces/{self.name}/mcpfault{kind}s/{name}")
+        found = api().get(f"{self.path(kind)}/{name}")
         status: Json = found.raise_for_status().json().get("status", {})
         return status
 
@@ -132,6 +132,21 @@ class Namespace:
             return [condition["message"] for condition in status["conditions"] if condition["reason"] == reason]
 
         return messages(self.until(messages, name))[0]
+
+    def create(self, experiment: Json) -> None:
+        """Much quicker than `apply`."""
+        api().post(self.path("experiment"), json=experiment).raise_for_status()
+
+    def delete(self, name: str) -> None:
+        api().delete(f"{self.path('experiment')}/{name}").raise_for_status()
+
+    def path(self, kind: str) -> str:
+        return f"/apis/mcpfault.dev/v1alpha1/namespaces/{self.name}/mcpfault{kind}s"
+
+    def finish(self, name: str = "test") -> Json:
+        """Ends the run's one stage, and gives its last status."""
+        self.mcpfault("next", name)
+        return self.until_phase("Completed", name)
 
     def untouched(self) -> bool:
         return all("ephemeralContainers" not in pod["spec"] for pod in self.pods("airline-tools"))

@@ -1,4 +1,4 @@
-"""Changes to the demo server's Deployment."""
+"""Changes to the demo server's Deployment, and other workloads."""
 
 from .experiments import Json
 
@@ -18,3 +18,23 @@ def rolling(server: Json, replicas: int = 2) -> Json:
     server["spec"]["replicas"] = replicas
     server["spec"]["template"]["spec"]["containers"][0]["lifecycle"] = {"preStop": {"sleep": {"seconds": 4}}}
     return server
+
+
+def node_program(name: str, command: list[str], **environment: str) -> Json:
+    """A pod that runs a program of this machine's, which is the node."""
+    container = {
+        "name": "main",
+        "image": "lab.local/pause:dev",
+        "command": ["chroot", "/node", "/usr/bin/env", *command],
+        "env": [{"name": key, "value": value} for key, value in environment.items()],
+        "ports": [{"containerPort": 8080}],
+        "readinessProbe": {
+            "tcpSocket": {"port": 8080},
+            "periodSeconds": 1,
+            "timeoutSeconds": 10,
+            "failureThreshold": 10,
+        },
+        "volumeMounts": [{"name": "node", "mountPath": "/node", "readOnly": True}],
+    }
+    spec = {"containers": [container], "volumes": [{"name": "node", "hostPath": {"path": "/"}}]}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}

@@ -11,30 +11,11 @@ from harness.experiments import experiment, on
 from harness.frameworks import FRAMEWORKS, say, scripted_model, shop_command
 from harness.kube import NODE_ADDRESS, OWN_CLUSTER
 from harness.programs import wait_for
+from harness.workloads import node_program
 
 pytestmark = pytest.mark.skipif(not OWN_CLUSTER, reason="runs this machine's Python and Node.js in pods")
 
 SDKS = ["python", "typescript"]
-
-
-def pod(name, command, **environment):
-    """Runs a program of this machine's, which is the node."""
-    container = {
-        "name": "main",
-        "image": "lab.local/pause:dev",
-        "command": ["chroot", "/node", "/usr/bin/env", *command],
-        "env": [{"name": key, "value": value} for key, value in environment.items()],
-        "ports": [{"containerPort": 8080}],
-        "readinessProbe": {
-            "tcpSocket": {"port": 8080},
-            "periodSeconds": 1,
-            "timeoutSeconds": 10,
-            "failureThreshold": 10,
-        },
-        "volumeMounts": [{"name": "node", "mountPath": "/node", "readOnly": True}],
-    }
-    spec = {"containers": [container], "volumes": [{"name": "node", "hostPath": {"path": "/"}}]}
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}
 
 
 def counted(log):
@@ -55,12 +36,12 @@ def counted(log):
 def test_our_counts_match_each_frameworks_own_log(namespace, stack):
     model = stack.enter_context(scripted_model(NODE_ADDRESS))
     namespace.kubectl("wait", "--for=create", "serviceaccount/default")
-    namespace.apply(*(pod(sdk, shop_command(sdk, "0.0.0.0", 8080)) for sdk in SDKS))
+    namespace.apply(*(node_program(sdk, shop_command(sdk, "0.0.0.0", 8080)) for sdk in SDKS))
     namespace.kubectl("expose", "pod", "python", "--name=shop", "--port=8080")
     environment = {"OPENAI_BASE_URL": model, "MCPFAULT_URL": f"{(shop := namespace.url('shop'))}/mcp"}
     namespace.apply(
         *(
-            pod(name, [*framework.command(), "--host=0.0.0.0", "--listen=8080"], **environment)
+            node_program(name, [*framework.command(), "--host=0.0.0.0", "--listen=8080"], **environment)
             for name, framework in FRAMEWORKS.items()
         )
     )

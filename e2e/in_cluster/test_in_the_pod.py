@@ -14,26 +14,12 @@ import trustme
 
 from harness.client import Client
 from harness.experiments import experiment
-from harness.kube import OWN_CLUSTER, api, in_network_of, process_of
+from harness.kube import OWN_CLUSTER, in_network_of, process_of
+from harness.one_pod import start, the_pod
 from harness.programs import ROOT, free_port, listens, serving, wait_for
 from harness.traffic import FAULT, answer
 
 pytestmark = pytest.mark.skipif(not OWN_CLUSTER, reason="needs the node's processes and pod addresses")
-
-
-def start(namespace, server, *faults, **target):
-    """Deploys and attaches. Gives the pod and its URL."""
-    namespace.deploy(server)
-    document = experiment(*faults or [FAULT])
-    document["spec"]["targets"][0] |= target
-    namespace.apply(document)
-    namespace.until_phase("Running")
-    return the_pod(namespace)
-
-
-def the_pod(namespace):
-    [pod] = namespace.pods("airline-tools")
-    return pod, f"http://{pod['status']['podIP']}:8080"
 
 
 def seconds_until(client, wanted):
@@ -94,25 +80,6 @@ def test_the_admin_port_takes_only_the_operator_and_the_proxy_port_nobody(namesp
             link.recv(1)
     assert answer(Client(f"http://{address}:17410")) == "cut"
     assert answer(Client(url)) == "staged"
-
-
-def test_an_old_connection_bypasses_unharmed_until_it_is_reset(namespace, server):
-    namespace.deploy(server)
-    _, url = the_pod(namespace)
-    old, redirected = Client(url), Client(url)
-    old.kept, redirected.kept = old.connect(5), redirected.connect(5)
-    assert answer(old) == "true"
-    start(namespace, server)
-    cures = namespace.until_reason("BypassingConnections")
-    assert "existingConnections to reset" in cures and "resident sidecar" in cures
-    assert (answer(old), answer(redirected)) == ("true", "staged")
-    assert namespace.status()["pods"]["bypassingConnections"] == 1
-    wait_for("the doubt", lambda: "bypassed the sidecar" in namespace.status()["checks"][0]["message"])
-
-    namespace.kubectl("delete", "mfe", "test")
-    seconds_until(redirected, "true")
-    start(namespace, server, existingConnections="reset")
-    assert (answer(old), answer(redirected)) == ("cut", "staged")
 
 
 def test_a_port_forward_is_faulted_and_keeps_its_host(namespace, server):
@@ -206,80 +173,13 @@ def test_tls_passes_through_until_its_files_are_named_or_if_it_is_mutual(namespa
         namespace.kubectl("delete", "mfe", "test")
 
 
-# Istio's inbound capture, as its documentation lists it. Its proxy is user 1337, and dials the server from 127.0.0.6.
-MESH_RULES = [
-    "-N ISTIO_INBOUND",
-    "-N ISTIO_IN_REDIRECT",
-    "-N ISTIO_OUTPUT",
-    "-N ISTIO_REDIRECT",
-    "-A PREROUTING -p tcp -j ISTIO_INBOUND",
-    "-A OUTPUT -p tcp -j ISTIO_OUTPUT",
-    "-A ISTIO_INBOUND -p tcp -j ISTIO_IN_REDIRECT",
-    "-A ISTIO_IN_REDIRECT -p tcp -j REDIRECT --to-ports 15006",
-    "-A ISTIO_OUTPUT -o lo -s 127.0.0.6/32 -j RETURN",
-    "-A ISTIO_OUTPUT -o lo ! -d 127.0.0.1/32 -m owner --uid-owner 1337 -j ISTIO_IN_REDIRECT",
-    "-A ISTIO_OUTPUT -o lo -m owner ! --uid-owner 1337 -j RETURN",
-    "-A ISTIO_OUTPUT -m owner --uid-owner 1337 -j RETURN",
-    "-A ISTIO_OUTPUT -d 127.0.0.1/32 -j RETURN",
-    "-A ISTIO_OUTPUT -j ISTIO_REDIRECT",
-    "-A ISTIO_REDIRECT -p tcp -j REDIRECT --to-ports 15001",
-]
-MESH_PROXY = """
-defaults
-  mode tcp
-  timeout connect 5s
-  timeout client 1m
-  timeout server 1m
-frontend inbound
-  bind :15006
-  # Sent on to where it was going, a connection to this port would loop until none was left.
-  tcp-request connection reject if { dst_port 15006 }
-  use_backend mcp if { dst_port 8080 }
-  default_backend other
-backend mcp
-  mode http
-  option http-server-close
-  http-response set-header x-mesh passed
-  server original 0.0.0.0 source 127.0.0.6
-backend other
-  server original 0.0.0.0 source 127.0.0.6
-"""
-
-
-def test_behind_a_mesh_the_sidecar_sits_between_its_proxy_and_the_server(namespace, server, steady):
-    subprocess.run([ROOT / "e2e/cluster", "image", "lab.local/mesh:dev", "/usr/sbin/haproxy"], check=True)
-    namespace.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "mesh"}, "data": {"c": MESH_PROXY}})
-    spec = server["spec"]["template"]["spec"]
-    spec["volumes"] = [{"name": "mesh", "configMap": {"name": "mesh"}}]
-    proxy = {"name": "mesh", "image": "lab.local/mesh:dev", "args": ["-n", "100", "-f", "/mesh/c"]}
-    spec["containers"].append(
-        proxy | {"securityContext": {"runAsUser": 1337}, "volumeMounts": [{"name": "mesh", "mountPath": "/mesh"}]}
-    )
-    namespace.deploy(server)
-    pod, url = the_pod(namespace)
-    wait_for("the mesh's proxy", lambda: listens(15006, pod["status"]["podIP"]))
-    pid = process_of(pod, "server")
-    for rule in MESH_RULES:
-        in_network_of(pid, "iptables", "-t", "nat", *rule.split())
-    traffic = steady(url)
-    traffic.until("true")
-    start(namespace, server)
-    traffic.until("staged")
-    reply = Client(url).call("get_booking", booking_id="BK-1")
-    assert (reply.text, reply.headers["x-mesh"]) == ("staged", "passed")
-    namespace.kubectl("delete", "mfe", "test")
-    traffic.until("true")
-    assert traffic.story() == ["true", "staged", "true"]
-
-
 def test_fifty_experiments_on_one_pod_leave_nothing_behind(namespace, server):
     namespace.deploy(server)
     client, footprints = Client(the_pod(namespace)[1]), []
-    path = f"/apis/mcpfault.dev/v1alpha1/namespaces/{namespace.name}/mcpfaultexperiments"
     for number in range(1, 51):
-        api().post(path, json=experiment(FAULT, name=f"run-{number}")).raise_for_status()
+        namespace.create(experiment(FAULT, name=f"run-{number}"))
         seconds_until(client, "staged")
-        api().delete(f"{path}/run-{number}").raise_for_status()
+        namespace.delete(f"run-{number}")
         seconds_until(client, "true")
         if number in [10, 50]:
             pod, _ = the_pod(namespace)

@@ -1,16 +1,14 @@
 """The official clients, driven through each fault."""
 
 import json
-import os
 import re
-import subprocess
 import time
 
 import pytest
 
 from harness.experiments import experiment
-from harness.programs import NODE_MODULES, wait_for
-from harness.reference import CLIENTS, reference_server
+from harness.programs import wait_for
+from harness.reference import CLIENTS, reference_server, sdk_client
 from harness.run import remarks
 
 PAIRS = [(client, "streamableHttp") for client in CLIENTS]
@@ -26,12 +24,8 @@ AFTER = {"afterExecution": True}
 
 
 class Peer:
-    def __init__(self, name, server, upstream, process):
-        self.name, self.server, self.upstream, self.process = name, server, upstream, process
-
-    def obey(self, **command):
-        print(json.dumps(command), file=self.process.stdin, flush=True)
-        return json.loads(self.process.stdout.readline())
+    def __init__(self, name, server, upstream, obey):
+        self.name, self.server, self.upstream, self.obey = name, server, upstream, obey
 
     def open(self, run):
         assert "result" in (opened := self.obey(open=run.url + ("/sse" if self.server == "sse" else "/mcp"))), opened
@@ -50,11 +44,8 @@ class Peer:
 @pytest.fixture(scope="module", params=PAIRS, ids="-".join)
 def peer(request):
     name, server = request.param
-    environment = os.environ | {"NODE_PATH": str(NODE_MODULES)}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-    with reference_server(server) as url, subprocess.Popen(CLIENTS[name], env=environment, **pipes) as process:
-        yield Peer(name, server, url, process)
-        process.kill()
+    with reference_server(server) as url, sdk_client(name) as obey:
+        yield Peer(name, server, url, obey)
 
 
 @pytest.fixture
