@@ -272,6 +272,7 @@ impl Analysis {
     }
 
     fn announce(&mut self, finding: &Finding) {
+        self.run.notes.observe(finding);
         self.run.reactions.observe(finding, &self.run.experiment);
         self.run.tallies.observe(finding, self.run.stages_over);
         for check in &mut self.checks {

@@ -23,6 +23,7 @@ pub mod report;
 mod requests;
 mod run;
 mod tally;
+pub mod timeline;
 pub mod trace;
 mod writes;
 

@@ -8,7 +8,7 @@ use mcpfault_crds::{
 };
 use mcpfault_protocol::{link::Unread, time::Time};
 
-use crate::{Analysis, Bypasses, Interruption, readings::Readings};
+use crate::{Analysis, Bypasses, Interruption, readings::Readings, timeline::EventKind};
 
 const MAX_INTERRUPTIONS: usize = 20;
 
@@ -73,6 +73,13 @@ impl Analysis {
     /// Counts requests that were relayed unread while the guard held a write.
     pub fn count_unguarded(&mut self, requests: u64) {
         self.unguarded += requests;
+    }
+
+    /// Adds to the timeline, while the run goes on.
+    pub fn note(&mut self, kind: EventKind, message: String, at: Time) {
+        if self.started_at().is_some() && self.ended_at().is_none() {
+            self.run.notes.add(kind, message, at);
+        }
     }
 
     pub fn bypasses_mut(&mut self) -> &mut Bypasses {

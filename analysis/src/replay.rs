@@ -44,6 +44,7 @@ impl Analysis {
             unguarded: self.unguarded,
             lists: self.lists.clone(),
             bypasses: self.run.bypasses.clone(),
+            notes: self.run.notes.clone(),
         })
     }
 
@@ -81,6 +82,7 @@ impl Analysis {
         run.stages_over = facts.stages_over;
         run.stage_starts = facts.stage_starts;
         run.bypasses = facts.bypasses;
+        run.notes = facts.notes;
         run.readings = facts.readings;
         run.interruptions = facts.interruptions;
         run.edited = facts.edited_stages.is_some();

@@ -7,7 +7,8 @@ use mcpfault_protocol::time::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    blind::BlindSpots, bypasses::Bypasses, names::UnknownName, reactions::Reactions, readings::Readings, tally::Tallies,
+    blind::BlindSpots, bypasses::Bypasses, names::UnknownName, reactions::Reactions, readings::Readings,
+    tally::Tallies, timeline::Notes,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +37,7 @@ pub(crate) struct Run {
     pub tallies: Tallies,
     pub blind: BlindSpots,
     pub bypasses: Bypasses,
+    pub notes: Notes,
     /// When each stage that has been reached began.
     pub stage_starts: Vec<Time>,
     /// When the last stage ran out. Recording may go on after it, for `settle`.
@@ -61,6 +63,7 @@ impl Run {
             experiment,
             blind: BlindSpots::default(),
             bypasses: Bypasses::default(),
+            notes: Notes::default(),
             stage_starts: Vec::new(),
             stages_over: None,
             ending: None,

@@ -12,7 +12,7 @@ use mcpfault_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Bypasses, Ending, Interruption, blind::BlindSpot, names::Lists, readings::Readings};
+use crate::{Bypasses, Ending, Interruption, blind::BlindSpot, names::Lists, readings::Readings, timeline::Notes};
 
 /// Raised only with a migration that keeps older traces and reports readable.
 pub const FORMAT_VERSION: u32 = 1;
@@ -67,6 +67,8 @@ pub struct RunFacts {
     pub lists: Lists,
     #[serde(default, skip_serializing_if = "Bypasses::is_empty")]
     pub bypasses: Bypasses,
+    #[serde(default)]
+    pub notes: Notes,
 }
 
 impl Line {

@@ -13,6 +13,7 @@ use mcpfault_protocol::{
     digest::HashKey,
     link::{Batch, BypassingCaller, Notice, Order, Redirect, RedirectStatus},
     record::Half,
+    time::Time,
 };
 use script::at;
 
@@ -161,7 +162,7 @@ fn a_fault_that_is_taken_out_stays_in_the_report_only_if_its_stage_was_reached()
         let mut edited = script::experiment("");
         edited.stages[1].faults.clear();
         conductor.tick(at(edited_at));
-        conductor.edit(&edited);
+        conductor.edit(&edited, at(edited_at));
         assert_eq!((conductor.analysis().report().faults.len(), conductor.experiment().faults().count()), (wanted, 0));
     }
 }
@@ -195,4 +196,27 @@ fn steering_toggles_and_pauses_and_leaves_a_stage_when_it_is_reached() {
     assert_eq!(conductor.stage_number(), Some(0));
     conductor.tick(at(10_000));
     assert_eq!(conductor.stages_ended_at(), Some(at(10_000)));
+}
+
+#[test]
+fn the_timeline_tells_of_stages_steering_pods_first_hits_and_the_end_in_order() {
+    let report = run("11000..15000 get 1 error; 12000..12001 get 2 error", |_, conductor| {
+        let steering = Steering { paused: true, toggles: [("f".into(), false)].into(), ..Steering::default() };
+        conductor.steer(script::experiment(""), &steering, at(16_000));
+        conductor.join(SidecarId(9), Origin { server: "s".into(), pod: "c".into() }, None, at(17_000));
+        conductor.leave(SidecarId(9), at(18_000));
+    });
+    let seconds = |time: jiff::Timestamp| (Time::from(time) - at(0)).as_secs();
+    let story: Vec<_> = report.timeline.iter().map(|event| (seconds(event.time), event.message.as_str())).collect();
+    let wanted = [
+        (0, "stage base began"),
+        (10, "stage faults began"),
+        (11, "fault f hit its first call: get, from agent"),
+        (16, "the run was paused"),
+        (16, "fault f in stage faults was turned off"),
+        (17, "the sidecar in pod c joined the run"),
+        (18, "the sidecar in pod c left the run"),
+        (20, "the run ended"),
+    ];
+    assert_eq!(story, wanted);
 }

@@ -1,5 +1,6 @@
 //! `report.json`.
 
+mod timeline;
 mod verdict;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use crate::{
     checks::count,
     figures::{divide, ratio, round},
     tally::{Labels, Tally},
+    timeline::Event,
 };
 pub use crate::{
     checks::{Evidence, Pair},
@@ -61,6 +63,7 @@ pub struct Report {
     pub servers: Vec<Row>,
     pub tools: Vec<Row>,
     pub agents: Vec<Row>,
+    pub timeline: Vec<Event>,
     pub lost_records: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub interruptions: Vec<Interruption>,
@@ -171,6 +174,7 @@ impl Analysis {
             servers: self.rows(|labels| &labels.server),
             tools: self.rows(|labels| &labels.tool),
             agents: self.rows(|labels| &labels.agent),
+            timeline: self.timeline(),
             lost_records: self.lost_records,
             unread: self.unread.clone(),
             turned_away: self.turned_away.clone(),

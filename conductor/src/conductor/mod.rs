@@ -15,7 +15,7 @@ use std::{
     sync::Arc,
 };
 
-use mcpfault_analysis::{Analysis, BlindSpot, Blindness, Ending, Origin};
+use mcpfault_analysis::{Analysis, BlindSpot, Blindness, Ending, Origin, timeline::EventKind};
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
     digest::HashKey,
@@ -141,6 +141,10 @@ impl Conductor {
             return;
         }
         self.analysis.add_server(&origin.server);
+        // After a takeover, every pod joins again.
+        if !self.is_catching_up() {
+            self.analysis.note(EventKind::Pod, format!("the sidecar in pod {} joined the run", origin.pod), now);
+        }
         let mut sidecar = Sidecar::new(origin, pod, now);
         if let Some(earlier) = self.sidecars.remove(&id) {
             sidecar.keep_counts_of(earlier);
@@ -161,6 +165,9 @@ impl Conductor {
             && self.has_started()
         {
             self.analysis.blind(BlindSpot { why: Blindness::UnattachedPod, source: None, from, until: now });
+        }
+        if let Some(sidecar) = self.sidecars.get(&id).filter(|sidecar| sidecar.connected) {
+            self.analysis.note(EventKind::Pod, format!("the sidecar in pod {} left the run", sidecar.origin.pod), now);
         }
         self.disconnect(id);
         self.unlink(id, now);
@@ -186,7 +193,12 @@ impl Conductor {
 
     pub fn start(&mut self, now: Time) {
         let tick = self.clock.start(&self.counters.experiment.stages, now);
+        let is_new = !self.has_started();
         self.follow(tick, now);
+        let pods = self.sidecars.values().filter(|sidecar| sidecar.connected && sidecar.pod.is_some()).count();
+        if is_new && pods > 0 {
+            self.analysis.note(EventKind::Pod, format!("pods attached at the start: {pods}"), now);
+        }
     }
 
     /// The place of the stage that is running.

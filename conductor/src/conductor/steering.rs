@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use mcpfault_analysis::{Ending, Interruption};
+use mcpfault_analysis::{Ending, Interruption, timeline::EventKind};
 use mcpfault_crds::{experiment::Experiment, steering::Steering};
 use mcpfault_protocol::time::Time;
 
@@ -16,7 +16,7 @@ impl Conductor {
             return;
         }
         self.pause(steering.paused, now);
-        self.edit(&steering.toggled(written));
+        self.edit(&steering.toggled(written), now);
         self.stage_to_leave.clone_from(&steering.next);
         if let Some(stage) = &steering.next {
             self.leave_stage(stage, now);
@@ -25,7 +25,10 @@ impl Conductor {
 
     /// Ends the stage of this name now, if it is the one that is running.
     pub fn leave_stage(&mut self, name: &str, now: Time) {
-        if self.stage_number().is_some_and(|stage| self.experiment().stages[stage].name == name) {
+        if self.stages_ended_at().is_none()
+            && self.stage_number().is_some_and(|stage| self.experiment().stages[stage].name == name)
+        {
+            self.analysis.note(EventKind::Steering, format!("stage {name} was ended by `next`"), now);
             self.clock.leave(now);
             self.tick(now);
         }
@@ -38,6 +41,8 @@ impl Conductor {
     pub fn pause(&mut self, paused: bool, now: Time) {
         if paused != self.is_paused() && !self.has_ended() {
             self.tick(now);
+            let message = if paused { "the run was paused" } else { "the run was resumed" };
+            self.analysis.note(EventKind::Steering, message.into(), now);
             self.clock.pause(paused, now);
             self.report_clock();
             self.renew_all(now);
@@ -45,12 +50,15 @@ impl Conductor {
     }
 
     /// Takes the faults of `edited`, and nothing else of it.
-    pub fn edit(&mut self, edited: &Experiment) {
+    pub fn edit(&mut self, edited: &Experiment, now: Time) {
         let mut experiment = self.experiment().clone();
         for (stage, edited) in experiment.stages.iter_mut().zip(&edited.stages) {
             stage.faults.clone_from(&edited.faults);
         }
         if experiment != *self.experiment() && !self.has_ended() {
+            for change in changes(self.experiment(), &experiment) {
+                self.analysis.note(EventKind::Steering, change, now);
+            }
             self.analysis.amend(&experiment);
             self.counters.experiment = Arc::new(experiment);
             self.send_plans();
@@ -101,4 +109,24 @@ impl Conductor {
         let plans: Vec<_> = self.connected().into_iter().map(|id| (id, self.plan(&self.sidecars[&id]))).collect();
         self.orders.extend(plans);
     }
+}
+
+/// What an edit has done to each fault, in words.
+fn changes(before: &Experiment, after: &Experiment) -> Vec<String> {
+    let mut changes = Vec::new();
+    for (was, is) in before.stages.iter().zip(&after.stages) {
+        let mut tell = |fault: &str, what: &str| changes.push(format!("fault {fault} in stage {} was {what}", is.name));
+        for fault in &is.faults {
+            match was.faults.iter().find(|earlier| earlier.name == fault.name) {
+                None => tell(&fault.name, "added"),
+                Some(earlier) if earlier == fault => {}
+                Some(earlier) if earlier.enabled == fault.enabled => tell(&fault.name, "edited"),
+                Some(_) => tell(&fault.name, if fault.enabled { "turned on" } else { "turned off" }),
+            }
+        }
+        for gone in was.faults.iter().filter(|earlier| is.faults.iter().all(|fault| fault.name != earlier.name)) {
+            tell(&gone.name, "taken out");
+        }
+    }
+    changes
 }
