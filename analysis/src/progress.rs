@@ -108,7 +108,7 @@ impl Analysis {
     /// None for a check that has no query.
     pub fn readings_of(&mut self, check: usize, now: Time) -> Option<&mut Readings> {
         let check = &self.run.experiment.checks[check];
-        let query = check.query()?;
-        Some(self.run.readings.entry(check.name.clone()).or_insert_with(|| Readings::new(query, now)))
+        let settings = check.prometheus()?;
+        Some(self.run.readings.entry(check.name.clone()).or_insert_with(|| Readings::new(settings, now)))
     }
 }

@@ -36,6 +36,8 @@ prometheus:
   namespaces: []
   # A Secret that may hold `ca.crt`, which https needs, and a bearer `token`.
   secret: ""
+  # Sent with each query, such as {X-Scope-OrgID: shop}. They show in the operator's Deployment.
+  headers: {}
 
 webhook:
   # Gives labelled pods a resident sidecar. It needs a ClusterRole for its one configuration object.

@@ -220,3 +220,30 @@ fn the_timeline_tells_of_stages_steering_pods_first_hits_and_the_end_in_order() 
     ];
     assert_eq!(story, wanted);
 }
+
+#[test]
+fn a_prometheus_check_with_for_fails_only_after_an_unbroken_excursion_and_stops_the_run_with_no_data() {
+    // A reading each second. `?` is an answer with no series.
+    for (readings, result, ending) in [
+        ("0 9 9 9 0 9 9 9 0", Verdict::Passed, ""),
+        ("0 9 9 9 9", Verdict::Failed, "check prometheus failed"),
+        ("9 ? ? 9", Verdict::Failed, "check prometheus failed"),
+        (
+            &format!("0{}", " ?".repeat(30)),
+            Verdict::Inconclusive,
+            "could not be made for 30 s: the query gives no value",
+        ),
+    ] {
+        let experiment = script::experiment("{prometheus: {query: up, max: 1, for: 3s}, abort: true}");
+        let mut conductor = Conductor::new("run".into(), Arc::new(experiment), HashKey::from_seed(0));
+        conductor.start(at(0));
+        for (second, value) in (0..).zip(readings.split(' ')) {
+            let series = if value == "?" { String::new() } else { format!(r#"{{"value": [0, "{value}"]}}"#) };
+            let answer = format!(r#"{{"data": {{"resultType": "vector", "result": [{series}]}}}}"#);
+            conductor.take_reading("prometheus", Ok(answer), at(second * 1000));
+        }
+        let report = conductor.analysis().report();
+        assert_eq!((report.checks[0].result, conductor.has_ended()), (result, !ending.is_empty()), "{readings}");
+        assert!(report.timeline.last().unwrap().message.contains(ending), "{readings}");
+    }
+}

@@ -90,6 +90,9 @@ settings! {
         pub min: Option<f64>,
         /// The most that it may be.
         pub max: Option<f64>,
+        /// Fail only once it has been out of range for this long with no break, as an alert does. Default: at once.
+        #[serde(rename = "for")]
+        pub lasting: Option<GoDuration>,
     }
 }
 

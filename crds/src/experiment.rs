@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    checks::{BoundedRetries, Rule},
+    checks::{BoundedRetries, Prometheus, Rule},
     faults::Effect,
     matching::{Match, When},
     problem::{Problem, Problems},
@@ -191,7 +191,11 @@ impl Check {
 
     /// The query of a `prometheus` check.
     pub fn query(&self) -> Option<&str> {
-        if let Rule::Prometheus(settings) = &self.settings.rule { Some(&settings.query) } else { None }
+        self.prometheus().map(|settings| settings.query.as_str())
+    }
+
+    pub fn prometheus(&self) -> Option<&Prometheus> {
+        if let Rule::Prometheus(settings) = &self.settings.rule { Some(settings) } else { None }
     }
 }
 

@@ -44,9 +44,14 @@ spec:
   checks:
     - {noRepeatedSideEffect: {}, abort: true}
     - {recovery: {minPercent: 90}, stages: [flaky-search, lost-reply]}
-    # Put your own service's measure of harm here.
+    # Put your own service's measure of harm here. It must give no value when nothing is scraped, so that the run stops.
+    # That is why its zero comes from a series of the run's own, and is not a constant.
     - name: failed-calls
       abort: true
       prometheus:
-        query: sum(mcpfault_calls_total{experiment="game-day", outcome="http_error"}) or vector(0)
+        query: >-
+          sum(mcpfault_calls_total{outcome="http_error"}
+            and on (target_namespace, experiment) mcpfault_pods{experiment=~"game-day.*"})
+          or 0 * max(mcpfault_pods{experiment=~"game-day.*"})
         max: 10
+        for: 2s

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use reqwest::{Certificate, ClientBuilder, Url, redirect};
+use reqwest::{Certificate, ClientBuilder, Url, header::HeaderMap, redirect};
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
@@ -37,10 +37,14 @@ impl Prometheus {
     }
 
     /// `files` is a directory that may hold `ca.crt`, to trust it by, and `token`, to send it as a bearer token.
-    pub fn with_credentials(url: &Url, files: &Path) -> anyhow::Result<Prometheus> {
+    /// `headers` go with every query.
+    pub fn with_credentials(url: &Url, files: &Path, headers: HeaderMap) -> anyhow::Result<Prometheus> {
         let pem = std::fs::read(files.join("ca.crt")).unwrap_or_default();
         let trusted = Certificate::from_pem_bundle(&pem).context("Prometheus's ca.crt")?;
-        let http = reqwest::Client::builder().tls_certs_only(trusted).redirect(redirect::Policy::none());
+        let http = reqwest::Client::builder()
+            .tls_certs_only(trusted)
+            .redirect(redirect::Policy::none())
+            .default_headers(headers);
         Prometheus::new(url, http, Some(files.join("token")))
     }
 

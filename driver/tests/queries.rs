@@ -7,6 +7,7 @@ use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_driver::{Driver, Links, Prometheus};
 use mcpfault_protocol::{digest::HashKey, link::Order, time::Time};
+use reqwest::header::HeaderMap;
 use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
@@ -64,7 +65,8 @@ async fn an_answer_out_of_range_aborts_the_run() {
     let mut conductor = Conductor::new("run".into(), Arc::new(experiment), HashKey::from_seed(0));
     conductor.start(Time::now());
 
-    let mut driver = Driver::new(conductor, Prometheus::with_credentials(&url, files.path()).unwrap());
+    let tenant = HeaderMap::from_iter([("x-scope-orgid".parse().unwrap(), "shop".parse().unwrap())]);
+    let mut driver = Driver::new(conductor, Prometheus::with_credentials(&url, files.path(), tenant).unwrap());
     while !driver.conductor().lock().is_finished() {
         driver.step(&mut NoSidecars).await;
     }
@@ -74,6 +76,7 @@ async fn an_answer_out_of_range_aborts_the_run() {
     let head = served.await.unwrap();
     assert!(head.starts_with("GET /base/api/v1/query?query=up "), "{head}");
     assert!(head.contains("authorization: Bearer for-the-test\r\n"), "{head}");
+    assert!(head.contains("x-scope-orgid: shop\r\n"), "{head}");
 }
 
 #[tokio::test]

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
+use anyhow::Context;
 use mcpfault_driver::Prometheus;
+use reqwest::header::{HeaderName, HeaderValue};
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -12,13 +14,25 @@ pub struct Settings {
     /// A directory that may hold `ca.crt`, to trust it by, and `token`, to send it as a bearer token.
     #[arg(long, default_value = "/prometheus")]
     prometheus_files: PathBuf,
+    /// A header to send with each query, such as a tenant's.
+    #[arg(long = "prometheus-header", value_name = "NAME=VALUE", value_parser = header)]
+    prometheus_headers: Vec<(HeaderName, HeaderValue)>,
 }
 
 impl Settings {
     pub fn client(&self) -> anyhow::Result<Prometheus> {
         match &self.prometheus_url {
-            Some(url) => Prometheus::with_credentials(url, &self.prometheus_files),
+            Some(url) => Prometheus::with_credentials(
+                url,
+                &self.prometheus_files,
+                self.prometheus_headers.iter().cloned().collect(),
+            ),
             None => Ok(Prometheus::absent("the chart names no Prometheus")),
         }
     }
+}
+
+fn header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
+    let (name, value) = text.split_once('=').context("write NAME=VALUE")?;
+    Ok((name.parse()?, value.parse()?))
 }

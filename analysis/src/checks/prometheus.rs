@@ -17,6 +17,22 @@ impl Judge {
     pub fn new(name: &str, settings: &Prometheus) -> Judge {
         Judge { name: name.into(), settings: settings.clone() }
     }
+
+    /// Such as "above 10", if the value is out of range.
+    fn beyond(&self, value: f64) -> Option<String> {
+        let above = self.settings.max.filter(|max| value > *max).map(|max| format!("above {max}"));
+        above.or_else(|| self.settings.min.filter(|min| value < *min).map(|min| format!("below {min}")))
+    }
+
+    /// `how_long` is empty, or goes after the range in the message.
+    fn failure(&self, Reading { value, stage, time }: &Reading, how_long: &str, samples: u64) -> Conclusion {
+        let beyond = self.beyond(*value).unwrap_or_default();
+        let value = show(*value);
+        let message = format!("the query gave {value} in stage {stage}, {beyond}{how_long}");
+        let evidence =
+            Evidence { message: format!("{} was {value} at {time:.0}", self.settings.query), ..Evidence::default() };
+        Conclusion { result: Verdict::Failed, message, samples, evidence: vec![evidence] }
+    }
 }
 
 impl super::Judge for Judge {
@@ -24,32 +40,39 @@ impl super::Judge for Judge {
 
     fn conclude(&self, context: &Context) -> Conclusion {
         let none = Readings::default();
-        let Prometheus { query, min, max } = &self.settings;
+        let Prometheus { query, min, max, lasting } = &self.settings;
         let readings =
             context.run.readings.get(&self.name).filter(|readings| readings.query == *query).unwrap_or(&none);
+        let samples = readings.samples;
         let Some((lowest, highest)) = readings.lowest.as_ref().zip(readings.highest.as_ref()) else {
             let why = readings.error.as_deref().unwrap_or("it has not been asked");
             return Conclusion::new(Verdict::Inconclusive, 0, format!("Prometheus gave no value: {why}"));
         };
-        let show =
-            |value: f64| if value.abs() < 1e300 { value.to_string() } else { (value * f64::INFINITY).to_string() };
-        let above = max.filter(|max| highest.value > *max).map(|max| (highest, format!("above {max}")));
-        let below = min.filter(|min| lowest.value < *min).map(|min| (lowest, format!("below {min}")));
-        let (result, message) = match (above.or(below), &readings.outage) {
-            (Some((Reading { value, stage, time }, beyond)), _) => {
-                let message = format!("the query gave {} in stage {stage}, {beyond}", show(*value));
-                let evidence = vec![Evidence {
-                    message: format!("{query} was {} at {time:.0}", show(*value)),
-                    ..Evidence::default()
-                }];
-                return Conclusion { result: Verdict::Failed, message, samples: readings.samples, evidence };
+        let mut message =
+            format!("{}, from {} to {}", count(samples, "reading"), show(lowest.value), show(highest.value));
+        if let Some(extreme) = [highest, lowest].into_iter().find(|reading| self.beyond(reading.value).is_some()) {
+            let Some(lasting) = lasting else { return self.failure(extreme, "", samples) };
+            let Some(longest) = readings.longest_excursion.as_ref().filter(|_| readings.range == (*min, *max)) else {
+                let message = "the run had another range, so it is not known for how long the query left this one";
+                return Conclusion::new(Verdict::Inconclusive, samples, message);
+            };
+            if longest.length() >= lasting.0 {
+                return self.failure(&longest.latest, &format!(" for {lasting}"), samples);
             }
-            (None, Some(why)) => (Verdict::Inconclusive, format!("Prometheus gave no value for 30 s or more: {why}")),
-            (None, None) => {
-                let readings = count(readings.samples, "reading");
-                (Verdict::Passed, format!("{readings}, from {} to {}", show(lowest.value), show(highest.value)))
-            }
-        };
-        Conclusion::new(result, readings.samples, message)
+            message += &format!(", and out of range for {} s at the most", longest.length().as_secs());
+        }
+        match &readings.outage {
+            Some(why) => Conclusion::new(
+                Verdict::Inconclusive,
+                samples,
+                format!("Prometheus gave no value for 30 s or more: {why}"),
+            ),
+            None => Conclusion::new(Verdict::Passed, samples, message),
+        }
     }
+}
+
+/// Readings keep an infinity as a very large number.
+fn show(value: f64) -> String {
+    if value.abs() < 1e300 { value.to_string() } else { (value * f64::INFINITY).to_string() }
 }

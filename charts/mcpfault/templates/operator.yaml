@@ -58,6 +58,9 @@ spec:
             {{- range .Values.prometheus.namespaces }}
             - --prometheus-namespace={{ . }}
             {{- end }}
+            {{- range $name, $value := .Values.prometheus.headers }}
+            - {{ printf "--prometheus-header=%s=%v" $name $value | quote }}
+            {{- end }}
             {{- end }}
           env:
             - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}

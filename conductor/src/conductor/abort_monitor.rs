@@ -98,7 +98,7 @@ impl Conductor {
             return is_blind.then(|| "a selected pod has no working sidecar".into());
         };
         if !is_on {
-            readings.heard = now;
+            readings.rest(now);
         }
         if now - readings.heard < MISSING_INPUT_TIMEOUT {
             return None;
