@@ -32,4 +32,4 @@ pub use blind::{BlindSpot, Blindness};
 pub use bypasses::Bypasses;
 pub use finding::Origin;
 pub use readings::Readings;
-pub use run::{Ending, Interruption};
+pub use run::{AbortCause, Ending, Interruption};

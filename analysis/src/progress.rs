@@ -8,7 +8,7 @@ use mcpfault_crds::{
 };
 use mcpfault_protocol::{link::Unread, time::Time};
 
-use crate::{Analysis, Bypasses, Interruption, readings::Readings, timeline::EventKind};
+use crate::{AbortCause, Analysis, Bypasses, Interruption, readings::Readings, timeline::EventKind};
 
 const MAX_INTERRUPTIONS: usize = 20;
 
@@ -73,6 +73,10 @@ impl Analysis {
     /// Counts requests that were relayed unread while the guard held a write.
     pub fn count_unguarded(&mut self, requests: u64) {
         self.unguarded += requests;
+    }
+
+    pub fn set_abort_cause(&mut self, cause: AbortCause) {
+        self.run.abort_cause = Some(cause);
     }
 
     /// Adds to the timeline, while the run goes on.

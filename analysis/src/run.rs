@@ -22,6 +22,21 @@ pub enum Ending {
     Aborted(String),
 }
 
+/// Why a run was aborted, in a form that can be a metric's labels.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AbortCause {
+    /// As a condition's, such as `Halted`.
+    pub reason: &'static str,
+    /// The check that did it, if one did.
+    pub check: Option<String>,
+}
+
+impl From<&'static str> for AbortCause {
+    fn from(reason: &'static str) -> AbortCause {
+        AbortCause { reason, check: None }
+    }
+}
+
 /// A time when the operator was not with the run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Interruption {
@@ -43,6 +58,7 @@ pub(crate) struct Run {
     /// When the last stage ran out. Recording may go on after it, for `settle`.
     pub stages_over: Option<Time>,
     pub ending: Option<(Time, Ending)>,
+    pub abort_cause: Option<AbortCause>,
     pub now: Time,
     pub is_paused: bool,
     /// When the stage that is running is due to end, if it is.
@@ -67,6 +83,7 @@ impl Run {
             stage_starts: Vec::new(),
             stages_over: None,
             ending: None,
+            abort_cause: None,
             now: Time::default(),
             is_paused: false,
             stage_runs_out: None,

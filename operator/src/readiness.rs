@@ -45,7 +45,7 @@ pub enum Next {
     Start,
     /// The run goes on, but calls may be going unseen.
     MissingAPod,
-    Abort(String),
+    Abort(Obstacle),
 }
 
 impl Readiness<'_> {
@@ -71,21 +71,22 @@ impl Readiness<'_> {
 
     pub fn next(&self) -> Next {
         match (self.obstacle(), self.started) {
-            (Some(bar), true) if self.bar.is_some() => Next::Abort(bar.message),
-            (_, true) if self.unready_for > WAIT_FOR_READY => Next::Abort(format!(
-                "spec.targets[{}] has lost its ready pods",
-                self.survey.unready_target.unwrap_or(0)
-            )),
+            (Some(bar), true) if self.bar.is_some() => Next::Abort(bar),
+            (_, true) if self.unready_for > WAIT_FOR_READY => {
+                let place = self.survey.unready_target.unwrap_or(0);
+                Next::Abort(Obstacle::new("PodsLost", format!("spec.targets[{place}] has lost its ready pods")))
+            }
             (_, true) if !self.survey.obstacles.is_empty() => Next::MissingAPod,
             (obstacle, false) if self.overdue => {
                 let why = obstacle
                     .filter(|obstacle| obstacle.reason != "Starting")
                     .map(|obstacle| format!(": {}", obstacle.message));
-                Next::Abort(format!("it missed its startDeadline{}", why.unwrap_or_default()))
+                let message = format!("it missed its startDeadline{}", why.unwrap_or_default());
+                Next::Abort(Obstacle::new("MissedStartDeadline", message))
             }
             (None, false) => Next::Start,
             (Some(obstacle), false) if obstacle.reason == "NoPods" && self.waited > WAIT_FOR_PODS => {
-                Next::Abort(obstacle.message)
+                Next::Abort(obstacle)
             }
             _ => Next::Wait,
         }
@@ -176,14 +177,14 @@ mod tests {
             (true, false, 99, &stuck, "Wait"),
             (true, false, 99, &unready, "Wait"),
             (true, false, 1, &empty, "Wait"),
-            (true, false, 99, &empty, "Abort(\"spec.targets[0].selector matches no pod"),
-            (true, false, 100, &whole, "Abort(\"it missed its startDeadline\""),
-            (false, false, 100, &whole, "Abort(\"it missed its startDeadline: namespace ns"),
+            (true, false, 99, &empty, "NoPods: spec.targets[0].selector matches no pod"),
+            (true, false, 100, &whole, "MissedStartDeadline: it missed its startDeadline."),
+            (false, false, 100, &whole, "MissedStartDeadline: it missed its startDeadline: namespace ns"),
             (true, true, 100, &whole, "Wait"),
             (true, true, 99, &stuck, "MissingAPod"),
             (true, true, 9, &empty, "Wait"),
-            (true, true, 11, &empty, "Abort(\"spec.targets[0] has lost its ready pods"),
-            (false, true, 99, &whole, "Abort(\"namespace ns has not opted in"),
+            (true, true, 11, &empty, "PodsLost: spec.targets[0] has lost its ready pods"),
+            (false, true, 99, &whole, "NamespaceNotEnabled: namespace ns has not opted in"),
         ] {
             let readiness = Readiness {
                 namespace: "ns",
@@ -194,7 +195,11 @@ mod tests {
                 waited: Duration::from_secs(seconds),
                 survey,
             };
-            assert!(format!("{:?}", readiness.next()).starts_with(wanted), "{wanted}: {:?}", readiness.next());
+            let next = match readiness.next() {
+                Next::Abort(Obstacle { reason, message }) => format!("{reason}: {message}."),
+                next => format!("{next:?}"),
+            };
+            assert!(next.starts_with(wanted), "{wanted}: {next}");
         }
     }
 }

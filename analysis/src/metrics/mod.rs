@@ -1,10 +1,10 @@
 //! Prometheus metrics, read from the tallies at the time of the scrape so that they always agree with the report.
 
 mod cap;
+mod run;
 
 use std::collections::BTreeMap;
 
-use mcpfault_crds::status::{Phase, Verdict};
 use prometheus::{
     TextEncoder,
     proto::{self, LabelPair, Metric, MetricFamily, MetricType},
@@ -74,57 +74,6 @@ impl Exposition {
                     );
                 }
             }
-        }
-    }
-
-    /// Those, and the state of the run as a whole.
-    pub fn add_run(&mut self, analysis: &Analysis) {
-        self.add_calls(analysis);
-        let run = run_labels(analysis);
-        for (i, stage) in analysis.run.experiment.stages.iter().enumerate() {
-            let active = i + 1 == analysis.run.stage_starts.len() && analysis.run.stages_end().is_none();
-            let labels = [&run[..], &[("stage", &stage.name)]].concat();
-            self.gauge("stage_active", "1 while the stage runs.", &labels, f64::from(active));
-        }
-        let report = analysis.report();
-        for verdict in [None, Some(Verdict::Passed), Some(Verdict::Failed), Some(Verdict::Inconclusive)] {
-            let name = verdict.map_or("Undecided".into(), |verdict| verdict.to_string());
-            let labels = [&run[..], &[("verdict", &name)]].concat();
-            self.gauge(
-                "verdict",
-                "1 for the verdict that the run has now.",
-                &labels,
-                f64::from(report.verdict == verdict),
-            );
-        }
-        self.gauge("paused", "1 while the run is paused.", &run, f64::from(report.phase == Phase::Paused));
-        if matches!(report.phase, Phase::Running | Phase::Paused) {
-            let pods = report.pods;
-            for (state, count) in [("selected", pods.selected), ("attached", pods.attached), ("faulty", pods.faulty)] {
-                self.gauge("pods", "The run's pods.", &[&run[..], &[("state", state)]].concat(), count.into());
-            }
-        }
-        for check in report.checks {
-            for result in [Verdict::Passed, Verdict::Failed, Verdict::Inconclusive] {
-                let name = result.to_string();
-                let labels = [&run[..], &[("check", &check.name), ("result", &name)]].concat();
-                self.gauge(
-                    "check_result",
-                    "1 for the result that the check has now.",
-                    &labels,
-                    f64::from(check.result == result),
-                );
-            }
-        }
-        self.counter(
-            "lost_records_total",
-            "Call records that were made and never analysed.",
-            &run,
-            analysis.lost_records,
-        );
-        for (reason, count) in &analysis.unread {
-            let reason = reason.label();
-            self.counter("unread_total", UNREAD_HELP, &[&run[..], &[("reason", &reason)]].concat(), *count);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mcpfault_analysis::Ending;
+use mcpfault_analysis::AbortCause;
 use mcpfault_protocol::time::Time;
 
 use super::Conductor;
@@ -80,12 +80,13 @@ impl Conductor {
             if !check.aborts() {
                 continue;
             }
+            let cause = |reason| AbortCause { reason, check: Some(check.name.clone()) };
             if self.analysis.check_has_failed(place) {
-                return self.end(Ending::Aborted(format!("check {} failed", check.name)), now);
+                return self.abort(cause("CheckFailed"), format!("check {} failed", check.name), now);
             }
             if let Some(why) = missing_input {
-                return self
-                    .end(Ending::Aborted(format!("check {} could not be made for 30 s: {why}", check.name)), now);
+                let why = format!("check {} could not be made for 30 s: {why}", check.name);
+                return self.abort(cause("CheckHadNoData"), why, now);
             }
         }
     }

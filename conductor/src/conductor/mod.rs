@@ -15,7 +15,7 @@ use std::{
     sync::Arc,
 };
 
-use mcpfault_analysis::{Analysis, BlindSpot, Blindness, Ending, Origin, timeline::EventKind};
+use mcpfault_analysis::{AbortCause, Analysis, BlindSpot, Blindness, Ending, Origin, timeline::EventKind};
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
     digest::HashKey,
@@ -216,6 +216,14 @@ impl Conductor {
             for id in self.connected() {
                 self.orders.push((id, Order::Release));
             }
+        }
+    }
+
+    /// `why` is for people.
+    pub fn abort(&mut self, cause: impl Into<AbortCause>, why: String, at: Time) {
+        if !self.has_ended() {
+            self.analysis.set_abort_cause(cause.into());
+            self.end(Ending::Aborted(why), at);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use mcpfault_analysis::{Ending, Interruption, timeline::EventKind};
+use mcpfault_analysis::{Interruption, timeline::EventKind};
 use mcpfault_crds::{experiment::Experiment, steering::Steering};
 use mcpfault_protocol::time::Time;
 
@@ -12,7 +12,7 @@ impl Conductor {
     /// Follows an experiment as it is now written and steered.
     pub fn steer(&mut self, written: Experiment, steering: &Steering, now: Time) {
         if let Some(why) = &steering.abort {
-            self.end(Ending::Aborted(why.clone()), now);
+            self.abort("Requested", why.clone(), now);
             return;
         }
         self.pause(steering.paused, now);

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use kube::ResourceExt;
-use mcpfault_analysis::{Ending, archive::Archive, report::Report};
+use mcpfault_analysis::{archive::Archive, report::Report};
 use mcpfault_attach::Trust;
 use mcpfault_conductor::Conductor;
 use mcpfault_crds::{
@@ -100,7 +100,7 @@ impl Runner {
                 changed = resource.changed(), if !has_ended => {
                     let latest = resource.borrow_and_update().clone();
                     if changed.is_err() {
-                        self.abort("the experiment was deleted");
+                        self.abort("Deleted", "the experiment was deleted");
                         unreported = Some(Afterwards::Nothing);
                     } else if self.state.on_edit(latest, &mut self.conductor.lock(), Time::now()) == Edit::Restarts {
                         unreported = Some(Afterwards::BeginAnew);
@@ -111,7 +111,7 @@ impl Runner {
                         self.hand_over(status).await;
                         return Afterwards::Nothing;
                     }
-                    self.abort("the operator was stopped");
+                    self.abort("OperatorStopped", "the operator was stopped");
                     unreported = Some(Afterwards::Nothing);
                 }
             }
@@ -164,8 +164,8 @@ impl Runner {
         self.state.on_change(change, (&self.context.sidecar, &trust), &mut self.conductor.lock(), Time::now());
     }
 
-    fn abort(&self, why: &str) {
-        self.conductor.lock().end(Ending::Aborted(why.into()), Time::now());
+    fn abort(&self, reason: &'static str, why: &str) {
+        self.conductor.lock().abort(reason, why.into(), Time::now());
     }
 
     /// Closing the links ends the faults. The sidecars go on recording for whoever comes next.

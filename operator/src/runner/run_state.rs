@@ -1,7 +1,7 @@
 //! Decides what one run does next, from its resource, its surroundings and its fleet. There is no I/O here.
 
 use kube::ResourceExt;
-use mcpfault_analysis::{Ending, report::Report};
+use mcpfault_analysis::report::Report;
 use mcpfault_attach::{Obstacle, SidecarSettings, Trust, limits::Limits};
 use mcpfault_conductor::Conductor;
 use mcpfault_crds::{
@@ -111,7 +111,7 @@ impl RunState {
             self.resource = latest;
             self.steer(conductor, now);
         } else {
-            conductor.end(Ending::Aborted("its spec was edited".into()), now);
+            conductor.abort("SpecEdited", "its spec was edited".into(), now);
         }
         edit
     }
@@ -153,7 +153,7 @@ impl RunState {
             Next::Start if operator.is_in_touch => conductor.start(now),
             Next::Start | Next::Wait => {}
             Next::MissingAPod => conductor.missing_a_pod(now),
-            Next::Abort(why) => conductor.end(Ending::Aborted(why), now),
+            Next::Abort(Obstacle { reason, message }) => conductor.abort(reason, message, now),
         }
         if survey.bypass.is_some() {
             conductor.bypassed(now);
