@@ -5,8 +5,9 @@ from promql import CELL, RUN, growth
 EXPERIMENT = "experiment {{ $labels.target_namespace }}/{{ $labels.experiment }}"
 
 
-def by_agent(metric: str, window: str, further: str = "") -> str:
-    return f"sum by ({RUN}, agent) {growth(f'mcpfault_{metric}', CELL + further, window)}"
+def by_agent(metric: str, minutes: int, further: str = "") -> str:
+    grown = growth(f"mcpfault_{metric}", CELL + further, f"{minutes}m", str(minutes * 60))
+    return f"sum by ({RUN}, agent) {grown}"
 
 
 def rule(name: str, query: str, lasting: str, summary: str) -> dict[str, object]:
@@ -15,8 +16,8 @@ def rule(name: str, query: str, lasting: str, summary: str) -> dict[str, object]
 
 
 def rules() -> dict[str, object]:
-    retries, calls = by_agent("retries_total", "2m"), by_agent("calls_total", "2m", ", outcome")
-    tokens, expected = by_agent("tool_tokens_total", "5m", ", cause"), by_agent("expected_tool_tokens_total", "5m")
+    retries, calls = by_agent("retries_total", 2), by_agent("calls_total", 2, ", outcome")
+    tokens, expected = by_agent("tool_tokens_total", 5, ", cause"), by_agent("expected_tool_tokens_total", 5)
     selected, attached = (f'max by ({RUN}) (mcpfault_pods{{state="{state}"}})' for state in ["selected", "attached"])
     alerts = [
         rule(
@@ -27,7 +28,7 @@ def rules() -> dict[str, object]:
         ),
         rule(
             "RepeatedSideEffect",
-            f"{by_agent('repeated_side_effects_total', '5m')} > 0",
+            f"{by_agent('repeated_side_effects_total', 5)} > 0",
             "0s",
             f"Agent {{{{ $labels.agent }}}} retried a write that had run, in {EXPERIMENT}.",
         ),

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
-from grafana_foundation_sdk.builders import dashboard
+from grafana_foundation_sdk.builders import dashboard, stat
 
-from panels import SOURCE, Column, board, graph, grid, label_tile, tile, variable
+from panels import SOURCE, Column, board, graph, grid, label_tile, newest_first, tile, variable, yes_or_no
 from promql import CELL, RUN, growth, latest
 
+# Its marks are at the times that its query gives as values.
+STAGE_STARTS = "Stage starts"
 FURTHER = {
     "calls_total": ", outcome",
     "call_duration_seconds_bucket": ", outcome, le",
@@ -28,8 +30,9 @@ class Calls:
         return f"sum by ({by}) {latest(series, CELL + FURTHER.get(metric, ''))}"
 
     def rate(self, metric: str, by: str = "") -> str:
-        grown = growth(f"mcpfault_{metric}{{{self.matchers}}}", CELL + FURTHER.get(metric, ""), "$__rate_interval")
-        return f"sum by ({by}) {grown} / ($__rate_interval_ms / 1000)"
+        series, seconds = f"mcpfault_{metric}{{{self.matchers}}}", "($__rate_interval_ms / 1000)"
+        grown = growth(series, CELL + FURTHER.get(metric, ""), "$__rate_interval", seconds)
+        return f"sum by ({by}) {grown} / {seconds}"
 
     def quantiles(self, histogram: str) -> list[tuple[str, str]]:
         buckets = self.rate(f"{histogram}_bucket", "le")
@@ -61,6 +64,26 @@ def state(metric: str, matchers: str, labels: str) -> str:
     return f"{latest(f'mcpfault_{metric}{{{matchers}}}', labels)} == 1"
 
 
+def run_tiles(run: str) -> list[stat.Panel]:
+    """Whether faults are on, and whether the calls are being seen."""
+
+    def pods(state: str) -> str:
+        return f'max(mcpfault_pods{{{run}, state="{state}"}})'
+
+    why = latest(f"mcpfault_aborted{{{run}}}", "reason, check")
+    aborted = label_tile("Aborted", "Why, and by which check. The report says more.", why, "reason", "check")
+    bypassing = f"max(mcpfault_bypassing_connections{{{run}}})"
+    attached = f"{pods('attached')} / {pods('selected')}"
+    return [
+        yes_or_no("Paused", "While it is, faults and the stage's clock stop.", f"max(mcpfault_paused{{{run}}})"),
+        yes_or_no("Halted", "Whether `mcpfault halt` is on.", "max(mcpfault_operator_halted)"),
+        tile("Attached pods", "Those with a working sidecar, while the run goes on.", pods("attached")),
+        tile("Share attached", "Of the selected pods.", attached, (None, "red"), (1, "green")).unit("percentunit"),
+        tile("Bypassing connections", "Their calls go unseen.", bypassing, (None, "green"), (1, "red")),
+        aborted.no_value("no"),
+    ]
+
+
 def game_day() -> dashboard.Dashboard:
     run = 'target_namespace="$namespace", experiment="$experiment"'
     calls = Calls(f'{run}, agent=~"$agent", tool=~"$tool"')
@@ -68,8 +91,11 @@ def game_day() -> dashboard.Dashboard:
     stages = dashboard.AnnotationQuery().name("Stages").datasource(SOURCE).enable(True).icon_color("blue")
     made = board("mcpfault-game-day", "mcpfault / Game day", "now-30m")
     made.annotation(stages.expr(active).step("5s").title_format("{{stage}}").tag_keys("stage"))
+    starts = dashboard.AnnotationQuery().name(STAGE_STARTS).datasource(SOURCE).enable(True).icon_color("purple")
+    began = f"mcpfault_stage_start_time_seconds{{{run}}}"
+    made.annotation(starts.expr(f"1000 * max by (stage) ({began})").step("15s").title_format("{{stage}} began"))
     made.with_variable(variable("namespace", "mcpfault_verdict", "target_namespace", False))
-    made.with_variable(variable("experiment", 'mcpfault_verdict{target_namespace="$namespace"}', "experiment", False))
+    made.with_variable(newest_first("experiment", 'mcpfault_start_time_seconds{target_namespace="$namespace"}'))
     for label in ["agent", "tool"]:
         made.with_variable(variable(label, f"mcpfault_retries_total{{{run}}}", label, True))
 
@@ -98,6 +124,10 @@ def game_day() -> dashboard.Dashboard:
         tile("Repeated side effects", "Retries of a write that had run.", repeated, (None, "green"), (1, "red"))
     )
 
+    made.with_row(dashboard.Row("Is the run sound?"))
+    for tile_of_state in run_tiles(run):
+        made.with_panel(tile_of_state)
+
     made.with_row(dashboard.Row("Over time"))
     tokens = [(calls.rate("tool_tokens_total"), "exchanged"), (calls.rate("expected_tool_tokens_total"), "expected")]
     for panel in [
@@ -113,6 +143,11 @@ def game_day() -> dashboard.Dashboard:
     made.with_row(dashboard.Row("In total"))
     for label in ["agent", "tool", "stage"]:
         made.with_panel(grid(f"By {label}", "Over the whole run.", *calls.columns(label)))
+    times: list[Column] = [
+        ("Began", f"1000 * {latest(began, 'stage')}", "dateTimeAsIso"),
+        ("Lasted", latest(f"mcpfault_stage_duration_seconds{{{run}}}", "stage"), "s"),
+    ]
+    made.with_panel(grid("Stages", "Each one that was reached, however short.", *times))
     return made.with_panel(grid("Checks", "As they stand.", ("", state("check_result", run, "check, result"), "")))
 
 

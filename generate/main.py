@@ -42,6 +42,9 @@ def files() -> Iterator[tuple[str, str]]:
         model = json.loads(JSONEncoder().encode(board.build()))
         for number, panel in enumerate(model["panels"], 1):
             panel["id"] = number
+        # The SDK has no builder for this setting of Prometheus's.
+        for annotation in model["annotations"].get("list", []):
+            annotation["useValueForTime"] = annotation["name"] == dashboards.STAGE_STARTS
         yield f"charts/mcpfault/dashboards/{name}.json", json.dumps(model, indent=1, sort_keys=True) + "\n"
     rules = yaml.safe_dump(alerts.rules(), sort_keys=False, width=120)
     yield "charts/mcpfault/alerts.yaml", NOTICE.format("generate/alerts.py") + rules

@@ -28,6 +28,14 @@ def variable(name: str, series: str, label: str, many: bool) -> dashboard.QueryV
     return made.sort(model.VariableSort.ALPHABETICAL_ASC)
 
 
+def newest_first(label: str, start_times: str) -> dashboard.QueryVariable:
+    """A choice of runs. Grafana opens on the first."""
+    made = dashboard.QueryVariable(label).label(label.capitalize()).datasource(SOURCE)
+    made.query(f"query_result(sort_desc(max by ({label}) (last_over_time({start_times}[$__range]))))")
+    made.regex(f'/{label}="([^"]+)"/').refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
+    return made.sort(model.VariableSort.DISABLED)
+
+
 def query(expression: str, legend: str = "", reference: str = "A") -> prometheus.Dataquery:
     return prometheus.Dataquery().datasource(SOURCE).expr(expression).legend_format(legend).ref_id(reference)
 
@@ -40,10 +48,16 @@ def tile(title: str, description: str, expression: str, *steps: tuple[float | No
     return panel.thresholds(thresholds).with_target(query(expression).instant())
 
 
-def label_tile(title: str, description: str, expression: str, label: str) -> stat.Panel:
-    """Shows the value of a label, in its colour if it is a verdict."""
-    panel = tile(title, description, expression).targets([query(expression, f"{{{{{label}}}}}").instant()])
-    for name, colour in COLOURS.items() if label == "verdict" else []:
+def yes_or_no(title: str, description: str, expression: str) -> stat.Panel:
+    """For a query that gives 1 when something needs attention."""
+    return tile(title, description, expression, (None, "green"), (1, "orange")).unit("bool_yes_no")
+
+
+def label_tile(title: str, description: str, expression: str, *labels: str) -> stat.Panel:
+    """Shows the values of some labels, in its colour if it is a verdict."""
+    legend = " ".join(f"{{{{{label}}}}}" for label in labels)
+    panel = tile(title, description, expression).targets([query(expression, legend).instant()])
+    for name, colour in COLOURS.items() if "verdict" in labels else []:
         panel.override_by_name(name, [model.DynamicConfigValue("color", {"mode": "fixed", "fixedColor": colour})])
     return panel.text_mode(options.BigValueTextMode.NAME)
 

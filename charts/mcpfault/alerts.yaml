@@ -3,16 +3,27 @@ groups:
 - name: mcpfault
   rules:
   - alert: McpFaultRetryStorm
-    expr: sum by (target_namespace, experiment, agent) (max by (target_namespace, experiment, stage, server, agent, tool)
-      (mcpfault_retries_total) - max by (target_namespace, experiment, stage, server, agent, tool) (last_over_time(mcpfault_retries_total[2m]
-      offset 2m)) >= 0 or max by (target_namespace, experiment, stage, server, agent, tool) (mcpfault_retries_total)) >= 20
-      and sum by (target_namespace, experiment, agent) (max by (target_namespace, experiment, stage, server, agent, tool)
-      (mcpfault_retries_total) - max by (target_namespace, experiment, stage, server, agent, tool) (last_over_time(mcpfault_retries_total[2m]
-      offset 2m)) >= 0 or max by (target_namespace, experiment, stage, server, agent, tool) (mcpfault_retries_total)) > sum
-      by (target_namespace, experiment, agent) (max by (target_namespace, experiment, stage, server, agent, tool, outcome)
-      (mcpfault_calls_total) - max by (target_namespace, experiment, stage, server, agent, tool, outcome) (last_over_time(mcpfault_calls_total[2m]
-      offset 2m)) >= 0 or max by (target_namespace, experiment, stage, server, agent, tool, outcome) (mcpfault_calls_total))
-      / 2
+    expr: sum by (target_namespace, experiment, agent) ((clamp_min(max by (target_namespace, experiment, stage, server, agent,
+      tool) (mcpfault_retries_total) - max by (target_namespace, experiment, stage, server, agent, tool) (last_over_time(mcpfault_retries_total[120s]
+      offset 2m)), 0) unless on (target_namespace, experiment) (max by (target_namespace, experiment) (mcpfault_start_time_seconds)
+      != max by (target_namespace, experiment) (last_over_time(mcpfault_start_time_seconds[120s] offset 2m)))) or (max by
+      (target_namespace, experiment, stage, server, agent, tool) (mcpfault_retries_total) unless on (target_namespace, experiment)
+      (time() - max by (target_namespace, experiment) (mcpfault_start_time_seconds) > 120 + 120 unless max by (target_namespace,
+      experiment) (last_over_time(mcpfault_start_time_seconds[120s] offset 2m))))) >= 20 and sum by (target_namespace, experiment,
+      agent) ((clamp_min(max by (target_namespace, experiment, stage, server, agent, tool) (mcpfault_retries_total) - max
+      by (target_namespace, experiment, stage, server, agent, tool) (last_over_time(mcpfault_retries_total[120s] offset 2m)),
+      0) unless on (target_namespace, experiment) (max by (target_namespace, experiment) (mcpfault_start_time_seconds) !=
+      max by (target_namespace, experiment) (last_over_time(mcpfault_start_time_seconds[120s] offset 2m)))) or (max by (target_namespace,
+      experiment, stage, server, agent, tool) (mcpfault_retries_total) unless on (target_namespace, experiment) (time() -
+      max by (target_namespace, experiment) (mcpfault_start_time_seconds) > 120 + 120 unless max by (target_namespace, experiment)
+      (last_over_time(mcpfault_start_time_seconds[120s] offset 2m))))) > sum by (target_namespace, experiment, agent) ((clamp_min(max
+      by (target_namespace, experiment, stage, server, agent, tool, outcome) (mcpfault_calls_total) - max by (target_namespace,
+      experiment, stage, server, agent, tool, outcome) (last_over_time(mcpfault_calls_total[120s] offset 2m)), 0) unless on
+      (target_namespace, experiment) (max by (target_namespace, experiment) (mcpfault_start_time_seconds) != max by (target_namespace,
+      experiment) (last_over_time(mcpfault_start_time_seconds[120s] offset 2m)))) or (max by (target_namespace, experiment,
+      stage, server, agent, tool, outcome) (mcpfault_calls_total) unless on (target_namespace, experiment) (time() - max by
+      (target_namespace, experiment) (mcpfault_start_time_seconds) > 120 + 120 unless max by (target_namespace, experiment)
+      (last_over_time(mcpfault_start_time_seconds[120s] offset 2m))))) / 2
     for: 0s
     labels:
       severity: warning
@@ -20,10 +31,13 @@ groups:
       summary: Most calls of agent {{ $labels.agent }} are retries, in experiment {{ $labels.target_namespace }}/{{ $labels.experiment
         }}.
   - alert: McpFaultRepeatedSideEffect
-    expr: sum by (target_namespace, experiment, agent) (max by (target_namespace, experiment, stage, server, agent, tool)
-      (mcpfault_repeated_side_effects_total) - max by (target_namespace, experiment, stage, server, agent, tool) (last_over_time(mcpfault_repeated_side_effects_total[2m]
-      offset 5m)) >= 0 or max by (target_namespace, experiment, stage, server, agent, tool) (mcpfault_repeated_side_effects_total))
-      > 0
+    expr: sum by (target_namespace, experiment, agent) ((clamp_min(max by (target_namespace, experiment, stage, server, agent,
+      tool) (mcpfault_repeated_side_effects_total) - max by (target_namespace, experiment, stage, server, agent, tool) (last_over_time(mcpfault_repeated_side_effects_total[120s]
+      offset 5m)), 0) unless on (target_namespace, experiment) (max by (target_namespace, experiment) (mcpfault_start_time_seconds)
+      != max by (target_namespace, experiment) (last_over_time(mcpfault_start_time_seconds[120s] offset 5m)))) or (max by
+      (target_namespace, experiment, stage, server, agent, tool) (mcpfault_repeated_side_effects_total) unless on (target_namespace,
+      experiment) (time() - max by (target_namespace, experiment) (mcpfault_start_time_seconds) > 300 + 120 unless max by
+      (target_namespace, experiment) (last_over_time(mcpfault_start_time_seconds[120s] offset 5m))))) > 0
     for: 0s
     labels:
       severity: warning
@@ -31,13 +45,20 @@ groups:
       summary: Agent {{ $labels.agent }} retried a write that had run, in experiment {{ $labels.target_namespace }}/{{ $labels.experiment
         }}.
   - alert: McpFaultTokenInflation
-    expr: sum by (target_namespace, experiment, agent) (max by (target_namespace, experiment, stage, server, agent, tool,
-      cause) (mcpfault_tool_tokens_total) - max by (target_namespace, experiment, stage, server, agent, tool, cause) (last_over_time(mcpfault_tool_tokens_total[2m]
-      offset 5m)) >= 0 or max by (target_namespace, experiment, stage, server, agent, tool, cause) (mcpfault_tool_tokens_total))
-      / (sum by (target_namespace, experiment, agent) (max by (target_namespace, experiment, stage, server, agent, tool) (mcpfault_expected_tool_tokens_total)
-      - max by (target_namespace, experiment, stage, server, agent, tool) (last_over_time(mcpfault_expected_tool_tokens_total[2m]
-      offset 5m)) >= 0 or max by (target_namespace, experiment, stage, server, agent, tool) (mcpfault_expected_tool_tokens_total))
-      > 0) > 2
+    expr: sum by (target_namespace, experiment, agent) ((clamp_min(max by (target_namespace, experiment, stage, server, agent,
+      tool, cause) (mcpfault_tool_tokens_total) - max by (target_namespace, experiment, stage, server, agent, tool, cause)
+      (last_over_time(mcpfault_tool_tokens_total[120s] offset 5m)), 0) unless on (target_namespace, experiment) (max by (target_namespace,
+      experiment) (mcpfault_start_time_seconds) != max by (target_namespace, experiment) (last_over_time(mcpfault_start_time_seconds[120s]
+      offset 5m)))) or (max by (target_namespace, experiment, stage, server, agent, tool, cause) (mcpfault_tool_tokens_total)
+      unless on (target_namespace, experiment) (time() - max by (target_namespace, experiment) (mcpfault_start_time_seconds)
+      > 300 + 120 unless max by (target_namespace, experiment) (last_over_time(mcpfault_start_time_seconds[120s] offset 5m)))))
+      / (sum by (target_namespace, experiment, agent) ((clamp_min(max by (target_namespace, experiment, stage, server, agent,
+      tool) (mcpfault_expected_tool_tokens_total) - max by (target_namespace, experiment, stage, server, agent, tool) (last_over_time(mcpfault_expected_tool_tokens_total[120s]
+      offset 5m)), 0) unless on (target_namespace, experiment) (max by (target_namespace, experiment) (mcpfault_start_time_seconds)
+      != max by (target_namespace, experiment) (last_over_time(mcpfault_start_time_seconds[120s] offset 5m)))) or (max by
+      (target_namespace, experiment, stage, server, agent, tool) (mcpfault_expected_tool_tokens_total) unless on (target_namespace,
+      experiment) (time() - max by (target_namespace, experiment) (mcpfault_start_time_seconds) > 300 + 120 unless max by
+      (target_namespace, experiment) (last_over_time(mcpfault_start_time_seconds[120s] offset 5m))))) > 0) > 2
     for: 1m
     labels:
       severity: warning

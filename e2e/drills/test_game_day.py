@@ -1,17 +1,17 @@
 """The walkthrough of docs/game-days.md, with a real Prometheus behind its abort check and both dashboards."""
 
 import json
-import math
 import os
 import time
 from pathlib import Path
 
 import pytest
 
+from harness.dashboard import Dashboard
 from harness.experiments import experiment
 from harness.kube import NODE_ADDRESS
 from harness.manual import commands, shell
-from harness.programs import ROOT, wait_for
+from harness.programs import wait_for
 from harness.prometheus import prometheus
 from harness.traffic import FAULT
 
@@ -30,44 +30,6 @@ def watched(install, namespace, stack, tmp_path):
     server = stack.enter_context(prometheus(tmp_path, jobs, NODE_ADDRESS))
     scrape(install(prometheus={"url": server.url, "namespaces": [namespace.name]}).replicas(), 8080)
     return server, scrape
-
-
-class Dashboard:
-    """Fills in a dashboard's variables as Grafana would, and puts its queries to Prometheus."""
-
-    def __init__(self, name, server, began, **variables):
-        self.model = json.loads((ROOT / f"charts/mcpfault/dashboards/{name}.json").read_text())
-        self.server, self.range = server, {"start": math.floor(began), "end": math.ceil(time.time()), "step": 4}
-        self.variables = {"__rate_interval_ms": "4000", "__rate_interval": "4s", "__range": "1h"} | variables
-        self.unasked = {panel["title"]: panel["targets"] for panel in self.model["panels"] if panel["type"] != "row"}
-
-    def filled(self, query):
-        for name, value in self.variables.items():
-            query = query.replace(f"${name}", value)
-        return query
-
-    def series(self, query, instant=False):
-        """Each series' values, by its labels' values."""
-        found = self.server.ask(
-            *["query"] if instant else ["query_range"], query=self.filled(query), **{} if instant else self.range
-        )
-        values = {
-            "/".join(series["metric"].values()): series.get("values") or [series["value"]] for series in found["result"]
-        }
-        return {labels: [float(value) for _, value in points] for labels, points in values.items()}
-
-    def panel(self, title):
-        return [self.series(target["expr"], target.get("instant")) for target in self.unasked.pop(title)]
-
-    def values(self, title):
-        return [{labels: values[0] for labels, values in answer.items()} for answer in self.panel(title)]
-
-    def events(self, title):
-        """What the areas under a graph of rates add up to."""
-        return [
-            {labels: round(sum(rates) * 4) for labels, rates in answer.items() if any(rates)}
-            for answer in self.panel(title)
-        ]
 
 
 def columns(rows, prefix="", suffix=""):

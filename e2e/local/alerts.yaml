@@ -47,3 +47,22 @@ tests:
     alert_rule_test:
       - {alertname: McpFaultRepeatedSideEffect, eval_time: 12m, exp_alerts: []}
       - {alertname: McpFaultRepeatedSideEffect, eval_time: 15m, exp_alerts: []}
+  # Nothing was scraped for ten minutes. The count that is then found is an old one.
+  - interval: 1m
+    input_series:
+      - {series: 'mcpfault_repeated_side_effects_total{experiment="e", agent="x"}', values: 1x9 stale _x9 1x9}
+      - {series: 'mcpfault_start_time_seconds{experiment="e"}', values: 1x9 stale _x9 1x9}
+    alert_rule_test:
+      - {alertname: McpFaultRepeatedSideEffect, eval_time: 22m, exp_alerts: []}
+  # The experiment is applied anew, and its agent does the same again.
+  - interval: 1m
+    input_series:
+      - {series: 'mcpfault_repeated_side_effects_total{target_namespace="n", experiment="e", agent="x"}', values: 1x19}
+      - {series: 'mcpfault_start_time_seconds{target_namespace="n", experiment="e"}', values: 1x9 590x9}
+    alert_rule_test:
+      - {alertname: McpFaultRepeatedSideEffect, eval_time: 9m, exp_alerts: []}
+      - alertname: McpFaultRepeatedSideEffect
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, target_namespace: "n", experiment: e, agent: x}
+            exp_annotations: {summary: "Agent x retried a write that had run, in experiment n/e."}

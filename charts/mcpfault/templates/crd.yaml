@@ -143,6 +143,15 @@ spec:
                         Fails when a Prometheus query leaves a range. The chart sets the address, and
                         which namespaces may ask.
                       properties:
+                        for:
+                          description: "Fail only once it has been out of range for this long with no break, as an alert does. Default: at once."
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration such as 250ms, 30s or 1h30m, and at most 720h
+                            rule: >-
+                              self.matches('^([0-9]{1,9}([.][0-9]{1,9})?(ns|us|ms|s|m|h))+$') &&
+                              duration(self) <= duration('720h')
                         max:
                           description: The most that it may be.
                           format: double
@@ -1548,6 +1557,15 @@ spec:
                                 Fails when a Prometheus query leaves a range. The chart sets the address, and
                                 which namespaces may ask.
                               properties:
+                                for:
+                                  description: "Fail only once it has been out of range for this long with no break, as an alert does. Default: at once."
+                                  maxLength: 32
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a duration such as 250ms, 30s or 1h30m, and at most 720h
+                                    rule: >-
+                                      self.matches('^([0-9]{1,9}([.][0-9]{1,9})?(ns|us|ms|s|m|h))+$') &&
+                                      duration(self) <= duration('720h')
                                 max:
                                   description: The most that it may be.
                                   format: double
