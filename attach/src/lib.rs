@@ -2,9 +2,11 @@
 //! same answers from the same objects.
 
 pub mod inject;
+mod install;
 pub mod limits;
 pub mod memory;
 pub mod mounts;
+mod namespace;
 mod obstacle;
 pub mod policies;
 pub mod resident;
@@ -14,6 +16,8 @@ mod step;
 mod tests;
 
 pub use self::{
+    install::Install,
+    namespace::{is_opted_in, not_opted_in},
     obstacle::Obstacle,
     sidecar::{AUTHORITIES, Running, SidecarSettings, Trust},
     step::{Step, is_running, is_serving, next, refusal},

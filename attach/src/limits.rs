@@ -24,7 +24,7 @@ pub struct Limits {
     #[arg(long)]
     forbid_payloads: bool,
     /// A namespace whose experiments may query Prometheus, or * for all.
-    #[arg(long, requires = "prometheus_url")]
+    #[arg(long)]
     prometheus_namespace: Vec<String>,
 }
 

@@ -9,10 +9,15 @@ use crate::obstacle::Obstacle;
 
 pub const AUTHORITIES: &str = "MCPFAULT_AUTHORITIES";
 
+#[derive(clap::Args, Default)]
 pub struct SidecarSettings {
+    /// The sidecar's image. An experiment can never choose it.
+    #[arg(long = "sidecar-image")]
     pub image: String,
+    #[arg(long = "sidecar-pull-policy", default_value = "IfNotPresent")]
     pub pull_policy: String,
-    /// For a resident one.
+    /// A resident sidecar's requests and limits, as JSON.
+    #[arg(long = "sidecar-resources", default_value = "{}", value_parser = |text: &str| serde_json::from_str::<Value>(text))]
     pub resources: Value,
 }
 

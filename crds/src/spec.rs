@@ -143,7 +143,7 @@ pub struct Tls {
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("minProperties" = 1))]
 pub struct Selector {
-    /// Labels that a pod must all have.
+    /// Labels that it must all have.
     #[schemars(extend(
         "minProperties" = 1,
         "additionalProperties" = {"type": "string", "maxLength": 63, "pattern": LABEL_VALUE},
@@ -153,7 +153,7 @@ pub struct Selector {
         }],
     ))]
     pub match_labels: Option<BTreeMap<String, String>>,
-    /// Requirements that a pod's labels must all meet.
+    /// Requirements that its labels must all meet.
     #[schemars(length(min = 1))]
     pub match_expressions: Option<Vec<Requirement>>,
 }
@@ -195,8 +195,11 @@ pub enum Operator {
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("minProperties" = 1))]
 pub struct Traffic {
-    /// The calling pods, in this namespace. Calls from any other address are relayed, never faulted or judged.
+    /// The calling pods, in this namespace or else in fromNamespaces. Calls from any other address are relayed, never
+    /// faulted or judged.
     pub from: Option<Selector>,
+    /// The callers' namespaces, by their labels, such as kubernetes.io/metadata.name. Without from, all of their pods.
+    pub from_namespaces: Option<Selector>,
     /// Headers that a call must all carry, with these values. Other calls are relayed, never faulted or judged.
     #[schemars(transform = crate::matching::header_map)]
     pub headers: Option<BTreeMap<String, String>>,
@@ -205,6 +208,13 @@ pub struct Traffic {
     /// The header that names the agent. Default: the calling workload's name, else the MCP client's.
     #[schemars(pattern(HEADER_NAME))]
     pub agent_header: Option<String>,
+}
+
+impl Traffic {
+    /// Whether only some addresses are part of the experiment.
+    pub fn selects_callers(&self) -> bool {
+        self.from.is_some() || self.from_namespaces.is_some()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

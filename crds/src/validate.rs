@@ -55,10 +55,7 @@ fn object(schema: &Value, fields: &mut Map<String, Value>, path: &str, problems:
         let path = format!("{path}.{}", name.escape_debug());
         match schema["properties"].get(name).or(schema.get("additionalProperties")) {
             None => problems.push(Problem { path, message: unknown_field(schema, name) }),
-            // Left blank, these would widen a fault to every call.
-            Some(_)
-                if value.is_null() && ["match", "when", "traffic", "from", "faultyPods"].contains(&name.as_str()) =>
-            {
+            Some(_) if value.is_null() && NARROWING.contains(&name.as_str()) => {
                 problems.push(Problem { path, message: EMPTY.into() });
             }
             Some(_) if value.is_null() => {}
@@ -76,6 +73,8 @@ fn object(schema: &Value, fields: &mut Map<String, Value>, path: &str, problems:
     }
 }
 
+/// Left blank, these would widen a fault to every call.
+const NARROWING: [&str; 6] = ["match", "when", "traffic", "from", "fromNamespaces", "faultyPods"];
 const EMPTY: &str = "must not be empty";
 
 fn unknown_field(schema: &Value, name: &str) -> String {

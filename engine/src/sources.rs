@@ -16,7 +16,7 @@ impl Sources {
     }
 
     pub(crate) fn of(plan: &Plan) -> Sources {
-        if plan.pod.is_some() && plan.experiment.traffic.from.is_some() {
+        if plan.pod.is_some() && plan.experiment.traffic.selects_callers() {
             Sources::Only(Arc::new(plan.callers.iter().copied().collect()))
         } else {
             Sources::Anyone

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
-use mcpfault_attach::{SidecarSettings, limits::Limits};
+use mcpfault_attach::Install;
 use mcpfault_driver::Prometheus;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -16,10 +16,7 @@ use crate::{
 
 pub struct Context {
     pub client: Client,
-    /// Empty for all.
-    pub namespaces: Vec<String>,
-    pub limits: Limits,
-    pub sidecar: SidecarSettings,
+    pub install: Install,
     pub authorities: Mutex<Arc<Authorities>>,
     pub lead: Arc<Leadership>,
     /// While all runs are halted: a message that says so.

@@ -31,7 +31,7 @@ use std::{
 use anyhow::{Context as _, bail};
 use clap::Parser;
 use kube::{Api, Client};
-use mcpfault_attach::{self as attach, limits};
+use mcpfault_attach::Install;
 use mcpfault_crds::duration::GoDuration;
 use parking_lot::Mutex;
 use tokio::{
@@ -55,34 +55,20 @@ const REFRESH_EVERY: Duration = Duration::from_secs(3);
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
-    /// The sidecar's image. An experiment can never choose it.
-    #[arg(long)]
-    sidecar_image: String,
-    #[arg(long, default_value = "IfNotPresent")]
-    sidecar_pull_policy: String,
-    /// A resident sidecar's requests and limits, as JSON.
-    #[arg(long, default_value = "{}", value_parser = |text: &str| serde_json::from_str::<serde_json::Value>(text))]
-    sidecar_resources: serde_json::Value,
+    #[command(flatten)]
+    install: Install,
     /// What this install's Lease is called. Its Secret adds `-authority`, and its webhook's Service `-webhook`.
     #[arg(long, default_value = "mcpfault")]
     name: String,
     /// This replica's pod.
     #[arg(long, env = "POD_NAME")]
     pod: String,
-    /// Work only in this namespace, and any others that are named. Default: in all.
-    #[arg(long = "namespace")]
-    namespaces: Vec<String>,
-    /// Serve the webhook, and keep the certificates in the MutatingWebhookConfiguration of this name current.
-    #[arg(long)]
-    webhook: Option<String>,
     /// How often to make a new certificate authority.
     #[arg(long, default_value = "2160h")]
     rotate_every: GoDuration,
     /// Where to serve /metrics, /healthz and /readyz.
     #[arg(long, default_value = "[::]:8080")]
     listen: SocketAddr,
-    #[command(flatten)]
-    limits: limits::Limits,
     #[command(flatten)]
     prometheus: prometheus::Settings,
 }
@@ -108,25 +94,19 @@ async fn main() -> anyhow::Result<()> {
         Err(_) => load().await.with_context(|| format!("cannot use the Secret {secret}"))?,
     };
     let context = Arc::new(Context {
-        sidecar: attach::SidecarSettings {
-            image: arguments.sidecar_image,
-            pull_policy: arguments.sidecar_pull_policy,
-            resources: arguments.sidecar_resources,
-        },
         authorities: Mutex::new(Arc::new(authorities)),
         lead: lead::Leadership::new(&client, &arguments.name, &arguments.pod),
         halted: watch::Sender::new(None),
         prometheus: arguments.prometheus.client()?,
         claims: Default::default(),
-        workloads: workloads::Workloads::new(apis(&client, &arguments.namespaces)),
-        namespaces: arguments.namespaces,
-        limits: arguments.limits,
+        workloads: workloads::Workloads::new(apis(&client, &arguments.install.namespaces)),
+        install: arguments.install,
         board: Default::default(),
         stopping: CancellationToken::new(),
         client,
     });
     tokio::spawn(web::serve(listen(arguments.listen).await?, context.clone()));
-    if arguments.webhook.is_some() {
+    if context.install.webhook.is_some() {
         let host = format!("{}-webhook.{}.svc", arguments.name, context.client.default_namespace());
         tokio::spawn(webhook::serve(
             listen((arguments.listen.ip(), webhook::PORT).into()).await?,
@@ -144,7 +124,7 @@ async fn main() -> anyhow::Result<()> {
             let once = async {
                 let authorities = load().await?;
                 *context.authorities.lock() = Arc::new(authorities);
-                if let Some(name) = &arguments.webhook {
+                if let Some(name) = &context.install.webhook {
                     webhook::register(&context, name).await?;
                 }
                 anyhow::Ok(())

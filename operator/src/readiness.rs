@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use mcpfault_analysis::report::Report;
 use mcpfault_attach::Obstacle;
-use mcpfault_crds::{
-    OPT_IN_LABEL,
-    status::{ConditionType, Phase, Pods, Status},
-};
+use mcpfault_crds::status::{ConditionType, Phase, Pods, Status};
 use mcpfault_protocol::{link::Unread, time::Time};
 
 use crate::fleet::Survey;
@@ -29,14 +26,6 @@ pub struct Readiness<'a> {
     /// How long a target has had no ready pod.
     pub unready_for: Duration,
     pub survey: &'a Survey,
-}
-
-pub fn not_opted_in(namespace: &str) -> Obstacle {
-    let cure = format!("kubectl label namespace {namespace} {OPT_IN_LABEL}=true");
-    Obstacle::new(
-        "NamespaceNotEnabled",
-        format!("namespace {namespace} has not opted in. To allow experiments: {cure}"),
-    )
 }
 
 #[derive(Debug, PartialEq)]
@@ -162,6 +151,8 @@ fn blind_spot(report: &Report, survey: &Survey) -> Option<(&'static str, String)
 
 #[cfg(test)]
 mod tests {
+    use mcpfault_attach::not_opted_in;
+
     use super::*;
 
     #[test]

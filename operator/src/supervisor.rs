@@ -21,7 +21,7 @@ const GRACE: Duration = Duration::from_secs(10);
 
 pub async fn supervise(context: Arc<Context>) {
     let runners = TaskTracker::new();
-    let apis = crate::context::apis(&context.client, &context.namespaces);
+    let apis = crate::context::apis(&context.client, &context.install.namespaces);
     futures::future::join_all(apis.into_iter().map(|api| watch_all(&context, &runners, api))).await;
 }
 

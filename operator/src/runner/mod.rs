@@ -1,6 +1,8 @@
 //! Takes one experiment from Pending, or from where another operator left it, to its verdict.
 
+mod callers;
 mod connections;
+mod namespaces;
 mod report_writer;
 mod run_loop;
 mod run_state;

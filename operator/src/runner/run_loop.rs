@@ -161,7 +161,7 @@ impl Runner {
     fn on_change(&mut self, change: Change) {
         let authorities = self.context.authorities();
         let trust = Trust { current: authorities.current(), known: &authorities.certificates() };
-        self.state.on_change(change, (&self.context.sidecar, &trust), &mut self.conductor.lock(), Time::now());
+        self.state.on_change(change, (&self.context.install.sidecar, &trust), &mut self.conductor.lock(), Time::now());
     }
 
     fn abort(&self, reason: &'static str, why: &str) {
@@ -234,7 +234,7 @@ fn conductor_of(
 
 fn operator_state(context: &Context) -> OperatorState<'_> {
     OperatorState {
-        limits: &context.limits,
+        limits: &context.install.limits,
         claims: &context.claims,
         halted: context.halted.borrow().clone(),
         is_in_touch: context.lead.is_held(),

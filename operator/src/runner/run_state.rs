@@ -6,13 +6,13 @@ use mcpfault_attach::{Obstacle, SidecarSettings, Trust, limits::Limits};
 use mcpfault_conductor::Conductor;
 use mcpfault_crds::{
     experiment::Experiment,
-    spec::{McpFaultExperiment, Spec},
+    spec::{McpFaultExperiment, Spec, Traffic},
     status::{ConditionType, Status},
     steering::Steering,
 };
 use mcpfault_protocol::time::Time;
 
-use super::surroundings::{self, Change};
+use super::surroundings::Change;
 use crate::{
     fleet::Fleet,
     pod_claims::{Claimant, PodClaims},
@@ -63,7 +63,7 @@ impl RunState {
             steering_problems: Vec::new(),
             opted_in: None,
             awaits_services: true,
-            awaits_callers: surroundings::callers_selector(&resource.spec).is_some(),
+            awaits_callers: resource.spec.traffic.as_ref().is_some_and(Traffic::selects_callers),
             last_barred: now,
             last_ready: now,
             obstacle: None,
@@ -217,7 +217,7 @@ impl RunState {
             return Some(limit);
         }
         if self.opted_in != Some(true) {
-            return Some(readiness::not_opted_in(&experiment.namespace));
+            return Some(mcpfault_attach::not_opted_in(&experiment.namespace));
         }
         if let Some(message) = &operator.halted {
             return Some(Obstacle::new("Halted", message));

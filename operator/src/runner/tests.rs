@@ -22,8 +22,6 @@ use crate::{
 struct Flags {
     #[command(flatten)]
     limits: Limits,
-    #[command(flatten)]
-    prometheus: crate::prometheus::Settings,
 }
 
 struct Trial {

@@ -23,9 +23,9 @@ const LABEL: &str = "mcpfault.dev/schedule";
 const LOOK_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
 
 pub fn keep(context: &Arc<Context>) {
-    let experiments = crate::context::apis::<McpFaultExperiment>(&context.client, &context.namespaces);
+    let experiments = crate::context::apis::<McpFaultExperiment>(&context.client, &context.install.namespaces);
     for (schedules, experiments) in
-        crate::context::apis(&context.client, &context.namespaces).into_iter().zip(experiments)
+        crate::context::apis(&context.client, &context.install.namespaces).into_iter().zip(experiments)
     {
         let retry = |_, error: &kube::Error, _| {
             tracing::warn!(%error, "cannot keep a schedule");

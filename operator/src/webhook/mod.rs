@@ -121,7 +121,7 @@ async fn changes(request: &AdmissionRequest<DynamicObject>, context: &Context) -
     if pod.spec.as_ref().and_then(Resident::of).is_some() {
         return Ok(Vec::new());
     }
-    ensure!(!context.limits.forbids(namespace), "namespace {namespace} is forbidden");
+    ensure!(!context.install.limits.forbids(namespace), "namespace {namespace} is forbidden");
     let port = inject::port(&pod)?;
     let policies = Api::<NetworkPolicy>::namespaced(context.client.clone(), namespace);
     let (version, policies) =
@@ -140,7 +140,7 @@ async fn changes(request: &AdmissionRequest<DynamicObject>, context: &Context) -
             port.number
         );
     }
-    inject::changes(&pod, &port, &context.sidecar, context.authorities().current())
+    inject::changes(&pod, &port, &context.install.sidecar, context.authorities().current())
 }
 
 #[cfg(test)]
