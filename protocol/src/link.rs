@@ -38,6 +38,8 @@ pub const IDLE_BATCH_EVERY: Duration = Duration::from_secs(3);
 pub const MAX_MESSAGE_BYTES: usize = 8 << 20;
 /// The name in every sidecar's certificate.
 pub const SIDECAR_NAME: &str = "sidecar.mcpfault.dev";
+/// Where a gateway finds the operator's certificate authorities.
+pub const GATEWAY_TRUST_DIRECTORY: &str = "/trust";
 
 /// To a sidecar.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

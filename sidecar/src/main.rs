@@ -10,8 +10,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(version)]
 struct Arguments {
     /// The certificate authorities whose clients may give orders, as PEM.
-    #[arg(long, env = "MCPFAULT_AUTHORITIES", hide_env_values = true)]
-    authorities: String,
+    #[arg(long, env = "MCPFAULT_AUTHORITIES", hide_env_values = true, required_unless_present = "gateway")]
+    authorities: Option<String>,
     /// This pod's UID.
     #[arg(long, env = "MCPFAULT_POD_UID")]
     pod_uid: String,
@@ -24,18 +24,32 @@ struct Arguments {
     /// Be a resident sidecar in front of the server on this port, where otherwise connections are redirected.
     #[arg(long, value_name = "PORT")]
     resident: Option<u16>,
+    /// Stand alone, in front of the server at this URL.
+    #[arg(long, value_name = "URL", conflicts_with = "resident")]
+    gateway: Option<String>,
+    /// Only leave the authorities where the gateway in this pod finds them.
+    #[arg(long, requires = "authorities")]
+    introduce: bool,
 }
 
 #[cfg(target_os = "linux")]
 fn main() -> anyhow::Result<()> {
     use mcpfault_proxy::Limits;
-    use mcpfault_sidecar::pod;
+    use mcpfault_sidecar::pod::{self, Placement};
 
-    let Arguments { authorities, pod_uid, small, held_calls, resident } = Arguments::parse();
+    let Arguments { authorities, pod_uid, small, held_calls, resident, gateway, introduce } = Arguments::parse();
+    if introduce {
+        return Ok(pod::introduce(&authorities.unwrap_or_default())?);
+    }
     tracing_subscriber::fmt().with_ansi(false).init();
     let mut limits = if small { Limits::SMALL } else { Limits::USUAL };
     limits.held_calls = limits.held_calls.min(held_calls.unwrap_or(usize::MAX));
-    pod::run(pod::Settings { authorities, pod_uid, limits, resident }).map_err(anyhow::Error::from_boxed)
+    let placement = match (resident, gateway) {
+        (Some(port), _) => Placement::Resident { port },
+        (None, Some(upstream)) => Placement::Gateway { upstream },
+        (None, None) => Placement::Live,
+    };
+    pod::run(pod::Settings { authorities, pod_uid, limits, placement }).map_err(anyhow::Error::from_boxed)
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -28,7 +28,7 @@ pub struct Route {
 enum Place {
     /// The address that the client dialled. `marked`: our own connections need the mark, to get past the redirect.
     InPod { address: SocketAddr, marked: bool },
-    /// A local run's upstream, and where the proxy listens for it.
+    /// The upstream of a local run or a gateway, and where the proxy listens for it.
     Remote { url: Uri, listening: SocketAddr },
 }
 

@@ -24,11 +24,11 @@ pub struct Client {
 }
 
 impl Client {
-    /// Trusts the system's authorities, or those in `SSL_CERT_FILE` or `SSL_CERT_DIR`.
+    /// Trusts the system's authorities, or those in `SSL_CERT_FILE` or `SSL_CERT_DIR`. Our image has none, and gets Mozilla's.
     pub fn verifying(host: &str) -> Result<Client, BoxError> {
         let mut roots = RootCertStore::empty();
         if roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs).0 == 0 {
-            return Err("found no trusted certificates; set SSL_CERT_FILE".into());
+            roots.add_parsable_certificates(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
         }
         let config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?

@@ -1,18 +1,14 @@
 //! The admin port: takes orders from the operator, and from nobody else.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use futures::StreamExt;
-use mcpfault_protocol::{
-    link::{MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},
-    pin::provider,
-};
+use mcpfault_protocol::link::{MAX_MESSAGE_BYTES, Notice, Order};
 use mcpfault_proxy::{BoxError, Proxy};
-use rustls::{
-    RootCertStore, ServerConfig,
-    pki_types::{CertificateDer, pem::PemObject},
-    server::WebPkiClientVerifier,
-};
 use serde_json::Value;
 use tokio::{
     io::{AsyncWrite, AsyncWriteExt},
@@ -20,8 +16,10 @@ use tokio::{
     sync::Semaphore,
     time::timeout,
 };
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_rustls::server::TlsStream;
 use tokio_util::codec::{FramedRead, LinesCodec};
+
+use super::trust::Trust;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 const WRITE_BYTES: usize = 64 << 10;
@@ -29,27 +27,13 @@ const MAX_HANDSHAKES: usize = 32;
 /// The operator speaks every second or two.
 const SILENCE: Duration = Duration::from_secs(30);
 
-/// The sidecar's own key is made here and never leaves the process. `authorities` are those of the operator, as PEM.
-pub fn acceptor(authorities: &str) -> Result<TlsAcceptor, BoxError> {
-    let mut roots = RootCertStore::empty();
-    for authority in CertificateDer::pem_slice_iter(authorities.as_bytes()) {
-        roots.add(authority?)?;
-    }
-    let own = rcgen::generate_simple_self_signed([SIDECAR_NAME.to_owned()])?;
-    let config = ServerConfig::builder_with_provider(provider())
-        .with_protocol_versions(&[&rustls::version::TLS13])?
-        .with_client_cert_verifier(WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider()).build()?)
-        .with_single_cert(vec![own.cert.der().clone()], own.signing_key.into())?;
-    Ok(Arc::new(config).into())
-}
-
-/// `reached_at` is told the address at which the operator has reached this pod.
+/// `reached_at` is set to the address at which the operator has reached this pod.
 pub async fn serve(
     proxy: Arc<Proxy>,
     listener: TcpListener,
-    acceptor: TlsAcceptor,
+    trust: Trust,
     pod_uid: String,
-    reached_at: impl Fn(IpAddr) + Clone + Send + 'static,
+    reached_at: Arc<OnceLock<IpAddr>>,
 ) {
     let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
     while let Ok(place) = handshakes.clone().acquire_owned().await {
@@ -57,6 +41,7 @@ pub async fn serve(
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
+        let Ok(acceptor) = trust.acceptor() else { continue };
         drop(stream.set_nodelay(true));
         let handshake = acceptor.accept(stream);
         let (proxy, pod_uid, reached_at) = (proxy.clone(), pod_uid.clone(), reached_at.clone());
@@ -66,7 +51,7 @@ pub async fn serve(
             };
             drop(place);
             if let Ok(own) = stream.get_ref().0.local_addr() {
-                reached_at(own.ip());
+                reached_at.get_or_init(|| own.ip().to_canonical());
             }
             if let Err(error) = converse(&proxy, stream, pod_uid).await {
                 tracing::debug!(%error, "the link to the operator ended");

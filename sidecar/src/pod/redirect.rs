@@ -13,6 +13,9 @@ use super::{bypass::BypassWatch, drain::Drain, nftables, sockets, trial::Trial};
 const RENEW_EVERY: Duration = Duration::from_millis(500);
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 
+/// Each run, as its plan comes.
+pub type Runs = UnboundedReceiver<Arc<Run>>;
+
 /// What a live sidecar has to bring connections to itself.
 pub struct Live {
     pub trial: Trial,
@@ -21,7 +24,7 @@ pub struct Live {
 
 /// One run's redirect at a time, so that the last one's release cannot undo the next one's lease. `live` is None in a
 /// resident sidecar.
-pub async fn keep_for_each(proxy: Arc<Proxy>, mut runs: UnboundedReceiver<Arc<Run>>, live: Option<Arc<Live>>) {
+pub async fn keep_for_each(proxy: Arc<Proxy>, mut runs: Runs, live: Option<Arc<Live>>) {
     while let Some(run) = runs.recv().await {
         let Some(plan) = run.plan().pod.clone() else { continue };
         proxy.hand_back.stop();
@@ -125,6 +128,12 @@ impl RedirectLease {
         self.bypasses.survey_soon();
         Ok(())
     }
+}
+
+/// The server's certificate and key, if the latest run names them.
+pub fn identity(proxy: &Proxy) -> Option<Arc<Identity>> {
+    let files = proxy.latest_run()?.plan().pod.as_ref()?.tls.clone()?;
+    Some(Arc::new(Identity(files)))
 }
 
 fn because(what: &'static str) -> impl Fn(io::Error) -> io::Error {

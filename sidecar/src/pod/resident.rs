@@ -1,43 +1,29 @@
-//! What is particular to a resident sidecar, which the kubelet probes, restarts and stops.
+//! A resident sidecar, which has taken over the name of its server's port.
 
-use std::{
-    io,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{io, net::SocketAddr, sync::Arc};
 
-use parking_lot::Mutex;
+use mcpfault_proxy::{Proxy, Route};
 use tokio::{
-    runtime::Handle,
+    net::{TcpListener, TcpStream},
     signal::unix::{SignalKind, signal},
 };
 
-const BEAT_EVERY: Duration = Duration::from_secs(1);
-const STALLED: Duration = Duration::from_secs(5);
+use super::redirect::{self, Runs, identity};
 
-/// Shows whether the proxy's thread still runs.
-pub struct Pulse(Arc<Mutex<Instant>>);
-
-impl Pulse {
-    pub fn start(proxy: &Handle) -> Pulse {
-        let last_beat = Arc::new(Mutex::new(Instant::now()));
-        let beat = last_beat.clone();
-        proxy.spawn(async move {
-            loop {
-                tokio::time::sleep(BEAT_EVERY).await;
-                *beat.lock() = Instant::now();
-            }
-        });
-        Pulse(last_beat)
+/// Returns once it has been told to stop, and has closed its connections. `port` is the server's.
+pub async fn serve(proxy: &Arc<Proxy>, traffic: TcpListener, runs: Runs, port: u16) -> io::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::spawn(redirect::keep_for_each(proxy.clone(), runs, None));
+    let own = proxy.clone();
+    let router = Box::new(move |client: &TcpStream| {
+        let server = SocketAddr::new(client.local_addr().ok()?.ip().to_canonical(), port);
+        Some(Arc::new(Route::in_pod(server, false, identity(&own))))
+    });
+    tokio::select! {
+        () = mcpfault_proxy::serve(proxy.clone(), traffic, router) => {}
+        // The kubelet signals a native sidecar only once the server has exited.
+        _ = terminate.recv() => {}
     }
-
-    pub fn is_alive(&self) -> bool {
-        self.0.lock().elapsed() < STALLED
-    }
-}
-
-/// The kubelet signals a native sidecar only once the server has exited.
-pub async fn until_stopped() -> io::Result<()> {
-    signal(SignalKind::terminate())?.recv().await;
+    proxy.drain().await;
     Ok(())
 }

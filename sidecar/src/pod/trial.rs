@@ -3,7 +3,7 @@
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    sync::mpsc,
+    sync::{Arc, OnceLock, mpsc},
     time::Duration,
 };
 
@@ -14,22 +14,21 @@ use super::nftables::redirect::TRIAL_MARK;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
 pub struct Trial {
     /// The pod's own address, as the operator dialled it.
-    pod_address: Mutex<Option<IpAddr>>,
+    pod_address: Arc<OnceLock<IpAddr>>,
     /// The source of the connection that is on its way, and whom to tell when it has come.
     awaited: Mutex<Option<(SocketAddr, mpsc::Sender<()>)>>,
 }
 
 impl Trial {
-    pub fn learn_address(&self, pod_address: IpAddr) {
-        *self.pod_address.lock() = Some(pod_address.to_canonical());
+    pub fn new(pod_address: Arc<OnceLock<IpAddr>>) -> Trial {
+        Trial { pod_address, awaited: Mutex::new(None) }
     }
 
     /// Dials the server's port, and waits for the proxy to take that connection.
     pub fn make(&self, port: u16) -> io::Result<()> {
-        let pod_address = self.pod_address.lock().unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let pod_address = self.pod_address.get().copied().unwrap_or(Ipv4Addr::LOCALHOST.into());
         let server = SocketAddr::new(pod_address, port);
         let socket = Socket::new(Domain::for_address(server), Type::STREAM, None)?;
         socket.set_mark(TRIAL_MARK)?;

@@ -1,0 +1,56 @@
+//! The proxy standing alone, with no privilege, in front of a server in another pod or outside the cluster.
+
+use std::{io, sync::Arc, time::Duration};
+
+use mcpfault_protocol::link::Redirect;
+use mcpfault_proxy::{BoxError, Bypasses, Proxy, Route, Run, Sources};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    signal::unix::{SignalKind, signal},
+    time::{sleep, timeout},
+};
+
+use super::redirect::Runs;
+
+const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+const DIAL_AGAIN_AFTER: Duration = Duration::from_secs(1);
+/// After it is told to stop, its Service may still send it connections for this long. By then its silent ones have been
+/// handed back too.
+const LEAVING: Duration = Duration::from_secs(8);
+
+/// Returns once it has been told to stop, and has closed its connections.
+pub async fn serve(proxy: &Arc<Proxy>, traffic: TcpListener, runs: Runs, upstream: &str) -> Result<(), BoxError> {
+    let route = Route::remote(upstream, traffic.local_addr()?).map_err(|error| format!("the upstream {error}"))?;
+    let route = Arc::new(route);
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::spawn(reach_for_each(runs, route.clone()));
+    let leaving = async {
+        terminate.recv().await;
+        proxy.hand_back.begin(Sources::Anyone);
+        sleep(LEAVING).await;
+    };
+    tokio::select! {
+        () = mcpfault_proxy::serve(proxy.clone(), traffic, Box::new(move |_: &TcpStream| Some(route.clone()))) => {}
+        () = leaving => {}
+    }
+    proxy.drain().await;
+    Ok(())
+}
+
+async fn reach_for_each(mut runs: Runs, route: Arc<Route>) {
+    while let Some(run) = runs.recv().await {
+        run.gone.run_until_cancelled(until_reached(&run, &route)).await;
+    }
+}
+
+/// A gateway is not attached until it has reached its server.
+async fn until_reached(run: &Run, route: &Route) {
+    while let Err(error) = timeout(DIAL_TIMEOUT, route.probe()).await.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {
+        run.report_redirect(
+            Redirect::Failed(format!("the gateway cannot reach its upstream: {error}")),
+            &Bypasses::default(),
+        );
+        sleep(DIAL_AGAIN_AFTER).await;
+    }
+    run.report_redirect(Redirect::Active, &Bypasses::default());
+}

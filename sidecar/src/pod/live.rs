@@ -1,0 +1,100 @@
+//! A live sidecar: an ephemeral container, to which the pod's connections are redirected.
+
+use std::{
+    io,
+    net::IpAddr,
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
+
+use mcpfault_protocol::link::{PROXY_PORT, Redirect};
+use mcpfault_proxy::{Proxy, Route};
+use socket2::SockRef;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    signal::unix::{SignalKind, signal},
+    sync::mpsc,
+    time::sleep,
+};
+
+use super::{
+    drain::Drain,
+    redirect::{self, Live, Runs, identity},
+    trial::Trial,
+};
+
+/// An ephemeral container cannot be removed, so an idle sidecar waits this long to be used again before it exits.
+const IDLE_LIFETIME: Duration = Duration::from_secs(3600);
+const POLL: Duration = Duration::from_millis(200);
+
+/// Returns once no new connection can come. `pod_address` is set when the operator has reached the pod.
+pub async fn serve(
+    proxy: &Arc<Proxy>,
+    traffic: TcpListener,
+    runs: Runs,
+    pod_address: Arc<OnceLock<IpAddr>>,
+) -> io::Result<()> {
+    let (moved, moved_connections) = mpsc::unbounded_channel();
+    let live = Arc::new(Live { trial: Trial::new(pod_address), drain: Arc::new(Drain::new(moved)) });
+    tokio::spawn(redirect::keep_for_each(proxy.clone(), runs, Some(live.clone())));
+    tokio::spawn(serve_moved(proxy.clone(), moved_connections));
+    let own = proxy.clone();
+    let router = Box::new(move |client: &TcpStream| route(&own, &live.trial, client));
+    tokio::select! {
+        () = mcpfault_proxy::serve(proxy.clone(), traffic, router) => Ok(()),
+        unneeded = until_unneeded(proxy) => unneeded,
+    }
+}
+
+/// To the address that the client dialled. A connection that was made to our own port is refused, or it would be a way
+/// around a NetworkPolicy.
+fn route(proxy: &Proxy, trial: &Trial, client: &TcpStream) -> Option<Arc<Route>> {
+    let peer = client.peer_addr().ok().filter(|peer| !trial.has_come_from(*peer))?;
+    let socket = SockRef::from(client);
+    let dialled = if peer.ip().to_canonical().is_ipv4() { socket.original_dst_v4() } else { socket.original_dst_v6() };
+    let dialled = dialled.ok()?.as_socket().filter(|dialled| dialled.port() != PROXY_PORT)?;
+    Some(Arc::new(Route::in_pod(dialled, true, identity(proxy))))
+}
+
+/// Gives the proxy each connection that has been taken over from the server.
+async fn serve_moved(proxy: Arc<Proxy>, mut moved: mpsc::UnboundedReceiver<std::net::TcpStream>) {
+    let serve = |client: std::net::TcpStream| {
+        let route = Arc::new(Route::in_pod(client.local_addr()?, true, None));
+        let peer = client.peer_addr()?;
+        mcpfault_proxy::serve_connection(&proxy, TcpStream::from_std(client)?, peer, route);
+        io::Result::Ok(())
+    };
+    while let Some(client) = moved.recv().await {
+        if let Err(error) = serve(client) {
+            tracing::debug!(%error, "a moved connection has ended already");
+        }
+    }
+}
+
+/// Returns when no new connection can be on its way here any more.
+///
+/// A pod's containers are all told to stop at once, and the server may take calls for a while yet. So on SIGTERM the
+/// sidecar carries on until the server has stopped listening.
+async fn until_unneeded(proxy: &Proxy) -> io::Result<()> {
+    let (mut terminate, mut terminating) = (signal(SignalKind::terminate())?, false);
+    let (mut last_needed, mut last_redirected) = (Instant::now(), None::<Instant>);
+    loop {
+        let pause = if terminating || proxy.retiring.is_cancelled() { POLL } else { POLL * 5 };
+        tokio::select! {
+            _ = terminate.recv() => terminating = true,
+            () = proxy.retiring.cancelled(), if !proxy.retiring.is_cancelled() => {}
+            () = sleep(pause) => {}
+        }
+        let run = proxy.latest_run().filter(|run| !run.gone.is_cancelled());
+        if run.as_ref().is_some_and(|run| run.redirect() != Redirect::ServerNotListening) {
+            last_redirected = Some(Instant::now());
+        }
+        if run.is_some() || proxy.connections() > 0 {
+            last_needed = Instant::now();
+        }
+        let leaving = terminating || proxy.retiring.is_cancelled() || last_needed.elapsed() > IDLE_LIFETIME;
+        if leaving && last_redirected.is_none_or(|last| last.elapsed() > POLL * 2) {
+            return Ok(());
+        }
+    }
+}
