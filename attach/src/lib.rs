@@ -1,6 +1,8 @@
 //! Decides whether and how a pod gets a sidecar. There is no I/O here, so the operator and `mcpfault preflight` reach the
 //! same answers from the same objects.
 
+mod ephemeral;
+pub mod gateway;
 pub mod inject;
 mod install;
 pub mod limits;
@@ -9,6 +11,7 @@ pub mod mounts;
 mod namespace;
 mod obstacle;
 pub mod policies;
+pub mod port;
 pub mod resident;
 mod sidecar;
 mod step;
@@ -19,6 +22,6 @@ pub use self::{
     install::Install,
     namespace::{is_opted_in, not_opted_in},
     obstacle::Obstacle,
-    sidecar::{AUTHORITIES, Running, SidecarSettings, Trust},
-    step::{Step, is_running, is_serving, next, refusal},
+    sidecar::{AUTHORITIES, Running, SidecarSettings, Step, Trust},
+    step::{is_running, is_serving, next, refusal},
 };

@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1::EnvVar;
+use k8s_openapi::api::core::v1::{ContainerState, EnvVar};
+use mcpfault_protocol::link::PodPlan;
 use serde_json::Value;
 
 use crate::obstacle::Obstacle;
@@ -51,4 +52,33 @@ pub struct Running {
 
 pub(crate) fn authority(environment: &Option<Vec<EnvVar>>) -> Option<&String> {
     environment.iter().flatten().find(|variable| variable.name == AUTHORITIES)?.value.as_ref()
+}
+
+/// Why a container will not start, such as an image that cannot be pulled.
+pub(crate) fn why_stuck(state: &ContainerState) -> Option<String> {
+    let waiting = state.waiting.as_ref()?;
+    let reason = waiting
+        .reason
+        .as_ref()
+        .filter(|reason| ["Err", "BackOff", "Invalid"].iter().any(|part| reason.contains(part)))?;
+    Some(waiting.message.as_ref().unwrap_or(reason).clone())
+}
+
+/// What comes next in attaching to a pod.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Add this ephemeral container. `after`: how the sidecar before it failed, if it did.
+    Inject {
+        container: Value,
+        after: Option<String>,
+    },
+    Connect {
+        sidecar: Running,
+        plan: PodPlan,
+    },
+    /// The running sidecar lacks a mount, and must give up its ports to one that has it.
+    Retire {
+        sidecar: Running,
+        successor: Value,
+    },
 }

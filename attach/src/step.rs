@@ -1,43 +1,27 @@
 //! Decides, from a pod as the API server shows it, what comes next in attaching to it.
 
-use k8s_openapi::{
-    api::core::v1::{ContainerStatus, Pod, PodSpec},
-    apimachinery::pkg::util::intstr::IntOrString,
-};
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::{Pod, PodSpec, VolumeMount};
 use kube::ResourceExt;
 use mcpfault_crds::{
     INJECT_LABEL,
     spec::{ExistingConnections, Target},
 };
-use mcpfault_protocol::link::{ADMIN_PORT, METRICS_PORT, PROXY_PORT, PodPlan};
+use mcpfault_protocol::link::PodPlan;
 use serde_json::{Value, json};
 
 use crate::{
+    ephemeral::{self, State},
+    gateway::Gateway,
     memory, mounts,
     obstacle::Obstacle,
-    resident,
-    sidecar::{AUTHORITIES, Running, SidecarSettings, Trust, authority},
+    port,
+    resident::{self, Resident},
+    sidecar::{Running, SidecarSettings, Step, Trust},
 };
 
-const PREFIX: &str = "mcpfault-";
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
-#[derive(Clone, Debug, PartialEq)]
-pub enum Step {
-    /// Add this ephemeral container. `after`: how the sidecar before it failed, if it did.
-    Inject {
-        container: Value,
-        after: Option<String>,
-    },
-    Connect {
-        sidecar: Running,
-        plan: PodPlan,
-    },
-    /// The running sidecar lacks a mount, and must give up its ports to one that has it.
-    Retire {
-        sidecar: Running,
-        successor: Value,
-    },
-}
 
 pub fn is_running(pod: &Pod) -> bool {
     pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running") && status.pod_ip.is_some())
@@ -60,139 +44,80 @@ pub fn next(
 ) -> Result<Step, Obstacle> {
     let name = pod.name_any();
     let spec = pod.spec.clone().unwrap_or_default();
+    check_kind(&name, &spec)?;
+    let address = || address_of(pod).ok_or_else(|| Obstacle::starting(&name));
+    if let Some(gateway) = Gateway::of(&spec) {
+        return gateway.next(pod, &spec, address()?, trust);
+    }
+    let resident = Resident::of(&spec);
+    let port = match &resident {
+        Some(resident) => resident.port(&name, target, place)?,
+        None => port::of(&name, &spec, target, place)?,
+    };
+    let (tls, mounts) =
+        target.tls.as_ref().map(|tls| mounts::for_tls(&name, &spec, port, tls, place)).transpose()?.unzip();
+    let mounts = mounts.unwrap_or_default();
+    let address = address()?;
+    if let Some(resident) = resident {
+        // It has no old connections, and one of the first release would not know `drain`.
+        let plan = PodPlan { port, existing_connections: ExistingConnections::Keep, tls };
+        return Ok(Step::Connect { sidecar: resident.running(pod, address, &mounts, trust)?, plan });
+    }
+    let plan = PodPlan { port, existing_connections: target.existing_connections.unwrap_or_default(), tls };
+    let mut new = ephemeral::new(pod, &spec, trust.current);
+    json_patch::merge(&mut new, &live_sidecar(settings, memory::arguments(&name, &spec)?, port, &mounts));
+    match ephemeral::newest(pod, &spec) {
+        None => Ok(Step::Inject { container: new, after: None }),
+        Some((_, State::Ended(after))) => Ok(Step::Inject { container: new, after }),
+        // It will never start, and so never hold the ports.
+        Some((last, State::Stuck(_))) if last.image.as_ref() != Some(&settings.image) => {
+            Ok(Step::Inject { container: new, after: None })
+        }
+        Some((_, State::Stuck(why))) => Err(ephemeral::not_started(&name, &why, &settings.image)),
+        Some((_, State::Starting)) => Err(Obstacle::starting(&name)),
+        Some((last, State::Running)) => {
+            let sidecar = Running { container: last.name.clone(), address, authority: trust.of(&name, &last.env)? };
+            let has = |wanted: &VolumeMount| last.volume_mounts.iter().flatten().any(|mount| mount.name == wanted.name);
+            Ok(if mounts.iter().all(has) {
+                Step::Connect { sidecar, plan }
+            } else {
+                Step::Retire { sidecar, successor: new }
+            })
+        }
+    }
+}
+
+fn check_kind(name: &str, spec: &PodSpec) -> Result<(), Obstacle> {
     if spec.host_network == Some(true) {
         let message = format!(
-            "pod {name} uses the node's network, where a redirect would affect the whole node: select other pods, or put `mcpfault run` in front of it"
+            "pod {name} uses the node's network, where a redirect would affect the whole node: select other pods, or put `mcpfault gateway` in front of it"
         );
         return Err(Obstacle::new("HostNetwork", message));
     }
     if spec.os.as_ref().is_some_and(|os| os.name != "linux") {
-        return Err(Obstacle::new("NotLinux", format!("pod {name} does not run Linux: select other pods")));
+        let message =
+            format!("pod {name} does not run Linux: select other pods, or put `mcpfault gateway` in front of it");
+        return Err(Obstacle::new("NotLinux", message));
     }
-    let resident = resident::Resident::of(&spec);
-    let port = resident
-        .as_ref()
-        .map_or_else(|| port(&name, &spec, target, place), |resident| resident.port(&name, target, place))?;
-    let (tls, mounts) =
-        target.tls.as_ref().map(|tls| mounts::for_tls(&name, &spec, port, tls, place)).transpose()?.unzip();
-    let mounts = mounts.unwrap_or_default();
-    let address = pod
-        .status
-        .as_ref()
-        .and_then(|status| status.pod_ip.as_ref()?.parse().ok())
-        .ok_or_else(|| Obstacle::starting(&name))?;
-    let plan = PodPlan { port, existing_connections: target.existing_connections.unwrap_or_default(), tls };
-    if let Some(resident) = resident {
-        // It has no old connections, and one of the first release would not know `drain`.
-        let plan = PodPlan { existing_connections: ExistingConnections::Keep, ..plan };
-        return Ok(Step::Connect { sidecar: resident.running(pod, address, &mounts, trust)?, plan });
-    }
-    let arguments = memory::arguments(&name, &spec)?;
-    let ephemeral = spec.ephemeral_containers.iter().flatten();
-    let ours: Vec<_> = ephemeral
-        .filter(|container| container.name.starts_with(PREFIX) && authority(&container.env).is_some())
-        .collect();
+    Ok(())
+}
+
+fn address_of(pod: &Pod) -> Option<IpAddr> {
+    pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()
+}
+
+/// What a live sidecar's container has beyond any other of ours. `port` is the server's.
+fn live_sidecar(settings: &SidecarSettings, arguments: Vec<String>, port: u16, mounts: &[VolumeMount]) -> Value {
     // To take over a connection, it binds the server's port.
     let capabilities =
         if port < FIRST_UNPRIVILEGED_PORT { &["NET_ADMIN", "NET_BIND_SERVICE"][..] } else { &["NET_ADMIN"] };
-    let new = json!({
-        "name": format!("{PREFIX}{}", spec.ephemeral_containers.as_ref().map_or(0, Vec::len) + 1),
+    json!({
         "image": settings.image,
         "imagePullPolicy": settings.pull_policy,
         "args": arguments,
-        "env": [{"name": AUTHORITIES, "value": trust.current}, {"name": "MCPFAULT_POD_UID", "value": pod.uid()}],
         "volumeMounts": mounts,
-        "terminationMessagePolicy": "FallbackToLogsOnError",
         // Only root keeps a capability that the runtime adds.
-        "securityContext": {
-            "runAsUser": 0,
-            "runAsNonRoot": false,
-            "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": true,
-            "capabilities": {"drop": ["ALL"], "add": capabilities},
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
-    });
-    // A patch may put a container anywhere in the list, so only the number in its name says which is the newest.
-    let Some(last) = ours.iter().max_by_key(|container| container.name[PREFIX.len()..].parse::<u32>().ok()) else {
-        return Ok(Step::Inject { container: new, after: None });
-    };
-    let state = status_of(pod, &last.name).and_then(|status| status.state.clone()).unwrap_or_default();
-    if let Some(ended) = state.terminated {
-        let how =
-            format!("exit code {}, {}", ended.exit_code, ended.message.or(ended.reason).unwrap_or_default().trim());
-        return Ok(Step::Inject { container: new, after: Some(how).filter(|_| ended.exit_code != 0) });
-    }
-    if let Some(waiting) = state.waiting.filter(|waiting| {
-        waiting
-            .reason
-            .as_ref()
-            .is_some_and(|reason| reason.contains("Err") || reason.contains("BackOff") || reason.contains("Invalid"))
-    }) {
-        // It will never start, and so never hold the ports.
-        if last.image.as_ref() != Some(&settings.image) {
-            return Ok(Step::Inject { container: new, after: None });
-        }
-        let why = waiting.message.or(waiting.reason).unwrap_or_default();
-        let image = &settings.image;
-        return Err(Obstacle::new(
-            "SidecarNotStarted",
-            format!("the sidecar in pod {name} cannot start ({why}): make sure that the node can get {image}"),
-        ));
-    }
-    if state.running.is_none() {
-        return Err(Obstacle::starting(&name));
-    }
-    let sidecar = Running { container: last.name.clone(), address, authority: trust.of(&name, &last.env)? };
-    if mounts.iter().all(|wanted| last.volume_mounts.iter().flatten().any(|mount| mount.name == wanted.name)) {
-        Ok(Step::Connect { sidecar, plan })
-    } else {
-        Ok(Step::Retire { sidecar, successor: new })
-    }
-}
-
-fn status_of<'a>(pod: &'a Pod, container: &str) -> Option<&'a ContainerStatus> {
-    pod.status.as_ref()?.ephemeral_container_statuses.as_ref()?.iter().find(|status| status.name == container)
-}
-
-fn port(pod: &str, spec: &PodSpec, target: &Target, place: usize) -> Result<u16, Obstacle> {
-    let declared = spec.containers.iter().flat_map(|container| container.ports.iter().flatten());
-    let declared: Vec<_> =
-        declared.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP")).collect();
-    let mut numbers: Vec<i32> = declared.iter().map(|port| port.container_port).collect();
-    numbers.sort_unstable();
-    numbers.dedup();
-    let field = format!("spec.targets[{place}].port");
-    if let Some(taken) = [PROXY_PORT, ADMIN_PORT, METRICS_PORT]
-        .into_iter()
-        .find(|own| numbers.contains(&i32::from(*own)) || target.port == Some(IntOrString::Int((*own).into())))
-    {
-        return Err(Obstacle::new(
-            "PortTaken",
-            format!("pod {pod} uses port {taken}, which the sidecar needs: move the server to another"),
-        ));
-    }
-    let number = match (&target.port, &numbers[..]) {
-        (Some(IntOrString::Int(number)), _) | (None, [number]) => Some(*number),
-        (Some(IntOrString::String(name)), _) => declared
-            .iter()
-            .find(|port| port.name.as_ref() == Some(name))
-            .map(|port| port.container_port)
-            .or(name.parse().ok()),
-        (None, []) => {
-            return Err(Obstacle::new("AmbiguousPort", format!("pod {pod} declares no TCP port: set {field}")));
-        }
-        (None, [some @ .., last]) => {
-            let some: Vec<_> = some.iter().map(i32::to_string).collect();
-            return Err(Obstacle::new(
-                "AmbiguousPort",
-                format!("pod {pod} declares ports {} and {last}: set {field}", some.join(", ")),
-            ));
-        }
-    };
-    let number = number.and_then(|number| number.try_into().ok());
-    number.ok_or_else(|| {
-        Obstacle::new("UnknownPort", format!("pod {pod} declares no TCP port of the name in {field}: give its number"))
+        "securityContext": {"runAsUser": 0, "runAsNonRoot": false, "capabilities": {"add": capabilities}},
     })
 }
 
@@ -210,7 +135,9 @@ pub fn refusal(pod: &Pod, message: &str) -> Obstacle {
             format!("kubectl label namespace {namespace} pod-security.kubernetes.io/enforce=privileged --overwrite");
         Obstacle::new(
             "PodSecurity",
-            format!("Pod Security refuses a live sidecar in pod {pod}. {resident}. To allow a live one: {cure}"),
+            format!(
+                "Pod Security refuses a live sidecar in pod {pod}. {resident}. `mcpfault preflight` says whether that would work, or a gateway. To allow a live one: {cure}"
+            ),
         )
     } else {
         Obstacle::new("InjectionRefused", format!("cannot add the sidecar to pod {pod}: {message}"))

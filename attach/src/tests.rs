@@ -139,3 +139,39 @@ fn a_resident_sidecar_is_used_as_it_is_and_known_again_after_a_restart() {
     assert_ne!(with(0, json!({})), with(1, json!({})));
     assert!(with(0, json!({"port": 9090})).unwrap_err().message.contains("in front of port mcp (8080)"));
 }
+
+#[test]
+fn a_gateway_is_told_whom_to_trust_by_a_container_with_no_privilege_and_then_dialled() {
+    let settings = gateway::Settings {
+        name: "front",
+        namespace: None,
+        upstream: "https://tools.example",
+        image: "its-own",
+        pull_secrets: &[],
+        replicas: 1,
+        port: 8080,
+        ca_config_map: None,
+    };
+    let next = |told: Option<(&str, Value)>| {
+        let mut spec = settings.deployment()["spec"]["template"]["spec"].take();
+        let mut status = json!({"containerStatuses": [{"name": "mcpfault-gateway", "state": {"running": {}}}]});
+        if let Some((authority, state)) = told {
+            spec["ephemeralContainers"] =
+                json!([{"name": "mcpfault-1", "env": [{"name": AUTHORITIES, "value": authority}]}]);
+            status["ephemeralContainerStatuses"] = json!([{"name": "mcpfault-1", "state": state}]);
+        }
+        step(spec, status, json!({"port": 8080, "existingConnections": "drain"}))
+    };
+    let done = json!({"terminated": {"exitCode": 0}});
+
+    let Ok(Step::Inject { container, .. }) = next(None) else { panic!() };
+    assert_eq!(
+        (&container["image"], &container["securityContext"]["capabilities"]),
+        (&json!("its-own"), &json!({"drop": ["ALL"]}))
+    );
+    assert_eq!(next(Some(("ours", json!({"running": {}})))).unwrap_err().reason, "Starting");
+    assert!(
+        matches!(next(Some(("ours", done.clone()))), Ok(Step::Connect { sidecar, .. }) if sidecar.authority == "ours")
+    );
+    assert!(matches!(next(Some(("forgotten", done))), Ok(Step::Inject { after: None, .. })));
+}
