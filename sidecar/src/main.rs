@@ -21,6 +21,9 @@ struct Arguments {
     /// Hold fewer calls than usual, to fit a memory limit.
     #[arg(long, value_name = "COUNT")]
     held_calls: Option<usize>,
+    /// How much of its pod's memory a live sidecar may use.
+    #[arg(long, value_name = "MIB")]
+    memory: Option<u64>,
     /// Be a resident sidecar in front of the server on this port, where otherwise connections are redirected.
     #[arg(long, value_name = "PORT")]
     resident: Option<u16>,
@@ -30,6 +33,9 @@ struct Arguments {
     /// Only leave the authorities where the gateway in this pod finds them.
     #[arg(long, requires = "authorities")]
     introduce: bool,
+    /// Only ask whether the sidecar in this pod is alive.
+    #[arg(long)]
+    probe: bool,
 }
 
 #[cfg(target_os = "linux")]
@@ -37,7 +43,11 @@ fn main() -> anyhow::Result<()> {
     use mcpfault_proxy::Limits;
     use mcpfault_sidecar::pod::{self, Placement};
 
-    let Arguments { authorities, pod_uid, small, held_calls, resident, gateway, introduce } = Arguments::parse();
+    let Arguments { authorities, pod_uid, small, held_calls, memory, resident, gateway, introduce, probe } =
+        Arguments::parse();
+    if probe {
+        return Ok(pod::probe()?);
+    }
     if introduce {
         return Ok(pod::introduce(&authorities.unwrap_or_default())?);
     }
@@ -47,7 +57,7 @@ fn main() -> anyhow::Result<()> {
     let placement = match (resident, gateway) {
         (Some(port), _) => Placement::Resident { port },
         (None, Some(upstream)) => Placement::Gateway { upstream },
-        (None, None) => Placement::Live,
+        (None, None) => Placement::Live { memory_mib: memory },
     };
     pod::run(pod::Settings { authorities, pod_uid, limits, placement }).map_err(anyhow::Error::from_boxed)
 }

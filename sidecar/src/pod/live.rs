@@ -19,6 +19,7 @@ use tokio::{
 
 use super::{
     drain::Drain,
+    memory::Shortage,
     redirect::{self, Live, Runs, identity},
     trial::Trial,
 };
@@ -33,9 +34,17 @@ pub async fn serve(
     traffic: TcpListener,
     runs: Runs,
     pod_address: Arc<OnceLock<IpAddr>>,
+    memory_mib: Option<u64>,
 ) -> io::Result<()> {
     let (moved, moved_connections) = mpsc::unbounded_channel();
-    let live = Arc::new(Live { trial: Trial::new(pod_address), drain: Arc::new(Drain::new(moved)) });
+    let live = Arc::new(Live {
+        trial: Trial::new(pod_address),
+        drain: Arc::new(Drain::new(moved)),
+        shortage: Shortage::default(),
+    });
+    if let Some(allowance) = memory_mib {
+        live.shortage.watch(proxy.clone(), allowance)?;
+    }
     tokio::spawn(redirect::keep_for_each(proxy.clone(), runs, Some(live.clone())));
     tokio::spawn(serve_moved(proxy.clone(), moved_connections));
     let own = proxy.clone();

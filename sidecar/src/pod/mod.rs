@@ -5,6 +5,7 @@ mod bypass;
 mod drain;
 mod gateway;
 mod live;
+mod memory;
 mod netlink;
 mod nftables;
 mod pulse;
@@ -32,8 +33,8 @@ use tokio::{
     time::sleep,
 };
 
-pub use self::trust::introduce;
 use self::{pulse::Pulse, redirect::Runs, trust::Trust, view::View};
+pub use self::{pulse::probe, trust::introduce};
 
 /// A sidecar that this one replaces may need a moment to give up the ports.
 const BIND_TIMEOUT: Duration = Duration::from_secs(5);
@@ -51,7 +52,10 @@ pub struct Settings {
 
 /// How connections come to the proxy.
 pub enum Placement {
-    Live,
+    /// With how much of the pod's memory it may use, if the pod has a limit.
+    Live {
+        memory_mib: Option<u64>,
+    },
     /// With the server's port.
     Resident {
         port: u16,
@@ -83,7 +87,7 @@ pub fn run(settings: Settings) -> Result<(), BoxError> {
         }));
         let traffic = TcpListener::from_std(traffic)?;
         match placement {
-            Placement::Live => live::serve(&proxy, traffic, runs, pod_address).await?,
+            Placement::Live { memory_mib } => live::serve(&proxy, traffic, runs, pod_address, memory_mib).await?,
             Placement::Resident { port } => resident::serve(&proxy, traffic, runs, port).await?,
             Placement::Gateway { upstream } => gateway::serve(&proxy, traffic, runs, &upstream).await?,
         }

@@ -1,10 +1,13 @@
 //! What the kubelet's probes ask of a resident sidecar or a gateway.
 
 use std::{
+    io::{self, BufRead, BufReader, Write},
+    net::{Ipv4Addr, TcpStream},
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use mcpfault_protocol::link::METRICS_PORT;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
@@ -30,4 +33,14 @@ impl Pulse {
     pub fn is_alive(&self) -> bool {
         self.0.lock().elapsed() < STALLED
     }
+}
+
+/// Asks for `/healthz` from inside the pod, for where a mesh would turn the kubelet away.
+pub fn probe() -> io::Result<()> {
+    let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, METRICS_PORT))?;
+    stream.set_read_timeout(Some(STALLED))?;
+    stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n")?;
+    let mut status = String::new();
+    BufReader::new(stream).read_line(&mut status)?;
+    if status.contains(" 200 ") { Ok(()) } else { Err(io::Error::other(status)) }
 }

@@ -8,7 +8,7 @@ use mcpfault_protocol::link::{PodPlan, Redirect};
 use mcpfault_proxy::{Identity, Proxy, Run, Sources};
 use tokio::{sync::mpsc::UnboundedReceiver, task::spawn_blocking, time::sleep};
 
-use super::{bypass::BypassWatch, drain::Drain, nftables, sockets, trial::Trial};
+use super::{bypass::BypassWatch, drain::Drain, memory::Shortage, nftables, sockets, trial::Trial};
 
 const RENEW_EVERY: Duration = Duration::from_millis(500);
 const RETRY_EVERY: Duration = Duration::from_millis(100);
@@ -20,6 +20,7 @@ pub type Runs = UnboundedReceiver<Arc<Run>>;
 pub struct Live {
     pub trial: Trial,
     pub drain: Arc<Drain>,
+    pub shortage: Shortage,
 }
 
 /// One run's redirect at a time, so that the last one's release cannot undo the next one's lease. `live` is None in a
@@ -95,6 +96,12 @@ struct RedirectLease {
 
 impl RedirectLease {
     fn renew(&mut self, proxy: &Proxy) -> io::Result<Redirect> {
+        if self.live.as_ref().is_some_and(|live| live.shortage.is_on()) {
+            nftables::redirect::lease(None)?;
+            return Err(io::Error::other(
+                "it is short of memory, so new connections go straight to the server; raise the pod's limit",
+            ));
+        }
         // After any failure it is installed again.
         if !std::mem::take(&mut self.is_installed) {
             self.install()?;
