@@ -8,12 +8,16 @@ use mcpfault_protocol::link::{ADMIN_PORT, METRICS_PORT, PROXY_PORT};
 use serde_json::{Value, json};
 
 use crate::{
-    AUTHORITIES, SidecarSettings, memory, mounts,
+    AUTHORITIES, SidecarSettings, memory,
+    mesh::Mesh,
+    mounts,
     resident::{CONTAINER, FLAG, TLS_VOLUMES},
 };
 
 /// On a pod with several ports: the name or number of its MCP server's.
 const PORT_ANNOTATION: &str = "mcpfault.dev/port";
+/// Where the image has it.
+const PROGRAM: &str = "/program";
 const NO_TOKEN: &str = "mcpfault-no-token";
 const HANDLERS: [&str; 5] =
     ["/livenessProbe", "/readinessProbe", "/startupProbe", "/lifecycle/postStart", "/lifecycle/preStop"];
@@ -96,7 +100,14 @@ pub fn changes(
         );
         volume_mounts.push(json!({"name": name, "mountPath": mounts::path_of(name), "readOnly": true}));
     }
-    let probe = |period: u32| json!({"httpGet": {"path": "/healthz", "port": METRICS_PORT}, "periodSeconds": period, "timeoutSeconds": 3});
+    let is_behind_a_proxy = Mesh::of(pod).is_some_and(Mesh::has_sidecar);
+    let probe = |period: u32| match is_behind_a_proxy {
+        // Starting a process costs more than a request, so it is done half as often.
+        true => json!({"exec": {"command": [PROGRAM, "--probe"]}, "periodSeconds": period * 2, "timeoutSeconds": 3}),
+        false => {
+            json!({"httpGet": {"path": "/healthz", "port": METRICS_PORT}, "periodSeconds": period, "timeoutSeconds": 3})
+        }
+    };
     let as_root = spec.security_context.as_ref().is_some_and(|context| context.run_as_user == Some(0));
     let held_calls = memory::resident_argument(&settings.resources, spec);
     let sidecar = json!({
@@ -127,6 +138,11 @@ pub fn changes(
     });
     changes.push(append("initContainers", spec.init_containers.is_some(), sidecar));
     changes.push(append("volumes", spec.volumes.is_some(), json!({"name": NO_TOKEN, "downwardAPI": {}})));
+    let own_secrets = || spec.image_pull_secrets.iter().flatten();
+    let missing = settings.pull_secrets.iter().filter(|name| own_secrets().all(|own| own.name != **name));
+    for (place, name) in missing.enumerate() {
+        changes.push(append("imagePullSecrets", place > 0 || spec.image_pull_secrets.is_some(), json!({"name": name})));
+    }
     Ok(changes)
 }
 
@@ -182,7 +198,7 @@ mod tests {
     #[test]
     fn only_the_ports_name_and_what_refers_to_it_are_changed() {
         let pod = pod(json!(null), json!([{"containerPort": 80, "name": "mcp"}]));
-        let settings = SidecarSettings { image: "i".into(), pull_policy: "Never".into(), resources: json!({}) };
+        let settings = SidecarSettings { image: "i".into(), ..SidecarSettings::default() };
         let changes = changes(&pod, &port(&pod).unwrap(), &settings, "pem").unwrap();
         let paths: Vec<_> =
             changes.iter().map(|change| change.path().as_str().replace("/spec/containers/0", "")).collect();
@@ -194,5 +210,46 @@ mod tests {
             "/spec/volumes",
         ];
         assert_eq!(paths, wanted);
+    }
+
+    /// The pod once the webhook has changed it.
+    fn injected(mut pod: Value, pull_secrets: &[&str]) -> Value {
+        let known: Pod = serde_json::from_value(pod.clone()).unwrap();
+        let pull_secrets = pull_secrets.iter().map(|name| name.to_string()).collect();
+        let settings = SidecarSettings { pull_secrets, ..SidecarSettings::default() };
+        json_patch::patch(&mut pod, &changes(&known, &port(&known).unwrap(), &settings, "pem").unwrap()).unwrap();
+        pod["spec"].take()
+    }
+
+    fn server() -> Value {
+        json!({"name": "a", "ports": [{"containerPort": 80, "name": "mcp"}]})
+    }
+
+    #[test]
+    fn a_pod_gets_the_pull_secrets_that_it_lacks() {
+        for (own, wanted) in [(json!(null), ["x", "y"]), (json!([{"name": "y"}]), ["y", "x"])] {
+            let spec = injected(json!({"spec": {"containers": [server()], "imagePullSecrets": own}}), &["x", "y"]);
+            assert_eq!(spec["imagePullSecrets"], json!(wanted.map(|name| json!({"name": name}))));
+        }
+    }
+
+    #[test]
+    fn behind_a_meshs_sidecar_the_probes_do_not_cross_the_network() {
+        for (beside, how) in [("istio-proxy", "exec"), ("linkerd-proxy", "exec"), ("logs", "httpGet")] {
+            let spec = injected(json!({"spec": {"containers": [server(), {"name": beside}]}}), &[]);
+            let sidecar = &spec["initContainers"][0];
+            assert!(
+                sidecar["readinessProbe"][how].is_object() && sidecar["livenessProbe"][how].is_object(),
+                "{beside}"
+            );
+        }
+    }
+
+    #[test]
+    fn fields_from_a_later_kubernetes_are_kept() {
+        let mut server = server();
+        server["ports"][0]["later"] = json!(1);
+        let spec = injected(json!({"spec": {"containers": [server], "later": {"a": 2}}}), &[]);
+        assert_eq!((&spec["containers"][0]["ports"][0]["later"], &spec["later"]["a"]), (&json!(1), &json!(2)));
     }
 }

@@ -1,12 +1,14 @@
 //! Decides whether and how a pod gets a sidecar. There is no I/O here, so the operator and `mcpfault preflight` reach the
 //! same answers from the same objects.
 
+pub mod admission;
 mod ephemeral;
 pub mod gateway;
 pub mod inject;
 mod install;
 pub mod limits;
 pub mod memory;
+mod mesh;
 pub mod mounts;
 mod namespace;
 mod obstacle;
@@ -20,6 +22,7 @@ mod tests;
 
 pub use self::{
     install::Install,
+    mesh::Mesh,
     namespace::{is_opted_in, not_opted_in},
     obstacle::Obstacle,
     sidecar::{AUTHORITIES, Running, SidecarSettings, Step, Trust},

@@ -7,9 +7,12 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::ResourceExt;
-use mcpfault_crds::spec::Target;
+use mcpfault_crds::{INJECT_LABEL, spec::Target};
 
-use crate::{Obstacle, Running, Trust};
+use crate::{
+    obstacle::Obstacle,
+    sidecar::{Running, Trust, why_stuck},
+};
 
 pub const CONTAINER: &str = "mcpfault";
 /// Followed by the server's port.
@@ -75,21 +78,44 @@ impl<'a> Resident<'a> {
     }
 }
 
+/// A resident sidecar that cannot start, and so keeps its server from starting.
+pub struct Stuck {
+    pub image: String,
+    pub obstacle: Obstacle,
+}
+
+pub fn stuck(pod: &Pod) -> Option<Stuck> {
+    let image = Resident::of(pod.spec.as_ref()?)?.container.image.clone()?;
+    let status =
+        pod.status.as_ref()?.init_container_statuses.as_ref()?.iter().find(|status| status.name == CONTAINER)?;
+    // One that has run before is only waiting to be restarted.
+    let why =
+        why_stuck(status.state.as_ref()?).filter(|_| status.restart_count == 0 && status.container_id.is_none())?;
+    let name = pod.name_any();
+    let message = format!(
+        "pod {name} cannot start, since its resident sidecar cannot ({why}): make sure that the node can get {image}, or take the label {INJECT_LABEL} off the pod's template"
+    );
+    Some(Stuck { image, obstacle: Obstacle::new("SidecarNotStarted", message) })
+}
+
 /// What to change, if the Service sends calls to the pod's server past its resident sidecar.
 pub fn bypass(pod: &Pod, service: &Service) -> Option<String> {
-    let resident = Resident::of(pod.spec.as_ref()?)?;
-    let spec = service.spec.as_ref()?;
-    let selector = spec.selector.as_ref().filter(|selector| !selector.is_empty())?;
-    let selects_the_pod = selector.iter().all(|(key, value)| pod.labels().get(key) == Some(value));
-    if !selects_the_pod {
-        return None;
-    }
-    let name = service.name_any();
-    let number = resident.server_port;
-    let port_name = resident.port_name;
-    let mut ports =
-        spec.ports.iter().flatten().filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"));
-    ports.any(|port| port.target_port == Some(IntOrString::Int(number.into()))).then(|| {
-        format!("Service {name} has targetPort {number}, which bypasses the resident sidecar: change it to the port's name, {port_name}")
+    let Resident { server_port, port_name, .. } = Resident::of(pod.spec.as_ref()?)?;
+    leads_to_number(service, pod, server_port.into()).then(|| {
+        let name = service.name_any();
+        format!("Service {name} has targetPort {server_port}, which bypasses the resident sidecar: change it to the port's name, {port_name}")
     })
+}
+
+pub fn selects(service: &Service, pod: &Pod) -> bool {
+    let selector =
+        service.spec.as_ref().and_then(|spec| spec.selector.as_ref()).filter(|selector| !selector.is_empty());
+    selector.is_some_and(|selector| selector.iter().all(|(key, value)| pod.labels().get(key) == Some(value)))
+}
+
+/// Whether the Service sends calls to this port of the pod by its number.
+pub fn leads_to_number(service: &Service, pod: &Pod, number: i32) -> bool {
+    let ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
+    let mut tcp = ports.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"));
+    selects(service, pod) && tcp.any(|port| port.target_port == Some(IntOrString::Int(number)))
 }

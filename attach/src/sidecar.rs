@@ -17,6 +17,9 @@ pub struct SidecarSettings {
     pub image: String,
     #[arg(long = "sidecar-pull-policy", default_value = "IfNotPresent")]
     pub pull_policy: String,
+    /// A pull secret to add to a pod that gets a resident sidecar. It is looked for in that pod's namespace.
+    #[arg(long = "sidecar-pull-secret")]
+    pub pull_secrets: Vec<String>,
     /// A resident sidecar's requests and limits, as JSON.
     #[arg(long = "sidecar-resources", default_value = "{}", value_parser = |text: &str| serde_json::from_str::<Value>(text))]
     pub resources: Value,

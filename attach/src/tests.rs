@@ -14,7 +14,7 @@ fn step(spec: Value, status: Value, target: Value) -> Result<Step, Obstacle> {
         "status": merged(json!({"phase": "Running", "podIP": "127.0.0.1"}), status),
     });
     let target = serde_json::from_value(merged(json!({"selector": {}}), target)).unwrap();
-    let settings = SidecarSettings { image: "sidecar:2".into(), pull_policy: "Never".into(), resources: json!({}) };
+    let settings = SidecarSettings { image: "sidecar:2".into(), ..SidecarSettings::default() };
     next(
         &serde_json::from_value(pod).unwrap(),
         &target,

@@ -5,7 +5,8 @@ image:
   tag: ""
   pullPolicy: IfNotPresent
 
-# For the operator's own image. A sidecar is pulled with the secrets of the pod that it joins.
+# For the operator's image. Their names are also added to each pod that gets a resident sidecar, so put Secrets of the same
+# names into the servers' namespaces. A live sidecar is pulled with the secrets that its pod has already.
 imagePullSecrets: []
 
 # One leads, and the others stand by. All serve the webhook.
@@ -43,6 +44,8 @@ webhook:
   # Gives labelled pods a resident sidecar. It needs a ClusterRole for its one configuration object.
   # Default: on, unless `namespaces` is set.
   enabled:
+  # On the operator's pods. A private GKE cluster reaches only 443 and 10250.
+  port: 10250
 
 sidecar:
   # For a resident one. A live one shares the limits of its pod.
@@ -91,6 +94,8 @@ resources:
 # As in RUST_LOG.
 logLevel: info
 
+# The chart sets no user id, so that OpenShift can. Set `runAsUser` here if a policy of yours wants one.
+podSecurityContext: {}
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []

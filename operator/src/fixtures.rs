@@ -66,7 +66,7 @@ pub fn pod_with_a_sidecar(name: &str) -> Pod {
 }
 
 pub fn with_new_sidecars<T>(follow: impl FnOnce((&SidecarSettings, &Trust)) -> T) -> T {
-    let settings = SidecarSettings { image: "sidecar".into(), pull_policy: "Never".into(), resources: json!({}) };
+    let settings = SidecarSettings { image: "sidecar".into(), ..SidecarSettings::default() };
     follow((&settings, &Trust { current: "ours", known: &["ours".into()] }))
 }
 

@@ -63,6 +63,9 @@ struct Arguments {
     /// This replica's pod.
     #[arg(long, env = "POD_NAME")]
     pod: String,
+    /// Where to serve the webhook. A private GKE cluster reaches only 443 and 10250.
+    #[arg(long, default_value_t = 10250)]
+    webhook_port: u16,
     /// How often to make a new certificate authority.
     #[arg(long, default_value = "2160h")]
     rotate_every: GoDuration,
@@ -109,7 +112,7 @@ async fn main() -> anyhow::Result<()> {
     if context.install.webhook.is_some() {
         let host = format!("{}-webhook.{}.svc", arguments.name, context.client.default_namespace());
         tokio::spawn(webhook::serve(
-            listen((arguments.listen.ip(), webhook::PORT).into()).await?,
+            listen((arguments.listen.ip(), arguments.webhook_port).into()).await?,
             host,
             context.clone(),
         ));

@@ -53,8 +53,10 @@ impl Readiness<'_> {
             0 => obstacle.clone(),
             more => Obstacle::new(obstacle.reason, format!("{} (and {more} more not attached)", obstacle.message)),
         };
-        let unready =
-            |place: &usize| Obstacle::new("PodsNotReady", format!("no pod of spec.targets[{place}] is ready yet"));
+        let unready = |place: &usize| {
+            let waiting = || Obstacle::new("PodsNotReady", format!("no pod of spec.targets[{place}] is ready yet"));
+            self.survey.stuck.clone().unwrap_or_else(waiting)
+        };
         self.survey.obstacles.first().map(others).or_else(|| self.survey.bare_targets.first().map(unready))
     }
 

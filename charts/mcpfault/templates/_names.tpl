@@ -35,6 +35,11 @@ labels: {{- include "mcpfault.labels" . | nindent 2 }}
 {{ if kindIs "bool" .Values.webhook.enabled | ternary .Values.webhook.enabled (empty .Values.namespaces) }}on{{ end }}
 {{- end }}
 
+{{/* `helm upgrade --reuse-values` gives no default to a value that the installed chart did not have. */}}
+{{- define "mcpfault.webhookPort" -}}
+{{ .Values.webhook.port | default 10250 }}
+{{- end }}
+
 {{- define "mcpfault.subjects" -}}
 subjects:
   - {kind: ServiceAccount, name: {{ include "mcpfault.name" . }}, namespace: {{ .Release.Namespace | quote }}}

@@ -21,11 +21,8 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- include "mcpfault.selector" . | nindent 14 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- /* No user id: OpenShift gives each namespace its own. Elsewhere the image's is used. */}}
+      securityContext: {{ merge (dict) (.Values.podSecurityContext | default dict) (dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault")) | toJson }}
       containers:
         - name: operator
           image: {{ include "mcpfault.image" (list . "operator") | quote }}
@@ -34,6 +31,9 @@ spec:
             - --sidecar-image={{ include "mcpfault.image" (list . "sidecar") }}
             - --sidecar-pull-policy={{ .Values.image.pullPolicy }}
             - {{ printf "--sidecar-resources=%s" (.Values.sidecar.resources | default dict | toJson) | quote }}
+            {{- range .Values.imagePullSecrets }}
+            - {{ printf "--sidecar-pull-secret=%s" .name | quote }}
+            {{- end }}
             - --name={{ include "mcpfault.name" . }}
             - --rotate-every={{ .Values.certificates.rotateEvery }}
             - --max-duration={{ .Values.limits.maxDuration }}
@@ -52,6 +52,7 @@ spec:
             {{- end }}
             {{- if include "mcpfault.webhook" . }}
             - --webhook={{ include "mcpfault.clusterName" . }}
+            - --webhook-port={{ include "mcpfault.webhookPort" . }}
             {{- end }}
             {{- if or .Values.prometheus.url .Values.prometheus.namespaces }}
             - {{ printf "--prometheus-url=%s" (required "prometheus.namespaces needs prometheus.url" .Values.prometheus.url) | quote }}
@@ -67,7 +68,7 @@ spec:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
           ports:
             - {name: metrics, containerPort: 8080}
-            - {name: webhook, containerPort: 8443}
+            - {name: webhook, containerPort: {{ include "mcpfault.webhookPort" . }}}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5

@@ -22,6 +22,8 @@ pub struct Survey {
     pub unready_target: Option<usize>,
     /// The targets that have no attached pod.
     pub bare_targets: Vec<usize>,
+    /// A pod that its resident sidecar keeps from starting.
+    pub stuck: Option<Obstacle>,
     /// What to change, if a Service leads past a resident sidecar.
     pub bypass: Option<String>,
 }
@@ -38,6 +40,7 @@ impl Survey {
         let mut survey = Survey {
             empty_target: (0..targets).find(|target| members_of(*target).next().is_none()),
             unready_target: (0..targets).find(|target| !is_ready(*target)),
+            stuck: members.values().find_map(|member| resident::stuck(&member.pod)).map(|stuck| stuck.obstacle),
             bare_targets: (0..targets).collect(),
             ..Survey::default()
         };

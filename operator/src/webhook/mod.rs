@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context as _, ensure};
+use anyhow::Context as _;
 use http_body_util::{BodyExt, Limited};
 use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -12,17 +12,19 @@ use k8s_openapi::{
     api::{admissionregistration::v1::MutatingWebhookConfiguration, core::v1::Pod, networking::v1::NetworkPolicy},
 };
 use kube::{
-    Api, ResourceExt,
-    api::Patch,
+    Api,
+    api::{ListParams, Patch},
     core::{
         DynamicObject,
         admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
     },
 };
 use mcpfault_attach::{
-    inject, policies,
+    admission::{self, Surroundings},
+    inject,
     resident::{self, Resident},
 };
+use mcpfault_crds::INJECT_LABEL;
 use serde_json::json;
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -32,7 +34,6 @@ use tokio::{
 
 use crate::context::Context;
 
-pub const PORT: u16 = 8443;
 const MAX_REVIEW_BYTES: usize = 4 << 20;
 const MAX_CONNECTIONS: usize = 64;
 /// Within the five seconds that the chart gives the webhook.
@@ -121,25 +122,14 @@ async fn changes(request: &AdmissionRequest<DynamicObject>, context: &Context) -
     if pod.spec.as_ref().and_then(Resident::of).is_some() {
         return Ok(Vec::new());
     }
-    ensure!(!context.install.limits.forbids(namespace), "namespace {namespace} is forbidden");
-    let port = inject::port(&pod)?;
     let policies = Api::<NetworkPolicy>::namespaced(context.client.clone(), namespace);
-    let (version, policies) =
-        tokio::try_join!(context.client.apiserver_version(), async { policies.list(&Default::default()).await })?;
-    let minor = version.minor.trim_end_matches('+').parse::<u32>().unwrap_or(0);
-    ensure!(
-        version.major != "1" || minor >= 33,
-        "it takes Kubernetes 1.33 for a Service to find a native sidecar's port"
-    );
-    if let Some(policy) =
-        policies.iter().find(|policy| policies::would_cut_off(policy, &policies.items, pod.labels(), &port))
-    {
-        anyhow::bail!(
-            "NetworkPolicy {} allows port {} and not 17410, the sidecar's: allow both",
-            policy.name_any(),
-            port.number
-        );
-    }
+    let pods = Api::<Pod>::namespaced(context.client.clone(), namespace);
+    let all = ListParams::default();
+    let pending = ListParams::default().labels(INJECT_LABEL).fields("status.phase=Pending").match_any();
+    let (version, policies, pending) =
+        tokio::try_join!(context.client.apiserver_version(), policies.list(&all), pods.list(&pending))?;
+    let around = Surroundings { namespace, version: &version, policies: &policies.items, pending: &pending.items };
+    let port = admission::admit(&pod, &context.install, &around)?;
     inject::changes(&pod, &port, &context.install.sidecar, context.authorities().current())
 }
 
