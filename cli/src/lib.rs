@@ -121,6 +121,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// `name` is what people type to call it.
 #[tokio::main]
 pub async fn run(name: &'static str) -> ExitCode {
+    cluster::drop_empty_exemptions();
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,rmcp=off,kube_client=off".into());
     tracing_subscriber::fmt()
         .with_env_filter(filter)

@@ -1,13 +1,9 @@
 //! An experiment that runs in a cluster.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use kube::{
-    Api, Client, Config, ResourceExt,
-    api::Patch,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::{Api, Client, ResourceExt, api::Patch};
 use mcpfault_analysis::{report::Report, trace};
 use mcpfault_crds::{
     experiment::Experiment,
@@ -24,51 +20,10 @@ use mcpfault_talk::Stages;
 use serde_json::json;
 use tokio::time::sleep;
 
+use super::connection::{ClusterArguments, plainly};
 use crate::terminal::tell;
 
 pub const POLL: Duration = Duration::from_millis(200);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-
-#[derive(clap::Args)]
-pub struct ClusterArguments {
-    /// The namespace, as for kubectl.
-    #[arg(short, long)]
-    pub namespace: Option<String>,
-    /// The kubeconfig's context.
-    #[arg(long)]
-    context: Option<String>,
-    /// The kubeconfig file.
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-}
-
-impl ClusterArguments {
-    pub fn are_given(&self) -> bool {
-        self.namespace.is_some() || self.context.is_some() || self.kubeconfig.is_some()
-    }
-
-    /// The client's default namespace is the one that is meant.
-    pub async fn connect(&self) -> anyhow::Result<Client> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let mut config = match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
-            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-            (None, None) => Config::infer().await.map_err(|error| anyhow::anyhow!("cannot find a cluster: {error}"))?,
-        };
-        config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
-        config.read_timeout = Some(CONNECT_TIMEOUT * 3);
-        Ok(Client::try_from(config)?)
-    }
-}
-
-/// The API server's own words, where it has any.
-pub fn plainly(error: kube::Error) -> anyhow::Error {
-    match error {
-        kube::Error::Api(refusal) => anyhow::anyhow!("{}", refusal.message),
-        error => anyhow::Error::new(error).context("cannot reach the cluster"),
-    }
-}
 
 pub struct ClusterRun {
     experiments: Api<McpFaultExperiment>,
