@@ -69,6 +69,12 @@ enum Command {
     Trace(commands::trace::Arguments),
     /// Give a run's report as text, JSON, JUnit or one HTML page, or set several runs side by side.
     Report(commands::report::Arguments),
+    /// Run an experiment in the cluster again, under a new name. The earlier run and its report stay.
+    Rerun(commands::again::Rerun),
+    /// Start a schedule's experiment now.
+    Trigger(commands::again::Trigger),
+    /// Show the verdicts and figures of a schedule's runs, or of an experiment and its reruns.
+    History(commands::history::Arguments),
     /// Stop an experiment's faults and its clock.
     Pause(Named),
     /// Go on after a pause.
@@ -154,6 +160,9 @@ async fn dispatch(Arguments { command, output }: Arguments) -> anyhow::Result<Ex
         Command::Watch(arguments) => commands::watch::run(arguments, output).await,
         Command::Trace(arguments) => commands::trace::run(arguments, output).await,
         Command::Report(arguments) => commands::report::run(arguments, output).await,
+        Command::Rerun(arguments) => commands::again::rerun(arguments, output).await,
+        Command::Trigger(arguments) => commands::again::trigger(arguments, output).await,
+        Command::History(arguments) => commands::history::run(arguments, output).await,
         Command::Pause(named) => steer::run(named, Action::Pause(true), output).await,
         Command::Resume(named) => steer::run(named, Action::Pause(false), output).await,
         Command::Next(named) => steer::run(named, Action::Next, output).await,

@@ -1,7 +1,7 @@
 //! A report as text.
 
 use mcpfault_analysis::{
-    report::{Figures, Report, Share, StageRow},
+    report::{Report, Share, StageRow},
     trace::Line,
 };
 use mcpfault_crds::status::Totals;
@@ -11,13 +11,12 @@ use crate::terminal::table;
 
 const MAX_CASES_SHOWN: usize = 3;
 
-pub fn inflation(figures: &Figures) -> String {
-    let about = if figures.totals.tokens_estimated { "~" } else { "" };
-    figures.totals.token_inflation.map_or("-".into(), |inflation| format!("{about}{inflation:.2}x"))
+pub fn inflation(totals: &Totals) -> String {
+    let about = if totals.tokens_estimated { "~" } else { "" };
+    totals.token_inflation.map_or("-".into(), |inflation| format!("{about}{inflation:.2}x"))
 }
 
-pub fn recovered(figures: &Figures) -> String {
-    let totals = &figures.totals;
+pub fn recovered(totals: &Totals) -> String {
     match totals.recovered + totals.unrecovered + totals.undecided {
         0 => "-".into(),
         episodes => format!("{} of {episodes}", totals.recovered),
@@ -81,7 +80,7 @@ pub fn of(report: &Report) -> String {
     let row = |StageRow { name, figures, .. }: &StageRow| {
         let totals = &figures.totals;
         let counts = [totals.calls, totals.faults, totals.retries].map(|count| count.to_string());
-        [[name.clone()].as_slice(), &counts, &[recovered(figures), totals.tool_tokens.to_string(), inflation(figures)]]
+        [[name.clone()].as_slice(), &counts, &[recovered(totals), totals.tool_tokens.to_string(), inflation(totals)]]
             .concat()
     };
     let heading =

@@ -1,6 +1,6 @@
 //! `McpFaultSchedule`: makes experiments from a template, with a CronJob's field names.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use croner::{
     Cron,
@@ -8,11 +8,18 @@ use croner::{
 };
 use jiff::{Timestamp, tz::TimeZone};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use kube::CustomResource;
+use kube::{CustomResource, Resource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{problem::Problem, spec::Spec};
+use crate::{
+    duration::GoDuration,
+    problem::Problem,
+    spec::{McpFaultExperiment, Spec},
+};
+
+/// On each of a schedule's experiments, the schedule's name.
+pub const LABEL: &str = "mcpfault.dev/schedule";
 
 /// Makes an McpFaultExperiment from a template at set times.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -103,7 +110,27 @@ pub struct Times {
     zone: TimeZone,
 }
 
+impl McpFaultSchedule {
+    /// One of its experiments. With no `start_at`, that starts at once.
+    pub fn experiment(&self, name: &str, start_at: Option<Time>) -> McpFaultExperiment {
+        let template = self.spec.job_template.clone();
+        let mut experiment = McpFaultExperiment::new(name, template.spec);
+        experiment.spec.start_at = start_at;
+        experiment.spec.start_deadline.get_or_insert(self.spec.deadline());
+        let metadata = template.metadata.unwrap_or_default();
+        experiment.metadata.labels = metadata.labels;
+        experiment.metadata.annotations = metadata.annotations;
+        experiment.labels_mut().insert(LABEL.into(), self.name_any());
+        experiment.metadata.owner_references = self.controller_owner_ref(&()).map(|owner| vec![owner]);
+        experiment
+    }
+}
+
 impl Schedule {
+    pub fn deadline(&self) -> GoDuration {
+        GoDuration(Duration::from_secs(self.starting_deadline_seconds.unwrap_or(300).into()))
+    }
+
     pub fn times(&self) -> Result<Times, Problem> {
         let problem = |field: &str, message: String| Problem { path: format!("spec.{field}"), message };
         let parser =

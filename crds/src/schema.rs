@@ -43,7 +43,7 @@ fn once_started(spec: &Value) -> Value {
     let rule = |since: &str, holds: String, field: &str, message: &str| {
         json!({
             "rule": format!("!has(oldSelf.status) || !has(oldSelf.status.{since}) || ({holds})"),
-            "message": format!("{message}: delete the experiment and apply it again"),
+            "message": format!("{message}: apply it under another name, or delete the experiment and apply it again"),
             "fieldPath": format!(".spec{field}"),
         })
     };

@@ -18,7 +18,6 @@ use mcpfault_crds::{
     spec::McpFaultExperiment,
     stored::{McpFaultReport, Stored, unzip},
 };
-use serde_json::json;
 
 use crate::publish::MANAGER;
 
@@ -69,7 +68,7 @@ pub async fn load(client: &Client, experiment: &McpFaultExperiment) -> kube::Res
 pub async fn store(client: Client, experiment: McpFaultExperiment, mut snapshot: Snapshot) -> anyhow::Result<usize> {
     let name = experiment.name_any();
     let namespace = experiment.namespace().unwrap_or_default();
-    snapshot.report.reproduce_with(&reproduce(&namespace, &name, snapshot.report.seed));
+    snapshot.report.reproduce_with(&format!("mcpfault rerun -n {namespace} {name}"));
     let turn = PACKING.lock().await;
     let mut stored = McpFaultReport::new(&name, tokio::task::spawn_blocking(|| pack(snapshot, MAX_BYTES)).await??);
     drop(turn);
@@ -79,14 +78,6 @@ pub async fn store(client: Client, experiment: McpFaultExperiment, mut snapshot:
         .patch(&name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(stored))
         .await?;
     Ok(bytes)
-}
-
-/// Makes the experiment anew, with the seed that it had.
-fn reproduce(namespace: &str, name: &str, seed: u64) -> String {
-    let patch = json!({"metadata": {"annotations": null, "resourceVersion": null, "uid": null}, "spec": {"seed": seed, "startAt": null}});
-    format!(
-        "kubectl -n {namespace} get mfe {name} -o json | kubectl patch --local -f - --type merge -p '{patch}' -o json | kubectl replace --force -f -"
-    )
 }
 
 fn pack(Snapshot { mut report, archive, facts, handover }: Snapshot, max_bytes: usize) -> std::io::Result<Stored> {
@@ -116,6 +107,8 @@ fn pack(Snapshot { mut report, archive, facts, handover }: Snapshot, max_bytes: 
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

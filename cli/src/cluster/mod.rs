@@ -3,9 +3,10 @@
 mod connection;
 mod http_proxy;
 mod run;
+pub mod series;
 
 pub use self::{
     connection::{ClusterArguments, plainly},
     http_proxy::drop_empty_exemptions,
-    run::{ClusterRun, POLL, read},
+    run::{ClusterRun, POLL, plain_name, read},
 };

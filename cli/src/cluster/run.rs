@@ -42,15 +42,19 @@ pub fn read(resource: &McpFaultExperiment) -> (Experiment, Steering) {
     (written, steering)
 }
 
+/// Takes `NAME`, or `KIND/NAME` as kubectl prints it.
+pub fn plain_name<'a>(name: &'a str, short_kind: &str, kind: &str) -> anyhow::Result<&'a str> {
+    let is_kind = |prefix: &str| prefix == short_kind || prefix.starts_with(&format!("mcpfault{kind}"));
+    let name = name.rsplit_once('/').filter(|(prefix, _)| is_kind(prefix)).map_or(name, |(_, name)| name);
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-.".contains(c);
+    ensure!(!name.is_empty() && name.chars().all(is_allowed), "{name:?} is not the name of any {kind}");
+    Ok(name)
+}
+
 impl ClusterRun {
     pub async fn find(arguments: &ClusterArguments, name: &str) -> anyhow::Result<ClusterRun> {
         let client = arguments.connect().await?;
-        let is_name = |c: char| c.is_ascii_alphanumeric() || "-.".contains(c);
-        let name = name
-            .rsplit_once('/')
-            .filter(|(kind, _)| *kind == "mfe" || kind.starts_with("mcpfaultexperiment"))
-            .map_or(name, |(_, name)| name);
-        ensure!(!name.is_empty() && name.chars().all(is_name), "{name:?} is not the name of an experiment");
+        let name = plain_name(name, "mfe", "experiment")?;
         let found = Api::default_namespaced(client.clone()).get_opt(name).await.map_err(plainly)?;
         let found =
             found.with_context(|| format!("namespace {} has no experiment {name}", client.default_namespace()))?;
@@ -88,7 +92,9 @@ impl ClusterRun {
             let (key, value) = match action {
                 Action::Abort(_) if status.phase.is_final() => return Ok(status),
                 _ if status.phase.is_final() => {
-                    bail!("experiment {name} has ended, and never runs again: delete it and apply it anew")
+                    bail!(
+                        "experiment {name} has ended, and never runs again: for another run, use `mcpfault rerun {name}`"
+                    )
                 }
                 Action::Abort(reason) => (steering::ABORT, Some(reason.clone())),
                 Action::Pause(paused) => (steering::PAUSED, paused.then(|| "true".into())),

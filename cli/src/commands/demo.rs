@@ -98,8 +98,8 @@ fn side_by_side(outcomes: &[Outcome]) -> String {
         row("tool calls", &|outcome| outcome.report.totals.totals.calls.to_string()),
         row("replies withheld", &|outcome| outcome.report.totals.totals.faults.to_string()),
         row("retries", &|outcome| outcome.report.totals.totals.retries.to_string()),
-        row("recovered", &|outcome| summary::recovered(&outcome.report.totals)),
-        row("token inflation", &|outcome| summary::inflation(&outcome.report.totals)),
+        row("recovered", &|outcome| summary::recovered(&outcome.report.totals.totals)),
+        row("token inflation", &|outcome| summary::inflation(&outcome.report.totals.totals)),
         row("refunded twice, by the server's ledger", &paid_twice),
         Vec::new(),
     ];

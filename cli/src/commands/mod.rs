@@ -1,7 +1,9 @@
 //! One file for each command.
 
+pub mod again;
 pub mod demo;
 pub mod halt;
+pub mod history;
 pub mod init;
 pub mod judge;
 pub mod matrix;

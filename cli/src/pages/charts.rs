@@ -36,10 +36,10 @@ pub fn by_stage(report: &Report) -> Markup {
             Some(Bar { whole: retries as f64, trouble: retries as f64, label: retries.to_string() })
         }))
         (chart("Recovered, and not", 1.0, |stage| {
-            stage.figures.recovery_share.map(|share| Bar { whole: 1.0, trouble: 1.0 - share.value, label: summary::recovered(&stage.figures) })
+            stage.figures.recovery_share.map(|share| Bar { whole: 1.0, trouble: 1.0 - share.value, label: summary::recovered(&stage.figures.totals) })
         }))
         (chart("Tokens expected, and those beyond", 1.0, |stage| {
-            stage.figures.totals.token_inflation.map(|times| Bar { whole: times, trouble: (times - 1.0).max(0.0), label: summary::inflation(&stage.figures) })
+            stage.figures.totals.token_inflation.map(|times| Bar { whole: times, trouble: (times - 1.0).max(0.0), label: summary::inflation(&stage.figures.totals) })
         }))
     } }
 }

@@ -45,7 +45,7 @@ impl<'a> Comparison<'a> {
                 report.totals.recovery_seconds.map(|seconds| summary::milliseconds(seconds.mean * 1000.0))
             }),
             row("repeated side effects", &|report| Some(report.totals.totals.repeated_side_effects.to_string())),
-            row("token inflation", &|report| Some(summary::inflation(&report.totals))),
+            row("token inflation", &|report| Some(summary::inflation(&report.totals.totals))),
         ]);
         rows
     }

@@ -40,13 +40,17 @@ pub fn report(saved: &Saved) -> String {
     let started = report.started_at.map(|at| at.strftime(" · %Y-%m-%d %H:%M:%S UTC").to_string());
     let tiles = [
         ("Calls", totals.totals.calls.to_string(), format!("{} hit by a fault", totals.totals.faults)),
-        ("Recovered", summary::recovered(totals), totals.recovery_share.map(summary::share).unwrap_or_default()),
+        (
+            "Recovered",
+            summary::recovered(&totals.totals),
+            totals.recovery_share.map(summary::share).unwrap_or_default(),
+        ),
         (
             "Retries",
             totals.totals.retries.to_string(),
             totals.retries_per_fault.map(|each| format!("{each:.2} per fault")).unwrap_or_default(),
         ),
-        ("Token inflation", summary::inflation(totals), format!("{} tool tokens", totals.totals.tool_tokens)),
+        ("Token inflation", summary::inflation(&totals.totals), format!("{} tool tokens", totals.totals.tool_tokens)),
         (
             "Repeated side effects",
             totals.totals.repeated_side_effects.to_string(),
@@ -106,10 +110,10 @@ fn figures(heading: &str, rows: &[Row]) -> Markup {
             calls,
             faults,
             retries,
-            summary::recovered(figures),
+            summary::recovered(&figures.totals),
             mean.unwrap_or_default(),
             tokens,
-            summary::inflation(figures),
+            summary::inflation(&figures.totals),
         ]
     };
     html! { div.scroll { table {

@@ -148,7 +148,7 @@ impl Member {
         let is_new = !self.injected.contains(&container_name);
         if is_new && self.injected.len() >= MAX_SIDECARS_EACH_RUN {
             let how = after.unwrap_or_default();
-            let cure = "see its log, then apply the experiment anew";
+            let cure = "see its log, then run the experiment again";
             return Obstacle::new(
                 "SidecarFailed",
                 format!("the sidecar in pod {pod_name} keeps ending ({how}): {cure}"),

@@ -1,11 +1,8 @@
 //! Decides what a schedule does now. There is no I/O here.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
 use mcpfault_crds::{
-    duration::GoDuration,
     schedule::{McpFaultSchedule, ScheduleStatus},
     spec::McpFaultExperiment,
     status::{Condition, Verdict, api_time},
@@ -42,8 +39,9 @@ pub fn next(schedule: &McpFaultSchedule, own: &[McpFaultExperiment], halted: boo
         .map_or(now, |time| Time(time.0.as_microsecond()).into());
     // Only the latest time counts, so missed ones never come in a burst.
     if let Some(due) = times.as_ref().ok().and_then(|times| times.latest(now)).filter(|due| *due > since) {
-        let deadline = deadline(schedule);
-        let experiment = experiment(schedule, due);
+        let deadline = spec.deadline();
+        let name = format!("{}-{}", schedule.name_any(), due.as_second() / 60);
+        let experiment = schedule.experiment(&name, Some(api_time(due)));
         let made = own.iter().any(|own| own.metadata.name == experiment.metadata.name);
         let skipped = match &status.active {
             _ if made => None,
@@ -92,24 +90,6 @@ pub fn next(schedule: &McpFaultSchedule, own: &[McpFaultExperiment], halted: boo
 /// None until it has ended.
 fn verdict(experiment: &McpFaultExperiment) -> Option<Verdict> {
     experiment.status.as_ref().filter(|status| status.phase.is_final())?.verdict
-}
-
-fn deadline(schedule: &McpFaultSchedule) -> GoDuration {
-    GoDuration(Duration::from_secs(schedule.spec.starting_deadline_seconds.unwrap_or(300).into()))
-}
-
-fn experiment(schedule: &McpFaultSchedule, due: Timestamp) -> McpFaultExperiment {
-    let name = schedule.name_any();
-    let template = schedule.spec.job_template.clone();
-    let mut experiment = McpFaultExperiment::new(&format!("{name}-{}", due.as_second() / 60), template.spec);
-    experiment.spec.start_at = Some(api_time(due));
-    experiment.spec.start_deadline.get_or_insert(deadline(schedule));
-    let metadata = template.metadata.unwrap_or_default();
-    experiment.metadata.labels = metadata.labels;
-    experiment.metadata.annotations = metadata.annotations;
-    experiment.labels_mut().insert(super::LABEL.into(), name);
-    experiment.metadata.owner_references = schedule.controller_owner_ref(&()).map(|owner| vec![owner]);
-    experiment
 }
 
 #[cfg(test)]

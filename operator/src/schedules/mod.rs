@@ -11,14 +11,15 @@ use kube::{
     api::{ListParams, Patch, PatchParams},
     runtime::{Controller, controller::Action, watcher::Config},
 };
-use mcpfault_crds::{schedule::McpFaultSchedule, spec::McpFaultExperiment};
+use mcpfault_crds::{
+    schedule::{LABEL, McpFaultSchedule},
+    spec::McpFaultExperiment,
+};
 use mcpfault_protocol::time::Time;
 use serde_json::json;
 
 use crate::{context::Context, publish::MANAGER};
 
-/// On each experiment, the name of its schedule.
-const LABEL: &str = "mcpfault.dev/schedule";
 /// Also makes up for a watch that has fallen silent.
 const LOOK_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
 

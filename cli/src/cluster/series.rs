@@ -1,0 +1,105 @@
+//! Runs that belong together: those of one schedule, or an experiment and its reruns.
+
+use anyhow::ensure;
+use kube::{Api, Client, ResourceExt};
+use mcpfault_crds::{schedule, spec::McpFaultExperiment};
+
+use super::connection::plainly;
+
+/// On a rerun: the name of its series. A label could not hold every name.
+const ANNOTATION: &str = "mcpfault.dev/rerun-of";
+const MAX_NAME_CHARS: usize = 253;
+/// With one of these on it, a GitOps tool would take a copy for its own, and prune it.
+const OWNERS_LABELS: [&str; 5] = [
+    "app.kubernetes.io/instance",
+    "app.kubernetes.io/managed-by",
+    "argoproj.io/",
+    "fluxcd.io/",
+    "applyset.kubernetes.io/",
+];
+
+/// That of its schedule, or of the first experiment of which it is a rerun, or else its own.
+pub fn name_of(experiment: &McpFaultExperiment) -> String {
+    let named = experiment.annotations().get(ANNOTATION).or(experiment.labels().get(schedule::LABEL));
+    named.cloned().unwrap_or_else(|| experiment.name_any())
+}
+
+/// The experiments of the client's namespace, oldest first.
+pub async fn all(client: &Client) -> anyhow::Result<Vec<McpFaultExperiment>> {
+    let api = Api::<McpFaultExperiment>::default_namespaced(client.clone());
+    let mut all = api.list(&Default::default()).await.map_err(plainly)?.items;
+    // Creation times are in whole seconds. Within one, a rerun's name is the longer.
+    all.sort_by_key(|experiment| (experiment.creation_timestamp(), experiment.name_any().len(), experiment.name_any()));
+    Ok(all)
+}
+
+/// A second run would wait for the first one's pods, and then start with nobody watching.
+pub fn ensure_none_is_going(all: &[McpFaultExperiment], series: &str) -> anyhow::Result<()> {
+    for experiment in all.iter().filter(|experiment| name_of(experiment) == series) {
+        let has_ended = experiment.status.as_ref().is_some_and(|status| status.phase.is_final());
+        ensure!(has_ended, "experiment {} has not ended yet: wait for it, or abort it", experiment.name_any());
+    }
+    Ok(())
+}
+
+/// The next of `earlier`'s series: the same spec, to start now, with none of its steering.
+pub fn rerun(earlier: &McpFaultExperiment, seed: Option<u64>, all: &[McpFaultExperiment]) -> McpFaultExperiment {
+    let series = name_of(earlier);
+    let is_rerun = |other: &&McpFaultExperiment| other.annotations().get(ANNOTATION) == Some(&series);
+    let numbers =
+        all.iter().filter(is_rerun).filter_map(|other| other.name_any().rsplit_once('-')?.1.parse::<u64>().ok());
+    let named = |number: u64| {
+        let suffix = format!("-{number}");
+        let stem: String = series.chars().take(MAX_NAME_CHARS - suffix.len()).collect();
+        format!("{}{suffix}", stem.trim_end_matches(['.', '-']))
+    };
+    let first_free = numbers.max().unwrap_or(1).saturating_add(1);
+    let name = (first_free..).map(named).find(|name| all.iter().all(|other| other.name_any() != *name));
+
+    let mut rerun = McpFaultExperiment::new(&name.unwrap_or_default(), earlier.spec.clone());
+    rerun.spec.start_at = None;
+    rerun.spec.seed = seed.or(earlier.spec.seed).or(earlier.status.as_ref().and_then(|status| status.seed));
+    rerun.labels_mut().clone_from(earlier.labels());
+    rerun.labels_mut().retain(|key, _| key != schedule::LABEL && !OWNERS_LABELS.iter().any(|part| key.contains(part)));
+    rerun.annotations_mut().insert(ANNOTATION.into(), series);
+    rerun
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn ended(metadata: Value) -> McpFaultExperiment {
+        let spec = json!({"targets": [], "stages": [], "startAt": "2030-01-01T00:00:00Z"});
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": {"phase": "Aborted", "seed": 5}}))
+            .unwrap()
+    }
+
+    #[test]
+    fn a_rerun_keeps_the_seed_and_drops_the_steering_the_time_and_the_owners() {
+        let labels = json!({"team": "a", "argocd.argoproj.io/instance": "b", schedule::LABEL: "weekly"});
+        let earlier =
+            ended(json!({"name": "weekly-31", "labels": labels, "annotations": {"mcpfault.dev/abort": "true"}}));
+
+        let next = rerun(&earlier, None, std::slice::from_ref(&earlier));
+
+        let wanted = json!({"name": "weekly-2", "labels": {"team": "a"}, "annotations": {ANNOTATION: "weekly"}});
+        assert_eq!((json!(next.metadata), next.spec.seed, next.spec.start_at), (wanted, Some(5), None));
+        assert_eq!(rerun(&earlier, Some(9), &[]).spec.seed, Some(9));
+    }
+
+    #[test]
+    fn a_rerun_gets_the_next_number_that_is_free() {
+        let rerun_of = |name: &str| ended(json!({"name": name, "annotations": {ANNOTATION: "day"}}));
+        let first = ended(json!({"name": "day"}));
+        for (others, wanted) in
+            [(vec![], "day-2"), (vec![rerun_of("day-9")], "day-10"), (vec![ended(json!({"name": "day-2"}))], "day-3")]
+        {
+            assert_eq!(rerun(&first, None, &others).name_any(), wanted);
+        }
+        assert_eq!(rerun(&rerun_of("day-2"), None, &[rerun_of("day-2")]).name_any(), "day-3");
+        assert_eq!(rerun(&ended(json!({"name": "a".repeat(253)})), None, &[]).name_any().len(), 253);
+    }
+}

@@ -1,0 +1,78 @@
+//! `mcpfault history`
+
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use kube::ResourceExt;
+use mcpfault_crds::{
+    spec::McpFaultExperiment,
+    status::{Status, Verdict},
+};
+use serde::Serialize;
+
+use crate::{
+    Output,
+    cluster::{ClusterArguments, plain_name, series},
+    summary,
+    terminal::table,
+};
+
+const HEADING: [&str; 10] =
+    ["NAME", "STARTED", "VERDICT", "CALLS", "FAULTS", "RETRIES", "RECOVERED", "REPEATED", "INFLATION", "FAILED CHECKS"];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A schedule, or any run of a schedule or of an experiment that was rerun. Default: every run in the namespace.
+    name: Option<String>,
+    #[command(flatten)]
+    cluster: ClusterArguments,
+}
+
+#[derive(Serialize)]
+struct Run {
+    name: String,
+    series: String,
+    #[serde(flatten)]
+    status: Status,
+}
+
+pub async fn run(Arguments { name, cluster }: Arguments, output: Output) -> anyhow::Result<ExitCode> {
+    let client = cluster.connect().await?;
+    let mut runs: Vec<_> = series::all(&client).await?.into_iter().map(Run::of).collect();
+    if let Some(name) = &name {
+        let name = plain_name(name, "mfs", "schedule").or_else(|_| plain_name(name, "mfe", "experiment"))?;
+        let series = runs.iter().find(|run| run.name == name).map_or(name.into(), |run| run.series.clone());
+        runs.retain(|run| run.series == series);
+        ensure!(!runs.is_empty(), "namespace {} has no run of {name}", client.default_namespace());
+    }
+    let rows: Vec<_> = [HEADING.map(String::from).to_vec()].into_iter().chain(runs.iter().map(Run::row)).collect();
+    output.show(&runs, || table(&rows));
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Run {
+    fn of(experiment: McpFaultExperiment) -> Run {
+        Run {
+            name: experiment.name_any(),
+            series: series::name_of(&experiment),
+            status: experiment.status.unwrap_or_default(),
+        }
+    }
+
+    fn row(&self) -> Vec<String> {
+        let Status { phase, verdict, started_at, totals, checks, .. } = &self.status;
+        let failed = checks.iter().filter(|check| check.result == Verdict::Failed).map(|check| check.name.as_str());
+        vec![
+            self.name.clone(),
+            started_at.as_ref().map_or("-".into(), |at| at.0.strftime("%Y-%m-%d %H:%M UTC").to_string()),
+            verdict.filter(|_| phase.is_final()).map_or_else(|| format!("{phase:?}"), |verdict| verdict.to_string()),
+            totals.calls.to_string(),
+            totals.faults.to_string(),
+            totals.retries.to_string(),
+            summary::recovered(totals),
+            totals.repeated_side_effects.to_string(),
+            summary::inflation(totals),
+            failed.collect::<Vec<_>>().join(", "),
+        ]
+    }
+}
