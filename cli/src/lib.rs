@@ -31,7 +31,7 @@ use crate::commands::steer::{self, Named};
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// The form of the result. html and junit are for `report`, and jsonl is for `trace`.
+    /// The form of the result. html, junit and markdown are for `report`, and jsonl is for `trace`.
     #[arg(short, long, global = true, default_value = "text", value_name = "FORMAT")]
     output: Output,
 }
@@ -43,6 +43,8 @@ enum Output {
     Jsonl,
     Html,
     Junit,
+    #[value(alias = "md")]
+    Markdown,
 }
 
 #[derive(Subcommand)]
@@ -67,7 +69,7 @@ enum Command {
     Watch(commands::watch::Arguments),
     /// Show a run's calls.
     Trace(commands::trace::Arguments),
-    /// Give a run's report as text, JSON, JUnit or one HTML page, or set several runs side by side.
+    /// Give a run's report as text, Markdown, JSON, JUnit or one HTML page, or set several runs side by side.
     Report(commands::report::Arguments),
     /// Run an experiment in the cluster again, under a new name. The earlier run and its report stay.
     Rerun(commands::again::Rerun),
@@ -144,8 +146,8 @@ pub async fn run(name: &'static str) -> ExitCode {
 
 async fn dispatch(Arguments { command, output }: Arguments) -> anyhow::Result<ExitCode> {
     ensure!(
-        !matches!(output, Output::Html | Output::Junit) || matches!(command, Command::Report(_)),
-        "only `report` gives html or junit"
+        !matches!(output, Output::Html | Output::Junit | Output::Markdown) || matches!(command, Command::Report(_)),
+        "only `report` gives html, junit or markdown"
     );
     ensure!(output != Output::Jsonl || matches!(command, Command::Trace(_)), "only `trace` gives jsonl");
     match command {

@@ -1,7 +1,7 @@
 //! A report as text.
 
 use mcpfault_analysis::{
-    report::{Report, Share, StageRow},
+    report::{Evidence, Report, Share, StageRow},
     trace::Line,
 };
 use mcpfault_crds::status::Totals;
@@ -76,28 +76,34 @@ pub fn progress(totals: &Totals) -> String {
     format!("calls {}, faults {}, retries {}", totals.calls, totals.faults, totals.retries)
 }
 
+pub fn stage_row(StageRow { name, figures, .. }: &StageRow) -> Vec<String> {
+    let totals = &figures.totals;
+    let [calls, faults, retries, tokens] =
+        [totals.calls, totals.faults, totals.retries, totals.tool_tokens].map(|count| count.to_string());
+    vec![name.clone(), calls, faults, retries, recovered(totals), tokens, inflation(totals)]
+}
+
+/// What happened, and then any details.
+pub fn case_lines(case: &Evidence) -> Vec<String> {
+    let calls: Vec<_> = case.calls.iter().map(u64::to_string).collect();
+    let calls = if calls.is_empty() { String::new() } else { format!(" (calls {})", calls.join(", ")) };
+    let what = format!("{}{calls}", format!("{} {}", case.tool, case.message).trim());
+    let said = case.reply.iter().map(|reply| format!("it said: {:?}", reply.chars().take(100).collect::<String>()));
+    [what].into_iter().chain(case.pair.iter().map(ToString::to_string)).chain(said).collect()
+}
+
 pub fn of(report: &Report) -> String {
-    let row = |StageRow { name, figures, .. }: &StageRow| {
-        let totals = &figures.totals;
-        let counts = [totals.calls, totals.faults, totals.retries].map(|count| count.to_string());
-        [[name.clone()].as_slice(), &counts, &[recovered(totals), totals.tool_tokens.to_string(), inflation(totals)]]
-            .concat()
-    };
     let heading =
         ["STAGE", "CALLS", "FAULTS", "RETRIES", "RECOVERED", "TOKENS", "INFLATION"].map(String::from).to_vec();
-    let stages: Vec<_> = [heading].into_iter().chain(report.stages.iter().map(row)).collect();
+    let stages: Vec<_> = [heading].into_iter().chain(report.stages.iter().map(stage_row)).collect();
     let mut checks = Vec::new();
     for check in &report.checks {
         checks.push(vec![check.result.to_string(), check.name.clone(), check.message.clone()]);
         for case in check.evidence.iter().take(MAX_CASES_SHOWN) {
-            let calls: Vec<_> = case.calls.iter().map(u64::to_string).collect();
-            let said =
-                case.reply.iter().map(|reply| format!("  it said: {:?}", reply.chars().take(100).collect::<String>()));
-            let calls = if calls.is_empty() { String::new() } else { format!(" (calls {})", calls.join(", ")) };
-            let head = format!("- {}{calls}", format!("{} {}", case.tool, case.message).trim());
-            let pair = case.pair.iter().map(|pair| format!("  {pair}"));
-            let lines = [head].into_iter().chain(pair).chain(said);
-            checks.extend(lines.map(|line| vec![String::new(), String::new(), line]));
+            for (place, line) in case_lines(case).iter().enumerate() {
+                let mark = if place == 0 { '-' } else { ' ' };
+                checks.push(vec![String::new(), String::new(), format!("{mark} {line}")]);
+            }
         }
     }
     let mut text = format!("\n{}\n\n{}\n", table(&stages), table(&checks));

@@ -45,6 +45,8 @@ pub async fn run(Arguments { sources, compare, out, cluster }: Arguments, output
     }
     match (output, comparison) {
         (Output::Junit, _) => show_document(&pages::junit(&reports)),
+        (Output::Markdown, None) => show_document(&pages::markdown::report(reports[0])),
+        (Output::Markdown, Some(comparison)) => show_document(&pages::markdown::comparison(&comparison)),
         (Output::Html, None) => show_document(&pages::report(&runs[0])),
         (Output::Html, Some(comparison)) => show_document(&comparison.page()),
         (_, None) => output.show(reports[0], || summary::of(reports[0])),

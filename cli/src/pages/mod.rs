@@ -4,6 +4,7 @@ mod charts;
 mod comparison;
 mod evidence;
 mod junit;
+pub mod markdown;
 mod matrix;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -76,6 +77,7 @@ pub fn report(saved: &Saved) -> String {
         (evidence::all(saved))
         h2 { "Faults" }
         (faults(report))
+        (timeline(report))
         @for (heading, rows) in [("Tool", &report.tools), ("Agent", &report.agents), ("Server", &report.servers)] {
             h2 { "By " (heading.to_lowercase()) }
             (figures(heading, rows))
@@ -98,6 +100,15 @@ fn faults(report: &Report) -> Markup {
             }
         }
     } } }
+}
+
+fn timeline(report: &Report) -> Markup {
+    html! { @if !report.timeline.is_empty() {
+        h2 { "Timeline" }
+        div.scroll { table { @for event in &report.timeline {
+            tr { td { (event.time.strftime("%H:%M:%S UTC")) } td { (event.message) } }
+        } } }
+    } }
 }
 
 fn figures(heading: &str, rows: &[Row]) -> Markup {

@@ -1,0 +1,97 @@
+//! A report as Markdown, to paste into a ticket, a pull request or a wiki. All of its words go through [`text`].
+
+use mcpfault_analysis::{
+    inert,
+    report::{CheckReport, Report},
+};
+
+use super::{Comparison, notes};
+use crate::summary;
+
+const MAX_CASES_SHOWN: usize = 3;
+
+pub fn report(report: &Report) -> String {
+    let started = report.started_at.map(|at| at.strftime(", started %Y-%m-%d %H:%M:%S UTC").to_string());
+    let warnings = report.warnings.iter().map(|warning| format!("Warning: {warning}"));
+    let checks =
+        report.checks.iter().map(|check| vec![check.name.clone(), check.result.to_string(), check.message.clone()]);
+    let faults = report.faults.iter().map(|fault| {
+        let fired = if fault.enabled { fault.fired.to_string() } else { "off".into() };
+        vec![fault.stage.clone(), fault.name.clone(), fault.kind.clone(), fired]
+    });
+    let timeline =
+        report.timeline.iter().map(|event| vec![event.time.strftime("%H:%M:%S").to_string(), event.message.clone()]);
+    let stage_heading = ["Stage", "Calls", "Faults", "Retries", "Recovered", "Tool tokens", "Inflation"];
+
+    let mut parts = vec![
+        format!("# {}: {}", text(&report.experiment), summary::verdict(report)),
+        text(&format!("Namespace {}, seed {}{}.", report.namespace, report.seed, started.unwrap_or_default())),
+        list(report.reasons.iter().cloned().chain(warnings)),
+        section("Checks", table(&["Check", "Result", "Why"], checks)),
+    ];
+    parts.extend(report.checks.iter().map(evidence));
+    parts.extend([
+        section("Stages", table(&stage_heading, report.stages.iter().map(summary::stage_row))),
+        section("Faults", table(&["Stage", "Fault", "Kind", "Calls hit"], faults)),
+        section("Timeline", table(&["Time (UTC)", "Event"], timeline)),
+        text(&notes(report).join(" ")),
+    ]);
+    if let Some(command) = report.checks.iter().find_map(|check| check.reproduce.as_ref()) {
+        // Indented, it is code whatever it holds.
+        parts.push(format!("To reproduce:\n\n    {}", command.replace(char::is_control, " ")));
+    }
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n\n")
+}
+
+pub fn comparison(comparison: &Comparison) -> String {
+    let mut rows = comparison.rows().into_iter();
+    let heading = rows.next().unwrap_or_default();
+    format!("# Runs side by side\n\n{}", table(&Vec::from_iter(heading.iter().map(String::as_str)), rows))
+}
+
+fn evidence(check: &CheckReport) -> String {
+    let cases = check.evidence.iter().take(MAX_CASES_SHOWN).map(|case| summary::case_lines(case).join("; "));
+    let cases = list(cases);
+    if cases.is_empty() { cases } else { format!("### Evidence for {}\n\n{cases}", text(&check.name)) }
+}
+
+fn section(heading: &str, body: String) -> String {
+    if body.is_empty() { body } else { format!("## {heading}\n\n{body}") }
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    items.map(|item| format!("- {}", text(&item))).collect::<Vec<_>>().join("\n")
+}
+
+/// Empty if it has no rows.
+fn table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
+    let rows: Vec<_> = rows.map(|row| line(row.iter().map(|cell| text(cell)).collect())).collect();
+    if rows.is_empty() {
+        return String::new();
+    }
+    let top = [line(heading.iter().map(|cell| text(cell)).collect()), line(vec!["---".into(); heading.len()])];
+    [&top[..], &rows].concat().join("\n")
+}
+
+/// Words that stay words: no markup, no HTML, and no mention or link.
+fn text(words: &str) -> String {
+    let characters: Vec<char> = inert(words.trim()).chars().collect();
+    let is_word =
+        |place: Option<usize>| place.and_then(|place| characters.get(place)).is_some_and(|c| c.is_alphanumeric());
+    let mut escaped = String::new();
+    for (place, character) in characters.iter().enumerate() {
+        let is_markup = match character {
+            // Inside a word, as in a tool's name, it is plain.
+            '_' => !is_word(place.checked_sub(1)) || !is_word(Some(place + 1)),
+            '-' | '+' | '#' => place == 0 && characters.len() > 1,
+            _ => "\\`*[]<>|~&$".contains(*character),
+        };
+        if is_markup {
+            escaped.push('\\');
+        }
+        escaped.push(*character);
+    }
+    escaped
+}
