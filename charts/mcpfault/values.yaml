@@ -40,6 +40,19 @@ prometheus:
   # Sent with each query, such as {X-Scope-OrgID: shop}. They show in the operator's Deployment.
   headers: {}
 
+# Posts a summary to a Slack-compatible webhook when a run ends.
+notifications:
+  # A Secret in the release's namespace. It may also hold a `ca.crt` to trust the webhook by.
+  secret: ""
+  # Its key that holds the URL.
+  key: url
+  verdicts: [Passed, Failed, Inconclusive]
+
+rbac:
+  # Adds our resources to Kubernetes' own view, edit and admin roles. It needs two ClusterRoles.
+  # Default: on, unless `namespaces` is set.
+  aggregate:
+
 webhook:
   # Gives labelled pods a resident sidecar. It needs a ClusterRole for its one configuration object.
   # Default: on, unless `namespaces` is set.
@@ -60,7 +73,7 @@ certificates:
 # For an operator whose own namespace denies by default. Those of the servers need deploy/network-policy.yaml.
 networkPolicy:
   enabled: false
-  # Besides DNS and the sidecars: the API server's and Prometheus's.
+  # Besides DNS and the sidecars: the API server's, Prometheus's and that of the notifications' webhook.
   egressPorts: [443, 6443, 9090]
 
 # ConfigMaps for Grafana's dashboard loader.
@@ -93,6 +106,8 @@ resources:
 
 # As in RUST_LOG.
 logLevel: info
+# For the operator's container, such as an HTTPS_PROXY for notifications.
+extraEnv: []
 
 # The chart sets no user id, so that OpenShift can. Set `runAsUser` here if a policy of yours wants one.
 podSecurityContext: {}

@@ -11,7 +11,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    authority::Authorities, lead::Leadership, metrics_board::MetricsBoard, pod_claims::PodClaims, workloads::Workloads,
+    authority::Authorities, lead::Leadership, metrics_board::MetricsBoard, notify::Notifier, pod_claims::PodClaims,
+    workloads::Workloads,
 };
 
 pub struct Context {
@@ -22,6 +23,7 @@ pub struct Context {
     /// While all runs are halted: a message that says so.
     pub halted: watch::Sender<Option<String>>,
     pub prometheus: Prometheus,
+    pub notifier: Notifier,
     pub claims: PodClaims,
     pub workloads: Workloads,
     pub board: MetricsBoard,

@@ -9,6 +9,7 @@ mod halt;
 mod lead;
 mod link;
 mod metrics_board;
+mod notify;
 mod pod_claims;
 mod prometheus;
 mod publish;
@@ -74,6 +75,8 @@ struct Arguments {
     listen: SocketAddr,
     #[command(flatten)]
     prometheus: prometheus::Settings,
+    #[command(flatten)]
+    notifier: notify::Notifier,
 }
 
 #[global_allocator]
@@ -82,10 +85,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into()))
-        .with_ansi(false)
-        .init();
+    let mut filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
+    // At lower levels these name the hosts that they reach, such as that of the notifications' webhook.
+    for library in ["reqwest", "hyper_util", "rustls"] {
+        filter = filter.add_directive(format!("{library}=warn").parse()?);
+    }
+    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).init();
     let mut terminate = signal(SignalKind::terminate())?;
     let client = Client::try_default().await.context("cannot reach Kubernetes")?;
     let secrets = Api::default_namespaced(client.clone());
@@ -101,6 +106,7 @@ async fn main() -> anyhow::Result<()> {
         lead: lead::Leadership::new(&client, &arguments.name, &arguments.pod),
         halted: watch::Sender::new(None),
         prometheus: arguments.prometheus.client()?,
+        notifier: arguments.notifier,
         claims: Default::default(),
         workloads: workloads::Workloads::new(apis(&client, &arguments.install.namespaces)),
         install: arguments.install,

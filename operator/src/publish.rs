@@ -50,6 +50,9 @@ pub async fn publish(context: Arc<Context>, experiment: McpFaultExperiment, mut 
         let Ok(patched) = timeout(API_TIMEOUT, api.patch_status(&name, &how, &patch)).await else { continue };
         match patched {
             Ok(_) => {
+                if status.phase.is_final() && !stored.phase.is_final() {
+                    tokio::spawn(notify(context.clone(), recorder.clone(), experiment.clone(), status.clone()));
+                }
                 for event in events(&stored, &status) {
                     drop(timeout(API_TIMEOUT, recorder.publish(&event, &experiment.object_ref(&()))).await);
                 }
@@ -64,21 +67,36 @@ pub async fn publish(context: Arc<Context>, experiment: McpFaultExperiment, mut 
     }
 }
 
+/// It has a task of its own, and begins once the verdict is stored, so it can neither change nor delay a run.
+async fn notify(context: Arc<Context>, recorder: Recorder, experiment: McpFaultExperiment, status: Status) {
+    let name = experiment.name_any();
+    let event = match context.notifier.post(&experiment.namespace().unwrap_or_default(), &name, &status).await {
+        None => return,
+        Some(Ok(())) => event(true, "Notified", "the verdict was posted to the webhook"),
+        Some(Err(why)) => {
+            tracing::warn!(name, "cannot post the verdict: {why}");
+            event(false, "NotificationFailed", &format!("the verdict was not posted: {why}"))
+        }
+    };
+    drop(timeout(API_TIMEOUT, recorder.publish(&event, &experiment.object_ref(&()))).await);
+}
+
+fn event(is_good: bool, reason: &str, note: &str) -> Event {
+    let note = &note[..note.floor_char_boundary(1000)];
+    Event {
+        type_: if is_good { EventType::Normal } else { EventType::Warning },
+        reason: reason.into(),
+        note: Some(note.into()),
+        // Events with one reason and action are merged into one, whatever their notes say.
+        action: note[..note.floor_char_boundary(100)].into(),
+        secondary: None,
+    }
+}
+
 /// The story of what changed.
 fn events(old: &Status, new: &Status) -> Vec<Event> {
     let mut events = Vec::new();
-    let mut add = |good: bool, reason: &str, note: &str| {
-        let type_ = if good { EventType::Normal } else { EventType::Warning };
-        let note = &note[..note.floor_char_boundary(1000)];
-        // Events with one reason and action are merged into one, whatever their notes say.
-        events.push(Event {
-            type_,
-            reason: reason.into(),
-            note: Some(note.into()),
-            action: note[..note.floor_char_boundary(100)].into(),
-            secondary: None,
-        });
-    };
+    let mut add = |is_good: bool, reason: &str, note: &str| events.push(event(is_good, reason, note));
     let changed =
         |kind| new.condition(kind).filter(|now| old.condition(kind).is_none_or(|before| before.reason != now.reason));
     if let Some(attached) = changed(ConditionType::Attached).filter(|attached| attached.reason != "Released") {

@@ -1,3 +1,4 @@
+{{- $notifications := .Values.notifications | default dict -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "mcpfault.metadata" . | nindent 2 }}
@@ -63,9 +64,18 @@ spec:
             - {{ printf "--prometheus-header=%s=%v" $name $value | quote }}
             {{- end }}
             {{- end }}
+            {{- if $notifications.secret }}
+            - {{ printf "--notify-url-file=/notifications/%s" ($notifications.key | default "url") | quote }}
+            {{- range hasKey $notifications "verdicts" | ternary $notifications.verdicts (list "Passed" "Failed" "Inconclusive") }}
+            - --notify-verdict={{ . }}
+            {{- end }}
+            {{- end }}
           env:
             - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: 8080}
             - {name: webhook, containerPort: {{ include "mcpfault.webhookPort" . }}}
@@ -81,9 +91,22 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          {{- with .Values.prometheus.secret }}
-          volumeMounts: [{name: prometheus, mountPath: /prometheus, readOnly: true}]
-      volumes: [{name: prometheus, secret: {secretName: {{ quote . }}}}]
+          {{- if or .Values.prometheus.secret $notifications.secret }}
+          volumeMounts:
+            {{- if .Values.prometheus.secret }}
+            - {name: prometheus, mountPath: /prometheus, readOnly: true}
+            {{- end }}
+            {{- if $notifications.secret }}
+            - {name: notifications, mountPath: /notifications, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- with .Values.prometheus.secret }}
+        - {name: prometheus, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- with $notifications.secret }}
+        # The operator starts without it, so that a missing Secret never holds up a run or its abort.
+        - {name: notifications, secret: {secretName: {{ quote . }}, optional: true}}
+        {{- end }}
           {{- end }}
 ---
 apiVersion: v1
