@@ -57,6 +57,8 @@ enum Command {
     Init(commands::init::Arguments),
     /// Check an experiment or a schedule as the Kubernetes API server would.
     Validate(commands::validate::Arguments),
+    /// Print a Deployment and a Service that put the proxy, with no privilege, in front of a server that it cannot enter.
+    Gateway(commands::gateway::Arguments),
     /// Run an experiment on this machine, as a proxy in front of MCP servers.
     Run(Box<commands::run::Arguments>),
     /// Have personas talk to an agent during a run, and judge its replies beside its calls.
@@ -155,6 +157,7 @@ async fn dispatch(Arguments { command, output }: Arguments) -> anyhow::Result<Ex
         Command::Tools(servers) => commands::tools::run(servers, output).await,
         Command::Init(arguments) => commands::init::run(arguments, output).await,
         Command::Validate(arguments) => commands::validate::run(&arguments, output),
+        Command::Gateway(arguments) => commands::gateway::run(arguments, output).await,
         Command::Run(arguments) => commands::run::run(*arguments, output).await,
         Command::Talk(arguments) => commands::talk::run(*arguments, output).await,
         Command::Judge(arguments) => commands::judge::run(arguments, output).await,

@@ -2,6 +2,7 @@
 
 mod connection;
 mod http_proxy;
+pub mod operator;
 mod run;
 pub mod series;
 

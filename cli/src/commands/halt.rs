@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::{
     Output,
-    cluster::{ClusterArguments, plainly},
+    cluster::{ClusterArguments, operator, plainly},
 };
 
 #[derive(clap::Args)]
@@ -36,10 +36,8 @@ pub async fn run(Arguments { lift, reason, cluster }: Arguments, output: Output)
     } else {
         Api::all(client.clone())
     };
-    let operators = operators
-        .list_metadata(&ListParams::default().labels("app.kubernetes.io/name=mcpfault"))
-        .await
-        .map_err(plainly)?;
+    let operators =
+        operators.list_metadata(&ListParams::default().labels(operator::SELECTOR)).await.map_err(plainly)?;
     let namespaces: BTreeSet<_> = operators.iter().filter_map(ResourceExt::namespace).collect();
     ensure!(
         !namespaces.is_empty(),

@@ -2,6 +2,7 @@
 
 pub mod again;
 pub mod demo;
+pub mod gateway;
 pub mod halt;
 pub mod history;
 pub mod init;

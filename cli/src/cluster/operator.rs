@@ -1,0 +1,40 @@
+//! Finds the operator, and reads its settings from its Deployment.
+
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::PodSpec};
+use kube::{Api, Client, ResourceExt, api::ListParams};
+use mcpfault_attach::Install;
+
+/// On the Deployment and the pods of every install.
+pub const SELECTOR: &str = "app.kubernetes.io/name=mcpfault";
+/// What `make images` calls it.
+pub const LOCAL_IMAGE: &str = concat!("localhost/mcpfault-sidecar:", env!("CARGO_PKG_VERSION"));
+
+pub struct Operator {
+    pub name: String,
+    pub namespace: String,
+    pub service_account: String,
+    pub is_available: bool,
+    pub install: Install,
+}
+
+impl Operator {
+    /// Those that work in the client's namespace.
+    pub async fn find(client: &Client) -> kube::Result<Vec<Operator>> {
+        let deployments = Api::<Deployment>::all(client.clone()).list(&ListParams::default().labels(SELECTOR)).await?;
+        let operators = deployments.iter().filter_map(Operator::read);
+        Ok(operators.filter(|operator| operator.install.works_in(client.default_namespace())).collect())
+    }
+
+    fn read(deployment: &Deployment) -> Option<Operator> {
+        let pod: &PodSpec = deployment.spec.as_ref()?.template.spec.as_ref()?;
+        let install =
+            pod.containers.iter().find_map(|container| Install::from_arguments(container.args.as_ref()?).ok())?;
+        Some(Operator {
+            name: deployment.name_any(),
+            namespace: deployment.namespace()?,
+            service_account: pod.service_account_name.clone().unwrap_or_else(|| "default".into()),
+            is_available: deployment.status.as_ref().and_then(|status| status.available_replicas).unwrap_or(0) > 0,
+            install,
+        })
+    }
+}
