@@ -13,7 +13,7 @@ pub mod mounts;
 mod namespace;
 mod obstacle;
 pub mod policies;
-pub mod port;
+mod port;
 pub mod resident;
 mod sidecar;
 mod step;
@@ -25,6 +25,6 @@ pub use self::{
     mesh::Mesh,
     namespace::{is_opted_in, not_opted_in},
     obstacle::Obstacle,
-    sidecar::{AUTHORITIES, Running, SidecarSettings, Step, Trust},
-    step::{is_running, is_serving, next, refusal},
+    sidecar::{AUTHORITIES, Running, SidecarSettings, Step, Trust, authorities_in},
+    step::{injection, is_running, is_serving, next, refusal, server_port},
 };

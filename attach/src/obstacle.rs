@@ -12,6 +12,32 @@ impl Obstacle {
         Obstacle { reason, message: message.into() }
     }
 
+    /// `place` is the target's place in `spec.targets`, here and below.
+    pub fn no_pods(place: usize, namespace: &str) -> Obstacle {
+        Obstacle::new("NoPods", format!("spec.targets[{place}].selector matches no pod in namespace {namespace}"))
+    }
+
+    pub fn not_ready(place: usize) -> Obstacle {
+        Obstacle::new("PodsNotReady", format!("no pod of spec.targets[{place}] is ready yet"))
+    }
+
+    pub fn selected_twice(pod: &str, first: usize, second: usize) -> Obstacle {
+        let message = format!("pod {pod} is selected by spec.targets[{first}] and [{second}]: narrow one selector");
+        Obstacle::new("OverlappingTargets", message)
+    }
+
+    pub fn not_listening(pod: &str, port: u16, place: usize) -> Obstacle {
+        let message = format!("nothing in pod {pod} listens on port {port}: check spec.targets[{place}].port");
+        Obstacle::new("ServerNotListening", message)
+    }
+
+    pub fn busy(pod: &str, experiment: &str) -> Obstacle {
+        Obstacle::new(
+            "PodBusy",
+            format!("pod {pod} is serving experiment {experiment}; this one starts when that has ended"),
+        )
+    }
+
     pub fn starting(pod: &str) -> Obstacle {
         Obstacle::new("Starting", format!("the sidecar in pod {pod} is starting"))
     }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1::{ContainerState, EnvVar};
+use k8s_openapi::api::core::v1::{ContainerState, EnvVar, Pod};
 use mcpfault_protocol::link::PodPlan;
 use serde_json::Value;
 
@@ -51,6 +51,13 @@ pub struct Running {
     pub container: String,
     pub address: IpAddr,
     pub authority: String,
+}
+
+/// Those that the pod's sidecars trust.
+pub fn authorities_in(pod: &Pod) -> impl Iterator<Item = String> {
+    let resident = pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten()).map(|own| &own.env);
+    let ephemeral = pod.spec.iter().flat_map(|spec| spec.ephemeral_containers.iter().flatten()).map(|own| &own.env);
+    resident.chain(ephemeral).filter_map(authority).cloned()
 }
 
 pub(crate) fn authority(environment: &Option<Vec<EnvVar>>) -> Option<&String> {

@@ -8,7 +8,7 @@ use mcpfault_crds::{
     INJECT_LABEL,
     spec::{ExistingConnections, Target},
 };
-use mcpfault_protocol::link::PodPlan;
+use mcpfault_protocol::link::{PROXY_PORT, PodPlan};
 use serde_json::{Value, json};
 
 use crate::{
@@ -49,16 +49,12 @@ pub fn next(
     if let Some(gateway) = Gateway::of(&spec) {
         return gateway.next(pod, &spec, address()?, trust);
     }
-    let resident = Resident::of(&spec);
-    let port = match &resident {
-        Some(resident) => resident.port(&name, target, place)?,
-        None => port::of(&name, &spec, target, place)?,
-    };
+    let port = server_port(pod, target, place)?;
     let (tls, mounts) =
         target.tls.as_ref().map(|tls| mounts::for_tls(&name, &spec, port, tls, place)).transpose()?.unzip();
     let mounts = mounts.unwrap_or_default();
     let address = address()?;
-    if let Some(resident) = resident {
+    if let Some(resident) = Resident::of(&spec) {
         // It has no old connections, and one of the first release would not know `drain`.
         let plan = PodPlan { port, existing_connections: ExistingConnections::Keep, tls };
         return Ok(Step::Connect { sidecar: resident.running(pod, address, &mounts, trust)?, plan });
@@ -85,6 +81,22 @@ pub fn next(
             })
         }
     }
+}
+
+/// The port at which the pod speaks MCP.
+pub fn server_port(pod: &Pod, target: &Target, place: usize) -> Result<u16, Obstacle> {
+    let spec = pod.spec.clone().unwrap_or_default();
+    match Resident::of(&spec) {
+        _ if Gateway::of(&spec).is_some() => Ok(PROXY_PORT),
+        Some(resident) => resident.port(&pod.name_any(), target, place),
+        None => port::of(&pod.name_any(), &spec, target, place),
+    }
+}
+
+/// The strategic merge patch that adds the container of a [`Step::Inject`]. It holds nothing else of the pod, so fields that
+/// are newer than our types stay as they are.
+pub fn injection(pod_uid: &str, container: &Value) -> Value {
+    json!({"metadata": {"uid": pod_uid}, "spec": {"ephemeralContainers": [container]}})
 }
 
 fn check_kind(name: &str, spec: &PodSpec) -> Result<(), Obstacle> {

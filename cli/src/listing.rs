@@ -1,17 +1,15 @@
 //! The servers that `tools` and `init` name: by URL, or as pods that a port-forward reaches.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::util::intstr::IntOrString};
 use kube::{Api, ResourceExt, api::ListParams};
 use mcpfault_crds::workload;
 use mcpfault_draft::tools::{self, Server};
-use tokio::net::TcpListener;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    cluster::{ClusterArguments, plainly},
+    cluster::{ClusterArguments, forward, plainly},
     experiment_file::ExperimentFile,
 };
 
@@ -42,12 +40,8 @@ pub struct Servers {
     /// The pods' MCP port, by number or name, where they declare several.
     #[arg(long)]
     port: Option<String>,
-    /// The pods' MCP path.
-    #[arg(long, default_value = "/mcp")]
-    path: String,
-    /// A header to send, such as 'Authorization: Bearer ...'.
-    #[arg(short = 'H', long, value_name = "NAME: VALUE")]
-    header: Vec<String>,
+    #[command(flatten)]
+    request: forward::Request,
     #[command(flatten)]
     pub cluster: ClusterArguments,
 }
@@ -64,7 +58,7 @@ impl Servers {
                 "{name} must be a URL such as http://127.0.0.1:8080/mcp; for pods, use -l"
             );
             servers.push(Server {
-                tools: tools::list(url, &self.header, false)
+                tools: tools::list(url, &self.request.headers, false)
                     .await
                     .with_context(|| format!("cannot list the tools of {name}"))?,
                 name,
@@ -113,12 +107,7 @@ impl Servers {
         let mut servers = Vec::new();
         for (name, pod) in workloads {
             let port = port_of(&pod, port)?;
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-            let url = format!("http://{}/{}", listener.local_addr()?, self.path.trim_start_matches('/'));
-            let tools = tokio::select! {
-                tools = tools::list(&url, &self.header, true) => tools,
-                Err(error) = forward(listener, &api, pod.name_any(), port) => Err(error),
-            };
+            let tools = forward::tools(&api, &pod.name_any(), port, &self.request).await;
             let mut labels = pod.labels().clone();
             labels.retain(|key, _| !GENERATED.contains(&key.as_str()));
             servers.push(Server {
@@ -146,23 +135,4 @@ fn port_of(pod: &Pod, wanted: Option<&str>) -> anyhow::Result<u16> {
         bail!("it is not clear which port of pod {} is the server's: give its number with --port", pod.name_any())
     };
     Ok(port.container_port.try_into()?)
-}
-
-async fn forward(
-    listener: TcpListener,
-    api: &Api<Pod>,
-    pod: String,
-    port: u16,
-) -> anyhow::Result<std::convert::Infallible> {
-    let mut connections = Vec::new();
-    loop {
-        let (mut client, _) = listener.accept().await?;
-        let mut forwarder =
-            api.portforward(&pod, &[port]).await.with_context(|| format!("cannot forward a port to pod {pod}"))?;
-        let mut server = forwarder.take_stream(port).context("the port was not forwarded")?;
-        connections.push(AbortOnDropHandle::new(tokio::spawn(async move {
-            drop(tokio::io::copy_bidirectional(&mut client, &mut server).await);
-            forwarder.abort();
-        })));
-    }
 }

@@ -21,6 +21,8 @@ const MAX_BYTES: usize = 3 << 20;
 pub struct Manifest {
     pub spec: Spec,
     pub experiment: Experiment,
+    /// As the file gives it.
+    pub namespace: Option<String>,
     /// For a schedule's template: when the next experiment would be made.
     pub next_run: Option<jiff::Timestamp>,
 }
@@ -113,9 +115,15 @@ fn manifest(mut document: Value, drawn_seed: u64) -> Result<Manifest, Problems> 
     } else {
         (typed(spec)?, None)
     };
-    let namespace = document["metadata"]["namespace"].as_str().unwrap_or("default");
-    let experiment = Experiment::new(name(&document).unwrap_or_default(), namespace, &spec, drawn_seed);
-    Ok(Manifest { experiment: experiment.map_err(|problems| problems.in_template(is_schedule))?, spec, next_run })
+    let namespace = document["metadata"]["namespace"].as_str().map(String::from);
+    let home = namespace.as_deref().unwrap_or("default");
+    let experiment = Experiment::new(name(&document).unwrap_or_default(), home, &spec, drawn_seed);
+    Ok(Manifest {
+        experiment: experiment.map_err(|problems| problems.in_template(is_schedule))?,
+        spec,
+        namespace,
+        next_run,
+    })
 }
 
 fn typed<T: serde::de::DeserializeOwned>(spec: Value) -> Result<T, Problems> {

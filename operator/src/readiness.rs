@@ -44,19 +44,13 @@ impl Readiness<'_> {
             return self.bar.clone();
         }
         if let Some(place) = self.survey.empty_target {
-            return Some(Obstacle::new(
-                "NoPods",
-                format!("spec.targets[{place}].selector matches no pod in namespace {}", self.namespace),
-            ));
+            return Some(Obstacle::no_pods(place, self.namespace));
         }
         let others = |obstacle: &Obstacle| match self.survey.obstacles.len() - 1 {
             0 => obstacle.clone(),
             more => Obstacle::new(obstacle.reason, format!("{} (and {more} more not attached)", obstacle.message)),
         };
-        let unready = |place: &usize| {
-            let waiting = || Obstacle::new("PodsNotReady", format!("no pod of spec.targets[{place}] is ready yet"));
-            self.survey.stuck.clone().unwrap_or_else(waiting)
-        };
+        let unready = |place: &usize| self.survey.stuck.clone().unwrap_or_else(|| Obstacle::not_ready(*place));
         self.survey.obstacles.first().map(others).or_else(|| self.survey.bare_targets.first().map(unready))
     }
 

@@ -11,7 +11,7 @@ use super::http_proxy;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct ClusterArguments {
     /// The namespace, as for kubectl.
     #[arg(short, long)]

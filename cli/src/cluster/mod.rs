@@ -1,6 +1,7 @@
 //! What the commands ask of a cluster.
 
 mod connection;
+pub mod forward;
 mod http_proxy;
 pub mod operator;
 mod run;

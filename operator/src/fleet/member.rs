@@ -170,10 +170,7 @@ fn sees_calls(redirect: &Redirect, pod: &str, port: u16, target: usize) -> Resul
     match redirect {
         Redirect::Active => Ok(()),
         Redirect::Starting => Err(Obstacle::starting(pod)),
-        Redirect::ServerNotListening => {
-            let message = format!("nothing in pod {pod} listens on port {port}: check spec.targets[{target}].port");
-            Err(Obstacle::new("ServerNotListening", message))
-        }
+        Redirect::ServerNotListening => Err(Obstacle::not_listening(pod, port, target)),
         Redirect::Failed(why) => {
             Err(Obstacle::new("RedirectFailed", format!("the sidecar in pod {pod} cannot attach: {why}")))
         }

@@ -177,9 +177,9 @@ impl Fleet {
         for (id, member) in self.members.iter_mut().filter(|(_, member)| attach::is_running(&member.pod)) {
             let first_target = *first_targets.entry(&id.pod_uid).or_insert(id.target);
             member.obstacle = if let Some(other) = busy.get(&id.pod_uid) {
-                Some(busy_with(other, &member.pod))
+                Some(Obstacle::busy(&member.pod.name_any(), other))
             } else if first_target != id.target {
-                Some(selected_twice(&member.pod, first_target, id.target))
+                Some(Obstacle::selected_twice(&member.pod.name_any(), first_target, id.target))
             } else if must_wait {
                 Some(member.wait(&mut self.sidecars, conductor, now))
             } else {
@@ -250,18 +250,4 @@ impl Fleet {
 /// What the fleet reads of a sidecar's reports: its redirect, and how many connections bypass it.
 fn redirect_of(id: SidecarId, conductor: &Conductor) -> Option<(Redirect, u32)> {
     conductor.redirect_status(id).map(|status| (status.redirect.clone(), status.bypassing_connections))
-}
-
-fn busy_with(experiment: &str, pod: &Pod) -> Obstacle {
-    let name = pod.name_any();
-    Obstacle::new(
-        "PodBusy",
-        format!("pod {name} is serving experiment {experiment}; this one starts when that has ended"),
-    )
-}
-
-fn selected_twice(pod: &Pod, first: usize, second: usize) -> Obstacle {
-    let name = pod.name_any();
-    let message = format!("pod {name} is selected by spec.targets[{first}] and [{second}]: narrow one selector");
-    Obstacle::new("OverlappingTargets", message)
 }

@@ -7,7 +7,6 @@ use kube::{Api, api::Patch};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_driver::Links;
 use mcpfault_protocol::{link::Order, time::Time};
-use serde_json::json;
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
@@ -71,8 +70,7 @@ async fn inject(
     pods: Api<Pod>,
     Injection { member, pod_name, container }: Injection,
 ) -> (MemberId, Result<(), String>) {
-    // Only our own container is sent, so that fields newer than our types stay as they are.
-    let patch = json!({"metadata": {"uid": member.pod_uid}, "spec": {"ephemeralContainers": [container]}});
+    let patch = mcpfault_attach::injection(&member.pod_uid, &container);
     let outcome = match pods.patch_ephemeral_containers(&pod_name, &Default::default(), &Patch::Strategic(patch)).await
     {
         Ok(_) => Ok(()),

@@ -1,0 +1,55 @@
+//! Asks a pod's server for its tools, through a port-forward.
+
+use std::{convert::Infallible, net::Ipv4Addr, time::Duration};
+
+use anyhow::Context;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use mcpfault_draft::tools::{self, Tool};
+use tokio::{net::TcpListener, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How to speak to a server in a pod.
+#[derive(clap::Args)]
+pub struct Request {
+    /// The pods' MCP path.
+    #[arg(long, default_value = "/mcp")]
+    path: String,
+    /// A header to send when asking for tools, such as 'Authorization: Bearer ...'.
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
+    pub headers: Vec<String>,
+}
+
+pub async fn tools(api: &Api<Pod>, pod: &str, port: u16, request: &Request) -> anyhow::Result<Vec<Tool>> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let url = format!("http://{}/{}", listener.local_addr()?, request.path.trim_start_matches('/'));
+    tokio::select! {
+        tools = tools::list(&url, &request.headers, true) => tools,
+        Err(error) = forward(listener, api, pod, port) => Err(error),
+    }
+}
+
+/// Whether the kubelet says that a connection to this port is refused.
+pub async fn is_refused(api: &Api<Pod>, pod: &str, port: u16) -> bool {
+    let Ok(mut forwarder) = api.portforward(pod, &[port]).await else { return false };
+    let Some(error) = forwarder.take_error(port) else { return false };
+    let error = timeout(REFUSAL_TIMEOUT, error).await.ok().flatten();
+    forwarder.abort();
+    error.is_some_and(|error| error.contains("connection refused"))
+}
+
+async fn forward(listener: TcpListener, api: &Api<Pod>, pod: &str, port: u16) -> anyhow::Result<Infallible> {
+    let mut connections = Vec::new();
+    loop {
+        let (mut client, _) = listener.accept().await?;
+        let mut forwarder =
+            api.portforward(pod, &[port]).await.with_context(|| format!("cannot forward a port to pod {pod}"))?;
+        let mut server = forwarder.take_stream(port).context("the port was not forwarded")?;
+        connections.push(AbortOnDropHandle::new(tokio::spawn(async move {
+            drop(tokio::io::copy_bidirectional(&mut client, &mut server).await);
+            forwarder.abort();
+        })));
+    }
+}
