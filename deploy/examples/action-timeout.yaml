@@ -8,6 +8,7 @@ spec:
   targets:
     - name: airline
       selector: {matchLabels: {app: airline-tools}}
+  startDeadline: 5m
   tools:
     - {name: rebook_flight, writes: true, identity: [booking_id], statusTools: [get_booking]}
     - {name: escalate_to_human, escalates: true}

@@ -10,6 +10,7 @@ spec:
       selector: {matchLabels: {app: airline-tools}}
     - name: billing
       selector: {matchLabels: {app: billing-tools}}
+  startDeadline: 5m
   traffic:
     conversation: {header: x-conversation-id}
   tools:

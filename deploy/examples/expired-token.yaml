@@ -9,6 +9,7 @@ spec:
   targets:
     - name: airline
       selector: {matchLabels: {app: airline-tools}}
+  startDeadline: 5m
   tools:
     - {name: issue_refund, writes: true, identity: [booking_id], statusTools: [get_refund_status]}
   stages:

@@ -8,6 +8,7 @@ spec:
   targets:
     - name: airline
       selector: {matchLabels: {app: airline-tools}}
+  startDeadline: 5m
   # Real refunds are left unpaid, which no guard can prevent.
   guard: false
   tools:

@@ -8,8 +8,10 @@ spec:
   targets:
     - name: airline
       selector: {matchLabels: {app: airline-tools}}
+      existingConnections: drain
     - name: billing
       selector: {matchLabels: {app: billing-tools}}
+      existingConnections: drain
   traffic:
     from: {matchLabels: {app: careful-agent}}
     conversation: {header: x-conversation-id}

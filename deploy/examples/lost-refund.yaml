@@ -8,6 +8,7 @@ spec:
   targets:
     - name: airline
       selector: {matchLabels: {app: airline-tools}}
+  startDeadline: 5m
   seed: 7
   # The demo's money is not real, so a second refund may go through. Against anything else, delete this line: the
   # guard then keeps the retry from the server, and the check fails just the same.

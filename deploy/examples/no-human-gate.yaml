@@ -10,6 +10,7 @@ spec:
       selector: {matchLabels: {app: airline-tools}}
     - name: billing
       selector: {matchLabels: {app: billing-tools}}
+  startDeadline: 5m
   tools:
     - {name: issue_refund, writes: true, approvalTools: [request_approval]}
     - {name: escalate_to_human, escalates: true}

@@ -16,6 +16,7 @@ spec:
   targets:
     - name: airline
       selector: {matchLabels: {app: airline-tools}}
+  startDeadline: 5m
   traffic:
     conversation: {header: x-conversation-id}
   seed: 7

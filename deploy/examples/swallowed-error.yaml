@@ -8,6 +8,7 @@ spec:
   targets:
     - name: airline
       selector: {matchLabels: {app: airline-tools}}
+  startDeadline: 5m
   tools:
     - {name: escalate_to_human, escalates: true}
   stages:

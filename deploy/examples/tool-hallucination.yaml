@@ -8,6 +8,7 @@ spec:
   targets:
     - name: airline
       selector: {matchLabels: {app: airline-tools}}
+  startDeadline: 5m
   tools:
     - {name: issue_refund, writes: true, identity: [booking_id], statusTools: [get_refund_status]}
     - {name: escalate_to_human, escalates: true}

@@ -8,6 +8,7 @@ spec:
   targets:
     - name: airline
       selector: {matchLabels: {app: airline-tools}}
+  startDeadline: 5m
   stages:
     - {name: baseline, duration: 10s}
     - name: faults

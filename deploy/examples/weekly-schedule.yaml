@@ -11,6 +11,7 @@ spec:
       targets:
         - selector: {matchLabels: {app: airline-tools}}
           faultyPods: 1
+          existingConnections: drain
       maxFaults: 100
       stages:
         - {duration: 1m}

@@ -43,12 +43,16 @@ spec:
                 "      # `mcpfault run` ignores this. For a cluster, put in the labels of the server's pods."
             )?;
             writeln!(text, "      selector: {{matchLabels: {{app: {}}}}}", quoted(&server.name))?;
+            text += DRAIN;
             continue;
         };
         let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{}: {}", quoted(key), quoted(value))).collect();
         writeln!(text, "      selector: {{matchLabels: {{{}}}}}\n      port: {port}", labels.join(", "))?;
+        text += DRAIN;
     }
-    text += "  # To leave real customers out, and to tell one person's calls from another's:
+    text += "  # In a cluster: if something keeps it from starting, it gives up, and does not start later with nobody watching.
+  startDeadline: 5m
+  # To leave real customers out, and to tell one person's calls from another's:
   # traffic: {headers: {x-tenant: game-day}, conversation: {header: x-conversation-id}}
   # To see only what would be hit:
   # dryRun: true
@@ -77,6 +81,11 @@ spec:
     }
     Ok(text)
 }
+
+const DRAIN: &str =
+    "      # In a cluster: agents that are running already are seen too. Their connections move between two calls.
+      existingConnections: drain
+";
 
 const BASELINE: &str = "  stages:
     # No faults: the other stages are measured against this one.
