@@ -8,6 +8,7 @@ mod listing;
 mod matrix_table;
 mod out_dir;
 mod pages;
+mod preflight;
 mod reproduce;
 mod source;
 mod summary;
@@ -57,6 +58,8 @@ enum Command {
     Init(commands::init::Arguments),
     /// Check an experiment or a schedule as the Kubernetes API server would.
     Validate(commands::validate::Arguments),
+    /// Say what an experiment would do in the cluster, and what would stop it. It changes nothing.
+    Preflight(commands::preflight::Arguments),
     /// Print a Deployment and a Service that put the proxy, with no privilege, in front of a server that it cannot enter.
     Gateway(commands::gateway::Arguments),
     /// Run an experiment on this machine, as a proxy in front of MCP servers.
@@ -157,6 +160,7 @@ async fn dispatch(Arguments { command, output }: Arguments) -> anyhow::Result<Ex
         Command::Tools(servers) => commands::tools::run(servers, output).await,
         Command::Init(arguments) => commands::init::run(arguments, output).await,
         Command::Validate(arguments) => commands::validate::run(&arguments, output),
+        Command::Preflight(arguments) => commands::preflight::run(arguments, output).await,
         Command::Gateway(arguments) => commands::gateway::run(arguments, output).await,
         Command::Run(arguments) => commands::run::run(*arguments, output).await,
         Command::Talk(arguments) => commands::talk::run(*arguments, output).await,

@@ -8,6 +8,7 @@ pub mod history;
 pub mod init;
 pub mod judge;
 pub mod matrix;
+pub mod preflight;
 pub mod report;
 pub mod run;
 pub mod steer;

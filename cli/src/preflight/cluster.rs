@@ -1,0 +1,93 @@
+//! What more than one of the checks needs to know of the cluster.
+
+use anyhow::Context;
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        authorization::v1::SelfSubjectAccessReview,
+        core::v1::{Namespace, Pod, Service},
+        networking::v1::NetworkPolicy,
+    },
+    apimachinery::pkg::version::Info,
+};
+use kube::{Api, Client, Resource, api::ListParams};
+use serde_json::{Value, json};
+
+use super::findings::Findings;
+use crate::cluster::{
+    operator::{self, Operator},
+    plainly,
+};
+
+/// What the person may not read is None or empty here, and has been warned of.
+pub struct Cluster {
+    pub client: Client,
+    pub version: Info,
+    pub namespace: Option<Namespace>,
+    /// Those that work in the namespace.
+    pub operators: Option<Vec<Operator>>,
+    /// One of the first operator's pods, and its namespace.
+    pub operator_pod: Option<(Pod, Namespace)>,
+    pub services: Vec<Service>,
+    pub policies: Vec<NetworkPolicy>,
+}
+
+impl Cluster {
+    pub async fn read(client: Client, findings: &mut Findings) -> anyhow::Result<Cluster> {
+        let version = client.apiserver_version().await.map_err(plainly)?;
+        let name = client.default_namespace();
+        let namespace = Api::<Namespace>::all(client.clone()).get_opt(name).await;
+        let namespace = findings.read("namespace", "its labels", namespace);
+        let namespace =
+            namespace.map(|found| found.with_context(|| format!("there is no namespace {name}"))).transpose()?;
+        let operators = findings.read("operator", "that one runs, or its limits", Operator::find(&client).await);
+        let operator_pod = match operators.iter().flatten().next() {
+            Some(operator) => pod_of(&client, operator).await,
+            None => None,
+        };
+        let all = ListParams::default();
+        let services = Api::default_namespaced(client.clone()).list(&all).await.map(|list| list.items);
+        let policies = Api::default_namespaced(client.clone()).list(&all).await.map(|list| list.items);
+        Ok(Cluster {
+            version,
+            namespace,
+            operators,
+            operator_pod,
+            services: findings.read("network", "Services", services).unwrap_or_default(),
+            policies: findings.read("network", "NetworkPolicies", policies).unwrap_or_default(),
+            client,
+        })
+    }
+
+    pub fn operator(&self) -> Option<&Operator> {
+        self.operators.as_ref()?.first()
+    }
+
+    pub fn namespace_name(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    /// In the experiment's namespace.
+    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+        Api::default_namespaced(self.client.clone())
+    }
+
+    /// Whether the person may do what these `resourceAttributes` say. A review is not stored.
+    pub async fn allows(&self, attributes: Value) -> kube::Result<bool> {
+        let review = serde_json::from_value(json!({"spec": {"resourceAttributes": attributes}}));
+        let review: SelfSubjectAccessReview = review.map_err(kube::Error::SerdeError)?;
+        let answer = Api::all(self.client.clone()).create(&Default::default(), &review).await?;
+        Ok(answer.status.is_some_and(|status| status.allowed))
+    }
+
+    /// The attributes of adding a sidecar to a pod.
+    pub fn injecting(&self) -> Value {
+        json!({"namespace": self.namespace_name(), "verb": "patch", "resource": "pods", "subresource": "ephemeralcontainers"})
+    }
+}
+
+async fn pod_of(client: &Client, operator: &Operator) -> Option<(Pod, Namespace)> {
+    let pods = Api::<Pod>::namespaced(client.clone(), &operator.namespace);
+    let pod = pods.list(&ListParams::default().labels(operator::SELECTOR)).await.ok()?.items.pop()?;
+    Some((pod, Api::all(client.clone()).get(&operator.namespace).await.ok()?))
+}

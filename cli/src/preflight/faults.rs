@@ -1,0 +1,129 @@
+//! Which tools each fault would hit, by the lists that the servers give now.
+
+use std::collections::BTreeMap;
+
+use mcpfault_attach::Obstacle;
+use mcpfault_crds::{
+    experiment::{Experiment, Fault},
+    file::Manifest,
+    matching::{Globs, Method, among},
+};
+use mcpfault_draft::tools::Tool;
+use mcpfault_faults::Selection;
+use serde::Serialize;
+
+use super::{
+    cluster::Cluster,
+    findings::Findings,
+    pods::{Kind, Selected},
+};
+use crate::cluster::forward;
+
+const TOPIC: &str = "faults";
+const MAX_NAMED: usize = 12;
+
+#[derive(Serialize)]
+pub struct FaultReach {
+    stage: String,
+    name: String,
+    /// By server. One whose tools could not be listed is left out.
+    tools: BTreeMap<String, Vec<String>>,
+}
+
+pub async fn check(
+    cluster: &Cluster,
+    manifest: &Manifest,
+    pods: &[Selected],
+    request: &forward::Request,
+    findings: &mut Findings,
+) -> Vec<FaultReach> {
+    let mut lists = BTreeMap::new();
+    for (place, target) in manifest.spec.targets.iter().enumerate() {
+        let Some(selected) = pods.iter().find(|pod| pod.target == place && pod.is_serving()) else { continue };
+        if target.tls.is_some() {
+            findings.warn(TOPIC, format!("could not check the tools of {}, which speaks TLS", selected.server));
+        } else if let Some(tools) = list(cluster, selected, request, findings).await {
+            lists.insert(selected.server.clone(), tools);
+        }
+    }
+    let is_whole = lists.len() == manifest.spec.targets.len();
+    let experiment = &manifest.experiment;
+    let mut reaches = Vec::new();
+    for (stage, fault) in
+        experiment.stages.iter().flat_map(|stage| stage.faults.iter().map(move |fault| (stage, fault)))
+    {
+        let servers = lists.iter().filter(|(server, _)| among(fault.matching.servers.as_deref(), server));
+        let tools = servers.map(|(server, tools)| (server.clone(), hit(experiment, fault, server, tools))).collect();
+        let reach = FaultReach { stage: stage.name.clone(), name: fault.name.clone(), tools };
+        tell_of(&reach, fault, is_whole, findings);
+        reaches.push(reach);
+    }
+    reaches
+}
+
+async fn list(
+    cluster: &Cluster,
+    selected: &Selected,
+    request: &forward::Request,
+    findings: &mut Findings,
+) -> Option<Vec<Tool>> {
+    let (pods, port) = (cluster.api(), selected.port?);
+    let error = match forward::tools(&pods, &selected.name, port, request).await {
+        Ok(tools) => return Some(tools),
+        Err(error) => error,
+    };
+    if selected.sidecar != Kind::Gateway && forward::is_refused(&pods, &selected.name, port).await {
+        let mut obstacle = Obstacle::not_listening(&selected.name, port, selected.target);
+        obstacle.message += ". If the server listens on the pod's address alone, this is a false alarm";
+        findings.block("pods", obstacle);
+    } else {
+        let hint = if selected.sidecar == Kind::Gateway { "Can the gateway reach its upstream? " } else { "" };
+        findings.warn(
+            TOPIC,
+            format!(
+                "could not check the tools of {}: {error:#}. {hint}--path and --header say how to ask",
+                selected.server
+            ),
+        );
+    }
+    None
+}
+
+fn hit(experiment: &Experiment, fault: &Fault, server: &str, tools: &[Tool]) -> Vec<String> {
+    let declared = |tool: &Tool| experiment.tool(server, &tool.name).and_then(|facts| facts.writes);
+    let writes: BTreeMap<_, _> = tools.iter().map(|tool| (tool.name.clone(), declared(tool).or(tool.writes))).collect();
+    let selection = Selection {
+        methods: mcpfault_faults::methods(fault).to_vec(),
+        names: Globs::new(fault.matching.tools.as_deref()),
+        writes: fault.matching.writes,
+        tool_writes: Box::new(move |name| writes.get(name).copied().flatten()),
+    };
+    let names = tools.iter().map(|tool| tool.name.clone());
+    names.filter(|name| selection.covers_list(Method::ListTools) && selection.takes(name)).collect()
+}
+
+/// `is_whole`: every server's tools are known.
+fn tell_of(reach: &FaultReach, fault: &Fault, is_whole: bool, findings: &mut Findings) {
+    let which = format!(
+        "{} in stage {}{}",
+        reach.name,
+        reach.stage,
+        if fault.enabled { "" } else { ", once it is turned on," }
+    );
+    let methods = mcpfault_faults::methods(fault);
+    if !methods.iter().any(|method| matches!(method, Method::CallTool | Method::ListTools)) {
+        let names: Vec<_> = methods.iter().map(|method| method.name()).collect();
+        return findings.ok(TOPIC, format!("{which} is for {}", names.join(", ")));
+    }
+    let of_server = |(server, tools): (&String, &Vec<String>)| {
+        let more =
+            if tools.len() > MAX_NAMED { format!(" and {} more", tools.len() - MAX_NAMED) } else { String::new() };
+        format!("{}{more} on {server}", tools[..tools.len().min(MAX_NAMED)].join(", "))
+    };
+    let hit: Vec<_> = reach.tools.iter().filter(|(_, tools)| !tools.is_empty()).map(of_server).collect();
+    if !hit.is_empty() {
+        findings.ok(TOPIC, format!("{which} would hit {}", hit.join("; ")));
+    } else if is_whole {
+        findings.warn(TOPIC, format!("{which} matches no tool that the servers list: see `mcpfault tools`"));
+    }
+}

@@ -1,0 +1,64 @@
+//! What preflight has to say of one experiment.
+
+use mcpfault_attach::Obstacle;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Level {
+    Ok,
+    /// Good to know, whatever else is found.
+    Note,
+    /// The run can start, but may do harm or prove nothing. Also what could not be checked.
+    Warning,
+    /// The run cannot start.
+    Blocked,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub level: Level,
+    pub topic: &'static str,
+    /// For one that blocks: as the experiment's Attached condition would give it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<&'static str>,
+    pub message: String,
+}
+
+#[derive(Default, Serialize)]
+pub struct Findings(pub Vec<Finding>);
+
+impl Findings {
+    pub fn ok(&mut self, topic: &'static str, message: impl Into<String>) {
+        self.add(Finding { level: Level::Ok, topic, reason: None, message: message.into() });
+    }
+
+    pub fn note(&mut self, topic: &'static str, message: impl Into<String>) {
+        self.add(Finding { level: Level::Note, topic, reason: None, message: message.into() });
+    }
+
+    pub fn warn(&mut self, topic: &'static str, message: impl Into<String>) {
+        self.add(Finding { level: Level::Warning, topic, reason: None, message: message.into() });
+    }
+
+    pub fn block(&mut self, topic: &'static str, Obstacle { reason, message }: Obstacle) {
+        self.add(Finding { level: Level::Blocked, topic, reason: Some(reason), message });
+    }
+
+    /// Gives what was read, or else warns that `what` could not be checked.
+    pub fn read<T>(&mut self, topic: &'static str, what: &str, outcome: kube::Result<T>) -> Option<T> {
+        let why = |error| format!("could not check {what}: {:#}", crate::cluster::plainly(error));
+        outcome.map_err(|error| self.warn(topic, why(error))).ok()
+    }
+
+    pub fn can_start(&self) -> bool {
+        self.0.iter().all(|finding| finding.level != Level::Blocked)
+    }
+
+    /// Several targets often give rise to the same words.
+    fn add(&mut self, finding: Finding) {
+        if !self.0.contains(&finding) {
+            self.0.push(finding);
+        }
+    }
+}

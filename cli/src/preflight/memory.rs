@@ -1,0 +1,112 @@
+//! Whether each pod has room for a live sidecar just now. That one shares the pod's limit with the server.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::core::Request;
+use mcpfault_attach::memory::{self, MIB};
+use serde_json::Value;
+
+use super::{
+    cluster::Cluster,
+    findings::Findings,
+    pods::{Kind, Selected},
+};
+
+const TOPIC: &str = "memory";
+
+/// The working set of each pod, in bytes, by its name.
+type Usage = BTreeMap<String, f64>;
+
+pub async fn check(cluster: &Cluster, pods: &[&Selected], findings: &mut Findings) {
+    let live = pods.iter().filter(|selected| selected.sidecar == Kind::Live);
+    let limited: Vec<_> =
+        live.filter_map(|selected| Some((*selected, memory::pod_limit(selected.pod.spec.as_ref()?)?))).collect();
+    if limited.is_empty() {
+        if pods.iter().any(|selected| selected.sidecar == Kind::Live) {
+            findings.ok(TOPIC, "the pods have no limit for a sidecar to share");
+        }
+        return;
+    }
+    let nodes = limited.iter().filter_map(|(selected, _)| selected.pod.spec.as_ref()?.node_name.as_deref()).collect();
+    let usage = usage(cluster, nodes).await;
+    for server in limited.iter().map(|(selected, _)| &selected.server).collect::<BTreeSet<_>>() {
+        let own = limited.iter().filter(|(selected, _)| selected.server == *server);
+        // One whose use is not known comes first.
+        let spare = |(selected, limit): &&(&Selected, f64)| usage.get(&selected.name).map(|used| (limit - used) as i64);
+        if let Some((selected, limit)) = own.min_by_key(spare) {
+            tell_of(&selected.name, *limit, usage.get(&selected.name).copied(), findings);
+        }
+    }
+}
+
+fn tell_of(pod: &str, limit: f64, used: Option<f64>, findings: &mut Findings) {
+    let mebibytes = |bytes: f64| format!("{:.0}Mi", bytes / MIB);
+    let (usual, most) = (mebibytes(memory::usual_use(limit)), mebibytes(memory::allowance(limit)));
+    let needs = format!("A sidecar takes about {usual}, and at most {most}");
+    let Some(used) = used else {
+        let why = "neither the metrics API nor its kubelet told what it uses";
+        return findings.warn(TOPIC, format!("pod {pod} is limited to {}, and {why}. {needs}", mebibytes(limit)));
+    };
+    let spare = format!("pod {pod} has {} of its {} to spare now. {needs}", mebibytes(limit - used), mebibytes(limit));
+    if limit - used >= memory::allowance(limit) {
+        findings.ok(TOPIC, spare);
+    } else {
+        findings.warn(TOPIC, format!("{spare}, so the server could be killed: raise the limit, or use a gateway"));
+    }
+}
+
+/// Many clusters have no metrics server, and few people may ask a kubelet.
+async fn usage(cluster: &Cluster, nodes: BTreeSet<&str>) -> Usage {
+    let namespace = cluster.namespace_name();
+    if let Some(metrics) = get(cluster, &format!("/apis/metrics.k8s.io/v1beta1/namespaces/{namespace}"), "pods").await {
+        return from_metrics(&metrics);
+    }
+    let mut usage = Usage::new();
+    for node in nodes {
+        let summary = get(cluster, &format!("/api/v1/nodes/{node}/proxy/stats"), "summary").await.unwrap_or_default();
+        let own = items(&summary["pods"]).filter(|pod| pod["podRef"]["namespace"] == namespace);
+        usage.extend(own.filter_map(|pod| {
+            Some((pod["podRef"]["name"].as_str()?.into(), pod["memory"]["workingSetBytes"].as_f64()?))
+        }));
+    }
+    usage
+}
+
+fn from_metrics(metrics: &Value) -> Usage {
+    let of_pod = |pod: &Value| {
+        let each = items(&pod["containers"]).map(|container| memory::bytes(container["usage"]["memory"].as_str()?));
+        Some((pod["metadata"]["name"].as_str()?.into(), each.sum::<Option<f64>>()?))
+    };
+    items(&metrics["items"]).filter_map(of_pod).collect()
+}
+
+async fn get(cluster: &Cluster, parent: &str, name: &str) -> Option<Value> {
+    cluster.client.request(Request::new(parent).get(name, &Default::default()).ok()?).await.ok()
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::preflight::Level;
+
+    #[test]
+    fn a_pod_is_warned_of_unless_it_has_room_for_the_most_that_a_sidecar_takes() {
+        for (server, level, words) in [
+            ("190Mi", Level::Ok, "has 64Mi of its 256Mi"),
+            ("195584Ki", Level::Warning, "has 63Mi"),
+            ("?", Level::Warning, "neither"),
+        ] {
+            let containers = [server, "2Mi"].map(|used| json!({"usage": {"memory": used}}));
+            let usage = from_metrics(&json!({"items": [{"metadata": {"name": "a"}, "containers": containers}]}));
+            let mut findings = Findings::default();
+            tell_of("a", 256.0 * MIB, usage.get("a").copied(), &mut findings);
+            assert!(findings.0[0].level == level && findings.0[0].message.contains(words), "{:?}", findings.0);
+        }
+    }
+}

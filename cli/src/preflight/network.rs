@@ -1,0 +1,45 @@
+//! Whether the operator can reach the sidecars, whether calls would, and what the server would see of its callers.
+
+use kube::ResourceExt;
+use mcpfault_attach::{
+    Obstacle,
+    policies::{self, Sender},
+    resident,
+};
+use mcpfault_protocol::link::ADMIN_PORT;
+
+use super::{
+    cluster::Cluster,
+    findings::Findings,
+    pods::{Kind, Selected},
+};
+
+const TOPIC: &str = "network";
+
+pub fn check(cluster: &Cluster, pods: &[&Selected], findings: &mut Findings) {
+    for selected in pods {
+        let closed = keeping_the_operator_out(cluster, selected);
+        if !closed.is_empty() {
+            let message = format!(
+                "NetworkPolicy {} keeps the operator from port {ADMIN_PORT} of the pods of {}, wherever policies are enforced: allow it, as deploy/network-policy.yaml does",
+                closed.join(", "),
+                selected.server
+            );
+            findings.block(TOPIC, Obstacle::new("SidecarUnreachable", message));
+        }
+        if let Some(cure) = cluster.services.iter().find_map(|service| resident::bypass(&selected.pod, service)) {
+            findings.warn(TOPIC, format!("the run could not pass. {cure}"));
+        }
+        let whose = if selected.sidecar == Kind::Gateway { "the gateway's address" } else { "its pod's own address" };
+        let matters = "That matters to allow-lists, rate limits and logs that go by source address";
+        findings
+            .note(TOPIC, format!("server {} will see {whose} in place of each caller's. {matters}", selected.server));
+    }
+}
+
+fn keeping_the_operator_out(cluster: &Cluster, selected: &Selected) -> Vec<String> {
+    let Some((operator, home)) = &cluster.operator_pod else { return Vec::new() };
+    let is_beside = home.name_any() == cluster.namespace_name();
+    let sender = Sender { labels: operator.labels(), namespace_labels: home.labels(), is_beside };
+    policies::keeping_out(&cluster.policies, selected.pod.labels(), &sender, ADMIN_PORT.into(), None)
+}

@@ -1,0 +1,53 @@
+//! Whether an operator would take the experiment up, and let it start.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
+use mcpfault_attach::{Obstacle, is_opted_in, is_running, not_opted_in};
+use mcpfault_crds::{HALT_CONFIG_MAP, file::Manifest};
+
+use super::{cluster::Cluster, findings::Findings, pods::Selected};
+use crate::cluster::operator::Operator;
+
+const TOPIC: &str = "operator";
+
+pub async fn check(cluster: &Cluster, manifest: &Manifest, pods: &[Selected], findings: &mut Findings) {
+    let name = cluster.namespace_name();
+    match &cluster.namespace {
+        Some(namespace) if is_opted_in(namespace) => findings.ok("namespace", format!("{name} has opted in")),
+        Some(_) => findings.block("namespace", not_opted_in(name)),
+        None => {}
+    }
+    let operator = match cluster.operators.as_deref() {
+        None => return,
+        Some([]) => {
+            let message = format!(
+                "no operator works in namespace {name}: install the chart, or add it to the chart's `namespaces`"
+            );
+            return findings.block(TOPIC, Obstacle::new("NoOperator", message));
+        }
+        Some([operator]) => operator,
+        Some([operator, other, ..]) => {
+            let homes = format!("{} and {}", operator.namespace, other.namespace);
+            findings.warn(TOPIC, format!("the installs in {homes} both work in {name}, and would fight over its runs"));
+            operator
+        }
+    };
+    let Operator { name, namespace, .. } = operator;
+    if operator.is_available {
+        findings.ok(TOPIC, format!("{namespace}/{name} is running, on Kubernetes {}", cluster.version.git_version));
+    } else {
+        let message = format!("{namespace}/{name} has no pod that is ready: see kubectl -n {namespace} get pods");
+        findings.block(TOPIC, Obstacle::new("NoOperator", message));
+    }
+    let switch = Api::<ConfigMap>::namespaced(cluster.client.clone(), namespace).get_opt(HALT_CONFIG_MAP).await;
+    if findings.read(TOPIC, "for a halt", switch).flatten().is_some() {
+        findings
+            .block(TOPIC, Obstacle::new("Halted", "all experiments are halted. To lift that: mcpfault halt --lift"));
+    }
+    let running = pods.iter().filter(|selected| is_running(&selected.pod)).count();
+    if let Some(limit) = operator.install.limits.broken(&manifest.experiment, running as u32, Duration::ZERO) {
+        findings.block(TOPIC, limit);
+    }
+}

@@ -1,0 +1,82 @@
+//! Whether the person may make the experiment, stop it and read its report, and whether the operator may do its part.
+
+use k8s_openapi::api::authorization::v1::SubjectAccessReview;
+use kube::{Api, api::PostParams};
+use mcpfault_attach::Obstacle;
+use mcpfault_crds::{file::Manifest, spec::McpFaultExperiment};
+use serde_json::json;
+
+use super::{cluster::Cluster, findings::Findings};
+use crate::cluster::operator::Operator;
+
+const TOPIC: &str = "permissions";
+
+pub async fn check(cluster: &Cluster, manifest: &Manifest, findings: &mut Findings) {
+    let before = findings.0.len();
+    try_to_create(cluster, manifest, findings).await;
+    let namespace = cluster.namespace_name();
+    let ours =
+        |verb, resource| json!({"namespace": namespace, "verb": verb, "group": "mcpfault.dev", "resource": resource});
+    let mut wanted = vec![
+        (ours("patch", "mcpfaultexperiments"), "patch experiments, and so could not pause or abort this one"),
+        (ours("get", "mcpfaultreports"), "get reports, and so could not read this one's"),
+    ];
+    if let Some(operator) = cluster.operator() {
+        let halting = json!({"namespace": operator.namespace, "verb": "create", "resource": "configmaps"});
+        wanted.push((halting, "create ConfigMaps in the operator's namespace, and so could not use `mcpfault halt`"));
+        check_operator(cluster, operator, findings).await;
+    }
+    for (attributes, what) in wanted {
+        if findings.read(TOPIC, "yours", cluster.allows(attributes).await) == Some(false) {
+            findings.warn(TOPIC, format!("you may not {what}"));
+        }
+    }
+    if findings.0.len() == before {
+        findings.ok(TOPIC, "you may create it, steer it and read its report");
+    }
+}
+
+/// A dry run meets the installed CRD, and any admission policy.
+async fn try_to_create(cluster: &Cluster, manifest: &Manifest, findings: &mut Findings) {
+    let name = &manifest.experiment.name;
+    let experiment = McpFaultExperiment::new(name, manifest.spec.clone());
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+    match cluster.api().create(&dry_run, &experiment).await {
+        Ok(created) if created.spec == manifest.spec => {}
+        Ok(_) => {
+            let message = "the cluster drops or changes some of its fields: upgrade the chart, whose CRD may be older than they are";
+            findings.block("experiment", Obstacle::new("InvalidSpec", message));
+        }
+        Err(kube::Error::Api(refusal)) => match refusal.code {
+            409 if manifest.next_run.is_some() => {}
+            409 => {
+                let cure = format!("applying it does not run it again. For that: mcpfault rerun {name}");
+                findings.warn("experiment", format!("{name} exists already. Once it has started, {cure}"));
+            }
+            404 => findings.block(
+                "experiment",
+                Obstacle::new("NoOperator", "the cluster does not know its kind: install the chart"),
+            ),
+            403 => findings.block(TOPIC, Obstacle::new("Forbidden", refusal.message)),
+            _ => findings.block("experiment", Obstacle::new("InvalidSpec", refusal.message)),
+        },
+        failed => _ = findings.read("experiment", "that the cluster takes it", failed),
+    }
+}
+
+async fn check_operator(cluster: &Cluster, operator: &Operator, findings: &mut Findings) {
+    let Operator { namespace, service_account, .. } = operator;
+    let user = format!("system:serviceaccount:{namespace}:{service_account}");
+    let groups = ["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
+    let review = json!({"spec": {"user": user, "groups": groups, "resourceAttributes": cluster.injecting()}});
+    let Ok(review) = serde_json::from_value::<SubjectAccessReview>(review) else { return };
+    // Few people may ask about another's rights, and the chart grants this one, so no answer is not worth a warning.
+    let answer = Api::all(cluster.client.clone()).create(&Default::default(), &review).await;
+    if answer.is_ok_and(|answer| answer.status.is_some_and(|status| !status.allowed)) {
+        let message = format!(
+            "the operator may not add containers to the pods of {}: restore the chart's roles",
+            cluster.namespace_name()
+        );
+        findings.block(TOPIC, Obstacle::new("InjectionRefused", message));
+    }
+}

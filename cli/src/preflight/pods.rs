@@ -1,0 +1,192 @@
+//! The pods that the targets select, and whether each could be attached.
+
+use std::collections::BTreeMap;
+
+use anyhow::Context;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{ResourceExt, api::ListParams, core::SelectorExt};
+use mcpfault_attach::{
+    self as attach, Obstacle, SidecarSettings, Step, Trust,
+    gateway::Gateway,
+    resident::{self, Resident},
+};
+use mcpfault_crds::{file::Manifest, spec::McpFaultExperiment, status::Phase, workload};
+use serde::Serialize;
+
+use super::{cluster::Cluster, findings::Findings, injection};
+use crate::cluster::{operator::LOCAL_IMAGE, plainly};
+
+const TOPIC: &str = "pods";
+/// With one of these, no live sidecar can ever be added to the pod as it is.
+const CLOSED: [&str; 5] = ["PodSecurity", "InjectionRefused", "HostNetwork", "NotLinux", "PodTooSmall"];
+
+#[derive(Serialize)]
+pub struct Selected {
+    pub name: String,
+    /// Its target's place in `spec.targets`.
+    pub target: usize,
+    /// Its target's name.
+    pub server: String,
+    pub sidecar: Kind,
+    pub port: Option<u16>,
+    #[serde(skip)]
+    pub pod: Pod,
+    #[serde(skip)]
+    step: Result<Step, Obstacle>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Kind {
+    Live,
+    Resident,
+    Gateway,
+}
+
+impl Selected {
+    /// A run starts once all of these are attached.
+    pub fn is_serving(&self) -> bool {
+        attach::is_serving(&self.pod)
+    }
+}
+
+pub async fn select(cluster: &Cluster, manifest: &Manifest) -> anyhow::Result<Vec<Selected>> {
+    let unknown =
+        SidecarSettings { image: LOCAL_IMAGE.into(), pull_policy: "IfNotPresent".into(), ..Default::default() };
+    let settings = cluster.operator().map_or(&unknown, |operator| &operator.install.sidecar);
+    let mut selected = Vec::new();
+    for (place, target) in manifest.spec.targets.iter().enumerate() {
+        let selector = target.selector.parsed().context("a selector is empty")?;
+        let pods = cluster.api::<Pod>().list(&ListParams::default().labels_from(&selector)).await.map_err(plainly)?;
+        let server = target.name.clone().or(pods.items.first().map(workload::name_of)).unwrap_or_default();
+        for pod in pods {
+            // The operator's own authorities are in a Secret, beside their keys.
+            let known: Vec<_> = attach::authorities_in(&pod).collect();
+            selected.push(Selected {
+                name: pod.name_any(),
+                target: place,
+                server: server.clone(),
+                sidecar: kind_of(&pod),
+                port: attach::server_port(&pod, target, place).ok(),
+                step: attach::next(&pod, target, place, settings, &Trust { current: "dry run", known: &known }),
+                pod,
+            });
+        }
+    }
+    Ok(selected)
+}
+
+fn kind_of(pod: &Pod) -> Kind {
+    match &pod.spec {
+        Some(spec) if Gateway::of(spec).is_some() => Kind::Gateway,
+        Some(spec) if Resident::of(spec).is_some() => Kind::Resident,
+        _ => Kind::Live,
+    }
+}
+
+/// Gives one pod of each target that cannot be entered.
+pub async fn check<'a>(
+    cluster: &Cluster,
+    manifest: &Manifest,
+    pods: &'a [Selected],
+    findings: &mut Findings,
+) -> Vec<&'a Selected> {
+    let mut closed = Vec::new();
+    for place in 0..manifest.spec.targets.len() {
+        let own: Vec<_> = pods.iter().filter(|pod| pod.target == place).collect();
+        let serving: Vec<_> = own.iter().copied().filter(|pod| pod.is_serving()).collect();
+        let stuck = own.iter().find_map(|pod| resident::stuck(&pod.pod)).map(|stuck| stuck.obstacle);
+        match stuck {
+            _ if own.is_empty() => findings.block(TOPIC, Obstacle::no_pods(place, cluster.namespace_name())),
+            stuck if serving.is_empty() => findings.block(TOPIC, stuck.unwrap_or_else(|| Obstacle::not_ready(place))),
+            Some(stuck) => findings.warn("image", stuck.message),
+            None => {}
+        }
+        match first_obstacle(cluster, &serving, findings).await {
+            Some((pod, obstacle)) => {
+                closed.extend(CLOSED.contains(&obstacle.reason).then_some(pod));
+                findings.block(TOPIC, obstacle);
+            }
+            None => describe(&serving, findings),
+        }
+    }
+    check_claims(cluster, manifest, pods, findings).await;
+    closed
+}
+
+async fn first_obstacle<'a>(
+    cluster: &Cluster,
+    pods: &[&'a Selected],
+    findings: &mut Findings,
+) -> Option<(&'a Selected, Obstacle)> {
+    // The pods of one owner come from one template, so one dry run speaks for them all.
+    let mut tried = Vec::new();
+    for &selected in pods {
+        let container = match &selected.step {
+            Ok(Step::Inject { container, .. } | Step::Retire { successor: container, .. }) => container,
+            Err(obstacle) if obstacle.reason != "Starting" => return Some((selected, obstacle.clone())),
+            Ok(Step::Connect { .. }) | Err(_) => continue,
+        };
+        let owner = selected.pod.owner_references().first().map_or(&selected.name, |owner| &owner.uid);
+        if tried.contains(&owner) {
+            continue;
+        }
+        tried.push(owner);
+        if let Some(refusal) = injection::refusal(cluster, &selected.pod, container, findings).await {
+            return Some((selected, attach::refusal(&selected.pod, &refusal)));
+        }
+        if selected.sidecar == Kind::Live {
+            injection::check_image(cluster, &selected.pod, findings).await;
+        }
+    }
+    None
+}
+
+fn describe(pods: &[&Selected], findings: &mut Findings) {
+    let mut groups: BTreeMap<_, Vec<&Selected>> = BTreeMap::new();
+    for pod in pods {
+        let has_sidecar = matches!(pod.step, Ok(Step::Connect { .. }));
+        groups.entry((pod.sidecar, pod.port, has_sidecar && pod.sidecar == Kind::Live)).or_default().push(pod);
+    }
+    for ((kind, port, is_reused), pods) in groups {
+        let upstream =
+            pods[0].pod.spec.as_ref().and_then(Gateway::of).map(|gateway| gateway.upstream).unwrap_or_default();
+        let how = match kind {
+            Kind::Live if is_reused => "the live sidecar that an earlier run left".into(),
+            Kind::Live => {
+                "a live sidecar, added with no restart, since there is no resident one and it is allowed".into()
+            }
+            Kind::Resident => "the resident sidecar that it was made with".into(),
+            Kind::Gateway => format!("a gateway to {upstream}, which sees only the agents that are pointed at it"),
+        };
+        let names: Vec<_> = pods.iter().take(3).map(|pod| pod.name.as_str()).collect();
+        let more =
+            if pods.len() > names.len() { format!(" and {} more", pods.len() - names.len()) } else { String::new() };
+        findings.ok(
+            TOPIC,
+            format!("{}: {}{more}, port {}: {how}", pods[0].server, names.join(", "), port.unwrap_or_default()),
+        );
+    }
+}
+
+/// A pod serves one target of one experiment at a time.
+async fn check_claims(cluster: &Cluster, manifest: &Manifest, pods: &[Selected], findings: &mut Findings) {
+    let mut first_targets = BTreeMap::new();
+    let twice = pods.iter().find(|pod| *first_targets.entry(&pod.name).or_insert(pod.target) != pod.target);
+    if let Some(pod) = twice {
+        findings.block(TOPIC, Obstacle::selected_twice(&pod.name, first_targets[&pod.name], pod.target));
+    }
+    let others = cluster.api::<McpFaultExperiment>().list(&ListParams::default()).await;
+    for other in findings.read(TOPIC, "for other experiments on them", others).into_iter().flatten() {
+        let holds_pods = |phase| matches!(phase, Phase::Attaching | Phase::Running | Phase::Paused);
+        if other.name_any() == manifest.experiment.name
+            || !other.status.as_ref().is_some_and(|status| holds_pods(status.phase))
+        {
+            continue;
+        }
+        let selectors: Vec<_> = other.spec.targets.iter().filter_map(|target| target.selector.parsed()).collect();
+        if let Some(pod) = pods.iter().find(|pod| selectors.iter().any(|selector| selector.matches(pod.pod.labels()))) {
+            findings.block(TOPIC, Obstacle::busy(&pod.name, &other.name_any()));
+        }
+    }
+}
