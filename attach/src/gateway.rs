@@ -57,8 +57,8 @@ impl<'a> Gateway<'a> {
         });
         let restarts = status.ok_or_else(|| Obstacle::starting(&name))?.restart_count;
         let container = format!("{CONTAINER}, restart {restarts}, after {}", introduced.name);
-        let plan = PodPlan { port: PROXY_PORT, existing_connections: ExistingConnections::Keep, tls: None };
-        Ok(Step::Connect { sidecar: Running { container, address, authority }, plan })
+        let plan = PodPlan::new(PROXY_PORT, ExistingConnections::Keep, None);
+        Ok(Step::Connect { sidecar: Running { container, address, authority }, plan, successor: None })
     }
 
     /// It runs the gateway's own image, which the node has already.

@@ -78,17 +78,13 @@ pub(crate) fn why_stuck(state: &ContainerState) -> Option<String> {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// Add this ephemeral container. `after`: how the sidecar before it failed, if it did.
-    Inject {
-        container: Value,
-        after: Option<String>,
-    },
+    Inject { container: Value, after: Option<String> },
     Connect {
         sidecar: Running,
         plan: PodPlan,
+        /// For a live one: the container to take its place, should it be too old for the plan.
+        successor: Option<Value>,
     },
     /// The running sidecar lacks a mount, and must give up its ports to one that has it.
-    Retire {
-        sidecar: Running,
-        successor: Value,
-    },
+    Retire { sidecar: Running, successor: Value },
 }

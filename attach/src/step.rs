@@ -56,10 +56,10 @@ pub fn next(
     let address = address()?;
     if let Some(resident) = Resident::of(&spec) {
         // It has no old connections, and one of the first release would not know `drain`.
-        let plan = PodPlan { port, existing_connections: ExistingConnections::Keep, tls };
-        return Ok(Step::Connect { sidecar: resident.running(pod, address, &mounts, trust)?, plan });
+        let plan = PodPlan::new(port, ExistingConnections::Keep, tls);
+        return Ok(Step::Connect { sidecar: resident.running(pod, address, &mounts, trust)?, plan, successor: None });
     }
-    let plan = PodPlan { port, existing_connections: target.existing_connections.unwrap_or_default(), tls };
+    let plan = PodPlan::new(port, target.existing_connections.unwrap_or_default(), tls);
     let mut new = ephemeral::new(pod, &spec, trust.current);
     json_patch::merge(&mut new, &live_sidecar(settings, memory::arguments(&name, &spec)?, port, &mounts));
     match ephemeral::newest(pod, &spec) {
@@ -75,7 +75,7 @@ pub fn next(
             let sidecar = Running { container: last.name.clone(), address, authority: trust.of(&name, &last.env)? };
             let has = |wanted: &VolumeMount| last.volume_mounts.iter().flatten().any(|mount| mount.name == wanted.name);
             Ok(if mounts.iter().all(has) {
-                Step::Connect { sidecar, plan }
+                Step::Connect { sidecar, plan, successor: Some(new) }
             } else {
                 Step::Retire { sidecar, successor: new }
             })

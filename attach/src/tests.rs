@@ -60,9 +60,9 @@ fn obstacles_say_what_to_do() {
 #[test]
 fn a_pod_with_little_memory_gets_a_small_sidecar() {
     for (limits, args) in [
-        (&["128Mi"][..], json!(["--small"])),
-        (&["256Mi", "0.25Gi"], json!(["--held-calls=2048"])),
-        (&["1e9"], json!(["--held-calls=3814"])),
+        (&["128Mi"][..], json!(["--small", "--memory=32"])),
+        (&["256Mi", "0.25Gi"], json!(["--held-calls=2048", "--memory=256"])),
+        (&["1e9"], json!(["--held-calls=3814", "--memory=477"])),
     ] {
         let Ok(Step::Inject { container, .. }) = step(limited(limits), json!({}), json!({})) else {
             panic!("{limits:?}")

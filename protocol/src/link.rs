@@ -146,8 +146,17 @@ pub const GUARD_VERSION: u32 = 2;
 pub struct PodPlan {
     pub port: u16,
     pub existing_connections: ExistingConnections,
+    /// Set under `reset`, so that a sidecar which would cut calls in flight refuses the plan.
+    pub waits_for_silence: Option<bool>,
     /// Paths in the sidecar's own container.
     pub tls: Option<Tls>,
+}
+
+impl PodPlan {
+    pub fn new(port: u16, existing_connections: ExistingConnections, tls: Option<Tls>) -> PodPlan {
+        let waits_for_silence = (existing_connections == ExistingConnections::Reset).then_some(true);
+        PodPlan { port, existing_connections, waits_for_silence, tls }
+    }
 }
 
 /// Times are on the sidecar's clock, so a lease that arrives late is no longer for it.

@@ -109,6 +109,11 @@ impl Conductor {
         self.sidecars.get(&id).filter(|sidecar| sidecar.connected).map(|sidecar| &sidecar.redirect_status)
     }
 
+    /// Whether a sidecar has refused its plan, for something in it that it does not know.
+    pub fn is_too_old(&self, id: SidecarId) -> bool {
+        self.sidecars.get(&id).is_some_and(|sidecar| sidecar.is_puzzled)
+    }
+
     /// Whether every sidecar has its plan, and would see a call.
     pub fn is_ready(&self) -> bool {
         self.sidecars.values().all(|sidecar| sidecar.offset.is_some() && sidecar.sees_calls())

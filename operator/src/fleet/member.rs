@@ -95,8 +95,14 @@ impl Member {
                 sidecars.retire(sidecar, &name, now)?;
                 Err(self.inject(id, successor, None, sidecars, now))
             }
-            Step::Connect { sidecar, plan } => {
+            Step::Connect { sidecar, plan, successor } => {
+                // One that this run added would only be followed by another like it.
+                let successor = successor.filter(|_| !self.injected.contains(&sidecar.container));
                 let sidecar = self.sidecar_in(id, &sidecar, sidecars, conductor, now);
+                if let Some(successor) = successor.filter(|_| conductor.is_too_old(sidecar)) {
+                    sidecars.retire(sidecar, &name, now)?;
+                    return Err(self.inject(id, successor, None, sidecars, now));
+                }
                 let has_joined = conductor.redirect_status(sidecar).is_some();
                 if self.is_terminating() && !has_joined {
                     return Err(Obstacle::starting(&name));

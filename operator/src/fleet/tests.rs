@@ -193,3 +193,17 @@ fn only_the_faulty_pods_are_leased_faults() {
     assert_eq!(with_faults.count(), 1);
     assert_eq!(trial.fleet.survey().pods.faulty, 1);
 }
+
+#[test]
+fn a_live_sidecar_that_is_too_old_for_the_plan_is_replaced_once() {
+    let too_old = || LinkEvent::Notice(Notice::Puzzled("unknown field".into()).into());
+    let mut trial = Trial::attached(json!({}), &["a"]);
+    trial.hear(FIRST, too_old());
+    assert_eq!(trial.tasks_at(100), ["retire 1", "inject mcpfault-2 into a"]);
+
+    trial.see(0, Event::Apply(pod_with_sidecars("a", 2, json!({"running": {}}))));
+    trial.attach();
+    trial.hear(SidecarId(2), too_old());
+    assert!(trial.tasks_at(9000).is_empty());
+    assert_eq!(trial.obstacles(), ["RedirectFailed"]);
+}

@@ -12,7 +12,7 @@ use mcpfault_proxy::{Bypasses, Proxy};
 
 use super::{
     drain::{Drain, Unseen},
-    sockets,
+    sockets::{self, Socket},
 };
 
 /// Listing connections walks a table that the whole node shares, so it is done seldom when there are none to follow.
@@ -26,6 +26,8 @@ pub struct BypassWatch {
     sees_marks: bool,
     /// None under `keep`.
     drain: Option<Arc<Drain>>,
+    /// Those that a sidecar before this one still relays, unread.
+    left_behind: Vec<Socket>,
     next_survey: Instant,
     /// Each open one, and when it was first seen.
     open: HashMap<SocketAddr, Instant>,
@@ -34,8 +36,16 @@ pub struct BypassWatch {
 }
 
 impl BypassWatch {
-    pub fn new(port: u16, sees_marks: bool, drain: Option<Arc<Drain>>) -> BypassWatch {
-        BypassWatch { port, sees_marks, drain, next_survey: Instant::now(), open: HashMap::new(), callers: Vec::new() }
+    pub fn new(port: u16, sees_marks: bool, drain: Option<Arc<Drain>>, left_behind: Vec<Socket>) -> BypassWatch {
+        BypassWatch {
+            port,
+            sees_marks,
+            drain,
+            left_behind,
+            next_survey: Instant::now(),
+            open: HashMap::new(),
+            callers: Vec::new(),
+        }
     }
 
     /// For when connections may have been made straight to the server.
@@ -59,10 +69,14 @@ impl BypassWatch {
             direct.retain(|socket| proxy.covers_source(socket.peer.ip()) && (self.sees_marks || !socket.is_inside()));
             Ok(direct)
         };
-        let unseen = match &self.drain {
+        let mut unseen = match &self.drain {
             Some(drain) => drain.survey(in_scope)?,
             None => Unseen { open: in_scope()?.iter().map(|socket| socket.peer).collect(), callers: Vec::new() },
         };
+        self.left_behind.retain(|socket| socket.state().is_some());
+        unseen
+            .open
+            .extend(self.left_behind.iter().map(|socket| socket.peer).filter(|peer| proxy.covers_source(peer.ip())));
         let now = Instant::now();
         let first_seen = |peer: SocketAddr| (peer, self.open.get(&peer).copied().unwrap_or(now));
         self.open = unseen.open.into_iter().map(first_seen).collect();

@@ -21,6 +21,7 @@ use super::{
     drain::Drain,
     memory::Shortage,
     redirect::{self, Live, Runs, identity},
+    sockets,
     trial::Trial,
 };
 
@@ -41,6 +42,8 @@ pub async fn serve(
         trial: Trial::new(pod_address),
         drain: Arc::new(Drain::new(moved)),
         shortage: Shortage::default(),
+        // A node that cannot list sockets is told of with the first run.
+        left_behind: sockets::accepted(PROXY_PORT).unwrap_or_default(),
     });
     if let Some(allowance) = memory_mib {
         live.shortage.watch(proxy.clone(), allowance)?;

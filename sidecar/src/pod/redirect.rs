@@ -8,7 +8,14 @@ use mcpfault_protocol::link::{PodPlan, Redirect};
 use mcpfault_proxy::{Identity, Proxy, Run, Sources};
 use tokio::{sync::mpsc::UnboundedReceiver, task::spawn_blocking, time::sleep};
 
-use super::{bypass::BypassWatch, drain::Drain, memory::Shortage, nftables, sockets, trial::Trial};
+use super::{
+    bypass::BypassWatch,
+    drain::Drain,
+    memory::Shortage,
+    nftables,
+    sockets::{self, Socket},
+    trial::Trial,
+};
 
 const RENEW_EVERY: Duration = Duration::from_millis(500);
 const RETRY_EVERY: Duration = Duration::from_millis(100);
@@ -21,6 +28,8 @@ pub struct Live {
     pub trial: Trial,
     pub drain: Arc<Drain>,
     pub shortage: Shortage,
+    /// The connections that an earlier sidecar had when this one took its place.
+    pub left_behind: Vec<Socket>,
 }
 
 /// One run's redirect at a time, so that the last one's release cannot undo the next one's lease. `live` is None in a
@@ -35,7 +44,8 @@ pub async fn keep_for_each(proxy: Arc<Proxy>, mut runs: Runs, live: Option<Arc<L
             let (run, port, resets) = (run.clone(), plan.port, plan.existing_connections == ExistingConnections::Reset);
             _ = spawn_blocking(move || drain.begin(run, port, resets)).await;
         }
-        let bypasses = BypassWatch::new(plan.port, live.is_some(), drain.clone());
+        let left_behind = live.as_ref().map(|live| live.left_behind.clone()).unwrap_or_default();
+        let bypasses = BypassWatch::new(plan.port, live.is_some(), drain.clone(), left_behind);
         let lease = RedirectLease { plan, live: live.clone(), is_installed: false, bypasses };
         let sources = keep(&proxy, &run, lease).await;
         if live.is_some() {

@@ -47,6 +47,11 @@ pub fn is_listening(port: u16) -> io::Result<bool> {
     Ok(!listeners.is_empty())
 }
 
+/// The connections that have been taken on this port.
+pub fn accepted(port: u16) -> io::Result<Vec<Socket>> {
+    list(TcpState::Established, |socket| socket.local.port() == port)
+}
+
 /// The server's connections that did not come through the sidecar.
 pub fn bypassing(port: u16) -> io::Result<Vec<Socket>> {
     let sockets = list(TcpState::Established, |socket| socket.local.port() == port || socket.peer.port() == port)?;
