@@ -186,3 +186,13 @@ async fn dispatch(Arguments { command, output }: Arguments) -> anyhow::Result<Ex
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_arguments_of_a_command_clash() {
+        Arguments::command().debug_assert();
+    }
+}

@@ -15,8 +15,8 @@ const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(clap::Args)]
 pub struct Request {
     /// The pods' MCP path.
-    #[arg(long, default_value = "/mcp")]
-    path: String,
+    #[arg(long = "path", value_name = "PATH", default_value = "/mcp")]
+    mcp_path: String,
     /// A header to send when asking for tools, such as 'Authorization: Bearer ...'.
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
     pub headers: Vec<String>,
@@ -24,7 +24,7 @@ pub struct Request {
 
 pub async fn tools(api: &Api<Pod>, pod: &str, port: u16, request: &Request) -> anyhow::Result<Vec<Tool>> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let url = format!("http://{}/{}", listener.local_addr()?, request.path.trim_start_matches('/'));
+    let url = format!("http://{}/{}", listener.local_addr()?, request.mcp_path.trim_start_matches('/'));
     tokio::select! {
         tools = tools::list(&url, &request.headers, true) => tools,
         Err(error) = forward(listener, api, pod, port) => Err(error),

@@ -187,19 +187,20 @@ impl<'a, 'c> Exchange<'a, 'c> {
         Some(())
     }
 
-    /// Makes this the connection's last response, if the client is to go straight to the server from now on.
-    fn hand_back(&mut self, head: &mut ResponseHead) {
-        let Connection { caller, client, server: Some(server), .. } = &mut *self.connection else { return };
-        if head.closes || head.switches || !caller.proxy.hand_back.is_due(caller.address) {
-            return;
-        }
-        let has_sent_another = self.upload.has_ended() && !client.input.trim_ascii().is_empty();
-        if !has_sent_another {
-            let last = heads::last(&server.input[..head.length]);
-            server.input.replace(0..head.length, &last);
-            head.length = last.len();
-            head.closes = true;
-        }
+    /// Whether this is to be the connection's last response, so that the client connects anew.
+    fn is_handed_back(&self) -> bool {
+        let Connection { caller, client, .. } = &*self.connection;
+        let has_sent_another = || self.upload.has_ended() && !client.input.trim_ascii().is_empty();
+        caller.proxy.hand_back.is_due(caller.address) && !has_sent_another()
+    }
+
+    /// Has the server's head say so.
+    fn make_last(&mut self, head: &mut ResponseHead) {
+        let Some(server) = self.connection.server.as_mut().filter(|_| !head.closes && !head.switches) else { return };
+        let last = heads::last(&server.input[..head.length]);
+        server.input.replace(0..head.length, &last);
+        head.length = last.len();
+        head.closes = true;
     }
 
     /// The client gets whatever came in place of a response, and then the connection ends.
@@ -264,7 +265,9 @@ impl Transport for Exchange<'_, '_> {
             }
         };
         self.lead_back(&mut head);
-        self.hand_back(&mut head);
+        if self.is_handed_back() {
+            self.make_last(&mut head);
+        }
         let length = if let Framing::Length(length) = head.framing { Some(length) } else { None };
         let response = Response { status: head.status, format: head.format, encoding: head.encoding, length };
         self.download = Some(Download::new(head));
@@ -338,6 +341,7 @@ impl Transport for Exchange<'_, '_> {
             (Head::Own { status, headers, length }, _) => {
                 let framing = self.framing_for(length, true);
                 self.closes |= self.request.is_http_1_0 || (!self.is_forwarded && !self.upload.has_ended());
+                self.closes |= self.is_handed_back();
                 (heads::own(status, &headers, framing, self.closes), framing)
             }
             (Head::AsItCame | Head::Changed { .. }, None) => return,
