@@ -14,8 +14,11 @@ use std::{
 use mcpfault_proxy::Proxy;
 
 const LOOK_EVERY: Duration = Duration::from_millis(25);
+const LOOK_EVERY_WHEN_SHORT: Duration = Duration::from_millis(2);
 const LOOK_EVERY_WHEN_IDLE: Duration = Duration::from_millis(250);
 const KIB_IN_A_MIB: u64 = 1024;
+/// For its two sockets, and the server's end of ours. The kernel charges those to the pod too.
+const KERNEL_KIB_EACH_CONNECTION: u64 = 12;
 
 /// Set while the sidecar should be given no new connection.
 #[derive(Clone, Default)]
@@ -31,7 +34,10 @@ impl Shortage {
         let is_short = self.0.clone();
         let allowance = allowance_mib * KIB_IN_A_MIB;
         let watch = move || {
-            while let Some(used) = used_kib() {
+            let has_own_cgroup = has_own_cgroup();
+            while let Some(own) = own_kib() {
+                let buffers = has_own_cgroup.then(socket_buffers_kib).flatten().unwrap_or(0);
+                let used = own + buffers + proxy.connections() as u64 * KERNEL_KIB_EACH_CONNECTION;
                 if used >= allowance {
                     tracing::error!("the sidecar has used all of its {allowance_mib}Mi, and exits to spare the server");
                     std::process::exit(1);
@@ -40,7 +46,11 @@ impl Shortage {
                 if !is_short.swap(is_now_short, Relaxed) && is_now_short {
                     proxy.trouble.notify_one();
                 }
-                std::thread::sleep(if proxy.connections() > 0 { LOOK_EVERY } else { LOOK_EVERY_WHEN_IDLE });
+                std::thread::sleep(match proxy.connections() {
+                    0 => LOOK_EVERY_WHEN_IDLE,
+                    _ if is_now_short => LOOK_EVERY_WHEN_SHORT,
+                    _ => LOOK_EVERY,
+                });
             }
         };
         std::thread::Builder::new().name("memory".into()).spawn(watch).map(drop)
@@ -48,7 +58,20 @@ impl Shortage {
 }
 
 /// What the kernel cannot take back. The program's own pages it can.
-fn used_kib() -> Option<u64> {
+fn own_kib() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?.trim_end_matches("kB").trim().parse().ok()
+}
+
+/// Whether /sys/fs/cgroup is this container's own, in version 2. Only that version charges socket buffers to the pod.
+fn has_own_cgroup() -> bool {
+    let is_at_the_top = std::fs::read_to_string("/proc/self/cgroup").is_ok_and(|own| own.trim() == "0::/");
+    // The top of a whole machine has no limit.
+    is_at_the_top && std::path::Path::new("/sys/fs/cgroup/memory.max").exists()
+}
+
+fn socket_buffers_kib() -> Option<u64> {
+    let figures = std::fs::read_to_string("/sys/fs/cgroup/memory.stat").ok()?;
+    let bytes: u64 = figures.lines().find_map(|line| line.strip_prefix("sock "))?.parse().ok()?;
+    Some(bytes / 1024)
 }
