@@ -87,6 +87,7 @@ spec:
   - name: airline
     selector:
       matchLabels: {app: airline-tools}
+  startDeadline: 5m
   seed: 7
   guard: false
   tools:

@@ -826,7 +826,7 @@ spec:
                       minProperties: 1
                       properties:
                         matchExpressions:
-                          description: Requirements that a pod's labels must all meet.
+                          description: Requirements that its labels must all meet.
                           items:
                             properties:
                               key:
@@ -867,7 +867,7 @@ spec:
                             maxLength: 63
                             pattern: ^([A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?)?$
                             type: string
-                          description: Labels that a pod must all have.
+                          description: Labels that it must all have.
                           maxProperties: 32
                           minProperties: 1
                           type: object
@@ -1018,13 +1018,13 @@ spec:
                     - message: "must have exactly one of header, session, source; write one with no settings as `key: {}`"
                       rule: "(has(self.header) ? 1 : 0) + (has(self.session) ? 1 : 0) + (has(self.source) ? 1 : 0) == 1"
                   from:
-                    description: >-
-                      The calling pods, in this namespace. Calls from any other address are relayed,
-                      never faulted or judged.
+                    description: |-
+                      The calling pods, in this namespace or else in fromNamespaces. Calls from any other address are relayed, never
+                      faulted or judged.
                     minProperties: 1
                     properties:
                       matchExpressions:
-                        description: Requirements that a pod's labels must all meet.
+                        description: Requirements that its labels must all meet.
                         items:
                           properties:
                             key:
@@ -1065,7 +1065,65 @@ spec:
                           maxLength: 63
                           pattern: ^([A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?)?$
                           type: string
-                        description: Labels that a pod must all have.
+                        description: Labels that it must all have.
+                        maxProperties: 32
+                        minProperties: 1
+                        type: object
+                        x-kubernetes-validations:
+                        - message: each key must be a Kubernetes label name
+                          rule: >-
+                            self.all(key,
+                            key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$'))
+                    type: object
+                  fromNamespaces:
+                    description: >-
+                      The callers' namespaces, by their labels, such as kubernetes.io/metadata.name.
+                      Without from, all of their pods.
+                    minProperties: 1
+                    properties:
+                      matchExpressions:
+                        description: Requirements that its labels must all meet.
+                        items:
+                          properties:
+                            key:
+                              description: The label's name.
+                              maxLength: 256
+                              pattern: ^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$
+                              type: string
+                            operator:
+                              description: How the label relates to the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values for In and NotIn.
+                              items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?)?$
+                                type: string
+                              maxItems: 32
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 32
+                        minItems: 1
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?)?$
+                          type: string
+                        description: Labels that it must all have.
                         maxProperties: 32
                         minProperties: 1
                         type: object
@@ -1331,49 +1389,49 @@ spec:
         type: object
         x-kubernetes-validations:
         - fieldPath: .spec.checks
-          message: "cannot change once the run has started: delete the experiment and apply it again"
+          message: "cannot change once the run has started: apply it under another name, or delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.checks) ? has(oldSelf.spec.checks) && self.spec.checks == oldSelf.spec.checks : !has(oldSelf.spec.checks))"
         - fieldPath: .spec.dryRun
-          message: "cannot change once the run has started: delete the experiment and apply it again"
+          message: "cannot change once the run has started: apply it under another name, or delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.dryRun) ? has(oldSelf.spec.dryRun) && self.spec.dryRun == oldSelf.spec.dryRun : !has(oldSelf.spec.dryRun))"
         - fieldPath: .spec.guard
-          message: "cannot change once the run has started: delete the experiment and apply it again"
+          message: "cannot change once the run has started: apply it under another name, or delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.guard) ? has(oldSelf.spec.guard) && self.spec.guard == oldSelf.spec.guard : !has(oldSelf.spec.guard))"
         - fieldPath: .spec.maxFaults
-          message: "cannot change once the run has started: delete the experiment and apply it again"
+          message: "cannot change once the run has started: apply it under another name, or delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.maxFaults) ? has(oldSelf.spec.maxFaults) && self.spec.maxFaults == oldSelf.spec.maxFaults : !has(oldSelf.spec.maxFaults))"
         - fieldPath: .spec.recordPayloads
-          message: "cannot change once the run has started: delete the experiment and apply it again"
+          message: "cannot change once the run has started: apply it under another name, or delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.recordPayloads) ? has(oldSelf.spec.recordPayloads) && self.spec.recordPayloads == oldSelf.spec.recordPayloads : !has(oldSelf.spec.recordPayloads))"
         - fieldPath: .spec.retryWindow
-          message: "cannot change once the run has started: delete the experiment and apply it again"
+          message: "cannot change once the run has started: apply it under another name, or delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.retryWindow) ? has(oldSelf.spec.retryWindow) && self.spec.retryWindow == oldSelf.spec.retryWindow : !has(oldSelf.spec.retryWindow))"
         - fieldPath: .spec.seed
-          message: "cannot change once the run has started: delete the experiment and apply it again"
+          message: "cannot change once the run has started: apply it under another name, or delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.seed) ? has(oldSelf.spec.seed) && self.spec.seed == oldSelf.spec.seed : !has(oldSelf.spec.seed))"
         - fieldPath: .spec.settle
-          message: "cannot change once the run has started: delete the experiment and apply it again"
+          message: "cannot change once the run has started: apply it under another name, or delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.settle) ? has(oldSelf.spec.settle) && self.spec.settle == oldSelf.spec.settle : !has(oldSelf.spec.settle))"
         - fieldPath: .spec.stages
-          message: "cannot change once the run has started, but for their faults: delete the experiment and apply it again"
+          message: "cannot change once the run has started, but for their faults: apply it under another name, or delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (self.spec.stages.map(s, has(s.name) ? s.name : '') == oldSelf.spec.stages.map(s, has(s.name) ? s.name : '') && self.spec.stages.map(s, has(s.duration) ? s.duration : '') == oldSelf.spec.stages.map(s, has(s.duration) ? s.duration : '') && self.spec.stages.map(s, has(s.manual) ? s.manual : false) == oldSelf.spec.stages.map(s, has(s.manual) ? s.manual : false))"
         - fieldPath: .spec.startAt
-          message: "cannot change once the run has started: delete the experiment and apply it again"
+          message: "cannot change once the run has started: apply it under another name, or delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.startAt) ? has(oldSelf.spec.startAt) && self.spec.startAt == oldSelf.spec.startAt : !has(oldSelf.spec.startAt))"
         - fieldPath: .spec.startDeadline
-          message: "cannot change once the run has started: delete the experiment and apply it again"
+          message: "cannot change once the run has started: apply it under another name, or delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.startDeadline) ? has(oldSelf.spec.startDeadline) && self.spec.startDeadline == oldSelf.spec.startDeadline : !has(oldSelf.spec.startDeadline))"
         - fieldPath: .spec.targets
-          message: "cannot change once the run has started: delete the experiment and apply it again"
+          message: "cannot change once the run has started: apply it under another name, or delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.targets) ? has(oldSelf.spec.targets) && self.spec.targets == oldSelf.spec.targets : !has(oldSelf.spec.targets))"
         - fieldPath: .spec.tools
-          message: "cannot change once the run has started: delete the experiment and apply it again"
+          message: "cannot change once the run has started: apply it under another name, or delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.tools) ? has(oldSelf.spec.tools) && self.spec.tools == oldSelf.spec.tools : !has(oldSelf.spec.tools))"
         - fieldPath: .spec.traffic
-          message: "cannot change once the run has started: delete the experiment and apply it again"
+          message: "cannot change once the run has started: apply it under another name, or delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.traffic) ? has(oldSelf.spec.traffic) && self.spec.traffic == oldSelf.spec.traffic : !has(oldSelf.spec.traffic))"
         - fieldPath: .spec
-          message: "cannot change once the run has ended: delete the experiment and apply it again"
+          message: "cannot change once the run has ended: apply it under another name, or delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.finishedAt) || (self.spec == oldSelf.spec)"
     served: true
     storage: true
@@ -2240,7 +2298,7 @@ spec:
                               minProperties: 1
                               properties:
                                 matchExpressions:
-                                  description: Requirements that a pod's labels must all meet.
+                                  description: Requirements that its labels must all meet.
                                   items:
                                     properties:
                                       key:
@@ -2281,7 +2339,7 @@ spec:
                                     maxLength: 63
                                     pattern: ^([A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?)?$
                                     type: string
-                                  description: Labels that a pod must all have.
+                                  description: Labels that it must all have.
                                   maxProperties: 32
                                   minProperties: 1
                                   type: object
@@ -2432,13 +2490,13 @@ spec:
                             - message: "must have exactly one of header, session, source; write one with no settings as `key: {}`"
                               rule: "(has(self.header) ? 1 : 0) + (has(self.session) ? 1 : 0) + (has(self.source) ? 1 : 0) == 1"
                           from:
-                            description: >-
-                              The calling pods, in this namespace. Calls from any other address are relayed,
-                              never faulted or judged.
+                            description: |-
+                              The calling pods, in this namespace or else in fromNamespaces. Calls from any other address are relayed, never
+                              faulted or judged.
                             minProperties: 1
                             properties:
                               matchExpressions:
-                                description: Requirements that a pod's labels must all meet.
+                                description: Requirements that its labels must all meet.
                                 items:
                                   properties:
                                     key:
@@ -2479,7 +2537,65 @@ spec:
                                   maxLength: 63
                                   pattern: ^([A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?)?$
                                   type: string
-                                description: Labels that a pod must all have.
+                                description: Labels that it must all have.
+                                maxProperties: 32
+                                minProperties: 1
+                                type: object
+                                x-kubernetes-validations:
+                                - message: each key must be a Kubernetes label name
+                                  rule: >-
+                                    self.all(key,
+                                    key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$'))
+                            type: object
+                          fromNamespaces:
+                            description: >-
+                              The callers' namespaces, by their labels, such as kubernetes.io/metadata.name.
+                              Without from, all of their pods.
+                            minProperties: 1
+                            properties:
+                              matchExpressions:
+                                description: Requirements that its labels must all meet.
+                                items:
+                                  properties:
+                                    key:
+                                      description: The label's name.
+                                      maxLength: 256
+                                      pattern: ^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$
+                                      type: string
+                                    operator:
+                                      description: How the label relates to the values.
+                                      enum:
+                                      - In
+                                      - NotIn
+                                      - Exists
+                                      - DoesNotExist
+                                      type: string
+                                    values:
+                                      description: The values for In and NotIn.
+                                      items:
+                                        maxLength: 63
+                                        pattern: ^([A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?)?$
+                                        type: string
+                                      maxItems: 32
+                                      type: array
+                                  required:
+                                  - key
+                                  - operator
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: In and NotIn need values; Exists and DoesNotExist take none
+                                    rule: >-
+                                      (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                      0)
+                                maxItems: 32
+                                minItems: 1
+                                type: array
+                              matchLabels:
+                                additionalProperties:
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?)?$
+                                  type: string
+                                description: Labels that it must all have.
                                 maxProperties: 32
                                 minProperties: 1
                                 type: object
