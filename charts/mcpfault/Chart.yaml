@@ -4,5 +4,5 @@ description: Puts faults into MCP traffic on purpose, and gives a verdict on how
 type: application
 version: 0.1.0
 appVersion: "0.1.0"
-# Ephemeral containers became stable in 1.25.
-kubeVersion: ">=1.25.0-0"
+# Earlier API servers refuse the validation rules of the CRDs.
+kubeVersion: ">=1.30.0-0"

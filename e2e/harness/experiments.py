@@ -1,5 +1,7 @@
 """Builds experiments."""
 
+import json
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
@@ -29,3 +31,13 @@ def on(tool: str, **fault: Any) -> Json:
 def example(name: str) -> Json:
     document: Json = yaml.safe_load((ROOT / f"deploy/examples/{name}.yaml").read_text())
     return document
+
+
+def invalid_experiments() -> Iterator[tuple[Json, str]]:
+    """Each with the path that its refusal must name."""
+    for case in json.loads((ROOT / "crds/tests/invalid.json").read_text()):
+        document = experiment(*[case["fault"]] if "fault" in case else [])
+        document["spec"]["targets"][0] |= case.get("target", {})
+        document["spec"]["stages"][0] |= case.get("stage", {})
+        document["spec"] |= case.get("spec", {})
+        yield document, case["path"]

@@ -1,19 +1,13 @@
 """Bad input is refused with its path, and whatever stops a run shows as a condition that says what to do."""
 
-import json
-
-from harness.experiments import experiment
+from harness.experiments import experiment, invalid_experiments
 from harness.programs import ROOT
 
 
 def test_the_api_server_refuses_what_validate_does(bare):
-    for case in json.loads((ROOT / "crds/tests/invalid.json").read_text()):
-        document = experiment(*[case["fault"]] if "fault" in case else [])
-        document["spec"]["targets"][0] |= case.get("target", {})
-        document["spec"]["stages"][0] |= case.get("stage", {})
-        document["spec"] |= case.get("spec", {})
+    for document, path in invalid_experiments():
         done = bare.kubectl("apply", "--dry-run=server", "-f", "-", document=document, check=False)
-        assert done.returncode != 0 and case["path"] in done.stderr, (case, done.stderr)
+        assert done.returncode != 0 and path in done.stderr, (document, done.stderr)
 
 
 def test_every_example_is_accepted(bare):
