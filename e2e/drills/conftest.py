@@ -37,7 +37,8 @@ def install(namespace, stack):
     if not OWN_CLUSTER:
         pytest.skip("needs the node's processes and pod addresses")
 
-    def install(**values):
+    def install(secret=None, **values):
+        """`secret` is what a Secret named `chat` is to hold."""
         operator = Operator(f"{namespace.name}-operator")
         kubectl("create", "namespace", operator.name)
         operator.label("pod-security.kubernetes.io/enforce=restricted")
@@ -46,7 +47,9 @@ def install(namespace, stack):
         stack.callback(
             lambda: print(operator.kubectl("logs", "-l", "app.kubernetes.io/name", "--prefix", check=False).stdout)
         )
-        operator.upgrade(namespaces=[namespace.name], crds={"install": False}, **values)
+        if secret:
+            operator.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "chat"}, "stringData": secret})
+        operator.upgrade(**{"namespaces": [namespace.name], "crds": {"install": False}} | values)
         return operator
 
     return install

@@ -10,7 +10,7 @@ from .experiments import Json
 from .kube import Namespace, demo_manifests, kubectl
 from .traffic import Traffic
 
-__all__ = ["airline", "bare", "namespace", "server", "service", "stack", "steady"]
+__all__ = ["airline", "bare", "namespace", "restricted", "server", "service", "stack", "steady"]
 
 
 @pytest.fixture
@@ -32,6 +32,12 @@ def bare() -> Iterator[Namespace]:
 def namespace(bare: Namespace) -> Namespace:
     bare.label("mcpfault.dev/enabled=true")
     return bare
+
+
+@pytest.fixture
+def restricted(namespace: Namespace) -> Namespace:
+    namespace.label("pod-security.kubernetes.io/enforce=restricted")
+    return namespace
 
 
 @pytest.fixture

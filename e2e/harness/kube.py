@@ -44,6 +44,16 @@ def demo_manifests(name: str) -> list[Json]:
     return list(yaml.safe_load_all((ROOT / f"deploy/demo/{name}.yaml").read_text()))
 
 
+def kubeconfig(path: Path, cluster: Json | None = None, user: Json | None = None, **context: str) -> Path:
+    """Writes the present one with these changes."""
+    config = json.loads(kubectl("config", "view", "--minify", "--flatten", "-o", "json").stdout)
+    config["clusters"][0]["cluster"] |= cluster or {}
+    config["users"][0]["user"] = user or config["users"][0]["user"]
+    config["contexts"][0]["context"] |= context
+    path.write_text(json.dumps(config))
+    return path
+
+
 def process_of(pod: Json, argument: str = "") -> int:
     """On our own cluster: the pid of the pod's sidecar or, given one of its arguments, of another of its programs."""
     sidecars = pod["status"].get("ephemeralContainerStatuses") or pod["status"].get("initContainerStatuses", [])
@@ -99,8 +109,8 @@ class Namespace:
     def url(self, service: str = "airline-tools") -> str:
         return f"http://{self.get('service', service)['spec']['clusterIP']}:8080"
 
-    def mcpfault(self, *arguments: object, status: int = 0) -> str:
-        done = mcpfault(*arguments, "-n", self.name)
+    def mcpfault(self, *arguments: object, status: int = 0, text: str = "", **environment: str) -> str:
+        done = mcpfault(*arguments, "-n", self.name, text=text, **environment)
         assert done.returncode == status, done.stdout + done.stderr
         return done.stderr if status == 2 else done.stdout
 
@@ -132,6 +142,20 @@ class Namespace:
             return [condition["message"] for condition in status["conditions"] if condition["reason"] == reason]
 
         return messages(self.until(messages, name))[0]
+
+    def preflight(self, experiment: Json, *arguments: object, status: int = 0) -> Json:
+        said = self.mcpfault(
+            "preflight", "-f", "-", "-o", "json", *arguments, status=status, text=json.dumps(experiment)
+        )
+        found: Json = json.loads(said)[0]
+        return found
+
+    def events(self, name: str = "test") -> dict[str, str]:
+        """An experiment's, by reason."""
+        found = api().get(
+            f"/api/v1/namespaces/{self.name}/events", params={"fieldSelector": f"involvedObject.name={name}"}
+        )
+        return {event["reason"]: event["message"] for event in found.json()["items"]}
 
     def create(self, experiment: Json) -> None:
         """Much quicker than `apply`."""

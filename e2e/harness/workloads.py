@@ -38,3 +38,13 @@ def node_program(name: str, command: list[str], **environment: str) -> Json:
     }
     spec = {"containers": [container], "volumes": [{"name": "node", "hostPath": {"path": "/"}}]}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}
+
+
+def toolhive_shaped(server: Json, service: Json) -> list[Json]:
+    """As that operator makes a server: locked down, with a port whose number its Service gives as `targetPort`."""
+    resident(server)["spec"]["template"]["metadata"]["labels"].pop("mcpfault.dev/inject")
+    container = server["spec"]["template"]["spec"]["containers"][0]
+    container["ports"][0]["name"] = container["readinessProbe"]["httpGet"]["port"] = "http"
+    container["securityContext"] |= {"readOnlyRootFilesystem": True, "runAsUser": 1000, "runAsGroup": 1000}
+    service["spec"]["ports"] = [{"name": "http", "port": 8080, "targetPort": 8080}]
+    return [server, service]

@@ -10,18 +10,12 @@ import pytest
 
 from harness.client import Client
 from harness.experiments import experiment
-from harness.kube import OWN_CLUSTER, process_of
+from harness.kube import OWN_CLUSTER, in_network_of, process_of
 from harness.programs import ROOT, wait_for
 from harness.traffic import FAULT, answer
 from harness.workloads import resident, rolling
 
 pytestmark = pytest.mark.skipif(not OWN_CLUSTER, reason="needs the node's processes and pod addresses")
-
-
-@pytest.fixture
-def restricted(namespace):
-    namespace.label("pod-security.kubernetes.io/enforce=restricted")
-    return namespace
 
 
 def test_under_restricted_it_sees_an_old_connection_and_pods_come_and_go_with_no_dropped_call(
@@ -120,3 +114,29 @@ def test_a_pod_that_a_network_policy_would_cut_off_is_left_alone_with_a_warning(
     restricted.deploy(server)
     restricted.apply(experiment(FAULT))
     assert "It has no resident one, because NetworkPolicy own" in restricted.until_reason("PodSecurity")
+
+
+def test_behind_a_meshs_sidecar_it_gets_ready_though_the_kubelet_cannot_reach_it(restricted, server):
+    spec = resident(server)["spec"]["template"]["spec"]
+    security = spec["containers"][0]["securityContext"] | {"runAsUser": 1337}
+    spec["containers"].append({"name": "istio-proxy", "image": "lab.local/pause:dev", "securityContext": security})
+    spec["terminationGracePeriodSeconds"] = 1
+    restricted.apply(server)
+
+    def statuses():
+        return [
+            status
+            for pod in restricted.pods("airline-tools")
+            for status in pod["status"].get("initContainerStatuses", [])
+        ]
+
+    wait_for("the sidecar", lambda: any("running" in status["state"] for status in statuses()))
+    pid = process_of(restricted.pods("airline-tools")[0])
+    # As strict mutual TLS does, to a probe that the mesh has not rewritten.
+    in_network_of(
+        pid,
+        "nft",
+        "table inet mesh { chain input { type filter hook input priority 0; iif != lo tcp dport 17412 drop; }; }",
+    )
+    os.kill(pid, signal.SIGKILL)
+    wait_for("it to be ready again", lambda: [(own["restartCount"], own["ready"]) for own in statuses()] == [(1, True)])
