@@ -3,11 +3,11 @@
 import base64
 import gzip
 import json
-import subprocess
 
 from harness.command import judged, saved
 from harness.experiments import example, experiment, on
 from harness.kube import demo_manifests
+from harness.manual import shell
 from harness.programs import ROOT, free_port, json_lines, serving, wait_for
 
 
@@ -45,9 +45,9 @@ def test_on_three_replicas_the_stored_trace_matches_both_ledgers_and_outlives_th
     again = judged("judge", tmp_path, "-f", saved(tmp_path / "e.yaml", document), "--trace", tmp_path / "trace.jsonl")
     assert again.report["totals"] == report["totals"] and again.report["verdict"] == status["verdict"] == "Failed"
 
-    subprocess.run(report["checks"][0]["reproduce"], shell=True, check=True)
-    assert airline.get("mfe", "test")["spec"]["seed"] == status["seed"] and airline.status().get("verdict") != "Failed"
-    airline.kubectl("delete", "mfe", "test")
+    assert shell(report["checks"][0]["reproduce"], tmp_path) == "test-2\n"
+    assert airline.get("mfe", "test-2")["spec"]["seed"] == status["seed"] and airline.status()["verdict"] == "Failed"
+    airline.kubectl("delete", "mfe", "test", "test-2")
     wait_for("the report to go with its experiment", lambda: not airline.get("mfr")["items"])
 
 
