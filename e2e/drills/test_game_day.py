@@ -1,15 +1,15 @@
 """The walkthrough of docs/game-days.md, with a real Prometheus behind its abort check and both dashboards."""
 
 import json
-import os
+import re
 import time
-from pathlib import Path
 
 import pytest
 
+from harness.chat import chat
 from harness.dashboard import Dashboard
-from harness.experiments import experiment
-from harness.kube import NODE_ADDRESS
+from harness.experiments import example, experiment
+from harness.kube import NODE_ADDRESS, kubeconfig
 from harness.manual import commands, shell
 from harness.programs import wait_for
 from harness.prometheus import prometheus
@@ -28,8 +28,10 @@ def watched(install, namespace, stack, tmp_path):
     scrape([], 0)
     jobs = [{"job_name": "pods", "file_sd_configs": [{"files": [str(targets)], "refresh_interval": "1s"}]}]
     server = stack.enter_context(prometheus(tmp_path, jobs, NODE_ADDRESS))
-    scrape(install(prometheus={"url": server.url, "namespaces": [namespace.name]}).replicas(), 8080)
-    return server, scrape
+    room = stack.enter_context(chat())
+    queried = {"url": server.url, "namespaces": [namespace.name], "headers": {"X-Scope-OrgID": "shop"}}
+    scrape(install(room.secret, prometheus=queried, notifications={"secret": "chat"}).replicas(), 8080)
+    return server, scrape, room
 
 
 def columns(rows, prefix="", suffix=""):
@@ -46,12 +48,8 @@ def columns(rows, prefix="", suffix=""):
 def test_a_failing_prometheus_check_aborts_the_game_day_and_every_panel_agrees_with_the_report(
     watched, namespace, tmp_path
 ):
-    (server, scrape), began, config = watched, time.time(), tmp_path / "kubeconfig"
-    config.write_text(
-        Path(os.environ["KUBECONFIG"])
-        .read_text()
-        .replace("user: admin}", f"user: admin, namespace: {namespace.name}}}")
-    )
+    (server, scrape, room), began = watched, time.time()
+    config = kubeconfig(tmp_path / "kubeconfig", namespace=namespace.name)
 
     def follow(heading):
         return "".join(
@@ -59,6 +57,9 @@ def test_a_failing_prometheus_check_aborts_the_game_day_and_every_panel_agrees_w
         )
 
     assert "request_approval" in follow("### Set the stage")
+    checked = follow("### Check first")
+    assert "would hit issue_refund on airline" in checked and f"{namespace.name}/careful-agent" in checked
+    assert "game-day could start. Nothing was changed." in checked
     follow("### Start")
     scrape(namespace.pods("airline-tools") + namespace.pods("billing-tools"), 17412)
     namespace.until(lambda status: status["totals"]["recovered"] >= 2, "game-day")
@@ -66,6 +67,14 @@ def test_a_failing_prometheus_check_aborts_the_game_day_and_every_panel_agrees_w
     namespace.until(lambda _: '"slow"' in namespace.mcpfault("trace", "game-day", "-o", "json"), "game-day")
     live = Dashboard("game-day", server, began, namespace=namespace.name, experiment="game-day", agent=".*", tool=".*")
     assert live.values("Stage") == [{"flaky-search": 1}] and live.values("Verdict") == [{"Undecided": 1}]
+    for title, value in [
+        ("Paused", 0),
+        ("Halted", 0),
+        ("Attached pods", 4),
+        ("Share attached", 1),
+        ("Bypassing connections", 0),
+    ]:
+        assert live.values(title) == [{"": value}], title
     follow("### Steer")
     said = follow("### See what happened")
     report = json.loads((tmp_path / "out/report.json").read_text())
@@ -74,6 +83,20 @@ def test_a_failing_prometheus_check_aborts_the_game_day_and_every_panel_agrees_w
     assert "check failed-calls failed" in said and "billing → get_account" in said
     assert results["failed-calls"] == "Failed" and results["noRepeatedSideEffect"] == "Passed"
     assert {row["name"] for row in report["servers"] if row["faults"]} == {"airline", "billing"}
+    [post] = wait_for("the post", lambda: room.posts)
+    assert "game-day: Failed" in post["text"] and "check failed-calls failed" in post["text"]
+    page = (tmp_path / "report.md").read_text()
+    story = [
+        "stage baseline began",
+        "slow in stage flaky-search was turned off",
+        "paused",
+        "resumed",
+        "hit its first",
+        "aborted",
+    ]
+    assert page.startswith("# game-day: Failed") and re.search(
+        ".*".join(story), page.split("## Timeline")[1], re.DOTALL
+    )
 
     wait_for(
         "the last scrape",
@@ -111,7 +134,10 @@ def test_a_failing_prometheus_check_aborts_the_game_day_and_every_panel_agrees_w
     for label in ["agent", "tool", "stage"]:
         assert day.values(f"By {label}") == columns(report[f"{label}s"]), label
     assert day.values("Checks") == [{f"{name}/{result}": 1 for name, result in results.items()}]
-    assert set(day.series(day.model["annotations"]["list"][0]["expr"])) == {stage["name"] for stage in report["stages"]}
+    lengths = {stage["name"]: stage["seconds"] for stage in report["stages"]}
+    assert set(day.annotation("Stages")) == set(day.annotation("Stage starts")) == set(lengths)
+    assert day.values("Stages")[1] == pytest.approx(lengths, abs=1e-3)
+    assert day.values("Aborted") == [{"failed-calls/CheckFailed": 1}]
 
     runs, run = Dashboard("runs", server, began, namespace=".*", experiment=".*"), f"game-day/{namespace.name}"
     assert runs.values("Runs") == [{f"{run}/Failed": 1}, *columns([totals | {"name": run}])]
@@ -132,7 +158,7 @@ def test_a_failing_prometheus_check_aborts_the_game_day_and_every_panel_agrees_w
         "faulty": 4,
     }
     assert max(runs.panel("Sidecars with a plan")[0][""]) == 4 and max(runs.panel("Connections")[0][""]) < 20
-    assert not day.unasked and not runs.unasked
+    assert not day.unasked.keys() & live.unasked.keys() and not runs.unasked
 
     choices = {
         "namespace": {namespace.name},
@@ -141,16 +167,22 @@ def test_a_failing_prometheus_check_aborts_the_game_day_and_every_panel_agrees_w
         "tool": {row["name"] for row in report["tools"]},
     }
     for board in [day, runs]:
-        for variable in board.model["templating"]["list"][1:]:
-            series, label = board.filled(variable["query"]).removeprefix("label_values(")[:-1].rsplit(", ", 1)
-            assert set(server.ask(f"label/{label}/values", **{"match[]": series})) == choices[variable["name"]]
+        assert all(set(offered) == choices[name] for name, offered in board.choices().items())
+
+    assert re.search(r"game-day .* Failed .*\n +game-day-2 .* Failed .*failed-calls", follow("### Next week"))
+    assert "| verdict | Failed | Failed |" in (tmp_path / "comparison.md").read_text()
+    assert day.choices()["experiment"] == ["game-day-2", "game-day"]
 
 
-def test_an_abort_check_whose_prometheus_is_silent_aborts_too(install, namespace, server, steady):
-    install(replicas=1, prometheus={"url": f"http://{NODE_ADDRESS}:9", "namespaces": ["*"]})
+def test_the_examples_safety_check_stops_the_run_when_nothing_is_scraped(
+    install, namespace, server, steady, stack, tmp_path
+):
+    empty = stack.enter_context(prometheus(tmp_path, [], NODE_ADDRESS))
+    install(replicas=1, prometheus={"url": empty.url, "namespaces": ["*"]})
     namespace.deploy(server)
-    namespace.apply(experiment(FAULT, checks=[{"prometheus": {"query": "up", "min": 1}, "abort": True}]))
+    namespace.apply(experiment(FAULT, name="game-day", checks=example("game-day")["spec"]["checks"][-1:]))
     traffic = steady(f"http://{namespace.pods('airline-tools')[0]['status']['podIP']}:8080")
-    assert "check prometheus could not be made for 30 s" in namespace.until_reason("Inconclusive")
+    why = namespace.until_reason("Inconclusive", "game-day")
+    assert "check failed-calls could not be made for 30 s: the query gives no value" in why
     traffic.until("true")
     assert traffic.story()[-2:] == ["staged", "true"]
