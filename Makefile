@@ -10,7 +10,7 @@ TRIPLE ?= $(shell rustc -vV | sed -n 's/^host: //p')
 BINARIES := target/$(TRIPLE)/release
 STATIC := $(if $(findstring linux,$(TRIPLE)),-C target-feature=+crt-static)
 PYTEST := MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) pytest
-SCRIPTS := .ci/run deploy/archive deploy/images/build deploy/images/push e2e/cluster e2e/install-tools e2e/run-benchmarks e2e/run-cluster-suite
+SCRIPTS := .ci/run deploy/archive deploy/images/build deploy/images/push e2e/build-first-release e2e/cluster e2e/install-tools e2e/run-benchmarks e2e/run-cluster-suite
 
 .PHONY: test tools lint unit local cluster binaries images push chart dist generate bench frameworks real-model fuzz
 
