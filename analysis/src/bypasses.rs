@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::checks::count;
-
 const MAX_CALLERS: usize = 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,8 +39,7 @@ impl Bypasses {
     }
 
     pub fn warning(&self) -> Option<String> {
-        let connections = count(self.cut_connections.into(), "connection");
-        (self.cut_connections > 0)
-            .then(|| format!("mcpfault cut {connections} that may have had a stream or a call open"))
+        let cut = Some(self.cut_connections).filter(|cut| *cut > 0)?;
+        Some(format!("connections that mcpfault cut, and that may have had a stream or a call open: {cut}"))
     }
 }

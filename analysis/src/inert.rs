@@ -15,6 +15,7 @@ pub fn inert(text: &str) -> String {
             '@' | '#' | '!' => !next.is_whitespace(),
             '.' => next.is_alphabetic(),
             ':' => *next == '/' || next.is_alphabetic(),
+            '/' => *next == '/',
             ']' => matches!(next, '(' | '['),
             _ => false,
         });
@@ -34,8 +35,8 @@ mod tests {
         for (text, wanted) in [
             ("@here and me@example.org", "@^here and me@^example.^org"),
             ("<!channel> #12 !3", "<!^channel> #^12 !^3"),
-            ("https://a.example www.b.example mailto:c", "https:^//a.^example www.^b.^example mailto:^c"),
-            ("[a](//b)", "[a]^(//b)"),
+            ("https://a.example www.b.example mailto:c", "https:^/^/a.^example www.^b.^example mailto:^c"),
+            ("[a](//b)", "[a]^(/^/b)"),
             ("one\n# two\u{202e}", "one # two "),
             ("issue_refund: 2.5x at 10:30. Done", "issue_refund: 2.5x at 10:30. Done"),
         ] {

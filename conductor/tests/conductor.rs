@@ -133,7 +133,7 @@ fn a_caller_that_bypasses_is_named_and_rules_out_a_pass_whatever_the_others_did(
 fn a_cut_connection_is_counted_and_warned_of() {
     let report = run(RETRIED, |batch, _| batch.redirect_status.cut_connections = 2);
     assert_eq!((report.pods.cut_connections, report.verdict), (2, Some(Verdict::Passed)));
-    assert!(report.warnings[0].starts_with("mcpfault cut 2 connections"));
+    assert!(report.warnings[0].ends_with("a stream or a call open: 2"));
 }
 
 #[test]
