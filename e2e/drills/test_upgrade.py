@@ -63,6 +63,7 @@ def test_the_first_releases_experiments_reports_and_sidecars_keep_working(namesp
     assert [answer(agent) for _ in range(5)] == ["staged"] * 5
     ended = namespace.finish("ended")
     stored = json.loads(gzip.decompress(base64.b64decode(namespace.get("mfr", "ended")["spec"]["report"])))
+    assert "timeline" not in stored
     schedule = {"schedule": "@yearly", "jobTemplate": {"spec": experiment(FAULT)["spec"]}}
     namespace.apply(experiment(FAULT), experiment(name="yearly") | {"kind": "McpFaultSchedule", "spec": schedule})
     namespace.until_phase("Running")

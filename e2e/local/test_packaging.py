@@ -35,12 +35,20 @@ def test_monitoring_objects_hold_the_dashboards_and_the_rules():
     assert monitors["PrometheusRule"]["spec"] == yaml.safe_load((ROOT / "charts/mcpfault/alerts.yaml").read_text())
 
 
+def test_the_chart_names_no_user_id_and_an_install_for_some_namespaces_has_no_cluster_role():
+    assert "runAsUser" not in render().stdout and "aggregate-to-view" in render().stdout
+    assert "ClusterRole" not in render("namespaces={a}").stdout
+    assert "aggregate-to-edit" in render("namespaces={a}", "rbac.aggregate=true").stdout
+
+
 @pytest.mark.parametrize(
     ("setting", "complaint"),
     [
         ("replica=2", "replica"),
         ("limits.maxDuration=2 hours", "maxDuration"),
         ("prometheus.namespaces={a}", "needs prometheus.url"),
+        ("notifications.verdicts={failed}", "verdicts"),
+        ("notifications.url=https://chat.example", "url"),
     ],
 )
 def test_a_bad_value_is_refused_by_name(setting, complaint):
