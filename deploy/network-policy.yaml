@@ -1,6 +1,7 @@
 # For a namespace of MCP servers that denies ingress by default. Change the two namespace names to yours.
 #
 # A resident sidecar also needs port 17410 allowed beside the server's own, in each of your rules that names that port.
+# A gateway takes its calls on that port too.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: mcpfault-sidecars}
