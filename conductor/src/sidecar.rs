@@ -31,6 +31,8 @@ pub struct Sidecar {
     /// When that batch came.
     pub heard: Time,
     pub redirect_status: RedirectStatus,
+    /// Since when each of its batches has told of connections that bypass it.
+    pub bypassed_since: Option<Time>,
 }
 
 impl Sidecar {
@@ -47,6 +49,7 @@ impl Sidecar {
             backlog: 0,
             heard: now,
             redirect_status: RedirectStatus::default(),
+            bypassed_since: None,
         }
     }
 

@@ -1,5 +1,6 @@
 """Agents that were running before the experiment: `keep`, `drain`, `reset`, and handing connections back."""
 
+import ctypes
 import json
 import os
 import random
@@ -110,6 +111,25 @@ def test_an_idle_connection_is_moved_with_its_next_call_and_handed_back_with_a_l
     wait_for("the last response", lambda: old.call("get_booking", booking_id="BK-1").headers.get("connection"))
     wait_for("the silent ones to be closed", lambda: connections_through(pod) == 0)
     assert silent.kept.sock.recv(1) == b"" and answer(old) == "true" and connections_through(pod) == 0
+
+
+def test_drain_moves_connections_over_ipv6_and_to_a_low_port_that_listens_for_both(namespace, server):
+    container = server["spec"]["template"]["spec"]["containers"][0]
+    container |= {"args": ["server", "--listen=[::]:80"], "securityContext": {"runAsUser": 0}}
+    container["ports"][0]["containerPort"] = 80
+    namespace.deploy(server)
+    pod, _ = the_pod(namespace)
+
+    def from_inside():
+        """Only this thread joins the pod's network."""
+        with open(f"/proc/{process_of(pod, 'server')}/ns/net") as network:
+            assert ctypes.CDLL(None).setns(network.fileno(), 0) == 0
+        return kept_alive("http://[::1]:80")
+
+    with ThreadPoolExecutor() as pool:
+        clients = [pool.submit(from_inside).result(), kept_alive(f"http://{pod['status']['podIP']}:80")]
+    start(namespace, server, existingConnections="drain")
+    assert [answer(client) for client in clients * 2] == ["staged"] * 4
 
 
 @pytest.fixture

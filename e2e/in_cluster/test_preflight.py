@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness.experiments import experiment, on
-from harness.kube import OWN_CLUSTER, kubeconfig, kubectl
+from harness.kube import OWN_CLUSTER, Namespace, kubeconfig, kubectl
 from harness.one_pod import aimed
 from harness.programs import ROOT, wait_for
 from harness.traffic import FAULT
@@ -48,6 +48,10 @@ def test_it_says_what_would_happen_and_what_to_change_and_touches_nothing(namesp
     text = namespace.mcpfault("preflight", "-f", "-", text=json.dumps(narrowed))
     assert "traffic.headers cannot narrow" in text and "startDeadline" not in text and "test could start" in text
     assert namespace.pods("airline-tools") == [pod] and not namespace.get("mfe")["items"]
+
+
+def test_a_namespace_that_is_not_there_blocks_the_run():
+    assert reasons(Namespace("absent").preflight(experiment(FAULT), status=1)) == ["NoNamespace"]
 
 
 def spec_of(server):

@@ -1,6 +1,5 @@
 //! What more than one of the checks needs to know of the cluster.
 
-use anyhow::Context;
 use k8s_openapi::{
     NamespaceResourceScope,
     api::{
@@ -33,13 +32,14 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub async fn read(client: Client, findings: &mut Findings) -> anyhow::Result<Cluster> {
+    /// None if there is no such namespace.
+    pub async fn read(client: Client, findings: &mut Findings) -> anyhow::Result<Option<Cluster>> {
         let version = client.apiserver_version().await.map_err(plainly)?;
-        let name = client.default_namespace();
-        let namespace = Api::<Namespace>::all(client.clone()).get_opt(name).await;
-        let namespace = findings.read("namespace", "its labels", namespace);
-        let namespace =
-            namespace.map(|found| found.with_context(|| format!("there is no namespace {name}"))).transpose()?;
+        let namespace = Api::<Namespace>::all(client.clone()).get_opt(client.default_namespace()).await;
+        let namespace = match findings.read("namespace", "its labels", namespace) {
+            Some(None) => return Ok(None),
+            found => found.flatten(),
+        };
         let operators = findings.read("operator", "that one runs, or its limits", Operator::find(&client).await);
         let operator_pod = match operators.iter().flatten().next() {
             Some(operator) => pod_of(&client, operator).await,
@@ -48,7 +48,7 @@ impl Cluster {
         let all = ListParams::default();
         let services = Api::default_namespaced(client.clone()).list(&all).await.map(|list| list.items);
         let policies = Api::default_namespaced(client.clone()).list(&all).await.map(|list| list.items);
-        Ok(Cluster {
+        Ok(Some(Cluster {
             version,
             namespace,
             operators,
@@ -56,7 +56,7 @@ impl Cluster {
             services: findings.read("network", "Services", services).unwrap_or_default(),
             policies: findings.read("network", "NetworkPolicies", policies).unwrap_or_default(),
             client,
-        })
+        }))
     }
 
     pub fn operator(&self) -> Option<&Operator> {

@@ -16,6 +16,7 @@ mod permissions;
 mod pods;
 mod settings;
 
+use mcpfault_attach::Obstacle;
 use mcpfault_crds::file::Manifest;
 use serde::Serialize;
 
@@ -23,7 +24,7 @@ pub use self::findings::Level;
 use self::{advice::Advice, cluster::Cluster, faults::FaultReach, findings::Findings, pods::Selected};
 use crate::cluster::forward;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Preflight {
     pub experiment: String,
@@ -42,24 +43,44 @@ pub async fn run(
     mut manifest: Manifest,
     request: &forward::Request,
 ) -> anyhow::Result<Preflight> {
-    manifest.experiment.namespace = client.default_namespace().into();
-    let mut findings = Findings::default();
-    let cluster = Cluster::read(client, &mut findings).await?;
-    let pods = pods::select(&cluster, &manifest).await?;
+    let namespace = client.default_namespace().to_owned();
+    manifest.experiment.namespace.clone_from(&namespace);
+    let mut preflight = Preflight { experiment: manifest.experiment.name.clone(), namespace, ..Preflight::default() };
+    match Cluster::read(client, &mut preflight.findings).await? {
+        Some(cluster) => preflight.check(&cluster, &manifest, request).await?,
+        None => {
+            let message = format!("there is no namespace {}", preflight.namespace);
+            preflight.findings.block("namespace", Obstacle::new("NoNamespace", message));
+        }
+    }
+    preflight.can_start = preflight.findings.can_start();
+    Ok(preflight)
+}
 
-    operator::check(&cluster, &manifest, &pods, &mut findings).await;
-    permissions::check(&cluster, &manifest, &mut findings).await;
-    let closed = pods::check(&cluster, &manifest, &pods, &mut findings).await;
-    let advice = closed.iter().map(|pod| advice::for_pod(&cluster, pod, &mut findings)).collect();
-    let entered: Vec<_> =
-        pods.iter().filter(|pod| pod.is_serving() && closed.iter().all(|own| own.target != pod.target)).collect();
-    network::check(&cluster, &entered, &mut findings);
-    mesh::check(&cluster, &manifest, &entered, &mut findings).await;
-    memory::check(&cluster, &entered, &mut findings).await;
-    callers::check(&cluster, &manifest, &mut findings).await;
-    settings::check(&manifest, &entered, &mut findings);
-    let faults = faults::check(&cluster, &manifest, &pods, request, &mut findings).await;
+impl Preflight {
+    async fn check(
+        &mut self,
+        cluster: &Cluster,
+        manifest: &Manifest,
+        request: &forward::Request,
+    ) -> anyhow::Result<()> {
+        let findings = &mut self.findings;
+        self.pods = pods::select(cluster, manifest).await?;
+        let pods = &self.pods;
 
-    let mcpfault_crds::experiment::Experiment { name, namespace, .. } = manifest.experiment;
-    Ok(Preflight { experiment: name, namespace, can_start: findings.can_start(), findings, pods, advice, faults })
+        operator::check(cluster, manifest, pods, findings).await;
+        permissions::check(cluster, manifest, findings).await;
+        let closed = pods::check(cluster, manifest, pods, findings).await;
+        self.advice = closed.iter().map(|pod| advice::for_pod(cluster, pod, findings)).collect();
+
+        let is_entered = |pod: &&Selected| pod.is_serving() && closed.iter().all(|own| own.target != pod.target);
+        let entered: Vec<_> = pods.iter().filter(is_entered).collect();
+        network::check(cluster, &entered, findings);
+        mesh::check(cluster, manifest, &entered, findings).await;
+        memory::check(cluster, &entered, findings).await;
+        callers::check(cluster, manifest, findings).await;
+        settings::check(manifest, &entered, findings);
+        self.faults = faults::check(cluster, manifest, pods, request, findings).await;
+        Ok(())
+    }
 }

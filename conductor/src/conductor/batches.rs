@@ -15,6 +15,8 @@ use crate::merge::Item;
 const LAST_BATCH_TIMEOUT: Duration = Duration::from_secs(6);
 /// A record that is older than this when its turn has passed is lost: moving it that far would invent a hasty retry.
 const TOO_LATE: Duration = Duration::from_millis(50);
+/// For a sidecar that names no caller. A briefer one may be a probe, or the last call from before the redirect.
+const LASTING_BYPASS: Duration = Duration::from_secs(2);
 /// How often the analysis moves on while every sidecar sends one batch.
 const ANALYSES_EACH_ROUND: usize = 16;
 
@@ -42,6 +44,8 @@ impl Conductor {
         sidecar.heard = now;
         let until = sidecar.through;
         let earlier = std::mem::replace(&mut sidecar.redirect_status, batch.redirect_status);
+        let is_bypassed = sidecar.redirect_status.bypassing_connections > 0;
+        sidecar.bypassed_since = is_bypassed.then(|| sidecar.bypassed_since.unwrap_or(now));
         self.analysis.lose_records(lost, from, until);
         self.count_unseen(id, &earlier, from, until);
         self.note_bypasses(id, &earlier);
@@ -94,7 +98,9 @@ impl Conductor {
 
     /// Takes in who has gone past a sidecar, and what it has cut. `earlier` is what it had said before.
     fn note_bypasses(&mut self, id: SidecarId, earlier: &RedirectStatus) {
-        let Some(Sidecar { redirect_status: status, .. }) = self.sidecars.get(&id) else { return };
+        let Some(Sidecar { redirect_status: status, bypassed_since, heard, .. }) = self.sidecars.get(&id) else {
+            return;
+        };
         if !self.has_started() {
             return;
         }
@@ -104,8 +110,7 @@ impl Conductor {
             bypasses.cut_connections += status.cut_connections.saturating_sub(earlier.cut_connections);
         }
         let Some(callers) = &status.bypassing_callers else {
-            // Seen only once, it may be the last call from before the redirect.
-            bypasses.is_anonymous |= status.bypassing_connections > 0 && earlier.bypassing_connections > 0;
+            bypasses.is_anonymous |= bypassed_since.is_some_and(|since| *heard - since >= LASTING_BYPASS);
             return;
         };
         let is_new = |caller: &&BypassingCaller| {

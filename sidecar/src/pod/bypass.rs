@@ -17,13 +17,15 @@ use super::{
 
 /// Listing connections walks a table that the whole node shares, so it is done seldom when there are none to follow.
 const IDLE_SURVEY_EVERY: Duration = Duration::from_secs(2);
-/// A connection that has been seen for less is not named: it may be a probe, or the last call from before the redirect.
+/// A connection that has been seen for less is not named: it may be the last call from before the redirect.
 const NAMED_AFTER: Duration = Duration::from_millis(400);
+/// With no redirect, the kubelet's probes go straight to the server too, and some are slow.
+const NAMED_AFTER_IF_RESIDENT: Duration = Duration::from_secs(2);
 
 pub struct BypassWatch {
     port: u16,
-    /// False with no privilege, where our own connections cannot be told from others inside the pod.
-    sees_marks: bool,
+    /// A resident sidecar has no privilege, so its own connections cannot be told from others inside the pod.
+    is_live: bool,
     /// None under `keep`.
     drain: Option<Arc<Drain>>,
     /// Those that a sidecar before this one still relays, unread.
@@ -36,10 +38,10 @@ pub struct BypassWatch {
 }
 
 impl BypassWatch {
-    pub fn new(port: u16, sees_marks: bool, drain: Option<Arc<Drain>>, left_behind: Vec<Socket>) -> BypassWatch {
+    pub fn new(port: u16, is_live: bool, drain: Option<Arc<Drain>>, left_behind: Vec<Socket>) -> BypassWatch {
         BypassWatch {
             port,
-            sees_marks,
+            is_live,
             drain,
             left_behind,
             next_survey: Instant::now(),
@@ -66,11 +68,11 @@ impl BypassWatch {
         }
         let in_scope = || {
             let mut direct = sockets::bypassing(self.port)?;
-            direct.retain(|socket| proxy.covers_source(socket.peer.ip()) && (self.sees_marks || !socket.is_inside()));
+            direct.retain(|socket| proxy.covers_source(socket.peer.ip()) && (self.is_live || !socket.is_inside()));
             Ok(direct)
         };
         let mut unseen = match &self.drain {
-            Some(drain) => drain.survey(in_scope)?,
+            Some(drain) => drain.survey(in_scope, proxy.has_lease())?,
             None => Unseen { open: in_scope()?.iter().map(|socket| socket.peer).collect(), callers: Vec::new() },
         };
         self.left_behind.retain(|socket| socket.state().is_some());
@@ -80,7 +82,8 @@ impl BypassWatch {
         let now = Instant::now();
         let first_seen = |peer: SocketAddr| (peer, self.open.get(&peer).copied().unwrap_or(now));
         self.open = unseen.open.into_iter().map(first_seen).collect();
-        let lasting = self.open.iter().filter(|(_, since)| now - **since >= NAMED_AFTER);
+        let named_after = if self.is_live { NAMED_AFTER } else { NAMED_AFTER_IF_RESIDENT };
+        let lasting = self.open.iter().filter(|(_, since)| now - **since >= named_after);
         self.callers.extend(lasting.map(|(peer, _)| peer.ip()).chain(unseen.callers));
         self.next_survey = now + IDLE_SURVEY_EVERY;
         Ok(())

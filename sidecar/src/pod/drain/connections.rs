@@ -82,8 +82,9 @@ impl OldConnections {
         self.open.is_empty()
     }
 
-    /// Takes the server's sockets as they are now, and has their packets queued for another lease.
-    pub fn survey(&mut self, sockets: Vec<Socket>) -> Unseen {
+    /// Takes the server's sockets as they are now, and has their packets queued for another lease. `is_running` is false once
+    /// only the run's guard is left, which is no reason to cut anything.
+    pub fn survey(&mut self, sockets: Vec<Socket>, is_running: bool) -> Unseen {
         let has_started = self.run.started.is_cancelled();
         let mut known = std::mem::take(&mut self.open);
         for socket in sockets {
@@ -94,7 +95,7 @@ impl OldConnections {
         }
         self.moved.retain(|_, at| at.elapsed() < RESET_AWAITED);
         self.renew_lease();
-        if self.resets && has_started {
+        if self.resets && has_started && is_running {
             self.reset_the_silent();
         }
         let is_unseen = |connection: &Connection| connection.is_late || !connection.history.is_followed();

@@ -15,7 +15,7 @@ mod history;
 mod segment;
 mod successor;
 
-use std::{io, net::TcpStream, sync::Arc};
+use std::{io, net::TcpStream, sync::Arc, time::Duration};
 
 use mcpfault_proxy::{MARK, Run};
 use nfq::{Message, Queue, Verdict};
@@ -34,6 +34,7 @@ use super::{
 
 /// Room for the headers of a packet, and for the first line of a request.
 const READ_BYTES: u16 = 4096;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(10);
 
 pub struct Drain {
     /// Takes each connection that has been moved.
@@ -59,10 +60,10 @@ impl Drain {
     }
 
     /// `list` gives the server's sockets that are in the run's scope. None of them is moved while it does.
-    pub fn survey(&self, list: impl FnOnce() -> io::Result<Vec<Socket>>) -> io::Result<Unseen> {
+    pub fn survey(&self, list: impl FnOnce() -> io::Result<Vec<Socket>>, is_running: bool) -> io::Result<Unseen> {
         let mut connections = self.connections.lock();
         let connections = connections.as_mut().ok_or(io::ErrorKind::NotFound)?;
-        Ok(connections.survey(list()?))
+        Ok(connections.survey(list()?, is_running))
     }
 
     /// Whether there are connections whose lease must be kept up.
@@ -78,7 +79,7 @@ impl Drain {
     /// Lets every packet go straight to the server again.
     pub fn end(&self) {
         if let Some(connections) = self.connections.lock().as_mut() {
-            connections.survey(Vec::new());
+            connections.survey(Vec::new(), false);
         }
     }
 
@@ -108,6 +109,7 @@ impl Drain {
             });
             if let Err(error) = answered {
                 tracing::debug!(%error, "a queued packet was lost");
+                std::thread::sleep(PAUSE_AFTER_ERROR);
             }
         }
     }
