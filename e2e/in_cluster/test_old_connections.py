@@ -109,8 +109,9 @@ def test_an_idle_connection_is_moved_with_its_next_call_and_handed_back_with_a_l
     assert (status["verdict"], status["totals"]["calls"], status["pods"]["cutConnections"]) == ("Passed", 4, 0)
 
     wait_for("the last response", lambda: old.call("get_booking", booking_id="BK-1").headers.get("connection"))
-    wait_for("the silent ones to be closed", lambda: connections_through(pod) == 0)
-    assert silent.kept.sock.recv(1) == b"" and answer(old) == "true" and connections_through(pod) == 0
+    wait_for("only the silent ones to be left", lambda: connections_through(pod) == 2)
+    assert silent.kept.sock is sockets[2] and [answer(client) for client in [silent, large, old] * 2] == ["true"] * 6
+    wait_for("those to go too", lambda: connections_through(pod) == 0)
 
 
 def test_drain_moves_connections_over_ipv6_and_to_a_low_port_that_listens_for_both(namespace, server):
@@ -147,6 +148,7 @@ def test_drain_cuts_no_slow_reply_and_no_stream_before_or_after_the_run(namespac
         client.listen("GET", "/mcp")
         return client
 
+    pod, _ = the_pod(namespace, "everything")
     old, slow = attached(), Client(everything, LATEST_WITH_SESSIONS)
     with ThreadPoolExecutor() as pool:
         reply = pool.submit(slow.call, "trigger-long-running-operation", timeout=60, duration=12, steps=1)
@@ -159,9 +161,7 @@ def test_drain_cuts_no_slow_reply_and_no_stream_before_or_after_the_run(namespac
         # A connection that only listens hides no call.
         assert namespace.finish()["verdict"] == "Passed"
         assert "completed" in reply.result().text
-    # The longest that a silent connection is left with the sidecar is 6 s.
-    ended = time.monotonic()
-    wait_for("the hand-back to be over", lambda: time.monotonic() > ended + 7)
+    wait_for("only the newer stream to be left", lambda: connections_through(pod) == 1)
     for client in [old, new]:
         assert client.heard.empty() or None not in client.heard.queue
         client.call("toggle-simulated-logging")

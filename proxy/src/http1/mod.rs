@@ -13,7 +13,7 @@ mod upload;
 use std::{
     future::poll_fn,
     pin::{Pin, pin},
-    task::{Context, Poll},
+    task::Poll,
     time::Duration,
 };
 
@@ -59,8 +59,6 @@ async fn next_request(
     connection: &mut Connection<'_>,
     mut draining: Pin<&mut impl Future>,
 ) -> Result<RequestHead, Next> {
-    let caller = connection.caller;
-    let mut handed_back = pin!(caller.proxy.hand_back.until_overdue(caller.address));
     loop {
         if !connection.client.input.is_empty() {
             match RequestHead::parse(&connection.client.input) {
@@ -79,9 +77,8 @@ async fn next_request(
                 Poll::Ready(_) => return Poll::Ready(Err(Next::Abort)),
                 Poll::Pending => {}
             }
-            let mut is_unwanted =
-                |cx: &mut Context| draining.as_mut().poll(cx).is_ready() || handed_back.as_mut().poll(cx).is_ready();
-            let is_over = connection.poll_server_hung_up(cx).is_ready() || (is_between_requests && is_unwanted(cx));
+            let is_over = connection.poll_server_hung_up(cx).is_ready()
+                || (is_between_requests && draining.as_mut().poll(cx).is_ready());
             if is_over { Poll::Ready(Err(Next::Close)) } else { Poll::Pending }
         })
         .await?;

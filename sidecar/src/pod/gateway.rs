@@ -14,8 +14,8 @@ use super::redirect::Runs;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 const DIAL_AGAIN_AFTER: Duration = Duration::from_secs(1);
-/// After it is told to stop, its Service may still send it connections for this long. By then its silent ones have been
-/// handed back too.
+/// After it is told to stop, its Service may still send it connections for this long. Meanwhile each response sends
+/// its client elsewhere.
 const LEAVING: Duration = Duration::from_secs(8);
 
 /// Returns once it has been told to stop, and has closed its connections.
