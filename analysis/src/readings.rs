@@ -24,6 +24,8 @@ pub struct Readings {
     pub heard: Time,
     /// Why it has not since.
     pub(crate) error: Option<String>,
+    /// Whether Prometheus has said that the query itself is wrong, so that waiting is of no use.
+    pub is_refused: bool,
     /// Why it once went unanswered for too long.
     pub(crate) outage: Option<String>,
 }
@@ -61,6 +63,9 @@ impl Readings {
 
     /// `answer` is the body of the reply from `/api/v1/query`, or why there is none.
     pub fn add(&mut self, answer: Result<String, String>, stage: &str, now: Time) {
+        let refusal =
+            |body: &String| serde_json::from_str::<Value>(body).is_ok_and(|answer| answer["errorType"] == "bad_data");
+        self.is_refused = answer.as_ref().is_ok_and(refusal);
         let values = match answer.and_then(|body| values(&body)) {
             Ok(values) => values,
             Err(error) => {

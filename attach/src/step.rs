@@ -148,7 +148,7 @@ pub fn refusal(pod: &Pod, message: &str) -> Obstacle {
         Obstacle::new(
             "PodSecurity",
             format!(
-                "Pod Security refuses a live sidecar in pod {pod}. {resident}. `mcpfault preflight` says whether that would work, or a gateway. To allow a live one: {cure}"
+                "Pod Security refuses a live sidecar in pod {pod}. {resident}. Where that would not see its calls, use `mcpfault gateway`. To allow a live one: {cure}"
             ),
         )
     } else {

@@ -17,10 +17,7 @@ pub fn inflation(totals: &Totals) -> String {
 }
 
 pub fn recovered(totals: &Totals) -> String {
-    match totals.recovered + totals.unrecovered + totals.undecided {
-        0 => "-".into(),
-        episodes => format!("{} of {episodes}", totals.recovered),
-    }
+    totals.recoveries().unwrap_or_else(|| "-".into())
 }
 
 pub fn verdict(report: &Report) -> String {

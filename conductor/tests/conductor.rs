@@ -223,10 +223,11 @@ fn the_timeline_tells_of_stages_steering_pods_first_hits_and_the_end_in_order() 
 
 #[test]
 fn a_prometheus_check_with_for_fails_only_after_an_unbroken_excursion_and_stops_the_run_with_no_data() {
-    // A reading each second. `?` is an answer with no series.
+    // A reading each second. `?` is an answer with no series, and `!` one that refuses the query.
     for (readings, result, ending) in [
         ("0 9 9 9 0 9 9 9 0", Verdict::Passed, ""),
         ("0 9 9 9 9", Verdict::Failed, "check prometheus failed"),
+        ("!", Verdict::Inconclusive, "has a bad query: parse error"),
         ("9 ? ? 9", Verdict::Failed, "check prometheus failed"),
         (
             &format!("0{}", " ?".repeat(30)),
@@ -240,6 +241,8 @@ fn a_prometheus_check_with_for_fails_only_after_an_unbroken_excursion_and_stops_
         for (second, value) in (0..).zip(readings.split(' ')) {
             let series = if value == "?" { String::new() } else { format!(r#"{{"value": [0, "{value}"]}}"#) };
             let answer = format!(r#"{{"data": {{"resultType": "vector", "result": [{series}]}}}}"#);
+            let answer =
+                if value == "!" { r#"{"errorType": "bad_data", "error": "parse error"}"#.into() } else { answer };
             conductor.take_reading("prometheus", Ok(answer), at(second * 1000));
         }
         let report = conductor.analysis().report();

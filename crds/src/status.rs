@@ -122,6 +122,15 @@ pub struct Totals {
     pub token_inflation: Option<f64>,
 }
 
+impl Totals {
+    /// Such as "17 of 25 (6 undecided)". None if there has been no episode.
+    pub fn recoveries(&self) -> Option<String> {
+        let episodes = self.recovered + self.unrecovered + self.undecided;
+        let undecided = if self.undecided > 0 { format!(" ({} undecided)", self.undecided) } else { String::new() };
+        (episodes > 0).then(|| format!("{} of {episodes}{undecided}", self.recovered))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CheckStatus {
     /// The check's name.

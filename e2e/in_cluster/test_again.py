@@ -25,6 +25,8 @@ def test_a_rerun_has_the_seed_and_none_of_the_steering_and_leaves_the_first_repo
     namespace.until_phase("Aborted")
     first = namespace.mcpfault("report", "test", "-o", "json")
 
+    assert "mcpfault rerun test" in json.dumps(namespace.preflight(document))
+    assert "cannot change once" in json.dumps(namespace.preflight(experiment(FAULT), status=1))
     assert namespace.mcpfault("rerun", "mfe/test") == "test-2\n"
     assert namespace.until_phase("Running", "test-2")["seed"] == seed
     agent = Client(the_pod(namespace)[1])

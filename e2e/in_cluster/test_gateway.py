@@ -33,6 +33,7 @@ def test_a_pod_shaped_like_toolhives_gets_a_verdict_by_the_way_that_preflight_ad
     [advice] = restricted.preflight(document, status=1)["advice"]
     assert advice["way"] == "gateway"
 
+    assert "would replace it" in restricted.mcpfault("gateway", "--name=airline-tools", "--upstream=http://a", status=2)
     shell(advice["command"], tmp_path)
     restricted.kubectl("rollout", "status", "deployment/server-gateway")
     preflight = restricted.preflight(aimed(document, selector=advice["selector"]))
@@ -88,7 +89,9 @@ def test_it_stands_before_an_https_server_outside_the_cluster_once_it_trusts_it(
     )
     upstream = f"https://{NODE_ADDRESS}:{secure}/mcp?key=not-for-the-cluster"
 
-    restricted.apply(deploy(restricted, upstream, "--replicas=1"))
+    document = deploy(restricted, upstream, "--replicas=1")
+    assert "gets no answer from its upstream" in json.dumps(restricted.preflight(document, status=1))
+    restricted.apply(document)
     assert "cannot reach its upstream: invalid peer certificate" in restricted.until_reason("RedirectFailed")
     restricted.kubectl("create", "configmap", "ca", f"--from-literal=ca.crt={authority.cert_pem.bytes().decode()}")
     deploy(restricted, upstream, "--replicas=1", "--ca-configmap=ca")

@@ -67,6 +67,7 @@ def test_a_gateways_manifests_are_made_with_no_cluster_and_hold_no_key():
         ("front", "tools:8080", "--upstream must be a URL"),
         ("front", "https://me:secret@tools.example", "must not hold credentials"),
         ("front", "http://127.0.0.1:8080", "the gateway's own pod"),
+        ("tools", "http://tools.shop:8080", "the server's own Service"),
         ("tools", "http://tools.shop.svc.cluster.local:8080", "the server's own Service"),
     ],
 )

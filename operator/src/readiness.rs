@@ -89,6 +89,7 @@ pub fn describe(status: &mut Status, report: &Report, survey: &Survey, obstacle:
     status.pods = Pods { cut_connections: report.pods.cut_connections, ..survey.pods };
     match obstacle {
         _ if report.phase.is_final() && report.started_at.is_some() => released(status, now),
+        Some(obstacle) if report.phase.is_final() && obstacle.reason == "Starting" => released(status, now),
         Some(obstacle) => {
             status.set_condition(ConditionType::Attached, false, obstacle.reason, obstacle.message.clone(), now)
         }

@@ -30,6 +30,10 @@ impl Analysis {
             return (None, Vec::new());
         }
         let mut doubts: Vec<String> = aborted.into_iter().collect();
+        // All else follows from that.
+        if !doubts.is_empty() && report.started_at.is_none() {
+            return (Some(Verdict::Inconclusive), doubts);
+        }
         if report.faults.iter().all(|fault| !fault.enabled) {
             doubts.push("the experiment has no enabled fault".into());
         }

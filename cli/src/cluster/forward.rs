@@ -6,9 +6,14 @@ use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use mcpfault_draft::tools::{self, Tool};
-use tokio::{net::TcpListener, time::timeout};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpListener,
+    time::timeout,
+};
 use tokio_util::task::AbortOnDropHandle;
 
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How to speak to a server in a pod.
@@ -38,6 +43,16 @@ pub async fn is_refused(api: &Api<Pod>, pod: &str, port: u16) -> bool {
     let error = timeout(REFUSAL_TIMEOUT, error).await.ok().flatten();
     forwarder.abort();
     error.is_some_and(|error| error.contains("connection refused"))
+}
+
+/// Whether any request to this port gets any response. None if the port cannot be forwarded.
+pub async fn is_answered(api: &Api<Pod>, pod: &str, port: u16) -> Option<bool> {
+    let mut forwarder = api.portforward(pod, &[port]).await.ok()?;
+    let mut stream = forwarder.take_stream(port)?;
+    stream.write_all(b"OPTIONS / HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n").await.ok()?;
+    let first_byte = timeout(ANSWER_TIMEOUT, stream.read_u8()).await;
+    forwarder.abort();
+    Some(matches!(first_byte, Ok(Ok(_))))
 }
 
 async fn forward(listener: TcpListener, api: &Api<Pod>, pod: &str, port: u16) -> anyhow::Result<Infallible> {

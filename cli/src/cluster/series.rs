@@ -1,6 +1,6 @@
 //! Runs that belong together: those of one schedule, or an experiment and its reruns.
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use kube::{Api, Client, ResourceExt};
 use mcpfault_crds::{schedule, spec::McpFaultExperiment};
 
@@ -27,7 +27,10 @@ pub fn name_of(experiment: &McpFaultExperiment) -> String {
 /// The experiments of the client's namespace, oldest first.
 pub async fn all(client: &Client) -> anyhow::Result<Vec<McpFaultExperiment>> {
     let api = Api::<McpFaultExperiment>::default_namespaced(client.clone());
-    let mut all = api.list(&Default::default()).await.map_err(plainly)?.items;
+    let mut all = match api.list(&Default::default()).await {
+        Err(kube::Error::Api(refusal)) if refusal.code == 404 => bail!("mcpfault is not installed in this cluster"),
+        listed => listed.map_err(plainly)?.items,
+    };
     // Creation times are in whole seconds. Within one, a rerun's name is the longer.
     all.sort_by_key(|experiment| (experiment.creation_timestamp(), experiment.name_any().len(), experiment.name_any()));
     Ok(all)

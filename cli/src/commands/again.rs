@@ -38,8 +38,9 @@ pub async fn rerun(Rerun { name, seed, cluster }: Rerun, output: Output) -> anyh
     let client = cluster.connect().await?;
     let all = series::all(&client).await?;
     let earlier = all.iter().find(|experiment| experiment.name_any() == name);
-    let earlier =
-        earlier.with_context(|| format!("namespace {} has no experiment {name}", client.default_namespace()))?;
+    let earlier = earlier.with_context(|| {
+        format!("namespace {} has no experiment {name}; for a schedule, use `trigger`", client.default_namespace())
+    })?;
     series::ensure_none_is_going(&all, &series::name_of(earlier))?;
     create(&client, &series::rerun(earlier, seed, &all), output).await
 }
@@ -48,8 +49,9 @@ pub async fn trigger(Trigger { schedule, cluster }: Trigger, output: Output) -> 
     let name = plain_name(&schedule, "mfs", "schedule")?;
     let client = cluster.connect().await?;
     let schedule = Api::<McpFaultSchedule>::default_namespaced(client.clone()).get_opt(name).await.map_err(plainly)?;
-    let schedule =
-        schedule.with_context(|| format!("namespace {} has no schedule {name}", client.default_namespace()))?;
+    let schedule = schedule.with_context(|| {
+        format!("namespace {} has no schedule {name}; for an experiment, use `rerun`", client.default_namespace())
+    })?;
     series::ensure_none_is_going(&series::all(&client).await?, name)?;
     // The operator names its own by the minute, so the two never meet.
     let experiment = schedule.experiment(&format!("{name}-{}", Timestamp::now().as_second()), None);

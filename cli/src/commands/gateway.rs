@@ -1,10 +1,16 @@
 //! `mcpfault gateway`
 
-use std::process::ExitCode;
+use std::{fmt::Debug, process::ExitCode};
 
 use anyhow::{Context, ensure};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{apps::v1::Deployment, core::v1::Service},
+};
+use kube::{Api, Client, Resource, ResourceExt};
 use mcpfault_attach::gateway::{LABEL, Settings};
 use reqwest::Url;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::{
@@ -49,9 +55,15 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     );
     let url = upstream_url(&upstream, &name, cluster.namespace.as_deref())?;
     ensure!(ca_configmap.is_none() || url.scheme() == "https", "--ca-configmap is for an https upstream");
+    // The manifests can be made with no cluster at hand.
+    let client = cluster.connect().await.ok();
+    if let Some(client) = &client {
+        ensure_free::<Service>(client, &name).await?;
+        ensure_free::<Deployment>(client, &name).await?;
+    }
     let (image, pull_secrets) = match image {
         Some(image) => (image, Vec::new()),
-        None => operators_image(&cluster).await,
+        None => operators_image(client.as_ref()).await,
     };
     let settings = Settings {
         name: &name,
@@ -96,8 +108,9 @@ fn upstream_url(upstream: &str, name: &str, namespace: Option<&str>) -> anyhow::
     );
     let is_same_service = match host.split('.').collect::<Vec<_>>()[..] {
         [service] => service == name,
-        [service, within] => service == name && Some(within) == namespace,
-        [service, within, "svc", ..] => service == name && namespace.is_none_or(|namespace| namespace == within),
+        [service, within] | [service, within, "svc", ..] => {
+            service == name && namespace.is_none_or(|own| own == within)
+        }
         _ => false,
     };
     ensure!(
@@ -107,9 +120,24 @@ fn upstream_url(upstream: &str, name: &str, namespace: Option<&str>) -> anyhow::
     Ok(url)
 }
 
-/// With its pull secrets. The manifests can be made with no cluster at hand.
-async fn operators_image(cluster: &ClusterArguments) -> (String, Vec<String>) {
-    let found = async { Operator::find(&cluster.connect().await.ok()?).await.ok()?.pop() };
+/// Applied, the manifests would overwrite what has their name.
+async fn ensure_free<K>(client: &Client, name: &str) -> anyhow::Result<()>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    let existing = Api::<K>::default_namespaced(client.clone()).get_metadata_opt(name).await.ok().flatten();
+    let is_free = existing.is_none_or(|existing| existing.labels().contains_key(LABEL));
+    ensure!(
+        is_free,
+        "--name {name} is that of a {} that is no gateway, and would replace it: choose another",
+        K::kind(&())
+    );
+    Ok(())
+}
+
+/// With its pull secrets.
+async fn operators_image(client: Option<&Client>) -> (String, Vec<String>) {
+    let found = async { Operator::find(client?).await.ok()?.pop() };
     match found.await {
         Some(operator) => (operator.install.sidecar.image, operator.install.sidecar.pull_secrets),
         None => {

@@ -14,7 +14,7 @@ use crate::{
     Output,
     cluster::{ClusterArguments, plain_name, series},
     summary,
-    terminal::table,
+    terminal::{table, tell},
 };
 
 const HEADING: [&str; 10] =
@@ -44,6 +44,9 @@ pub async fn run(Arguments { name, cluster }: Arguments, output: Output) -> anyh
         let series = runs.iter().find(|run| run.name == name).map_or(name.into(), |run| run.series.clone());
         runs.retain(|run| run.series == series);
         ensure!(!runs.is_empty(), "namespace {} has no run of {name}", client.default_namespace());
+    }
+    if runs.is_empty() {
+        tell(&format!("namespace {} has no experiments", client.default_namespace()));
     }
     let rows: Vec<_> = [HEADING.map(String::from).to_vec()].into_iter().chain(runs.iter().map(Run::row)).collect();
     output.show(&runs, || table(&rows));

@@ -82,7 +82,7 @@ pub fn report(saved: &Saved) -> String {
             h2 { "By " (heading.to_lowercase()) }
             (figures(heading, rows))
         }
-        footer { @for note in notes(report) { p { (note) } } }
+        footer { p { "Ranges are 95% Wilson intervals, over the episodes that were decided." } @for note in notes(report) { p { (note) } } }
     };
     page(&format!("{}: {verdict}", report.experiment), body)
 }
@@ -134,10 +134,7 @@ fn figures(heading: &str, rows: &[Row]) -> Markup {
 }
 
 fn notes(report: &Report) -> Vec<String> {
-    let mut notes = vec![
-        "Ranges are 95% Wilson intervals, over the episodes that were decided. Tool tokens are not a model's bill."
-            .to_owned(),
-    ];
+    let mut notes = vec!["Tool tokens are not a model's bill.".to_owned()];
     notes.extend(
         report.totals.totals.tokens_estimated.then(|| "Figures marked ~ rest on estimated token counts.".into()),
     );

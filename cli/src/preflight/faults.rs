@@ -68,6 +68,12 @@ async fn list(
     findings: &mut Findings,
 ) -> Option<Vec<Tool>> {
     let (pods, port) = (cluster.api(), selected.port?);
+    if selected.sidecar == Kind::Gateway && forward::is_answered(&pods, &selected.name, port).await == Some(false) {
+        let cure = "check its --upstream, its --ca-configmap, and any NetworkPolicy between them";
+        let message = format!("the gateway in pod {} gets no answer from its upstream: {cure}", selected.name);
+        findings.block("pods", Obstacle::new("RedirectFailed", message));
+        return None;
+    }
     let error = match forward::tools(&pods, &selected.name, port, request).await {
         Ok(tools) => return Some(tools),
         Err(error) => error,
@@ -77,13 +83,10 @@ async fn list(
         obstacle.message += ". If the server listens on the pod's address alone, this is a false alarm";
         findings.block("pods", obstacle);
     } else {
-        let hint = if selected.sidecar == Kind::Gateway { "Can the gateway reach its upstream? " } else { "" };
+        let server = &selected.server;
         findings.warn(
             TOPIC,
-            format!(
-                "could not check the tools of {}: {error:#}. {hint}--path and --header say how to ask",
-                selected.server
-            ),
+            format!("could not check the tools of {server} (--path and --header say how to ask): {error:#}"),
         );
     }
     None

@@ -49,7 +49,8 @@ pub async fn run(
     match Cluster::read(client, &mut preflight.findings).await? {
         Some(cluster) => preflight.check(&cluster, &manifest, request).await?,
         None => {
-            let message = format!("there is no namespace {}", preflight.namespace);
+            let message =
+                format!("there is no namespace {}: make it, and the servers in it, first", preflight.namespace);
             preflight.findings.block("namespace", Obstacle::new("NoNamespace", message));
         }
     }

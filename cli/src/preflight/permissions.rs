@@ -49,10 +49,7 @@ async fn try_to_create(cluster: &Cluster, manifest: &Manifest, findings: &mut Fi
         }
         Err(kube::Error::Api(refusal)) => match refusal.code {
             409 if manifest.next_run.is_some() => {}
-            409 => {
-                let cure = format!("applying it does not run it again. For that: mcpfault rerun {name}");
-                findings.warn("experiment", format!("{name} exists already. Once it has started, {cure}"));
-            }
+            409 => try_to_change(cluster, manifest, findings).await,
             404 => findings.block(
                 "experiment",
                 Obstacle::new("NoOperator", "the cluster does not know its kind: install the chart"),
@@ -61,6 +58,31 @@ async fn try_to_create(cluster: &Cluster, manifest: &Manifest, findings: &mut Fi
             _ => findings.block("experiment", Obstacle::new("InvalidSpec", refusal.message)),
         },
         failed => _ = findings.read("experiment", "that the cluster takes it", failed),
+    }
+}
+
+/// For an experiment that exists already.
+async fn try_to_change(cluster: &Cluster, manifest: &Manifest, findings: &mut Findings) {
+    const TOPIC: &str = "experiment";
+    let name = &manifest.experiment.name;
+    let experiments = cluster.api::<McpFaultExperiment>();
+    let Some(existing) = findings.read(TOPIC, "the one of its name", experiments.get(name).await) else { return };
+    let changed = McpFaultExperiment { spec: manifest.spec.clone(), ..existing.clone() };
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+    let outcome = experiments.replace(name, &dry_run, &changed).await;
+    if let Err(kube::Error::Api(refusal)) = outcome
+        && refusal.code == 422
+    {
+        findings.block(TOPIC, Obstacle::new("InvalidSpec", refusal.message));
+    } else if existing.status.is_some_and(|status| status.phase.is_final()) {
+        findings.warn(
+            TOPIC,
+            format!(
+                "{name} has run already, and applying it starts nothing. All this holds for: mcpfault rerun {name}"
+            ),
+        );
+    } else {
+        findings.note(TOPIC, format!("{name} has been applied already, and has not ended"));
     }
 }
 

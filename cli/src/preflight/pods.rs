@@ -186,7 +186,9 @@ async fn check_claims(cluster: &Cluster, manifest: &Manifest, pods: &[Selected],
         }
         let selectors: Vec<_> = other.spec.targets.iter().filter_map(|target| target.selector.parsed()).collect();
         if let Some(pod) = pods.iter().find(|pod| selectors.iter().any(|selector| selector.matches(pod.pod.labels()))) {
-            findings.block(TOPIC, Obstacle::busy(&pod.name, &other.name_any()));
+            let busy = Obstacle::busy(&pod.name, &other.name_any());
+            // That one may be over by a schedule's next time.
+            if manifest.next_run.is_some() { findings.warn(TOPIC, busy.message) } else { findings.block(TOPIC, busy) }
         }
     }
 }

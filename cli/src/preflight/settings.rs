@@ -24,6 +24,12 @@ pub fn check(manifest: &Manifest, pods: &[&Selected], findings: &mut Findings) {
     let experiment = &manifest.experiment;
     for check in experiment.checks.iter().filter(|check| check.aborts()) {
         let query: String = check.query().unwrap_or_default().split_whitespace().collect();
+        if query.is_empty() {
+            continue;
+        }
+        let stops = "A bad one stops the run at once, and one with no value after 30 s";
+        findings
+            .note("safety", format!("the query of check {} is first asked when the run starts. {stops}", check.name));
         if query.contains("orvector(") || query.contains("oron()vector(") {
             let why = "so it passes even when nothing is scraped. With no value, it would stop the run";
             findings.warn("safety", format!("the query of check {} falls back on a constant, {why}", check.name));
@@ -59,7 +65,7 @@ fn check_connections(manifest: &Manifest, place: usize, findings: &mut Findings)
     const TOPIC: &str = "connections";
     let target = &manifest.spec.targets[place];
     let field = format!("spec.targets[{place}].existingConnections");
-    let unseen = "so agents that are connected already would go unseen, and the run could not pass";
+    let unseen = "so any agent that keeps an older connection would go unseen, and the run could then not pass";
     match target.existing_connections.unwrap_or_default() {
         ExistingConnections::Keep if target.tls.is_some() => {
             return findings

@@ -13,6 +13,7 @@ const QUERY_EVERY: Duration = Duration::from_secs(1);
 const UNBROKEN_WITHIN: Duration = Duration::from_secs(2);
 /// How long a check may be without what it reads.
 const MISSING_INPUT_TIMEOUT: Duration = Duration::from_secs(30);
+const TOO_LONG: &str = "could not be made for 30 s";
 
 #[derive(Default)]
 pub struct AbortMonitor {
@@ -85,26 +86,29 @@ impl Conductor {
                 return self.abort(cause("CheckFailed"), format!("check {} failed", check.name), now);
             }
             if let Some(why) = missing_input {
-                let why = format!("check {} could not be made for 30 s: {why}", check.name);
+                let why = format!("check {} {why}", check.name);
                 return self.abort(cause("CheckHadNoData"), why, now);
             }
         }
     }
 
-    /// Why a check has been without what it reads for too long, if it has.
+    /// If a check has been without what it reads for too long, or always will be: words to follow its name.
     fn missing_input(&mut self, place: usize, now: Time) -> Option<String> {
         let is_on = self.is_on(place);
         let Some(readings) = self.analysis.readings_of(place, now) else {
             let is_blind = is_on && self.abort_monitor.has_long_missed_a_pod(now);
-            return is_blind.then(|| "a selected pod has no working sidecar".into());
+            return is_blind.then(|| format!("{TOO_LONG}: a selected pod has no working sidecar"));
         };
         if !is_on {
             readings.rest(now);
         }
+        if readings.is_refused {
+            return Some(format!("has a bad query: {}", readings.give_up()));
+        }
         if now - readings.heard < MISSING_INPUT_TIMEOUT {
             return None;
         }
-        Some(readings.give_up().into())
+        Some(format!("{TOO_LONG}: {}", readings.give_up()))
     }
 
     fn is_on(&self, check: usize) -> bool {

@@ -28,7 +28,7 @@ impl Conductor {
         if self.stages_ended_at().is_none()
             && self.stage_number().is_some_and(|stage| self.experiment().stages[stage].name == name)
         {
-            self.analysis.note(EventKind::Steering, format!("stage {name} was ended by `next`"), now);
+            self.analysis.note(EventKind::Steering, format!("the run was moved on from stage {name}"), now);
             self.clock.leave(now);
             self.tick(now);
         }

@@ -10,19 +10,18 @@ const MAX_LINE_CHARS: usize = 600;
 pub fn of(namespace: &str, name: &str, status: &Status) -> Value {
     let Status { verdict, totals, checks, .. } = status;
     let verdict = verdict.unwrap_or(Verdict::Inconclusive);
-    let episodes = totals.recovered + totals.unrecovered + totals.undecided;
     let passed = checks.iter().filter(|check| check.result == Verdict::Passed).count();
     let why = status.condition(ConditionType::Complete).map(|complete| complete.message.clone());
     let lines = [
         format!("mcpfault: {namespace}/{name}: {verdict}"),
         why.unwrap_or_default(),
         format!(
-            "checks passed {passed} of {}, calls {}, faults {}, retries {}, recovered {} of {episodes}, repeated side effects {}",
+            "checks passed {passed} of {}, calls {}, faults {}, retries {}, recovered {}, repeated side effects {}",
             checks.len(),
             totals.calls,
             totals.faults,
             totals.retries,
-            totals.recovered,
+            totals.recoveries().unwrap_or_else(|| "0 of 0".into()),
             totals.repeated_side_effects
         ),
         format!("For the evidence: mcpfault report -n {namespace} {name}"),
