@@ -14,7 +14,7 @@ import pytest
 
 from harness.client import LATEST_WITH_SESSIONS, Client
 from harness.experiments import experiment, on
-from harness.kube import OWN_CLUSTER, demo_manifests, process_of
+from harness.kube import OWN_CLUSTER, demo_manifests, in_network_of, process_of
 from harness.one_pod import aimed, connections_through, kept_alive, start, the_pod
 from harness.programs import NODE, wait_for
 from harness.reference import EVERYTHING, sdk_client
@@ -61,8 +61,11 @@ class Writer(threading.Thread):
 
 @pytest.mark.quiet
 def test_kept_alive_sdk_clients_are_seen_and_let_go_twenty_times_with_no_call_lost_or_doubled(namespace, server, stack):
+    # After a streamed reply, the Python SDK drops its connection.
+    server["spec"]["template"]["spec"]["containers"][0]["args"].append("--json")
     namespace.deploy(server)
     pod, url = the_pod(namespace)
+    pid = process_of(pod, "server")
     sdks = ["python1", "python2", "typescript1", "typescript2"]
     writers = [Writer(stack.enter_context(sdk_client(sdk)), url, f"BK-{place}") for place, sdk in enumerate(sdks, 1)]
     stack.callback(lambda: [writer.stopping.set() for writer in writers])
@@ -79,6 +82,8 @@ def test_kept_alive_sdk_clients_are_seen_and_let_go_twenty_times_with_no_call_lo
         name = f"round-{number}"
         namespace.create(aimed(experiment(MARK, name=name, settle="0s"), existingConnections="drain"))
         seen_after.append(until_each("a call through the sidecar", lambda writer: writer.last_marked))
+        # The sidecar's sockets on the server's port are the connections that it has taken over.
+        assert in_network_of(pid, "ss", "-tneH", "sport = :8080").count("fwmark") >= len(writers)
         wait_for("this round's writes", lambda n=number: sum(writer.sent for writer in writers) >= WRITES * n / ROUNDS)
         status = namespace.until(lambda status: status["phase"] == "Running", name)
         assert "bypassingCallers" not in status and status["pods"]["cutConnections"] == 0
