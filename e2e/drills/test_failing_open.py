@@ -9,11 +9,10 @@ import time
 import pytest
 
 from harness import refunds
-from harness.client import Client
 from harness.experiments import experiment
 from harness.kube import in_network_of, kubectl
 from harness.programs import wait_for
-from harness.traffic import FAULT, answer
+from harness.traffic import FAULT
 
 STAGES = [{"name": "first", "manual": True}, {"name": "second", "duration": "10m", "faults": [FAULT]}]
 
@@ -25,7 +24,6 @@ def mid_fault(namespace, server, service, steady):
     def start(stages=STAGES):
         namespace.deploy(server, service)
         url = namespace.url()
-        wait_for("the Service", lambda: answer(Client(url)) == "true")
         namespace.apply(experiment(stages=stages))
         namespace.until_phase("Running")
         traffic = steady(url)

@@ -107,7 +107,10 @@ class Namespace:
         return api().get(f"/api/v1/namespaces/{self.name}/{what}/proxy{path}").raise_for_status().text
 
     def url(self, service: str = "airline-tools") -> str:
-        return f"http://{self.get('service', service)['spec']['clusterIP']}:8080"
+        """Once the Service leads somewhere: kube-proxy writes its rules some time after a pod is ready."""
+        address = self.get("service", service)["spec"]["clusterIP"]
+        wait_for(f"the Service {service}", lambda: listens(8080, address))
+        return f"http://{address}:8080"
 
     def mcpfault(self, *arguments: object, status: int = 0, text: str = "", **environment: str) -> str:
         done = mcpfault(*arguments, "-n", self.name, text=text, **environment)
