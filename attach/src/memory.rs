@@ -11,7 +11,7 @@ const LEAST: f64 = 64.0 * MIB;
 /// With its two connections.
 const HELD_CALL: f64 = MIB / 16.0;
 /// The least that a small sidecar needs, with its buffers full.
-const LEAST_ALLOWANCE: f64 = 24.0 * MIB;
+const LEAST_ALLOWANCE: f64 = 32.0 * MIB;
 /// Room for full buffers and 10,000 held calls.
 const MOST_ALLOWANCE: f64 = 1024.0 * MIB;
 
@@ -46,7 +46,7 @@ pub fn allowance(limit: f64) -> f64 {
 
 /// About what it uses with ordinary traffic. Most of the larger figure is the token vocabulary.
 pub fn usual_use(limit: f64) -> f64 {
-    if limit < ROOMY { 12.0 * MIB } else { 32.0 * MIB }
+    if limit < ROOMY { 16.0 * MIB } else { 32.0 * MIB }
 }
 
 /// The same for a resident one, which has this limit or else its pod's.

@@ -60,7 +60,8 @@ fn obstacles_say_what_to_do() {
 #[test]
 fn a_pod_with_little_memory_gets_a_small_sidecar() {
     for (limits, args) in [
-        (&["128Mi"][..], json!(["--small", "--memory=32"])),
+        (&["64Mi"][..], json!(["--small", "--memory=32"])),
+        (&["256Mi"], json!(["--small", "--memory=64"])),
         (&["256Mi", "0.25Gi"], json!(["--held-calls=2048", "--memory=256"])),
         (&["1e9"], json!(["--held-calls=3814", "--memory=477"])),
     ] {
