@@ -9,7 +9,7 @@ use mcpfault_protocol::record::{GuardAction, Remark};
 
 use crate::terminal::table;
 
-const MAX_CASES_SHOWN: usize = 3;
+pub const MAX_CASES_SHOWN: usize = 3;
 
 pub fn inflation(totals: &Totals) -> String {
     let about = if totals.tokens_estimated { "~" } else { "" };

@@ -22,8 +22,7 @@ pub fn drop_empty_exemptions() {
 
 /// The kubeconfig's own `proxy-url` always holds. The environment's is not used for this machine, and may lack its scheme.
 pub fn choose(config: &mut Config, kubeconfig: &Kubeconfig, context: Option<&str>) -> anyhow::Result<()> {
-    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+    let is_local = config.cluster_url.host().is_some_and(is_loopback);
     config.proxy_url = match (own_proxy(kubeconfig, context), config.proxy_url.take()) {
         (Some(own), _) => Some(own.parse()?),
         (None, Some(_)) if is_local => None,
@@ -31,6 +30,11 @@ pub fn choose(config: &mut Config, kubeconfig: &Kubeconfig, context: Option<&str
         (None, from_environment) => from_environment,
     };
     Ok(())
+}
+
+/// `host` is as a URL has it.
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 fn own_proxy<'a>(kubeconfig: &'a Kubeconfig, context: Option<&str>) -> Option<&'a str> {

@@ -9,6 +9,6 @@ pub mod series;
 
 pub use self::{
     connection::{ClusterArguments, plainly},
-    http_proxy::drop_empty_exemptions,
+    http_proxy::{drop_empty_exemptions, is_loopback},
     run::{ClusterRun, POLL, plain_name, read},
 };

@@ -16,7 +16,7 @@ use serde_json::json;
 use crate::{
     Output,
     cluster::{
-        ClusterArguments,
+        ClusterArguments, is_loopback,
         operator::{LOCAL_IMAGE, Operator},
     },
     terminal::tell,
@@ -100,12 +100,7 @@ fn upstream_url(upstream: &str, name: &str, namespace: Option<&str>) -> anyhow::
         "--upstream must not hold credentials; have the agents send them"
     );
     let host = url.host_str().unwrap_or_default();
-    let is_loopback =
-        host.trim_matches(['[', ']']).parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback());
-    ensure!(
-        host != "localhost" && !is_loopback,
-        "--upstream {host} would be the gateway's own pod: give the server's Service"
-    );
+    ensure!(!is_loopback(host), "--upstream {host} would be the gateway's own pod: give the server's Service");
     let is_same_service = match host.split('.').collect::<Vec<_>>()[..] {
         [service] => service == name,
         [service, within] | [service, within, "svc", ..] => {

@@ -6,9 +6,7 @@ use mcpfault_analysis::{
 };
 
 use super::{Comparison, notes};
-use crate::summary;
-
-const MAX_CASES_SHOWN: usize = 3;
+use crate::summary::{self, MAX_CASES_SHOWN};
 
 pub fn report(report: &Report) -> String {
     let started = report.started_at.map(|at| at.strftime(", started %Y-%m-%d %H:%M:%S UTC").to_string());

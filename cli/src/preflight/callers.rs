@@ -10,7 +10,10 @@ use mcpfault_crds::{
     workload,
 };
 
-use super::{cluster::Cluster, findings::Findings};
+use super::{
+    cluster::Cluster,
+    findings::{Findings, first_few},
+};
 
 const TOPIC: &str = "callers";
 const MAX_NAMED: usize = 10;
@@ -36,10 +39,7 @@ pub async fn check(cluster: &Cluster, manifest: &Manifest, findings: &mut Findin
         };
         return findings.warn(TOPIC, format!("no running pod is in scope, so no call would be hit{hint}"));
     }
-    let named: Vec<_> = callers.iter().take(MAX_NAMED).map(String::as_str).collect();
-    let more =
-        if callers.len() > MAX_NAMED { format!(" and {} more", callers.len() - MAX_NAMED) } else { String::new() };
-    findings.ok(TOPIC, format!("{}{more}", named.join(", ")));
+    findings.ok(TOPIC, first_few(callers, MAX_NAMED));
 }
 
 /// Each as NAMESPACE/NAME.

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::{
     cluster::Cluster,
-    findings::Findings,
+    findings::{Findings, first_few},
     pods::{Kind, Selected},
 };
 use crate::cluster::forward;
@@ -118,11 +118,7 @@ fn tell_of(reach: &FaultReach, fault: &Fault, is_whole: bool, findings: &mut Fin
         let names: Vec<_> = methods.iter().map(|method| method.name()).collect();
         return findings.ok(TOPIC, format!("{which} is for {}", names.join(", ")));
     }
-    let of_server = |(server, tools): (&String, &Vec<String>)| {
-        let more =
-            if tools.len() > MAX_NAMED { format!(" and {} more", tools.len() - MAX_NAMED) } else { String::new() };
-        format!("{}{more} on {server}", tools[..tools.len().min(MAX_NAMED)].join(", "))
-    };
+    let of_server = |(server, tools): (&String, &Vec<String>)| format!("{} on {server}", first_few(tools, MAX_NAMED));
     let hit: Vec<_> = reach.tools.iter().filter(|(_, tools)| !tools.is_empty()).map(of_server).collect();
     if !hit.is_empty() {
         findings.ok(TOPIC, format!("{which} would hit {}", hit.join("; ")));

@@ -62,3 +62,25 @@ impl Findings {
         }
     }
 }
+
+/// Such as "a, b and 3 more".
+pub fn first_few(names: impl IntoIterator<Item = impl AsRef<str>>, most: usize) -> String {
+    let mut names = names.into_iter();
+    let named: Vec<_> = names.by_ref().take(most).map(|name| name.as_ref().to_owned()).collect();
+    match names.count() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_past_the_most_are_only_counted() {
+        for (most, wanted) in [(4, "a, b, c"), (3, "a, b, c"), (2, "a, b and 1 more")] {
+            assert_eq!(first_few(["a", "b", "c"], most), wanted);
+        }
+    }
+}

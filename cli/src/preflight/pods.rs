@@ -13,10 +13,15 @@ use mcpfault_attach::{
 use mcpfault_crds::{file::Manifest, spec::McpFaultExperiment, status::Phase, workload};
 use serde::Serialize;
 
-use super::{cluster::Cluster, findings::Findings, injection};
+use super::{
+    cluster::Cluster,
+    findings::{Findings, first_few},
+    injection,
+};
 use crate::cluster::{operator::LOCAL_IMAGE, plainly};
 
 const TOPIC: &str = "pods";
+const MAX_NAMED: usize = 3;
 /// With one of these, no live sidecar can ever be added to the pod as it is.
 const CLOSED: [&str; 5] = ["PodSecurity", "InjectionRefused", "HostNetwork", "NotLinux", "PodTooSmall"];
 
@@ -159,13 +164,8 @@ fn describe(pods: &[&Selected], findings: &mut Findings) {
             Kind::Resident => "the resident sidecar that it was made with".into(),
             Kind::Gateway => format!("a gateway to {upstream}, which sees only the agents that are pointed at it"),
         };
-        let names: Vec<_> = pods.iter().take(3).map(|pod| pod.name.as_str()).collect();
-        let more =
-            if pods.len() > names.len() { format!(" and {} more", pods.len() - names.len()) } else { String::new() };
-        findings.ok(
-            TOPIC,
-            format!("{}: {}{more}, port {}: {how}", pods[0].server, names.join(", "), port.unwrap_or_default()),
-        );
+        let names = first_few(pods.iter().map(|pod| &pod.name), MAX_NAMED);
+        findings.ok(TOPIC, format!("{}: {names}, port {}: {how}", pods[0].server, port.unwrap_or_default()));
     }
 }
 
