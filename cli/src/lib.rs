@@ -138,15 +138,18 @@ pub async fn run(name: &'static str) -> ExitCode {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,rmcp=off,kube_client=off".into());
     tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(std::io::stderr)
+        .with_writer(|| terminal::Stderr)
         .with_ansi(false)
         .without_time()
         .init();
     let arguments = Arguments::from_arg_matches(&Arguments::command().bin_name(name).get_matches());
-    dispatch(arguments.unwrap_or_else(|error| error.exit())).await.unwrap_or_else(|error| {
+    let outcome = dispatch(arguments.unwrap_or_else(|error| error.exit())).await;
+    let status = outcome.and_then(|status| terminal::check_stdout().map(|()| status)).unwrap_or_else(|error| {
         terminal::tell(&format!("error: {error:#}"));
         ExitCode::from(BAD_INPUT)
-    })
+    });
+    terminal::finish();
+    status
 }
 
 async fn dispatch(Arguments { command, output }: Arguments) -> anyhow::Result<ExitCode> {

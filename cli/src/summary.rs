@@ -7,7 +7,7 @@ use mcpfault_analysis::{
 use mcpfault_crds::status::Totals;
 use mcpfault_protocol::record::{GuardAction, Remark};
 
-use crate::terminal::table;
+use crate::terminal::{one_line, table};
 
 pub const MAX_CASES_SHOWN: usize = 3;
 
@@ -116,7 +116,7 @@ pub fn of(report: &Report) -> String {
         text += &format!(", of which it refused {}", report.totals.totals.refused);
     }
     for warning in &report.warnings {
-        text += &format!("\n  warning: {warning}");
+        text += &format!("\n  warning: {}", one_line(warning));
     }
     for usage in &report.model_tokens {
         let against = usage.against_baseline.map(|times| format!(", {times:.2}x the baseline")).unwrap_or_default();
@@ -131,7 +131,7 @@ pub fn of(report: &Report) -> String {
     let verdict = verdict(report);
     text = format!("{}\n\n{}: {verdict} (seed {})", text.trim_end(), report.experiment, report.seed);
     let again = report.checks.iter().find_map(|check| Some(format!("to reproduce: {}", check.reproduce.as_ref()?)));
-    report.reasons.iter().chain(&again).fold(text, |text, reason| format!("{text}\n  {reason}"))
+    report.reasons.iter().chain(&again).fold(text, |text, reason| format!("{text}\n  {}", one_line(reason)))
 }
 
 pub fn share(share: Share) -> String {

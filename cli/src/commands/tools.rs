@@ -4,7 +4,11 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use crate::{Output, listing::Servers, terminal::table};
+use crate::{
+    Output,
+    listing::Servers,
+    terminal::{one_line, table},
+};
 
 pub async fn run(servers: Servers, output: Output) -> anyhow::Result<ExitCode> {
     let servers = servers.list().await?;
@@ -18,11 +22,12 @@ pub async fn run(servers: Servers, output: Output) -> anyhow::Result<ExitCode> {
     let mut collisions = Vec::new();
     for (tool, owners) in mcpfault_draft::tools::collisions(&servers) {
         let settled: Vec<_> = owners.iter().map(|server| format!("{server}_{tool}")).collect();
-        text += &format!(
-            "\n\n{tool} is on {}, and an agent may call the wrong one. These names would settle it: {}",
+        let advice = format!(
+            "{tool} is on {}, and an agent may call the wrong one. These names would settle it: {}",
             owners.join(" and "),
             settled.join(", ")
         );
+        text += &format!("\n\n{}", one_line(&advice));
         collisions.push(json!({"tool": tool, "servers": owners, "namespaced": settled}));
     }
     output.show(&json!({"servers": servers, "collisions": collisions}), || text);

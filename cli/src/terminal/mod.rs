@@ -1,14 +1,22 @@
 //! Writes to the terminal. Names from files and traffic may hold escape sequences, so everything goes through here.
 
-use std::io::Write;
+mod stderr;
+
+use std::{
+    io::{self, ErrorKind, Write},
+    sync::OnceLock,
+};
+
+pub use self::stderr::Stderr;
 
 /// A wider cell pushes on only its own row.
 const MAX_WIDTH: usize = 60;
 
+static STDOUT_ERROR: OnceLock<io::Error> = OnceLock::new();
+
 /// A result, on standard output.
 pub fn show(text: &str) {
-    // A closed pipe must not change the exit status, which is the verdict.
-    drop(writeln!(std::io::stdout(), "{}", harmless(text)));
+    show_document(&harmless(text));
 }
 
 /// JSON, in which the same characters are escaped instead, so that nothing is lost.
@@ -19,12 +27,39 @@ pub fn show_json(json: &str) {
 
 /// A document whose maker has dealt with its text.
 pub fn show_document(text: &str) {
-    drop(writeln!(std::io::stdout(), "{text}"));
+    // A closed pipe must not change the exit status, which is the verdict.
+    if let Err(error) = writeln!(io::stdout(), "{text}")
+        && error.kind() != ErrorKind::BrokenPipe
+    {
+        STDOUT_ERROR.get_or_init(|| error);
+    }
 }
 
-/// Progress or an error, on standard error.
+/// Fails if a result could not be written, as to a full disk.
+pub fn check_stdout() -> anyhow::Result<()> {
+    match STDOUT_ERROR.get() {
+        Some(error) => anyhow::bail!("cannot write to standard output: {error}"),
+        None => Ok(()),
+    }
+}
+
+/// Progress or an error, on standard error. It never holds up a run.
 pub fn tell(text: &str) {
-    drop(writeln!(std::io::stderr(), "{}", harmless(text)));
+    stderr::send(format!("{}\n", harmless(text)).into_bytes());
+}
+
+pub fn warn(text: &str) {
+    tell(&format!("warning: {}", one_line(text)));
+}
+
+/// To be called before the process exits.
+pub fn finish() {
+    stderr::flush();
+}
+
+/// For text that holds a name from traffic, which could otherwise pass for a line of ours.
+pub fn one_line(text: &str) -> String {
+    text.replace(['\n', '\u{2028}', '\u{2029}'], " ")
 }
 
 fn is_harmful(c: char) -> bool {
@@ -44,11 +79,8 @@ pub fn table(rows: &[Vec<String>]) -> String {
     let widths: Vec<_> =
         (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(|column| width(column).min(MAX_WIDTH)).collect();
     let line = |row: &Vec<String>| {
-        let cells: Vec<_> = row
-            .iter()
-            .enumerate()
-            .map(|(column, cell)| format!("{:1$}", cell.replace('\n', " "), widths[column]))
-            .collect();
+        let cells: Vec<_> =
+            row.iter().enumerate().map(|(column, cell)| format!("{:1$}", one_line(cell), widths[column])).collect();
         format!("  {}", cells.join("   ")).trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")

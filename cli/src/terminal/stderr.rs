@@ -1,0 +1,66 @@
+//! Standard error, written on a thread of its own. A pipe that nobody reads would otherwise stop the stage clock.
+
+use std::{
+    io::{self, Write},
+    sync::{
+        LazyLock,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+        mpsc::{self, Sender},
+    },
+    time::Duration,
+};
+
+/// Past this many, messages are left out.
+const MAX_UNWRITTEN: usize = 10_000;
+/// A message is waited for, so that it keeps its place among what others print. But not for longer than this.
+const WAIT: Duration = Duration::from_millis(50);
+const WAIT_AT_EXIT: Duration = Duration::from_secs(1);
+
+static UNWRITTEN: AtomicUsize = AtomicUsize::new(0);
+/// Each message, with where to say that it is written.
+static QUEUE: LazyLock<Sender<(Vec<u8>, Sender<()>)>> = LazyLock::new(|| {
+    let (queue, messages) = mpsc::channel::<(Vec<u8>, Sender<()>)>();
+    std::thread::spawn(move || {
+        for (message, written) in messages {
+            _ = io::stderr().write_all(&message);
+            UNWRITTEN.fetch_sub(1, SeqCst);
+            _ = written.send(());
+        }
+    });
+    queue
+});
+
+pub fn send(message: Vec<u8>) {
+    match UNWRITTEN.load(SeqCst) {
+        0 => queue(message, WAIT),
+        1..MAX_UNWRITTEN => queue(message, Duration::ZERO),
+        _ => {}
+    }
+}
+
+pub fn flush() {
+    if UNWRITTEN.load(SeqCst) > 0 {
+        queue(Vec::new(), WAIT_AT_EXIT);
+    }
+}
+
+fn queue(message: Vec<u8>, wait: Duration) {
+    let (written, news) = mpsc::channel();
+    UNWRITTEN.fetch_add(1, SeqCst);
+    _ = QUEUE.send((message, written));
+    _ = news.recv_timeout(wait);
+}
+
+/// For the log.
+pub struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        send(bytes.into());
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
