@@ -5,6 +5,7 @@ use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 use anyhow::Context;
 use futures::{
     StreamExt,
+    future::join_all,
     stream::{BoxStream, SelectAll},
 };
 use mcpfault_conductor::{Conductor, SidecarId};
@@ -17,6 +18,8 @@ use mcpfault_proxy::{Limits, Proxy, Route};
 use tokio::{net::TcpListener, task::JoinSet, time::timeout};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long connections have to send their last bytes, once no call is open.
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A server, and the socket on which its proxy is to listen.
 pub struct Upstream {
@@ -87,8 +90,10 @@ impl Proxies {
     /// Takes no new connection, and waits at most this long for the calls in flight.
     pub async fn drain(mut self, longest: Duration) {
         self.listening.shutdown().await;
-        let drained = futures::future::join_all(self.all.iter().map(|proxy| proxy.drain()));
-        drop(timeout(longest, drained).await);
+        let answered = join_all(self.all.iter().map(|proxy| proxy.drain_requests()));
+        drop(timeout(longest, answered).await);
+        let closed = join_all(self.all.iter().map(|proxy| proxy.until_unused()));
+        drop(timeout(longest.min(CLOSE_TIMEOUT), closed).await);
     }
 }
 

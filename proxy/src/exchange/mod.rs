@@ -17,6 +17,7 @@ pub use self::transport::{Caller, End, Gone, Head, NotWhole, Part, Response, Tra
 /// What is boxed here is rare and large, and would otherwise take its room in every connection.
 pub async fn serve(caller: &Caller, transport: &mut impl Transport) {
     let proxy = &caller.proxy;
+    let _under_way = proxy.requests.token();
     let verb = transport.verb();
     let client = proxy.is_reading().then(|| transport.client());
     if let Some(client) = client.filter(|client| proxy.ask(|engine| engine.reads(client))) {

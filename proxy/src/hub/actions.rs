@@ -137,7 +137,7 @@ impl Proxy {
             let sent = timeout(limit, own_request::send(&client, message, &proxy.budget)).await;
             proxy.tell(|engine| engine.own_request_ended(id, sent.unwrap_or(OwnOutcome::Silence)));
         };
-        self.connections.spawn_on(sending, &self.runtime);
+        self.connections.spawn_on(self.requests.track_future(sending), &self.runtime);
     }
 
     fn start_recording(&self, state: &mut State, id: RunId, context: Arc<RunContext>) {

@@ -62,6 +62,8 @@ pub struct Proxy {
     pub(crate) legacy: LegacySessions,
     /// Clients' connections, and the requests of our own that are under way.
     pub(crate) connections: TaskTracker,
+    /// Requests that are being served, and those of our own.
+    pub(crate) requests: TaskTracker,
     pub(crate) draining: CancellationToken,
     pub hand_back: HandBack,
     /// Signalled when a connection could not be taken or passed on, so that new ones can be sent direct.
@@ -93,6 +95,7 @@ impl Proxy {
             request_budget,
             legacy: LegacySessions::default(),
             connections: TaskTracker::new(),
+            requests: TaskTracker::new(),
             draining: CancellationToken::new(),
             hand_back: HandBack::default(),
             trouble: Notify::new(),
@@ -153,9 +156,16 @@ impl Proxy {
 
     /// Closes each connection once its calls have had their replies, and returns when all are closed.
     pub async fn drain(self: &Arc<Self>) {
+        self.drain_requests().await;
+        self.until_unused().await;
+    }
+
+    /// The same, but returns when no request is under way. A connection that is silent, or not HTTP, may still be open.
+    pub async fn drain_requests(self: &Arc<Self>) {
         self.draining.cancel();
         self.tell(Engine::drain);
-        self.until_unused().await;
+        self.requests.close();
+        self.requests.wait().await;
     }
 
     /// Returns when no connection is open, and no request of our own is under way.
