@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::util::intstr::IntOrString};
 use kube::{Api, ResourceExt, api::ListParams};
-use mcpfault_crds::workload;
+use mcpfault_crds::{file::Venue, workload};
 use mcpfault_draft::tools::{self, Server};
 
 use crate::{
@@ -70,7 +70,7 @@ impl Servers {
         for target in self
             .file
             .clone()
-            .map(|path| ExperimentFile { path }.one(None))
+            .map(|path| ExperimentFile { path }.one(Venue::Cluster, None))
             .transpose()?
             .into_iter()
             .flat_map(|manifest| manifest.spec.targets)

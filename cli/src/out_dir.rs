@@ -38,7 +38,7 @@ pub fn write_report(path: &Path, saved: &Saved) -> anyhow::Result<()> {
 
 /// For a run whose trace is in the directory already.
 pub fn write_report_beside_trace(path: &Path, report: &Report) -> anyhow::Result<()> {
-    let lines = saved::evidence(&path.join("trace.jsonl"), report)?;
+    let lines = saved::evidence(&path.join("trace.jsonl"), report, crate::terminal::warn)?;
     write_report(path, &Saved { report: report.clone(), lines, transcript: Vec::new() })
 }
 

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use mcpfault_analysis::conversation;
 use mcpfault_local::saved::{Saved, evidence, read, report};
 
-use crate::cluster::{ClusterArguments, ClusterRun};
+use crate::{
+    cluster::{ClusterArguments, ClusterRun},
+    terminal::warn,
+};
 
 /// The file that `source` stands for, unless it names an experiment in the cluster.
 pub fn file_of(source: &str, in_directory: &str, cluster: &ClusterArguments) -> Option<PathBuf> {
@@ -36,7 +39,7 @@ pub async fn load(source: &str, cluster: &ClusterArguments) -> anyhow::Result<Sa
     let said = path.with_file_name("transcript.jsonl");
     let transcript = said.exists().then(|| read(&said, |text| Ok(conversation::parse(text)?))).transpose()?;
     Ok(Saved {
-        lines: evidence(&path.with_file_name("trace.jsonl"), &report)?,
+        lines: evidence(&path.with_file_name("trace.jsonl"), &report, warn)?,
         report,
         transcript: transcript.unwrap_or_default(),
     })

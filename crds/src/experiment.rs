@@ -169,7 +169,8 @@ impl Experiment {
             require(format!("spec.checks[{i}].faults"), settings.faults.as_deref().unwrap_or(&[]), "fault", &faults);
         }
         // A target with no name takes its workload's, which is not known here.
-        if let Some(targets) = spec.targets.iter().map(|target| target.name.as_deref()).collect::<Option<Vec<_>>>() {
+        let targets: Option<Vec<_>> = spec.targets.iter().map(|target| target.name.as_deref()).collect();
+        if let Some(targets) = targets.filter(|targets| !targets.is_empty()) {
             for (i, tool) in self.tools.iter().enumerate() {
                 require(format!("spec.tools[{i}].server"), tool.server.as_slice(), "target", &targets);
             }

@@ -43,24 +43,38 @@ pub enum FileError {
     Invalid { place: String, problems: Problems },
 }
 
+/// Where an experiment is to run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Venue {
+    Cluster,
+    /// It needs no `targets`.
+    Local,
+}
+
 /// Reads a file, or standard input for `-`. `drawn_seed` goes to experiments that have no seed of their own.
-pub fn read(path: &Path, drawn_seed: u64) -> Result<Vec<Manifest>, FileError> {
+pub fn read(path: &Path, drawn_seed: u64, venue: Venue) -> Result<Vec<Manifest>, FileError> {
     let source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
     source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    parse(&bytes, drawn_seed)
+    parse_for(venue, &bytes, drawn_seed)
+}
+
+/// For a cluster.
+pub fn parse(bytes: &[u8], drawn_seed: u64) -> Result<Vec<Manifest>, FileError> {
+    parse_for(Venue::Cluster, bytes, drawn_seed)
 }
 
 /// Every experiment in the text, and every schedule's template. Documents of other API groups, such as a Namespace, are passed over.
-pub fn parse(bytes: &[u8], drawn_seed: u64) -> Result<Vec<Manifest>, FileError> {
+pub fn parse_for(venue: Venue, bytes: &[u8], drawn_seed: u64) -> Result<Vec<Manifest>, FileError> {
     let documents = documents(bytes)?;
     let documents: Vec<Value> = documents.into_iter().flat_map(list_items).collect();
     let several = documents.len() > 1;
     let mut manifests = Vec::new();
     for (i, document) in documents.into_iter().enumerate().filter(|(_, document)| is_ours(document)) {
         let place = if several { format!(" in document {}", i + 1) } else { String::new() };
-        manifests.push(manifest(document, drawn_seed).map_err(|problems| FileError::Invalid { place, problems })?);
+        manifests
+            .push(manifest(document, drawn_seed, venue).map_err(|problems| FileError::Invalid { place, problems })?);
     }
     if manifests.is_empty() { Err(FileError::NoExperiment) } else { Ok(manifests) }
 }
@@ -101,11 +115,15 @@ fn is_ours(document: &Value) -> bool {
     document["kind"] == KIND || document["apiVersion"].as_str().is_some_and(|group| group.starts_with("mcpfault.dev"))
 }
 
-fn manifest(mut document: Value, drawn_seed: u64) -> Result<Manifest, Problems> {
+fn manifest(mut document: Value, drawn_seed: u64, venue: Venue) -> Result<Manifest, Problems> {
     let mut problems = envelope_problems(&document);
     let is_schedule = document["kind"] == SCHEDULE_KIND;
     let mut spec = document["spec"].take();
-    let validate = if is_schedule { validate::schedule } else { validate::spec };
+    let validate = match venue {
+        _ if is_schedule => validate::schedule,
+        Venue::Cluster => validate::spec,
+        Venue::Local => validate::local_spec,
+    };
     problems.extend(validate(&mut spec).err().into_iter().flat_map(|problems| problems.0));
     Problems(problems).or(())?;
     let (spec, next_run) = if is_schedule {
@@ -133,7 +151,7 @@ fn typed<T: serde::de::DeserializeOwned>(spec: Value) -> Result<T, Problems> {
 
 fn name(document: &Value) -> Option<&str> {
     let metadata = &document["metadata"];
-    metadata["name"].as_str().or(metadata["generateName"].as_str().map(|prefix| prefix.trim_end_matches('-')))
+    metadata["name"].as_str().or(metadata["generateName"].as_str().map(|prefix| prefix.trim_end_matches(['-', '.'])))
 }
 
 fn envelope_problems(document: &Value) -> Vec<Problem> {
@@ -150,9 +168,11 @@ fn envelope_problems(document: &Value) -> Vec<Problem> {
             problem(&field.escape_debug().to_string(), "unknown field; does it belong under spec?".into());
         }
     }
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
-    if !name(document).is_some_and(|name| (1..=longest).contains(&name.len()) && name.chars().all(allowed)) {
-        problem("metadata.name", format!("must be 1 to {longest} lower-case letters, digits, '-' and '.'"));
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let is_a_part = |part: &str| !part.is_empty() && part.trim_matches('-') == part && part.chars().all(allowed);
+    if !name(document).is_some_and(|name| name.len() <= longest && name.split('.').all(is_a_part)) {
+        let rule = "with a letter or digit at each end and on both sides of a '.'";
+        problem("metadata.name", format!("must be 1 to {longest} lower-case letters, digits, '-' and '.', {rule}"));
     }
     problems
 }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 pub use crate::problem::{Problem, Problems};
 use crate::schema;
@@ -12,6 +12,18 @@ use crate::schema;
 pub fn spec(spec: &mut Value) -> Result<(), Problems> {
     static SCHEMA: LazyLock<Value> = LazyLock::new(|| schema::resource()["properties"]["spec"].take());
     against(&SCHEMA, spec)
+}
+
+/// The same for a run on this machine, which may leave out `targets`.
+pub fn local_spec(local: &mut Value) -> Result<(), Problems> {
+    let has_none = local["targets"].is_null() || local["targets"] == json!([]);
+    if !local.is_object() || !has_none {
+        return spec(local);
+    }
+    local["targets"] = json!([{"selector": {"matchLabels": {"any": "pod"}}}]);
+    let checked = spec(local);
+    local["targets"] = json!([]);
+    checked
 }
 
 /// The same for a schedule.

@@ -134,3 +134,16 @@ fn a_schedule_is_checked_with_its_template() {
         assert!(error.contains(path), "{error}");
     }
 }
+
+#[test]
+fn only_a_local_run_does_without_targets() {
+    let text = "{apiVersion: mcpfault.dev/v1alpha1, kind: McpFaultExperiment, metadata: {name: e}, \
+        spec: {stages: [{duration: 1s, faults: [{match: {servers: [shop]}, error: {}}]}]}}";
+    assert!(file::parse(text.as_bytes(), 0).unwrap_err().to_string().contains("spec.targets: is required"));
+    assert_eq!(file::parse_for(file::Venue::Local, text.as_bytes(), 0).unwrap()[0].spec.targets, []);
+    for name in ["..", ".e", "e-", "a..b"] {
+        let named = text.replace("name: e}", &format!("name: '{name}'}}"));
+        let refusal = file::parse_for(file::Venue::Local, named.as_bytes(), 0).unwrap_err();
+        assert!(refusal.to_string().contains("metadata.name"), "{name}");
+    }
+}

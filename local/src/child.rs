@@ -1,65 +1,110 @@
-//! The command that a local run starts.
+//! A command that a local run starts, with every process that it starts in turn.
 
 use std::{
-    io::IsTerminal,
-    process::{ExitStatus, Stdio},
+    collections::HashSet,
+    os::unix::process::{CommandExt, ExitStatusExt},
+    process::{Command, ExitStatus},
     time::Duration,
 };
 
 use anyhow::Context;
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-use tokio::{process::Command, time::timeout};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group};
+use tokio::{
+    signal::unix::{self, SignalKind},
+    time::{Instant, sleep},
+};
 
-/// How long the command has to exit after SIGTERM.
+use crate::descendants;
+
+/// How long the processes have to exit after a signal.
 const GRACE: Duration = Duration::from_secs(5);
+const LOOK_EVERY: Duration = Duration::from_millis(10);
 
+/// Only one may be waited for at a time, since it reaps every child of ours. Dropping it kills its processes.
 pub struct Child {
-    process: tokio::process::Child,
-    /// At a terminal the command stays in our process group, so that it can read from it.
-    own_group: bool,
+    pid: Pid,
+    group: Group,
+    status: Option<ExitStatus>,
+    /// Ours from before it started, such as a server that another command left running.
+    spared: HashSet<Pid>,
+    exits: unix::Signal,
 }
 
-/// Where the command's input and output go.
-pub enum Streams {
+/// The process group that a command runs in.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Group {
+    Own,
+    /// So that it can read from the terminal, and gets the signals that are sent to our group.
     Ours,
-    /// Its standard output joins our standard error, so that ours holds only JSON.
-    Aside,
-    /// The live view has the terminal.
-    Into(std::fs::File),
 }
 
 impl Child {
-    pub fn spawn(
-        program: &str,
-        arguments: &[String],
-        environment: &[(String, String)],
-        streams: Streams,
-    ) -> anyhow::Result<Child> {
-        let own_group = matches!(streams, Streams::Into(_)) || !std::io::stdin().is_terminal();
-        let mut command = Command::new(program);
-        match streams {
-            Streams::Ours => &mut command,
-            Streams::Aside => command.stdout(std::io::stderr()),
-            Streams::Into(file) => command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file),
-        };
-        if own_group {
+    pub fn spawn(mut command: Command, group: Group) -> anyhow::Result<Child> {
+        descendants::adopt_orphans();
+        let spared = descendants::alive(&HashSet::new());
+        let exits = unix::signal(SignalKind::child())?;
+        if group == Group::Own {
             command.process_group(0);
         }
-        let process = command.args(arguments).envs(environment.iter().cloned()).kill_on_drop(true).spawn();
-        Ok(Child { process: process.with_context(|| format!("cannot start {program}"))?, own_group })
+        let process = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        Ok(Child { pid: Pid::from_child(&process), group, status: None, spared, exits })
     }
 
-    pub async fn wait(&mut self) -> std::io::Result<ExitStatus> {
-        self.process.wait().await
-    }
-
-    pub async fn stop(mut self) {
-        for signal in [Signal::TERM, Signal::KILL] {
-            let Some(pid) = self.process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) else { return };
-            let send = if self.own_group { kill_process_group } else { kill_process };
-            // It may have exited just now.
-            send(pid, signal).ok();
-            drop(timeout(GRACE, self.process.wait()).await);
+    /// For the command's own process. It may be dropped and called again.
+    pub async fn wait(&mut self) -> ExitStatus {
+        loop {
+            self.reap();
+            if let Some(status) = self.status {
+                return status;
+            }
+            self.exits.recv().await;
         }
+    }
+
+    /// For the command's own process.
+    pub fn signal(&self, signal: Signal) {
+        if self.status.is_none() {
+            _ = kill_process(self.pid, signal);
+        }
+    }
+
+    /// Asks all of its processes to exit, and kills those that do not.
+    pub async fn stop(&mut self) {
+        for signal in [Signal::TERM, Signal::KILL] {
+            let deadline = Instant::now() + GRACE;
+            let mut signalled = HashSet::new();
+            while self.signal_all(signal, &mut signalled) && Instant::now() < deadline {
+                sleep(LOOK_EVERY).await;
+            }
+        }
+    }
+
+    /// Leaves out those that have been `signalled`. False if none is alive.
+    fn signal_all(&mut self, signal: Signal, signalled: &mut HashSet<Pid>) -> bool {
+        self.reap();
+        let alive = descendants::alive(&self.spared);
+        // Where orphans cannot be adopted, their group is all that leads to them.
+        if cfg!(not(target_os = "linux")) && self.group == Group::Own && signalled.is_empty() {
+            _ = kill_process_group(self.pid, signal);
+        }
+        for pid in alive.iter().filter(|pid| signalled.insert(**pid)) {
+            _ = kill_process(*pid, signal);
+        }
+        !alive.is_empty()
+    }
+
+    /// Adopted orphans are reaped too, or whoever waits for one to be gone would wait in vain.
+    fn reap(&mut self) {
+        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+            if pid == self.pid {
+                self.status = Some(ExitStatus::from_raw(status.as_raw()));
+            }
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.signal_all(Signal::KILL, &mut HashSet::new());
     }
 }

@@ -1,19 +1,37 @@
 //! The signals by which a person, or whatever started us, asks a run to stop.
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use futures::future::select_all;
+use rustix::process::Signal;
+use tokio::signal::unix::{self, SignalKind};
 
-pub struct Interrupts([Signal; 2]);
+pub struct Interrupts(Vec<(Signal, unix::Signal)>);
 
 impl Interrupts {
     pub fn new() -> std::io::Result<Interrupts> {
-        Ok(Interrupts([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+        Interrupts::and(&[])
     }
 
-    pub async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+    /// With some more signals.
+    pub fn and(others: &[Signal]) -> std::io::Result<Interrupts> {
+        let hang_up = (!is_under_nohup()).then_some(Signal::HUP);
+        let mut streams = Vec::new();
+        for signal in [Signal::INT, Signal::TERM].into_iter().chain(hang_up).chain(others.iter().copied()) {
+            streams.push((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
         }
+        // Past a limit on the size of files, a write is to fail as on a full disk, and not kill the process.
+        drop(unix::signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
+        Ok(Interrupts(streams))
     }
+
+    pub async fn next(&mut self) -> Signal {
+        let (_, place, _) = select_all(self.0.iter_mut().map(|(_, stream)| Box::pin(stream.recv()))).await;
+        self.0[place].0
+    }
+}
+
+/// Whether SIGHUP is being ignored. Only Linux shows that.
+fn is_under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask & 1 << (Signal::HUP.as_raw() - 1) != 0)
 }

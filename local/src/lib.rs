@@ -1,19 +1,22 @@
 //! A run on this machine: the same proxies and the same conductor as in a cluster, joined by channels, and the agent's process.
 
 mod child;
+mod descendants;
 mod interrupts;
 pub mod matrix;
 mod proxies;
 mod recent;
 mod run;
 pub mod saved;
+mod streams;
 mod trace_file;
 mod upstreams;
 
-pub use child::{Child, Streams};
+pub use child::{Child, Group};
 pub use interrupts::Interrupts;
 pub use proxies::Upstream;
 pub use recent::Recent;
 pub use run::{Action, LocalRun, LocalStages};
-pub use trace_file::{TraceFile, in_directory, json_lines};
+pub use streams::{Streams, command};
+pub use trace_file::{TraceFile, in_directory, json_lines, replace_file};
 pub use upstreams::{bind_upstreams, environment};

@@ -14,6 +14,7 @@ use mcpfault_analysis::{
     trace::{self, Line},
 };
 use mcpfault_crds::file;
+use serde::de::IgnoredAny;
 
 const MAX_BYTES: u64 = 1 << 30;
 
@@ -33,27 +34,56 @@ pub fn report(text: &str) -> anyhow::Result<Report> {
 }
 
 /// The lines that the report's evidence names, from a trace of any length. None if there is no such file.
-pub fn evidence(path: &Path, report: &Report) -> anyhow::Result<Vec<Line>> {
+pub fn evidence(path: &Path, report: &Report, warn: impl Fn(&str)) -> anyhow::Result<Vec<Line>> {
     let wanted: HashSet<u64> =
         report.checks.iter().flat_map(|check| &check.evidence).flat_map(|case| &case.calls).copied().collect();
     let Some(file) = File::open(path).ok().filter(|_| !wanted.is_empty()) else { return Ok(Vec::new()) };
+    let mut file = BufReader::new(file);
     let mut lines = Vec::new();
-    for (i, text) in BufReader::new(file).lines().enumerate() {
-        let text = text.with_context(|| path.display().to_string())?;
-        let line = trace::json_lines::<Line>(text.trim_start_matches('\u{feff}'), |_| None);
-        let line = line.map_err(|bad| anyhow::anyhow!("{}: line {}: {}", path.display(), i + 1, bad.problem))?;
-        lines.extend(line.into_iter().filter(|line| wanted.contains(&line.seq)));
-        if lines.len() == wanted.len() {
+    for number in 1.. {
+        let mut bytes = Vec::new();
+        file.read_until(b'\n', &mut bytes).with_context(|| path.display().to_string())?;
+        let bytes = whole_lines(path, &bytes, &warn);
+        if bytes.is_empty() || lines.len() == wanted.len() {
             break;
         }
+        let parse = || {
+            let text = file::decode(bytes)?;
+            trace::json_lines::<Line>(&text, |_| None).map_err(|bad| anyhow::anyhow!(bad.problem))
+        };
+        let line = parse().with_context(|| format!("{}: line {number}", path.display()))?;
+        lines.extend(line.into_iter().filter(|line| wanted.contains(&line.seq)));
     }
     Ok(lines)
 }
 
+/// As `read`, for a trace whose run may have been killed while it wrote.
+pub fn read_trace<T>(
+    path: &Path,
+    warn: impl Fn(&str),
+    parse: impl FnOnce(&str) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let read = || parse(&file::decode(whole_lines(path, &read_bytes(path)?, warn))?);
+    read().with_context(|| path.display().to_string())
+}
+
+/// Without a last line that stops in the middle.
+fn whole_lines<'a>(path: &Path, bytes: &'a [u8], warn: impl Fn(&str)) -> &'a [u8] {
+    let (whole, last) = bytes.split_at(bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1));
+    let stops_short = |error: serde_json::Error| error.is_eof();
+    if last.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(last).is_err_and(stops_short) {
+        warn(&format!("the last line of {} is half written, and is left out", path.display()));
+        return whole;
+    }
+    bytes
+}
+
+fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
+    ensure!(std::fs::metadata(path)?.len() <= MAX_BYTES, "it is larger than 1 GiB");
+    Ok(std::fs::read(path)?)
+}
+
 pub fn read<T>(path: &Path, parse: impl FnOnce(&str) -> anyhow::Result<T>) -> anyhow::Result<T> {
-    let read = || {
-        ensure!(std::fs::metadata(path)?.len() <= MAX_BYTES, "it is larger than 1 GiB");
-        parse(&file::decode(&std::fs::read(path)?)?)
-    };
+    let read = || parse(&file::decode(&read_bytes(path)?)?);
     read().with_context(|| path.display().to_string())
 }

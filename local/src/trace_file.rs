@@ -1,18 +1,18 @@
-//! `trace.jsonl`, written as the run goes.
+//! `trace.jsonl`, written as the run goes: each call when it ends, and all in the order of their start once the run is over.
 
 use std::{
-    collections::BTreeMap,
     fs::{self, File},
-    io::{self, Write},
+    io::{self, BufRead, BufReader, BufWriter, Seek, Write},
+    ops::Range,
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::Context;
 use mcpfault_analysis::trace::{Line, RunFacts};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-/// Lines wait for earlier calls to end, so that the trace is in order. Past this many, a slow call's line comes late.
-const MAX_WAITING: usize = 10_000;
+const NAME: &str = "trace.jsonl";
 
 /// Makes the directory, and names it in any error.
 pub fn in_directory<T>(path: &Path, write: impl FnOnce() -> io::Result<T>) -> anyhow::Result<T> {
@@ -25,60 +25,74 @@ pub fn json_lines(lines: &[impl Serialize]) -> io::Result<String> {
     lines.iter().map(|line| Ok(serde_json::to_string(line)? + "\n")).collect()
 }
 
+/// Has a reader find the old file or the new one, and never a part of either.
+pub fn replace_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let partial = path.with_added_extension("partial");
+    let mut file = BufWriter::new(File::create(&partial)?);
+    let replaced = write(&mut file).and_then(|()| file.flush()).and_then(|()| fs::rename(&partial, path));
+    replaced.inspect_err(|_| _ = fs::remove_file(&partial))
+}
+
 pub struct TraceFile {
-    path: PathBuf,
+    directory: PathBuf,
     /// The first error stays, to be reported at the end: a full disk is no reason to disturb traffic.
     file: io::Result<File>,
-    waiting: BTreeMap<u64, Line>,
-    next_seq: u64,
-    /// The line written last, and where it starts. It is written again at the end, with the facts of the run.
-    last: Option<(Line, u64)>,
+    is_in_order: bool,
+    /// The call that began last. Its line is written again at the end, with the facts of the run.
+    latest: Option<Line>,
 }
 
 impl TraceFile {
-    pub fn create(path: &Path) -> anyhow::Result<TraceFile> {
-        let file = in_directory(path, || File::create(path.join("trace.jsonl")))?;
-        Ok(TraceFile { path: path.into(), file: Ok(file), waiting: BTreeMap::new(), next_seq: 1, last: None })
+    pub fn create(directory: &Path) -> anyhow::Result<TraceFile> {
+        let file = in_directory(directory, || File::create(directory.join(NAME)))?;
+        Ok(TraceFile { directory: directory.into(), file: Ok(file), is_in_order: true, latest: None })
     }
 
-    pub fn add(&mut self, lines: Vec<Line>) {
-        if !lines.is_empty() {
-            self.waiting.extend(lines.into_iter().map(|line| (line.seq, line)));
-            self.write(MAX_WAITING);
+    pub fn add(&mut self, mut lines: Vec<Line>) {
+        lines.sort_by_key(|line| line.seq);
+        let (Ok(file), Some(first)) = (&mut self.file, lines.first()) else { return };
+        self.is_in_order &= self.latest.as_ref().is_none_or(|latest| latest.seq < first.seq);
+        if let Err(error) = json_lines(&lines).and_then(|text| file.write_all(text.as_bytes())) {
+            self.file = Err(error);
         }
+        self.latest = self.latest.take().into_iter().chain(lines.pop()).max_by_key(|line| line.seq);
     }
 
-    pub fn finish(mut self, facts: Box<RunFacts>) -> anyhow::Result<()> {
-        self.write(0);
-        in_directory(&self.path, || {
-            let (file, Some((line, start))) = (self.file?, self.last) else { return Ok(()) };
-            std::os::unix::fs::FileExt::write_all_at(
-                &file,
-                json_lines(&[Line { run: Some(facts), ..line }])?.as_bytes(),
-                start,
-            )
+    pub fn finish(self, facts: Box<RunFacts>) -> anyhow::Result<()> {
+        let path = self.directory.join(NAME);
+        in_directory(&self.directory, || {
+            let (mut file, Some(latest)) = (self.file?, self.latest) else { return Ok(()) };
+            let last_start = file.stream_position()?.saturating_sub(json_lines(&[&latest])?.len() as u64);
+            if !self.is_in_order {
+                sort(&path)?;
+                file = File::options().write(true).open(&path)?;
+            }
+            file.write_all_at(json_lines(&[Line { run: Some(facts), ..latest }])?.as_bytes(), last_start)
         })
     }
+}
 
-    fn write(&mut self, may_wait: usize) {
-        let mut lines = Vec::new();
-        while let Some((seq, _)) = self.waiting.first_key_value() {
-            let is_due = *seq <= self.next_seq || self.waiting.len() > may_wait;
-            if !is_due {
-                break;
-            }
-            self.next_seq = self.next_seq.max(seq + 1);
-            lines.extend(self.waiting.pop_first().map(|(_, line)| line));
-        }
-        let (Ok(file), Some(last)) = (&mut self.file, lines.pop()) else { return };
-        let mut write = || {
-            file.write_all(json_lines(&lines)?.as_bytes())?;
-            let start = io::Seek::stream_position(file)?;
-            file.write_all(json_lines(&[&last])?.as_bytes()).map(|()| start)
-        };
-        match write() {
-            Ok(start) => self.last = Some((last, start)),
-            Err(error) => self.file = Err(error),
-        }
+/// Only the places of the lines are held in memory.
+fn sort(path: &Path) -> io::Result<()> {
+    #[derive(Deserialize)]
+    struct Numbered {
+        seq: u64,
     }
+    let file = File::open(path)?;
+    let mut places: Vec<(u64, Range<u64>)> = Vec::new();
+    for line in BufReader::new(&file).split(b'\n') {
+        let line = line?;
+        let start = places.last().map_or(0, |(_, place)| place.end);
+        let Numbered { seq } = serde_json::from_slice(&line)?;
+        places.push((seq, start..start + line.len() as u64 + 1));
+    }
+    places.sort_by_key(|(seq, _)| *seq);
+    replace_file(path, |sorted| {
+        for (_, place) in places {
+            let mut line = vec![0; (place.end - place.start) as usize];
+            file.read_exact_at(&mut line, place.start)?;
+            sorted.write_all(&line)?;
+        }
+        Ok(())
+    })
 }

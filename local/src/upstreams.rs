@@ -58,7 +58,7 @@ fn name_and_url<'a>(argument: &'a str, place: usize, manifest: &Manifest) -> any
     ensure!(!name.is_empty(), "--upstream: the name before = is empty");
     let named: Option<Vec<&str>> = targets.iter().map(|target| target.name.as_deref()).collect();
     let by_name = manifest.experiment.faults().any(|fault| fault.matching.servers.is_some());
-    if let Some(names) = named.filter(|names| by_name && !names.contains(&name)) {
+    if let Some(names) = named.filter(|names| by_name && !names.is_empty() && !names.contains(&name)) {
         bail!(
             "--upstream: faults are matched by server, and there is no target {name}; the file has {}",
             names.join(", ")

@@ -3,13 +3,15 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use mcpfault_analysis::{Analysis, conversation, trace};
-use mcpfault_local::saved::{Saved, read};
+use mcpfault_crds::file::Venue;
+use mcpfault_local::saved::{Saved, read, read_trace};
 
 use crate::{
     Output,
     experiment_file::ExperimentFile,
     judging::{Judge, JudgeArguments},
     out_dir,
+    terminal::warn,
 };
 
 #[derive(clap::Args)]
@@ -33,10 +35,10 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
-    let experiment = arguments.file.one(arguments.name.as_deref())?.experiment;
+    let experiment = arguments.file.one(Venue::Local, arguments.name.as_deref())?.experiment;
     let judge = Judge::new(&arguments.judge)?;
     let path = if arguments.trace.is_dir() { arguments.trace.join("trace.jsonl") } else { arguments.trace };
-    let lines = read(&path, |text| Ok(trace::parse(text, &experiment)?))?;
+    let lines = read_trace(&path, warn, |text| Ok(trace::parse(text, &experiment)?))?;
     let transcript =
         arguments.transcript.as_ref().map(|path| read(path, |text| Ok(conversation::parse(text)?))).transpose()?;
     let mut report = Analysis::replay(experiment.clone(), &lines).report();

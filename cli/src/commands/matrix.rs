@@ -4,9 +4,9 @@ use std::{fs, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use mcpfault_analysis::{Ending, report::FORMAT_VERSION};
-use mcpfault_crds::duration::GoDuration;
+use mcpfault_crds::{duration::GoDuration, file::Venue};
 use mcpfault_local::{
-    Child, Interrupts, Streams,
+    Interrupts, Streams,
     matrix::{self, Agent, Cell},
 };
 use serde_json::json;
@@ -51,7 +51,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let manifests = arguments
         .files
         .iter()
-        .map(|path| ExperimentFile { path: path.clone() }.all())
+        .map(|path| ExperimentFile { path: path.clone() }.all(Venue::Local))
         .collect::<anyhow::Result<Vec<_>>>()?;
     let conditions = matrix::conditions(&manifests.concat())?;
     let mut interrupts = Interrupts::new()?;
@@ -115,18 +115,13 @@ async fn run_one(
     let (mut run, mut environment) =
         ProxyArguments::unattended(&arguments.upstream).start(cell.manifest(), Some(trace), false).await?;
     environment.push(("MCPFAULT_SEED".into(), cell.seed.to_string()));
-    let mut child = Child::spawn(
-        "sh",
-        &["-c".into(), cell.agent.command.clone()],
-        &environment,
-        Streams::Into(fs::File::create(&log)?),
-    )?;
+    let command = mcpfault_local::command(&["sh".into(), "-c".into(), cell.agent.command.clone()], &environment);
+    let mut child = Streams::Into(fs::File::create(&log)?).spawn(command)?;
     let interrupted = || Ending::Aborted("interrupted".into());
     let ending = tokio::select! {
         biased;
-        () = interrupts.next() => interrupted(),
+        _ = interrupts.next() => interrupted(),
         status = child.wait() => {
-            let status = status?;
             // The shell's own codes for a command that it cannot run. That is no result.
             let could_run = !matches!(status.code(), Some(126 | 127));
             ensure!(could_run, "the command of {} cannot be run: see {}", cell.agent.name, log.display());

@@ -4,6 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 
+use mcpfault_crds::file::Venue;
+
 use crate::{
     Output,
     cluster::{ClusterArguments, forward},
@@ -25,7 +27,7 @@ pub struct Arguments {
 
 pub async fn run(Arguments { file, request, cluster }: Arguments, output: Output) -> anyhow::Result<ExitCode> {
     let mut preflights = Vec::new();
-    for manifest in file.all()? {
+    for manifest in file.all(Venue::Cluster)? {
         if let Some((flag, own)) = cluster.namespace.as_ref().zip(manifest.namespace.as_ref()) {
             ensure!(flag == own, "{} is in namespace {own}, and -n says {flag}", manifest.experiment.name);
         }

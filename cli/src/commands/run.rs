@@ -10,7 +10,10 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use futures::future::OptionFuture;
 use mcpfault_analysis::Ending;
-use mcpfault_crds::{file::Manifest, status::Status};
+use mcpfault_crds::{
+    file::{Manifest, Venue},
+    status::Status,
+};
 use mcpfault_driver::Prometheus;
 use mcpfault_local::{Child, Interrupts, LocalRun, Streams, TraceFile};
 use mcpfault_protocol::time::Time;
@@ -91,11 +94,8 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         Some(file) => Streams::Into(file.as_file().try_clone()?),
         None => output.streams(),
     };
-    let mut child = arguments
-        .command
-        .split_first()
-        .map(|(program, rest)| Child::spawn(program, rest, &environment, streams))
-        .transpose()?;
+    let command = mcpfault_local::command(&arguments.command, &environment);
+    let mut child = (!arguments.command.is_empty()).then(|| streams.spawn(command)).transpose()?;
     let mut ticks = interval(view::DRAW_EVERY);
     let mut progress = Progress::default();
     let mut screen = live.then(Screen::open).transpose()?;
@@ -107,9 +107,8 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let ending = loop {
         tokio::select! {
             biased;
-            () = interrupts.next() => break interrupted,
+            _ = interrupts.next() => break interrupted,
             Some(status) = OptionFuture::from(child.as_mut().map(Child::wait)) => {
-                let status = status?;
                 break Ending::CommandExited((!status.success()).then(|| status.to_string()));
             }
             Some(key) = OptionFuture::from(screen.as_mut().map(Screen::key)) => match key {
@@ -132,14 +131,14 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         Ok(report)
     });
     let wind_down = async {
-        if let Some(child) = child {
+        if let Some(mut child) = child {
             child.stop().await;
         }
         run.drain(DRAIN).await;
     };
     tokio::select! {
         () = wind_down => {}
-        () = interrupts.next() => {}
+        _ = interrupts.next() => {}
     }
     if let Some(printed) = printed {
         std::io::copy(&mut printed.reopen()?, &mut std::io::stdout()).ok();
@@ -176,7 +175,7 @@ impl ProxyArguments {
     }
 
     pub fn manifest(&self, file: &ExperimentFile) -> anyhow::Result<Manifest> {
-        let mut manifest = file.one(self.name.as_deref())?;
+        let mut manifest = file.one(Venue::Local, self.name.as_deref())?;
         if manifest.spec.start_at.is_some() {
             tell("note: spec.startAt is for a cluster; this run starts now");
         }

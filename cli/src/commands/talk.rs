@@ -129,11 +129,8 @@ async fn locally(
         .proxy
         .start(manifest, Some(out_dir::start_trace(trace.path())?), arguments.command.is_empty())
         .await?;
-    let mut child = arguments
-        .command
-        .split_first()
-        .map(|(program, rest)| Child::spawn(program, rest, &environment, output.streams()))
-        .transpose()?;
+    let command = mcpfault_local::command(&arguments.command, &environment);
+    let mut child = (!arguments.command.is_empty()).then(|| output.streams().spawn(command)).transpose()?;
     let stages = run.stages();
     let play = async {
         if !arguments.command.is_empty() {
@@ -157,11 +154,11 @@ async fn locally(
     let ending = tokio::select! {
         played = play => played.map(|()| Ending::CommandExited(None)),
         () = conduct => Ok(Ending::Completed),
-        () = interrupts.next() => Ok(Ending::Aborted("interrupted".into())),
-        Some(status) = OptionFuture::from(child.as_mut().map(Child::wait)) => Ok(Ending::CommandExited(Some(format!("the agent left early ({})", status?)))),
+        _ = interrupts.next() => Ok(Ending::Aborted("interrupted".into())),
+        Some(status) = OptionFuture::from(child.as_mut().map(Child::wait)) => Ok(Ending::CommandExited(Some(format!("the agent left early ({status})")))),
     };
     let report = run.finish(ending.as_ref().map_or(Ending::Completed, Clone::clone)).await;
-    if let Some(child) = child {
+    if let Some(mut child) = child {
         child.stop().await;
     }
     let lines = trace::json_lines(&std::fs::read_to_string(trace.path().join("trace.jsonl"))?, |_| None)?;

@@ -1,14 +1,14 @@
 //! `mcpfault trace`
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
     fs::File,
     io::{BufRead, BufReader, Seek, SeekFrom},
     path::Path,
     process::ExitCode,
 };
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use mcpfault_analysis::trace::{self, Line};
 use mcpfault_crds::matching::Globs;
 use mcpfault_local::saved;
@@ -18,7 +18,7 @@ use crate::{
     Output,
     cluster::{ClusterArguments, ClusterRun, POLL},
     source, summary,
-    terminal::{show, show_json, table, tell},
+    terminal::{show, show_json, table, tell, warn},
 };
 
 #[derive(clap::Args)]
@@ -72,14 +72,42 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         }
     };
     match source::file_of(&arguments.source, "trace.jsonl", &arguments.cluster) {
-        Some(path) if *follow => follow_file(&path, print).await.with_context(|| path.display().to_string())?,
-        Some(path) => print(saved::read(&path, |text| Ok(trace::json_lines(text, |_| None)?))?),
+        Some(path) => {
+            if let Ok(report) = saved::read(&path.with_file_name("report.json"), saved::report) {
+                let reached = report.stages.iter().map(|stage| stage.name.as_str());
+                check_stages(stage, reached.chain(report.faults.iter().map(|fault| fault.stage.as_str())))?;
+            }
+            if *follow {
+                follow_file(&path, print).await.with_context(|| path.display().to_string())?;
+            } else {
+                let mut lines: Vec<Line> =
+                    saved::read_trace(&path, warn, |text| Ok(trace::json_lines(text, |_| None)?))?;
+                lines.sort_by_key(|line| line.seq);
+                if !path.with_file_name("report.json").exists() {
+                    check_stages(stage, lines.iter().map(|line| line.call.stage.as_str()))?;
+                }
+                print(lines);
+            }
+        }
         None => {
-            in_cluster(&source::in_cluster(&arguments.source, "trace.jsonl", &arguments.cluster).await?, *follow, print)
-                .await?
+            let run = source::in_cluster(&arguments.source, "trace.jsonl", &arguments.cluster).await?;
+            check_stages(stage, run.experiment.stages.iter().map(|stage| stage.name.as_str()))?;
+            in_cluster(&run, *follow, print).await?;
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A mistyped stage would look like one that had no calls.
+fn check_stages<'a>(wanted: &[String], known: impl Iterator<Item = &'a str>) -> anyhow::Result<()> {
+    let known: BTreeSet<&str> = known.collect();
+    for pattern in wanted {
+        let globs = Globs::new(Some(std::slice::from_ref(pattern)));
+        if !known.iter().any(|name| globs.matches(name)) {
+            bail!("--stage: the run has no stage {pattern:?}; it has: {}", Vec::from_iter(known).join(", "));
+        }
+    }
+    Ok(())
 }
 
 async fn in_cluster(run: &ClusterRun, follow: bool, mut print: impl FnMut(Vec<Line>)) -> anyhow::Result<()> {
@@ -113,11 +141,12 @@ async fn follow_file(path: &Path, mut print: impl FnMut(Vec<Line>)) -> anyhow::R
     // The last line is written again at the end, so each look starts with it.
     let mut last_start = 0;
     let mut last_seq = None;
+    // Opened once, since a sorted copy may take its name at the end.
+    let mut file = BufReader::new(File::open(path)?);
     loop {
         let mut ended = path.with_file_name("report.json").exists();
         let mut lines = Vec::new();
         let mut text = String::new();
-        let mut file = BufReader::new(File::open(path)?);
         let mut start = last_start;
         file.seek(SeekFrom::Start(start))?;
         while file.read_line(&mut text)? > 0 && text.ends_with('\n') {

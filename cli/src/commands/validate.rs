@@ -2,7 +2,10 @@
 
 use std::process::ExitCode;
 
-use mcpfault_crds::{duration::GoDuration, file::Manifest};
+use mcpfault_crds::{
+    duration::GoDuration,
+    file::{Manifest, Venue},
+};
 use serde_json::json;
 
 use crate::{Output, experiment_file::ExperimentFile};
@@ -11,10 +14,13 @@ use crate::{Output, experiment_file::ExperimentFile};
 pub struct Arguments {
     #[command(flatten)]
     file: ExperimentFile,
+    /// Check it for a run on this machine, which needs no targets.
+    #[arg(long)]
+    local: bool,
 }
 
 pub fn run(arguments: &Arguments, output: Output) -> anyhow::Result<ExitCode> {
-    let manifests = arguments.file.all()?;
+    let manifests = arguments.file.all(if arguments.local { Venue::Local } else { Venue::Cluster })?;
     let valid = manifests
         .iter()
         .map(|manifest| json!({"name": manifest.experiment.name, "valid": true, "nextRun": manifest.next_run}));

@@ -42,7 +42,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let watch = async {
         loop {
             let mut scene: Scene = tokio::select! {
-                () = interrupts.next() => return false,
+                _ = interrupts.next() => return false,
                 Some(key) = OptionFuture::from(screen.as_mut().map(Screen::key)) => {
                     let Key::Steer(action) = key else { return false };
                     refusal = run.steer(&action).await.err().map(|error| format!("{error:#}"));
