@@ -116,12 +116,14 @@ impl Armed {
     }
 
     pub fn matches(&self, request: &Request) -> bool {
+        self.matches_headers(&request.client.headers) && self.matches_but_for_headers(request)
+    }
+
+    pub fn matches_but_for_headers(&self, request: &Request) -> bool {
         let has = |(path, wanted): &(String, String)| {
             json::at_path(request.arguments.as_str(), path).is_some_and(|value| json::canonical(value) == *wanted)
         };
-        self.selects(request.method, &request.name)
-            && self.matches_headers(&request.client.headers)
-            && self.arguments.iter().all(has)
+        self.selects(request.method, &request.name) && self.arguments.iter().all(has)
     }
 
     /// Gives `act` all that this fault may know of a call.

@@ -23,6 +23,11 @@ impl Fault for HttpError {
     }
 
     fn traits(&self) -> Traits {
-        Traits { stops_the_tool: self.after_execution != Some(true), works_on_handshake: true, ..Traits::default() }
+        Traits {
+            stops_the_tool: self.after_execution != Some(true),
+            works_on_handshake: true,
+            needs_http: true,
+            ..Traits::default()
+        }
     }
 }

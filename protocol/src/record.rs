@@ -310,6 +310,7 @@ pub enum Remark {
     OnlyReads,
     LegacyTransport,
     PeersUnsure,
+    NeedsHttp,
     /// From a newer sidecar.
     #[serde(other)]
     Other,
@@ -340,6 +341,7 @@ impl Remark {
             Remark::OnlyReads => "only read, so there was no write to commit late",
             Remark::LegacyTransport => "used HTTP+SSE, on which the proxy cannot get the reply to a write of its own",
             Remark::PeersUnsure => "matched, but not every other pod could promise to stop a repeat of the write",
+            Remark::NeedsHttp => "used stdio, which has none of the HTTP statuses and headers that this fault needs",
             Remark::Other => "was remarked on by a newer sidecar",
         }
     }

@@ -1,7 +1,8 @@
 //! The transports: they carry bytes between clients and the server, and carry out the engine's actions.
 //!
 //! `accept` takes a connection and finds out what it speaks. `http1` or `http2` then serves it to its end, and gives each
-//! request to `exchange`, which is the same for both. A [`Proxy`] is the `hub` that joins them all to the engine.
+//! request to `exchange`, which is the same for both. `stdio` serves a server's pipes. A [`Proxy`] is the `hub` that joins
+//! them all to the engine.
 
 mod accept;
 mod exchange;
@@ -12,6 +13,7 @@ mod net;
 mod own_request;
 mod recorder;
 pub mod scrapes;
+pub mod stdio;
 mod uplink;
 
 pub use mcpfault_engine::{Limits, Sources};

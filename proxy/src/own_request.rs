@@ -1,6 +1,6 @@
 //! Sends the server the engine's own messages in a client's name: copies of a call, late commits, and answers.
 //!
-//! Each goes on a connection of its own, since the client's may be busy with the call, or gone.
+//! On HTTP each goes on a connection of its own, since the client's may be busy with the call, or gone.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -22,7 +22,7 @@ use mcpfault_wire::{
     sse::{Piece, Splitter},
 };
 
-use crate::net::{BoxError, Http, route::WayToServer};
+use crate::net::{BoxError, Http, line_to_server::LineToServer, route::WayToServer};
 
 /// These were for the client's own connection.
 const CONNECTION_HEADERS: [&str; 3] = ["expect", "upgrade", "connection"];
@@ -30,6 +30,9 @@ const CONNECTION_HEADERS: [&str; 3] = ["expect", "upgrade", "connection"];
 const CALL_HEADERS: [&str; 2] = ["mcp-method", "mcp-name"];
 
 pub async fn send(client: &Client, message: OwnMessage, budget: &Arc<Budget>) -> OwnOutcome {
+    if let Some(line) = client.transport.downcast_ref::<LineToServer>() {
+        return line.send(message).await;
+    }
     let (method, body, without, reply_id) = match message {
         OwnMessage::Call { text, reply_id } => (Method::POST, text, &[][..], Some(reply_id)),
         OwnMessage::Response(text) => (Method::POST, text, &CALL_HEADERS[..], None),

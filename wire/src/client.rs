@@ -1,6 +1,10 @@
 //! Who sent a message, as far as its transport can say.
 
-use std::{any::Any, net::IpAddr, sync::Arc};
+use std::{
+    any::Any,
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+};
 
 use mcpfault_crds::spec::{Conversation, Traffic};
 use mcpfault_protocol::{digest::HashKey, sameness::Sender};
@@ -21,6 +25,8 @@ pub struct Client {
     pub session: Option<String>,
     /// Whether it speaks HTTP+SSE, on which the URL names the session.
     pub is_legacy: bool,
+    /// Whether it speaks through the server's standard input and output, where there are no headers and no statuses.
+    pub is_stdio: bool,
     /// What its transport needs to send the server a message in this client's name. Nothing else looks inside.
     pub transport: Arc<dyn Any + Send + Sync>,
     /// As it was last worked out, with the key of its hashes.
@@ -30,7 +36,22 @@ pub struct Client {
 impl Client {
     pub fn new(address: IpAddr, url: String, headers: Headers, transport: Arc<dyn Any + Send + Sync>) -> Client {
         let session = headers.text(SESSION_HEADER).map(String::from);
-        Client { address, url, headers, session, is_legacy: false, transport, sender: Mutex::default() }
+        Client {
+            address,
+            url,
+            headers,
+            session,
+            is_legacy: false,
+            is_stdio: false,
+            transport,
+            sender: Mutex::default(),
+        }
+    }
+
+    /// Each process of the server is a session.
+    pub fn on_stdio(session: String, transport: Arc<dyn Any + Send + Sync>) -> Client {
+        let client = Client::new(Ipv4Addr::LOCALHOST.into(), String::new(), Headers::default(), transport);
+        Client { session: Some(session), is_stdio: true, ..client }
     }
 
     /// The same client, now known to speak HTTP+SSE.

@@ -70,6 +70,23 @@ impl Engine {
         self.reads(client) && self.current().is_some_and(|mut flow| flow.put_off_session_end(client))
     }
 
+    /// For a server that lives only as long as its client's session: writes that are kept back go to it now. True if an
+    /// `OwnMessage::EndSession` will say when it has answered them.
+    pub fn client_leaves_server(&mut self, client: &Arc<Client>) -> bool {
+        self.each_run(|flow| flow.commit_session_of(client));
+        self.client_ends_session(client)
+    }
+
+    /// For a client that has said that it is leaving. A held reply would come too late, and must not count as delivered.
+    pub fn abandon_held_replies(&mut self, channel: ChannelId) {
+        let calls: Vec<CallId> = self.shared.channels.get(&channel).into_iter().flat_map(Channel::attached).collect();
+        for call in calls {
+            if let Some(mut flow) = self.flow_of(call) {
+                flow.abandon_if_held(call);
+            }
+        }
+    }
+
     /// Opens a channel for the response, whose first step says what the server gets. None: relay the request as it is.
     pub fn client_sent(&mut self, submission: &Submission) -> Option<ChannelId> {
         let mut flow = self.current().filter(|flow| flow.run.covers(submission.client))?;

@@ -45,6 +45,8 @@ impl Flow<'_> {
                     Ok(role) => candidates.push((armed.clone(), role)),
                     Err(remark) => call.note(armed.name(), remark),
                 }
+            } else if call.request.client.is_stdio && armed.matches_but_for_headers(&call.request) {
+                call.note(armed.name(), Remark::NeedsHttp);
             }
         }
         if candidates.is_empty() {
@@ -65,6 +67,9 @@ impl Flow<'_> {
     fn role_of(&self, armed: &Armed, call: &Call) -> Result<Role, Remark> {
         if call.request.method == Method::Initialize && !armed.traits.works_on_handshake {
             return Err(Remark::WrongMethod);
+        }
+        if call.request.client.is_stdio && armed.traits.needs_http {
+            return Err(Remark::NeedsHttp);
         }
         if self.is_renewed(call, armed) {
             return Err(Remark::AlreadyRenewed);

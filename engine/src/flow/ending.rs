@@ -68,6 +68,13 @@ impl Flow<'_> {
         }
     }
 
+    /// Ends a call if a fault holds its reply.
+    pub fn abandon_if_held(&mut self, id: CallId) {
+        if let Some(phase) = self.run.calls.take_if(id, |phase| matches!(phase, Phase::Holding(_))) {
+            self.abandon(phase, false);
+        }
+    }
+
     /// `is_resumable`: the client could ask for the rest of the call's stream again.
     pub(super) fn abandon(&mut self, phase: Phase, is_resumable: bool) {
         if let Phase::Parked(awaited, _) = &phase {

@@ -84,6 +84,12 @@ impl Flow<'_> {
         self.commit_these(deferred);
     }
 
+    pub fn commit_session_of(&mut self, client: &Client) {
+        let is_in_session = |errand: &mut Errand| matches!(errand, Errand::DeferredWrite(late) if late.request.client.session == client.session);
+        let deferred = self.run.errands.ids_where(is_in_session);
+        self.commit_these(deferred);
+    }
+
     fn commit_these(&mut self, ids: Vec<CallId>) {
         for id in ids {
             if let Some(Errand::DeferredWrite(late)) = self.run.errands.take(id) {

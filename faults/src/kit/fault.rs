@@ -86,6 +86,8 @@ pub struct Traits {
     pub stops_the_tool: bool,
     /// It has a meaning on `initialize`.
     pub works_on_handshake: bool,
+    /// It has no meaning on stdio.
+    pub needs_http: bool,
     /// Clients are told that lists have changed when it starts and ends.
     pub edits_lists: bool,
     /// Listed `outputSchema`s are widened for it throughout the run.

@@ -2,6 +2,7 @@
 
 pub mod bridge;
 pub mod input;
+pub mod line_to_server;
 pub mod peer;
 pub mod route;
 pub mod sniff;

@@ -1,0 +1,52 @@
+//! The stdio transport: one process of a server, and the agent that started it. Each line is a message or a batch.
+//!
+//! To the engine it is much like HTTP+SSE: each line from the agent is a request, and all replies come on one stream. A line
+//! goes on as the bytes that it came in, unless a fault changes it.
+
+mod lines;
+mod session;
+mod to_agent;
+mod to_server;
+
+use std::{io, os::fd::OwnedFd, sync::Arc};
+
+use tokio::{sync::mpsc, task::JoinHandle};
+
+use self::{
+    lines::{Input, Output},
+    session::Session,
+    to_agent::ToAgent,
+    to_server::ToServer,
+};
+use crate::{hub::Proxy, net::line_to_server::LineToServer};
+
+/// Our ends. Each may be a pipe, a socket, a terminal or a file.
+pub struct Pipes {
+    pub from_agent: OwnedFd,
+    pub to_agent: OwnedFd,
+    pub to_server: OwnedFd,
+    pub from_server: OwnedFd,
+}
+
+/// Relays in a task of its own, until the server's output ends or the proxy has drained. All four are then closed.
+pub fn serve(proxy: &Arc<Proxy>, pipes: Pipes) -> io::Result<JoinHandle<()>> {
+    let agent = (Input::new(pipes.from_agent, &proxy.request_budget)?, Output::new(pipes.to_agent)?);
+    let server = (Input::new(pipes.from_server, &proxy.budget)?, Output::new(pipes.to_server)?);
+    Ok(proxy.connections.spawn(proxy.requests.track_future(relay(proxy.clone(), agent, server))))
+}
+
+async fn relay(proxy: Arc<Proxy>, agent: (Input, Output), server: (Input, Output)) {
+    let (line, own_messages) = LineToServer::new();
+    let session = Session::open(&proxy, line);
+    let (side_sender, side_channels) = mpsc::unbounded_channel();
+    let to_server = async {
+        ToServer::new(&session, server.1, side_sender).run(agent.0, own_messages).await;
+        session.server_input_closed.cancel();
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = to_server => {}
+        () = ToAgent::new(&session, agent.1).run(server.0, side_channels) => {}
+    }
+    session.line.hang_up();
+}

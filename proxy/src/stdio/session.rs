@@ -1,0 +1,48 @@
+//! What the two directions of one stdio session share.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
+
+use mcpfault_wire::client::Client;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    hub::{Channel, Proxy},
+    net::line_to_server::LineToServer,
+};
+
+static SESSIONS: AtomicU64 = AtomicU64::new(0);
+
+pub struct Session<'a> {
+    pub proxy: &'a Arc<Proxy>,
+    pub client: Arc<Client>,
+    pub line: Arc<LineToServer>,
+    /// Where the server's replies come.
+    pub stream: Channel<'a>,
+    /// Only a client that has shaken hands takes notices that it did not subscribe to.
+    pub has_shaken_hands: AtomicBool,
+    /// The agent has closed its sending side, which is how it says that it is leaving.
+    pub agent_left: CancellationToken,
+    /// Nothing more reaches the agent: a fault has cut it off, or it has stopped reading.
+    pub cut: CancellationToken,
+    pub server_input_closed: CancellationToken,
+}
+
+impl<'a> Session<'a> {
+    pub fn open(proxy: &'a Arc<Proxy>, line: LineToServer) -> Session<'a> {
+        let line = Arc::new(line);
+        let client = Arc::new(Client::on_stdio(format!("stdio-{}", SESSIONS.fetch_add(1, Relaxed)), line.clone()));
+        Session {
+            stream: Channel::for_stream(proxy, client.clone(), false),
+            proxy,
+            client,
+            line,
+            has_shaken_hands: AtomicBool::new(false),
+            agent_left: CancellationToken::new(),
+            cut: CancellationToken::new(),
+            server_input_closed: CancellationToken::new(),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! From the server to the agent: tells the engine of each line, and writes what it passes or delivers.
+
+use std::{
+    future::poll_fn,
+    io,
+    sync::atomic::Ordering::Relaxed,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use mcpfault_engine::{Delivery, Fate, Leeway, NoReply, Step};
+use mcpfault_protocol::link::Unread;
+use mcpfault_wire::envelope::{self, Message, Text};
+use tokio::sync::mpsc;
+
+use super::{
+    lines::{Input, Line, Output, worth_counting},
+    session::Session,
+};
+use crate::hub::Channel;
+
+/// Past this many, the oldest is closed.
+const MAX_SIDE_CHANNELS: usize = 1000;
+
+/// That of a line which the engine answers by itself, or which subscribed to notices.
+pub struct SideChannel<'a> {
+    pub channel: Channel<'a>,
+    pub is_subscription: bool,
+}
+
+pub struct ToAgent<'a, 's> {
+    session: &'s Session<'a>,
+    agent: Output,
+    side_channels: Vec<SideChannel<'a>>,
+}
+
+impl<'a, 's> ToAgent<'a, 's> {
+    pub fn new(session: &'s Session<'a>, agent: Output) -> Self {
+        ToAgent { session, agent, side_channels: Vec::new() }
+    }
+
+    pub async fn run(mut self, mut server: Input, side_channels: mpsc::UnboundedReceiver<SideChannel<'a>>) {
+        if self.relay(&mut server, side_channels).await.is_ok() {
+            return;
+        }
+        let Session { stream, cut, server_input_closed, .. } = self.session;
+        stream.tell(|engine, id| engine.close_channel(id));
+        self.side_channels.clear();
+        self.agent.close();
+        cut.cancel();
+        // The server may yet have to answer a write that was kept back.
+        let read_on = async {
+            while let Some(line) = server.next().await {
+                _ = self.take_line(line, &mut server).await;
+            }
+        };
+        server_input_closed.run_until_cancelled(read_on).await;
+    }
+
+    /// Fails if the agent is cut off, or has stopped reading.
+    async fn relay(
+        &mut self,
+        server: &mut Input,
+        mut side_channels: mpsc::UnboundedReceiver<SideChannel<'a>>,
+    ) -> io::Result<()> {
+        let Session { proxy, stream, agent_left, .. } = self.session;
+        let mut has_server_ended = false;
+        loop {
+            let has_agent_left = agent_left.is_cancelled();
+            let is_draining = proxy.draining.is_cancelled();
+            if has_agent_left {
+                stream.tell(|engine, id| engine.abandon_held_replies(id));
+            }
+            if (has_server_ended || is_draining) && stream.is_settled() {
+                while let Some(step) = stream.take_step() {
+                    self.take_step(step).await?;
+                }
+                return Ok(());
+            }
+            tokio::select! {
+                biased;
+                Some(side) = side_channels.recv() => {
+                    self.side_channels.drain(..self.side_channels.len().saturating_sub(MAX_SIDE_CHANNELS));
+                    self.side_channels.push(side);
+                }
+                step = poll_fn(|cx| self.poll_step(cx)) => self.take_step(step).await?,
+                () = agent_left.cancelled(), if !has_agent_left => {}
+                () = proxy.draining.cancelled(), if !is_draining => {}
+                line = server.next(), if !has_server_ended => match line {
+                    Some(line) => self.take_line(line, server).await?,
+                    None => {
+                        has_server_ended = true;
+                        stream.no_more_replies(NoReply::BrokenOff);
+                    }
+                },
+            }
+        }
+    }
+
+    fn poll_step(&mut self, cx: &mut Context) -> Poll<Step> {
+        for (place, side) in self.side_channels.iter().enumerate() {
+            if let Poll::Ready(step) = side.channel.poll_step(cx) {
+                if !side.is_subscription && side.channel.is_settled() {
+                    self.side_channels.remove(place);
+                }
+                return Poll::Ready(step);
+            }
+        }
+        loop {
+            match self.session.stream.poll_step(cx) {
+                Poll::Ready(Step::Notify(notice)) if !self.may_notify(&notice) => {}
+                polled => return polled,
+            }
+        }
+    }
+
+    fn may_notify(&self, notice: &Text) -> bool {
+        let is_about_a_list =
+            Message::new(notice.as_str()).method().is_some_and(|name| name.ends_with("/list_changed"));
+        !is_about_a_list || self.session.has_shaken_hands.load(Relaxed)
+    }
+
+    async fn take_step(&mut self, step: Step) -> io::Result<()> {
+        match step {
+            Step::Deliver(_, Delivery::Message { text, .. }) | Step::Notify(text) => {
+                self.agent.write_line(text.as_str()).await
+            }
+            Step::Deliver(_, Delivery::Cut(text)) => {
+                let bytes = text.map(|text| text.bytes().clone()).unwrap_or_default();
+                self.agent.write(&bytes[..bytes.len() / 2]).await?;
+                Err(io::ErrorKind::ConnectionAborted.into())
+            }
+            Step::Deliver(..) | Step::Forward(..) | Step::Reject(_) | Step::Release => Ok(()),
+        }
+    }
+
+    async fn take_line(&mut self, line: Line, server: &mut Input) -> io::Result<()> {
+        let line = match line {
+            Line::Whole(line) => line,
+            Line::Start(start) => {
+                self.lose_sight(Unread::TooLarge);
+                return server.pass_rest(&start, &mut self.agent).await;
+            }
+        };
+        match self.tell(&line) {
+            Ok(None) => self.agent.write(line).await,
+            Ok(Some(passing)) => {
+                for message in passing {
+                    self.agent.write_line(message.as_str()).await?;
+                }
+                Ok(())
+            }
+            Err(why) => {
+                worth_counting(&line, why).inspect(|why| self.lose_sight(*why));
+                self.agent.write(line).await
+            }
+        }
+    }
+
+    /// None if the line goes on as it came. Otherwise those of its messages that go on now, each on a line of its own.
+    fn tell(&self, line: &Bytes) -> Result<Option<Vec<Text>>, Unread> {
+        let body = Text::of(line.clone())?;
+        let (messages, _) = envelope::messages(&body)?;
+        let passing: Vec<_> = messages.iter().filter(|message| self.passes(&body, message)).collect();
+        let is_whole = passing.len() == messages.len();
+        Ok((!is_whole).then(|| passing.into_iter().map(|message| body.part(message.text)).collect()))
+    }
+
+    fn passes(&self, body: &Text, message: &Message) -> bool {
+        let Session { line, stream, .. } = self.session;
+        if message.answers().is_some_and(|id| line.take_reply(id, || body.part(message.text))) {
+            return false;
+        }
+        let tell =
+            |channel: &Channel| channel.tell(|engine, id| engine.server_sent(id, body, message, Leeway::Message));
+        if message.method().is_some_and(|name| name == "notifications/subscriptions/acknowledged") {
+            self.side_channels.iter().filter(|side| side.is_subscription).for_each(|side| _ = tell(&side.channel));
+        }
+        tell(stream) == Fate::Passes
+    }
+
+    /// Counts a line that cannot be read. If just one call waits, a long one is taken to be its reply.
+    fn lose_sight(&self, why: Unread) {
+        let Session { proxy, client, stream, .. } = self.session;
+        proxy.note_unread(why, client.address);
+        if why != Unread::NotJson && stream.replies_expected() == 1 {
+            stream.no_more_replies(NoReply::Unread);
+        }
+    }
+}
