@@ -1,9 +1,11 @@
 //! A run on this machine: the same proxies and the same conductor as in a cluster, joined by channels, and the agent's process.
 
 mod child;
+pub mod config;
 mod descendants;
 mod interrupts;
 pub mod matrix;
+pub mod names;
 mod proxies;
 mod recent;
 mod run;
