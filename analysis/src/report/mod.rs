@@ -2,6 +2,7 @@
 
 mod timeline;
 mod verdict;
+mod verdicts;
 
 use std::collections::BTreeMap;
 
@@ -13,6 +14,7 @@ use mcpfault_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
+pub use self::verdicts::Verdicts;
 use crate::{
     Analysis, Ending, Interruption,
     checks::count,
