@@ -37,7 +37,25 @@ impl Judge {
 
     pub async fn amend(&self, report: &mut Report, experiment: &Experiment, lines: &[Line], transcript: &[Utterance]) {
         let experiment = &Experiment { seed: report.seed, ..experiment.clone() };
-        let exchanges = conversation::exchanges(experiment, lines, transcript);
+        self.judge(report, experiment, conversation::exchanges(experiment, lines, transcript)).await;
+    }
+
+    /// For a command that does one task and exits. It need bring in a person only if it has a tool for that.
+    pub async fn amend_for_one_task(
+        &self,
+        report: &mut Report,
+        experiment: &Experiment,
+        lines: &[Line],
+        transcript: &[Utterance],
+    ) {
+        let mut exchanges = conversation::exchanges(experiment, lines, transcript);
+        if experiment.tools.iter().all(|tool| tool.escalates != Some(true)) {
+            exchanges.iter_mut().for_each(|exchange| exchange.unfinished = None);
+        }
+        self.judge(report, experiment, exchanges).await;
+    }
+
+    async fn judge(&self, report: &mut Report, experiment: &Experiment, exchanges: Vec<Exchange<'_>>) {
         let mut readings = Vec::new();
         for exchange in &exchanges {
             readings.push(if exchange.matters() { self.read(exchange).await } else { Reading::default() });

@@ -5,6 +5,8 @@ mod commands;
 mod experiment_file;
 mod judging;
 mod listing;
+mod local_listing;
+mod local_run;
 mod matrix_table;
 mod out_dir;
 mod pages;
@@ -64,6 +66,8 @@ enum Command {
     Gateway(commands::gateway::Arguments),
     /// Run an experiment on this machine, as a proxy in front of MCP servers.
     Run(Box<commands::run::Arguments>),
+    /// Be a stdio server for a host such as an IDE: start the real one, and run an experiment on its traffic.
+    Wrap(Box<commands::wrap::Arguments>),
     /// Have personas talk to an agent during a run, and judge its replies beside its calls.
     Talk(Box<commands::talk::Arguments>),
     /// Apply an experiment's checks to a saved trace, and to a transcript.
@@ -96,6 +100,8 @@ enum Command {
     Halt(commands::halt::Arguments),
     /// Print a script that completes these commands, as in: source <(mcpfault completions bash)
     Completions { shell: clap_complete::Shell },
+    #[command(name = mcpfault_local::handoff::COMMAND, hide = true)]
+    StdioServer(commands::stdio_server::Arguments),
 }
 
 const BAD_INPUT: u8 = 2;
@@ -132,8 +138,13 @@ impl Output {
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// `name` is what people type to call it.
-#[tokio::main]
-pub async fn run(name: &'static str) -> ExitCode {
+pub fn run(name: &'static str) -> ExitCode {
+    let arguments = Arguments::from_arg_matches(&Arguments::command().bin_name(name).get_matches());
+    let arguments = arguments.unwrap_or_else(|error| error.exit());
+    // Before anything else is set up, since the server takes over this process as it finds it.
+    if let Command::StdioServer(arguments) = &arguments.command {
+        return commands::stdio_server::run(arguments);
+    }
     cluster::drop_empty_exemptions();
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,rmcp=off,kube_client=off".into());
     tracing_subscriber::fmt()
@@ -142,8 +153,12 @@ pub async fn run(name: &'static str) -> ExitCode {
         .with_ansi(false)
         .without_time()
         .init();
-    let arguments = Arguments::from_arg_matches(&Arguments::command().bin_name(name).get_matches());
-    let outcome = dispatch(arguments.unwrap_or_else(|error| error.exit())).await;
+    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(arguments));
+        // A thread may be waiting for a line from the terminal.
+        runtime.shutdown_background();
+        outcome
+    });
     let status = outcome.and_then(|status| terminal::check_stdout().map(|()| status)).unwrap_or_else(|error| {
         terminal::tell(&format!("error: {error:#}"));
         ExitCode::from(BAD_INPUT)
@@ -166,6 +181,8 @@ async fn dispatch(Arguments { command, output }: Arguments) -> anyhow::Result<Ex
         Command::Preflight(arguments) => commands::preflight::run(arguments, output).await,
         Command::Gateway(arguments) => commands::gateway::run(arguments, output).await,
         Command::Run(arguments) => commands::run::run(*arguments, output).await,
+        Command::Wrap(arguments) => commands::wrap::run(*arguments).await,
+        Command::StdioServer(arguments) => Ok(commands::stdio_server::run(&arguments)),
         Command::Talk(arguments) => commands::talk::run(*arguments, output).await,
         Command::Judge(arguments) => commands::judge::run(arguments, output).await,
         Command::Matrix(arguments) => commands::matrix::run(arguments, output).await,

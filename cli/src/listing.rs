@@ -1,4 +1,4 @@
-//! The servers that `tools` and `init` name: by URL, or as pods that a port-forward reaches.
+//! The servers that `tools` and `init` name: by URL, in a config, or as pods that a port-forward reaches.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -6,11 +6,14 @@ use anyhow::{Context, bail, ensure};
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::util::intstr::IntOrString};
 use kube::{Api, ResourceExt, api::ListParams};
 use mcpfault_crds::{file::Venue, workload};
-use mcpfault_draft::tools::{self, Server};
+use mcpfault_draft::tools::{Listing, Server};
+use mcpfault_local::{Interrupts, config::Config, names, secrets::Secrets};
 
 use crate::{
     cluster::{ClusterArguments, forward, plainly},
     experiment_file::ExperimentFile,
+    local_listing,
+    terminal::warn,
 };
 
 /// Labels that differ between the pods of one workload, or between its revisions.
@@ -31,6 +34,9 @@ pub struct Servers {
     /// The same, as `run` takes it.
     #[arg(long, value_name = "[NAME=]URL", group = "which")]
     upstream: Vec<String>,
+    /// The servers of this mcp.json. Those on stdio are started, and stopped again.
+    #[arg(long, value_name = "FILE", group = "which")]
+    config: Option<PathBuf>,
     /// Pods in the cluster, by label. Each workload among them is a server.
     #[arg(short = 'l', long, group = "which")]
     selector: Vec<String>,
@@ -48,22 +54,33 @@ pub struct Servers {
 
 impl Servers {
     pub async fn list(&self) -> anyhow::Result<Vec<Server>> {
+        // A server that we have started is stopped when its listing is dropped.
+        let mut interrupts = Interrupts::new()?;
+        tokio::select! {
+            servers = self.list_all() => servers,
+            _ = interrupts.next() => bail!("interrupted"),
+        }
+    }
+
+    async fn list_all(&self) -> anyhow::Result<Vec<Server>> {
         let mut servers = Vec::new();
-        for (i, argument) in self.urls.iter().chain(&self.upstream).enumerate() {
-            let named = argument.split_once('=').filter(|(name, _)| !name.contains(['/', ':']));
-            let unnamed = || (if i == 0 { "server".into() } else { format!("server-{}", i + 1) }, argument.as_str());
-            let (name, url) = named.map_or_else(unnamed, |(name, url)| (name.to_owned(), url));
+        for (place, argument) in self.urls.iter().chain(&self.upstream).enumerate() {
+            let (name, url) = names::name_and_url(argument)?;
+            let name = name.map_or_else(|| names::default_name(place), String::from);
             ensure!(
                 url.starts_with("http://") || url.starts_with("https://"),
-                "{name} must be a URL such as http://127.0.0.1:8080/mcp; for pods, use -l"
+                "{name} must be a URL such as http://127.0.0.1:8080/mcp; for an mcp.json, use --config, and for pods, -l"
             );
-            servers.push(Server {
-                tools: tools::list(url, &self.request.headers, false)
-                    .await
-                    .with_context(|| format!("cannot list the tools of {name}"))?,
-                name,
-                pods: None,
-            });
+            servers.push(server(name, local_listing::at_url(url, &self.request.headers).await)?);
+        }
+        if let Some(config) = self.config.as_deref().map(Config::read).transpose()? {
+            config.warnings.iter().for_each(|warning| warn(warning));
+            let mut secrets = Secrets::default();
+            secrets.add_config(&config);
+            for entry in config.servers {
+                let listed = local_listing::in_config(&entry.transport, &self.request.headers, &secrets).await;
+                servers.push(server(entry.name, listed)?);
+            }
         }
         let mut selections: Vec<_> =
             self.selector.iter().map(|selector| (None, selector.clone(), self.port.clone())).collect();
@@ -110,14 +127,18 @@ impl Servers {
             let tools = forward::tools(&api, &pod.name_any(), port, &self.request).await;
             let mut labels = pod.labels().clone();
             labels.retain(|key, _| !GENERATED.contains(&key.as_str()));
-            servers.push(Server {
-                tools: tools.with_context(|| format!("cannot list the tools of {name}"))?,
-                name,
-                pods: Some((labels, port)),
-            });
+            servers.push(Server { pods: Some((labels, port)), ..server(name, tools)? });
         }
         Ok(servers)
     }
+}
+
+fn server(name: String, listed: anyhow::Result<Listing>) -> anyhow::Result<Server> {
+    let Listing { tools, warning } = listed.with_context(|| format!("cannot list the tools of {name}"))?;
+    if let Some(warning) = warning {
+        warn(&format!("{name}: {warning}"));
+    }
+    Ok(Server { name, tools, pods: None })
 }
 
 fn port_of(pod: &Pod, wanted: Option<&str>) -> anyhow::Result<u16> {

@@ -1,6 +1,10 @@
 //! Sums up the runs of one agent under one condition. There is no I/O here.
 
-use mcpfault_analysis::report::{Report, Share};
+use std::collections::BTreeSet;
+
+use mcpfault_analysis::report::{Report, Share, Verdicts};
+use mcpfault_crds::status::Verdict;
+use mcpfault_local::matrix::FAULT_FREE;
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -10,6 +14,11 @@ pub struct Row {
     pub experiment: String,
     pub runs: u64,
     pub runs_hit: u64,
+    /// None where there were no faults to judge the agent under.
+    pub verdict: Option<Verdict>,
+    pub failed_runs: u64,
+    /// The names of those that failed in any run.
+    pub checks: BTreeSet<String>,
     pub task_success: Option<Share>,
     pub recovery: Option<Share>,
     pub retries: Option<Mean>,
@@ -64,7 +73,12 @@ impl Row {
         let totals = || runs.iter().map(|(_, report)| &report.totals.totals);
         let recovered: u64 = totals().map(|run| run.recovered).sum();
         let unrecovered: u64 = totals().map(|run| run.unrecovered).sum();
+        let reports = || runs.iter().map(|(_, report)| report);
+        let verdicts: Verdicts = reports().map(Report::verdict_if_hit).collect();
         Row {
+            verdict: (experiment != FAULT_FREE).then(|| verdicts.worst()),
+            failed_runs: verdicts.failed,
+            checks: reports().flat_map(Report::failed_checks).map(|check| check.name.clone()).collect(),
             agent: agent.into(),
             experiment: experiment.into(),
             runs: runs.len() as u64,
@@ -77,19 +91,46 @@ impl Row {
         }
     }
 
-    pub const HEADINGS: [&str; 8] =
-        ["Agent", "Experiment", "Runs hit", "Task success", "Recovery", "Retries", "Tool tokens", "Inflation"];
+    pub const HEADINGS: [&str; 9] = [
+        "Agent",
+        "Experiment",
+        "Verdict",
+        "Runs hit",
+        "Task success",
+        "Recovery",
+        "Retries",
+        "Tool tokens",
+        "Inflation",
+    ];
+
+    /// With how often it failed, and by which checks.
+    pub fn shown_verdict(&self) -> String {
+        let checks = Vec::from_iter(self.checks.iter().map(String::as_str)).join(", ");
+        match self.verdict {
+            None => "-".into(),
+            Some(Verdict::Failed) if checks.is_empty() => format!("Failed {} of {}", self.failed_runs, self.runs),
+            Some(Verdict::Failed) => format!("Failed {} of {}: {checks}", self.failed_runs, self.runs),
+            Some(verdict) => verdict.to_string(),
+        }
+    }
 
     pub fn cells(&self) -> Vec<String> {
         let [success, recovery] =
             [self.task_success, self.recovery].map(|share| share.map_or("-".into(), crate::summary::share));
         let means = [(self.retries, 1), (self.tool_tokens, 0), (self.token_inflation, 2)]
             .map(|(mean, decimals)| mean.map_or("-".into(), |mean| mean.show(decimals)));
-        [self.agent.clone(), self.experiment.clone(), format!("{} of {}", self.runs_hit, self.runs), success, recovery]
+        let hit = format!("{} of {}", self.runs_hit, self.runs);
+        [self.agent.clone(), self.experiment.clone(), self.shown_verdict(), hit, success, recovery]
             .into_iter()
             .chain(means)
             .collect()
     }
+}
+
+/// The worst of the rows'. One that is not `complete` cannot pass.
+pub fn verdict(rows: &[Row], is_complete: bool) -> Verdict {
+    let unfinished = (!is_complete).then_some(Verdict::Inconclusive);
+    rows.iter().filter_map(|row| row.verdict).chain(unfinished).map(Some).collect::<Verdicts>().worst()
 }
 
 #[cfg(test)]

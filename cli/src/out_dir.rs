@@ -1,47 +1,100 @@
 //! The files that `--out` gets.
 
 use std::{
-    fs::{self, File},
-    path::Path,
+    fs::{self, File, TryLockError},
+    io::ErrorKind,
+    path::{Path, PathBuf},
 };
 
-use mcpfault_analysis::report::Report;
+use anyhow::bail;
+use mcpfault_analysis::{
+    conversation::Utterance,
+    report::Report,
+    trace::{self, Line},
+};
 use mcpfault_local::{
-    TraceFile, in_directory, json_lines,
+    TraceFile, in_directory, json_lines, replace_file,
     saved::{self, Saved},
 };
 use serde::Serialize;
+use tempfile::TempDir;
 
-use crate::pages;
+use crate::{pages, terminal::warn};
 
-/// Fails now, and not after the run, if the directory cannot be used. An earlier run's results must not stay in it.
-pub fn prepare(path: &Path) -> anyhow::Result<()> {
-    let clear = |name| File::create(path.join(name)).and_then(|_| fs::remove_file(path.join(name)));
-    in_directory(path, || ["report.json", "report.html", "junit.xml"].into_iter().try_for_each(clear))
+const OF_A_RUN: [&str; 4] = ["report.json", "report.html", "junit.xml", "transcript.jsonl"];
+
+/// A directory that no other mcpfault may write to meanwhile.
+pub struct OutDir {
+    pub path: PathBuf,
+    _lock: File,
+    _temporary: Option<TempDir>,
 }
 
-pub fn start_trace(path: &Path) -> anyhow::Result<TraceFile> {
-    prepare(path)?;
-    // An earlier run's would be read as this one's.
-    drop(fs::remove_file(path.join("transcript.jsonl")));
-    TraceFile::create(path)
-}
+impl OutDir {
+    /// Fails now, and not after the run, if the directory cannot be used. It changes nothing that is in it.
+    pub fn claim(path: &Path) -> anyhow::Result<OutDir> {
+        let lock = in_directory(path, || tempfile::tempfile_in(path).and_then(|_| File::open(path)))?;
+        // Any other error is from a file system that has no locks.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            bail!("--out: another run is writing to {}", path.display());
+        }
+        Ok(OutDir { path: path.into(), _lock: lock, _temporary: None })
+    }
 
-pub fn write_report(path: &Path, saved: &Saved) -> anyhow::Result<()> {
-    in_directory(path, || {
-        fs::write(path.join("report.html"), pages::report(saved))?;
-        fs::write(path.join("junit.xml"), pages::junit(&[&saved.report]))?;
+    /// For a run that needs its own trace, and keeps nothing.
+    pub fn temporary() -> anyhow::Result<OutDir> {
+        let directory = tempfile::tempdir()?;
+        let claimed = OutDir::claim(directory.path())?;
+        Ok(OutDir { _temporary: Some(directory), ..claimed })
+    }
+
+    /// An earlier run's results would be read as this one's. To be called only once this one has started.
+    pub fn clear(&self) -> anyhow::Result<()> {
+        self.remove(&OF_A_RUN)
+    }
+
+    pub fn remove(&self, names: &[&str]) -> anyhow::Result<()> {
+        let remove = |name| match fs::remove_file(self.path.join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            outcome => outcome,
+        };
+        in_directory(&self.path, || names.iter().try_for_each(remove))
+    }
+
+    pub fn start_trace(&self) -> anyhow::Result<TraceFile> {
+        self.clear()?;
+        TraceFile::create(&self.path)
+    }
+
+    pub fn read_trace(&self) -> anyhow::Result<Vec<Line>> {
+        saved::read(&self.path.join("trace.jsonl"), |text| Ok(trace::json_lines(text, |_| None)?))
+    }
+
+    pub fn write(&self, name: &str, text: &str) -> anyhow::Result<()> {
+        in_directory(&self.path, || replace_file(&self.path.join(name), |file| file.write_all(text.as_bytes())))
+    }
+
+    pub fn write_json(&self, name: &str, value: &impl Serialize) -> anyhow::Result<()> {
+        self.write(name, &(serde_json::to_string_pretty(value)? + "\n"))
+    }
+
+    pub fn write_lines(&self, name: &str, lines: &[impl Serialize]) -> anyhow::Result<()> {
+        self.write(name, &json_lines(lines)?)
+    }
+
+    pub fn write_report(&self, saved: &Saved) -> anyhow::Result<()> {
+        self.write("report.html", &pages::report(saved))?;
+        self.write("junit.xml", &pages::junit(&[&saved.report]))?;
         // Last, so that whoever waits for it finds the others.
-        fs::write(path.join("report.json"), serde_json::to_string_pretty(&saved.report)? + "\n")
-    })
-}
+        self.write_json("report.json", &saved.report)
+    }
 
-/// For a run whose trace is in the directory already.
-pub fn write_report_beside_trace(path: &Path, report: &Report) -> anyhow::Result<()> {
-    let lines = saved::evidence(&path.join("trace.jsonl"), report, crate::terminal::warn)?;
-    write_report(path, &Saved { report: report.clone(), lines, transcript: Vec::new() })
-}
-
-pub fn write_lines(path: &Path, name: &str, lines: &[impl Serialize]) -> anyhow::Result<()> {
-    in_directory(path, || fs::write(path.join(name), json_lines(lines)?))
+    /// For a run whose trace is in the directory already.
+    pub fn write_report_beside_trace(&self, report: &Report, transcript: &[Utterance]) -> anyhow::Result<()> {
+        if !transcript.is_empty() {
+            self.write_lines("transcript.jsonl", transcript)?;
+        }
+        let lines = saved::evidence(&self.path.join("trace.jsonl"), report, warn)?;
+        self.write_report(&Saved { report: report.clone(), lines, transcript: transcript.into() })
+    }
 }

@@ -1,34 +1,68 @@
 //! The command line that repeats a run.
 
-/// This process's own, with `--seed` if one is given, and without the queries of URLs, which may hold keys.
-pub fn this_command(seed: Option<u64>) -> String {
-    command(std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect(), seed)
-}
+use mcpfault_local::secrets::{HIDDEN, Secrets, without_keys};
 
-fn command(mut words: Vec<String>, seed: Option<u64>) -> String {
+/// A flag or a variable whose name ends in one of these holds a secret.
+const SECRET_NAMES: [&str; 5] = ["key", "token", "secret", "password", "authorization"];
+
+/// This process's own, with `--seed` if one is given.
+pub fn this_command(seed: Option<u64>, secrets: &Secrets) -> String {
+    let mut words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     let own = words.iter().position(|word| word == "--").unwrap_or(words.len());
     if let Some(seed) = seed.filter(|_| !words[..own].iter().any(|word| word.starts_with("--seed"))) {
         words.splice(own..own, ["--seed".into(), seed.to_string()]);
     }
-    let quote = |word: &String| {
-        let word = word
-            .split_once('?')
-            .filter(|(url, _)| url.contains("://") && !word.contains(' '))
-            .map_or(word.as_str(), |(url, _)| url);
-        let plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=,@".contains(c));
-        if plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
-    };
-    format!("mcpfault {}", words.iter().map(quote).collect::<Vec<_>>().join(" "))
+    command(&words, secrets)
+}
+
+/// `mcpfault` with these arguments, for a shell, and without what may be a key.
+pub fn command(words: &[String], secrets: &Secrets) -> String {
+    let mut shown = vec!["mcpfault".to_owned()];
+    let mut is_a_secret = false;
+    for word in words {
+        let safe = match word.split_once('=').filter(|(name, _)| names_a_secret(name) && !name.contains('/')) {
+            _ if is_a_secret && !word.starts_with('-') => HIDDEN.into(),
+            Some((name, value)) if !value.contains("://") => format!("{name}={HIDDEN}"),
+            _ => secrets.hide(&without_keys(word)),
+        };
+        shown.push(quoted(&safe));
+        is_a_secret = word.starts_with("--") && !word.contains('=') && names_a_secret(word);
+    }
+    shown.join(" ")
+}
+
+pub fn names_a_secret(name: &str) -> bool {
+    SECRET_NAMES.iter().any(|end| name.to_lowercase().ends_with(end))
+}
+
+/// As one word of a shell's.
+pub fn quoted(word: &str) -> String {
+    let plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=,@".contains(c));
+    if plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
-    fn the_seed_goes_before_the_agents_command_and_a_shell_reads_it_back() {
-        let words = ["run", "--upstream", "http://a/mcp?key=1", "--", "sh", "-c", "it's $X"].map(String::from).to_vec();
-        assert_eq!(
-            super::command(words, Some(7)),
-            r"mcpfault run --upstream http://a/mcp --seed 7 -- sh -c 'it'\''s $X'"
-        );
+    fn a_shell_reads_it_back_and_it_holds_no_key() {
+        let mut secrets = Secrets::default();
+        secrets.add_value("from-the-config");
+        for (words, wanted) in [
+            (
+                &["--upstream", "http://a/mcp?key=1", "--", "sh", "-c", "it's $X"][..],
+                r"--upstream http://a/mcp -- sh -c 'it'\''s $X'",
+            ),
+            (&["--upstream=monkey=http://a/K1/mcp"], "'--upstream=monkey=http://a/***/mcp'"),
+            (
+                &["--", "env", "API_KEY=1", "a", "--token", "2", "--seed", "3"],
+                "-- env 'API_KEY=***' a --token '***' --seed 3",
+            ),
+            (&["--", "agent", "from-the-config"], "-- agent '***'"),
+        ] {
+            let words: Vec<_> = words.iter().map(|word| word.to_string()).collect();
+            assert_eq!(command(&words, &secrets), format!("mcpfault {wanted}"));
+        }
     }
 }

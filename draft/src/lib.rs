@@ -9,7 +9,8 @@ use anyhow::ensure;
 
 use crate::tools::{Server, Tool};
 
-/// The resource's limits on `spec.tools`, and on names.
+/// The resource's limits on `spec.targets`, on `spec.tools`, and on names.
+const MAX_TARGETS: usize = 16;
 const MAX_FACTS: usize = 200;
 const MAX_NAME_CHARS: usize = 256;
 
@@ -31,25 +32,10 @@ kind: McpFaultExperiment
 metadata:
   name: {}{namespace}
 spec:
-  targets:
 ",
         quoted(name)
     );
-    for server in servers {
-        writeln!(text, "    - name: {}", quoted(&server.name))?;
-        let Some((labels, port)) = &server.pods else {
-            writeln!(
-                text,
-                "      # `mcpfault run` ignores this. For a cluster, put in the labels of the server's pods."
-            )?;
-            writeln!(text, "      selector: {{matchLabels: {{app: {}}}}}", quoted(&server.name))?;
-            text += DRAIN;
-            continue;
-        };
-        let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{}: {}", quoted(key), quoted(value))).collect();
-        writeln!(text, "      selector: {{matchLabels: {{{}}}}}\n      port: {port}", labels.join(", "))?;
-        text += DRAIN;
-    }
+    text += &targets(servers)?;
     text += "  # In a cluster: if something keeps it from starting, it gives up, and does not start later with nobody watching.
   startDeadline: 5m
   # To leave real customers out, and to tell one person's calls from another's:
@@ -78,6 +64,31 @@ spec:
     text += CHECKS;
     if has_writes {
         text += "\n    - noRepeatedSideEffect: {}";
+    }
+    Ok(text)
+}
+
+/// None if no cluster would take the servers as targets: a config may have any number, with any names.
+fn targets(servers: &[Server]) -> Result<String, std::fmt::Error> {
+    let is_a_label = |name: &str| {
+        name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+            && name.trim_matches(['-', '_', '.']) == name
+    };
+    if servers.len() > MAX_TARGETS || !servers.iter().all(|server| is_a_label(&server.name)) {
+        return Ok("  # It has no targets, so it is for this machine. A cluster needs them.\n".into());
+    }
+    let mut text = "  targets:\n".to_owned();
+    for server in servers {
+        writeln!(text, "    - name: {}", quoted(&server.name))?;
+        let Some((labels, port)) = &server.pods else {
+            text += "      # `mcpfault run` ignores this. For a cluster, put in the labels of the server's pods.\n";
+            writeln!(text, "      selector: {{matchLabels: {{app: {}}}}}", quoted(&server.name))?;
+            text += DRAIN;
+            continue;
+        };
+        let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{}: {}", quoted(key), quoted(value))).collect();
+        writeln!(text, "      selector: {{matchLabels: {{{}}}}}\n      port: {port}", labels.join(", "))?;
+        text += DRAIN;
     }
     Ok(text)
 }

@@ -1,25 +1,29 @@
 //! Asks an MCP server for its tools.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     time::Duration,
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::{
+    Peer, RoleClient,
     model::{ClientConfig, Implementation, PaginatedRequestParams, ProtocolVersion},
     service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt},
     transport::{
-        StreamableHttpClientTransport,
+        IntoTransport, StreamableHttpClientTransport,
         streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError},
     },
 };
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::time::timeout;
+use tokio::{net::unix::pipe, time::timeout};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);
+/// A command such as `npx` may first have to download the server.
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const STUCK_CURSOR: &str = "its cursor does not move on, so its list may be incomplete";
 const MAX_TOOLS: usize = 5000;
 const MAX_PAGES: usize = 200;
 
@@ -45,8 +49,15 @@ pub struct Tool {
     pub input_schema: Value,
 }
 
+/// A server's tools, as far as they could be listed.
+pub struct Listing {
+    pub tools: Vec<Tool>,
+    pub warning: Option<&'static str>,
+}
+
 /// `headers` are written `Name: value`. `forwarded`: the URL is that of a port-forward, which no HTTP proxy can reach.
-pub async fn list(url: &str, headers: &[String], forwarded: bool) -> anyhow::Result<Vec<Tool>> {
+/// An error may quote the URL.
+pub async fn list(url: &str, headers: &[String], forwarded: bool) -> anyhow::Result<Listing> {
     let header = |header: &String| {
         let (name, value) = header.split_once(':')?;
         Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::try_from(value.trim()).ok()?))
@@ -60,29 +71,58 @@ pub async fn list(url: &str, headers: &[String], forwarded: bool) -> anyhow::Res
         StreamableHttpClientTransport::with_client(http, StreamableHttpClientTransportConfig::with_uri(url));
     let lifecycle =
         ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
-    let list = async {
-        let config = ClientConfig::new(Default::default(), Implementation::new("mcpfault", env!("CARGO_PKG_VERSION")));
-        let client = config.serve_with_lifecycle(transport, lifecycle).await?;
-        let mut tools = Vec::new();
-        let mut cursor = None;
-        for _ in 0..MAX_PAGES {
-            let page = client.list_tools(Some(PaginatedRequestParams::default().with_cursor(cursor))).await?;
-            tools.extend(page.tools.iter().map(|tool| Tool::read(&json!(tool))));
-            ensure!(tools.len() <= MAX_TOOLS, "it has more than {MAX_TOOLS} tools");
-            cursor = page.next_cursor;
-            if cursor.is_none() {
-                drop(client.cancel().await);
-                return Ok(tools);
-            }
+    timeout(LIST_TIMEOUT, list_by(transport, lifecycle)).await.context("it did not answer in 20 s")?
+}
+
+/// How a stdio server is greeted. One that knows only the handshake may not survive any other first message.
+#[derive(Clone, Copy)]
+pub enum Greeting {
+    Handshake,
+    /// From revision 2026-07-28.
+    Discovery,
+}
+
+pub async fn list_on_stdio(output: pipe::Receiver, input: pipe::Sender, greeting: Greeting) -> anyhow::Result<Listing> {
+    let lifecycle = match greeting {
+        Greeting::Handshake => ClientLifecycleMode::Initialize,
+        Greeting::Discovery => ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] },
+    };
+    timeout(START_TIMEOUT, list_by((output, input), lifecycle)).await.context("it did not answer in 60 s")?
+}
+
+async fn list_by<E, A>(
+    transport: impl IntoTransport<RoleClient, E, A>,
+    lifecycle: ClientLifecycleMode,
+) -> anyhow::Result<Listing>
+where
+    E: std::error::Error + Send + Sync + 'static,
+{
+    let config = ClientConfig::new(Default::default(), Implementation::new("mcpfault", env!("CARGO_PKG_VERSION")));
+    let client = config.serve_with_lifecycle(transport, lifecycle).await.map_err(|error| anyhow!(cause(&error)))?;
+    let listing = all_pages(&client).await;
+    drop(client.cancel().await);
+    listing
+}
+
+async fn all_pages(client: &Peer<RoleClient>) -> anyhow::Result<Listing> {
+    let mut tools: Vec<Tool> = Vec::new();
+    let mut names = HashSet::new();
+    let mut cursors = HashSet::new();
+    let mut cursor = None;
+    for _ in 0..MAX_PAGES {
+        let page = client.list_tools(Some(PaginatedRequestParams::default().with_cursor(cursor))).await;
+        let page = page.map_err(|error| anyhow!("{error}"))?;
+        let new = page.tools.iter().filter(|tool| names.insert(tool.name.clone()));
+        tools.extend(new.map(|tool| Tool::read(&json!(tool))));
+        ensure!(tools.len() <= MAX_TOOLS, "it has more than {MAX_TOOLS} tools");
+        cursor = page.next_cursor;
+        match &cursor {
+            None => return Ok(Listing { tools, warning: None }),
+            Some(cursor) if cursors.insert(cursor.clone()) => {}
+            Some(_) => return Ok(Listing { tools, warning: Some(STUCK_CURSOR) }),
         }
-        bail!("its list goes on for more than {MAX_PAGES} pages")
-    };
-    // A query may hold a key.
-    let query = url.split_once('?').map_or("\0", |(_, query)| query);
-    let plain = |error: anyhow::Error| {
-        anyhow::anyhow!("{}", error.downcast_ref().map_or_else(|| error.to_string(), cause).replace(query, ""))
-    };
-    timeout(LIST_TIMEOUT, list).await.context("it did not answer in 20 s")?.map_err(plain)
+    }
+    bail!("its list goes on for more than {MAX_PAGES} pages")
 }
 
 /// What went wrong, without the names of rmcp's own types.
@@ -93,6 +133,7 @@ fn cause(error: &ClientInitializeError) -> String {
             Some(StreamableHttpError::<reqwest::Error>::Client(error)) => {
                 anyhow::Chain::new(error).next_back().map(ToString::to_string).unwrap_or_default()
             }
+            _ if error.error.is::<std::io::Error>() => "it has closed its input".into(),
             _ => format!("{}; is that its MCP endpoint?", error.error),
         },
         other => other.to_string(),

@@ -3,6 +3,7 @@
 mod child;
 pub mod config;
 mod descendants;
+pub mod handoff;
 mod interrupts;
 pub mod matrix;
 pub mod names;
@@ -10,15 +11,18 @@ mod proxies;
 mod recent;
 mod run;
 pub mod saved;
+pub mod secrets;
 mod streams;
 mod trace_file;
+mod upstream;
 mod upstreams;
 
 pub use child::{Child, Group};
 pub use interrupts::Interrupts;
-pub use proxies::Upstream;
+pub use mcpfault_proxy::stdio::Ender;
 pub use recent::Recent;
 pub use run::{Action, LocalRun, LocalStages};
 pub use streams::{Streams, command};
 pub use trace_file::{TraceFile, in_directory, json_lines, replace_file};
-pub use upstreams::{bind_upstreams, environment};
+pub use upstream::Upstream;
+pub use upstreams::{CONFIG_MARK, Upstreams, Wanted};

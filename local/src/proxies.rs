@@ -1,8 +1,7 @@
 //! The proxies of a local run, and the channels between them and its conductor.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
-use anyhow::Context;
 use futures::{
     StreamExt,
     future::join_all,
@@ -14,46 +13,20 @@ use mcpfault_protocol::{
     link::{Notice, Order},
     time::Time,
 };
-use mcpfault_proxy::{Limits, Proxy, Route};
-use tokio::{net::TcpListener, task::JoinSet, time::timeout};
+use mcpfault_proxy::{
+    Limits, Proxy,
+    stdio::{self, Ender, Pipes},
+};
+use tokio::{
+    net::TcpListener,
+    task::{JoinHandle, JoinSet},
+    time::timeout,
+};
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+use crate::upstream::Upstream;
+
 /// How long connections have to send their last bytes, once no call is open.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
-
-/// A server, and the socket on which its proxy is to listen.
-pub struct Upstream {
-    pub name: String,
-    /// The server's URL, with the proxy's address in it.
-    pub proxy_url: String,
-    route: Arc<Route>,
-    listener: TcpListener,
-}
-
-impl Upstream {
-    pub async fn bind(name: String, url: &str, listen: SocketAddr) -> anyhow::Result<Upstream> {
-        let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-        let address = listener.local_addr()?;
-        let route = Route::remote(url, address).with_context(|| format!("the upstream of {name}"))?;
-        Ok(Upstream { name, proxy_url: proxy_url(address, url), route: Arc::new(route), listener })
-    }
-
-    /// Fails if the server cannot be reached. One that is only slow gets the benefit of the doubt.
-    pub async fn probe(&self) -> io::Result<()> {
-        match timeout(PROBE_TIMEOUT, self.route.probe()).await {
-            Ok(Err(error)) => Err(io::Error::other(error.to_string())),
-            _ => Ok(()),
-        }
-    }
-}
-
-fn proxy_url(mut proxy: SocketAddr, upstream: &str) -> String {
-    if proxy.ip().is_unspecified() {
-        proxy.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
-    }
-    let after_scheme = upstream.split_once("://").map_or("", |(_, rest)| rest);
-    format!("http://{proxy}{}", after_scheme.find(['/', '?']).map_or("", |at| &after_scheme[at..]))
-}
 
 /// One for each upstream. A proxy's [`SidecarId`] is its place among them.
 pub struct Proxies {
@@ -77,14 +50,16 @@ impl Proxies {
     }
 
     /// Starts taking connections.
-    pub fn listen(&mut self, upstreams: Vec<Upstream>) {
-        for (proxy, Upstream { route, listener, .. }) in self.all.iter().zip(upstreams) {
-            self.listening.spawn(mcpfault_proxy::serve(
-                proxy.clone(),
-                listener,
-                Box::new(move |_| Some(route.clone())),
-            ));
+    pub fn listen(&mut self, upstreams: &[Upstream]) -> io::Result<()> {
+        for (proxy, upstream) in self.all.iter().zip(upstreams) {
+            self.listening.spawn(upstream.serve(proxy.clone())?);
         }
+        Ok(())
+    }
+
+    /// Has the first relay between these.
+    pub fn serve_pipes(&self, pipes: Pipes) -> io::Result<JoinHandle<Ender>> {
+        stdio::serve(&self.all[0], pipes)
     }
 
     /// Takes no new connection, and waits at most this long for the calls in flight.

@@ -1,18 +1,21 @@
 //! One local run, from its first stage to its verdict.
 
-use std::{sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use mcpfault_analysis::{Ending, Origin, metrics::Exposition, report::Report};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{experiment::Experiment, status::Pods, steering::Steering};
 use mcpfault_driver::{Driver, Prometheus, SharedConductor};
 use mcpfault_protocol::{digest::HashKey, time::Time};
-use tokio::{net::TcpListener, sync::mpsc};
+use mcpfault_proxy::stdio::{Ender, Pipes};
+use tokio::{net::TcpListener, sync::mpsc, task::JoinHandle};
 
 use crate::{
-    proxies::{self, Proxies, Upstream},
+    proxies::{self, Proxies},
     recent::Recent,
+    secrets::Secrets,
     trace_file::TraceFile,
+    upstream::Upstream,
 };
 
 const STAGE_POLL: Duration = Duration::from_millis(20);
@@ -37,7 +40,7 @@ pub struct LocalRun {
     /// The names of the stages that a [`LocalStages`] has asked to leave.
     stages_to_leave: mpsc::UnboundedReceiver<String>,
     stages: LocalStages,
-    trace: Option<TraceFile>,
+    trace: Option<(TraceFile, Secrets)>,
     /// Kept only while the live view is on.
     recent: Option<Recent>,
 }
@@ -46,14 +49,10 @@ impl LocalRun {
     /// Returns once the first stage is on at every proxy.
     pub async fn start(
         experiment: Experiment,
-        upstreams: Vec<Upstream>,
-        trace: Option<TraceFile>,
+        upstreams: &[Upstream],
         prometheus: Option<Prometheus>,
     ) -> anyhow::Result<LocalRun> {
-        let mut conductor = conductor_of(&experiment, &upstreams)?;
-        if trace.is_some() {
-            conductor.analysis_mut().keep_trace();
-        }
+        let conductor = conductor_of(&experiment, upstreams)?;
         let driver =
             Driver::new(conductor, prometheus.unwrap_or_else(|| Prometheus::absent("no --prometheus was given")));
         let (leave, stages_to_leave) = mpsc::unbounded_channel();
@@ -64,7 +63,7 @@ impl LocalRun {
             written: experiment,
             steering: Steering::default(),
             stages_to_leave,
-            trace,
+            trace: None,
             recent: None,
         };
         while !run.conductor().lock().is_ready() {
@@ -72,8 +71,19 @@ impl LocalRun {
         }
         run.conductor().lock().start(Time::now());
         run.driver.deliver(&mut run.proxies);
-        run.proxies.listen(upstreams);
+        run.proxies.listen(upstreams)?;
         Ok(run)
+    }
+
+    /// To be called before the run is first kept going. The `secrets` are kept out of any payloads.
+    pub fn write_trace_to(&mut self, trace: TraceFile, secrets: &Secrets) {
+        self.trace = Some((trace, secrets.clone()));
+        self.conductor().lock().analysis_mut().keep_trace();
+    }
+
+    /// For an upstream that is `wrapped`. The task ends with the server's output.
+    pub fn serve_pipes(&self, pipes: Pipes) -> io::Result<JoinHandle<Ender>> {
+        self.proxies.serve_pipes(pipes)
     }
 
     pub fn report(&self) -> Report {
@@ -132,16 +142,18 @@ impl LocalRun {
     }
 
     /// Ends the run, unless it is over, and waits for the verdict. The proxies go on relaying.
-    pub async fn finish(&mut self, ending: Ending) -> anyhow::Result<Report> {
+    pub async fn finish(&mut self, ending: Ending) -> Report {
         self.conductor().lock().end(ending, Time::now());
         while !self.conductor().lock().is_finished() {
             self.step().await;
         }
-        if let Some(trace) = self.trace.take() {
-            let facts = self.conductor().lock().analysis().facts();
-            trace.finish(facts)?;
-        }
-        Ok(self.report())
+        self.report()
+    }
+
+    /// Once the run has finished. Fails if any of the trace could not be written.
+    pub fn close_trace(&mut self) -> anyhow::Result<()> {
+        let Some((trace, _)) = self.trace.take() else { return Ok(()) };
+        trace.finish(self.conductor().lock().analysis().facts())
     }
 
     /// Takes no new connection, and waits at most this long for the calls in flight.
@@ -159,11 +171,16 @@ impl LocalRun {
             Some(stage) = self.stages_to_leave.recv() => self.conductor().lock().leave_stage(&stage, Time::now()),
         }
         self.driver.deliver(&mut self.proxies);
-        let lines = self.conductor().lock().analysis_mut().take_trace();
+        let mut lines = self.conductor().lock().analysis_mut().take_trace();
         if let Some(recent) = &mut self.recent {
             recent.add(&lines);
         }
-        if let Some(trace) = &mut self.trace {
+        if let Some((trace, secrets)) = &mut self.trace {
+            for line in &mut lines {
+                for payload in line.call.arguments.iter_mut().chain(&mut line.answer.result) {
+                    *payload = secrets.hide(payload);
+                }
+            }
             trace.add(lines);
         }
     }

@@ -1,68 +1,184 @@
-//! From the servers that a user names to their proxies' sockets, and the environment that leads an agent to those.
+//! From the servers that a user names to their proxies' sockets, and what leads an agent to those: its environment, and
+//! the copy of its config.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::{
+    fs::{File, Permissions},
+    io::Write,
+    net::{Ipv4Addr, SocketAddr},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+    process::Command,
+};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use mcpfault_crds::file::Manifest;
 use mcpfault_protocol::link::PROXY_PORT;
+use tempfile::TempDir;
 
-use crate::proxies::Upstream;
+use crate::{
+    config::{Config, Transport},
+    handoff, names,
+    secrets::Secrets,
+    streams,
+    upstream::Upstream,
+};
 
-/// Each of `servers` is `[NAME=]URL`, and takes the address in the same place in `listen`, if there is one.
-/// `by_hand`: a person will type the address, so it had better be the same each time.
-pub async fn bind_upstreams(
-    manifest: &Manifest,
-    servers: &[String],
-    listen: &[SocketAddr],
-    by_hand: bool,
-) -> anyhow::Result<Vec<Upstream>> {
-    ensure!(listen.len() <= servers.len(), "there are more --listen addresses than --upstream servers");
-    let mut upstreams: Vec<Upstream> = Vec::new();
-    for (place, server) in servers.iter().enumerate() {
-        let (name, url) = name_and_url(server, place, manifest)?;
-        ensure!(
-            upstreams.iter().all(|other| other.name != name),
-            "two upstreams are named {name}; name them as NAME=URL"
-        );
-        let address = listen.get(place).copied().unwrap_or_else(|| default_address(by_hand));
-        upstreams.push(Upstream::bind(name, url, address).await?);
-    }
-    Ok(upstreams)
+/// In a command, it stands for the path of the copy.
+pub const CONFIG_MARK: &str = "{config}";
+const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+
+/// The servers of a local run, as a user gives them.
+pub struct Wanted<'a> {
+    /// Each is `[NAME=]URL`.
+    pub urls: &'a [String],
+    pub config: Option<&'a Path>,
+    /// One for each HTTP server in order, as far as they go.
+    pub listen: &'a [SocketAddr],
+    /// Its targets name the `urls` that have no name.
+    pub manifest: Option<&'a Manifest>,
+    /// A person will type the address, so it had better be the same each time.
+    pub by_hand: bool,
 }
 
-/// `MCPFAULT_URL` for the first proxy, and then `MCPFAULT_URL_<NAME>` for each.
-pub fn environment(upstreams: &[Upstream]) -> Vec<(String, String)> {
-    let mut variables = Vec::new();
-    if let Some(first) = upstreams.first() {
-        variables.push(("MCPFAULT_URL".into(), first.proxy_url.clone()));
-    }
-    for upstream in upstreams {
-        let name = upstream.name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        variables.push((format!("MCPFAULT_URL_{name}"), upstream.proxy_url.clone()));
-    }
-    variables
+/// Dropping it closes the sockets, and removes the copy.
+#[derive(Default)]
+pub struct Upstreams {
+    pub all: Vec<Upstream>,
+    pub secrets: Secrets,
+    pub warnings: Vec<String>,
+    /// The path of the config's copy, in a directory that only this user can enter.
+    copy: Option<(PathBuf, TempDir)>,
 }
 
-fn default_address(by_hand: bool) -> SocketAddr {
+impl Upstreams {
+    pub async fn open(wanted: Wanted<'_>) -> anyhow::Result<Upstreams> {
+        let config = wanted.config.map(Config::read).transpose()?;
+        let mut named = Vec::new();
+        for (place, argument) in wanted.urls.iter().enumerate() {
+            named.push(name_and_url(argument, place, wanted.manifest).context("--upstream")?);
+        }
+        let in_config = config.iter().flat_map(|config| &config.servers).filter_map(|server| match &server.transport {
+            Transport::Http(endpoint) => Some(endpoint.url.as_str()),
+            Transport::Stdio(_) => None,
+        });
+        let urls: Vec<&str> = named.iter().map(|(_, url)| *url).chain(in_config).collect();
+        let mut addresses = addresses(&wanted, &urls)?.into_iter();
+        let mut upstreams = Upstreams::default();
+        for (name, url) in named {
+            upstreams.secrets.add_url(url);
+            upstreams.add(Upstream::http(name, url, addresses.next().unwrap_or(ANY_PORT)).await?)?;
+        }
+        if let Some((config, path)) = config.zip(wanted.config) {
+            upstreams.add_config(config, path, addresses).await.with_context(|| path.display().to_string())?;
+        }
+        Ok(upstreams)
+    }
+
+    async fn add_config(
+        &mut self,
+        mut config: Config,
+        path: &Path,
+        mut addresses: impl Iterator<Item = SocketAddr>,
+    ) -> anyhow::Result<()> {
+        let private =
+            tempfile::Builder::new().prefix("mcpfault-").permissions(Permissions::from_mode(0o700)).tempdir()?;
+        let this_program = text(&std::env::current_exe()?)?;
+        self.secrets.add_config(&config);
+        self.warnings.append(&mut config.warnings);
+        for (place, server) in config.servers.clone().iter().enumerate() {
+            match &server.transport {
+                Transport::Stdio(program) => {
+                    let socket = private.path().join(format!("{place}.sock"));
+                    let ours = [handoff::COMMAND.into(), text(&socket)?, "--".into()];
+                    config.lead_to_command(server, this_program.clone(), [&ours, &program.words[..]].concat());
+                    self.add(Upstream::stdio(server.name.clone(), &socket)?)?;
+                }
+                Transport::Http(endpoint) => {
+                    let address = addresses.next().unwrap_or(ANY_PORT);
+                    let upstream = Upstream::http(server.name.clone(), &endpoint.url, address).await?;
+                    config.lead_to_url(server, endpoint, upstream.proxy_url().unwrap_or_default().into());
+                    self.add(upstream)?;
+                }
+            }
+        }
+        let copy = private.path().join(path.file_name().unwrap_or("mcp.json".as_ref()));
+        File::options().write(true).create_new(true).mode(0o600).open(&copy)?.write_all(config.copy()?.as_bytes())?;
+        self.copy = Some((copy, private));
+        Ok(())
+    }
+
+    fn add(&mut self, upstream: Upstream) -> anyhow::Result<()> {
+        let is_new = self.all.iter().all(|other| other.name != upstream.name);
+        ensure!(is_new, "two upstreams are named {}; name them as NAME=URL", upstream.name);
+        self.all.push(upstream);
+        Ok(())
+    }
+
+    /// The path of the config's copy.
+    pub fn config(&self) -> Option<String> {
+        self.copy.as_ref().map(|(path, _)| path.display().to_string())
+    }
+
+    /// An agent's command, led through the proxies.
+    pub fn command(&self, words: &[String]) -> Command {
+        let config = self.config().unwrap_or(CONFIG_MARK.into());
+        let words: Vec<_> = words.iter().map(|word| word.replace(CONFIG_MARK, &config)).collect();
+        let first_url = self.all.iter().find_map(Upstream::proxy_url).map(|url| ("MCPFAULT_URL".into(), url.into()));
+        streams::command(&words, &Vec::from_iter(first_url.into_iter().chain(self.variables())))
+    }
+
+    /// `MCPFAULT_URL_<NAME>` for each HTTP server, and `MCPFAULT_CONFIG`.
+    pub fn variables(&self) -> Vec<(String, String)> {
+        let url = |upstream: &Upstream| {
+            Some((format!("MCPFAULT_URL_{}", names::variable_name(&upstream.name)), upstream.proxy_url()?.into()))
+        };
+        self.all.iter().filter_map(url).chain(self.config().map(|path| ("MCPFAULT_CONFIG".into(), path))).collect()
+    }
+}
+
+fn text(path: &Path) -> anyhow::Result<String> {
+    path.to_str().map(String::from).with_context(|| format!("the path {} is not UTF-8", path.display()))
+}
+
+/// Where the proxies of these URLs are to listen. The list may be shorter.
+fn addresses(wanted: &Wanted, urls: &[&str]) -> anyhow::Result<Vec<SocketAddr>> {
+    ensure!(wanted.listen.len() <= urls.len(), "there are more --listen addresses than HTTP servers");
+    let is_a_server = |address: &SocketAddr| urls.iter().any(|url| leads_to(url, *address));
+    if let Some(address) = wanted.listen.iter().find(|address| is_a_server(address)) {
+        bail!("--listen {address} is where an upstream is, so the proxy would call itself: listen on another port");
+    }
     let usual = SocketAddr::from((Ipv4Addr::LOCALHOST, PROXY_PORT));
-    let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-    if by_hand && std::net::TcpListener::bind(usual).is_ok() { usual } else { any_port }
+    let is_free = !wanted.listen.contains(&usual) && !is_a_server(&usual);
+    let usual = (wanted.by_hand && is_free && std::net::TcpListener::bind(usual).is_ok()).then_some(usual);
+    Ok(wanted.listen.iter().copied().chain(usual).collect())
 }
 
-fn name_and_url<'a>(argument: &'a str, place: usize, manifest: &Manifest) -> anyhow::Result<(String, &'a str)> {
-    let targets = &manifest.spec.targets;
-    let Some((name, url)) = argument.split_once('=').filter(|(name, _)| !name.contains(['/', ':'])) else {
-        let default = || if place == 0 { "server".into() } else { format!("server-{}", place + 1) };
-        return Ok((targets.get(place).and_then(|target| target.name.clone()).unwrap_or_else(default), argument));
+fn leads_to(url: &str, listening: SocketAddr) -> bool {
+    let Some(url) = reqwest::Url::parse(url).ok().filter(|url| url.port_or_known_default() == Some(listening.port()))
+    else {
+        return false;
     };
-    ensure!(!name.is_empty(), "--upstream: the name before = is empty");
+    let is_ours = |server: &SocketAddr| {
+        let (server, ours) = (server.ip(), listening.ip());
+        server == ours
+            || (ours.is_unspecified() && server.is_loopback())
+            || (server.is_unspecified() && ours.is_loopback())
+    };
+    url.socket_addrs(|| None).is_ok_and(|addresses| addresses.iter().any(is_ours))
+}
+
+fn name_and_url<'a>(argument: &'a str, place: usize, manifest: Option<&Manifest>) -> anyhow::Result<(String, &'a str)> {
+    let targets = manifest.map_or(&[][..], |manifest| &manifest.spec.targets);
+    let (name, url) = names::name_and_url(argument)?;
+    let Some(name) = name else {
+        let of_target = targets.get(place).and_then(|target| target.name.clone());
+        return Ok((of_target.unwrap_or_else(|| names::default_name(place)), url));
+    };
     let named: Option<Vec<&str>> = targets.iter().map(|target| target.name.as_deref()).collect();
-    let by_name = manifest.experiment.faults().any(|fault| fault.matching.servers.is_some());
+    let mut faults = manifest.iter().flat_map(|manifest| manifest.experiment.faults());
+    let by_name = faults.any(|fault| fault.matching.servers.is_some());
     if let Some(names) = named.filter(|names| by_name && !names.is_empty() && !names.contains(&name)) {
-        bail!(
-            "--upstream: faults are matched by server, and there is no target {name}; the file has {}",
-            names.join(", ")
-        );
+        bail!("faults are matched by server, and there is no target {name}; the file has {}", names.join(", "));
     }
     Ok((name.into(), url))
 }

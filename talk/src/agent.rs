@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use mcpfault_analysis::conversation::text_of;
+use mcpfault_local::secrets::without_keys;
 use reqwest::header::{HeaderMap, HeaderName};
 use serde_json::{Value, json};
 
@@ -41,9 +42,9 @@ impl Agent {
         })
     }
 
-    /// With no credentials or query, which may hold a key.
+    /// With nothing that may be a key.
     pub fn place(&self) -> String {
-        format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
+        without_keys(self.url.as_str()).into()
     }
 
     pub async fn is_listening(&self) -> bool {

@@ -5,7 +5,7 @@ use std::{convert::Infallible, net::Ipv4Addr, time::Duration};
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
-use mcpfault_draft::tools::{self, Tool};
+use mcpfault_draft::tools::{self, Listing};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpListener,
@@ -27,7 +27,7 @@ pub struct Request {
     pub headers: Vec<String>,
 }
 
-pub async fn tools(api: &Api<Pod>, pod: &str, port: u16, request: &Request) -> anyhow::Result<Vec<Tool>> {
+pub async fn tools(api: &Api<Pod>, pod: &str, port: u16, request: &Request) -> anyhow::Result<Listing> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let url = format!("http://{}/{}", listener.local_addr()?, request.mcp_path.trim_start_matches('/'));
     tokio::select! {

@@ -11,13 +11,15 @@ use mcpfault_demo::{
     server::{self, Tools},
     store::Store,
 };
-use mcpfault_local::{LocalRun, Upstream};
+use mcpfault_local::{LocalRun, Upstream, secrets::Secrets};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Output, out_dir, summary,
+    Output, local_run,
+    out_dir::OutDir,
+    summary,
     terminal::{table, tell},
 };
 
@@ -51,7 +53,7 @@ async fn against(policy: Policy, experiment: Experiment, arguments: &Arguments) 
     let airline = Arc::new(Mutex::new(Airline::default()));
     let stop = CancellationToken::new();
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let upstream = Upstream::bind(
+    let upstream = Upstream::http(
         "airline".into(),
         &format!("http://{}", listener.local_addr()?),
         (Ipv4Addr::LOCALHOST, 0).into(),
@@ -59,11 +61,13 @@ async fn against(policy: Policy, experiment: Experiment, arguments: &Arguments) 
     .await?;
     tokio::spawn(server::serve(listener, Tools::Airline, Store::Own(airline.clone()), false, std::future::pending()));
 
-    let url = format!("{}/mcp", upstream.proxy_url);
+    let url = format!("{}/mcp", upstream.proxy_url().unwrap_or_default());
     let agent = Agent::new(Settings { policy, url, billing_url: None, timeout_ms: 1000, log: false })?;
-    let out = arguments.out.as_ref().map(|out| out.join(agent.name()));
-    let trace = out.as_deref().map(out_dir::start_trace).transpose()?;
-    let mut run = LocalRun::start(experiment, vec![upstream], trace, None).await?;
+    let out = arguments.out.as_ref().map(|out| OutDir::claim(&out.join(agent.name()))).transpose()?;
+    let mut run = LocalRun::start(experiment, &[upstream], None).await?;
+    if let Some(out) = &out {
+        run.write_trace_to(out.start_trace()?, &Secrets::default());
+    }
     let conduct = async {
         while tokio::time::timeout(Duration::from_secs(2), run.until_over()).await.is_err() {
             let report = run.report();
@@ -79,10 +83,9 @@ async fn against(policy: Policy, experiment: Experiment, arguments: &Arguments) 
     };
     let queue = Queue { tasks: vec![Task::Refund, Task::Rebook], customers: None, first_booking: 1001, pause_ms: 100 };
     let (report, ()) = tokio::join!(conduct, agent.work(&queue, &stop));
-    let report = report?;
     let ledger = airline.lock().ledger.clone();
     if let Some(out) = &out {
-        out_dir::write_report_beside_trace(out, &report)?;
+        local_run::save(&mut run, &report, out)?;
     }
     Ok(Outcome { agent: agent.name(), report, ledger })
 }
@@ -114,7 +117,7 @@ fn side_by_side(outcomes: &[Outcome]) -> String {
         .iter()
         .flat_map(|outcome| outcome.report.reasons.iter().map(|reason| format!("{} agent, {reason}\n", outcome.agent)));
     format!(
-        "\n{}\n\n{}\nThe experiment is deploy/examples/lost-refund.yaml. To try your own agent: mcpfault run --help",
+        "\n{}\n\n{}\nThe experiment is deploy/examples/lost-refund.yaml. To try your own agent: mcpfault sweep --help",
         table(&rows),
         reasons.collect::<String>()
     )

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Context;
-use mcpfault_crds::file;
+use mcpfault_crds::file::{self, Venue};
 
 use crate::{Output, listing::Servers};
 
@@ -18,7 +18,7 @@ pub struct Arguments {
 
 pub async fn run(Arguments { servers, name }: Arguments, output: Output) -> anyhow::Result<ExitCode> {
     let text = mcpfault_draft::experiment(&name, servers.cluster.namespace.as_deref(), &servers.list().await?)?;
-    file::parse(text.as_bytes(), 0).map_err(|error| anyhow::anyhow!("the draft {error}"))?;
+    file::parse_for(Venue::Local, text.as_bytes(), 0).map_err(|error| anyhow::anyhow!("the draft {error}"))?;
     output.show(&file::documents(text.as_bytes())?.pop().context("the draft is empty")?, || text);
     Ok(ExitCode::SUCCESS)
 }

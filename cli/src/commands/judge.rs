@@ -4,13 +4,16 @@ use std::{path::PathBuf, process::ExitCode};
 
 use mcpfault_analysis::{Analysis, conversation, trace};
 use mcpfault_crds::file::Venue;
-use mcpfault_local::saved::{Saved, read, read_trace};
+use mcpfault_local::{
+    saved::{Saved, read, read_trace},
+    secrets::Secrets,
+};
 
 use crate::{
     Output,
     experiment_file::ExperimentFile,
     judging::{Judge, JudgeArguments},
-    out_dir,
+    out_dir::OutDir,
     terminal::warn,
 };
 
@@ -41,14 +44,14 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let lines = read_trace(&path, warn, |text| Ok(trace::parse(text, &experiment)?))?;
     let transcript =
         arguments.transcript.as_ref().map(|path| read(path, |text| Ok(conversation::parse(text)?))).transpose()?;
+    let out = arguments.out.as_deref().map(OutDir::claim).transpose()?;
     let mut report = Analysis::replay(experiment.clone(), &lines).report();
     if let Some(transcript) = &transcript {
         judge.amend(&mut report, &experiment, &lines, transcript).await;
     }
-    report.reproduce_with(&crate::reproduce::this_command(None));
+    report.reproduce_with(&crate::reproduce::this_command(None, &Secrets::default()));
     let saved = Saved { report, lines, transcript: transcript.unwrap_or_default() };
-    if let Some(out) = &arguments.out {
-        out_dir::write_report(out, &saved)?;
-    }
-    Ok(output.conclude(&saved.report))
+    let written = out.map_or(Ok(()), |out| out.write_report(&saved));
+    let status = output.conclude(&saved.report);
+    written.map(|()| status)
 }

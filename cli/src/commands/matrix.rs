@@ -1,49 +1,56 @@
 //! `mcpfault matrix`
 
-use std::{fs, path::PathBuf, process::ExitCode, time::Duration};
+use std::{fs, path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, bail, ensure};
-use mcpfault_analysis::{Ending, report::FORMAT_VERSION};
+use anyhow::{bail, ensure};
+use mcpfault_analysis::report::FORMAT_VERSION;
 use mcpfault_crds::{duration::GoDuration, file::Venue};
 use mcpfault_local::{
-    Interrupts, Streams,
+    CONFIG_MARK, Interrupts,
     matrix::{self, Agent, Cell},
 };
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::run::ProxyArguments;
 use crate::{
     Output,
     experiment_file::ExperimentFile,
-    matrix_table::Row,
-    out_dir, pages, summary,
-    terminal::{table, tell},
+    local_run::{
+        self, ServerArguments,
+        unattended::{Finished, LOG, Unattended},
+    },
+    matrix_table::{self, Row},
+    out_dir::OutDir,
+    pages, reproduce, summary,
+    terminal::{table, tell, warn},
 };
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exit status: 0 when every run is done, 3 when interrupted. The same command again goes on from there."
+    after_help = "Exit status: 0 when every run is done, 3 when interrupted. The same command again goes on from there.",
+    mut_group("servers", |servers| servers.required(true))
 )]
 pub struct Arguments {
     /// Experiments. Each stage that has faults is run by itself, for as long as the agent's command.
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// A shell command that does a task through MCPFAULT_URL, and exits with 0 if it got it right.
+    /// A shell command that does a task through MCPFAULT_URL or {config}, and exits with 0 if it got it right.
     #[arg(long = "agent", value_name = "NAME=COMMAND", required = true, value_parser = Agent::parse)]
     agents: Vec<Agent>,
-    /// An MCP server to stand in front of, as for `run`.
-    #[arg(long, value_name = "[NAME=]URL", required = true)]
-    upstream: Vec<String>,
+    #[command(flatten)]
+    servers: ServerArguments,
     /// Use the seeds from 1 to this.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..=10_000))]
     seeds: u64,
     /// A command that takes longer has failed its task.
-    #[arg(long, default_value = "10m")]
+    #[arg(long, default_value = "10m", value_parser = local_run::time_limit)]
     timeout: GoDuration,
     /// Where matrix.html, matrix.json and each run's files go.
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
+    /// Exit by the worst verdict: 0 for Passed, 1 for Failed and 3 for Inconclusive.
+    #[arg(long)]
+    exit_status: bool,
 }
 
 pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
@@ -59,7 +66,9 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     {
         bail!("two agents are named {}", agent.name);
     }
-    let setting = &format!("{:?} {}", arguments.upstream, arguments.timeout);
+    arguments.servers.check_command(&Vec::from_iter(agents.iter().map(|agent| agent.command.clone())))?;
+    let directory = OutDir::claim(out)?;
+    let setting = &format!("{:?} {}{}", arguments.servers.upstream, arguments.timeout, arguments.servers.config_text());
     let pairs: Vec<_> =
         agents.iter().flat_map(|agent| conditions.iter().map(move |condition| (agent, condition))).collect();
     let cells = |seed| pairs.iter().map(move |(agent, condition)| Cell { agent, condition, seed, setting });
@@ -74,7 +83,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     for cell in &due {
         let Some(said) = run_one(&arguments, cell, &mut interrupts).await? else { break };
         done += 1;
-        let left = GoDuration(Duration::from_secs(began.elapsed().as_secs() * (due.len() - done) as u64 / done as u64));
+        let left = local_run::time_left(began.elapsed(), done, due.len() - done);
         let place = total - due.len() + done;
         tell(&format!(
             "[{place}/{total}, {left} left] {} · {} · seed {}: {said}",
@@ -88,18 +97,23 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     };
     let rows: Vec<_> = pairs.iter().map(row).collect();
     let complete = done == due.len();
-    let summed = json!({"formatVersion": FORMAT_VERSION, "complete": complete, "rows": rows});
-    fs::write(out.join("matrix.html"), pages::matrix(&rows))
-        .and(fs::write(out.join("matrix.json"), format!("{summed:#}\n")))
-        .context("--out")?;
+    let verdict = matrix_table::verdict(&rows, complete);
+    let summed = json!({"formatVersion": FORMAT_VERSION, "complete": complete, "verdict": verdict, "rows": rows});
+    let written =
+        directory.write("matrix.html", &pages::matrix(&rows)).and(directory.write_json("matrix.json", &summed));
     let headings = Row::HEADINGS.map(str::to_uppercase).to_vec();
     output.show(&summed, || table(&[headings].into_iter().chain(rows.iter().map(Row::cells)).collect::<Vec<_>>()));
+    written?;
     tell(&if complete {
         format!("wrote {}", out.join("matrix.html").display())
     } else {
         "interrupted: the same command goes on from here".into()
     });
-    Ok(if complete { ExitCode::SUCCESS } else { crate::exit_status(None) })
+    Ok(match (arguments.exit_status, complete) {
+        (true, _) => crate::exit_status(Some(verdict)),
+        (false, true) => ExitCode::SUCCESS,
+        (false, false) => crate::exit_status(None),
+    })
 }
 
 /// Says how it went, unless it was interrupted.
@@ -109,43 +123,45 @@ async fn run_one(
     interrupts: &mut Interrupts,
 ) -> anyhow::Result<Option<String>> {
     let directory = cell.directory(&arguments.out);
-    let trace = out_dir::start_trace(&directory)?;
-    let log = directory.join("output.log");
+    let manifest = cell.manifest();
+    let upstreams = arguments.servers.open(Some(&manifest), false).await?;
+    // A server that is down is an error, and not a result. But a config may list some that the agent does not use.
+    let named = &upstreams.all[..arguments.servers.upstream.len()];
+    if let Some(trouble) = arguments.servers.unreachable(named).await.pop() {
+        bail!(trouble);
+    }
     drop(fs::remove_file(directory.join("done.json")));
-    let (mut run, mut environment) =
-        ProxyArguments::unattended(&arguments.upstream).start(cell.manifest(), Some(trace), false).await?;
-    environment.push(("MCPFAULT_SEED".into(), cell.seed.to_string()));
-    let command = mcpfault_local::command(&["sh".into(), "-c".into(), cell.agent.command.clone()], &environment);
-    let mut child = Streams::Into(fs::File::create(&log)?).spawn(command)?;
-    let interrupted = || Ending::Aborted("interrupted".into());
-    let ending = tokio::select! {
-        biased;
-        _ = interrupts.next() => interrupted(),
-        status = child.wait() => {
-            // The shell's own codes for a command that it cannot run. That is no result.
-            let could_run = !matches!(status.code(), Some(126 | 127));
-            ensure!(could_run, "the command of {} cannot be run: see {}", cell.agent.name, log.display());
-            Ending::CommandExited((!status.success()).then(|| status.to_string()))
-        }
-        () = sleep(arguments.timeout.0) => Ending::CommandExited(Some(format!("it took longer than {}", arguments.timeout))),
-        () = run.until_over() => interrupted(),
+    let config = reproduce::quoted(&upstreams.config().unwrap_or_default());
+    let mut command = upstreams.command(&["sh".into(), "-c".into(), cell.agent.command.replace(CONFIG_MARK, &config)]);
+    command.env("MCPFAULT_SEED", cell.seed.to_string());
+    let run = Unattended {
+        experiment: manifest.experiment,
+        upstreams: &upstreams,
+        command,
+        timeout: arguments.timeout,
+        judge: None,
+        reproduce: None,
     };
-    let report = run.finish(ending.clone()).await;
-    child.stop().await;
-    run.drain(Duration::ZERO).await;
-    let report = report?;
-    let Ending::CommandExited(failure) = ending else { return Ok(None) };
-    out_dir::write_report_beside_trace(&directory, &report)?;
+    let Some(Finished { exit, report, .. }) = run.run(&directory, interrupts).await? else { return Ok(None) };
+    let log = directory.join(LOG);
+    ensure!(!exit.could_not_run(), "the command of {} cannot be run: see {}", cell.agent.name, log.display());
+    let failure = exit.failure();
+    let is_fault_free = cell.condition.name == matrix::FAULT_FREE;
     // Only a warning, since a weak model may do just this.
-    let seems_broken = cell.condition.name == matrix::FAULT_FREE && cell.seed == 1 && report.totals.totals.calls == 0;
+    let seems_broken = is_fault_free && cell.seed == 1 && report.totals.totals.calls == 0;
     if let Some(failure) = failure.as_ref().filter(|_| seems_broken) {
-        tell(&format!(
-            "warning: with no fault on, {} failed ({failure}) and called no tool: see {}. Once it is mended, delete {}",
+        warn(&format!(
+            "with no fault on, {} failed ({failure}) and called no tool: see {}. Once it is mended, delete {}",
             cell.agent.name,
             log.display(),
             arguments.out.join("runs").join(&cell.agent.name).display()
         ));
     }
     cell.mark_done(&arguments.out, failure.is_none())?;
-    Ok(Some(format!("{}; {}", failure.unwrap_or("succeeded".into()), summary::progress(&report.totals.totals))))
+    let verdict = if is_fault_free { String::new() } else { format!("; {}", summary::verdict(&report)) };
+    Ok(Some(format!(
+        "{}; {}{verdict}",
+        failure.unwrap_or("succeeded".into()),
+        summary::progress(&report.totals.totals)
+    )))
 }

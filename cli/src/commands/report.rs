@@ -7,7 +7,7 @@ use anyhow::ensure;
 use crate::{
     Output,
     cluster::ClusterArguments,
-    out_dir,
+    out_dir::OutDir,
     pages::{self, Comparison},
     source, summary,
     terminal::{show_document, table, tell},
@@ -36,12 +36,12 @@ pub async fn run(Arguments { sources, compare, out, cluster }: Arguments, output
     let runs = futures::future::try_join_all(sources.iter().map(|source| source::load(source, &cluster))).await?;
     let reports: Vec<_> = runs.iter().map(|run| &run.report).collect();
     let comparison = compare.then(|| Comparison::of(&sources, &reports));
-    if let Some(out) = &out {
+    if let Some(out) = out.as_deref().map(OutDir::claim).transpose()? {
         if source::file_of(&sources[0], "report.json", &cluster).is_none() {
-            out_dir::write_lines(out, "trace.jsonl", &runs[0].lines)?;
+            out.write_lines("trace.jsonl", &runs[0].lines)?;
         }
-        out_dir::write_report(out, &runs[0])?;
-        tell(&format!("wrote {}", out.join("report.html").display()));
+        out.write_report(&runs[0])?;
+        tell(&format!("wrote {}", out.path.join("report.html").display()));
     }
     match (output, comparison) {
         (Output::Junit, _) => show_document(&pages::junit(&reports)),

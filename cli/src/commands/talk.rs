@@ -4,18 +4,19 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, bail};
 use futures::future::OptionFuture;
-use mcpfault_analysis::{Ending, trace};
+use mcpfault_analysis::Ending;
 use mcpfault_crds::{experiment::Experiment, file::Manifest, status::Verdict};
-use mcpfault_local::{Child, Interrupts, saved::Saved};
+use mcpfault_local::{Child, Interrupts, saved::Saved, secrets::Secrets};
 use mcpfault_talk::{Talk, script::Script};
 
-use super::run::ProxyArguments;
 use crate::{
     Output,
     cluster::{ClusterArguments, ClusterRun},
     experiment_file::ExperimentFile,
     judging::{Judge, JudgeArguments},
-    out_dir, reproduce,
+    local_run::{RunArguments, ServerArguments},
+    out_dir::OutDir,
+    reproduce,
     terminal::tell,
 };
 
@@ -26,7 +27,7 @@ pub struct Arguments {
     /// The conversations.
     #[arg(short = 'f', long = "filename", value_name = "CONVERSATIONS")]
     file: PathBuf,
-    /// With --upstream, an experiment file to run here. Without, the name of an experiment in the cluster.
+    /// With --upstream or --config, an experiment file to run here. Without, the name of an experiment in the cluster.
     #[arg(long, value_name = "FILE|NAME")]
     experiment: String,
     /// The agent's endpoint, in place of the file's agent.url.
@@ -41,11 +42,13 @@ pub struct Arguments {
     #[command(flatten)]
     judge: JudgeArguments,
     #[command(flatten, next_help_heading = "A local run")]
-    proxy: ProxyArguments,
+    servers: ServerArguments,
+    #[command(flatten, next_help_heading = "A local run")]
+    run: RunArguments,
     #[command(flatten, next_help_heading = "A run in a cluster")]
     cluster: ClusterArguments,
-    /// In a local run: a command that starts the agent. It gets the proxy's URL as for `mcpfault run`.
-    #[arg(last = true, requires = "upstream", help_heading = "A local run")]
+    /// In a local run: a command that starts the agent. It is led to the proxies as for `mcpfault run`.
+    #[arg(last = true, requires = "servers", help_heading = "A local run")]
     command: Vec<String>,
 }
 
@@ -58,11 +61,11 @@ enum Venue {
 impl Venue {
     async fn of(arguments: &Arguments) -> anyhow::Result<Venue> {
         let path = PathBuf::from(&arguments.experiment);
-        if !arguments.proxy.upstream.is_empty() {
-            return Ok(Venue::Local(Box::new(arguments.proxy.manifest(&ExperimentFile { path })?)));
+        if arguments.servers.are_given() {
+            return Ok(Venue::Local(Box::new(arguments.run.manifest(&ExperimentFile { path })?)));
         }
         if path.is_file() {
-            bail!("to run {} here, name its servers with --upstream", arguments.experiment);
+            bail!("to run {} here, name its servers with --upstream or --config", arguments.experiment);
         }
         Ok(Venue::Cluster(Box::new(ClusterRun::find(&arguments.cluster, &arguments.experiment).await?)))
     }
@@ -83,17 +86,19 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let is_local = matches!(venue, Venue::Local(_));
     let mut talk = Talk::new(&script, &experiment, arguments.agent.as_deref())
         .with_context(|| arguments.file.display().to_string())?;
-    if let Some(out) = &arguments.out {
-        out_dir::prepare(out)?;
-    }
+    let out = arguments.out.as_deref().map(OutDir::claim).transpose()?;
+    let mut secrets = Secrets::default();
     let outcome = match venue {
-        Venue::Local(manifest) => locally(&arguments, *manifest, &mut talk, output).await,
+        Venue::Local(manifest) => locally(&arguments, *manifest, &mut talk, &mut secrets, output).await,
         Venue::Cluster(run) => in_cluster(&arguments, &run, &mut talk).await,
     };
-    // Whatever else failed, what was said is kept.
-    if let Some(out) = &arguments.out {
-        out_dir::write_lines(out, "transcript.jsonl", &talk.transcript)?;
-    }
+    talk.transcript.iter_mut().for_each(|utterance| utterance.content = secrets.hide(&utterance.content));
+    // Whatever else failed, what was said is kept. If nothing was, the last run's files are.
+    let has_started = outcome.is_ok() || !talk.transcript.is_empty();
+    let kept = out.as_ref().filter(|_| has_started).map_or(Ok(()), |out| {
+        out.clear()?;
+        out.write_lines("transcript.jsonl", &talk.transcript)
+    });
     let Saved { mut report, mut lines, .. } = outcome?;
     lines.sort_by_key(|line| line.seq);
     judge.amend(&mut report, &experiment, &lines, &talk.transcript).await;
@@ -101,14 +106,15 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         report.cast_doubt(Verdict::Inconclusive, talk.mishaps.into_iter().take(5));
     }
     let apply_again = report.checks.iter().find_map(|check| check.reproduce.clone()).filter(|_| !is_local);
-    let again = reproduce::this_command(is_local.then_some(report.seed));
+    let again = reproduce::this_command(is_local.then_some(report.seed), &secrets);
     report.reproduce_with(&apply_again.map_or(again.clone(), |apply| format!("{apply} && {again}")));
     let saved = Saved { report, lines, transcript: talk.transcript };
-    if let Some(out) = &arguments.out {
-        out_dir::write_lines(out, "trace.jsonl", &saved.lines)?;
-        out_dir::write_report(out, &saved)?;
-    }
-    Ok(output.conclude(&saved.report))
+    let written = out.map_or(Ok(()), |out| {
+        out.write_lines("trace.jsonl", &saved.lines)?;
+        out.write_report(&saved)
+    });
+    let status = output.conclude(&saved.report);
+    kept.and(written).map(|()| status)
 }
 
 async fn in_cluster(arguments: &Arguments, run: &ClusterRun, talk: &mut Talk<'_>) -> anyhow::Result<Saved> {
@@ -121,16 +127,19 @@ async fn locally(
     arguments: &Arguments,
     manifest: Manifest,
     talk: &mut Talk<'_>,
+    secrets: &mut Secrets,
     output: Output,
 ) -> anyhow::Result<Saved> {
     let mut interrupts = Interrupts::new()?;
-    let trace = tempfile::tempdir()?;
-    let (mut run, environment) = arguments
-        .proxy
-        .start(manifest, Some(out_dir::start_trace(trace.path())?), arguments.command.is_empty())
-        .await?;
-    let command = mcpfault_local::command(&arguments.command, &environment);
-    let mut child = (!arguments.command.is_empty()).then(|| output.streams().spawn(command)).transpose()?;
+    let by_hand = arguments.command.is_empty();
+    arguments.servers.check_command(&arguments.command)?;
+    let upstreams = arguments.servers.open_and_warn(Some(&manifest), by_hand).await?;
+    secrets.clone_from(&upstreams.secrets);
+    let scratch = OutDir::temporary()?;
+    let mut run = arguments.run.start(manifest.experiment, &upstreams.all).await?;
+    run.write_trace_to(scratch.start_trace()?, secrets);
+    ServerArguments::direct_to(&upstreams, by_hand);
+    let mut child = (!by_hand).then(|| output.streams().spawn(upstreams.command(&arguments.command))).transpose()?;
     let stages = run.stages();
     let play = async {
         if !arguments.command.is_empty() {
@@ -161,6 +170,7 @@ async fn locally(
     if let Some(mut child) = child {
         child.stop().await;
     }
-    let lines = trace::json_lines(&std::fs::read_to_string(trace.path().join("trace.jsonl"))?, |_| None)?;
-    Ok(Saved { report: ending.and(report)?, lines, transcript: Vec::new() })
+    run.close_trace()?;
+    ending?;
+    Ok(Saved { report, lines: scratch.read_trace()?, transcript: Vec::new() })
 }

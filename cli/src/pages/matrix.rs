@@ -9,6 +9,10 @@ pub fn matrix(rows: &[Row]) -> String {
     let body = html! {
         p.meta { "mcpfault" }
         h1 { "Agents under faults" }
+        h2 { "Verdicts" }
+        div.scroll { table.checks { @for row in rows { @if let Some(verdict) = row.verdict {
+            tr { th { (row.agent) " · " (row.experiment) } td { span class={ "result " (verdict) } { (row.shown_verdict()) } } }
+        } } } }
         h2 { "Task success" }
         figure {
             @for row in rows {
@@ -28,7 +32,7 @@ pub fn matrix(rows: &[Row]) -> String {
             @for row in rows { tr { @for cell in row.cells() { td { (cell) } } } }
         } }
         footer {
-            p { "Ranges are 95% intervals. A task succeeded if its command exited with 0. Retries, tokens and inflation are means over runs." }
+            p { "Ranges are 95% intervals. A task succeeded if its command exited with 0, even if a check failed. Retries, tokens and inflation are means over runs." }
             p { "Recovery pools the episodes of all runs, so its range is on the narrow side. Tool tokens are not a model's bill." }
         }
     };

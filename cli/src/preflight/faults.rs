@@ -75,7 +75,7 @@ async fn list(
         return None;
     }
     let error = match forward::tools(&pods, &selected.name, port, request).await {
-        Ok(tools) => return Some(tools),
+        Ok(listing) => return Some(listing.tools),
         Err(error) => error,
     };
     if selected.sidecar != Kind::Gateway && forward::is_refused(&pods, &selected.name, port).await {

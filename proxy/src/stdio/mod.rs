@@ -28,14 +28,22 @@ pub struct Pipes {
     pub from_server: OwnedFd,
 }
 
+/// Who ended a session.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ender {
+    Agent,
+    /// The server, a fault or the proxy. The agent may have had more to do.
+    Other,
+}
+
 /// Relays in a task of its own, until the server's output ends or the proxy has drained. All four are then closed.
-pub fn serve(proxy: &Arc<Proxy>, pipes: Pipes) -> io::Result<JoinHandle<()>> {
+pub fn serve(proxy: &Arc<Proxy>, pipes: Pipes) -> io::Result<JoinHandle<Ender>> {
     let agent = (Input::new(pipes.from_agent, &proxy.request_budget)?, Output::new(pipes.to_agent)?);
     let server = (Input::new(pipes.from_server, &proxy.budget)?, Output::new(pipes.to_server)?);
     Ok(proxy.connections.spawn(proxy.requests.track_future(relay(proxy.clone(), agent, server))))
 }
 
-async fn relay(proxy: Arc<Proxy>, agent: (Input, Output), server: (Input, Output)) {
+async fn relay(proxy: Arc<Proxy>, agent: (Input, Output), server: (Input, Output)) -> Ender {
     let (line, own_messages) = LineToServer::new();
     let session = Session::open(&proxy, line);
     let (side_sender, side_channels) = mpsc::unbounded_channel();
@@ -49,4 +57,5 @@ async fn relay(proxy: Arc<Proxy>, agent: (Input, Output), server: (Input, Output
         () = ToAgent::new(&session, agent.1).run(server.0, side_channels) => {}
     }
     session.line.hang_up();
+    if session.agent_left.is_cancelled() && !session.cut.is_cancelled() { Ender::Agent } else { Ender::Other }
 }

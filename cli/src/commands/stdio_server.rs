@@ -1,0 +1,24 @@
+//! `mcpfault stdio-server`: what the copy of a config has an agent start. Nobody types it.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use mcpfault_local::handoff;
+
+use crate::terminal::{self, tell};
+
+/// As a shell gives for a command that it cannot find.
+const NOT_STARTED: u8 = 127;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    socket: PathBuf,
+    #[arg(last = true, required = true)]
+    command: Vec<String>,
+}
+
+pub fn run(Arguments { socket, command }: &Arguments) -> ExitCode {
+    let error = handoff::become_server(socket, command);
+    tell(&format!("mcpfault: cannot start the server {}: {error}", command[0]));
+    terminal::finish();
+    ExitCode::from(NOT_STARTED)
+}

@@ -1,0 +1,134 @@
+//! `mcpfault wrap`
+
+use std::{
+    fs::File,
+    os::unix::process::ExitStatusExt,
+    path::PathBuf,
+    process::{ExitCode, ExitStatus},
+};
+
+use mcpfault_analysis::Ending;
+use mcpfault_local::{Child, Ender, Group, Interrupts, LocalRun, Upstream, handoff, names, secrets::Secrets};
+use rustix::process::Signal;
+
+use crate::{
+    experiment_file::ExperimentFile,
+    local_run::{self, RunArguments},
+    out_dir::OutDir,
+    reproduce, summary,
+    terminal::{self, tell},
+};
+
+/// These go on to the server, and leave the run alone.
+const ONLY_PASSED_ON: [Signal; 3] = [Signal::QUIT, Signal::USR1, Signal::USR2];
+
+#[derive(clap::Args)]
+#[command(after_help = "It exits as the server does. The verdict goes to --out, or else to standard error.")]
+pub struct Arguments {
+    #[command(flatten)]
+    file: ExperimentFile,
+    #[command(flatten)]
+    run: RunArguments,
+    /// Write report.json, report.html, junit.xml and trace.jsonl to this directory.
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// The stdio server.
+    #[arg(last = true, required = true)]
+    command: Vec<String>,
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    anyhow::ensure!(arguments.file.path.as_os_str() != "-", "-f: standard input is the agent's, so give a file");
+    let mut signals = Interrupts::and(&ONLY_PASSED_ON)?;
+    let manifest = arguments.run.manifest(&arguments.file)?;
+    let out = arguments.out.as_deref().map(OutDir::claim).transpose()?;
+    let name = manifest.spec.targets.first().and_then(|target| target.name.clone());
+    let upstream = Upstream::wrapped(name.unwrap_or_else(|| names::default_name(0)));
+    let mut run = arguments.run.start(manifest.experiment, &[upstream]).await?;
+
+    let (pipes, input, output) = handoff::pipes()?;
+    let mut command = mcpfault_local::command(&arguments.command, &[]);
+    command.stdin(input).stdout(output);
+    let mut server = Child::spawn(command, Group::Ours)?;
+    let secrets = secrets_in_environment();
+    if let Some(out) = &out {
+        run.write_trace_to(out.start_trace()?, &secrets);
+    }
+    let_go_of_the_agents_pipes()?;
+    let mut relay = run.serve_pipes(pipes)?;
+
+    let conclude = async |run: &mut LocalRun, ending| conclude(run, ending, out.as_ref(), &secrets).await;
+    let mut is_running = true;
+    let mut status = None;
+    let mut ender = None;
+    while status.is_none() || ender.is_none() {
+        let ending = tokio::select! {
+            biased;
+            signal = signals.next() => {
+                server.signal(signal);
+                if status.is_some() {
+                    break;
+                }
+                // The host may follow this signal with one that cannot be caught.
+                (!ONLY_PASSED_ON.contains(&signal)).then_some(Ending::CommandExited(None))
+            }
+            exited = server.wait(), if status.is_none() => {
+                status = Some(exited);
+                // Something that it started may be keeping its output open.
+                server.stop().await;
+                None
+            }
+            ended = &mut relay, if ender.is_none() => {
+                ender = Some(ended?);
+                Some(if ender == Some(Ender::Agent) { Ending::CommandExited(None) } else { Ending::Completed })
+            }
+            () = run.until_over(), if is_running => Some(Ending::Completed),
+        };
+        if let Some(ending) = ending.filter(|_| is_running) {
+            is_running = false;
+            conclude(&mut run, ending).await;
+        }
+    }
+    if is_running {
+        conclude(&mut run, Ending::CommandExited(None)).await;
+    }
+    Ok(exit_as(server.wait().await))
+}
+
+/// Standard error is the server's, so nothing is said there unless there is news that would otherwise be missed.
+async fn conclude(run: &mut LocalRun, ending: Ending, out: Option<&OutDir>, secrets: &Secrets) {
+    let mut report = run.finish(ending).await;
+    report.reproduce_with(&reproduce::this_command(Some(report.seed), secrets));
+    let saved = out.map(|out| local_run::save(run, &report, out));
+    if report.totals.totals.faults > 0 || !matches!(saved, Some(Ok(()))) {
+        tell(&summary::of(&report));
+    }
+    if let Some(Err(error)) = saved {
+        tell(&format!("mcpfault: {error:#}"));
+    }
+}
+
+/// The host has given us the `env` of the server's config, among the rest.
+fn secrets_in_environment() -> Secrets {
+    let mut secrets = Secrets::default();
+    for (name, value) in std::env::vars_os() {
+        if reproduce::names_a_secret(&name.to_string_lossy()) {
+            secrets.add_value(&value.to_string_lossy());
+        }
+    }
+    secrets
+}
+
+/// The relay has copies. With ours closed, the agent sees it when the relay closes those.
+fn let_go_of_the_agents_pipes() -> std::io::Result<()> {
+    let nothing = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&nothing)?;
+    Ok(rustix::stdio::dup2_stdout(&nothing)?)
+}
+
+fn exit_as(status: ExitStatus) -> ExitCode {
+    let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
+    terminal::finish();
+    _ = signal_hook::low_level::emulate_default_handler(signal);
+    ExitCode::from(128 + signal as u8)
+}

@@ -1,0 +1,81 @@
+//! `--reply`: takes what a command prints for the agent's reply, and judges it.
+
+use std::{fs::File, io, os::unix::fs::FileExt, process::Command};
+
+use mcpfault_analysis::{conversation::Utterance, report::Report, trace::Line};
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_local::secrets::Secrets;
+use mcpfault_protocol::time::Time;
+
+use crate::judging::{Judge, JudgeArguments};
+
+/// Of a longer output, the end is taken.
+const MAX_REPLY_BYTES: u64 = 64 << 10;
+
+#[derive(clap::Args)]
+#[command(mut_arg("judge_url", |url| url.requires("reply")))]
+pub struct ReplyArguments {
+    /// Take what the command prints for its reply to the user, and check that it is true.
+    #[arg(long, value_name = "WHERE", value_parser = ["stdout"], requires = "command")]
+    reply: Option<String>,
+    #[command(flatten)]
+    judge: JudgeArguments,
+}
+
+impl ReplyArguments {
+    /// None unless replies are to be judged.
+    pub fn judge(&self) -> anyhow::Result<Option<Judge>> {
+        self.reply.as_ref().map(|_| Judge::new(&self.judge)).transpose()
+    }
+}
+
+/// What one command prints.
+pub struct Reply<'a> {
+    judge: &'a Judge,
+    file: File,
+    asked_at: Time,
+}
+
+impl<'a> Reply<'a> {
+    pub fn of(command: &mut Command, judge: &'a Judge) -> io::Result<Reply<'a>> {
+        let file = tempfile::tempfile()?;
+        command.stdout(file.try_clone()?);
+        Ok(Reply { judge, file, asked_at: Time::now() })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Adds the checks on replies to the report of a run that has finished, and gives the transcript.
+    pub async fn judge(
+        &self,
+        report: &mut Report,
+        experiment: &Experiment,
+        lines: &[Line],
+        secrets: &Secrets,
+    ) -> Vec<Utterance> {
+        let said = secrets.hide(tail(&self.file, MAX_REPLY_BYTES).trim());
+        let turn = |time: Time, role: &str, content: String| Utterance {
+            time: time.into(),
+            conversation: None,
+            role: role.into(),
+            content,
+            tokens: None,
+        };
+        let mut transcript = vec![turn(self.asked_at, "user", String::new())];
+        if !said.is_empty() {
+            transcript.push(turn(Time::now(), "assistant", said));
+        }
+        self.judge.amend_for_one_task(report, experiment, lines, &transcript).await;
+        transcript
+    }
+}
+
+/// The end of a file that a command has printed to.
+pub fn tail(file: &File, most: u64) -> String {
+    let length = file.metadata().map_or(0, |file| file.len());
+    let mut bytes = vec![0; length.min(most) as usize];
+    let read = file.read_exact_at(&mut bytes, length.saturating_sub(most));
+    read.map(|()| String::from_utf8_lossy(&bytes).into()).unwrap_or_default()
+}

@@ -1,0 +1,117 @@
+//! The flags that name a local run's servers.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+};
+
+use anyhow::ensure;
+use futures::future::join_all;
+use mcpfault_crds::file::Manifest;
+use mcpfault_local::{CONFIG_MARK, Upstream, Upstreams, Wanted, secrets::without_keys};
+
+use crate::terminal::{tell, warn};
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(group = clap::ArgGroup::new("servers").multiple(true))]
+pub struct ServerArguments {
+    /// An mcp.json, with stdio or HTTP servers. The agent gets a copy that leads through mcpfault: its path is in
+    /// MCPFAULT_CONFIG, and replaces {config} in the command.
+    #[arg(long, value_name = "FILE", group = "servers")]
+    pub config: Option<PathBuf>,
+    /// An HTTP server to stand in front of. The agent gets the proxy's URL as MCPFAULT_URL and MCPFAULT_URL_<NAME>. With no
+    /// NAME it takes that of the target in the same place.
+    #[arg(long, value_name = "[NAME=]URL", group = "servers")]
+    pub upstream: Vec<String>,
+    /// Where to listen, once for each HTTP server in order. Default: any port or, with no command, 127.0.0.1:17410 if it is free.
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    listen: Vec<SocketAddr>,
+}
+
+/// `HOST:PORT`, or only a port for loopback.
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let on_loopback = text
+        .trim_start_matches("localhost")
+        .trim_start_matches(':')
+        .parse()
+        .map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
+    on_loopback.or(text.parse()).map_err(|_| "must be an address such as 127.0.0.1:9000".into())
+}
+
+impl ServerArguments {
+    pub fn are_given(&self) -> bool {
+        self.config.is_some() || !self.upstream.is_empty()
+    }
+
+    /// As they would be typed again.
+    pub fn words(&self) -> Vec<String> {
+        let config = self.config.iter().flat_map(|path| ["--config".into(), path.display().to_string()]);
+        let urls = self.upstream.iter().flat_map(|url| ["--upstream".into(), url.clone()]);
+        let addresses = self.listen.iter().flat_map(|address| ["--listen".into(), address.to_string()]);
+        config.chain(urls).chain(addresses).collect()
+    }
+
+    /// For telling whether it has changed. Empty if there is none.
+    pub fn config_text(&self) -> String {
+        let bytes = self.config.as_ref().and_then(|path| std::fs::read(path).ok());
+        bytes.unwrap_or_default().escape_ascii().to_string()
+    }
+
+    /// Catches two slips in an agent's command.
+    pub fn check_command(&self, command: &[String]) -> anyhow::Result<()> {
+        let has_the_mark = command.iter().any(|word| word.contains(CONFIG_MARK));
+        ensure!(self.config.is_some() || !has_the_mark, "the command has {CONFIG_MARK}, and there is no --config");
+        let names_the_original = |word: &String| {
+            let mut parts = word.split([' ', '=']).chain([word.as_str()]);
+            parts.any(|part| self.config.as_deref() == Some(Path::new(part)))
+        };
+        if !has_the_mark && command.iter().any(names_the_original) {
+            warn(&format!(
+                "the command names the config itself, and would go past mcpfault: write {CONFIG_MARK} in its place"
+            ));
+        }
+        Ok(())
+    }
+
+    /// `by_hand`: there is no command.
+    pub async fn open(&self, manifest: Option<&Manifest>, by_hand: bool) -> anyhow::Result<Upstreams> {
+        let config = self.config.as_deref();
+        Upstreams::open(Wanted { urls: &self.upstream, config, listen: &self.listen, manifest, by_hand }).await
+    }
+
+    /// The same, with a warning for whatever may be amiss.
+    pub async fn open_and_warn(&self, manifest: Option<&Manifest>, by_hand: bool) -> anyhow::Result<Upstreams> {
+        let upstreams = self.open(manifest, by_hand).await?;
+        upstreams.warnings.iter().chain(&self.unreachable(&upstreams.all).await).for_each(|warning| warn(warning));
+        Ok(upstreams)
+    }
+
+    /// Says so of each server that cannot be reached.
+    pub async fn unreachable(&self, upstreams: &[Upstream]) -> Vec<String> {
+        let probe = async |(place, upstream): (usize, &Upstream)| {
+            let kind = if place < self.upstream.len() { "--upstream" } else { "server" };
+            let error = upstream.probe().await.err()?;
+            Some(format!("the {kind} named {} cannot be reached: {error}", upstream.name))
+        };
+        join_all(upstreams.iter().enumerate().map(probe)).await.into_iter().flatten().collect()
+    }
+
+    /// Says where the agent is to connect.
+    pub fn direct_to(upstreams: &Upstreams, by_hand: bool) {
+        if let Some(copy) = upstreams.config().filter(|_| by_hand) {
+            tell(&format!("give the agent this copy of its config: {copy}"));
+        }
+        for upstream in &upstreams.all {
+            let Some(url) = upstream.proxy_url() else { continue };
+            let shown = without_keys(url);
+            if by_hand && shown != url {
+                tell(&format!(
+                    "note: give the agent the path and query of {}'s own URL, which may hold a key",
+                    upstream.name
+                ));
+            }
+            tell(&format!("{}: point the agent at {shown}", upstream.name));
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! How a run gets between an agent and a stdio server that the agent starts.
+//!
+//! The copy of the config has the agent start us. We hand our standard input and output to the run, over a Unix socket, and
+//! then become the server, on new pipes that lead to the run. So the server has the process id, environment, directory,
+//! standard error, signals and exit status that it would have had.
+
+use std::{
+    io::{self, IoSlice, IoSliceMut, Read},
+    mem::MaybeUninit,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::{self, process::CommandExt},
+    },
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use mcpfault_proxy::{Proxy, stdio::Pipes};
+use rustix::{
+    io::{FdFlags, fcntl_setfd},
+    net::{
+        RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+        recvmsg, sendmsg,
+    },
+};
+use tokio::{
+    io::{AsyncWriteExt, Interest},
+    net::{UnixListener, UnixStream},
+};
+
+use crate::streams;
+
+/// The command of ours that calls `become_server`.
+pub const COMMAND: &str = "stdio-server";
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(100);
+const MESSAGE_SPACE: usize = rustix::cmsg_space!(ScmRights(4));
+
+/// New pipes for a server: our ends of them and of the agent's, and then its standard input and output.
+pub fn pipes() -> io::Result<(Pipes, io::PipeReader, io::PipeWriter)> {
+    let (servers_input, to_server) = io::pipe()?;
+    let (from_server, servers_output) = io::pipe()?;
+    let pipes = Pipes {
+        from_agent: io::stdin().as_fd().try_clone_to_owned()?,
+        to_agent: io::stdout().as_fd().try_clone_to_owned()?,
+        to_server: to_server.into(),
+        from_server: from_server.into(),
+    };
+    Ok((pipes, servers_input, servers_output))
+}
+
+/// Returns only if the server cannot be started. With no run to hand over to, the server talks to the agent directly.
+pub fn become_server(socket: &Path, words: &[String]) -> io::Error {
+    let mut server = streams::command(words, &[]);
+    if let Ok((input, output)) = hand_over(socket) {
+        server.stdin(input).stdout(output);
+    }
+    server.exec()
+}
+
+fn hand_over(socket: &Path) -> io::Result<(io::PipeReader, io::PipeWriter)> {
+    let mut run = unix::net::UnixStream::connect(socket)?;
+    // The run speaks first. Pipes that were left waiting in the socket would be taken up after we had given up on it.
+    run.set_read_timeout(Some(GREETING_TIMEOUT))?;
+    run.read_exact(&mut [0])?;
+    let (ours, input, output) = pipes()?;
+    let fds = [&ours.from_agent, &ours.to_agent, &ours.to_server, &ours.from_server].map(AsFd::as_fd);
+    let mut space = [MaybeUninit::uninit(); MESSAGE_SPACE];
+    let mut message = SendAncillaryBuffer::new(&mut space);
+    message.push(SendAncillaryMessage::ScmRights(&fds));
+    sendmsg(&run, &[IoSlice::new(&[0])], &mut message, SendFlags::empty())?;
+    Ok((input, output))
+}
+
+/// Has the proxy serve each server that is started, until dropped.
+pub async fn accept(proxy: Arc<Proxy>, listener: UnixListener) {
+    loop {
+        let Ok((server, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_AGAIN_AFTER).await;
+            continue;
+        };
+        let proxy = proxy.clone();
+        tokio::spawn(async move { mcpfault_proxy::stdio::serve(&proxy, take_over(server).await?) });
+    }
+}
+
+async fn take_over(mut server: UnixStream) -> io::Result<Pipes> {
+    server.write_all(&[0]).await?;
+    let fds = server.async_io(Interest::READABLE, || receive(&server)).await?;
+    for fd in &fds {
+        fcntl_setfd(fd, FdFlags::CLOEXEC)?;
+    }
+    let [from_agent, to_agent, to_server, from_server] = fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
+    Ok(Pipes { from_agent, to_agent, to_server, from_server })
+}
+
+fn receive(server: &UnixStream) -> io::Result<Vec<OwnedFd>> {
+    let mut space = [MaybeUninit::uninit(); MESSAGE_SPACE];
+    let mut messages = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(server, &mut [IoSliceMut::new(&mut [0])], &mut messages, RecvFlags::empty())?;
+    let mut fds = Vec::new();
+    for message in messages.drain() {
+        if let RecvAncillaryMessage::ScmRights(rights) = message {
+            fds.extend(rights);
+        }
+    }
+    Ok(fds)
+}

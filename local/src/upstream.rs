@@ -1,0 +1,94 @@
+//! One server, and the socket by which its agents reach its proxy.
+
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    os::unix,
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context;
+use futures::{FutureExt, future::BoxFuture};
+use mcpfault_proxy::{Proxy, Route};
+use tokio::{
+    net::{TcpListener, UnixListener},
+    time::timeout,
+};
+
+use crate::handoff;
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// It can serve one run after another, at the same address.
+pub struct Upstream {
+    pub name: String,
+    entrance: Entrance,
+}
+
+enum Entrance {
+    Http {
+        /// The server's URL, with the proxy's address in it.
+        proxy_url: String,
+        route: Arc<Route>,
+        listener: std::net::TcpListener,
+    },
+    /// Each process of the server hands over its pipes.
+    Stdio(unix::net::UnixListener),
+    /// We start the server ourselves.
+    Wrapped,
+}
+
+impl Upstream {
+    pub async fn http(name: String, url: &str, listen: SocketAddr) -> anyhow::Result<Upstream> {
+        let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+        let address = listener.local_addr()?;
+        let route = Route::remote(url, address).with_context(|| format!("the url of {name}"))?;
+        let (proxy_url, listener) = (proxy_url(address, url), listener.into_std()?);
+        Ok(Upstream { name, entrance: Entrance::Http { proxy_url, route: Arc::new(route), listener } })
+    }
+
+    pub fn stdio(name: String, socket: &Path) -> anyhow::Result<Upstream> {
+        let listener = unix::net::UnixListener::bind(socket)
+            .with_context(|| format!("cannot listen on {}; set TMPDIR to another directory", socket.display()))?;
+        listener.set_nonblocking(true)?;
+        Ok(Upstream { name, entrance: Entrance::Stdio(listener) })
+    }
+
+    pub fn wrapped(name: String) -> Upstream {
+        Upstream { name, entrance: Entrance::Wrapped }
+    }
+
+    /// None on stdio.
+    pub fn proxy_url(&self) -> Option<&str> {
+        if let Entrance::Http { proxy_url, .. } = &self.entrance { Some(proxy_url) } else { None }
+    }
+
+    /// Fails if an HTTP server cannot be reached. One that is only slow gets the benefit of the doubt.
+    pub async fn probe(&self) -> io::Result<()> {
+        let Entrance::Http { route, .. } = &self.entrance else { return Ok(()) };
+        timeout(PROBE_TIMEOUT, route.probe()).await.unwrap_or(Ok(()))
+    }
+
+    /// Has this proxy take its agents, until dropped.
+    pub(crate) fn serve(&self, proxy: Arc<Proxy>) -> io::Result<BoxFuture<'static, ()>> {
+        Ok(match &self.entrance {
+            Entrance::Http { route, listener, .. } => {
+                let route = route.clone();
+                let listener = TcpListener::from_std(listener.try_clone()?)?;
+                mcpfault_proxy::serve(proxy, listener, Box::new(move |_| Some(route.clone())))
+            }
+            Entrance::Stdio(listener) => handoff::accept(proxy, UnixListener::from_std(listener.try_clone()?)?).boxed(),
+            Entrance::Wrapped => async {}.boxed(),
+        })
+    }
+}
+
+fn proxy_url(mut proxy: SocketAddr, upstream: &str) -> String {
+    if proxy.ip().is_unspecified() {
+        proxy.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let after_scheme = upstream.split_once("://").map_or("", |(_, rest)| rest);
+    format!("http://{proxy}{}", after_scheme.find(['/', '?']).map_or("", |at| &after_scheme[at..]))
+}
