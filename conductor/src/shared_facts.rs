@@ -146,6 +146,10 @@ impl SharedFacts {
         facts.into_iter().map(|fact| Order::Learn { id: 0, fact }).collect()
     }
 
+    pub fn writes(&self, now: Time) -> Vec<HiddenWrite> {
+        self.writes.values().filter(|kept| !kept.has_expired(now)).map(|kept| kept.as_of(now)).collect()
+    }
+
     pub fn has_writes(&self) -> bool {
         !self.writes.is_empty()
     }

@@ -5,12 +5,17 @@ use std::{io, sync::Arc, time::Duration};
 use mcpfault_analysis::{Ending, Origin, metrics::Exposition, report::Report};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{experiment::Experiment, status::Pods, steering::Steering};
-use mcpfault_driver::{Driver, Prometheus, SharedConductor};
-use mcpfault_protocol::{digest::HashKey, time::Time};
+use mcpfault_driver::{Driver, Links, Prometheus, SharedConductor};
+use mcpfault_protocol::{
+    digest::HashKey,
+    link::{Fact, Order},
+    time::Time,
+};
 use mcpfault_proxy::stdio::{Ender, Pipes};
 use tokio::{net::TcpListener, sync::mpsc, task::JoinHandle};
 
 use crate::{
+    guard_file::Guarded,
     proxies::{self, Proxies},
     recent::Recent,
     secrets::Secrets,
@@ -43,6 +48,7 @@ pub struct LocalRun {
     trace: Option<(TraceFile, Secrets)>,
     /// Kept only while the live view is on.
     recent: Option<Recent>,
+    earlier: Guarded,
 }
 
 impl LocalRun {
@@ -52,7 +58,18 @@ impl LocalRun {
         upstreams: &[Upstream],
         prometheus: Option<Prometheus>,
     ) -> anyhow::Result<LocalRun> {
-        let conductor = conductor_of(&experiment, upstreams)?;
+        LocalRun::start_guarding(None, experiment, upstreams, prometheus).await
+    }
+
+    /// The same, for a run that is also to guard the writes which an earlier one hid.
+    pub async fn start_guarding(
+        earlier: Option<Guarded>,
+        experiment: Experiment,
+        upstreams: &[Upstream],
+        prometheus: Option<Prometheus>,
+    ) -> anyhow::Result<LocalRun> {
+        let earlier = earlier.map_or_else(|| nothing_guarded(&experiment), Ok)?;
+        let conductor = conductor_of(&experiment, upstreams, earlier.key);
         let driver =
             Driver::new(conductor, prometheus.unwrap_or_else(|| Prometheus::absent("no --prometheus was given")));
         let (leave, stages_to_leave) = mpsc::unbounded_channel();
@@ -65,12 +82,16 @@ impl LocalRun {
             stages_to_leave,
             trace: None,
             recent: None,
+            earlier,
         };
         while !run.conductor().lock().is_ready() {
             run.step().await;
         }
         run.conductor().lock().start(Time::now());
         run.driver.deliver(&mut run.proxies);
+        for write in &run.earlier.writes {
+            run.proxies.send(SidecarId(0), Order::Learn { id: 0, fact: Fact::HiddenWrite(write.clone()) });
+        }
         run.proxies.listen(upstreams)?;
         Ok(run)
     }
@@ -84,6 +105,14 @@ impl LocalRun {
     /// For an upstream that is `wrapped`. The task ends with the server's output.
     pub fn serve_pipes(&self, pipes: Pipes) -> io::Result<JoinHandle<Ender>> {
         self.proxies.serve_pipes(pipes)
+    }
+
+    /// The writes that are still guarded, for a later run to take on.
+    pub fn guarded(&self) -> Guarded {
+        let now = Time::now();
+        let mut writes = self.earlier.clone().aged_to(now).writes;
+        writes.extend(self.conductor().lock().hidden_writes(now));
+        Guarded::new(self.earlier.key, writes, self.written.retry_window, now)
     }
 
     pub fn report(&self) -> Report {
@@ -186,17 +215,22 @@ impl LocalRun {
     }
 }
 
-/// A conductor that each upstream's proxy has joined.
-fn conductor_of(experiment: &Experiment, upstreams: &[Upstream]) -> anyhow::Result<Conductor> {
+/// With a new key.
+fn nothing_guarded(experiment: &Experiment) -> anyhow::Result<Guarded> {
     let mut key = HashKey([0; 16]);
     getrandom::fill(&mut key.0)?;
+    Ok(Guarded::new(key, Vec::new(), experiment.retry_window, Time::now()))
+}
+
+/// A conductor that each upstream's proxy has joined.
+fn conductor_of(experiment: &Experiment, upstreams: &[Upstream], key: HashKey) -> Conductor {
     let mut conductor = Conductor::new("local".into(), Arc::new(experiment.clone()), key);
     let count = upstreams.len() as u32;
     conductor.analysis_mut().pods = Pods { selected: count, attached: count, faulty: count, ..Pods::default() };
     for (id, upstream) in (0..).map(SidecarId).zip(upstreams) {
         conductor.join(id, Origin { server: upstream.name.clone(), pod: "local".into() }, None, Time::now());
     }
-    Ok(conductor)
+    conductor
 }
 
 /// Follows a run's stages, and moves them on, while something else waits in [`LocalRun::until_over`].

@@ -1,4 +1,4 @@
-//! A write whose reply a fault hid, as the guards of all pods tell each other of it. It is kept in memory only.
+//! A write whose reply a fault hid, as the guards of all pods tell each other of it. Its reply is kept in memory only.
 
 use std::{sync::Arc, time::Duration};
 

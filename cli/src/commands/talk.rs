@@ -136,7 +136,7 @@ async fn locally(
     let upstreams = arguments.servers.open_and_warn(Some(&manifest), by_hand).await?;
     secrets.clone_from(&upstreams.secrets);
     let scratch = OutDir::temporary()?;
-    let mut run = arguments.run.start(manifest.experiment, &upstreams.all).await?;
+    let mut run = arguments.run.start(manifest.experiment, &upstreams.all, None).await?;
     run.write_trace_to(scratch.start_trace()?, secrets);
     ServerArguments::direct_to(&upstreams, by_hand);
     let mut child = (!by_hand).then(|| output.streams().spawn(upstreams.command(&arguments.command))).transpose()?;

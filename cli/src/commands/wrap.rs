@@ -8,7 +8,9 @@ use std::{
 };
 
 use mcpfault_analysis::Ending;
-use mcpfault_local::{Child, Ender, Group, Interrupts, LocalRun, Upstream, handoff, names, secrets::Secrets};
+use mcpfault_local::{
+    Child, Ender, Group, Interrupts, LocalRun, Upstream, guard_file::GuardFile, handoff, names, secrets::Secrets,
+};
 use rustix::process::Signal;
 
 use crate::{
@@ -44,7 +46,9 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let out = arguments.out.as_deref().map(OutDir::claim).transpose()?;
     let name = manifest.spec.targets.first().and_then(|target| target.name.clone());
     let upstream = Upstream::wrapped(name.unwrap_or_else(|| names::default_name(0)));
-    let mut run = arguments.run.start(manifest.experiment, &[upstream]).await?;
+    let guard_file = GuardFile::of_this_command();
+    let earlier = guard_file.as_ref().and_then(GuardFile::read);
+    let mut run = arguments.run.start(manifest.experiment, &[upstream], earlier).await?;
 
     let (pipes, input, output) = handoff::pipes()?;
     let mut command = mcpfault_local::command(&arguments.command, &[]);
@@ -57,7 +61,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let_go_of_the_agents_pipes()?;
     let mut relay = run.serve_pipes(pipes)?;
 
-    let conclude = async |run: &mut LocalRun, ending| conclude(run, ending, out.as_ref(), &secrets).await;
+    let outlet = Outlet { out, secrets, guard_file };
     let mut is_running = true;
     let mut status = None;
     let mut ender = None;
@@ -86,25 +90,43 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         };
         if let Some(ending) = ending.filter(|_| is_running) {
             is_running = false;
-            conclude(&mut run, ending).await;
+            outlet.conclude(&mut run, ending).await;
         }
     }
     if is_running {
-        conclude(&mut run, Ending::CommandExited(None)).await;
+        outlet.conclude(&mut run, Ending::CommandExited(None)).await;
     }
     Ok(exit_as(server.wait().await))
 }
 
-/// Standard error is the server's, so nothing is said there unless there is news that would otherwise be missed.
-async fn conclude(run: &mut LocalRun, ending: Ending, out: Option<&OutDir>, secrets: &Secrets) {
-    let mut report = run.finish(ending).await;
-    report.reproduce_with(&reproduce::this_command(Some(report.seed), secrets));
-    let saved = out.map(|out| local_run::save(run, &report, out));
-    if report.totals.totals.faults > 0 || !matches!(saved, Some(Ok(()))) {
-        tell(&summary::of(&report));
+/// Where what a run has found goes.
+struct Outlet {
+    out: Option<OutDir>,
+    secrets: Secrets,
+    guard_file: Option<GuardFile>,
+}
+
+impl Outlet {
+    /// Standard error is the server's, so nothing is said there unless there is news that would otherwise be missed.
+    async fn conclude(&self, run: &mut LocalRun, ending: Ending) {
+        // At once, since the host may be starting the next already, and again with all that the run's end has shown.
+        self.keep_guard(run);
+        let mut report = run.finish(ending).await;
+        self.keep_guard(run);
+        report.reproduce_with(&reproduce::this_command(Some(report.seed), &self.secrets));
+        let saved = self.out.as_ref().map(|out| local_run::save(run, &report, out));
+        if report.totals.totals.faults > 0 || !matches!(saved, Some(Ok(()))) {
+            tell(&summary::of(&report));
+        }
+        if let Some(Err(error)) = saved {
+            tell(&format!("mcpfault: {error:#}"));
+        }
     }
-    if let Some(Err(error)) = saved {
-        tell(&format!("mcpfault: {error:#}"));
+
+    fn keep_guard(&self, run: &LocalRun) {
+        if let Some(Err(error)) = self.guard_file.as_ref().map(|file| file.write(&run.guarded())) {
+            tell(&format!("mcpfault: the next start of this server will not be guarded against a retry: {error}"));
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use mcpfault_crds::{
     file::{Manifest, Venue},
 };
 use mcpfault_driver::Prometheus;
-use mcpfault_local::{LocalRun, Upstream};
+use mcpfault_local::{LocalRun, Upstream, guard_file::Guarded};
 use tokio::net::TcpListener;
 
 pub use self::{
@@ -57,7 +57,13 @@ impl RunArguments {
         Ok(manifest)
     }
 
-    pub async fn start(&self, experiment: Experiment, upstreams: &[Upstream]) -> anyhow::Result<LocalRun> {
+    /// `earlier`: the writes that it is to guard from the start.
+    pub async fn start(
+        &self,
+        experiment: Experiment,
+        upstreams: &[Upstream],
+        earlier: Option<Guarded>,
+    ) -> anyhow::Result<LocalRun> {
         let on_stdio = upstreams.iter().find(|upstream| upstream.proxy_url().is_none());
         if let Some(upstream) = on_stdio.filter(|_| experiment.traffic.headers.is_some()) {
             warn(&format!(
@@ -70,7 +76,7 @@ impl RunArguments {
             None => None,
         };
         let prometheus = self.prometheus.as_ref().map(Prometheus::at).transpose()?;
-        let run = LocalRun::start(experiment, upstreams, prometheus).await?;
+        let run = LocalRun::start_guarding(earlier, experiment, upstreams, prometheus).await?;
         if let Some(listener) = metrics {
             tell(&format!("metrics: http://{}/metrics", listener.local_addr()?));
             run.serve_metrics(listener);

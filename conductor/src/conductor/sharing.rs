@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use mcpfault_protocol::{
-    hidden::MAX_AFTER_RUN,
+    hidden::{HiddenWrite, MAX_AFTER_RUN},
     link::{Fact, Order},
     time::Time,
 };
@@ -17,6 +17,11 @@ impl Conductor {
         let afterwards = self.experiment().retry_window.min(MAX_AFTER_RUN);
         let has_closed = self.analysis.ended_at().is_some_and(|ended| now > ended + afterwards);
         self.facts.has_writes() && !has_closed
+    }
+
+    /// What the guards hold.
+    pub fn hidden_writes(&self, now: Time) -> Vec<HiddenWrite> {
+        self.facts.writes(now)
     }
 
     /// Has every guard let go at once.
