@@ -3,10 +3,12 @@
 mod child;
 pub mod config;
 mod descendants;
+pub mod guard_file;
 pub mod handoff;
 mod interrupts;
 pub mod matrix;
 pub mod names;
+mod oauth;
 mod proxies;
 mod recent;
 mod run;

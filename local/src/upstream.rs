@@ -17,7 +17,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::handoff;
+use crate::{handoff, oauth::OAuth};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -45,6 +45,7 @@ impl Upstream {
         let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
         let address = listener.local_addr()?;
         let route = Route::remote(url, address).with_context(|| format!("the url of {name}"))?;
+        let route = route.with_sign_in(Arc::new(OAuth::new(url.parse()?)));
         let (proxy_url, listener) = (proxy_url(address, url), listener.into_std()?);
         Ok(Upstream { name, entrance: Entrance::Http { proxy_url, route: Arc::new(route), listener } })
     }

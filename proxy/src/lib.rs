@@ -24,6 +24,7 @@ pub use self::{
     net::{
         BoxError, raise_file_limit,
         route::{BadUpstream, MARK, Route},
+        sign_in::{SignIn, SignInRequest, SignInResponse},
         tls::Identity,
     },
     recorder::{Bypasses, Observer, Run},

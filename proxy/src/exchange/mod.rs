@@ -5,6 +5,7 @@ mod listen;
 mod own;
 mod post;
 mod rewrite;
+mod sign_in;
 mod transport;
 mod watch;
 mod whole;
@@ -18,6 +19,11 @@ pub use self::transport::{Caller, End, Gone, Head, NotWhole, Part, Response, Tra
 pub async fn serve(caller: &Caller, transport: &mut impl Transport) {
     let proxy = &caller.proxy;
     let _under_way = proxy.requests.token();
+    if let Some(sign_in) = caller.route.sign_in.as_deref().filter(|sign_in| sign_in.concerns(&transport.client().url))
+        && Box::pin(sign_in::serve(caller, transport, sign_in)).await
+    {
+        return;
+    }
     let verb = transport.verb();
     let client = proxy.is_reading().then(|| transport.client());
     if let Some(client) = client.filter(|client| proxy.ask(|engine| engine.reads(client))) {

@@ -187,6 +187,16 @@ impl<'a, 'c> Exchange<'a, 'c> {
         Some(())
     }
 
+    /// The same for where a client is told to look, to sign in.
+    fn lead_challenge_back(&mut self, head: &mut ResponseHead) -> Option<()> {
+        let (server, renaming) = self.connection.server.as_mut().zip(self.connection.renaming.as_ref())?;
+        let route = &self.connection.caller.route;
+        let changed = route.challenge_through_proxy(head.status, &server.input[..head.length], renaming)?;
+        server.input.replace(0..head.length, changed.as_bytes());
+        head.length = changed.len();
+        Some(())
+    }
+
     /// Whether this is to be the connection's last response, so that the client connects anew.
     fn is_handed_back(&self) -> bool {
         let Connection { caller, client, .. } = &*self.connection;
@@ -265,6 +275,7 @@ impl Transport for Exchange<'_, '_> {
             }
         };
         self.lead_back(&mut head);
+        self.lead_challenge_back(&mut head);
         if self.is_handed_back() {
             self.make_last(&mut head);
         }

@@ -147,6 +147,15 @@ impl Exchange {
         {
             *location = moved;
         }
+        if let Some(renaming) = renaming
+            && let header::Entry::Occupied(mut challenges) = head.headers.entry(header::WWW_AUTHENTICATE)
+        {
+            let route = &self.upstream.caller.route;
+            for challenge in challenges.iter_mut() {
+                let changed = route.challenge_through_proxy(head.status.as_u16(), challenge.as_bytes(), renaming);
+                *challenge = changed.and_then(|changed| changed.parse().ok()).unwrap_or_else(|| challenge.clone());
+            }
+        }
         let response = Response {
             status: head.status.as_u16(),
             format: head.headers.get(header::CONTENT_TYPE).map_or(Format::Other, |value| Format::of(value.as_bytes())),

@@ -5,6 +5,7 @@ pub mod input;
 pub mod line_to_server;
 pub mod peer;
 pub mod route;
+pub mod sign_in;
 pub mod sniff;
 pub mod stream;
 pub mod tls;

@@ -3,10 +3,12 @@
 use std::{io, net::SocketAddr, sync::Arc};
 
 use http::{HeaderMap, HeaderValue, Uri, header, uri::Authority};
+use mcpfault_wire::client::Client;
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::{
     Http,
+    sign_in::SignIn,
     stream::{Socket, Stream},
     tls,
 };
@@ -22,6 +24,7 @@ pub struct Route {
     pub(crate) tls: Option<tls::Client>,
     /// In a pod: the server's own certificate and key, with which its clients' TLS can be read.
     pub(crate) identity: Option<Arc<tls::Identity>>,
+    pub(crate) sign_in: Option<Arc<dyn SignIn>>,
 }
 
 #[derive(Clone)]
@@ -44,7 +47,7 @@ pub enum BadUpstream {
 
 impl Route {
     pub fn in_pod(address: SocketAddr, marked: bool, identity: Option<Arc<tls::Identity>>) -> Route {
-        Route { place: Place::InPod { address, marked }, tls: None, identity }
+        Route { place: Place::InPod { address, marked }, tls: None, identity, sign_in: None }
     }
 
     pub fn remote(url: &str, listening: SocketAddr) -> Result<Route, BadUpstream> {
@@ -60,7 +63,17 @@ impl Route {
             }
             _ => return Err(BadUpstream::NotHttp),
         };
-        Ok(Route { place: Place::Remote { url, listening }, tls, identity: None })
+        Ok(Route { place: Place::Remote { url, listening }, tls, identity: None, sign_in: None })
+    }
+
+    pub fn with_sign_in(self, sign_in: Arc<dyn SignIn>) -> Route {
+        Route { sign_in: Some(sign_in), ..self }
+    }
+
+    /// Some text of a response's head, with any challenge in it made to lead to the proxy.
+    pub(crate) fn challenge_through_proxy(&self, status: u16, text: &[u8], renaming: &Renaming) -> Option<String> {
+        let sign_in = self.sign_in.as_ref().filter(|_| matches!(status, 401 | 403))?;
+        sign_in.lead_back(str::from_utf8(text).ok()?, renaming.proxy.as_str())
     }
 
     pub(crate) async fn dial(&self) -> io::Result<TcpStream> {
@@ -163,6 +176,13 @@ pub(crate) struct WayToServer {
     pub http: Http,
     /// On HTTP/2: the URL of the client's request, whose host is in no header.
     pub uri: Option<Uri>,
+}
+
+/// What the client calls us.
+pub(crate) fn name_of_proxy(client: &Client) -> Option<String> {
+    let way: &WayToServer = client.transport.downcast_ref()?;
+    let in_uri = way.uri.as_ref().and_then(|uri| uri.authority()).map(|name| name.to_string());
+    in_uri.or_else(|| client.headers.text("host").map(String::from))
 }
 
 fn host(url: &Uri) -> &str {

@@ -13,7 +13,7 @@ use mcpfault_wire::{
 use crate::{
     exchange::transport::Caller,
     hub::{Channel, LegacySession},
-    net::route::WayToServer,
+    net::route::name_of_proxy,
 };
 
 pub enum Purpose<'a> {
@@ -96,11 +96,4 @@ impl<'a> Purpose<'a> {
             *session = None;
         }
     }
-}
-
-/// What the client calls us.
-fn name_of_proxy(client: &Client) -> Option<String> {
-    let way: &WayToServer = client.transport.downcast_ref()?;
-    let in_uri = way.uri.as_ref().and_then(|uri| uri.authority()).map(|name| name.to_string());
-    in_uri.or_else(|| client.headers.text("host").map(String::from))
 }

@@ -1,0 +1,127 @@
+//! Finds the server's authorization server as a client would, with the checks that a client makes.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use reqwest::{Client, Url, redirect::Policy};
+use serde_json::{Map, Value};
+
+pub const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
+pub const ISSUER_METADATA: &str = "/.well-known/oauth-authorization-server";
+const OPENID_METADATA: &str = "/.well-known/openid-configuration";
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_BODY_BYTES: usize = 1 << 20;
+
+pub type Document = Map<String, Value>;
+
+/// What the real servers say of themselves.
+pub struct Discovered {
+    /// None for a server of revision 2025-03-26, which is its own issuer.
+    pub resource_metadata: Option<Document>,
+    /// The audience that tokens must have.
+    pub resource: String,
+    pub issuer: String,
+    pub issuer_metadata: Document,
+}
+
+impl Discovered {
+    /// None if the server does not use OAuth. `challenged`: where its last refusal said to look.
+    pub async fn of(server: &Url, challenged: Option<Url>) -> anyhow::Result<Option<Discovered>> {
+        let places = [inserted(server, RESOURCE_METADATA), server.join(RESOURCE_METADATA)?];
+        let resource_metadata = first_document(challenged.into_iter().chain(places)).await?;
+        let (resource, issuer) = match &resource_metadata {
+            Some(metadata) => {
+                let resource = text(metadata, "resource")?;
+                // Otherwise a server could have tokens made out to another, and the client could no longer tell.
+                ensure!(covers(&resource.parse()?, server), "the server's metadata is for another resource");
+                let issuer = metadata.get("authorization_servers").and_then(|servers| servers[0].as_str());
+                (resource.into(), issuer.context("the server's metadata names no authorization server")?.into())
+            }
+            None => (server.join(server.path())?.to_string(), server.origin().ascii_serialization()),
+        };
+        let url: Url = issuer.parse()?;
+        let appended = url.join(&format!("{}{OPENID_METADATA}", url.path().trim_end_matches('/')))?;
+        let places = [inserted(&url, ISSUER_METADATA), inserted(&url, OPENID_METADATA), appended];
+        let Some(issuer_metadata) = first_document(places).await? else {
+            ensure!(resource_metadata.is_none(), "the authorization server has no metadata");
+            return Ok(None);
+        };
+        let own_name = text(&issuer_metadata, "issuer")?.to_owned();
+        let is_itself = own_name.trim_end_matches('/') == issuer.trim_end_matches('/');
+        ensure!(is_itself || resource_metadata.is_none(), "the authorization server's metadata is for another issuer");
+        Ok(Some(Discovered { resource_metadata, resource, issuer: own_name, issuer_metadata }))
+    }
+
+    pub fn endpoint(&self, key: &str) -> anyhow::Result<Url> {
+        Ok(text(&self.issuer_metadata, key)?.parse()?)
+    }
+
+    /// Whether the authorization server names itself when it sends the browser back (RFC 9207).
+    pub fn sends_its_name(&self) -> bool {
+        self.issuer_metadata.get("authorization_response_iss_parameter_supported") == Some(&Value::Bool(true))
+    }
+}
+
+/// It goes direct, as the proxy does.
+pub fn client(url: &Url, redirects: Policy) -> reqwest::Result<Client> {
+    let builder = Client::builder().no_proxy().timeout(TIMEOUT).redirect(redirects);
+    if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder }.build()
+}
+
+pub async fn body_of(mut response: reqwest::Response) -> anyhow::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+        body.extend(chunk);
+        ensure!(body.len() <= MAX_BODY_BYTES, "an answer is larger than 1 MiB");
+    }
+    Ok(body)
+}
+
+async fn first_document(places: impl IntoIterator<Item = Url>) -> anyhow::Result<Option<Document>> {
+    for url in places {
+        let request = client(&url, Policy::default())?.get(url).header("accept", "application/json");
+        let response = request.send().await.map_err(reqwest::Error::without_url)?;
+        let is_json = response.headers().get("content-type").is_none_or(|kind| kind != "text/event-stream");
+        if response.status().is_success()
+            && is_json
+            && let Ok(document) = serde_json::from_slice(&body_of(response).await?)
+        {
+            return Ok(Some(document));
+        }
+    }
+    Ok(None)
+}
+
+/// The URL with a well-known name between its host and its path.
+fn inserted(url: &Url, well_known: &str) -> Url {
+    let mut place = url.clone();
+    place.set_path(&format!("{well_known}{}", url.path().trim_end_matches('/')));
+    place.set_query(None);
+    place
+}
+
+fn covers(resource: &Url, server: &Url) -> bool {
+    let directory = |url: &Url| format!("{}/", url.path().trim_end_matches('/'));
+    resource.origin() == server.origin() && directory(server).starts_with(&directory(resource))
+}
+
+fn text<'a>(document: &'a Document, key: &str) -> anyhow::Result<&'a str> {
+    document.get(key).and_then(Value::as_str).with_context(|| format!("the metadata has no {key}"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_resource_covers_only_its_own_origin_and_what_is_below_its_path() {
+        for (resource, wanted) in [
+            ("https://a.example", true),
+            ("https://a.example:443/api/mcp/", true),
+            ("https://a.example/ap", false),
+            ("https://b.example/api/mcp", false),
+            ("http://a.example/api/mcp", false),
+        ] {
+            let server = "https://a.example/api/mcp?key=1".parse().unwrap();
+            assert_eq!(super::covers(&resource.parse().unwrap(), &server), wanted, "{resource}");
+        }
+    }
+}

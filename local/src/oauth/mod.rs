@@ -1,0 +1,78 @@
+//! Lets a client sign in to a server through its local proxy.
+//!
+//! A client asks for a token for the URL that it dialled, which is ours, and the server takes only tokens for its own. So to
+//! the client we are both the resource and its authorization server. Each of its requests goes on to the real authorization
+//! server with the real resource in it. The tokens are that server's own, and we keep none.
+
+mod browsers;
+mod discovery;
+mod visit;
+
+use std::sync::LazyLock;
+
+use futures::{FutureExt, future::BoxFuture};
+use mcpfault_proxy::{SignIn, SignInRequest, SignInResponse};
+use parking_lot::Mutex;
+use regex::{NoExpand, Regex};
+use reqwest::Url;
+
+use self::{
+    browsers::Browsers,
+    discovery::{Discovered, ISSUER_METADATA, RESOURCE_METADATA},
+    visit::{OUR_PATHS, Visit},
+};
+
+static IN_A_CHALLENGE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"resource_metadata="?([^"\s,]+)"?"#).expect("the pattern is fixed"));
+
+pub struct OAuth {
+    server: Url,
+    /// Where the server last said that its metadata is.
+    challenged: Mutex<Option<Url>>,
+    browsers: Browsers,
+}
+
+impl OAuth {
+    pub fn new(server: Url) -> OAuth {
+        OAuth { server, challenged: Mutex::default(), browsers: Browsers::default() }
+    }
+
+    async fn try_to_answer(&self, request: &SignInRequest) -> anyhow::Result<Option<SignInResponse>> {
+        if let Some(response) = self.browsers.send_back(&request.url)? {
+            return Ok(Some(response));
+        }
+        // Afresh for each of a sign-in's few requests, since a client may have begun it in an earlier run.
+        let challenged = self.challenged.lock().clone();
+        let Some(real) = Discovered::of(&self.server, challenged).await? else { return Ok(None) };
+        Visit { request, real, browsers: &self.browsers }.answer().await
+    }
+}
+
+impl SignIn for OAuth {
+    fn concerns(&self, url: &str) -> bool {
+        [RESOURCE_METADATA, ISSUER_METADATA, OUR_PATHS].iter().any(|start| url.starts_with(start))
+            || self.browsers.awaits(url)
+    }
+
+    fn answer(&self, request: SignInRequest) -> BoxFuture<'_, Option<SignInResponse>> {
+        let answering = async move {
+            self.try_to_answer(&request).await.unwrap_or_else(|error| {
+                let message = format!("mcpfault cannot sign the client in: {error:#}");
+                tracing::warn!("{message}");
+                // The server's own metadata then shows the client what is wrong, if anything is.
+                if request.url.starts_with("/.well-known/") {
+                    return None;
+                }
+                let headers = vec![("content-type", "text/plain".into())];
+                Some(SignInResponse { status: 502, headers, body: message.into() })
+            })
+        };
+        answering.boxed()
+    }
+
+    fn lead_back(&self, text: &str, proxy: &str) -> Option<String> {
+        *self.challenged.lock() = Some(IN_A_CHALLENGE.captures(text)?[1].parse().ok()?);
+        let ours = format!(r#"resource_metadata="http://{proxy}{RESOURCE_METADATA}""#);
+        Some(IN_A_CHALLENGE.replace_all(text, NoExpand(&ours)).into())
+    }
+}

@@ -1,0 +1,39 @@
+//! Answers the requests by which a client signs in, in a local run.
+
+use mcpfault_wire::http1::Verb;
+
+use super::transport::{Caller, End, Head, Transport};
+use crate::net::{
+    route::name_of_proxy,
+    sign_in::{SignIn, SignInRequest, SignInResponse},
+};
+
+/// False if it is for the server after all.
+pub async fn serve(caller: &Caller, transport: &mut impl Transport, sign_in: &dyn SignIn) -> bool {
+    let client = transport.client();
+    // A name that is not ours is left for the server to judge.
+    let Some(proxy) = name_of_proxy(&client).filter(|name| caller.route.renaming(name.as_bytes()).is_some()) else {
+        return false;
+    };
+    let body = match transport.verb() {
+        Verb::Get => None,
+        Verb::Post => match transport.read_request(&caller.proxy.request_budget).await {
+            Ok(body) => Some(body),
+            Err(_) => return true,
+        },
+        _ => return false,
+    };
+    let authorization = client.headers.text("authorization").map(String::from);
+    let has_read_it = body.is_some();
+    let request = SignInRequest { proxy, url: client.url.clone(), authorization, body };
+    let SignInResponse { status, headers, body } = match sign_in.answer(request).await {
+        Some(response) => response,
+        None if has_read_it => SignInResponse { status: 405, headers: Vec::new(), body: Default::default() },
+        None => return false,
+    };
+    transport.diverge();
+    transport.begin(Head::Own { status, headers, length: Some(body.len()) });
+    transport.send(body);
+    transport.end(End::Whole).await;
+    true
+}

@@ -1,0 +1,31 @@
+//! In a local run, what a client that signs in must be told in the server's place.
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+
+pub trait SignIn: Send + Sync {
+    /// Whether a request for this path and query is to be given to `answer`.
+    fn concerns(&self, url: &str) -> bool;
+
+    /// None has the server answer it after all.
+    fn answer(&self, request: SignInRequest) -> BoxFuture<'_, Option<SignInResponse>>;
+
+    /// Some text of a refusal's head, with any challenge in it made to lead to the proxy. None if it has no such thing.
+    fn lead_back(&self, text: &str, proxy: &str) -> Option<String>;
+}
+
+pub struct SignInRequest {
+    /// The host and port by which the client calls us.
+    pub proxy: String,
+    /// The path and the query.
+    pub url: String,
+    pub authorization: Option<String>,
+    /// That of a POST.
+    pub body: Option<Bytes>,
+}
+
+pub struct SignInResponse {
+    pub status: u16,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Bytes,
+}
