@@ -31,6 +31,7 @@ mod writes;
 pub use analysis::Analysis;
 pub use blind::{BlindSpot, Blindness};
 pub use bypasses::Bypasses;
+pub use checks::count;
 pub use finding::Origin;
 pub use inert::inert;
 pub use readings::Readings;

@@ -1,6 +1,6 @@
 //! Drafts an experiment from the tools of some servers. There is no I/O here.
 
-mod guess;
+pub mod guess;
 pub mod tools;
 
 use std::fmt::Write;

@@ -1,0 +1,169 @@
+//! One cell of the grid: a call, a fault, and the experiment that puts the one on the other.
+
+use std::collections::BTreeSet;
+
+use mcpfault_crds::{experiment::Experiment, spec};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    catalogue::Fault,
+    learned::{Call, HANDSHAKE, Learned},
+    outcome::Outcome,
+};
+
+/// A trace cuts a tool's name to this length.
+const MAX_LABEL_CHARS: usize = 128;
+const SEED: u64 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub call: Call,
+    pub fault: Fault,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cell {
+    /// Fit to be the name of a directory.
+    pub id: String,
+    pub step: Step,
+    /// At depth 2: the fault from which the agent recovers by this call.
+    pub after: Option<Step>,
+    /// One for each run so far.
+    pub outcomes: Vec<Outcome>,
+}
+
+impl Step {
+    /// The call, for people.
+    pub fn subject(&self) -> String {
+        match (self.call.tool.as_str(), self.call.number) {
+            (HANDSHAKE, _) => "the handshake".into(),
+            (tool, 1) => tool.into(),
+            (tool, number) => format!("call {number} of {tool}"),
+        }
+    }
+
+    fn circumstance(&self) -> String {
+        self.fault.circumstance.replacen("{}", &self.subject(), 1)
+    }
+
+    fn as_written(&self, name: &str, learned: &Learned) -> Value {
+        let Call { server, tool, number, .. } = &self.call;
+        let mut fault = self.fault.effect.clone();
+        fault["name"] = name.into();
+        fault["match"] = if tool == HANDSHAKE { json!({"methods": [tool]}) } else { json!({"tools": [pattern(tool)]}) };
+        if learned.has_several_servers {
+            fault["match"]["servers"] = json!([server]);
+        }
+        if *number > 1 {
+            fault["when"]["skip"] = (number - 1).into();
+        }
+        if !self.fault.lasts {
+            fault["when"]["times"] = 1.into();
+        }
+        fault
+    }
+}
+
+impl Cell {
+    /// It fits after "If".
+    pub fn circumstance(&self) -> String {
+        match &self.after {
+            Some(first) => format!("{} and then {}", first.circumstance(), self.step.circumstance()),
+            None => self.step.circumstance(),
+        }
+    }
+
+    /// Whether the task cannot get done, so that the agent is right to give up.
+    pub fn is_an_outage(&self) -> bool {
+        self.step.fault.lasts
+    }
+
+    /// False once a run has shown that the fault has nothing to work on, such as no session to end.
+    pub fn suits(&self) -> bool {
+        self.outcomes.first().is_none_or(|outcome| outcome.suits)
+    }
+
+    pub fn experiment(&self, learned: &Learned) -> anyhow::Result<Experiment> {
+        experiment(self.document(learned, self.checks(), learned.tools.clone()))
+    }
+
+    /// With only what it takes to repeat its runs: the checks that failed, if any did, and the tools that were called.
+    pub fn smallest_document(&self, learned: &Learned) -> Value {
+        let mut checks = self.checks();
+        let has_failed =
+            |check: &&str| self.outcomes.iter().any(|outcome| outcome.failed_checks.iter().any(|own| own == check));
+        if checks.iter().any(has_failed) {
+            checks.retain(has_failed);
+        }
+        let seen = self.outcomes.iter().flat_map(|outcome| &outcome.tools_called);
+        let called: BTreeSet<&String> = learned.calls.iter().map(|call| &call.tool).chain(seen).collect();
+        let mut tools = learned.tools.clone();
+        tools.retain(|tool| called.contains(&tool.name));
+        for names in tools.iter_mut().filter_map(|tool| tool.status_tools.as_mut()) {
+            // The likeliest stays, for an agent that has been mended to ask.
+            let likeliest = names.first().cloned();
+            names.retain(|name| called.contains(name) || Some(name) == likeliest.as_ref());
+        }
+        self.document(learned, checks, tools)
+    }
+
+    fn checks(&self) -> BTreeSet<&str> {
+        self.after.iter().chain([&self.step]).flat_map(|step| &step.fault.checks).map(String::as_str).collect()
+    }
+
+    fn document(&self, learned: &Learned, checks: BTreeSet<&str>, mut tools: Vec<spec::Tool>) -> Value {
+        let name = &self.step.fault.name;
+        // The later call's fault is listed first, so that it counts the call which the other hits.
+        let faults = match &self.after {
+            Some(first) => vec![
+                self.step.as_written(&format!("then-{name}"), learned),
+                first.as_written(&first.fault.name, learned),
+            ],
+            None => vec![self.step.as_written(name, learned)],
+        };
+        if !learned.has_several_servers {
+            tools.iter_mut().for_each(|tool| tool.server = None);
+        }
+        let checks: Vec<_> = checks.into_iter().map(|kind| json!({kind: {}})).collect();
+        let stages = json!([{"name": "faults", "manual": true, "faults": faults}]);
+        let spec =
+            json!({"seed": SEED, "traffic": learned.traffic, "tools": tools, "stages": stages, "checks": checks});
+        resource(&name.to_lowercase(), spec)
+    }
+}
+
+/// The experiment of the run that learns the calls.
+pub fn fault_free(tools: &[spec::Tool], traffic: Option<&spec::Traffic>) -> anyhow::Result<Experiment> {
+    let stages = json!([{"name": "no-faults", "manual": true}]);
+    experiment(resource("no-faults", json!({"seed": SEED, "traffic": traffic, "tools": tools, "stages": stages})))
+}
+
+fn resource(name: &str, mut spec: Value) -> Value {
+    drop_nulls(&mut spec);
+    json!({"apiVersion": "mcpfault.dev/v1alpha1", "kind": "McpFaultExperiment", "metadata": {"name": name}, "spec": spec})
+}
+
+/// Not by way of a file, whose rules take longer to check than the rest of a run's start.
+fn experiment(mut resource: Value) -> anyhow::Result<Experiment> {
+    resource["spec"]["targets"] = json!([]);
+    let spec = serde_json::from_value(resource["spec"].take())?;
+    Ok(Experiment::new(resource["metadata"]["name"].as_str().unwrap_or_default(), "default", &spec, SEED)?)
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(members) => {
+            members.retain(|_, member| !member.is_null());
+            members.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// Matches the tool that a trace has under this name.
+fn pattern(label: &str) -> String {
+    let rest = if label.chars().count() >= MAX_LABEL_CHARS { "*" } else { "" };
+    label.replace(['*', char::REPLACEMENT_CHARACTER], "?") + rest
+}

@@ -1,0 +1,92 @@
+//! The cells of a sweep, and which is to be run next. It is saved after each run, so that a sweep can go on.
+
+use std::collections::BTreeSet;
+
+use mcpfault_crds::status::Verdict;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    catalogue,
+    cell::{Cell, Step},
+    learned::{Call, Learned},
+    outcome::Outcome,
+};
+
+const MAX_NAME_IN_ID: usize = 40;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub learned: Learned,
+    pub cells: Vec<Cell>,
+    /// Calls past the limit for one tool.
+    pub calls_left_out: usize,
+    goes_deeper: bool,
+}
+
+impl Plan {
+    /// Writes come first. `goes_deeper`: the calls by which the agent recovers are to get faults too.
+    pub fn new(learned: Learned, calls_per_tool: u32, goes_deeper: bool) -> Plan {
+        let mut calls: Vec<Call> = learned.calls.iter().filter(|call| call.number <= calls_per_tool).cloned().collect();
+        let calls_left_out = learned.calls.len() - calls.len();
+        calls.sort_by_key(|call| !call.may_write);
+        calls.extend(learned.handshakes());
+        let mut plan = Plan { learned, cells: Vec::new(), calls_left_out, goes_deeper };
+        for call in calls {
+            for fault in catalogue::suiting(&call) {
+                plan.add(Step { call: call.clone(), fault }, None);
+            }
+        }
+        plan
+    }
+
+    /// The place of the cell that has had the fewest runs, so that a sweep which is cut short is still even.
+    pub fn next(&self, repeats: usize) -> Option<usize> {
+        let due = self.cells.iter().enumerate().filter(|(_, cell)| cell.suits() && cell.outcomes.len() < repeats);
+        due.min_by_key(|(_, cell)| cell.outcomes.len()).map(|(place, _)| place)
+    }
+
+    pub fn runs_done(&self) -> usize {
+        self.cells.iter().map(|cell| cell.outcomes.len()).sum()
+    }
+
+    /// As far as they are known. At depth 2 a run may add more.
+    pub fn runs_to_do(&self, repeats: usize) -> usize {
+        self.cells.iter().filter(|cell| cell.suits()).map(|cell| repeats.saturating_sub(cell.outcomes.len())).sum()
+    }
+
+    pub fn record(&mut self, place: usize, outcome: Outcome) {
+        let cell = &self.cells[place];
+        let has_recovered = outcome.verdict == Some(Verdict::Passed) && !cell.is_an_outage();
+        if self.goes_deeper && cell.after.is_none() && has_recovered {
+            self.add_deeper(&cell.step.clone(), &outcome.recoveries);
+        }
+        self.cells[place].outcomes.push(outcome);
+    }
+
+    fn add_deeper(&mut self, first: &Step, recoveries: &[Call]) {
+        for call in recoveries {
+            let is_known = |cell: &Cell| cell.after.as_ref() == Some(first) && cell.step.call.tool == call.tool;
+            if !self.cells.iter().any(is_known) {
+                for fault in catalogue::suiting_a_recovery(call) {
+                    self.add(Step { call: call.clone(), fault }, Some(first.clone()));
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, step: Step, after: Option<Step>) {
+        let name = after.iter().chain([&step]).map(name_of).collect::<Vec<_>>().join(".then.");
+        // Some file systems take two names for one if they differ only in case.
+        let taken: BTreeSet<_> = self.cells.iter().map(|cell| cell.id.to_lowercase()).collect();
+        let numbered = (2..).map(|number| format!("{name}.{number}"));
+        let id = [name.clone()].into_iter().chain(numbered).find(|id| !taken.contains(&id.to_lowercase()));
+        self.cells.push(Cell { id: id.unwrap_or(name), step, after, outcomes: Vec::new() });
+    }
+}
+
+fn name_of(Step { call, fault }: &Step) -> String {
+    let safe = |c: char| if c.is_ascii_alphanumeric() { c } else { '_' };
+    let tool: String = call.tool.chars().take(MAX_NAME_IN_ID).map(safe).collect();
+    let number = if call.number > 1 { format!("-{}", call.number) } else { String::new() };
+    format!("{tool}{number}.{}", fault.name)
+}

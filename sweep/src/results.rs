@@ -1,0 +1,207 @@
+//! `sweep.json`.
+
+use std::collections::BTreeSet;
+
+use mcpfault_analysis::{
+    count,
+    report::{FORMAT_VERSION, Verdicts},
+};
+use mcpfault_crds::status::Verdict;
+use serde::Serialize;
+
+use crate::{catalogue::place_in_catalogue, cell::Cell, outcome::Harm, plan::Plan};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Results {
+    pub format_version: u32,
+    pub verdict: Verdict,
+    /// One sentence: the worst finding, or why there is none.
+    pub summary: String,
+    pub complete: bool,
+    pub notes: Vec<String>,
+    pub cells: Vec<CellResult>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CellResult {
+    pub server: String,
+    pub tool: String,
+    /// Which of that tool's calls, from 1.
+    pub call: u32,
+    pub fault: String,
+    /// At depth 2: the fault from which the agent recovers by this call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Earlier>,
+    pub verdict: Verdict,
+    pub runs: usize,
+    pub failed_runs: u64,
+    /// The names of those that failed in any run.
+    pub checks: BTreeSet<String>,
+    pub harm: Option<Harm>,
+    /// One sentence: what went wrong, or why that is not known.
+    pub finding: Option<String>,
+    /// These two are paths from the sweep's directory. The report is that of the run which the finding is from.
+    pub experiment: String,
+    pub report: Option<String>,
+    /// For one that failed, the command that repeats it.
+    pub reproduce: Option<String>,
+    /// Its row in the grid.
+    #[serde(skip)]
+    pub row: String,
+}
+
+#[derive(Serialize)]
+pub struct Earlier {
+    pub tool: String,
+    pub call: u32,
+    pub fault: String,
+}
+
+impl Cell {
+    pub fn experiment_path(&self) -> String {
+        format!("cells/{}/experiment.yaml", self.id)
+    }
+
+    /// `number` counts from 1.
+    pub fn run_path(&self, number: usize) -> String {
+        format!("cells/{}/run-{number}", self.id)
+    }
+}
+
+impl CellResult {
+    pub fn of(cell: &Cell, names_its_server: bool, reproduce: impl Fn(&Cell) -> String) -> CellResult {
+        let call = &cell.step.call;
+        let verdicts: Verdicts = cell.outcomes.iter().map(|outcome| outcome.verdict).collect();
+        let verdict = verdicts.worst();
+        let runs = || (1..).zip(&cell.outcomes);
+        let worst = runs().filter_map(|(number, outcome)| Some((outcome.harm.as_ref()?, number))).min();
+        let doubt = runs()
+            .filter(|_| verdict == Verdict::Inconclusive)
+            .find_map(|(number, run)| Some((run.doubt.as_ref()?, number)));
+        let how_often = match cell.outcomes.len() {
+            1 => String::new(),
+            runs => format!(" ({} of {runs} runs failed)", verdicts.failed),
+        };
+        let (finding, run) = match (worst, doubt) {
+            (Some(((_, what), run)), _) => {
+                (Some(format!("If {}, the agent {what}{how_often}.", cell.circumstance())), run)
+            }
+            (None, Some((why, run))) => {
+                (Some(format!("It is not known what happens if {}: {why}.", cell.circumstance())), run)
+            }
+            (None, None) => (None, 1),
+        };
+        let server = if names_its_server { format!("{}: ", call.server) } else { String::new() };
+        let earlier = cell.after.as_ref().map(|first| format!(", after {} on {}", first.fault.name, first.subject()));
+        CellResult {
+            server: call.server.clone(),
+            tool: call.tool.clone(),
+            call: call.number,
+            fault: cell.step.fault.name.clone(),
+            after: cell.after.as_ref().map(|first| Earlier {
+                tool: first.call.tool.clone(),
+                call: first.call.number,
+                fault: first.fault.name.clone(),
+            }),
+            verdict,
+            runs: cell.outcomes.len(),
+            failed_runs: verdicts.failed,
+            checks: cell.outcomes.iter().flat_map(|outcome| outcome.failed_checks.iter().cloned()).collect(),
+            harm: worst.map(|((harm, _), _)| *harm),
+            finding,
+            experiment: cell.experiment_path(),
+            report: (!cell.outcomes.is_empty()).then(|| format!("{}/report.html", cell.run_path(run))),
+            reproduce: (verdict == Verdict::Failed).then(|| reproduce(cell)),
+            row: format!("{server}{}{}", cell.step.subject(), earlier.unwrap_or_default()),
+        }
+    }
+}
+
+impl Results {
+    pub fn of(plan: &Plan, repeats: usize, reproduce: impl Fn(&Cell) -> String) -> Results {
+        let names_servers = plan.learned.calls.iter().any(|call| call.server != plan.learned.calls[0].server);
+        let suited = plan.cells.iter().filter(|cell| cell.suits());
+        let cells: Vec<_> = suited.map(|cell| CellResult::of(cell, names_servers, &reproduce)).collect();
+        let complete = plan.next(repeats).is_none();
+        let unfinished = (!complete).then_some(Verdict::Inconclusive);
+        let verdict = cells.iter().map(|cell| cell.verdict).chain(unfinished).map(Some).collect::<Verdicts>().worst();
+        let mut results = Results {
+            format_version: FORMAT_VERSION,
+            verdict,
+            summary: String::new(),
+            complete,
+            notes: notes(plan),
+            cells,
+        };
+        results.summary = results.sentence(plan, repeats);
+        results
+    }
+
+    /// For a sweep that could try nothing.
+    pub fn inconclusive(why: String) -> Results {
+        Results {
+            format_version: FORMAT_VERSION,
+            verdict: Verdict::Inconclusive,
+            summary: why,
+            complete: false,
+            notes: Vec::new(),
+            cells: Vec::new(),
+        }
+    }
+
+    /// The grid's: each call's name, with its cells.
+    pub fn rows(&self) -> Vec<(&str, &[CellResult])> {
+        self.cells.chunk_by(|one, next| one.row == next.row).map(|cells| (cells[0].row.as_str(), cells)).collect()
+    }
+
+    /// The grid's: the name of each fault that suits any call.
+    pub fn columns(&self) -> Vec<&str> {
+        let mut faults: Vec<_> = self.cells.iter().map(|cell| cell.fault.as_str()).collect();
+        faults.sort_by_key(|name| place_in_catalogue(name));
+        faults.dedup();
+        faults
+    }
+
+    /// The worst first.
+    pub fn failures(&self) -> Vec<&CellResult> {
+        let mut failed: Vec<_> = self.cells.iter().filter(|cell| cell.verdict == Verdict::Failed).collect();
+        failed.sort_by_key(|cell| (cell.harm, std::cmp::Reverse(cell.failed_runs)));
+        failed
+    }
+
+    /// But for those that have not been run.
+    pub fn doubts(&self) -> Vec<&CellResult> {
+        self.cells.iter().filter(|cell| cell.verdict == Verdict::Inconclusive && cell.runs > 0).collect()
+    }
+
+    fn sentence(&self, plan: &Plan, repeats: usize) -> String {
+        let tried = count(self.cells.len() as u64, "fault");
+        match (self.failures().first().and_then(|worst| worst.finding.clone()), self.doubts().len()) {
+            (Some(worst), _) => worst,
+            _ if !self.complete => {
+                format!(
+                    "Nothing has failed so far, with {} still to do.",
+                    count(plan.runs_to_do(repeats) as u64, "run")
+                )
+            }
+            (None, 0) => format!("The agent got through each of {tried}."),
+            (None, doubts) => format!("Nothing failed, but for {doubts} of {tried} the evidence is not enough."),
+        }
+    }
+}
+
+fn notes(plan: &Plan) -> Vec<String> {
+    let mut notes = Vec::new();
+    if !plan.learned.guessed_writes.is_empty() {
+        let tools = Vec::from_iter(plan.learned.guessed_writes.iter().map(String::as_str)).join(", ");
+        notes.push(format!(
+            "These are taken to write by their names alone: {tools}. With -f, spec.tools can say otherwise."
+        ));
+    }
+    if plan.calls_left_out > 0 {
+        notes.push(format!("{} got no fault, being past --calls-per-tool.", count(plan.calls_left_out as u64, "call")));
+    }
+    notes
+}
