@@ -28,6 +28,14 @@ pub struct JudgeArguments {
     judge_model: Option<String>,
 }
 
+impl JudgeArguments {
+    /// As they would be typed again.
+    pub fn words(&self) -> Vec<String> {
+        let flags = [("--judge-url", &self.judge_url), ("--judge-model", &self.judge_model)];
+        flags.into_iter().filter_map(|(flag, value)| Some([flag.into(), value.clone()?])).flatten().collect()
+    }
+}
+
 pub struct Judge(Option<Model>);
 
 impl Judge {

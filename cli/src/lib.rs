@@ -54,6 +54,8 @@ enum Output {
 enum Command {
     /// See the whole idea, with no cluster, key or model.
     Demo(commands::demo::Arguments),
+    /// Find the faults that break an agent: learn its calls, and try each fault that suits each.
+    Sweep(Box<commands::sweep::Arguments>),
     /// List the tools of some servers: which ones write, and which names collide.
     Tools(listing::Servers),
     /// Draft an experiment from the tools of some servers.
@@ -175,6 +177,7 @@ async fn dispatch(Arguments { command, output }: Arguments) -> anyhow::Result<Ex
     ensure!(output != Output::Jsonl || matches!(command, Command::Trace(_)), "only `trace` gives jsonl");
     match command {
         Command::Demo(arguments) => commands::demo::run(arguments, output).await,
+        Command::Sweep(arguments) => commands::sweep::run(*arguments, output).await,
         Command::Tools(servers) => commands::tools::run(servers, output).await,
         Command::Init(arguments) => commands::init::run(arguments, output).await,
         Command::Validate(arguments) => commands::validate::run(&arguments, output),

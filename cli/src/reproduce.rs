@@ -31,6 +31,11 @@ pub fn command(words: &[String], secrets: &Secrets) -> String {
     shown.join(" ")
 }
 
+/// The same for a shell's script.
+pub fn shell(script: &str, secrets: &Secrets) -> String {
+    format!("sh -c {}", quoted(&secrets.hide(&without_keys(script))))
+}
+
 pub fn names_a_secret(name: &str) -> bool {
     SECRET_NAMES.iter().any(|end| name.to_lowercase().ends_with(end))
 }

@@ -139,13 +139,13 @@ async fn run_one(
         upstreams: &upstreams,
         command,
         timeout: arguments.timeout,
+        may_give_up: false,
         judge: None,
         reproduce: None,
     };
-    let Some(Finished { exit, report, .. }) = run.run(&directory, interrupts).await? else { return Ok(None) };
+    let Some(Finished { exit, failure, report, .. }) = run.run(&directory, interrupts).await? else { return Ok(None) };
     let log = directory.join(LOG);
     ensure!(!exit.could_not_run(), "the command of {} cannot be run: see {}", cell.agent.name, log.display());
-    let failure = exit.failure();
     let is_fault_free = cell.condition.name == matrix::FAULT_FREE;
     // Only a warning, since a weak model may do just this.
     let seems_broken = is_fault_free && cell.seed == 1 && report.totals.totals.calls == 0;

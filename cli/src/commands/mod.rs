@@ -13,6 +13,7 @@ pub mod report;
 pub mod run;
 pub mod stdio_server;
 pub mod steer;
+pub mod sweep;
 pub mod talk;
 pub mod tools;
 pub mod trace;

@@ -23,6 +23,12 @@ pub struct ReplyArguments {
 }
 
 impl ReplyArguments {
+    /// As they would be typed again.
+    pub fn words(&self) -> Vec<String> {
+        let reply = self.reply.iter().flat_map(|source| ["--reply".into(), source.clone()]);
+        reply.chain(self.judge.words()).collect()
+    }
+
     /// None unless replies are to be judged.
     pub fn judge(&self) -> anyhow::Result<Option<Judge>> {
         self.reply.as_ref().map(|_| Judge::new(&self.judge)).transpose()

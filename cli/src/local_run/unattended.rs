@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use mcpfault_analysis::{Ending, report::Report};
+use mcpfault_analysis::{Ending, conversation::Utterance, report::Report};
 use mcpfault_crds::{duration::GoDuration, experiment::Experiment};
 use mcpfault_local::{Child, Interrupts, LocalRun, Streams, Upstreams, secrets::Secrets};
 use tokio::time::sleep;
@@ -28,6 +28,8 @@ pub struct Unattended<'a> {
     pub upstreams: &'a Upstreams,
     pub command: Command,
     pub timeout: GoDuration,
+    /// Whether it is right for the command to exit with an error.
+    pub may_give_up: bool,
     /// To judge what the command prints, as its reply.
     pub judge: Option<&'a Judge>,
     /// For the report.
@@ -44,7 +46,10 @@ pub enum Exit {
 
 pub struct Finished {
     pub exit: Exit,
+    /// How the command failed, unless it was right to.
+    pub failure: Option<String>,
     pub report: Report,
+    pub transcript: Vec<Utterance>,
     pub out: OutDir,
 }
 
@@ -88,9 +93,11 @@ impl Unattended<'_> {
             exit = Exit::of(&mut child, self.timeout, interrupts) => exit,
             () = run.until_over() => Exit::Interrupted,
         };
+        let has_given_up = matches!(exit, Exit::Status(status) if status.code().is_some());
+        let failure = exit.failure().filter(|_| !(has_given_up && self.may_give_up));
         let ending = match exit {
             Exit::Interrupted => Ending::Aborted("interrupted".into()),
-            exit => Ending::CommandExited(exit.failure()),
+            _ => Ending::CommandExited(failure.clone()),
         };
         let mut report = run.finish(ending).await;
         let closed = run.close_trace();
@@ -110,7 +117,7 @@ impl Unattended<'_> {
             report.reproduce_with(command);
         }
         out.write_report_beside_trace(&report, &transcript)?;
-        Ok(Some(Finished { exit, report, out }))
+        Ok(Some(Finished { exit, failure, report, transcript, out }))
     }
 }
 

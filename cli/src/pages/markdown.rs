@@ -4,6 +4,7 @@ use mcpfault_analysis::{
     inert,
     report::{CheckReport, Report},
 };
+use mcpfault_sweep::{CellResult, Results};
 
 use super::{Comparison, notes};
 use crate::summary::{self, MAX_CASES_SHOWN};
@@ -34,10 +35,7 @@ pub fn report(report: &Report) -> String {
         section("Timeline", table(&["Time (UTC)", "Event"], timeline)),
         text(&notes(report).join(" ")),
     ]);
-    if let Some(command) = report.checks.iter().find_map(|check| check.reproduce.as_ref()) {
-        // Indented, it is code whatever it holds.
-        parts.push(format!("To reproduce:\n\n    {}", command.replace(char::is_control, " ")));
-    }
+    parts.extend(report.checks.iter().find_map(|check| check.reproduce.as_deref()).map(to_reproduce));
     parts.retain(|part| !part.is_empty());
     parts.join("\n\n")
 }
@@ -46,6 +44,38 @@ pub fn comparison(comparison: &Comparison) -> String {
     let mut rows = comparison.rows().into_iter();
     let heading = rows.next().unwrap_or_default();
     format!("# Runs side by side\n\n{}", table(&Vec::from_iter(heading.iter().map(String::as_str)), rows))
+}
+
+pub fn sweep(results: &Results) -> String {
+    let rows = results.rows();
+    let heading: Vec<_> = ["Fault"].into_iter().chain(rows.iter().map(|(name, _)| *name)).collect();
+    let line = |fault: &str| {
+        let square = |(_, cells): &(&str, &[CellResult])| match cells.iter().find(|cell| cell.fault == fault) {
+            Some(cell) if cell.failed_runs > 0 && cell.runs > 1 => {
+                format!("Failed {} of {}", cell.failed_runs, cell.runs)
+            }
+            Some(cell) if cell.runs > 0 => cell.verdict.to_string(),
+            Some(_) => "not run".into(),
+            None => String::new(),
+        };
+        [fault.to_owned()].into_iter().chain(rows.iter().map(square)).collect()
+    };
+    let findings = |cells: Vec<&CellResult>| list(cells.into_iter().filter_map(|cell| cell.finding.clone()));
+    let worst = results.failures().first().and_then(|worst| worst.reproduce.as_deref()).map(to_reproduce);
+    let mut parts = vec![format!("# Sweep: {}", results.verdict), text(&results.summary), worst.unwrap_or_default()];
+    parts.extend([
+        section("Each call under each fault", table(&heading, results.columns().into_iter().map(line))),
+        section("What failed", findings(results.failures())),
+        section("What is not known", findings(results.doubts())),
+        text(&results.notes.join(" ")),
+    ]);
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n\n")
+}
+
+/// Indented, it is code whatever it holds.
+fn to_reproduce(command: &str) -> String {
+    format!("To reproduce:\n\n    {}", command.replace(char::is_control, " "))
 }
 
 fn evidence(check: &CheckReport) -> String {

@@ -6,6 +6,7 @@ mod evidence;
 mod junit;
 pub mod markdown;
 mod matrix;
+mod sweep;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use mcpfault_analysis::report::{Figures, Report, Row};
@@ -14,7 +15,7 @@ use mcpfault_protocol::record::Remark;
 
 use crate::{summary, terminal::harmless};
 
-pub use self::{comparison::Comparison, junit::junit, matrix::matrix};
+pub use self::{comparison::Comparison, junit::junit, matrix::matrix, sweep::sweep};
 
 fn page(title: &str, body: Markup) -> String {
     let page = html! {

@@ -1,0 +1,84 @@
+//! The flags of `mcpfault sweep`.
+
+use std::path::PathBuf;
+
+use mcpfault_crds::duration::GoDuration;
+use mcpfault_local::secrets::Secrets;
+use mcpfault_protocol::digest::{Digest, HashKey};
+use mcpfault_sweep::Cell;
+
+use crate::{
+    local_run::{self, ReplyArguments, ServerArguments},
+    reproduce,
+};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Each run really calls the servers, writes included. It exits with 0 for Passed, 1 for Failed and 3 for \
+        Inconclusive. After an interruption, the same command goes on from there.",
+    mut_group("servers", |servers| servers.required(true))
+)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub servers: ServerArguments,
+    /// Where sweep.html, sweep.json, sweep.md and each cell's experiment and reports go.
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+    /// Run each cell this many times, since a model varies.
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    pub repeats: u16,
+    /// With 2, also fault the calls by which the agent recovered.
+    #[arg(long, value_name = "1|2", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=2))]
+    pub depth: u8,
+    /// Fault only the first so many calls of each tool.
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub calls_per_tool: u32,
+    /// A shell command to run before each run, to put the servers' data back.
+    #[arg(long, value_name = "COMMAND")]
+    pub reset: Option<String>,
+    /// A shell command to run after each run. If it fails, so does the run.
+    #[arg(long, value_name = "COMMAND")]
+    pub verify: Option<String>,
+    /// An agent that takes longer has hung. Default: 90s more than three times as long as it takes with no fault.
+    #[arg(long, value_name = "DURATION", value_parser = local_run::time_limit)]
+    pub timeout: Option<GoDuration>,
+    /// Go on without asking, though the agent writes.
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Take spec.tools and spec.traffic from this experiment, such as one that `init` drafted, in place of guesses.
+    #[arg(short = 'f', long = "filename", value_name = "FILE")]
+    pub facts: Option<PathBuf>,
+    #[command(flatten)]
+    pub reply: ReplyArguments,
+    /// The agent, which is to do one task and exit: with 0, unless it has crashed.
+    #[arg(last = true, required = true)]
+    pub command: Vec<String>,
+}
+
+impl Arguments {
+    /// Of all that a run's outcome depends on, as far as we can see it. `facts` is what `-f` has given.
+    pub fn fingerprint(&self, facts: &str) -> Digest {
+        let Arguments { servers, depth, calls_per_tool, reset, verify, timeout, reply, command, .. } = self;
+        let flags = (servers.words(), depth, calls_per_tool, reset, verify, timeout, reply.words(), command);
+        HashKey::from_seed(0).digest(&[
+            format!("{flags:?}").as_bytes(),
+            servers.config_text().as_bytes(),
+            facts.as_bytes(),
+        ])
+    }
+
+    /// The command that repeats a cell.
+    pub fn reproduce(&self, cell: &Cell, timeout: GoDuration, secrets: &Secrets) -> String {
+        let file = self.out.join(cell.experiment_path()).display().to_string();
+        let mut words = vec!["run".into(), "-f".into(), file];
+        words.extend(self.servers.words());
+        words.extend(["--timeout".into(), timeout.to_string()]);
+        words.extend(self.reply.words());
+        words.push("--".into());
+        words.extend(self.command.iter().cloned());
+        let shell = |script: &String| reproduce::shell(script, secrets);
+        let verify = self.verify.iter().filter(|_| !cell.is_an_outage()).map(shell);
+        Vec::from_iter(self.reset.iter().map(shell).chain([reproduce::command(&words, secrets)]).chain(verify))
+            .join(" && ")
+    }
+}

@@ -1,0 +1,82 @@
+//! What a sweep says in the terminal.
+
+use std::{collections::BTreeMap, path::Path};
+
+use mcpfault_analysis::count;
+use mcpfault_crds::status::Verdict;
+use mcpfault_sweep::{CellResult, Outcome, Results};
+
+use super::files::{BASELINE, Progress};
+use crate::{
+    local_run,
+    terminal::{one_line, table},
+};
+
+const MAX_FINDINGS: usize = 10;
+const MAX_DOUBTS: usize = 3;
+
+/// What the agent does, and what is about to be done to it.
+pub fn intent(progress: &Progress, runs: usize, depth: u8) -> String {
+    let calls = &progress.plan.learned.calls;
+    let mut writes: BTreeMap<&str, u64> = BTreeMap::new();
+    calls.iter().filter(|call| call.may_write).for_each(|call| *writes.entry(&call.tool).or_default() += 1);
+    let writes: Vec<_> = writes.iter().map(|(tool, calls)| format!("{tool} ({})", count(*calls, "call"))).collect();
+    let writes = match writes.is_empty() {
+        true => "None of them writes.".into(),
+        false => format!("These may write, and will really run each time: {}.", writes.join(", ")),
+    };
+    let more = if depth == 2 { ", and more for the calls by which it recovers" } else { "" };
+    let least = local_run::time_left(progress.usual_time, 1, runs);
+    let (calls, runs) = (count(calls.len() as u64, "call"), count(runs as u64, "run"));
+    let hang = progress.timeout;
+    format!(
+        "The agent makes {calls}. {}\nThat is {runs}{more}: at least {least}, and {hang} for each in which it hangs.",
+        one_line(&writes)
+    )
+}
+
+pub fn outcome(outcome: &Outcome) -> String {
+    match (outcome.verdict, &outcome.harm, &outcome.doubt) {
+        _ if !outcome.suits => "does not apply".into(),
+        (Some(Verdict::Failed), Some((_, what)), _) => format!("Failed, it {what}"),
+        (_, _, Some(why)) => format!("Inconclusive, {why}"),
+        _ => Verdict::Passed.to_string(),
+    }
+}
+
+pub fn summary(results: &Results, out: &Path) -> String {
+    let mut parts = vec![one_line(&results.summary)];
+    let failures = results.failures();
+    if let Some(command) = failures.first().and_then(|worst| worst.reproduce.as_ref()) {
+        parts[0] += &format!("\n  to reproduce: {}", one_line(command));
+    }
+    if !results.cells.is_empty() {
+        parts.push(table(&tallies(results)));
+    }
+    parts.push(findings("Also failed:", failures.get(1..).unwrap_or_default(), MAX_FINDINGS));
+    parts.push(findings("Inconclusive:", &results.doubts(), MAX_DOUBTS));
+    parts.extend(results.notes.iter().map(|note| one_line(note)));
+    parts.push(match (results.complete, results.cells.is_empty()) {
+        (_, true) => format!("{}. Any run that there was is in {}", results.verdict, out.join(BASELINE).display()),
+        (true, false) => format!("{}. The grid is in {}", results.verdict, out.join("sweep.html").display()),
+        (false, false) => format!("{} so far. The same command goes on from here.", results.verdict),
+    });
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n\n")
+}
+
+fn tallies(results: &Results) -> Vec<Vec<String>> {
+    let mut rows = vec![["CALL", "FAILED", "INCONCLUSIVE", "PASSED"].map(String::from).to_vec()];
+    for (name, cells) in results.rows() {
+        let tally = |verdict| cells.iter().filter(|cell| cell.verdict == verdict).count().to_string();
+        rows.push(vec![name.into(), tally(Verdict::Failed), tally(Verdict::Inconclusive), tally(Verdict::Passed)]);
+    }
+    rows
+}
+
+fn findings(heading: &str, cells: &[&CellResult], most: usize) -> String {
+    let sentences = cells.iter().take(most).filter_map(|cell| cell.finding.as_deref()).map(one_line);
+    let rest = cells.len().checked_sub(most).filter(|rest| *rest > 0).map(|rest| format!("and {rest} more"));
+    let lines: String = sentences.chain(rest).map(|line| format!("\n  {line}")).collect();
+    if lines.is_empty() { lines } else { format!("{heading}{lines}") }
+}
