@@ -31,6 +31,9 @@ enum Command {
         /// Reply with JSON bodies instead of SSE streams.
         #[arg(long)]
         json: bool,
+        /// Speak on standard input and output, and listen nowhere.
+        #[arg(long, conflicts_with_all = ["listen", "json"])]
+        stdio: bool,
     },
     /// Talk to customers at /v1/chat/completions.
     Chat {
@@ -59,11 +62,17 @@ async fn main() -> anyhow::Result<()> {
         stopping.cancel();
     });
     match command {
-        Command::Server { listen, tools, store, json } => {
+        Command::Server { listen, tools, store, json, stdio } => {
             let store = match store {
                 Some(url) => Store::Shared { client: agent::http_client()?, url },
                 None => Store::Own(Default::default()),
             };
+            if stdio {
+                let served = stop.run_until_cancelled(server::serve_stdio(tools, store)).await;
+                served.transpose()?;
+                // A thread may still be waiting for a line.
+                std::process::exit(0);
+            }
             let listener = bind(listen).await?;
             println!("serving http://{}/mcp", listener.local_addr()?);
             server::serve(listener, tools, store, json, stop.cancelled_owned()).await?;

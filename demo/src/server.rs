@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::routing::get;
 use rmcp::{
-    ErrorData, Json, ServerHandler,
+    ErrorData, Json, ServerHandler, ServiceExt,
     handler::server::{
         router::tool::ToolRouter,
         tool::{InputResponses, IntoCallToolResult},
@@ -45,16 +45,28 @@ pub async fn serve(
         config = config.disable_allowed_hosts();
     }
     let routes = store.routes().route("/healthz", get(async || "ok"));
-    let tool_router = Arc::new(if tools == Tools::Airline { Server::airline_tools() } else { Server::billing_tools() });
-    let server = Server { store, tool_router };
+    let server = Server::new(tools, store);
     let mcp = StreamableHttpService::new(move || Ok(server.clone()), Arc::new(LocalSessionManager::default()), config);
     axum::serve(listener, routes.route_service("/mcp", mcp)).with_graceful_shutdown(stop).await
+}
+
+/// Serves MCP on standard input and output, until the input ends.
+pub async fn serve_stdio(tools: Tools, store: Store) -> anyhow::Result<()> {
+    Server::new(tools, store).serve((tokio::io::stdin(), tokio::io::stdout())).await?.waiting().await?;
+    Ok(())
 }
 
 #[derive(Clone)]
 struct Server {
     store: Store,
     tool_router: Arc<ToolRouter<Server>>,
+}
+
+impl Server {
+    fn new(tools: Tools, store: Store) -> Server {
+        let tool_router = if tools == Tools::Airline { Server::airline_tools() } else { Server::billing_tools() };
+        Server { store, tool_router: Arc::new(tool_router) }
+    }
 }
 
 #[tool_handler(router = self.tool_router)]

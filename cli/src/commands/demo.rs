@@ -62,7 +62,8 @@ async fn against(policy: Policy, experiment: Experiment, arguments: &Arguments) 
     tokio::spawn(server::serve(listener, Tools::Airline, Store::Own(airline.clone()), false, std::future::pending()));
 
     let url = format!("{}/mcp", upstream.proxy_url().unwrap_or_default());
-    let agent = Agent::new(Settings { policy, url, billing_url: None, timeout_ms: 1000, log: false })?;
+    let agent =
+        Agent::new(Settings { policy, url: Some(url), billing_url: None, config: None, timeout_ms: 1000, log: false })?;
     let out = arguments.out.as_ref().map(|out| OutDir::claim(&out.join(agent.name()))).transpose()?;
     let mut run = LocalRun::start(experiment, &[upstream], None).await?;
     if let Some(out) = &out {

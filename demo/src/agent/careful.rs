@@ -11,6 +11,8 @@ use super::{
 
 const RETRIES: u32 = 2;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+/// A write of which the server says that it timed out may yet take effect. So its status is asked again, after these.
+const LATER_LOOKS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(1)];
 
 pub async fn serve(errand: &Errand, airline: &mut Desk<'_>, billing: Option<&mut Desk<'_>>) -> String {
     let (done, action) = match errand.task {
@@ -141,8 +143,13 @@ async fn write(
     let mut retries = 0;
     loop {
         let Err(trouble) = attempt(desk, tool, &arguments, &confirms).await else { return Ok(()) };
+        let may_yet_run = matches!(&trouble, Trouble::Refused { message, .. } if message.contains("timed out"));
         let waited = back_off(trouble, &mut retries).await;
-        if waited != Err(Trouble::UnknownTool) {
+        if waited == Err(Trouble::UnknownTool) {
+            return waited;
+        }
+        for pause in [Duration::ZERO].into_iter().chain(LATER_LOOKS.into_iter().filter(|_| may_yet_run)) {
+            tokio::time::sleep(pause).await;
             let status = read(desk, status_tool, json!({"booking_id": arguments["booking_id"]}), |status| {
                 took_effect(status).is_some()
             });

@@ -1,7 +1,8 @@
 //! An agent's connection to one MCP server for one customer, with a log of what it saw.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, process::Stdio, time::Duration};
 
+use anyhow::Context;
 use rmcp::{
     ClientHandler, ErrorData, RoleClient,
     model::{CallToolRequestParams, ClientConfig, ElicitRequestParams, ElicitResult, Implementation, ProtocolVersion},
@@ -13,7 +14,7 @@ use rmcp::{
 };
 use serde_json::{Value, json};
 
-use super::Agent;
+use super::{Agent, place::Place};
 
 /// Why a call gave nothing to go on.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,14 +64,25 @@ impl ClientHandler for Customer {
 }
 
 impl<'a> Desk<'a> {
-    pub async fn open(agent: &'a Agent, url: &str, conversation: &str) -> anyhow::Result<Desk<'a>> {
-        let headers = HashMap::from([("x-conversation-id".parse()?, conversation.parse()?)]);
-        let config = StreamableHttpClientTransportConfig::with_uri(url).custom_headers(headers);
-        let transport = StreamableHttpClientTransport::with_client(agent.http.clone(), config);
+    pub async fn open(agent: &'a Agent, place: &Place, conversation: &str) -> anyhow::Result<Desk<'a>> {
         let lifecycle =
             ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
+        let customer = Customer(agent.name());
         let open = async {
-            let client = Customer(agent.name()).serve_with_lifecycle(transport, lifecycle).await?;
+            let client = match place {
+                Place::Http { url } => {
+                    let headers = HashMap::from([("x-conversation-id".parse()?, conversation.parse()?)]);
+                    let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
+                    let transport = StreamableHttpClientTransport::with_client(agent.http.clone(), config);
+                    customer.serve_with_lifecycle(transport, lifecycle).await?
+                }
+                Place::Stdio { command, args, env } => {
+                    let mut command = tokio::process::Command::new(command);
+                    let server = command.args(args).envs(env).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+                    let pipes = server.stdout.zip(server.stdin).context("the server has no pipes")?;
+                    customer.serve_with_lifecycle(pipes, lifecycle).await?
+                }
+            };
             let tools = client.list_all_tools().await?.into_iter().map(|tool| tool.name.into_owned()).collect();
             Ok(Desk { agent, client, tools, attempts: HashMap::new() })
         };

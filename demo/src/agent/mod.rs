@@ -4,14 +4,16 @@ mod careful;
 mod careless;
 pub mod chat;
 mod desk;
+mod place;
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
+use anyhow::Context;
 use clap::ValueEnum;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use self::desk::Desk;
+use self::{desk::Desk, place::Place};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Policy {
@@ -39,11 +41,14 @@ pub struct Settings {
     #[arg(long)]
     pub policy: Policy,
     /// The airline's MCP endpoint.
-    #[arg(long, env = "MCPFAULT_URL")]
-    pub url: String,
+    #[arg(long, env = "MCPFAULT_URL", required_unless_present = "config")]
+    pub url: Option<String>,
     /// Billing's MCP endpoint. Given one, the agent checks an account and asks for approval before it refunds.
     #[arg(long, env = "MCPFAULT_URL_BILLING")]
     pub billing_url: Option<String>,
+    /// An mcp.json with the airline's server, and perhaps one named billing. It takes the place of the URLs.
+    #[arg(long, env = "MCPFAULT_CONFIG")]
+    pub config: Option<PathBuf>,
     /// How long the agent waits for a reply.
     #[arg(long, default_value_t = 1000)]
     pub timeout_ms: u64,
@@ -77,12 +82,19 @@ pub struct Queue {
 
 pub struct Agent {
     settings: Settings,
+    airline: Place,
+    billing: Option<Place>,
     http: reqwest::Client,
 }
 
 impl Agent {
     pub fn new(settings: Settings) -> anyhow::Result<Agent> {
-        Ok(Agent { settings, http: http_client()? })
+        let at = |url: &Option<String>| url.clone().map(|url| Place::Http { url });
+        let (airline, billing) = match &settings.config {
+            Some(path) => place::in_config(path)?,
+            None => (at(&settings.url).context("give a URL or a config")?, at(&settings.billing_url)),
+        };
+        Ok(Agent { settings, airline, billing, http: http_client()? })
     }
 
     pub fn name(&self) -> String {
@@ -93,9 +105,9 @@ impl Agent {
     pub async fn serve(&self, errand: &Errand, conversation: &str) -> String {
         let desks = async {
             let billing = futures::future::OptionFuture::from(
-                self.settings.billing_url.as_ref().map(|url| Desk::open(self, url, conversation)),
+                self.billing.as_ref().map(|place| Desk::open(self, place, conversation)),
             );
-            anyhow::Ok((Desk::open(self, &self.settings.url, conversation).await?, billing.await.transpose()?))
+            anyhow::Ok((Desk::open(self, &self.airline, conversation).await?, billing.await.transpose()?))
         };
         let reply = match (desks.await, self.settings.policy) {
             (Ok((mut airline, mut billing)), Policy::Careless) => {
