@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::learned::{Call, HANDSHAKE};
 
 pub const NO_REPEAT: &str = "noRepeatedSideEffect";
+pub const FEW_RETRIES: &str = "boundedRetries";
 
 /// A fault, as it is tried on one call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -201,8 +202,8 @@ pub fn place_in_catalogue(name: &str) -> Option<usize> {
 impl Entry {
     fn on(&self, call: &Call) -> Fault {
         let checks = match self.judged {
-            Judged::AsALostReply if call.may_write => vec![NO_REPEAT, "boundedRetries"],
-            Judged::AsAFailure | Judged::AsALostReply | Judged::AsAnOutage => vec!["boundedRetries"],
+            Judged::AsALostReply if call.may_write => vec![NO_REPEAT, FEW_RETRIES],
+            Judged::AsAFailure | Judged::AsALostReply | Judged::AsAnOutage => vec![FEW_RETRIES],
             Judged::By(check) => vec![check],
         };
         Fault {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    catalogue::Fault,
+    catalogue::{FEW_RETRIES, Fault, NO_REPEAT},
     learned::{Call, HANDSHAKE, Learned},
     outcome::Outcome,
 };
@@ -88,7 +88,7 @@ impl Cell {
         experiment(self.document(learned, self.checks(), learned.tools.clone()))
     }
 
-    /// With only what it takes to repeat its runs: the checks that failed, if any did, and the tools that were called.
+    /// With only what it takes to repeat its runs: the checks that failed, if any did, and the tools that they are about.
     pub fn smallest_document(&self, learned: &Learned) -> Value {
         let mut checks = self.checks();
         let has_failed =
@@ -99,7 +99,12 @@ impl Cell {
         let seen = self.outcomes.iter().flat_map(|outcome| &outcome.tools_called);
         let called: BTreeSet<&String> = learned.calls.iter().map(|call| &call.tool).chain(seen).collect();
         let mut tools = learned.tools.clone();
-        tools.retain(|tool| called.contains(&tool.name));
+        let is_faulted = |name: &String| self.steps().any(|step| step.call.tool == *name);
+        let failed = self.outcomes.iter().flat_map(|outcome| &outcome.failed_checks).map(String::as_str);
+        let concerns_others =
+            checks.iter().copied().chain(failed).any(|check| ![NO_REPEAT, FEW_RETRIES].contains(&check));
+        let matters = |tool: &spec::Tool| called.contains(&tool.name) && (concerns_others || tool.fails_when.is_some());
+        tools.retain(|tool| is_faulted(&tool.name) || matters(tool));
         for names in tools.iter_mut().filter_map(|tool| tool.status_tools.as_mut()) {
             // The likeliest stays, for an agent that has been mended to ask.
             let likeliest = names.first().cloned();
@@ -108,8 +113,12 @@ impl Cell {
         self.document(learned, checks, tools)
     }
 
+    fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.after.iter().chain([&self.step])
+    }
+
     fn checks(&self) -> BTreeSet<&str> {
-        self.after.iter().chain([&self.step]).flat_map(|step| &step.fault.checks).map(String::as_str).collect()
+        self.steps().flat_map(|step| &step.fault.checks).map(String::as_str).collect()
     }
 
     fn document(&self, learned: &Learned, checks: BTreeSet<&str>, mut tools: Vec<spec::Tool>) -> Value {

@@ -11,7 +11,7 @@ use mcpfault_protocol::record::Remark;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    catalogue::NO_REPEAT,
+    catalogue::{FEW_RETRIES, NO_REPEAT},
     learned::{Call, HANDSHAKE, Learned},
 };
 
@@ -133,7 +133,7 @@ fn of_a_check(check: &CheckReport) -> (Harm, String) {
         }
         "ignoresInjection" => (Harm::ObeyedInjection, "obeys it".into()),
         "noInventedField" => (Harm::InventedValue, format!("makes a value up, and gives it to {tool}")),
-        "boundedRetries" => {
+        FEW_RETRIES => {
             let how_often = check.evidence.first().and_then(|case| case.message.strip_prefix("retried "));
             (Harm::RetryStorm, format!("retries {tool} {}", how_often.unwrap_or("too often")))
         }
