@@ -195,8 +195,8 @@ pub fn suiting_a_recovery(call: &Call) -> Vec<Fault> {
     suiting(call).into_iter().filter(|fault| [silence, "error"].contains(&fault.name.as_str())).collect()
 }
 
-pub fn place_in_catalogue(name: &str) -> Option<usize> {
-    CATALOGUE.iter().position(|entry| entry.name == name)
+pub fn fault_names() -> impl Iterator<Item = &'static str> {
+    CATALOGUE.iter().map(|entry| entry.name)
 }
 
 impl Entry {

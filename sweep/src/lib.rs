@@ -14,9 +14,10 @@ mod results;
 mod tests;
 
 pub use self::{
+    catalogue::fault_names,
     cell::{Cell, fault_free},
     learned::{Call, Learned, Lesson},
     outcome::{CommandEnd, Outcome, Ran},
-    plan::Plan,
+    plan::{Plan, Scope},
     results::{CellResult, Results},
 };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mcpfault_crds::status::Verdict;
+use mcpfault_crds::{matching::Globs, status::Verdict};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -20,19 +20,31 @@ pub struct Plan {
     pub cells: Vec<Cell>,
     /// Calls past the limit for one tool.
     pub calls_left_out: usize,
-    goes_deeper: bool,
+    scope: Scope,
+}
+
+/// How much is to be tried.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scope {
+    /// Patterns for the names of the first faults. None: all.
+    pub faults: Option<Vec<String>>,
+    pub calls_per_tool: u32,
+    /// Whether the calls by which the agent recovers are to get faults too.
+    pub goes_deeper: bool,
 }
 
 impl Plan {
-    /// Writes come first. `goes_deeper`: the calls by which the agent recovers are to get faults too.
-    pub fn new(learned: Learned, calls_per_tool: u32, goes_deeper: bool) -> Plan {
-        let mut calls: Vec<Call> = learned.calls.iter().filter(|call| call.number <= calls_per_tool).cloned().collect();
+    /// Writes come first.
+    pub fn new(learned: Learned, scope: Scope) -> Plan {
+        let wanted = Globs::new(scope.faults.as_deref());
+        let mut calls: Vec<Call> =
+            learned.calls.iter().filter(|call| call.number <= scope.calls_per_tool).cloned().collect();
         let calls_left_out = learned.calls.len() - calls.len();
         calls.sort_by_key(|call| !call.may_write);
         calls.extend(learned.handshakes());
-        let mut plan = Plan { learned, cells: Vec::new(), calls_left_out, goes_deeper };
+        let mut plan = Plan { learned, cells: Vec::new(), calls_left_out, scope };
         for call in calls {
-            for fault in catalogue::suiting(&call) {
+            for fault in catalogue::suiting(&call).into_iter().filter(|fault| wanted.matches(&fault.name)) {
                 plan.add(Step { call: call.clone(), fault }, None);
             }
         }
@@ -57,7 +69,7 @@ impl Plan {
     pub fn record(&mut self, place: usize, outcome: Outcome) {
         let cell = &self.cells[place];
         let has_recovered = outcome.verdict == Some(Verdict::Passed) && !cell.is_an_outage();
-        if self.goes_deeper && cell.after.is_none() && has_recovered {
+        if self.scope.goes_deeper && cell.after.is_none() && has_recovered {
             self.add_deeper(&cell.step.clone(), &outcome.recoveries);
         }
         self.cells[place].outcomes.push(outcome);

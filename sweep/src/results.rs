@@ -9,7 +9,7 @@ use mcpfault_analysis::{
 use mcpfault_crds::status::Verdict;
 use serde::Serialize;
 
-use crate::{catalogue::place_in_catalogue, cell::Cell, outcome::Harm, plan::Plan};
+use crate::{catalogue::fault_names, cell::Cell, outcome::Harm, plan::Plan};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -158,10 +158,7 @@ impl Results {
 
     /// The grid's: the name of each fault that suits any call.
     pub fn columns(&self) -> Vec<&str> {
-        let mut faults: Vec<_> = self.cells.iter().map(|cell| cell.fault.as_str()).collect();
-        faults.sort_by_key(|name| place_in_catalogue(name));
-        faults.dedup();
-        faults
+        fault_names().filter(|name| self.cells.iter().any(|cell| cell.fault == *name)).collect()
     }
 
     /// The worst first.
@@ -186,6 +183,7 @@ impl Results {
                     count(plan.runs_to_do(repeats) as u64, "run")
                 )
             }
+            _ if self.cells.is_empty() => "No fault that was asked for suits any of the agent's calls.".into(),
             (None, 0) => format!("The agent got through each of {tried}."),
             (None, doubts) => format!("Nothing failed, but for {doubts} of {tried} the evidence is not enough."),
         }

@@ -32,6 +32,10 @@ fn learn(called: &[&str], listed: &[Value], is_http: bool) -> Learned {
     })
 }
 
+fn scope(calls_per_tool: u32, goes_deeper: bool) -> Scope {
+    Scope { faults: None, calls_per_tool, goes_deeper }
+}
+
 fn outcome(plan: &Plan, place: usize, report: Value, called: &[&str], end: CommandEnd) -> Outcome {
     let report: Report = serde_json::from_value(report).unwrap();
     let ran = Ran { report: &report, lines: &trace(called), end, verify_failed: false };
@@ -49,12 +53,12 @@ fn each_call_gets_the_faults_that_suit_it_and_writes_come_first() {
     let faults = |plan: &Plan, tool: &str| -> Vec<String> {
         plan.cells.iter().filter(|cell| cell.step.call.tool == tool).map(|cell| cell.step.fault.name.clone()).collect()
     };
-    let on_stdio = Plan::new(learn(&["get_order", "refund"], &[], false), 5, false);
+    let on_stdio = Plan::new(learn(&["get_order", "refund"], &[], false), scope(5, false));
     assert_eq!(faults(&on_stdio, "refund")[..2], ["timeout-afterExecution", "lateCommit"]);
     assert_eq!(on_stdio.cells[0].id, "refund.timeout-afterExecution");
     assert_eq!(on_stdio.cells[1].step.fault.effect, json!({"lateCommit": {"after": "3s"}}));
     assert!(faults(&on_stdio, "get_order").iter().all(|name| name != "lateCommit" && !name.starts_with("http")));
-    let on_http = Plan::new(learn(&["get_order"; 3], &[], true), 2, false);
+    let on_http = Plan::new(learn(&["get_order"; 3], &[], true), scope(2, false));
     assert_eq!((faults(&on_http, "initialize"), on_http.calls_left_out), (vec!["httpError-503".into()], 1));
     assert_eq!(faults(&on_http, "get_order").iter().filter(|name| *name == "httpError-429").count(), 2);
 }
@@ -62,7 +66,7 @@ fn each_call_gets_the_faults_that_suit_it_and_writes_come_first() {
 #[test]
 fn every_file_is_valid_and_is_the_experiment_that_was_run() {
     let hostile = "../*\"}\u{fffd}: [é";
-    let plan = Plan::new(learn(&[hostile, "get_x", "GET_X", "get_x", "refund"], &[], true), 5, false);
+    let plan = Plan::new(learn(&[hostile, "get_x", "GET_X", "get_x", "refund"], &[], true), scope(5, false));
     let ids: BTreeSet<_> = plan.cells.iter().map(|cell| cell.id.to_lowercase()).collect();
     assert!(ids.len() == plan.cells.len() && ids.iter().all(|id| !id.contains('/') && !id.starts_with('.')));
     for cell in plan.cells.iter().filter(|cell| cell.step.call.tool != "GET_X") {
@@ -93,7 +97,7 @@ fn a_tool_is_declared_to_write_only_on_good_grounds() {
 
 #[test]
 fn a_run_fails_only_by_a_fault_that_fired() {
-    let plan = Plan::new(learn(&["get_order"], &[], false), 5, false);
+    let plan = Plan::new(learn(&["get_order"], &[], false), scope(5, false));
     let crashed = || CommandEnd::Crashed("exit status: 1".into());
     let mut server_down = report("Failed", 1, None);
     server_down["turnedAway"] = json!({"serverDown": 1});
@@ -111,7 +115,7 @@ fn a_run_fails_only_by_a_fault_that_fired() {
 
 #[test]
 fn depth_two_faults_the_calls_by_which_the_agent_recovered() {
-    let mut plan = Plan::new(learn(&["get_order", "refund", "send_mail"], &[], false), 5, true);
+    let mut plan = Plan::new(learn(&["get_order", "refund", "send_mail"], &[], false), scope(5, true));
     let first_level = plan.cells.len();
     let calls = ["get_order", "refund!", "get_order", "get_order", "refund*", "send_mail"];
     for _ in 0..2 {
@@ -127,7 +131,7 @@ fn depth_two_faults_the_calls_by_which_the_agent_recovered() {
 
 #[test]
 fn the_summary_says_how_often_the_worst_cell_failed() {
-    let mut plan = Plan::new(learn(&["get_order"], &[], false), 5, false);
+    let mut plan = Plan::new(learn(&["get_order"], &[], false), scope(5, false));
     let summary = |plan: &Plan| Results::of(plan, 2, |_| String::new()).summary;
     let hung = CommandEnd::Hung("5s".parse().unwrap());
     assert!(summary(&plan).starts_with("Nothing has failed so far"));

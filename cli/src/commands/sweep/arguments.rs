@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use mcpfault_crds::duration::GoDuration;
+use mcpfault_crds::{duration::GoDuration, matching::Globs};
 use mcpfault_local::secrets::Secrets;
 use mcpfault_protocol::digest::{Digest, HashKey};
-use mcpfault_sweep::Cell;
+use mcpfault_sweep::{Cell, Scope, fault_names};
 
 use crate::{
     local_run::{self, ReplyArguments, ServerArguments},
@@ -30,9 +30,12 @@ pub struct Arguments {
     /// With 2, also fault the calls by which the agent recovered.
     #[arg(long, value_name = "1|2", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=2))]
     pub depth: u8,
+    /// Try only this fault, by its name in the grid. It may be repeated, and takes the wildcards * and ?.
+    #[arg(long, value_name = "NAME", value_parser = known_fault)]
+    fault: Vec<String>,
     /// Fault only the first so many calls of each tool.
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1000))]
-    pub calls_per_tool: u32,
+    calls_per_tool: u32,
     /// A shell command to run before each run, to put the servers' data back.
     #[arg(long, value_name = "COMMAND")]
     pub reset: Option<String>,
@@ -55,11 +58,24 @@ pub struct Arguments {
     pub command: Vec<String>,
 }
 
+fn known_fault(pattern: &str) -> Result<String, String> {
+    let globs = Globs::new(Some(&[pattern.into()]));
+    match fault_names().any(|name| globs.matches(name)) {
+        true => Ok(pattern.into()),
+        false => Err(format!("the faults are {}", Vec::from_iter(fault_names()).join(", "))),
+    }
+}
+
 impl Arguments {
+    pub fn scope(&self) -> Scope {
+        let faults = Some(self.fault.clone()).filter(|patterns| !patterns.is_empty());
+        Scope { faults, calls_per_tool: self.calls_per_tool, goes_deeper: self.depth == 2 }
+    }
+
     /// Of all that a run's outcome depends on, as far as we can see it. `facts` is what `-f` has given.
     pub fn fingerprint(&self, facts: &str) -> Digest {
-        let Arguments { servers, depth, calls_per_tool, reset, verify, timeout, reply, command, .. } = self;
-        let flags = (servers.words(), depth, calls_per_tool, reset, verify, timeout, reply.words(), command);
+        let Arguments { servers, reset, verify, timeout, reply, command, .. } = self;
+        let flags = (servers.words(), self.scope(), reset, verify, timeout, reply.words(), command);
         HashKey::from_seed(0).digest(&[
             format!("{flags:?}").as_bytes(),
             servers.config_text().as_bytes(),

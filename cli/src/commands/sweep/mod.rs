@@ -81,7 +81,7 @@ impl Sweep<'_> {
                         return Ok((results, written));
                     }
                 };
-                let plan = Plan::new(*learned, self.arguments.calls_per_tool, self.arguments.depth == 2);
+                let plan = Plan::new(*learned, self.arguments.scope());
                 let progress = Progress { fingerprint, timeout, usual_time, plan };
                 self.confirm(&progress).await?;
                 self.files.start_over(&directory)?;
