@@ -17,7 +17,7 @@ mod summary;
 mod terminal;
 mod view;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::Arc};
 
 use anyhow::ensure;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
@@ -175,6 +175,8 @@ async fn dispatch(Arguments { command, output }: Arguments) -> anyhow::Result<Ex
         "only `report` gives html, junit or markdown"
     );
     ensure!(output != Output::Jsonl || matches!(command, Command::Trace(_)), "only `trace` gives jsonl");
+    // Past a limit on the size of files, a write is to fail as on a full disk, and not kill the process.
+    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
     match command {
         Command::Demo(arguments) => commands::demo::run(arguments, output).await,
         Command::Sweep(arguments) => commands::sweep::run(*arguments, output).await,

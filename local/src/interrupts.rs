@@ -18,8 +18,6 @@ impl Interrupts {
         for signal in [Signal::INT, Signal::TERM].into_iter().chain(hang_up).chain(others.iter().copied()) {
             streams.push((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
         }
-        // Past a limit on the size of files, a write is to fail as on a full disk, and not kill the process.
-        drop(unix::signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
         Ok(Interrupts(streams))
     }
 

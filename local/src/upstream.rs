@@ -44,7 +44,7 @@ impl Upstream {
     pub async fn http(name: String, url: &str, listen: SocketAddr) -> anyhow::Result<Upstream> {
         let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
         let address = listener.local_addr()?;
-        let route = Route::remote(url, address).with_context(|| format!("the url of {name}"))?;
+        let route = Route::remote(url, address).with_context(|| format!("the upstream of {name}"))?;
         let route = route.with_sign_in(Arc::new(OAuth::new(url.parse()?)));
         let (proxy_url, listener) = (proxy_url(address, url), listener.into_std()?);
         Ok(Upstream { name, entrance: Entrance::Http { proxy_url, route: Arc::new(route), listener } })

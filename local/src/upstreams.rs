@@ -95,7 +95,8 @@ impl Upstreams {
                 }
                 Transport::Http(endpoint) => {
                     let address = addresses.next().unwrap_or(ANY_PORT);
-                    let upstream = Upstream::http(server.name.clone(), &endpoint.url, address).await?;
+                    let upstream = Upstream::http(server.name.clone(), &endpoint.url, address).await;
+                    let upstream = upstream.with_context(|| format!("{}.{}", server.name, endpoint.key))?;
                     config.lead_to_url(server, endpoint, upstream.proxy_url().unwrap_or_default().into());
                     self.add(upstream)?;
                 }

@@ -84,7 +84,9 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
                     saved::read_trace(&path, warn, |text| Ok(trace::json_lines(text, |_| None)?))?;
                 lines.sort_by_key(|line| line.seq);
                 if !path.with_file_name("report.json").exists() {
-                    check_stages(stage, lines.iter().map(|line| line.call.stage.as_str()))?;
+                    // The run may yet come to that stage.
+                    _ = check_stages(stage, lines.iter().map(|line| line.call.stage.as_str()))
+                        .inspect_err(|error| warn(&error.to_string()));
                 }
                 print(lines);
             }
