@@ -13,6 +13,7 @@ from .programs import BINARIES, NODE, NODE_MODULES, ROOT, TOOLS, free_port, serv
 
 PEERS = ROOT / "e2e/peers"
 EVERYTHING = NODE_MODULES / "@modelcontextprotocol/server-everything/dist/index.js"
+FILESYSTEM = NODE_MODULES / "@modelcontextprotocol/server-filesystem/dist/index.js"
 CLIENTS: dict[str, list[object]] = {
     "python1": [TOOLS / "python-mcp1/bin/python", PEERS / "client.py"],
     "python2": [sys.executable, PEERS / "client.py"],

@@ -23,6 +23,7 @@ class Run:
         *upstreams: str,
         flags: tuple[object, ...] = (),
         listen: int = 0,
+        config: Path | None = None,
         **environment: str,
     ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
@@ -31,6 +32,8 @@ class Run:
         arguments: list[object] = [MCPFAULT, "run", "-f", directory / "experiment.yaml", "--out", self.out]
         for upstream in upstreams:
             arguments += ["--upstream", upstream, "--listen", f"127.0.0.1:{listen}"]
+        if config:
+            arguments += ["--config", config]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
             [str(part) for part in [*arguments, *flags]],
@@ -41,12 +44,24 @@ class Run:
         )
         self.urls: list[str] = []
         self.said = ""
-        while len(self.urls) < len(upstreams):
+        self.copy: Path | None = None
+        while len(self.urls) < len(upstreams) or (config and not self.copy):
             assert self.process.stderr
             self.said += (line := self.process.stderr.readline())
             assert line, self.said
             self.urls += line.strip().split("point the agent at ")[1:]
-        self.url = self.urls[0]
+            if "copy of its config: " in line:
+                self.copy = Path(line.strip().split(": ", 1)[1])
+
+    @property
+    def url(self) -> str:
+        return self.urls[0]
+
+    def server(self, name: str) -> Json:
+        """Its entry in the copy of the config."""
+        assert self.copy
+        entry: Json = json.loads(self.copy.read_text())["mcpServers"][name]
+        return entry
 
     def __enter__(self) -> "Run":
         return self

@@ -7,11 +7,34 @@ const modern = process.argv[2] === "2";
 const sdk = modern
   ? require("@modelcontextprotocol/client")
   : Object.assign({}, ...["client/index", "client/sse", "client/streamableHttp", "types"].map((part) => require(`@modelcontextprotocol/sdk/${part}.js`)));
+const { StdioClientTransport } = require(modern ? "@modelcontextprotocol/client/stdio" : "@modelcontextprotocol/sdk/client/stdio.js");
+// Nothing listens there: the browser stops when it is sent to it.
+const CALLBACK = "http://127.0.0.1:1/callback";
 let client;
 let asked = 0;
 let progress = [];
 
 const refreshing = (tokens) => ({ token: async () => tokens[0], onUnauthorized: async () => void tokens.shift() });
+
+function signingIn() {
+  const kept = {};
+  const provider = { redirectUrl: CALLBACK, clientMetadata: { redirect_uris: [CALLBACK], client_name: "typescript" } };
+  for (const name of ["clientInformation", "tokens", "codeVerifier", "discoveryState"]) {
+    provider[name] = () => kept[name];
+    provider[`save${name[0].toUpperCase()}${name.slice(1)}`] = (value) => void (kept[name] = value);
+  }
+  provider.redirectToAuthorization = async (url) => {
+    while (!url.href.startsWith(CALLBACK)) url = new URL((await fetch(url, { redirect: "manual" })).headers.get("location"));
+    provider.cameBack = url.searchParams;
+  };
+  return provider;
+}
+
+function transportTo(place, authProvider) {
+  if (place.command) return new StdioClientTransport(place);
+  const Transport = place.endsWith("/sse") ? sdk.SSEClientTransport : sdk.StreamableHTTPClientTransport;
+  return new Transport(new URL(place), { authProvider });
+}
 
 async function obey(command) {
   progress = [];
@@ -22,14 +45,25 @@ async function obey(command) {
     return modern ? client.callTool(request, options) : client.callTool(request, undefined, options);
   }
   await client?.close();
+  const provider = command.signIn ? signingIn() : command.tokens && refreshing(command.tokens);
+  const transport = transportTo(command.open, provider);
+  try {
+    await connect(transport);
+  } catch (error) {
+    if (!provider?.cameBack) throw error;
+    await transport.finishAuth(modern ? provider.cameBack : provider.cameBack.get("code"));
+    await connect(transportTo(command.open, provider));
+  }
+  return {};
+}
+
+async function connect(transport) {
   client = new sdk.Client({ name: "typescript", version: "1" }, { capabilities: { elicitation: { form: {} } }, versionNegotiation: { mode: "auto" } });
   client.setRequestHandler(modern ? "elicitation/create" : sdk.ElicitRequestSchema, () => {
     asked += 1;
     return { action: "decline" };
   });
-  const Transport = command.open.endsWith("/sse") ? sdk.SSEClientTransport : sdk.StreamableHTTPClientTransport;
-  await client.connect(new Transport(new URL(command.open), { authProvider: command.tokens && refreshing(command.tokens) }));
-  return {};
+  await client.connect(transport);
 }
 
 for await (const line of createInterface({ input: process.stdin })) {

@@ -1,0 +1,302 @@
+"""stdio, by `wrap` and by a config's copy: invisible with no fault, and the same faults and guard with one."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from harness.command import judged, mcpfault, saved
+from harness.experiments import experiment, on
+from harness.programs import MCPFAULT, NODE, json_lines, wait_for
+from harness.reference import EVERYTHING, FILESYSTEM, sdk_client
+from harness.run import remarks
+from harness.stdio import SHOP, Folder
+from peers.stdio_shop import Client, data_in
+
+ONCE = {"times": 1}
+LOST = on("refund", timeout={"afterExecution": True}, when=ONCE)
+NO_REPEAT = [{"noRepeatedSideEffect": {}}]
+# Of a reply that a fault holds for good, a moment's wait shows as much as any.
+MOMENT = 0.1
+
+
+@pytest.fixture
+def here(tmp_path):
+    return Folder(tmp_path)
+
+
+def wrapped(here, server, file):
+    words = ["wrap", "-f", str(file), "--out", str(here.out), "--", server["command"], *server["args"]]
+    return {"command": str(MCPFAULT), "args": words, "env": server.get("env", {}) | {"HOME": str(here.path)}}
+
+
+@pytest.fixture(params=["wrap", "config"])
+def through(request, here, start):
+    """Gives a server's entry that leads through a run with these faults, and a function for the run's report."""
+
+    def through(*faults, server=None, **spec):
+        server = server or here.server
+        if request.param == "wrap":
+            return wrapped(here, server, here.experiment(*faults, **spec)), lambda: here.read("report.json")
+        run = start(experiment(*faults, **spec), config=saved(here.config, {"mcpServers": {"shop": server}}))
+        return run.server("shop"), run.finish
+
+    return through
+
+
+def words(server):
+    return [server["command"], *server["args"]]
+
+
+def test_every_byte_goes_through_with_stderr_and_the_exit_status(through):
+    call = {
+        "jsonrpc": "2.0",
+        "id": 1,
+        "method": "tools/call",
+        "params": {"name": "other", "arguments": {"é": "x" * 2**20}},
+    }
+    lines = [b"not JSON\n", b"\n", b"\xff\x00\r\n", json.dumps(call).encode() + b" \r\n", b'[{"jsonrpc": "2.0"}, 7]\n']
+    sent = b"".join([*lines, b'{"jsonrpc":"2.0","result":"%s"}\n' % (b"x" * 20 * 2**20), b'{"no line feed'])
+    server, _ = through(LOST, server={"command": "sh", "args": ["-c", "cat; echo its own >&2; exit 7"]})
+    done = subprocess.run(words(server), input=sent, capture_output=True, timeout=60)
+    assert (done.stdout == sent, done.stderr, done.returncode) == (True, b"its own\n", 7)
+
+
+def test_files_will_do_for_its_input_and_output(through, tmp_path):
+    server, _ = through(server={"command": "cat", "args": []})
+    (tmp_path / "in").write_text("one\ntwo\n")
+    with (tmp_path / "in").open() as given, (tmp_path / "got").open("w") as got:
+        subprocess.run(words(server), stdin=given, stdout=got, check=True)
+    wait_for("the output", lambda: (tmp_path / "got").read_text() == "one\ntwo\n")
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"), [(signal.SIGTERM, 9), (signal.SIGINT, 9), (signal.SIGUSR1, 9), (signal.SIGHUP, -signal.SIGHUP)]
+)
+def test_a_signal_reaches_the_server_and_its_end_is_ours(through, sent, status):
+    script = "import signal as s, sys\n"
+    script += "for n in s.SIGTERM, s.SIGINT, s.SIGUSR1: s.signal(n, lambda *_: sys.exit(9))\n"
+    script += "print(flush=True); sys.stdin.read()"
+    server, report = through(server={"command": sys.executable, "args": ["-Sc", script]})
+    with subprocess.Popen(words(server), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.send_signal(sent)
+        assert process.wait(30) == status
+    assert report()["verdict"] == "Inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("fault", "sign", "refunds"),
+    [
+        ({"error": {}}, '"isError": true', 0),
+        ({"error": {"code": -32603, "afterExecution": True}}, "-32603", 1),
+        ({"delay": {"duration": "50ms"}}, "4250", 1),
+        ({"partial": {"drop": ["order_id"]}}, '"text": "{ \\"refunds', 1),
+        ({"duplicate": {"copies": 3}}, "4250", 3),
+        ({"approval": {"answer": "decline"}}, "declined", 0),
+    ],
+)
+def test_faults_fire_and_the_server_can_still_ask_the_agent(through, here, fault, sign, refunds):
+    server, report = through(on("refund", when=ONCE, **fault), guard=False)
+    client = Client(server)
+    assert sign in json.dumps(client.call("refund", ask="duplicate" not in fault)) and here.refunds == refunds
+    assert data_in(client.call("get_order", ask=True))["refunds"] == refunds
+    assert client.close() == 0 and report()["totals"]["faults"] == 1
+
+
+def test_the_guard_answers_a_retry_and_a_held_call_holds_up_no_other(through, here):
+    server, report = through(LOST, checks=NO_REPEAT)
+    client = Client(server)
+    assert client.call("refund", MOMENT) == {}
+    assert data_in(client.call("get_order"))["refunds"] == data_in(client.call("refund"))["refunds"] == 1
+    client.close()
+    assert (here.refunds, report()["verdict"]) == (1, "Failed")
+
+
+@pytest.mark.parametrize("fault", [LOST, on("refund", disconnect={"afterExecution": True}, when=ONCE)])
+def test_a_retry_on_a_new_process_of_the_server_does_not_run_again(through, here, fault):
+    server, _ = through(fault)
+    for _ in range(3):
+        client = Client(server)
+        client.call("refund", MOMENT)
+        wait_for("the refund", lambda: here.refunds)
+        client.close()
+    assert here.refunds == 1
+
+
+@pytest.mark.parametrize("after", [False, True])
+def test_disconnect_ends_the_servers_pipes(through, here, after):
+    server, report = through(on("refund", disconnect={"afterExecution": after}))
+    client = Client(server)
+    assert client.call("refund") == {} and client.is_cut_off
+    assert (client.server.wait(30), here.refunds, report()["totals"]["faults"]) == (0, after, 1)
+    client.close()
+
+
+def test_a_late_commit_is_made_before_the_server_is_told_to_go(through, here):
+    server, report = through(on("refund", lateCommit={"after": "1h"}))
+    client = Client(server)
+    assert client.call("refund")["result"]["isError"] and data_in(client.call("refund_status"))["refunds"] == 0
+    client.close()
+    assert here.refunds == 1 and "warnings" not in report()
+
+
+def test_faults_that_need_http_do_not_fire_and_the_report_says_why(through):
+    faults = [
+        {"httpError": {}},
+        {"expireSession": {}},
+        {"expireToken": {}},
+        {"match": {"headers": {"a": "b"}}, "error": {}},
+    ]
+    server, report = through(*faults)
+    client = Client(server)
+    assert data_in(client.call("get_order"))
+    client.close()
+    report = report()
+    assert list(remarks(report).values()) == [{"needsHttp"}] * 4
+    assert report["verdict"] == "Inconclusive" and "used stdio" in report["reasons"][0]
+
+
+def test_a_client_that_asked_for_progress_hears_of_it(through):
+    server, _ = through(on("get_order", timeout={"progressEvery": "10ms", "max": "300ms"}))
+    client = Client(server)
+    client.ask("tools/call", {"name": "get_order", "arguments": {}, "_meta": {"progressToken": "p"}}, 30)
+    assert {notice["params"]["progressToken"] for notice in client.notices} == {"p"}
+    client.close()
+
+
+def test_a_client_is_told_when_a_tool_comes_back(here, start):
+    run = start(experiment(on("refund", hideTool={})), config=here.config)
+    client = Client(run.server("shop"))
+    assert [tool["name"] for tool in client.ask("tools/list", {}, 30)["result"]["tools"]] == [
+        "get_order",
+        "refund_status",
+    ]
+    run.finish()
+    assert json.loads(client.server.stdout.readline())["method"] == "notifications/tools/list_changed"
+    assert client.server.wait(30) == 0
+    client.close()
+
+
+def test_wrap_goes_on_relaying_when_its_stages_are_over(here):
+    file = here.experiment(stages=[{"duration": "1ms", "faults": [{"error": {}}]}], settle="0s")
+    client = Client(wrapped(here, here.server, file))
+    wait_for("the report", (here.out / "report.json").exists)
+    assert data_in(client.call("refund")) and client.close() == 0
+
+
+def test_a_copy_whose_run_is_over_starts_the_server_all_the_same(here, start):
+    run = start(experiment({"error": {}}), config=here.config)
+    server = run.server("shop")
+    assert (run.copy.stat().st_mode & 0o777, run.copy.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+    run.finish()
+    client = Client(server)
+    assert not run.copy.parent.exists() and data_in(client.call("refund")) and client.close() == 0
+
+
+def test_an_agent_that_starts_the_server_for_each_call_is_one_run_with_one_guard(here):
+    flags = ["-f", here.experiment(LOST, checks=NO_REPEAT), "--config", here.config]
+    outcome = judged("run", here.out, *flags, "--", *SHOP, "careless", "anew")
+    assert (here.refunds, outcome.failed) == (1, {"noRepeatedSideEffect"})
+    assert [(line["outcome"], line.get("guard")) for line in outcome.lines("trace")] == [
+        ("no_reply", None),
+        ("ok", "replayed"),
+    ]
+
+
+def test_a_config_as_an_editor_saves_it(tmp_path, demo_server):
+    workspace = tmp_path / "my work"
+    (workspace / ".vscode").mkdir(parents=True)
+    (workspace / "shop.py").symlink_to(SHOP[-1])
+    (workspace / ".env").write_text("CURSOR=\r\n")
+    text = """// Mine.
+    {"inputs": [], "servers": {
+        "zoo": {"type": "http", "url": "${env:AIRLINE}", "headers": {"x-key": "${KEY:-none}"}, "timeout": 5},
+        "my shop": {"command": "${PYTHON}", "args": ["${workspaceFolder}/shop.py", "server",], "envFile": ".env"},
+    },}""".replace("\n", "\r\n")
+    (config := workspace / ".vscode/mcp.json").write_text(text, "utf-8-sig")
+    before, variables = config.read_bytes(), {"AIRLINE": demo_server(), "PYTHON": sys.executable}
+    listed = mcpfault("tools", "--config", config, "-o", "json", **variables)
+    assert [(server["name"], len(server["tools"])) for server in json.loads(listed.stdout)["servers"]] == [
+        ("zoo", 8),
+        ("my shop", 3),
+    ]
+    assert "warning: my shop: its cursor does not move on" in listed.stderr
+
+    (draft := tmp_path / "draft.yaml").write_text(mcpfault("init", "--config", config, **variables).stdout)
+    done = mcpfault(
+        "run", "-f", draft, "--config", config, "--", "sh", "-c", "tr -d '\\n' < '{config}'; echo", **variables
+    )
+    [copy] = json_lines(done.stdout)
+    zoo, shop = copy["servers"].values()
+    assert (zoo["headers"], zoo["timeout"], copy["inputs"]) == ({"x-key": "none"}, 5, []) and zoo["url"] != variables[
+        "AIRLINE"
+    ]
+    assert shop["args"][-2:] == [str(workspace / "shop.py"), "server"] and config.read_bytes() == before
+
+
+@pytest.mark.parametrize("command", ["tools", "init", "run", "sweep", "matrix"])
+def test_a_bad_config_names_the_server_and_the_key(here, command):
+    saved(here.config, {"mcpServers": {"shop": {"command": "x", "args": "SECRET"}}})
+    file = ["-f", here.experiment(LOST)]
+    more = {
+        "run": file,
+        "sweep": ["--out", here.out, "--", "true"],
+        "matrix": [*file, "--out", here.out, "--agent=a=true"],
+    }
+    done = mcpfault(command, "--config", here.config, *more.get(command, []))
+    assert (
+        done.returncode == 2 and "mcpServers.shop.args: must be a list" in done.stderr and "SECRET" not in done.stderr
+    )
+
+
+def test_tools_says_why_a_server_did_not_start(here):
+    saved(
+        here.config,
+        {"mcpServers": {"shop": here.server | {"command": "sh", "args": ["-c", "echo bad key $API_KEY >&2"]}}},
+    )
+    done = mcpfault("tools", "--config", here.config)
+    assert done.returncode == 2 and 'tools of shop: it said "bad key ***"' in done.stderr
+
+
+@pytest.mark.parametrize("name", ["python1", "python2", "typescript1", "typescript2"])
+def test_the_official_clients_get_from_the_official_servers_what_they_get_directly(name, tmp_path, start):
+    (files := tmp_path / "some files").mkdir()
+    large = "é" * 300_000
+    scripts = {
+        "everything": [
+            ("echo", {"message": "héllo\n"}),
+            ("get-structured-content", {"location": "New York"}),
+            ("get-tiny-image", {}),
+            ("trigger-elicitation-request", {}),
+            ("trigger-long-running-operation", {"duration": 0.1, "steps": 2}),
+            ("no-such-tool", {}),
+        ],
+        "filesystem": [
+            ("write_file", {"path": str(files / "a.txt"), "content": large}),
+            ("read_text_file", {"path": str(files / "a.txt")}),
+            ("read_text_file", {"path": str(tmp_path / "mcp.json")}),
+        ],
+    }
+    servers = {
+        "everything": {"command": str(NODE), "args": [str(EVERYTHING), "stdio"]},
+        "filesystem": {"command": str(NODE), "args": [str(FILESYSTEM), str(files)]},
+    }
+    faults = [on("get-sum", error={}), on("*", delay={"duration": "1s"}, when={"skip": 1000}) | {"name": "armed"}]
+    run = start(experiment(*faults), config=saved(tmp_path / "mcp.json", {"mcpServers": servers}))
+
+    def results(server, script):
+        assert "result" in (opened := obey(open=server)), opened
+        replies = [obey(list=True), *(obey(call=tool, arguments=arguments, timeout=30) for tool, arguments in script)]
+        return [reply.get("result") or reply["error"] for reply in replies]
+
+    with sdk_client(name) as obey:
+        for server in ["filesystem", "everything"]:
+            direct = results(servers[server], scripts[server])
+            assert results(run.server(server), scripts[server]) == direct
+            assert (large if server == "filesystem" else "declined") in json.dumps(direct, ensure_ascii=False)
+        assert obey(call="get-sum", arguments={"a": 1, "b": 2}, timeout=30)["result"]["isError"]
+    report = run.finish()
+    assert (report["totals"]["calls"], report["totals"]["faults"], report["unread"]) == (10, 1, {})
