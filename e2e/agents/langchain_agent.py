@@ -1,6 +1,9 @@
 """An agent on LangChain, with its MCP adapters."""
 
+import json
+import os
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from langchain.agents import create_agent
@@ -11,8 +14,15 @@ from langchain_openai import ChatOpenAI
 from serving import INSTRUCTIONS, PATIENCE_SECONDS, Answer, Task, log_call, main
 
 
+def connection_for(task: Task) -> Any:
+    if "MCPFAULT_CONFIG" not in os.environ:
+        return {"transport": "streamable_http", "url": task.url, "headers": task.headers}
+    server = json.loads(Path(os.environ["MCPFAULT_CONFIG"]).read_text())["mcpServers"]["shop"]
+    return server | {"transport": "streamable_http" if "url" in server else "stdio"}
+
+
 async def run(task: Task) -> Answer:
-    connection: Any = {"transport": "streamable_http", "url": task.url, "headers": task.headers}
+    connection = connection_for(task)
     if "timeout" in task.fixes:
         connection["session_kwargs"] = {"read_timeout_seconds": timedelta(seconds=PATIENCE_SECONDS)}
     middleware: list[Any] = []

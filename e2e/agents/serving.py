@@ -3,8 +3,8 @@
     AGENT.py --listen PORT             serves /v1/chat/completions
     AGENT.py --expect TEXT TASK        does one task, and exits with 0 if its answer holds TEXT
 
-The model is at OPENAI_BASE_URL, with OPENAI_API_KEY, and the tools at MCPFAULT_URL. Each tool call is logged as a line
-of JSON, taken from the framework's own record.
+The model is at OPENAI_BASE_URL, with OPENAI_API_KEY, and the tools at MCPFAULT_URL. The LangChain agent takes
+MCPFAULT_CONFIG too. Each tool call is logged as a line of JSON, taken from the framework's own record.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import uvicorn
@@ -39,7 +39,10 @@ class Task:
     fixes: list[str]
     # A Bearer token for the tools.
     token: str | None = None
-    url: str = field(default_factory=lambda: os.environ["MCPFAULT_URL"])
+
+    @property
+    def url(self) -> str:
+        return os.environ["MCPFAULT_URL"]
 
     @property
     def headers(self) -> dict[str, str]:
