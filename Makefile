@@ -1,4 +1,4 @@
-# `make test` and `make images` are the two that most people need. See CONTRIBUTING.md for the rest.
+# `make demo`, `make test`, `make dist` and `make images` are those that most people need. See CONTRIBUTING.md for the rest.
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 REGISTRY ?= localhost
@@ -9,12 +9,23 @@ export PATH := $(TOOLS)/python/bin:$(TOOLS)/conda/bin:$(PATH)
 TRIPLE ?= $(shell rustc -vV | sed -n 's/^host: //p')
 BINARIES := target/$(TRIPLE)/release
 STATIC := $(if $(findstring linux,$(TRIPLE)),-C target-feature=+crt-static)
+# Every build of a release has these flags, so that each crate is compiled once.
+RELEASE := --locked --release --target $(TRIPLE)
+WITH_FLAGS := RUSTFLAGS='$(STATIC)'
 PYTEST := MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) pytest
-SCRIPTS := .ci/run deploy/archive deploy/images/build deploy/images/push e2e/build-first-release e2e/cluster e2e/install-tools e2e/run-benchmarks e2e/run-cluster-suite
+SCRIPTS := .ci/run action/install action/run deploy/archive deploy/images/build deploy/images/push e2e/build-first-release e2e/cluster e2e/install-tools e2e/run-benchmarks e2e/run-cluster-suite lint/one-build
 
-.PHONY: test tools lint unit local cluster binaries images push chart dist generate bench frameworks real-model fuzz
+.PHONY: demo install wheel test tools lint unit local cluster binaries images push chart dist generate bench frameworks real-model fuzz
 
 test: lint unit local cluster
+
+# It needs none of the tests' tools.
+demo:
+	$(WITH_FLAGS) cargo run $(RELEASE) --package mcpfault -- demo
+
+# Into Cargo's own directory of programs, from the same build.
+install:
+	$(WITH_FLAGS) cargo install --locked --target $(TRIPLE) --path cli
 
 tools:
 	@e2e/install-tools $(TOOLS)
@@ -25,11 +36,12 @@ lint:
 	rustfmt --edition 2024 --check fuzz/target.rs fuzz/http_target.rs
 	e2e/install-tools $(TOOLS) & \
 	cargo clippy --locked --workspace --all-targets -- -D warnings; status=$$?; wait $$! && exit $$status
-	ruff check e2e generate lint
-	ruff format --check e2e generate lint
+	ruff check e2e generate lint python
+	ruff format --check e2e generate lint python
 	mypy
 	pytest -q lint
 	python lint/cycles.py
+	lint/one-build
 	mypy --python-executable $(TOOLS)/python-mcp1/bin/python --cache-dir target/mypy-mcp1 e2e/agents/langchain_agent.py
 	shellcheck $(SCRIPTS)
 	helm lint --strict charts/mcpfault
@@ -40,14 +52,14 @@ unit:
 	cargo test --locked --workspace
 
 # The command line and the proxy, against the official SDKs and the conformance suite.
-local: tools binaries
+local: tools binaries wheel
 	$(PYTEST) -n 4 --dist loadscope e2e/local
 
 cluster: tools binaries
 	$(PYTEST:pytest=e2e/run-cluster-suite)
 
 binaries:
-	RUSTFLAGS='$(STATIC)' cargo build --locked --release --workspace --bins --target $(TRIPLE)
+	$(WITH_FLAGS) cargo build $(RELEASE) --workspace --bins
 
 images: binaries
 	@$(if $(STATIC),,$(error images need Linux binaries: run this on Linux))
@@ -60,9 +72,14 @@ chart:
 	@rm -f dist/mcpfault-*.tgz
 	helm package charts/mcpfault --destination dist
 
-# The command line for this machine. With `images` and `chart`, that is a release.
-dist: binaries
+# The command line for this machine, as an archive and as a wheel. With `images` and `chart`, that is a release.
+dist: wheel
 	@deploy/archive $(BINARIES) mcpfault-$(VERSION)-$(TRIPLE)
+
+wheel:
+	@e2e/install-tools $(TOOLS) maturin
+	@rm -f dist/mcpfault-*.whl
+	cd python && $(WITH_FLAGS) $(TOOLS)/maturin/bin/maturin build $(RELEASE) --out ../dist
 
 generate: tools
 	UPDATE_GENERATED=1 cargo test --locked --workspace --test generated
@@ -74,6 +91,7 @@ bench: tools binaries
 
 frameworks: tools binaries
 	cd e2e && MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) python -m harness.behaviour
+	cd e2e && MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) python -m harness.sweeping
 
 # With OPENAI_BASE_URL and MODEL it uses that endpoint, and otherwise serves a small model itself. See docs/guard.md.
 real-model: tools binaries

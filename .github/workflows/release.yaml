@@ -1,4 +1,4 @@
-# On a tag that names the version: the images, the chart and the command line, into a draft release.
+# On a tag that names the version: the images, the chart, the command line and its wheel, into a draft release.
 # Set the variable REGISTRY, such as registry.example/team, and the secrets REGISTRY_USER and REGISTRY_PASSWORD.
 name: release
 on:
@@ -67,5 +67,5 @@ jobs:
           GH_TOKEN: ${{ github.token }}
         working-directory: dist
         run: |
-          sha256sum -- *.tar.gz *.tgz *.yaml >SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --draft --generate-notes -- *.tar.gz *.tgz *.yaml SHA256SUMS
+          sha256sum -- *.tar.gz *.whl *.tgz *.yaml >SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --draft --generate-notes -- *.tar.gz *.whl *.tgz *.yaml SHA256SUMS

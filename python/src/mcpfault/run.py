@@ -1,0 +1,139 @@
+"""`mcpfault run`, for an agent that lives in this process."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+StrPath = str | os.PathLike[str]
+
+# The run's command. It says where the proxies are, and lives until its input ends: so also if this process is killed.
+STAND_IN = """
+import json, os, sys
+print(json.dumps({name: value for name, value in os.environ.items() if name.startswith("MCPFAULT_")}), flush=True)
+sys.stdin.read()
+"""
+VERDICTS: dict[int, Literal["Passed", "Failed", "Inconclusive"]] = {0: "Passed", 1: "Failed", 3: "Inconclusive"}
+
+
+class RunError(Exception):
+    """The run could not start, or could not give a verdict."""
+
+
+@dataclass(frozen=True)
+class Result:
+    verdict: Literal["Passed", "Failed", "Inconclusive"]
+    summary: str
+    """The checks and their evidence, as text."""
+    report: dict[str, Any]
+    """What `report.json` holds."""
+    out: Path
+    """The directory of `report.html` and `trace.jsonl`."""
+
+
+class Run:
+    """It starts at once, and lasts until `finish`, or until the experiment's last stage runs out."""
+
+    def __init__(
+        self,
+        experiment: StrPath,
+        *,
+        out: StrPath,
+        upstream: str | Sequence[str] = (),
+        config: StrPath | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self.out = Path(out).absolute()
+        self._result: Result | None = None
+        command = [find_binary(), "run", "--filename", os.fspath(experiment), "--out", str(self.out)]
+        for url in [upstream] if isinstance(upstream, str) else upstream:
+            command += ["--upstream", url]
+        if config is not None:
+            command += ["--config", os.fspath(config)]
+        if seed is not None:
+            command += ["--seed", str(seed)]
+        stale = ("MCPFAULT_URL", "MCPFAULT_CONFIG")
+        self._log = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [*command, "--", sys.executable, "-I", "-c", STAND_IN],
+            env={name: value for name, value in os.environ.items() if not name.startswith(stale)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            encoding="utf-8",
+        )
+        assert self._process.stdout
+        if not (line := self._process.stdout.readline()).startswith("{"):
+            self._process.communicate()
+            raise RunError(self._close_log())
+        variables: dict[str, str] = json.loads(line)
+        self.environment = {name: value for name, value in variables.items() if name.startswith(stale)}
+        """`MCPFAULT_URL`, `MCPFAULT_URL_<NAME>` and `MCPFAULT_CONFIG`, for an agent that reads them."""
+
+    @property
+    def url(self) -> str:
+        """Where to connect, in place of the first HTTP server."""
+        return self._variable("MCPFAULT_URL", "the run has no HTTP server")
+
+    @property
+    def config(self) -> Path:
+        """The copy of the `mcp.json` that leads through mcpfault."""
+        return Path(self._variable("MCPFAULT_CONFIG", "the run was given no config"))
+
+    @property
+    def is_finished(self) -> bool:
+        return self._process.returncode is not None
+
+    def finish(self) -> Result:
+        """Says that the agent is done, and waits for the verdict."""
+        if not self.is_finished:
+            summary, _ = self._process.communicate()
+            log = self._close_log()
+            if self._process.returncode not in VERDICTS:
+                raise RunError(summary + log)
+            report = json.loads((self.out / "report.json").read_text(encoding="utf-8"))
+            self._result = Result(VERDICTS[self._process.returncode], summary.strip("\n"), report, self.out)
+        if self._result is None:
+            raise RunError("the run gave no verdict")
+        return self._result
+
+    def _variable(self, name: str, lack: str) -> str:
+        if name not in self.environment:
+            raise RunError(lack)
+        return self.environment[name]
+
+    def _close_log(self) -> str:
+        with self._log as log:
+            log.seek(0)
+            return log.read().strip()
+
+
+class Start(Protocol):
+    """The type of the `mcpfault` fixture."""
+
+    def __call__(
+        self,
+        experiment: StrPath,
+        *,
+        upstream: str | Sequence[str] = (),
+        config: StrPath | None = None,
+        seed: int | None = None,
+    ) -> Run: ...
+
+
+def find_binary() -> str:
+    """The one that came with this package, even if its environment is not activated. Otherwise the one on the path."""
+    for distribution in metadata.distributions(name="mcpfault"):
+        for file in distribution.files or []:
+            if file.name == "mcpfault":
+                return str(file.locate())
+    if found := shutil.which("mcpfault"):
+        return found
+    raise RunError("the mcpfault command is not installed")
