@@ -6,7 +6,7 @@ import sys
 
 from harness.programs import ROOT
 
-from . import analysis, choice, cost, fleet, memory, proxies
+from . import analysis, choice, cost, fleet, local, memory, proxies
 
 PAGE = ROOT / "docs/performance.md"
 OF_THE_PROXY = {
@@ -17,7 +17,7 @@ OF_THE_PROXY = {
     "soak": memory.soak,
 }
 OF_THE_FLEET = {"attaching": fleet.attaching, "operator": fleet.operator, "images": fleet.images}
-PARTS = OF_THE_PROXY | OF_THE_FLEET | {"analysis": analysis.analysis}
+PARTS = OF_THE_PROXY | OF_THE_FLEET | {"analysis": analysis.analysis, "stdio": local.stdio, "sweep": local.sweep}
 
 for part in sys.argv[1:]:
     print(f"measuring {part}", flush=True)
