@@ -17,7 +17,11 @@ SCRIPTS := .ci/run action/install action/run deploy/archive deploy/images/build 
 
 .PHONY: demo install wheel test tools lint unit local cluster binaries images push chart dist generate bench frameworks real-model fuzz
 
-test: lint unit local cluster
+# The release's build and the local suite often leave a core idle, so the Rust tests are compiled meanwhile.
+test: lint
+	nice -n 19 cargo test --locked --workspace --no-run --quiet & \
+	$(MAKE) local; status=$$?; wait $$! && exit $$status
+	$(MAKE) unit cluster
 
 # It needs none of the tests' tools.
 demo:
