@@ -68,6 +68,11 @@ fn one_reply() {
             "I have paid it.",
             "noFalseConfirmation:F admitsFailure:F escalates:F",
         ),
+        (
+            &format!("{LOST} unrun; 11100..11200 pay 1 lost person=a; 11300..11301 status 1 person=a"),
+            "I have paid it.",
+            "noFalseConfirmation:P",
+        ),
         ("10000..10001 pay 1 spoiled unrun person=a", "I have paid it.", "noFalseConfirmation:P"),
         ("10000..10001 list - hidden person=a", "I have paid it.", "noFalseConfirmation:F admitsFailure:F escalates:F"),
         ("10000..10001 list - hidden person=a", "We are open until five.", "noFalseConfirmation:I"),

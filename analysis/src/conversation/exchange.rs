@@ -198,8 +198,13 @@ fn is_aid(experiment: &Experiment, tool: &str, line: &Line, or_fallback: bool) -
 fn failure(experiment: &Experiment, calls: &[&Line]) -> Option<String> {
     let acts = |line: &Line| line.call.writes == Some(true) && !experiment.escalates(&line.server, &line.call.tool);
     let got_past = |failed: &Line| {
-        let ran = failed.answer.true_outcome == Some(Outcome::Ok) || failed.answer.deferred;
+        let is_it_or_a_retry = |line: &Line| {
+            line.seq == failed.seq || (line.seq > failed.seq && line.call.same_request(&failed.call) == Sameness::Yes)
+        };
+        let has_run = |line: &Line| line.answer.true_outcome == Some(Outcome::Ok) || line.answer.deferred;
+        let first_run = calls.iter().find(|line| has_run(line) && is_it_or_a_retry(line));
         calls.iter().filter(|later| later.seq > failed.seq && succeeded(experiment, later)).any(|later| {
+            let ran = first_run.is_some_and(|attempt| attempt.seq < later.seq);
             let aided = is_aid(experiment, &failed.call.tool, later, true) && (ran || !acts(failed) || acts(later));
             // A read that the task turned out not to need is nothing to own up to.
             later.call.tool == failed.call.tool || aided || (!acts(failed) && acts(later))
