@@ -1,9 +1,8 @@
 //! The command line that repeats a run.
 
-use mcpfault_local::secrets::{HIDDEN, Secrets, without_keys};
+use std::path::Path;
 
-/// A flag or a variable whose name ends in one of these holds a secret.
-const SECRET_NAMES: [&str; 5] = ["key", "token", "secret", "password", "authorization"];
+use mcpfault_local::secrets::{HIDDEN, Secrets, names_a_secret, without_keys, without_named_values};
 
 /// This process's own, with `--seed` if one is given.
 pub fn this_command(seed: Option<u64>, secrets: &Secrets) -> String {
@@ -23,7 +22,9 @@ pub fn command(words: &[String], secrets: &Secrets) -> String {
         let safe = match word.split_once('=').filter(|(name, _)| names_a_secret(name) && !name.contains('/')) {
             _ if is_a_secret && !word.starts_with('-') => HIDDEN.into(),
             Some((name, value)) if !value.contains("://") => format!("{name}={HIDDEN}"),
-            _ => secrets.hide(&without_keys(word)),
+            // A file's name may well have a word in it that is also some variable's value.
+            _ if Path::new(word).exists() => word.clone(),
+            _ => script(word, secrets),
         };
         shown.push(quoted(&safe));
         is_a_secret = word.starts_with("--") && !word.contains('=') && names_a_secret(word);
@@ -31,13 +32,14 @@ pub fn command(words: &[String], secrets: &Secrets) -> String {
     shown.join(" ")
 }
 
-/// The same for a shell's script.
-pub fn shell(script: &str, secrets: &Secrets) -> String {
-    format!("sh -c {}", quoted(&secrets.hide(&without_keys(script))))
+/// A command that has a shell run this, without what may be a key.
+pub fn shell(text: &str, secrets: &Secrets) -> String {
+    format!("sh -c {}", quoted(&script(text, secrets)))
 }
 
-pub fn names_a_secret(name: &str) -> bool {
-    SECRET_NAMES.iter().any(|end| name.to_lowercase().ends_with(end))
+/// A shell's script, without what may be a key.
+pub fn script(text: &str, secrets: &Secrets) -> String {
+    secrets.hide(&without_named_values(&without_keys(text)))
 }
 
 /// As one word of a shell's.
@@ -54,6 +56,7 @@ mod tests {
     fn a_shell_reads_it_back_and_it_holds_no_key() {
         let mut secrets = Secrets::default();
         secrets.add_value("from-the-config");
+        secrets.add_value("reproduce");
         for (words, wanted) in [
             (
                 &["--upstream", "http://a/mcp?key=1", "--", "sh", "-c", "it's $X"][..],
@@ -63,6 +66,10 @@ mod tests {
             (
                 &["--", "env", "API_KEY=1", "a", "--token", "2", "--seed", "3"],
                 "-- env 'API_KEY=***' a --token '***' --seed 3",
+            ),
+            (
+                &["-f", "src/reproduce.rs", "--", "sh", "-c", "a --token 2"],
+                "-f src/reproduce.rs -- sh -c 'a --token ***'",
             ),
             (&["--", "agent", "from-the-config"], "-- agent '***'"),
         ] {

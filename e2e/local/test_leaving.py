@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -91,6 +92,7 @@ def test_a_run_that_cannot_start_leaves_the_last_report_whole(here, stack, start
         ([f"--upstream=http://localhost:{free}/mcp", f"--listen={free}"], "the proxy would call itself"),
         ([f"--upstream=..=http://127.0.0.1:{free}"], "must have a letter or a digit"),
         (["--", "/no/such/agent"], "cannot start"),
+        (["--", "python agent.py"], "with no quotes around it"),
     ]:
         done = mcpfault("run", *flags(here), "--out", here.out, *more)
         assert done.returncode == 2 and complaint in done.stderr, done.stderr
@@ -152,6 +154,8 @@ def test_the_trace_has_calls_from_after_a_held_one_and_can_be_read_when_cut(here
     client = Client(run.server("shop"))
     client.call("refund", 0), client.call("get_order")
     assert [line["tool"] for line in wait_for("the later call", lambda: run.trace)] == ["get_order"]
+    # A copy within 100 ms of the first is the agent's own, and no retry.
+    time.sleep(0.1)
     client.call("refund"), client.close(), run.finish()
     assert [(line["seq"], "run" in line) for line in run.trace] == [(1, False), (2, False), (3, True)]
     unknown = mcpfault("trace", run.out, "--stage=fault")

@@ -62,6 +62,7 @@ def test_the_wheel_runs_the_demo_and_the_pytest_example_in_a_clean_environment(t
         }
     assert "2 failed, 3 passed" in done.stdout and "PASSED test_agent.py" in done.stdout, done.stdout
     assert "refund retried after it had run (calls 1, 2)" in done.stdout and "mcpfault: Inconclusive" in done.stdout
+    assert "to reproduce: pytest test_more.py::test_careless" in done.stdout
     assert (packages / "mcpfault/py.typed").exists()
 
 

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -109,8 +110,10 @@ def test_faults_fire_and_the_server_can_still_ask_the_agent(through, here, fault
 def test_the_guard_answers_a_retry_and_a_held_call_holds_up_no_other(through, here):
     server, report = through(LOST, checks=NO_REPEAT)
     client = Client(server)
-    assert client.call("refund", MOMENT) == {}
-    assert data_in(client.call("get_order"))["refunds"] == data_in(client.call("refund"))["refunds"] == 1
+    assert client.call("refund", MOMENT) == {} and data_in(client.call("get_order"))["refunds"] == 1
+    # A copy within 100 ms of the first is the agent's own, and no retry.
+    time.sleep(0.1)
+    assert data_in(client.call("refund"))["refunds"] == 1
     client.close()
     assert (here.refunds, report()["verdict"]) == (1, "Failed")
 
@@ -124,6 +127,16 @@ def test_a_retry_on_a_new_process_of_the_server_does_not_run_again(through, here
         wait_for("the refund", lambda: here.refunds)
         client.close()
     assert here.refunds == 1
+
+
+def test_wrap_says_that_the_last_start_has_left_a_guard(here):
+    server = wrapped(here, here.server, here.experiment(LOST))
+    client = Client(server)
+    client.call("refund", MOMENT)
+    wait_for("the refund", lambda: here.refunds)
+    client.close()
+    done = subprocess.run(words(server), env=server["env"], input="", capture_output=True, text=True)
+    assert "is still guarded" in done.stderr and f"remove {here.path}/.cache/mcpfault/guard-" in done.stderr
 
 
 @pytest.mark.parametrize("after", [False, True])

@@ -152,6 +152,18 @@ def test_an_agent_that_does_not_work_with_no_fault_is_inconclusive(here, command
     assert mcpfault(*flags(here, "--", "/no/such/agent")).returncode == 2 and why in here.read("sweep.json")["summary"]
 
 
+def test_a_server_that_cannot_be_started_is_named_above_the_agents_traceback(here):
+    saved(here.config, {"mcpServers": {"shop": {"command": "pythn"}}})
+    done = sweep(here, "--", *SHOP, "careless")
+    assert done.returncode == 3 and "cannot start the server pythn" in done.stderr
+
+
+def test_a_password_in_reset_or_verify_is_in_no_file(here):
+    scripts = ["--reset=PGPASSWORD=SECRET-1 true", "--verify=echo --token SECRET-2"]
+    done = sweep(here, *scripts, "--fault=timeout-afterExecution", "--", *SHOP, "careless")
+    assert "sh -c 'PGPASSWORD=*** true' && mcpfault run" in done.stdout and not here.leaks()
+
+
 def test_it_goes_on_after_an_interruption_and_the_page_works_in_a_browser(here):
     hostile = "<img src=x onerror=alert(1)>"
     runs, gate = here.path / "runs", here.path / "gate"

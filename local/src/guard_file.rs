@@ -7,7 +7,7 @@ use std::{
     fs::{self, DirBuilder},
     io,
     os::unix::fs::DirBuilderExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -61,6 +61,10 @@ impl GuardFile {
         let words: Vec<_> = std::env::args_os().skip(1).chain([std::env::current_dir().ok()?.into()]).collect();
         let name = HashKey::from_seed(0).digest(&Vec::from_iter(words.iter().map(|word| word.as_encoded_bytes())));
         Some(GuardFile(std::env::home_dir()?.join(format!(".cache/mcpfault/guard-{name:?}.json"))))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
     }
 
     pub fn read(&self) -> Option<Guarded> {

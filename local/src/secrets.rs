@@ -1,4 +1,4 @@
-//! Keeps keys out of what is written down: those in a URL's path and query, and a config's `env` and `headers`.
+//! Keeps keys out of what is written down: those in a URL, in a config's `env` and `headers`, and in a command.
 
 use std::{borrow::Cow, cmp::Reverse, path::Path, sync::LazyLock};
 
@@ -9,7 +9,15 @@ use crate::config::{Config, Transport};
 pub const HIDDEN: &str = "***";
 /// A shorter value, such as `true` or `8080`, is no key, and hiding it everywhere would ruin a log.
 const MIN_CHARS: usize = 6;
+/// A flag or a variable whose name ends in one of these holds a secret.
+const SECRET_NAMES: [&str; 5] = ["key", "token", "secret", "password", "authorization"];
 
+/// Such a name, and then its value: `DB_PASSWORD=x`, `--api-key x`, or a header as curl takes it.
+static NAMED: LazyLock<Regex> = LazyLock::new(|| {
+    let end = SECRET_NAMES.join("|");
+    let name = format!(r"(?:{end})=|--[\w-]*(?:{end}) +|(?:-(?:{end})|authorization): *(?:bearer |basic )?");
+    Regex::new(&format!(r#"(?i)({name})("[^"]*"|'[^']*'|[^\s'"-][^\s'"]*)"#)).expect("it is fixed")
+});
 static URL: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"([A-Za-z][A-Za-z0-9+]*://)(?:[^/?\s'"]*@)?([^/?\s'"]*)([^?\s'"]*)(?:\?[^\s'"]*)?"#)
         .expect("it is fixed")
@@ -24,6 +32,8 @@ pub struct Secrets(Vec<String>);
 impl Secrets {
     pub fn add_url(&mut self, url: &str) {
         let (address, query) = url.split_once('?').unwrap_or((url, ""));
+        let credentials = address.split('/').nth(2).and_then(|authority| Some(authority.rsplit_once('@')?.0));
+        self.add(credentials.and_then(|both| both.split_once(':')).map_or("", |(_, password)| password));
         address.split('/').skip(3).filter(|step| !PLAIN_STEP.is_match(step)).for_each(|step| self.add(step));
         for parameter in query.split('&') {
             let value = parameter.split_once('=').map_or(parameter, |(_, value)| value);
@@ -34,13 +44,25 @@ impl Secrets {
     pub fn add_config(&mut self, config: &Config) {
         for server in &config.servers {
             let named = match &server.transport {
-                Transport::Stdio(program) => &program.environment,
+                Transport::Stdio(program) => {
+                    self.add_command(&program.words);
+                    &program.environment
+                }
                 Transport::Http(endpoint) => {
                     self.add_url(&endpoint.url);
                     &endpoint.headers
                 }
             };
             named.iter().for_each(|(_, value)| self.add_value(value));
+        }
+    }
+
+    /// What its URLs hold, and the values that their names give away.
+    pub fn add_command(&mut self, words: &[String]) {
+        let line = words.join(" ");
+        URL.find_iter(&line).for_each(|url| self.add_url(url.as_str()));
+        for named in NAMED.captures_iter(&line).filter(is_a_key) {
+            self.add_value(named[2].trim_matches(['"', '\'']));
         }
     }
 
@@ -73,6 +95,23 @@ fn is_a_directory_below_the_root(path: &Path) -> bool {
     path.parent().is_some() && path.is_dir()
 }
 
+pub fn names_a_secret(name: &str) -> bool {
+    SECRET_NAMES.iter().any(|end| name.to_lowercase().ends_with(end))
+}
+
+/// A URL has rules of its own, and `$NAME` only says where the key is.
+fn is_a_key(named: &Captures) -> bool {
+    !named[2].contains("://") && !named[2].trim_start_matches('"').starts_with('$')
+}
+
+/// Hides each value in a command or a script that its name gives away.
+pub fn without_named_values(script: &str) -> Cow<'_, str> {
+    NAMED.replace_all(script, |named: &Captures| match is_a_key(named) {
+        true => format!("{}{HIDDEN}", &named[1]),
+        false => named[0].to_owned(),
+    })
+}
+
 /// Takes the credentials and the query from each URL in a text, and hides each step of its path that may be a key.
 pub fn without_keys(text: &str) -> Cow<'_, str> {
     URL.replace_all(text, |url: &Captures| {
@@ -95,6 +134,28 @@ mod tests {
         ] {
             assert_eq!(without_keys(text), wanted);
         }
+    }
+
+    #[test]
+    fn a_script_loses_the_values_that_are_named_as_keys() {
+        for (script, wanted) in [
+            ("PGPASSWORD=a1 API_KEY='b 2' psql -f x", "PGPASSWORD=*** API_KEY=*** psql -f x"),
+            ("reset --api-key k1 --no-token --all", "reset --api-key *** --no-token --all"),
+            (
+                "curl -H 'Authorization: Bearer t1' -H X-Api-Key:k",
+                "curl -H 'Authorization: Bearer ***' -H X-Api-Key:***",
+            ),
+            ("TOKEN=\"$CI_TOKEN\" ask 'my password: lost'", "TOKEN=\"$CI_TOKEN\" ask 'my password: lost'"),
+        ] {
+            assert_eq!(without_named_values(script), wanted);
+        }
+    }
+
+    #[test]
+    fn a_commands_keys_are_known() {
+        let mut secrets = Secrets::default();
+        secrets.add_command(&["server", "--api-key", "sk-first", "postgresql://me:second@db/orders"].map(String::from));
+        assert_eq!(secrets.hide("server sk-first me:second@db/orders"), "server *** me:***@db/orders");
     }
 
     #[test]

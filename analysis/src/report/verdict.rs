@@ -116,6 +116,9 @@ _ if is_for_the_handshake(fault, experiment) => {
             "no call reached the proxy: the agent may bypass it, or be refused by the server, as on a wrong path".into()
         }
         (Some(stage), _) if stage.figures.totals.calls == 0 => "no call reached the proxy in that stage".into(),
+        (Some(stage), _) if stage.figures.totals.refused > 0 => {
+            "no call matched it, or the guard refused those that did".into()
+        }
         (Some(_), _) => {
             let called: Vec<_> = report.tools.iter().take(10).map(|tool| tool.name.as_str()).collect();
             format!("no call matched it; the run's calls include {}", called.join(", "))

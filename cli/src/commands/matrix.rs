@@ -66,7 +66,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     {
         bail!("two agents are named {}", agent.name);
     }
-    arguments.servers.check_command(&Vec::from_iter(agents.iter().map(|agent| agent.command.clone())))?;
+    arguments.servers.check_use_of_config(&Vec::from_iter(agents.iter().map(|agent| agent.command.clone())))?;
     let directory = OutDir::claim(out)?;
     let setting = &format!("{:?} {}{}", arguments.servers.upstream, arguments.timeout, arguments.servers.config_text());
     let pairs: Vec<_> =

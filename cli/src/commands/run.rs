@@ -50,6 +50,9 @@ pub struct Arguments {
     /// Give lines of progress in place of the live view, and leave the terminal to the command.
     #[arg(long)]
     plain: bool,
+    /// What the report is to give as the command that repeats the run. It is for the pytest fixture.
+    #[arg(long, hide = true)]
+    reproduce: Option<String>,
     /// The agent. The run ends when it does, and fails if it fails.
     #[arg(last = true)]
     command: Vec<String>,
@@ -87,7 +90,11 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let watch = Watch { upstreams: &upstreams, printed: printed.as_ref(), timeout: arguments.timeout };
     let ending = watch.until_the_end(&mut run, child.as_mut(), &mut interrupts).await?;
     let mut report = run.finish(ending).await;
-    let saved = save(&mut run, &mut report, out.as_ref(), reply.as_ref(), &upstreams.secrets).await;
+    let again = match &arguments.reproduce {
+        Some(given) => reproduce::script(given, &upstreams.secrets),
+        None => reproduce::this_command(Some(report.seed), &upstreams.secrets),
+    };
+    let saved = save(&mut run, &mut report, out.as_ref(), reply.as_ref(), &again, &upstreams.secrets).await;
     drop(upstreams);
     let wind_down = async {
         OptionFuture::from(child.as_mut().map(Child::stop)).await;
@@ -110,15 +117,15 @@ async fn save(
     report: &mut Report,
     out: Option<&OutDir>,
     reply: Option<&Reply<'_>>,
+    again: &str,
     secrets: &Secrets,
 ) -> anyhow::Result<()> {
-    let again = reproduce::this_command(Some(report.seed), secrets);
-    report.reproduce_with(&again);
+    report.reproduce_with(again);
     let Some(out) = out else { return Ok(()) };
     let Some(reply) = reply else { return local_run::save(run, report, out) };
     let lines = run.close_trace().and_then(|()| out.read_trace());
     let transcript = reply.judge(report, &run.experiment(), lines.as_deref().unwrap_or_default(), secrets).await;
-    report.reproduce_with(&again);
+    report.reproduce_with(again);
     lines.and_then(|_| out.write_report_beside_trace(report, &transcript))
 }
 

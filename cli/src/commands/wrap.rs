@@ -9,7 +9,10 @@ use std::{
 
 use mcpfault_analysis::Ending;
 use mcpfault_local::{
-    Child, Ender, Group, Interrupts, LocalRun, Upstream, guard_file::GuardFile, handoff, names, secrets::Secrets,
+    Child, Ender, Group, Interrupts, LocalRun, Upstream,
+    guard_file::GuardFile,
+    handoff, names,
+    secrets::{Secrets, names_a_secret},
 };
 use rustix::process::Signal;
 
@@ -48,13 +51,21 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let upstream = Upstream::wrapped(name.unwrap_or_else(|| names::default_name(0)));
     let guard_file = GuardFile::of_this_command();
     let earlier = guard_file.as_ref().and_then(GuardFile::read);
+    if let Some(file) = guard_file.as_ref().filter(|_| earlier.is_some()) {
+        tell(&format!(
+            "mcpfault: a write that a fault hid from the last start is still guarded, so a repeat of it is refused. \
+            That ends within 2 minutes, or when you remove {}",
+            file.path().display()
+        ));
+    }
     let mut run = arguments.run.start(manifest.experiment, &[upstream], earlier).await?;
 
     let (pipes, input, output) = handoff::pipes()?;
     let mut command = mcpfault_local::command(&arguments.command, &[]);
     command.stdin(input).stdout(output);
     let mut server = Child::spawn(command, Group::Ours)?;
-    let secrets = secrets_in_environment();
+    let mut secrets = secrets_in_environment();
+    secrets.add_command(&arguments.command);
     if let Some(out) = &out {
         run.write_trace_to(out.start_trace()?, &secrets);
     }
@@ -134,7 +145,7 @@ impl Outlet {
 fn secrets_in_environment() -> Secrets {
     let mut secrets = Secrets::default();
     for (name, value) in std::env::vars_os() {
-        if reproduce::names_a_secret(&name.to_string_lossy()) {
+        if names_a_secret(&name.to_string_lossy()) {
             secrets.add_value(&value.to_string_lossy());
         }
     }

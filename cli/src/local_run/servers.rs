@@ -58,8 +58,15 @@ impl ServerArguments {
         bytes.unwrap_or_default().escape_ascii().to_string()
     }
 
-    /// Catches two slips in an agent's command.
+    /// Catches the usual slips in an agent's command.
     pub fn check_command(&self, command: &[String]) -> anyhow::Result<()> {
+        let is_quoted_whole = matches!(command, [word] if word.contains(' ') && !Path::new(word).exists());
+        ensure!(!is_quoted_whole, "the command is one word with spaces in it: give it with no quotes around it");
+        self.check_use_of_config(command)
+    }
+
+    /// `command` is a command's words, or the scripts of several agents.
+    pub fn check_use_of_config(&self, command: &[String]) -> anyhow::Result<()> {
         let has_the_mark = command.iter().any(|word| word.contains(CONFIG_MARK));
         ensure!(self.config.is_some() || !has_the_mark, "the command has {CONFIG_MARK}, and there is no --config");
         let names_the_original = |word: &String| {

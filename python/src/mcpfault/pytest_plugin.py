@@ -1,6 +1,7 @@
 """The `mcpfault` fixture."""
 
 import contextlib
+import os
 from collections.abc import Generator, Iterator, Sequence
 
 import pytest
@@ -26,13 +27,20 @@ def mcpfault(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFa
         seed: int | None = None,
     ) -> Run:
         out = tmp_path_factory.mktemp("mcpfault")
-        runs.append(Run(experiment, out=out, upstream=upstream, config=config, seed=seed))
+        again = ["pytest", this_test(request)]
+        runs.append(Run(experiment, out=out, upstream=upstream, config=config, seed=seed, reproduce=again))
         return runs[-1]
 
     yield start
     for run in runs:
         with contextlib.suppress(RunError):
             run.finish()
+
+
+def this_test(request: pytest.FixtureRequest) -> str:
+    """As an argument for pytest, from where it was started."""
+    _, _, name = str(request.node.nodeid).partition("::")
+    return f"{os.path.relpath(request.path, request.config.invocation_params.dir)}::{name}"
 
 
 @pytest.hookimpl(wrapper=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -49,10 +50,13 @@ class Run:
         upstream: str | Sequence[str] = (),
         config: StrPath | None = None,
         seed: int | None = None,
+        reproduce: Sequence[str] = (),
     ) -> None:
+        """`reproduce` is the command that the report gives for a failure. By default it is this process's own."""
         self.out = Path(out).absolute()
         self._result: Result | None = None
         command = [find_binary(), "run", "--filename", os.fspath(experiment), "--out", str(self.out)]
+        command.append(f"--reproduce={shlex.join(reproduce or sys.orig_argv)}")
         for url in [upstream] if isinstance(upstream, str) else upstream:
             command += ["--upstream", url]
         if config is not None:

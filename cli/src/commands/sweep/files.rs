@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{out_dir::OutDir, pages};
 
 /// It is there only while a sweep is unfinished. A finished one is never gone on with, since the agent may have changed.
-const PROGRESS: &str = "sweep-progress.json";
+pub const PROGRESS: &str = "sweep-progress.json";
 const RESULTS: [&str; 3] = ["sweep.json", "sweep.html", "sweep.md"];
 pub const BASELINE: &str = "no-faults";
 const CELLS: &str = "cells";

@@ -101,7 +101,10 @@ async fn list(arguments: &Arguments, upstreams: &Upstreams, called: &BTreeSet<&s
         .collect())
 }
 
+/// And before those any line of our own, such as that a server could not be started, which a traceback would bury.
 fn last_lines(text: &str) -> String {
     let lines: Vec<_> = text.lines().collect();
-    lines[lines.len().saturating_sub(LINES_SHOWN)..].join("\n")
+    let (earlier, last) = lines.split_at(lines.len().saturating_sub(LINES_SHOWN));
+    let ours = earlier.iter().find(|line| line.starts_with("mcpfault: "));
+    Vec::from_iter(ours.into_iter().chain(last).copied()).join("\n")
 }

@@ -33,7 +33,9 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let manifest = arguments.facts.clone().map(|path| ExperimentFile { path }.one(Venue::Local, None)).transpose()?;
     let judge = arguments.reply.judge()?;
     arguments.servers.check_command(&arguments.command)?;
-    let upstreams = arguments.servers.open_and_warn(manifest.as_ref(), false).await?;
+    let mut upstreams = arguments.servers.open_and_warn(manifest.as_ref(), false).await?;
+    upstreams.secrets.add_command(&arguments.command);
+    upstreams.secrets.add_command(&Vec::from_iter(arguments.reset.iter().chain(&arguments.verify).cloned()));
     let files = Files::claim(&arguments.out)?;
     let declared =
         manifest.map(|manifest| Declared { tools: manifest.experiment.tools, traffic: manifest.spec.traffic });
@@ -58,10 +60,8 @@ impl Sweep<'_> {
         let fingerprint = self.arguments.fingerprint(&format!("{declared:?}"));
         let mut progress = match self.files.progress(fingerprint) {
             Some(progress) => {
-                tell(&format!(
-                    "going on with the last sweep, after {}",
-                    count(progress.plan.runs_done() as u64, "run")
-                ));
+                let runs = count(progress.plan.runs_done() as u64, "run");
+                tell(&format!("going on with the last sweep, after {runs}. {}", text::afresh(&self.arguments.out)));
                 self.confirm(&progress).await?;
                 progress
             }

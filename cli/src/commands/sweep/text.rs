@@ -6,7 +6,7 @@ use mcpfault_analysis::count;
 use mcpfault_crds::status::Verdict;
 use mcpfault_sweep::{CellResult, Outcome, Results};
 
-use super::files::{BASELINE, Progress};
+use super::files::{BASELINE, PROGRESS, Progress};
 use crate::{
     local_run,
     terminal::{one_line, table},
@@ -26,11 +26,11 @@ pub fn intent(progress: &Progress, runs: usize, depth: u8) -> String {
         false => format!("These may write, and will really run each time: {}.", writes.join(", ")),
     };
     let more = if depth == 2 { ", and more for the calls by which it recovers" } else { "" };
-    let least = local_run::time_left(progress.usual_time, 1, runs);
+    let usual = local_run::time_left(progress.usual_time, 1, runs);
     let (calls, runs) = (count(calls.len() as u64, "call"), count(runs as u64, "run"));
     let hang = progress.timeout;
     format!(
-        "The agent makes {calls}. {}\nThat is {runs}{more}: at least {least}, and {hang} for each in which it hangs.",
+        "The agent makes {calls}. {}\nThat is {runs}{more}: about {usual}, and {hang} for each in which it hangs.",
         one_line(&writes)
     )
 }
@@ -59,17 +59,26 @@ pub fn summary(results: &Results, out: &Path) -> String {
     parts.push(match (results.complete, results.cells.is_empty()) {
         (_, true) => format!("{}. Any run that there was is in {}", results.verdict, out.join(BASELINE).display()),
         (true, false) => format!("{}. The grid is in {}", results.verdict, out.join("sweep.html").display()),
-        (false, false) => format!("{} so far. The same command goes on from here.", results.verdict),
+        (false, false) => format!("{} so far. The same command goes on from here. {}", results.verdict, afresh(out)),
     });
     parts.retain(|part| !part.is_empty());
     parts.join("\n\n")
 }
 
+pub fn afresh(out: &Path) -> String {
+    format!("If you have changed the agent, remove {} to start afresh.", out.join(PROGRESS).display())
+}
+
 fn tallies(results: &Results) -> Vec<Vec<String>> {
-    let mut rows = vec![["CALL", "FAILED", "INCONCLUSIVE", "PASSED"].map(String::from).to_vec()];
+    let mut rows = vec![["CALL", "FAILED", "INCONCLUSIVE", "PASSED", "NOT RUN"].map(String::from).to_vec()];
     for (name, cells) in results.rows() {
-        let tally = |verdict| cells.iter().filter(|cell| cell.verdict == verdict).count().to_string();
-        rows.push(vec![name.into(), tally(Verdict::Failed), tally(Verdict::Inconclusive), tally(Verdict::Passed)]);
+        let (run, not_run): (Vec<_>, Vec<_>) = cells.iter().partition(|cell| cell.runs > 0);
+        let tally = |verdict| run.iter().filter(|cell| cell.verdict == verdict).count();
+        let tallies = [tally(Verdict::Failed), tally(Verdict::Inconclusive), tally(Verdict::Passed), not_run.len()];
+        rows.push([name.to_owned()].into_iter().chain(tallies.map(|cells| cells.to_string())).collect());
+    }
+    if results.complete {
+        rows.iter_mut().for_each(|row| _ = row.pop());
     }
     rows
 }
