@@ -129,8 +129,8 @@ impl Row {
 
 /// The worst of the rows'. One that is not `complete` cannot pass.
 pub fn verdict(rows: &[Row], is_complete: bool) -> Verdict {
-    let unfinished = (!is_complete).then_some(Verdict::Inconclusive);
-    rows.iter().filter_map(|row| row.verdict).chain(unfinished).map(Some).collect::<Verdicts>().worst()
+    let verdicts: Verdicts = rows.iter().map(|row| row.verdict).collect();
+    verdicts.worst_so_far(is_complete)
 }
 
 #[cfg(test)]

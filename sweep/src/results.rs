@@ -125,8 +125,8 @@ impl Results {
         let suited = plan.cells.iter().filter(|cell| cell.suits());
         let cells: Vec<_> = suited.map(|cell| CellResult::of(cell, names_servers, &reproduce)).collect();
         let complete = plan.next(repeats).is_none();
-        let unfinished = (!complete).then_some(Verdict::Inconclusive);
-        let verdict = cells.iter().map(|cell| cell.verdict).chain(unfinished).map(Some).collect::<Verdicts>().worst();
+        let verdicts: Verdicts = cells.iter().map(|cell| Some(cell.verdict)).collect();
+        let verdict = verdicts.worst_so_far(complete);
         let mut results = Results {
             format_version: FORMAT_VERSION,
             verdict,

@@ -20,6 +20,14 @@ impl Verdicts {
             _ => Verdict::Inconclusive,
         }
     }
+
+    /// While runs are left to do, a failure stands but a pass does not.
+    pub fn worst_so_far(self, is_complete: bool) -> Verdict {
+        match self.worst() {
+            Verdict::Passed if !is_complete => Verdict::Inconclusive,
+            verdict => verdict,
+        }
+    }
 }
 
 impl FromIterator<Option<Verdict>> for Verdicts {
@@ -62,6 +70,15 @@ mod tests {
             (&[None], Inconclusive),
         ] {
             assert_eq!(runs.iter().copied().collect::<Verdicts>().worst(), wanted);
+        }
+    }
+
+    #[test]
+    fn an_unfinished_series_can_fail_but_cannot_pass() {
+        for (run, is_complete, wanted) in
+            [(Passed, true, Passed), (Passed, false, Inconclusive), (Failed, false, Failed)]
+        {
+            assert_eq!(Verdicts::from_iter([Some(run)]).worst_so_far(is_complete), wanted);
         }
     }
 }
