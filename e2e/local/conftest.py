@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import signal
 
 import pytest
 
@@ -9,6 +10,10 @@ from harness.programs import DEMO, free_port, serving
 from harness.run import Run
 from harness.server import Server
 from harness.trades import Shift
+
+# Under nohup, every program that a test starts would ignore SIGHUP too. A handler is not inherited.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture

@@ -52,7 +52,15 @@ def test_no_process_outlives_a_run_and_each_end_leaves_a_report(here, ending, ve
         wait_for("the orphans", lambda: pids.exists() and len(pids.read_text().split()) == 2)
         if ending.startswith("SIG"):
             run.send_signal(getattr(signal, ending))
+        run.wait(60)
     assert here.read("report.json")["verdict"] == verdict and not any(map(is_alive, pids.read_text().split()))
+
+
+def test_under_nohup_a_hang_up_does_not_end_the_run(here):
+    agent = ["sh", "-c", 'kill -HUP $PPID; exec "$@"', "sh", *SHOP, "careful"]
+    command = ["nohup", MCPFAULT, "run", *flags(here, LOST, checks=NO_REPEAT), "--out", here.out, "--", *agent]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, here.refunds) == (0, 1), done.stderr
 
 
 def test_keys_stay_out_of_reports_traces_logs_and_the_command_to_reproduce(here, demo_server):
