@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
@@ -231,6 +232,9 @@ def test_a_request_that_waited_for_a_frozen_sidecar_runs_once(namespace, server)
     pid = process_of(pod)
     os.kill(pid, signal.SIGSTOP)
     try:
+        # A signal takes a moment to stop every thread.
+        threads = Path(f"/proc/{pid}/task")
+        wait_for("the freeze", lambda: all("(stopped)" in file.read_text() for file in threads.glob("*/status")))
         assert old.call("issue_refund", booking_id="BK-1", amount_cents=1).status == 200
     finally:
         os.kill(pid, signal.SIGCONT)

@@ -111,8 +111,8 @@ impl OldConnections {
         }
         let connection = self.open.get_mut(&segment.from);
         let bypasses = connection.is_some_and(|connection| connection.history.pass(segment, has_started));
-        if bypasses && !self.callers.contains(&segment.from.ip()) {
-            self.callers.push(segment.from.ip());
+        if bypasses {
+            self.name_caller(segment.from.ip());
         }
         Fate::Pass
     }
@@ -132,14 +132,21 @@ impl OldConnections {
                 return Err(io::Error::other("the server is not listening"));
             }
             let successor = Successor::prepare(segment)?;
+            if self.has_lapsed() {
+                return Err(io::Error::other("the sidecar was frozen, and the server may have the request"));
+            }
             socket.reset().map(|()| successor)
         };
         let successor =
             end_the_servers().inspect_err(|error| tracing::warn!(%error, "cannot move a connection")).ok()?;
         self.open.remove(&segment.from);
         // If this process has just been frozen, the client may have sent the request again, and the server have run it.
-        let taken =
-            if self.has_lapsed() { Err(io::ErrorKind::TimedOut.into()) } else { successor.take_over(segment, &server) };
+        let taken = if self.has_lapsed() {
+            self.name_caller(segment.from.ip());
+            Err(io::ErrorKind::TimedOut.into())
+        } else {
+            successor.take_over(segment, &server)
+        };
         match taken {
             Ok(stream) => {
                 self.moved.insert(segment.from, Instant::now());
@@ -150,6 +157,12 @@ impl OldConnections {
                 self.cut += 1;
                 Some(Fate::Drop)
             }
+        }
+    }
+
+    fn name_caller(&mut self, caller: IpAddr) {
+        if !self.callers.contains(&caller) {
+            self.callers.push(caller);
         }
     }
 
