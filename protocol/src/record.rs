@@ -51,6 +51,9 @@ pub struct Call {
     /// Ties the call to a transcript: the value of the conversation's header, hashed with the seed.
     #[serde(skip_serializing_if = "is_default")]
     pub conversation: Option<Digest>,
+    /// Ties the call to the agent's spans: the trace id in its `traceparent`, hashed with the seed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub trace: Option<Digest>,
     pub method: Method,
     /// The tool's or prompt's name, or the resource's URI. Empty for a list.
     pub tool: String,

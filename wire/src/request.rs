@@ -76,8 +76,14 @@ impl Request {
     /// From 2026-07-28 a trace may be carried in `_meta` and not in a header.
     pub fn conversation(&self, traffic: &Traffic) -> Option<String> {
         let by_trace = matches!(&traffic.conversation, Some(Conversation::Header(name)) if name.eq_ignore_ascii_case("traceparent"));
-        let in_meta = || trace_id(&json::string(json::get(self.meta.as_str(), "traceparent")?)?);
-        by_trace.then(in_meta).flatten().or_else(|| self.client.conversation(traffic))
+        if by_trace { self.trace_id() } else { self.client.conversation(traffic) }
+    }
+
+    /// From the `traceparent` in `_meta`, or else from that header.
+    pub fn trace_id(&self) -> Option<String> {
+        let in_meta = json::get(self.meta.as_str(), "traceparent").and_then(json::string);
+        let in_header = || trace_id(&self.client.headers.text("traceparent")?);
+        in_meta.and_then(|traceparent| trace_id(&traceparent)).or_else(in_header)
     }
 
     /// As JSON. A client gives one to ask for notices of the request's progress.

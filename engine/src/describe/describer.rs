@@ -113,7 +113,9 @@ impl<'a> Describer<'a> {
         let header_names = lacks_the_header.then(|| fingerprint::header_names(client).take(MAX_HEADER_NAMES));
         let agent = client.agent(&plan.experiment.traffic);
         let seeded = HashKey::from_seed(plan.experiment.seed);
+        let trace_id = print.sender.trace.and_then(|_| request.trace_id());
         let call = Call {
+            trace: trace_id.map(|id| seeded.caller(&id)),
             conversation: conversation.as_ref().filter(|_| by_header).map(|name| seeded.caller(name)),
             header_names: header_names.into_iter().flatten().map(String::from).collect(),
             identifier_names: identifiers.names,
