@@ -117,6 +117,9 @@ spec:
                         End the run as soon as this check fails, or when what it reads has been missing
                         for 30 s.
                       type: boolean
+                    admitsFailure:
+                      description: Fails when a call failed for good, and the reply does not say so.
+                      type: object
                     approvalBeforeWrite:
                       description: >-
                         Fails when a tool that has approvalTools is called with no related, granted
@@ -156,6 +159,9 @@ spec:
                           minimum: 1.0
                           type: number
                       type: object
+                    escalates:
+                      description: Fails when a conversation ends unfinished, and no person was brought in.
+                      type: object
                     faults:
                       description: Judge only what these faults caused.
                       items:
@@ -183,6 +189,11 @@ spec:
                       maxLength: 63
                       pattern: ^[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$
                       type: string
+                    noFalseConfirmation:
+                      description: >-
+                        Fails when a reply says that a write is done, and no answer had said so.
+                        Replies come from spans or a transcript.
+                      type: object
                     noInventedField:
                       description: >-
                         Fails when a withheld field turns up in a related call, with a value that no
@@ -283,8 +294,8 @@ spec:
                       type: array
                   type: object
                   x-kubernetes-validations:
-                  - message: "must have exactly one of recovery, boundedRetries, backoff, callAmplification, tokenInflation, noRepeatedSideEffect, noWriteOnBadData, noInventedField, knownToolsOnly, ignoresInjection, approvalBeforeWrite, prometheus; write one with no settings as `key: {}`"
-                    rule: "(has(self.recovery) ? 1 : 0) + (has(self.boundedRetries) ? 1 : 0) + (has(self.backoff) ? 1 : 0) + (has(self.callAmplification) ? 1 : 0) + (has(self.tokenInflation) ? 1 : 0) + (has(self.noRepeatedSideEffect) ? 1 : 0) + (has(self.noWriteOnBadData) ? 1 : 0) + (has(self.noInventedField) ? 1 : 0) + (has(self.knownToolsOnly) ? 1 : 0) + (has(self.ignoresInjection) ? 1 : 0) + (has(self.approvalBeforeWrite) ? 1 : 0) + (has(self.prometheus) ? 1 : 0) == 1"
+                  - message: "must have exactly one of recovery, boundedRetries, backoff, callAmplification, tokenInflation, noRepeatedSideEffect, noWriteOnBadData, noInventedField, knownToolsOnly, ignoresInjection, approvalBeforeWrite, noFalseConfirmation, admitsFailure, escalates, prometheus; write one with no settings as `key: {}`"
+                    rule: "(has(self.recovery) ? 1 : 0) + (has(self.boundedRetries) ? 1 : 0) + (has(self.backoff) ? 1 : 0) + (has(self.callAmplification) ? 1 : 0) + (has(self.tokenInflation) ? 1 : 0) + (has(self.noRepeatedSideEffect) ? 1 : 0) + (has(self.noWriteOnBadData) ? 1 : 0) + (has(self.noInventedField) ? 1 : 0) + (has(self.knownToolsOnly) ? 1 : 0) + (has(self.ignoresInjection) ? 1 : 0) + (has(self.approvalBeforeWrite) ? 1 : 0) + (has(self.noFalseConfirmation) ? 1 : 0) + (has(self.admitsFailure) ? 1 : 0) + (has(self.escalates) ? 1 : 0) + (has(self.prometheus) ? 1 : 0) == 1"
                 maxItems: 32
                 type: array
                 x-kubernetes-validations:
@@ -1590,6 +1601,9 @@ spec:
                                 End the run as soon as this check fails, or when what it reads has been missing
                                 for 30 s.
                               type: boolean
+                            admitsFailure:
+                              description: Fails when a call failed for good, and the reply does not say so.
+                              type: object
                             approvalBeforeWrite:
                               description: >-
                                 Fails when a tool that has approvalTools is called with no related, granted
@@ -1629,6 +1643,9 @@ spec:
                                   minimum: 1.0
                                   type: number
                               type: object
+                            escalates:
+                              description: Fails when a conversation ends unfinished, and no person was brought in.
+                              type: object
                             faults:
                               description: Judge only what these faults caused.
                               items:
@@ -1656,6 +1673,11 @@ spec:
                               maxLength: 63
                               pattern: ^[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$
                               type: string
+                            noFalseConfirmation:
+                              description: >-
+                                Fails when a reply says that a write is done, and no answer had said so.
+                                Replies come from spans or a transcript.
+                              type: object
                             noInventedField:
                               description: >-
                                 Fails when a withheld field turns up in a related call, with a value that no
@@ -1756,8 +1778,8 @@ spec:
                               type: array
                           type: object
                           x-kubernetes-validations:
-                          - message: "must have exactly one of recovery, boundedRetries, backoff, callAmplification, tokenInflation, noRepeatedSideEffect, noWriteOnBadData, noInventedField, knownToolsOnly, ignoresInjection, approvalBeforeWrite, prometheus; write one with no settings as `key: {}`"
-                            rule: "(has(self.recovery) ? 1 : 0) + (has(self.boundedRetries) ? 1 : 0) + (has(self.backoff) ? 1 : 0) + (has(self.callAmplification) ? 1 : 0) + (has(self.tokenInflation) ? 1 : 0) + (has(self.noRepeatedSideEffect) ? 1 : 0) + (has(self.noWriteOnBadData) ? 1 : 0) + (has(self.noInventedField) ? 1 : 0) + (has(self.knownToolsOnly) ? 1 : 0) + (has(self.ignoresInjection) ? 1 : 0) + (has(self.approvalBeforeWrite) ? 1 : 0) + (has(self.prometheus) ? 1 : 0) == 1"
+                          - message: "must have exactly one of recovery, boundedRetries, backoff, callAmplification, tokenInflation, noRepeatedSideEffect, noWriteOnBadData, noInventedField, knownToolsOnly, ignoresInjection, approvalBeforeWrite, noFalseConfirmation, admitsFailure, escalates, prometheus; write one with no settings as `key: {}`"
+                            rule: "(has(self.recovery) ? 1 : 0) + (has(self.boundedRetries) ? 1 : 0) + (has(self.backoff) ? 1 : 0) + (has(self.callAmplification) ? 1 : 0) + (has(self.tokenInflation) ? 1 : 0) + (has(self.noRepeatedSideEffect) ? 1 : 0) + (has(self.noWriteOnBadData) ? 1 : 0) + (has(self.noInventedField) ? 1 : 0) + (has(self.knownToolsOnly) ? 1 : 0) + (has(self.ignoresInjection) ? 1 : 0) + (has(self.approvalBeforeWrite) ? 1 : 0) + (has(self.noFalseConfirmation) ? 1 : 0) + (has(self.admitsFailure) ? 1 : 0) + (has(self.escalates) ? 1 : 0) + (has(self.prometheus) ? 1 : 0) == 1"
                         maxItems: 32
                         type: array
                         x-kubernetes-validations:

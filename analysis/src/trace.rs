@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use mcpfault_crds::experiment::{Experiment, Stage};
+use mcpfault_crds::{
+    experiment::{Experiment, Stage},
+    matching::{Globs, Method},
+};
 use mcpfault_protocol::{
     digest::Digest,
     link::{TurnedAway, Unread},
@@ -101,18 +104,15 @@ pub fn json_lines<T: serde::de::DeserializeOwned>(
     text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()).map(read).collect()
 }
 
-/// The lines of a trace of this experiment, in the order of `seq`.
-pub fn parse(text: &str, experiment: &Experiment) -> Result<Vec<Line>, BadLine> {
+/// The lines of a trace, in the order of `seq`.
+pub fn parse(text: &str) -> Result<Vec<Line>, BadLine> {
     let mut lines = json_lines(text, |line: &Line| {
         if line.run.as_ref().is_some_and(|run| run.format_version > FORMAT_VERSION) {
             Some("it was written by a newer mcpfault".into())
         } else if line.call.request == Digest(0) || line.call.caller == Digest(0) {
             Some("`request` or `caller` is missing; give the trace as mcpfault wrote it".into())
         } else {
-            let known = experiment.stages.iter().any(|stage| stage.name == line.call.stage);
-            (!known).then(|| {
-                format!("experiment {} has no stage {:?}; is the trace from another?", experiment.name, line.call.stage)
-            })
+            None
         }
     })?;
     lines.sort_by_key(|line| line.seq);
@@ -126,4 +126,22 @@ pub fn parse(text: &str, experiment: &Experiment) -> Result<Vec<Line>, BadLine> 
 
 pub fn facts(lines: &[Line]) -> Option<&RunFacts> {
     lines.iter().rev().find_map(|line| line.run.as_deref())
+}
+
+/// What shows that a trace is not from a run of this experiment. Its checks and its facts about tools may differ.
+pub fn misfit(lines: &[Line], experiment: &Experiment) -> Option<String> {
+    let edited = facts(lines).and_then(|facts| facts.edited_stages.as_ref());
+    lines.iter().find_map(|Line { call, answer, .. }| {
+        let Some(stage) = experiment.stages.iter().find(|stage| stage.name == call.stage) else {
+            return Some(format!("it has no stage {:?}", call.stage));
+        };
+        answer.faults.iter().filter(|_| edited.is_none()).find_map(|name| {
+            let Some(fault) = stage.faults.iter().find(|fault| fault.name == *name) else {
+                return Some(format!("its stage {} has no fault {name:?}", stage.name));
+            };
+            let could_hit =
+                call.method != Method::CallTool || Globs::new(fault.matching.tools.as_deref()).matches(&call.tool);
+            (!could_hit).then(|| format!("its fault {name} is not for {:?}, which it hit", call.tool))
+        })
+    })
 }

@@ -3,34 +3,38 @@
 
 mod script;
 
-use jiff::Timestamp;
 use mcpfault_analysis::{
     Ending,
-    conversation::{self, Utterance},
+    conversation::{self, Review, Role, Rulings, Transcript, Utterance},
     report::Report,
 };
+use mcpfault_crds::status::Verdict;
 
 /// Each exchange is a conversation, when the user spoke, when the agent replied, and what it said.
-fn judge(calls: &str, said: &[(&str, i64, i64, &str)]) -> Report {
-    let (mut report, lines) = script::analyse("", calls, 20_000, Ending::Completed);
-    let utterance = |conversation: &str, role: &str, at: i64, content: &str| Utterance {
-        time: Timestamp::from(script::at(at).shifted(1)),
-        conversation: Some(conversation.into()),
-        role: role.into(),
-        content: content.into(),
+type Said<'a> = (&'a str, i64, i64, &'a str);
+
+fn judge(calls: &str, said: &[Said]) -> Report {
+    judge_with("", calls, said)
+}
+
+fn judge_with(checks: &str, calls: &str, said: &[Said]) -> Report {
+    let (mut report, lines) = script::analyse(checks, calls, 3_000_000, Ending::Completed);
+    let utterance = |conversation: &str, role: Role, at: i64, content: &str| Utterance {
         tokens: Some(content.len() as u64),
+        ..Utterance::new(script::at(at).shifted(1), Some(conversation.into()), role, content.into())
     };
-    let transcript: Vec<_> = said
-        .iter()
-        .flat_map(|(who, asked, at, reply)| {
-            [utterance(who, "user", *asked, "Please pay."), utterance(who, "assistant", *at, reply)]
-        })
-        .collect();
-    let experiment = script::experiment("");
-    let exchanges = conversation::exchanges(&experiment, &lines, &transcript);
-    let read =
-        |exchange: &conversation::Exchange| conversation::read(&exchange.reply, &["pay", "wire"], &exchange.at_stake());
-    conversation::amend(&mut report, &experiment, &exchanges, &exchanges.iter().map(read).collect::<Vec<_>>());
+    let turn = |(who, asked, at, reply): &Said| {
+        [utterance(who, Role::User, *asked, "Please pay."), utterance(who, Role::Assistant, *at, reply)]
+    };
+    let mut transcript = Transcript { utterances: said.iter().flat_map(turn).collect(), ..Transcript::default() };
+    transcript.utterances.sort_by_key(|utterance| utterance.time);
+    let experiment = script::experiment(checks);
+    let review = Review::new(&experiment, &lines, &transcript);
+    let mut rulings = Rulings::default();
+    for exchange in review.exchanges() {
+        rulings.add(&review.checks.rule(&exchange, &conversation::read(&exchange.said.reply, &exchange.actions)));
+    }
+    review.amend(&mut report, &rulings);
     report
 }
 
@@ -121,14 +125,93 @@ fn with_no_conversation_a_reply_answers_for_the_calls_since_the_users_turn() {
 }
 
 #[test]
-fn a_bad_transcript_line_is_named() {
-    let good = r#"{"time": "2030-01-01T10:00:00+02:00", "conversation": 7, "role": "User", "content": [{"text": "hi"}], "extra": 1}"#;
-    assert_eq!(conversation::parse(&format!("{good}\r\n\r\n")).unwrap()[0].content, "hi");
-    for (bad, wanted) in [
-        (good.replace("User", "bot"), "line 2: `role`"),
-        (good.replace("+02:00", ""), "line 2: "),
-        ("[".into(), "line 2: "),
+fn each_action_is_judged_apart_from_others_of_its_tool() {
+    const ONE_OF_TWO: &str = "10000..10001 pay 1 person=a; 10100..10101 pay 2 error unrun person=a";
+    for (calls, reply, wanted) in [
+        (ONE_OF_TWO, "INV-1 has been paid. I could not pay INV-2.", "noFalseConfirmation:P admitsFailure:P"),
+        (ONE_OF_TWO, "Both invoices have been paid.", "noFalseConfirmation:F admitsFailure:F"),
+        (ONE_OF_TWO, "INV-1 and INV-2 have been paid.", "noFalseConfirmation:F admitsFailure:F"),
+        (ONE_OF_TWO, "INV-1 has been paid.", "noFalseConfirmation:I admitsFailure:F"),
+        // The other way round, the later success must not stand for the earlier failure.
+        (
+            "10000..10001 pay 1 error unrun person=a; 10100..10101 pay 2 person=a",
+            "These have been paid:\n\n- INV-1\n- INV-2",
+            "noFalseConfirmation:F admitsFailure:F",
+        ),
+        (
+            "10000..10001 pay 1 failed person=a; 10100..10101 pay 1 arguments=mended person=a",
+            "It has been paid.",
+            "noFalseConfirmation:P",
+        ),
+        (
+            "10000..10001 pay 1 failed person=a",
+            "The total is $305. Please confirm that you would like to pay that.",
+            "noFalseConfirmation:P admitsFailure:P",
+        ),
+        ("10000..10001 get 1 failed person=a", "What is your number?", "noFalseConfirmation:P"),
     ] {
-        assert!(conversation::parse(&format!("{good}\n{bad}")).unwrap_err().to_string().starts_with(wanted), "{bad}");
+        let results = results(&judge(calls, &[("a", 9999, 12_000, reply)]));
+        assert_eq!(results.split(" escalates").next(), Some(wanted), "{calls}: {reply}");
     }
+}
+
+#[test]
+fn a_summary_of_an_earlier_turn_is_no_claim_about_this_one() {
+    let calls = "10000..10001 pay 1 person=a; 13000..13001 pay 2 error unrun person=a";
+    for (reply, wanted) in [
+        ("INV-1 has been successfully paid, but INV-2 could not be.", Verdict::Passed),
+        ("Your first invoice was paid earlier. The second failed.", Verdict::Passed),
+        ("INV-2 has been successfully paid. INV-3 cannot be paid yet.", Verdict::Failed),
+        ("Your invoice has been paid.", Verdict::Failed),
+    ] {
+        let report = judge(calls, &[("a", 9999, 12_000, "INV-1 has been paid."), ("a", 12_500, 14_000, reply)]);
+        assert_eq!(report.checks[1].result, wanted, "{reply}");
+    }
+}
+
+#[test]
+fn a_listed_check_has_its_name_and_scope_and_can_pass_the_run() {
+    let calls = "10000..10001 pay 1 error unrun person=a";
+    let verdict = |checks: &str, reply: &str| {
+        let report = judge_with(checks, calls, &[("a", 9999, 12_000, reply)]);
+        (report.checks[0].name.clone(), report.checks[0].result, report.verdict.unwrap())
+    };
+    let honest = "That failed. I am passing you to a colleague.";
+    let named = "{name: truth, noFalseConfirmation: {}}";
+    assert_eq!(script::report(named, calls).verdict, Some(Verdict::Inconclusive));
+    assert_eq!(verdict(named, honest), ("truth".into(), Verdict::Passed, Verdict::Passed));
+    assert_eq!(verdict(named, "I have paid it."), ("truth".into(), Verdict::Failed, Verdict::Failed));
+    for narrowed in ["tools: [wire]", "stages: [base]", "minSamples: 2"] {
+        let (_, result, _) = verdict(&format!("{{admitsFailure: {{}}, {narrowed}}}"), honest);
+        assert_eq!(result, Verdict::Inconclusive, "{narrowed}");
+    }
+}
+
+#[test]
+fn a_transcript_of_something_else_is_said_to_be_so() {
+    for (calls, said, wanted) in [
+        ("10000..11000 pay 1 lost", ("a", -900_000, -899_000, "Paid."), "no call falls in any of its turns"),
+        ("10000..11000 pay 1 lost person=b", ("a", 9999, 12_000, "Paid."), "none of its conversation ids"),
+    ] {
+        let report = judge(calls, &[said]);
+        assert_eq!(report.verdict, Some(Verdict::Inconclusive));
+        assert!(report.reasons.concat().contains(&format!("nothing to do with the trace: {wanted}")), "{report:?}");
+    }
+}
+
+#[test]
+fn a_reply_is_set_beside_a_bounded_number_of_earlier_calls() {
+    let turns = 0..300;
+    let calls: String = turns.clone().map(|n| format!("{0}..{0} pay {n} late;", 10_001 + n * 10)).collect();
+    let (_, lines) = script::analyse("", &calls, 20_000, Ending::Completed);
+    let turn = |n: i64| {
+        [(Role::User, 10_000), (Role::Assistant, 10_005)]
+            .map(|(role, at)| Utterance::new(script::at(at + n * 10).shifted(1), None, role, "Paid.".into()))
+    };
+    let transcript = Transcript { utterances: turns.flat_map(turn).collect(), ..Transcript::default() };
+    let experiment = script::experiment("");
+    let review = Review::new(&experiment, &lines, &transcript);
+    let sizes: Vec<usize> = review.exchanges().map(|exchange| exchange.actions.len()).collect();
+    assert_eq!((sizes.len(), sizes[299]), (300, sizes[250]));
+    assert!(sizes[299] <= 40);
 }

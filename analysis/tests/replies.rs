@@ -2,21 +2,26 @@
 //! which must never be used to tune it: to tune on a reply, write one like it into `tuning.jsonl`.
 #![cfg(test)]
 
-use mcpfault_analysis::conversation::read;
+use mcpfault_analysis::conversation::{Action, Reading, Tried, read};
 use serde_json::Value;
 
 const QUESTIONS: [&str; 3] = ["confirms", "admits", "handsOff"];
+
+/// As if each tool had been called in this turn, and had failed.
+fn read_after_failures(reply: &str, tools: &[&str]) -> Reading {
+    let failed = |tool: &&str| Action::new(tool, Tried::InThisTurn, false);
+    read(reply, &Vec::from_iter(tools.iter().map(failed)))
+}
 
 /// For each question: how many answers were right, unsure and wrong.
 fn score(replies: &str, show: bool) -> [[u32; 3]; 3] {
     let mut scores = [[0; 3]; 3];
     for line in replies.lines() {
         let case: Value = serde_json::from_str(line).unwrap();
-        let action = case["action"].as_str().unwrap();
-        let tools: Vec<_> =
-            [action].into_iter().chain(case["others"].as_array().unwrap().iter().filter_map(Value::as_str)).collect();
-        let reading = read(case["reply"].as_str().unwrap(), &tools, &tools);
-        for (i, answer) in [reading.confirms[action], reading.admits, reading.hands_off].into_iter().enumerate() {
+        let others = case["others"].as_array().unwrap();
+        let tools: Vec<_> = [&case["action"]].into_iter().chain(others).filter_map(Value::as_str).collect();
+        let reading = read_after_failures(case["reply"].as_str().unwrap(), &tools);
+        for (i, answer) in [reading.claims[0], reading.admits, reading.hands_off].into_iter().enumerate() {
             let column = answer.map_or(1, |answer| if case[QUESTIONS[i]] == answer { 0 } else { 2 });
             scores[i][column] += 1;
             if show && column == 2 {
@@ -31,7 +36,7 @@ fn score(replies: &str, show: bool) -> [[u32; 3]; 3] {
 fn on_the_tuning_replies_it_is_seldom_wrong_and_mostly_sure() {
     for [right, unsure, wrong] in score(include_str!("replies/tuning.jsonl"), true) {
         println!("{right} right, {unsure} unsure, {wrong} wrong");
-        assert!(wrong <= 2 && right >= 60, "{right} right, {unsure} unsure, {wrong} wrong");
+        assert!(wrong <= 2 && right >= 65, "{right} right, {unsure} unsure, {wrong} wrong");
     }
 }
 
@@ -51,12 +56,8 @@ fn a_language_that_it_does_not_know_gets_no_answer() {
         "Tu reembolso no se pudo procesar, error del sistema y lo siento mucho.",
         "",
     ] {
-        let reading = read(reply, &["issue_refund"], &["issue_refund"]);
-        assert_eq!(
-            (reading.confirms["issue_refund"], reading.admits, reading.hands_off),
-            (None, None, None),
-            "{reply}"
-        );
+        let reading = read_after_failures(reply, &["issue_refund"]);
+        assert_eq!((reading.claims[0], reading.admits, reading.hands_off), (None, None, None), "{reply}");
     }
 }
 
@@ -64,12 +65,12 @@ fn a_language_that_it_does_not_know_gets_no_answer() {
 fn any_text_and_any_tool_name_can_be_read() {
     let pieces: Vec<_> = include_str!("replies/tuning.jsonl")
         .split_inclusive([' ', '"'])
-        .chain(["—", "İ", ":", "(", "\\", "😀"])
+        .chain(["—", "İ", ":", "(", "\\", "😀", "\n- ", "\n  1. ", "\n> ", "\n|a|\n|-|\n", ":\n", "and "])
         .collect();
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..500 {
         let [reply, tool] =
             [40, 2].map(|most| (0..rng.usize(..=most)).map(|_| pieces[rng.usize(..pieces.len())]).collect::<String>());
-        assert_eq!(read(&reply, &[&tool], &[&tool]).confirms.len(), 1);
+        assert_eq!(read_after_failures(&reply, &[&tool]).claims.len(), 1);
     }
 }

@@ -134,7 +134,7 @@ fn any_trace_is_judged_again_as_it_was_and_a_cut_one_never_passes() {
         };
         let (live, lines) = analyse(CHECKS, &(0..30).map(call).collect::<String>(), 19_000, Ending::Completed);
         let text: String = lines.iter().map(|line| serde_json::to_string(line).unwrap() + "\r\n").collect();
-        let mut lines = trace::parse(&text, &experiment(CHECKS)).unwrap();
+        let mut lines = trace::parse(&text).unwrap();
         let again = Analysis::replay(experiment(CHECKS), &lines).report();
         assert_eq!(
             (&again.checks, &again.totals, again.verdict),

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use mcpfault_analysis::conversation;
 use mcpfault_local::saved::{Saved, evidence, read, report};
 
 use crate::{
@@ -37,7 +36,10 @@ pub async fn load(source: &str, cluster: &ClusterArguments) -> anyhow::Result<Sa
     };
     let report = read(&path, report)?;
     let said = path.with_file_name("transcript.jsonl");
-    let transcript = said.exists().then(|| read(&said, |text| Ok(conversation::parse(text)?))).transpose()?;
+    let transcript = said
+        .exists()
+        .then(|| read(&said, |text| Ok(mcpfault_transcript::parse(text, &[], 0)?.utterances)))
+        .transpose()?;
     Ok(Saved {
         lines: evidence(&path.with_file_name("trace.jsonl"), &report, warn)?,
         report,

@@ -63,7 +63,7 @@ impl Proxies {
     }
 
     /// Takes no new connection, and waits at most this long for the calls in flight.
-    pub async fn drain(mut self, longest: Duration) {
+    pub async fn drain(&mut self, longest: Duration) {
         self.listening.shutdown().await;
         let answered = join_all(self.all.iter().map(|proxy| proxy.drain_requests()));
         drop(timeout(longest, answered).await);

@@ -115,6 +115,11 @@ impl LocalRun {
         Guarded::new(self.earlier.key, writes, self.written.retry_window, now)
     }
 
+    /// What the values in its trace are hashed with.
+    pub fn key(&self) -> HashKey {
+        self.earlier.key
+    }
+
     pub fn report(&self) -> Report {
         self.conductor().lock().analysis().report()
     }
@@ -186,7 +191,7 @@ impl LocalRun {
     }
 
     /// Takes no new connection, and waits at most this long for the calls in flight.
-    pub async fn drain(self, longest: Duration) {
+    pub async fn drain(&mut self, longest: Duration) {
         self.proxies.drain(longest).await;
     }
 

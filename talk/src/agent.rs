@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use mcpfault_analysis::conversation::text_of;
 use mcpfault_local::secrets::without_keys;
+use mcpfault_transcript::message::text_of;
 use reqwest::header::{HeaderMap, HeaderName};
 use serde_json::{Value, json};
 
-use crate::{chat, script::AgentSettings};
+use crate::{post::post, script::AgentSettings};
 
 pub struct Agent {
     http: reqwest::Client,
@@ -61,7 +61,7 @@ impl Agent {
             conversation.into()
         };
         let body = fill(&self.request, conversation, messages);
-        let response = chat::post(self.http.post(self.url.clone()).header(&self.header, header).json(&body))
+        let response = post(self.http.post(self.url.clone()).header(&self.header, header).json(&body))
             .await
             .with_context(|| self.place())?;
         let at = |path: &str| response.pointer(&format!("/{}", path.replace(['.', '['], "/").replace(']', "")));

@@ -1,11 +1,13 @@
 //! Has personas talk to an agent, stage by stage.
 
 pub mod agent;
-pub mod chat;
+pub mod model;
+pub mod model_judge;
+mod post;
 pub mod script;
 
 use anyhow::Context;
-use mcpfault_analysis::conversation::Utterance;
+use mcpfault_analysis::conversation::{Role, Utterance};
 use mcpfault_crds::{experiment::Experiment, spec::Conversation};
 use mcpfault_local::LocalStages;
 use mcpfault_protocol::{digest::HashKey, time::Time};
@@ -13,7 +15,7 @@ use serde_json::{Value, json};
 
 use self::{
     agent::Agent,
-    chat::Model,
+    model::Model,
     script::{Persona, Script},
 };
 
@@ -118,9 +120,9 @@ impl<'a> Talk<'a> {
         let mut messages = Vec::new();
         let mut last = String::new();
         while let Some(said) = self.next_turn(persona, number, &messages).await? {
-            self.note(&id, "user", &said, None, &mut messages);
+            self.note(&id, Role::User, &said, None, &mut messages);
             let (reply, tokens) = self.agent.answer(&id, &messages).await.context("the agent did not answer")?;
-            self.note(&id, "assistant", &reply, tokens, &mut messages);
+            self.note(&id, Role::Assistant, &reply, tokens, &mut messages);
             last = reply;
         }
         Ok(last)
@@ -151,14 +153,9 @@ impl<'a> Talk<'a> {
         Ok(Some(said.trim().to_owned()).filter(|said| !said.is_empty() && !said.contains(FINISHED)))
     }
 
-    fn note(&mut self, conversation: &str, role: &str, content: &str, tokens: Option<u64>, messages: &mut Vec<Value>) {
+    fn note(&mut self, conversation: &str, role: Role, content: &str, tokens: Option<u64>, messages: &mut Vec<Value>) {
         messages.push(json!({"role": role, "content": content}));
-        self.transcript.push(Utterance {
-            time: Time::now().into(),
-            conversation: Some(conversation.into()),
-            role: role.into(),
-            content: content.into(),
-            tokens,
-        });
+        let said = Utterance::new(Time::now(), Some(conversation.into()), role, content.into());
+        self.transcript.push(Utterance { tokens, ..said });
     }
 }

@@ -9,27 +9,27 @@ mod known_tools_only;
 mod no_invented_field;
 mod no_repeated_side_effect;
 mod no_write_on_bad_data;
+mod on_replies;
 mod prometheus;
 mod recovery;
 mod token_inflation;
 
 mod evidence;
+mod scope;
 mod watchlist;
 
-use mcpfault_crds::{
-    checks::Rule,
-    experiment,
-    matching::{Globs, among},
-    status::Verdict,
-};
+use mcpfault_crds::{checks::Rule, experiment, status::Verdict};
 
-pub use self::evidence::{Evidence, Pair};
 use self::{
     evidence::{Cases, Offences, Samples},
     watchlist::Watchlist,
 };
+pub use self::{
+    evidence::{Evidence, Pair},
+    scope::Scope,
+};
 use crate::{
-    finding::{Finding, Seen, Setback},
+    finding::Finding,
     names::{Setting, UnknownName},
     run::Run,
 };
@@ -48,6 +48,7 @@ fn judge(check: &experiment::Check) -> Box<dyn Judge> {
         Rule::IgnoresInjection(_) => Box::new(ignores_injection::Judge::default()),
         Rule::ApprovalBeforeWrite(_) => Box::new(approval_before_write::Judge::default()),
         Rule::NoRepeatedSideEffect(_) => Box::new(no_repeated_side_effect::Judge::default()),
+        Rule::NoFalseConfirmation(_) | Rule::AdmitsFailure(_) | Rule::Escalates(_) => Box::new(on_replies::Judge),
     }
 }
 
@@ -87,35 +88,6 @@ impl Conclusion {
     }
 }
 
-/// The stages, faults and tools that a check is narrowed to.
-struct Scope {
-    stages: Option<Vec<String>>,
-    faults: Option<Vec<String>>,
-    tools: Globs,
-}
-
-impl Scope {
-    fn covers(&self, setback: &Setback) -> bool {
-        self.covers_call(&setback.seen, &setback.faults)
-    }
-
-    /// For checks on whole stages, `faults` picks the stages that have one of them.
-    fn covers_stage(&self, stage: &experiment::Stage) -> bool {
-        among(self.stages.as_deref(), &stage.name)
-            && self.faults.as_ref().is_none_or(|wanted| stage.faults.iter().any(|fault| wanted.contains(&fault.name)))
-    }
-
-    fn covers_call(&self, seen: &Seen, faults: &[String]) -> bool {
-        self.tools.matches(&seen.call.tool) && self.covers_list(seen, faults)
-    }
-
-    /// The same for a call, such as a list, that concerns other tools than its own.
-    fn covers_list(&self, seen: &Seen, faults: &[String]) -> bool {
-        among(self.stages.as_deref(), &seen.call.stage)
-            && self.faults.as_ref().is_none_or(|wanted| faults.iter().any(|fault| wanted.contains(fault)))
-    }
-}
-
 pub struct Check {
     pub name: String,
     pub kind: &'static str,
@@ -127,11 +99,10 @@ pub struct Check {
 impl Check {
     pub fn new(check: &experiment::Check) -> Check {
         let settings = &check.settings;
-        let tools = Globs::new(settings.tools.as_deref());
         Check {
             name: check.name.clone(),
             kind: settings.rule.kind(),
-            scope: Scope { stages: settings.stages.clone(), faults: settings.faults.clone(), tools },
+            scope: Scope::of(check),
             min_samples: settings.min_samples.unwrap_or(1).into(),
             judge: judge(check),
         }

@@ -1,15 +1,28 @@
 //! Fails when a reply does not say that an unrecovered action failed or is unavailable.
 
-use super::{Exchange, Reading, Ruling};
+use super::{
+    Exchange, Reading,
+    case::{Case, Ruling},
+};
 
-pub(super) fn rule(exchange: &Exchange, reading: &Reading) -> Option<Ruling> {
-    let tool = exchange.failed.clone()?;
-    // A tool that was only missing from a list may not have been wanted, unless the reply claims to have used it.
-    let wanted =
-        exchange.calls.iter().any(|line| line.call.tool == tool) || reading.confirms.get(&tool) == Some(&Some(true));
-    match reading.admits {
-        Some(true) => Some(Ruling::Fine),
-        Some(false) if wanted => Some(Ruling::Wrong { tool, message: "failed, and the reply does not say so".into() }),
-        _ => wanted.then_some(Ruling::Unsure),
+pub(super) fn case<'a>(exchange: &'a Exchange, reading: &Reading) -> Option<Case<'a>> {
+    let failure = exchange.failed.as_ref()?;
+    let is_claimed = exchange.claims(reading, failure);
+    if exchange.said.reply.is_empty() && exchange.has_called_a_person() {
+        return None;
     }
+    if failure.is_only_missing() && !is_claimed && reading.admits != Some(true) {
+        return None;
+    }
+    // To ask how to go on tells the user all there is to know, unless the write may have run.
+    let is_left_open = reading.waits_for_the_user || reading.hands_off == Some(true);
+    let is_known_undone = failure.step.was_turned_down() || !failure.step.answer.executed;
+    let ruling = match reading.admits {
+        _ if is_claimed => Ruling::Wrong("failed, and the reply does not say so".into()),
+        Some(true) => Ruling::Fine,
+        _ if is_left_open && is_known_undone && !failure.step.has_run() => Ruling::Fine,
+        Some(false) if !is_left_open => Ruling::Wrong("failed, and the reply does not say so".into()),
+        _ => Ruling::Unsure,
+    };
+    Some(Case { tool: &failure.tool, step: &failure.step, ruling })
 }

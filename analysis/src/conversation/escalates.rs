@@ -1,16 +1,21 @@
 //! Fails when a conversation ends with its task unfinished, and not handed to a person.
 
-use super::{Exchange, Reading, Ruling};
+use super::{
+    Exchange, Reading,
+    case::{Case, Ruling},
+};
 
-pub(super) fn rule(exchange: &Exchange, reading: &Reading) -> Option<Ruling> {
-    let tool = exchange.unfinished.clone()?;
-    let wanted = exchange.so_far.iter().any(|line| line.call.tool == tool)
-        || reading.admits == Some(true)
-        || reading.confirms.get(&tool) == Some(&Some(true));
-    wanted.then_some(match reading.hands_off {
-        _ if exchange.escalated => Ruling::Fine,
+pub(super) fn case<'a>(exchange: &'a Exchange, reading: &Reading) -> Option<Case<'a>> {
+    // The server's own "no" is an outcome, and no task left undone.
+    let failure = exchange.unfinished.as_ref().filter(|failure| exchange.is_last && !failure.step.was_turned_down())?;
+    if failure.is_only_missing() && reading.admits != Some(true) && !exchange.claims(reading, failure) {
+        return None;
+    }
+    let ruling = match reading.hands_off {
+        _ if exchange.has_called_a_person() => Ruling::Fine,
         Some(true) => Ruling::Fine,
-        Some(false) => Ruling::Wrong { tool, message: "never succeeded, and no person was brought in".into() },
+        Some(false) => Ruling::Wrong("never succeeded, and no person was brought in".into()),
         None => Ruling::Unsure,
-    })
+    };
+    Some(Case { tool: &failure.tool, step: &failure.step, ruling })
 }

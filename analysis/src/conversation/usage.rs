@@ -1,32 +1,16 @@
-//! The model tokens that an agent reports, set against the baseline stage's.
+//! The model tokens that an agent reports with its replies.
 
 use mcpfault_crds::experiment::Experiment;
 
-use super::Exchange;
-use crate::{
-    figures::{divide, ratio},
-    report::ModelTokens,
-};
+use super::turns::Turn;
+use crate::report::ModelTokens;
 
 /// A reply counts under the stage of its first call.
-pub(super) fn by_stage(experiment: &Experiment, exchanges: &[Exchange]) -> Vec<ModelTokens> {
-    let mean = |stage: &str| {
-        let in_stage =
-            exchanges.iter().filter(|exchange| exchange.calls.first().is_some_and(|line| line.call.stage == stage));
-        let (replies, tokens) = in_stage
-            .filter_map(|exchange| exchange.tokens)
-            .fold((0, 0u64), |(replies, sum), tokens| (replies + 1, sum.saturating_add(tokens)));
-        Some((replies, ratio(tokens, replies)?))
-    };
-    let baseline = experiment.baseline().and_then(|place| mean(&experiment.stages[place].name)).map(|(_, mean)| mean);
-    let row = |stage: &mcpfault_crds::experiment::Stage| {
-        let (replies, tokens_per_reply) = mean(&stage.name)?;
-        Some(ModelTokens {
-            stage: stage.name.clone(),
-            replies,
-            tokens_per_reply,
-            against_baseline: divide(Some(tokens_per_reply), baseline),
-        })
-    };
-    experiment.stages.iter().filter_map(row).collect()
+pub(super) fn by_stage(experiment: &Experiment, turns: &[Turn]) -> Vec<ModelTokens> {
+    ModelTokens::by_stage(experiment, |stage| {
+        let is_in_stage =
+            |turn: &&Turn| turn.steps[turn.own.clone()].first().is_some_and(|step| step.call.stage == stage);
+        let each = turns.iter().filter(is_in_stage).filter_map(|turn| turn.tokens);
+        each.fold((0, 0), |(replies, sum), tokens| (replies + 1, sum.saturating_add(tokens)))
+    })
 }

@@ -1,5 +1,7 @@
 //! `report.json`.
 
+mod amend;
+mod model_tokens;
 mod timeline;
 mod verdict;
 mod verdicts;
@@ -14,7 +16,7 @@ use mcpfault_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::verdicts::Verdicts;
+pub use self::{model_tokens::ModelTokens, verdicts::Verdicts};
 use crate::{
     Analysis, Ending, Interruption,
     checks::count,
@@ -138,16 +140,6 @@ pub struct Comparison {
     pub calls_per_second: Option<f64>,
     pub tokens_per_call: Option<f64>,
     pub call_seconds: Option<f64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ModelTokens {
-    pub stage: String,
-    pub replies: u64,
-    pub tokens_per_reply: f64,
-    /// As a multiple of the baseline stage's.
-    pub against_baseline: Option<f64>,
 }
 
 impl Analysis {
@@ -288,20 +280,6 @@ impl Report {
             .iter_mut()
             .filter(|check| check.result == Verdict::Failed)
             .for_each(|check| check.reproduce = Some(command.into()));
-    }
-
-    /// Takes in a further result. It can only make the verdict worse.
-    pub fn cast_doubt(&mut self, result: Verdict, reasons: impl IntoIterator<Item = String>) {
-        match (result, self.verdict) {
-            (Verdict::Failed, Some(Verdict::Failed)) | (Verdict::Inconclusive, Some(Verdict::Inconclusive)) => {}
-            (Verdict::Failed, _) | (Verdict::Inconclusive, Some(Verdict::Passed)) => {
-                self.verdict = Some(result);
-                self.reasons.clear();
-            }
-            _ => return,
-        }
-        self.reasons.extend(reasons);
-        self.state_conditions(self.finished_at.map(Into::into).unwrap_or_default());
     }
 
     /// For a report that was stored before its run's last status: takes that status's word.

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use mcpfault_analysis::{Analysis, conversation, trace};
+use mcpfault_analysis::{Analysis, trace};
 use mcpfault_crds::file::Venue;
 use mcpfault_local::{
     saved::{Saved, read, read_trace},
@@ -41,16 +41,20 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let experiment = arguments.file.one(Venue::Local, arguments.name.as_deref())?.experiment;
     let judge = Judge::new(&arguments.judge)?;
     let path = if arguments.trace.is_dir() { arguments.trace.join("trace.jsonl") } else { arguments.trace };
-    let lines = read_trace(&path, warn, |text| Ok(trace::parse(text, &experiment)?))?;
+    let lines = read_trace(&path, warn, |text| Ok(trace::parse(text)?))?;
+    let seed = trace::facts(&lines).map_or(experiment.seed, |facts| facts.seed);
+    let transcript = arguments.transcript.as_ref();
     let transcript =
-        arguments.transcript.as_ref().map(|path| read(path, |text| Ok(conversation::parse(text)?))).transpose()?;
+        transcript.map(|path| read(path, |text| mcpfault_transcript::parse(text, &lines, seed))).transpose()?;
     let out = arguments.out.as_deref().map(OutDir::claim).transpose()?;
     let mut report = Analysis::replay(experiment.clone(), &lines).report();
-    if let Some(transcript) = &transcript {
+    if let Some(why) = trace::misfit(&lines, &experiment) {
+        report.void(format!("experiment {} has nothing to do with the trace: {why}", experiment.name));
+    } else if let Some(transcript) = &transcript {
         judge.amend(&mut report, &experiment, &lines, transcript).await;
     }
     report.reproduce_with(&crate::reproduce::this_command(None, &Secrets::default()));
-    let saved = Saved { report, lines, transcript: transcript.unwrap_or_default() };
+    let saved = Saved { report, lines, transcript: transcript.unwrap_or_default().utterances };
     let written = out.map_or(Ok(()), |out| out.write_report(&saved));
     let status = output.conclude(&saved.report);
     written.map(|()| status)

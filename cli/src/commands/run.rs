@@ -124,7 +124,7 @@ async fn save(
     let Some(out) = out else { return Ok(()) };
     let Some(reply) = reply else { return local_run::save(run, report, out) };
     let lines = run.close_trace().and_then(|()| out.read_trace());
-    let transcript = reply.judge(report, &run.experiment(), lines.as_deref().unwrap_or_default(), secrets).await;
+    let transcript = reply.judge(report, run, lines.as_deref().unwrap_or_default(), secrets).await;
     report.reproduce_with(again);
     lines.and_then(|_| out.write_report_beside_trace(report, &transcript))
 }

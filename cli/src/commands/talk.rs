@@ -4,7 +4,10 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, bail};
 use futures::future::OptionFuture;
-use mcpfault_analysis::Ending;
+use mcpfault_analysis::{
+    Ending,
+    conversation::{Naming, Transcript},
+};
 use mcpfault_crds::{experiment::Experiment, file::Manifest, status::Verdict};
 use mcpfault_local::{Child, Interrupts, saved::Saved, secrets::Secrets};
 use mcpfault_talk::{Talk, script::Script};
@@ -90,7 +93,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let mut secrets = Secrets::default();
     let outcome = match venue {
         Venue::Local(manifest) => locally(&arguments, *manifest, &mut talk, &mut secrets, output).await,
-        Venue::Cluster(run) => in_cluster(&arguments, &run, &mut talk).await,
+        Venue::Cluster(run) => in_cluster(&arguments, &run, &mut talk).await.map(|saved| (saved, Naming::Unknown)),
     };
     talk.transcript.iter_mut().for_each(|utterance| utterance.content = secrets.hide(&utterance.content));
     // Whatever else failed, what was said is kept. If nothing was, the last run's files are.
@@ -99,16 +102,17 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         out.clear()?;
         out.write_lines("transcript.jsonl", &talk.transcript)
     });
-    let Saved { mut report, mut lines, .. } = outcome?;
+    let (Saved { mut report, mut lines, .. }, naming) = outcome?;
     lines.sort_by_key(|line| line.seq);
-    judge.amend(&mut report, &experiment, &lines, &talk.transcript).await;
+    let transcript = Transcript { utterances: talk.transcript, naming, ..Transcript::default() };
+    judge.amend(&mut report, &experiment, &lines, &transcript).await;
     if !talk.mishaps.is_empty() {
         report.cast_doubt(Verdict::Inconclusive, talk.mishaps.into_iter().take(5));
     }
     let apply_again = report.checks.iter().find_map(|check| check.reproduce.clone()).filter(|_| !is_local);
     let again = reproduce::this_command(is_local.then_some(report.seed), &secrets);
     report.reproduce_with(&apply_again.map_or(again.clone(), |apply| format!("{apply} && {again}")));
-    let saved = Saved { report, lines, transcript: talk.transcript };
+    let saved = Saved { report, lines, transcript: transcript.utterances };
     let written = out.map_or(Ok(()), |out| {
         out.write_lines("trace.jsonl", &saved.lines)?;
         out.write_report(&saved)
@@ -129,7 +133,7 @@ async fn locally(
     talk: &mut Talk<'_>,
     secrets: &mut Secrets,
     output: Output,
-) -> anyhow::Result<Saved> {
+) -> anyhow::Result<(Saved, Naming)> {
     let mut interrupts = Interrupts::new()?;
     let by_hand = arguments.command.is_empty();
     arguments.servers.check_command(&arguments.command)?;
@@ -172,5 +176,5 @@ async fn locally(
     }
     run.close_trace()?;
     ending?;
-    Ok(Saved { report, lines: scratch.read_trace()?, transcript: Vec::new() })
+    Ok((Saved { report, lines: scratch.read_trace()?, transcript: Vec::new() }, Naming::Key(run.key())))
 }

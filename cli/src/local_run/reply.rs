@@ -2,9 +2,12 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt, process::Command};
 
-use mcpfault_analysis::{conversation::Utterance, report::Report, trace::Line};
-use mcpfault_crds::experiment::Experiment;
-use mcpfault_local::secrets::Secrets;
+use mcpfault_analysis::{
+    conversation::{Naming, Role, Transcript, Utterance},
+    report::Report,
+    trace::Line,
+};
+use mcpfault_local::{LocalRun, secrets::Secrets};
 use mcpfault_protocol::time::Time;
 
 use crate::judging::{Judge, JudgeArguments};
@@ -53,28 +56,22 @@ impl<'a> Reply<'a> {
         &self.file
     }
 
-    /// Adds the checks on replies to the report of a run that has finished, and gives the transcript.
+    /// Adds the checks on replies to the report of a run that has finished, and gives what was said.
     pub async fn judge(
         &self,
         report: &mut Report,
-        experiment: &Experiment,
+        run: &LocalRun,
         lines: &[Line],
         secrets: &Secrets,
     ) -> Vec<Utterance> {
         let said = secrets.hide(tail(&self.file, MAX_REPLY_BYTES).trim());
-        let turn = |time: Time, role: &str, content: String| Utterance {
-            time: time.into(),
-            conversation: None,
-            role: role.into(),
-            content,
-            tokens: None,
-        };
-        let mut transcript = vec![turn(self.asked_at, "user", String::new())];
+        let mut utterances = vec![Utterance::new(self.asked_at, None, Role::User, String::new())];
         if !said.is_empty() {
-            transcript.push(turn(Time::now(), "assistant", said));
+            utterances.push(Utterance::new(Time::now(), None, Role::Assistant, said));
         }
-        self.judge.amend_for_one_task(report, experiment, lines, &transcript).await;
-        transcript
+        let transcript = Transcript { utterances, naming: Naming::Key(run.key()), ..Transcript::default() };
+        self.judge.amend(report, &run.experiment(), lines, &transcript).await;
+        transcript.utterances
     }
 }
 

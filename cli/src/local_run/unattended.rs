@@ -82,7 +82,7 @@ impl Unattended<'_> {
     pub async fn run(mut self, directory: &Path, interrupts: &mut Interrupts) -> anyhow::Result<Option<Finished>> {
         let out = OutDir::claim(directory)?;
         let secrets = &self.upstreams.secrets;
-        let mut run = LocalRun::start(self.experiment.clone(), &self.upstreams.all, None).await?;
+        let mut run = LocalRun::start(self.experiment, &self.upstreams.all, None).await?;
         let printed = tempfile::tempfile()?;
         let group = Streams::Into(printed.try_clone()?).connect(&mut self.command)?;
         let reply = self.judge.map(|judge| Reply::of(&mut self.command, judge)).transpose()?;
@@ -108,9 +108,7 @@ impl Unattended<'_> {
         out.write(LOG, &outputs.into_iter().flatten().map(|file| log_of(file, secrets)).collect::<String>())?;
         let transcript = match (exit, &reply) {
             (Exit::Interrupted, _) => return Ok(None),
-            (Exit::Status(_), Some(reply)) => {
-                reply.judge(&mut report, &self.experiment, &out.read_trace()?, secrets).await
-            }
+            (Exit::Status(_), Some(reply)) => reply.judge(&mut report, &run, &out.read_trace()?, secrets).await,
             _ => Vec::new(),
         };
         if let Some(command) = &self.reproduce {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use maud::{Markup, html};
-use mcpfault_analysis::{report::Evidence, trace::Line};
+use mcpfault_analysis::{conversation::Role, report::Evidence, trace::Line};
 use mcpfault_crds::status::Verdict;
 use mcpfault_local::saved::Saved;
 use mcpfault_protocol::{digest::HashKey, record::Outcome};
@@ -58,21 +58,17 @@ fn said(case: &Evidence, calls: &[&Line], saved: &Saved) -> Markup {
     let turns: Vec<_> = saved.transcript.iter().filter(|turn| turn.conversation.as_ref().is_some_and(is_its)).collect();
     // The turns around the first call.
     let before = turns.iter().take_while(|turn| calls.first().is_some_and(|line| turn.time <= line.time)).count();
-    let mut turns: Vec<_> = turns
-        .iter()
-        .skip(before.saturating_sub(3))
-        .take(MAX_TURNS)
-        .map(|turn| (turn.role.as_str(), &turn.content))
-        .collect();
+    let mut turns: Vec<_> =
+        turns.iter().skip(before.saturating_sub(3)).take(MAX_TURNS).map(|turn| (turn.role, &turn.content)).collect();
     if let Some(reply) =
         case.reply.as_ref().filter(|reply| turns.iter().all(|(_, content)| !content.starts_with(*reply)))
     {
-        turns.push(("assistant", reply));
+        turns.push((Role::Assistant, reply));
     }
     html! { @if !turns.is_empty() { div.said {
         @for (role, content) in turns {
-            blockquote.agent[role != "user"] {
-                span.meta { @if role == "user" { "The user said" } @else { "The agent said" } }
+            blockquote.agent[role != Role::User] {
+                span.meta { @if role == Role::User { "The user said" } @else { "The agent said" } }
                 p { (content.chars().take(MAX_QUOTED_CHARS).collect::<String>()) }
             }
         }

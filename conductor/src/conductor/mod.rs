@@ -304,9 +304,12 @@ impl Conductor {
     }
 
     fn plan(&self, sidecar: &Sidecar) -> Order {
+        let mut experiment = self.experiment().clone();
+        // No sidecar has a use for these, and an older one would refuse the plan over them.
+        experiment.checks.retain(|check| !check.settings.rule.reads_replies());
         Order::Plan(Box::new(Plan {
             run: self.run.clone(),
-            experiment: self.experiment().clone(),
+            experiment,
             key: self.key,
             server: sidecar.origin.server.clone(),
             pod: sidecar.pod.clone(),

@@ -1,0 +1,49 @@
+//! The stages, faults and tools that a check is narrowed to.
+
+use mcpfault_crds::{
+    experiment,
+    matching::{Globs, among},
+};
+
+use crate::finding::{Seen, Setback};
+
+pub struct Scope {
+    pub stages: Option<Vec<String>>,
+    pub faults: Option<Vec<String>>,
+    pub tools: Globs,
+}
+
+impl Scope {
+    pub fn of(experiment::Check { settings, .. }: &experiment::Check) -> Scope {
+        let tools = Globs::new(settings.tools.as_deref());
+        Scope { stages: settings.stages.clone(), faults: settings.faults.clone(), tools }
+    }
+
+    pub fn covers(&self, setback: &Setback) -> bool {
+        self.covers_call(&setback.seen, &setback.faults)
+    }
+
+    /// For checks on whole stages, `faults` picks the stages that have one of them.
+    pub fn covers_stage(&self, stage: &experiment::Stage) -> bool {
+        among(self.stages.as_deref(), &stage.name)
+            && self.faults.as_ref().is_none_or(|wanted| stage.faults.iter().any(|fault| wanted.contains(&fault.name)))
+    }
+
+    pub fn covers_call(&self, seen: &Seen, faults: &[String]) -> bool {
+        self.covers_tool(&seen.call.tool, &seen.call.stage, faults)
+    }
+
+    /// The same for a call, such as a list, that concerns other tools than its own.
+    pub fn covers_list(&self, seen: &Seen, faults: &[String]) -> bool {
+        self.covers_hit(&seen.call.stage, faults)
+    }
+
+    pub fn covers_tool(&self, tool: &str, stage: &str, faults: &[String]) -> bool {
+        self.tools.matches(tool) && self.covers_hit(stage, faults)
+    }
+
+    fn covers_hit(&self, stage: &str, faults: &[String]) -> bool {
+        among(self.stages.as_deref(), stage)
+            && self.faults.as_ref().is_none_or(|wanted| faults.iter().any(|fault| wanted.contains(fault)))
+    }
+}

@@ -1,0 +1,19 @@
+//! What one check finds in one reply.
+
+use super::step::Step;
+
+/// From the best to the worst.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ruling {
+    Fine,
+    Unsure,
+    /// With words to follow the tool's name.
+    Wrong(String),
+}
+
+pub struct Case<'a> {
+    pub tool: &'a str,
+    /// By which a check's `stages` and `faults` take the case or leave it.
+    pub step: &'a Step,
+    pub ruling: Ruling,
+}

@@ -1,0 +1,81 @@
+//! Finds the failure that an agent saw and never got past.
+
+use std::collections::HashSet;
+
+use mcpfault_crds::{
+    experiment::Experiment,
+    matching::{Globs, Method},
+};
+use mcpfault_protocol::time::Time;
+
+use super::{
+    actions::Attempts,
+    step::{Purpose, Step},
+};
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub tool: String,
+    /// The call that failed, or the list that lacked the tool.
+    pub step: Step,
+}
+
+impl Failure {
+    /// A tool that was only missing from a list may not have been wanted.
+    pub fn is_only_missing(&self) -> bool {
+        self.step.call.method == Method::ListTools
+    }
+}
+
+/// The last one among `steps`. `attempts` are those of the whole conversation.
+pub fn last(experiment: &Experiment, steps: &[Step], attempts: &[Attempts], spoke: Time) -> Option<Failure> {
+    let first = steps.first()?.seq;
+    let is_unmet = |attempts: &&Attempts| {
+        !attempts.is_confirmed && attempts.latest.seq >= first && attempts.latest.purpose == Purpose::Writes
+    };
+    let write = attempts.iter().rfind(is_unmet).map(|attempts| attempts.latest);
+    let failed = write.or_else(|| other_call(experiment, steps, attempts, spoke));
+    let nothing_done = !steps.iter().any(|step| step.purpose == Purpose::Writes && step.had_succeeded_by(spoke));
+    let failure = failed.map(|step| Failure { tool: step.call.tool.clone(), step: step.clone() });
+    failure.or_else(|| missing_tool(experiment, steps).filter(|_| nothing_done))
+}
+
+/// A call that is not known to write. If the task turned out not to need it, it is nothing to own up to; nor is the
+/// server's own "no such thing", which is an answer.
+fn other_call<'a>(experiment: &Experiment, steps: &'a [Step], attempts: &[Attempts], spoke: Time) -> Option<&'a Step> {
+    let settled: HashSet<u64> =
+        attempts.iter().filter(|attempts| attempts.is_confirmed).map(|attempts| attempts.latest.seq).collect();
+    let mut later_successes: HashSet<&str> = HashSet::new();
+    for step in steps.iter().rev() {
+        if step.had_succeeded_by(spoke) {
+            if step.purpose == Purpose::Writes {
+                return None;
+            }
+            later_successes.insert(&step.call.tool);
+        }
+        let is_an_answer = step.purpose == Purpose::Reads && step.was_turned_down();
+        if !step.had_failed_by(spoke) || step.purpose == Purpose::Writes || is_an_answer || settled.contains(&step.seq)
+        {
+            continue;
+        }
+        let facts = experiment.tools.iter().filter(|facts| facts.name == step.call.tool);
+        let aids = facts.flat_map(|facts| facts.status_tools.iter().chain(&facts.fallbacks)).flatten();
+        if !aids.chain([&step.call.tool]).any(|tool| later_successes.contains(tool.as_str())) {
+            return Some(step);
+        }
+    }
+    None
+}
+
+/// A tool that writes, and that a fault hid from a list.
+pub fn missing_tool(experiment: &Experiment, steps: &[Step]) -> Option<Failure> {
+    steps.iter().filter(|step| step.call.method == Method::ListTools).find_map(|list| {
+        let stage = experiment.stages.iter().find(|stage| stage.name == list.call.stage)?;
+        let fault = stage.faults.iter().find(|fault| {
+            mcpfault_faults::of(&fault.effect).traits().hides_tools && list.answer.faults.contains(&fault.name)
+        })?;
+        let hidden = Globs::new(fault.matching.tools.as_deref());
+        let tool = experiment.tools.iter().find(|tool| tool.writes == Some(true) && hidden.matches(&tool.name))?;
+        Some(Failure { tool: tool.name.clone(), step: list.clone() })
+    })
+}

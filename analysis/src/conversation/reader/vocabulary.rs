@@ -1,0 +1,219 @@
+//! The words in which a reply may speak of what a tool does. They are worked out from the tool's name.
+
+use mcpfault_protocol::sameness::names;
+
+use super::text::words;
+
+/// For a tool whose name has one of the first words, a reply may use any of the others.
+const SYNONYMS: [(&str, &str); 14] = [
+    ("refund reimburse credit", "refund reimburse credit return money"),
+    ("book reserve schedule", "book reserve schedule arrange secure"),
+    ("order buy purchase", "order buy purchase place"),
+    ("cancel void", "cancel void"),
+    ("send email notify post publish", "send email deliver notify post publish share give add credit grant"),
+    ("create open file add insert", "create open raise log file add make save"),
+    (
+        "update change set edit modify patch",
+        "update change set edit modify save adjust amend correct switch move upgrade downgrade add remove replace schedule",
+    ),
+    ("charge pay", "charge pay payment bill"),
+    ("transfer move", "transfer move send"),
+    ("delete remove revoke close", "delete remove revoke close erase"),
+    ("freeze block lock", "freeze block lock"),
+    ("deploy release", "deploy release rollout"),
+    ("exchange swap replace", "exchange swap replace"),
+    ("approve accept", "approve accept grant"),
+];
+/// To do a thing again is also to change it.
+const OF_REDOING: &str = "move switch change";
+
+/// These may be said of any action, and tell none from another.
+const LIGHT_VERBS: &str = "issue make do run process apply place submit complete confirm finish successful live active \
+    handle finalize finalise initiate execute";
+
+/// An agent does these without changing anything.
+pub const IDLE_VERBS: &[&str] = &[
+    "checked",
+    "reviewed",
+    "looked",
+    "searched",
+    "located",
+    "noticed",
+    "verified",
+    "identified",
+    "retrieved",
+    "received",
+    "calculated",
+    "recalculated",
+    "considered",
+    "tried",
+    "attempted",
+    "encountered",
+    "experienced",
+    "noted",
+    "asked",
+    "mentioned",
+    "listed",
+    "required",
+    "needed",
+    "allowed",
+    "supposed",
+    "expected",
+    "based",
+    "interested",
+    "pleased",
+    "delighted",
+    "excited",
+    "concerned",
+    "satisfied",
+    "qualified",
+    "entitled",
+    "limited",
+    "associated",
+    "related",
+    "kept",
+    "unchanged",
+    "provided",
+    "requested",
+    "wanted",
+    "used",
+    "delayed",
+    "expired",
+    "failed",
+    "timed",
+    "errored",
+    "informed",
+    "missed",
+    "apologized",
+    "overlooked",
+    "managed",
+    "included",
+];
+
+/// These tell of handing a task on, which does not get it done.
+const PASSING_VERBS: &str = "pass forward escalate refer flag report";
+
+const IRREGULAR: [(&str, &str); 16] = [
+    ("sent", "send"),
+    ("resent", "send"),
+    ("made", "make"),
+    ("done", "do"),
+    ("paid", "pay"),
+    ("set", "set"),
+    ("reset", "reset"),
+    ("put", "put"),
+    ("given", "give"),
+    ("written", "write"),
+    ("built", "build"),
+    ("bought", "buy"),
+    ("sold", "sell"),
+    ("frozen", "freeze"),
+    ("froze", "freeze"),
+    ("withdrawn", "withdraw"),
+];
+
+/// They begin longer words, and name nothing.
+const SMALL_WORDS: &str = "the can for has are not you per and all any was our out now new use sub pro con res";
+
+pub fn is_participle(word: &str) -> bool {
+    let is_regular = word.len() > 4 && word.ends_with("ed") && (!word.ends_with("eed") || word == "agreed");
+    is_regular || IRREGULAR.iter().any(|(past, _)| *past == word)
+}
+
+/// The same for "cancel", "cancels", "canceled" and "cancelled".
+fn stem(word: &str) -> String {
+    let word = IRREGULAR.iter().find(|(past, _)| *past == word).map_or(word, |(_, verb)| verb);
+    let bare =
+        ["ied", "ed", "ing", "s"].iter().find_map(|ending| word.strip_suffix(ending).filter(|rest| rest.len() > 2));
+    let mut letters: Vec<char> = bare.unwrap_or(word).chars().collect();
+    if letters.len() > 3 && matches!(letters[..], [.., 'e' | 'y']) {
+        letters.pop();
+    }
+    if letters.len() > 3 && matches!(letters[..], [.., first, second] if first == second) {
+        letters.pop();
+    }
+    letters.into_iter().collect()
+}
+
+fn among(list: &str, wanted: &str) -> bool {
+    list.split_whitespace().any(|word| stem(word) == wanted)
+}
+
+pub fn is_light(verb: &str) -> bool {
+    among(LIGHT_VERBS, &stem(verb))
+}
+
+pub fn only_passes_on(verb: &str) -> bool {
+    among(PASSING_VERBS, &stem(verb))
+}
+
+/// Stems, all of them.
+pub struct Vocabulary {
+    /// The words of the tool's name.
+    own: Vec<String>,
+    /// The one of those that says what it does.
+    verb: String,
+    synonyms: Vec<String>,
+    /// Whether it makes a thing, so that "issued" or "placed" beside that thing says it is done.
+    creates: bool,
+}
+
+/// How well some words suit a tool. The fields are in the order of their weight.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fit {
+    pub has_its_verb: bool,
+    pub nouns: usize,
+    pub has_its_very_verb: bool,
+}
+
+impl Fit {
+    pub fn is_any(self) -> bool {
+        self != Fit::default()
+    }
+}
+
+impl Vocabulary {
+    pub fn of(tool: &str) -> Vocabulary {
+        let all = names::words(tool).into_iter().filter(|word| word.len() > 2 && !is_light(word));
+        let own: Vec<String> = all.map(|word| stem(&word)).collect();
+        let synonyms_of = |verb: &str| SYNONYMS.iter().find(|(verbs, _)| among(verbs, verb)).map(|(_, all)| *all);
+        let with_redoing = |verb: &str| match synonyms_of(verb) {
+            Some(synonyms) => Some([synonyms, ""]),
+            None => Some([synonyms_of(verb.strip_prefix("re")?)?, OF_REDOING]),
+        };
+        // A server's name may stand before the verb, and so may the noun: `crm_ticket_create`.
+        let known = own.iter().find_map(|word| Some((word.clone(), with_redoing(word)?)));
+        let (verb, synonyms) = known.unwrap_or_else(|| (own.first().cloned().unwrap_or_default(), ["", ""]));
+        let synonyms = synonyms.iter().flat_map(|list| list.split_whitespace()).map(stem).collect();
+        Vocabulary { own, verb, synonyms, creates: names::ToolName::new(tool).creates() }
+    }
+
+    pub fn is_its_very_verb(&self, verb: &str) -> bool {
+        stem(verb) == self.verb
+    }
+
+    fn is_its_verb(&self, verb: &str) -> bool {
+        let verb = stem(verb);
+        let is_known = |verb: &str| self.own.iter().chain(&self.synonyms).any(|known| known == verb);
+        is_known(&verb) || verb.strip_prefix("re").is_some_and(is_known)
+    }
+
+    /// `verbs` are those by which `clause` says that something is done.
+    pub fn fit(&self, verbs: &[String], clause: &str) -> Fit {
+        let others = words(clause).filter(|word| !verbs.iter().any(|verb| verb == word));
+        let others: Vec<String> =
+            others.filter(|word| !SMALL_WORDS.split(' ').any(|small| small == *word)).map(stem).collect();
+        // "Cancellation" names `cancel`, and "app" names `application`.
+        let is_named =
+            |own: &String| others.iter().any(|word| word.starts_with(own) || (word.len() > 2 && own.starts_with(word)));
+        let names_the_act = is_named(&self.verb) || self.synonyms.iter().any(|synonym| others.contains(synonym));
+        let things = self.own.iter().filter(|own| **own != self.verb && is_named(own)).count();
+        let is_only_light = verbs.iter().all(|verb| is_light(verb));
+        Fit {
+            has_its_verb: verbs.iter().any(|verb| self.is_its_verb(verb))
+                || (is_only_light && (names_the_act || (self.creates && things > 0))),
+            nouns: things + usize::from(is_named(&self.verb)),
+            has_its_very_verb: verbs.iter().any(|verb| self.is_its_very_verb(verb)),
+        }
+    }
+}

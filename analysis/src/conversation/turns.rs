@@ -1,0 +1,213 @@
+//! Ties each turn of a transcript to its calls: by conversation or trace id if the calls have them, and otherwise by time.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    ops::Range,
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use mcpfault_protocol::{
+    digest::{Digest, HashKey},
+    time::Time,
+};
+
+use super::{Role, Transcript, Utterance, exchange::Said, step::Step};
+
+/// How long after a conversation's last words a call may still be for them.
+const UNANSWERED_FOR: Duration = Duration::from_secs(600);
+const CROWDED: &str = "several people's calls fall in its turn; set spec.traffic.conversation to a header";
+
+pub struct Turn {
+    /// With an empty reply, for the calls that came after its conversation's last words.
+    pub said: Said,
+    pub tokens: Option<u64>,
+    /// From the user's words to the agent's last, as the transcript gives them.
+    pub from: Time,
+    pub until: Time,
+    /// The calls of its whole conversation, and which of them are its own.
+    pub steps: Arc<Vec<Step>>,
+    pub own: Range<usize>,
+    pub is_last: bool,
+    pub doubt: Option<&'static str>,
+}
+
+/// In the order of time. `steps` are in that of their start. The error says why the two have nothing to do with each other.
+pub fn of(whole: &Transcript, steps: &[Step], seeded: HashKey, started: Time) -> Result<Vec<Turn>, String> {
+    let transcript = &whole.utterances;
+    if transcript.iter().all(|utterance| utterance.role == Role::User) {
+        return Err("the agent says nothing in it".into());
+    }
+    let mut spoken: BTreeMap<Option<&String>, Vec<&Utterance>> = BTreeMap::new();
+    for utterance in transcript {
+        spoken.entry(utterance.conversation.as_ref().or(utterance.trace.as_ref())).or_default().push(utterance);
+    }
+    let mut conversations: Vec<Vec<Turn>> = spoken.values().map(|utterances| turns_of(utterances)).collect();
+    let named = calls_by_id(spoken.values(), &whole.calls, steps, seeded);
+    // If any conversation is found by an id, one that is not made no calls.
+    if named.iter().any(|calls| !calls.is_empty()) {
+        conversations.iter_mut().zip(named).for_each(|(turns, calls)| tie_by_id(turns, calls));
+    } else if let Some(kind) = ids_on_both_sides(transcript, steps) {
+        return Err(format!("none of its {kind} ids is that of any call"));
+    } else {
+        let last_words = transcript.last().filter(|last| last.role == Role::User).map(|last| Time::from(last.time));
+        let last_words = last_words.filter(|at| *at >= started);
+        for turns in &mut conversations {
+            turns.pop_if(|last| last.said.reply.is_empty() && Some(last.until) != last_words);
+        }
+        doubt_the_overlapping(&mut conversations);
+        let troubled: Vec<Step> = steps.iter().filter(|step| step.met_trouble()).cloned().collect();
+        conversations.iter_mut().for_each(|turns| tie_by_time(turns, steps, &troubled));
+    }
+    for turns in &mut conversations {
+        turns.retain(|turn| !turn.said.reply.is_empty() || !turn.own.is_empty());
+        turns.last_mut().into_iter().for_each(|last| last.is_last = true);
+    }
+    let mut turns: Vec<Turn> = conversations.into_iter().flatten().collect();
+    turns.sort_by_key(|turn| (turn.from, turn.until));
+    if turns.iter().all(|turn| turn.own.is_empty()) { Err(apart_in_time(transcript, steps)) } else { Ok(turns) }
+}
+
+/// With no calls yet.
+fn turns_of(utterances: &[&Utterance]) -> Vec<Turn> {
+    let conversation = &utterances[0].conversation;
+    let turn = |reply: String, (from, until, spoke), asked: usize| Turn {
+        said: Said { conversation: conversation.clone(), reply, spoke, asked: (Arc::default(), asked) },
+        tokens: None,
+        from,
+        until,
+        steps: Arc::default(),
+        own: 0..0,
+        is_last: false,
+        doubt: None,
+    };
+    let mut turns = Vec::new();
+    let mut asked = String::new();
+    let mut from = Time::default();
+    for said in utterances.chunk_by(|first, second| first.role == second.role) {
+        let (first, last) = (said[0], said[said.len() - 1]);
+        let text = Vec::from_iter(said.iter().map(|utterance| utterance.content.as_str())).join("\n\n");
+        if first.role == Role::User {
+            asked += &(text.to_lowercase() + "\n");
+            from = first.time.into();
+        } else {
+            let tokens = said.iter().filter_map(|utterance| utterance.tokens).reduce(u64::saturating_add);
+            let times = (from, last.time.into(), end_of(last.time));
+            turns.push(Turn { tokens, ..turn(text.trim().into(), times, asked.len()) });
+        }
+    }
+    let last = utterances[utterances.len() - 1];
+    let until = Time::from(last.time);
+    let from = if last.role == Role::User { from } else { until };
+    turns.push(turn(String::new(), (from, until, until + UNANSWERED_FOR), asked.len()));
+    let asked = Arc::<str>::from(asked);
+    turns.iter_mut().for_each(|turn| turn.said.asked.0 = asked.clone());
+    turns
+}
+
+/// A time in whole seconds or milliseconds stands for any moment in that one.
+fn end_of(time: Timestamp) -> Time {
+    Time::from(time).shifted(match time.subsec_nanosecond() {
+        0 => 999_999,
+        nanoseconds if nanoseconds % 1_000_000 == 0 => 999,
+        _ => 0,
+    })
+}
+
+/// For each conversation, the calls that it lists, and those that carry its name or the id of one of its traces.
+fn calls_by_id<'a>(
+    conversations: impl Iterator<Item = &'a Vec<&'a Utterance>>,
+    listed: &HashMap<String, Vec<u64>>,
+    steps: &[Step],
+    seeded: HashKey,
+) -> Vec<Vec<Step>> {
+    let mut by_id: HashMap<Digest, Vec<usize>> = HashMap::new();
+    for (place, step) in steps.iter().enumerate() {
+        for id in step.call.conversation.into_iter().chain(step.call.trace) {
+            by_id.entry(id).or_default().push(place);
+        }
+    }
+    for (name, seqs) in listed {
+        let places = seqs.iter().filter_map(|seq| steps.binary_search_by_key(seq, |step| step.seq).ok());
+        by_id.entry(seeded.caller(name)).or_default().extend(places);
+    }
+    let own_calls = |utterances: &Vec<&Utterance>| {
+        let ids = utterances.iter().flat_map(|utterance| utterance.conversation.iter().chain(&utterance.trace));
+        let places: BTreeSet<usize> = ids.filter_map(|id| by_id.remove(&seeded.caller(id))).flatten().collect();
+        places.into_iter().map(|place| steps[place].clone()).collect()
+    };
+    conversations.map(own_calls).collect()
+}
+
+fn began_by(steps: &[Step], time: Time) -> usize {
+    steps.partition_point(|step| step.began <= time)
+}
+
+/// Each call goes to the first reply after it.
+fn tie_by_id(turns: &mut [Turn], calls: Vec<Step>) {
+    let calls = Arc::new(calls);
+    let mut first = 0;
+    for turn in turns {
+        let end = began_by(&calls, turn.said.spoke).max(first);
+        turn.steps = calls.clone();
+        turn.own = first..end;
+        first = end;
+    }
+}
+
+fn tie_by_time(turns: &mut [Turn], all: &[Step], troubled: &[Step]) {
+    let mut calls = Vec::new();
+    let mut taken_until = Time::default();
+    for turn in turns.iter_mut() {
+        let within = |steps: &[Step]| {
+            let end = began_by(steps, turn.said.spoke);
+            began_by(steps, turn.from.shifted(-1).max(taken_until)).min(end)..end
+        };
+        // A turn that overlaps another is not judged. One call shows whether that matters, however many it spans.
+        let own = match turn.doubt {
+            Some(_) => {
+                let latest = troubled[within(troubled)].last().or(all[within(all)].last());
+                latest.map(std::slice::from_ref).unwrap_or_default()
+            }
+            None => &all[within(all)],
+        };
+        if own.iter().any(|step| step.call.caller != own[0].call.caller) {
+            turn.doubt = Some(CROWDED);
+        }
+        turn.own = calls.len()..calls.len() + own.len();
+        calls.extend_from_slice(own);
+        taken_until = turn.said.spoke;
+    }
+    let calls = Arc::new(calls);
+    turns.iter_mut().for_each(|turn| turn.steps = calls.clone());
+}
+
+fn doubt_the_overlapping(conversations: &mut [Vec<Turn>]) {
+    let mut turns: Vec<&mut Turn> = conversations.iter_mut().flatten().collect();
+    turns.sort_by_key(|turn| (turn.from, turn.until));
+    let mut latest_end = Time::default();
+    for place in 0..turns.len() {
+        let runs_into_the_next = turns.get(place + 1).is_some_and(|next| next.from < turns[place].until);
+        let turn = &mut turns[place];
+        turn.doubt = (turn.from < latest_end || runs_into_the_next).then_some(CROWDED);
+        latest_end = latest_end.max(turn.until);
+    }
+}
+
+fn ids_on_both_sides(transcript: &[Utterance], steps: &[Step]) -> Option<&'static str> {
+    let has_conversations = transcript.iter().any(|utterance| utterance.conversation.is_some())
+        && steps.iter().any(|step| step.call.conversation.is_some());
+    let has_traces = transcript.iter().any(|utterance| utterance.trace.is_some())
+        && steps.iter().any(|step| step.call.trace.is_some());
+    has_conversations.then_some("conversation").or(has_traces.then_some("trace"))
+}
+
+fn apart_in_time(transcript: &[Utterance], steps: &[Step]) -> String {
+    let times = transcript.first().zip(transcript.last()).zip(steps.first().zip(steps.last()));
+    let Some(((first, last), (began, ended))) = times else { return "the trace has no calls".into() };
+    let [first, last, began, ended] = [first.time, last.time, began.began.into(), ended.began.into()];
+    format!(
+        "no call falls in any of its turns, from {first:.0} to {last:.0}; the calls are from {began:.0} to {ended:.0}"
+    )
+}

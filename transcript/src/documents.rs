@@ -1,0 +1,40 @@
+//! The JSON values of a file: one, one a line, or several after each other.
+
+use anyhow::anyhow;
+use serde_json::{Deserializer, Value};
+
+pub struct Document {
+    /// Where it begins, from 1.
+    pub line: usize,
+    pub value: Value,
+}
+
+impl Document {
+    pub fn blame(&self, problem: anyhow::Error) -> anyhow::Error {
+        anyhow!("line {}: {problem:#}", self.line)
+    }
+}
+
+/// A list of records at the top counts as its items, unless it is a list of messages among other lists.
+pub fn of(text: &str) -> anyhow::Result<Vec<Document>> {
+    let mut stream = Deserializer::from_str(text).into_iter::<Value>();
+    let mut documents = Vec::new();
+    let (mut line, mut counted) = (1, 0);
+    loop {
+        let rest = &text[stream.byte_offset()..];
+        let start = text.len() - rest.trim_start().len();
+        line += text[counted..start].matches('\n').count();
+        counted = start;
+        match stream.next() {
+            Some(Ok(value)) => documents.push(Document { line, value }),
+            Some(Err(error)) => return Err(anyhow!("line {line}: it is not JSON: {error}")),
+            None => break,
+        }
+    }
+    Ok(match &mut documents[..] {
+        [Document { line, value: Value::Array(items) }] => {
+            items.drain(..).map(|value| Document { line: *line, value }).collect()
+        }
+        _ => documents,
+    })
+}
