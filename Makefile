@@ -15,7 +15,7 @@ WITH_FLAGS := RUSTFLAGS='$(STATIC)'
 PYTEST := MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) pytest
 SCRIPTS := .ci/run action/install action/run deploy/archive deploy/images/build deploy/images/push e2e/build-first-release e2e/cluster e2e/install-tools e2e/run-benchmarks e2e/run-cluster-suite lint/one-build
 
-.PHONY: demo install wheel test tools lint unit local cluster binaries images push chart dist generate bench frameworks real-model fuzz
+.PHONY: demo install wheel test tools lint unit local cluster binaries images push chart dist generate bench frameworks real-model judge-figures fuzz
 
 # The release's build and the local suite often leave a core idle, so the Rust tests are compiled meanwhile.
 test: lint
@@ -101,6 +101,11 @@ frameworks: tools binaries
 real-model: tools binaries
 	$(if $(OPENAI_BASE_URL),,e2e/install-tools $(TOOLS) real-model)
 	cd e2e && MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) python -m real_model $(if $(MODEL),--model '$(MODEL)') $(if $(RUNS),--runs $(RUNS))
+
+# DATA is a file of tau-bench conversations, which is no part of the project. See docs/conversations.md.
+judge-figures: tools binaries
+	$(if $(DATA),,$(error give the conversations' file as DATA=PATH))
+	cd e2e && MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) python -m judge_figures '$(abspath $(DATA))'
 
 # Needs `cargo install --locked cargo-fuzz`. The parsers have no unsafe code, so it does without a sanitizer and a nightly compiler.
 fuzz:
