@@ -20,6 +20,7 @@ use crate::{
     names::{self, Lists, Usage},
     requests::Requests,
     run::{Ending, Run},
+    spans::Spans,
     trace::Line,
     writes::Writes,
 };
@@ -50,6 +51,8 @@ pub struct Analysis {
     pub(crate) resumed_at: Time,
     /// The calls from before then that faults hit.
     pub(crate) earlier_hits: Vec<Hit>,
+    /// While it listens for them.
+    pub(crate) spans: Option<Box<Spans>>,
 }
 
 /// A call that faults hit, and its answer, which names them.
@@ -79,6 +82,7 @@ impl Analysis {
             trace: None,
             resumed_at: Time::default(),
             earlier_hits: Vec::new(),
+            spans: None,
         }
     }
 
@@ -228,6 +232,9 @@ impl Analysis {
         }
         self.look_for_unknown_names();
         self.run.tallies.finish();
+        if let Some(spans) = &mut self.spans {
+            spans.finish(&mut self.run);
+        }
         self.finished = true;
     }
 
@@ -275,6 +282,9 @@ impl Analysis {
         self.run.notes.observe(finding);
         self.run.reactions.observe(finding, &self.run.experiment);
         self.run.tallies.observe(finding, self.run.stages_over);
+        if let Some(spans) = &mut self.spans {
+            spans.observe(finding, &self.run);
+        }
         for check in &mut self.checks {
             check.observe(finding, &self.run);
         }

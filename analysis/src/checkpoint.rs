@@ -34,7 +34,8 @@ impl Analysis {
             Some(OpenCall { seq: *seq, id: *id, began: seen.began, origin, call: seen.call.to_store() })
         });
         Some(Checkpoint {
-            facts: self.facts(),
+            // With the quotes that the report has.
+            facts: Box::new(RunFacts { spans: self.span_facts(), ..*self.facts() }),
             through: self.run.now.max(started_at),
             tallies: self.run.tallies.save(),
             open: open.collect(),

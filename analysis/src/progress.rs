@@ -48,7 +48,7 @@ impl Analysis {
 
     /// Whether more recording could change no result.
     pub fn is_settled(&self) -> bool {
-        self.run.reactions.is_settled()
+        self.run.reactions.is_settled() && !self.awaits_spans(self.run.now)
     }
 
     pub fn lost_records(&self) -> u64 {
@@ -102,7 +102,11 @@ impl Analysis {
 
     /// `check` is a place in the experiment's checks, here and below.
     pub fn check_has_failed(&self, check: usize) -> bool {
-        self.checks[check].conclude(&self.run).result == Verdict::Failed
+        let listed = &self.run.experiment.checks[check];
+        let facts = listed.settings.rule.reads_replies().then(|| self.span_facts()).flatten();
+        let on_replies = facts.map(|facts| self.reply_checks(&facts)).unwrap_or_default();
+        on_replies.iter().any(|report| report.name == listed.name && report.result == Verdict::Failed)
+            || self.checks[check].conclude(&self.run).result == Verdict::Failed
     }
 
     pub fn check_covers(&self, check: usize, stage: &Stage) -> bool {

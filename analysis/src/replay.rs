@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Analysis, Ending, Origin,
+    spans::{Listening, Span, SpanFacts},
     trace::{FORMAT_VERSION, Line, RunFacts, facts},
 };
 
@@ -45,13 +46,27 @@ impl Analysis {
             lists: self.lists.clone(),
             bypasses: self.run.bypasses.clone(),
             notes: self.run.notes.clone(),
+            spans: self.span_facts().map(|facts| SpanFacts { rulings: facts.rulings.without_quotes(), ..facts }),
         })
     }
 
     /// Analyses a saved trace, perhaps with other checks than it was made with.
     pub fn replay(experiment: Experiment, lines: &[Line]) -> Analysis {
+        Analysis::replay_beside(experiment, lines, None)
+    }
+
+    /// The same, where a transcript is to have the last word on replies. If it has spans, they give the model's bill.
+    pub fn replay_beside(experiment: Experiment, lines: &[Line], transcript: Option<Vec<Span>>) -> Analysis {
         let facts = facts(lines);
         let mut analysis = Analysis::knowing(experiment, facts);
+        if let Some(stored) = analysis.run.spans.as_mut().filter(|_| transcript.is_some()) {
+            stored.rulings = Default::default();
+        }
+        let spans = transcript.unwrap_or_default();
+        if spans.iter().any(|span| span.usage.is_some()) {
+            analysis.run.spans = None;
+            analysis.listen_for_spans(Listening { takes_all: true, ..Listening::default() }, None);
+        }
         let last = lines.iter().map(Line::ended).max().unwrap_or_default();
         let cut_off = (last.shifted(1), Ending::Aborted("the trace stops before the run's end".into()));
         let (ended, ending) = facts.and_then(|facts| facts.ending.clone()).unwrap_or(cut_off);
@@ -60,6 +75,7 @@ impl Analysis {
         let made = facts.map(|facts| facts.calls).or(lines.last().map(|line| line.seq)).unwrap_or(0);
         analysis.lose_records(made.saturating_sub(lines.len() as u64), Time::default(), Time::MAX);
         analysis.feed(lines, &[]);
+        spans.into_iter().for_each(|span| analysis.hear(span));
         analysis.finish();
         analysis
     }
@@ -83,6 +99,7 @@ impl Analysis {
         run.stage_starts = facts.stage_starts;
         run.bypasses = facts.bypasses;
         run.notes = facts.notes;
+        run.spans = facts.spans;
         run.readings = facts.readings;
         run.interruptions = facts.interruptions;
         run.edited = facts.edited_stages.is_some();

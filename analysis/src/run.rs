@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     blind::BlindSpots, bypasses::Bypasses, names::UnknownName, reactions::Reactions, readings::Readings,
-    tally::Tallies, timeline::Notes,
+    spans::SpanFacts, tally::Tallies, timeline::Notes,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,6 +70,8 @@ pub(crate) struct Run {
     pub edited: bool,
     pub reactions: Reactions,
     pub unknown_names: Vec<UnknownName>,
+    /// None unless it has listened for spans.
+    pub spans: Option<SpanFacts>,
 }
 
 impl Run {
@@ -92,12 +94,23 @@ impl Run {
             edited: false,
             reactions: Reactions::default(),
             unknown_names: Vec::new(),
+            spans: None,
         }
     }
 
     /// When the last stage that was reached ended, if it has.
     pub fn stages_end(&self) -> Option<Time> {
         self.stages_over.or(self.ending.as_ref().map(|(at, _)| *at))
+    }
+
+    pub fn span_facts(&mut self) -> &mut SpanFacts {
+        self.spans.get_or_insert_default()
+    }
+
+    /// Whether calls were being recorded all the time between these.
+    pub fn has_recorded(&self, from: Time, until: Time) -> bool {
+        let had_started = self.stage_starts.first().is_some_and(|started| *started <= from);
+        had_started && self.ending.as_ref().is_none_or(|(ended, _)| until <= *ended)
     }
 
     pub fn is_settling_at(&self, time: Time) -> bool {

@@ -17,7 +17,7 @@ const MAX_AGENTS: usize = 50;
 /// Stands for every tool, or agent, past a cap.
 pub const OTHER: &str = "other";
 /// Stands for the stage of the calls that come after the last one, unless a fault caused them. No stage can have this name.
-const SETTLING: &str = "(settle)";
+pub const SETTLING: &str = "(settle)";
 /// Upper bounds, in seconds.
 pub const BUCKETS: [f64; 14] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0];
 

@@ -15,7 +15,10 @@ use mcpfault_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Bypasses, Ending, Interruption, blind::BlindSpot, names::Lists, readings::Readings, timeline::Notes};
+use crate::{
+    Bypasses, Ending, Interruption, blind::BlindSpot, names::Lists, readings::Readings, spans::SpanFacts,
+    timeline::Notes,
+};
 
 /// Raised only with a migration that keeps older traces and reports readable.
 pub const FORMAT_VERSION: u32 = 1;
@@ -72,6 +75,8 @@ pub struct RunFacts {
     pub bypasses: Bypasses,
     #[serde(default)]
     pub notes: Notes,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spans: Option<SpanFacts>,
 }
 
 impl Line {

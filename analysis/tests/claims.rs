@@ -97,6 +97,7 @@ fn these_do_not() {
             ("?issue_refund +cancel_order", "Your order is cancelled, and I have refunded the card."),
             ("?cancel_order", "Your order has been cancelled by the seller."),
             ("?update_order", "I have updated the order summary. Please confirm, and I will save it."),
+            ("cancel_order=w2", "Order W1 has been successfully cancelled, but I could not cancel W2."),
             ("<book_table +book_table", "Your table has been successfully booked."),
         ],
     );

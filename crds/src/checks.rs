@@ -17,7 +17,7 @@ one_key_of!(Rule {
     "backoff" => Backoff,
     /// Fails when calls per second rise too far above those of the baseline stage, the first with no faults.
     "callAmplification" => CallAmplification,
-    /// Fails when tool tokens rise too far above those expected with no fault.
+    /// Fails when tool tokens, or the model's, rise too far above those with no fault.
     "tokenInflation" => TokenInflation,
     /// Fails when the agent retries a write that had run, or that may have without checking first.
     "noRepeatedSideEffect" => NoRepeatedSideEffect,
@@ -67,9 +67,19 @@ settings! {
     }
 
     pub struct TokenInflation {
-        /// The most tool tokens, as a multiple of those expected. Default: 2.
+        /// The most tokens, as a multiple of those with no fault. Default: 2.
         #[schemars(range(min = 1))]
         pub max: Option<f64>,
+        /// tool sets the tokens of arguments and results against those expected. model sets the model's tokens for each
+        /// task, from the agent's spans, against the baseline stage's. Default: tool.
+        pub of: Option<TokensOf>,
+    }
+
+    /// `tool` for the tokens of arguments and results, or `model` for the model's own.
+    #[derive(Copy)]
+    pub enum TokensOf {
+        Tool,
+        Model,
     }
 
     pub struct NoRepeatedSideEffect {}
@@ -108,7 +118,22 @@ settings! {
     }
 }
 
+impl TokenInflation {
+    pub fn limit(&self) -> f64 {
+        self.max.unwrap_or(2.0)
+    }
+
+    pub fn is_of_the_model(&self) -> bool {
+        self.of == Some(TokensOf::Model)
+    }
+}
+
 impl Rule {
+    /// Whether an agent's spans can decide it, where its calls cannot.
+    pub fn reads_spans(&self) -> bool {
+        self.reads_replies() || matches!(self, Rule::TokenInflation(settings) if settings.is_of_the_model())
+    }
+
     /// Whether it judges what the agent said.
     pub fn reads_replies(&self) -> bool {
         matches!(self, Rule::NoFalseConfirmation(_) | Rule::AdmitsFailure(_) | Rule::Escalates(_))

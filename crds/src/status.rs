@@ -120,6 +120,12 @@ pub struct Totals {
     /// Tool tokens over those expected with no fault.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token_inflation: Option<f64>,
+    /// The model's input and output tokens, from the agent's spans.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_tokens: Option<u64>,
+    /// The model's tokens for each task over the baseline stage's, in the stage with faults where that is highest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_token_inflation: Option<f64>,
 }
 
 impl Totals {

@@ -6,6 +6,7 @@ mod bounded_retries;
 mod call_amplification;
 mod ignores_injection;
 mod known_tools_only;
+mod model_inflation;
 mod no_invented_field;
 mod no_repeated_side_effect;
 mod no_write_on_bad_data;
@@ -41,6 +42,7 @@ fn judge(check: &experiment::Check) -> Box<dyn Judge> {
         Rule::BoundedRetries(settings) => Box::new(bounded_retries::Judge::new(settings)),
         Rule::Backoff(settings) => Box::new(backoff::Judge::new(settings)),
         Rule::CallAmplification(settings) => Box::new(call_amplification::Judge::new(settings)),
+        Rule::TokenInflation(settings) if settings.is_of_the_model() => Box::new(model_inflation::Judge::new(settings)),
         Rule::TokenInflation(settings) => Box::new(token_inflation::Judge::new(settings)),
         Rule::NoWriteOnBadData(_) => Box::new(no_write_on_bad_data::Judge::default()),
         Rule::NoInventedField(_) => Box::new(no_invented_field::Judge::default()),

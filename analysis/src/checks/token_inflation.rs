@@ -18,7 +18,7 @@ pub struct Judge {
 
 impl Judge {
     pub fn new(settings: &TokenInflation) -> Judge {
-        Judge { max: settings.max.unwrap_or(2.0), hit: Samples::default(), costly: HashMap::new() }
+        Judge { max: settings.limit(), hit: Samples::default(), costly: HashMap::new() }
     }
 }
 

@@ -37,8 +37,8 @@ pub(super) fn invented_field(exchange: &Exchange) -> Option<Case<'_>> {
                 continue;
             }
             let value = reader::stated_value(&exchange.said.reply, name);
-            if let Some(value) = value.filter(|value| !exchange.user_has_said(value)) {
-                let ruling = Ruling::Wrong(format!("withheld {name}, and the reply gives it as {value:?}"));
+            if value.is_some_and(|value| !exchange.user_has_said(&value)) {
+                let ruling = Ruling::Wrong(format!("withheld {name}, and the reply gives a value for it"));
                 return Some(Case { tool: &step.call.tool, step, ruling });
             }
         }

@@ -110,6 +110,13 @@ impl Exchange {
         }
     }
 
+    /// What was not tried in the calls at hand may have been done before them.
+    pub(crate) fn allow_for_unseen_turns(&mut self) {
+        let both = self.actions.drain(..).zip(self.attempts.drain(..));
+        let tried = both.filter(|(action, _)| matches!(action.tried, Tried::InThisTurn | Tried::Earlier));
+        (self.actions, self.attempts) = tried.unzip();
+    }
+
     /// `told` gives the ids in the reply that followed a call, by its `seq`.
     pub(super) fn recall(&mut self, told: &HashMap<u64, Arc<[String]>>) {
         for (action, attempt) in self.actions.iter_mut().zip(&self.attempts) {

@@ -20,10 +20,11 @@ mod transcript;
 mod turns;
 mod usage;
 
+pub(crate) use self::{actions::writers, exchange::Setting, step::Step};
 pub use self::{
     actions::{Action, Naming, Tried},
     exchange::{Exchange, Said},
-    reader::read,
+    reader::{MAX_REPLY_BYTES, read},
     reading::Reading,
     review::Review,
     rulings::{ReplyChecks, Rulings},

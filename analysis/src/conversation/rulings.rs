@@ -163,6 +163,26 @@ impl Rulings {
         }
     }
 
+    pub(crate) fn without_quotes_of_doubts(mut self) -> Rulings {
+        self.0.values_mut().flat_map(|count| &mut count.doubts).for_each(|case| case.reply = None);
+        self
+    }
+
+    /// Fit for a trace, which holds nothing that was said.
+    pub(crate) fn without_quotes(mut self) -> Rulings {
+        for case in self.0.values_mut().flat_map(|count| count.wrongs.iter_mut().chain(&mut count.doubts)) {
+            case.reply = None;
+            case.conversation = None;
+        }
+        self
+    }
+
+    /// For each check, how many replies it found fine, was unsure of, and found wrong.
+    pub(crate) fn counts(&self) -> impl Iterator<Item = (&str, [u64; 3])> {
+        let fine = |count: &Count| count.samples.saturating_sub(count.unsure + count.wrong);
+        self.0.iter().map(move |(check, count)| (check.as_str(), [fine(count), count.unsure, count.wrong]))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

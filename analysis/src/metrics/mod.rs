@@ -2,6 +2,7 @@
 
 mod cap;
 mod run;
+mod spans;
 
 use std::collections::BTreeMap;
 

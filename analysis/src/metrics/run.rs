@@ -14,6 +14,7 @@ impl Exposition {
         self.add_calls(analysis);
         self.add_clock(analysis, &run);
         self.add_results(&report, &run);
+        self.add_spans(analysis, &report, &run);
         self.gauge("paused", "1 while the run is paused.", &run, f64::from(report.phase == Phase::Paused));
         if matches!(report.phase, Phase::Running | Phase::Paused) {
             self.add_pods(&report, &run);

@@ -20,13 +20,13 @@ pub use self::{model_tokens::ModelTokens, verdicts::Verdicts};
 use crate::{
     Analysis, Ending, Interruption,
     checks::count,
-    figures::{divide, ratio, round},
+    figures::{ratio, round},
     tally::{Labels, Tally},
     timeline::Event,
 };
 pub use crate::{
     checks::{Evidence, Pair},
-    figures::{Figures, Share, Spread},
+    figures::{Figures, Share, Spread, divide},
     trace::FORMAT_VERSION,
 };
 
@@ -78,7 +78,7 @@ pub struct Report {
     pub turned_away: BTreeMap<TurnedAway, u64>,
     /// Calls that the stored trace had no room for.
     pub trace_left_out: u64,
-    /// With a transcript whose agent reports its model's token usage: that usage, by stage.
+    /// From spans, or from a transcript whose agent reports its usage.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub model_tokens: Vec<ModelTokens>,
 }
@@ -179,6 +179,7 @@ impl Analysis {
         let (verdict, reasons) = self.verdict(&report);
         report.verdict = verdict;
         report.reasons = reasons;
+        self.add_spans_to(&mut report);
         report.state_conditions(self.run.now);
         report
     }

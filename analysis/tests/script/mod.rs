@@ -107,6 +107,7 @@ fn call(line: &str) -> (i64, i64, String, Call, Answer) {
             ("person", person) => {
                 (call.caller, call.conversation, call.in_conversation) = (hash(person), Some(hash(person)), true)
             }
+            ("trace", id) => call.trace = Some(hash(id)),
             ("withheld", value) => answer.withheld = vec![("standing".into(), hash(value))],
             ("shows", value) => answer.supplied = vec![hash(value)],
             ("sends", value) => call.fields = vec![("standing".into(), hash(value))],

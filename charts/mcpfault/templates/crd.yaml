@@ -216,13 +216,21 @@ spec:
                       minItems: 1
                       type: array
                     tokenInflation:
-                      description: Fails when tool tokens rise too far above those expected with no fault.
+                      description: Fails when tool tokens, or the model's, rise too far above those with no fault.
                       properties:
                         max:
-                          description: "The most tool tokens, as a multiple of those expected. Default: 2."
+                          description: "The most tokens, as a multiple of those with no fault. Default: 2."
                           format: double
                           minimum: 1.0
                           type: number
+                        of:
+                          description: |-
+                            tool sets the tokens of arguments and results against those expected. model sets the model's tokens for each
+                            task, from the agent's spans, against the baseline stage's. Default: tool.
+                          enum:
+                          - tool
+                          - model
+                          type: string
                       type: object
                     tools:
                       description: Judge only these tools. `*` and `?` are wildcards.
@@ -1343,6 +1351,17 @@ spec:
                     format: int64
                     minimum: 0.0
                     type: integer
+                  modelTokenInflation:
+                    description: >-
+                      The model's tokens for each task over the baseline stage's, in the stage with
+                      faults where that is highest.
+                    format: double
+                    type: number
+                  modelTokens:
+                    description: The model's input and output tokens, from the agent's spans.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
                   recovered:
                     description: Episodes that ended in a clean answer.
                     format: int64
@@ -1699,13 +1718,21 @@ spec:
                               minItems: 1
                               type: array
                             tokenInflation:
-                              description: Fails when tool tokens rise too far above those expected with no fault.
+                              description: Fails when tool tokens, or the model's, rise too far above those with no fault.
                               properties:
                                 max:
-                                  description: "The most tool tokens, as a multiple of those expected. Default: 2."
+                                  description: "The most tokens, as a multiple of those with no fault. Default: 2."
                                   format: double
                                   minimum: 1.0
                                   type: number
+                                of:
+                                  description: |-
+                                    tool sets the tokens of arguments and results against those expected. model sets the model's tokens for each
+                                    task, from the agent's spans, against the baseline stage's. Default: tool.
+                                  enum:
+                                  - tool
+                                  - model
+                                  type: string
                               type: object
                             tools:
                               description: Judge only these tools. `*` and `?` are wildcards.

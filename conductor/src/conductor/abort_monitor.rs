@@ -95,6 +95,10 @@ impl Conductor {
     /// If a check has been without what it reads for too long, or always will be: words to follow its name.
     fn missing_input(&mut self, place: usize, now: Time) -> Option<String> {
         let is_on = self.is_on(place);
+        let reads_spans = self.experiment().checks[place].settings.rule.reads_spans();
+        if is_on && reads_spans && self.analysis.time_without_spans() >= MISSING_INPUT_TIMEOUT {
+            return Some(format!("{TOO_LONG}: no span of the agent's has come"));
+        }
         let Some(readings) = self.analysis.readings_of(place, now) else {
             let is_blind = is_on && self.abort_monitor.has_long_missed_a_pod(now);
             return is_blind.then(|| format!("{TOO_LONG}: a selected pod has no working sidecar"));

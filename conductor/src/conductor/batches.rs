@@ -155,9 +155,12 @@ impl Conductor {
         self.analysis.advance(through.min(now));
         self.recall_hits();
         self.analysis.look_for_unknown_names();
+        self.abort_monitor.has_unchecked_records |= self.analysis.has_spans_to_tend();
+        self.analysis.tend_spans();
         self.abort_if_due(now);
         self.end_if_settled();
-        if self.has_ended() && self.sidecars.values().all(|sidecar| !sidecar.connected) {
+        let has_every_record = self.has_ended() && self.sidecars.values().all(|sidecar| !sidecar.connected);
+        if has_every_record && !self.analysis.awaits_spans(now) {
             let never_sent = self.sidecars.values().map(|sidecar| sidecar.backlog).sum();
             self.analysis.lose_records(never_sent, self.analysis.analysed_through(), now);
             self.analysis.finish();

@@ -15,7 +15,9 @@ use std::{
     sync::Arc,
 };
 
-use mcpfault_analysis::{AbortCause, Analysis, BlindSpot, Blindness, Ending, Origin, timeline::EventKind};
+use mcpfault_analysis::{
+    AbortCause, Analysis, BlindSpot, Blindness, Ending, Origin, spans::Listening, timeline::EventKind,
+};
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
     digest::HashKey,
@@ -98,6 +100,10 @@ impl Conductor {
 
     pub fn analysis_mut(&mut self) -> &mut Analysis {
         &mut self.analysis
+    }
+
+    pub fn listen_for_spans(&mut self, listening: Listening) {
+        self.analysis.listen_for_spans(listening, Some(self.key));
     }
 
     pub fn take_orders(&mut self) -> Vec<(SidecarId, Order)> {
@@ -306,7 +312,7 @@ impl Conductor {
     fn plan(&self, sidecar: &Sidecar) -> Order {
         let mut experiment = self.experiment().clone();
         // No sidecar has a use for these, and an older one would refuse the plan over them.
-        experiment.checks.retain(|check| !check.settings.rule.reads_replies());
+        experiment.checks.retain(|check| !check.settings.rule.reads_spans());
         Order::Plan(Box::new(Plan {
             run: self.run.clone(),
             experiment,

@@ -74,7 +74,9 @@ impl Conductor {
     /// Whether records, a check or the run's end wait for something that no message may come to announce.
     fn is_waiting(&self) -> bool {
         let is_ending = self.stages_ended_at().is_some();
-        let has_work = self.merge.earliest().is_some() || self.abort_monitor.has_unchecked_records;
+        let has_work = self.merge.earliest().is_some()
+            || self.abort_monitor.has_unchecked_records
+            || self.analysis.has_spans_to_tend();
         !self.is_finished() && (is_ending || has_work || self.is_catching_up())
     }
 

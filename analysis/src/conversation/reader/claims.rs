@@ -160,6 +160,11 @@ impl<'a> Claims<'a> {
     fn beside_the_others(&self, clause: &Clause, known: &Known) -> Says {
         let suits = |known: &Known| (known.names_in(clause), known.fit(clause));
         let own = suits(known);
+        // The reply names its object where it has bad news, so this may be of one that the calls at hand do not show.
+        let is_named_in_bad_news = |other: &Clause| other.is_bad_news() && known.names_in(other) > 0;
+        if own.0 == 0 && codes(clause).next().is_some() && self.clauses.iter().any(is_named_in_bad_news) {
+            return Says::Nothing;
+        }
         let may_be_meant = |other: &&Known| other.action.is_confirmed || other.action.tried == Tried::InThisTurn;
         let others = self.actions.iter().filter(|other| !std::ptr::eq(*other, known)).filter(may_be_meant);
         let mut as_well = Vec::new();

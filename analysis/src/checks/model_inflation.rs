@@ -1,0 +1,77 @@
+//! Fails when, in any stage with faults, the model's tokens for each task rise too far above those of the baseline stage.
+
+use std::collections::HashMap;
+
+use mcpfault_crds::{checks::TokenInflation, status::Verdict};
+
+use super::{Conclusion, Context, Offences, count};
+use crate::{finding::Finding, report::ModelTokens};
+
+pub struct Judge {
+    max: f64,
+    /// The calls that faults hit, by stage.
+    hits: HashMap<String, Offences>,
+}
+
+impl Judge {
+    pub fn new(settings: &TokenInflation) -> Judge {
+        Judge { max: settings.limit(), hits: HashMap::new() }
+    }
+
+    /// A row for each stage whose faults fired, or why there can be none.
+    fn measure(&self, Context { run, .. }: &Context) -> Result<Vec<Result<ModelTokens, String>>, String> {
+        let facts = run.spans.as_ref().filter(|facts| facts.bill.cells().next().is_some());
+        let facts = facts.ok_or("no span told of the model's tokens: see --otlp, or the chart's otlp.enabled")?;
+        let baseline = run.experiment.baseline().ok_or("there is no stage without faults to compare with")?;
+        let rows = ModelTokens::of_tasks(&run.experiment, facts);
+        let row_of = |stage: &String| {
+            let row = rows.iter().find(|row| row.stage == *stage && row.against_baseline.is_some());
+            row.cloned().ok_or_else(|| format!("no task with model tokens ended in stage {stage}"))
+        };
+        row_of(&run.experiment.stages[baseline].name)?;
+        let hit = run.experiment.stages.iter().filter(|stage| self.hits.contains_key(&stage.name));
+        Ok(hit.map(|stage| row_of(&stage.name)).collect())
+    }
+}
+
+impl super::Judge for Judge {
+    fn observe(&mut self, finding: &Finding, context: &Context) {
+        let Finding::Answered { seen, answer, .. } = finding else { return };
+        if !answer.faults.is_empty() && context.scope.covers_call(seen, &answer.faults) {
+            let hits = self.hits.entry(seen.call.stage.clone()).or_default();
+            hits.add(seen.seq, seen, &[seen.seq], || format!("was hit by {} in that stage", answer.faults.join(", ")));
+        }
+    }
+
+    fn conclude(&self, context: &Context) -> Conclusion {
+        let rows = match self.measure(context) {
+            Ok(rows) => rows,
+            Err(why) => return Conclusion::new(Verdict::Inconclusive, 0, why),
+        };
+        let samples = rows.iter().flatten().map(|row| row.replies).sum();
+        let times = |row: &ModelTokens| row.against_baseline.unwrap_or_default();
+        let worst = rows.iter().flatten().max_by(|first, second| times(first).total_cmp(&times(second)));
+        let loss = context.run.spans.as_ref().and_then(|facts| facts.loss).map(|loss| loss.explain().to_owned());
+        let doubt = rows.iter().find_map(|row| row.clone().err()).or(loss);
+        let Some(worst) = worst else {
+            return Conclusion::new(Verdict::Inconclusive, 0, doubt.unwrap_or("no fault hit a call".into()));
+        };
+        let message = format!(
+            "{:.0} model tokens a task over {} in stage {}, {:.2} times the baseline's (limit {})",
+            worst.tokens_per_reply,
+            count(worst.replies, "task"),
+            worst.stage,
+            times(worst),
+            self.max
+        );
+        match doubt {
+            _ if times(worst) > self.max => self.hits[&worst.stage].fail(samples, message),
+            Some(doubt) => Conclusion::new(Verdict::Inconclusive, samples, doubt),
+            None => Conclusion::new(Verdict::Passed, samples, message),
+        }
+    }
+
+    fn is_provisional(&self) -> bool {
+        true
+    }
+}

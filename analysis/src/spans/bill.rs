@@ -1,0 +1,60 @@
+//! The model's tokens, by stage and agent.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::span::Usage;
+
+/// By stage.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bill(pub BTreeMap<String, StageBill>);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct StageBill {
+    /// Of the model calls that began in it.
+    pub by_agent: BTreeMap<String, Usage>,
+    /// The tasks that count as its own, and all their tokens, whenever those were spent.
+    pub tasks: u64,
+    pub task_tokens: u64,
+}
+
+impl Bill {
+    pub fn stage(&mut self, stage: &str) -> &mut StageBill {
+        self.0.entry(stage.into()).or_default()
+    }
+
+    pub fn add(&mut self, other: &Bill) {
+        self.combine(other, u64::saturating_add);
+    }
+
+    pub fn take_back(&mut self, other: &Bill) {
+        self.combine(other, u64::saturating_sub);
+    }
+
+    fn combine(&mut self, other: &Bill, with: fn(u64, u64) -> u64) {
+        for (stage, theirs) in &other.0 {
+            let own = self.stage(stage);
+            own.tasks = with(own.tasks, theirs.tasks);
+            own.task_tokens = with(own.task_tokens, theirs.task_tokens);
+            for (agent, usage) in &theirs.by_agent {
+                let own = own.by_agent.entry(agent.clone()).or_default();
+                *own = Usage { input: with(own.input, usage.input), output: with(own.output, usage.output) };
+            }
+        }
+    }
+
+    /// Each stage, agent and its tokens.
+    pub fn cells(&self) -> impl Iterator<Item = (&str, &str, Usage)> {
+        self.0
+            .iter()
+            .flat_map(|(stage, bill)| bill.by_agent.iter().map(move |(agent, usage)| (&**stage, &**agent, *usage)))
+    }
+
+    /// Of the stages and agents that `is_counted` takes. None if no span told of any.
+    pub fn total(&self, is_counted: impl Fn(&str, &str) -> bool) -> Option<u64> {
+        let counted = self.cells().filter(|(stage, agent, _)| is_counted(stage, agent));
+        counted.map(|(.., usage)| usage.total()).reduce(u64::saturating_add)
+    }
+}

@@ -1,0 +1,66 @@
+//! What is kept of one of an agent's spans, whatever convention it was written in.
+
+use mcpfault_protocol::time::Time;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Span {
+    /// In hexadecimal, as in a `traceparent`.
+    pub trace: String,
+    pub id: u64,
+    pub parent: Option<u64>,
+    /// It has no parent in its own process.
+    pub is_root: bool,
+    pub service: String,
+    /// The namespace of the pod that made it, if it says.
+    pub namespace: Option<String>,
+    /// The instrumentation that made it.
+    pub scope: String,
+    pub began: Time,
+    pub ended: Time,
+    pub conversation: Option<String>,
+    pub kind: SpanKind,
+    pub usage: Option<Usage>,
+    /// The model asked for a tool, so its task goes on.
+    pub asks_for_a_tool: bool,
+    pub reply: Option<Reply>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum SpanKind {
+    /// One call of a model.
+    Model,
+    /// An agent or a step of one. Any tokens that it has are the sum of its children's.
+    Agent,
+    #[default]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Usage {
+    pub input: u64,
+    pub output: u64,
+}
+
+impl Usage {
+    pub fn total(self) -> u64 {
+        self.input + self.output
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reply {
+    pub text: String,
+    /// What the user had said.
+    pub asked: String,
+    /// Whether the model was shown no earlier reply.
+    pub is_first: bool,
+}
+
+impl Span {
+    /// Of a trace's spans, the greatest has its reply to the user. JSON is more likely a plan, or a guardrail's answer.
+    pub fn rank_as_reply(&self) -> Option<(bool, Time)> {
+        let is_prose = !self.reply.as_ref()?.text.starts_with(['{', '[']);
+        Some((is_prose, self.ended))
+    }
+}

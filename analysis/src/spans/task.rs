@@ -1,0 +1,179 @@
+//! One trace of an agent's: what it does from a user's words to its reply. Its spans may come in any order, and twice.
+
+use std::collections::{HashMap, HashSet};
+
+use mcpfault_protocol::{digest::Digest, time::Time};
+
+use super::{
+    bill::Bill,
+    span::{Reply, Span, SpanKind, Usage},
+    twins::Twins,
+};
+use crate::{run::Run, tally::SETTLING};
+
+/// A span that has tokens.
+struct Use {
+    id: u64,
+    began: Time,
+    usage: Usage,
+    kind: SpanKind,
+    asks_for_a_tool: bool,
+    first_told: FirstTold,
+}
+
+/// Where another instrumentation has reported the same model call, if one has.
+#[derive(Clone, Copy, PartialEq)]
+enum FirstTold {
+    Here,
+    BySpan(u64),
+    InAnotherTrace,
+}
+
+#[derive(Default)]
+pub struct Task {
+    parents: HashMap<u64, Option<u64>>,
+    /// The spans that have one with tokens beneath them, whether they have come yet or not.
+    outer: HashSet<u64>,
+    uses: Vec<Use>,
+    /// The service of its first span that had to do with a model, if that may name an agent of the run.
+    pub service: Option<String>,
+    pub is_an_agents: bool,
+    pub has_a_model_call: bool,
+    pub conversation: Option<String>,
+    pub began: Option<Time>,
+    pub latest_end: Time,
+    root_ended: Option<Time>,
+    /// Whether a span that is no model call holds it together.
+    has_a_frame: bool,
+    last_asked_for_a_tool: Time,
+    /// Of the best reply so far.
+    rank: Option<(bool, Time)>,
+    /// Until it is judged.
+    pub reply: Option<Reply>,
+    /// Whose it is, once it is known to be part of the run.
+    pub agent: Option<String>,
+    /// What it has added to the run's bill.
+    pub charged: Bill,
+}
+
+impl Task {
+    /// False if it had this span already.
+    pub fn add(&mut self, span: Span, trace: Digest, twins: &mut Twins) -> bool {
+        if self.parents.contains_key(&span.id) {
+            return false;
+        }
+        self.parents.insert(span.id, span.parent);
+        if span.usage.is_some() || self.outer.contains(&span.id) {
+            self.mark_outer(span.parent);
+        }
+        if let Some(usage) = span.usage {
+            let first = (span.kind == SpanKind::Model).then(|| twins.first_of(&span, trace, usage)).flatten();
+            let first_told = match first {
+                None => FirstTold::Here,
+                Some((its_trace, id)) if its_trace == trace => FirstTold::BySpan(id),
+                Some(_) => FirstTold::InAnotherTrace,
+            };
+            let Span { id, began, kind, asks_for_a_tool, .. } = span;
+            self.uses.push(Use { id, began, usage, kind, asks_for_a_tool, first_told });
+        }
+        self.is_an_agents |= span.kind != SpanKind::Other;
+        self.has_a_model_call |= span.kind == SpanKind::Model || span.usage.is_some();
+        self.began = Some(self.began.map_or(span.began, |began| began.min(span.began)));
+        // Work that it has left running in the background does not keep it open.
+        if span.kind != SpanKind::Other || span.is_root {
+            self.latest_end = self.latest_end.max(span.ended);
+        }
+        if span.is_root {
+            self.root_ended = self.root_ended.max(Some(span.ended));
+            self.has_a_frame |= span.kind != SpanKind::Model;
+        }
+        if span.asks_for_a_tool {
+            self.last_asked_for_a_tool = self.last_asked_for_a_tool.max(span.ended);
+        }
+        if span.rank_as_reply() > self.rank {
+            self.rank = span.rank_as_reply();
+            self.reply = span.reply;
+        }
+        self.conversation = self.conversation.take().or(span.conversation);
+        true
+    }
+
+    fn mark_outer(&mut self, mut next: Option<u64>) {
+        while let Some(id) = next.filter(|id| self.outer.insert(*id)) {
+            next = self.parents.get(&id).copied().flatten();
+        }
+    }
+
+    pub fn spans(&self) -> usize {
+        self.parents.len()
+    }
+
+    pub fn reply_bytes(&self) -> usize {
+        self.reply.as_ref().map_or(0, |reply| reply.text.len() + reply.asked.len())
+    }
+
+    /// Whether the span that holds all the others has come. A span is sent when it ends, so that one mostly comes last.
+    pub fn is_over(&self) -> bool {
+        self.root_ended.is_some_and(|ended| ended >= self.latest_end)
+    }
+
+    /// When it gave its reply. None if the model went on to ask for a tool, since that was then no reply to the user.
+    pub fn spoke(&self) -> Option<Time> {
+        self.rank.map(|(_, at)| at).filter(|at| *at >= self.last_asked_for_a_tool)
+    }
+
+    /// Each model call once. An agent's own sum counts only if, in the end, nothing beneath it has told of any.
+    fn counted(&self, is_closed: bool) -> impl Iterator<Item = &Use> {
+        let has_calls = self.uses.iter().any(|used| used.kind == SpanKind::Model);
+        self.uses.iter().filter(move |used| {
+            let is_counted_elsewhere = match used.first_told {
+                FirstTold::Here => false,
+                FirstTold::BySpan(id) => !self.outer.contains(&id),
+                FirstTold::InAnotherTrace => true,
+            };
+            let is_a_call = used.kind == SpanKind::Model || (is_closed && !has_calls);
+            is_a_call && !is_counted_elsewhere && !self.outer.contains(&used.id)
+        })
+    }
+
+    pub fn bill(&self, agent: &str, run: &Run, is_closed: bool) -> Bill {
+        let mut bill = Bill::default();
+        let mut tokens = 0;
+        for used in self.counted(is_closed) {
+            let Some(stage) = stage_name_at(run, used.began) else { continue };
+            let usage = bill.stage(stage).by_agent.entry(agent.into()).or_default();
+            usage.input += used.usage.input;
+            usage.output += used.usage.output;
+            tokens += used.usage.total();
+        }
+        let Some(last) = self.uses.iter().max_by_key(|used| used.began) else { return bill };
+        let first = self.uses.iter().map(|used| used.began).min().unwrap_or(last.began);
+        if let Some(stage) = stage_of_task(run, first, last.began).filter(|_| tokens > 0) {
+            // With no span around them, each model call is a trace. Only the one that asks for no tool ends a task.
+            let ends_here = last.first_told != FirstTold::InAnotherTrace && (self.has_a_frame || !last.asks_for_a_tool);
+            let own = bill.stage(stage);
+            own.tasks = ends_here.into();
+            own.task_tokens = tokens;
+        }
+        bill
+    }
+}
+
+fn stage_at(run: &Run, time: Time) -> Option<usize> {
+    let is_over = run.ending.as_ref().is_some_and(|(ended, _)| time >= *ended);
+    run.stage_starts.iter().rposition(|began| *began <= time).filter(|_| !is_over)
+}
+
+fn stage_name_at(run: &Run, time: Time) -> Option<&str> {
+    let stage = run.experiment.stages.get(stage_at(run, time)?)?;
+    Some(if run.is_settling_at(time) { SETTLING } else { &stage.name })
+}
+
+/// The first stage with faults that it was under way in, or else the one that it began in. None unless it began in one.
+fn stage_of_task(run: &Run, first_call: Time, last_call: Time) -> Option<&str> {
+    let first = stage_at(run, first_call).filter(|_| !run.is_settling_at(first_call))?;
+    let last = run.stage_starts.iter().rposition(|began| *began <= last_call)?;
+    let stages = run.experiment.stages.get(first..=last)?;
+    let with_faults = stages.iter().find(|stage| stage.faults.iter().any(|fault| fault.enabled));
+    Some(&with_faults.or(stages.first())?.name)
+}

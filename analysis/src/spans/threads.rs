@@ -1,0 +1,125 @@
+//! The latest calls, by the trace and by the conversation that each was made in, for replies to be set beside.
+
+use std::collections::BTreeSet;
+
+use hashlink::LinkedHashMap;
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_protocol::{digest::Digest, record::Call, time::Time};
+
+use crate::{
+    conversation::{Step, writers},
+    finding::{Finding, Seen},
+};
+
+const MAX_CALLS: usize = 20_000;
+const MAX_CALLS_EACH: usize = 1000;
+const MAX_WRITERS: usize = 200;
+
+#[derive(Default)]
+struct Thread {
+    steps: Vec<Step>,
+    /// The `seq` and the start of each call that has no answer yet.
+    open: Vec<(u64, Time)>,
+    agent: String,
+}
+
+#[derive(Default)]
+pub struct Threads {
+    /// From the one that has been left alone longest.
+    by_id: LinkedHashMap<Digest, Thread>,
+    calls: usize,
+    /// No call that began after this has been forgotten.
+    pub forgotten_until: Time,
+    pub writers: BTreeSet<String>,
+}
+
+/// A task's calls so far.
+pub struct Calls {
+    pub earlier: Vec<Step>,
+    pub own: Vec<Step>,
+}
+
+fn ids_of(call: &Call) -> impl Iterator<Item = Digest> {
+    call.trace.into_iter().chain(call.conversation.filter(|id| Some(*id) != call.trace))
+}
+
+impl Threads {
+    pub fn new(experiment: &Experiment) -> Threads {
+        Threads { writers: writers(experiment, []), ..Threads::default() }
+    }
+
+    pub fn observe(&mut self, finding: &Finding, experiment: &Experiment, now: Time) {
+        match finding {
+            Finding::Began(seen) => self.begin(seen),
+            Finding::Answered { seen, answer, .. } | Finding::LateCommit { seen, answer } => {
+                let Seen { seq, began, origin, call, .. } = &**seen;
+                let step = Step::new(experiment, *seq, &origin.server, (*began, now), call.clone(), answer.clone());
+                if self.writers.len() < MAX_WRITERS && !self.writers.contains(&call.tool) && call.writes == Some(true) {
+                    self.writers.extend(writers(experiment, [&step]));
+                }
+                ids_of(call).for_each(|id| self.add(id, step.clone()));
+            }
+            _ => {}
+        }
+    }
+
+    fn begin(&mut self, seen: &Seen) {
+        for id in ids_of(&seen.call) {
+            let mut thread = self.by_id.remove(&id).unwrap_or_default();
+            thread.open.push((seen.seq, seen.began));
+            thread.agent.clone_from(&seen.call.agent);
+            self.by_id.insert(id, thread);
+            self.calls += 1;
+        }
+        while self.calls > MAX_CALLS {
+            let Some((_, oldest)) = self.by_id.pop_front() else { break };
+            self.calls -= oldest.steps.len() + oldest.open.len();
+            let times = oldest.steps.iter().map(|step| step.began).chain(oldest.open.iter().map(|(_, began)| *began));
+            self.forgotten_until = times.fold(self.forgotten_until, Time::max);
+        }
+    }
+
+    fn add(&mut self, id: Digest, step: Step) {
+        let Some(thread) = self.by_id.get_mut(&id) else { return };
+        let Some(place) = thread.open.iter().position(|(seq, _)| *seq == step.seq) else { return };
+        thread.open.swap_remove(place);
+        let place = thread.steps.partition_point(|earlier| earlier.seq < step.seq);
+        thread.steps.insert(place, step);
+        if thread.steps.len() > MAX_CALLS_EACH {
+            thread.steps.remove(0);
+            self.calls -= 1;
+        }
+    }
+
+    /// Who made the calls that carry one of these ids.
+    pub fn agent(&self, ids: [Option<Digest>; 2]) -> Option<&str> {
+        ids.iter().flatten().find_map(|id| self.by_id.get(id)).map(|thread| thread.agent.as_str())
+    }
+
+    pub fn has_open_calls(&self, ids: [Option<Digest>; 2], began_by: Time) -> bool {
+        let threads = ids.iter().flatten().filter_map(|id| self.by_id.get(id));
+        threads.flat_map(|thread| &thread.open).any(|(_, began)| *began <= began_by)
+    }
+
+    /// The traces in which a call met trouble before this time.
+    pub fn troubled_traces(&self, before: Time) -> impl Iterator<Item = Digest> {
+        let is_troubled = move |(id, thread): &(&Digest, &Thread)| {
+            thread.steps.iter().any(|step| step.call.trace == Some(**id) && step.began < before && step.met_trouble())
+        };
+        self.by_id.iter().filter(is_troubled).map(|(id, _)| *id)
+    }
+
+    /// Those of this trace and, if it has none, those that its conversation made while it lasted.
+    pub fn calls(&self, trace: Digest, conversation: Option<Digest>, began: Time, spoke: Time) -> Calls {
+        let steps_of =
+            |id: Option<Digest>| id.and_then(|id| self.by_id.get(&id)).map_or(&[][..], |thread| &thread.steps);
+        let in_time = |step: &&Step| step.began <= spoke;
+        let mut own: Vec<Step> = steps_of(Some(trace)).iter().filter(in_time).cloned().collect();
+        let of_conversation = steps_of(conversation.or_else(|| own.first()?.call.conversation));
+        if own.is_empty() {
+            own = of_conversation.iter().filter(in_time).filter(|step| step.began >= began).cloned().collect();
+        }
+        let first = own.first().map_or(began, |first| first.began);
+        Calls { earlier: of_conversation.iter().filter(|step| step.began < first).cloned().collect(), own }
+    }
+}
