@@ -1,0 +1,126 @@
+//! A model's input or output, in the many shapes that instrumentations record it in.
+
+use mcpfault_analysis::{
+    conversation::{MAX_REPLY_BYTES, without_reasoning},
+    spans::Reply,
+};
+use serde_json::Value;
+
+/// Of what the user has said, the end is kept.
+const MAX_ASKED_BYTES: usize = 4096;
+/// The fields under which a list of messages, or one message, may stand.
+const WRAPPERS: [&str; 9] =
+    ["messages", "choices", "message", "output", "response", "answer", "reply", "kwargs", "data"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Speaker {
+    User,
+    Agent,
+    /// A bare text is the user's in an input, and the agent's in an output.
+    Unnamed,
+    Other,
+}
+
+struct Message {
+    speaker: Speaker,
+    text: String,
+    asks_for_a_tool: bool,
+}
+
+#[derive(Default)]
+pub struct Messages(Vec<Message>);
+
+impl Messages {
+    pub fn of(value: &Value) -> Messages {
+        let mut messages = Messages::default();
+        messages.add(value, Speaker::Unnamed);
+        messages
+    }
+
+    fn add(&mut self, value: &Value, speaker: Speaker) {
+        let speaker = speaker_of(value).unwrap_or(speaker);
+        match value {
+            Value::Array(items) => items.iter().for_each(|item| self.add(item, speaker)),
+            Value::String(text) => self.0.push(Message { speaker, text: text.clone(), asks_for_a_tool: false }),
+            Value::Object(_) => match WRAPPERS.iter().find_map(|field| value.get(field)) {
+                Some(inner) => self.add(inner, speaker),
+                None => self.0.push(Message { speaker, text: text_of(value), asks_for_a_tool: has_a_tool_call(value) }),
+            },
+            _ => {}
+        }
+    }
+
+    /// An agent's output may hold its whole conversation. These are the messages since anyone else spoke.
+    fn latest(&self) -> &[Message] {
+        let is_anothers = |message: &Message| matches!(message.speaker, Speaker::User | Speaker::Other);
+        &self.0[self.0.iter().rposition(is_anothers).map_or(0, |place| place + 1)..]
+    }
+
+    pub fn ask_for_a_tool(&self) -> bool {
+        self.latest().iter().any(|message| message.asks_for_a_tool)
+    }
+
+    /// For an output. `input` is read only if there is a reply.
+    pub fn reply(&self, input: impl FnOnce() -> Option<Messages>) -> Option<Reply> {
+        let texts = self.latest().iter().map(|message| without_reasoning(&message.text).trim());
+        let text = Vec::from_iter(texts.filter(|text| !text.is_empty())).join("\n\n");
+        if text.is_empty() {
+            return None;
+        }
+        let input = input().unwrap_or_default();
+        let users = input.0.iter().filter(|message| matches!(message.speaker, Speaker::User | Speaker::Unnamed));
+        let asked: Vec<&str> = users.map(|message| message.text.as_str()).collect();
+        let all = asked.join("\n");
+        Some(Reply {
+            // What is left is still too long for the judge, which then says that it is unsure.
+            text: text[..text.ceil_char_boundary(MAX_REPLY_BYTES + 1)].into(),
+            asked: all[all.ceil_char_boundary(all.len().saturating_sub(MAX_ASKED_BYTES))..].into(),
+            is_first: asked.len() == 1,
+        })
+    }
+}
+
+fn speaker_of(message: &Value) -> Option<Speaker> {
+    let role = ["role", "message.role", "type"].iter().find_map(|field| message[field].as_str())?;
+    match role {
+        "user" | "human" => Some(Speaker::User),
+        "assistant" | "ai" | "model" => Some(Speaker::Agent),
+        "system" | "developer" | "tool" | "function" | "function_call_output" => Some(Speaker::Other),
+        _ => None,
+    }
+}
+
+fn is_reasoning(kind: &Value) -> bool {
+    *kind == "reasoning" || *kind == "thinking"
+}
+
+fn text_of(message: &Value) -> String {
+    let content = ["parts", "content", "message.content", "text"].iter().find_map(|field| message.get(field));
+    let texts: Vec<&str> = match content {
+        _ if is_reasoning(&message["type"]) => Vec::new(),
+        Some(Value::String(text)) => vec![text],
+        Some(Value::Array(parts)) => {
+            let said = parts.iter().filter(|part| !is_reasoning(&part["type"]));
+            let is_text = |part: &&Value| part["type"].as_str().is_none_or(|kind| kind.ends_with("text"));
+            said.filter(is_text).filter_map(|part| part["text"].as_str().or(part["content"].as_str())).collect()
+        }
+        // OpenInference's `message.contents.0.message_content.text`.
+        _ => {
+            let fields = message.as_object().into_iter().flatten();
+            let parts = fields.filter_map(|(field, text)| Some((field.strip_suffix("message_content.text")?, text)));
+            let said = parts.filter(|(part, _)| !is_reasoning(&message[format!("{part}message_content.type")]));
+            said.filter_map(|(_, text)| text.as_str()).collect()
+        }
+    };
+    texts.join("\n")
+}
+
+fn has_a_tool_call(message: &Value) -> bool {
+    let is_a_call = |part: &Value| ["tool_call", "tool_use", "function_call"].iter().any(|kind| part["type"] == *kind);
+    let mut parts = ["parts", "content"].iter().filter_map(|field| message[field].as_array()).flatten();
+    let is_filled = |value: &Value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty());
+    let mut fields = message.as_object().into_iter().flatten();
+    is_a_call(message)
+        || parts.any(is_a_call)
+        || fields.any(|(field, value)| field.contains("tool_calls") && is_filled(value))
+}

@@ -1,0 +1,74 @@
+//! Counts the messages in a protobuf body before it is decoded. An empty one takes two bytes there, and hundreds in memory.
+
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+
+/// As in prost, which refuses a deeper body.
+const MAX_DEPTH: usize = 100;
+
+/// The messages of `opentelemetry/proto/trace/v1/trace.proto`, as far as they hold others.
+#[derive(Clone, Copy)]
+enum Message {
+    Request,
+    ResourceSpans,
+    Resource,
+    ScopeSpans,
+    Scope,
+    Span,
+    Event,
+    Link,
+    KeyValue,
+    KeyValues,
+    Value,
+    Values,
+    /// It has lists of texts, each of which counts.
+    Entity,
+    Leaf,
+}
+
+impl Message {
+    /// By the field's number in that file.
+    fn holds(self, field: u32) -> Option<Message> {
+        use Message::*;
+        Some(match (self, field) {
+            (Request, 1) => ResourceSpans,
+            (ResourceSpans, 1) => Resource,
+            (ResourceSpans, 2) => ScopeSpans,
+            (Resource, 3) => Entity,
+            (ScopeSpans, 1) => Scope,
+            (ScopeSpans, 2) => Span,
+            (Span, 11) => Event,
+            (Span, 13) => Link,
+            (Resource | KeyValues, 1) | (Scope | Event, 3) | (Span, 9) | (Link, 4) => KeyValue,
+            (KeyValue, 2) | (Values, 1) => Value,
+            (Value, 5) => Values,
+            (Value, 6) => KeyValues,
+            (Entity, _) => Leaf,
+            _ => return None,
+        })
+    }
+}
+
+/// It stops at the first flaw, which decoding will name.
+pub fn messages_in(request: &[u8]) -> usize {
+    let mut count = 0;
+    walk(Message::Request, request, 0, &mut count);
+    count
+}
+
+fn walk(message: Message, mut bytes: &[u8], depth: usize, count: &mut usize) -> Option<()> {
+    while !bytes.is_empty() && depth <= MAX_DEPTH {
+        let (field, wire_type) = decode_key(&mut bytes).ok()?;
+        match message.holds(field).filter(|_| wire_type == WireType::LengthDelimited) {
+            Some(inner) => {
+                let length = decode_varint(&mut bytes).ok()?.try_into().ok()?;
+                let own = bytes.split_off(..length)?;
+                *count += 1;
+                if !matches!(inner, Message::Leaf) {
+                    walk(inner, own, depth + 1, count)?;
+                }
+            }
+            None => skip_field(wire_type, field, &mut bytes, DecodeContext::default()).ok()?,
+        }
+    }
+    Some(())
+}
