@@ -15,7 +15,7 @@ impl Document {
     }
 }
 
-/// A list of records at the top counts as its items, unless it is a list of messages among other lists.
+/// A file that is one list counts as its items.
 pub fn of(text: &str) -> anyhow::Result<Vec<Document>> {
     let mut stream = Deserializer::from_str(text).into_iter::<Value>();
     let mut documents = Vec::new();

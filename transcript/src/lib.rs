@@ -3,24 +3,45 @@
 mod align;
 mod chat;
 mod documents;
+mod langfuse;
 pub mod message;
 mod timed;
+mod traces;
 
 use anyhow::Context;
-use mcpfault_analysis::{conversation::Transcript, trace::Line};
+use mcpfault_analysis::{conversation::Transcript, spans::Span, trace::Line};
 
 use self::documents::Document;
 
-/// Any of the formats, told apart by their fields. `lines` are those of the trace, which give chat messages their times.
-pub fn parse(text: &str, lines: &[Line], seed: u64) -> anyhow::Result<Transcript> {
+/// Any of the formats, told apart by their fields, and its spans if it has any.
+/// `lines` and `seed` are those of the trace, which gives chat messages their times.
+pub fn parse(text: &str, lines: &[Line], seed: u64) -> anyhow::Result<(Transcript, Vec<Span>)> {
     let documents = documents::of(text)?;
-    let first = documents.first().context("it is empty")?;
-    let has_times = |document: &Document| document.value.get("time").is_some() && document.value.get("role").is_some();
-    let mut transcript = if has_times(first) || documents.iter().any(has_times) {
-        timed::read(&documents)?
-    } else {
-        align::with_calls(&chat::read(&documents)?, lines, seed)
+    let has_a_time = |document: &Document| document.value.get("time").is_some() && document.value.get("role").is_some();
+    let (mut transcript, spans) = match documents.first() {
+        None => Default::default(),
+        Some(first) if first.value.get("resourceSpans").is_some() => traces::read(otlp(documents)?),
+        Some(first) if langfuse::is_one(&first.value) => traces::read(from_langfuse(&documents)?),
+        Some(_) if documents.iter().any(has_a_time) => (timed::read(&documents)?, Vec::new()),
+        Some(_) => (align::with_calls(&chat::read(&documents)?, lines, seed), Vec::new()),
     };
     transcript.utterances.sort_by_key(|utterance| utterance.time);
-    Ok(transcript)
+    Ok((transcript, spans))
+}
+
+/// One export request, or one a line as a Collector's file exporter writes them.
+fn otlp(documents: Vec<Document>) -> anyhow::Result<Vec<Span>> {
+    let mut spans = Vec::new();
+    for Document { line, value } in documents {
+        spans.extend(mcpfault_otlp::decode::json(value).with_context(|| format!("line {line}: it is not OTLP JSON"))?);
+    }
+    Ok(spans)
+}
+
+fn from_langfuse(documents: &[Document]) -> anyhow::Result<Vec<Span>> {
+    let mut spans = Vec::new();
+    for document in documents {
+        langfuse::read(&document.value, &mut spans).map_err(|problem| document.blame(problem))?;
+    }
+    Ok(spans)
 }

@@ -27,7 +27,7 @@ pub struct Arguments {
     /// The trace.jsonl of a run of that experiment, or its directory.
     #[arg(long, value_name = "FILE")]
     trace: PathBuf,
-    /// What was said meanwhile, as JSON Lines: time, conversation, role and content.
+    /// What was said meanwhile, as a transcript.jsonl, OpenAI chat messages, a Langfuse export or OTLP JSON.
     #[arg(long, value_name = "FILE")]
     transcript: Option<PathBuf>,
     #[command(flatten)]
@@ -47,7 +47,8 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let transcript =
         transcript.map(|path| read(path, |text| mcpfault_transcript::parse(text, &lines, seed))).transpose()?;
     let out = arguments.out.as_deref().map(OutDir::claim).transpose()?;
-    let mut report = Analysis::replay(experiment.clone(), &lines).report();
+    let (transcript, spans) = transcript.unzip();
+    let mut report = Analysis::replay_beside(experiment.clone(), &lines, spans).report();
     if let Some(why) = trace::misfit(&lines, &experiment) {
         report.void(format!("experiment {} has nothing to do with the trace: {why}", experiment.name));
     } else if let Some(transcript) = &transcript {

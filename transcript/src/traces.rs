@@ -1,0 +1,55 @@
+//! Makes a transcript of spans. Each trace is one turn.
+
+use std::collections::{BTreeMap, HashMap};
+
+use mcpfault_analysis::{
+    conversation::{Role, Transcript, Utterance},
+    spans::Span,
+};
+use mcpfault_protocol::time::Time;
+
+/// How long a trace is taken to last that has no end and no later one in its conversation.
+const LONGEST_TURN: i64 = 600_000_000;
+
+/// And the spans, trace by trace in the order of time.
+pub fn read(spans: Vec<Span>) -> (Transcript, Vec<Span>) {
+    let mut by_trace: BTreeMap<String, Vec<Span>> = BTreeMap::new();
+    spans.into_iter().for_each(|span| by_trace.entry(span.trace.clone()).or_default().push(span));
+    let mut traces: Vec<Vec<Span>> = by_trace.into_values().collect();
+    traces.sort_by_cached_key(|spans| start_of(spans));
+    let mut next_start: HashMap<Option<String>, Time> = HashMap::new();
+    let mut turns = Vec::new();
+    for spans in traces.iter_mut().rev() {
+        let began = start_of(spans);
+        let conversation = spans.iter().find_map(|span| span.conversation.clone());
+        let next = next_start.insert(conversation.clone(), began);
+        end_the_endless(spans, next.map_or(began.shifted(LONGEST_TURN), |next| next.shifted(-1000)));
+        turns.extend(turn_of(spans, conversation));
+    }
+    let utterances: Vec<Utterance> = turns.into_iter().rev().flatten().collect();
+    let misfit = utterances.is_empty().then(|| "none of its spans has the text of a reply".into());
+    (Transcript { utterances, misfit, ..Transcript::default() }, traces.into_iter().flatten().collect())
+}
+
+fn start_of(spans: &[Span]) -> Time {
+    spans.iter().map(|span| span.began).min().unwrap_or_default()
+}
+
+fn end_the_endless(spans: &mut [Span], at_the_latest: Time) {
+    let last_end = spans.iter().map(|span| span.ended).filter(|ended| *ended != Time::MAX).max();
+    for span in spans.iter_mut().filter(|span| span.ended == Time::MAX) {
+        span.ended = last_end.map_or(at_the_latest, |ended| ended.shifted(1));
+    }
+}
+
+fn turn_of(spans: &[Span], conversation: Option<String>) -> Option<[Utterance; 2]> {
+    let last = spans.iter().max_by_key(|span| span.rank_as_reply())?;
+    let went_on = spans.iter().any(|span| span.asks_for_a_tool && span.ended > last.ended);
+    let reply = last.reply.as_ref().filter(|_| !went_on)?;
+    let is_of_opentelemetry = last.trace.len() == 32 && last.trace.chars().all(|digit| digit.is_ascii_hexdigit());
+    let said = |time: Time, role: Role, text: &String| Utterance {
+        trace: Some(last.trace.clone()).filter(|_| is_of_opentelemetry),
+        ..Utterance::new(time, conversation.clone(), role, text.clone())
+    };
+    Some([said(start_of(spans), Role::User, &reply.asked), said(last.ended, Role::Assistant, &reply.text)])
+}
