@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{anyhow, bail};
-use mcpfault_crds::file::{self, Manifest, Venue};
+use mcpfault_crds::file::{self, FileError, Manifest, Venue};
 
 #[derive(clap::Args)]
 pub struct ExperimentFile {
@@ -13,9 +13,21 @@ pub struct ExperimentFile {
 }
 
 impl ExperimentFile {
+    pub fn bytes(&self) -> anyhow::Result<Vec<u8>> {
+        file::bytes_of(&self.path).map_err(|error| self.blame(&error))
+    }
+
     pub fn all(&self, venue: Venue) -> anyhow::Result<Vec<Manifest>> {
-        file::read(&self.path, getrandom::u32()?.into(), venue)
-            .map_err(|error| anyhow!("{} {error}", self.path.display()))
+        self.all_in(&self.bytes()?, venue)
+    }
+
+    /// For its bytes, once they have been read.
+    pub fn all_in(&self, bytes: &[u8], venue: Venue) -> anyhow::Result<Vec<Manifest>> {
+        file::parse_for(venue, bytes, getrandom::u32()?.into()).map_err(|error| self.blame(&error))
+    }
+
+    fn blame(&self, error: &FileError) -> anyhow::Error {
+        anyhow!("{} {error}", self.path.display())
     }
 
     /// The file's only experiment, or the one with this name.

@@ -60,7 +60,7 @@ enum Command {
     Tools(listing::Servers),
     /// Draft an experiment from the tools of some servers.
     Init(commands::init::Arguments),
-    /// Check an experiment or a schedule as the Kubernetes API server would.
+    /// Check an experiment or a schedule as the Kubernetes API server would, or a conversations file.
     Validate(commands::validate::Arguments),
     /// Say what an experiment would do in the cluster, and what would stop it. It changes nothing.
     Preflight(commands::preflight::Arguments),

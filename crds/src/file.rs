@@ -51,13 +51,13 @@ pub enum Venue {
     Local,
 }
 
-/// Reads a file, or standard input for `-`. `drawn_seed` goes to experiments that have no seed of their own.
-pub fn read(path: &Path, drawn_seed: u64, venue: Venue) -> Result<Vec<Manifest>, FileError> {
+/// Reads a file, or standard input for `-`. Of one that is too large, it gives enough to tell so.
+pub fn bytes_of(path: &Path) -> Result<Vec<u8>, FileError> {
     let source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
     source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    parse_for(venue, &bytes, drawn_seed)
+    Ok(bytes)
 }
 
 /// For a cluster.
@@ -66,6 +66,7 @@ pub fn parse(bytes: &[u8], drawn_seed: u64) -> Result<Vec<Manifest>, FileError> 
 }
 
 /// Every experiment in the text, and every schedule's template. Documents of other API groups, such as a Namespace, are passed over.
+/// `drawn_seed` goes to experiments that have no seed of their own.
 pub fn parse_for(venue: Venue, bytes: &[u8], drawn_seed: u64) -> Result<Vec<Manifest>, FileError> {
     let documents = documents(bytes)?;
     let documents: Vec<Value> = documents.into_iter().flat_map(list_items).collect();

@@ -4,21 +4,36 @@ import contextlib
 import json
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from .experiments import Json
 
 
+@dataclass
+class Refusal:
+    """An answer with another status than 200."""
+
+    status: int
+    body: Json
+    headers: dict[str, str] = field(default_factory=dict)
+
+
 @contextlib.contextmanager
 def endpoint(answer: Callable[[Json, dict[str, str]], Any]) -> Iterator[str]:
-    """Answers each POST with what `answer` makes of its body and headers. Gives the URL."""
+    """Answers each POST with what `answer` makes of its body and headers, `:path` among them. Gives the URL."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
             request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            body = json.dumps(answer(request, {name.lower(): value for name, value in self.headers.items()})).encode()
-            self.send_response(200)
+            headers = {name.lower(): value for name, value in self.headers.items()} | {":path": self.path}
+            given = answer(request, headers)
+            reply = given if isinstance(given, Refusal) else Refusal(200, given)
+            body = json.dumps(reply.body).encode()
+            self.send_response(reply.status)
+            for name, value in reply.headers.items():
+                self.send_header(name, value)
             self.send_header("content-type", "application/json")
             self.send_header("content-length", str(len(body)))
             self.end_headers()

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use mcpfault_local::secrets::without_keys;
 use mcpfault_transcript::message::text_of;
 use reqwest::header::{HeaderMap, HeaderName};
 use serde_json::{Value, json};
 
-use crate::{post::post, script::AgentSettings};
+use crate::{
+    post::{self, post},
+    script::AgentSettings,
+};
 
 pub struct Agent {
     http: reqwest::Client,
@@ -32,9 +35,7 @@ impl Agent {
         let chat = json!({"model": settings.model.as_deref().unwrap_or("default"), "messages": "{{messages}}", "user": "{{conversation}}"});
         Ok(Agent {
             http: reqwest::Client::builder().default_headers(headers).timeout(timeout).build()?,
-            url: url.parse().ok().filter(reqwest::Url::has_host).ok_or_else(|| {
-                anyhow!("the agent's address must be a URL, such as http://127.0.0.1:8090/v1/chat/completions")
-            })?,
+            url: post::url(url).context("the agent's address")?,
             header: header.parse()?,
             request: settings.request.clone().unwrap_or(chat),
             reply: settings.reply.clone().unwrap_or_else(|| "choices.0.message.content".into()),

@@ -54,7 +54,7 @@ pub struct Talk<'a> {
 
 impl<'a> Talk<'a> {
     pub fn new(script: &'a Script, experiment: &'a Experiment, agent_url: Option<&str>) -> anyhow::Result<Talk<'a>> {
-        script.check(experiment)?;
+        script.check_stages(experiment)?;
         let header = match &experiment.traffic.conversation {
             Some(Conversation::Header(name)) => name,
             _ => "x-conversation-id",

@@ -16,7 +16,7 @@ use reqwest::{
 };
 use serde_json::{Value, json};
 
-use crate::post::{Refusal, post};
+use crate::post::{self, Refusal, post};
 
 const COMPLETION_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_RETRIES: usize = 5;
@@ -82,9 +82,8 @@ impl Model {
     }
 }
 
-fn endpoint(url: &str) -> anyhow::Result<Url> {
-    let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    let mut url = url.context("must be a URL, such as http://127.0.0.1:11434/v1")?;
+pub(crate) fn endpoint(url: &str) -> anyhow::Result<Url> {
+    let mut url = post::url(url)?;
     let base = url.path().trim_end_matches('/').trim_end_matches("/chat/completions").to_owned();
     url.set_path(&format!("{base}/chat/completions"));
     Ok(url)

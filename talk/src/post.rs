@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
-use reqwest::{StatusCode, header::HeaderMap};
+use reqwest::{StatusCode, Url, header::HeaderMap};
 use serde_json::Value;
 
 const MAX_ANSWER_BYTES: usize = 4 << 20;
@@ -17,6 +17,11 @@ pub struct Refusal {
     pub status: StatusCode,
     pub body: String,
     pub retry_after: Option<Duration>,
+}
+
+pub fn url(text: &str) -> anyhow::Result<Url> {
+    let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    url.context("must be a URL that begins with http:// or https://")
 }
 
 pub async fn post(request: reqwest::RequestBuilder) -> anyhow::Result<Value> {

@@ -1,11 +1,14 @@
 //! `mcpfault validate`
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
+use anyhow::Context;
+use mcpfault_analysis::count;
 use mcpfault_crds::{
     duration::GoDuration,
     file::{Manifest, Venue},
 };
+use mcpfault_talk::script::Script;
 use serde_json::json;
 
 use crate::{Output, experiment_file::ExperimentFile};
@@ -17,14 +20,34 @@ pub struct Arguments {
     /// Check it for a run on this machine, which needs no targets.
     #[arg(long)]
     local: bool,
+    /// For a conversations file: the experiment whose stages it must name.
+    #[arg(long, value_name = "FILE")]
+    experiment: Option<PathBuf>,
 }
 
 pub fn run(arguments: &Arguments, output: Output) -> anyhow::Result<ExitCode> {
-    let manifests = arguments.file.all(if arguments.local { Venue::Local } else { Venue::Cluster })?;
+    let bytes = arguments.file.bytes()?;
+    if Script::is_meant(&bytes) || arguments.experiment.is_some() {
+        return conversations(arguments, &bytes, output);
+    }
+    let manifests = arguments.file.all_in(&bytes, if arguments.local { Venue::Local } else { Venue::Cluster })?;
     let valid = manifests
         .iter()
         .map(|manifest| json!({"name": manifest.experiment.name, "valid": true, "nextRun": manifest.next_run}));
     output.show(&Vec::from_iter(valid), || manifests.iter().flat_map(outline).collect::<Vec<_>>().join("\n"));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn conversations(arguments: &Arguments, bytes: &[u8], output: Output) -> anyhow::Result<ExitCode> {
+    let name = arguments.file.path.display().to_string();
+    let script = Script::parse(bytes).context(name.clone())?;
+    if let Some(path) = arguments.experiment.clone() {
+        let manifest = ExperimentFile { path }.one(Venue::Local, None)?;
+        script.check_stages(&manifest.experiment).context(name.clone())?;
+    }
+    let unchecked = if arguments.experiment.is_none() { "; --experiment checks their stages too" } else { "" };
+    let valid = json!([{"name": name, "valid": true, "conversations": script.count()}]);
+    output.show(&valid, || format!("{name} is valid: {}{unchecked}", count(script.count(), "conversation")));
     Ok(ExitCode::SUCCESS)
 }
 
