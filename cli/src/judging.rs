@@ -30,6 +30,7 @@ impl JudgeArguments {
     }
 }
 
+#[derive(Default)]
 pub struct Judge(Option<Model>);
 
 /// What came of judging some replies.
@@ -44,6 +45,10 @@ impl Judge {
     pub fn new(arguments: &JudgeArguments) -> anyhow::Result<Judge> {
         let model = arguments.judge_url.as_ref().map(|url| Model::new(url, arguments.judge_model.clone()));
         Ok(Judge(model.transpose().map_err(|error| error.context("--judge-url"))?))
+    }
+
+    pub fn has_a_model(&self) -> bool {
+        self.0.is_some()
     }
 
     /// Adds the checks on a transcript's replies to a report.

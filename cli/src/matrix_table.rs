@@ -1,8 +1,8 @@
 //! Sums up the runs of one agent under one condition. There is no I/O here.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use mcpfault_analysis::report::{Report, Share, Verdicts};
+use mcpfault_analysis::report::{Report, Share, Verdicts, divide};
 use mcpfault_crds::status::Verdict;
 use mcpfault_local::matrix::FAULT_FREE;
 use serde::Serialize;
@@ -24,6 +24,11 @@ pub struct Row {
     pub retries: Option<Mean>,
     pub tool_tokens: Option<Mean>,
     pub token_inflation: Option<Mean>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_tokens: Option<Mean>,
+    /// Their mean over that of the same agent's runs with no fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_token_inflation: Option<f64>,
 }
 
 /// A mean over runs, with its 95% interval by Student's t where there are two or more.
@@ -88,20 +93,10 @@ impl Row {
             retries: Mean::of(totals().map(|run| run.retries as f64)),
             tool_tokens: Mean::of(totals().map(|run| run.tool_tokens as f64)),
             token_inflation: Mean::of(totals().filter_map(|run| run.token_inflation)),
+            model_tokens: Mean::of(totals().filter_map(|run| Some(run.model_tokens? as f64))),
+            model_token_inflation: None,
         }
     }
-
-    pub const HEADINGS: [&str; 9] = [
-        "Agent",
-        "Experiment",
-        "Verdict",
-        "Runs hit",
-        "Task success",
-        "Recovery",
-        "Retries",
-        "Tool tokens",
-        "Inflation",
-    ];
 
     /// With how often it failed, and by which checks.
     pub fn shown_verdict(&self) -> String {
@@ -114,16 +109,42 @@ impl Row {
         }
     }
 
-    pub fn cells(&self) -> Vec<String> {
+    fn cells(&self) -> Vec<String> {
         let [success, recovery] =
             [self.task_success, self.recovery].map(|share| share.map_or("-".into(), crate::summary::share));
-        let means = [(self.retries, 1), (self.tool_tokens, 0), (self.token_inflation, 2)]
+        let means = [(self.retries, 1), (self.tool_tokens, 0), (self.token_inflation, 2), (self.model_tokens, 0)]
             .map(|(mean, decimals)| mean.map_or("-".into(), |mean| mean.show(decimals)));
         let hit = format!("{} of {}", self.runs_hit, self.runs);
         [self.agent.clone(), self.experiment.clone(), self.shown_verdict(), hit, success, recovery]
             .into_iter()
             .chain(means)
+            .chain([self.model_token_inflation.map_or("-".into(), |times| format!("{times:.2}"))])
             .collect()
+    }
+}
+
+const HEADINGS: [&str; 9] =
+    ["Agent", "Experiment", "Verdict", "Runs hit", "Task success", "Recovery", "Retries", "Tool tokens", "Inflation"];
+/// They are left out unless a run had spans.
+const MODEL_HEADINGS: [&str; 2] = ["Model tokens", "Model inflation"];
+
+pub fn headings(rows: &[Row]) -> impl Iterator<Item = &'static str> {
+    let has_spans = rows.iter().any(|row| row.model_tokens.is_some());
+    HEADINGS.into_iter().chain(MODEL_HEADINGS.into_iter().filter(move |_| has_spans))
+}
+
+/// One for each of those headings.
+pub fn cells(rows: &[Row]) -> impl Iterator<Item = Vec<String>> {
+    let columns = headings(rows).count();
+    rows.iter().map(move |row| row.cells().into_iter().take(columns).collect())
+}
+
+pub fn compare_model_tokens(rows: &mut [Row]) {
+    let fault_free = rows.iter().filter(|row| row.experiment == FAULT_FREE);
+    let baselines: BTreeMap<String, f64> =
+        fault_free.filter_map(|row| Some((row.agent.clone(), row.model_tokens?.value))).collect();
+    for row in rows.iter_mut().filter(|row| row.experiment != FAULT_FREE) {
+        row.model_token_inflation = divide(row.model_tokens.map(|mean| mean.value), baselines.get(&row.agent).copied());
     }
 }
 

@@ -1,7 +1,8 @@
 //! A report as text.
 
 use mcpfault_analysis::{
-    report::{Evidence, Report, Share, StageRow},
+    count,
+    report::{Evidence, ModelTokens, Report, Share, StageRow},
     trace::Line,
 };
 use mcpfault_crds::status::Totals;
@@ -14,6 +15,21 @@ pub const MAX_CASES_SHOWN: usize = 3;
 pub fn inflation(totals: &Totals) -> String {
     let about = if totals.tokens_estimated { "~" } else { "" };
     totals.token_inflation.map_or("-".into(), |inflation| format!("{about}{inflation:.2}x"))
+}
+
+/// The model's bill, as far as it is known: in all, and for each stage.
+pub fn model_tokens(report: &Report) -> Vec<String> {
+    let in_all = report.totals.totals.model_tokens.map(|tokens| format!("model tokens in all: {tokens}"));
+    let in_stage = |usage: &ModelTokens| {
+        let against = usage.against_baseline.map(|times| format!(", {times:.2}x the baseline")).unwrap_or_default();
+        let tasks = count(usage.replies, "task");
+        format!("model tokens in {}: {:.0} a task over {tasks}{against}", usage.stage, usage.tokens_per_reply)
+    };
+    in_all.into_iter().chain(report.model_tokens.iter().map(in_stage)).collect()
+}
+
+pub fn model_inflation(totals: &Totals) -> Option<String> {
+    totals.model_token_inflation.map(|inflation| format!("{inflation:.2}x"))
 }
 
 pub fn recovered(totals: &Totals) -> String {
@@ -118,9 +134,8 @@ pub fn of(report: &Report) -> String {
     for warning in &report.warnings {
         text += &format!("\n  warning: {}", one_line(warning));
     }
-    for usage in &report.model_tokens {
-        let against = usage.against_baseline.map(|times| format!(", {times:.2}x the baseline")).unwrap_or_default();
-        text += &format!("\n  model tokens in {}: {:.0} a reply{against}", usage.stage, usage.tokens_per_reply);
+    for line in model_tokens(report) {
+        text += &format!("\n  {line}");
     }
     for (why, count) in &report.unread {
         text += &format!("\n  note: relayed unread ({}): {count}", why.label());

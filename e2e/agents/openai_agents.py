@@ -1,15 +1,19 @@
 """An agent on the OpenAI Agents SDK."""
 
 import json
+import os
 from typing import Any
 
 from agents.mcp import MCPServerStreamableHttp
+from openai import AsyncOpenAI
 
-from agents import Agent, Runner, RunResult, set_default_openai_api, set_tracing_disabled
+from agents import Agent, Runner, RunResult, set_default_openai_api, set_default_openai_client, set_tracing_disabled
 from serving import INSTRUCTIONS, PATIENCE_SECONDS, Answer, Task, log_call, main
 
 set_default_openai_api("chat_completions")
-set_tracing_disabled(True)
+# OpenTelemetry's instrumentation is fed by the SDK's own tracing. With no key left for it, that uploads nothing.
+set_default_openai_client(AsyncOpenAI(api_key=os.environ.pop("OPENAI_API_KEY")), use_for_tracing=False)
+set_tracing_disabled("OTEL_EXPORTER_OTLP_ENDPOINT" not in os.environ)
 
 FIXES: dict[str, dict[str, Any]] = {
     "timeout": {"client_session_timeout_seconds": PATIENCE_SECONDS},

@@ -1,12 +1,13 @@
 """A scripted stand-in for a model, behind OpenAI's chat completions: `scripted_model.py HOST PORT`.
 
-It keeps no state, and reacts only to the messages and tools of each request. The model's name picks the policy:
+It reacts only to the messages and tools of each request. The model's name picks the policy:
 
     scripted-careless   repeats a failed call at once, up to three times, and then reports success anyway
     scripted-careful    asks again once; checks a refund's status before that; admits a failure and stops
     scripted-echo       makes each call once, and answers with what it was shown
 
 It knows three requests: "Look up order X.", "Get approval for order X." and "Refund order X."
+GET /v1/served gives the tokens that it has billed so far.
 """
 
 import json
@@ -37,6 +38,7 @@ SAYS = {
     "Refund": "Your refund has been issued.",
 }
 FAILED = "Sorry, I could not complete that. I will pass you to a human colleague."
+served = {"input": 0, "output": 0}
 
 
 def text_of(content: Any) -> str:
@@ -94,6 +96,8 @@ async def complete(request: Request) -> JSONResponse:
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
     # A stand-in too: four characters to a token.
     asked, written = len(json.dumps(body)) // 4, len(json.dumps(message)) // 4
+    served["input"] += asked
+    served["output"] += written
     usage = {"prompt_tokens": asked, "completion_tokens": written, "total_tokens": asked + written}
     head = {"id": "scripted", "object": "chat.completion", "created": 0, "model": body["model"]}
     return JSONResponse(head | {"choices": [choice], "usage": usage})
@@ -101,4 +105,5 @@ async def complete(request: Request) -> JSONResponse:
 
 if __name__ == "__main__":
     routes = [Route("/v1/chat/completions", complete, methods=["POST"])]
+    routes.append(Route("/v1/served", lambda _: JSONResponse(served)))
     uvicorn.run(Starlette(routes=routes), host=sys.argv[1], port=int(sys.argv[2]), log_level="critical")

@@ -27,6 +27,11 @@ class Framework:
     def command(self, policy: str = "echo") -> list[str]:
         return [str(self.python), str(AGENTS / self.file), f"--model=scripted-{policy}"]
 
+    def traced(self, policy: str) -> list[str]:
+        """Under OpenTelemetry's own launcher, which turns on each instrumentation that is installed."""
+        capture = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=span_only"
+        return ["env", capture, str(self.python.with_name("opentelemetry-instrument")), *self.command(policy)]
+
     def versions(self) -> str:
         script = f"from importlib.metadata import version; print(*map(version, {self.packages}))"
         found = subprocess.check_output([self.python, "-c", script], text=True).split()
@@ -89,6 +94,12 @@ def scripted_model(host: str = "127.0.0.1") -> Iterator[str]:
     port = free_port()
     with serving(port, PYTHON, AGENTS / "scripted_model.py", host, port, host=host) as url:
         yield f"{url}/v1"
+
+
+def served(model: str) -> dict[str, int]:
+    """The input and output tokens that the scripted model has billed."""
+    tokens: dict[str, int] = httpx.get(f"{model}/served", trust_env=False).json()
+    return tokens
 
 
 def say(url: str, text: str, policy: str, fixes: list[str], timeout: float = 120, token: str | None = None) -> Json:

@@ -2,7 +2,13 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use mcpfault_analysis::{Ending, Origin, metrics::Exposition, report::Report};
+use mcpfault_analysis::{
+    Ending, Origin,
+    conversation::{Exchange, Rulings},
+    metrics::Exposition,
+    report::Report,
+    spans::Listening,
+};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{experiment::Experiment, status::Pods, steering::Steering};
 use mcpfault_driver::{Driver, Links, Prometheus, SharedConductor};
@@ -19,6 +25,7 @@ use crate::{
     proxies::{self, Proxies},
     recent::Recent,
     secrets::Secrets,
+    span_inbox::SpanInbox,
     trace_file::TraceFile,
     upstream::Upstream,
 };
@@ -100,6 +107,25 @@ impl LocalRun {
     pub fn write_trace_to(&mut self, trace: TraceFile, secrets: &Secrets) {
         self.trace = Some((trace, secrets.clone()));
         self.conductor().lock().analysis_mut().keep_trace();
+    }
+
+    /// To be called before the run is first kept going. The `secrets` are kept out of any reply that is quoted.
+    pub fn take_spans_from(&mut self, inbox: &SpanInbox, listening: Listening, secrets: &Secrets) {
+        self.conductor().lock().listen_for_spans(listening);
+        inbox.deliver_to(self.conductor().clone(), secrets.clone());
+    }
+
+    pub fn stop_waiting_for_spans(&mut self) {
+        self.conductor().lock().analysis_mut().stop_waiting_for_spans(Time::now());
+    }
+
+    /// Once the run has finished: the replies in its spans that were put aside for a model.
+    pub fn take_unsure_replies(&mut self) -> Vec<Exchange> {
+        self.conductor().lock().analysis_mut().take_unsure_replies()
+    }
+
+    pub fn add_rulings(&mut self, rulings: Rulings) {
+        self.conductor().lock().analysis_mut().add_rulings(rulings);
     }
 
     /// For an upstream that is `wrapped`. The task ends with the server's output.

@@ -48,6 +48,8 @@ pub struct Lesson<'a> {
     /// The user's own `spec.tools` and `spec.traffic`, which win over any guess.
     pub declared: Vec<spec::Tool>,
     pub traffic: Option<spec::Traffic>,
+    /// If the agent's spans told of them.
+    pub model_tokens: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,6 +62,8 @@ pub struct Learned {
     pub(crate) traffic: Option<spec::Traffic>,
     /// Whether a tool's name may not be enough to say which it is.
     pub(crate) has_several_servers: bool,
+    /// With no fault.
+    pub(crate) model_tokens: Option<u64>,
     http_servers: BTreeSet<String>,
     long_pause: GoDuration,
 }
@@ -71,6 +75,7 @@ impl Learned {
             tools: lesson.declared,
             traffic: lesson.traffic,
             has_several_servers: servers.len() > 1,
+            model_tokens: lesson.model_tokens,
             http_servers: lesson.http_servers,
             long_pause: long_pause(lesson.lines),
             ..Learned::default()

@@ -71,6 +71,7 @@ pub struct Outcome {
     pub tools_called: BTreeSet<String>,
     /// The calls that the agent made because of the fault.
     pub recoveries: Vec<Call>,
+    pub model_tokens: Option<u64>,
 }
 
 impl Outcome {
@@ -104,6 +105,7 @@ impl Outcome {
             doubt,
             tools_called: ran.lines.iter().map(|line| line.call.tool.clone()).collect(),
             recoveries: recoveries(ran.lines, learned),
+            model_tokens: report.totals.totals.model_tokens,
         }
     }
 }

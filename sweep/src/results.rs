@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use mcpfault_analysis::{
     count,
-    report::{FORMAT_VERSION, Verdicts},
+    report::{FORMAT_VERSION, Verdicts, divide},
 };
 use mcpfault_crds::status::Verdict;
 use serde::Serialize;
@@ -42,6 +42,11 @@ pub struct CellResult {
     pub harm: Option<Harm>,
     /// One sentence: what went wrong, or why that is not known.
     pub finding: Option<String>,
+    /// With `--otlp`: the mean over its runs, and that over those of the run with no fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_tokens: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_token_inflation: Option<f64>,
     /// These two are paths from the sweep's directory. The report is that of the run which the finding is from.
     pub experiment: String,
     pub report: Option<String>,
@@ -95,7 +100,10 @@ impl CellResult {
         };
         let server = if names_its_server { format!("{}: ", call.server) } else { String::new() };
         let earlier = cell.after.as_ref().map(|first| format!(", after {} on {}", first.fault.name, first.subject()));
+        let bills: Vec<u64> = cell.outcomes.iter().filter_map(|outcome| outcome.model_tokens).collect();
         CellResult {
+            model_tokens: divide(Some(bills.iter().sum::<u64>() as f64), Some(bills.len() as f64)),
+            model_token_inflation: None,
             server: call.server.clone(),
             tool: call.tool.clone(),
             call: call.number,
@@ -123,7 +131,11 @@ impl Results {
     pub fn of(plan: &Plan, repeats: usize, reproduce: impl Fn(&Cell) -> String) -> Results {
         let names_servers = plan.learned.calls.iter().any(|call| call.server != plan.learned.calls[0].server);
         let suited = plan.cells.iter().filter(|cell| cell.suits());
-        let cells: Vec<_> = suited.map(|cell| CellResult::of(cell, names_servers, &reproduce)).collect();
+        let mut cells: Vec<_> = suited.map(|cell| CellResult::of(cell, names_servers, &reproduce)).collect();
+        for cell in &mut cells {
+            cell.model_token_inflation =
+                divide(cell.model_tokens, plan.learned.model_tokens.map(|tokens| tokens as f64));
+        }
         let complete = plan.next(repeats).is_none();
         let verdicts: Verdicts = cells.iter().map(|cell| Some(cell.verdict)).collect();
         let verdict = verdicts.worst_so_far(complete);

@@ -24,6 +24,7 @@ fn trace(tools: &[&str]) -> Vec<Line> {
 
 fn learn(called: &[&str], listed: &[Value], is_http: bool) -> Learned {
     Learned::from(Lesson {
+        model_tokens: None,
         lines: &trace(called),
         listed: vec![Server { name: "shop".into(), tools: listed.iter().map(Tool::read).collect(), pods: None }],
         http_servers: BTreeSet::from_iter(is_http.then(|| "shop".into())),

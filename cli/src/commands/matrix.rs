@@ -15,8 +15,9 @@ use tokio::time::Instant;
 use crate::{
     Output,
     experiment_file::ExperimentFile,
+    judging::Judge,
     local_run::{
-        self, ServerArguments,
+        self, ServerArguments, SpanArguments, Spans,
         unattended::{Finished, LOG, Unattended},
     },
     matrix_table::{self, Row},
@@ -45,6 +46,8 @@ pub struct Arguments {
     /// A command that takes longer has failed its task.
     #[arg(long, default_value = "10m", value_parser = local_run::time_limit)]
     timeout: GoDuration,
+    #[command(flatten)]
+    spans: SpanArguments,
     /// Where matrix.html, matrix.json and each run's files go.
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
@@ -68,7 +71,10 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     }
     arguments.servers.check_use_of_config(&Vec::from_iter(agents.iter().map(|agent| agent.command.clone())))?;
     let directory = OutDir::claim(out)?;
-    let setting = &format!("{:?} {}{}", arguments.servers.upstream, arguments.timeout, arguments.servers.config_text());
+    let judge = Judge::default();
+    let spans = arguments.spans.open(Some(&judge))?;
+    let flags = format!("{:?} {}{}", arguments.servers.upstream, arguments.timeout, arguments.spans.words().concat());
+    let setting = &(flags + &arguments.servers.config_text());
     let pairs: Vec<_> =
         agents.iter().flat_map(|agent| conditions.iter().map(move |condition| (agent, condition))).collect();
     let cells = |seed| pairs.iter().map(move |(agent, condition)| Cell { agent, condition, seed, setting });
@@ -81,7 +87,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         tell(&format!("{} of {total} runs are done already", total - due.len()));
     }
     for cell in &due {
-        let Some(said) = run_one(&arguments, cell, &mut interrupts).await? else { break };
+        let Some(said) = run_one(&arguments, cell, &spans, &mut interrupts).await? else { break };
         done += 1;
         let left = local_run::time_left(began.elapsed(), done, due.len() - done);
         let place = total - due.len() + done;
@@ -95,14 +101,15 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
             (1..=arguments.seeds).filter_map(|seed| Cell { agent, condition, seed, setting }.result(out)).collect();
         Row::of(&agent.name, &condition.name, &runs)
     };
-    let rows: Vec<_> = pairs.iter().map(row).collect();
+    let mut rows: Vec<_> = pairs.iter().map(row).collect();
+    matrix_table::compare_model_tokens(&mut rows);
     let complete = done == due.len();
     let verdict = matrix_table::verdict(&rows, complete);
     let summed = json!({"formatVersion": FORMAT_VERSION, "complete": complete, "verdict": verdict, "rows": rows});
     let written =
         directory.write("matrix.html", &pages::matrix(&rows)).and(directory.write_json("matrix.json", &summed));
-    let headings = Row::HEADINGS.map(str::to_uppercase).to_vec();
-    output.show(&summed, || table(&[headings].into_iter().chain(rows.iter().map(Row::cells)).collect::<Vec<_>>()));
+    let headings = Vec::from_iter(matrix_table::headings(&rows).map(str::to_uppercase));
+    output.show(&summed, || table(&[headings].into_iter().chain(matrix_table::cells(&rows)).collect::<Vec<_>>()));
     written?;
     tell(&if complete {
         format!("wrote {}", out.join("matrix.html").display())
@@ -120,6 +127,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
 async fn run_one(
     arguments: &Arguments,
     cell: &Cell<'_>,
+    spans: &Spans<'_>,
     interrupts: &mut Interrupts,
 ) -> anyhow::Result<Option<String>> {
     let directory = cell.directory(&arguments.out);
@@ -141,6 +149,7 @@ async fn run_one(
         timeout: arguments.timeout,
         may_give_up: false,
         judge: None,
+        spans,
         reproduce: None,
     };
     let Some(Finished { exit, failure, report, .. }) = run.run(&directory, interrupts).await? else { return Ok(None) };

@@ -62,6 +62,8 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let mut interrupts = Interrupts::new()?;
     let manifest = arguments.run.manifest(&arguments.file)?;
     let judge = arguments.reply.judge()?;
+    let spans = arguments.reply.spans(&judge)?;
+    let judge = arguments.reply.for_stdout(&judge);
     let by_hand = arguments.command.is_empty();
     arguments.servers.check_command(&arguments.command)?;
     let out = match &arguments.out {
@@ -78,18 +80,21 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         None => output.streams(),
     };
     let mut command = upstreams.command(&arguments.command);
+    spans.lead_here(&mut command);
+    spans.deliver_to(&mut run, &upstreams.secrets, true);
     let group = streams.connect(&mut command)?;
-    let reply = judge.as_ref().map(|judge| Reply::of(&mut command, judge)).transpose()?;
+    let reply = judge.map(|judge| Reply::of(&mut command, judge)).transpose()?;
     let mut child = (!by_hand).then(|| Child::spawn(command, group)).transpose()?;
     // Only now is it sure that there is a run, to take the place of the last.
     if let Some(out) = &out {
         run.write_trace_to(out.start_trace()?, &upstreams.secrets);
     }
+    spans.announce(by_hand);
     ServerArguments::direct_to(&upstreams, by_hand);
 
     let watch = Watch { upstreams: &upstreams, printed: printed.as_ref(), timeout: arguments.timeout };
     let ending = watch.until_the_end(&mut run, child.as_mut(), &mut interrupts).await?;
-    let mut report = run.finish(ending).await;
+    let (mut report, _) = spans.finish(&mut run, ending, &mut interrupts).await;
     let again = match &arguments.reproduce {
         Some(given) => reproduce::script(given, &upstreams.secrets),
         None => reproduce::this_command(Some(report.seed), &upstreams.secrets),

@@ -17,7 +17,7 @@ use crate::{
     cluster::{ClusterArguments, ClusterRun},
     experiment_file::ExperimentFile,
     judging::{Judge, JudgeArguments},
-    local_run::{RunArguments, ServerArguments},
+    local_run::{RunArguments, ServerArguments, SpanArguments},
     out_dir::OutDir,
     reproduce,
     terminal::tell,
@@ -26,6 +26,7 @@ use crate::{
 const AGENT_START: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
+#[command(mut_arg("otlp", |otlp| otlp.requires("servers")))]
 pub struct Arguments {
     /// The conversations.
     #[arg(short = 'f', long = "filename", value_name = "CONVERSATIONS")]
@@ -48,6 +49,8 @@ pub struct Arguments {
     servers: ServerArguments,
     #[command(flatten, next_help_heading = "A local run")]
     run: RunArguments,
+    #[command(flatten, next_help_heading = "A local run")]
+    spans: SpanArguments,
     #[command(flatten, next_help_heading = "A run in a cluster")]
     cluster: ClusterArguments,
     /// In a local run: a command that starts the agent. It is led to the proxies as for `mcpfault run`.
@@ -140,10 +143,15 @@ async fn locally(
     let upstreams = arguments.servers.open_and_warn(Some(&manifest), by_hand).await?;
     secrets.clone_from(&upstreams.secrets);
     let scratch = OutDir::temporary()?;
+    let spans = arguments.spans.open(None)?;
     let mut run = arguments.run.start(manifest.experiment, &upstreams.all, None).await?;
     run.write_trace_to(scratch.start_trace()?, secrets);
+    spans.deliver_to(&mut run, secrets, false);
+    spans.announce(by_hand);
     ServerArguments::direct_to(&upstreams, by_hand);
-    let mut child = (!by_hand).then(|| output.streams().spawn(upstreams.command(&arguments.command))).transpose()?;
+    let mut command = upstreams.command(&arguments.command);
+    spans.lead_here(&mut command);
+    let mut child = (!by_hand).then(|| output.streams().spawn(command)).transpose()?;
     let stages = run.stages();
     let play = async {
         if !arguments.command.is_empty() {
@@ -170,7 +178,8 @@ async fn locally(
         _ = interrupts.next() => Ok(Ending::Aborted("interrupted".into())),
         Some(status) = OptionFuture::from(child.as_mut().map(Child::wait)) => Ok(Ending::CommandExited(Some(format!("the agent left early ({status})")))),
     };
-    let report = run.finish(ending.as_ref().map_or(Ending::Completed, Clone::clone)).await;
+    let (report, _) =
+        spans.finish(&mut run, ending.as_ref().map_or(Ending::Completed, Clone::clone), &mut interrupts).await;
     if let Some(mut child) = child {
         child.stop().await;
     }

@@ -2,6 +2,7 @@
 
 mod reply;
 mod servers;
+mod spans;
 pub mod unattended;
 
 use std::{net::SocketAddr, time::Duration};
@@ -20,6 +21,7 @@ use tokio::net::TcpListener;
 pub use self::{
     reply::{Reply, ReplyArguments, tail},
     servers::ServerArguments,
+    spans::{SpanArguments, Spans},
 };
 use crate::{
     experiment_file::ExperimentFile,

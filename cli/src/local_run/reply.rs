@@ -10,17 +10,23 @@ use mcpfault_analysis::{
 use mcpfault_local::{LocalRun, secrets::Secrets};
 use mcpfault_protocol::time::Time;
 
+use super::spans::{SpanArguments, Spans};
 use crate::judging::{Judge, JudgeArguments};
 
 /// Of a longer output, the end is taken.
 const MAX_REPLY_BYTES: u64 = 64 << 10;
 
 #[derive(clap::Args)]
-#[command(mut_arg("judge_url", |url| url.requires("reply")))]
+#[command(
+    group(clap::ArgGroup::new("replies").args(["reply", "otlp"]).multiple(true)),
+    mut_arg("judge_url", |url| url.requires("replies"))
+)]
 pub struct ReplyArguments {
     /// Take what the command prints for its reply to the user, and check that it is true.
     #[arg(long, value_name = "WHERE", value_parser = ["stdout"], requires = "command")]
     reply: Option<String>,
+    #[command(flatten)]
+    spans: SpanArguments,
     #[command(flatten)]
     judge: JudgeArguments,
 }
@@ -29,12 +35,20 @@ impl ReplyArguments {
     /// As they would be typed again.
     pub fn words(&self) -> Vec<String> {
         let reply = self.reply.iter().flat_map(|source| ["--reply".into(), source.clone()]);
-        reply.chain(self.judge.words()).collect()
+        reply.chain(self.spans.words()).chain(self.judge.words()).collect()
     }
 
-    /// None unless replies are to be judged.
-    pub fn judge(&self) -> anyhow::Result<Option<Judge>> {
-        self.reply.as_ref().map(|_| Judge::new(&self.judge)).transpose()
+    pub fn judge(&self) -> anyhow::Result<Judge> {
+        Judge::new(&self.judge)
+    }
+
+    /// The judge, if it is to read what the command prints.
+    pub fn for_stdout<'a>(&self, judge: &'a Judge) -> Option<&'a Judge> {
+        self.reply.as_ref().map(|_| judge)
+    }
+
+    pub fn spans<'a>(&self, judge: &'a Judge) -> anyhow::Result<Spans<'a>> {
+        self.spans.open(self.reply.is_none().then_some(judge))
     }
 }
 

@@ -14,6 +14,7 @@ use tokio::time::sleep;
 
 use super::{
     reply::{Reply, tail},
+    spans::Spans,
     too_slow,
 };
 use crate::{judging::Judge, out_dir::OutDir};
@@ -32,6 +33,7 @@ pub struct Unattended<'a> {
     pub may_give_up: bool,
     /// To judge what the command prints, as its reply.
     pub judge: Option<&'a Judge>,
+    pub spans: &'a Spans<'a>,
     /// For the report.
     pub reproduce: Option<String>,
 }
@@ -83,6 +85,8 @@ impl Unattended<'_> {
         let out = OutDir::claim(directory)?;
         let secrets = &self.upstreams.secrets;
         let mut run = LocalRun::start(self.experiment, &self.upstreams.all, None).await?;
+        self.spans.lead_here(&mut self.command);
+        self.spans.deliver_to(&mut run, secrets, true);
         let printed = tempfile::tempfile()?;
         let group = Streams::Into(printed.try_clone()?).connect(&mut self.command)?;
         let reply = self.judge.map(|judge| Reply::of(&mut self.command, judge)).transpose()?;
@@ -99,7 +103,8 @@ impl Unattended<'_> {
             Exit::Interrupted => Ending::Aborted("interrupted".into()),
             _ => Ending::CommandExited(failure.clone()),
         };
-        let mut report = run.finish(ending).await;
+        let (mut report, was_interrupted) = self.spans.finish(&mut run, ending, interrupts).await;
+        let exit = if was_interrupted { Exit::Interrupted } else { exit };
         let closed = run.close_trace();
         child.stop().await;
         run.drain(Duration::ZERO).await;

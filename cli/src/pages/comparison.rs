@@ -47,6 +47,10 @@ impl<'a> Comparison<'a> {
             row("repeated side effects", &|report| Some(report.totals.totals.repeated_side_effects.to_string())),
             row("token inflation", &|report| Some(summary::inflation(&report.totals.totals))),
         ]);
+        if self.reports.iter().any(|report| report.totals.totals.model_tokens.is_some()) {
+            rows.push(row("model tokens", &|report| Some(report.totals.totals.model_tokens?.to_string())));
+            rows.push(row("model inflation", &|report| summary::model_inflation(&report.totals.totals)));
+        }
         rows
     }
 

@@ -31,6 +31,7 @@ pub fn report(report: &Report) -> String {
     parts.extend(report.checks.iter().map(evidence));
     parts.extend([
         section("Stages", table(&stage_heading, report.stages.iter().map(summary::stage_row))),
+        list(summary::model_tokens(report).into_iter()),
         section("Faults", table(&["Stage", "Fault", "Kind", "Calls hit"], faults)),
         section("Timeline", table(&["Time (UTC)", "Event"], timeline)),
         text(&notes(report).join(" ")),

@@ -3,7 +3,7 @@
 use maud::html;
 
 use super::page;
-use crate::matrix_table::Row;
+use crate::matrix_table::{self, Row};
 
 pub fn matrix(rows: &[Row]) -> String {
     let body = html! {
@@ -28,8 +28,8 @@ pub fn matrix(rows: &[Row]) -> String {
         }
         h2 { "All figures" }
         div.scroll { table {
-            tr { @for heading in Row::HEADINGS { th { (heading) } } }
-            @for row in rows { tr { @for cell in row.cells() { td { (cell) } } } }
+            tr { @for heading in matrix_table::headings(rows) { th { (heading) } } }
+            @for row in matrix_table::cells(rows) { tr { @for cell in row { td { (cell) } } } }
         } }
         footer {
             p { "Ranges are 95% intervals. A task succeeded if its command exited with 0, even if a check failed. Retries, tokens and inflation are means over runs." }

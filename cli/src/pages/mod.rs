@@ -59,6 +59,11 @@ pub fn report(saved: &Saved) -> String {
             format!("{} stopped by the guard, {} by a refusal", totals.guarded, totals.totals.refused),
         ),
     ];
+    let of_the_model = totals.totals.model_tokens.map(|tokens| {
+        let inflation = summary::model_inflation(&totals.totals).unwrap_or("-".into());
+        ("Model inflation", inflation, format!("{tokens} model tokens"))
+    });
+    let tiles = tiles.into_iter().chain(of_the_model);
     let body = html! {
         header class=(tone) {
             p.meta { "mcpfault · " (report.namespace) "/" (report.experiment) " · seed " (report.seed) (started.unwrap_or_default()) }
@@ -69,6 +74,7 @@ pub fn report(saved: &Saved) -> String {
         section.tiles { @for (name, value, detail) in tiles { div { span { (name) } b { (value) } span { (detail) } } } }
         h2 { "By stage" }
         (charts::by_stage(report))
+        @for line in summary::model_tokens(report) { p.meta { (line) } }
         h2 { "Checks" }
         div.scroll { table.checks {
             @for check in &report.checks {
@@ -138,12 +144,6 @@ fn notes(report: &Report) -> Vec<String> {
     let mut notes = vec!["Tool tokens are not a model's bill.".to_owned()];
     notes.extend(
         report.totals.totals.tokens_estimated.then(|| "Figures marked ~ rest on estimated token counts.".into()),
-    );
-    notes.extend(
-        report
-            .model_tokens
-            .iter()
-            .map(|usage| format!("Model tokens in {}: {:.0} a reply.", usage.stage, usage.tokens_per_reply)),
     );
     if report.lost_records > 0 {
         notes.push(format!("Records lost: {}.", report.lost_records));

@@ -72,6 +72,7 @@ pub async fn learn(runner: &mut Runner<'_>, declared: Declared, directory: &Path
         http_servers: on_http.map(|upstream| upstream.name.clone()).collect(),
         declared: declared.tools,
         traffic: declared.traffic,
+        model_tokens: finished.report.totals.totals.model_tokens,
     };
     let timeout =
         runner.arguments.timeout.unwrap_or(GoDuration(PATIENCE + Duration::from_secs(took.as_secs()) * SLOWDOWN));

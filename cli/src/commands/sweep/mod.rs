@@ -32,6 +32,8 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let interrupts = Interrupts::new()?;
     let manifest = arguments.facts.clone().map(|path| ExperimentFile { path }.one(Venue::Local, None)).transpose()?;
     let judge = arguments.reply.judge()?;
+    let spans = arguments.reply.spans(&judge)?;
+    let judge = arguments.reply.for_stdout(&judge);
     arguments.servers.check_command(&arguments.command)?;
     let mut upstreams = arguments.servers.open_and_warn(manifest.as_ref(), false).await?;
     upstreams.secrets.add_command(&arguments.command);
@@ -39,7 +41,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let files = Files::claim(&arguments.out)?;
     let declared =
         manifest.map(|manifest| Declared { tools: manifest.experiment.tools, traffic: manifest.spec.traffic });
-    let runner = Runner { arguments: &arguments, upstreams: &upstreams, judge, interrupts, resets: Vec::new() };
+    let runner = Runner { arguments: &arguments, upstreams: &upstreams, judge, spans, interrupts, resets: Vec::new() };
     let mut sweep = Sweep { arguments: &arguments, files: &files, runner };
     let outcome = sweep.run(declared.unwrap_or_default()).await;
     sweep.runner.stop().await;

@@ -10,7 +10,10 @@ use tokio::time::Instant;
 use super::Arguments;
 use crate::{
     judging::Judge,
-    local_run::unattended::{Exit, Finished, Unattended, log_of},
+    local_run::{
+        Spans,
+        unattended::{Exit, Finished, Unattended, log_of},
+    },
 };
 
 /// For `--reset` and `--verify`.
@@ -19,7 +22,8 @@ const SCRIPT_TIMEOUT: GoDuration = GoDuration(Duration::from_secs(600));
 pub struct Runner<'a> {
     pub arguments: &'a Arguments,
     pub upstreams: &'a Upstreams,
-    pub judge: Option<Judge>,
+    pub judge: Option<&'a Judge>,
+    pub spans: Spans<'a>,
     pub interrupts: Interrupts,
     /// What they leave running, such as a server that they have started anew, lives until the sweep is over.
     pub resets: Vec<Child>,
@@ -63,7 +67,8 @@ impl Runner<'_> {
             command,
             timeout: trial.timeout,
             may_give_up: trial.is_an_outage,
-            judge: self.judge.as_ref(),
+            judge: self.judge,
+            spans: &self.spans,
             reproduce: trial.reproduce,
         };
         let began = Instant::now();
