@@ -16,6 +16,7 @@ FURTHER = {
     "episodes_total": ", result",
     "recovery_seconds_bucket": ", result, le",
     "tool_tokens_total": ", cause",
+    "model_tokens_total": ", direction",
 }
 
 
@@ -56,6 +57,7 @@ class Calls:
             ("Recovered", self.recovery(by), "percentunit"),
             ("Inflation", self.inflation(by), "suffix:x"),
             ("Repeated side effects", self.total("repeated_side_effects_total", by), "none"),
+            ("Refused", self.total("refused_total", by), "none"),
         ]
 
 
@@ -84,16 +86,63 @@ def run_tiles(run: str) -> list[stat.Panel]:
     ]
 
 
+def mark_stages(made: dashboard.Dashboard, runs: str, title: str) -> None:
+    """Draws a line on every graph where a stage of these runs began."""
+    starts = dashboard.AnnotationQuery().name(STAGE_STARTS).datasource(SOURCE).enable(True).icon_color("purple")
+    began = f"1000 * max by (experiment, stage) (mcpfault_stage_start_time_seconds{{{runs}}})"
+    made.annotation(starts.expr(began).step("15s").title_format(title))
+
+
+def model_inflation(runs: str, by: str) -> str:
+    return latest(f"mcpfault_model_token_inflation_ratio{{{runs}}}", by)
+
+
+def add_replies_and_bill(made: dashboard.Dashboard, run: str, calls: Calls, model: Calls) -> None:
+    """What only the agent's spans can tell, beside the tool's own figures."""
+
+    def replies(by: str, ruling: str) -> str:
+        series = f'mcpfault_replies{{{run}, ruling=~"{ruling}"}}'
+        return f"sum by ({by}) {latest(series, 'check, ruling')}"
+
+    def times(title: str, description: str, expression: str) -> stat.Panel:
+        return tile(title, description, expression, (None, "green"), (2, "red")).unit("suffix:x").decimals(2)
+
+    def few(title: str, description: str, expression: str) -> stat.Panel:
+        return tile(title, description, expression, (None, "green"), (1, "red"))
+
+    worst = f"max({model_inflation(run, 'stage')})"
+    lies = latest(f'mcpfault_replies{{{run}, ruling="wrong"}}', "check")
+    made.with_row(dashboard.Row("What did it cost, and what did it say?"))
+    for panel in [
+        tile("Tool tokens", "Of arguments and results.", calls.total("tool_tokens_total")).unit("short"),
+        times("Token inflation", "Tool tokens over those expected with no fault.", calls.inflation()),
+        tile("Model tokens", "From the agent's spans, for all tools.", model.total("model_tokens_total")).unit("short"),
+        times("Model inflation", "Model tokens for each task over the baseline's, in the worst stage.", worst),
+        few("Wrong replies", "By the check that found the most, in the agent's spans.", f"max{lies}"),
+        tile("Replies not judged", "The judge was unsure of them.", f"max({replies('check', 'unsure')})"),
+    ]:
+        made.with_panel(panel)
+    by_stage: list[Column] = [
+        ("Tool tokens", calls.total("tool_tokens_total", "stage"), "short"),
+        ("Tool inflation", calls.inflation("stage"), "suffix:x"),
+        ("Model tokens", model.total("model_tokens_total", "stage"), "short"),
+        ("For each task", latest(f"mcpfault_model_tokens_per_task{{{run}}}", "stage"), "short"),
+        ("Model inflation", model_inflation(run, "stage"), "suffix:x"),
+    ]
+    made.with_panel(grid("Tokens by stage", "The tool's beside the model's.", *by_stage))
+    rulings = [(ruling.capitalize(), replies("check", ruling), "none") for ruling in ["fine", "unsure", "wrong"]]
+    made.with_panel(grid("Replies by check", "Those in the agent's spans that followed trouble.", *rulings))
+
+
 def game_day() -> dashboard.Dashboard:
     run = 'target_namespace="$namespace", experiment="$experiment"'
     calls = Calls(f'{run}, agent=~"$agent", tool=~"$tool"')
+    model = Calls(f'{run}, agent=~"$agent"')
     active = f"max by (stage) (mcpfault_stage_active{{{run}}}) == 1"
     stages = dashboard.AnnotationQuery().name("Stages").datasource(SOURCE).enable(True).icon_color("blue")
     made = board("mcpfault-game-day", "mcpfault / Game day", "now-30m")
     made.annotation(stages.expr(active).step("5s").title_format("{{stage}}").tag_keys("stage"))
-    starts = dashboard.AnnotationQuery().name(STAGE_STARTS).datasource(SOURCE).enable(True).icon_color("purple")
-    began = f"mcpfault_stage_start_time_seconds{{{run}}}"
-    made.annotation(starts.expr(f"1000 * max by (stage) ({began})").step("15s").title_format("{{stage}} began"))
+    mark_stages(made, run, "{{stage}} began")
     made.with_variable(variable("namespace", "mcpfault_verdict", "target_namespace", False))
     made.with_variable(newest_first("experiment", 'mcpfault_start_time_seconds{target_namespace="$namespace"}'))
     for label in ["agent", "tool"]:
@@ -111,18 +160,14 @@ def game_day() -> dashboard.Dashboard:
     )
     retries = "Retries over the calls that a fault hit."
     made.with_panel(tile("Retries per fault", retries, calls.retries_per_fault()).decimals(2))
-    inflation = tile(
-        "Token inflation",
-        "Tool tokens over those expected with no fault.",
-        calls.inflation(),
-        (None, "green"),
-        (2, "red"),
-    )
-    made.with_panel(inflation.unit("suffix:x").decimals(2))
     repeated = calls.total("repeated_side_effects_total")
     made.with_panel(
         tile("Repeated side effects", "Retries of a write that had run.", repeated, (None, "green"), (1, "red"))
     )
+    refused = "Repeats of a write that it answered with an error."
+    made.with_panel(tile("Refused by the guard", refused, calls.total("refused_total")))
+
+    add_replies_and_bill(made, run, calls, model)
 
     made.with_row(dashboard.Row("Is the run sound?"))
     for tile_of_state in run_tiles(run):
@@ -130,6 +175,7 @@ def game_day() -> dashboard.Dashboard:
 
     made.with_row(dashboard.Row("Over time"))
     tokens = [(calls.rate("tool_tokens_total"), "exchanged"), (calls.rate("expected_tool_tokens_total"), "expected")]
+    billed = (model.rate("model_tokens_total", "direction"), "{{direction}}")
     for panel in [
         graph("Faults", "Calls hit, each second.", "reqps", (calls.rate("faults_total", "fault"), "{{fault}}")),
         graph("Outcomes", "What the agents got.", "reqps", (calls.rate("calls_total", "outcome"), "{{outcome}}")),
@@ -137,12 +183,15 @@ def game_day() -> dashboard.Dashboard:
         graph("Recovery time", "From a faulted call to a clean answer.", "s", *calls.quantiles("recovery_seconds")),
         graph("Latency", "How long agents waited for a call.", "s", *calls.quantiles("call_duration_seconds")),
         graph("Tool tokens against expected", "Each second.", "short", *tokens),
+        graph("Model tokens over time", "Each second, as their spans come.", "short", billed),
+        graph("Refusals", "Writes that the guard refused.", "reqps", (calls.rate("refused_total", "tool"), "{{tool}}")),
     ]:
         made.with_panel(panel)
 
     made.with_row(dashboard.Row("In total"))
     for label in ["agent", "tool", "stage"]:
         made.with_panel(grid(f"By {label}", "Over the whole run.", *calls.columns(label)))
+    began = f"mcpfault_stage_start_time_seconds{{{run}}}"
     times: list[Column] = [
         ("Began", f"1000 * {latest(began, 'stage')}", "dateTimeAsIso"),
         ("Lasted", latest(f"mcpfault_stage_duration_seconds{{{run}}}", "stage"), "s"),
@@ -154,12 +203,17 @@ def game_day() -> dashboard.Dashboard:
 def runs() -> dashboard.Dashboard:
     chosen = 'target_namespace=~"$namespace", experiment=~"$experiment"'
     calls, made = Calls(chosen), board("mcpfault-runs", "mcpfault / Runs and health", "now-7d").refresh("1m")
+    mark_stages(made, chosen, "{{experiment}}: {{stage}} began")
     made.with_variable(variable("namespace", "mcpfault_verdict", "target_namespace", True))
     made.with_variable(variable("experiment", 'mcpfault_verdict{target_namespace=~"$namespace"}', "experiment", True))
 
     made.with_row(dashboard.Row("Runs side by side"))
     verdicts: Column = ("", state("verdict", chosen, f"{RUN}, verdict"), "")
-    made.with_panel(grid("Runs", "Each run in the time range.", verdicts, *calls.columns(RUN)).span(24))
+    of_the_model: list[Column] = [
+        ("Model tokens", calls.total("model_tokens_total", RUN), "short"),
+        ("Model inflation", model_inflation(chosen, RUN), "suffix:x"),
+    ]
+    made.with_panel(grid("Runs", "Each run in the time range.", verdicts, *calls.columns(RUN), *of_the_model).span(24))
     results = state("check_result", chosen, f"{RUN}, check, result")
     made.with_panel(grid("Checks by run", "As they stand, or stood at the end.", ("", results, "")))
     made.with_panel(grid("Agents by run", "Over each whole run.", *calls.columns(f"{RUN}, agent")))

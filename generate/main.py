@@ -42,6 +42,11 @@ def files() -> Iterator[tuple[str, str]]:
         model = json.loads(JSONEncoder().encode(board.build()))
         for number, panel in enumerate(model["panels"], 1):
             panel["id"] = number
+            # The SDK fills in this and the next, which Grafana's schema does not have.
+            panel.get("options", {}).pop("footer", None)
+        for variable in model["templating"]["list"]:
+            for field in ["auto", "auto_count", "auto_min"]:
+                del variable[field]
         # The SDK has no builder for this setting of Prometheus's.
         for annotation in model["annotations"].get("list", []):
             annotation["useValueForTime"] = annotation["name"] == dashboards.STAGE_STARTS

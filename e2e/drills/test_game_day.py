@@ -7,7 +7,7 @@ import time
 import pytest
 
 from harness.chat import chat
-from harness.dashboard import Dashboard
+from harness.dashboard import FROM_SPANS, Dashboard
 from harness.experiments import example, experiment
 from harness.kube import NODE_ADDRESS, kubeconfig
 from harness.manual import commands, shell
@@ -38,11 +38,12 @@ def columns(rows, prefix="", suffix=""):
     """What a table's columns should hold, from rows of the report."""
     named = {prefix + row["name"] + suffix: row for row in rows if row["calls"]}
     counts = [
-        {name: row[key] for name, row in named.items()} for key in ["calls", "faults", "retries", "repeatedSideEffects"]
+        {name: row[key] for name, row in named.items()}
+        for key in ["calls", "faults", "retries", "repeatedSideEffects", "refused"]
     ]
     shares = {name: row["recoveryShare"]["value"] for name, row in named.items() if row["recoveryShare"]}
     inflation = {name: row["tokenInflation"] for name, row in named.items() if "tokenInflation" in row}
-    return [*counts[:3], pytest.approx(shares, abs=1e-4), pytest.approx(inflation, abs=1e-4), counts[3]]
+    return [*counts[:3], pytest.approx(shares, abs=1e-4), pytest.approx(inflation, abs=1e-4), *counts[3:]]
 
 
 def test_a_failing_prometheus_check_aborts_the_game_day_and_every_panel_agrees_with_the_report(
@@ -119,6 +120,8 @@ def test_a_failing_prometheus_check_aborts_the_game_day_and_every_panel_agrees_w
         ("Retries per fault", totals["retriesPerFault"]),
         ("Token inflation", totals["tokenInflation"]),
         ("Repeated side effects", totals["repeatedSideEffects"]),
+        ("Refused by the guard", totals["refused"]),
+        ("Tool tokens", totals["toolTokens"]),
     ]:
         assert day.values(title) == [{"": pytest.approx(value, abs=1e-4)}], title
     # No event is missing from a graph: not even the first of a series, which `rate` would lose.
@@ -135,12 +138,14 @@ def test_a_failing_prometheus_check_aborts_the_game_day_and_every_panel_agrees_w
         assert day.values(f"By {label}") == columns(report[f"{label}s"]), label
     assert day.values("Checks") == [{f"{name}/{result}": 1 for name, result in results.items()}]
     lengths = {stage["name"]: stage["seconds"] for stage in report["stages"]}
-    assert set(day.annotation("Stages")) == set(day.annotation("Stage starts")) == set(lengths)
+    assert set(day.annotation("Stages")) == set(lengths)
+    assert set(day.annotation("Stage starts")) == {f"game-day/{stage}" for stage in lengths}
     assert day.values("Stages")[1] == pytest.approx(lengths, abs=1e-3)
     assert day.values("Aborted") == [{"failed-calls/CheckFailed": 1}]
 
     runs, run = Dashboard("runs", server, began, namespace=".*", experiment=".*"), f"game-day/{namespace.name}"
-    assert runs.values("Runs") == [{f"{run}/Failed": 1}, *columns([totals | {"name": run}])]
+    assert runs.values("Runs") == [{f"{run}/Failed": 1}, *columns([totals | {"name": run}]), {}, {}]
+    assert runs.annotation("Stage starts").keys() == day.annotation("Stage starts").keys()
     assert runs.values("Agents by run") == columns(report["agents"], suffix=f"/{run}")
     assert len(runs.values("Checks by run")[0]) == 3
     for title, value in [
@@ -158,7 +163,7 @@ def test_a_failing_prometheus_check_aborts_the_game_day_and_every_panel_agrees_w
         "faulty": 4,
     }
     assert max(runs.panel("Sidecars with a plan")[0][""]) == 4 and max(runs.panel("Connections")[0][""]) < 20
-    assert not day.unasked.keys() & live.unasked.keys() and not runs.unasked
+    assert day.unasked.keys() & live.unasked.keys() == FROM_SPANS | {"Refusals"} and not runs.unasked
 
     choices = {
         "namespace": {namespace.name},

@@ -9,6 +9,17 @@ from typing import Any
 from .programs import ROOT
 from .prometheus import Prometheus
 
+# The game day's panels that only a run with spans fills.
+FROM_SPANS = {
+    "Model tokens",
+    "Model inflation",
+    "Wrong replies",
+    "Replies not judged",
+    "Tokens by stage",
+    "Replies by check",
+    "Model tokens over time",
+}
+
 
 class Dashboard:
     def __init__(self, name: str, server: Prometheus, began: float, step: int = 4, **variables: str) -> None:

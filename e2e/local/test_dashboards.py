@@ -1,12 +1,15 @@
-"""The game day's dashboard, on histories that take too long to make live. A real Prometheus gets them as blocks."""
+"""The dashboards: against Grafana's schema, and on histories that take too long to make live, in a real Prometheus."""
 
+import copy
+import json
 import subprocess
 import time
 
 import pytest
 
 from harness.dashboard import Dashboard
-from harness.programs import program
+from harness.grafana import schema_errors
+from harness.programs import ROOT, program
 from harness.prometheus import prometheus
 
 
@@ -30,6 +33,7 @@ class History:
             self.add(experiment, second, "stage_start_time_seconds", self.began + first * 60 - 5, stage="blink")
             self.add(experiment, second, "stage_duration_seconds", 2, stage="blink")
             self.add(experiment, second, "retries_total", count, agent=agent, tool="t", stage="s")
+            self.add(experiment, second, "refused_total", 2 * count, agent=agent, tool="t", stage="s")
             self.add(experiment, second, "check_result", 1, check=f"check-of-{agent}", result=verdict)
         return count
 
@@ -70,7 +74,7 @@ def test_a_stage_that_no_scrape_saw_running_is_shown(history):
     board, _, began = history
     at = (began + 25 * 60 - 5) * 1000
     assert board("rerun").values("Stages") == [{"blink": at}, {"blink": 2}]
-    assert set(board("rerun").annotation("Stage starts")["blink"]) == {at}
+    assert set(board("rerun").annotation("Stage starts")["rerun/blink"]) == {at}
 
 
 def test_a_gap_in_scraping_is_not_taken_for_growth(history):
@@ -78,3 +82,27 @@ def test_a_gap_in_scraping_is_not_taken_for_growth(history):
     [rates] = board("gap").panel("Retries")
     assert max(rates["gap"]) == pytest.approx(1 / 15)
     assert board("rerun").events("Retries") == [{"rerun": counts["rerun"]}]
+    assert board("rerun").events("Refusals") == [{"t": 2 * counts["rerun"]}]
+
+
+BOARDS = [json.loads(path.read_text()) for path in sorted((ROOT / "charts/mcpfault/dashboards").glob("*.json"))]
+
+
+def test_both_dashboards_meet_grafanas_own_schema(tmp_path):
+    assert len(BOARDS) == 2 and not schema_errors(BOARDS, tmp_path)
+
+
+def test_that_check_finds_a_wrong_field_and_a_wrong_value(tmp_path):
+    board = copy.deepcopy(BOARDS[0])
+    panels = {panel["type"]: panel for panel in board["panels"]}
+    panels["timeseries"]["options"]["legend"]["placement"] = "beneath"
+    panels["stat"]["gridPosition"] = {}
+    errors = schema_errors([board], tmp_path)
+    assert "beneath" in errors and "gridPosition" in errors
+
+
+def test_every_graph_has_the_stages_marked():
+    for board in BOARDS:
+        [marks] = [own for own in board["annotations"]["list"] if own["name"] == "Stage starts"]
+        # Grafana draws an annotation on each graph that its filter does not leave out.
+        assert marks["enable"] and marks["useValueForTime"] and "filter" not in marks
