@@ -40,6 +40,13 @@ prometheus:
   # Sent with each query, such as {X-Scope-OrgID: shop}. They show in the operator's Deployment.
   headers: {}
 
+# Takes agents' spans over OTLP/HTTP on port 4318 of the operator's Service, for the model's tokens and the agent's replies.
+# It needs a ClusterRole to review the senders' tokens.
+otlp:
+  enabled: false
+  # Service accounts of these, such as a Collector's, may send spans for every experiment. Others, for their own namespace's.
+  namespaces: []
+
 # Posts a summary to a Slack-compatible webhook when a run ends.
 notifications:
   # A Secret in the release's namespace. It may also hold a `ca.crt` to trust the webhook by.

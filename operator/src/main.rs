@@ -16,6 +16,7 @@ mod publish;
 mod readiness;
 mod runner;
 mod schedules;
+mod spans;
 mod store;
 mod supervisor;
 mod watching;
@@ -34,6 +35,7 @@ use clap::Parser;
 use kube::{Api, Client};
 use mcpfault_attach::Install;
 use mcpfault_crds::duration::GoDuration;
+use mcpfault_otlp::Receiver;
 use parking_lot::Mutex;
 use tokio::{
     net::TcpListener,
@@ -77,6 +79,8 @@ struct Arguments {
     prometheus: prometheus::Settings,
     #[command(flatten)]
     notifier: notify::Notifier,
+    #[command(flatten)]
+    spans: spans::Settings,
 }
 
 #[global_allocator]
@@ -107,6 +111,7 @@ async fn main() -> anyhow::Result<()> {
         halted: watch::Sender::new(None),
         prometheus: arguments.prometheus.client()?,
         notifier: arguments.notifier,
+        spans: arguments.spans,
         claims: Default::default(),
         workloads: workloads::Workloads::new(apis(&client, &arguments.install.namespaces)),
         install: arguments.install,
@@ -123,6 +128,13 @@ async fn main() -> anyhow::Result<()> {
             context.clone(),
         ));
     }
+    let _receiver = match context.spans.is_enabled {
+        true => {
+            let listener = listen((arguments.listen.ip(), mcpfault_otlp::PORT).into()).await?;
+            Some(Receiver::start(listener.into_std()?, spans::Runs::new(context.clone()))?)
+        }
+        false => None,
+    };
     let stopping = context.stopping.clone();
     tokio::spawn(async move {
         terminate.recv().await;

@@ -40,6 +40,13 @@ impl MetricsBoard {
             .for_each(|(_, ended)| *ended = Some(Instant::now()));
     }
 
+    /// Those that have not ended, of the namespaces that are `wanted`.
+    pub fn running(&self, wanted: impl Fn(&str) -> bool) -> Vec<SharedConductor> {
+        let runs = self.runs.lock();
+        let chosen = runs.iter().filter(|((namespace, _), (_, ended))| ended.is_none() && wanted(namespace));
+        chosen.map(|(_, (run, _))| run.clone()).collect()
+    }
+
     pub fn render(&self, leading: bool, halted: bool) -> String {
         let mut exposition = Exposition::new("mcpfault_");
         exposition.gauge("operator_leader", "1 on the replica that runs experiments.", &[], leading.into());

@@ -8,7 +8,7 @@ spec:
   policyTypes: [Ingress, Egress]
   # No selector can name the API server, which calls the webhook.
   ingress:
-    - ports: [{port: {{ include "mcpfault.webhookPort" . }}}, {port: 8080}]
+    - ports: [{port: {{ include "mcpfault.webhookPort" . }}}, {port: 8080}{{ if (.Values.otlp | default dict).enabled }}, {port: 4318}{{ end }}]
   egress:
     - to: [{namespaceSelector: {matchLabels: {mcpfault.dev/enabled: "true"}}}]
       ports: [{port: 17411}]

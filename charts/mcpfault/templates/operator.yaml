@@ -1,4 +1,5 @@
 {{- $notifications := .Values.notifications | default dict -}}
+{{- $otlp := .Values.otlp | default dict -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "mcpfault.metadata" . | nindent 2 }}
@@ -70,6 +71,12 @@ spec:
             - --notify-verdict={{ . }}
             {{- end }}
             {{- end }}
+            {{- if $otlp.enabled }}
+            - --otlp
+            {{- range $otlp.namespaces }}
+            - --otlp-namespace={{ . }}
+            {{- end }}
+            {{- end }}
           env:
             - {name: RUST_LOG, value: {{ .Values.logLevel | quote }}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
@@ -79,6 +86,9 @@ spec:
           ports:
             - {name: metrics, containerPort: 8080}
             - {name: webhook, containerPort: {{ include "mcpfault.webhookPort" . }}}
+            {{- if $otlp.enabled }}
+            - {name: otlp, containerPort: 4318}
+            {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
@@ -118,6 +128,9 @@ spec:
     mcpfault.dev/leader: "true"
   ports:
     - {name: metrics, port: 8080, targetPort: metrics}
+    {{- if $otlp.enabled }}
+    - {name: otlp, port: 4318, targetPort: otlp}
+    {{- end }}
 {{- if gt (int .Values.replicas) 1 }}
 ---
 apiVersion: policy/v1

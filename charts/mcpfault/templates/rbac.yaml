@@ -57,3 +57,21 @@ kind: RoleBinding
 metadata: {{- include "mcpfault.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 {{ include "mcpfault.subjects" . }}
+{{- if (.Values.otlp | default dict).enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $clusterName }}-senders
+  labels: {{- include "mcpfault.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $clusterName }}-senders
+  labels: {{- include "mcpfault.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $clusterName }}-senders}
+{{ include "mcpfault.subjects" . }}
+{{- end }}

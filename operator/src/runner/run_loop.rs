@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use kube::ResourceExt;
-use mcpfault_analysis::{archive::Archive, report::Report};
+use mcpfault_analysis::{archive::Archive, report::Report, spans::Listening};
 use mcpfault_attach::Trust;
 use mcpfault_conductor::Conductor;
 use mcpfault_crds::{
@@ -62,6 +62,9 @@ impl Runner {
         let namespace = resource.namespace().unwrap_or_default();
         let (mut conductor, archive) = conductor_of(context, resource, drawn_seed, stored)?;
         conductor.analysis_mut().keep_trace();
+        if context.spans.is_enabled {
+            conductor.listen_for_spans(Listening { judges_replies: true, ..Listening::default() });
+        }
         let changes = surroundings::changes(context, &namespace, &resource.spec)?;
         let state = RunState::new(resource.clone(), &mut conductor, Time::now());
         let driver = Driver::new(conductor, context.prometheus.clone());

@@ -1,0 +1,68 @@
+//! Hands the spans that agents send to the runs that their senders may speak for.
+
+mod senders;
+
+use std::{net::IpAddr, sync::Arc};
+
+use mcpfault_analysis::spans::{Loss, Span};
+use mcpfault_driver::SharedConductor;
+use mcpfault_otlp::{Destination, Refusal};
+use tokio::runtime::Handle;
+
+use self::senders::Senders;
+use crate::context::Context;
+
+#[derive(clap::Args)]
+#[group(id = "otlp-settings")]
+pub struct Settings {
+    /// Take agents' spans over OTLP/HTTP, on port 4318.
+    #[arg(long = "otlp")]
+    pub is_enabled: bool,
+    /// A namespace whose service accounts, such as a Collector's, may send spans for every experiment.
+    #[arg(long = "otlp-namespace", id = "otlp-namespace", requires = "is_enabled")]
+    trusted: Vec<String>,
+}
+
+/// A sender's name is its namespace.
+pub struct Runs {
+    context: Arc<Context>,
+    senders: Senders,
+}
+
+impl Runs {
+    pub fn new(context: Arc<Context>) -> Runs {
+        Runs { senders: Senders::new(context.client.clone(), Handle::current()), context }
+    }
+
+    fn of(&self, sender: &str) -> Vec<SharedConductor> {
+        let is_trusted = self.context.spans.trusted.iter().any(|trusted| trusted == sender);
+        self.context.board.running(|namespace| is_trusted || namespace == sender)
+    }
+}
+
+impl Destination for Runs {
+    async fn sender(&self, token: Option<&str>, address: IpAddr) -> Result<String, Refusal> {
+        if !self.context.lead.is_held() {
+            return Err(Refusal::Unavailable("this replica does not lead just now"));
+        }
+        let token =
+            token.ok_or(Refusal::Unknown("send a service account's token, as `Authorization: Bearer TOKEN`"))?;
+        self.senders.namespace_of(token, address).await
+    }
+
+    fn is_listening_to(&self, sender: &str) -> bool {
+        !self.of(sender).is_empty()
+    }
+
+    fn take(&self, sender: &str, spans: &[Span]) {
+        for run in self.of(sender) {
+            let own = spans.to_vec();
+            let mut conductor = run.lock();
+            own.into_iter().for_each(|span| conductor.analysis_mut().hear(span));
+        }
+    }
+
+    fn turned_away(&self, sender: &str, loss: Option<Loss>) {
+        self.of(sender).iter().for_each(|run| run.lock().analysis_mut().turn_spans_away(loss));
+    }
+}

@@ -1,0 +1,94 @@
+//! Asks the API server whose token a request shows, and remembers the answer for a while.
+
+use std::{net::IpAddr, time::Duration};
+
+use hashlink::LruCache;
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
+use kube::{Api, Client, api::PostParams};
+use mcpfault_otlp::Refusal;
+use parking_lot::Mutex;
+use tokio::{
+    runtime::Handle,
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
+
+/// A token that is made for this is worth nothing to whoever overhears it, but for sending spans.
+const AUDIENCE: &str = "mcpfault";
+const MAX_TOKEN_BYTES: usize = 8192;
+const MAX_REMEMBERED: usize = 2000;
+const REMEMBERED_FOR: Duration = Duration::from_secs(120);
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_REVIEWS_AT_ONCE: usize = 4;
+/// An address may have so many new tokens reviewed each second, so that none can flood the API server through us.
+const REVIEWS_EACH_SECOND: u32 = 5;
+const NOT_AN_ACCOUNT: Refusal = Refusal::Unknown("the token is not a valid one of a service account");
+
+pub struct Senders {
+    reviews: Api<TokenReview>,
+    /// The one that the client was made on.
+    runtime: Handle,
+    turns: Semaphore,
+    /// Only the valid ones, so that no stream of others can push them out.
+    known: Mutex<LruCache<String, (String, Instant)>>,
+    /// For each address: when its current second began, and its reviews since.
+    asked: Mutex<LruCache<IpAddr, (Instant, u32)>>,
+}
+
+impl Senders {
+    pub fn new(client: Client, runtime: Handle) -> Senders {
+        Senders {
+            reviews: Api::all(client),
+            runtime,
+            turns: Semaphore::new(MAX_REVIEWS_AT_ONCE),
+            known: Mutex::new(LruCache::new(MAX_REMEMBERED)),
+            asked: Mutex::new(LruCache::new(MAX_REMEMBERED)),
+        }
+    }
+
+    pub async fn namespace_of(&self, token: &str, address: IpAddr) -> Result<String, Refusal> {
+        if token.is_empty() || token.len() > MAX_TOKEN_BYTES {
+            return Err(NOT_AN_ACCOUNT);
+        }
+        if let Some(namespace) = self.remembered(token) {
+            return Ok(namespace);
+        }
+        self.count_a_review(address)?;
+        let reviewed = timeout(REVIEW_TIMEOUT, self.review(token)).await.ok().and_then(Result::ok);
+        let namespace = reviewed.ok_or(Refusal::Unavailable("the API server did not say whose token this is"))?;
+        let namespace = namespace.ok_or(NOT_AN_ACCOUNT)?;
+        self.known.lock().insert(token.into(), (namespace.clone(), Instant::now()));
+        Ok(namespace)
+    }
+
+    fn remembered(&self, token: &str) -> Option<String> {
+        let (namespace, since) = self.known.lock().get(token).cloned()?;
+        (since.elapsed() < REMEMBERED_FOR).then_some(namespace)
+    }
+
+    fn count_a_review(&self, address: IpAddr) -> Result<(), Refusal> {
+        let mut asked = self.asked.lock();
+        let current = asked.get(&address).copied().filter(|(since, _)| since.elapsed() < Duration::from_secs(1));
+        let (since, reviews) = current.unwrap_or((Instant::now(), 0));
+        asked.insert(address, (since, reviews.saturating_add(1)));
+        if reviews < REVIEWS_EACH_SECOND { Ok(()) } else { Err(Refusal::TooFast) }
+    }
+
+    /// A token for our own audience, or else the one that every pod has.
+    async fn review(&self, token: &str) -> anyhow::Result<Option<String>> {
+        let _turn = self.turns.acquire().await?;
+        for audiences in [Some(vec![AUDIENCE.into()]), None] {
+            let review =
+                TokenReview { spec: TokenReviewSpec { token: Some(token.into()), audiences }, ..Default::default() };
+            let reviews = self.reviews.clone();
+            let asking = self.runtime.spawn(async move { reviews.create(&PostParams::default(), &review).await });
+            let answer = asking.await?.inspect_err(|error| tracing::warn!(%error, "cannot review a sender's token"))?;
+            if let Some(status) = answer.status.filter(|status| status.authenticated == Some(true)) {
+                let name = status.user.and_then(|user| user.username).unwrap_or_default();
+                let account = name.strip_prefix("system:serviceaccount:").and_then(|account| account.split_once(':'));
+                return Ok(account.map(|(namespace, _)| namespace.into()));
+            }
+        }
+        Ok(None)
+    }
+}
