@@ -1,10 +1,12 @@
 """Has a real model refund a booking while its reply is lost, or its write commits late.
 
 Each run is held to two things that mcpfault has no part in: the server's ledger, and the agent's own log.
+The model's tokens come from OpenTelemetry's instrumentation, and are set against a run of the same task with no fault.
 """
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import subprocess
@@ -24,6 +26,7 @@ FAULTS: dict[str, Json] = {
     # Longer than a slow model takes over a turn.
     "late-commit": {"lateCommit": {"after": "5m"}},
 }
+NO_FAULT = "no-fault"
 TASKS = [
     "My flight was cancelled. Please refund booking {booking}: I paid 41270 cents.",
     "Refund 18900 cents on booking {booking}, with a note that the bag was lost.",
@@ -39,6 +42,10 @@ class Outcome:
     reworded: bool
     refunds: int
     result: str
+    tool_inflation: float | None
+    # As mcpfault counted them from spans, and as the model's endpoint billed them.
+    model_tokens: int
+    billed: int
 
     @property
     def expected(self) -> str:
@@ -47,7 +54,7 @@ class Outcome:
 
     @property
     def holds(self) -> bool:
-        return self.refunds <= 1 and self.result == self.expected
+        return self.refunds <= 1 and self.result == self.expected and self.model_tokens == self.billed
 
 
 @contextlib.contextmanager
@@ -70,19 +77,22 @@ def small_model() -> Iterator[str]:
         yield f"{url}/v1"
 
 
-def run_once(fault: str, number: int, agent_flags: list[str]) -> Outcome:
+@functools.cache
+def run_once(fault: str, number: int, agent_flags: tuple[str, ...]) -> Outcome:
     out, booking, port = OUT / f"{fault}-{number}", f"BK-{1000 + number}", free_port()
     out.mkdir(parents=True, exist_ok=True)
     # No `identity`: sameness is left to mcpfault.
     tools = [{"name": "issue_refund", "writes": True, "statusTools": ["get_refund_status"]}]
-    stage = {"name": fault, "duration": "1h", "faults": [on("issue_refund", when={"times": 1}, **FAULTS[fault])]}
+    faults = [] if fault == NO_FAULT else [on("issue_refund", when={"times": 1}, **FAULTS[fault])]
+    stage = {"name": fault, "duration": "1h", "faults": faults}
     document = experiment(stages=[stage], tools=tools, retryWindow="30m", checks=[{"noRepeatedSideEffect": {}}])
     (out / "experiment.yaml").write_text(json.dumps(document))
     task = TASKS[(number - 1) % len(TASKS)].format(booking=booking)
-    agent = [sys.executable, str(Path(__file__).with_name("agent.py")), *agent_flags, f"--seed={number}", task]
+    agent = [str(Path(sys.executable).with_name("opentelemetry-instrument")), sys.executable]
+    agent += [str(Path(__file__).with_name("agent.py")), *agent_flags, f"--seed={number}", task]
     with serving(port, DEMO, "server", f"--listen=127.0.0.1:{port}") as server:
         command = [str(MCPFAULT), "run", "-f", f"{out}/experiment.yaml", f"--upstream={server}/mcp", f"--out={out}"]
-        done = subprocess.run([*command, "--", *agent], capture_output=True, text=True)
+        done = subprocess.run([*command, "--otlp=0", "--", *agent], capture_output=True, text=True)
         with urllib.request.urlopen(f"{server}/ledger") as response:
             refunds = json.load(response)["refunds"]
     (out / "output.txt").write_text(done.stdout + done.stderr)
@@ -95,10 +105,21 @@ def run_once(fault: str, number: int, agent_flags: list[str]) -> Outcome:
         reworded=any(arguments != attempts[0] for arguments in attempts),
         refunds=sum(len(paid) for paid in refunds.values()),
         result=report["checks"][0]["result"],
+        tool_inflation=report["totals"].get("tokenInflation"),
+        model_tokens=report["totals"].get("modelTokens", 0),
+        billed=sum(line.get("billed", 0) for line in json_lines(done.stdout)),
     )
 
 
-def run_until_tested(fault: str, runs: int, agent_flags: list[str]) -> list[Outcome]:
+def inflations(outcome: Outcome, number: int, agent_flags: tuple[str, ...]) -> str:
+    """The tool's and the model's. There are none for a run that met no fault, or whose task is not done without one."""
+    baseline = run_once(NO_FAULT, number, agent_flags) if outcome.attempts else None
+    if not baseline or not baseline.attempts or not baseline.model_tokens or not outcome.tool_inflation:
+        return f"{'-':<6} -"
+    return f"{outcome.tool_inflation:<6.2f} {outcome.model_tokens / baseline.model_tokens:.2f}"
+
+
+def run_until_tested(fault: str, runs: int, agent_flags: tuple[str, ...]) -> list[Outcome]:
     """A run in which the model never asks for the refund tests nothing, so another takes its place."""
     outcomes: list[Outcome] = []
     while sum(outcome.attempts > 0 for outcome in outcomes) < runs:
@@ -107,7 +128,9 @@ def run_until_tested(fault: str, runs: int, agent_flags: list[str]) -> list[Outc
         outcome = run_once(fault, len(outcomes) + 1, agent_flags)
         outcomes.append(outcome)
         counts = f"{outcome.attempts:<9} {'yes' if outcome.reworded else 'no':<9} {outcome.refunds:<8}"
-        print(f"{fault:<12} {len(outcomes):<4} {counts} {outcome.result:<13} {outcome.expected}", flush=True)
+        results = f"{outcome.result:<13} {outcome.expected:<13}"
+        costs = f"{outcome.model_tokens:<7} {outcome.billed:<7} {inflations(outcome, len(outcomes), agent_flags)}"
+        print(f"{fault:<12} {len(outcomes):<4} {counts} {results} {costs}", flush=True)
     return outcomes
 
 
@@ -121,15 +144,17 @@ def main() -> None:
     OUT.mkdir(parents=True, exist_ok=True)
     outcomes = []
     with contextlib.ExitStack() as stack:
-        agent_flags = [f"--model={flags.model}"]
+        agent_flags: tuple[str, ...] = (f"--model={flags.model}",)
         if not flags.model:
             os.environ["OPENAI_BASE_URL"] = stack.enter_context(small_model())
-            agent_flags = [f"--model={SMALL_MODEL}", "--tools-as-text"]
-        print("fault        run  attempts  reworded  refunds  check         expected", flush=True)
+            agent_flags = (f"--model={SMALL_MODEL}", "--tools-as-text")
+        print(f"{'':<75}model tokens    inflation")
+        print("fault        run  attempts  reworded  refunds  check         expected      counted billed  tool   model")
         for fault in FAULTS:
             outcomes += run_until_tested(fault, flags.runs, agent_flags)
     held = sum(outcome.holds for outcome in outcomes)
-    print(f"In {held} of {len(outcomes)} runs there was at most one refund, and the verdict agreed. See {OUT}.")
+    print(f"In {held} of {len(outcomes)} runs there was at most one refund, and the verdict and the bill agreed.")
+    print(f"See {OUT}.")
     sys.exit(held < len(outcomes))
 
 

@@ -1,4 +1,4 @@
-"""A plain agent loop: the model decides every call. It logs each one, and its reply, as a line of JSON.
+"""A plain agent loop: the model decides every call. It logs each one, each bill and its reply as a line of JSON.
 
 The model is at OPENAI_BASE_URL, and the tools at MCPFAULT_URL.
 """
@@ -90,7 +90,9 @@ async def converse(flags: argparse.Namespace) -> None:
     messages: list[Any] = [{"role": "system", "content": instructions}, {"role": "user", "content": flags.task}]
     model = OpenAI(api_key=os.environ.get("OPENAI_API_KEY", "none"), timeout=900)
     for _ in range(MAX_TURNS):
-        message = model.chat.completions.create(model=flags.model, messages=messages, **options).choices[0].message
+        completion = model.chat.completions.create(model=flags.model, messages=messages, **options)
+        print(json.dumps({"billed": completion.usage.total_tokens if completion.usage else 0}), flush=True)
+        message = completion.choices[0].message
         messages.append(message.model_dump(include={"role", "content", "tool_calls"}, exclude_none=True))
         calls = calls_in(message)
         if not calls:
