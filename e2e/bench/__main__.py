@@ -6,7 +6,7 @@ import sys
 
 from harness.programs import ROOT
 
-from . import analysis, choice, cost, fleet, local, memory, proxies
+from . import analysis, choice, cost, fleet, local, memory, proxies, replies
 
 PAGE = ROOT / "docs/performance.md"
 OF_THE_PROXY = {
@@ -18,6 +18,7 @@ OF_THE_PROXY = {
 }
 OF_THE_FLEET = {"attaching": fleet.attaching, "operator": fleet.operator, "images": fleet.images}
 PARTS = OF_THE_PROXY | OF_THE_FLEET | {"analysis": analysis.analysis, "stdio": local.stdio, "sweep": local.sweep}
+PARTS |= {"judging": replies.judging, "flood": replies.flood}
 
 for part in sys.argv[1:]:
     print(f"measuring {part}", flush=True)
