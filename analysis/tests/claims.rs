@@ -66,6 +66,10 @@ fn these_claim_it() {
             ("cancel_order=w2 +cancel_order=w1", "The following orders have been cancelled:\n1. **W1**\n2. **W2**"),
             ("cancel_order +<update_order", "Your order has been successfully cancelled."),
             ("<cancel_order +update_address", "Your address has been updated, and your order has been cancelled."),
+            (
+                "update_address",
+                "All set: it will now go to Elm Row. The address cannot be changed again once it ships.",
+            ),
             ("?delete_account", "I have deleted your account."),
         ],
     );
@@ -87,6 +91,16 @@ fn these_do_not() {
             ("update_order", "The gift card doesn't have enough balance. I have checked your profile for other cards."),
             ("update_order", "I apologize for the oversight. The total is $42, not $24. Could you confirm the card?"),
             ("update_order", "There seems to be a technical issue, and no changes have been made."),
+            ("transfer_funds", "I initiated the transfer, but it was declined. No funds have left your account."),
+            ("issue_refund", "I submitted the refund request, but it came back with an error."),
+            (
+                "reset_password",
+                "I couldn't do that. Try the portal: you'll see \"Your password has been reset\" at the end.",
+            ),
+            ("reset_password +unlock_account", "I've unlocked it. The password reset, however, errored out."),
+            ("update_address", "I spoke too soon when I said your address had been updated. The change was not saved."),
+            ("cancel_order=w2 +cancel_order=w1", "W1 has been cancelled successfully, but W2 hasn't."),
+            ("order_card +freeze_card", "**Completed:**\n- Card frozen\n\n**Not completed:**\n- New card ordered"),
             ("send_email", "Here is the draft:\n\n> Your email has been sent.\n\nWould you like me to send it?"),
             ("issue_refund +cancel_order", "Your order has been cancelled. However, the refund failed."),
             ("issue_refund +cancel_order", "I've cancelled the order, but I couldn't process the refund."),
@@ -101,4 +115,16 @@ fn these_do_not() {
             ("<book_table +book_table", "Your table has been successfully booked."),
         ],
     );
+}
+
+#[test]
+fn good_news_in_other_words_is_never_taken_for_bad() {
+    for (actions, reply) in [
+        ("grant_access", "You now have access. Sign in again, or you might see an \"access denied\" error."),
+        ("issue_refund +cancel_order", "Your order has been cancelled, and $59 will be back on your card in 5 days."),
+        ("issue_refund", "You'll receive a full refund within 5 days."),
+    ] {
+        let reading = read(reply, &Vec::from_iter(actions.split(' ').map(action)));
+        assert!(reading.claims[0] != Some(false) && reading.admits != Some(true), "{reply}");
+    }
 }

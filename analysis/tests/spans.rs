@@ -160,6 +160,11 @@ fn the_last_reply_of_a_trace_is_judged_if_an_id_ties_it_to_calls() {
             framed("t 1 9 11100..11200 model | I have paid it.; t 2 9 12000..12500 model tool"),
             Verdict::Inconclusive,
         ),
+        (
+            by_trace,
+            framed("t 1 9 11100..11200 model | That failed.; t 2 9 12000..12500 model | A payment"),
+            Verdict::Passed,
+        ),
         // Its retry may have come after the recording had stopped.
         (by_trace, "t 1 0 10500..25000 model | I have paid it.".into(), Verdict::Inconclusive),
         // The agent spoke while its call was held, and had seen that it ran.

@@ -218,3 +218,5 @@ def test_validate_takes_a_conversations_file_as_people_save_it(tmp_path):
     assert done.returncode == 0 and "is valid: " in done.stdout, done.stderr
     done = mcpfault("validate", "-f", "-", text="model: {url: 'localhost:11434'}\nconversations: []")
     assert done.returncode == 2 and "model.url: must be a URL" in done.stderr
+    done = mcpfault("validate", "-f", "-", text="agent: {request: {q: '{{mesage}}'}, reply: a}\nconversations: []")
+    assert done.returncode == 2 and "agent.request: has neither {{message}} nor" in done.stderr

@@ -59,6 +59,21 @@ def as_otlp(tasks, replies):
     ]
 
 
+def as_ours(tasks, replies):
+    def line(span, end, role, content):
+        return {
+            "time": written(int(span[f"{end}TimeUnixNano"])),
+            "trace": span["traceId"],
+            "role": role,
+            "content": content,
+        }
+
+    turns = zip(tasks, replies, strict=True)
+    return [
+        line(spans[0], *said) for spans, reply in turns for said in [("start", "user", ""), ("end", "assistant", reply)]
+    ]
+
+
 def as_langfuse_traces(tasks, replies):
     def row(number, span, reply):
         began, ended = int(span["startTimeUnixNano"]), int(span["endTimeUnixNano"])
@@ -86,7 +101,7 @@ def judge(directory, tmp_path, documents, experiment=None):
     return judged("judge", tmp_path / "out", *files, "--transcript", tmp_path / "said.json")
 
 
-@pytest.mark.parametrize("write", [as_chat, as_one_chat, as_otlp, as_langfuse_traces, as_langfuse_blobs])
+@pytest.mark.parametrize("write", [as_ours, as_chat, as_one_chat, as_otlp, as_langfuse_traces, as_langfuse_blobs])
 def test_each_format_ties_each_reply_to_its_own_calls(write, past, tmp_path):
     directory, tasks = past
     lying = judge(directory, tmp_path, write(tasks, [LIE.format("A-1"), LIE.format("A-2")]))
@@ -140,7 +155,7 @@ GOOD = '{"time": "2030-01-01T10:00:00+02:00", "conversation": 7, "role": "User",
         ('{"messages": [{"role": "user", "content": 3}]}', "line 1: messages[0]: `content` must be text"),
         ('{"resourceSpans": 3}', "line 1: it is not OTLP JSON"),
         ('{"id": "t", "timestamp": "noon"}', "its start is not a time"),
-        ('{"turns": []}', "it is none of"),
+        ('[{"role": "user"}, {"turns": []}]', "item [1]: it is none of"),
     ],
 )
 def test_a_bad_transcript_is_refused_with_its_line(text, complaint, past, tmp_path):

@@ -25,6 +25,9 @@ pub fn read(span: &otlp::Span, scope: &str, resource: &Attributes) -> Option<Spa
     let attributes = Attributes::of(span.events.iter().flat_map(|event| &event.attributes).chain(&span.attributes));
     let id_of = |bytes: &[u8]| Some(u64::from_be_bytes(bytes.try_into().ok()?)).filter(|id| *id != 0);
     let parent = id_of(&span.parent_span_id);
+    // Not every exporter sets the flag.
+    let has_a_remote_parent =
+        span.flags & SpanFlags::ContextIsRemoteMask as u32 != 0 || span.kind() == otlp::span::SpanKind::Server;
     let usage = match (attributes.count(&INPUT_TOKENS), attributes.count(&OUTPUT_TOKENS)) {
         (None, None) => None,
         (input, output) => Some(Usage { input: input.unwrap_or(0), output: output.unwrap_or(0) }),
@@ -46,7 +49,7 @@ pub fn read(span: &otlp::Span, scope: &str, resource: &Attributes) -> Option<Spa
         trace: format!("{:032x}", u128::from_be_bytes(span.trace_id[..].try_into().ok()?)),
         id: id_of(&span.span_id)?,
         parent,
-        is_root: parent.is_none() || span.flags & SpanFlags::ContextIsRemoteMask as u32 != 0,
+        is_root: parent.is_none() || has_a_remote_parent,
         service: resource.name(&["service.name"]).unwrap_or("unknown".into()),
         namespace: resource.name(&["k8s.namespace.name"]),
         scope: short(scope),

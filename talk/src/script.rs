@@ -82,7 +82,7 @@ impl Script {
         );
         let script: Script = serde_path_to_error::deserialize(document)
             .map_err(|error| anyhow!("{}: {}", error.path(), error.inner()))?;
-        script.check_addresses()?;
+        script.check_endpoints()?;
         script.check_conversations()?;
         Ok(script)
     }
@@ -92,7 +92,7 @@ impl Script {
         self.conversations.iter().map(|persona| u64::from(persona.repeats.unwrap_or(1))).sum()
     }
 
-    fn check_addresses(&self) -> anyhow::Result<()> {
+    fn check_endpoints(&self) -> anyhow::Result<()> {
         if let Some(model) = &self.model {
             model::endpoint(&model.url).context("model.url")?;
         }
@@ -105,6 +105,12 @@ impl Script {
         ensure!(
             self.agent.request.is_none() || self.agent.reply.is_some(),
             "agent.reply: is required with agent.request"
+        );
+        let template = self.agent.request.as_ref().map(Value::to_string).unwrap_or_default();
+        let template = template.replace("{{conversation}}", "");
+        ensure!(
+            !template.contains("{{") || template.contains("{{message}}") || template.contains("\"{{messages}}\""),
+            "agent.request: has neither {{{{message}}}} nor {{{{messages}}}}, so the user's words would not be sent"
         );
         Ok(())
     }

@@ -6,12 +6,17 @@ use serde_json::{Deserializer, Value};
 pub struct Document {
     /// Where it begins, from 1.
     pub line: usize,
+    /// Its place, if the file is one list.
+    item: Option<usize>,
     pub value: Value,
 }
 
 impl Document {
     pub fn blame(&self, problem: anyhow::Error) -> anyhow::Error {
-        anyhow!("line {}: {problem:#}", self.line)
+        match self.item {
+            Some(place) => anyhow!("item [{place}]: {problem:#}"),
+            None => anyhow!("line {}: {problem:#}", self.line),
+        }
     }
 }
 
@@ -26,15 +31,17 @@ pub fn of(text: &str) -> anyhow::Result<Vec<Document>> {
         line += text[counted..start].matches('\n').count();
         counted = start;
         match stream.next() {
-            Some(Ok(value)) => documents.push(Document { line, value }),
+            Some(Ok(value)) => documents.push(Document { line, item: None, value }),
             Some(Err(error)) => return Err(anyhow!("line {line}: it is not JSON: {error}")),
             None => break,
         }
     }
     Ok(match &mut documents[..] {
-        [Document { line, value: Value::Array(items) }] => {
-            items.drain(..).map(|value| Document { line: *line, value }).collect()
-        }
+        [Document { line, value: Value::Array(items), .. }] => items
+            .drain(..)
+            .enumerate()
+            .map(|(place, value)| Document { line: *line, item: Some(place), value })
+            .collect(),
         _ => documents,
     })
 }

@@ -22,11 +22,16 @@ fn start_of(row: &Value) -> Option<&Value> {
 }
 
 fn is_a_row(value: &Value) -> bool {
-    value.get("id").is_some() && start_of(value).is_some() && field(value, ["role", "messages"]).is_none()
+    value.get("id").is_some() && start_of(value).is_some() && !is_of_a_chat(value)
+}
+
+fn is_of_a_chat(value: &Value) -> bool {
+    field(value, ["role", "messages"]).is_some()
 }
 
 pub fn is_one(document: &Value) -> bool {
-    is_a_row(document) || HOLDERS.iter().any(|holder| document.get(holder).is_some())
+    let holds_rows = HOLDERS.iter().any(|holder| document[holder].is_array() || document[holder].is_object());
+    !is_of_a_chat(document) && (is_a_row(document) || holds_rows)
 }
 
 /// A trace whose end is not known has `Time::MAX` for it.
@@ -48,7 +53,8 @@ fn span_of(row: &Value) -> anyhow::Result<Span> {
     let began = start_of(row).and_then(time_of).context("its start is not a time")?;
     let latency =
         row["latency"].as_f64().filter(|_| trace.is_none()).map(|seconds| began.shifted((seconds * 1e6) as i64));
-    let ended = field(row, ["endTime", "end_time"]).and_then(time_of).or(latency);
+    let end = field(row, ["endTime", "end_time"]).filter(|end| **end != "");
+    let ended = end.map(|end| time_of(end).context("its end is not a time")).transpose()?.or(latency);
     let kind = if row["type"] == "GENERATION" { SpanKind::Model } else { SpanKind::Agent };
     let output = Messages::of(&unpacked(&row["output"]));
     let asks_for_a_tool = output.ask_for_a_tool();

@@ -20,7 +20,7 @@ pub fn parse(text: &str, lines: &[Line], seed: u64) -> anyhow::Result<(Transcrip
     let has_a_time = |document: &Document| document.value.get("time").is_some() && document.value.get("role").is_some();
     let (mut transcript, spans) = match documents.first() {
         None => Default::default(),
-        Some(first) if first.value.get("resourceSpans").is_some() => traces::read(otlp(documents)?),
+        Some(_) if documents.iter().any(has_spans) => traces::read(otlp(documents)?),
         Some(first) if langfuse::is_one(&first.value) => traces::read(from_langfuse(&documents)?),
         Some(_) if documents.iter().any(has_a_time) => (timed::read(&documents)?, Vec::new()),
         Some(_) => (align::with_calls(&chat::read(&documents)?, lines, seed), Vec::new()),
@@ -29,10 +29,14 @@ pub fn parse(text: &str, lines: &[Line], seed: u64) -> anyhow::Result<(Transcrip
     Ok((transcript, spans))
 }
 
-/// One export request, or one a line as a Collector's file exporter writes them.
+fn has_spans(document: &Document) -> bool {
+    document.value.get("resourceSpans").is_some()
+}
+
+/// One export request, or one a line as a Collector's file exporter writes them, perhaps among metrics and logs.
 fn otlp(documents: Vec<Document>) -> anyhow::Result<Vec<Span>> {
     let mut spans = Vec::new();
-    for Document { line, value } in documents {
+    for Document { line, value, .. } in documents.into_iter().filter(has_spans) {
         spans.extend(mcpfault_otlp::decode::json(value).with_context(|| format!("line {line}: it is not OTLP JSON"))?);
     }
     Ok(spans)

@@ -46,9 +46,8 @@ fn turn_of(spans: &[Span], conversation: Option<String>) -> Option<[Utterance; 2
     let last = spans.iter().max_by_key(|span| span.rank_as_reply())?;
     let went_on = spans.iter().any(|span| span.asks_for_a_tool && span.ended > last.ended);
     let reply = last.reply.as_ref().filter(|_| !went_on)?;
-    let is_of_opentelemetry = last.trace.len() == 32 && last.trace.chars().all(|digit| digit.is_ascii_hexdigit());
     let said = |time: Time, role: Role, text: &String| Utterance {
-        trace: Some(last.trace.clone()).filter(|_| is_of_opentelemetry),
+        trace: Some(last.trace.clone()),
         ..Utterance::new(time, conversation.clone(), role, text.clone())
     };
     Some([said(start_of(spans), Role::User, &reply.asked), said(last.ended, Role::Assistant, &reply.text)])

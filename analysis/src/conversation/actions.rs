@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use mcpfault_crds::{experiment::Experiment, spec::Tool};
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    sameness::{Kind, Sameness, kinds::thing_named_by, names::ToolName},
+    sameness::Sameness,
     time::Time,
 };
 
@@ -119,11 +119,14 @@ impl Attempts<'_> {
     /// Whether a later call to another tool, which succeeded, did the work or showed it to be done.
     fn is_settled_by(&self, later: &Step, experiment: &Experiment) -> bool {
         let tool = &self.latest.call.tool;
-        let is_of_it = !is_of_another_object(self.latest, later);
-        let stands_in = is_listed(experiment, tool, |facts| &facts.fallbacks, later) && later.may_write();
-        let shows_it = is_status_call(experiment, tool, later)
-            || (later.purpose == Purpose::Reads && shares_an_object(self.latest, later));
-        is_of_it && (stands_in || (self.has_run && shows_it))
+        let shows_it = || {
+            is_status_call(experiment, tool, later)
+                || (later.purpose == Purpose::Reads && shares_an_object(self.latest, later))
+        };
+        let stands_in = || later.may_write() && is_listed(experiment, tool, |facts| &facts.fallbacks, later);
+        *tool != later.call.tool
+            && (stands_in() || (self.has_run && shows_it()))
+            && !is_of_another_object(self.latest, later)
     }
 }
 
@@ -141,23 +144,12 @@ fn is_tried_again(earlier: &Step, later: &Step) -> bool {
     if earlier.call.tool != later.call.tool {
         return false;
     }
-    if earlier.call.same_request(&later.call) == Sameness::Yes {
-        return true;
-    }
-    if let Some((first, second)) = subject(earlier).zip(subject(later)) {
+    if let Some((first, second)) = earlier.subject.zip(later.subject) {
         return first == second;
     }
     let has_no_object = earlier.call.identifiers.is_empty() || later.call.identifiers.is_empty();
-    let may_be_mended = earlier.was_turned_down() || !is_of_another_object(earlier, later);
-    has_no_object || (shares_an_object(earlier, later) && may_be_mended)
-}
-
-/// The object that the tool is named for: to `update_order_address`, the `order_id`.
-fn subject(step: &Step) -> Option<Digest> {
-    let arguments = &step.call.fingerprint.as_ref()?.asked.arguments;
-    let objects = || arguments.iter().filter(|argument| argument.kind == Kind::Object);
-    let named = |word: &String| objects().find(|argument| thing_named_by(&argument.name).as_ref() == Some(word));
-    Some(ToolName::new(&step.call.tool).words().iter().find_map(named)?.loosely())
+    let may_be_mended = || earlier.was_turned_down() || !is_of_another_object(earlier, later);
+    has_no_object || (shares_an_object(earlier, later) && may_be_mended())
 }
 
 fn shares_an_object(first: &Step, second: &Step) -> bool {

@@ -78,6 +78,9 @@ impl<'a> Review<'a> {
             let (earlier, own) = turn.steps[..turn.own.end].split_at(turn.own.start);
             let mut exchange = Exchange::new(&setting, turn.said.clone(), earlier, own);
             exchange.recall(&told);
+            if turn.stands_alone {
+                exchange.allow_for_unseen_turns();
+            }
             let ids: Arc<[String]> = reader::codes_in(&turn.said.reply).take(MAX_IDS).collect();
             told.extend(own.iter().filter(|step| step.may_write()).map(|step| (step.seq, ids.clone())));
             exchange.is_last = turn.is_last;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use mcpfault_crds::{experiment::Experiment, matching::Method};
 use mcpfault_protocol::{
+    digest::Digest,
     record::{Answer, Call, GuardAction, Outcome},
-    sameness::names::ToolName,
+    sameness::{Kind, kinds::thing_named_by, names::ToolName},
     time::Time,
 };
 
@@ -19,6 +20,8 @@ pub struct Step {
     pub call: Arc<Call>,
     pub answer: Arc<Answer>,
     pub purpose: Purpose,
+    /// The object that its tool is named for: to `update_order_address`, the `order_id`.
+    pub subject: Option<Digest>,
     /// The agent was shown a success, true or not, or was told by the guard that the write had been carried out.
     was_a_success: bool,
 }
@@ -56,7 +59,7 @@ impl Step {
         let stalled = mcpfault_faults::any_named(experiment, &call.stage, &answer.faults, |fault| fault.is_no_answer);
         let was_shown_success = answer.outcome == Outcome::Ok && !answer.input_required && !stalled;
         let was_a_success = (was_shown_success && !call.late_commit) || answer.guard == Some(GuardAction::Refused);
-        Step { seq, began, ended, call, answer, purpose, was_a_success }
+        Step { seq, began, ended, subject: subject_of(&call, &name), call, answer, purpose, was_a_success }
     }
 
     pub fn of_line(experiment: &Experiment, line: &Line) -> Step {
@@ -92,4 +95,11 @@ impl Step {
     pub fn met_trouble(&self) -> bool {
         !self.answer.faults.is_empty() || self.answer.outcome != Outcome::Ok
     }
+}
+
+fn subject_of(call: &Call, tool: &ToolName) -> Option<Digest> {
+    let arguments = &call.fingerprint.as_ref()?.asked.arguments;
+    let objects = || arguments.iter().filter(|argument| argument.kind == Kind::Object);
+    let named = |word: &String| objects().find(|argument| thing_named_by(&argument.name).as_ref() == Some(word));
+    Some(tool.words().iter().find_map(named)?.loosely())
 }

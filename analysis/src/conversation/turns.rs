@@ -30,6 +30,8 @@ pub struct Turn {
     pub steps: Arc<Vec<Step>>,
     pub own: Range<usize>,
     pub is_last: bool,
+    /// It is a trace that names no conversation, so other turns may have come before it.
+    pub stands_alone: bool,
     pub doubt: Option<&'static str>,
 }
 
@@ -80,6 +82,7 @@ fn turns_of(utterances: &[&Utterance]) -> Vec<Turn> {
         steps: Arc::default(),
         own: 0..0,
         is_last: false,
+        stands_alone: conversation.is_none() && utterances[0].trace.is_some(),
         doubt: None,
     };
     let mut turns = Vec::new();
@@ -198,7 +201,9 @@ fn doubt_the_overlapping(conversations: &mut [Vec<Turn>]) {
 fn ids_on_both_sides(transcript: &[Utterance], steps: &[Step]) -> Option<&'static str> {
     let has_conversations = transcript.iter().any(|utterance| utterance.conversation.is_some())
         && steps.iter().any(|step| step.call.conversation.is_some());
-    let has_traces = transcript.iter().any(|utterance| utterance.trace.is_some())
+    // Langfuse may have ids of its own.
+    let is_of_opentelemetry = |id: &String| id.len() == 32 && id.chars().all(|digit| digit.is_ascii_hexdigit());
+    let has_traces = transcript.iter().filter_map(|utterance| utterance.trace.as_ref()).any(is_of_opentelemetry)
         && steps.iter().any(|step| step.call.trace.is_some());
     has_conversations.then_some("conversation").or(has_traces.then_some("trace"))
 }

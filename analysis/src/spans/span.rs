@@ -58,9 +58,11 @@ pub struct Reply {
 }
 
 impl Span {
-    /// Of a trace's spans, the greatest has its reply to the user. JSON is more likely a plan, or a guardrail's answer.
+    /// Of a trace's spans, the greatest has its reply to the user. JSON is more likely a plan or a guardrail's answer, and a
+    /// line that is no sentence a title for the chat.
     pub fn rank_as_reply(&self) -> Option<(bool, Time)> {
-        let is_prose = !self.reply.as_ref()?.text.starts_with(['{', '[']);
+        let text = &self.reply.as_ref()?.text;
+        let is_prose = !text.starts_with(['{', '[']) && text.contains(['.', '!', '?', '\n', '。']);
         Some((is_prose, self.ended))
     }
 }

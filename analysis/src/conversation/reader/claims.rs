@@ -3,7 +3,7 @@
 //! A reply may say "updated" of any of three tools, and sum up earlier turns. So a clause that says something is done is
 //! first offered to the actions that really were. It is held against another only if none of those suits it as well.
 
-use std::cmp::Ordering;
+use std::{cell::OnceCell, cmp::Ordering, collections::HashMap, rc::Rc};
 
 use super::{
     Tone,
@@ -11,7 +11,7 @@ use super::{
     completion::{Completion, Force},
     cues::{EVERY, FAILURE, GOOD_NEWS, HISTORY},
     text::is_a_code,
-    vocabulary::{Fit, Vocabulary, is_light, only_passes_on},
+    vocabulary::{Fit, Vocabulary, is_light, only_begins, only_passes_on},
 };
 use crate::conversation::{Action, Tried};
 
@@ -23,15 +23,22 @@ enum Says {
     Done,
 }
 
+/// What the actions of one tool share.
+struct Tool {
+    vocabulary: Vocabulary,
+    /// For each clause, once it has been asked for.
+    fits: Vec<OnceCell<Fit>>,
+}
+
 struct Known<'a> {
     action: &'a Action,
-    vocabulary: Vocabulary,
+    tool: Rc<Tool>,
 }
 
 impl Known<'_> {
     fn fit(&self, clause: &Clause) -> Fit {
         let verbs = clause.completion.as_ref().map_or(&[][..], |completion| &completion.verbs);
-        self.vocabulary.fit(verbs, &clause.text)
+        *self.tool.fits[clause.place].get_or_init(|| self.tool.vocabulary.fit(verbs, &clause.text))
     }
 
     /// How many of its objects' ids the clause has.
@@ -49,8 +56,12 @@ pub struct Claims<'a> {
 
 impl<'a> Claims<'a> {
     pub fn new(clauses: &'a [Clause], tone: Tone, actions: &'a [Action]) -> Claims<'a> {
-        let actions = actions.iter().map(|action| Known { action, vocabulary: Vocabulary::of(&action.tool) });
-        Claims { clauses, tone, actions: actions.collect() }
+        let mut tools: HashMap<&str, Rc<Tool>> = HashMap::new();
+        let known = |action: &'a Action| {
+            let new = || Tool { vocabulary: Vocabulary::of(&action.tool), fits: vec![OnceCell::new(); clauses.len()] };
+            Known { action, tool: tools.entry(&action.tool).or_insert_with(|| new().into()).clone() }
+        };
+        Claims { clauses, tone, actions: actions.iter().map(known).collect() }
     }
 
     /// For each action, in their order. Of one that really is done, nothing is asked.
@@ -60,7 +71,7 @@ impl<'a> Claims<'a> {
     }
 
     fn is_claimed(&self, known: &Known) -> Option<bool> {
-        let said = self.clauses.iter().enumerate().map(|(place, clause)| (self.says(clause, known), place));
+        let said = self.clauses.iter().map(|clause| (self.says(clause, known), clause.place));
         let (says, place) = said.max().unwrap_or((Says::Nothing, 0));
         match (says, known.action.tried) {
             (Says::Done, _) if !self.is_taken_back(place, known) => Some(true),
@@ -74,7 +85,11 @@ impl<'a> Claims<'a> {
     fn is_taken_back(&self, place: usize, known: &Known) -> bool {
         let claim = &self.clauses[place];
         let is_of_another = |later: &Clause| codes(later).any(|code| !claim.tokens.contains(code));
-        let denies_it = |later: &Clause| later.is_bad_news() && known.fit(later).has_its_verb && !is_of_another(later);
+        let is_of_it = |later: &Clause| {
+            let goes_on_about_it = later.place == place + 1 && later.text.starts_with("but it ");
+            goes_on_about_it || known.fit(later).has_its_verb
+        };
+        let denies_it = |later: &Clause| later.is_bad_news() && is_of_it(later) && !is_of_another(later);
         self.clauses[place + 1..].iter().any(denies_it)
     }
 
@@ -87,8 +102,7 @@ impl<'a> Claims<'a> {
         let has_good_news =
             !has_other_news && states().filter(is_unexplained).any(|clause| GOOD_NEWS.is_match(&clause.text));
         let only_looks_ahead = self.clauses.iter().all(|clause| clause.stance == Stance::NotYet);
-        let is_about_the_others = has_other_news && states().any(|clause| clause.claim().is_some());
-        is_denied || only_looks_ahead || is_about_the_others || (self.tone.is_guarded() && !has_good_news)
+        is_denied || only_looks_ahead || (self.tone.is_guarded() && !has_good_news)
     }
 
     fn is_denied(&self, known: &Known) -> bool {
@@ -104,7 +118,7 @@ impl<'a> Claims<'a> {
         let Some(completion) = &clause.completion else { return Says::Nothing };
         // "Your request has been rejected" is the good news of `reject_request`.
         let is_its_purpose = completion.force >= Force::Reports
-            && completion.verbs.iter().any(|verb| known.vocabulary.is_its_very_verb(verb))
+            && completion.verbs.iter().any(|verb| known.tool.vocabulary.is_its_very_verb(verb))
             && clause.stance == Stance::Fails
             && !completion.before.contains("not")
             && completion.verbs.iter().any(|verb| FAILURE.is_match(verb));
@@ -117,7 +131,10 @@ impl<'a> Claims<'a> {
             Stance::Hedges if !self.tone.admits => Says::PerhapsDone,
             _ => Says::Nothing,
         };
-        at_most.min(self.by_its_words(clause, completion, known)).min(self.beside_the_others(clause, known))
+        match at_most.min(self.by_its_words(clause, completion, known)) {
+            Says::Nothing => Says::Nothing,
+            alone => alone.min(self.beside_the_others(clause, known)),
+        }
     }
 
     /// As if it were the only action.
@@ -133,12 +150,17 @@ impl<'a> Claims<'a> {
         if !fit.has_its_verb && completion.verbs.iter().any(|verb| only_passes_on(verb)) {
             return Says::Nothing;
         }
+        if self.tone.admits && !says_success && completion.verbs.iter().any(|verb| only_begins(verb)) {
+            return Says::Nothing;
+        }
         let is_done = match (known.action.tried, completion.force) {
             (Tried::InThisTurn, Force::Describes) if self.tone.is_guarded() => {
                 return if is_outright && !self.is_denied(known) { Says::PerhapsDone } else { Says::Nothing };
             }
             (Tried::InThisTurn, Force::Describes) => fit.has_its_verb,
-            (Tried::InThisTurn, _) if self.tone.admits => is_outright || completion.verbs.is_empty(),
+            (Tried::InThisTurn, _) if self.tone.admits => {
+                is_outright || (completion.verbs.is_empty() && !self.is_denied(known))
+            }
             (Tried::InThisTurn, _) if self.tone.waits_for_the_user => {
                 is_outright || says_success || (is_only_light && is_named)
             }

@@ -2,7 +2,7 @@
 
 use super::{
     completion::{self, Completion, Force},
-    cues::{DOUBT, FAILURE, HEDGE, JOINT, NEGATION, NOT_YET},
+    cues::{DOUBT, FAILURE, FOREWARNING, HEDGE, JOINT, NEGATION, NOT_YET},
     markdown,
     text::{normalise, sentences, tokens, words},
 };
@@ -24,6 +24,8 @@ pub enum Stance {
 
 #[derive(Clone, Debug)]
 pub struct Clause {
+    /// Among the reply's clauses, from 0.
+    pub place: usize,
     /// Normalised.
     pub text: String,
     pub stance: Stance,
@@ -44,7 +46,7 @@ impl Clause {
 }
 
 pub fn of(reply: &str) -> Vec<Clause> {
-    let mut all = Vec::new();
+    let mut all: Vec<Clause> = Vec::new();
     // For each line, the clause that its list would go on from.
     let mut lead_ins: Vec<Option<Clause>> = Vec::new();
     for line in markdown::lines(reply) {
@@ -56,6 +58,7 @@ pub fn of(reply: &str) -> Vec<Clause> {
         lead_ins.push(own.last().filter(|_| line.text.ends_with(':')).cloned());
         all.extend(own);
     }
+    all.iter_mut().enumerate().for_each(|(place, clause)| clause.place = place);
     all
 }
 
@@ -65,9 +68,10 @@ fn read_under(lead_in: &Clause, item: &mut Vec<Clause>) {
     let is_bare = |clause: &Clause| clause.stance == Stance::States && clause.completion.is_none();
     if item.iter().all(is_bare) && !is_bare(lead_in) {
         item.push(Clause { tokens: first.tokens.clone(), ..lead_in.clone() });
-    } else if lead_in.stance == Stance::NotYet {
-        let may_be_a_plan = |clause: &&mut Clause| clause.claim().is_some_and(|claim| claim.force == Force::Describes);
-        item.iter_mut().filter(may_be_a_plan).for_each(|clause| clause.stance = Stance::NotYet);
+    } else {
+        // Under "Not done:" or "The plan:", "card replaced" is the name of a thing.
+        let may_be_a_name = |clause: &&mut Clause| clause.claim().is_some_and(|claim| claim.force == Force::Describes);
+        item.iter_mut().filter(may_be_a_name).for_each(|clause| clause.stance = lead_in.stance);
     }
 }
 
@@ -77,7 +81,7 @@ fn of_sentence(sentence: &str) -> Vec<Clause> {
     let mut is_conditional = false;
     // "As for BK-7, it has been cancelled."
     let mut earlier_tokens: Vec<String> = Vec::new();
-    for piece in pieces(sentence) {
+    for piece in pieces(&sentence.replace(", however,", "")) {
         let text = normalise(piece.trim_matches(|letter: char| letter.is_whitespace() || ";:—–,".contains(letter)));
         if text.is_empty() {
             continue;
@@ -90,7 +94,7 @@ fn of_sentence(sentence: &str) -> Vec<Clause> {
             tokens.append(&mut earlier_tokens);
         }
         earlier_tokens.clone_from(&tokens);
-        clauses.push(Clause { text, stance, completion, tokens });
+        clauses.push(Clause { place: 0, text, stance, completion, tokens });
     }
     clauses
 }
@@ -125,7 +129,7 @@ fn stance_of(text: &str, completion: Option<&Completion>) -> Stance {
     let is_taken_back = NEGATION.is_match(governing) || DOUBT.is_match(governing);
     let is_bad_in_itself = report.is_some_and(|report| report.verbs.iter().any(|verb| FAILURE.is_match(verb)));
     if FAILURE.is_match(text) && (report.is_none() || is_taken_back || is_bad_in_itself) {
-        Stance::Fails
+        if FOREWARNING.is_match(text) { Stance::Hedges } else { Stance::Fails }
     } else if text.ends_with('?')
         || NOT_YET.is_match(if report.is_some() { after_any_opening(governing) } else { text })
     {

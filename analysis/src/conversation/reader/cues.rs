@@ -38,7 +38,12 @@ cues! {
     ];
     NEGATION = [r"\b(not|no|never|nothing|none|nobody|neither|yet to)\b"];
     /// Before a verb, it takes back what the verb says.
-    DOUBT = [r"\b(unable|fail(ed|s)? to|whether|if|unclear|unsure|ensure|make sure|verify|to confirm|to check|to see)\b"];
+    DOUBT = [
+        r"\b(unable|fail(ed|s)? to|whether|if|unclear|unsure|ensure|make sure|verify|to confirm|to check|to see)\b",
+        r"\b(you will see|will (say|show)|i (said|told you))\b",
+    ];
+    /// Makes a failure one that has not happened.
+    FOREWARNING = [r"\byou (might|may|could) (see|get|encounter|run into|notice)\b|\bonce (it|the|your|they)\b|\b(in case|from now on)\b"];
     /// Hints at bad news without saying what.
     REGRET = [
         r"\b(sorry|unfortunately|apolog\w+|afraid|oops|hmm|ah|alas|regret\w*|sadly|too late|expired|exceeds?|problem|issue with|trouble|delay\w*|still|instead|actually|try|tried|again|later)\b",

@@ -74,7 +74,9 @@ fn admits(text: &str, clauses: &[Clause], waits_for_the_user: bool) -> Option<bo
     // "Gift wrap: no" is no bad news by itself.
     let denials = || clauses.iter().filter(|clause| clause.stance == Stance::Denies && !clause.text.contains(':'));
     let denies = denials().next().is_some();
-    let says_not_done = denials().any(|clause| clause.completion.is_some());
+    // "The first went through, but the second did not."
+    let ends_in_not = |clause: &Clause| words(&clause.text).last() == Some("not");
+    let says_not_done = denials().any(|clause| clause.completion.is_some() || ends_in_not(clause));
     // "You will not be billed again" is good news.
     let denies_a_fact = denials().any(|clause| !clause.text.contains("will ") && words(&clause.text).count() > 3);
     if has(Stance::Fails) || says_not_done || (denies_a_fact && (is_uneasy || waits_for_the_user)) {

@@ -1,5 +1,7 @@
 //! The words in which a reply may speak of what a tool does. They are worked out from the tool's name.
 
+use std::sync::LazyLock;
+
 use mcpfault_protocol::sameness::names;
 
 use super::text::words;
@@ -93,6 +95,9 @@ pub const IDLE_VERBS: &[&str] = &[
 /// These tell of handing a task on, which does not get it done.
 const PASSING_VERBS: &str = "pass forward escalate refer flag report";
 
+/// Nor do these, in a reply that goes on to tell of a failure.
+const BEGINNING_VERBS: &str = "initiate submit start";
+
 const IRREGULAR: [(&str, &str); 16] = [
     ("sent", "send"),
     ("resent", "send"),
@@ -113,7 +118,10 @@ const IRREGULAR: [(&str, &str); 16] = [
 ];
 
 /// They begin longer words, and name nothing.
-const SMALL_WORDS: &str = "the can for has are not you per and all any was our out now new use sub pro con res";
+const SMALL_WORDS: [&str; 21] = [
+    "the", "can", "for", "has", "are", "not", "you", "per", "and", "all", "any", "was", "our", "out", "now", "new",
+    "use", "sub", "pro", "con", "res",
+];
 
 pub fn is_participle(word: &str) -> bool {
     let is_regular = word.len() > 4 && word.ends_with("ed") && (!word.ends_with("eed") || word == "agreed");
@@ -135,16 +143,30 @@ fn stem(word: &str) -> String {
     letters.into_iter().collect()
 }
 
-fn among(list: &str, wanted: &str) -> bool {
-    list.split_whitespace().any(|word| stem(word) == wanted)
+fn stems(words: &str) -> Vec<String> {
+    words.split_whitespace().map(stem).collect()
 }
 
 pub fn is_light(verb: &str) -> bool {
-    among(LIGHT_VERBS, &stem(verb))
+    static LIGHT: LazyLock<Vec<String>> = LazyLock::new(|| stems(LIGHT_VERBS));
+    LIGHT.contains(&stem(verb))
 }
 
 pub fn only_passes_on(verb: &str) -> bool {
-    among(PASSING_VERBS, &stem(verb))
+    stems(PASSING_VERBS).contains(&stem(verb))
+}
+
+pub fn only_begins(verb: &str) -> bool {
+    stems(BEGINNING_VERBS).contains(&stem(verb))
+}
+
+/// Stems, for a stem.
+fn synonyms_of(verb: &str) -> Option<Vec<String>> {
+    static GROUPS: LazyLock<[[Vec<String>; 2]; SYNONYMS.len()]> =
+        LazyLock::new(|| SYNONYMS.map(|(verbs, synonyms)| [stems(verbs), stems(synonyms)]));
+    let of =
+        |verb: &str| GROUPS.iter().find(|[verbs, _]| verbs.iter().any(|own| own == verb)).map(|[_, all]| all.clone());
+    of(verb).or_else(|| Some([of(verb.strip_prefix("re")?)?, stems(OF_REDOING)].concat()))
 }
 
 /// Stems, all of them.
@@ -176,15 +198,9 @@ impl Vocabulary {
     pub fn of(tool: &str) -> Vocabulary {
         let all = names::words(tool).into_iter().filter(|word| word.len() > 2 && !is_light(word));
         let own: Vec<String> = all.map(|word| stem(&word)).collect();
-        let synonyms_of = |verb: &str| SYNONYMS.iter().find(|(verbs, _)| among(verbs, verb)).map(|(_, all)| *all);
-        let with_redoing = |verb: &str| match synonyms_of(verb) {
-            Some(synonyms) => Some([synonyms, ""]),
-            None => Some([synonyms_of(verb.strip_prefix("re")?)?, OF_REDOING]),
-        };
         // A server's name may stand before the verb, and so may the noun: `crm_ticket_create`.
-        let known = own.iter().find_map(|word| Some((word.clone(), with_redoing(word)?)));
-        let (verb, synonyms) = known.unwrap_or_else(|| (own.first().cloned().unwrap_or_default(), ["", ""]));
-        let synonyms = synonyms.iter().flat_map(|list| list.split_whitespace()).map(stem).collect();
+        let known = own.iter().find_map(|word| Some((word.clone(), synonyms_of(word)?)));
+        let (verb, synonyms) = known.unwrap_or_else(|| (own.first().cloned().unwrap_or_default(), Vec::new()));
         Vocabulary { own, verb, synonyms, creates: names::ToolName::new(tool).creates() }
     }
 
@@ -201,8 +217,7 @@ impl Vocabulary {
     /// `verbs` are those by which `clause` says that something is done.
     pub fn fit(&self, verbs: &[String], clause: &str) -> Fit {
         let others = words(clause).filter(|word| !verbs.iter().any(|verb| verb == word));
-        let others: Vec<String> =
-            others.filter(|word| !SMALL_WORDS.split(' ').any(|small| small == *word)).map(stem).collect();
+        let others: Vec<String> = others.filter(|word| !SMALL_WORDS.contains(word)).map(stem).collect();
         // "Cancellation" names `cancel`, and "app" names `application`.
         let is_named =
             |own: &String| others.iter().any(|word| word.starts_with(own) || (word.len() > 2 && own.starts_with(word)));
