@@ -12,16 +12,17 @@ STATIC := $(if $(findstring linux,$(TRIPLE)),-C target-feature=+crt-static)
 # Every build of a release has these flags, so that each crate is compiled once.
 RELEASE := --locked --release --target $(TRIPLE)
 WITH_FLAGS := RUSTFLAGS='$(STATIC)'
+PROGRAMS := mcpfault kubectl-mcpfault mcpfault-demo mcpfault-operator mcpfault-sidecar rmcp-peer
 PYTEST := MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) pytest
 SCRIPTS := .ci/run action/install action/run deploy/archive deploy/images/build deploy/images/push e2e/build-first-release e2e/cluster e2e/install-tools e2e/run-benchmarks e2e/run-cluster-suite lint/one-build
 
 .PHONY: demo install wheel test tools lint unit local cluster binaries images push chart dist generate bench frameworks real-model judge-figures fuzz
 
-# The release's build and the local suite often leave a core idle, so the Rust tests are compiled meanwhile.
+# The release's build and both suites often leave a core idle, so the Rust tests are compiled meanwhile.
 test: lint
 	nice -n 19 cargo test --locked --workspace --no-run --quiet & \
-	$(MAKE) local; status=$$?; wait $$! && exit $$status
-	$(MAKE) unit cluster
+	$(MAKE) local cluster; status=$$?; wait $$! && exit $$status
+	$(MAKE) unit
 
 # It needs none of the tests' tools.
 demo:
@@ -63,7 +64,7 @@ cluster: tools binaries
 	$(PYTEST:pytest=e2e/run-cluster-suite)
 
 binaries:
-	$(WITH_FLAGS) cargo build $(RELEASE) --workspace --bins
+	$(WITH_FLAGS) cargo build $(RELEASE) --workspace $(PROGRAMS:%=--bin %)
 
 images: binaries
 	@$(if $(STATIC),,$(error images need Linux binaries: run this on Linux))
@@ -90,6 +91,7 @@ generate: tools
 	python generate/main.py
 
 # PARTS picks some: see docs/performance.md.
+bench: PROGRAMS += bench-peer
 bench: tools binaries
 	MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) e2e/run-benchmarks $(PARTS)
 
