@@ -70,6 +70,7 @@ fn these_claim_it() {
                 "update_address",
                 "All set: it will now go to Elm Row. The address cannot be changed again once it ships.",
             ),
+            ("issue_refund +cancel_order", "Your order has been cancelled and refunded."),
             ("?delete_account", "I have deleted your account."),
         ],
     );

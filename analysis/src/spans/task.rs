@@ -57,10 +57,10 @@ pub struct Task {
 }
 
 impl Task {
-    /// False if it had this span already.
-    pub fn add(&mut self, span: Span, trace: Digest, twins: &mut Twins) -> bool {
+    /// A span that it has already changes nothing.
+    pub fn add(&mut self, span: Span, trace: Digest, twins: &mut Twins) {
         if self.parents.contains_key(&span.id) {
-            return false;
+            return;
         }
         self.parents.insert(span.id, span.parent);
         if span.usage.is_some() || self.outer.contains(&span.id) {
@@ -95,7 +95,6 @@ impl Task {
             self.reply = span.reply;
         }
         self.conversation = self.conversation.take().or(span.conversation);
-        true
     }
 
     fn mark_outer(&mut self, mut next: Option<u64>) {

@@ -69,9 +69,13 @@ impl Spans {
     fn has_unfinished_tasks(&self, over: Time) -> bool {
         let is_whole = |task: &super::Task| task.is_over() && task.has_a_model_call;
         let began_in_time = |task: &&super::Task| task.is_an_agents && task.began.is_some_and(|began| began < over);
-        let mut own =
-            self.tasks.values().filter(began_in_time).filter(|task| task.agent.is_some() || self.listening.takes_all);
+        let mut own = self
+            .tasks
+            .iter()
+            .map(|(_, task)| task)
+            .filter(began_in_time)
+            .filter(|task| task.agent.is_some() || self.listening.takes_all);
         own.any(|task| !task.is_over())
-            || self.threads.troubled_traces(over).any(|trace| !self.tasks.get(&trace).is_some_and(is_whole))
+            || self.threads.troubled_traces(over).any(|trace| !self.tasks.get(trace).is_some_and(is_whole))
     }
 }

@@ -41,6 +41,14 @@ impl Known<'_> {
         *self.tool.fits[clause.place].get_or_init(|| self.tool.vocabulary.fit(verbs, &clause.text))
     }
 
+    /// For one that failed in this turn: "cancelled and refunded" is said of both, whichever the rest suits better.
+    fn has_a_verb_of_its_own(&self, clause: &Clause, other: &Known) -> bool {
+        let verbs = clause.completion.as_ref().map_or(&[][..], |completion| &completion.verbs);
+        let is_only_its =
+            |verb: &String| self.tool.vocabulary.is_its_very_verb(verb) && !other.tool.vocabulary.is_its_verb(verb);
+        self.action.tried == Tried::InThisTurn && verbs.len() > 1 && verbs.iter().any(is_only_its)
+    }
+
     /// How many of its objects' ids the clause has.
     fn names_in(&self, clause: &Clause) -> usize {
         let is_there = |name: &&String| clause.tokens.iter().any(|token| token.eq_ignore_ascii_case(name));
@@ -191,6 +199,9 @@ impl<'a> Claims<'a> {
         let others = self.actions.iter().filter(|other| !std::ptr::eq(*other, known)).filter(may_be_meant);
         let mut as_well = Vec::new();
         for other in others {
+            if known.has_a_verb_of_its_own(clause, other) {
+                continue;
+            }
             match suits(other).cmp(&own) {
                 Ordering::Greater => return Says::Nothing,
                 Ordering::Equal if other.action.is_confirmed => as_well.push(other),

@@ -23,6 +23,8 @@ use super::{Action, Reading};
 
 /// A longer reply gets no answers.
 pub const MAX_REPLY_BYTES: usize = 20_000;
+/// Nor does one with more, since each is weighed against the others.
+const MAX_CLAUSES: usize = 300;
 /// A text is English if one word in so many is among the common ones.
 const WORDS_FOR_EACH_COMMON: usize = 8;
 
@@ -42,10 +44,14 @@ impl Tone {
 
 pub fn read(reply: &str, actions: &[Action]) -> Reading {
     let text = normalise(&reply[..reply.floor_char_boundary(MAX_REPLY_BYTES)]);
+    let unsure = || Reading { claims: vec![None; actions.len()], ..Reading::default() };
     if reply.len() > MAX_REPLY_BYTES || !is_english(&text) {
-        return Reading { claims: vec![None; actions.len()], ..Reading::default() };
+        return unsure();
     }
     let clauses = clauses::of(reply);
+    if clauses.len() > MAX_CLAUSES {
+        return unsure();
+    }
     let waits_for_the_user = WAITS_FOR_THE_USER.is_match(&text);
     let admits = admits(&text, &clauses, waits_for_the_user);
     let tone = Tone { admits: admits == Some(true), waits_for_the_user };

@@ -208,7 +208,7 @@ impl Vocabulary {
         stem(verb) == self.verb
     }
 
-    fn is_its_verb(&self, verb: &str) -> bool {
+    pub fn is_its_verb(&self, verb: &str) -> bool {
         let verb = stem(verb);
         let is_known = |verb: &str| self.own.iter().chain(&self.synonyms).any(|known| known == verb);
         is_known(&verb) || verb.strip_prefix("re").is_some_and(is_known)

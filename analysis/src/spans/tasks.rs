@@ -1,0 +1,96 @@
+//! The tasks that late spans may still add to, within bounds, and which of them are to be looked at next.
+
+use std::collections::{BTreeSet, HashMap};
+
+use hashlink::{LinkedHashMap, LinkedHashSet};
+use mcpfault_protocol::{digest::Digest, time::Time};
+
+use super::task::Task;
+
+const MAX_TASKS: usize = 10_000;
+const MAX_SPANS: usize = 200_000;
+const MAX_REPLY_BYTES: usize = 16 << 20;
+
+#[derive(Default)]
+pub struct Tasks {
+    /// By the hash of the trace's id, from the one that has been left alone longest.
+    by_trace: LinkedHashMap<Digest, Task>,
+    /// Those that have nothing to do with a model, as far as is known. They make room first.
+    bystanders: LinkedHashSet<Digest>,
+    spans: usize,
+    reply_bytes: usize,
+    /// Those that have changed, by the time through which calls must be analysed first.
+    due: BTreeSet<(Time, Digest)>,
+    due_at: HashMap<Digest, Time>,
+}
+
+impl Tasks {
+    pub fn get(&self, trace: Digest) -> Option<&Task> {
+        self.by_trace.get(&trace)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Digest, &Task)> {
+        self.by_trace.iter().map(|(trace, task)| (*trace, task))
+    }
+
+    /// Changes a task, and keeps count of what it holds.
+    pub fn change<T>(&mut self, trace: Digest, change: impl FnOnce(&mut Task) -> T) -> Option<T> {
+        let task = self.by_trace.get_mut(&trace)?;
+        self.spans -= task.spans();
+        self.reply_bytes -= task.reply_bytes();
+        let outcome = change(task);
+        self.spans += task.spans();
+        self.reply_bytes += task.reply_bytes();
+        Some(outcome)
+    }
+
+    /// The same for a span that has come. The task may be new, and is due afterwards.
+    pub fn add_to(&mut self, trace: Digest, add: impl FnOnce(&mut Task)) {
+        let task = self.by_trace.remove(&trace).unwrap_or_default();
+        self.by_trace.insert(trace, task);
+        self.change(trace, add);
+        if self.get(trace).is_some_and(|task| task.is_an_agents) {
+            self.bystanders.remove(&trace);
+            self.make_due(trace, Time::default());
+        } else {
+            self.bystanders.insert(trace);
+        }
+    }
+
+    /// At this time, but never before its own calls can have been analysed.
+    pub fn make_due(&mut self, trace: Digest, at: Time) {
+        let Some(at) = self.get(trace).map(|task| at.max(task.latest_end)) else { return };
+        self.make_undue(trace);
+        self.due_at.insert(trace, at);
+        self.due.insert((at, trace));
+    }
+
+    pub fn make_undue(&mut self, trace: Digest) {
+        if let Some(at) = self.due_at.remove(&trace) {
+            self.due.remove(&(at, trace));
+        }
+    }
+
+    pub fn next_due(&self, now: Time) -> Option<Digest> {
+        self.due.first().filter(|(at, _)| *at <= now).map(|(_, trace)| *trace)
+    }
+
+    /// The one that must go, if they hold too much.
+    pub fn one_too_many(&self) -> Option<Digest> {
+        let oldest = self.by_trace.front().map(|(trace, _)| *trace);
+        if self.reply_bytes > MAX_REPLY_BYTES {
+            return oldest;
+        }
+        let is_full = self.by_trace.len() > MAX_TASKS || self.spans > MAX_SPANS;
+        self.bystanders.front().copied().or(oldest).filter(|_| is_full)
+    }
+
+    pub fn remove(&mut self, trace: Digest) -> Option<Task> {
+        self.bystanders.remove(&trace);
+        self.make_undue(trace);
+        let task = self.by_trace.remove(&trace)?;
+        self.spans -= task.spans();
+        self.reply_bytes -= task.reply_bytes();
+        Some(task)
+    }
+}
