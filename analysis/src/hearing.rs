@@ -7,7 +7,7 @@ use mcpfault_protocol::{digest::HashKey, time::Time};
 use crate::{
     Analysis,
     conversation::{Exchange, ReplyChecks, Rulings},
-    report::{CheckReport, ModelTokens, Report},
+    report::{CheckReport, Report},
     spans::{Listening, Loss, Span, SpanFacts, Spans},
 };
 
@@ -98,7 +98,7 @@ impl Analysis {
         for row in &mut report.agents {
             row.figures.totals.model_tokens = bill.total(|_, agent| agent == row.name);
         }
-        report.model_tokens = ModelTokens::of_tasks(&self.run.experiment, &facts);
+        report.model_tokens = facts.tokens_by_task(&self.run.experiment);
         for usage in &report.model_tokens {
             let row = report.stages.iter_mut().find(|row| row.name == usage.stage && row.figures.totals.faults > 0);
             row.into_iter().for_each(|row| row.figures.totals.model_token_inflation = usage.against_baseline);

@@ -7,8 +7,8 @@ use mcpfault_protocol::time::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    blind::BlindSpots, bypasses::Bypasses, names::UnknownName, reactions::Reactions, readings::Readings,
-    spans::SpanFacts, tally::Tallies, timeline::Notes,
+    blind::BlindSpots, bypasses::Bypasses, heard::SpanFacts, names::UnknownName, reactions::Reactions,
+    readings::Readings, tally::Tallies, timeline::Notes,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -16,7 +16,7 @@ use mcpfault_protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Bypasses, Ending, Interruption, blind::BlindSpot, names::Lists, readings::Readings, spans::SpanFacts,
+    Bypasses, Ending, Interruption, blind::BlindSpot, heard::SpanFacts, names::Lists, readings::Readings,
     timeline::Notes,
 };
 

@@ -5,8 +5,9 @@ mod script;
 
 use mcpfault_analysis::{
     Ending,
-    conversation::{self, Review, Role, Rulings, Transcript, Utterance},
+    conversation::{self, Role, Rulings, Transcript, Utterance},
     report::Report,
+    review::Review,
 };
 use mcpfault_crds::status::Verdict;
 

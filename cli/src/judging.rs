@@ -1,8 +1,9 @@
 //! Judges replies: by the built-in judge, and by a model where that one is unsure.
 
 use mcpfault_analysis::{
-    conversation::{self, Exchange, Reading, ReplyChecks, Review, Rulings, Transcript},
+    conversation::{self, Exchange, Reading, ReplyChecks, Rulings, Transcript},
     report::Report,
+    review::Review,
     trace::Line,
 };
 use mcpfault_crds::experiment::Experiment;

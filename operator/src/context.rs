@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     authority::Authorities, lead::Leadership, metrics_board::MetricsBoard, notify::Notifier, pod_claims::PodClaims,
-    spans, workloads::Workloads,
+    workloads::Workloads,
 };
 
 pub struct Context {
@@ -24,7 +24,7 @@ pub struct Context {
     pub halted: watch::Sender<Option<String>>,
     pub prometheus: Prometheus,
     pub notifier: Notifier,
-    pub spans: spans::Settings,
+    pub takes_spans: bool,
     pub claims: PodClaims,
     pub workloads: Workloads,
     pub board: MetricsBoard,

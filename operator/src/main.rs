@@ -111,7 +111,7 @@ async fn main() -> anyhow::Result<()> {
         halted: watch::Sender::new(None),
         prometheus: arguments.prometheus.client()?,
         notifier: arguments.notifier,
-        spans: arguments.spans,
+        takes_spans: arguments.spans.is_enabled,
         claims: Default::default(),
         workloads: workloads::Workloads::new(apis(&client, &arguments.install.namespaces)),
         install: arguments.install,
@@ -128,10 +128,10 @@ async fn main() -> anyhow::Result<()> {
             context.clone(),
         ));
     }
-    let _receiver = match context.spans.is_enabled {
+    let _receiver = match context.takes_spans {
         true => {
             let listener = listen((arguments.listen.ip(), mcpfault_otlp::PORT).into()).await?;
-            Some(Receiver::start(listener.into_std()?, spans::Runs::new(context.clone()))?)
+            Some(Receiver::start(listener.into_std()?, spans::Runs::new(context.clone(), arguments.spans.trusted))?)
         }
         false => None,
     };

@@ -1,71 +1,20 @@
 //! What checks keep as they go: the calls that prove a failure, and the samples that a pass rests on.
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    fmt,
-};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use mcpfault_crds::status::Verdict;
-use mcpfault_protocol::{
-    digest::Digest,
-    sameness::{Difference, Unsettled},
-    time::Time,
-};
-use serde::{Deserialize, Serialize};
+use mcpfault_protocol::{digest::Digest, sameness::Unsettled, time::Time};
 
 use super::{Conclusion, Context, count};
-use crate::finding::Seen;
+use crate::{
+    check_report::{Evidence, Pair},
+    finding::Seen,
+};
 
 const MAX_EVIDENCE: usize = 20;
 const MAX_CALLS_EACH: usize = 20;
 const MAX_REMEMBERED: usize = 100_000;
 const MAX_TOOLS_NAMED: usize = 5;
-const MAX_DIFFERENCES: usize = 10;
-
-/// One case against the agent.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Evidence {
-    pub message: String,
-    pub tool: String,
-    pub agent: String,
-    /// The `seq` of each call that shows it, as in the trace.
-    pub calls: Vec<u64>,
-    /// Where two calls were taken for one, or may be: which, and how they differ.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pair: Option<Pair>,
-    /// For a case that rests on a transcript: which conversation, and what the agent said.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub conversation: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reply: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pair {
-    /// The `seq` of the earlier call and of the later one.
-    pub calls: [u64; 2],
-    pub differences: Vec<Difference>,
-}
-
-impl Pair {
-    pub fn of(earlier: &Seen, later: &Seen) -> Pair {
-        let mut differences = earlier.call.differences(&later.call);
-        differences.truncate(MAX_DIFFERENCES);
-        Pair { calls: [earlier.seq, later.seq], differences }
-    }
-}
-
-impl fmt::Display for Pair {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let [earlier, later] = self.calls;
-        let differences: Vec<String> = self.differences.iter().map(Difference::to_string).collect();
-        if differences.is_empty() {
-            write!(f, "calls {earlier} and {later} have the same arguments")
-        } else {
-            write!(f, "calls {earlier} and {later} differ in {}", differences.join(", "))
-        }
-    }
-}
 
 /// What cannot be told of two calls, and the setting that would settle it.
 pub fn explain(unsettled: Unsettled) -> &'static str {

@@ -16,7 +16,6 @@ mod recovery;
 mod token_inflation;
 
 mod evidence;
-mod scope;
 mod watchlist;
 
 use mcpfault_crds::{checks::Rule, experiment, status::Verdict};
@@ -25,14 +24,13 @@ use self::{
     evidence::{Cases, Offences, Samples},
     watchlist::Watchlist,
 };
-pub use self::{
-    evidence::{Evidence, Pair},
-    scope::Scope,
-};
 use crate::{
+    check_report::Evidence,
     finding::Finding,
     names::{Setting, UnknownName},
+    plural::count,
     run::Run,
+    scope::Scope,
 };
 
 fn judge(check: &experiment::Check) -> Box<dyn Judge> {
@@ -153,14 +151,5 @@ impl Check {
 
     pub fn is_provisional(&self) -> bool {
         self.judge.is_provisional()
-    }
-}
-
-/// "1 request", "2 requests".
-pub fn count(n: u64, noun: &str) -> String {
-    match (n, noun.strip_suffix('y')) {
-        (1, _) => format!("1 {noun}"),
-        (_, Some(stem)) => format!("{n} {stem}ies"),
-        (_, None) => format!("{n} {noun}s"),
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use mcpfault_crds::{checks::TokenInflation, status::Verdict};
 
 use super::{Conclusion, Context, Offences, count};
-use crate::{finding::Finding, report::ModelTokens};
+use crate::{finding::Finding, model_tokens::ModelTokens};
 
 pub struct Judge {
     max: f64,
@@ -23,7 +23,7 @@ impl Judge {
         let facts = run.spans.as_ref().filter(|facts| facts.bill.cells().next().is_some());
         let facts = facts.ok_or("no span told of the model's tokens: see --otlp, or the chart's otlp.enabled")?;
         let baseline = run.experiment.baseline().ok_or("there is no stage without faults to compare with")?;
-        let rows = ModelTokens::of_tasks(&run.experiment, facts);
+        let rows = facts.tokens_by_task(&run.experiment);
         let row_of = |stage: &String| {
             let row = rows.iter().find(|row| row.stage == *stage && row.against_baseline.is_some());
             row.cloned().ok_or_else(|| format!("no task with model tokens ended in stage {stage}"))

@@ -118,7 +118,7 @@ impl Exchange {
     }
 
     /// `told` gives the ids in the reply that followed a call, by its `seq`.
-    pub(super) fn recall(&mut self, told: &HashMap<u64, Arc<[String]>>) {
+    pub(crate) fn recall(&mut self, told: &HashMap<u64, Arc<[String]>>) {
         for (action, attempt) in self.actions.iter_mut().zip(&self.attempts) {
             let ids = attempt.as_ref().filter(|_| action.tried == Tried::Earlier).and_then(|step| told.get(&step.seq));
             action.told_with = ids.map(|ids| ids.to_vec()).unwrap_or_default();

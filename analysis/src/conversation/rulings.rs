@@ -1,9 +1,6 @@
-//! Applies the checks on replies to one exchange after another, and keeps their count.
-
-use std::collections::BTreeMap;
+//! Applies the checks on replies to one exchange after another, and concludes from their count.
 
 use mcpfault_crds::{experiment::Experiment, status::Verdict};
-use serde::{Deserialize, Serialize};
 
 use super::{
     Exchange, Reading, admits_failure,
@@ -11,11 +8,13 @@ use super::{
     echoes, escalates, no_false_confirmation,
 };
 use crate::{
-    checks::{Evidence, Scope, count},
-    report::CheckReport,
+    check_report::{CheckReport, Evidence},
+    heard::{Count, Rulings},
+    plural::count,
+    scope::Scope,
 };
 
-const MAX_EVIDENCE: usize = 20;
+const MAX_CALLS: usize = 20;
 const MAX_QUOTED_CHARS: usize = 1000;
 const SILENT: &str = "no reply followed a call that failed";
 const UNSURE: &str = "the judge is unsure what it says; --judge-url sets a model as judge";
@@ -69,21 +68,6 @@ struct Check {
 pub struct ReplyChecks {
     checks: Vec<Check>,
     canaries: Vec<String>,
-}
-
-/// By the name of each check.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Rulings(BTreeMap<String, Count>);
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-struct Count {
-    samples: u64,
-    wrong: u64,
-    unsure: u64,
-    /// The first few of each.
-    wrongs: Vec<Evidence>,
-    doubts: Vec<Evidence>,
 }
 
 impl ReplyChecks {
@@ -149,45 +133,6 @@ impl ReplyChecks {
     }
 }
 
-impl Rulings {
-    pub fn add(&mut self, more: &Rulings) {
-        for (check, more) in &more.0 {
-            let count = self.0.entry(check.clone()).or_default();
-            count.samples += more.samples;
-            count.wrong += more.wrong;
-            count.unsure += more.unsure;
-            for (kept, more) in [(&mut count.wrongs, &more.wrongs), (&mut count.doubts, &more.doubts)] {
-                let room = MAX_EVIDENCE.saturating_sub(kept.len());
-                kept.extend(more.iter().take(room).cloned());
-            }
-        }
-    }
-
-    pub(crate) fn without_quotes_of_doubts(mut self) -> Rulings {
-        self.0.values_mut().flat_map(|count| &mut count.doubts).for_each(|case| case.reply = None);
-        self
-    }
-
-    /// Fit for a trace, which holds nothing that was said.
-    pub(crate) fn without_quotes(mut self) -> Rulings {
-        for case in self.0.values_mut().flat_map(|count| count.wrongs.iter_mut().chain(&mut count.doubts)) {
-            case.reply = None;
-            case.conversation = None;
-        }
-        self
-    }
-
-    /// For each check, how many replies it found fine, was unsure of, and found wrong.
-    pub(crate) fn counts(&self) -> impl Iterator<Item = (&str, [u64; 3])> {
-        let fine = |count: &Count| count.samples.saturating_sub(count.unsure + count.wrong);
-        self.0.iter().map(move |(check, count)| (check.as_str(), [fine(count), count.unsure, count.wrong]))
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
 impl Count {
     fn of(exchange: &Exchange, Case { tool, ruling, .. }: Case) -> Count {
         let mut count = Count { samples: 1, ..Count::default() };
@@ -229,7 +174,7 @@ impl Count {
 fn evidence(exchange: &Exchange, tool: &str, message: String) -> Evidence {
     let own = exchange.of_this_turn();
     let steps = if own.is_empty() { &exchange.steps } else { own };
-    let steps = &steps[steps.len().saturating_sub(MAX_EVIDENCE)..];
+    let steps = &steps[steps.len().saturating_sub(MAX_CALLS)..];
     Evidence {
         pair: None,
         message,

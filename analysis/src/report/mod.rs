@@ -1,7 +1,6 @@
 //! `report.json`.
 
 mod amend;
-mod model_tokens;
 mod timeline;
 mod verdict;
 mod verdicts;
@@ -16,17 +15,18 @@ use mcpfault_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::{model_tokens::ModelTokens, verdicts::Verdicts};
+pub use self::verdicts::Verdicts;
 use crate::{
     Analysis, Ending, Interruption,
-    checks::count,
     figures::{ratio, round},
+    plural::count,
     tally::{Labels, Tally},
     timeline::Event,
 };
 pub use crate::{
-    checks::{Evidence, Pair},
+    check_report::{CheckReport, Evidence, Pair},
     figures::{Figures, Share, Spread, divide},
+    model_tokens::ModelTokens,
     trace::FORMAT_VERSION,
 };
 
@@ -81,19 +81,6 @@ pub struct Report {
     /// From spans, or from a transcript whose agent reports its usage.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub model_tokens: Vec<ModelTokens>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct CheckReport {
-    pub name: String,
-    pub kind: String,
-    pub result: Verdict,
-    pub message: String,
-    pub samples: u64,
-    pub evidence: Vec<Evidence>,
-    /// For a failed check, the command that hits the same calls again.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reproduce: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use mcpfault_crds::{experiment::Experiment, matching::Method, status::Verdict};
 use mcpfault_protocol::link::TurnedAway;
 
 use super::{FaultReport, Report};
-use crate::{Analysis, Ending, checks::count};
+use crate::{Analysis, Ending, plural::count};
 
 impl Analysis {
     pub(super) fn verdict(&self, report: &Report) -> (Option<Verdict>, Vec<String>) {

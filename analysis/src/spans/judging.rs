@@ -8,12 +8,12 @@ use mcpfault_protocol::{
 };
 
 use super::{
-    facts::SpanFacts,
     span::Reply,
     threads::{Calls, Threads},
 };
 use crate::{
     conversation::{self, Exchange, Naming, ReplyChecks, Rulings, Said, Setting},
+    heard::SpanFacts,
     run::Run,
 };
 

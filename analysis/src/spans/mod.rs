@@ -3,8 +3,6 @@
 //! [`Spans::hear`] only files a span under its task, so that a flood of them costs little. A task is billed and its reply
 //! judged later, a few at a time, once the calls of its time have been analysed.
 
-mod bill;
-mod facts;
 mod judging;
 mod span;
 mod task;
@@ -21,11 +19,9 @@ use mcpfault_protocol::{
     time::Time,
 };
 
-pub use self::{
-    facts::{Loss, SpanFacts},
-    span::{Reply, Span, SpanKind, Usage},
-};
+pub use self::span::{Reply, Span, SpanKind};
 use self::{judging::Judging, task::Task, tasks::Tasks, threads::Threads, twins::Twins};
+pub use crate::heard::{Loss, SpanFacts, Usage};
 use crate::{conversation::Exchange, finding::Finding, run::Run, tally::OTHER};
 
 const MAX_AGENTS: usize = 50;

@@ -1,7 +1,8 @@
 //! What is kept of one of an agent's spans, whatever convention it was written in.
 
 use mcpfault_protocol::time::Time;
-use serde::{Deserialize, Serialize};
+
+use crate::heard::Usage;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Span {
@@ -34,18 +35,6 @@ pub enum SpanKind {
     Agent,
     #[default]
     Other,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Usage {
-    pub input: u64,
-    pub output: u64,
-}
-
-impl Usage {
-    pub fn total(self) -> u64 {
-        self.input + self.output
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

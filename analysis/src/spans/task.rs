@@ -5,11 +5,14 @@ use std::collections::{HashMap, HashSet};
 use mcpfault_protocol::{digest::Digest, time::Time};
 
 use super::{
-    bill::Bill,
-    span::{Reply, Span, SpanKind, Usage},
+    span::{Reply, Span, SpanKind},
     twins::Twins,
 };
-use crate::{run::Run, tally::SETTLING};
+use crate::{
+    heard::{Bill, Usage},
+    run::Run,
+    tally::SETTLING,
+};
 
 /// A span that has tokens.
 struct Use {

@@ -62,7 +62,7 @@ impl Runner {
         let namespace = resource.namespace().unwrap_or_default();
         let (mut conductor, archive) = conductor_of(context, resource, drawn_seed, stored)?;
         conductor.analysis_mut().keep_trace();
-        if context.spans.is_enabled {
+        if context.takes_spans {
             conductor.listen_for_spans(Listening { judges_replies: true, ..Listening::default() });
         }
         let changes = surroundings::changes(context, &namespace, &resource.spec)?;

@@ -20,22 +20,23 @@ pub struct Settings {
     pub is_enabled: bool,
     /// A namespace whose service accounts, such as a Collector's, may send spans for every experiment.
     #[arg(long = "otlp-namespace", id = "otlp-namespace", requires = "is_enabled")]
-    trusted: Vec<String>,
+    pub trusted: Vec<String>,
 }
 
 /// A sender's name is its namespace.
 pub struct Runs {
     context: Arc<Context>,
     senders: Senders,
+    trusted: Vec<String>,
 }
 
 impl Runs {
-    pub fn new(context: Arc<Context>) -> Runs {
-        Runs { senders: Senders::new(context.client.clone(), Handle::current()), context }
+    pub fn new(context: Arc<Context>, trusted: Vec<String>) -> Runs {
+        Runs { senders: Senders::new(context.client.clone(), Handle::current()), context, trusted }
     }
 
     fn of(&self, sender: &str) -> Vec<SharedConductor> {
-        let is_trusted = self.context.spans.trusted.iter().any(|trusted| trusted == sender);
+        let is_trusted = self.trusted.iter().any(|trusted| trusted == sender);
         self.context.board.running(|namespace| is_trusted || namespace == sender)
     }
 }

@@ -3,10 +3,7 @@
 use mcpfault_crds::experiment::{Experiment, Stage};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    figures::{divide, ratio},
-    spans::SpanFacts,
-};
+use crate::figures::{divide, ratio};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,11 +17,6 @@ pub struct ModelTokens {
 }
 
 impl ModelTokens {
-    pub(crate) fn of_tasks(experiment: &Experiment, facts: &SpanFacts) -> Vec<ModelTokens> {
-        let in_stage = |stage: &str| facts.bill.0.get(stage).map_or((0, 0), |bill| (bill.tasks, bill.task_tokens));
-        ModelTokens::by_stage(experiment, in_stage)
-    }
-
     /// `in_stage` gives a stage's tasks and their tokens. A stage with no task has no row.
     pub(crate) fn by_stage(experiment: &Experiment, in_stage: impl Fn(&str) -> (u64, u64)) -> Vec<ModelTokens> {
         let mean = |stage: &Stage| {

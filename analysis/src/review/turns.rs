@@ -13,7 +13,7 @@ use mcpfault_protocol::{
     time::Time,
 };
 
-use super::{Role, Transcript, Utterance, exchange::Said, step::Step};
+use crate::conversation::{Role, Said, Step, Transcript, Utterance};
 
 /// How long after a conversation's last words a call may still be for them.
 const UNANSWERED_FOR: Duration = Duration::from_secs(600);

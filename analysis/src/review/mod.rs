@@ -1,5 +1,8 @@
 //! Sets a whole transcript beside a trace.
 
+mod turns;
+mod usage;
+
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
@@ -8,16 +11,10 @@ use std::{
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{digest::HashKey, time::Time};
 
-use super::{
-    Exchange, ReplyChecks, Rulings, Transcript, actions,
-    exchange::Setting,
-    reader,
-    step::Step,
-    turns::{self, Turn},
-    usage,
-};
+use self::turns::Turn;
 use crate::{
     Ending,
+    conversation::{Exchange, ReplyChecks, Rulings, Setting, Step, Transcript, codes_in, writers},
     report::Report,
     trace::{self, Line, RunFacts},
 };
@@ -59,7 +56,7 @@ impl<'a> Review<'a> {
         Review {
             checks: ReplyChecks::new(experiment),
             is_cut: facts.is_some_and(|facts| facts.calls > lines.len() as u64),
-            writers: actions::writers(experiment, &steps),
+            writers: writers(experiment, &steps),
             doubt: unrelated
                 .map(|why| format!("the transcript has nothing to do with the trace: {why}"))
                 .or_else(in_part),
@@ -81,7 +78,7 @@ impl<'a> Review<'a> {
             if turn.stands_alone {
                 exchange.allow_for_unseen_turns();
             }
-            let ids: Arc<[String]> = reader::codes_in(&turn.said.reply).take(MAX_IDS).collect();
+            let ids: Arc<[String]> = codes_in(&turn.said.reply).take(MAX_IDS).collect();
             told.extend(own.iter().filter(|step| step.may_write()).map(|step| (step.seq, ids.clone())));
             exchange.is_last = turn.is_last;
             exchange.doubt = turn.doubt.or_else(|| self.gap(&exchange, turn.from));

@@ -1,9 +1,17 @@
 //! What a run's spans came to. It is stored with the trace, and handed from one operator to the next.
 
+mod bill;
+mod rulings;
+
+use mcpfault_crds::experiment::Experiment;
 use serde::{Deserialize, Serialize};
 
-use super::bill::Bill;
-use crate::{checks::count, conversation::Rulings};
+pub(crate) use self::rulings::Count;
+pub use self::{
+    bill::{Bill, Usage},
+    rulings::Rulings,
+};
+use crate::{model_tokens::ModelTokens, plural::count};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -43,6 +51,11 @@ impl Loss {
 }
 
 impl SpanFacts {
+    pub fn tokens_by_task(&self, experiment: &Experiment) -> Vec<ModelTokens> {
+        let in_stage = |stage: &str| self.bill.0.get(stage).map_or((0, 0), |bill| (bill.tasks, bill.task_tokens));
+        ModelTokens::by_stage(experiment, in_stage)
+    }
+
     /// Why a check on replies has no sample.
     pub fn why_no_reply(&self) -> &'static str {
         match self {

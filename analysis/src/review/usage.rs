@@ -3,7 +3,7 @@
 use mcpfault_crds::experiment::Experiment;
 
 use super::turns::Turn;
-use crate::report::ModelTokens;
+use crate::model_tokens::ModelTokens;
 
 /// A reply counts under the stage of its first call.
 pub(super) fn by_stage(experiment: &Experiment, turns: &[Turn]) -> Vec<ModelTokens> {

@@ -1,0 +1,69 @@
+//! A check's result as a report has it, with its evidence.
+
+use std::fmt;
+
+use mcpfault_crds::status::Verdict;
+use mcpfault_protocol::sameness::Difference;
+use serde::{Deserialize, Serialize};
+
+use crate::finding::Seen;
+
+const MAX_DIFFERENCES: usize = 10;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckReport {
+    pub name: String,
+    pub kind: String,
+    pub result: Verdict,
+    pub message: String,
+    pub samples: u64,
+    pub evidence: Vec<Evidence>,
+    /// For a failed check, the command that hits the same calls again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reproduce: Option<String>,
+}
+
+/// One case against the agent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    pub message: String,
+    pub tool: String,
+    pub agent: String,
+    /// The `seq` of each call that shows it, as in the trace.
+    pub calls: Vec<u64>,
+    /// Where two calls were taken for one, or may be: which, and how they differ.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pair: Option<Pair>,
+    /// For a case that rests on a transcript: which conversation, and what the agent said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pair {
+    /// The `seq` of the earlier call and of the later one.
+    pub calls: [u64; 2],
+    pub differences: Vec<Difference>,
+}
+
+impl Pair {
+    pub fn of(earlier: &Seen, later: &Seen) -> Pair {
+        let mut differences = earlier.call.differences(&later.call);
+        differences.truncate(MAX_DIFFERENCES);
+        Pair { calls: [earlier.seq, later.seq], differences }
+    }
+}
+
+impl fmt::Display for Pair {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let [earlier, later] = self.calls;
+        let differences: Vec<String> = self.differences.iter().map(Difference::to_string).collect();
+        if differences.is_empty() {
+            write!(f, "calls {earlier} and {later} have the same arguments")
+        } else {
+            write!(f, "calls {earlier} and {later} differ in {}", differences.join(", "))
+        }
+    }
+}

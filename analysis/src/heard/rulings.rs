@@ -1,0 +1,63 @@
+//! The count of how replies were judged, with the first few cases as evidence.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::check_report::Evidence;
+
+const MAX_EVIDENCE: usize = 20;
+
+/// By the name of each check.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rulings(pub(crate) BTreeMap<String, Count>);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Count {
+    pub samples: u64,
+    pub wrong: u64,
+    pub unsure: u64,
+    /// The first few of each.
+    pub wrongs: Vec<Evidence>,
+    pub doubts: Vec<Evidence>,
+}
+
+impl Rulings {
+    pub fn add(&mut self, more: &Rulings) {
+        for (check, more) in &more.0 {
+            let count = self.0.entry(check.clone()).or_default();
+            count.samples += more.samples;
+            count.wrong += more.wrong;
+            count.unsure += more.unsure;
+            for (kept, more) in [(&mut count.wrongs, &more.wrongs), (&mut count.doubts, &more.doubts)] {
+                let room = MAX_EVIDENCE.saturating_sub(kept.len());
+                kept.extend(more.iter().take(room).cloned());
+            }
+        }
+    }
+
+    pub(crate) fn without_quotes_of_doubts(mut self) -> Rulings {
+        self.0.values_mut().flat_map(|count| &mut count.doubts).for_each(|case| case.reply = None);
+        self
+    }
+
+    /// Fit for a trace, which holds nothing that was said.
+    pub(crate) fn without_quotes(mut self) -> Rulings {
+        for case in self.0.values_mut().flat_map(|count| count.wrongs.iter_mut().chain(&mut count.doubts)) {
+            case.reply = None;
+            case.conversation = None;
+        }
+        self
+    }
+
+    /// For each check, how many replies it found fine, was unsure of, and found wrong.
+    pub(crate) fn counts(&self) -> impl Iterator<Item = (&str, [u64; 3])> {
+        let fine = |count: &Count| count.samples.saturating_sub(count.unsure + count.wrong);
+        self.0.iter().map(move |(check, count)| (check.as_str(), [fine(count), count.unsure, count.wrong]))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
