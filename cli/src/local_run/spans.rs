@@ -65,23 +65,20 @@ impl Spans<'_> {
 
     /// Ends the run, waits for late spans, and gives the report, with whether that wait was interrupted.
     pub async fn finish(&self, run: &mut LocalRun, ending: Ending, interrupts: &mut Interrupts) -> (Report, bool) {
-        let was_interrupted = tokio::select! {
-            _ = run.finish(ending.clone()) => false,
-            _ = interrupts.next(), if self.inbox.is_some() => true,
+        let (mut report, was_interrupted) = tokio::select! {
+            report = run.finish(ending.clone()) => (report, false),
+            _ = interrupts.next(), if self.inbox.is_some() => {
+                run.stop_waiting_for_spans();
+                (run.finish(ending).await, true)
+            }
         };
-        if was_interrupted {
-            run.stop_waiting_for_spans();
-            run.finish(ending).await;
-        }
-        let mut warnings = Vec::new();
         if let Some(judge) = self.judge.filter(|judge| judge.has_a_model() && self.inbox.is_some()) {
             let checks = ReplyChecks::new(&run.experiment());
             let Judged { rulings, warning } = judge.rule(&checks, run.take_unsure_replies().into_iter()).await;
             run.add_rulings(rulings);
-            warnings.extend(warning);
+            report = run.report();
+            report.warnings.extend(warning);
         }
-        let mut report = run.report();
-        report.warnings.extend(warnings);
         (report, was_interrupted)
     }
 }
