@@ -90,7 +90,8 @@ fn speaker_of(message: &Value) -> Option<Speaker> {
     }
 }
 
-fn is_reasoning(kind: &Value) -> bool {
+/// For the `type` of a message, or of a part of one.
+pub fn is_reasoning(kind: &Value) -> bool {
     *kind == "reasoning" || *kind == "thinking"
 }
 

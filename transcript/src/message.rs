@@ -2,13 +2,14 @@
 
 use anyhow::{Context, bail};
 use mcpfault_analysis::conversation::Role;
+use mcpfault_otlp::messages::is_reasoning;
 use serde_json::Value;
 
 /// A message's content: a string, null, or a list of parts.
 pub fn text_of(content: &Value) -> Option<String> {
     match content {
         Value::Array(parts) => {
-            let said = parts.iter().filter(|part| part["type"] != "reasoning" && part["type"] != "thinking");
+            let said = parts.iter().filter(|part| !is_reasoning(&part["type"]));
             Some(Vec::from_iter(said.filter_map(|part| part["text"].as_str())).join("\n"))
         }
         Value::Null => Some(String::new()),
