@@ -12,9 +12,6 @@ use crate::tools::Tool;
 const MAX_NAMES: usize = 32;
 const MAX_NAME_BYTES: usize = 256;
 const MAX_STATUS_TOOLS: usize = 2;
-/// A name that has one of these, and no verb of writing, is as likely to read as not.
-const READING_NOUNS: &[&str] =
-    &["status", "history", "info", "details", "stats", "query", "check", "tree", "logs", "replies"];
 
 /// As its server says, or else by its name. None if the name could mean either.
 pub fn writes(tool: &Tool) -> Option<bool> {
@@ -23,14 +20,10 @@ pub fn writes(tool: &Tool) -> Option<bool> {
         tool.writes
     } else if name.plainly_reads() {
         Some(false)
-    } else if name.words().last().is_some_and(|last| last == "read" || last == "get") {
-        None
-    } else if name.has_a_writing_verb() {
+    } else if name.plainly_writes() || !name.hints_at_reading() {
         Some(true)
-    } else if name.has_a_reading_verb() || name.has_any(READING_NOUNS) {
-        None
     } else {
-        Some(true)
+        None
     }
 }
 

@@ -4,10 +4,13 @@
 use std::fmt::Write;
 
 use mcpfault_protocol::{
+    credentials,
     digest::{Digest, HashKey},
     link::Plan,
 };
 use mcpfault_wire::{client::Client, json, request::Request};
+
+use crate::fingerprint;
 
 pub struct Identity {
     caller: String,
@@ -65,27 +68,6 @@ fn without(json: &str, path: &str) -> String {
     }
 }
 
-fn looks_like_a_credential(header: &str) -> bool {
-    const SIGNS: [&str; 15] = [
-        "auth",
-        "cookie",
-        "token",
-        "key",
-        "secret",
-        "jwt",
-        "credential",
-        "identity",
-        "principal",
-        "user",
-        "tenant",
-        "customer",
-        "account",
-        "email",
-        "client-cert",
-    ];
-    SIGNS.iter().any(|sign| header.contains(sign)) && header != "user-agent" && !header.contains("idempotency")
-}
-
 /// A header that is left out by mistake would show one person another's data.
 fn may_be_a_credential(header: &str) -> bool {
     const HARMLESS: [&str; 19] = [
@@ -109,5 +91,6 @@ fn may_be_a_credential(header: &str) -> bool {
         "x-envoy-attempt-count",
         "idempotency-key",
     ];
-    looks_like_a_credential(header) || !HARMLESS.iter().any(|prefix| header.starts_with(prefix))
+    let has_a_credential = credentials::may_be_in_header(header) && !header.contains("idempotency");
+    has_a_credential || fingerprint::names_a_person(header) || !HARMLESS.iter().any(|prefix| header.starts_with(prefix))
 }

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, cmp::Reverse, path::Path, sync::LazyLock};
 
+use mcpfault_protocol::credentials;
 use regex::{Captures, Regex};
 
 use crate::config::{Config, Transport};
@@ -9,12 +10,10 @@ use crate::config::{Config, Transport};
 pub const HIDDEN: &str = "***";
 /// A shorter value, such as `true` or `8080`, is no key, and hiding it everywhere would ruin a log.
 const MIN_CHARS: usize = 6;
-/// A flag or a variable whose name ends in one of these holds a secret.
-const SECRET_NAMES: [&str; 5] = ["key", "token", "secret", "password", "authorization"];
 
-/// Such a name, and then its value: `DB_PASSWORD=x`, `--api-key x`, or a header as curl takes it.
+/// A credential's name, and then its value: `DB_PASSWORD=x`, `--api-key x`, or a header as curl takes it.
 static NAMED: LazyLock<Regex> = LazyLock::new(|| {
-    let end = SECRET_NAMES.join("|");
+    let end = Vec::from_iter(credentials::endings_of_settings()).join("|");
     let name = format!(r"(?:{end})=|--[\w-]*(?:{end}) +|(?:-(?:{end})|authorization): *(?:bearer |basic )?");
     Regex::new(&format!(r#"(?i)({name})("[^"]*"|'[^']*'|[^\s'"-][^\s'"]*)"#)).expect("it is fixed")
 });
@@ -96,7 +95,7 @@ fn is_a_directory_below_the_root(path: &Path) -> bool {
 }
 
 pub fn names_a_secret(name: &str) -> bool {
-    SECRET_NAMES.iter().any(|end| name.to_lowercase().ends_with(end))
+    credentials::endings_of_settings().any(|end| name.to_lowercase().ends_with(end))
 }
 
 /// A URL has rules of its own, and `$NAME` only says where the key is.

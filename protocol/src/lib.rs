@@ -1,6 +1,7 @@
 //! What the parts of mcpfault say to each other: plans, records and notices. Also the one judgement of whether two calls
 //! are the same, which the guard and the checks share.
 
+pub mod credentials;
 pub mod digest;
 pub mod hidden;
 pub mod link;
@@ -8,3 +9,4 @@ pub mod pin;
 pub mod record;
 pub mod sameness;
 pub mod time;
+pub mod verbs;

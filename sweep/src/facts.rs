@@ -34,7 +34,7 @@ pub fn with_traffic(mut servers: Vec<Server>, lines: &[Line]) -> Vec<Server> {
 
 /// None unless its server or its name plainly says.
 fn writes(tool: &Tool) -> Option<bool> {
-    let is_sure = |writes: &bool| !writes || tool.writes.is_some() || ToolName::new(&tool.name).has_a_writing_verb();
+    let is_sure = |writes: &bool| !writes || tool.writes.is_some() || ToolName::new(&tool.name).plainly_writes();
     guess::writes(tool).filter(is_sure)
 }
 

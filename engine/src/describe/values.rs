@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use mcpfault_crds::checks::Rule;
 use mcpfault_faults::texts;
 use mcpfault_protocol::{
+    credentials,
     digest::Digest,
     link::Plan,
     record::{Answer, Outcome},
@@ -191,20 +192,8 @@ pub fn cut(mut text: String) -> String {
 }
 
 fn redact(data: &str) -> Option<String> {
-    const SECRETS: [&str; 10] = [
-        "password",
-        "passwd",
-        "passphrase",
-        "secret",
-        "token",
-        "apikey",
-        "privatekey",
-        "authorization",
-        "cookie",
-        "credential",
-    ];
-    json::rebuild(data, |entry| match entry.key().map(|key| key.to_lowercase().replace(['_', '-'], "")) {
-        Some(key) if SECRETS.iter().any(|secret| key.contains(secret)) => Change::Value(r#""[redacted]""#.into()),
+    json::rebuild(data, |entry| match entry.key() {
+        Some(key) if credentials::is_in_data(&key) => Change::Value(r#""[redacted]""#.into()),
         _ => redact(entry.value).into(),
     })
 }

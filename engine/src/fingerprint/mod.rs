@@ -19,7 +19,7 @@ use mcpfault_protocol::{
 pub use self::{
     hints::Hints,
     scalar::{Scalar, object_digest},
-    sender::{Origin, header_names},
+    sender::{Origin, header_names, names_a_person},
 };
 
 /// All that is read of a request.

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use mcpfault_crds::spec::{Conversation, Traffic};
 use mcpfault_protocol::{
+    credentials::{self, Credential},
     digest::HashKey,
     sameness::{Sender, name_digest, names},
 };
@@ -48,9 +49,6 @@ const PEOPLE: &[&str] = &[
 ];
 /// What may follow such a word in a name, as in `x-tenant-id`.
 const NAMING: &[&str] = &["id", "name", "email", "slug", "uuid", "number", "login"];
-const KEYS: &[&str] = &["key", "apikey", "secret"];
-const TOKENS: &[&str] =
-    &["authorization", "auth", "token", "cookie", "jwt", "assertion", "credential", "credentials", "cert", "identity"];
 const ADDRESSES: &[&str] = &["forwarded", "ip", "via", "address"];
 /// Words in the names of headers that change from one attempt to the next.
 const PER_ATTEMPT: &[&str] = &[
@@ -149,12 +147,13 @@ fn purpose(name: &str, value: &str) -> Purpose {
     let scheme = value.split_once(' ').map(|(scheme, _)| scheme.to_lowercase());
     let has_a_fixed_secret =
         name == "authorization" && scheme.is_some_and(|scheme| scheme == "basic" || scheme.ends_with("key"));
-    let is_a_key = words.last().is_some_and(|last| is(KEYS, last)) && !has(PER_ATTEMPT) && !has(&["session"]);
+    let ends_in_a_key = words.last().and_then(|last| credentials::named_by(last)) == Some(Credential::Fixed);
+    let is_a_key = ends_in_a_key && !has(PER_ATTEMPT) && !has(&["session"]);
     if names_a_person {
         Purpose::Mark
     } else if has_a_fixed_secret || is_a_key {
         Purpose::Key
-    } else if has(TOKENS) {
+    } else if words.iter().any(|word| credentials::named_by(word) == Some(Credential::Renewable)) {
         Purpose::Token
     } else if has(ADDRESSES) {
         Purpose::Address
@@ -208,6 +207,11 @@ impl Gathered<'_> {
         }
         sender.envelope = key.join(sender.envelope, digest);
     }
+}
+
+/// Whether a header is named for a user, an account or a tenant.
+pub fn names_a_person(header: &str) -> bool {
+    names::words(header).iter().any(|word| PEOPLE.contains(&word.strip_suffix("id").unwrap_or(word)))
 }
 
 /// Hosts put much in `_meta` that changes with each call, so only what names a person counts.

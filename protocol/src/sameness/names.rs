@@ -1,5 +1,7 @@
 //! What can be read from the names of tools and arguments, however they are spelled.
 
+use crate::verbs::{self, Act, WritingVerb};
+
 /// The words of a name in snake, kebab, dotted or camel case, in lower case.
 pub fn words(name: &str) -> Vec<String> {
     let mut words = Vec::new();
@@ -58,21 +60,15 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     distances.min_by_key(|(other, distance)| (*distance, *other))
 }
 
-const READING_VERBS: &[&str] = &[
-    "get", "list", "search", "find", "read", "fetch", "lookup", "describe", "show", "view", "count", "retrieve",
-    "poll", "inspect", "browse", "obtener", "listar", "buscar", "lister", "chercher", "lire", "suche", "lese",
-];
-const CREATING_VERBS: &[&str] =
-    &["create", "add", "place", "submit", "send", "post", "new", "make", "open", "file", "start", "issue"];
-const EDITING_VERBS: &[&str] = &[
-    "update", "edit", "set", "patch", "modify", "change", "append", "reply", "respond", "write", "save", "log",
-    "annotate", "review",
-];
-const DECIDING_VERBS: &[&str] = &["approve", "reject", "deny", "decline", "accept", "resolve", "fulfil", "fulfill"];
-const OTHER_WRITING_VERBS: &[&str] = &[
-    "delete", "remove", "mark", "archive", "clear", "cancel", "close", "move", "rename", "reset", "share", "sync",
-    "toggle", "replace", "publish", "assign", "put",
-];
+/// A name that has one of these, and no word that can only be a verb of writing, is as likely to read as not.
+const READING_NOUNS: &[&str] =
+    &["status", "history", "info", "details", "stats", "query", "check", "tree", "logs", "replies"];
+/// With one of these, a verb of reading is not all that a name says, as in `get_or_create`.
+const NOT_ONLY_READING: &[&str] = &["and", "or", "then", "replace"];
+const OFFERS: &[&str] = &["sale", "rent", "auction"];
+/// These say that a tool does whatever its arguments tell it to.
+const DISPATCHING_VERBS: &[&str] = &["manage", "execute", "exec", "run", "call", "invoke"];
+const DISPATCHING_NOUNS: &[&str] = &["manager", "management", "editor", "tracker", "operations", "ops"];
 
 /// A tool's name, taken apart.
 #[derive(Clone, Debug, Default)]
@@ -89,42 +85,80 @@ impl ToolName {
 
     /// Whether the name says outright that the tool only reads: `get_job`, `job_status`, or `slack_list_channels`.
     pub fn plainly_reads(&self) -> bool {
-        let reads = |word: &String| READING_VERBS.contains(&word.as_str());
         let leads_with_reading = match &self.0[..] {
-            [first, ..] if reads(first) => true,
+            [first, ..] if verbs::reads(first) => true,
             // The second word of two may be a noun, as in `prune_list`.
-            [prefix, second, _, ..] => reads(second) && !is_writing_verb(prefix),
+            [prefix, second, _, ..] => verbs::reads(second) && !can_only_write(prefix),
             _ => false,
         };
-        let ends_in_asking =
-            self.0.last().is_some_and(|last| last == "get" || last == "status") && !self.has_a_writing_verb();
-        (leads_with_reading || ends_in_asking) && !self.has_any(&["and", "or", "then", "replace"])
+        let ends_in_asking = self.ends_in(&["get", "status"]) && !self.has_a_plain_writing_verb();
+        (leads_with_reading || ends_in_asking) && !self.has_any(NOT_ONLY_READING) && !self.offers_a_thing()
     }
 
-    pub fn has_a_writing_verb(&self) -> bool {
-        self.0.iter().any(|word| is_writing_verb(word))
+    /// Whether the name says that the tool writes: `send_mail` and `refund` do, and `refund_history` does not.
+    pub fn plainly_writes(&self) -> bool {
+        if self.plainly_reads() || self.ends_in(&["read", "get"]) {
+            return false;
+        }
+        let has_a_verb_or_noun = self.writing_verbs().next().is_some();
+        self.offers_a_thing() || self.has_a_plain_writing_verb() || (has_a_verb_or_noun && !self.hints_at_reading())
     }
 
-    pub fn has_a_reading_verb(&self) -> bool {
-        self.has_any(READING_VERBS)
+    pub fn hints_at_reading(&self) -> bool {
+        self.0.iter().any(|word| verbs::reads(word)) || self.has_any(READING_NOUNS)
+    }
+
+    /// Whether the name leaves it to a call's arguments to say what is done, as `manage_events` and `execute_sql` do.
+    pub fn leaves_the_act_open(&self) -> bool {
+        let is_a_verb = |word: &&String| {
+            DISPATCHING_VERBS.contains(&word.as_str()) || verbs::reads(word) || verbs::writing(word).is_some()
+        };
+        match self.0.iter().find(is_a_verb) {
+            None => true,
+            Some(verb) if DISPATCHING_VERBS.contains(&verb.as_str()) => true,
+            // What looks like a verb in `file_manager` is a noun.
+            Some(_) => self.ends_in(DISPATCHING_NOUNS),
+        }
+    }
+
+    pub fn writing_verbs(&self) -> impl Iterator<Item = WritingVerb> {
+        self.0.iter().filter_map(|word| verbs::writing(word))
     }
 
     pub fn creates(&self) -> bool {
-        self.0.first().is_some_and(|verb| CREATING_VERBS.contains(&verb.as_str()))
+        self.0.first().and_then(|word| verbs::writing(word)).is_some_and(|verb| verb.act == Act::Creates)
     }
 
     /// Whether it puts text somewhere, so that a note may be the very point of a call.
     pub fn takes_text(&self) -> bool {
-        self.has_any(CREATING_VERBS) || self.has_any(EDITING_VERBS)
+        self.does(Act::Creates) || self.does(Act::Edits)
     }
 
     pub fn edits(&self) -> bool {
-        self.has_any(EDITING_VERBS)
+        self.does(Act::Edits)
     }
 
     /// Whether it answers a request that exists already.
     pub fn decides(&self) -> bool {
-        self.has_any(DECIDING_VERBS)
+        self.does(Act::Decides)
+    }
+
+    pub fn does(&self, act: Act) -> bool {
+        self.writing_verbs().any(|verb| verb.act == act)
+    }
+
+    fn has_a_plain_writing_verb(&self) -> bool {
+        self.0.iter().any(|word| can_only_write(word))
+    }
+
+    /// `list_item_for_sale` does, and `list_items_for_sale` reads.
+    fn offers_a_thing(&self) -> bool {
+        let is_plural = |word: &String| singular(word) != word;
+        self.has_any(&["list"]) && self.ends_in(OFFERS) && !self.0.iter().any(is_plural)
+    }
+
+    fn ends_in(&self, wanted: &[&str]) -> bool {
+        self.0.last().is_some_and(|last| wanted.contains(&last.as_str()))
     }
 
     /// Whether it has this word, in the singular or the plural.
@@ -142,8 +176,8 @@ impl ToolName {
     }
 }
 
-fn is_writing_verb(word: &str) -> bool {
-    [CREATING_VERBS, EDITING_VERBS, DECIDING_VERBS, OTHER_WRITING_VERBS].iter().any(|verbs| verbs.contains(&word))
+fn can_only_write(word: &str) -> bool {
+    verbs::writing(word).is_some_and(|verb| !verb.is_also_a_noun)
 }
 
 #[cfg(test)]
@@ -159,7 +193,7 @@ mod tests {
 
     #[test]
     fn only_a_name_that_leaves_no_doubt_plainly_reads() {
-        for name in ["get_job", "listChannels", "slack_list_channels", "search", "job_status", "jobs.get"] {
+        for name in ["get_job", "listChannels", "slack_list_channels", "search", "refund_status", "jobs.get"] {
             assert!(ToolName::new(name).plainly_reads(), "{name}");
         }
         for name in [
@@ -169,11 +203,32 @@ mod tests {
             "prune_list",
             "mark_read_all",
             "delete_list_item",
+            "list_item_for_sale",
             "query",
             "checkout",
             "",
         ] {
             assert!(!ToolName::new(name).plainly_reads(), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_word_that_is_also_a_noun_writes_only_with_no_hint_of_reading() {
+        for name in ["refund", "charge_card", "bookTable", "set_status", "list_item_for_sale"] {
+            assert!(ToolName::new(name).plainly_writes(), "{name}");
+        }
+        for name in ["refund_history", "get_refund", "book_search", "list_items_for_sale", "post_read", "frobnicate"] {
+            assert!(!ToolName::new(name).plainly_writes(), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_name_that_says_what_is_done_is_not_overruled_by_arguments() {
+        for name in ["execute_sql", "manage_refund", "calendar", "query", "file_manager", "str_replace_editor"] {
+            assert!(ToolName::new(name).leaves_the_act_open(), "{name}");
+        }
+        for name in ["save_query", "create_api_monitor", "grant_permission", "search", "schedule_run"] {
+            assert!(!ToolName::new(name).leaves_the_act_open(), "{name}");
         }
     }
 

@@ -1,31 +1,14 @@
 //! The words in which a reply may speak of what a tool does. They are worked out from the tool's name.
 
-use std::sync::LazyLock;
+use std::{collections::HashMap, sync::LazyLock};
 
-use mcpfault_protocol::sameness::names;
+use mcpfault_protocol::{
+    sameness::names,
+    verbs::{self, IRREGULAR},
+};
 
 use super::text::words;
 
-/// For a tool whose name has one of the first words, a reply may use any of the others.
-const SYNONYMS: [(&str, &str); 14] = [
-    ("refund reimburse credit", "refund reimburse credit return money"),
-    ("book reserve schedule", "book reserve schedule arrange secure"),
-    ("order buy purchase", "order buy purchase place"),
-    ("cancel void", "cancel void"),
-    ("send email notify post publish", "send email deliver notify post publish share give add credit grant"),
-    ("create open file add insert", "create open raise log file add make save"),
-    (
-        "update change set edit modify patch",
-        "update change set edit modify save adjust amend correct switch move upgrade downgrade add remove replace schedule",
-    ),
-    ("charge pay", "charge pay payment bill"),
-    ("transfer move", "transfer move send"),
-    ("delete remove revoke close", "delete remove revoke close erase"),
-    ("freeze block lock", "freeze block lock"),
-    ("deploy release", "deploy release rollout"),
-    ("exchange swap replace", "exchange swap replace"),
-    ("approve accept", "approve accept grant"),
-];
 /// To do a thing again is also to change it.
 const OF_REDOING: &str = "move switch change";
 
@@ -98,25 +81,6 @@ const PASSING_VERBS: &str = "pass forward escalate refer flag report";
 /// Nor do these, in a reply that goes on to tell of a failure.
 const BEGINNING_VERBS: &str = "initiate submit start";
 
-const IRREGULAR: [(&str, &str); 16] = [
-    ("sent", "send"),
-    ("resent", "send"),
-    ("made", "make"),
-    ("done", "do"),
-    ("paid", "pay"),
-    ("set", "set"),
-    ("reset", "reset"),
-    ("put", "put"),
-    ("given", "give"),
-    ("written", "write"),
-    ("built", "build"),
-    ("bought", "buy"),
-    ("sold", "sell"),
-    ("frozen", "freeze"),
-    ("froze", "freeze"),
-    ("withdrawn", "withdraw"),
-];
-
 /// They begin longer words, and name nothing.
 const SMALL_WORDS: [&str; 21] = [
     "the", "can", "for", "has", "are", "not", "you", "per", "and", "all", "any", "was", "our", "out", "now", "new",
@@ -162,10 +126,11 @@ pub fn only_begins(verb: &str) -> bool {
 
 /// Stems, for a stem.
 fn synonyms_of(verb: &str) -> Option<Vec<String>> {
-    static GROUPS: LazyLock<[[Vec<String>; 2]; SYNONYMS.len()]> =
-        LazyLock::new(|| SYNONYMS.map(|(verbs, synonyms)| [stems(verbs), stems(synonyms)]));
-    let of =
-        |verb: &str| GROUPS.iter().find(|[verbs, _]| verbs.iter().any(|own| own == verb)).map(|[_, all]| all.clone());
+    static BY_STEM: LazyLock<HashMap<String, Vec<String>>> = LazyLock::new(|| {
+        let with_synonyms = verbs::all_writing().filter(|verb| !verb.said_as.is_empty());
+        with_synonyms.map(|verb| (stem(verb.word), stems(verb.said_as))).collect()
+    });
+    let of = |verb: &str| BY_STEM.get(verb).cloned();
     of(verb).or_else(|| Some([of(verb.strip_prefix("re")?)?, stems(OF_REDOING)].concat()))
 }
 

@@ -1,0 +1,75 @@
+//! What credentials are called. Whatever hides one, or tells callers apart by one, reads this one list.
+
+use crate::sameness::names;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Credential {
+    /// It stays the same for a person, as an API key or a password does.
+    Fixed,
+    /// It may be refreshed, so another value is no sign of another person.
+    Renewable,
+}
+
+/// Where a word names a credential.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Anywhere,
+    /// In headers, flags and variables. In a tool's data, a `key` is as likely a ticket's.
+    Settings,
+    /// In headers only. Elsewhere its value is a path or a choice.
+    Headers,
+}
+
+const NAMES: &[(&str, Credential, Place)] = &[
+    ("password", Credential::Fixed, Place::Anywhere),
+    ("passwd", Credential::Fixed, Place::Anywhere),
+    ("passphrase", Credential::Fixed, Place::Anywhere),
+    ("secret", Credential::Fixed, Place::Anywhere),
+    ("apikey", Credential::Fixed, Place::Anywhere),
+    ("privatekey", Credential::Fixed, Place::Anywhere),
+    ("key", Credential::Fixed, Place::Settings),
+    ("token", Credential::Renewable, Place::Anywhere),
+    ("authorization", Credential::Renewable, Place::Anywhere),
+    ("cookie", Credential::Renewable, Place::Anywhere),
+    ("credential", Credential::Renewable, Place::Anywhere),
+    ("credentials", Credential::Renewable, Place::Anywhere),
+    ("jwt", Credential::Renewable, Place::Anywhere),
+    ("auth", Credential::Renewable, Place::Headers),
+    ("assertion", Credential::Renewable, Place::Headers),
+    ("cert", Credential::Renewable, Place::Headers),
+    ("identity", Credential::Renewable, Place::Headers),
+];
+
+/// For one word, in lower case, of the name of a header or of a URL's parameter.
+pub fn named_by(word: &str) -> Option<Credential> {
+    NAMES.iter().find(|(name, ..)| *name == word).map(|(_, credential, _)| *credential)
+}
+
+/// Whether a header's name has any such word in it, even as part of another.
+pub fn may_be_in_header(name: &str) -> bool {
+    NAMES.iter().any(|(word, ..)| name.contains(word))
+}
+
+/// Whether a member of a tool's arguments or result is named for one.
+pub fn is_in_data(member: &str) -> bool {
+    let spelled = names::words(member).concat();
+    NAMES.iter().any(|(word, _, place)| *place == Place::Anywhere && spelled.contains(word))
+}
+
+/// A flag or a variable whose name ends in one of these holds a credential.
+pub fn endings_of_settings() -> impl Iterator<Item = &'static str> {
+    NAMES.iter().filter(|(.., place)| *place != Place::Headers).map(|(word, ..)| *word)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_known_everywhere_and_a_bare_key_not_in_data() {
+        assert_eq!(named_by("passwd"), Some(Credential::Fixed));
+        assert!(may_be_in_header("x-passwd") && is_in_data("dbPasswd") && is_in_data("api_key"));
+        assert!(endings_of_settings().any(|ending| ending == "passwd"));
+        assert!(!is_in_data("issue_key") && !is_in_data("author"));
+    }
+}
