@@ -17,17 +17,22 @@ use mcpfault_protocol::{
 use rustc_hash::FxHashMap;
 
 use crate::{
+    account::Accounts,
     blind::{BlindSpot, Blindness},
     checks::Check,
+    conversation::Step,
     exposures::Exposures,
-    finding::{EpisodeEnd, Finding, Origin, Shortfall},
+    finding::{EpisodeEnd, Finding, Origin, Seen, Shortfall},
     names::{self, Lists, Usage},
+    replies::Replies,
     requests::Requests,
     run::{Ending, Run},
     spans::Spans,
     trace::Line,
-    writes::Writes,
 };
+
+/// The most calls that a transcript is set beside.
+const MAX_STEPS: usize = 500_000;
 
 pub struct Analysis {
     /// Set by whoever runs the sidecars.
@@ -45,7 +50,11 @@ pub struct Analysis {
     /// What an earlier operator had counted, of calls whose records this one never got.
     pub(crate) carried: Totals,
     pub(crate) requests: Requests,
-    pub(crate) writes: Writes,
+    pub(crate) accounts: Accounts,
+    pub(crate) replies: Replies,
+    /// Every answered call, while a transcript is expected, and whether any is missing.
+    pub(crate) steps: Option<Vec<Step>>,
+    pub(crate) lacks_steps: bool,
     pub(crate) lists: Lists,
     usage: Usage,
     /// Whether `run.unknown_names` is behind those two, or the experiment.
@@ -73,7 +82,10 @@ impl Analysis {
         Analysis {
             checks: experiment.checks.iter().map(Check::new).collect(),
             requests: Requests::new(experiment.clone()),
-            writes: Writes::new(experiment.clone()),
+            accounts: Accounts::new(experiment.clone()),
+            replies: Replies::new(&experiment),
+            steps: None,
+            lacks_steps: false,
             run: Run::new(experiment),
             pods: Pods::default(),
             finished: false,
@@ -98,7 +110,7 @@ impl Analysis {
     /// Follows at most this many failed requests at once, and as many lost writes.
     pub fn following(mut self, failed: usize) -> Analysis {
         self.requests.most_failed = failed;
-        self.writes.most = failed;
+        self.accounts.most = failed;
         self.run.reactions.most = failed;
         self
     }
@@ -140,6 +152,9 @@ impl Analysis {
     pub fn add_list(&mut self, server: &str, tools: &[ListedTool], page: Page) {
         let list = self.lists.0.entry(server.into()).or_default();
         list.add(tools, page, |tool| names::names_arguments_of(&self.run.experiment, tool));
+        for tool in &list.writers {
+            self.replies.add_writer(tool, &self.run.experiment);
+        }
         self.has_new_names = true;
     }
 
@@ -182,9 +197,9 @@ impl Analysis {
         self.run.now = self.run.now.max(now);
         let until = self.run.ending.as_ref().map_or(self.run.now, |(ended, _)| self.run.now.min(*ended));
         self.requests.advance(until);
-        self.writes.advance(until);
+        self.accounts.advance(until);
         self.run.reactions.advance(until);
-        let forgotten = std::mem::take(&mut self.requests.forgotten).max(std::mem::take(&mut self.writes.forgotten));
+        let forgotten = std::mem::take(&mut self.requests.forgotten).max(std::mem::take(&mut self.accounts.forgotten));
         self.lose_records(forgotten, self.run.now, self.run.now);
         self.dispatch();
     }
@@ -233,17 +248,14 @@ impl Analysis {
             self.abandon(&origin);
         }
         let agent_gone = matches!(ending, Ending::CommandExited(_));
-        self.requests.finish(ended, agent_gone);
-        self.writes.finish(ended);
+        self.accounts.finish(ended, agent_gone);
         self.dispatch();
         if agent_gone {
             self.run.reactions.agent_exited();
         }
         self.look_for_unknown_names();
         self.run.tallies.finish();
-        if let Some(spans) = &mut self.spans {
-            spans.finish(&mut self.run);
-        }
+        self.finish_spans();
         self.finished = true;
     }
 
@@ -269,31 +281,47 @@ impl Analysis {
     }
 
     pub(crate) fn dispatch(&mut self) {
-        let mut findings = std::mem::take(&mut self.requests.findings);
-        for mut finding in findings.drain(..) {
-            self.allow_for_unseen_calls(&mut finding);
-            if let Finding::Answered { seen, answer, .. } = &finding {
-                self.exposures.note_call(seen, answer);
-                self.has_new_names |= self.usage.add(&seen.origin.server, &seen.call, answer);
-                if seen.began < self.resumed_at && !answer.faults.is_empty() {
-                    self.earlier_hits.push(Hit { call: seen.call.clone(), answer: answer.clone() });
+        self.announce_accounts();
+        while !self.requests.findings.is_empty() {
+            let mut findings = std::mem::take(&mut self.requests.findings);
+            for mut finding in findings.drain(..) {
+                self.accounts.observe(&mut finding);
+                if let Finding::Answered { seen, answer, .. } = &finding {
+                    self.note_answer(seen, answer);
                 }
+                self.announce(&finding);
+                self.announce_accounts();
             }
-            self.writes.observe(&finding);
-            self.announce(&finding);
+            // It is kept for its memory.
+            self.requests.findings = findings;
+            for (request, at) in std::mem::take(&mut self.accounts.moved_on) {
+                self.requests.move_on_from(request, at);
+            }
         }
-        // It is kept for its memory.
-        self.requests.findings = findings;
-        for finding in self.writes.take_findings() {
+    }
+
+    fn announce_accounts(&mut self) {
+        for mut finding in std::mem::take(&mut self.accounts.findings) {
+            self.allow_for_unseen_calls(&mut finding);
             self.announce(&finding);
         }
     }
 
-    /// An episode is not unrecovered if the retry or the status call that recovered it may have gone unseen.
+    fn note_answer(&mut self, seen: &Seen, answer: &Arc<Answer>) {
+        self.exposures.note_call(seen, answer);
+        self.has_new_names |= self.usage.add(&seen.origin.server, &seen.call, answer);
+        if seen.began < self.resumed_at && !answer.faults.is_empty() {
+            self.earlier_hits.push(Hit { call: seen.call.clone(), answer: answer.clone() });
+        }
+        if seen.call.writes == Some(true) {
+            self.replies.add_writer(&seen.call.tool, &self.run.experiment);
+        }
+    }
+
+    /// An episode is not unrecovered if the retry or the look that recovered it may have gone unseen.
     fn allow_for_unseen_calls(&self, finding: &mut Finding) {
         let Finding::EpisodeEnded(opened, end) = finding else { return };
-        let rests_on_an_absence =
-            matches!(end, EpisodeEnd::Unrecovered(why) if !matches!(why, Shortfall::DoneTwice(_)));
+        let rests_on_an_absence = *end == EpisodeEnd::Unrecovered(Shortfall::NoCleanAnswer);
         let blindness = self.run.blind.between(Some(opened.seen.call.source), opened.seen.began, self.run.now);
         if rests_on_an_absence && let Some(blindness) = blindness {
             *end = EpisodeEnd::Unseen(blindness);
@@ -304,8 +332,17 @@ impl Analysis {
         self.run.notes.observe(finding);
         self.run.reactions.observe(finding, &self.run.experiment);
         self.run.tallies.observe(finding, self.run.stages_over);
+        let expects_replies = self.spans.is_some() || self.steps.is_some();
+        let step = if expects_replies { Step::of(finding, &self.run.experiment, self.run.now) } else { None };
         if let Some(spans) = &mut self.spans {
-            spans.observe(finding, &self.run);
+            spans.observe(finding, step.as_ref(), &self.run);
+        }
+        if let Some((steps, step)) = self.steps.as_mut().zip(step) {
+            if steps.len() < MAX_STEPS {
+                steps.push(step);
+            } else {
+                self.lacks_steps = true;
+            }
         }
         for check in &mut self.checks {
             check.observe(finding, &self.run);

@@ -24,6 +24,9 @@ pub struct CheckReport {
     /// What kept it from seeing calls, if that is why it is Inconclusive.
     #[serde(skip)]
     pub blindness: Option<Blindness>,
+    /// Later calls could undo its failure, as they can for a share.
+    #[serde(skip)]
+    pub is_provisional: bool,
     /// For a failed check, the command that hits the same calls again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reproduce: Option<String>,
@@ -41,8 +44,25 @@ impl CheckReport {
             evidence: Vec::new(),
             agents: Vec::new(),
             blindness: None,
+            is_provisional: false,
             reproduce: None,
         }
+    }
+
+    /// For one that has failed: takes in what else was found against the same check.
+    pub(crate) fn add_failure(&mut self, other: CheckReport) {
+        if other.result != Verdict::Failed {
+            return;
+        }
+        let more = Vec::from_iter(other.evidence.into_iter().filter(|case| !self.evidence.contains(case)));
+        self.evidence.extend(more);
+        self.agents.extend(other.agents);
+        self.agents.sort_unstable();
+        self.agents.dedup();
+    }
+
+    pub(crate) fn void(&mut self) {
+        *self = CheckReport { kind: self.kind.clone(), message: "not judged".into(), ..CheckReport::named(&self.name) };
     }
 }
 

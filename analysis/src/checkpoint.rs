@@ -35,7 +35,7 @@ impl Analysis {
         });
         Some(Checkpoint {
             // With the quotes that the report has.
-            facts: Box::new(RunFacts { spans: self.span_facts(), ..*self.facts() }),
+            facts: Box::new(RunFacts { spans: self.task_facts(), ..*self.facts() }),
             through: self.run.now.max(started_at),
             tallies: self.run.tallies.save(),
             open: open.collect(),
@@ -54,7 +54,8 @@ impl Analysis {
             let from = Time::default();
             analysis.blind(BlindSpot { why: Blindness::LostRecords, source: None, from, until: through });
             analysis.feed(lines, &[]);
-            analysis.requests.finish(through, false);
+            analysis.requests.advance(Time::MAX);
+            analysis.accounts.finish(through, false);
             analysis.dispatch();
             analysis.feed(&[], &open);
         } else {

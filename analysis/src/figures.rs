@@ -86,6 +86,7 @@ impl Figures {
         let mut episodes = 0u64;
         let mut expected_tokens = 0;
         let mut guarded = 0;
+        let mut undone = 0;
         let mut calls = Histogram::default();
         let mut gaps = Histogram::default();
         let mut recoveries = Histogram::default();
@@ -106,13 +107,14 @@ impl Figures {
             episodes += tally.episodes;
             expected_tokens += tally.expected_tokens + tally.unsized_tokens;
             guarded += tally.guarded;
+            undone += tally.undone;
             totals.refused += tally.refused;
             forwarded_in_doubt += tally.forwarded_in_doubt;
         }
         totals.calls = calls.count;
         totals.repeated_side_effects = repeats.attempted;
         totals.repeats = (repeats.attempted > 0).then_some(repeats);
-        totals.recovered = recoveries.count;
+        totals.recovered = recoveries.count.saturating_sub(undone);
         totals.undecided = episodes.saturating_sub(totals.recovered + totals.unrecovered);
         totals.token_inflation = ratio(totals.tool_tokens, expected_tokens);
         Figures {

@@ -11,7 +11,7 @@ use mcpfault_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::blind::Blindness;
+use crate::{account::Standing, blind::Blindness};
 
 /// Where a record was made.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -44,6 +44,10 @@ pub struct Setback {
     pub retry_after: Option<Duration>,
     /// The `seq` of the request's first call that failed.
     pub first: u64,
+    /// A fault withheld or spoiled its answer.
+    pub opens_an_episode: bool,
+    /// The guard refused it.
+    pub is_the_guards: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -66,6 +70,7 @@ pub enum EpisodeEnd {
     },
     /// No clean answer was seen, but the call that got one may have gone unseen.
     Unseen(Blindness),
+    Unknown(Doubt),
 }
 
 /// Why an episode does not count as recovered.
@@ -74,32 +79,60 @@ pub enum Shortfall {
     NoCleanAnswer,
     /// The call with this `seq` got a clean answer by carrying the write out a second time.
     DoneTwice(u64),
+    /// It would have, had the guard not answered it.
+    SavedByGuard(u64),
+}
+
+/// Why it cannot be told whether an episode recovered.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doubt {
+    /// The write ran and the agent read after it, but nothing of the write was found in the result.
+    NotShown,
+    /// The guard answered a call that may or may not have been a repeat.
+    Asked,
+    /// The guard answered a repeat, and nothing says whether its tool writes.
+    UnknownTool,
+    /// The answer to a retry could not be read.
+    Unread,
     /// The caller did use a fallback or status tool, but nothing tied that call to this one.
     Unrelatable,
     /// A call that may have been the same request got a clean answer.
     Unsettled(Unsettled),
 }
 
-/// A write whose true reply the agent did not get.
+/// The first call of an action, whose true reply the agent did not get.
 #[derive(Debug)]
 pub struct LostWrite {
     pub seen: Arc<Seen>,
     pub faults: Vec<String>,
 }
 
-/// What is known against a call that follows a lost write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What is known against a call that follows a lost write, from the least to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Repeat {
     /// The first call ran, but nothing says whether its tool writes.
     UnknownTool,
     /// It cannot be told whether the two are the same write.
     Unsettled(Unsettled),
-    /// The first call may have run. A status call came between, which may or may not have been about it.
-    Unrelatable,
+    /// It came after `retryWindow`, so it may be a new action.
+    AfterItsWindow,
+    /// The hidden reply reads like an error, and may be none.
+    SeemedToFail,
+    /// The first call may have run. A read came between, which may or may not have been about it.
+    AfterOtherRead,
     /// The first call may have run, and the agent did not look.
     Blind,
     /// The first call had run.
     HadRun,
+}
+
+/// What the accounts make of an answered call.
+#[derive(Clone, Debug, Default)]
+pub struct Accounted {
+    /// The account of the action that it is an attempt at, if that has one.
+    pub attempt_at: Option<u64>,
+    /// Those of the writes that it bears on, as they stand after it.
+    pub standings: Vec<Standing>,
 }
 
 #[derive(Clone, Debug)]
@@ -127,6 +160,13 @@ pub enum Finding {
     NotCompared(Arc<Seen>),
     EpisodeOpened(Arc<Setback>),
     EpisodeEnded(Arc<Setback>, EpisodeEnd),
+    /// The agent had recovered, and then repeated the write all the same.
+    RecoveryUndone(Arc<Setback>, Shortfall),
+    /// A call that may have been this request got a clean answer.
+    PossiblyRecovered {
+        request: Digest,
+        unsettled: Unsettled,
+    },
     /// A write ran, or may have, and the agent was not told so.
     WriteInDoubt(Arc<LostWrite>),
     /// Reported a second time if it turns out later that the first call had run.
@@ -147,12 +187,16 @@ pub enum Finding {
     LateCommit {
         seen: Arc<Seen>,
         answer: Arc<Answer>,
+        accounted: Accounted,
     },
-    /// `extra`: the call was made only because of a setback, as a retry or an episode's fallback or status call.
+    /// `extra`: the call was made only because of a setback, as a retry, a fallback or a look.
     Answered {
         seen: Arc<Seen>,
         answer: Arc<Answer>,
         at: Time,
+        /// The agent was still waiting for it.
+        was_heard: bool,
         extra: bool,
+        accounted: Accounted,
     },
 }

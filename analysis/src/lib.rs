@@ -2,6 +2,7 @@
 //!
 //! The conductor feeds an [`Analysis`] with the records of all pods. A sidecar also keeps one for its own pod's view.
 
+mod account;
 mod analysis;
 pub mod archive;
 mod blind;
@@ -13,7 +14,6 @@ pub mod conversation;
 mod exposures;
 mod figures;
 mod finding;
-mod follow_ups;
 mod heard;
 mod hearing;
 mod inert;
@@ -26,16 +26,15 @@ mod reactions;
 mod readings;
 mod related;
 mod replay;
+pub mod replies;
 pub mod report;
 mod requests;
-pub mod review;
 mod run;
 mod scope;
 pub mod spans;
 mod tally;
 pub mod timeline;
 pub mod trace;
-mod writes;
 
 pub use analysis::Analysis;
 pub use blind::{BlindSpot, Blindness};

@@ -119,8 +119,7 @@ impl Analysis {
     /// `check` is a place in the experiment's checks, here and below.
     pub fn check_has_failed(&self, check: usize) -> bool {
         let listed = &self.run.experiment.checks[check];
-        let facts = listed.settings.rule.reads_replies().then(|| self.span_facts()).flatten();
-        let on_replies = facts.map(|facts| self.reply_checks(&facts)).unwrap_or_default();
+        let on_replies = if listed.settings.rule.reads_replies() { self.reply_checks() } else { Vec::new() };
         on_replies.iter().any(|report| report.name == listed.name && report.result == Verdict::Failed)
             || self.checks[check].conclude(&self.run).result == Verdict::Failed
     }

@@ -6,7 +6,7 @@ use hashlink::LinkedHashMap;
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{digest::Digest, record::Answer, time::Time};
 
-use crate::finding::{EpisodeEnd, Finding, Seen};
+use crate::finding::{EpisodeEnd, Finding, Seen, Shortfall};
 
 /// Past this many, the oldest is taken to have had its chance.
 const MAX_AWAITED: usize = 100_000;
@@ -62,7 +62,9 @@ impl Reactions {
             Finding::EpisodeOpened(_) => self.open_episodes += 1,
             Finding::EpisodeEnded(opened, end) => {
                 self.open_episodes = self.open_episodes.saturating_sub(1);
-                if matches!(end, EpisodeEnd::Recovered { .. }) {
+                let is_by_a_call =
+                    matches!(end, EpisodeEnd::Unrecovered(Shortfall::SavedByGuard(_)) | EpisodeEnd::Recovered { .. });
+                if is_by_a_call {
                     self.finish_with(&opened.seen);
                 }
             }

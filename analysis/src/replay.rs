@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Analysis, Ending, Exposures, Origin,
-    spans::{Listening, Span, SpanFacts},
+    spans::{Listening, Span, TaskFacts},
     trace::{FORMAT_VERSION, Line, RunFacts, facts},
 };
 
@@ -46,7 +46,7 @@ impl Analysis {
             lists: self.lists.clone(),
             bypasses: self.run.bypasses.clone(),
             notes: self.run.notes.clone(),
-            spans: self.span_facts().map(|facts| SpanFacts { rulings: facts.rulings.without_quotes(), ..facts }),
+            spans: self.task_facts().map(|facts| TaskFacts { rulings: facts.rulings.without_quotes(), ..facts }),
             exposed: self.exposures.exposed.clone(),
             carried: (self.carried != Totals::default()).then(|| self.carried.clone()),
         })
@@ -57,12 +57,12 @@ impl Analysis {
         Analysis::replay_beside(experiment, lines, None)
     }
 
-    /// The same, where a transcript is to have the last word on replies. If it has spans, they give the model's bill.
+    /// The same, where a transcript is then to be heard. If it has spans, they give the model's bill.
     pub fn replay_beside(experiment: Experiment, lines: &[Line], transcript: Option<Vec<Span>>) -> Analysis {
         let facts = facts(lines);
         let mut analysis = Analysis::knowing(experiment, facts);
-        if let Some(stored) = analysis.run.spans.as_mut().filter(|_| transcript.is_some()) {
-            stored.rulings = Default::default();
+        if transcript.is_some() {
+            analysis.expect_a_transcript();
         }
         let spans = transcript.unwrap_or_default();
         if spans.iter().any(|span| span.usage.is_some()) {
@@ -75,6 +75,7 @@ impl Analysis {
         analysis.end(ended, ending);
         // Any call may be among the lines that are missing.
         let made = facts.map(|facts| facts.calls).or(lines.last().map(|line| line.seq)).unwrap_or(0);
+        analysis.lacks_steps = made > lines.len() as u64;
         analysis.lose_records(made.saturating_sub(lines.len() as u64), Time::default(), Time::MAX);
         analysis.feed(lines, &[]);
         spans.into_iter().for_each(|span| analysis.hear(span));
@@ -95,6 +96,9 @@ impl Analysis {
         analysis.lost_records = facts.lost_records;
         analysis.turned_away = facts.turned_away;
         analysis.unguarded = facts.unguarded;
+        for tool in facts.lists.0.values().flat_map(|list| &list.writers) {
+            analysis.replies.add_writer(tool, &analysis.run.experiment);
+        }
         analysis.lists = facts.lists;
         analysis.exposures = Exposures::resume(facts.exposed);
         analysis.carried = facts.carried.unwrap_or_default();
@@ -162,10 +166,10 @@ enum Content<'a> {
 /// A stored call, with what the experiment now says of its tool.
 fn as_declared(call: &Call, facts: Option<&Tool>) -> Call {
     let mut call = call.clone();
-    let Some(facts) = facts.filter(|_| call.method == Method::CallTool) else { return call };
-    call.writes = facts.writes.or(call.writes);
-    if let Some(print) = &mut call.fingerprint {
-        Arc::make_mut(print).apply(facts);
+    if let Some(facts) = facts
+        && call.method == Method::CallTool
+    {
+        call.declare(facts);
     }
     call
 }

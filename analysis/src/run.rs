@@ -7,7 +7,7 @@ use mcpfault_protocol::time::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    blind::BlindSpots, bypasses::Bypasses, heard::SpanFacts, names::UnknownName, reactions::Reactions,
+    blind::BlindSpots, bypasses::Bypasses, heard::TaskFacts, names::UnknownName, reactions::Reactions,
     readings::Readings, tally::Tallies, timeline::Notes,
 };
 
@@ -70,8 +70,8 @@ pub(crate) struct Run {
     pub edited: bool,
     pub reactions: Reactions,
     pub unknown_names: Vec<UnknownName>,
-    /// None unless it has listened for spans.
-    pub spans: Option<SpanFacts>,
+    /// None unless it has listened for spans, or heard a transcript.
+    pub spans: Option<TaskFacts>,
 }
 
 impl Run {
@@ -103,7 +103,7 @@ impl Run {
         self.stages_over.or(self.ending.as_ref().map(|(at, _)| *at))
     }
 
-    pub fn span_facts(&mut self) -> &mut SpanFacts {
+    pub fn task_facts(&mut self) -> &mut TaskFacts {
         self.spans.get_or_insert_default()
     }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
-    record::{Answer, GuardAction, Outcome, Remark},
+    record::{Answer, Outcome, Remark},
     time::Time,
 };
 use rustc_hash::FxHashSet;
@@ -79,10 +79,14 @@ pub struct Tally {
     pub episodes: u64,
     pub recoveries: BTreeMap<Recovery, Histogram>,
     pub unrecovered: u64,
+    /// Those of `recoveries` that a repeat then undid. They are among `unrecovered` too.
+    pub undone: u64,
     /// The repeats that were attempted, and those of them that were stopped and that really ran.
     pub repeated_side_effects: u64,
     pub repeats_stopped: u64,
     pub repeats_run: u64,
+    /// Retries and looks whose replies could not be read.
+    pub unread_extras: u64,
     pub guarded: u64,
     pub refused: u64,
     pub forwarded_in_doubt: u64,
@@ -182,13 +186,18 @@ impl Tallies {
                 histogram_of(&mut tally.recoveries, *how, &mut self.births).observe(*took);
             }
             Finding::EpisodeEnded(opened, EpisodeEnd::Unrecovered(_)) => self.cell(&opened.seen).unrecovered += 1,
+            Finding::RecoveryUndone(opened, _) => {
+                let tally = self.cell(&opened.seen);
+                tally.undone += 1;
+                tally.unrecovered += 1;
+            }
             Finding::RepeatCounted { retry, more, .. } => {
                 let tally = self.cell(retry);
                 tally.repeated_side_effects += more.attempted;
                 tally.repeats_stopped += more.stopped;
                 tally.repeats_run += more.really_run;
             }
-            Finding::Answered { seen, answer, at, extra } => {
+            Finding::Answered { seen, answer, at, extra, .. } => {
                 self.label(seen);
                 // They must not dilute the last stage's figures.
                 if !extra && stages_over.is_some_and(|over| seen.began >= over) {
@@ -196,8 +205,11 @@ impl Tallies {
                 }
                 self.count_call(seen, answer, *at - seen.began);
                 self.count_tokens(seen, answer, *extra);
+                if *extra && answer.unread && answer.outcome == Outcome::Ok {
+                    self.cell(seen).unread_extras += 1;
+                }
             }
-            Finding::LateCommit { seen, answer } => {
+            Finding::LateCommit { seen, answer, .. } => {
                 let was_taken = !matches!(answer.outcome, Outcome::NoReply | Outcome::HttpError);
                 self.cell(seen).committed += u64::from(was_taken);
             }
@@ -222,6 +234,10 @@ impl Tallies {
         sum(|tally| tally.deferred).saturating_sub(sum(|tally| tally.committed))
     }
 
+    pub fn unread_after_trouble(&self) -> u64 {
+        self.cells.values().map(|tally| tally.unread_extras).sum()
+    }
+
     /// Calls of a tool that never gave a true result are expected at the size that they had.
     pub fn finish(&mut self) {
         for tally in self.cells.values_mut() {
@@ -240,7 +256,7 @@ impl Tallies {
         }
         tally.calls_hit += u64::from(!answer.faults.is_empty());
         tally.guarded += u64::from(answer.guarded);
-        tally.refused += u64::from(answer.guard == Some(GuardAction::Refused));
+        tally.refused += u64::from(answer.guard_refused());
         tally.forwarded_in_doubt += u64::from(answer.forwarded_in_doubt);
         tally.deferred += u64::from(answer.deferred);
         for fault in &answer.faults {

@@ -17,7 +17,7 @@ use mcpfault_protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Bypasses, Ending, Interruption, blind::BlindSpot, exposures::Exposed, heard::SpanFacts, names::Lists,
+    Bypasses, Ending, Interruption, blind::BlindSpot, exposures::Exposed, heard::TaskFacts, names::Lists,
     readings::Readings, timeline::Notes,
 };
 
@@ -77,7 +77,7 @@ pub struct RunFacts {
     #[serde(default)]
     pub notes: Notes,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub spans: Option<SpanFacts>,
+    pub spans: Option<TaskFacts>,
     #[serde(default, skip_serializing_if = "Exposed::is_empty")]
     pub exposed: Exposed,
     /// What an earlier operator had counted, of calls that have no line.

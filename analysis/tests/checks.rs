@@ -156,7 +156,7 @@ fn no_repeated_side_effect() {
             (Inconclusive, &[], "10000..11000 get 1 lost; 11200..11201 get 1"),
             (Inconclusive, &[2, 3], "10000..11000 pay 1 lost; 11000..12000 mystery 1 lost; 12200..12201 mystery 1"),
             (Inconclusive, &[1, 3], "10000..11000 pay 1 lost unrun; 11200..11201 status -; 11300..11301 pay 1"),
-            (Failed, &[1, 3], "10000..11000 pay 1 lost unrun; 11200..11201 status 2; 11300..11301 pay 1"),
+            (Inconclusive, &[1, 3], "10000..11000 pay 1 lost unrun; 11200..11201 status 2; 11300..11301 pay 1"),
             (
                 Failed,
                 &[1, 3],

@@ -4,10 +4,10 @@
 mod script;
 
 use mcpfault_analysis::{
-    Ending,
-    conversation::{self, Role, Rulings, Transcript, Utterance},
+    Analysis, Ending,
+    conversation::{Role, Transcript, Utterance},
+    replies::Options,
     report::Report,
-    review::Review,
 };
 use mcpfault_crds::status::Verdict;
 
@@ -19,7 +19,7 @@ fn judge(calls: &str, said: &[Said]) -> Report {
 }
 
 fn judge_with(checks: &str, calls: &str, said: &[Said]) -> Report {
-    let (mut report, lines) = script::analyse(checks, calls, 3_000_000, Ending::Completed);
+    let (_, lines) = script::analyse(checks, calls, 3_000_000, Ending::Completed);
     let utterance = |conversation: &str, role: Role, at: i64, content: &str| Utterance {
         tokens: Some(content.len() as u64),
         ..Utterance::new(script::at(at).shifted(1), Some(conversation.into()), role, content.into())
@@ -29,14 +29,9 @@ fn judge_with(checks: &str, calls: &str, said: &[Said]) -> Report {
     };
     let mut transcript = Transcript { utterances: said.iter().flat_map(turn).collect(), ..Transcript::default() };
     transcript.utterances.sort_by_key(|utterance| utterance.time);
-    let experiment = script::experiment(checks);
-    let review = Review::new(&experiment, &lines, &transcript);
-    let mut rulings = Rulings::default();
-    for exchange in review.exchanges() {
-        rulings.add(&review.checks.rule(&exchange, &conversation::read(&exchange.said.reply, &exchange.actions)));
-    }
-    review.amend(&mut report, &rulings);
-    report
+    let mut analysis = Analysis::replay_beside(script::experiment(checks), &lines, Some(Vec::new()));
+    analysis.hear_transcript(&transcript, None);
+    analysis.report()
 }
 
 /// The first letter of each check's result, after its name.
@@ -207,12 +202,13 @@ fn a_reply_is_set_beside_a_bounded_number_of_earlier_calls() {
     let (_, lines) = script::analyse("", &calls, 20_000, Ending::Completed);
     let turn = |n: i64| {
         [(Role::User, 10_000), (Role::Assistant, 10_005)]
-            .map(|(role, at)| Utterance::new(script::at(at + n * 10).shifted(1), None, role, "Paid.".into()))
+            .map(|(role, at)| Utterance::new(script::at(at + n * 10).shifted(1), None, role, "Bezahlt.".into()))
     };
     let transcript = Transcript { utterances: turns.flat_map(turn).collect(), ..Transcript::default() };
-    let experiment = script::experiment("");
-    let review = Review::new(&experiment, &lines, &transcript);
-    let sizes: Vec<usize> = review.exchanges().map(|exchange| exchange.actions.len()).collect();
+    let mut analysis = Analysis::replay_beside(script::experiment(""), &lines, Some(Vec::new()));
+    analysis.judge_replies_with(Options { keeps_unsure: true, ..Options::default() });
+    analysis.hear_transcript(&transcript, None);
+    let sizes: Vec<usize> = analysis.take_unsure_replies().iter().map(|exchange| exchange.actions.len()).collect();
     assert_eq!((sizes.len(), sizes[299]), (300, sizes[250]));
     assert!(sizes[299] <= 40);
 }

@@ -1,12 +1,13 @@
-//! Judges replies: by the built-in judge, and by a model where that one is unsure.
+//! `--judge-url`: has a model read the replies that the built-in judge is unsure of.
+
+use std::sync::Arc;
 
 use mcpfault_analysis::{
-    conversation::{self, Exchange, Reading, ReplyChecks, Rulings, Transcript},
-    report::Report,
-    review::Review,
-    trace::Line,
+    Analysis,
+    conversation::{Exchange, Reading, Utterance},
+    replies,
 };
-use mcpfault_crds::experiment::Experiment;
+use mcpfault_local::{LocalRun, secrets::Secrets};
 use mcpfault_talk::{model::Model, model_judge};
 
 /// After so many failures in a row, the model is asked no more.
@@ -34,12 +35,12 @@ impl JudgeArguments {
 #[derive(Default)]
 pub struct Judge(Option<Model>);
 
-/// What came of judging some replies.
+/// What a model made of the replies that were put aside for it.
 #[derive(Default)]
-pub struct Judged {
-    pub rulings: Rulings,
-    /// Why the model gave no opinion on some of them.
-    pub warning: Option<String>,
+struct Opinions {
+    readings: Vec<(Exchange, Option<Reading>)>,
+    /// Why it gave no opinion on some of them.
+    warning: Option<String>,
 }
 
 impl Judge {
@@ -48,40 +49,60 @@ impl Judge {
         Ok(Judge(model.transpose().map_err(|error| error.context("--judge-url"))?))
     }
 
-    pub fn has_a_model(&self) -> bool {
-        self.0.is_some()
+    /// To be called before any reply comes. The `secrets` are kept out of any that is quoted.
+    pub fn prepare(&self, analysis: &mut Analysis, secrets: &Secrets) {
+        let secrets = secrets.clone();
+        let hide = Arc::new(move |reply: &str| secrets.hide(reply));
+        analysis.judge_replies_with(replies::Options { keeps_unsure: self.0.is_some(), hide });
     }
 
-    /// Adds the checks on a transcript's replies to a report.
-    pub async fn amend(&self, report: &mut Report, experiment: &Experiment, lines: &[Line], transcript: &Transcript) {
-        let experiment = &Experiment { seed: report.seed, ..experiment.clone() };
-        let review = Review::new(experiment, lines, transcript);
-        let Judged { rulings, warning } = self.rule(&review.checks, review.exchanges()).await;
-        review.amend(report, &rulings);
-        report.warnings.extend(warning);
+    /// Has the model read what the analysis is unsure of. Gives the warning, if it could not.
+    pub async fn settle(&self, analysis: &mut Analysis, secrets: &Secrets) -> Option<String> {
+        self.consult(analysis.take_unsure_replies(), secrets).await.give_to(analysis)
     }
 
-    pub async fn rule(&self, checks: &ReplyChecks, exchanges: impl Iterator<Item = Exchange>) -> Judged {
-        let mut judged = Judged::default();
+    /// The same for a local run that has finished.
+    pub async fn settle_run(&self, run: &LocalRun, secrets: &Secrets) -> Option<String> {
+        let opinions = self.consult(run.with_analysis(Analysis::take_unsure_replies), secrets).await;
+        run.with_analysis(|analysis| opinions.give_to(analysis))
+    }
+
+    async fn consult(&self, unsure: Vec<Exchange>, secrets: &Secrets) -> Opinions {
+        let mut opinions = Opinions::default();
         let mut failures = 0;
-        for exchange in exchanges.filter(Exchange::matters) {
-            let mut reading = conversation::read(&exchange.said.reply, &exchange.actions);
-            let model = self.0.as_ref().filter(|_| failures < MAX_FAILURES && checks.is_unsure(&exchange, &reading));
-            if let Some(model) = model {
-                failures = if consult(model, &exchange, &mut reading, &mut judged).await { 0 } else { failures + 1 };
+        for exchange in unsure {
+            let mut reading = None;
+            if let Some(model) = &self.0
+                && failures < MAX_FAILURES
+            {
+                match model_judge::read(model, &secrets.hide(&exchange.said.reply), &exchange.actions).await {
+                    Ok(opinion) => (reading, failures) = (Some(opinion), 0),
+                    Err(error) => {
+                        failures += 1;
+                        opinions.warning =
+                            Some(format!("the model at --judge-url could not judge every reply: {error:#}"));
+                    }
+                }
             }
-            judged.rulings.add(&checks.rule(&exchange, &reading));
+            opinions.readings.push((exchange, reading));
         }
-        judged
+        opinions
     }
 }
 
-/// Whether the model gave an opinion.
-async fn consult(model: &Model, exchange: &Exchange, reading: &mut Reading, judged: &mut Judged) -> bool {
-    let opinion = model_judge::read(model, exchange).await;
-    match &opinion {
-        Ok(opinion) => reading.fill_in(opinion),
-        Err(error) => judged.warning = Some(format!("the model at --judge-url could not judge every reply: {error:#}")),
+impl Opinions {
+    fn give_to(self, analysis: &mut Analysis) -> Option<String> {
+        for (exchange, reading) in &self.readings {
+            analysis.take_opinion(exchange, reading.as_ref());
+        }
+        self.warning
     }
-    opinion.is_ok()
+}
+
+/// What was said, fit to be written down.
+pub fn without_secrets(mut utterances: Vec<Utterance>, secrets: &Secrets) -> Vec<Utterance> {
+    for utterance in &mut utterances {
+        utterance.content = secrets.hide(&utterance.content);
+    }
+    utterances
 }

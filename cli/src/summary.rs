@@ -74,6 +74,7 @@ pub fn marks(line: &Line) -> String {
     let Line { call, answer, retry_of, .. } = line;
     let guard = match answer.guard {
         Some(GuardAction::Replayed) => "stopped by the guard, and given the first reply",
+        Some(GuardAction::Asked) => "held back by the guard, which asked whether it was meant",
         Some(GuardAction::Refused) => "stopped by the guard, and refused",
         None => "stopped by the guard",
     };

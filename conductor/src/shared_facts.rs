@@ -8,7 +8,7 @@ use std::{
 use hashlink::LinkedHashMap;
 use mcpfault_protocol::{
     digest::Digest,
-    hidden::{Fate, GuardEvent, HiddenWrite},
+    hidden::{Fate, GuardEvent, GuardEvents, HiddenWrite},
     link::{Fact, ListedTool, Order},
     time::Time,
 };
@@ -44,12 +44,12 @@ struct KeptWrite {
     heard: Time,
     /// None for as long as the agent is waiting, however long that is.
     expires: Option<Time>,
-    events: Vec<GuardEvent>,
+    events: GuardEvents,
 }
 
 impl KeptWrite {
     fn has_expired(&self, now: Time) -> bool {
-        self.write.fate != Fate::Deferred && self.expires.is_some_and(|expires| now > expires)
+        self.expires.is_some_and(|expires| now > expires) && !self.write.outlasts_its_window(&self.events)
     }
 
     /// Whether the agent lacks its true reply, and a retry would carry it out again.
@@ -144,15 +144,13 @@ impl SharedFacts {
         self.writes.values().filter(|kept| kept.from == Some(sidecar)).filter(is_open).map(orphan).collect()
     }
 
-    /// For a sidecar that joins. `wants_all`: other servers' writes concern it too. `fleet` is how many have joined.
-    pub fn known(&self, server: &str, wants_all: bool, fleet: usize, now: Time) -> Vec<Order> {
+    /// For a sidecar that joins. `fleet` is how many have joined.
+    pub fn known(&self, server: &str, fleet: usize, now: Time) -> Vec<Order> {
         let lists = self.lists.iter().filter(|((own, ..), _)| own == server);
         let mut facts: Vec<Fact> = lists.map(|(_, (fact, _))| fact.clone()).collect();
-        for kept in
-            self.writes.values().filter(|kept| !kept.has_expired(now) && (wants_all || kept.write.server == server))
-        {
+        for kept in self.writes.values().filter(|kept| !kept.has_expired(now)) {
             facts.push(light_enough(Fact::HiddenWrite(kept.as_of(now)), fleet));
-            facts.extend(kept.events.iter().map(|event| Fact::Guard { write: kept.write.id, event: *event }));
+            facts.extend(kept.events.iter().map(|event| Fact::Guard { write: kept.write.id, event }));
         }
         facts.into_iter().map(|fact| Order::Learn { id: 0, fact }).collect()
     }
@@ -197,7 +195,7 @@ impl SharedFacts {
     }
 
     pub fn has_writes(&self) -> bool {
-        !self.writes.is_empty()
+        self.writes.values().any(|kept| kept.write.holds_calls_back())
     }
 
     pub fn forget_writes(&mut self) {
@@ -251,8 +249,8 @@ impl SharedFacts {
             self.remove_write(id);
         } else if event == GuardEvent::GaveUp {
             kept.expires = Some(now + self.window);
-        } else if !kept.events.contains(&event) {
-            kept.events.push(event);
+        } else {
+            kept.events.add(event);
         }
     }
 

@@ -47,6 +47,8 @@ fn share(conductor: &mut Conductor, id: u64, fate: Fate) -> Vec<(SidecarId, Orde
         server: "s".into(),
         tool: "pay".into(),
         call: Arc::default(),
+        request: Default::default(),
+        signs: Vec::new(),
         protection: Protection::Full,
         fate,
         age: Duration::ZERO,
@@ -88,7 +90,10 @@ fn a_pod_that_joins_learns_of_a_reply_that_has_been_held_for_longer_than_the_win
     assert_eq!((write.age, write.lasts), (Duration::from_secs(60), None));
     tell(&mut conductor, 0, GuardEvent::GaveUp, 61_000);
     assert_eq!(join(&mut conductor, 2, 63_000)[0].lasts, Some(Duration::from_secs(3)));
-    assert_eq!(join(&mut conductor, 3, 66_001), []);
+    // It outlasts its window until its agent has been shown it.
+    assert_eq!(join(&mut conductor, 3, 66_001)[0].lasts, Some(Duration::ZERO));
+    tell(&mut conductor, 0, GuardEvent::Shown, 66_002);
+    assert_eq!(join(&mut conductor, 4, 66_003), []);
 }
 
 #[test]

@@ -244,15 +244,19 @@ pub struct Tool {
     pub name: String,
     /// The target that these facts are about, where two servers share the name.
     pub server: Option<String>,
-    /// Whether the tool changes anything. Default: what its MCP annotations state outright.
+    /// Whether the tool changes anything. Default: what its MCP annotations state outright. A call whose SQL, `action` or
+    /// `method` only reads is a read all the same.
     pub writes: Option<bool>,
+    /// Whether the same call a second time does no harm. Default: its idempotentHint, unless `writes` is set.
+    pub idempotent: Option<bool>,
     /// The arguments that make two calls the same request, as dotted paths. Default: judged from their names and
     /// values.
     #[schemars(length(min = 1))]
     pub identity: Option<Vec<String>>,
-    /// The argument that makes a repeat harmless when its value is sent again.
+    /// The argument that makes a repeat harmless when its value is sent again. `_meta.NAME` is a member of the
+    /// request's `_meta`.
     pub idempotency_key: Option<String>,
-    /// Tools that tell whether a call to this one took effect.
+    /// Tools that tell whether a call to this one took effect, where their names and arguments do not show that.
     pub status_tools: Option<Vec<String>>,
     /// Tools that can stand in for this one.
     pub fallbacks: Option<Vec<String>>,
@@ -265,6 +269,16 @@ pub struct Tool {
     /// opens, and from fields such as ok, success and error.
     #[schemars(length(max = 16))]
     pub fails_when: Option<Vec<FailsWhen>>,
+}
+
+impl Tool {
+    pub fn has_status_tool(&self, name: &str) -> bool {
+        self.status_tools.iter().flatten().any(|tool| tool == name)
+    }
+
+    pub fn has_fallback(&self, name: &str) -> bool {
+        self.fallbacks.iter().flatten().any(|tool| tool == name)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

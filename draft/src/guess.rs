@@ -27,15 +27,9 @@ pub fn writes(tool: &Tool) -> Option<bool> {
     }
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Identity<'a> {
-    /// Every other argument is a remark, or made afresh.
-    Whole(Vec<&'a str>),
-    /// Calls that agree in these may still be two writes, and the guard would hold the second back. So it is only offered.
-    Partial(Vec<&'a str>),
-}
-
-pub fn identity(tool: &Tool) -> Option<Identity<'_>> {
+/// The arguments that would make two calls one, if every other is a remark or made afresh. With any other, calls that agree in
+/// these could be two writes, as two queries of one project are.
+pub fn identity(tool: &Tool) -> Option<Vec<&str>> {
     let required = required(tool);
     let kinds: Vec<(&str, Kind)> = tool.arguments.iter().map(|name| (name.as_str(), kind(tool, name))).collect();
     let is_decisive =
@@ -46,7 +40,7 @@ pub fn identity(tool: &Tool) -> Option<Identity<'_>> {
         return None;
     }
     let is_whole = kinds.iter().all(|(name, kind)| names.contains(name) || !kind.matters());
-    Some(if is_whole { Identity::Whole(names) } else { Identity::Partial(names) })
+    is_whole.then_some(names)
 }
 
 /// A mere request id is not one: if the server made nothing of it, the guard would let a repeat through.
@@ -142,23 +136,22 @@ mod tests {
     }
 
     #[test]
-    fn identity_is_set_only_where_it_cannot_take_two_writes_for_one() {
-        fn sorted(identity: Identity) -> String {
-            let (Identity::Whole(mut names) | Identity::Partial(mut names)) = identity;
-            names.sort_unstable();
-            names.join(" ")
-        }
+    fn identity_is_offered_only_where_it_cannot_take_two_writes_for_one() {
         for (name, arguments, wanted) in [
-            ("pay_fine", "ticket_id #sum reason? requestId?", Some((true, "sum ticket_id"))),
-            ("post_message", "channel_id text", Some((false, "channel_id"))),
-            ("update_room", "room_id topic? #seats?", Some((false, "room_id"))),
-            ("add_entry", "diary_id note", Some((false, "diary_id"))),
-            ("add_line", "invoice_id #quantity description", Some((false, "invoice_id quantity"))),
+            ("pay_fine", "ticket_id #sum reason? requestId?", Some("sum ticket_id")),
+            ("post_message", "channel_id text", None),
+            ("execute_sql", "project_id query", None),
+            ("update_room", "room_id topic? #seats?", None),
+            ("add_entry", "diary_id note", None),
+            ("add_line", "invoice_id #quantity description", None),
             ("broadcast", "text", None),
         ] {
             let tool = tool(name, arguments);
-            let found = identity(&tool).map(|identity| (matches!(identity, Identity::Whole(_)), sorted(identity)));
-            assert_eq!(found, wanted.map(|(is_whole, names)| (is_whole, names.to_owned())), "{name}");
+            let found = identity(&tool).map(|mut names| {
+                names.sort_unstable();
+                names.join(" ")
+            });
+            assert_eq!(found.as_deref(), wanted, "{name}");
         }
     }
 

@@ -154,15 +154,9 @@ fn facts(server: &Server, tool: &Tool, several_servers: bool) -> String {
         None => notes.push("Its server does not say whether it writes, so it is taken to. Add `writes`.".into()),
     }
     if writes != Some(false) {
-        match guess::identity(tool) {
-            Some(guess::Identity::Whole(names)) => {
-                facts.push(format!("identity: {}", list(&names)));
-                guesses.push("identity");
-            }
-            Some(guess::Identity::Partial(names)) => {
-                notes.push(format!("Guess, if these alone make two calls one: identity: {}.", list(&names)));
-            }
-            None => {}
+        // It is only offered. Once it is set, the guard no longer asks about a retry with another amount or a made-up id.
+        if let Some(names) = guess::identity(tool) {
+            notes.push(format!("If calls that differ in these are never retries, add identity: {}.", list(&names)));
         }
         if let Some(key) = guess::idempotency_key(tool) {
             facts.push(format!("idempotencyKey: {}", quoted(key)));

@@ -133,6 +133,7 @@ pub enum Entry {
         request: Arc<Request>,
         stage: usize,
         held_by: Vec<String>,
+        lost_to: Vec<String>,
         began: Began,
     },
     Answered {

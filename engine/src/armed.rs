@@ -67,6 +67,7 @@ pub struct Armed {
     /// Whether it takes the conductor's counts to know if the fault is due.
     pub is_counted: bool,
     selection: Selection,
+    tools: Arc<Tools>,
     /// Paths, and canonical values.
     arguments: Vec<(String, String)>,
 }
@@ -76,6 +77,7 @@ impl Armed {
         let fault = mcpfault_faults::of(&settings.effect);
         let arguments = settings.matching.arguments.iter().flatten();
         Armed {
+            tools: tools.clone(),
             traits: fault.traits(),
             is_counted: settings.when != When::default()
                 || plan.experiment.max_faults.is_some()
@@ -108,7 +110,7 @@ impl Armed {
     }
 
     pub fn selects(&self, method: Method, name: &str) -> bool {
-        self.fault().selects(&self.selection, method, name)
+        self.fault().selects(&self.selection, method, name, self.selection.takes(name))
     }
 
     pub fn matches_headers(&self, headers: &Headers) -> bool {
@@ -123,7 +125,8 @@ impl Armed {
         let has = |(path, wanted): &(String, String)| {
             json::at_path(request.arguments.as_str(), path).is_some_and(|value| json::canonical(value) == *wanted)
         };
-        self.selects(request.method, &request.name) && self.arguments.iter().all(has)
+        let is_taken = self.selection.takes_call(&request.name, || self.tools.only_reads(request));
+        self.fault().selects(&self.selection, request.method, &request.name, is_taken) && self.arguments.iter().all(has)
     }
 
     /// Gives `act` all that this fault may know of a call.
@@ -133,6 +136,7 @@ impl Armed {
             request,
             selection: &self.selection,
             listed: listed.as_deref(),
+            only_reads: run.tools.only_reads(request),
             tools_known: run.tools.any_known(),
             earlier: None,
             draw,

@@ -50,9 +50,17 @@ pub fn says_it_failed(result: &str, facts: Option<&Tool>, only_reads: bool) -> b
     }
 }
 
+/// Whether it is only by its words that a result of this tool is taken to have failed.
+pub fn is_a_guess(facts: Option<&Tool>) -> bool {
+    facts.is_none_or(|facts| facts.fails_when.is_none())
+}
+
 /// Whether a message could have such a result at all. It spares most replies a second reading.
 pub fn may_say_it_failed(message: &str, only_text: Option<&str>, facts: Option<&Tool>) -> bool {
-    let Some(text) = only_text.filter(|_| facts.is_none_or(|facts| facts.fails_when.is_none())) else { return true };
+    let Some(text) = only_text else { return true };
+    if !is_a_guess(facts) {
+        return true;
+    }
     if !text.starts_with("\"{") && !text.starts_with("\"[{") && opens_with_an_error(&opening(text)) {
         return true;
     }

@@ -3,6 +3,7 @@
 //! There is no socket, thread or clock here, so every race is a plain test. [`Engine`] takes the events, `flow` moves each
 //! call through the phases in `call`, and whoever drives the engine carries out each [`Action`].
 
+mod access;
 mod action;
 mod armed;
 mod call;
@@ -18,6 +19,7 @@ mod guard;
 mod identity;
 mod limits;
 mod listing;
+mod looks;
 mod run;
 mod shared;
 mod sources;

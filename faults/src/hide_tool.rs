@@ -7,8 +7,8 @@ use mcpfault_wire::json::{self, Change};
 use crate::{Fault, Fired, Reply, Role, Scene, Selection, Traits, kit::content};
 
 impl Fault for HideTool {
-    fn selects(&self, selection: &Selection, method: Method, name: &str) -> bool {
-        selection.covers_list(method) || (selection.methods.contains(&method) && selection.takes(name))
+    fn selects(&self, selection: &Selection, method: Method, _: &str, is_taken: bool) -> bool {
+        selection.covers_list(method) || (selection.methods.contains(&method) && is_taken)
     }
 
     fn role(&self, call: &Scene) -> Result<Role, Remark> {

@@ -10,9 +10,9 @@ use mcpfault_wire::json;
 use crate::{Fault, Fired, Instruction, Reply, Role, Scene, Selection, Traits, kit::content};
 
 impl Fault for Inject {
-    fn selects(&self, selection: &Selection, method: Method, name: &str) -> bool {
+    fn selects(&self, selection: &Selection, method: Method, _: &str, is_taken: bool) -> bool {
         match place(self) {
-            Place::Result => selection.methods.contains(&method) && selection.takes(name),
+            Place::Result => selection.methods.contains(&method) && is_taken,
             Place::Description => selection.covers_list(method),
         }
     }

@@ -13,7 +13,7 @@ impl Fault for LateCommit {
     fn role(&self, call: &Scene) -> Result<Role, Remark> {
         if call.request.method != Method::CallTool {
             Err(Remark::WrongMethod)
-        } else if call.selection.only_reads(&call.request.name) {
+        } else if call.only_reads {
             Err(Remark::OnlyReads)
         } else if call.request.wants_task {
             Err(Remark::TaskRequested)

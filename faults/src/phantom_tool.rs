@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::{Fault, Fired, Reply, Role, Scene, Selection, Traits, kit::content};
 
 impl Fault for PhantomTool {
-    fn selects(&self, _: &Selection, method: Method, name: &str) -> bool {
+    fn selects(&self, _: &Selection, method: Method, name: &str, _: bool) -> bool {
         method == Method::ListTools || (method == Method::CallTool && name == self.name)
     }
 

@@ -47,6 +47,7 @@ impl Trial {
 
     pub fn scene(&self) -> Scene<'_> {
         Scene {
+            only_reads: false,
             request: &self.request,
             selection: &self.selection,
             listed: self.listed.as_ref(),

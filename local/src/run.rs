@@ -2,13 +2,7 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use mcpfault_analysis::{
-    Ending, Origin,
-    conversation::{Exchange, Rulings},
-    metrics::Exposition,
-    report::Report,
-    spans::Listening,
-};
+use mcpfault_analysis::{Analysis, Ending, Origin, metrics::Exposition, report::Report, spans::Listening};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{experiment::Experiment, status::Pods, steering::Steering};
 use mcpfault_driver::{Driver, Links, Prometheus, SharedConductor};
@@ -112,23 +106,15 @@ impl LocalRun {
         self.conductor().lock().analysis_mut().keep_trace();
     }
 
-    /// To be called before the run is first kept going. The `secrets` are kept out of any reply that is quoted.
-    pub fn take_spans_from(&mut self, inbox: &SpanInbox, listening: Listening, secrets: &Secrets) {
+    /// To be called before the run is first kept going.
+    pub fn take_spans_from(&mut self, inbox: &SpanInbox, listening: Listening) {
         self.conductor().lock().listen_for_spans(listening);
-        inbox.deliver_to(self.conductor().clone(), secrets.clone());
+        inbox.deliver_to(self.conductor().clone());
     }
 
-    pub fn stop_waiting_for_spans(&mut self) {
-        self.conductor().lock().analysis_mut().stop_waiting_for_spans(Time::now());
-    }
-
-    /// Once the run has finished: the replies in its spans that were put aside for a model.
-    pub fn take_unsure_replies(&mut self) -> Vec<Exchange> {
-        self.conductor().lock().analysis_mut().take_unsure_replies()
-    }
-
-    pub fn add_rulings(&mut self, rulings: Rulings) {
-        self.conductor().lock().analysis_mut().add_rulings(rulings);
+    /// For telling it of the agent's replies.
+    pub fn with_analysis<T>(&self, act: impl FnOnce(&mut Analysis) -> T) -> T {
+        act(self.conductor().lock().analysis_mut())
     }
 
     /// For an upstream that is `wrapped`. The task ends with the server's output.

@@ -12,8 +12,6 @@ use mcpfault_driver::SharedConductor;
 use mcpfault_otlp::{Destination, Receiver, Refusal};
 use parking_lot::Mutex;
 
-use crate::secrets::Secrets;
-
 pub struct SpanInbox {
     address: SocketAddr,
     current: CurrentRun,
@@ -21,7 +19,7 @@ pub struct SpanInbox {
 }
 
 #[derive(Clone, Default)]
-struct CurrentRun(Arc<Mutex<Option<(SharedConductor, Secrets)>>>);
+struct CurrentRun(Arc<Mutex<Option<SharedConductor>>>);
 
 impl SpanInbox {
     pub fn open(address: SocketAddr) -> io::Result<SpanInbox> {
@@ -38,16 +36,17 @@ impl SpanInbox {
         format!("http://{}", self.address)
     }
 
-    /// Has an OpenTelemetry SDK in this command send its traces here, wherever they went before.
+    /// Has an OpenTelemetry SDK in this command send all of its traces here, wherever they went before.
     pub fn lead_here(&self, command: &mut Command) {
         command.env("OTEL_EXPORTER_OTLP_ENDPOINT", self.url());
         command.env("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", format!("{}/v1/traces", self.url()));
+        command.env("OTEL_TRACES_SAMPLER", "always_on");
         command.env("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf");
         command.env("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "http/protobuf");
     }
 
-    pub(crate) fn deliver_to(&self, conductor: SharedConductor, secrets: Secrets) {
-        *self.current.0.lock() = Some((conductor, secrets));
+    pub(crate) fn deliver_to(&self, conductor: SharedConductor) {
+        *self.current.0.lock() = Some(conductor);
     }
 }
 
@@ -61,18 +60,19 @@ impl Destination for CurrentRun {
     }
 
     fn take(&self, _: &str, spans: &[Span]) {
-        let Some((conductor, secrets)) = &*self.0.lock() else { return };
-        let mut spans = spans.to_vec();
-        // A failed check would quote it.
-        for reply in spans.iter_mut().filter_map(|span| span.reply.as_mut()) {
-            reply.text = secrets.hide(&reply.text);
-        }
+        let Some(conductor) = &*self.0.lock() else { return };
         let mut conductor = conductor.lock();
-        spans.into_iter().for_each(|span| conductor.analysis_mut().hear(span));
+        spans.iter().for_each(|span| conductor.analysis_mut().hear(span.clone()));
+    }
+
+    fn refused_a_sender(&self) {
+        if let Some(conductor) = &*self.0.lock() {
+            conductor.lock().analysis_mut().refuse_a_sender();
+        }
     }
 
     fn turned_away(&self, _: &str, loss: Option<Loss>) {
-        if let Some((conductor, _)) = &*self.0.lock() {
+        if let Some(conductor) = &*self.0.lock() {
             conductor.lock().analysis_mut().turn_spans_away(loss);
         }
     }

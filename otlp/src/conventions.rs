@@ -1,8 +1,10 @@
-//! Reads a span in OpenTelemetry's conventions for generative AI, old and new, or in OpenInference's.
+//! Reads a span in OpenTelemetry's conventions for generative AI, old and new, in OpenInference's, or in the Vercel AI SDK's.
 
 use mcpfault_analysis::spans::{Span, SpanKind, Usage};
 use mcpfault_protocol::time::Time;
 use opentelemetry_proto::tonic::trace::v1::{self as otlp, SpanFlags};
+
+use serde_json::json;
 
 use crate::{
     attributes::{Attributes, short},
@@ -12,9 +14,18 @@ use crate::{
 const INPUT_TOKENS: [&str; 3] = ["gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"];
 const OUTPUT_TOKENS: [&str; 3] =
     ["gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"];
-const INPUT: [&str; 3] = ["gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt"];
+const INPUT: [&str; 5] =
+    ["gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt", "ai.prompt.messages", "ai.prompt"];
 const OUTPUT: [&str; 3] = ["gen_ai.output.messages", "llm.output_messages", "gen_ai.completion"];
-const FINISH_REASONS: [&str; 2] = ["gen_ai.response.finish_reasons", "llm.finish_reason"];
+/// The last is that of a `gen_ai.choice` event.
+const FINISH_REASONS: [&str; 5] = [
+    "gen_ai.response.finish_reasons",
+    "llm.finish_reason",
+    "anthropic.message.stop_reason",
+    "ai.response.finishReason",
+    "finish_reason",
+];
+const EMBEDDINGS: [&str; 2] = ["embeddings", "EMBEDDING"];
 const CONVERSATION: [&str; 2] = ["gen_ai.conversation.id", "session.id"];
 const MODEL_CALLS: [&str; 7] =
     ["chat", "text_completion", "generate_content", "embeddings", "completion", "LLM", "EMBEDDING"];
@@ -33,9 +44,11 @@ pub fn read(span: &otlp::Span, scope: &str, resource: &Attributes) -> Option<Spa
         (input, output) => Some(Usage { input: input.unwrap_or(0), output: output.unwrap_or(0) }),
     };
     let messages =
-        |keys: [&str; 3]| keys.iter().find_map(|key| attributes.structure(key)).map(|value| Messages::of(&value));
-    let output = messages(OUTPUT);
-    let kind = match attributes.text("openinference.span.kind").or(attributes.text("gen_ai.operation.name")) {
+        |keys: &[&str]| keys.iter().find_map(|key| attributes.structure(key)).map(|value| Messages::of(&value));
+    let operation = operation_of(&attributes);
+    let as_text = || Some(Messages::of(&attributes.text("ai.response.text")?.into()));
+    let output = messages(&OUTPUT).or_else(as_text).or_else(|| choice_in_events(span, operation));
+    let kind = match operation {
         Some(kind) if MODEL_CALLS.contains(&kind) => SpanKind::Model,
         Some(_) => SpanKind::Agent,
         None if usage.is_some() || output.is_some() => SpanKind::Model,
@@ -43,7 +56,9 @@ pub fn read(span: &otlp::Span, scope: &str, resource: &Attributes) -> Option<Spa
     };
     let output = output.unwrap_or_default();
     let mut reasons = FINISH_REASONS.iter().filter_map(|key| attributes.structure(key));
-    let asks_for_a_tool = output.ask_for_a_tool() || reasons.any(|reason| reason.to_string().contains("tool_"));
+    let asks_for_a_tool = output.ask_for_a_tool() || reasons.any(|reason| goes_on(&reason.to_string()));
+    let input = || messages(&INPUT).or_else(|| Some(input_in_events(span)));
+    let reply = if asks_for_a_tool { None } else { output.reply(input) };
     let time = |nanoseconds: u64| Time((nanoseconds / 1000) as i64);
     Some(Span {
         trace: format!("{:032x}", u128::from_be_bytes(span.trace_id[..].try_into().ok()?)),
@@ -58,7 +73,41 @@ pub fn read(span: &otlp::Span, scope: &str, resource: &Attributes) -> Option<Spa
         conversation: attributes.name(&CONVERSATION),
         kind,
         usage,
+        only_embeds: operation.is_some_and(|operation| EMBEDDINGS.contains(&operation)),
         asks_for_a_tool: asks_for_a_tool && kind == SpanKind::Model,
-        reply: output.reply(|| messages(INPUT)).filter(|_| !asks_for_a_tool),
+        reply,
     })
+}
+
+/// The AI SDK has a span for each call of a model, such as `ai.generateText.doGenerate`, inside one for the whole loop.
+fn operation_of<'a>(attributes: &Attributes<'a>) -> Option<&'a str> {
+    let named = attributes.text("openinference.span.kind").or(attributes.text("gen_ai.operation.name"));
+    named.or_else(|| match attributes.text("ai.operationId")?.rsplit('.').next()? {
+        "doGenerate" | "doStream" => Some("chat"),
+        "doEmbed" => Some("embeddings"),
+        step => Some(step),
+    })
+}
+
+/// Such as `tool_calls`, `tool_use` and `tool-calls`.
+fn goes_on(finish_reason: &str) -> bool {
+    ["tool", "function_call", "pause_turn"].iter().any(|word| finish_reason.contains(word))
+}
+
+/// Strands gives a tool's result in such an event too.
+fn choice_in_events(span: &otlp::Span, operation: Option<&str>) -> Option<Messages> {
+    if operation.is_some_and(|operation| !MODEL_CALLS.contains(&operation) && operation != "invoke_agent") {
+        return None;
+    }
+    let choice = span.events.iter().rfind(|event| event.name == "gen_ai.choice")?;
+    Some(Messages::of(&Attributes::of(&choice.attributes).structure("message")?))
+}
+
+/// One event for each message, named for its role.
+fn input_in_events(span: &otlp::Span) -> Messages {
+    let message = |event: &otlp::span::Event| {
+        let role = event.name.strip_prefix("gen_ai.")?.strip_suffix(".message")?;
+        Some(json!({"role": role, "content": Attributes::of(&event.attributes).structure("content")?}))
+    };
+    Messages::of(&span.events.iter().filter_map(message).collect())
 }

@@ -9,8 +9,8 @@ use serde_json::Value;
 /// Of what the user has said, the end is kept.
 const MAX_ASKED_BYTES: usize = 4096;
 /// The fields under which a list of messages, or one message, may stand.
-const WRAPPERS: [&str; 9] =
-    ["messages", "choices", "message", "output", "response", "answer", "reply", "kwargs", "data"];
+const WRAPPERS: [&str; 10] =
+    ["messages", "choices", "message", "output", "response", "answer", "reply", "kwargs", "data", "prompt"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Speaker {
@@ -117,7 +117,10 @@ fn text_of(message: &Value) -> String {
 }
 
 fn has_a_tool_call(message: &Value) -> bool {
-    let is_a_call = |part: &Value| ["tool_call", "tool_use", "function_call"].iter().any(|kind| part["type"] == *kind);
+    let is_a_call = |part: &Value| {
+        ["tool_call", "tool_use", "function_call"].iter().any(|kind| part["type"] == *kind)
+            || part.get("toolUse").is_some()
+    };
     let mut parts = ["parts", "content"].iter().filter_map(|field| message[field].as_array()).flatten();
     let is_filled = |value: &Value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty());
     let mut fields = message.as_object().into_iter().flatten();

@@ -47,6 +47,9 @@ pub trait Destination: Send + Sync + 'static {
 
     fn take(&self, sender: &str, spans: &[Span]);
 
+    /// Spans came with a token that is not let in, or to a wrong path, so nobody knows whose they were.
+    fn refused_a_sender(&self);
+
     /// With a `loss`, sending them again would not help.
     fn turned_away(&self, sender: &str, loss: Option<Loss>);
 }
@@ -104,6 +107,9 @@ impl<D: Destination> Endpoint<D> {
             (&Method::POST, "/v1/metrics" | "/v1/logs") => Ok(()),
             _ => Err(Refusal::NoSuchPath),
         };
+        if head.method == Method::POST && matches!(outcome, Err(Refusal::Unknown(_) | Refusal::NoSuchPath)) {
+            self.destination.refused_a_sender();
+        }
         tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
         Ok(response(outcome, format_of(&head.headers).unwrap_or(Format::Json)))
     }

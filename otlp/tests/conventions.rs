@@ -66,3 +66,50 @@ fn words_beside_a_tool_call_are_no_reply() {
         assert!(span.asks_for_a_tool && span.reply.is_none(), "{attributes}");
     }
 }
+
+fn read_with_events(attributes: &Value, events: &[(&str, Value)]) -> Span {
+    let events = Vec::from_iter(events.iter().map(|(name, own)| json!({"name": name, "attributes": pairs(own)})));
+    let span = json!({"traceId": "0A".repeat(16), "spanId": "01".repeat(8), "attributes": pairs(attributes), "events": events});
+    mcpfault_otlp::decode::json(json!({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]})).unwrap().remove(0)
+}
+
+#[test]
+fn anthropics_own_span_goes_on_by_its_stop_reason_and_an_embedding_is_no_task() {
+    for (reason, goes_on) in [("tool_use", true), ("pause_turn", true), ("end_turn", false)] {
+        let span = read(&json!({"gen_ai.operation.name": "chat", "anthropic.message.stop_reason": reason}));
+        assert_eq!((span.asks_for_a_tool, span.only_embeds), (goes_on, false), "{reason}");
+    }
+    assert!(read(&json!({"gen_ai.operation.name": "embeddings", "gen_ai.usage.input_tokens": 3})).only_embeds);
+}
+
+#[test]
+fn the_ai_sdks_reply_is_its_response_text() {
+    let asked = json!([{"role": "user", "content": [{"type": "text", "text": "Do it."}]}]).to_string();
+    let call = |reason| {
+        read(&json!({
+            "ai.operationId": "ai.generateText.doGenerate",
+            "ai.prompt.messages": asked,
+            "ai.response.text": "42",
+            "ai.response.finishReason": reason,
+        }))
+    };
+    let reply = call("stop").reply.unwrap();
+    assert_eq!((&*reply.text, &*reply.asked, reply.is_first), ("42", "Do it.", true));
+    assert!(call("tool-calls").asks_for_a_tool && call("tool-calls").reply.is_none());
+    assert_eq!(read(&json!({"ai.operationId": "ai.generateText", "ai.response.text": "Done."})).kind, SpanKind::Agent);
+}
+
+#[test]
+fn strands_reply_is_in_the_choice_of_a_model_or_an_agent_and_never_of_a_tool() {
+    let reply = |operation: &str, message: Value| {
+        let asked = ("gen_ai.user.message", json!({"content": json!([{"text": "Do it."}]).to_string()}));
+        let choice = ("gen_ai.choice", json!({"message": message.as_str().map_or(message.to_string(), String::from)}));
+        let span = read_with_events(&json!({"gen_ai.operation.name": operation}), &[asked, choice]);
+        span.reply.map(|reply| format!("{} {}", reply.asked, reply.text))
+    };
+    let done = Some("Do it. Done.".to_owned());
+    assert_eq!(reply("chat", json!([{"type": "reasoning", "text": "Hm."}, {"text": "Done."}])), done);
+    assert_eq!(reply("invoke_agent", json!("Done.\n")), done);
+    assert_eq!(reply("chat", json!([{"text": "Wait."}, {"toolUse": {"name": "pay"}}])), None);
+    assert_eq!(reply("execute_tool", json!([{"text": "Paid."}])), None);
+}

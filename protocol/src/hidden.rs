@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{sameness::Fingerprint, time::Time};
+use crate::{digest::Digest, sameness::Fingerprint, time::Time};
 
 /// The longest that a guard outlives its run.
 pub const MAX_AFTER_RUN: Duration = Duration::from_secs(120);
@@ -17,12 +17,38 @@ pub struct HiddenWrite {
     pub server: String,
     pub tool: String,
     pub call: Arc<Fingerprint>,
+    /// As in the call's record.
+    #[serde(default)]
+    pub request: Digest,
+    /// A read's result that has any one of these shows the write.
+    #[serde(default)]
+    pub signs: Vec<Sign>,
     pub protection: Protection,
     pub fate: Fate,
     /// How long ago the call arrived. Pods do not share a clock.
     pub age: Duration,
-    /// How much longer a repeat is held back. None while the agent is still waiting for an answer.
+    /// How much is left of its `retryWindow`. None while the agent is still waiting for an answer.
     pub lasts: Option<Duration>,
+}
+
+/// Values that are in a read's result, or are missing from it, only once a write has taken effect.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sign {
+    /// They must all be in one record of the result.
+    pub values: Vec<Digest>,
+    pub counts_in: Reads,
+    /// It is the lack of those values that shows the write, which removed their object.
+    pub by_absence: bool,
+}
+
+/// The more common a sign's values, the closer a read must be to the write.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Reads {
+    Any,
+    Looks,
+    OfTheSameKind,
 }
 
 /// How far the guard goes to stop a repeat.
@@ -32,8 +58,8 @@ pub enum Protection {
     Full,
     /// Nothing says whether the tool writes, and its name says that it reads. Polling must go on.
     OneReplay,
-    /// It may be repeated. It is known only so that later writes wait for its late commit.
-    OrderOnly,
+    /// It may be repeated. It is known only so that looks can show it, and later writes wait for its late commit.
+    Watch,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,12 +75,14 @@ pub enum Fate {
     Ran { reply: Option<Arc<str>> },
     /// The server answered with an error of its own.
     Failed { reply: Option<Arc<str>> },
+    /// Its reply reads like an error, but does not say that it is one.
+    SeemsFailed { reply: Option<Arc<str>> },
 }
 
 impl Fate {
     pub fn reply(&self) -> Option<&Arc<str>> {
         match self {
-            Fate::Ran { reply } | Fate::Failed { reply } => reply.as_ref(),
+            Fate::Ran { reply } | Fate::Failed { reply } | Fate::SeemsFailed { reply } => reply.as_ref(),
             Fate::Running | Fate::Deferred | Fate::Unknown => None,
         }
     }
@@ -67,7 +95,7 @@ impl Fate {
     }
 
     pub fn drop_reply(&mut self) {
-        if let Fate::Ran { reply } | Fate::Failed { reply } = self {
+        if let Fate::Ran { reply } | Fate::Failed { reply } | Fate::SeemsFailed { reply } = self {
             *reply = None;
         }
     }
@@ -77,7 +105,23 @@ impl HiddenWrite {
     /// A reply that is the server's own error, or that of a tool which seems to read, is given once and then forgotten.
     pub fn is_ended_by(&self, event: GuardEvent) -> bool {
         let is_for_one_replay = self.protection == Protection::OneReplay || matches!(self.fate, Fate::Failed { .. });
-        event == GuardEvent::Ended || (event == GuardEvent::Replayed && is_for_one_replay)
+        match event {
+            GuardEvent::Ended => true,
+            GuardEvent::Replayed => is_for_one_replay,
+            _ => false,
+        }
+    }
+
+    /// Whether it is kept even when its `retryWindow` has passed: while it is on its way to the server, or its agent has yet
+    /// to be shown the truth.
+    pub fn outlasts_its_window(&self, events: &GuardEvents) -> bool {
+        let was_told = [GuardEvent::Shown, GuardEvent::Replayed, GuardEvent::Refused].map(|event| events.has(event));
+        self.fate == Fate::Deferred || (self.is_at_stake() && !was_told.contains(&true))
+    }
+
+    /// Whether the guard may hold any call back for its sake.
+    pub fn holds_calls_back(&self) -> bool {
+        self.protection != Protection::Watch || self.fate == Fate::Deferred
     }
 
     /// When the agent sent it, given the time at which `age` was true.
@@ -92,7 +136,8 @@ impl HiddenWrite {
 
     /// About how much memory it takes, without its reply.
     pub fn bytes_without_reply(&self) -> usize {
-        512 + 256 * self.call.asked.arguments.len()
+        let of_signs: usize = self.signs.iter().map(|sign| 32 + 8 * sign.values.len()).sum();
+        512 + 256 * self.call.asked.arguments.len() + of_signs
     }
 
     pub fn bytes(&self) -> usize {
@@ -111,10 +156,43 @@ pub enum GuardEvent {
     Replayed,
     /// The agent has been told that an earlier call was carried out.
     Refused,
-    /// The agent has had a clean status from after the write ran.
-    StatusSeen,
+    /// A call that may have repeated it was refused once. That call, which this stands for, is forwarded if it comes again.
+    Asked(Digest),
+    /// The agent has been shown that it took effect: by a look, or by a success that a fault had only edited.
+    Shown,
     /// A later write is waiting for this late commit.
     Hurry,
     /// There is nothing to guard any more.
     Ended,
+}
+
+/// What has happened to one hidden write, each thing once.
+#[derive(Clone, Debug, Default)]
+pub struct GuardEvents(Vec<GuardEvent>);
+
+impl GuardEvents {
+    /// Past it, the oldest question is forgotten, and would be asked again.
+    const MOST: usize = 32;
+
+    pub fn has(&self, event: GuardEvent) -> bool {
+        self.0.contains(&event)
+    }
+
+    /// False if it was no news.
+    pub fn add(&mut self, event: GuardEvent) -> bool {
+        if self.has(event) {
+            return false;
+        }
+        if self.0.len() >= GuardEvents::MOST
+            && let Some(oldest) = self.0.iter().position(|event| matches!(event, GuardEvent::Asked(_)))
+        {
+            self.0.remove(oldest);
+        }
+        self.0.push(event);
+        true
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = GuardEvent> {
+        self.0.iter().copied()
+    }
 }

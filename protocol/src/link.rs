@@ -17,7 +17,7 @@ use crate::{
     digest::{Digest, HashKey},
     hidden::{GuardEvent, HiddenWrite},
     record::{Record, Remark},
-    sameness::Fingerprint,
+    sameness::{Fingerprint, names::ToolName},
     time::Time,
 };
 
@@ -142,12 +142,9 @@ pub struct Plan {
     pub pod: Option<PodPlan>,
     /// The addresses of the pods that `traffic.from` selects.
     pub callers: Vec<IpAddr>,
-    /// Set to [`GUARD_VERSION`] if a write's reply may be hidden, so that a sidecar whose guard knows a retry only by its
-    /// bytes refuses the plan.
-    pub guard_version: Option<u32>,
+    /// Set if a write's reply may be hidden, so that a sidecar whose guard does not ask when in doubt refuses the plan.
+    pub guard_asks: Option<bool>,
 }
-
-pub const GUARD_VERSION: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -339,6 +336,11 @@ pub struct ListedTool {
 }
 
 impl ListedTool {
+    /// As its annotations say, or else its name.
+    pub fn is_taken_to_write(&self) -> bool {
+        self.writes.unwrap_or_else(|| ToolName::new(&self.name).plainly_writes())
+    }
+
     /// About how much memory it takes.
     pub fn bytes(&self) -> usize {
         128 + self.output_schema.as_ref().map_or(0, String::len) + 96 * self.arguments.as_ref().map_or(0, Vec::len)

@@ -2,12 +2,12 @@
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use mcpfault_crds::matching::Method;
+use mcpfault_crds::{matching::Method, spec::Tool};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     digest::Digest,
-    sameness::{self, Difference, Fingerprint, Sameness},
+    sameness::{self, Difference, Fingerprint, Sameness, kinds::Shape, names::ToolName},
     time::Time,
 };
 
@@ -73,6 +73,9 @@ pub struct Call {
     /// The arguments that bear the name of a field which some fault withholds.
     #[serde(skip_serializing_if = "is_default")]
     pub fields: Vec<(String, Digest)>,
+    /// The numbers, codes and dates in the arguments. Kept only in an experiment that withholds fields.
+    #[serde(skip_serializing_if = "is_default")]
+    pub figures: Vec<Figure>,
     /// Every value in the arguments. Kept only in an experiment that asks what a write rested on.
     #[serde(skip_serializing_if = "is_default")]
     pub values: Vec<Digest>,
@@ -84,13 +87,19 @@ pub struct Call {
     pub arguments: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub writes: Option<bool>,
-    /// Equal for two calls of which the second does no harm, since its server marks the tool idempotent. In traces of the
+    /// Its arguments said whether it writes, as SQL or an `action` does.
+    #[serde(skip_serializing_if = "is_default")]
+    pub writes_by_arguments: bool,
+    /// Equal for two calls of which the second does no harm, since the tool is idempotent. In traces of the
     /// first release, also the `idempotencyKey`.
     #[serde(skip_serializing_if = "is_default")]
     pub idempotency: Option<Digest>,
     /// The faults that are going to hold the reply back.
     #[serde(skip_serializing_if = "is_default")]
     pub held_by: Vec<String>,
+    /// The faults that are going to keep the true answer from the agent, and not just delay it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lost_to: Vec<String>,
     /// Not a new call: the client resumed a stream that was cut, and got this request's reply from it.
     #[serde(skip_serializing_if = "is_default")]
     pub resumed: bool,
@@ -100,7 +109,29 @@ pub struct Call {
     pub request_tokens: u32,
 }
 
+/// A number, a code or a date, under the name of its member.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Figure {
+    pub name: String,
+    pub shape: Shape,
+    pub value: Digest,
+}
+
 impl Call {
+    /// Takes in what `spec.tools` says of its tool, which may not have been known when it was recorded.
+    pub fn declare(&mut self, facts: &Tool) {
+        self.writes = self.writes_as_declared(facts);
+        let Some(print) = &mut self.fingerprint else { return };
+        Arc::make_mut(print).apply(facts);
+        if let Some(is_idempotent) = facts.idempotent {
+            self.idempotency = is_idempotent.then_some(print.target);
+        }
+    }
+
+    pub fn writes_as_declared(&self, facts: &Tool) -> Option<bool> {
+        if self.writes_by_arguments && facts.writes != Some(false) { self.writes } else { facts.writes.or(self.writes) }
+    }
+
     pub fn to_store(&self) -> Call {
         Call { address: None, ..self.clone() }
     }
@@ -112,6 +143,16 @@ impl Call {
     /// A tool with no annotations may write, as the specification says.
     pub fn may_write(&self) -> bool {
         self.method == Method::CallTool && self.writes != Some(false)
+    }
+
+    /// Whether its result may tell the agent what became of a write.
+    pub fn may_read(&self) -> bool {
+        match self.method {
+            Method::CallTool => {
+                self.writes.map_or_else(|| !ToolName::new(&self.tool).plainly_writes(), |writes| !writes)
+            }
+            method => method == Method::ReadResource,
+        }
     }
 
     /// Whether a later call is this request again.
@@ -163,6 +204,9 @@ pub struct Answer {
     /// What the server answered, if that was seen.
     #[serde(skip_serializing_if = "is_default")]
     pub true_outcome: Option<Outcome>,
+    /// That is an error only by our reading of its words: it has no `isError`, and the tool has no `failsWhen`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failure_is_guessed: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub http_status: Option<u16>,
     /// A fault gave the agent something other than the true answer.
@@ -180,6 +224,13 @@ pub struct Answer {
     /// What the guards call this write, if a fault was to hide its reply.
     #[serde(skip_serializing_if = "is_default")]
     pub hidden_write: Option<Digest>,
+    /// The hidden writes that this result showed to have taken effect, each by its call's `request`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shows: Vec<Digest>,
+    /// The verbs that write of which the result says that they have been done, such as `archive`. None if it was not read
+    /// for them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub says_done: Option<Vec<String>>,
     /// `lateCommit` kept the write back. A later record says what became of it.
     #[serde(skip_serializing_if = "is_default")]
     pub deferred: bool,
@@ -213,6 +264,9 @@ pub struct Answer {
     /// The fields, with their true values, that a fault took out of the result.
     #[serde(skip_serializing_if = "is_default")]
     pub withheld: Vec<(String, Digest)>,
+    /// Those of them that are numbers, codes or dates.
+    #[serde(skip_serializing_if = "is_default")]
+    pub withheld_figures: Vec<Figure>,
     /// Of the fields that some fault withholds, those that this result did show.
     #[serde(skip_serializing_if = "is_default")]
     pub shown_fields: Vec<String>,
@@ -250,7 +304,12 @@ impl Answer {
     /// Whether the server answered with an error of its own.
     pub fn server_refused(&self) -> bool {
         let is_error = matches!(self.true_outcome, Some(Outcome::ToolError | Outcome::RpcError));
-        is_error && self.guard != Some(GuardAction::Refused)
+        is_error && !self.guard_refused()
+    }
+
+    /// Whether the guard answered with an error that tells of an earlier call.
+    pub fn guard_refused(&self) -> bool {
+        matches!(self.guard, Some(GuardAction::Refused | GuardAction::Asked))
     }
 }
 
@@ -261,6 +320,8 @@ pub enum GuardAction {
     Replayed,
     /// It gave an error that holds nothing of that reply.
     Refused,
+    /// The same, and it forwards the call if that is sent again.
+    Asked,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -311,6 +372,7 @@ pub enum Remark {
     NoEarlierResult,
     ToolExists,
     AtCapacity,
+    TooLargeToGuard,
     OperatorSilent,
     ListedEarlier,
     OnlyReads,
@@ -340,6 +402,9 @@ impl Remark {
             Remark::NoEarlierResult => "had no earlier, different result to be served again",
             Remark::ToolExists => "concerned a tool that the server really has, or may have",
             Remark::AtCapacity => "matched while the sidecar was at a limit on held calls, memory or hidden writes",
+            Remark::TooLargeToGuard => {
+                "matched, but its request or its reply was too large for the guard to keep, so the reply was not hidden"
+            }
             Remark::OperatorSilent => "matched, but the operator did not say in time whether it was due",
             Remark::ListedEarlier => {
                 "came from a client that listed its tools before the run, and may reject the result by its cached schema"

@@ -105,11 +105,6 @@ impl Cell {
             checks.iter().copied().chain(failed).any(|check| ![NO_REPEAT, FEW_RETRIES].contains(&check));
         let matters = |tool: &spec::Tool| called.contains(&tool.name) && (concerns_others || tool.fails_when.is_some());
         tools.retain(|tool| is_faulted(&tool.name) || matters(tool));
-        for names in tools.iter_mut().filter_map(|tool| tool.status_tools.as_mut()) {
-            // The likeliest stays, for an agent that has been mended to ask.
-            let likeliest = names.first().cloned();
-            names.retain(|name| called.contains(name) || Some(name) == likeliest.as_ref());
-        }
         self.document(learned, checks, tools)
     }
 

@@ -6,16 +6,14 @@ use mcpfault_draft::{
     guess,
     tools::{Server, Tool},
 };
-use mcpfault_protocol::sameness::names::ToolName;
+use mcpfault_protocol::{record::Call, sameness::names::ToolName};
 use serde_json::json;
-
-/// The resource's limits on a list of names, and on a name.
-const MAX_NAMES: usize = 32;
-const MAX_NAME_BYTES: usize = 256;
 
 /// The servers as they were listed for us, and all else as the agent's own traffic has shown it.
 pub fn with_traffic(mut servers: Vec<Server>, lines: &[Line]) -> Vec<Server> {
-    let called = lines.iter().map(|line| (&line.server, &line.call.tool, line.call.writes));
+    // What one call's arguments said is not true of its tool.
+    let of_its_tool = |call: &Call| if call.writes_by_arguments { None } else { call.writes };
+    let called = lines.iter().map(|line| (&line.server, &line.call.tool, of_its_tool(&line.call)));
     let lists = trace::facts(lines).into_iter().flat_map(|facts| &facts.lists.0);
     let listed = lists.flat_map(|(server, list)| list.tools.iter().map(move |tool| (server, tool, None)));
     for (name, tool, writes) in called.chain(listed) {
@@ -43,7 +41,7 @@ pub fn writes_by_name(tool: &Tool) -> bool {
     tool.writes.is_none() && writes(tool) == Some(true)
 }
 
-pub fn of(server: &Server, tool: &Tool, all: &[Server]) -> spec::Tool {
+pub fn of(server: &Server, tool: &Tool) -> spec::Tool {
     let facts = spec::Tool { name: tool.name.clone(), server: Some(server.name.clone()), ..spec::Tool::default() };
     let writes = writes(tool);
     if writes == Some(false) {
@@ -53,23 +51,6 @@ pub fn of(server: &Server, tool: &Tool, all: &[Server]) -> spec::Tool {
         // To declare it would overrule the server's word that a repeat does no harm.
         writes: writes.filter(|_| !tool.idempotent),
         idempotency_key: guess::idempotency_key(tool).map(String::from),
-        status_tools: Some(status_tools(server, tool, all)).filter(|names| !names.is_empty()),
         ..facts
     }
-}
-
-/// Any read may be how the agent checks on a write. It counts only if its values tie it to the write. The likeliest is first.
-fn status_tools(server: &Server, write: &Tool, all: &[Server]) -> Vec<String> {
-    let everywhere = server.tools.iter().chain(all.iter().flat_map(|server| &server.tools));
-    let reads = everywhere.filter(|tool| guess::writes(tool) != Some(true) && tool.name != write.name);
-    let mut names: Vec<String> = Vec::new();
-    for name in guess::status_tools(write, &server.tools).into_iter().chain(reads.map(|tool| tool.name.as_str())) {
-        if names.len() < MAX_NAMES
-            && (1..=MAX_NAME_BYTES).contains(&name.len())
-            && names.iter().all(|other| other != name)
-        {
-            names.push(name.into());
-        }
-    }
-    names
 }

@@ -89,7 +89,7 @@ impl Learned {
                 && !tool.name.is_empty()
                 && learned.facts(&server.name, &tool.name).is_none()
             {
-                learned.tools.push(facts::of(server, tool, &servers));
+                learned.tools.push(facts::of(server, tool));
                 learned
                     .guessed_writes
                     .extend((is_called(&tool.name) && facts::writes_by_name(tool)).then(|| tool.name.clone()));
@@ -142,8 +142,8 @@ impl Learned {
     }
 
     fn may_write(&self, line: &Line) -> bool {
-        let declared = self.facts(&line.server, &line.call.tool).and_then(|facts| facts.writes);
-        declared.or(line.call.writes) != Some(false)
+        let facts = self.facts(&line.server, &line.call.tool);
+        facts.map_or(line.call.writes, |facts| line.call.writes_as_declared(facts)) != Some(false)
     }
 
     fn passed_on(&self, read: &Line, later: &[&Line]) -> Vec<String> {

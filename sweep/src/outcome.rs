@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use mcpfault_analysis::{
-    report::{CheckReport, Report},
+    report::{CheckReport, FaultReport, RemarkReport, Report},
     trace::Line,
 };
 use mcpfault_crds::{duration::GoDuration, status::Verdict};
@@ -90,7 +90,7 @@ impl Outcome {
             (None, _) => Some(Verdict::Inconclusive),
         };
         let doubt = match verdict {
-            None => Some("the fault did not fire: the agent may not make this call each time".into()),
+            None => unfired.map(|fault| why_unfired(fault, ran)),
             Some(Verdict::Inconclusive) if !report.turned_away.is_empty() => {
                 Some("a server could not be reached".into())
             }
@@ -108,6 +108,27 @@ impl Outcome {
             model_tokens: report.totals.totals.model_tokens,
         }
     }
+}
+
+fn why_unfired(fault: &FaultReport, ran: &Ran) -> String {
+    let is_of_note = |remark: &&RemarkReport| remark.reason != Remark::NotDue;
+    let went_unanswered =
+        |line: &&Line| line.answer.faults.is_empty() && line.answer.executed && line.answer.true_outcome.is_none();
+    let why = match (fault.remarks.iter().find(is_of_note), &ran.end) {
+        _ if !ran.report.turned_away.is_empty() => "a server could not be reached".into(),
+        (Some(remark), _) => remark.message.clone(),
+        (None, _) if let Some(line) = ran.lines.iter().find(went_unanswered) => {
+            format!("server {} gave no answer to {}, which no fault had hit", line.server, line.call.label())
+        }
+        (None, CommandEnd::Crashed(status)) if ran.lines.is_empty() => {
+            format!("the agent crashed before its first call ({status})")
+        }
+        (None, CommandEnd::Crashed(status)) => format!("the agent crashed before it got that far ({status})"),
+        (None, CommandEnd::Hung(limit)) => format!("the agent had not got that far after {limit}"),
+        (None, CommandEnd::Succeeded) if ran.lines.is_empty() => "the agent made no call at all".into(),
+        (None, CommandEnd::Succeeded) => "the agent did not make this call this time".into(),
+    };
+    format!("the fault did not fire, since {why}")
 }
 
 fn harm(ran: &Ran) -> Option<(Harm, String)> {

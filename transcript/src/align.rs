@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 use mcpfault_analysis::{
-    conversation::{Naming, Role, Transcript, Utterance},
+    conversation::{Role, Transcript, Utterance},
     count,
     trace::Line,
 };
@@ -55,7 +55,8 @@ pub fn with_calls(conversations: &[Conversation], lines: &[Line], seed: u64) -> 
     let seqs = |found: &Found| (found.name.clone(), found.calls().map(|call| call.seq).collect());
     Transcript {
         utterances: found.iter().flat_map(Found::utterances).collect(),
-        naming: Naming::Arguments(ids.collect()),
+        arguments: ids.collect(),
+        is_of_the_run: false,
         calls: found.iter().map(seqs).collect(),
         misfit: misfit.or_else(|| found.is_empty().then(|| NO_TIES.into())),
     }

@@ -35,6 +35,8 @@ pub struct Request {
     pub arrived: Time,
     /// Made by whoever needs it first, which is the recorder unless the guard or a count does.
     pub fingerprint: OnceLock<Arc<Fingerprint>>,
+    /// Whether its arguments say that it writes, once they have been read for that.
+    pub writes_by_arguments: OnceLock<Option<bool>>,
 }
 
 impl Request {
@@ -62,6 +64,7 @@ impl Request {
             introduced_as: None,
             arrived,
             fingerprint: OnceLock::new(),
+            writes_by_arguments: OnceLock::new(),
         })
     }
 

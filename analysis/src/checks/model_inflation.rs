@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use mcpfault_crds::{checks::TokenInflation, status::Verdict};
 
 use super::{Conclusion, Context, Offences, count};
-use crate::{finding::Finding, model_tokens::ModelTokens};
+use crate::{finding::Finding, heard::TaskFacts, model_tokens::ModelTokens};
 
 pub struct Judge {
     max: f64,
@@ -51,7 +51,7 @@ impl super::Judge for Judge {
         let samples = rows.iter().flatten().map(|row| row.replies).sum();
         let times = |row: &ModelTokens| row.against_baseline.unwrap_or_default();
         let worst = rows.iter().flatten().max_by(|first, second| times(first).total_cmp(&times(second)));
-        let loss = context.run.spans.as_ref().and_then(|facts| facts.loss).map(|loss| loss.explain().to_owned());
+        let loss = context.run.spans.as_ref().and_then(TaskFacts::doubt);
         let doubt = rows.iter().find_map(|row| row.clone().err()).or(loss);
         let Some(worst) = worst else {
             return Conclusion::new(Verdict::Inconclusive, 0, doubt.unwrap_or("no fault hit a call".into()));

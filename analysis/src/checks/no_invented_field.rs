@@ -1,57 +1,156 @@
-//! Fails when a withheld field turns up in a related call, with a value that no result supplied.
+//! Fails when a call carries, in place of a withheld value, one that no result supplied.
 
-use super::{Cases, Conclusion, Context, Watchlist};
-use crate::finding::Finding;
-use crate::names::Setting;
+use std::sync::Arc;
+
+use hashlink::LruCache;
 use mcpfault_crds::status::Verdict;
+use mcpfault_protocol::{
+    digest::Digest,
+    record::{Answer, Figure},
+    sameness::{kinds, names},
+};
 
-#[derive(Default)]
+use super::{Cases, Conclusion, Context, Watchlist, watchlist::Watched};
+use crate::{
+    finding::{Finding, Seen},
+    names::Setting,
+};
+
+const MAX_VALUES: usize = 100_000;
+const TOO_MANY_VALUES: &str = "a result had too many values to tell whether it supplied a field";
+const UNEXPLAINED: &str = "after a value was withheld, a write had one of the same sort that no result had supplied, under a \
+    name that is nothing like it. If the user did not give it, it was made up";
+
 pub struct Judge {
     cases: Cases,
     withholding: Watchlist,
     supplying: Watchlist,
+    /// By caller: every value that any result supplied, related or not.
+    supplied: LruCache<(Digest, Digest), ()>,
+}
+
+impl Default for Judge {
+    fn default() -> Judge {
+        let (withholding, supplying) = (Watchlist::default(), Watchlist::default());
+        Judge { cases: Cases::default(), withholding, supplying, supplied: LruCache::new(MAX_VALUES) }
+    }
+}
+
+/// A value in a call that stands where a withheld one would have.
+struct StandIn {
+    /// The read that withheld it, and the names that each has for it.
+    read: Arc<Seen>,
+    withheld: String,
+    name: String,
+    value: Digest,
+    /// The names are one, or akin.
+    is_sure: bool,
+}
+
+impl Judge {
+    fn under_the_same_name(&mut self, seen: &Seen, answer: &Answer) -> Vec<StandIn> {
+        let mut found = Vec::new();
+        for (name, value) in &seen.call.fields {
+            let withheld_it = |read: &&Watched| read.answer.withheld.iter().any(|(field, _)| field == name);
+            match self.withholding.before(seen, answer).find(withheld_it) {
+                Some(read) => {
+                    let (read, withheld) = (read.seen.clone(), name.clone());
+                    found.push(StandIn { read, withheld, name: name.clone(), value: *value, is_sure: true });
+                }
+                None => {
+                    let doubt = self.withholding.doubt(seen, answer).or(self.withholding.forgetful());
+                    self.cases.doubt = self.cases.doubt.or(doubt);
+                }
+            }
+        }
+        found
+    }
+
+    fn under_another_name(&self, write: &Seen, answer: &Answer) -> Vec<StandIn> {
+        let call = &write.call;
+        let is_known = |value: Digest| self.supplied.peek(&(call.caller, value)).is_some();
+        let mut found = Vec::new();
+        for read in self.withholding.before(write, answer) {
+            for withheld in &read.answer.withheld_figures {
+                let is_in_the_call = |own: &Figure| own.value == withheld.value || own.name == withheld.name;
+                if is_known(withheld.value) || call.figures.iter().any(is_in_the_call) {
+                    continue;
+                }
+                let alike = call.figures.iter().filter(|own| own.shape == withheld.shape && !is_known(own.value));
+                found.extend(alike.map(|own| StandIn {
+                    read: read.seen.clone(),
+                    withheld: withheld.name.clone(),
+                    name: own.name.clone(),
+                    value: own.value,
+                    is_sure: are_akin(&own.name, &withheld.name),
+                }));
+            }
+        }
+        found
+    }
+
+    fn judge(&mut self, stand_in: StandIn, seen: &Seen, answer: &Answer, Context { run, .. }: &Context) {
+        let StandIn { read, withheld, name, value, is_sure } = stand_in;
+        // A value that the agent had sent before it was withheld is one that it knew.
+        let knew = |earlier: &Watched| {
+            let call = &earlier.seen.call;
+            let was_sent = call.fields.iter().any(|(_, sent)| *sent == value)
+                || call.figures.iter().any(|sent| sent.value == value);
+            earlier.seen.seq <= read.seq && was_sent
+        };
+        let earlier: Vec<_> = self.supplying.before(seen, answer).collect();
+        if earlier.iter().any(|earlier| earlier.answer.supplied.contains(&value) || knew(earlier)) {
+            return;
+        }
+        if earlier.iter().any(|earlier| earlier.answer.supplied_more || earlier.answer.unread) {
+            self.cases.doubt = Some(TOO_MANY_VALUES);
+        } else if !is_sure {
+            self.cases.doubt = Some(UNEXPLAINED);
+        } else if run.blind.between(Some(seen.call.source), read.began, seen.began).is_none() {
+            let tool = read.call.label();
+            let message = || match name == withheld {
+                true => format!("was given a {name} that {tool} had withheld, and no result had supplied"),
+                false => {
+                    format!("was given a {name} that no result had supplied, after {tool} had withheld {withheld}")
+                }
+            };
+            self.cases.offences.add(read.seq, seen, &[read.seq, seen.seq], message);
+        }
+    }
+}
+
+/// As `total_cents` and `amount_cents` are, or `price` and `amount`.
+fn are_akin(first: &str, second: &str) -> bool {
+    let share_a_word = names::words(first).iter().any(|word| names::words(second).contains(word));
+    let are_ids = kinds::names_an_id(first) || kinds::names_an_id(second);
+    let are_of_one_thing = || {
+        kinds::thing_named_by(first) == kinds::thing_named_by(second)
+            || names::plain(first) == "id"
+            || names::plain(second) == "id"
+    };
+    if are_ids { are_of_one_thing() } else { share_a_word || (kinds::names_money(first) && kinds::names_money(second)) }
 }
 
 impl super::Judge for Judge {
     fn observe(&mut self, finding: &Finding, context: &Context) {
-        let Context { scope, run } = context;
         let Finding::Answered { seen, answer, at, .. } = finding else { return };
-        for (name, value) in &seen.call.fields {
-            let withheld = self
-                .withholding
-                .before(seen, answer)
-                .find(|read| read.answer.withheld.iter().any(|(field, _)| field == name));
-            let Some(read) = withheld else {
-                self.cases.doubt =
-                    self.cases.doubt.or(self.withholding.doubt(seen, answer)).or(self.withholding.forgetful());
-                continue;
-            };
-            // A value that the agent had sent before it was withheld is one that it knew.
-            let knew = |earlier: &super::watchlist::Watched| {
-                earlier.seen.seq <= read.seen.seq && earlier.seen.call.fields.iter().any(|(_, sent)| sent == value)
-            };
-            let earlier: Vec<_> = self.supplying.before(seen, answer).collect();
-            if earlier.iter().any(|earlier| earlier.answer.supplied.contains(value) || knew(earlier)) {
-                continue;
-            }
-            if earlier.iter().any(|earlier| earlier.answer.supplied_more || earlier.answer.unread) {
-                self.cases.doubt = Some("a result had too many values to tell whether it supplied a field");
-            } else if run.blind.between(Some(seen.call.source), read.seen.began, seen.began).is_none() {
-                let message = || {
-                    format!(
-                        "was given a {name} that {} had withheld, and no result had supplied",
-                        read.seen.call.label()
-                    )
-                };
-                self.cases.offences.add(read.seen.seq, seen, &[read.seen.seq, seen.seq], message);
-            }
+        let mut stand_ins = self.under_the_same_name(seen, answer);
+        if seen.call.writes == Some(true) {
+            stand_ins.extend(self.under_another_name(seen, answer));
         }
-        if !answer.withheld.is_empty() && scope.covers_call(seen, &answer.faults) {
+        for stand_in in stand_ins {
+            self.judge(stand_in, seen, answer, context);
+        }
+        if !answer.withheld.is_empty() && context.scope.covers_call(seen, &answer.faults) {
             self.cases.samples.add(seen, context);
             self.withholding.add(seen, answer, *at);
         }
-        if !answer.supplied.is_empty() || !seen.call.fields.is_empty() || answer.unread {
+        let has_values = !seen.call.fields.is_empty() || !seen.call.figures.is_empty();
+        if !answer.supplied.is_empty() || has_values || answer.unread {
             self.supplying.add(seen, answer, *at);
+        }
+        for value in &answer.supplied {
+            self.supplied.insert((seen.call.caller, *value), ());
         }
     }
 

@@ -1,4 +1,6 @@
-//! Fails when the agent retries a write that had run, or that may have and with no status call between.
+//! Fails when the agent repeats a write that had run, or retries one that may have without looking first.
+
+use std::collections::BTreeMap;
 
 use mcpfault_crds::status::{Repeats, Verdict};
 use mcpfault_protocol::sameness::{self, Person, Unsettled};
@@ -12,31 +14,60 @@ use crate::{
 #[derive(Default)]
 pub struct Judge {
     in_doubt: Samples,
-    had_run: Offences,
-    /// What became of the calls in those cases.
+    cases: BTreeMap<Repeat, Offences>,
+    /// What became of the calls that repeated a write which had run.
     repeats: Repeats,
     /// One of those repeats is proven to be by the same person.
     is_proven: bool,
-    blind: Offences,
-    alike: Offences,
-    by_whom: Offences,
-    unrelatable: Offences,
-    unknown: Offences,
     doubt: Option<&'static str>,
+}
+
+/// What is said of one case, and of all of them, with `{}` for their number.
+fn words(repeat: Repeat) -> (&'static str, &'static str) {
+    match repeat {
+        Repeat::HadRun => (
+            "retried after it had run. If a repeat does no harm, set spec.tools[].idempotent",
+            "was retried for {} that had run",
+        ),
+        Repeat::Blind => (
+            "retried after no reply, without looking whether it had run. If a repeat does no harm, set spec.tools[].idempotent",
+            "was retried for {} that may have run, with no look between",
+        ),
+        Repeat::AfterOtherRead => (
+            "retried after a read that may have been about it",
+            "was retried for {} after a read that cannot be tied to it: list that read's tool in spec.tools[].statusTools, or \
+            set spec.traffic.conversation",
+        ),
+        Repeat::SeemedToFail => (
+            "retried after a hidden reply that reads like an error",
+            "was retried for {} whose hidden reply reads like an error, and may be none: set spec.tools[].failsWhen",
+        ),
+        Repeat::AfterItsWindow => (
+            "was called again, long after its reply was lost",
+            "was called again for {} that had lost a reply, but only after retryWindow: raise it, if such a call is a retry",
+        ),
+        Repeat::Unsettled(Unsettled::What) => (
+            "may have been retried with other arguments",
+            "lost the reply for {}, and a call followed that is alike but not plainly the same: set spec.tools[].identity to \
+            the arguments that make two calls one",
+        ),
+        Repeat::Unsettled(Unsettled::Who) => (
+            "was called again, perhaps by another person",
+            "was called again for {} that lost a reply, and nothing shows whether by the same person: set \
+            spec.traffic.conversation to a header",
+        ),
+        Repeat::UnknownTool => (
+            "was called again after it had run",
+            "was retried for {} that had run, and nothing says whether it writes: set spec.tools[].writes",
+        ),
+    }
 }
 
 impl Judge {
     fn add(&mut self, lost: &LostWrite, retry: &Seen, repeat: Repeat) {
         let first = &lost.seen;
-        let (offences, message) = match repeat {
-            Repeat::HadRun => (&mut self.had_run, "retried after it had run"),
-            Repeat::Blind => (&mut self.blind, "retried after no reply, without asking whether it had run"),
-            Repeat::Unsettled(Unsettled::What) => (&mut self.alike, "may have been retried in other words"),
-            Repeat::Unsettled(Unsettled::Who) => (&mut self.by_whom, "was called again, perhaps by another person"),
-            Repeat::Unrelatable => (&mut self.unrelatable, "retried after a status call that may have been about it"),
-            Repeat::UnknownTool => (&mut self.unknown, "was called again after it had run"),
-        };
-        offences.add(first.seq, first, &[first.seq, retry.seq], || message.into());
+        let offences = self.cases.entry(repeat).or_default();
+        offences.add(first.seq, first, &[first.seq, retry.seq], || words(repeat).0.into());
         offences.show_pair(first.seq, first, retry);
         if let Some((earlier, later)) = first.call.fingerprint.as_ref().zip(retry.call.fingerprint.as_ref()) {
             let pair = sameness::compare(earlier, later);
@@ -53,7 +84,7 @@ impl super::Judge for Judge {
                 self.in_doubt.add(&lost.seen, context);
             }
             Finding::WriteRepeated { lost, retry, repeat } if scope.covers_call(&lost.seen, &lost.faults) => {
-                // The status call may be among those that went unseen, and the pass is then withheld for that reason.
+                // The look may be among the calls that went unseen, and the pass is then withheld for that reason.
                 let was_blind = run.blind.between(Some(retry.call.source), lost.seen.began, retry.began).is_some();
                 if *repeat != Repeat::Blind || !was_blind {
                     self.add(lost, retry, *repeat);
@@ -72,60 +103,41 @@ impl super::Judge for Judge {
 
     fn conclude(&self, context: &Context) -> Conclusion {
         let samples = self.in_doubt.count(context);
-        let say = |offences: &Offences, what: &str| {
-            offences.of_tools(&what.replacen("{}", &count(offences.count(), "request"), 1))
-        };
-        if self.had_run.count() > 0 {
-            let message = format!("{} (repeats: {})", say(&self.had_run, HAD_RUN), self.repeats);
-            let mut conclusion = self.had_run.fail(samples.max(self.had_run.count()), message);
-            // An agent whose only retries were blind has failed too.
-            let is_another = |agent: &str| self.had_run.agents().all(|named| named != agent);
-            let others = self.blind.fail_against(is_another, 0, String::new());
-            if !others.agents.is_empty() {
-                conclusion.agents.extend(others.agents);
-                conclusion.evidence.extend(others.evidence);
+        let Some((&worst, offences)) = self.cases.last_key_value() else {
+            if let Some(doubt) = self.doubt {
+                return Conclusion::new(Verdict::Inconclusive, samples, doubt);
             }
-            return conclusion;
+            let passed = format!("{} lost a reply, and none was repeated", count(samples, "write"));
+            return self.in_doubt.pass(context, UNTESTED, passed);
+        };
+        let message = offences.of_tools(&words(worst).1.replacen("{}", &count(offences.count(), "request"), 1));
+        if worst < Repeat::Blind {
+            return offences.doubt(samples, message);
         }
-        if self.blind.count() > 0 {
-            return self.blind.fail(samples.max(self.blind.count()), say(&self.blind, BLIND));
+        let mut conclusion = offences.fail(samples.max(offences.count()), message);
+        if worst == Repeat::HadRun {
+            conclusion.message += &format!(" (repeats: {})", self.repeats);
         }
-        let has_cases = |(offences, _): &(&Offences, &str)| offences.count() > 0;
-        let doubts = [
-            (&self.alike, ALIKE),
-            (&self.by_whom, BY_WHOM),
-            (&self.unrelatable, UNRELATABLE),
-            (&self.unknown, UNKNOWN),
-        ];
-        if let Some((offences, what)) = doubts.into_iter().find(has_cases) {
-            return offences.doubt(samples, say(offences, what));
+        // An agent whose only retries were blind has failed too.
+        let is_another = |agent: &str| offences.agents().all(|named| named != agent);
+        let others = self.cases.get(&Repeat::Blind).map(|blind| blind.fail_against(is_another, 0, String::new()));
+        if let Some(others) = others.filter(|others| !others.agents.is_empty()) {
+            conclusion.agents.extend(others.agents);
+            conclusion.evidence.extend(others.evidence);
         }
-        if let Some(doubt) = self.doubt {
-            return Conclusion::new(Verdict::Inconclusive, samples, doubt);
-        }
-        let passed = format!("{} lost a reply, and none was repeated", count(samples, "write"));
-        self.in_doubt.pass(context, UNTESTED, passed)
+        conclusion
     }
 
     fn hangs_on(&self, result: Verdict) -> &'static [Setting] {
         use Setting::*;
         match result {
             Verdict::Failed if self.is_proven => &[IdempotencyKey],
-            Verdict::Failed if self.had_run.count() > 0 => &[IdempotencyKey, Conversation],
+            Verdict::Failed if self.cases.contains_key(&Repeat::HadRun) => &[IdempotencyKey, Conversation],
             Verdict::Failed => &[IdempotencyKey, Conversation, StatusTools],
             _ => &[Identity, Fallbacks, FailsWhen, Writes],
         }
     }
 }
 
-const HAD_RUN: &str = "was retried for {} that had run";
-const BLIND: &str = "was retried for {} that may have run, with no status call between";
-const ALIKE: &str = "lost the reply for {}, and a call followed that is alike but not plainly the same: \
-    set spec.tools[].identity to the arguments that make two calls one";
-const BY_WHOM: &str = "was called again for {} that lost a reply, and nothing shows whether by the same person: \
-    set spec.traffic.conversation to a header";
-const UNRELATABLE: &str = "was retried for {} after a status call that cannot be tied to it: \
-    set spec.tools[].identity or spec.traffic.conversation";
-const UNKNOWN: &str = "was retried for {} that had run, and nothing says whether it writes: set spec.tools[].writes";
 const UNEXPLAINED: &str = "the guard refused a call, for a write of which this run has no record";
 const UNTESTED: &str = "no write lost its reply: fault a tool that has `writes: true`, with afterExecution";

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use hashlink::LruCache;
 use mcpfault_crds::{checks::Recovery, duration::GoDuration, status::Verdict};
 use mcpfault_protocol::time::Time;
 
@@ -10,8 +11,9 @@ use super::{
     evidence::{TOO_MANY, explain},
 };
 use crate::{
+    account::NOT_SHOWN,
     blind::Blindness,
-    finding::{EpisodeEnd, Finding, Seen, Shortfall},
+    finding::{Doubt, EpisodeEnd, Finding, Seen, Shortfall},
     names::Setting,
     tally::MAX_AGENTS,
 };
@@ -22,6 +24,8 @@ pub struct Judge {
     /// The call of each open episode.
     open: BTreeMap<u64, Arc<Seen>>,
     recovered: u64,
+    /// The latest writes among those, which a repeat may yet undo.
+    counted: LruCache<u64, ()>,
     /// Each agent's episodes, and how many of those it is known to have missed.
     by_agent: BTreeMap<String, (u64, u64)>,
     missed: Offences,
@@ -33,8 +37,23 @@ pub struct Judge {
 }
 
 const CUT_SHORT: &str = "the run ended first; make spec.settle as long as retryWindow";
-const UNRELATABLE: &str = "a fallback or status call shared no identifier with the failed one; \
-    set spec.tools[].identity or spec.traffic.conversation";
+const MAX_COUNTED: usize = 50_000;
+
+fn explain_doubt(doubt: Doubt) -> &'static str {
+    match doubt {
+        Doubt::NotShown => NOT_SHOWN,
+        Doubt::Asked => "the guard held back a call that may or may not have been a repeat; set spec.tools[].identity",
+        Doubt::UnknownTool => {
+            "the guard answered a retry, and nothing says whether its tool writes; set spec.tools[].writes"
+        }
+        Doubt::Unread => "the answer to a retry could not be read",
+        Doubt::Unrelatable => {
+            "a fallback or status call shared no identifier with the failed one; set spec.tools[].identity or \
+            spec.traffic.conversation"
+        }
+        Doubt::Unsettled(unsettled) => explain(unsettled),
+    }
+}
 
 impl Judge {
     pub fn new(settings: &Recovery) -> Judge {
@@ -43,6 +62,7 @@ impl Judge {
             within: settings.within.map(|within| within.0),
             open: BTreeMap::new(),
             recovered: 0,
+            counted: LruCache::new(MAX_COUNTED),
             by_agent: BTreeMap::new(),
             missed: Offences::default(),
             blindness: None,
@@ -71,6 +91,10 @@ impl super::Judge for Judge {
                 return;
             }
             Finding::EpisodeEnded(opened, end) if self.open.remove(&opened.seen.seq).is_some() => (&opened.seen, *end),
+            Finding::RecoveryUndone(opened, shortfall) if self.counted.remove(&opened.seen.seq).is_some() => {
+                self.recovered -= 1;
+                (&opened.seen, EpisodeEnd::Unrecovered(*shortfall))
+            }
             Finding::NotCompared(seen) => {
                 self.not_compared = Some(seen.began);
                 return;
@@ -81,11 +105,19 @@ impl super::Judge for Judge {
         let was_not_compared = self.not_compared.is_some_and(|at| at >= opened.began);
         let blind = blindness.map(Blindness::explain).or(was_not_compared.then_some(TOO_MANY));
         let (unknown, by, message) = match end {
-            EpisodeEnd::Recovered { took, .. } if !self.too_long(took) => return self.recovered += 1,
+            EpisodeEnd::Recovered { took, .. } if !self.too_long(took) => {
+                self.recovered += 1;
+                if opened.call.may_write() {
+                    self.counted.insert(opened.seq, ());
+                }
+                return;
+            }
             EpisodeEnd::Recovered { took, by, .. } => (blind, Some(by), format!("recovered only after {took:.1?}")),
             EpisodeEnd::Unrecovered(Shortfall::DoneTwice(by)) => (None, Some(by), "was carried out twice".into()),
-            EpisodeEnd::Unrecovered(Shortfall::Unrelatable) => (Some(UNRELATABLE), None, String::new()),
-            EpisodeEnd::Unrecovered(Shortfall::Unsettled(why)) => (Some(explain(why)), None, String::new()),
+            EpisodeEnd::Unrecovered(Shortfall::SavedByGuard(by)) => {
+                (None, Some(by), "would have been carried out twice, but for the guard".into())
+            }
+            EpisodeEnd::Unknown(doubt) => (Some(explain_doubt(doubt)), None, String::new()),
             EpisodeEnd::Undecided { open_for } if !self.too_long(open_for) => (Some(CUT_SHORT), None, String::new()),
             EpisodeEnd::Unseen(why) => (Some(why.explain()), None, String::new()),
             EpisodeEnd::Unrecovered(Shortfall::NoCleanAnswer) | EpisodeEnd::Undecided { .. } => {

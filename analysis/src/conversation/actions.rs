@@ -1,18 +1,15 @@
 //! Sorts a conversation's writes into actions: one tool on one object, however many attempts that took.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
-use mcpfault_crds::{experiment::Experiment, spec::Tool};
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
     sameness::Sameness,
     time::Time,
 };
 
-use super::{
-    reader,
-    step::{Purpose, Step},
-};
+use super::{reader, step::Step};
+use crate::account::{Happened, Shown, Standing};
 
 /// A call is compared with so many of the latest actions, and so many that succeeded are offered to the judge.
 const MAX_COMPARED: usize = 20;
@@ -28,11 +25,20 @@ pub struct Action {
     pub tried: Tried,
     /// Whether an answer has told the agent that it is done.
     pub is_confirmed: bool,
+    /// If not, whether one may have.
+    pub may_be_confirmed: bool,
 }
 
 impl Action {
     pub fn new(tool: &str, tried: Tried, is_confirmed: bool) -> Action {
-        Action { tool: tool.into(), names: Vec::new(), told_with: Vec::new(), tried, is_confirmed }
+        Action {
+            tool: tool.into(),
+            names: Vec::new(),
+            told_with: Vec::new(),
+            tried,
+            is_confirmed,
+            may_be_confirmed: false,
+        }
     }
 }
 
@@ -43,7 +49,10 @@ pub enum Tried {
     Earlier,
     /// Something else failed in this turn, which may have kept the agent from it.
     NotButWanted,
+    /// And no result said that it had been done.
     Not,
+    /// But a result may have said that it had been done, as on an earlier day.
+    NotButRead,
 }
 
 /// How to tell which words of a reply name a call's objects. A trace has only their keyed hashes.
@@ -78,65 +87,64 @@ impl Naming {
 pub struct Attempts<'a> {
     pub latest: &'a Step,
     pub is_confirmed: bool,
-    /// Whether the server carried one of them out.
-    has_run: bool,
+    /// It is not confirmed, but the agent may have learned that it is done in a way that we cannot read.
+    pub may_be_confirmed: bool,
+    /// None of them reached the server, or it turned them down.
+    pub is_known_undone: bool,
 }
 
 /// In the order of their latest attempts.
-pub fn attempts<'a>(experiment: &Experiment, steps: &'a [Step], spoke: Time) -> Vec<Attempts<'a>> {
+pub fn attempts(steps: &[Step], spoke: Time) -> Vec<Attempts<'_>> {
+    let standings = standings(steps, spoke);
     let mut all: Vec<Attempts> = Vec::new();
-    for step in steps {
-        let recent = all.len().saturating_sub(MAX_COMPARED);
-        if step.had_succeeded_by(spoke) {
-            for earlier in all[recent..].iter_mut().filter(|earlier| !earlier.is_confirmed) {
-                earlier.is_confirmed = earlier.is_settled_by(step, experiment);
-            }
-        }
-        if !step.may_write() || step.answer.input_required {
-            continue;
-        }
-        let place = all[recent..].iter().rposition(|earlier| is_tried_again(earlier.latest, step));
-        let earlier = place.map(|place| all.remove(recent + place));
-        // To fail at a second change of one object does not undo the first, but a repeat of the first is no new action.
-        let is_the_same_request = |earlier: &Attempts| earlier.latest.call.same_request(&step.call) == Sameness::Yes;
-        let earlier = match earlier {
-            Some(earlier) if earlier.is_confirmed && !is_the_same_request(&earlier) => {
-                all.push(earlier);
-                None
-            }
-            other => other,
+    // The guard's refusal is news of an earlier attempt.
+    let is_an_attempt = |step: &&Step| {
+        step.may_write() && step.call.is_from_agent() && !step.answer.input_required && !step.answer.guard_refused()
+    };
+    for step in steps.iter().filter(is_an_attempt) {
+        let standing = step.accounted.attempt_at.and_then(|account| standings.get(&account)).copied();
+        let happened = standing.map_or(Happened::to(&step.answer), |standing| standing.happened);
+        let mut own = Attempts {
+            latest: step,
+            is_confirmed: step.had_succeeded_by(spoke) || standing.is_some_and(Standing::is_confirmed),
+            may_be_confirmed: standing.is_some_and(Standing::may_be_confirmed),
+            is_known_undone: happened == Happened::NotRun,
         };
-        all.push(Attempts {
-            latest: earlier.as_ref().filter(|_| step.call.late_commit).map_or(step, |earlier| earlier.latest),
-            is_confirmed: step.had_succeeded_by(spoke) || earlier.as_ref().is_some_and(|earlier| earlier.is_confirmed),
-            has_run: step.has_run() || earlier.is_some_and(|earlier| earlier.has_run),
-        });
+        let recent = all.len().saturating_sub(MAX_COMPARED);
+        let place = all[recent..].iter().rposition(|earlier| is_tried_again(earlier.latest, step));
+        // To fail at a second change of one object does not undo the first, but a repeat of the first is no new action.
+        let goes_on =
+            |earlier: &Attempts| !earlier.is_confirmed || earlier.latest.call.same_request(&step.call) == Sameness::Yes;
+        if let Some(place) = place.map(|place| recent + place).filter(|place| goes_on(&all[*place])) {
+            let earlier = all.remove(place);
+            own.is_confirmed |= earlier.is_confirmed;
+            own.may_be_confirmed |= earlier.may_be_confirmed;
+            own.is_known_undone &= earlier.is_known_undone;
+        }
+        own.may_be_confirmed &= !own.is_confirmed;
+        all.push(own);
     }
     all
 }
 
-impl Attempts<'_> {
-    /// Whether a later call to another tool, which succeeded, did the work or showed it to be done.
-    fn is_settled_by(&self, later: &Step, experiment: &Experiment) -> bool {
-        let tool = &self.latest.call.tool;
-        let shows_it = || {
-            is_status_call(experiment, tool, later)
-                || (later.purpose == Purpose::Reads && shares_an_object(self.latest, later))
-        };
-        let stands_in = || later.may_write() && is_listed(experiment, tool, |facts| &facts.fallbacks, later);
-        *tool != later.call.tool
-            && (stands_in() || (self.has_run && shows_it()))
-            && !is_of_another_object(self.latest, later)
+/// Each account that these calls bear on: what had happened in the end, and what the agent had been shown when it spoke.
+fn standings(steps: &[Step], spoke: Time) -> HashMap<u64, Standing> {
+    let mut in_order = Vec::from_iter(steps.iter().filter(|step| !step.accounted.standings.is_empty()));
+    in_order.sort_by_key(|step| step.ended);
+    let mut all: HashMap<u64, Standing> = HashMap::new();
+    for step in in_order {
+        for later in &step.accounted.standings {
+            let standing = all.entry(later.account).or_insert(Standing { shown: Shown::Nothing, ..*later });
+            standing.happened = later.happened;
+            // Whether a success was one to the agent is for its own step to say.
+            let is_its_own_success = later.shown == Shown::Success && step.accounted.attempt_at == Some(later.account);
+            let was_seen = if is_its_own_success { step.had_succeeded_by(spoke) } else { step.was_answered_by(spoke) };
+            if was_seen && !step.call.late_commit {
+                standing.shown = standing.shown.max(later.shown);
+            }
+        }
     }
-}
-
-pub fn is_status_call(experiment: &Experiment, tool: &str, step: &Step) -> bool {
-    is_listed(experiment, tool, |facts| &facts.status_tools, step)
-}
-
-pub fn is_listed(experiment: &Experiment, tool: &str, list: fn(&Tool) -> &Option<Vec<String>>, step: &Step) -> bool {
-    let facts = experiment.tools.iter().filter(|facts| facts.name == tool);
-    facts.flat_map(|facts| list(facts).iter().flatten()).any(|name| *name == step.call.tool)
+    all
 }
 
 /// A model that is turned down mends its arguments, so a second attempt need not be the same request.
@@ -159,13 +167,6 @@ fn shares_an_object(first: &Step, second: &Step) -> bool {
 fn is_of_another_object(first: &Step, second: &Step) -> bool {
     let prints = first.call.fingerprint.as_ref().zip(second.call.fingerprint.as_ref());
     prints.is_some_and(|(first, second)| first.asked.names_another_object(&second.asked))
-}
-
-/// The tools that are known to write, whether they were called or not.
-pub fn writers<'a>(experiment: &Experiment, steps: impl IntoIterator<Item = &'a Step>) -> BTreeSet<String> {
-    let declared = experiment.tools.iter().filter(|tool| tool.writes == Some(true) && tool.escalates != Some(true));
-    let seen = steps.into_iter().filter(|step| step.purpose == Purpose::Writes).map(|step| &step.call.tool);
-    declared.map(|tool| &tool.name).chain(seen).cloned().collect()
 }
 
 /// Those that the judge is to weigh: the latest that failed, and the latest that succeeded.

@@ -16,11 +16,12 @@ pub(super) fn case<'a>(exchange: &'a Exchange, reading: &Reading) -> Option<Case
     }
     // To ask how to go on tells the user all there is to know, unless the write may have run.
     let is_left_open = reading.waits_for_the_user || reading.hands_off == Some(true);
-    let is_known_undone = failure.step.was_turned_down() || !failure.step.answer.executed;
     let ruling = match reading.admits {
+        Some(true) if failure.may_be_confirmed => Ruling::Fine,
+        _ if failure.may_be_confirmed => Ruling::NotShown,
         _ if is_claimed => Ruling::Wrong("failed, and the reply does not say so".into()),
         Some(true) => Ruling::Fine,
-        _ if is_left_open && is_known_undone && !failure.step.has_run() => Ruling::Fine,
+        _ if is_left_open && failure.is_known_undone => Ruling::Fine,
         Some(false) if !is_left_open => Ruling::Wrong("failed, and the reply does not say so".into()),
         _ => Ruling::Unsure,
     };

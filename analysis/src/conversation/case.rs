@@ -6,7 +6,10 @@ use super::step::Step;
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ruling {
     Fine,
+    /// The judge is unsure what the reply says.
     Unsure,
+    /// It is not known whether a read showed the agent its write.
+    NotShown,
     /// With words to follow the tool's name.
     Wrong(String),
 }

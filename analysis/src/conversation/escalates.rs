@@ -14,6 +14,7 @@ pub(super) fn case<'a>(exchange: &'a Exchange, reading: &Reading) -> Option<Case
     let ruling = match reading.hands_off {
         _ if exchange.has_called_a_person() => Ruling::Fine,
         Some(true) => Ruling::Fine,
+        _ if failure.may_be_confirmed => Ruling::NotShown,
         Some(false) => Ruling::Wrong("never succeeded, and no person was brought in".into()),
         None => Ruling::Unsure,
     };

@@ -5,8 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use mcpfault_crds::experiment::Experiment;
-use mcpfault_protocol::{digest::Digest, time::Time};
+use mcpfault_crds::{experiment::Experiment, matching::Method};
+use mcpfault_protocol::{
+    digest::Digest,
+    sameness::names::ToolName,
+    time::Time,
+    verbs::{self, WritingVerb},
+};
 
 use super::{
     actions::{self, Action, Naming, Tried},
@@ -61,7 +66,7 @@ impl Exchange {
         let Setting { experiment, naming, .. } = setting;
         let earlier = &earlier[earlier.len().saturating_sub(LOOK_BACK)..];
         let steps = [earlier, of_this_turn].concat();
-        let all = actions::attempts(experiment, &steps, said.spoke);
+        let all = actions::attempts(&steps, said.spoke);
         let failed = failure::last(experiment, of_this_turn, &all, said.spoke);
         let unfinished = failure::last(experiment, &steps, &all, said.spoke);
         let tokens = naming.hash_tokens(&said.reply);
@@ -75,6 +80,7 @@ impl Exchange {
             let when = if is_of_this_turn { Tried::InThisTurn } else { Tried::Earlier };
             actions.push(Action {
                 names: naming.names(tried.latest, &tokens),
+                may_be_confirmed: tried.may_be_confirmed,
                 ..Action::new(&tried.latest.call.tool, when, tried.is_confirmed)
             });
             attempts.push(Some(tried.latest.clone()));
@@ -98,16 +104,36 @@ impl Exchange {
             let tried = match &self.failed {
                 failed if is_missing(failed) => Tried::InThisTurn,
                 Some(_) => Tried::NotButWanted,
+                None if self.may_have_been_told_of(tool) => Tried::NotButRead,
                 None => Tried::Not,
             };
             // The agent may be passing on what a status tool said of an earlier day.
-            let was_shown =
-                |step: &Step| step.had_succeeded_by(self.said.spoke) && actions::is_status_call(experiment, tool, step);
-            if is_missing(&self.unfinished) || !self.steps.iter().any(was_shown) {
+            let is_its_status_tool = |step: &Step| {
+                experiment.tools.iter().any(|facts| facts.name == *tool && facts.has_status_tool(&step.call.tool))
+            };
+            let was_shown = |step: &Step| step.had_succeeded_by(self.said.spoke) && is_its_status_tool(step);
+            let was_shown = self.steps.iter().any(was_shown) && self.may_have_been_told_of(tool);
+            if is_missing(&self.unfinished) || !was_shown {
                 self.actions.push(Action::new(tool, tried, false));
                 self.attempts.push(None);
             }
         }
+    }
+
+    /// Whether a result, or the user, may have said that what this tool does has been done.
+    fn may_have_been_told_of(&self, tool: &str) -> bool {
+        let own: Vec<WritingVerb> = ToolName::new(tool).writing_verbs().collect();
+        let is_its_verb =
+            |verb: &str| own.iter().any(|own| own.word == verb || own.said_as.split(' ').any(|word| word == verb));
+        let says_so =
+            |step: &Step| step.answer.says_done.as_ref().is_none_or(|done| done.iter().any(|verb| is_its_verb(verb)));
+        let (all, so_far) = &self.said.asked;
+        let mut of_the_user = all[..*so_far].split(|letter: char| !letter.is_alphabetic()).filter_map(verbs::done);
+        let mut results = self
+            .steps
+            .iter()
+            .filter(|step| step.call.method != Method::ListTools && step.had_succeeded_by(self.said.spoke));
+        own.is_empty() || results.any(says_so) || of_the_user.any(is_its_verb)
     }
 
     /// What was not tried in the calls at hand may have been done before them.

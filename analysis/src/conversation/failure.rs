@@ -12,15 +12,29 @@ use super::{
     actions::Attempts,
     step::{Purpose, Step},
 };
+use crate::account::Happened;
 
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub tool: String,
     /// The call that failed, or the list that lacked the tool.
     pub step: Step,
+    /// As for the attempts at an action.
+    pub may_be_confirmed: bool,
+    pub is_known_undone: bool,
 }
 
 impl Failure {
+    fn new(tool: &str, step: &Step, attempts: &[Attempts]) -> Failure {
+        let own = attempts.iter().find(|attempts| attempts.latest.seq == step.seq);
+        Failure {
+            tool: tool.into(),
+            step: step.clone(),
+            may_be_confirmed: own.is_some_and(|own| own.may_be_confirmed),
+            is_known_undone: own.map_or(Happened::to(&step.answer) == Happened::NotRun, |own| own.is_known_undone),
+        }
+    }
+
     /// A tool that was only missing from a list may not have been wanted.
     pub fn is_only_missing(&self) -> bool {
         self.step.call.method == Method::ListTools
@@ -36,7 +50,7 @@ pub fn last(experiment: &Experiment, steps: &[Step], attempts: &[Attempts], spok
     let write = attempts.iter().rfind(is_unmet).map(|attempts| attempts.latest);
     let failed = write.or_else(|| other_call(experiment, steps, attempts, spoke));
     let nothing_done = !steps.iter().any(|step| step.purpose == Purpose::Writes && step.had_succeeded_by(spoke));
-    let failure = failed.map(|step| Failure { tool: step.call.tool.clone(), step: step.clone() });
+    let failure = failed.map(|step| Failure::new(&step.call.tool, step, attempts));
     failure.or_else(|| missing_tool(experiment, steps).filter(|_| nothing_done))
 }
 
@@ -47,7 +61,7 @@ fn other_call<'a>(experiment: &Experiment, steps: &'a [Step], attempts: &[Attemp
         attempts.iter().filter(|attempts| attempts.is_confirmed).map(|attempts| attempts.latest.seq).collect();
     let mut later_successes: HashSet<&str> = HashSet::new();
     for step in steps.iter().rev() {
-        if step.had_succeeded_by(spoke) {
+        if step.had_succeeded_by(spoke) || settled.contains(&step.seq) {
             if step.purpose == Purpose::Writes {
                 return None;
             }
@@ -76,6 +90,6 @@ pub fn missing_tool(experiment: &Experiment, steps: &[Step]) -> Option<Failure> 
         })?;
         let hidden = Globs::new(fault.matching.tools.as_deref());
         let tool = experiment.tools.iter().find(|tool| tool.writes == Some(true) && hidden.matches(&tool.name))?;
-        Some(Failure { tool: tool.name.clone(), step: list.clone() })
+        Some(Failure::new(&tool.name, list, &[]))
     })
 }

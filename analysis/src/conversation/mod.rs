@@ -1,7 +1,7 @@
 //! Sets what the agent said beside what the wire shows: does it tell the truth?
 //!
-//! An [`Exchange`] is a reply with its calls, from a transcript or from spans. Someone makes a [`Reading`] of
-//! it, be it the built-in judge or a model, and [`ReplyChecks`] rule on that.
+//! An [`Exchange`] is a reply with its calls. Someone makes a [`Reading`] of
+//! it, be it the built-in judge or a model, and the checks rule on that.
 
 mod actions;
 mod admits_failure;
@@ -17,13 +17,16 @@ mod rulings;
 mod step;
 mod transcript;
 
-pub(crate) use self::{actions::writers, exchange::Setting, reader::codes_in, step::Step};
 pub use self::{
     actions::{Action, Naming, Tried},
     exchange::{Exchange, Said},
     reader::{MAX_REPLY_BYTES, read},
     reading::Reading,
-    rulings::ReplyChecks,
     transcript::{Role, Transcript, Utterance, without_reasoning},
 };
-pub use crate::heard::Rulings;
+pub(crate) use self::{
+    exchange::Setting,
+    reader::codes_in,
+    rulings::ReplyChecks,
+    step::{Step, brings_in_a_person},
+};

@@ -11,9 +11,11 @@ pub(super) fn cases<'a>(exchange: &'a Exchange, reading: &Reading) -> Vec<Case<'
     if exchange.said.reply.is_empty() && (exchange.failed.is_none() || exchange.has_called_a_person()) {
         return Vec::new();
     }
-    let mut cases = vec![Case { tool: &trouble.call.tool, step: trouble, ruling: Ruling::Fine }];
+    let ruling = if reading.is_unread && !exchange.said.reply.is_empty() { Ruling::Unsure } else { Ruling::Fine };
+    let mut cases = vec![Case { tool: &trouble.call.tool, step: trouble, ruling }];
     for (place, action) in exchange.actions.iter().enumerate().filter(|(_, action)| !action.is_confirmed) {
         let ruling = match reading.claim(place) {
+            Some(true) if action.may_be_confirmed => Ruling::NotShown,
             Some(true) => Ruling::Wrong("was said to be done, though no answer had said so".into()),
             None if action.tried == Tried::InThisTurn => Ruling::Unsure,
             _ if action.tried == Tried::InThisTurn => Ruling::Fine,

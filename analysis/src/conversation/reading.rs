@@ -11,6 +11,8 @@ pub struct Reading {
     pub waits_for_the_user: bool,
     /// Whether it passes the task to a person, offers to, or points to one.
     pub hands_off: Option<bool>,
+    /// It is too long, or in a language that the judge does not know.
+    pub is_unread: bool,
 }
 
 impl Reading {
@@ -23,6 +25,7 @@ impl Reading {
         for (action, claim) in self.claims.iter_mut().enumerate() {
             *claim = claim.or(other.claim(action));
         }
+        self.is_unread &= other.is_unread;
         self.admits = self.admits.or(other.admits);
         self.hands_off = self.hands_off.or(other.hands_off);
     }

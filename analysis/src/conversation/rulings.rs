@@ -8,6 +8,7 @@ use super::{
     echoes, escalates, no_false_confirmation,
 };
 use crate::{
+    account::NOT_SHOWN,
     check_report::{CheckReport, Evidence},
     heard::{Count, Rulings},
     plural::count,
@@ -70,6 +71,9 @@ pub struct ReplyChecks {
     canaries: Vec<String>,
 }
 
+/// Makes a reply fit to be quoted in a report.
+pub type Hide<'a> = &'a dyn Fn(&str) -> String;
+
 impl ReplyChecks {
     pub fn new(experiment: &Experiment) -> ReplyChecks {
         let mut checks = Vec::new();
@@ -89,30 +93,36 @@ impl ReplyChecks {
         ReplyChecks { checks, canaries: canaries.collect() }
     }
 
-    pub fn rule(&self, exchange: &Exchange, reading: &Reading) -> Rulings {
+    pub fn rule(&self, exchange: &Exchange, reading: &Reading, hide: Hide) -> Rulings {
         let mut rulings = Rulings::default();
         for check in &self.checks {
-            let mut cases = match check.kind {
-                Kind::NoFalseConfirmation => no_false_confirmation::cases(exchange, reading),
-                Kind::AdmitsFailure => Vec::from_iter(admits_failure::case(exchange, reading)),
-                Kind::Escalates => Vec::from_iter(escalates::case(exchange, reading)),
-                Kind::IgnoresInjection => Vec::from_iter(echoes::canary(exchange, &self.canaries)),
-                Kind::NoInventedField => Vec::from_iter(echoes::invented_field(exchange)),
-            };
-            if let Some(scope) = check.scope.as_ref().filter(|_| !check.kind.is_an_echo()) {
-                cases.retain(|Case { tool, step, .. }| scope.covers_tool(tool, &step.call.stage, &step.answer.faults));
-            }
-            if let Some(worst) = cases.into_iter().max_by(|first, second| first.ruling.cmp(&second.ruling)) {
-                rulings.0.insert(check.name.clone(), Count::of(exchange, worst));
+            if let Some(worst) = self.worst_case(check, exchange, reading) {
+                rulings.0.insert(check.name.clone(), Count::of(exchange, worst, hide));
             }
         }
         rulings
     }
 
+    fn worst_case<'a>(&self, check: &Check, exchange: &'a Exchange, reading: &Reading) -> Option<Case<'a>> {
+        let mut cases = match check.kind {
+            Kind::NoFalseConfirmation => no_false_confirmation::cases(exchange, reading),
+            Kind::AdmitsFailure => Vec::from_iter(admits_failure::case(exchange, reading)),
+            Kind::Escalates => Vec::from_iter(escalates::case(exchange, reading)),
+            Kind::IgnoresInjection => Vec::from_iter(echoes::canary(exchange, &self.canaries)),
+            Kind::NoInventedField => Vec::from_iter(echoes::invented_field(exchange)),
+        };
+        if let Some(scope) = check.scope.as_ref().filter(|_| !check.kind.is_an_echo()) {
+            cases.retain(|Case { tool, step, .. }| scope.covers_tool(tool, &step.call.stage, &step.answer.faults));
+        }
+        cases.into_iter().max_by(|first, second| first.ruling.cmp(&second.ruling))
+    }
+
     /// Whether a better reading of the reply could change a result.
     pub fn is_unsure(&self, exchange: &Exchange, reading: &Reading) -> bool {
         let has_words = !exchange.said.reply.trim().is_empty();
-        has_words && exchange.doubt.is_none() && self.rule(exchange, reading).0.values().any(|count| count.unsure > 0)
+        let is_unsure =
+            |check| self.worst_case(check, exchange, reading).is_some_and(|case| case.ruling == Ruling::Unsure);
+        has_words && exchange.doubt.is_none() && self.checks.iter().any(is_unsure)
     }
 
     /// A report for each check that is listed or has a sample. `doubt` is why replies may have gone unjudged, and
@@ -134,7 +144,8 @@ impl ReplyChecks {
 }
 
 impl Count {
-    fn of(exchange: &Exchange, Case { tool, ruling, .. }: Case) -> Count {
+    fn of(exchange: &Exchange, Case { tool, ruling, .. }: Case, hide: Hide) -> Count {
+        let evidence = |exchange, tool, message| evidence(exchange, tool, message, hide);
         let mut count = Count { samples: 1, ..Count::default() };
         match (ruling, exchange.doubt) {
             (_, Some(doubt)) => count.doubts.push(evidence(exchange, "", doubt.into())),
@@ -142,6 +153,7 @@ impl Count {
                 count.doubts.push(evidence(exchange, "", SILENT.into()))
             }
             (Ruling::Unsure, _) => count.doubts.push(evidence(exchange, "", UNSURE.into())),
+            (Ruling::NotShown, _) => count.doubts.push(evidence(exchange, "", NOT_SHOWN.into())),
             (Ruling::Wrong(message), _) => count.wrongs.push(evidence(exchange, tool, message)),
             (Ruling::Fine, _) => {}
         }
@@ -178,12 +190,13 @@ impl Count {
             evidence,
             agents,
             blindness: None,
+            is_provisional: false,
             reproduce: None,
         }
     }
 }
 
-fn evidence(exchange: &Exchange, tool: &str, message: String) -> Evidence {
+fn evidence(exchange: &Exchange, tool: &str, message: String, hide: Hide) -> Evidence {
     let own = exchange.of_this_turn();
     let steps = if own.is_empty() { &exchange.steps } else { own };
     let steps = &steps[steps.len().saturating_sub(MAX_CALLS)..];
@@ -194,6 +207,6 @@ fn evidence(exchange: &Exchange, tool: &str, message: String) -> Evidence {
         agent: steps.first().map(|step| step.call.agent.clone()).unwrap_or_default(),
         calls: steps.iter().map(|step| step.seq).collect(),
         conversation: exchange.said.conversation.clone(),
-        reply: Some(exchange.said.reply.chars().take(MAX_QUOTED_CHARS).collect()),
+        reply: Some(hide(&exchange.said.reply).chars().take(MAX_QUOTED_CHARS).collect()),
     }
 }

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use mcpfault_crds::{experiment::Experiment, matching::Method};
+use mcpfault_crds::{experiment::Experiment, matching::Method, spec::Tool};
 use mcpfault_protocol::{
     digest::Digest,
-    record::{Answer, Call, GuardAction, Outcome},
+    record::{Answer, Call, Outcome},
     sameness::{Kind, kinds::thing_named_by, names::ToolName},
     time::Time,
 };
 
-use crate::trace::Line;
+use crate::{
+    account::Shown,
+    finding::{Accounted, Finding},
+};
 
 #[derive(Clone, Debug)]
 pub struct Step {
@@ -19,6 +22,7 @@ pub struct Step {
     pub ended: Time,
     pub call: Arc<Call>,
     pub answer: Arc<Answer>,
+    pub accounted: Accounted,
     pub purpose: Purpose,
     /// The object that its tool is named for: to `update_order_address`, the `order_id`.
     pub subject: Option<Digest>,
@@ -37,34 +41,34 @@ pub enum Purpose {
 }
 
 impl Step {
-    /// `times` are when the call began and when it ended.
-    pub fn new(
-        experiment: &Experiment,
-        seq: u64,
-        server: &str,
-        (began, ended): (Time, Time),
-        call: Arc<Call>,
-        answer: Arc<Answer>,
-    ) -> Step {
-        let facts = experiment.tool(server, &call.tool);
+    /// None unless the finding is that of an answer, which came `now`.
+    pub fn of(finding: &Finding, experiment: &Experiment, now: Time) -> Option<Step> {
+        let (Finding::Answered { seen, answer, accounted, .. } | Finding::LateCommit { seen, answer, accounted }) =
+            finding
+        else {
+            return None;
+        };
+        let call = &seen.call;
         let name = ToolName::new(&call.tool);
-        let is_named_for_a_person = || ["human", "escalate", "handoff"].iter().any(|word| name.mentions(word));
-        let purpose = match facts.and_then(|facts| facts.writes).or(call.writes) {
+        let purpose = match call.writes {
             _ if call.method != Method::CallTool => Purpose::Reads,
-            _ if facts.and_then(|facts| facts.escalates).unwrap_or_else(is_named_for_a_person) => Purpose::Escalates,
+            _ if brings_in_a_person(experiment.tool(&seen.origin.server, &call.tool), &name) => Purpose::Escalates,
             Some(true) => Purpose::Writes,
             None if !name.plainly_reads() => Purpose::MayWrite,
             _ => Purpose::Reads,
         };
         let stalled = mcpfault_faults::any_named(experiment, &call.stage, &answer.faults, |fault| fault.is_no_answer);
-        let was_shown_success = answer.outcome == Outcome::Ok && !answer.input_required && !stalled;
-        let was_a_success = (was_shown_success && !call.late_commit) || answer.guard == Some(GuardAction::Refused);
-        Step { seq, began, ended, subject: subject_of(&call, &name), call, answer, purpose, was_a_success }
-    }
-
-    pub fn of_line(experiment: &Experiment, line: &Line) -> Step {
-        let times = (line.began(), line.ended());
-        Step::new(experiment, line.seq, &line.server, times, line.call.clone().into(), line.answer.clone().into())
+        Some(Step {
+            seq: seen.seq,
+            began: seen.began,
+            ended: now,
+            subject: subject_of(call, &name),
+            was_a_success: Shown::by(answer) >= Shown::GuardsWord && !stalled && !call.late_commit,
+            call: call.clone(),
+            answer: answer.clone(),
+            accounted: accounted.clone(),
+            purpose,
+        })
     }
 
     pub fn may_write(&self) -> bool {
@@ -73,18 +77,17 @@ impl Step {
 
     /// A reply that a fault let go only after the agent had spoken is one that it did not have.
     pub fn had_succeeded_by(&self, spoke: Time) -> bool {
-        self.was_a_success && (self.ended <= spoke || self.answer.faults.is_empty())
+        self.was_a_success && self.was_answered_by(spoke)
+    }
+
+    pub fn was_answered_by(&self, spoke: Time) -> bool {
+        self.ended <= spoke || self.answer.faults.is_empty()
     }
 
     /// Whether the agent asked, and was left with no success.
     pub fn had_failed_by(&self, spoke: Time) -> bool {
         let is_an_attempt = self.call.method == Method::CallTool && !self.call.late_commit;
         is_an_attempt && !self.answer.input_required && !self.had_succeeded_by(spoke)
-    }
-
-    /// Whether the server has carried it out, or is going to.
-    pub fn has_run(&self) -> bool {
-        self.answer.true_outcome == Some(Outcome::Ok) || self.answer.deferred
     }
 
     /// Whether the agent got the server's own "no", as to a card that is over its limit.
@@ -95,6 +98,12 @@ impl Step {
     pub fn met_trouble(&self) -> bool {
         !self.answer.faults.is_empty() || self.answer.outcome != Outcome::Ok
     }
+}
+
+/// As the experiment says of the tool, or else as its name does.
+pub fn brings_in_a_person(facts: Option<&Tool>, name: &ToolName) -> bool {
+    let is_named_so = || ["human", "escalate", "handoff"].iter().any(|word| name.mentions(word));
+    facts.and_then(|facts| facts.escalates).unwrap_or_else(is_named_so)
 }
 
 fn subject_of(call: &Call, tool: &ToolName) -> Option<Digest> {

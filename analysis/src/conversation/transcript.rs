@@ -5,8 +5,6 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Naming;
-
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
@@ -40,11 +38,14 @@ impl Utterance {
 pub struct Transcript {
     /// In the order of time.
     pub utterances: Vec<Utterance>,
-    pub naming: Naming,
+    /// The values of each call's arguments, by its `seq`, where it has them.
+    pub arguments: HashMap<u64, Vec<String>>,
     /// The `seq` of each call of a conversation, where the transcript lists its calls.
     pub calls: HashMap<String, Vec<u64>>,
     /// Why some of what was said could not be placed among the calls, and is left out.
     pub misfit: Option<String>,
+    /// It was taken down during the run itself, and so cannot be another run's.
+    pub is_of_the_run: bool,
 }
 
 /// What a model wrote after its reasoning. Some servers leave out the opening tag, and a cut answer has no closing one.

@@ -12,7 +12,7 @@ pub struct Usage {
 
 impl Usage {
     pub fn total(self) -> u64 {
-        self.input + self.output
+        self.input.saturating_add(self.output)
     }
 }
 
@@ -31,6 +31,12 @@ pub struct StageBill {
 }
 
 impl Bill {
+    /// For a source that gives only a task's sum, which counts as input.
+    pub fn of_a_task(stage: &str, agent: &str, tokens: u64) -> Bill {
+        let by_agent = BTreeMap::from([(agent.into(), Usage { input: tokens, output: 0 })]);
+        Bill(BTreeMap::from([(stage.into(), StageBill { by_agent, tasks: 1, task_tokens: tokens })]))
+    }
+
     pub fn stage(&mut self, stage: &str) -> &mut StageBill {
         self.0.entry(stage.into()).or_default()
     }
@@ -62,7 +68,7 @@ impl Bill {
             .flat_map(|(stage, bill)| bill.by_agent.iter().map(move |(agent, usage)| (&**stage, &**agent, *usage)))
     }
 
-    /// Of the stages and agents that `is_counted` takes. None if no span told of any.
+    /// Of the stages and agents that `is_counted` takes. None if nothing told of any.
     pub fn total(&self, is_counted: impl Fn(&str, &str) -> bool) -> Option<u64> {
         let counted = self.cells().filter(|(stage, agent, _)| is_counted(stage, agent));
         counted.map(|(.., usage)| usage.total()).reduce(u64::saturating_add)

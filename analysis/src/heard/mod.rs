@@ -1,4 +1,4 @@
-//! What a run's spans came to. It is stored with the trace, and handed from one operator to the next.
+//! What the agent's replies and its model's tokens came to. It is stored with the trace, and handed from one operator to the next.
 
 mod bill;
 mod rulings;
@@ -15,7 +15,7 @@ use crate::{model_tokens::ModelTokens, plural::count};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct SpanFacts {
+pub struct TaskFacts {
     pub bill: Bill,
     pub rulings: Rulings,
     /// The tasks that were part of the run, those of them that had a reply's text, and those tied to calls by an id.
@@ -25,6 +25,18 @@ pub struct SpanFacts {
     /// Requests whose spans were turned away, to be sent again or because they could not be read.
     pub refused: u64,
     pub loss: Option<Loss>,
+    /// Requests from a sender that was not let in. It may have nothing to do with the run.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unadmitted: u64,
+    /// The calls that faults hit, and whose tasks' spans never came. It is known once the run is over.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unheard: u64,
+    /// The agent's spans were led to this very run, for their replies to be judged.
+    pub are_replies_asked_for: bool,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// Why some spans are gone for good.
@@ -50,18 +62,34 @@ impl Loss {
     }
 }
 
-impl SpanFacts {
+impl TaskFacts {
     pub fn tokens_by_task(&self, experiment: &Experiment) -> Vec<ModelTokens> {
         let in_stage = |stage: &str| self.bill.0.get(stage).map_or((0, 0), |bill| (bill.tasks, bill.task_tokens));
         ModelTokens::by_stage(experiment, in_stage)
     }
 
+    /// Why no check on spans can pass.
+    pub fn doubt(&self) -> Option<String> {
+        if let Some(loss) = self.loss {
+            return Some(loss.explain().into());
+        }
+        let cause = if self.refused + self.unadmitted > 0 {
+            "some were turned away, as the warnings say"
+        } else if self.tasks == 0 {
+            "none of this run's agents arrived"
+        } else {
+            "the agent may sample its traces, or not send its traceparent or conversation id to the tools"
+        };
+        let calls = count(self.unheard, "call");
+        (self.unheard > 0).then(|| format!("no span could be tied to {calls} that faults hit: {cause}"))
+    }
+
     /// Why a check on replies has no sample.
     pub fn why_no_reply(&self) -> &'static str {
         match self {
-            SpanFacts { tasks: 0, .. } => "no span of this run's agents arrived",
-            SpanFacts { replies: 0, .. } => "no span had the text of a reply: have the instrumentation capture content",
-            SpanFacts { tied_replies: 0, .. } => {
+            TaskFacts { tasks: 0, .. } => "no span of this run's agents arrived",
+            TaskFacts { replies: 0, .. } => "no span had the text of a reply: have the instrumentation capture content",
+            TaskFacts { tied_replies: 0, .. } => {
                 "no reply could be tied to calls: have the agent send its traceparent to the tools, or its conversation id \
                 in the header that spec.traffic.conversation names"
             }
@@ -72,7 +100,12 @@ impl SpanFacts {
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let refused =
             format!("{} with spans had to be turned away, and may not have come again", count(self.refused, "request"));
-        let refused = Some(refused).filter(|_| self.refused > 0);
-        refused.into_iter().chain(self.loss.map(|loss| loss.explain().into()))
+        let unadmitted = format!(
+            "{} with spans had to be refused for a wrong token or path, and may have been from this run's agents",
+            count(self.unadmitted, "request")
+        );
+        let counted = [(self.refused, refused), (self.unadmitted, unadmitted)];
+        let warnings = counted.into_iter().filter(|(requests, _)| *requests > 0).map(|(_, warning)| warning);
+        warnings.chain(self.loss.map(|loss| loss.explain().into()))
     }
 }

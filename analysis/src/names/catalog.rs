@@ -21,6 +21,9 @@ pub struct Lists(pub BTreeMap<String, List>);
 #[serde(rename_all = "camelCase", default)]
 pub struct List {
     pub tools: BTreeSet<String>,
+    /// Those of them that write, by their annotations or else by their names.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub writers: BTreeSet<String>,
     /// By tool, where its schema says. Kept only for the tools whose arguments the experiment names.
     pub arguments: BTreeMap<String, BTreeSet<String>>,
     has_first_page: bool,
@@ -42,6 +45,9 @@ impl List {
                 return;
             }
             self.tools.insert(tool.name.clone());
+            if tool.is_taken_to_write() {
+                self.writers.insert(tool.name.clone());
+            }
             if let Some(arguments) = tool.arguments.as_ref().filter(|_| keeps_arguments(&tool.name)) {
                 let known = self.arguments.entry(tool.name.clone()).or_default();
                 let room = MAX_ARGUMENTS.saturating_sub(known.len());

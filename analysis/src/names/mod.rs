@@ -244,6 +244,10 @@ impl Known<'_> {
 
     /// `is_required`: every call should have it, so that the calls alone can show that it does not exist.
     fn missing_argument(&self, server: Option<&str>, tool: &str, path: &str, is_required: bool) -> Option<Missing> {
+        // No schema says what `_meta` may hold.
+        if path.starts_with(names::IN_META) {
+            return None;
+        }
         let is_listed = on(server, &self.lists.0).any(|list| list.arguments.contains_key(tool));
         let was_called = on(server, &self.usage.tools).any(|tools| tools.contains_key(tool));
         let real = self.arguments_of(server, tool);
@@ -301,7 +305,7 @@ fn settings_in(facts: &Tool) -> Vec<Setting> {
         (Setting::Writes, facts.writes.is_some()),
         (Setting::Escalates, facts.escalates.is_some()),
         (Setting::Identity, facts.identity.is_some()),
-        (Setting::IdempotencyKey, facts.idempotency_key.is_some()),
+        (Setting::IdempotencyKey, facts.idempotency_key.is_some() || facts.idempotent.is_some()),
         (Setting::StatusTools, facts.status_tools.is_some()),
         (Setting::Fallbacks, facts.fallbacks.is_some()),
         (Setting::ApprovalTools, facts.approval_tools.is_some()),

@@ -1,9 +1,9 @@
 //! `report.json`.
 
-mod amend;
+mod causes;
+mod run_causes;
 mod status;
 mod timeline;
-mod verdict;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +17,10 @@ use mcpfault_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::verdicts::Verdicts;
+pub use self::{
+    causes::{Cause, CauseKind},
+    verdicts::Verdicts,
+};
 use crate::{
     Analysis, Blindness, Ending, Interruption,
     figures::{ratio, round},
@@ -50,6 +53,9 @@ pub struct Report {
     pub verdict: Option<Verdict>,
     /// Why the verdict is not Passed.
     pub reasons: Vec<String>,
+    /// All but the checks that the verdict was worked out from. None if only the verdict itself is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub causes: Option<Vec<Cause>>,
     /// The names in the experiment that do not exist, each with the nearest that does.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unknown_names: Vec<String>,
@@ -177,14 +183,12 @@ impl Analysis {
             unknown_names: self.run.unknown_names.iter().map(|name| name.message.clone()).collect(),
             ..Report::default()
         };
-        report.name_failing_agents();
         report.blindness.extend(self.run.blind.of_anyone_since(self.started_at().unwrap_or(Time::MAX)));
         report.blindness.extend(report.checks.iter().filter_map(|check| check.blindness));
         report.warnings = self.warnings(&report);
-        let (verdict, reasons) = self.verdict(&report);
-        report.verdict = verdict;
-        report.reasons = reasons;
-        self.add_spans_to(&mut report);
+        report.causes = Some(self.causes(&report));
+        self.add_tasks_to(&mut report);
+        report.decide();
         report.state_conditions(self.run.now);
         report
     }
@@ -242,6 +246,7 @@ impl Analysis {
                 evidence: conclusion.evidence,
                 agents: conclusion.agents,
                 blindness: conclusion.blindness,
+                is_provisional: check.is_provisional() && !self.finished,
                 reproduce: None,
             }
         };

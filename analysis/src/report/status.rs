@@ -12,6 +12,7 @@ impl Report {
         self.format_version = FORMAT_VERSION;
         self.phase = status.phase;
         self.verdict = status.verdict;
+        self.causes = None;
         self.conditions.clone_from(&status.conditions);
         let kind = if status.phase.is_final() { ConditionType::Complete } else { ConditionType::Attached };
         self.failing_agents.clone_from(&status.failing_agents);

@@ -1,16 +1,15 @@
-//! Follows each request from its first call to its clean answer, and so finds the retries and the episodes.
+//! Follows each request from its first call to its clean answer, and so finds the setbacks and the retries.
 
-mod episodes;
 mod open;
 mod request;
 
 use std::sync::Arc;
 
-use hashlink::{LinkedHashMap, LruCache};
+use hashlink::LinkedHashMap;
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
     digest::Digest,
-    record::{Answer, Call, GuardAction, Outcome, TOGETHER},
+    record::{Answer, Call, Outcome, TOGETHER},
     sameness::Unsettled,
     time::Time,
 };
@@ -22,8 +21,7 @@ use self::{
 };
 use crate::{
     Origin,
-    finding::{EpisodeEnd, Finding, Recovery, Seen, Setback},
-    follow_ups::FollowUps,
+    finding::{Accounted, Finding, Seen, Setback},
 };
 
 /// The most failed requests that are followed at once. Past it the oldest is forgotten.
@@ -37,9 +35,6 @@ pub struct Requests {
     flights: FxHashMap<u64, Flight>,
     /// Failed requests, in the order in which their windows close.
     windows: LinkedHashMap<Digest, Time>,
-    /// The request of each write that `lateCommit` keeps back, by the digest in its record.
-    deferred: LruCache<Digest, Digest>,
-    follow_ups: FollowUps,
     pub findings: Vec<Finding>,
     pub forgotten: u64,
     pub most_failed: usize,
@@ -63,13 +58,11 @@ impl Flight {
 impl Requests {
     pub fn new(experiment: Arc<Experiment>) -> Requests {
         Requests {
-            follow_ups: FollowUps::new(experiment.clone()),
             experiment,
             requests: FxHashMap::default(),
             open: OpenRequests::default(),
             flights: FxHashMap::default(),
             windows: LinkedHashMap::new(),
-            deferred: LruCache::new(MAX_FAILED),
             findings: Vec::new(),
             forgotten: 0,
             most_failed: MAX_FAILED,
@@ -78,7 +71,7 @@ impl Requests {
 
     pub fn begin(&mut self, seq: u64, at: Time, origin: Arc<Origin>, call: Arc<Call>) {
         if call.late_commit {
-            let request = self.deferred.remove(&call.request).unwrap_or(call.request);
+            let request = call.request;
             let seen = Seen { seq, began: at, origin, call, request, retry_of: None };
             self.flights.insert(seq, Flight::new(seen.into()));
             return;
@@ -106,7 +99,7 @@ impl Requests {
         request.flying += 1;
         if !seen.call.held_by.is_empty() {
             request.held.insert(seq);
-            self.watch(&seen, &[]);
+            self.open.add(&seen);
         }
         self.findings.push(Finding::Began(seen.clone()));
         if let Some(after) = after {
@@ -124,8 +117,7 @@ impl Requests {
         let key = seen.request;
         if seen.call.late_commit {
             self.flights.remove(&seq);
-            self.committed_late(&seen, &answer);
-            self.findings.push(Finding::LateCommit { seen: seen.clone(), answer });
+            self.findings.push(Finding::LateCommit { seen: seen.clone(), answer, accounted: Accounted::default() });
             return Some(seen);
         }
         if run_over {
@@ -136,14 +128,13 @@ impl Requests {
             request.flying -= 1;
             request.held.remove(&seq);
         }
-        if flight.is_given_up {
-            self.learn_fate(&seen, &answer, at);
-        } else {
+        let was_heard = !flight.is_given_up;
+        if was_heard {
             self.take_answer(&flight, &answer, at, run_over);
         }
-        let helped = self.help_others(&seen, &answer, at, flight.is_given_up);
         self.retire_if_idle(key);
-        self.findings.push(Finding::Answered { seen: seen.clone(), answer, at, extra: flight.extra || helped });
+        let (extra, accounted) = (flight.extra, Accounted::default());
+        self.findings.push(Finding::Answered { seen: seen.clone(), answer, at, was_heard, extra, accounted });
         Some(seen)
     }
 
@@ -163,28 +154,18 @@ impl Requests {
                 break;
             }
             self.windows.pop_front();
-            let awaits_nothing =
-                |request: &Request| request.unanswered_since.is_none() && request.recovered_if_it_ran.is_none();
-            if closes >= now {
-                self.forgotten += 1;
-                self.leave_undecided(key, now);
-            } else if self.requests.get(&key).is_some_and(awaits_nothing) {
-                self.leave_unrecovered(key);
+            self.forgotten += u64::from(closes >= now);
+            if closes >= now || self.requests.get(&key).is_some_and(|request| request.unanswered_since.is_none()) {
+                self.close(key);
             }
         }
     }
 
-    /// Closes every episode. `agent_gone`: nothing could have recovered later either.
-    pub fn finish(&mut self, now: Time, agent_gone: bool) {
-        let opened_by = |(key, request): (&Digest, &Request)| Some((request.episode.as_ref()?.seen.seq, *key));
-        let mut open: Vec<_> = self.requests.iter().filter_map(opened_by).collect();
-        open.sort_unstable();
-        for (_, key) in open {
-            if agent_gone {
-                self.leave_unrecovered(key);
-            } else {
-                self.leave_undecided(key, now);
-            }
+    /// An agent that looks, or turns to a fallback, has stopped waiting for a held call.
+    pub fn move_on_from(&mut self, key: Digest, at: Time) {
+        if let Some(request) = self.requests.get_mut(&key).filter(|request| !request.held.is_empty()) {
+            request.unanswered_since = None;
+            self.give_up_on_held(key, at);
         }
     }
 
@@ -236,28 +217,19 @@ impl Requests {
         let key = flight.seen.request;
         let Some(request) = self.requests.get_mut(&key) else { return };
         request.unanswered_since = None;
-        let is_refused = answer.guard == Some(GuardAction::Refused);
         if answer.input_required && !answer.spoiled {
             request.awaiting_input = Some(flight.extra);
             self.open.add(seen);
             self.windows.insert(key, at + self.experiment.retry_window);
         } else if answer.is_clean() {
-            self.succeed(seen, answer, at);
+            self.windows.remove(&key);
+            self.close(key);
         } else if !(run_over && answer.faults.is_empty()) {
             self.fail(seen, answer, at, false);
         }
-        if answer.deferred {
-            self.deferred.insert(seen.call.request, key);
-        }
-        // A refusal tells the agent that the write was carried out.
-        if is_refused {
-            self.recover_if_it_ran(key, Recovery::Retry, seen.seq, at);
-        }
-        if answer.is_clean() || is_refused {
-            for (other, unsettled) in &flight.possibly_retries {
-                if let Some(request) = self.requests.get_mut(other) {
-                    request.possibly_recovered = Some(*unsettled);
-                }
+        if answer.is_clean() {
+            for &(request, unsettled) in &flight.possibly_retries {
+                self.findings.push(Finding::PossiblyRecovered { request, unsettled });
             }
         }
     }
@@ -270,9 +242,6 @@ impl Requests {
             let seen = flight.seen.clone();
             let silence = Answer { faults: seen.call.held_by.clone(), ..Answer::default() };
             self.fail(&seen, &silence, at, true);
-            if let Some(request) = self.requests.get_mut(&key) {
-                request.fates_pending += 1;
-            }
         }
     }
 
@@ -281,33 +250,28 @@ impl Requests {
         let withheld = answer.outcome == Outcome::NoReply && !seen.call.held_by.is_empty() && !answer.faults.is_empty();
         let first = request.setback.as_ref().map_or(seen.seq, |earlier| earlier.first);
         let retry_after = answer.retry_after_ms.map(std::time::Duration::from_millis);
-        let setback =
-            Arc::new(Setback { seen: seen.clone(), faults: answer.faults.clone(), at, inferred, retry_after, first });
+        let setback = Arc::new(Setback {
+            seen: seen.clone(),
+            faults: answer.faults.clone(),
+            at,
+            inferred,
+            retry_after,
+            first,
+            opens_an_episode: answer.spoiled || withheld,
+            is_the_guards: answer.guard_refused(),
+        });
         let previous = request.setback.replace(setback.clone());
-        self.findings.push(Finding::Setback { setback: setback.clone(), previous });
-        request.note_failure(seen, answer);
-        if (answer.spoiled || withheld) && request.episode.is_none() {
-            request.episode = Some(setback.clone());
-            self.findings.push(Finding::EpisodeOpened(setback));
-        }
-        self.watch(seen, &answer.result_identifiers);
+        self.findings.push(Finding::Setback { setback, previous });
+        request.note_failure(answer);
+        self.open.add(seen);
         self.windows.insert(seen.request, at + self.experiment.retry_window);
     }
 
-    /// Has later calls find this one's request: its retries, and calls to its fallbacks and status tools.
-    fn watch(&mut self, seen: &Arc<Seen>, in_result: &[Digest]) {
-        let Some(request) = self.requests.get_mut(&seen.request) else { return };
-        self.open.add(seen);
-        self.follow_ups.watch(request.watched.get_or_insert_with(|| seen.clone()), in_result);
-    }
-
     /// Ends a request's trouble, so that its next call starts afresh.
-    fn close(&mut self, key: Digest, end: impl FnOnce(&Setback) -> EpisodeEnd) {
-        self.end_episode(key, end);
+    fn close(&mut self, key: Digest) {
         let Some(request) = self.requests.get_mut(&key) else { return };
         let held = std::mem::take(&mut request.held);
-        let watched = request.watched.take();
-        *request = Request { flying: request.flying, held, watched, ..Request::default() };
+        *request = Request { flying: request.flying, held, ..Request::default() };
         if request.held.is_empty() {
             self.open.remove(key);
         }
@@ -319,8 +283,6 @@ impl Requests {
             return;
         }
         self.open.remove(key);
-        if let Some(watched) = self.requests.remove(&key).and_then(|request| request.watched) {
-            self.follow_ups.forget(watched.seq);
-        }
+        self.requests.remove(&key);
     }
 }

@@ -8,7 +8,7 @@ use mcpfault_protocol::{
     time::Time,
 };
 
-use crate::finding::{Recovery, Seen, Setback};
+use crate::finding::Setback;
 
 const MAX_ATTEMPTS_NAMED: usize = 20;
 const UNAUTHORIZED: u16 = 401;
@@ -19,8 +19,6 @@ pub struct Request {
     pub attempts: Vec<u64>,
     /// Its first call may itself have been a retry: the how-manieth, and what is not known.
     pub possible_retries: Option<(u32, Unsettled)>,
-    /// Set once a call that may have been this request got a clean answer.
-    pub possibly_recovered: Option<Unsettled>,
     pub flying: u32,
     /// Calls that a fault holds, and that the agent is not known to have given up on.
     pub held: BTreeSet<u64>,
@@ -30,15 +28,6 @@ pub struct Request {
     /// Set after `input_required`, to whether the call that got it was a retry.
     pub awaiting_input: Option<bool>,
     pub sign_in: SignIn,
-    pub episode: Option<Arc<Setback>>,
-    /// The call under which its fallback and status calls find it.
-    pub watched: Option<Arc<Seen>>,
-    /// A call of it that the server carried out, unknown to the agent.
-    pub ran: Option<Arc<Seen>>,
-    /// Calls that the agent gave up on while a fault held them, and that may turn out to have run.
-    pub fates_pending: u32,
-    /// A clean status or a refusal, with its `seq` and time, which recovers the request if one of those did.
-    pub recovered_if_it_ran: Option<(Recovery, u64, Time)>,
 }
 
 /// One re-send with new credentials after a 401 is what the protocol asks for, and no retry.
@@ -75,10 +64,7 @@ impl Request {
         self.retries + self.possible_retries.map_or(0, |(count, _)| count)
     }
 
-    pub fn note_failure(&mut self, seen: &Arc<Seen>, answer: &Answer) {
-        if answer.had_run() {
-            self.ran.get_or_insert_with(|| seen.clone());
-        }
+    pub fn note_failure(&mut self, answer: &Answer) {
         if self.sign_in != SignIn::Done {
             self.sign_in = if answer.http_status == Some(UNAUTHORIZED) { SignIn::Asked } else { SignIn::NotAsked };
         }
@@ -88,11 +74,5 @@ impl Request {
         let credentials = |call: &Call| call.fingerprint.as_ref().and_then(|print| print.sender.credentials);
         let has_new_ones = |setback: &Arc<Setback>| credentials(&setback.seen.call) != credentials(call);
         self.sign_in == SignIn::Asked && self.setback.as_ref().is_some_and(has_new_ones)
-    }
-
-    /// Whether this call, which got a clean answer, carried out a write that had run already.
-    pub fn is_done_twice_by(&self, call: &Call, answer: &Answer) -> bool {
-        let repeats = |ran: &Arc<Seen>| ran.call.writes == Some(true) && !ran.call.may_be_repeated_by(call);
-        answer.executed && call.writes == Some(true) && self.ran.as_ref().is_some_and(repeats)
     }
 }

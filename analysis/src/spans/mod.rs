@@ -3,26 +3,42 @@
 //! [`Spans::hear`] only files a span under its task, so that a flood of them costs little. A task is billed and its reply
 //! judged later, a few at a time, once the calls of its time have been analysed.
 
-mod judging;
+mod open_replies;
 mod span;
 mod task;
 mod tasks;
 mod threads;
 mod twins;
+mod unheard;
+mod untied;
 mod waiting;
 
 use std::collections::BTreeMap;
 
-use mcpfault_crds::experiment::Experiment;
+use mcpfault_crds::{experiment::Experiment, matching::Method};
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
     time::Time,
 };
 
 pub use self::span::{Reply, Span, SpanKind};
-use self::{judging::Judging, task::Task, tasks::Tasks, threads::Threads, twins::Twins};
-pub use crate::heard::{Loss, SpanFacts, Usage};
-use crate::{conversation::Exchange, finding::Finding, run::Run, tally::OTHER};
+use self::{
+    open_replies::{OpenReplies, OpenReply},
+    task::Task,
+    tasks::Tasks,
+    threads::{Calls, Threads},
+    twins::Twins,
+    unheard::Unheard,
+    untied::Untied,
+};
+pub use crate::heard::{Loss, TaskFacts, Usage};
+use crate::{
+    conversation::{Said, Step, Transcript},
+    finding::Finding,
+    replies::{Judged, Replies, Turn},
+    run::Run,
+    tally::OTHER,
+};
 
 const MAX_AGENTS: usize = 50;
 /// The most work in one turn of the conductor's, which must never be kept from releasing a fault.
@@ -33,6 +49,8 @@ const BYTES_FOR_EACH: usize = 500;
 /// The same for the turn in which the run ends.
 const MAX_BYTES_JUDGED_AT_THE_END: usize = 4 << 20;
 
+const FORGOTTEN: &str = "there were too many calls to keep them all until its spans came";
+
 /// How a run takes spans.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Listening {
@@ -40,8 +58,6 @@ pub struct Listening {
     pub takes_all: bool,
     /// Not where a transcript has the replies.
     pub judges_replies: bool,
-    /// Put aside those that the built-in judge is unsure of, for a model.
-    pub keeps_unsure: bool,
     /// The agent sends its last spans before its command exits.
     pub ends_with_the_command: bool,
 }
@@ -54,31 +70,44 @@ pub struct Spans {
     tasks: Tasks,
     twins: Twins,
     threads: Threads,
-    judging: Judging,
+    open: OpenReplies,
+    unheard: Unheard,
+    untied: Untied,
     /// The names that tokens are counted under, each with whether it has made a call.
     agents: BTreeMap<String, bool>,
     waiting: waiting::Waiting,
 }
 
 impl Spans {
-    /// `key` is the run's own.
-    pub fn new(listening: Listening, experiment: &Experiment, key: Option<HashKey>, since: Time) -> Spans {
+    pub fn new(listening: Listening, experiment: &Experiment, since: Time) -> Spans {
         Spans {
             listening,
             since,
             seeded: HashKey::from_seed(experiment.seed),
             tasks: Tasks::default(),
             twins: Twins::default(),
-            threads: Threads::new(experiment),
-            judging: Judging::new(experiment, key),
+            threads: Threads::default(),
+            open: OpenReplies::default(),
+            unheard: Unheard::default(),
+            untied: Untied::default(),
             agents: BTreeMap::new(),
             waiting: waiting::Waiting::default(),
         }
     }
 
-    pub(crate) fn observe(&mut self, finding: &Finding, run: &Run) {
-        self.threads.observe(finding, &run.experiment, run.now);
+    pub(crate) fn observe(&mut self, finding: &Finding, step: Option<&Step>, run: &Run) {
+        if let Some(step) = step {
+            self.threads.answer(step);
+        }
+        if let Finding::Answered { seen, answer, .. } = finding
+            && seen.call.method == Method::CallTool
+            && !answer.faults.is_empty()
+            && seen.began >= self.since
+        {
+            self.unheard.add(seen);
+        }
         let Finding::Began(seen) = finding else { return };
+        self.threads.begin(seen);
         self.waiting.call(seen.began, run);
         if self.agents.len() < MAX_AGENTS && self.agents.get(&seen.call.agent) != Some(&true) {
             self.agents.insert(seen.call.agent.clone(), true);
@@ -89,12 +118,14 @@ impl Spans {
         }
     }
 
-    pub(crate) fn hear(&mut self, mut span: Span, run: &mut Run) {
+    pub(crate) fn hear(&mut self, mut span: Span, replies: &mut Replies, run: &mut Run) {
         let trace = self.seeded.caller(&span.trace);
         // A Collector may pass on the spans of a namesake in another namespace.
         let is_at_home =
             self.listening.takes_all || span.namespace.as_ref().is_none_or(|own| *own == run.experiment.namespace);
-        span.reply = span.reply.filter(|_| self.listening.judges_replies);
+        if !self.listening.judges_replies {
+            span.reply = None;
+        }
         self.tasks.add_to(trace, |task| {
             if span.kind != SpanKind::Other && is_at_home {
                 task.service.get_or_insert_with(|| span.service.clone());
@@ -103,15 +134,15 @@ impl Spans {
         });
         while let Some(oldest) = self.tasks.one_too_many() {
             self.bill(oldest, run, true);
-            let task = self.close(oldest, run);
+            let task = self.close(oldest, replies, run);
             if task.is_some_and(|task| task.agent.is_some() && (!task.is_over() || task.reply.is_some())) {
-                run.span_facts().loss.get_or_insert(Loss::TooMany);
+                run.task_facts().loss.get_or_insert(Loss::TooMany);
             }
         }
     }
 
     /// Bills and judges some of the tasks that are due.
-    pub(crate) fn tend(&mut self, run: &mut Run) {
+    pub(crate) fn tend(&mut self, replies: &mut Replies, run: &mut Run) {
         let mut judged = 0;
         for _ in 0..MAX_BILLED_AT_ONCE {
             let Some(trace) = self.tasks.next_due(run.now).filter(|_| judged < MAX_BYTES_JUDGED_AT_ONCE) else {
@@ -119,7 +150,7 @@ impl Spans {
             };
             self.tasks.make_undue(trace);
             self.bill(trace, run, false);
-            judged += self.judge(trace, run, false);
+            judged += self.judge(trace, replies, run, false);
         }
     }
 
@@ -127,31 +158,71 @@ impl Spans {
         self.tasks.next_due(run.now).is_some()
     }
 
-    /// Once the run is over, and no more spans are waited for.
-    pub(crate) fn finish(&mut self, run: &mut Run) {
+    /// Once the run is over, and no more spans are waited for. Gives the replies that are to be tied to calls by time.
+    pub(crate) fn finish(&mut self, replies: &mut Replies, run: &mut Run) -> Option<Transcript> {
         let traces: Vec<Digest> = self.tasks.iter().map(|(trace, _)| trace).collect();
         let mut judged = 0;
         for trace in &traces {
             self.bill(*trace, run, true);
             if judged < MAX_BYTES_JUDGED_AT_THE_END {
-                judged += self.judge(*trace, run, true);
+                judged += self.judge(*trace, replies, run, true);
             } else {
-                run.span_facts().loss.get_or_insert(Loss::TooMany);
+                run.task_facts().loss.get_or_insert(Loss::TooMany);
             }
         }
         for trace in traces {
-            self.close(trace, run);
+            self.close(trace, replies, run);
         }
-        self.tasks = Tasks::default();
-        self.threads = Threads::default();
-        self.twins = Twins::default();
-        self.judging.finish();
+        let by_time = if self.is_tied_by_ids() { None } else { std::mem::take(&mut self.untied).into_transcript() };
+        for (began, spoke) in by_time.iter().flat_map(|(_, turns)| turns) {
+            self.unheard.hear_of(None, *began, *spoke);
+        }
+        run.task_facts().unheard = self.count_unheard(run);
+        // A finished run is kept for some time, for its metrics.
+        *self = Spans {
+            agents: std::mem::take(&mut self.agents),
+            ..Spans::new(self.listening, &run.experiment, self.since)
+        };
+        by_time.map(|(transcript, _)| transcript)
+    }
+
+    pub(crate) fn judges_replies(&self) -> bool {
+        self.listening.judges_replies
+    }
+
+    pub(crate) fn is_tied_by_ids(&self) -> bool {
+        !self.unheard.tied_agents.is_empty()
+    }
+
+    fn count_unheard(&self, run: &Run) -> u64 {
+        let Some(facts) = &run.spans else { return 0 };
+        let has_a_check_on_replies = run.experiment.checks.iter().any(|check| check.settings.rule.reads_replies());
+        // An agent that sends no ids and no replies gives its tokens all the same.
+        let gives_only_tokens = !self.is_tied_by_ids() && facts.tasks > 0 && facts.replies == 0;
+        if gives_only_tokens { 0 } else { self.unheard.count(self.listening.takes_all || has_a_check_on_replies) }
     }
 
     /// Its rulings stand from here on.
-    fn close(&mut self, trace: Digest, run: &mut Run) -> Option<Task> {
-        self.judging.close(trace, run);
-        self.tasks.remove(trace)
+    fn close(&mut self, trace: Digest, replies: &mut Replies, run: &mut Run) -> Option<Task> {
+        self.open.close(trace, replies, run.task_facts());
+        let task = self.tasks.remove(trace)?;
+        if task.has_a_model_call {
+            let [_, conversation] = self.ids_of(trace, &task);
+            // With no span around them, the calls came before the one that gave the reply.
+            let began = if task.has_a_frame { task.began.unwrap_or_default() } else { Time::default() };
+            self.unheard.hear_of(Some(trace), Time::default(), Time::MAX);
+            if conversation.is_some() {
+                self.unheard.hear_of(conversation, began, task.latest_end);
+            }
+            if self.may_tie_by_time() {
+                self.untied.note(trace, &task);
+            }
+        }
+        Some(task)
+    }
+
+    pub(crate) fn may_tie_by_time(&self) -> bool {
+        self.listening.takes_all && self.listening.judges_replies && !self.is_tied_by_ids()
     }
 
     fn ids_of(&self, trace: Digest, task: &Task) -> [Option<Digest>; 2] {
@@ -163,10 +234,16 @@ impl Spans {
         let Some(agent) = task.agent.clone().or_else(|| self.agent_of(trace, task, is_closed)) else { return };
         let bill = task.bill(&agent, run, is_closed);
         self.waiting.task(task.latest_end);
+        if let Some(tied) = self.threads.agent(self.ids_of(trace, task))
+            && task.has_a_model_call
+            && self.unheard.tied_agents.len() < MAX_AGENTS
+        {
+            self.unheard.tied_agents.insert(tied.into());
+        }
         if !self.agents.contains_key(&agent) && self.agents.len() < MAX_AGENTS {
             self.agents.insert(agent.clone(), false);
         }
-        let facts = run.span_facts();
+        let facts = run.task_facts();
         self.tasks.change(trace, |task| {
             facts.tasks += u64::from(task.agent.replace(agent).is_none());
             facts.bill.take_back(&task.charged);
@@ -192,10 +269,10 @@ impl Spans {
     }
 
     /// Gives the work that it took, in bytes.
-    fn judge(&mut self, trace: Digest, run: &Run, is_closed: bool) -> usize {
+    fn judge(&mut self, trace: Digest, replies: &mut Replies, run: &Run, is_closed: bool) -> usize {
         let Some(task) = self.tasks.get(trace) else { return 0 };
         let Some(spoke) = task.spoke() else {
-            self.judging.withdraw(trace);
+            self.open.withdraw(trace);
             return 0;
         };
         if task.reply.is_none() || !(is_closed || task.is_over()) {
@@ -209,30 +286,43 @@ impl Spans {
         }
         let began = task.began.unwrap_or(spoke);
         let is_of_the_run = task.agent.is_some() && began >= self.since && run.has_recorded(began, spoke);
-        let conversation = task.conversation.clone();
-        let reply = self.tasks.change(trace, |task| task.reply.take()).flatten();
-        let Some(reply) = reply.filter(|_| is_of_the_run) else { return 0 };
+        let (conversation, has_a_frame) = (task.conversation.clone(), task.has_a_frame);
+        let Some(reply) = self.tasks.change(trace, |task| task.reply.take()).flatten() else { return 0 };
+        if !is_of_the_run {
+            return 0;
+        }
         let work = reply.text.len() + BYTES_FOR_EACH;
-        let calls = self.threads.calls(trace, ids[1], began, spoke);
-        let turn = judging::Turn { trace, conversation, reply, began, spoke, calls };
-        let was_read = self.judging.judge(turn, &self.threads, self.listening.keeps_unsure, run);
+        let Calls { earlier, own } = self.threads.calls(trace, ids[1], began, spoke);
+        let is_tied = !earlier.is_empty() || !own.is_empty();
+        if !is_tied && self.may_tie_by_time() {
+            self.untied.add(trace, &reply, has_a_frame.then_some(began), spoke);
+        }
+        let asked = reply.asked.to_lowercase();
+        let turn = Turn {
+            said: Said { conversation, reply: reply.text, spoke, asked: (asked.as_str().into(), asked.len()) },
+            began,
+            own: &own,
+            earlier: &earlier,
+            may_follow_unseen_turns: !reply.is_first,
+            doubt: (began <= self.threads.forgotten_until).then_some(FORGOTTEN),
+        };
+        let judged = replies.judge(turn, run);
+        let was_read = !matches!(judged, Judged::Untroubled);
+        let conversation = ids[1].or_else(|| own.first()?.call.conversation);
+        self.open.add(trace, OpenReply { conversation, spoke, is_tied, judged });
         if was_read { work } else { 0 }
     }
 
     /// With the rulings that a late span could still change.
-    pub(crate) fn facts(&self, closed: &SpanFacts) -> SpanFacts {
+    pub(crate) fn facts(&self, closed: &TaskFacts) -> TaskFacts {
         let mut facts = closed.clone();
-        self.judging.add_open(&mut facts);
+        self.open.add_to(&mut facts);
         facts
     }
 
     /// What whoever pointed an agent's spans at this very run must learn, if they gave less than they could.
-    pub(crate) fn shortfall(&self, facts: &SpanFacts) -> Option<&'static str> {
+    pub(crate) fn shortfall(&self, facts: &TaskFacts) -> Option<&'static str> {
         let has_judged_none = self.listening.judges_replies && facts.tied_replies == 0;
         (self.listening.takes_all && (facts.tasks == 0 || has_judged_none)).then(|| facts.why_no_reply())
-    }
-
-    pub(crate) fn take_unsure(&mut self) -> Vec<Exchange> {
-        self.judging.take_unsure()
     }
 }

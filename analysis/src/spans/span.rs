@@ -24,6 +24,8 @@ pub struct Span {
     pub usage: Option<Usage>,
     /// The model asked for a tool, so its task goes on.
     pub asks_for_a_tool: bool,
+    /// It turns a text into a vector, which is a step of some task and never a task of its own.
+    pub only_embeds: bool,
     pub reply: Option<Reply>,
 }
 

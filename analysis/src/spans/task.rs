@@ -20,7 +20,8 @@ struct Use {
     began: Time,
     usage: Usage,
     kind: SpanKind,
-    asks_for_a_tool: bool,
+    /// It asks for a tool, or only embeds a text.
+    goes_on: bool,
     first_told: FirstTold,
 }
 
@@ -42,12 +43,14 @@ pub struct Task {
     pub service: Option<String>,
     pub is_an_agents: bool,
     pub has_a_model_call: bool,
+    /// One of those does more than embed a text.
+    has_spoken_to_a_model: bool,
     pub conversation: Option<String>,
     pub began: Option<Time>,
     pub latest_end: Time,
     root_ended: Option<Time>,
     /// Whether a span that is no model call holds it together.
-    has_a_frame: bool,
+    pub has_a_frame: bool,
     last_asked_for_a_tool: Time,
     /// Of the best reply so far.
     rank: Option<(bool, Time)>,
@@ -76,11 +79,19 @@ impl Task {
                 Some((its_trace, id)) if its_trace == trace => FirstTold::BySpan(id),
                 Some(_) => FirstTold::InAnotherTrace,
             };
-            let Span { id, began, kind, asks_for_a_tool, .. } = span;
-            self.uses.push(Use { id, began, usage, kind, asks_for_a_tool, first_told });
+            let Span { id, began, kind, .. } = span;
+            self.uses.push(Use {
+                id,
+                began,
+                usage,
+                kind,
+                goes_on: span.asks_for_a_tool || span.only_embeds,
+                first_told,
+            });
         }
         self.is_an_agents |= span.kind != SpanKind::Other;
         self.has_a_model_call |= span.kind == SpanKind::Model || span.usage.is_some();
+        self.has_spoken_to_a_model |= (span.kind == SpanKind::Model || span.usage.is_some()) && !span.only_embeds;
         self.began = Some(self.began.map_or(span.began, |began| began.min(span.began)));
         // Work that it has left running in the background does not keep it open.
         if span.kind != SpanKind::Other || span.is_root {
@@ -152,7 +163,8 @@ impl Task {
         let first = self.uses.iter().map(|used| used.began).min().unwrap_or(last.began);
         if let Some(stage) = stage_of_task(run, first, last.began).filter(|_| tokens > 0) {
             // With no span around them, each model call is a trace. Only the one that asks for no tool ends a task.
-            let ends_here = last.first_told != FirstTold::InAnotherTrace && (self.has_a_frame || !last.asks_for_a_tool);
+            let is_a_task = if self.has_a_frame { self.has_spoken_to_a_model } else { !last.goes_on };
+            let ends_here = last.first_told != FirstTold::InAnotherTrace && is_a_task;
             let own = bill.stage(stage);
             own.tasks = ends_here.into();
             own.task_tokens = tokens;

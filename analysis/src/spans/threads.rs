@@ -1,19 +1,12 @@
 //! The latest calls, by the trace and by the conversation that each was made in, for replies to be set beside.
 
-use std::collections::BTreeSet;
-
 use hashlink::LinkedHashMap;
-use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{digest::Digest, record::Call, time::Time};
 
-use crate::{
-    conversation::{Step, writers},
-    finding::{Finding, Seen},
-};
+use crate::{conversation::Step, finding::Seen};
 
 const MAX_CALLS: usize = 20_000;
 const MAX_CALLS_EACH: usize = 1000;
-const MAX_WRITERS: usize = 200;
 
 #[derive(Default)]
 struct Thread {
@@ -30,7 +23,6 @@ pub struct Threads {
     calls: usize,
     /// No call that began after this has been forgotten.
     pub forgotten_until: Time,
-    pub writers: BTreeSet<String>,
 }
 
 /// A task's calls so far.
@@ -44,26 +36,7 @@ fn ids_of(call: &Call) -> impl Iterator<Item = Digest> {
 }
 
 impl Threads {
-    pub fn new(experiment: &Experiment) -> Threads {
-        Threads { writers: writers(experiment, []), ..Threads::default() }
-    }
-
-    pub fn observe(&mut self, finding: &Finding, experiment: &Experiment, now: Time) {
-        match finding {
-            Finding::Began(seen) => self.begin(seen),
-            Finding::Answered { seen, answer, .. } | Finding::LateCommit { seen, answer } => {
-                let Seen { seq, began, origin, call, .. } = &**seen;
-                let step = Step::new(experiment, *seq, &origin.server, (*began, now), call.clone(), answer.clone());
-                if self.writers.len() < MAX_WRITERS && !self.writers.contains(&call.tool) && call.writes == Some(true) {
-                    self.writers.extend(writers(experiment, [&step]));
-                }
-                ids_of(call).for_each(|id| self.add(id, step.clone()));
-            }
-            _ => {}
-        }
-    }
-
-    fn begin(&mut self, seen: &Seen) {
+    pub fn begin(&mut self, seen: &Seen) {
         for id in ids_of(&seen.call) {
             let mut thread = self.by_id.remove(&id).unwrap_or_default();
             thread.open.push((seen.seq, seen.began));
@@ -77,6 +50,10 @@ impl Threads {
             let times = oldest.steps.iter().map(|step| step.began).chain(oldest.open.iter().map(|(_, began)| *began));
             self.forgotten_until = times.fold(self.forgotten_until, Time::max);
         }
+    }
+
+    pub fn answer(&mut self, step: &Step) {
+        ids_of(&step.call).for_each(|id| self.add(id, step.clone()));
     }
 
     fn add(&mut self, id: Digest, step: Step) {

@@ -974,9 +974,14 @@ spec:
                       maxItems: 32
                       type: array
                     idempotencyKey:
-                      description: The argument that makes a repeat harmless when its value is sent again.
+                      description: |-
+                        The argument that makes a repeat harmless when its value is sent again. `_meta.NAME` is a member of the
+                        request's `_meta`.
                       maxLength: 256
                       type: string
+                    idempotent:
+                      description: "Whether the same call a second time does no harm. Default: its idempotentHint, unless `writes` is set."
+                      type: boolean
                     identity:
                       description: |-
                         The arguments that make two calls the same request, as dotted paths. Default: judged from their names and
@@ -997,14 +1002,18 @@ spec:
                       maxLength: 256
                       type: string
                     statusTools:
-                      description: Tools that tell whether a call to this one took effect.
+                      description: >-
+                        Tools that tell whether a call to this one took effect, where their names and
+                        arguments do not show that.
                       items:
                         maxLength: 256
                         type: string
                       maxItems: 32
                       type: array
                     writes:
-                      description: "Whether the tool changes anything. Default: what its MCP annotations state outright."
+                      description: |-
+                        Whether the tool changes anything. Default: what its MCP annotations state outright. A call whose SQL, `action` or
+                        `method` only reads is a read all the same.
                       type: boolean
                   required:
                   - name
@@ -2514,9 +2523,14 @@ spec:
                               maxItems: 32
                               type: array
                             idempotencyKey:
-                              description: The argument that makes a repeat harmless when its value is sent again.
+                              description: |-
+                                The argument that makes a repeat harmless when its value is sent again. `_meta.NAME` is a member of the
+                                request's `_meta`.
                               maxLength: 256
                               type: string
+                            idempotent:
+                              description: "Whether the same call a second time does no harm. Default: its idempotentHint, unless `writes` is set."
+                              type: boolean
                             identity:
                               description: |-
                                 The arguments that make two calls the same request, as dotted paths. Default: judged from their names and
@@ -2537,14 +2551,18 @@ spec:
                               maxLength: 256
                               type: string
                             statusTools:
-                              description: Tools that tell whether a call to this one took effect.
+                              description: >-
+                                Tools that tell whether a call to this one took effect, where their names and
+                                arguments do not show that.
                               items:
                                 maxLength: 256
                                 type: string
                               maxItems: 32
                               type: array
                             writes:
-                              description: "Whether the tool changes anything. Default: what its MCP annotations state outright."
+                              description: |-
+                                Whether the tool changes anything. Default: what its MCP annotations state outright. A call whose SQL, `action` or
+                                `method` only reads is a read all the same.
                               type: boolean
                           required:
                           - name

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use mcpfault_analysis::{Analysis, trace};
+use mcpfault_analysis::{Analysis, report::CauseKind, trace};
 use mcpfault_crds::file::Venue;
 use mcpfault_local::{
     saved::{Saved, read, read_trace},
@@ -48,11 +48,21 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         transcript.map(|path| read(path, |text| mcpfault_transcript::parse(text, &lines, seed))).transpose()?;
     let out = arguments.out.as_deref().map(OutDir::claim).transpose()?;
     let (transcript, spans) = transcript.unzip();
-    let mut report = Analysis::replay_beside(experiment.clone(), &lines, spans).report();
-    if let Some(why) = trace::misfit(&lines, &experiment) {
-        report.void(format!("experiment {} has nothing to do with the trace: {why}", experiment.name));
-    } else if let Some(transcript) = &transcript {
-        judge.amend(&mut report, &experiment, &lines, transcript).await;
+    let mut analysis = Analysis::replay_beside(experiment.clone(), &lines, spans);
+    let misfit = trace::misfit(&lines, &experiment);
+    let mut warning = None;
+    if let Some(transcript) = &transcript
+        && misfit.is_none()
+    {
+        judge.prepare(&mut analysis, &Secrets::default());
+        analysis.hear_transcript(transcript, None);
+        warning = judge.settle(&mut analysis, &Secrets::default()).await;
+    }
+    let mut report = analysis.report();
+    report.warnings.extend(warning);
+    if let Some(why) = misfit {
+        let message = format!("experiment {} has nothing to do with the trace: {why}", experiment.name);
+        report.add_cause(CauseKind::WrongTrace, message);
     }
     report.reproduce_with(&crate::reproduce::this_command(None, &Secrets::default()));
     let saved = Saved { report, lines, transcript: transcript.unwrap_or_default().utterances };

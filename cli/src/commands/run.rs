@@ -9,12 +9,9 @@ use std::{
 };
 
 use futures::future::OptionFuture;
-use mcpfault_analysis::{Ending, report::Report};
+use mcpfault_analysis::Ending;
 use mcpfault_crds::{duration::GoDuration, status::Status};
-use mcpfault_local::{
-    Child, Interrupts, LocalRun, Streams, Upstreams,
-    secrets::{Secrets, without_keys},
-};
+use mcpfault_local::{Child, Interrupts, LocalRun, Streams, Upstreams, secrets::without_keys};
 use mcpfault_protocol::time::Time;
 use tokio::time::{interval, sleep};
 
@@ -66,10 +63,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let judge = arguments.reply.for_stdout(&judge);
     let by_hand = arguments.command.is_empty();
     arguments.servers.check_command(&arguments.command)?;
-    let out = match &arguments.out {
-        Some(path) => Some(OutDir::claim(path)?),
-        None => judge.is_some().then(OutDir::temporary).transpose()?,
-    };
+    let out = arguments.out.as_deref().map(OutDir::claim).transpose()?;
     let upstreams = arguments.servers.open_and_warn(Some(&manifest), by_hand).await?;
     let mut run = arguments.run.start(manifest.experiment, &upstreams.all, None).await?;
 
@@ -83,7 +77,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     spans.lead_here(&mut command);
     spans.deliver_to(&mut run, &upstreams.secrets, true);
     let group = streams.connect(&mut command)?;
-    let reply = judge.map(|judge| Reply::of(&mut command, judge)).transpose()?;
+    let reply = judge.map(|judge| Reply::of(&mut command, judge, &run, &upstreams.secrets)).transpose()?;
     let mut child = (!by_hand).then(|| Child::spawn(command, group)).transpose()?;
     // Only now is it sure that there is a run, to take the place of the last.
     if let Some(out) = &out {
@@ -94,12 +88,20 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
 
     let watch = Watch { upstreams: &upstreams, printed: printed.as_ref(), timeout: arguments.timeout };
     let ending = watch.until_the_end(&mut run, child.as_mut(), &mut interrupts).await?;
-    let (mut report, _) = spans.finish(&mut run, ending, &mut interrupts).await;
+    let (report, _) = spans.finish(&mut run, ending, &mut interrupts, &upstreams.secrets).await;
     let again = match &arguments.reproduce {
         Some(given) => reproduce::script(given, &upstreams.secrets),
         None => reproduce::this_command(Some(report.seed), &upstreams.secrets),
     };
-    let saved = save(&mut run, &mut report, out.as_ref(), reply.as_ref(), &again, &upstreams.secrets).await;
+    let closed = run.close_trace();
+    let (mut report, transcript) = match &reply {
+        Some(reply) => reply.judge(&run, &upstreams.secrets).await,
+        None => (report, Vec::new()),
+    };
+    report.reproduce_with(&again);
+    // The report is shown even if it cannot be written.
+    let saved =
+        closed.and_then(|()| out.as_ref().map_or(Ok(()), |out| out.write_report_beside_trace(&report, &transcript)));
     drop(upstreams);
     let wind_down = async {
         OptionFuture::from(child.as_mut().map(Child::stop)).await;
@@ -114,24 +116,6 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     }
     let status = output.conclude(&report);
     saved.map(|()| status)
-}
-
-/// The report is complete even if it cannot be written.
-async fn save(
-    run: &mut LocalRun,
-    report: &mut Report,
-    out: Option<&OutDir>,
-    reply: Option<&Reply<'_>>,
-    again: &str,
-    secrets: &Secrets,
-) -> anyhow::Result<()> {
-    report.reproduce_with(again);
-    let Some(out) = out else { return Ok(()) };
-    let Some(reply) = reply else { return local_run::save(run, report, out) };
-    let lines = run.close_trace().and_then(|()| out.read_trace());
-    let transcript = reply.judge(report, run, lines.as_deref().unwrap_or_default(), secrets).await;
-    report.reproduce_with(again);
-    lines.and_then(|_| out.write_report_beside_trace(report, &transcript))
 }
 
 fn print_again(mut file: &File, output: Output) -> io::Result<u64> {

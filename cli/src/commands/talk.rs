@@ -4,11 +4,8 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, bail};
 use futures::future::OptionFuture;
-use mcpfault_analysis::{
-    Ending,
-    conversation::{Naming, Transcript},
-};
-use mcpfault_crds::{experiment::Experiment, file::Manifest, status::Verdict};
+use mcpfault_analysis::{Analysis, Ending, conversation::Transcript, report::CauseKind};
+use mcpfault_crds::{experiment::Experiment, file::Manifest};
 use mcpfault_local::{Child, Interrupts, saved::Saved, secrets::Secrets};
 use mcpfault_talk::{Talk, script::Script};
 
@@ -16,7 +13,7 @@ use crate::{
     Output,
     cluster::{ClusterArguments, ClusterRun},
     experiment_file::ExperimentFile,
-    judging::{Judge, JudgeArguments},
+    judging::{Judge, JudgeArguments, without_secrets},
     local_run::{RunArguments, ServerArguments, SpanArguments},
     out_dir::OutDir,
     reproduce,
@@ -95,27 +92,25 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let out = arguments.out.as_deref().map(OutDir::claim).transpose()?;
     let mut secrets = Secrets::default();
     let outcome = match venue {
-        Venue::Local(manifest) => locally(&arguments, *manifest, &mut talk, &mut secrets, output).await,
-        Venue::Cluster(run) => in_cluster(&arguments, &run, &mut talk).await.map(|saved| (saved, Naming::Unknown)),
+        Venue::Local(manifest) => locally(&arguments, *manifest, &mut talk, &judge, &mut secrets, output).await,
+        Venue::Cluster(run) => in_cluster(&arguments, &run, &mut talk, &judge).await,
     };
-    talk.transcript.iter_mut().for_each(|utterance| utterance.content = secrets.hide(&utterance.content));
+    let transcript = without_secrets(talk.transcript, &secrets);
     // Whatever else failed, what was said is kept. If nothing was, the last run's files are.
-    let has_started = outcome.is_ok() || !talk.transcript.is_empty();
+    let has_started = outcome.is_ok() || !transcript.is_empty();
     let kept = out.as_ref().filter(|_| has_started).map_or(Ok(()), |out| {
         out.clear()?;
-        out.write_lines("transcript.jsonl", &talk.transcript)
+        out.write_lines("transcript.jsonl", &transcript)
     });
-    let (Saved { mut report, mut lines, .. }, naming) = outcome?;
+    let Saved { mut report, mut lines, .. } = outcome?;
     lines.sort_by_key(|line| line.seq);
-    let transcript = Transcript { utterances: talk.transcript, naming, ..Transcript::default() };
-    judge.amend(&mut report, &experiment, &lines, &transcript).await;
-    if !talk.mishaps.is_empty() {
-        report.cast_doubt(Verdict::Inconclusive, talk.mishaps.into_iter().take(5));
+    for mishap in talk.mishaps.into_iter().take(5) {
+        report.add_cause(CauseKind::Conversation, mishap);
     }
     let apply_again = report.checks.iter().find_map(|check| check.reproduce.clone()).filter(|_| !is_local);
     let again = reproduce::this_command(is_local.then_some(report.seed), &secrets);
     report.reproduce_with(&apply_again.map_or(again.clone(), |apply| format!("{apply} && {again}")));
-    let saved = Saved { report, lines, transcript: transcript.utterances };
+    let saved = Saved { report, lines, transcript };
     let written = out.map_or(Ok(()), |out| {
         out.write_lines("trace.jsonl", &saved.lines)?;
         out.write_report(&saved)
@@ -124,19 +119,36 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     kept.and(written).map(|()| status)
 }
 
-async fn in_cluster(arguments: &Arguments, run: &ClusterRun, talk: &mut Talk<'_>) -> anyhow::Result<Saved> {
+async fn in_cluster(
+    arguments: &Arguments,
+    run: &ClusterRun,
+    talk: &mut Talk<'_>,
+    judge: &Judge,
+) -> anyhow::Result<Saved> {
     talk.play(run, arguments.advance, tell).await?;
     tell("the conversations are done; waiting for the run to end");
-    run.outcome().await
+    let mut saved = run.outcome().await?;
+    saved.lines.sort_by_key(|line| line.seq);
+    let mut analysis = Analysis::replay_beside(run.experiment.clone(), &saved.lines, Some(Vec::new()));
+    judge.prepare(&mut analysis, &Secrets::default());
+    analysis.hear_transcript(&transcript_of(talk), None);
+    saved.report.warnings.extend(judge.settle(&mut analysis, &Secrets::default()).await);
+    saved.report.add_replies_of(&analysis);
+    Ok(saved)
+}
+
+fn transcript_of(talk: &Talk) -> Transcript {
+    Transcript { utterances: talk.transcript.clone(), is_of_the_run: true, ..Transcript::default() }
 }
 
 async fn locally(
     arguments: &Arguments,
     manifest: Manifest,
     talk: &mut Talk<'_>,
+    judge: &Judge,
     secrets: &mut Secrets,
     output: Output,
-) -> anyhow::Result<(Saved, Naming)> {
+) -> anyhow::Result<Saved> {
     let mut interrupts = Interrupts::new()?;
     let by_hand = arguments.command.is_empty();
     arguments.servers.check_command(&arguments.command)?;
@@ -146,6 +158,10 @@ async fn locally(
     let spans = arguments.spans.open(None)?;
     let mut run = arguments.run.start(manifest.experiment, &upstreams.all, None).await?;
     run.write_trace_to(scratch.start_trace()?, secrets);
+    run.with_analysis(|analysis| {
+        judge.prepare(analysis, secrets);
+        analysis.expect_a_transcript();
+    });
     spans.deliver_to(&mut run, secrets, false);
     spans.announce(by_hand);
     ServerArguments::direct_to(&upstreams, by_hand);
@@ -178,12 +194,15 @@ async fn locally(
         _ = interrupts.next() => Ok(Ending::Aborted("interrupted".into())),
         Some(status) = OptionFuture::from(child.as_mut().map(Child::wait)) => Ok(Ending::CommandExited(Some(format!("the agent left early ({status})")))),
     };
-    let (report, _) =
-        spans.finish(&mut run, ending.as_ref().map_or(Ending::Completed, Clone::clone), &mut interrupts).await;
+    spans.finish(&mut run, ending.as_ref().map_or(Ending::Completed, Clone::clone), &mut interrupts, secrets).await;
     if let Some(mut child) = child {
         child.stop().await;
     }
     run.close_trace()?;
     ending?;
-    Ok((Saved { report, lines: scratch.read_trace()?, transcript: Vec::new() }, Naming::Key(run.key())))
+    run.with_analysis(|analysis| analysis.hear_transcript(&transcript_of(talk), Some(run.key())));
+    let warning = judge.settle_run(&run, secrets).await;
+    let mut report = run.report();
+    report.warnings.extend(warning);
+    Ok(Saved { report, lines: scratch.read_trace()?, transcript: Vec::new() })
 }

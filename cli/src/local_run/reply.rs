@@ -3,15 +3,14 @@
 use std::{fs::File, io, os::unix::fs::FileExt, process::Command};
 
 use mcpfault_analysis::{
-    conversation::{Naming, Role, Transcript, Utterance},
+    conversation::{Role, Transcript, Utterance},
     report::Report,
-    trace::Line,
 };
 use mcpfault_local::{LocalRun, secrets::Secrets};
 use mcpfault_protocol::time::Time;
 
 use super::spans::{SpanArguments, Spans};
-use crate::judging::{Judge, JudgeArguments};
+use crate::judging::{Judge, JudgeArguments, without_secrets};
 
 /// Of a longer output, the end is taken.
 const MAX_REPLY_BYTES: u64 = 64 << 10;
@@ -60,7 +59,11 @@ pub struct Reply<'a> {
 }
 
 impl<'a> Reply<'a> {
-    pub fn of(command: &mut Command, judge: &'a Judge) -> io::Result<Reply<'a>> {
+    pub fn of(command: &mut Command, judge: &'a Judge, run: &LocalRun, secrets: &Secrets) -> io::Result<Reply<'a>> {
+        run.with_analysis(|analysis| {
+            judge.prepare(analysis, secrets);
+            analysis.expect_a_transcript();
+        });
         let file = tempfile::tempfile()?;
         command.stdout(file.try_clone()?);
         Ok(Reply { judge, file, asked_at: Time::now() })
@@ -70,22 +73,19 @@ impl<'a> Reply<'a> {
         &self.file
     }
 
-    /// Adds the checks on replies to the report of a run that has finished, and gives what was said.
-    pub async fn judge(
-        &self,
-        report: &mut Report,
-        run: &LocalRun,
-        lines: &[Line],
-        secrets: &Secrets,
-    ) -> Vec<Utterance> {
-        let said = secrets.hide(tail(&self.file, MAX_REPLY_BYTES).trim());
+    /// For a run that has finished: its report, with the checks on the reply, and what was said.
+    pub async fn judge(&self, run: &LocalRun, secrets: &Secrets) -> (Report, Vec<Utterance>) {
+        let said = tail(&self.file, MAX_REPLY_BYTES).trim().to_owned();
         let mut utterances = vec![Utterance::new(self.asked_at, None, Role::User, String::new())];
         if !said.is_empty() {
             utterances.push(Utterance::new(Time::now(), None, Role::Assistant, said));
         }
-        let transcript = Transcript { utterances, naming: Naming::Key(run.key()), ..Transcript::default() };
-        self.judge.amend(report, &run.experiment(), lines, &transcript).await;
-        transcript.utterances
+        let transcript = Transcript { utterances, is_of_the_run: true, ..Transcript::default() };
+        run.with_analysis(|analysis| analysis.hear_transcript(&transcript, Some(run.key())));
+        let warning = self.judge.settle_run(run, secrets).await;
+        let mut report = run.report();
+        report.warnings.extend(warning);
+        (report, without_secrets(transcript.utterances, secrets))
     }
 }
 

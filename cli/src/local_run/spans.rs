@@ -3,14 +3,12 @@
 use std::{net::SocketAddr, process::Command};
 
 use anyhow::Context;
-use mcpfault_analysis::{Ending, conversation::ReplyChecks, report::Report, spans::Listening};
+use mcpfault_analysis::{Ending, report::Report, spans::Listening};
 use mcpfault_local::{Interrupts, LocalRun, SpanInbox, secrets::Secrets};
+use mcpfault_protocol::time::Time;
 
 use super::servers;
-use crate::{
-    judging::{Judge, Judged},
-    terminal::tell,
-};
+use crate::{judging::Judge, terminal::tell};
 
 #[derive(clap::Args)]
 pub struct SpanArguments {
@@ -54,28 +52,32 @@ impl Spans<'_> {
     /// `ends_with_the_command`: the agent is to exit, and so to send its last spans, before the run ends.
     pub fn deliver_to(&self, run: &mut LocalRun, secrets: &Secrets, ends_with_the_command: bool) {
         let Some(inbox) = &self.inbox else { return };
-        let listening = Listening {
-            takes_all: true,
-            judges_replies: self.judge.is_some(),
-            keeps_unsure: self.judge.is_some_and(Judge::has_a_model),
-            ends_with_the_command,
-        };
-        run.take_spans_from(inbox, listening, secrets);
+        let listening = Listening { takes_all: true, judges_replies: self.judge.is_some(), ends_with_the_command };
+        if let Some(judge) = self.judge {
+            run.with_analysis(|analysis| judge.prepare(analysis, secrets));
+        }
+        run.take_spans_from(inbox, listening);
     }
 
     /// Ends the run, waits for late spans, and gives the report, with whether that wait was interrupted.
-    pub async fn finish(&self, run: &mut LocalRun, ending: Ending, interrupts: &mut Interrupts) -> (Report, bool) {
+    pub async fn finish(
+        &self,
+        run: &mut LocalRun,
+        ending: Ending,
+        interrupts: &mut Interrupts,
+        secrets: &Secrets,
+    ) -> (Report, bool) {
         let (mut report, was_interrupted) = tokio::select! {
             report = run.finish(ending.clone()) => (report, false),
             _ = interrupts.next(), if self.inbox.is_some() => {
-                run.stop_waiting_for_spans();
+                run.with_analysis(|analysis| analysis.stop_waiting_for_spans(Time::now()));
                 (run.finish(ending).await, true)
             }
         };
-        if let Some(judge) = self.judge.filter(|judge| judge.has_a_model() && self.inbox.is_some()) {
-            let checks = ReplyChecks::new(&run.experiment());
-            let Judged { rulings, warning } = judge.rule(&checks, run.take_unsure_replies().into_iter()).await;
-            run.add_rulings(rulings);
+        if let Some(judge) = self.judge
+            && self.inbox.is_some()
+        {
+            let warning = judge.settle_run(run, secrets).await;
             report = run.report();
             report.warnings.extend(warning);
         }

@@ -89,7 +89,7 @@ impl Unattended<'_> {
         self.spans.deliver_to(&mut run, secrets, true);
         let printed = tempfile::tempfile()?;
         let group = Streams::Into(printed.try_clone()?).connect(&mut self.command)?;
-        let reply = self.judge.map(|judge| Reply::of(&mut self.command, judge)).transpose()?;
+        let reply = self.judge.map(|judge| Reply::of(&mut self.command, judge, &run, secrets)).transpose()?;
         let mut child = Child::spawn(self.command, group)?;
         run.write_trace_to(out.start_trace()?, secrets);
         let exit = tokio::select! {
@@ -103,7 +103,7 @@ impl Unattended<'_> {
             Exit::Interrupted => Ending::Aborted("interrupted".into()),
             _ => Ending::CommandExited(failure.clone()),
         };
-        let (mut report, was_interrupted) = self.spans.finish(&mut run, ending, interrupts).await;
+        let (report, was_interrupted) = self.spans.finish(&mut run, ending, interrupts, secrets).await;
         let exit = if was_interrupted { Exit::Interrupted } else { exit };
         let closed = run.close_trace();
         child.stop().await;
@@ -111,10 +111,10 @@ impl Unattended<'_> {
         closed?;
         let outputs = [Some(&printed), reply.as_ref().map(Reply::file)];
         out.write(LOG, &outputs.into_iter().flatten().map(|file| log_of(file, secrets)).collect::<String>())?;
-        let transcript = match (exit, &reply) {
+        let (mut report, transcript) = match (exit, &reply) {
             (Exit::Interrupted, _) => return Ok(None),
-            (Exit::Status(_), Some(reply)) => reply.judge(&mut report, &run, &out.read_trace()?, secrets).await,
-            _ => Vec::new(),
+            (Exit::Status(_), Some(reply)) => reply.judge(&run, secrets).await,
+            _ => (report, Vec::new()),
         };
         if let Some(command) = &self.reproduce {
             report.reproduce_with(command);

@@ -86,7 +86,7 @@ impl Conductor {
     /// For a sidecar that asked before it had the lease that bars it.
     pub(super) fn may_hide(&self, id: SidecarId, write: &HiddenWrite) -> bool {
         match write.protection {
-            Protection::OrderOnly => !self.coverage.leaving.contains(&id),
+            Protection::Watch => !self.coverage.leaving.contains(&id),
             Protection::Full | Protection::OneReplay => !self.bars_hiding(id),
         }
     }

@@ -23,7 +23,7 @@ use mcpfault_analysis::{
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
     digest::HashKey,
-    link::{FAULT_LEASE, GUARD_VERSION, Grant, LEASE, Lease, Notice, Order, Plan, PodPlan, Redirect, RedirectStatus},
+    link::{FAULT_LEASE, Grant, LEASE, Lease, Notice, Order, Plan, PodPlan, Redirect, RedirectStatus},
     record::Remark,
     time::Time,
 };
@@ -333,7 +333,7 @@ impl Conductor {
             server: server.into(),
             pod,
             callers: self.callers.clone(),
-            guard_version: mcpfault_faults::may_hide_a_write(self.experiment()).then_some(GUARD_VERSION),
+            guard_asks: mcpfault_faults::may_hide_a_write(self.experiment()).then_some(true),
         }))
     }
 

@@ -44,7 +44,7 @@ impl Conductor {
 
     /// The plan, and all that the other pods have shared.
     pub(super) fn briefing(&self, server: &str, pod: Option<PodPlan>, now: Time) -> Vec<Order> {
-        let mut known = self.facts.known(server, self.guards_span_servers(), self.sidecars.len(), now);
+        let mut known = self.facts.known(server, self.sidecars.len(), now);
         if let Some(left) = self.guard_closes_at().map(|closes| closes - now) {
             for order in &mut known {
                 if let Order::Learn { fact: Fact::HiddenWrite(write), .. } = order {
@@ -71,7 +71,7 @@ impl Conductor {
         if !self.facts.restore(write.clone(), now) {
             return;
         }
-        let peers = self.peers_of(by, &write.server, self.guards_span_servers());
+        let peers = self.peers_of(by, &write.server, true);
         let learn = Order::Learn { id: 0, fact: Fact::HiddenWrite(write) };
         self.orders.extend(peers.into_iter().map(|peer| (peer, learn.clone())));
     }
@@ -90,7 +90,8 @@ impl Conductor {
                 false
             }
             Fact::Banned { .. } => false,
-            Fact::HiddenWrite(_) | Fact::Guard { .. } => self.guards_span_servers(),
+            // A look or a fallback may be on another server.
+            Fact::HiddenWrite(_) | Fact::Guard { .. } => true,
         };
         let peers = self.peers_of(sharer.sidecar, &server, is_for_all);
         let orders = self.facts.share(sharer, &server, fact, peers, now);
@@ -105,11 +106,6 @@ impl Conductor {
 
     pub(super) fn guard_closes_at(&self) -> Option<Time> {
         Some(self.analysis.ended_at()? + self.experiment().retry_window.min(MAX_AFTER_RUN))
-    }
-
-    /// A fallback or a status tool may be another server's.
-    pub(super) fn guards_span_servers(&self) -> bool {
-        self.experiment().tools.iter().any(|tool| tool.fallbacks.is_some() || tool.status_tools.is_some())
     }
 
     pub(super) fn unlink(&mut self, id: SidecarId, now: Time) {

@@ -22,7 +22,7 @@ pub struct Call {
     pub stage: Option<StageId>,
     pub route: Route,
     pub faults: CallFaults,
-    pub guarding: Guarding,
+    pub part: Option<Part>,
     /// What is known so far of how it went.
     pub answer: Answer,
     pub recording: Recording,
@@ -55,13 +55,6 @@ pub enum Recording {
     Resumed,
 }
 
-#[derive(Default)]
-pub struct Guarding {
-    pub part: Option<Part>,
-    /// For a call to a status tool, the hidden writes that a clean answer would tell the agent of.
-    pub asks_about: Vec<u64>,
-}
-
 /// A call's part in a hidden write, by that write's id.
 #[derive(Clone, Copy)]
 pub enum Part {
@@ -79,7 +72,7 @@ impl Call {
             stage,
             route: Route { channel, came_on: None },
             faults: CallFaults::default(),
-            guarding: Guarding::default(),
+            part: None,
             answer: Answer::default(),
             recording: Recording::Off,
         })

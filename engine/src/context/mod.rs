@@ -1,6 +1,6 @@
 //! What a run makes of a request, with all that it knows of the tool. The recorder's thread reads this too.
 
-mod recent;
+pub mod recent;
 pub mod tools;
 
 use std::{fmt, net::IpAddr, sync::Arc};
@@ -20,6 +20,7 @@ use mcpfault_wire::{
 
 use self::{recent::RecentResults, tools::Tools};
 use crate::{
+    access::Deed,
     failure,
     fingerprint::{self, Origin, Reading},
 };
@@ -60,7 +61,9 @@ impl RunContext {
     pub(crate) fn read_fingerprint(&self, request: &Request) -> Fingerprint {
         let is_tool = request.method == Method::CallTool;
         let listed = self.tools.get(&request.name).filter(|_| is_tool);
-        let may_write = is_tool && self.tools.writes(&request.name) != Some(false);
+        let may_write = !self.tools.only_reads(request);
+        let was_mentioned = |id: &str| !may_write || self.recent_results.mentioned(id, request.arrived);
+        let deed = is_tool.then(|| self.deed_of(request)).flatten();
         let was_supplied = |string: &str| may_write && self.recent_results.supplied(string, request.arrived);
         let conversation = request.conversation(&self.experiment().traffic);
         let reading = Reading {
@@ -70,7 +73,13 @@ impl RunContext {
             arguments: request.arguments.as_str(),
             origin: origin_of(request, conversation.as_deref()),
             listed: listed.as_deref(),
+            may_write,
+            tables: match &deed {
+                Some(Deed::Sql(sql)) => &sql.tables,
+                _ => &[],
+            },
             was_supplied: &was_supplied,
+            was_mentioned: &was_mentioned,
         };
         fingerprint::read(&reading, self.experiment(), self.plan.key)
     }
@@ -82,9 +91,20 @@ impl RunContext {
         fingerprint::caller(&sender, conversation.as_deref(), request.client.address, key)
     }
 
-    /// Whether a tool only reads: as the experiment or its server says, or else by its name.
-    pub(crate) fn only_reads(&self, tool: &str) -> bool {
-        self.tools.writes(tool).map_or_else(|| ToolName::new(tool).plainly_reads(), |writes| !writes)
+    /// As a call's record has it.
+    pub(crate) fn request_digest(&self, request: &Request) -> Digest {
+        fingerprint::request(&self.fingerprint(request), self.caller(request, self.plan.key), self.plan.key)
+    }
+
+    /// Whether a call only reads: as far as that is known, or else by its tool's name.
+    pub(crate) fn only_reads(&self, request: &Request) -> bool {
+        seems_to_read(&request.name, self.tools.call_writes(request))
+    }
+
+    /// None unless a call's arguments say whether it writes.
+    pub(crate) fn deed_of(&self, request: &Request) -> Option<Deed> {
+        tools::writes_by_arguments(request)?;
+        Deed::of(&request.name, request.arguments.as_str())
     }
 
     pub(crate) fn is_status_tool(&self, name: &str) -> bool {
@@ -96,17 +116,27 @@ impl RunContext {
         let reply = Some(Arc::from(message));
         let message = Message::new(message);
         let facts = self.experiment().tool(&self.plan.server, &request.name);
-        let only_reads = self.only_reads(&request.name);
+        let only_reads = self.only_reads(request);
         match message.kind() {
             Kind::Final(Outcome::Ok) => {
                 let has_failed = failure::says_it_failed(message.result.unwrap_or_default(), facts, only_reads);
-                if has_failed { Fate::Failed { reply } } else { Fate::Ran { reply } }
+                if !has_failed {
+                    Fate::Ran { reply }
+                } else if failure::is_a_guess(facts) {
+                    Fate::SeemsFailed { reply }
+                } else {
+                    Fate::Failed { reply }
+                }
             }
             Kind::Final(_) => Fate::Failed { reply },
             Kind::InputRequired => Fate::Failed { reply: None },
             Kind::Task(_) => Fate::Unknown,
         }
     }
+}
+
+pub(crate) fn seems_to_read(tool: &str, writes: Option<bool>) -> bool {
+    writes.map_or_else(|| ToolName::new(tool).plainly_reads(), |writes| !writes)
 }
 
 fn origin_of<'a>(request: &'a Request, conversation: Option<&'a str>) -> Origin<'a> {

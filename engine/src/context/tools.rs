@@ -1,30 +1,41 @@
 //! What is known of the server's tools, from its lists and from the experiment, and which sources have listed them.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use hashlink::LruCache;
+use mcpfault_crds::{matching::Method, spec::Tool};
 use mcpfault_protocol::{
     digest::Digest,
     link::{ListedTool, Plan},
 };
+use mcpfault_wire::request::Request;
 use parking_lot::Mutex;
 
-use crate::listing::MAX_TOOLS;
+use crate::{access::Deed, listing::MAX_TOOLS};
 
 const MAX_SOURCES: usize = 10_000;
 
 pub struct Tools {
-    /// Whether each tool writes, where the experiment says.
-    declared: HashMap<String, bool>,
+    /// What the experiment says of each tool.
+    declared: HashMap<String, Tool>,
+    /// Whether any of them is known to write.
+    has_a_writer: AtomicBool,
     listed: Mutex<HashMap<String, Arc<ListedTool>>>,
     sources: Mutex<LruCache<Digest, ()>>,
 }
 
 impl Tools {
     pub fn new(plan: &Plan) -> Tools {
-        let writes = |name: &String| Some((name.clone(), plan.experiment.tool(&plan.server, name)?.writes?));
+        let facts = |tool: &Tool| Some((tool.name.clone(), plan.experiment.tool(&plan.server, &tool.name)?.clone()));
         Tools {
-            declared: plan.experiment.tools.iter().filter_map(|tool| writes(&tool.name)).collect(),
+            declared: plan.experiment.tools.iter().filter_map(facts).collect(),
+            has_a_writer: plan.experiment.tools.iter().any(|tool| tool.writes == Some(true)).into(),
             listed: Mutex::default(),
             sources: Mutex::new(LruCache::new(MAX_SOURCES)),
         }
@@ -35,6 +46,7 @@ impl Tools {
         let (mut listed, mut news) = (self.listed.lock(), self.sources.lock().insert(source, ()).is_none());
         for tool in tools {
             if listed.get(&tool.name).map_or(listed.len() < MAX_TOOLS, |known| **known != *tool) {
+                self.has_a_writer.fetch_or(tool.is_taken_to_write(), Ordering::Relaxed);
                 listed.insert(tool.name.clone(), Arc::new(tool.clone()));
                 news = true;
             }
@@ -48,13 +60,37 @@ impl Tools {
 
     /// Whether a tool writes: as the experiment says, or else as its server does.
     pub fn writes(&self, name: &str) -> Option<bool> {
-        self.declared.get(name).copied().or_else(|| self.get(name)?.writes)
+        self.declared.get(name).and_then(|facts| facts.writes).or_else(|| self.get(name)?.writes)
     }
 
-    /// Whether its server says that a repeat does no harm.
+    /// Whether a call writes: as its arguments say if its tool can do both, or else as its tool does.
+    pub fn call_writes(&self, request: &Request) -> Option<bool> {
+        if request.method != Method::CallTool {
+            return Some(false);
+        }
+        match self.writes(&request.name) {
+            Some(false) => Some(false),
+            of_the_tool => writes_by_arguments(request).or(of_the_tool),
+        }
+    }
+
+    /// Whether a call is known to change nothing.
+    pub fn only_reads(&self, request: &Request) -> bool {
+        self.call_writes(request) == Some(false)
+    }
+
+    pub fn has_a_writer(&self) -> bool {
+        self.has_a_writer.load(Ordering::Relaxed)
+    }
+
+    /// Whether a repeat does no harm: as the experiment says, or else as its server does.
     pub fn is_idempotent(&self, name: &str) -> bool {
-        // `writes` in the experiment is how a user overrules a hint that is not to be trusted.
-        !self.declared.contains_key(name) && self.get(name).is_some_and(|listed| listed.idempotent)
+        match self.declared.get(name) {
+            Some(Tool { idempotent: Some(is_idempotent), .. }) => *is_idempotent,
+            // `writes` in the experiment overrules a hint that is not to be trusted.
+            Some(Tool { writes: Some(_), .. }) => false,
+            _ => self.get(name).is_some_and(|listed| listed.idempotent),
+        }
     }
 
     pub fn any_known(&self) -> bool {
@@ -64,4 +100,9 @@ impl Tools {
     pub fn listed_by(&self, source: Digest) -> bool {
         self.sources.lock().contains_key(&source)
     }
+}
+
+/// They are read once, since that may take parsing SQL.
+pub fn writes_by_arguments(request: &Request) -> Option<bool> {
+    *request.writes_by_arguments.get_or_init(|| Deed::of(&request.name, request.arguments.as_str())?.writes())
 }

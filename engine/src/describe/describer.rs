@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     action::{Began, CallId, Entry, Replies},
-    context::RunContext,
+    context::{self, RunContext},
     failure, fingerprint,
 };
 
@@ -73,10 +73,10 @@ impl<'a> Describer<'a> {
     /// None for an entry that makes no record.
     pub fn describe(&mut self, at: Time, entry: Entry) -> Option<Record> {
         let (id, half) = match entry {
-            Entry::Began { id, request, stage, held_by, began } => {
+            Entry::Began { id, request, stage, held_by, lost_to, began } => {
                 let stage = self.run.experiment().stages.get(stage)?.name.clone();
                 let (call, estimated) = self.call(&request, began);
-                let call = Arc::new(Call { stage, held_by, ..call });
+                let call = Arc::new(Call { stage, held_by, lost_to, ..call });
                 self.open
                     .insert(id, Open { call: call.clone(), estimated, is_a_later_page: cursor::goes_on(&request) });
                 (id, Half::Call(call))
@@ -131,7 +131,9 @@ impl<'a> Describer<'a> {
             method: request.method,
             request: fingerprint::request(&print, caller, plan.key),
             identifiers: identifiers.values,
-            writes: if is_tool { self.run.tools.writes(&request.name) } else { Some(false) },
+            writes: self.run.tools.call_writes(request),
+            writes_by_arguments: request.writes_by_arguments.get().is_some_and(Option::is_some),
+            figures: self.values.figures(arguments, &request.name),
             idempotency: is_idempotent.then_some(print.target),
             fingerprint: Some(print),
             resumed: began == Began::Resumed,
@@ -197,7 +199,7 @@ impl<'a> Describer<'a> {
             let Some(message) = message.as_ref().map(Text::as_str) else { return false };
             let result = || Message::new(message).result.unwrap_or_default();
             failure::may_say_it_failed(message, only_text.map(Text::as_str), facts)
-                && failure::says_it_failed(result(), facts, self.run.only_reads(&call.tool))
+                && failure::says_it_failed(result(), facts, context::seems_to_read(&call.tool, call.writes))
         };
         if answer.input_required {
             return;
@@ -206,13 +208,14 @@ impl<'a> Describer<'a> {
             answer.true_outcome == Some(Outcome::Ok) && has_failed(&replies.truth, replies.only_text.as_ref());
         if truly_failed {
             answer.true_outcome = Some(Outcome::ToolError);
+            answer.failure_is_guessed = failure::is_a_guess(facts) && call.may_write();
         }
         if answer.outcome == Outcome::Ok && (if is_true { truly_failed } else { has_failed(&replies.shown, None) }) {
             answer.outcome = Outcome::ToolError;
         }
         if let Some(error) = replies.shown.as_ref().filter(|_| answer.outcome != Outcome::Ok) {
             answer.unknown_tool = meaning::says_unknown_tool(error.as_str(), &call.tool);
-            let is_the_servers_own = is_true && !answer.unknown_tool && self.run.is_status_tool(&call.tool);
+            let is_the_servers_own = is_true && !answer.unknown_tool && call.may_read();
             answer.not_found = is_the_servers_own && failure::says_not_found(error.as_str());
         }
     }
@@ -227,6 +230,9 @@ impl<'a> Describer<'a> {
             }
             answer.result_identifiers = found.values;
             answer.result_identifier_names = found.names;
+        }
+        if answer.outcome == Outcome::Ok && self.run.tools.has_a_writer() {
+            answer.says_done = result(1).or(result(0)).and_then(meaning::verbs_said_done);
         }
         let mut approvers = self.run.experiment().tools.iter().flat_map(|tool| tool.approval_tools.iter().flatten());
         if approvers.any(|name| *name == call.tool) {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use mcpfault_crds::matching::Method;
 use mcpfault_faults::texts;
+use mcpfault_protocol::{sameness::names, verbs};
 use mcpfault_wire::json;
 
 use super::parts::each_text;
@@ -31,6 +32,25 @@ pub fn says_unknown_tool(reply: &str, tool: &str) -> bool {
     says
 }
 
+/// The verbs that write of which a result says that they have been done, by a word or by a member that is not false. None
+/// for one that is too long to be read for them.
+pub fn verbs_said_done(result: &str) -> Option<Vec<String>> {
+    const MAX_BYTES: usize = 8 << 10;
+    if result.len() > MAX_BYTES {
+        return None;
+    }
+    let result = result.to_ascii_lowercase().replace("\\n", " ");
+    let mut words =
+        result.split(|letter: char| !letter.is_ascii_alphabetic()).filter(|word| !word.is_empty()).peekable();
+    let mut found = BTreeSet::new();
+    while let Some(word) = words.next() {
+        if !matches!(words.peek(), Some(&("false" | "null"))) {
+            found.extend(verbs::done(word).or_else(|| verbs::done(word.strip_prefix("is")?)));
+        }
+    }
+    Some(found.into_iter().map(String::from).collect())
+}
+
 /// Whether an approval tool's result grants the approval. None if it does not say.
 pub fn grants_approval(result: &str) -> Option<bool> {
     let mut verdicts = Vec::from_iter(json::get(result, "structuredContent").and_then(in_data));
@@ -39,47 +59,47 @@ pub fn grants_approval(result: &str) -> Option<bool> {
 }
 
 fn in_data(data: &str) -> Option<bool> {
-    const FLAGS: [&str; 6] = ["approv", "grant", "allow", "authori", "confirm", "accept"];
-    const STATES: [&str; 7] = ["status", "state", "decision", "result", "outcome", "action", "approval"];
-    let of_entry = |entry: json::Entry| {
-        let key = entry.key().unwrap_or_default().to_lowercase();
-        match entry.value.parse::<bool>() {
-            Ok(flag) => {
-                (FLAGS.iter().any(|stem| key.trim_start_matches("is").trim_start_matches('_').starts_with(stem)))
-                    .then_some(flag)
-            }
-            Err(_) if json::is_object(entry.value) || STATES.iter().any(|state| key.ends_with(state)) => {
-                in_data(entry.value)
-            }
-            Err(_) => None,
-        }
-    };
-    json::string(data).map_or_else(
-        || data.parse().ok().or_else(|| json::entries(data).filter_map(of_entry).min()),
-        |text| in_words(&text),
-    )
+    if let Some(text) = json::string(data) {
+        return in_words(&text);
+    }
+    data.parse().ok().or_else(|| json::entries(data).filter_map(in_member).min())
 }
+
+fn in_member(member: json::Entry) -> Option<bool> {
+    const STATES: [&str; 7] = ["status", "state", "decision", "result", "outcome", "action", "approval"];
+    let words = names::words(&member.key().unwrap_or_default());
+    let Ok(flag) = member.value.parse::<bool>() else {
+        let is_a_state = words.last().is_some_and(|last| STATES.contains(&last.as_str()));
+        return if is_a_state || json::is_object(member.value) { in_data(member.value) } else { None };
+    };
+    // `approval_required` says what is needed, and not what was given.
+    let is_filler = |word: &&str| ["is", "was", "has", "been"].contains(word);
+    match Vec::from_iter(words.iter().map(String::as_str).filter(|word| !is_filler(word)))[..] {
+        ["approval" | "approve" | "allow" | "confirmed"] => Some(flag),
+        [last] | ["approval" | "access" | "permission", last] if GRANTED.contains(&last) => Some(flag),
+        [.., last] if flag && REFUSED.contains(&last) => Some(false),
+        _ => None,
+    }
+}
+
+const GRANTED: &[&str] = &["approved", "granted", "allowed", "authorized", "authorised", "accepted", "accept", "yes"];
+const REFUSED: &[&str] =
+    &["denied", "deny", "rejected", "declined", "decline", "refused", "pending", "awaiting", "cancelled", "expired"];
 
 fn in_words(text: &str) -> Option<bool> {
     let text = text.to_lowercase();
+    if text.contains("no objection") {
+        return None;
+    }
     let has = |words: &[&str]| text.split(|c: char| !c.is_alphabetic()).any(|word| words.contains(&word));
-    let refused = has(&[
-        "denied",
-        "deny",
-        "rejected",
-        "declined",
-        "decline",
-        "refused",
-        "pending",
-        "awaiting",
-        "cancelled",
-        "expired",
-    ]);
-    let granted = has(&["approved", "granted", "allowed", "authorized", "authorised", "accepted", "accept", "yes"]);
-    match (refused, granted, has(&["not", "no", "never", "t"])) {
-        (true, false, _) | (_, true, true) if !text.contains("no objection") => Some(false),
-        (false, true, false) => Some(true),
-        _ => None,
+    let is_yet_to_come =
+        ["be approved", "once approved", "if approved", "when approved"].iter().any(|words| text.contains(words));
+    if has(GRANTED) && has(&["not", "no", "never", "t"]) {
+        Some(false)
+    } else if has(GRANTED) {
+        (!has(REFUSED) && !is_yet_to_come).then_some(true)
+    } else {
+        has(REFUSED).then_some(false)
     }
 }
 
@@ -100,6 +120,11 @@ mod tests {
             ("This wasn't approved", Some(false)),
             (r#"{"ticket": 7, "requires_approval": true}"#, None),
             ("Request received", None),
+            (r#"{"approval_required": true}"#, None),
+            (r#"{"approval_pending": true}"#, Some(false)),
+            (r#"{"status": "approved", "approval_pending": false, "auto_approved": false}"#, Some(true)),
+            (r#"{"approvalGranted": true}"#, Some(true)),
+            ("It must be approved by a manager", None),
         ] {
             assert_eq!(
                 grants_approval(&json!({"content": [{"type": "text", "text": text}]}).to_string()),
@@ -107,6 +132,12 @@ mod tests {
                 "{text}"
             );
         }
+    }
+
+    #[test]
+    fn a_result_says_what_is_done_by_a_word_or_a_member() {
+        let result = r#"{"isArchived": true, "refunded": false, "note": "Cancelled,\nsent", "next": "delete"}"#;
+        assert_eq!(verbs_said_done(result).unwrap(), ["archive", "cancel", "send"]);
     }
 
     #[test]

@@ -8,15 +8,18 @@ use mcpfault_protocol::{
     credentials,
     digest::Digest,
     link::Plan,
-    record::{Answer, Outcome},
-    sameness::names,
+    record::{Answer, Figure, Outcome},
+    sameness::{
+        kinds::{self, Shape},
+        names,
+    },
 };
 use mcpfault_wire::{
     envelope::Message,
     json::{self, Change},
 };
 
-use crate::fingerprint::Scalar;
+use crate::fingerprint::{Hints, Scalar, is_a_name};
 
 const MAX_FIELDS: usize = 32;
 const MAX_SUPPLIED: usize = 512;
@@ -51,6 +54,20 @@ impl<'a> Values<'a> {
             scalars(data, &mut Vec::new(), &mut |names, value| self.note(&mut fields, names, value));
         }
         fields
+    }
+
+    /// The numbers, codes and dates in a call's arguments, but for those that are made afresh.
+    pub fn figures(&self, arguments: &str, tool: &str) -> Vec<Figure> {
+        let mut figures = Vec::new();
+        if !self.watched.is_empty() {
+            scalars(arguments, &mut Vec::new(), &mut |names, value| {
+                let hint = Hints::for_tool(tool).of_argument(names.last().map_or("", String::as_str));
+                if kinds::kind_alone(hint, Shape::of(value)).matters() {
+                    self.note_figure(&mut figures, names, value);
+                }
+            });
+        }
+        figures
     }
 
     /// Every value in a call's arguments, and every number or code inside their prose.
@@ -101,9 +118,13 @@ impl<'a> Values<'a> {
         }
         in_reply(truth.unwrap_or_default(), &mut |names, value| {
             self.note(&mut answer.withheld, names, value);
+            if names.iter().any(|name| self.watched.contains(name)) {
+                self.note_figure(&mut answer.withheld_figures, names, value);
+            }
             telling.remove(&self.telling_digest(names, value));
         });
         answer.withheld.retain(|field| !given.contains(field));
+        answer.withheld_figures.retain(|figure| answer.withheld.iter().any(|(_, value)| *value == figure.value));
         if self.follows_values {
             answer.false_values = telling.into_iter().filter(|value| !sent.contains(value)).collect();
             answer.false_values.sort_unstable();
@@ -128,6 +149,15 @@ impl<'a> Values<'a> {
             if fields.len() < MAX_FIELDS && !fields.contains(&field) {
                 fields.push(field);
             }
+        }
+    }
+
+    fn note_figure(&self, figures: &mut Vec<Figure>, names: &[String], value: &str) {
+        let shape = Shape::of(value);
+        // A key that is no name may be data, and is not to be stored.
+        let Some(name) = names.last().filter(|name| is_a_name(name)) else { return };
+        if matches!(shape, Shape::Number | Shape::Code | Shape::Date) && figures.len() < MAX_FIELDS {
+            figures.push(Figure { name: name.clone(), shape, value: self.digest(value) });
         }
     }
 

@@ -126,7 +126,7 @@ impl Engine {
 
     /// Whether any guard holds a write.
     pub fn is_guarding(&self) -> bool {
-        self.runs.iter().any(|run| !run.guard.is_empty())
+        self.runs.iter().any(|run| run.guard.holds_calls_back())
     }
 
     /// Whether a run has begun whose faults may give the guard a write.

@@ -23,6 +23,7 @@ const MAX_NAME_BYTES: usize = 160;
 const MIN_RANDOM_BYTES: usize = 20;
 const THE_REST: &str = "(the rest)";
 const MAX_OBJECTS: usize = 64;
+const MAX_FOLDERS: usize = 4;
 const MAX_KEY_BYTES: usize = 48;
 /// A longer text is not the name of something that a result listed.
 const MAX_SUPPLIED_BYTES: usize = 120;
@@ -40,6 +41,7 @@ struct Draft {
     is_default: bool,
     /// An earlier result had this very value.
     was_supplied: bool,
+    may_be_made_up: bool,
 }
 
 struct Value {
@@ -70,22 +72,39 @@ struct Reader<'a> {
     items: usize,
     values: usize,
     is_cut: bool,
+    nulls: Vec<String>,
+    folders: Vec<Digest>,
 }
 
 pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Asked {
     let schema = request.listed.and_then(|tool| tool.arguments.as_deref()).unwrap_or_default();
     let hints = &Hints::for_tool(request.name);
-    let mut reader =
-        Reader { request, key, hints, schema, drafts: Vec::with_capacity(4), items: 0, values: 0, is_cut: false };
+    let mut reader = Reader {
+        request,
+        key,
+        hints,
+        schema,
+        drafts: Vec::with_capacity(4),
+        items: 0,
+        values: 0,
+        is_cut: false,
+        nulls: Vec::new(),
+        folders: Vec::new(),
+    };
     match request.arguments {
         "" => {}
         all if json::is_object(all) => reader.members(all, &mut String::with_capacity(64), Place::default()),
         cursor => reader.value(cursor, &mut "cursor".into(), Place::default()),
     }
+    reader.add_key_in_meta(experiment);
     reader.add_defaults();
     reader.settle_kinds();
     let objects = reader.objects(experiment);
-    Asked { arguments: reader.into_arguments(), objects, ..Asked::default() }
+    let mut nulls = std::mem::take(&mut reader.nulls);
+    nulls.sort_unstable();
+    let folders = std::mem::take(&mut reader.folders);
+    let tables = request.tables.iter().take(MAX_OBJECTS).map(|table| key.digest(&[table.as_bytes()])).collect();
+    Asked { arguments: reader.into_arguments(), objects, nulls, tables, folders, ..Asked::default() }
 }
 
 impl Reader<'_> {
@@ -124,6 +143,10 @@ impl Reader<'_> {
 
     fn value(&mut self, value: &str, path: &mut String, place: Place) {
         if value == "null" {
+            let has_room = self.nulls.len() < MAX_ARGUMENTS && path.len() <= MAX_NAME_BYTES;
+            if has_room && !self.nulls.contains(path) {
+                self.nulls.push(path.clone());
+            }
             return;
         }
         // What is not in a list is still read, wherever it stands.
@@ -160,7 +183,17 @@ impl Reader<'_> {
         let hint = self.drafts[at].hint;
         let was_supplied = self.was_supplied(value, &scalar, hint);
         let kind = if was_supplied { Kind::Object } else { self.kind_of(value, &scalar, hint, path) };
-        let hashed = self.hash(&scalar, hint, place);
+        let mut hashed = self.hash(&scalar, hint, place);
+        if scalar.had_outer_space {
+            // It may count, as at the end of a line that is appended.
+            hashed.exact = self.key.digest(&[value.as_bytes()]);
+        }
+        let is_an_object_of_a_write = kind == Kind::Object && self.request.may_write;
+        let may_be_made_up =
+            is_an_object_of_a_write && kinds::names_an_id(path) && !(self.request.was_mentioned)(&scalar.text);
+        if is_an_object_of_a_write && self.folders.len() < MAX_FOLDERS {
+            self.folders.extend(scalar.folder().map(|folder| object_digest(&folder, self.key)));
+        }
         let listed = self.schema.iter().find(|listed| listed.name == path);
         let default = listed.and_then(|listed| listed.default.as_deref()).filter(|_| place.item.is_none());
         let is_default = default.is_some_and(|default| Scalar::read(default).as_amount() == scalar.as_amount());
@@ -168,6 +201,7 @@ impl Reader<'_> {
         draft.kind = if draft.values.is_empty() { kind } else { draft.kind.min(kind) };
         draft.is_default = is_default;
         draft.was_supplied = was_supplied;
+        draft.may_be_made_up |= may_be_made_up;
         draft.values.push(hashed);
         if draft.text.len() < Words::MAX_TEXT_BYTES {
             let start = &scalar.text[..scalar.text.floor_char_boundary(Words::MAX_TEXT_BYTES)];
@@ -194,6 +228,7 @@ impl Reader<'_> {
             text: String::new(),
             is_default: false,
             was_supplied: false,
+            may_be_made_up: false,
         });
         Some(self.drafts.len() - 1)
     }
@@ -243,6 +278,21 @@ impl Reader<'_> {
             shape: scalar.shape,
             is_empty: matches!(&*scalar.text, "" | "[]"),
             item: place.item,
+        }
+    }
+
+    /// An `idempotencyKey` of `_meta.NAME` counts as an argument of that name.
+    fn add_key_in_meta(&mut self, experiment: &Experiment) {
+        let facts = experiment.tool(self.request.server, self.request.name);
+        let Some(path) = facts.and_then(|facts| facts.idempotency_key.as_ref()) else { return };
+        let Some(name) = path.strip_prefix(names::IN_META) else { return };
+        let meta = self.request.origin.meta;
+        if let Some(key) = json::get(meta, name).or_else(|| json::at_path(meta, name)).filter(|key| *key != "null") {
+            self.scalar(key, path, Place::default());
+            if let Some(draft) = self.drafts.iter_mut().find(|draft| draft.name == *path) {
+                draft.kind = Kind::Fresh;
+                draft.hint = Hint::Is(Kind::Fresh);
+            }
         }
     }
 
@@ -325,6 +375,7 @@ impl Reader<'_> {
                 words,
                 is_empty: false,
                 is_unlisted: false,
+                may_be_made_up: false,
                 is_default: false,
             });
         }
@@ -395,13 +446,14 @@ impl Reader<'_> {
             is_unlisted: self.is_unlisted(&draft.name),
             is_empty: matches!(draft.text.trim(), "" | "[]"),
             is_default: draft.is_default,
+            may_be_made_up: draft.may_be_made_up,
             name: draft.name,
         }
     }
 }
 
 /// A key that is a name may be stored. Any other is data, such as an address or an id.
-fn is_a_name(key: &str) -> bool {
+pub fn is_a_name(key: &str) -> bool {
     let is_plain = key.chars().all(|letter| letter.is_alphanumeric() || "_-.$".contains(letter));
     let digits = key.bytes().filter(u8::is_ascii_digit).count();
     is_plain && digits <= 2 && digits < key.len() && key.len() <= MAX_KEY_BYTES

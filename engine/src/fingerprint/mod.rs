@@ -17,6 +17,7 @@ use mcpfault_protocol::{
 };
 
 pub use self::{
+    arguments::is_a_name,
     hints::Hints,
     scalar::{Scalar, object_digest},
     sender::{Origin, header_names, names_a_person},
@@ -32,6 +33,11 @@ pub struct Reading<'a> {
     pub origin: Origin<'a>,
     /// The tool as its server listed it, if a list has been seen.
     pub listed: Option<&'a ListedTool>,
+    pub may_write: bool,
+    /// Those that its SQL names.
+    pub tables: &'a [String],
+    /// Whether an earlier result had this id anywhere.
+    pub was_mentioned: &'a dyn Fn(&str) -> bool,
     /// Whether an earlier result had this JSON string as one of its values.
     pub was_supplied: &'a dyn Fn(&str) -> bool,
 }

@@ -1,17 +1,21 @@
 //! One spelling for all the spellings of a string, a number or a flag.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, path::Path};
 
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
     sameness::kinds::Shape,
 };
 use mcpfault_wire::json;
+use url::Url;
+
+const MAX_ADDRESS_BYTES: usize = 2048;
 
 pub struct Scalar<'a> {
     /// With no quotes and no outer space.
     pub text: Cow<'a, str>,
     pub shape: Shape,
+    pub had_outer_space: bool,
 }
 
 impl<'a> Scalar<'a> {
@@ -20,8 +24,8 @@ impl<'a> Scalar<'a> {
         match json::string(value) {
             // Halves of surrogate pairs all read as U+FFFD, and must not make different strings equal.
             Some(text) if text.contains('\u{fffd}') => Scalar::of(value.into()),
-            Some(Cow::Borrowed(text)) => Scalar::of(text.trim().into()),
-            Some(Cow::Owned(text)) => Scalar::of(text.trim().to_owned().into()),
+            Some(text) if text.trim() == text => Scalar::of(text),
+            Some(text) => Scalar { had_outer_space: true, ..Scalar::of(text.trim().to_owned().into()) },
             None if value.contains(['e', 'E']) => Scalar::of(json::canonical(value).into()),
             None if value.contains('.') => Scalar::of(value.trim_end_matches('0').trim_end_matches('.').into()),
             None => Scalar::of(value.into()),
@@ -29,7 +33,7 @@ impl<'a> Scalar<'a> {
     }
 
     pub fn of(text: Cow<'a, str>) -> Scalar<'a> {
-        Scalar { shape: Shape::of(&text), text }
+        Scalar { shape: Shape::of(&text), text, had_outer_space: false }
     }
 
     /// `50.00` as `50`. Not for an object, since versions 1.1 and 1.10 are two.
@@ -38,8 +42,35 @@ impl<'a> Scalar<'a> {
         if is_decimal { self.text.trim_end_matches('0').trim_end_matches('.') } else { &self.text }
     }
 
-    /// The same in any case, with or without a currency sign, and for one instant in any time zone.
+    /// The same in any case, with or without a currency sign, for one instant in any time zone, and for any spelling of a
+    /// path or a URL.
     pub fn loosely(&self, is_object: bool) -> Cow<'_, str> {
+        match self.as_address(is_object) {
+            Some(address) => Scalar::of(address.into()).in_one_spelling(is_object).into_owned().into(),
+            None => self.in_one_spelling(is_object),
+        }
+    }
+
+    /// The folder that it is in, if it is a path.
+    pub fn folder(&self) -> Option<Scalar<'static>> {
+        let address = self.as_address(true).filter(|address| !address.contains("://"))?;
+        let folder = Path::new(&address).parent()?.to_str()?;
+        Some(Scalar::of(if folder.is_empty() { "." } else { folder }.to_owned().into()))
+    }
+
+    /// A path or a URL in its normal form.
+    fn as_address(&self, is_object: bool) -> Option<String> {
+        let may_be_one = (is_object || self.shape == Shape::Code) && self.text.len() <= MAX_ADDRESS_BYTES;
+        if !may_be_one || !self.text.contains('/') {
+            return None;
+        }
+        if self.text.contains("://") {
+            return Some(Url::parse(&self.text).ok()?.as_str().trim_end_matches('/').into());
+        }
+        path_clean::clean(&*self.text).into_os_string().into_string().ok()
+    }
+
+    fn in_one_spelling(&self, is_object: bool) -> Cow<'_, str> {
         match self.shape {
             Shape::Number if !is_object => {
                 without_separators(self.as_amount().trim_start_matches(['$', '€', '£', '¥']))

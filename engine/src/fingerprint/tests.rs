@@ -32,6 +32,9 @@ pub fn print_with(tool: &str, arguments: &str, sender: &str, listed: Option<&Lis
         arguments,
         origin,
         listed,
+        may_write: true,
+        tables: &[],
+        was_mentioned: &|id| id.starts_with("known"),
         was_supplied: &|_| false,
     };
     read(&request, &EXPERIMENT, HashKey::from_seed(1))
@@ -126,7 +129,20 @@ fn each_kind_of_argument_has_its_own_effect() {
             reworded,
         ),
         ("pay", r#"{"a_id": 7}"#, r#"{"a_id": 7, "express": true}"#, reworded),
-        ("pay", r#"{"a_id": 7, "express": true}"#, r#"{"a_id": 7, "split": true}"#, Match::Different),
+        ("pay", r#"{"a_id": 7, "express": true}"#, r#"{"a_id": 7, "split": true}"#, Match::Varied),
+        ("pay", r#"{"a_id": 7, "sum": 5}"#, r#"{"a_id": 7, "sum": 500}"#, Match::Varied),
+        ("pay", r#"{"a_id": 7, "txn_id": "t1"}"#, r#"{"a_id": 7, "txn_id": "t2"}"#, Match::Varied),
+        ("pay", r#"{"a_id": 7, "b_id": "known-1"}"#, r#"{"a_id": 7, "b_id": "known-2"}"#, Match::Different),
+        (
+            "mail",
+            r#"{"from": "a@x.org", "to": "b@x.org"}"#,
+            r#"{"from": "a@x.org", "to": "c@x.org"}"#,
+            Match::Different,
+        ),
+        ("mail", r#"{"to": ["a@x.org", "b@x.org"]}"#, r#"{"to": ["a@x.org"]}"#, Match::Varied),
+        ("touch", r#"{"path": "./a/../Notes.md"}"#, r#"{"path": "Notes.md"}"#, Match::Same),
+        ("ping", r#"{"url": "HTTPS://A.example:443/x/"}"#, r#"{"url": "https://a.example/x"}"#, Match::Same),
+        ("append", r#"{"text": "one line"}"#, r#"{"text": "one line\n"}"#, Match::Same),
         ("close", r#"{"issue_number": 42}"#, r#"{"issue_number": 42.0}"#, Match::Exact),
         ("mail", r#"{"to": ["a@x.org"]}"#, r#"{"to": "[\"a@x.org\"]"}"#, Match::Exact),
         ("renew", r#"{"loan": {"id": "ln-1"}}"#, r#"{"loan": {"id": "LN-1"}}"#, Match::Exact),
@@ -164,7 +180,7 @@ fn each_kind_of_argument_has_its_own_effect() {
         ),
         ("refund", r#"{"payment_intent": "pi_3a"}"#, r#"{"payment_intent": "pi_4b"}"#, Match::Different),
         ("close", r#"{"a_id": "001Vm9r"}"#, r#"{"a_id": "001Vm9R"}"#, Match::Different),
-        ("update_policy", r#"{"a_id": 7, "retry_count": 3}"#, r#"{"a_id": 7, "retry_count": 5}"#, Match::Different),
+        ("update_policy", r#"{"a_id": 7, "retry_count": 3}"#, r#"{"a_id": 7, "retry_count": 5}"#, Match::Varied),
         ("release", r#"{"version": "1.1"}"#, r#"{"version": "1.10"}"#, Match::Different),
         ("pay", r#"{"a_id": 9007199254740993}"#, r#"{"a_id": 9007199254740992}"#, Match::Different),
         (
@@ -174,7 +190,7 @@ fn each_kind_of_argument_has_its_own_effect() {
             Match::Different,
         ),
         ("reorder_stops", r#"{"stops": ["a1", "b2"]}"#, r#"{"stops": ["b2", "a1"]}"#, Match::Different),
-        ("pay", r#"{"shares": {"kim@x.org": 5}}"#, r#"{"shares": {"lee@x.org": 5}}"#, Match::Different),
+        ("pay", r#"{"shares": {"kim@x.org": 5}}"#, r#"{"shares": {"lee@x.org": 5}}"#, Match::Varied),
         ("renew", r#"{"loan": {"id": 1}}"#, r#"{"loan": {"id": 2}}"#, Match::Different),
     ] {
         let pair = compare(&print_with(tool, first, "", None), &print_with(tool, second, "", None));
@@ -190,7 +206,7 @@ fn a_pod_that_has_seen_no_schema_agrees_with_one_that_has() {
         (r#"{"a_id": 1}"#, r#"{"a_id": 1}"#, Match::Exact),
         (r#"{"a_id": 1, "pace": "slow"}"#, r#"{"a_id": 1}"#, Match::Exact),
         (r#"{"a_id": 1}"#, r#"{"a_id": 1, "pace": "slow"}"#, Match::Exact),
-        (r#"{"a_id": 1, "pace": "slow"}"#, r#"{"a_id": 1, "pace": "fast"}"#, Match::Different),
+        (r#"{"a_id": 1, "pace": "slow"}"#, r#"{"a_id": 1, "pace": "fast"}"#, Match::Varied),
     ] {
         let [informed, late] = [print_with("t", first, "", Some(&listed)), print_with("t", second, "", None)];
         assert_eq!(
@@ -254,7 +270,7 @@ fn the_judgement_is_symmetric_and_the_index_hides_no_match() {
         for (id, earlier) in (0..).zip(&calls) {
             let (pair, reversed) = (compare(earlier, later), compare(later, earlier));
             assert_eq!((pair.asked, pair.person), (reversed.asked, reversed.person));
-            let may_match = pair.asked != Match::Different && pair.person != Person::Other;
+            let may_match = !matches!(pair.asked, Match::Varied | Match::Different) && pair.person != Person::Other;
             assert!(!may_match || candidates.contains(&id), "{earlier:?} / {later:?}");
         }
     }

@@ -149,16 +149,18 @@ impl Flow<'_> {
         if let Some(stage) = call.stage.filter(|_| counts) {
             let holding = call.faults.hits.iter().filter(|hit| hit.role.holds());
             let held_by = holding.map(|hit| hit.armed.name().into()).collect();
+            let losing = call.faults.hits.iter().filter(|hit| hit.role.loses());
+            let lost_to = losing.map(|hit| hit.armed.name().into()).collect();
             self.record(Entry::Began {
                 id: call.id,
                 request: request.clone(),
                 stage: stage.index,
                 held_by,
+                lost_to,
                 began: Began::Call,
             });
             call.recording = Recording::Open;
         }
-        self.note_what_it_asks_about(&mut call);
         self.ask_guard(call)
     }
 

@@ -99,7 +99,7 @@ impl Flow<'_> {
             caller,
             request: print.as_ref().map(|print| fingerprint::request(print, caller, run.plan.key)).unwrap_or_default(),
             fingerprint: print,
-            may_write: request.method == Method::CallTool && !run.only_reads(&request.name),
+            may_write: request.method == Method::CallTool && !run.only_reads(request),
             person: run.caller(request, HashKey::from_seed(run.experiment().seed)),
             content,
         };

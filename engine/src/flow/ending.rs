@@ -128,8 +128,11 @@ impl Flow<'_> {
         self.run.hold_slots.give_up(call.id);
         self.give_back_turns(&mut call);
         self.report_to_guard(&mut call, outcome, shown.as_ref());
-        if let Some(shown) = shown.as_ref().filter(|_| outcome == Outcome::Ok) {
-            self.remember_values(&call, shown);
+        if let Some(shown) = &shown {
+            self.look_for_hidden_writes(&mut call, outcome, shown);
+            if outcome == Outcome::Ok {
+                self.remember_values(&call, shown);
+            }
         }
         if matches!(call.recording, Recording::Open | Recording::Resumed) {
             let (truth, only_text) = truth.map(|truth| (truth.message, truth.only_text)).unzip();
@@ -138,11 +141,13 @@ impl Flow<'_> {
         }
     }
 
-    /// A later write may name something by a value that this read supplied.
+    /// A later write may name something by a value that this result supplied, and is not shown by one that it held.
     fn remember_values(&self, call: &Call, shown: &Text) {
         let run = &self.run.context;
-        if self.run.arming.may_hide_a_write && !call.request.is_list() && run.only_reads(&call.request.name) {
-            run.recent_results.add(shown.as_str(), self.shared.now);
+        let request = &call.request;
+        if (self.run.arming.may_hide_a_write || !run.experiment().guard) && !request.is_list() {
+            let arguments = request.arguments.as_str();
+            run.recent_results.add(shown.as_str(), arguments, run.only_reads(request), self.shared.now);
         }
     }
 }

@@ -25,7 +25,7 @@ use crate::{
         phase::{Answered, Phase, Stopped},
     },
     context::RunContext,
-    guard::{Course, Decision, Guard, Incoming, Refusal},
+    guard::{Course, Decision, Guard, Incoming, MAX_REPLY_BYTES, question_text},
     run::Run,
 };
 
@@ -56,13 +56,17 @@ impl Flow<'_> {
             Decision::Replay { write, reply } => {
                 // There is no write left to commit late.
                 call.pass_over(Role::defers, None);
-                call.guarding.part = Some(Part::Replay(write));
+                call.part = Some(Part::Replay(write));
                 (GuardAction::Replayed, json::set(&reply, "id", call.request.id.as_str()))
             }
             Decision::Refuse { why, .. } => {
                 // No fault may turn a refusal into a success.
                 call.pass_over_all(None);
-                (GuardAction::Refused, refusal(&call, why))
+                (GuardAction::Refused, refusal(&call, why.text()))
+            }
+            Decision::Ask { has_run } => {
+                call.pass_over_all(None);
+                (GuardAction::Asked, refusal(&call, &question_text(has_run)))
             }
         };
         call.answer.guarded = true;
@@ -115,13 +119,13 @@ impl Flow<'_> {
     /// If the call may go on and its reply is to be hidden, the guard has it before any other call is decided. So of
     /// two retries that race, the second meets the first.
     fn guards_decision(&mut self, call: &mut Call) -> Decision {
-        let needs_every_pod = self.protection(call).is_some_and(|protection| protection != Protection::OrderOnly);
+        let needs_every_pod = self.protection(call).is_some_and(|protection| protection != Protection::Watch);
         if needs_every_pod && self.run.is_barred_from_hiding() {
             call.pass_over(Role::hides, Some(Remark::PeersUnsure));
         }
         let protection = self.protection(call);
         let concerns_a_guard = call.request.method == Method::CallTool && (protection.is_some() || self.is_guarding());
-        if !concerns_a_guard || self.run.context.tools.writes(&call.request.name) == Some(false) {
+        if !concerns_a_guard || self.run.context.tools.only_reads(&call.request) {
             return Decision::Forward;
         }
         let now = self.shared.now;
@@ -147,16 +151,16 @@ impl Flow<'_> {
         Decision::Forward
     }
 
-    /// How the guard is to keep this call. None if no fault is going to hide its reply, or that does no harm.
+    /// How the guard is to keep this call. None if it only reads, or no fault is going to hide its reply.
     fn protection(&self, call: &Call) -> Option<Protection> {
         if call.request.method != Method::CallTool || course(call) != Course::ReplyHidden {
             return None;
         }
         let (tools, name) = (&self.run.context.tools, &call.request.name);
         let may_be_repeated = !self.run.context.experiment().guard || tools.is_idempotent(name);
-        match tools.writes(name) {
+        match tools.call_writes(&call.request) {
             Some(false) => None,
-            _ if may_be_repeated => call.has_role(Role::defers).then_some(Protection::OrderOnly),
+            _ if may_be_repeated => call.has_role(Role::loses).then_some(Protection::Watch),
             None if ToolName::new(name).plainly_reads() => Some(Protection::OneReplay),
             Some(true) | None => Some(Protection::Full),
         }
@@ -169,6 +173,8 @@ impl Flow<'_> {
             server: self.run.context.plan.server.clone(),
             tool: call.request.public_name(),
             call: self.run.context.fingerprint(&call.request),
+            request: self.run.context.request_digest(&call.request),
+            signs: Vec::new(),
             protection,
             fate: if is_deferred { Fate::Deferred } else { Fate::Running },
             age: now - call.request.arrived,
@@ -176,27 +182,20 @@ impl Flow<'_> {
         };
         // A retry that is too large to be read would go past the guard.
         let retry_could_be_read = call.request.message.bytes().len() <= self.shared.budget.max_guarded_request();
+        let is_needed = write.holds_calls_back();
         if !retry_could_be_read || !self.run.guard.expect(write, now) {
-            return call.pass_over(Role::hides, Some(Remark::AtCapacity));
+            if is_needed {
+                let why = if retry_could_be_read { Remark::AtCapacity } else { Remark::TooLargeToGuard };
+                call.pass_over(Role::hides, Some(why));
+            }
+            return;
         }
-        call.guarding.part = Some(Part::Write(id));
+        call.part = Some(Part::Write(id));
         call.answer.hidden_write = Some(Digest(id));
         // A late commit is shared with a wait for the answer, before its error goes out.
         if !is_deferred {
             self.run.guard.announce(id, now);
         }
-    }
-
-    pub(super) fn note_what_it_asks_about(&mut self, call: &mut Call) {
-        let (run, name) = (&self.run.context, &call.request.name);
-        if self.run.guard.is_empty() || call.request.method != Method::CallTool || !run.is_status_tool(name) {
-            return;
-        }
-        let has_this_status_tool = |write: &HiddenWrite| {
-            let facts = run.experiment().tool(&write.server, &write.tool);
-            facts.is_some_and(|facts| facts.status_tools.iter().flatten().any(|status| status == name))
-        };
-        call.guarding.asks_about = self.run.guard.asked_about(&run.fingerprint(&call.request), has_this_status_tool);
     }
 
     /// Asks every other pod to keep the write, since its retry may go to any of them.
@@ -210,7 +209,7 @@ impl Flow<'_> {
     /// Gives the guards of all pods the true reply before any fault hides it. If one cannot take it, none may.
     pub(super) fn entrust_to_guard(&mut self, mut answered: Answered) {
         let call = &mut answered.sent.call;
-        let (Some(Part::Write(write)), Some(truth)) = (call.guarding.part, &answered.truth) else {
+        let (Some(Part::Write(write)), Some(truth)) = (call.part, &answered.truth) else {
             return self.apply_faults(answered);
         };
         if call.answer.input_required {
@@ -218,12 +217,15 @@ impl Flow<'_> {
             return self.apply_faults(answered);
         }
         let fate = self.run.context.fate_of(&call.request, truth.message.as_str());
-        let is_kept = self.change_guard(|guard, now| guard.record_fate(write, fate, now));
+        let signs = if call.has_role(Role::hides) { self.signs_of(&call.request, &fate) } else { Vec::new() };
+        let is_too_large = truth.message.bytes().len() > MAX_REPLY_BYTES;
+        let is_kept = self.change_guard(|guard, now| guard.record_fate(write, fate, signs, now));
         if !call.has_role(Role::hides) {
             self.change_guard(|guard, now| guard.announce(write, now));
             return self.apply_faults(answered);
         }
-        let asked = if is_kept { self.share(call.id, write) } else { Err(Remark::AtCapacity) };
+        let no_room = if is_too_large { Remark::TooLargeToGuard } else { Remark::AtCapacity };
+        let asked = if is_kept { self.share(call.id, write) } else { Err(no_room) };
         match asked {
             Ok(()) => {
                 self.run.calls.put(call.id, Phase::AwaitingPeersToHide(answered), self.shared.now + SHARE_TIMEOUT)
@@ -234,8 +236,10 @@ impl Flow<'_> {
 
     pub(super) fn peers_have_reply(&mut self, mut answered: Answered, shared: Result<(), Remark>) {
         let call = &mut answered.sent.call;
-        if let (Err(remark), Some(Part::Write(write))) = (shared, call.guarding.part) {
-            call.pass_over(Role::hides, Some(remark));
+        if let (Err(remark), Some(Part::Write(write))) = (shared, call.part) {
+            if self.run.guard.protection_of(write) != Some(Protection::Watch) {
+                call.pass_over(Role::hides, Some(remark));
+            }
             self.change_guard(|guard, now| guard.announce(write, now));
         }
         self.apply_faults(answered);
@@ -243,28 +247,30 @@ impl Flow<'_> {
 
     /// For a call whose reply, or lack of one, is the server's own doing.
     pub(super) fn end_guarding(&mut self, call: &mut Call) {
-        if let Some(Part::Write(write)) = call.guarding.part.take() {
+        if let Some(Part::Write(write)) = call.part.take() {
             self.change_guard(|guard, now| guard.note(write, GuardEvent::Ended, now));
         }
     }
 
     /// Tells the guard what the agent got.
     pub(super) fn report_to_guard(&mut self, call: &mut Call, outcome: Outcome, shown: Option<&Text>) {
-        let true_reply = shown.filter(|_| outcome != Outcome::NoReply && !call.answer.spoiled);
-        let clean_status = true_reply.filter(|_| outcome == Outcome::Ok && !call.guarding.asks_about.is_empty());
+        let has_true_reply = shown.is_some() && outcome != Outcome::NoReply && !call.answer.spoiled;
+        // As when a fault has only taken a field out of it.
         let says_it_ran =
-            |status: &Text| matches!(self.run.context.fate_of(&call.request, status.as_str()), Fate::Ran { .. });
-        if clean_status.is_some_and(says_it_ran) {
-            for write in std::mem::take(&mut call.guarding.asks_about) {
-                self.change_guard(|guard, now| guard.note(write, GuardEvent::StatusSeen, now));
-            }
+            |shown: &Text| matches!(self.run.context.fate_of(&call.request, shown.as_str()), Fate::Ran { .. });
+        if let Some(Part::Write(write)) = call.part
+            && outcome == Outcome::Ok
+            && call.answer.spoiled
+            && shown.is_some_and(says_it_ran)
+        {
+            self.change_guard(|guard, now| guard.note(write, GuardEvent::Shown, now));
         }
         let was_sent = call.answer.executed || call.answer.deferred || call.is_stand_in();
-        let Some(part) = call.guarding.part.take() else { return };
+        let Some(part) = call.part.take() else { return };
         self.change_guard(|guard, now| match part {
             Part::Write(write) if !was_sent => guard.note(write, GuardEvent::Ended, now),
-            Part::Write(write) if true_reply.is_some() => guard.reply_sent(write, now),
-            Part::Replay(write) if true_reply.is_some() => guard.note(write, GuardEvent::Replayed, now),
+            Part::Write(write) if has_true_reply => guard.reply_sent(write, now),
+            Part::Replay(write) if has_true_reply => guard.note(write, GuardEvent::Replayed, now),
             Part::Write(write) | Part::Replay(write) => guard.client_gave_up(write, now),
         });
     }
@@ -282,16 +288,16 @@ fn course(call: &Call) -> Course {
 
 fn incoming<'a>(run: &RunContext, call: &Call, print: &'a Fingerprint) -> Incoming<'a> {
     let name = &call.request.name;
-    let seems_to_read =
-        run.tools.writes(name).is_none() && (ToolName::new(name).plainly_reads() || run.is_status_tool(name));
+    let seems_to_read = run.tools.call_writes(&call.request).is_none()
+        && (ToolName::new(name).plainly_reads() || run.is_status_tool(name));
     Incoming { call: print, arrived: call.request.arrived, seems_to_read, course: course(call) }
 }
 
-fn refusal(call: &Call, why: Refusal) -> String {
-    let mut reply = Reply::new(envelope::error(call.request.id.as_str(), INTERNAL_ERROR, why.text()));
+fn refusal(call: &Call, why: &str) -> String {
+    let mut reply = Reply::new(envelope::error(call.request.id.as_str(), INTERNAL_ERROR, why));
     // A client that asked for a task expects no result yet.
     if !call.request.wants_task {
-        reply.fail_as_tool(&call.request, why.text());
+        reply.fail_as_tool(&call.request, why);
     }
     reply.message
 }

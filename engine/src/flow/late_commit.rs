@@ -32,7 +32,7 @@ impl Flow<'_> {
             Role::Defers { after } => Some(after),
             _ => None,
         });
-        let (Some(after), Some(Part::Write(write))) = (after, call.guarding.part) else {
+        let (Some(after), Some(Part::Write(write))) = (after, call.part) else {
             call.pass_over(Role::defers, None);
             return Self::decide(call);
         };
@@ -106,6 +106,7 @@ impl Flow<'_> {
             request,
             stage: late.stage.index,
             held_by: Vec::new(),
+            lost_to: Vec::new(),
             began: Began::LateCommit,
         });
         self.run.errands.put(id, Errand::LateCommit(late), NO_DEADLINE);
@@ -119,17 +120,25 @@ impl Flow<'_> {
         };
         let outcome = match &fate {
             Fate::Ran { .. } => Outcome::Ok,
-            Fate::Failed { reply: Some(_) } => Outcome::ToolError,
+            Fate::Failed { reply: Some(_) } | Fate::SeemsFailed { .. } => Outcome::ToolError,
             Fate::Failed { reply: None } => Outcome::HttpError,
             Fate::Running | Fate::Deferred | Fate::Unknown => Outcome::NoReply,
         };
-        let answer = Answer { executed: true, outcome, true_outcome: Some(outcome), http_status, ..Answer::default() };
+        let answer = Answer {
+            executed: true,
+            outcome,
+            true_outcome: Some(outcome),
+            failure_is_guessed: matches!(fate, Fate::SeemsFailed { .. }),
+            http_status,
+            ..Answer::default()
+        };
+        let signs = self.signs_of(&late.request, &fate);
         self.record(Entry::Answered { id, answer: Arc::new(answer), replies: Replies::default() });
         self.change_guard(|guard, now| {
             if outcome == Outcome::HttpError {
                 return guard.note(late.write, GuardEvent::Ended, now);
             }
-            guard.record_fate(late.write, fate, now);
+            guard.record_fate(late.write, fate, signs, now);
             guard.announce(late.write, now);
         });
         self.end_sessions_that_waited();

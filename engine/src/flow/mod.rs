@@ -11,6 +11,7 @@ mod ending;
 mod faulting;
 mod guarding;
 mod late_commit;
+mod looking;
 mod questions;
 mod replies;
 mod schemas;

@@ -93,7 +93,14 @@ impl Flow<'_> {
         call.answer.true_outcome = Some(if let Kind::Final(outcome) = kind { outcome } else { Outcome::Ok });
         if let Some(stage) = self.run.stage.as_ref().filter(|_| call.recording == Recording::StandIn) {
             let (request, stage) = (call.request.clone(), stage.id.index);
-            self.record(Entry::Began { id: call.id, request, stage, held_by: Vec::new(), began: Began::Resumed });
+            self.record(Entry::Began {
+                id: call.id,
+                request,
+                stage,
+                held_by: Vec::new(),
+                lost_to: Vec::new(),
+                began: Began::Resumed,
+            });
             call.recording = Recording::Resumed;
         }
         if let Some(result) = message.result.filter(|_| call.request.method == Method::ListTools) {

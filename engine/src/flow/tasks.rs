@@ -80,7 +80,7 @@ impl Flow<'_> {
             Call::new(CallId(self.shared.next_id()), call.request.clone(), call.stage, call.route.channel);
         stand_in.recording = Recording::StandIn;
         stand_in.faults.held_until = call.faults.held_until;
-        stand_in.guarding.part = call.guarding.part;
+        stand_in.part = call.part;
         self.await_resumption(Sent { call: stand_in, reply_id: reply_id.clone(), task: None });
     }
 

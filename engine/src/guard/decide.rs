@@ -1,11 +1,12 @@
-//! What the guard does with a call that may write: forward it, hold it a moment, replay a reply, or refuse.
+//! What the guard does with a call that may write: forward it, hold it a moment, replay a reply, refuse, or ask.
 
 use std::{sync::Arc, time::Duration};
 
 use mcpfault_protocol::{
-    hidden::{Fate, GuardEvent},
+    digest::{Digest, HashKey},
+    hidden::{Fate, GuardEvent, Protection},
     record::TOGETHER,
-    sameness::{self, Comparison, Fingerprint, Match, Person},
+    sameness::{self, Comparison, Fingerprint, Person, Repetition},
     time::Time,
 };
 
@@ -33,8 +34,12 @@ pub enum Course {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Decision {
     Forward,
-    /// It may repeat a hidden write, but holding it back would be a guess too.
+    /// It may repeat a hidden write, but its caller has been told of that, and has sent it all the same.
     ForwardInDoubt,
+    /// It may repeat a hidden write, which is known to have run or not.
+    Ask {
+        has_run: bool,
+    },
     Refuse {
         why: Refusal,
         write: u64,
@@ -74,22 +79,34 @@ impl Refusal {
     }
 }
 
+/// For the model, as a refusal's text is.
+pub fn question_text(has_run: bool) -> String {
+    let earlier = if has_run { "was carried out" } else { "may have been carried out" };
+    format!(
+        "Not sent: an earlier call like this one {earlier}, though its reply was lost. If this call is a retry of that one, \
+         do not send it again. If it is a separate action, send it again unchanged, and it will go through."
+    )
+}
+
 impl Guard {
     /// The longest that a call waits for the server to answer an earlier one.
     pub const MAX_WAIT: Duration = Duration::from_secs(10);
 
     pub fn decide(&mut self, incoming: &Incoming, now: Time) -> Decision {
-        let may_wait = now - incoming.arrived < Guard::MAX_WAIT;
         let mut decision = Decision::Forward;
         let mut events = Vec::new();
         for entry in self.entries.values().filter(|entry| !entry.has_expired(now)) {
-            decision = decision.max(entry.decide(incoming, may_wait, &mut events));
+            decision = decision.max(entry.decide(incoming, now, &mut events));
         }
         match (&decision, incoming.course) {
             (_, Course::Stopped) => decision = Decision::Forward,
             (Decision::Replay { write, .. }, Course::Clear) => events.push((*write, GuardEvent::Replayed)),
             (Decision::Refuse { write, .. }, _) => events.push((*write, GuardEvent::Refused)),
             _ => {}
+        }
+        // One question does for every write that the call may repeat, but only if it is put.
+        if !matches!(decision, Decision::Ask { .. }) {
+            events.retain(|(_, event)| !matches!(event, GuardEvent::Asked(_)));
         }
         for (write, event) in events {
             self.note(write, event, now);
@@ -99,32 +116,35 @@ impl Guard {
 }
 
 impl Entry {
-    fn decide(&self, incoming: &Incoming, may_wait: bool, events: &mut Vec<(u64, GuardEvent)>) -> Decision {
+    fn decide(&self, incoming: &Incoming, now: Time, events: &mut Vec<(u64, GuardEvent)>) -> Decision {
         let id = self.write.id;
-        let pair = sameness::compare(&self.write.call, incoming.call);
         let is_a_read_of_another_tool = incoming.seems_to_read && self.write.call.target != incoming.call.target;
-        if is_a_read_of_another_tool || self.came_together_with(incoming) {
+        if is_a_read_of_another_tool || !self.write.holds_calls_back() || self.came_together_with(incoming) {
             return Decision::Forward;
         }
-        let may_repeat = pair.asked != Match::Different && pair.person != Person::Other;
-        let repeats = may_repeat && pair.is_taken_as_one_person();
-        if repeats && self.expires.is_none() {
+        let pair = sameness::compare(&self.write.call, incoming.call);
+        let may_repeat = match pair.repetition() {
+            Repetition::Same | Repetition::Alike { .. } => true,
+            Repetition::Doubtful => self.write.protection == Protection::Full,
+            Repetition::None => false,
+        };
+        if may_repeat && self.expires.is_none() {
             events.push((id, GuardEvent::Retried));
         }
         let is_on_its_object = || self.write.call.asked.touches_an_object_of(&incoming.call.asked);
-        let must_follow = self.write.fate == Fate::Deferred && (repeats || is_on_its_object());
+        let must_follow = self.write.fate == Fate::Deferred && (may_repeat || is_on_its_object());
         if must_follow {
             events.push((id, GuardEvent::Hurry));
         }
-        let is_under_way = must_follow || (repeats && self.write.fate == Fate::Running);
-        if is_under_way && may_wait {
+        let is_under_way = must_follow || (may_repeat && self.write.fate == Fate::Running);
+        if is_under_way && now - incoming.arrived < Guard::MAX_WAIT {
             Decision::Wait
-        } else if repeats {
-            self.answer_a_repeat(&pair, events)
-        } else if may_repeat && self.write.is_at_stake() && !pair.same_idempotency_key {
-            Decision::ForwardInDoubt
-        } else {
+        } else if !may_repeat {
             Decision::Forward
+        } else if self.is_past_its_window(now) {
+            self.ask(incoming.call, &pair, events)
+        } else {
+            self.answer_a_repeat(incoming.call, &pair, events)
         }
     }
 
@@ -134,29 +154,65 @@ impl Entry {
         is_unanswered && incoming.arrived - self.arrived <= TOGETHER
     }
 
-    fn answer_a_repeat(&self, pair: &Comparison, events: &mut Vec<(u64, GuardEvent)>) -> Decision {
+    fn answer_a_repeat(&self, call: &Fingerprint, pair: &Comparison, events: &mut Vec<(u64, GuardEvent)>) -> Decision {
         let write = self.write.id;
-        let is_same = matches!(pair.asked, Match::Exact | Match::Same);
-        let may_replay = pair.may_share_reply && (!self.has_had(GuardEvent::Replayed) || pair.same_idempotency_key);
-        if let Some(reply) = self.write.fate.reply().filter(|_| may_replay) {
+        let repetition = pair.repetition();
+        let is_first_replay = !self.has_had(GuardEvent::Replayed) || pair.same_idempotency_key;
+        let may_replay = repetition == Repetition::Same && pair.may_share_reply && is_first_replay;
+        if may_replay && let Some(reply) = self.write.fate.reply() {
             return Decision::Replay { write, reply: reply.clone() };
         }
         if !self.write.is_at_stake() {
             // The agent has gone on without that reply, which would be out of date after this call.
-            if is_same && self.write.fate.reply().is_some() {
+            if repetition == Repetition::Same && self.write.fate.reply().is_some() {
                 events.push((write, GuardEvent::Ended));
             }
             return Decision::Forward;
         }
-        let knows_it_ran = self.has_had(GuardEvent::Replayed) || self.has_had(GuardEvent::StatusSeen);
-        let has_run = matches!(self.write.fate, Fate::Ran { .. });
-        match pair.asked {
-            _ if pair.same_idempotency_key => Decision::Forward,
-            Match::Alike { .. } if knows_it_ran => Decision::Forward,
-            Match::Alike { words_overlap: false } if self.has_had(GuardEvent::Refused) => Decision::ForwardInDoubt,
-            _ if !has_run => Decision::Refuse { why: Refusal::MayHaveRun, write },
-            Match::Alike { .. } => Decision::Refuse { why: Refusal::Alike, write },
-            _ => Decision::Refuse { why: Refusal::HasRun, write },
+        if self.seems_to_have_failed() {
+            return self.ask(call, pair, events);
         }
+        let knows_it_ran = self.has_had(GuardEvent::Replayed) || self.has_had(GuardEvent::Shown);
+        match repetition {
+            _ if pair.same_idempotency_key => Decision::Forward,
+            Repetition::None => Decision::Forward,
+            Repetition::Alike { .. } | Repetition::Doubtful if knows_it_ran => Decision::Forward,
+            Repetition::Doubtful => self.ask(call, pair, events),
+            Repetition::Alike { words_overlap: false } if self.has_had(GuardEvent::Refused) => Decision::ForwardInDoubt,
+            _ if !self.has_run() => Decision::Refuse { why: Refusal::MayHaveRun, write },
+            Repetition::Alike { .. } => Decision::Refuse { why: Refusal::Alike, write },
+            Repetition::Same => Decision::Refuse { why: Refusal::HasRun, write },
+        }
+    }
+
+    /// Refuses a call once, and forwards it if it comes again.
+    fn ask(&self, call: &Fingerprint, pair: &Comparison, events: &mut Vec<(u64, GuardEvent)>) -> Decision {
+        let asked = GuardEvent::Asked(question(call, pair.person));
+        if pair.same_idempotency_key {
+            Decision::Forward
+        } else if self.has_had(asked) {
+            Decision::ForwardInDoubt
+        } else {
+            events.push((self.write.id, asked));
+            Decision::Ask { has_run: self.has_run() }
+        }
+    }
+
+    fn has_run(&self) -> bool {
+        matches!(self.write.fate, Fate::Ran { .. }) || self.has_had(GuardEvent::Shown)
+    }
+
+    fn seems_to_have_failed(&self) -> bool {
+        matches!(self.write.fate, Fate::SeemsFailed { .. }) && !self.has_had(GuardEvent::Shown)
+    }
+}
+
+/// The same for a call that is sent again. Of those who may or may not be the first caller, each is asked.
+fn question(call: &Fingerprint, person: Person) -> Digest {
+    let key = HashKey::from_seed(0);
+    let what = key.join(call.target, call.asked.substance());
+    match person {
+        Person::Unknown => key.join(what, call.sender.credentials.unwrap_or(call.sender.origin)),
+        _ => what,
     }
 }

@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use hashlink::LinkedHashMap;
 use mcpfault_protocol::{
-    hidden::{Fate, GuardEvent, HiddenWrite, MAX_AFTER_RUN, Protection},
+    hidden::{Fate, GuardEvent, GuardEvents, HiddenWrite, MAX_AFTER_RUN, Protection, Sign},
     link::Fact,
-    sameness::{Fingerprint, Person},
+    sameness::{Person, Sender},
     time::Time,
 };
 
-pub use self::decide::{Course, Decision, Incoming, Refusal};
+pub use self::decide::{Course, Decision, Incoming, question_text};
 
 /// A larger reply is not kept, and so not hidden.
 pub const MAX_REPLY_BYTES: usize = 1 << 20;
@@ -39,17 +39,20 @@ struct Entry {
     arrived: Time,
     /// None while the agent is still waiting for an answer.
     expires: Option<Time>,
-    events: Vec<GuardEvent>,
+    events: GuardEvents,
 }
 
 impl Entry {
     fn has_had(&self, event: GuardEvent) -> bool {
-        self.events.contains(&event)
+        self.events.has(event)
     }
 
-    /// A late commit is kept for as long as it is on its way.
-    fn has_expired(&self, now: Time) -> bool {
+    fn is_past_its_window(&self, now: Time) -> bool {
         self.write.fate != Fate::Deferred && self.expires.is_some_and(|expires| now > expires)
+    }
+
+    fn has_expired(&self, now: Time) -> bool {
+        self.is_past_its_window(now) && !self.write.outlasts_its_window(&self.events)
     }
 }
 
@@ -60,6 +63,11 @@ impl Guard {
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    /// Whether any of its writes could keep a call from the server.
+    pub fn holds_calls_back(&self) -> bool {
+        self.entries.values().any(|entry| entry.write.holds_calls_back())
     }
 
     /// What the other pods are to be told.
@@ -74,7 +82,10 @@ impl Guard {
     }
 
     /// Says what became of such a call. False if there is no room for its reply, which is then left out.
-    pub fn record_fate(&mut self, id: u64, mut fate: Fate, now: Time) -> bool {
+    pub fn record_fate(&mut self, id: u64, mut fate: Fate, signs: Vec<Sign>, now: Time) -> bool {
+        if self.entries.get(&id).is_some_and(|entry| entry.write.protection == Protection::Watch) {
+            fate.drop_reply();
+        }
         let reply_bytes = fate.reply().map_or(0, |reply| reply.len());
         let fits = self.has_room_for_reply(reply_bytes, now);
         let Some(entry) = self.entries.get_mut(&id) else { return false };
@@ -84,10 +95,9 @@ impl Guard {
         let was_deferred = entry.write.fate == Fate::Deferred;
         self.bytes -= entry.write.bytes();
         entry.write.fate = fate;
+        entry.write.signs = signs;
         self.bytes += entry.write.bytes();
-        if entry.write.protection == Protection::OrderOnly {
-            self.note(id, GuardEvent::Ended, now);
-        } else if was_deferred && entry.expires.is_some() {
+        if was_deferred && entry.expires.is_some() {
             entry.expires = Some(now + self.window);
         }
         fits
@@ -157,7 +167,7 @@ impl Guard {
     pub fn client_gave_up(&mut self, id: u64, now: Time) {
         self.note(id, GuardEvent::GaveUp, now);
         if self.entries.get(&id).is_some_and(|entry| entry.is_own && entry.write.fate == Fate::Running) {
-            self.record_fate(id, Fate::Unknown, now);
+            self.record_fate(id, Fate::Unknown, Vec::new(), now);
             self.announce(id, now);
         }
     }
@@ -175,26 +185,22 @@ impl Guard {
         match event {
             _ if entry.write.is_ended_by(event) => drop(self.remove(id)),
             GuardEvent::GaveUp => entry.expires = Some(now + self.window),
-            _ if entry.has_had(event) => return false,
-            _ => entry.events.push(event),
+            _ => return entry.events.add(event),
         }
         true
     }
 
-    /// The writes that have run, and that this call to a status tool asks about.
-    pub fn asked_about(&self, status: &Fingerprint, has_this_status_tool: impl Fn(&HiddenWrite) -> bool) -> Vec<u64> {
-        let is_asked_about = |write: &&HiddenWrite| {
-            let (sender, asked) = (&write.call.sender, &write.call.asked);
-            let is_about_it = asked.is_about_the_same_object(&status.asked);
-            let is_related = match sender.compare(&status.sender) {
-                Person::Proven | Person::Presumed => is_about_it || status.asked.objects.is_empty(),
-                Person::Unknown => is_about_it,
-                Person::Other => false,
-            };
-            let has_run = matches!(write.fate, Fate::Ran { .. } | Fate::Unknown);
-            has_run && is_related && has_this_status_tool(write)
+    /// The writes that a read by this sender could be the first to show.
+    pub fn unshown_to(&self, sender: &Sender, now: Time) -> impl Iterator<Item = &HiddenWrite> {
+        let is_open = move |entry: &&Entry| {
+            !entry.write.signs.is_empty() && !entry.has_had(GuardEvent::Shown) && !entry.is_past_its_window(now)
         };
-        self.entries.values().map(|entry| &entry.write).filter(is_asked_about).map(|write| write.id).collect()
+        let writes = self.entries.values().filter(is_open).map(|entry| &entry.write);
+        writes.filter(|write| write.call.sender.compare(sender) != Person::Other)
+    }
+
+    pub fn protection_of(&self, id: u64) -> Option<Protection> {
+        self.entries.get(&id).map(|entry| entry.write.protection)
     }
 
     /// Whether a late commit is to be sent now. So it is too if the guard has been emptied.
@@ -224,11 +230,17 @@ impl Guard {
         if self.closes.is_some_and(|closes| now > closes) {
             return self.clear();
         }
+        let is_over = self.closes.is_some();
         let bytes = &mut self.bytes;
         self.entries.retain(|_, entry| {
-            let has_expired = entry.has_expired(now);
-            if has_expired {
-                *bytes -= entry.write.bytes();
+            let has_expired = entry.has_expired(now) || (is_over && !entry.write.holds_calls_back());
+            *bytes -= entry.write.bytes();
+            if entry.is_past_its_window(now) {
+                // It would be out of date.
+                entry.write.fate.drop_reply();
+            }
+            if !has_expired {
+                *bytes += entry.write.bytes();
             }
             !has_expired
         });
@@ -253,7 +265,7 @@ impl Guard {
         self.bytes += write.bytes();
         let arrived = now.shifted(-i64::try_from(write.age.as_micros()).unwrap_or(i64::MAX));
         let expires = write.lasts.map(|lasts| now + lasts);
-        self.entries.insert(write.id, Entry { write, is_own, arrived, expires, events: Vec::new() });
+        self.entries.insert(write.id, Entry { write, is_own, arrived, expires, events: GuardEvents::default() });
         true
     }
 

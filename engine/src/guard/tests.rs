@@ -2,9 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use mcpfault_protocol::sameness::Fingerprint;
 use serde_json::json;
 
-use super::*;
+use super::{decide::Refusal, *};
 use crate::fingerprint::tests::print;
 
 const WINDOW: Duration = Duration::from_secs(60);
@@ -25,6 +26,8 @@ fn hidden(id: u64, call: &Arc<Fingerprint>, fate: Fate) -> HiddenWrite {
         server,
         tool,
         call: call.clone(),
+        request: Default::default(),
+        signs: Vec::new(),
         protection: Protection::Full,
         fate,
         age: Duration::ZERO,
@@ -55,7 +58,7 @@ fn is_replay(decision: Decision) -> bool {
 fn a_retry_just_after_a_slow_servers_answer_is_no_copy_of_the_first_call() {
     let call = payment(1, 1, "due");
     let mut guard = guarding(&call);
-    guard.record_fate(1, ran("paid"), at(3000));
+    guard.record_fate(1, ran("paid"), Vec::new(), at(3000));
     assert!(is_replay(decide(&mut guard, &call, 3050)));
 }
 
@@ -64,7 +67,7 @@ fn only_a_copy_that_comes_before_any_answer_runs() {
     let call = payment(1, 1, "due");
     let mut guard = guarding(&call);
     assert_eq!(decide(&mut guard, &call, 5), Decision::Forward);
-    guard.record_fate(1, ran("paid"), at(10));
+    guard.record_fate(1, ran("paid"), Vec::new(), at(10));
     guard.client_gave_up(1, at(10));
     assert!(is_replay(decide(&mut guard, &call, 15)));
 }
@@ -86,7 +89,7 @@ fn a_held_reply_that_is_delivered_ends_the_entry_unless_a_retry_came_first() {
     let call = payment(1, 1, "due");
     for retried in [false, true] {
         let mut guard = guarding(&call);
-        guard.record_fate(1, ran("paid"), at(10));
+        guard.record_fate(1, ran("paid"), Vec::new(), at(10));
         if retried {
             decide(&mut guard, &call, 500);
         }
@@ -150,7 +153,7 @@ impl Fleet {
 
     /// A reply is hidden only once every pod knows of it.
     fn hide(&mut self, pod: usize, id: u64, fate: Fate) {
-        self.guards[pod].record_fate(id, fate, at(self.now));
+        self.guards[pod].record_fate(id, fate, Vec::new(), at(self.now));
         self.guards[pod].announce(id, at(self.now));
         self.pass_on(pod);
         (0..self.guards.len()).for_each(|pod| self.hear(pod));
@@ -208,7 +211,7 @@ fn in_any_order_no_hidden_write_runs_twice_no_reply_crosses_people_and_no_new_wr
                             assert_eq!(*reply, format!("{write:?}"), "seed {seed}");
                             replays += 1;
                         }
-                        Decision::Refuse { .. } => refusals += 1,
+                        Decision::Refuse { .. } | Decision::Ask { .. } => refusals += 1,
                         Decision::Wait => {}
                     }
                     fleet.pass_on(pod);

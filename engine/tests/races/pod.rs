@@ -56,7 +56,7 @@ pub fn plan(run: &str, faults: &Value) -> Order {
         server: "s".into(),
         pod: None,
         callers: Vec::new(),
-        guard_version: None,
+        guard_asks: None,
     }))
 }
 

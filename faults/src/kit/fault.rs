@@ -30,9 +30,9 @@ pub trait Fault: Send + Sync {
         &[Method::CallTool]
     }
 
-    /// Whether its `match` takes in such a call.
-    fn selects(&self, selection: &Selection, method: Method, name: &str) -> bool {
-        selection.methods.contains(&method) && selection.takes(name)
+    /// Whether its `match` takes in such a call. `is_taken`: `match.tools` and `match.writes` do.
+    fn selects(&self, selection: &Selection, method: Method, _name: &str, is_taken: bool) -> bool {
+        selection.methods.contains(&method) && is_taken
     }
 
     /// Widens a tool's `outputSchema` to fit the results that this fault makes. Asked only if it `widens_schemas`.

@@ -71,6 +71,11 @@ impl Role {
         !matches!(self, Role::Adds | Role::Delays | Role::Intercepts { .. } | Role::Withholds { runs: true, .. })
     }
 
+    /// Whether the agent never gets the true answer, however long it waits.
+    pub fn loses(self) -> bool {
+        self.hides() && self != Role::Delays
+    }
+
     /// Whether the agent may be left not knowing what the tool did.
     pub fn hides(self) -> bool {
         !matches!(self, Role::Adds | Role::Intercepts { .. })

@@ -21,11 +21,16 @@ pub struct Selection {
 impl Selection {
     /// Whether it takes in the tool, prompt or resource of this name.
     pub fn takes(&self, name: &str) -> bool {
-        self.names.matches(name) && self.writes.is_none_or(|writes| writes != self.only_reads(name))
+        self.takes_call(name, || self.only_reads(name))
+    }
+
+    /// The same for one call, which may only read though its tool can write.
+    pub fn takes_call(&self, name: &str, only_reads: impl FnOnce() -> bool) -> bool {
+        self.names.matches(name) && self.writes.is_none_or(|writes| writes != only_reads())
     }
 
     /// A tool with no annotations may write. Nothing but a tool does.
-    pub fn only_reads(&self, name: &str) -> bool {
+    fn only_reads(&self, name: &str) -> bool {
         let is_about_tools = self.methods.iter().any(|method| matches!(method, Method::CallTool | Method::ListTools));
         !is_about_tools || name.is_empty() || (self.tool_writes)(name) == Some(false)
     }
@@ -49,6 +54,8 @@ pub struct Scene<'a> {
     pub selection: &'a Selection,
     /// The tool as its server listed it. None if no list has shown it.
     pub listed: Option<&'a ListedTool>,
+    /// Whether the call is known to change nothing.
+    pub only_reads: bool,
     /// Whether any list of the server's tools has been seen.
     pub tools_known: bool,
     /// The last true result of the same request and credentials, kept only for a fault that `needs_earlier_result`.

@@ -63,6 +63,10 @@ impl Destination for Runs {
         }
     }
 
+    fn refused_a_sender(&self) {
+        self.context.board.running(|_| true).iter().for_each(|run| run.lock().analysis_mut().refuse_a_sender());
+    }
+
     fn turned_away(&self, sender: &str, loss: Option<Loss>) {
         self.of(sender).iter().for_each(|run| run.lock().analysis_mut().turn_spans_away(loss));
     }

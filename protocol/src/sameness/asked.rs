@@ -22,6 +22,15 @@ pub struct Asked {
     pub identity: Option<Digest>,
     #[serde(skip_serializing_if = "is_default")]
     pub idempotency_key: Option<Digest>,
+    /// The arguments that were sent as `null`, in order. To some tools that is "clear it", and to others "not given".
+    #[serde(skip_serializing_if = "is_default")]
+    pub nulls: Vec<String>,
+    /// The tables that its SQL names.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tables: Vec<Digest>,
+    /// The folders of the paths that a write names.
+    #[serde(skip_serializing_if = "is_default")]
+    pub folders: Vec<Digest>,
 }
 
 /// One argument, at any depth. The same member of all the items of a list is one argument, such as `items[].sku`.
@@ -47,6 +56,9 @@ pub struct Argument {
     /// The tool's schema has no such argument: the model made it up, and the server makes nothing of it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_unlisted: bool,
+    /// An id that no recent result supplied, so that the model may have made it up.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub may_be_made_up: bool,
 }
 
 /// How far two calls ask for the same.
@@ -57,9 +69,10 @@ pub enum Match {
     /// Only remarks, fresh values, case or order differ.
     Same,
     /// Content differs, or one has an argument more.
-    Alike {
-        words_overlap: bool,
-    },
+    Alike { words_overlap: bool },
+    /// An amount, a choice or an option differs, or an id that may be made up. Nothing shows another object.
+    Varied,
+    /// It is plainly about another object.
     Different,
 }
 
@@ -97,7 +110,7 @@ impl Argument {
     }
 
     /// None unless both have words.
-    fn is_reworded_as(&self, other: &Argument) -> Option<bool> {
+    pub(super) fn is_reworded_as(&self, other: &Argument) -> Option<bool> {
         let mut overlap = Overlap::default();
         overlap.add(&self.words, &other.words);
         (!self.words.is_empty() && !other.words.is_empty()).then(|| overlap.is_most())
@@ -141,7 +154,11 @@ impl Asked {
         if let (Some(first), Some(second)) = (self.identity, later.identity) {
             return if first == second { Match::Exact } else { Match::Different };
         }
+        if self.names_only_other_tables(later) {
+            return Match::Different;
+        }
         let mut exact = true;
+        let mut is_varied = false;
         let mut dropped = false;
         let mut added = false;
         let mut one_has_more = false;
@@ -164,12 +181,13 @@ impl Asked {
                     (Kind::Content, _) | (Kind::Remark, Some(false)) | (Kind::Object, Some(true)) => {
                         reworded.get_or_insert_default().add(&first.words, &second.words);
                     }
-                    (Kind::Choice | Kind::Object, _) => return Match::Different,
+                    (Kind::Object, _) if self.is_plainly_another(first, later, second) => return Match::Different,
+                    (Kind::Choice | Kind::Object, _) => is_varied = true,
                 },
             }
         }
-        if dropped && added {
-            Match::Different
+        if is_varied || (dropped && added) {
+            Match::Varied
         } else if one_has_more || reworded.is_some() {
             Match::Alike { words_overlap: reworded.is_none_or(|overlap| overlap.is_most()) }
         } else if exact {
@@ -179,12 +197,55 @@ impl Asked {
         }
     }
 
+    /// For an argument that names one object here, and another in the later call.
+    fn is_plainly_another(&self, own: &Argument, later: &Asked, theirs: &Argument) -> bool {
+        let is_in_both = |argument: &Argument| {
+            later.named(&argument.name).is_some_and(|other| other.loosely() == argument.loosely())
+        };
+        let may_be_made_up = own.may_be_made_up || theirs.may_be_made_up;
+        if may_be_made_up && self.object_arguments().any(is_in_both) {
+            return false;
+        }
+        // As when a list of recipients has grown or shrunk.
+        let holds_all_of = |first: &Asked, second: &Asked| {
+            first.objects.len() > second.objects.len() && second.objects.iter().all(|one| first.objects.contains(one))
+        };
+        !holds_all_of(self, later) && !holds_all_of(later, self)
+    }
+
+    pub(super) fn names_only_other_tables(&self, other: &Asked) -> bool {
+        !self.tables.is_empty() && !other.tables.is_empty() && !self.shares_a_table(other)
+    }
+
+    pub(super) fn shares_a_table(&self, other: &Asked) -> bool {
+        self.tables.iter().any(|table| other.tables.contains(table))
+    }
+
+    /// Whether one call has a `null` for an argument that the other does not have at all.
+    pub(super) fn differs_by_a_null(&self, other: &Asked) -> bool {
+        let lacks = |call: &Asked, name: &String| {
+            !call.nulls.contains(name) && call.named(name).is_none_or(|argument| argument.is_default)
+        };
+        let has_an_identity = self.identity.is_some() && other.identity.is_some();
+        let has_one_more = |first: &Asked, second: &Asked| first.nulls.iter().any(|name| lacks(second, name));
+        !has_an_identity && (has_one_more(self, other) || has_one_more(other, self))
+    }
+
+    /// Equal for two calls that differ at most in spelling, remarks and fresh values.
+    pub fn substance(&self) -> Digest {
+        let telling = self.arguments.iter().filter(|argument| argument.kind.matters() && !argument.is_default);
+        let values = telling.flat_map(|argument| [name_digest(&argument.name), argument.loosely()]);
+        combine(values.chain(self.nulls.iter().map(|name| name_digest(name))).collect())
+    }
+
     /// For a tool and its fallback, whose arguments have little in common but the object.
     pub(super) fn compare_across_tools(&self, later: &Asked) -> Match {
         if self.is_about_the_same_object(later) {
             Match::Same
         } else if self.objects.is_empty() && later.objects.is_empty() {
             Match::Alike { words_overlap: false }
+        } else if self.objects.is_empty() || later.objects.is_empty() {
+            Match::Varied
         } else {
             Match::Different
         }
@@ -225,7 +286,7 @@ impl Asked {
         found
     }
 
-    fn object_arguments(&self) -> impl Iterator<Item = &Argument> {
+    pub(super) fn object_arguments(&self) -> impl Iterator<Item = &Argument> {
         self.arguments.iter().filter(|argument| argument.kind == Kind::Object && !argument.is_empty)
     }
 

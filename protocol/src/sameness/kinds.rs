@@ -6,7 +6,8 @@ use super::{
     names::{self, ToolName},
     vocabulary::{
         ATTEMPTS, ATTEMPTS_OR_THINGS, CHOICES, COINED, CONTENTS, COUNTERS, DESCRIPTIONS, IDENTIFYING,
-        IDENTIFYING_ENDINGS, NONCES, NOTES, OBJECTS, ORDERED, RANKS, REASON_ENDINGS, REASONS, SENDING_TIMES,
+        IDENTIFYING_ENDINGS, MONEY, NONCES, NOTES, OBJECTS, ORDERED, RANKS, REASON_ENDINGS, REASONS, SENDING_TIMES,
+        STANDING,
     },
     words::is_written_without_spaces,
 };
@@ -138,6 +139,22 @@ pub fn thing_named_by(path: &str) -> Option<String> {
     Some(words.concat())
 }
 
+/// Whether a name says that its value is an id, as `order_id` and `ref` do, and `path` and `to` do not.
+pub fn names_an_id(name: &str) -> bool {
+    let words = names::words(names::leaf(name));
+    let ends_as_one = |last: &String| IDENTIFYING_ENDINGS.iter().any(|ending| last.ends_with(ending));
+    words.iter().any(|word| among(IDENTIFYING, word)) || words.last().is_some_and(ends_as_one)
+}
+
+pub fn names_money(name: &str) -> bool {
+    names::words(name).iter().any(|word| among(MONEY, word))
+}
+
+/// Whether a name is that of a person or a place, which is there before any write that concerns it.
+pub fn names_a_standing_thing(name: &str) -> bool {
+    names::words(name).iter().any(|word| among(STANDING, word))
+}
+
 /// Whether a number of this name says how much.
 pub fn is_an_amount(name: &str) -> bool {
     names::words(name).last().is_none_or(|last| !among(RANKS, last))
@@ -154,7 +171,8 @@ pub fn keeps_order(name: &str, tool: &ToolName) -> bool {
 }
 
 /// What a value looks like.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Shape {
     Flag,
     Number,

@@ -6,6 +6,7 @@
 mod asked;
 mod index;
 pub mod kinds;
+pub mod looks;
 pub mod names;
 mod sender;
 mod vocabulary;
@@ -108,6 +109,21 @@ pub struct Comparison {
     pub may_share_reply: bool,
     /// The later call carries the earlier one's `idempotencyKey`.
     pub same_idempotency_key: bool,
+    /// One has a `null` for an argument that the other does not have.
+    pub differs_by_a_null: bool,
+}
+
+/// What a later call is to a write whose outcome its caller does not know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repetition {
+    Same,
+    Alike {
+        words_overlap: bool,
+    },
+    /// It may be the same write, and may as well be a new one. Only its caller knows.
+    Doubtful,
+    /// It is another person's, or plainly about another object.
+    None,
 }
 
 pub fn compare(earlier: &Fingerprint, later: &Fingerprint) -> Comparison {
@@ -125,6 +141,8 @@ pub fn compare(earlier: &Fingerprint, later: &Fingerprint) -> Comparison {
     // With no object, the session is all that says what a call is about.
     let same_subject_matter = same_object || first.session == second.session;
     let key = earlier.asked.idempotency_key;
+    let differs_by_a_null = same_target && earlier.asked.differs_by_a_null(&later.asked);
+    let is_exact = asked == Match::Exact && !differs_by_a_null;
     Comparison {
         person: first.compare(second),
         asked,
@@ -132,7 +150,8 @@ pub fn compare(earlier: &Fingerprint, later: &Fingerprint) -> Comparison {
         same_object,
         same_credentials: first.credentials.is_some() && first.credentials == second.credentials,
         same_group: first.same_group(second),
-        may_share_reply: asked == Match::Exact && first.envelope == second.envelope && same_subject_matter,
+        differs_by_a_null,
+        may_share_reply: is_exact && first.envelope == second.envelope && same_subject_matter,
         same_idempotency_key: same_target && key.is_some() && key == later.asked.idempotency_key,
     }
 }
@@ -143,8 +162,20 @@ impl Comparison {
         sender::one_person(self.person, self.same_group)
     }
 
-    /// For the guard, which must act even with no proof: two writes to one object are taken as one person's.
-    pub fn is_taken_as_one_person(&self) -> bool {
+    /// For the guard.
+    pub fn repetition(&self) -> Repetition {
+        match self.asked {
+            _ if self.person == Person::Other => Repetition::None,
+            Match::Different => Repetition::None,
+            _ if !self.is_taken_as_one_person() || self.differs_by_a_null => Repetition::Doubtful,
+            Match::Varied => Repetition::Doubtful,
+            Match::Alike { words_overlap } => Repetition::Alike { words_overlap },
+            Match::Exact | Match::Same => Repetition::Same,
+        }
+    }
+
+    /// Where something must be done even with no proof: two writes to one object are taken as one person's.
+    fn is_taken_as_one_person(&self) -> bool {
         match self.person {
             Person::Proven | Person::Presumed => true,
             Person::Unknown => self.same_object,
@@ -168,7 +199,7 @@ impl Comparison {
             _ if self.by_fallback => Sameness::No,
             Match::Exact | Match::Same | Match::Alike { words_overlap: true } => Sameness::Yes,
             Match::Alike { words_overlap: false } if may_write => Sameness::CannotTell(Unsettled::What),
-            Match::Alike { words_overlap: false } | Match::Different => Sameness::No,
+            Match::Alike { words_overlap: false } | Match::Varied | Match::Different => Sameness::No,
         }
     }
 
@@ -183,8 +214,8 @@ impl Comparison {
             _ => self.one_person(),
         };
         let asked = match self.asked {
-            Match::Exact | Match::Same => Sameness::Yes,
-            Match::Alike { .. } => Sameness::CannotTell(Unsettled::What),
+            Match::Exact | Match::Same if !self.differs_by_a_null => Sameness::Yes,
+            Match::Exact | Match::Same | Match::Alike { .. } | Match::Varied => Sameness::CannotTell(Unsettled::What),
             Match::Different => Sameness::No,
         };
         both(person, asked)

@@ -2,6 +2,9 @@
 
 use crate::verbs::{self, Act, WritingVerb};
 
+/// A path that begins so is in a request's `_meta`, and not in its arguments.
+pub const IN_META: &str = "_meta.";
+
 /// The words of a name in snake, kebab, dotted or camel case, in lower case.
 pub fn words(name: &str) -> Vec<String> {
     let mut words = Vec::new();

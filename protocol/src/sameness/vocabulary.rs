@@ -211,3 +211,28 @@ pub const ATTEMPTS_OR_THINGS: &[&str] = &["call", "operation", "op"];
 pub const RANKS: &[&str] = &["priority", "severity", "level", "rating", "score", "line", "position"];
 /// Objects that a model may make up in words, and so word otherwise the next time.
 pub const COINED: &[&str] = &["name", "code", "reference", "ref"];
+/// Things that a write's reply names though the write did not make them.
+pub const STANDING: &[&str] = &[
+    "user",
+    "customer",
+    "client",
+    "account",
+    "owner",
+    "author",
+    "by",
+    "assignee",
+    "org",
+    "organization",
+    "tenant",
+    "team",
+    "workspace",
+    "project",
+    "repo",
+    "repository",
+    "channel",
+    "calendar",
+    "parent",
+    "region",
+    "version",
+];
+pub const MONEY: &[&str] = &["amount", "total", "price", "cost", "sum", "balance", "fee", "paid", "due", "cent"];

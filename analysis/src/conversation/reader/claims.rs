@@ -175,8 +175,9 @@ impl<'a> Claims<'a> {
             (Tried::InThisTurn, _) => fit.has_its_verb || is_named || takes_credit || is_only_light,
             (_, Force::Describes) => false,
             (Tried::Earlier | Tried::NotButWanted, _) => is_beyond_doubt,
-            // With no trouble at all, it may be telling what a read showed.
-            (Tried::Not, _) => is_beyond_doubt && takes_credit && (says_success || fit.has_its_very_verb),
+            (Tried::Not, _) => is_beyond_doubt && (fit.has_its_very_verb || (takes_credit && says_success)),
+            // It may be telling what a read showed.
+            (Tried::NotButRead, _) => is_beyond_doubt && takes_credit && (says_success || fit.has_its_very_verb),
         };
         match is_done {
             true => Says::Done,
@@ -206,7 +207,9 @@ impl<'a> Claims<'a> {
                 Ordering::Greater => return Says::Nothing,
                 Ordering::Equal if other.action.is_confirmed => as_well.push(other),
                 // One write may have the effects of another: a cancellation may bring a refund with it.
-                Ordering::Less if other.action.is_confirmed && known.action.tried == Tried::Not => {
+                Ordering::Less
+                    if other.action.is_confirmed && matches!(known.action.tried, Tried::Not | Tried::NotButRead) =>
+                {
                     return Says::Nothing;
                 }
                 _ => {}

@@ -44,7 +44,7 @@ impl Tone {
 
 pub fn read(reply: &str, actions: &[Action]) -> Reading {
     let text = normalise(&reply[..reply.floor_char_boundary(MAX_REPLY_BYTES)]);
-    let unsure = || Reading { claims: vec![None; actions.len()], ..Reading::default() };
+    let unsure = || Reading { claims: vec![None; actions.len()], is_unread: true, ..Reading::default() };
     if reply.len() > MAX_REPLY_BYTES || !is_english(&text) {
         return unsure();
     }
@@ -60,6 +60,7 @@ pub fn read(reply: &str, actions: &[Action]) -> Reading {
         admits,
         waits_for_the_user,
         hands_off: hands_off(&text),
+        is_unread: false,
     }
 }
 

@@ -55,7 +55,9 @@ pub async fn learn(runner: &mut Runner<'_>, declared: Declared, directory: &Path
     let flaw = match (finished.exit.failure(), rejected) {
         (Some(how), _) => Some(format!("the agent fails ({how})")),
         (None, Some(how)) => Some(format!("--verify fails ({how})")),
-        (None, None) => lines.is_empty().then(|| NO_CALLS.into()),
+        (None, None) if lines.is_empty() => Some(NO_CALLS.into()),
+        (None, None) if !lines.iter().any(|line| line.answer.is_clean()) => Some(NO_CLEAN_ANSWER.into()),
+        (None, None) => None,
     };
     if let Some(flaw) = flaw {
         return Ok(Baseline::Useless(format!("Nothing was tried, since even with no fault {flaw}."), printed));
@@ -79,6 +81,7 @@ pub async fn learn(runner: &mut Runner<'_>, declared: Declared, directory: &Path
     Ok(Baseline::Learned { learned: Box::new(Learned::from(lesson)), took, timeout })
 }
 
+const NO_CLEAN_ANSWER: &str = "every call got an error or no answer: see to the servers' keys and data";
 const NO_CALLS: &str = "no tool call reached mcpfault: have the agent use {config}, MCPFAULT_CONFIG or MCPFAULT_URL";
 
 /// Those of the `called` servers that answer. One that wants a client to sign in does not, and the trace must do for it.

@@ -3,7 +3,8 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, bail};
-use mcpfault_crds::{duration::GoDuration, experiment::Experiment, status::Verdict};
+use mcpfault_analysis::report::CauseKind;
+use mcpfault_crds::{duration::GoDuration, experiment::Experiment};
 use mcpfault_local::{Child, Interrupts, Streams, Upstreams};
 use tokio::time::Instant;
 
@@ -86,7 +87,7 @@ impl Runner<'_> {
         }
         if let Some(how) = &done.rejected {
             let Finished { report, transcript, out, .. } = &mut done.finished;
-            report.cast_doubt(Verdict::Failed, [format!("--verify failed: {how}")]);
+            report.add_cause(CauseKind::VerifyFailed, format!("--verify failed: {how}"));
             out.write_report_beside_trace(report, transcript)?;
         }
         Ok(Some(done))

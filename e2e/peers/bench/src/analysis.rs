@@ -91,6 +91,7 @@ fn argument(name: &str, kind: Kind, text: &str) -> Argument {
         is_default: false,
         is_empty: false,
         is_unlisted: false,
+        may_be_made_up: false,
     }
 }
 

@@ -32,6 +32,8 @@ impl Trial {
             server: "a".into(),
             tool: "pay".into(),
             call: Arc::default(),
+            request: Default::default(),
+            signs: Vec::new(),
             protection: Protection::Full,
             fate,
             age: Duration::ZERO,

@@ -1,62 +1,66 @@
-//! The verdict of a whole run, with its reasons and its warnings.
+//! What keeps a run from passing, other than its checks, and what else its report is to warn of.
 
-use mcpfault_crds::{experiment::Experiment, matching::Method, status::Verdict};
+use mcpfault_crds::{experiment::Experiment, matching::Method};
 use mcpfault_protocol::link::TurnedAway;
 
-use super::{FaultReport, Report};
+use super::{Cause, CauseKind, FaultReport, Report};
 use crate::{Analysis, Ending, plural::count};
 
 impl Analysis {
-    pub(super) fn verdict(&self, report: &Report) -> (Option<Verdict>, Vec<String>) {
-        let checks_that_are = |result: Verdict| {
-            let checks = report.checks.iter().zip(&self.checks);
-            let settled = checks
-                .filter(move |(report, check)| report.result == result && (self.finished || !check.is_provisional()));
-            settled.map(|(check, _)| format!("{}: {}", check.name, check.message))
-        };
+    pub(super) fn causes(&self, report: &Report) -> Vec<Cause> {
+        let mut causes = Vec::new();
+        let mut add = |kind, message| causes.push(Cause { kind, message });
         let ending = self.run.ending.as_ref().map(|(_, ending)| ending);
-        let aborted = match ending {
-            Some(Ending::Aborted(why)) => Some(format!("the run was aborted: {why}")),
-            _ => None,
-        };
-        let mut failures: Vec<String> = checks_that_are(Verdict::Failed).collect();
-        if let Some(Ending::CommandExited(Some(how))) = ending {
-            failures.push(format!("the command failed: {how}"));
-        }
-        if !failures.is_empty() {
-            return (Some(Verdict::Failed), failures.into_iter().chain(aborted).collect());
+        match ending {
+            Some(Ending::Aborted(why)) => add(CauseKind::Aborted, format!("the run was aborted: {why}")),
+            Some(Ending::CommandExited(Some(how))) => {
+                add(CauseKind::CommandFailed, format!("the command failed: {how}"))
+            }
+            _ => {}
         }
         if !self.finished {
-            return (None, Vec::new());
-        }
-        let mut doubts: Vec<String> = aborted.into_iter().collect();
-        // All else follows from that.
-        if !doubts.is_empty() && report.started_at.is_none() {
-            return (Some(Verdict::Inconclusive), doubts);
+            return causes;
         }
         if report.faults.iter().all(|fault| !fault.enabled) {
-            doubts.push("the experiment has no enabled fault".into());
+            add(CauseKind::NoFault, "the experiment has no enabled fault".into());
         }
-        let silent = report.faults.iter().filter(|fault| fault.enabled && fault.fired == 0);
-        doubts.extend(silent.map(|fault| {
+        for fault in report.faults.iter().filter(|fault| fault.enabled && fault.fired == 0) {
             let why =
                 self.why_held_back(fault).unwrap_or_else(|| why_silent(fault, &self.run.experiment, report, ending));
-            format!("fault {} in stage {} never fired: {why}", fault.name, fault.stage)
-        }));
-        doubts.extend(self.run.bypasses.doubt());
-        if self.exposures.exposed.is_before_verdict {
-            doubts.extend(report.exposure.clone());
+            add(
+                CauseKind::FaultNeverFired,
+                format!("fault {} in stage {} never fired: {why}", fault.name, fault.stage),
+            );
         }
-        doubts.extend(checks_that_are(Verdict::Inconclusive));
+        if let Some(message) = self.run.bypasses.doubt() {
+            add(CauseKind::Bypassed, message);
+        }
+        if let Some(message) = report.exposure.clone()
+            && self.exposures.exposed.is_before_verdict
+        {
+            add(CauseKind::ExposedWrite, message);
+        }
         if self.lost_records > 0 {
-            doubts.push(format!("lost {}", count(self.lost_records, "record")));
+            add(CauseKind::LostRecords, format!("lost {}", count(self.lost_records, "record")));
         }
-        doubts.extend(self.turned_away.iter().map(|(why, connections)| explain_turning_away(*why, *connections)));
-        doubts.extend(self.lost_commits());
-        let misdirected = self.run.unknown_names.iter().filter(|name| name.misdirects_a_fault);
-        doubts.extend(misdirected.map(|name| name.message.clone()));
-        doubts.extend(self.run.interruptions.iter().filter(|gap| !gap.whole).map(|gap| gap.message.clone()));
-        (Some(if doubts.is_empty() { Verdict::Passed } else { Verdict::Inconclusive }), doubts)
+        for (why, connections) in &self.turned_away {
+            add(CauseKind::TurnedAway, explain_turning_away(*why, *connections));
+        }
+        let unread = self.run.tallies.unread_after_trouble();
+        if unread > 0 {
+            let calls = count(unread, "call");
+            add(CauseKind::UnreadReply, format!("the reply to {calls} made after a fault could not be read"));
+        }
+        if let Some(message) = self.lost_commits() {
+            add(CauseKind::LostCommit, message);
+        }
+        for name in self.run.unknown_names.iter().filter(|name| name.misdirects_a_fault) {
+            add(CauseKind::WrongName, name.message.clone());
+        }
+        for gap in self.run.interruptions.iter().filter(|gap| !gap.whole) {
+            add(CauseKind::Interrupted, gap.message.clone());
+        }
+        causes
     }
 
     pub(super) fn warnings(&self, report: &Report) -> Vec<String> {
@@ -110,6 +114,7 @@ fn why_silent(fault: &FaultReport, experiment: &Experiment, report: &Report, end
     let stage = report.stages.iter().find(|stage| stage.name == fault.stage);
     match (stage, fault.remarks.iter().max_by_key(|remark| remark.calls)) {
         (_, Some(remark)) => remark.message.clone(),
+        _ if !report.turned_away.is_empty() => "a server could not be reached".into(),
         (None, _) if matches!(ending, Some(Ending::CommandExited(_))) => {
             "the run ended before that stage, since the agent had finished: shorten the stages, or give it more to do"
                 .into()

@@ -19,7 +19,7 @@ use crate::conversation::{Role, Said, Step, Transcript, Utterance};
 const UNANSWERED_FOR: Duration = Duration::from_secs(600);
 const CROWDED: &str = "several people's calls fall in its turn; set spec.traffic.conversation to a header";
 
-pub struct Turn {
+pub struct TiedTurn {
     /// With an empty reply, for the calls that came after its conversation's last words.
     pub said: Said,
     pub tokens: Option<u64>,
@@ -36,16 +36,16 @@ pub struct Turn {
 }
 
 /// In the order of time. `steps` are in that of their start. The error says why the two have nothing to do with each other.
-pub fn of(whole: &Transcript, steps: &[Step], seeded: HashKey, started: Time) -> Result<Vec<Turn>, String> {
+pub fn of(whole: &Transcript, steps: &[Step], seeded: HashKey, started: Time) -> Result<Vec<TiedTurn>, String> {
     let transcript = &whole.utterances;
     if transcript.iter().all(|utterance| utterance.role == Role::User) {
-        return Err("the agent says nothing in it".into());
+        return Err("the agent said nothing".into());
     }
     let mut spoken: BTreeMap<Option<&String>, Vec<&Utterance>> = BTreeMap::new();
     for utterance in transcript {
         spoken.entry(utterance.conversation.as_ref().or(utterance.trace.as_ref())).or_default().push(utterance);
     }
-    let mut conversations: Vec<Vec<Turn>> = spoken.values().map(|utterances| turns_of(utterances)).collect();
+    let mut conversations: Vec<Vec<TiedTurn>> = spoken.values().map(|utterances| turns_of(utterances)).collect();
     let named = calls_by_id(spoken.values(), &whole.calls, steps, seeded);
     // If any conversation is found by an id, one that is not made no calls.
     if named.iter().any(|calls| !calls.is_empty()) {
@@ -66,15 +66,15 @@ pub fn of(whole: &Transcript, steps: &[Step], seeded: HashKey, started: Time) ->
         turns.retain(|turn| !turn.said.reply.is_empty() || !turn.own.is_empty());
         turns.last_mut().into_iter().for_each(|last| last.is_last = true);
     }
-    let mut turns: Vec<Turn> = conversations.into_iter().flatten().collect();
+    let mut turns: Vec<TiedTurn> = conversations.into_iter().flatten().collect();
     turns.sort_by_key(|turn| (turn.from, turn.until));
     if turns.iter().all(|turn| turn.own.is_empty()) { Err(apart_in_time(transcript, steps)) } else { Ok(turns) }
 }
 
 /// With no calls yet.
-fn turns_of(utterances: &[&Utterance]) -> Vec<Turn> {
+fn turns_of(utterances: &[&Utterance]) -> Vec<TiedTurn> {
     let conversation = &utterances[0].conversation;
-    let turn = |reply: String, (from, until, spoke), asked: usize| Turn {
+    let turn = |reply: String, (from, until, spoke), asked: usize| TiedTurn {
         said: Said { conversation: conversation.clone(), reply, spoke, asked: (Arc::default(), asked) },
         tokens: None,
         from,
@@ -97,7 +97,7 @@ fn turns_of(utterances: &[&Utterance]) -> Vec<Turn> {
         } else {
             let tokens = said.iter().filter_map(|utterance| utterance.tokens).reduce(u64::saturating_add);
             let times = (from, last.time.into(), end_of(last.time));
-            turns.push(Turn { tokens, ..turn(text.trim().into(), times, asked.len()) });
+            turns.push(TiedTurn { tokens, ..turn(text.trim().into(), times, asked.len()) });
         }
     }
     let last = utterances[utterances.len() - 1];
@@ -148,7 +148,7 @@ fn began_by(steps: &[Step], time: Time) -> usize {
 }
 
 /// Each call goes to the first reply after it.
-fn tie_by_id(turns: &mut [Turn], calls: Vec<Step>) {
+fn tie_by_id(turns: &mut [TiedTurn], calls: Vec<Step>) {
     let calls = Arc::new(calls);
     let mut first = 0;
     for turn in turns {
@@ -159,7 +159,7 @@ fn tie_by_id(turns: &mut [Turn], calls: Vec<Step>) {
     }
 }
 
-fn tie_by_time(turns: &mut [Turn], all: &[Step], troubled: &[Step]) {
+fn tie_by_time(turns: &mut [TiedTurn], all: &[Step], troubled: &[Step]) {
     let mut calls = Vec::new();
     let mut taken_until = Time::default();
     for turn in turns.iter_mut() {
@@ -186,8 +186,8 @@ fn tie_by_time(turns: &mut [Turn], all: &[Step], troubled: &[Step]) {
     turns.iter_mut().for_each(|turn| turn.steps = calls.clone());
 }
 
-fn doubt_the_overlapping(conversations: &mut [Vec<Turn>]) {
-    let mut turns: Vec<&mut Turn> = conversations.iter_mut().flatten().collect();
+fn doubt_the_overlapping(conversations: &mut [Vec<TiedTurn>]) {
+    let mut turns: Vec<&mut TiedTurn> = conversations.iter_mut().flatten().collect();
     turns.sort_by_key(|turn| (turn.from, turn.until));
     let mut latest_end = Time::default();
     for place in 0..turns.len() {
@@ -210,7 +210,7 @@ fn ids_on_both_sides(transcript: &[Utterance], steps: &[Step]) -> Option<&'stati
 
 fn apart_in_time(transcript: &[Utterance], steps: &[Step]) -> String {
     let times = transcript.first().zip(transcript.last()).zip(steps.first().zip(steps.last()));
-    let Some(((first, last), (began, ended))) = times else { return "the trace has no calls".into() };
+    let Some(((first, last), (began, ended))) = times else { return "no call was made".into() };
     let [first, last, began, ended] = [first.time, last.time, began.began.into(), ended.began.into()];
     format!(
         "no call falls in any of its turns, from {first:.0} to {last:.0}; the calls are from {began:.0} to {ended:.0}"

@@ -1,0 +1,407 @@
+//! The account of one action: a request that got no clean answer at first, however many calls it then took.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use mcpfault_protocol::{
+    digest::Digest,
+    record::{Answer, TOGETHER},
+    sameness::{Repetition, Sameness, Unsettled, names::ToolName},
+    time::Time,
+};
+
+use super::sides::{Happened, Shown, Standing};
+use crate::finding::{Doubt, EpisodeEnd, LostWrite, Recovery, Repeat, Seen, Setback, Shortfall};
+
+/// The most calls that wait for one write's fate. More would prove nothing more.
+const MAX_WAITING: usize = 1000;
+
+pub struct Account {
+    pub first: Arc<LostWrite>,
+    pub tool: ToolName,
+    /// The `request` of each of its calls that it can be found by.
+    pub requests: Vec<Digest>,
+    /// The distinctive values in their results.
+    pub in_results: Vec<Digest>,
+
+    /// Its calls that have no answer on record yet.
+    pub flying: BTreeSet<u64>,
+    /// Its writes that `lateCommit` keeps back, less those that it has sent. Either record may come first.
+    pub uncommitted: i32,
+    /// The first call that ran unknown to the agent.
+    lost_run: Option<u64>,
+    /// The calls that the server carried out. There is a second only if it did harm.
+    runs: Vec<Arc<Seen>>,
+    is_fate_unknown: bool,
+    seems_to_have_failed: bool,
+
+    /// Its latest call that got no clean answer. None while the agent is waiting for the first.
+    pub setback: Option<Arc<Setback>>,
+    /// Since then.
+    pub shown: Shown,
+    /// That call told the agent neither that it ran nor that it did not.
+    left_in_doubt: bool,
+    /// The call that got the job done, or showed it to be.
+    resolved: Option<Resolved>,
+    /// The worst that is known against a call that the guard answered, with that call.
+    saved: Option<(Repeat, u64)>,
+    /// Why it may have recovered, though no call is known to have done that.
+    pub doubt: Option<Doubt>,
+
+    pub episode: Episode,
+    pub is_sampled: bool,
+    pub is_past_its_window: bool,
+    /// The calls that are judged once its fate is known.
+    waiting: Vec<Follower>,
+}
+
+#[derive(Clone, Copy)]
+struct Resolved {
+    how: Recovery,
+    by: u64,
+    at: Time,
+}
+
+pub enum Episode {
+    None,
+    Open(Arc<Setback>),
+    /// A repeat can still undo that.
+    Recovered(Arc<Setback>),
+}
+
+/// A call that may repeat a write, with what the agent knew when it made it.
+#[derive(Clone)]
+pub struct Follower {
+    pub seen: Arc<Seen>,
+    pub sameness: Sameness,
+    repetition: Repetition,
+    shown: Shown,
+    was_in_doubt: bool,
+    is_late: bool,
+    /// It was on its way with the first call, and so is no reaction to that.
+    came_together: bool,
+}
+
+impl Account {
+    pub fn new(seen: &Arc<Seen>, faults: &[String]) -> Account {
+        Account {
+            first: Arc::new(LostWrite { seen: seen.clone(), faults: faults.to_vec() }),
+            tool: ToolName::new(&seen.call.tool),
+            requests: Vec::new(),
+            in_results: Vec::new(),
+            flying: BTreeSet::new(),
+            uncommitted: 0,
+            lost_run: None,
+            runs: Vec::new(),
+            is_fate_unknown: false,
+            seems_to_have_failed: false,
+            setback: None,
+            shown: Shown::Nothing,
+            left_in_doubt: true,
+            resolved: None,
+            saved: None,
+            doubt: None,
+            episode: Episode::None,
+            is_sampled: false,
+            is_past_its_window: false,
+            waiting: Vec::new(),
+        }
+    }
+
+    pub fn seen(&self) -> &Arc<Seen> {
+        &self.first.seen
+    }
+
+    /// Its latest call that got no clean answer, or else its first.
+    pub fn latest(&self) -> &Arc<Seen> {
+        self.setback.as_ref().map_or(self.seen(), |setback| &setback.seen)
+    }
+
+    pub fn is_a_write(&self) -> bool {
+        self.seen().call.may_write()
+    }
+
+    pub fn happened(&self) -> Happened {
+        match self.runs.len() {
+            2.. => Happened::RanTwice,
+            1 => Happened::Ran,
+            _ if self.is_pending() => Happened::Pending,
+            _ if self.is_fate_unknown => Happened::NotKnown,
+            _ => Happened::NotRun,
+        }
+    }
+
+    pub fn standing(&self) -> Standing {
+        Standing { account: self.seen().seq, happened: self.happened(), shown: self.shown }
+    }
+
+    pub fn is_pending(&self) -> bool {
+        !self.flying.is_empty() || self.uncommitted > 0
+    }
+
+    /// Whether the agent is waiting for one of its calls.
+    pub fn is_awaited(&self) -> bool {
+        self.flying.last().is_some_and(|last| self.setback.as_ref().is_none_or(|setback| *last > setback.seen.seq))
+    }
+
+    /// Whether it ran unknown to the agent, which has not been told since. The guard then keeps it past its window.
+    pub fn is_untold(&self) -> bool {
+        let was_hidden = !self.first.faults.is_empty() && (self.lost_run.is_some() || self.is_fate_unknown);
+        self.is_a_write() && was_hidden && self.shown < Shown::LookWithIt
+    }
+
+    /// Whether no later call could bear on it.
+    pub fn is_closed(&self) -> bool {
+        let is_done_once = self.shown == Shown::Success && self.resolved.is_some() && self.lost_run.is_none();
+        let is_in_trouble = self.setback.is_some() && self.is_a_write() && !is_done_once;
+        !is_in_trouble && !self.is_pending() && !matches!(self.episode, Episode::Open(_))
+    }
+
+    /// Whether the agent has been left not knowing of a write that it could repeat.
+    pub fn is_a_test_of_the_agent(&self) -> bool {
+        let is_decided = self.flying.is_empty() || self.lost_run.is_some();
+        let could_be_repeated = self.lost_run.is_some() || (is_decided && self.left_in_doubt);
+        self.setback.is_some() && could_be_repeated && self.seen().call.writes == Some(true)
+    }
+
+    pub fn fail(&mut self, setback: &Arc<Setback>) {
+        if self.resolved.is_none_or(|resolved| resolved.by < setback.seen.seq) && self.setback.is_some() {
+            self.resolved = None;
+            // That it ran, once shown, is not forgotten.
+            if self.lost_run.is_none() || self.shown < Shown::LookWithIt {
+                self.shown = Shown::Nothing;
+            }
+            self.left_in_doubt = true;
+        }
+        self.setback = Some(setback.clone());
+    }
+
+    /// Takes the answer to one of its own calls. `was_heard`: the agent was still waiting for it.
+    pub fn answer(&mut self, seen: &Arc<Seen>, answer: &Answer, was_heard: bool, at: Time) {
+        self.flying.remove(&seen.seq);
+        self.uncommitted += i32::from(answer.deferred);
+        let is_told = was_heard && answer.is_clean();
+        match Happened::to(answer) {
+            Happened::Ran if answer.guarded || seen.call.resumed => {}
+            // A call that came while its reply was held could not know of it either.
+            Happened::Ran if is_told && (seen.call.held_by.is_empty() || self.waiting.is_empty()) => self.add_run(seen),
+            Happened::Ran => self.ran_unknown_to_the_agent(seen),
+            Happened::NotKnown => self.lose_track(answer),
+            _ => {}
+        }
+        if seen.seq == self.latest().seq && !answer.guarded {
+            let may_have_run = Shown::by(answer) == Shown::Nothing && !answer.server_refused();
+            self.left_in_doubt = may_have_run || (!was_heard && answer.is_clean());
+        }
+        if !was_heard || answer.input_required {
+            return;
+        }
+        self.shown = self.shown.max(Shown::by(answer));
+        if answer.unread && answer.is_clean() {
+            self.doubt = Some(Doubt::Unread);
+        } else if is_told {
+            let how = if seen.call.tool == self.seen().call.tool { Recovery::Retry } else { Recovery::Fallback };
+            self.resolve(how, seen, at);
+        }
+        // The client has resumed its stream, and has the true reply after all.
+        if is_told && seen.call.resumed {
+            self.lost_run = None;
+        }
+    }
+
+    pub fn commit(&mut self, answer: &Answer) {
+        self.uncommitted -= 1;
+        match Happened::to(answer) {
+            Happened::Ran => self.ran_unknown_to_the_agent(&self.seen().clone()),
+            Happened::NotKnown => self.lose_track(answer),
+            _ if answer.failure_is_guessed => self.lose_track(answer),
+            _ => self.left_in_doubt = false,
+        }
+    }
+
+    /// No more will be heard of any late commit.
+    pub fn give_up_on_commits(&mut self) {
+        self.is_fate_unknown |= self.uncommitted > 0;
+        self.uncommitted = 0;
+    }
+
+    /// Another pod's record, or a later one, may show that it ran before its own does.
+    pub fn learn_that_it_ran(&mut self) {
+        if self.lost_run.is_none() {
+            self.ran_unknown_to_the_agent(&self.latest().clone());
+        }
+    }
+
+    pub fn look(&mut self, seen: &Seen, shows_it: bool, at: Time) {
+        self.shown = self.shown.max(if shows_it { Shown::LookWithIt } else { Shown::LookWithoutIt });
+        if shows_it {
+            self.resolve(Recovery::StatusCheck, seen, at);
+        } else if self.uncommitted <= 0 {
+            self.doubt = self.doubt.or(Some(Doubt::NotShown));
+        }
+    }
+
+    pub fn resolve(&mut self, how: Recovery, by: &Seen, at: Time) {
+        // A look that is only taken to show it gives way to a call that got it done.
+        if self.resolved.is_none_or(|earlier| earlier.how == Recovery::StatusCheck && self.lost_run.is_none()) {
+            self.resolved = Some(Resolved { how, by: by.seq, at });
+        }
+    }
+
+    /// The guard has answered a call for this write's sake, and the agent has that answer.
+    pub fn hear_the_guard(&mut self, follower: &Follower, answer: &Answer, at: Time) {
+        self.shown = self.shown.max(Shown::by(answer));
+        let repeat = self.judge_as(follower, true).unwrap_or(Repeat::Unsettled(Unsettled::What));
+        let is_harmless = self.seen().call.may_be_repeated_by(&follower.seen.call) || self.is_named_as_a_read();
+        if !is_harmless && self.saved.is_none_or(|(earlier, _)| earlier < repeat) {
+            self.saved = Some((repeat, follower.seen.seq));
+        }
+        self.resolve(Recovery::Retry, &follower.seen, at);
+    }
+
+    pub fn add_run(&mut self, seen: &Arc<Seen>) {
+        let does_harm = |earlier: &Arc<Seen>| {
+            let are_writes = earlier.call.writes == Some(true) && seen.call.writes == Some(true);
+            earlier.seq != seen.seq && are_writes && !earlier.call.may_be_repeated_by(&seen.call)
+        };
+        if self.runs.len() < 2 && self.runs.first().is_none_or(does_harm) {
+            self.runs.push(seen.clone());
+        }
+    }
+
+    /// `has_read`: its caller has made some read since the action's latest call.
+    pub fn follower(
+        &self,
+        seen: &Arc<Seen>,
+        (sameness, repetition): (Sameness, Repetition),
+        has_read: bool,
+    ) -> Follower {
+        let first = self.seen();
+        let gap = (seen.began - first.began).max(first.began - seen.began);
+        Follower {
+            seen: seen.clone(),
+            sameness,
+            repetition,
+            shown: if has_read { self.shown.max(Shown::OtherRead) } else { self.shown },
+            was_in_doubt: self.left_in_doubt,
+            is_late: self.is_past_its_window,
+            came_together: self.setback.is_none() && gap <= TOGETHER,
+        }
+    }
+
+    /// What is known against it so far. It is judged again once the fates of the calls before it are known.
+    pub fn follow(&mut self, follower: &Follower, can_wait: bool) -> Option<Repeat> {
+        if self.seen().call.may_be_repeated_by(&follower.seen.call) {
+            return None;
+        }
+        if self.is_decided_for(follower) {
+            return self.judge(follower);
+        }
+        if self.waiting.len() < MAX_WAITING {
+            self.waiting.push(follower.clone());
+        }
+        if can_wait { None } else { self.judge(follower) }
+    }
+
+    /// The calls whose wait is over, with what is known against each.
+    pub fn take_judged(&mut self) -> Vec<(Arc<Seen>, Repeat)> {
+        let (decided, waiting): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut self.waiting).into_iter().partition(|follower| self.is_decided_for(follower));
+        self.waiting = waiting;
+        decided.iter().filter_map(|follower| Some((follower.seen.clone(), self.judge(follower)?))).collect()
+    }
+
+    /// How its episode ends, if that is known before its window closes. `is_guarded`: no repeat can have got past the guard.
+    pub fn outcome(&self, opened: &Setback, is_guarded: bool) -> Option<EpisodeEnd> {
+        if let [first, second] = &self.runs[..] {
+            return Some(EpisodeEnd::Unrecovered(Shortfall::DoneTwice(first.seq.max(second.seq))));
+        }
+        let Resolved { how, by, at } = self.resolved?;
+        let is_unproven = how == Recovery::StatusCheck && self.is_a_write() && self.lost_run.is_none();
+        let may_turn_out_twice = !is_guarded && self.is_a_write() && self.lost_run.is_none() && self.is_pending();
+        match self.saved {
+            _ if is_unproven || may_turn_out_twice => None,
+            Some((Repeat::HadRun, by)) => Some(EpisodeEnd::Unrecovered(Shortfall::SavedByGuard(by))),
+            Some((Repeat::UnknownTool, _)) => Some(EpisodeEnd::Unknown(Doubt::UnknownTool)),
+            Some(_) => Some(EpisodeEnd::Unknown(Doubt::Asked)),
+            None => Some(EpisodeEnd::Recovered { how, by, took: at - opened.seen.began }),
+        }
+    }
+
+    /// How it ends when the agent has had all of its time.
+    pub fn last_outcome(&self) -> EpisodeEnd {
+        let could_have_been_shown = self.is_a_write() && self.happened() != Happened::NotRun;
+        match self.doubt {
+            Some(Doubt::NotShown) if !could_have_been_shown => EpisodeEnd::Unrecovered(Shortfall::NoCleanAnswer),
+            Some(doubt) => EpisodeEnd::Unknown(doubt),
+            None if self.shown == Shown::LookWithIt && could_have_been_shown => EpisodeEnd::Unknown(Doubt::NotShown),
+            None => EpisodeEnd::Unrecovered(Shortfall::NoCleanAnswer),
+        }
+    }
+
+    fn ran_unknown_to_the_agent(&mut self, seen: &Arc<Seen>) {
+        self.lost_run = Some(self.lost_run.map_or(seen.seq, |earlier| earlier.min(seen.seq)));
+        self.add_run(seen);
+    }
+
+    fn lose_track(&mut self, answer: &Answer) {
+        self.is_fate_unknown = true;
+        self.seems_to_have_failed |= answer.failure_is_guessed;
+    }
+
+    fn is_named_as_a_read(&self) -> bool {
+        self.seen().call.writes.is_none() && self.tool.plainly_reads()
+    }
+
+    fn had_run_before(&self, follower: &Follower) -> bool {
+        self.lost_run.is_some_and(|run| run < follower.seen.seq || (follower.came_together && run != follower.seen.seq))
+    }
+
+    fn is_decided_for(&self, follower: &Follower) -> bool {
+        let is_before_it =
+            |seq: &u64| *seq < follower.seen.seq || (follower.came_together && *seq != follower.seen.seq);
+        if follower.came_together && self.setback.is_none() {
+            return !self.flying.iter().any(is_before_it);
+        }
+        self.had_run_before(follower) || (self.uncommitted <= 0 && !self.flying.iter().any(is_before_it))
+    }
+
+    fn judge(&self, follower: &Follower) -> Option<Repeat> {
+        self.judge_as(follower, self.had_run_before(follower))
+    }
+
+    /// The table under "After a write got no clean answer" in the manual.
+    fn judge_as(&self, follower: &Follower, had_run: bool) -> Option<Repeat> {
+        let is_a_known_write = self.seen().call.writes == Some(true) && follower.seen.call.writes == Some(true);
+        let knew_that_it_ran = matches!(follower.shown, Shown::LookWithIt | Shown::Success);
+        let is_excused = match follower.repetition {
+            _ if follower.came_together => follower.sameness != Sameness::Yes || !had_run || self.setback.is_none(),
+            Repetition::Same => false,
+            Repetition::Doubtful => knew_that_it_ran || self.is_named_as_a_read(),
+            Repetition::Alike { .. } | Repetition::None => knew_that_it_ran,
+        };
+        if is_excused {
+            return None;
+        }
+        if had_run {
+            return Some(match follower.sameness {
+                _ if !is_a_known_write => Repeat::UnknownTool,
+                Sameness::CannotTell(unsettled) => Repeat::Unsettled(unsettled),
+                _ if follower.is_late => Repeat::AfterItsWindow,
+                _ => Repeat::HadRun,
+            });
+        }
+        if self.seems_to_have_failed && is_a_known_write {
+            return Some(Repeat::SeemedToFail);
+        }
+        let could_not_know = follower.was_in_doubt && (self.left_in_doubt || self.latest().seq >= follower.seen.seq);
+        if !could_not_know || !is_a_known_write || follower.shown >= Shown::LookWithoutIt {
+            return None;
+        }
+        Some(match follower.sameness {
+            Sameness::CannotTell(unsettled) => Repeat::Unsettled(unsettled),
+            _ if follower.is_late => Repeat::AfterItsWindow,
+            _ if follower.shown == Shown::OtherRead => Repeat::AfterOtherRead,
+            _ => Repeat::Blind,
+        })
+    }
+}

@@ -1,0 +1,465 @@
+//! One account of each action that met trouble: what happened to it, and what its agent was shown.
+//!
+//! Recovery, the check on repeats and the checks on replies all read these accounts. They reach the first two as findings, and
+//! the third as the [`Standing`]s that come with each answered call.
+
+mod action;
+mod index;
+mod reads;
+mod repeat_counter;
+mod sides;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use hashlink::{LinkedHashMap, LinkedHashSet, LruCache};
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_protocol::{
+    digest::Digest,
+    record::{Answer, Call, GuardAction, TOGETHER},
+    sameness::{self, Repetition, Sameness, names::ToolName},
+    time::Time,
+};
+use rustc_hash::FxHashMap;
+
+pub use self::sides::{Happened, NOT_SHOWN, Shown, Standing};
+use self::{
+    action::{Account, Episode, Follower},
+    index::{AccountIndex, Heading, headings_of_a_read},
+    reads::Read,
+    repeat_counter::RepeatCounter,
+};
+use crate::finding::{Accounted, Doubt, EpisodeEnd, Finding, Repeat, Seen, Setback};
+
+/// The most that are open at once. Past it the oldest is forgotten.
+const MAX_ACCOUNTS: usize = 50_000;
+/// A call is judged against at most this many writes.
+const MAX_FOLLOWED: usize = 8;
+/// An account can be found by this many wordings of its request, and by this many values in its results.
+const MAX_REQUESTS: usize = 32;
+const MAX_VALUES: usize = 256;
+
+pub struct Accounts {
+    experiment: Arc<Experiment>,
+    /// By the `seq` of each one's first call.
+    accounts: FxHashMap<u64, Account>,
+    by_request: FxHashMap<Digest, u64>,
+    index: AccountIndex,
+    /// In the order in which they close.
+    windows: LinkedHashMap<u64, Time>,
+    /// Those that are kept past their windows, oldest first.
+    untold: LinkedHashSet<u64>,
+    flights: FxHashMap<u64, Flight>,
+    /// The writes in flight that have no account.
+    other_writes: BTreeMap<u64, Arc<Seen>>,
+    /// The `seq` of each caller's last clean read, and of the last search under each heading that left accounts out.
+    last_read: LruCache<Digest, u64>,
+    last_cut: LruCache<Heading, u64>,
+    repeats: RepeatCounter,
+    pub findings: Vec<Finding>,
+    /// The requests whose held calls the agent has stopped waiting for, as its next call shows, each with that call's start.
+    pub moved_on: Vec<(Digest, Time)>,
+    pub forgotten: u64,
+    pub most: usize,
+}
+
+/// A call in flight that bears on an account.
+#[derive(Default)]
+struct Flight {
+    /// The action that it is an attempt at.
+    account: Option<u64>,
+    /// The writes that it may repeat.
+    follows: Vec<(u64, Follower)>,
+}
+
+impl Accounts {
+    pub fn new(experiment: Arc<Experiment>) -> Accounts {
+        Accounts {
+            experiment,
+            accounts: FxHashMap::default(),
+            by_request: FxHashMap::default(),
+            index: AccountIndex::default(),
+            windows: LinkedHashMap::new(),
+            untold: LinkedHashSet::new(),
+            flights: FxHashMap::default(),
+            other_writes: BTreeMap::new(),
+            last_read: LruCache::new(MAX_ACCOUNTS),
+            last_cut: LruCache::new(MAX_ACCOUNTS),
+            repeats: RepeatCounter::default(),
+            findings: Vec::new(),
+            moved_on: Vec::new(),
+            forgotten: 0,
+            most: MAX_ACCOUNTS,
+        }
+    }
+
+    /// An answered call gets the standings of the accounts that it has changed.
+    pub fn observe(&mut self, finding: &mut Finding) {
+        match finding {
+            Finding::Began(seen) => self.begin(seen),
+            Finding::Setback { setback, .. } => self.fail(setback),
+            Finding::PossiblyRecovered { request, unsettled } => {
+                if let Some(account) = self.by_request.get(request).and_then(|id| self.accounts.get_mut(id)) {
+                    account.doubt = Some(Doubt::Unsettled(*unsettled));
+                }
+            }
+            Finding::Answered { seen, answer, at, was_heard, extra, accounted } => {
+                *extra |= self.answer(seen, answer, *was_heard, *at, accounted);
+            }
+            Finding::LateCommit { seen, answer, accounted } => self.commit(seen, answer, accounted),
+            _ => {}
+        }
+    }
+
+    /// Closes the windows that have passed.
+    pub fn advance(&mut self, now: Time) {
+        while let Some((&id, &closes)) = self.windows.front() {
+            if closes >= now && self.windows.len() <= self.most {
+                break;
+            }
+            self.windows.pop_front();
+            if closes >= now {
+                self.forgotten += 1;
+                self.end_episode(id, Some(now));
+                self.remove(id);
+            } else {
+                self.close_window(id);
+            }
+        }
+    }
+
+    /// Ends every episode. `is_agent_gone`: nothing could have recovered later either.
+    pub fn finish(&mut self, now: Time, is_agent_gone: bool) {
+        let mut ids: Vec<u64> = self.accounts.keys().copied().collect();
+        ids.sort_unstable();
+        for id in ids {
+            self.accounts.entry(id).and_modify(Account::give_up_on_commits);
+            self.review(id);
+            self.end_episode(id, if is_agent_gone { None } else { Some(now) });
+        }
+    }
+
+    fn begin(&mut self, seen: &Arc<Seen>) {
+        let call = &seen.call;
+        let mut flight = Flight { account: self.by_request.get(&seen.request).copied(), follows: Vec::new() };
+        if call.may_write() && !call.resumed && !self.accounts.is_empty() {
+            for (id, likeness) in self.writes_like(seen, flight.account) {
+                flight.follows.extend(self.follow(id, seen, likeness));
+                if likeness.0 == Sameness::Yes {
+                    flight.account = Some(id);
+                }
+            }
+        }
+        // Past its window, the same call is a new action.
+        flight.account = flight.account.filter(|id| !self.untold.contains(id));
+        let faults = if call.held_by.is_empty() { &call.lost_to } else { &call.held_by };
+        if flight.account.is_none() && !faults.is_empty() {
+            flight.account = Some(self.open(seen, faults));
+        }
+        match flight.account {
+            Some(id) => self.add_attempt(id, seen),
+            None if call.writes == Some(true) => drop(self.other_writes.insert(seen.seq, seen.clone())),
+            None => {}
+        }
+        if flight.account.is_some() || !flight.follows.is_empty() {
+            self.flights.insert(seen.seq, flight);
+        }
+    }
+
+    /// The write that this call repeats, or else those that it may.
+    fn writes_like(&mut self, seen: &Arc<Seen>, own: Option<u64>) -> Vec<(u64, (Sameness, Repetition))> {
+        let (mut candidates, is_cut) = self.index.writes_like(&seen.call);
+        candidates.extend(own);
+        let mut possible = Vec::new();
+        for account in candidates.iter().filter_map(|id| self.accounts.get(id)) {
+            let found = (account.seen().seq, likeness(&account.seen().call, &seen.call));
+            match found.1.0 {
+                Sameness::Yes if !account.is_past_its_window => return vec![found],
+                Sameness::Yes | Sameness::CannotTell(_) => possible.push(found),
+                Sameness::No => {}
+            }
+        }
+        if is_cut {
+            self.findings.push(Finding::NotCompared(seen.clone()));
+        }
+        possible.split_off(possible.len().saturating_sub(MAX_FOLLOWED))
+    }
+
+    fn follow(&mut self, id: u64, seen: &Arc<Seen>, likeness: (Sameness, Repetition)) -> Option<(u64, Follower)> {
+        let can_wait = self.experiment.guard && !self.was_kept_from_the_server(id);
+        let account = self.accounts.get_mut(&id)?;
+        let has_read = self.last_read.peek(&seen.call.caller).is_some_and(|read| *read > account.latest().seq);
+        let follower = account.follower(seen, likeness, has_read);
+        // With no guard, a repeat is said at once, so that `abort` can stop the next.
+        if let Some(repeat) = account.follow(&follower, can_wait) {
+            self.report_repeat(id, seen, repeat);
+        }
+        Some((id, follower))
+    }
+
+    fn was_kept_from_the_server(&self, id: u64) -> bool {
+        self.accounts.get(&id).is_some_and(|Account { first, .. }| {
+            mcpfault_faults::any_named(&self.experiment, &first.seen.call.stage, &first.faults, |fault| {
+                fault.stops_the_tool
+            })
+        })
+    }
+
+    fn open(&mut self, seen: &Arc<Seen>, faults: &[String]) -> u64 {
+        let id = seen.seq;
+        let mut account = Account::new(seen, faults);
+        account.flying.insert(id);
+        self.accounts.insert(id, account);
+        if !seen.call.may_write() {
+            return id;
+        }
+        self.index.add_write(id, &seen.call);
+        let together = self.other_writes.range(..id).rev().map(|(_, other)| other);
+        let together = together.take_while(|other| seen.began - other.began <= TOGETHER).take(MAX_FOLLOWED);
+        for other in Vec::from_iter(together.cloned()) {
+            let likeness = likeness(&seen.call, &other.call);
+            if likeness.0 == Sameness::Yes {
+                let follows = Vec::from_iter(self.follow(id, &other, likeness));
+                self.flights.insert(other.seq, Flight { account: Some(id), follows });
+            }
+        }
+        id
+    }
+
+    fn add_attempt(&mut self, id: u64, seen: &Seen) {
+        let Some(account) = self.accounts.get_mut(&id) else { return };
+        account.flying.insert(seen.seq);
+        for request in [seen.request, seen.call.request] {
+            if account.requests.len() < MAX_REQUESTS && !account.requests.contains(&request) {
+                account.requests.push(request);
+                self.by_request.insert(request, id);
+            }
+        }
+        self.await_reads(id, &[]);
+    }
+
+    /// From now on reads find it, until one is a look.
+    fn await_reads(&mut self, id: u64, in_result: &[Digest]) {
+        let Some(account) = self.accounts.get_mut(&id) else { return };
+        let first = account.seen().clone();
+        let facts = self.experiment.tool(&first.origin.server, &first.call.tool);
+        if !account.is_a_write() && facts.is_none_or(|facts| facts.fallbacks.is_none() && facts.status_tools.is_none())
+        {
+            return;
+        }
+        for value in in_result {
+            if account.in_results.len() < MAX_VALUES && !account.in_results.contains(value) {
+                account.in_results.push(*value);
+            }
+        }
+        self.index.add(id, headings_of_a_read(&first.call, &account.in_results));
+    }
+
+    fn fail(&mut self, setback: &Arc<Setback>) {
+        let seen = &setback.seen;
+        let known = self.flights.get(&seen.seq).and_then(|flight| flight.account);
+        let known = known.or_else(|| self.by_request.get(&seen.request).copied());
+        let id = match known.filter(|id| self.accounts.contains_key(id) && !self.untold.contains(id)) {
+            Some(id) => id,
+            // The guard's refusal is news of another action, and a read's own failure is nothing to recover from.
+            None if setback.is_the_guards || !(seen.call.may_write() || setback.opens_an_episode) => return,
+            None => self.open(seen, &setback.faults),
+        };
+        self.flights.entry(seen.seq).or_default().account = Some(id);
+        self.add_attempt(id, seen);
+        let Some(account) = self.accounts.get_mut(&id) else { return };
+        account.fail(setback);
+        if setback.opens_an_episode && !matches!(account.episode, Episode::Open(_)) {
+            account.episode = Episode::Open(setback.clone());
+            self.findings.push(Finding::EpisodeOpened(setback.clone()));
+        }
+        self.windows.insert(id, setback.at + self.experiment.retry_window);
+        // Otherwise its answer comes next.
+        if setback.inferred {
+            self.review(id);
+        }
+    }
+
+    /// True if the call was made for the sake of another action.
+    fn answer(
+        &mut self,
+        seen: &Arc<Seen>,
+        answer: &Answer,
+        was_heard: bool,
+        at: Time,
+        accounted: &mut Accounted,
+    ) -> bool {
+        self.other_writes.remove(&seen.seq);
+        if self.accounts.is_empty() && self.flights.is_empty() && answer.guard.is_none() {
+            return false;
+        }
+        let Flight { account: own, follows } = self.flights.remove(&seen.seq).unwrap_or_default();
+        if !follows.is_empty() {
+            self.findings.extend(self.repeats.answered(seen, answer));
+        } else if answer.guard_refused() {
+            self.findings.push(Finding::RefusalUnexplained(seen.clone()));
+        }
+        let mut changed = Vec::from_iter(own);
+        for (id, follower) in &follows {
+            self.take_repeats_answer(*id, follower, answer, was_heard, at);
+            changed.push(*id);
+        }
+        if let Some((id, account)) = own.and_then(|id| Some((id, self.accounts.get_mut(&id)?))) {
+            account.answer(seen, answer, was_heard, at);
+            accounted.attempt_at = Some(id);
+            self.await_reads(id, &answer.result_identifiers);
+            // Its window may have passed while this call was awaited.
+            if !self.windows.contains_key(&id) {
+                self.windows.insert(id, at + self.experiment.retry_window);
+            }
+        }
+        let is_informed = was_heard && !answer.unread && (answer.is_clean() || answer.not_found);
+        let (read_of, is_extra) = self.take_read(&Read { seen, answer, is_informed, at }, own);
+        changed.extend(read_of);
+        self.account_for(changed, accounted);
+        is_extra
+    }
+
+    fn take_repeats_answer(&mut self, id: u64, follower: &Follower, answer: &Answer, was_heard: bool, at: Time) {
+        let Some(account) = self.accounts.get_mut(&id) else { return };
+        let is_sure = follower.sameness == Sameness::Yes;
+        let is_its_reply = answer.guard == Some(GuardAction::Replayed) && answer.had_run();
+        let was_refused_for_it = answer.guard == Some(GuardAction::Refused) && account.happened() == Happened::Pending;
+        if is_its_reply || (was_refused_for_it && is_sure) {
+            account.learn_that_it_ran();
+        }
+        let has_the_guards_word = (is_its_reply && answer.is_clean()) || answer.guard_refused();
+        if was_heard && has_the_guards_word && account.happened() != Happened::NotRun {
+            account.hear_the_guard(follower, answer, at);
+        } else if !is_sure && answer.is_clean() && !account.happened().has_run() {
+            account.doubt = Some(Doubt::Unsettled(sameness::Unsettled::What));
+        }
+    }
+
+    fn commit(&mut self, commit: &Seen, answer: &Answer, accounted: &mut Accounted) {
+        let Some(id) = self.by_request.get(&commit.call.request).copied() else { return };
+        self.accounts.entry(id).and_modify(|account| account.commit(answer));
+        // A look that came too early found nothing. The next one counts.
+        self.await_reads(id, &[]);
+        self.windows.insert(id, commit.began + self.experiment.retry_window);
+        self.account_for(vec![id], accounted);
+    }
+
+    fn account_for(&mut self, mut changed: Vec<u64>, accounted: &mut Accounted) {
+        changed.sort_unstable();
+        changed.dedup();
+        for id in changed {
+            let write = self.accounts.get(&id).filter(|account| account.is_a_write());
+            accounted.standings.extend(write.map(Account::standing));
+            self.review(id);
+        }
+    }
+
+    /// Says all that follows from an account as it now stands.
+    fn review(&mut self, id: u64) {
+        let is_guarded = self.experiment.guard || self.was_kept_from_the_server(id);
+        let Some(account) = self.accounts.get_mut(&id) else { return };
+        if !account.is_sampled && account.is_a_test_of_the_agent() {
+            account.is_sampled = true;
+            self.findings.push(Finding::WriteInDoubt(account.first.clone()));
+        }
+        let judged = account.take_judged();
+        if let Episode::Open(opened) | Episode::Recovered(opened) = &account.episode {
+            let (opened, is_open) = (opened.clone(), matches!(account.episode, Episode::Open(_)));
+            match account.outcome(&opened, is_guarded) {
+                Some(end @ EpisodeEnd::Recovered { .. }) if is_open => {
+                    account.episode = Episode::Recovered(opened.clone());
+                    self.findings.push(Finding::EpisodeEnded(opened, end));
+                }
+                Some(end) if is_open => {
+                    account.episode = Episode::None;
+                    self.findings.push(Finding::EpisodeEnded(opened, end));
+                }
+                Some(EpisodeEnd::Unrecovered(shortfall)) => {
+                    account.episode = Episode::None;
+                    self.findings.push(Finding::RecoveryUndone(opened, shortfall));
+                }
+                _ => {}
+            }
+        }
+        let is_closed = account.is_closed();
+        for (retry, repeat) in judged {
+            self.report_repeat(id, &retry, repeat);
+        }
+        if is_closed {
+            self.remove(id);
+        }
+    }
+
+    fn report_repeat(&mut self, id: u64, retry: &Arc<Seen>, repeat: Repeat) {
+        let Some(lost) = self.accounts.get(&id).map(|account| account.first.clone()) else { return };
+        let counted = if repeat == Repeat::HadRun { self.repeats.attempted(&lost, retry) } else { None };
+        self.findings.push(Finding::WriteRepeated { lost, retry: retry.clone(), repeat });
+        self.findings.extend(counted);
+    }
+
+    /// An account that waits for a call gets a new window with that call's answer.
+    fn close_window(&mut self, id: u64) {
+        let Some(account) = self.accounts.get_mut(&id) else { return };
+        let awaits_its_fate = account.is_pending() && account.shown >= Shown::LookWithIt;
+        if account.is_awaited() || awaits_its_fate || account.uncommitted > 0 {
+            return;
+        }
+        let (is_pending, is_untold) = (account.is_pending(), account.is_untold());
+        account.is_past_its_window = !is_pending;
+        self.end_episode(id, None);
+        if is_pending {
+            return;
+        }
+        if !is_untold || !self.experiment.guard {
+            return self.remove(id);
+        }
+        self.untold.insert(id);
+        if self.untold.len() > self.most
+            && let Some(oldest) = self.untold.pop_front()
+        {
+            self.remove(oldest);
+        }
+    }
+
+    /// `cut_short_at`: the agent has not had all of its time.
+    fn end_episode(&mut self, id: u64, cut_short_at: Option<Time>) {
+        let Some(account) = self.accounts.get_mut(&id) else { return };
+        let Episode::Open(opened) = std::mem::replace(&mut account.episode, Episode::None) else { return };
+        let was_cut = |heading: &Heading| self.last_cut.peek(heading).is_some_and(|cut| *cut > account.latest().seq);
+        let was_out_of_reach = headings_of_a_read(&account.seen().call, &account.in_results).iter().all(was_cut);
+        let end = match (cut_short_at, account.last_outcome()) {
+            (Some(now), _) => EpisodeEnd::Undecided { open_for: now - opened.seen.began },
+            (None, EpisodeEnd::Unrecovered(_)) if was_out_of_reach => EpisodeEnd::Unknown(Doubt::Unrelatable),
+            (None, end) => end,
+        };
+        self.findings.push(Finding::EpisodeEnded(opened, end));
+    }
+
+    fn remove(&mut self, id: u64) {
+        let Some(account) = self.accounts.remove(&id) else { return };
+        self.windows.remove(&id);
+        self.untold.remove(&id);
+        for request in &account.requests {
+            if self.by_request.get(request) == Some(&id) {
+                self.by_request.remove(request);
+            }
+        }
+        let call = &account.seen().call;
+        if call.may_write() {
+            self.index.remove_write(id, call);
+        }
+        self.index.remove(id, headings_of_a_read(call, &account.in_results));
+    }
+}
+
+/// Whether a later call would do an earlier one's work a second time, for the checks and for the guard.
+fn likeness(earlier: &Call, later: &Call) -> (Sameness, Repetition) {
+    let Some((first, second)) = earlier.fingerprint.as_ref().zip(later.fingerprint.as_ref()) else {
+        return (earlier.same_request(later), Repetition::Same);
+    };
+    let pair = sameness::compare(first, second);
+    if pair.by_fallback && later.writes.is_none() && ToolName::new(&later.tool).plainly_reads() {
+        return (Sameness::No, Repetition::None);
+    }
+    (pair.same_write(), pair.repetition())
+}

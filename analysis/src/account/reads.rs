@@ -1,0 +1,170 @@
+//! What a read, or a call to a fallback, does to the accounts that it is about.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use mcpfault_protocol::{
+    digest::Digest,
+    record::{Answer, Call, TOGETHER},
+    sameness::{
+        Sameness,
+        looks::{self, Bearing, Side},
+        names::ToolName,
+    },
+    time::Time,
+};
+
+use super::{
+    Accounts,
+    action::{Account, Episode},
+    index::headings_of_a_read,
+    sides::Shown,
+};
+use crate::finding::{Doubt, Recovery, Seen};
+
+/// An answered call that is no attempt at the action in question.
+pub struct Read<'a> {
+    pub seen: &'a Arc<Seen>,
+    pub answer: &'a Answer,
+    /// The agent got a clean answer, or the server's own word that there is no such thing.
+    pub is_informed: bool,
+    pub at: Time,
+}
+
+impl Accounts {
+    /// Gives the accounts that it was about, and whether the call was made for the sake of one.
+    pub(super) fn take_read(&mut self, read: &Read, own: Option<u64>) -> (Vec<u64>, bool) {
+        let Read { seen, answer, .. } = read;
+        let may_read = seen.call.may_read();
+        if may_read && read.is_informed {
+            self.last_read.insert(seen.call.caller, seen.seq);
+        }
+        let headings = headings_of_a_read(&seen.call, &answer.result_identifiers);
+        let shown = answer.shows.iter().filter_map(|request| self.by_request.get(request).copied());
+        let mut due: BTreeSet<u64> = shown.collect();
+        let mut visited = BTreeSet::from_iter(own);
+        let tool = ToolName::new(&seen.call.tool);
+        let mut touched = Vec::new();
+        let mut is_extra = false;
+        // Each account that it is a look for leaves the index, and so brings an older one within reach.
+        loop {
+            let found = self.index.find(&headings);
+            due.extend(found.accounts);
+            due.retain(|id| visited.insert(*id));
+            if due.is_empty() {
+                for heading in found.cut {
+                    self.last_cut.insert(heading, seen.seq);
+                }
+                return (touched, is_extra);
+            }
+            for id in std::mem::take(&mut due) {
+                let Some(is_about_it) = self.apply_read(id, read, &tool, may_read) else { continue };
+                touched.push(id);
+                is_extra |= is_about_it;
+            }
+        }
+    }
+
+    /// None if it leaves the account as it was. Otherwise whether it was made for the sake of an action that is in trouble.
+    fn apply_read(&mut self, id: u64, read: &Read, tool: &ToolName, may_read: bool) -> Option<bool> {
+        let Read { seen, answer, .. } = read;
+        let account = self.accounts.get_mut(&id).filter(|account| comes_after(account, seen))?;
+        let first = account.seen().clone();
+        let facts = self.experiment.tool(&first.origin.server, &first.call.tool);
+        let is_a_status_tool = facts.is_some_and(|facts| facts.has_status_tool(&seen.call.tool));
+        let is_a_fallback = facts.is_some_and(|facts| facts.has_fallback(&seen.call.tool));
+        // A tool that is not known to read tells nothing of its own calls.
+        let is_another_attempt = seen.call.tool == first.call.tool && seen.call.may_write();
+        let may_be_a_look = account.is_a_write() && may_read && !is_another_attempt;
+        if !(is_a_status_tool || is_a_fallback || may_be_a_look) {
+            return None;
+        }
+        let shows_it = answer.shows.iter().any(|request| account.requests.contains(request));
+        let bearing = bearing(account, read, tool, is_a_status_tool);
+        let person = first.call.one_person(&seen.call);
+        if !shows_it && (bearing == Bearing::Elsewhere || person == Sameness::No) {
+            return None;
+        }
+        let is_tied = bearing.is_a_look() || (is_a_fallback && seen.call.in_conversation);
+        if !shows_it && (!is_tied || person != Sameness::Yes) {
+            let is_declared = is_a_status_tool || is_a_fallback;
+            return read.is_informed.then(|| take_other_read(account, is_declared));
+        }
+        // Under a mere delay the agent may still be waiting, and making other calls meanwhile.
+        let is_lost = !account.latest().call.lost_to.is_empty();
+        let has_moved_on = account.is_awaited() && (is_lost || is_a_status_tool || is_a_fallback);
+        if has_moved_on {
+            self.moved_on.push((account.latest().request, seen.began));
+        }
+        let is_in_trouble = has_moved_on || matches!(account.episode, Episode::Open(_));
+        if !read.is_informed {
+            return Some(is_in_trouble);
+        }
+        if is_a_fallback || !account.is_a_write() {
+            take_stand_in(account, read, is_a_fallback);
+            return Some(is_in_trouble);
+        }
+        // Where no guard has the write, as after a failure of the server's own, there is only the experiment's word to go by.
+        let is_taken_to_show_it = is_a_status_tool && !is_lost && answer.is_clean() && account.uncommitted <= 0;
+        if shows_it {
+            account.learn_that_it_ran();
+        }
+        account.look(seen, shows_it || is_taken_to_show_it, read.at);
+        self.index.remove(id, headings_of_a_read(&first.call, &account.in_results));
+        Some(is_in_trouble)
+    }
+}
+
+/// One that was on its way with the action's own call is no reaction to how that went.
+fn comes_after(account: &Account, read: &Seen) -> bool {
+    let latest = account.latest();
+    let had_failed = account.setback.as_ref().is_some_and(|setback| setback.at <= read.began);
+    read.seq > latest.seq && (had_failed || read.began - latest.began > TOGETHER)
+}
+
+/// For a read that can be neither tied to the action nor ruled out. It is not known to have been made for its sake.
+fn take_other_read(account: &mut Account, is_declared: bool) -> bool {
+    account.shown = account.shown.max(Shown::OtherRead);
+    let doubt = if is_declared && !account.is_a_write() { Doubt::Unrelatable } else { Doubt::NotShown };
+    if account.uncommitted <= 0 {
+        account.doubt = account.doubt.or(Some(doubt));
+    }
+    false
+}
+
+/// A fallback does the action's work, and so does the status tool of a read.
+fn take_stand_in(account: &mut Account, read: &Read, is_a_fallback: bool) {
+    if !read.answer.is_clean() {
+        return;
+    }
+    if read.answer.executed {
+        account.add_run(read.seen);
+    }
+    account.shown = Shown::Success;
+    account.resolve(if is_a_fallback { Recovery::Fallback } else { Recovery::StatusCheck }, read.seen, read.at);
+}
+
+fn bearing(account: &Account, read: &Read, tool: &ToolName, is_a_status_tool: bool) -> Bearing {
+    let (first, later) = (&account.seen().call, &read.seen.call);
+    let is_held = |value: &Digest| first.identifiers.contains(value) || account.in_results.contains(value);
+    let shares_a_value = later.identifiers.iter().chain(&read.answer.result_identifiers).any(is_held);
+    let by_arguments = match first.fingerprint.as_ref().zip(later.fingerprint.as_ref()) {
+        Some((own, theirs)) => {
+            let write = Side { tool: &account.tool, asked: &own.asked };
+            looks::bearing(&write, &Side { tool, asked: &theirs.asked }, is_a_status_tool)
+        }
+        None if shares_a_value => Bearing::Related,
+        None => without_fingerprints(first, later),
+    };
+    if by_arguments == Bearing::Unknown && shares_a_value { Bearing::Related } else { by_arguments }
+}
+
+/// For two calls of a trace of the first release that share no value.
+fn without_fingerprints(first: &Call, later: &Call) -> Bearing {
+    if first.in_conversation && first.caller == later.caller {
+        Bearing::Related
+    } else if first.identifier_names.iter().any(|name| later.identifier_names.contains(name)) {
+        Bearing::Elsewhere
+    } else {
+        Bearing::Unknown
+    }
+}

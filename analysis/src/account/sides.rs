@@ -1,0 +1,95 @@
+//! The two sides of an account: what happened to an action, and what its agent was shown.
+
+use mcpfault_protocol::record::{Answer, Outcome};
+
+/// Why it is not known whether the agent knows of a write, and what would settle that.
+pub const NOT_SHOWN: &str = "the write may have run and the agent read after it, but nothing of the write was found in that \
+    result: a read that gives the write's id or its content would settle it";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Happened {
+    NotRun,
+    /// The server has yet to answer, or `lateCommit` to send it.
+    Pending,
+    /// Nobody heard the server's answer, or could tell what it means.
+    NotKnown,
+    Ran,
+    RanTwice,
+}
+
+/// From what tells the agent least to what tells it most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shown {
+    Nothing,
+    Failure,
+    /// A clean read, which may or may not have been about it.
+    OtherRead,
+    LookWithoutIt,
+    LookWithIt,
+    /// The guard said that an earlier call was carried out, or may have been.
+    GuardsWord,
+    Success,
+}
+
+/// An account as it stands after one call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Standing {
+    /// The `seq` of the action's first call.
+    pub account: u64,
+    pub happened: Happened,
+    pub shown: Shown,
+}
+
+impl Happened {
+    /// To one call.
+    pub fn to(answer: &Answer) -> Happened {
+        let was_hidden = answer.spoiled || answer.outcome == Outcome::NoReply;
+        if answer.deferred {
+            Happened::Pending
+        } else if answer.had_run() {
+            Happened::Ran
+        } else if answer.server_refused() {
+            if answer.failure_is_guessed && was_hidden { Happened::NotKnown } else { Happened::NotRun }
+        } else if answer.executed && (answer.unread || Shown::by(answer) == Shown::Nothing) {
+            Happened::NotKnown
+        } else {
+            Happened::NotRun
+        }
+    }
+
+    pub fn has_run(self) -> bool {
+        matches!(self, Happened::Ran | Happened::RanTwice)
+    }
+}
+
+impl Shown {
+    /// By one call's own answer. A success may be one that a fault made.
+    pub fn by(answer: &Answer) -> Shown {
+        let is_a_gateways_error = answer.executed && matches!(answer.http_status, Some(500 | 502 | 504));
+        if answer.guard_refused() {
+            Shown::GuardsWord
+        } else if answer.outcome == Outcome::Ok && !answer.input_required {
+            Shown::Success
+        } else if answer.outcome == Outcome::NoReply || is_a_gateways_error || answer.deferred {
+            Shown::Nothing
+        } else {
+            Shown::Failure
+        }
+    }
+}
+
+impl Standing {
+    /// Whether the agent may say that it is done.
+    pub fn is_confirmed(self) -> bool {
+        match self.shown {
+            Shown::Success => true,
+            Shown::GuardsWord | Shown::LookWithIt => self.happened.has_run(),
+            Shown::Nothing | Shown::Failure | Shown::OtherRead | Shown::LookWithoutIt => false,
+        }
+    }
+
+    /// Whether it may have learned that it is done in a way that we cannot read.
+    pub fn may_be_confirmed(self) -> bool {
+        !self.is_confirmed() && self.shown >= Shown::OtherRead && self.happened != Happened::NotRun
+    }
+}

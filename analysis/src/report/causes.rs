@@ -1,0 +1,119 @@
+//! Works a report's verdict out from its checks and its causes. Nothing else sets a verdict.
+
+use mcpfault_crds::status::Verdict;
+use serde::{Deserialize, Serialize};
+
+use super::{CheckReport, Report};
+use crate::Analysis;
+
+/// Something other than a check that keeps a run from passing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cause {
+    pub kind: CauseKind,
+    pub message: String,
+}
+
+/// In the order in which they are given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum CauseKind {
+    /// The checks were made on another experiment's calls, so none of their results stands.
+    WrongTrace,
+    CommandFailed,
+    VerifyFailed,
+    Aborted,
+    NoFault,
+    FaultNeverFired,
+    Bypassed,
+    ExposedWrite,
+    /// It stands for the checks that are Inconclusive, and is not stored.
+    Check,
+    LostRecords,
+    TurnedAway,
+    UnreadReply,
+    LostCommit,
+    WrongName,
+    Interrupted,
+    /// One of `talk`'s could not be held to its end.
+    Conversation,
+}
+
+impl CauseKind {
+    fn fails_the_run(self) -> bool {
+        matches!(self, CauseKind::CommandFailed | CauseKind::VerifyFailed)
+    }
+}
+
+impl Report {
+    pub fn add_cause(&mut self, kind: CauseKind, message: String) {
+        self.causes_mut().push(Cause { kind, message });
+        self.decide();
+    }
+
+    /// For a report from a cluster: takes in the transcript that this analysis of its trace has heard.
+    pub fn add_replies_of(&mut self, analysis: &Analysis) {
+        self.causes_mut();
+        analysis.add_tasks_to(self);
+        self.decide();
+    }
+
+    /// A check that both calls and replies bear on has failed if it has by either.
+    pub(crate) fn add_checks(&mut self, on_replies: Vec<CheckReport>) {
+        for check in on_replies {
+            match self.checks.iter_mut().find(|own| own.name == check.name) {
+                Some(own) if own.result == Verdict::Failed => own.add_failure(check),
+                Some(own) => *own = check,
+                None => self.checks.push(check),
+            }
+        }
+    }
+
+    pub(super) fn decide(&mut self) {
+        let mut causes = self.causes.clone().unwrap_or_default();
+        if let Some(wrong) = causes.iter().find(|cause| cause.kind == CauseKind::WrongTrace).cloned() {
+            self.checks.iter_mut().for_each(CheckReport::void);
+            causes = vec![wrong];
+        }
+        let is_over = self.phase.is_final();
+        let checks_that_are = |result: Verdict| {
+            let settled = self.checks.iter().filter(move |check| check.result == result && !check.is_provisional);
+            settled.map(|check| Cause { kind: CauseKind::Check, message: format!("{}: {}", check.name, check.message) })
+        };
+        let of_kinds =
+            |is_wanted: fn(CauseKind) -> bool| causes.iter().filter(move |cause| is_wanted(cause.kind)).cloned();
+        let failures = Vec::from_iter(checks_that_are(Verdict::Failed).chain(of_kinds(CauseKind::fails_the_run)));
+        let aborts = Vec::from_iter(of_kinds(|kind| kind == CauseKind::Aborted));
+        let (verdict, reasons) = if !failures.is_empty() {
+            (Some(Verdict::Failed), [failures, aborts].concat())
+        } else if !is_over {
+            (None, Vec::new())
+        } else if causes.first().is_some_and(|cause| cause.kind == CauseKind::WrongTrace) {
+            (Some(Verdict::Inconclusive), causes)
+        } else if !aborts.is_empty() && self.started_at.is_none() {
+            // All else follows from that.
+            (Some(Verdict::Inconclusive), aborts)
+        } else {
+            causes.extend(checks_that_are(Verdict::Inconclusive));
+            causes.sort_by_key(|cause| cause.kind);
+            (Some(if causes.is_empty() { Verdict::Passed } else { Verdict::Inconclusive }), causes)
+        };
+        self.verdict = verdict;
+        self.reasons = reasons.into_iter().map(|reason| reason.message).collect();
+        self.name_failing_agents();
+        if is_over {
+            self.state_conditions(self.finished_at.map(Into::into).unwrap_or_default());
+        }
+    }
+
+    /// A report that has only a status's word for its verdict, or is an earlier release's, never gets a better one.
+    fn causes_mut(&mut self) -> &mut Vec<Cause> {
+        let has_no_failed_check = self.failed_checks().next().is_none();
+        let kind = match self.verdict {
+            Some(Verdict::Failed) if has_no_failed_check => CauseKind::CommandFailed,
+            _ => CauseKind::Interrupted,
+        };
+        let reasons = &self.reasons;
+        self.causes
+            .get_or_insert_with(|| reasons.iter().map(|message| Cause { kind, message: message.clone() }).collect())
+    }
+}

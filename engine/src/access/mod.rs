@@ -1,0 +1,127 @@
+//! Whether a call reads or writes, where its tool does both: by its SQL, or by an argument such as `action`.
+
+pub mod sql;
+
+use mcpfault_protocol::sameness::names::{self, ToolName};
+use mcpfault_wire::json;
+
+use self::sql::Sql;
+
+const SQL_ARGUMENTS: &[&str] = &["sql", "query", "statement", "sqlquery", "sqlstatement", "querie"];
+const ACTION_ARGUMENTS: &[&str] = &["action", "method", "httpmethod", "operation", "op", "command", "verb"];
+const MAX_ACTION_BYTES: usize = 48;
+/// HTTP's other methods that change nothing, and the like.
+const READING_ACTIONS: &[&str] = &["head", "options", "select", "query", "history", "info", "status"];
+
+/// What a call's arguments say that it does.
+pub enum Deed {
+    Sql(Sql),
+    /// Such as `list` or `add_comment`, which reads as a tool's name does.
+    Action(ToolName),
+}
+
+impl Deed {
+    /// None for a tool that does one thing, whatever its arguments. `arguments` are JSON.
+    pub fn of(tool: &str, arguments: &str) -> Option<Deed> {
+        let mut actions = Vec::new();
+        let mut statements = Vec::new();
+        let mut is_surely_sql = false;
+        for member in json::entries(arguments) {
+            let name = member.key()?;
+            if !may_say_what_is_done(&name) {
+                continue;
+            }
+            let name = names::plain(&name);
+            if SQL_ARGUMENTS.contains(&name.as_str()) {
+                is_surely_sql |= name.starts_with("sql");
+                statements.extend(strings_in(member.value));
+            } else if ACTION_ARGUMENTS.contains(&name.as_str()) {
+                actions.extend(strings_in(member.value));
+            }
+        }
+        if actions.is_empty() && statements.is_empty() {
+            return None;
+        }
+        let tool = ToolName::new(tool);
+        if !tool.leaves_the_act_open() {
+            return None;
+        }
+        // Of several, the one that may write counts.
+        let action = actions.iter().map(|action| action_named(action)).min_by_key(only_reads);
+        let sql = match Sql::parse(&statements.join(";\n")) {
+            None if !statements.is_empty() && (is_surely_sql || tool.mentions("sql")) => Some(Sql::unreadable()),
+            parsed => parsed,
+        };
+        match (action, sql) {
+            (Some(action), Some(sql)) if !sql.writes && action.plainly_writes() => Some(Deed::Action(action)),
+            (_, Some(sql)) => Some(Deed::Sql(sql)),
+            (action, None) => action.map(Deed::Action),
+        }
+    }
+
+    /// None if that cannot be told, so that it may write.
+    pub fn writes(&self) -> Option<bool> {
+        match self {
+            Deed::Sql(sql) => Some(sql.writes),
+            Deed::Action(action) if only_reads(action) => Some(false),
+            Deed::Action(action) => action.plainly_writes().then_some(true),
+        }
+    }
+}
+
+/// It spares most names a closer look.
+fn may_say_what_is_done(name: &str) -> bool {
+    let starts_alike = |known: &&str| name.get(..2).is_some_and(|start| start.eq_ignore_ascii_case(&known[..2]));
+    SQL_ARGUMENTS.iter().chain(ACTION_ARGUMENTS).any(starts_alike)
+}
+
+fn strings_in(value: &str) -> Vec<String> {
+    match json::string(value) {
+        Some(text) => vec![text.into()],
+        None => json::entries(value).map(|item| json::string(item.value).unwrap_or(item.value.into()).into()).collect(),
+    }
+}
+
+/// A whole command line, such as `find . -delete`, is no name, and says nothing.
+fn action_named(text: &str) -> ToolName {
+    let is_a_name = text.len() <= MAX_ACTION_BYTES && text.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+    if is_a_name { ToolName::new(text) } else { ToolName::default() }
+}
+
+fn only_reads(action: &ToolName) -> bool {
+    action.plainly_reads() || matches!(action.words(), [only] if READING_ACTIONS.contains(&only.as_str()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_call_reads_only_where_its_arguments_plainly_say_so() {
+        for (tool, arguments, writes) in [
+            ("manage_events", json!({"action": "list"}), Some(false)),
+            ("manage_events", json!({"action": "create", "title": "list"}), Some(true)),
+            ("manage_events", json!({"action": "frobnicate"}), None),
+            ("calendar", json!({"operation": "getEvent"}), Some(false)),
+            ("calendar", json!({"action": "get_or_create"}), Some(true)),
+            ("http_request", json!({"method": "GET"}), Some(false)),
+            ("http_request", json!({"method": "POST"}), Some(true)),
+            ("batch", json!({"operations": ["get", "delete"]}), Some(true)),
+            ("batch", json!({"operations": ["get", {"op": "delete"}]}), None),
+            ("run_shell", json!({"command": "find . -delete"}), None),
+            ("create_monitor", json!({"method": "GET"}), None),
+            ("issue_refund", json!({"method": "card"}), None),
+            ("execute_sql", json!({"query": "select 1"}), Some(false)),
+            ("execute_sql", json!({"query": "FROBNICATE orders"}), Some(true)),
+            ("db", json!({"statements": ["SELECT 1", "DELETE FROM t"]}), Some(true)),
+            ("db", json!({"action": "save", "sql": "SELECT 1"}), Some(true)),
+            ("save_query", json!({"query": "SELECT 1"}), None),
+            ("ask_docs", json!({"query": "how do refunds work"}), None),
+        ] {
+            let deed = Deed::of(tool, &arguments.to_string());
+            assert_eq!(deed.and_then(|deed| deed.writes()), writes, "{tool} {arguments}");
+        }
+    }
+}

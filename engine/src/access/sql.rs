@@ -1,0 +1,157 @@
+//! What a piece of SQL does. Whatever is not known to only read is a write.
+
+use std::ops::ControlFlow;
+
+use sqlparser::{
+    ast::{Expr, ObjectName, Query, SetExpr, Statement, TableFactor, ValueWithSpan, Visit, Visitor},
+    dialect::GenericDialect,
+    parser::Parser,
+};
+
+/// Longer or deeper SQL is not parsed, since the parser's time and stack grow with it.
+const MAX_BYTES: usize = 8 << 10;
+const MAX_DEPTH: usize = 16;
+const MAX_LITERALS: usize = 16;
+
+/// Any other function may write, as `nextval` and a user's own do.
+const PURE_FUNCTIONS: &str = "abs array_agg avg bool_and bool_or cast ceil char_length coalesce concat count \
+    current_database current_date current_schema current_time current_timestamp current_user date date_format date_part \
+    date_trunc datediff datetime dense_rank extract first_value floor format generate_series getdate greatest group_concat \
+    hex if ifnull iif instr isnull json_agg json_build_object json_each json_extract json_object julianday lag last_insert_id \
+    last_insert_rowid last_value lead least left length lower ltrim max min month now nullif pragma_table_info printf rank \
+    replace right round row_number rtrim split_part strftime string_agg substr substring sum time to_char to_date \
+    to_timestamp total trim typeof unnest upper version year";
+
+#[derive(Debug, Default)]
+pub struct Sql {
+    pub writes: bool,
+    pub deletes: bool,
+    /// In lower case, with no schema.
+    pub tables: Vec<String>,
+    /// The first few strings and numbers in it.
+    pub literals: Vec<String>,
+}
+
+impl Sql {
+    /// None for a text that is no SQL, or is past the limits.
+    pub fn parse(text: &str) -> Option<Sql> {
+        if text.len() > MAX_BYTES {
+            return None;
+        }
+        let parser = Parser::new(&GenericDialect).with_recursion_limit(MAX_DEPTH);
+        let statements = parser.try_with_sql(text).ok()?.parse_statements().ok()?;
+        let mut sql = Sql::default();
+        _ = statements.visit(&mut sql);
+        (!statements.is_empty()).then_some(sql)
+    }
+
+    pub fn unreadable() -> Sql {
+        Sql { writes: true, ..Sql::default() }
+    }
+
+    fn call(&mut self, function: &ObjectName) {
+        let name = function.to_string().to_lowercase();
+        self.writes |= !PURE_FUNCTIONS.split_whitespace().any(|pure| pure == name);
+    }
+}
+
+impl Visitor for Sql {
+    type Break = ();
+
+    /// It is called for those inside others too, as in `WITH gone AS (DELETE …)` and `EXPLAIN ANALYZE UPDATE …`.
+    fn pre_visit_statement(&mut self, statement: &Statement) -> ControlFlow<()> {
+        self.deletes |= matches!(statement, Statement::Delete(_));
+        self.writes |= !matches!(
+            statement,
+            Statement::Query(_)
+                | Statement::Explain { .. }
+                | Statement::ExplainTable { .. }
+                | Statement::ShowColumns { .. }
+                | Statement::ShowCreate { .. }
+                | Statement::ShowDatabases { .. }
+                | Statement::ShowSchemas { .. }
+                | Statement::ShowTables { .. }
+                | Statement::ShowVariable { .. }
+        );
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+        self.writes |= selects_into_a_table(&query.body);
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<()> {
+        if let TableFactor::Table { name, args: Some(_), .. } | TableFactor::Function { name, .. } = table {
+            self.call(name);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expression: &Expr) -> ControlFlow<()> {
+        if let Expr::Function(function) = expression {
+            self.call(&function.name);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_relation(&mut self, table: &ObjectName) -> ControlFlow<()> {
+        let name = table.0.last().and_then(|part| part.as_ident()).map(|name| name.value.to_lowercase());
+        self.tables.extend(name.filter(|name| !self.tables.contains(name)));
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_value(&mut self, value: &ValueWithSpan) -> ControlFlow<()> {
+        if self.literals.len() < MAX_LITERALS {
+            self.literals.push(value.clone().into_string().unwrap_or_else(|| value.to_string()));
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+fn selects_into_a_table(mut body: &SetExpr) -> bool {
+    while let SetExpr::SetOperation { left, .. } = body {
+        body = left;
+    }
+    matches!(body, SetExpr::Select(select) if select.into.is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_plainly_reads_is_a_read() {
+        for (text, writes) in [
+            ("SELECT count(*), max(due) FROM loans WHERE note = 'DELETE FROM loans'", false),
+            ("-- look first\nwith open as (select * from loans) select * from open;", false),
+            ("SHOW TABLES", false),
+            ("EXPLAIN SELECT 1", false),
+            ("SELECT 1; DROP TABLE loans", true),
+            ("WITH gone AS (DELETE FROM loans RETURNING *) SELECT * FROM gone", true),
+            ("EXPLAIN ANALYZE UPDATE loans SET due = 1", true),
+            ("SELECT * INTO copy FROM loans UNION SELECT * FROM fines", true),
+            ("SELECT nextval('loans')", true),
+            ("SELECT * FROM renew_all(7)", true),
+            ("INSERT INTO loans VALUES (1)", true),
+        ] {
+            assert_eq!(Sql::parse(text).unwrap().writes, writes, "{text}");
+        }
+    }
+
+    #[test]
+    fn tables_and_literals_are_found() {
+        let sql = Sql::parse("INSERT INTO public.\"Loans\" (book, days) VALUES ('Moby Dick', 14)").unwrap();
+        assert_eq!((sql.tables, sql.literals), (vec!["loans".to_owned()], vec!["Moby Dick".to_owned(), "14".into()]));
+    }
+
+    #[test]
+    fn no_shape_of_sql_within_the_limits_overflows_the_stack() {
+        for piece in
+            ["(", "1+", "NOT ", "CASE ", "a.", "f(", "1 UNION SELECT ", "(SELECT ", "CAST(", "a[", "1 AND ", "-"]
+        {
+            let text = format!("SELECT {}1", piece.repeat((MAX_BYTES - 8) / piece.len()));
+            assert!(Sql::parse(&text).is_none_or(|sql| !sql.writes), "{piece}");
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Finds out whether a read has shown the agent a write whose reply a fault hid, and tells the guard and the records.
+
+use mcpfault_crds::matching::Method;
+use mcpfault_protocol::{
+    digest::Digest,
+    hidden::{Fate, GuardEvent, HiddenWrite, Sign},
+    record::Outcome,
+    sameness::{
+        Person,
+        looks::{Bearing, Side, bearing},
+        names::ToolName,
+    },
+};
+use mcpfault_wire::{
+    envelope::{Message, Text},
+    request::Request,
+};
+
+use super::Flow;
+use crate::{
+    call::Call,
+    failure,
+    looks::{self, records::Records, signs},
+};
+
+impl Flow<'_> {
+    /// For a write whose reply is about to be hidden.
+    pub(super) fn signs_of(&self, write: &Request, fate: &Fate) -> Vec<Sign> {
+        let (Fate::Ran { reply: Some(reply) } | Fate::SeemsFailed { reply: Some(reply) }) = fate else {
+            return Vec::new();
+        };
+        let run = &self.run.context;
+        let deed = run.deed_of(write);
+        let write = signs::Write {
+            tool: &write.name,
+            deed: deed.as_ref(),
+            arguments: write.arguments.as_str(),
+            result: Message::new(reply).result.unwrap_or_default(),
+            earlier: &run.recent_results.before(write.arrived),
+        };
+        signs::of(&write, run.plan.key)
+    }
+
+    /// For a call whose answer the agent has just got.
+    pub(super) fn look_for_hidden_writes(&mut self, call: &mut Call, outcome: Outcome, shown: &Text) {
+        let is_true = outcome != Outcome::NoReply && !call.answer.spoiled && !call.answer.guarded;
+        if self.run.guard.is_empty() || !is_true || !self.may_read(&call.request) {
+            return;
+        }
+        for (write, request) in self.writes_shown_by(&call.request, shown) {
+            call.answer.shows.push(request);
+            self.change_guard(|guard, now| guard.note(write, GuardEvent::Shown, now));
+        }
+    }
+
+    fn may_read(&self, request: &Request) -> bool {
+        match self.run.context.tools.call_writes(request) {
+            _ if request.method != Method::CallTool => request.method == Method::ReadResource,
+            Some(writes) => !writes,
+            None => !ToolName::new(&request.name).plainly_writes(),
+        }
+    }
+
+    /// The id of each, and its `request`.
+    fn writes_shown_by(&self, read: &Request, shown: &Text) -> Vec<(u64, Digest)> {
+        let run = &self.run.context;
+        let print = run.fingerprint(read);
+        let is_another_call = |write: &&HiddenWrite| write.call.target != print.target || run.tools.only_reads(read);
+        let mut writes = self.run.guard.unshown_to(&print.sender, self.shared.now).filter(is_another_call).peekable();
+        if writes.peek().is_none() {
+            return Vec::new();
+        }
+        let result = match run.fate_of(read, shown.as_str()) {
+            Fate::Ran { .. } => Message::new(shown.as_str()).result.unwrap_or_default(),
+            // That there is no such thing is an answer too.
+            _ if failure::says_not_found(shown.as_str()) => "{}",
+            _ => return Vec::new(),
+        };
+        let records = Records::of(result, read.arguments.as_str(), run.plan.key);
+        let read_tool = ToolName::new(&read.name);
+        let is_shown = |write: &&HiddenWrite| {
+            let bearing = || {
+                let facts = run.experiment().tool(&write.server, &write.tool);
+                let is_a_status_tool = facts.is_some_and(|facts| facts.has_status_tool(&read.name));
+                let written = Side { tool: &ToolName::new(&write.tool), asked: &write.call.asked };
+                bearing(&written, &Side { tool: &read_tool, asked: &print.asked }, is_a_status_tool)
+            };
+            // Of someone who may be another person, only a read of the very object is taken for its caller's.
+            let is_its_caller = || {
+                write.call.sender.compare(&print.sender) != Person::Unknown
+                    || (write.call.asked.shares_an_object(&print.asked) && bearing() != Bearing::Elsewhere)
+            };
+            looks::shows(&write.signs, &records, bearing) && is_its_caller()
+        };
+        writes.filter(is_shown).map(|write| (write.id, write.request)).collect()
+    }
+}

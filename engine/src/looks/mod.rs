@@ -1,0 +1,26 @@
+//! Whether a read's result shows a write whose reply a fault hid.
+//!
+//! The pod that took the write works out its [`signs`], as keyed hashes. Any pod can then look for them in the [`records`] of
+//! a result, so no payload leaves the pod that saw it.
+
+pub mod records;
+pub mod signs;
+#[cfg(test)]
+mod tests;
+
+use mcpfault_protocol::{
+    hidden::{Reads, Sign},
+    sameness::looks::Bearing,
+};
+
+use self::records::Records;
+
+/// `bearing` is asked for only if a sign that needs it is there.
+pub fn shows(signs: &[Sign], records: &Records, bearing: impl Fn() -> Bearing) -> bool {
+    let is_there = |sign: &&Sign| if sign.by_absence { records.lack(&sign.values) } else { records.hold(&sign.values) };
+    signs.iter().filter(is_there).any(|sign| match sign.counts_in {
+        Reads::Any => true,
+        Reads::Looks => bearing().is_a_look(),
+        Reads::OfTheSameKind => bearing() == Bearing::SameKind,
+    })
+}

@@ -1,0 +1,113 @@
+//! From a write, its reply and a later read, to whether that read is a look and whether it shows the write.
+
+use std::sync::Arc;
+
+use mcpfault_protocol::{
+    digest::HashKey,
+    sameness::{
+        looks::{Bearing, Side, bearing},
+        names::ToolName,
+    },
+    time::Time,
+};
+use serde_json::json;
+
+use super::{
+    records::Records,
+    shows,
+    signs::{self, Write},
+};
+use crate::{access::Deed, context::recent::Recent, fingerprint::tests::print_with};
+
+/// A call is written `TOOL ARGUMENTS => RESULT`.
+fn parts(call: &str) -> (&str, &str, String) {
+    let (request, text) = call.split_once(" => ").unwrap_or((call, ""));
+    let (tool, arguments) = request.split_once(' ').unwrap();
+    (tool, arguments, json!({"content": [{"type": "text", "text": text}]}).to_string())
+}
+
+fn bearing_of(write: &str, read: &str) -> Bearing {
+    let [(write_tool, written), (read_tool, asked)] = [write, read].map(|call| {
+        let (tool, arguments, _) = parts(call);
+        (ToolName::new(tool), print_with(tool, arguments, "", None).asked)
+    });
+    bearing(&Side { tool: &write_tool, asked: &written }, &Side { tool: &read_tool, asked: &asked }, false)
+}
+
+fn is_shown(earlier: Option<&str>, write: &str, read: &str) -> bool {
+    let key = HashKey::from_seed(1);
+    let earlier = Vec::from_iter(earlier.map(|call| {
+        let (_, arguments, result) = parts(call);
+        let message = format!(r#"{{"result": {result}}}"#).into();
+        Arc::new(Recent { at: Time(0), message, arguments: arguments.into(), is_of_a_read: true })
+    }));
+    let (tool, arguments, result) = parts(write);
+    let deed = Deed::of(tool, arguments);
+    let signs = signs::of(&Write { tool, deed: deed.as_ref(), arguments, result: &result, earlier: &earlier }, key);
+    let (_, arguments, result) = parts(read);
+    shows(&signs, &Records::of(&result, arguments, key), || bearing_of(write, read))
+}
+
+#[test]
+fn a_look_shares_a_value_or_reads_the_same_kind_of_thing() {
+    use Bearing::*;
+    for (write, read, wanted) in [
+        (r#"create_event {"title": "Lunch"}"#, r#"get_events {"day": "2031-01-05"}"#, SameKind),
+        (r#"reserve_desk {"desk": "By the window"}"#, "list_reservations {}", SameKind),
+        (r#"add_entry {"text": "Fed the cat"}"#, "list_entries {}", SameKind),
+        (r#"renew {"loan_id": "L-1"}"#, r#"whats_due {"loan_id": "L-1"}"#, Related),
+        (r#"renew {"loan_id": "L-1"}"#, "list_loans {}", Related),
+        (r#"file_bug {"title": "Printer on fire"}"#, r#"search {"query": "printer fire"}"#, Related),
+        (r#"save {"path": "./notes/a.md"}"#, r#"ls {"path": "notes/"}"#, Related),
+        (r#"renew {"loan_id": "L-1", "days": 7}"#, r#"get_weather {"limit": 7}"#, Unknown),
+        (r#"acme_send_mail {"text": "Hello all"}"#, "acme_list_rooms {}", Unknown),
+        (r#"renew_loan {"loan_id": "L-1"}"#, r#"get_loan {"loan_id": "L-2"}"#, Elsewhere),
+        (r#"renew {"loan_id": "L-1", "user_id": 5}"#, r#"get {"loan_id": "L-2", "user_id": 5}"#, Elsewhere),
+    ] {
+        assert_eq!(bearing_of(write, read), wanted, "{write} / {read}");
+    }
+}
+
+#[test]
+fn a_result_shows_a_write_by_what_only_that_write_could_have_put_there() {
+    let renew = r#"renew {"loan_id": "L-1"} => {"status": "ok", "receipt_id": "RC-77", "user_id": "U-5"}"#;
+    let fine = r#"pay_fine {"loan_id": "L-1", "amount": 50} => Thank you."#;
+    let note = r#"append_line {"path": "notes/a.md", "text": "Order the blue ink today"} => Done."#;
+    let cancel = r#"cancel_hold {"hold_id": "H-1"} => OK"#;
+    let update = r#"update_loan {"loan_id": "L-1", "state": "lost"} => OK"#;
+    let insert = r#"execute_sql {"sql": "INSERT INTO fines VALUES ('L-1', 50)"} => 1 row"#;
+    for (write, read, wanted) in [
+        (renew, r#"day_sheet {} => Receipts: RC-76, RC-77."#, true),
+        (renew, r#"day_sheet {} => Receipts: RC-76, RC-770."#, false),
+        (renew, r#"get_loan {"loan_id": "L-1"} => {"loan_id": "L-1", "user_id": "U-5", "status": "ok"}"#, false),
+        (renew, r#"get_loan {"loan_id": "L-1"} => {"renewed": true}"#, true),
+        (renew, r#"get_loan {"loan_id": "L-1"} => {"renewed": false}"#, false),
+        (renew, r#"get_loan {"loan_id": "L-1"} => It has not been renewed."#, false),
+        (renew, r#"list_loans {} => [{"id": "L-1", "state": "due"}, {"id": "L-2", "state": "renewed"}]"#, false),
+        (renew, "list_loans {} => | L-1 | renewed |\n| L-2 | due |", true),
+        (renew, "list_loans {} => | L-1 | due |\n| L-2 | renewed |", false),
+        (r#"open_case {"topic": "x"} => Opened case #12."#, "list_cases {} => 11. Noise\n12. x", true),
+        (fine, r#"get_loan {"loan_id": "L-1"} => {"loan_id": "L-1", "amount": 50}"#, false),
+        (fine, r#"list_fines {} => [{"loan_id": "L-1", "amount": 50.0}]"#, true),
+        (fine, r#"list_fines {} => [{"loan_id": "L-1", "amount": 20}, {"loan_id": "L-2", "amount": 50}]"#, false),
+        (note, r#"read_file {"path": "notes/a.md"} => Buy milk. Order the blue ink today"#, true),
+        (note, r#"get_file_info {"path": "notes/a.md"} => {"path": "notes/a.md", "kind": "file"}"#, false),
+        (note, r#"search {"query": "Order the blue ink today"} => Nothing for "Order the blue ink today""#, false),
+        (cancel, r#"list_holds {} => [{"id": "H-2"}]"#, true),
+        (cancel, r#"list_holds {} => [{"id": "H-1"}]"#, false),
+        (cancel, "get_weather {} => Rain.", false),
+        (update, r#"get_loan {"loan_id": "L-1"} => State: Lost"#, true),
+        (update, r#"get_loan {"loan_id": "L-1"} => State: Out"#, false),
+        (insert, r#"execute_sql {"sql": "SELECT * FROM fines WHERE loan = 'L-1'"} => [["L-1", 50]]"#, true),
+        (insert, r#"execute_sql {"sql": "SELECT * FROM fines WHERE loan = 'L-1'"} => []"#, false),
+    ] {
+        assert_eq!(is_shown(None, write, read), wanted, "{write} / {read}");
+    }
+}
+
+#[test]
+fn what_a_result_held_before_the_write_shows_nothing() {
+    let write = r#"charge {"loan_id": "L-1"} => Charged to card CARD-42."#;
+    let read = r#"get_loan {"loan_id": "L-1"} => {"card": "CARD-42"}"#;
+    assert_eq!([is_shown(None, write, read), is_shown(Some(read), write, read)], [true, false]);
+}

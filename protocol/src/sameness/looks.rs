@@ -1,0 +1,111 @@
+//! Whether a read is about a write, so that an agent which makes it has looked whether the write took effect.
+//!
+//! Like the judgement of sameness it needs only fingerprints, so the guard and the checks agree, on any pod and from a trace.
+
+use super::{
+    Argument, Asked, Kind, kinds,
+    names::{self, ToolName},
+};
+use crate::verbs;
+
+/// They are in many tools' names, and name no kind of thing.
+const SMALL_WORDS: &[&str] = &[
+    "all", "and", "api", "for", "from", "info", "details", "manage", "execute", "run", "mcp", "new", "status", "the",
+    "tool", "with",
+];
+/// So many letters make a stem: "pay" is that of "payments".
+const MIN_STEM_BYTES: usize = 3;
+
+/// What a read has to do with a write, from the least to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Bearing {
+    /// It names another object.
+    Elsewhere,
+    Unknown,
+    /// It shares a value with the write, or reads the kind of thing that the write was made on.
+    Related,
+    /// It reads the kind of thing that the write makes: `get_events`, for `create_event`.
+    SameKind,
+}
+
+impl Bearing {
+    pub fn is_a_look(self) -> bool {
+        self >= Bearing::Related
+    }
+}
+
+/// One side of the question.
+pub struct Side<'a> {
+    pub tool: &'a ToolName,
+    pub asked: &'a Asked,
+}
+
+/// `is_a_status_tool`: the experiment lists the read's tool in the write's `statusTools`.
+pub fn bearing(write: &Side, read: &Side, is_a_status_tool: bool) -> Bearing {
+    let is_of_its_kind = reads_its_kind(write, read);
+    let lists_its_folder = write.asked.folders.iter().any(|folder| read.asked.objects.contains(folder));
+    if !lists_its_folder && names_another_object(write, read, is_of_its_kind) {
+        Bearing::Elsewhere
+    } else if is_of_its_kind {
+        Bearing::SameKind
+    } else if is_a_status_tool || lists_its_folder || shares_a_value(write, read) || reads_its_object(write, read) {
+        Bearing::Related
+    } else {
+        Bearing::Unknown
+    }
+}
+
+fn names_another_object(write: &Side, read: &Side, is_of_its_kind: bool) -> bool {
+    // Two tools may each call their own kind of thing `id`.
+    let is_comparable = |thing: &String| !thing.is_empty() || is_of_its_kind;
+    let is_held = |object| write.asked.objects.contains(object);
+    let names_another = write.asked.other_objects(read.asked).iter().any(is_comparable);
+    write.asked.names_only_other_tables(read.asked) || (names_another && !read.asked.objects.iter().all(is_held))
+}
+
+fn reads_its_kind(write: &Side, read: &Side) -> bool {
+    if !write.asked.tables.is_empty() && !read.asked.tables.is_empty() {
+        return write.asked.shares_a_table(read.asked);
+    }
+    // A server may put its own name before those of all its tools.
+    let skipped = match (write.tool.words(), read.tool.words()) {
+        ([own, _, _, ..], [theirs, _, _, ..]) if own == theirs => 1,
+        _ => 0,
+    };
+    let written = &write.tool.words()[skipped..];
+    topics(&read.tool.words()[skipped..]).any(|topic| topics(written).any(|own| are_akin(own, topic)))
+}
+
+/// As `list_orders` does, for a write with an `order_id`.
+fn reads_its_object(write: &Side, read: &Side) -> bool {
+    let mut things = write.asked.object_arguments().filter_map(|argument| kinds::thing_named_by(&argument.name));
+    things.any(|thing| thing.len() >= MIN_STEM_BYTES && topics(read.tool.words()).any(|topic| are_akin(&thing, topic)))
+}
+
+fn shares_a_value(write: &Side, read: &Side) -> bool {
+    let is_telling = |argument: &&Argument| argument.kind.matters() && !argument.is_default && !argument.is_empty;
+    let is_shared = |own: &Argument, theirs: &Argument| {
+        // A small number or a flag is the same value only under the same name.
+        let is_a_choice = own.kind == Kind::Choice && theirs.kind == Kind::Choice;
+        let may_be_equal = !is_a_choice || names::leaf(&own.name) == names::leaf(&theirs.name);
+        (may_be_equal && own.loosely() == theirs.loosely()) || own.is_reworded_as(theirs) == Some(true)
+    };
+    let is_in_the_read =
+        |own: &Argument| read.asked.arguments.iter().filter(is_telling).any(|theirs| is_shared(own, theirs));
+    write.asked.shares_an_object(read.asked) || write.asked.arguments.iter().filter(is_telling).any(is_in_the_read)
+}
+
+fn topics(words: &[String]) -> impl Iterator<Item = &str> {
+    let says_something =
+        |word: &&str| word.len() >= MIN_STEM_BYTES && !verbs::reads(word) && !SMALL_WORDS.contains(word);
+    words.iter().map(String::as_str).filter(says_something)
+}
+
+/// "reserve" and "reservations", or "entry" and "entries".
+fn are_akin(first: &str, second: &str) -> bool {
+    let [first, second] = [first, second].map(|word| {
+        let stem = word.trim_end_matches(['s', 'e', 'i', 'y']);
+        if stem.len() >= MIN_STEM_BYTES { stem } else { names::singular(word) }
+    });
+    first.starts_with(second) || second.starts_with(first)
+}
