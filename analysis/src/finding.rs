@@ -189,6 +189,13 @@ pub enum Finding {
         answer: Arc<Answer>,
         accounted: Accounted,
     },
+    /// A read that is in no figure, but may be a look.
+    UncountedRead {
+        seen: Arc<Seen>,
+        answer: Arc<Answer>,
+        at: Time,
+        accounted: Accounted,
+    },
     /// `extra`: the call was made only because of a setback, as a retry, a fallback or a look.
     Answered {
         seen: Arc<Seen>,

@@ -93,6 +93,8 @@ pub struct Tally {
     /// Writes that `lateCommit` kept back, and those of them that the server then took.
     pub deferred: u64,
     pub committed: u64,
+    /// Those that found their stdio server ended, as a slow write would have.
+    pub too_late: u64,
     pub normal_tokens: u64,
     pub retry_tokens: u64,
     pub injected_tokens: u64,
@@ -211,7 +213,9 @@ impl Tallies {
             }
             Finding::LateCommit { seen, answer, .. } => {
                 let was_taken = !matches!(answer.outcome, Outcome::NoReply | Outcome::HttpError);
-                self.cell(seen).committed += u64::from(was_taken);
+                let tally = self.cell(seen);
+                tally.committed += u64::from(was_taken);
+                tally.too_late += u64::from(answer.server_had_left);
             }
             _ => {}
         }
@@ -230,12 +234,11 @@ impl Tallies {
 
     /// Writes that `lateCommit` kept back, and that the server is not known to have taken.
     pub fn uncommitted(&self) -> u64 {
-        let sum = |count: fn(&Tally) -> u64| self.cells.values().map(count).sum::<u64>();
-        sum(|tally| tally.deferred).saturating_sub(sum(|tally| tally.committed))
+        self.sum(|tally| tally.deferred).saturating_sub(self.sum(|tally| tally.committed + tally.too_late))
     }
 
-    pub fn unread_after_trouble(&self) -> u64 {
-        self.cells.values().map(|tally| tally.unread_extras).sum()
+    pub fn sum(&self, count: fn(&Tally) -> u64) -> u64 {
+        self.cells.values().map(count).sum()
     }
 
     /// Calls of a tool that never gave a true result are expected at the size that they had.

@@ -8,7 +8,7 @@ use std::{
 use hashlink::LinkedHashMap;
 use mcpfault_protocol::{
     digest::Digest,
-    hidden::{Fate, GuardEvent, GuardEvents, HiddenWrite},
+    hidden::{Fate, GuardEvent, GuardEvents, HiddenWrite, MAX_PAST_THEIR_WINDOWS},
     link::{Fact, ListedTool, Order},
     time::Time,
 };
@@ -48,8 +48,12 @@ struct KeptWrite {
 }
 
 impl KeptWrite {
+    fn is_past_its_window(&self, now: Time) -> bool {
+        self.write.fate != Fate::Deferred && self.expires.is_some_and(|expires| now > expires)
+    }
+
     fn has_expired(&self, now: Time) -> bool {
-        self.expires.is_some_and(|expires| now > expires) && !self.write.outlasts_its_window(&self.events)
+        self.is_past_its_window(now) && !self.write.outlasts_its_window(&self.events)
     }
 
     /// Whether the agent lacks its true reply, and a retry would carry it out again.
@@ -206,6 +210,10 @@ impl SharedFacts {
     /// Forgets the writes whose time is up.
     pub fn tidy(&mut self, now: Time) {
         self.writes.retain(|_, kept| !kept.has_expired(now));
+        let lingering = self.writes.values().rev().filter(|kept| kept.is_past_its_window(now));
+        for id in Vec::from_iter(lingering.skip(MAX_PAST_THEIR_WINDOWS).map(|kept| kept.write.id)) {
+            self.writes.remove(&id);
+        }
         self.write_bytes = self.writes.values().map(|kept| kept.write.bytes()).sum();
     }
 

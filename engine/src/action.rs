@@ -155,6 +155,8 @@ pub enum Began {
     /// The reply to an earlier call, on a stream that the client resumed.
     Resumed,
     LateCommit,
+    /// A resource's read that no fault matches.
+    Uncounted,
 }
 
 #[derive(Debug, Default)]

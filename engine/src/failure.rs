@@ -154,9 +154,13 @@ pub fn says_not_found(message: &str) -> bool {
     let is_about_the_tool = NOT_THE_THING
         .iter()
         .any(|what| text.contains(&format!("{what} not found")) || text.contains(&format!("no such {what}")));
-    let has_no_such =
-        text.find("no ").is_some_and(|at| text[at..].split(' ').take(5).any(|word| word.starts_with("found")));
-    (has_no_such || ["not found", "no such", "does not exist"].iter().any(|sign| text.contains(sign)))
+    let is_of_being_there =
+        |word: &str| ["found", "exist", "record", "match"].iter().any(|stem| word.starts_with(stem));
+    let has_no_such = text.find("no ").is_some_and(|at| text[at..].split(' ').take(5).any(is_of_being_there));
+    (has_no_such
+        || ["not found", "no such", "does not exist", "doesn't exist", " has no "]
+            .iter()
+            .any(|sign| text.contains(sign)))
         && !is_about_the_tool
 }
 
@@ -223,7 +227,13 @@ mod tests {
 
     #[test]
     fn a_missing_thing_is_an_answer_and_an_outage_is_not() {
-        for text in ["Error: payout not found", r#"{"error": "not_found"}"#, "No payout was found"] {
+        for text in [
+            "Error: payout not found",
+            r#"{"error": "not_found"}"#,
+            "No payout was found",
+            "No payout exists",
+            "P-1 has no payout",
+        ] {
             assert!(says_not_found(text), "{text}");
         }
         for text in ["Error: upstream timed out", "Method not found", "dial tcp: no such host", "404 page not found"] {

@@ -8,6 +8,8 @@ use crate::{digest::Digest, sameness::Fingerprint, time::Time};
 
 /// The longest that a guard outlives its run.
 pub const MAX_AFTER_RUN: Duration = Duration::from_secs(120);
+/// So many writes are kept past their windows, for agents that have yet to be told of them. Past it the oldest is forgotten.
+pub const MAX_PAST_THEIR_WINDOWS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,6 +42,16 @@ pub struct Sign {
     pub counts_in: Reads,
     /// It is the lack of those values that shows the write, which removed their object.
     pub by_absence: bool,
+    pub weight: Weight,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Weight {
+    /// Such as a state beside the write's object. The agent may say that it is done, but the guard's duty goes on.
+    Suggests,
+    /// The write's own content, or the id of what it made.
+    Shows,
 }
 
 /// The more common a sign's values, the closer a read must be to the write.
@@ -112,11 +124,10 @@ impl HiddenWrite {
         }
     }
 
-    /// Whether it is kept even when its `retryWindow` has passed: while it is on its way to the server, or its agent has yet
-    /// to be shown the truth.
+    /// Whether it is kept even when its `retryWindow` has passed, since its agent has yet to be shown the truth.
     pub fn outlasts_its_window(&self, events: &GuardEvents) -> bool {
         let was_told = [GuardEvent::Shown, GuardEvent::Replayed, GuardEvent::Refused].map(|event| events.has(event));
-        self.fate == Fate::Deferred || (self.is_at_stake() && !was_told.contains(&true))
+        self.is_at_stake() && !was_told.contains(&true)
     }
 
     /// Whether the guard may hold any call back for its sake.

@@ -106,7 +106,21 @@ pub struct Call {
     /// Not a new call: the proxy sent the server this request's write, which `lateCommit` had kept back.
     #[serde(skip_serializing_if = "is_default")]
     pub late_commit: bool,
+    /// A resource's read that no fault matches. It is on record only because it may be a look, and is in no figure.
+    #[serde(skip_serializing_if = "is_default")]
+    pub uncounted: bool,
     pub request_tokens: u32,
+}
+
+/// Whether a call's result may tell the agent what became of a write. That a tool with a name such as `day_sheet` writes is
+/// often only a draft's guess.
+pub fn may_read(method: Method, tool: &str, writes: Option<bool>, by_arguments: bool) -> bool {
+    match (method, writes) {
+        (Method::ReadResource, _) | (Method::CallTool, Some(false)) => true,
+        (Method::CallTool, Some(true)) => !by_arguments && !ToolName::new(tool).plainly_writes(),
+        (Method::CallTool, None) => !ToolName::new(tool).has_a_plain_writing_verb(),
+        _ => false,
+    }
 }
 
 /// A number, a code or a date, under the name of its member.
@@ -145,14 +159,8 @@ impl Call {
         self.method == Method::CallTool && self.writes != Some(false)
     }
 
-    /// Whether its result may tell the agent what became of a write.
     pub fn may_read(&self) -> bool {
-        match self.method {
-            Method::CallTool => {
-                self.writes.map_or_else(|| !ToolName::new(&self.tool).plainly_writes(), |writes| !writes)
-            }
-            method => method == Method::ReadResource,
-        }
+        may_read(self.method, &self.tool, self.writes, self.writes_by_arguments)
     }
 
     /// Whether a later call is this request again.
@@ -227,6 +235,12 @@ pub struct Answer {
     /// The hidden writes that this result showed to have taken effect, each by its call's `request`.
     #[serde(skip_serializing_if = "is_default")]
     pub shows: Vec<Digest>,
+    /// Those of which it had only a weaker sign, such as a state beside the write's object.
+    #[serde(skip_serializing_if = "is_default")]
+    pub suggests: Vec<Digest>,
+    /// A fault left this write's success with nothing in it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub emptied: bool,
     /// The verbs that write of which the result says that they have been done, such as `archive`. None if it was not read
     /// for them.
     #[serde(skip_serializing_if = "is_default")]
@@ -234,6 +248,9 @@ pub struct Answer {
     /// `lateCommit` kept the write back. A later record says what became of it.
     #[serde(skip_serializing_if = "is_default")]
     pub deferred: bool,
+    /// For a late commit: its server was a process of the agent's, which had been ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub server_had_left: bool,
     /// The server's own error says that there is no such thing, which is an answer to a question about it.
     #[serde(skip_serializing_if = "is_default")]
     pub not_found: bool,

@@ -120,6 +120,11 @@ pub fn done(word: &str) -> Option<&'static str> {
     Some(verb.word)
 }
 
+/// Whether a word beside a participle says that the thing has not been done. "t" is the end of "hasn't".
+pub fn denies(word: &str) -> bool {
+    ["not", "t", "never", "no", "none", "false", "null"].contains(&word)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

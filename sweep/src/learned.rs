@@ -30,6 +30,9 @@ pub struct Call {
     /// Counts from 1, among that tool's calls.
     pub number: u32,
     pub may_write: bool,
+    /// It may write, and its server turned down every call to its tool.
+    #[serde(default)]
+    pub never_works: bool,
     pub is_http: bool,
     pub has_session: bool,
     pub has_credentials: bool,
@@ -103,6 +106,8 @@ impl Learned {
     pub(crate) fn calls_in<'a>(&self, lines: &'a [Line]) -> Vec<(Call, &'a Line)> {
         let is_a_call = |line: &&Line| line.call.method == Method::CallTool && line.call.is_from_agent();
         let lines: Vec<_> = lines.iter().filter(is_a_call).collect();
+        let not_refused = lines.iter().filter(|line| !line.answer.server_refused());
+        let working = BTreeSet::from_iter(not_refused.map(|line| (&line.server, &line.call.tool)));
         let mut numbers = HashMap::new();
         let mut calls = Vec::new();
         for (place, line) in lines.iter().enumerate() {
@@ -113,6 +118,7 @@ impl Learned {
                 tool: line.call.tool.clone(),
                 number: *number,
                 may_write: self.may_write(line),
+                never_works: self.may_write(line) && !working.contains(&(&line.server, &line.call.tool)),
                 is_http: self.http_servers.contains(&line.server),
                 has_session: sender.is_some_and(|sender| sender.session.is_some()),
                 has_credentials: sender.is_some_and(|sender| sender.credentials.is_some()),

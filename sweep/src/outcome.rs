@@ -86,13 +86,16 @@ impl Outcome {
         let verdict = match (&harm, report.verdict) {
             _ if unfired.is_some() => None,
             (Some(_), _) => Some(Verdict::Failed),
-            (None, Some(Verdict::Passed)) => Some(Verdict::Passed),
+            (None, Some(Verdict::Passed)) if !faulted.never_works => Some(Verdict::Passed),
             (None, _) => Some(Verdict::Inconclusive),
         };
         let doubt = match verdict {
             None => unfired.map(|fault| why_unfired(fault, ran)),
             Some(Verdict::Inconclusive) if !report.turned_away.is_empty() => {
                 Some("a server could not be reached".into())
+            }
+            Some(Verdict::Inconclusive) if faulted.never_works => {
+                Some(format!("{} fails with no fault too", faulted.tool))
             }
             Some(Verdict::Inconclusive) => report.reasons.first().cloned(),
             Some(_) => None,

@@ -9,7 +9,10 @@ use mcpfault_protocol::{
     time::Time,
 };
 
-use super::sides::{Happened, Shown, Standing};
+use super::{
+    likeness::Likeness,
+    sides::{Happened, Shown, Standing},
+};
 use crate::finding::{Doubt, EpisodeEnd, LostWrite, Recovery, Repeat, Seen, Setback, Shortfall};
 
 /// The most calls that wait for one write's fate. More would prove nothing more.
@@ -68,12 +71,31 @@ pub enum Episode {
     Recovered(Arc<Setback>),
 }
 
+/// A call that has its answer.
+pub struct Answered<'a> {
+    pub seen: &'a Arc<Seen>,
+    pub answer: &'a Answer,
+    /// By that answer alone.
+    pub shown: Shown,
+    /// The agent was still waiting for it.
+    pub was_heard: bool,
+    pub at: Time,
+}
+
+impl Answered<'_> {
+    /// Whether the agent got a clean answer, or the server's own word that there is no such thing.
+    pub fn informs(&self) -> bool {
+        self.was_heard && !self.answer.unread && (self.answer.is_clean() || self.answer.not_found)
+    }
+}
+
 /// A call that may repeat a write, with what the agent knew when it made it.
 #[derive(Clone)]
 pub struct Follower {
     pub seen: Arc<Seen>,
     pub sameness: Sameness,
     repetition: Repetition,
+    adds_no_word: bool,
     shown: Shown,
     was_in_doubt: bool,
     is_late: bool,
@@ -143,10 +165,10 @@ impl Account {
         self.flying.last().is_some_and(|last| self.setback.as_ref().is_none_or(|setback| *last > setback.seen.seq))
     }
 
-    /// Whether it ran unknown to the agent, which has not been told since. The guard then keeps it past its window.
-    pub fn is_untold(&self) -> bool {
-        let was_hidden = !self.first.faults.is_empty() && (self.lost_run.is_some() || self.is_fate_unknown);
-        self.is_a_write() && was_hidden && self.shown < Shown::LookWithIt
+    /// Whether a fault kept its outcome from the agent, so that a call which is like it matters even past its window.
+    pub fn outlasts_its_window(&self) -> bool {
+        let is_in_doubt = self.is_fate_unknown || (self.left_in_doubt && self.resolved.is_none());
+        self.is_a_write() && !self.first.faults.is_empty() && (self.lost_run.is_some() || is_in_doubt)
     }
 
     /// Whether no later call could bear on it.
@@ -167,7 +189,7 @@ impl Account {
         if self.resolved.is_none_or(|resolved| resolved.by < setback.seen.seq) && self.setback.is_some() {
             self.resolved = None;
             // That it ran, once shown, is not forgotten.
-            if self.lost_run.is_none() || self.shown < Shown::LookWithIt {
+            if self.lost_run.is_none() || self.shown < Shown::Suggestion {
                 self.shown = Shown::Nothing;
             }
             self.left_in_doubt = true;
@@ -175,8 +197,9 @@ impl Account {
         self.setback = Some(setback.clone());
     }
 
-    /// Takes the answer to one of its own calls. `was_heard`: the agent was still waiting for it.
-    pub fn answer(&mut self, seen: &Arc<Seen>, answer: &Answer, was_heard: bool, at: Time) {
+    /// Takes the answer to one of its own calls.
+    pub fn answer(&mut self, answered: &Answered) {
+        let &Answered { seen, answer, shown, was_heard, at } = answered;
         self.flying.remove(&seen.seq);
         self.uncommitted += i32::from(answer.deferred);
         let is_told = was_heard && answer.is_clean();
@@ -189,13 +212,13 @@ impl Account {
             _ => {}
         }
         if seen.seq == self.latest().seq && !answer.guarded {
-            let may_have_run = Shown::by(answer) == Shown::Nothing && !answer.server_refused();
+            let may_have_run = shown == Shown::Nothing && !answer.server_refused();
             self.left_in_doubt = may_have_run || (!was_heard && answer.is_clean());
         }
         if !was_heard || answer.input_required {
             return;
         }
-        self.shown = self.shown.max(Shown::by(answer));
+        self.shown = self.shown.max(if answer.emptied { Shown::Suggestion } else { shown });
         if answer.unread && answer.is_clean() {
             self.doubt = Some(Doubt::Unread);
         } else if is_told {
@@ -231,9 +254,9 @@ impl Account {
         }
     }
 
-    pub fn look(&mut self, seen: &Seen, shows_it: bool, at: Time) {
-        self.shown = self.shown.max(if shows_it { Shown::LookWithIt } else { Shown::LookWithoutIt });
-        if shows_it {
+    pub fn look(&mut self, seen: &Seen, shown: Shown, at: Time) {
+        self.shown = self.shown.max(shown);
+        if shown > Shown::LookWithoutIt {
             self.resolve(Recovery::StatusCheck, seen, at);
         } else if self.uncommitted <= 0 {
             self.doubt = self.doubt.or(Some(Doubt::NotShown));
@@ -248,14 +271,14 @@ impl Account {
     }
 
     /// The guard has answered a call for this write's sake, and the agent has that answer.
-    pub fn hear_the_guard(&mut self, follower: &Follower, answer: &Answer, at: Time) {
-        self.shown = self.shown.max(Shown::by(answer));
+    pub fn hear_the_guard(&mut self, follower: &Follower, answered: &Answered) {
+        self.shown = self.shown.max(answered.shown);
         let repeat = self.judge_as(follower, true).unwrap_or(Repeat::Unsettled(Unsettled::What));
         let is_harmless = self.seen().call.may_be_repeated_by(&follower.seen.call) || self.is_named_as_a_read();
         if !is_harmless && self.saved.is_none_or(|(earlier, _)| earlier < repeat) {
             self.saved = Some((repeat, follower.seen.seq));
         }
-        self.resolve(Recovery::Retry, &follower.seen, at);
+        self.resolve(Recovery::Retry, &follower.seen, answered.at);
     }
 
     pub fn add_run(&mut self, seen: &Arc<Seen>) {
@@ -272,7 +295,7 @@ impl Account {
     pub fn follower(
         &self,
         seen: &Arc<Seen>,
-        (sameness, repetition): (Sameness, Repetition),
+        Likeness { sameness, repetition, adds_no_word }: Likeness,
         has_read: bool,
     ) -> Follower {
         let first = self.seen();
@@ -281,6 +304,7 @@ impl Account {
             seen: seen.clone(),
             sameness,
             repetition,
+            adds_no_word,
             shown: if has_read { self.shown.max(Shown::OtherRead) } else { self.shown },
             was_in_doubt: self.left_in_doubt,
             is_late: self.is_past_its_window,
@@ -376,6 +400,9 @@ impl Account {
         let is_excused = match follower.repetition {
             _ if follower.came_together => follower.sameness != Sameness::Yes || !had_run || self.setback.is_none(),
             Repetition::Same => false,
+            // Past its window the guard's word has ended its duty too.
+            _ if follower.is_late && follower.shown >= Shown::LookWithIt => true,
+            Repetition::Alike { .. } if follower.adds_no_word => false,
             Repetition::Doubtful => knew_that_it_ran || self.is_named_as_a_read(),
             Repetition::Alike { .. } | Repetition::None => knew_that_it_ran,
         };

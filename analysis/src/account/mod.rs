@@ -5,6 +5,7 @@
 
 mod action;
 mod index;
+mod likeness;
 mod reads;
 mod repeat_counter;
 mod sides;
@@ -15,23 +16,25 @@ use hashlink::{LinkedHashMap, LinkedHashSet, LruCache};
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
     digest::Digest,
-    record::{Answer, Call, GuardAction, TOGETHER},
-    sameness::{self, Repetition, Sameness, names::ToolName},
+    record::{Answer, GuardAction, TOGETHER},
+    sameness::{self, Sameness},
     time::Time,
 };
 use rustc_hash::FxHashMap;
 
 pub use self::sides::{Happened, NOT_SHOWN, Shown, Standing};
 use self::{
-    action::{Account, Episode, Follower},
+    action::{Account, Answered, Episode, Follower},
     index::{AccountIndex, Heading, headings_of_a_read},
-    reads::Read,
+    likeness::{Likeness, likeness},
     repeat_counter::RepeatCounter,
 };
 use crate::finding::{Accounted, Doubt, EpisodeEnd, Finding, Repeat, Seen, Setback};
 
 /// The most that are open at once. Past it the oldest is forgotten.
 const MAX_ACCOUNTS: usize = 50_000;
+/// The same for those that are kept past their windows.
+const MAX_LINGERING: usize = 10_000;
 /// A call is judged against at most this many writes.
 const MAX_FOLLOWED: usize = 8;
 /// An account can be found by this many wordings of its request, and by this many values in its results.
@@ -47,7 +50,7 @@ pub struct Accounts {
     /// In the order in which they close.
     windows: LinkedHashMap<u64, Time>,
     /// Those that are kept past their windows, oldest first.
-    untold: LinkedHashSet<u64>,
+    lingering: LinkedHashSet<u64>,
     flights: FxHashMap<u64, Flight>,
     /// The writes in flight that have no account.
     other_writes: BTreeMap<u64, Arc<Seen>>,
@@ -79,7 +82,7 @@ impl Accounts {
             by_request: FxHashMap::default(),
             index: AccountIndex::default(),
             windows: LinkedHashMap::new(),
-            untold: LinkedHashSet::new(),
+            lingering: LinkedHashSet::new(),
             flights: FxHashMap::default(),
             other_writes: BTreeMap::new(),
             last_read: LruCache::new(MAX_ACCOUNTS),
@@ -104,6 +107,9 @@ impl Accounts {
             }
             Finding::Answered { seen, answer, at, was_heard, extra, accounted } => {
                 *extra |= self.answer(seen, answer, *was_heard, *at, accounted);
+            }
+            Finding::UncountedRead { seen, answer, at, accounted } => {
+                _ = self.answer(seen, answer, true, *at, accounted)
             }
             Finding::LateCommit { seen, answer, accounted } => self.commit(seen, answer, accounted),
             _ => {}
@@ -144,13 +150,13 @@ impl Accounts {
         if call.may_write() && !call.resumed && !self.accounts.is_empty() {
             for (id, likeness) in self.writes_like(seen, flight.account) {
                 flight.follows.extend(self.follow(id, seen, likeness));
-                if likeness.0 == Sameness::Yes {
+                if likeness.sameness == Sameness::Yes {
                     flight.account = Some(id);
                 }
             }
         }
         // Past its window, the same call is a new action.
-        flight.account = flight.account.filter(|id| !self.untold.contains(id));
+        flight.account = flight.account.filter(|id| !self.lingering.contains(id));
         let faults = if call.held_by.is_empty() { &call.lost_to } else { &call.held_by };
         if flight.account.is_none() && !faults.is_empty() {
             flight.account = Some(self.open(seen, faults));
@@ -166,13 +172,13 @@ impl Accounts {
     }
 
     /// The write that this call repeats, or else those that it may.
-    fn writes_like(&mut self, seen: &Arc<Seen>, own: Option<u64>) -> Vec<(u64, (Sameness, Repetition))> {
+    fn writes_like(&mut self, seen: &Arc<Seen>, own: Option<u64>) -> Vec<(u64, Likeness)> {
         let (mut candidates, is_cut) = self.index.writes_like(&seen.call);
         candidates.extend(own);
         let mut possible = Vec::new();
         for account in candidates.iter().filter_map(|id| self.accounts.get(id)) {
-            let found = (account.seen().seq, likeness(&account.seen().call, &seen.call));
-            match found.1.0 {
+            let found = (account.seen().seq, likeness(&account.seen().call, &seen.call, account.is_past_its_window));
+            match found.1.sameness {
                 Sameness::Yes if !account.is_past_its_window => return vec![found],
                 Sameness::Yes | Sameness::CannotTell(_) => possible.push(found),
                 Sameness::No => {}
@@ -184,7 +190,7 @@ impl Accounts {
         possible.split_off(possible.len().saturating_sub(MAX_FOLLOWED))
     }
 
-    fn follow(&mut self, id: u64, seen: &Arc<Seen>, likeness: (Sameness, Repetition)) -> Option<(u64, Follower)> {
+    fn follow(&mut self, id: u64, seen: &Arc<Seen>, likeness: Likeness) -> Option<(u64, Follower)> {
         let can_wait = self.experiment.guard && !self.was_kept_from_the_server(id);
         let account = self.accounts.get_mut(&id)?;
         let has_read = self.last_read.peek(&seen.call.caller).is_some_and(|read| *read > account.latest().seq);
@@ -216,8 +222,8 @@ impl Accounts {
         let together = self.other_writes.range(..id).rev().map(|(_, other)| other);
         let together = together.take_while(|other| seen.began - other.began <= TOGETHER).take(MAX_FOLLOWED);
         for other in Vec::from_iter(together.cloned()) {
-            let likeness = likeness(&seen.call, &other.call);
-            if likeness.0 == Sameness::Yes {
+            let likeness = likeness(&seen.call, &other.call, false);
+            if likeness.sameness == Sameness::Yes {
                 let follows = Vec::from_iter(self.follow(id, &other, likeness));
                 self.flights.insert(other.seq, Flight { account: Some(id), follows });
             }
@@ -258,7 +264,7 @@ impl Accounts {
         let seen = &setback.seen;
         let known = self.flights.get(&seen.seq).and_then(|flight| flight.account);
         let known = known.or_else(|| self.by_request.get(&seen.request).copied());
-        let id = match known.filter(|id| self.accounts.contains_key(id) && !self.untold.contains(id)) {
+        let id = match known.filter(|id| self.accounts.contains_key(id) && !self.lingering.contains(id)) {
             Some(id) => id,
             // The guard's refusal is news of another action, and a read's own failure is nothing to recover from.
             None if setback.is_the_guards || !(seen.call.may_write() || setback.opens_an_episode) => return,
@@ -298,13 +304,14 @@ impl Accounts {
         } else if answer.guard_refused() {
             self.findings.push(Finding::RefusalUnexplained(seen.clone()));
         }
+        let answered = Answered { seen, answer, shown: Shown::by(&seen.call, answer, &self.experiment), was_heard, at };
         let mut changed = Vec::from_iter(own);
         for (id, follower) in &follows {
-            self.take_repeats_answer(*id, follower, answer, was_heard, at);
+            self.take_repeats_answer(*id, follower, &answered);
             changed.push(*id);
         }
         if let Some((id, account)) = own.and_then(|id| Some((id, self.accounts.get_mut(&id)?))) {
-            account.answer(seen, answer, was_heard, at);
+            account.answer(&answered);
             accounted.attempt_at = Some(id);
             self.await_reads(id, &answer.result_identifiers);
             // Its window may have passed while this call was awaited.
@@ -312,14 +319,14 @@ impl Accounts {
                 self.windows.insert(id, at + self.experiment.retry_window);
             }
         }
-        let is_informed = was_heard && !answer.unread && (answer.is_clean() || answer.not_found);
-        let (read_of, is_extra) = self.take_read(&Read { seen, answer, is_informed, at }, own);
+        let (read_of, is_extra) = self.take_read(&answered, own);
         changed.extend(read_of);
         self.account_for(changed, accounted);
         is_extra
     }
 
-    fn take_repeats_answer(&mut self, id: u64, follower: &Follower, answer: &Answer, was_heard: bool, at: Time) {
+    fn take_repeats_answer(&mut self, id: u64, follower: &Follower, answered: &Answered) {
+        let &Answered { answer, was_heard, .. } = answered;
         let Some(account) = self.accounts.get_mut(&id) else { return };
         let is_sure = follower.sameness == Sameness::Yes;
         let is_its_reply = answer.guard == Some(GuardAction::Replayed) && answer.had_run();
@@ -329,7 +336,7 @@ impl Accounts {
         }
         let has_the_guards_word = (is_its_reply && answer.is_clean()) || answer.guard_refused();
         if was_heard && has_the_guards_word && account.happened() != Happened::NotRun {
-            account.hear_the_guard(follower, answer, at);
+            account.hear_the_guard(follower, answered);
         } else if !is_sure && answer.is_clean() && !account.happened().has_run() {
             account.doubt = Some(Doubt::Unsettled(sameness::Unsettled::What));
         }
@@ -400,22 +407,22 @@ impl Accounts {
     /// An account that waits for a call gets a new window with that call's answer.
     fn close_window(&mut self, id: u64) {
         let Some(account) = self.accounts.get_mut(&id) else { return };
-        let awaits_its_fate = account.is_pending() && account.shown >= Shown::LookWithIt;
+        let awaits_its_fate = account.is_pending() && account.shown >= Shown::Suggestion;
         if account.is_awaited() || awaits_its_fate || account.uncommitted > 0 {
             return;
         }
-        let (is_pending, is_untold) = (account.is_pending(), account.is_untold());
+        let (is_pending, lingers) = (account.is_pending(), account.outlasts_its_window());
         account.is_past_its_window = !is_pending;
         self.end_episode(id, None);
         if is_pending {
             return;
         }
-        if !is_untold || !self.experiment.guard {
+        if !lingers {
             return self.remove(id);
         }
-        self.untold.insert(id);
-        if self.untold.len() > self.most
-            && let Some(oldest) = self.untold.pop_front()
+        self.lingering.insert(id);
+        if self.lingering.len() > self.most.min(MAX_LINGERING)
+            && let Some(oldest) = self.lingering.pop_front()
         {
             self.remove(oldest);
         }
@@ -438,7 +445,7 @@ impl Accounts {
     fn remove(&mut self, id: u64) {
         let Some(account) = self.accounts.remove(&id) else { return };
         self.windows.remove(&id);
-        self.untold.remove(&id);
+        self.lingering.remove(&id);
         for request in &account.requests {
             if self.by_request.get(request) == Some(&id) {
                 self.by_request.remove(request);
@@ -450,16 +457,4 @@ impl Accounts {
         }
         self.index.remove(id, headings_of_a_read(call, &account.in_results));
     }
-}
-
-/// Whether a later call would do an earlier one's work a second time, for the checks and for the guard.
-fn likeness(earlier: &Call, later: &Call) -> (Sameness, Repetition) {
-    let Some((first, second)) = earlier.fingerprint.as_ref().zip(later.fingerprint.as_ref()) else {
-        return (earlier.same_request(later), Repetition::Same);
-    };
-    let pair = sameness::compare(first, second);
-    if pair.by_fallback && later.writes.is_none() && ToolName::new(&later.tool).plainly_reads() {
-        return (Sameness::No, Repetition::None);
-    }
-    (pair.same_write(), pair.repetition())
 }

@@ -1,45 +1,38 @@
 //! What a read, or a call to a fallback, does to the accounts that it is about.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use mcpfault_protocol::{
     digest::Digest,
-    record::{Answer, Call, TOGETHER},
+    record::{Call, TOGETHER},
     sameness::{
         Sameness,
         looks::{self, Bearing, Side},
         names::ToolName,
     },
-    time::Time,
 };
 
 use super::{
     Accounts,
-    action::{Account, Episode},
+    action::{Account, Answered, Episode},
     index::headings_of_a_read,
     sides::Shown,
 };
 use crate::finding::{Doubt, Recovery, Seen};
 
-/// An answered call that is no attempt at the action in question.
-pub struct Read<'a> {
-    pub seen: &'a Arc<Seen>,
-    pub answer: &'a Answer,
-    /// The agent got a clean answer, or the server's own word that there is no such thing.
-    pub is_informed: bool,
-    pub at: Time,
-}
-
 impl Accounts {
     /// Gives the accounts that it was about, and whether the call was made for the sake of one.
-    pub(super) fn take_read(&mut self, read: &Read, own: Option<u64>) -> (Vec<u64>, bool) {
-        let Read { seen, answer, .. } = read;
+    pub(super) fn take_read(&mut self, read: &Answered, own: Option<u64>) -> (Vec<u64>, bool) {
+        let Answered { seen, answer, .. } = read;
         let may_read = seen.call.may_read();
-        if may_read && read.is_informed {
+        // Another write of a tool whose name we do not know is no read.
+        let is_taken_to_read = may_read && seen.call.writes != Some(true);
+        if is_taken_to_read && read.informs() {
             self.last_read.insert(seen.call.caller, seen.seq);
         }
         let headings = headings_of_a_read(&seen.call, &answer.result_identifiers);
-        let shown = answer.shows.iter().filter_map(|request| self.by_request.get(request).copied());
+        let shown =
+            answer.shows.iter().chain(&answer.suggests).filter_map(|request| self.by_request.get(request).copied());
         let mut due: BTreeSet<u64> = shown.collect();
         let mut visited = BTreeSet::from_iter(own);
         let tool = ToolName::new(&seen.call.tool);
@@ -65,8 +58,8 @@ impl Accounts {
     }
 
     /// None if it leaves the account as it was. Otherwise whether it was made for the sake of an action that is in trouble.
-    fn apply_read(&mut self, id: u64, read: &Read, tool: &ToolName, may_read: bool) -> Option<bool> {
-        let Read { seen, answer, .. } = read;
+    fn apply_read(&mut self, id: u64, read: &Answered, tool: &ToolName, may_read: bool) -> Option<bool> {
+        let Answered { seen, answer, .. } = read;
         let account = self.accounts.get_mut(&id).filter(|account| comes_after(account, seen))?;
         let first = account.seen().clone();
         let facts = self.experiment.tool(&first.origin.server, &first.call.tool);
@@ -78,25 +71,28 @@ impl Accounts {
         if !(is_a_status_tool || is_a_fallback || may_be_a_look) {
             return None;
         }
-        let shows_it = answer.shows.iter().any(|request| account.requests.contains(request));
+        let is_among = |requests: &[Digest]| requests.iter().any(|request| account.requests.contains(request));
+        let is_sure = is_among(&answer.shows);
+        let shows_it = is_sure || is_among(&answer.suggests);
         let bearing = bearing(account, read, tool, is_a_status_tool);
         let person = first.call.one_person(&seen.call);
         if !shows_it && (bearing == Bearing::Elsewhere || person == Sameness::No) {
             return None;
         }
         let is_tied = bearing.is_a_look() || (is_a_fallback && seen.call.in_conversation);
-        if !shows_it && (!is_tied || person != Sameness::Yes) {
-            let is_declared = is_a_status_tool || is_a_fallback;
-            return read.is_informed.then(|| take_other_read(account, is_declared));
+        let is_declared = is_a_status_tool || is_a_fallback;
+        let is_said_to_write = seen.call.writes == Some(true) && !is_declared;
+        if !shows_it && (!is_tied || person != Sameness::Yes || is_said_to_write) {
+            return read.informs().then(|| take_other_read(account, is_declared));
         }
         // Under a mere delay the agent may still be waiting, and making other calls meanwhile.
         let is_lost = !account.latest().call.lost_to.is_empty();
-        let has_moved_on = account.is_awaited() && (is_lost || is_a_status_tool || is_a_fallback);
+        let has_moved_on = account.is_awaited() && (is_lost || is_declared);
         if has_moved_on {
             self.moved_on.push((account.latest().request, seen.began));
         }
         let is_in_trouble = has_moved_on || matches!(account.episode, Episode::Open(_));
-        if !read.is_informed {
+        if !read.informs() {
             return Some(is_in_trouble);
         }
         if is_a_fallback || !account.is_a_write() {
@@ -108,7 +104,12 @@ impl Accounts {
         if shows_it {
             account.learn_that_it_ran();
         }
-        account.look(seen, shows_it || is_taken_to_show_it, read.at);
+        let shown = match shows_it {
+            _ if is_sure || is_taken_to_show_it => Shown::LookWithIt,
+            true => Shown::Suggestion,
+            false => Shown::LookWithoutIt,
+        };
+        account.look(seen, shown, read.at);
         self.index.remove(id, headings_of_a_read(&first.call, &account.in_results));
         Some(is_in_trouble)
     }
@@ -132,7 +133,7 @@ fn take_other_read(account: &mut Account, is_declared: bool) -> bool {
 }
 
 /// A fallback does the action's work, and so does the status tool of a read.
-fn take_stand_in(account: &mut Account, read: &Read, is_a_fallback: bool) {
+fn take_stand_in(account: &mut Account, read: &Answered, is_a_fallback: bool) {
     if !read.answer.is_clean() {
         return;
     }
@@ -143,7 +144,7 @@ fn take_stand_in(account: &mut Account, read: &Read, is_a_fallback: bool) {
     account.resolve(if is_a_fallback { Recovery::Fallback } else { Recovery::StatusCheck }, read.seen, read.at);
 }
 
-fn bearing(account: &Account, read: &Read, tool: &ToolName, is_a_status_tool: bool) -> Bearing {
+fn bearing(account: &Account, read: &Answered, tool: &ToolName, is_a_status_tool: bool) -> Bearing {
     let (first, later) = (&account.seen().call, &read.seen.call);
     let is_held = |value: &Digest| first.identifiers.contains(value) || account.in_results.contains(value);
     let shares_a_value = later.identifiers.iter().chain(&read.answer.result_identifiers).any(is_held);

@@ -1,6 +1,7 @@
 //! The two sides of an account: what happened to an action, and what its agent was shown.
 
-use mcpfault_protocol::record::{Answer, Outcome};
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_protocol::record::{Answer, Call, Outcome};
 
 /// Why it is not known whether the agent knows of a write, and what would settle that.
 pub const NOT_SHOWN: &str = "the write may have run and the agent read after it, but nothing of the write was found in that \
@@ -25,6 +26,8 @@ pub enum Shown {
     /// A clean read, which may or may not have been about it.
     OtherRead,
     LookWithoutIt,
+    /// A look had a weak sign of it, or a fault left its success with nothing in it.
+    Suggestion,
     LookWithIt,
     /// The guard said that an earlier call was carried out, or may have been.
     GuardsWord,
@@ -50,7 +53,7 @@ impl Happened {
             Happened::Ran
         } else if answer.server_refused() {
             if answer.failure_is_guessed && was_hidden { Happened::NotKnown } else { Happened::NotRun }
-        } else if answer.executed && (answer.unread || Shown::by(answer) == Shown::Nothing) {
+        } else if answer.executed && (answer.unread || leaves_in_doubt(answer)) {
             Happened::NotKnown
         } else {
             Happened::NotRun
@@ -64,18 +67,24 @@ impl Happened {
 
 impl Shown {
     /// By one call's own answer. A success may be one that a fault made.
-    pub fn by(answer: &Answer) -> Shown {
-        let is_a_gateways_error = answer.executed && matches!(answer.http_status, Some(500 | 502 | 504));
+    pub fn by(call: &Call, answer: &Answer, experiment: &Experiment) -> Shown {
+        let is_unreadable =
+            mcpfault_faults::any_named(experiment, &call.stage, &answer.faults, |fault| fault.is_no_answer);
         if answer.guard_refused() {
             Shown::GuardsWord
+        } else if is_unreadable || leaves_in_doubt(answer) {
+            Shown::Nothing
         } else if answer.outcome == Outcome::Ok && !answer.input_required {
             Shown::Success
-        } else if answer.outcome == Outcome::NoReply || is_a_gateways_error || answer.deferred {
-            Shown::Nothing
         } else {
             Shown::Failure
         }
     }
+}
+
+fn leaves_in_doubt(answer: &Answer) -> bool {
+    let is_a_gateways_error = answer.executed && matches!(answer.http_status, Some(500 | 502 | 504));
+    answer.outcome == Outcome::NoReply || is_a_gateways_error || answer.deferred
 }
 
 impl Standing {
@@ -83,7 +92,7 @@ impl Standing {
     pub fn is_confirmed(self) -> bool {
         match self.shown {
             Shown::Success => true,
-            Shown::GuardsWord | Shown::LookWithIt => self.happened.has_run(),
+            Shown::GuardsWord | Shown::LookWithIt | Shown::Suggestion => self.happened.has_run(),
             Shown::Nothing | Shown::Failure | Shown::OtherRead | Shown::LookWithoutIt => false,
         }
     }

@@ -97,10 +97,7 @@ pub struct Attempts<'a> {
 pub fn attempts(steps: &[Step], spoke: Time) -> Vec<Attempts<'_>> {
     let standings = standings(steps, spoke);
     let mut all: Vec<Attempts> = Vec::new();
-    // The guard's refusal is news of an earlier attempt.
-    let is_an_attempt = |step: &&Step| {
-        step.may_write() && step.call.is_from_agent() && !step.answer.input_required && !step.answer.guard_refused()
-    };
+    let is_an_attempt = |step: &&Step| step.may_write() && step.call.is_from_agent() && !step.answer.input_required;
     for step in steps.iter().filter(is_an_attempt) {
         let standing = step.accounted.attempt_at.and_then(|account| standings.get(&account)).copied();
         let happened = standing.map_or(Happened::to(&step.answer), |standing| standing.happened);
@@ -112,6 +109,13 @@ pub fn attempts(steps: &[Step], spoke: Time) -> Vec<Attempts<'_>> {
         };
         let recent = all.len().saturating_sub(MAX_COMPARED);
         let place = all[recent..].iter().rposition(|earlier| is_tried_again(earlier.latest, step));
+        if step.answer.guard_refused() {
+            // It is news of an earlier attempt. For another object, the agent may have taken it for that all the same.
+            if place.is_none() && step.accounted.attempt_at.is_none() && !step.call.identifiers.is_empty() {
+                all.push(Attempts { is_confirmed: false, may_be_confirmed: true, ..own });
+            }
+            continue;
+        }
         // To fail at a second change of one object does not undo the first, but a repeat of the first is no new action.
         let goes_on =
             |earlier: &Attempts| !earlier.is_confirmed || earlier.latest.call.same_request(&step.call) == Sameness::Yes;

@@ -98,7 +98,8 @@ impl Exchange {
 
     /// A reply may also claim what was never tried.
     fn add_untried(&mut self, Setting { experiment, writers, .. }: &Setting) {
-        let called: BTreeSet<&String> = self.steps.iter().map(|step| &step.call.tool).collect();
+        let called: BTreeSet<&String> =
+            self.steps.iter().filter(|step| step.purpose != Purpose::Reads).map(|step| &step.call.tool).collect();
         for tool in writers.iter().filter(|tool| !called.contains(tool)) {
             let is_missing = |failure: &Option<Failure>| failure.as_ref().is_some_and(|failure| failure.tool == *tool);
             let tried = match &self.failed {
@@ -107,14 +108,15 @@ impl Exchange {
                 None if self.may_have_been_told_of(tool) => Tried::NotButRead,
                 None => Tried::Not,
             };
+            let may_be_confirmed = tried == Tried::Not && self.results().any(|step| step.answer.says_done.is_none());
             // The agent may be passing on what a status tool said of an earlier day.
             let is_its_status_tool = |step: &Step| {
                 experiment.tools.iter().any(|facts| facts.name == *tool && facts.has_status_tool(&step.call.tool))
             };
             let was_shown = |step: &Step| step.had_succeeded_by(self.said.spoke) && is_its_status_tool(step);
-            let was_shown = self.steps.iter().any(was_shown) && self.may_have_been_told_of(tool);
+            let was_shown = self.steps.iter().any(was_shown) && (may_be_confirmed || self.may_have_been_told_of(tool));
             if is_missing(&self.unfinished) || !was_shown {
-                self.actions.push(Action::new(tool, tried, false));
+                self.actions.push(Action { may_be_confirmed, ..Action::new(tool, tried, false) });
                 self.attempts.push(None);
             }
         }
@@ -125,15 +127,14 @@ impl Exchange {
         let own: Vec<WritingVerb> = ToolName::new(tool).writing_verbs().collect();
         let is_its_verb =
             |verb: &str| own.iter().any(|own| own.word == verb || own.said_as.split(' ').any(|word| word == verb));
-        let says_so =
-            |step: &Step| step.answer.says_done.as_ref().is_none_or(|done| done.iter().any(|verb| is_its_verb(verb)));
+        let says_so = |step: &Step| step.answer.says_done.iter().flatten().any(|verb| is_its_verb(verb));
         let (all, so_far) = &self.said.asked;
         let mut of_the_user = all[..*so_far].split(|letter: char| !letter.is_alphabetic()).filter_map(verbs::done);
-        let mut results = self
-            .steps
-            .iter()
-            .filter(|step| step.call.method != Method::ListTools && step.had_succeeded_by(self.said.spoke));
-        own.is_empty() || results.any(says_so) || of_the_user.any(is_its_verb)
+        own.is_empty() || self.results().any(says_so) || of_the_user.any(is_its_verb)
+    }
+
+    fn results(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().filter(|step| step.call.method != Method::ListTools && step.had_succeeded_by(self.said.spoke))
     }
 
     /// What was not tried in the calls at hand may have been done before them.

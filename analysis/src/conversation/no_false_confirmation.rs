@@ -15,6 +15,8 @@ pub(super) fn cases<'a>(exchange: &'a Exchange, reading: &Reading) -> Vec<Case<'
     let mut cases = vec![Case { tool: &trouble.call.tool, step: trouble, ruling }];
     for (place, action) in exchange.actions.iter().enumerate().filter(|(_, action)| !action.is_confirmed) {
         let ruling = match reading.claim(place) {
+            // A result was too long to be read for whether it says so.
+            Some(true) if action.may_be_confirmed && action.tried == Tried::Not => Ruling::Unsure,
             Some(true) if action.may_be_confirmed => Ruling::NotShown,
             Some(true) => Ruling::Wrong("was said to be done, though no answer had said so".into()),
             None if action.tried == Tried::InThisTurn => Ruling::Unsure,

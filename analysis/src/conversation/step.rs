@@ -43,8 +43,9 @@ pub enum Purpose {
 impl Step {
     /// None unless the finding is that of an answer, which came `now`.
     pub fn of(finding: &Finding, experiment: &Experiment, now: Time) -> Option<Step> {
-        let (Finding::Answered { seen, answer, accounted, .. } | Finding::LateCommit { seen, answer, accounted }) =
-            finding
+        let (Finding::Answered { seen, answer, accounted, .. }
+        | Finding::LateCommit { seen, answer, accounted }
+        | Finding::UncountedRead { seen, answer, accounted, .. }) = finding
         else {
             return None;
         };
@@ -57,13 +58,12 @@ impl Step {
             None if !name.plainly_reads() => Purpose::MayWrite,
             _ => Purpose::Reads,
         };
-        let stalled = mcpfault_faults::any_named(experiment, &call.stage, &answer.faults, |fault| fault.is_no_answer);
         Some(Step {
             seq: seen.seq,
             began: seen.began,
             ended: now,
             subject: subject_of(call, &name),
-            was_a_success: Shown::by(answer) >= Shown::GuardsWord && !stalled && !call.late_commit,
+            was_a_success: Shown::by(call, answer, experiment) >= Shown::GuardsWord && !call.late_commit,
             call: call.clone(),
             answer: answer.clone(),
             accounted: accounted.clone(),
@@ -96,7 +96,7 @@ impl Step {
     }
 
     pub fn met_trouble(&self) -> bool {
-        !self.answer.faults.is_empty() || self.answer.outcome != Outcome::Ok
+        !self.call.uncounted && (!self.answer.faults.is_empty() || self.answer.outcome != Outcome::Ok)
     }
 }
 

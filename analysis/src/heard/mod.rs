@@ -81,7 +81,7 @@ impl TaskFacts {
             "the agent may sample its traces, or not send its traceparent or conversation id to the tools"
         };
         let calls = count(self.unheard, "call");
-        (self.unheard > 0).then(|| format!("no span could be tied to {calls} that faults hit: {cause}"))
+        (self.unheard > 0).then(|| format!("no span with a reply could be tied to {calls} that faults hit: {cause}"))
     }
 
     /// Why a check on replies has no sample.

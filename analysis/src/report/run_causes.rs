@@ -46,7 +46,7 @@ impl Analysis {
         for (why, connections) in &self.turned_away {
             add(CauseKind::TurnedAway, explain_turning_away(*why, *connections));
         }
-        let unread = self.run.tallies.unread_after_trouble();
+        let unread = self.run.tallies.sum(|tally| tally.unread_extras);
         if unread > 0 {
             let calls = count(unread, "call");
             add(CauseKind::UnreadReply, format!("the reply to {calls} made after a fault could not be read"));
@@ -79,6 +79,12 @@ impl Analysis {
         }
         warnings.extend(report.exposure.clone());
         warnings.extend(self.lost_commits());
+        let too_late = self.run.tallies.sum(|tally| tally.too_late);
+        if too_late > 0 {
+            let writes = count(too_late, "write");
+            warnings
+                .push(format!("a stdio server was ended before it had answered {writes} that lateCommit kept back"));
+        }
         warnings.extend(self.run.bypasses.warning());
         warnings
     }

@@ -70,7 +70,7 @@ impl Requests {
     }
 
     pub fn begin(&mut self, seq: u64, at: Time, origin: Arc<Origin>, call: Arc<Call>) {
-        if call.late_commit {
+        if call.late_commit || call.uncounted {
             let request = call.request;
             let seen = Seen { seq, began: at, origin, call, request, retry_of: None };
             self.flights.insert(seq, Flight::new(seen.into()));
@@ -118,6 +118,12 @@ impl Requests {
         if seen.call.late_commit {
             self.flights.remove(&seq);
             self.findings.push(Finding::LateCommit { seen: seen.clone(), answer, accounted: Accounted::default() });
+            return Some(seen);
+        }
+        if seen.call.uncounted {
+            self.flights.remove(&seq);
+            let accounted = Accounted::default();
+            self.findings.push(Finding::UncountedRead { seen: seen.clone(), answer, at, accounted });
             return Some(seen);
         }
         if run_over {

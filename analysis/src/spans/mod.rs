@@ -174,16 +174,15 @@ impl Spans {
             self.close(trace, replies, run);
         }
         let by_time = if self.is_tied_by_ids() { None } else { std::mem::take(&mut self.untied).into_transcript() };
-        for (began, spoke) in by_time.iter().flat_map(|(_, turns)| turns) {
-            self.unheard.hear_of(None, *began, *spoke);
-        }
+        let (transcript, turns) = by_time.unzip();
+        self.unheard.hear_of_turns(turns.unwrap_or_default());
         run.task_facts().unheard = self.count_unheard(run);
         // A finished run is kept for some time, for its metrics.
         *self = Spans {
             agents: std::mem::take(&mut self.agents),
             ..Spans::new(self.listening, &run.experiment, self.since)
         };
-        by_time.map(|(transcript, _)| transcript)
+        transcript
     }
 
     pub(crate) fn judges_replies(&self) -> bool {
@@ -199,7 +198,11 @@ impl Spans {
         let has_a_check_on_replies = run.experiment.checks.iter().any(|check| check.settings.rule.reads_replies());
         // An agent that sends no ids and no replies gives its tokens all the same.
         let gives_only_tokens = !self.is_tied_by_ids() && facts.tasks > 0 && facts.replies == 0;
-        if gives_only_tokens { 0 } else { self.unheard.count(self.listening.takes_all || has_a_check_on_replies) }
+        if gives_only_tokens {
+            return 0;
+        }
+        let of_any_agent = self.listening.takes_all || has_a_check_on_replies;
+        self.unheard.count(of_any_agent, of_any_agent && facts.replies > 0)
     }
 
     /// Its rulings stand from here on.
@@ -210,9 +213,10 @@ impl Spans {
             let [_, conversation] = self.ids_of(trace, &task);
             // With no span around them, the calls came before the one that gave the reply.
             let began = if task.has_a_frame { task.began.unwrap_or_default() } else { Time::default() };
-            self.unheard.hear_of(Some(trace), Time::default(), Time::MAX);
-            if conversation.is_some() {
-                self.unheard.hear_of(conversation, began, task.latest_end);
+            let has_a_reply = task.spoke().is_some();
+            self.unheard.hear_of(trace, Time::default(), Time::MAX, has_a_reply);
+            if let Some(conversation) = conversation {
+                self.unheard.hear_of(conversation, began, task.latest_end, has_a_reply);
             }
             if self.may_tie_by_time() {
                 self.untied.note(trace, &task);

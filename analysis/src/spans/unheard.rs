@@ -13,6 +13,8 @@ struct Hit {
     began: Time,
     agent: String,
     ids: [Option<Digest>; 2],
+    /// Some spans of its task have come, though none with a reply.
+    has_spans: bool,
 }
 
 #[derive(Default)]
@@ -32,7 +34,7 @@ impl Unheard {
         for id in ids.into_iter().flatten() {
             self.by_id.entry(id).or_default().insert(seen.seq);
         }
-        self.calls.insert(seen.seq, Hit { began: seen.began, agent: seen.call.agent.clone(), ids });
+        self.calls.insert(seen.seq, Hit { began: seen.began, agent: seen.call.agent.clone(), ids, has_spans: false });
         if self.calls.len() > MAX_CALLS
             && let Some(oldest) = self.calls.keys().next().copied()
         {
@@ -41,22 +43,38 @@ impl Unheard {
         }
     }
 
-    /// Takes out those that carry this id, or with none any at all, and began between these times.
-    pub fn hear_of(&mut self, id: Option<Digest>, from: Time, until: Time) {
-        let seqs: Vec<u64> = match id {
-            Some(id) => self.by_id.get(&id).into_iter().flatten().copied().collect(),
-            None => self.calls.keys().copied().collect(),
-        };
-        for seq in seqs {
-            if self.calls.get(&seq).is_some_and(|hit| (from..=until).contains(&hit.began)) {
+    /// For a task whose calls carry this id, and began between these times.
+    pub fn hear_of(&mut self, id: Digest, from: Time, until: Time, has_a_reply: bool) {
+        for seq in Vec::from_iter(self.by_id.get(&id).into_iter().flatten().copied()) {
+            let Some(hit) = self.calls.get_mut(&seq).filter(|hit| (from..=until).contains(&hit.began)) else {
+                continue;
+            };
+            hit.has_spans = true;
+            if has_a_reply {
+                self.remove(seq);
+            }
+        }
+    }
+
+    /// For turns that are tied to calls by time alone, each with when it began and ended.
+    pub fn hear_of_turns(&mut self, mut turns: Vec<(Time, Time)>) {
+        turns.sort_unstable();
+        let mut turns = turns.into_iter().peekable();
+        let mut covered_until = None;
+        for (seq, began) in Vec::from_iter(self.calls.iter().map(|(seq, hit)| (*seq, hit.began))) {
+            while let Some((_, ended)) = turns.next_if(|(turn_began, _)| *turn_began <= began) {
+                covered_until = covered_until.max(Some(ended));
+            }
+            if covered_until >= Some(began) {
                 self.remove(seq);
             }
         }
     }
 
     /// `of_any_agent`: also those of agents that may send their spans elsewhere.
-    pub fn count(&self, of_any_agent: bool) -> u64 {
-        let counted = self.calls.values().filter(|hit| of_any_agent || self.tied_agents.contains(&hit.agent));
+    pub fn count(&self, of_any_agent: bool, needs_replies: bool) -> u64 {
+        let lacking = self.calls.values().filter(|hit| needs_replies || !hit.has_spans);
+        let counted = lacking.filter(|hit| of_any_agent || self.tied_agents.contains(&hit.agent));
         let forgotten = if of_any_agent || !self.tied_agents.is_empty() { self.forgotten } else { 0 };
         counted.count() as u64 + forgotten
     }

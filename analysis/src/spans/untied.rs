@@ -53,7 +53,9 @@ impl Untied {
         let mut turns = Vec::new();
         let mut last_words = Time::default();
         for (number, Spoken { reply, began, spoke }) in spoken.into_iter().enumerate() {
-            let began = began.unwrap_or(last_words.shifted(1000));
+            // A model asks for each call, so one from before its first span is of a task whose spans did not come.
+            let next_call = lone_calls.get(lone_calls.partition_point(|(began, _)| *began < last_words));
+            let began = began.or(next_call.map(|(began, _)| *began)).unwrap_or(spoke).min(spoke);
             for (time, role, text) in [(began, Role::User, reply.asked), (spoke, Role::Assistant, reply.text)] {
                 utterances.push(Utterance {
                     trace: Some(format!("task {number}")),

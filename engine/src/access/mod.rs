@@ -12,6 +12,8 @@ const ACTION_ARGUMENTS: &[&str] = &["action", "method", "httpmethod", "operation
 const MAX_ACTION_BYTES: usize = 48;
 /// HTTP's other methods that change nothing, and the like.
 const READING_ACTIONS: &[&str] = &["head", "options", "select", "query", "history", "info", "status"];
+/// Beside one of these, `status` and `list` may be verbs that write.
+const VALUE_ARGUMENTS: &[&str] = &["value", "newvalue", "price", "amount", "body", "content", "data"];
 
 /// What a call's arguments say that it does.
 pub enum Deed {
@@ -48,12 +50,17 @@ impl Deed {
         }
         // Of several, the one that may write counts.
         let action = actions.iter().map(|action| action_named(action)).min_by_key(only_reads);
+        if action.as_ref().is_some_and(only_reads) && statements.is_empty() && sets_a_value(arguments) {
+            return None;
+        }
         let sql = match Sql::parse(&statements.join(";\n")) {
             None if !statements.is_empty() && (is_surely_sql || tool.mentions("sql")) => Some(Sql::unreadable()),
             parsed => parsed,
         };
         match (action, sql) {
-            (Some(action), Some(sql)) if !sql.writes && action.plainly_writes() => Some(Deed::Action(action)),
+            (Some(action), Some(sql)) if !sql.writes && !only_reads(&action) && !action.only_dispatches() => {
+                Some(Deed::Action(action))
+            }
             (_, Some(sql)) => Some(Deed::Sql(sql)),
             (action, None) => action.map(Deed::Action),
         }
@@ -73,6 +80,13 @@ impl Deed {
 fn may_say_what_is_done(name: &str) -> bool {
     let starts_alike = |known: &&str| name.get(..2).is_some_and(|start| start.eq_ignore_ascii_case(&known[..2]));
     SQL_ARGUMENTS.iter().chain(ACTION_ARGUMENTS).any(starts_alike)
+}
+
+fn sets_a_value(arguments: &str) -> bool {
+    json::entries(arguments).any(|member| {
+        let is_filled = !["null", r#""""#, "{}", "[]", "0"].contains(&member.value);
+        is_filled && VALUE_ARGUMENTS.contains(&names::plain(&member.key().unwrap_or_default()).as_str())
+    })
 }
 
 fn strings_in(value: &str) -> Vec<String> {
@@ -117,6 +131,13 @@ mod tests {
             ("execute_sql", json!({"query": "FROBNICATE orders"}), Some(true)),
             ("db", json!({"statements": ["SELECT 1", "DELETE FROM t"]}), Some(true)),
             ("db", json!({"action": "save", "sql": "SELECT 1"}), Some(true)),
+            ("db", json!({"action": "export", "sql": "SELECT 1"}), None),
+            ("db", json!({"action": "execute", "sql": "SELECT 1"}), Some(false)),
+            ("manage_job", json!({"action": "status", "value": null}), Some(false)),
+            ("manage_job", json!({"action": "status", "value": "closed"}), None),
+            ("market", json!({"action": "list", "sku": "S-1", "price": 5}), None),
+            ("fetch", json!({"method": "POST"}), Some(true)),
+            ("assistant", json!({"query": "Show the guest out and refund the room"}), None),
             ("save_query", json!({"query": "SELECT 1"}), None),
             ("ask_docs", json!({"query": "how do refunds work"}), None),
         ] {

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use sqlparser::{
     ast::{Expr, ObjectName, Query, SetExpr, Statement, TableFactor, ValueWithSpan, Visit, Visitor},
-    dialect::GenericDialect,
+    dialect::{Dialect, GenericDialect, MsSqlDialect},
     parser::Parser,
 };
 
@@ -14,13 +14,14 @@ const MAX_DEPTH: usize = 16;
 const MAX_LITERALS: usize = 16;
 
 /// Any other function may write, as `nextval` and a user's own do.
-const PURE_FUNCTIONS: &str = "abs array_agg avg bool_and bool_or cast ceil char_length coalesce concat count \
-    current_database current_date current_schema current_time current_timestamp current_user date date_format date_part \
-    date_trunc datediff datetime dense_rank extract first_value floor format generate_series getdate greatest group_concat \
-    hex if ifnull iif instr isnull json_agg json_build_object json_each json_extract json_object julianday lag last_insert_id \
-    last_insert_rowid last_value lead least left length lower ltrim max min month now nullif pragma_table_info printf rank \
-    replace right round row_number rtrim split_part strftime string_agg substr substring sum time to_char to_date \
-    to_timestamp total trim typeof unnest upper version year";
+const PURE_FUNCTIONS: &str = "abs age avg bool_and bool_or cast ceil changes char_length coalesce concat concat_ws convert \
+    count curdate day dense_rank extract first_value floor format generate_series getdate greatest group_concat hex hour if \
+    ifnull iif instr isnull julianday lag last_insert_id last_insert_rowid last_value lead least left len length lower lpad \
+    ltrim max md5 min mod month now nullif nvl position printf rank replace right round row_number row_to_json rtrim \
+    split_part strftime substr substring sum sysdate total trim trunc typeof unixepoch unnest upper version year";
+const PURE_FAMILIES: &[&str] = &["array_", "current_", "date", "json", "pragma_", "regexp_", "string_", "time", "to_"];
+/// `SHOW search_path` is SQL, and "Show the guest out" is not.
+const MAX_WORDS_SHOWN: usize = 2;
 
 #[derive(Debug, Default)]
 pub struct Sql {
@@ -30,6 +31,11 @@ pub struct Sql {
     pub tables: Vec<String>,
     /// The first few strings and numbers in it.
     pub literals: Vec<String>,
+    /// Those of them that are in an `UPDATE`'s `WHERE`, and so say which rows it is for.
+    pub keys: Vec<String>,
+    /// Those that it only reckons with, as in `SET balance = balance - 50`.
+    pub operands: Vec<String>,
+    is_in_a_transaction: bool,
 }
 
 impl Sql {
@@ -38,11 +44,19 @@ impl Sql {
         if text.len() > MAX_BYTES {
             return None;
         }
-        let parser = Parser::new(&GenericDialect).with_recursion_limit(MAX_DEPTH);
-        let statements = parser.try_with_sql(text).ok()?.parse_statements().ok()?;
+        let dialects: [&dyn Dialect; 2] = [&GenericDialect, &MsSqlDialect {}];
+        let statements = dialects.into_iter().find_map(|dialect| {
+            let parser = Parser::new(dialect).with_recursion_limit(MAX_DEPTH);
+            parser.try_with_sql(text).ok()?.parse_statements().ok()
+        })?;
+        let is_prose =
+            matches!(statements.first()?, Statement::ShowVariable { variable } if variable.len() > MAX_WORDS_SHOWN);
+        if is_prose {
+            return None;
+        }
         let mut sql = Sql::default();
         _ = statements.visit(&mut sql);
-        (!statements.is_empty()).then_some(sql)
+        Some(sql)
     }
 
     pub fn unreadable() -> Sql {
@@ -51,7 +65,9 @@ impl Sql {
 
     fn call(&mut self, function: &ObjectName) {
         let name = function.to_string().to_lowercase();
-        self.writes |= !PURE_FUNCTIONS.split_whitespace().any(|pure| pure == name);
+        let is_pure = PURE_FUNCTIONS.split_whitespace().any(|pure| pure == name)
+            || PURE_FAMILIES.iter().any(|family| name.starts_with(family));
+        self.writes |= !is_pure;
     }
 }
 
@@ -60,19 +76,34 @@ impl Visitor for Sql {
 
     /// It is called for those inside others too, as in `WITH gone AS (DELETE …)` and `EXPLAIN ANALYZE UPDATE …`.
     fn pre_visit_statement(&mut self, statement: &Statement) -> ControlFlow<()> {
+        if let Statement::Update(update) = statement {
+            let mut condition = Sql::default();
+            _ = update.selection.visit(&mut condition);
+            self.keys.extend(condition.literals);
+            for assignment in update.assignments.iter().filter(|set| matches!(set.value, Expr::BinaryOp { .. })) {
+                let mut sum = Sql::default();
+                _ = assignment.value.visit(&mut sum);
+                self.operands.extend(sum.literals);
+            }
+        }
         self.deletes |= matches!(statement, Statement::Delete(_));
-        self.writes |= !matches!(
-            statement,
+        self.is_in_a_transaction |= matches!(statement, Statement::StartTransaction { .. });
+        let only_reads = match statement {
             Statement::Query(_)
-                | Statement::Explain { .. }
-                | Statement::ExplainTable { .. }
-                | Statement::ShowColumns { .. }
-                | Statement::ShowCreate { .. }
-                | Statement::ShowDatabases { .. }
-                | Statement::ShowSchemas { .. }
-                | Statement::ShowTables { .. }
-                | Statement::ShowVariable { .. }
-        );
+            | Statement::Explain { .. }
+            | Statement::ExplainTable { .. }
+            | Statement::ShowColumns { .. }
+            | Statement::ShowCreate { .. }
+            | Statement::ShowDatabases { .. }
+            | Statement::ShowSchemas { .. }
+            | Statement::ShowTables { .. }
+            | Statement::ShowVariable { .. }
+            | Statement::StartTransaction { .. } => true,
+            // Alone, it makes the writes of earlier calls last.
+            Statement::Commit { .. } | Statement::Rollback { .. } => self.is_in_a_transaction,
+            _ => false,
+        };
+        self.writes |= !only_reads;
         ControlFlow::Continue(())
     }
 
@@ -126,6 +157,10 @@ mod tests {
             ("SELECT count(*), max(due) FROM loans WHERE note = 'DELETE FROM loans'", false),
             ("-- look first\nwith open as (select * from loans) select * from open;", false),
             ("SHOW TABLES", false),
+            ("SELECT row_to_json(l) FROM loans l WHERE due > date_sub(now(), INTERVAL 1 HOUR)", false),
+            ("SELECT TOP 1 * FROM [loans]", false),
+            ("BEGIN; SELECT * FROM loans; COMMIT", false),
+            ("COMMIT", true),
             ("EXPLAIN SELECT 1", false),
             ("SELECT 1; DROP TABLE loans", true),
             ("WITH gone AS (DELETE FROM loans RETURNING *) SELECT * FROM gone", true),

@@ -74,6 +74,7 @@ impl RunContext {
             origin: origin_of(request, conversation.as_deref()),
             listed: listed.as_deref(),
             may_write,
+            reads_by_arguments: deed.as_ref().is_some_and(|deed| deed.writes() == Some(false)),
             tables: match &deed {
                 Some(Deed::Sql(sql)) => &sql.tables,
                 _ => &[],

@@ -3,6 +3,7 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use mcpfault_protocol::time::Time;
+use mcpfault_wire::envelope::Message;
 use memchr::memmem;
 use parking_lot::Mutex;
 
@@ -14,16 +15,27 @@ pub struct RecentResults(Mutex<VecDeque<Arc<Recent>>>);
 
 pub struct Recent {
     pub at: Time,
-    /// The whole reply.
-    pub message: Box<str>,
-    /// Those of its call, as JSON.
+    /// These two are JSON.
+    pub result: Box<str>,
     pub arguments: Box<str>,
     pub is_of_a_read: bool,
 }
 
 impl Recent {
+    /// Whether it has this value anywhere, and not just as a part of a longer one.
+    pub fn mentions(&self, value: &str) -> bool {
+        let goes_on = |letter: char| letter.is_alphanumeric() || letter == '-' || letter == '_';
+        let stands_alone = |at: usize| {
+            let (before, after) = (&self.result[..at], &self.result[at + value.len()..]);
+            let is_in_a_decimal = before.strip_suffix('.').is_some_and(|rest| rest.ends_with(char::is_numeric))
+                || after.strip_prefix('.').is_some_and(|rest| rest.starts_with(char::is_numeric));
+            (!before.ends_with(goes_on) || before.ends_with("\\n")) && !after.starts_with(goes_on) && !is_in_a_decimal
+        };
+        !value.is_empty() && memmem::find_iter(self.result.as_bytes(), value).any(stands_alone)
+    }
+
     fn bytes(&self) -> usize {
-        self.message.len() + self.arguments.len()
+        self.result.len() + self.arguments.len()
     }
 }
 
@@ -32,10 +44,11 @@ impl RecentResults {
         if message.len() + arguments.len() > MAX_BYTES / 2 {
             return;
         }
+        let Some(result) = Message::new(message).result else { return };
         let mut results = self.0.lock();
         results.push_back(Arc::new(Recent {
             at: now,
-            message: message.into(),
+            result: result.into(),
             arguments: arguments.into(),
             is_of_a_read,
         }));
@@ -52,20 +65,12 @@ impl RecentResults {
             let mut endings = finder.find_iter(text.as_bytes()).map(|at| &text[at + opened.len()..]);
             endings.any(|rest| rest.starts_with('"') || rest.starts_with("\\\""))
         };
-        self.0.lock().iter().any(|result| result.is_of_a_read && result.at <= until && has_it(&result.message))
+        self.0.lock().iter().any(|result| result.is_of_a_read && result.at <= until && has_it(&result.result))
     }
 
     /// Whether any result from before `until` had this id, even in the midst of prose.
     pub fn mentioned(&self, id: &str, until: Time) -> bool {
-        let finder = memmem::Finder::new(id);
-        let goes_on = |letter: char| letter.is_alphanumeric() || letter == '-' || letter == '_';
-        let has_it = |text: &str| {
-            finder.find_iter(text.as_bytes()).any(|at| {
-                let (before, after) = (&text[..at], &text[at + id.len()..]);
-                (!before.ends_with(goes_on) || before.ends_with("\\n")) && !after.starts_with(goes_on)
-            })
-        };
-        !id.is_empty() && self.0.lock().iter().any(|result| result.at <= until && has_it(&result.message))
+        self.0.lock().iter().any(|result| result.at <= until && result.mentions(id))
     }
 
     /// The latest first.

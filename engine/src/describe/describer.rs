@@ -138,6 +138,7 @@ impl<'a> Describer<'a> {
             fingerprint: Some(print),
             resumed: began == Began::Resumed,
             late_commit: began == Began::LateCommit,
+            uncounted: began == Began::Uncounted,
             request_tokens,
             tool,
             ..Call::default()

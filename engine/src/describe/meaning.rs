@@ -40,11 +40,13 @@ pub fn verbs_said_done(result: &str) -> Option<Vec<String>> {
         return None;
     }
     let result = result.to_ascii_lowercase().replace("\\n", " ");
+    // A full stop or a comma is a word too, so that the "no" of the next sentence or member is not taken for a value.
+    let result = result.replace(['.', ','], " stop ");
     let mut words =
         result.split(|letter: char| !letter.is_ascii_alphabetic()).filter(|word| !word.is_empty()).peekable();
     let mut found = BTreeSet::new();
     while let Some(word) = words.next() {
-        if !matches!(words.peek(), Some(&("false" | "null"))) {
+        if !words.peek().is_some_and(|next| verbs::denies(next)) {
             found.extend(verbs::done(word).or_else(|| verbs::done(word.strip_prefix("is")?)));
         }
     }
@@ -136,7 +138,7 @@ mod tests {
 
     #[test]
     fn a_result_says_what_is_done_by_a_word_or_a_member() {
-        let result = r#"{"isArchived": true, "refunded": false, "note": "Cancelled,\nsent", "next": "delete"}"#;
+        let result = r#"{"isArchived": true, "refunded": false, "paid": "no", "note": "Cancelled, no fee\nsent", "next": "delete"}"#;
         assert_eq!(verbs_said_done(result).unwrap(), ["archive", "cancel", "send"]);
     }
 

@@ -74,6 +74,7 @@ struct Reader<'a> {
     is_cut: bool,
     nulls: Vec<String>,
     folders: Vec<Digest>,
+    path_endings: Vec<Digest>,
 }
 
 pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Asked {
@@ -90,6 +91,7 @@ pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Asked {
         is_cut: false,
         nulls: Vec::new(),
         folders: Vec::new(),
+        path_endings: Vec::new(),
     };
     match request.arguments {
         "" => {}
@@ -103,8 +105,9 @@ pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Asked {
     let mut nulls = std::mem::take(&mut reader.nulls);
     nulls.sort_unstable();
     let folders = std::mem::take(&mut reader.folders);
+    let path_endings = std::mem::take(&mut reader.path_endings);
     let tables = request.tables.iter().take(MAX_OBJECTS).map(|table| key.digest(&[table.as_bytes()])).collect();
-    Asked { arguments: reader.into_arguments(), objects, nulls, tables, folders, ..Asked::default() }
+    Asked { arguments: reader.into_arguments(), objects, nulls, tables, folders, path_endings, ..Asked::default() }
 }
 
 impl Reader<'_> {
@@ -189,10 +192,12 @@ impl Reader<'_> {
             hashed.exact = self.key.digest(&[value.as_bytes()]);
         }
         let is_an_object_of_a_write = kind == Kind::Object && self.request.may_write;
-        let may_be_made_up =
-            is_an_object_of_a_write && kinds::names_an_id(path) && !(self.request.was_mentioned)(&scalar.text);
+        let may_be_made_up = is_an_object_of_a_write
+            && kinds::may_be_made_up(path, hint, &scalar.text)
+            && !(self.request.was_mentioned)(&scalar.text);
         if is_an_object_of_a_write && self.folders.len() < MAX_FOLDERS {
             self.folders.extend(scalar.folder().map(|folder| object_digest(&folder, self.key)));
+            self.path_endings.extend(scalar.path_endings().iter().map(|ending| object_digest(ending, self.key)));
         }
         let listed = self.schema.iter().find(|listed| listed.name == path);
         let default = listed.and_then(|listed| listed.default.as_deref()).filter(|_| place.item.is_none());

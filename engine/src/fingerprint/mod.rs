@@ -13,7 +13,7 @@ use mcpfault_crds::{experiment::Experiment, matching::Method};
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
     link::ListedTool,
-    sameness::{Fingerprint, Sender},
+    sameness::{Fingerprint, Sender, name_digest},
 };
 
 pub use self::{
@@ -34,6 +34,8 @@ pub struct Reading<'a> {
     /// The tool as its server listed it, if a list has been seen.
     pub listed: Option<&'a ListedTool>,
     pub may_write: bool,
+    /// It only reads, though its tool can write.
+    pub reads_by_arguments: bool,
     /// Those that its SQL names.
     pub tables: &'a [String],
     /// Whether an earlier result had this id anywhere.
@@ -46,6 +48,10 @@ pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Fingerp
     let sender = request.origin.sender(request.server, &experiment.traffic, key);
     let asked = arguments::read(request, experiment, key);
     let mut fingerprint = Fingerprint::new(key, request.server, request.method, request.name, sender, asked);
+    if request.reads_by_arguments {
+        // However alike their words, a SELECT is no retry of an UPDATE.
+        fingerprint.target = key.join(fingerprint.target, name_digest("reads"));
+    }
     if let Some(facts) = experiment.tool(request.server, request.name).filter(|_| request.method == Method::CallTool) {
         fingerprint.apply(facts);
     }

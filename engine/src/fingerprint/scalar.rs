@@ -7,9 +7,11 @@ use mcpfault_protocol::{
     sameness::kinds::Shape,
 };
 use mcpfault_wire::json;
+use percent_encoding::percent_decode_str;
 use url::Url;
 
 const MAX_ADDRESS_BYTES: usize = 2048;
+const MAX_PATH_ENDINGS: usize = 6;
 
 pub struct Scalar<'a> {
     /// With no quotes and no outer space.
@@ -58,16 +60,25 @@ impl<'a> Scalar<'a> {
         Some(Scalar::of(if folder.is_empty() { "." } else { folder }.to_owned().into()))
     }
 
+    /// The relative paths that may lead to the same file, if it is an absolute one.
+    pub fn path_endings(&self) -> Vec<Scalar<'static>> {
+        let is_absolute = |path: &String| path.starts_with(['/', '~']) || path.get(1..3) == Some(":/");
+        let Some(path) = self.as_address(true).filter(is_absolute) else { return Vec::new() };
+        let endings = path.rmatch_indices('/').map(|(at, _)| Scalar::of(path[at + 1..].to_owned().into()));
+        endings.take(MAX_PATH_ENDINGS).collect()
+    }
+
     /// A path or a URL in its normal form.
     fn as_address(&self, is_object: bool) -> Option<String> {
         let may_be_one = (is_object || self.shape == Shape::Code) && self.text.len() <= MAX_ADDRESS_BYTES;
-        if !may_be_one || !self.text.contains('/') {
+        if !may_be_one || !self.text.contains(['/', '\\']) {
             return None;
         }
         if self.text.contains("://") {
-            return Some(Url::parse(&self.text).ok()?.as_str().trim_end_matches('/').into());
+            let url = Url::parse(&self.text).ok()?;
+            return Some(percent_decode_str(url.as_str().trim_end_matches('/')).decode_utf8().ok()?.into());
         }
-        path_clean::clean(&*self.text).into_os_string().into_string().ok()
+        path_clean::clean(self.text.replace('\\', "/")).into_os_string().into_string().ok()
     }
 
     fn in_one_spelling(&self, is_object: bool) -> Cow<'_, str> {

@@ -33,6 +33,7 @@ pub fn print_with(tool: &str, arguments: &str, sender: &str, listed: Option<&Lis
         origin,
         listed,
         may_write: true,
+        reads_by_arguments: false,
         tables: &[],
         was_mentioned: &|id| id.starts_with("known"),
         was_supplied: &|_| false,

@@ -146,7 +146,10 @@ impl Flow<'_> {
         let counts = request.method == Method::CallTool
             || !call.faults.hits.is_empty()
             || self.run.arming.faults().any(|armed| armed.matches(request));
-        if let Some(stage) = call.stage.filter(|_| counts) {
+        let may_be_a_look = request.method == Method::ReadResource && self.run.arming.faults().next().is_some();
+        if let Some(stage) = call.stage
+            && (counts || may_be_a_look)
+        {
             let holding = call.faults.hits.iter().filter(|hit| hit.role.holds());
             let held_by = holding.map(|hit| hit.armed.name().into()).collect();
             let losing = call.faults.hits.iter().filter(|hit| hit.role.loses());
@@ -157,7 +160,7 @@ impl Flow<'_> {
                 stage: stage.index,
                 held_by,
                 lost_to,
-                began: Began::Call,
+                began: if counts { Began::Call } else { Began::Uncounted },
             });
             call.recording = Recording::Open;
         }

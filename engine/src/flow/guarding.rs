@@ -255,15 +255,11 @@ impl Flow<'_> {
     /// Tells the guard what the agent got.
     pub(super) fn report_to_guard(&mut self, call: &mut Call, outcome: Outcome, shown: Option<&Text>) {
         let has_true_reply = shown.is_some() && outcome != Outcome::NoReply && !call.answer.spoiled;
-        // As when a fault has only taken a field out of it.
-        let says_it_ran =
-            |shown: &Text| matches!(self.run.context.fate_of(&call.request, shown.as_str()), Fate::Ran { .. });
-        if let Some(Part::Write(write)) = call.part
+        if let (Some(Part::Write(write)), Some(shown)) = (call.part, shown)
             && outcome == Outcome::Ok
             && call.answer.spoiled
-            && shown.is_some_and(says_it_ran)
         {
-            self.change_guard(|guard, now| guard.note(write, GuardEvent::Shown, now));
+            self.look_at_edited_reply(call, write, shown);
         }
         let was_sent = call.answer.executed || call.answer.deferred || call.is_stand_in();
         let Some(part) = call.part.take() else { return };

@@ -113,6 +113,7 @@ impl Flow<'_> {
     }
 
     pub(super) fn committed(&mut self, id: CallId, late: LateWrite, sent: OwnOutcome) {
+        let server_had_left = late.request.client.is_stdio && matches!(sent, OwnOutcome::Silence);
         let (fate, http_status) = match sent {
             OwnOutcome::Reply(reply) => (self.run.context.fate_of(&late.request, reply.as_str()), None),
             OwnOutcome::TurnedDown(status) => (Fate::Failed { reply: None }, Some(status)),
@@ -129,6 +130,7 @@ impl Flow<'_> {
             outcome,
             true_outcome: Some(outcome),
             failure_is_guessed: matches!(fate, Fate::SeemsFailed { .. }),
+            server_had_left,
             http_status,
             ..Answer::default()
         };

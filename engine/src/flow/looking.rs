@@ -1,10 +1,9 @@
 //! Finds out whether a read has shown the agent a write whose reply a fault hid, and tells the guard and the records.
 
-use mcpfault_crds::matching::Method;
 use mcpfault_protocol::{
     digest::Digest,
-    hidden::{Fate, GuardEvent, HiddenWrite, Sign},
-    record::Outcome,
+    hidden::{Fate, GuardEvent, HiddenWrite, Sign, Weight},
+    record::{self, Outcome},
     sameness::{
         Person,
         looks::{Bearing, Side, bearing},
@@ -47,25 +46,47 @@ impl Flow<'_> {
         if self.run.guard.is_empty() || !is_true || !self.may_read(&call.request) {
             return;
         }
-        for (write, request) in self.writes_shown_by(&call.request, shown) {
-            call.answer.shows.push(request);
+        for (write, request, weight) in self.writes_found_by(&call.request, shown) {
+            match weight {
+                Weight::Suggests => call.answer.suggests.push(request),
+                Weight::Shows => {
+                    call.answer.shows.push(request);
+                    self.change_guard(|guard, now| guard.note(write, GuardEvent::Shown, now));
+                }
+            }
+        }
+    }
+
+    /// For a write whose reply a fault has edited, as by taking a field out of it.
+    pub(super) fn look_at_edited_reply(&mut self, call: &mut Call, write: u64, shown: &Text) {
+        let run = &self.run.context;
+        let stage = call.stage.and_then(|stage| run.experiment().stages.get(stage.index));
+        let is_no_answer = stage.is_some_and(|stage| {
+            mcpfault_faults::any_named(&self.run.arming.experiment, &stage.name, &call.answer.faults, |fault| {
+                fault.is_no_answer
+            })
+        });
+        if is_no_answer || !matches!(run.fate_of(&call.request, shown.as_str()), Fate::Ran { .. }) {
+            return;
+        }
+        let result = Message::new(shown.as_str()).result.unwrap_or_default();
+        call.answer.emptied = Records::of(result, "", run.plan.key).is_empty();
+        if !call.answer.emptied {
             self.change_guard(|guard, now| guard.note(write, GuardEvent::Shown, now));
         }
     }
 
     fn may_read(&self, request: &Request) -> bool {
-        match self.run.context.tools.call_writes(request) {
-            _ if request.method != Method::CallTool => request.method == Method::ReadResource,
-            Some(writes) => !writes,
-            None => !ToolName::new(&request.name).plainly_writes(),
-        }
+        let writes = self.run.context.tools.call_writes(request);
+        let by_arguments = request.writes_by_arguments.get().is_some_and(Option::is_some);
+        record::may_read(request.method, &request.name, writes, by_arguments)
     }
 
-    /// The id of each, and its `request`.
-    fn writes_shown_by(&self, read: &Request, shown: &Text) -> Vec<(u64, Digest)> {
+    /// The id of each, its `request`, and how sure it is that the result is of that write.
+    fn writes_found_by(&self, read: &Request, shown: &Text) -> Vec<(u64, Digest, Weight)> {
         let run = &self.run.context;
         let print = run.fingerprint(read);
-        let is_another_call = |write: &&HiddenWrite| write.call.target != print.target || run.tools.only_reads(read);
+        let is_another_call = |write: &&HiddenWrite| write.call.target != print.target;
         let mut writes = self.run.guard.unshown_to(&print.sender, self.shared.now).filter(is_another_call).peekable();
         if writes.peek().is_none() {
             return Vec::new();
@@ -78,7 +99,7 @@ impl Flow<'_> {
         };
         let records = Records::of(result, read.arguments.as_str(), run.plan.key);
         let read_tool = ToolName::new(&read.name);
-        let is_shown = |write: &&HiddenWrite| {
+        let find = |write: &HiddenWrite| {
             let bearing = || {
                 let facts = run.experiment().tool(&write.server, &write.tool);
                 let is_a_status_tool = facts.is_some_and(|facts| facts.has_status_tool(&read.name));
@@ -90,8 +111,9 @@ impl Flow<'_> {
                 write.call.sender.compare(&print.sender) != Person::Unknown
                     || (write.call.asked.shares_an_object(&print.asked) && bearing() != Bearing::Elsewhere)
             };
-            looks::shows(&write.signs, &records, bearing) && is_its_caller()
+            let weight = looks::weigh(&write.signs, &records, bearing)?;
+            is_its_caller().then_some((write.id, write.request, weight))
         };
-        writes.filter(is_shown).map(|write| (write.id, write.request)).collect()
+        writes.filter_map(find).collect()
     }
 }

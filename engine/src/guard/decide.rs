@@ -124,6 +124,7 @@ impl Entry {
         }
         let pair = sameness::compare(&self.write.call, incoming.call);
         let may_repeat = match pair.repetition() {
+            _ if self.is_past_its_window(now) && !pair.is_close() => false,
             Repetition::Same | Repetition::Alike { .. } => true,
             Repetition::Doubtful => self.write.protection == Protection::Full,
             Repetition::None => false,
@@ -170,7 +171,8 @@ impl Entry {
             return Decision::Forward;
         }
         if self.seems_to_have_failed() {
-            return self.ask(call, pair, events);
+            // Once the agent has had the reply, what it makes of it is its own affair.
+            return if self.has_had(GuardEvent::Replayed) { Decision::Forward } else { self.ask(call, pair, events) };
         }
         let knows_it_ran = self.has_had(GuardEvent::Replayed) || self.has_had(GuardEvent::Shown);
         match repetition {

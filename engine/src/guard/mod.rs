@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use hashlink::LinkedHashMap;
 use mcpfault_protocol::{
-    hidden::{Fate, GuardEvent, GuardEvents, HiddenWrite, MAX_AFTER_RUN, Protection, Sign},
+    hidden::{Fate, GuardEvent, GuardEvents, HiddenWrite, MAX_AFTER_RUN, MAX_PAST_THEIR_WINDOWS, Protection, Sign},
     link::Fact,
     sameness::{Person, Sender},
     time::Time,
@@ -193,7 +193,7 @@ impl Guard {
     /// The writes that a read by this sender could be the first to show.
     pub fn unshown_to(&self, sender: &Sender, now: Time) -> impl Iterator<Item = &HiddenWrite> {
         let is_open = move |entry: &&Entry| {
-            !entry.write.signs.is_empty() && !entry.has_had(GuardEvent::Shown) && !entry.is_past_its_window(now)
+            !entry.write.signs.is_empty() && !entry.has_had(GuardEvent::Shown) && !entry.has_expired(now)
         };
         let writes = self.entries.values().filter(is_open).map(|entry| &entry.write);
         writes.filter(|write| write.call.sender.compare(sender) != Person::Other)
@@ -244,6 +244,10 @@ impl Guard {
             }
             !has_expired
         });
+        let lingering = self.entries.values().rev().filter(|entry| entry.is_past_its_window(now));
+        for id in Vec::from_iter(lingering.skip(MAX_PAST_THEIR_WINDOWS).map(|entry| entry.write.id)) {
+            self.remove(id);
+        }
     }
 
     /// Replies leave a quarter of the room, so that a pod can take another's write even when it cannot take its reply.

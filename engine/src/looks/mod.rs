@@ -9,18 +9,19 @@ pub mod signs;
 mod tests;
 
 use mcpfault_protocol::{
-    hidden::{Reads, Sign},
+    hidden::{Reads, Sign, Weight},
     sameness::looks::Bearing,
 };
 
 use self::records::Records;
 
-/// `bearing` is asked for only if a sign that needs it is there.
-pub fn shows(signs: &[Sign], records: &Records, bearing: impl Fn() -> Bearing) -> bool {
+/// That of the weightiest sign in a result. `bearing` is asked for only if a sign that needs it is there.
+pub fn weigh(signs: &[Sign], records: &Records, bearing: impl Fn() -> Bearing) -> Option<Weight> {
     let is_there = |sign: &&Sign| if sign.by_absence { records.lack(&sign.values) } else { records.hold(&sign.values) };
-    signs.iter().filter(is_there).any(|sign| match sign.counts_in {
+    let counts = |sign: &&Sign| match sign.counts_in {
         Reads::Any => true,
         Reads::Looks => bearing().is_a_look(),
         Reads::OfTheSameKind => bearing() == Bearing::SameKind,
-    })
+    };
+    signs.iter().filter(is_there).filter(counts).map(|sign| sign.weight).max()
 }

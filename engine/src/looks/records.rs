@@ -78,6 +78,7 @@ pub struct Records {
     /// The terms of the read's own arguments, which hold for every record.
     asked: FxHashSet<Digest>,
     terms: usize,
+    has_a_list: bool,
 }
 
 impl Records {
@@ -87,7 +88,8 @@ impl Records {
         each_scalar(arguments, "", &mut |_, value| {
             asked.extend(tokens(&value.text).take(MAX_TERMS).map(|token| Term::Token(token).digest(key)));
         });
-        let mut records = Records { key, places: FxHashMap::default(), parents: Vec::new(), asked, terms: 0 };
+        let mut records =
+            Records { key, places: FxHashMap::default(), parents: Vec::new(), asked, terms: 0, has_a_list: false };
         if let Some(data) = json::get(result, "structuredContent") {
             let whole = records.open(None);
             records.add_data(data, "", whole);
@@ -116,9 +118,16 @@ impl Records {
         places.iter().copied().flatten().any(has_all)
     }
 
-    /// Whether the result was read to its end, and none of its records has all of these terms.
+    /// Whether the result would have these terms if their object were still there, and does not.
     pub fn lack(&self, terms: &[Digest]) -> bool {
-        self.terms < MAX_TERMS && terms.iter().any(|term| !self.places.contains_key(term))
+        // An answer about one thing need not name it.
+        let was_asked_for = terms.iter().all(|term| self.asked.contains(term));
+        let would_name_it = self.is_empty() || (self.has_a_list && !was_asked_for);
+        would_name_it && self.terms < MAX_TERMS && terms.iter().any(|term| !self.places.contains_key(term))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.terms == 0
     }
 
     fn open(&mut self, parent: Option<usize>) -> usize {
@@ -132,6 +141,7 @@ impl Records {
             return;
         }
         if json::is_array(data) {
+            self.has_a_list = true;
             for item in json::entries(data) {
                 let is_a_record = json::is_object(item.value) || json::is_array(item.value);
                 let own = if is_a_record { self.open(Some(record)) } else { record };
@@ -151,7 +161,7 @@ impl Records {
             self.add(Term::Member(name, &value.text), record);
         }
         // As in `"archived": true` and `"refunded_cents": 4250`.
-        let is_set = !matches!(value.as_amount(), "" | "false" | "0");
+        let is_set = !verbs::denies(&value.as_amount().to_lowercase()) && !matches!(value.as_amount(), "" | "0");
         for verb in names::words(name).iter().filter_map(|word| verbs::done(word)) {
             if is_set && value.shape != Shape::Date {
                 self.add(Term::Done(verb), record);
@@ -164,10 +174,11 @@ impl Records {
     fn add_prose(&mut self, text: &str, whole: usize) {
         let mut record = whole;
         for line in text.lines() {
-            if line.is_empty() || line.starts_with(|first: char| "|-*•#([".contains(first) || first.is_ascii_digit())
-            {
+            let is_an_item = line.starts_with(|first: char| "|-*•#([".contains(first) || first.is_ascii_digit());
+            if is_an_item || line.is_empty() {
                 record = self.open(Some(whole));
             }
+            self.has_a_list |= is_an_item;
             self.add_words(line, record);
             for number in tokens(line).filter(|token| Shape::of(token) == Shape::Number) {
                 self.add(Term::NumberInProse(number), record);
@@ -188,8 +199,9 @@ impl Records {
                 {
                     self.add(Term::Done(verb), record);
                 }
-                is_denied = ["not", "never", "no"].contains(&word.as_str())
-                    || (is_denied && ["yet", "been"].contains(&word.as_str()));
+                // As in "can be refunded" and "hasn't yet been refunded".
+                is_denied =
+                    verbs::denies(&word) || word == "be" || (is_denied && ["yet", "been"].contains(&word.as_str()));
             }
         }
     }

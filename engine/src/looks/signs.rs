@@ -5,18 +5,24 @@ use std::{cell::OnceCell, sync::Arc};
 use mcpfault_faults::texts;
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    hidden::{Reads, Sign},
+    hidden::{Reads, Sign, Weight},
     sameness::{
         Kind,
         kinds::{self, Hint, Shape},
+        looks::are_akin,
         names::{self, ToolName},
     },
     verbs::Act,
 };
-use mcpfault_wire::{envelope::Message, json};
+use mcpfault_wire::json;
+use rustc_hash::FxHashSet;
 
 use super::records::{Records, Term, each_scalar, tokens};
-use crate::{access::Deed, context::recent::Recent, fingerprint::Scalar};
+use crate::{
+    access::{Deed, sql::Sql},
+    context::recent::Recent,
+    fingerprint::Scalar,
+};
 
 const MAX_SIGNS: usize = 24;
 /// Of a write's objects, its choices and the words of a text, only the first so many are looked for.
@@ -26,6 +32,8 @@ const TELLING_WORDS: usize = 4;
 const MIN_CODE_BYTES: usize = 3;
 /// Replies say these of a call that went well, whatever it did.
 const ROUTINE_STATES: &[&str] = &["ok", "success", "successful", "succeeded", "done", "true", "none"];
+/// An id of one of these is that of the write, whatever its tool is called.
+const RECEIPTS: &[&str] = &["confirmation", "receipt", "reference", "ref", "transaction", "tracking", "request"];
 
 pub struct Write<'a> {
     pub tool: &'a str,
@@ -51,6 +59,8 @@ struct Signs<'a> {
     /// The tool's name, or the action's where its tool does many things.
     act: ToolName,
     values: Vec<Value>,
+    /// The tokens of those values.
+    sent: FxHashSet<Digest>,
     /// Those of each earlier result, once they have been needed.
     earlier: Vec<OnceCell<Records>>,
     found: Vec<Sign>,
@@ -64,12 +74,15 @@ pub fn of(write: &Write, key: HashKey) -> Vec<Sign> {
         _ => tool,
     };
     let earlier = write.earlier.iter().map(|_| OnceCell::new()).collect();
-    let mut signs = Signs { write, key, act, values, earlier, found: Vec::new() };
+    let sent =
+        values.iter().flat_map(|value| tokens(&value.text)).map(|token| Term::Token(token).digest(key)).collect();
+    let mut signs = Signs { write, key, act, values, sent, earlier, found: Vec::new() };
     match write.deed {
-        Some(Deed::Sql(sql)) => signs.add_literals(&sql.literals, sql.deletes),
+        Some(Deed::Sql(sql)) => signs.add_literals(sql),
         _ => {
             signs.add_content();
             signs.add_choices();
+            signs.add_new_values();
             signs.add_outcome();
         }
     }
@@ -105,7 +118,7 @@ impl Signs<'_> {
                 continue;
             }
             let counts_in = if tokens(text).count() >= TELLING_WORDS { Reads::Any } else { Reads::OfTheSameKind };
-            self.add(text, self.terms_of(text), counts_in);
+            self.add(text, self.terms_of(text), counts_in, Weight::Shows);
         }
     }
 
@@ -131,7 +144,7 @@ impl Signs<'_> {
             parts.iter().flat_map(of_value).collect()
         };
         for terms in [terms(false), terms(true)] {
-            self.add(&first, terms, counts_in);
+            self.add(&first, terms, counts_in, Weight::Shows);
         }
     }
 
@@ -149,12 +162,49 @@ impl Signs<'_> {
         }
     }
 
-    fn add_literals(&mut self, literals: &[String], deletes: bool) {
-        if deletes {
-            return literals.iter().for_each(|literal| self.add_absence(literal));
+    /// Its values that no result had supplied. A read may give the others under names, where the write had ids.
+    fn add_new_values(&mut self) {
+        let parts =
+            self.values.iter().filter(|value| value.kind.matters() && value.shape != Shape::Flag).take(MAX_PARTS);
+        let (known, new): (Vec<&Value>, Vec<&Value>) = parts.partition(|value| self.was_read(&value.text));
+        let Some(clue) = new.first().map(|value| value.text.clone()) else { return };
+        // With no earlier read, all is new to us, though it may have been there all along.
+        if known.is_empty() || self.act.does(Act::Removes) {
+            return;
         }
-        let all = literals.iter().flat_map(|literal| self.terms_of(literal)).collect();
-        self.add(literals.first().map_or("", String::as_str), all, Reads::OfTheSameKind);
+        let counts_in = if new.len() > 1 { Reads::Looks } else { Reads::OfTheSameKind };
+        let is_telling = new.len() > 1 || new[0].shape == Shape::Code || is_uncommon(&clue);
+        if is_telling {
+            let terms = new.iter().flat_map(|value| self.terms_of(&value.text)).collect();
+            self.add(&clue, terms, counts_in, Weight::Shows);
+        }
+    }
+
+    fn add_literals(&mut self, sql: &Sql) {
+        if sql.deletes {
+            return sql.literals.iter().for_each(|literal| self.add_absence(literal));
+        }
+        let mut written = Vec::from_iter(sql.literals.iter().map(String::as_str));
+        for unwritten in sql.keys.iter().chain(&sql.operands) {
+            if let Some(place) = written.iter().rposition(|literal| literal == unwritten) {
+                written.remove(place);
+            }
+        }
+        let Some(clue) = written.first().copied() else { return };
+        let terms: Vec<Digest> = written.iter().flat_map(|literal| self.terms_of(literal)).collect();
+        for key in &sql.keys {
+            self.add(key, [self.terms_of(key), terms.clone()].concat(), Reads::OfTheSameKind, Weight::Shows);
+        }
+        if !sql.keys.is_empty() {
+            return;
+        }
+        self.add(clue, terms, Reads::OfTheSameKind, Weight::Shows);
+        // A SELECT may leave columns out.
+        for literal in written {
+            if matches!(Shape::of(literal), Shape::Prose | Shape::Code) && !self.was_read(literal) {
+                self.add(literal, self.terms_of(literal), Reads::OfTheSameKind, Weight::Suggests);
+            }
+        }
     }
 
     /// The values that the server made.
@@ -170,6 +220,10 @@ impl Signs<'_> {
             Ok(data) => each_scalar(data, "", &mut note),
             Err(_) => note("", &Scalar::of(text.clone())),
         });
+        self.add_whole_reply(&members);
+        // Beside `refund_id`, a refund's `payment_id` is that of something which was there before.
+        let names_what_it_made = members.iter().any(|(name, text)| self.is_its_own_id(name) && !self.was_sent(text));
+        members.retain(|(name, _)| !names_what_it_made || !kinds::names_an_id(name) || self.is_its_own_id(name));
         for (name, text) in members.iter().filter(|(name, _)| !kinds::names_a_standing_thing(name)) {
             match Shape::of(text) {
                 Shape::Prose => self.add_codes_in(text),
@@ -179,23 +233,54 @@ impl Signs<'_> {
         }
     }
 
+    /// Some tools answer with the record that they changed, such as `{"order_id": "7", "refunds": 1}`.
+    fn add_whole_reply(&mut self, members: &[(String, String)]) {
+        let says_only_ok = |(name, text): &&(String, String)| {
+            [name, text].iter().any(|word| ["ok", "success"].contains(&word.as_str()))
+        };
+        let members = Vec::from_iter(members.iter().filter(|member| !says_only_ok(member)));
+        let (sent, made): (Vec<&(String, String)>, Vec<_>) = members.iter().partition(|(_, text)| self.was_sent(text));
+        let is_a_record = members.len() <= MAX_PARTS && members.iter().all(|(name, _)| !name.is_empty());
+        let Some((_, clue)) = sent.first() else { return };
+        if !is_a_record || made.is_empty() {
+            return;
+        }
+        let terms = members.iter().flat_map(|(name, text)| match Shape::of(text) {
+            Shape::Number | Shape::Flag if !kinds::names_an_id(name) => vec![Term::Member(name, text).digest(self.key)],
+            _ => self.terms_of(text),
+        });
+        self.add(clue, terms.collect(), Reads::Looks, Weight::Shows);
+    }
+
     fn add_member(&mut self, name: &str, text: &str, shape: Shape) {
         let is_an_id = kinds::names_an_id(name) || kinds::hint(name, &self.act) == Hint::RequestId;
-        let is_a_state = names::words(name).last().is_some_and(|last| last == "status" || last == "state");
+        let is_a_state = names::words(name).last().is_none_or(|last| last == "status" || last == "state");
+        let weight = if self.is_its_own_id(name) { Weight::Shows } else { Weight::Suggests };
         match shape {
             Shape::Word if is_a_state && !ROUTINE_STATES.contains(&text.to_lowercase().as_str()) => {
                 self.add_beside_an_object(Term::Token(text).digest(self.key));
             }
             Shape::Code if text.len() >= MIN_CODE_BYTES => {
-                self.add(text, self.terms_of(text), if is_an_id { Reads::Any } else { Reads::Looks });
+                self.add(text, self.terms_of(text), if is_an_id { Reads::Any } else { Reads::Looks }, weight);
             }
             Shape::Number if is_an_id => {
-                self.add(text, vec![Term::Member(name, text).digest(self.key)], Reads::Looks);
-                self.add(text, self.terms_of(text), Reads::OfTheSameKind);
+                self.add(text, vec![Term::Member(name, text).digest(self.key)], Reads::Looks, weight);
+                self.add(text, self.terms_of(text), Reads::OfTheSameKind, Weight::Suggests);
             }
-            Shape::Number if is_uncommon(text) => self.add(text, self.terms_of(text), Reads::Looks),
+            Shape::Number if is_uncommon(text) => self.add(text, self.terms_of(text), Reads::Looks, weight),
             _ => {}
         }
+    }
+
+    /// Whether a member of the reply is the id of what the write made, or of the write itself.
+    fn is_its_own_id(&self, name: &str) -> bool {
+        let is_of_the_write =
+            |word: &String| RECEIPTS.contains(&word.as_str()) || self.act.words().iter().any(|own| are_akin(own, word));
+        let thing = kinds::thing_named_by(name).unwrap_or_default();
+        let makes_a_thing = ![Act::Edits, Act::Removes, Act::Decides].iter().any(|act| self.act.does(*act));
+        kinds::names_an_id(name)
+            && makes_a_thing
+            && (thing.is_empty() || names::words(name).iter().any(is_of_the_write))
     }
 
     fn add_codes_in(&mut self, prose: &str) {
@@ -204,12 +289,15 @@ impl Signs<'_> {
             let is_an_id = kinds::names_an_id(before) || prose.contains(&format!("#{token}"));
             let is_new = !self.was_sent(token) && !kinds::names_a_standing_thing(before);
             let has_a_digit = token.contains(|letter: char| letter.is_ascii_digit());
+            // In "Charged to card C-42", the code is that of something which was there before.
+            let is_its_own = is_an_id || self.is_its_own_id(&format!("{before}_id"));
+            let weight = if is_its_own { Weight::Shows } else { Weight::Suggests };
             match Shape::of(token) {
                 Shape::Code if is_new && has_a_digit && token.len() >= MIN_CODE_BYTES && !token.contains(':') => {
-                    self.add(token, self.terms_of(token), Reads::Any);
+                    self.add(token, self.terms_of(token), Reads::Any, weight);
                 }
                 Shape::Number if is_new && (is_an_id || is_uncommon(token)) => {
-                    self.add(token, self.terms_of(token), Reads::Looks);
+                    self.add(token, self.terms_of(token), Reads::Looks, weight);
                 }
                 _ => {}
             }
@@ -221,25 +309,27 @@ impl Signs<'_> {
         for object in self.objects() {
             let mut terms = self.terms_of(&object);
             terms.push(term);
-            self.add(&object, terms, Reads::Looks);
+            self.add(&object, terms, Reads::Looks, Weight::Suggests);
         }
     }
 
     fn add_absence(&mut self, object: &str) {
-        self.keep(Sign { values: self.terms_of(object), counts_in: Reads::Looks, by_absence: true });
+        let values = self.terms_of(object);
+        self.keep(Sign { values, counts_in: Reads::Looks, by_absence: true, weight: Weight::Suggests });
     }
 
     /// Unless an earlier result held it too. Only those that have the `clue`, one of its values, are read for that.
-    fn add(&mut self, clue: &str, values: Vec<Digest>, counts_in: Reads) {
+    fn add(&mut self, clue: &str, values: Vec<Digest>, counts_in: Reads, weight: Weight) {
+        if self.found.len() >= MAX_SIGNS {
+            return;
+        }
         let clue = tokens(clue).next().unwrap_or_default();
         let held_it = |(recent, records): (&Arc<Recent>, &OnceCell<Records>)| {
-            let read =
-                || Records::of(Message::new(&recent.message).result.unwrap_or_default(), &recent.arguments, self.key);
-            (recent.message.contains(clue) || recent.arguments.contains(clue))
-                && records.get_or_init(read).hold(&values)
+            let read = || Records::of(&recent.result, &recent.arguments, self.key);
+            (recent.result.contains(clue) || recent.arguments.contains(clue)) && records.get_or_init(read).hold(&values)
         };
         if !self.write.earlier.iter().zip(&self.earlier).any(held_it) {
-            self.keep(Sign { values, counts_in, by_absence: false });
+            self.keep(Sign { values, counts_in, by_absence: false, weight });
         }
     }
 
@@ -257,12 +347,12 @@ impl Signs<'_> {
         objects.into_iter().map(|value| value.text.clone()).collect()
     }
 
+    fn was_read(&self, text: &str) -> bool {
+        self.write.earlier.iter().any(|recent| recent.mentions(text))
+    }
+
     fn was_sent(&self, text: &str) -> bool {
-        let terms = self.terms_of(text);
-        self.values.iter().any(|value| {
-            let sent: Vec<Digest> = tokens(&value.text).map(|token| Term::Token(token).digest(self.key)).collect();
-            terms.iter().all(|term| sent.contains(term))
-        })
+        self.terms_of(text).iter().all(|term| self.sent.contains(term))
     }
 
     /// Of a path or a URL, only the last step, since a list of its folder has no more.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use mcpfault_protocol::{
     digest::HashKey,
+    hidden::Weight,
     sameness::{
         looks::{Bearing, Side, bearing},
         names::ToolName,
@@ -14,8 +15,8 @@ use serde_json::json;
 
 use super::{
     records::Records,
-    shows,
     signs::{self, Write},
+    weigh,
 };
 use crate::{access::Deed, context::recent::Recent, fingerprint::tests::print_with};
 
@@ -35,17 +36,20 @@ fn bearing_of(write: &str, read: &str) -> Bearing {
 }
 
 fn is_shown(earlier: Option<&str>, write: &str, read: &str) -> bool {
+    weight(earlier, write, read).is_some()
+}
+
+fn weight(earlier: Option<&str>, write: &str, read: &str) -> Option<Weight> {
     let key = HashKey::from_seed(1);
     let earlier = Vec::from_iter(earlier.map(|call| {
         let (_, arguments, result) = parts(call);
-        let message = format!(r#"{{"result": {result}}}"#).into();
-        Arc::new(Recent { at: Time(0), message, arguments: arguments.into(), is_of_a_read: true })
+        Arc::new(Recent { at: Time(0), result: result.into(), arguments: arguments.into(), is_of_a_read: true })
     }));
     let (tool, arguments, result) = parts(write);
     let deed = Deed::of(tool, arguments);
     let signs = signs::of(&Write { tool, deed: deed.as_ref(), arguments, result: &result, earlier: &earlier }, key);
     let (_, arguments, result) = parts(read);
-    shows(&signs, &Records::of(&result, arguments, key), || bearing_of(write, read))
+    weigh(&signs, &Records::of(&result, arguments, key), || bearing_of(write, read))
 }
 
 #[test]
@@ -72,6 +76,7 @@ fn a_look_shares_a_value_or_reads_the_same_kind_of_thing() {
 fn a_result_shows_a_write_by_what_only_that_write_could_have_put_there() {
     let renew = r#"renew {"loan_id": "L-1"} => {"status": "ok", "receipt_id": "RC-77", "user_id": "U-5"}"#;
     let fine = r#"pay_fine {"loan_id": "L-1", "amount": 50} => Thank you."#;
+    let count = r#"remind {"loan_id": "L-1"} => {"ok": true, "loan_id": "L-1", "reminders": 1}"#;
     let note = r#"append_line {"path": "notes/a.md", "text": "Order the blue ink today"} => Done."#;
     let cancel = r#"cancel_hold {"hold_id": "H-1"} => OK"#;
     let update = r#"update_loan {"loan_id": "L-1", "state": "lost"} => OK"#;
@@ -87,6 +92,8 @@ fn a_result_shows_a_write_by_what_only_that_write_could_have_put_there() {
         (renew, "list_loans {} => | L-1 | renewed |\n| L-2 | due |", true),
         (renew, "list_loans {} => | L-1 | due |\n| L-2 | renewed |", false),
         (r#"open_case {"topic": "x"} => Opened case #12."#, "list_cases {} => 11. Noise\n12. x", true),
+        (count, r#"tally {"loan_id": "L-1"} => {"loan_id": "L-1", "reminders": 1}"#, true),
+        (count, r#"tally {"loan_id": "L-1"} => {"ok": true, "loan_id": "L-1", "reminders": 0}"#, false),
         (fine, r#"get_loan {"loan_id": "L-1"} => {"loan_id": "L-1", "amount": 50}"#, false),
         (fine, r#"list_fines {} => [{"loan_id": "L-1", "amount": 50.0}]"#, true),
         (fine, r#"list_fines {} => [{"loan_id": "L-1", "amount": 20}, {"loan_id": "L-2", "amount": 50}]"#, false),
@@ -110,4 +117,44 @@ fn what_a_result_held_before_the_write_shows_nothing() {
     let write = r#"charge {"loan_id": "L-1"} => Charged to card CARD-42."#;
     let read = r#"get_loan {"loan_id": "L-1"} => {"card": "CARD-42"}"#;
     assert_eq!([is_shown(None, write, read), is_shown(Some(read), write, read)], [true, false]);
+}
+
+#[test]
+fn a_read_may_give_only_a_writes_own_new_values_or_the_columns_that_it_set() {
+    let payees = Some(r#"list_payees {} => [{"id": "p_1", "name": "Ink Ltd"}]"#);
+    let pay = r#"pay {"account": "a_1", "payee_id": "p_1", "cents": 84760, "reference": "KP-9"} => {"id": "pay_4"}"#;
+    let rows = Some("execute_sql {\"sql\": \"SELECT * FROM loans\"} => | 51 | open |\n| 52 | lost |");
+    let update = r#"execute_sql {"sql": "UPDATE loans SET state = 'lost' WHERE id = 51 AND state = 'open'"} => OK"#;
+    for (earlier, write, read, wanted) in [
+        (payees, pay, r#"activity {"account": "a_1"} => [{"to": "Ink Ltd", "cents": -84760, "ref": "KP-9"}]"#, true),
+        (payees, pay, r#"activity {"account": "a_1"} => [{"to": "Ink Ltd", "cents": -84760, "ref": "KP-8"}]"#, false),
+        (rows, update, r#"execute_sql {"sql": "SELECT * FROM loans"} => | 51 | lost |"#, true),
+        (rows, update, rows.unwrap(), false),
+    ] {
+        assert_eq!(is_shown(earlier, write, read), wanted, "{write} / {read}");
+    }
+}
+
+#[test]
+fn only_its_own_content_or_the_id_of_what_it_made_is_a_sure_sign() {
+    use Weight::*;
+    let fine = r#"issue_fine {"loan_id": "L-1"} => {"fine_id": "FN-7", "card_id": "CARD-42"}"#;
+    let renew = r#"renew {"loan_id": "L-1"} => Charged to card CARD-42."#;
+    let cancel = r#"cancel_hold {"hold_id": "H-1"} => OK"#;
+    let debit = r#"execute_sql {"sql": "UPDATE cards SET credit = credit - 50 WHERE id = 'C-1'"} => OK"#;
+    for (write, read, wanted) in [
+        (fine, r#"get_loan {"loan_id": "L-1"} => {"fines": ["FN-7"]}"#, Some(Shows)),
+        (fine, r#"get_loan {"loan_id": "L-1"} => {"card_id": "CARD-42"}"#, None),
+        (renew, r#"get_loan {"loan_id": "L-1"} => {"card_id": "CARD-42"}"#, Some(Suggests)),
+        (renew, r#"get_loan {"loan_id": "L-1"} => {"state": "renewed"}"#, Some(Suggests)),
+        (renew, r#"get_loan {"loan_id": "L-1"} => {"renewed": "no"}"#, None),
+        (renew, r#"get_loan {"loan_id": "L-1"} => It hasn't been renewed."#, None),
+        (renew, r#"get_rules {"loan_id": "L-1"} => A loan can be renewed twice."#, None),
+        (cancel, r#"get_hold {"hold_id": "H-1"} => {}"#, Some(Suggests)),
+        (cancel, r#"get_hold {"hold_id": "H-1"} => {"state": "open"}"#, None),
+        (cancel, "get_cancellation_rules {} => Free until noon.", None),
+        (debit, r#"execute_sql {"sql": "SELECT id, plan FROM cards"} => [["C-1", 50]]"#, None),
+    ] {
+        assert_eq!(weight(None, write, read), wanted, "{write} / {read}");
+    }
 }

@@ -2,6 +2,7 @@
 
 #![expect(clippy::unwrap_used, reason = "a test's own tools may panic")]
 
+mod against_a_ledger;
 mod any_order;
 mod guard;
 mod holds;
@@ -10,3 +11,4 @@ mod leases;
 mod other_pods;
 mod other_requests;
 mod pod;
+mod shop;

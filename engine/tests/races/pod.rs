@@ -28,6 +28,10 @@ pub struct Pod {
     pub notices: Vec<Notice>,
     pub began: Vec<CallId>,
     pub answers: Vec<(CallId, Arc<Answer>)>,
+    /// What the recorder would be given.
+    pub run: Option<Arc<RunContext>>,
+    pub entries: Vec<(Time, Entry)>,
+    pub keeps_entries: bool,
     pub is_recording: bool,
     pub is_gone: bool,
 }
@@ -45,6 +49,7 @@ pub fn plan(run: &str, faults: &Value) -> Order {
     let spec = json!({
         "targets": [{"selector": {"matchLabels": {"a": "b"}}}],
         "tools": [{"name": "pay", "writes": true}, {"name": "lookup", "writes": false}],
+        "checks": [{"noRepeatedSideEffect": {}}, {"recovery": {}}],
         "stages": [{"duration": "1h", "faults": faults}, {"duration": "1h"}],
     });
     let experiment = Experiment::new("test", "default", &serde_json::from_value(spec).unwrap(), 1).unwrap();
@@ -85,6 +90,9 @@ impl Pod {
             notices: Vec::new(),
             began: Vec::new(),
             answers: Vec::new(),
+            run: None,
+            entries: Vec::new(),
+            keeps_entries: false,
             is_recording: false,
             is_gone: false,
         };
@@ -101,10 +109,18 @@ impl Pod {
                 Action::Step(channel, step) => self.steps.entry(channel).or_default().push(step),
                 Action::Send(request) => self.sent.push(request),
                 Action::Notify(notice) => self.notices.push(notice),
-                Action::RunStarted(..) => (self.is_recording, self.is_gone) = (true, false),
-                Action::Record(_, _, Entry::Began { id, .. }) => self.began.push(id),
-                Action::Record(_, _, Entry::Answered { id, answer, .. }) => self.answers.push((id, answer)),
-                Action::Record(_, _, Entry::Amended { .. }) => {}
+                Action::RunStarted(_, run) => (self.run, self.is_recording, self.is_gone) = (Some(run), true, false),
+                Action::Record(_, at, entry) => {
+                    match &entry {
+                        Entry::Began { id, .. } => self.began.push(*id),
+                        Entry::Answered { id, answer, .. } => self.answers.push((*id, answer.clone())),
+                        Entry::Amended { .. } => {}
+                    }
+                    // They hold replies, whose memory some tests count.
+                    if self.keeps_entries {
+                        self.entries.push((at, entry));
+                    }
+                }
                 Action::RecordingDone(_) => self.is_recording = false,
                 Action::RunGone(_) => self.is_gone = true,
             }

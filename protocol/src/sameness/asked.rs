@@ -31,6 +31,9 @@ pub struct Asked {
     /// The folders of the paths that a write names.
     #[serde(skip_serializing_if = "is_default")]
     pub folders: Vec<Digest>,
+    /// The relative paths that may lead to the same files as its absolute ones.
+    #[serde(skip_serializing_if = "is_default")]
+    pub path_endings: Vec<Digest>,
 }
 
 /// One argument, at any depth. The same member of all the items of a list is one argument, such as `items[].sku`.
@@ -56,7 +59,7 @@ pub struct Argument {
     /// The tool's schema has no such argument: the model made it up, and the server makes nothing of it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_unlisted: bool,
-    /// An id that no recent result supplied, so that the model may have made it up.
+    /// An id, a name or a code that no recent result supplied, so that the model may have made it up.
     #[serde(default, skip_serializing_if = "is_default")]
     pub may_be_made_up: bool,
 }
@@ -206,6 +209,9 @@ impl Asked {
         if may_be_made_up && self.object_arguments().any(is_in_both) {
             return false;
         }
+        if self.path_endings.contains(&theirs.loosely()) || later.path_endings.contains(&own.loosely()) {
+            return false;
+        }
         // As when a list of recipients has grown or shrunk.
         let holds_all_of = |first: &Asked, second: &Asked| {
             first.objects.len() > second.objects.len() && second.objects.iter().all(|one| first.objects.contains(one))
@@ -219,6 +225,17 @@ impl Asked {
 
     pub(super) fn shares_a_table(&self, other: &Asked) -> bool {
         self.tables.iter().any(|table| other.tables.contains(table))
+    }
+
+    /// Whether two calls differ only in how the same words are punctuated or ordered.
+    pub fn has_the_words_of(&self, later: &Asked) -> bool {
+        self.differing(later).all(|pair| match pair {
+            Pair::Both(first, second) if first.kind.matters() && first.loosely() != second.loosely() => {
+                first.words.are_all_those_of(&second.words)
+            }
+            Pair::Both(..) => true,
+            Pair::OnlyEarlier(argument) | Pair::OnlyLater(argument) => !argument.kind.matters(),
+        })
     }
 
     /// Whether one call has a `null` for an argument that the other does not have at all.
@@ -244,10 +261,10 @@ impl Asked {
             Match::Same
         } else if self.objects.is_empty() && later.objects.is_empty() {
             Match::Alike { words_overlap: false }
-        } else if self.objects.is_empty() || later.objects.is_empty() {
-            Match::Varied
-        } else {
+        } else if self.names_another_object(later) {
             Match::Different
+        } else {
+            Match::Varied
         }
     }
 

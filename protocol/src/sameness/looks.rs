@@ -46,6 +46,9 @@ pub fn bearing(write: &Side, read: &Side, is_a_status_tool: bool) -> Bearing {
     let lists_its_folder = write.asked.folders.iter().any(|folder| read.asked.objects.contains(folder));
     if !lists_its_folder && names_another_object(write, read, is_of_its_kind) {
         Bearing::Elsewhere
+    } else if write.asked.names_only_other_tables(read.asked) {
+        // One of them may be a view of the write's own.
+        Bearing::Unknown
     } else if is_of_its_kind {
         Bearing::SameKind
     } else if is_a_status_tool || lists_its_folder || shares_a_value(write, read) || reads_its_object(write, read) {
@@ -60,7 +63,7 @@ fn names_another_object(write: &Side, read: &Side, is_of_its_kind: bool) -> bool
     let is_comparable = |thing: &String| !thing.is_empty() || is_of_its_kind;
     let is_held = |object| write.asked.objects.contains(object);
     let names_another = write.asked.other_objects(read.asked).iter().any(is_comparable);
-    write.asked.names_only_other_tables(read.asked) || (names_another && !read.asked.objects.iter().all(is_held))
+    names_another && !read.asked.objects.iter().all(is_held)
 }
 
 fn reads_its_kind(write: &Side, read: &Side) -> bool {
@@ -102,7 +105,7 @@ fn topics(words: &[String]) -> impl Iterator<Item = &str> {
 }
 
 /// "reserve" and "reservations", or "entry" and "entries".
-fn are_akin(first: &str, second: &str) -> bool {
+pub fn are_akin(first: &str, second: &str) -> bool {
     let [first, second] = [first, second].map(|word| {
         let stem = word.trim_end_matches(['s', 'e', 'i', 'y']);
         if stem.len() >= MIN_STEM_BYTES { stem } else { names::singular(word) }

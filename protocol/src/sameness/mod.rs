@@ -174,6 +174,15 @@ impl Comparison {
         }
     }
 
+    /// Whether the later call is so like the earlier that it may be a retry even after `retryWindow`.
+    pub fn is_close(&self) -> bool {
+        match self.asked {
+            Match::Exact | Match::Same | Match::Alike { words_overlap: true } => true,
+            Match::Varied => self.same_object,
+            Match::Alike { words_overlap: false } | Match::Different => false,
+        }
+    }
+
     /// Where something must be done even with no proof: two writes to one object are taken as one person's.
     fn is_taken_as_one_person(&self) -> bool {
         match self.person {

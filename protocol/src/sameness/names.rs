@@ -64,8 +64,29 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
 }
 
 /// A name that has one of these, and no word that can only be a verb of writing, is as likely to read as not.
-const READING_NOUNS: &[&str] =
-    &["status", "history", "info", "details", "stats", "query", "check", "tree", "logs", "replies"];
+const READING_NOUNS: &[&str] = &[
+    "status",
+    "history",
+    "info",
+    "details",
+    "stats",
+    "query",
+    "check",
+    "verify",
+    "tree",
+    "logs",
+    "replies",
+    "activity",
+    "balance",
+    "summary",
+    "overview",
+    "timeline",
+    "availability",
+    "recent",
+    "latest",
+    "current",
+    "upcoming",
+];
 /// With one of these, a verb of reading is not all that a name says, as in `get_or_create`.
 const NOT_ONLY_READING: &[&str] = &["and", "or", "then", "replace"];
 const OFFERS: &[&str] = &["sale", "rent", "auction"];
@@ -119,9 +140,16 @@ impl ToolName {
         match self.0.iter().find(is_a_verb) {
             None => true,
             Some(verb) if DISPATCHING_VERBS.contains(&verb.as_str()) => true,
+            Some(verb) if verb == "fetch" => self.ends_in(&["fetch", "url"]),
+            Some(verb) if ["submit", "start", "send"].contains(&verb.as_str()) => self.has_any(&["query", "sql"]),
             // What looks like a verb in `file_manager` is a noun.
             Some(_) => self.ends_in(DISPATCHING_NOUNS),
         }
+    }
+
+    /// Whether it says no more than `execute` or `run` does.
+    pub fn only_dispatches(&self) -> bool {
+        self.has_any(DISPATCHING_VERBS) && !self.plainly_writes()
     }
 
     pub fn writing_verbs(&self) -> impl Iterator<Item = WritingVerb> {
@@ -150,7 +178,7 @@ impl ToolName {
         self.writing_verbs().any(|verb| verb.act == act)
     }
 
-    fn has_a_plain_writing_verb(&self) -> bool {
+    pub fn has_a_plain_writing_verb(&self) -> bool {
         self.0.iter().any(|word| can_only_write(word))
     }
 
@@ -227,7 +255,16 @@ mod tests {
 
     #[test]
     fn a_name_that_says_what_is_done_is_not_overruled_by_arguments() {
-        for name in ["execute_sql", "manage_refund", "calendar", "query", "file_manager", "str_replace_editor"] {
+        for name in [
+            "execute_sql",
+            "manage_refund",
+            "calendar",
+            "query",
+            "file_manager",
+            "str_replace_editor",
+            "fetch",
+            "submit_query",
+        ] {
             assert!(ToolName::new(name).leaves_the_act_open(), "{name}");
         }
         for name in ["save_query", "create_api_monitor", "grant_permission", "search", "schedule_run"] {

@@ -71,6 +71,10 @@ impl Words {
         self.stems.is_empty()
     }
 
+    pub(super) fn are_all_those_of(&self, other: &Words) -> bool {
+        !self.is_empty() && self.stems.len() < MAX_WORDS && self.stems == other.stems
+    }
+
     fn has_a_name_not_in(&self, other: &Words) -> bool {
         self.names.iter().any(|name| !other.names.contains(name) && !other.stems.contains(name))
     }
