@@ -76,6 +76,10 @@ impl Deed {
     }
 }
 
+pub fn holds_sql(argument: &str) -> bool {
+    SQL_ARGUMENTS.contains(&names::plain(argument).as_str())
+}
+
 /// It spares most names a closer look.
 fn may_say_what_is_done(name: &str) -> bool {
     let starts_alike = |known: &&str| name.get(..2).is_some_and(|start| start.eq_ignore_ascii_case(&known[..2]));

@@ -1,7 +1,8 @@
 //! What a piece of SQL does. Whatever is not known to only read is a write.
 
-use std::ops::ControlFlow;
+use std::{ops::ControlFlow, sync::LazyLock};
 
+use regex::Regex;
 use sqlparser::{
     ast::{Expr, ObjectName, Query, SetExpr, Statement, TableFactor, ValueWithSpan, Visit, Visitor},
     dialect::{Dialect, GenericDialect, MsSqlDialect},
@@ -23,10 +24,18 @@ const PURE_FAMILIES: &[&str] = &["array_", "current_", "date", "json", "pragma_"
 /// `SHOW search_path` is SQL, and "Show the guest out" is not.
 const MAX_WORDS_SHOWN: usize = 2;
 
+/// SQLite's way, which the parser does not know.
+static DESCRIBES_A_TABLE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i-u)^\s*pragma\s+(table_info|index_list|foreign_key_list)\s*\([\w'`\x22]+\)[\s;]*$")
+        .expect("the pattern is fixed, and tested")
+});
+
 #[derive(Debug, Default)]
 pub struct Sql {
     pub writes: bool,
     pub deletes: bool,
+    /// In one spelling: in lower case, with no comments, and with the parser's own spacing.
+    pub normal_form: String,
     /// In lower case, with no schema.
     pub tables: Vec<String>,
     /// The first few strings and numbers in it.
@@ -44,6 +53,9 @@ impl Sql {
         if text.len() > MAX_BYTES {
             return None;
         }
+        if DESCRIBES_A_TABLE.is_match(text) {
+            return Some(Sql::default());
+        }
         let dialects: [&dyn Dialect; 2] = [&GenericDialect, &MsSqlDialect {}];
         let statements = dialects.into_iter().find_map(|dialect| {
             let parser = Parser::new(dialect).with_recursion_limit(MAX_DEPTH);
@@ -54,9 +66,16 @@ impl Sql {
         if is_prose {
             return None;
         }
-        let mut sql = Sql::default();
+        let normal_form = Vec::from_iter(statements.iter().map(Statement::to_string)).join("; ").to_lowercase();
+        let mut sql = Sql { normal_form, ..Sql::default() };
         _ = statements.visit(&mut sql);
         Some(sql)
+    }
+
+    /// What it is about, without the keywords that all statements share.
+    pub fn gist(&self) -> String {
+        let verb = self.normal_form.split(' ').next().unwrap_or_default();
+        format!("{verb} {} {}", self.tables.join(" "), self.literals.join(" "))
     }
 
     pub fn unreadable() -> Sql {
@@ -160,6 +179,7 @@ mod tests {
             ("SELECT row_to_json(l) FROM loans l WHERE due > date_sub(now(), INTERVAL 1 HOUR)", false),
             ("SELECT TOP 1 * FROM [loans]", false),
             ("BEGIN; SELECT * FROM loans; COMMIT", false),
+            ("PRAGMA table_info(loans);", false),
             ("COMMIT", true),
             ("EXPLAIN SELECT 1", false),
             ("SELECT 1; DROP TABLE loans", true),

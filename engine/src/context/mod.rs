@@ -75,9 +75,9 @@ impl RunContext {
             listed: listed.as_deref(),
             may_write,
             reads_by_arguments: deed.as_ref().is_some_and(|deed| deed.writes() == Some(false)),
-            tables: match &deed {
-                Some(Deed::Sql(sql)) => &sql.tables,
-                _ => &[],
+            sql: match &deed {
+                Some(Deed::Sql(sql)) => Some(sql),
+                _ => None,
             },
             was_supplied: &was_supplied,
             was_mentioned: &was_mentioned,

@@ -24,14 +24,23 @@ pub struct Recent {
 impl Recent {
     /// Whether it has this value anywhere, and not just as a part of a longer one.
     pub fn mentions(&self, value: &str) -> bool {
+        self.text_after(value).is_some()
+    }
+
+    /// All that follows the first such mention.
+    pub fn text_after(&self, value: &str) -> Option<&str> {
         let goes_on = |letter: char| letter.is_alphanumeric() || letter == '-' || letter == '_';
-        let stands_alone = |at: usize| {
+        let stands_alone = |&at: &usize| {
             let (before, after) = (&self.result[..at], &self.result[at + value.len()..]);
             let is_in_a_decimal = before.strip_suffix('.').is_some_and(|rest| rest.ends_with(char::is_numeric))
                 || after.strip_prefix('.').is_some_and(|rest| rest.starts_with(char::is_numeric));
             (!before.ends_with(goes_on) || before.ends_with("\\n")) && !after.starts_with(goes_on) && !is_in_a_decimal
         };
-        !value.is_empty() && memmem::find_iter(self.result.as_bytes(), value).any(stands_alone)
+        if value.is_empty() {
+            return None;
+        }
+        let at = memmem::find_iter(self.result.as_bytes(), value).find(stands_alone)?;
+        Some(&self.result[at + value.len()..])
     }
 
     fn bytes(&self) -> usize {

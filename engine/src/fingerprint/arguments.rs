@@ -14,6 +14,7 @@ use mcpfault_wire::json;
 use smallvec::SmallVec;
 
 use super::{Reading, Scalar, hints::Hints, object_digest};
+use crate::access;
 
 /// Past any of these limits, the rest of the arguments count as one piece of content.
 const MAX_ARGUMENTS: usize = 64;
@@ -106,7 +107,8 @@ pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Asked {
     nulls.sort_unstable();
     let folders = std::mem::take(&mut reader.folders);
     let path_endings = std::mem::take(&mut reader.path_endings);
-    let tables = request.tables.iter().take(MAX_OBJECTS).map(|table| key.digest(&[table.as_bytes()])).collect();
+    let tables = request.sql.iter().flat_map(|sql| &sql.tables);
+    let tables = tables.take(MAX_OBJECTS).map(|table| key.digest(&[table.as_bytes()])).collect();
     Asked { arguments: reader.into_arguments(), objects, nulls, tables, folders, path_endings, ..Asked::default() }
 }
 
@@ -191,6 +193,10 @@ impl Reader<'_> {
             // It may count, as at the end of a line that is appended.
             hashed.exact = self.key.digest(&[value.as_bytes()]);
         }
+        let sql = self.request.sql.filter(|sql| !sql.normal_form.is_empty() && access::holds_sql(path));
+        if let Some(sql) = sql {
+            hashed.loose = self.key.digest(&[sql.normal_form.as_bytes()]);
+        }
         let is_an_object_of_a_write = kind == Kind::Object && self.request.may_write;
         let may_be_made_up = is_an_object_of_a_write
             && kinds::may_be_made_up(path, hint, &scalar.text)
@@ -209,7 +215,8 @@ impl Reader<'_> {
         draft.may_be_made_up |= may_be_made_up;
         draft.values.push(hashed);
         if draft.text.len() < Words::MAX_TEXT_BYTES {
-            let start = &scalar.text[..scalar.text.floor_char_boundary(Words::MAX_TEXT_BYTES)];
+            let text = sql.map_or(scalar.text, |sql| sql.gist().into());
+            let start = &text[..text.floor_char_boundary(Words::MAX_TEXT_BYTES)];
             draft.text.reserve(start.len() + 1);
             draft.text.push_str(start);
             draft.text.push(' ');

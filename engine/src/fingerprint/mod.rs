@@ -22,6 +22,7 @@ pub use self::{
     scalar::{Scalar, object_digest},
     sender::{Origin, header_names, names_a_person},
 };
+use crate::access::sql::Sql;
 
 /// All that is read of a request.
 pub struct Reading<'a> {
@@ -36,8 +37,7 @@ pub struct Reading<'a> {
     pub may_write: bool,
     /// It only reads, though its tool can write.
     pub reads_by_arguments: bool,
-    /// Those that its SQL names.
-    pub tables: &'a [String],
+    pub sql: Option<&'a Sql>,
     /// Whether an earlier result had this id anywhere.
     pub was_mentioned: &'a dyn Fn(&str) -> bool,
     /// Whether an earlier result had this JSON string as one of its values.

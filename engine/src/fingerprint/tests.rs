@@ -7,7 +7,7 @@ use mcpfault_wire::client::Client;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::listing;
+use crate::{access::Deed, listing};
 
 static EXPERIMENT: LazyLock<Experiment> = LazyLock::new(|| {
     let spec = json!({
@@ -25,6 +25,10 @@ pub fn print_with(tool: &str, arguments: &str, sender: &str, listed: Option<&Lis
     let headers = lines.filter_map(|line| line.split_once(": ")).map(|(name, value)| (name, value.as_bytes()));
     let client = Client::new([127, 0, 0, 1].into(), url, headers.collect(), std::sync::Arc::new(()));
     let origin = Origin { client: &client, conversation: None, meta: "" };
+    let sql = match Deed::of(tool, arguments) {
+        Some(Deed::Sql(sql)) => Some(sql),
+        _ => None,
+    };
     let request = Reading {
         server: "s",
         method: Method::CallTool,
@@ -34,7 +38,7 @@ pub fn print_with(tool: &str, arguments: &str, sender: &str, listed: Option<&Lis
         listed,
         may_write: true,
         reads_by_arguments: false,
-        tables: &[],
+        sql: sql.as_ref(),
         was_mentioned: &|id| id.starts_with("known"),
         was_supplied: &|_| false,
     };
@@ -274,5 +278,22 @@ fn the_judgement_is_symmetric_and_the_index_hides_no_match() {
             let may_match = !matches!(pair.asked, Match::Varied | Match::Different) && pair.person != Person::Other;
             assert!(!may_match || candidates.contains(&id), "{earlier:?} / {later:?}");
         }
+    }
+}
+
+#[test]
+fn sql_is_compared_by_what_it_does() {
+    let of = |sql: &str| print("execute_sql", json!({"sql": sql}), "");
+    let first = of("INSERT INTO fines (loan, cents) VALUES ('L-1', 50)");
+    for (later, wanted) in [
+        ("insert into fines(loan,cents)\n  values('L-1',50); -- again", Match::Same),
+        (
+            "INSERT INTO fines SELECT 'L-1', 50 WHERE NOT EXISTS (SELECT 1 FROM fines)",
+            Match::Alike { words_overlap: true },
+        ),
+        ("INSERT INTO fines (loan, cents) VALUES ('L-2', 20)", Match::Alike { words_overlap: false }),
+        ("INSERT INTO notices (loan, cents) VALUES ('L-1', 50)", Match::Different),
+    ] {
+        assert_eq!(compare(&first, &of(later)).asked, wanted, "{later}");
     }
 }

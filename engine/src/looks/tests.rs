@@ -107,6 +107,11 @@ fn a_result_shows_a_write_by_what_only_that_write_could_have_put_there() {
         (update, r#"get_loan {"loan_id": "L-1"} => State: Out"#, false),
         (insert, r#"execute_sql {"sql": "SELECT * FROM fines WHERE loan = 'L-1'"} => [["L-1", 50]]"#, true),
         (insert, r#"execute_sql {"sql": "SELECT * FROM fines WHERE loan = 'L-1'"} => []"#, false),
+        (
+            &insert.replace("execute_sql", "write_query"),
+            r#"read_query {"sql": "SELECT * FROM fines"} => [["L-1", 50]]"#,
+            true,
+        ),
     ] {
         assert_eq!(is_shown(None, write, read), wanted, "{write} / {read}");
     }
@@ -125,7 +130,11 @@ fn a_read_may_give_only_a_writes_own_new_values_or_the_columns_that_it_set() {
     let pay = r#"pay {"account": "a_1", "payee_id": "p_1", "cents": 84760, "reference": "KP-9"} => {"id": "pay_4"}"#;
     let rows = Some("execute_sql {\"sql\": \"SELECT * FROM loans\"} => | 51 | open |\n| 52 | lost |");
     let update = r#"execute_sql {"sql": "UPDATE loans SET state = 'lost' WHERE id = 51 AND state = 'open'"} => OK"#;
+    let stock = Some("execute_sql {\"sql\": \"SELECT * FROM shelves\"} => | 51 | 14 |\n| 52 | 26 |");
+    let restock = r#"execute_sql {"sql": "UPDATE shelves SET books = books + 12 WHERE id = 51"} => OK"#;
     for (earlier, write, read, wanted) in [
+        (stock, restock, r#"execute_sql {"sql": "SELECT books FROM shelves WHERE id = 51"} => [[26]]"#, true),
+        (stock, restock, stock.unwrap(), false),
         (payees, pay, r#"activity {"account": "a_1"} => [{"to": "Ink Ltd", "cents": -84760, "ref": "KP-9"}]"#, true),
         (payees, pay, r#"activity {"account": "a_1"} => [{"to": "Ink Ltd", "cents": -84760, "ref": "KP-8"}]"#, false),
         (rows, update, r#"execute_sql {"sql": "SELECT * FROM loans"} => | 51 | lost |"#, true),

@@ -92,6 +92,8 @@ const NOT_ONLY_READING: &[&str] = &["and", "or", "then", "replace"];
 const OFFERS: &[&str] = &["sale", "rent", "auction"];
 /// These say that a tool does whatever its arguments tell it to.
 const DISPATCHING_VERBS: &[&str] = &["manage", "execute", "exec", "run", "call", "invoke"];
+/// The same, beside "query" or "sql".
+const SQL_VERBS: &[&str] = &["submit", "start", "send", "read", "write"];
 const DISPATCHING_NOUNS: &[&str] = &["manager", "management", "editor", "tracker", "operations", "ops"];
 
 /// A tool's name, taken apart.
@@ -141,7 +143,7 @@ impl ToolName {
             None => true,
             Some(verb) if DISPATCHING_VERBS.contains(&verb.as_str()) => true,
             Some(verb) if verb == "fetch" => self.ends_in(&["fetch", "url"]),
-            Some(verb) if ["submit", "start", "send"].contains(&verb.as_str()) => self.has_any(&["query", "sql"]),
+            Some(verb) if SQL_VERBS.contains(&verb.as_str()) => self.has_any(&["query", "sql"]),
             // What looks like a verb in `file_manager` is a noun.
             Some(_) => self.ends_in(DISPATCHING_NOUNS),
         }

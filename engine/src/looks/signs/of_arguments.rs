@@ -1,0 +1,87 @@
+//! The signs that come from what a write asked for.
+
+use mcpfault_protocol::{
+    hidden::{Reads, Weight},
+    sameness::{Kind, kinds::Shape},
+    verbs::Act,
+};
+
+use super::{MAX_PARTS, Signs, Value, is_uncommon};
+use crate::looks::records::{Term, tokens};
+
+/// A text of so many words is unlikely to be in any result by chance.
+const TELLING_WORDS: usize = 4;
+
+impl Signs<'_> {
+    /// Its own words.
+    pub(super) fn add_content(&mut self) {
+        let is_written = |value: &&Value| value.shape == Shape::Prose && !value.name.starts_with("old");
+        let texts: Vec<String> = self.values.iter().filter(is_written).map(|value| value.text.clone()).collect();
+        for text in &texts {
+            let is_an_object = self.values.iter().any(|value| value.text == *text && value.kind == Kind::Object);
+            if is_an_object && !self.act.creates() {
+                continue;
+            }
+            let counts_in = if tokens(text).count() >= TELLING_WORDS { Reads::Any } else { Reads::OfTheSameKind };
+            self.add(text, self.terms_of(text), counts_in, Weight::Shows);
+        }
+    }
+
+    /// All that it sets, side by side in one record.
+    pub(super) fn add_choices(&mut self) {
+        let parts: Vec<&Value> = self.values.iter().filter(|value| value.kind.matters()).take(MAX_PARTS).collect();
+        let Some(first) = parts.first().map(|value| value.text.clone()) else { return };
+        let is_an_amount = |value: &&Value| value.shape == Shape::Number && value.kind == Kind::Choice;
+        // An order has the amount of its refund all along.
+        let may_be_there_already = (parts.iter().any(is_an_amount) && !self.act.edits()) || parts.len() == 1;
+        let counts_in = if may_be_there_already { Reads::OfTheSameKind } else { Reads::Looks };
+        let only_names_its_object = parts.len() == 1 && parts[0].kind == Kind::Object;
+        if (only_names_its_object && !self.act.creates()) || self.act.does(Act::Removes) {
+            return;
+        }
+        let terms = |in_prose: bool| {
+            let of_value = |value: &&Value| match value.shape {
+                _ if value.kind != Kind::Choice => self.terms_of(&value.text),
+                Shape::Number if in_prose => vec![Term::NumberInProse(&value.text).digest(self.key)],
+                Shape::Number | Shape::Flag => vec![Term::Member(&value.name, &value.text).digest(self.key)],
+                _ => self.terms_of(&value.text),
+            };
+            parts.iter().flat_map(of_value).collect()
+        };
+        for terms in [terms(false), terms(true)] {
+            self.add(&first, terms, counts_in, Weight::Shows);
+        }
+    }
+
+    /// That its object is now "cancelled", or is gone.
+    pub(super) fn add_outcome(&mut self) {
+        let verbs: Vec<_> = self.act.writing_verbs().collect();
+        // Every record has been "created" and "updated" at some time.
+        for verb in verbs.iter().filter(|verb| !matches!(verb.act, Act::Creates | Act::Edits)) {
+            self.add_beside_an_object(Term::Done(verb.word).digest(self.key));
+        }
+        if self.act.does(Act::Removes) {
+            for object in self.objects() {
+                self.add_absence(&object);
+            }
+        }
+    }
+
+    /// Its values that no result had supplied. A read may give the others under names, where the write had ids.
+    pub(super) fn add_new_values(&mut self) {
+        let parts =
+            self.values.iter().filter(|value| value.kind.matters() && value.shape != Shape::Flag).take(MAX_PARTS);
+        let (known, new): (Vec<&Value>, Vec<&Value>) = parts.partition(|value| self.was_read(&value.text));
+        let Some(clue) = new.first().map(|value| value.text.clone()) else { return };
+        // With no earlier read, all is new to us, though it may have been there all along.
+        if known.is_empty() || self.act.does(Act::Removes) {
+            return;
+        }
+        let counts_in = if new.len() > 1 { Reads::Looks } else { Reads::OfTheSameKind };
+        let is_telling = new.len() > 1 || new[0].shape == Shape::Code || is_uncommon(&clue);
+        if is_telling {
+            let terms = new.iter().flat_map(|value| self.terms_of(&value.text)).collect();
+            self.add(&clue, terms, counts_in, Weight::Shows);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! The signs that come from a write's SQL.
+
+use mcpfault_protocol::{
+    digest::Digest,
+    hidden::{Reads, Weight},
+    sameness::kinds::Shape,
+};
+
+use super::{MAX_PARTS, Signs};
+use crate::{
+    access::sql::Sql,
+    looks::records::{Term, tokens},
+};
+
+impl Signs<'_> {
+    pub(super) fn add_literals(&mut self, sql: &Sql) {
+        if sql.deletes {
+            return sql.literals.iter().for_each(|literal| self.add_absence(literal));
+        }
+        let mut written = Vec::from_iter(sql.literals.iter().map(String::as_str));
+        for unwritten in sql.keys.iter().chain(&sql.operands) {
+            if let Some(place) = written.iter().rposition(|literal| literal == unwritten) {
+                written.remove(place);
+            }
+        }
+        let Some(clue) = written.first().copied() else { return };
+        let terms: Vec<Digest> = written.iter().flat_map(|literal| self.terms_of(literal)).collect();
+        for key in &sql.keys {
+            self.add(key, [self.terms_of(key), terms.clone()].concat(), Reads::OfTheSameKind, Weight::Shows);
+        }
+        if !sql.keys.is_empty() {
+            return;
+        }
+        self.add(clue, terms, Reads::OfTheSameKind, Weight::Shows);
+        // A SELECT may leave columns out.
+        for literal in written {
+            if matches!(Shape::of(literal), Shape::Prose | Shape::Code) && !self.was_read(literal) {
+                self.add(literal, self.terms_of(literal), Reads::OfTheSameKind, Weight::Suggests);
+            }
+        }
+    }
+
+    /// For `SET stock = stock + 12`: what each number in the row, as it was last read, would have become.
+    pub(super) fn add_sums(&mut self, sql: &Sql) {
+        let Some(step) = sql.operands.first().and_then(|operand| operand.parse::<f64>().ok()) else { return };
+        let Some(key) = sql.keys.first() else { return };
+        let Some(row) = self.write.earlier.iter().find_map(|recent| recent.text_after(key)) else { return };
+        let row = &row[..row.find(['}', ']']).into_iter().chain(row.find("\\n")).min().unwrap_or(row.len())];
+        let numbers = tokens(row).filter_map(|token| token.parse::<f64>().ok()).take(MAX_PARTS);
+        for sum in numbers.flat_map(|number| [number + step, number - step]) {
+            self.add_beside_an_object(Term::Token(&format!("{sum:.2}")).digest(self.key));
+        }
+    }
+}
