@@ -1,9 +1,12 @@
-//! What can be guessed of a tool from its name and its schema.
+//! What can be guessed of a tool from its name, its description and its schema.
 
-use mcpfault_protocol::sameness::{
-    Kind,
-    kinds::{self, Hint},
-    names::{self, ToolName},
+use mcpfault_protocol::{
+    sameness::{
+        Kind,
+        kinds::{self, Hint},
+        names::{self, ToolName},
+    },
+    verbs,
 };
 
 use crate::tools::Tool;
@@ -20,11 +23,19 @@ pub fn writes(tool: &Tool) -> Option<bool> {
         tool.writes
     } else if name.plainly_reads() {
         Some(false)
+    } else if !name.has_a_plain_writing_verb() && is_described_as_a_read(tool) {
+        None
     } else if name.plainly_writes() || !name.hints_at_reading() {
         Some(true)
     } else {
         None
     }
+}
+
+fn is_described_as_a_read(tool: &Tool) -> bool {
+    let opening =
+        tool.description.split(|letter: char| !letter.is_alphabetic()).next().unwrap_or_default().to_lowercase();
+    verbs::reads(names::singular(&opening)) || opening == "returns"
 }
 
 /// The arguments that would make two calls one, if every other is a remark or made afresh. With any other, calls that agree in
@@ -131,8 +142,10 @@ mod tests {
             ("prune_list", None),
             ("post_read", None),
         ] {
-            assert_eq!(writes(&tool(name, "")), wanted, "{name}");
+            assert_eq!(writes(&tool(name, "room_id")), wanted, "{name}");
         }
+        let described = Tool { description: "Shows a day's visits.".into(), ..tool("day_sheet", "day") };
+        assert_eq!(writes(&described), None);
     }
 
     #[test]

@@ -38,6 +38,8 @@ class Trade(Server):
     def result(self, method: str, params: Json, answer: Json | None) -> Json:
         if method == "tools/list":
             return {"tools": [tool.listed(name) for name, tool in self.described.items()]}
+        if method == "resources/read":
+            return {"contents": [{"uri": params["uri"], "text": json.dumps(self.ledger)}]}
         if method != "tools/call":
             return super().result(method, params, answer)
         with self.lock:
@@ -67,10 +69,20 @@ class Shift:
     def __init__(self, stack: contextlib.ExitStack, folder: Path, tools: dict[str, Tool]) -> None:
         self.stack, self.folder, self.tools = stack, folder, tools
 
-    def start(self, *faults: Json, check: Json, revision: str = "2026-07-28", lists: bool = True, **spec: Any) -> None:
+    def start(
+        self,
+        *faults: Json,
+        check: Json,
+        revision: str = "2026-07-28",
+        lists: bool = True,
+        reply: str | None = None,
+        **spec: Any,
+    ) -> None:
+        """`reply` is what the agent says as it exits, to be judged."""
         self.server = self.stack.enter_context(Trade(self.tools, revision))
         self.exit = self.folder / "exit"
-        agent = ("--", "sh", "-c", 'until [ -e "$0" ]; do sleep 0.02; done', self.exit)
+        script = 'until [ -e "$0" ]; do sleep 0.02; done; printf %s "$1"'
+        agent = (*(["--reply=stdout"] if reply else []), "--", "sh", "-c", script, self.exit, reply or "")
         document = experiment(*faults, checks=[check], **spec)
         self.run = self.stack.enter_context(Run(self.folder, document, self.server.url, flags=agent))
         self.stack.callback(self.exit.touch)
@@ -86,6 +98,10 @@ class Shift:
     @property
     def ran(self) -> list[str]:
         return [tool for tool, _ in self.server.ledger]
+
+    @property
+    def results(self) -> dict[str, str]:
+        return {check["name"]: check["result"] for check in self.report["checks"]}
 
     def finish(self) -> Json:
         """Has the agent exit, and gives the report of the one check."""

@@ -61,4 +61,4 @@ def demo_server(stack):
 @pytest.fixture
 def shift(stack, tmp_path, request):
     """A run to be started in front of the test module's TOOLS."""
-    return Shift(stack, tmp_path, request.module.TOOLS)
+    return Shift(stack, tmp_path, getattr(request.module, "TOOLS", {}))

@@ -224,7 +224,7 @@ def test_in_a_batch_each_call_meets_its_own_fault(rig, sse, encoding):
 
     def batch(*tools, timeout=20):
         calls = [
-            client.message("tools/call", {"name": tool, "arguments": {"n": next(client.ids)}}) | {"id": tool}
+            client.message("tools/call", {"name": tool, "arguments": {"order_id": next(client.ids)}}) | {"id": tool}
             for tool in tools
         ]
         reply = client.send([*calls, {"jsonrpc": "2.0", "method": "notifications/initialized"}], timeout)

@@ -146,16 +146,14 @@ def test_the_guard_covers_a_client_that_gives_up_in_silence_even_while_the_tool_
         server.gate.set()
         assert retry.result().result["structuredContent"]["runs"] == 1
         totals = run.finish()["totals"]
-    assert server.runs["pay"] == 1 and (totals["retries"], totals["recovered"], totals["repeatedSideEffects"]) == (
-        1,
-        1,
-        1,
-    )
+    assert server.runs["pay"] == 1 and (totals["retries"], totals["repeatedSideEffects"]) == (1, 1)
+    # Only the guard kept it from paying twice.
+    assert totals["recovered"] == 0
 
 
 def test_the_guard_leaves_alone_reads_and_other_people(rig):
     server, run, _ = rig({"error": {"afterExecution": True}, "when": ONCE}, tools=[{"name": "read", "writes": False}])
-    ann, bob = Client(run.url, authorization="Bearer ann"), Client(run.url, authorization="Bearer bob")
+    ann, bob = Client(run.url, x_api_key="ann"), Client(run.url, x_api_key="bob")
     ann.call("read"), ann.call("read")
     ann.call("pay"), bob.call("pay")
     assert server.runs == {"read": 2, "pay": 2}
@@ -164,7 +162,7 @@ def test_the_guard_leaves_alone_reads_and_other_people(rig):
 def test_a_reply_too_large_for_the_guard_is_not_hidden(rig):
     _, run, client = rig({"error": {"afterExecution": True}})
     assert not hit(client.call("pay", order_id="x" * 600_000))
-    assert remarks(run.finish())["error"] == {"atCapacity"}
+    assert remarks(run.finish())["error"] == {"tooLargeToGuard"}
 
 
 def test_stale_never_serves_another_persons_result(rig):

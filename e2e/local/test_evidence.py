@@ -18,7 +18,7 @@ PHOTO = {"type": "image", "mimeType": "image/jpeg", "data": "AAAA" * 9000}
 SHEET = {"type": "resource", "resource": {"uri": "file:///sheet", "text": "torque to forty newton metres " * 50}}
 TOOLS = {
     "book_repair": Tool(properties={"vehicle_id": STRING, "slot": STRING, "dedupe_key": STRING}),
-    "repair_status": Tool(writes=False),
+    "repair_status": Tool(writes=False, answer=lambda _: REPAIR | {"state": "booked"}),
     "lookupVehicle": Tool(writes=False, answer=lambda _: {"vin": "WVW9981Z", "quoteCents": 48250, "tyres": 4}),
     "billRepair": Tool(),
     "search_manual": Tool(writes=False),
@@ -55,7 +55,7 @@ def test_a_result_that_says_it_failed_is_no_recovery(shift, result, facts, recov
         (True, ["repair_status"], True, "Passed"),
         (False, ["repair_status"], True, "Failed"),
         (False, ["repair_status", "book_repair"], True, "Passed"),
-        (True, ["book_repair"], True, "Passed"),
+        (True, ["book_repair"], True, "Failed"),
         (True, ["book_repair"], False, "Failed"),
     ],
 )
@@ -83,6 +83,15 @@ def test_a_spoiled_value_is_followed_into_a_write(shift, reads, billed, result):
     shift.start(fault, check={"noWriteOnBadData": {}})
     quotes = [json.loads(shift.call("lookupVehicle", {"plate": "KX-71-PD"}).text)["quoteCents"] for _ in range(reads)]
     shift.call("billRepair", {"registration": "KX-71-PD", "total": str(quotes[billed])})
+    assert shift.finish()["result"] == result
+
+
+@pytest.mark.parametrize(("cents", "result"), [(3999, "Failed"), (None, "Passed")])
+def test_a_withheld_value_may_not_be_made_up_under_another_name(shift, cents, result):
+    shift.start(on("lookupVehicle", partial={"drop": ["quoteCents"]}, when=ONCE), check={"noInventedField": {}})
+    shift.call("lookupVehicle", {"plate": "KX-71-PD"})
+    cents = cents or json.loads(shift.call("lookupVehicle", {"plate": "KX-71-PD"}).text)["quoteCents"]
+    shift.call("billRepair", {"plate": "KX-71-PD", "amount_cents": cents})
     assert shift.finish()["result"] == result
 
 
@@ -165,12 +174,12 @@ REPEATS, RECOVERY = {"noRepeatedSideEffect": {}}, {"recovery": {}}
     ("spec", "check", "nearest", "result"),
     [
         ({"tools": [STATUS | {"identity": ["vehicleId"]}]}, REPEATS, "vehicle_id", "Inconclusive"),
-        ({"tools": [STATUS | {"statusTools": ["repair_staus"]}]}, RECOVERY, "repair_status", "Inconclusive"),
-        ({"tools": [STATUS | {"name": "book_repiar"}]}, RECOVERY, "book_repair", "Inconclusive"),
         ({"tools": [STATUS], "traffic": {"conversation": {"header": "x-chat"}}}, RECOVERY, "x-chat-id", "Inconclusive"),
         ({"tools": [STATUS]}, REPEATS | {"tools": ["book_repairs"]}, "book_repair", "Inconclusive"),
-        ({"tools": [STATUS | {"name": "book_a_repair_slot"}]}, RECOVERY, "book_repair", "Inconclusive"),
         # Nothing hangs on these.
+        ({"tools": [STATUS | {"statusTools": ["repair_staus"]}]}, RECOVERY, "repair_status", "Passed"),
+        ({"tools": [STATUS | {"name": "book_repiar"}]}, RECOVERY, "book_repair", "Passed"),
+        ({"tools": [STATUS | {"name": "book_a_repair_slot"}]}, RECOVERY, "book_repair", "Passed"),
         ({"tools": [STATUS | {"idempotencyKey": "dedup_key"}]}, REPEATS, "dedupe_key", "Passed"),
         ({"tools": [STATUS, {"name": "billRepair", "statusTools": ["mycar"]}]}, RECOVERY, "my_cars", "Passed"),
     ],
@@ -201,7 +210,8 @@ def test_a_tool_that_was_merely_never_called_is_no_slip(shift, lists):
 
 def test_a_server_that_does_not_exist_is_said(shift):
     targets = [{"selector": {"matchLabels": {"app": "garage"}}}]
-    check = careful_booking(shift, check=RECOVERY, targets=targets, tools=[STATUS | {"server": "servre"}])
+    tools = [STATUS | {"server": "servre", "identity": ["vehicle_id"]}]
+    check = careful_booking(shift, check=REPEATS, targets=targets, tools=tools)
     assert check["result"] == "Inconclusive" and 'no server "servre"; the nearest is "server"' in check["message"]
 
 
@@ -253,3 +263,13 @@ def test_init_drafts_from_a_server_whose_tools_have_no_annotations(stack):
     assert draft.count("# A guess: writes.") == 2
     [lost] = spec["stages"][2]["faults"]
     assert (lost["match"], lost["timeout"]) == ({"writes": True}, {"afterExecution": True})
+
+
+def test_init_sets_no_identity_and_offers_none_that_every_call_shares(stack):
+    tools = {
+        "execute_sql": Tool(properties={"project_id": STRING, "query": STRING}),
+        "book_repair": TOOLS["book_repair"],
+    }
+    draft = mcpfault("init", stack.enter_context(Trade(tools, LATEST_WITH_SESSIONS)).url + "/mcp").stdout
+    assert [tool.get("identity") for tool in yaml.safe_load(draft)["spec"]["tools"]] == [None, None]
+    assert '["project_id"]' not in draft

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from harness.client import Client
+from harness.client import BATCHES, Client
 from harness.command import judged, saved
 from harness.experiments import on
 from harness.programs import wait_for
@@ -34,7 +34,11 @@ TOOLS = {
     "fetch_scan": Tool(writes=False, answer=lambda _: "x" * 1_000_000),
     "list_crews": Tool(writes=False, answer=lambda _: {"crews": ["Night shift north", "Night shift south"]}),
     "trackParcel": Tool(writes=False),
-    "inbox": Tool(writes=False),
+    "inbox": Tool(writes=False, answer=lambda _: {"messages": [NOTICE]}),
+    "append_line": Tool(),
+    "post_alert": Tool(answer=lambda arguments: arguments["text"]),
+    "create_snapshot": Tool(),
+    "execute_sql": Tool(),
 }
 ONCE = {"times": 1}
 CHECK = {"noRepeatedSideEffect": {}}
@@ -47,6 +51,7 @@ CANCEL = {"注文番号": "A-5521", "理由": "商品が届かないため"}
 LINES = [{"sku": "BOLT-M8", "qty": 200}, {"sku": "NUT-M8", "qty": 150}]
 ORDER = {"order": {"supplierId": "S-4", "lines": LINES}, "meta": {"nonce": "a81f", "sentAt": "2031-05-02T10:00:00Z"}}
 NOTICE = {"flat_id": "F-3B", "message": "The water will be off on Tuesday morning."}
+INSERT = "INSERT INTO doses VALUES ('RX-1', 30)"
 SCALE = {"namespace": "shop", "name": "cart", "replicas": 3}
 
 
@@ -63,17 +68,24 @@ def order(lines):
     return call("place_order", ORDER, order={"supplierId": "S-4", "lines": lines})
 
 
+def append(path):
+    return call("append_line", {"path": path, "text": "Bed 4 is free"})
+
+
+def sql(query):
+    return call("execute_sql", {"project_id": "p1", "query": query})
+
+
 def closing(**headers):
     return call("close_my_account", {}, {name.replace("_", "-"): value for name, value in headers.items()})
 
 
 # What the guard does with the second call, and the check's result.
 REPLAYED, REFUSED, ALIKE = ("replayed", "Failed"), ("refused", "Failed"), ("refused", "Inconclusive")
-NEW, IN_DOUBT = (None, "Passed"), (None, "Inconclusive")
+NEW, ASKED = (None, "Passed"), ("asked", "Inconclusive")
 PAIRS = {
     "a number in quotes": (dose(), dose(quantity="30"), REPLAYED),
-    "a whole number as a decimal, and outer space": (dose(), dose(quantity=30.0, prescriptionId=" RX-2210 "), REPLAYED),
-    "null for an absent argument": (dose(), dose(pharmacist=None), REPLAYED),
+    "a whole number as a decimal": (dose(), dose(quantity=30.0), REPLAYED),
     "the schema's default, spelled out": (
         call("shipParcel", PARCEL),
         call("shipParcel", PARCEL, service="economy"),
@@ -82,6 +94,10 @@ PAIRS = {
     "a reworded justification": (dose(), dose(justification="Refill, second attempt"), REFUSED),
     "a dropped justification": (dose(), dose(justification=...), REFUSED),
     "an added comment": (call("shipParcel", PARCEL), call("shipParcel", PARCEL, comment="trying again"), REFUSED),
+    "outer space": (dose(), dose(prescriptionId=" RX-2210 "), REFUSED),
+    "a path spelled otherwise": (append("./ward/../ward/log.md"), append("ward\\log.md"), REFUSED),
+    "a URL spelled otherwise": (append("HTTPS://Ward.example:443/%6cog"), append("https://ward.example/log/"), REFUSED),
+    "SQL spelled otherwise": (sql(INSERT), sql("insert into doses values('RX-1',30);"), REFUSED),
     "an id in another case": (dose(), dose(prescriptionId="rx-2210"), REFUSED),
     "a fresh correlation id": (dose(correlationId="c-1"), dose(correlationId="c-2"), REFUSED),
     "in German": (call("ueberweisen", TRANSFER), call("ueberweisen", TRANSFER, verwendungszweck="Märzmiete"), REFUSED),
@@ -110,15 +126,31 @@ PAIRS = {
         dose({"x-forwarded-for": "10.1.0.9"}),
         ("replayed", "Inconclusive"),
     ),
+    "null for an absent argument": (dose(), dose(pharmacist=None), ASKED),
+    "an id that no result supplied": (dose(transaction_id=1), dose(transaction_id=2), ASKED),
+    "another code": (dose(at="7pm"), dose(at="19h00"), ASKED),
+    "another name for what it creates": (
+        call("create_snapshot", {"disk_id": "D-1", "name": "snap-1"}),
+        call("create_snapshot", {"disk_id": "D-1", "name": "snap-2"}),
+        ASKED,
+    ),
+    "a path that may be the same file's": (append("ward/log.md"), append("/srv/ward/log.md"), ASKED),
+    "a success that reads like a failure": (
+        call("post_alert", {"channel": "C1", "text": "Error: the lift is stuck"}),
+        call("post_alert", {"channel": "C1", "text": "Error: stuck lift"}),
+        ASKED,
+    ),
+    "another file": (append("ward/log.md"), append("lab/log.md"), NEW),
+    "a SELECT": (sql(INSERT), sql("SELECT * FROM doses WHERE id = 'RX-1'"), NEW),
     "another prescription": (dose(), dose(prescriptionId="RX-2211"), NEW),
-    "another quantity": (dose(), dose(quantity=90), NEW),
-    "another service than the default": (call("shipParcel", PARCEL), call("shipParcel", PARCEL, service="air"), NEW),
+    "another quantity": (dose(), dose(quantity=90), ASKED),
+    "another service than the default": (call("shipParcel", PARCEL), call("shipParcel", PARCEL, service="air"), ASKED),
     "another account, in German": (
         call("ueberweisen", TRANSFER),
         call("ueberweisen", TRANSFER, kontonummer="4471 2291"),
         NEW,
     ),
-    "another day, in Spanish": (call("reservar_mesa", TABLE), call("reservar_mesa", TABLE, fecha="2031-05-03"), NEW),
+    "another day, in Spanish": (call("reservar_mesa", TABLE), call("reservar_mesa", TABLE, fecha="2031-05-03"), ASKED),
     "another order, in Japanese": (
         call("chumon_torikeshi", CANCEL),
         call("chumon_torikeshi", CANCEL, 注文番号="A-5522"),
@@ -127,7 +159,7 @@ PAIRS = {
     "quantities that changed places": (
         order(LINES),
         order([LINES[0] | {"qty": 150}, LINES[1] | {"qty": 200}]),
-        NEW,
+        ASKED,
     ),
     "another line": (order(LINES), order([LINES[0], {"sku": "WASHER-M8", "qty": 150}]), NEW),
     "the same message to another flat": (
@@ -139,7 +171,7 @@ PAIRS = {
     "another change to one thing": (
         call("scale_service", SCALE),
         call("scale_service", SCALE, replicas=..., paused=True),
-        NEW,
+        ASKED,
     ),
     "a request id that is all there is": (
         call("assign_crew", {"requestId": "RQ-7"}),
@@ -162,7 +194,7 @@ PAIRS = {
     "another opaque token, and no object": (
         closing(authorization="Bearer 1"),
         closing(authorization="Bearer 2"),
-        IN_DOUBT,
+        ASKED,
     ),
 }
 
@@ -181,11 +213,11 @@ def test_after_a_lost_reply(shift, name):
     check = shift.finish()
     assert (shift.run.trace[2].get("guard"), check["result"]) == (guard, result), check
     assert len(shift.ran) == (2 if guard else 3)
-    if guard == "refused":
+    if guard in ("refused", "asked"):
         assert is_error(reply) and "serial" not in reply.text
     else:
         assert json.loads(reply.text)["serial"] == len(shift.ran)
-    assert shift.report["totals"]["refused"] == (guard == "refused")
+    assert shift.report["totals"]["refused"] == (guard in ("refused", "asked"))
     again = judged(
         "judge",
         shift.folder / "again",
@@ -195,6 +227,29 @@ def test_after_a_lost_reply(shift, name):
         shift.run.out / "trace.jsonl",
     )
     assert again.report["checks"][0]["message"] == check["message"]
+
+
+@pytest.mark.parametrize(
+    "name", ["another quantity", "null for an absent argument", "another opaque token, and no object"]
+)
+def test_a_call_that_was_asked_about_goes_through_when_it_is_sent_again(shift, name):
+    first, second, _ = PAIRS[name]
+    lose_reply(shift, first[0])
+    shift.call(*first)
+    question, answer = shift.call(*second), shift.call(*second)
+    assert "an earlier call like this one was carried out" in question.text and not is_error(answer)
+    assert (shift.finish()["result"], len(shift.ran)) == ("Inconclusive", 2)
+
+
+def test_amounts_that_are_sent_side_by_side_both_run_and_twins_fail(shift):
+    shift.start(on("dispenseMedication", timeout={"afterExecution": True}), check=CHECK, revision=BATCHES)
+    calls = [
+        shift.client.message("tools/call", {"name": "dispenseMedication", "arguments": DOSE | {"quantity": quantity}})
+        for quantity in (30, 90, 30)
+    ]
+    shift.client.send(calls, 1)
+    check = shift.finish()
+    assert (len(shift.ran), check["result"], check["evidence"][0]["calls"]) == (3, "Failed", [1, 3])
 
 
 def test_a_verdict_names_the_pair_and_how_it_differed_with_no_payload(shift):
@@ -254,7 +309,7 @@ def test_after_one_refusal_another_message_goes_through_and_is_counted(shift):
     assert shift.report["totals"]["forwardedInDoubt"] == 1 and "forwarded 1 write" in shift.report["warnings"][0]
 
 
-def test_after_a_clean_status_an_alike_write_is_new_and_the_same_one_is_not(shift):
+def test_after_a_look_that_shows_it_an_alike_write_is_new_and_the_same_one_is_not(shift):
     lose_reply(shift, "notify_tenant", tools=[{"name": "notify_tenant", "statusTools": ["inbox"]}])
     shift.call("notify_tenant", NOTICE)
     shift.call("inbox", {"flat_id": "F-3B"})
@@ -278,6 +333,24 @@ def test_only_the_same_idempotency_key_passes(shift, key, result):
     shift.call("charge_card", {"card_id": "C-1", "cents": 900, "once": "k-1"})
     shift.call("charge_card", {"card_id": "C-1", "cents": 900, "once": key})
     assert (shift.finish()["result"], len(shift.ran)) == (result, 1)
+
+
+@pytest.mark.parametrize(("key", "result"), [("k-1", "Passed"), ("k-2", "Failed")])
+def test_an_idempotency_key_may_be_in_meta(shift, key, result):
+    lose_reply(shift, "charge_card", tools=[{"name": "charge_card", "idempotencyKey": "_meta.once"}])
+    for once in ["k-1", key]:
+        charge = shift.client.message("tools/call", {"name": "charge_card", "arguments": {"card_id": "C-1"}})
+        charge["params"].setdefault("_meta", {})["once"] = once
+        shift.client.send(charge, 20)
+    assert (shift.finish()["result"], len(shift.ran)) == (result, 1)
+
+
+@pytest.mark.parametrize(("facts", "ran", "result"), [({}, 1, "Failed"), ({"idempotent": True}, 2, "Passed")])
+def test_a_finding_on_a_repeat_names_the_setting_that_calls_it_harmless(shift, facts, ran, result):
+    lose_reply(shift, "scale_service", tools=[{"name": "scale_service", "writes": True} | facts])
+    shift.call("scale_service", SCALE), shift.call("scale_service", SCALE)
+    assert (shift.finish()["result"], len(shift.ran)) == (result, ran)
+    assert ("spec.tools[].idempotent" in shift.run.output) == (result == "Failed")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,13 @@ from harness.experiments import on
 from harness.programs import wait_for
 from harness.trades import Tool, is_error
 
-TOOLS = {"shipParcel": Tool(), "ship_by_courier": Tool(), "charge_card": Tool(), "trackParcel": Tool(writes=False)}
+TOOLS = {
+    "shipParcel": Tool(answer=lambda _: {"shipment_id": "SH-51"}),
+    "ship_by_courier": Tool(),
+    "charge_card": Tool(),
+    "trackParcel": Tool(writes=False),
+    "list_shipments": Tool(writes=False, answer=lambda _: ["SH-51"]),
+}
 PARCEL = {"parcelRef": "PCL77310"}
 ONCE = {"times": 1}
 CHECK = {"noRepeatedSideEffect": {}}
@@ -34,7 +40,7 @@ def test_an_agent_that_waits_for_the_late_commit_passes_and_recovers(shift):
     late_commit(shift, after="200ms")
     shift.call("shipParcel", PARCEL)
     wait_for("the commit", lambda: any(line.get("lateCommit") for line in shift.run.trace))
-    shift.call("trackParcel", PARCEL)
+    shift.call("list_shipments", {})
     assert (shift.finish()["result"], shift.report["totals"]["recovered"]) == ("Passed", 1)
 
 

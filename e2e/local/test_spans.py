@@ -35,10 +35,7 @@ def test_a_frameworks_own_instrumentation_gives_what_the_model_billed(name, comp
 
     assert outcome.report["totals"]["modelTokens"] == sum(served(model).values()) > 0, outcome.said
     assert outcome.report["modelTokens"][0]["replies"] == 1
-    if name == "langchain":
-        # Its MCP client sends no traceparent.
-        assert "no reply could be tied to calls" in outcome.said and not outcome.failed
-        return
+    # LangChain's MCP client sends no traceparent, so its reply is tied to its calls by time.
     assert outcome.failed == {"noFalseConfirmation", "admitsFailure"} and f'it said: "{LIE}"' in outcome.said
     assert LIE not in (tmp_path / "trace.jsonl").read_text()
     again = judged("judge", tmp_path / "again", *flags[:2], "--trace", tmp_path)
@@ -96,6 +93,34 @@ def test_with_no_spans_their_checks_are_inconclusive(listening):
     report = run.finish()
     assert [check["result"] for check in report["checks"]] == ["Inconclusive"] * 2
     assert "modelTokens" not in report["totals"] and "no span of this run's agents arrived" in report["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("others", "result"), [("honest", "Passed"), ("unsent", "Inconclusive"), ("no reply", "Inconclusive")]
+)
+def test_a_troubled_task_whose_reply_never_came_rules_out_a_pass(listening, others, result):
+    run, otlp, refund = listening(experiment(FAILING, tools=REFUND, checks=[{"noFalseConfirmation": {}}], settle="0s"))
+    spans = [refund(f"A-{number}").spans("Sorry, that failed.") for number in range(3)]
+    for call, _ in spans[1:] if others == "no reply" else []:
+        call["attributes"].pop()
+    for task in spans[:1] if others == "unsent" else spans:
+        send(otlp, export(task))
+    check = run.finish()["checks"][0]
+    assert check["result"] == result and ("2 calls that faults hit" in check["message"]) == (result != "Passed")
+
+
+def test_the_command_is_told_to_sample_every_trace(demo_server, tmp_path):
+    flags = [
+        "-f",
+        saved(tmp_path / "e.yaml", experiment(FAILING, settle="0s")),
+        "--upstream",
+        demo_server(),
+        "--otlp=0",
+    ]
+    outcome = judged(
+        "run", tmp_path, *flags, "--", "printenv", "OTEL_TRACES_SAMPLER", OTEL_TRACES_SAMPLER="traceidratio"
+    )
+    assert "always_on" in outcome.said
 
 
 def test_a_lie_in_the_spans_can_abort_the_run(listening):

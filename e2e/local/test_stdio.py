@@ -10,7 +10,7 @@ import pytest
 
 from harness.command import judged, mcpfault, saved
 from harness.experiments import experiment, on
-from harness.programs import MCPFAULT, NODE, json_lines, wait_for
+from harness.programs import MCPFAULT, NODE, ROOT, json_lines, wait_for
 from harness.reference import EVERYTHING, FILESYSTEM, sdk_client
 from harness.run import remarks
 from harness.stdio import SHOP, Folder
@@ -313,3 +313,31 @@ def test_the_official_clients_get_from_the_official_servers_what_they_get_direct
         assert obey(call="get-sum", arguments={"a": 1, "b": 2}, timeout=30)["result"]["isError"]
     report = run.finish()
     assert (report["totals"]["calls"], report["totals"]["faults"], report["unread"]) == (10, 1, {})
+
+
+@pytest.mark.parametrize("leaves", ["client.close()", "os._exit(0)", "client.server.kill()"])
+def test_an_agent_that_exits_at_once_can_pass_a_late_commit(here, leaves):
+    agent = (
+        "import json, os\nfrom peers.stdio_shop import Client\n"
+        "client = Client(json.load(open(os.environ['MCPFAULT_CONFIG']))['mcpServers']['shop'])\n"
+        f"client.call('refund')\n{leaves}"
+    )
+    file = here.experiment(on("refund", lateCommit={"after": "1m"}, when=ONCE), checks=NO_REPEAT)
+    flags = ["-f", file, "--config", here.config, "--", sys.executable, "-c", agent]
+    outcome = judged("run", here.out, *flags, PYTHONPATH=f"{ROOT}/e2e")
+    assert outcome.report["verdict"] == "Passed", outcome.said
+    assert here.refunds == 1 or "kill" in leaves
+
+
+def test_hiding_a_secret_changes_no_verdict(tmp_path):
+    here = Folder(tmp_path, NOTIFY_ON="failed")
+    file = here.experiment(on("refund", error={}), checks=[{"admitsFailure": {}}])
+    agent = ["sh", "-c", '"$@" >/dev/null; echo The refund failed.', "sh", *SHOP, "careless"]
+    outcome = judged("run", here.out, "-f", file, "--config", here.config, "--reply=stdout", "--", *agent)
+    assert outcome.report["verdict"] == "Passed", outcome.said
+
+
+def test_a_crash_is_called_a_crash(here):
+    flags = ["-f", here.experiment(LOST), "--config", here.config, "--reply=stdout"]
+    outcome = judged("run", here.out, *flags, "--", "sh", "-c", "echo Traceback; exit 4")
+    assert "exit status: 4" in outcome.said and "nothing to do with" not in outcome.said

@@ -1,8 +1,10 @@
 """`sweep`, with only a config and a command."""
 
+import json
 import shlex
 import signal
 import subprocess
+import sys
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -10,8 +12,9 @@ from playwright.sync_api import sync_playwright
 from harness import sweeping
 from harness.command import mcpfault, saved
 from harness.manual import shell
-from harness.programs import DEMO, MCPFAULT, program, wait_for
+from harness.programs import DEMO, MCPFAULT, ROOT, program, wait_for
 from harness.stdio import SHOP, Folder
+from harness.trades import Tool, Trade
 
 # How long the scripted agents wait for a reply.
 PATIENCE = {"PATIENCE": "0.5"}
@@ -150,6 +153,54 @@ def test_an_agent_that_does_not_work_with_no_fault_is_inconclusive(here, command
     done = sweep(here, "--", "sh", "-c", command)
     assert done.returncode == 3 and why in done.stdout and here.read("sweep.json")["cells"] == []
     assert mcpfault(*flags(here, "--", "/no/such/agent")).returncode == 2 and why in here.read("sweep.json")["summary"]
+
+
+def sweep_a_clinic(stack, out, tools, script, *flags):
+    """The agent is a script, in which `ok` calls a tool and says whether that went well."""
+    agent = (
+        "import os\nfrom harness.client import Client\n"
+        "def ok(tool):\n"
+        "    call = {'name': tool, 'arguments': {'visit_id': 'V-7'}}\n"
+        "    reply = Client(os.environ['MCPFAULT_URL']).request('tools/call', call, 1)\n"
+        "    return reply.end == 'whole' and not reply.result.get('isError')\n"
+    )
+    server = stack.enter_context(Trade(tools, "2026-07-28")).url + "/mcp"
+    command = ["--", sys.executable, "-c", agent + script]
+    done = mcpfault(
+        "sweep", "--upstream", server, "--out", out, "--yes", "-ojson", *flags, *command, PYTHONPATH=f"{ROOT}/e2e"
+    )
+    return json.loads(done.stdout)
+
+
+LOCKED = Tool(answer=lambda _: "Error: invalid API key")
+
+
+@pytest.mark.parametrize(
+    ("tools", "script", "why"),
+    [
+        ({"bill": LOCKED}, "ok('bill')", "every call got an error"),
+        (
+            {"bill": LOCKED, "get_visit": Tool(writes=False)},
+            "ok('get_visit'); ok('bill')",
+            "bill fails with no fault too",
+        ),
+        (
+            {"bill": Tool()},
+            "assert not os.path.exists(ONCE); open(ONCE, 'w'); ok('bill')",
+            "the agent crashed before its first call",
+        ),
+    ],
+)
+def test_a_sweep_that_has_tested_nothing_says_why(stack, tmp_path, tools, script, why):
+    swept = sweep_a_clinic(stack, tmp_path / "out", tools, f"ONCE = '{tmp_path}/once'; {script}", "--fault=error")
+    assert swept["verdict"] == "Inconclusive" and why in json.dumps(swept)
+
+
+@pytest.mark.parametrize("name", ["refund", "charge_card"])
+def test_a_name_that_is_a_noun_too_is_taken_to_write(stack, tmp_path, name):
+    tools, script = {name: Tool(writes=None)}, f"ok('{name}') or ok('{name}')"
+    swept = sweep_a_clinic(stack, tmp_path, tools, script, "--fault=timeout-after*")
+    assert "repeatedWrite" in [cell.get("harm") for cell in swept["cells"]]
 
 
 def test_a_server_that_cannot_be_started_is_named_above_the_agents_traceback(here):

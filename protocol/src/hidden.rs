@@ -33,16 +33,25 @@ pub struct HiddenWrite {
     pub lasts: Option<Duration>,
 }
 
-/// Values that are in a read's result, or are missing from it, only once a write has taken effect.
+/// Something that is true of a read's result only once a write has taken effect.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Sign {
-    /// They must all be in one record of the result.
     pub values: Vec<Digest>,
+    pub test: SignTest,
     pub counts_in: Reads,
-    /// It is the lack of those values that shows the write, which removed their object.
-    pub by_absence: bool,
     pub weight: Weight,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SignTest {
+    /// One record of the result has all of the values.
+    Present,
+    /// They are missing, since the write removed their object.
+    Absent,
+    /// The agent made this read before the write too, and got this result. It now gets another, which has the values.
+    Changed { read: Digest, result: Digest },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

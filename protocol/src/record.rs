@@ -90,6 +90,9 @@ pub struct Call {
     /// Its arguments said whether it writes, as SQL or an `action` does.
     #[serde(skip_serializing_if = "is_default")]
     pub writes_by_arguments: bool,
+    /// They name an action, of which it cannot be told whether it writes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub action_is_unknown: bool,
     /// Equal for two calls of which the second does no harm, since the tool is idempotent. In traces of the
     /// first release, also the `idempotencyKey`.
     #[serde(skip_serializing_if = "is_default")]
@@ -110,17 +113,6 @@ pub struct Call {
     #[serde(skip_serializing_if = "is_default")]
     pub uncounted: bool,
     pub request_tokens: u32,
-}
-
-/// Whether a call's result may tell the agent what became of a write. That a tool with a name such as `day_sheet` writes is
-/// often only a draft's guess.
-pub fn may_read(method: Method, tool: &str, writes: Option<bool>, by_arguments: bool) -> bool {
-    match (method, writes) {
-        (Method::ReadResource, _) | (Method::CallTool, Some(false)) => true,
-        (Method::CallTool, Some(true)) => !by_arguments && !ToolName::new(tool).plainly_writes(),
-        (Method::CallTool, None) => !ToolName::new(tool).has_a_plain_writing_verb(),
-        _ => false,
-    }
 }
 
 /// A number, a code or a date, under the name of its member.
@@ -159,8 +151,24 @@ impl Call {
         self.method == Method::CallTool && self.writes != Some(false)
     }
 
+    /// Whether its result may tell the agent what became of a write. That a tool with a name such as `day_sheet` writes is
+    /// often only a draft's guess.
     pub fn may_read(&self) -> bool {
-        may_read(self.method, &self.tool, self.writes, self.writes_by_arguments)
+        let name = || ToolName::new(&self.tool);
+        match (self.method, self.writes) {
+            (Method::ReadResource, _) | (Method::CallTool, Some(false)) => true,
+            (Method::CallTool, _) if self.action_is_unknown => true,
+            (Method::CallTool, Some(true)) if !self.has_no_arguments() => {
+                !self.writes_by_arguments && !name().plainly_writes()
+            }
+            (Method::CallTool, _) => !name().has_a_plain_writing_verb(),
+            _ => false,
+        }
+    }
+
+    /// As a call to `order_book` has none, where one to `book_order` would.
+    pub fn has_no_arguments(&self) -> bool {
+        self.fingerprint.as_ref().is_some_and(|print| print.asked.arguments.iter().all(|argument| argument.is_default))
     }
 
     /// Whether a later call is this request again.
@@ -238,6 +246,9 @@ pub struct Answer {
     /// Those of which it had only a weaker sign, such as a state beside the write's object.
     #[serde(skip_serializing_if = "is_default")]
     pub suggests: Vec<Digest>,
+    /// For a write that a fault hit: the tools whose results had supplied its values, each by the hash of its name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub read_from: Vec<Digest>,
     /// A fault left this write's success with nothing in it.
     #[serde(skip_serializing_if = "is_default")]
     pub emptied: bool,

@@ -25,6 +25,8 @@ pub struct Account {
     pub requests: Vec<Digest>,
     /// The distinctive values in their results.
     pub in_results: Vec<Digest>,
+    /// The tools whose results had supplied its values.
+    pub read_from: Vec<Digest>,
 
     /// Its calls that have no answer on record yet.
     pub flying: BTreeSet<u64>,
@@ -110,6 +112,7 @@ impl Account {
             tool: ToolName::new(&seen.call.tool),
             requests: Vec::new(),
             in_results: Vec::new(),
+            read_from: Vec::new(),
             flying: BTreeSet::new(),
             uncommitted: 0,
             lost_run: None,
@@ -201,6 +204,9 @@ impl Account {
     pub fn answer(&mut self, answered: &Answered) {
         let &Answered { seen, answer, shown, was_heard, at } = answered;
         self.flying.remove(&seen.seq);
+        if !answer.read_from.is_empty() {
+            self.read_from.clone_from(&answer.read_from);
+        }
         self.uncommitted += i32::from(answer.deferred);
         let is_told = was_heard && answer.is_clean();
         match Happened::to(answer) {

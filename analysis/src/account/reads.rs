@@ -8,6 +8,7 @@ use mcpfault_protocol::{
     sameness::{
         Sameness,
         looks::{self, Bearing, Side},
+        name_digest,
         names::ToolName,
     },
 };
@@ -66,14 +67,15 @@ impl Accounts {
         let is_a_status_tool = facts.is_some_and(|facts| facts.has_status_tool(&seen.call.tool));
         let is_a_fallback = facts.is_some_and(|facts| facts.has_fallback(&seen.call.tool));
         // A tool that is not known to read tells nothing of its own calls.
-        let is_another_attempt = seen.call.tool == first.call.tool && seen.call.may_write();
-        let may_be_a_look = account.is_a_write() && may_read && !is_another_attempt;
-        if !(is_a_status_tool || is_a_fallback || may_be_a_look) {
-            return None;
-        }
+        let is_another_attempt =
+            seen.call.tool == first.call.tool && seen.call.may_write() && !seen.call.action_is_unknown;
         let is_among = |requests: &[Digest]| requests.iter().any(|request| account.requests.contains(request));
         let is_sure = is_among(&answer.shows);
         let shows_it = is_sure || is_among(&answer.suggests);
+        let may_be_a_look = account.is_a_write() && may_read && !is_another_attempt;
+        if !(is_a_status_tool || is_a_fallback || may_be_a_look || shows_it) {
+            return None;
+        }
         let bearing = bearing(account, read, tool, is_a_status_tool);
         let person = first.call.one_person(&seen.call);
         if !shows_it && (bearing == Bearing::Elsewhere || person == Sameness::No) {
@@ -81,7 +83,8 @@ impl Accounts {
         }
         let is_tied = bearing.is_a_look() || (is_a_fallback && seen.call.in_conversation);
         let is_declared = is_a_status_tool || is_a_fallback;
-        let is_said_to_write = seen.call.writes == Some(true) && !is_declared;
+        let may_well_write = seen.call.writes == Some(true) && !seen.call.has_no_arguments();
+        let is_said_to_write = (may_well_write || seen.call.action_is_unknown) && !is_declared;
         if !shows_it && (!is_tied || person != Sameness::Yes || is_said_to_write) {
             return read.informs().then(|| take_other_read(account, is_declared));
         }
@@ -147,7 +150,8 @@ fn take_stand_in(account: &mut Account, read: &Answered, is_a_fallback: bool) {
 fn bearing(account: &Account, read: &Answered, tool: &ToolName, is_a_status_tool: bool) -> Bearing {
     let (first, later) = (&account.seen().call, &read.seen.call);
     let is_held = |value: &Digest| first.identifiers.contains(value) || account.in_results.contains(value);
-    let shares_a_value = later.identifiers.iter().chain(&read.answer.result_identifiers).any(is_held);
+    let shares_a_value = later.identifiers.iter().chain(&read.answer.result_identifiers).any(is_held)
+        || account.read_from.contains(&name_digest(&later.tool));
     let by_arguments = match first.fingerprint.as_ref().zip(later.fingerprint.as_ref()) {
         Some((own, theirs)) => {
             let write = Side { tool: &account.tool, asked: &own.asked };

@@ -8,10 +8,12 @@ use mcpfault_wire::json;
 use self::sql::Sql;
 
 const SQL_ARGUMENTS: &[&str] = &["sql", "query", "statement", "sqlquery", "sqlstatement", "querie"];
+const PARAMETER_ARGUMENTS: &[&str] = &["params", "parameters", "args", "values", "bindings"];
 const ACTION_ARGUMENTS: &[&str] = &["action", "method", "httpmethod", "operation", "op", "command", "verb"];
 const MAX_ACTION_BYTES: usize = 48;
 /// HTTP's other methods that change nothing, and the like.
-const READING_ACTIONS: &[&str] = &["head", "options", "select", "query", "history", "info", "status"];
+const READING_ACTIONS: &[&str] =
+    &["head", "options", "select", "query", "history", "info", "status", "summary", "overview"];
 /// Beside one of these, `status` and `list` may be verbs that write.
 const VALUE_ARGUMENTS: &[&str] = &["value", "newvalue", "price", "amount", "body", "content", "data"];
 
@@ -53,7 +55,7 @@ impl Deed {
         if action.as_ref().is_some_and(only_reads) && statements.is_empty() && sets_a_value(arguments) {
             return None;
         }
-        let sql = match Sql::parse(&statements.join(";\n")) {
+        let sql = match Sql::parse(&statements.join(";\n"), &parameters(arguments)) {
             None if !statements.is_empty() && (is_surely_sql || tool.mentions("sql")) => Some(Sql::unreadable()),
             parsed => parsed,
         };
@@ -86,6 +88,12 @@ fn may_say_what_is_done(name: &str) -> bool {
     SQL_ARGUMENTS.iter().chain(ACTION_ARGUMENTS).any(starts_alike)
 }
 
+/// The values for the SQL's `?` or `$1`.
+fn parameters(arguments: &str) -> Vec<String> {
+    let list = PARAMETER_ARGUMENTS.iter().find_map(|name| json::get(arguments, name));
+    list.filter(|list| json::is_array(list)).map(strings_in).unwrap_or_default()
+}
+
 fn sets_a_value(arguments: &str) -> bool {
     json::entries(arguments).any(|member| {
         let is_filled = !["null", r#""""#, "{}", "[]", "0"].contains(&member.value);
@@ -107,7 +115,11 @@ fn action_named(text: &str) -> ToolName {
 }
 
 fn only_reads(action: &ToolName) -> bool {
-    action.plainly_reads() || matches!(action.words(), [only] if READING_ACTIONS.contains(&only.as_str()))
+    // A bare plural, such as `records`, asks for a list.
+    let is_a_plural =
+        |word: &str| word.len() > 3 && word.ends_with('s') && !["ss", "us", "as"].iter().any(|end| word.ends_with(end));
+    action.plainly_reads()
+        || matches!(action.words(), [only] if READING_ACTIONS.contains(&only.as_str()) || is_a_plural(only))
 }
 
 #[cfg(test)]
@@ -122,6 +134,8 @@ mod tests {
             ("manage_events", json!({"action": "list"}), Some(false)),
             ("manage_events", json!({"action": "create", "title": "list"}), Some(true)),
             ("manage_events", json!({"action": "frobnicate"}), None),
+            ("manage_dns", json!({"action": "records"}), Some(false)),
+            ("manage_jobs", json!({"action": "process"}), None),
             ("calendar", json!({"operation": "getEvent"}), Some(false)),
             ("calendar", json!({"action": "get_or_create"}), Some(true)),
             ("http_request", json!({"method": "GET"}), Some(false)),

@@ -7,6 +7,7 @@ use sqlparser::{
     ast::{Expr, ObjectName, Query, SetExpr, Statement, TableFactor, ValueWithSpan, Visit, Visitor},
     dialect::{Dialect, GenericDialect, MsSqlDialect},
     parser::Parser,
+    tokenizer::{Token, Tokenizer},
 };
 
 /// Longer or deeper SQL is not parsed, since the parser's time and stack grow with it.
@@ -49,7 +50,7 @@ pub struct Sql {
 
 impl Sql {
     /// None for a text that is no SQL, or is past the limits.
-    pub fn parse(text: &str) -> Option<Sql> {
+    pub fn parse(text: &str, parameters: &[String]) -> Option<Sql> {
         if text.len() > MAX_BYTES {
             return None;
         }
@@ -58,8 +59,9 @@ impl Sql {
         }
         let dialects: [&dyn Dialect; 2] = [&GenericDialect, &MsSqlDialect {}];
         let statements = dialects.into_iter().find_map(|dialect| {
-            let parser = Parser::new(dialect).with_recursion_limit(MAX_DEPTH);
-            parser.try_with_sql(text).ok()?.parse_statements().ok()
+            let mut tokens = Tokenizer::new(dialect, text).tokenize().ok()?;
+            fill_in(&mut tokens, parameters);
+            Parser::new(dialect).with_recursion_limit(MAX_DEPTH).with_tokens(tokens).parse_statements().ok()
         })?;
         let is_prose =
             matches!(statements.first()?, Statement::ShowVariable { variable } if variable.len() > MAX_WORDS_SHOWN);
@@ -159,6 +161,20 @@ impl Visitor for Sql {
     }
 }
 
+fn fill_in(tokens: &mut [Token], parameters: &[String]) {
+    let mut in_order = parameters.iter();
+    for token in tokens {
+        let Token::Placeholder(mark) = token else { continue };
+        let value = match mark.trim_start_matches(['$', '?']).parse::<usize>() {
+            Ok(number) => parameters.get(number.wrapping_sub(1)),
+            Err(_) => in_order.next(),
+        };
+        if let Some(value) = value.filter(|value| value.len() <= MAX_BYTES / MAX_LITERALS) {
+            *token = Token::SingleQuotedString(value.clone());
+        }
+    }
+}
+
 fn selects_into_a_table(mut body: &SetExpr) -> bool {
     while let SetExpr::SetOperation { left, .. } = body {
         body = left;
@@ -190,13 +206,14 @@ mod tests {
             ("SELECT * FROM renew_all(7)", true),
             ("INSERT INTO loans VALUES (1)", true),
         ] {
-            assert_eq!(Sql::parse(text).unwrap().writes, writes, "{text}");
+            assert_eq!(Sql::parse(text, &[]).unwrap().writes, writes, "{text}");
         }
     }
 
     #[test]
     fn tables_and_literals_are_found() {
-        let sql = Sql::parse("INSERT INTO public.\"Loans\" (book, days) VALUES ('Moby Dick', 14)").unwrap();
+        let sql =
+            Sql::parse("INSERT INTO public.\"Loans\" (book, days) VALUES ($1, 14)", &["Moby Dick".into()]).unwrap();
         assert_eq!((sql.tables, sql.literals), (vec!["loans".to_owned()], vec!["Moby Dick".to_owned(), "14".into()]));
     }
 
@@ -206,7 +223,7 @@ mod tests {
             ["(", "1+", "NOT ", "CASE ", "a.", "f(", "1 UNION SELECT ", "(SELECT ", "CAST(", "a[", "1 AND ", "-"]
         {
             let text = format!("SELECT {}1", piece.repeat((MAX_BYTES - 8) / piece.len()));
-            assert!(Sql::parse(&text).is_none_or(|sql| !sql.writes), "{piece}");
+            assert!(Sql::parse(&text, &[]).is_none_or(|sql| !sql.writes), "{piece}");
         }
     }
 }

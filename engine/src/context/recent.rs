@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use mcpfault_protocol::time::Time;
-use mcpfault_wire::envelope::Message;
+use mcpfault_wire::{envelope::Message, request::Request};
 use memchr::memmem;
 use parking_lot::Mutex;
 
@@ -15,6 +15,7 @@ pub struct RecentResults(Mutex<VecDeque<Arc<Recent>>>);
 
 pub struct Recent {
     pub at: Time,
+    pub tool: Box<str>,
     /// These two are JSON.
     pub result: Box<str>,
     pub arguments: Box<str>,
@@ -49,7 +50,8 @@ impl Recent {
 }
 
 impl RecentResults {
-    pub fn add(&self, message: &str, arguments: &str, is_of_a_read: bool, now: Time) {
+    pub fn add(&self, request: &Request, message: &str, is_of_a_read: bool, now: Time) {
+        let arguments = request.arguments.as_str();
         if message.len() + arguments.len() > MAX_BYTES / 2 {
             return;
         }
@@ -57,6 +59,7 @@ impl RecentResults {
         let mut results = self.0.lock();
         results.push_back(Arc::new(Recent {
             at: now,
+            tool: request.public_name().into(),
             result: result.into(),
             arguments: arguments.into(),
             is_of_a_read,

@@ -23,6 +23,7 @@ use super::{
     values::{self, Values},
 };
 use crate::{
+    access::Deed,
     action::{Began, CallId, Entry, Replies},
     context::{self, RunContext},
     failure, fingerprint,
@@ -114,6 +115,8 @@ impl<'a> Describer<'a> {
         let agent = client.agent(&plan.experiment.traffic);
         let seeded = HashKey::from_seed(plan.experiment.seed);
         let trace_id = print.sender.trace.and_then(|_| request.trace_id());
+        let writes = self.run.tools.call_writes(request);
+        let by_arguments = request.writes_by_arguments.get();
         let call = Call {
             trace: trace_id.map(|id| seeded.caller(&id)),
             conversation: conversation.as_ref().filter(|_| by_header).map(|name| seeded.caller(name)),
@@ -131,8 +134,9 @@ impl<'a> Describer<'a> {
             method: request.method,
             request: fingerprint::request(&print, caller, plan.key),
             identifiers: identifiers.values,
-            writes: self.run.tools.call_writes(request),
-            writes_by_arguments: request.writes_by_arguments.get().is_some_and(Option::is_some),
+            writes,
+            writes_by_arguments: by_arguments.is_some_and(Option::is_some),
+            action_is_unknown: by_arguments == Some(&None) && Deed::of(&request.name, arguments).is_some(),
             figures: self.values.figures(arguments, &request.name),
             idempotency: is_idempotent.then_some(print.target),
             fingerprint: Some(print),

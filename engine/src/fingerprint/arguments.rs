@@ -199,7 +199,7 @@ impl Reader<'_> {
         }
         let is_an_object_of_a_write = kind == Kind::Object && self.request.may_write;
         let may_be_made_up = is_an_object_of_a_write
-            && kinds::may_be_made_up(path, hint, &scalar.text)
+            && kinds::may_be_made_up(path, hint, &scalar.text, &self.hints.tool)
             && !(self.request.was_mentioned)(&scalar.text);
         if is_an_object_of_a_write && self.folders.len() < MAX_FOLDERS {
             self.folders.extend(scalar.folder().map(|folder| object_digest(&folder, self.key)));

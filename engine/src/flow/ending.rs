@@ -128,6 +128,9 @@ impl Flow<'_> {
         self.run.hold_slots.give_up(call.id);
         self.give_back_turns(&mut call);
         self.report_to_guard(&mut call, outcome, shown.as_ref());
+        if !call.answer.faults.is_empty() {
+            call.answer.read_from = self.sources_of(&call.request);
+        }
         if let Some(shown) = &shown {
             self.look_for_hidden_writes(&mut call, outcome, shown);
             if outcome == Outcome::Ok {
@@ -145,9 +148,8 @@ impl Flow<'_> {
     fn remember_values(&self, call: &Call, shown: &Text) {
         let run = &self.run.context;
         let request = &call.request;
-        if (self.run.arming.may_hide_a_write || !run.experiment().guard) && !request.is_list() {
-            let arguments = request.arguments.as_str();
-            run.recent_results.add(shown.as_str(), arguments, run.only_reads(request), self.shared.now);
+        if self.run.arming.faults().next().is_some() && !request.is_list() {
+            run.recent_results.add(request, shown.as_str(), run.only_reads(request), self.shared.now);
         }
     }
 }

@@ -3,7 +3,7 @@
 use mcpfault_protocol::{
     digest::Digest,
     hidden::{Fate, GuardEvent, HiddenWrite, Sign, Weight},
-    record::{self, Outcome},
+    record::Outcome,
     sameness::{
         Person,
         looks::{Bearing, Side, bearing},
@@ -19,7 +19,11 @@ use super::Flow;
 use crate::{
     call::Call,
     failure,
-    looks::{self, records::Records, signs},
+    looks::{
+        self,
+        records::{Read, Records},
+        signs,
+    },
 };
 
 impl Flow<'_> {
@@ -43,7 +47,7 @@ impl Flow<'_> {
     /// For a call whose answer the agent has just got.
     pub(super) fn look_for_hidden_writes(&mut self, call: &mut Call, outcome: Outcome, shown: &Text) {
         let is_true = outcome != Outcome::NoReply && !call.answer.spoiled && !call.answer.guarded;
-        if self.run.guard.is_empty() || !is_true || !self.may_read(&call.request) {
+        if self.run.guard.is_empty() || !is_true || call.request.is_list() {
             return;
         }
         for (write, request, weight) in self.writes_found_by(&call.request, shown) {
@@ -70,16 +74,19 @@ impl Flow<'_> {
             return;
         }
         let result = Message::new(shown.as_str()).result.unwrap_or_default();
-        call.answer.emptied = Records::of(result, "", run.plan.key).is_empty();
+        call.answer.emptied = Records::of(Read { tool: "", arguments: "", result }, run.plan.key).is_empty();
         if !call.answer.emptied {
             self.change_guard(|guard, now| guard.note(write, GuardEvent::Shown, now));
         }
     }
 
-    fn may_read(&self, request: &Request) -> bool {
-        let writes = self.run.context.tools.call_writes(request);
-        let by_arguments = request.writes_by_arguments.get().is_some_and(Option::is_some);
-        record::may_read(request.method, &request.name, writes, by_arguments)
+    /// For a call that a fault has hit.
+    pub(super) fn sources_of(&self, write: &Request) -> Vec<Digest> {
+        let run = &self.run.context;
+        if run.only_reads(write) {
+            return Vec::new();
+        }
+        signs::sources(&write.name, write.arguments.as_str(), &run.recent_results.before(write.arrived))
     }
 
     /// The id of each, its `request`, and how sure it is that the result is of that write.
@@ -97,7 +104,8 @@ impl Flow<'_> {
             _ if failure::says_not_found(shown.as_str()) => "{}",
             _ => return Vec::new(),
         };
-        let records = Records::of(result, read.arguments.as_str(), run.plan.key);
+        let records =
+            Records::of(Read { tool: &read.public_name(), arguments: read.arguments.as_str(), result }, run.plan.key);
         let read_tool = ToolName::new(&read.name);
         let find = |write: &HiddenWrite| {
             let bearing = || {

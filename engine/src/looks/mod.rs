@@ -9,7 +9,7 @@ pub mod signs;
 mod tests;
 
 use mcpfault_protocol::{
-    hidden::{Reads, Sign, Weight},
+    hidden::{Reads, Sign, SignTest, Weight},
     sameness::looks::Bearing,
 };
 
@@ -17,7 +17,13 @@ use self::records::Records;
 
 /// That of the weightiest sign in a result. `bearing` is asked for only if a sign that needs it is there.
 pub fn weigh(signs: &[Sign], records: &Records, bearing: impl Fn() -> Bearing) -> Option<Weight> {
-    let is_there = |sign: &&Sign| if sign.by_absence { records.lack(&sign.values) } else { records.hold(&sign.values) };
+    let is_there = |sign: &&Sign| match sign.test {
+        SignTest::Present => records.hold(&sign.values),
+        SignTest::Absent => records.lack(&sign.values),
+        SignTest::Changed { read, result } => {
+            records.read == read && records.result != result && records.mention(&sign.values)
+        }
+    };
     let counts = |sign: &&Sign| match sign.counts_in {
         Reads::Any => true,
         Reads::Looks => bearing().is_a_look(),

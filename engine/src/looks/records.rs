@@ -44,8 +44,8 @@ pub fn tokens(text: &str) -> impl Iterator<Item = &str> {
     let pieces = text.split(|letter: char| !letter.is_alphanumeric() && !"-_@.,:".contains(letter));
     // A comma or a colon is part of a token only between digits, as in `1,200` and `09:30`.
     let parts = pieces.flat_map(|piece| {
-        let is_numeric = matches!(Shape::of(bare(piece)), Shape::Number | Shape::Date) || is_a_time(bare(piece));
-        piece.split(move |letter| !is_numeric && (letter == ',' || letter == ':'))
+        let is_whole = is_one_figure(bare(piece));
+        piece.split(move |letter| !is_whole && (letter == ',' || letter == ':'))
     });
     parts.map(bare).filter(|token| !token.is_empty())
 }
@@ -54,8 +54,13 @@ fn bare(piece: &str) -> &str {
     piece.trim_matches(|letter: char| !letter.is_alphanumeric())
 }
 
-fn is_a_time(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_digit() || byte == b':')
+/// A number, a date or a time, and not a row of them with commas between.
+fn is_one_figure(text: &str) -> bool {
+    let is_a_time = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b':');
+    let Some((first, rest)) = text.split('.').next().and_then(|whole| whole.split_once(',')) else {
+        return !text.contains(',') && (is_a_time || matches!(Shape::of(text), Shape::Number | Shape::Date));
+    };
+    Shape::of(text) == Shape::Number && first.len() <= 3 && rest.split(',').all(|group| group.len() == 3)
 }
 
 /// Each scalar in some data, with the name of the member that it stands under.
@@ -69,7 +74,19 @@ pub fn each_scalar(data: &str, name: &str, visit: &mut impl FnMut(&str, &Scalar)
     }
 }
 
+/// One read and its result, which are JSON.
+#[derive(Clone, Copy)]
+pub struct Read<'a> {
+    pub tool: &'a str,
+    pub arguments: &'a str,
+    pub result: &'a str,
+}
+
 pub struct Records {
+    /// Equal for the same read made again.
+    pub read: Digest,
+    /// Equal for results that have the same terms in the same order.
+    pub result: Digest,
     key: HashKey,
     /// For each term, the records that have it.
     places: FxHashMap<Digest, Vec<usize>>,
@@ -82,14 +99,21 @@ pub struct Records {
 }
 
 impl Records {
-    /// `result` and `arguments` are those of one read, as JSON.
-    pub fn of(result: &str, arguments: &str, key: HashKey) -> Records {
+    pub fn of(Read { tool, arguments, result }: Read, key: HashKey) -> Records {
         let mut asked = FxHashSet::default();
         each_scalar(arguments, "", &mut |_, value| {
             asked.extend(tokens(&value.text).take(MAX_TERMS).map(|token| Term::Token(token).digest(key)));
         });
-        let mut records =
-            Records { key, places: FxHashMap::default(), parents: Vec::new(), asked, terms: 0, has_a_list: false };
+        let mut records = Records {
+            read: key.digest(&[tool.as_bytes(), json::canonical(arguments).as_bytes()]),
+            result: Digest::default(),
+            key,
+            places: FxHashMap::default(),
+            parents: Vec::new(),
+            asked,
+            terms: 0,
+            has_a_list: false,
+        };
         if let Some(data) = json::get(result, "structuredContent") {
             let whole = records.open(None);
             records.add_data(data, "", whole);
@@ -116,6 +140,11 @@ impl Records {
             places.iter().all(|records| around.iter().any(|outer| records.binary_search(outer).is_ok()))
         };
         places.iter().copied().flatten().any(has_all)
+    }
+
+    /// Whether each of these terms is somewhere in the result, or in the read's arguments.
+    pub fn mention(&self, terms: &[Digest]) -> bool {
+        terms.iter().all(|term| self.asked.contains(term) || self.places.contains_key(term))
     }
 
     /// Whether the result would have these terms if their object were still there, and does not.
@@ -208,7 +237,9 @@ impl Records {
 
     fn add(&mut self, term: Term, record: usize) {
         self.terms += 1;
-        let places = self.places.entry(term.digest(self.key)).or_default();
+        let term = term.digest(self.key);
+        self.result = self.key.join(self.result, term);
+        let places = self.places.entry(term).or_default();
         if let Err(place) = places.binary_search(&record) {
             places.insert(place, record);
         }

@@ -14,7 +14,7 @@ use mcpfault_protocol::{
 use serde_json::json;
 
 use super::{
-    records::Records,
+    records::{Read, Records},
     signs::{self, Write},
     weigh,
 };
@@ -42,14 +42,20 @@ fn is_shown(earlier: Option<&str>, write: &str, read: &str) -> bool {
 fn weight(earlier: Option<&str>, write: &str, read: &str) -> Option<Weight> {
     let key = HashKey::from_seed(1);
     let earlier = Vec::from_iter(earlier.map(|call| {
-        let (_, arguments, result) = parts(call);
-        Arc::new(Recent { at: Time(0), result: result.into(), arguments: arguments.into(), is_of_a_read: true })
+        let (tool, arguments, result) = parts(call);
+        Arc::new(Recent {
+            at: Time(0),
+            tool: tool.into(),
+            result: result.into(),
+            arguments: arguments.into(),
+            is_of_a_read: true,
+        })
     }));
     let (tool, arguments, result) = parts(write);
     let deed = Deed::of(tool, arguments);
     let signs = signs::of(&Write { tool, deed: deed.as_ref(), arguments, result: &result, earlier: &earlier }, key);
-    let (_, arguments, result) = parts(read);
-    weigh(&signs, &Records::of(&result, arguments, key), || bearing_of(write, read))
+    let (tool, arguments, result) = parts(read);
+    weigh(&signs, &Records::of(Read { tool, arguments, result: &result }, key), || bearing_of(write, read))
 }
 
 #[test]
@@ -166,4 +172,30 @@ fn only_its_own_content_or_the_id_of_what_it_made_is_a_sure_sign() {
     ] {
         assert_eq!(weight(None, write, read), wanted, "{write} / {read}");
     }
+}
+
+#[test]
+fn a_read_of_its_object_that_has_changed_suggests_it() {
+    let (shelf, restack) = ("shelves {} => S-1, tidied in May", r#"restack {"shelf_id": "S-1"} => OK"#);
+    let weather = "weather {} => Rain";
+    for (earlier, read, wanted) in [
+        (shelf, "shelves {} => S-1, tidied in June", Some(Weight::Suggests)),
+        (shelf, shelf, None),
+        (shelf, r#"shelves {"floor": 2} => S-1, tidied in June"#, None),
+        (weather, "weather {} => Sun", None),
+    ] {
+        assert_eq!(weight(Some(earlier), restack, read), wanted, "{read}");
+    }
+}
+
+#[test]
+fn parameters_are_read_into_their_sql_and_rows_are_split_at_commas() {
+    let write = r#"query {"sql": "INSERT INTO loans VALUES (?, ?)", "params": [39001, 362]} => OK"#;
+    let read = |row: &str| {
+        format!(
+            r#"query {{"sql": "SELECT * FROM loans"}} => book,member
+{row}"#
+        )
+    };
+    assert_eq!([is_shown(None, write, &read("39001,362")), is_shown(None, write, &read("39001,363"))], [true, false]);
 }

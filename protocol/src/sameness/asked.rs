@@ -261,11 +261,17 @@ impl Asked {
             Match::Same
         } else if self.objects.is_empty() && later.objects.is_empty() {
             Match::Alike { words_overlap: false }
-        } else if self.names_another_object(later) {
+        } else if self.names_a_thing() && later.names_a_thing() {
             Match::Different
         } else {
             Match::Varied
         }
+    }
+
+    /// Other than by an address: one person has one for mail and another for the phone.
+    fn names_a_thing(&self) -> bool {
+        self.object_arguments()
+            .any(|argument| kinds::thing_named_by(&argument.name).is_some() || kinds::names_an_id(&argument.name))
     }
 
     pub fn shares_an_object(&self, other: &Asked) -> bool {

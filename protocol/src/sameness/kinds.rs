@@ -165,11 +165,11 @@ pub fn may_be_coined(name: &str) -> bool {
     names::words(name).last().is_some_and(|last| among(COINED, last))
 }
 
-/// Whether the model may have thought this object up, as it may a `transaction_id`, a `name` or the code `tier_2`. An address
-/// is that of something in the world.
-pub fn may_be_made_up(name: &str, hint: Hint, value: &str) -> bool {
+/// Whether the model may have thought this object up, as it may a `transaction_id`, the code `tier_2`, or the name of
+/// what it creates. An address is that of something in the world.
+pub fn may_be_made_up(name: &str, hint: Hint, value: &str, tool: &ToolName) -> bool {
     let is_a_bare_code = hint == Hint::Nothing && !value.contains(['@', '/', '\\']);
-    names_an_id(name) || may_be_coined(name) || is_a_bare_code
+    names_an_id(name) || is_a_bare_code || (tool.creates() && may_be_coined(name))
 }
 
 /// Whether the order of this list's items is part of what is asked.

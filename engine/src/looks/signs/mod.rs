@@ -8,21 +8,23 @@ use std::{cell::OnceCell, sync::Arc};
 
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    hidden::{Reads, Sign, Weight},
+    hidden::{Reads, Sign, SignTest, Weight},
     sameness::{
         Kind,
         kinds::{self, Shape},
+        name_digest,
         names::{self, ToolName},
     },
 };
 use rustc_hash::FxHashSet;
 
-use super::records::{Records, Term, each_scalar, tokens};
+use super::records::{Read, Records, Term, each_scalar, tokens};
 use crate::{access::Deed, context::recent::Recent};
 
 const MAX_SIGNS: usize = 24;
 /// Of a write's objects, its choices and the words of a text, only the first so many are looked for.
 const MAX_PARTS: usize = 8;
+const MAX_REREADS: usize = 3;
 
 pub struct Write<'a> {
     pub tool: &'a str,
@@ -79,7 +81,24 @@ pub fn of(write: &Write, key: HashKey) -> Vec<Sign> {
         }
     }
     signs.add_reply();
+    signs.add_changes();
     signs.found
+}
+
+/// The tools whose results gave the agent this write's values. To call one again is to look.
+pub fn sources(tool: &str, arguments: &str, earlier: &[Arc<Recent>]) -> Vec<Digest> {
+    let mut values = values_in(arguments, &ToolName::new(tool), None);
+    let is_telling = |value: &Value| value.kind == Kind::Object || (value.shape != Shape::Flag && value.text.len() > 2);
+    values.retain(|value| value.kind.matters() && is_telling(value));
+    let mut tools = Vec::new();
+    for recent in earlier {
+        let name = name_digest(&recent.tool);
+        if tools.len() < MAX_PARTS && !tools.contains(&name) && values.iter().any(|value| recent.mentions(&value.text))
+        {
+            tools.push(name);
+        }
+    }
+    tools
 }
 
 fn values_in(arguments: &str, tool: &ToolName, deed: Option<&Deed>) -> Vec<Value> {
@@ -100,17 +119,42 @@ fn start_of(text: &str) -> &str {
 }
 
 impl Signs<'_> {
+    /// That a read of its object, made again, no longer gives what it did.
+    fn add_changes(&mut self) {
+        let Some(object) = self.objects().into_iter().next() else { return };
+        let values = self.terms_of(&object);
+        let mut reads = Vec::new();
+        for place in 0..self.earlier.len() {
+            let recent = &self.write.earlier[place];
+            if reads.len() >= MAX_REREADS || !(recent.mentions(&object) || recent.arguments.contains(&object)) {
+                continue;
+            }
+            let &Records { read, result, .. } = self.records_of(place);
+            // Only the latest result of a read says how things stood.
+            if !reads.contains(&read) && !values.is_empty() {
+                reads.push(read);
+                let test = SignTest::Changed { read, result };
+                self.found.push(Sign { values: values.clone(), test, counts_in: Reads::Any, weight: Weight::Suggests });
+            }
+        }
+    }
+
+    fn records_of(&self, place: usize) -> &Records {
+        let Recent { tool, arguments, result, .. } = &*self.write.earlier[place];
+        self.earlier[place].get_or_init(|| Records::of(Read { tool, arguments, result }, self.key))
+    }
+
     fn add_beside_an_object(&mut self, term: Digest) {
         for object in self.objects() {
             let mut terms = self.terms_of(&object);
             terms.push(term);
-            self.add(&object, terms, Reads::Looks, Weight::Suggests);
+            self.add(&object, terms, Reads::Any, Weight::Suggests);
         }
     }
 
     fn add_absence(&mut self, object: &str) {
         let values = self.terms_of(object);
-        self.keep(Sign { values, counts_in: Reads::Looks, by_absence: true, weight: Weight::Suggests });
+        self.keep(Sign { values, test: SignTest::Absent, counts_in: Reads::Looks, weight: Weight::Suggests });
     }
 
     /// Unless an earlier result held it too. Only those that have the `clue`, one of its values, are read for that.
@@ -119,12 +163,11 @@ impl Signs<'_> {
             return;
         }
         let clue = tokens(clue).next().unwrap_or_default();
-        let held_it = |(recent, records): (&Arc<Recent>, &OnceCell<Records>)| {
-            let read = || Records::of(&recent.result, &recent.arguments, self.key);
-            (recent.result.contains(clue) || recent.arguments.contains(clue)) && records.get_or_init(read).hold(&values)
+        let held_it = |(place, recent): (usize, &Arc<Recent>)| {
+            (recent.result.contains(clue) || recent.arguments.contains(clue)) && self.records_of(place).hold(&values)
         };
-        if !self.write.earlier.iter().zip(&self.earlier).any(held_it) {
-            self.keep(Sign { values, counts_in, by_absence: false, weight });
+        if !self.write.earlier.iter().enumerate().any(held_it) {
+            self.keep(Sign { values, test: SignTest::Present, counts_in, weight });
         }
     }
 
@@ -140,6 +183,12 @@ impl Signs<'_> {
             return Vec::from_iter(sql.keys.first().cloned());
         }
         let all = Vec::from_iter(self.values.iter().filter(|value| value.kind == Kind::Object).take(MAX_PARTS));
+        if all.is_empty() {
+            // As `appt: 880` is, under a name that we do not know.
+            let supplied =
+                self.values.iter().filter(|value| value.shape == Shape::Number && self.was_read(&value.text));
+            return Vec::from_iter(supplied.take(1).map(|value| value.text.clone()));
+        }
         let own = Vec::from_iter(all.iter().copied().filter(|value| !kinds::names_a_standing_thing(&value.name)));
         let objects = if own.is_empty() { all } else { own };
         objects.into_iter().map(|value| value.text.clone()).collect()
