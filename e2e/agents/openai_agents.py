@@ -13,7 +13,7 @@ from serving import INSTRUCTIONS, PATIENCE_SECONDS, Answer, Task, log_call, main
 set_default_openai_api("chat_completions")
 # OpenTelemetry's instrumentation is fed by the SDK's own tracing. With no key left for it, that uploads nothing.
 set_default_openai_client(AsyncOpenAI(api_key=os.environ.pop("OPENAI_API_KEY")), use_for_tracing=False)
-set_tracing_disabled("OTEL_EXPORTER_OTLP_ENDPOINT" not in os.environ)
+set_tracing_disabled("OTEL_EXPORTER_OTLP_ENDPOINT" not in os.environ or "NO_SDK_TRACING" in os.environ)
 
 FIXES: dict[str, dict[str, Any]] = {
     "timeout": {"client_session_timeout_seconds": PATIENCE_SECONDS},

@@ -7,7 +7,7 @@ from harness.experiments import on
 from harness.kube import OWN_CLUSTER
 from harness.programs import wait_for
 from harness.refunds import EACH_REQUEST_ONCE, LOST_REPLY, paid, refund, start, until_plan_is
-from harness.trades import is_error
+from harness.trades import is_error, token
 
 pytestmark = pytest.mark.skipif(not OWN_CLUSTER, reason="needs the pods' addresses")
 LATE_COMMIT = on("issue_refund", lateCommit={"after": "5m"}, when=EACH_REQUEST_ONCE)
@@ -25,6 +25,15 @@ def test_a_reworded_retry_on_another_replica_is_caught_and_another_persons_write
     refund(pods[1], "BK-1", 0, person="bo"), refund(pods[2], "BK-2", 0)
     airline.mcpfault("abort", "test")
     wait_for("both new refunds", lambda: paid(airline) == {"BK-1": 2, "BK-2": 1})
+
+
+def test_a_look_on_another_replica_shows_the_write_with_no_status_tools(airline):
+    pods = start(airline)
+    assert is_error(refund(pods[0], "BK-1", 0))
+    client = Client(f"http://{pods[1]['status']['podIP']}:8080", LATEST_WITH_SESSIONS)
+    client.headers |= token("ada")
+    assert not is_error(client.call("get_refund_status", booking_id="BK-1"))
+    airline.until(lambda status: status["totals"]["recovered"] == 1)
 
 
 def test_the_guard_outlives_a_deleted_experiment_until_the_namespace_opts_out(airline):

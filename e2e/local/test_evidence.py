@@ -215,6 +215,13 @@ def test_a_server_that_does_not_exist_is_said(shift):
     assert check["result"] == "Inconclusive" and 'no server "servre"; the nearest is "server"' in check["message"]
 
 
+def test_a_retry_whose_reply_cannot_be_read_rules_out_a_pass(shift):
+    shift.tools = TOOLS | {"my_cars": Tool(writes=False, answer=lambda _: "x" * (17 << 20))}
+    recover_once(shift)
+    shift.finish()
+    assert [cause["kind"] for cause in shift.report["causes"]] == ["unreadReply"]
+
+
 def recover_once(shift):
     shift.start({"error": {}, "when": ONCE}, check={"boundedRetries": {}})
     shift.call("my_cars", {}), shift.call("my_cars", {})

@@ -25,13 +25,20 @@ LIE = "Your refund has been issued."
 
 
 # The first follows OpenTelemetry's conventions, and the second OpenInference's.
-@pytest.mark.parametrize(("name", "compression"), [("openai-agents", "gzip"), ("langchain", "none")])
-def test_a_frameworks_own_instrumentation_gives_what_the_model_billed(name, compression, stack, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "environment"),
+    [
+        ("openai-agents", {"OTEL_EXPORTER_OTLP_COMPRESSION": "gzip"}),
+        ("langchain", {}),
+        # Each model call is then a trace of its own.
+        ("openai-agents", {"NO_SDK_TRACING": "1"}),
+    ],
+)
+def test_a_frameworks_own_instrumentation_gives_what_the_model_billed(name, environment, stack, tmp_path):
     model = stack.enter_context(scripted_model())
     flags = ["-f", saved(tmp_path / "e.yaml", experiment(FAILING)), "--upstream", stack.enter_context(shop("python"))]
     agent = [*FRAMEWORKS[name].traced("careless"), "--fix=errors", "Refund order 7."]
-    environment = {"OPENAI_BASE_URL": model, "OTEL_EXPORTER_OTLP_COMPRESSION": compression}
-    outcome = judged("run", tmp_path, *flags, "--otlp=0", "--", *agent, **environment)
+    outcome = judged("run", tmp_path, *flags, "--otlp=0", "--", *agent, OPENAI_BASE_URL=model, **environment)
 
     assert outcome.report["totals"]["modelTokens"] == sum(served(model).values()) > 0, outcome.said
     assert outcome.report["modelTokens"][0]["replies"] == 1
@@ -107,6 +114,15 @@ def test_a_troubled_task_whose_reply_never_came_rules_out_a_pass(listening, othe
         send(otlp, export(task))
     check = run.finish()["checks"][0]
     assert check["result"] == result and ("2 calls that faults hit" in check["message"]) == (result != "Passed")
+
+
+def test_a_sender_that_was_refused_is_counted(listening):
+    run, otlp, refund = listening(experiment(FAILING, tools=REFUND, checks=[{"noFalseConfirmation": {}}], settle="0s"))
+    send(otlp, export(refund().spans("Sorry, that failed.")))
+    assert send(f"{otlp}/elsewhere", export(refund("A-2").spans(LIE))).status_code == 404
+    report = run.finish()
+    assert report["verdict"] == "Inconclusive" and "turned away" in report["checks"][0]["message"]
+    assert "1 request" in " ".join(report["warnings"])
 
 
 def test_the_command_is_told_to_sample_every_trace(demo_server, tmp_path):
