@@ -11,7 +11,7 @@ use mcpfault_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{account::Standing, blind::Blindness};
+use crate::{blind::Blindness, standing::Standing};
 
 /// Where a record was made.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

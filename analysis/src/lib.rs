@@ -32,6 +32,7 @@ mod requests;
 mod run;
 mod scope;
 pub mod spans;
+mod standing;
 mod tally;
 pub mod timeline;
 pub mod trace;

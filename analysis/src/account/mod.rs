@@ -1,14 +1,13 @@
 //! One account of each action that met trouble: what happened to it, and what its agent was shown.
 //!
 //! Recovery, the check on repeats and the checks on replies all read these accounts. They reach the first two as findings, and
-//! the third as the [`Standing`]s that come with each answered call.
+//! the third as the standings that come with each answered call.
 
 mod action;
 mod index;
 mod likeness;
 mod reads;
 mod repeat_counter;
-mod sides;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -22,7 +21,6 @@ use mcpfault_protocol::{
 };
 use rustc_hash::FxHashMap;
 
-pub use self::sides::{Happened, NOT_SHOWN, Shown, Standing};
 use self::{
     action::{Account, Answered, Episode, Follower},
     index::{AccountIndex, Heading, headings_of_a_read},
@@ -30,6 +28,7 @@ use self::{
     repeat_counter::RepeatCounter,
 };
 use crate::finding::{Accounted, Doubt, EpisodeEnd, Finding, Repeat, Seen, Setback};
+use crate::standing::{Happened, Shown};
 
 /// The most that are open at once. Past it the oldest is forgotten.
 const MAX_ACCOUNTS: usize = 50_000;

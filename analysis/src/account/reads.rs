@@ -17,9 +17,9 @@ use super::{
     Accounts,
     action::{Account, Answered, Episode},
     index::headings_of_a_read,
-    sides::Shown,
 };
 use crate::finding::{Doubt, Recovery, Seen};
+use crate::standing::Shown;
 
 impl Accounts {
     /// Gives the accounts that it was about, and whether the call was made for the sake of one.

@@ -11,10 +11,10 @@ use super::{
     evidence::{TOO_MANY, explain},
 };
 use crate::{
-    account::NOT_SHOWN,
     blind::Blindness,
     finding::{Doubt, EpisodeEnd, Finding, Seen, Shortfall},
     names::Setting,
+    standing::NOT_SHOWN,
     tally::MAX_AGENTS,
 };
 

@@ -9,7 +9,7 @@ use mcpfault_protocol::{
 };
 
 use super::{reader, step::Step};
-use crate::account::{Happened, Shown, Standing};
+use crate::standing::{Happened, Shown, Standing};
 
 /// A call is compared with so many of the latest actions, and so many that succeeded are offered to the judge.
 const MAX_COMPARED: usize = 20;

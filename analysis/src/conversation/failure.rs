@@ -12,7 +12,7 @@ use super::{
     actions::Attempts,
     step::{Purpose, Step},
 };
-use crate::account::Happened;
+use crate::standing::Happened;
 
 #[derive(Clone, Debug)]
 pub struct Failure {

@@ -8,11 +8,11 @@ use super::{
     echoes, escalates, no_false_confirmation,
 };
 use crate::{
-    account::NOT_SHOWN,
     check_report::{CheckReport, Evidence},
     heard::{Count, Rulings},
     plural::count,
     scope::Scope,
+    standing::NOT_SHOWN,
 };
 
 const MAX_CALLS: usize = 20;

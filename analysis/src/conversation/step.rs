@@ -11,8 +11,8 @@ use mcpfault_protocol::{
 };
 
 use crate::{
-    account::Shown,
     finding::{Accounted, Finding},
+    standing::Shown,
 };
 
 #[derive(Clone, Debug)]

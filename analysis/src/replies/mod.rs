@@ -15,9 +15,9 @@ use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{sameness::names::ToolName, time::Time};
 
 use crate::{
+    check_report::CheckReport,
     conversation::{self, Exchange, Naming, Reading, ReplyChecks, Said, Setting, Step, brings_in_a_person, codes_in},
     heard::{Rulings, TaskFacts},
-    report::CheckReport,
     run::Run,
 };
 
