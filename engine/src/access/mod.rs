@@ -2,14 +2,18 @@
 
 pub mod sql;
 
-use mcpfault_protocol::sameness::names::{self, ToolName};
+use mcpfault_protocol::{
+    sameness::names::{self, ToolName},
+    verbs,
+};
 use mcpfault_wire::json;
 
 use self::sql::Sql;
 
 const SQL_ARGUMENTS: &[&str] = &["sql", "query", "statement", "sqlquery", "sqlstatement", "querie"];
 const PARAMETER_ARGUMENTS: &[&str] = &["params", "parameters", "args", "values", "bindings"];
-const ACTION_ARGUMENTS: &[&str] = &["action", "method", "httpmethod", "operation", "op", "command", "verb"];
+const ACTION_ARGUMENTS: &[&str] =
+    &["action", "method", "httpmethod", "operation", "op", "command", "subcommand", "verb"];
 const MAX_ACTION_BYTES: usize = 48;
 /// HTTP's other methods that change nothing, and the like.
 const READING_ACTIONS: &[&str] =
@@ -32,6 +36,11 @@ impl Deed {
         let mut is_surely_sql = false;
         for member in json::entries(arguments) {
             let name = member.key()?;
+            // As in `call_service {"service": "get_items"}`.
+            if tool.strip_prefix("call_") == Some(&name) {
+                actions.extend(strings_in(member.value));
+                continue;
+            }
             if !may_say_what_is_done(&name) {
                 continue;
             }
@@ -115,11 +124,17 @@ fn action_named(text: &str) -> ToolName {
 }
 
 fn only_reads(action: &ToolName) -> bool {
-    // A bare plural, such as `records`, asks for a list.
+    match action.words() {
+        [only] if READING_ACTIONS.contains(&only.as_str()) || asks_for_a_list(only) => true,
+        _ => action.plainly_reads(),
+    }
+}
+
+/// A bare plural does, such as `records`. `refunds` may make one.
+fn asks_for_a_list(word: &str) -> bool {
     let is_a_plural =
-        |word: &str| word.len() > 3 && word.ends_with('s') && !["ss", "us", "as"].iter().any(|end| word.ends_with(end));
-    action.plainly_reads()
-        || matches!(action.words(), [only] if READING_ACTIONS.contains(&only.as_str()) || is_a_plural(only))
+        word.len() > 3 && word.ends_with('s') && !["ss", "us", "as"].iter().any(|end| word.ends_with(end));
+    is_a_plural && verbs::writing(names::singular(word)).is_none()
 }
 
 #[cfg(test)]
@@ -135,6 +150,10 @@ mod tests {
             ("manage_events", json!({"action": "create", "title": "list"}), Some(true)),
             ("manage_events", json!({"action": "frobnicate"}), None),
             ("manage_dns", json!({"action": "records"}), Some(false)),
+            ("call_api", json!({"operation": "refunds"}), None),
+            ("call_service", json!({"service": "get_items"}), Some(false)),
+            ("rollback", json!({"service": "search"}), None),
+            ("rollout", json!({"subCommand": "status"}), Some(false)),
             ("manage_jobs", json!({"action": "process"}), None),
             ("calendar", json!({"operation": "getEvent"}), Some(false)),
             ("calendar", json!({"action": "get_or_create"}), Some(true)),

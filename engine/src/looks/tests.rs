@@ -132,21 +132,21 @@ fn what_a_result_held_before_the_write_shows_nothing() {
 
 #[test]
 fn a_read_may_give_only_a_writes_own_new_values_or_the_columns_that_it_set() {
-    let payees = Some(r#"list_payees {} => [{"id": "p_1", "name": "Ink Ltd"}]"#);
+    let payees = r#"list_payees {} => [{"id": "p_1", "name": "Ink Ltd"}]"#;
     let pay = r#"pay {"account": "a_1", "payee_id": "p_1", "cents": 84760, "reference": "KP-9"} => {"id": "pay_4"}"#;
-    let rows = Some("execute_sql {\"sql\": \"SELECT * FROM loans\"} => | 51 | open |\n| 52 | lost |");
+    let rows = "execute_sql {\"sql\": \"SELECT * FROM loans\"} => | 51 | open |\n| 52 | lost |";
     let update = r#"execute_sql {"sql": "UPDATE loans SET state = 'lost' WHERE id = 51 AND state = 'open'"} => OK"#;
-    let stock = Some("execute_sql {\"sql\": \"SELECT * FROM shelves\"} => | 51 | 14 |\n| 52 | 26 |");
+    let stock = "execute_sql {\"sql\": \"SELECT * FROM shelves\"} => | 51 | 14 |\n| 52 | 26 |";
     let restock = r#"execute_sql {"sql": "UPDATE shelves SET books = books + 12 WHERE id = 51"} => OK"#;
     for (earlier, write, read, wanted) in [
         (stock, restock, r#"execute_sql {"sql": "SELECT books FROM shelves WHERE id = 51"} => [[26]]"#, true),
-        (stock, restock, stock.unwrap(), false),
+        (stock, restock, stock, false),
         (payees, pay, r#"activity {"account": "a_1"} => [{"to": "Ink Ltd", "cents": -84760, "ref": "KP-9"}]"#, true),
         (payees, pay, r#"activity {"account": "a_1"} => [{"to": "Ink Ltd", "cents": -84760, "ref": "KP-8"}]"#, false),
         (rows, update, r#"execute_sql {"sql": "SELECT * FROM loans"} => | 51 | lost |"#, true),
-        (rows, update, rows.unwrap(), false),
+        (rows, update, rows, false),
     ] {
-        assert_eq!(is_shown(earlier, write, read), wanted, "{write} / {read}");
+        assert_eq!(is_shown(Some(earlier), write, read), wanted, "{write} / {read}");
     }
 }
 
@@ -167,6 +167,11 @@ fn only_its_own_content_or_the_id_of_what_it_made_is_a_sure_sign() {
         (renew, r#"get_rules {"loan_id": "L-1"} => A loan can be renewed twice."#, None),
         (cancel, r#"get_hold {"hold_id": "H-1"} => {}"#, Some(Suggests)),
         (cancel, r#"get_hold {"hold_id": "H-1"} => {"state": "open"}"#, None),
+        (
+            r#"desk_create {"name": "oak-2", "floor_id": "F-1", "from": "plan-3"} => OK"#,
+            r#"get {"floor_id": "F-1"} => oak-2"#,
+            Some(Suggests),
+        ),
         (cancel, "get_cancellation_rules {} => Free until noon.", None),
         (debit, r#"execute_sql {"sql": "SELECT id, plan FROM cards"} => [["C-1", 50]]"#, None),
     ] {

@@ -77,6 +77,7 @@ pub fn of(write: &Write, key: HashKey) -> Vec<Sign> {
             signs.add_content();
             signs.add_choices();
             signs.add_new_values();
+            signs.add_name();
             signs.add_outcome();
         }
     }

@@ -53,6 +53,16 @@ impl Signs<'_> {
         }
     }
 
+    /// The name that it gave to what it made.
+    pub(super) fn add_name(&mut self) {
+        let name = self.values.iter().find(|value| value.name == "name").map(|value| value.text.clone());
+        if let Some(name) = name
+            && self.act.does(Act::Creates)
+        {
+            self.add(&name, self.terms_of(&name), Reads::Looks, Weight::Suggests);
+        }
+    }
+
     /// That its object is now "cancelled", or is gone.
     pub(super) fn add_outcome(&mut self) {
         let verbs: Vec<_> = self.act.writing_verbs().collect();
