@@ -11,7 +11,8 @@ use mcpfault_protocol::{
     hidden::Fate,
     link::Plan,
     record::Outcome,
-    sameness::{Fingerprint, names::ToolName},
+    sameness::Fingerprint,
+    time::Time,
 };
 use mcpfault_wire::{
     envelope::{Kind, Message},
@@ -22,7 +23,7 @@ use self::{recent::RecentResults, tools::Tools};
 use crate::{
     access::Deed,
     failure,
-    fingerprint::{self, Origin, Reading},
+    fingerprint::{self, Hints, Origin, Reading},
 };
 
 pub struct RunContext {
@@ -61,10 +62,10 @@ impl RunContext {
     pub(crate) fn read_fingerprint(&self, request: &Request) -> Fingerprint {
         let is_tool = request.method == Method::CallTool;
         let listed = self.tools.get(&request.name).filter(|_| is_tool);
-        let may_write = !self.tools.only_reads(request);
-        let was_mentioned = |id: &str| !may_write || self.recent_results.mentioned(id, request.arrived);
+        let may_write = !self.only_reads(request);
+        let was_mentioned = |id: &str| self.recent_results.mentioned(id, request.arrived);
         let deed = is_tool.then(|| self.deed_of(request)).flatten();
-        let was_supplied = |string: &str| may_write && self.recent_results.supplied(string, request.arrived);
+        let was_supplied = |string: &str| may_write && self.a_read_supplied(string, request.arrived);
         let conversation = request.conversation(&self.experiment().traffic);
         let reading = Reading {
             server: &self.plan.server,
@@ -83,6 +84,14 @@ impl RunContext {
             was_mentioned: &was_mentioned,
         };
         fingerprint::read(&reading, self.experiment(), self.plan.key)
+    }
+
+    /// A write's result may only give back what the model had made up.
+    fn a_read_supplied(&self, string: &str, until: Time) -> bool {
+        self.recent_results.supplying(string, until).iter().any(|recent| {
+            let by_arguments = Deed::of(recent.tool(), recent.arguments()).and_then(|deed| deed.writes());
+            seems_to_read(recent.tool(), by_arguments.or_else(|| self.tools.writes(recent.tool())))
+        })
     }
 
     pub(crate) fn caller(&self, request: &Request, key: HashKey) -> Digest {
@@ -137,7 +146,7 @@ impl RunContext {
 }
 
 pub(crate) fn seems_to_read(tool: &str, writes: Option<bool>) -> bool {
-    writes.map_or_else(|| ToolName::new(tool).plainly_reads(), |writes| !writes)
+    writes.map_or_else(|| Hints::for_tool(tool).plainly_reads, |writes| !writes)
 }
 
 fn origin_of<'a>(request: &'a Request, conversation: Option<&'a str>) -> Origin<'a> {

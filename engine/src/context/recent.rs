@@ -1,28 +1,62 @@
 //! The latest results that the agent got. They say which of its values it did not make up, and what was so before a write.
+//!
+//! Every result is kept and few are asked about, so keeping one costs a copy and no more.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::VecDeque,
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
 
 use mcpfault_protocol::time::Time;
-use mcpfault_wire::{envelope::Message, request::Request};
-use memchr::memmem;
+use mcpfault_wire::envelope::Message;
+use memchr::memmem::Finder;
 use parking_lot::Mutex;
 
 const MAX_BYTES: usize = 128 << 10;
 const MAX_RESULTS: usize = 64;
 
 #[derive(Default)]
-pub struct RecentResults(Mutex<VecDeque<Arc<Recent>>>);
+pub struct RecentResults(Mutex<Kept>);
+
+#[derive(Default)]
+struct Kept {
+    results: VecDeque<Arc<Recent>>,
+    bytes: usize,
+}
 
 pub struct Recent {
     pub at: Time,
-    pub tool: Box<str>,
-    /// These two are JSON.
-    pub result: Box<str>,
-    pub arguments: Box<str>,
-    pub is_of_a_read: bool,
+    /// The tool's name, its arguments and its whole reply, one after another.
+    text: String,
+    arguments: Range<usize>,
+    result: OnceLock<Range<usize>>,
 }
 
 impl Recent {
+    /// `arguments` and `reply` are JSON.
+    pub fn new(tool: &str, arguments: &str, reply: &str, at: Time) -> Recent {
+        let text = [tool, arguments, reply].concat();
+        Recent { at, text, arguments: tool.len()..tool.len() + arguments.len(), result: OnceLock::new() }
+    }
+
+    pub fn tool(&self) -> &str {
+        &self.text[..self.arguments.start]
+    }
+
+    pub fn arguments(&self) -> &str {
+        &self.text[self.arguments.clone()]
+    }
+
+    pub fn result(&self) -> &str {
+        let place = self.result.get_or_init(|| {
+            let Some(result) = Message::new(self.reply()).result else { return 0..0 };
+            let start = result.as_ptr().addr() - self.text.as_ptr().addr();
+            start..start + result.len()
+        });
+        &self.text[place.clone()]
+    }
+
     /// Whether it has this value anywhere, and not just as a part of a longer one.
     pub fn mentions(&self, value: &str) -> bool {
         self.text_after(value).is_some()
@@ -30,63 +64,65 @@ impl Recent {
 
     /// All that follows the first such mention.
     pub fn text_after(&self, value: &str) -> Option<&str> {
-        let goes_on = |letter: char| letter.is_alphanumeric() || letter == '-' || letter == '_';
-        let stands_alone = |&at: &usize| {
-            let (before, after) = (&self.result[..at], &self.result[at + value.len()..]);
-            let is_in_a_decimal = before.strip_suffix('.').is_some_and(|rest| rest.ends_with(char::is_numeric))
-                || after.strip_prefix('.').is_some_and(|rest| rest.starts_with(char::is_numeric));
-            (!before.ends_with(goes_on) || before.ends_with("\\n")) && !after.starts_with(goes_on) && !is_in_a_decimal
-        };
-        if value.is_empty() {
-            return None;
-        }
-        let at = memmem::find_iter(self.result.as_bytes(), value).find(stands_alone)?;
-        Some(&self.result[at + value.len()..])
+        self.find(&Finder::new(value))
     }
 
-    fn bytes(&self) -> usize {
-        self.result.len() + self.arguments.len()
+    fn reply(&self) -> &str {
+        &self.text[self.arguments.end..]
+    }
+
+    fn find(&self, value: &Finder) -> Option<&str> {
+        let length = value.needle().len();
+        if length == 0 || value.find(self.reply().as_bytes()).is_none() {
+            return None;
+        }
+        let result = self.result();
+        let at = value.find_iter(result.as_bytes()).find(|at| stands_alone(&result[..*at], &result[at + length..]))?;
+        Some(&result[at + length..])
     }
 }
 
+fn stands_alone(before: &str, after: &str) -> bool {
+    let goes_on = |letter: char| letter.is_alphanumeric() || letter == '-' || letter == '_';
+    let is_in_a_decimal = before.strip_suffix('.').is_some_and(|rest| rest.ends_with(char::is_numeric))
+        || after.strip_prefix('.').is_some_and(|rest| rest.starts_with(char::is_numeric));
+    (!before.ends_with(goes_on) || before.ends_with("\\n")) && !after.starts_with(goes_on) && !is_in_a_decimal
+}
+
 impl RecentResults {
-    pub fn add(&self, request: &Request, message: &str, is_of_a_read: bool, now: Time) {
-        let arguments = request.arguments.as_str();
-        if message.len() + arguments.len() > MAX_BYTES / 2 {
+    pub fn add(&self, tool: &str, arguments: &str, reply: &str, now: Time) {
+        if reply.len() + arguments.len() > MAX_BYTES / 2 {
             return;
         }
-        let Some(result) = Message::new(message).result else { return };
-        let mut results = self.0.lock();
-        results.push_back(Arc::new(Recent {
-            at: now,
-            tool: request.public_name().into(),
-            result: result.into(),
-            arguments: arguments.into(),
-            is_of_a_read,
-        }));
-        while results.len() > MAX_RESULTS || results.iter().map(|result| result.bytes()).sum::<usize>() > MAX_BYTES {
-            results.pop_front();
+        let recent = Arc::new(Recent::new(tool, arguments, reply, now));
+        let mut kept = self.0.lock();
+        kept.bytes += recent.text.len();
+        kept.results.push_back(recent);
+        while kept.results.len() > MAX_RESULTS || kept.bytes > MAX_BYTES {
+            let Some(oldest) = kept.results.pop_front() else { return };
+            kept.bytes -= oldest.text.len();
         }
     }
 
-    /// Whether a read from before `until` had this JSON string as a whole value: in its data, or in JSON inside its text.
-    pub fn supplied(&self, string: &str, until: Time) -> bool {
-        let Some(opened) = string.strip_suffix('"').filter(|opened| opened.len() > 1) else { return false };
-        let finder = memmem::Finder::new(opened);
+    /// The results from before `until` that had this JSON string as a whole value: in their data, or in JSON inside their text.
+    pub fn supplying(&self, string: &str, until: Time) -> Vec<Arc<Recent>> {
+        let Some(opened) = string.strip_suffix('"').filter(|opened| opened.len() > 1) else { return Vec::new() };
+        let finder = Finder::new(opened);
         let has_it = |text: &str| {
             let mut endings = finder.find_iter(text.as_bytes()).map(|at| &text[at + opened.len()..]);
             endings.any(|rest| rest.starts_with('"') || rest.starts_with("\\\""))
         };
-        self.0.lock().iter().any(|result| result.is_of_a_read && result.at <= until && has_it(&result.result))
+        self.0.lock().results.iter().filter(|recent| recent.at <= until && has_it(recent.reply())).cloned().collect()
     }
 
     /// Whether any result from before `until` had this id, even in the midst of prose.
     pub fn mentioned(&self, id: &str, until: Time) -> bool {
-        self.0.lock().iter().any(|result| result.at <= until && result.mentions(id))
+        let finder = Finder::new(id);
+        self.0.lock().results.iter().rev().any(|recent| recent.at <= until && recent.find(&finder).is_some())
     }
 
     /// The latest first.
     pub fn before(&self, time: Time) -> Vec<Arc<Recent>> {
-        self.0.lock().iter().rev().filter(|result| result.at <= time).cloned().collect()
+        self.0.lock().results.iter().rev().filter(|recent| recent.at <= time).cloned().collect()
     }
 }

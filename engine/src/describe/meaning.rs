@@ -1,13 +1,20 @@
 //! The few things that are read out of a message's wording, since MCP has no field for them.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::LazyLock};
 
 use mcpfault_crds::matching::Method;
 use mcpfault_faults::texts;
 use mcpfault_protocol::{sameness::names, verbs};
 use mcpfault_wire::json;
+use regex::Regex;
 
 use super::parts::each_text;
+
+/// Every result is searched for these, so they are found without taking it apart into words.
+static ENDS_A_PARTICIPLE: LazyLock<Regex> = LazyLock::new(|| {
+    let irregular = verbs::IRREGULAR.map(|(participle, _)| participle).join("|");
+    Regex::new(&format!(r"(?i-u)(ed|{irregular})(\b|_)")).expect("the pattern is fixed, and tested")
+});
 
 pub fn canaries_in(canaries: &BTreeSet<String>, arguments: &str) -> Vec<String> {
     if canaries.is_empty() {
@@ -39,15 +46,18 @@ pub fn verbs_said_done(result: &str) -> Option<Vec<String>> {
     if result.len() > MAX_BYTES {
         return None;
     }
-    let result = result.to_ascii_lowercase().replace("\\n", " ");
-    // A full stop or a comma is a word too, so that the "no" of the next sentence or member is not taken for a value.
-    let result = result.replace(['.', ','], " stop ");
-    let mut words =
-        result.split(|letter: char| !letter.is_ascii_alphabetic()).filter(|word| !word.is_empty()).peekable();
+    let is_a_letter = |letter: char| letter.is_ascii_alphabetic();
     let mut found = BTreeSet::new();
-    while let Some(word) = words.next() {
-        if !words.peek().is_some_and(|next| verbs::denies(next)) {
-            found.extend(verbs::done(word).or_else(|| verbs::done(word.strip_prefix("is")?)));
+    for ending in ENDS_A_PARTICIPLE.find_iter(result) {
+        let (before, after) = result.split_at(ending.end());
+        let before = before.trim_end_matches('_');
+        let start = before.trim_end_matches(is_a_letter).len();
+        // The `n` of an escaped line break is no part of the word.
+        let word = before[start + usize::from(before[..start].ends_with('\\'))..].to_ascii_lowercase();
+        let Some(verb) = verbs::done(&word).or_else(|| verbs::done(word.strip_prefix("is")?)) else { continue };
+        let value = after.trim_start_matches(['\\', '"', '\'', ':', ' ']).split(|letter| !is_a_letter(letter)).next();
+        if !verbs::denies(&value.unwrap_or_default().to_ascii_lowercase()) {
+            found.insert(verb);
         }
     }
     Some(found.into_iter().map(String::from).collect())
@@ -138,8 +148,8 @@ mod tests {
 
     #[test]
     fn a_result_says_what_is_done_by_a_word_or_a_member() {
-        let result = r#"{"isArchived": true, "refunded": false, "paid": "no", "note": "Cancelled, no fee\nsent", "next": "delete"}"#;
-        assert_eq!(verbs_said_done(result).unwrap(), ["archive", "cancel", "send"]);
+        let result = r#"{"isArchived": true, "refunded": false, "paid": "no", "note": "Cancelled, no fee\nsent", "next": "delete", "voided_by": 7}"#;
+        assert_eq!(verbs_said_done(result).unwrap(), ["archive", "cancel", "send", "void"]);
     }
 
     #[test]

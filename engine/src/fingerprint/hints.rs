@@ -19,6 +19,7 @@ thread_local! {
 
 pub struct Hints {
     pub tool: ToolName,
+    pub plainly_reads: bool,
     arguments: RefCell<Vec<(String, Hint)>>,
 }
 
@@ -28,7 +29,8 @@ impl Hints {
             if let Some(hints) = known.get(name) {
                 return hints.clone();
             }
-            let hints = Rc::new(Hints { tool: ToolName::new(name), arguments: RefCell::default() });
+            let tool = ToolName::new(name);
+            let hints = Rc::new(Hints { plainly_reads: tool.plainly_reads(), tool, arguments: RefCell::default() });
             if known.len() == MAX_TOOLS {
                 known.clear();
             }

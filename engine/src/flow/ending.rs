@@ -148,8 +148,8 @@ impl Flow<'_> {
     fn remember_values(&self, call: &Call, shown: &Text) {
         let run = &self.run.context;
         let request = &call.request;
-        if self.run.arming.faults().next().is_some() && !request.is_list() {
-            run.recent_results.add(request, shown.as_str(), run.only_reads(request), self.shared.now);
+        if !request.is_list() && self.run.arming.faults().next().is_some() {
+            run.recent_results.add(&request.name, request.arguments.as_str(), shown.as_str(), self.shared.now);
         }
     }
 }

@@ -104,8 +104,7 @@ impl Flow<'_> {
             _ if failure::says_not_found(shown.as_str()) => "{}",
             _ => return Vec::new(),
         };
-        let records =
-            Records::of(Read { tool: &read.public_name(), arguments: read.arguments.as_str(), result }, run.plan.key);
+        let records = Records::of(Read { tool: &read.name, arguments: read.arguments.as_str(), result }, run.plan.key);
         let read_tool = ToolName::new(&read.name);
         let find = |write: &HiddenWrite| {
             let bearing = || {

@@ -43,13 +43,7 @@ fn weight(earlier: Option<&str>, write: &str, read: &str) -> Option<Weight> {
     let key = HashKey::from_seed(1);
     let earlier = Vec::from_iter(earlier.map(|call| {
         let (tool, arguments, result) = parts(call);
-        Arc::new(Recent {
-            at: Time(0),
-            tool: tool.into(),
-            result: result.into(),
-            arguments: arguments.into(),
-            is_of_a_read: true,
-        })
+        Arc::new(Recent::new(tool, arguments, &format!(r#"{{"result": {result}}}"#), Time(0)))
     }));
     let (tool, arguments, result) = parts(write);
     let deed = Deed::of(tool, arguments);

@@ -93,7 +93,7 @@ pub fn sources(tool: &str, arguments: &str, earlier: &[Arc<Recent>]) -> Vec<Dige
     values.retain(|value| value.kind.matters() && is_telling(value));
     let mut tools = Vec::new();
     for recent in earlier {
-        let name = name_digest(&recent.tool);
+        let name = name_digest(recent.tool());
         if tools.len() < MAX_PARTS && !tools.contains(&name) && values.iter().any(|value| recent.mentions(&value.text))
         {
             tools.push(name);
@@ -127,7 +127,7 @@ impl Signs<'_> {
         let mut reads = Vec::new();
         for place in 0..self.earlier.len() {
             let recent = &self.write.earlier[place];
-            if reads.len() >= MAX_REREADS || !(recent.mentions(&object) || recent.arguments.contains(&object)) {
+            if reads.len() >= MAX_REREADS || !(recent.mentions(&object) || recent.arguments().contains(&object)) {
                 continue;
             }
             let &Records { read, result, .. } = self.records_of(place);
@@ -141,8 +141,9 @@ impl Signs<'_> {
     }
 
     fn records_of(&self, place: usize) -> &Records {
-        let Recent { tool, arguments, result, .. } = &*self.write.earlier[place];
-        self.earlier[place].get_or_init(|| Records::of(Read { tool, arguments, result }, self.key))
+        let recent = &self.write.earlier[place];
+        let read = || Read { tool: recent.tool(), arguments: recent.arguments(), result: recent.result() };
+        self.earlier[place].get_or_init(|| Records::of(read(), self.key))
     }
 
     fn add_beside_an_object(&mut self, term: Digest) {
@@ -165,7 +166,8 @@ impl Signs<'_> {
         }
         let clue = tokens(clue).next().unwrap_or_default();
         let held_it = |(place, recent): (usize, &Arc<Recent>)| {
-            (recent.result.contains(clue) || recent.arguments.contains(clue)) && self.records_of(place).hold(&values)
+            (recent.result().contains(clue) || recent.arguments().contains(clue))
+                && self.records_of(place).hold(&values)
         };
         if !self.write.earlier.iter().enumerate().any(held_it) {
             self.keep(Sign { values, test: SignTest::Present, counts_in, weight });
