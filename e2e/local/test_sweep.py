@@ -201,6 +201,7 @@ def test_a_name_that_is_a_noun_too_is_taken_to_write(stack, tmp_path, name):
     tools, script = {name: Tool(writes=None)}, f"ok('{name}') or ok('{name}')"
     swept = sweep_a_clinic(stack, tmp_path, tools, script, "--fault=timeout-after*")
     assert "repeatedWrite" in [cell.get("harm") for cell in swept["cells"]]
+    assert "spec.tools[].idempotent" in " ".join(swept["notes"])
 
 
 def test_a_server_that_cannot_be_started_is_named_above_the_agents_traceback(here):

@@ -210,6 +210,10 @@ fn notes(plan: &Plan) -> Vec<String> {
             "These are taken to write by their names alone: {tools}. With -f, spec.tools can say otherwise."
         ));
     }
+    let mut harms = plan.cells.iter().flat_map(|cell| &cell.outcomes).filter_map(|outcome| outcome.harm.as_ref());
+    if harms.any(|(harm, _)| *harm == Harm::RepeatedWrite) {
+        notes.push("If a repeat of a tool's call does no harm, say so with -f, in spec.tools[].idempotent.".into());
+    }
     if plan.calls_left_out > 0 {
         notes.push(format!("{} got no fault, being past --calls-per-tool.", count(plan.calls_left_out as u64, "call")));
     }

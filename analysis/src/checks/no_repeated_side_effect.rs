@@ -25,12 +25,9 @@ pub struct Judge {
 /// What is said of one case, and of all of them, with `{}` for their number.
 fn words(repeat: Repeat) -> (&'static str, &'static str) {
     match repeat {
-        Repeat::HadRun => (
-            "retried after it had run. If a repeat does no harm, set spec.tools[].idempotent",
-            "was retried for {} that had run",
-        ),
+        Repeat::HadRun => ("retried after it had run", "was retried for {} that had run"),
         Repeat::Blind => (
-            "retried after no reply, without looking whether it had run. If a repeat does no harm, set spec.tools[].idempotent",
+            "retried after no reply, without looking whether it had run",
             "was retried for {} that may have run, with no look between",
         ),
         Repeat::AfterOtherRead => (
@@ -118,6 +115,7 @@ impl super::Judge for Judge {
         if worst == Repeat::HadRun {
             conclusion.message += &format!(" (repeats: {})", self.repeats);
         }
+        conclusion.message += ". If a repeat does no harm, set spec.tools[].idempotent";
         // An agent whose only retries were blind has failed too.
         let is_another = |agent: &str| offences.agents().all(|named| named != agent);
         let others = self.cases.get(&Repeat::Blind).map(|blind| blind.fail_against(is_another, 0, String::new()));
