@@ -30,7 +30,8 @@ pub struct AccountIndex {
 
 #[derive(Default)]
 pub struct Found {
-    pub accounts: BTreeSet<u64>,
+    /// One that is under several headings is here as often.
+    pub accounts: Vec<u64>,
     /// The headings that had more accounts than were looked at.
     pub cut: Vec<Heading>,
 }
@@ -52,7 +53,7 @@ impl AccountIndex {
     pub fn writes_like(&self, call: &Call) -> (BTreeSet<u64>, bool) {
         let Some(print) = &call.fingerprint else { return (BTreeSet::new(), false) };
         let same = self.same_writes.candidates(print);
-        let mut found = self.find(&headings_of_a_write(call)).accounts;
+        let mut found = BTreeSet::from_iter(self.find(&headings_of_a_write(call)).accounts);
         found.extend(same.calls);
         (found, same.is_cut)
     }

@@ -1,7 +1,5 @@
 //! What a read, or a call to a fallback, does to the accounts that it is about.
 
-use std::collections::BTreeSet;
-
 use mcpfault_protocol::{
     digest::Digest,
     record::{Call, TOGETHER},
@@ -12,6 +10,8 @@ use mcpfault_protocol::{
         names::ToolName,
     },
 };
+
+use rustc_hash::FxHashSet;
 
 use super::{
     Accounts,
@@ -34,27 +34,31 @@ impl Accounts {
         let headings = headings_of_a_read(&seen.call, &answer.result_identifiers);
         let shown =
             answer.shows.iter().chain(&answer.suggests).filter_map(|request| self.by_request.get(request).copied());
-        let mut due: BTreeSet<u64> = shown.collect();
-        let mut visited = BTreeSet::from_iter(own);
+        let mut due = Vec::from_iter(shown);
+        let mut visited = FxHashSet::with_capacity_and_hasher(16, Default::default());
+        visited.extend(own);
         let tool = ToolName::new(&seen.call.tool);
         let mut touched = Vec::new();
         let mut is_extra = false;
         // Each account that it is a look for leaves the index, and so brings an older one within reach.
         loop {
+            let touched_before = touched.len();
             let found = self.index.find(&headings);
             due.extend(found.accounts);
             due.retain(|id| visited.insert(*id));
-            if due.is_empty() {
+            due.sort_unstable();
+            for id in &due {
+                let Some(is_about_it) = self.apply_read(*id, read, &tool, may_read) else { continue };
+                touched.push(*id);
+                is_extra |= is_about_it;
+            }
+            if touched.len() == touched_before {
                 for heading in found.cut {
                     self.last_cut.insert(heading, seen.seq);
                 }
                 return (touched, is_extra);
             }
-            for id in std::mem::take(&mut due) {
-                let Some(is_about_it) = self.apply_read(id, read, &tool, may_read) else { continue };
-                touched.push(id);
-                is_extra |= is_about_it;
-            }
+            due.clear();
         }
     }
 
@@ -77,8 +81,11 @@ impl Accounts {
             return None;
         }
         let bearing = bearing(account, read, tool, is_a_status_tool);
+        if !shows_it && bearing == Bearing::Elsewhere {
+            return None;
+        }
         let person = first.call.one_person(&seen.call);
-        if !shows_it && (bearing == Bearing::Elsewhere || person == Sameness::No) {
+        if !shows_it && person == Sameness::No {
             return None;
         }
         let is_tied = bearing.is_a_look() || (is_a_fallback && seen.call.in_conversation);
@@ -150,17 +157,19 @@ fn take_stand_in(account: &mut Account, read: &Answered, is_a_fallback: bool) {
 fn bearing(account: &Account, read: &Answered, tool: &ToolName, is_a_status_tool: bool) -> Bearing {
     let (first, later) = (&account.seen().call, &read.seen.call);
     let is_held = |value: &Digest| first.identifiers.contains(value) || account.in_results.contains(value);
-    let shares_a_value = later.identifiers.iter().chain(&read.answer.result_identifiers).any(is_held)
-        || account.read_from.contains(&name_digest(&later.tool));
+    let shares_a_value = || {
+        later.identifiers.iter().chain(&read.answer.result_identifiers).any(is_held)
+            || account.read_from.contains(&name_digest(&later.tool))
+    };
     let by_arguments = match first.fingerprint.as_ref().zip(later.fingerprint.as_ref()) {
         Some((own, theirs)) => {
             let write = Side { tool: &account.tool, asked: &own.asked };
             looks::bearing(&write, &Side { tool, asked: &theirs.asked }, is_a_status_tool)
         }
-        None if shares_a_value => Bearing::Related,
+        None if shares_a_value() => Bearing::Related,
         None => without_fingerprints(first, later),
     };
-    if by_arguments == Bearing::Unknown && shares_a_value { Bearing::Related } else { by_arguments }
+    if by_arguments == Bearing::Unknown && shares_a_value() { Bearing::Related } else { by_arguments }
 }
 
 /// For two calls of a trace of the first release that share no value.

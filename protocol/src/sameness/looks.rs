@@ -42,8 +42,11 @@ pub struct Side<'a> {
 
 /// `is_a_status_tool`: the experiment lists the read's tool in the write's `statusTools`.
 pub fn bearing(write: &Side, read: &Side, is_a_status_tool: bool) -> Bearing {
-    let is_of_its_kind = reads_its_kind(write, read);
     let lists_its_folder = write.asked.folders.iter().any(|folder| read.asked.objects.contains(folder));
+    if !lists_its_folder && has_another_id(write.asked, read.asked) {
+        return Bearing::Elsewhere;
+    }
+    let is_of_its_kind = reads_its_kind(write, read);
     if !lists_its_folder && names_another_object(write, read, is_of_its_kind) {
         Bearing::Elsewhere
     } else if write.asked.names_only_other_tables(read.asked) {
@@ -56,6 +59,17 @@ pub fn bearing(write: &Side, read: &Side, is_a_status_tool: bool) -> Bearing {
     } else {
         Bearing::Unknown
     }
+}
+
+/// The commonest case of [`names_another_object`], told with no name taken apart. In busy traffic most reads end here.
+fn has_another_id(write: &Asked, read: &Asked) -> bool {
+    let is_in =
+        |call: &Asked, argument: &Argument| call.object_arguments().any(|own| own.loosely() == argument.loosely());
+    let is_an_id = |name: &str| (name.ends_with("_id") || name.ends_with("Id")) && !name.contains("[]");
+    let is_another = |own: &Argument| {
+        read.object_arguments().any(|theirs| theirs.name == own.name && !is_in(write, theirs)) && !is_in(read, own)
+    };
+    write.object_arguments().any(|own| is_an_id(&own.name) && is_another(own))
 }
 
 fn names_another_object(write: &Side, read: &Side, is_of_its_kind: bool) -> bool {
