@@ -186,8 +186,10 @@ class Operator(threading.Thread):
             "checks": [{"name": check, "settings": {check: {}}} for check in CHECKS],
             "stages": [{"name": "on", "duration": hour, "manual": False, "faults": list(map(planned, faults))}],
         }
-        self.order(plan, {"collect": {"after": 0}})
+        self.order(plan)
         self.renew()
+        # Its batch shows that the lease has come too.
+        self.order({"collect": {"after": 0}})
         assert b"hello" in self.next_line() and b"batch" in (line := self.next_line()), line
         self.start()
 

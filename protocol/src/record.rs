@@ -151,6 +151,11 @@ impl Call {
         self.method == Method::CallTool && self.writes != Some(false)
     }
 
+    /// As far as that is known, or else by its tool's name.
+    pub fn seems_to_read(&self) -> bool {
+        !self.may_write() || (self.writes.is_none() && ToolName::new(&self.tool).plainly_reads())
+    }
+
     /// Whether its result may tell the agent what became of a write. That a tool with a name such as `day_sheet` writes is
     /// often only a draft's guess.
     pub fn may_read(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use mcpfault_protocol::{
     record::Call,
-    sameness::{self, Repetition, Sameness, names::ToolName},
+    sameness::{self, Repetition, Sameness},
 };
 
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ pub fn likeness(earlier: &Call, later: &Call, is_late: bool) -> Likeness {
         return Likeness { sameness: earlier.same_request(later), repetition: Repetition::Same, adds_no_word: false };
     };
     let pair = sameness::compare(first, second);
-    let only_reads = pair.by_fallback && later.writes.is_none() && ToolName::new(&later.tool).plainly_reads();
+    let only_reads = pair.by_fallback && later.seems_to_read();
     if only_reads || (is_late && !pair.is_close()) {
         return Likeness { sameness: Sameness::No, repetition: Repetition::None, adds_no_word: false };
     }

@@ -266,7 +266,7 @@ impl Accounts {
         let id = match known.filter(|id| self.accounts.contains_key(id) && !self.lingering.contains(id)) {
             Some(id) => id,
             // The guard's refusal is news of another action, and a read's own failure is nothing to recover from.
-            None if setback.is_the_guards || !(seen.call.may_write() || setback.opens_an_episode) => return,
+            None if setback.is_the_guards || (seen.call.seems_to_read() && !setback.opens_an_episode) => return,
             None => self.open(seen, &setback.faults),
         };
         self.flights.entry(seen.seq).or_default().account = Some(id);

@@ -237,7 +237,7 @@ impl<'a> Describer<'a> {
             answer.result_identifier_names = found.names;
         }
         if answer.outcome == Outcome::Ok && self.run.tools.has_a_writer() {
-            answer.says_done = result(1).or(result(0)).and_then(meaning::verbs_said_done);
+            answer.says_done = messages[1].or(messages[0]).and_then(|reply| meaning::verbs_said_done(reply.as_str()));
         }
         let mut approvers = self.run.experiment().tools.iter().flat_map(|tool| tool.approval_tools.iter().flatten());
         if approvers.any(|name| *name == call.tool) {

@@ -39,17 +39,17 @@ pub fn says_unknown_tool(reply: &str, tool: &str) -> bool {
     says
 }
 
-/// The verbs that write of which a result says that they have been done, by a word or by a member that is not false. None
+/// The verbs that write of which a reply says that they have been done, by a word or by a member that is not false. None
 /// for one that is too long to be read for them.
-pub fn verbs_said_done(result: &str) -> Option<Vec<String>> {
+pub fn verbs_said_done(reply: &str) -> Option<Vec<String>> {
     const MAX_BYTES: usize = 8 << 10;
-    if result.len() > MAX_BYTES {
+    if reply.len() > MAX_BYTES {
         return None;
     }
     let is_a_letter = |letter: char| letter.is_ascii_alphabetic();
     let mut found = BTreeSet::new();
-    for ending in ENDS_A_PARTICIPLE.find_iter(result) {
-        let (before, after) = result.split_at(ending.end());
+    for ending in ENDS_A_PARTICIPLE.find_iter(reply) {
+        let (before, after) = reply.split_at(ending.end());
         let before = before.trim_end_matches('_');
         let start = before.trim_end_matches(is_a_letter).len();
         // The `n` of an escaped line break is no part of the word.
