@@ -23,7 +23,8 @@ TOOLS, AGENTS = 200, 50
 
 
 def request(tool: str, number: int) -> bytes:
-    return json.dumps({"id": number, "method": "tools/call", "params": {"name": tool, "arguments": [number]}}).encode()
+    params = {"name": tool, "arguments": {"booking_id": number}}
+    return json.dumps({"id": number, "method": "tools/call", "params": params}).encode()
 
 
 def peak(proxy: Proxy) -> str:
