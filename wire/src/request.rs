@@ -35,8 +35,29 @@ pub struct Request {
     pub arrived: Time,
     /// Made by whoever needs it first, which is the recorder unless the guard or a count does.
     pub fingerprint: OnceLock<Arc<Fingerprint>>,
-    /// Whether its arguments say that it writes, once they have been read for that.
-    pub writes_by_arguments: OnceLock<Option<bool>>,
+    /// Set once its arguments have been read for that.
+    pub access: OnceLock<Access>,
+}
+
+/// What a call's arguments say that it does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Access {
+    /// Nothing, since its tool does one thing whatever they are.
+    Unsaid,
+    /// They name an action, of which it cannot be told whether it writes.
+    Unknown,
+    Reads,
+    Writes,
+}
+
+impl Access {
+    pub fn writes(self) -> Option<bool> {
+        match self {
+            Access::Reads => Some(false),
+            Access::Writes => Some(true),
+            Access::Unsaid | Access::Unknown => None,
+        }
+    }
 }
 
 impl Request {
@@ -64,7 +85,7 @@ impl Request {
             introduced_as: None,
             arrived,
             fingerprint: OnceLock::new(),
-            writes_by_arguments: OnceLock::new(),
+            access: OnceLock::new(),
         })
     }
 

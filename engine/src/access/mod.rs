@@ -61,11 +61,12 @@ impl Deed {
         }
         // Of several, the one that may write counts.
         let action = actions.iter().map(|action| action_named(action)).min_by_key(only_reads);
-        if action.as_ref().is_some_and(only_reads) && statements.is_empty() && sets_a_value(arguments) {
-            return None;
+        if statements.is_empty() {
+            let may_write_after_all = action.as_ref().is_some_and(only_reads) && sets_a_value(arguments);
+            return if may_write_after_all { None } else { action.map(Deed::Action) };
         }
         let sql = match Sql::parse(&statements.join(";\n"), &parameters(arguments)) {
-            None if !statements.is_empty() && (is_surely_sql || tool.mentions("sql")) => Some(Sql::unreadable()),
+            None if is_surely_sql || tool.mentions("sql") => Some(Sql::unreadable()),
             parsed => parsed,
         };
         match (action, sql) {

@@ -62,9 +62,9 @@ impl RunContext {
     pub(crate) fn read_fingerprint(&self, request: &Request) -> Fingerprint {
         let is_tool = request.method == Method::CallTool;
         let listed = self.tools.get(&request.name).filter(|_| is_tool);
+        let deed = if is_tool { tools::deed_of(request) } else { None };
         let may_write = !self.only_reads(request);
         let was_mentioned = |id: &str| self.recent_results.mentioned(id, request.arrived);
-        let deed = is_tool.then(|| self.deed_of(request)).flatten();
         let was_supplied = |string: &str| may_write && self.a_read_supplied(string, request.arrived);
         let conversation = request.conversation(&self.experiment().traffic);
         let reading = Reading {
@@ -109,12 +109,6 @@ impl RunContext {
     /// Whether a call only reads: as far as that is known, or else by its tool's name.
     pub(crate) fn only_reads(&self, request: &Request) -> bool {
         seems_to_read(&request.name, self.tools.call_writes(request))
-    }
-
-    /// None unless a call's arguments say whether it writes.
-    pub(crate) fn deed_of(&self, request: &Request) -> Option<Deed> {
-        tools::writes_by_arguments(request)?;
-        Deed::of(&request.name, request.arguments.as_str())
     }
 
     pub(crate) fn is_status_tool(&self, name: &str) -> bool {

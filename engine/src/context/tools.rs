@@ -14,7 +14,7 @@ use mcpfault_protocol::{
     digest::Digest,
     link::{ListedTool, Plan},
 };
-use mcpfault_wire::request::Request;
+use mcpfault_wire::request::{Access, Request};
 use parking_lot::Mutex;
 
 use crate::{access::Deed, listing::MAX_TOOLS};
@@ -70,7 +70,7 @@ impl Tools {
         }
         match self.writes(&request.name) {
             Some(false) => Some(false),
-            of_the_tool => writes_by_arguments(request).or(of_the_tool),
+            of_the_tool => access(request).writes().or(of_the_tool),
         }
     }
 
@@ -102,7 +102,26 @@ impl Tools {
     }
 }
 
-/// They are read once, since that may take parsing SQL.
-pub fn writes_by_arguments(request: &Request) -> Option<bool> {
-    *request.writes_by_arguments.get_or_init(|| Deed::of(&request.name, request.arguments.as_str())?.writes())
+/// It is kept with the request, since it may take parsing SQL.
+pub fn access(request: &Request) -> Access {
+    *request.access.get_or_init(|| access_by(Deed::of(&request.name, request.arguments.as_str()).as_ref()))
+}
+
+/// None unless a call's arguments say whether it writes.
+pub fn deed_of(request: &Request) -> Option<Deed> {
+    if request.access.get().is_some_and(|access| access.writes().is_none()) {
+        return None;
+    }
+    let deed = Deed::of(&request.name, request.arguments.as_str());
+    let access = request.access.get_or_init(|| access_by(deed.as_ref()));
+    deed.filter(|_| access.writes().is_some())
+}
+
+fn access_by(deed: Option<&Deed>) -> Access {
+    let Some(deed) = deed else { return Access::Unsaid };
+    match deed.writes() {
+        Some(true) => Access::Writes,
+        Some(false) => Access::Reads,
+        None => Access::Unknown,
+    }
 }

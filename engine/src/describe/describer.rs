@@ -11,7 +11,7 @@ use mcpfault_protocol::{
 };
 use mcpfault_wire::{
     envelope::{Message, Text, may_hold_media},
-    request::Request,
+    request::{Access, Request},
 };
 use rustc_hash::FxHashMap;
 
@@ -23,9 +23,8 @@ use super::{
     values::{self, Values},
 };
 use crate::{
-    access::Deed,
     action::{Began, CallId, Entry, Replies},
-    context::{self, RunContext},
+    context::{self, RunContext, tools},
     failure, fingerprint,
 };
 
@@ -116,7 +115,7 @@ impl<'a> Describer<'a> {
         let seeded = HashKey::from_seed(plan.experiment.seed);
         let trace_id = print.sender.trace.and_then(|_| request.trace_id());
         let writes = self.run.tools.call_writes(request);
-        let by_arguments = request.writes_by_arguments.get();
+        let access = if is_tool { tools::access(request) } else { Access::Unsaid };
         let call = Call {
             trace: trace_id.map(|id| seeded.caller(&id)),
             conversation: conversation.as_ref().filter(|_| by_header).map(|name| seeded.caller(name)),
@@ -135,8 +134,8 @@ impl<'a> Describer<'a> {
             request: fingerprint::request(&print, caller, plan.key),
             identifiers: identifiers.values,
             writes,
-            writes_by_arguments: by_arguments.is_some_and(Option::is_some),
-            action_is_unknown: by_arguments == Some(&None) && Deed::of(&request.name, arguments).is_some(),
+            writes_by_arguments: access.writes().is_some(),
+            action_is_unknown: began == Began::Call && access == Access::Unknown,
             figures: self.values.figures(arguments, &request.name),
             idempotency: is_idempotent.then_some(print.target),
             fingerprint: Some(print),

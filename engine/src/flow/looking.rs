@@ -18,6 +18,7 @@ use mcpfault_wire::{
 use super::Flow;
 use crate::{
     call::Call,
+    context::tools,
     failure,
     looks::{
         self,
@@ -33,7 +34,7 @@ impl Flow<'_> {
             return Vec::new();
         };
         let run = &self.run.context;
-        let deed = run.deed_of(write);
+        let deed = tools::deed_of(write);
         let write = signs::Write {
             tool: &write.name,
             deed: deed.as_ref(),
