@@ -49,11 +49,11 @@ struct KeptWrite {
 
 impl KeptWrite {
     fn is_past_its_window(&self, now: Time) -> bool {
-        self.write.fate != Fate::Deferred && self.expires.is_some_and(|expires| now > expires)
+        self.write.is_past_its_window(self.expires, now)
     }
 
     fn has_expired(&self, now: Time) -> bool {
-        self.is_past_its_window(now) && !self.write.outlasts_its_window(&self.events)
+        self.write.has_expired(self.expires, &self.events, now)
     }
 
     /// Whether the agent lacks its true reply, and a retry would carry it out again.

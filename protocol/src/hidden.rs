@@ -133,8 +133,17 @@ impl HiddenWrite {
         }
     }
 
+    /// `closes` is None while the agent is still waiting. A late commit's window is open for as long as it is on its way.
+    pub fn is_past_its_window(&self, closes: Option<Time>, now: Time) -> bool {
+        self.fate != Fate::Deferred && closes.is_some_and(|closes| now > closes)
+    }
+
+    pub fn has_expired(&self, closes: Option<Time>, events: &GuardEvents, now: Time) -> bool {
+        self.is_past_its_window(closes, now) && !self.outlasts_its_window(events)
+    }
+
     /// Whether it is kept even when its `retryWindow` has passed, since its agent has yet to be shown the truth.
-    pub fn outlasts_its_window(&self, events: &GuardEvents) -> bool {
+    fn outlasts_its_window(&self, events: &GuardEvents) -> bool {
         let was_told = [GuardEvent::Shown, GuardEvent::Replayed, GuardEvent::Refused].map(|event| events.has(event));
         self.is_at_stake() && !was_told.contains(&true)
     }
