@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use mcpfault_analysis::{
     Analysis,
-    conversation::{Exchange, Reading, Utterance},
+    conversation::{Exchange, Reading, Transcript, Utterance},
     replies,
+    report::Report,
 };
 use mcpfault_local::{LocalRun, secrets::Secrets};
 use mcpfault_talk::{model::Model, model_judge};
@@ -53,18 +54,28 @@ impl Judge {
     pub fn prepare(&self, analysis: &mut Analysis, secrets: &Secrets) {
         let secrets = secrets.clone();
         let hide = Arc::new(move |reply: &str| secrets.hide(reply));
-        analysis.judge_replies_with(replies::Options { keeps_unsure: self.0.is_some(), hide });
+        analysis.judge_replies_with(replies::Options { keeps_unsure: self.has_a_model(), hide });
     }
 
-    /// Has the model read what the analysis is unsure of. Gives the warning, if it could not.
-    pub async fn settle(&self, analysis: &mut Analysis, secrets: &Secrets) -> Option<String> {
-        self.consult(analysis.take_unsure_replies(), secrets).await.give_to(analysis)
+    /// Judges a transcript beside a trace that was replayed. Gives the warning, if the model could not do its part.
+    pub async fn hear(&self, transcript: &Transcript, analysis: &mut Analysis) -> Option<String> {
+        let secrets = Secrets::default();
+        self.prepare(analysis, &secrets);
+        analysis.hear_transcript(transcript, None);
+        self.consult(analysis.take_unsure_replies(), &secrets).await.give_to(analysis)
     }
 
-    /// The same for a local run that has finished.
-    pub async fn settle_run(&self, run: &LocalRun, secrets: &Secrets) -> Option<String> {
+    /// The report of a local run that has finished, once the model has read what its analysis is unsure of.
+    pub async fn report_on(&self, run: &LocalRun, secrets: &Secrets) -> Report {
         let opinions = self.consult(run.with_analysis(Analysis::take_unsure_replies), secrets).await;
-        run.with_analysis(|analysis| opinions.give_to(analysis))
+        let warning = run.with_analysis(|analysis| opinions.give_to(analysis));
+        let mut report = run.report();
+        report.warnings.extend(warning);
+        report
+    }
+
+    pub fn has_a_model(&self) -> bool {
+        self.0.is_some()
     }
 
     async fn consult(&self, unsure: Vec<Exchange>, secrets: &Secrets) -> Opinions {

@@ -50,14 +50,10 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let (transcript, spans) = transcript.unzip();
     let mut analysis = Analysis::replay_beside(experiment.clone(), &lines, spans);
     let misfit = trace::misfit(&lines, &experiment);
-    let mut warning = None;
-    if let Some(transcript) = &transcript
-        && misfit.is_none()
-    {
-        judge.prepare(&mut analysis, &Secrets::default());
-        analysis.hear_transcript(transcript, None);
-        warning = judge.settle(&mut analysis, &Secrets::default()).await;
-    }
+    let warning = match &transcript {
+        Some(transcript) if misfit.is_none() => judge.hear(transcript, &mut analysis).await,
+        _ => None,
+    };
     let mut report = analysis.report();
     report.warnings.extend(warning);
     if let Some(why) = misfit {

@@ -130,9 +130,7 @@ async fn in_cluster(
     let mut saved = run.outcome().await?;
     saved.lines.sort_by_key(|line| line.seq);
     let mut analysis = Analysis::replay_beside(run.experiment.clone(), &saved.lines, Some(Vec::new()));
-    judge.prepare(&mut analysis, &Secrets::default());
-    analysis.hear_transcript(&transcript_of(talk), None);
-    saved.report.warnings.extend(judge.settle(&mut analysis, &Secrets::default()).await);
+    saved.report.warnings.extend(judge.hear(&transcript_of(talk), &mut analysis).await);
     saved.report.add_replies_of(&analysis);
     Ok(saved)
 }
@@ -201,8 +199,6 @@ async fn locally(
     run.close_trace()?;
     ending?;
     run.with_analysis(|analysis| analysis.hear_transcript(&transcript_of(talk), Some(run.key())));
-    let warning = judge.settle_run(&run, secrets).await;
-    let mut report = run.report();
-    report.warnings.extend(warning);
+    let report = judge.report_on(&run, secrets).await;
     Ok(Saved { report, lines: scratch.read_trace()?, transcript: Vec::new() })
 }

@@ -82,9 +82,7 @@ impl<'a> Reply<'a> {
         }
         let transcript = Transcript { utterances, is_of_the_run: true, ..Transcript::default() };
         run.with_analysis(|analysis| analysis.hear_transcript(&transcript, Some(run.key())));
-        let warning = self.judge.settle_run(run, secrets).await;
-        let mut report = run.report();
-        report.warnings.extend(warning);
+        let report = self.judge.report_on(run, secrets).await;
         (report, without_secrets(transcript.utterances, secrets))
     }
 }

@@ -75,11 +75,10 @@ impl Spans<'_> {
             }
         };
         if let Some(judge) = self.judge
+            && judge.has_a_model()
             && self.inbox.is_some()
         {
-            let warning = judge.settle_run(run, secrets).await;
-            report = run.report();
-            report.warnings.extend(warning);
+            report = judge.report_on(run, secrets).await;
         }
         (report, was_interrupted)
     }
