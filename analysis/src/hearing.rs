@@ -25,10 +25,14 @@ impl Analysis {
 
     /// Once the run has finished. Its replies take the place of any that spans brought. `key` is the run's own, if it is at hand.
     pub fn hear_transcript(&mut self, transcript: &Transcript, key: Option<HashKey>) {
-        let mut steps = self.steps.take().unwrap_or_default();
-        steps.sort_by_key(|step| step.seq);
         self.replies.naming = key.map_or_else(|| Naming::Arguments(transcript.arguments.clone()), Naming::Key);
         self.run.task_facts().rulings = Default::default();
+        self.set_beside_the_calls(transcript);
+    }
+
+    fn set_beside_the_calls(&mut self, transcript: &Transcript) {
+        let mut steps = self.steps.take().unwrap_or_default();
+        steps.sort_by_key(|step| step.seq);
         self.replies.hear_transcript(transcript, &steps, self.lacks_steps, &mut self.run);
     }
 
@@ -49,15 +53,20 @@ impl Analysis {
     }
 
     pub fn hear(&mut self, span: Span) {
-        let is_on = !self.finished && self.started_at().is_some();
-        if let Some(spans) = self.spans.as_mut().filter(|_| is_on) {
+        if self.is_taking_spans()
+            && let Some(spans) = &mut self.spans
+        {
             spans.hear(span, &mut self.replies, &mut self.run);
         }
     }
 
+    fn is_taking_spans(&self) -> bool {
+        self.spans.is_some() && !self.finished && self.started_at().is_some()
+    }
+
     /// Says that a request with spans was turned away. With a `loss`, it would be again.
     pub fn turn_spans_away(&mut self, loss: Option<Loss>) {
-        if self.spans.is_some() && !self.finished && self.started_at().is_some() {
+        if self.is_taking_spans() {
             let facts = self.run.task_facts();
             facts.refused += u64::from(loss.is_none());
             facts.loss = facts.loss.or(loss);
@@ -66,7 +75,7 @@ impl Analysis {
 
     /// Says that spans came from a sender that was not let in.
     pub fn refuse_a_sender(&mut self) {
-        if self.spans.is_some() && !self.finished && self.started_at().is_some() {
+        if self.is_taking_spans() {
             self.run.task_facts().unadmitted += 1;
         }
     }
@@ -115,9 +124,7 @@ impl Analysis {
     pub(crate) fn finish_spans(&mut self) {
         let Some(spans) = &mut self.spans else { return };
         let Some(by_time) = spans.finish(&mut self.replies, &mut self.run) else { return };
-        let mut steps = self.steps.take().unwrap_or_default();
-        steps.sort_by_key(|step| step.seq);
-        self.replies.hear_transcript(&by_time, &steps, self.lacks_steps, &mut self.run);
+        self.set_beside_the_calls(&by_time);
         // They are the spans' replies all the same.
         let doubt = self.replies.of_a_transcript.take().flatten();
         let facts = self.run.task_facts();

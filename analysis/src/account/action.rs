@@ -103,6 +103,13 @@ pub struct Follower {
     came_together: bool,
 }
 
+impl Follower {
+    /// Of two that came together, each follows the other.
+    fn follows(&self, seq: u64) -> bool {
+        seq < self.seen.seq || (self.came_together && seq != self.seen.seq)
+    }
+}
+
 impl Account {
     pub fn new(seen: &Arc<Seen>, faults: &[String]) -> Account {
         Account {
@@ -381,16 +388,15 @@ impl Account {
     }
 
     fn had_run_before(&self, follower: &Follower) -> bool {
-        self.lost_run.is_some_and(|run| run < follower.seen.seq || (follower.came_together && run != follower.seen.seq))
+        self.lost_run.is_some_and(|run| follower.follows(run))
     }
 
     fn is_decided_for(&self, follower: &Follower) -> bool {
-        let is_before_it =
-            |seq: &u64| *seq < follower.seen.seq || (follower.came_together && *seq != follower.seen.seq);
+        let follows_one_in_flight = self.flying.iter().any(|seq| follower.follows(*seq));
         if follower.came_together && self.setback.is_none() {
-            return !self.flying.iter().any(is_before_it);
+            return !follows_one_in_flight;
         }
-        self.had_run_before(follower) || (self.uncommitted <= 0 && !self.flying.iter().any(is_before_it))
+        self.had_run_before(follower) || (self.uncommitted <= 0 && !follows_one_in_flight)
     }
 
     fn judge(&self, follower: &Follower) -> Option<Repeat> {

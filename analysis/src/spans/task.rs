@@ -90,8 +90,9 @@ impl Task {
             });
         }
         self.is_an_agents |= span.kind != SpanKind::Other;
-        self.has_a_model_call |= span.kind == SpanKind::Model || span.usage.is_some();
-        self.has_spoken_to_a_model |= (span.kind == SpanKind::Model || span.usage.is_some()) && !span.only_embeds;
+        let is_a_model_call = span.kind == SpanKind::Model || span.usage.is_some();
+        self.has_a_model_call |= is_a_model_call;
+        self.has_spoken_to_a_model |= is_a_model_call && !span.only_embeds;
         self.began = Some(self.began.map_or(span.began, |began| began.min(span.began)));
         // Work that it has left running in the background does not keep it open.
         if span.kind != SpanKind::Other || span.is_root {
