@@ -82,8 +82,8 @@ fn each_repeat_is_attempted_and_then_stopped_or_really_run() {
         let report = script::report("{noRepeatedSideEffect: {}}", &format!("{first}; {retries}"));
         let wanted = format!("{wanted} really run");
         assert_eq!(report.totals.totals.repeats_in_words(), wanted, "{retries}");
-        let found = format!("pay was retried for 1 request that had run (repeats: {wanted}). If a repeat does no harm");
-        assert!(report.checks[0].message.starts_with(&found), "{}", report.checks[0].message);
+        let found = format!("pay was retried for 1 request that had run (repeats: {wanted})");
+        assert_eq!(report.checks[0].message, format!("{found}. If a repeat does no harm, set spec.tools[].idempotent"));
     }
 }
 
