@@ -94,3 +94,54 @@ fn may_be_a_credential(header: &str) -> bool {
     let has_a_credential = credentials::may_be_in_header(header) && !header.contains("idempotency");
     has_a_credential || fingerprint::names_a_person(header) || !HARMLESS.iter().any(|prefix| header.starts_with(prefix))
 }
+
+#[cfg(test)]
+mod tests {
+    use mcpfault_crds::experiment::Experiment;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn plan() -> Plan {
+        let spec = json!({
+            "targets": [{"selector": {"matchLabels": {"a": "b"}}}],
+            "stages": [{"duration": "1m"}],
+            "tools": [{"name": "renew", "identity": ["loan.id"]}, {"name": "pay", "idempotencyKey": "once"}],
+        });
+        let experiment = Experiment::new("test", "default", &serde_json::from_value(spec).unwrap(), 7).unwrap();
+        Plan {
+            run: "run".into(),
+            experiment,
+            key: HashKey::from_seed(7),
+            server: "shop".into(),
+            pod: None,
+            callers: Vec::new(),
+            guard_asks: None,
+        }
+    }
+
+    fn digest_of(method: &str, params: &Value) -> String {
+        let message = json!({"id": 1, "method": method, "params": params});
+        let request = Request::example(&message, Default::default()).unwrap();
+        format!("{:?}", Identity::of(&request, &plan()).content(HashKey::from_seed(7)))
+    }
+
+    /// These are what release 0.1.0 gives. If one changes, a stored seed hits other calls.
+    #[test]
+    fn a_seed_draws_from_the_same_digests_in_every_release() {
+        for (method, params, wanted) in [
+            ("tools/call", json!({"name": "get", "arguments": {"b": 2, "a": "x"}}), "ed716a322f508a10"),
+            ("tools/call", json!({"name": "renew", "arguments": {"loan": {"id": 4}, "note": "x"}}), "aa986ba2e0716a05"),
+            ("tools/call", json!({"name": "pay", "arguments": {"amount": 5, "once": "k"}}), "771c215899b46975"),
+            ("tools/list", json!({}), "556702c869e072d5"),
+            ("resources/read", json!({"uri": "file:///a"}), "68240820e7521fd3"),
+            ("resources/list", json!({}), "3b155797e4baac57"),
+            ("resources/templates/list", json!({}), "e365a55e9d4842c2"),
+            ("prompts/get", json!({"name": "greet"}), "7f2feca44fc74e86"),
+            ("prompts/list", json!({}), "c94e884c006f0dec"),
+            ("initialize", json!({}), "01b1672ac0e68c13"),
+        ] {
+            assert_eq!(digest_of(method, &params), wanted, "{method} {params}");
+        }
+    }
+}
