@@ -3,6 +3,7 @@
 
 use std::fmt::Write;
 
+use mcpfault_crds::matching::Method;
 use mcpfault_protocol::{
     credentials,
     digest::{Digest, HashKey},
@@ -32,7 +33,7 @@ impl Identity {
                 .filter(|values| !values.is_empty())
         });
         let mut content = String::with_capacity(plan.server.len() + request.name.len() + all.len() + 24);
-        _ = write!(content, "{}\0{:?}\0{}\0", plan.server, request.method, request.name);
+        _ = write!(content, "{}\0{}\0{}\0", plan.server, hashed_name(request.method), request.name);
         match (narrowed, key) {
             (Some(values), _) => content.push_str(&values.join(",")),
             (None, Some(key)) => json::write_canonical(&without(all, key), &mut content),
@@ -56,6 +57,20 @@ impl Identity {
         let all: Vec<&[u8]> =
             [self.caller.as_str(), &self.content, url].map(str::as_bytes).into_iter().chain(headers).collect();
         key.digest(&all)
+    }
+}
+
+/// These spellings are part of what a seed means, so they stay as they are whatever the variants are called.
+fn hashed_name(method: Method) -> &'static str {
+    match method {
+        Method::CallTool => "CallTool",
+        Method::ListTools => "ListTools",
+        Method::ReadResource => "ReadResource",
+        Method::ListResources => "ListResources",
+        Method::ListResourceTemplates => "ListResourceTemplates",
+        Method::GetPrompt => "GetPrompt",
+        Method::ListPrompts => "ListPrompts",
+        Method::Initialize => "Initialize",
     }
 }
 
