@@ -14,7 +14,7 @@ RELEASE := --locked --release --target $(TRIPLE)
 WITH_FLAGS := RUSTFLAGS='$(STATIC)'
 PROGRAMS := mcpfault kubectl-mcpfault mcpfault-demo mcpfault-operator mcpfault-sidecar rmcp-peer
 PYTEST := MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) pytest
-SCRIPTS := .ci/run action/install action/run deploy/archive deploy/images/build deploy/images/push e2e/build-first-release e2e/cluster e2e/install-tools e2e/run-benchmarks e2e/run-cluster-suite lint/one-build
+SCRIPTS := .ci/run deploy/action/install deploy/action/run deploy/archive deploy/images/build deploy/images/push e2e/build-first-release e2e/cluster e2e/install-tools e2e/run-benchmarks e2e/run-cluster-suite .ci/lint/one-build
 
 .PHONY: demo install wheel test tools lint unit local cluster binaries images push chart dist generate drill bench frameworks real-model judge-figures fuzz
 
@@ -38,20 +38,20 @@ tools:
 # The tools install while clippy runs.
 lint:
 	cargo fmt --all --check
-	rustfmt --edition 2024 --check fuzz/target.rs fuzz/http_target.rs
+	rustfmt --edition 2024 --check e2e/fuzz/target.rs e2e/fuzz/http_target.rs
 	e2e/install-tools $(TOOLS) & \
 	cargo clippy --locked --workspace --all-targets -- -D warnings; status=$$?; wait $$! && exit $$status
-	ruff check e2e generate lint python
-	ruff format --check e2e generate lint python
+	ruff check .ci cli deploy e2e
+	ruff format --check .ci cli deploy e2e
 	mypy
-	pytest -q lint
-	python lint/cycles.py
-	lint/one-build
+	pytest -q .ci/lint
+	python .ci/lint/cycles.py
+	.ci/lint/one-build
 	mypy --python-executable $(TOOLS)/python-mcp1/bin/python --cache-dir target/mypy-mcp1 e2e/agents/langchain_agent.py
 	shellcheck $(SCRIPTS)
 	helm lint --strict charts/mcpfault deploy/gates/helm
 	actionlint
-	python generate/main.py --check
+	python deploy/generate/main.py --check
 
 unit:
 	cargo test --locked --workspace
@@ -84,11 +84,11 @@ dist: wheel
 wheel:
 	@e2e/install-tools $(TOOLS) maturin
 	@rm -f dist/mcpfault-*.whl
-	cd python && $(WITH_FLAGS) $(TOOLS)/maturin/bin/maturin build $(RELEASE) --out ../dist
+	cd cli/python && $(WITH_FLAGS) $(TOOLS)/maturin/bin/maturin build $(RELEASE) --out ../../dist
 
 generate: tools
 	UPDATE_GENERATED=1 cargo test --locked --workspace --test generated
-	python generate/main.py
+	python deploy/generate/main.py
 
 # See docs/rollouts.md.
 drill: tools binaries
@@ -115,5 +115,5 @@ judge-figures: tools binaries
 
 # Needs `cargo install --locked cargo-fuzz`. The parsers have no unsafe code, so it does without a sanitizer and a nightly compiler.
 fuzz:
-	cargo fuzz run --sanitizer none parsers -- -max_total_time=300 -max_len=2048
-	cargo fuzz run --sanitizer none http -- -max_total_time=300 -max_len=512 -dict=fuzz/http.dict
+	cargo fuzz run --fuzz-dir e2e/fuzz --sanitizer none parsers -- -max_total_time=300 -max_len=2048
+	cargo fuzz run --fuzz-dir e2e/fuzz --sanitizer none http -- -max_total_time=300 -max_len=512 -dict=e2e/fuzz/http.dict

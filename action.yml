@@ -24,11 +24,11 @@ runs:
   steps:
     - name: Build mcpfault, unless it is installed
       shell: bash
-      run: '"$GITHUB_ACTION_PATH/action/install"'
+      run: '"$GITHUB_ACTION_PATH/deploy/action/install"'
     - id: run
       name: Run mcpfault
       shell: bash
-      run: '"$GITHUB_ACTION_PATH/action/run"'
+      run: '"$GITHUB_ACTION_PATH/deploy/action/run"'
       env:
         INPUT_COMMAND: ${{ inputs.command }}
         INPUT_CONFIG: ${{ inputs.config }}

@@ -8,8 +8,8 @@ use mcpfault_analysis::{
     replies,
     report::Report,
 };
+use mcpfault_local::talk::{model::Model, model_judge};
 use mcpfault_local::{LocalRun, secrets::hide_in_quote};
-use mcpfault_talk::{model::Model, model_judge};
 
 /// After so many failures in a row, the model is asked no more.
 const MAX_FAILURES: u32 = 3;

@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::util::intstr::IntOrString};
 use kube::{Api, ResourceExt, api::ListParams};
 use mcpfault_crds::{file::Venue, workload};
-use mcpfault_draft::tools::{Listing, Server};
+use mcpfault_ingest::tools::{Listing, Server};
 use mcpfault_local::{Interrupts, config::Config, names};
 
 use crate::{

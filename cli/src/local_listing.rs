@@ -3,7 +3,7 @@
 use std::io;
 
 use anyhow::{Context, anyhow};
-use mcpfault_draft::tools::{self, Greeting, Listing};
+use mcpfault_ingest::tools::{self, Greeting, Listing};
 use mcpfault_local::{
     Child, Group,
     config::{Program, Server, Transport},

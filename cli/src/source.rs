@@ -38,7 +38,7 @@ pub async fn load(source: &str, cluster: &ClusterArguments) -> anyhow::Result<Sa
     let said = path.with_file_name("transcript.jsonl");
     let transcript = said
         .exists()
-        .then(|| read(&said, |text| Ok(mcpfault_transcript::parse(text, &[], 0)?.0.utterances)))
+        .then(|| read(&said, |text| Ok(mcpfault_ingest::transcript::parse(text, &[], 0)?.0.utterances)))
         .transpose()?;
     Ok(Saved {
         lines: evidence(&path.with_file_name("trace.jsonl"), &report, warn)?,

@@ -1,4 +1,4 @@
-//! The settings of each kind of check. How each one judges is in `analysis/src/checks`.
+//! The settings of each kind of check. How each one judges is in `crates/analysis/src/checks`.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! The settings of each kind of fault. What each one does is in `faults/src`.
+//! The settings of each kind of fault. What each one does is in `crates/faults/src`.
 
 use std::collections::BTreeMap;
 

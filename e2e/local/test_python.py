@@ -44,7 +44,7 @@ def test_bad_input(mcpfault):
 def test_the_wheel_runs_the_demo_and_the_pytest_example_in_a_clean_environment(tmp_path):
     wheels = list((ROOT / "dist").glob("mcpfault-*.whl"))
     assert len(wheels) == 1, "run `make wheel`"
-    home, example = tmp_path / "a venv", shutil.copytree(ROOT / "python/example", tmp_path / "example")
+    home, example = tmp_path / "a venv", shutil.copytree(ROOT / "cli/python/example", tmp_path / "example")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], check=True)
     subprocess.run(
         [sys.executable, "-m", "pip", "--python", home, "install", "--quiet", "--no-index", *wheels], check=True

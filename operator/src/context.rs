@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
-use mcpfault_attach::Install;
-use mcpfault_driver::Prometheus;
+use mcpfault_cluster::attach::Install;
+use mcpfault_conductor::driver::Prometheus;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;

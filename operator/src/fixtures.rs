@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
-use mcpfault_attach::{AUTHORITIES, SidecarSettings, Trust};
+use mcpfault_cluster::attach::{AUTHORITIES, SidecarSettings, Trust};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{experiment::Experiment, spec::McpFaultExperiment};
 use mcpfault_protocol::{

@@ -4,7 +4,7 @@ use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, bail};
 use futures::{SinkExt, StreamExt};
-use mcpfault_attach::Running;
+use mcpfault_cluster::attach::Running;
 use mcpfault_conductor::SidecarId;
 use mcpfault_protocol::{
     link::{ADMIN_PORT, Batch, BypassingCaller, MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},

@@ -35,9 +35,9 @@ use std::{
 use anyhow::{Context as _, bail};
 use clap::Parser;
 use kube::{Api, Client};
-use mcpfault_attach::Install;
+use mcpfault_cluster::attach::Install;
 use mcpfault_crds::duration::GoDuration;
-use mcpfault_otlp::Receiver;
+use mcpfault_ingest::otlp::Receiver;
 use parking_lot::Mutex;
 use tokio::{
     net::TcpListener,
@@ -127,7 +127,7 @@ async fn main() -> anyhow::Result<()> {
         client,
     });
     tokio::spawn(web::serve(listen(arguments.listen).await?, context.clone()));
-    let for_preflight = listen((Ipv4Addr::LOCALHOST, mcpfault_attach::QUERY_PORT).into()).await?;
+    let for_preflight = listen((Ipv4Addr::LOCALHOST, mcpfault_cluster::attach::QUERY_PORT).into()).await?;
     tokio::spawn(web::serve_queries(for_preflight, context.clone()));
     if context.install.webhook.is_some() {
         let host = |suffix| format!("{}{suffix}.{}.svc", arguments.name, context.client.default_namespace());
@@ -139,7 +139,7 @@ async fn main() -> anyhow::Result<()> {
     }
     let _receiver = match context.takes_spans {
         true => {
-            let listener = listen((arguments.listen.ip(), mcpfault_otlp::PORT).into()).await?;
+            let listener = listen((arguments.listen.ip(), mcpfault_ingest::otlp::PORT).into()).await?;
             Some(Receiver::start(listener.into_std()?, spans::Runs::new(context.clone(), arguments.spans.trusted))?)
         }
         false => None,

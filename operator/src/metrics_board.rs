@@ -7,7 +7,7 @@ use std::{
 };
 
 use mcpfault_analysis::metrics::Exposition;
-use mcpfault_driver::SharedConductor;
+use mcpfault_conductor::driver::SharedConductor;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 

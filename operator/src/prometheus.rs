@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use mcpfault_driver::Prometheus;
+use mcpfault_conductor::driver::Prometheus;
 use reqwest::header::{HeaderName, HeaderValue};
 
 #[derive(clap::Args)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mcpfault_analysis::report::Report;
-use mcpfault_attach::Obstacle;
+use mcpfault_cluster::attach::Obstacle;
 use mcpfault_crds::status::{ConditionType, Phase, Pods, Status};
 use mcpfault_protocol::{link::Unread, time::Time};
 
@@ -156,7 +156,7 @@ fn blind_spot(report: &Report, survey: &Survey) -> Option<(&'static str, String)
 
 #[cfg(test)]
 mod tests {
-    use mcpfault_attach::not_opted_in;
+    use mcpfault_cluster::attach::not_opted_in;
 
     use super::*;
 

@@ -44,15 +44,15 @@ struct Arguments {
 #[cfg(target_os = "linux")]
 fn main() -> anyhow::Result<()> {
     use mcpfault_proxy::Limits;
-    use mcpfault_sidecar::pod::{self, Placement};
+    use mcpfault_sidecar::{Placement, Settings};
 
     let Arguments { authorities, pod_uid, small, held_calls, memory, resident, gateway, introduce, probe, await_guard } =
         Arguments::parse();
     if let Some(path) = probe {
-        return Ok(pod::probe(&path)?);
+        return Ok(mcpfault_sidecar::probe(&path)?);
     }
     if introduce {
-        return Ok(pod::introduce(&authorities.unwrap_or_default())?);
+        return Ok(mcpfault_sidecar::introduce(&authorities.unwrap_or_default())?);
     }
     tracing_subscriber::fmt().with_ansi(false).init();
     let mut limits = if small { Limits::SMALL } else { Limits::USUAL };
@@ -62,7 +62,7 @@ fn main() -> anyhow::Result<()> {
         (None, Some(upstream)) => Placement::Gateway { upstream },
         (None, None) => Placement::Live { memory_mib: memory },
     };
-    pod::run(pod::Settings { authorities, pod_uid, limits, placement, awaits_guard: await_guard })
+    mcpfault_sidecar::run(Settings { authorities, pod_uid, limits, placement, awaits_guard: await_guard })
         .map_err(anyhow::Error::from_boxed)
 }
 

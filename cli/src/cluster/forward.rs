@@ -5,7 +5,7 @@ use std::{convert::Infallible, net::Ipv4Addr, time::Duration};
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
-use mcpfault_draft::tools::{self, Listing};
+use mcpfault_ingest::tools::{self, Listing};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpListener,

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::PodSpec};
 use kube::{Api, Client, ResourceExt, api::ListParams};
-use mcpfault_attach::Install;
+use mcpfault_cluster::attach::Install;
 
 /// On the Deployment and the pods of every install.
 pub const SELECTOR: &str = "app.kubernetes.io/name=mcpfault";

@@ -12,11 +12,11 @@ use mcpfault_crds::{
     steering::{self, Steering},
     stored::{McpFaultReport, unzip},
 };
+use mcpfault_local::talk::Stages;
 use mcpfault_local::{
     Action,
     saved::{self, Saved},
 };
-use mcpfault_talk::Stages;
 use serde_json::json;
 use tokio::time::sleep;
 

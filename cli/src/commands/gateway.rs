@@ -8,7 +8,7 @@ use k8s_openapi::{
     api::{apps::v1::Deployment, core::v1::Service},
 };
 use kube::{Api, Client, Resource, ResourceExt};
-use mcpfault_attach::gateway::{LABEL, Settings};
+use mcpfault_cluster::attach::gateway::{LABEL, Settings};
 use reqwest::Url;
 use serde::de::DeserializeOwned;
 use serde_json::json;

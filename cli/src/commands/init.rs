@@ -17,7 +17,7 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { servers, name }: Arguments, output: Output) -> anyhow::Result<ExitCode> {
-    let text = mcpfault_draft::experiment(&name, servers.cluster.namespace.as_deref(), &servers.list().await?)?;
+    let text = mcpfault_sweep::draft::experiment(&name, servers.cluster.namespace.as_deref(), &servers.list().await?)?;
     file::parse_for(Venue::Local, text.as_bytes(), 0).map_err(|error| anyhow::anyhow!("the draft {error}"))?;
     output.show(&file::documents(text.as_bytes())?.pop().context("the draft is empty")?, || text);
     Ok(ExitCode::SUCCESS)

@@ -42,7 +42,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let seed = trace::facts(&lines).map_or(experiment.seed, |facts| facts.seed);
     let transcript = arguments.transcript.as_ref();
     let transcript =
-        transcript.map(|path| read(path, |text| mcpfault_transcript::parse(text, &lines, seed))).transpose()?;
+        transcript.map(|path| read(path, |text| mcpfault_ingest::transcript::parse(text, &lines, seed))).transpose()?;
     let out = arguments.out.as_deref().map(OutDir::claim).transpose()?;
     let (transcript, spans) = transcript.unzip();
     let mut analysis = Analysis::replay_beside(experiment.clone(), &lines, spans);

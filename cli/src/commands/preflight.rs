@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
+use mcpfault_conductor::driver::Prometheus;
 use mcpfault_crds::file::Venue;
-use mcpfault_driver::Prometheus;
 
 use crate::{
     Output,

@@ -6,8 +6,8 @@ use anyhow::{Context, bail};
 use futures::future::OptionFuture;
 use mcpfault_analysis::{Analysis, Ending, conversation::Transcript, report::CauseKind};
 use mcpfault_crds::{experiment::Experiment, file::Manifest};
+use mcpfault_local::talk::{Talk, script::Script};
 use mcpfault_local::{Child, Interrupts, saved::Saved};
-use mcpfault_talk::{Talk, script::Script};
 
 use crate::{
     Output,

@@ -24,7 +24,7 @@ pub async fn run(servers: Servers, output: Output) -> anyhow::Result<ExitCode> {
     }
     let mut text = table(&rows);
     let mut collisions = Vec::new();
-    for (tool, owners) in mcpfault_draft::tools::collisions(&servers) {
+    for (tool, owners) in mcpfault_ingest::tools::collisions(&servers) {
         let settled: Vec<_> = owners.iter().map(|server| format!("{server}_{tool}")).collect();
         let advice = format!(
             "{tool} is on {}, and an agent may call the wrong one. These names would settle it: {}",

@@ -8,7 +8,7 @@ use mcpfault_crds::{
     duration::GoDuration,
     file::{Manifest, Venue},
 };
-use mcpfault_talk::script::Script;
+use mcpfault_local::talk::script::Script;
 use serde_json::json;
 
 use crate::{Output, experiment_file::ExperimentFile};

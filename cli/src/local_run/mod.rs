@@ -10,12 +10,12 @@ use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, bail};
 use mcpfault_analysis::report::Report;
+use mcpfault_conductor::driver::Prometheus;
 use mcpfault_crds::{
     duration::GoDuration,
     experiment::Experiment,
     file::{Manifest, Venue},
 };
-use mcpfault_driver::Prometheus;
 use mcpfault_local::{LocalRun, Upstream, guard_file::Guarded};
 use tokio::net::TcpListener;
 

@@ -2,7 +2,7 @@
 
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::util::intstr::IntOrString};
 use kube::ResourceExt;
-use mcpfault_attach::{
+use mcpfault_cluster::attach::{
     admission::{self, Surroundings},
     gateway,
     policies::{self, Sender},

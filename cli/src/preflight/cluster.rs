@@ -90,6 +90,6 @@ impl Cluster {
 async fn pod_of(client: &Client, operator: &Operator) -> Option<(Pod, Namespace)> {
     let pods = Api::<Pod>::namespaced(client.clone(), &operator.namespace);
     let pods = pods.list(&ListParams::default().labels(operator::SELECTOR)).await.ok()?;
-    let pod = pods.into_iter().max_by_key(mcpfault_attach::is_serving)?;
+    let pod = pods.into_iter().max_by_key(mcpfault_cluster::attach::is_serving)?;
     Some((pod, Api::all(client.clone()).get(&operator.namespace).await.ok()?))
 }

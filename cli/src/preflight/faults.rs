@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use mcpfault_attach::Obstacle;
+use mcpfault_cluster::attach::Obstacle;
 use mcpfault_crds::{
     experiment::{Experiment, Fault},
     file::Manifest,
     matching::{Globs, Method, among},
 };
-use mcpfault_draft::tools::Tool;
 use mcpfault_faults::Selection;
+use mcpfault_ingest::tools::Tool;
 use serde::Serialize;
 
 use super::{

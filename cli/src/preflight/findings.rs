@@ -1,6 +1,6 @@
 //! What preflight has to say of one experiment.
 
-use mcpfault_attach::Obstacle;
+use mcpfault_cluster::attach::Obstacle;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::core::Request;
-use mcpfault_attach::memory::{self, MIB};
+use mcpfault_cluster::attach::memory::{self, MIB};
 use serde_json::Value;
 
 use super::{

@@ -5,7 +5,7 @@ use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
-use mcpfault_attach::{Mesh, Obstacle};
+use mcpfault_cluster::attach::{Mesh, Obstacle};
 use mcpfault_crds::file::Manifest;
 use mcpfault_protocol::link::ADMIN_PORT;
 

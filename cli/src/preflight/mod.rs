@@ -19,9 +19,9 @@ mod rollouts;
 mod settings;
 mod stages;
 
-use mcpfault_attach::Obstacle;
+use mcpfault_cluster::attach::Obstacle;
+use mcpfault_conductor::driver::Prometheus;
 use mcpfault_crds::file::Manifest;
-use mcpfault_driver::Prometheus;
 use serde::Serialize;
 
 pub use self::findings::Level;

@@ -1,7 +1,7 @@
 //! Whether the operator can reach the sidecars, whether calls would, and what the server would see of its callers.
 
 use kube::ResourceExt;
-use mcpfault_attach::{
+use mcpfault_cluster::attach::{
     Obstacle,
     policies::{self, Sender},
     resident,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
-use mcpfault_attach::{Obstacle, is_opted_in, is_running, not_opted_in};
+use mcpfault_cluster::attach::{Obstacle, is_opted_in, is_running, not_opted_in};
 use mcpfault_crds::{HALT_CONFIG_MAP, file::Manifest};
 
 use super::{cluster::Cluster, findings::Findings, pods::Selected};

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use kube::{Api, api::PostParams};
-use mcpfault_attach::Obstacle;
+use mcpfault_cluster::attach::Obstacle;
 use mcpfault_crds::{file::Manifest, spec::McpFaultExperiment};
 use serde_json::json;
 

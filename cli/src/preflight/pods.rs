@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ListParams, core::SelectorExt};
-use mcpfault_attach::{
+use mcpfault_cluster::attach::{
     self as attach, Obstacle, SidecarSettings, Step, Trust,
     gateway::Gateway,
     resident::{self, Resident},

@@ -3,9 +3,9 @@
 use anyhow::Context;
 use kube::{Api, ResourceExt};
 use mcpfault_analysis::Readings;
-use mcpfault_attach::{Obstacle, QUERY_PORT};
+use mcpfault_cluster::attach::{Obstacle, QUERY_PORT};
+use mcpfault_conductor::driver::Prometheus;
 use mcpfault_crds::{checks, experiment::Check, file::Manifest};
-use mcpfault_driver::Prometheus;
 use mcpfault_protocol::time::Time;
 
 use super::{cluster::Cluster, findings::Findings};

@@ -6,7 +6,7 @@ use json_patch::PatchOperation;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, core::SelectorExt};
 use mcpfault_analysis::Origin;
-use mcpfault_attach::{self as attach, hold};
+use mcpfault_cluster::attach::{self as attach, hold};
 use mcpfault_conductor::{Conductor, Coverage, SidecarId};
 use mcpfault_crds::{spec::ExistingConnections, workload};
 use mcpfault_protocol::{

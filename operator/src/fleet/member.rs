@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use mcpfault_analysis::Origin;
-use mcpfault_attach::{self as attach, Obstacle, Running, Step};
+use mcpfault_cluster::attach::{self as attach, Obstacle, Running, Step};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_protocol::{link::Redirect, time::Time};
 use serde_json::Value;

@@ -17,7 +17,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::{ResourceExt, runtime::watcher::Event};
-use mcpfault_attach::{self as attach, Obstacle, SidecarSettings, Trust};
+use mcpfault_cluster::attach::{self as attach, Obstacle, SidecarSettings, Trust};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{spec::Target, workload};
 use mcpfault_protocol::{link::Redirect, time::Time};

@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use mcpfault_attach::{Obstacle, Running};
+use mcpfault_cluster::attach::{Obstacle, Running};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_protocol::{
     link::{ADMIN_PORT, Order},

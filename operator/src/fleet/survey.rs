@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
-use mcpfault_attach::{self as attach, Obstacle, resident};
+use mcpfault_cluster::attach::{self as attach, Obstacle, resident};
 use mcpfault_conductor::Conductor;
 use mcpfault_crds::status::Pods;
 

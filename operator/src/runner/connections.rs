@@ -4,9 +4,9 @@ use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, api::Patch};
+use mcpfault_conductor::driver::Links;
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::spec::McpFaultExperiment;
-use mcpfault_driver::Links;
 use mcpfault_protocol::{
     link::{Fact, Notice, Order},
     time::Time,
@@ -86,7 +86,7 @@ async fn inject(
     pods: Api<Pod>,
     Injection { member, pod_name, container }: Injection,
 ) -> (MemberId, Result<(), String>) {
-    let patch = mcpfault_attach::injection(&member.pod_uid, &container);
+    let patch = mcpfault_cluster::attach::injection(&member.pod_uid, &container);
     let outcome = match pods.patch_ephemeral_containers(&pod_name, &Default::default(), &Patch::Strategic(patch)).await
     {
         Ok(_) => Ok(()),

@@ -9,7 +9,7 @@ use kube::{
     core::{Selector, SelectorExt},
     runtime::watcher::{Config, Event},
 };
-use mcpfault_attach::is_opted_in;
+use mcpfault_cluster::attach::is_opted_in;
 use tokio::time::{sleep, timeout};
 
 use crate::{

@@ -5,15 +5,15 @@ use std::{sync::Arc, time::Duration};
 use futures::{StreamExt, future::OptionFuture, stream::BoxStream};
 use kube::ResourceExt;
 use mcpfault_analysis::{archive::Archive, report::Report, spans::Listening};
-use mcpfault_attach::Trust;
+use mcpfault_cluster::attach::Trust;
 use mcpfault_conductor::Conductor;
+use mcpfault_conductor::driver::{Driver, SharedConductor};
 use mcpfault_crds::{
     experiment::Experiment,
     spec::McpFaultExperiment,
     status::Status,
     steering::{self, Steering},
 };
-use mcpfault_driver::{Driver, SharedConductor};
 use mcpfault_protocol::time::Time;
 use tokio::{
     sync::{mpsc, oneshot, watch},

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use mcpfault_analysis::report::Report;
-use mcpfault_attach::{Obstacle, SidecarSettings, Trust, limits::Limits};
+use mcpfault_cluster::attach::{Obstacle, SidecarSettings, Trust, limits::Limits};
 use mcpfault_conductor::Conductor;
 use mcpfault_crds::{
     experiment::Experiment,
@@ -304,7 +304,7 @@ impl RunState {
             return Some(limit);
         }
         if self.opted_in != Some(true) {
-            return Some(mcpfault_attach::not_opted_in(&experiment.namespace));
+            return Some(mcpfault_cluster::attach::not_opted_in(&experiment.namespace));
         }
         if let Some(message) = &operator.halted {
             return Some(Obstacle::new("Halted", message));

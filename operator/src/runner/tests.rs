@@ -6,7 +6,7 @@ mod rollouts;
 use clap::Parser;
 use kube::runtime::watcher::Event;
 use mcpfault_analysis::report::Report;
-use mcpfault_attach::limits::Limits;
+use mcpfault_cluster::attach::limits::Limits;
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_protocol::link::{Lease, Order};
 use serde_json::{Value, json};

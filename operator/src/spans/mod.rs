@@ -5,8 +5,8 @@ mod senders;
 use std::{net::IpAddr, sync::Arc};
 
 use mcpfault_analysis::spans::{Loss, Span};
-use mcpfault_driver::SharedConductor;
-use mcpfault_otlp::{Destination, Refusal};
+use mcpfault_conductor::driver::SharedConductor;
+use mcpfault_ingest::otlp::{Destination, Refusal};
 use tokio::runtime::Handle;
 
 use self::senders::Senders;

@@ -5,7 +5,7 @@ use std::{net::IpAddr, time::Duration};
 use hashlink::LruCache;
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use kube::{Api, Client, api::PostParams};
-use mcpfault_otlp::Refusal;
+use mcpfault_ingest::otlp::Refusal;
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,

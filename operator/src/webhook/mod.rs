@@ -22,7 +22,7 @@ use kube::{
         admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
     },
 };
-use mcpfault_attach::{
+use mcpfault_cluster::attach::{
     admission::{self, Surroundings},
     inject,
     resident::{self, Resident},

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use anyhow::ensure;
 use mcpfault_crds::{duration::GoDuration, spec};
-use mcpfault_draft::tools::Server;
+use mcpfault_ingest::tools::Server;
 use mcpfault_local::{Upstreams, config::Config, names, saved};
 use mcpfault_sweep::{Learned, Lesson, fault_free};
 

@@ -1,0 +1,74 @@
+//! The ephemeral containers that the operator adds to a pod.
+
+use k8s_openapi::api::core::v1::{EphemeralContainer, Pod, PodSpec};
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use crate::attach::{
+    obstacle::Obstacle,
+    sidecar::{AUTHORITIES, authority, why_stuck},
+};
+
+const PREFIX: &str = "mcpfault-";
+
+pub enum State {
+    Starting,
+    /// It cannot start, for this reason.
+    Stuck(String),
+    Running,
+    /// With how, if it failed.
+    Ended(Option<String>),
+}
+
+/// What every new one has. Its caller adds the rest.
+pub fn new(pod: &Pod, spec: &PodSpec, authorities: &str) -> Value {
+    json!({
+        "name": format!("{PREFIX}{}", spec.ephemeral_containers.as_ref().map_or(0, Vec::len) + 1),
+        "env": [{"name": AUTHORITIES, "value": authorities}, {"name": "MCPFAULT_POD_UID", "value": pod.uid()}],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    })
+}
+
+pub fn newest<'a>(pod: &Pod, spec: &'a PodSpec) -> Option<(&'a EphemeralContainer, State)> {
+    // A patch may put a container anywhere in the list, so only the number in its name says which is the newest.
+    let newest = ours(spec).max_by_key(|container| container.name[PREFIX.len()..].parse::<u32>().ok())?;
+    Some((newest, state_of(pod, &newest.name)))
+}
+
+/// How many the operator has added.
+pub fn count(spec: &PodSpec) -> usize {
+    ours(spec).count()
+}
+
+fn ours(spec: &PodSpec) -> impl Iterator<Item = &EphemeralContainer> {
+    let is_ours =
+        |container: &&EphemeralContainer| container.name.starts_with(PREFIX) && authority(&container.env).is_some();
+    spec.ephemeral_containers.iter().flatten().filter(is_ours)
+}
+
+pub fn not_started(pod: &str, why: &str, image: &str) -> Obstacle {
+    let message = format!("the sidecar in pod {pod} cannot start ({why}): make sure that the node can get {image}");
+    Obstacle::new("SidecarNotStarted", message)
+}
+
+fn state_of(pod: &Pod, container: &str) -> State {
+    let mut statuses = pod.status.iter().flat_map(|status| status.ephemeral_container_statuses.iter().flatten());
+    let Some(state) = statuses.find(|status| status.name == container).and_then(|status| status.state.as_ref()) else {
+        return State::Starting;
+    };
+    if let Some(ended) = &state.terminated {
+        let words = ended.message.as_deref().or(ended.reason.as_deref()).unwrap_or_default().trim();
+        return State::Ended((ended.exit_code != 0).then(|| format!("exit code {}, {words}", ended.exit_code)));
+    }
+    match why_stuck(state) {
+        Some(why) => State::Stuck(why),
+        None if state.running.is_some() => State::Running,
+        None => State::Starting,
+    }
+}

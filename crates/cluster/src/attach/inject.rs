@@ -1,0 +1,257 @@
+//! The changes that give a pod a native sidecar, and move its server's port name there.
+
+use anyhow::{Context, bail, ensure};
+use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation, jsonptr::PointerBuf};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{ResourceExt, api::ObjectMeta};
+use mcpfault_protocol::link::{ADMIN_PORT, METRICS_PORT, PROXY_PORT};
+use serde_json::{Value, json};
+
+use crate::attach::{
+    AUTHORITIES, SidecarSettings, memory,
+    mesh::Mesh,
+    mounts,
+    resident::{CONTAINER, FLAG, TLS_VOLUMES},
+};
+
+/// On a pod with several ports: the name or number of its MCP server's.
+const PORT_ANNOTATION: &str = "mcpfault.dev/port";
+/// Where the image has it.
+const PROGRAM: &str = "/program";
+const NO_TOKEN: &str = "mcpfault-no-token";
+const HANDLERS: [&str; 5] =
+    ["/livenessProbe", "/readinessProbe", "/startupProbe", "/lifecycle/postStart", "/lifecycle/preStop"];
+
+#[derive(Debug)]
+pub struct Port {
+    /// Its container's place, and its own in that container.
+    place: (usize, usize),
+    pub name: String,
+    pub number: i32,
+}
+
+/// The server's port, or why the pod cannot have a sidecar.
+pub fn port(pod: &Pod) -> anyhow::Result<Port> {
+    let spec = pod.spec.as_ref().context("the pod has no spec")?;
+    ensure!(spec.host_network != Some(true), "the pod uses the node's network");
+    ensure!(spec.os.as_ref().is_none_or(|os| os.name == "linux"), "the pod does not run Linux");
+    for container in spec.containers.iter().chain(spec.init_containers.iter().flatten()) {
+        ensure!(container.name != CONTAINER, "the pod has a container named {CONTAINER}");
+        let is_ours = |number: i32| [PROXY_PORT, ADMIN_PORT, METRICS_PORT].map(i32::from).contains(&number);
+        ensure!(
+            !container.ports.iter().flatten().any(|port| is_ours(port.container_port)),
+            "the pod uses a port from 17410 to 17412"
+        );
+    }
+    let declared =
+        spec.containers.iter().enumerate().flat_map(|(i, container)| {
+            container.ports.iter().flatten().enumerate().map(move |(j, port)| ((i, j), port))
+        });
+    let wanted = pod.annotations().get(PORT_ANNOTATION);
+    let candidates: Vec<_> = declared
+        .filter(|(_, port)| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
+        .filter(|(_, port)| {
+            wanted.is_none_or(|wanted| port.name.as_ref() == Some(wanted) || port.container_port.to_string() == *wanted)
+        })
+        .collect();
+    let [(place, port)] = candidates[..] else {
+        bail!(
+            "it is not clear which TCP port is the server's: declare it, and name it in the annotation {PORT_ANNOTATION}"
+        );
+    };
+    let number = port.container_port;
+    let name = port
+        .name
+        .clone()
+        .with_context(|| format!("port {number} has no name: give it one, and use that as its Service's targetPort"))?;
+    Ok(Port { place, name, number })
+}
+
+pub fn changes(
+    pod: &Pod,
+    port: &Port,
+    settings: &SidecarSettings,
+    authority: &str,
+) -> anyhow::Result<Vec<PatchOperation>> {
+    let spec = pod.spec.as_ref().context("the pod has no spec")?;
+    let (container, place) = port.place;
+    let in_server = |path: &str| PointerBuf::parse(format!("/spec/containers/{container}{path}"));
+    let port_name = in_server(&format!("/ports/{place}/name"))?;
+    let mut changes = vec![PatchOperation::Remove(RemoveOperation { path: port_name })];
+    // The server's probes and hooks go on reaching it, and not the sidecar.
+    let server = json!(spec.containers[container]);
+    for path in HANDLERS.iter().flat_map(|handler| ["httpGet", "tcpSocket"].map(|how| format!("{handler}/{how}/port")))
+    {
+        if server.pointer(&path).is_some_and(|named| *named == port.name) {
+            let by_number = ReplaceOperation { path: in_server(&path)?, value: port.number.into() };
+            changes.push(PatchOperation::Replace(by_number));
+        }
+    }
+    // Kubernetes mounts the service account's token into any container that has nothing at that path.
+    let mut volume_mounts =
+        vec![json!({"name": NO_TOKEN, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": true})];
+    let tls: std::collections::BTreeSet<_> =
+        pod.annotations().get(TLS_VOLUMES).into_iter().flat_map(|names| names.split(',').map(str::trim)).collect();
+    for name in tls {
+        let exists = spec.volumes.iter().flatten().any(|volume| volume.name == name);
+        ensure!(
+            exists && !mounts::holds_token(spec, name),
+            "{TLS_VOLUMES} names {name:.63?}, which is no volume that a sidecar may share"
+        );
+        volume_mounts.push(json!({"name": name, "mountPath": mounts::path_of(name), "readOnly": true}));
+    }
+    let is_behind_a_proxy = Mesh::of(pod).is_some_and(Mesh::has_sidecar);
+    let probe = |path: &str, period: u32| match is_behind_a_proxy {
+        // Starting a process costs more than a request, so it is done half as often.
+        true => {
+            json!({"exec": {"command": [PROGRAM, "--probe", path]}, "periodSeconds": period * 2, "timeoutSeconds": 3})
+        }
+        false => {
+            json!({"httpGet": {"path": path, "port": METRICS_PORT}, "periodSeconds": period, "timeoutSeconds": 3})
+        }
+    };
+    let as_root = spec.security_context.as_ref().is_some_and(|context| context.run_as_user == Some(0));
+    let held_calls = memory::resident_argument(&settings.resources, spec);
+    let sidecar = json!({
+        "name": CONTAINER,
+        "image": settings.image,
+        "imagePullPolicy": settings.pull_policy,
+        "restartPolicy": "Always",
+        "args": Vec::from_iter([format!("{FLAG}{}", port.number)].into_iter().chain(held_calls)),
+        "env": [
+            {"name": AUTHORITIES, "value": authority},
+            {"name": "MCPFAULT_POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}},
+        ],
+        "ports": [{"name": port.name, "containerPort": PROXY_PORT}],
+        "readinessProbe": probe("/readyz", 1),
+        "livenessProbe": probe("/healthz", 5),
+        // Requests of our own could add up to more than a pod's own budget, and get it refused.
+        "resources": if spec.resources.is_some() { json!({}) } else { settings.resources.clone() },
+        "volumeMounts": volume_mounts,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "runAsNonRoot": true,
+            "runAsUser": as_root.then_some(65532),
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    });
+    changes.push(append("initContainers", spec.init_containers.is_some(), sidecar));
+    changes.push(append("volumes", spec.volumes.is_some(), json!({"name": NO_TOKEN, "downwardAPI": {}})));
+    let own_secrets = || spec.image_pull_secrets.iter().flatten();
+    let missing = settings.pull_secrets.iter().filter(|name| own_secrets().all(|own| own.name != **name));
+    for (place, name) in missing.enumerate() {
+        changes.push(append("imagePullSecrets", place > 0 || spec.image_pull_secrets.is_some(), json!({"name": name})));
+    }
+    Ok(changes)
+}
+
+/// To a list in the pod's spec.
+fn append(list: &str, exists: bool, item: Value) -> PatchOperation {
+    if exists { add(&["spec", list, "-"], item) } else { add(&["spec", list], json!([item])) }
+}
+
+pub fn annotation(pod: &ObjectMeta, key: &str, value: &str) -> PatchOperation {
+    match pod.annotations {
+        Some(_) => add(&["metadata", "annotations", key], value.into()),
+        None => add(&["metadata", "annotations"], json!({key: value})),
+    }
+}
+
+pub(crate) fn add(path: &[&str], value: Value) -> PatchOperation {
+    PatchOperation::Add(AddOperation { path: PointerBuf::from_tokens(path.iter().copied()), value })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pod(annotations: Value, ports: Value) -> Pod {
+        let by_name = json!({"httpGet": {"port": "mcp"}});
+        let other = json!({"tcpSocket": {"port": "admin"}});
+        let server = json!({"name": "a", "ports": ports, "readinessProbe": by_name, "livenessProbe": other, "lifecycle": {"preStop": by_name}});
+        serde_json::from_value(json!({"metadata": {"annotations": annotations}, "spec": {"containers": [server]}}))
+            .unwrap()
+    }
+
+    #[test]
+    fn a_pod_whose_port_is_unclear_is_left_alone() {
+        let two = json!([{"containerPort": 80, "name": "mcp"}, {"containerPort": 81}]);
+        for (annotation, ports, wanted) in [
+            (
+                json!(null),
+                json!([{"containerPort": 80, "name": "mcp"}, {"containerPort": 53, "protocol": "UDP"}]),
+                "80",
+            ),
+            (json!({PORT_ANNOTATION: "mcp"}), two.clone(), "80"),
+            (json!(null), two.clone(), "it is not clear"),
+            (json!({PORT_ANNOTATION: "81"}), two, "port 81 has no name"),
+            (json!(null), json!([]), "it is not clear"),
+            (json!(null), json!([{"containerPort": 17411, "name": "mcp"}]), "the pod uses a port"),
+        ] {
+            let found =
+                port(&pod(annotation, ports)).map_or_else(|why| why.to_string(), |port| port.number.to_string());
+            assert!(found.starts_with(wanted), "{found}");
+        }
+    }
+
+    #[test]
+    fn only_the_ports_name_and_what_refers_to_it_are_changed() {
+        let pod = pod(json!(null), json!([{"containerPort": 80, "name": "mcp"}]));
+        let settings = SidecarSettings { image: "i".into(), ..SidecarSettings::default() };
+        let changes = changes(&pod, &port(&pod).unwrap(), &settings, "pem").unwrap();
+        let paths: Vec<_> =
+            changes.iter().map(|change| change.path().as_str().replace("/spec/containers/0", "")).collect();
+        let wanted = [
+            "/ports/0/name",
+            "/readinessProbe/httpGet/port",
+            "/lifecycle/preStop/httpGet/port",
+            "/spec/initContainers",
+            "/spec/volumes",
+        ];
+        assert_eq!(paths, wanted);
+    }
+
+    /// The pod once the webhook has changed it.
+    fn injected(mut pod: Value, pull_secrets: &[&str]) -> Value {
+        let known: Pod = serde_json::from_value(pod.clone()).unwrap();
+        let pull_secrets = pull_secrets.iter().map(|name| name.to_string()).collect();
+        let settings = SidecarSettings { pull_secrets, ..SidecarSettings::default() };
+        json_patch::patch(&mut pod, &changes(&known, &port(&known).unwrap(), &settings, "pem").unwrap()).unwrap();
+        pod["spec"].take()
+    }
+
+    fn server() -> Value {
+        json!({"name": "a", "ports": [{"containerPort": 80, "name": "mcp"}]})
+    }
+
+    #[test]
+    fn a_pod_gets_the_pull_secrets_that_it_lacks() {
+        for (own, wanted) in [(json!(null), ["x", "y"]), (json!([{"name": "y"}]), ["y", "x"])] {
+            let spec = injected(json!({"spec": {"containers": [server()], "imagePullSecrets": own}}), &["x", "y"]);
+            assert_eq!(spec["imagePullSecrets"], json!(wanted.map(|name| json!({"name": name}))));
+        }
+    }
+
+    #[test]
+    fn behind_a_meshs_sidecar_the_probes_do_not_cross_the_network() {
+        for (beside, how) in [("istio-proxy", "exec"), ("linkerd-proxy", "exec"), ("logs", "httpGet")] {
+            let spec = injected(json!({"spec": {"containers": [server(), {"name": beside}]}}), &[]);
+            let sidecar = &spec["initContainers"][0];
+            assert!(
+                sidecar["readinessProbe"][how].is_object() && sidecar["livenessProbe"][how].is_object(),
+                "{beside}"
+            );
+        }
+    }
+
+    #[test]
+    fn fields_from_a_later_kubernetes_are_kept() {
+        let mut server = server();
+        server["ports"][0]["later"] = json!(1);
+        let spec = injected(json!({"spec": {"containers": [server], "later": {"a": 2}}}), &[]);
+        assert_eq!((&spec["containers"][0]["ports"][0]["later"], &spec["later"]["a"]), (&json!(1), &json!(2)));
+    }
+}

@@ -1,0 +1,3 @@
+//! What the operator and the command line both know of Kubernetes.
+
+pub mod attach;

@@ -1,0 +1,5 @@
+//! Reads what other programs give us: an agent's spans and transcripts, and a server's list of tools.
+
+pub mod otlp;
+pub mod tools;
+pub mod transcript;

@@ -1,0 +1,291 @@
+//! One local run, from its first stage to its verdict.
+
+use std::{io, sync::Arc, time::Duration};
+
+use mcpfault_analysis::{Analysis, Ending, Origin, metrics::Exposition, report::Report, spans::Listening};
+use mcpfault_conductor::driver::{Driver, Links, Prometheus, SharedConductor};
+use mcpfault_conductor::{Conductor, SidecarId};
+use mcpfault_crds::{experiment::Experiment, status::Pods, steering::Steering};
+use mcpfault_protocol::{
+    digest::HashKey,
+    link::{Fact, Order},
+    time::Time,
+};
+use mcpfault_proxy::stdio::{Ender, Pipes};
+use tokio::{net::TcpListener, sync::mpsc, task::JoinHandle};
+
+use crate::{
+    guard_file::Guarded,
+    proxies::{self, Proxies},
+    recent::Recent,
+    secrets,
+    span_inbox::SpanInbox,
+    trace_file::TraceFile,
+    upstream::Upstream,
+};
+
+const STAGE_POLL: Duration = Duration::from_millis(20);
+
+/// What a person can ask of a run, here or in a cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Pause(bool),
+    Next,
+    Toggle(String, bool),
+    /// With its reason.
+    Abort(String),
+}
+
+pub struct LocalRun {
+    driver: Driver,
+    proxies: Proxies,
+    /// With none of the steering's toggles.
+    written: Experiment,
+    /// What the annotations would say in a cluster.
+    steering: Steering,
+    /// The names of the stages that a [`LocalStages`] has asked to leave.
+    stages_to_leave: mpsc::UnboundedReceiver<String>,
+    stages: LocalStages,
+    trace: Option<TraceFile>,
+    /// Kept only while the live view is on.
+    recent: Option<Recent>,
+    key: HashKey,
+}
+
+impl LocalRun {
+    /// Returns once the first stage is on at every proxy.
+    pub async fn start(
+        experiment: Experiment,
+        upstreams: &[Upstream],
+        prometheus: Option<Prometheus>,
+    ) -> anyhow::Result<LocalRun> {
+        LocalRun::start_guarding(None, experiment, upstreams, prometheus).await
+    }
+
+    /// The same, for a run that is also to guard the writes which an earlier one hid.
+    pub async fn start_guarding(
+        earlier: Option<Guarded>,
+        experiment: Experiment,
+        upstreams: &[Upstream],
+        prometheus: Option<Prometheus>,
+    ) -> anyhow::Result<LocalRun> {
+        let earlier = earlier.map_or_else(|| nothing_guarded(&experiment), Ok)?;
+        let conductor = conductor_of(&experiment, upstreams, earlier.key);
+        let driver =
+            Driver::new(conductor, prometheus.unwrap_or_else(|| Prometheus::absent("no --prometheus was given")));
+        let (leave, stages_to_leave) = mpsc::unbounded_channel();
+        let mut run = LocalRun {
+            stages: LocalStages { conductor: driver.conductor().clone(), leave },
+            driver,
+            proxies: Proxies::new(upstreams.len()),
+            written: experiment,
+            steering: Steering::default(),
+            stages_to_leave,
+            trace: None,
+            recent: None,
+            key: earlier.key,
+        };
+        while !run.conductor().lock().is_ready() {
+            run.step().await;
+        }
+        run.conductor().lock().start(Time::now());
+        while run.conductor().lock().awaits_an_answer() {
+            run.step().await;
+        }
+        run.driver.deliver(&mut run.proxies);
+        for write in earlier.writes {
+            run.proxies.send(SidecarId(0), Order::Learn { id: 0, fact: Fact::HiddenWrite(write) });
+        }
+        run.proxies.listen(upstreams)?;
+        Ok(run)
+    }
+
+    /// To be called before the run is first kept going, or else after [`Self::hold_trace`].
+    pub fn write_trace_to(&mut self, trace: TraceFile) {
+        self.trace = Some(trace);
+        self.hold_trace();
+        self.pass_on_lines();
+    }
+
+    /// Keeps the trace's lines until there is a file for them.
+    pub fn hold_trace(&mut self) {
+        self.conductor().lock().analysis_mut().keep_trace();
+    }
+
+    pub fn holds_lines(&self) -> bool {
+        self.conductor().lock().analysis().has_lines_to_take()
+    }
+
+    /// To be called before the run is first kept going.
+    pub fn take_spans_from(&mut self, inbox: &SpanInbox, listening: Listening) {
+        self.conductor().lock().listen_for_spans(listening);
+        inbox.deliver_to(self.conductor().clone());
+    }
+
+    /// For telling it of the agent's replies.
+    pub fn with_analysis<T>(&self, act: impl FnOnce(&mut Analysis) -> T) -> T {
+        act(self.conductor().lock().analysis_mut())
+    }
+
+    /// For an upstream that is `wrapped`. The task ends with the server's output.
+    pub fn serve_pipes(&self, pipes: Pipes) -> io::Result<JoinHandle<Ender>> {
+        self.proxies.serve_pipes(pipes)
+    }
+
+    /// The writes that it has hidden and still guards, for a later run to take on.
+    pub fn guarded(&self) -> Guarded {
+        let now = Time::now();
+        Guarded::new(self.key, self.conductor().lock().hidden_writes(now), self.written.retry_window, now)
+    }
+
+    /// What the values in its trace are hashed with.
+    pub fn key(&self) -> HashKey {
+        self.key
+    }
+
+    pub fn report(&self) -> Report {
+        self.conductor().lock().analysis().report()
+    }
+
+    /// With its toggles.
+    pub fn experiment(&self) -> Experiment {
+        self.conductor().lock().experiment().clone()
+    }
+
+    /// From now on, [`Self::recent`] has the latest calls.
+    pub fn keep_recent(&mut self) {
+        self.recent = Some(Recent::default());
+        self.conductor().lock().analysis_mut().keep_trace();
+    }
+
+    pub fn recent(&self) -> Recent {
+        self.recent.clone().unwrap_or_default()
+    }
+
+    pub fn steer(&mut self, action: Action) {
+        match action {
+            Action::Pause(paused) => self.steering.paused = paused,
+            Action::Next => {
+                let stage = self.conductor().lock().stage_number();
+                self.steering.next = stage.map(|stage| self.written.stages[stage].name.clone());
+            }
+            Action::Toggle(fault, on) => {
+                self.steering.toggles.insert(fault, on);
+            }
+            Action::Abort(why) => self.steering.abort = Some(why),
+        }
+        self.conductor().lock().steer(self.written.clone(), &self.steering, Time::now());
+        self.driver.deliver(&mut self.proxies);
+    }
+
+    pub fn serve_metrics(&self, listener: TcpListener) {
+        let conductor = self.conductor().clone();
+        proxies::serve_metrics(listener, move || {
+            let mut exposition = Exposition::new("mcpfault_");
+            exposition.add_run(conductor.lock().analysis());
+            secrets::hide(&exposition.into_text()).into()
+        });
+    }
+
+    pub fn stages(&self) -> LocalStages {
+        self.stages.clone()
+    }
+
+    /// Keeps the run going until its last stage is over. It may be dropped and called again.
+    pub async fn until_over(&mut self) {
+        while !self.conductor().lock().has_ended() {
+            self.step().await;
+        }
+    }
+
+    /// Ends the run, unless it is over, and waits for the verdict. The proxies go on relaying.
+    pub async fn finish(&mut self, ending: Ending) -> Report {
+        self.conductor().lock().end(ending, Time::now());
+        while !self.conductor().lock().is_finished() {
+            self.step().await;
+        }
+        self.report()
+    }
+
+    /// Once the run has finished. Fails if any of the trace could not be written.
+    pub fn close_trace(&mut self) -> anyhow::Result<()> {
+        let Some(trace) = self.trace.take() else { return Ok(()) };
+        trace.finish(self.conductor().lock().analysis().facts())
+    }
+
+    /// Takes no new connection, and waits at most this long for the calls in flight.
+    pub async fn drain(&mut self, longest: Duration) {
+        self.proxies.drain(longest).await;
+    }
+
+    fn conductor(&self) -> &SharedConductor {
+        self.driver.conductor()
+    }
+
+    async fn step(&mut self) {
+        tokio::select! {
+            () = self.driver.step(&mut self.proxies) => {}
+            Some(stage) = self.stages_to_leave.recv() => self.conductor().lock().leave_stage(&stage, Time::now()),
+        }
+        self.driver.deliver(&mut self.proxies);
+        if self.trace.is_some() || self.recent.is_some() {
+            self.pass_on_lines();
+        }
+    }
+
+    fn pass_on_lines(&mut self) {
+        let lines = self.conductor().lock().analysis_mut().take_trace();
+        if let Some(recent) = &mut self.recent {
+            recent.add(&lines);
+        }
+        if let Some(trace) = &mut self.trace {
+            trace.add(lines);
+        }
+    }
+}
+
+/// With a new key.
+fn nothing_guarded(experiment: &Experiment) -> anyhow::Result<Guarded> {
+    let mut key = HashKey([0; 16]);
+    getrandom::fill(&mut key.0)?;
+    Ok(Guarded::new(key, Vec::new(), experiment.retry_window, Time::now()))
+}
+
+/// A conductor that each upstream's proxy has joined.
+fn conductor_of(experiment: &Experiment, upstreams: &[Upstream], key: HashKey) -> Conductor {
+    let mut conductor = Conductor::new("local".into(), Arc::new(experiment.clone()), key);
+    let count = upstreams.len() as u32;
+    conductor.analysis_mut().pods = Pods { selected: count, attached: count, faulty: count, ..Pods::default() };
+    for (id, upstream) in (0..).map(SidecarId).zip(upstreams) {
+        conductor.join(id, Origin { server: upstream.name.clone(), pod: "local".into() }, None, Time::now());
+    }
+    conductor
+}
+
+/// Follows a run's stages, and moves them on, while something else waits in [`LocalRun::until_over`].
+#[derive(Clone)]
+pub struct LocalStages {
+    conductor: SharedConductor,
+    leave: mpsc::UnboundedSender<String>,
+}
+
+impl LocalStages {
+    /// Waits until this stage is on. False if the run is past it.
+    pub async fn until_in(&self, stage: usize) -> bool {
+        loop {
+            let running = self.conductor.lock().stage_number();
+            match running {
+                Some(earlier) if earlier < stage => tokio::time::sleep(STAGE_POLL).await,
+                _ => return running == Some(stage),
+            }
+        }
+    }
+
+    /// The last stage is not left this way, but by ending the run as one whose agent has finished.
+    pub fn move_on_from(&self, stage: &str) {
+        if !self.conductor.lock().is_in_last_stage() {
+            // A run that is gone has left every stage.
+            self.leave.send(stage.into()).ok();
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The conversations file: how to reach the agent, and who talks to it in which stage.
+
+use std::{collections::BTreeMap, path::Path};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use mcpfault_crds::{duration::GoDuration, experiment::Experiment, file};
+use reqwest::header::HeaderName;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::talk::{model, post};
+
+const MAX_CONVERSATIONS: u64 = 10_000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Script {
+    #[serde(default)]
+    pub agent: AgentSettings,
+    /// Plays the personas that have no `turns`.
+    pub model: Option<ModelSettings>,
+    pub conversations: Vec<Persona>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AgentSettings {
+    pub url: Option<String>,
+    pub model: Option<String>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    /// A template for the body, in place of a chat completion request.
+    pub request: Option<Value>,
+    /// Dotted paths into the response.
+    pub reply: Option<String>,
+    pub usage: Option<String>,
+    pub timeout: Option<GoDuration>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ModelSettings {
+    pub url: String,
+    pub name: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Persona {
+    pub name: String,
+    pub stage: String,
+    pub repeats: Option<u32>,
+    pub persona: Option<String>,
+    pub goal: Option<String>,
+    #[serde(default)]
+    pub turns: Vec<String>,
+    pub max_turns: Option<u32>,
+}
+
+impl Script {
+    pub fn read(path: &Path) -> anyhow::Result<Script> {
+        let read = || Script::parse(&file::bytes_of(path)?);
+        read().with_context(|| path.display().to_string())
+    }
+
+    /// Whether a file is meant as one, and not as a Kubernetes resource.
+    pub fn is_meant(bytes: &[u8]) -> bool {
+        let is_one = |document: &Value| {
+            document.get("kind").is_none()
+                && ["conversations", "agent"].iter().any(|field| document.get(field).is_some())
+        };
+        file::documents(bytes).is_ok_and(|documents| documents.iter().any(is_one))
+    }
+
+    pub fn parse(bytes: &[u8]) -> anyhow::Result<Script> {
+        let mut documents = file::documents(bytes)?;
+        documents.retain(|document| !document.is_null());
+        let [document] = &documents[..] else { bail!("must hold one YAML document") };
+        ensure!(
+            document.get("kind").is_none(),
+            "this is a Kubernetes resource: -f takes the conversations, and --experiment the experiment"
+        );
+        let script: Script = serde_path_to_error::deserialize(document)
+            .map_err(|error| anyhow!("{}: {}", error.path(), error.inner()))?;
+        script.check_endpoints()?;
+        script.check_conversations()?;
+        Ok(script)
+    }
+
+    /// With their repeats.
+    pub fn count(&self) -> u64 {
+        self.conversations.iter().map(|persona| u64::from(persona.repeats.unwrap_or(1))).sum()
+    }
+
+    fn check_endpoints(&self) -> anyhow::Result<()> {
+        if let Some(model) = &self.model {
+            model::endpoint(&model.url).context("model.url")?;
+        }
+        if let Some(url) = &self.agent.url {
+            post::url(url).context("agent.url")?;
+        }
+        for name in self.agent.headers.keys() {
+            name.parse::<HeaderName>().with_context(|| format!("agent.headers.{}", name.escape_debug()))?;
+        }
+        ensure!(
+            self.agent.request.is_none() || self.agent.reply.is_some(),
+            "agent.reply: is required with agent.request"
+        );
+        let template = self.agent.request.as_ref().map(Value::to_string).unwrap_or_default();
+        let template = template.replace("{{conversation}}", "");
+        ensure!(
+            !template.contains("{{") || template.contains("{{message}}") || template.contains("\"{{messages}}\""),
+            "agent.request: has neither {{{{message}}}} nor {{{{messages}}}}, so the user's words would not be sent"
+        );
+        Ok(())
+    }
+
+    fn check_conversations(&self) -> anyhow::Result<()> {
+        ensure!(
+            (1..=MAX_CONVERSATIONS).contains(&self.count()),
+            "conversations: there must be 1 to {MAX_CONVERSATIONS}, repeats included"
+        );
+        for (i, persona) in self.conversations.iter().enumerate() {
+            let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+            ensure!(
+                !persona.name.is_empty() && persona.name.chars().all(plain),
+                "conversations[{i}].name: goes into a header, so use only letters, digits, '-', '_' and '.'"
+            );
+            ensure!(
+                !persona.turns.is_empty() || (persona.goal.is_some() && self.model.is_some()),
+                "conversations[{i}]: needs turns, or else a goal and a `model` to play it"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn check_stages(&self, experiment: &Experiment) -> anyhow::Result<()> {
+        let stages: Vec<_> = experiment.stages.iter().map(|stage| stage.name.as_str()).collect();
+        for (i, Persona { stage, .. }) in self.conversations.iter().enumerate() {
+            ensure!(
+                stages.contains(&stage.as_str()),
+                "conversations[{i}].stage: {} has no stage {stage:?}; it has {}",
+                experiment.name,
+                stages.join(", ")
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,55 @@
+//! What a sweep's experiments say of the tools, with nobody there to check a guess. So each errs against a false finding.
+
+use mcpfault_analysis::trace::{self, Line};
+use mcpfault_crds::spec;
+use mcpfault_ingest::tools::{Server, Tool};
+use mcpfault_protocol::{record::Call, sameness::names::ToolName};
+use serde_json::json;
+
+use crate::draft::guess;
+
+/// The servers as they were listed for us, and all else as the agent's own traffic has shown it.
+pub fn with_traffic(mut servers: Vec<Server>, lines: &[Line]) -> Vec<Server> {
+    // What one call's arguments said is not true of its tool.
+    let of_its_tool = |call: &Call| if call.writes_by_arguments { None } else { call.writes };
+    let called = lines.iter().map(|line| (&line.server, &line.call.tool, of_its_tool(&line.call)));
+    let lists = trace::facts(lines).into_iter().flat_map(|facts| &facts.lists.0);
+    let listed = lists.flat_map(|(server, list)| list.tools.iter().map(move |tool| (server, tool, None)));
+    for (name, tool, writes) in called.chain(listed) {
+        if servers.iter().all(|server| server.name != *name) {
+            servers.push(Server { name: name.clone(), tools: Vec::new(), pods: None });
+        }
+        for server in servers.iter_mut().filter(|server| server.name == *name) {
+            if server.tools.iter().all(|known| known.name != *tool) {
+                let is_idempotent = lines.iter().any(|line| line.call.tool == *tool && line.call.idempotency.is_some());
+                server.tools.push(Tool { writes, idempotent: is_idempotent, ..Tool::read(&json!({"name": tool})) });
+            }
+        }
+    }
+    servers
+}
+
+/// None unless its server or its name plainly says.
+fn writes(tool: &Tool) -> Option<bool> {
+    let is_sure = |writes: &bool| !writes || tool.writes.is_some() || ToolName::new(&tool.name).plainly_writes();
+    guess::writes(tool).filter(is_sure)
+}
+
+/// Whether it is taken to write on the word of its name alone.
+pub fn writes_by_name(tool: &Tool) -> bool {
+    tool.writes.is_none() && writes(tool) == Some(true)
+}
+
+pub fn of(server: &Server, tool: &Tool) -> spec::Tool {
+    let facts = spec::Tool { name: tool.name.clone(), server: Some(server.name.clone()), ..spec::Tool::default() };
+    let writes = writes(tool);
+    if writes == Some(false) {
+        return spec::Tool { writes, ..facts };
+    }
+    spec::Tool {
+        // To declare it would overrule the server's word that a repeat does no harm.
+        writes: writes.filter(|_| !tool.idempotent),
+        idempotency_key: guess::idempotency_key(tool).map(String::from),
+        ..facts
+    }
+}

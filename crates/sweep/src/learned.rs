@@ -1,0 +1,175 @@
+//! What a run with no fault has shown of an agent.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
+
+use mcpfault_analysis::trace::Line;
+use mcpfault_crds::{duration::GoDuration, matching::Method, spec};
+use mcpfault_ingest::tools::Server;
+use mcpfault_protocol::sameness::{Kind, names};
+use serde::{Deserialize, Serialize};
+
+use crate::facts;
+
+/// Stands for a tool, in the row of the handshake.
+pub const HANDSHAKE: &str = "initialize";
+/// The resource's limit on `spec.tools`.
+const MAX_FACTS: usize = 200;
+const MAX_PASSED_ON: usize = 16;
+/// A late commit waits for this many of the agent's steps, within these bounds, so that it can miss a status call.
+const STEPS_IN_A_LONG_PAUSE: u32 = 3;
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub server: String,
+    pub tool: String,
+    /// Counts from 1, among that tool's calls.
+    pub number: u32,
+    pub may_write: bool,
+    /// It may write, and its server turned down every call to its tool.
+    #[serde(default)]
+    pub never_works: bool,
+    pub is_http: bool,
+    pub has_session: bool,
+    pub has_credentials: bool,
+    /// The names of later writes' arguments, which its result may have supplied.
+    pub passed_on: Vec<String>,
+    pub long_pause: GoDuration,
+}
+
+/// What there is to learn from.
+pub struct Lesson<'a> {
+    /// The trace, in order.
+    pub lines: &'a [Line],
+    /// Those that could be asked for their tools.
+    pub listed: Vec<Server>,
+    pub http_servers: BTreeSet<String>,
+    /// The user's own `spec.tools` and `spec.traffic`, which win over any guess.
+    pub declared: Vec<spec::Tool>,
+    pub traffic: Option<spec::Traffic>,
+    /// If the agent's spans told of them.
+    pub model_tokens: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Learned {
+    /// In order.
+    pub calls: Vec<Call>,
+    /// The tools that are taken to write by their names alone.
+    pub guessed_writes: BTreeSet<String>,
+    pub(crate) tools: Vec<spec::Tool>,
+    pub(crate) traffic: Option<spec::Traffic>,
+    /// Whether a tool's name may not be enough to say which it is.
+    pub(crate) has_several_servers: bool,
+    /// With no fault.
+    pub(crate) model_tokens: Option<u64>,
+    http_servers: BTreeSet<String>,
+    long_pause: GoDuration,
+}
+
+impl Learned {
+    pub fn from(lesson: Lesson) -> Learned {
+        let servers = facts::with_traffic(lesson.listed, lesson.lines);
+        let mut learned = Learned {
+            tools: lesson.declared,
+            traffic: lesson.traffic,
+            has_several_servers: servers.len() > 1,
+            model_tokens: lesson.model_tokens,
+            http_servers: lesson.http_servers,
+            long_pause: long_pause(lesson.lines),
+            ..Learned::default()
+        };
+        let mut tools: Vec<_> =
+            servers.iter().flat_map(|server| server.tools.iter().map(move |tool| (server, tool))).collect();
+        let is_called = |name: &str| lesson.lines.iter().any(|line| line.call.tool == name);
+        tools.sort_by_key(|(_, tool)| !is_called(&tool.name));
+        for (server, tool) in tools {
+            if learned.tools.len() < MAX_FACTS
+                && !tool.name.is_empty()
+                && learned.facts(&server.name, &tool.name).is_none()
+            {
+                learned.tools.push(facts::of(server, tool));
+                learned
+                    .guessed_writes
+                    .extend((is_called(&tool.name) && facts::writes_by_name(tool)).then(|| tool.name.clone()));
+            }
+        }
+        learned.calls = learned.calls_in(lesson.lines).into_iter().map(|(call, _)| call).collect();
+        learned
+    }
+
+    /// The agent's tool calls in a trace, in order.
+    pub(crate) fn calls_in<'a>(&self, lines: &'a [Line]) -> Vec<(Call, &'a Line)> {
+        let is_a_call = |line: &&Line| line.call.method == Method::CallTool && line.call.is_from_agent();
+        let lines: Vec<_> = lines.iter().filter(is_a_call).collect();
+        let not_refused = lines.iter().filter(|line| !line.answer.server_refused());
+        let working = BTreeSet::from_iter(not_refused.map(|line| (&line.server, &line.call.tool)));
+        let mut numbers = HashMap::new();
+        let mut calls = Vec::new();
+        for (place, line) in lines.iter().enumerate() {
+            let number = numbers.entry((&line.server, &line.call.tool)).and_modify(|number| *number += 1).or_insert(1);
+            let sender = line.call.fingerprint.as_ref().map(|print| &print.sender);
+            let call = Call {
+                server: line.server.clone(),
+                tool: line.call.tool.clone(),
+                number: *number,
+                may_write: self.may_write(line),
+                never_works: self.may_write(line) && !working.contains(&(&line.server, &line.call.tool)),
+                is_http: self.http_servers.contains(&line.server),
+                has_session: sender.is_some_and(|sender| sender.session.is_some()),
+                has_credentials: sender.is_some_and(|sender| sender.credentials.is_some()),
+                passed_on: self.passed_on(line, &lines[place + 1..]),
+                long_pause: self.long_pause,
+            };
+            calls.push((call, *line));
+        }
+        calls
+    }
+
+    /// One for each HTTP server that was called.
+    pub(crate) fn handshakes(&self) -> Vec<Call> {
+        let servers: BTreeSet<_> = self.calls.iter().filter(|call| call.is_http).map(|call| &call.server).collect();
+        let handshake = |server: &String| Call {
+            server: server.clone(),
+            tool: HANDSHAKE.into(),
+            number: 1,
+            is_http: true,
+            ..Call::default()
+        };
+        servers.into_iter().map(handshake).collect()
+    }
+
+    fn facts(&self, server: &str, tool: &str) -> Option<&spec::Tool> {
+        self.tools.iter().find(|facts| facts.name == tool && facts.server.as_deref().is_none_or(|own| own == server))
+    }
+
+    fn may_write(&self, line: &Line) -> bool {
+        let facts = self.facts(&line.server, &line.call.tool);
+        facts.map_or(line.call.writes, |facts| line.call.writes_as_declared(facts)) != Some(false)
+    }
+
+    fn passed_on(&self, read: &Line, later: &[&Line]) -> Vec<String> {
+        let own = arguments(read);
+        let writes = later.iter().filter(|line| self.may_write(line)).take(MAX_PASSED_ON);
+        let names: BTreeSet<_> = writes.flat_map(|write| arguments(write)).filter(|name| !own.contains(name)).collect();
+        names.into_iter().take(MAX_PASSED_ON).map(String::from).collect()
+    }
+}
+
+/// The names of those that say what a call is about, or how much.
+fn arguments(line: &Line) -> Vec<&str> {
+    let all = line.call.fingerprint.iter().flat_map(|print| &print.asked.arguments);
+    all.filter(|argument| argument.kind >= Kind::Choice).map(|argument| names::leaf(&argument.name)).collect()
+}
+
+fn long_pause(lines: &[Line]) -> GoDuration {
+    let mut steps: Vec<Duration> = lines.windows(2).map(|pair| pair[1].began() - pair[0].began()).collect();
+    steps.sort_unstable();
+    let usual = steps.get(steps.len() / 2).copied().unwrap_or_default();
+    let pause = (usual * STEPS_IN_A_LONG_PAUSE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+    GoDuration(Duration::from_secs(pause.as_secs()))
+}

@@ -1,0 +1,179 @@
+//! The admin port: takes orders from the operator, and from nobody else.
+
+use std::{
+    net::IpAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use futures::StreamExt;
+use mcpfault_protocol::link::{MAX_MESSAGE_BYTES, Notice, Order};
+use mcpfault_proxy::{BoxError, Proxy};
+use serde_json::Value;
+use tokio::{
+    io::{AsyncWrite, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+    time::timeout,
+};
+use tokio_rustls::server::TlsStream;
+use tokio_util::codec::{FramedRead, LinesCodec};
+
+use super::{guard_wait::GuardWait, trust::Trust};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
+const WRITE_BYTES: usize = 64 << 10;
+const MAX_HANDSHAKES: usize = 32;
+/// The operator speaks every second or two.
+const SILENCE: Duration = Duration::from_secs(30);
+
+/// This pod's end of the link.
+pub struct Link {
+    pub proxy: Arc<Proxy>,
+    pub pod_uid: String,
+    /// Set to the address at which the operator has reached this pod.
+    pub reached_at: Arc<OnceLock<IpAddr>>,
+    /// None in a live sidecar.
+    pub wait: Option<Arc<GuardWait>>,
+}
+
+impl Link {
+    fn obey(&self, order: Order) {
+        let ends_the_wait = GuardWait::is_ended_by(&order);
+        self.proxy.obey(order);
+        if ends_the_wait && let Some(wait) = &self.wait {
+            wait.end();
+        }
+        self.note_guarding();
+    }
+
+    fn note_guarding(&self) {
+        if let Some(wait) = self.wait.as_ref().filter(|wait| wait.is_over()) {
+            wait.note(self.proxy.is_linked() && self.proxy.may_be_guarding());
+        }
+    }
+}
+
+pub async fn serve(link: Arc<Link>, listener: TcpListener, trust: Trust) {
+    let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
+    while let Ok(place) = handshakes.clone().acquire_owned().await {
+        let Ok((stream, peer)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let Ok(acceptor) = trust.acceptor() else { continue };
+        drop(stream.set_nodelay(true));
+        let handshake = acceptor.accept(stream);
+        let link = link.clone();
+        tokio::spawn(async move {
+            let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, handshake).await else {
+                return tracing::debug!(%peer, "refused a client that is not the operator");
+            };
+            drop(place);
+            if let Ok(own) = stream.get_ref().0.local_addr() {
+                link.reached_at.get_or_init(|| own.ip().to_canonical());
+            }
+            if let Err(error) = converse(&link, stream).await {
+                tracing::debug!(%error, "the link to the operator ended");
+            }
+            link.proxy.disconnected();
+            link.note_guarding();
+        });
+    }
+}
+
+async fn converse(link: &Link, stream: TlsStream<TcpStream>) -> Result<(), BoxError> {
+    let proxy = &link.proxy;
+    let (reader, mut writer) = tokio::io::split(stream);
+    let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
+    let mut unsent = Vec::new();
+    add_line(&Notice::Hello { pod_uid: link.pod_uid.clone() }, &mut unsent)?;
+    send(&mut unsent, &mut writer).await?;
+    // An operator that finds the wrong pod here leaves without a word, and must not have displaced the right link.
+    let first = timeout(SILENCE, lines.next()).await?.ok_or("no order came")?;
+    let mut notices = proxy.connect();
+    let mut lines = futures::stream::iter([first]).chain(lines);
+    let obey = async {
+        while let Some(line) = timeout(SILENCE, lines.next()).await? {
+            match read(&line?) {
+                Ok(order) => link.obey(order),
+                // A plan that is not understood whole is not followed at all, nor is the one that it was to replace.
+                Err(error) => {
+                    proxy.obey(Order::Release);
+                    proxy.notify(Notice::Puzzled(error.to_string()));
+                }
+            }
+        }
+        Ok(())
+    };
+    let report = async {
+        while let Some(notice) = notices.recv().await {
+            add_line(&notice, &mut unsent)?;
+            // Notices that wait together go in one write.
+            if notices.is_empty() || unsent.len() >= WRITE_BYTES {
+                send(&mut unsent, &mut writer).await?;
+            }
+        }
+        Ok(())
+    };
+    tokio::select! {
+        ended = obey => ended,
+        ended = report => ended,
+    }
+}
+
+fn add_line(notice: &Notice, out: &mut Vec<u8>) -> serde_json::Result<()> {
+    serde_json::to_writer(&mut *out, notice)?;
+    out.push(b'\n');
+    Ok(())
+}
+
+async fn send(unsent: &mut Vec<u8>, writer: &mut (impl AsyncWrite + Unpin)) -> std::io::Result<()> {
+    writer.write_all(unsent).await?;
+    unsent.clear();
+    unsent.shrink_to(4 * WRITE_BYTES);
+    writer.flush().await
+}
+
+/// A field from a newer operator may narrow a fault, so a plan that uses one is refused.
+fn read(line: &str) -> Result<Order, BoxError> {
+    let order = serde_json::from_str(line)?;
+    if let Order::Plan(_) = order
+        && let Some(field) = left_out(&serde_json::from_str(line)?, &serde_json::to_value(&order)?)
+    {
+        return Err(format!("unknown field {field}").into());
+    }
+    Ok(order)
+}
+
+fn left_out(sent: &Value, understood: &Value) -> Option<String> {
+    match sent {
+        Value::Array(items) => items.iter().enumerate().find_map(|(i, item)| left_out(item, &understood[i])),
+        Value::Object(fields) => fields.iter().filter(|(_, value)| !value.is_null()).find_map(|(name, value)| {
+            understood.get(name).map_or_else(|| Some(name.clone()), |understood| left_out(value, understood))
+        }),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A plan as the first release sends it. Every later sidecar must follow it, and every later operator send its like.
+    const PLAN: &str = include_str!("../tests/first-plan.json");
+
+    #[test]
+    fn a_newer_operators_plan_is_followed_unless_it_uses_what_is_new() {
+        let mut plan: Value = serde_json::from_str(PLAN).unwrap();
+        let resent = serde_json::to_value(read(PLAN).unwrap()).unwrap();
+        assert_eq!(left_out(&resent, &plan), None);
+        let matching = "/plan/experiment/stages/0/faults/0/matching";
+        plan.pointer_mut(matching).unwrap()["regions"] = json!(null);
+        assert!(read(&plan.to_string()).is_ok());
+        plan.pointer_mut(matching).unwrap()["regions"] = json!(["eu"]);
+        assert_eq!(read(&plan.to_string()).unwrap_err().to_string(), "unknown field regions");
+    }
+}

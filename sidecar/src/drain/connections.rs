@@ -1,0 +1,210 @@
+//! The old connections of one run, and what becomes of each of their packets.
+
+use std::{
+    collections::HashMap,
+    io,
+    net::{IpAddr, SocketAddr, TcpStream},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use mcpfault_proxy::Run;
+
+use super::{history::History, segment::Segment, successor::Successor};
+use crate::{
+    nftables,
+    sockets::{self, Socket},
+};
+
+/// The kernel's lease is taken to end this much sooner than it does.
+const LEASE_MARGIN: Duration = Duration::from_millis(500);
+/// How long the reset of a moved connection's old socket is looked out for.
+const RESET_AWAITED: Duration = Duration::from_secs(10);
+
+pub struct OldConnections {
+    run: Arc<Run>,
+    port: u16,
+    /// Whether those that stay silent are reset.
+    resets: bool,
+    /// How many can be followed at once.
+    most: usize,
+    /// By the client's address.
+    open: HashMap<SocketAddr, Connection>,
+    /// When each was moved.
+    moved: HashMap<SocketAddr, Instant>,
+    /// Until then, every packet of a followed connection is sure to come by us.
+    leased_until: Instant,
+    /// Whose calls have gone straight to the server since the last survey.
+    callers: Vec<IpAddr>,
+    pub cut: u32,
+}
+
+struct Connection {
+    socket: Socket,
+    history: History,
+    /// It was found after the start, and so may have carried calls of the run.
+    is_late: bool,
+    /// Whether its packets have been asked for yet.
+    was_leased: bool,
+}
+
+/// What is to be done with a queued packet.
+pub enum Fate {
+    Pass,
+    Drop,
+    /// It passes, to this socket.
+    Moved(TcpStream),
+}
+
+/// The connections that the sidecar cannot answer for.
+pub struct Unseen {
+    pub open: Vec<SocketAddr>,
+    /// Sources of calls that are known to have gone by.
+    pub callers: Vec<IpAddr>,
+}
+
+impl OldConnections {
+    pub fn new(run: Arc<Run>, port: u16, resets: bool, most: usize) -> OldConnections {
+        OldConnections {
+            run,
+            port,
+            resets,
+            most,
+            open: HashMap::new(),
+            moved: HashMap::new(),
+            leased_until: Instant::now(),
+            callers: Vec::new(),
+            cut: 0,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// Takes the server's sockets as they are now, and has their packets queued for another lease. `is_running` is false once
+    /// only the run's guard is left, which is no reason to cut anything.
+    pub fn survey(&mut self, sockets: Vec<Socket>, is_running: bool) -> Unseen {
+        let has_started = self.run.started.is_cancelled();
+        let mut known = std::mem::take(&mut self.open);
+        for socket in sockets {
+            let peer = socket.peer;
+            let same = known.remove(&peer).filter(|connection| connection.socket.is_same(&socket));
+            let new = || Connection { socket, history: History::default(), is_late: has_started, was_leased: false };
+            self.open.insert(peer, same.unwrap_or_else(new));
+        }
+        self.moved.retain(|_, at| at.elapsed() < RESET_AWAITED);
+        self.renew_lease();
+        if self.resets && has_started && is_running {
+            self.reset_the_silent();
+        }
+        let is_unseen = |connection: &Connection| connection.is_late || !connection.history.is_followed();
+        let open = self.open.iter().filter(|(_, connection)| is_unseen(connection)).map(|(peer, _)| *peer).collect();
+        Unseen { open, callers: std::mem::take(&mut self.callers) }
+    }
+
+    pub fn on_packet_from_client(&mut self, segment: &Segment) -> Fate {
+        self.give_up_if_lapsed();
+        let has_started = self.run.started.is_cancelled();
+        if has_started && let Some(fate) = self.try_to_move(segment) {
+            return fate;
+        }
+        let connection = self.open.get_mut(&segment.from);
+        let bypasses = connection.is_some_and(|connection| connection.history.pass(segment, has_started));
+        if bypasses {
+            self.name_caller(segment.from.ip());
+        }
+        Fate::Pass
+    }
+
+    /// The client of a moved connection must not hear that the server's socket is gone.
+    pub fn on_reset_from_server(&mut self, segment: &Segment) -> Fate {
+        if self.moved.remove(&segment.to).is_some() { Fate::Drop } else { Fate::Pass }
+    }
+
+    /// None if the connection is left as it was.
+    fn try_to_move(&mut self, segment: &Segment) -> Option<Fate> {
+        let Connection { socket, history, .. } = self.open.get(&segment.from).filter(|_| segment.opens_a_request)?;
+        let server = socket.state().filter(|server| socket.local == segment.to && history.may_move(segment, server))?;
+        let end_the_servers = || {
+            // A server that is shutting down may serve its old connections, and take no new one of ours.
+            if sockets::listeners(self.port)?.is_empty() {
+                return Err(io::Error::other("the server is not listening"));
+            }
+            let successor = Successor::prepare(segment)?;
+            if self.has_lapsed() {
+                return Err(io::Error::other("the sidecar was frozen, and the server may have the request"));
+            }
+            socket.reset().map(|()| successor)
+        };
+        let successor =
+            end_the_servers().inspect_err(|error| tracing::warn!(%error, "cannot move a connection")).ok()?;
+        self.open.remove(&segment.from);
+        // If this process has just been frozen, the client may have sent the request again, and the server have run it.
+        let taken = if self.has_lapsed() {
+            self.name_caller(segment.from.ip());
+            Err(io::ErrorKind::TimedOut.into())
+        } else {
+            successor.take_over(segment, &server)
+        };
+        match taken {
+            Ok(stream) => {
+                self.moved.insert(segment.from, Instant::now());
+                Some(Fate::Moved(stream))
+            }
+            Err(error) => {
+                tracing::warn!(%error, "a connection was lost as it was moved");
+                self.cut += 1;
+                Some(Fate::Drop)
+            }
+        }
+    }
+
+    fn name_caller(&mut self, caller: IpAddr) {
+        if !self.callers.contains(&caller) {
+            self.callers.push(caller);
+        }
+    }
+
+    fn renew_lease(&mut self) {
+        let followed = self.open.values_mut().filter(|connection| connection.history.is_followed());
+        followed.skip(self.most).for_each(|connection| connection.history.give_up());
+        let followed = self.open.iter().filter(|(_, connection)| connection.history.is_followed());
+        let ports: Vec<u16> = followed.map(|(peer, _)| peer.port()).collect();
+        let began = Instant::now();
+        match nftables::queue::lease(self.port, &ports) {
+            Ok(()) => {
+                self.give_up_if_lapsed();
+                self.leased_until = began + nftables::LEASE - LEASE_MARGIN;
+                self.open.values_mut().for_each(|connection| connection.was_leased = true);
+            }
+            Err(error) => {
+                tracing::debug!(%error, "cannot queue the packets of old connections");
+                self.open.values_mut().for_each(|connection| connection.history.give_up());
+            }
+        }
+    }
+
+    fn has_lapsed(&self) -> bool {
+        Instant::now() > self.leased_until
+    }
+
+    /// Once packets may have gone by us, one that waits in the queue may be a request that the server has run.
+    fn give_up_if_lapsed(&mut self) {
+        if self.has_lapsed() {
+            let leased = self.open.values_mut().filter(|connection| connection.was_leased);
+            leased.for_each(|connection| connection.history.give_up());
+        }
+    }
+
+    /// Packets wait in the queue meanwhile, so a request that crosses a reset does not reach the server.
+    fn reset_the_silent(&mut self) {
+        self.open.retain(|_, Connection { socket, history, .. }| {
+            let Some(server) = socket.state().filter(|server| history.may_reset(server)) else { return true };
+            let is_reset = socket.reset().is_ok();
+            // From outside, a response that has ended looks just like one that is still to go on.
+            self.cut += u32::from(is_reset && server.tcp.bytes_received > 0);
+            !is_reset
+        });
+    }
+}
