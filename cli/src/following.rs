@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures::future::OptionFuture;
+use mcpfault_cluster::client::{self, ClusterRun};
 use mcpfault_crds::{duration::GoDuration, status::Status};
 use mcpfault_local::{Interrupts, Recent};
 use tokio::{
@@ -12,7 +13,6 @@ use tokio::{
 };
 
 use crate::{
-    cluster::{self, ClusterRun},
     terminal::{show, show_json, tell},
     view::{self, Key, Progress, Scene, Screen},
 };
@@ -125,7 +125,7 @@ async fn poll(run: &ClusterRun, is_live: bool, scenes: mpsc::Sender<Scene>) -> a
         }
         last_trouble.clone_from(&trouble);
         let resource = resource.as_ref().context("the experiment was deleted")?;
-        let (written, steering) = cluster::read(resource);
+        let (written, steering) = client::read(resource);
         let status = resource.status.clone().unwrap_or_default();
         if status != last_status {
             last_status = status.clone();

@@ -1,8 +1,8 @@
 //! The `mcpfault` command.
 
-mod cluster;
 mod commands;
 mod experiment_file;
+mod flags;
 mod following;
 mod judging;
 mod listing;
@@ -11,7 +11,6 @@ mod local_run;
 mod matrix_table;
 mod out_dir;
 mod pages;
-mod preflight;
 mod reproduce;
 mod source;
 mod summary;
@@ -23,8 +22,9 @@ use std::{process::ExitCode, sync::Arc};
 use anyhow::ensure;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use mcpfault_analysis::report::Report;
+use mcpfault_conductor::SteeringAction;
 use mcpfault_crds::status::Verdict;
-use mcpfault_local::{Action, Streams};
+use mcpfault_local::Streams;
 use tracing_subscriber::EnvFilter;
 
 use crate::commands::steer::{self, Named};
@@ -163,7 +163,7 @@ pub fn run(name: &'static str) -> ExitCode {
         Command::Warden(arguments) => return commands::warden::run(arguments),
         _ => {}
     }
-    cluster::drop_empty_exemptions();
+    mcpfault_cluster::client::drop_empty_exemptions();
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,rmcp=off,kube_client=off".into());
     tracing_subscriber::fmt()
         .with_env_filter(filter)
@@ -215,9 +215,9 @@ async fn dispatch(Arguments { command, output }: Arguments) -> anyhow::Result<Ex
         Command::Rerun(arguments) => commands::again::rerun(arguments, output).await,
         Command::Trigger(arguments) => commands::again::trigger(arguments, output).await,
         Command::History(arguments) => commands::history::run(arguments, output).await,
-        Command::Pause(named) => steer::run(named, Action::Pause(true), output).await,
-        Command::Resume(named) => steer::run(named, Action::Pause(false), output).await,
-        Command::Next(named) => steer::run(named, Action::Next, output).await,
+        Command::Pause(named) => steer::run(named, SteeringAction::Pause, output).await,
+        Command::Resume(named) => steer::run(named, SteeringAction::Resume, output).await,
+        Command::Next(named) => steer::run(named, SteeringAction::Next, output).await,
         Command::Toggle(arguments) => steer::toggle(arguments, output).await,
         Command::Abort(arguments) => steer::abort(arguments, output).await,
         Command::Halt(arguments) => commands::halt::run(arguments, output).await,

@@ -1,29 +1,20 @@
 //! The servers that `tools` and `init` name: by URL, in a config, or as pods that a port-forward reaches.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::util::intstr::IntOrString};
-use kube::{Api, ResourceExt, api::ListParams};
-use mcpfault_crds::{file::Venue, workload};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use mcpfault_cluster::client::pod_tools;
+use mcpfault_crds::file::Venue;
 use mcpfault_ingest::tools::{Listing, Server};
 use mcpfault_local::{Interrupts, config::Config, names};
 
 use crate::{
-    cluster::{ClusterArguments, forward, plainly},
     experiment_file::ExperimentFile,
+    flags::{ClusterArguments, EndpointArguments},
     local_listing::Asking,
     terminal::warn,
 };
-
-/// Labels that differ between the pods of one workload, or between its revisions.
-const GENERATED: [&str; 5] = [
-    "pod-template-hash",
-    "controller-revision-hash",
-    "pod-template-generation",
-    "statefulset.kubernetes.io/pod-name",
-    "apps.kubernetes.io/pod-index",
-];
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true).multiple(true))]
@@ -50,7 +41,7 @@ pub struct Servers {
     #[arg(long)]
     port: Option<String>,
     #[command(flatten)]
-    request: forward::Request,
+    endpoint: EndpointArguments,
     #[command(flatten)]
     pub cluster: ClusterArguments,
 }
@@ -66,7 +57,8 @@ impl Servers {
     }
 
     async fn list_all(&self) -> anyhow::Result<Vec<Server>> {
-        let asking = Asking { headers: &self.request.headers, may_sign_in: true, client_id: self.client_id.as_deref() };
+        let asking =
+            Asking { headers: &self.endpoint.headers, may_sign_in: true, client_id: self.client_id.as_deref() };
         let mut servers = Vec::new();
         for (place, argument) in self.urls.iter().chain(&self.upstream).enumerate() {
             let (name, url) = names::name_and_url(argument)?;
@@ -112,21 +104,10 @@ impl Servers {
         port: Option<&str>,
     ) -> anyhow::Result<Vec<Server>> {
         let client = self.cluster.connect().await?;
-        let namespace = client.default_namespace().to_owned();
-        let api = Api::<Pod>::default_namespaced(client);
-        let pods =
-            api.list(&ListParams::default().labels(selector).fields("status.phase=Running")).await.map_err(plainly)?;
-        let staying = pods.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
-        let workloads: BTreeMap<_, _> =
-            staying.map(|pod| (name.clone().unwrap_or_else(|| workload::name_of(&pod)), pod)).collect();
-        ensure!(!workloads.is_empty(), "{selector} matches no running pod in namespace {namespace}");
         let mut servers = Vec::new();
-        for (name, pod) in workloads {
-            let port = port_of(&pod, port)?;
-            let tools = forward::tools(&api, &pod.name_any(), port, &self.request).await;
-            let mut labels = pod.labels().clone();
-            labels.retain(|key, _| !GENERATED.contains(&key.as_str()));
-            servers.push(Server { pods: Some((labels, port)), ..server(name, tools)? });
+        for workload in pod_tools::workloads(&client, name, selector, port).await? {
+            let tools = workload.list_tools(&client, &self.endpoint.endpoint()).await;
+            servers.push(Server { pods: Some((workload.labels, workload.port)), ..server(workload.name, tools)? });
         }
         Ok(servers)
     }
@@ -154,21 +135,4 @@ fn server(name: String, listed: anyhow::Result<Listing>) -> anyhow::Result<Serve
         warn(&format!("{name}: {warning}"));
     }
     Ok(Server { name, tools, pods: None })
-}
-
-fn port_of(pod: &Pod, wanted: Option<&str>) -> anyhow::Result<u16> {
-    if let Some(number) = wanted.and_then(|wanted| wanted.parse().ok()) {
-        return Ok(number);
-    }
-    let declared =
-        pod.spec.iter().flat_map(|spec| &spec.containers).flat_map(|container| container.ports.iter().flatten());
-    let mut tcp: Vec<_> =
-        declared.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP")).collect();
-    // A resident sidecar has taken the name of the server's port.
-    let named = tcp.iter().any(|port| port.name.as_deref() == wanted);
-    tcp.retain(|port| wanted.is_none() || port.name.as_deref() == wanted.filter(|_| named));
-    let [port] = tcp[..] else {
-        bail!("it is not clear which port of pod {} is the server's: give its number with --port", pod.name_any())
-    };
-    Ok(port.container_port.try_into()?)
 }

@@ -10,12 +10,11 @@ use anyhow::Context;
 use mcpfault_analysis::{
     conversation::Utterance,
     report::Report,
+    saved::SavedRun,
     trace::{self, Line},
 };
 use mcpfault_local::{
-    TraceFile, in_directory, json_lines, partial_file, replace_file,
-    saved::{self, Saved},
-    secrets,
+    TraceFile, in_directory, json_lines, partial_file, replace_file, saved, secrets,
     warden::{PrivateDirectory, Warden},
 };
 use serde::Serialize;
@@ -110,7 +109,7 @@ impl OutDir {
         self.write(name, &json_lines(lines)?)
     }
 
-    pub fn write_report(&self, saved: &Saved) -> anyhow::Result<()> {
+    pub fn write_report(&self, saved: &SavedRun) -> anyhow::Result<()> {
         self.write("report.html", &pages::report(saved))?;
         self.write("junit.xml", &pages::junit(&[&saved.report]))?;
         // Last, so that whoever waits for it finds the others.
@@ -123,6 +122,6 @@ impl OutDir {
             self.write_lines("transcript.jsonl", transcript)?;
         }
         let lines = saved::evidence(&self.path.join("trace.jsonl"), report, warn)?;
-        self.write_report(&Saved { report: report.clone(), lines, transcript: transcript.into() })
+        self.write_report(&SavedRun { report: report.clone(), lines, transcript: transcript.into() })
     }
 }

@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use mcpfault_local::saved::{Saved, evidence, read, report};
+use mcpfault_analysis::saved::SavedRun;
+use mcpfault_cluster::client::ClusterRun;
+use mcpfault_local::saved::{evidence, read, read_report};
 
-use crate::{
-    cluster::{ClusterArguments, ClusterRun},
-    terminal::warn,
-};
+use crate::{flags::ClusterArguments, terminal::warn};
 
 /// The file that `source` stands for, unless it names an experiment in the cluster.
 pub fn file_of(source: &str, in_directory: &str, cluster: &ClusterArguments) -> Option<PathBuf> {
@@ -22,7 +21,7 @@ pub fn file_of(source: &str, in_directory: &str, cluster: &ClusterArguments) -> 
 
 /// For a `source` that stands for no file. It may be a mistyped directory.
 pub async fn in_cluster(source: &str, in_directory: &str, cluster: &ClusterArguments) -> anyhow::Result<ClusterRun> {
-    match ClusterRun::find(cluster, source).await {
+    match cluster.find_run(source).await {
         Err(error) if !cluster.are_given() => {
             Err(error.context(format!("there is no {source}/{in_directory}, so it was taken for an experiment's name")))
         }
@@ -30,17 +29,17 @@ pub async fn in_cluster(source: &str, in_directory: &str, cluster: &ClusterArgum
     }
 }
 
-pub async fn load(source: &str, cluster: &ClusterArguments) -> anyhow::Result<Saved> {
+pub async fn load(source: &str, cluster: &ClusterArguments) -> anyhow::Result<SavedRun> {
     let Some(path) = file_of(source, "report.json", cluster) else {
         return in_cluster(source, "report.json", cluster).await?.saved().await;
     };
-    let report = read(&path, report)?;
+    let report = read_report(&path)?;
     let said = path.with_file_name("transcript.jsonl");
     let transcript = said
         .exists()
         .then(|| read(&said, |text| Ok(mcpfault_ingest::transcript::parse(text, &[], 0)?.0.utterances)))
         .transpose()?;
-    Ok(Saved {
+    Ok(SavedRun {
         lines: evidence(&path.with_file_name("trace.jsonl"), &report, warn)?,
         report,
         transcript: transcript.unwrap_or_default(),

@@ -1,28 +1,19 @@
 //! `mcpfault gateway`
 
-use std::{fmt::Debug, process::ExitCode};
+use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
-use k8s_openapi::{
-    NamespaceResourceScope,
-    api::{apps::v1::Deployment, core::v1::Service},
-};
-use kube::{Api, Client, Resource, ResourceExt};
-use mcpfault_cluster::attach::gateway::{LABEL, Settings};
-use reqwest::Url;
-use serde::de::DeserializeOwned;
-use serde_json::json;
-
-use crate::{
-    Output,
-    cluster::{
-        ClusterArguments, is_loopback,
+use anyhow::ensure;
+use kube::Client;
+use mcpfault_cluster::{
+    attach::gateway::{LABEL, Settings},
+    client::{
+        gateway::{ensure_name_is_free, is_service_name, upstream_url},
         operator::{LOCAL_IMAGE, Operator},
     },
-    terminal::tell,
 };
+use serde_json::json;
 
-const MAX_NAME_CHARS: usize = 63;
+use crate::{Output, flags::ClusterArguments, terminal::tell};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -58,8 +49,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     // The manifests can be made with no cluster at hand.
     let client = cluster.connect().await.ok();
     if let Some(client) = &client {
-        ensure_free::<Service>(client, &name).await?;
-        ensure_free::<Deployment>(client, &name).await?;
+        ensure_name_is_free(client, &name).await?;
     }
     let (image, pull_secrets) = match image {
         Some(image) => (image, Vec::new()),
@@ -84,50 +74,6 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     tell(&format!("point the agents at http://{host}:{port}, with the path that they use now"));
     tell(&format!("an experiment selects it with: selector: {{matchLabels: {{{LABEL}: {name}}}}}"));
     Ok(ExitCode::SUCCESS)
-}
-
-fn is_service_name(name: &str) -> bool {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let has_good_ends = name.starts_with(|c: char| c.is_ascii_lowercase()) && !name.ends_with('-');
-    name.len() <= MAX_NAME_CHARS && has_good_ends && name.chars().all(is_allowed)
-}
-
-fn upstream_url(upstream: &str, name: &str, namespace: Option<&str>) -> anyhow::Result<Url> {
-    let url = Url::parse(upstream).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    let url = url.context("--upstream must be a URL such as http://tools:8080 or https://tools.example.com")?;
-    ensure!(
-        url.username().is_empty() && url.password().is_none(),
-        "--upstream must not hold credentials; have the agents send them"
-    );
-    let host = url.host_str().unwrap_or_default();
-    ensure!(!is_loopback(host), "--upstream {host} would be the gateway's own pod: give the server's Service");
-    let is_same_service = match host.split('.').collect::<Vec<_>>()[..] {
-        [service] => service == name,
-        [service, within] | [service, within, "svc", ..] => {
-            service == name && namespace.is_none_or(|own| own == within)
-        }
-        _ => false,
-    };
-    ensure!(
-        !is_same_service,
-        "--name {name} is that of the server's own Service, which it would replace: choose another"
-    );
-    Ok(url)
-}
-
-/// Applied, the manifests would overwrite what has their name.
-async fn ensure_free<K>(client: &Client, name: &str) -> anyhow::Result<()>
-where
-    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + DeserializeOwned + Debug,
-{
-    let existing = Api::<K>::default_namespaced(client.clone()).get_metadata_opt(name).await.ok().flatten();
-    let is_free = existing.is_none_or(|existing| existing.labels().contains_key(LABEL));
-    ensure!(
-        is_free,
-        "--name {name} is that of a {} that is no gateway, and would replace it: choose another",
-        K::kind(&())
-    );
-    Ok(())
 }
 
 /// With its pull secrets.

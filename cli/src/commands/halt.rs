@@ -1,20 +1,11 @@
 //! `mcpfault halt`
 
-use std::{collections::BTreeSet, process::ExitCode};
+use std::process::ExitCode;
 
-use anyhow::ensure;
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
-use kube::{
-    Api, ResourceExt,
-    api::{ListParams, Patch, PatchParams},
-};
-use mcpfault_crds::HALT_CONFIG_MAP;
+use mcpfault_cluster::client::halt;
 use serde_json::json;
 
-use crate::{
-    Output,
-    cluster::{ClusterArguments, operator, plainly},
-};
+use crate::{Output, flags::ClusterArguments};
 
 #[derive(clap::Args)]
 #[command(mut_arg("namespace", |namespace| namespace.help("The operator's namespace. Default: every one that has an operator")))]
@@ -31,31 +22,12 @@ pub struct Arguments {
 
 pub async fn run(Arguments { lift, reason, cluster }: Arguments, output: Output) -> anyhow::Result<ExitCode> {
     let client = cluster.connect().await?;
-    let operators = if cluster.namespace.is_some() {
-        Api::<Deployment>::default_namespaced(client.clone())
-    } else {
-        Api::all(client.clone())
-    };
-    let operators =
-        operators.list_metadata(&ListParams::default().labels(operator::SELECTOR)).await.map_err(plainly)?;
-    let namespaces: BTreeSet<_> = operators.iter().filter_map(ResourceExt::namespace).collect();
-    ensure!(
-        !namespaces.is_empty(),
-        "found no operator{}",
-        cluster.namespace.map(|name| format!(" in namespace {name}; leave -n out")).unwrap_or_default()
-    );
-    let switch = Patch::Apply(
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": HALT_CONFIG_MAP}, "data": {"reason": reason}}),
-    );
+    let namespaces = halt::operator_namespaces(&client, cluster.namespace.as_deref()).await?;
     for namespace in &namespaces {
-        let maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
-        let done = match lift {
-            true => maps.delete(HALT_CONFIG_MAP, &Default::default()).await.map(drop),
-            false => maps.patch(HALT_CONFIG_MAP, &PatchParams::apply("mcpfault").force(), &switch).await.map(drop),
-        };
-        match done {
-            Err(kube::Error::Api(refusal)) if lift && refusal.code == 404 => {}
-            done => done.map_err(plainly)?,
+        if lift {
+            halt::lift(&client, namespace).await?;
+        } else {
+            halt::set(&client, namespace, &reason).await?;
         }
     }
     let text = if lift {

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use kube::ResourceExt;
+use mcpfault_cluster::client::{plain_name, series};
 use mcpfault_crds::{
     spec::McpFaultExperiment,
     status::{Status, Verdict},
@@ -12,7 +13,7 @@ use serde::Serialize;
 
 use crate::{
     Output,
-    cluster::{ClusterArguments, plain_name, series},
+    flags::ClusterArguments,
     summary,
     terminal::{table, tell},
 };

@@ -2,9 +2,9 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use mcpfault_analysis::{Analysis, report::CauseKind, trace};
+use mcpfault_analysis::{Analysis, report::CauseKind, saved::SavedRun, trace};
 use mcpfault_crds::file::Venue;
-use mcpfault_local::saved::{Saved, read, read_trace};
+use mcpfault_local::saved::{read, read_trace};
 
 use crate::{
     Output,
@@ -58,7 +58,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         report.add_cause(CauseKind::WrongTrace, message);
     }
     report.reproduce_with(&crate::reproduce::this_command(None));
-    let saved = Saved { report, lines, transcript: transcript.unwrap_or_default().utterances };
+    let saved = SavedRun { report, lines, transcript: transcript.unwrap_or_default().utterances };
     let written = out.map_or(Ok(()), |out| out.write_report(&saved));
     let status = output.conclude(&saved.report);
     written.map(|()| status)

@@ -2,14 +2,14 @@
 
 use std::process::ExitCode;
 
+use mcpfault_cluster::preflight::{self, Level, Preflight};
 use mcpfault_conductor::driver::Prometheus;
 use mcpfault_crds::file::Venue;
 
 use crate::{
     Output,
-    cluster::{ClusterArguments, forward},
     experiment_file::ExperimentFile,
-    preflight::{self, Level, Preflight},
+    flags::{ClusterArguments, EndpointArguments},
     terminal::table,
 };
 
@@ -19,7 +19,7 @@ pub struct Arguments {
     #[command(flatten)]
     file: ExperimentFile,
     #[command(flatten)]
-    request: forward::Request,
+    endpoint: EndpointArguments,
     /// Put the checks' queries to this Prometheus. Default: to the operator's, through a port-forward to its pod.
     #[arg(long, value_name = "URL")]
     prometheus: Option<reqwest::Url>,
@@ -28,12 +28,12 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
-    let Arguments { file, request, prometheus, cluster } = arguments;
+    let Arguments { file, endpoint, prometheus, cluster } = arguments;
     let prometheus = prometheus.as_ref().map(Prometheus::at).transpose()?;
     let mut preflights = Vec::new();
     for manifest in file.all(Venue::Cluster)? {
         let client = cluster.for_manifest(&manifest)?.connect().await?;
-        preflights.push(preflight::run(client, manifest, &request, prometheus.as_ref()).await?);
+        preflights.push(preflight::run(client, manifest, &endpoint.endpoint(), prometheus.as_ref()).await?);
     }
     output.show(&preflights, || preflights.iter().map(text).collect::<Vec<_>>().join("\n\n"));
     Ok(if preflights.iter().all(|preflight| preflight.can_start) { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -6,7 +6,7 @@ use anyhow::ensure;
 
 use crate::{
     Output,
-    cluster::ClusterArguments,
+    flags::ClusterArguments,
     out_dir::OutDir,
     pages::{self, Comparison},
     source, summary,

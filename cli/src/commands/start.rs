@@ -3,15 +3,17 @@
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::ensure;
-use kube::{Api, ResourceExt};
+use mcpfault_analysis::saved::SavedRun;
+use mcpfault_cluster::client::{ClusterRun, POLL, launch, series};
+use mcpfault_conductor::SteeringAction;
 use mcpfault_crds::{duration::GoDuration, file::Venue, status::Status};
-use mcpfault_local::{Action, Interrupts, saved::Saved};
+use mcpfault_local::Interrupts;
 use tokio::time::{sleep, timeout};
 
 use crate::{
     Output,
-    cluster::{ClusterArguments, ClusterRun, POLL, plainly, series},
     experiment_file::ExperimentFile,
+    flags::ClusterArguments,
     following::{self, Display, Ending},
     local_run,
     out_dir::OutDir,
@@ -55,12 +57,8 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
 
     // From here on, a signal has a run to abort.
     let mut interrupts = Interrupts::new()?;
-    let created = match Api::default_namespaced(client.clone()).create(&Default::default(), &experiment).await {
-        Err(kube::Error::Api(refusal)) if series::is_unknown_kind(&refusal) => anyhow::bail!(series::NOT_INSTALLED),
-        created => created.map_err(plainly)?,
-    };
-    let run = ClusterRun::of(&client, &created);
-    tell(&format!("started {}/{}", client.default_namespace(), created.name_any()));
+    let run = launch::create(&client, &experiment).await?;
+    tell(&format!("started {}/{}", client.default_namespace(), run.experiment.name));
 
     let is_live = output == Output::Text && !arguments.plain && view::is_possible();
     let display = if is_live { Display::LiveView } else { Display::LinesOnStderr };
@@ -102,7 +100,7 @@ async fn abort(run: &ClusterRun, why: &str, ending: Ending, interrupts: &mut Int
     let mut is_stopping = false;
     let aborting = async {
         loop {
-            if let Ok(status) = run.steer(&Action::Abort(why.into())).await {
+            if let Ok(status) = run.steer(&SteeringAction::Abort { reason: why.into() }).await {
                 is_stopping = true;
                 if status.phase.is_final() || ending == Ending::NoOperator {
                     return Some(status);
@@ -126,12 +124,12 @@ async fn abort(run: &ClusterRun, why: &str, ending: Ending, interrupts: &mut Int
 }
 
 /// The verdict is in the status, so it stands even if the report cannot be read.
-async fn outcome(run: &ClusterRun, status: &Status) -> Saved {
+async fn outcome(run: &ClusterRun, status: &Status) -> SavedRun {
     if status.phase.is_final() {
         match run.saved().await {
             Ok(saved) => return saved,
             Err(error) => warn(&format!("only the status is given, since the report cannot be read: {error:#}")),
         }
     }
-    Saved { report: run.report_from(status), ..Saved::default() }
+    SavedRun { report: run.report_from(status), ..SavedRun::default() }
 }

@@ -4,15 +4,16 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, bail};
 use futures::future::OptionFuture;
-use mcpfault_analysis::{Analysis, Ending, conversation::Transcript, report::CauseKind};
+use mcpfault_analysis::{Analysis, Ending, conversation::Transcript, report::CauseKind, saved::SavedRun};
+use mcpfault_cluster::client::ClusterRun;
 use mcpfault_crds::{experiment::Experiment, file::Manifest};
-use mcpfault_local::talk::{Talk, script::Script};
-use mcpfault_local::{Child, Interrupts, saved::Saved};
+use mcpfault_local::talk::{Stages, Talk, script::Script};
+use mcpfault_local::{Child, Interrupts};
 
 use crate::{
     Output,
-    cluster::{ClusterArguments, ClusterRun},
     experiment_file::ExperimentFile,
+    flags::ClusterArguments,
     judging::{Judge, JudgeArguments, without_secrets},
     local_run::{RunArguments, ServerArguments, SpanArguments},
     out_dir::OutDir,
@@ -70,7 +71,7 @@ impl Venue {
         if path.is_file() {
             bail!("to run {} here, name its servers with --upstream or --config", arguments.experiment);
         }
-        Ok(Venue::Cluster(Box::new(ClusterRun::find(&arguments.cluster, &arguments.experiment).await?)))
+        Ok(Venue::Cluster(Box::new(arguments.cluster.find_run(&arguments.experiment).await?)))
     }
 
     fn experiment(&self) -> &Experiment {
@@ -101,7 +102,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         out.clear()?;
         out.write_lines("transcript.jsonl", &transcript)
     });
-    let Saved { mut report, mut lines, .. } = outcome?;
+    let SavedRun { mut report, mut lines, .. } = outcome?;
     lines.sort_by_key(|line| line.seq);
     for mishap in talk.mishaps.into_iter().take(5) {
         report.add_cause(CauseKind::Conversation, mishap);
@@ -109,7 +110,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let apply_again = report.checks.iter().find_map(|check| check.reproduce.clone()).filter(|_| !is_local);
     let again = reproduce::this_command(is_local.then_some(report.seed));
     report.reproduce_with(&apply_again.map_or(again.clone(), |apply| format!("{apply} && {again}")));
-    let saved = Saved { report, lines, transcript };
+    let saved = SavedRun { report, lines, transcript };
     let written = out.map_or(Ok(()), |out| {
         out.write_lines("trace.jsonl", &saved.lines)?;
         out.write_report(&saved)
@@ -123,15 +124,27 @@ async fn in_cluster(
     run: &ClusterRun,
     talk: &mut Talk<'_>,
     judge: &Judge,
-) -> anyhow::Result<Saved> {
-    talk.play(run, arguments.advance, tell).await?;
+) -> anyhow::Result<SavedRun> {
+    talk.play(&ClusterStages(run), arguments.advance, tell).await?;
     tell("the conversations are done; waiting for the run to end");
-    let mut saved = run.outcome().await?;
+    let mut saved = run.outcome(tell).await?;
     saved.lines.sort_by_key(|line| line.seq);
     let mut analysis = Analysis::replay_beside(run.experiment.clone(), &saved.lines, Some(Vec::new()));
     saved.report.warnings.extend(judge.hear(&transcript_of(talk), &mut analysis).await);
     saved.report.add_replies_of(&analysis);
     Ok(saved)
+}
+
+struct ClusterStages<'a>(&'a ClusterRun);
+
+impl Stages for ClusterStages<'_> {
+    async fn reach(&self, stage: usize) -> anyhow::Result<bool> {
+        self.0.reach_stage(stage, tell).await
+    }
+
+    async fn leave(&self, stage: &str) -> anyhow::Result<()> {
+        self.0.leave_stage(stage).await
+    }
 }
 
 fn transcript_of(talk: &Talk) -> Transcript {
@@ -144,7 +157,7 @@ async fn locally(
     talk: &mut Talk<'_>,
     judge: &Judge,
     output: Output,
-) -> anyhow::Result<Saved> {
+) -> anyhow::Result<SavedRun> {
     let mut interrupts = Interrupts::new()?;
     let by_hand = arguments.command.is_empty();
     arguments.servers.check_command(&arguments.command)?;
@@ -198,5 +211,5 @@ async fn locally(
     run.with_analysis(|analysis| analysis.hear_transcript(&transcript_of(talk), Some(run.key())));
     let mut report = judge.report_on(&run).await;
     report.warnings.extend_from_slice(&upstreams.unseen);
-    Ok(Saved { report, lines: scratch.read_trace()?, transcript: Vec::new() })
+    Ok(SavedRun { report, lines: scratch.read_trace()?, transcript: Vec::new() })
 }

@@ -10,13 +10,14 @@ use std::{
 
 use anyhow::{Context, bail};
 use mcpfault_analysis::trace::{self, Line};
+use mcpfault_cluster::client::{ClusterRun, POLL};
 use mcpfault_crds::matching::Globs;
 use mcpfault_local::saved;
 use tokio::time::sleep;
 
 use crate::{
     Output,
-    cluster::{ClusterArguments, ClusterRun, POLL},
+    flags::ClusterArguments,
     source, summary,
     terminal::{show, show_json, table, tell, warn},
 };
@@ -73,7 +74,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     };
     match source::file_of(&arguments.source, "trace.jsonl", &arguments.cluster) {
         Some(path) => {
-            if let Ok(report) = saved::read(&path.with_file_name("report.json"), saved::report) {
+            if let Ok(report) = saved::read_report(&path.with_file_name("report.json")) {
                 let reached = report.stages.iter().map(|stage| stage.name.as_str());
                 check_stages(stage, reached.chain(report.faults.iter().map(|fault| fault.stage.as_str())))?;
             }

@@ -2,14 +2,13 @@
 
 use std::process::ExitCode;
 
+use mcpfault_cluster::client::ClusterRun;
 use mcpfault_crds::{duration::GoDuration, status::Status};
 use mcpfault_local::Interrupts;
 
 use super::steer::Named;
 use crate::{
-    Output,
-    cluster::ClusterRun,
-    exit_status,
+    Output, exit_status,
     following::{self, Display, Ending, Followed},
     local_run, summary,
     terminal::{show, tell},

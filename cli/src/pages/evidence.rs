@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use maud::{Markup, html};
+use mcpfault_analysis::saved::SavedRun;
 use mcpfault_analysis::{conversation::Role, report::Evidence, trace::Line};
 use mcpfault_crds::status::Verdict;
-use mcpfault_local::saved::Saved;
 use mcpfault_protocol::{digest::HashKey, record::Outcome};
 
 use crate::summary;
@@ -13,7 +13,7 @@ use crate::summary;
 const MAX_TURNS: usize = 12;
 const MAX_QUOTED_CHARS: usize = 1000;
 
-pub fn all(saved: &Saved) -> Markup {
+pub fn all(saved: &SavedRun) -> Markup {
     let by_seq: HashMap<u64, &Line> = saved.lines.iter().map(|line| (line.seq, line)).collect();
     html! {
         @for check in saved.report.checks.iter().filter(|check| !check.evidence.is_empty()) {
@@ -49,7 +49,7 @@ fn timeline(case: &Evidence, calls: &[&Line]) -> Markup {
     } }
 }
 
-fn said(case: &Evidence, calls: &[&Line], saved: &Saved) -> Markup {
+fn said(case: &Evidence, calls: &[&Line], saved: &SavedRun) -> Markup {
     let key = HashKey::from_seed(saved.report.seed);
     let is_its = |name: &String| {
         case.conversation.as_ref() == Some(name)

@@ -10,8 +10,8 @@ mod sweep;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use mcpfault_analysis::report::{Figures, Report, Row};
+use mcpfault_analysis::saved::SavedRun;
 use mcpfault_crds::status::Repeats;
-use mcpfault_local::saved::Saved;
 use mcpfault_protocol::record::Remark;
 
 use crate::{summary, terminal::harmless};
@@ -35,7 +35,7 @@ fn page(title: &str, body: Markup) -> String {
     harmless(&page.into_string())
 }
 
-pub fn report(saved: &Saved) -> String {
+pub fn report(saved: &SavedRun) -> String {
     let report = &saved.report;
     let verdict = summary::verdict(&saved.report);
     let totals = &report.totals;

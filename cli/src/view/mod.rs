@@ -15,11 +15,12 @@ use crossterm::{
     terminal::{self, Clear, ClearType},
 };
 use futures::StreamExt;
+use mcpfault_conductor::SteeringAction;
 use mcpfault_crds::{
     experiment::Experiment,
     status::{ConditionType, Phase, Status},
 };
-use mcpfault_local::{Action, Recent};
+use mcpfault_local::Recent;
 use mcpfault_protocol::time::Time;
 
 use crate::{
@@ -31,7 +32,7 @@ pub const DRAW_EVERY: Duration = Duration::from_millis(250);
 
 pub enum Key {
     Quit,
-    Steer(Action),
+    Steer(SteeringAction),
 }
 
 pub struct Scene {
@@ -90,12 +91,17 @@ impl Screen {
                 (KeyCode::Char('c'), _) if modifiers == KeyModifiers::CONTROL => break,
                 (KeyCode::Char('q'), _) => break,
                 _ if modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT) => None,
-                (KeyCode::Char('a'), _) => Some(Action::Abort("someone pressed the abort key".into())),
-                (KeyCode::Char('n'), _) => Some(Action::Next),
-                (KeyCode::Char('p'), Some(scene)) => Some(Action::Pause(scene.status.phase != Phase::Paused)),
+                (KeyCode::Char('a'), _) => {
+                    Some(SteeringAction::Abort { reason: "someone pressed the abort key".into() })
+                }
+                (KeyCode::Char('n'), _) => Some(SteeringAction::Next),
+                (KeyCode::Char('p'), Some(scene)) if scene.status.phase == Phase::Paused => {
+                    Some(SteeringAction::Resume)
+                }
+                (KeyCode::Char('p'), Some(_)) => Some(SteeringAction::Pause),
                 (KeyCode::Char(digit @ '1'..='9'), Some(scene)) => layout::faults(scene)
                     .get(digit as usize - '1' as usize)
-                    .map(|fault| Action::Toggle(fault.name.clone(), !fault.enabled)),
+                    .map(|fault| SteeringAction::Toggle { fault: fault.name.clone(), on: !fault.enabled }),
                 _ => None,
             };
             if let Some(action) = action {

@@ -30,6 +30,7 @@ pub mod replies;
 pub mod report;
 mod requests;
 mod run;
+pub mod saved;
 mod scope;
 pub mod spans;
 mod standing;

@@ -1,3 +1,8 @@
-//! What the operator and the command line both know of Kubernetes.
+//! Kubernetes, as the operator and the command line both know it.
+//!
+//! [`attach`] decides whether and how a pod gets a sidecar. [`client`] starts, steers and reads runs, as a person would
+//! with kubectl. [`preflight`] uses both to say what an experiment would do.
 
 pub mod attach;
+pub mod client;
+pub mod preflight;

@@ -29,7 +29,7 @@ pub use interrupts::Interrupts;
 pub use mcpfault_proxy::stdio::Ender;
 pub use printing::print_again;
 pub use recent::Recent;
-pub use run::{Action, LocalRun, LocalStages};
+pub use run::{LocalRun, LocalStages};
 pub use span_inbox::SpanInbox;
 pub use streams::{Streams, command};
 pub use trace_file::{TraceFile, in_directory, json_lines, partial_file, replace_file};

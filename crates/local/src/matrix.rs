@@ -101,7 +101,7 @@ impl Cell<'_> {
     /// Whether its command succeeded, and its report, if it has been run as it now is.
     pub fn result(&self, out: &Path) -> Option<(bool, Report)> {
         let done: Done = serde_json::from_slice(&std::fs::read(self.directory(out).join("done.json")).ok()?).ok()?;
-        let report = saved::read(&self.directory(out).join("report.json"), saved::report).ok()?;
+        let report = saved::read_report(&self.directory(out).join("report.json")).ok()?;
         (done.fingerprint == self.fingerprint()).then_some((done.succeeded, report))
     }
 

@@ -3,6 +3,7 @@
 use std::{io, sync::Arc, time::Duration};
 
 use mcpfault_analysis::{Analysis, Ending, Origin, metrics::Exposition, report::Report, spans::Listening};
+use mcpfault_conductor::SteeringAction;
 use mcpfault_conductor::driver::{Driver, Links, Prometheus, SharedConductor};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{experiment::Experiment, status::Pods, steering::Steering};
@@ -25,16 +26,6 @@ use crate::{
 };
 
 const STAGE_POLL: Duration = Duration::from_millis(20);
-
-/// What a person can ask of a run, here or in a cluster.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    Pause(bool),
-    Next,
-    Toggle(String, bool),
-    /// With its reason.
-    Abort(String),
-}
 
 pub struct LocalRun {
     driver: Driver,
@@ -162,17 +153,18 @@ impl LocalRun {
         self.recent.clone().unwrap_or_default()
     }
 
-    pub fn steer(&mut self, action: Action) {
+    pub fn steer(&mut self, action: SteeringAction) {
         match action {
-            Action::Pause(paused) => self.steering.paused = paused,
-            Action::Next => {
+            SteeringAction::Pause => self.steering.paused = true,
+            SteeringAction::Resume => self.steering.paused = false,
+            SteeringAction::Next => {
                 let stage = self.conductor().lock().stage_number();
                 self.steering.next = stage.map(|stage| self.written.stages[stage].name.clone());
             }
-            Action::Toggle(fault, on) => {
+            SteeringAction::Toggle { fault, on } => {
                 self.steering.toggles.insert(fault, on);
             }
-            Action::Abort(why) => self.steering.abort = Some(why),
+            SteeringAction::Abort { reason } => self.steering.abort = Some(reason),
         }
         self.conductor().lock().steer(self.written.clone(), &self.steering, Time::now());
         self.driver.deliver(&mut self.proxies);

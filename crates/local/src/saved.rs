@@ -1,4 +1,4 @@
-//! What a run left behind, in a cluster or in the directory that was its `--out`.
+//! Reads the files that a run left in its `--out`.
 
 use std::{
     collections::HashSet,
@@ -9,8 +9,8 @@ use std::{
 
 use anyhow::{Context, ensure};
 use mcpfault_analysis::{
-    conversation::Utterance,
-    report::{FORMAT_VERSION, Report},
+    report::Report,
+    saved::parse_report,
     trace::{self, Line},
 };
 use mcpfault_crds::file;
@@ -18,19 +18,8 @@ use mcpfault_wire::json;
 
 const MAX_BYTES: u64 = 1 << 30;
 
-#[derive(Default)]
-pub struct Saved {
-    pub report: Report,
-    /// At least those that the evidence names, as far as they were kept.
-    pub lines: Vec<Line>,
-    pub transcript: Vec<Utterance>,
-}
-
-pub fn report(text: &str) -> anyhow::Result<Report> {
-    let report: Report = serde_json::from_str(text).context("it is not a report of mcpfault's")?;
-    ensure!(report.format_version > 0, "it is not a report of mcpfault's: it has no formatVersion");
-    ensure!(report.format_version <= FORMAT_VERSION, "it was written by a newer mcpfault");
-    Ok(report)
+pub fn read_report(path: &Path) -> anyhow::Result<Report> {
+    read(path, |text| Ok(parse_report(text)?))
 }
 
 /// The lines that the report's evidence names, from a trace of any length. None if there is no such file.

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::attach::memory::{self, MIB};
 use kube::core::Request;
-use mcpfault_cluster::attach::memory::{self, MIB};
 use serde_json::Value;
 
 use super::{

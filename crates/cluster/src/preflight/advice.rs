@@ -1,13 +1,13 @@
 //! What to do about pods that no live sidecar can enter.
 
-use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::util::intstr::IntOrString};
-use kube::ResourceExt;
-use mcpfault_cluster::attach::{
+use crate::attach::{
     admission::{self, Surroundings},
     gateway,
     policies::{self, Sender},
     resident,
 };
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::util::intstr::IntOrString};
+use kube::ResourceExt;
 use mcpfault_crds::{INJECT_LABEL, workload};
 use serde::Serialize;
 use serde_json::{Value, json};

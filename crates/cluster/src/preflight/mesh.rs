@@ -1,11 +1,11 @@
 //! What a service mesh changes.
 
+use crate::attach::{Mesh, Obstacle};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
-use mcpfault_cluster::attach::{Mesh, Obstacle};
 use mcpfault_crds::file::Manifest;
 use mcpfault_protocol::link::ADMIN_PORT;
 

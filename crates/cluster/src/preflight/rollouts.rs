@@ -1,7 +1,7 @@
 //! Whether a pod that comes or goes during the run could take a retry without the guard. There is no I/O here.
 
+use crate::attach::hold;
 use k8s_openapi::api::core::v1::Pod;
-use mcpfault_cluster::attach::hold;
 use mcpfault_crds::file::Manifest;
 use mcpfault_protocol::link::GUARD_WAIT;
 

@@ -1,7 +1,7 @@
 //! Settings that are valid, and would surprise their author on the day. There is no I/O here.
 
+use crate::attach::Obstacle;
 use k8s_openapi::jiff::Timestamp;
-use mcpfault_cluster::attach::Obstacle;
 use mcpfault_crds::{
     file::Manifest,
     spec::{ExistingConnections, Spec},

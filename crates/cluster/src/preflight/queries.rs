@@ -1,15 +1,15 @@
 //! Puts each `prometheus` check's query, as the run would.
 
+use crate::attach::{Obstacle, QUERY_PORT};
 use anyhow::Context;
 use kube::{Api, ResourceExt};
 use mcpfault_analysis::Readings;
-use mcpfault_cluster::attach::{Obstacle, QUERY_PORT};
 use mcpfault_conductor::driver::Prometheus;
 use mcpfault_crds::{checks, experiment::Check, file::Manifest};
 use mcpfault_protocol::time::Time;
 
 use super::{cluster::Cluster, findings::Findings};
-use crate::cluster::forward;
+use crate::client::forward;
 
 const TOPIC: &str = "safety";
 

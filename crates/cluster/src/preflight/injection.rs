@@ -1,11 +1,11 @@
 //! Whether a container of ours would be let into a pod, and could get its image there.
 
+use crate::attach::SidecarSettings;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
     Api, ResourceExt,
     api::{Patch, PatchParams},
 };
-use mcpfault_cluster::attach::SidecarSettings;
 use serde_json::Value;
 
 use super::{cluster::Cluster, findings::Findings};
@@ -21,7 +21,7 @@ pub async fn refusal(cluster: &Cluster, pod: &Pod, container: &Value, findings: 
         let is_privileged = container["securityContext"]["capabilities"]["add"].is_array();
         return (is_privileged && level != "privileged").then(|| format!("violates PodSecurity {level}"));
     }
-    let patch = Patch::Strategic(mcpfault_cluster::attach::injection(&pod.uid()?, container));
+    let patch = Patch::Strategic(crate::attach::injection(&pod.uid()?, container));
     match cluster
         .api::<Pod>()
         .patch_ephemeral_containers(&pod.name_any(), &PatchParams::default().dry_run(), &patch)

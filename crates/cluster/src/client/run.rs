@@ -3,30 +3,31 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use kube::{Api, Client, ResourceExt, api::Patch};
-use mcpfault_analysis::{report::Report, trace};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, Patch},
+};
+use mcpfault_analysis::{
+    report::Report,
+    saved::{SavedRun, parse_report},
+    trace,
+};
+use mcpfault_conductor::SteeringAction;
 use mcpfault_crds::{
     experiment::Experiment,
     spec::McpFaultExperiment,
-    status::{ConditionType, Status, Verdict},
+    status::{ConditionType, Phase, Status, Verdict},
     steering::{self, Steering},
     stored::{McpFaultReport, unzip},
 };
-use mcpfault_local::talk::Stages;
-use mcpfault_local::{
-    Action,
-    saved::{self, Saved},
-};
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::{
-    connection::{ClusterArguments, plainly},
-    operator::Operator,
-};
-use crate::terminal::tell;
+use super::{connection::plainly, operator::Operator};
 
 pub const POLL: Duration = Duration::from_millis(200);
+/// How long the operator may take to follow an annotation.
+const OPERATOR_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct ClusterRun {
     client: Client,
@@ -56,13 +57,21 @@ pub fn plain_name<'a>(name: &'a str, short_kind: &str, kind: &str) -> anyhow::Re
 }
 
 impl ClusterRun {
-    pub async fn find(arguments: &ClusterArguments, name: &str) -> anyhow::Result<ClusterRun> {
-        let client = arguments.connect().await?;
+    pub async fn find(client: &Client, name: &str) -> anyhow::Result<ClusterRun> {
         let name = plain_name(name, "mfe", "experiment")?;
         let found = Api::default_namespaced(client.clone()).get_opt(name).await.map_err(plainly)?;
         let found =
             found.with_context(|| format!("namespace {} has no experiment {name}", client.default_namespace()))?;
-        Ok(ClusterRun::of(&client, &found))
+        Ok(ClusterRun::of(client, &found))
+    }
+
+    /// Those that have not ended.
+    pub async fn all_going(client: &Client, in_every_namespace: bool) -> anyhow::Result<Vec<ClusterRun>> {
+        let experiments: Api<McpFaultExperiment> =
+            if in_every_namespace { Api::all(client.clone()) } else { Api::default_namespaced(client.clone()) };
+        let all = experiments.list(&ListParams::default()).await.map_err(plainly)?;
+        let going = all.iter().filter(|resource| !resource.has_ended());
+        Ok(going.map(|resource| ClusterRun::of(client, resource)).collect())
     }
 
     pub fn of(client: &Client, resource: &McpFaultExperiment) -> ClusterRun {
@@ -93,26 +102,27 @@ impl ClusterRun {
     }
 
     /// Sets the action's annotation, and gives the status as it was just before.
-    pub async fn steer(&self, action: &Action) -> anyhow::Result<Status> {
+    pub async fn steer(&self, action: &SteeringAction) -> anyhow::Result<Status> {
         loop {
             let resource = self.resource().await?.context("the experiment was deleted")?;
             let (experiment, mut steering) = read(&resource);
             let status = resource.status.clone().unwrap_or_default();
             let name = &experiment.name;
             let (key, value) = match action {
-                Action::Abort(_) if status.phase.is_final() => return Ok(status),
+                SteeringAction::Abort { .. } if status.phase.is_final() => return Ok(status),
                 _ if status.phase.is_final() => {
                     bail!(
                         "experiment {name} has ended, and never runs again: for another run, use `mcpfault rerun {name}`"
                     )
                 }
-                Action::Abort(reason) => (steering::ABORT, Some(reason.clone())),
-                Action::Pause(paused) => (steering::PAUSED, paused.then(|| "true".into())),
-                Action::Next => (
+                SteeringAction::Abort { reason } => (steering::ABORT, Some(reason.clone())),
+                SteeringAction::Pause => (steering::PAUSED, Some("true".into())),
+                SteeringAction::Resume => (steering::PAUSED, None),
+                SteeringAction::Next => (
                     steering::NEXT,
                     Some(status.stage.clone().with_context(|| format!("experiment {name} has not started"))?),
                 ),
-                Action::Toggle(fault, on) => {
+                SteeringAction::Toggle { fault, on } => {
                     let known: std::collections::BTreeSet<_> =
                         experiment.faults().map(|fault| fault.name.as_str()).collect();
                     ensure!(
@@ -136,8 +146,29 @@ impl ClusterRun {
         }
     }
 
+    /// Sets the action's annotation, and waits for the operator to follow it. Gives the status then.
+    pub async fn steer_and_wait(&self, action: &SteeringAction, warn: impl Fn(&str)) -> anyhow::Result<Status> {
+        let before = self.steer(action).await?;
+        let asked = Instant::now();
+        let mut status = before.clone();
+        while !is_followed(action, &before, &status) {
+            // After the last stage, the verdict waits for the agent.
+            let settling = if status.is_settling() { self.experiment.settle } else { Duration::ZERO };
+            if asked.elapsed() > OPERATOR_TIMEOUT + settling {
+                let name = &self.experiment.name;
+                warn(&format!(
+                    "the annotation is on {name}, but no operator has followed it yet. Without one, there are no faults"
+                ));
+                break;
+            }
+            sleep(POLL).await;
+            status = self.status().await?;
+        }
+        Ok(status)
+    }
+
     /// Waits for a status that is `wanted`, saying meanwhile what the run itself is waiting for.
-    async fn until(&self, wanted: impl Fn(&Status) -> bool) -> anyhow::Result<Status> {
+    async fn until(&self, wanted: impl Fn(&Status) -> bool, tell: impl Fn(&str)) -> anyhow::Result<Status> {
         let mut told = String::new();
         loop {
             let status = self.status().await?;
@@ -156,7 +187,7 @@ impl ClusterRun {
     }
 
     /// What the operator last stored. None if there is nothing, or it is the `version` that was read last time.
-    pub async fn stored(&self, version: &mut Option<String>) -> anyhow::Result<Option<Saved>> {
+    pub async fn stored(&self, version: &mut Option<String>) -> anyhow::Result<Option<SavedRun>> {
         let name = &self.experiment.name;
         let latest = self.reports.get_metadata_opt(name).await.map_err(plainly)?;
         let is_its = |owners: &[k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference]| {
@@ -167,16 +198,16 @@ impl ClusterRun {
         }
         let stored = self.reports.get(name).await.map_err(plainly)?;
         *version = stored.resource_version();
-        let report = saved::report(&unzip(&stored.spec.report)?)?;
+        let report = parse_report(&unzip(&stored.spec.report)?)?;
         let lines = trace::json_lines(&unzip(&stored.spec.trace)?, |_| None)?;
-        Ok(Some(Saved { report, lines, transcript: Vec::new() }))
+        Ok(Some(SavedRun { report, lines, transcript: Vec::new() }))
     }
 
     /// The run as it stands. Where the stored report is behind the run's end, or there is none, the status fills in.
-    pub async fn saved(&self) -> anyhow::Result<Saved> {
+    pub async fn saved(&self) -> anyhow::Result<SavedRun> {
         let status = self.status().await?;
         let stored = self.stored(&mut None).await?;
-        let mut saved = stored.unwrap_or_else(|| Saved { report: self.blank_report(), ..Saved::default() });
+        let mut saved = stored.unwrap_or_else(|| SavedRun { report: self.blank_report(), ..SavedRun::default() });
         if !saved.report.phase.is_final() && (status.phase.is_final() || status.started_at.is_none()) {
             saved.report.end_as(&status);
         }
@@ -199,27 +230,41 @@ impl ClusterRun {
         Report { experiment: name, namespace, seed, ..Report::default() }
     }
 
-    pub async fn outcome(&self) -> anyhow::Result<Saved> {
-        self.until(|_| false).await?;
+    /// Waits for the run to end.
+    pub async fn outcome(&self, tell: impl Fn(&str)) -> anyhow::Result<SavedRun> {
+        self.until(|_| false, tell).await?;
         self.saved().await
     }
-}
 
-impl Stages for ClusterRun {
-    async fn reach(&self, stage: usize) -> anyhow::Result<bool> {
+    /// Waits until this stage is on. False if the run is past it.
+    pub async fn reach_stage(&self, stage: usize, tell: impl Fn(&str)) -> anyhow::Result<bool> {
         let place = |status: &Status| {
             self.experiment.stages.iter().position(|stage| Some(&stage.name) == status.stage.as_ref())
         };
-        let status = self.until(|status| place(status) >= Some(stage)).await?;
+        let status = self.until(|status| place(status) >= Some(stage), tell).await?;
         Ok(place(&status) == Some(stage) && !status.phase.is_final())
     }
 
-    async fn leave(&self, stage: &str) -> anyhow::Result<()> {
+    pub async fn leave_stage(&self, stage: &str) -> anyhow::Result<()> {
         let patch = Patch::Merge(json!({"metadata": {"annotations": {steering::NEXT: stage}}}));
         self.experiments
             .patch(&self.experiment.name, &Default::default(), &patch)
             .await
             .map(drop)
             .context("cannot move the run on")
+    }
+}
+
+fn is_followed(action: &SteeringAction, before: &Status, now: &Status) -> bool {
+    if now.phase.is_final() {
+        return true;
+    }
+    let has_started = now.stage.is_some();
+    match action {
+        SteeringAction::Pause => !has_started || now.phase == Phase::Paused,
+        SteeringAction::Resume => !has_started || now.phase != Phase::Paused,
+        SteeringAction::Next => now.stage != before.stage,
+        SteeringAction::Toggle { .. } => true,
+        SteeringAction::Abort { .. } => false,
     }
 }

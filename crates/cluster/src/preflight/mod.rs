@@ -19,7 +19,7 @@ mod rollouts;
 mod settings;
 mod stages;
 
-use mcpfault_cluster::attach::Obstacle;
+use crate::attach::Obstacle;
 use mcpfault_conductor::driver::Prometheus;
 use mcpfault_crds::file::Manifest;
 use serde::Serialize;
@@ -28,7 +28,7 @@ pub use self::findings::Level;
 use self::{
     advice::Advice, cluster::Cluster, faults::FaultReach, findings::Findings, pods::Selected, stages::StageReach,
 };
-use crate::cluster::forward;
+use crate::client::forward;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -48,7 +48,7 @@ pub struct Preflight {
 pub async fn run(
     client: kube::Client,
     mut manifest: Manifest,
-    request: &forward::Request,
+    endpoint: &forward::McpEndpoint,
     prometheus: Option<&Prometheus>,
 ) -> anyhow::Result<Preflight> {
     let namespace = client.default_namespace().to_owned();
@@ -56,7 +56,7 @@ pub async fn run(
     let mut preflight = Preflight { experiment: manifest.experiment.name.clone(), namespace, ..Preflight::default() };
     match Cluster::read(client, &mut preflight.findings).await? {
         Some(cluster) => {
-            preflight.check(&cluster, &manifest, request).await?;
+            preflight.check(&cluster, &manifest, endpoint).await?;
             queries::check(&cluster, &manifest, prometheus, &mut preflight.findings).await;
         }
         None => {
@@ -74,7 +74,7 @@ impl Preflight {
         &mut self,
         cluster: &Cluster,
         manifest: &Manifest,
-        request: &forward::Request,
+        endpoint: &forward::McpEndpoint,
     ) -> anyhow::Result<()> {
         let findings = &mut self.findings;
         self.pods = pods::select(cluster, manifest).await?;
@@ -93,7 +93,7 @@ impl Preflight {
         callers::check(cluster, manifest, findings).await;
         settings::check(manifest, &entered, findings);
         rollouts::check(cluster, manifest, &entered, findings);
-        self.faults = faults::check(cluster, manifest, pods, request, findings).await;
+        self.faults = faults::check(cluster, manifest, pods, endpoint, findings).await;
         self.stages = stages::check(manifest, pods, findings);
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mcpfault_cluster::attach::Obstacle;
+use crate::attach::Obstacle;
 use mcpfault_crds::{
     experiment::{Experiment, Fault},
     file::Manifest,
@@ -17,7 +17,7 @@ use super::{
     findings::{Findings, first_few},
     pods::{Kind, Selected},
 };
-use crate::cluster::forward;
+use crate::client::forward;
 
 const TOPIC: &str = "faults";
 const MAX_NAMED: usize = 12;
@@ -34,7 +34,7 @@ pub async fn check(
     cluster: &Cluster,
     manifest: &Manifest,
     pods: &[Selected],
-    request: &forward::Request,
+    endpoint: &forward::McpEndpoint,
     findings: &mut Findings,
 ) -> Vec<FaultReach> {
     let mut lists = BTreeMap::new();
@@ -42,7 +42,7 @@ pub async fn check(
         let Some(selected) = pods.iter().find(|pod| pod.target == place && pod.is_serving()) else { continue };
         if target.tls.is_some() {
             findings.warn(TOPIC, format!("could not check the tools of {}, which speaks TLS", selected.server));
-        } else if let Some(tools) = list(cluster, selected, request, findings).await {
+        } else if let Some(tools) = list(cluster, selected, endpoint, findings).await {
             lists.insert(selected.server.clone(), tools);
         }
     }
@@ -64,7 +64,7 @@ pub async fn check(
 async fn list(
     cluster: &Cluster,
     selected: &Selected,
-    request: &forward::Request,
+    endpoint: &forward::McpEndpoint,
     findings: &mut Findings,
 ) -> Option<Vec<Tool>> {
     let (pods, port) = (cluster.api(), selected.port?);
@@ -74,7 +74,7 @@ async fn list(
         findings.block("pods", Obstacle::new("RedirectFailed", message));
         return None;
     }
-    let error = match forward::tools(&pods, &selected.name, port, request).await {
+    let error = match forward::tools(&pods, &selected.name, port, endpoint).await {
         Ok(listing) => return Some(listing.tools),
         Err(error) => error,
     };

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Context;
-use k8s_openapi::api::core::v1::Pod;
-use kube::{ResourceExt, api::ListParams, core::SelectorExt};
-use mcpfault_cluster::attach::{
+use crate::attach::{
     self as attach, Obstacle, SidecarSettings, Step, Trust,
     gateway::Gateway,
     resident::{self, Resident},
 };
+use anyhow::Context;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{ResourceExt, api::ListParams, core::SelectorExt};
 use mcpfault_crds::{file::Manifest, spec::McpFaultExperiment, status::Phase, workload};
 use serde::Serialize;
 
@@ -18,7 +18,7 @@ use super::{
     findings::{Findings, first_few},
     injection,
 };
-use crate::cluster::{operator::LOCAL_IMAGE, plainly};
+use crate::client::{operator::LOCAL_IMAGE, plainly};
 
 const TOPIC: &str = "pods";
 const MAX_NAMED: usize = 3;

@@ -1,6 +1,6 @@
 //! What preflight has to say of one experiment.
 
-use mcpfault_cluster::attach::Obstacle;
+use crate::attach::Obstacle;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -47,7 +47,7 @@ impl Findings {
 
     /// Gives what was read, or else warns that `what` could not be checked.
     pub fn read<T>(&mut self, topic: &'static str, what: &str, outcome: kube::Result<T>) -> Option<T> {
-        let why = |error| format!("could not check {what}: {:#}", crate::cluster::plainly(error));
+        let why = |error| format!("could not check {what}: {:#}", crate::client::plainly(error));
         outcome.map_err(|error| self.warn(topic, why(error))).ok()
     }
 

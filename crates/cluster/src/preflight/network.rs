@@ -1,11 +1,11 @@
 //! Whether the operator can reach the sidecars, whether calls would, and what the server would see of its callers.
 
-use kube::ResourceExt;
-use mcpfault_cluster::attach::{
+use crate::attach::{
     Obstacle,
     policies::{self, Sender},
     resident,
 };
+use kube::ResourceExt;
 use mcpfault_protocol::link::ADMIN_PORT;
 
 use super::{

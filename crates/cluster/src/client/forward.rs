@@ -17,21 +17,17 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How to speak to a server in a pod.
-#[derive(clap::Args)]
-pub struct Request {
-    /// The pods' MCP path.
-    #[arg(long = "path", value_name = "PATH", default_value = "/mcp")]
-    mcp_path: String,
-    /// A header to send when asking for tools, such as 'Authorization: Bearer ...'.
-    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
+pub struct McpEndpoint {
+    pub path: String,
+    /// Each is written `Name: value`.
     pub headers: Vec<String>,
 }
 
-pub async fn tools(api: &Api<Pod>, pod: &str, port: u16, request: &Request) -> anyhow::Result<Listing> {
+pub async fn tools(api: &Api<Pod>, pod: &str, port: u16, endpoint: &McpEndpoint) -> anyhow::Result<Listing> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let url = format!("http://{}/{}", listener.local_addr()?, request.mcp_path.trim_start_matches('/'));
+    let url = format!("http://{}/{}", listener.local_addr()?, endpoint.path.trim_start_matches('/'));
     tokio::select! {
-        tools = tools::list(&url, &request.headers, true) => tools,
+        tools = tools::list(&url, &endpoint.headers, true) => tools,
         Err(error) = forward(listener, api, pod, port) => Err(error),
     }
 }

@@ -13,7 +13,7 @@ use kube::{Api, Client, Resource, api::ListParams};
 use serde_json::{Value, json};
 
 use super::findings::Findings;
-use crate::cluster::{
+use crate::client::{
     operator::{self, Operator},
     plainly,
 };
@@ -90,6 +90,6 @@ impl Cluster {
 async fn pod_of(client: &Client, operator: &Operator) -> Option<(Pod, Namespace)> {
     let pods = Api::<Pod>::namespaced(client.clone(), &operator.namespace);
     let pods = pods.list(&ListParams::default().labels(operator::SELECTOR)).await.ok()?;
-    let pod = pods.into_iter().max_by_key(mcpfault_cluster::attach::is_serving)?;
+    let pod = pods.into_iter().max_by_key(crate::attach::is_serving)?;
     Some((pod, Api::all(client.clone()).get(&operator.namespace).await.ok()?))
 }

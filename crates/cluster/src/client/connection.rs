@@ -11,33 +11,14 @@ use super::http_proxy;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Clone, clap::Args)]
-pub struct ClusterArguments {
-    /// The namespace, as for kubectl.
-    #[arg(short, long)]
+/// Which cluster and namespace are meant. Each is as kubectl's flag of that name.
+pub struct KubeFlags {
     pub namespace: Option<String>,
-    /// The kubeconfig's context.
-    #[arg(long)]
-    context: Option<String>,
-    /// The kubeconfig file.
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub kubeconfig: Option<PathBuf>,
 }
 
-impl ClusterArguments {
-    /// With the file's namespace, if it names one.
-    pub fn for_manifest(&self, manifest: &mcpfault_crds::file::Manifest) -> anyhow::Result<ClusterArguments> {
-        if let Some((flag, own)) = self.namespace.as_ref().zip(manifest.namespace.as_ref()) {
-            anyhow::ensure!(flag == own, "{} is in namespace {own}, and -n says {flag}", manifest.experiment.name);
-        }
-        let namespace = manifest.namespace.clone().or(self.namespace.clone());
-        Ok(ClusterArguments { namespace, ..self.clone() })
-    }
-
-    pub fn are_given(&self) -> bool {
-        self.namespace.is_some() || self.context.is_some() || self.kubeconfig.is_some()
-    }
-
+impl KubeFlags {
     /// The client's default namespace is the one that is meant.
     pub async fn connect(&self) -> anyhow::Result<Client> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };

@@ -1,0 +1,60 @@
+//! The flags that say which cluster is meant, and how to speak to a server in one of its pods.
+
+use std::path::PathBuf;
+
+use kube::Client;
+use mcpfault_cluster::client::{ClusterRun, KubeFlags, forward::McpEndpoint};
+
+#[derive(Clone, clap::Args)]
+pub struct ClusterArguments {
+    /// The namespace, as for kubectl.
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+    /// The kubeconfig's context.
+    #[arg(long)]
+    context: Option<String>,
+    /// The kubeconfig file.
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+}
+
+impl ClusterArguments {
+    /// With the file's namespace, if it names one.
+    pub fn for_manifest(&self, manifest: &mcpfault_crds::file::Manifest) -> anyhow::Result<ClusterArguments> {
+        if let Some((flag, own)) = self.namespace.as_ref().zip(manifest.namespace.as_ref()) {
+            anyhow::ensure!(flag == own, "{} is in namespace {own}, and -n says {flag}", manifest.experiment.name);
+        }
+        let namespace = manifest.namespace.clone().or(self.namespace.clone());
+        Ok(ClusterArguments { namespace, ..self.clone() })
+    }
+
+    pub fn are_given(&self) -> bool {
+        self.namespace.is_some() || self.context.is_some() || self.kubeconfig.is_some()
+    }
+
+    /// The client's default namespace is the one that is meant.
+    pub async fn connect(&self) -> anyhow::Result<Client> {
+        let ClusterArguments { namespace, context, kubeconfig } = self.clone();
+        KubeFlags { namespace, context, kubeconfig }.connect().await
+    }
+
+    pub async fn find_run(&self, name: &str) -> anyhow::Result<ClusterRun> {
+        ClusterRun::find(&self.connect().await?, name).await
+    }
+}
+
+#[derive(clap::Args)]
+pub struct EndpointArguments {
+    /// The pods' MCP path.
+    #[arg(long = "path", value_name = "PATH", default_value = "/mcp")]
+    mcp_path: String,
+    /// A header to send when asking for tools, such as 'Authorization: Bearer ...'.
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
+    pub headers: Vec<String>,
+}
+
+impl EndpointArguments {
+    pub fn endpoint(&self) -> McpEndpoint {
+        McpEndpoint { path: self.mcp_path.clone(), headers: self.headers.clone() }
+    }
+}

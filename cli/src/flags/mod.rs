@@ -1,0 +1,5 @@
+//! The flags that several commands share.
+
+mod cluster;
+
+pub use self::cluster::{ClusterArguments, EndpointArguments};
