@@ -1,17 +1,11 @@
 //! The `mcpfault` command.
 
 mod commands;
-mod experiment_file;
 mod flags;
 mod following;
-mod judging;
-mod listing;
-mod local_listing;
-mod local_run;
+mod frontend;
 mod matrix_table;
-mod out_dir;
 mod pages;
-mod reproduce;
 mod source;
 mod summary;
 mod terminal;
@@ -58,7 +52,7 @@ enum Command {
     /// Find the faults that break an agent: learn its calls, and try each fault that suits each.
     Sweep(Box<commands::sweep::Arguments>),
     /// List the tools of some servers: which ones write, and which names collide.
-    Tools(listing::Servers),
+    Tools(flags::ListingArguments),
     /// Draft an experiment from the tools of some servers.
     Init(commands::init::Arguments),
     /// Check an experiment or a schedule as the Kubernetes API server would, or a conversations file.

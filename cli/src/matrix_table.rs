@@ -1,127 +1,9 @@
-//! Sums up the runs of one agent under one condition. There is no I/O here.
+//! A matrix as a table, for the terminal and for its page.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use mcpfault_analysis::report::{Report, Share, Verdicts, divide};
 use mcpfault_crds::status::Verdict;
-use mcpfault_local::matrix::FAULT_FREE;
-use serde::Serialize;
+use mcpfault_sweep::matrix::Row;
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Row {
-    pub agent: String,
-    pub experiment: String,
-    pub runs: u64,
-    pub runs_hit: u64,
-    /// None where there were no faults to judge the agent under.
-    pub verdict: Option<Verdict>,
-    pub failed_runs: u64,
-    /// The names of those that failed in any run.
-    pub checks: BTreeSet<String>,
-    pub task_success: Option<Share>,
-    pub recovery: Option<Share>,
-    pub retries: Option<Mean>,
-    pub tool_tokens: Option<Mean>,
-    pub token_inflation: Option<Mean>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub model_tokens: Option<Mean>,
-    /// Their mean over that of the same agent's runs with no fault.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub model_token_inflation: Option<f64>,
-}
-
-/// A mean over runs, with its 95% interval by Student's t where there are two or more.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Mean {
-    pub value: f64,
-    pub samples: usize,
-    pub low: Option<f64>,
-    pub high: Option<f64>,
-}
-
-impl Mean {
-    fn of(values: impl Iterator<Item = f64>) -> Option<Mean> {
-        let values: Vec<f64> = values.collect();
-        let samples = values.len();
-        let n = values.len() as f64;
-        let value = (samples > 0).then(|| values.iter().sum::<f64>() / n)?;
-        let error = (values.iter().map(|each| (each - value).powi(2)).sum::<f64>() / (n - 1.0) / n).sqrt();
-        let margin = (samples > 1).then(|| t(samples - 1) * error);
-        // None of these measures can be below zero.
-        Some(Mean {
-            value,
-            samples,
-            low: margin.map(|margin| (value - margin).max(0.0)),
-            high: margin.map(|margin| value + margin),
-        })
-    }
-
-    fn show(self, decimals: usize) -> String {
-        let range = self.low.zip(self.high).map(|(low, high)| format!(" ({low:.decimals$} to {high:.decimals$})"));
-        format!("{:.decimals$}{}", self.value, range.unwrap_or_default())
-    }
-}
-
-/// The 97.5th percentile of Student's t: from a table at first, and then by the Cornish-Fisher expansion.
-fn t(freedom: usize) -> f64 {
-    let n = freedom as f64;
-    [12.706, 4.303, 3.182, 2.776, 2.571]
-        .get(freedom - 1)
-        .copied()
-        .unwrap_or(1.959_964 + 2.3723 / n + 2.8225 / (n * n) + 2.556 / n.powi(3))
-}
-
-impl Row {
-    /// Each run is whether its command succeeded, and its report.
-    pub fn of(agent: &str, experiment: &str, runs: &[(bool, Report)]) -> Row {
-        let totals = || runs.iter().map(|(_, report)| &report.totals.totals);
-        let recovered: u64 = totals().map(|run| run.recovered).sum();
-        let unrecovered: u64 = totals().map(|run| run.unrecovered).sum();
-        let reports = || runs.iter().map(|(_, report)| report);
-        let verdicts: Verdicts = reports().map(Report::verdict_if_hit).collect();
-        Row {
-            verdict: (experiment != FAULT_FREE).then(|| verdicts.worst()),
-            failed_runs: verdicts.failed,
-            checks: reports().flat_map(Report::failed_checks).map(|check| check.name.clone()).collect(),
-            agent: agent.into(),
-            experiment: experiment.into(),
-            runs: runs.len() as u64,
-            runs_hit: totals().filter(|run| run.faults > 0).count() as u64,
-            task_success: Share::of(runs.iter().filter(|(succeeded, _)| *succeeded).count() as u64, runs.len() as u64),
-            recovery: Share::of(recovered, recovered + unrecovered),
-            retries: Mean::of(totals().map(|run| run.retries as f64)),
-            tool_tokens: Mean::of(totals().map(|run| run.tool_tokens as f64)),
-            token_inflation: Mean::of(totals().filter_map(|run| run.token_inflation)),
-            model_tokens: Mean::of(totals().filter_map(|run| Some(run.model_tokens? as f64))),
-            model_token_inflation: None,
-        }
-    }
-
-    /// With how often it failed, and by which checks.
-    pub fn shown_verdict(&self) -> String {
-        let checks = Vec::from_iter(self.checks.iter().map(String::as_str)).join(", ");
-        match self.verdict {
-            None => "-".into(),
-            Some(Verdict::Failed) if checks.is_empty() => format!("Failed {} of {}", self.failed_runs, self.runs),
-            Some(Verdict::Failed) => format!("Failed {} of {}: {checks}", self.failed_runs, self.runs),
-            Some(verdict) => verdict.to_string(),
-        }
-    }
-
-    fn cells(&self) -> Vec<String> {
-        let [success, recovery] =
-            [self.task_success, self.recovery].map(|share| share.map_or("-".into(), crate::summary::share));
-        let means = [(self.retries, 1), (self.tool_tokens, 0), (self.token_inflation, 2), (self.model_tokens, 0)]
-            .map(|(mean, decimals)| mean.map_or("-".into(), |mean| mean.show(decimals)));
-        let hit = format!("{} of {}", self.runs_hit, self.runs);
-        [self.agent.clone(), self.experiment.clone(), self.shown_verdict(), hit, success, recovery]
-            .into_iter()
-            .chain(means)
-            .chain([self.model_token_inflation.map_or("-".into(), |times| format!("{times:.2}"))])
-            .collect()
-    }
-}
+use crate::summary;
 
 const HEADINGS: [&str; 9] =
     ["Agent", "Experiment", "Verdict", "Runs hit", "Task success", "Recovery", "Retries", "Tool tokens", "Inflation"];
@@ -136,35 +18,28 @@ pub fn headings(rows: &[Row]) -> impl Iterator<Item = &'static str> {
 /// One for each of those headings.
 pub fn cells(rows: &[Row]) -> impl Iterator<Item = Vec<String>> {
     let columns = headings(rows).count();
-    rows.iter().map(move |row| row.cells().into_iter().take(columns).collect())
+    rows.iter().map(move |row| cells_of(row).into_iter().take(columns).collect())
 }
 
-pub fn compare_model_tokens(rows: &mut [Row]) {
-    let fault_free = rows.iter().filter(|row| row.experiment == FAULT_FREE);
-    let baselines: BTreeMap<String, f64> =
-        fault_free.filter_map(|row| Some((row.agent.clone(), row.model_tokens?.value))).collect();
-    for row in rows.iter_mut().filter(|row| row.experiment != FAULT_FREE) {
-        row.model_token_inflation = divide(row.model_tokens.map(|mean| mean.value), baselines.get(&row.agent).copied());
+/// With how often it failed, and by which checks.
+pub fn shown_verdict(row: &Row) -> String {
+    let checks = Vec::from_iter(row.checks.iter().map(String::as_str)).join(", ");
+    match row.verdict {
+        None => "-".into(),
+        Some(Verdict::Failed) if checks.is_empty() => format!("Failed {} of {}", row.failed_runs, row.runs),
+        Some(Verdict::Failed) => format!("Failed {} of {}: {checks}", row.failed_runs, row.runs),
+        Some(verdict) => verdict.to_string(),
     }
 }
 
-/// The worst of the rows'. One that is not `complete` cannot pass.
-pub fn verdict(rows: &[Row], is_complete: bool) -> Verdict {
-    let verdicts: Verdicts = rows.iter().map(|row| row.verdict).collect();
-    verdicts.worst_so_far(is_complete)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn intervals_follow_students_t() {
-        for (freedom, wanted) in [(1, 12.706), (6, 2.447), (10, 2.228), (29, 2.045), (120, 1.980)] {
-            assert!((t(freedom) - wanted).abs() < 0.002, "{freedom}: {}", t(freedom));
-        }
-        let shown = |values: &[f64]| Mean::of(values.iter().copied()).map(|mean| mean.show(2));
-        assert_eq!(shown(&[4.0, 5.0, 6.0]).unwrap(), "5.00 (2.52 to 7.48)");
-        assert_eq!((shown(&[3.0]).unwrap(), shown(&[])), ("3.00".into(), None));
-    }
+fn cells_of(row: &Row) -> Vec<String> {
+    let [success, recovery] = [row.task_success, row.recovery].map(|share| share.map_or("-".into(), summary::share));
+    let means = [(row.retries, 1), (row.tool_tokens, 0), (row.token_inflation, 2), (row.model_tokens, 0)]
+        .map(|(mean, decimals)| mean.map_or("-".into(), |mean| mean.show(decimals)));
+    let hit = format!("{} of {}", row.runs_hit, row.runs);
+    [row.agent.clone(), row.experiment.clone(), shown_verdict(row), hit, success, recovery]
+        .into_iter()
+        .chain(means)
+        .chain([row.model_token_inflation.map_or("-".into(), |times| format!("{times:.2}"))])
+        .collect()
 }

@@ -49,7 +49,8 @@ macro_rules! settings {
     )*};
 }
 
-pub(crate) use {one_key_of, settings};
+pub(crate) use one_key_of;
+pub(crate) use settings;
 
 one_key_of!(Effect dispatched by with_effect {
     /// The true reply, late.

@@ -11,14 +11,14 @@ use mcpfault_demo::{
     server::{self, Tools},
     store::Store,
 };
-use mcpfault_local::{LocalRun, Upstream};
+use mcpfault_local::{LocalRun, OutDir, Upstream};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Output, local_run,
-    out_dir::OutDir,
+    Output,
+    frontend::CommandLine,
     summary,
     terminal::{table, tell},
 };
@@ -64,7 +64,7 @@ async fn against(policy: Policy, experiment: Experiment, arguments: &Arguments) 
     let url = format!("{}/mcp", upstream.proxy_url().unwrap_or_default());
     let agent =
         Agent::new(Settings { policy, url: Some(url), billing_url: None, config: None, timeout_ms: 1000, log: false })?;
-    let out = arguments.out.as_ref().map(|out| OutDir::claim(&out.join(agent.name()))).transpose()?;
+    let out = arguments.out.as_ref().map(|out| OutDir::claim(&out.join(agent.name()), &CommandLine)).transpose()?;
     let mut run = LocalRun::start(experiment, &[upstream], None).await?;
     if let Some(out) = &out {
         run.write_trace_to(out.start_trace()?);
@@ -86,7 +86,7 @@ async fn against(policy: Policy, experiment: Experiment, arguments: &Arguments) 
     let (report, ()) = tokio::join!(conduct, agent.work(&queue, &stop));
     let ledger = airline.lock().ledger.clone();
     if let Some(out) = &out {
-        local_run::save(&mut run, &report, out)?;
+        out.save(&mut run, &report)?;
     }
     Ok(Outcome { agent: agent.name(), report, ledger })
 }

@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use anyhow::Context;
 use mcpfault_crds::file::{self, Venue};
 
-use crate::{Output, listing::Servers};
+use crate::{Output, flags::ListingArguments};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    servers: Servers,
+    servers: ListingArguments,
     /// The experiment's name.
     #[arg(long, default_value = "first-experiment")]
     name: String,

@@ -8,9 +8,7 @@ use mcpfault_local::saved::{read, read_trace};
 
 use crate::{
     Output,
-    experiment_file::ExperimentFile,
-    judging::{Judge, JudgeArguments},
-    out_dir::OutDir,
+    flags::{self, ExperimentFile, JudgeArguments},
     terminal::warn,
 };
 
@@ -36,14 +34,14 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
     let experiment = arguments.file.one(Venue::Local, arguments.name.as_deref())?.experiment;
-    let judge = Judge::new(&arguments.judge)?;
+    let judge = arguments.judge.judge()?;
     let path = if arguments.trace.is_dir() { arguments.trace.join("trace.jsonl") } else { arguments.trace };
     let lines = read_trace(&path, warn, |text| Ok(trace::parse(text)?))?;
     let seed = trace::facts(&lines).map_or(experiment.seed, |facts| facts.seed);
     let transcript = arguments.transcript.as_ref();
     let transcript =
         transcript.map(|path| read(path, |text| mcpfault_ingest::transcript::parse(text, &lines, seed))).transpose()?;
-    let out = arguments.out.as_deref().map(OutDir::claim).transpose()?;
+    let out = flags::claim_out(arguments.out.as_deref())?;
     let (transcript, spans) = transcript.unzip();
     let mut analysis = Analysis::replay_beside(experiment.clone(), &lines, spans);
     let misfit = trace::misfit(&lines, &experiment);
@@ -57,7 +55,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         let message = format!("experiment {} has nothing to do with the trace: {why}", experiment.name);
         report.add_cause(CauseKind::WrongTrace, message);
     }
-    report.reproduce_with(&crate::reproduce::this_command(None));
+    report.reproduce_with(&mcpfault_local::reproduce::this_command(None));
     let saved = SavedRun { report, lines, transcript: transcript.unwrap_or_default().utterances };
     let written = out.map_or(Ok(()), |out| out.write_report(&saved));
     let status = output.conclude(&saved.report);

@@ -8,8 +8,7 @@ use mcpfault_crds::file::Venue;
 
 use crate::{
     Output,
-    experiment_file::ExperimentFile,
-    flags::{ClusterArguments, EndpointArguments},
+    flags::{ClusterArguments, EndpointArguments, ExperimentFile},
     terminal::table,
 };
 

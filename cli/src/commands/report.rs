@@ -5,9 +5,8 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::ensure;
 
 use crate::{
-    Output,
+    Output, flags,
     flags::ClusterArguments,
-    out_dir::OutDir,
     pages::{self, Comparison},
     source, summary,
     terminal::{show_document, table, tell},
@@ -36,7 +35,7 @@ pub async fn run(Arguments { sources, compare, out, cluster }: Arguments, output
     let runs = futures::future::try_join_all(sources.iter().map(|source| source::load(source, &cluster))).await?;
     let reports: Vec<_> = runs.iter().map(|run| &run.report).collect();
     let comparison = compare.then(|| Comparison::of(&sources, &reports));
-    if let Some(out) = out.as_deref().map(OutDir::claim).transpose()? {
+    if let Some(out) = flags::claim_out(out.as_deref())? {
         if source::file_of(&sources[0], "report.json", &cluster).is_none() {
             out.write_lines("trace.jsonl", &runs[0].lines)?;
         }

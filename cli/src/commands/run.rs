@@ -12,18 +12,18 @@ use futures::future::OptionFuture;
 use mcpfault_analysis::Ending;
 use mcpfault_crds::{duration::GoDuration, status::Status};
 use mcpfault_local::{
-    Child, Interrupts, LocalRun, Streams, Upstreams,
+    Interrupts, LocalRun, Streams, Upstreams,
+    agent::{AgentRun, AgentSetup, Exit},
+    reproduce,
     secrets::{hide_in_quote, without_keys},
 };
 use mcpfault_protocol::time::Time;
-use tokio::time::{interval, sleep};
+use tokio::time::interval;
 
 use crate::{
     Output,
-    experiment_file::ExperimentFile,
-    local_run::{self, Reply, ReplyArguments, RunArguments, ServerArguments},
-    out_dir::OutDir,
-    reproduce,
+    flags::{self, ExperimentFile, ReplyArguments, RunArguments, ServerArguments},
+    frontend::CommandLine,
     view::{self, Key, Progress, Scene, Screen},
 };
 
@@ -43,7 +43,7 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// A command that takes longer is stopped, and the run is Failed.
-    #[arg(long, value_name = "DURATION", requires = "command", value_parser = local_run::time_limit)]
+    #[arg(long, value_name = "DURATION", requires = "command", value_parser = flags::time_limit)]
     timeout: Option<GoDuration>,
     #[command(flatten)]
     reply: ReplyArguments,
@@ -63,59 +63,57 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let manifest = arguments.run.manifest(&arguments.file)?;
     let judge = arguments.reply.judge()?;
     let spans = arguments.reply.spans(&judge)?;
-    let judge = arguments.reply.for_stdout(&judge);
     let by_hand = arguments.command.is_empty();
-    arguments.servers.check_command(&arguments.command)?;
-    let out = arguments.out.as_deref().map(OutDir::claim).transpose()?;
-    let upstreams = arguments.servers.open_and_warn(Some(&manifest), by_hand).await?;
-    let mut run = arguments.run.start(manifest.experiment, &upstreams.all).await?;
+    let servers = arguments.servers.options();
+    servers.check_command(&arguments.command)?;
+    let out = flags::claim_out(arguments.out.as_deref())?;
+    let upstreams = servers.open_and_warn(Some(&manifest), by_hand).await?;
+    let run = arguments.run.options().start(manifest.experiment, &upstreams.all).await?;
 
     let is_live = !arguments.plain && output == Output::Text && view::is_possible();
     let printed = is_live.then(tempfile::tempfile).transpose()?;
-    let streams = match &printed {
-        Some(file) => Streams::Into(file.try_clone()?),
-        None => output.streams(),
+    let setup = AgentSetup {
+        command: (!by_hand).then(|| upstreams.command(&arguments.command)),
+        streams: match &printed {
+            Some(file) => Streams::Into(file.try_clone()?),
+            None => output.streams(),
+        },
+        timeout: arguments.timeout,
+        exits: true,
+        upstreams: &upstreams,
+        spans: &spans,
+        stdout_judge: arguments.reply.for_stdout(&judge),
     };
-    let mut command = upstreams.command(&arguments.command);
-    spans.lead_here(&mut command);
-    spans.deliver_to(&mut run, true);
-    let connection = streams.connect(&mut command)?;
-    let reply = judge.map(|judge| Reply::of(&mut command, judge, &run)).transpose()?;
-    let mut child = (!by_hand).then(|| connection.spawn(command)).transpose()?;
+    let mut agent = AgentRun::start(run, setup)?;
     // Only now is it sure that there is a run, to take the place of the last.
     if let Some(out) = &out {
-        run.write_trace_to(out.start_trace()?);
+        agent.run.write_trace_to(out.start_trace()?);
     }
-    spans.announce(by_hand);
-    ServerArguments::direct_to(&upstreams, by_hand);
+    if by_hand {
+        spans.announce(&CommandLine);
+    }
+    servers.announce(&upstreams, by_hand);
 
-    let watch = Watch { upstreams: &upstreams, printed: printed.as_ref(), timeout: arguments.timeout };
-    let ending = watch.until_the_end(&mut run, child.as_mut(), &mut interrupts).await?;
-    let (report, _) = spans.finish(&mut run, ending, &mut interrupts).await;
-    let again = match &arguments.reproduce {
+    let view = RunView { upstreams: &upstreams, printed: printed.as_ref(), by_hand };
+    let ending = view.show_until_the_end(&mut agent, &mut interrupts).await?;
+    let (report, _) = agent.finish(ending, &mut interrupts).await;
+    let closed = agent.run.close_trace();
+    let (mut report, transcript) = agent.judge_stdout().await.unwrap_or((report, Vec::new()));
+    report.reproduce_with(&match &arguments.reproduce {
         Some(given) => reproduce::script(given),
         None => reproduce::this_command(Some(report.seed)),
-    };
-    let closed = run.close_trace();
-    let (mut report, transcript) = match &reply {
-        Some(reply) => reply.judge(&run).await,
-        None => (report, Vec::new()),
-    };
-    report.reproduce_with(&again);
-    report.warnings.extend_from_slice(&upstreams.unseen);
+    });
     // The report is shown even if it cannot be written.
-    let saved =
-        closed.and_then(|()| out.as_ref().map_or(Ok(()), |out| out.write_report_beside_trace(&report, &transcript)));
-    drop(upstreams);
-    let wind_down = async {
-        OptionFuture::from(child.as_mut().map(Child::stop)).await;
-        run.drain(DRAIN).await;
+    let saved = match (closed, &out) {
+        (Ok(()), Some(out)) => out.write_report_beside_trace(&report, &transcript),
+        (closed, _) => closed,
     };
+    drop(upstreams);
     tokio::select! {
-        () = wind_down => {}
+        () = agent.wind_down(DRAIN) => {}
         _ = interrupts.next() => {}
     }
-    for file in printed.iter().chain(reply.as_ref().map(Reply::file)) {
+    for file in printed.iter().chain(agent.stdout()) {
         print_again(file, output);
     }
     let status = output.conclude(&report);
@@ -131,57 +129,53 @@ fn print_again(mut file: &File, output: Output) {
     }
 }
 
-/// What is shown of a run, and what ends it early.
-struct Watch<'a> {
+/// What is shown of a run while it goes on, and the keys that steer it.
+struct RunView<'a> {
     upstreams: &'a Upstreams,
     /// What the command prints, while the live view has the terminal.
     printed: Option<&'a File>,
-    timeout: Option<GoDuration>,
+    /// There is no command.
+    by_hand: bool,
 }
 
-impl Watch<'_> {
-    async fn until_the_end(
+impl RunView<'_> {
+    async fn show_until_the_end(
         &self,
-        run: &mut LocalRun,
-        mut child: Option<&mut Child>,
+        agent: &mut AgentRun<'_>,
         interrupts: &mut Interrupts,
     ) -> anyhow::Result<Ending> {
         let mut ticks = interval(view::DRAW_EVERY);
         let mut progress = Progress::default();
-        let mut screen = self.printed.map(|_| Screen::open()).transpose()?;
-        if screen.is_some() {
-            run.keep_recent();
+        let mut screen = None;
+        if self.printed.is_some() {
+            screen = Some(Screen::open()?);
+            agent.run.keep_recent();
         }
-        let limit = self.timeout.unwrap_or_default();
-        let mut time_is_up = Box::pin(sleep(limit.0));
         // With no command, an interrupt is how a person says that they have finished.
-        let interrupted = if child.is_some() { Ending::Aborted("interrupted".into()) } else { Ending::Completed };
+        let interrupted = if self.by_hand { Ending::Completed } else { Ending::Aborted("interrupted".into()) };
         loop {
+            // Each branch gets its turn, since a busy run could otherwise keep the view from being drawn.
             tokio::select! {
-                biased;
-                _ = interrupts.next() => return Ok(interrupted),
-                Some(status) = OptionFuture::from(child.as_mut().map(|child| child.wait())) => {
-                    return Ok(Ending::CommandExited((!status.success()).then(|| status.to_string())));
-                }
-                () = &mut time_is_up, if self.timeout.is_some() => {
-                    return Ok(Ending::CommandExited(Some(local_run::too_slow(limit))));
-                }
+                exit = agent.until_exit(interrupts) => return Ok(match exit {
+                    None => Ending::Completed,
+                    Some(Exit::Interrupted) => interrupted,
+                    Some(exit) => Ending::CommandExited(exit.failure()),
+                }),
                 Some(key) = OptionFuture::from(screen.as_mut().map(Screen::key)) => match key {
                     Key::Quit => return Ok(interrupted),
-                    Key::Steer(action) => run.steer(action),
+                    Key::Steer(action) => agent.run.steer(action),
                 },
                 _ = ticks.tick() => match &mut screen {
-                    Some(screen) => screen.draw(scene(run, self.notes())),
-                    None => progress.update(&status(run)),
+                    Some(screen) => screen.draw(scene(&agent.run, self.notes())),
+                    None => progress.update(&status(&agent.run)),
                 },
-                () = run.until_over() => return Ok(Ending::Completed),
             }
         }
     }
 
     /// For the live view: the command's last lines or, until it has any, where the proxies are.
     fn notes(&self) -> Vec<String> {
-        let tail = self.printed.map(|file| local_run::tail(file, 1024)).unwrap_or_default();
+        let tail = self.printed.map(|file| mcpfault_local::tail(file, 1024)).unwrap_or_default();
         let mut lines: Vec<_> = hide_in_quote(&tail).lines().rev().take(2).map(|line| format!("│ {line}")).collect();
         lines.reverse();
         let proxies =

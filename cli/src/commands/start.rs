@@ -7,16 +7,13 @@ use mcpfault_analysis::saved::SavedRun;
 use mcpfault_cluster::client::{ClusterRun, POLL, launch, series};
 use mcpfault_conductor::SteeringAction;
 use mcpfault_crds::{duration::GoDuration, file::Venue, status::Status};
-use mcpfault_local::Interrupts;
+use mcpfault_local::{Interrupts, OutDir};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    Output,
-    experiment_file::ExperimentFile,
-    flags::ClusterArguments,
+    Output, flags,
+    flags::{ClusterArguments, ExperimentFile},
     following::{self, Display, Ending},
-    local_run,
-    out_dir::OutDir,
     terminal::{tell, warn},
     view,
 };
@@ -34,7 +31,7 @@ pub struct Arguments {
     #[arg(long)]
     name: Option<String>,
     /// Abort the run if it has not ended after this long. It then cannot pass.
-    #[arg(long, value_name = "DURATION", value_parser = local_run::time_limit)]
+    #[arg(long, value_name = "DURATION", value_parser = flags::time_limit)]
     timeout: Option<GoDuration>,
     /// Write report.json, report.html, junit.xml and trace.jsonl to this directory.
     #[arg(long, value_name = "DIR")]
@@ -52,7 +49,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     ensure!(manifest.next_run.is_none(), "{name} is a schedule: apply it, and use `mcpfault trigger {name}`");
     let mut experiment = series::started_from(&manifest)?;
     experiment.spec.start_deadline.get_or_insert(arguments.timeout.unwrap_or(DEFAULT_START_DEADLINE));
-    let out = arguments.out.as_deref().map(OutDir::claim).transpose()?;
+    let out = flags::claim_out(arguments.out.as_deref())?;
     let client = arguments.cluster.for_manifest(&manifest)?.connect().await?;
 
     // From here on, a signal has a run to abort.

@@ -1,27 +1,22 @@
 //! `mcpfault talk`
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, bail};
-use futures::future::OptionFuture;
-use mcpfault_analysis::{Analysis, Ending, conversation::Transcript, report::CauseKind, saved::SavedRun};
+use mcpfault_analysis::{Analysis, report::CauseKind, saved::SavedRun};
 use mcpfault_cluster::client::ClusterRun;
 use mcpfault_crds::{experiment::Experiment, file::Manifest};
-use mcpfault_local::talk::{Stages, Talk, script::Script};
-use mcpfault_local::{Child, Interrupts};
+use mcpfault_local::{
+    judge::{ReplyJudge, without_secrets},
+    reproduce,
+    talk::{Stages, Talk, on_this_machine::LocalTalk, script::Script},
+};
 
 use crate::{
     Output,
-    experiment_file::ExperimentFile,
-    flags::ClusterArguments,
-    judging::{Judge, JudgeArguments, without_secrets},
-    local_run::{RunArguments, ServerArguments, SpanArguments},
-    out_dir::OutDir,
-    reproduce,
+    flags::{self, ClusterArguments, ExperimentFile, JudgeArguments, RunArguments, ServerArguments, SpanArguments},
     terminal::tell,
 };
-
-const AGENT_START: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 #[command(mut_arg("otlp", |otlp| otlp.requires("servers")))]
@@ -84,13 +79,13 @@ impl Venue {
 
 pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
     let script = Script::read(&arguments.file)?;
-    let judge = Judge::new(&arguments.judge)?;
+    let judge = arguments.judge.judge()?;
     let venue = Venue::of(&arguments).await?;
     let experiment = venue.experiment().clone();
     let is_local = matches!(venue, Venue::Local(_));
     let mut talk = Talk::new(&script, &experiment, arguments.agent.as_deref())
         .with_context(|| arguments.file.display().to_string())?;
-    let out = arguments.out.as_deref().map(OutDir::claim).transpose()?;
+    let out = flags::claim_out(arguments.out.as_deref())?;
     let outcome = match venue {
         Venue::Local(manifest) => locally(&arguments, *manifest, &mut talk, &judge, output).await,
         Venue::Cluster(run) => in_cluster(&arguments, &run, &mut talk, &judge).await,
@@ -119,18 +114,38 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     kept.and(written).map(|()| status)
 }
 
+async fn locally(
+    arguments: &Arguments,
+    manifest: Manifest,
+    talk: &mut Talk<'_>,
+    judge: &ReplyJudge,
+    output: Output,
+) -> anyhow::Result<SavedRun> {
+    let local = LocalTalk {
+        manifest,
+        servers: arguments.servers.options(),
+        run: arguments.run.options(),
+        spans: arguments.spans.open(None)?,
+        command: &arguments.command,
+        streams: output.streams(),
+        advance: arguments.advance,
+        judge,
+    };
+    local.play(talk).await
+}
+
 async fn in_cluster(
     arguments: &Arguments,
     run: &ClusterRun,
     talk: &mut Talk<'_>,
-    judge: &Judge,
+    judge: &ReplyJudge,
 ) -> anyhow::Result<SavedRun> {
     talk.play(&ClusterStages(run), arguments.advance, tell).await?;
     tell("the conversations are done; waiting for the run to end");
     let mut saved = run.outcome(tell).await?;
     saved.lines.sort_by_key(|line| line.seq);
     let mut analysis = Analysis::replay_beside(run.experiment.clone(), &saved.lines, Some(Vec::new()));
-    saved.report.warnings.extend(judge.hear(&transcript_of(talk), &mut analysis).await);
+    saved.report.warnings.extend(judge.hear(&talk.transcript_of_the_run(), &mut analysis).await);
     saved.report.add_replies_of(&analysis);
     Ok(saved)
 }
@@ -145,71 +160,4 @@ impl Stages for ClusterStages<'_> {
     async fn leave(&self, stage: &str) -> anyhow::Result<()> {
         self.0.leave_stage(stage).await
     }
-}
-
-fn transcript_of(talk: &Talk) -> Transcript {
-    Transcript { utterances: talk.transcript.clone(), is_of_the_run: true, ..Transcript::default() }
-}
-
-async fn locally(
-    arguments: &Arguments,
-    manifest: Manifest,
-    talk: &mut Talk<'_>,
-    judge: &Judge,
-    output: Output,
-) -> anyhow::Result<SavedRun> {
-    let mut interrupts = Interrupts::new()?;
-    let by_hand = arguments.command.is_empty();
-    arguments.servers.check_command(&arguments.command)?;
-    let upstreams = arguments.servers.open_and_warn(Some(&manifest), by_hand).await?;
-    let scratch = OutDir::temporary()?;
-    let spans = arguments.spans.open(None)?;
-    let mut run = arguments.run.start(manifest.experiment, &upstreams.all).await?;
-    run.write_trace_to(scratch.start_trace()?);
-    run.with_analysis(|analysis| {
-        judge.prepare(analysis);
-        analysis.expect_a_transcript();
-    });
-    spans.deliver_to(&mut run, false);
-    spans.announce(by_hand);
-    ServerArguments::direct_to(&upstreams, by_hand);
-    let mut command = upstreams.command(&arguments.command);
-    spans.lead_here(&mut command);
-    let mut child = (!by_hand).then(|| output.streams().spawn(command)).transpose()?;
-    let stages = run.stages();
-    let play = async {
-        if !arguments.command.is_empty() {
-            tell(&format!("waiting for the agent at {}", talk.agent.place()));
-        }
-        let listening = async {
-            while !arguments.command.is_empty() && !talk.agent.is_listening().await {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
-        };
-        tokio::time::timeout(AGENT_START, listening)
-            .await
-            .context("the command did not come to listen at the agent's URL within a minute")?;
-        talk.play(&stages, arguments.advance, tell).await
-    };
-    let conduct = async {
-        run.until_over().await;
-        std::future::pending::<()>().await;
-    };
-    // Once the last conversation is over, nothing can recover any more.
-    let ending = tokio::select! {
-        played = play => played.map(|()| Ending::CommandExited(None)),
-        () = conduct => Ok(Ending::Completed),
-        _ = interrupts.next() => Ok(Ending::Aborted("interrupted".into())),
-        Some(status) = OptionFuture::from(child.as_mut().map(Child::wait)) => Ok(Ending::CommandExited(Some(format!("the agent left early ({status})")))),
-    };
-    spans.finish(&mut run, ending.as_ref().map_or(Ending::Completed, Clone::clone), &mut interrupts).await;
-    if let Some(mut child) = child {
-        child.stop().await;
-    }
-    run.close_trace()?;
-    ending?;
-    run.with_analysis(|analysis| analysis.hear_transcript(&transcript_of(talk), Some(run.key())));
-    let mut report = judge.report_on(&run).await;
-    report.warnings.extend_from_slice(&upstreams.unseen);
-    Ok(SavedRun { report, lines: scratch.read_trace()?, transcript: Vec::new() })
 }

@@ -11,7 +11,7 @@ use mcpfault_crds::{
 use mcpfault_local::talk::script::Script;
 use serde_json::json;
 
-use crate::{Output, experiment_file::ExperimentFile};
+use crate::{Output, flags::ExperimentFile};
 
 #[derive(clap::Args)]
 pub struct Arguments {

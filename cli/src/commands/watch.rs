@@ -8,9 +8,9 @@ use mcpfault_local::Interrupts;
 
 use super::steer::Named;
 use crate::{
-    Output, exit_status,
+    Output, exit_status, flags,
     following::{self, Display, Ending, Followed},
-    local_run, summary,
+    summary,
     terminal::{show, tell},
     view,
 };
@@ -23,7 +23,7 @@ pub struct Arguments {
     #[arg(long)]
     exit_status: bool,
     /// Stop watching after this long, and exit with 3. The run goes on.
-    #[arg(long, value_name = "DURATION", value_parser = local_run::time_limit)]
+    #[arg(long, value_name = "DURATION", value_parser = flags::time_limit)]
     timeout: Option<GoDuration>,
     /// Give lines of progress in place of the live view.
     #[arg(long)]

@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 
 use maud::{Markup, html};
-use mcpfault_analysis::saved::SavedRun;
-use mcpfault_analysis::{conversation::Role, report::Evidence, trace::Line};
+use mcpfault_analysis::{conversation::Role, report::Evidence, saved::SavedRun, trace::Line};
 use mcpfault_crds::status::Verdict;
 use mcpfault_protocol::{digest::HashKey, record::Outcome};
 

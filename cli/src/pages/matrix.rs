@@ -1,9 +1,10 @@
 //! A matrix as a page.
 
 use maud::html;
+use mcpfault_sweep::matrix::Row;
 
 use super::page;
-use crate::matrix_table::{self, Row};
+use crate::matrix_table;
 
 pub fn matrix(rows: &[Row]) -> String {
     let body = html! {
@@ -11,7 +12,7 @@ pub fn matrix(rows: &[Row]) -> String {
         h1 { "Agents under faults" }
         h2 { "Verdicts" }
         div.scroll { table.checks { @for row in rows { @if let Some(verdict) = row.verdict {
-            tr { th { (row.agent) " · " (row.experiment) } td { span class={ "result " (verdict) } { (row.shown_verdict()) } } }
+            tr { th { (row.agent) " · " (row.experiment) } td { span class={ "result " (verdict) } { (matrix_table::shown_verdict(row)) } } }
         } } } }
         h2 { "Task success" }
         figure {

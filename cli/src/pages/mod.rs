@@ -9,14 +9,15 @@ mod matrix;
 mod sweep;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use mcpfault_analysis::report::{Figures, Report, Row};
-use mcpfault_analysis::saved::SavedRun;
+use mcpfault_analysis::{
+    report::{Figures, Report, Row},
+    saved::SavedRun,
+};
 use mcpfault_crds::status::Repeats;
 use mcpfault_protocol::record::Remark;
 
-use crate::{summary, terminal::harmless};
-
 pub use self::{comparison::Comparison, junit::junit, matrix::matrix, sweep::sweep};
+use crate::{summary, terminal::harmless};
 
 fn page(title: &str, body: Markup) -> String {
     let page = html! {

@@ -3,8 +3,10 @@
 
 use std::sync::Arc;
 
-use mcpfault_conductor::driver::{Driver, Links, Prometheus};
-use mcpfault_conductor::{Conductor, SidecarId};
+use mcpfault_conductor::{
+    Conductor, SidecarId,
+    driver::{Driver, Links, Prometheus},
+};
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{digest::HashKey, link::Order, time::Time};
 use reqwest::header::HeaderMap;

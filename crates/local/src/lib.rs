@@ -1,21 +1,33 @@
 //! A run on this machine: the same proxies and the same conductor as in a cluster, joined by channels, and the agent's process.
+//!
+//! [`LocalRun`] is the experiment itself. [`agent`] puts an agent's command in it, [`wrap`] a stdio server, and [`talk`]
+//! conversations.
 
+pub mod agent;
 mod child;
 pub mod config;
 mod descendants;
 mod env_file;
-pub mod guard_file;
+mod frontend;
+mod guard_file;
 pub mod handoff;
 mod interrupts;
-pub mod matrix;
+pub mod judge;
+pub mod listing;
+pub mod model;
 pub mod names;
-pub mod oauth;
+mod oauth;
+mod out_dir;
+mod post;
 mod printing;
 mod proxies;
 mod recent;
+pub mod reproduce;
 mod run;
+mod run_options;
 pub mod saved;
 pub mod secrets;
+mod servers;
 mod span_inbox;
 mod streams;
 pub mod talk;
@@ -23,15 +35,20 @@ mod trace_file;
 mod upstream;
 mod upstreams;
 pub mod warden;
+pub mod wrap;
 
-pub use child::{Child, Group};
-pub use interrupts::Interrupts;
-pub use mcpfault_proxy::stdio::Ender;
-pub use printing::print_again;
-pub use recent::Recent;
-pub use run::{LocalRun, LocalStages};
-pub use span_inbox::SpanInbox;
-pub use streams::{Streams, command};
-pub use trace_file::{TraceFile, in_directory, json_lines, partial_file, replace_file};
-pub use upstream::Upstream;
-pub use upstreams::{CONFIG_MARK, Upstreams, Wanted};
+pub use self::{
+    frontend::Frontend,
+    interrupts::Interrupts,
+    out_dir::OutDir,
+    printing::{print_again, tail},
+    recent::Recent,
+    run::{LocalRun, LocalStages},
+    run_options::RunOptions,
+    servers::ServerOptions,
+    span_inbox::SpanInbox,
+    streams::{Streams, command},
+    trace_file::{in_directory, json_lines},
+    upstream::Upstream,
+    upstreams::{CONFIG_MARK, Upstreams},
+};

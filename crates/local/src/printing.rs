@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{self, PipeReader, PipeWriter, Read, Write},
-    os::fd::BorrowedFd,
+    os::{fd::BorrowedFd, unix::fs::FileExt},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -94,4 +94,12 @@ impl Lines {
         _ = stream.write_all(&secrets::hide_in_output(&self.0));
         self.0.clear();
     }
+}
+
+/// The end of a file that a command has printed to.
+pub fn tail(file: &File, most: u64) -> String {
+    let length = file.metadata().map_or(0, |file| file.len());
+    let mut bytes = vec![0; length.min(most) as usize];
+    let read = file.read_exact_at(&mut bytes, length.saturating_sub(most));
+    read.map(|()| String::from_utf8_lossy(&bytes).into()).unwrap_or_default()
 }

@@ -7,8 +7,7 @@ use futures::{
     future::join_all,
     stream::{BoxStream, SelectAll},
 };
-use mcpfault_conductor::driver::Links;
-use mcpfault_conductor::{Conductor, SidecarId};
+use mcpfault_conductor::{Conductor, SidecarId, driver::Links};
 use mcpfault_protocol::{
     link::{Notice, Order},
     time::Time,

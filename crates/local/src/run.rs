@@ -3,9 +3,10 @@
 use std::{io, sync::Arc, time::Duration};
 
 use mcpfault_analysis::{Analysis, Ending, Origin, metrics::Exposition, report::Report, spans::Listening};
-use mcpfault_conductor::SteeringAction;
-use mcpfault_conductor::driver::{Driver, Links, Prometheus, SharedConductor};
-use mcpfault_conductor::{Conductor, SidecarId};
+use mcpfault_conductor::{
+    Conductor, SidecarId, SteeringAction,
+    driver::{Driver, Links, Prometheus, SharedConductor},
+};
 use mcpfault_crds::{experiment::Experiment, status::Pods, steering::Steering};
 use mcpfault_protocol::{
     digest::HashKey,

@@ -37,7 +37,7 @@ impl SpanInbox {
     }
 
     /// Has an OpenTelemetry SDK in this command send all of its traces here, wherever they went before.
-    pub fn lead_here(&self, command: &mut Command) {
+    pub fn set_otlp_env(&self, command: &mut Command) {
         command.env("OTEL_EXPORTER_OTLP_ENDPOINT", self.url());
         command.env("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", format!("{}/v1/traces", self.url()));
         command.env("OTEL_TRACES_SAMPLER", "always_on");

@@ -4,8 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, api::Patch};
-use mcpfault_conductor::driver::Links;
-use mcpfault_conductor::{Conductor, SidecarId};
+use mcpfault_conductor::{Conductor, SidecarId, driver::Links};
 use mcpfault_crds::spec::McpFaultExperiment;
 use mcpfault_protocol::{
     link::{Fact, Notice, Order},

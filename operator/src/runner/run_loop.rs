@@ -6,8 +6,10 @@ use futures::{StreamExt, future::OptionFuture, stream::BoxStream};
 use kube::ResourceExt;
 use mcpfault_analysis::{archive::Archive, report::Report, spans::Listening};
 use mcpfault_cluster::attach::Trust;
-use mcpfault_conductor::Conductor;
-use mcpfault_conductor::driver::{Driver, SharedConductor};
+use mcpfault_conductor::{
+    Conductor,
+    driver::{Driver, SharedConductor},
+};
 use mcpfault_crds::{
     experiment::Experiment,
     spec::McpFaultExperiment,

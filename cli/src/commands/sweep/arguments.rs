@@ -3,13 +3,9 @@
 use std::path::PathBuf;
 
 use mcpfault_crds::{duration::GoDuration, matching::Globs};
-use mcpfault_protocol::digest::{Digest, HashKey};
-use mcpfault_sweep::{Cell, Scope, fault_names};
+use mcpfault_sweep::{Scope, Scripts, fault_names, running::SweepOptions};
 
-use crate::{
-    local_run::{self, ReplyArguments, ServerArguments},
-    reproduce,
-};
+use crate::flags::{self, ReplyArguments, ServerArguments};
 
 #[derive(clap::Args)]
 #[command(
@@ -42,7 +38,7 @@ pub struct Arguments {
     #[arg(long, value_name = "COMMAND")]
     pub verify: Option<String>,
     /// An agent that takes longer has hung. Default: 90s more than three times as long as it takes with no fault.
-    #[arg(long, value_name = "DURATION", value_parser = local_run::time_limit)]
+    #[arg(long, value_name = "DURATION", value_parser = flags::time_limit)]
     pub timeout: Option<GoDuration>,
     /// Go on without asking, though the agent writes.
     #[arg(short, long)]
@@ -66,33 +62,17 @@ fn known_fault(pattern: &str) -> Result<String, String> {
 }
 
 impl Arguments {
-    pub fn scope(&self) -> Scope {
-        let faults = Some(self.fault.clone()).filter(|patterns| !patterns.is_empty());
-        Scope { faults, calls_per_tool: self.calls_per_tool, goes_deeper: self.depth == 2 }
-    }
-
-    /// Of all that a run's outcome depends on, as far as we can see it. `facts` is what `-f` has given.
-    pub fn fingerprint(&self, facts: &str) -> Digest {
-        let Arguments { servers, reset, verify, timeout, reply, command, .. } = self;
-        let flags = (servers.words(), self.scope(), reset, verify, timeout, reply.words(), command);
-        HashKey::from_seed(0).digest(&[
-            format!("{flags:?}").as_bytes(),
-            servers.config_text().as_bytes(),
-            facts.as_bytes(),
-        ])
-    }
-
-    /// The command that repeats a cell.
-    pub fn reproduce(&self, cell: &Cell, timeout: GoDuration) -> String {
-        let file = self.out.join(cell.experiment_path()).display().to_string();
-        let mut words = vec!["run".into(), "-f".into(), file];
-        words.extend(self.servers.words());
-        words.extend(["--timeout".into(), timeout.to_string()]);
-        words.extend(self.reply.words());
-        words.push("--".into());
-        words.extend(self.command.iter().cloned());
-        let shell = |script: &String| reproduce::shell(script);
-        let verify = self.verify.iter().filter(|_| !cell.is_an_outage()).map(shell);
-        Vec::from_iter(self.reset.iter().map(shell).chain([reproduce::command(&words)]).chain(verify)).join(" && ")
+    pub fn options(&self) -> SweepOptions {
+        let faults = if self.fault.is_empty() { None } else { Some(self.fault.clone()) };
+        SweepOptions {
+            servers: self.servers.options(),
+            command: self.command.clone(),
+            out: self.out.clone(),
+            scope: Scope { faults, calls_per_tool: self.calls_per_tool, goes_deeper: self.depth == 2 },
+            repeats: self.repeats.into(),
+            scripts: Scripts { reset: self.reset.clone(), verify: self.verify.clone() },
+            timeout: self.timeout,
+            reply_flags: self.reply.words(),
+        }
     }
 }

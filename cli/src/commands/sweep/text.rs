@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, path::Path};
 
 use mcpfault_analysis::count;
 use mcpfault_crds::status::Verdict;
-use mcpfault_sweep::{CellResult, Outcome, Results};
-
-use super::files::{BASELINE, PROGRESS, Progress};
-use crate::{
-    local_run,
-    terminal::{one_line, table},
+use mcpfault_sweep::{
+    CellResult, Outcome, Results,
+    running::{BASELINE, PROGRESS, Progress},
+    time_left,
 };
+
+use crate::terminal::{one_line, table};
 
 const MAX_FINDINGS: usize = 10;
 const MAX_DOUBTS: usize = 3;
@@ -26,7 +26,7 @@ pub fn intent(progress: &Progress, runs: usize, depth: u8) -> String {
         false => format!("These may write, and will really run each time: {}.", writes.join(", ")),
     };
     let more = if depth == 2 { ", and more for the calls by which it recovers" } else { "" };
-    let usual = local_run::time_left(progress.usual_time, 1, runs);
+    let usual = time_left(progress.usual_time, 1, runs);
     let (calls, runs) = (count(calls.len() as u64, "call"), count(runs as u64, "run"));
     let hang = progress.timeout;
     format!(

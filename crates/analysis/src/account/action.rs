@@ -10,8 +10,10 @@ use mcpfault_protocol::{
 };
 
 use super::likeness::Likeness;
-use crate::finding::{Doubt, EpisodeEnd, LostWrite, Recovery, Repeat, Seen, Setback, Shortfall};
-use crate::standing::{Happened, Shown, Standing};
+use crate::{
+    finding::{Doubt, EpisodeEnd, LostWrite, Recovery, Repeat, Seen, Setback, Shortfall},
+    standing::{Happened, Shown, Standing},
+};
 
 /// The most calls that wait for one write's fate. More would prove nothing more.
 const MAX_WAITING: usize = 1000;

@@ -27,8 +27,10 @@ use self::{
     likeness::{Likeness, likeness},
     repeat_counter::RepeatCounter,
 };
-use crate::finding::{Accounted, Doubt, EpisodeEnd, Finding, Repeat, Seen, Setback};
-use crate::standing::{Happened, Shown};
+use crate::{
+    finding::{Accounted, Doubt, EpisodeEnd, Finding, Repeat, Seen, Setback},
+    standing::{Happened, Shown},
+};
 
 /// The most that are open at once. Past it the oldest is forgotten.
 const MAX_ACCOUNTS: usize = 50_000;

@@ -10,7 +10,6 @@ use mcpfault_protocol::{
         names::ToolName,
     },
 };
-
 use rustc_hash::FxHashSet;
 
 use super::{
@@ -18,8 +17,10 @@ use super::{
     action::{Account, Answered, Episode},
     index::headings_of_a_read,
 };
-use crate::finding::{Doubt, Recovery, Seen};
-use crate::standing::Shown;
+use crate::{
+    finding::{Doubt, Recovery, Seen},
+    standing::Shown,
+};
 
 impl Accounts {
     /// Gives the accounts that it was about, and whether the call was made for the sake of one.

@@ -1,8 +1,9 @@
 //! Finds the operator, and reads its settings from its Deployment.
 
-use crate::attach::Install;
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::PodSpec};
 use kube::{Api, Client, ResourceExt, api::ListParams};
+
+use crate::attach::Install;
 
 /// On the Deployment and the pods of every install.
 pub const SELECTOR: &str = "app.kubernetes.io/name=mcpfault";

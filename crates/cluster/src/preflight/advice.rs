@@ -1,11 +1,5 @@
 //! What to do about pods that no live sidecar can enter.
 
-use crate::attach::{
-    admission::{self, Surroundings},
-    gateway,
-    policies::{self, Sender},
-    resident,
-};
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::util::intstr::IntOrString};
 use kube::ResourceExt;
 use mcpfault_crds::{INJECT_LABEL, workload};
@@ -13,6 +7,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{cluster::Cluster, findings::Findings, pods::Selected};
+use crate::attach::{
+    admission::{self, Surroundings},
+    gateway,
+    policies::{self, Sender},
+    resident,
+};
 
 const TOPIC: &str = "advice";
 

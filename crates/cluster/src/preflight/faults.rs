@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use crate::attach::Obstacle;
 use mcpfault_crds::{
     experiment::{Experiment, Fault},
     file::Manifest,
@@ -17,7 +16,7 @@ use super::{
     findings::{Findings, first_few},
     pods::{Kind, Selected},
 };
-use crate::client::forward;
+use crate::{attach::Obstacle, client::forward};
 
 const TOPIC: &str = "faults";
 const MAX_NAMED: usize = 12;

@@ -1,7 +1,8 @@
 //! What preflight has to say of one experiment.
 
-use crate::attach::Obstacle;
 use serde::Serialize;
+
+use crate::attach::Obstacle;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,6 +1,5 @@
 //! Whether a container of ours would be let into a pod, and could get its image there.
 
-use crate::attach::SidecarSettings;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
     Api, ResourceExt,
@@ -9,6 +8,7 @@ use kube::{
 use serde_json::Value;
 
 use super::{cluster::Cluster, findings::Findings};
+use crate::attach::SidecarSettings;
 
 const TOPIC: &str = "pods";
 const POD_SECURITY_LABEL: &str = "pod-security.kubernetes.io/enforce";

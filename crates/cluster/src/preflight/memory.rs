@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::attach::memory::{self, MIB};
 use kube::core::Request;
 use serde_json::Value;
 
@@ -11,6 +10,7 @@ use super::{
     findings::Findings,
     pods::{Kind, Selected},
 };
+use crate::attach::memory::{self, MIB};
 
 const TOPIC: &str = "memory";
 

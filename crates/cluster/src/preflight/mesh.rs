@@ -1,6 +1,5 @@
 //! What a service mesh changes.
 
-use crate::attach::{Mesh, Obstacle};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, ResourceExt,
@@ -10,6 +9,7 @@ use mcpfault_crds::file::Manifest;
 use mcpfault_protocol::link::ADMIN_PORT;
 
 use super::{cluster::Cluster, findings::Findings, pods::Selected};
+use crate::attach::{Mesh, Obstacle};
 
 const TOPIC: &str = "mesh";
 /// Where Istio keeps the policy for the whole mesh, unless it is told otherwise.

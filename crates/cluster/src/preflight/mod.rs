@@ -19,7 +19,6 @@ mod rollouts;
 mod settings;
 mod stages;
 
-use crate::attach::Obstacle;
 use mcpfault_conductor::driver::Prometheus;
 use mcpfault_crds::file::Manifest;
 use serde::Serialize;
@@ -28,7 +27,7 @@ pub use self::findings::Level;
 use self::{
     advice::Advice, cluster::Cluster, faults::FaultReach, findings::Findings, pods::Selected, stages::StageReach,
 };
-use crate::client::forward;
+use crate::{attach::Obstacle, client::forward};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]

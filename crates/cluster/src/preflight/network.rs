@@ -1,10 +1,5 @@
 //! Whether the operator can reach the sidecars, whether calls would, and what the server would see of its callers.
 
-use crate::attach::{
-    Obstacle,
-    policies::{self, Sender},
-    resident,
-};
 use kube::ResourceExt;
 use mcpfault_protocol::link::ADMIN_PORT;
 
@@ -12,6 +7,11 @@ use super::{
     cluster::Cluster,
     findings::Findings,
     pods::{Kind, Selected},
+};
+use crate::attach::{
+    Obstacle,
+    policies::{self, Sender},
+    resident,
 };
 
 const TOPIC: &str = "network";

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use crate::attach::{Obstacle, is_opted_in, is_running, not_opted_in};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use mcpfault_crds::{HALT_CONFIG_MAP, file::Manifest};
 
 use super::{cluster::Cluster, findings::Findings, pods::Selected};
-use crate::client::operator::Operator;
+use crate::{
+    attach::{Obstacle, is_opted_in, is_running, not_opted_in},
+    client::operator::Operator,
+};
 
 const TOPIC: &str = "operator";
 

@@ -1,13 +1,12 @@
 //! Whether the person may make the experiment, stop it and read its report, and whether the operator may do its part.
 
-use crate::attach::Obstacle;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use kube::{Api, api::PostParams};
 use mcpfault_crds::{file::Manifest, spec::McpFaultExperiment};
 use serde_json::json;
 
 use super::{cluster::Cluster, findings::Findings};
-use crate::client::operator::Operator;
+use crate::{attach::Obstacle, client::operator::Operator};
 
 const TOPIC: &str = "permissions";
 

@@ -2,11 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use crate::attach::{
-    self as attach, Obstacle, SidecarSettings, Step, Trust,
-    gateway::Gateway,
-    resident::{self, Resident},
-};
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ListParams, core::SelectorExt};
@@ -18,7 +13,14 @@ use super::{
     findings::{Findings, first_few},
     injection,
 };
-use crate::client::{operator::LOCAL_IMAGE, plainly};
+use crate::{
+    attach::{
+        self as attach, Obstacle, SidecarSettings, Step, Trust,
+        gateway::Gateway,
+        resident::{self, Resident},
+    },
+    client::{operator::LOCAL_IMAGE, plainly},
+};
 
 const TOPIC: &str = "pods";
 const MAX_NAMED: usize = 3;

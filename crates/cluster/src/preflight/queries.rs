@@ -1,6 +1,5 @@
 //! Puts each `prometheus` check's query, as the run would.
 
-use crate::attach::{Obstacle, QUERY_PORT};
 use anyhow::Context;
 use kube::{Api, ResourceExt};
 use mcpfault_analysis::Readings;
@@ -9,7 +8,10 @@ use mcpfault_crds::{checks, experiment::Check, file::Manifest};
 use mcpfault_protocol::time::Time;
 
 use super::{cluster::Cluster, findings::Findings};
-use crate::client::forward;
+use crate::{
+    attach::{Obstacle, QUERY_PORT},
+    client::forward,
+};
 
 const TOPIC: &str = "safety";
 

@@ -1,6 +1,5 @@
 //! Whether a pod that comes or goes during the run could take a retry without the guard. There is no I/O here.
 
-use crate::attach::hold;
 use k8s_openapi::api::core::v1::Pod;
 use mcpfault_crds::file::Manifest;
 use mcpfault_protocol::link::GUARD_WAIT;
@@ -10,6 +9,7 @@ use super::{
     findings::Findings,
     pods::{Kind, Selected},
 };
+use crate::attach::hold;
 
 const TOPIC: &str = "rollouts";
 const LISTED: &str = "The report would list that as exposedWrites";

@@ -1,6 +1,5 @@
 //! Settings that are valid, and would surprise their author on the day. There is no I/O here.
 
-use crate::attach::Obstacle;
 use k8s_openapi::jiff::Timestamp;
 use mcpfault_crds::{
     file::Manifest,
@@ -12,6 +11,7 @@ use super::{
     findings::Findings,
     pods::{Kind, Selected},
 };
+use crate::attach::Obstacle;
 
 pub fn check(manifest: &Manifest, pods: &[&Selected], findings: &mut Findings) {
     // A schedule gives each of its runs a time and a deadline.

@@ -3,7 +3,6 @@
 use mcpfault_analysis::spans::{Span, SpanKind, Usage};
 use mcpfault_protocol::time::Time;
 use opentelemetry_proto::tonic::trace::v1::{self as otlp, SpanFlags};
-
 use serde_json::json;
 
 use crate::otlp::{

@@ -1,13 +1,12 @@
 //! A Langfuse export: traces, observations or both, from its pages, its API or its blob storage.
 
-use crate::otlp::messages::Messages;
 use anyhow::Context;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use mcpfault_analysis::spans::{Span, SpanKind, Usage};
 use mcpfault_protocol::{sameness::name_digest, time::Time};
 use serde_json::Value;
 
-use crate::transcript::message;
+use crate::{otlp::messages::Messages, transcript::message};
 
 /// Under these stand further rows.
 const HOLDERS: [&str; 4] = ["data", "traces", "trace", "observations"];

@@ -1,9 +1,10 @@
 //! A chat message, as OpenAI's API and its many likes write it.
 
-use crate::otlp::messages::is_reasoning;
 use anyhow::{Context, bail};
 use mcpfault_analysis::conversation::Role;
 use serde_json::Value;
+
+use crate::otlp::messages::is_reasoning;
 
 /// A message's content: a string, null, or a list of parts.
 pub fn text_of(content: &Value) -> Option<String> {

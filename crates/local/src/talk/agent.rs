@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use crate::secrets::{self, without_keys};
 use anyhow::Context;
 use mcpfault_ingest::transcript::message::text_of;
 use reqwest::header::{HeaderMap, HeaderName};
 use serde_json::{Value, json};
 
-use crate::talk::{
+use super::script::AgentSettings;
+use crate::{
     post::{self, post},
-    script::AgentSettings,
+    secrets::{self, without_keys},
 };
 
 pub struct Agent {

@@ -1,23 +1,20 @@
 //! Has personas talk to an agent, stage by stage.
 
 pub mod agent;
-pub mod model;
-pub mod model_judge;
-mod post;
+pub mod on_this_machine;
 pub mod script;
 
-use crate::{LocalStages, secrets::hide_in_quote};
 use anyhow::Context;
-use mcpfault_analysis::conversation::{Role, Utterance};
+use mcpfault_analysis::conversation::{Role, Transcript, Utterance};
 use mcpfault_crds::{experiment::Experiment, spec::Conversation};
 use mcpfault_protocol::{digest::HashKey, time::Time};
 use serde_json::{Value, json};
 
 use self::{
     agent::Agent,
-    model::Model,
     script::{Persona, Script},
 };
+use crate::{LocalStages, model::Model, secrets::hide_in_quote};
 
 const FINISHED: &str = "[END]";
 
@@ -53,6 +50,10 @@ pub struct Talk<'a> {
 }
 
 impl<'a> Talk<'a> {
+    pub fn transcript_of_the_run(&self) -> Transcript {
+        Transcript { utterances: self.transcript.clone(), is_of_the_run: true, ..Transcript::default() }
+    }
+
     pub fn new(script: &'a Script, experiment: &'a Experiment, agent_url: Option<&str>) -> anyhow::Result<Talk<'a>> {
         script.check_stages(experiment)?;
         let header = match &experiment.traffic.conversation {

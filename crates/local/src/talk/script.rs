@@ -8,7 +8,7 @@ use reqwest::header::HeaderName;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::talk::{model, post};
+use crate::{model, post};
 
 const MAX_CONVERSATIONS: u64 = 10_000;
 

@@ -12,6 +12,7 @@ mod sender;
 mod vocabulary;
 mod words;
 
+use mcpfault_crds::{matching::Method, spec::Tool};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -21,8 +22,6 @@ pub use self::{
     sender::{Person, Sender},
     words::Words,
 };
-use mcpfault_crds::{matching::Method, spec::Tool};
-
 use crate::digest::{Digest, HashKey};
 
 /// Names are no secret, so they are hashed with a key that everyone has.

@@ -1,5 +1,6 @@
 //! What can be guessed of a tool from its name, its description and its schema.
 
+use mcpfault_ingest::tools::Tool;
 use mcpfault_protocol::{
     sameness::{
         Kind,
@@ -8,8 +9,6 @@ use mcpfault_protocol::{
     },
     verbs,
 };
-
-use mcpfault_ingest::tools::Tool;
 
 /// The resource's limits on a list in `spec.tools`, and on a name in one.
 const MAX_NAMES: usize = 32;

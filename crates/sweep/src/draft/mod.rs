@@ -5,7 +5,6 @@ pub mod guess;
 use std::fmt::Write;
 
 use anyhow::ensure;
-
 use mcpfault_ingest::tools::{Server, Tool};
 
 /// The resource's limits on `spec.targets`, on `spec.tools`, and on names.

@@ -19,11 +19,10 @@ use mcpfault_wire::{
     sse::{Event, Piece, Splitter},
 };
 
+pub use self::lineup::{Lineup, Out};
 use self::purpose::Purpose;
 use super::transport::{Caller, End, Watch};
 use crate::hub::Channel;
-
-pub use self::lineup::{Lineup, Out};
 
 pub struct Events<'a> {
     caller: &'a Caller,

@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use mcpfault_analysis::report::Report;
 use mcpfault_crds::file::Manifest;
+use mcpfault_local::saved;
 use mcpfault_protocol::digest::HashKey;
 use serde::{Deserialize, Serialize};
-
-use crate::saved;
 
 pub const FAULT_FREE: &str = "no-faults";
 

@@ -1,53 +1,36 @@
-//! The flags that name a local run's servers.
+//! The servers of a local run as the person has named them, and what is said about them before the run starts.
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
+    net::SocketAddr,
     path::{Path, PathBuf},
 };
 
 use anyhow::ensure;
 use futures::future::join_all;
 use mcpfault_crds::file::Manifest;
-use mcpfault_local::{CONFIG_MARK, Upstream, Upstreams, Wanted, secrets::without_keys};
 
-use crate::terminal::{tell, warn};
+use crate::{
+    frontend::Frontend,
+    secrets::without_keys,
+    upstream::Upstream,
+    upstreams::{CONFIG_MARK, Upstreams, Wanted},
+};
 
-#[derive(clap::Args)]
-#[group(skip)]
-#[command(group = clap::ArgGroup::new("servers").multiple(true))]
-pub struct ServerArguments {
-    /// An mcp.json or another host's config, with stdio or HTTP servers. The agent gets a copy that leads through mcpfault: its path is in
-    /// MCPFAULT_CONFIG, and replaces {config} in the command.
-    #[arg(long, value_name = "FILE", group = "servers")]
+pub struct ServerOptions {
+    /// `--config`.
     pub config: Option<PathBuf>,
-    /// An HTTP server to stand in front of. The agent gets the proxy's URL as MCPFAULT_URL and MCPFAULT_URL_<NAME>. With no
-    /// NAME it takes that of the target in the same place.
-    #[arg(long, value_name = "[NAME=]URL", group = "servers")]
-    pub upstream: Vec<String>,
-    /// Where to listen, once for each HTTP server in order. Default: any port or, with no command, 127.0.0.1:17410 if it is free.
-    #[arg(long, value_name = "ADDR", value_parser = address)]
-    listen: Vec<SocketAddr>,
+    /// Each `--upstream`, as `[NAME=]URL`.
+    pub urls: Vec<String>,
+    /// Each `--listen`.
+    pub listen: Vec<SocketAddr>,
+    pub frontend: &'static dyn Frontend,
 }
 
-/// `HOST:PORT`, or only a port for loopback.
-pub fn address(text: &str) -> Result<SocketAddr, String> {
-    let on_loopback = text
-        .trim_start_matches("localhost")
-        .trim_start_matches(':')
-        .parse()
-        .map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
-    on_loopback.or(text.parse()).map_err(|_| "must be an address such as 127.0.0.1:9000".into())
-}
-
-impl ServerArguments {
-    pub fn are_given(&self) -> bool {
-        self.config.is_some() || !self.upstream.is_empty()
-    }
-
+impl ServerOptions {
     /// As they would be typed again.
     pub fn words(&self) -> Vec<String> {
         let config = self.config.iter().flat_map(|path| ["--config".into(), path.display().to_string()]);
-        let urls = self.upstream.iter().flat_map(|url| ["--upstream".into(), url.clone()]);
+        let urls = self.urls.iter().flat_map(|url| ["--upstream".into(), url.clone()]);
         let addresses = self.listen.iter().flat_map(|address| ["--listen".into(), address.to_string()]);
         config.chain(urls).chain(addresses).collect()
     }
@@ -74,7 +57,7 @@ impl ServerArguments {
             parts.any(|part| self.config.as_deref() == Some(Path::new(part)))
         };
         if !has_the_mark && command.iter().any(names_the_original) {
-            warn(&format!(
+            self.frontend.warn(&format!(
                 "the command names the config itself, and would go past mcpfault: write {CONFIG_MARK} in its place"
             ));
         }
@@ -84,14 +67,14 @@ impl ServerArguments {
     /// `by_hand`: there is no command.
     pub async fn open(&self, manifest: Option<&Manifest>, by_hand: bool) -> anyhow::Result<Upstreams> {
         let config = self.config.as_deref();
-        Upstreams::open(Wanted { urls: &self.upstream, config, listen: &self.listen, manifest, by_hand }).await
+        Upstreams::open(Wanted { urls: &self.urls, config, listen: &self.listen, manifest, by_hand }).await
     }
 
     /// The same, with a warning for whatever may be amiss.
     pub async fn open_and_warn(&self, manifest: Option<&Manifest>, by_hand: bool) -> anyhow::Result<Upstreams> {
         let upstreams = self.open(manifest, by_hand).await?;
         for warning in upstreams.all_warnings().chain(&self.unreachable(&upstreams.all).await) {
-            warn(warning);
+            self.frontend.warn(warning);
         }
         Ok(upstreams)
     }
@@ -99,7 +82,7 @@ impl ServerArguments {
     /// Says so of each server that cannot be reached.
     pub async fn unreachable(&self, upstreams: &[Upstream]) -> Vec<String> {
         let probe = async |(place, upstream): (usize, &Upstream)| {
-            let kind = if place < self.upstream.len() { "--upstream" } else { "server" };
+            let kind = if place < self.urls.len() { "--upstream" } else { "server" };
             let error = upstream.probe().await.err()?;
             Some(format!("the {kind} named {} cannot be reached: {error}", upstream.name))
         };
@@ -107,20 +90,20 @@ impl ServerArguments {
     }
 
     /// Says where the agent is to connect.
-    pub fn direct_to(upstreams: &Upstreams, by_hand: bool) {
+    pub fn announce(&self, upstreams: &Upstreams, by_hand: bool) {
         if let Some(copy) = upstreams.config().filter(|_| by_hand) {
-            tell(&format!("give the agent this copy of its config: {copy}"));
+            self.frontend.tell(&format!("give the agent this copy of its config: {copy}"));
         }
         for upstream in &upstreams.all {
             let Some(url) = upstream.proxy_url() else { continue };
             let shown = without_keys(url);
             if by_hand && shown != url {
-                tell(&format!(
+                self.frontend.tell(&format!(
                     "note: give the agent the path and query of {}'s own URL, which may hold a key",
                     upstream.name
                 ));
             }
-            tell(&format!("{}: point the agent at {shown}", upstream.name));
+            self.frontend.tell(&format!("{}: point the agent at {shown}", upstream.name));
         }
     }
 }

@@ -8,13 +8,12 @@ use std::{
 };
 
 use mcpfault_crds::duration::GoDuration;
-use mcpfault_local::{in_directory, saved};
+use mcpfault_local::{Frontend, OutDir, in_directory, saved};
 use mcpfault_protocol::digest::Digest;
-use mcpfault_sweep::{Cell, Learned, Plan, Results};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use crate::{out_dir::OutDir, pages};
+use crate::{cell::Cell, learned::Learned, plan::Plan, results::Results};
 
 /// It is there only while a sweep is unfinished. A finished one is never gone on with, since the agent may have changed.
 pub const PROGRESS: &str = "sweep-progress.json";
@@ -34,12 +33,25 @@ pub struct Progress {
     pub plan: Plan,
 }
 
-pub struct Files(pub OutDir);
+/// A sweep's results for people to read.
+pub struct Pages {
+    pub html: String,
+    pub markdown: String,
+}
+
+pub struct Files {
+    pub out: OutDir,
+    pages_of: fn(&Results) -> Pages,
+}
 
 impl Files {
     /// Clears what a killed sweep has left. Fails if the directory has something of the user's where a sweep keeps its runs.
-    pub fn claim(path: &Path) -> anyhow::Result<Files> {
-        let out = OutDir::claim(path)?;
+    pub fn claim(
+        path: &Path,
+        frontend: &'static dyn Frontend,
+        pages_of: fn(&Results) -> Pages,
+    ) -> anyhow::Result<Files> {
+        let out = OutDir::claim(path, frontend)?;
         let is_a_sweeps = [PROGRESS, RESULTS[0]].iter().any(|name| path.join(name).exists());
         if let Some(taken) =
             [BASELINE, CELLS].iter().map(|name| path.join(name)).find(|path| path.exists() && !is_a_sweeps)
@@ -50,11 +62,11 @@ impl Files {
             );
         }
         in_directory(path, || remove_scratch(path))?;
-        Ok(Files(out))
+        Ok(Files { out, pages_of })
     }
 
     pub fn scratch(&self) -> anyhow::Result<TempDir> {
-        let path = &self.0.path;
+        let path = &self.out.path;
         in_directory(path, || {
             tempfile::Builder::new().prefix(SCRATCH).rand_bytes(SCRATCH_RANDOM_CHARS).tempdir_in(path)
         })
@@ -62,7 +74,7 @@ impl Files {
 
     pub fn progress(&self, fingerprint: Digest) -> Option<Progress> {
         let progress: Progress =
-            saved::read(&self.0.path.join(PROGRESS), |text| Ok(serde_json::from_str(text)?)).ok()?;
+            saved::read(&self.out.path.join(PROGRESS), |text| Ok(serde_json::from_str(text)?)).ok()?;
         (progress.fingerprint == fingerprint).then_some(progress)
     }
 
@@ -70,8 +82,8 @@ impl Files {
     pub fn start_over(&self, baseline: &Path, results: &Results) -> anyhow::Result<()> {
         // In this order, whatever a kill leaves is known for a sweep's, and is not gone on with.
         self.write_results(results)?;
-        self.0.remove(&[PROGRESS])?;
-        let path = &self.0.path;
+        self.out.remove(&[PROGRESS])?;
+        let path = &self.out.path;
         in_directory(path, || {
             for name in [BASELINE, CELLS] {
                 fs::remove_dir_all(path.join(name))
@@ -82,19 +94,20 @@ impl Files {
     }
 
     pub fn write_progress(&self, progress: &Progress) -> anyhow::Result<()> {
-        self.0.write(PROGRESS, &serde_json::to_string(progress)?)
+        self.out.write(PROGRESS, &serde_json::to_string(progress)?)
     }
 
     pub fn write_experiment(&self, cell: &Cell, learned: &Learned) -> anyhow::Result<()> {
-        self.0.write(&cell.experiment_path(), &serde_saphyr::to_string(&cell.smallest_document(learned))?)
+        self.out.write(&cell.experiment_path(), &serde_saphyr::to_string(&cell.smallest_document(learned))?)
     }
 
     pub fn write_results(&self, results: &Results) -> anyhow::Result<()> {
         let [json, html, markdown] = RESULTS;
-        self.0.write(html, &pages::sweep(results))?;
-        self.0.write(markdown, &(pages::markdown::sweep(results) + "\n"))?;
-        self.0.write_json(json, results)?;
-        if results.complete { self.0.remove(&[PROGRESS]) } else { Ok(()) }
+        let pages = (self.pages_of)(results);
+        self.out.write(html, &pages.html)?;
+        self.out.write(markdown, &pages.markdown)?;
+        self.out.write_json(json, results)?;
+        if results.complete { self.out.remove(&[PROGRESS]) } else { Ok(()) }
     }
 }
 

@@ -1,4 +1,6 @@
-//! `--judge-url`: has a model read the replies that the built-in judge is unsure of.
+//! Has an agent's replies judged: by the built-in judge, and then by a model where that one is unsure.
+
+mod by_model;
 
 use std::sync::Arc;
 
@@ -8,33 +10,16 @@ use mcpfault_analysis::{
     replies,
     report::Report,
 };
-use mcpfault_local::talk::{model::Model, model_judge};
-use mcpfault_local::{LocalRun, secrets::hide_in_quote};
+
+use crate::{model::Model, run::LocalRun, secrets::hide_in_quote};
 
 /// After so many failures in a row, the model is asked no more.
 const MAX_FAILURES: u32 = 3;
 
-#[derive(clap::Args)]
-pub struct JudgeArguments {
-    /// Have a model behind this OpenAI-compatible API read the replies that the built-in judge is unsure of. Its key is
-    /// taken from MCPFAULT_MODEL_KEY.
-    #[arg(long, value_name = "URL")]
-    judge_url: Option<String>,
-    /// That model's name.
-    #[arg(long, value_name = "NAME", requires = "judge_url")]
-    judge_model: Option<String>,
-}
-
-impl JudgeArguments {
-    /// As they would be typed again.
-    pub fn words(&self) -> Vec<String> {
-        let flags = [("--judge-url", &self.judge_url), ("--judge-model", &self.judge_model)];
-        flags.into_iter().filter_map(|(flag, value)| Some([flag.into(), value.clone()?])).flatten().collect()
-    }
-}
-
 #[derive(Default)]
-pub struct Judge(Option<Model>);
+pub struct ReplyJudge {
+    model: Option<Model>,
+}
 
 /// What a model made of the replies that were put aside for it.
 #[derive(Default)]
@@ -44,10 +29,9 @@ struct Opinions {
     warning: Option<String>,
 }
 
-impl Judge {
-    pub fn new(arguments: &JudgeArguments) -> anyhow::Result<Judge> {
-        let model = arguments.judge_url.as_ref().map(|url| Model::new(url, arguments.judge_model.clone()));
-        Ok(Judge(model.transpose().map_err(|error| error.context("--judge-url"))?))
+impl ReplyJudge {
+    pub fn new(model: Option<Model>) -> ReplyJudge {
+        ReplyJudge { model }
     }
 
     /// To be called before any reply comes. Secrets are kept out of any that is quoted.
@@ -73,7 +57,7 @@ impl Judge {
     }
 
     pub fn has_a_model(&self) -> bool {
-        self.0.is_some()
+        self.model.is_some()
     }
 
     async fn consult(&self, unsure: Vec<Exchange>) -> Opinions {
@@ -81,10 +65,10 @@ impl Judge {
         let mut failures = 0;
         for exchange in unsure {
             let mut reading = None;
-            if let Some(model) = &self.0
+            if let Some(model) = &self.model
                 && failures < MAX_FAILURES
             {
-                match model_judge::read(model, &hide_in_quote(&exchange.said.reply), &exchange.actions).await {
+                match by_model::read(model, &hide_in_quote(&exchange.said.reply), &exchange.actions).await {
                     Ok(opinion) => (reading, failures) = (Some(opinion), 0),
                     Err(error) => {
                         failures += 1;

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use crate::secrets::hide_in_quote;
 use anyhow::{Context, ensure};
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use reqwest::{StatusCode, Url, header::HeaderMap};
 use serde_json::Value;
+
+use crate::secrets::hide_in_quote;
 
 const MAX_ANSWER_BYTES: usize = 4 << 20;
 const MAX_QUOTED_CHARS: usize = 300;

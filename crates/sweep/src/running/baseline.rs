@@ -3,16 +3,18 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use anyhow::ensure;
-use mcpfault_crds::{duration::GoDuration, spec};
+use mcpfault_crds::duration::GoDuration;
 use mcpfault_ingest::tools::Server;
-use mcpfault_local::{Upstreams, config::Config, names, saved};
-use mcpfault_sweep::{Learned, Lesson, fault_free};
-
-use super::{
-    Arguments,
-    runner::{Done, Runner, Trial},
+use mcpfault_local::{
+    ServerOptions, Upstreams, agent::unattended::LOG, config::Config, listing::ToolLister, names, saved,
 };
-use crate::{local_listing::Asking, local_run::unattended::LOG};
+
+use super::options::{Declared, SweepOptions};
+use crate::{
+    cell::fault_free,
+    learned::{Learned, Lesson},
+    runner::{FinishedTrial, Runner, Trial},
+};
 
 /// For the first run, with no `--timeout`.
 const FIRST_TIMEOUT: GoDuration = GoDuration(Duration::from_secs(600));
@@ -20,13 +22,6 @@ const FIRST_TIMEOUT: GoDuration = GoDuration(Duration::from_secs(600));
 const PATIENCE: Duration = Duration::from_secs(90);
 const SLOWDOWN: u32 = 3;
 const LINES_SHOWN: usize = 5;
-
-/// What `-f` has given.
-#[derive(Debug, Default)]
-pub struct Declared {
-    pub tools: Vec<spec::Tool>,
-    pub traffic: Option<spec::Traffic>,
-}
 
 pub enum Baseline {
     Learned {
@@ -39,20 +34,30 @@ pub enum Baseline {
     Interrupted,
 }
 
-pub async fn learn(runner: &mut Runner<'_>, declared: Declared, directory: &Path) -> anyhow::Result<Baseline> {
+pub async fn learn(
+    runner: &mut Runner<'_>,
+    options: &SweepOptions,
+    upstreams: &Upstreams,
+    declared: Declared,
+    directory: &Path,
+) -> anyhow::Result<Baseline> {
     let trial = Trial {
         experiment: fault_free(&declared.tools, declared.traffic.as_ref())?,
+        upstreams,
+        command: &options.command,
         directory,
-        timeout: runner.arguments.timeout.unwrap_or(FIRST_TIMEOUT),
+        timeout: options.timeout.unwrap_or(FIRST_TIMEOUT),
         number: 1,
         is_an_outage: false,
         reproduce: None,
     };
-    let Some(Done { finished, took, rejected }) = runner.run(trial).await? else { return Ok(Baseline::Interrupted) };
+    let Some(FinishedTrial { finished, took, verify_failure }) = runner.run(trial).await? else {
+        return Ok(Baseline::Interrupted);
+    };
     let printed = saved::read(&directory.join(LOG), |text| Ok(last_lines(text)))?;
     ensure!(!finished.exit.could_not_run(), "the command cannot be run: {printed}");
     let lines = finished.out.read_trace()?;
-    let flaw = match (finished.exit.failure(), rejected) {
+    let flaw = match (finished.exit.failure(), verify_failure) {
         (Some(how), _) => Some(format!("the agent fails ({how})")),
         (None, Some(how)) => Some(format!("--verify fails ({how})")),
         (None, None) if lines.is_empty() => Some(NO_CALLS.into()),
@@ -64,10 +69,10 @@ pub async fn learn(runner: &mut Runner<'_>, declared: Declared, directory: &Path
     }
     let called: BTreeSet<&str> = lines.iter().map(|line| line.server.as_str()).collect();
     let listed = tokio::select! {
-        listed = list(runner.arguments, runner.upstreams, &called) => listed?,
+        listed = list(&options.servers, upstreams, &called) => listed?,
         _ = runner.interrupts.next() => return Ok(Baseline::Interrupted),
     };
-    let on_http = runner.upstreams.all.iter().filter(|upstream| upstream.proxy_url().is_some());
+    let on_http = upstreams.all.iter().filter(|upstream| upstream.proxy_url().is_some());
     let lesson = Lesson {
         lines: &lines,
         listed,
@@ -76,8 +81,7 @@ pub async fn learn(runner: &mut Runner<'_>, declared: Declared, directory: &Path
         traffic: declared.traffic,
         model_tokens: finished.report.totals.totals.model_tokens,
     };
-    let timeout =
-        runner.arguments.timeout.unwrap_or(GoDuration(PATIENCE + Duration::from_secs(took.as_secs()) * SLOWDOWN));
+    let timeout = options.timeout.unwrap_or(GoDuration(PATIENCE + Duration::from_secs(took.as_secs()) * SLOWDOWN));
     Ok(Baseline::Learned { learned: Box::new(Learned::from(lesson)), took, timeout })
 }
 
@@ -85,18 +89,19 @@ const NO_CLEAN_ANSWER: &str = "every call got an error or no answer: see to the 
 const NO_CALLS: &str = "no tool call reached mcpfault: have the agent use {config}, MCPFAULT_CONFIG or MCPFAULT_URL";
 
 /// Those of the `called` servers that answer. One that wants a client to sign in does not, and the trace must do for it.
-async fn list(arguments: &Arguments, upstreams: &Upstreams, called: &BTreeSet<&str>) -> anyhow::Result<Vec<Server>> {
+async fn list(servers: &ServerOptions, upstreams: &Upstreams, called: &BTreeSet<&str>) -> anyhow::Result<Vec<Server>> {
+    let lister = ToolLister::unattended(servers.frontend);
     let mut listings = Vec::new();
-    for (argument, upstream) in arguments.servers.upstream.iter().zip(&upstreams.all) {
+    for (argument, upstream) in servers.urls.iter().zip(&upstreams.all) {
         if called.contains(upstream.name.as_str()) {
             let (_, url) = names::name_and_url(argument)?;
-            listings.push((upstream.name.clone(), Asking::default().at_url(&upstream.name, url).await));
+            listings.push((upstream.name.clone(), lister.at_url(&upstream.name, url).await));
         }
     }
-    let config = arguments.servers.config.as_deref().map(Config::read).transpose()?;
+    let config = servers.config.as_deref().map(Config::read).transpose()?;
     for server in config.into_iter().flat_map(|config| config.servers) {
         if called.contains(server.name.as_str()) {
-            listings.push((server.name.clone(), Asking::default().in_config(&server).await));
+            listings.push((server.name.clone(), lister.in_config(&server).await));
         }
     }
     Ok(listings

@@ -3,9 +3,10 @@
 use std::io;
 
 use mcpfault_analysis::Ending;
-use mcpfault_local::{LocalRun, TraceFile, guard_file::GuardFile};
 
-use crate::{out_dir::OutDir, reproduce, summary, terminal::tell};
+use crate::{
+    frontend::Frontend, guard_file::GuardFile, out_dir::OutDir, reproduce, run::LocalRun, trace_file::TraceFile,
+};
 
 pub struct Outlet {
     out: Option<OutDir>,
@@ -14,15 +15,21 @@ pub struct Outlet {
     guard_file: io::Result<GuardFile>,
     /// The ids of the writes that are in that file.
     kept: Vec<u64>,
+    frontend: &'static dyn Frontend,
 }
 
 impl Outlet {
     /// To be called before the run is first kept going.
-    pub fn new(run: &mut LocalRun, out: Option<OutDir>, guard_file: io::Result<GuardFile>) -> Outlet {
+    pub fn new(
+        run: &mut LocalRun,
+        out: Option<OutDir>,
+        guard_file: io::Result<GuardFile>,
+        frontend: &'static dyn Frontend,
+    ) -> Outlet {
         if out.is_some() {
             run.hold_trace();
         }
-        Outlet { out, has_begun: false, guard_file, kept: Vec::new() }
+        Outlet { out, has_begun: false, guard_file, kept: Vec::new(), frontend }
     }
 
     /// To be called often, since the host may kill us with no warning.
@@ -42,14 +49,14 @@ impl Outlet {
         report.reproduce_with(&reproduce::this_command(Some(report.seed)));
         self.begin_if_due(run);
         if self.out.is_some() && !self.has_begun {
-            tell("mcpfault: no call came, so --out keeps the last report");
+            self.frontend.tell("mcpfault: no call came, so --out keeps the last report");
         }
-        let saved = self.out.as_ref().filter(|_| self.has_begun).map_or(Ok(()), |out| super::save(run, &report, out));
+        let saved = self.out.as_ref().filter(|_| self.has_begun).map_or(Ok(()), |out| out.save(run, &report));
         if report.totals.totals.faults > 0 || self.out.is_none() || saved.is_err() {
-            tell(&summary::of(&report));
+            self.frontend.tell(&self.frontend.summary(&report));
         }
         if let Err(error) = saved {
-            tell(&format!("mcpfault: {error:#}"));
+            self.frontend.tell(&format!("mcpfault: {error:#}"));
         }
     }
 
@@ -72,7 +79,8 @@ impl Outlet {
             Err(error) => Err(error.to_string()),
         };
         if let Err(error) = written {
-            tell(&format!("mcpfault: the next start of this server will not be guarded against a retry: {error}"));
+            self.frontend
+                .tell(&format!("mcpfault: the next start of this server will not be guarded against a retry: {error}"));
         }
     }
 }

@@ -6,19 +6,18 @@ use anyhow::{Context, bail, ensure};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use mcpfault_cluster::client::pod_tools;
 use mcpfault_crds::file::Venue;
-use mcpfault_ingest::tools::{Listing, Server};
-use mcpfault_local::{Interrupts, config::Config, names};
+use mcpfault_ingest::tools::Server;
+use mcpfault_local::{Interrupts, config::Config, listing::ToolLister, names};
 
-use crate::{
+use super::{
+    cluster::{ClusterArguments, EndpointArguments},
     experiment_file::ExperimentFile,
-    flags::{ClusterArguments, EndpointArguments},
-    local_listing::Asking,
-    terminal::warn,
 };
+use crate::frontend::CommandLine;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true).multiple(true))]
-pub struct Servers {
+pub struct ListingArguments {
     /// A server's Streamable HTTP endpoint.
     #[arg(value_name = "[NAME=]URL", group = "which")]
     urls: Vec<String>,
@@ -46,7 +45,7 @@ pub struct Servers {
     pub cluster: ClusterArguments,
 }
 
-impl Servers {
+impl ListingArguments {
     pub async fn list(&self) -> anyhow::Result<Vec<Server>> {
         // A server that we have started is stopped when its listing is dropped.
         let mut interrupts = Interrupts::new()?;
@@ -57,8 +56,12 @@ impl Servers {
     }
 
     async fn list_all(&self) -> anyhow::Result<Vec<Server>> {
-        let asking =
-            Asking { headers: &self.endpoint.headers, may_sign_in: true, client_id: self.client_id.as_deref() };
+        let lister = ToolLister {
+            frontend: &CommandLine,
+            headers: &self.endpoint.headers,
+            may_sign_in: true,
+            client_id: self.client_id.as_deref(),
+        };
         let mut servers = Vec::new();
         for (place, argument) in self.urls.iter().chain(&self.upstream).enumerate() {
             let (name, url) = names::name_and_url(argument)?;
@@ -67,11 +70,11 @@ impl Servers {
                 url.starts_with("http://") || url.starts_with("https://"),
                 "{name} must be a URL such as http://127.0.0.1:8080/mcp; for an mcp.json, use --config, and for pods, -l"
             );
-            let listed = asking.at_url(&name, url).await;
-            servers.push(server(name, listed)?);
+            let listed = lister.at_url(&name, url).await;
+            servers.push(lister.server(name, listed)?);
         }
         if let Some(path) = &self.config {
-            servers.extend(in_config(Config::read(path)?, &asking).await?);
+            servers.extend(lister.all_in(&Config::read(path)?).await?);
         }
         let mut selections: Vec<_> =
             self.selector.iter().map(|selector| (None, selector.clone(), self.port.clone())).collect();
@@ -90,7 +93,7 @@ impl Servers {
             selections.push((target.name, target.selector.parsed().context("a selector is empty")?.to_string(), port));
         }
         for (name, selector, port) in selections {
-            servers.extend(self.in_cluster(name, &selector, port.as_deref()).await?);
+            servers.extend(self.in_cluster(&lister, name, &selector, port.as_deref()).await?);
         }
         let twice =
             servers.iter().enumerate().find(|(i, server)| servers[..*i].iter().any(|other| other.name == server.name));
@@ -99,6 +102,7 @@ impl Servers {
 
     async fn in_cluster(
         &self,
+        lister: &ToolLister<'_>,
         name: Option<String>,
         selector: &str,
         port: Option<&str>,
@@ -107,32 +111,9 @@ impl Servers {
         let mut servers = Vec::new();
         for workload in pod_tools::workloads(&client, name, selector, port).await? {
             let tools = workload.list_tools(&client, &self.endpoint.endpoint()).await;
-            servers.push(Server { pods: Some((workload.labels, workload.port)), ..server(workload.name, tools)? });
+            servers
+                .push(Server { pods: Some((workload.labels, workload.port)), ..lister.server(workload.name, tools)? });
         }
         Ok(servers)
     }
-}
-
-/// It fails only if no server can be listed.
-async fn in_config(config: Config, asking: &Asking<'_>) -> anyhow::Result<Vec<Server>> {
-    config.warnings.iter().for_each(|warning| warn(warning));
-    config.left_alone.iter().for_each(|why| warn(&format!("a server is left out: {why}")));
-    let mut servers = Vec::new();
-    for (place, entry) in config.servers.iter().enumerate() {
-        let is_the_last_hope = servers.is_empty() && place + 1 == config.servers.len();
-        match server(entry.name.clone(), asking.in_config(entry).await) {
-            Ok(server) => servers.push(server),
-            Err(error) if is_the_last_hope => return Err(error),
-            Err(error) => warn(&format!("a server is left out: {error:#}")),
-        }
-    }
-    Ok(servers)
-}
-
-fn server(name: String, listed: anyhow::Result<Listing>) -> anyhow::Result<Server> {
-    let Listing { tools, warning } = listed.with_context(|| format!("cannot list the tools of {name}"))?;
-    if let Some(warning) = warning {
-        warn(&format!("{name}: {warning}"));
-    }
-    Ok(Server { name, tools, pods: None })
 }

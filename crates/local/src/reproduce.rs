@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use mcpfault_local::secrets::{HIDDEN, hide_in_quote, names_a_secret, without_keys, without_named_values};
+use crate::secrets::{HIDDEN, hide_in_quote, names_a_secret, without_keys, without_named_values};
 
 /// This process's own, with `--seed` if one is given.
 pub fn this_command(seed: Option<u64>) -> String {
@@ -57,8 +57,8 @@ mod tests {
 
     #[test]
     fn a_shell_reads_it_back_and_it_holds_no_key() {
-        mcpfault_local::secrets::learn_setting("TOKEN", "from-the-config");
-        mcpfault_local::secrets::learn_setting("PASSWORD", "reproduce");
+        crate::secrets::learn_setting("TOKEN", "from-the-config");
+        crate::secrets::learn_setting("PASSWORD", "reproduce");
         for (words, wanted) in [
             (
                 &["--upstream", "http://a/mcp?key=1", "--", "sh", "-c", "it's $X"][..],

@@ -13,54 +13,58 @@ use mcpfault_analysis::{
     saved::SavedRun,
     trace::{self, Line},
 };
-use mcpfault_local::{
-    TraceFile, in_directory, json_lines, partial_file, replace_file, saved, secrets,
-    warden::{PrivateDirectory, Warden},
-};
 use serde::Serialize;
 
-use crate::{pages, terminal::warn};
+use crate::{
+    frontend::Frontend,
+    run::LocalRun,
+    saved, secrets,
+    trace_file::{TraceFile, in_directory, json_lines, partial_file, replace_file},
+    warden::{PrivateDirectory, Warden},
+};
 
 const OF_A_RUN: [&str; 4] = ["report.json", "report.html", "junit.xml", "transcript.jsonl"];
 
 /// A directory that no other mcpfault may write to meanwhile.
 pub struct OutDir {
     pub path: PathBuf,
+    frontend: &'static dyn Frontend,
     _lock: File,
     _temporary: Option<PrivateDirectory>,
 }
 
 impl OutDir {
     /// Fails now, and not after the run, if the directory cannot be used. It changes nothing that is in it.
-    pub fn claim(path: &Path) -> anyhow::Result<OutDir> {
-        OutDir::claim_if_free(path)?.with_context(|| format!("--out: another run is writing to {}", path.display()))
+    pub fn claim(path: &Path, frontend: &'static dyn Frontend) -> anyhow::Result<OutDir> {
+        OutDir::claim_if_free(path, frontend)?
+            .with_context(|| format!("--out: another run is writing to {}", path.display()))
     }
 
     /// For a command of which several may run at once. The second gets `2` inside the directory, and so on.
-    pub fn claim_or_one_inside(path: &Path) -> anyhow::Result<OutDir> {
-        let mut claimed = OutDir::claim_if_free(path)?;
+    pub fn claim_or_one_inside(path: &Path, frontend: &'static dyn Frontend) -> anyhow::Result<OutDir> {
+        let mut claimed = OutDir::claim_if_free(path, frontend)?;
         let mut number = 1;
         loop {
             if let Some(out) = claimed {
                 return Ok(out);
             }
             number += 1;
-            claimed = OutDir::claim_if_free(&path.join(number.to_string()))?;
+            claimed = OutDir::claim_if_free(&path.join(number.to_string()), frontend)?;
         }
     }
 
-    fn claim_if_free(path: &Path) -> anyhow::Result<Option<OutDir>> {
+    fn claim_if_free(path: &Path, frontend: &'static dyn Frontend) -> anyhow::Result<Option<OutDir>> {
         let lock = in_directory(path, || tempfile::tempfile_in(path).and_then(|_| File::open(path)))?;
         // Any other error is from a file system that has no locks.
         let is_free = !matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
-        Ok(is_free.then(|| OutDir { path: path.into(), _lock: lock, _temporary: None }))
+        Ok(is_free.then(|| OutDir { path: path.into(), frontend, _lock: lock, _temporary: None }))
     }
 
     /// For a run that needs its own trace, and keeps nothing.
-    pub fn temporary() -> anyhow::Result<OutDir> {
+    pub fn temporary(frontend: &'static dyn Frontend) -> anyhow::Result<OutDir> {
         let directory = Warden::get()?.private_directory()?;
         // The private one has a lock of its own.
-        let claimed = OutDir::claim(&directory.path().join("out"))?;
+        let claimed = OutDir::claim(&directory.path().join("out"), frontend)?;
         Ok(OutDir { _temporary: Some(directory), ..claimed })
     }
 
@@ -110,10 +114,16 @@ impl OutDir {
     }
 
     pub fn write_report(&self, saved: &SavedRun) -> anyhow::Result<()> {
-        self.write("report.html", &pages::report(saved))?;
-        self.write("junit.xml", &pages::junit(&[&saved.report]))?;
+        self.write("report.html", &self.frontend.report_page(saved))?;
+        self.write("junit.xml", &self.frontend.junit(&saved.report))?;
         // Last, so that whoever waits for it finds the others.
         self.write_json("report.json", &saved.report)
+    }
+
+    /// For a run that has finished, and has been writing its trace here.
+    pub fn save(&self, run: &mut LocalRun, report: &Report) -> anyhow::Result<()> {
+        run.close_trace()?;
+        self.write_report_beside_trace(report, &[])
     }
 
     /// For a run whose trace is in the directory already.
@@ -121,7 +131,7 @@ impl OutDir {
         if !transcript.is_empty() {
             self.write_lines("transcript.jsonl", transcript)?;
         }
-        let lines = saved::evidence(&self.path.join("trace.jsonl"), report, warn)?;
+        let lines = saved::evidence(&self.path.join("trace.jsonl"), report, |warning| self.frontend.warn(warning))?;
         self.write_report(&SavedRun { report: report.clone(), lines, transcript: transcript.into() })
     }
 }

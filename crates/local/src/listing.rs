@@ -4,30 +4,65 @@ use std::io;
 
 use anyhow::{Context, anyhow};
 use mcpfault_ingest::tools::{self, Greeting, Listing};
-use mcpfault_local::{
-    Child, Group,
-    config::{Program, Server, Transport},
-    oauth::{self, ClientSettings},
-    secrets::{self, hide_in_quote, without_keys},
-};
 use tokio::net::unix::pipe;
 
-use crate::{local_run::tail, terminal::tell};
+use crate::{
+    child::{Child, Group},
+    config::{Config, Program, Server, Transport},
+    frontend::Frontend,
+    oauth::{self, ClientSettings},
+    printing::tail,
+    secrets::{self, hide_in_quote, without_keys},
+};
 
 /// Of what a server that failed has said, this much is shown.
 const MAX_COMPLAINT_BYTES: u64 = 1000;
 
 /// How servers are asked.
-#[derive(Default)]
-pub struct Asking<'a> {
+pub struct ToolLister<'a> {
     /// Each is written `Name: value`.
     pub headers: &'a [String],
     /// A person is there, to sign in to a server that wants OAuth.
     pub may_sign_in: bool,
     pub client_id: Option<&'a str>,
+    pub frontend: &'static dyn Frontend,
 }
 
-impl Asking<'_> {
+impl ToolLister<'_> {
+    /// It sends no header of its own, and signs in nowhere.
+    pub fn unattended(frontend: &'static dyn Frontend) -> Self {
+        ToolLister { headers: &[], may_sign_in: false, client_id: None, frontend }
+    }
+
+    /// It fails only if no server can be listed.
+    pub async fn all_in(&self, config: &Config) -> anyhow::Result<Vec<tools::Server>> {
+        for warning in &config.warnings {
+            self.frontend.warn(warning);
+        }
+        for why in &config.left_alone {
+            self.frontend.warn(&format!("a server is left out: {why}"));
+        }
+        let mut servers = Vec::new();
+        for (place, entry) in config.servers.iter().enumerate() {
+            let is_the_last_hope = servers.is_empty() && place + 1 == config.servers.len();
+            match self.server(entry.name.clone(), self.in_config(entry).await) {
+                Ok(server) => servers.push(server),
+                Err(error) if is_the_last_hope => return Err(error),
+                Err(error) => self.frontend.warn(&format!("a server is left out: {error:#}")),
+            }
+        }
+        Ok(servers)
+    }
+
+    /// Puts the server's name to its listing, or to its error, and gives any warning that the listing has.
+    pub fn server(&self, name: String, listed: anyhow::Result<Listing>) -> anyhow::Result<tools::Server> {
+        let Listing { tools, warning } = listed.with_context(|| format!("cannot list the tools of {name}"))?;
+        if let Some(warning) = warning {
+            self.frontend.warn(&format!("{name}: {warning}"));
+        }
+        Ok(tools::Server { name, tools, pods: None })
+    }
+
     pub async fn at_url(&self, name: &str, url: &str) -> anyhow::Result<Listing> {
         self.over_http(name, url, Vec::new(), ClientSettings::default()).await.map_err(quoted)
     }
@@ -66,7 +101,8 @@ impl Asking<'_> {
             listed => return listed,
         };
         client.id = client.id.or(self.client_id.map(String::from));
-        let announce = |page: &str| tell(&format!("{name} wants you to sign in. If no browser opens, go to {page}"));
+        let announce =
+            |page: &str| self.frontend.tell(&format!("{name} wants you to sign in. If no browser opens, go to {page}"));
         let token = oauth::sign_in(url, client, announce).await.context("cannot sign in")?.ok_or(refusal)?;
         headers.push(format!("Authorization: Bearer {token}"));
         tools::list(url, &headers, false).await

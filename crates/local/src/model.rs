@@ -5,7 +5,6 @@ use std::{
     time::Duration,
 };
 
-use crate::secrets;
 use anyhow::{Context, ensure};
 use backon::{ExponentialBuilder, Retryable};
 use mcpfault_analysis::conversation::without_reasoning;
@@ -17,7 +16,10 @@ use reqwest::{
 };
 use serde_json::{Value, json};
 
-use crate::talk::post::{self, Refusal, post};
+use crate::{
+    post::{self, Refusal, post},
+    secrets,
+};
 
 const COMPLETION_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_RETRIES: usize = 5;

@@ -1,0 +1,29 @@
+//! `--otlp`: takes the agent's spans, for its model's tokens and its replies.
+
+use std::net::SocketAddr;
+
+use anyhow::Context;
+use mcpfault_local::{SpanInbox, agent::SpanSource, judge::ReplyJudge};
+
+use super::servers;
+
+#[derive(clap::Args)]
+pub struct SpanArguments {
+    /// Take OpenTelemetry traces over OTLP/HTTP here, such as at 4318, and point the command's exporter at it. They give
+    /// the model's tokens, and the agent's replies.
+    #[arg(long, value_name = "ADDR", value_parser = servers::address)]
+    otlp: Option<SocketAddr>,
+}
+
+impl SpanArguments {
+    /// As they would be typed again.
+    pub fn words(&self) -> Vec<String> {
+        self.otlp.iter().flat_map(|address| ["--otlp".into(), address.to_string()]).collect()
+    }
+
+    /// `judge` is to judge the replies in the spans. There is none where a transcript has them.
+    pub fn open<'a>(&self, judge: Option<&'a ReplyJudge>) -> anyhow::Result<SpanSource<'a>> {
+        let inbox = self.otlp.map(SpanInbox::open).transpose().context("--otlp: cannot listen")?;
+        Ok(SpanSource { inbox, judge })
+    }
+}

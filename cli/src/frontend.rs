@@ -1,0 +1,30 @@
+//! Gives the libraries the terminal and the pages.
+
+use mcpfault_analysis::{report::Report, saved::SavedRun};
+use mcpfault_local::Frontend;
+
+use crate::{pages, summary, terminal};
+
+pub struct CommandLine;
+
+impl Frontend for CommandLine {
+    fn tell(&self, text: &str) {
+        terminal::tell(text);
+    }
+
+    fn warn(&self, text: &str) {
+        terminal::warn(text);
+    }
+
+    fn summary(&self, report: &Report) -> String {
+        summary::of(report)
+    }
+
+    fn report_page(&self, run: &SavedRun) -> String {
+        pages::report(run)
+    }
+
+    fn junit(&self, report: &Report) -> String {
+        pages::junit(&[report])
+    }
+}

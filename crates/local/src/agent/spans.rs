@@ -1,0 +1,58 @@
+//! The agent's spans as a source of its model's tokens and its replies.
+
+use std::process::Command;
+
+use mcpfault_analysis::{Ending, report::Report, spans::Listening};
+use mcpfault_protocol::time::Time;
+
+use crate::{frontend::Frontend, interrupts::Interrupts, judge::ReplyJudge, run::LocalRun, span_inbox::SpanInbox};
+
+/// Without `--otlp`, it does nothing.
+pub struct SpanSource<'a> {
+    pub inbox: Option<SpanInbox>,
+    /// None where a transcript has the replies.
+    pub judge: Option<&'a ReplyJudge>,
+}
+
+impl SpanSource<'_> {
+    /// For a run with no command, whose environment could have led the spans here.
+    pub fn announce(&self, frontend: &dyn Frontend) {
+        if let Some(inbox) = &self.inbox {
+            frontend.tell(&format!("spans: set the agent's OTEL_EXPORTER_OTLP_ENDPOINT to {}", inbox.url()));
+        }
+    }
+
+    pub fn set_otlp_env(&self, command: &mut Command) {
+        if let Some(inbox) = &self.inbox {
+            inbox.set_otlp_env(command);
+        }
+    }
+
+    /// `ends_with_the_command`: the agent is to exit, and so to send its last spans, before the run ends.
+    pub fn deliver_to(&self, run: &mut LocalRun, ends_with_the_command: bool) {
+        let Some(inbox) = &self.inbox else { return };
+        let listening = Listening { takes_all: true, judges_replies: self.judge.is_some(), ends_with_the_command };
+        if let Some(judge) = self.judge {
+            run.with_analysis(|analysis| judge.prepare(analysis));
+        }
+        run.take_spans_from(inbox, listening);
+    }
+
+    /// Ends the run, waits for late spans, and gives the report, with whether that wait was interrupted.
+    pub async fn finish(&self, run: &mut LocalRun, ending: Ending, interrupts: &mut Interrupts) -> (Report, bool) {
+        let (mut report, was_interrupted) = tokio::select! {
+            report = run.finish(ending.clone()) => (report, false),
+            _ = interrupts.next(), if self.inbox.is_some() => {
+                run.with_analysis(|analysis| analysis.stop_waiting_for_spans(Time::now()));
+                (run.finish(ending).await, true)
+            }
+        };
+        if let Some(judge) = self.judge
+            && judge.has_a_model()
+            && self.inbox.is_some()
+        {
+            report = judge.report_on(run).await;
+        }
+        (report, was_interrupted)
+    }
+}

@@ -1,0 +1,121 @@
+//! A run around one stdio server, which a host such as an IDE has started us in place of.
+
+mod outlet;
+
+use std::{fs::File, io, path::Path, process::ExitStatus, time::Duration};
+
+use mcpfault_analysis::Ending;
+use mcpfault_crds::file::Manifest;
+use mcpfault_proxy::stdio::Ender;
+use rustix::process::Signal;
+use tokio::time::sleep;
+
+use self::outlet::Outlet;
+use crate::{
+    guard_file::GuardFile,
+    handoff,
+    interrupts::Interrupts,
+    names,
+    out_dir::OutDir,
+    run_options::RunOptions,
+    streams::{self, Streams},
+    upstream::Upstream,
+};
+
+/// These go on to the server, and leave the run alone.
+const ONLY_PASSED_ON: [Signal; 3] = [Signal::QUIT, Signal::USR1, Signal::USR2];
+const KEEP_UP_EVERY: Duration = Duration::from_millis(100);
+
+/// To be called first, so that no signal which is meant for the server ends us.
+pub fn catch_signals() -> io::Result<Interrupts> {
+    Interrupts::and(&ONLY_PASSED_ON)
+}
+
+/// Gives the server's exit status.
+pub async fn run(
+    mut signals: Interrupts,
+    manifest: Manifest,
+    options: &RunOptions,
+    out_path: Option<&Path>,
+    command: &[String],
+) -> anyhow::Result<ExitStatus> {
+    let frontend = options.frontend;
+    // Each window of an IDE starts the same command.
+    let out = out_path.map(|path| OutDir::claim_or_one_inside(path, frontend)).transpose()?;
+    if let Some(out) = &out
+        && Some(out.path.as_path()) != out_path
+    {
+        frontend.tell(&format!("mcpfault: another run is using --out, so this one writes to {}", out.path.display()));
+    }
+    let metrics = options.listen_for_scrapes().await.unwrap_or_else(|error| {
+        frontend.tell(&format!("mcpfault: this run serves no metrics: {error:#}"));
+        None
+    });
+    let name = manifest.spec.targets.first().and_then(|target| target.name.clone());
+    let upstream = Upstream::wrapped(name.unwrap_or_else(|| names::default_name(0)));
+    let guard_file = GuardFile::of_this_command();
+    let earlier = guard_file.as_ref().ok().map(GuardFile::read);
+    if let (Ok(file), Some(earlier)) = (&guard_file, &earlier)
+        && !earlier.is_empty()
+    {
+        frontend.tell(&format!(
+            "mcpfault: a write that a fault hid from the last start is still guarded, so a repeat of it is refused. \
+            That ends within 2 minutes, or when you remove {}",
+            file.directory().display()
+        ));
+    }
+    let mut run = options.start_with(manifest.experiment, &[upstream], metrics, earlier).await?;
+
+    let (pipes, input, output) = handoff::pipes()?;
+    let mut server = Streams::Server(input, output).spawn(streams::command(command, &[]))?;
+    let mut outlet = Outlet::new(&mut run, out, guard_file, frontend);
+    let_go_of_the_agents_pipes()?;
+    let mut relay = run.serve_pipes(pipes)?;
+
+    let mut is_running = true;
+    let mut status = None;
+    let mut ender = None;
+    while status.is_none() || ender.is_none() {
+        let ending = tokio::select! {
+            biased;
+            signal = signals.next() => {
+                server.signal(signal);
+                if status.is_some() {
+                    break;
+                }
+                // The host may follow this signal with one that cannot be caught.
+                (!ONLY_PASSED_ON.contains(&signal)).then_some(Ending::CommandExited(None))
+            }
+            exited = server.wait(), if status.is_none() => {
+                status = Some(exited);
+                // Something that it started may be keeping its output open.
+                server.stop().await;
+                None
+            }
+            ended = &mut relay, if ender.is_none() => {
+                ender = Some(ended?);
+                Some(if ender == Some(Ender::Agent) { Ending::CommandExited(None) } else { Ending::Completed })
+            }
+            () = run.until_over(), if is_running => Some(Ending::Completed),
+            () = sleep(KEEP_UP_EVERY), if is_running => {
+                outlet.keep_up(&mut run);
+                None
+            }
+        };
+        if let Some(ending) = ending.filter(|_| is_running) {
+            is_running = false;
+            outlet.conclude(&mut run, ending).await;
+        }
+    }
+    if is_running {
+        outlet.conclude(&mut run, Ending::CommandExited(None)).await;
+    }
+    Ok(server.wait().await)
+}
+
+/// The relay has copies. With ours closed, the agent sees it when the relay closes those.
+fn let_go_of_the_agents_pipes() -> io::Result<()> {
+    let nothing = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&nothing)?;
+    Ok(rustix::stdio::dup2_stdout(&nothing)?)
+}

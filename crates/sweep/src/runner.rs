@@ -1,0 +1,148 @@
+//! Makes one run of a sweep or a matrix: `--reset`, the agent, and `--verify`.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, bail, ensure};
+use mcpfault_analysis::report::CauseKind;
+use mcpfault_crds::{duration::GoDuration, experiment::Experiment};
+use mcpfault_local::{
+    Frontend, Interrupts, OutDir, Streams, Upstreams,
+    agent::{
+        Exit, SpanSource, TimedCommand,
+        unattended::{Finished, Unattended, log_of},
+    },
+    judge::ReplyJudge,
+};
+use tokio::time::Instant;
+
+/// For `--reset` and `--verify`.
+const SCRIPT_TIMEOUT: GoDuration = GoDuration(Duration::from_secs(600));
+
+/// Shell commands around each run.
+#[derive(Clone, Debug, Default)]
+pub struct Scripts {
+    /// Puts the servers' data back, before the run.
+    pub reset: Option<String>,
+    /// If it fails after the run, so does the run.
+    pub verify: Option<String>,
+}
+
+pub struct Runner<'a> {
+    pub(crate) scripts: Scripts,
+    /// To judge what the agent prints, as its reply.
+    stdout_judge: Option<&'a ReplyJudge>,
+    spans: SpanSource<'a>,
+    pub(crate) interrupts: Interrupts,
+    pub(crate) frontend: &'static dyn Frontend,
+    /// What they leave running, such as a server that they have started anew, lives until [`Runner::stop`].
+    resets: Vec<TimedCommand>,
+}
+
+/// One run that is to be made.
+pub struct Trial<'a> {
+    pub experiment: Experiment,
+    pub upstreams: &'a Upstreams,
+    /// The agent, word by word.
+    pub command: &'a [String],
+    pub directory: &'a Path,
+    pub timeout: GoDuration,
+    /// Which of the cell's runs it is, from 1. The agent gets it as `MCPFAULT_SEED`.
+    pub number: u64,
+    /// The task cannot get done, so it is right to give up, and there is nothing to verify.
+    pub is_an_outage: bool,
+    pub reproduce: Option<String>,
+}
+
+pub struct FinishedTrial {
+    pub finished: Finished,
+    pub took: Duration,
+    /// How `--verify` failed, if it did.
+    pub verify_failure: Option<String>,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(
+        scripts: Scripts,
+        stdout_judge: Option<&'a ReplyJudge>,
+        spans: SpanSource<'a>,
+        interrupts: Interrupts,
+        frontend: &'static dyn Frontend,
+    ) -> Runner<'a> {
+        Runner { scripts, stdout_judge, spans, interrupts, frontend, resets: Vec::new() }
+    }
+
+    /// None if it was interrupted.
+    pub(crate) async fn run(&mut self, trial: Trial<'_>) -> anyhow::Result<Option<FinishedTrial>> {
+        if let Some(reset) = &self.scripts.reset {
+            let (exit, printed, script) = run_script(reset, &mut self.interrupts).await.context("--reset")?;
+            self.resets.push(script);
+            if exit == Exit::Interrupted {
+                return Ok(None);
+            }
+            if let Some(how) = exit.failure() {
+                bail!("--reset failed ({how}): {}", printed.trim());
+            }
+        }
+        let mut command = trial.upstreams.command(trial.command);
+        command.env("MCPFAULT_SEED", trial.number.to_string());
+        let run = Unattended {
+            experiment: trial.experiment,
+            upstreams: trial.upstreams,
+            command,
+            timeout: trial.timeout,
+            may_give_up: trial.is_an_outage,
+            judge: self.stdout_judge,
+            spans: &self.spans,
+            reproduce: trial.reproduce,
+        };
+        let began = Instant::now();
+        let out = OutDir::claim(trial.directory, self.frontend)?;
+        let Some(finished) = run.run(out, &mut self.interrupts).await? else { return Ok(None) };
+        let mut done = FinishedTrial { finished, took: began.elapsed(), verify_failure: None };
+        if let Some(verify) = &self.scripts.verify
+            && !trial.is_an_outage
+        {
+            let (exit, printed, mut script) = run_script(verify, &mut self.interrupts).await.context("--verify")?;
+            script.stop().await;
+            if exit == Exit::Interrupted {
+                return Ok(None);
+            }
+            ensure!(!exit.could_not_run(), "--verify cannot be run: {}", printed.trim());
+            done.verify_failure = exit.failure();
+            done.finished.out.write("verify.log", &printed)?;
+        }
+        if let Some(how) = &done.verify_failure {
+            let Finished { report, transcript, out, .. } = &mut done.finished;
+            report.add_cause(CauseKind::VerifyFailed, format!("--verify failed: {how}"));
+            out.write_report_beside_trace(report, transcript)?;
+        }
+        Ok(Some(done))
+    }
+
+    /// Ends whatever `--reset` has left running.
+    pub(crate) async fn stop(&mut self) {
+        // The first one's processes are all that have started since.
+        if let Some(first) = self.resets.first_mut() {
+            first.stop().await;
+        }
+    }
+}
+
+/// Gives how it ended and what it printed. Whatever it has started is still running.
+async fn run_script(script: &str, interrupts: &mut Interrupts) -> anyhow::Result<(Exit, String, TimedCommand)> {
+    let printed = tempfile::tempfile()?;
+    let command = mcpfault_local::command(&in_a_shell(script), &[]);
+    let child = Streams::Into(printed.try_clone()?).spawn(command)?;
+    let mut script = TimedCommand::new(Some(child), Some(SCRIPT_TIMEOUT));
+    let exit = script.until_exit(interrupts).await;
+    Ok((exit, log_of(&printed), script))
+}
+
+pub(crate) fn in_a_shell(script: &str) -> [String; 3] {
+    ["sh".into(), "-c".into(), script.into()]
+}
+
+/// For a series of runs, at the pace so far.
+pub fn time_left(elapsed: Duration, done: usize, to_do: usize) -> GoDuration {
+    GoDuration(Duration::from_secs(elapsed.mul_f64(to_do as f64 / done.max(1) as f64).as_secs()))
+}

@@ -1,0 +1,181 @@
+//! Runs a sweep on this machine: learns the calls, asks, and then runs each cell, saving its progress as it goes.
+
+mod baseline;
+mod files;
+mod options;
+
+use anyhow::bail;
+use mcpfault_crds::duration::GoDuration;
+use mcpfault_local::{Upstreams, agent::Exit};
+use tokio::time::Instant;
+
+use self::baseline::Baseline;
+pub use self::{
+    files::{BASELINE, Files, PROGRESS, Pages, Progress},
+    options::{Declared, SweepOptions},
+};
+use crate::{
+    outcome::{CommandEnd, Outcome, Ran},
+    plan::Plan,
+    results::{CellResult, Results},
+    runner::{FinishedTrial, Runner, Trial, time_left},
+};
+
+const INTERRUPTED: &str = "Nothing was tried, since the sweep was interrupted.";
+
+/// The person who runs a sweep: what they are told, and what they are asked.
+#[expect(async_fn_in_trait, reason = "a sweep is never sent to another thread")]
+pub trait SweepUser {
+    fn learning(&self);
+    /// It goes on with an earlier sweep, which had made this many runs.
+    fn resuming(&self, runs_done: usize);
+    /// The last lines of an agent that fails even with no fault.
+    fn agent_printed(&self, lines: &str);
+    /// Shows what is about to be done. An error stops the sweep before any fault is tried.
+    async fn confirm(&self, progress: &Progress, runs_to_do: usize) -> anyhow::Result<()>;
+    fn run_done(&self, news: &RunNews);
+}
+
+/// A run that has just ended, and how far the sweep has got.
+pub struct RunNews<'a> {
+    pub cell: &'a CellResult,
+    pub outcome: &'a Outcome,
+    pub runs_done: usize,
+    pub runs_to_do: usize,
+    pub time_left: GoDuration,
+}
+
+pub struct Sweep<'a, User> {
+    pub options: &'a SweepOptions,
+    pub upstreams: &'a Upstreams,
+    pub files: Files,
+    pub runner: Runner<'a>,
+    pub user: User,
+}
+
+/// Results stand even if something went wrong after the first of them.
+pub struct SweepEnd {
+    pub results: Results,
+    pub error: Option<anyhow::Error>,
+}
+
+impl<User: SweepUser> Sweep<'_, User> {
+    pub async fn run(mut self, declared: Declared) -> anyhow::Result<SweepEnd> {
+        let end = self.start_and_run_cells(declared).await;
+        self.runner.stop().await;
+        end
+    }
+
+    async fn start_and_run_cells(&mut self, declared: Declared) -> anyhow::Result<SweepEnd> {
+        let fingerprint = self.options.fingerprint(&declared);
+        if let Some(progress) = self.files.progress(fingerprint) {
+            self.user.resuming(progress.plan.runs_done());
+            self.confirm(&progress).await?;
+            return Ok(self.finish(progress).await);
+        }
+        self.user.learning();
+        let scratch = self.files.scratch()?;
+        let directory = scratch.path().join(BASELINE);
+        match baseline::learn(&mut self.runner, self.options, self.upstreams, declared, &directory).await? {
+            Baseline::Interrupted => Ok(SweepEnd { results: Results::inconclusive(INTERRUPTED.into()), error: None }),
+            Baseline::Useless(why, printed) => {
+                self.user.agent_printed(&printed);
+                let results = Results::inconclusive(why);
+                let error = self.files.start_over(&directory, &results).err();
+                Ok(SweepEnd { results, error })
+            }
+            Baseline::Learned { learned, took, timeout } => {
+                let plan = Plan::new(*learned, self.options.scope.clone());
+                let progress = Progress { fingerprint, timeout, usual_time: took, plan };
+                self.confirm(&progress).await?;
+                self.files.start_over(&directory, &self.results(&progress))?;
+                drop(scratch);
+                Ok(self.finish(progress).await)
+            }
+        }
+    }
+
+    async fn confirm(&mut self, progress: &Progress) -> anyhow::Result<()> {
+        let runs_to_do = progress.plan.runs_to_do(self.options.repeats);
+        tokio::select! {
+            biased;
+            answer = self.user.confirm(progress, runs_to_do) => answer,
+            _ = self.runner.interrupts.next() => bail!("interrupted"),
+        }
+    }
+
+    async fn finish(&mut self, mut progress: Progress) -> SweepEnd {
+        let ran = self.run_cells(&mut progress).await;
+        let results = self.results(&progress);
+        let written = self.files.write_results(&results);
+        SweepEnd { results, error: ran.and(written).err() }
+    }
+
+    /// Until all are done, or it is interrupted.
+    async fn run_cells(&mut self, progress: &mut Progress) -> anyhow::Result<()> {
+        let repeats = self.options.repeats;
+        let began = Instant::now();
+        let done_before = progress.plan.runs_done();
+        let mut cells_written = 0;
+        loop {
+            for cell in &progress.plan.cells[cells_written..] {
+                self.files.write_experiment(cell, &progress.plan.learned)?;
+            }
+            cells_written = progress.plan.cells.len();
+            self.files.write_progress(progress)?;
+            self.files.write_results(&self.results(progress))?;
+            let Some(place) = progress.plan.next(repeats) else { return Ok(()) };
+            let Some(outcome) = self.run_cell(progress, place).await? else { return Ok(()) };
+            let plan = &mut progress.plan;
+            plan.record(place, outcome.clone());
+            self.files.write_experiment(&plan.cells[place], &plan.learned)?;
+            let runs_done = plan.runs_done();
+            let runs_to_do = plan.runs_to_do(repeats);
+            self.user.run_done(&RunNews {
+                cell: &CellResult::of(&plan.cells[place], false, |_| String::new()),
+                outcome: &outcome,
+                runs_done,
+                runs_to_do,
+                time_left: time_left(began.elapsed(), runs_done - done_before, runs_to_do),
+            });
+        }
+    }
+
+    async fn run_cell(&mut self, progress: &Progress, place: usize) -> anyhow::Result<Option<Outcome>> {
+        let Progress { plan, timeout, .. } = progress;
+        let cell = &plan.cells[place];
+        let number = cell.outcomes.len() + 1;
+        let trial = Trial {
+            experiment: cell.experiment(&plan.learned)?,
+            upstreams: self.upstreams,
+            command: &self.options.command,
+            directory: &self.files.out.path.join(cell.run_path(number)),
+            timeout: *timeout,
+            number: number as u64,
+            is_an_outage: cell.is_an_outage(),
+            reproduce: Some(self.options.reproduce(cell, *timeout)),
+        };
+        let Some(FinishedTrial { finished, verify_failure, .. }) = self.runner.run(trial).await? else {
+            return Ok(None);
+        };
+        let end = match (finished.exit, finished.failure) {
+            (Exit::TimedOut(limit), _) => CommandEnd::Hung(limit),
+            (_, Some(status)) => CommandEnd::Crashed(status),
+            (_, None) => CommandEnd::Succeeded,
+        };
+        let ran = Ran {
+            report: &finished.report,
+            lines: &finished.out.read_trace()?,
+            end,
+            verify_failed: verify_failure.is_some(),
+        };
+        Ok(Some(Outcome::of(&ran, &cell.step.call, &plan.learned)))
+    }
+
+    fn results(&self, progress: &Progress) -> Results {
+        let reproduce = |cell: &_| self.options.reproduce(cell, progress.timeout);
+        let mut results = Results::of(&progress.plan, self.options.repeats, reproduce);
+        results.notes.extend(self.upstreams.unseen.iter().map(|warning| format!("Warning: {warning}.")));
+        results
+    }
+}
