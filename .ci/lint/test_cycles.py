@@ -28,6 +28,8 @@ def check(workspace: Path, files: dict[str, str]) -> subprocess.CompletedProcess
         {"b.rs": 'const URL: &str = "http://x"; use super::a;'},
         {"b/mod.rs": "mod inner;", "b/inner.rs": "use super::super::a;"},
         {"b.rs": "use crate::c;", "c.rs": "use crate::a;"},
+        {"b.rs": 'fn show() { println!("{}", crate::a::NAME); }'},
+        {"c/mod.rs": "mod a;\nmod b;", "c/a.rs": "use super::b::One;", "c/b.rs": "use crate::c::a::Two;"},
     ],
 )
 def test_a_cycle_fails_and_is_named(tmp_path: Path, files: dict[str, str]) -> None:
@@ -41,7 +43,11 @@ def test_a_cycle_fails_and_is_named(tmp_path: Path, files: dict[str, str]) -> No
         {"b.rs": "use crate::c::{a, Thing};"},
         {"b.rs": '// See crate::a.\nconst TEXT: &str = "crate::a";'},
         {"b.rs": "#[cfg(test)]\nmod tests {\n    use crate::a;\n}"},
-        {"b/mod.rs": "mod a;", "b/inner.rs": "use super::a;", "b/tests.rs": "use crate::a;"},
+        {
+            "b/mod.rs": "mod a;\nmod inner;\n#[cfg(test)]\nmod tests;",
+            "b/inner.rs": "use super::a;",
+            "b/tests.rs": "use crate::a;",
+        },
     ],
 )
 def test_what_only_looks_like_one_passes(tmp_path: Path, files: dict[str, str]) -> None:
