@@ -14,7 +14,7 @@ RELEASE := --locked --release --target $(TRIPLE)
 WITH_FLAGS := RUSTFLAGS='$(STATIC)'
 PROGRAMS := mcpfault kubectl-mcpfault mcpfault-demo mcpfault-operator mcpfault-sidecar rmcp-peer
 PYTEST := MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) pytest
-SCRIPTS := .ci/run deploy/action/install deploy/action/run deploy/archive deploy/images/build deploy/images/push e2e/build-first-release e2e/cluster e2e/install-tools e2e/run-benchmarks e2e/run-cluster-suite .ci/lint/one-build
+SCRIPTS := .ci/run deploy/action/install deploy/action/run deploy/archive deploy/images/build deploy/images/push e2e/build-last-release e2e/cluster e2e/install-tools e2e/run-benchmarks e2e/run-cluster-suite .ci/lint/one-build
 
 .PHONY: demo install wheel test tools lint unit local cluster binaries images push chart dist generate drill bench frameworks real-model judge-figures fuzz
 

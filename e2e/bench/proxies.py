@@ -177,7 +177,7 @@ class Operator(threading.Thread):
         self.link = context.wrap_socket(socket.create_connection(("127.0.0.1", ADMIN_PORT)))
         self.unread, self.releasing, self.answers, self.renewed = bytearray(), False, 0, 0.0
         hour = {"secs": 3600, "nanos": 0}
-        plan = json.loads((Path(__file__).parents[2] / "sidecar/tests/first-plan.json").read_text())
+        plan = json.loads(Path(__file__).with_name("plan.json").read_text())
         plan["plan"]["pod"]["port"] = SERVER
         if wire.tls:
             plan["plan"]["pod"]["tls"] = {"certFile": str(key), "keyFile": str(key)}
@@ -189,7 +189,7 @@ class Operator(threading.Thread):
         self.order(plan)
         self.renew()
         # Its batch shows that the lease has come too.
-        self.order({"collect": {"after": 0}})
+        self.order({"collect": {"after": 0, "recalls": False}})
         assert b"hello" in self.next_line() and b"batch" in (line := self.next_line()), line
         self.start()
 
@@ -199,7 +199,8 @@ class Operator(threading.Thread):
     def renew(self) -> None:
         self.renewed = time.time()
         end = int(self.renewed + 20) * 10**6
-        self.order({"lease": {"stage": 0, "faultsEnd": end, "expires": end}})
+        lease = {"stage": 0, "faultsEnd": end, "expires": end, "barsHiding": False, "lacksWrites": False}
+        self.order({"lease": lease})
 
     def run(self) -> None:
         # An idle sidecar may say nothing for a while, so orders do not wait for its next line.

@@ -1,29 +1,38 @@
-"""An upgrade from the first release, as e2e/build-first-release has built it from its commit."""
+"""An upgrade from the last release, as e2e/build-last-release has built it from its commit."""
 
 import base64
 import copy
 import gzip
 import json
+import os
 import subprocess
+import tomllib
 
 import pytest
 
 from harness.client import Client
-from harness.experiments import experiment, on
+from harness.experiments import experiment
 from harness.kube import OWN_CLUSTER, kubectl
 from harness.one_pod import aimed
 from harness.programs import ROOT, wait_for
 from harness.traffic import FAULT, answer
 from harness.workloads import resident
 
-FIRST = ROOT / "target/first-release"
+LAST = ROOT / "target/last-release"
+VERSION = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package"]["version"]
 CRDS = [f"mcpfault{kind}s.mcpfault.dev" for kind in ["experiment", "schedule", "report"]]
 
 pytestmark = [
     pytest.mark.quiet,
-    pytest.mark.skipif(not OWN_CLUSTER, reason="replaces the cluster's CRDs"),
-    pytest.mark.skipif(not (FIRST / "done").exists(), reason="the first release has not been built"),
 ]
+
+
+@pytest.fixture(autouse=True)
+def can_be_run():
+    for is_met, why in [(OWN_CLUSTER, "it replaces the cluster's CRDs"), ((LAST / "done").exists(), "no last release")]:
+        if not is_met:
+            assert os.environ.get("CI") != "true", f"the upgrade drill may not be left out of CI: {why}"
+            pytest.skip(why)
 
 
 def helm(*arguments):
@@ -39,74 +48,81 @@ def holds(new, old):
     return new == old
 
 
-def test_the_first_releases_experiments_reports_and_sidecars_keep_working(namespace, server, service, steady, stack):
+def unzipped(text):
+    return gzip.decompress(base64.b64decode(text))
+
+
+def test_what_the_last_release_stored_opens_and_its_sidecars_are_replaced(namespace, server, service, steady, stack):
     kubectl("delete", "crd", *CRDS, "--ignore-not-found")
     stack.callback(kubectl, "delete", "crd", *CRDS, "--ignore-not-found")
     stack.callback(kubectl, "delete", "namespace", "upgraded", "--wait=false")
     stack.callback(helm, "uninstall", "mcpfault", "--ignore-not-found")
-    helm("install", "mcpfault", FIRST / "charts/mcpfault", "--create-namespace", "--set=image.tag=first", "--wait")
-    live = copy.deepcopy(server)
+    helm("install", "mcpfault", LAST / "charts/mcpfault", "--create-namespace", "--set=image.tag=last", "--wait")
+    live, with_resident = copy.deepcopy(server), resident(server)
     live["metadata"]["name"] = live["spec"]["template"]["metadata"]["labels"]["kind"] = "live"
-    namespace.deploy(live, resident(server), service)
+    with_resident["spec"]["template"]["metadata"]["labels"]["kind"] = "resident"
+    namespace.deploy(live, with_resident, service)
 
-    def sidecars():
-        specs = [pod["spec"] for pod in namespace.pods("airline-tools")]
-        return sorted(
-            own["image"].split(":")[1]
-            for spec in specs
-            for own in spec.get("initContainers") or spec["ephemeralContainers"]
-        )
+    def sidecars(kind):
+        [spec] = [pod["spec"] for pod in namespace.pods(kind, "kind")]
+        return [own["image"].split(":")[1] for own in spec.get("initContainers") or spec["ephemeralContainers"]]
+
+    def on_pods(kind, name):
+        return aimed(experiment(FAULT, name=name), selector={"matchLabels": {"kind": kind}})
 
     namespace.apply(experiment(FAULT, name="ended"))
     namespace.until_phase("Running", "ended")
     agent = Client(f"http://{namespace.pods('live', 'kind')[0]['status']['podIP']}:8080")
     assert [answer(agent) for _ in range(5)] == ["staged"] * 5
     ended = namespace.finish("ended")
-    stored = json.loads(gzip.decompress(base64.b64decode(namespace.get("mfr", "ended")["spec"]["report"])))
-    assert "timeline" not in stored
+    stored = namespace.get("mfr", "ended")["spec"]
     schedule = {"schedule": "@yearly", "jobTemplate": {"spec": experiment(FAULT)["spec"]}}
-    namespace.apply(experiment(FAULT), experiment(name="yearly") | {"kind": "McpFaultSchedule", "spec": schedule})
-    namespace.until_phase("Running")
+    namespace.apply(
+        on_pods("live", "going"), experiment(name="yearly") | {"kind": "McpFaultSchedule", "spec": schedule}
+    )
+    namespace.until_phase("Running", "going")
     traffic = steady(namespace.url())
     traffic.until("staged")
-    assert sidecars() == ["first", "first"]
+    calls_before = namespace.until(lambda status: status["totals"].get("calls"), "going")["totals"]["calls"]
+    agent.kept = agent.connect(10)
+    assert answer(agent) == "staged" and sidecars("live") == sidecars("resident") == ["last"]
 
     helm("upgrade", "mcpfault", ROOT / "charts/mcpfault", "--reuse-values", "--set=image.tag=", "--wait")
 
-    def is_only_the_new_left():
-        pods = json.loads(kubectl("-n", "upgraded", "get", "pods", "-o", "json").stdout)["items"]
-        return not any(pod["spec"]["containers"][0]["image"].endswith(":first") for pod in pods)
-
-    wait_for("the old operator to go", is_only_the_new_left, pause=0.5)
+    # The run is taken over, and its live sidecar is replaced with no call lost.
+    wait_for("the live sidecar to be replaced", lambda: sidecars("live") == ["last", VERSION], pause=0.5)
+    # A caller that the old one still relays is named.
+    namespace.until(lambda status: status.get("bypassingCallers"), "going")
+    assert answer(agent) == "true"
+    agent.kept = None
+    wait_for("the faults to come back", lambda: answer(agent) == "staged")
     traffic.until("staged", calls=40)
-    seen = traffic.stop()
-    status = namespace.finish()
-    assert set(seen) == {"staged", "true"} and status["verdict"] == "Passed" and "took over" in json.dumps(status)
-    assert status["totals"]["calls"] >= len(seen) + 1 and sidecars() == ["first", "first"]
+    assert set(traffic.stop()) == {"staged", "true"}
+    status = namespace.finish("going")
+    assert status["phase"] == "Completed" and "took over" in json.dumps(status)
+    assert status["verdict"] == "Inconclusive" and status["totals"]["calls"] > calls_before
 
     assert namespace.status("ended") == ended and ended["verdict"] == "Failed"
-    assert holds(json.loads(namespace.mcpfault("report", "ended", "-o", "json")), stored)
+    assert holds(
+        json.loads(namespace.mcpfault("report", "ended", "-o", "json")), json.loads(unzipped(stored["report"]))
+    )
     assert namespace.mcpfault("report", "ended", "-o", "markdown").startswith("# ended: Failed")
-    assert len(namespace.mcpfault("trace", "ended", "-o", "jsonl").splitlines()) == 5
+    trace = namespace.mcpfault("trace", "ended", "-o", "jsonl").splitlines()
+    assert len(trace) == 5
+    assert holds(list(map(json.loads, trace)), list(map(json.loads, unzipped(stored["trace"]).splitlines())))
+
+    # A resident sidecar is named, and goes on relaying until its pod is restarted.
+    namespace.apply(on_pods("resident", "refused"))
+    [old] = namespace.pods("resident", "kind")
+    assert old["metadata"]["name"] in namespace.until_reason("SidecarVersion", "refused")
+    assert answer(Client(f"http://{old['status']['podIP']}:17410")) == "true"
+    kubectl("-n", namespace.name, "delete", "pod", old["metadata"]["name"])
+    namespace.until_phase("Running", "refused")
+    assert sidecars("resident") == [VERSION]
+    namespace.delete("refused")
+
     for command in [["rerun", "ended"], ["trigger", "yearly"]]:
         name = namespace.mcpfault(*command).strip()
         assert namespace.until_phase("Running", name)["pods"]["attached"] == 2 and answer(agent) == "staged"
         namespace.delete(name)
-    assert sidecars() == ["first", "first"]
-
-    # A live sidecar that is too old for a plan is replaced. A caller that it still relays is named.
-    wait_for("the faults to end", lambda: answer(agent) == "true")
-    lost = on("issue_refund", timeout={"afterExecution": True})
-    namespace.apply(experiment(FAULT, name="through"))
-    namespace.until_phase("Running", "through")
-    agent.kept = agent.connect(10)
-    assert answer(agent) == "staged"
-    namespace.delete("through")
-    newer = aimed(
-        experiment(FAULT, lost, name="newer"), selector={"matchLabels": {"kind": "live"}}, existingConnections="drain"
-    )
-    namespace.apply(newer)
-    namespace.until(lambda status: status.get("bypassingCallers"), "newer")
-    assert sidecars() == ["0.1.0", "first", "first"] and answer(agent) == "true"
-    agent.kept = None
-    assert answer(agent) == "staged"
+    assert sidecars("live") == ["last", VERSION]

@@ -42,7 +42,7 @@ def test_in_markdown_names_from_traffic_stay_text(rig):
     assert "fault refused hit its first call" in shown
 
 
-def test_a_report_of_the_first_release_has_markdown_and_no_timeline():
+def test_a_stored_report_with_no_timeline_has_markdown():
     page = mcpfault("report", ROOT / "e2e/formats/1", "-o", "markdown").stdout
     assert "## Checks" in page and "## Timeline" not in page
 

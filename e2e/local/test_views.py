@@ -157,7 +157,7 @@ def holds_all_of(newer, older):
     return newer == older
 
 
-def test_what_the_first_release_stored_still_opens(tmp_path):
+def test_what_was_stored_in_format_1_still_opens(tmp_path):
     kept = ROOT / "e2e/formats/1"
     stored, read = (
         json.loads((kept / "report.json").read_text()),
@@ -165,7 +165,7 @@ def test_what_the_first_release_stored_still_opens(tmp_path):
     )
     assert holds_all_of(read, stored)
     again = judged("judge", tmp_path, "-f", kept / "experiment.yaml", "--trace", kept / "trace.jsonl")
-    # That release counted a refund that was paid twice as a recovery.
+    # The stored report counts a refund that was paid twice as a recovery.
     corrected = {"recovered": 0, "unrecovered": 1, "recoverySeconds": None, "recoveryShare": {"value": 0}}
     assert holds_all_of(again.report["totals"], stored["totals"] | corrected)
     assert again.report["verdict"] == stored["verdict"]

@@ -2,12 +2,12 @@
 
 use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, bail, ensure};
 use futures::{SinkExt, StreamExt};
 use mcpfault_cluster::attach::Running;
 use mcpfault_conductor::SidecarId;
 use mcpfault_protocol::{
-    link::{ADMIN_PORT, Batch, BypassingCaller, MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},
+    link::{ADMIN_PORT, Batch, BypassingCaller, LINK_VERSION, MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},
     pin::Pin,
     record::{Half, Record},
     time::Time,
@@ -36,6 +36,8 @@ const MAX_LOOKUPS_AT_ONCE: usize = 16;
 
 pub enum LinkEvent {
     Up,
+    /// The sidecar speaks another version of the link. It can be told only to retire.
+    OtherVersion,
     Notice(Box<Notice>),
     Down(String),
 }
@@ -99,7 +101,11 @@ impl Dialler {
     }
 
     async fn converse(&self, peer: &Peer, orders: mpsc::Receiver<Order>) -> anyhow::Result<()> {
-        let lines = dial_in_turn(&self.turns, greet(&self.context, peer)).await??;
+        let (lines, version) = dial_in_turn(&self.turns, greet(&self.context, peer)).await??;
+        if version != LINK_VERSION {
+            self.events.send((peer.id, LinkEvent::OtherVersion)).await?;
+            return carry_only_retire(lines, orders).await;
+        }
         self.events.send((peer.id, LinkEvent::Up)).await?;
         carry(&self.context, peer.id, lines, orders, &self.events).await
     }
@@ -132,7 +138,8 @@ impl Link {
 /// Gives a sidecar an order on a link of its own, and returns once that has been followed.
 pub async fn tell(context: &Context, peer: &Peer, order: Order) -> anyhow::Result<()> {
     let exchange = async {
-        let mut lines = greet(context, peer).await?;
+        let (mut lines, version) = greet(context, peer).await?;
+        ensure!(version == LINK_VERSION, "its sidecar is from another release");
         for order in [order, Order::Ping(Time::now())] {
             lines.send(serde_json::to_string(&order)?).await?;
         }
@@ -148,8 +155,8 @@ async fn dial_in_turn<T>(turns: &Semaphore, dial: impl Future<Output = T>) -> an
     timeout(DIAL_TIMEOUT, dial).await.context("no answer")
 }
 
-/// Connects, and checks that the sidecar which answers is that of the pod.
-async fn greet(context: &Context, peer: &Peer) -> anyhow::Result<Lines> {
+/// Connects, and checks that the sidecar which answers is that of the pod. Gives its version of the link, too.
+async fn greet(context: &Context, peer: &Peer) -> anyhow::Result<(Lines, u32)> {
     let stream = TcpStream::connect(peer.address).await?;
     stream.set_nodelay(true)?;
     let connector = context.authorities().connector(&peer.authority, peer.pin.clone())?;
@@ -157,9 +164,19 @@ async fn greet(context: &Context, peer: &Peer) -> anyhow::Result<Lines> {
     let mut lines = Framed::new(stream, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
     let first_line = lines.next().await.context("the sidecar hung up")??;
     match Notice::parse(&first_line)? {
-        Notice::Hello { pod_uid } if pod_uid == peer.pod_uid => Ok(lines),
+        Notice::Hello { pod_uid, link_version } if pod_uid == peer.pod_uid => Ok((lines, link_version)),
         _ => bail!("another pod's sidecar answered"),
     }
+}
+
+/// Whatever such a sidecar says is left unread.
+async fn carry_only_retire(mut lines: Lines, mut orders: mpsc::Receiver<Order>) -> anyhow::Result<()> {
+    while let Some(order) = orders.recv().await {
+        if order == Order::Retire {
+            lines.send(serde_json::to_string(&order)?).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Carries orders one way and notices the other, until the link ends.
@@ -195,7 +212,7 @@ async fn carry(
     let name = async {
         while let Some(mut batch) = unnamed.recv().await {
             name_agents(context, &mut batch.records).await;
-            name_bypassing(context, batch.redirect_status.bypassing_callers.iter_mut().flatten()).await;
+            name_bypassing(context, batch.redirect_status.bypassing_callers.iter_mut()).await;
             drop(events.send((id, LinkEvent::Notice(Notice::Batch(batch).into()))).await);
         }
     };

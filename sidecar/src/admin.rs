@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures::StreamExt;
-use mcpfault_protocol::link::{MAX_MESSAGE_BYTES, Notice, Order};
+use mcpfault_protocol::link::{LINK_VERSION, MAX_MESSAGE_BYTES, Notice, Order};
 use mcpfault_proxy::{BoxError, Proxy};
 use serde_json::Value;
 use tokio::{
@@ -87,7 +87,7 @@ async fn converse(link: &Link, stream: TlsStream<TcpStream>) -> Result<(), BoxEr
     let (reader, mut writer) = tokio::io::split(stream);
     let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
     let mut unsent = Vec::new();
-    add_line(&Notice::Hello { pod_uid: link.pod_uid.clone() }, &mut unsent)?;
+    add_line(&Notice::Hello { pod_uid: link.pod_uid.clone(), link_version: LINK_VERSION }, &mut unsent)?;
     send(&mut unsent, &mut writer).await?;
     // An operator that finds the wrong pod here leaves without a word, and must not have displaced the right link.
     let first = timeout(SILENCE, lines.next()).await?.ok_or("no order came")?;
@@ -100,7 +100,7 @@ async fn converse(link: &Link, stream: TlsStream<TcpStream>) -> Result<(), BoxEr
                 // A plan that is not understood whole is not followed at all, nor is the one that it was to replace.
                 Err(error) => {
                     proxy.obey(Order::Release);
-                    proxy.notify(Notice::Puzzled(error.to_string()));
+                    proxy.notify(Notice::PlanRejected(error.to_string()));
                 }
             }
         }
@@ -135,7 +135,7 @@ async fn send(unsent: &mut Vec<u8>, writer: &mut (impl AsyncWrite + Unpin)) -> s
     writer.flush().await
 }
 
-/// A field from a newer operator may narrow a fault, so a plan that uses one is refused.
+/// A field that we do not know may narrow a fault, so a plan that uses one is refused.
 fn read(line: &str) -> Result<Order, BoxError> {
     let order = serde_json::from_str(line)?;
     if let Order::Plan(_) = order
@@ -162,11 +162,11 @@ mod tests {
 
     use super::*;
 
-    /// A plan as the first release sends it. Every later sidecar must follow it, and every later operator send its like.
-    const PLAN: &str = include_str!("../tests/first-plan.json");
+    /// The benchmark's, which it sends as an operator would.
+    const PLAN: &str = include_str!("../../e2e/bench/plan.json");
 
     #[test]
-    fn a_newer_operators_plan_is_followed_unless_it_uses_what_is_new() {
+    fn a_plan_is_followed_unless_it_uses_a_field_that_is_not_known() {
         let mut plan: Value = serde_json::from_str(PLAN).unwrap();
         let resent = serde_json::to_value(read(PLAN).unwrap()).unwrap();
         assert_eq!(left_out(&resent, &plan), None);

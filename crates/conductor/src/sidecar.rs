@@ -20,7 +20,7 @@ pub struct Sidecar {
     /// It can be spoken to. That outlasts its last records, since its guard does.
     pub linked: bool,
     /// It could not read its plan, and so follows none and sends no records.
-    pub is_puzzled: bool,
+    pub has_rejected_its_plan: bool,
     /// Our clock minus theirs. None until they have answered a ping.
     pub offset: Option<i64>,
     /// It has sent every record from before this time.
@@ -31,8 +31,6 @@ pub struct Sidecar {
     /// When that batch came.
     pub heard: Time,
     pub redirect_status: RedirectStatus,
-    /// Since when each of its batches has told of connections that bypass it.
-    pub bypassed_since: Option<Time>,
 }
 
 impl Sidecar {
@@ -42,14 +40,13 @@ impl Sidecar {
             pod,
             connected: true,
             linked: true,
-            is_puzzled: false,
+            has_rejected_its_plan: false,
             offset: None,
             through: now,
             received: 0,
             backlog: 0,
             heard: now,
             redirect_status: RedirectStatus::default(),
-            bypassed_since: None,
         }
     }
 
@@ -64,7 +61,7 @@ impl Sidecar {
 
     /// Whether the analysis must wait for its records.
     pub fn is_reporting(&self) -> bool {
-        self.connected && !self.is_puzzled
+        self.connected && !self.has_rejected_its_plan
     }
 
     pub fn sees_calls(&self) -> bool {

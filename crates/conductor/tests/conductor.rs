@@ -121,7 +121,7 @@ fn a_caller_that_bypasses_is_named_and_rules_out_a_pass_whatever_the_others_did(
             workload: workload.map(Into::into),
         };
         batch.redirect_status.bypassing_callers =
-            Some(vec![caller(1, Some("billing")), caller(2, Some("billing")), caller(3, None)]);
+            vec![caller(1, Some("billing")), caller(2, Some("billing")), caller(3, None)];
     });
     assert_eq!(report.bypassing_callers, ["10.0.0.3", "billing"]);
     assert_eq!((report.verdict, report.checks[0].result), (Some(Verdict::Inconclusive), Verdict::Passed));

@@ -131,7 +131,6 @@ mod tests {
             server: "shop".into(),
             pod: None,
             callers: Vec::new(),
-            guard_asks: None,
         }
     }
 

@@ -1,8 +1,5 @@
 //! What a sidecar and whoever runs the experiment say to each other. In a cluster each message is a line of JSON
 //! over mutual TLS; in a local run it crosses a channel.
-//!
-//! Sidecars outlive upgrades. A field that is added to a plan must be null or absent when it is not used: an older sidecar
-//! then follows the plan, and refuses only one that does use it.
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
@@ -20,6 +17,11 @@ use crate::{
     sameness::{Fingerprint, names::ToolName},
     time::Time,
 };
+
+/// Sidecars outlive upgrades, and an operator speaks only to those of its own version. Raise it with any change to these
+/// messages, or to what a plan can hold. [`Notice::Hello`] and [`Order::Retire`] never change, since they are how a sidecar
+/// of another version is recognised and replaced.
+pub const LINK_VERSION: u32 = 1;
 
 /// Where redirected connections reach a sidecar.
 pub const PROXY_PORT: u16 = 17410;
@@ -54,7 +56,6 @@ pub enum Order {
     Collect {
         after: u64,
         /// The conductor has taken the run over, and asks for every write that the guard holds.
-        #[serde(default)]
         recalls: bool,
     },
     Lease(Lease),
@@ -62,7 +63,7 @@ pub enum Order {
     Release,
     /// Forget every hidden write, so that nothing is held back any more.
     EmptyGuard,
-    /// Makes room for a sidecar with other mounts: give up the ports now, and exit when the last connection closes.
+    /// Makes room for another sidecar: give up the ports now, and exit when the last connection closes.
     Retire,
     /// Answered by a pong and then, while records are being collected, by a batch, even an empty one.
     Ping(Time),
@@ -79,7 +80,6 @@ pub enum Order {
     Spread {
         id: u64,
         /// One of them could not keep it.
-        #[serde(default)]
         no_room: bool,
     },
 }
@@ -91,6 +91,8 @@ pub enum Notice {
     /// The first message, which tells this sidecar from one in a pod that has taken over its address.
     Hello {
         pod_uid: String,
+        #[serde(default)]
+        link_version: u32,
     },
     Pong {
         ping: Time,
@@ -114,11 +116,10 @@ pub enum Notice {
     Recalled(HiddenWrite),
     Learned {
         id: u64,
-        #[serde(default)]
         no_room: bool,
     },
-    /// An order could not be read, and was not followed.
-    Puzzled(String),
+    /// An order could not be read whole, so the sidecar follows no plan.
+    PlanRejected(String),
 }
 
 impl Notice {
@@ -142,8 +143,6 @@ pub struct Plan {
     pub pod: Option<PodPlan>,
     /// The addresses of the pods that `traffic.from` selects.
     pub callers: Vec<IpAddr>,
-    /// Set if a write's reply may be hidden, so that a sidecar whose guard does not ask when in doubt refuses the plan.
-    pub guard_asks: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -151,22 +150,13 @@ pub struct Plan {
 pub struct PodPlan {
     pub port: u16,
     pub existing_connections: ExistingConnections,
-    /// Set under `reset`, so that a sidecar which would cut calls in flight refuses the plan.
-    pub waits_for_silence: Option<bool>,
     /// Paths in the sidecar's own container.
     pub tls: Option<Tls>,
 }
 
-impl PodPlan {
-    pub fn new(port: u16, existing_connections: ExistingConnections, tls: Option<Tls>) -> PodPlan {
-        let waits_for_silence = (existing_connections == ExistingConnections::Reset).then_some(true);
-        PodPlan { port, existing_connections, waits_for_silence, tls }
-    }
-}
-
 /// Times are on the sidecar's clock, so a lease that arrives late is no longer for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
+#[serde(rename_all = "camelCase")]
 pub struct Lease {
     /// None while the run waits for other pods.
     pub stage: Option<usize>,
@@ -180,7 +170,7 @@ pub struct Lease {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
+#[serde(rename_all = "camelCase")]
 pub struct Batch {
     pub run: String,
     pub records: Vec<Record>,
@@ -192,14 +182,13 @@ pub struct Batch {
     pub since: Time,
     /// No later batch has a record from before this time.
     pub through: Time,
-    #[serde(rename = "sight")]
     pub redirect_status: RedirectStatus,
     pub last: bool,
 }
 
 /// How much of its server's traffic a sidecar sees.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
+#[serde(rename_all = "camelCase")]
 pub struct RedirectStatus {
     pub redirect: Redirect,
     /// The server has been seen to take connections from outside its pod. One behind another proxy may not.
@@ -207,8 +196,8 @@ pub struct RedirectStatus {
     pub bypassing_connections: u32,
     /// The sources of those connections.
     pub bypassing_sources: Vec<Digest>,
-    /// Who has bypassed the sidecar since the run started. None from a sidecar of the first release, which does not say.
-    pub bypassing_callers: Option<Vec<BypassingCaller>>,
+    /// Who has bypassed the sidecar since the run started.
+    pub bypassing_callers: Vec<BypassingCaller>,
     /// Connections so far in this run that were closed with a call perhaps on them.
     pub cut_connections: u32,
     /// Traffic relayed unread so far in this run.
@@ -277,7 +266,6 @@ pub struct Claim {
     pub request: Digest,
     /// Only if one of the faults counts `per: request`.
     pub fingerprint: Option<Arc<Fingerprint>>,
-    #[serde(default)]
     pub may_write: bool,
     /// The caller, and the tool with its arguments, keyed by the seed so that draws repeat from run to run. Never stored.
     pub person: Digest,
@@ -307,12 +295,7 @@ pub enum Fact {
     /// A fault of this stage has banned a caller's credential. Both are keyed hashes, with the fault's name in them.
     Banned { stage: usize, credential: Digest, caller: Digest },
     /// A client listed these tools.
-    Listed {
-        source: Digest,
-        tools: Arc<[ListedTool]>,
-        #[serde(default)]
-        page: Page,
-    },
+    Listed { source: Digest, tools: Arc<[ListedTool]>, page: Page },
 }
 
 /// Which part of a list a reply is.
@@ -348,7 +331,7 @@ impl ListedTool {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
+#[serde(rename_all = "camelCase")]
 pub struct ListedArgument {
     /// As in a fingerprint, such as `items[].sku`.
     pub name: String,

@@ -111,7 +111,7 @@ impl Fleet {
             } else if !claims.is_held(&id.pod_uid) {
                 drop(member.attach(id, server, claims, &mut self.sidecars, conductor, now));
             } else if let Ok(port) = attach::server_port(&member.pod, &self.selections[id.target].target, id.target) {
-                let plan = PodPlan::new(port, ExistingConnections::Keep, None);
+                let plan = PodPlan { port, existing_connections: ExistingConnections::Keep, tls: None };
                 claims.leave_guard(&id.pod_uid, experiment_uid, conductor.guard_to_leave(server, Some(plan), now));
                 member.guard.is_handed_on = true;
             }

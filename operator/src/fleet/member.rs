@@ -123,7 +123,9 @@ impl Member {
                 if is_unconfirmed {
                     sidecars.expect_soon(sidecar, now);
                 }
-                if let Some(successor) = successor.filter(|_| conductor.is_too_old(sidecar)) {
+                if let Some(successor) = successor
+                    && sidecars.is_of_another_version(sidecar)
+                {
                     sidecars.retire(sidecar, &name, now)?;
                     return Err(self.inject(id, successor, None, sidecars, now));
                 }

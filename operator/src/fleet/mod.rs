@@ -144,6 +144,10 @@ impl Fleet {
                 self.sidecars.mark_up(id);
                 self.mark_changed();
             }
+            LinkEvent::OtherVersion => {
+                self.sidecars.mark_other_version(id);
+                self.mark_changed();
+            }
             LinkEvent::Notice(notice) => {
                 let before = redirect_of(id, conductor);
                 conductor.receive(id, *notice, now);

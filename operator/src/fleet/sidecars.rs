@@ -67,9 +67,14 @@ struct Sidecar {
 }
 
 enum LinkState {
-    Down { outage: Outage, next_dial: Time },
+    Down {
+        outage: Outage,
+        next_dial: Time,
+    },
     Dialling(Outage),
     Up,
+    /// It has answered, in another version of the link.
+    OtherVersion,
 }
 
 #[derive(Clone)]
@@ -123,6 +128,7 @@ impl Sidecars {
         }
         match &sidecar.link {
             LinkState::Up => Ok(()),
+            LinkState::OtherVersion => Err(from_another_release(pod)),
             LinkState::Down { outage, .. } | LinkState::Dialling(outage) => Err(outage.obstacle(pod, now)),
         }
     }
@@ -135,7 +141,7 @@ impl Sidecars {
                 *next_dial = (*next_dial).min(now + REDIAL_UNCONFIRMED_AFTER);
             }
             Some(LinkState::Dialling(outage)) => outage.since = now,
-            Some(LinkState::Up) | None => {}
+            Some(LinkState::Up | LinkState::OtherVersion) | None => {}
         }
     }
 
@@ -148,7 +154,9 @@ impl Sidecars {
         if self.by_id.get(&id).is_some_and(|sidecar| sidecar.was_retired) {
             return Ok(());
         }
-        self.reach(id, pod, now)?;
+        if !self.is_of_another_version(id) {
+            self.reach(id, pod, now)?;
+        }
         self.tasks.push(Task::Retire(id));
         if let Some(sidecar) = self.by_id.get_mut(&id) {
             sidecar.was_retired = true;
@@ -160,6 +168,16 @@ impl Sidecars {
         if let Some(sidecar) = self.by_id.get_mut(&id) {
             sidecar.link = LinkState::Up;
         }
+    }
+
+    pub fn mark_other_version(&mut self, id: SidecarId) {
+        if let Some(sidecar) = self.by_id.get_mut(&id) {
+            sidecar.link = LinkState::OtherVersion;
+        }
+    }
+
+    pub fn is_of_another_version(&self, id: SidecarId) -> bool {
+        self.by_id.get(&id).is_some_and(|sidecar| matches!(sidecar.link, LinkState::OtherVersion))
     }
 
     pub fn hang_up(&mut self, id: SidecarId, why: String, now: Time) {
@@ -185,6 +203,11 @@ impl Sidecars {
             sidecar.link = LinkState::Down { outage, next_dial: now + REDIAL_AFTER };
         }
     }
+}
+
+fn from_another_release(pod: &str) -> Obstacle {
+    let cure = "restart the pod or, for a gateway, print its manifests again and apply them";
+    Obstacle::new("SidecarVersion", format!("the sidecar in pod {pod} is from another release of mcpfault: {cure}"))
 }
 
 impl Outage {

@@ -199,15 +199,24 @@ fn only_the_faulty_pods_are_leased_faults() {
 }
 
 #[test]
-fn a_live_sidecar_that_is_too_old_for_the_plan_is_replaced_once() {
-    let too_old = || LinkEvent::Notice(Notice::Puzzled("unknown field".into()).into());
-    let mut trial = Trial::attached(json!({}), &["a"]);
-    trial.hear(FIRST, too_old());
+fn a_live_sidecar_of_another_version_gets_no_plan_and_is_replaced_once() {
+    let mut trial = Trial::new(json!({}), [pod_with_a_sidecar("a")]);
+    assert_eq!(trial.tasks_at(0), ["dial a as 1"]);
+    trial.hear(FIRST, LinkEvent::OtherVersion);
     assert_eq!(trial.tasks_at(100), ["retire 1", "inject mcpfault-2 into a"]);
 
     trial.see(0, Event::Apply(pod_with_sidecars("a", 2, json!({"running": {}}))));
-    trial.attach();
-    trial.hear(SidecarId(2), too_old());
+    assert_eq!(trial.tasks_at(200), ["close 1", "dial a as 2"]);
+    trial.hear(SidecarId(2), LinkEvent::OtherVersion);
     assert!(trial.tasks_at(9000).is_empty());
+    assert!(trial.conductor.take_orders().is_empty());
+    assert_eq!(trial.obstacles(), ["SidecarVersion"]);
+}
+
+#[test]
+fn a_sidecar_that_rejects_its_plan_is_named() {
+    let mut trial = Trial::attached(json!({}), &["a"]);
+    trial.hear(FIRST, LinkEvent::Notice(Notice::PlanRejected("unknown field".into()).into()));
+    assert!(trial.tasks_at(100).is_empty());
     assert_eq!(trial.obstacles(), ["RedirectFailed"]);
 }

@@ -64,7 +64,7 @@ impl<'a> Gateway<'a> {
         let restarts = status.ok_or_else(|| Obstacle::starting(&name))?.restart_count;
         let address = address.ok_or_else(|| Obstacle::starting(&name))?;
         let container = format!("{CONTAINER}, restart {restarts}, after {}", introduced.name);
-        let plan = PodPlan::new(PROXY_PORT, ExistingConnections::Keep, None);
+        let plan = PodPlan { port: PROXY_PORT, existing_connections: ExistingConnections::Keep, tls: None };
         Ok(Step::Connect {
             sidecar: Running { container, address, authority, is_unconfirmed: false },
             plan,

@@ -84,7 +84,7 @@ pub enum Step {
     Connect {
         sidecar: Running,
         plan: PodPlan,
-        /// For a live one: the container to take its place, should it be too old for the plan.
+        /// For a live one: the container to take its place, should it speak another version of the link.
         successor: Option<Value>,
     },
     /// The running sidecar lacks a mount, and must give up its ports to one that has it.

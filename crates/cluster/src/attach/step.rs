@@ -84,15 +84,15 @@ pub fn next(
         target.tls.as_ref().map(|tls| mounts::for_tls(&name, &spec, port, tls, place)).transpose()?.unzip();
     let mounts = mounts.unwrap_or_default();
     if let Some(resident) = Resident::of(&spec) {
-        // It has no old connections, and one of the first release would not know `drain`.
-        let plan = PodPlan::new(port, ExistingConnections::Keep, tls);
+        // It has no old connections.
+        let plan = PodPlan { port, existing_connections: ExistingConnections::Keep, tls };
         return Ok(Step::Connect {
             sidecar: resident.running(pod, address()?, &mounts, trust)?,
             plan,
             successor: None,
         });
     }
-    let plan = PodPlan::new(port, target.existing_connections.unwrap_or_default(), tls);
+    let plan = PodPlan { port, existing_connections: target.existing_connections.unwrap_or_default(), tls };
     let mut new = ephemeral::new(pod, &spec, trust.current);
     json_patch::merge(&mut new, &live_sidecar(settings, memory::arguments(&name, &spec)?, port, &mounts));
     match ephemeral::newest(pod, &spec) {

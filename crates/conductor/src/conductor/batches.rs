@@ -15,8 +15,6 @@ use crate::merge::Item;
 const LAST_BATCH_TIMEOUT: Duration = Duration::from_secs(6);
 /// A record that is older than this when its turn has passed is lost: moving it that far would invent a hasty retry.
 const TOO_LATE: Duration = Duration::from_millis(50);
-/// For a sidecar that names no caller. A briefer one may be a probe, or the last call from before the redirect.
-const LASTING_BYPASS: Duration = Duration::from_secs(2);
 /// How often the analysis moves on while every sidecar sends one batch.
 const ANALYSES_EACH_ROUND: usize = 16;
 
@@ -44,8 +42,6 @@ impl Conductor {
         sidecar.heard = now;
         let until = sidecar.through;
         let earlier = std::mem::replace(&mut sidecar.redirect_status, batch.redirect_status);
-        let is_bypassed = sidecar.redirect_status.bypassing_connections > 0;
-        sidecar.bypassed_since = is_bypassed.then(|| sidecar.bypassed_since.unwrap_or(now));
         self.analysis.lose_records(lost, from, until);
         self.count_unseen(id, &earlier, from, until);
         self.note_bypasses(id, &earlier);
@@ -98,7 +94,7 @@ impl Conductor {
 
     /// Takes in who has gone past a sidecar, and what it has cut. `earlier` is what it had said before.
     fn note_bypasses(&mut self, id: SidecarId, earlier: &RedirectStatus) {
-        let Some(Sidecar { redirect_status: status, bypassed_since, heard, .. }) = self.sidecars.get(&id) else {
+        let Some(Sidecar { redirect_status: status, .. }) = self.sidecars.get(&id) else {
             return;
         };
         if !self.has_started() {
@@ -109,14 +105,9 @@ impl Conductor {
         if self.catch_up.is_none() {
             bypasses.cut_connections += status.cut_connections.saturating_sub(earlier.cut_connections);
         }
-        let Some(callers) = &status.bypassing_callers else {
-            bypasses.is_anonymous |= bypassed_since.is_some_and(|since| *heard - since >= LASTING_BYPASS);
-            return;
-        };
-        let is_new = |caller: &&BypassingCaller| {
-            earlier.bypassing_callers.iter().flatten().all(|known| known.address != caller.address)
-        };
-        for caller in callers.iter().filter(is_new) {
+        let is_new =
+            |caller: &&BypassingCaller| earlier.bypassing_callers.iter().all(|known| known.address != caller.address);
+        for caller in status.bypassing_callers.iter().filter(is_new) {
             bypasses.add_caller(caller.workload.clone().unwrap_or_else(|| caller.address.to_string()));
         }
     }
@@ -124,7 +115,7 @@ impl Conductor {
     pub(super) fn disconnect(&mut self, id: SidecarId) {
         let Some(sidecar) = self.sidecars.get_mut(&id).filter(|sidecar| sidecar.connected) else { return };
         sidecar.connected = false;
-        let last = if sidecar.is_puzzled { self.analysis.analysed_through() } else { sidecar.through };
+        let last = if sidecar.has_rejected_its_plan { self.analysis.analysed_through() } else { sidecar.through };
         self.merge.push(last, &sidecar.origin, Item::Gone);
     }
 

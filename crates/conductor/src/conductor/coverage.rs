@@ -49,7 +49,7 @@ impl Conductor {
     pub fn has_guard(&self, id: SidecarId) -> bool {
         self.sidecars.get(&id).is_some_and(|sidecar| {
             // It answers a ping only after all that was sent before.
-            let has_every_write = sidecar.linked && sidecar.offset.is_some() && !sidecar.is_puzzled;
+            let has_every_write = sidecar.linked && sidecar.offset.is_some() && !sidecar.has_rejected_its_plan;
             let is_in_the_way =
                 matches!(sidecar.redirect_status.redirect, Redirect::Active | Redirect::ServerNotListening);
             // Once the run is over, it no longer says how its redirect is.

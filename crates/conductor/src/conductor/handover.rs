@@ -87,7 +87,7 @@ impl CatchUp {
     }
 
     fn is_behind(&self, sidecar: &Sidecar) -> bool {
-        !sidecar.is_puzzled && sidecar.through < self.took_over
+        !sidecar.has_rejected_its_plan && sidecar.through < self.took_over
     }
 }
 

@@ -125,11 +125,6 @@ impl Conductor {
         self.sidecars.get(&id).filter(|sidecar| sidecar.connected).map(|sidecar| &sidecar.redirect_status)
     }
 
-    /// Whether a sidecar has refused its plan, for something in it that it does not know.
-    pub fn is_too_old(&self, id: SidecarId) -> bool {
-        self.sidecars.get(&id).is_some_and(|sidecar| sidecar.is_puzzled)
-    }
-
     /// Whether every sidecar has its plan, and would see a call.
     pub fn is_ready(&self) -> bool {
         self.sidecars.values().all(|sidecar| sidecar.offset.is_some() && sidecar.sees_calls())
@@ -272,10 +267,11 @@ impl Conductor {
             Notice::Pong { ping, now: theirs } if !sidecar.connected => sidecar.adjust_offset(ping, theirs, now),
             _ if !sidecar.connected => {}
             Notice::Hello { .. } => {}
-            Notice::Puzzled(error) => {
-                sidecar.redirect_status.redirect =
-                    Redirect::Failed(format!("the sidecar is too old for this experiment ({error}); restart the pod"));
-                sidecar.is_puzzled = true;
+            Notice::PlanRejected(error) => {
+                sidecar.redirect_status.redirect = Redirect::Failed(format!(
+                    "it cannot read the experiment ({error}); give it the image that goes with the operator"
+                ));
+                sidecar.has_rejected_its_plan = true;
             }
             Notice::Pong { ping, now: theirs } => {
                 let is_first = sidecar.offset.is_none();
@@ -285,7 +281,9 @@ impl Conductor {
                     self.renew(id, now);
                 }
             }
-            Notice::Batch(batch) if batch.run == self.run && !sidecar.is_puzzled => self.accept(id, batch, now),
+            Notice::Batch(batch) if batch.run == self.run && !sidecar.has_rejected_its_plan => {
+                self.accept(id, batch, now)
+            }
             Notice::Batch(_) => {}
             Notice::Claim { id: asked, claim } => {
                 let grants = match self.catch_up {
@@ -323,17 +321,13 @@ impl Conductor {
     }
 
     fn plan(&self, server: &str, pod: Option<PodPlan>) -> Order {
-        let mut experiment = self.experiment().clone();
-        // No sidecar has a use for these, and an older one would refuse the plan over them.
-        experiment.checks.retain(|check| !check.settings.rule.reads_spans());
         Order::Plan(Box::new(Plan {
             run: self.run.clone(),
-            experiment,
+            experiment: self.experiment().clone(),
             key: self.key,
             server: server.into(),
             pod,
             callers: self.callers.clone(),
-            guard_asks: mcpfault_faults::may_hide_a_write(self.experiment()).then_some(true),
         }))
     }
 

@@ -61,7 +61,7 @@ impl Conductor {
     /// After a takeover, until the sidecars have come back: whether this pod's process had the guard before.
     pub fn was_guarded(&self, pod: &str, process: &str) -> bool {
         let Some(outage) = self.outage.as_ref().filter(|outage| !outage.is_recalled) else { return false };
-        // An earlier release stored only the pods.
+        // A stored run may name only its pods.
         if outage.guarded.is_empty() {
             return outage.pods.iter().any(|origin| origin.pod == pod);
         }

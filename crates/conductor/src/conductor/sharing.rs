@@ -99,7 +99,8 @@ impl Conductor {
     }
 
     fn peers_of(&self, sidecar: SidecarId, server: &str, of_any_server: bool) -> BTreeSet<SidecarId> {
-        let listening = self.sidecars.iter().filter(|(id, peer)| **id != sidecar && peer.linked && !peer.is_puzzled);
+        let listening =
+            self.sidecars.iter().filter(|(id, peer)| **id != sidecar && peer.linked && !peer.has_rejected_its_plan);
         let concerned = listening.filter(|(_, peer)| of_any_server || peer.origin.server == server);
         concerned.map(|(id, _)| *id).collect()
     }

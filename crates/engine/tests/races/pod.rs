@@ -54,15 +54,7 @@ pub fn plan(run: &str, faults: &Value) -> Order {
     });
     let experiment = Experiment::new("test", "default", &serde_json::from_value(spec).unwrap(), 1).unwrap();
     let key = HashKey::from_seed(2);
-    Order::Plan(Box::new(Plan {
-        run: run.into(),
-        experiment,
-        key,
-        server: "s".into(),
-        pod: None,
-        callers: Vec::new(),
-        guard_asks: None,
-    }))
+    Order::Plan(Box::new(Plan { run: run.into(), experiment, key, server: "s".into(), pod: None, callers: Vec::new() }))
 }
 
 pub fn call(id: u32, tool: &str, invoice: u32) -> Value {

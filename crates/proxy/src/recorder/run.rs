@@ -77,7 +77,7 @@ impl Run {
         status.bypassing_connections = bypasses.open.len() as u32;
         status.bypassing_sources = sources;
         status.cut_connections = bypasses.cut;
-        let named = status.bypassing_callers.get_or_insert_default();
+        let named = &mut status.bypassing_callers;
         for &address in bypasses.callers.iter().filter(|_| self.started.is_cancelled()) {
             if named.len() < MAX_NAMED_CALLERS && named.iter().all(|caller| caller.address != address) {
                 named.push(BypassingCaller { address, workload: None });

@@ -13,7 +13,10 @@ use std::{
 use futures::{SinkExt, StreamExt};
 use mcpfault_protocol::{
     digest::Digest,
-    link::{ADMIN_PORT, Batch, IDLE_BATCH_EVERY, Lease, Notice, Order, Plan, Redirect, RedirectStatus, SIDECAR_NAME},
+    link::{
+        ADMIN_PORT, Batch, IDLE_BATCH_EVERY, LINK_VERSION, Lease, Notice, Order, Plan, Redirect, RedirectStatus,
+        SIDECAR_NAME,
+    },
     pin::provider,
     record::{Answer, Call, Half, Outcome, Record},
     time::Time,
@@ -57,7 +60,7 @@ pub async fn play(pods: HashMap<IpAddr, String>) -> anyhow::Result<()> {
 async fn converse(stream: TcpStream, acceptor: &TlsAcceptor, pod_uid: String) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
     let mut lines = Framed::new(acceptor.accept(stream).await?, LinesCodec::new());
-    lines.send(serde_json::to_string(&Notice::Hello { pod_uid })?).await?;
+    lines.send(serde_json::to_string(&Notice::Hello { pod_uid, link_version: LINK_VERSION })?).await?;
     let mut sidecar = Sidecar::new();
     let mut flushes = tokio::time::interval(Duration::from_secs(1) / BATCHES_PER_SECOND);
     flushes.set_missed_tick_behavior(MissedTickBehavior::Delay);
