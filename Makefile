@@ -7,18 +7,21 @@ export PATH := $(TOOLS)/python/bin:$(TOOLS)/conda/bin:$(PATH)
 
 # Linked statically, so that they run in an image with nothing else in it.
 TRIPLE ?= $(shell rustc -vV | sed -n 's/^host: //p')
-BINARIES := target/$(TRIPLE)/release
+# The Cargo profile. What is installed, shipped or measured is a release; the demo and the tests share a quicker build.
+export BUILD ?= release
+demo test local cluster drill frameworks real-model judge-figures: BUILD = quick
+BINARIES = target/$(TRIPLE)/$(BUILD)
 STATIC := $(if $(findstring linux,$(TRIPLE)),-C target-feature=+crt-static)
-# Every build of a release has these flags, so that each crate is compiled once.
-RELEASE := --locked --release --target $(TRIPLE)
+# Every build has these flags, so that each crate is compiled once for each profile.
+CARGO_FLAGS = --locked --profile $(BUILD) --target $(TRIPLE)
 WITH_FLAGS := RUSTFLAGS='$(STATIC)'
 PROGRAMS := mcpfault kubectl-mcpfault mcpfault-demo mcpfault-operator mcpfault-sidecar rmcp-peer
-PYTEST := MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) pytest
+PYTEST = MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) pytest
 SCRIPTS := .ci/run deploy/action/install deploy/action/run deploy/archive deploy/images/build deploy/images/push e2e/build-last-release e2e/cluster e2e/install-tools e2e/run-benchmarks e2e/run-cluster-suite .ci/lint/one-build
 
 .PHONY: demo install wheel test tools lint unit local cluster binaries images push chart dist generate drill bench frameworks real-model judge-figures fuzz
 
-# The release's build and both suites often leave a core idle, so the Rust tests are compiled meanwhile.
+# The programs' build and both suites often leave a core idle, so the Rust tests are compiled meanwhile.
 test: lint
 	nice -n 19 cargo test --locked --workspace --no-run --quiet & \
 	$(MAKE) local cluster; status=$$?; wait $$! && exit $$status
@@ -26,9 +29,9 @@ test: lint
 
 # It needs none of the tests' tools.
 demo:
-	$(WITH_FLAGS) cargo run $(RELEASE) --package mcpfault -- demo
+	$(WITH_FLAGS) cargo run $(CARGO_FLAGS) --package mcpfault -- demo
 
-# Into Cargo's own directory of programs, from the same build.
+# Into Cargo's own directory of programs.
 install:
 	$(WITH_FLAGS) cargo install --locked --target $(TRIPLE) --path cli
 
@@ -64,7 +67,7 @@ cluster: tools binaries
 	$(PYTEST:pytest=e2e/run-cluster-suite)
 
 binaries:
-	$(WITH_FLAGS) cargo build $(RELEASE) --workspace $(PROGRAMS:%=--bin %)
+	$(WITH_FLAGS) cargo build $(CARGO_FLAGS) --workspace $(PROGRAMS:%=--bin %)
 
 images: binaries
 	@$(if $(STATIC),,$(error images need Linux binaries: run this on Linux))
@@ -84,7 +87,7 @@ dist: wheel
 wheel:
 	@e2e/install-tools $(TOOLS) maturin
 	@rm -f dist/mcpfault-*.whl
-	cd cli/python && $(WITH_FLAGS) $(TOOLS)/maturin/bin/maturin build $(RELEASE) --out ../../dist
+	cd cli/python && $(WITH_FLAGS) $(TOOLS)/maturin/bin/maturin build $(CARGO_FLAGS) --out ../../dist
 
 generate: tools
 	UPDATE_GENERATED=1 cargo test --locked --workspace --test generated

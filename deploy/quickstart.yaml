@@ -18,7 +18,7 @@ spec:
     spec:
       containers:
       - name: server
-        image: localhost/mcpfault-demo:0.1.0
+        image: localhost/mcpfault-demo:0.2.0
         args: [server, '--listen=0.0.0.0:8080', '--store=http://airline-store:8080']
         ports:
         - {name: mcp, containerPort: 8080}
@@ -47,7 +47,7 @@ spec:
     spec:
       containers:
       - name: store
-        image: localhost/mcpfault-demo:0.1.0
+        image: localhost/mcpfault-demo:0.2.0
         args: [server, '--listen=0.0.0.0:8080']
         ports:
         - {name: http, containerPort: 8080}
@@ -76,7 +76,7 @@ spec:
     spec:
       containers:
       - name: agent
-        image: localhost/mcpfault-demo:0.1.0
+        image: localhost/mcpfault-demo:0.2.0
         args: [agent, --policy=careless, '--url=http://airline-tools:8080/mcp', --first-booking=1001, --log]
 ---
 apiVersion: mcpfault.dev/v1alpha1

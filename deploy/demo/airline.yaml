@@ -10,7 +10,7 @@ spec:
     spec:
       containers:
         - name: server
-          image: localhost/mcpfault-demo:0.1.0
+          image: localhost/mcpfault-demo:0.2.0
           args: [server, "--listen=0.0.0.0:8080", "--store=http://airline-store:8080"]
           ports: [{name: mcp, containerPort: 8080}]
           readinessProbe: {httpGet: {path: /healthz, port: mcp}, periodSeconds: 1, timeoutSeconds: 3}
@@ -32,7 +32,7 @@ spec:
     spec:
       containers:
         - name: store
-          image: localhost/mcpfault-demo:0.1.0
+          image: localhost/mcpfault-demo:0.2.0
           args: [server, "--listen=0.0.0.0:8080"]
           ports: [{name: http, containerPort: 8080}]
           readinessProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 1, timeoutSeconds: 3}

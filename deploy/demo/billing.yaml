@@ -9,7 +9,7 @@ spec:
     spec:
       containers:
         - name: server
-          image: localhost/mcpfault-demo:0.1.0
+          image: localhost/mcpfault-demo:0.2.0
           args: [server, --tools=billing, "--listen=0.0.0.0:8080"]
           ports: [{name: mcp, containerPort: 8080}]
           readinessProbe: {httpGet: {path: /healthz, port: mcp}, periodSeconds: 1, timeoutSeconds: 3}

@@ -9,5 +9,5 @@ spec:
     spec:
       containers:
         - name: agent
-          image: localhost/mcpfault-demo:0.1.0
+          image: localhost/mcpfault-demo:0.2.0
           args: [agent, --policy=careless, "--url=http://airline-tools:8080/mcp", --first-booking=1001, --log]

@@ -17,7 +17,7 @@ spec:
       securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: gate
-          image: localhost/mcpfault:0.1.0
+          image: localhost/mcpfault:0.2.0
           args: [start, --filename=/gate/experiment.yaml, "--timeout=10m"]
           volumeMounts: [{name: gate, mountPath: /gate}]
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
