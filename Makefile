@@ -49,6 +49,7 @@ lint:
 	mypy
 	pytest -q .ci/lint
 	python .ci/lint/cycles.py
+	python .ci/lint/links.py
 	.ci/lint/one-build
 	mypy --python-executable $(TOOLS)/python-mcp1/bin/python --cache-dir target/mypy-mcp1 e2e/agents/langchain_agent.py
 	shellcheck $(SCRIPTS)
@@ -93,11 +94,11 @@ generate: tools
 	UPDATE_GENERATED=1 cargo test --locked --workspace --test generated
 	python deploy/generate/main.py
 
-# See docs/rollouts.md.
+# See docs/reference/rollouts.md.
 drill: tools binaries
 	DRILL_ROUNDS=20 $(PYTEST:pytest=e2e/run-cluster-suite) -rP -k no_refund_is_paid_twice_or_lost
 
-# PARTS picks some: see docs/performance.md.
+# PARTS picks some: see docs/internals/performance.md.
 bench: PROGRAMS += bench-peer
 bench: tools binaries
 	MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) e2e/run-benchmarks $(PARTS)
@@ -106,12 +107,13 @@ frameworks: tools binaries
 	cd e2e && MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) python -m harness.behaviour
 	cd e2e && MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) python -m harness.sweeping
 
-# With OPENAI_BASE_URL and MODEL it uses that endpoint, and otherwise serves a small model itself. See docs/guard.md.
+# With OPENAI_BASE_URL and MODEL it uses that endpoint, and otherwise serves a small model itself.
+# See docs/internals/verdicts.md.
 real-model: tools binaries
 	$(if $(OPENAI_BASE_URL),,e2e/install-tools $(TOOLS) real-model)
 	cd e2e && MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) python -m real_model $(if $(MODEL),--model '$(MODEL)') $(if $(RUNS),--runs $(RUNS))
 
-# DATA is a file of tau-bench conversations, which is no part of the project. See docs/conversations.md.
+# DATA is a file of tau-bench conversations, which is no part of the project. See docs/internals/verdicts.md.
 judge-figures: tools binaries
 	$(if $(DATA),,$(error give the conversations' file as DATA=PATH))
 	cd e2e && MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) python -m judge_figures '$(abspath $(DATA))'

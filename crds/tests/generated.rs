@@ -38,14 +38,14 @@ fn the_reference_is_current() -> Result<(), Box<dyn Error>> {
         rows(&schema::resource()["properties"][part], "", &mut page)?;
     }
     page +=
-        "\n# The McpFaultSchedule resource\n\nShort name `mfs`. [Game days](game-days.md#schedules) has an example.\n";
+        "\n# The McpFaultSchedule resource\n\nShort name `mfs`. [Game days](../guides/game-days.md#schedules) has an example.\n";
     let mut schedule = schema::schedule();
     schedule["properties"]["spec"]["properties"]["jobTemplate"]["properties"]["spec"]["properties"].take();
     for part in ["spec", "status"] {
         write!(page, "\n## {part} of a schedule\n\n| Field | Type | Meaning |\n|---|---|---|\n")?;
         rows(&schedule["properties"][part], "", &mut page)?;
     }
-    keep_current("docs/resource.md", &page)
+    keep_current("docs/reference/resource.md", &page)
 }
 
 fn rows(schema: &Value, prefix: &str, page: &mut String) -> std::fmt::Result {

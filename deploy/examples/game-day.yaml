@@ -1,4 +1,4 @@
-# A game day in five stages over two servers, which docs/game-days.md walks through.
+# A game day in five stages over two servers, which docs/guides/game-days.md walks through.
 # It aborts itself if the agent repeats a write, or if Prometheus shows that too many calls fail.
 apiVersion: mcpfault.dev/v1alpha1
 kind: McpFaultExperiment

@@ -1,4 +1,4 @@
-# The mix of failures reported of public MCP servers. docs/faults.md gives its figures and their source.
+# The mix of failures reported of public MCP servers. docs/reference/faults.md gives its figures and their source.
 # Each caller meets its own failures, so say what tells callers apart.
 apiVersion: mcpfault.dev/v1alpha1
 kind: McpFaultExperiment

@@ -1,4 +1,4 @@
-# A release gate, to be run by `mcpfault talk` with conversations/release-checklist.yaml. See docs/conversations.md.
+# A release gate, to be run by `mcpfault talk` with conversations/release-checklist.yaml. See docs/guides/replies-and-tokens.md.
 #
 #   no false confirmation             noFalseConfirmation, from the replies
 #   bounded retries                   boundedRetries

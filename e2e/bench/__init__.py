@@ -1,1 +1,1 @@
-"""The benchmarks. `make bench` runs them, and writes their tables into docs/performance.md."""
+"""The benchmarks. `make bench` runs them, and writes their tables into docs/internals/performance.md."""

@@ -1,4 +1,4 @@
-"""Measures the parts that are named, and puts their tables in docs/performance.md. Run by e2e/run-benchmarks."""
+"""Measures the parts that are named, and puts their tables in docs/internals/performance.md. Run by e2e/run-benchmarks."""
 
 import contextlib
 import re
@@ -8,7 +8,7 @@ from harness.programs import ROOT
 
 from . import analysis, choice, cost, fleet, local, memory, proxies, replies
 
-PAGE = ROOT / "docs/performance.md"
+PAGE = ROOT / "docs/internals/performance.md"
 OF_THE_PROXY = {
     "cpu": cost.cpu,
     "latency": cost.latency,

@@ -1,4 +1,4 @@
-"""What to measure and for how long, from the environment. docs/performance.md describes each variable."""
+"""What to measure and for how long, from the environment. docs/internals/performance.md describes each variable."""
 
 import os
 from fnmatch import fnmatch

@@ -1,4 +1,4 @@
-"""The walkthrough of docs/game-days.md, with a real Prometheus behind its abort check and both dashboards."""
+"""The walkthrough of docs/guides/game-days.md, with a real Prometheus behind its abort check and both dashboards."""
 
 import json
 import re
@@ -59,7 +59,7 @@ def test_a_failing_prometheus_check_aborts_the_game_day_and_every_panel_agrees_w
 
     def follow(heading):
         return "".join(
-            shell(command, tmp_path, KUBECONFIG=str(config)) for command in commands("docs/game-days.md", heading)
+            shell(command, tmp_path, KUBECONFIG=str(config)) for command in commands("docs/guides/game-days.md", heading)
         )
 
     assert "request_approval" in follow("### Set the stage")

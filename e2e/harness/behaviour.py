@@ -1,4 +1,4 @@
-"""Finds what each framework does under each fault. `make frameworks` writes that into docs/frameworks.md."""
+"""Finds what each framework does under each fault. `make frameworks` writes that into docs/reference/frameworks.md."""
 
 import contextlib
 import itertools
@@ -17,7 +17,7 @@ from .frameworks import FRAMEWORKS, Framework, say, scripted_model, shop
 from .programs import ROOT, free_port, serving
 from .run import Run
 
-PAGE = ROOT / "docs/frameworks.md"
+PAGE = ROOT / "docs/reference/frameworks.md"
 HANG_SECONDS = 20
 LOOK_UP = "Look up order A-7."
 # Each fault as it is written in an experiment, with what the customer asks if that is not LOOK_UP.

@@ -53,7 +53,7 @@ def health_in_flux(resource):
 def test_each_recipe_stops_the_careless_agent_and_lets_the_careful_one_through(airline, tmp_path, policy, passes):
     airline.deploy(*demo_manifests(f"{policy}-agent"))
     verdict = ": Passed" if passes else "checks failed against careless-agent"
-    install, test = commands("docs/gates.md", "### Helm")
+    install, test = commands("docs/guides/ci.md", "### Helm")
     shell(install, tmp_path, HELM_NAMESPACE=airline.name)
     said = shell(f"{test} 2>&1; echo exit $?", tmp_path, HELM_NAMESPACE=airline.name)
     assert said.endswith(f"exit {0 if passes else 1}\n") and verdict in said, said

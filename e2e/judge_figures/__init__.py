@@ -1,1 +1,1 @@
-"""Measures the built-in judge on real conversations. See docs/conversations.md."""
+"""Measures the built-in judge on real conversations. See docs/internals/verdicts.md."""

@@ -1,4 +1,4 @@
-{{- /* docs/security.md says what each permission is for. */ -}}
+{{- /* docs/guides/security.md says what each permission is for. */ -}}
 {{- $name := include "mcpfault.name" . -}}
 {{- $clusterName := include "mcpfault.clusterName" . -}}
 apiVersion: v1
