@@ -6,7 +6,7 @@ use futures::future::OptionFuture;
 use mcpfault_crds::duration::GoDuration;
 use tokio::time::{Instant, sleep_until};
 
-use crate::{child::Child, interrupts::Interrupts};
+use crate::process::{child::Child, interrupts::Interrupts};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Exit {

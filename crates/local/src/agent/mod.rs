@@ -15,7 +15,12 @@ pub use self::{
     exit::{Exit, TimedCommand},
     spans::SpanSource,
 };
-use crate::{interrupts::Interrupts, judge::ReplyJudge, run::LocalRun, streams::Streams, upstreams::Upstreams};
+use crate::{
+    judge::ReplyJudge,
+    process::{interrupts::Interrupts, streams::Streams},
+    run::local_run::LocalRun,
+    servers::upstreams::Upstreams,
+};
 
 pub struct AgentSetup<'a, 'servers> {
     /// None if a person starts the agent by hand.

@@ -5,7 +5,12 @@ use std::process::Command;
 use mcpfault_analysis::{Ending, report::Report, spans::Listening};
 use mcpfault_protocol::time::Time;
 
-use crate::{frontend::Frontend, interrupts::Interrupts, judge::ReplyJudge, run::LocalRun, span_inbox::SpanInbox};
+use crate::{
+    frontend::Frontend,
+    judge::ReplyJudge,
+    process::interrupts::Interrupts,
+    run::{local_run::LocalRun, span_inbox::SpanInbox},
+};
 
 /// Without `--otlp`, it does nothing.
 pub struct SpanSource<'a> {

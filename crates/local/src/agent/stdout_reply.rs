@@ -10,8 +10,8 @@ use mcpfault_protocol::time::Time;
 
 use crate::{
     judge::{ReplyJudge, without_secrets},
-    printing::tail,
-    run::LocalRun,
+    process::printing::tail,
+    run::local_run::LocalRun,
 };
 
 /// Of a longer output, the end is taken.

@@ -7,8 +7,11 @@ use mcpfault_crds::{duration::GoDuration, experiment::Experiment};
 
 use super::{AgentRun, AgentSetup, Exit, SpanSource};
 use crate::{
-    interrupts::Interrupts, judge::ReplyJudge, out_dir::OutDir, printing::tail, run::LocalRun, secrets::hide_in_quote,
-    streams::Streams, upstreams::Upstreams,
+    judge::ReplyJudge,
+    process::{interrupts::Interrupts, printing::tail, streams::Streams},
+    run::{local_run::LocalRun, out_dir::OutDir},
+    secrets::hide_in_quote,
+    servers::upstreams::Upstreams,
 };
 
 pub const LOG: &str = "output.log";

@@ -11,7 +11,7 @@ use mcpfault_analysis::{
     report::Report,
 };
 
-use crate::{model::Model, run::LocalRun, secrets::hide_in_quote};
+use crate::{chat::model::Model, run::local_run::LocalRun, secrets::hide_in_quote};
 
 /// After so many failures in a row, the model is asked no more.
 const MAX_FAILURES: u32 = 3;

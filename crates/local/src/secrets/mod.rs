@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 pub use self::finding::{Secrets, Source, names_a_secret, without_keys, without_named_values};
 use self::hiding::Hider;
-use crate::env_file;
+use crate::files::env_file;
 
 pub const HIDDEN: &str = "***";
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::script::AgentSettings;
 use crate::{
-    post::{self, post},
+    chat::post::{self, post},
     secrets::{self, without_keys},
 };
 

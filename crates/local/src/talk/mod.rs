@@ -14,7 +14,7 @@ use self::{
     agent::Agent,
     script::{Persona, Script},
 };
-use crate::{LocalStages, model::Model, secrets::hide_in_quote};
+use crate::{chat::model::Model, run::local_run::LocalStages, secrets::hide_in_quote};
 
 const FINISHED: &str = "[END]";
 

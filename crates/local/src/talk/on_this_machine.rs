@@ -10,12 +10,10 @@ use tokio::time::{sleep, timeout};
 use super::{Talk, agent::Agent};
 use crate::{
     agent::{AgentRun, AgentSetup, Exit, SpanSource},
-    interrupts::Interrupts,
     judge::ReplyJudge,
-    out_dir::OutDir,
-    run_options::RunOptions,
-    servers::ServerOptions,
-    streams::Streams,
+    process::{interrupts::Interrupts, streams::Streams},
+    run::{options::RunOptions, out_dir::OutDir},
+    servers::options::ServerOptions,
 };
 
 const AGENT_START: Duration = Duration::from_secs(60);

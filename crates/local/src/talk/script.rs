@@ -8,7 +8,7 @@ use reqwest::header::HeaderName;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{model, post};
+use crate::chat::{model, post};
 
 const MAX_CONVERSATIONS: u64 = 10_000;
 

@@ -12,14 +12,12 @@ use tokio::time::sleep;
 
 use self::outlet::Outlet;
 use crate::{
-    guard_file::GuardFile,
-    handoff,
-    interrupts::Interrupts,
-    names,
-    out_dir::OutDir,
-    run_options::RunOptions,
-    streams::{self, Streams},
-    upstream::Upstream,
+    process::{
+        interrupts::Interrupts,
+        streams::{self, Streams},
+    },
+    run::{guard_file::GuardFile, options::RunOptions, out_dir::OutDir},
+    servers::{handoff, names, upstream::Upstream},
 };
 
 /// These go on to the server, and leave the run alone.

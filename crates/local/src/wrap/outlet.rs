@@ -5,7 +5,8 @@ use std::io;
 use mcpfault_analysis::Ending;
 
 use crate::{
-    frontend::Frontend, guard_file::GuardFile, out_dir::OutDir, reproduce, run::LocalRun, trace_file::TraceFile,
+    frontend::Frontend,
+    run::{guard_file::GuardFile, local_run::LocalRun, out_dir::OutDir, reproduce, trace_file::TraceFile},
 };
 
 pub struct Outlet {

@@ -8,7 +8,7 @@ use super::{
     json::{Json, Object},
     variables::Field,
 };
-use crate::oauth::ClientSettings;
+use crate::servers::oauth::ClientSettings;
 
 /// The first is Gemini CLI's, and the last Windsurf's. The first that is there counts.
 pub const URL_KEYS: [&str; 3] = ["httpUrl", "url", "serverUrl"];

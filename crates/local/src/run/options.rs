@@ -7,7 +7,11 @@ use mcpfault_conductor::driver::Prometheus;
 use mcpfault_crds::experiment::Experiment;
 use tokio::net::TcpListener;
 
-use crate::{frontend::Frontend, guard_file::Guarded, run::LocalRun, upstream::Upstream};
+use crate::{
+    frontend::Frontend,
+    run::{guard_file::Guarded, local_run::LocalRun},
+    servers::upstream::Upstream,
+};
 
 pub struct RunOptions {
     /// Where to serve metrics.

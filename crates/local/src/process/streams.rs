@@ -7,7 +7,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use crate::{
+use crate::process::{
     child::{Child, Group},
     printing::Printer,
 };

@@ -2,43 +2,21 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufRead, BufReader, BufWriter, Seek, Write},
+    io::{self, BufRead, BufReader, Seek, Write},
     ops::Range,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
-use anyhow::Context;
 use mcpfault_analysis::trace::{Line, RunFacts};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use crate::secrets;
+use crate::{
+    files::writing::{in_directory, json_lines, partial_file, replace_file},
+    secrets,
+};
 
 const NAME: &str = "trace.jsonl";
-
-/// Makes the directory, and names it in any error.
-pub fn in_directory<T>(path: &Path, write: impl FnOnce() -> io::Result<T>) -> anyhow::Result<T> {
-    fs::create_dir_all(path)
-        .and_then(|()| write())
-        .with_context(|| format!("--out: cannot write to {}", path.display()))
-}
-
-pub fn json_lines(lines: &[impl Serialize]) -> io::Result<String> {
-    lines.iter().map(|line| Ok(serde_json::to_string(line)? + "\n")).collect()
-}
-
-/// Where [`replace_file`] writes first. A kill may leave it behind.
-pub fn partial_file(path: &Path) -> PathBuf {
-    path.with_added_extension("partial")
-}
-
-/// Has a reader find the old file or the new one, and never a part of either.
-pub fn replace_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    let partial = partial_file(path);
-    let mut file = BufWriter::new(File::create(&partial)?);
-    let replaced = write(&mut file).and_then(|()| file.flush()).and_then(|()| fs::rename(&partial, path));
-    replaced.inspect_err(|_| _ = fs::remove_file(&partial))
-}
 
 pub struct TraceFile {
     directory: PathBuf,

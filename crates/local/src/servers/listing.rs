@@ -7,12 +7,16 @@ use mcpfault_ingest::tools::{self, Greeting, Listing};
 use tokio::net::unix::pipe;
 
 use crate::{
-    child::{Child, Group},
-    config::{Config, Program, Server, Transport},
     frontend::Frontend,
-    oauth::{self, ClientSettings},
-    printing::tail,
+    process::{
+        child::{Child, Group},
+        printing::tail,
+    },
     secrets::{self, hide_in_quote, without_keys},
+    servers::{
+        config::{Config, Program, Server, Transport},
+        oauth::{self, ClientSettings},
+    },
 };
 
 /// Of what a server that failed has said, this much is shown.

@@ -70,8 +70,8 @@ mod tests {
                 "-- env 'API_KEY=***' a --token '***' --seed 3",
             ),
             (
-                &["-f", "src/reproduce.rs", "--", "sh", "-c", "a --token 2"],
-                "-f src/reproduce.rs -- sh -c 'a --token ***'",
+                &["-f", "src/run/reproduce.rs", "--", "sh", "-c", "a --token 2"],
+                "-f src/run/reproduce.rs -- sh -c 'a --token ***'",
             ),
             (&["--", "agent", "http://a/orders?page=2"], "-- agent 'http://a/orders?page=2'"),
             (&["--", "agent", "from-the-config"], "-- agent '***'"),

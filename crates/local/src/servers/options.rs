@@ -12,8 +12,10 @@ use mcpfault_crds::file::Manifest;
 use crate::{
     frontend::Frontend,
     secrets::without_keys,
-    upstream::Upstream,
-    upstreams::{CONFIG_MARK, Upstreams, Wanted},
+    servers::{
+        upstream::Upstream,
+        upstreams::{CONFIG_MARK, Upstreams, Wanted},
+    },
 };
 
 pub struct ServerOptions {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 
-use crate::saved;
+use crate::files::saved;
 
 const MAX_BYTES: u64 = 1 << 20;
 const QUOTES: [char; 3] = ['"', '\'', '`'];

@@ -17,13 +17,15 @@ use mcpfault_proxy::stdio::{Ender, Pipes};
 use tokio::{net::TcpListener, sync::mpsc, task::JoinHandle};
 
 use crate::{
-    guard_file::Guarded,
-    proxies::{self, Proxies},
-    recent::Recent,
+    run::{
+        guard_file::Guarded,
+        proxies::{self, Proxies},
+        recent::Recent,
+        span_inbox::SpanInbox,
+        trace_file::TraceFile,
+    },
     secrets,
-    span_inbox::SpanInbox,
-    trace_file::TraceFile,
-    upstream::Upstream,
+    servers::upstream::Upstream,
 };
 
 const STAGE_POLL: Duration = Duration::from_millis(20);

@@ -21,8 +21,8 @@ use mcpfault_crds::file;
 use self::{document::Document, entry::Entry, hosts::Syntax, json::Json, sections::Section, variables::Variables};
 pub use self::{endpoint::Endpoint, program::Program, server::Transport};
 use crate::{
-    names::check_server_name,
     secrets::{self, Secrets, Source},
+    servers::names::check_server_name,
 };
 
 const MAX_BYTES: u64 = 16 << 20;

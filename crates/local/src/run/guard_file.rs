@@ -19,7 +19,7 @@ use mcpfault_protocol::{
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use crate::trace_file::replace_file;
+use crate::files::writing::replace_file;
 
 /// The writes that a run still guards.
 #[derive(Clone, Serialize, Deserialize)]

@@ -22,7 +22,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::upstream::Upstream;
+use crate::servers::upstream::Upstream;
 
 /// How long connections have to send their last bytes, once no call is open.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);

@@ -29,7 +29,7 @@ use tokio::{
     net::{UnixListener, UnixStream},
 };
 
-use crate::streams;
+use crate::process::streams;
 
 /// The command of ours that calls `become_server`.
 pub const COMMAND: &str = "stdio-server";

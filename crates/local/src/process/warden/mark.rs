@@ -14,7 +14,7 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::descendants::Processes;
+use crate::process::descendants::Processes;
 
 /// A process that is another user's, or stuck in the kernel, is given up on after this.
 const KILL_TIMEOUT: Duration = Duration::from_secs(2);

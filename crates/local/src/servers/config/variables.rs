@@ -12,7 +12,7 @@ use super::{
     hosts::{DIRECTORIES, Host, Syntax, Unset},
     json::Json,
 };
-use crate::{names::variable_name, saved};
+use crate::{files::saved, servers::names::variable_name};
 
 /// In any host's syntax.
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {

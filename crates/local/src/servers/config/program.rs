@@ -12,7 +12,7 @@ use super::{
     json::{Json, Object},
     variables::Field,
 };
-use crate::{env_file, streams};
+use crate::{files::env_file, process::streams};
 
 /// The second is in Zed's older entries.
 pub const COMMAND_KEYS: [&str; 2] = ["command", "path"];

@@ -16,11 +16,14 @@ use mcpfault_analysis::{
 use serde::Serialize;
 
 use crate::{
+    files::{
+        saved,
+        writing::{in_directory, json_lines, partial_file, replace_file},
+    },
     frontend::Frontend,
-    run::LocalRun,
-    saved, secrets,
-    trace_file::{TraceFile, in_directory, json_lines, partial_file, replace_file},
-    warden::{PrivateDirectory, Warden},
+    process::warden::{PrivateDirectory, Warden},
+    run::{local_run::LocalRun, trace_file::TraceFile},
+    secrets,
 };
 
 const OF_A_RUN: [&str; 4] = ["report.json", "report.html", "junit.xml", "transcript.jsonl"];

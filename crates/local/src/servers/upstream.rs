@@ -17,7 +17,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{handoff, oauth::OAuth};
+use crate::servers::{handoff, oauth::OAuth};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 

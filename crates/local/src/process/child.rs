@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{descendants, printing::Printer, warden::Warden};
+use crate::process::{descendants, printing::Printer, warden::Warden};
 
 /// How long the processes have to exit after a signal.
 const GRACE: Duration = Duration::from_secs(5);

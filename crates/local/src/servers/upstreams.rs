@@ -16,10 +16,15 @@ use mcpfault_protocol::link::PROXY_PORT;
 use mcpfault_proxy::BadUpstream;
 
 use crate::{
-    config::{self, Config, Transport},
-    handoff, names, streams,
-    upstream::Upstream,
-    warden::{PrivateDirectory, Warden},
+    process::{
+        streams,
+        warden::{PrivateDirectory, Warden},
+    },
+    servers::{
+        config::{self, Config, Transport},
+        handoff, names,
+        upstream::Upstream,
+    },
 };
 
 /// In a command, it stands for the path of the copy.

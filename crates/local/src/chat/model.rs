@@ -17,7 +17,7 @@ use reqwest::{
 use serde_json::{Value, json};
 
 use crate::{
-    post::{self, Refusal, post},
+    chat::post::{self, Refusal, post},
     secrets,
 };
 

@@ -1,0 +1,8 @@
+//! The processes that a run starts: their streams, the signals that stop them, and the clean-up after a kill.
+
+pub mod child;
+mod descendants;
+pub mod interrupts;
+pub mod printing;
+pub mod streams;
+pub mod warden;
