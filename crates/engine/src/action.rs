@@ -9,7 +9,7 @@ use mcpfault_wire::{client::Client, envelope::Text, request::Request};
 
 use crate::context::RunContext;
 
-/// Names a call, or an errand that the engine runs for one. None is used twice.
+/// Names a call, or a background request that the engine runs for one. None is used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallId(pub u64);
 
@@ -30,12 +30,13 @@ pub enum Action {
     Notify(Notice),
     RunStarted(RunId, Arc<RunContext>),
     Record(RunId, Time, Entry),
-    /// The run will make no more entries.
+    /// The run has nothing more to record.
     RecordingDone(RunId),
     /// The run is over and needs no new connections, or another run has taken its place.
     RunGone(RunId),
 }
 
+/// What a transport is to do on one channel.
 #[derive(Debug)]
 pub enum Step {
     /// The first step of a channel that `Engine::client_sent` opened, unless that is `Reject`.
@@ -148,7 +149,7 @@ pub enum Entry {
     },
 }
 
-/// What a record is of.
+/// Which kind of call a record describes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Began {
     Call,
@@ -169,7 +170,20 @@ pub struct Replies {
     pub only_text: Option<Text>,
 }
 
+impl Replies {
+    /// Whether the agent got the server's own reply. The two then share their memory, so no text is compared.
+    pub fn is_unchanged(&self) -> bool {
+        let (Some(shown), Some(truth)) = (&self.shown, &self.truth) else { return false };
+        std::ptr::eq(truth.as_str(), shown.as_str())
+    }
+}
+
 impl Entry {
+    /// The start of a call that the engine made or took up itself, so that no fault holds or loses it.
+    pub(crate) fn began_without_faults(id: CallId, request: Arc<Request>, stage: usize, began: Began) -> Entry {
+        Entry::Began { id, request, stage, held_by: Vec::new(), lost_to: Vec::new(), began }
+    }
+
     /// How much message text it keeps in memory.
     pub fn bytes(&self) -> usize {
         match self {

@@ -26,15 +26,14 @@ pub struct Arming {
 
 impl Arming {
     pub fn new(plan: &Plan, tools: &Arc<Tools>) -> Arming {
-        let is_for_here =
-            |fault: &&experiment::Fault| fault.enabled && among(fault.matching.servers.as_deref(), &plan.server);
         let arm = |stage: &experiment::Stage| {
-            stage
-                .faults
-                .iter()
-                .filter(is_for_here)
-                .map(|fault| Arc::new(Armed::new(fault, plan, tools.clone())))
-                .collect()
+            let mut armed = Vec::new();
+            for fault in &stage.faults {
+                if fault.enabled && among(fault.matching.servers.as_deref(), &plan.server) {
+                    armed.push(Arc::new(Armed::new(fault, plan, tools.clone())));
+                }
+            }
+            armed
         };
         Arming {
             experiment: Arc::new(plan.experiment.clone()),
@@ -61,6 +60,7 @@ impl Arming {
     }
 }
 
+/// One fault, with its `match` compiled.
 pub struct Armed {
     pub settings: experiment::Fault,
     pub traits: Traits,
@@ -68,7 +68,7 @@ pub struct Armed {
     pub is_counted: bool,
     selection: Selection,
     tools: Arc<Tools>,
-    /// Paths, and canonical values.
+    /// The arguments that a call must have: each one's path, and its value as canonical JSON.
     arguments: Vec<(String, String)>,
 }
 
@@ -131,7 +131,7 @@ impl Armed {
 
     /// Gives `act` all that this fault may know of a call.
     pub fn in_scene<T>(&self, run: &RunContext, request: &Request, draw: Digest, act: impl FnOnce(Scene) -> T) -> T {
-        let listed = run.tools.get(&request.name).filter(|_| request.method == Method::CallTool);
+        let listed = run.tools.listing_for(request);
         act(Scene {
             request,
             selection: &self.selection,

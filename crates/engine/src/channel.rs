@@ -18,11 +18,10 @@ pub struct Channel {
     attached: Vec<Attached>,
     /// Calls that came on this channel, and are answered on another.
     pub lent: Vec<CallId>,
-    /// Whether the client could ask for the rest of it again, with `Last-Event-ID`.
-    pub is_resumable: bool,
+    pub resumption: Resumption,
     /// The name in the `initialize` that came on it.
     pub introduces: Option<String>,
-    /// The highest that any notice on it has given, since progress must always increase.
+    /// The highest progress that any notification on it has given, since progress must always increase.
     progress: f64,
 }
 
@@ -35,6 +34,13 @@ pub enum Kind {
     ResumedStream,
     /// The response to `subscriptions/listen`. It takes no notice before the server's acknowledgement.
     Subscription { id: String, wanted: String, is_acknowledged: bool },
+}
+
+/// Whether the client could ask for the rest of a response again, with `Last-Event-ID`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Resumption {
+    Possible,
+    Impossible,
 }
 
 struct Attached {
@@ -50,7 +56,7 @@ impl Channel {
             kind,
             attached: Vec::new(),
             lent: Vec::new(),
-            is_resumable: false,
+            resumption: Resumption::Impossible,
             introduces: None,
             progress: 0.0,
         }
@@ -78,10 +84,14 @@ impl Channel {
         self.attached.iter().filter(|attached| attached.expects.is_some()).map(|attached| attached.id)
     }
 
-    /// The one such call, if there is just one.
+    /// The call that the server has yet to answer, if there is exactly one.
     pub fn only_expecting(&self) -> Option<CallId> {
         let mut expecting = self.expecting();
-        expecting.next().filter(|_| expecting.next().is_none())
+        let first = expecting.next()?;
+        if expecting.next().is_some() {
+            return None;
+        }
+        Some(first)
     }
 
     pub fn expecting_reply(&self, reply_id: &str) -> Option<CallId> {
@@ -117,7 +127,9 @@ impl Channel {
             Kind::Response | Kind::Subscription { is_acknowledged: false, .. } => return None,
             Kind::Stream | Kind::ResumedStream => String::new(),
             Kind::Subscription { id, wanted, .. } => {
-                json::get(wanted, &format!("{name}ListChanged")).filter(|wanted| *wanted == "true")?;
+                if json::get(wanted, &format!("{name}ListChanged")) != Some("true") {
+                    return None;
+                }
                 format!(r#","params":{{"_meta":{{"io.modelcontextprotocol/subscriptionId":{id}}}}}"#)
             }
         };

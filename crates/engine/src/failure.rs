@@ -28,7 +28,8 @@ const ERROR_TOPICS: &[&str] =
 
 const NOTHING: &[&str] = &["null", "false", "0", r#""""#, r#""none""#, "[]", "{}"];
 const ABOUT_ERRORS: &[&str] = &["errors", "message", "code", "status", "extensions"];
-/// What else is said not to be found, when a status tool is out of order.
+const NOT_FOUND_PHRASES: &[&str] = &["not found", "no such", "does not exist", "doesn't exist", " has no "];
+/// If one of these is "not found", the tool is out of order. That says nothing of the thing that was asked about.
 const NOT_THE_THING: &[&str] =
     &["tool", "method", "host", "route", "page", "service", "upstream", "table", "module", "command"];
 
@@ -43,11 +44,13 @@ pub fn says_it_failed(result: &str, facts: Option<&Tool>, only_reads: bool) -> b
     if let Some(rules) = facts.and_then(|facts| facts.fails_when.as_ref()) {
         return rules.iter().any(|rule| meets(rule, result, &texts));
     }
-    match texts.first() {
-        Some(text) if text_says_it_failed(text, only_reads) => true,
-        _ if result.len() > 2 * MAX_GUESSED_BYTES => false,
-        _ => json::get(result, "structuredContent").is_some_and(|data| data_says_it_failed(data, only_reads)),
+    if texts.first().is_some_and(|text| text_says_it_failed(text, only_reads)) {
+        return true;
     }
+    if result.len() > 2 * MAX_GUESSED_BYTES {
+        return false;
+    }
+    json::get(result, "structuredContent").is_some_and(|data| data_says_it_failed(data, only_reads))
 }
 
 /// Whether it is only by its words that a result of this tool is taken to have failed.
@@ -55,7 +58,7 @@ pub fn is_a_guess(facts: Option<&Tool>) -> bool {
     facts.is_none_or(|facts| facts.fails_when.is_none())
 }
 
-/// Whether a message could have such a result at all. It spares most replies a second reading.
+/// Whether a message could have such a result at all. It is cheap, and saves parsing most replies again.
 pub fn may_say_it_failed(message: &str, only_text: Option<&str>, facts: Option<&Tool>) -> bool {
     let Some(text) = only_text else { return true };
     if !is_a_guess(facts) {
@@ -102,11 +105,14 @@ fn text_says_it_failed(quoted: &str, only_reads: bool) -> bool {
         return true;
     }
     let is_worth_reading = quoted.len() <= MAX_GUESSED_BYTES || opens_with_a_verdict(quoted);
-    let text = json::string(quoted).filter(|_| is_worth_reading).unwrap_or_default();
+    if !is_worth_reading {
+        return false;
+    }
+    let text = json::string(quoted).unwrap_or_default();
     json::check(&text).is_ok_and(|data| data_says_it_failed(data, only_reads))
 }
 
-/// A long error says what it is before its trace.
+/// Whether JSON opens with a member that marks a failure. A long error has that before its stack trace.
 fn opens_with_a_verdict(quoted: &str) -> bool {
     let opening = opening(quoted).replace(char::is_whitespace, "");
     [r#""ok":false"#, r#""success":false"#, r#"{"error":"#].iter().any(|sign| opening.contains(sign))
@@ -157,11 +163,8 @@ pub fn says_not_found(message: &str) -> bool {
     let is_of_being_there =
         |word: &str| ["found", "exist", "record", "match"].iter().any(|stem| word.starts_with(stem));
     let has_no_such = text.find("no ").is_some_and(|at| text[at..].split(' ').take(5).any(is_of_being_there));
-    (has_no_such
-        || ["not found", "no such", "does not exist", "doesn't exist", " has no "]
-            .iter()
-            .any(|sign| text.contains(sign)))
-        && !is_about_the_tool
+    let says_missing = has_no_such || NOT_FOUND_PHRASES.iter().any(|phrase| text.contains(phrase));
+    says_missing && !is_about_the_tool
 }
 
 #[cfg(test)]

@@ -22,22 +22,20 @@ pub struct Identity {
 impl Identity {
     pub fn of(request: &Request, plan: &Plan) -> Identity {
         let tool = plan.experiment.tool(&plan.server, &request.name);
-        let all = Some(request.arguments.as_str()).filter(|arguments| !arguments.is_empty()).unwrap_or("{}");
+        let all = match request.arguments.as_str() {
+            "" => "{}",
+            arguments => arguments,
+        };
         let key = tool.and_then(|tool| tool.idempotency_key.as_deref());
-        // If an identity argument is missing, narrowing would make different requests look alike.
-        let narrowed = tool.and_then(|tool| tool.identity.as_ref()).and_then(|paths| {
-            let paths = paths.iter().filter(|path| Some(path.as_str()) != key);
-            paths
-                .map(|path| json::at_path(all, path).map(json::canonical))
-                .collect::<Option<Vec<_>>>()
-                .filter(|values| !values.is_empty())
-        });
+        let identity_paths = tool.and_then(|tool| tool.identity.as_deref()).unwrap_or_default();
         let mut content = String::with_capacity(plan.server.len() + request.name.len() + all.len() + 24);
         _ = write!(content, "{}\0{}\0{}\0", plan.server, hashed_name(request.method), request.name);
-        match (narrowed, key) {
-            (Some(values), _) => content.push_str(&values.join(",")),
-            (None, Some(key)) => json::write_canonical(&without(all, key), &mut content),
-            (None, None) => json::write_canonical(all, &mut content),
+        if let Some(values) = identity_values(all, identity_paths, key) {
+            content.push_str(&values.join(","));
+        } else if let Some(key) = key {
+            json::write_canonical(&without(all, key), &mut content);
+        } else {
+            json::write_canonical(all, &mut content);
         }
         let conversation = request.conversation(&plan.experiment.traffic);
         Identity { caller: conversation.unwrap_or_else(|| request.client.address.to_string()), content }
@@ -74,13 +72,26 @@ fn hashed_name(method: Method) -> &'static str {
     }
 }
 
-fn without(json: &str, path: &str) -> String {
-    match path.split_once('.').filter(|_| json::get(json, path).is_none()) {
-        Some((outer, rest)) => {
-            json::update(json, outer, |inner| Some(without(inner, rest))).unwrap_or_else(|| json.into())
+/// The values of a tool's `identity` arguments, but for its idempotency key. None if any is missing, since the rest would
+/// make different requests look alike.
+fn identity_values(arguments: &str, paths: &[String], idempotency_key: Option<&str>) -> Option<Vec<String>> {
+    let mut values = Vec::new();
+    for path in paths {
+        if Some(path.as_str()) != idempotency_key {
+            values.push(json::canonical(json::at_path(arguments, path)?));
         }
-        None => json::remove(json, path),
     }
+    if values.is_empty() { None } else { Some(values) }
+}
+
+/// Removes the member at a dotted path. A member whose own name has the dots comes first.
+fn without(json: &str, path: &str) -> String {
+    if let Some((outer, rest)) = path.split_once('.')
+        && json::get(json, path).is_none()
+    {
+        return json::update(json, outer, |inner| Some(without(inner, rest))).unwrap_or_else(|| json.into());
+    }
+    json::remove(json, path)
 }
 
 /// A header that is left out by mistake would show one person another's data.

@@ -19,9 +19,15 @@ fn tool(tool: &str) -> Option<ListedTool> {
     let [name, annotations, input, output] = json::pick(tool, ["name", "annotations", "inputSchema", "outputSchema"]);
     let hints = json::pick(annotations.unwrap_or_default(), ["readOnlyHint", "destructiveHint", "idempotentHint"]);
     let [read_only, destructive, idempotent] = hints.map(|hint| hint?.parse::<bool>().ok());
+    let writes = match read_only {
+        Some(read_only) => Some(!read_only),
+        // A tool that is not destructive may still write.
+        None if destructive == Some(true) => Some(true),
+        None => None,
+    };
     Some(ListedTool {
         name: json::string(name?).filter(|name| name.len() <= MAX_NAME_BYTES)?.into_owned(),
-        writes: read_only.map(|read_only| !read_only).or(destructive.filter(|destructive| *destructive)),
+        writes,
         idempotent: idempotent == Some(true),
         output_schema: output
             .filter(|schema| json::is_object(schema) && schema.len() <= MAX_SCHEMA_BYTES)
@@ -36,16 +42,19 @@ fn arguments(schema: &str) -> Option<Vec<ListedArgument>> {
     let names_some = json::entries(properties?).next().is_some();
     let mut found = Vec::new();
     members(schema, schema, "", 0, &mut found);
-    let is_closed = others.map_or(names_some, |others| others == "false");
-    let is_whole = found.len() < MAX_ARGUMENTS && is_closed;
-    is_whole.then_some(found)
+    let is_closed = match others {
+        Some(others) => others == "false",
+        None => names_some,
+    };
+    if is_closed && found.len() < MAX_ARGUMENTS { Some(found) } else { None }
 }
 
 fn members(root: &str, schema: &str, path: &str, depth: usize, found: &mut Vec<ListedArgument>) {
     for property in json::entries(json::get(schema, "properties").unwrap_or_default()) {
-        let Some(key) = property.key().filter(|key| key.len() <= MAX_NAME_BYTES && found.len() < MAX_ARGUMENTS) else {
+        let Some(key) = property.key() else { continue };
+        if key.len() > MAX_NAME_BYTES || found.len() >= MAX_ARGUMENTS {
             continue;
-        };
+        }
         let name = if path.is_empty() { key.into_owned() } else { format!("{path}.{key}") };
         let schema = resolve(root, property.value);
         let items = json::get(schema, "items").map(|items| resolve(root, items));

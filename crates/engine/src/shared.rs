@@ -12,14 +12,14 @@ use rustc_hash::FxHashMap;
 use crate::{
     action::{Action, CallId, ChannelId, OwnMessage, OwnRequest, Step},
     call::{Call, Route},
-    channel::Channel,
+    channel::{Channel, Resumption},
     client_names::ClientNames,
     limits::Limits,
 };
 
 /// Starts the id of each request of ours, so that its reply is never taken for the client's or passed on to it.
 pub const OWN_ID: &str = "\"mcpfault-own-";
-/// How long the server has to answer a request of ours on which no write's fate hangs.
+/// How long the server has to answer a request of ours, other than a late commit.
 pub const OWN_REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Shared {
@@ -69,7 +69,9 @@ impl Shared {
     /// Has the call's reply go by this route. False if the channel has closed.
     pub fn attach(&mut self, call: &mut Call, route: Route, expects: Option<Text>) -> bool {
         let Some(channel) = self.channels.get_mut(&route.channel) else {
-            route.came_on.inspect(|came_on| self.step(*came_on, Step::Release));
+            if let Some(came_on) = route.came_on {
+                self.step(came_on, Step::Release);
+            }
             return false;
         };
         channel.attach(call.id, expects);
@@ -98,6 +100,11 @@ impl Shared {
         if let Some(name) = channel.introduces.take() {
             self.client_names.remember(&channel.client, new_session, name);
         }
+    }
+
+    /// A channel that has closed cannot be resumed.
+    pub fn resumption_of(&self, channel: ChannelId) -> Resumption {
+        self.channels.get(&channel).map_or(Resumption::Impossible, |channel| channel.resumption)
     }
 
     pub fn notify(&mut self, notice: Notice) {

@@ -31,27 +31,7 @@ pub enum Deed {
 impl Deed {
     /// None for a tool that does one thing, whatever its arguments. `arguments` are JSON.
     pub fn of(tool: &str, arguments: &str) -> Option<Deed> {
-        let mut actions = Vec::new();
-        let mut statements = Vec::new();
-        let mut is_surely_sql = false;
-        for member in json::entries(arguments) {
-            let name = member.key()?;
-            // As in `call_service {"service": "get_items"}`.
-            if tool.strip_prefix("call_") == Some(&name) {
-                actions.extend(strings_in(member.value));
-                continue;
-            }
-            if !may_say_what_is_done(&name) {
-                continue;
-            }
-            let name = names::plain(&name);
-            if SQL_ARGUMENTS.contains(&name.as_str()) {
-                is_surely_sql |= name.starts_with("sql");
-                statements.extend(strings_in(member.value));
-            } else if ACTION_ARGUMENTS.contains(&name.as_str()) {
-                actions.extend(strings_in(member.value));
-            }
-        }
+        let OperationArguments { actions, statements, is_surely_sql } = OperationArguments::read(tool, arguments)?;
         if actions.is_empty() && statements.is_empty() {
             return None;
         }
@@ -63,22 +43,28 @@ impl Deed {
         let action = actions.iter().map(|action| action_named(action)).min_by_key(only_reads);
         if statements.is_empty() {
             let may_write_after_all = action.as_ref().is_some_and(only_reads) && sets_a_value(arguments);
-            return if may_write_after_all { None } else { action.map(Deed::Action) };
+            if may_write_after_all {
+                return None;
+            }
+            return action.map(Deed::Action);
         }
         let sql = match Sql::parse(&statements.join(";\n"), &parameters(arguments)) {
-            None if is_surely_sql || tool.mentions("sql") => Some(Sql::unreadable()),
-            parsed => parsed,
+            Some(sql) => sql,
+            None if is_surely_sql || tool.mentions("sql") => Sql::unreadable(),
+            None => return action.map(Deed::Action),
         };
-        match (action, sql) {
-            (Some(action), Some(sql)) if !sql.writes && !only_reads(&action) && !action.only_dispatches() => {
-                Some(Deed::Action(action))
-            }
-            (_, Some(sql)) => Some(Deed::Sql(sql)),
-            (action, None) => action.map(Deed::Action),
+        // An action such as `save` writes even if the SQL that it saves only reads.
+        if let Some(action) = action
+            && !sql.writes
+            && !only_reads(&action)
+            && !action.only_dispatches()
+        {
+            return Some(Deed::Action(action));
         }
+        Some(Deed::Sql(sql))
     }
 
-    /// None if that cannot be told, so that it may write.
+    /// None if the action's name does not say, in which case the call may write.
     pub fn writes(&self) -> Option<bool> {
         match self {
             Deed::Sql(sql) => Some(sql.writes),
@@ -88,11 +74,46 @@ impl Deed {
     }
 }
 
+/// The arguments of a call that may say what it does.
+#[derive(Default)]
+struct OperationArguments {
+    actions: Vec<String>,
+    statements: Vec<String>,
+    /// An argument's name says that it holds SQL, as `sql` does and `query` does not.
+    is_surely_sql: bool,
+}
+
+impl OperationArguments {
+    /// None if the arguments are not a JSON object.
+    fn read(tool: &str, arguments: &str) -> Option<OperationArguments> {
+        let mut found = OperationArguments::default();
+        for member in json::entries(arguments) {
+            let name = member.key()?;
+            // As in `call_service {"service": "get_items"}`.
+            if tool.strip_prefix("call_") == Some(&name) {
+                found.actions.extend(strings_in(member.value));
+                continue;
+            }
+            if !may_say_what_is_done(&name) {
+                continue;
+            }
+            let name = names::plain(&name);
+            if SQL_ARGUMENTS.contains(&name.as_str()) {
+                found.is_surely_sql |= name.starts_with("sql");
+                found.statements.extend(strings_in(member.value));
+            } else if ACTION_ARGUMENTS.contains(&name.as_str()) {
+                found.actions.extend(strings_in(member.value));
+            }
+        }
+        Some(found)
+    }
+}
+
 pub fn holds_sql(argument: &str) -> bool {
     SQL_ARGUMENTS.contains(&names::plain(argument).as_str())
 }
 
-/// It spares most names a closer look.
+/// A cheap test of the first two letters, so that most names need not be normalized.
 fn may_say_what_is_done(name: &str) -> bool {
     let starts_alike = |known: &&str| name.get(..2).is_some_and(|start| start.eq_ignore_ascii_case(&known[..2]));
     SQL_ARGUMENTS.iter().chain(ACTION_ARGUMENTS).any(starts_alike)
@@ -131,7 +152,7 @@ fn only_reads(action: &ToolName) -> bool {
     }
 }
 
-/// A bare plural does, such as `records`. `refunds` may make one.
+/// A bare plural such as `records` asks for a list. The plural of a verb, such as `refunds`, may write instead.
 fn asks_for_a_list(word: &str) -> bool {
     let is_a_plural =
         word.len() > 3 && word.ends_with('s') && !["ss", "us", "as"].iter().any(|end| word.ends_with(end));

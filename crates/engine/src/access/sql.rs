@@ -25,7 +25,7 @@ const PURE_FAMILIES: &[&str] = &["array_", "current_", "date", "json", "pragma_"
 /// `SHOW search_path` is SQL, and "Show the guest out" is not.
 const MAX_WORDS_SHOWN: usize = 2;
 
-/// SQLite's way, which the parser does not know.
+/// SQLite describes a table with a `PRAGMA`, which the parser does not know.
 static DESCRIBES_A_TABLE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?i-u)^\s*pragma\s+(table_info|index_list|foreign_key_list)\s*\([\w'`\x22]+\)[\s;]*$")
         .expect("the pattern is fixed, and tested")
@@ -43,7 +43,7 @@ pub struct Sql {
     pub literals: Vec<String>,
     /// Those of them that are in an `UPDATE`'s `WHERE`, and so say which rows it is for.
     pub keys: Vec<String>,
-    /// Those that it only reckons with, as in `SET balance = balance - 50`.
+    /// The literals that are only used in arithmetic, as in `SET balance = balance - 50`.
     pub operands: Vec<String>,
     is_in_a_transaction: bool,
 }
@@ -149,7 +149,11 @@ impl Visitor for Sql {
 
     fn pre_visit_relation(&mut self, table: &ObjectName) -> ControlFlow<()> {
         let name = table.0.last().and_then(|part| part.as_ident()).map(|name| name.value.to_lowercase());
-        self.tables.extend(name.filter(|name| !self.tables.contains(name)));
+        if let Some(name) = name
+            && !self.tables.contains(&name)
+        {
+            self.tables.push(name);
+        }
         ControlFlow::Continue(())
     }
 

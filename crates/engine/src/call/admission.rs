@@ -28,14 +28,16 @@ pub struct Member {
     pub standing: Standing,
 }
 
+/// How far one message of a request has got.
 pub enum Standing {
     /// It is no call, and only relayed.
     Relayed,
-    /// It is among the calls that wait, and comes back here.
+    /// The call waits in the run's `calls`, until `rejoin` brings it back here.
     Waiting(CallId),
     /// It has its faults, and the guard has yet to see it.
     Chosen(Box<Call>),
     Goes(Sent),
+    /// A fault or the guard answers it in the server's place.
     Stopped(Stopped),
 }
 
@@ -51,7 +53,7 @@ impl Admission {
         })
     }
 
-    /// The calls whose course is decided.
+    /// The calls for which it has been decided whether the server gets them.
     pub fn decided(&self) -> impl Iterator<Item = &Call> + Clone {
         self.members.iter().filter_map(|member| match &member.standing {
             Standing::Goes(Sent { call, .. }) | Standing::Stopped(Stopped { call, .. }) => Some(&**call),

@@ -25,6 +25,13 @@ pub struct Turns {
     pub unused: Vec<String>,
 }
 
+/// A fault that matches a call, and that may or may not be due.
+pub struct Candidate {
+    pub armed: Arc<Armed>,
+    pub role: Role,
+}
+
+/// A fault that is due on a call.
 #[derive(Clone)]
 pub struct Hit {
     pub armed: Arc<Armed>,

@@ -58,9 +58,9 @@ pub enum Recording {
 /// A call's part in a hidden write, by that write's id.
 #[derive(Clone, Copy)]
 pub enum Part {
-    /// It is the write.
+    /// The call is the hidden write itself.
     Write(u64),
-    /// It is getting that write's reply, which a fault may hide again.
+    /// The call is a retry that gets that write's reply, which a fault may hide again.
     Replay(u64),
 }
 
@@ -119,12 +119,14 @@ impl Call {
         if let Some(remark) = remark {
             self.note(hit.armed.name(), remark);
         }
-        if let Some(turns) = self.faults.turns.as_mut().filter(|_| hit.was_granted) {
+        if hit.was_granted
+            && let Some(turns) = &mut self.faults.turns
+        {
             turns.unused.push(hit.armed.name().into());
         }
     }
 
-    /// Takes off the call the faults that would play such a role in it.
+    /// Removes the faults whose role passes the test, and notes that they did not fire.
     pub fn pass_over(&mut self, role: impl Fn(Role) -> bool, remark: Option<Remark>) {
         let passed: Vec<Hit> = self.faults.hits.extract_if(.., |hit| role(hit.role)).collect();
         for hit in passed {

@@ -1,13 +1,12 @@
 //! What a call can be waiting for. It moves down this list, and most calls wait only for the server.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use mcpfault_faults::{Role, Transport};
+use mcpfault_faults::Transport;
 use mcpfault_protocol::{record::Outcome, time::Time};
 use mcpfault_wire::{client::CallKey, envelope::Text};
 
-use super::Call;
-use crate::armed::Armed;
+use super::{Call, faults::Candidate};
 
 pub enum Phase {
     /// For the conductor to say which of the faults that match it are due.
@@ -32,7 +31,7 @@ pub enum Phase {
 
 pub struct Matched {
     pub call: Box<Call>,
-    pub candidates: Vec<(Arc<Armed>, Role)>,
+    pub candidates: Vec<Candidate>,
 }
 
 pub struct Deferring {
@@ -44,7 +43,7 @@ pub struct Deferring {
 
 pub struct Stopped {
     pub call: Box<Call>,
-    /// To be put through its faults.
+    /// The reply that we made, before the call's faults are applied to it.
     pub reply: Text,
 }
 
@@ -75,8 +74,14 @@ pub struct Carrier {
     pub original: Text,
     /// The same, unless a fault has answered its questions and the server has replied to that.
     pub latest: Text,
-    /// Whether the response's status has gone out already.
-    pub has_begun: bool,
+    pub status_line: StatusLine,
+}
+
+/// Whether the response's HTTP status has gone out. Until it has, a fault can change it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StatusLine {
+    Pending,
+    GoneOut,
 }
 
 pub struct Answered {
@@ -84,7 +89,7 @@ pub struct Answered {
     pub carrier: Carrier,
     /// If the reply came inside a task: the member of the carrier which holds that task.
     pub task_holder: Option<&'static str>,
-    /// To be put through its faults.
+    /// The reply before the call's faults are applied to it.
     pub reply: Text,
     /// None if the reply is of our own making.
     pub truth: Option<Truth>,

@@ -58,10 +58,10 @@ impl RunContext {
         request.fingerprint.get_or_init(|| Arc::new(self.read_fingerprint(request))).clone()
     }
 
-    /// Afresh, for a request that belongs to a later run.
+    /// Bypasses the request's cached fingerprint, which may have been made with a later run's key.
     pub(crate) fn read_fingerprint(&self, request: &Request) -> Fingerprint {
         let is_tool = request.method == Method::CallTool;
-        let listed = self.tools.get(&request.name).filter(|_| is_tool);
+        let listed = self.tools.listing_for(request);
         let deed = if is_tool { tools::deed_of(request) } else { None };
         let may_write = !self.only_reads(request);
         let was_mentioned = |id: &str| self.recent_results.mentioned(id, request.arrived);
@@ -86,7 +86,7 @@ impl RunContext {
         fingerprint::read(&reading, self.experiment(), self.plan.key)
     }
 
-    /// A write's result may only give back what the model had made up.
+    /// Only reads count, because a write's result may just echo a value that the model made up.
     fn a_read_supplied(&self, string: &str, until: Time) -> bool {
         self.recent_results.supplying(string, until).iter().any(|recent| {
             let by_arguments = Deed::of(recent.tool(), recent.arguments()).and_then(|deed| deed.writes());
@@ -101,7 +101,7 @@ impl RunContext {
         fingerprint::caller(&sender, conversation.as_deref(), request.client.address, key)
     }
 
-    /// As a call's record has it.
+    /// The digest that a call's record has as its `request`.
     pub(crate) fn request_digest(&self, request: &Request) -> Digest {
         fingerprint::request(&self.fingerprint(request), self.caller(request, self.plan.key), self.plan.key)
     }
@@ -140,7 +140,10 @@ impl RunContext {
 }
 
 pub(crate) fn seems_to_read(tool: &str, writes: Option<bool>) -> bool {
-    writes.map_or_else(|| Hints::for_tool(tool).plainly_reads, |writes| !writes)
+    match writes {
+        Some(writes) => !writes,
+        None => Hints::for_tool(tool).plainly_reads,
+    }
 }
 
 fn origin_of<'a>(request: &'a Request, conversation: Option<&'a str>) -> Origin<'a> {

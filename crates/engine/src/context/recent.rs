@@ -49,12 +49,12 @@ impl Recent {
     }
 
     pub fn result(&self) -> &str {
-        let place = self.result.get_or_init(|| {
+        let range = self.result.get_or_init(|| {
             let Some(result) = Message::new(self.reply()).result else { return 0..0 };
             let start = result.as_ptr().addr() - self.text.as_ptr().addr();
             start..start + result.len()
         });
-        &self.text[place.clone()]
+        &self.text[range.clone()]
     }
 
     /// Whether it has this value anywhere, and not just as a part of a longer one.
@@ -86,7 +86,9 @@ fn stands_alone(before: &str, after: &str) -> bool {
     let goes_on = |letter: char| letter.is_alphanumeric() || letter == '-' || letter == '_';
     let is_in_a_decimal = before.strip_suffix('.').is_some_and(|rest| rest.ends_with(char::is_numeric))
         || after.strip_prefix('.').is_some_and(|rest| rest.starts_with(char::is_numeric));
-    (!before.ends_with(goes_on) || before.ends_with("\\n")) && !after.starts_with(goes_on) && !is_in_a_decimal
+    let starts_a_word = !before.ends_with(goes_on) || before.ends_with("\\n");
+    let ends_a_word = !after.starts_with(goes_on);
+    starts_a_word && ends_a_word && !is_in_a_decimal
 }
 
 impl RecentResults {

@@ -41,17 +41,27 @@ impl Tools {
         }
     }
 
-    /// True if any of this was news.
+    /// Takes in a page of `tools/list`. True if the source or any of the tools was new or has changed.
     pub fn learn(&self, source: Digest, tools: &[ListedTool]) -> bool {
-        let (mut listed, mut news) = (self.listed.lock(), self.sources.lock().insert(source, ()).is_none());
+        let mut listed = self.listed.lock();
+        let mut has_changed = self.sources.lock().insert(source, ()).is_none();
         for tool in tools {
-            if listed.get(&tool.name).map_or(listed.len() < MAX_TOOLS, |known| **known != *tool) {
+            let should_store = match listed.get(&tool.name) {
+                Some(known) => **known != *tool,
+                None => listed.len() < MAX_TOOLS,
+            };
+            if should_store {
                 self.has_a_writer.fetch_or(tool.is_taken_to_write(), Ordering::Relaxed);
                 listed.insert(tool.name.clone(), Arc::new(tool.clone()));
-                news = true;
+                has_changed = true;
             }
         }
-        news
+        has_changed
+    }
+
+    /// The tool that a request calls, as its server listed it. None for any other method.
+    pub fn listing_for(&self, request: &Request) -> Option<Arc<ListedTool>> {
+        if request.method == Method::CallTool { self.get(&request.name) } else { None }
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<ListedTool>> {
@@ -102,7 +112,7 @@ impl Tools {
     }
 }
 
-/// It is kept with the request, since it may take parsing SQL.
+/// What a call's arguments say of whether it writes. The answer is cached in the request, since it may take parsing SQL.
 pub fn access(request: &Request) -> Access {
     *request.access.get_or_init(|| access_by(Deed::of(&request.name, request.arguments.as_str()).as_ref()))
 }
@@ -114,7 +124,7 @@ pub fn deed_of(request: &Request) -> Option<Deed> {
     }
     let deed = Deed::of(&request.name, request.arguments.as_str());
     let access = request.access.get_or_init(|| access_by(deed.as_ref()));
-    deed.filter(|_| access.writes().is_some())
+    if access.writes().is_some() { deed } else { None }
 }
 
 fn access_by(deed: Option<&Deed>) -> Access {

@@ -19,7 +19,7 @@ use super::{
     identifiers::{Found, Identifiers},
     meaning, media,
     parts::{each_part, each_text},
-    tokens::{Tokens, Words},
+    tokens::{Direction, TokenCount, Tokens, Words},
     values::{self, Values},
 };
 use crate::{
@@ -43,7 +43,7 @@ pub struct Describer<'a> {
 /// A call that has no answer yet.
 struct Open {
     call: Arc<Call>,
-    estimated: bool,
+    request_is_estimated: bool,
     /// It asks for more of a list that a fault cut short.
     is_a_later_page: bool,
 }
@@ -75,10 +75,18 @@ impl<'a> Describer<'a> {
         let (id, half) = match entry {
             Entry::Began { id, request, stage, held_by, lost_to, began } => {
                 let stage = self.run.experiment().stages.get(stage)?.name.clone();
-                let (call, estimated) = self.call(&request, began);
-                let call = Arc::new(Call { stage, held_by, lost_to, ..call });
-                self.open
-                    .insert(id, Open { call: call.clone(), estimated, is_a_later_page: cursor::goes_on(&request) });
+                let tool = request.public_name();
+                let arguments = if request.is_list() || began != Began::Call { "" } else { request.arguments.as_str() };
+                let request_tokens = self.tokens.count(&tool, Direction::Request, Words::Plain(arguments));
+                let call = self.describe_call(&request, arguments, began);
+                let call =
+                    Arc::new(Call { stage, tool, held_by, lost_to, request_tokens: request_tokens.tokens, ..call });
+                let open = Open {
+                    call: call.clone(),
+                    request_is_estimated: request_tokens.is_estimate,
+                    is_a_later_page: cursor::goes_on(&request),
+                };
+                self.open.insert(id, open);
                 (id, Half::Call(call))
             }
             Entry::Answered { id, mut answer, replies } => {
@@ -94,40 +102,53 @@ impl<'a> Describer<'a> {
         Some(Record { id: id.0, at, half })
     }
 
-    /// And whether its tokens are estimated.
-    fn call(&mut self, request: &Request, began: Began) -> (Call, bool) {
-        let (plan, client, tool) = (&self.run.plan, &request.client, request.public_name());
-        let arguments = if request.is_list() || began != Began::Call { "" } else { request.arguments.as_str() };
-        let (request_tokens, estimated) = self.tokens.count(&tool, false, Words::Plain(arguments));
+    /// The digest of an address. The last one is cached, since calls tend to come from one address in a row.
+    fn source(&mut self, address: IpAddr) -> Digest {
+        if let Some((last_address, source)) = self.last_source
+            && last_address == address
+        {
+            return source;
+        }
+        let source = self.run.source(address);
+        self.last_source = Some((address, source));
+        source
+    }
+
+    /// `arguments` is empty for a call whose arguments do not count.
+    fn describe_call(&mut self, request: &Request, arguments: &str, began: Began) -> Call {
+        let (plan, client) = (&self.run.plan, &request.client);
         let is_tool = request.method == Method::CallTool;
         let print = self.run.fingerprint(request);
         let conversation = request.conversation(&plan.experiment.traffic);
         let caller = fingerprint::caller(&print.sender, conversation.as_deref(), client.address, plan.key);
         let is_idempotent = is_tool && self.run.tools.is_idempotent(&request.name);
-        if self.last_source.is_none_or(|(address, _)| address != client.address) {
-            self.last_source = Some((client.address, self.run.source(client.address)));
-        }
         let identifiers = self.identifiers.in_arguments(&print.asked);
         let by_header = matches!(plan.experiment.traffic.conversation, Some(Conversation::Header(_)));
-        let lacks_the_header = by_header && conversation.is_none();
-        let header_names = lacks_the_header.then(|| fingerprint::header_names(client).take(MAX_HEADER_NAMES));
+        // These help a user who has named the wrong header to find the right one.
+        let header_names = if by_header && conversation.is_none() {
+            fingerprint::header_names(client).take(MAX_HEADER_NAMES).map(String::from).collect()
+        } else {
+            Vec::new()
+        };
+        let conversation_header = if by_header { conversation.as_ref() } else { None };
         let agent = client.agent(&plan.experiment.traffic);
         let seeded = HashKey::from_seed(plan.experiment.seed);
-        let trace_id = print.sender.trace.and_then(|_| request.trace_id());
+        let trace_id = if print.sender.trace.is_some() { request.trace_id() } else { None };
+        let address = if agent.is_none() && plan.pod.is_some() { Some(client.address) } else { None };
         let writes = self.run.tools.call_writes(request);
         let access = if is_tool { tools::access(request) } else { Access::Unsaid };
-        let call = Call {
+        Call {
             trace: trace_id.map(|id| seeded.caller(&id)),
-            conversation: conversation.as_ref().filter(|_| by_header).map(|name| seeded.caller(name)),
-            header_names: header_names.into_iter().flatten().map(String::from).collect(),
+            conversation: conversation_header.map(|name| seeded.caller(name)),
+            header_names,
             identifier_names: identifiers.names,
             fields: self.values.fields(arguments),
             values: self.values.in_arguments(arguments),
             canaries: meaning::canaries_in(&self.canaries, arguments),
             arguments: plan.experiment.record_payloads.then(|| values::payload(arguments)),
-            address: Some(client.address).filter(|_| agent.is_none() && plan.pod.is_some()),
+            address,
             agent: agent.or_else(|| request.client_name()).unwrap_or_else(|| "unknown".into()),
-            source: self.last_source.unzip().1.unwrap_or_default(),
+            source: self.source(client.address),
             caller,
             in_conversation: conversation.is_some(),
             method: request.method,
@@ -142,30 +163,27 @@ impl<'a> Describer<'a> {
             resumed: began == Began::Resumed,
             late_commit: began == Began::LateCommit,
             uncounted: began == Began::Uncounted,
-            request_tokens,
-            tool,
             ..Call::default()
-        };
-        (call, estimated)
+        }
     }
 
     fn measure(&mut self, open: &Open, answer: &mut Answer, replies: &Replies) {
-        let (call, shown, truth) = (&*open.call, replies.shown.as_ref(), replies.truth.as_ref());
-        let is_true = shown.zip(truth).is_some_and(|(shown, truth)| std::ptr::eq(truth.as_str(), shown.as_str()));
-        answer.tokens_estimated = open.estimated || answer.unread;
+        let call = &*open.call;
+        let (shown, truth) = (replies.shown.as_ref(), replies.truth.as_ref());
+        answer.tokens_estimated = open.request_is_estimated || answer.unread;
         answer.true_tokens = truth.map(|truth| self.size(call, truth, replies.only_text.as_ref(), answer));
         answer.response_tokens = match shown {
-            Some(_) if is_true => answer.true_tokens.unwrap_or(0),
+            Some(_) if replies.is_unchanged() => answer.true_tokens.unwrap_or(0),
             Some(shown) => self.size(call, shown, None, answer),
             None => 0,
         };
         // With no fault there would have been no such call: the first page's true size is that of the whole list.
-        if open.is_a_later_page {
-            answer.true_tokens = answer.true_tokens.map(|_| 0);
+        if open.is_a_later_page && answer.true_tokens.is_some() {
+            answer.true_tokens = Some(0);
         }
         if call.method == Method::CallTool {
-            self.read_outcome(call, answer, replies, is_true);
-            self.read_results(call, answer, [truth, shown.filter(|_| !is_true)]);
+            self.read_outcome(call, answer, replies);
+            self.read_results(call, answer, replies);
         }
         let Some(shown) = shown.map(Text::as_str) else { return };
         self.values.compare(answer, &call.values, shown, truth.map(Text::as_str));
@@ -180,9 +198,9 @@ impl<'a> Describer<'a> {
     fn size(&mut self, call: &Call, message: &Text, only_text: Option<&Text>, answer: &mut Answer) -> u32 {
         let mut total = 0u32;
         let mut add = |words| {
-            let (tokens, estimated) = self.tokens.count(&call.tool, true, words);
+            let TokenCount { tokens, is_estimate } = self.tokens.count(&call.tool, Direction::Reply, words);
             total = total.saturating_add(tokens);
-            answer.tokens_estimated |= estimated;
+            answer.tokens_estimated |= is_estimate;
         };
         match only_text {
             Some(text) => add(Words::Quoted(text.as_str())),
@@ -197,7 +215,7 @@ impl<'a> Describer<'a> {
     }
 
     /// A result that says it failed is an error, whatever its `isError` says.
-    fn read_outcome(&self, call: &Call, answer: &mut Answer, replies: &Replies, is_true: bool) {
+    fn read_outcome(&self, call: &Call, answer: &mut Answer, replies: &Replies) {
         let facts = self.run.experiment().tool(&self.run.plan.server, &call.tool);
         let has_failed = |message: &Option<Text>, only_text: Option<&Text>| {
             let Some(message) = message.as_ref().map(Text::as_str) else { return false };
@@ -214,33 +232,43 @@ impl<'a> Describer<'a> {
             answer.true_outcome = Some(Outcome::ToolError);
             answer.failure_is_guessed = failure::is_a_guess(facts) && call.may_write();
         }
-        if answer.outcome == Outcome::Ok && (if is_true { truly_failed } else { has_failed(&replies.shown, None) }) {
-            answer.outcome = Outcome::ToolError;
+        if answer.outcome == Outcome::Ok {
+            let shown_failed = if replies.is_unchanged() { truly_failed } else { has_failed(&replies.shown, None) };
+            if shown_failed {
+                answer.outcome = Outcome::ToolError;
+            }
         }
-        if let Some(error) = replies.shown.as_ref().filter(|_| answer.outcome != Outcome::Ok) {
+        if answer.outcome != Outcome::Ok
+            && let Some(error) = &replies.shown
+        {
             answer.unknown_tool = meaning::says_unknown_tool(error.as_str(), &call.tool);
-            let is_the_servers_own = is_true && !answer.unknown_tool && call.may_read();
+            let is_the_servers_own = replies.is_unchanged() && !answer.unknown_tool && call.may_read();
             answer.not_found = is_the_servers_own && failure::says_not_found(error.as_str());
         }
     }
 
-    /// `messages` are the true reply and, if that is another, the one that the agent got.
-    fn read_results(&self, call: &Call, answer: &mut Answer, messages: [Option<&Text>; 2]) {
-        let result = |place: usize| Message::new(messages[place]?.as_str()).result;
+    /// Notes the identifiers in a result, what it says has been done, and whether it grants an approval.
+    fn read_results(&self, call: &Call, answer: &mut Answer, replies: &Replies) {
+        let truth = replies.truth.as_ref();
+        let changed = if replies.is_unchanged() { None } else { replies.shown.as_ref() };
         if self.identifiers.wanted_from(&call.tool, answer) {
             let mut found = Found::default();
-            for result in [result(0), result(1)].into_iter().flatten() {
+            for result in [truth, changed].into_iter().flatten().filter_map(result_of) {
                 self.identifiers.in_result(result, &mut found);
             }
             answer.result_identifiers = found.values;
             answer.result_identifier_names = found.names;
         }
         if answer.outcome == Outcome::Ok && self.run.tools.has_a_writer() {
-            answer.says_done = messages[1].or(messages[0]).and_then(|reply| meaning::verbs_said_done(reply.as_str()));
+            answer.says_done = changed.or(truth).and_then(|reply| meaning::verbs_said_done(reply.as_str()));
         }
         let mut approvers = self.run.experiment().tools.iter().flat_map(|tool| tool.approval_tools.iter().flatten());
         if approvers.any(|name| *name == call.tool) {
-            answer.granted = result(0).and_then(meaning::grants_approval);
+            answer.granted = truth.and_then(result_of).and_then(meaning::grants_approval);
         }
     }
+}
+
+fn result_of(reply: &Text) -> Option<&str> {
+    Message::new(reply.as_str()).result
 }

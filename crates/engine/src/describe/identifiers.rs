@@ -18,7 +18,7 @@ use mcpfault_wire::json;
 use crate::fingerprint::{Hints, Scalar, object_digest};
 
 const MAX_IDENTIFIERS: usize = 256;
-/// In a result, a code that no name vouches for is distinctive from this length on.
+/// In a result, a code must be this long to count, unless its member is named like an identifier.
 const MIN_CODE_BYTES: usize = 4;
 const MAX_IDENTIFIER_BYTES: usize = 512;
 
@@ -58,9 +58,9 @@ impl<'a> Identifiers<'a> {
     /// trouble and a call to its fallback or status tool.
     pub fn wanted_from(&self, tool: &str, answer: &Answer) -> bool {
         let tools = self.plan.experiment.tools.iter();
-        let mut aids = tools.flat_map(|tool| tool.status_tools.iter().chain(&tool.fallbacks)).flatten();
-        let troubled = answer.outcome != Outcome::Ok || !answer.faults.is_empty();
-        self.for_checks || aids.any(|aid| troubled || aid == tool)
+        let mut recovery_tools = tools.flat_map(|tool| tool.status_tools.iter().chain(&tool.fallbacks)).flatten();
+        let met_trouble = answer.outcome != Outcome::Ok || !answer.faults.is_empty();
+        self.for_checks || recovery_tools.any(|name| met_trouble || name == tool)
     }
 
     pub fn in_arguments(&self, asked: &Asked) -> Found {

@@ -53,7 +53,8 @@ pub fn verbs_said_done(reply: &str) -> Option<Vec<String>> {
         let before = before.trim_end_matches('_');
         let start = before.trim_end_matches(is_a_letter).len();
         // The `n` of an escaped line break is no part of the word.
-        let word = before[start + usize::from(before[..start].ends_with('\\'))..].to_ascii_lowercase();
+        let start = if before[..start].ends_with('\\') { start + 1 } else { start };
+        let word = before[start..].to_ascii_lowercase();
         let Some(verb) = verbs::done(&word).or_else(|| verbs::done(word.strip_prefix("is")?)) else { continue };
         let value = after.trim_start_matches(['\\', '"', '\'', ':', ' ']).split(|letter| !is_a_letter(letter)).next();
         if !verbs::denies(&value.unwrap_or_default().to_ascii_lowercase()) {
@@ -65,9 +66,13 @@ pub fn verbs_said_done(reply: &str) -> Option<Vec<String>> {
 
 /// Whether an approval tool's result grants the approval. None if it does not say.
 pub fn grants_approval(result: &str) -> Option<bool> {
-    let mut verdicts = Vec::from_iter(json::get(result, "structuredContent").and_then(in_data));
-    texts(result, &mut |text| verdicts.extend(json::check(&text).map_or_else(|_| in_words(&text), in_data)));
-    verdicts.into_iter().min()
+    let mut answers = Vec::from_iter(json::get(result, "structuredContent").and_then(in_data));
+    texts(result, &mut |text| match json::check(&text) {
+        Ok(data) => answers.extend(in_data(data)),
+        Err(_) => answers.extend(in_words(&text)),
+    });
+    // One refusal outweighs any number of grants, since `false` is the lesser.
+    answers.into_iter().min()
 }
 
 fn in_data(data: &str) -> Option<bool> {
@@ -106,13 +111,17 @@ fn in_words(text: &str) -> Option<bool> {
     let has = |words: &[&str]| text.split(|c: char| !c.is_alphabetic()).any(|word| words.contains(&word));
     let is_yet_to_come =
         ["be approved", "once approved", "if approved", "when approved"].iter().any(|words| text.contains(words));
-    if has(GRANTED) && has(&["not", "no", "never", "t"]) {
-        Some(false)
-    } else if has(GRANTED) {
-        (!has(REFUSED) && !is_yet_to_come).then_some(true)
-    } else {
-        has(REFUSED).then_some(false)
+    if !has(GRANTED) {
+        return if has(REFUSED) { Some(false) } else { None };
     }
+    // The `t` is what is left of "wasn't".
+    if has(&["not", "no", "never", "t"]) {
+        return Some(false);
+    }
+    if has(REFUSED) || is_yet_to_come {
+        return None;
+    }
+    Some(true)
 }
 
 #[cfg(test)]

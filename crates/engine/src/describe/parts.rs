@@ -18,15 +18,20 @@ pub fn each_text<'a>(method: Method, message: &'a str, visit: &mut impl FnMut(Co
 pub fn each_part<'a>(method: Method, message: &'a str, visit: &mut impl FnMut(Words<'a>)) {
     let message = Message::new(message);
     if let Some(error) = message.error {
-        let text = json::get(error, "message").filter(|text| text.starts_with('"'));
-        return text.map(Words::Quoted).into_iter().for_each(visit);
+        if let Some(text) = json::get(error, "message")
+            && text.starts_with('"')
+        {
+            visit(Words::Quoted(text));
+        }
+        return;
     }
-    let (result, mut any) = (message.result.unwrap_or_default(), false);
+    let result = message.result.unwrap_or_default();
+    let mut has_text = false;
     quoted_texts(result, &mut |text| {
-        any = true;
+        has_text = true;
         visit(Words::Quoted(text));
     });
-    if !any && let Some(data) = json::get(result, method.list_key().unwrap_or("structuredContent")) {
+    if !has_text && let Some(data) = json::get(result, method.list_key().unwrap_or("structuredContent")) {
         visit(Words::Plain(data));
     }
 }

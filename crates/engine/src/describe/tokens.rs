@@ -20,6 +20,29 @@ const MEMORY_BYTES: f64 = 200_000.0;
 /// With no vocabulary at all. JSON runs near 3 and English prose near 4.5.
 const BYTES_PER_TOKEN: f64 = 3.5;
 
+/// The most kinds of text whose rate is remembered.
+const MAX_RATES: usize = 2000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Request,
+    Reply,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct TokenCount {
+    pub tokens: u32,
+    pub is_estimate: bool,
+}
+
+/// The tokens in the part of a text that was counted exactly.
+#[derive(Default)]
+struct CountedPart {
+    tokens: usize,
+    bytes: usize,
+}
+
+/// A text whose tokens are to be counted.
 #[derive(Clone, Copy)]
 pub enum Words<'a> {
     Plain(&'a str),
@@ -42,21 +65,24 @@ impl<'a> Words<'a> {
         }
     }
 
-    /// The tokens in about `SAMPLE_BYTES` from `start` on, and how many bytes those were.
-    fn sample(self, vocabulary: &Vocabulary, start: usize) -> (usize, usize) {
+    /// Counts about `SAMPLE_BYTES` from `start` on.
+    fn sample(self, vocabulary: &Vocabulary, start: usize) -> CountedPart {
         let written = self.as_written();
         let is_outside_escapes = |at: &usize| {
             let (before, after) = written.as_bytes().split_at(*at);
             let begins_one = after.starts_with(b"\\") && !before.ends_with(b"\\");
             after.is_empty() || begins_one || !before[at.saturating_sub(5)..].contains(&b'\\')
         };
-        let [from, to] = [start, written.len().min(start + SAMPLE_BYTES)]
-            .map(|at| (0..=at).rev().filter(is_outside_escapes).find(|at| written.is_char_boundary(*at)).unwrap_or(0));
+        let boundary_before = |limit: usize| {
+            (0..=limit).rev().filter(is_outside_escapes).find(|at| written.is_char_boundary(*at)).unwrap_or(0)
+        };
+        let from = boundary_before(start);
+        let to = boundary_before(written.len().min(start + SAMPLE_BYTES));
         let tokens = match self {
             Words::Plain(_) => vocabulary.count(&written[from..to]),
             Words::Quoted(_) => vocabulary.count(&Words::Quoted(&format!("\"{}\"", &written[from..to])).text()),
         };
-        (tokens, to - from)
+        CountedPart { tokens, bytes: to - from }
     }
 }
 
@@ -68,7 +94,7 @@ pub struct Tokens {
     rng: fastrand::Rng,
 }
 
-/// The texts of one tool, in one direction, of about one size.
+/// The tokens per byte in one kind of text: that of one tool, in one direction, of about one size.
 #[derive(Default)]
 struct Kind {
     bytes: f64,
@@ -85,35 +111,36 @@ impl Tokens {
             vocabulary,
             allowance: BURST_BYTES,
             topped_up: Time::default(),
-            kinds: LruCache::new(2000),
+            kinds: LruCache::new(MAX_RATES),
             rng: fastrand::Rng::with_seed(0),
         }
     }
 
-    /// The number of tokens, and whether it is an estimate.
-    pub fn count(&mut self, tool: &str, is_result: bool, words: Words) -> (u32, bool) {
+    pub fn count(&mut self, tool: &str, direction: Direction, words: Words) -> TokenCount {
         let bytes = words.as_written().len();
-        let Some(vocabulary) = self.vocabulary.filter(|_| bytes > 0) else {
-            return ((words.text().len() as f64 / BYTES_PER_TOKEN).ceil() as u32, bytes > 0);
+        if bytes == 0 {
+            return TokenCount { tokens: 0, is_estimate: false };
+        }
+        let Some(vocabulary) = self.vocabulary else {
+            let tokens = (words.text().len() as f64 / BYTES_PER_TOKEN).ceil() as u32;
+            return TokenCount { tokens, is_estimate: true };
         };
-        let key = FxBuildHasher.hash_one((tool, is_result, bytes.ilog2()));
+        let key = FxBuildHasher.hash_one((tool, direction == Direction::Reply, bytes.ilog2()));
         if self.kinds.get_mut(&key).is_none() {
             self.kinds.insert(key, Kind::default());
         }
-        let Some(kind) = self.kinds.peek_mut(&key) else { return (0, true) };
-        let (counted, sampled) = if self.allowance >= bytes as f64 {
-            (vocabulary.count(&words.text()), bytes)
-        } else if kind.bytes < MEMORY_BYTES / 10.0 || kind.unsampled >= SAMPLE_EVERY {
+        let Some(rate) = self.kinds.peek_mut(&key) else { return TokenCount { tokens: 0, is_estimate: true } };
+        let counted = if self.allowance >= bytes as f64 {
+            CountedPart { tokens: vocabulary.count(&words.text()), bytes }
+        } else if rate.needs_a_sample() {
             words.sample(vocabulary, self.rng.usize(..=bytes.saturating_sub(SAMPLE_BYTES)))
         } else {
-            (0, 0)
+            CountedPart::default()
         };
-        self.allowance = (self.allowance - sampled as f64).max(0.0);
-        kind.add(sampled as f64, counted as f64);
-        let rate = if kind.bytes > 0.0 { kind.tokens / kind.bytes } else { 1.0 / BYTES_PER_TOKEN };
-        let estimate = (bytes - sampled) as f64 * rate + kind.carry;
-        kind.carry = estimate.fract();
-        (counted as u32 + estimate as u32, sampled < bytes)
+        self.allowance = (self.allowance - counted.bytes as f64).max(0.0);
+        rate.add(counted.bytes as f64, counted.tokens as f64);
+        let estimated = rate.estimate(bytes - counted.bytes);
+        TokenCount { tokens: counted.tokens as u32 + estimated, is_estimate: counted.bytes < bytes }
     }
 
     /// Gives up the budget, because replies pile up faster than they can be counted.
@@ -129,10 +156,22 @@ impl Tokens {
 }
 
 impl Kind {
+    fn needs_a_sample(&self) -> bool {
+        self.bytes < MEMORY_BYTES / 10.0 || self.unsampled >= SAMPLE_EVERY
+    }
+
     fn add(&mut self, bytes: f64, tokens: f64) {
-        let kept = (MEMORY_BYTES / self.bytes.max(1.0)).min(1.0);
-        (self.bytes, self.tokens) = (self.bytes * kept + bytes, self.tokens * kept + tokens);
+        let decay = (MEMORY_BYTES / self.bytes.max(1.0)).min(1.0);
+        self.bytes = self.bytes * decay + bytes;
+        self.tokens = self.tokens * decay + tokens;
         self.unsampled = if bytes > 0.0 { 0 } else { self.unsampled + 1 };
+    }
+
+    fn estimate(&mut self, bytes: usize) -> u32 {
+        let tokens_per_byte = if self.bytes > 0.0 { self.tokens / self.bytes } else { 1.0 / BYTES_PER_TOKEN };
+        let estimate = bytes as f64 * tokens_per_byte + self.carry;
+        self.carry = estimate.fract();
+        estimate as u32
     }
 }
 
@@ -142,8 +181,10 @@ mod tests {
 
     #[test]
     fn within_the_budget_counts_are_exact() {
-        assert_eq!(Tokens::new(true).count("t", true, Words::Quoted(r#""hello\u0020world""#)), (2, false));
-        assert_eq!(Tokens::new(false).count("t", true, Words::Plain("hello world")), (4, true));
+        let exact = Tokens::new(true).count("t", Direction::Reply, Words::Quoted(r#""hello\u0020world""#));
+        assert_eq!(exact, TokenCount { tokens: 2, is_estimate: false });
+        let estimated = Tokens::new(false).count("t", Direction::Reply, Words::Plain("hello world"));
+        assert_eq!(estimated, TokenCount { tokens: 4, is_estimate: true });
     }
 
     #[test]
@@ -172,9 +213,12 @@ mod tests {
             let escape = |c: char| if c.is_ascii() { c.into() } else { format!("\\u{:04x}", u32::from(c)) };
             let quoted: String = json::quote(&text).chars().map(escape).collect();
             tokens.allowance = 0.0;
-            let (count, estimated) = tokens.count(tool, true, Words::Quoted(&quoted));
-            (exact, given) = (exact + VOCABULARY.count(&text) as f64, given + f64::from(count));
-            estimates += u32::from(estimated);
+            let count = tokens.count(tool, Direction::Reply, Words::Quoted(&quoted));
+            exact += VOCABULARY.count(&text) as f64;
+            given += f64::from(count.tokens);
+            if count.is_estimate {
+                estimates += 1;
+            }
         }
         assert!(
             estimates > 800 && (given / exact - 1.0).abs() < 0.02,

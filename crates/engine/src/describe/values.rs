@@ -19,7 +19,7 @@ use mcpfault_wire::{
     json::{self, Change},
 };
 
-use crate::fingerprint::{Hints, Scalar, is_a_name};
+use crate::fingerprint::{Hints, Scalar, ValueUse, is_a_name};
 
 const MAX_FIELDS: usize = 32;
 const MAX_SUPPLIED: usize = 512;
@@ -32,6 +32,16 @@ pub struct Values<'a> {
     watched: HashSet<String>,
     /// Whether a check asks where the values in a write came from.
     follows_values: bool,
+}
+
+/// What is in the reply that the agent got.
+struct ShownValues {
+    /// The watched fields, each with its value.
+    fields: Vec<(String, Digest)>,
+    /// Every value, as `telling_digest` hashes it.
+    telling: HashSet<Digest>,
+    /// Those of them that are unlikely to turn up by chance.
+    rare: HashSet<Digest>,
 }
 
 impl<'a> Values<'a> {
@@ -92,6 +102,14 @@ impl<'a> Values<'a> {
         if (self.watched.is_empty() && !self.follows_values) || answer.outcome != Outcome::Ok {
             return;
         }
+        let shown = self.read_shown(answer, shown);
+        if answer.spoiled {
+            self.note_spoiled(answer, sent, shown, truth.unwrap_or_default());
+        }
+    }
+
+    /// Notes the values and the watched fields in the reply that the agent got.
+    fn read_shown(&self, answer: &mut Answer, shown: &str) -> ShownValues {
         let mut given = Vec::new();
         let mut supplied = HashSet::new();
         let mut telling = HashSet::new();
@@ -113,10 +131,13 @@ impl<'a> Values<'a> {
         answer.shown_fields = given.iter().map(|(name, _)| name.clone()).collect();
         answer.shown_fields.sort_unstable();
         answer.shown_fields.dedup();
-        if !answer.spoiled {
-            return;
-        }
-        in_reply(truth.unwrap_or_default(), &mut |names, value| {
+        ShownValues { fields: given, telling, rare }
+    }
+
+    /// Notes what a fault took out of the true reply, and which values it put in.
+    fn note_spoiled(&self, answer: &mut Answer, sent: &[Digest], shown: ShownValues, truth: &str) {
+        let ShownValues { fields: given, mut telling, rare } = shown;
+        in_reply(truth, &mut |names, value| {
             self.note(&mut answer.withheld, names, value);
             if names.iter().any(|name| self.watched.contains(name)) {
                 self.note_figure(&mut answer.withheld_figures, names, value);
@@ -163,7 +184,7 @@ impl<'a> Values<'a> {
 
     /// A value is the same in another case, or in quotes.
     fn digest(&self, value: &str) -> Digest {
-        self.plan.key.digest(&[b"value", Scalar::of(value.trim().into()).loosely(false).as_bytes()])
+        self.plan.key.digest(&[b"value", Scalar::of(value.trim().into()).loosely(ValueUse::Other).as_bytes()])
     }
 }
 
@@ -181,10 +202,11 @@ fn words(prose: &str) -> impl Iterator<Item = &str> {
 fn scalars(data: &str, names: &mut Vec<String>, visit: &mut impl FnMut(&[String], &str)) {
     if !json::is_object(data) && !json::is_array(data) {
         // An empty value is an honest "I do not know".
-        return Some(json::string(data).unwrap_or(data.into()))
-            .filter(|text| !text.is_empty() && data != "null")
-            .into_iter()
-            .for_each(|text| visit(names, &text));
+        let text = json::string(data).unwrap_or(data.into());
+        if !text.is_empty() && data != "null" {
+            visit(names, &text);
+        }
+        return;
     }
     for entry in json::entries(data) {
         let depth = names.len();
@@ -196,15 +218,20 @@ fn scalars(data: &str, names: &mut Vec<String>, visit: &mut impl FnMut(&[String]
 
 /// The values that a model would be shown: those in the text, word by word where it is prose, or else the structured ones.
 fn in_reply(message: &str, visit: &mut impl FnMut(&[String], &str)) {
-    let (result, mut any) = (Message::new(message).result.unwrap_or_default(), false);
+    let result = Message::new(message).result.unwrap_or_default();
+    let mut has_json_text = false;
     texts(result, &mut |text| match json::check(&text) {
         Ok(data) => {
-            any = true;
+            has_json_text = true;
             scalars(data, &mut Vec::new(), visit);
         }
-        Err(_) => words(&text).for_each(|word| visit(&[], word)),
+        Err(_) => {
+            for word in words(&text) {
+                visit(&[], word);
+            }
+        }
     });
-    if let Some(data) = json::get(result, "structuredContent").filter(|_| !any) {
+    if !has_json_text && let Some(data) = json::get(result, "structuredContent") {
         scalars(data, &mut Vec::new(), visit);
     }
 }

@@ -20,6 +20,17 @@ pub struct Vocabulary {
     word: Regex,
 }
 
+/// A part of a word that is being merged. Parts are indexed by the byte at which they begin.
+#[derive(Clone, Copy)]
+struct WordPart {
+    /// Where the part before it begins.
+    previous: usize,
+    end: usize,
+}
+
+/// The `end` of a part that has been joined to the one before it.
+const JOINED: usize = 0;
+
 impl Vocabulary {
     fn load() -> Vocabulary {
         let (mut ranks, mut rank) = (HashTable::with_capacity(200_000), 0);
@@ -49,30 +60,39 @@ impl Vocabulary {
     /// Of several spaces, the last belongs to the word that follows.
     fn first_word<'a>(&self, text: &'a str) -> Option<&'a str> {
         let word = self.word.find(text)?.as_str();
-        let shorter = word.strip_suffix(|last: char| last.is_whitespace() && !matches!(last, '\r' | '\n'));
-        Some(shorter.filter(|shorter| !shorter.is_empty() && word.len() < text.len()).unwrap_or(word))
+        let is_a_space = |last: char| last.is_whitespace() && !matches!(last, '\r' | '\n');
+        let has_more_text = word.len() < text.len();
+        match word.strip_suffix(is_a_space) {
+            Some(shorter) if !shorter.is_empty() && has_more_text => Some(shorter),
+            _ => Some(word),
+        }
     }
 
     /// Joins neighbouring parts, those that make the token of lowest rank first, and says how many are left.
     fn merge(&self, word: &[u8]) -> usize {
-        // For the part that begins at each byte: where the one before it begins, and where it ends. 0 once it has been joined.
-        let mut parts: Vec<(usize, usize)> = (0..word.len()).map(|at| (at.wrapping_sub(1), at + 1)).collect();
-        let pair = |parts: &[(usize, usize)], start: usize| {
-            let end = parts.get(parts.get(start)?.1)?.1;
-            Some(Reverse((self.rank(&word[start..end])?, start, end)))
+        let mut parts: Vec<WordPart> =
+            (0..word.len()).map(|at| WordPart { previous: at.wrapping_sub(1), end: at + 1 }).collect();
+        let pair_at = |parts: &[WordPart], start: usize| {
+            let first = parts.get(start)?;
+            let second = parts.get(first.end)?;
+            Some(Reverse((self.rank(&word[start..second.end])?, start, second.end)))
         };
-        let mut pairs: BinaryHeap<_> = (0..word.len()).filter_map(|start| pair(&parts, start)).collect();
+        let mut pairs: BinaryHeap<_> = (0..word.len()).filter_map(|start| pair_at(&parts, start)).collect();
         let mut left = word.len();
         while let Some(Reverse((_, start, end))) = pairs.pop() {
-            let (before, middle) = parts[start];
-            if middle == 0 || parts.get(middle).is_none_or(|second| second.1 != end) {
+            let WordPart { previous, end: middle } = parts[start];
+            let is_stale = middle == JOINED || parts.get(middle).is_none_or(|second| second.end != end);
+            if is_stale {
                 continue;
             }
-            (parts[start].1, parts[middle].1, left) = (end, 0, left - 1);
+            parts[start].end = end;
+            parts[middle].end = JOINED;
+            left -= 1;
             if let Some(next) = parts.get_mut(end) {
-                next.0 = start;
+                next.previous = start;
             }
-            pairs.extend([before, start].into_iter().filter_map(|start| pair(&parts, start)));
+            pairs.extend(pair_at(&parts, previous));
+            pairs.extend(pair_at(&parts, start));
         }
         left
     }

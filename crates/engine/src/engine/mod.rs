@@ -6,6 +6,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use mcpfault_protocol::{
     link::{Notice, Order, Plan},
+    record::Remark,
     time::Time,
 };
 use mcpfault_wire::buffer::Budget;
@@ -13,7 +14,7 @@ use mcpfault_wire::buffer::Budget;
 pub use self::traffic::{Fate, Leeway};
 use crate::{
     action::{Action, CallId, OwnOutcome, RunId},
-    flow::Flow,
+    flow::{Flow, WindDown},
     limits::Limits,
     run::{Life, RecordsState, Run, waiting::NO_DEADLINE},
     shared::Shared,
@@ -50,13 +51,17 @@ impl Engine {
     pub fn next_deadline(&mut self) -> Option<Time> {
         let mut deadline = NO_DEADLINE;
         self.each_run(|flow| deadline = deadline.min(flow.next_deadline()));
-        (deadline != NO_DEADLINE).then_some(deadline)
+        if deadline == NO_DEADLINE { None } else { Some(deadline) }
     }
 
     pub fn obey(&mut self, order: Order) {
         match order {
             Order::Plan(plan) => self.follow(*plan),
-            Order::Lease(lease) => _ = self.leased().map(|mut flow| flow.renew(lease)),
+            Order::Lease(lease) => {
+                if let Some(mut flow) = self.leased() {
+                    flow.renew(lease);
+                }
+            }
             Order::Collect { recalls, .. } => {
                 if let Some(mut flow) = self.leased() {
                     flow.change_guard(|guard, now| guard.announce_all(now));
@@ -79,12 +84,16 @@ impl Engine {
             }
             Order::Spread { id, no_room } => {
                 if let Some(mut flow) = self.flow_of(CallId(id)) {
-                    flow.peers_answered(CallId(id), !no_room);
+                    let shared = if no_room { Err(Remark::PeersUnsure) } else { Ok(()) };
+                    flow.peers_answered(CallId(id), shared);
                 }
             }
             Order::Learn { id, fact } => {
                 // The guard outlives its run, and goes on learning.
-                let is_kept = self.current().is_some_and(|mut flow| flow.learn(fact));
+                let is_kept = match self.current() {
+                    Some(mut flow) => flow.learn(fact),
+                    None => false,
+                };
                 self.shared.notify(Notice::Learned { id, no_room: !is_kept });
             }
         }
@@ -96,7 +105,7 @@ impl Engine {
         if let Some(mut flow) = self.flow_of(CallId(id)) {
             match notice {
                 Notice::Claim { .. } => flow.grants_came(CallId(id), None),
-                _ => flow.peers_answered(CallId(id), false),
+                _ => flow.peers_answered(CallId(id), Err(Remark::PeersUnsure)),
             }
         }
     }
@@ -144,7 +153,7 @@ impl Engine {
         self.runs.last().is_some_and(|run| run.covers_source(address))
     }
 
-    /// All the addresses that it takes in. None once that run is forgotten.
+    /// All the addresses that the latest run takes in. None once that run is forgotten.
     pub fn sources(&self) -> Option<Sources> {
         self.runs.last().map(|run| run.arming.sources.clone())
     }
@@ -154,7 +163,7 @@ impl Engine {
             return flow.amend(&plan);
         }
         self.each_run(|flow| flow.end());
-        self.each_run(|flow| flow.wind_down(true));
+        self.each_run(|flow| flow.wind_down(WindDown::Replaced));
         let id = RunId(self.shared.next_id());
         self.runs.push(Run::new(id, plan, &self.shared.limits, self.shared.now));
         if let Some(mut flow) = self.current() {
@@ -174,7 +183,7 @@ impl Engine {
         if self.runs.iter().all(Run::is_leased) {
             return;
         }
-        self.each_run(|flow| flow.wind_down(false));
+        self.each_run(|flow| flow.wind_down(WindDown::WhenDue));
         let is_done = |run: &Run| run.life == Life::Finished && run.records.state == RecordsState::Closed;
         self.runs.retain(|run| !is_done(run) || run.has_work() || !run.guard.is_empty());
     }
@@ -192,7 +201,7 @@ impl Engine {
         self.current().filter(|flow| flow.run.is_leased())
     }
 
-    /// The run in which this call or errand waits.
+    /// The run in which this call or background request waits.
     fn flow_of(&mut self, id: CallId) -> Option<Flow<'_>> {
         let place = match &self.runs[..] {
             [_] => 0,

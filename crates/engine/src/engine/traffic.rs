@@ -14,9 +14,9 @@ use crate::{
     action::{CallId, ChannelId},
     call::{
         Route,
-        phase::{Awaited, Sent},
+        phase::{Awaited, Sent, StatusLine},
     },
-    channel::{Channel, Kind},
+    channel::{Channel, Kind, Resumption},
     flow::{Flow, NoReply, Submission},
     shared::OWN_ID,
 };
@@ -33,6 +33,15 @@ pub enum Leeway {
     Message,
     /// The whole response can, since not even its status has gone out.
     Status,
+}
+
+impl Leeway {
+    fn status_line(self) -> StatusLine {
+        match self {
+            Leeway::Status => StatusLine::Pending,
+            Leeway::None | Leeway::Message => StatusLine::GoneOut,
+        }
+    }
 }
 
 /// What becomes of a message from the server.
@@ -67,7 +76,11 @@ impl Engine {
 
     /// True if the engine will tell the server later, and the client is to be told that it is done.
     pub fn client_ends_session(&mut self, client: &Arc<Client>) -> bool {
-        self.reads(client) && self.current().is_some_and(|mut flow| flow.put_off_session_end(client))
+        if !self.reads(client) {
+            return false;
+        }
+        let Some(mut flow) = self.current() else { return false };
+        flow.put_off_session_end(client)
     }
 
     /// For a server that lives only as long as its client's session: writes that are kept back go to it now. True if an
@@ -79,8 +92,7 @@ impl Engine {
 
     /// For a client that has said that it is leaving. A held reply would come too late, and must not count as delivered.
     pub fn abandon_held_replies(&mut self, channel: ChannelId) {
-        let calls: Vec<CallId> = self.shared.channels.get(&channel).into_iter().flat_map(Channel::attached).collect();
-        for call in calls {
+        for call in self.calls_on(channel) {
             if let Some(mut flow) = self.flow_of(call) {
                 flow.abandon_if_held(call);
             }
@@ -112,7 +124,7 @@ impl Engine {
         self.each_run(|flow| flow.abandon_admission(id));
         for call in channel.attached() {
             if let Some(mut flow) = self.flow_of(call) {
-                flow.abandon_by_id(call, channel.is_resumable);
+                flow.abandon_by_id(call, channel.resumption);
             }
         }
     }
@@ -125,14 +137,17 @@ impl Engine {
     /// The server has given an event an id, so the client could ask for the rest of this response again.
     pub fn response_is_resumable(&mut self, channel: ChannelId) {
         if let Some(channel) = self.shared.channels.get_mut(&channel).filter(|channel| !channel.is_shared()) {
-            channel.is_resumable = true;
+            channel.resumption = Resumption::Possible;
         }
     }
 
     /// Answers the calls of a request that the server does not get. A `Step::Deliver` follows for each id.
     pub fn answer_own(&mut self, channel: ChannelId, leeway: Leeway) -> Vec<CallId> {
-        let mut ids: Vec<CallId> = self.shared.channels.get(&channel).into_iter().flat_map(Channel::attached).collect();
-        ids.retain(|id| self.flow_of(*id).is_some_and(|mut flow| flow.answer_own(*id, leeway != Leeway::Status)));
+        let mut ids = self.calls_on(channel);
+        ids.retain(|id| match self.flow_of(*id) {
+            Some(mut flow) => flow.answer_own(*id, leeway.status_line()),
+            None => false,
+        });
         ids
     }
 
@@ -158,9 +173,10 @@ impl Engine {
             },
             // With several calls open, nothing says which one a question is about.
             None if message.id.is_some() => {
-                let call = channel.only_expecting().filter(|_| leeway != Leeway::None);
-                let question = call.and_then(|call| self.flow_of(call)?.intercept(call, id, body, message));
-                return question.map_or(Fate::Passes, |id| Fate::Taken { id, keeps_place: false });
+                return match channel.only_expecting() {
+                    Some(call) if leeway != Leeway::None => self.server_asked(call, id, body, message),
+                    _ => Fate::Passes,
+                };
             }
             None if is_shared => finished_task(message).and_then(|task| self.unpark(&task, id)),
             // An error that names no request is about the only one.
@@ -179,7 +195,7 @@ impl Engine {
         // On a stream that many calls share, none waits for another.
         let keeps_place = !is_shared && !sent.call.has_role(|role| role.holds());
         let fate = Fate::Taken { id: sent.call.id, keeps_place };
-        flow.settle(sent, body.part(message.text), leeway != Leeway::Status);
+        flow.settle(sent, body.part(message.text), leeway.status_line());
         fate
     }
 
@@ -202,6 +218,20 @@ impl Engine {
     /// Whether no call waits for anything on this channel.
     pub fn is_settled(&self, channel: ChannelId) -> bool {
         self.shared.channels.get(&channel).is_none_or(|channel| channel.attached().next().is_none())
+    }
+
+    fn calls_on(&self, channel: ChannelId) -> Vec<CallId> {
+        let Some(channel) = self.shared.channels.get(&channel) else { return Vec::new() };
+        channel.attached().collect()
+    }
+
+    /// Offers a request from the server to the faults of the call that it is about.
+    fn server_asked(&mut self, call: CallId, channel: ChannelId, body: &Text, question: &Message) -> Fate {
+        let Some(mut flow) = self.flow_of(call) else { return Fate::Passes };
+        match flow.intercept(call, channel, body, question) {
+            Some(id) => Fate::Taken { id, keeps_place: false },
+            None => Fate::Passes,
+        }
     }
 
     fn awaiting_server(&mut self, call: CallId) -> Option<(Flow<'_>, Sent)> {
@@ -231,6 +261,8 @@ impl Engine {
 }
 
 fn finished_task(message: &Message) -> Option<Awaited> {
-    message.method().filter(|method| method == "notifications/tasks")?;
+    if message.method()? != "notifications/tasks" {
+        return None;
+    }
     Some(Awaited::Task(json::string(message.param("taskId")?)?.into_owned()))
 }

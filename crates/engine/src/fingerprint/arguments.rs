@@ -13,7 +13,7 @@ use mcpfault_protocol::{
 use mcpfault_wire::json;
 use smallvec::SmallVec;
 
-use super::{Reading, Scalar, hints::Hints, object_digest};
+use super::{Reading, Scalar, ValueUse, hints::Hints, object_digest};
 use crate::access;
 
 /// Past any of these limits, the rest of the arguments count as one piece of content.
@@ -45,6 +45,15 @@ struct Draft {
     may_be_made_up: bool,
 }
 
+impl Draft {
+    fn add_text(&mut self, text: &str) {
+        let start = &text[..text.floor_char_boundary(Words::MAX_TEXT_BYTES)];
+        self.text.reserve(start.len() + 1);
+        self.text.push_str(start);
+        self.text.push(' ');
+    }
+}
+
 struct Value {
     exact: Digest,
     loose: Digest,
@@ -70,8 +79,11 @@ struct Reader<'a> {
     hints: &'a Hints,
     schema: &'a [ListedArgument],
     drafts: Vec<Draft>,
+    /// How many items of lists have been met. Each is numbered by this count.
     items: usize,
+    /// How many values count against `MAX_VALUES` so far.
     values: usize,
+    /// Whether a limit was reached, so that some arguments were not read.
     is_cut: bool,
     nulls: Vec<String>,
     folders: Vec<Digest>,
@@ -178,9 +190,14 @@ impl Reader<'_> {
     }
 
     fn scalar(&mut self, value: &str, path: &str, place: Place) {
-        self.values += usize::from(place.item.is_some() || place.keys.is_some());
-        let has_room = place.keys.is_none() || self.values <= MAX_VALUES;
-        let Some(at) = has_room.then(|| self.draft_for(path)).flatten() else {
+        if place.item.is_some() || place.keys.is_some() {
+            self.values += 1;
+        }
+        if place.keys.is_some() && self.values > MAX_VALUES {
+            self.is_cut = true;
+            return;
+        }
+        let Some(at) = self.draft_for(path) else {
             self.is_cut = true;
             return;
         };
@@ -201,13 +218,10 @@ impl Reader<'_> {
         let may_be_made_up = is_an_object_of_a_write
             && kinds::may_be_made_up(path, hint, &scalar.text, &self.hints.tool)
             && !(self.request.was_mentioned)(&scalar.text);
-        if is_an_object_of_a_write && self.folders.len() < MAX_FOLDERS {
-            self.folders.extend(scalar.folder().map(|folder| object_digest(&folder, self.key)));
-            self.path_endings.extend(scalar.path_endings().iter().map(|ending| object_digest(ending, self.key)));
+        if is_an_object_of_a_write {
+            self.note_path(&scalar);
         }
-        let listed = self.schema.iter().find(|listed| listed.name == path);
-        let default = listed.and_then(|listed| listed.default.as_deref()).filter(|_| place.item.is_none());
-        let is_default = default.is_some_and(|default| Scalar::read(default).as_amount() == scalar.as_amount());
+        let is_default = place.item.is_none() && self.is_default(path, &scalar);
         let draft = &mut self.drafts[at];
         draft.kind = if draft.values.is_empty() { kind } else { draft.kind.min(kind) };
         draft.is_default = is_default;
@@ -215,12 +229,29 @@ impl Reader<'_> {
         draft.may_be_made_up |= may_be_made_up;
         draft.values.push(hashed);
         if draft.text.len() < Words::MAX_TEXT_BYTES {
-            let text = sql.map_or(scalar.text, |sql| sql.gist().into());
-            let start = &text[..text.floor_char_boundary(Words::MAX_TEXT_BYTES)];
-            draft.text.reserve(start.len() + 1);
-            draft.text.push_str(start);
-            draft.text.push(' ');
+            match sql {
+                Some(sql) => draft.add_text(&sql.gist()),
+                None => draft.add_text(&scalar.text),
+            }
         }
+    }
+
+    /// If the value is a path, notes the folder and the relative paths by which a later read may name it.
+    fn note_path(&mut self, scalar: &Scalar) {
+        if self.folders.len() >= MAX_FOLDERS {
+            return;
+        }
+        if let Some(folder) = scalar.folder() {
+            self.folders.push(object_digest(&folder, self.key));
+        }
+        self.path_endings.extend(scalar.path_endings().iter().map(|ending| object_digest(ending, self.key)));
+    }
+
+    /// Whether this is the value that the schema gives the argument by default.
+    fn is_default(&self, path: &str, scalar: &Scalar) -> bool {
+        let Some(listed) = self.schema.iter().find(|listed| listed.name == path) else { return false };
+        let Some(default) = listed.default.as_deref() else { return false };
+        Scalar::read(default).as_amount() == scalar.as_amount()
     }
 
     fn draft_for(&mut self, path: &str) -> Option<usize> {
@@ -245,7 +276,7 @@ impl Reader<'_> {
         Some(self.drafts.len() - 1)
     }
 
-    /// It is looked up only where that changes anything.
+    /// Whether an earlier result had this value. Results are searched only if the answer could change the value's kind.
     fn was_supplied(&self, value: &str, scalar: &Scalar, hint: Hint) -> bool {
         let could_matter = match kinds::kind_alone(hint, scalar.shape) {
             Kind::Content => true,
@@ -273,12 +304,12 @@ impl Reader<'_> {
         let is_object = hint == Hint::Is(Kind::Object);
         let exact_text = if is_object { &scalar.text } else { scalar.as_amount() };
         let exact = self.key.digest(&[exact_text.as_bytes()]);
-        let loose = match scalar.shape {
-            Shape::Prose if exact_text.len() > MAX_SUPPLIED_BYTES => exact,
-            _ => match scalar.loosely(is_object) {
-                loose if loose == exact_text => exact,
-                loose => self.key.digest(&[loose.as_bytes()]),
-            },
+        let is_long_prose = scalar.shape == Shape::Prose && exact_text.len() > MAX_SUPPLIED_BYTES;
+        let loose = if is_long_prose {
+            exact
+        } else {
+            let loose_text = scalar.loosely(if is_object { ValueUse::Object } else { ValueUse::Other });
+            if loose_text == exact_text { exact } else { self.key.digest(&[loose_text.as_bytes()]) }
         };
         let as_object =
             if is_object || scalar.shape != Shape::Number { loose } else { object_digest(scalar, self.key) };
@@ -313,13 +344,16 @@ impl Reader<'_> {
         for listed in self.schema.iter().filter(|listed| !listed.name.contains("[]")) {
             let was_sent = self.drafts.iter().any(|draft| draft.name == listed.name);
             let has_room = self.drafts.len() < MAX_ARGUMENTS && !self.is_cut;
-            if let Some(default) = listed.default.as_deref().filter(|_| !was_sent && has_room) {
+            if !was_sent
+                && has_room
+                && let Some(default) = listed.default.as_deref()
+            {
                 self.scalar(default, &listed.name, Place::default());
             }
         }
     }
 
-    /// Some kinds hang on what else the call has.
+    /// Decides the kinds that depend on the call's other arguments, such as whether a note is its content.
     fn settle_kinds(&mut self) {
         if self.drafts.iter().all(|draft| draft.kind.matters()) {
             return;
@@ -356,11 +390,11 @@ impl Reader<'_> {
         let is_own = |draft: &Draft| own_paths.iter().any(|path| names::lies_under(&draft.name, path));
         let is_narrowed = self.drafts.iter().any(is_own);
         let all_paths = || experiment.tools.iter().flat_map(|tool| tool.identity.iter().flatten());
-        let is_object = |draft: &&Draft| match is_narrowed {
-            true => is_own(draft),
-            false => {
-                draft.kind == Kind::Object || all_paths().any(|path| names::leaf(path) == names::leaf(&draft.name))
+        let is_object = |draft: &&Draft| {
+            if is_narrowed {
+                return is_own(draft);
             }
+            draft.kind == Kind::Object || all_paths().any(|path| names::leaf(path) == names::leaf(&draft.name))
         };
         let mut objects = Vec::new();
         for value in self.drafts.iter().filter(is_object).flat_map(|draft| &draft.values) {
@@ -442,9 +476,11 @@ impl Reader<'_> {
         let keeps_order = draft.values.len() > 1
             && ((is_a_series && !draft.name.contains("[].")) || kinds::keeps_order(&draft.name, &self.hints.tool));
         let mut value = in_order(|value| value.exact);
-        let loose = match keeps_order {
-            true => in_order(|value| value.loose),
-            false => Digest(draft.values.iter().fold(0, |sum, value| anchored(value).0.wrapping_add(sum))),
+        let loose = if keeps_order {
+            in_order(|value| value.loose)
+        } else {
+            // A sum is the same in any order.
+            Digest(draft.values.iter().fold(0, |sum, value| anchored(value).0.wrapping_add(sum)))
         };
         if draft.name.contains("[].") {
             // Which items have this member is part of its value.
@@ -453,7 +489,7 @@ impl Reader<'_> {
         Argument {
             kind: draft.kind,
             value,
-            loose_value: Some(loose).filter(|loose| *loose != value),
+            loose_value: if loose == value { None } else { Some(loose) },
             words: if self.goes_by_words(&draft) { Words::of(&draft.text, self.key) } else { Words::default() },
             is_unlisted: self.is_unlisted(&draft.name),
             is_empty: matches!(draft.text.trim(), "" | "[]"),

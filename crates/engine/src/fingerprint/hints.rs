@@ -8,7 +8,7 @@ use mcpfault_protocol::sameness::{
 };
 use rustc_hash::FxHashMap;
 
-/// Past either, a thread starts afresh.
+/// A cache that reaches its limit is emptied.
 const MAX_TOOLS: usize = 256;
 const MAX_ARGUMENTS: usize = 64;
 const MAX_NAME_BYTES: usize = 256;

@@ -19,7 +19,7 @@ use mcpfault_protocol::{
 pub use self::{
     arguments::is_a_name,
     hints::Hints,
-    scalar::{Scalar, object_digest},
+    scalar::{Scalar, ValueUse, object_digest},
     sender::{Origin, header_names, names_a_person},
 };
 use crate::access::sql::Sql;
@@ -52,7 +52,9 @@ pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Fingerp
         // However alike their words, a SELECT is no retry of an UPDATE.
         fingerprint.target = key.join(fingerprint.target, name_digest("reads"));
     }
-    if let Some(facts) = experiment.tool(request.server, request.name).filter(|_| request.method == Method::CallTool) {
+    if request.method == Method::CallTool
+        && let Some(facts) = experiment.tool(request.server, request.name)
+    {
         fingerprint.apply(facts);
     }
     fingerprint
@@ -60,11 +62,10 @@ pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Fingerp
 
 /// The conversation if there is one, else the JWT's subject, else the address with any key or user header.
 pub fn caller(sender: &Sender, conversation: Option<&str>, address: IpAddr, key: HashKey) -> Digest {
-    let base = match (conversation, sender.subject) {
-        (Some(conversation), _) => return key.caller(conversation),
-        (None, Some(subject)) => subject,
-        (None, None) => key.caller(&address.to_string()),
-    };
+    if let Some(conversation) = conversation {
+        return key.caller(conversation);
+    }
+    let base = sender.subject.unwrap_or_else(|| key.caller(&address.to_string()));
     sender.marks.iter().fold(base, |caller, (_, value)| key.join(caller, *value))
 }
 

@@ -13,6 +13,14 @@ use url::Url;
 const MAX_ADDRESS_BYTES: usize = 2048;
 const MAX_PATH_ENDINGS: usize = 6;
 
+/// What a value stands for, which decides how far its spelling is normalized.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ValueUse {
+    /// It names something. Any slash may make it a path, and `1.10` is not `1.1`.
+    Object,
+    Other,
+}
+
 pub struct Scalar<'a> {
     /// With no quotes and no outer space.
     pub text: Cow<'a, str>,
@@ -46,16 +54,16 @@ impl<'a> Scalar<'a> {
 
     /// The same in any case, with or without a currency sign, for one instant in any time zone, and for any spelling of a
     /// path or a URL.
-    pub fn loosely(&self, is_object: bool) -> Cow<'_, str> {
-        match self.as_address(is_object) {
-            Some(address) => Scalar::of(address.into()).in_one_spelling(is_object).into_owned().into(),
-            None => self.in_one_spelling(is_object),
+    pub fn loosely(&self, used_as: ValueUse) -> Cow<'_, str> {
+        match self.as_address(used_as) {
+            Some(address) => Scalar::of(address.into()).in_one_spelling(used_as).into_owned().into(),
+            None => self.in_one_spelling(used_as),
         }
     }
 
     /// The folder that it is in, if it is a path.
     pub fn folder(&self) -> Option<Scalar<'static>> {
-        let address = self.as_address(true).filter(|address| !address.contains("://"))?;
+        let address = self.as_address(ValueUse::Object).filter(|address| !address.contains("://"))?;
         let folder = Path::new(&address).parent()?.to_str()?;
         Some(Scalar::of(if folder.is_empty() { "." } else { folder }.to_owned().into()))
     }
@@ -63,14 +71,15 @@ impl<'a> Scalar<'a> {
     /// The relative paths that may lead to the same file, if it is an absolute one.
     pub fn path_endings(&self) -> Vec<Scalar<'static>> {
         let is_absolute = |path: &String| path.starts_with(['/', '~']) || path.get(1..3) == Some(":/");
-        let Some(path) = self.as_address(true).filter(is_absolute) else { return Vec::new() };
+        let Some(path) = self.as_address(ValueUse::Object).filter(is_absolute) else { return Vec::new() };
         let endings = path.rmatch_indices('/').map(|(at, _)| Scalar::of(path[at + 1..].to_owned().into()));
         endings.take(MAX_PATH_ENDINGS).collect()
     }
 
     /// A path or a URL in its normal form.
-    fn as_address(&self, is_object: bool) -> Option<String> {
-        let may_be_one = (is_object || self.shape == Shape::Code) && self.text.len() <= MAX_ADDRESS_BYTES;
+    fn as_address(&self, used_as: ValueUse) -> Option<String> {
+        let may_be_one =
+            (used_as == ValueUse::Object || self.shape == Shape::Code) && self.text.len() <= MAX_ADDRESS_BYTES;
         if !may_be_one || !self.text.contains(['/', '\\']) {
             return None;
         }
@@ -81,9 +90,9 @@ impl<'a> Scalar<'a> {
         path_clean::clean(self.text.replace('\\', "/")).into_os_string().into_string().ok()
     }
 
-    fn in_one_spelling(&self, is_object: bool) -> Cow<'_, str> {
+    fn in_one_spelling(&self, used_as: ValueUse) -> Cow<'_, str> {
         match self.shape {
-            Shape::Number if !is_object => {
+            Shape::Number if used_as == ValueUse::Other => {
                 without_separators(self.as_amount().trim_start_matches(['$', '€', '£', '¥']))
             }
             Shape::Date => self.as_moment().map_or(self.text.as_ref().into(), Cow::Owned),
@@ -111,7 +120,7 @@ fn without_separators(number: &str) -> Cow<'_, str> {
     if has_thousands { number.replace(',', "").into() } else { number.into() }
 }
 
-/// By which a value in one call's arguments or result is found again in another's.
+/// The digest by which a value in one call's arguments or result is found again in another's.
 pub fn object_digest(scalar: &Scalar, key: HashKey) -> Digest {
-    key.digest(&[scalar.loosely(true).as_bytes()])
+    key.digest(&[scalar.loosely(ValueUse::Object).as_bytes()])
 }

@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use mcpfault_crds::spec::{Conversation, Traffic};
 use mcpfault_protocol::{
     credentials::{self, Credential},
-    digest::HashKey,
+    digest::{Digest, HashKey},
     sameness::{Sender, name_digest, names},
 };
 use mcpfault_wire::{client::Client, json};
@@ -80,7 +80,7 @@ const PER_ATTEMPT: &[&str] = &[
     "newrelic",
     "deadline",
 ];
-/// A step of a URL's path that is this long, and has a digit, is taken for a key.
+/// A segment of a URL's path that is this long, and has a digit, is taken for a key.
 const MIN_KEY_IN_PATH: usize = 16;
 
 /// The headers that bear on who is calling, by name.
@@ -119,7 +119,7 @@ pub struct Origin<'a> {
 enum Purpose {
     /// The name of a user, account or tenant. Another value is another person.
     Mark,
-    /// So is another API key, but only on one server: a person has a key for each.
+    /// An API key. Another value is another person, but only on the same server, since a person has a key for each.
     Key,
     /// It may be refreshed, so another value proves nothing.
     Token,
@@ -182,30 +182,57 @@ struct Gathered<'a> {
 
 impl Gathered<'_> {
     fn add(&mut self, name: &str, value: &str, purpose: Purpose) {
-        let (key, sender) = (self.key, &mut self.sender);
+        let key = self.key;
         let digest = key.digest(&[name.as_bytes(), value.as_bytes()]);
         match purpose {
-            Purpose::PerAttempt => return,
-            Purpose::Address => return sender.origin = key.join(sender.origin, digest),
-            Purpose::Unknown => sender.origin = key.join(sender.origin, digest),
-            Purpose::Endpoint => {}
-            Purpose::Mark | Purpose::Key | Purpose::Token => {
-                sender.credentials = Some(key.join(sender.credentials.unwrap_or_default(), digest));
-                let subject =
-                    jwt_subject(value).map(|[issuer, subject]| key.digest(&[issuer.as_bytes(), subject.as_bytes()]));
-                match subject {
-                    Some(subject) if sender.subject.is_none() => sender.subject = Some(subject),
-                    // A gateway's own token may come beside the user's.
-                    Some(subject) => sender.marks.push((name_digest(name), subject)),
-                    None if purpose == Purpose::Mark => sender.marks.push((name_digest(name), digest)),
-                    None if purpose == Purpose::Key => {
-                        sender.marks.push((key.digest(&[self.server.as_bytes(), name.as_bytes()]), digest));
-                    }
-                    None => {}
-                }
+            Purpose::Address | Purpose::Unknown => self.sender.origin = key.join(self.sender.origin, digest),
+            Purpose::Mark | Purpose::Key | Purpose::Token => self.add_credential(name, value, digest, purpose),
+            Purpose::Endpoint | Purpose::PerAttempt => {}
+        }
+        let may_bear_on_the_reply = !matches!(purpose, Purpose::Address | Purpose::PerAttempt);
+        if may_bear_on_the_reply {
+            self.sender.envelope = key.join(self.sender.envelope, digest);
+        }
+    }
+
+    fn add_credential(&mut self, name: &str, value: &str, digest: Digest, purpose: Purpose) {
+        let (key, sender) = (self.key, &mut self.sender);
+        sender.credentials = Some(key.join(sender.credentials.unwrap_or_default(), digest));
+        if let Some([issuer, subject]) = jwt_subject(value) {
+            let subject = key.digest(&[issuer.as_bytes(), subject.as_bytes()]);
+            if sender.subject.is_none() {
+                sender.subject = Some(subject);
+            } else {
+                // A gateway's own token may come beside the user's.
+                sender.marks.push((name_digest(name), subject));
+            }
+        } else if purpose == Purpose::Mark {
+            sender.marks.push((name_digest(name), digest));
+        } else if purpose == Purpose::Key {
+            sender.marks.push((key.digest(&[self.server.as_bytes(), name.as_bytes()]), digest));
+        }
+    }
+
+    /// With HTTP+SSE the URL names a session, so only the credentials in it say who is calling.
+    fn add_url(&mut self, client: &Client) {
+        let url_has_session = client.is_legacy;
+        let (path, query) = client.url.split_once('?').unwrap_or((&client.url, ""));
+        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            let purpose = purpose(&name, &value);
+            if matches!(purpose, Purpose::Mark | Purpose::Key | Purpose::Token) || !url_has_session {
+                self.add(&name, &value, purpose);
             }
         }
-        sender.envelope = key.join(sender.envelope, digest);
+        if url_has_session {
+            return;
+        }
+        // A redirect that adds a slash leads to the same endpoint.
+        self.add("path", path.trim_end_matches('/'), Purpose::Endpoint);
+        for segment in path.split('/') {
+            if segment.len() >= MIN_KEY_IN_PATH && segment.contains(|letter: char| letter.is_ascii_digit()) {
+                self.add("path", segment, Purpose::Key);
+            }
+        }
     }
 }
 
@@ -231,7 +258,6 @@ impl Origin<'_> {
 
     fn read_sender(&self, server: &str, traffic: &Traffic, key: HashKey) -> Sender {
         let hash = |what: &str, value: &str| key.digest(&[what.as_bytes(), value.as_bytes()]);
-        let Client { url, is_legacy: url_has_session, .. } = self.client;
         let headers = telling_headers(self.client);
         let in_header = headers.iter().find(|(name, _)| *name == "traceparent").map(|(_, value)| value.as_str());
         let in_meta = json::get(self.meta, "traceparent").and_then(json::string);
@@ -239,8 +265,8 @@ impl Origin<'_> {
         let conversation = self.conversation.map(|name| hash("conversation", name));
         let by_header = matches!(traffic.conversation, Some(Conversation::Header(_)));
         let sender = Sender {
-            conversation: conversation.filter(|_| by_header),
-            group: conversation.filter(|_| !by_header),
+            conversation: if by_header { conversation } else { None },
+            group: if by_header { None } else { conversation },
             session: self.client.session.as_ref().map(|session| hash("session", session)),
             trace: trace.map(|trace| hash("trace", trace)),
             origin: match self.client.address {
@@ -259,22 +285,7 @@ impl Origin<'_> {
                 gathered.add(&name, member.value, Purpose::Mark);
             }
         }
-        let (path, query) = url.split_once('?').unwrap_or((url, ""));
-        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
-            let purpose = purpose(&name, &value);
-            if matches!(purpose, Purpose::Mark | Purpose::Key | Purpose::Token) || !url_has_session {
-                gathered.add(&name, &value, purpose);
-            }
-        }
-        if !url_has_session {
-            // A redirect that adds a slash leads to the same endpoint.
-            gathered.add("path", path.trim_end_matches('/'), Purpose::Endpoint);
-            let is_a_key =
-                |step: &&str| step.len() >= MIN_KEY_IN_PATH && step.contains(|letter: char| letter.is_ascii_digit());
-            for step in path.split('/').filter(is_a_key) {
-                gathered.add("path", step, Purpose::Key);
-            }
-        }
+        gathered.add_url(self.client);
         gathered.sender
     }
 }

@@ -269,7 +269,9 @@ fn the_judgement_is_symmetric_and_the_index_hides_no_match() {
     };
     let calls: Vec<Fingerprint> = (0..200).map(|_| draw()).collect();
     let mut index = Index::default();
-    (0..).zip(&calls).for_each(|(id, call)| index.insert(id, call));
+    for (id, call) in (0..).zip(&calls) {
+        index.insert(id, call);
+    }
     for later in &calls {
         let candidates = index.candidates(later).calls;
         for (id, earlier) in (0..).zip(&calls) {

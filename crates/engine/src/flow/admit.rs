@@ -10,20 +10,18 @@ use mcpfault_wire::{
     request::Request,
 };
 
-use super::{Flow, NoReply};
+use super::{Flow, INTERNAL_ERROR, NoReply};
 use crate::{
     action::{Began, CallId, ChannelId, Entry, Forwarded, Handling, Step},
     call::{
         Call, Recording, Route,
         admission::{Admission, Member, Standing},
         faults::Hit,
-        phase::{Phase, Sent, Stopped},
+        phase::{Phase, Sent, StatusLine, Stopped},
     },
-    channel::{Channel, Kind},
+    channel::{Channel, Kind, Resumption},
     run::waiting::NO_DEADLINE,
 };
-
-const INTERNAL_ERROR: i32 = -32603;
 
 /// What a client sent in one request.
 pub struct Submission<'a> {
@@ -69,15 +67,21 @@ impl Flow<'_> {
         let text = sent.body.part(message.text);
         let name = message.method().unwrap_or_default();
         let Some(method) = Method::parse(&name) else {
-            let fetched = self.take_note(&name, message, sent, channel);
-            return Member { text, standing: fetched.map_or(Standing::Relayed, Standing::Goes) };
+            let standing = match self.take_note(&name, message, sent, channel) {
+                Some(fetched) => Standing::Goes(fetched),
+                None => Standing::Relayed,
+            };
+            return Member { text, standing };
         };
-        let restored = method.list_key().and_then(|_| cursor::restore(message.text)).map(Text::from);
+        let is_a_list = method.list_key().is_some();
+        let restored = if is_a_list { cursor::restore(message.text).map(Text::from) } else { None };
         admission.is_rewritten |= restored.is_some();
         let (client, now) = (sent.client.clone(), self.shared.now);
         let mut request = Request::read(sent.body, message, method, client.clone(), now);
         // A cursor that leads to the same page again makes a repeat of the request that first asked for that page.
-        if let Some(restored) = restored.as_ref().filter(|_| !request.as_ref().is_some_and(cursor::goes_on)) {
+        if let Some(restored) = &restored
+            && !request.as_ref().is_some_and(cursor::goes_on)
+        {
             request = Request::read(restored, &Message::new(restored.as_str()), method, client, now);
         }
         let text = restored.unwrap_or(text);
@@ -167,7 +171,7 @@ impl Flow<'_> {
         self.ask_guard(call)
     }
 
-    /// For a call that the guard has let by.
+    /// A call that the guard has let by goes to the server, unless one of its faults keeps the tool from running.
     pub(super) fn decide(call: Box<Call>) -> Standing {
         if !call.has_role(|role| !role.runs_tool()) {
             return Standing::Goes(Sent::new(call));
@@ -179,7 +183,8 @@ impl Flow<'_> {
 
     fn forward(&mut self, admission: Admission) {
         let id = admission.channel;
-        if let Some(rejection) = self.ban_on(id).filter(|_| admission.decided().next().is_none()) {
+        let has_no_call = admission.decided().next().is_none();
+        if has_no_call && let Some(rejection) = self.ban_on(id) {
             return self.shared.step(id, Step::Reject(rejection));
         }
         let is_broken = admission.decided().any(|call| call.has_role(|role| role.breaks() && !role.runs_tool()));
@@ -208,16 +213,16 @@ impl Flow<'_> {
         if self.shared.attach(&mut sent.call, route, expects) {
             self.run.calls.put(sent.call.id, Phase::AwaitingServer(sent), NO_DEADLINE);
         } else {
-            self.abandon(Phase::AwaitingServer(sent), false);
+            self.abandon(Phase::AwaitingServer(sent), Resumption::Impossible);
         }
     }
 
     fn await_turn(&mut self, mut stopped: Stopped, route: Route) {
         // The request that it came in has no part in a reply of ours on another channel.
         if !self.shared.attach(&mut stopped.call, Route { came_on: None, ..route }, None) {
-            self.abandon(Phase::AwaitingTurn(stopped), false);
+            self.abandon(Phase::AwaitingTurn(stopped), Resumption::Impossible);
         } else if route.came_on.is_some() {
-            self.settle(Sent::new(stopped.call), stopped.reply, true);
+            self.settle(Sent::new(stopped.call), stopped.reply, StatusLine::GoneOut);
         } else {
             self.run.calls.put(stopped.call.id, Phase::AwaitingTurn(stopped), NO_DEADLINE);
         }
@@ -235,7 +240,7 @@ impl Flow<'_> {
                 Standing::Stopped(stopped) => Some(Phase::AwaitingTurn(stopped)),
             };
             if let Some(phase) = phase {
-                self.abandon(phase, false);
+                self.abandon(phase, Resumption::Impossible);
             }
         }
     }

@@ -11,12 +11,13 @@ use crate::{
 };
 
 impl Flow<'_> {
-    /// For a fault that has fired.
+    /// Bans the caller's session or credential, if the fault that has just fired does that.
     pub(super) fn start_ban(&mut self, call: &Call, hit: &Hit) {
         let Some(ban) = hit.fault().ban(&call.request.client) else { return };
         let Some(stage) = self.run.stage.as_mut().filter(|stage| Some(stage.id) == call.stage) else { return };
         let name = stage.name_of(&hit.armed, &ban);
-        if !stage.ban(name) || !ban.is_a_credential {
+        let is_new = stage.ban(name);
+        if !is_new || !ban.is_a_credential {
             return;
         }
         let run = &self.run.context;
@@ -40,7 +41,7 @@ impl Flow<'_> {
             && stage.has_banned(stage.name_of_caller(armed, run.caller(&call.request, run.plan.key)))
     }
 
-    /// For a request with no call in it.
+    /// How to reject a request that has no call in it, if its client is banned.
     pub(super) fn ban_on(&self, channel: ChannelId) -> Option<Rejection> {
         let stage = self.run.faulting().filter(|stage| stage.has_bans())?;
         stage.ban_on(&self.shared.channels.get(&channel)?.client).map(|(_, rejection)| rejection)

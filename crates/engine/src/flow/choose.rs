@@ -16,7 +16,7 @@ use crate::{
     call::{
         Call,
         admission::Standing,
-        faults::{Hit, Turns},
+        faults::{Candidate, Hit, Turns},
         phase::{Matched, Phase},
     },
     fingerprint,
@@ -38,17 +38,7 @@ impl Flow<'_> {
             call.faults.hits.push(Hit { armed: armed.clone(), drawn: None, role, draw: Digest(0), was_granted: false });
             return Standing::Chosen(call);
         }
-        let mut candidates = Vec::new();
-        for armed in &stage.faults {
-            if armed.matches(&call.request) {
-                match self.role_of(armed, &call) {
-                    Ok(role) => candidates.push((armed.clone(), role)),
-                    Err(remark) => call.note(armed.name(), remark),
-                }
-            } else if call.request.client.is_stdio && armed.matches_but_for_headers(&call.request) {
-                call.note(armed.name(), Remark::NeedsHttp);
-            }
-        }
+        let candidates = self.candidates(&stage.faults, &mut call);
         if candidates.is_empty() {
             return Standing::Chosen(call);
         }
@@ -56,11 +46,28 @@ impl Flow<'_> {
         let key = HashKey::from_seed(self.run.context.experiment().seed);
         let content = Identity::of(&call.request, &self.run.context.plan).content(key);
         let matched = Matched { call, candidates };
-        if matched.candidates.iter().any(|(armed, _)| armed.is_counted) {
+        if matched.candidates.iter().any(|candidate| candidate.armed.is_counted) {
             return self.claim(matched, stage, content);
         }
-        let grants = matched.candidates.iter().map(|(armed, _)| self.draw_alone(armed, content, key)).collect();
+        let grants =
+            matched.candidates.iter().map(|candidate| self.draw_alone(&candidate.armed, content, key)).collect();
         Standing::Chosen(self.accept_all(matched, grants))
+    }
+
+    /// The faults that match the call and can act on it. For those that cannot, the call gets a note of why.
+    fn candidates(&self, faults: &[Arc<Armed>], call: &mut Call) -> Vec<Candidate> {
+        let mut candidates = Vec::new();
+        for armed in faults {
+            if armed.matches(&call.request) {
+                match self.role_of(armed, call) {
+                    Ok(role) => candidates.push(Candidate { armed: armed.clone(), role }),
+                    Err(remark) => call.note(armed.name(), remark),
+                }
+            } else if call.request.client.is_stdio && armed.matches_but_for_headers(&call.request) {
+                call.note(armed.name(), Remark::NeedsHttp);
+            }
+        }
+        candidates
     }
 
     /// The part that a fault which matches the call would play in it, or why it has none.
@@ -77,7 +84,7 @@ impl Flow<'_> {
         armed.in_scene(&self.run.context, &call.request, Digest(0), |scene| armed.fault().role(&scene))
     }
 
-    /// For a fault that hits every call which it matches.
+    /// Makes the draw without the conductor, for a fault that hits every call which it matches.
     fn draw_alone(&mut self, armed: &Armed, content: Digest, key: HashKey) -> Grant {
         let stage = self.run.stage.as_ref().map_or(0, |stage| stage.id.index);
         let fault = key.digest(&[&stage.to_le_bytes(), armed.name().as_bytes()]);
@@ -91,11 +98,15 @@ impl Flow<'_> {
     fn claim(&mut self, mut matched: Matched, stage: usize, content: Digest) -> Standing {
         let (run, request) = (&self.run.context, &matched.call.request);
         let caller = run.caller(request, run.plan.key);
-        let by_request = matched.candidates.iter().any(|(armed, _)| armed.counts_by_request());
+        let by_request = matched.candidates.iter().any(|candidate| candidate.armed.counts_by_request());
         let print = by_request.then(|| run.fingerprint(request));
         let claim = Claim {
             stage,
-            faults: matched.candidates.iter().map(|(armed, role)| (armed.name().into(), role.is_last())).collect(),
+            faults: matched
+                .candidates
+                .iter()
+                .map(|Candidate { armed, role }| (armed.name().into(), role.is_last()))
+                .collect(),
             caller,
             request: print.as_ref().map(|print| fingerprint::request(print, caller, run.plan.key)).unwrap_or_default(),
             fingerprint: print,
@@ -117,7 +128,7 @@ impl Flow<'_> {
     }
 
     fn accept_all(&mut self, Matched { mut call, candidates }: Matched, grants: Vec<Grant>) -> Box<Call> {
-        for ((armed, role), grant) in candidates.into_iter().zip(grants) {
+        for (Candidate { armed, role }, grant) in candidates.into_iter().zip(grants) {
             let has_its_turn = self.accept(&mut call, armed, role, grant);
             if has_its_turn && role.is_last() {
                 break;
@@ -163,8 +174,11 @@ impl Flow<'_> {
 
     /// Gives the conductor back the turns of faults that found nothing to do.
     pub(super) fn give_back_turns(&mut self, call: &mut Call) {
-        let Some(turns) = call.faults.turns.take().filter(|turns| !turns.unused.is_empty()) else { return };
+        let Some(turns) = call.faults.turns.take() else { return };
         let Turns { mut claim, unused } = *turns;
+        if unused.is_empty() {
+            return;
+        }
         claim.faults.retain(|(name, _)| unused.contains(name));
         self.shared.notify(Notice::Refund { claim, whole: call.answer.faults.is_empty() });
     }

@@ -16,6 +16,7 @@ use crate::{
         Call, Recording,
         phase::{Phase, Sent, Truth},
     },
+    channel::Resumption,
 };
 
 /// Why the server's reply to a call will not be seen.
@@ -35,14 +36,14 @@ pub enum NoReply {
 
 impl Flow<'_> {
     pub fn end_without_reply(&mut self, mut sent: Sent, why: NoReply) {
-        let is_resumable =
-            self.shared.channels.get(&sent.call.route.channel).is_some_and(|channel| channel.is_resumable);
-        if why == NoReply::Ended && is_resumable {
+        let resumption = self.shared.resumption_of(sent.call.route.channel);
+        if why == NoReply::Ended && resumption == Resumption::Possible {
             return self.await_resumption(sent);
         }
         let call = &mut sent.call;
         let is_redirected = matches!(why, NoReply::Refused { status: 300..400, .. });
-        call.pass_over_all(Some(Remark::NoTrueReply).filter(|_| !is_redirected));
+        let remark = if is_redirected { None } else { Some(Remark::NoTrueReply) };
+        call.pass_over_all(remark);
         self.end_guarding(call);
         match why {
             NoReply::Refused { status, retry_after } => {
@@ -56,37 +57,39 @@ impl Flow<'_> {
                 call.answer.unread = true;
                 self.close(sent.call, Outcome::Ok, None, None);
             }
-            NoReply::Ended | NoReply::BrokenOff => self.end_unanswered(sent, None, is_resumable),
+            NoReply::Ended | NoReply::BrokenOff => self.end_unanswered(sent, None, resumption),
         }
     }
 
     /// Ends a call or a question whose client has left.
-    pub fn abandon_by_id(&mut self, id: CallId, is_resumable: bool) {
+    pub fn abandon_by_id(&mut self, id: CallId, resumption: Resumption) {
         match self.run.calls.take(id) {
-            Some(phase) => self.abandon(phase, is_resumable),
-            None => _ = self.run.errands.take(id),
+            Some(phase) => self.abandon(phase, resumption),
+            None => {
+                self.run.errands.take(id);
+            }
         }
     }
 
     /// Ends a call if a fault holds its reply.
     pub fn abandon_if_held(&mut self, id: CallId) {
         if let Some(phase) = self.run.calls.take_if(id, |phase| matches!(phase, Phase::Holding(_))) {
-            self.abandon(phase, false);
+            self.abandon(phase, Resumption::Impossible);
         }
     }
 
-    /// `is_resumable`: the client could ask for the rest of the call's stream again.
-    pub(super) fn abandon(&mut self, phase: Phase, is_resumable: bool) {
+    /// Ends a call in any phase, because nobody waits for its reply any more.
+    pub(super) fn abandon(&mut self, phase: Phase, resumption: Resumption) {
         if let Phase::Parked(awaited, _) = &phase {
             self.run.awaited_replies.remove(awaited);
         }
         let (sent, truth) = phase.into_parts();
-        self.end_unanswered(sent, truth, is_resumable);
+        self.end_unanswered(sent, truth, resumption);
     }
 
     /// Ends a call whose reply never went out.
-    pub(super) fn end_unanswered(&mut self, sent: Sent, truth: Option<Truth>, is_resumable: bool) {
-        if is_resumable && sent.call.answer.executed {
+    pub(super) fn end_unanswered(&mut self, sent: Sent, truth: Option<Truth>, resumption: Resumption) {
+        if resumption == Resumption::Possible && sent.call.answer.executed {
             self.leave_stand_in(&sent);
         }
         // A task's result may have been fetched from another pod.
@@ -138,13 +141,16 @@ impl Flow<'_> {
             }
         }
         if matches!(call.recording, Recording::Open | Recording::Resumed) {
-            let (truth, only_text) = truth.map(|truth| (truth.message, truth.only_text)).unzip();
-            let replies = Replies { shown, truth, only_text: only_text.flatten() };
+            let replies = match truth {
+                Some(Truth { message, only_text }) => Replies { shown, truth: Some(message), only_text },
+                None => Replies { shown, truth: None, only_text: None },
+            };
             self.record(Entry::Answered { id: call.id, answer: Arc::new(Answer { outcome, ..call.answer }), replies });
         }
     }
 
-    /// A later write may name something by a value that this result supplied, and is not shown by one that it held.
+    /// Keeps a result for two questions about a later write: which of its values the agent was given, and which signs of
+    /// it were there before it ran.
     fn remember_values(&self, call: &Call, shown: &Text) {
         let run = &self.run.context;
         let request = &call.request;

@@ -22,7 +22,7 @@ use crate::{
         Call,
         errand::Errand,
         faults::Hit,
-        phase::{Answered, Faulted, Phase, Progress, Truth},
+        phase::{Answered, Faulted, Phase, Progress, StatusLine, Truth},
     },
     identity::Identity,
     run::waiting::NO_DEADLINE,
@@ -47,15 +47,18 @@ impl Flow<'_> {
         let unfaulted = widen_schemas(call, answered.reply.as_str()).map_or(answered.reply.clone(), Text::from);
         let results_key = self.key_of_results(call);
         let earlier = results_key.and_then(|key| self.run.earlier_results.get(key).cloned());
-        let mut reply = Reply { begun: answered.carrier.has_begun, ..Reply::new(unfaulted.as_str().into()) };
+        let begun = answered.carrier.status_line == StatusLine::GoneOut;
+        let mut reply = Reply { begun, ..Reply::new(unfaulted.as_str().into()) };
         let mut applied = self.apply_each(call, earlier.as_ref(), &mut reply);
 
         cursor::follow(&call.request, &mut reply);
         let message = std::mem::take(&mut reply.message);
-        let shown = match self.find_room(message, &unfaulted, answered.truth.is_some()) {
+        let shown = match self.find_room(message, &unfaulted, answered.truth.as_ref()) {
             Some(shown) => shown,
             None => {
-                applied.iter_mut().for_each(|applied| applied.fired = Err(Remark::AtCapacity));
+                for fault in &mut applied {
+                    fault.fired = Err(Remark::AtCapacity);
+                }
                 reply = Reply::default();
                 with_no_fault(&call.request, unfaulted)
             }
@@ -68,7 +71,10 @@ impl Flow<'_> {
                 Err(remark) => call.did_not_fire(&hit, Some(remark)),
             }
         }
-        if let Some((key, truth)) = results_key.zip(answered.truth.as_ref()).filter(|_| !was_served_again) {
+        if !was_served_again
+            && let Some(key) = results_key
+            && let Some(truth) = &answered.truth
+        {
             self.keep_result(key, call, truth);
         }
         self.give_back_turns(call);
@@ -106,10 +112,10 @@ impl Flow<'_> {
     }
 
     /// The reply in memory that is accounted for. None if there is no room, and the server's own can go out instead.
-    fn find_room(&self, message: String, unfaulted: &Text, has_truth: bool) -> Option<Text> {
+    fn find_room(&self, message: String, unfaulted: &Text, truth: Option<&Truth>) -> Option<Text> {
         if message == unfaulted.as_str() {
             Some(unfaulted.clone())
-        } else if message.len() <= SMALL_REPLY_BYTES || !has_truth {
+        } else if message.len() <= SMALL_REPLY_BYTES || truth.is_none() {
             Some(message.into())
         } else {
             Text::of(self.shared.budget.adopt(message.into_bytes())?).ok()
@@ -138,15 +144,17 @@ impl Flow<'_> {
 
     /// Where true results of this request are kept, if any fault may want an earlier one.
     pub(super) fn key_of_results(&self, call: &Call) -> Option<Digest> {
-        let wants_it = |armed: &&Arc<Armed>| armed.traits.needs_earlier_result && armed.matches(&call.request);
-        self.run.arming.faults().find(wants_it)?;
+        let wants_it = |armed: &Arc<Armed>| armed.traits.needs_earlier_result && armed.matches(&call.request);
+        if !self.run.arming.faults().any(wants_it) {
+            return None;
+        }
         let plan = &self.run.context.plan;
         Some(Identity::of(&call.request, plan).with_credentials(plan.key, &call.request.client))
     }
 
     pub(super) fn keep_result(&mut self, key: Digest, call: &Call, truth: &Truth) {
         let succeeded = call.answer.true_outcome == Some(Outcome::Ok) && !call.answer.input_required;
-        if let Some(result) = Message::new(truth.message.as_str()).result.filter(|_| succeeded) {
+        if succeeded && let Some(result) = Message::new(truth.message.as_str()).result {
             // A copy, so that it does not keep the whole message's memory.
             self.run.earlier_results.insert(key, result.to_owned().into(), result.len());
         }
@@ -170,8 +178,9 @@ impl Flow<'_> {
     pub(super) fn hold(&mut self, mut faulted: Faulted) {
         let (call, now) = (&faulted.answered.sent.call, self.shared.now);
         let may_be_held = self.run.is_still_on(call.stage) && !self.run.hold_slots.is_cancelled(call.id);
-        let Some(mut deadline) = call.faults.held_until.filter(|until| may_be_held && *until > now) else {
-            return self.deliver(faulted);
+        let mut deadline = match call.faults.held_until {
+            Some(until) if may_be_held && until > now => until,
+            _ => return self.deliver(faulted),
         };
         if let Some(progress) = &mut faulted.progress {
             if progress.next <= now {
@@ -184,11 +193,10 @@ impl Flow<'_> {
     }
 
     fn tell_of_progress(&mut self, call: &Call) {
-        let channel = self.shared.channels.get_mut(&call.route.channel);
-        if let Some((channel, token)) = channel.zip(call.request.progress_token()) {
-            let notice = channel.next_progress(token);
-            self.shared.step(call.route.channel, Step::Notify(notice));
-        }
+        let Some(channel) = self.shared.channels.get_mut(&call.route.channel) else { return };
+        let Some(token) = call.request.progress_token() else { return };
+        let notice = channel.next_progress(token);
+        self.shared.step(call.route.channel, Step::Notify(notice));
     }
 
     /// Delivers a reply that is held, before its time.
@@ -218,9 +226,11 @@ impl Flow<'_> {
                 }
             }
             Some(Transport::Cut) => {
-                self.shared.step(route.channel, Step::Deliver(id, Delivery::Cut(truth.is_some().then_some(text))));
-                let is_resumable = self.shared.channels.get(&route.channel).is_some_and(|channel| channel.is_resumable);
-                self.end_unanswered(sent, truth, is_resumable);
+                // A reply of our own making is not even begun.
+                let cut_message = if truth.is_some() { Some(text) } else { None };
+                self.shared.step(route.channel, Step::Deliver(id, Delivery::Cut(cut_message)));
+                let resumption = self.shared.resumption_of(route.channel);
+                self.end_unanswered(sent, truth, resumption);
             }
             Some(Transport::Status(rejection)) => {
                 let delivery = match route.came_on {

@@ -16,7 +16,7 @@ use mcpfault_wire::{
     json,
 };
 
-use super::Flow;
+use super::{Flow, INTERNAL_ERROR};
 use crate::{
     action::CallId,
     call::{
@@ -32,7 +32,6 @@ use crate::{
 /// The longest that a write which is to be hidden waits for every other pod to know of it.
 pub const SHARE_TIMEOUT: Duration = Duration::from_secs(2);
 const TIDY_EVERY: Duration = Duration::from_millis(250);
-const INTERNAL_ERROR: i32 = -32603;
 
 impl Flow<'_> {
     /// Whether the guard of this run, or of one before it, holds a write.
@@ -80,7 +79,7 @@ impl Flow<'_> {
         self.rejoin(channel, id, standing);
     }
 
-    /// Lets all that waits on a guard look again.
+    /// Has every call that waits on a guard ask it again, and sends the late commits that can wait no longer.
     pub fn guards_changed(&mut self) {
         for id in std::mem::take(&mut self.run.guard_queue) {
             let phase = self.run.calls.take_if(id, |phase| matches!(phase, Phase::AwaitingGuard(_)));
@@ -160,14 +159,17 @@ impl Flow<'_> {
         let may_be_repeated = !self.run.context.experiment().guard || tools.is_idempotent(name);
         match tools.call_writes(&call.request) {
             Some(false) => None,
-            _ if may_be_repeated => call.has_role(Role::loses).then_some(Protection::Watch),
+            _ if may_be_repeated && call.has_role(Role::loses) => Some(Protection::Watch),
+            _ if may_be_repeated => None,
             None if ToolName::new(name).plainly_reads() => Some(Protection::OneReplay),
             Some(true) | None => Some(Protection::Full),
         }
     }
 
     fn expect_hidden_reply(&mut self, call: &mut Call, protection: Protection) {
-        let (id, now, is_deferred) = (self.shared.rng.u64(..), self.shared.now, call.has_role(Role::defers));
+        let id = self.shared.rng.u64(..);
+        let now = self.shared.now;
+        let is_deferred = call.has_role(Role::defers);
         let write = HiddenWrite {
             id,
             server: self.run.context.plan.server.clone(),
@@ -183,7 +185,8 @@ impl Flow<'_> {
         // A retry that is too large to be read would go past the guard.
         let retry_could_be_read = call.request.message.bytes().len() <= self.shared.budget.max_guarded_request();
         let is_needed = write.holds_calls_back();
-        if !retry_could_be_read || !self.run.guard.expect(write, now) {
+        let is_kept = retry_could_be_read && self.run.guard.expect(write, now);
+        if !is_kept {
             if is_needed {
                 let why = if retry_could_be_read { Remark::AtCapacity } else { Remark::TooLargeToGuard };
                 call.pass_over(Role::hides, Some(why));
@@ -236,7 +239,9 @@ impl Flow<'_> {
 
     pub(super) fn peers_have_reply(&mut self, mut answered: Answered, shared: Result<(), Remark>) {
         let call = &mut answered.sent.call;
-        if let (Err(remark), Some(Part::Write(write))) = (shared, call.part) {
+        if let Err(remark) = shared
+            && let Some(Part::Write(write)) = call.part
+        {
             if self.run.guard.protection_of(write) != Some(Protection::Watch) {
                 call.pass_over(Role::hides, Some(remark));
             }
@@ -245,7 +250,7 @@ impl Flow<'_> {
         self.apply_faults(answered);
     }
 
-    /// For a call whose reply, or lack of one, is the server's own doing.
+    /// Has the guard forget a call's write, because no fault hides its reply after all.
     pub(super) fn end_guarding(&mut self, call: &mut Call) {
         if let Some(Part::Write(write)) = call.part.take() {
             self.change_guard(|guard, now| guard.note(write, GuardEvent::Ended, now));
@@ -255,7 +260,8 @@ impl Flow<'_> {
     /// Tells the guard what the agent got.
     pub(super) fn report_to_guard(&mut self, call: &mut Call, outcome: Outcome, shown: Option<&Text>) {
         let has_true_reply = shown.is_some() && outcome != Outcome::NoReply && !call.answer.spoiled;
-        if let (Some(Part::Write(write)), Some(shown)) = (call.part, shown)
+        if let Some(Part::Write(write)) = call.part
+            && let Some(shown) = shown
             && outcome == Outcome::Ok
             && call.answer.spoiled
         {

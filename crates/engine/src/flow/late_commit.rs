@@ -85,7 +85,10 @@ impl Flow<'_> {
     }
 
     pub fn commit_session_of(&mut self, client: &Client) {
-        let is_in_session = |errand: &mut Errand| matches!(errand, Errand::DeferredWrite(late) if late.request.client.session == client.session);
+        let is_in_session = |errand: &mut Errand| match errand {
+            Errand::DeferredWrite(late) => late.request.client.session == client.session,
+            _ => false,
+        };
         let deferred = self.run.errands.ids_where(is_in_session);
         self.commit_these(deferred);
     }
@@ -101,14 +104,7 @@ impl Flow<'_> {
     pub(super) fn commit(&mut self, id: CallId, late: LateWrite) {
         let request = late.request.clone();
         self.shared.send_kept_write(id, &request.client, request.message.as_str(), COMMIT_TIMEOUT);
-        self.record(Entry::Began {
-            id,
-            request,
-            stage: late.stage.index,
-            held_by: Vec::new(),
-            lost_to: Vec::new(),
-            began: Began::LateCommit,
-        });
+        self.record(Entry::began_without_faults(id, request, late.stage.index, Began::LateCommit));
         self.run.errands.put(id, Errand::LateCommit(late), NO_DEADLINE);
     }
 

@@ -27,8 +27,17 @@ use crate::{
     },
 };
 
+/// A hidden write of which a read's result has a sign.
+struct FoundWrite {
+    /// Its id in the guard.
+    id: u64,
+    /// The digest by which records name its request.
+    request: Digest,
+    weight: Weight,
+}
+
 impl Flow<'_> {
-    /// For a write whose reply is about to be hidden.
+    /// What a later read would hold if it showed this write, whose reply is about to be hidden.
     pub(super) fn signs_of(&self, write: &Request, fate: &Fate) -> Vec<Sign> {
         let (Fate::Ran { reply: Some(reply) } | Fate::SeemsFailed { reply: Some(reply) }) = fate else {
             return Vec::new();
@@ -45,13 +54,13 @@ impl Flow<'_> {
         signs::of(&write, run.plan.key)
     }
 
-    /// For a call whose answer the agent has just got.
+    /// Notes the hidden writes that the answer which the agent has just got shows or suggests.
     pub(super) fn look_for_hidden_writes(&mut self, call: &mut Call, outcome: Outcome, shown: &Text) {
         let is_true = outcome != Outcome::NoReply && !call.answer.spoiled && !call.answer.guarded;
         if self.run.guard.is_empty() || !is_true || call.request.is_list() {
             return;
         }
-        for (write, request, weight) in self.writes_found_by(&call.request, shown) {
+        for FoundWrite { id: write, request, weight } in self.writes_found_by(&call.request, shown) {
             match weight {
                 Weight::Suggests => call.answer.suggests.push(request),
                 Weight::Shows => {
@@ -62,7 +71,7 @@ impl Flow<'_> {
         }
     }
 
-    /// For a write whose reply a fault has edited, as by taking a field out of it.
+    /// A write's reply still shows that it ran if a fault has only edited it, as by taking a field out.
     pub(super) fn look_at_edited_reply(&mut self, call: &mut Call, write: u64, shown: &Text) {
         let run = &self.run.context;
         let stage = call.stage.and_then(|stage| run.experiment().stages.get(stage.index));
@@ -81,7 +90,7 @@ impl Flow<'_> {
         }
     }
 
-    /// For a call that a fault has hit.
+    /// The tools whose results gave the agent the values in a write that a fault has hit.
     pub(super) fn sources_of(&self, write: &Request) -> Vec<Digest> {
         let run = &self.run.context;
         if run.only_reads(write) {
@@ -90,8 +99,7 @@ impl Flow<'_> {
         signs::sources(&write.name, write.arguments.as_str(), &run.recent_results.before(write.arrived))
     }
 
-    /// The id of each, its `request`, and how sure it is that the result is of that write.
-    fn writes_found_by(&self, read: &Request, shown: &Text) -> Vec<(u64, Digest, Weight)> {
+    fn writes_found_by(&self, read: &Request, shown: &Text) -> Vec<FoundWrite> {
         let run = &self.run.context;
         let print = run.fingerprint(read);
         let is_another_call = |write: &&HiddenWrite| write.call.target != print.target;
@@ -114,13 +122,16 @@ impl Flow<'_> {
                 let written = Side { tool: &ToolName::new(&write.tool), asked: &write.call.asked };
                 bearing(&written, &Side { tool: &read_tool, asked: &print.asked }, is_a_status_tool)
             };
-            // Of someone who may be another person, only a read of the very object is taken for its caller's.
+            // If the reader may be another person, the read counts only when it is of the very object that was written.
             let is_its_caller = || {
                 write.call.sender.compare(&print.sender) != Person::Unknown
                     || (write.call.asked.shares_an_object(&print.asked) && bearing() != Bearing::Elsewhere)
             };
             let weight = looks::weigh(&write.signs, &records, bearing)?;
-            is_its_caller().then_some((write.id, write.request, weight))
+            if !is_its_caller() {
+                return None;
+            }
+            Some(FoundWrite { id: write.id, request: write.request, weight })
         };
         writes.filter_map(find).collect()
     }

@@ -20,15 +20,20 @@ mod tasks;
 
 use mcpfault_protocol::{link::Grant, record::Remark, time::Time};
 
-pub use self::{admit::Submission, choose::CLAIM_TIMEOUT, ending::NoReply};
+pub use self::{admit::Submission, choose::CLAIM_TIMEOUT, ending::NoReply, stages::WindDown};
 use crate::{
     action::{Action, CallId, Entry, OwnOutcome},
     call::{errand::Errand, phase::Phase},
+    channel::Resumption,
     guard::Guard,
     run::{RecordsState, Run},
     shared::Shared,
 };
 
+/// JSON-RPC's code for the errors that the engine makes itself.
+const INTERNAL_ERROR: i32 = -32603;
+
+/// One run, borrowed together with all else that moving its calls needs.
 pub struct Flow<'a> {
     pub run: &'a mut Run,
     /// The runs before it, whose guards may still hold a write.
@@ -60,7 +65,7 @@ impl Flow<'_> {
             Phase::AwaitingCopies(faulted) => self.hold(faulted),
             Phase::Holding(faulted) => self.hold(faulted),
             Phase::Parked(..) | Phase::AwaitingTurn(_) | Phase::AwaitingServer(_) | Phase::AwaitingInput(_) => {
-                self.abandon(phase, false)
+                self.abandon(phase, Resumption::Impossible)
             }
         }
     }
@@ -73,9 +78,8 @@ impl Flow<'_> {
         }
     }
 
-    /// The other pods' answer to a write that was shared with them.
-    pub fn peers_answered(&mut self, id: CallId, all_know: bool) {
-        let shared = if all_know { Ok(()) } else { Err(Remark::PeersUnsure) };
+    /// The other pods' answer to a write that was shared with them. `shared` is `Ok` if all of them have it.
+    pub fn peers_answered(&mut self, id: CallId, shared: Result<(), Remark>) {
         let awaits_peers =
             |phase: &Phase| matches!(phase, Phase::AwaitingPeersToDefer(_) | Phase::AwaitingPeersToHide(_));
         match self.run.calls.take_if(id, awaits_peers) {
@@ -100,7 +104,7 @@ impl Flow<'_> {
         }
     }
 
-    /// For a change that the calls which wait on the guard are to hear of.
+    /// Changes the guard, and has the calls that wait on it ask again.
     pub fn change_guard<T>(&mut self, change: impl FnOnce(&mut Guard, Time) -> T) -> T {
         self.shared.guards_changed = true;
         change(&mut self.run.guard, self.shared.now)

@@ -31,7 +31,10 @@ impl Flow<'_> {
     pub fn intercept(&mut self, call: CallId, channel: ChannelId, body: &Text, question: &Message) -> Option<CallId> {
         let stage = self.run.faulting()?.id;
         let call = self.run.calls.get_mut(call)?.call();
-        let hit = interceptor(call).filter(|_| call.stage == Some(stage))?;
+        if call.stage != Some(stage) {
+            return None;
+        }
+        let hit = interceptor(call)?;
         let rpc_id = question.id?;
         let interception = hit.fault().intercept(question)?;
         call.fire(&hit);
@@ -71,8 +74,10 @@ impl Flow<'_> {
     /// From 2026-07-28: sends the request again with answers, for as long as the server asks only a person.
     pub(super) fn give_input(&mut self, sent: Sent, carrier: Carrier, rounds: usize) {
         let call = &sent.call;
-        let hit = interceptor(call).filter(|_| rounds < MAX_ROUNDS && self.run.is_still_on(call.stage));
-        let Some(request) = hit.and_then(|hit| with_input(call, &hit, &carrier.latest)) else {
+        if rounds >= MAX_ROUNDS || !self.run.is_still_on(call.stage) {
+            return self.take_reply(sent, carrier);
+        }
+        let Some(request) = interceptor(call).and_then(|hit| with_input(call, &hit, &carrier.latest)) else {
             return self.take_reply(sent, carrier);
         };
         self.shared.send_call(call.id, &call.request.client, &request, OWN_REQUEST_TIMEOUT);
@@ -100,7 +105,10 @@ impl Flow<'_> {
 /// The call's request with the fault's answers to this reply, if that asks for input.
 fn with_input(call: &Call, hit: &Hit, reply: &Text) -> Option<String> {
     let reply = Message::new(reply.as_str());
-    let result = reply.result.filter(|_| reply.kind() == Kind::InputRequired)?;
+    if reply.kind() != Kind::InputRequired {
+        return None;
+    }
+    let result = reply.result?;
     let responses = hit.fault().input_responses(result)?;
     json::update(call.request.message.as_str(), "params", |params| {
         let params = json::set(params, "inputResponses", &responses);

@@ -16,7 +16,7 @@ use crate::{
     action::{Began, CallId, Delivery, Entry, Step},
     call::{
         Call, Recording,
-        phase::{Answered, Carrier, Phase, Sent, Truth},
+        phase::{Answered, Carrier, Phase, Sent, StatusLine, Truth},
     },
     listing,
 };
@@ -44,24 +44,24 @@ impl Flow<'_> {
     }
 
     /// Gives a call that the server does not get its reply. False if it is no such call.
-    pub fn answer_own(&mut self, id: CallId, has_begun: bool) -> bool {
+    pub fn answer_own(&mut self, id: CallId, status_line: StatusLine) -> bool {
         let phase = self.run.calls.take_if(id, |phase| matches!(phase, Phase::AwaitingTurn(_)));
         let Some(Phase::AwaitingTurn(stopped)) = phase else { return false };
-        self.settle(Sent::new(stopped.call), stopped.reply, has_begun);
+        self.settle(Sent::new(stopped.call), stopped.reply, status_line);
         true
     }
 
     /// Takes a reply that faults may change or hold. A `Step::Deliver` follows, unless the channel closes first.
-    pub fn settle(&mut self, sent: Sent, message: Text, has_begun: bool) {
+    pub fn settle(&mut self, sent: Sent, message: Text, status_line: StatusLine) {
         if let Some(channel) = self.shared.channels.get_mut(&sent.call.route.channel) {
             channel.reply_came(sent.call.id);
         }
         // With HTTP+SSE the status is that of the request, which waits for it.
-        let has_begun = has_begun && sent.call.route.came_on.is_none();
-        self.give_input(sent, Carrier { original: message.clone(), latest: message, has_begun }, 0);
+        let status_line = if sent.call.route.came_on.is_some() { StatusLine::Pending } else { status_line };
+        self.give_input(sent, Carrier { original: message.clone(), latest: message, status_line }, 0);
     }
 
-    /// For a reply that asks nothing which a fault would answer.
+    /// Goes on with a reply once it has no more questions that a fault would answer.
     pub(super) fn take_reply(&mut self, mut sent: Sent, carrier: Carrier) {
         let (reply, task_holder) = match sent.task_news(&Message::new(carrier.latest.as_str())) {
             TaskNews::NoTask => (carrier.latest.clone(), None),
@@ -75,14 +75,17 @@ impl Flow<'_> {
         let call = &mut sent.call;
         let is_the_servers =
             call.answer.executed || call.answer.guard == Some(GuardAction::Replayed) || call.is_stand_in();
-        let truth = is_the_servers.then(|| self.learn_truth(call, &reply, &Message::new(reply.as_str())));
-        // A fault that ended while the tool ran is over. One that kept the tool from running must still answer.
-        if is_the_servers && !self.run.is_still_on(call.stage) {
-            call.pass_over_all(None);
-        }
-        // A held reply keeps its memory, which the guard may need to read a retry.
-        if is_the_servers && !self.shared.budget.has_room_to_hold() {
-            call.pass_over(Role::holds, Some(Remark::AtCapacity));
+        let mut truth = None;
+        if is_the_servers {
+            truth = Some(self.learn_truth(call, &reply, &Message::new(reply.as_str())));
+            // A fault that ended while the tool ran is over. One that kept the tool from running must still answer.
+            if !self.run.is_still_on(call.stage) {
+                call.pass_over_all(None);
+            }
+            // A held reply keeps its memory, which the guard may need to read a retry.
+            if !self.shared.budget.has_room_to_hold() {
+                call.pass_over(Role::holds, Some(Remark::AtCapacity));
+            }
         }
         self.entrust_to_guard(Answered { sent, carrier, task_holder, reply, truth });
     }
@@ -91,19 +94,15 @@ impl Flow<'_> {
         let kind = message.kind();
         call.answer.input_required = kind == Kind::InputRequired;
         call.answer.true_outcome = Some(if let Kind::Final(outcome) = kind { outcome } else { Outcome::Ok });
-        if let Some(stage) = self.run.stage.as_ref().filter(|_| call.recording == Recording::StandIn) {
-            let (request, stage) = (call.request.clone(), stage.id.index);
-            self.record(Entry::Began {
-                id: call.id,
-                request,
-                stage,
-                held_by: Vec::new(),
-                lost_to: Vec::new(),
-                began: Began::Resumed,
-            });
+        if call.recording == Recording::StandIn
+            && let Some(stage) = &self.run.stage
+        {
+            self.record(Entry::began_without_faults(call.id, call.request.clone(), stage.id.index, Began::Resumed));
             call.recording = Recording::Resumed;
         }
-        if let Some(result) = message.result.filter(|_| call.request.method == Method::ListTools) {
+        if call.request.method == Method::ListTools
+            && let Some(result) = message.result
+        {
             self.learn_tools(call, result);
         }
         Truth { message: body.part(message.text), only_text: message.only_text().map(|text| body.part(text)) }

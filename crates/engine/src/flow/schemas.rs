@@ -8,7 +8,10 @@ use crate::call::Call;
 
 /// A list of tools with their schemas widened to fit what faults will make of their results.
 pub fn widen_schemas(call: &Call, message: &str) -> Option<String> {
-    let faults = Some(&call.faults.widening).filter(|faults| !faults.is_empty())?;
+    let faults = &call.faults.widening;
+    if faults.is_empty() {
+        return None;
+    }
     let widen = |tool: &json::Entry| {
         let name = json::get(tool.value, "name").and_then(json::string).unwrap_or_default();
         let widened = json::update(tool.value, "outputSchema", |schema| {
@@ -17,7 +20,7 @@ pub fn widen_schemas(call: &Call, message: &str) -> Option<String> {
             for armed in faults.iter().filter(|armed| armed.selects(Method::CallTool, &name)) {
                 armed.fault().widen_schema(&mut schema);
             }
-            (schema != original).then(|| schema.to_string())
+            if schema == original { None } else { Some(schema.to_string()) }
         });
         widened.into()
     };

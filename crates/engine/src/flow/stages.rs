@@ -23,6 +23,15 @@ const LAST_COMMITS: Duration = Duration::from_secs(5);
 /// The same for a client in the middle of a list, whose next cursor only we understand.
 const LAST_PAGES: Duration = Duration::from_secs(10);
 
+/// How soon a run that is over stops taking calls.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WindDown {
+    /// Once no retry and no cursor of ours can still come.
+    WhenDue,
+    /// Now, because another run has taken its place.
+    Replaced,
+}
+
 impl Flow<'_> {
     pub fn start(&mut self) {
         self.shared.actions.push_back(Action::RunStarted(self.run.id, self.run.context.clone()));
@@ -98,8 +107,9 @@ impl Flow<'_> {
         }
     }
 
-    /// Takes a run that is over as far as it can go now. `is_replaced`: another run has taken its place.
-    pub fn wind_down(&mut self, is_replaced: bool) {
+    /// Takes a run that is over as far as it can go now.
+    pub fn wind_down(&mut self, how: WindDown) {
+        let is_replaced = how == WindDown::Replaced;
         let now = self.shared.now;
         if now >= self.records_deadline() {
             self.run.records.state = RecordsState::Closed;
@@ -165,7 +175,10 @@ impl Flow<'_> {
         let Life::Leased(Lease { stage: Some(index), faults_end, .. }) = self.run.life else { return };
         self.end_faults();
         let is_on = self.shared.now < faults_end;
-        let faults = self.run.arming.stages.get(index).filter(|_| is_on).cloned().unwrap_or_default();
+        let faults = match self.run.arming.stages.get(index) {
+            Some(faults) if is_on => faults.clone(),
+            _ => Vec::new(),
+        };
         self.announce_list_edits(&faults);
         let id = StageId { index, start: self.shared.next_id() };
         self.run.stage = Some(Stage::new(id, faults, is_on, self.run.context.plan.key));
@@ -199,16 +212,17 @@ impl Flow<'_> {
             return;
         }
         for list in [Method::ListTools, Method::ListPrompts, Method::ListResources] {
-            let edits_it = |armed: &&Arc<Armed>| match armed.widens_schemas() {
-                true => list == Method::ListTools,
-                false => armed.selects(list, ""),
+            let edits_it = |armed: &&Arc<Armed>| {
+                if armed.widens_schemas() { list == Method::ListTools } else { armed.selects(list, "") }
             };
             let editing: Vec<_> = faults.iter().filter(edits_it).collect();
             for (id, channel) in &self.shared.channels {
                 let is_concerned = editing.iter().any(|armed| armed.matches_headers(&channel.client.headers));
-                if is_concerned && self.run.covers(&channel.client) {
-                    let notice = channel.list_changed(list);
-                    self.shared.actions.extend(notice.map(|notice| Action::Step(*id, Step::Notify(notice))));
+                if is_concerned
+                    && self.run.covers(&channel.client)
+                    && let Some(notice) = channel.list_changed(list)
+                {
+                    self.shared.actions.push_back(Action::Step(*id, Step::Notify(notice)));
                 }
             }
         }

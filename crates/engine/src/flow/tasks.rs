@@ -7,17 +7,17 @@ use mcpfault_wire::{
     json,
 };
 
-use super::Flow;
+use super::{Flow, INTERNAL_ERROR};
 use crate::{
     action::CallId,
     call::{
         Call, Recording,
         phase::{Awaited, Phase, Sent},
     },
+    channel::Resumption,
 };
 
 const PARKING_TIMEOUT: Duration = Duration::from_secs(600);
-const INTERNAL_ERROR: i32 = -32603;
 
 /// What a message from the server says of a call's task.
 pub enum TaskNews {
@@ -31,21 +31,30 @@ pub enum TaskNews {
 
 impl Sent {
     pub fn task_news(&self, message: &Message) -> TaskNews {
-        let Some(task) = self.task.as_ref().filter(|_| self.call.request.modern) else {
-            return match message.kind() {
-                Kind::Task(task) => TaskNews::Pending(task),
-                _ => TaskNews::NoTask,
-            };
+        if self.call.request.modern
+            && let Some(task) = &self.task
+        {
+            return self.read_task(task, message);
+        }
+        match message.kind() {
+            Kind::Task(task) => TaskNews::Pending(task),
+            _ => TaskNews::NoTask,
+        }
+    }
+
+    /// From 2026-07-28 the result sits inside the task: in the reply to `tasks/get`, or in a notification.
+    fn read_task(&self, task: &str, message: &Message) -> TaskNews {
+        let (holder, state) = match message.result {
+            Some(result) => ("result", Some(result)),
+            None => ("params", message.params),
         };
-        // From 2026-07-28 the result sits inside the task: in the reply to `tasks/get`, or in a notification.
-        let (holder, state) = message.result.map_or(("params", message.params), |state| ("result", Some(state)));
         let [status, result, error] = json::pick(state.unwrap_or_default(), ["status", "result", "error"]);
         let id = self.reply_id.as_str();
         let reply = match (status.and_then(json::string).as_deref(), result, error) {
             (Some("completed"), Some(result), _) => envelope::result(id, result),
             (Some("failed"), _, Some(error)) => format!(r#"{{"id":{id},"error":{error}}}"#),
             (Some("failed" | "cancelled"), ..) => envelope::error(id, INTERNAL_ERROR, ""),
-            _ => return TaskNews::Pending(task.clone()),
+            _ => return TaskNews::Pending(task.to_owned()),
         };
         TaskNews::Done { reply: reply.into(), holder }
     }
@@ -91,22 +100,22 @@ impl Flow<'_> {
 
     pub(super) fn abandon_parked_calls(&mut self) {
         while let Some((_, id)) = self.run.awaited_replies.pop_front() {
-            self.abandon_by_id(id, false);
+            self.abandon_by_id(id, Resumption::Impossible);
         }
     }
 
     fn park(&mut self, awaited: Awaited, mut sent: Sent) {
         self.shared.detach(&mut sent.call);
         if !self.run.is_leased() {
-            return self.abandon(Phase::AwaitingServer(sent), false);
+            return self.abandon(Phase::AwaitingServer(sent), Resumption::Impossible);
         }
         if let Some(displaced) = self.run.awaited_replies.remove(&awaited) {
-            self.abandon_by_id(displaced, false);
+            self.abandon_by_id(displaced, Resumption::Impossible);
         }
         if self.run.awaited_replies.len() >= self.shared.limits.held_calls
             && let Some((_, oldest)) = self.run.awaited_replies.pop_front()
         {
-            self.abandon_by_id(oldest, false);
+            self.abandon_by_id(oldest, Resumption::Impossible);
         }
         let id = sent.call.id;
         self.run.awaited_replies.insert(awaited.clone(), id);
@@ -117,6 +126,7 @@ impl Flow<'_> {
 /// Puts a changed result, or an error, back into the task that it came in.
 pub fn into_task(message: &str, holder: &str, shown: &str) -> String {
     let Ok(inner) = json::check(shown).map(Message::new) else {
+        // A fault has made the reply unreadable, so the message that carries it is made unreadable too.
         return message[..message.floor_char_boundary(message.len() / 2)].into();
     };
     let put = |task: &str| {

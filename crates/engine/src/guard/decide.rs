@@ -60,7 +60,7 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// For the model. It holds nothing of the hidden reply.
+    /// What the model is told. It holds nothing of the hidden reply.
     pub fn text(self) -> &'static str {
         match self {
             Refusal::HasRun => {
@@ -79,7 +79,7 @@ impl Refusal {
     }
 }
 
-/// For the model, as a refusal's text is.
+/// What the model is told when the guard cannot tell whether its call is a retry.
 pub fn question_text(has_run: bool) -> String {
     let earlier = if has_run { "was carried out" } else { "may have been carried out" };
     format!(
@@ -98,13 +98,18 @@ impl Guard {
         for entry in self.entries.values().filter(|entry| !entry.has_expired(now)) {
             decision = decision.max(entry.decide(incoming, now, &mut events));
         }
-        match (&decision, incoming.course) {
-            (_, Course::Stopped) => decision = Decision::Forward,
-            (Decision::Replay { write, .. }, Course::Clear) => events.push((*write, GuardEvent::Replayed)),
-            (Decision::Refuse { write, .. }, _) => events.push((*write, GuardEvent::Refused)),
+        if incoming.course == Course::Stopped {
+            // The server will not get the call, so there is nothing to guard against.
+            decision = Decision::Forward;
+        }
+        match &decision {
+            Decision::Replay { write, .. } if incoming.course == Course::Clear => {
+                events.push((*write, GuardEvent::Replayed))
+            }
+            Decision::Refuse { write, .. } => events.push((*write, GuardEvent::Refused)),
             _ => {}
         }
-        // One question does for every write that the call may repeat, but only if it is put.
+        // One question covers every write that the call may repeat. If another decision won, none of them was asked about.
         if !matches!(decision, Decision::Ask { .. }) {
             events.retain(|(_, event)| !matches!(event, GuardEvent::Asked(_)));
         }
@@ -123,12 +128,7 @@ impl Entry {
             return Decision::Forward;
         }
         let pair = sameness::compare(&self.write.call, incoming.call);
-        let may_repeat = match pair.repetition() {
-            _ if self.is_past_its_window(now) && !pair.is_close() => false,
-            Repetition::Same | Repetition::Alike { .. } => true,
-            Repetition::Doubtful => self.write.protection == Protection::Full,
-            Repetition::None => false,
-        };
+        let may_repeat = self.may_be_repeated_by(&pair, now);
         if may_repeat && self.expires.is_none() {
             events.push((id, GuardEvent::Retried));
         }
@@ -146,6 +146,17 @@ impl Entry {
             self.ask(incoming.call, &pair, events)
         } else {
             self.answer_a_repeat(incoming.call, &pair, events)
+        }
+    }
+
+    fn may_be_repeated_by(&self, pair: &Comparison, now: Time) -> bool {
+        if self.is_past_its_window(now) && !pair.is_close() {
+            return false;
+        }
+        match pair.repetition() {
+            Repetition::Same | Repetition::Alike { .. } => true,
+            Repetition::Doubtful => self.write.protection == Protection::Full,
+            Repetition::None => false,
         }
     }
 
@@ -174,9 +185,11 @@ impl Entry {
             // Once the agent has had the reply, what it makes of it is its own affair.
             return if self.has_had(GuardEvent::Replayed) { Decision::Forward } else { self.ask(call, pair, events) };
         }
+        if pair.same_idempotency_key {
+            return Decision::Forward;
+        }
         let knows_it_ran = self.has_had(GuardEvent::Replayed) || self.has_had(GuardEvent::Shown);
         match repetition {
-            _ if pair.same_idempotency_key => Decision::Forward,
             Repetition::None => Decision::Forward,
             Repetition::Alike { .. } | Repetition::Doubtful if knows_it_ran => Decision::Forward,
             Repetition::Doubtful => self.ask(call, pair, events),
@@ -209,7 +222,8 @@ impl Entry {
     }
 }
 
-/// The same for a call that is sent again. Of those who may or may not be the first caller, each is asked.
+/// Names the question that a call is asked, so that the same call is not asked twice. Senders who may be different people
+/// get different names, so each is asked once.
 fn question(call: &Fingerprint, person: Person) -> Digest {
     let key = HashKey::from_seed(0);
     let what = key.join(call.target, call.asked.substance());

@@ -1,6 +1,6 @@
 //! The guard: remembers the writes whose replies faults hid, so that no retry runs one again.
 //!
-//! It has no socket and no clock. Calls, replies and the time go in. Decisions come out, with news for other pods' guards.
+//! It has no socket and no clock. Calls, replies and the time go in. Decisions come out, with updates for other pods' guards.
 
 mod decide;
 #[cfg(test)]
@@ -34,15 +34,25 @@ pub struct Guard {
 
 struct Entry {
     write: HiddenWrite,
-    /// Whether this pod took the call.
-    is_own: bool,
+    hidden_by: HiddenBy,
     arrived: Time,
     /// None while the agent is still waiting for an answer.
     expires: Option<Time>,
     events: GuardEvents,
 }
 
+/// Which pod took the call.
+#[derive(Clone, Copy, PartialEq)]
+enum HiddenBy {
+    ThisPod,
+    AnotherPod,
+}
+
 impl Entry {
+    fn is_own(&self) -> bool {
+        self.hidden_by == HiddenBy::ThisPod
+    }
+
     fn has_had(&self, event: GuardEvent) -> bool {
         self.events.has(event)
     }
@@ -78,7 +88,7 @@ impl Guard {
     /// Takes note of a call of this pod's whose reply is going to be hidden. False if there is no room, and then the
     /// reply must not be.
     pub fn expect(&mut self, write: HiddenWrite, now: Time) -> bool {
-        self.insert(write, true, now)
+        self.insert(write, HiddenBy::ThisPod, now)
     }
 
     /// Says what became of such a call. False if there is no room for its reply, which is then left out.
@@ -117,7 +127,7 @@ impl Guard {
 
     /// Tells them of all of this pod's again, for an operator that is new.
     pub fn announce_all(&mut self, now: Time) {
-        let own: Vec<u64> = self.entries.values().filter(|entry| entry.is_own).map(|entry| entry.write.id).collect();
+        let own: Vec<u64> = self.entries.values().filter(|entry| entry.is_own()).map(|entry| entry.write.id).collect();
         for id in own {
             self.announce(id, now);
         }
@@ -131,12 +141,13 @@ impl Guard {
 
     /// Takes in a write that another pod hid. False if there is no room even without its reply.
     pub fn learn(&mut self, mut write: HiddenWrite, now: Time) -> bool {
-        if self.entries.get(&write.id).is_some_and(|entry| entry.is_own) {
+        if self.entries.get(&write.id).is_some_and(Entry::is_own) {
             return true;
         }
         let earlier = self.remove(write.id);
         // A conductor that has taken over knows a write only as it was stored, with no reply.
-        if let Some(earlier) = earlier.as_ref().filter(|earlier| earlier.write.fate.reply().is_some())
+        if let Some(earlier) = &earlier
+            && earlier.write.fate.reply().is_some()
             && write.fate.reply().is_none()
         {
             write.fate = earlier.write.fate.clone();
@@ -145,8 +156,10 @@ impl Guard {
             write.fate.drop_reply();
         }
         let id = write.id;
-        let is_kept = self.insert(write, false, now);
-        if let Some((entry, earlier)) = self.entries.get_mut(&id).zip(earlier) {
+        let is_kept = self.insert(write, HiddenBy::AnotherPod, now);
+        if let Some(entry) = self.entries.get_mut(&id)
+            && let Some(earlier) = earlier
+        {
             entry.events = earlier.events;
         }
         is_kept
@@ -166,28 +179,31 @@ impl Guard {
     /// The call is over, and the agent does not have its true reply.
     pub fn client_gave_up(&mut self, id: u64, now: Time) {
         self.note(id, GuardEvent::GaveUp, now);
-        if self.entries.get(&id).is_some_and(|entry| entry.is_own && entry.write.fate == Fate::Running) {
+        if self.entries.get(&id).is_some_and(|entry| entry.is_own() && entry.write.fate == Fate::Running) {
             self.record_fate(id, Fate::Unknown, Vec::new(), now);
             self.announce(id, now);
         }
     }
 
-    /// Something happened on this pod.
+    /// Applies an event that happened on this pod, and tells the other pods if it changed anything.
     pub fn note(&mut self, id: u64, event: GuardEvent, now: Time) {
         if self.apply(id, event, now) {
             self.news.push(Fact::Guard { write: id, event });
         }
     }
 
-    /// Something happened on any pod. True if it was news.
+    /// Applies an event from any pod. True if it changed anything.
     pub fn apply(&mut self, id: u64, event: GuardEvent, now: Time) -> bool {
         let Some(entry) = self.entries.get_mut(&id) else { return false };
-        match event {
-            _ if entry.write.is_ended_by(event) => drop(self.remove(id)),
-            GuardEvent::GaveUp => entry.expires = Some(now + self.window),
-            _ => return entry.events.add(event),
+        if entry.write.is_ended_by(event) {
+            self.remove(id);
+            true
+        } else if event == GuardEvent::GaveUp {
+            entry.expires = Some(now + self.window);
+            true
+        } else {
+            entry.events.add(event)
         }
-        true
     }
 
     /// The writes that a read by this sender could be the first to show.
@@ -203,14 +219,14 @@ impl Guard {
         self.entries.get(&id).map(|entry| entry.write.protection)
     }
 
-    /// Whether a late commit is to be sent now. So it is too if the guard has been emptied.
+    /// Whether a late commit is to be sent now. That is also so if the guard has been emptied.
     pub fn is_hurried(&self, id: u64) -> bool {
         self.entries.get(&id).is_none_or(|entry| entry.has_had(GuardEvent::Hurry))
     }
 
     /// No more news may come from other pods, so their open calls are taken as given up, with an unknown fate.
     pub fn lose_peers(&mut self, now: Time) {
-        for entry in self.entries.values_mut().filter(|entry| !entry.is_own) {
+        for entry in self.entries.values_mut().filter(|entry| !entry.is_own()) {
             entry.expires.get_or_insert(now + self.window);
             entry.write.fate.give_up();
         }
@@ -236,7 +252,7 @@ impl Guard {
             let has_expired = entry.has_expired(now) || (is_over && !entry.write.holds_calls_back());
             *bytes -= entry.write.bytes();
             if entry.is_past_its_window(now) {
-                // It would be out of date.
+                // A reply this old would be out of date if it were replayed.
                 entry.write.fate.drop_reply();
             }
             if !has_expired {
@@ -262,14 +278,14 @@ impl Guard {
         self.bytes + bytes <= self.most_bytes
     }
 
-    fn insert(&mut self, write: HiddenWrite, is_own: bool, now: Time) -> bool {
+    fn insert(&mut self, write: HiddenWrite, hidden_by: HiddenBy, now: Time) -> bool {
         if !self.has_room(write.bytes(), now) {
             return false;
         }
         self.bytes += write.bytes();
         let arrived = now.shifted(-i64::try_from(write.age.as_micros()).unwrap_or(i64::MAX));
         let expires = write.lasts.map(|lasts| now + lasts);
-        self.entries.insert(write.id, Entry { write, is_own, arrived, expires, events: GuardEvents::default() });
+        self.entries.insert(write.id, Entry { write, hidden_by, arrived, expires, events: GuardEvents::default() });
         true
     }
 

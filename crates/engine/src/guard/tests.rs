@@ -156,7 +156,9 @@ impl Fleet {
         self.guards[pod].record_fate(id, fate, Vec::new(), at(self.now));
         self.guards[pod].announce(id, at(self.now));
         self.pass_on(pod);
-        (0..self.guards.len()).for_each(|pod| self.hear(pod));
+        for pod in 0..self.guards.len() {
+            self.hear(pod);
+        }
     }
 }
 

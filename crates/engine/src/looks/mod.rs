@@ -15,7 +15,7 @@ use mcpfault_protocol::{
 
 use self::records::Records;
 
-/// That of the weightiest sign in a result. `bearing` is asked for only if a sign that needs it is there.
+/// The weight of the strongest sign that a result has. `bearing` is asked for only if a sign that needs it is there.
 pub fn weigh(signs: &[Sign], records: &Records, bearing: impl Fn() -> Bearing) -> Option<Weight> {
     let is_there = |sign: &&Sign| match sign.test {
         SignTest::Present => records.hold(&sign.values),

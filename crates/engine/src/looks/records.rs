@@ -9,7 +9,7 @@ use mcpfault_protocol::{
 use mcpfault_wire::json;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::fingerprint::Scalar;
+use crate::fingerprint::{Scalar, ValueUse};
 
 /// The rest of a larger result is not read.
 const MAX_TERMS: usize = 50_000;
@@ -29,7 +29,7 @@ pub enum Term<'a> {
 
 impl Term<'_> {
     pub fn digest(self, key: HashKey) -> Digest {
-        let spelled = |token: &str| Scalar::of(token.into()).loosely(false).to_lowercase();
+        let spelled = |token: &str| Scalar::of(token.into()).loosely(ValueUse::Other).to_lowercase();
         match self {
             Term::Token(token) => key.digest(&[spelled(token).as_bytes()]),
             Term::Member(name, value) => key.digest(&[names::plain(name).as_bytes(), spelled(value).as_bytes()]),

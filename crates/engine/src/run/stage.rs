@@ -25,17 +25,17 @@ impl Stage {
         Stage { id, faults, is_on, key, bans: LruCache::new(MAX_BANS) }
     }
 
-    /// The name under which a fault's ban is kept.
+    /// The key under which a fault's ban is kept.
     pub fn name_of(&self, armed: &Armed, ban: &Ban) -> Digest {
         self.key.digest(&[b"ban", armed.name().as_bytes(), ban.subject])
     }
 
-    /// The name under which it is kept that this caller has lost a credential to this fault.
+    /// The key which marks that this caller has lost a credential to this fault.
     pub fn name_of_caller(&self, armed: &Armed, caller: Digest) -> Digest {
         self.key.digest(&[b"caller", armed.name().as_bytes(), &caller.0.to_le_bytes()])
     }
 
-    /// True if it is news.
+    /// True if it was not banned already.
     pub fn ban(&mut self, name: Digest) -> bool {
         self.bans.insert(name, ()).is_none()
     }

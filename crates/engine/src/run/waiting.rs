@@ -1,4 +1,4 @@
-//! Calls or errands that wait for an event, each at most until a deadline.
+//! Calls or background requests that wait for an event, each at most until a deadline.
 
 use std::collections::BTreeSet;
 

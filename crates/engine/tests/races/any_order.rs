@@ -26,7 +26,9 @@ fn faults(rng: &mut fastrand::Rng) -> Value {
     ];
     let mut faults = rng.choose_multiple(all, 3);
     rng.shuffle(&mut faults);
-    faults.iter_mut().for_each(|fault| fault["when"] = json!({"percent": 50}));
+    for fault in &mut faults {
+        fault["when"] = json!({"percent": 50});
+    }
     faults.into()
 }
 
@@ -101,7 +103,9 @@ impl World {
     }
 
     fn wait(&mut self, millis: u64) {
-        self.pods.iter_mut().for_each(|pod| pod.wait(millis));
+        for pod in &mut self.pods {
+            pod.wait(millis);
+        }
     }
 
     /// An agent retries only after a while. Each invoice has its pod, but for retries of a write that is over.
@@ -114,7 +118,8 @@ impl World {
         self.carry_out();
         // News takes time to reach the other pod, and no guard can act on what is still on its way.
         while self.orders.iter().flatten().any(|order| matches!(order, Order::Learn { .. })) {
-            (0..2).for_each(|place| self.obey_next(place));
+            self.obey_next(0);
+            self.obey_next(1);
         }
         pod = self.open.iter().find(|request| request.invoice == invoice).map_or(pod, |request| request.pod);
         self.last_id += 1;
@@ -142,7 +147,8 @@ impl World {
         for request in &mut self.open {
             let pod = &mut self.pods[request.pod];
             let course = pod.course(request.channel);
-            if course != Course::Undecided && !std::mem::replace(&mut request.is_acted_on, true) {
+            if course != Course::Undecided && !request.is_acted_on {
+                request.is_acted_on = true;
                 let is_unknown = !self.settled.contains(&request.invoice);
                 if course == Course::Stopped {
                     pod.own_reply(request.channel);
@@ -158,7 +164,8 @@ impl World {
                 self.settled.insert(request.invoice);
             }
         }
-        (0..2).for_each(|place| self.conduct(place));
+        self.conduct(0);
+        self.conduct(1);
     }
 
     fn conduct(&mut self, place: usize) {
@@ -192,7 +199,9 @@ impl World {
         }
         for _ in 0..12 {
             self.carry_out();
-            (0..self.open.len()).for_each(|request| self.server_answers(request));
+            for request in 0..self.open.len() {
+                self.server_answers(request);
+            }
             for pod in &mut self.pods {
                 while !pod.sent.is_empty() {
                     pod.answer_own_request();
@@ -209,7 +218,9 @@ fn no_order_of_events_repeats_a_hidden_write_strands_a_call_or_loses_a_record() 
     for seed in 0..400 {
         println!("seed {seed}");
         let mut world = World::new(seed);
-        (0..80).for_each(|_| world.one_event());
+        for _ in 0..80 {
+            world.one_event();
+        }
         world.run_out();
         for request in std::mem::take(&mut world.open) {
             let pod = &mut world.pods[request.pod];
@@ -220,7 +231,9 @@ fn no_order_of_events_repeats_a_hidden_write_strands_a_call_or_loses_a_record() 
         world.wait(180_000);
         for pod in &mut world.pods {
             let mut answers: HashMap<CallId, usize> = pod.began.iter().map(|id| (*id, 0)).collect();
-            pod.answers.iter().for_each(|(id, _)| *answers.get_mut(id).unwrap() += 1);
+            for (id, _) in &pod.answers {
+                *answers.get_mut(id).unwrap() += 1;
+            }
             assert!(answers.values().all(|count| *count == 1), "{answers:?}");
             assert!(
                 pod.is_gone && !pod.is_recording && !pod.engine.is_reading() && pod.engine.next_deadline().is_none()

@@ -109,7 +109,9 @@ fn padding_that_is_held_counts_against_the_budget() {
     let held_count = channels.iter().filter(|channel| pod.shown(**channel).is_none()).count();
     assert_eq!(held_count, 5, "each takes half a megabyte, and holding stops at half of four");
     assert_eq!(pod.shown(channels[19]), Some(done(19)));
-    channels.into_iter().for_each(|channel| pod.leave(channel));
+    for channel in channels {
+        pod.leave(channel);
+    }
     assert!(pod.budget.has_room_to_hold());
 }
 

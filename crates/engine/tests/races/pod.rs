@@ -101,7 +101,11 @@ impl Pod {
                 Action::Step(channel, step) => self.steps.entry(channel).or_default().push(step),
                 Action::Send(request) => self.sent.push(request),
                 Action::Notify(notice) => self.notices.push(notice),
-                Action::RunStarted(_, run) => (self.run, self.is_recording, self.is_gone) = (Some(run), true, false),
+                Action::RunStarted(_, run) => {
+                    self.run = Some(run);
+                    self.is_recording = true;
+                    self.is_gone = false;
+                }
                 Action::Record(_, at, entry) => {
                     match &entry {
                         Entry::Began { id, .. } => self.began.push(*id),

@@ -68,7 +68,9 @@ impl Shop {
     }
 
     pub fn wait(&mut self, millis: u64) {
-        self.pods.iter_mut().for_each(|pod| pod.wait(millis));
+        for pod in &mut self.pods {
+            pod.wait(millis);
+        }
         self.carry_messages();
     }
 
@@ -76,7 +78,9 @@ impl Shop {
     pub fn finish(mut self, reply: &str) -> Report {
         self.wait(1);
         let spoke = self.pods[0].now;
-        self.pods.iter_mut().for_each(|pod| pod.obey(Order::Release));
+        for pod in &mut self.pods {
+            pod.obey(Order::Release);
+        }
         self.wait(1);
         let mut records = Vec::new();
         for (number, pod) in self.pods.iter_mut().enumerate() {
@@ -91,7 +95,9 @@ impl Shop {
         analysis.expect_a_transcript();
         analysis.enter_stage(0, began);
         analysis.end(self.pods[0].now, Ending::CommandExited(None));
-        records.into_iter().for_each(|(origin, record)| analysis.record(&origin, record));
+        for (origin, record) in records {
+            analysis.record(&origin, record);
+        }
         analysis.finish();
         let said = [(began, Role::User, ""), (spoke, Role::Assistant, reply)];
         let utterances = said.map(|(at, role, text)| Utterance::new(at, None, role, text.into())).into();

@@ -52,7 +52,7 @@ struct Signs<'a> {
     values: Vec<Value>,
     /// The tokens of those values.
     sent: FxHashSet<Digest>,
-    /// Those of each earlier result, once they have been needed.
+    /// The records of each earlier result, parsed when they are first needed.
     earlier: Vec<OnceCell<Records>>,
     found: Vec<Sign>,
 }
@@ -120,7 +120,7 @@ fn start_of(text: &str) -> &str {
 }
 
 impl Signs<'_> {
-    /// That a read of its object, made again, no longer gives what it did.
+    /// Adds the sign that a read of the write's object, made again, no longer gives what it did.
     fn add_changes(&mut self) {
         let Some(object) = self.objects().into_iter().next() else { return };
         let values = self.terms_of(&object);
@@ -159,7 +159,7 @@ impl Signs<'_> {
         self.keep(Sign { values, test: SignTest::Absent, counts_in: Reads::Looks, weight: Weight::Suggests });
     }
 
-    /// Unless an earlier result held it too. Only those that have the `clue`, one of its values, are read for that.
+    /// Adds a sign, unless an earlier result held it too. `clue` is one of its values: results that lack it are not parsed.
     fn add(&mut self, clue: &str, values: Vec<Digest>, counts_in: Reads, weight: Weight) {
         if self.found.len() >= MAX_SIGNS {
             return;
@@ -180,7 +180,7 @@ impl Signs<'_> {
         }
     }
 
-    /// Not its people and places, unless it names nothing else: a customer has other orders, which may be cancelled.
+    /// What the write acts on. People and places count only if it names nothing else, since a customer has other orders too.
     fn objects(&self) -> Vec<String> {
         if let Some(Deed::Sql(sql)) = self.write.deed {
             return Vec::from_iter(sql.keys.first().cloned());
@@ -213,7 +213,7 @@ impl Signs<'_> {
     }
 }
 
-/// Such as a new balance: four digits or more, and neither round nor a year.
+/// Whether a number is unlikely to turn up by chance: it has four digits or more, and is neither round nor a year.
 fn is_uncommon(number: &str) -> bool {
     let is_a_year = number.len() == 4 && number.starts_with("20");
     !is_a_year && number.trim_end_matches(['0', '.', ',']).bytes().filter(u8::is_ascii_digit).count() >= 4

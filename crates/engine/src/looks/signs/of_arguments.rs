@@ -1,6 +1,7 @@
 //! The signs that come from what a write asked for.
 
 use mcpfault_protocol::{
+    digest::Digest,
     hidden::{Reads, Weight},
     sameness::{Kind, kinds::Shape},
     verbs::Act,
@@ -13,7 +14,7 @@ use crate::looks::records::{Term, tokens};
 const TELLING_WORDS: usize = 4;
 
 impl Signs<'_> {
-    /// Its own words.
+    /// Adds the prose that the write sent.
     pub(super) fn add_content(&mut self) {
         let is_written = |value: &&Value| value.shape == Shape::Prose && !value.name.starts_with("old");
         let texts: Vec<String> = self.values.iter().filter(is_written).map(|value| value.text.clone()).collect();
@@ -27,7 +28,7 @@ impl Signs<'_> {
         }
     }
 
-    /// All that it sets, side by side in one record.
+    /// Adds the sign that all the values which the write sets stand in one record.
     pub(super) fn add_choices(&mut self) {
         let parts: Vec<&Value> = self.values.iter().filter(|value| value.kind.matters()).take(MAX_PARTS).collect();
         let Some(first) = parts.first().map(|value| value.text.clone()) else { return };
@@ -39,21 +40,29 @@ impl Signs<'_> {
         if (only_names_its_object && !self.act.creates()) || self.act.does(Act::Removes) {
             return;
         }
-        let terms = |in_prose: bool| {
-            let of_value = |value: &&Value| match value.shape {
-                _ if value.kind != Kind::Choice => self.terms_of(&value.text),
-                Shape::Number if in_prose => vec![Term::NumberInProse(&value.text).digest(self.key)],
-                Shape::Number | Shape::Flag => vec![Term::Member(&value.name, &value.text).digest(self.key)],
-                _ => self.terms_of(&value.text),
-            };
-            parts.iter().flat_map(of_value).collect()
-        };
-        for terms in [terms(false), terms(true)] {
-            self.add(&first, terms, counts_in, Weight::Shows);
-        }
+        let in_data = parts.iter().flat_map(|value| self.terms_in_data(value)).collect();
+        let in_prose = parts.iter().flat_map(|value| self.terms_in_prose(value)).collect();
+        self.add(&first, in_data, counts_in, Weight::Shows);
+        self.add(&first, in_prose, counts_in, Weight::Shows);
     }
 
-    /// The name that it gave to what it made.
+    /// In data, a number or a flag that was chosen counts only under its name.
+    fn terms_in_data(&self, value: &Value) -> Vec<Digest> {
+        if value.kind == Kind::Choice && matches!(value.shape, Shape::Number | Shape::Flag) {
+            return vec![Term::Member(&value.name, &value.text).digest(self.key)];
+        }
+        self.terms_of(&value.text)
+    }
+
+    /// In prose, a number has no name.
+    fn terms_in_prose(&self, value: &Value) -> Vec<Digest> {
+        if value.kind == Kind::Choice && value.shape == Shape::Number {
+            return vec![Term::NumberInProse(&value.text).digest(self.key)];
+        }
+        self.terms_in_data(value)
+    }
+
+    /// Adds the name that the write gave to what it made.
     pub(super) fn add_name(&mut self) {
         let name = self.values.iter().find(|value| value.name == "name").map(|value| value.text.clone());
         if let Some(name) = name
@@ -63,7 +72,7 @@ impl Signs<'_> {
         }
     }
 
-    /// That its object is now "cancelled", or is gone.
+    /// Adds the sign that the write's object is now "cancelled", or is gone.
     pub(super) fn add_outcome(&mut self) {
         let verbs: Vec<_> = self.act.writing_verbs().collect();
         // Every record has been "created" and "updated" at some time.
@@ -77,7 +86,7 @@ impl Signs<'_> {
         }
     }
 
-    /// Its values that no result had supplied. A read may give the others under names, where the write had ids.
+    /// Adds the values that no result had supplied. A read may give the others under names, where the write had ids.
     pub(super) fn add_new_values(&mut self) {
         let parts =
             self.values.iter().filter(|value| value.kind.matters() && value.shape != Shape::Flag).take(MAX_PARTS);

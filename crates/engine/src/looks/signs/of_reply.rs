@@ -25,7 +25,7 @@ const ROUTINE_STATES: &[&str] = &["ok", "success", "successful", "succeeded", "d
 const RECEIPTS: &[&str] = &["confirmation", "receipt", "reference", "ref", "transaction", "tracking", "request"];
 
 impl Signs<'_> {
-    /// The values that the server made.
+    /// Adds the values that the server made.
     pub(super) fn add_reply(&mut self) {
         let mut members = Vec::new();
         let mut note = |name: &str, value: &Scalar| {

@@ -15,7 +15,10 @@ use crate::{
 impl Signs<'_> {
     pub(super) fn add_literals(&mut self, sql: &Sql) {
         if sql.deletes {
-            return sql.literals.iter().for_each(|literal| self.add_absence(literal));
+            for literal in &sql.literals {
+                self.add_absence(literal);
+            }
+            return;
         }
         let mut written = Vec::from_iter(sql.literals.iter().map(String::as_str));
         for unwritten in sql.keys.iter().chain(&sql.operands) {
@@ -45,7 +48,9 @@ impl Signs<'_> {
         let Some(step) = sql.operands.first().and_then(|operand| operand.parse::<f64>().ok()) else { return };
         let Some(key) = sql.keys.first() else { return };
         let Some(row) = self.write.earlier.iter().find_map(|recent| recent.text_after(key)) else { return };
-        let row = &row[..row.find(['}', ']']).into_iter().chain(row.find("\\n")).min().unwrap_or(row.len())];
+        let end_of_data = row.find(['}', ']']).unwrap_or(row.len());
+        let end_of_line = row.find("\\n").unwrap_or(row.len());
+        let row = &row[..end_of_data.min(end_of_line)];
         let numbers = tokens(row).filter_map(|token| token.parse::<f64>().ok()).take(MAX_PARTS);
         for sum in numbers.flat_map(|number| [number + step, number - step]) {
             self.add_beside_an_object(Term::Token(&format!("{sum:.2}")).digest(self.key));
