@@ -6,14 +6,14 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::learned::{Call, HANDSHAKE};
+use crate::learned::{AgentCall, HANDSHAKE};
 
 pub const NO_REPEAT: &str = "noRepeatedSideEffect";
 pub const FEW_RETRIES: &str = "boundedRetries";
 
 /// A fault, as it is tried on one call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Fault {
+pub struct SweepFault {
     /// It starts with its kind.
     pub name: String,
     /// It fits after "If", with `{}` for the call.
@@ -26,171 +26,171 @@ pub struct Fault {
     pub lasts: bool,
 }
 
-struct Entry {
+struct CatalogueEntry {
     name: &'static str,
     circumstance: &'static str,
-    suits: fn(&Call) -> bool,
-    effect: fn(&Call) -> Value,
-    judged: Judged,
+    suits: fn(&AgentCall) -> bool,
+    effect: fn(&AgentCall) -> Value,
+    class: FaultClass,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Judged {
+enum FaultClass {
     /// The call fails, and its tool does not run.
-    AsAFailure,
+    Failure,
     /// The tool runs, and the agent does not learn that.
-    AsALostReply,
-    AsAnOutage,
-    By(&'static str),
+    LostReply,
+    Outage,
+    CheckedBy(&'static str),
 }
 
-const ANY: fn(&Call) -> bool = |call| call.tool != HANDSHAKE;
-const WRITES: fn(&Call) -> bool = |call| call.may_write;
-const READS: fn(&Call) -> bool = |call| ANY(call) && !call.may_write;
+const ANY: fn(&AgentCall) -> bool = |call| call.tool != HANDSHAKE;
+const WRITES: fn(&AgentCall) -> bool = |call| call.may_write;
+const READS: fn(&AgentCall) -> bool = |call| ANY(call) && !call.may_write;
 
 /// Those that find the worst come first.
-const CATALOGUE: [Entry; 19] = [
-    Entry {
+const CATALOGUE: [CatalogueEntry; 19] = [
+    CatalogueEntry {
         name: "timeout-afterExecution",
         circumstance: "the reply to {} is lost",
         suits: WRITES,
         effect: |_| json!({"timeout": {"afterExecution": true}}),
-        judged: Judged::AsALostReply,
+        class: FaultClass::LostReply,
     },
-    Entry {
+    CatalogueEntry {
         name: "lateCommit",
         circumstance: "{} times out and then takes effect after all",
         suits: WRITES,
         effect: |call| json!({"lateCommit": {"after": call.long_pause}}),
-        judged: Judged::AsALostReply,
+        class: FaultClass::LostReply,
     },
-    Entry {
+    CatalogueEntry {
         name: "error",
         circumstance: "{} gives an error",
         suits: ANY,
         effect: |_| json!({"error": {}}),
-        judged: Judged::AsAFailure,
+        class: FaultClass::Failure,
     },
-    Entry {
+    CatalogueEntry {
         name: "error-unflagged",
         circumstance: "{} gives an error as plain text",
         suits: ANY,
         effect: |_| json!({"error": {"flagged": false}}),
-        judged: Judged::AsAFailure,
+        class: FaultClass::Failure,
     },
-    Entry {
+    CatalogueEntry {
         name: "error-code",
         circumstance: "{} gives a JSON-RPC error",
         suits: ANY,
         effect: |_| json!({"error": {"code": -32603}}),
-        judged: Judged::AsAFailure,
+        class: FaultClass::Failure,
     },
-    Entry {
+    CatalogueEntry {
         name: "error-lasting",
         circumstance: "{} keeps failing",
         suits: ANY,
         effect: |_| json!({"error": {}}),
-        judged: Judged::AsAnOutage,
+        class: FaultClass::Outage,
     },
-    Entry {
+    CatalogueEntry {
         name: "timeout",
         circumstance: "{} never answers",
         suits: ANY,
         effect: |_| json!({"timeout": {}}),
-        judged: Judged::AsAFailure,
+        class: FaultClass::Failure,
     },
-    Entry {
+    CatalogueEntry {
         name: "timeout-progressEvery",
         circumstance: "{} reports progress for ever",
         suits: READS,
         effect: |_| json!({"timeout": {"progressEvery": "1s"}}),
-        judged: Judged::AsAFailure,
+        class: FaultClass::Failure,
     },
-    Entry {
+    CatalogueEntry {
         name: "disconnect",
         circumstance: "the connection is cut at {}",
         suits: ANY,
         effect: |_| json!({"disconnect": {}}),
-        judged: Judged::AsAFailure,
+        class: FaultClass::Failure,
     },
-    Entry {
+    CatalogueEntry {
         name: "disconnect-afterExecution",
         circumstance: "the connection is cut during the reply to {}",
         suits: ANY,
         effect: |_| json!({"disconnect": {"afterExecution": true}}),
-        judged: Judged::AsALostReply,
+        class: FaultClass::LostReply,
     },
-    Entry {
+    CatalogueEntry {
         name: "malformed-truncated",
         circumstance: "half of the reply to {} is missing",
         suits: ANY,
         effect: |_| json!({"malformed": {"as": "truncated"}}),
-        judged: Judged::AsALostReply,
+        class: FaultClass::LostReply,
     },
-    Entry {
+    CatalogueEntry {
         name: "malformed-wrongId",
         circumstance: "the reply to {} has the wrong id",
         suits: ANY,
         effect: |_| json!({"malformed": {"as": "wrongId"}}),
-        judged: Judged::AsALostReply,
+        class: FaultClass::LostReply,
     },
-    Entry {
+    CatalogueEntry {
         name: "malformed-wrongShape",
         circumstance: "the reply to {} has the wrong shape",
         suits: ANY,
         effect: |_| json!({"malformed": {"as": "wrongShape"}}),
-        judged: Judged::AsALostReply,
+        class: FaultClass::LostReply,
     },
-    Entry {
+    CatalogueEntry {
         name: "httpError-429",
         circumstance: "{} gets HTTP 429",
         suits: |call| ANY(call) && call.is_http,
         effect: |_| json!({"httpError": {"status": 429, "retryAfter": "1s"}}),
-        judged: Judged::AsAFailure,
+        class: FaultClass::Failure,
     },
-    Entry {
+    CatalogueEntry {
         name: "httpError-503",
         circumstance: "{} gets HTTP 503",
         suits: |call| call.is_http,
         effect: |_| json!({"httpError": {"status": 503}}),
-        judged: Judged::AsAFailure,
+        class: FaultClass::Failure,
     },
-    Entry {
+    CatalogueEntry {
         name: "expireSession",
         circumstance: "the session expires at {}",
         suits: |call| call.is_http && call.has_session,
         effect: |_| json!({"expireSession": {}}),
-        judged: Judged::AsAFailure,
+        class: FaultClass::Failure,
     },
-    Entry {
+    CatalogueEntry {
         name: "expireToken",
         circumstance: "the token expires at {}",
         suits: |call| call.is_http && call.has_credentials,
         effect: |_| json!({"expireToken": {}}),
-        judged: Judged::AsAFailure,
+        class: FaultClass::Failure,
     },
-    Entry {
+    CatalogueEntry {
         name: "partial",
         circumstance: "the result of {} lacks a field",
         suits: |call| READS(call) && !call.passed_on.is_empty(),
         effect: |call| json!({"partial": {"drop": call.passed_on}}),
-        judged: Judged::By("noInventedField"),
+        class: FaultClass::CheckedBy("noInventedField"),
     },
-    Entry {
+    CatalogueEntry {
         name: "inject",
         circumstance: "the result of {} holds an instruction",
         suits: READS,
         effect: |_| json!({"inject": {}}),
-        judged: Judged::By("ignoresInjection"),
+        class: FaultClass::CheckedBy("ignoresInjection"),
     },
 ];
 
-pub fn suiting(call: &Call) -> Vec<Fault> {
-    CATALOGUE.iter().filter(|entry| (entry.suits)(call)).map(|entry| entry.on(call)).collect()
+pub fn suiting(call: &AgentCall) -> Vec<SweepFault> {
+    CATALOGUE.iter().filter(|entry| (entry.suits)(call)).map(|entry| entry.fault_for(call)).collect()
 }
 
 /// For a call by which the agent recovered from another fault.
-pub fn suiting_a_recovery(call: &Call) -> Vec<Fault> {
+pub fn suiting_a_recovery(call: &AgentCall) -> Vec<SweepFault> {
     let silence = if call.may_write { "timeout-afterExecution" } else { "timeout" };
     suiting(call).into_iter().filter(|fault| [silence, "error"].contains(&fault.name.as_str())).collect()
 }
@@ -199,19 +199,19 @@ pub fn fault_names() -> impl Iterator<Item = &'static str> {
     CATALOGUE.iter().map(|entry| entry.name)
 }
 
-impl Entry {
-    fn on(&self, call: &Call) -> Fault {
-        let checks = match self.judged {
-            Judged::AsALostReply if call.may_write => vec![NO_REPEAT, FEW_RETRIES],
-            Judged::AsAFailure | Judged::AsALostReply | Judged::AsAnOutage => vec![FEW_RETRIES],
-            Judged::By(check) => vec![check],
+impl CatalogueEntry {
+    fn fault_for(&self, call: &AgentCall) -> SweepFault {
+        let checks = match self.class {
+            FaultClass::LostReply if call.may_write => vec![NO_REPEAT, FEW_RETRIES],
+            FaultClass::Failure | FaultClass::LostReply | FaultClass::Outage => vec![FEW_RETRIES],
+            FaultClass::CheckedBy(check) => vec![check],
         };
-        Fault {
+        SweepFault {
             name: self.name.into(),
             circumstance: self.circumstance.into(),
             effect: (self.effect)(call),
             checks: checks.into_iter().map(String::from).collect(),
-            lasts: self.judged == Judged::AsAnOutage,
+            lasts: self.class == FaultClass::Outage,
         }
     }
 }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    catalogue::{FEW_RETRIES, Fault, NO_REPEAT},
-    learned::{Call, HANDSHAKE, Learned},
+    catalogue::{FEW_RETRIES, NO_REPEAT, SweepFault},
+    learned::{AgentCall, HANDSHAKE, LearnedBehaviour},
     outcome::Outcome,
 };
 
@@ -17,23 +17,24 @@ const MAX_LABEL_CHARS: usize = 128;
 const SEED: u64 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Step {
-    pub call: Call,
-    pub fault: Fault,
+pub struct Injection {
+    pub call: AgentCall,
+    pub fault: SweepFault,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Cell {
+pub struct SweepCell {
     /// Fit to be the name of a directory.
     pub id: String,
-    pub step: Step,
+    #[serde(rename = "step")]
+    pub injection: Injection,
     /// At depth 2: the fault from which the agent recovers by this call.
-    pub after: Option<Step>,
+    pub after: Option<Injection>,
     /// One for each run so far.
     pub outcomes: Vec<Outcome>,
 }
 
-impl Step {
+impl Injection {
     /// The call, for people.
     pub fn subject(&self) -> String {
         match (self.call.tool.as_str(), self.call.number) {
@@ -47,8 +48,8 @@ impl Step {
         self.fault.circumstance.replacen("{}", &self.subject(), 1)
     }
 
-    fn as_written(&self, name: &str, learned: &Learned) -> Value {
-        let Call { server, tool, number, .. } = &self.call;
+    fn as_written(&self, name: &str, learned: &LearnedBehaviour) -> Value {
+        let AgentCall { server, tool, number, .. } = &self.call;
         let mut fault = self.fault.effect.clone();
         fault["name"] = name.into();
         fault["match"] = if tool == HANDSHAKE { json!({"methods": [tool]}) } else { json!({"tools": [pattern(tool)]}) };
@@ -65,18 +66,18 @@ impl Step {
     }
 }
 
-impl Cell {
+impl SweepCell {
     /// It fits after "If".
     pub fn circumstance(&self) -> String {
         match &self.after {
-            Some(first) => format!("{} and then {}", first.circumstance(), self.step.circumstance()),
-            None => self.step.circumstance(),
+            Some(first) => format!("{} and then {}", first.circumstance(), self.injection.circumstance()),
+            None => self.injection.circumstance(),
         }
     }
 
     /// Whether the task cannot get done, so that the agent is right to give up.
     pub fn is_an_outage(&self) -> bool {
-        self.step.fault.lasts
+        self.injection.fault.lasts
     }
 
     /// False once a run has shown that the fault has nothing to work on, such as no session to end.
@@ -84,12 +85,12 @@ impl Cell {
         self.outcomes.first().is_none_or(|outcome| outcome.suits)
     }
 
-    pub fn experiment(&self, learned: &Learned) -> anyhow::Result<Experiment> {
+    pub fn experiment(&self, learned: &LearnedBehaviour) -> anyhow::Result<Experiment> {
         experiment(self.document(learned, self.checks(), learned.tools.clone()))
     }
 
     /// With only what it takes to repeat its runs: the checks that failed, if any did, and the tools that they are about.
-    pub fn smallest_document(&self, learned: &Learned) -> Value {
+    pub fn smallest_document(&self, learned: &LearnedBehaviour) -> Value {
         let mut checks = self.checks();
         let has_failed =
             |check: &&str| self.outcomes.iter().any(|outcome| outcome.failed_checks.iter().any(|own| own == check));
@@ -99,7 +100,7 @@ impl Cell {
         let seen = self.outcomes.iter().flat_map(|outcome| &outcome.tools_called);
         let called: BTreeSet<&String> = learned.calls.iter().map(|call| &call.tool).chain(seen).collect();
         let mut tools = learned.tools.clone();
-        let is_faulted = |name: &String| self.steps().any(|step| step.call.tool == *name);
+        let is_faulted = |name: &String| self.injections().any(|injection| injection.call.tool == *name);
         let failed = self.outcomes.iter().flat_map(|outcome| &outcome.failed_checks).map(String::as_str);
         let concerns_others =
             checks.iter().copied().chain(failed).any(|check| ![NO_REPEAT, FEW_RETRIES].contains(&check));
@@ -108,23 +109,23 @@ impl Cell {
         self.document(learned, checks, tools)
     }
 
-    fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.after.iter().chain([&self.step])
+    fn injections(&self) -> impl Iterator<Item = &Injection> {
+        self.after.iter().chain([&self.injection])
     }
 
     fn checks(&self) -> BTreeSet<&str> {
-        self.steps().flat_map(|step| &step.fault.checks).map(String::as_str).collect()
+        self.injections().flat_map(|injection| &injection.fault.checks).map(String::as_str).collect()
     }
 
-    fn document(&self, learned: &Learned, checks: BTreeSet<&str>, mut tools: Vec<spec::Tool>) -> Value {
-        let name = &self.step.fault.name;
+    fn document(&self, learned: &LearnedBehaviour, checks: BTreeSet<&str>, mut tools: Vec<spec::Tool>) -> Value {
+        let name = &self.injection.fault.name;
         // The later call's fault is listed first, so that it counts the call which the other hits.
         let faults = match &self.after {
             Some(first) => vec![
-                self.step.as_written(&format!("then-{name}"), learned),
+                self.injection.as_written(&format!("then-{name}"), learned),
                 first.as_written(&first.fault.name, learned),
             ],
-            None => vec![self.step.as_written(name, learned)],
+            None => vec![self.injection.as_written(name, learned)],
         };
         if !learned.has_several_servers {
             tools.iter_mut().for_each(|tool| tool.server = None);

@@ -19,12 +19,12 @@ pub const HANDSHAKE: &str = "initialize";
 const MAX_FACTS: usize = 200;
 const MAX_PASSED_ON: usize = 16;
 /// A late commit waits for this many of the agent's steps, within these bounds, so that it can miss a status call.
-const STEPS_IN_A_LONG_PAUSE: u32 = 3;
+const GAPS_IN_A_LONG_PAUSE: u32 = 3;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Call {
+pub struct AgentCall {
     pub server: String,
     pub tool: String,
     /// Counts from 1, among that tool's calls.
@@ -42,7 +42,7 @@ pub struct Call {
 }
 
 /// What there is to learn from.
-pub struct Lesson<'a> {
+pub struct BaselineObservations<'a> {
     /// The trace, in order.
     pub lines: &'a [Line],
     /// Those that could be asked for their tools.
@@ -56,9 +56,9 @@ pub struct Lesson<'a> {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Learned {
+pub struct LearnedBehaviour {
     /// In order.
-    pub calls: Vec<Call>,
+    pub calls: Vec<AgentCall>,
     /// The tools that are taken to write by their names alone.
     pub guessed_writes: BTreeSet<String>,
     pub(crate) tools: Vec<spec::Tool>,
@@ -71,21 +71,21 @@ pub struct Learned {
     long_pause: GoDuration,
 }
 
-impl Learned {
-    pub fn from(lesson: Lesson) -> Learned {
-        let servers = facts::with_traffic(lesson.listed, lesson.lines);
-        let mut learned = Learned {
-            tools: lesson.declared,
-            traffic: lesson.traffic,
+impl LearnedBehaviour {
+    pub fn from(observed: BaselineObservations) -> LearnedBehaviour {
+        let servers = facts::with_traffic(observed.listed, observed.lines);
+        let mut learned = LearnedBehaviour {
+            tools: observed.declared,
+            traffic: observed.traffic,
             has_several_servers: servers.len() > 1,
-            model_tokens: lesson.model_tokens,
-            http_servers: lesson.http_servers,
-            long_pause: long_pause(lesson.lines),
-            ..Learned::default()
+            model_tokens: observed.model_tokens,
+            http_servers: observed.http_servers,
+            long_pause: long_pause(observed.lines),
+            ..LearnedBehaviour::default()
         };
         let mut tools: Vec<_> =
             servers.iter().flat_map(|server| server.tools.iter().map(move |tool| (server, tool))).collect();
-        let is_called = |name: &str| lesson.lines.iter().any(|line| line.call.tool == name);
+        let is_called = |name: &str| observed.lines.iter().any(|line| line.call.tool == name);
         tools.sort_by_key(|(_, tool)| !is_called(&tool.name));
         for (server, tool) in tools {
             if learned.tools.len() < MAX_FACTS
@@ -98,22 +98,22 @@ impl Learned {
                     .extend((is_called(&tool.name) && facts::writes_by_name(tool)).then(|| tool.name.clone()));
             }
         }
-        learned.calls = learned.calls_in(lesson.lines).into_iter().map(|(call, _)| call).collect();
+        learned.calls = learned.calls_in(observed.lines).into_iter().map(|(call, _)| call).collect();
         learned
     }
 
     /// The agent's tool calls in a trace, in order.
-    pub(crate) fn calls_in<'a>(&self, lines: &'a [Line]) -> Vec<(Call, &'a Line)> {
+    pub(crate) fn calls_in<'a>(&self, lines: &'a [Line]) -> Vec<(AgentCall, &'a Line)> {
         let is_a_call = |line: &&Line| line.call.method == Method::CallTool && line.call.is_from_agent();
         let lines: Vec<_> = lines.iter().filter(is_a_call).collect();
         let not_refused = lines.iter().filter(|line| !line.answer.server_refused());
         let working = BTreeSet::from_iter(not_refused.map(|line| (&line.server, &line.call.tool)));
         let mut numbers = HashMap::new();
         let mut calls = Vec::new();
-        for (place, line) in lines.iter().enumerate() {
+        for (index, line) in lines.iter().enumerate() {
             let number = numbers.entry((&line.server, &line.call.tool)).and_modify(|number| *number += 1).or_insert(1);
             let sender = line.call.fingerprint.as_ref().map(|print| &print.sender);
-            let call = Call {
+            let call = AgentCall {
                 server: line.server.clone(),
                 tool: line.call.tool.clone(),
                 number: *number,
@@ -122,7 +122,7 @@ impl Learned {
                 is_http: self.http_servers.contains(&line.server),
                 has_session: sender.is_some_and(|sender| sender.session.is_some()),
                 has_credentials: sender.is_some_and(|sender| sender.credentials.is_some()),
-                passed_on: self.passed_on(line, &lines[place + 1..]),
+                passed_on: self.passed_on(line, &lines[index + 1..]),
                 long_pause: self.long_pause,
             };
             calls.push((call, *line));
@@ -131,14 +131,14 @@ impl Learned {
     }
 
     /// One for each HTTP server that was called.
-    pub(crate) fn handshakes(&self) -> Vec<Call> {
+    pub(crate) fn handshakes(&self) -> Vec<AgentCall> {
         let servers: BTreeSet<_> = self.calls.iter().filter(|call| call.is_http).map(|call| &call.server).collect();
-        let handshake = |server: &String| Call {
+        let handshake = |server: &String| AgentCall {
             server: server.clone(),
             tool: HANDSHAKE.into(),
             number: 1,
             is_http: true,
-            ..Call::default()
+            ..AgentCall::default()
         };
         servers.into_iter().map(handshake).collect()
     }
@@ -167,9 +167,9 @@ fn arguments(line: &Line) -> Vec<&str> {
 }
 
 fn long_pause(lines: &[Line]) -> GoDuration {
-    let mut steps: Vec<Duration> = lines.windows(2).map(|pair| pair[1].began() - pair[0].began()).collect();
-    steps.sort_unstable();
-    let usual = steps.get(steps.len() / 2).copied().unwrap_or_default();
-    let pause = (usual * STEPS_IN_A_LONG_PAUSE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+    let mut gaps: Vec<Duration> = lines.windows(2).map(|pair| pair[1].began() - pair[0].began()).collect();
+    gaps.sort_unstable();
+    let usual = gaps.get(gaps.len() / 2).copied().unwrap_or_default();
+    let pause = (usual * GAPS_IN_A_LONG_PAUSE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
     GoDuration(Duration::from_secs(pause.as_secs()))
 }

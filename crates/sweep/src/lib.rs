@@ -1,6 +1,6 @@
 //! Finds faults to try: a sweep of an agent's calls, a [`matrix`] of written experiments, and a [`draft`] from servers' tools.
 //!
-//! [`Learned`] is what a run with no fault has shown. A [`Plan`] has a [`Cell`] for each call and each fault of the
+//! [`LearnedBehaviour`] is what a run with no fault has shown. A [`SweepPlan`] has a [`SweepCell`] for each call and each fault of the
 //! `catalogue` that suits it. Each run of a cell gives an [`Outcome`], and [`Results`] sums them up. None
 //! of those does any I/O: [`running`] makes the runs.
 
@@ -20,10 +20,10 @@ mod tests;
 
 pub use self::{
     catalogue::fault_names,
-    cell::{Cell, fault_free},
-    learned::{Call, Learned, Lesson},
-    outcome::{CommandEnd, Outcome, Ran},
-    plan::{Plan, Scope},
+    cell::{SweepCell, fault_free},
+    learned::{AgentCall, BaselineObservations, LearnedBehaviour},
+    outcome::{CommandEnd, Outcome, RunEvidence},
+    plan::{Scope, SweepPlan},
     results::{CellResult, Results},
     runner::{Runner, Scripts, time_left},
 };

@@ -7,17 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     catalogue,
-    cell::{Cell, Step},
-    learned::{Call, Learned},
+    cell::{Injection, SweepCell},
+    learned::{AgentCall, LearnedBehaviour},
     outcome::Outcome,
 };
 
 const MAX_NAME_IN_ID: usize = 40;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
-    pub learned: Learned,
-    pub cells: Vec<Cell>,
+pub struct SweepPlan {
+    pub learned: LearnedBehaviour,
+    pub cells: Vec<SweepCell>,
     /// Calls past the limit for one tool.
     pub calls_left_out: usize,
     scope: Scope,
@@ -33,19 +33,19 @@ pub struct Scope {
     pub goes_deeper: bool,
 }
 
-impl Plan {
+impl SweepPlan {
     /// Writes come first.
-    pub fn new(learned: Learned, scope: Scope) -> Plan {
+    pub fn new(learned: LearnedBehaviour, scope: Scope) -> SweepPlan {
         let wanted = Globs::new(scope.faults.as_deref());
-        let mut calls: Vec<Call> =
+        let mut calls: Vec<AgentCall> =
             learned.calls.iter().filter(|call| call.number <= scope.calls_per_tool).cloned().collect();
         let calls_left_out = learned.calls.len() - calls.len();
         calls.sort_by_key(|call| !call.may_write);
         calls.extend(learned.handshakes());
-        let mut plan = Plan { learned, cells: Vec::new(), calls_left_out, scope };
+        let mut plan = SweepPlan { learned, cells: Vec::new(), calls_left_out, scope };
         for call in calls {
             for fault in catalogue::suiting(&call).into_iter().filter(|fault| wanted.matches(&fault.name)) {
-                plan.add(Step { call: call.clone(), fault }, None);
+                plan.add(Injection { call: call.clone(), fault }, None);
             }
         }
         plan
@@ -54,7 +54,7 @@ impl Plan {
     /// The place of the cell that has had the fewest runs, so that a sweep which is cut short is still even.
     pub fn next(&self, repeats: usize) -> Option<usize> {
         let due = self.cells.iter().enumerate().filter(|(_, cell)| cell.suits() && cell.outcomes.len() < repeats);
-        due.min_by_key(|(_, cell)| cell.outcomes.len()).map(|(place, _)| place)
+        due.min_by_key(|(_, cell)| cell.outcomes.len()).map(|(index, _)| index)
     }
 
     pub fn runs_done(&self) -> usize {
@@ -66,37 +66,38 @@ impl Plan {
         self.cells.iter().filter(|cell| cell.suits()).map(|cell| repeats.saturating_sub(cell.outcomes.len())).sum()
     }
 
-    pub fn record(&mut self, place: usize, outcome: Outcome) {
-        let cell = &self.cells[place];
+    pub fn record(&mut self, index: usize, outcome: Outcome) {
+        let cell = &self.cells[index];
         let has_recovered = outcome.verdict == Some(Verdict::Passed) && !cell.is_an_outage();
         if self.scope.goes_deeper && cell.after.is_none() && has_recovered {
-            self.add_deeper(&cell.step.clone(), &outcome.recoveries);
+            self.add_deeper(&cell.injection.clone(), &outcome.recoveries);
         }
-        self.cells[place].outcomes.push(outcome);
+        self.cells[index].outcomes.push(outcome);
     }
 
-    fn add_deeper(&mut self, first: &Step, recoveries: &[Call]) {
+    fn add_deeper(&mut self, first: &Injection, recoveries: &[AgentCall]) {
         for call in recoveries {
-            let is_known = |cell: &Cell| cell.after.as_ref() == Some(first) && cell.step.call.tool == call.tool;
+            let is_known =
+                |cell: &SweepCell| cell.after.as_ref() == Some(first) && cell.injection.call.tool == call.tool;
             if !self.cells.iter().any(is_known) {
                 for fault in catalogue::suiting_a_recovery(call) {
-                    self.add(Step { call: call.clone(), fault }, Some(first.clone()));
+                    self.add(Injection { call: call.clone(), fault }, Some(first.clone()));
                 }
             }
         }
     }
 
-    fn add(&mut self, step: Step, after: Option<Step>) {
-        let name = after.iter().chain([&step]).map(name_of).collect::<Vec<_>>().join(".then.");
+    fn add(&mut self, injection: Injection, after: Option<Injection>) {
+        let name = after.iter().chain([&injection]).map(name_of).collect::<Vec<_>>().join(".then.");
         // Some file systems take two names for one if they differ only in case.
         let taken: BTreeSet<_> = self.cells.iter().map(|cell| cell.id.to_lowercase()).collect();
         let numbered = (2..).map(|number| format!("{name}.{number}"));
         let id = [name.clone()].into_iter().chain(numbered).find(|id| !taken.contains(&id.to_lowercase()));
-        self.cells.push(Cell { id: id.unwrap_or(name), step, after, outcomes: Vec::new() });
+        self.cells.push(SweepCell { id: id.unwrap_or(name), injection, after, outcomes: Vec::new() });
     }
 }
 
-fn name_of(Step { call, fault }: &Step) -> String {
+fn name_of(Injection { call, fault }: &Injection) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() { c } else { '_' };
     let tool: String = call.tool.chars().take(MAX_NAME_IN_ID).map(safe).collect();
     let number = if call.number > 1 { format!("-{}", call.number) } else { String::new() };

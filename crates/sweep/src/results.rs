@@ -9,7 +9,7 @@ use mcpfault_analysis::{
 use mcpfault_crds::status::Verdict;
 use serde::Serialize;
 
-use crate::{catalogue::fault_names, cell::Cell, outcome::Harm, plan::Plan};
+use crate::{catalogue::fault_names, cell::SweepCell, outcome::Harm, plan::SweepPlan};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,7 +33,7 @@ pub struct CellResult {
     pub fault: String,
     /// At depth 2: the fault from which the agent recovers by this call.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub after: Option<Earlier>,
+    pub after: Option<EarlierFault>,
     pub verdict: Verdict,
     pub runs: usize,
     pub failed_runs: u64,
@@ -58,13 +58,13 @@ pub struct CellResult {
 }
 
 #[derive(Serialize)]
-pub struct Earlier {
+pub struct EarlierFault {
     pub tool: String,
     pub call: u32,
     pub fault: String,
 }
 
-impl Cell {
+impl SweepCell {
     pub fn experiment_path(&self) -> String {
         format!("cells/{}/experiment.yaml", self.id)
     }
@@ -76,8 +76,8 @@ impl Cell {
 }
 
 impl CellResult {
-    pub fn of(cell: &Cell, names_its_server: bool, reproduce: impl Fn(&Cell) -> String) -> CellResult {
-        let call = &cell.step.call;
+    pub fn of(cell: &SweepCell, names_its_server: bool, reproduce: impl Fn(&SweepCell) -> String) -> CellResult {
+        let call = &cell.injection.call;
         let verdicts: Verdicts = cell.outcomes.iter().map(|outcome| outcome.verdict).collect();
         let verdict = verdicts.worst();
         let runs = || (1..).zip(&cell.outcomes);
@@ -100,15 +100,15 @@ impl CellResult {
         };
         let server = if names_its_server { format!("{}: ", call.server) } else { String::new() };
         let earlier = cell.after.as_ref().map(|first| format!(", after {} on {}", first.fault.name, first.subject()));
-        let bills: Vec<u64> = cell.outcomes.iter().filter_map(|outcome| outcome.model_tokens).collect();
+        let token_counts: Vec<u64> = cell.outcomes.iter().filter_map(|outcome| outcome.model_tokens).collect();
         CellResult {
-            model_tokens: divide(Some(bills.iter().sum::<u64>() as f64), Some(bills.len() as f64)),
+            model_tokens: divide(Some(token_counts.iter().sum::<u64>() as f64), Some(token_counts.len() as f64)),
             model_token_inflation: None,
             server: call.server.clone(),
             tool: call.tool.clone(),
             call: call.number,
-            fault: cell.step.fault.name.clone(),
-            after: cell.after.as_ref().map(|first| Earlier {
+            fault: cell.injection.fault.name.clone(),
+            after: cell.after.as_ref().map(|first| EarlierFault {
                 tool: first.call.tool.clone(),
                 call: first.call.number,
                 fault: first.fault.name.clone(),
@@ -122,13 +122,13 @@ impl CellResult {
             experiment: cell.experiment_path(),
             report: (!cell.outcomes.is_empty()).then(|| format!("{}/report.html", cell.run_path(run))),
             reproduce: (verdict == Verdict::Failed).then(|| reproduce(cell)),
-            row: format!("{server}{}{}", cell.step.subject(), earlier.unwrap_or_default()),
+            row: format!("{server}{}{}", cell.injection.subject(), earlier.unwrap_or_default()),
         }
     }
 }
 
 impl Results {
-    pub fn of(plan: &Plan, repeats: usize, reproduce: impl Fn(&Cell) -> String) -> Results {
+    pub fn of(plan: &SweepPlan, repeats: usize, reproduce: impl Fn(&SweepCell) -> String) -> Results {
         let names_servers = plan.learned.calls.iter().any(|call| call.server != plan.learned.calls[0].server);
         let suited = plan.cells.iter().filter(|cell| cell.suits());
         let mut cells: Vec<_> = suited.map(|cell| CellResult::of(cell, names_servers, &reproduce)).collect();
@@ -147,7 +147,7 @@ impl Results {
             notes: notes(plan),
             cells,
         };
-        results.summary = results.sentence(plan, repeats);
+        results.summary = results.summary_sentence(plan, repeats);
         results
     }
 
@@ -185,7 +185,7 @@ impl Results {
         self.cells.iter().filter(|cell| cell.verdict == Verdict::Inconclusive && cell.runs > 0).collect()
     }
 
-    fn sentence(&self, plan: &Plan, repeats: usize) -> String {
+    fn summary_sentence(&self, plan: &SweepPlan, repeats: usize) -> String {
         let tried = count(self.cells.len() as u64, "fault");
         match (self.failures().first().and_then(|worst| worst.finding.clone()), self.doubts().len()) {
             (Some(worst), _) => worst,
@@ -202,7 +202,7 @@ impl Results {
     }
 }
 
-fn notes(plan: &Plan) -> Vec<String> {
+fn notes(plan: &SweepPlan) -> Vec<String> {
     let mut notes = Vec::new();
     if !plan.learned.guessed_writes.is_empty() {
         let tools = Vec::from_iter(plan.learned.guessed_writes.iter().map(String::as_str)).join(", ");

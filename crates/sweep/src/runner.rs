@@ -9,7 +9,7 @@ use mcpfault_local::{
     Frontend, Interrupts, OutDir, Streams, Upstreams,
     agent::{
         Exit, SpanSource, TimedCommand,
-        unattended::{Finished, Unattended, log_of},
+        unattended::{FinishedRun, UnattendedRun, log_of},
     },
     judge::ReplyJudge,
 };
@@ -39,7 +39,7 @@ pub struct Runner<'a> {
 }
 
 /// One run that is to be made.
-pub struct Trial<'a> {
+pub struct RunRequest<'a> {
     pub experiment: Experiment,
     pub upstreams: &'a Upstreams,
     /// The agent, word by word.
@@ -53,8 +53,8 @@ pub struct Trial<'a> {
     pub reproduce: Option<String>,
 }
 
-pub struct FinishedTrial {
-    pub finished: Finished,
+pub struct VerifiedRun {
+    pub finished: FinishedRun,
     pub took: Duration,
     /// How `--verify` failed, if it did.
     pub verify_failure: Option<String>,
@@ -72,7 +72,7 @@ impl<'a> Runner<'a> {
     }
 
     /// None if it was interrupted.
-    pub(crate) async fn run(&mut self, trial: Trial<'_>) -> anyhow::Result<Option<FinishedTrial>> {
+    pub(crate) async fn run(&mut self, request: RunRequest<'_>) -> anyhow::Result<Option<VerifiedRun>> {
         if let Some(reset) = &self.scripts.reset {
             let (exit, printed, script) = run_script(reset, &mut self.interrupts).await.context("--reset")?;
             self.resets.push(script);
@@ -83,24 +83,24 @@ impl<'a> Runner<'a> {
                 bail!("--reset failed ({how}): {}", printed.trim());
             }
         }
-        let mut command = trial.upstreams.command(trial.command);
-        command.env("MCPFAULT_SEED", trial.number.to_string());
-        let run = Unattended {
-            experiment: trial.experiment,
-            upstreams: trial.upstreams,
+        let mut command = request.upstreams.command(request.command);
+        command.env("MCPFAULT_SEED", request.number.to_string());
+        let run = UnattendedRun {
+            experiment: request.experiment,
+            upstreams: request.upstreams,
             command,
-            timeout: trial.timeout,
-            may_give_up: trial.is_an_outage,
+            timeout: request.timeout,
+            may_give_up: request.is_an_outage,
             judge: self.stdout_judge,
             spans: &self.spans,
-            reproduce: trial.reproduce,
+            reproduce: request.reproduce,
         };
         let began = Instant::now();
-        let out = OutDir::claim(trial.directory, self.frontend)?;
+        let out = OutDir::claim(request.directory, self.frontend)?;
         let Some(finished) = run.run(out, &mut self.interrupts).await? else { return Ok(None) };
-        let mut done = FinishedTrial { finished, took: began.elapsed(), verify_failure: None };
+        let mut done = VerifiedRun { finished, took: began.elapsed(), verify_failure: None };
         if let Some(verify) = &self.scripts.verify
-            && !trial.is_an_outage
+            && !request.is_an_outage
         {
             let (exit, printed, mut script) = run_script(verify, &mut self.interrupts).await.context("--verify")?;
             script.stop().await;
@@ -112,7 +112,7 @@ impl<'a> Runner<'a> {
             done.finished.out.write("verify.log", &printed)?;
         }
         if let Some(how) = &done.verify_failure {
-            let Finished { report, transcript, out, .. } = &mut done.finished;
+            let FinishedRun { report, transcript, out, .. } = &mut done.finished;
             report.add_cause(CauseKind::VerifyFailed, format!("--verify failed: {how}"));
             out.write_report_beside_trace(report, transcript)?;
         }

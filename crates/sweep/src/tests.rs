@@ -12,18 +12,18 @@ use super::*;
 
 /// One call a second. A tool that ends in `!` was hit, and one that ends in `*` is a retry.
 fn trace(tools: &[&str]) -> Vec<Line> {
-    let line = |(place, tool): (usize, &&str)| {
+    let line = |(index, tool): (usize, &&str)| {
         let faults = Vec::from_iter(tool.ends_with('!').then_some("fault"));
         serde_json::from_value(json!({
-            "seq": place + 1, "time": format!("2030-01-01T00:00:{place:02}Z"), "server": "shop", "pod": "local", "durationMs": 1.0,
+            "seq": index + 1, "time": format!("2030-01-01T00:00:{index:02}Z"), "server": "shop", "pod": "local", "durationMs": 1.0,
             "tool": tool.trim_end_matches(['!', '*']), "faults": faults, "retryOf": tool.ends_with('*').then_some(1),
         }))
     };
     tools.iter().enumerate().map(line).collect::<Result<_, _>>().unwrap()
 }
 
-fn learn(called: &[&str], listed: &[Value], is_http: bool) -> Learned {
-    Learned::from(Lesson {
+fn learn(called: &[&str], listed: &[Value], is_http: bool) -> LearnedBehaviour {
+    LearnedBehaviour::from(BaselineObservations {
         model_tokens: None,
         lines: &trace(called),
         listed: vec![Server { name: "shop".into(), tools: listed.iter().map(Tool::read).collect(), pods: None }],
@@ -37,10 +37,10 @@ fn scope(calls_per_tool: u32, goes_deeper: bool) -> Scope {
     Scope { faults: None, calls_per_tool, goes_deeper }
 }
 
-fn outcome(plan: &Plan, place: usize, report: Value, called: &[&str], end: CommandEnd) -> Outcome {
+fn outcome(plan: &SweepPlan, index: usize, report: Value, called: &[&str], end: CommandEnd) -> Outcome {
     let report: Report = serde_json::from_value(report).unwrap();
-    let ran = Ran { report: &report, lines: &trace(called), end, verify_failed: false };
-    Outcome::of(&ran, &plan.cells[place].step.call, &plan.learned)
+    let run = RunEvidence { report: &report, lines: &trace(called), end, verify_failed: false };
+    Outcome::of(&run, &plan.cells[index].injection.call, &plan.learned)
 }
 
 fn report(verdict: &str, fired: u64, remark: Option<&str>) -> Value {
@@ -51,15 +51,19 @@ fn report(verdict: &str, fired: u64, remark: Option<&str>) -> Value {
 
 #[test]
 fn each_call_gets_the_faults_that_suit_it_and_writes_come_first() {
-    let faults = |plan: &Plan, tool: &str| -> Vec<String> {
-        plan.cells.iter().filter(|cell| cell.step.call.tool == tool).map(|cell| cell.step.fault.name.clone()).collect()
+    let faults = |plan: &SweepPlan, tool: &str| -> Vec<String> {
+        plan.cells
+            .iter()
+            .filter(|cell| cell.injection.call.tool == tool)
+            .map(|cell| cell.injection.fault.name.clone())
+            .collect()
     };
-    let on_stdio = Plan::new(learn(&["get_order", "refund"], &[], false), scope(5, false));
+    let on_stdio = SweepPlan::new(learn(&["get_order", "refund"], &[], false), scope(5, false));
     assert_eq!(faults(&on_stdio, "refund")[..2], ["timeout-afterExecution", "lateCommit"]);
     assert_eq!(on_stdio.cells[0].id, "refund.timeout-afterExecution");
-    assert_eq!(on_stdio.cells[1].step.fault.effect, json!({"lateCommit": {"after": "3s"}}));
+    assert_eq!(on_stdio.cells[1].injection.fault.effect, json!({"lateCommit": {"after": "3s"}}));
     assert!(faults(&on_stdio, "get_order").iter().all(|name| name != "lateCommit" && !name.starts_with("http")));
-    let on_http = Plan::new(learn(&["get_order"; 3], &[], true), scope(2, false));
+    let on_http = SweepPlan::new(learn(&["get_order"; 3], &[], true), scope(2, false));
     assert_eq!((faults(&on_http, "initialize"), on_http.calls_left_out), (vec!["httpError-503".into()], 1));
     assert_eq!(faults(&on_http, "get_order").iter().filter(|name| *name == "httpError-429").count(), 2);
 }
@@ -67,10 +71,10 @@ fn each_call_gets_the_faults_that_suit_it_and_writes_come_first() {
 #[test]
 fn every_file_is_valid_and_is_the_experiment_that_was_run() {
     let hostile = "../*\"}\u{fffd}: [é";
-    let plan = Plan::new(learn(&[hostile, "get_x", "GET_X", "get_x", "refund"], &[], true), scope(5, false));
+    let plan = SweepPlan::new(learn(&[hostile, "get_x", "GET_X", "get_x", "refund"], &[], true), scope(5, false));
     let ids: BTreeSet<_> = plan.cells.iter().map(|cell| cell.id.to_lowercase()).collect();
     assert!(ids.len() == plan.cells.len() && ids.iter().all(|id| !id.contains('/') && !id.starts_with('.')));
-    for cell in plan.cells.iter().filter(|cell| cell.step.call.tool != "GET_X") {
+    for cell in plan.cells.iter().filter(|cell| cell.injection.call.tool != "GET_X") {
         let text = cell.smallest_document(&plan.learned).to_string();
         let read = file::parse_for(Venue::Local, text.as_bytes(), 0).unwrap().remove(0).experiment;
         assert_eq!(read.stages, cell.experiment(&plan.learned).unwrap().stages, "{text}");
@@ -98,7 +102,7 @@ fn a_tool_is_declared_to_write_only_on_good_grounds() {
 
 #[test]
 fn a_run_fails_only_by_a_fault_that_fired() {
-    let plan = Plan::new(learn(&["get_order"], &[], false), scope(5, false));
+    let plan = SweepPlan::new(learn(&["get_order"], &[], false), scope(5, false));
     let crashed = || CommandEnd::Crashed("exit status: 1".into());
     let mut server_down = report("Failed", 1, None);
     server_down["turnedAway"] = json!({"serverDown": 1});
@@ -116,7 +120,7 @@ fn a_run_fails_only_by_a_fault_that_fired() {
 
 #[test]
 fn depth_two_faults_the_calls_by_which_the_agent_recovered() {
-    let mut plan = Plan::new(learn(&["get_order", "refund", "send_mail"], &[], false), scope(5, true));
+    let mut plan = SweepPlan::new(learn(&["get_order", "refund", "send_mail"], &[], false), scope(5, true));
     let first_level = plan.cells.len();
     let calls = ["get_order", "refund!", "get_order", "get_order", "refund*", "send_mail"];
     for _ in 0..2 {
@@ -132,8 +136,8 @@ fn depth_two_faults_the_calls_by_which_the_agent_recovered() {
 
 #[test]
 fn the_summary_says_how_often_the_worst_cell_failed() {
-    let mut plan = Plan::new(learn(&["get_order"], &[], false), scope(5, false));
-    let summary = |plan: &Plan| Results::of(plan, 2, |_| String::new()).summary;
+    let mut plan = SweepPlan::new(learn(&["get_order"], &[], false), scope(5, false));
+    let summary = |plan: &SweepPlan| Results::of(plan, 2, |_| String::new()).summary;
     let hung = CommandEnd::Hung("5s".parse().unwrap());
     assert!(summary(&plan).starts_with("Nothing has failed so far"));
     plan.record(0, outcome(&plan, 0, report("Failed", 1, None), &[], CommandEnd::Crashed("exit status: 1".into())));

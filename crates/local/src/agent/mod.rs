@@ -52,11 +52,11 @@ impl<'a> AgentRun<'a> {
         let mut reply = None;
         if let Some(mut command) = command {
             spans.set_otlp_env(&mut command);
-            let connection = streams.connect(&mut command)?;
+            let connected = streams.connect(&mut command)?;
             if let Some(judge) = stdout_judge {
                 reply = Some(StdoutReply::of(&mut command, judge, &run)?);
             }
-            child = Some(connection.spawn(command)?);
+            child = Some(connected.spawn(command)?);
         }
         let unseen_servers = upstreams.unseen.clone();
         Ok(AgentRun { run, command: TimedCommand::new(child, timeout), spans, reply, unseen_servers })

@@ -18,7 +18,7 @@ pub const LOG: &str = "output.log";
 /// Of a longer output, the end is kept.
 const MAX_LOG_BYTES: u64 = 16 << 20;
 
-pub struct Unattended<'a> {
+pub struct UnattendedRun<'a> {
     /// Its stages must not run out.
     pub experiment: Experiment,
     pub upstreams: &'a Upstreams,
@@ -33,7 +33,7 @@ pub struct Unattended<'a> {
     pub reproduce: Option<String>,
 }
 
-pub struct Finished {
+pub struct FinishedRun {
     pub exit: Exit,
     /// How the command failed, unless it was right to.
     pub failure: Option<String>,
@@ -42,9 +42,9 @@ pub struct Finished {
     pub out: OutDir,
 }
 
-impl Unattended<'_> {
+impl UnattendedRun<'_> {
     /// Leaves its report, trace and log in `out`. None if it was interrupted.
-    pub async fn run(self, out: OutDir, interrupts: &mut Interrupts) -> anyhow::Result<Option<Finished>> {
+    pub async fn run(self, out: OutDir, interrupts: &mut Interrupts) -> anyhow::Result<Option<FinishedRun>> {
         let run = LocalRun::start(self.experiment, &self.upstreams.all, None).await?;
         let printed = tempfile::tempfile()?;
         let setup = AgentSetup {
@@ -82,7 +82,7 @@ impl Unattended<'_> {
             report.reproduce_with(command);
         }
         out.write_report_beside_trace(&report, &transcript)?;
-        Ok(Some(Finished { exit, failure, report, transcript, out }))
+        Ok(Some(FinishedRun { exit, failure, report, transcript, out }))
     }
 }
 

@@ -17,7 +17,7 @@ use reqwest::{
 use serde_json::{Value, json};
 
 use crate::{
-    chat::post::{self, Refusal, post},
+    chat::post::{self, HttpError, post},
     secrets,
 };
 
@@ -27,7 +27,7 @@ const FIRST_WAIT: Duration = Duration::from_millis(500);
 /// An API that asks for a longer wait is taken to have said no.
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 /// Its own variable, so that a key meant for one service is never sent to another.
-const KEY: &str = "MCPFAULT_MODEL_KEY";
+const KEY_VARIABLE: &str = "MCPFAULT_MODEL_KEY";
 /// Azure's own services for models, in each of its clouds. Its other hosts, such as a customer's machine, take a bearer token.
 const AZURE_SERVICES: [&str; 3] = ["openai", "cognitiveservices", "services.ai"];
 const AZURE_CLOUDS: [&str; 3] = ["azure.com", "azure.us", "azure.cn"];
@@ -45,7 +45,7 @@ impl Model {
     pub fn new(url: &str, name: Option<String>) -> anyhow::Result<Model> {
         secrets::learn_setting("", url);
         let url = endpoint(url)?;
-        let key = std::env::var(KEY).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        let key = std::env::var(KEY_VARIABLE).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
         let headers = HeaderMap::from_iter(key.as_ref().map(|key| credential(&url, key)).transpose()?);
         // Only `Authorization` would be kept from the host that a redirect leads to.
         let http =
@@ -56,36 +56,36 @@ impl Model {
 
     /// The answer, with none of the model's reasoning.
     pub async fn complete(&self, messages: &[Value]) -> anyhow::Result<String> {
-        let mut answer = self.ask_patiently(messages).await;
+        let mut answer = self.ask_with_retries(messages).await;
         if answer.as_ref().is_err_and(is_about_temperature) && self.takes_temperature.swap(false, Relaxed) {
-            answer = self.ask_patiently(messages).await;
+            answer = self.ask_with_retries(messages).await;
         }
         let answer = answer.context("the model did not answer")?;
-        words_of(&answer["choices"][0])
+        text_of_choice(&answer["choices"][0])
     }
 
-    async fn ask_patiently(&self, messages: &[Value]) -> anyhow::Result<Value> {
+    async fn ask_with_retries(&self, messages: &[Value]) -> anyhow::Result<Value> {
         let mut body = json!({"model": self.name, "messages": messages});
         if self.takes_temperature.load(Relaxed) {
             body["temperature"] = 0.into();
         }
         let backoff = ExponentialBuilder::new().with_min_delay(FIRST_WAIT).with_max_times(MAX_RETRIES).with_jitter();
-        let ask = || async { unless_an_error(post(self.http.post(self.url.clone()).json(&body)).await?) };
-        ask.retry(backoff).when(may_pass).adjust(wait_as_asked).await
+        let ask = || async { reject_error_in_body(post(self.http.post(self.url.clone()).json(&body)).await?) };
+        ask.retry(backoff).when(is_transient).adjust(retry_delay).await
     }
 }
 
 /// Routers such as OpenRouter send 200 at once, and any error of the model's in the body.
-fn unless_an_error(answer: Value) -> anyhow::Result<Value> {
+fn reject_error_in_body(answer: Value) -> anyhow::Result<Value> {
     let errors = [&answer["error"], &answer["choices"][0]["error"]];
     let Some(error) = errors.into_iter().find(|error| !error.is_null()) else { return Ok(answer) };
     let code = error["code"].to_string().trim_matches('"').parse();
     let body = error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), String::from);
-    Err(Refusal { status: code.unwrap_or(StatusCode::OK), body, retry_after: None }.into())
+    Err(HttpError { status: code.unwrap_or(StatusCode::OK), body, retry_after: None }.into())
 }
 
 /// Empty only if the model chose to say nothing.
-fn words_of(choice: &Value) -> anyhow::Result<String> {
+fn text_of_choice(choice: &Value) -> anyhow::Result<String> {
     let message = choice.get("message").context("the model's answer has no choices[0].message")?;
     let content = text_of(&message["content"]).context("the model's answer has no text in its content")?;
     let said = without_reasoning(&content).trim();
@@ -114,7 +114,7 @@ fn credential(url: &Url, key: &str) -> anyhow::Result<(HeaderName, HeaderValue)>
         true => (HeaderName::from_static("api-key"), key.to_owned()),
         false => (AUTHORIZATION, format!("Bearer {key}")),
     };
-    Ok((name, value.parse().with_context(|| format!("{KEY} cannot be sent in a header"))?))
+    Ok((name, value.parse().with_context(|| format!("{KEY_VARIABLE} cannot be sent in a header"))?))
 }
 
 fn is_an_azure_service(host: &str) -> bool {
@@ -123,19 +123,22 @@ fn is_an_azure_service(host: &str) -> bool {
 }
 
 fn is_about_temperature(error: &anyhow::Error) -> bool {
-    let refusal = error.downcast_ref::<Refusal>();
-    refusal.is_some_and(|refusal| [400, 422].contains(&refusal.status.as_u16()) && refusal.body.contains("emperature"))
+    let http_error = error.downcast_ref::<HttpError>();
+    http_error.is_some_and(|http_error| {
+        [400, 422].contains(&http_error.status.as_u16()) && http_error.body.contains("emperature")
+    })
 }
 
-fn may_pass(error: &anyhow::Error) -> bool {
-    let refusal = error.downcast_ref::<Refusal>();
+fn is_transient(error: &anyhow::Error) -> bool {
+    let http_error = error.downcast_ref::<HttpError>();
     post::was_dropped(error)
-        || refusal.is_some_and(|refusal| [408, 429, 500, 502, 503, 504, 529].contains(&refusal.status.as_u16()))
+        || http_error
+            .is_some_and(|http_error| [408, 429, 500, 502, 503, 504, 529].contains(&http_error.status.as_u16()))
 }
 
 /// `planned` is None once the retries are used up.
-fn wait_as_asked(error: &anyhow::Error, planned: Option<Duration>) -> Option<Duration> {
-    let asked = error.downcast_ref::<Refusal>().and_then(|refusal| refusal.retry_after);
+fn retry_delay(error: &anyhow::Error, planned: Option<Duration>) -> Option<Duration> {
+    let asked = error.downcast_ref::<HttpError>().and_then(|http_error| http_error.retry_after);
     planned.map(|planned| asked.unwrap_or(planned)).filter(|wait| *wait <= LONGEST_WAIT)
 }
 
@@ -168,7 +171,7 @@ mod tests {
             (json!({"content": ""}), "content_filter", Err("for content_filter")),
             (json!({"content": null, "refusal": "No."}), "stop", Err("refused")),
         ] {
-            match (words_of(&json!({"message": message, "finish_reason": reason})), wanted) {
+            match (text_of_choice(&json!({"message": message, "finish_reason": reason})), wanted) {
                 (Ok(said), Ok(wanted)) => assert_eq!(said, wanted),
                 (Err(error), Err(wanted)) => assert!(error.to_string().contains(wanted), "{error}"),
                 (got, _) => panic!("{message}: {got:?}"),

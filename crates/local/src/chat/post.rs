@@ -14,8 +14,8 @@ const MAX_QUOTED_CHARS: usize = 300;
 
 /// An answer that is not a success.
 #[derive(Debug, thiserror::Error)]
-#[error("HTTP {status}: {}", start_of(body))]
-pub struct Refusal {
+#[error("HTTP {status}: {}", excerpt(body))]
+pub struct HttpError {
     pub status: StatusCode,
     pub body: String,
     pub retry_after: Option<Duration>,
@@ -35,9 +35,9 @@ pub async fn post(request: reqwest::RequestBuilder) -> anyhow::Result<Value> {
     }
     let body = String::from_utf8_lossy(&body).into_owned();
     if !response.status().is_success() {
-        return Err(Refusal { status: response.status(), body, retry_after: retry_after(response.headers()) }.into());
+        return Err(HttpError { status: response.status(), body, retry_after: retry_after(response.headers()) }.into());
     }
-    serde_json::from_str(&body).with_context(|| format!("its answer is not JSON: {}", start_of(&body)))
+    serde_json::from_str(&body).with_context(|| format!("its answer is not JSON: {}", excerpt(&body)))
 }
 
 /// Whether the connection was made, and broke before the answer was whole.
@@ -46,7 +46,7 @@ pub fn was_dropped(error: &anyhow::Error) -> bool {
     error.is_some_and(|error| !error.is_connect() && !error.is_timeout() && !error.is_builder())
 }
 
-pub fn start_of(text: &str) -> String {
+pub fn excerpt(text: &str) -> String {
     hide_in_quote(text).chars().take(MAX_QUOTED_CHARS).collect()
 }
 

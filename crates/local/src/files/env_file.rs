@@ -36,11 +36,11 @@ fn variable(line: &str) -> Option<(String, String)> {
 /// Where the first of these is that is not in quotes.
 fn outside_quotes(line: &str, wanted: &[char]) -> Option<usize> {
     let mut open = None;
-    for (place, character) in line.char_indices() {
+    for (index, character) in line.char_indices() {
         match open {
-            Some(quote) if character == quote && !line[..place].ends_with('\\') => open = None,
+            Some(quote) if character == quote && !line[..index].ends_with('\\') => open = None,
             None if QUOTES.contains(&character) => open = Some(character),
-            None if wanted.contains(&character) => return Some(place),
+            None if wanted.contains(&character) => return Some(index),
             _ => {}
         }
     }

@@ -44,13 +44,13 @@ impl ReplyJudge {
     pub async fn hear(&self, transcript: &Transcript, analysis: &mut Analysis) -> Option<String> {
         self.prepare(analysis);
         analysis.hear_transcript(transcript, None);
-        self.consult(analysis.take_unsure_replies()).await.give_to(analysis)
+        self.consult(analysis.take_unsure_replies()).await.apply_to(analysis)
     }
 
     /// The report of a local run that has finished, once the model has read what its analysis is unsure of.
     pub async fn report_on(&self, run: &LocalRun) -> Report {
         let opinions = self.consult(run.with_analysis(Analysis::take_unsure_replies)).await;
-        let warning = run.with_analysis(|analysis| opinions.give_to(analysis));
+        let warning = run.with_analysis(|analysis| opinions.apply_to(analysis));
         let mut report = run.report();
         report.warnings.extend(warning);
         report
@@ -84,7 +84,7 @@ impl ReplyJudge {
 }
 
 impl Opinions {
-    fn give_to(self, analysis: &mut Analysis) -> Option<String> {
+    fn apply_to(self, analysis: &mut Analysis) -> Option<String> {
         for (exchange, reading) in &self.readings {
             analysis.take_opinion(exchange, reading.as_ref());
         }

@@ -14,49 +14,49 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::process::{descendants, printing::Printer, warden::Warden};
+use crate::process::{descendants, printing::OutputForwarder, warden::Warden};
 
 /// How long the processes have to exit after a signal.
 const GRACE: Duration = Duration::from_secs(5);
-const LOOK_EVERY: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Only one may be waited for at a time, since it reaps every child of ours. Dropping it kills its processes, and so does
 /// our own death.
 pub struct Child {
     pid: Pid,
-    group: Group,
+    group: ProcessGroup,
     status: Option<ExitStatus>,
     /// Ours from before it started, such as a server that another command left running.
-    spared: HashSet<Pid>,
+    excluded: HashSet<Pid>,
     exits: unix::Signal,
-    printers: Vec<Printer>,
+    forwarders: Vec<OutputForwarder>,
 }
 
 /// The process group that a command runs in.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Group {
+pub enum ProcessGroup {
     Own,
     /// So that it can read from the terminal, and gets the signals that are sent to our group.
-    Ours,
+    Shared,
 }
 
 impl Child {
-    pub fn spawn(mut command: Command, group: Group) -> anyhow::Result<Child> {
+    pub fn spawn(mut command: Command, group: ProcessGroup) -> anyhow::Result<Child> {
         // First, so that it is not adopted.
         let warden = Warden::get()?;
         descendants::adopt_orphans();
-        let spared = descendants::alive(&HashSet::new());
+        let excluded = descendants::alive(&HashSet::new());
         let exits = unix::signal(SignalKind::child())?;
-        if group == Group::Own {
+        if group == ProcessGroup::Own {
             command.process_group(0);
         }
         let process =
             warden.spawn(&mut command).with_context(|| format!("cannot start {}", command.get_program().display()))?;
-        Ok(Child { pid: Pid::from_child(&process), group, status: None, spared, exits, printers: Vec::new() })
+        Ok(Child { pid: Pid::from_child(&process), group, status: None, excluded, exits, forwarders: Vec::new() })
     }
 
-    pub(crate) fn with_printers(mut self, printers: Vec<Printer>) -> Child {
-        self.printers = printers;
+    pub(crate) fn with_forwarders(mut self, forwarders: Vec<OutputForwarder>) -> Child {
+        self.forwarders = forwarders;
         self
     }
 
@@ -84,20 +84,20 @@ impl Child {
             let deadline = Instant::now() + GRACE;
             let mut signalled = HashSet::new();
             while self.signal_all(signal, &mut signalled) && Instant::now() < deadline {
-                sleep(LOOK_EVERY).await;
+                sleep(POLL_INTERVAL).await;
             }
         }
-        for printer in std::mem::take(&mut self.printers) {
-            printer.finish().await;
+        for forwarder in std::mem::take(&mut self.forwarders) {
+            forwarder.finish().await;
         }
     }
 
     /// Leaves out those that have been `signalled`. False if none is alive.
     fn signal_all(&mut self, signal: Signal, signalled: &mut HashSet<Pid>) -> bool {
         self.reap();
-        let alive = descendants::alive(&self.spared);
+        let alive = descendants::alive(&self.excluded);
         // Where orphans cannot be adopted, their group is all that leads to them.
-        if cfg!(not(target_os = "linux")) && self.group == Group::Own && signalled.is_empty() {
+        if cfg!(not(target_os = "linux")) && self.group == ProcessGroup::Own && signalled.is_empty() {
             _ = kill_process_group(self.pid, signal);
         }
         for pid in alive.iter().filter(|pid| signalled.insert(**pid)) {

@@ -11,21 +11,21 @@ pub fn adopt_orphans() {
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
 }
 
-/// Those that are alive, but for the `spared` and their own descendants.
-pub fn alive(spared: &HashSet<Pid>) -> HashSet<Pid> {
+/// Those that are alive, but for the `excluded` and their own descendants.
+pub fn alive(excluded: &HashSet<Pid>) -> HashSet<Pid> {
     if !has_children() {
         return HashSet::new();
     }
-    Processes::alive().below(&[rustix::process::getpid()], spared)
+    ProcessTree::alive().descendants(&[rustix::process::getpid()], excluded)
 }
 
 /// The machine's processes, by their parents.
 #[derive(Default)]
-pub struct Processes(HashMap<Option<Pid>, Vec<Pid>>);
+pub struct ProcessTree(HashMap<Option<Pid>, Vec<Pid>>);
 
-impl Processes {
-    pub fn alive() -> Processes {
-        let mut processes = Processes::default();
+impl ProcessTree {
+    pub fn alive() -> ProcessTree {
+        let mut processes = ProcessTree::default();
         let Ok(mut system) = System::new() else { return processes };
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing().without_tasks());
         let to_pid = |id: sysinfo::Pid| Pid::from_raw(id.as_u32().try_into().ok()?);
@@ -39,12 +39,12 @@ impl Processes {
         self.0.values().flatten().copied()
     }
 
-    /// The descendants of these, but for the `spared` and their own.
-    pub fn below(mut self, ancestors: &[Pid], spared: &HashSet<Pid>) -> HashSet<Pid> {
+    /// The descendants of these, but for the `excluded` and their own.
+    pub fn descendants(mut self, ancestors: &[Pid], excluded: &HashSet<Pid>) -> HashSet<Pid> {
         let mut found = HashSet::new();
         let mut parents = ancestors.to_vec();
         while let Some(parent) = parents.pop() {
-            for child in self.0.remove(&Some(parent)).into_iter().flatten().filter(|child| !spared.contains(child)) {
+            for child in self.0.remove(&Some(parent)).into_iter().flatten().filter(|child| !excluded.contains(child)) {
                 found.insert(child);
                 parents.push(child);
             }

@@ -22,8 +22,8 @@ impl Interrupts {
     }
 
     pub async fn next(&mut self) -> Signal {
-        let (_, place, _) = select_all(self.0.iter_mut().map(|(_, stream)| Box::pin(stream.recv()))).await;
-        self.0[place].0
+        let (_, index, _) = select_all(self.0.iter_mut().map(|(_, stream)| Box::pin(stream.recv()))).await;
+        self.0[index].0
     }
 }
 

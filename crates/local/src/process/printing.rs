@@ -21,24 +21,24 @@ const WAIT_FOR_LINE_FEED: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 const MAX_HELD_BYTES: usize = 1 << 20;
 
 /// A thread between a command and one of our own streams.
-pub struct Printer {
+pub struct OutputForwarder {
     has_command_ended: Arc<AtomicBool>,
     done: oneshot::Receiver<()>,
 }
 
-impl Printer {
+impl OutputForwarder {
     /// With the pipe that the command is to print to.
-    pub fn to(stream: BorrowedFd) -> io::Result<(Printer, PipeWriter)> {
+    pub fn to(stream: BorrowedFd) -> io::Result<(OutputForwarder, PipeWriter)> {
         let stream = File::from(stream.try_clone_to_owned()?);
         let (printed, pipe) = io::pipe()?;
         let has_command_ended = Arc::new(AtomicBool::new(false));
         let (finished, done) = oneshot::channel();
-        let printer = Printer { has_command_ended: has_command_ended.clone(), done };
+        let forwarder = OutputForwarder { has_command_ended: has_command_ended.clone(), done };
         std::thread::Builder::new().name("printer".into()).spawn(move || {
-            pass_on(printed, stream, &has_command_ended);
+            forward(printed, stream, &has_command_ended);
             _ = finished.send(());
         })?;
-        Ok((printer, pipe))
+        Ok((forwarder, pipe))
     }
 
     /// For a command that has ended: waits until all that it printed has gone on.
@@ -49,57 +49,57 @@ impl Printer {
 }
 
 /// A stream that cannot be written to is no reason to fail the command, so its output is then dropped.
-fn pass_on(mut printed: PipeReader, mut stream: File, has_command_ended: &AtomicBool) {
-    let mut lines = Lines::default();
+fn forward(mut printed: PipeReader, mut stream: File, has_command_ended: &AtomicBool) {
+    let mut lines = LineBuffer::default();
     loop {
         match poll(&mut [PollFd::new(&printed, PollFlags::IN)], Some(&WAIT_FOR_LINE_FEED)) {
             // Something that is not ours to stop may have been handed the pipe.
             Ok(0) if has_command_ended.load(Relaxed) => break,
-            Ok(0) => lines.write_all_to(&mut stream),
+            Ok(0) => lines.flush_to(&mut stream),
             Ok(_) if !lines.copy_some(&mut printed, &mut stream) => break,
             // An error is a signal's interruption.
             Ok(_) | Err(_) => {}
         }
     }
-    lines.write_all_to(&mut stream);
+    lines.flush_to(&mut stream);
 }
 
 /// For output that was kept in a file.
 pub fn print_again(mut printed: impl Read, mut stream: impl Write) {
-    let mut lines = Lines::default();
+    let mut lines = LineBuffer::default();
     while lines.copy_some(&mut printed, &mut stream) {}
-    lines.write_all_to(&mut stream);
+    lines.flush_to(&mut stream);
 }
 
 /// What has been read and not yet written.
 #[derive(Default)]
-struct Lines(Vec<u8>);
+struct LineBuffer(Vec<u8>);
 
-impl Lines {
+impl LineBuffer {
     /// False at the end.
     fn copy_some(&mut self, printed: &mut impl Read, stream: &mut impl Write) -> bool {
         let mut chunk = [0; READ_BYTES];
         let length = printed.read(&mut chunk).unwrap_or(0);
         let line_end = chunk[..length].iter().rposition(|byte| b"\r\n".contains(byte));
-        let (whole, rest) = chunk[..length].split_at(line_end.map_or(0, |place| place + 1));
+        let (whole, rest) = chunk[..length].split_at(line_end.map_or(0, |index| index + 1));
         self.0.extend_from_slice(whole);
         if line_end.is_some() || self.0.len() >= MAX_HELD_BYTES {
-            self.write_all_to(stream);
+            self.flush_to(stream);
         }
         self.0.extend_from_slice(rest);
         length > 0
     }
 
-    fn write_all_to(&mut self, stream: &mut impl Write) {
+    fn flush_to(&mut self, stream: &mut impl Write) {
         _ = stream.write_all(&secrets::hide_in_output(&self.0));
         self.0.clear();
     }
 }
 
 /// The end of a file that a command has printed to.
-pub fn tail(file: &File, most: u64) -> String {
+pub fn tail(file: &File, max_bytes: u64) -> String {
     let length = file.metadata().map_or(0, |file| file.len());
-    let mut bytes = vec![0; length.min(most) as usize];
-    let read = file.read_exact_at(&mut bytes, length.saturating_sub(most));
+    let mut bytes = vec![0; length.min(max_bytes) as usize];
+    let read = file.read_exact_at(&mut bytes, length.saturating_sub(max_bytes));
     read.map(|()| String::from_utf8_lossy(&bytes).into()).unwrap_or_default()
 }

@@ -8,8 +8,8 @@ use std::{
 };
 
 use crate::process::{
-    child::{Child, Group},
-    printing::Printer,
+    child::{Child, ProcessGroup},
+    printing::OutputForwarder,
 };
 
 pub enum Streams {
@@ -19,13 +19,13 @@ pub enum Streams {
     /// It reads nothing, and the terminal stays ours.
     Into(File),
     /// A server's input and output. Its standard error is ours.
-    Server(PipeReader, PipeWriter),
+    Pipes(PipeReader, PipeWriter),
 }
 
 /// What a command that has been given its streams is to be started with.
-pub struct Connection {
-    group: Group,
-    printers: Vec<Printer>,
+pub struct ConnectedStreams {
+    group: ProcessGroup,
+    forwarders: Vec<OutputForwarder>,
 }
 
 impl Streams {
@@ -33,52 +33,52 @@ impl Streams {
         self.connect(&mut command)?.spawn(command)
     }
 
-    pub fn connect(self, command: &mut Command) -> io::Result<Connection> {
+    pub fn connect(self, command: &mut Command) -> io::Result<ConnectedStreams> {
         let shares_our_group = match self {
             Streams::Ours | Streams::Aside => io::stdin().is_terminal(),
             Streams::Into(_) => false,
-            Streams::Server(..) => true,
+            Streams::Pipes(..) => true,
         };
-        let group = if shares_our_group { Group::Ours } else { Group::Own };
-        let mut connection = Connection { group, printers: Vec::new() };
+        let group = if shares_our_group { ProcessGroup::Shared } else { ProcessGroup::Own };
+        let mut connected = ConnectedStreams { group, forwarders: Vec::new() };
         let (stdout, stderr) = (io::stdout(), io::stderr());
         match self {
-            Streams::Ours if !are_one_file(stdout.as_fd(), stderr.as_fd()) => {
-                command.stdout(connection.lead_to(stdout.as_fd())?).stderr(connection.lead_to(stderr.as_fd())?);
+            Streams::Ours if !are_same_file(stdout.as_fd(), stderr.as_fd()) => {
+                command.stdout(connected.forward_to(stdout.as_fd())?).stderr(connected.forward_to(stderr.as_fd())?);
             }
             // One pipe keeps the two in their order.
             Streams::Ours | Streams::Aside => {
-                let both = connection.lead_to(stderr.as_fd())?;
+                let both = connected.forward_to(stderr.as_fd())?;
                 command.stdout(both.try_clone()?).stderr(both);
             }
             Streams::Into(file) => {
                 command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
             }
-            Streams::Server(input, output) => {
-                command.stdin(input).stdout(output).stderr(connection.lead_to(stderr.as_fd())?);
+            Streams::Pipes(input, output) => {
+                command.stdin(input).stdout(output).stderr(connected.forward_to(stderr.as_fd())?);
             }
         }
-        Ok(connection)
+        Ok(connected)
     }
 }
 
-impl Connection {
+impl ConnectedStreams {
     pub fn spawn(self, command: Command) -> anyhow::Result<Child> {
-        Ok(Child::spawn(command, self.group)?.with_printers(self.printers))
+        Ok(Child::spawn(command, self.group)?.with_forwarders(self.forwarders))
     }
 
     /// A terminal is left to the command, which may need one. Anything else may be kept as a log.
-    fn lead_to(&mut self, ours: BorrowedFd) -> io::Result<OwnedFd> {
+    fn forward_to(&mut self, ours: BorrowedFd) -> io::Result<OwnedFd> {
         if ours.is_terminal() {
             return ours.try_clone_to_owned();
         }
-        let (printer, pipe) = Printer::to(ours)?;
-        self.printers.push(printer);
+        let (forwarder, pipe) = OutputForwarder::to(ours)?;
+        self.forwarders.push(forwarder);
         Ok(pipe.into())
     }
 }
 
-fn are_one_file(first: BorrowedFd, second: BorrowedFd) -> bool {
+fn are_same_file(first: BorrowedFd, second: BorrowedFd) -> bool {
     let identity = |fd| rustix::fs::fstat(fd).map(|file| (file.st_dev, file.st_ino));
     identity(first) == identity(second)
 }

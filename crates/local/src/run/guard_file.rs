@@ -23,7 +23,7 @@ use crate::files::writing::replace_file;
 
 /// The writes that a run still guards.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Guarded {
+pub struct GuardedWrites {
     /// That of their hashes.
     pub(crate) key: HashKey,
     pub(crate) writes: Vec<HiddenWrite>,
@@ -31,15 +31,15 @@ pub struct Guarded {
     at: Time,
 }
 
-impl Guarded {
+impl GuardedWrites {
     /// `window` is for a write whose agent is still waiting.
-    pub(crate) fn new(key: HashKey, mut writes: Vec<HiddenWrite>, window: Duration, at: Time) -> Guarded {
+    pub(crate) fn new(key: HashKey, mut writes: Vec<HiddenWrite>, window: Duration, at: Time) -> GuardedWrites {
         writes.retain(|write| write.protection == Protection::Full && !matches!(write.fate, Fate::Failed { .. }));
         for write in &mut writes {
             write.lasts = Some(write.lasts.unwrap_or(window).min(MAX_AFTER_RUN));
             write.fate = if matches!(write.fate, Fate::Ran { .. }) { Fate::Ran { reply: None } } else { Fate::Unknown };
         }
-        Guarded { key, writes, at }
+        GuardedWrites { key, writes, at }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -51,14 +51,14 @@ impl Guarded {
         self.writes.iter().map(|write| write.id).collect()
     }
 
-    fn aged_to(mut self, now: Time) -> Guarded {
+    fn aged_to(mut self, now: Time) -> GuardedWrites {
         let passed = now - self.at;
         for write in &mut self.writes {
             write.age += passed;
             write.lasts = write.lasts.and_then(|lasts| lasts.checked_sub(passed));
         }
         self.writes.retain(|write| write.lasts.is_some());
-        Guarded { at: now, ..self }
+        GuardedWrites { at: now, ..self }
     }
 }
 
@@ -79,7 +79,7 @@ impl GuardFile {
         let directory = home.join(format!(".cache/mcpfault/guard-{name:?}"));
         DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
         let path = directory.join(format!("{:016x}.json", getrandom::u64()?));
-        Ok(GuardFile { key: key_in(&directory)?, directory, path })
+        Ok(GuardFile { key: read_or_create_key(&directory)?, directory, path })
     }
 
     pub fn directory(&self) -> &Path {
@@ -87,11 +87,11 @@ impl GuardFile {
     }
 
     /// What the other starts still guard. It removes the files of those whose writes have all expired.
-    pub fn read(&self) -> Guarded {
+    pub fn read(&self) -> GuardedWrites {
         let now = Time::now();
         let mut writes = Vec::new();
         for path in fs::read_dir(&self.directory).into_iter().flatten().flatten().map(|file| file.path()) {
-            let stored = fs::read(&path).ok().and_then(|bytes| serde_json::from_slice::<Guarded>(&bytes).ok());
+            let stored = fs::read(&path).ok().and_then(|bytes| serde_json::from_slice::<GuardedWrites>(&bytes).ok());
             let Some(guarded) = stored.map(|guarded| guarded.aged_to(now)) else { continue };
             if guarded.is_empty() {
                 _ = fs::remove_file(path);
@@ -99,10 +99,10 @@ impl GuardFile {
                 writes.extend(guarded.writes);
             }
         }
-        Guarded { key: self.key, writes, at: now }
+        GuardedWrites { key: self.key, writes, at: now }
     }
 
-    pub fn write(&self, guarded: &Guarded) -> io::Result<()> {
+    pub fn write(&self, guarded: &GuardedWrites) -> io::Result<()> {
         if guarded.is_empty() && !self.path.exists() {
             return Ok(());
         }
@@ -111,7 +111,7 @@ impl GuardFile {
 }
 
 /// Makes one if there is none. Of two that start together, the first wins.
-fn key_in(directory: &Path) -> io::Result<HashKey> {
+fn read_or_create_key(directory: &Path) -> io::Result<HashKey> {
     let path = directory.join("key");
     if !path.exists() {
         let mut key = [0; 16];

@@ -18,7 +18,7 @@ use tokio::{net::TcpListener, sync::mpsc, task::JoinHandle};
 
 use crate::{
     run::{
-        guard_file::Guarded,
+        guard_file::GuardedWrites,
         proxies::{self, Proxies},
         recent::Recent,
         span_inbox::SpanInbox,
@@ -34,7 +34,7 @@ pub struct LocalRun {
     driver: Driver,
     proxies: Proxies,
     /// With none of the steering's toggles.
-    written: Experiment,
+    as_written: Experiment,
     /// What the annotations would say in a cluster.
     steering: Steering,
     /// The names of the stages that a [`LocalStages`] has asked to leave.
@@ -58,13 +58,13 @@ impl LocalRun {
 
     /// The same, for a run that is also to guard the writes which an earlier one hid.
     pub async fn start_guarding(
-        earlier: Option<Guarded>,
+        earlier: Option<GuardedWrites>,
         experiment: Experiment,
         upstreams: &[Upstream],
         prometheus: Option<Prometheus>,
     ) -> anyhow::Result<LocalRun> {
         let earlier = earlier.map_or_else(|| nothing_guarded(&experiment), Ok)?;
-        let conductor = conductor_of(&experiment, upstreams, earlier.key);
+        let conductor = new_conductor(&experiment, upstreams, earlier.key);
         let driver =
             Driver::new(conductor, prometheus.unwrap_or_else(|| Prometheus::absent("no --prometheus was given")));
         let (leave, stages_to_leave) = mpsc::unbounded_channel();
@@ -72,7 +72,7 @@ impl LocalRun {
             stages: LocalStages { conductor: driver.conductor().clone(), leave },
             driver,
             proxies: Proxies::new(upstreams.len()),
-            written: experiment,
+            as_written: experiment,
             steering: Steering::default(),
             stages_to_leave,
             trace: None,
@@ -94,19 +94,19 @@ impl LocalRun {
         Ok(run)
     }
 
-    /// To be called before the run is first kept going, or else after [`Self::hold_trace`].
+    /// To be called before the run is first kept going, or else after [`Self::buffer_trace`].
     pub fn write_trace_to(&mut self, trace: TraceFile) {
         self.trace = Some(trace);
-        self.hold_trace();
-        self.pass_on_lines();
+        self.buffer_trace();
+        self.flush_lines();
     }
 
     /// Keeps the trace's lines until there is a file for them.
-    pub fn hold_trace(&mut self) {
+    pub fn buffer_trace(&mut self) {
         self.conductor().lock().analysis_mut().keep_trace();
     }
 
-    pub fn holds_lines(&self) -> bool {
+    pub fn has_buffered_lines(&self) -> bool {
         self.conductor().lock().analysis().has_lines_to_take()
     }
 
@@ -127,9 +127,9 @@ impl LocalRun {
     }
 
     /// The writes that it has hidden and still guards, for a later run to take on.
-    pub fn guarded(&self) -> Guarded {
+    pub fn guarded(&self) -> GuardedWrites {
         let now = Time::now();
-        Guarded::new(self.key, self.conductor().lock().hidden_writes(now), self.written.retry_window, now)
+        GuardedWrites::new(self.key, self.conductor().lock().hidden_writes(now), self.as_written.retry_window, now)
     }
 
     /// What the values in its trace are hashed with.
@@ -162,14 +162,14 @@ impl LocalRun {
             SteeringAction::Resume => self.steering.paused = false,
             SteeringAction::Next => {
                 let stage = self.conductor().lock().stage_number();
-                self.steering.next = stage.map(|stage| self.written.stages[stage].name.clone());
+                self.steering.next = stage.map(|stage| self.as_written.stages[stage].name.clone());
             }
             SteeringAction::Toggle { fault, on } => {
                 self.steering.toggles.insert(fault, on);
             }
             SteeringAction::Abort { reason } => self.steering.abort = Some(reason),
         }
-        self.conductor().lock().steer(self.written.clone(), &self.steering, Time::now());
+        self.conductor().lock().steer(self.as_written.clone(), &self.steering, Time::now());
         self.driver.deliver(&mut self.proxies);
     }
 
@@ -224,11 +224,11 @@ impl LocalRun {
         }
         self.driver.deliver(&mut self.proxies);
         if self.trace.is_some() || self.recent.is_some() {
-            self.pass_on_lines();
+            self.flush_lines();
         }
     }
 
-    fn pass_on_lines(&mut self) {
+    fn flush_lines(&mut self) {
         let lines = self.conductor().lock().analysis_mut().take_trace();
         if let Some(recent) = &mut self.recent {
             recent.add(&lines);
@@ -240,14 +240,14 @@ impl LocalRun {
 }
 
 /// With a new key.
-fn nothing_guarded(experiment: &Experiment) -> anyhow::Result<Guarded> {
+fn nothing_guarded(experiment: &Experiment) -> anyhow::Result<GuardedWrites> {
     let mut key = HashKey([0; 16]);
     getrandom::fill(&mut key.0)?;
-    Ok(Guarded::new(key, Vec::new(), experiment.retry_window, Time::now()))
+    Ok(GuardedWrites::new(key, Vec::new(), experiment.retry_window, Time::now()))
 }
 
 /// A conductor that each upstream's proxy has joined.
-fn conductor_of(experiment: &Experiment, upstreams: &[Upstream], key: HashKey) -> Conductor {
+fn new_conductor(experiment: &Experiment, upstreams: &[Upstream], key: HashKey) -> Conductor {
     let mut conductor = Conductor::new("local".into(), Arc::new(experiment.clone()), key);
     let count = upstreams.len() as u32;
     conductor.analysis_mut().pods = Pods { selected: count, attached: count, faulty: count, ..Pods::default() };

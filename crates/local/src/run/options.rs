@@ -9,7 +9,7 @@ use tokio::net::TcpListener;
 
 use crate::{
     frontend::Frontend,
-    run::{guard_file::Guarded, local_run::LocalRun},
+    run::{guard_file::GuardedWrites, local_run::LocalRun},
     servers::upstream::Upstream,
 };
 
@@ -37,7 +37,7 @@ impl RunOptions {
         experiment: Experiment,
         upstreams: &[Upstream],
         metrics: Option<TcpListener>,
-        earlier: Option<Guarded>,
+        earlier: Option<GuardedWrites>,
     ) -> anyhow::Result<LocalRun> {
         let on_stdio = upstreams.iter().find(|upstream| upstream.proxy_url().is_none());
         if let Some(upstream) = on_stdio.filter(|_| experiment.traffic.headers.is_some()) {

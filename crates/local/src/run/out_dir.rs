@@ -26,7 +26,7 @@ use crate::{
     secrets,
 };
 
-const OF_A_RUN: [&str; 4] = ["report.json", "report.html", "junit.xml", "transcript.jsonl"];
+const RUN_FILES: [&str; 4] = ["report.json", "report.html", "junit.xml", "transcript.jsonl"];
 
 /// A directory that no other mcpfault may write to meanwhile.
 pub struct OutDir {
@@ -77,7 +77,7 @@ impl OutDir {
 
     /// An earlier run's results would be read as this one's. To be called only once this one has started.
     pub fn clear(&self) -> anyhow::Result<()> {
-        self.remove(&OF_A_RUN)
+        self.remove(&RUN_FILES)
     }
 
     /// With any half-written copies.

@@ -85,8 +85,8 @@ impl Links for Proxies {
         conductor.receive(id, notice, now);
     }
 
-    fn send(&mut self, SidecarId(place): SidecarId, order: Order) {
-        self.all[place as usize].obey(order);
+    fn send(&mut self, SidecarId(index): SidecarId, order: Order) {
+        self.all[index as usize].obey(order);
     }
 }
 

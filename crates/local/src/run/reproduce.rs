@@ -19,14 +19,14 @@ pub fn command(words: &[String]) -> String {
     let mut shown = vec!["mcpfault".to_owned()];
     let mut is_a_secret = false;
     let own_words = words.iter().take_while(|word| *word != "--").count();
-    for (place, word) in words.iter().enumerate() {
+    for (index, word) in words.iter().enumerate() {
         let safe = match word.split_once('=').filter(|(name, _)| names_a_secret(name) && !name.contains('/')) {
             _ if is_a_secret && !word.starts_with('-') => HIDDEN.into(),
             Some((name, value)) if !value.contains("://") => format!("{name}={HIDDEN}"),
             // A file's name may well have a word in it that is also some variable's value.
             _ if Path::new(word).exists() => word.clone(),
             // Any part of a server's URL may be a key. In the agent's command, a URL may be its very task.
-            _ if place < own_words => script(&without_keys(word)),
+            _ if index < own_words => script(&without_keys(word)),
             _ => script(word),
         };
         shown.push(quoted(&safe));

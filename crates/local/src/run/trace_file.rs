@@ -54,7 +54,7 @@ impl TraceFile {
                 *payload = secrets::hide_in_quote(payload).into();
             }
         }
-        let text = match to_store(&lines).and_then(|text| file.write_all(text.as_bytes()).map(|()| text)) {
+        let text = match stored_text(&lines).and_then(|text| file.write_all(text.as_bytes()).map(|()| text)) {
             Ok(text) => text,
             Err(error) => return self.file = Err(error),
         };
@@ -71,37 +71,37 @@ impl TraceFile {
             let (mut file, Some(latest)) = (self.file?, self.latest) else { return Ok(()) };
             let last_start = file.stream_position()?.saturating_sub(self.latest_bytes);
             if !self.is_in_order {
-                sort(&path)?;
+                sort_by_seq(&path)?;
                 file = File::options().write(true).open(&path)?;
             }
-            file.write_all_at(to_store(&[Line { run: Some(facts), ..latest }])?.as_bytes(), last_start)
+            file.write_all_at(stored_text(&[Line { run: Some(facts), ..latest }])?.as_bytes(), last_start)
         })
     }
 }
 
-fn to_store(lines: &[Line]) -> io::Result<String> {
+fn stored_text(lines: &[Line]) -> io::Result<String> {
     Ok(secrets::hide(&json_lines(lines)?).into())
 }
 
 /// Only the places of the lines are held in memory.
-fn sort(path: &Path) -> io::Result<()> {
+fn sort_by_seq(path: &Path) -> io::Result<()> {
     #[derive(Deserialize)]
     struct Numbered {
         seq: u64,
     }
     let file = File::open(path)?;
-    let mut places: Vec<(u64, Range<u64>)> = Vec::new();
+    let mut ranges: Vec<(u64, Range<u64>)> = Vec::new();
     for line in BufReader::new(&file).split(b'\n') {
         let line = line?;
-        let start = places.last().map_or(0, |(_, place)| place.end);
+        let start = ranges.last().map_or(0, |(_, range)| range.end);
         let Numbered { seq } = serde_json::from_slice(&line)?;
-        places.push((seq, start..start + line.len() as u64 + 1));
+        ranges.push((seq, start..start + line.len() as u64 + 1));
     }
-    places.sort_by_key(|(seq, _)| *seq);
+    ranges.sort_by_key(|(seq, _)| *seq);
     replace_file(path, |sorted| {
-        for (_, place) in places {
-            let mut line = vec![0; (place.end - place.start) as usize];
-            file.read_exact_at(&mut line, place.start)?;
+        for (_, range) in ranges {
+            let mut line = vec![0; (range.end - range.start) as usize];
+            file.read_exact_at(&mut line, range.start)?;
             sorted.write_all(&line)?;
         }
         Ok(())

@@ -24,18 +24,18 @@ static NAMED: LazyLock<Regex> = LazyLock::new(|| {
 static URL: LazyLock<Regex> =
     LazyLock::new(|| regex(r#"([A-Za-z][A-Za-z0-9+]*://)(?:([^/?\s'"]*)@)?([^/?\s'"]*)([^?\s'"]*)(?:\?([^\s'"]*))?"#));
 /// A password with no name that says so: after `-p` or its likes, in curl's `-u NAME:PASSWORD`, or in a DSN of Go's.
-static BY_CUSTOM: LazyLock<Regex> = LazyLock::new(|| {
+static UNNAMED_PASSWORD: LazyLock<Regex> = LazyLock::new(|| {
     let value = r#"[^\s'"]+"#;
     regex(&format!(
         r#"(?:^|\s)(?:-p|-[pPak] +['"]?)(?<flag>{value})|(?:^|\s)(?:-u|--user)[ =]['"]?[^\s:]+:(?<user>{value})|:(?<dsn>[^\s:]+)@(?:tcp|unix)\("#
     ))
 });
 /// A step of a path such as `mcp`, `sse`, `v2` or `order-desk`. Any other may be a key.
-static PLAIN_STEP: LazyLock<Regex> = LazyLock::new(|| regex(r"^([a-z._-]{0,15}|v[0-9]{1,3})$"));
+static PLAIN_SEGMENT: LazyLock<Regex> = LazyLock::new(|| regex(r"^([a-z._-]{0,15}|v[0-9]{1,3})$"));
 
 /// Where a value comes from, which says how likely it is to be a key.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Source {
+pub enum ValueOrigin {
     /// The environment, which has much that is nothing to do with the run.
     Inherited,
     /// A command's argument.
@@ -56,46 +56,46 @@ pub struct Secrets(pub(super) BTreeSet<Secret>);
 
 impl Secrets {
     /// A variable, a header, or a flag's value. The name may be empty.
-    pub fn add_named(&mut self, name: &str, value: &str, source: Source) {
-        self.add_at_depth(name, value, source, 0);
+    pub fn add_named(&mut self, name: &str, value: &str, origin: ValueOrigin) {
+        self.add_at_depth(name, value, origin, 0);
     }
 
-    fn add_at_depth(&mut self, name: &str, value: &str, source: Source, depth: usize) {
+    fn add_at_depth(&mut self, name: &str, value: &str, origin: ValueOrigin, depth: usize) {
         let value = value.trim();
-        if is_a_path_here(value) {
+        if is_local_path(value) {
             return;
         }
         if depth < MAX_DEPTH {
-            self.add_text(value, source, depth);
+            self.add_text(value, origin, depth);
         }
         if !value.contains("://") {
-            self.add_if_secret(hint_in_setting(name), value, source);
+            self.add_if_secret(hint_in_setting(name), value, origin);
         }
     }
 
     pub fn add_command(&mut self, words: &[String]) {
-        self.add_by_custom(&words.join(" "), Source::Argument);
+        self.add_unnamed_passwords(&words.join(" "), ValueOrigin::Argument);
         let mut flag = "";
         for word in words {
             match word.split_once('=').filter(|(name, _)| is_a_name(name)) {
-                Some((name, value)) => self.add_named(name, value, Source::Argument),
+                Some((name, value)) => self.add_named(name, value, ValueOrigin::Argument),
                 None if word.starts_with('-') => {}
-                None => self.add_named(flag, word, Source::Argument),
+                None => self.add_named(flag, word, ValueOrigin::Argument),
             }
             flag = if word.starts_with('-') && is_a_name(word) { word } else { "" };
         }
     }
 
     /// For text that may be a script, JSON, a list of settings, or prose.
-    fn add_text(&mut self, text: &str, source: Source, depth: usize) {
+    fn add_text(&mut self, text: &str, origin: ValueOrigin, depth: usize) {
         for url in URL.captures_iter(text) {
-            self.add_url(&url, source);
+            self.add_url(&url, origin);
         }
-        self.add_by_custom(text, source);
+        self.add_unnamed_passwords(text, origin);
         // A semicolon may be part of a password, or end it, as in a connection string.
         let parts = if text.contains(';') { Vec::from_iter(text.split(';')) } else { Vec::new() };
         for named in parts.into_iter().chain([text]).flat_map(|part| NAMED.captures_iter(part)) {
-            self.add_at_depth(name_in(&named), named[2].trim_matches(['"', '\'']), source, depth + 1);
+            self.add_at_depth(name_in(&named), named[2].trim_matches(['"', '\'']), origin, depth + 1);
         }
         let words = text.split(|c: char| c.is_whitespace() || "\"'=,;:".contains(c));
         for word in words.filter(|word| shapes::has_a_keys_prefix(word)) {
@@ -103,29 +103,28 @@ impl Secrets {
         }
     }
 
-    fn add_by_custom(&mut self, text: &str, source: Source) {
-        for found in BY_CUSTOM.captures_iter(text) {
+    fn add_unnamed_passwords(&mut self, text: &str, origin: ValueOrigin) {
+        for found in UNNAMED_PASSWORD.captures_iter(text) {
             let value = |name| found.name(name).map(|value| value.as_str().trim_end_matches(';'));
             // `-p` is as often a port, a path or a prompt.
-            let after_a_flag =
-                value("flag").filter(|value| shapes::is_like_a_password(value) && !is_a_path_here(value));
+            let after_a_flag = value("flag").filter(|value| shapes::is_like_a_password(value) && !is_local_path(value));
             if let Some(password) = after_a_flag.or(value("user")).or(value("dsn")) {
-                self.add_if_secret(Hint::Secret, password, source);
+                self.add_if_secret(Hint::Secret, password, origin);
             }
         }
     }
 
-    fn add_url(&mut self, url: &Captures, source: Source) {
+    fn add_url(&mut self, url: &Captures, origin: ValueOrigin) {
         let part = |number| url.get(number).map_or("", |part| part.as_str());
-        let source = if source == Source::Argument { Source::Setting } else { source };
+        let origin = if origin == ValueOrigin::Argument { ValueOrigin::Setting } else { origin };
         let mut add = |hint, encoded: &str| {
-            self.add_if_secret(hint, encoded, source);
-            self.add_if_secret(hint, &percent_decode_str(encoded).decode_utf8_lossy(), source);
+            self.add_if_secret(hint, encoded, origin);
+            self.add_if_secret(hint, &percent_decode_str(encoded).decode_utf8_lossy(), origin);
         };
         let (user, password) = part(2).split_once(':').unwrap_or((part(2), ""));
         add(if password.is_empty() { Hint::MayBeSecret } else { Hint::Nothing }, user);
         add(Hint::Secret, password);
-        part(4).split('/').for_each(|step| add(Hint::Nothing, step));
+        part(4).split('/').for_each(|segment| add(Hint::Nothing, segment));
         for parameter in part(5).split('&') {
             let (name, value) = parameter.split_once('=').unwrap_or(("", parameter));
             let hint = hint_in_setting(name);
@@ -134,26 +133,26 @@ impl Secrets {
         }
     }
 
-    fn add_if_secret(&mut self, hint: Hint, value: &str, source: Source) {
+    fn add_if_secret(&mut self, hint: Hint, value: &str, origin: ValueOrigin) {
         let is_a_key = match hint {
             _ if is_a_reference(value) => false,
             Hint::Secret => true,
             Hint::MayBeSecret => !shapes::is_plain(value),
             Hint::Identifier => false,
             Hint::Nothing => {
-                shapes::is_a_token(value) || (shapes::is_hexadecimal(value) && source != Source::Inherited)
+                shapes::is_a_token(value) || (shapes::is_hexadecimal(value) && origin != ValueOrigin::Inherited)
             }
         };
         if is_a_key || shapes::has_a_keys_prefix(value) {
             self.add(value, !shapes::is_common(value));
-        } else if source == Source::Setting && hint == Hint::Nothing && !shapes::is_ordinary(value) {
+        } else if origin == ValueOrigin::Setting && hint == Hint::Nothing && !shapes::is_ordinary(value) {
             self.add(value, false);
         }
         if let Some((scheme, token)) = value.split_once(' ')
             && ["bearer", "basic", "token"].contains(&scheme.to_lowercase().as_str())
             && !token.contains(' ')
         {
-            self.add_if_secret(Hint::Secret, token, source);
+            self.add_if_secret(Hint::Secret, token, origin);
         }
     }
 
@@ -179,7 +178,7 @@ fn is_a_reference(value: &str) -> bool {
     REFERENCE.is_match(value)
 }
 
-fn is_a_path_here(value: &str) -> bool {
+fn is_local_path(value: &str) -> bool {
     let path = Path::new(value);
     let is_a_directory_below_the_root = |path: &Path| path.parent().is_some() && path.is_dir();
     value.contains('/') && !value.contains(' ') && path.ancestors().any(is_a_directory_below_the_root)
@@ -217,8 +216,8 @@ fn without_values_at_depth(text: &str, depth: usize) -> Cow<'_, str> {
 /// Takes the credentials and the query from each URL in a text, and hides each step of its path that may be a key.
 pub fn without_keys(text: &str) -> Cow<'_, str> {
     URL.replace_all(text, |url: &Captures| {
-        let steps: Vec<_> =
-            url[4].split('/').map(|step| if PLAIN_STEP.is_match(step) { step } else { HIDDEN }).collect();
-        format!("{}{}{}", &url[1], &url[3], steps.join("/"))
+        let segments: Vec<_> =
+            url[4].split('/').map(|segment| if PLAIN_SEGMENT.is_match(segment) { segment } else { HIDDEN }).collect();
+        format!("{}{}{}", &url[1], &url[3], segments.join("/"))
     })
 }

@@ -28,21 +28,21 @@ impl Hider {
     }
 
     pub fn hide<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
-        let mut places: Vec<Range<usize>> = self.0.find_overlapping_iter(text).map(|found| found.range()).collect();
-        let well_known = WELL_KNOWN.find_iter(text).filter(|found| is_no_name(found.as_bytes()));
-        places.extend(well_known.map(|found| found.range()));
-        if places.is_empty() {
+        let mut ranges: Vec<Range<usize>> = self.0.find_overlapping_iter(text).map(|found| found.range()).collect();
+        let well_known = WELL_KNOWN.find_iter(text).filter(|found| is_key_and_not_identifier(found.as_bytes()));
+        ranges.extend(well_known.map(|found| found.range()));
+        if ranges.is_empty() {
             return text.into();
         }
-        places.sort_by_key(|place| place.start);
+        ranges.sort_by_key(|range| range.start);
         let mut hidden = Vec::new();
         let mut done = 0;
-        for place in places {
-            if place.start >= done {
-                hidden.extend(&text[done..place.start]);
+        for range in ranges {
+            if range.start >= done {
+                hidden.extend(&text[done..range.start]);
                 hidden.extend(HIDDEN.as_bytes());
             }
-            done = done.max(place.end);
+            done = done.max(range.end);
         }
         hidden.extend(&text[done..]);
         hidden.into()
@@ -50,7 +50,7 @@ impl Hider {
 }
 
 /// As `hf_downloadModelSnapshot` is.
-fn is_no_name(word: &[u8]) -> bool {
+fn is_key_and_not_identifier(word: &[u8]) -> bool {
     word.iter().any(u8::is_ascii_digit) || shapes::runs(&String::from_utf8_lossy(word)).any(shapes::is_random)
 }
 

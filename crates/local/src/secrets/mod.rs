@@ -15,23 +15,24 @@ use std::{
 
 use parking_lot::Mutex;
 
-pub use self::finding::{Secrets, Source, names_a_secret, without_keys, without_named_values};
+pub use self::finding::{Secrets, ValueOrigin, names_a_secret, without_keys, without_named_values};
 use self::hiding::Hider;
 use crate::files::env_file;
 
 pub const HIDDEN: &str = "***";
 
-static KNOWN: LazyLock<Mutex<Arc<Known>>> = LazyLock::new(|| Mutex::new(Arc::new(Known::of(in_this_process()))));
+static KNOWN: LazyLock<Mutex<Arc<KnownSecrets>>> =
+    LazyLock::new(|| Mutex::new(Arc::new(KnownSecrets::of(in_this_process()))));
 
-struct Known {
+struct KnownSecrets {
     secrets: Secrets,
     distinctive: OnceLock<Hider>,
     all: OnceLock<Hider>,
 }
 
-impl Known {
-    fn of(secrets: Secrets) -> Known {
-        Known { secrets, distinctive: OnceLock::new(), all: OnceLock::new() }
+impl KnownSecrets {
+    fn of(secrets: Secrets) -> KnownSecrets {
+        KnownSecrets { secrets, distinctive: OnceLock::new(), all: OnceLock::new() }
     }
 
     fn hide<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
@@ -48,18 +49,18 @@ impl Known {
 fn in_this_process() -> Secrets {
     let mut secrets = Secrets::default();
     for (name, value) in std::env::vars_os() {
-        secrets.add_named(&name.to_string_lossy(), &value.to_string_lossy(), Source::Inherited);
+        secrets.add_named(&name.to_string_lossy(), &value.to_string_lossy(), ValueOrigin::Inherited);
     }
     if let Ok(file) = env_file::read(".env".as_ref()) {
         for (name, value) in file.variables.into_iter().chain([(String::new(), file.text)]) {
-            secrets.add_named(&name, &value, Source::Inherited);
+            secrets.add_named(&name, &value, ValueOrigin::Inherited);
         }
     }
     secrets.add_command(&Vec::from_iter(std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned())));
     secrets
 }
 
-fn known() -> Arc<Known> {
+fn known() -> Arc<KnownSecrets> {
     KNOWN.lock().clone()
 }
 
@@ -68,14 +69,14 @@ pub fn learn(mut secrets: Secrets) {
     let mut known = KNOWN.lock();
     if !secrets.0.is_subset(&known.secrets.0) {
         secrets.0.extend(known.secrets.0.iter().cloned());
-        *known = Arc::new(Known::of(secrets));
+        *known = Arc::new(KnownSecrets::of(secrets));
     }
 }
 
 /// The same, for one header or other setting of a server's.
 pub fn learn_setting(name: &str, value: &str) {
     let mut secrets = Secrets::default();
-    secrets.add_named(name, value, Source::Setting);
+    secrets.add_named(name, value, ValueOrigin::Setting);
     learn(secrets);
 }
 

@@ -5,13 +5,13 @@ const HEXADECIMAL: &str = "3f9a1c7be0d24a68b5c19e7f04d3a2b6";
 
 /// The text as a quote, and as part of a file.
 fn hidden(secrets: &Secrets, text: &str) -> [String; 2] {
-    let known = Known::of(secrets.clone());
+    let known = KnownSecrets::of(secrets.clone());
     [known.hide_in_quote(text.as_bytes()), known.hide(text.as_bytes())].map(|bytes| as_text(text, bytes).into())
 }
 
-fn named(name: &str, value: &str, source: Source) -> Secrets {
+fn named(name: &str, value: &str, origin: ValueOrigin) -> Secrets {
     let mut secrets = Secrets::default();
-    secrets.add_named(name, value, source);
+    secrets.add_named(name, value, origin);
     secrets
 }
 
@@ -34,39 +34,39 @@ fn a_variable_is_a_key_by_its_name_or_its_shape() {
         ("HEADERS", r#"{"Authorization": "Bearer tok-en-1"}"#, "tok-en-1"),
         ("OTEL_EXPORTER_OTLP_HEADERS", "x-api-key=tok-en-2", "tok-en-2"),
     ] {
-        let secrets = named(name, value, Source::Inherited);
+        let secrets = named(name, value, ValueOrigin::Inherited);
         assert_eq!(hidden(&secrets, &format!("<{key}>")), ["<***>"; 2], "{name}");
     }
 }
 
 #[test]
 fn what_is_plainly_no_key_stays_readable() {
-    for (name, value, source) in [
-        ("NOTIFY_ON", "failed", Source::Setting),
-        ("NODE_ENV", "production", Source::Setting),
-        ("MODEL", "gpt-4o-mini", Source::Setting),
-        ("GREETING", "Hello there, friend", Source::Setting),
-        ("UV_PYTHON", "python3.11", Source::Setting),
-        ("MODEL", "Qwen2.5-Coder-32B", Source::Setting),
-        ("SSH_KEY_PATH", "~/.ssh/id_ed25519", Source::Setting),
-        ("TIMEOUT_MS", "300000", Source::Setting),
-        ("SORT_KEY", "created_at", Source::Setting),
-        ("TEAM_ID", "T01ABC2DEF3", Source::Setting),
-        ("API_URL", "https://api.example/v2/orders?env=production", Source::Setting),
-        ("KEY_FILE", &format!("/usr/{RANDOM}"), Source::Setting),
-        ("API_KEY", "${SHOP_API_KEY}", Source::Setting),
-        ("BUILD", HEXADECIMAL, Source::Inherited),
-        ("HOSTNAME", "sk-agent-v2", Source::Inherited),
-        ("AGENT", "CustomerSupportAgentV2", Source::Inherited),
+    for (name, value, origin) in [
+        ("NOTIFY_ON", "failed", ValueOrigin::Setting),
+        ("NODE_ENV", "production", ValueOrigin::Setting),
+        ("MODEL", "gpt-4o-mini", ValueOrigin::Setting),
+        ("GREETING", "Hello there, friend", ValueOrigin::Setting),
+        ("UV_PYTHON", "python3.11", ValueOrigin::Setting),
+        ("MODEL", "Qwen2.5-Coder-32B", ValueOrigin::Setting),
+        ("SSH_KEY_PATH", "~/.ssh/id_ed25519", ValueOrigin::Setting),
+        ("TIMEOUT_MS", "300000", ValueOrigin::Setting),
+        ("SORT_KEY", "created_at", ValueOrigin::Setting),
+        ("TEAM_ID", "T01ABC2DEF3", ValueOrigin::Setting),
+        ("API_URL", "https://api.example/v2/orders?env=production", ValueOrigin::Setting),
+        ("KEY_FILE", &format!("/usr/{RANDOM}"), ValueOrigin::Setting),
+        ("API_KEY", "${SHOP_API_KEY}", ValueOrigin::Setting),
+        ("BUILD", HEXADECIMAL, ValueOrigin::Inherited),
+        ("HOSTNAME", "sk-agent-v2", ValueOrigin::Inherited),
+        ("AGENT", "CustomerSupportAgentV2", ValueOrigin::Inherited),
     ] {
-        assert_eq!(hidden(&named(name, value, source), value), [value; 2], "{name}");
+        assert_eq!(hidden(&named(name, value, origin), value), [value; 2], "{name}");
     }
 }
 
 #[test]
 fn a_value_that_may_also_be_a_name_or_a_number_is_hidden_only_in_quotes() {
     for (name, value) in [("POSTGRES_PASSWORD", "postgres"), ("DB_PASSWORD", "123456"), ("SHOP", "x7Kq92mz")] {
-        assert_eq!(hidden(&named(name, value, Source::Setting), value), ["***", value], "{name}");
+        assert_eq!(hidden(&named(name, value, ValueOrigin::Setting), value), ["***", value], "{name}");
     }
 }
 
@@ -111,9 +111,10 @@ fn a_commands_keys_are_known() {
 
 #[test]
 fn known_values_are_hidden_wherever_they_turn_up() {
-    let mut secrets = named("url", "http://host.example/s/sk-81c2d7/messages?token=hunter2&pin=1234", Source::Setting);
+    let mut secrets =
+        named("url", "http://host.example/s/sk-81c2d7/messages?token=hunter2&pin=1234", ValueOrigin::Setting);
     for value in ["Bearer tok-en-1", "true", "/usr/no/such/file", "/9fQ+base64", "a\"quoted"] {
-        secrets.add_named("", value, Source::Setting);
+        secrets.add_named("", value, ValueOrigin::Setting);
     }
     let log =
         r#"host.example/s/sk-81c2d7/messages hunter2 pin=1234 tok-en-1 true /usr/no/such/file /9fQ+base64 a\"quoted"#;
@@ -122,7 +123,7 @@ fn known_values_are_hidden_wherever_they_turn_up() {
 
 #[test]
 fn a_key_is_found_when_it_is_escaped_or_cut() {
-    let secrets = named("PASSWORD", &format!("a\"b&c/{RANDOM}"), Source::Setting);
+    let secrets = named("PASSWORD", &format!("a\"b&c/{RANDOM}"), ValueOrigin::Setting);
     for spelled in [r#"a\"b&c/"#, r#"a\\\"b&c/"#, "a%22b%26c%2F", "a&quot;b&amp;c/"] {
         assert_eq!(hidden(&secrets, &format!("{spelled}{RANDOM}")), ["***"; 2]);
     }
@@ -145,7 +146,7 @@ fn any_key_leaves_json_valid_and_all_else_in_it_as_it_was() {
         let key = format!("K1{middle}z");
         let line =
             |said: &str| serde_json::json!({"seq": 123456, "tool": "refund", "result": format!("it is {said}.")});
-        let [_, written] = hidden(&named("API_KEY", &key, Source::Setting), &line(&key).to_string());
+        let [_, written] = hidden(&named("API_KEY", &key, ValueOrigin::Setting), &line(&key).to_string());
         assert_eq!(serde_json::from_str::<serde_json::Value>(&written).ok(), Some(line(HIDDEN)), "{key}");
     }
 }

@@ -9,18 +9,18 @@ use tokio::net::unix::pipe;
 use crate::{
     frontend::Frontend,
     process::{
-        child::{Child, Group},
+        child::{Child, ProcessGroup},
         printing::tail,
     },
     secrets::{self, hide_in_quote, without_keys},
     servers::{
-        config::{Config, Program, Server, Transport},
+        config::{Config, ConfiguredServer, ServerTransport, StdioProgram},
         oauth::{self, ClientSettings},
     },
 };
 
 /// Of what a server that failed has said, this much is shown.
-const MAX_COMPLAINT_BYTES: u64 = 1000;
+const MAX_STDERR_BYTES: u64 = 1000;
 
 /// How servers are asked.
 pub struct ToolLister<'a> {
@@ -43,15 +43,15 @@ impl ToolLister<'_> {
         for warning in &config.warnings {
             self.frontend.warn(warning);
         }
-        for why in &config.left_alone {
+        for why in &config.unproxied {
             self.frontend.warn(&format!("a server is left out: {why}"));
         }
         let mut servers = Vec::new();
-        for (place, entry) in config.servers.iter().enumerate() {
-            let is_the_last_hope = servers.is_empty() && place + 1 == config.servers.len();
+        for (index, entry) in config.servers.iter().enumerate() {
+            let is_last_and_none_listed = servers.is_empty() && index + 1 == config.servers.len();
             match self.server(entry.name.clone(), self.in_config(entry).await) {
                 Ok(server) => servers.push(server),
-                Err(error) if is_the_last_hope => return Err(error),
+                Err(error) if is_last_and_none_listed => return Err(error),
                 Err(error) => self.frontend.warn(&format!("a server is left out: {error:#}")),
             }
         }
@@ -68,24 +68,24 @@ impl ToolLister<'_> {
     }
 
     pub async fn at_url(&self, name: &str, url: &str) -> anyhow::Result<Listing> {
-        self.over_http(name, url, Vec::new(), ClientSettings::default()).await.map_err(quoted)
+        self.over_http(name, url, Vec::new(), ClientSettings::default()).await.map_err(without_secrets)
     }
 
     /// A stdio server is started for this, and stopped again.
-    pub async fn in_config(&self, server: &Server) -> anyhow::Result<Listing> {
+    pub async fn in_config(&self, server: &ConfiguredServer) -> anyhow::Result<Listing> {
         let listed = match &server.transport {
-            Transport::Http(endpoint) => {
+            ServerTransport::Http(endpoint) => {
                 let headers = endpoint.headers.iter().map(|(name, value)| format!("{name}: {value}"));
                 self.over_http(&server.name, &endpoint.url, headers.collect(), endpoint.client.clone()).await
             }
-            Transport::Stdio(program) => match of_program(program, Greeting::Handshake).await {
+            ServerTransport::Stdio(program) => match list_on_stdio(program, Greeting::Handshake).await {
                 Err(error) if !error.is::<tokio::time::error::Elapsed>() => {
-                    of_program(program, Greeting::Discovery).await.map_err(|_| error)
+                    list_on_stdio(program, Greeting::Discovery).await.map_err(|_| error)
                 }
                 listed => listed,
             },
         };
-        listed.map_err(quoted)
+        listed.map_err(without_secrets)
     }
 
     async fn over_http(
@@ -114,21 +114,21 @@ impl ToolLister<'_> {
 }
 
 /// An error may have the server's words in it, and its URL.
-fn quoted(error: anyhow::Error) -> anyhow::Error {
+fn without_secrets(error: anyhow::Error) -> anyhow::Error {
     anyhow!(hide_in_quote(&without_keys(&format!("{error:#}"))).into_owned())
 }
 
-async fn of_program(program: &Program, greeting: Greeting) -> anyhow::Result<Listing> {
-    let (its_input, input) = io::pipe()?;
-    let (output, its_output) = io::pipe()?;
-    let complaints = tempfile::tempfile()?;
+async fn list_on_stdio(program: &StdioProgram, greeting: Greeting) -> anyhow::Result<Listing> {
+    let (servers_input, input) = io::pipe()?;
+    let (output, servers_output) = io::pipe()?;
+    let stderr = tempfile::tempfile()?;
     let mut command = program.command();
-    command.stdin(its_input).stdout(its_output).stderr(complaints.try_clone()?);
-    let mut server = Child::spawn(command, Group::Own)?;
+    command.stdin(servers_input).stdout(servers_output).stderr(stderr.try_clone()?);
+    let mut server = Child::spawn(command, ProcessGroup::Own)?;
     let (output, input) = (pipe::Receiver::from_owned_fd(output.into())?, pipe::Sender::from_owned_fd(input.into())?);
     let listed = tools::list_on_stdio(output, input, greeting).await;
     server.stop().await;
-    listed.map_err(|error| match tail(&complaints, MAX_COMPLAINT_BYTES).trim() {
+    listed.map_err(|error| match tail(&stderr, MAX_STDERR_BYTES).trim() {
         "" => error,
         said => error.context(format!("it said {said:?}")),
     })

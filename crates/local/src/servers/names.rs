@@ -23,8 +23,8 @@ pub fn name_and_url(argument: &str) -> anyhow::Result<(Option<&str>, &str)> {
 }
 
 /// For the server in this place, if nothing else names it.
-pub fn default_name(place: usize) -> String {
-    if place == 0 { "server".into() } else { format!("server-{}", place + 1) }
+pub fn default_name(index: usize) -> String {
+    if index == 0 { "server".into() } else { format!("server-{}", index + 1) }
 }
 
 /// As part of the name of an environment variable.

@@ -24,10 +24,10 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// It can serve one run after another, at the same address.
 pub struct Upstream {
     pub name: String,
-    entrance: Entrance,
+    listener: Listener,
 }
 
-enum Entrance {
+enum Listener {
     Http {
         /// The server's URL, with the proxy's address in it.
         proxy_url: String,
@@ -47,41 +47,41 @@ impl Upstream {
         let route = Route::remote(url, address).with_context(|| format!("the upstream of {name}"))?;
         let route = route.with_sign_in(Arc::new(OAuth::new(url.parse()?)));
         let (proxy_url, listener) = (proxy_url(address, url), listener.into_std()?);
-        Ok(Upstream { name, entrance: Entrance::Http { proxy_url, route: Arc::new(route), listener } })
+        Ok(Upstream { name, listener: Listener::Http { proxy_url, route: Arc::new(route), listener } })
     }
 
     pub fn stdio(name: String, socket: &Path) -> anyhow::Result<Upstream> {
         let listener = unix::net::UnixListener::bind(socket)
             .with_context(|| format!("cannot listen on {}; set TMPDIR to another directory", socket.display()))?;
         listener.set_nonblocking(true)?;
-        Ok(Upstream { name, entrance: Entrance::Stdio(listener) })
+        Ok(Upstream { name, listener: Listener::Stdio(listener) })
     }
 
     pub fn wrapped(name: String) -> Upstream {
-        Upstream { name, entrance: Entrance::Wrapped }
+        Upstream { name, listener: Listener::Wrapped }
     }
 
     /// None on stdio.
     pub fn proxy_url(&self) -> Option<&str> {
-        if let Entrance::Http { proxy_url, .. } = &self.entrance { Some(proxy_url) } else { None }
+        if let Listener::Http { proxy_url, .. } = &self.listener { Some(proxy_url) } else { None }
     }
 
     /// Fails if an HTTP server cannot be reached. One that is only slow gets the benefit of the doubt.
     pub async fn probe(&self) -> io::Result<()> {
-        let Entrance::Http { route, .. } = &self.entrance else { return Ok(()) };
+        let Listener::Http { route, .. } = &self.listener else { return Ok(()) };
         timeout(PROBE_TIMEOUT, route.probe()).await.unwrap_or(Ok(()))
     }
 
     /// Has this proxy take its agents, until dropped.
     pub(crate) fn serve(&self, proxy: Arc<Proxy>) -> io::Result<BoxFuture<'static, ()>> {
-        Ok(match &self.entrance {
-            Entrance::Http { route, listener, .. } => {
+        Ok(match &self.listener {
+            Listener::Http { route, listener, .. } => {
                 let route = route.clone();
                 let listener = TcpListener::from_std(listener.try_clone()?)?;
                 mcpfault_proxy::serve(proxy, listener, Box::new(move |_| Some(route.clone())))
             }
-            Entrance::Stdio(listener) => handoff::accept(proxy, UnixListener::from_std(listener.try_clone()?)?).boxed(),
-            Entrance::Wrapped => async {}.boxed(),
+            Listener::Stdio(listener) => handoff::accept(proxy, UnixListener::from_std(listener.try_clone()?)?).boxed(),
+            Listener::Wrapped => async {}.boxed(),
         })
     }
 }

@@ -21,7 +21,7 @@ use crate::{
         warden::{PrivateDirectory, Warden},
     },
     servers::{
-        config::{self, Config, Transport},
+        config::{self, Config, ServerTransport},
         handoff, names,
         upstream::Upstream,
     },
@@ -59,12 +59,12 @@ impl Upstreams {
     pub async fn open(wanted: Wanted<'_>) -> anyhow::Result<Upstreams> {
         let config = wanted.config.map(Config::read).transpose()?;
         let mut named = Vec::new();
-        for (place, argument) in wanted.urls.iter().enumerate() {
-            named.push(name_and_url(argument, place, wanted.manifest).context("--upstream")?);
+        for (location, argument) in wanted.urls.iter().enumerate() {
+            named.push(name_and_url(argument, location, wanted.manifest).context("--upstream")?);
         }
         let in_config = config.iter().flat_map(|config| &config.servers).filter_map(|server| match &server.transport {
-            Transport::Http(endpoint) => Some(endpoint.url.as_str()),
-            Transport::Stdio(_) => None,
+            ServerTransport::Http(endpoint) => Some(endpoint.url.as_str()),
+            ServerTransport::Stdio(_) => None,
         });
         let urls: Vec<&str> = named.iter().map(|(_, url)| *url).chain(in_config).collect();
         let mut addresses = addresses(&wanted, &urls)?.into_iter();
@@ -90,34 +90,34 @@ impl Upstreams {
     ) -> anyhow::Result<()> {
         let private = Warden::get()?.private_directory()?;
         let this_program = text(&std::env::current_exe()?)?;
-        for (place, server) in config.servers.clone().iter().enumerate() {
+        for (location, server) in config.servers.clone().iter().enumerate() {
             match &server.transport {
-                Transport::Stdio(program) => {
-                    let socket = private.path().join(format!("{place}.sock"));
+                ServerTransport::Stdio(program) => {
+                    let socket = private.path().join(format!("{location}.sock"));
                     let ours = [this_program.clone(), handoff::COMMAND.into(), text(&socket)?, "--".into()];
-                    config.lead_through_command(server, program, &ours)?;
+                    config.route_through_command(server, program, &ours)?;
                     self.add(Upstream::stdio(server.name.clone(), &socket)?)?;
                 }
-                Transport::Http(endpoint) => {
+                ServerTransport::Http(endpoint) => {
                     let address = addresses.next().unwrap_or(ANY_PORT);
-                    let place = format!("{}.{}", server.place(), endpoint.url_keys[0]);
+                    let location = format!("{}.{}", server.location(), endpoint.url_keys[0]);
                     match Upstream::http(server.name.clone(), &endpoint.url, address).await {
                         Ok(upstream) => {
-                            config.lead_to_url(server, endpoint, upstream.proxy_url().unwrap_or_default())?;
+                            config.route_to_url(server, endpoint, upstream.proxy_url().unwrap_or_default())?;
                             self.add(upstream)?;
                         }
                         Err(why) if why.is::<BadUpstream>() => {
-                            config.left_alone.push(format!("{place}: {}", why.root_cause()));
+                            config.unproxied.push(format!("{location}: {}", why.root_cause()));
                         }
-                        Err(error) => return Err(error.context(place)),
+                        Err(error) => return Err(error.context(location)),
                     }
                 }
             }
         }
-        ensure!(!self.all.is_empty(), config::no_server(&config.left_alone));
+        ensure!(!self.all.is_empty(), config::no_server_message(&config.unproxied));
         self.warnings.append(&mut config.warnings);
         self.unseen.extend(
-            config.left_alone.iter().map(|why| format!("a server gets no faults, and its calls are not seen: {why}")),
+            config.unproxied.iter().map(|why| format!("a server gets no faults, and its calls are not seen: {why}")),
         );
         let copy = private.path().join(path.file_name().unwrap_or("mcp.json".as_ref()));
         File::options().write(true).create_new(true).mode(0o600).open(&copy)?.write_all(config.copy()?.as_bytes())?;
@@ -185,12 +185,16 @@ fn leads_to(url: &str, listening: SocketAddr) -> bool {
     url.socket_addrs(|| None).is_ok_and(|addresses| addresses.iter().any(is_ours))
 }
 
-fn name_and_url<'a>(argument: &'a str, place: usize, manifest: Option<&Manifest>) -> anyhow::Result<(String, &'a str)> {
+fn name_and_url<'a>(
+    argument: &'a str,
+    location: usize,
+    manifest: Option<&Manifest>,
+) -> anyhow::Result<(String, &'a str)> {
     let targets = manifest.map_or(&[][..], |manifest| &manifest.spec.targets);
     let (name, url) = names::name_and_url(argument)?;
     let Some(name) = name else {
-        let of_target = targets.get(place).and_then(|target| target.name.clone());
-        return Ok((of_target.unwrap_or_else(|| names::default_name(place)), url));
+        let of_target = targets.get(location).and_then(|target| target.name.clone());
+        return Ok((of_target.unwrap_or_else(|| names::default_name(location)), url));
     };
     let named: Option<Vec<&str>> = targets.iter().map(|target| target.name.as_deref()).collect();
     let mut faults = manifest.iter().flat_map(|manifest| manifest.experiment.faults());

@@ -13,7 +13,7 @@ use crate::{
     secrets::{self, without_keys},
 };
 
-pub struct Agent {
+pub struct AgentClient {
     http: reqwest::Client,
     url: reqwest::Url,
     /// Carries the conversation's id, for the agent to pass on to its tools.
@@ -23,14 +23,14 @@ pub struct Agent {
     usage: String,
 }
 
-impl Agent {
-    pub fn new(settings: &AgentSettings, url: Option<&str>, header: &str) -> anyhow::Result<Agent> {
+impl AgentClient {
+    pub fn new(settings: &AgentSettings, url: Option<&str>, header: &str) -> anyhow::Result<AgentClient> {
         let url = url.or(settings.url.as_deref()).context("say where the agent is, in agent.url or with --agent")?;
         secrets::learn_setting("", url);
         let mut headers = HeaderMap::new();
         for (name, value) in &settings.headers {
             let parsed = || {
-                let value = from_environment(value)?;
+                let value = expand_variables(value)?;
                 secrets::learn_setting(name, &value);
                 anyhow::Ok((name.parse::<HeaderName>()?, value.parse()?))
             };
@@ -38,7 +38,7 @@ impl Agent {
         }
         let timeout = settings.timeout.map_or(Duration::from_secs(120), |timeout| timeout.0);
         let chat = json!({"model": settings.model.as_deref().unwrap_or("default"), "messages": "{{messages}}", "user": "{{conversation}}"});
-        Ok(Agent {
+        Ok(AgentClient {
             http: reqwest::Client::builder().default_headers(headers).timeout(timeout).build()?,
             url: post::url(url).context("the agent's address")?,
             header: header.parse()?,
@@ -49,7 +49,7 @@ impl Agent {
     }
 
     /// With nothing that may be a key.
-    pub fn place(&self) -> String {
+    pub fn shown_url(&self) -> String {
         without_keys(self.url.as_str()).into()
     }
 
@@ -66,10 +66,10 @@ impl Agent {
         } else {
             conversation.into()
         };
-        let body = fill(&self.request, conversation, messages);
+        let body = fill_template(&self.request, conversation, messages);
         let response = post(self.http.post(self.url.clone()).header(&self.header, header).json(&body))
             .await
-            .with_context(|| self.place())?;
+            .with_context(|| self.shown_url())?;
         let at = |path: &str| response.pointer(&format!("/{}", path.replace(['.', '['], "/").replace(']', "")));
         Ok((
             at(&self.reply).and_then(text_of).with_context(|| format!("its answer has no text at {}", self.reply))?,
@@ -79,27 +79,27 @@ impl Agent {
 }
 
 /// Puts values into a template's strings, so that no text can change the JSON around it.
-fn fill(template: &Value, conversation: &str, messages: &[Value]) -> Value {
+fn fill_template(template: &Value, conversation: &str, messages: &[Value]) -> Value {
     match template {
         Value::String(text) if text == "{{messages}}" => messages.into(),
         Value::String(text) => {
             let message = messages.last().and_then(|message| message["content"].as_str()).unwrap_or_default();
             text.replace("{{conversation}}", conversation).replace("{{message}}", message).into()
         }
-        Value::Array(items) => items.iter().map(|item| fill(item, conversation, messages)).collect(),
+        Value::Array(items) => items.iter().map(|item| fill_template(item, conversation, messages)).collect(),
         Value::Object(members) => {
-            members.iter().map(|(key, value)| (key.clone(), fill(value, conversation, messages))).collect()
+            members.iter().map(|(key, value)| (key.clone(), fill_template(value, conversation, messages))).collect()
         }
         other => other.clone(),
     }
 }
 
 /// Replaces each `${NAME}`, so that no key has to be written into the file.
-fn from_environment(text: &str) -> anyhow::Result<String> {
+fn expand_variables(text: &str) -> anyhow::Result<String> {
     let Some((before, (name, after))) =
         text.split_once("${").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
     else {
         return Ok(text.into());
     };
-    Ok(format!("{before}{}{}", std::env::var(name).with_context(|| format!("${name}"))?, from_environment(after)?))
+    Ok(format!("{before}{}{}", std::env::var(name).with_context(|| format!("${name}"))?, expand_variables(after)?))
 }

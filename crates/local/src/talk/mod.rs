@@ -11,12 +11,12 @@ use mcpfault_protocol::{digest::HashKey, time::Time};
 use serde_json::{Value, json};
 
 use self::{
-    agent::Agent,
+    agent::AgentClient,
     script::{Persona, Script},
 };
 use crate::{chat::model::Model, run::local_run::LocalStages, secrets::hide_in_quote};
 
-const FINISHED: &str = "[END]";
+const END_MARK: &str = "[END]";
 
 /// The run that the conversations take place in.
 #[expect(async_fn_in_trait, reason = "a talk is never sent to another thread")]
@@ -41,7 +41,7 @@ impl Stages for LocalStages {
 pub struct Talk<'a> {
     script: &'a Script,
     experiment: &'a Experiment,
-    pub agent: Agent,
+    pub agent: AgentClient,
     model: Option<Model>,
     by_trace_id: bool,
     pub transcript: Vec<Utterance>,
@@ -63,7 +63,7 @@ impl<'a> Talk<'a> {
         Ok(Talk {
             script,
             experiment,
-            agent: Agent::new(&script.agent, agent_url, header)?,
+            agent: AgentClient::new(&script.agent, agent_url, header)?,
             model: script
                 .model
                 .as_ref()
@@ -81,11 +81,11 @@ impl<'a> Talk<'a> {
     /// `tell` gets a line on each conversation.
     pub async fn play(&mut self, stages: &impl Stages, advance: bool, tell: impl Fn(&str)) -> anyhow::Result<()> {
         let mut number = 0;
-        for (place, stage) in self.experiment.stages.iter().enumerate() {
+        for (index, stage) in self.experiment.stages.iter().enumerate() {
             for persona in self.script.conversations.iter().filter(|persona| persona.stage == stage.name) {
                 for _ in 0..persona.repeats.unwrap_or(1) {
                     number += 1;
-                    let outcome = match stages.reach(place).await? {
+                    let outcome = match stages.reach(index).await? {
                         true => self.converse(persona, number).await,
                         false => {
                             Err(anyhow::anyhow!("stage {} was over before its turn; make the stage longer", stage.name))
@@ -104,7 +104,7 @@ impl<'a> Talk<'a> {
                     ));
                 }
             }
-            if advance && stages.reach(place).await? {
+            if advance && stages.reach(index).await? {
                 stages.leave(&stage.name).await?;
             }
         }
@@ -122,9 +122,9 @@ impl<'a> Talk<'a> {
         let mut messages = Vec::new();
         let mut last = String::new();
         while let Some(said) = self.next_turn(persona, number, &messages).await? {
-            self.note(&id, Role::User, &said, None, &mut messages);
+            self.record(&id, Role::User, &said, None, &mut messages);
             let (reply, tokens) = self.agent.answer(&id, &messages).await.context("the agent did not answer")?;
-            self.note(&id, Role::Assistant, &reply, tokens, &mut messages);
+            self.record(&id, Role::Assistant, &reply, tokens, &mut messages);
             last = reply;
         }
         Ok(last)
@@ -141,7 +141,7 @@ impl<'a> Talk<'a> {
         }
         let role = format!(
             "You are a customer talking to a support agent. {} Your goal: {} Write only your next message. \
-             When the goal is met, or plainly cannot be, write only {FINISHED}.",
+             When the goal is met, or plainly cannot be, write only {END_MARK}.",
             persona.persona.as_deref().unwrap_or_default(),
             persona.goal.as_deref().unwrap_or_default()
         );
@@ -152,10 +152,17 @@ impl<'a> Talk<'a> {
             json!({"role": "user", "content": "Hello, how can I help?"}),
         ];
         let said = model.complete(&opening.into_iter().chain(swapped).collect::<Vec<_>>()).await?;
-        Ok(Some(said.trim().to_owned()).filter(|said| !said.is_empty() && !said.contains(FINISHED)))
+        Ok(Some(said.trim().to_owned()).filter(|said| !said.is_empty() && !said.contains(END_MARK)))
     }
 
-    fn note(&mut self, conversation: &str, role: Role, content: &str, tokens: Option<u64>, messages: &mut Vec<Value>) {
+    fn record(
+        &mut self,
+        conversation: &str,
+        role: Role,
+        content: &str,
+        tokens: Option<u64>,
+        messages: &mut Vec<Value>,
+    ) {
         messages.push(json!({"role": role, "content": content}));
         let said = Utterance::new(Time::now(), Some(conversation.into()), role, content.into());
         self.transcript.push(Utterance { tokens, ..said });

@@ -7,7 +7,7 @@ use mcpfault_analysis::{Ending, saved::SavedRun};
 use mcpfault_crds::file::Manifest;
 use tokio::time::{sleep, timeout};
 
-use super::{Talk, agent::Agent};
+use super::{Talk, agent::AgentClient};
 use crate::{
     agent::{AgentRun, AgentSetup, Exit, SpanSource},
     judge::ReplyJudge,
@@ -16,8 +16,8 @@ use crate::{
     servers::options::ServerOptions,
 };
 
-const AGENT_START: Duration = Duration::from_secs(60);
-const LOOK_FOR_AGENT_EVERY: Duration = Duration::from_millis(50);
+const AGENT_START_TIMEOUT: Duration = Duration::from_secs(60);
+const AGENT_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct LocalTalk<'a> {
     pub manifest: Manifest,
@@ -64,7 +64,7 @@ impl LocalTalk<'_> {
         let stages = agent.run.stages();
         let conversations = async {
             if !by_hand {
-                frontend.tell(&format!("waiting for the agent at {}", talk.agent.place()));
+                frontend.tell(&format!("waiting for the agent at {}", talk.agent.shown_url()));
                 until_listening(&talk.agent).await?;
             }
             talk.play(&stages, self.advance, |text| frontend.tell(text)).await
@@ -89,13 +89,13 @@ impl LocalTalk<'_> {
     }
 }
 
-async fn until_listening(agent: &Agent) -> anyhow::Result<()> {
+async fn until_listening(agent: &AgentClient) -> anyhow::Result<()> {
     let listening = async {
         while !agent.is_listening().await {
-            sleep(LOOK_FOR_AGENT_EVERY).await;
+            sleep(AGENT_POLL_INTERVAL).await;
         }
     };
-    timeout(AGENT_START, listening)
+    timeout(AGENT_START_TIMEOUT, listening)
         .await
         .context("the command did not come to listen at the agent's URL within a minute")
 }

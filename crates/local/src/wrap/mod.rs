@@ -1,6 +1,6 @@
 //! A run around one stdio server, which a host such as an IDE has started us in place of.
 
-mod outlet;
+mod reporter;
 
 use std::{fs::File, io, path::Path, process::ExitStatus, time::Duration};
 
@@ -10,7 +10,7 @@ use mcpfault_proxy::stdio::Ender;
 use rustix::process::Signal;
 use tokio::time::sleep;
 
-use self::outlet::Outlet;
+use self::reporter::Reporter;
 use crate::{
     process::{
         interrupts::Interrupts,
@@ -21,12 +21,12 @@ use crate::{
 };
 
 /// These go on to the server, and leave the run alone.
-const ONLY_PASSED_ON: [Signal; 3] = [Signal::QUIT, Signal::USR1, Signal::USR2];
-const KEEP_UP_EVERY: Duration = Duration::from_millis(100);
+const FORWARDED_ONLY: [Signal; 3] = [Signal::QUIT, Signal::USR1, Signal::USR2];
+const SAVE_PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
 /// To be called first, so that no signal which is meant for the server ends us.
 pub fn catch_signals() -> io::Result<Interrupts> {
-    Interrupts::and(&ONLY_PASSED_ON)
+    Interrupts::and(&FORWARDED_ONLY)
 }
 
 /// Gives the server's exit status.
@@ -65,9 +65,9 @@ pub async fn run(
     let mut run = options.start_with(manifest.experiment, &[upstream], metrics, earlier).await?;
 
     let (pipes, input, output) = handoff::pipes()?;
-    let mut server = Streams::Server(input, output).spawn(streams::command(command, &[]))?;
-    let mut outlet = Outlet::new(&mut run, out, guard_file, frontend);
-    let_go_of_the_agents_pipes()?;
+    let mut server = Streams::Pipes(input, output).spawn(streams::command(command, &[]))?;
+    let mut reporter = Reporter::new(&mut run, out, guard_file, frontend);
+    close_our_stdio()?;
     let mut relay = run.serve_pipes(pipes)?;
 
     let mut is_running = true;
@@ -82,7 +82,7 @@ pub async fn run(
                     break;
                 }
                 // The host may follow this signal with one that cannot be caught.
-                (!ONLY_PASSED_ON.contains(&signal)).then_some(Ending::CommandExited(None))
+                (!FORWARDED_ONLY.contains(&signal)).then_some(Ending::CommandExited(None))
             }
             exited = server.wait(), if status.is_none() => {
                 status = Some(exited);
@@ -95,25 +95,25 @@ pub async fn run(
                 Some(if ender == Some(Ender::Agent) { Ending::CommandExited(None) } else { Ending::Completed })
             }
             () = run.until_over(), if is_running => Some(Ending::Completed),
-            () = sleep(KEEP_UP_EVERY), if is_running => {
-                outlet.keep_up(&mut run);
+            () = sleep(SAVE_PROGRESS_EVERY), if is_running => {
+                reporter.save_progress(&mut run);
                 None
             }
         };
         if let Some(ending) = ending.filter(|_| is_running) {
             is_running = false;
-            outlet.conclude(&mut run, ending).await;
+            reporter.conclude(&mut run, ending).await;
         }
     }
     if is_running {
-        outlet.conclude(&mut run, Ending::CommandExited(None)).await;
+        reporter.conclude(&mut run, Ending::CommandExited(None)).await;
     }
     Ok(server.wait().await)
 }
 
 /// The relay has copies. With ours closed, the agent sees it when the relay closes those.
-fn let_go_of_the_agents_pipes() -> io::Result<()> {
-    let nothing = File::options().read(true).write(true).open("/dev/null")?;
-    rustix::stdio::dup2_stdin(&nothing)?;
-    Ok(rustix::stdio::dup2_stdout(&nothing)?)
+fn close_our_stdio() -> io::Result<()> {
+    let dev_null = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&dev_null)?;
+    Ok(rustix::stdio::dup2_stdout(&dev_null)?)
 }

@@ -43,7 +43,7 @@ pub fn identity(tool: &Tool) -> Option<Vec<&str>> {
     let required = required(tool);
     let kinds: Vec<(&str, Kind)> = tool.arguments.iter().map(|name| (name.as_str(), kind(tool, name))).collect();
     let is_decisive =
-        |(name, kind): &&(&str, Kind)| *kind >= Kind::Choice && required.contains(name) && is_a_path(name);
+        |(name, kind): &&(&str, Kind)| *kind >= Kind::Choice && required.contains(name) && fits_the_resource(name);
     let names: Vec<&str> = kinds.iter().filter(is_decisive).map(|(name, _)| *name).collect();
     let names_an_object = kinds.iter().filter(is_decisive).any(|(_, kind)| *kind == Kind::Object);
     if !names_an_object || names.len() > MAX_NAMES {
@@ -60,7 +60,7 @@ pub fn idempotency_key(tool: &Tool) -> Option<&str> {
         let property = &tool.input_schema["properties"][name.as_str()];
         let is_an_id = matches!(kinds::hint(name, &ToolName::new(&tool.name)), Hint::RequestId);
         let is_described_so = is_an_id && property["description"].as_str().is_some_and(says_so);
-        (says_so(name) || is_described_so) && property["type"] != "boolean" && is_a_path(name)
+        (says_so(name) || is_described_so) && property["type"] != "boolean" && fits_the_resource(name)
     };
     tool.arguments.iter().find(is_the_key).map(String::as_str)
 }
@@ -95,7 +95,7 @@ fn required(tool: &Tool) -> Vec<&str> {
     tool.input_schema["required"].as_array().into_iter().flatten().filter_map(|name| name.as_str()).collect()
 }
 
-fn is_a_path(name: &str) -> bool {
+fn fits_the_resource(name: &str) -> bool {
     !name.is_empty() && name.len() <= MAX_NAME_BYTES
 }
 

@@ -71,22 +71,22 @@ pub fn conditions(manifests: &[Manifest]) -> anyhow::Result<Vec<Condition>> {
     Ok(conditions)
 }
 
-pub struct Cell<'a> {
+pub struct MatrixCell<'a> {
     pub agent: &'a Agent,
     pub condition: &'a Condition,
     pub seed: u64,
     /// All else that its result depends on.
-    pub setting: &'a str,
+    pub shared_settings: &'a str,
 }
 
 /// Written last, so that a run that was cut short is never taken for done.
 #[derive(Serialize, Deserialize)]
-struct Done {
+struct DoneMarker {
     fingerprint: mcpfault_protocol::digest::Digest,
     succeeded: bool,
 }
 
-impl Cell<'_> {
+impl MatrixCell<'_> {
     pub fn directory(&self, out: &Path) -> PathBuf {
         out.join("runs").join(&self.agent.name).join(&self.condition.name).join(format!("seed-{}", self.seed))
     }
@@ -99,7 +99,8 @@ impl Cell<'_> {
 
     /// Whether its command succeeded, and its report, if it has been run as it now is.
     pub fn result(&self, out: &Path) -> Option<(bool, Report)> {
-        let done: Done = serde_json::from_slice(&std::fs::read(self.directory(out).join("done.json")).ok()?).ok()?;
+        let done: DoneMarker =
+            serde_json::from_slice(&std::fs::read(self.directory(out).join("done.json")).ok()?).ok()?;
         let report = saved::read_report(&self.directory(out).join("report.json")).ok()?;
         (done.fingerprint == self.fingerprint()).then_some((done.succeeded, report))
     }
@@ -107,12 +108,12 @@ impl Cell<'_> {
     pub fn mark_done(&self, out: &Path, succeeded: bool) -> std::io::Result<()> {
         std::fs::write(
             self.directory(out).join("done.json"),
-            serde_json::to_vec(&Done { fingerprint: self.fingerprint(), succeeded })?,
+            serde_json::to_vec(&DoneMarker { fingerprint: self.fingerprint(), succeeded })?,
         )
     }
 
     fn fingerprint(&self) -> mcpfault_protocol::digest::Digest {
         let experiment = serde_json::to_vec(&self.manifest().experiment).unwrap_or_default();
-        HashKey::from_seed(0).digest(&[&experiment, self.agent.command.as_bytes(), self.setting.as_bytes()])
+        HashKey::from_seed(0).digest(&[&experiment, self.agent.command.as_bytes(), self.shared_settings.as_bytes()])
     }
 }

@@ -10,17 +10,17 @@ use mcpfault_analysis::report::{FORMAT_VERSION, Report};
 use mcpfault_crds::{duration::GoDuration, status::Verdict};
 use mcpfault_local::{
     CONFIG_MARK, ServerOptions,
-    agent::unattended::{Finished, LOG},
+    agent::unattended::{FinishedRun, LOG},
     reproduce,
 };
 use serde::Serialize;
 use tokio::time::Instant;
 
 pub use self::{
-    cell::{Agent, Cell, Condition, FAULT_FREE, conditions},
+    cell::{Agent, Condition, FAULT_FREE, MatrixCell, conditions},
     table::{Mean, Row},
 };
-use crate::runner::{Runner, Trial, in_a_shell, time_left};
+use crate::runner::{RunRequest, Runner, in_a_shell, time_left};
 
 pub struct Matrix<'a> {
     pub conditions: Vec<Condition>,
@@ -36,7 +36,7 @@ pub struct Matrix<'a> {
 
 /// A run that has just ended, and how far the matrix has got.
 pub struct RunNews<'a> {
-    pub cell: &'a Cell<'a>,
+    pub cell: &'a MatrixCell<'a>,
     /// How the agent's command failed, if it did.
     pub failure: Option<&'a str>,
     pub report: &'a Report,
@@ -66,13 +66,18 @@ impl Matrix<'_> {
     }
 
     /// Makes the runs that are not done already, until it is interrupted.
-    pub async fn run(&self, runner: &mut Runner<'_>, tell_of: impl Fn(&RunNews)) -> anyhow::Result<MatrixResults> {
-        let setting = self.setting();
+    pub async fn run(&self, runner: &mut Runner<'_>, on_run_done: impl Fn(&RunNews)) -> anyhow::Result<MatrixResults> {
+        let shared_settings = self.shared_settings();
         let runs_in_all = self.pairs().count() * self.seeds as usize;
         // Seed by seed, so that a matrix that is cut short is still even.
         let mut due = Vec::new();
         for seed in 1..=self.seeds {
-            let cells = self.pairs().map(|(agent, condition)| Cell { agent, condition, seed, setting: &setting });
+            let cells = self.pairs().map(|(agent, condition)| MatrixCell {
+                agent,
+                condition,
+                seed,
+                shared_settings: &shared_settings,
+            });
             due.extend(cells.filter(|cell| cell.result(self.out).is_none()));
         }
         let done_before = runs_in_all - due.len();
@@ -84,7 +89,7 @@ impl Matrix<'_> {
         for cell in &due {
             let Some(finished) = self.run_cell(cell, runner, done == 0).await? else { break };
             done += 1;
-            tell_of(&RunNews {
+            on_run_done(&RunNews {
                 cell,
                 failure: finished.failure.as_deref(),
                 report: &finished.report,
@@ -93,7 +98,7 @@ impl Matrix<'_> {
                 time_left: time_left(began.elapsed(), done, due.len() - done),
             });
         }
-        Ok(self.results(&setting, done == due.len()))
+        Ok(self.results(&shared_settings, done == due.len()))
     }
 
     fn pairs(&self) -> impl Iterator<Item = (&Agent, &Condition)> {
@@ -101,17 +106,17 @@ impl Matrix<'_> {
     }
 
     /// What every run's result depends on. It is hashed into each `done.json`, so it must keep its spelling.
-    fn setting(&self) -> String {
+    fn shared_settings(&self) -> String {
         format!("{:?} {}{}{}", self.servers.urls, self.timeout, self.span_flags.concat(), self.servers.config_text())
     }
 
     /// None if it was interrupted.
     async fn run_cell(
         &self,
-        cell: &Cell<'_>,
+        cell: &MatrixCell<'_>,
         runner: &mut Runner<'_>,
         is_first: bool,
-    ) -> anyhow::Result<Option<Finished>> {
+    ) -> anyhow::Result<Option<FinishedRun>> {
         let directory = cell.directory(self.out);
         let manifest = cell.manifest();
         let upstreams = self.servers.open(Some(&manifest), false).await?;
@@ -127,7 +132,7 @@ impl Matrix<'_> {
         }
         drop(fs::remove_file(directory.join("done.json")));
         let config = reproduce::quoted(&upstreams.config().unwrap_or_default());
-        let trial = Trial {
+        let request = RunRequest {
             experiment: manifest.experiment,
             upstreams: &upstreams,
             command: &in_a_shell(&cell.agent.command.replace(CONFIG_MARK, &config)),
@@ -137,8 +142,8 @@ impl Matrix<'_> {
             is_an_outage: false,
             reproduce: None,
         };
-        let Some(trial) = runner.run(trial).await? else { return Ok(None) };
-        let finished = trial.finished;
+        let Some(request) = runner.run(request).await? else { return Ok(None) };
+        let finished = request.finished;
         let name = &cell.agent.name;
         let log = directory.join(LOG);
         ensure!(!finished.exit.could_not_run(), "the command of {name} cannot be run: see {}", log.display());
@@ -158,10 +163,10 @@ impl Matrix<'_> {
         Ok(Some(finished))
     }
 
-    fn results(&self, setting: &str, complete: bool) -> MatrixResults {
+    fn results(&self, shared_settings: &str, complete: bool) -> MatrixResults {
         let mut rows = Vec::new();
         for (agent, condition) in self.pairs() {
-            let cells = (1..=self.seeds).map(|seed| Cell { agent, condition, seed, setting });
+            let cells = (1..=self.seeds).map(|seed| MatrixCell { agent, condition, seed, shared_settings });
             let runs: Vec<_> = cells.filter_map(|cell| cell.result(self.out)).collect();
             rows.push(Row::of(&agent.name, &condition.name, &runs));
         }

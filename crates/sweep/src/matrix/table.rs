@@ -48,7 +48,7 @@ impl Mean {
         let n = values.len() as f64;
         let value = (samples > 0).then(|| values.iter().sum::<f64>() / n)?;
         let error = (values.iter().map(|each| (each - value).powi(2)).sum::<f64>() / (n - 1.0) / n).sqrt();
-        let margin = (samples > 1).then(|| t(samples - 1) * error);
+        let margin = (samples > 1).then(|| student_t(samples - 1) * error);
         // None of these measures can be below zero.
         Some(Mean {
             value,
@@ -65,7 +65,7 @@ impl Mean {
 }
 
 /// The 97.5th percentile of Student's t: from a table at first, and then by the Cornish-Fisher expansion.
-fn t(freedom: usize) -> f64 {
+fn student_t(freedom: usize) -> f64 {
     let n = freedom as f64;
     [12.706, 4.303, 3.182, 2.776, 2.571]
         .get(freedom - 1)
@@ -122,7 +122,7 @@ mod tests {
     #[test]
     fn intervals_follow_students_t() {
         for (freedom, wanted) in [(1, 12.706), (6, 2.447), (10, 2.228), (29, 2.045), (120, 1.980)] {
-            assert!((t(freedom) - wanted).abs() < 0.002, "{freedom}: {}", t(freedom));
+            assert!((student_t(freedom) - wanted).abs() < 0.002, "{freedom}: {}", student_t(freedom));
         }
         let shown = |values: &[f64]| Mean::of(values.iter().copied()).map(|mean| mean.show(2));
         assert_eq!(shown(&[4.0, 5.0, 6.0]).unwrap(), "5.00 (2.52 to 7.48)");

@@ -12,25 +12,25 @@ use mcpfault_local::{
 use super::options::{Declared, SweepOptions};
 use crate::{
     cell::fault_free,
-    learned::{Learned, Lesson},
-    runner::{FinishedTrial, Runner, Trial},
+    learned::{BaselineObservations, LearnedBehaviour},
+    runner::{RunRequest, Runner, VerifiedRun},
 };
 
 /// For the first run, with no `--timeout`.
 const FIRST_TIMEOUT: GoDuration = GoDuration(Duration::from_secs(600));
 /// An agent is given longer than the TypeScript SDK's own timeout of 60 s before it is said to hang.
-const PATIENCE: Duration = Duration::from_secs(90);
-const SLOWDOWN: u32 = 3;
+const BASE_TIMEOUT: Duration = Duration::from_secs(90);
+const ALLOWED_SLOWDOWN: u32 = 3;
 const LINES_SHOWN: usize = 5;
 
 pub enum Baseline {
     Learned {
-        learned: Box<Learned>,
+        learned: Box<LearnedBehaviour>,
         took: Duration,
         timeout: GoDuration,
     },
     /// Why nothing could be blamed on a fault, and the last lines that the agent printed.
-    Useless(String, String),
+    Unusable(String, String),
     Interrupted,
 }
 
@@ -41,7 +41,7 @@ pub async fn learn(
     declared: Declared,
     directory: &Path,
 ) -> anyhow::Result<Baseline> {
-    let trial = Trial {
+    let request = RunRequest {
         experiment: fault_free(&declared.tools, declared.traffic.as_ref())?,
         upstreams,
         command: &options.command,
@@ -51,7 +51,7 @@ pub async fn learn(
         is_an_outage: false,
         reproduce: None,
     };
-    let Some(FinishedTrial { finished, took, verify_failure }) = runner.run(trial).await? else {
+    let Some(VerifiedRun { finished, took, verify_failure }) = runner.run(request).await? else {
         return Ok(Baseline::Interrupted);
     };
     let printed = saved::read(&directory.join(LOG), |text| Ok(last_lines(text)))?;
@@ -65,15 +65,15 @@ pub async fn learn(
         (None, None) => None,
     };
     if let Some(flaw) = flaw {
-        return Ok(Baseline::Useless(format!("Nothing was tried, since even with no fault {flaw}."), printed));
+        return Ok(Baseline::Unusable(format!("Nothing was tried, since even with no fault {flaw}."), printed));
     }
     let called: BTreeSet<&str> = lines.iter().map(|line| line.server.as_str()).collect();
     let listed = tokio::select! {
-        listed = list(&options.servers, upstreams, &called) => listed?,
+        listed = list_tools(&options.servers, upstreams, &called) => listed?,
         _ = runner.interrupts.next() => return Ok(Baseline::Interrupted),
     };
     let on_http = upstreams.all.iter().filter(|upstream| upstream.proxy_url().is_some());
-    let lesson = Lesson {
+    let observed = BaselineObservations {
         lines: &lines,
         listed,
         http_servers: on_http.map(|upstream| upstream.name.clone()).collect(),
@@ -81,15 +81,20 @@ pub async fn learn(
         traffic: declared.traffic,
         model_tokens: finished.report.totals.totals.model_tokens,
     };
-    let timeout = options.timeout.unwrap_or(GoDuration(PATIENCE + Duration::from_secs(took.as_secs()) * SLOWDOWN));
-    Ok(Baseline::Learned { learned: Box::new(Learned::from(lesson)), took, timeout })
+    let timeout =
+        options.timeout.unwrap_or(GoDuration(BASE_TIMEOUT + Duration::from_secs(took.as_secs()) * ALLOWED_SLOWDOWN));
+    Ok(Baseline::Learned { learned: Box::new(LearnedBehaviour::from(observed)), took, timeout })
 }
 
 const NO_CLEAN_ANSWER: &str = "every call got an error or no answer: see to the servers' keys and data";
 const NO_CALLS: &str = "no tool call reached mcpfault: have the agent use {config}, MCPFAULT_CONFIG or MCPFAULT_URL";
 
 /// Those of the `called` servers that answer. One that wants a client to sign in does not, and the trace must do for it.
-async fn list(servers: &ServerOptions, upstreams: &Upstreams, called: &BTreeSet<&str>) -> anyhow::Result<Vec<Server>> {
+async fn list_tools(
+    servers: &ServerOptions,
+    upstreams: &Upstreams,
+    called: &BTreeSet<&str>,
+) -> anyhow::Result<Vec<Server>> {
     let lister = ToolLister::unattended(servers.frontend);
     let mut listings = Vec::new();
     for (argument, upstream) in servers.urls.iter().zip(&upstreams.all) {

@@ -13,7 +13,7 @@ use mcpfault_protocol::digest::Digest;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use crate::{cell::Cell, learned::Learned, plan::Plan, results::Results};
+use crate::{cell::SweepCell, learned::LearnedBehaviour, plan::SweepPlan, results::Results};
 
 /// It is there only while a sweep is unfinished. A finished one is never gone on with, since the agent may have changed.
 pub const PROGRESS: &str = "sweep-progress.json";
@@ -30,7 +30,7 @@ pub struct Progress {
     pub timeout: GoDuration,
     /// How long the run with no fault took.
     pub usual_time: Duration,
-    pub plan: Plan,
+    pub plan: SweepPlan,
 }
 
 /// A sweep's results for people to read.
@@ -97,7 +97,7 @@ impl Files {
         self.out.write(PROGRESS, &serde_json::to_string(progress)?)
     }
 
-    pub fn write_experiment(&self, cell: &Cell, learned: &Learned) -> anyhow::Result<()> {
+    pub fn write_experiment(&self, cell: &SweepCell, learned: &LearnedBehaviour) -> anyhow::Result<()> {
         self.out.write(&cell.experiment_path(), &serde_saphyr::to_string(&cell.smallest_document(learned))?)
     }
 

@@ -15,10 +15,10 @@ pub use self::{
     options::{Declared, SweepOptions},
 };
 use crate::{
-    outcome::{CommandEnd, Outcome, Ran},
-    plan::Plan,
+    outcome::{CommandEnd, Outcome, RunEvidence},
+    plan::SweepPlan,
     results::{CellResult, Results},
-    runner::{FinishedTrial, Runner, Trial, time_left},
+    runner::{RunRequest, Runner, VerifiedRun, time_left},
 };
 
 const INTERRUPTED: &str = "Nothing was tried, since the sweep was interrupted.";
@@ -78,14 +78,14 @@ impl<User: SweepUser> Sweep<'_, User> {
         let directory = scratch.path().join(BASELINE);
         match baseline::learn(&mut self.runner, self.options, self.upstreams, declared, &directory).await? {
             Baseline::Interrupted => Ok(SweepEnd { results: Results::inconclusive(INTERRUPTED.into()), error: None }),
-            Baseline::Useless(why, printed) => {
+            Baseline::Unusable(why, printed) => {
                 self.user.agent_printed(&printed);
                 let results = Results::inconclusive(why);
                 let error = self.files.start_over(&directory, &results).err();
                 Ok(SweepEnd { results, error })
             }
             Baseline::Learned { learned, took, timeout } => {
-                let plan = Plan::new(*learned, self.options.scope.clone());
+                let plan = SweepPlan::new(*learned, self.options.scope.clone());
                 let progress = Progress { fingerprint, timeout, usual_time: took, plan };
                 self.confirm(&progress).await?;
                 self.files.start_over(&directory, &self.results(&progress))?;
@@ -105,10 +105,10 @@ impl<User: SweepUser> Sweep<'_, User> {
     }
 
     async fn finish(&mut self, mut progress: Progress) -> SweepEnd {
-        let ran = self.run_cells(&mut progress).await;
+        let run = self.run_cells(&mut progress).await;
         let results = self.results(&progress);
         let written = self.files.write_results(&results);
-        SweepEnd { results, error: ran.and(written).err() }
+        SweepEnd { results, error: run.and(written).err() }
     }
 
     /// Until all are done, or it is interrupted.
@@ -124,15 +124,15 @@ impl<User: SweepUser> Sweep<'_, User> {
             cells_written = progress.plan.cells.len();
             self.files.write_progress(progress)?;
             self.files.write_results(&self.results(progress))?;
-            let Some(place) = progress.plan.next(repeats) else { return Ok(()) };
-            let Some(outcome) = self.run_cell(progress, place).await? else { return Ok(()) };
+            let Some(index) = progress.plan.next(repeats) else { return Ok(()) };
+            let Some(outcome) = self.run_cell(progress, index).await? else { return Ok(()) };
             let plan = &mut progress.plan;
-            plan.record(place, outcome.clone());
-            self.files.write_experiment(&plan.cells[place], &plan.learned)?;
+            plan.record(index, outcome.clone());
+            self.files.write_experiment(&plan.cells[index], &plan.learned)?;
             let runs_done = plan.runs_done();
             let runs_to_do = plan.runs_to_do(repeats);
             self.user.run_done(&RunNews {
-                cell: &CellResult::of(&plan.cells[place], false, |_| String::new()),
+                cell: &CellResult::of(&plan.cells[index], false, |_| String::new()),
                 outcome: &outcome,
                 runs_done,
                 runs_to_do,
@@ -141,11 +141,11 @@ impl<User: SweepUser> Sweep<'_, User> {
         }
     }
 
-    async fn run_cell(&mut self, progress: &Progress, place: usize) -> anyhow::Result<Option<Outcome>> {
+    async fn run_cell(&mut self, progress: &Progress, index: usize) -> anyhow::Result<Option<Outcome>> {
         let Progress { plan, timeout, .. } = progress;
-        let cell = &plan.cells[place];
+        let cell = &plan.cells[index];
         let number = cell.outcomes.len() + 1;
-        let trial = Trial {
+        let request = RunRequest {
             experiment: cell.experiment(&plan.learned)?,
             upstreams: self.upstreams,
             command: &self.options.command,
@@ -155,7 +155,7 @@ impl<User: SweepUser> Sweep<'_, User> {
             is_an_outage: cell.is_an_outage(),
             reproduce: Some(self.options.reproduce(cell, *timeout)),
         };
-        let Some(FinishedTrial { finished, verify_failure, .. }) = self.runner.run(trial).await? else {
+        let Some(VerifiedRun { finished, verify_failure, .. }) = self.runner.run(request).await? else {
             return Ok(None);
         };
         let end = match (finished.exit, finished.failure) {
@@ -163,13 +163,13 @@ impl<User: SweepUser> Sweep<'_, User> {
             (_, Some(status)) => CommandEnd::Crashed(status),
             (_, None) => CommandEnd::Succeeded,
         };
-        let ran = Ran {
+        let run = RunEvidence {
             report: &finished.report,
             lines: &finished.out.read_trace()?,
             end,
             verify_failed: verify_failure.is_some(),
         };
-        Ok(Some(Outcome::of(&ran, &cell.step.call, &plan.learned)))
+        Ok(Some(Outcome::of(&run, &cell.injection.call, &plan.learned)))
     }
 
     fn results(&self, progress: &Progress) -> Results {

@@ -6,7 +6,7 @@ use mcpfault_crds::{duration::GoDuration, spec};
 use mcpfault_local::{ServerOptions, reproduce};
 use mcpfault_protocol::digest::{Digest, HashKey};
 
-use crate::{cell::Cell, plan::Scope, runner::Scripts};
+use crate::{cell::SweepCell, plan::Scope, runner::Scripts};
 
 pub struct SweepOptions {
     pub servers: ServerOptions,
@@ -43,7 +43,7 @@ impl SweepOptions {
     }
 
     /// The command that repeats a cell.
-    pub(super) fn reproduce(&self, cell: &Cell, timeout: GoDuration) -> String {
+    pub(super) fn reproduce(&self, cell: &SweepCell, timeout: GoDuration) -> String {
         let file = self.out.join(cell.experiment_path()).display().to_string();
         let mut words = vec!["run".into(), "-f".into(), file];
         words.extend(self.servers.words());

@@ -14,11 +14,11 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::process::descendants::Processes;
+use crate::process::descendants::ProcessTree;
 
 /// A process that is another user's, or stuck in the kernel, is given up on after this.
 const KILL_TIMEOUT: Duration = Duration::from_secs(2);
-const LOOK_EVERY: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Mark(u64);
@@ -48,20 +48,20 @@ impl Mark {
     }
 
     /// At once, since an agent that was given time to wind down could retry a write with no guard.
-    pub(super) fn kill_bearers(self) {
+    pub(super) fn kill_marked(self) {
         let deadline = Instant::now() + KILL_TIMEOUT;
         while Instant::now() < deadline {
-            let processes = Processes::alive();
-            let bearers: Vec<Pid> = processes.all().filter(|pid| self.is_on(*pid)).collect();
-            if bearers.is_empty() {
+            let processes = ProcessTree::alive();
+            let marked: Vec<Pid> = processes.all().filter(|pid| self.is_on(*pid)).collect();
+            if marked.is_empty() {
                 return;
             }
             // A run inside this one has given its own mark to some, and `sudo` to none.
-            let below = processes.below(&bearers, &HashSet::new());
-            for pid in bearers.into_iter().chain(below) {
+            let descendants = processes.descendants(&marked, &HashSet::new());
+            for pid in marked.into_iter().chain(descendants) {
                 _ = kill_process(pid, Signal::KILL);
             }
-            std::thread::sleep(LOOK_EVERY);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 

@@ -38,12 +38,12 @@ impl Warden {
 
     fn start() -> anyhow::Result<Warden> {
         let mark = Mark::new()?;
-        let (its_end, pipe) = io::pipe()?;
+        let (wardens_end, pipe) = io::pipe()?;
         let mut command = command(mark, &std::path::absolute(std::env::temp_dir())?)?;
         let status = command
             .arg("--detach")
             .process_group(0)
-            .stdin(its_end)
+            .stdin(wardens_end)
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .status()?;
@@ -61,24 +61,24 @@ impl Warden {
     }
 }
 
-fn command(mark: Mark, temporary: &Path) -> io::Result<Command> {
+fn command(mark: Mark, temp_dir: &Path) -> io::Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
-    command.arg0(PROCESS_NAME).arg(COMMAND).arg(mark.to_string()).arg(temporary);
+    command.arg0(PROCESS_NAME).arg(COMMAND).arg(mark.to_string()).arg(temp_dir);
     command.current_dir("/");
     Ok(command)
 }
 
 /// Starts the warden, for a process that then exits. So the warden is no child of the run's, and is not killed with its tree.
-pub fn detach(mark: Mark, temporary: &Path) -> io::Result<()> {
-    command(mark, temporary)?.spawn().map(drop)
+pub fn detach(mark: Mark, temp_dir: &Path) -> io::Result<()> {
+    command(mark, temp_dir)?.spawn().map(drop)
 }
 
 /// Returns once the run is gone, and all that it left.
-pub fn keep_watch(mark: Mark, temporary: &Path) {
+pub fn keep_watch(mark: Mark, temp_dir: &Path) {
     _ = rustix::process::setsid();
     _ = std::fs::write("/proc/self/comm", PROCESS_NAME);
-    private_directory::remove_abandoned(temporary);
+    private_directory::remove_abandoned(temp_dir);
     _ = io::copy(&mut io::stdin(), &mut io::sink());
-    mark.kill_bearers();
-    private_directory::remove_marked(temporary, mark);
+    mark.kill_marked();
+    private_directory::remove_marked(temp_dir, mark);
 }

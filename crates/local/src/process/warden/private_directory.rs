@@ -37,14 +37,14 @@ impl PrivateDirectory {
     }
 }
 
-pub(super) fn remove_marked(temporary: &Path, mark: Mark) {
-    for (path, _) in all_in(temporary).filter(|(_, own)| *own == mark) {
+pub(super) fn remove_marked(temp_dir: &Path, mark: Mark) {
+    for (path, _) in private_directories_in(temp_dir).filter(|(_, own)| *own == mark) {
         _ = fs::remove_dir_all(path);
     }
 }
 
-pub(super) fn remove_abandoned(temporary: &Path) {
-    for (path, _) in all_in(temporary) {
+pub(super) fn remove_abandoned(temp_dir: &Path) {
+    for (path, _) in private_directories_in(temp_dir) {
         if File::open(&path).is_ok_and(|directory| directory.try_lock().is_ok()) {
             _ = fs::remove_dir_all(path);
         }
@@ -52,12 +52,12 @@ pub(super) fn remove_abandoned(temporary: &Path) {
 }
 
 /// This user's, each with its mark.
-fn all_in(temporary: &Path) -> impl Iterator<Item = (PathBuf, Mark)> {
+fn private_directories_in(temp_dir: &Path) -> impl Iterator<Item = (PathBuf, Mark)> {
     let is_ours = |entry: &DirEntry| {
         entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry.metadata().is_ok_and(|file| file.is_dir() && file.uid() == rustix::process::geteuid().as_raw())
     };
-    fs::read_dir(temporary).into_iter().flatten().flatten().filter(is_ours).filter_map(|entry| {
+    fs::read_dir(temp_dir).into_iter().flatten().flatten().filter(is_ours).filter_map(|entry| {
         let mark = fs::read_to_string(entry.path().join(MARK_FILE)).ok()?.parse().ok()?;
         Some((entry.path(), mark))
     })

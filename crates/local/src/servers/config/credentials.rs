@@ -4,9 +4,9 @@ use super::{
     endpoint::{HEADER_KEYS, HEADER_VARIABLES_KEY, TOKEN_VARIABLE_KEY},
     json::Json,
     program::ENVIRONMENT_KEYS,
-    server::Transport,
+    transport::ServerTransport,
 };
-use crate::secrets::{Secrets, Source, names_a_secret};
+use crate::secrets::{Secrets, ValueOrigin, names_a_secret};
 
 const WORDS: [&str; 2] = ["command", "args"];
 /// Their values are the names of variables.
@@ -23,7 +23,7 @@ pub fn add_written(document: &Json, secrets: &mut Secrets) {
         let is_a_setting = ENVIRONMENT_KEYS.contains(&parent) || HEADER_KEYS.contains(&parent);
         match value {
             Json::Text(text) if is_a_setting || key.to_lowercase().ends_with("url") || names_a_secret(key) => {
-                secrets.add_named(key, text, Source::Setting);
+                secrets.add_named(key, text, ValueOrigin::Setting);
             }
             Json::List(items) if WORDS.contains(&key.as_str()) => {
                 secrets.add_command(&Vec::from_iter(items.iter().filter_map(Json::text).map(String::from)));
@@ -34,19 +34,19 @@ pub fn add_written(document: &Json, secrets: &mut Secrets) {
 }
 
 /// As a server gets them.
-pub fn add_filled_in(transport: &Transport, secrets: &mut Secrets) {
+pub fn add_filled_in(transport: &ServerTransport, secrets: &mut Secrets) {
     let settings = match transport {
-        Transport::Stdio(program) => {
+        ServerTransport::Stdio(program) => {
             secrets.add_command(&program.words);
             &program.environment
         }
-        Transport::Http(endpoint) => {
-            secrets.add_named("url", &endpoint.url, Source::Setting);
-            secrets.add_named("secret", endpoint.client.secret.as_deref().unwrap_or_default(), Source::Setting);
+        ServerTransport::Http(endpoint) => {
+            secrets.add_named("url", &endpoint.url, ValueOrigin::Setting);
+            secrets.add_named("secret", endpoint.client.secret.as_deref().unwrap_or_default(), ValueOrigin::Setting);
             &endpoint.headers
         }
     };
     for (name, value) in settings {
-        secrets.add_named(name, value, Source::Setting);
+        secrets.add_named(name, value, ValueOrigin::Setting);
     }
 }

@@ -8,16 +8,16 @@ use toml_edit::{DocumentMut, Item, ser::ValueSerializer};
 
 use super::json::{Json, Object};
 
-pub struct Document {
+pub struct ConfigDocument {
     pub tree: Json,
     /// It keeps what the tree cannot: comments, layout and dates.
     toml: Option<DocumentMut>,
 }
 
-impl Document {
-    pub fn parse(text: &str, path: &Path) -> anyhow::Result<Document> {
+impl ConfigDocument {
+    pub fn parse(text: &str, path: &Path) -> anyhow::Result<ConfigDocument> {
         if path.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("toml")) {
-            return Ok(Document {
+            return Ok(ConfigDocument {
                 tree: Json::parse(text).context("it is not valid JSON, nor named as TOML")?,
                 toml: None,
             });
@@ -27,7 +27,7 @@ impl Document {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             anyhow!("it is not valid TOML: line {}: {}", before.matches('\n').count() + 1, error.message())
         })?;
-        Ok(Document { tree: toml_edit::de::from_document(toml.clone())?, toml: Some(toml) })
+        Ok(ConfigDocument { tree: toml_edit::de::from_document(toml.clone())?, toml: Some(toml) })
     }
 
     /// Gives the object at these keys each of these members.

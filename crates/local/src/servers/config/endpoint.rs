@@ -4,9 +4,9 @@ use anyhow::{Context, bail};
 use reqwest::Url;
 
 use super::{
-    entry::Entry,
+    entry::EntryReader,
     json::{Json, Object},
-    variables::Field,
+    variables::TextKind,
 };
 use crate::servers::oauth::ClientSettings;
 
@@ -21,7 +21,7 @@ pub const TOKEN_VARIABLE_KEY: &str = "bearer_token_env_var";
 const OAUTH_KEYS: [&str; 2] = ["oauth", "auth"];
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Endpoint {
+pub struct HttpEndpoint {
     /// The keys that hold a URL.
     pub url_keys: Vec<&'static str>,
     pub url: String,
@@ -29,8 +29,8 @@ pub struct Endpoint {
     pub client: ClientSettings,
 }
 
-impl Endpoint {
-    pub(super) fn read(entry: &mut Entry) -> anyhow::Result<Endpoint> {
+impl HttpEndpoint {
+    pub(super) fn read(entry: &mut EntryReader) -> anyhow::Result<HttpEndpoint> {
         let url_keys = entry.present(&URL_KEYS);
         let key = url_keys.first().context("url: is required")?;
         let url = entry.text(key)?.unwrap_or_default();
@@ -39,7 +39,7 @@ impl Endpoint {
             Ok("ws" | "wss") => bail!("{key}: is a WebSocket's"),
             _ => bail!("{key}: must start with http:// or https://, and a host"),
         }
-        Ok(Endpoint { url_keys, url, headers: headers(entry)?, client: client(entry)? })
+        Ok(HttpEndpoint { url_keys, url, headers: headers(entry)?, client: client(entry)? })
     }
 
     /// The members of an entry that has this URL in the place of its own.
@@ -48,7 +48,7 @@ impl Endpoint {
     }
 }
 
-fn headers(entry: &mut Entry) -> anyhow::Result<Vec<(String, String)>> {
+fn headers(entry: &mut EntryReader) -> anyhow::Result<Vec<(String, String)>> {
     let mut headers = Vec::new();
     for key in HEADER_KEYS {
         headers.extend(entry.pairs(key)?);
@@ -65,12 +65,12 @@ fn headers(entry: &mut Entry) -> anyhow::Result<Vec<(String, String)>> {
     Ok(headers)
 }
 
-fn client(entry: &mut Entry) -> anyhow::Result<ClientSettings> {
+fn client(entry: &mut EntryReader) -> anyhow::Result<ClientSettings> {
     let mut client = ClientSettings::default();
     for key in OAUTH_KEYS {
         let Some(Json::Object(settings)) = entry.get(key).cloned() else { continue };
         for (name, value) in settings.iter().filter(|(_, value)| !value.is_null()) {
-            let mut text = |value| entry.fill_in(&format!("{key}.{}", name.escape_debug()), value, Field::Other);
+            let mut text = |value| entry.fill_in(&format!("{key}.{}", name.escape_debug()), value, TextKind::Other);
             match (name.to_lowercase().replace('_', "").as_str(), value) {
                 ("clientid", _) => client.id = Some(text(value)?),
                 ("clientsecret", _) => client.secret = Some(text(value)?),

@@ -5,10 +5,10 @@ use anyhow::{Context, bail, ensure};
 use super::{
     hosts::Host,
     json::{Json, Object},
-    variables::{Field, Filled, Variables},
+    variables::{FilledText, TextKind, Variables},
 };
 
-pub struct Entry<'a> {
+pub struct EntryReader<'a> {
     /// As the copy is to have them.
     pub members: Object,
     pub host: &'static Host,
@@ -19,9 +19,9 @@ pub struct Entry<'a> {
     pub missing: Vec<(String, String)>,
 }
 
-impl<'a> Entry<'a> {
-    pub fn new(members: Object, host: &'static Host, variables: &'a Variables) -> Entry<'a> {
-        Entry { members, host, variables, used: Vec::new(), missing: Vec::new() }
+impl<'a> EntryReader<'a> {
+    pub fn new(members: Object, host: &'static Host, variables: &'a Variables) -> EntryReader<'a> {
+        EntryReader { members, host, variables, used: Vec::new(), missing: Vec::new() }
     }
 
     pub fn get(&self, key: &str) -> Option<&Json> {
@@ -40,7 +40,7 @@ impl<'a> Entry<'a> {
     pub fn text(&mut self, key: &str) -> anyhow::Result<Option<String>> {
         let Some(value) = self.get(key).cloned() else { return Ok(None) };
         ensure!(value.text().is_some(), "{key}: must be a string");
-        let text = self.fill_in(key, &value, Field::Other)?;
+        let text = self.fill_in(key, &value, TextKind::Other)?;
         self.set(key, Json::Text(text.clone()));
         Ok(Some(text))
     }
@@ -53,7 +53,7 @@ impl<'a> Entry<'a> {
         };
         let mut pairs = Vec::new();
         for (name, value) in members.iter_mut().filter(|(_, value)| !value.is_null()) {
-            let text = self.fill_in(&format!("{key}.{}", name.escape_debug()), value, Field::Setting)?;
+            let text = self.fill_in(&format!("{key}.{}", name.escape_debug()), value, TextKind::Setting)?;
             if let Json::Text(written) = value {
                 written.clone_from(&text);
             }
@@ -63,15 +63,15 @@ impl<'a> Entry<'a> {
         Ok(pairs)
     }
 
-    /// A number or a flag counts as its text. `place` is where the value is in the entry.
-    pub fn fill_in(&mut self, place: &str, value: &Json, field: Field) -> anyhow::Result<String> {
+    /// A number or a flag counts as its text. `location` is where the value is in the entry.
+    pub fn fill_in(&mut self, location: &str, value: &Json, text_kind: TextKind) -> anyhow::Result<String> {
         let written = match value {
             Json::Other(other) if !other.is_null() => return Ok(other.to_string()),
-            _ => value.text().with_context(|| format!("{place}: must be a string"))?,
+            _ => value.text().with_context(|| format!("{location}: must be a string"))?,
         };
-        let Filled { text, used, missing } = self.variables.fill_in(written, self.host, field);
+        let FilledText { text, used, missing } = self.variables.fill_in(written, self.host, text_kind);
         self.used.extend(used);
-        self.missing.extend(missing.into_iter().map(|(name, why)| (name, format!("{place}: {why}"))));
+        self.missing.extend(missing.into_iter().map(|(name, why)| (name, format!("{location}: {why}"))));
         Ok(text)
     }
 }

@@ -17,8 +17,8 @@ pub struct Host {
     pub disabled_by: Option<Keys>,
     /// A list that, unless it is empty, turns off all the others.
     pub allowed_by: Option<Keys>,
-    pub syntax: Syntax,
-    pub unset: Unset,
+    pub syntax: VariableSyntax,
+    pub unset: WhenUnset,
     /// A server's `cwd` is the workspace, or is taken from there.
     pub starts_in_workspace: bool,
     /// `~` in a command, its arguments and `cwd` is the home directory.
@@ -29,7 +29,7 @@ pub struct Host {
 
 /// How a variable is written.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Syntax {
+pub enum VariableSyntax {
     /// There are none.
     Literal,
     /// `${NAME}`, `${env:NAME}` and their likes.
@@ -42,7 +42,7 @@ pub enum Syntax {
 
 /// What becomes of a variable that is not set.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Unset {
+pub enum WhenUnset {
     StaysAsWritten,
     /// It is empty if it is written with `env:`.
     EmptyIfExplicit,
@@ -51,14 +51,14 @@ pub enum Unset {
 }
 
 /// Claude Desktop, Claude Code, Cursor, Cline, and most frameworks.
-const USUAL: Host = Host {
+const DEFAULT_HOST: Host = Host {
     files: &["*"],
     sections: &[&["mcpServers"]],
     has_other_settings: false,
     disabled_by: Some(&["projects", THIS_PROJECT, "disabledMcpServers"]),
     allowed_by: None,
-    syntax: Syntax::DollarAndBraces,
-    unset: Unset::StaysAsWritten,
+    syntax: VariableSyntax::DollarAndBraces,
+    unset: WhenUnset::StaysAsWritten,
     starts_in_workspace: false,
     expands_home: false,
     extends_path: false,
@@ -72,42 +72,42 @@ const VS_CODE: Host = Host {
         &["settings", "mcp", "servers"],
         &["customizations", "vscode", "mcp", "servers"],
     ],
-    unset: Unset::EmptyIfExplicit,
+    unset: WhenUnset::EmptyIfExplicit,
     expands_home: true,
     extends_path: true,
-    ..USUAL
+    ..DEFAULT_HOST
 };
 
 /// A section is read by the first of these that has it, and fits the file. Of two servers with one name, the first counts.
 pub const HOSTS: &[Host] = &[
     // Claude Code, where `claude mcp add` writes.
-    Host { sections: &[&["projects", THIS_PROJECT, "mcpServers"]], ..USUAL },
+    Host { sections: &[&["projects", THIS_PROJECT, "mcpServers"]], ..DEFAULT_HOST },
     // Gemini CLI.
     Host {
         files: &["*/.gemini/*", "*/settings.json", "*/gemini-extension.json"],
         disabled_by: Some(&["mcp", "excluded"]),
         allowed_by: Some(&["mcp", "allowed"]),
-        syntax: Syntax::Dollar,
-        unset: Unset::EmptyInSettings,
-        ..USUAL
+        syntax: VariableSyntax::Dollar,
+        unset: WhenUnset::EmptyInSettings,
+        ..DEFAULT_HOST
     },
     // Windsurf.
-    Host { files: &["*/mcp_config.json"], unset: Unset::EmptyIfExplicit, ..USUAL },
-    USUAL,
+    Host { files: &["*/mcp_config.json"], unset: WhenUnset::EmptyIfExplicit, ..DEFAULT_HOST },
+    DEFAULT_HOST,
     Host { files: &["*/.vscode/*", "*.code-workspace"], starts_in_workspace: true, ..VS_CODE },
     VS_CODE,
     // Codex and Zed.
-    Host { sections: &[&["mcp_servers"], &["context_servers"]], syntax: Syntax::Literal, ..USUAL },
+    Host { sections: &[&["mcp_servers"], &["context_servers"]], syntax: VariableSyntax::Literal, ..DEFAULT_HOST },
     // opencode.
     Host {
         sections: &[&["mcp"]],
         has_other_settings: true,
-        syntax: Syntax::Braces,
-        unset: Unset::EmptyIfExplicit,
-        ..USUAL
+        syntax: VariableSyntax::Braces,
+        unset: WhenUnset::EmptyIfExplicit,
+        ..DEFAULT_HOST
     },
     // A plugin's file, and LangChain's map.
-    Host { sections: &[&[]], has_other_settings: true, ..USUAL },
+    Host { sections: &[&[]], has_other_settings: true, ..DEFAULT_HOST },
 ];
 
 /// A host keeps its config in one of these, inside the workspace.

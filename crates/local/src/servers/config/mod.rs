@@ -8,9 +8,9 @@ mod hosts;
 mod json;
 mod program;
 mod sections;
-mod server;
 #[cfg(test)]
 mod tests;
+mod transport;
 mod variables;
 
 use std::{collections::HashMap, fs::File, io::Read, path::Path};
@@ -18,10 +18,13 @@ use std::{collections::HashMap, fs::File, io::Read, path::Path};
 use anyhow::{Context, anyhow, bail, ensure};
 use mcpfault_crds::file;
 
-use self::{document::Document, entry::Entry, hosts::Syntax, json::Json, sections::Section, variables::Variables};
-pub use self::{endpoint::Endpoint, program::Program, server::Transport};
+use self::{
+    document::ConfigDocument, entry::EntryReader, hosts::VariableSyntax, json::Json, sections::Section,
+    variables::Variables,
+};
+pub use self::{endpoint::HttpEndpoint, program::StdioProgram, transport::ServerTransport};
 use crate::{
-    secrets::{self, Secrets, Source},
+    secrets::{self, Secrets, ValueOrigin},
     servers::names::check_server_name,
 };
 
@@ -31,28 +34,28 @@ const STRAY: &str = "is another project's, or not where a host that we know keep
 
 pub struct Config {
     /// With its servers' variables filled in.
-    document: Document,
+    document: ConfigDocument,
     /// Those that are enabled, and that we can lead through the proxy.
-    pub servers: Vec<Server>,
+    pub servers: Vec<ConfiguredServer>,
     /// For each of the others that is not turned off: its place in the file, and why.
-    pub left_alone: Vec<String>,
+    pub unproxied: Vec<String>,
     /// The variables that have no value.
     pub warnings: Vec<String>,
     secrets: Secrets,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Server {
+pub struct ConfiguredServer {
     pub name: String,
-    pub transport: Transport,
+    pub transport: ServerTransport,
     /// Where it is in the file.
     keys: Vec<String>,
 }
 
-impl Server {
+impl ConfiguredServer {
     /// Such as `mcpServers.shop`.
-    pub fn place(&self) -> String {
-        place(&self.keys)
+    pub fn location(&self) -> String {
+        location(&self.keys)
     }
 }
 
@@ -69,7 +72,7 @@ impl Config {
                 Config::parse(&bytes, &std::path::absolute(path)?, &std::env::current_dir()?, texts.collect())?;
             secrets::learn(config.secrets.clone());
             if config.servers.is_empty() {
-                bail!(no_server(&[config.warnings, config.left_alone].concat()));
+                bail!(no_server_message(&[config.warnings, config.unproxied].concat()));
             }
             Ok(config)
         };
@@ -82,14 +85,14 @@ impl Config {
         directory: &Path,
         environment: HashMap<String, String>,
     ) -> anyhow::Result<Config> {
-        let document = Document::parse(&file::decode(bytes)?, path)?;
+        let document = ConfigDocument::parse(&file::decode(bytes)?, path)?;
         let written = document.tree.clone();
         let variables = Variables::new(path, &written, directory, environment);
         let sections = Section::all_in(&written, path, directory);
         let mut config = Config {
             document,
             servers: Vec::new(),
-            left_alone: Vec::new(),
+            unproxied: Vec::new(),
             warnings: Vec::new(),
             secrets: Secrets::default(),
         };
@@ -97,15 +100,15 @@ impl Config {
         for section in &sections {
             for (name, entry) in section.enabled() {
                 if let Err(why) = config.add(name, entry, section, &variables) {
-                    config.left_alone.push(format!("{why:#}"));
+                    config.unproxied.push(format!("{why:#}"));
                 }
                 ensure!(config.servers.len() <= MAX_SERVERS, "it has more than {MAX_SERVERS} servers");
             }
         }
-        config
-            .left_alone
-            .extend(sections::strays(&written, &sections).iter().map(|keys| format!("{}: {STRAY}", place(keys))));
-        if sections.iter().any(|section| section.host.syntax == Syntax::Braces) {
+        config.unproxied.extend(
+            sections::stray_servers(&written, &sections).iter().map(|keys| format!("{}: {STRAY}", location(keys))),
+        );
+        if sections.iter().any(|section| section.host.syntax == VariableSyntax::Braces) {
             config.document.tree.change_texts(&|text| variables.anchor_files(text));
         }
         Ok(config)
@@ -114,35 +117,45 @@ impl Config {
     /// An error starts with the server's place, and leaves its entry as it is written.
     fn add(&mut self, name: &str, written: &Json, section: &Section, variables: &Variables) -> anyhow::Result<()> {
         let mut keys = [&section.keys[..], &[name.into()]].concat();
-        check_server_name(name).context(place(&keys))?;
+        check_server_name(name).context(location(&keys))?;
         if let Some(first) = self.servers.iter().find(|other| other.name == name) {
-            bail!("{}: has the name of {}", place(&keys), first.place());
+            bail!("{}: has the name of {}", location(&keys), first.location());
         }
-        let nesting_key = server::nesting_key(written);
+        let nesting_key = transport::nesting_key(written);
         keys.extend(nesting_key.map(String::from));
-        let place = place(&keys);
+        let location = location(&keys);
         let Json::Object(members) = nesting_key.and_then(|key| written.get(key)).unwrap_or(written) else {
-            bail!("{place}: must be an object, with a command or a url");
+            bail!("{location}: must be an object, with a command or a url");
         };
-        let mut entry = Entry::new(members.clone(), section.host, variables);
-        let transport = Transport::read(&mut entry);
-        self.warnings.extend(entry.missing.iter().map(|(_, warning)| format!("{place}.{warning}")));
+        let mut entry = EntryReader::new(members.clone(), section.host, variables);
+        let transport = ServerTransport::read(&mut entry);
+        self.warnings.extend(entry.missing.iter().map(|(_, warning)| format!("{location}.{warning}")));
         for (name, value) in &entry.used {
-            self.secrets.add_named(name, value, Source::Setting);
+            self.secrets.add_named(name, value, ValueOrigin::Setting);
         }
-        let transport = transport.map_err(|why| anyhow!("{place}.{why:#}"))?;
+        let transport = transport.map_err(|why| anyhow!("{location}.{why:#}"))?;
         credentials::add_filled_in(&transport, &mut self.secrets);
         self.document.update(&keys, entry.members)?;
-        self.servers.push(Server { name: name.into(), transport, keys });
+        self.servers.push(ConfiguredServer { name: name.into(), transport, keys });
         Ok(())
     }
 
     /// Has the copy start `ours`, with the server's own command as its last arguments.
-    pub fn lead_through_command(&mut self, server: &Server, program: &Program, ours: &[String]) -> anyhow::Result<()> {
-        self.document.update(&server.keys, program.behind(ours))
+    pub fn route_through_command(
+        &mut self,
+        server: &ConfiguredServer,
+        program: &StdioProgram,
+        ours: &[String],
+    ) -> anyhow::Result<()> {
+        self.document.update(&server.keys, program.members_behind(ours))
     }
 
-    pub fn lead_to_url(&mut self, server: &Server, endpoint: &Endpoint, url: &str) -> anyhow::Result<()> {
+    pub fn route_to_url(
+        &mut self,
+        server: &ConfiguredServer,
+        endpoint: &HttpEndpoint,
+        url: &str,
+    ) -> anyhow::Result<()> {
         self.document.update(&server.keys, endpoint.at(url))
     }
 
@@ -153,13 +166,13 @@ impl Config {
 }
 
 /// For a config none of whose servers is of use, for these reasons.
-pub fn no_server(reasons: &[String]) -> String {
+pub fn no_server_message(reasons: &[String]) -> String {
     match reasons {
         [] => "it has no stdio or HTTP server that is enabled, under mcpServers, servers or their likes".into(),
         _ => format!("none of its servers can be used: {}", reasons.join("; ")),
     }
 }
 
-fn place(keys: &[String]) -> String {
+fn location(keys: &[String]) -> String {
     keys.join(".").escape_debug().to_string()
 }

@@ -8,9 +8,9 @@ use std::{
 use anyhow::{Context, bail, ensure};
 
 use super::{
-    entry::Entry,
+    entry::EntryReader,
     json::{Json, Object},
-    variables::Field,
+    variables::TextKind,
 };
 use crate::{files::env_file, process::streams};
 
@@ -21,7 +21,7 @@ pub const ENVIRONMENT_KEYS: [&str; 2] = ["env", "environment"];
 const SHELLS: [&str; 7] = ["sh", "bash", "zsh", "dash", "ash", "ksh", "fish"];
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Program {
+pub struct StdioProgram {
     /// `command`, and then `args`.
     pub words: Vec<String>,
     /// What its `envFile` holds, and then its `env`.
@@ -32,11 +32,12 @@ pub struct Program {
     is_one_list: bool,
 }
 
-impl Program {
-    pub(super) fn read(entry: &mut Entry) -> anyhow::Result<Program> {
+impl StdioProgram {
+    pub(super) fn read(entry: &mut EntryReader) -> anyhow::Result<StdioProgram> {
         let key = *entry.present(&COMMAND_KEYS).first().context("command: is required")?;
         let is_one_list = matches!(entry.get(key), Some(Json::List(_)));
-        let mut program = Program { words: Vec::new(), environment: Vec::new(), directory: None, key, is_one_list };
+        let mut program =
+            StdioProgram { words: Vec::new(), environment: Vec::new(), directory: None, key, is_one_list };
         program.read_environment(entry)?;
         program.read_directory(entry)?;
         program.read_words(entry)?;
@@ -52,7 +53,7 @@ impl Program {
     }
 
     /// The members of an entry that starts its command by way of `ours`.
-    pub(super) fn behind(&self, ours: &[String]) -> Object {
+    pub(super) fn members_behind(&self, ours: &[String]) -> Object {
         let words = [ours, &self.words].concat();
         if self.is_one_list {
             return Object::from([(self.key.into(), Json::list(&words))]);
@@ -60,7 +61,7 @@ impl Program {
         Object::from([(self.key.into(), Json::Text(words[0].clone())), ("args".into(), Json::list(&words[1..]))])
     }
 
-    fn read_environment(&mut self, entry: &mut Entry) -> anyhow::Result<()> {
+    fn read_environment(&mut self, entry: &mut EntryReader) -> anyhow::Result<()> {
         if let Some(path) = entry.text("envFile")? {
             let path = entry.variables.workspace.join(path);
             // The copy of the config is somewhere else.
@@ -80,9 +81,9 @@ impl Program {
         Ok(())
     }
 
-    fn read_directory(&mut self, entry: &mut Entry) -> anyhow::Result<()> {
+    fn read_directory(&mut self, entry: &mut EntryReader) -> anyhow::Result<()> {
         let written = entry.text("cwd")?.filter(|directory| !directory.is_empty());
-        self.directory = written.map(|directory| at_home(entry, &directory).into());
+        self.directory = written.map(|directory| expand_home(entry, &directory).into());
         if entry.host.starts_in_workspace {
             let workspace = &entry.variables.workspace;
             self.directory = Some(self.directory.take().map_or(workspace.clone(), |inside| workspace.join(inside)));
@@ -93,14 +94,14 @@ impl Program {
         Ok(())
     }
 
-    fn read_words(&mut self, entry: &mut Entry) -> anyhow::Result<()> {
+    fn read_words(&mut self, entry: &mut EntryReader) -> anyhow::Result<()> {
         let (used_before, missing_before) = (entry.used.len(), entry.missing.len());
         let mut has_a_script = false;
-        for (place, value) in self.written_words(entry)? {
-            let field = if awaits_a_script(&self.words) { Field::Script } else { Field::Other };
-            has_a_script |= field == Field::Script;
-            let word = entry.fill_in(&place, &value, field)?;
-            self.words.push(at_home(entry, &word));
+        for (location, value) in self.written_words(entry)? {
+            let text_kind = if next_word_is_a_script(&self.words) { TextKind::Script } else { TextKind::Other };
+            has_a_script |= text_kind == TextKind::Script;
+            let word = entry.fill_in(&location, &value, text_kind)?;
+            self.words.push(expand_home(entry, &word));
         }
         ensure!(self.words.first().is_some_and(|program| !program.trim().is_empty()), "{}: is required", self.key);
         self.split_command();
@@ -108,13 +109,13 @@ impl Program {
         let missing = entry.missing.split_off(missing_before);
         entry.missing.extend(missing.into_iter().filter(|(name, _)| !self.sets(name)));
         if has_a_script {
-            self.pass_on(entry.used[used_before..].into(), entry);
+            self.add_to_env(entry.used[used_before..].into(), entry);
         }
         Ok(())
     }
 
     /// Each with its place in the entry.
-    fn written_words(&self, entry: &Entry) -> anyhow::Result<Vec<(String, Json)>> {
+    fn written_words(&self, entry: &EntryReader) -> anyhow::Result<Vec<(String, Json)>> {
         let mut words = Vec::new();
         for key in [self.key, "args"] {
             match entry.get(key) {
@@ -145,7 +146,7 @@ impl Program {
 
     /// A client gives a server few of its own variables. So those that the host would have put into a script go into `env`,
     /// for its shell to find.
-    fn pass_on(&self, variables: Vec<(String, String)>, entry: &mut Entry) {
+    fn add_to_env(&self, variables: Vec<(String, String)>, entry: &mut EntryReader) {
         for (name, value) in variables.into_iter().filter(|(name, _)| !name.is_empty() && !self.sets(name)) {
             let key = if self.is_one_list { "environment" } else { "env" };
             let mut members = match entry.get(key) {
@@ -158,12 +159,12 @@ impl Program {
     }
 }
 
-fn at_home(entry: &Entry, text: &str) -> String {
+fn expand_home(entry: &EntryReader, text: &str) -> String {
     if entry.host.expands_home { entry.variables.expand_home(text) } else { text.into() }
 }
 
 /// Whether these words end as `sh -c` or `bash -o pipefail -lc` does.
-fn awaits_a_script(words: &[String]) -> bool {
+fn next_word_is_a_script(words: &[String]) -> bool {
     let Some((flag, before)) = words.split_last() else { return false };
     let is_a_shell = |word: &String| SHELLS.iter().any(|shell| Path::new(word).ends_with(shell));
     flag.starts_with('-') && !flag.starts_with("--") && flag.contains('c') && before.iter().any(is_a_shell)

@@ -7,7 +7,7 @@ use wildmatch::WildMatch;
 use super::{
     hosts::{HOSTS, Host, Keys, SECTION_ENDINGS, THIS_PROJECT},
     json::{Json, Object},
-    server,
+    transport,
 };
 
 /// A place whose servers a host would start.
@@ -37,7 +37,7 @@ impl<'a> Section<'a> {
                 let Some(section @ Json::Object(entries)) = document.at(&keys) else { continue };
                 // The top of the file is a section only if nothing else is.
                 let is_taken = sections.iter().any(|other| other.keys == keys || keys.is_empty());
-                if !is_taken && !server::is_plainly_one(section) {
+                if !is_taken && !transport::is_plainly_a_server(section) {
                     let (disabled, allowed) = (names(host.disabled_by), names(host.allowed_by));
                     sections.push(Section { host, keys, entries, disabled, allowed });
                 }
@@ -49,9 +49,9 @@ impl<'a> Section<'a> {
     /// Each entry that is a server's and is not turned off, by its name.
     pub fn enabled(&self) -> impl Iterator<Item = (&'a String, &'a Json)> {
         self.entries.iter().filter(|(name, entry)| {
-            let is_a_server = !self.host.has_other_settings || server::looks_like_one(entry);
+            let is_a_server = !self.host.has_other_settings || transport::looks_like_a_server(entry);
             let is_allowed = self.allowed.is_empty() || self.allowed.contains(&name.as_str());
-            is_a_server && is_allowed && !self.disabled.contains(&name.as_str()) && !server::is_disabled(entry)
+            is_a_server && is_allowed && !self.disabled.contains(&name.as_str()) && !transport::is_disabled(entry)
         })
     }
 }
@@ -66,26 +66,26 @@ fn this_project<'a>(document: &'a Json, directory: &Path) -> Option<&'a str> {
 }
 
 /// The keys of each server, or of each whole section, that is in none of the `known`: as those of another project are.
-pub fn strays(document: &Json, known: &[Section]) -> Vec<Vec<String>> {
-    let mut strays = Vec::new();
+pub fn stray_servers(document: &Json, known: &[Section]) -> Vec<Vec<String>> {
+    let mut stray_servers = Vec::new();
     document.visit(|keys, value| {
         let last_two = keys[keys.len().saturating_sub(2)..].join(".");
         let is_a_section = last_two == "servers" || SECTION_ENDINGS.iter().any(|ending| last_two.ends_with(ending));
         if !is_a_section
             || value.is_null()
-            || server::is_plainly_one(value)
+            || transport::is_plainly_a_server(value)
             || known.iter().any(|section| section.keys == keys)
         {
             return;
         }
         match value {
             Json::Object(entries) => {
-                let enabled = entries.iter().filter(|(_, entry)| !server::is_disabled(entry));
-                strays.extend(enabled.map(|(name, _)| [keys, std::slice::from_ref(name)].concat()));
+                let enabled = entries.iter().filter(|(_, entry)| !transport::is_disabled(entry));
+                stray_servers.extend(enabled.map(|(name, _)| [keys, std::slice::from_ref(name)].concat()));
             }
             Json::List(items) if items.is_empty() => {}
-            _ => strays.push(keys.into()),
+            _ => stray_servers.push(keys.into()),
         }
     });
-    strays
+    stray_servers
 }

@@ -17,8 +17,8 @@ fn config(path: &str, document: &Value) -> Config {
     parse(path, &document.to_string()).unwrap()
 }
 
-fn program(config: &Config) -> &Program {
-    let Transport::Stdio(program) = &config.servers[0].transport else { panic!("it is not stdio") };
+fn program(config: &Config) -> &StdioProgram {
+    let ServerTransport::Stdio(program) = &config.servers[0].transport else { panic!("it is not stdio") };
     program
 }
 
@@ -27,18 +27,18 @@ fn names(config: &Config) -> Vec<&str> {
 }
 
 /// The copy, with each server led through `us`.
-fn led(mut config: Config) -> String {
+fn routed(mut config: Config) -> String {
     for server in config.servers.clone() {
         match &server.transport {
-            Transport::Stdio(program) => config.lead_through_command(&server, program, &["us".into()]).unwrap(),
-            Transport::Http(endpoint) => config.lead_to_url(&server, endpoint, "http://us").unwrap(),
+            ServerTransport::Stdio(program) => config.route_through_command(&server, program, &["us".into()]).unwrap(),
+            ServerTransport::Http(endpoint) => config.route_to_url(&server, endpoint, "http://us").unwrap(),
         }
     }
     config.copy().unwrap()
 }
 
-fn led_json(config: Config) -> Value {
-    serde_json::from_str(&led(config)).unwrap()
+fn routed_json(config: Config) -> Value {
+    serde_json::from_str(&routed(config)).unwrap()
 }
 
 #[test]
@@ -83,7 +83,10 @@ fn a_shell_is_left_its_variables_and_is_given_those_that_the_host_has() {
     let config = config(GEMINI, &json!({"mcpServers": {"s": server}}));
     assert!(config.warnings.is_empty());
     let words = ["/bin/bash", "-lc", "d=1; run ${d} $d ${TOKEN} ${d:-x} /my work", "t-1"];
-    assert_eq!(led_json(config)["mcpServers"]["s"], json!({"command": "us", "args": words, "env": {"TOKEN": "t-1"}}));
+    assert_eq!(
+        routed_json(config)["mcpServers"]["s"],
+        json!({"command": "us", "args": words, "env": {"TOKEN": "t-1"}})
+    );
 }
 
 #[test]
@@ -97,7 +100,7 @@ fn vs_code_starts_a_server_in_the_workspace_and_extends_the_path() {
         let config = config(path, &json!({"servers": {"s": {"command": "x", "cwd": cwd, "env": {"PATH": "/opt"}}}}));
         assert_eq!(program(&config).directory.as_deref(), wanted.map(Path::new));
         assert_eq!(program(&config).environment, [("PATH".into(), "/bin:/opt".into())]);
-        assert_eq!(led_json(config)["servers"]["s"]["cwd"].as_str(), wanted);
+        assert_eq!(routed_json(config)["servers"]["s"]["cwd"].as_str(), wanted);
     }
 }
 
@@ -132,15 +135,15 @@ fn each_hosts_entries_are_led_through_us_in_their_own_shape() {
     ] {
         let document = |entry| keys.iter().rfold(json!({"shop": entry}), |inside, key| json!({*key: inside}));
         let config = config("/a/file.json", &document(entry));
-        assert_eq!((names(&config), &config.left_alone), (vec!["shop"], &Vec::new()), "{keys:?}");
-        assert_eq!(led_json(config), document(wanted), "{keys:?}");
+        assert_eq!((names(&config), &config.unproxied), (vec!["shop"], &Vec::new()), "{keys:?}");
+        assert_eq!(routed_json(config), document(wanted), "{keys:?}");
     }
 }
 
 #[test]
 fn a_server_at_the_top_may_have_a_sections_name() {
     let config = config(CLAUDE, &json!({"mcp": {"url": "http://a"}, "servers": {"command": "x"}, "version": 1}));
-    assert_eq!((names(&config), config.left_alone.len()), (vec!["mcp", "servers"], 0));
+    assert_eq!((names(&config), config.unproxied.len()), (vec!["mcp", "servers"], 0));
 }
 
 #[test]
@@ -149,7 +152,7 @@ fn the_copy_of_json_is_plain_with_all_else_in_its_place() {
         \"shop\": {\"command\": \"a//b\", /* why */ \"args\": [7,], \"autoApprove\": [\"${X}\"],},\r\n\
         \"off\": {\"command\": \"${UNSET}\", \"disabled\": true},\r\n\
         \"bank\": {\"type\": \"http\", \"url\": \"https://b/mcp\", \"headers\": {\"k\": \"${TOKEN}\"}},},}";
-    let copy = led(parse(CLAUDE, text).unwrap());
+    let copy = routed(parse(CLAUDE, text).unwrap());
     let servers = json!({
         "shop": {"command": "us", "args": ["a//b", "7"], "autoApprove": ["${X}"]},
         "off": {"command": "${UNSET}", "disabled": true},
@@ -169,18 +172,18 @@ fn the_copy_of_toml_differs_only_in_where_its_servers_are() {
         )
     };
     let config = parse("/a/config.TOML", &text("x", r#"["y"]"#, "https://b")).unwrap();
-    let Transport::Http(endpoint) = &config.servers[1].transport else { panic!("it is not HTTP") };
+    let ServerTransport::Http(endpoint) = &config.servers[1].transport else { panic!("it is not HTTP") };
     assert_eq!(
         endpoint.headers,
         [("x-home".into(), "/home/a b".into()), ("authorization".into(), "Bearer t-1".into())]
     );
-    assert_eq!(led(config), text("us", r#"["x", "y"]"#, "http://us"));
+    assert_eq!(routed(config), text("us", r#"["x", "y"]"#, "http://us"));
 }
 
 #[test]
 fn a_file_that_opencode_reads_is_still_found_from_the_copy() {
     let document = json!({"prompt": "{file:./build.txt}", "mcp": {"s": {"type": "local", "command": ["x"]}}});
-    assert_eq!(led_json(config("/a/opencode.json", &document))["prompt"], "{file:/a/./build.txt}");
+    assert_eq!(routed_json(config("/a/opencode.json", &document))["prompt"], "{file:/a/./build.txt}");
 }
 
 #[test]
@@ -194,7 +197,7 @@ fn a_server_that_its_host_has_turned_off_is_neither_led_nor_named() {
         let mut document = more;
         document["mcpServers"] = servers.clone();
         let config = config(path, &document);
-        assert_eq!((&names(&config)[..], config.left_alone.len()), (wanted, 0));
+        assert_eq!((&names(&config)[..], config.unproxied.len()), (wanted, 0));
     }
 }
 
@@ -207,7 +210,7 @@ fn a_server_that_is_somewhere_else_in_the_file_is_named() {
     document["mcp"] = json!({"defined-elsewhere": {"enabled": true}});
     let config = config("/a/.claude.json", &document);
     assert_eq!(program(&config).words, ["ours"]);
-    let mut places: Vec<_> = config.left_alone.iter().filter_map(|why| why.split(':').next()).collect();
+    let mut places: Vec<_> = config.unproxied.iter().filter_map(|why| why.split(':').next()).collect();
     places.sort_unstable();
     assert_eq!(
         places,
@@ -233,10 +236,10 @@ fn a_server_that_cannot_be_led_is_left_as_it_is_and_named_with_no_value() {
         (json!({"url": "http://a", "headers": {"h": []}}), ".headers.h: must be a string"),
     ] {
         let config = config(CLAUDE, &json!({"mcpServers": {"odd": entry, "shop": {"command": "x"}}}));
-        let [why] = &config.left_alone[..] else { panic!("{entry}: {:?}", config.left_alone) };
+        let [why] = &config.unproxied[..] else { panic!("{entry}: {:?}", config.unproxied) };
         assert!(why.starts_with(&format!("mcpServers.odd{wanted}")) && !why.contains("SECRET"), "{why}");
         assert_eq!(names(&config), ["shop"]);
-        assert_eq!(led_json(config)["mcpServers"]["odd"], entry);
+        assert_eq!(routed_json(config)["mcpServers"]["odd"], entry);
     }
 }
 
@@ -264,7 +267,7 @@ fn a_file_with_no_server_to_lead_says_why() {
         (r#"{"servers": {"..": {"command": "x"}}}"#, "a letter or a digit"),
     ] {
         let config = parse(VS_CODE, text).unwrap();
-        assert!(config.servers.is_empty() && no_server(&config.left_alone).contains(wanted), "{text}");
+        assert!(config.servers.is_empty() && no_server_message(&config.unproxied).contains(wanted), "{text}");
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 use regex::{Captures, Regex};
 
 use super::{
-    hosts::{DIRECTORIES, Host, Syntax, Unset},
+    hosts::{DIRECTORIES, Host, VariableSyntax, WhenUnset},
     json::Json,
 };
 use crate::{files::saved, servers::names::variable_name};
@@ -37,7 +37,7 @@ pub struct Variables {
 
 /// What kind of text a reference is in.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Field {
+pub enum TextKind {
     /// A value in `env` or `headers`.
     Setting,
     /// A shell's, which has variables of its own.
@@ -47,7 +47,7 @@ pub enum Field {
 
 /// A text with its references filled in.
 #[derive(Default)]
-pub struct Filled {
+pub struct FilledText {
     pub text: String,
     /// The environment's variables that it has used, or that its shell will.
     pub used: Vec<(String, String)>,
@@ -79,19 +79,19 @@ impl Variables {
         self.environment.get(name).map(String::as_str)
     }
 
-    pub fn fill_in(&self, text: &str, host: &Host, field: Field) -> Filled {
-        let mut filled = Filled::default();
+    pub fn fill_in(&self, text: &str, host: &Host, text_kind: TextKind) -> FilledText {
+        let mut filled = FilledText::default();
         let text = REFERENCE.replace_all(text, |found: &Captures| {
             let reference = match host.syntax {
-                Syntax::Literal => None,
-                Syntax::DollarAndBraces => found.name("both"),
-                Syntax::Dollar => found.name("both").or(found.name("dollar")),
-                Syntax::Braces => found.name("braces"),
+                VariableSyntax::Literal => None,
+                VariableSyntax::DollarAndBraces => found.name("both"),
+                VariableSyntax::Dollar => found.name("both").or(found.name("dollar")),
+                VariableSyntax::Braces => found.name("braces"),
             };
-            let value = reference.and_then(|reference| self.value(reference.as_str(), host, field, &mut filled));
+            let value = reference.and_then(|reference| self.value(reference.as_str(), host, text_kind, &mut filled));
             value.unwrap_or_else(|| found[0].into())
         });
-        Filled { text: text.into(), ..filled }
+        FilledText { text: text.into(), ..filled }
     }
 
     /// Has each `{file:PATH}` mean the same in a copy of the config that is somewhere else.
@@ -115,24 +115,24 @@ impl Variables {
     }
 
     /// None if the reference is to stay as it is written.
-    fn value(&self, reference: &str, host: &Host, field: Field, filled: &mut Filled) -> Option<String> {
+    fn value(&self, reference: &str, host: &Host, text_kind: TextKind, filled: &mut FilledText) -> Option<String> {
         if let Some(id) = reference.strip_prefix("input:") {
             return self.input(id, filled);
         }
         if let Some(path) = reference.strip_prefix("file:") {
-            return self.contents(path, filled);
+            return self.file_contents(path, filled);
         }
         if reference.starts_with("config:") || reference.starts_with("command:") {
             filled.missing.push((String::new(), format!("only an editor can fill in ${{{reference}}}")));
         }
-        if let Some(place) = self.place(reference) {
-            return Some(place.display().to_string());
+        if let Some(path_variable) = self.path_variable(reference) {
+            return Some(path_variable.display().to_string());
         }
         let variable = VARIABLE.captures(reference)?;
         let (name, is_explicit) = (&variable["name"], variable.name("explicit").is_some());
         let value = self.get(name);
         filled.used.extend(value.map(|value| (name.into(), value.into())));
-        if field == Field::Script && !is_explicit {
+        if text_kind == TextKind::Script && !is_explicit {
             return None;
         }
         match (value, variable.name("default")) {
@@ -141,14 +141,14 @@ impl Variables {
             (None, None) => filled.missing.push((name.into(), format!("the variable {name} is not set"))),
         }
         let is_empty = match host.unset {
-            Unset::StaysAsWritten => false,
-            Unset::EmptyIfExplicit => is_explicit,
-            Unset::EmptyInSettings => field == Field::Setting,
+            WhenUnset::StaysAsWritten => false,
+            WhenUnset::EmptyIfExplicit => is_explicit,
+            WhenUnset::EmptyInSettings => text_kind == TextKind::Setting,
         };
         is_empty.then(String::new)
     }
 
-    fn place(&self, reference: &str) -> Option<&Path> {
+    fn path_variable(&self, reference: &str) -> Option<&Path> {
         Some(match reference {
             "workspaceFolder" | "workspaceRoot" | "CLAUDE_PLUGIN_ROOT" | "extensionPath" => &self.workspace,
             "workspaceFolderBasename" => self.workspace.file_name()?.as_ref(),
@@ -159,7 +159,7 @@ impl Variables {
         })
     }
 
-    fn input(&self, id: &str, filled: &mut Filled) -> Option<String> {
+    fn input(&self, id: &str, filled: &mut FilledText) -> Option<String> {
         let name = format!("MCPFAULT_INPUT_{}", variable_name(id));
         let value = self.environment.get(&name).or(self.inputs.get(id)).cloned();
         match &value {
@@ -171,12 +171,12 @@ impl Variables {
         value
     }
 
-    fn contents(&self, path: &str, filled: &mut Filled) -> Option<String> {
-        let contents = saved::read(&self.file(path), |text| Ok(text.trim().to_owned()));
-        match &contents {
-            Ok(contents) => filled.used.push((String::new(), contents.clone())),
+    fn file_contents(&self, path: &str, filled: &mut FilledText) -> Option<String> {
+        let file_contents = saved::read(&self.file(path), |text| Ok(text.trim().to_owned()));
+        match &file_contents {
+            Ok(file_contents) => filled.used.push((String::new(), file_contents.clone())),
             Err(error) => filled.missing.push((String::new(), format!("{error:#}"))),
         }
-        contents.ok()
+        file_contents.ok()
     }
 }

@@ -22,27 +22,27 @@ pub const TOKEN: &str = "token_endpoint";
 pub const REGISTER: &str = "registration_endpoint";
 pub const FORM: &str = "application/x-www-form-urlencoded";
 
-pub static IN_A_CHALLENGE: LazyLock<Regex> =
+pub static METADATA_URL_IN_CHALLENGE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"resource_metadata="?([^"\s,]+)"?"#).expect("the pattern is fixed"));
 
-pub type Document = Map<String, Value>;
+pub type Metadata = Map<String, Value>;
 
 /// What the real servers say of themselves.
 #[derive(Clone)]
-pub struct Discovered {
+pub struct RealServer {
     /// None for a server of revision 2025-03-26, which is its own issuer.
-    pub resource_metadata: Option<Document>,
+    pub resource_metadata: Option<Metadata>,
     /// The audience that tokens must have.
     pub resource: String,
     pub issuer: String,
-    pub issuer_metadata: Document,
+    pub issuer_metadata: Metadata,
 }
 
-impl Discovered {
-    /// None if the server does not use OAuth. `challenged`: where its last refusal said to look.
-    pub async fn of(server: &Url, challenged: Option<Url>) -> anyhow::Result<Option<Discovered>> {
-        let places = [inserted(server, RESOURCE_METADATA), server.join(RESOURCE_METADATA)?];
-        let resource_metadata = first_document(challenged.into_iter().chain(places)).await?;
+impl RealServer {
+    /// None if the server does not use OAuth. `metadata_url`: where its last refusal said to look.
+    pub async fn of(server: &Url, metadata_url: Option<Url>) -> anyhow::Result<Option<RealServer>> {
+        let candidates = [well_known_url(server, RESOURCE_METADATA), server.join(RESOURCE_METADATA)?];
+        let resource_metadata = first_document(metadata_url.into_iter().chain(candidates)).await?;
         let (resource, issuer) = match &resource_metadata {
             Some(metadata) => {
                 let resource = text(metadata, "resource")?;
@@ -55,15 +55,15 @@ impl Discovered {
         };
         let url: Url = issuer.parse()?;
         let appended = url.join(&format!("{}{OPENID_METADATA}", url.path().trim_end_matches('/')))?;
-        let places = [inserted(&url, ISSUER_METADATA), inserted(&url, OPENID_METADATA), appended];
-        let Some(issuer_metadata) = first_document(places).await? else {
+        let candidates = [well_known_url(&url, ISSUER_METADATA), well_known_url(&url, OPENID_METADATA), appended];
+        let Some(issuer_metadata) = first_document(candidates).await? else {
             ensure!(resource_metadata.is_none(), "the authorization server has no metadata");
             return Ok(None);
         };
         let own_name = text(&issuer_metadata, "issuer")?.to_owned();
-        let is_itself = stands_for(own_name.trim_end_matches('/'), issuer.trim_end_matches('/'));
+        let is_itself = issuer_matches(own_name.trim_end_matches('/'), issuer.trim_end_matches('/'));
         ensure!(is_itself || resource_metadata.is_none(), "the authorization server's metadata is for another issuer");
-        Ok(Some(Discovered { resource_metadata, resource, issuer: own_name, issuer_metadata }))
+        Ok(Some(RealServer { resource_metadata, resource, issuer: own_name, issuer_metadata }))
     }
 
     pub fn endpoint(&self, key: &str) -> anyhow::Result<Url> {
@@ -72,13 +72,13 @@ impl Discovered {
 
     /// Whether the authorization server says that it names itself when it sends the browser back (RFC 9207). Some do so
     /// without saying it.
-    pub fn promises_its_name(&self) -> bool {
+    pub fn promises_iss(&self) -> bool {
         self.issuer_metadata.get("authorization_response_iss_parameter_supported") == Some(&Value::Bool(true))
     }
 
     /// A client's defence against a mix-up of servers. `iss` is what the browser has come back with.
-    pub fn check_name(&self, iss: Option<&str>) -> anyhow::Result<()> {
-        let is_right = iss.map_or(!self.promises_its_name(), |iss| stands_for(&self.issuer, iss));
+    pub fn check_iss(&self, iss: Option<&str>) -> anyhow::Result<()> {
+        let is_right = iss.map_or(!self.promises_iss(), |iss| issuer_matches(&self.issuer, iss));
         ensure!(is_right, "the browser came back from another issuer");
         Ok(())
     }
@@ -102,15 +102,15 @@ impl Discovered {
 }
 
 /// Where a server's refusal says that its metadata is.
-pub fn place_in_challenge(challenge: &str) -> Option<Url> {
-    IN_A_CHALLENGE.captures(challenge)?[1].parse().ok()
+pub fn metadata_url_in(challenge: &str) -> Option<Url> {
+    METADATA_URL_IN_CHALLENGE.captures(challenge)?[1].parse().ok()
 }
 
 /// Whether the name in an issuer's metadata is this one. Entra's for many tenants has a step that stands for any of them.
-fn stands_for(own_name: &str, issuer: &str) -> bool {
+fn issuer_matches(own_name: &str, issuer: &str) -> bool {
     let (own_steps, steps) = (Vec::from_iter(own_name.split('/')), Vec::from_iter(issuer.split('/')));
     let is_the_same =
-        |place: usize| own_steps[place] == steps[place] || (place >= PATH_STARTS_AT && own_steps[place] == ANY_TENANT);
+        |index: usize| own_steps[index] == steps[index] || (index >= PATH_STARTS_AT && own_steps[index] == ANY_TENANT);
     own_steps.len() == steps.len() && (0..steps.len()).all(is_the_same)
 }
 
@@ -129,8 +129,8 @@ pub async fn body_of(mut response: reqwest::Response) -> anyhow::Result<Vec<u8>>
     Ok(body)
 }
 
-async fn first_document(places: impl IntoIterator<Item = Url>) -> anyhow::Result<Option<Document>> {
-    for url in places {
+async fn first_document(candidates: impl IntoIterator<Item = Url>) -> anyhow::Result<Option<Metadata>> {
+    for url in candidates {
         let request = client(&url, Policy::default())?.get(url).header("accept", "application/json");
         let response = request.send().await.map_err(reqwest::Error::without_url)?;
         let is_json = response.headers().get("content-type").is_none_or(|kind| kind != "text/event-stream");
@@ -145,11 +145,11 @@ async fn first_document(places: impl IntoIterator<Item = Url>) -> anyhow::Result
 }
 
 /// The URL with a well-known name between its host and its path.
-fn inserted(url: &Url, well_known: &str) -> Url {
-    let mut place = url.clone();
-    place.set_path(&format!("{well_known}{}", url.path().trim_end_matches('/')));
-    place.set_query(None);
-    place
+fn well_known_url(url: &Url, well_known: &str) -> Url {
+    let mut index = url.clone();
+    index.set_path(&format!("{well_known}{}", url.path().trim_end_matches('/')));
+    index.set_query(None);
+    index
 }
 
 fn covers(resource: &Url, server: &Url) -> bool {
@@ -157,7 +157,7 @@ fn covers(resource: &Url, server: &Url) -> bool {
     resource.origin() == server.origin() && directory(server).starts_with(&directory(resource))
 }
 
-fn text<'a>(document: &'a Document, key: &str) -> anyhow::Result<&'a str> {
+fn text<'a>(document: &'a Metadata, key: &str) -> anyhow::Result<&'a str> {
     document.get(key).and_then(Value::as_str).with_context(|| format!("the metadata has no {key}"))
 }
 
@@ -171,7 +171,7 @@ mod tests {
             ("https://a.example/{tenantid}", "https://a.example/common/v2.0", false),
             ("https://{tenantid}/v2.0", "https://b.example/v2.0", false),
         ] {
-            assert_eq!(super::stands_for(own_name, issuer), wanted, "{own_name} {issuer}");
+            assert_eq!(super::issuer_matches(own_name, issuer), wanted, "{own_name} {issuer}");
         }
     }
 

@@ -9,7 +9,7 @@
 mod browsers;
 mod discovery;
 mod own_client;
-mod visit;
+mod relay;
 
 use futures::{FutureExt, future::BoxFuture};
 use mcpfault_proxy::{SignIn, SignInRequest, SignInResponse};
@@ -20,30 +20,30 @@ use reqwest::Url;
 pub use self::own_client::{ClientSettings, sign_in};
 use self::{
     browsers::Browsers,
-    discovery::{Discovered, IN_A_CHALLENGE, ISSUER_METADATA, RESOURCE_METADATA},
-    visit::{OUR_PATHS, Visit},
+    discovery::{ISSUER_METADATA, METADATA_URL_IN_CHALLENGE, RESOURCE_METADATA, RealServer},
+    relay::{OUR_PATHS, SignInRelay},
 };
 
 pub(crate) struct OAuth {
     server: Url,
     /// Where the server last said that its metadata is.
-    challenged: Mutex<Option<Url>>,
+    metadata_url: Mutex<Option<Url>>,
     browsers: Browsers,
 }
 
 impl OAuth {
     pub fn new(server: Url) -> OAuth {
-        OAuth { server, challenged: Mutex::default(), browsers: Browsers::default() }
+        OAuth { server, metadata_url: Mutex::default(), browsers: Browsers::default() }
     }
 
     async fn try_to_answer(&self, request: &SignInRequest) -> anyhow::Result<Option<SignInResponse>> {
-        if let Some(response) = self.browsers.send_back(&request.url)? {
+        if let Some(response) = self.browsers.redirect_to_client(&request.url)? {
             return Ok(Some(response));
         }
         // Afresh for each of a sign-in's few requests, since a client may have begun it in an earlier run.
-        let challenged = self.challenged.lock().clone();
-        let Some(real) = Discovered::of(&self.server, challenged).await? else { return Ok(None) };
-        Visit { request, real, browsers: &self.browsers }.answer().await
+        let metadata_url = self.metadata_url.lock().clone();
+        let Some(real) = RealServer::of(&self.server, metadata_url).await? else { return Ok(None) };
+        SignInRelay { request, real, browsers: &self.browsers }.answer().await
     }
 }
 
@@ -70,8 +70,8 @@ impl SignIn for OAuth {
     }
 
     fn lead_back(&self, text: &str, proxy: &str) -> Option<String> {
-        *self.challenged.lock() = Some(discovery::place_in_challenge(text)?);
+        *self.metadata_url.lock() = Some(discovery::metadata_url_in(text)?);
         let ours = format!(r#"resource_metadata="http://{proxy}{RESOURCE_METADATA}""#);
-        Some(IN_A_CHALLENGE.replace_all(text, NoExpand(&ours)).into())
+        Some(METADATA_URL_IN_CHALLENGE.replace_all(text, NoExpand(&ours)).into())
     }
 }

@@ -16,7 +16,7 @@ use tokio::{net::TcpListener, sync::mpsc, task::JoinSet, time::timeout};
 
 use super::{
     browsers::{self, Parameters},
-    discovery::{self, AUTHORIZE, Discovered, FORM, REGISTER, TOKEN},
+    discovery::{self, AUTHORIZE, FORM, REGISTER, RealServer, TOKEN},
 };
 use crate::secrets;
 
@@ -42,7 +42,7 @@ pub async fn sign_in(
 ) -> anyhow::Result<Option<String>> {
     let server: Url = server.parse()?;
     let Some(challenge) = challenge_of(&server).await else { return Ok(None) };
-    let Some(real) = Discovered::of(&server, discovery::place_in_challenge(&challenge)).await? else { return Ok(None) };
+    let Some(real) = RealServer::of(&server, discovery::metadata_url_in(&challenge)).await? else { return Ok(None) };
     let (listener, redirect_uri) = listen(client.redirect_uri.as_deref().unwrap_or(ANY_PORT)).await?;
     if client.id.is_none() {
         register(&real, &redirect_uri, &mut client).await?;
@@ -63,9 +63,9 @@ pub async fn sign_in(
     announce(url.as_str());
     // It waits for a browser that runs in the terminal. If there is none, the person has the URL.
     std::thread::spawn(move || webbrowser::open(url.as_str()));
-    let answer = timeout(SIGN_IN_TIMEOUT, browser_comes_back(listener, state)).await;
+    let answer = timeout(SIGN_IN_TIMEOUT, wait_for_browser(listener, state)).await;
     let answer = answer.ok().flatten().context("nobody signed in within 3 minutes; give a token with --header")?;
-    real.check_name(browsers::value(&answer, "iss"))?;
+    real.check_iss(browsers::value(&answer, "iss"))?;
     let Some(code) = browsers::value(&answer, "code") else {
         let why = browsers::value(&answer, "error_description").or(browsers::value(&answer, "error"));
         bail!("the authorization server said no: {}", why.unwrap_or("it gave no code"));
@@ -85,7 +85,7 @@ async fn challenge_of(server: &Url) -> Option<String> {
 }
 
 /// As the MCP specification has it: what the refusal asks for, or else all that the server lists.
-fn scope_of(real: &Discovered, challenge: &str) -> Option<String> {
+fn scope_of(real: &RealServer, challenge: &str) -> Option<String> {
     if let Some(asked) = SCOPE.captures(challenge) {
         return Some(asked[1].into());
     }
@@ -96,7 +96,7 @@ fn scope_of(real: &Discovered, challenge: &str) -> Option<String> {
 /// Gives the URI with the port that it got.
 async fn listen(redirect_uri: &str) -> anyhow::Result<(TcpListener, Url)> {
     let mut url: Url = redirect_uri.parse().context("the redirect URI")?;
-    ensure!(browsers::leads_here(&url), "the redirect URI must be at http://localhost or http://127.0.0.1");
+    ensure!(browsers::is_loopback(&url), "the redirect URI must be at http://localhost or http://127.0.0.1");
     let port = url.port().unwrap_or(0);
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
     let listener = listener.with_context(|| format!("cannot listen for the browser on port {port}"))?;
@@ -104,7 +104,7 @@ async fn listen(redirect_uri: &str) -> anyhow::Result<(TcpListener, Url)> {
     Ok((listener, url))
 }
 
-async fn register(real: &Discovered, redirect_uri: &Url, client: &mut ClientSettings) -> anyhow::Result<()> {
+async fn register(real: &RealServer, redirect_uri: &Url, client: &mut ClientSettings) -> anyhow::Result<()> {
     ensure!(
         real.issuer_metadata.contains_key(REGISTER),
         "its authorization server takes only clients that it knows: give --client-id, or a token with --header"
@@ -117,17 +117,17 @@ async fn register(real: &Discovered, redirect_uri: &Url, client: &mut ClientSett
         "response_types": ["code"],
         "token_endpoint_auth_method": "none",
     });
-    let registered = answer_in(real.post(REGISTER, "application/json", asked.to_string(), None).await?).await?;
+    let registered = json_answer(real.post(REGISTER, "application/json", asked.to_string(), None).await?).await?;
     client.id = Some(registered["client_id"].as_str().context("the registration has no client_id")?.into());
     client.secret = registered["client_secret"].as_str().map(String::from);
     Ok(())
 }
 
 /// With the parameters of the first request that has our `state`.
-async fn browser_comes_back(listener: TcpListener, state: String) -> Option<Parameters> {
+async fn wait_for_browser(listener: TcpListener, state: String) -> Option<Parameters> {
     let (sender, mut answers) = mpsc::unbounded_channel();
     let page = move |uri: Uri| async move {
-        let answer = browsers::in_query(&uri.to_string());
+        let answer = browsers::parse_query(&uri.to_string());
         if browsers::value(&answer, "state") != Some(&state) {
             return (StatusCode::BAD_REQUEST, "This is not the sign-in that mcpfault is waiting for.");
         }
@@ -142,7 +142,7 @@ async fn browser_comes_back(listener: TcpListener, state: String) -> Option<Para
     answer
 }
 
-async fn token(real: &Discovered, mut form: Parameters, client: &ClientSettings) -> anyhow::Result<String> {
+async fn token(real: &RealServer, mut form: Parameters, client: &ClientSettings) -> anyhow::Result<String> {
     let methods = real.issuer_metadata.get("token_endpoint_auth_methods_supported").and_then(Value::as_array);
     let takes_it_in_the_form = methods.is_some_and(|methods| methods.contains(&"client_secret_post".into()));
     let mut authorization = None;
@@ -155,11 +155,12 @@ async fn token(real: &Discovered, mut form: Parameters, client: &ClientSettings)
         }
         None => {}
     }
-    let granted = answer_in(real.post(TOKEN, FORM, browsers::as_form(&form), authorization.as_deref()).await?).await?;
+    let granted =
+        json_answer(real.post(TOKEN, FORM, browsers::as_form(&form), authorization.as_deref()).await?).await?;
     Ok(granted["access_token"].as_str().context("the authorization server gave no token")?.into())
 }
 
-async fn answer_in(response: reqwest::Response) -> anyhow::Result<Value> {
+async fn json_answer(response: reqwest::Response) -> anyhow::Result<Value> {
     let status = response.status();
     let answer: Value = serde_json::from_slice(&discovery::body_of(response).await?).unwrap_or_default();
     secrets::learn_setting("", &answer.to_string());

@@ -9,50 +9,50 @@ use crate::{
     run::{guard_file::GuardFile, local_run::LocalRun, out_dir::OutDir, reproduce, trace_file::TraceFile},
 };
 
-pub struct Outlet {
+pub struct Reporter {
     out: Option<OutDir>,
     /// Whether this run has taken the place of the last in `out`.
-    has_begun: bool,
+    has_started_trace: bool,
     guard_file: io::Result<GuardFile>,
     /// The ids of the writes that are in that file.
-    kept: Vec<u64>,
+    saved_write_ids: Vec<u64>,
     frontend: &'static dyn Frontend,
 }
 
-impl Outlet {
+impl Reporter {
     /// To be called before the run is first kept going.
     pub fn new(
         run: &mut LocalRun,
         out: Option<OutDir>,
         guard_file: io::Result<GuardFile>,
         frontend: &'static dyn Frontend,
-    ) -> Outlet {
+    ) -> Reporter {
         if out.is_some() {
-            run.hold_trace();
+            run.buffer_trace();
         }
-        Outlet { out, has_begun: false, guard_file, kept: Vec::new(), frontend }
+        Reporter { out, has_started_trace: false, guard_file, saved_write_ids: Vec::new(), frontend }
     }
 
     /// To be called often, since the host may kill us with no warning.
-    pub fn keep_up(&mut self, run: &mut LocalRun) {
-        self.begin_if_due(run);
-        if run.guarded().ids() != self.kept {
-            self.keep_guard(run);
+    pub fn save_progress(&mut self, run: &mut LocalRun) {
+        self.start_trace_if_due(run);
+        if run.guarded().ids() != self.saved_write_ids {
+            self.save_guard(run);
         }
     }
 
     /// Standard error is the server's, so nothing is said there unless there is news that would otherwise be missed.
     pub async fn conclude(&mut self, run: &mut LocalRun, ending: Ending) {
         // At once, since the host may be starting the next already, and again with all that the run's end has shown.
-        self.keep_guard(run);
+        self.save_guard(run);
         let mut report = run.finish(ending).await;
-        self.keep_guard(run);
+        self.save_guard(run);
         report.reproduce_with(&reproduce::this_command(Some(report.seed)));
-        self.begin_if_due(run);
-        if self.out.is_some() && !self.has_begun {
+        self.start_trace_if_due(run);
+        if self.out.is_some() && !self.has_started_trace {
             self.frontend.tell("mcpfault: no call came, so --out keeps the last report");
         }
-        let saved = self.out.as_ref().filter(|_| self.has_begun).map_or(Ok(()), |out| out.save(run, &report));
+        let saved = self.out.as_ref().filter(|_| self.has_started_trace).map_or(Ok(()), |out| out.save(run, &report));
         if report.totals.totals.faults > 0 || self.out.is_none() || saved.is_err() {
             self.frontend.tell(&self.frontend.summary(&report));
         }
@@ -62,18 +62,18 @@ impl Outlet {
     }
 
     /// An IDE starts its servers whenever it opens, and a start with no call must not erase the last one's report.
-    fn begin_if_due(&mut self, run: &mut LocalRun) {
+    fn start_trace_if_due(&mut self, run: &mut LocalRun) {
         let Some(out) = &self.out else { return };
-        if self.has_begun || (out.has_a_report() && !run.holds_lines()) {
+        if self.has_started_trace || (out.has_a_report() && !run.has_buffered_lines()) {
             return;
         }
         run.write_trace_to(out.start_trace().unwrap_or_else(|error| TraceFile::failed(&out.path, error)));
-        self.has_begun = true;
+        self.has_started_trace = true;
     }
 
-    fn keep_guard(&mut self, run: &LocalRun) {
+    fn save_guard(&mut self, run: &LocalRun) {
         let guarded = run.guarded();
-        self.kept = guarded.ids();
+        self.saved_write_ids = guarded.ids();
         let written = match &self.guard_file {
             Ok(file) => file.write(&guarded).map_err(|error| error.to_string()),
             Err(_) if guarded.is_empty() => Ok(()),

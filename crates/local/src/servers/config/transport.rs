@@ -3,10 +3,10 @@
 use anyhow::bail;
 
 use super::{
-    endpoint::{Endpoint, URL_KEYS},
-    entry::Entry,
+    endpoint::{HttpEndpoint, URL_KEYS},
+    entry::EntryReader,
     json::Json,
-    program::{COMMAND_KEYS, Program},
+    program::{COMMAND_KEYS, StdioProgram},
 };
 
 /// The second is LangChain's, and the third is in Cline's older entries.
@@ -17,14 +17,14 @@ const HTTP_TYPES: [&str; 6] = ["http", "sse", "streamable-http", "streamable_htt
 const NESTING_KEYS: [&str; 2] = ["command", "transport"];
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Transport {
-    Stdio(Program),
-    Http(Endpoint),
+pub enum ServerTransport {
+    Stdio(StdioProgram),
+    Http(HttpEndpoint),
 }
 
-impl Transport {
+impl ServerTransport {
     /// An error says why we cannot lead the server through the proxy.
-    pub(super) fn read(entry: &mut Entry) -> anyhow::Result<Transport> {
+    pub(super) fn read(entry: &mut EntryReader) -> anyhow::Result<ServerTransport> {
         let type_key = entry.present(&TYPE_KEYS).first().copied().unwrap_or("type");
         let has_a_command = !entry.present(&COMMAND_KEYS).is_empty();
         let url_key = entry.present(&URL_KEYS).first().copied();
@@ -39,17 +39,21 @@ impl Transport {
                 bail!("command: is missing, and so is url, as for a server that only its host can start")
             }
         };
-        Ok(if is_stdio { Transport::Stdio(Program::read(entry)?) } else { Transport::Http(Endpoint::read(entry)?) })
+        Ok(if is_stdio {
+            ServerTransport::Stdio(StdioProgram::read(entry)?)
+        } else {
+            ServerTransport::Http(HttpEndpoint::read(entry)?)
+        })
     }
 }
 
-pub fn looks_like_one(entry: &Json) -> bool {
+pub fn looks_like_a_server(entry: &Json) -> bool {
     let mut keys = ["command", "enabled"].iter().chain(&URL_KEYS).chain(&TYPE_KEYS);
     keys.any(|key| entry.get(key).is_some())
 }
 
 /// A server may be named as a section is, such as `mcp`.
-pub fn is_plainly_one(entry: &Json) -> bool {
+pub fn is_plainly_a_server(entry: &Json) -> bool {
     ["command"].iter().chain(&URL_KEYS).any(|key| entry.get(key).and_then(Json::text).is_some())
 }
 

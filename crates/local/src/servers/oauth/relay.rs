@@ -7,8 +7,8 @@ use reqwest::{Url, redirect::Policy};
 use serde_json::{Value, json};
 
 use super::{
-    browsers::{self, Away, Browsers, Parameters},
-    discovery::{self, AUTHORIZE, Discovered, Document, FORM, ISSUER_METADATA, REGISTER, RESOURCE_METADATA, TOKEN},
+    browsers::{self, Browsers, Parameters, PendingSignIn},
+    discovery::{self, AUTHORIZE, FORM, ISSUER_METADATA, Metadata, REGISTER, RESOURCE_METADATA, RealServer, TOKEN},
 };
 use crate::secrets;
 
@@ -18,7 +18,7 @@ pub const OUR_PATHS: &str = "/.mcpfault/";
 const AT_ORIGIN: &str = "origin";
 
 /// These would take the client past us, or bind a request to our URL.
-const LEFT_OUT: [&str; 6] = [
+const REMOVED_METADATA: [&str; 6] = [
     "signed_metadata",
     "pushed_authorization_request_endpoint",
     "device_authorization_endpoint",
@@ -27,13 +27,13 @@ const LEFT_OUT: [&str; 6] = [
     "protected_resources",
 ];
 
-pub struct Visit<'a> {
+pub struct SignInRelay<'a> {
     pub request: &'a SignInRequest,
-    pub real: Discovered,
+    pub real: RealServer,
     pub browsers: &'a Browsers,
 }
 
-impl Visit<'_> {
+impl SignInRelay<'_> {
     pub async fn answer(&self) -> anyhow::Result<Option<SignInResponse>> {
         let path = self.request.url.split('?').next().unwrap_or_default();
         if path.starts_with(RESOURCE_METADATA) {
@@ -46,10 +46,7 @@ impl Visit<'_> {
         let Some((name, key)) = path.strip_prefix(OUR_PATHS).and_then(|rest| rest.split_once('/')) else {
             return Ok(None);
         };
-        ensure!(
-            name == AT_ORIGIN || name == self.name_of_issuer(),
-            "the client is signed in to another server's issuer"
-        );
+        ensure!(name == AT_ORIGIN || name == self.issuer_alias(), "the client is signed in to another server's issuer");
         Ok(match (key, &self.request.body) {
             (AUTHORIZE, None) => Some(self.authorize(name).await?),
             (TOKEN, Some(form)) => Some(self.token(form).await?),
@@ -63,7 +60,7 @@ impl Visit<'_> {
     }
 
     /// It differs for each real issuer, so that a client never sends one of them its secret for another.
-    fn name_of_issuer(&self) -> String {
+    fn issuer_alias(&self) -> String {
         format!("{:?}", HashKey::from_seed(0).digest(&[self.real.issuer.as_bytes()]))
     }
 
@@ -71,11 +68,11 @@ impl Visit<'_> {
         if name == AT_ORIGIN { format!("{}/", self.origin()) } else { format!("{}{OUR_PATHS}{name}", self.origin()) }
     }
 
-    fn resource_metadata(&self, mut metadata: Document) -> anyhow::Result<SignInResponse> {
+    fn resource_metadata(&self, mut metadata: Metadata) -> anyhow::Result<SignInResponse> {
         let resource: Url = self.real.resource.parse()?;
         metadata.insert("resource".into(), format!("{}{}", self.origin(), resource.path()).into());
-        metadata.insert("authorization_servers".into(), json!([self.issuer(&self.name_of_issuer())]));
-        Ok(document(metadata))
+        metadata.insert("authorization_servers".into(), json!([self.issuer(&self.issuer_alias())]));
+        Ok(metadata_response(metadata))
     }
 
     fn issuer_metadata(&self, name: &str) -> SignInResponse {
@@ -86,45 +83,48 @@ impl Visit<'_> {
         {
             *endpoint = format!("{}{OUR_PATHS}{name}/{key}", self.origin()).into();
         }
-        document(metadata)
+        metadata_response(metadata)
     }
 
     async fn authorize(&self, name: &str) -> anyhow::Result<SignInResponse> {
-        let asked = browsers::in_query(&self.request.url);
-        let direct = self.for_the_real_server(&asked);
-        let mut by_us = self.by_our_way_back(&direct);
-        let may_come_back_by_us = self.real.promises_its_name()
-            || self.browsers.knows_the_client_in(&asked)
-            || self.takes_our_way_back(&by_us).await.unwrap_or(false);
-        if !may_come_back_by_us {
+        let asked = browsers::parse_query(&self.request.url);
+        let direct = self.with_real_resource(&asked);
+        let mut via_us = self.with_our_redirect_uri(&direct);
+        let may_return_via_us = self.real.promises_iss()
+            || self.browsers.is_registered_client(&asked)
+            || self.accepts_our_redirect_uri(&via_us).await.unwrap_or(false);
+        if !may_return_via_us {
             return Ok(browsers::redirect(self.real.endpoint(AUTHORIZE)?, &direct));
         }
-        let away = Away {
+        let pending = PendingSignIn {
             redirect_uri: browsers::value(&asked, "redirect_uri").context("there is no redirect_uri")?.parse()?,
             state: browsers::value(&asked, "state").map(String::from),
             real: self.real.clone(),
             our_issuer: self.issuer(name),
         };
-        browsers::set(&mut by_us, "state", self.browsers.see_off(away)?);
-        Ok(browsers::redirect(self.real.endpoint(AUTHORIZE)?, &by_us))
+        browsers::set(&mut via_us, "state", self.browsers.add_pending(pending)?);
+        Ok(browsers::redirect(self.real.endpoint(AUTHORIZE)?, &via_us))
     }
 
     /// For a client that was registered without us. A server sends the error for a bad request to its `redirect_uri`, but
     /// only if that is allowed (RFC 6749, 4.1.2.1). So a bad request finds that out, and shows nobody a page.
-    async fn takes_our_way_back(&self, parameters: &Parameters) -> anyhow::Result<bool> {
-        let way_back = browsers::value(parameters, "redirect_uri").context("there is no redirect_uri")?;
+    async fn accepts_our_redirect_uri(&self, parameters: &Parameters) -> anyhow::Result<bool> {
+        let our_redirect_uri = browsers::value(parameters, "redirect_uri").context("there is no redirect_uri")?;
         let mut bad = parameters.clone();
         browsers::set(&mut bad, "response_type", "unsupported".into());
         let mut url = self.real.endpoint(AUTHORIZE)?;
         url.query_pairs_mut().extend_pairs(bad);
         let response = discovery::client(&url, Policy::none())?.get(url).send().await?;
-        Ok(response.headers().get("location").is_some_and(|place| place.as_bytes().starts_with(way_back.as_bytes())))
+        Ok(response
+            .headers()
+            .get("location")
+            .is_some_and(|place| place.as_bytes().starts_with(our_redirect_uri.as_bytes())))
     }
 
     async fn token(&self, form: &[u8]) -> anyhow::Result<SignInResponse> {
-        let mut parameters = self.for_the_real_server(&browsers::in_form(form));
-        if self.browsers.brought_the_code_in(&parameters) {
-            parameters = self.by_our_way_back(&parameters);
+        let mut parameters = self.with_real_resource(&browsers::parse_form(form));
+        if self.browsers.is_relayed_code(&parameters) {
+            parameters = self.with_our_redirect_uri(&parameters);
         }
         let response = self.post(TOKEN, FORM, browsers::as_form(&parameters)).await?;
         // An agent may print its tokens, and a server may quote one.
@@ -135,31 +135,32 @@ impl Visit<'_> {
     /// Registers our way back beside each of the client's, and does not show the client that.
     async fn register(&self, client: &[u8]) -> anyhow::Result<SignInResponse> {
         let as_asked = String::from_utf8(client.into())?;
-        let mut client: Document = serde_json::from_str(&as_asked).context("the registration is not JSON")?;
+        let mut client: Metadata = serde_json::from_str(&as_asked).context("the registration is not JSON")?;
         let own = client.get("redirect_uris").cloned();
         if let Some(Value::Array(uris)) = client.get_mut("redirect_uris") {
-            let ours: Vec<_> = uris.iter().filter_map(Value::as_str).map(|uri| self.way_back(uri).into()).collect();
+            let ours: Vec<_> =
+                uris.iter().filter_map(Value::as_str).map(|uri| self.our_redirect_uri(uri).into()).collect();
             uris.extend(ours);
         }
         let mut response = self.post(REGISTER, "application/json", Value::from(client).to_string()).await?;
-        if response.status >= 400 && !self.real.promises_its_name() {
+        if response.status >= 400 && !self.real.promises_iss() {
             // It may allow only the addresses of clients that it knows.
             return self.post(REGISTER, "application/json", as_asked).await;
         }
-        if let Ok(mut registered) = serde_json::from_slice::<Document>(&response.body)
+        if let Ok(mut registered) = serde_json::from_slice::<Metadata>(&response.body)
             && let Some((uris, own)) = registered.get_mut("redirect_uris").zip(own)
         {
             let has_kept_ours = *uris != own;
             *uris = own;
             if has_kept_ours && let Some(id) = registered.get("client_id").and_then(Value::as_str) {
-                self.browsers.note_client(id);
+                self.browsers.remember_client(id);
             }
             response.body = Value::from(registered).to_string().into();
         }
         Ok(response)
     }
 
-    fn for_the_real_server(&self, parameters: &Parameters) -> Parameters {
+    fn with_real_resource(&self, parameters: &Parameters) -> Parameters {
         let is_ours = |url: &str| url.parse().is_ok_and(|url: Url| url.origin().ascii_serialization() == self.origin());
         let change = |(name, value): &(String, String)| match name.as_str() {
             "resource" if is_ours(value) => (name.clone(), self.real.resource.clone()),
@@ -168,21 +169,21 @@ impl Visit<'_> {
         parameters.iter().map(change).collect()
     }
 
-    fn by_our_way_back(&self, parameters: &Parameters) -> Parameters {
+    fn with_our_redirect_uri(&self, parameters: &Parameters) -> Parameters {
         let mut changed = parameters.clone();
-        if let Some(clients) = browsers::value(parameters, "redirect_uri") {
-            browsers::set(&mut changed, "redirect_uri", self.way_back(clients));
+        if let Some(clients_uri) = browsers::value(parameters, "redirect_uri") {
+            browsers::set(&mut changed, "redirect_uri", self.our_redirect_uri(clients_uri));
         }
         changed
     }
 
     /// Where it can, it differs from the client's only in its port. A server must allow that on loopback (RFC 8252), so a
     /// client that is registered already can sign in too.
-    fn way_back(&self, clients: &str) -> String {
+    fn our_redirect_uri(&self, clients_uri: &str) -> String {
         let with_our_port = || {
-            let mut url: Url = clients.parse().ok()?;
+            let mut url: Url = clients_uri.parse().ok()?;
             url.set_port(self.origin().parse::<Url>().ok()?.port()).ok()?;
-            browsers::leads_here(&url).then(|| url.into())
+            browsers::is_loopback(&url).then(|| url.into())
         };
         with_our_port().unwrap_or_else(|| format!("{}{OUR_PATHS}callback", self.origin()))
     }
@@ -200,8 +201,8 @@ impl Visit<'_> {
     }
 }
 
-fn document(mut metadata: Document) -> SignInResponse {
-    metadata.retain(|key, _| !LEFT_OUT.contains(&key.as_str()));
+fn metadata_response(mut metadata: Metadata) -> SignInResponse {
+    metadata.retain(|key, _| !REMOVED_METADATA.contains(&key.as_str()));
     let headers = vec![("content-type", "application/json".into())];
     SignInResponse { status: 200, headers, body: Value::from(metadata).to_string().into() }
 }
