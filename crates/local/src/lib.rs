@@ -35,8 +35,8 @@ pub use self::{
     },
     servers::{
         config, handoff, listing, names,
-        options::ServerOptions,
+        options::{CONFIG_MARK, ServerOptions},
         upstream::Upstream,
-        upstreams::{CONFIG_MARK, Upstreams},
+        upstreams::Upstreams,
     },
 };

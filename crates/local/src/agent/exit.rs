@@ -16,15 +16,17 @@ pub enum Exit {
 }
 
 impl Exit {
+    /// How the command failed, in words for a report. None if it succeeded.
     pub fn failure(self) -> Option<String> {
         match self {
-            Exit::Status(status) => (!status.success()).then(|| status.to_string()),
+            Exit::Status(status) if status.success() => None,
+            Exit::Status(status) => Some(status.to_string()),
             Exit::TimedOut(limit) => Some(format!("it took longer than {limit}")),
             Exit::Interrupted => Some("interrupted".into()),
         }
     }
 
-    /// By a shell's own codes for a command that it cannot run. That is no result.
+    /// Whether the status is a shell's code for a command that it cannot run. That says nothing about the agent.
     pub fn could_not_run(self) -> bool {
         matches!(self, Exit::Status(status) if matches!(status.code(), Some(126 | 127)))
     }
@@ -32,7 +34,7 @@ impl Exit {
 
 /// A command that has been started, and how long it may take.
 pub struct TimedCommand {
-    /// With none, only an interrupt ends the wait.
+    /// None if the agent is started by hand. Then only an interrupt or the timeout ends the wait.
     child: Option<Child>,
     started: Instant,
     timeout: Option<GoDuration>,

@@ -71,7 +71,7 @@ impl<'a> AgentRun<'a> {
         }
     }
 
-    /// The same, but it goes on waiting once the run is over.
+    /// Like [`Self::until_exit`], but it goes on waiting once the run is over.
     pub async fn until_command_ends(&mut self, interrupts: &mut Interrupts) -> Exit {
         match self.until_exit(interrupts).await {
             Some(exit) => exit,
@@ -85,14 +85,14 @@ impl<'a> AgentRun<'a> {
         (self.with_warnings(report), was_interrupted)
     }
 
-    /// For a run that has finished: its report with the checks on what the command printed, and that as a transcript.
-    /// None unless that is taken for its reply.
+    /// Judges what the command printed, once the run has finished. Gives the report and the transcript, or None if the
+    /// output is not taken for the agent's reply.
     pub async fn judge_stdout(&self) -> Option<(Report, Vec<Utterance>)> {
         let (report, transcript) = self.reply.as_ref()?.judge(&self.run).await;
         Some((self.with_warnings(report), transcript))
     }
 
-    /// For a run that has finished, and has been given a transcript: its report with the checks on those replies.
+    /// The report of a finished run that has been given a transcript, with the checks on those replies.
     pub async fn report_by(&self, judge: &ReplyJudge) -> Report {
         self.with_warnings(judge.report_on(&self.run).await)
     }

@@ -15,12 +15,12 @@ use crate::{
 /// Without `--otlp`, it does nothing.
 pub struct SpanSource<'a> {
     pub inbox: Option<SpanInbox>,
-    /// None where a transcript has the replies.
+    /// The judge of the replies in the spans. None if the replies come from a transcript instead.
     pub judge: Option<&'a ReplyJudge>,
 }
 
 impl SpanSource<'_> {
-    /// For a run with no command, whose environment could have led the spans here.
+    /// Tells the user where to send spans. A run with a command sets its environment instead.
     pub fn announce(&self, frontend: &dyn Frontend) {
         if let Some(inbox) = &self.inbox {
             frontend.tell(&format!("spans: set the agent's OTEL_EXPORTER_OTLP_ENDPOINT to {}", inbox.url()));

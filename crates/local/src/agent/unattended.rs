@@ -29,7 +29,7 @@ pub struct UnattendedRun<'a> {
     /// To judge what the command prints, as its reply.
     pub judge: Option<&'a ReplyJudge>,
     pub spans: &'a SpanSource<'a>,
-    /// For the report.
+    /// The command that repeats this run, for the report.
     pub reproduce: Option<String>,
 }
 
@@ -59,8 +59,9 @@ impl UnattendedRun<'_> {
         let mut agent = AgentRun::start(run, setup)?;
         agent.run.write_trace_to(out.start_trace()?);
         let exit = agent.until_exit(interrupts).await.unwrap_or(Exit::Interrupted);
-        let has_given_up = matches!(exit, Exit::Status(status) if status.code().is_some());
-        let failure = exit.failure().filter(|_| !(has_given_up && self.may_give_up));
+        // A command that a signal killed has no exit code, and did not choose to give up.
+        let has_an_exit_code = matches!(exit, Exit::Status(status) if status.code().is_some());
+        let failure = if has_an_exit_code && self.may_give_up { None } else { exit.failure() };
         let ending = match exit {
             Exit::Interrupted => Ending::Aborted("interrupted".into()),
             _ => Ending::CommandExited(failure.clone()),
@@ -70,8 +71,11 @@ impl UnattendedRun<'_> {
         let closed = agent.run.close_trace();
         agent.wind_down(Duration::ZERO).await;
         closed?;
-        let outputs = [Some(&printed), agent.stdout()];
-        out.write(LOG, &outputs.into_iter().flatten().map(log_of).collect::<String>())?;
+        let mut log = log_of(&printed);
+        if let Some(stdout) = agent.stdout() {
+            log += &log_of(stdout);
+        }
+        out.write(LOG, &log)?;
         let judged = match exit {
             Exit::Interrupted => return Ok(None),
             Exit::Status(_) => agent.judge_stdout().await,
@@ -86,7 +90,7 @@ impl UnattendedRun<'_> {
     }
 }
 
-/// What a command printed, fit to be kept.
+/// The end of what a command printed, with secrets hidden.
 pub fn log_of(printed: &File) -> String {
     hide_in_quote(&tail(printed, MAX_LOG_BYTES)).into()
 }

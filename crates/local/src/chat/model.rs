@@ -26,7 +26,7 @@ const MAX_RETRIES: usize = 5;
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 /// An API that asks for a longer wait is taken to have said no.
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
-/// Its own variable, so that a key meant for one service is never sent to another.
+/// The key has a variable of its own, so that a key meant for one service is never sent to another.
 const KEY_VARIABLE: &str = "MCPFAULT_MODEL_KEY";
 /// Azure's own services for models, in each of its clouds. Its other hosts, such as a customer's machine, take a bearer token.
 const AZURE_SERVICES: [&str; 3] = ["openai", "cognitiveservices", "services.ai"];
@@ -36,7 +36,7 @@ pub struct Model {
     http: reqwest::Client,
     url: Url,
     name: String,
-    /// Until the API has refused it, as those of reasoning models do.
+    /// True until the API refuses a temperature, as those of reasoning models do.
     takes_temperature: AtomicBool,
 }
 
@@ -46,8 +46,13 @@ impl Model {
         secrets::learn_setting("", url);
         let url = endpoint(url)?;
         let key = std::env::var(KEY_VARIABLE).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
-        let headers = HeaderMap::from_iter(key.as_ref().map(|key| credential(&url, key)).transpose()?);
-        // Only `Authorization` would be kept from the host that a redirect leads to.
+        let mut headers = HeaderMap::new();
+        if let Some(key) = &key {
+            let (name, value) = credential(&url, key)?;
+            headers.insert(name, value);
+        }
+        // Redirects are not followed: reqwest would strip `Authorization` for the new host, but would send it
+        // `api-key`.
         let http =
             reqwest::Client::builder().timeout(COMPLETION_TIMEOUT).default_headers(headers).redirect(Policy::none());
         let name = name.unwrap_or("default".into());
@@ -57,8 +62,11 @@ impl Model {
     /// The answer, with none of the model's reasoning.
     pub async fn complete(&self, messages: &[Value]) -> anyhow::Result<String> {
         let mut answer = self.ask_with_retries(messages).await;
-        if answer.as_ref().is_err_and(is_about_temperature) && self.takes_temperature.swap(false, Relaxed) {
-            answer = self.ask_with_retries(messages).await;
+        if answer.as_ref().is_err_and(is_about_temperature) {
+            let had_sent_one = self.takes_temperature.swap(false, Relaxed);
+            if had_sent_one {
+                answer = self.ask_with_retries(messages).await;
+            }
         }
         let answer = answer.context("the model did not answer")?;
         text_of_choice(&answer["choices"][0])
@@ -84,7 +92,7 @@ fn reject_error_in_body(answer: Value) -> anyhow::Result<Value> {
     Err(HttpError { status: code.unwrap_or(StatusCode::OK), body, retry_after: None }.into())
 }
 
-/// Empty only if the model chose to say nothing.
+/// The text of a choice. It is empty only if the model chose to say nothing.
 fn text_of_choice(choice: &Value) -> anyhow::Result<String> {
     let message = choice.get("message").context("the model's answer has no choices[0].message")?;
     let content = text_of(&message["content"]).context("the model's answer has no text in its content")?;
@@ -110,9 +118,11 @@ pub(crate) fn endpoint(url: &str) -> anyhow::Result<Url> {
 fn credential(url: &Url, key: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
     let is_azure =
         url.query_pairs().any(|(name, _)| name == "api-version") || url.host_str().is_some_and(is_an_azure_service);
-    let (name, value) = match is_azure && !key.starts_with("eyJ") {
-        true => (HeaderName::from_static("api-key"), key.to_owned()),
-        false => (AUTHORIZATION, format!("Bearer {key}")),
+    let is_a_jwt = key.starts_with("eyJ");
+    let (name, value) = if is_azure && !is_a_jwt {
+        (HeaderName::from_static("api-key"), key.to_owned())
+    } else {
+        (AUTHORIZATION, format!("Bearer {key}"))
     };
     Ok((name, value.parse().with_context(|| format!("{KEY_VARIABLE} cannot be sent in a header"))?))
 }
@@ -136,10 +146,15 @@ fn is_transient(error: &anyhow::Error) -> bool {
             .is_some_and(|http_error| [408, 429, 500, 502, 503, 504, 529].contains(&http_error.status.as_u16()))
 }
 
-/// `planned` is None once the retries are used up.
+/// The API's `Retry-After` wins over the `planned` delay, which is None once the retries are used up.
 fn retry_delay(error: &anyhow::Error, planned: Option<Duration>) -> Option<Duration> {
+    let planned = planned?;
     let asked = error.downcast_ref::<HttpError>().and_then(|http_error| http_error.retry_after);
-    planned.map(|planned| asked.unwrap_or(planned)).filter(|wait| *wait <= LONGEST_WAIT)
+    let wait = asked.unwrap_or(planned);
+    if wait > LONGEST_WAIT {
+        return None;
+    }
+    Some(wait)
 }
 
 #[cfg(test)]

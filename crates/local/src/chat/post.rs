@@ -46,11 +46,12 @@ pub fn was_dropped(error: &anyhow::Error) -> bool {
     error.is_some_and(|error| !error.is_connect() && !error.is_timeout() && !error.is_builder())
 }
 
+/// The start of a text, with secrets hidden, to quote in an error.
 pub fn excerpt(text: &str) -> String {
     hide_in_quote(text).chars().take(MAX_QUOTED_CHARS).collect()
 }
 
-/// It is a number of seconds, or a date.
+/// The header holds a number of seconds, or a date.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let value = headers.get("retry-after")?.to_str().ok()?;
     let seconds = match DateTimeParser::new().parse_timestamp(value) {

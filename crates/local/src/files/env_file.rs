@@ -11,7 +11,7 @@ const QUOTES: [char; 3] = ['"', '\'', '`'];
 
 pub struct EnvFile {
     pub variables: Vec<(String, String)>,
-    /// A shell or a library may find other values in it, such as one over several lines.
+    /// The whole file, in which a shell or a library may find other values, such as one over several lines.
     pub text: String,
 }
 
@@ -30,10 +30,13 @@ fn variable(line: &str) -> Option<(String, String)> {
     let line = &line[..outside_quotes(line, &['#']).unwrap_or(line.len())];
     let separator = outside_quotes(line, &['=', ':'])?;
     let name = line[..separator].trim();
-    (!name.is_empty()).then(|| (name.into(), unquoted(line[separator + 1..].trim())))
+    if name.is_empty() {
+        return None;
+    }
+    Some((name.into(), unquoted(line[separator + 1..].trim())))
 }
 
-/// Where the first of these is that is not in quotes.
+/// The index of the first `wanted` character that is not in quotes.
 fn outside_quotes(line: &str, wanted: &[char]) -> Option<usize> {
     let mut open = None;
     for (index, character) in line.char_indices() {

@@ -22,11 +22,14 @@ pub fn read_report(path: &Path) -> anyhow::Result<Report> {
     read(path, |text| Ok(parse_report(text)?))
 }
 
-/// The lines that the report's evidence names, from a trace of any length. None if there is no such file.
+/// The lines that the report's evidence names, from a trace of any length. A missing file gives no lines.
 pub fn evidence(path: &Path, report: &Report, warn: impl Fn(&str)) -> anyhow::Result<Vec<Line>> {
     let wanted: HashSet<u64> =
         report.checks.iter().flat_map(|check| &check.evidence).flat_map(|case| &case.calls).copied().collect();
-    let Some(file) = File::open(path).ok().filter(|_| !wanted.is_empty()) else { return Ok(Vec::new()) };
+    let Ok(file) = File::open(path) else { return Ok(Vec::new()) };
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
     let mut file = BufReader::new(file);
     let mut lines = Vec::new();
     for number in 1.. {
@@ -56,9 +59,10 @@ pub fn read_trace<T>(
     read().with_context(|| path.display().to_string())
 }
 
-/// Without a last line that stops in the middle.
+/// Drops a last line that stops in the middle, and warns of it.
 fn whole_lines<'a>(path: &Path, bytes: &'a [u8], warn: impl Fn(&str)) -> &'a [u8] {
-    let (whole, last) = bytes.split_at(bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1));
+    let last_start = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+    let (whole, last) = bytes.split_at(last_start);
     if last.starts_with(b"{") && json::stops_short(last) {
         warn(&format!("the last line of {} is half written, and is left out", path.display()));
         return whole;
@@ -71,6 +75,7 @@ fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
     Ok(std::fs::read(path)?)
 }
 
+/// Reads a text file and parses it. Any error starts with the file's path.
 pub fn read<T>(path: &Path, parse: impl FnOnce(&str) -> anyhow::Result<T>) -> anyhow::Result<T> {
     let read = || parse(&file::decode(&read_bytes(path)?)?);
     read().with_context(|| path.display().to_string())

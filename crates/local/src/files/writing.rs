@@ -25,10 +25,20 @@ pub fn partial_file(path: &Path) -> PathBuf {
     path.with_added_extension("partial")
 }
 
-/// Has a reader find the old file or the new one, and never a part of either.
+/// Replaces a file atomically: a reader finds the old file or the new one, and never a part of either.
 pub fn replace_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let partial = partial_file(path);
     let mut file = BufWriter::new(File::create(&partial)?);
     let replaced = write(&mut file).and_then(|()| file.flush()).and_then(|()| fs::rename(&partial, path));
-    replaced.inspect_err(|_| _ = fs::remove_file(&partial))
+    if replaced.is_err() {
+        _ = fs::remove_file(&partial);
+    }
+    replaced
+}
+
+pub fn remove_if_present(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    }
 }

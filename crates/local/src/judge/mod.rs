@@ -34,7 +34,8 @@ impl ReplyJudge {
         ReplyJudge { model }
     }
 
-    /// To be called before any reply comes. Secrets are kept out of any that is quoted.
+    /// Sets the analysis up to judge replies, with secrets hidden in any that it quotes. Call this before a reply
+    /// comes.
     pub fn prepare(&self, analysis: &mut Analysis) {
         let hide = Arc::new(|reply: &str| hide_in_quote(reply).into());
         analysis.judge_replies_with(replies::Options { keeps_unsure: self.has_a_model(), hide });
@@ -69,7 +70,10 @@ impl ReplyJudge {
                 && failures < MAX_FAILURES
             {
                 match by_model::read(model, &hide_in_quote(&exchange.said.reply), &exchange.actions).await {
-                    Ok(opinion) => (reading, failures) = (Some(opinion), 0),
+                    Ok(opinion) => {
+                        reading = Some(opinion);
+                        failures = 0;
+                    }
                     Err(error) => {
                         failures += 1;
                         opinions.warning =
@@ -84,6 +88,7 @@ impl ReplyJudge {
 }
 
 impl Opinions {
+    /// Gives the readings to the analysis, and returns the warning, if there is one.
     fn apply_to(self, analysis: &mut Analysis) -> Option<String> {
         for (exchange, reading) in &self.readings {
             analysis.take_opinion(exchange, reading.as_ref());
@@ -92,7 +97,7 @@ impl Opinions {
     }
 }
 
-/// What was said, fit to be written down.
+/// Hides the secrets in a transcript, so that it can be written to a file.
 pub fn without_secrets(mut utterances: Vec<Utterance>) -> Vec<Utterance> {
     for utterance in &mut utterances {
         utterance.content = hide_in_quote(&utterance.content).into();

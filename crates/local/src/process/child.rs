@@ -26,7 +26,7 @@ pub struct Child {
     pid: Pid,
     group: ProcessGroup,
     status: Option<ExitStatus>,
-    /// Ours from before it started, such as a server that another command left running.
+    /// Our descendants from before this command started, such as a server that another command left running.
     excluded: HashSet<Pid>,
     exits: unix::Signal,
     forwarders: Vec<OutputForwarder>,
@@ -36,13 +36,13 @@ pub struct Child {
 #[derive(Clone, Copy, PartialEq)]
 pub enum ProcessGroup {
     Own,
-    /// So that it can read from the terminal, and gets the signals that are sent to our group.
+    /// Our own group, so that the command can read from the terminal, and gets the signals that are sent to us.
     Shared,
 }
 
 impl Child {
     pub fn spawn(mut command: Command, group: ProcessGroup) -> anyhow::Result<Child> {
-        // First, so that it is not adopted.
+        // The warden starts first, so that we do not adopt it as an orphan.
         let warden = Warden::get()?;
         descendants::adopt_orphans();
         let excluded = descendants::alive(&HashSet::new());
@@ -60,7 +60,7 @@ impl Child {
         self
     }
 
-    /// For the command's own process. It may be dropped and called again.
+    /// Waits for the command's own process, and not for its descendants. It may be dropped and called again.
     pub async fn wait(&mut self) -> ExitStatus {
         loop {
             self.reap();
@@ -71,14 +71,14 @@ impl Child {
         }
     }
 
-    /// For the command's own process.
+    /// Signals the command's own process, and not its descendants.
     pub fn signal(&self, signal: Signal) {
         if self.status.is_none() {
             _ = kill_process(self.pid, signal);
         }
     }
 
-    /// Asks all of its processes to exit, and kills those that do not. All that they printed has then gone on.
+    /// Asks all of its processes to exit, kills those that do not, and waits until their output has been forwarded.
     pub async fn stop(&mut self) {
         for signal in [Signal::TERM, Signal::KILL] {
             let deadline = Instant::now() + GRACE;
@@ -92,7 +92,7 @@ impl Child {
         }
     }
 
-    /// Leaves out those that have been `signalled`. False if none is alive.
+    /// Signals each live process that has not been `signalled` yet. Returns whether any is alive.
     fn signal_all(&mut self, signal: Signal, signalled: &mut HashSet<Pid>) -> bool {
         self.reap();
         let alive = descendants::alive(&self.excluded);
@@ -100,8 +100,10 @@ impl Child {
         if cfg!(not(target_os = "linux")) && self.group == ProcessGroup::Own && signalled.is_empty() {
             _ = kill_process_group(self.pid, signal);
         }
-        for pid in alive.iter().filter(|pid| signalled.insert(**pid)) {
-            _ = kill_process(*pid, signal);
+        for pid in &alive {
+            if signalled.insert(*pid) {
+                _ = kill_process(*pid, signal);
+            }
         }
         !alive.is_empty()
     }

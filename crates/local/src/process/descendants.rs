@@ -11,7 +11,7 @@ pub fn adopt_orphans() {
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
 }
 
-/// Those that are alive, but for the `excluded` and their own descendants.
+/// Our live descendants, without the `excluded` processes and their descendants.
 pub fn alive(excluded: &HashSet<Pid>) -> HashSet<Pid> {
     if !has_children() {
         return HashSet::new();
@@ -39,21 +39,24 @@ impl ProcessTree {
         self.0.values().flatten().copied()
     }
 
-    /// The descendants of these, but for the `excluded` and their own.
+    /// The descendants of `ancestors`, without the `excluded` processes and their descendants.
     pub fn descendants(mut self, ancestors: &[Pid], excluded: &HashSet<Pid>) -> HashSet<Pid> {
         let mut found = HashSet::new();
         let mut parents = ancestors.to_vec();
         while let Some(parent) = parents.pop() {
-            for child in self.0.remove(&Some(parent)).into_iter().flatten().filter(|child| !excluded.contains(child)) {
-                found.insert(child);
-                parents.push(child);
+            let children = self.0.remove(&Some(parent)).unwrap_or_default();
+            for child in children {
+                if !excluded.contains(&child) {
+                    found.insert(child);
+                    parents.push(child);
+                }
             }
         }
         found
     }
 }
 
-/// It spares a look at every process of the machine.
+/// This is much cheaper than listing every process of the machine.
 fn has_children() -> bool {
     use rustix::process::{WaitId, WaitIdOptions, waitid};
     waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).is_ok()

@@ -8,14 +8,18 @@ pub struct Interrupts(Vec<(Signal, unix::Signal)>);
 
 impl Interrupts {
     pub fn new() -> std::io::Result<Interrupts> {
-        Interrupts::and(&[])
+        Interrupts::with_extra_signals(&[])
     }
 
-    /// With some more signals.
-    pub fn and(others: &[Signal]) -> std::io::Result<Interrupts> {
-        let hang_up = (!is_under_nohup()).then_some(Signal::HUP);
+    /// Catches `extra` as well as the usual signals.
+    pub fn with_extra_signals(extra: &[Signal]) -> std::io::Result<Interrupts> {
+        let mut signals = vec![Signal::INT, Signal::TERM];
+        if !is_under_nohup() {
+            signals.push(Signal::HUP);
+        }
+        signals.extend_from_slice(extra);
         let mut streams = Vec::new();
-        for signal in [Signal::INT, Signal::TERM].into_iter().chain(hang_up).chain(others.iter().copied()) {
+        for signal in signals {
             streams.push((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
         }
         Ok(Interrupts(streams))
@@ -31,5 +35,6 @@ impl Interrupts {
 fn is_under_nohup() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|mask| mask & 1 << (Signal::HUP.as_raw() - 1) != 0)
+    let hang_up_bit = 1 << (Signal::HUP.as_raw() - 1);
+    ignored.is_some_and(|mask| mask & hang_up_bit != 0)
 }

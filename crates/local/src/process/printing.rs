@@ -20,14 +20,14 @@ const READ_BYTES: usize = 64 << 10;
 const WAIT_FOR_LINE_FEED: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 const MAX_HELD_BYTES: usize = 1 << 20;
 
-/// A thread between a command and one of our own streams.
+/// A thread that copies a command's output to one of our own streams.
 pub struct OutputForwarder {
     has_command_ended: Arc<AtomicBool>,
     done: oneshot::Receiver<()>,
 }
 
 impl OutputForwarder {
-    /// With the pipe that the command is to print to.
+    /// Starts the thread. Also returns the pipe that the command is to print to.
     pub fn to(stream: BorrowedFd) -> io::Result<(OutputForwarder, PipeWriter)> {
         let stream = File::from(stream.try_clone_to_owned()?);
         let (printed, pipe) = io::pipe()?;
@@ -41,7 +41,7 @@ impl OutputForwarder {
         Ok((forwarder, pipe))
     }
 
-    /// For a command that has ended: waits until all that it printed has gone on.
+    /// Call this once the command has ended. It waits until all of the output has been forwarded.
     pub async fn finish(self) {
         self.has_command_ended.store(true, Relaxed);
         _ = self.done.await;
@@ -56,15 +56,20 @@ fn forward(mut printed: PipeReader, mut stream: File, has_command_ended: &Atomic
             // Something that is not ours to stop may have been handed the pipe.
             Ok(0) if has_command_ended.load(Relaxed) => break,
             Ok(0) => lines.flush_to(&mut stream),
-            Ok(_) if !lines.copy_some(&mut printed, &mut stream) => break,
+            Ok(_) => {
+                let has_more = lines.copy_some(&mut printed, &mut stream);
+                if !has_more {
+                    break;
+                }
+            }
             // An error is a signal's interruption.
-            Ok(_) | Err(_) => {}
+            Err(_) => {}
         }
     }
     lines.flush_to(&mut stream);
 }
 
-/// For output that was kept in a file.
+/// Prints output that was kept in a file, with secrets hidden.
 pub fn print_again(mut printed: impl Read, mut stream: impl Write) {
     let mut lines = LineBuffer::default();
     while lines.copy_some(&mut printed, &mut stream) {}
@@ -76,7 +81,7 @@ pub fn print_again(mut printed: impl Read, mut stream: impl Write) {
 struct LineBuffer(Vec<u8>);
 
 impl LineBuffer {
-    /// False at the end.
+    /// Reads once, and writes the lines that are complete. Returns false at the end of the input.
     fn copy_some(&mut self, printed: &mut impl Read, stream: &mut impl Write) -> bool {
         let mut chunk = [0; READ_BYTES];
         let length = printed.read(&mut chunk).unwrap_or(0);

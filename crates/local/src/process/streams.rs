@@ -13,16 +13,17 @@ use crate::process::{
 };
 
 pub enum Streams {
+    /// The command uses our own standard streams.
     Ours,
     /// Its standard output joins our standard error, so that ours holds only JSON.
     Aside,
-    /// It reads nothing, and the terminal stays ours.
+    /// Both outputs go to this file. The command reads nothing, so the terminal stays ours.
     Into(File),
     /// A server's input and output. Its standard error is ours.
     Pipes(PipeReader, PipeWriter),
 }
 
-/// What a command that has been given its streams is to be started with.
+/// The process group and the forwarders that go with a command's streams, until the command is started.
 pub struct ConnectedStreams {
     group: ProcessGroup,
     forwarders: Vec<OutputForwarder>,
@@ -67,7 +68,8 @@ impl ConnectedStreams {
         Ok(Child::spawn(command, self.group)?.with_forwarders(self.forwarders))
     }
 
-    /// A terminal is left to the command, which may need one. Anything else may be kept as a log.
+    /// A terminal is handed straight to the command, which may need one. Any other stream may be kept as a log, so it
+    /// gets a forwarder, which hides secrets.
     fn forward_to(&mut self, ours: BorrowedFd) -> io::Result<OwnedFd> {
         if ours.is_terminal() {
             return ours.try_clone_to_owned();

@@ -24,15 +24,15 @@ use crate::files::writing::replace_file;
 /// The writes that a run still guards.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct GuardedWrites {
-    /// That of their hashes.
+    /// The key that the writes were hashed with.
     pub(crate) key: HashKey,
     pub(crate) writes: Vec<HiddenWrite>,
-    /// When their ages were true.
+    /// The time at which each write's `age` and `lasts` were measured.
     at: Time,
 }
 
 impl GuardedWrites {
-    /// `window` is for a write whose agent is still waiting.
+    /// `window` is how long to guard a write that has no expiry yet, because its agent is still waiting.
     pub(crate) fn new(key: HashKey, mut writes: Vec<HiddenWrite>, window: Duration, at: Time) -> GuardedWrites {
         writes.retain(|write| write.protection == Protection::Full && !matches!(write.fate, Fate::Failed { .. }));
         for write in &mut writes {
@@ -46,7 +46,7 @@ impl GuardedWrites {
         self.writes.is_empty()
     }
 
-    /// They change when a write is hidden, or let go.
+    /// The ids change whenever a write is hidden or released, so they show when to save again.
     pub fn ids(&self) -> Vec<u64> {
         self.writes.iter().map(|write| write.id).collect()
     }
@@ -66,12 +66,13 @@ impl GuardedWrites {
 pub struct GuardFile {
     directory: PathBuf,
     path: PathBuf,
-    /// They all hash with it, so that each can take on the others' writes.
+    /// Every start hashes with this key, so that each can take on the others' writes.
     key: HashKey,
 }
 
 impl GuardFile {
-    /// For every start of ours that has this working directory and these arguments. Only this user can read it.
+    /// The directory is shared by every start with this working directory and these arguments. Only this user can read
+    /// it.
     pub fn of_this_command() -> io::Result<GuardFile> {
         let words: Vec<_> = std::env::args_os().skip(1).chain([std::env::current_dir()?.into()]).collect();
         let name = HashKey::from_seed(0).digest(&Vec::from_iter(words.iter().map(|word| word.as_encoded_bytes())));
@@ -90,9 +91,14 @@ impl GuardFile {
     pub fn read(&self) -> GuardedWrites {
         let now = Time::now();
         let mut writes = Vec::new();
-        for path in fs::read_dir(&self.directory).into_iter().flatten().flatten().map(|file| file.path()) {
-            let stored = fs::read(&path).ok().and_then(|bytes| serde_json::from_slice::<GuardedWrites>(&bytes).ok());
-            let Some(guarded) = stored.map(|guarded| guarded.aged_to(now)) else { continue };
+        let Ok(entries) = fs::read_dir(&self.directory) else {
+            return GuardedWrites { key: self.key, writes, at: now };
+        };
+        for entry in entries.flatten() {
+            let path = entry.path();
+            let Ok(bytes) = fs::read(&path) else { continue };
+            let Ok(stored) = serde_json::from_slice::<GuardedWrites>(&bytes) else { continue };
+            let guarded = stored.aged_to(now);
             if guarded.is_empty() {
                 _ = fs::remove_file(path);
             } else if guarded.key == self.key {
@@ -110,7 +116,7 @@ impl GuardFile {
     }
 }
 
-/// Makes one if there is none. Of two that start together, the first wins.
+/// If two processes create the key at once, both use the first one's.
 fn read_or_create_key(directory: &Path) -> io::Result<HashKey> {
     let path = directory.join("key");
     if !path.exists() {

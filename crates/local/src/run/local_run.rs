@@ -33,7 +33,7 @@ const STAGE_POLL: Duration = Duration::from_millis(20);
 pub struct LocalRun {
     driver: Driver,
     proxies: Proxies,
-    /// With none of the steering's toggles.
+    /// The experiment as the user wrote it, without the faults that steering has toggled.
     as_written: Experiment,
     /// What the annotations would say in a cluster.
     steering: Steering,
@@ -56,14 +56,17 @@ impl LocalRun {
         LocalRun::start_guarding(None, experiment, upstreams, prometheus).await
     }
 
-    /// The same, for a run that is also to guard the writes which an earlier one hid.
+    /// Like [`Self::start`], but the run also guards the writes that an earlier run hid.
     pub async fn start_guarding(
         earlier: Option<GuardedWrites>,
         experiment: Experiment,
         upstreams: &[Upstream],
         prometheus: Option<Prometheus>,
     ) -> anyhow::Result<LocalRun> {
-        let earlier = earlier.map_or_else(|| nothing_guarded(&experiment), Ok)?;
+        let earlier = match earlier {
+            Some(earlier) => earlier,
+            None => nothing_guarded(&experiment)?,
+        };
         let conductor = new_conductor(&experiment, upstreams, earlier.key);
         let driver =
             Driver::new(conductor, prometheus.unwrap_or_else(|| Prometheus::absent("no --prometheus was given")));
@@ -94,7 +97,7 @@ impl LocalRun {
         Ok(run)
     }
 
-    /// To be called before the run is first kept going, or else after [`Self::buffer_trace`].
+    /// Call this before the run is first polled, or else after [`Self::buffer_trace`]. Otherwise lines are lost.
     pub fn write_trace_to(&mut self, trace: TraceFile) {
         self.trace = Some(trace);
         self.buffer_trace();
@@ -110,18 +113,18 @@ impl LocalRun {
         self.conductor().lock().analysis().has_lines_to_take()
     }
 
-    /// To be called before the run is first kept going.
+    /// Has the inbox deliver its spans to this run. Call this before the run is first polled.
     pub fn take_spans_from(&mut self, inbox: &SpanInbox, listening: Listening) {
         self.conductor().lock().listen_for_spans(listening);
         inbox.deliver_to(self.conductor().clone());
     }
 
-    /// For telling it of the agent's replies.
+    /// Lends out the run's analysis, so that the caller can give it the agent's replies.
     pub fn with_analysis<T>(&self, act: impl FnOnce(&mut Analysis) -> T) -> T {
         act(self.conductor().lock().analysis_mut())
     }
 
-    /// For an upstream that is `wrapped`. The task ends with the server's output.
+    /// Relays between the pipes of an [`Upstream::wrapped`] server. The task ends with the server's output.
     pub fn serve_pipes(&self, pipes: Pipes) -> io::Result<JoinHandle<Ender>> {
         self.proxies.serve_pipes(pipes)
     }
@@ -132,7 +135,7 @@ impl LocalRun {
         GuardedWrites::new(self.key, self.conductor().lock().hidden_writes(now), self.as_written.retry_window, now)
     }
 
-    /// What the values in its trace are hashed with.
+    /// The key that the values in the trace are hashed with.
     pub fn key(&self) -> HashKey {
         self.key
     }
@@ -141,7 +144,7 @@ impl LocalRun {
         self.conductor().lock().analysis().report()
     }
 
-    /// With its toggles.
+    /// The experiment as it is running, with the faults that steering has toggled.
     pub fn experiment(&self) -> Experiment {
         self.conductor().lock().experiment().clone()
     }
@@ -202,7 +205,7 @@ impl LocalRun {
         self.report()
     }
 
-    /// Once the run has finished. Fails if any of the trace could not be written.
+    /// Completes the trace of a finished run. Fails if any of it could not be written.
     pub fn close_trace(&mut self) -> anyhow::Result<()> {
         let Some(trace) = self.trace.take() else { return Ok(()) };
         trace.finish(self.conductor().lock().analysis().facts())
@@ -239,7 +242,7 @@ impl LocalRun {
     }
 }
 
-/// With a new key.
+/// The starting point of a run with no predecessor: no writes, and a new hash key.
 fn nothing_guarded(experiment: &Experiment) -> anyhow::Result<GuardedWrites> {
     let mut key = HashKey([0; 16]);
     getrandom::fill(&mut key.0)?;
@@ -276,7 +279,7 @@ impl LocalStages {
         }
     }
 
-    /// The last stage is not left this way, but by ending the run as one whose agent has finished.
+    /// Ends this stage, unless it is the last. The caller ends that one by finishing the run.
     pub fn move_on_from(&self, stage: &str) {
         if !self.conductor.lock().is_in_last_stage() {
             // A run that is gone has left every stage.

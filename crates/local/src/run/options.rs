@@ -31,7 +31,7 @@ impl RunOptions {
         Ok(Some(TcpListener::bind(address).await.context("--metrics: cannot listen")?))
     }
 
-    /// `earlier`: the writes that it is to guard from the start.
+    /// Starts a run that guards the `earlier` writes from its first call.
     pub async fn start_with(
         &self,
         experiment: Experiment,
@@ -40,7 +40,9 @@ impl RunOptions {
         earlier: Option<GuardedWrites>,
     ) -> anyhow::Result<LocalRun> {
         let on_stdio = upstreams.iter().find(|upstream| upstream.proxy_url().is_none());
-        if let Some(upstream) = on_stdio.filter(|_| experiment.traffic.headers.is_some()) {
+        if experiment.traffic.headers.is_some()
+            && let Some(upstream) = on_stdio
+        {
             self.frontend.warn(&format!(
                 "spec.traffic.headers leaves out every call to {}, since stdio has no headers",
                 upstream.name

@@ -1,8 +1,7 @@
 //! The files that `--out` gets.
 
 use std::{
-    fs::{self, File, TryLockError},
-    io::ErrorKind,
+    fs::{File, TryLockError},
     path::{Path, PathBuf},
 };
 
@@ -18,7 +17,7 @@ use serde::Serialize;
 use crate::{
     files::{
         saved,
-        writing::{in_directory, json_lines, partial_file, replace_file},
+        writing::{in_directory, json_lines, partial_file, remove_if_present, replace_file},
     },
     frontend::Frontend,
     process::warden::{PrivateDirectory, Warden},
@@ -45,28 +44,34 @@ impl OutDir {
 
     /// For a command of which several may run at once. The second gets `2` inside the directory, and so on.
     pub fn claim_or_one_inside(path: &Path, frontend: &'static dyn Frontend) -> anyhow::Result<OutDir> {
-        let mut claimed = OutDir::claim_if_free(path, frontend)?;
+        let mut candidate = path.to_owned();
         let mut number = 1;
         loop {
-            if let Some(out) = claimed {
+            if let Some(out) = OutDir::claim_if_free(&candidate, frontend)? {
                 return Ok(out);
             }
             number += 1;
-            claimed = OutDir::claim_if_free(&path.join(number.to_string()), frontend)?;
+            candidate = path.join(number.to_string());
         }
     }
 
     fn claim_if_free(path: &Path, frontend: &'static dyn Frontend) -> anyhow::Result<Option<OutDir>> {
-        let lock = in_directory(path, || tempfile::tempfile_in(path).and_then(|_| File::open(path)))?;
+        let lock = in_directory(path, || {
+            // Creating a file proves that the directory is writable.
+            tempfile::tempfile_in(path)?;
+            File::open(path)
+        })?;
         // Any other error is from a file system that has no locks.
-        let is_free = !matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
-        Ok(is_free.then(|| OutDir { path: path.into(), frontend, _lock: lock, _temporary: None }))
+        if matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
+            return Ok(None);
+        }
+        Ok(Some(OutDir { path: path.into(), frontend, _lock: lock, _temporary: None }))
     }
 
     /// For a run that needs its own trace, and keeps nothing.
     pub fn temporary(frontend: &'static dyn Frontend) -> anyhow::Result<OutDir> {
         let directory = Warden::get()?.private_directory()?;
-        // The private one has a lock of its own.
+        // The private directory is locked already, so this claims one inside it.
         let claimed = OutDir::claim(&directory.path().join("out"), frontend)?;
         Ok(OutDir { _temporary: Some(directory), ..claimed })
     }
@@ -75,19 +80,21 @@ impl OutDir {
         self.path.join("report.json").exists()
     }
 
-    /// An earlier run's results would be read as this one's. To be called only once this one has started.
+    /// Removes an earlier run's results, which would be read as this one's. Call it only once this run has started.
     pub fn clear(&self) -> anyhow::Result<()> {
         self.remove(&RUN_FILES)
     }
 
-    /// With any half-written copies.
+    /// Removes these files, and any half-written copies of them.
     pub fn remove(&self, names: &[&str]) -> anyhow::Result<()> {
-        let remove = |path| match fs::remove_file(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            outcome => outcome,
-        };
-        let mut paths = names.iter().map(|name| self.path.join(name)).flat_map(|path| [partial_file(&path), path]);
-        in_directory(&self.path, || paths.try_for_each(remove))
+        in_directory(&self.path, || {
+            for name in names {
+                let path = self.path.join(name);
+                remove_if_present(&partial_file(&path))?;
+                remove_if_present(&path)?;
+            }
+            Ok(())
+        })
     }
 
     pub fn start_trace(&self) -> anyhow::Result<TraceFile> {
@@ -123,13 +130,13 @@ impl OutDir {
         self.write_json("report.json", &saved.report)
     }
 
-    /// For a run that has finished, and has been writing its trace here.
+    /// Completes the trace of a finished run, and writes its report.
     pub fn save(&self, run: &mut LocalRun, report: &Report) -> anyhow::Result<()> {
         run.close_trace()?;
         self.write_report_beside_trace(report, &[])
     }
 
-    /// For a run whose trace is in the directory already.
+    /// Writes the report of a run whose trace is in the directory already.
     pub fn write_report_beside_trace(&self, report: &Report, transcript: &[Utterance]) -> anyhow::Result<()> {
         if !transcript.is_empty() {
             self.write_lines("transcript.jsonl", transcript)?;

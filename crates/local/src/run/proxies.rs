@@ -27,7 +27,7 @@ use crate::servers::upstream::Upstream;
 /// How long connections have to send their last bytes, once no call is open.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// One for each upstream. A proxy's [`SidecarId`] is its place among them.
+/// There is one proxy for each upstream. A proxy's [`SidecarId`] is its index.
 pub struct Proxies {
     all: Vec<Arc<Proxy>>,
     notices: SelectAll<BoxStream<'static, (SidecarId, Notice)>>,
@@ -56,7 +56,7 @@ impl Proxies {
         Ok(())
     }
 
-    /// Has the first relay between these.
+    /// Has the first proxy relay between these pipes. A `wrap` has no other proxy.
     pub fn serve_pipes(&self, pipes: Pipes) -> io::Result<JoinHandle<Ender>> {
         stdio::serve(&self.all[0], pipes)
     }

@@ -16,7 +16,9 @@ impl Recent {
     }
 
     pub fn add(&mut self, lines: &[Line]) {
-        self.0.extend(lines[lines.len().saturating_sub(MAX_RECENT)..].iter().cloned());
-        self.0.drain(..self.0.len().saturating_sub(MAX_RECENT));
+        let first_kept = lines.len().saturating_sub(MAX_RECENT);
+        self.0.extend(lines[first_kept..].iter().cloned());
+        let excess = self.0.len().saturating_sub(MAX_RECENT);
+        self.0.drain(..excess);
     }
 }

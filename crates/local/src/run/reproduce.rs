@@ -4,35 +4,52 @@ use std::path::Path;
 
 use crate::secrets::{HIDDEN, hide_in_quote, names_a_secret, without_keys, without_named_values};
 
-/// This process's own, with `--seed` if one is given.
+/// This process's command line. `--seed` is added if a seed is given and the command has none.
 pub fn this_command(seed: Option<u64>) -> String {
     let mut words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-    let own = words.iter().position(|word| word == "--").unwrap_or(words.len());
-    if let Some(seed) = seed.filter(|_| !words[..own].iter().any(|word| word.starts_with("--seed"))) {
-        words.splice(own..own, ["--seed".into(), seed.to_string()]);
+    let own_words = count_own_words(&words);
+    let has_a_seed = words[..own_words].iter().any(|word| word.starts_with("--seed"));
+    if !has_a_seed && let Some(seed) = seed {
+        words.splice(own_words..own_words, ["--seed".into(), seed.to_string()]);
     }
     command(&words)
+}
+
+/// The words before `--` are mcpfault's, and the rest are the agent's command.
+fn count_own_words(words: &[String]) -> usize {
+    words.iter().take_while(|word| *word != "--").count()
 }
 
 /// `mcpfault` with these arguments, for a shell, and without what may be a key.
 pub fn command(words: &[String]) -> String {
     let mut shown = vec!["mcpfault".to_owned()];
-    let mut is_a_secret = false;
-    let own_words = words.iter().take_while(|word| *word != "--").count();
+    let mut follows_a_secret_flag = false;
+    let own_words = count_own_words(words);
     for (index, word) in words.iter().enumerate() {
-        let safe = match word.split_once('=').filter(|(name, _)| names_a_secret(name) && !name.contains('/')) {
-            _ if is_a_secret && !word.starts_with('-') => HIDDEN.into(),
-            Some((name, value)) if !value.contains("://") => format!("{name}={HIDDEN}"),
+        let safe = if follows_a_secret_flag && !word.starts_with('-') {
+            HIDDEN.into()
+        } else if let Some(name) = name_of_assigned_secret(word) {
+            format!("{name}={HIDDEN}")
+        } else if Path::new(word).exists() {
             // A file's name may well have a word in it that is also some variable's value.
-            _ if Path::new(word).exists() => word.clone(),
+            word.clone()
+        } else if index < own_words {
             // Any part of a server's URL may be a key. In the agent's command, a URL may be its very task.
-            _ if index < own_words => script(&without_keys(word)),
-            _ => script(word),
+            script(&without_keys(word))
+        } else {
+            script(word)
         };
         shown.push(quoted(&safe));
-        is_a_secret = word.starts_with("--") && !word.contains('=') && names_a_secret(word);
+        follows_a_secret_flag = word.starts_with("--") && !word.contains('=') && names_a_secret(word);
     }
     shown.join(" ")
+}
+
+/// The name in a word such as `API_KEY=x`. A URL does not count, since only parts of it are hidden.
+fn name_of_assigned_secret(word: &str) -> Option<&str> {
+    let (name, value) = word.split_once('=')?;
+    let is_a_secret = names_a_secret(name) && !name.contains('/') && !value.contains("://");
+    is_a_secret.then_some(name)
 }
 
 /// A command that has a shell run this, without what may be a key.
@@ -45,7 +62,7 @@ pub fn script(text: &str) -> String {
     hide_in_quote(&without_named_values(text)).into()
 }
 
-/// As one word of a shell's.
+/// Quotes a word for a shell, if it needs that.
 pub fn quoted(word: &str) -> String {
     let plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=,@".contains(c));
     if plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }

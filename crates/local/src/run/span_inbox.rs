@@ -18,6 +18,7 @@ pub struct SpanInbox {
     _receiver: Receiver,
 }
 
+/// The run that gets the spans which arrive. There is none until the first run starts.
 #[derive(Clone, Default)]
 struct CurrentRun(Arc<Mutex<Option<SharedConductor>>>);
 
@@ -62,7 +63,9 @@ impl Destination for CurrentRun {
     fn take(&self, _: &str, spans: &[Span]) {
         let Some(conductor) = &*self.0.lock() else { return };
         let mut conductor = conductor.lock();
-        spans.iter().for_each(|span| conductor.analysis_mut().hear(span.clone()));
+        for span in spans {
+            conductor.analysis_mut().hear(span.clone());
+        }
     }
 
     fn refused_a_sender(&self) {

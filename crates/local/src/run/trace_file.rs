@@ -25,7 +25,7 @@ pub struct TraceFile {
     is_in_order: bool,
     /// The call that began last. Its line is written again at the end, with the facts of the run.
     latest: Option<Line>,
-    /// How long its line is now.
+    /// The length of the line that has been written for `latest`.
     latest_bytes: u64,
 }
 
@@ -36,7 +36,8 @@ impl TraceFile {
         Ok(TraceFile::new(directory, Ok(file)))
     }
 
-    /// For a run that is under way, and is to go on: it drops its lines, and gives this error at the end.
+    /// Stands in for a file that could not be created, when the run must go on. It drops every line, and gives the
+    /// error at the end.
     pub fn failed(directory: &Path, error: anyhow::Error) -> TraceFile {
         TraceFile::new(directory, Err(io::Error::other(error.root_cause().to_string())))
     }
@@ -54,9 +55,12 @@ impl TraceFile {
                 *payload = secrets::hide_in_quote(payload).into();
             }
         }
-        let text = match stored_text(&lines).and_then(|text| file.write_all(text.as_bytes()).map(|()| text)) {
+        let text = match append(file, &lines) {
             Ok(text) => text,
-            Err(error) => return self.file = Err(error),
+            Err(error) => {
+                self.file = Err(error);
+                return;
+            }
         };
         let Some(last) = lines.pop() else { return };
         if self.latest.as_ref().is_none_or(|latest| latest.seq < last.seq) {
@@ -65,25 +69,35 @@ impl TraceFile {
         }
     }
 
+    /// Sorts the file if need be, and adds the run's facts to its last line.
     pub fn finish(self, facts: Box<RunFacts>) -> anyhow::Result<()> {
         let path = self.directory.join(NAME);
         in_directory(&self.directory, || {
-            let (mut file, Some(latest)) = (self.file?, self.latest) else { return Ok(()) };
+            let mut file = self.file?;
+            let Some(latest) = self.latest else { return Ok(()) };
             let last_start = file.stream_position()?.saturating_sub(self.latest_bytes);
             if !self.is_in_order {
                 sort_by_seq(&path)?;
                 file = File::options().write(true).open(&path)?;
             }
-            file.write_all_at(stored_text(&[Line { run: Some(facts), ..latest }])?.as_bytes(), last_start)
+            let last_line = stored_text(&[Line { run: Some(facts), ..latest }])?;
+            file.write_all_at(last_line.as_bytes(), last_start)
         })
     }
+}
+
+/// Returns the text that was written.
+fn append(file: &mut File, lines: &[Line]) -> io::Result<String> {
+    let text = stored_text(lines)?;
+    file.write_all(text.as_bytes())?;
+    Ok(text)
 }
 
 fn stored_text(lines: &[Line]) -> io::Result<String> {
     Ok(secrets::hide(&json_lines(lines)?).into())
 }
 
-/// Only the places of the lines are held in memory.
+/// A trace may be large, so only the byte range of each line is held in memory.
 fn sort_by_seq(path: &Path) -> io::Result<()> {
     #[derive(Deserialize)]
     struct Numbered {

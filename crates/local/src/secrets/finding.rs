@@ -21,6 +21,7 @@ static NAMED: LazyLock<Regex> = LazyLock::new(|| {
     let name = r#"(?-u:[\w.-]+=|\B-[\w-]+ +|(?:\w+-[\w-]+|authorization|cookie): *|"[\w.-]+"\s*:\s*)"#;
     regex(&format!(r#"((?i){name}(?:bearer |basic )?)("[^"]*"|'[^']*'|[^\s'"{{-][^\s'"]*)"#))
 });
+/// Its groups are the scheme, the credentials, the host, the path and the query.
 static URL: LazyLock<Regex> =
     LazyLock::new(|| regex(r#"([A-Za-z][A-Za-z0-9+]*://)(?:([^/?\s'"]*)@)?([^/?\s'"]*)([^?\s'"]*)(?:\?([^\s'"]*))?"#));
 /// A password with no name that says so: after `-p` or its likes, in curl's `-u NAME:PASSWORD`, or in a DSN of Go's.
@@ -30,7 +31,7 @@ static UNNAMED_PASSWORD: LazyLock<Regex> = LazyLock::new(|| {
         r#"(?:^|\s)(?:-p|-[pPak] +['"]?)(?<flag>{value})|(?:^|\s)(?:-u|--user)[ =]['"]?[^\s:]+:(?<user>{value})|:(?<dsn>[^\s:]+)@(?:tcp|unix)\("#
     ))
 });
-/// A step of a path such as `mcp`, `sse`, `v2` or `order-desk`. Any other may be a key.
+/// A segment of a URL's path such as `mcp`, `sse`, `v2` or `order-desk`. Any other may be a key.
 static PLAIN_SEGMENT: LazyLock<Regex> = LazyLock::new(|| regex(r"^([a-z._-]{0,15}|v[0-9]{1,3})$"));
 
 /// Where a value comes from, which says how likely it is to be a key.
@@ -99,7 +100,7 @@ impl Secrets {
         }
         let words = text.split(|c: char| c.is_whitespace() || "\"'=,;:".contains(c));
         for word in words.filter(|word| shapes::has_a_keys_prefix(word)) {
-            self.add(word, true);
+            self.add(Secret { value: word.into(), is_distinctive: true });
         }
     }
 
@@ -121,11 +122,14 @@ impl Secrets {
             self.add_if_secret(hint, encoded, origin);
             self.add_if_secret(hint, &percent_decode_str(encoded).decode_utf8_lossy(), origin);
         };
-        let (user, password) = part(2).split_once(':').unwrap_or((part(2), ""));
+        let (credentials, path, query) = (part(2), part(4), part(5));
+        let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
         add(if password.is_empty() { Hint::MayBeSecret } else { Hint::Nothing }, user);
         add(Hint::Secret, password);
-        part(4).split('/').for_each(|segment| add(Hint::Nothing, segment));
-        for parameter in part(5).split('&') {
+        for segment in path.split('/') {
+            add(Hint::Nothing, segment);
+        }
+        for parameter in query.split('&') {
             let (name, value) = parameter.split_once('=').unwrap_or(("", parameter));
             let hint = hint_in_setting(name);
             let is_short = hint == Hint::Secret && value.len() < MIN_CHARS;
@@ -144,9 +148,9 @@ impl Secrets {
             }
         };
         if is_a_key || shapes::has_a_keys_prefix(value) {
-            self.add(value, !shapes::is_common(value));
+            self.add(Secret { value: value.into(), is_distinctive: !shapes::is_common(value) });
         } else if origin == ValueOrigin::Setting && hint == Hint::Nothing && !shapes::is_ordinary(value) {
-            self.add(value, false);
+            self.add(Secret { value: value.into(), is_distinctive: false });
         }
         if let Some((scheme, token)) = value.split_once(' ')
             && ["bearer", "basic", "token"].contains(&scheme.to_lowercase().as_str())
@@ -156,9 +160,9 @@ impl Secrets {
         }
     }
 
-    fn add(&mut self, value: &str, is_distinctive: bool) {
-        if value.chars().count() >= MIN_CHARS {
-            self.0.insert(Secret { value: value.into(), is_distinctive });
+    fn add(&mut self, secret: Secret) {
+        if secret.value.chars().count() >= MIN_CHARS {
+            self.0.insert(secret);
         }
     }
 }
@@ -167,7 +171,7 @@ fn is_a_name(text: &str) -> bool {
     text.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
 }
 
-/// Without any `Bearer` after it.
+/// The name in a match of [`NAMED`], without its separator or any `Bearer` after it.
 fn name_in<'a>(named: &'a Captures) -> &'a str {
     named[1].split([' ', ':', '=']).next().unwrap_or_default()
 }
@@ -213,7 +217,7 @@ fn without_values_at_depth(text: &str, depth: usize) -> Cow<'_, str> {
     })
 }
 
-/// Takes the credentials and the query from each URL in a text, and hides each step of its path that may be a key.
+/// Removes the credentials and the query from each URL in a text, and hides each segment of its path that may be a key.
 pub fn without_keys(text: &str) -> Cow<'_, str> {
     URL.replace_all(text, |url: &Captures| {
         let segments: Vec<_> =

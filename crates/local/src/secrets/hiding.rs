@@ -49,12 +49,12 @@ impl Hider {
     }
 }
 
-/// As `hf_downloadModelSnapshot` is.
+/// An identifier such as `hf_downloadModelSnapshot` has a key's prefix, but no digit and no random part.
 fn is_key_and_not_identifier(word: &[u8]) -> bool {
     word.iter().any(u8::is_ascii_digit) || shapes::runs(&String::from_utf8_lossy(word)).any(shapes::is_random)
 }
 
-/// As it is, in JSON, in JSON that is inside JSON, in a URL, and in a page.
+/// The ways a secret may be spelled: as it is, in JSON, in JSON that is inside JSON, in a URL, and in HTML.
 fn spellings(secret: &str) -> impl Iterator<Item = String> {
     let in_json = |text: &str| {
         let quoted = serde_json::Value::from(text).to_string();

@@ -26,6 +26,7 @@ static KNOWN: LazyLock<Mutex<Arc<KnownSecrets>>> =
 
 struct KnownSecrets {
     secrets: Secrets,
+    /// Hides only the secrets that cannot turn up by chance. Each hider is built when it is first needed.
     distinctive: OnceLock<Hider>,
     all: OnceLock<Hider>,
 }
@@ -45,16 +46,18 @@ impl KnownSecrets {
     }
 }
 
-/// In its environment, in its arguments, and in the `.env` that an agent which is started here would load.
+/// Finds the secrets in our environment, in our arguments, and in the `.env` that an agent which is started here would
+/// load.
 fn in_this_process() -> Secrets {
     let mut secrets = Secrets::default();
     for (name, value) in std::env::vars_os() {
         secrets.add_named(&name.to_string_lossy(), &value.to_string_lossy(), ValueOrigin::Inherited);
     }
     if let Ok(file) = env_file::read(".env".as_ref()) {
-        for (name, value) in file.variables.into_iter().chain([(String::new(), file.text)]) {
-            secrets.add_named(&name, &value, ValueOrigin::Inherited);
+        for (name, value) in &file.variables {
+            secrets.add_named(name, value, ValueOrigin::Inherited);
         }
+        secrets.add_named("", &file.text, ValueOrigin::Inherited);
     }
     secrets.add_command(&Vec::from_iter(std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned())));
     secrets
@@ -73,25 +76,26 @@ pub fn learn(mut secrets: Secrets) {
     }
 }
 
-/// The same, for one header or other setting of a server's.
+/// Like [`learn`], for one header or other setting of a server.
 pub fn learn_setting(name: &str, value: &str) {
     let mut secrets = Secrets::default();
     secrets.add_named(name, value, ValueOrigin::Setting);
     learn(secrets);
 }
 
-/// For a whole file or message, in any format. It leaves a password such as `postgres` or `123456`, since hiding that in
-/// a tool's name or in a number would change what a trace means.
+/// Hides secrets in a whole file or message, in any format. It leaves a password such as `postgres` or `123456`, since
+/// hiding that in a tool's name or in a number would change what a trace means.
 pub fn hide(text: &str) -> Cow<'_, str> {
     as_text(text, known().hide(text.as_bytes()))
 }
 
-/// For what others have said: a payload, a reply, a command or its output. It hides those too.
+/// Hides secrets in what others have said: a payload, a reply, a command or its output. Unlike [`hide`], it hides weak
+/// passwords too.
 pub fn hide_in_quote(text: &str) -> Cow<'_, str> {
     as_text(text, hide_in_output(text.as_bytes()))
 }
 
-/// The same, for output that may not be text.
+/// Like [`hide_in_quote`], for output that may not be text.
 pub fn hide_in_output(output: &[u8]) -> Cow<'_, [u8]> {
     known().hide_in_quote(output)
 }

@@ -27,13 +27,13 @@ pub fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is fixed")
 }
 
-/// Such as `production`, `us-east-1` and `Hello there`.
+/// Whether a value is made of plain words and numbers, such as `production`, `us-east-1` or `Hello there`.
 pub fn is_plain(value: &str) -> bool {
     let has_an_odd_sign = value.contains(|c: char| c.is_ascii_punctuation() && !"-_./,:@'".contains(c));
     !has_an_odd_sign && runs(value).all(|run| PLAIN_RUN.is_match(run))
 }
 
-/// Those, and such as `python3.11`, `utf8mb4` and `Acme (EU)`. A weak password may look like that too.
+/// Like [`is_plain`], but also true of `python3.11`, `utf8mb4` and `Acme (EU)`. A weak password may look like that too.
 pub fn is_ordinary(value: &str) -> bool {
     let has_an_odd_sign = value.contains(|c: char| c.is_ascii_punctuation() && !"-_./,:@'()*".contains(c));
     !has_an_odd_sign && runs(value).all(|run| PLAIN_RUN.is_match(run) || VERSIONED_WORD.is_match(run))
@@ -44,7 +44,7 @@ pub fn is_common(value: &str) -> bool {
     COMMON.is_match(value) && !is_random(value)
 }
 
-/// A name such as `sk-agent-v2` has none.
+/// Whether a word starts as a well-known service's key does. A name such as `sk-agent-v2` does not count.
 pub fn has_a_keys_prefix(word: &str) -> bool {
     let Some(parts) = PREFIXED.captures(word) else { return false };
     let rest = &parts[1];
@@ -67,7 +67,7 @@ pub fn is_hexadecimal(word: &str) -> bool {
     HEXADECIMAL.is_match(word)
 }
 
-/// For a run of letters and digits.
+/// Whether a run of letters and digits looks random.
 pub fn is_random(run: &str) -> bool {
     run.len() >= MIN_RANDOM_CHARS && run.len() as f32 / PIECE.find_iter(run).count() as f32 <= MAX_CHARS_PER_PIECE
 }

@@ -38,7 +38,8 @@ const WARDEN_TIMEOUT: Duration = Duration::from_secs(3);
 const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(100);
 const MESSAGE_SPACE: usize = rustix::cmsg_space!(ScmRights(4));
 
-/// New pipes for a server: our ends of them and of the agent's, and then its standard input and output.
+/// Makes new pipes for a server. Returns the four ends that the relay needs, and then the server's standard input and
+/// output.
 pub fn pipes() -> io::Result<(Pipes, io::PipeReader, io::PipeWriter)> {
     let (servers_input, to_server) = io::pipe()?;
     let (from_server, servers_output) = io::pipe()?;
@@ -51,12 +52,14 @@ pub fn pipes() -> io::Result<(Pipes, io::PipeReader, io::PipeWriter)> {
     Ok((pipes, servers_input, servers_output))
 }
 
-/// Returns only if the server cannot be started. With no run to hand over to, the server talks to the agent directly.
-/// `warn` hears of it if that is not because the run is over.
+/// Replaces this process with the server, and so returns only if that fails. With no run to hand over to, the server
+/// talks to the agent directly. `warn` is told of that, unless the run is simply over.
 pub fn become_server(socket: &Path, words: &[String], warn: impl Fn(io::Error)) -> io::Error {
     let mut server = streams::command(words, &[]);
     match hand_over(socket) {
-        Ok((input, output)) => _ = server.stdin(input).stdout(output),
+        Ok((input, output)) => {
+            server.stdin(input).stdout(output);
+        }
         Err(_) if is_gone_soon(socket) => {}
         Err(error) => warn(error),
     }

@@ -19,7 +19,7 @@ use crate::{
     },
 };
 
-/// Of what a server that failed has said, this much is shown.
+/// This much of a failed server's standard error is shown.
 const MAX_STDERR_BYTES: u64 = 1000;
 
 /// How servers are asked.
@@ -78,12 +78,7 @@ impl ToolLister<'_> {
                 let headers = endpoint.headers.iter().map(|(name, value)| format!("{name}: {value}"));
                 self.over_http(&server.name, &endpoint.url, headers.collect(), endpoint.client.clone()).await
             }
-            ServerTransport::Stdio(program) => match list_on_stdio(program, Greeting::Handshake).await {
-                Err(error) if !error.is::<tokio::time::error::Elapsed>() => {
-                    list_on_stdio(program, Greeting::Discovery).await.map_err(|_| error)
-                }
-                listed => listed,
-            },
+            ServerTransport::Stdio(program) => list_with_either_greeting(program).await,
         };
         listed.map_err(without_secrets)
     }
@@ -101,7 +96,7 @@ impl ToolLister<'_> {
         }
         let has_a_token = headers.iter().any(|header| header.to_lowercase().starts_with("authorization:"));
         let refusal = match tools::list(url, &headers, false).await {
-            Err(error) if self.may_sign_in && !has_a_token && !error.is::<tokio::time::error::Elapsed>() => error,
+            Err(error) if self.may_sign_in && !has_a_token && !is_a_timeout(&error) => error,
             listed => return listed,
         };
         client.id = client.id.or(self.client_id.map(String::from));
@@ -113,9 +108,21 @@ impl ToolLister<'_> {
     }
 }
 
-/// An error may have the server's words in it, and its URL.
+/// An error may quote the server's words and its URL, and either may hold a key.
 fn without_secrets(error: anyhow::Error) -> anyhow::Error {
     anyhow!(hide_in_quote(&without_keys(&format!("{error:#}"))).into_owned())
+}
+
+/// A server that refuses the handshake may take discovery instead. If both fail, the handshake's error is given.
+async fn list_with_either_greeting(program: &StdioProgram) -> anyhow::Result<Listing> {
+    match list_on_stdio(program, Greeting::Handshake).await {
+        Err(error) if !is_a_timeout(&error) => list_on_stdio(program, Greeting::Discovery).await.map_err(|_| error),
+        listed => listed,
+    }
+}
+
+fn is_a_timeout(error: &anyhow::Error) -> bool {
+    error.is::<tokio::time::error::Elapsed>()
 }
 
 async fn list_on_stdio(program: &StdioProgram, greeting: Greeting) -> anyhow::Result<Listing> {

@@ -5,6 +5,7 @@ pub mod handoff;
 pub mod listing;
 pub mod names;
 mod oauth;
+mod opening;
 pub mod options;
 pub mod upstream;
 pub mod upstreams;

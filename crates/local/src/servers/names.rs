@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 
-/// As for a target in a cluster.
+/// A target in a cluster has the same limit.
 const MAX_CHARS: usize = 63;
 
 pub fn check_server_name(name: &str) -> anyhow::Result<()> {
@@ -22,12 +22,12 @@ pub fn name_and_url(argument: &str) -> anyhow::Result<(Option<&str>, &str)> {
     Ok((Some(name), url))
 }
 
-/// For the server in this place, if nothing else names it.
+/// The name of the server at this index, if nothing else names it.
 pub fn default_name(index: usize) -> String {
     if index == 0 { "server".into() } else { format!("server-{}", index + 1) }
 }
 
-/// As part of the name of an environment variable.
+/// Spells a name so that it can be part of an environment variable's name.
 pub fn variable_name(name: &str) -> String {
     name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
 }

@@ -1,4 +1,4 @@
-//! The servers of a local run as the person has named them, and what is said about them before the run starts.
+//! The servers of a local run as the user has named them, and checks on an agent's command that uses them.
 
 use std::{
     net::SocketAddr,
@@ -6,30 +6,24 @@ use std::{
 };
 
 use anyhow::ensure;
-use futures::future::join_all;
-use mcpfault_crds::file::Manifest;
 
-use crate::{
-    frontend::Frontend,
-    secrets::without_keys,
-    servers::{
-        upstream::Upstream,
-        upstreams::{CONFIG_MARK, Upstreams, Wanted},
-    },
-};
+use crate::frontend::Frontend;
+
+/// In a command, this stands for the path of the config's copy.
+pub const CONFIG_MARK: &str = "{config}";
 
 pub struct ServerOptions {
     /// `--config`.
     pub config: Option<PathBuf>,
     /// Each `--upstream`, as `[NAME=]URL`.
     pub urls: Vec<String>,
-    /// Each `--listen`.
+    /// Each `--listen`. They go to the HTTP servers in order, as far as they reach.
     pub listen: Vec<SocketAddr>,
     pub frontend: &'static dyn Frontend,
 }
 
 impl ServerOptions {
-    /// As they would be typed again.
+    /// The flags, as they would be typed again.
     pub fn words(&self) -> Vec<String> {
         let config = self.config.iter().flat_map(|path| ["--config".into(), path.display().to_string()]);
         let urls = self.urls.iter().flat_map(|url| ["--upstream".into(), url.clone()]);
@@ -37,7 +31,7 @@ impl ServerOptions {
         config.chain(urls).chain(addresses).collect()
     }
 
-    /// For telling whether it has changed. Empty if there is none.
+    /// The config's text, for telling whether it has changed. Empty if there is no config.
     pub fn config_text(&self) -> String {
         let bytes = self.config.as_ref().and_then(|path| std::fs::read(path).ok());
         bytes.unwrap_or_default().escape_ascii().to_string()
@@ -64,48 +58,5 @@ impl ServerOptions {
             ));
         }
         Ok(())
-    }
-
-    /// `by_hand`: there is no command.
-    pub async fn open(&self, manifest: Option<&Manifest>, by_hand: bool) -> anyhow::Result<Upstreams> {
-        let config = self.config.as_deref();
-        Upstreams::open(Wanted { urls: &self.urls, config, listen: &self.listen, manifest, by_hand }).await
-    }
-
-    /// The same, with a warning for whatever may be amiss.
-    pub async fn open_and_warn(&self, manifest: Option<&Manifest>, by_hand: bool) -> anyhow::Result<Upstreams> {
-        let upstreams = self.open(manifest, by_hand).await?;
-        for warning in upstreams.all_warnings().chain(&self.unreachable(&upstreams.all).await) {
-            self.frontend.warn(warning);
-        }
-        Ok(upstreams)
-    }
-
-    /// Says so of each server that cannot be reached.
-    pub async fn unreachable(&self, upstreams: &[Upstream]) -> Vec<String> {
-        let probe = async |(place, upstream): (usize, &Upstream)| {
-            let kind = if place < self.urls.len() { "--upstream" } else { "server" };
-            let error = upstream.probe().await.err()?;
-            Some(format!("the {kind} named {} cannot be reached: {error}", upstream.name))
-        };
-        join_all(upstreams.iter().enumerate().map(probe)).await.into_iter().flatten().collect()
-    }
-
-    /// Says where the agent is to connect.
-    pub fn announce(&self, upstreams: &Upstreams, by_hand: bool) {
-        if let Some(copy) = upstreams.config().filter(|_| by_hand) {
-            self.frontend.tell(&format!("give the agent this copy of its config: {copy}"));
-        }
-        for upstream in &upstreams.all {
-            let Some(url) = upstream.proxy_url() else { continue };
-            let shown = without_keys(url);
-            if by_hand && shown != url {
-                self.frontend.tell(&format!(
-                    "note: give the agent the path and query of {}'s own URL, which may hold a key",
-                    upstream.name
-                ));
-            }
-            self.frontend.tell(&format!("{}: point the agent at {shown}", upstream.name));
-        }
     }
 }

@@ -21,7 +21,7 @@ use crate::servers::{handoff, oauth::OAuth};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// It can serve one run after another, at the same address.
+/// A server and its listening socket. It can serve one run after another, at the same address.
 pub struct Upstream {
     pub name: String,
     listener: Listener,
@@ -61,7 +61,7 @@ impl Upstream {
         Upstream { name, listener: Listener::Wrapped }
     }
 
-    /// None on stdio.
+    /// The URL that the agent is to use. None for a stdio server.
     pub fn proxy_url(&self) -> Option<&str> {
         if let Listener::Http { proxy_url, .. } = &self.listener { Some(proxy_url) } else { None }
     }
@@ -72,7 +72,7 @@ impl Upstream {
         timeout(PROBE_TIMEOUT, route.probe()).await.unwrap_or(Ok(()))
     }
 
-    /// Has this proxy take its agents, until dropped.
+    /// Accepts agents and hands them to this proxy, until the future is dropped.
     pub(crate) fn serve(&self, proxy: Arc<Proxy>) -> io::Result<BoxFuture<'static, ()>> {
         Ok(match &self.listener {
             Listener::Http { route, listener, .. } => {
@@ -91,5 +91,6 @@ fn proxy_url(mut proxy: SocketAddr, upstream: &str) -> String {
         proxy.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     let after_scheme = upstream.split_once("://").map_or("", |(_, rest)| rest);
-    format!("http://{proxy}{}", after_scheme.find(['/', '?']).map_or("", |at| &after_scheme[at..]))
+    let path_and_query = after_scheme.find(['/', '?']).map_or("", |start| &after_scheme[start..]);
+    format!("http://{proxy}{path_and_query}")
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use mcpfault_ingest::transcript::message::text_of;
-use reqwest::header::{HeaderMap, HeaderName};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Value, json};
 
 use super::script::AgentSettings;
@@ -13,14 +13,17 @@ use crate::{
     secrets::{self, without_keys},
 };
 
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+
 pub struct AgentClient {
     http: reqwest::Client,
     url: reqwest::Url,
     /// Carries the conversation's id, for the agent to pass on to its tools.
     header: HeaderName,
-    request: Value,
-    reply: String,
-    usage: String,
+    request_template: Value,
+    /// Dotted paths into the agent's response.
+    reply_path: String,
+    usage_path: String,
 }
 
 impl AgentClient {
@@ -29,26 +32,26 @@ impl AgentClient {
         secrets::learn_setting("", url);
         let mut headers = HeaderMap::new();
         for (name, value) in &settings.headers {
-            let parsed = || {
-                let value = expand_variables(value)?;
-                secrets::learn_setting(name, &value);
-                anyhow::Ok((name.parse::<HeaderName>()?, value.parse()?))
-            };
-            headers.extend([parsed().with_context(|| format!("agent.headers.{name}"))?]);
+            let (name, value) = parse_header(name, value).with_context(|| format!("agent.headers.{name}"))?;
+            headers.append(name, value);
         }
-        let timeout = settings.timeout.map_or(Duration::from_secs(120), |timeout| timeout.0);
-        let chat = json!({"model": settings.model.as_deref().unwrap_or("default"), "messages": "{{messages}}", "user": "{{conversation}}"});
+        let timeout = settings.timeout.map_or(DEFAULT_TIMEOUT, |timeout| timeout.0);
+        let chat = json!({
+            "model": settings.model.as_deref().unwrap_or("default"),
+            "messages": "{{messages}}",
+            "user": "{{conversation}}",
+        });
         Ok(AgentClient {
             http: reqwest::Client::builder().default_headers(headers).timeout(timeout).build()?,
             url: post::url(url).context("the agent's address")?,
             header: header.parse()?,
-            request: settings.request.clone().unwrap_or(chat),
-            reply: settings.reply.clone().unwrap_or_else(|| "choices.0.message.content".into()),
-            usage: settings.usage.clone().unwrap_or_else(|| "usage.total_tokens".into()),
+            request_template: settings.request.clone().unwrap_or(chat),
+            reply_path: settings.reply.clone().unwrap_or_else(|| "choices.0.message.content".into()),
+            usage_path: settings.usage.clone().unwrap_or_else(|| "usage.total_tokens".into()),
         })
     }
 
-    /// With nothing that may be a key.
+    /// The agent's URL, without any part that may be a key.
     pub fn shown_url(&self) -> String {
         without_keys(self.url.as_str()).into()
     }
@@ -59,23 +62,42 @@ impl AgentClient {
         tokio::net::TcpStream::connect((host, port)).await.is_ok()
     }
 
-    /// The agent's reply to the last of `messages`, and the model tokens that it reports.
-    pub async fn answer(&self, conversation: &str, messages: &[Value]) -> anyhow::Result<(String, Option<u64>)> {
+    /// Sends a conversation so far, and gives the agent's reply to its last message.
+    pub async fn answer(&self, conversation: &str, messages: &[Value]) -> anyhow::Result<AgentReply> {
         let header = if self.header == "traceparent" {
             format!("00-{conversation}-0000000000000001-01")
         } else {
             conversation.into()
         };
-        let body = fill_template(&self.request, conversation, messages);
+        let body = fill_template(&self.request_template, conversation, messages);
         let response = post(self.http.post(self.url.clone()).header(&self.header, header).json(&body))
             .await
             .with_context(|| self.shown_url())?;
-        let at = |path: &str| response.pointer(&format!("/{}", path.replace(['.', '['], "/").replace(']', "")));
-        Ok((
-            at(&self.reply).and_then(text_of).with_context(|| format!("its answer has no text at {}", self.reply))?,
-            at(&self.usage).and_then(Value::as_u64),
-        ))
+        let text = value_at(&response, &self.reply_path).and_then(text_of);
+        Ok(AgentReply {
+            text: text.with_context(|| format!("its answer has no text at {}", self.reply_path))?,
+            tokens: value_at(&response, &self.usage_path).and_then(Value::as_u64),
+        })
     }
+}
+
+pub struct AgentReply {
+    pub text: String,
+    /// The model tokens that the agent says the reply took.
+    pub tokens: Option<u64>,
+}
+
+/// Fills in the value's variables, and from then on hides it wherever it is a secret.
+fn parse_header(name: &str, value: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
+    let value = expand_variables(value)?;
+    secrets::learn_setting(name, &value);
+    Ok((name.parse()?, value.parse()?))
+}
+
+/// Follows a path such as `choices.0.text` or `choices[0].text`.
+fn value_at<'a>(response: &'a Value, path: &str) -> Option<&'a Value> {
+    let pointer = path.replace(['.', '['], "/").replace(']', "");
+    response.pointer(&format!("/{pointer}"))
 }
 
 /// Puts values into a template's strings, so that no text can change the JSON around it.
@@ -96,10 +118,8 @@ fn fill_template(template: &Value, conversation: &str, messages: &[Value]) -> Va
 
 /// Replaces each `${NAME}`, so that no key has to be written into the file.
 fn expand_variables(text: &str) -> anyhow::Result<String> {
-    let Some((before, (name, after))) =
-        text.split_once("${").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
-    else {
-        return Ok(text.into());
-    };
-    Ok(format!("{before}{}{}", std::env::var(name).with_context(|| format!("${name}"))?, expand_variables(after)?))
+    let Some((before, rest)) = text.split_once("${") else { return Ok(text.into()) };
+    let Some((name, after)) = rest.split_once('}') else { return Ok(text.into()) };
+    let value = std::env::var(name).with_context(|| format!("${name}"))?;
+    Ok(format!("{before}{value}{}", expand_variables(after)?))
 }

@@ -51,7 +51,7 @@ impl LocalTalk<'_> {
         }
         self.servers.announce(&upstreams, by_hand);
         let setup = AgentSetup {
-            command: (!by_hand).then(|| upstreams.command(self.command)),
+            command: if by_hand { None } else { Some(upstreams.command(self.command)) },
             streams: self.streams,
             timeout: None,
             exits: false,

@@ -57,13 +57,20 @@ pub struct Persona {
     pub max_turns: Option<u32>,
 }
 
+impl Persona {
+    /// `number` counts the conversations of the whole run, from 1.
+    pub(super) fn conversation_name(&self, number: u32) -> String {
+        format!("{}-{number}", self.name)
+    }
+}
+
 impl Script {
     pub fn read(path: &Path) -> anyhow::Result<Script> {
         let read = || Script::parse(&file::bytes_of(path)?);
         read().with_context(|| path.display().to_string())
     }
 
-    /// Whether a file is meant as one, and not as a Kubernetes resource.
+    /// Whether a file is meant as a conversations file, and not as a Kubernetes resource.
     pub fn is_meant(bytes: &[u8]) -> bool {
         let is_one = |document: &Value| {
             document.get("kind").is_none()
@@ -87,7 +94,7 @@ impl Script {
         Ok(script)
     }
 
-    /// With their repeats.
+    /// How many conversations there are, repeats included.
     pub fn count(&self) -> u64 {
         self.conversations.iter().map(|persona| u64::from(persona.repeats.unwrap_or(1))).sum()
     }

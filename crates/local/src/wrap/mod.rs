@@ -8,15 +8,22 @@ use mcpfault_analysis::Ending;
 use mcpfault_crds::file::Manifest;
 use mcpfault_proxy::stdio::Ender;
 use rustix::process::Signal;
-use tokio::time::sleep;
+use tokio::{task::JoinHandle, time::sleep};
 
 use self::reporter::Reporter;
 use crate::{
+    frontend::Frontend,
     process::{
+        child::Child,
         interrupts::Interrupts,
         streams::{self, Streams},
     },
-    run::{guard_file::GuardFile, options::RunOptions, out_dir::OutDir},
+    run::{
+        guard_file::{GuardFile, GuardedWrites},
+        local_run::LocalRun,
+        options::RunOptions,
+        out_dir::OutDir,
+    },
     servers::{handoff, names, upstream::Upstream},
 };
 
@@ -26,7 +33,7 @@ const SAVE_PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
 /// To be called first, so that no signal which is meant for the server ends us.
 pub fn catch_signals() -> io::Result<Interrupts> {
-    Interrupts::and(&FORWARDED_ONLY)
+    Interrupts::with_extra_signals(&FORWARDED_ONLY)
 }
 
 /// Gives the server's exit status.
@@ -39,12 +46,7 @@ pub async fn run(
 ) -> anyhow::Result<ExitStatus> {
     let frontend = options.frontend;
     // Each window of an IDE starts the same command.
-    let out = out_path.map(|path| OutDir::claim_or_one_inside(path, frontend)).transpose()?;
-    if let Some(out) = &out
-        && Some(out.path.as_path()) != out_path
-    {
-        frontend.tell(&format!("mcpfault: another run is using --out, so this one writes to {}", out.path.display()));
-    }
+    let out = out_path.map(|path| claim_out(path, frontend)).transpose()?;
     let metrics = options.listen_for_scrapes().await.unwrap_or_else(|error| {
         frontend.tell(&format!("mcpfault: this run serves no metrics: {error:#}"));
         None
@@ -52,24 +54,45 @@ pub async fn run(
     let name = manifest.spec.targets.first().and_then(|target| target.name.clone());
     let upstream = Upstream::wrapped(name.unwrap_or_else(|| names::default_name(0)));
     let guard_file = GuardFile::of_this_command();
-    let earlier = guard_file.as_ref().ok().map(GuardFile::read);
-    if let (Ok(file), Some(earlier)) = (&guard_file, &earlier)
-        && !earlier.is_empty()
-    {
+    let earlier = guard_file.as_ref().ok().map(|file| read_earlier_writes(file, frontend));
+    let mut run = options.start_with(manifest.experiment, &[upstream], metrics, earlier).await?;
+
+    let (pipes, input, output) = handoff::pipes()?;
+    let server = Streams::Pipes(input, output).spawn(streams::command(command, &[]))?;
+    let reporter = Reporter::new(&mut run, out, guard_file, frontend);
+    close_our_stdio()?;
+    let relay = run.serve_pipes(pipes)?;
+    supervise(&mut signals, server, relay, &mut run, reporter).await
+}
+
+fn claim_out(path: &Path, frontend: &'static dyn Frontend) -> anyhow::Result<OutDir> {
+    let out = OutDir::claim_or_one_inside(path, frontend)?;
+    if out.path != path {
+        frontend.tell(&format!("mcpfault: another run is using --out, so this one writes to {}", out.path.display()));
+    }
+    Ok(out)
+}
+
+fn read_earlier_writes(file: &GuardFile, frontend: &dyn Frontend) -> GuardedWrites {
+    let earlier = file.read();
+    if !earlier.is_empty() {
         frontend.tell(&format!(
             "mcpfault: a write that a fault hid from the last start is still guarded, so a repeat of it is refused. \
             That ends within 2 minutes, or when you remove {}",
             file.directory().display()
         ));
     }
-    let mut run = options.start_with(manifest.experiment, &[upstream], metrics, earlier).await?;
+    earlier
+}
 
-    let (pipes, input, output) = handoff::pipes()?;
-    let mut server = Streams::Pipes(input, output).spawn(streams::command(command, &[]))?;
-    let mut reporter = Reporter::new(&mut run, out, guard_file, frontend);
-    close_our_stdio()?;
-    let mut relay = run.serve_pipes(pipes)?;
-
+/// Forwards signals until both the server and the relay have ended. The run may be over long before that.
+async fn supervise(
+    signals: &mut Interrupts,
+    mut server: Child,
+    mut relay: JoinHandle<Ender>,
+    run: &mut LocalRun,
+    mut reporter: Reporter,
+) -> anyhow::Result<ExitStatus> {
     let mut is_running = true;
     let mut status = None;
     let mut ender = None;
@@ -81,8 +104,8 @@ pub async fn run(
                 if status.is_some() {
                     break;
                 }
-                // The host may follow this signal with one that cannot be caught.
-                (!FORWARDED_ONLY.contains(&signal)).then_some(Ending::CommandExited(None))
+                // Any other signal ends the run now, since the host may follow it with one that cannot be caught.
+                if FORWARDED_ONLY.contains(&signal) { None } else { Some(Ending::CommandExited(None)) }
             }
             exited = server.wait(), if status.is_none() => {
                 status = Some(exited);
@@ -96,22 +119,23 @@ pub async fn run(
             }
             () = run.until_over(), if is_running => Some(Ending::Completed),
             () = sleep(SAVE_PROGRESS_EVERY), if is_running => {
-                reporter.save_progress(&mut run);
+                reporter.save_progress(run);
                 None
             }
         };
-        if let Some(ending) = ending.filter(|_| is_running) {
+        if is_running && let Some(ending) = ending {
             is_running = false;
-            reporter.conclude(&mut run, ending).await;
+            reporter.conclude(run, ending).await;
         }
     }
     if is_running {
-        reporter.conclude(&mut run, Ending::CommandExited(None)).await;
+        reporter.conclude(run, Ending::CommandExited(None)).await;
     }
     Ok(server.wait().await)
 }
 
-/// The relay has copies. With ours closed, the agent sees it when the relay closes those.
+/// The relay has its own copies of these pipes. Ours must be closed for the agent to see it when the relay closes
+/// those.
 fn close_our_stdio() -> io::Result<()> {
     let dev_null = File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&dev_null)?;

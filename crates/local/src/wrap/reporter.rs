@@ -20,7 +20,7 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    /// To be called before the run is first kept going.
+    /// Call this before the run is first polled, so that no line of the trace is lost.
     pub fn new(
         run: &mut LocalRun,
         out: Option<OutDir>,
@@ -43,16 +43,21 @@ impl Reporter {
 
     /// Standard error is the server's, so nothing is said there unless there is news that would otherwise be missed.
     pub async fn conclude(&mut self, run: &mut LocalRun, ending: Ending) {
-        // At once, since the host may be starting the next already, and again with all that the run's end has shown.
+        // The guard is saved at once, since the host may be starting the next server already. It is saved again with
+        // whatever the run's end has shown.
         self.save_guard(run);
         let mut report = run.finish(ending).await;
         self.save_guard(run);
         report.reproduce_with(&reproduce::this_command(Some(report.seed)));
         self.start_trace_if_due(run);
-        if self.out.is_some() && !self.has_started_trace {
-            self.frontend.tell("mcpfault: no call came, so --out keeps the last report");
-        }
-        let saved = self.out.as_ref().filter(|_| self.has_started_trace).map_or(Ok(()), |out| out.save(run, &report));
+        let saved = match &self.out {
+            Some(out) if self.has_started_trace => out.save(run, &report),
+            Some(_) => {
+                self.frontend.tell("mcpfault: no call came, so --out keeps the last report");
+                Ok(())
+            }
+            None => Ok(()),
+        };
         if report.totals.totals.faults > 0 || self.out.is_none() || saved.is_err() {
             self.frontend.tell(&self.frontend.summary(&report));
         }

@@ -24,7 +24,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 pub struct Mark(u64);
 
 impl Mark {
-    /// Far above any limit that a person would set, and below the number that means none.
+    /// The value is far above any limit that a person would set, and below the one that means "unlimited".
     pub(super) fn new() -> io::Result<Mark> {
         Ok(Mark((getrandom::u64()? >> 2) | (1 << 62)))
     }
@@ -47,7 +47,7 @@ impl Mark {
         command.spawn()
     }
 
-    /// At once, since an agent that was given time to wind down could retry a write with no guard.
+    /// Kills them with no warning, since an agent that had time to wind down could retry a write with no guard.
     pub(super) fn kill_marked(self) {
         let deadline = Instant::now() + KILL_TIMEOUT;
         while Instant::now() < deadline {
@@ -56,7 +56,7 @@ impl Mark {
             if marked.is_empty() {
                 return;
             }
-            // A run inside this one has given its own mark to some, and `sudo` to none.
+            // Some descendants lack the mark: a nested run gives them its own, and `sudo` resets it.
             let descendants = processes.descendants(&marked, &HashSet::new());
             for pid in marked.into_iter().chain(descendants) {
                 _ = kill_process(pid, Signal::KILL);

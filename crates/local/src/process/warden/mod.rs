@@ -20,7 +20,7 @@ pub use self::{mark::Mark, private_directory::PrivateDirectory};
 
 /// The command of ours that calls [`detach`] or [`keep_watch`].
 pub const COMMAND: &str = "warden";
-/// Not our own, so that `pkill mcpfault` spares it.
+/// It differs from our own name, so that `pkill mcpfault` leaves the warden to clear up.
 const PROCESS_NAME: &str = "run-warden";
 
 /// It is started when it is first needed.
@@ -73,7 +73,7 @@ pub fn detach(mark: Mark, temp_dir: &Path) -> io::Result<()> {
     command(mark, temp_dir)?.spawn().map(drop)
 }
 
-/// Returns once the run is gone, and all that it left.
+/// The warden's whole job: waits until the run is gone, and then removes what it left.
 pub fn keep_watch(mark: Mark, temp_dir: &Path) {
     _ = rustix::process::setsid();
     _ = std::fs::write("/proc/self/comm", PROCESS_NAME);

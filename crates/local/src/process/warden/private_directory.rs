@@ -38,11 +38,14 @@ impl PrivateDirectory {
 }
 
 pub(super) fn remove_marked(temp_dir: &Path, mark: Mark) {
-    for (path, _) in private_directories_in(temp_dir).filter(|(_, own)| *own == mark) {
-        _ = fs::remove_dir_all(path);
+    for (path, its_mark) in private_directories_in(temp_dir) {
+        if its_mark == mark {
+            _ = fs::remove_dir_all(path);
+        }
     }
 }
 
+/// Removes the directories that no live run has locked.
 pub(super) fn remove_abandoned(temp_dir: &Path) {
     for (path, _) in private_directories_in(temp_dir) {
         if File::open(&path).is_ok_and(|directory| directory.try_lock().is_ok()) {
@@ -51,7 +54,7 @@ pub(super) fn remove_abandoned(temp_dir: &Path) {
     }
 }
 
-/// This user's, each with its mark.
+/// Lists this user's private directories, each with its mark.
 fn private_directories_in(temp_dir: &Path) -> impl Iterator<Item = (PathBuf, Mark)> {
     let is_ours = |entry: &DirEntry| {
         entry.file_name().to_string_lossy().starts_with(PREFIX)

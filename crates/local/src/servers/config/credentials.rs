@@ -12,7 +12,7 @@ const WORDS: [&str; 2] = ["command", "args"];
 /// Their values are the names of variables.
 const INDIRECT: [&str; 2] = [TOKEN_VARIABLE_KEY, HEADER_VARIABLES_KEY];
 
-/// As the file has them.
+/// Adds the secrets as they are written in the file.
 pub fn add_written(document: &Json, secrets: &mut Secrets) {
     document.visit(|keys, value| {
         let Some((key, above)) = keys.split_last() else { return };
@@ -33,7 +33,7 @@ pub fn add_written(document: &Json, secrets: &mut Secrets) {
     });
 }
 
-/// As a server gets them.
+/// Adds the secrets as a server gets them, with their variables filled in.
 pub fn add_filled_in(transport: &ServerTransport, secrets: &mut Secrets) {
     let settings = match transport {
         ServerTransport::Stdio(program) => {

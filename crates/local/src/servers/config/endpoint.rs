@@ -6,18 +6,18 @@ use reqwest::Url;
 use super::{
     entry::EntryReader,
     json::{Json, Object},
-    variables::TextKind,
+    variables::{MissingValue, TextKind},
 };
 use crate::servers::oauth::ClientSettings;
 
-/// The first is Gemini CLI's, and the last Windsurf's. The first that is there counts.
+/// `httpUrl` is Gemini CLI's, and `serverUrl` is Windsurf's. The first key that an entry has counts.
 pub const URL_KEYS: [&str; 3] = ["httpUrl", "url", "serverUrl"];
-/// The second is Codex's.
+/// `http_headers` is Codex's.
 pub const HEADER_KEYS: [&str; 2] = ["headers", "http_headers"];
 /// Under these two, Codex names the variable that holds a header's value.
 pub const HEADER_VARIABLES_KEY: &str = "env_http_headers";
 pub const TOKEN_VARIABLE_KEY: &str = "bearer_token_env_var";
-/// The second is Cursor's.
+/// `auth` is Cursor's.
 const OAUTH_KEYS: [&str; 2] = ["oauth", "auth"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,12 +54,16 @@ fn headers(entry: &mut EntryReader) -> anyhow::Result<Vec<(String, String)>> {
         headers.extend(entry.pairs(key)?);
     }
     for (header, variable) in entry.pairs(HEADER_VARIABLES_KEY)? {
-        headers.extend(entry.variables.get(&variable).map(|value| (header, value.into())));
+        if let Some(value) = entry.variables.get(&variable) {
+            headers.push((header, value.into()));
+        }
     }
     if let Some(variable) = entry.text(TOKEN_VARIABLE_KEY)? {
         match entry.variables.get(&variable) {
             Some(token) => headers.push(("authorization".into(), format!("Bearer {token}"))),
-            None => entry.missing.push((variable, format!("{TOKEN_VARIABLE_KEY}: that variable is not set"))),
+            None => entry
+                .missing
+                .push(MissingValue { variable, warning: format!("{TOKEN_VARIABLE_KEY}: that variable is not set") }),
         }
     }
     Ok(headers)

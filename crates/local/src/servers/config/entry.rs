@@ -5,18 +5,18 @@ use anyhow::{Context, bail, ensure};
 use super::{
     hosts::Host,
     json::{Json, Object},
-    variables::{FilledText, TextKind, Variables},
+    variables::{FilledText, MissingValue, TextKind, Variables},
 };
 
 pub struct EntryReader<'a> {
-    /// As the copy is to have them.
+    /// The entry's members, as the copy is to have them.
     pub members: Object,
     pub host: &'static Host,
     pub variables: &'a Variables,
-    /// The variables whose values it has, and with no name the files whose text it has.
+    /// The name and value of each variable that was filled in. The text of a file has an empty name.
     pub used: Vec<(String, String)>,
-    /// For each that has none: its name, and a warning.
-    pub missing: Vec<(String, String)>,
+    /// The references that had no value.
+    pub missing: Vec<MissingValue>,
 }
 
 impl<'a> EntryReader<'a> {
@@ -71,7 +71,9 @@ impl<'a> EntryReader<'a> {
         };
         let FilledText { text, used, missing } = self.variables.fill_in(written, self.host, text_kind);
         self.used.extend(used);
-        self.missing.extend(missing.into_iter().map(|(name, why)| (name, format!("{location}: {why}"))));
+        for MissingValue { variable, warning } in missing {
+            self.missing.push(MissingValue { variable, warning: format!("{location}: {warning}") });
+        }
         Ok(text)
     }
 }

@@ -67,8 +67,16 @@ impl Json {
 
     pub fn change_texts(&mut self, change: &impl Fn(&str) -> String) {
         match self {
-            Json::Object(object) => object.values_mut().for_each(|value| value.change_texts(change)),
-            Json::List(items) => items.iter_mut().for_each(|value| value.change_texts(change)),
+            Json::Object(object) => {
+                for value in object.values_mut() {
+                    value.change_texts(change);
+                }
+            }
+            Json::List(items) => {
+                for item in items {
+                    item.change_texts(change);
+                }
+            }
             Json::Text(text) => *text = change(text),
             Json::Other(_) => {}
         }

@@ -35,9 +35,9 @@ const STRAY: &str = "is another project's, or not where a host that we know keep
 pub struct Config {
     /// With its servers' variables filled in.
     document: ConfigDocument,
-    /// Those that are enabled, and that we can lead through the proxy.
+    /// The servers that are enabled, and that we can route through a proxy.
     pub servers: Vec<ConfiguredServer>,
-    /// For each of the others that is not turned off: its place in the file, and why.
+    /// For each enabled server that cannot be proxied: where it is in the file, and why.
     pub unproxied: Vec<String>,
     /// The variables that have no value.
     pub warnings: Vec<String>,
@@ -53,14 +53,14 @@ pub struct ConfiguredServer {
 }
 
 impl ConfiguredServer {
-    /// Such as `mcpServers.shop`.
+    /// Where the server is in the file, such as `mcpServers.shop`.
     pub fn location(&self) -> String {
         location(&self.keys)
     }
 }
 
 impl Config {
-    /// Its secrets are hidden from then on.
+    /// Reads a config. From then on, its secrets are hidden in all that this process writes.
     pub fn read(path: &Path) -> anyhow::Result<Config> {
         let read = || {
             let mut bytes = Vec::new();
@@ -105,16 +105,16 @@ impl Config {
                 ensure!(config.servers.len() <= MAX_SERVERS, "it has more than {MAX_SERVERS} servers");
             }
         }
-        config.unproxied.extend(
-            sections::stray_servers(&written, &sections).iter().map(|keys| format!("{}: {STRAY}", location(keys))),
-        );
+        for keys in sections::stray_servers(&written, &sections) {
+            config.unproxied.push(format!("{}: {STRAY}", location(&keys)));
+        }
         if sections.iter().any(|section| section.host.syntax == VariableSyntax::Braces) {
             config.document.tree.change_texts(&|text| variables.anchor_files(text));
         }
         Ok(config)
     }
 
-    /// An error starts with the server's place, and leaves its entry as it is written.
+    /// Adds one server. On an error, which starts with the server's location, its entry stays as it is written.
     fn add(&mut self, name: &str, written: &Json, section: &Section, variables: &Variables) -> anyhow::Result<()> {
         let mut keys = [&section.keys[..], &[name.into()]].concat();
         check_server_name(name).context(location(&keys))?;
@@ -129,7 +129,7 @@ impl Config {
         };
         let mut entry = EntryReader::new(members.clone(), section.host, variables);
         let transport = ServerTransport::read(&mut entry);
-        self.warnings.extend(entry.missing.iter().map(|(_, warning)| format!("{location}.{warning}")));
+        self.warnings.extend(entry.missing.iter().map(|missing| format!("{location}.{}", missing.warning)));
         for (name, value) in &entry.used {
             self.secrets.add_named(name, value, ValueOrigin::Setting);
         }
@@ -159,13 +159,13 @@ impl Config {
         self.document.update(&server.keys, endpoint.at(url))
     }
 
-    /// In the format that the file has.
+    /// The text of the copy, in the format that the file has.
     pub fn copy(&self) -> serde_json::Result<String> {
         self.document.text()
     }
 }
 
-/// For a config none of whose servers is of use, for these reasons.
+/// The error for a config that has no usable server.
 pub fn no_server_message(reasons: &[String]) -> String {
     match reasons {
         [] => "it has no stdio or HTTP server that is enabled, under mcpServers, servers or their likes".into(),

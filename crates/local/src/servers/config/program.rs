@@ -14,9 +14,9 @@ use super::{
 };
 use crate::{files::env_file, process::streams};
 
-/// The second is in Zed's older entries.
+/// `path` is in Zed's older entries.
 pub const COMMAND_KEYS: [&str; 2] = ["command", "path"];
-/// The second is opencode's.
+/// `environment` is opencode's.
 pub const ENVIRONMENT_KEYS: [&str; 2] = ["env", "environment"];
 const SHELLS: [&str; 7] = ["sh", "bash", "zsh", "dash", "ash", "ksh", "fish"];
 
@@ -27,6 +27,7 @@ pub struct StdioProgram {
     /// What its `envFile` holds, and then its `env`.
     pub environment: Vec<(String, String)>,
     pub directory: Option<PathBuf>,
+    /// The one of [`COMMAND_KEYS`] that the entry uses.
     key: &'static str,
     /// The command and its arguments are one list, as in opencode.
     is_one_list: bool,
@@ -86,7 +87,10 @@ impl StdioProgram {
         self.directory = written.map(|directory| expand_home(entry, &directory).into());
         if entry.host.starts_in_workspace {
             let workspace = &entry.variables.workspace;
-            self.directory = Some(self.directory.take().map_or(workspace.clone(), |inside| workspace.join(inside)));
+            self.directory = Some(match &self.directory {
+                Some(inside) => workspace.join(inside),
+                None => workspace.clone(),
+            });
         }
         if let Some(directory) = &self.directory {
             entry.set("cwd", Json::Text(directory.display().to_string()));
@@ -107,14 +111,14 @@ impl StdioProgram {
         self.split_command();
         // A command such as `mcp-remote` fills in its own variables.
         let missing = entry.missing.split_off(missing_before);
-        entry.missing.extend(missing.into_iter().filter(|(name, _)| !self.sets(name)));
+        entry.missing.extend(missing.into_iter().filter(|missing| !self.sets(&missing.variable)));
         if has_a_script {
             self.add_to_env(entry.used[used_before..].into(), entry);
         }
         Ok(())
     }
 
-    /// Each with its place in the entry.
+    /// The command and its arguments as they are written, each with its location in the entry.
     fn written_words(&self, entry: &EntryReader) -> anyhow::Result<Vec<(String, Json)>> {
         let mut words = Vec::new();
         for key in [self.key, "args"] {

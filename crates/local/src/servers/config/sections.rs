@@ -56,7 +56,7 @@ impl<'a> Section<'a> {
     }
 }
 
-/// The nearest one that `directory` is in.
+/// The path of the innermost project in the config that contains `directory`.
 fn this_project<'a>(document: &'a Json, directory: &Path) -> Option<&'a str> {
     let Some(Json::Object(projects)) = document.get("projects") else { return None };
     let around_us = projects.keys().filter(|path| {
@@ -65,7 +65,8 @@ fn this_project<'a>(document: &'a Json, directory: &Path) -> Option<&'a str> {
     around_us.max_by_key(|path| path.len()).map(String::as_str)
 }
 
-/// The keys of each server, or of each whole section, that is in none of the `known`: as those of another project are.
+/// The keys of the servers that are outside the `known` sections, such as another project's. A section that is not an
+/// object is given whole.
 pub fn stray_servers(document: &Json, known: &[Section]) -> Vec<Vec<String>> {
     let mut stray_servers = Vec::new();
     document.visit(|keys, value| {

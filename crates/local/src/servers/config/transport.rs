@@ -9,7 +9,7 @@ use super::{
     program::{COMMAND_KEYS, StdioProgram},
 };
 
-/// The second is LangChain's, and the third is in Cline's older entries.
+/// `transport` is LangChain's, and `transportType` is in Cline's older entries.
 const TYPE_KEYS: [&str; 3] = ["type", "transport", "transportType"];
 const STDIO_TYPES: [&str; 2] = ["stdio", "local"];
 const HTTP_TYPES: [&str; 6] = ["http", "sse", "streamable-http", "streamable_http", "streamableHttp", "remote"];
@@ -28,15 +28,18 @@ impl ServerTransport {
         let type_key = entry.present(&TYPE_KEYS).first().copied().unwrap_or("type");
         let has_a_command = !entry.present(&COMMAND_KEYS).is_empty();
         let url_key = entry.present(&URL_KEYS).first().copied();
-        let is_stdio = match (entry.text(type_key)?.as_deref(), has_a_command, url_key) {
-            (Some(kind), ..) if STDIO_TYPES.contains(&kind) => true,
-            (Some(kind), ..) if HTTP_TYPES.contains(&kind) => false,
-            (Some(_), ..) => bail!("{type_key}: is not stdio, http or sse"),
-            (None, true, None) => true,
-            (None, false, Some(_)) => false,
-            (None, true, Some(key)) => bail!("type: is required, since there is both a command and a {key}"),
-            (None, false, None) => {
-                bail!("command: is missing, and so is url, as for a server that only its host can start")
+        let is_stdio = match entry.text(type_key)?.as_deref() {
+            Some(kind) if STDIO_TYPES.contains(&kind) => true,
+            Some(kind) if HTTP_TYPES.contains(&kind) => false,
+            Some(_) => bail!("{type_key}: is not stdio, http or sse"),
+            None => {
+                if has_a_command && let Some(key) = url_key {
+                    bail!("type: is required, since there is both a command and a {key}");
+                }
+                if !has_a_command && url_key.is_none() {
+                    bail!("command: is missing, and so is url, as for a server that only its host can start");
+                }
+                has_a_command
             }
         };
         Ok(if is_stdio {
@@ -52,7 +55,7 @@ pub fn looks_like_a_server(entry: &Json) -> bool {
     keys.any(|key| entry.get(key).is_some())
 }
 
-/// A server may be named as a section is, such as `mcp`.
+/// Tells a server from a section, since a server may have a section's name, such as `mcp`.
 pub fn is_plainly_a_server(entry: &Json) -> bool {
     ["command"].iter().chain(&URL_KEYS).any(|key| entry.get(key).and_then(Json::text).is_some())
 }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{files::saved, servers::names::variable_name};
 
-/// In any host's syntax.
+/// Matches a reference to a variable in any host's syntax.
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"\$\{(?<both>[^{}]*)\}|\$(?<dollar>[A-Za-z_][[:word:]]*)|\{(?<braces>(?:env|file):[^{}]*)\}";
     Regex::new(pattern).expect("the pattern is fixed")
@@ -27,7 +27,7 @@ static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
 /// What a config's variables may stand for.
 pub struct Variables {
     pub workspace: PathBuf,
-    /// The one that the config is in.
+    /// The directory that the config is in.
     directory: PathBuf,
     working_directory: PathBuf,
     environment: HashMap<String, String>,
@@ -40,7 +40,7 @@ pub struct Variables {
 pub enum TextKind {
     /// A value in `env` or `headers`.
     Setting,
-    /// A shell's, which has variables of its own.
+    /// A shell script, which has variables of its own.
     Script,
     Other,
 }
@@ -51,8 +51,20 @@ pub struct FilledText {
     pub text: String,
     /// The environment's variables that it has used, or that its shell will.
     pub used: Vec<(String, String)>,
-    /// What had no value: a variable's name, and what to say of it.
-    pub missing: Vec<(String, String)>,
+    pub missing: Vec<MissingValue>,
+}
+
+/// A reference that could not be filled in.
+pub struct MissingValue {
+    /// Empty if the reference is not to a variable.
+    pub variable: String,
+    pub warning: String,
+}
+
+impl FilledText {
+    fn add_missing(&mut self, variable: &str, warning: String) {
+        self.missing.push(MissingValue { variable: variable.into(), warning });
+    }
 }
 
 impl Variables {
@@ -123,22 +135,24 @@ impl Variables {
             return self.file_contents(path, filled);
         }
         if reference.starts_with("config:") || reference.starts_with("command:") {
-            filled.missing.push((String::new(), format!("only an editor can fill in ${{{reference}}}")));
+            filled.add_missing("", format!("only an editor can fill in ${{{reference}}}"));
         }
-        if let Some(path_variable) = self.path_variable(reference) {
-            return Some(path_variable.display().to_string());
+        if let Some(path) = self.path_variable(reference) {
+            return Some(path.display().to_string());
         }
         let variable = VARIABLE.captures(reference)?;
         let (name, is_explicit) = (&variable["name"], variable.name("explicit").is_some());
         let value = self.get(name);
-        filled.used.extend(value.map(|value| (name.into(), value.into())));
+        if let Some(value) = value {
+            filled.used.push((name.into(), value.into()));
+        }
         if text_kind == TextKind::Script && !is_explicit {
             return None;
         }
         match (value, variable.name("default")) {
             (None | Some(""), Some(default)) => return Some(default.as_str().into()),
             (Some(value), _) => return Some(value.into()),
-            (None, None) => filled.missing.push((name.into(), format!("the variable {name} is not set"))),
+            (None, None) => filled.add_missing(name, format!("the variable {name} is not set")),
         }
         let is_empty = match host.unset {
             WhenUnset::StaysAsWritten => false,
@@ -164,9 +178,7 @@ impl Variables {
         let value = self.environment.get(&name).or(self.inputs.get(id)).cloned();
         match &value {
             Some(value) => filled.used.push((name, value.clone())),
-            None => {
-                filled.missing.push((name.clone(), format!("only an editor can ask for ${{input:{id}}}: set {name}")))
-            }
+            None => filled.add_missing(&name, format!("only an editor can ask for ${{input:{id}}}: set {name}")),
         }
         value
     }
@@ -175,7 +187,7 @@ impl Variables {
         let file_contents = saved::read(&self.file(path), |text| Ok(text.trim().to_owned()));
         match &file_contents {
             Ok(file_contents) => filled.used.push((String::new(), file_contents.clone())),
-            Err(error) => filled.missing.push((String::new(), format!("{error:#}"))),
+            Err(error) => filled.add_missing("", format!("{error:#}")),
         }
         file_contents.ok()
     }

@@ -22,11 +22,11 @@ pub fn is_loopback(url: &Url) -> bool {
 
 #[derive(Default)]
 pub struct Browsers {
-    /// Each by the `state` that we gave it.
+    /// The sign-ins whose browsers have not come back yet, each under the `state` that we gave it.
     pending: Mutex<VecDeque<(String, PendingSignIn)>>,
-    /// The clients that have been registered with our way back.
+    /// The ids of the clients that have been registered with our redirect URI.
     clients: RecentValues,
-    /// The codes that have come by it.
+    /// The authorization codes that have come back by our redirect URI.
     codes: RecentValues,
 }
 
@@ -46,7 +46,7 @@ impl RecentValues {
 }
 
 pub struct PendingSignIn {
-    /// The client's own.
+    /// The redirect URI and the `state` that the client asked for.
     pub redirect_uri: Url,
     pub state: Option<String>,
     pub real: RealServer,
@@ -54,7 +54,7 @@ pub struct PendingSignIn {
 }
 
 impl Browsers {
-    /// Gives the `state` by which it will be known.
+    /// Remembers a sign-in, and gives the `state` that its browser will come back with.
     pub fn add_pending(&self, pending: PendingSignIn) -> anyhow::Result<String> {
         let state = format!("mcpfault-{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
         let mut all = self.pending.lock();
@@ -67,12 +67,12 @@ impl Browsers {
         self.clients.add(id);
     }
 
-    /// For the parameters of a request to authorize.
+    /// Whether a request to authorize is from a client that has been registered with our redirect URI.
     pub fn is_registered_client(&self, asked: &Parameters) -> bool {
         self.clients.has(value(asked, "client_id"))
     }
 
-    /// For those of a request for a token.
+    /// Whether a request for a token has a code that came back by our redirect URI.
     pub fn is_relayed_code(&self, asked: &Parameters) -> bool {
         self.codes.has(value(asked, "code"))
     }
@@ -81,19 +81,21 @@ impl Browsers {
         url.contains("state=mcpfault-") && self.pending.lock().iter().any(|(state, _)| url.contains(state))
     }
 
-    /// None if this is not one that has come back.
+    /// Sends a returning browser on to its client. None if the URL belongs to no pending sign-in.
     pub fn redirect_to_client(&self, url: &str) -> anyhow::Result<Option<SignInResponse>> {
         let mut parameters = parse_query(url);
         let state = value(&parameters, "state");
         let mut all = self.pending.lock();
-        let place = all.iter().position(|(own, _)| Some(own.as_str()) == state);
-        let Some((_, pending)) = place.and_then(|place| all.remove(place)) else { return Ok(None) };
+        let index = all.iter().position(|(own, _)| Some(own.as_str()) == state);
+        let Some((_, pending)) = index.and_then(|index| all.remove(index)) else { return Ok(None) };
         // The client can no longer make this check.
         pending.real.check_iss(value(&parameters, "iss"))?;
         self.codes.add(value(&parameters, "code").unwrap_or_default());
         parameters.retain(|(name, _)| name != "iss" && name != "state");
         parameters.push(("iss".into(), pending.our_issuer));
-        parameters.extend(pending.state.map(|state| ("state".into(), state)));
+        if let Some(state) = pending.state {
+            parameters.push(("state".into(), state));
+        }
         Ok(Some(redirect(pending.redirect_uri, &parameters)))
     }
 }
@@ -115,7 +117,7 @@ pub fn as_form(parameters: &Parameters) -> String {
     form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish()
 }
 
-/// Gives it this value, in the place of any that it had.
+/// Sets a parameter, replacing any value that it had.
 pub fn set(parameters: &mut Parameters, name: &str, value: String) {
     parameters.retain(|(own, _)| own != name);
     parameters.push((name.into(), value));

@@ -14,7 +14,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BODY_BYTES: usize = 1 << 20;
 
 const ANY_TENANT: &str = "{tenantid}";
-/// After `https:`, nothing, and the host.
+/// Split at its slashes, a URL has `https:`, an empty part and the host before its path.
 const PATH_STARTS_AT: usize = 3;
 
 pub const AUTHORIZE: &str = "authorization_endpoint";
@@ -106,7 +106,8 @@ pub fn metadata_url_in(challenge: &str) -> Option<Url> {
     METADATA_URL_IN_CHALLENGE.captures(challenge)?[1].parse().ok()
 }
 
-/// Whether the name in an issuer's metadata is this one. Entra's for many tenants has a step that stands for any of them.
+/// Whether the name in an issuer's metadata matches `issuer`. In Entra's metadata for many tenants, one segment of the
+/// path stands for any tenant.
 fn issuer_matches(own_name: &str, issuer: &str) -> bool {
     let (own_steps, steps) = (Vec::from_iter(own_name.split('/')), Vec::from_iter(issuer.split('/')));
     let is_the_same =
@@ -114,10 +115,13 @@ fn issuer_matches(own_name: &str, issuer: &str) -> bool {
     own_steps.len() == steps.len() && (0..steps.len()).all(is_the_same)
 }
 
-/// It goes direct, as the proxy does.
+/// The client ignores `HTTP_PROXY` and its likes, as our proxy does.
 pub fn client(url: &Url, redirects: Policy) -> reqwest::Result<Client> {
     let builder = Client::builder().no_proxy().timeout(TIMEOUT).redirect(redirects);
-    if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder }.build()
+    if url.scheme() == "http" {
+        return builder.tls_certs_only([]).build();
+    }
+    builder.build()
 }
 
 pub async fn body_of(mut response: reqwest::Response) -> anyhow::Result<Vec<u8>> {
@@ -152,6 +156,7 @@ fn well_known_url(url: &Url, well_known: &str) -> Url {
     index
 }
 
+/// Whether the server is at the resource's origin, and at or below its path.
 fn covers(resource: &Url, server: &Url) -> bool {
     let directory = |url: &Url| format!("{}/", url.path().trim_end_matches('/'));
     resource.origin() == server.origin() && directory(server).starts_with(&directory(resource))

@@ -40,7 +40,8 @@ impl OAuth {
         if let Some(response) = self.browsers.redirect_to_client(&request.url)? {
             return Ok(Some(response));
         }
-        // Afresh for each of a sign-in's few requests, since a client may have begun it in an earlier run.
+        // Discovery is repeated for each of a sign-in's few requests, since a client may have begun it in an earlier
+        // run.
         let metadata_url = self.metadata_url.lock().clone();
         let Some(real) = RealServer::of(&self.server, metadata_url).await? else { return Ok(None) };
         SignInRelay { request, real, browsers: &self.browsers }.answer().await

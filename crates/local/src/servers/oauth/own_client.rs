@@ -61,7 +61,8 @@ pub async fn sign_in(
         .append_pair("code_challenge", &URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.as_bytes())))
         .extend_pairs(client.scope.clone().or_else(|| scope_of(&real, &challenge)).map(|scope| ("scope", scope)));
     announce(url.as_str());
-    // It waits for a browser that runs in the terminal. If there is none, the person has the URL.
+    // `open` blocks while a browser runs in the terminal, so it gets a thread. If there is no browser, the person has
+    // the URL.
     std::thread::spawn(move || webbrowser::open(url.as_str()));
     let answer = timeout(SIGN_IN_TIMEOUT, wait_for_browser(listener, state)).await;
     let answer = answer.ok().flatten().context("nobody signed in within 3 minutes; give a token with --header")?;
@@ -81,7 +82,10 @@ async fn challenge_of(server: &Url) -> Option<String> {
     let request = request.header("accept", "application/json, text/event-stream");
     let response = request.json(&json!({"jsonrpc": "2.0", "id": 1, "method": "ping"})).send().await.ok()?;
     let challenge = response.headers().get("www-authenticate").and_then(|value| value.to_str().ok());
-    (response.status() == StatusCode::UNAUTHORIZED).then(|| challenge.unwrap_or_default().into())
+    if response.status() != StatusCode::UNAUTHORIZED {
+        return None;
+    }
+    Some(challenge.unwrap_or_default().into())
 }
 
 /// As the MCP specification has it: what the refusal asks for, or else all that the server lists.
@@ -90,7 +94,8 @@ fn scope_of(real: &RealServer, challenge: &str) -> Option<String> {
         return Some(asked[1].into());
     }
     let listed = real.resource_metadata.as_ref()?.get("scopes_supported")?.as_array()?;
-    Some(Vec::from_iter(listed.iter().filter_map(Value::as_str)).join(" ")).filter(|scope| !scope.is_empty())
+    let scope = Vec::from_iter(listed.iter().filter_map(Value::as_str)).join(" ");
+    if scope.is_empty() { None } else { Some(scope) }
 }
 
 /// Gives the URI with the port that it got.
@@ -123,7 +128,7 @@ async fn register(real: &RealServer, redirect_uri: &Url, client: &mut ClientSett
     Ok(())
 }
 
-/// With the parameters of the first request that has our `state`.
+/// Gives the parameters of the first request that has our `state`.
 async fn wait_for_browser(listener: TcpListener, state: String) -> Option<Parameters> {
     let (sender, mut answers) = mpsc::unbounded_channel();
     let page = move |uri: Uri| async move {

@@ -12,9 +12,9 @@ use super::{
 };
 use crate::secrets;
 
-/// Below it is a name for the issuer, and then the key of an endpoint.
+/// Our endpoints are at `/.mcpfault/<alias of the issuer>/<key of the endpoint in the metadata>`.
 pub const OUR_PATHS: &str = "/.mcpfault/";
-/// The name for the issuer where a client takes our origin for it, as in revision 2025-03-26.
+/// The issuer's alias for a client that takes our origin for the issuer, as in revision 2025-03-26.
 const AT_ORIGIN: &str = "origin";
 
 /// These would take the client past us, or bind a request to our URL.
@@ -40,7 +40,7 @@ impl SignInRelay<'_> {
             return self.real.resource_metadata.clone().map(|metadata| self.resource_metadata(metadata)).transpose();
         }
         if let Some(rest) = path.strip_prefix(ISSUER_METADATA) {
-            let name = rest.strip_prefix(OUR_PATHS).or(rest.is_empty().then_some(AT_ORIGIN));
+            let name = if rest.is_empty() { Some(AT_ORIGIN) } else { rest.strip_prefix(OUR_PATHS) };
             return Ok(name.map(|name| self.issuer_metadata(name)));
         }
         let Some((name, key)) = path.strip_prefix(OUR_PATHS).and_then(|rest| rest.split_once('/')) else {
@@ -78,10 +78,10 @@ impl SignInRelay<'_> {
     fn issuer_metadata(&self, name: &str) -> SignInResponse {
         let mut metadata = self.real.issuer_metadata.clone();
         metadata.insert("issuer".into(), self.issuer(name).into());
-        for (key, endpoint) in
-            metadata.iter_mut().filter(|(key, _)| [AUTHORIZE, TOKEN, REGISTER].contains(&key.as_str()))
-        {
-            *endpoint = format!("{}{OUR_PATHS}{name}/{key}", self.origin()).into();
+        for key in [AUTHORIZE, TOKEN, REGISTER] {
+            if let Some(endpoint) = metadata.get_mut(key) {
+                *endpoint = format!("{}{OUR_PATHS}{name}/{key}", self.origin()).into();
+            }
         }
         metadata_response(metadata)
     }
@@ -106,8 +106,9 @@ impl SignInRelay<'_> {
         Ok(browsers::redirect(self.real.endpoint(AUTHORIZE)?, &via_us))
     }
 
-    /// For a client that was registered without us. A server sends the error for a bad request to its `redirect_uri`, but
-    /// only if that is allowed (RFC 6749, 4.1.2.1). So a bad request finds that out, and shows nobody a page.
+    /// Finds out whether a client that was registered without us may use our redirect URI. A server sends the error for
+    /// a bad request to its `redirect_uri` only if that is allowed (RFC 6749, 4.1.2.1). So a bad request gets the
+    /// answer, and shows nobody a page.
     async fn accepts_our_redirect_uri(&self, parameters: &Parameters) -> anyhow::Result<bool> {
         let our_redirect_uri = browsers::value(parameters, "redirect_uri").context("there is no redirect_uri")?;
         let mut bad = parameters.clone();
@@ -132,7 +133,7 @@ impl SignInRelay<'_> {
         Ok(response)
     }
 
-    /// Registers our way back beside each of the client's, and does not show the client that.
+    /// Registers a redirect URI of ours beside each of the client's, and hides that from the client.
     async fn register(&self, client: &[u8]) -> anyhow::Result<SignInResponse> {
         let as_asked = String::from_utf8(client.into())?;
         let mut client: Metadata = serde_json::from_str(&as_asked).context("the registration is not JSON")?;
@@ -177,8 +178,8 @@ impl SignInRelay<'_> {
         changed
     }
 
-    /// Where it can, it differs from the client's only in its port. A server must allow that on loopback (RFC 8252), so a
-    /// client that is registered already can sign in too.
+    /// Where it can, our redirect URI differs from the client's only in its port. A server must allow that on loopback
+    /// (RFC 8252), so a client that is registered already can sign in too.
     fn our_redirect_uri(&self, clients_uri: &str) -> String {
         let with_our_port = || {
             let mut url: Url = clients_uri.parse().ok()?;
