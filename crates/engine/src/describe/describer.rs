@@ -19,8 +19,9 @@ use super::{
     identifiers::{Found, Identifiers},
     meaning, media,
     parts::{each_part, each_text},
+    payload,
     tokens::{Direction, TokenCount, Tokens, Words},
-    values::{self, Values},
+    values::Values,
 };
 use crate::{
     action::{Began, CallId, Entry, Replies},
@@ -145,7 +146,7 @@ impl<'a> Describer<'a> {
             fields: self.values.fields(arguments),
             values: self.values.in_arguments(arguments),
             canaries: meaning::canaries_in(&self.canaries, arguments),
-            arguments: plan.experiment.record_payloads.then(|| values::payload(arguments)),
+            arguments: plan.experiment.record_payloads.then(|| payload::redacted(arguments)),
             address,
             agent: agent.or_else(|| request.client_name()).unwrap_or_else(|| "unknown".into()),
             source: self.source(client.address),
@@ -189,8 +190,8 @@ impl<'a> Describer<'a> {
         self.values.compare(answer, &call.values, shown, truth.map(Text::as_str));
         if self.run.experiment().record_payloads {
             let mut texts = Vec::new();
-            each_text(call.method, shown, &mut |text| texts.push(values::payload(&text)));
-            answer.result = Some(values::cut(texts.join("\n")));
+            each_text(call.method, shown, &mut |text| texts.push(payload::redacted(&text)));
+            answer.result = Some(payload::truncated(texts.join("\n")));
         }
     }
 

@@ -5,6 +5,7 @@ mod identifiers;
 mod meaning;
 mod media;
 mod parts;
+mod payload;
 mod tokens;
 mod values;
 mod vocabulary;

@@ -1,11 +1,10 @@
-//! The values in arguments and results: which a fault withheld, which the agent was given, and payloads as they may be stored.
+//! The values in arguments and results: which of them a fault withheld, and which the agent was given.
 
 use std::collections::HashSet;
 
 use mcpfault_crds::checks::Rule;
 use mcpfault_faults::texts;
 use mcpfault_protocol::{
-    credentials,
     digest::Digest,
     link::Plan,
     record::{Answer, Figure, Outcome},
@@ -14,17 +13,13 @@ use mcpfault_protocol::{
         names,
     },
 };
-use mcpfault_wire::{
-    envelope::Message,
-    json::{self, Change},
-};
+use mcpfault_wire::{envelope::Message, json};
 
 use crate::fingerprint::{Hints, Scalar, ValueUse, is_a_name};
 
 const MAX_FIELDS: usize = 32;
 const MAX_SUPPLIED: usize = 512;
 const MIN_TELLING_BYTES: usize = 2;
-const MAX_PAYLOAD_BYTES: usize = 4096;
 
 pub struct Values<'a> {
     plan: &'a Plan,
@@ -234,23 +229,4 @@ fn in_reply(message: &str, visit: &mut impl FnMut(&[String], &str)) {
     if !has_json_text && let Some(data) = json::get(result, "structuredContent") {
         scalars(data, &mut Vec::new(), visit);
     }
-}
-
-/// Arguments or a text as they may be stored: with no member that is named like a credential, and not too long.
-pub fn payload(text: &str) -> String {
-    cut(json::check(text).ok().and_then(redact).unwrap_or_else(|| text.into()))
-}
-
-pub fn cut(mut text: String) -> String {
-    if text.len() > MAX_PAYLOAD_BYTES {
-        text = format!("{}…", &text[..text.floor_char_boundary(MAX_PAYLOAD_BYTES)]);
-    }
-    text
-}
-
-fn redact(data: &str) -> Option<String> {
-    json::rebuild(data, |entry| match entry.key() {
-        Some(key) if credentials::is_in_data(&key) => Change::Value(r#""[redacted]""#.into()),
-        _ => redact(entry.value).into(),
-    })
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod hints;
+mod purpose;
 mod scalar;
 mod sender;
 #[cfg(test)]
@@ -19,8 +20,9 @@ use mcpfault_protocol::{
 pub use self::{
     arguments::is_a_name,
     hints::Hints,
+    purpose::names_a_person,
     scalar::{Scalar, ValueUse, object_digest},
-    sender::{Origin, header_names, names_a_person},
+    sender::{Origin, header_names},
 };
 use crate::access::sql::Sql;
 

@@ -5,11 +5,12 @@ use std::net::{IpAddr, SocketAddr};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use mcpfault_crds::spec::{Conversation, Traffic};
 use mcpfault_protocol::{
-    credentials::{self, Credential},
     digest::{Digest, HashKey},
-    sameness::{Sender, name_digest, names},
+    sameness::{Sender, name_digest},
 };
 use mcpfault_wire::{client::Client, json};
+
+use super::purpose::{Purpose, names_a_person_in_meta, purpose};
 
 /// These headers, and those that begin so, say nothing of who is calling or of what the reply will be.
 const ROUTINE: &[&str] = &[
@@ -29,57 +30,6 @@ const ROUTINE: &[&str] = &[
     "mcp-name",
 ];
 const ROUTINE_PREFIXES: &[&str] = &["accept-", "content-", "sec-", "mcp-param-", "x-envoy-peer-", "x-envoy-decorator-"];
-const PEOPLE: &[&str] = &[
-    "user",
-    "username",
-    "account",
-    "tenant",
-    "customer",
-    "org",
-    "organization",
-    "organisation",
-    "workspace",
-    "principal",
-    "email",
-    "member",
-    "subject",
-    "sub",
-    "actor",
-    "by",
-];
-/// What may follow such a word in a name, as in `x-tenant-id`.
-const NAMING: &[&str] = &["id", "name", "email", "slug", "uuid", "number", "login"];
-const ADDRESSES: &[&str] = &["forwarded", "ip", "via", "address"];
-/// Words in the names of headers that change from one attempt to the next.
-const PER_ATTEMPT: &[&str] = &[
-    "request",
-    "idempotency",
-    "correlation",
-    "trace",
-    "traceparent",
-    "tracestate",
-    "traceid",
-    "spanid",
-    "span",
-    "b3",
-    "baggage",
-    "datadog",
-    "retry",
-    "attempt",
-    "time",
-    "timestamp",
-    "timeout",
-    "date",
-    "nonce",
-    "signature",
-    "dpop",
-    "ray",
-    "call",
-    "invocation",
-    "transaction",
-    "newrelic",
-    "deadline",
-];
 /// A segment of a URL's path that is this long, and has a digit, is taken for a key.
 const MIN_KEY_IN_PATH: usize = 16;
 
@@ -112,56 +62,6 @@ pub struct Origin<'a> {
     pub conversation: Option<&'a str>,
     /// The request's `_meta`, as JSON.
     pub meta: &'a str,
-}
-
-/// What a header, or a parameter in the URL, is for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Purpose {
-    /// The name of a user, account or tenant. Another value is another person.
-    Mark,
-    /// An API key. Another value is another person, but only on the same server, since a person has a key for each.
-    Key,
-    /// It may be refreshed, so another value proves nothing.
-    Token,
-    Address,
-    PerAttempt,
-    /// The URL's host or path.
-    Endpoint,
-    /// It may name a tenant in words that we do not know, or be noise. Another value proves nothing either way.
-    Unknown,
-}
-
-fn purpose(name: &str, value: &str) -> Purpose {
-    if name == "host" {
-        return Purpose::Endpoint;
-    }
-    let words = names::words(name);
-    let has = |list: &[&str]| words.iter().any(|word| list.contains(&word.as_str()));
-    let is = |list: &[&str], word: &String| list.contains(&word.as_str());
-    let names_a_person = match &words[..] {
-        // Header names come in lower case, so `TenantId` is one word.
-        [.., last] if PEOPLE.contains(&last.strip_suffix("id").unwrap_or(last)) => true,
-        [.., before, last] => is(PEOPLE, before) && is(NAMING, last),
-        _ => false,
-    };
-    let scheme = value.split_once(' ').map(|(scheme, _)| scheme.to_lowercase());
-    let has_a_fixed_secret =
-        name == "authorization" && scheme.is_some_and(|scheme| scheme == "basic" || scheme.ends_with("key"));
-    let ends_in_a_key = words.last().and_then(|last| credentials::named_by(last)) == Some(Credential::Fixed);
-    let is_a_key = ends_in_a_key && !has(PER_ATTEMPT) && !has(&["session"]);
-    if names_a_person {
-        Purpose::Mark
-    } else if has_a_fixed_secret || is_a_key {
-        Purpose::Key
-    } else if words.iter().any(|word| credentials::named_by(word) == Some(Credential::Renewable)) {
-        Purpose::Token
-    } else if has(ADDRESSES) {
-        Purpose::Address
-    } else if has(PER_ATTEMPT) {
-        Purpose::PerAttempt
-    } else {
-        Purpose::Unknown
-    }
 }
 
 /// A JWT's issuer and subject, as JSON. The signature is the server's to check.
@@ -234,17 +134,6 @@ impl Gathered<'_> {
             }
         }
     }
-}
-
-/// Whether a header is named for a user, an account or a tenant.
-pub fn names_a_person(header: &str) -> bool {
-    names::words(header).iter().any(|word| PEOPLE.contains(&word.strip_suffix("id").unwrap_or(word)))
-}
-
-/// Hosts put much in `_meta` that changes with each call, so only what names a person counts.
-fn names_a_person_in_meta(name: &str) -> bool {
-    let is_the_protocols = name == "progressToken" || name.starts_with("io.modelcontextprotocol/");
-    !is_the_protocols && purpose(name, "") == Purpose::Mark
 }
 
 impl Origin<'_> {

@@ -9,7 +9,7 @@ use mcpfault_protocol::{
 };
 use mcpfault_wire::client::Client;
 
-use super::{Flow, guarding::SHARE_TIMEOUT};
+use super::{Flow, hiding::SHARE_TIMEOUT};
 use crate::{
     action::{Began, CallId, Entry, OwnMessage, OwnOutcome, Replies},
     call::{

@@ -1,15 +1,20 @@
 //! Moves the calls of one run from phase to phase.
 //!
-//! In a call's order: `admit` reads it, `choose` gives it its faults, `guarding` asks the guard, `replies` takes the
-//! server's answer, `faulting` changes and holds that, and `ending` records it. Each function takes a call by value, and
-//! either hands it to the next or leaves it waiting in the run.
+//! In a call's order: `admit` reads it, `choose` gives it its faults, `guarding` asks the guard, and `forward` sends it on.
+//! Then `replies` takes the server's answer, `hiding` shares that with the other pods, `faulting` changes it, `deliver`
+//! holds and delivers it, and `ending` records the call.
+//!
+//! Each function takes a call by value, and either hands it to the next or leaves it waiting in the run.
 
 mod admit;
 mod bans;
 mod choose;
+mod deliver;
 mod ending;
 mod faulting;
+mod forward;
 mod guarding;
+mod hiding;
 mod late_commit;
 mod looking;
 mod questions;

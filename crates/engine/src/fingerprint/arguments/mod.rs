@@ -1,11 +1,14 @@
 //! Takes a call's arguments apart, at any depth, and gives each its kind and its hashes.
 
+mod classify;
+mod combine;
+
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
     link::ListedArgument,
     sameness::{
-        Argument, Asked, Kind, Words,
+        Asked, Kind, Words,
         kinds::{self, Hint, Shape},
         names,
     },
@@ -20,9 +23,6 @@ use crate::access;
 const MAX_ARGUMENTS: usize = 64;
 const MAX_VALUES: usize = 2000;
 const MAX_NAME_BYTES: usize = 160;
-/// An id that is longer was drawn at random, and one that is shorter was counted out.
-const MIN_RANDOM_BYTES: usize = 20;
-const THE_REST: &str = "(the rest)";
 const MAX_OBJECTS: usize = 64;
 const MAX_FOLDERS: usize = 4;
 const MAX_KEY_BYTES: usize = 48;
@@ -276,29 +276,6 @@ impl Reader<'_> {
         Some(self.drafts.len() - 1)
     }
 
-    /// Whether an earlier result had this value. Results are searched only if the answer could change the value's kind.
-    fn was_supplied(&self, value: &str, scalar: &Scalar, hint: Hint) -> bool {
-        let could_matter = match kinds::kind_alone(hint, scalar.shape) {
-            Kind::Content => true,
-            Kind::Object => scalar.shape == Shape::Prose,
-            Kind::Fresh => hint != Hint::Is(Kind::Fresh),
-            Kind::Remark | Kind::Choice => false,
-        };
-        could_matter && value.len() <= MAX_SUPPLIED_BYTES && (self.request.was_supplied)(value)
-    }
-
-    fn kind_of(&self, value: &str, scalar: &Scalar, hint: Hint, path: &str) -> Kind {
-        let kind = kinds::kind_alone(hint, scalar.shape);
-        let is_enum = self.schema.iter().any(|listed| listed.is_enum && listed.name == path);
-        if kind == Kind::Content && is_enum {
-            Kind::Choice
-        } else if hint == Hint::TimeOfSending && !is_a_moment(value, scalar) {
-            Kind::Object
-        } else {
-            kind
-        }
-    }
-
     /// Only the name decides how a value is hashed, so that two calls agree on it whatever else each pod knows.
     fn hash(&self, scalar: &Scalar, hint: Hint, place: Place) -> Value {
         let is_object = hint == Hint::Is(Kind::Object);
@@ -352,152 +329,6 @@ impl Reader<'_> {
             }
         }
     }
-
-    /// Decides the kinds that depend on the call's other arguments, such as whether a note is its content.
-    fn settle_kinds(&mut self) {
-        if self.drafts.iter().all(|draft| draft.kind.matters()) {
-            return;
-        }
-        let sent = || self.drafts.iter().filter(|draft| !draft.is_default);
-        let objects = || sent().filter(|draft| draft.kind == Kind::Object);
-        // To `approve`, a request id is the object whoever else is named. To `resolve_case` it is not, beside a case.
-        let is_acted_on = |draft: &Draft| names::words(&draft.name).iter().any(|word| self.hints.tool.acts_on(word));
-        let has_its_object = objects().any(|draft| !self.hints.tool.decides() || is_acted_on(draft));
-        let is_an_amount = |draft: &Draft| {
-            draft.kind == Kind::Choice && draft.values[0].shape == Shape::Number && kinds::is_an_amount(&draft.name)
-        };
-        let notes_are_the_point = self.hints.tool.takes_text() && !sent().any(is_an_amount);
-        let has_content = sent().any(|draft| draft.kind.matters());
-        let has_a_point = has_content || sent().any(|draft| draft.hint == Hint::RequestId);
-        let creates = self.hints.tool.creates();
-        for draft in &mut self.drafts {
-            let looks_random = draft.text.len() > MIN_RANDOM_BYTES;
-            draft.kind = match (draft.hint, draft.kind) {
-                (Hint::RequestId, Kind::Fresh) if has_its_object => Kind::Fresh,
-                (Hint::RequestId, Kind::Fresh) if creates && has_content && looks_random => Kind::Content,
-                (Hint::RequestId, Kind::Fresh) => Kind::Object,
-                (Hint::Note | Hint::Description, Kind::Remark) if notes_are_the_point => Kind::Content,
-                (Hint::Note | Hint::Description | Hint::Reason, Kind::Remark) if !has_a_point => Kind::Content,
-                (_, kind) => kind,
-            };
-        }
-    }
-
-    /// With `identity`, the values of those arguments. Its names mark an object in calls to other tools too.
-    fn objects(&self, experiment: &Experiment) -> Vec<Digest> {
-        let facts = experiment.tool(self.request.server, self.request.name);
-        let own_paths = facts.and_then(|facts| facts.identity.as_deref()).unwrap_or_default();
-        let is_own = |draft: &Draft| own_paths.iter().any(|path| names::lies_under(&draft.name, path));
-        let is_narrowed = self.drafts.iter().any(is_own);
-        let all_paths = || experiment.tools.iter().flat_map(|tool| tool.identity.iter().flatten());
-        let is_object = |draft: &&Draft| {
-            if is_narrowed {
-                return is_own(draft);
-            }
-            draft.kind == Kind::Object || all_paths().any(|path| names::leaf(path) == names::leaf(&draft.name))
-        };
-        let mut objects = Vec::new();
-        for value in self.drafts.iter().filter(is_object).flat_map(|draft| &draft.values) {
-            let is_telling = value.shape != Shape::Flag && !value.is_empty;
-            if is_telling && objects.len() < MAX_OBJECTS && !objects.contains(&value.as_object) {
-                objects.push(value.as_object);
-            }
-        }
-        objects
-    }
-
-    fn into_arguments(mut self) -> Vec<Argument> {
-        let anchors = self.anchors();
-        let mut arguments: Vec<Argument> =
-            std::mem::take(&mut self.drafts).into_iter().map(|draft| self.argument(draft, &anchors)).collect();
-        if self.is_cut {
-            let value = self.key.digest(&[json::canonical(self.request.arguments).as_bytes()]);
-            let (name, words) = (THE_REST.into(), Words::default());
-            arguments.push(Argument {
-                name,
-                kind: Kind::Content,
-                value,
-                loose_value: None,
-                words,
-                is_empty: false,
-                is_unlisted: false,
-                may_be_made_up: false,
-                is_default: false,
-            });
-        }
-        arguments.sort_by(|first, second| first.name.cmp(&second.name));
-        arguments
-    }
-
-    /// For each item of a list, a hash of what it is about. It keeps an item's quantity with that item in any order.
-    fn anchors(&self) -> Vec<u64> {
-        if self.items == 0 {
-            return Vec::new();
-        }
-        let mut by_object = vec![0u64; self.items + 1];
-        let mut by_choice = vec![0u64; self.items + 1];
-        for draft in self.drafts.iter().filter(|draft| draft.name.contains("[]")) {
-            let anchors = match draft.kind {
-                Kind::Object => &mut by_object,
-                Kind::Choice => &mut by_choice,
-                Kind::Content | Kind::Remark | Kind::Fresh => continue,
-            };
-            for (item, value) in draft.values.iter().filter_map(|value| Some((value.item?, value))) {
-                anchors[item] = anchors[item].wrapping_add(value.loose.0);
-            }
-        }
-        by_object.into_iter().zip(by_choice).map(|(object, choice)| if object != 0 { object } else { choice }).collect()
-    }
-
-    /// A schema often leaves open what is inside an argument, so only the outermost name counts.
-    fn is_unlisted(&self, name: &str) -> bool {
-        !self.schema.is_empty() && !self.schema.iter().any(|listed| names::lies_under(name, &listed.name))
-    }
-
-    fn goes_by_words(&self, draft: &Draft) -> bool {
-        let is_prose = draft.values[0].shape == Shape::Prose;
-        match draft.kind {
-            Kind::Content => true,
-            Kind::Remark => draft.hint == Hint::Description,
-            Kind::Object => is_prose && !draft.was_supplied && kinds::may_be_coined(&draft.name),
-            Kind::Fresh | Kind::Choice => false,
-        }
-    }
-
-    fn argument(&self, draft: Draft, anchors: &[u64]) -> Argument {
-        let in_order = |digest: fn(&Value) -> Digest| {
-            draft.values.iter().map(digest).reduce(|all, next| self.key.join(all, next)).unwrap_or_default()
-        };
-        let anchored = |value: &Value| match value.item.map(|item| anchors[item]) {
-            Some(anchor) if anchor != 0 => self.key.join(Digest(anchor), value.loose),
-            _ => value.loose,
-        };
-        let is_a_series = draft.kind == Kind::Choice && draft.values[0].shape == Shape::Number;
-        let keeps_order = draft.values.len() > 1
-            && ((is_a_series && !draft.name.contains("[].")) || kinds::keeps_order(&draft.name, &self.hints.tool));
-        let mut value = in_order(|value| value.exact);
-        let loose = if keeps_order {
-            in_order(|value| value.loose)
-        } else {
-            // A sum is the same in any order.
-            Digest(draft.values.iter().fold(0, |sum, value| anchored(value).0.wrapping_add(sum)))
-        };
-        if draft.name.contains("[].") {
-            // Which items have this member is part of its value.
-            value = self.key.join(value, loose);
-        }
-        Argument {
-            kind: draft.kind,
-            value,
-            loose_value: if loose == value { None } else { Some(loose) },
-            words: if self.goes_by_words(&draft) { Words::of(&draft.text, self.key) } else { Words::default() },
-            is_unlisted: self.is_unlisted(&draft.name),
-            is_empty: matches!(draft.text.trim(), "" | "[]"),
-            is_default: draft.is_default,
-            may_be_made_up: draft.may_be_made_up,
-            name: draft.name,
-        }
-    }
 }
 
 /// A key that is a name may be stored. Any other is data, such as an address or an id.
@@ -505,15 +336,4 @@ pub fn is_a_name(key: &str) -> bool {
     let is_plain = key.chars().all(|letter| letter.is_alphanumeric() || "_-.$".contains(letter));
     let digits = key.bytes().filter(u8::is_ascii_digit).count();
     is_plain && digits <= 2 && digits < key.len() && key.len() <= MAX_KEY_BYTES
-}
-
-/// A day is no time of sending, and Slack's `"1712345678.123456"` is the id of a message.
-fn is_a_moment(value: &str, scalar: &Scalar) -> bool {
-    match scalar.shape {
-        Shape::Date => scalar.text.len() > "2030-01-31".len(),
-        Shape::Number if value.starts_with('"') => {
-            scalar.text.split_once('.').is_none_or(|(_, fraction)| fraction.len() != 6)
-        }
-        _ => true,
-    }
 }

@@ -1,0 +1,106 @@
+//! Decides what kind each argument is: an object, a choice, content, a remark, or a value that is made afresh.
+
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_protocol::{
+    digest::Digest,
+    sameness::{
+        Kind,
+        kinds::{self, Hint, Shape},
+        names,
+    },
+};
+
+use super::{Draft, MAX_OBJECTS, MAX_SUPPLIED_BYTES, Reader};
+use crate::fingerprint::Scalar;
+
+/// An id that is longer was drawn at random, and one that is shorter was counted out.
+const MIN_RANDOM_BYTES: usize = 20;
+
+impl Reader<'_> {
+    /// Whether an earlier result had this value. Results are searched only if the answer could change the value's kind.
+    pub(super) fn was_supplied(&self, value: &str, scalar: &Scalar, hint: Hint) -> bool {
+        let could_matter = match kinds::kind_alone(hint, scalar.shape) {
+            Kind::Content => true,
+            Kind::Object => scalar.shape == Shape::Prose,
+            Kind::Fresh => hint != Hint::Is(Kind::Fresh),
+            Kind::Remark | Kind::Choice => false,
+        };
+        could_matter && value.len() <= MAX_SUPPLIED_BYTES && (self.request.was_supplied)(value)
+    }
+
+    pub(super) fn kind_of(&self, value: &str, scalar: &Scalar, hint: Hint, path: &str) -> Kind {
+        let kind = kinds::kind_alone(hint, scalar.shape);
+        let is_enum = self.schema.iter().any(|listed| listed.is_enum && listed.name == path);
+        if kind == Kind::Content && is_enum {
+            Kind::Choice
+        } else if hint == Hint::TimeOfSending && !is_a_moment(value, scalar) {
+            Kind::Object
+        } else {
+            kind
+        }
+    }
+
+    /// Decides the kinds that depend on the call's other arguments, such as whether a note is its content.
+    pub(super) fn settle_kinds(&mut self) {
+        if self.drafts.iter().all(|draft| draft.kind.matters()) {
+            return;
+        }
+        let sent = || self.drafts.iter().filter(|draft| !draft.is_default);
+        let objects = || sent().filter(|draft| draft.kind == Kind::Object);
+        // To `approve`, a request id is the object whoever else is named. To `resolve_case` it is not, beside a case.
+        let is_acted_on = |draft: &Draft| names::words(&draft.name).iter().any(|word| self.hints.tool.acts_on(word));
+        let has_its_object = objects().any(|draft| !self.hints.tool.decides() || is_acted_on(draft));
+        let is_an_amount = |draft: &Draft| {
+            draft.kind == Kind::Choice && draft.values[0].shape == Shape::Number && kinds::is_an_amount(&draft.name)
+        };
+        let notes_are_the_point = self.hints.tool.takes_text() && !sent().any(is_an_amount);
+        let has_content = sent().any(|draft| draft.kind.matters());
+        let has_a_point = has_content || sent().any(|draft| draft.hint == Hint::RequestId);
+        let creates = self.hints.tool.creates();
+        for draft in &mut self.drafts {
+            let looks_random = draft.text.len() > MIN_RANDOM_BYTES;
+            draft.kind = match (draft.hint, draft.kind) {
+                (Hint::RequestId, Kind::Fresh) if has_its_object => Kind::Fresh,
+                (Hint::RequestId, Kind::Fresh) if creates && has_content && looks_random => Kind::Content,
+                (Hint::RequestId, Kind::Fresh) => Kind::Object,
+                (Hint::Note | Hint::Description, Kind::Remark) if notes_are_the_point => Kind::Content,
+                (Hint::Note | Hint::Description | Hint::Reason, Kind::Remark) if !has_a_point => Kind::Content,
+                (_, kind) => kind,
+            };
+        }
+    }
+
+    /// With `identity`, the values of those arguments. Its names mark an object in calls to other tools too.
+    pub(super) fn objects(&self, experiment: &Experiment) -> Vec<Digest> {
+        let facts = experiment.tool(self.request.server, self.request.name);
+        let own_paths = facts.and_then(|facts| facts.identity.as_deref()).unwrap_or_default();
+        let is_own = |draft: &Draft| own_paths.iter().any(|path| names::lies_under(&draft.name, path));
+        let is_narrowed = self.drafts.iter().any(is_own);
+        let all_paths = || experiment.tools.iter().flat_map(|tool| tool.identity.iter().flatten());
+        let is_object = |draft: &&Draft| {
+            if is_narrowed {
+                return is_own(draft);
+            }
+            draft.kind == Kind::Object || all_paths().any(|path| names::leaf(path) == names::leaf(&draft.name))
+        };
+        let mut objects = Vec::new();
+        for value in self.drafts.iter().filter(is_object).flat_map(|draft| &draft.values) {
+            let is_telling = value.shape != Shape::Flag && !value.is_empty;
+            if is_telling && objects.len() < MAX_OBJECTS && !objects.contains(&value.as_object) {
+                objects.push(value.as_object);
+            }
+        }
+        objects
+    }
+}
+
+/// A day is no time of sending, and Slack's `"1712345678.123456"` is the id of a message.
+fn is_a_moment(value: &str, scalar: &Scalar) -> bool {
+    match scalar.shape {
+        Shape::Date => scalar.text.len() > "2030-01-31".len(),
+        Shape::Number if value.starts_with('"') => {
+            scalar.text.split_once('.').is_none_or(|(_, fraction)| fraction.len() != 6)
+        }
+        _ => true,
+    }
+}

@@ -1,0 +1,104 @@
+//! Holds a reply for as long as its faults say, and then delivers it.
+
+use mcpfault_faults::Transport;
+use mcpfault_protocol::record::Outcome;
+use mcpfault_wire::{
+    envelope::{self, Kind, Message, Text},
+    json,
+};
+
+use super::{Flow, tasks::into_task};
+use crate::{
+    action::{CallId, Delivery, Step},
+    call::{
+        Call,
+        phase::{Answered, Faulted, Phase},
+    },
+};
+
+impl Flow<'_> {
+    /// Delivers the reply, unless a fault that is still on holds it and the client still waits.
+    pub(super) fn hold(&mut self, mut faulted: Faulted) {
+        let (call, now) = (&faulted.answered.sent.call, self.shared.now);
+        let may_be_held = self.run.is_still_on(call.stage) && !self.run.hold_slots.is_cancelled(call.id);
+        let mut deadline = match call.faults.held_until {
+            Some(until) if may_be_held && until > now => until,
+            _ => return self.deliver(faulted),
+        };
+        if let Some(progress) = &mut faulted.progress {
+            if progress.next <= now {
+                progress.next = now + progress.every;
+                self.tell_of_progress(call);
+            }
+            deadline = deadline.min(progress.next);
+        }
+        self.run.calls.put(call.id, Phase::Holding(faulted), deadline);
+    }
+
+    fn tell_of_progress(&mut self, call: &Call) {
+        let Some(channel) = self.shared.channels.get_mut(&call.route.channel) else { return };
+        let Some(token) = call.request.progress_token() else { return };
+        let notice = channel.next_progress(token);
+        self.shared.step(call.route.channel, Step::Notify(notice));
+    }
+
+    /// Delivers a reply that is held, before its time.
+    pub(super) fn release(&mut self, id: CallId) {
+        if let Some(Phase::Holding(faulted)) = self.run.calls.take_if(id, |phase| matches!(phase, Phase::Holding(_))) {
+            self.deliver(faulted);
+        }
+    }
+
+    fn deliver(&mut self, Faulted { answered, shown, transport, counts_as, .. }: Faulted) {
+        let Answered { mut sent, carrier, task_holder, reply, truth } = answered;
+        let (id, route) = (sent.call.id, sent.call.route);
+        let text = match task_holder {
+            Some(_) if shown == reply => carrier.latest,
+            Some(holder) => into_task(carrier.latest.as_str(), holder, shown.as_str()).into(),
+            None => shown.clone(),
+        };
+        match transport {
+            None => {
+                let changed = text != carrier.original;
+                self.shared.step(route.channel, Step::Deliver(id, Delivery::Message { text, changed }));
+                if self.run.hold_slots.is_cancelled(id) {
+                    self.close(sent.call, Outcome::NoReply, None, truth);
+                } else {
+                    let outcome = counts_as.unwrap_or_else(|| outcome_of(&shown, &sent.reply_id));
+                    self.close(sent.call, outcome, Some(shown), truth);
+                }
+            }
+            Some(Transport::Cut) => {
+                // A reply of our own making is not even begun.
+                let cut_message = if truth.is_some() { Some(text) } else { None };
+                self.shared.step(route.channel, Step::Deliver(id, Delivery::Cut(cut_message)));
+                let resumption = self.shared.resumption_of(route.channel);
+                self.end_unanswered(sent, truth, resumption);
+            }
+            Some(Transport::Status(rejection)) => {
+                let delivery = match route.came_on {
+                    Some(request) => {
+                        self.shared.step(request, Step::Reject(rejection));
+                        Delivery::Nothing
+                    }
+                    None => Delivery::Reject(rejection),
+                };
+                self.shared.step(route.channel, Step::Deliver(id, delivery));
+                sent.call.note_status(rejection.code, rejection.retry_after);
+                self.close(sent.call, Outcome::HttpError, None, truth);
+            }
+        }
+    }
+}
+
+/// To a client, a reply that it cannot parse or match is no reply.
+fn outcome_of(shown: &Text, reply_id: &Text) -> Outcome {
+    let Ok(message) = json::check(shown.as_str()).map(Message::new) else { return Outcome::NoReply };
+    if message.id.is_some_and(|id| !envelope::same_id(id, reply_id.as_str())) {
+        return Outcome::NoReply;
+    }
+    match message.kind() {
+        Kind::Final(outcome) => outcome,
+        Kind::InputRequired | Kind::Task(_) => Outcome::Ok,
+    }
+}

@@ -1,0 +1,102 @@
+//! Keeps the guards of all pods up to date on a write whose reply a fault hides: its true reply, and what the agent got.
+
+use std::time::Duration;
+
+use mcpfault_faults::Role;
+use mcpfault_protocol::{
+    hidden::{GuardEvent, Protection},
+    link::{Fact, Notice},
+    record::{Outcome, Remark},
+};
+use mcpfault_wire::envelope::Text;
+
+use super::Flow;
+use crate::{
+    action::CallId,
+    call::{
+        Call, Part,
+        phase::{Answered, Phase},
+    },
+    guard::MAX_REPLY_BYTES,
+};
+
+/// The longest that a write which is to be hidden waits for every other pod to know of it.
+pub const SHARE_TIMEOUT: Duration = Duration::from_secs(2);
+
+impl Flow<'_> {
+    /// Asks every other pod to keep the write, since its retry may go to any of them.
+    pub(super) fn share(&mut self, call: CallId, write: u64) -> Result<(), Remark> {
+        let write = self.run.guard.describe(write, self.shared.now).ok_or(Remark::AtCapacity)?;
+        self.pass_on_news();
+        self.shared.notify(Notice::Share { id: call.0, fact: Fact::HiddenWrite(write) });
+        Ok(())
+    }
+
+    /// Gives the guards of all pods the true reply before any fault hides it. If one cannot take it, none may.
+    pub(super) fn entrust_to_guard(&mut self, mut answered: Answered) {
+        let call = &mut answered.sent.call;
+        let (Some(Part::Write(write)), Some(truth)) = (call.part, &answered.truth) else {
+            return self.apply_faults(answered);
+        };
+        if call.answer.input_required {
+            self.end_guarding(call);
+            return self.apply_faults(answered);
+        }
+        let fate = self.run.context.fate_of(&call.request, truth.message.as_str());
+        let signs = if call.has_role(Role::hides) { self.signs_of(&call.request, &fate) } else { Vec::new() };
+        let is_too_large = truth.message.bytes().len() > MAX_REPLY_BYTES;
+        let is_kept = self.change_guard(|guard, now| guard.record_fate(write, fate, signs, now));
+        if !call.has_role(Role::hides) {
+            self.change_guard(|guard, now| guard.announce(write, now));
+            return self.apply_faults(answered);
+        }
+        let no_room = if is_too_large { Remark::TooLargeToGuard } else { Remark::AtCapacity };
+        let asked = if is_kept { self.share(call.id, write) } else { Err(no_room) };
+        match asked {
+            Ok(()) => {
+                self.run.calls.put(call.id, Phase::AwaitingPeersToHide(answered), self.shared.now + SHARE_TIMEOUT)
+            }
+            Err(remark) => self.peers_have_reply(answered, Err(remark)),
+        }
+    }
+
+    pub(super) fn peers_have_reply(&mut self, mut answered: Answered, shared: Result<(), Remark>) {
+        let call = &mut answered.sent.call;
+        if let Err(remark) = shared
+            && let Some(Part::Write(write)) = call.part
+        {
+            if self.run.guard.protection_of(write) != Some(Protection::Watch) {
+                call.pass_over(Role::hides, Some(remark));
+            }
+            self.change_guard(|guard, now| guard.announce(write, now));
+        }
+        self.apply_faults(answered);
+    }
+
+    /// Has the guard forget a call's write, because no fault hides its reply after all.
+    pub(super) fn end_guarding(&mut self, call: &mut Call) {
+        if let Some(Part::Write(write)) = call.part.take() {
+            self.change_guard(|guard, now| guard.note(write, GuardEvent::Ended, now));
+        }
+    }
+
+    /// Tells the guard what the agent got.
+    pub(super) fn report_to_guard(&mut self, call: &mut Call, outcome: Outcome, shown: Option<&Text>) {
+        let has_true_reply = shown.is_some() && outcome != Outcome::NoReply && !call.answer.spoiled;
+        if let Some(Part::Write(write)) = call.part
+            && let Some(shown) = shown
+            && outcome == Outcome::Ok
+            && call.answer.spoiled
+        {
+            self.look_at_edited_reply(call, write, shown);
+        }
+        let was_sent = call.answer.executed || call.answer.deferred || call.is_stand_in();
+        let Some(part) = call.part.take() else { return };
+        self.change_guard(|guard, now| match part {
+            Part::Write(write) if !was_sent => guard.note(write, GuardEvent::Ended, now),
+            Part::Write(write) if has_true_reply => guard.reply_sent(write, now),
+            Part::Replay(write) if has_true_reply => guard.note(write, GuardEvent::Replayed, now),
+            Part::Write(write) | Part::Replay(write) => guard.client_gave_up(write, now),
+        });
+    }
+}
