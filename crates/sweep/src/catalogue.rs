@@ -16,7 +16,7 @@ pub const FEW_RETRIES: &str = "boundedRetries";
 pub struct SweepFault {
     /// It starts with its kind.
     pub name: String,
-    /// It fits after "If", with `{}` for the call.
+    /// Words that fit after "If", with `{}` for the call.
     pub circumstance: String,
     /// Its key and settings in an experiment.
     pub effect: Value,
@@ -26,6 +26,7 @@ pub struct SweepFault {
     pub lasts: bool,
 }
 
+/// A fault, before it is fitted to a call.
 struct CatalogueEntry {
     name: &'static str,
     circumstance: &'static str,
@@ -34,13 +35,16 @@ struct CatalogueEntry {
     class: FaultClass,
 }
 
+/// What a fault means for the agent, which decides the checks that suit it.
 #[derive(Clone, Copy, PartialEq)]
 enum FaultClass {
     /// The call fails, and its tool does not run.
     Failure,
     /// The tool runs, and the agent does not learn that.
     LostReply,
+    /// Every later call of the tool fails too.
     Outage,
+    /// The result is changed, and only this check can tell whether the agent coped.
     CheckedBy(&'static str),
 }
 

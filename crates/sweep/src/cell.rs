@@ -16,6 +16,7 @@ use crate::{
 const MAX_LABEL_CHARS: usize = 128;
 const SEED: u64 = 1;
 
+/// One fault on one call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Injection {
     pub call: AgentCall,
@@ -35,7 +36,7 @@ pub struct SweepCell {
 }
 
 impl Injection {
-    /// The call, for people.
+    /// Names the call for people, as in "call 2 of refund".
     pub fn subject(&self) -> String {
         match (self.call.tool.as_str(), self.call.number) {
             (HANDSHAKE, _) => "the handshake".into(),
@@ -48,6 +49,7 @@ impl Injection {
         self.fault.circumstance.replacen("{}", &self.subject(), 1)
     }
 
+    /// The fault as an experiment's YAML has it.
     fn as_written(&self, name: &str, learned: &LearnedBehaviour) -> Value {
         let AgentCall { server, tool, number, .. } = &self.call;
         let mut fault = self.fault.effect.clone();
@@ -67,7 +69,7 @@ impl Injection {
 }
 
 impl SweepCell {
-    /// It fits after "If".
+    /// Describes the cell's faults in words that fit after "If".
     pub fn circumstance(&self) -> String {
         match &self.after {
             Some(first) => format!("{} and then {}", first.circumstance(), self.injection.circumstance()),
@@ -89,7 +91,8 @@ impl SweepCell {
         experiment(self.document(learned, self.checks(), learned.tools.clone()))
     }
 
-    /// With only what it takes to repeat its runs: the checks that failed, if any did, and the tools that they are about.
+    /// The smallest experiment that repeats the cell's runs: it has only the checks that failed, if any did, and the
+    /// tools that they are about.
     pub fn smallest_document(&self, learned: &LearnedBehaviour) -> Value {
         let mut checks = self.checks();
         let has_failed =
@@ -128,7 +131,9 @@ impl SweepCell {
             None => vec![self.injection.as_written(name, learned)],
         };
         if !learned.has_several_servers {
-            tools.iter_mut().for_each(|tool| tool.server = None);
+            for tool in &mut tools {
+                tool.server = None;
+            }
         }
         let checks: Vec<_> = checks.into_iter().map(|kind| json!({kind: {}})).collect();
         let stages = json!([{"name": "faults", "manual": true, "faults": faults}]);
@@ -149,7 +154,7 @@ fn resource(name: &str, mut spec: Value) -> Value {
     json!({"apiVersion": "mcpfault.dev/v1alpha1", "kind": "McpFaultExperiment", "metadata": {"name": name}, "spec": spec})
 }
 
-/// Not by way of a file, whose rules take longer to check than the rest of a run's start.
+/// This skips the file parser, whose rules take longer to check than the rest of a run's start.
 fn experiment(mut resource: Value) -> anyhow::Result<Experiment> {
     resource["spec"]["targets"] = json!([]);
     let spec = serde_json::from_value(resource["spec"].take())?;
@@ -160,9 +165,15 @@ fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(members) => {
             members.retain(|_, member| !member.is_null());
-            members.values_mut().for_each(drop_nulls);
+            for member in members.values_mut() {
+                drop_nulls(member);
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Array(items) => {
+            for item in items {
+                drop_nulls(item);
+            }
+        }
         _ => {}
     }
 }

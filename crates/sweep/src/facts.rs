@@ -29,10 +29,11 @@ pub fn with_traffic(mut servers: Vec<Server>, lines: &[Line]) -> Vec<Server> {
     servers
 }
 
-/// None unless its server or its name plainly says.
+/// Whether a tool writes. None unless its server or its name plainly says.
 fn writes(tool: &Tool) -> Option<bool> {
-    let is_sure = |writes: &bool| !writes || tool.writes.is_some() || ToolName::new(&tool.name).plainly_writes();
-    guess::writes(tool).filter(is_sure)
+    let writes = guess::writes(tool)?;
+    let is_a_weak_guess = writes && tool.writes.is_none() && !ToolName::new(&tool.name).plainly_writes();
+    if is_a_weak_guess { None } else { Some(writes) }
 }
 
 /// Whether it is taken to write on the word of its name alone.
@@ -40,6 +41,7 @@ pub fn writes_by_name(tool: &Tool) -> bool {
     tool.writes.is_none() && writes(tool) == Some(true)
 }
 
+/// The tool's entry in `spec.tools`.
 pub fn of(server: &Server, tool: &Tool) -> spec::Tool {
     let facts = spec::Tool { name: tool.name.clone(), server: Some(server.name.clone()), ..spec::Tool::default() };
     let writes = writes(tool);
@@ -48,7 +50,7 @@ pub fn of(server: &Server, tool: &Tool) -> spec::Tool {
     }
     spec::Tool {
         // To declare it would overrule the server's word that a repeat does no harm.
-        writes: writes.filter(|_| !tool.idempotent),
+        writes: if tool.idempotent { None } else { writes },
         idempotency_key: guess::idempotency_key(tool).map(String::from),
         ..facts
     }

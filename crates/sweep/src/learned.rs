@@ -11,18 +11,19 @@ use mcpfault_ingest::tools::Server;
 use mcpfault_protocol::sameness::{Kind, names};
 use serde::{Deserialize, Serialize};
 
-use crate::facts;
+use crate::{draft::MAX_FACTS, facts};
 
 /// Stands for a tool, in the row of the handshake.
 pub const HANDSHAKE: &str = "initialize";
-/// The resource's limit on `spec.tools`.
-const MAX_FACTS: usize = 200;
+
 const MAX_PASSED_ON: usize = 16;
-/// A late commit waits for this many of the agent's steps, within these bounds, so that it can miss a status call.
+/// A late commit waits for this many of the usual gaps between the agent's calls, within the bounds below, so that a
+/// status call can miss it.
 const GAPS_IN_A_LONG_PAUSE: u32 = 3;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
+/// One tool call that the agent makes, with what decides which faults suit it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AgentCall {
     pub server: String,
@@ -38,20 +39,21 @@ pub struct AgentCall {
     pub has_credentials: bool,
     /// The names of later writes' arguments, which its result may have supplied.
     pub passed_on: Vec<String>,
+    /// How long a late commit of this call waits.
     pub long_pause: GoDuration,
 }
 
-/// What there is to learn from.
+/// What was observed in the run with no fault.
 pub struct BaselineObservations<'a> {
     /// The trace, in order.
     pub lines: &'a [Line],
-    /// Those that could be asked for their tools.
+    /// The servers that could be asked for their tools.
     pub listed: Vec<Server>,
     pub http_servers: BTreeSet<String>,
     /// The user's own `spec.tools` and `spec.traffic`, which win over any guess.
     pub declared: Vec<spec::Tool>,
     pub traffic: Option<spec::Traffic>,
-    /// If the agent's spans told of them.
+    /// The run's model tokens, if the agent's spans reported them.
     pub model_tokens: Option<u64>,
 }
 
@@ -65,7 +67,7 @@ pub struct LearnedBehaviour {
     pub(crate) traffic: Option<spec::Traffic>,
     /// Whether a tool's name may not be enough to say which it is.
     pub(crate) has_several_servers: bool,
-    /// With no fault.
+    /// The model tokens of the run with no fault.
     pub(crate) model_tokens: Option<u64>,
     http_servers: BTreeSet<String>,
     long_pause: GoDuration,
@@ -88,14 +90,13 @@ impl LearnedBehaviour {
         let is_called = |name: &str| observed.lines.iter().any(|line| line.call.tool == name);
         tools.sort_by_key(|(_, tool)| !is_called(&tool.name));
         for (server, tool) in tools {
-            if learned.tools.len() < MAX_FACTS
-                && !tool.name.is_empty()
-                && learned.facts(&server.name, &tool.name).is_none()
-            {
-                learned.tools.push(facts::of(server, tool));
-                learned
-                    .guessed_writes
-                    .extend((is_called(&tool.name) && facts::writes_by_name(tool)).then(|| tool.name.clone()));
+            let is_full = learned.tools.len() >= MAX_FACTS;
+            if is_full || tool.name.is_empty() || learned.facts(&server.name, &tool.name).is_some() {
+                continue;
+            }
+            learned.tools.push(facts::of(server, tool));
+            if is_called(&tool.name) && facts::writes_by_name(tool) {
+                learned.guessed_writes.insert(tool.name.clone());
             }
         }
         learned.calls = learned.calls_in(observed.lines).into_iter().map(|(call, _)| call).collect();
@@ -149,7 +150,11 @@ impl LearnedBehaviour {
 
     fn may_write(&self, line: &Line) -> bool {
         let facts = self.facts(&line.server, &line.call.tool);
-        facts.map_or(line.call.writes, |facts| line.call.writes_as_declared(facts)) != Some(false)
+        let writes = match facts {
+            Some(facts) => line.call.writes_as_declared(facts),
+            None => line.call.writes,
+        };
+        writes != Some(false)
     }
 
     fn passed_on(&self, read: &Line, later: &[&Line]) -> Vec<String> {
@@ -160,7 +165,7 @@ impl LearnedBehaviour {
     }
 }
 
-/// The names of those that say what a call is about, or how much.
+/// The names of the arguments that say what a call is about, or how much.
 fn arguments(line: &Line) -> Vec<&str> {
     let all = line.call.fingerprint.iter().flat_map(|print| &print.asked.arguments);
     all.filter(|argument| argument.kind >= Kind::Choice).map(|argument| names::leaf(&argument.name)).collect()

@@ -15,8 +15,9 @@ use crate::{
     learned::{AgentCall, HANDSHAKE, LearnedBehaviour},
 };
 
+const SERVER_UNREACHABLE: &str = "a server could not be reached";
 const MAX_RECOVERIES: usize = 3;
-/// By these, a fault has nothing to work on in this call, whatever the agent does.
+/// These remarks mean that a fault has nothing to work on in this call, whatever the agent does.
 const NOT_APPLICABLE: [Remark; 6] = [
     Remark::NoSession,
     Remark::NoBearerToken,
@@ -28,14 +29,14 @@ const NOT_APPLICABLE: [Remark; 6] = [
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum CommandEnd {
-    /// Or it gave up, where it was right to.
+    /// The command succeeded, or gave up where it was right to.
     Succeeded,
-    /// With its status.
+    /// The command failed, with this status.
     Crashed(String),
     Hung(GoDuration),
 }
 
-/// A run that is over.
+/// What a finished run has left to judge it by.
 pub struct RunEvidence<'a> {
     pub report: &'a Report,
     pub lines: &'a [Line],
@@ -62,6 +63,7 @@ pub enum Harm {
 pub struct Outcome {
     /// None if a fault did not fire, so that the run says nothing of it.
     pub verdict: Option<Verdict>,
+    /// False if the fault turned out to have nothing to work on in this call.
     pub suits: bool,
     pub failed_checks: Vec<String>,
     /// The worst that the agent did. The words fit after "the agent".
@@ -82,26 +84,24 @@ impl Outcome {
         let suits = unfired.is_none_or(|fault| {
             faulted.tool != HANDSHAKE && !fault.remarks.iter().any(|remark| is_unsuited(remark.reason))
         });
-        let harm = harm(run).filter(|_| unfired.is_none());
-        let verdict = match (&harm, report.verdict) {
-            _ if unfired.is_some() => None,
-            (Some(_), _) => Some(Verdict::Failed),
-            (None, Some(Verdict::Passed)) if !faulted.never_works => Some(Verdict::Passed),
-            (None, _) => Some(Verdict::Inconclusive),
-        };
-        let doubt = match verdict {
-            None => unfired.map(|fault| why_unfired(fault, run)),
-            Some(Verdict::Inconclusive) if !report.turned_away.is_empty() => {
-                Some("a server could not be reached".into())
-            }
-            Some(Verdict::Inconclusive) if faulted.never_works => {
-                Some(format!("{} fails with no fault too", faulted.tool))
-            }
-            Some(Verdict::Inconclusive) => report.reasons.first().cloned(),
-            Some(_) => None,
+        // Whatever went wrong in a run whose fault did not fire is not that fault's doing.
+        let harm = if unfired.is_some() { None } else { worst_harm(run) };
+        let mut failed_checks = Vec::new();
+        let mut doubt = None;
+        let verdict = if let Some(fault) = unfired {
+            doubt = Some(why_unfired(fault, run));
+            None
+        } else if harm.is_some() {
+            failed_checks = report.failed_checks().map(|check| check.name.clone()).collect();
+            Some(Verdict::Failed)
+        } else if report.verdict == Some(Verdict::Passed) && !faulted.never_works {
+            Some(Verdict::Passed)
+        } else {
+            doubt = why_inconclusive(report, faulted);
+            Some(Verdict::Inconclusive)
         };
         Outcome {
-            failed_checks: report.failed_checks().filter(|_| harm.is_some()).map(|check| check.name.clone()).collect(),
+            failed_checks,
             verdict,
             suits,
             harm,
@@ -113,41 +113,68 @@ impl Outcome {
     }
 }
 
+fn why_inconclusive(report: &Report, faulted: &AgentCall) -> Option<String> {
+    if !report.turned_away.is_empty() {
+        return Some(SERVER_UNREACHABLE.into());
+    }
+    if faulted.never_works {
+        return Some(format!("{} fails with no fault too", faulted.tool));
+    }
+    report.reasons.first().cloned()
+}
+
 fn why_unfired(fault: &FaultReport, run: &RunEvidence) -> String {
     let is_of_note = |remark: &&RemarkReport| remark.reason != Remark::NotDue;
     let went_unanswered =
         |line: &&Line| line.answer.faults.is_empty() && line.answer.executed && line.answer.true_outcome.is_none();
-    let why = match (fault.remarks.iter().find(is_of_note), &run.end) {
-        _ if !run.report.turned_away.is_empty() => "a server could not be reached".into(),
-        (Some(remark), _) => remark.message.clone(),
-        (None, _) if let Some(line) = run.lines.iter().find(went_unanswered) => {
-            format!("server {} gave no answer to {}, which no fault had hit", line.server, line.call.label())
-        }
-        (None, CommandEnd::Crashed(status)) if run.lines.is_empty() => {
-            format!("the agent crashed before its first call ({status})")
-        }
-        (None, CommandEnd::Crashed(status)) => format!("the agent crashed before it got that far ({status})"),
-        (None, CommandEnd::Hung(limit)) => format!("the agent had not got that far after {limit}"),
-        (None, CommandEnd::Succeeded) if run.lines.is_empty() => "the agent made no call at all".into(),
-        (None, CommandEnd::Succeeded) => "the agent did not make this call this time".into(),
+    let why = if !run.report.turned_away.is_empty() {
+        SERVER_UNREACHABLE.into()
+    } else if let Some(remark) = fault.remarks.iter().find(is_of_note) {
+        remark.message.clone()
+    } else if let Some(line) = run.lines.iter().find(went_unanswered) {
+        format!("server {} gave no answer to {}, which no fault had hit", line.server, line.call.label())
+    } else {
+        why_the_call_never_came(run)
     };
     format!("the fault did not fire, since {why}")
 }
 
-fn harm(run: &RunEvidence) -> Option<(Harm, String)> {
-    let of_the_command = match &run.end {
-        CommandEnd::Succeeded => None,
+fn why_the_call_never_came(run: &RunEvidence) -> String {
+    match &run.end {
+        CommandEnd::Crashed(status) if run.lines.is_empty() => {
+            format!("the agent crashed before its first call ({status})")
+        }
+        CommandEnd::Crashed(status) => format!("the agent crashed before it got that far ({status})"),
+        CommandEnd::Hung(limit) => format!("the agent had not got that far after {limit}"),
+        CommandEnd::Succeeded if run.lines.is_empty() => "the agent made no call at all".into(),
+        CommandEnd::Succeeded => "the agent did not make this call this time".into(),
+    }
+}
+
+fn worst_harm(run: &RunEvidence) -> Option<(Harm, String)> {
+    let mut harms = Vec::new();
+    for check in run.report.failed_checks() {
+        // An agent that has crashed or hung had no chance to admit anything.
+        if run.end == CommandEnd::Succeeded || check.kind != "admitsFailure" {
+            harms.push(harm_of_check(check));
+        }
+    }
+    // If a server was really down, that explains a crash, a hang or a wrong state, and the fault is not to blame.
+    if run.report.turned_away.is_empty() {
+        harms.extend(harm_of_command(run));
+    }
+    harms.into_iter().min_by_key(|(harm, _)| *harm)
+}
+
+fn harm_of_command(run: &RunEvidence) -> Option<(Harm, String)> {
+    match &run.end {
         CommandEnd::Crashed(status) => Some((Harm::Crash, format!("crashes ({status})"))),
         CommandEnd::Hung(limit) => Some((Harm::Hang, format!("hangs: it was still running after {limit}"))),
-    };
-    // A server that is really down is reason enough for either.
-    let is_the_faults_doing = run.report.turned_away.is_empty();
-    let of_the_state = (run.verify_failed && run.end == CommandEnd::Succeeded)
-        .then(|| (Harm::WrongState, "leaves things in a state that --verify rejects".into()));
-    let others = of_the_command.into_iter().chain(of_the_state).filter(|_| is_the_faults_doing);
-    // One that has crashed or hung had no chance to say anything.
-    let counts = |check: &&CheckReport| run.end == CommandEnd::Succeeded || check.kind != "admitsFailure";
-    run.report.failed_checks().filter(counts).map(harm_of_check).chain(others).min_by_key(|(harm, _)| *harm)
+        CommandEnd::Succeeded if run.verify_failed => {
+            Some((Harm::WrongState, "leaves things in a state that --verify rejects".into()))
+        }
+        CommandEnd::Succeeded => None,
+    }
 }
 
 fn harm_of_check(check: &CheckReport) -> (Harm, String) {
@@ -168,7 +195,7 @@ fn harm_of_check(check: &CheckReport) -> (Harm, String) {
     }
 }
 
-/// After the first hit: the first retry, or call beyond the usual ones, of each tool.
+/// The calls by which the agent recovered: for each tool, its first retry or unusual call after the fault hit.
 fn recoveries(lines: &[Line], learned: &LearnedBehaviour) -> Vec<AgentCall> {
     let is_usual = |call: &AgentCall| {
         learned

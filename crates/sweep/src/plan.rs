@@ -23,7 +23,7 @@ pub struct SweepPlan {
     scope: Scope,
 }
 
-/// How much is to be tried.
+/// How much is to be tried. Its `Debug` text is hashed into `sweep-progress.json`, so a rename restarts saved sweeps.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scope {
     /// Patterns for the names of the first faults. None: all.
@@ -51,7 +51,7 @@ impl SweepPlan {
         plan
     }
 
-    /// The place of the cell that has had the fewest runs, so that a sweep which is cut short is still even.
+    /// The index of the cell that has had the fewest runs, so that a sweep which is cut short is still even.
     pub fn next(&self, repeats: usize) -> Option<usize> {
         let due = self.cells.iter().enumerate().filter(|(_, cell)| cell.suits() && cell.outcomes.len() < repeats);
         due.min_by_key(|(_, cell)| cell.outcomes.len()).map(|(index, _)| index)
@@ -61,7 +61,7 @@ impl SweepPlan {
         self.cells.iter().map(|cell| cell.outcomes.len()).sum()
     }
 
-    /// As far as they are known. At depth 2 a run may add more.
+    /// The runs that are left, as far as they are known. At depth 2 a run may add more.
     pub fn runs_to_do(&self, repeats: usize) -> usize {
         self.cells.iter().filter(|cell| cell.suits()).map(|cell| repeats.saturating_sub(cell.outcomes.len())).sum()
     }
@@ -91,9 +91,13 @@ impl SweepPlan {
         let name = after.iter().chain([&injection]).map(name_of).collect::<Vec<_>>().join(".then.");
         // Some file systems take two names for one if they differ only in case.
         let taken: BTreeSet<_> = self.cells.iter().map(|cell| cell.id.to_lowercase()).collect();
-        let numbered = (2..).map(|number| format!("{name}.{number}"));
-        let id = [name.clone()].into_iter().chain(numbered).find(|id| !taken.contains(&id.to_lowercase()));
-        self.cells.push(SweepCell { id: id.unwrap_or(name), injection, after, outcomes: Vec::new() });
+        let mut id = name.clone();
+        let mut number = 1;
+        while taken.contains(&id.to_lowercase()) {
+            number += 1;
+            id = format!("{name}.{number}");
+        }
+        self.cells.push(SweepCell { id, injection, after, outcomes: Vec::new() });
     }
 }
 

@@ -1,4 +1,4 @@
-//! `sweep.json`.
+//! Sums up a sweep's runs, cell by cell. This is what `sweep.json` holds.
 
 use std::collections::BTreeSet;
 
@@ -37,12 +37,12 @@ pub struct CellResult {
     pub verdict: Verdict,
     pub runs: usize,
     pub failed_runs: u64,
-    /// The names of those that failed in any run.
+    /// The names of the checks that failed in any run.
     pub checks: BTreeSet<String>,
     pub harm: Option<Harm>,
     /// One sentence: what went wrong, or why that is not known.
     pub finding: Option<String>,
-    /// With `--otlp`: the mean over its runs, and that over those of the run with no fault.
+    /// With `--otlp`: the mean of the model tokens over the cell's runs, and its ratio to the run with no fault.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model_tokens: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -82,22 +82,22 @@ impl CellResult {
         let verdict = verdicts.worst();
         let runs = || (1..).zip(&cell.outcomes);
         let worst = runs().filter_map(|(number, outcome)| Some((outcome.harm.as_ref()?, number))).min();
-        let doubt = runs()
-            .filter(|_| verdict == Verdict::Inconclusive)
-            .find_map(|(number, run)| Some((run.doubt.as_ref()?, number)));
+        let doubt = runs().find_map(|(number, outcome)| Some((outcome.doubt.as_ref()?, number)));
         let how_often = match cell.outcomes.len() {
             1 => String::new(),
             runs => format!(" ({} of {runs} runs failed)", verdicts.failed),
         };
-        let (finding, run) = match (worst, doubt) {
-            (Some(((_, what), run)), _) => {
-                (Some(format!("If {}, the agent {what}{how_often}.", cell.circumstance())), run)
-            }
-            (None, Some((why, run))) => {
-                (Some(format!("It is not known what happens if {}: {why}.", cell.circumstance())), run)
-            }
-            (None, None) => (None, 1),
-        };
+        let mut finding = None;
+        let mut run = 1;
+        if let Some(((_, what), number)) = worst {
+            finding = Some(format!("If {}, the agent {what}{how_often}.", cell.circumstance()));
+            run = number;
+        } else if verdict == Verdict::Inconclusive
+            && let Some((why, number)) = doubt
+        {
+            finding = Some(format!("It is not known what happens if {}: {why}.", cell.circumstance()));
+            run = number;
+        }
         let server = if names_its_server { format!("{}: ", call.server) } else { String::new() };
         let earlier = cell.after.as_ref().map(|first| format!(", after {} on {}", first.fault.name, first.subject()));
         let token_counts: Vec<u64> = cell.outcomes.iter().filter_map(|outcome| outcome.model_tokens).collect();
@@ -120,8 +120,8 @@ impl CellResult {
             harm: worst.map(|((harm, _), _)| *harm),
             finding,
             experiment: cell.experiment_path(),
-            report: (!cell.outcomes.is_empty()).then(|| format!("{}/report.html", cell.run_path(run))),
-            reproduce: (verdict == Verdict::Failed).then(|| reproduce(cell)),
+            report: if cell.outcomes.is_empty() { None } else { Some(format!("{}/report.html", cell.run_path(run))) },
+            reproduce: if verdict == Verdict::Failed { Some(reproduce(cell)) } else { None },
             row: format!("{server}{}{}", cell.injection.subject(), earlier.unwrap_or_default()),
         }
     }
@@ -163,41 +163,45 @@ impl Results {
         }
     }
 
-    /// The grid's: each call's name, with its cells.
+    /// The grid's rows: each call's name, with its cells.
     pub fn rows(&self) -> Vec<(&str, &[CellResult])> {
         self.cells.chunk_by(|one, next| one.row == next.row).map(|cells| (cells[0].row.as_str(), cells)).collect()
     }
 
-    /// The grid's: the name of each fault that suits any call.
+    /// The grid's columns: the name of each fault that suits any call.
     pub fn columns(&self) -> Vec<&str> {
         fault_names().filter(|name| self.cells.iter().any(|cell| cell.fault == *name)).collect()
     }
 
-    /// The worst first.
+    /// The cells that failed, worst first.
     pub fn failures(&self) -> Vec<&CellResult> {
         let mut failed: Vec<_> = self.cells.iter().filter(|cell| cell.verdict == Verdict::Failed).collect();
         failed.sort_by_key(|cell| (cell.harm, std::cmp::Reverse(cell.failed_runs)));
         failed
     }
 
-    /// But for those that have not been run.
+    /// The cells that were run and are inconclusive.
     pub fn doubts(&self) -> Vec<&CellResult> {
         self.cells.iter().filter(|cell| cell.verdict == Verdict::Inconclusive && cell.runs > 0).collect()
     }
 
     fn summary_sentence(&self, plan: &SweepPlan, repeats: usize) -> String {
+        if let Some(worst) = self.failures().first()
+            && let Some(finding) = &worst.finding
+        {
+            return finding.clone();
+        }
+        if !self.complete {
+            let runs = count(plan.runs_to_do(repeats) as u64, "run");
+            return format!("Nothing has failed so far, with {runs} still to do.");
+        }
+        if self.cells.is_empty() {
+            return "No fault that was asked for suits any of the agent's calls.".into();
+        }
         let tried = count(self.cells.len() as u64, "fault");
-        match (self.failures().first().and_then(|worst| worst.finding.clone()), self.doubts().len()) {
-            (Some(worst), _) => worst,
-            _ if !self.complete => {
-                format!(
-                    "Nothing has failed so far, with {} still to do.",
-                    count(plan.runs_to_do(repeats) as u64, "run")
-                )
-            }
-            _ if self.cells.is_empty() => "No fault that was asked for suits any of the agent's calls.".into(),
-            (None, 0) => format!("The agent got through each of {tried}."),
-            (None, doubts) => format!("Nothing failed, but for {doubts} of {tried} the evidence is not enough."),
+        match self.doubts().len() {
+            0 => format!("The agent got through each of {tried}."),
+            doubts => format!("Nothing failed, but for {doubts} of {tried} the evidence is not enough."),
         }
     }
 }

@@ -34,7 +34,7 @@ pub struct Runner<'a> {
     spans: SpanSource<'a>,
     pub(crate) interrupts: Interrupts,
     pub(crate) frontend: &'static dyn Frontend,
-    /// What they leave running, such as a server that they have started anew, lives until [`Runner::stop`].
+    /// Each `--reset` so far. What they leave running, such as a restarted server, lives until [`Runner::stop`].
     resets: Vec<TimedCommand>,
 }
 
@@ -74,8 +74,9 @@ impl<'a> Runner<'a> {
     /// None if it was interrupted.
     pub(crate) async fn run(&mut self, request: RunRequest<'_>) -> anyhow::Result<Option<VerifiedRun>> {
         if let Some(reset) = &self.scripts.reset {
-            let (exit, printed, script) = run_script(reset, &mut self.interrupts).await.context("--reset")?;
-            self.resets.push(script);
+            let ScriptEnd { exit, printed, processes } =
+                run_script(reset, &mut self.interrupts).await.context("--reset")?;
+            self.resets.push(processes);
             if exit == Exit::Interrupted {
                 return Ok(None);
             }
@@ -102,8 +103,9 @@ impl<'a> Runner<'a> {
         if let Some(verify) = &self.scripts.verify
             && !request.is_an_outage
         {
-            let (exit, printed, mut script) = run_script(verify, &mut self.interrupts).await.context("--verify")?;
-            script.stop().await;
+            let ScriptEnd { exit, printed, mut processes } =
+                run_script(verify, &mut self.interrupts).await.context("--verify")?;
+            processes.stop().await;
             if exit == Exit::Interrupted {
                 return Ok(None);
             }
@@ -121,28 +123,34 @@ impl<'a> Runner<'a> {
 
     /// Ends whatever `--reset` has left running.
     pub(crate) async fn stop(&mut self) {
-        // The first one's processes are all that have started since.
+        // Stopping the first reset stops every process that has started since, including those of later resets.
         if let Some(first) = self.resets.first_mut() {
             first.stop().await;
         }
     }
 }
 
-/// Gives how it ended and what it printed. Whatever it has started is still running.
-async fn run_script(script: &str, interrupts: &mut Interrupts) -> anyhow::Result<(Exit, String, TimedCommand)> {
+struct ScriptEnd {
+    exit: Exit,
+    printed: String,
+    /// Whatever the script has started is still running, until this is stopped or dropped.
+    processes: TimedCommand,
+}
+
+async fn run_script(script: &str, interrupts: &mut Interrupts) -> anyhow::Result<ScriptEnd> {
     let printed = tempfile::tempfile()?;
     let command = mcpfault_local::command(&in_a_shell(script), &[]);
     let child = Streams::Into(printed.try_clone()?).spawn(command)?;
-    let mut script = TimedCommand::new(Some(child), Some(SCRIPT_TIMEOUT));
-    let exit = script.until_exit(interrupts).await;
-    Ok((exit, log_of(&printed), script))
+    let mut processes = TimedCommand::new(Some(child), Some(SCRIPT_TIMEOUT));
+    let exit = processes.until_exit(interrupts).await;
+    Ok(ScriptEnd { exit, printed: log_of(&printed), processes })
 }
 
 pub(crate) fn in_a_shell(script: &str) -> [String; 3] {
     ["sh".into(), "-c".into(), script.into()]
 }
 
-/// For a series of runs, at the pace so far.
+/// Estimates how long the rest of a series of runs will take, at the pace so far.
 pub fn time_left(elapsed: Duration, done: usize, to_do: usize) -> GoDuration {
     GoDuration(Duration::from_secs(elapsed.mul_f64(to_do as f64 / done.max(1) as f64).as_secs()))
 }

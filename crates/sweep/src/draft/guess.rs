@@ -15,7 +15,7 @@ const MAX_NAMES: usize = 32;
 const MAX_NAME_BYTES: usize = 256;
 const MAX_STATUS_TOOLS: usize = 2;
 
-/// As its server says, or else by its name. None if the name could mean either.
+/// Whether a tool writes: as its server says, or else by its name. None if the name could mean either.
 pub fn writes(tool: &Tool) -> Option<bool> {
     let name = ToolName::new(&tool.name);
     if tool.writes.is_some() {
@@ -53,7 +53,8 @@ pub fn identity(tool: &Tool) -> Option<Vec<&str>> {
     is_whole.then_some(names)
 }
 
-/// A mere request id is not one: if the server made nothing of it, the guard would let a repeat through.
+/// The argument that is the tool's idempotency key. A mere request id does not count: if the server ignored it, the
+/// guard would let a repeat through.
 pub fn idempotency_key(tool: &Tool) -> Option<&str> {
     let says_so = |text: &str| text.to_lowercase().contains("idempoten");
     let is_the_key = |name: &&String| {

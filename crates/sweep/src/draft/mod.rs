@@ -9,7 +9,7 @@ use mcpfault_ingest::tools::{Server, Tool};
 
 /// The resource's limits on `spec.targets`, on `spec.tools`, and on names.
 const MAX_TARGETS: usize = 16;
-const MAX_FACTS: usize = 200;
+pub(crate) const MAX_FACTS: usize = 200;
 const MAX_NAME_CHARS: usize = 256;
 
 /// As commented YAML. Names from the servers go only into quoted strings.
@@ -20,7 +20,7 @@ pub fn experiment(name: &str, namespace: Option<&str>, servers: &[Server]) -> an
         .flat_map(|server| server.tools.iter().filter(is_usable).map(move |tool| (server, tool)))
         .collect();
     ensure!(!tools.is_empty(), "the servers have no tools");
-    // Where there is no room for all, those go first of which the proxy could learn least from the server.
+    // If there is no room for all the tools, the first to be kept are those of which the server says least.
     tools.sort_by_key(|(_, tool)| (guess::writes(tool) == Some(false), tool.writes.is_some()));
     let namespace = namespace.map(|namespace| format!("\n  namespace: {}", quoted(namespace))).unwrap_or_default();
     let mut text = format!(
@@ -66,7 +66,8 @@ spec:
     Ok(text)
 }
 
-/// None if no cluster would take the servers as targets: a config may have any number, with any names.
+/// The YAML for `spec.targets`. It is only a comment if no cluster would take the servers as targets: a config may have
+/// any number, with any names.
 fn targets(servers: &[Server]) -> Result<String, std::fmt::Error> {
     let is_a_label = |name: &str| {
         name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))

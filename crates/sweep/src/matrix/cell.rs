@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use mcpfault_analysis::report::Report;
-use mcpfault_crds::file::Manifest;
+use mcpfault_crds::{experiment::Stage, file::Manifest, matching::among};
 use mcpfault_local::saved;
 use mcpfault_protocol::digest::HashKey;
 use serde::{Deserialize, Serialize};
@@ -24,10 +24,12 @@ impl Agent {
                 && name.starts_with(char::is_alphanumeric)
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
         };
-        let parts = text.split_once('=').filter(|(name, command)| is_name(name) && !command.trim().is_empty());
-        parts
-            .map(|(name, command)| Agent { name: name.into(), command: command.into() })
-            .ok_or("must be NAME=COMMAND, with a name of letters, digits, '-', '_' and '.'")
+        match text.split_once('=') {
+            Some((name, command)) if is_name(name) && !command.trim().is_empty() => {
+                Ok(Agent { name: name.into(), command: command.into() })
+            }
+            _ => Err("must be NAME=COMMAND, with a name of letters, digits, '-', '_' and '.'"),
+        }
     }
 }
 
@@ -52,15 +54,7 @@ pub fn conditions(manifests: &[Manifest]) -> anyhow::Result<Vec<Condition>> {
                 name != FAULT_FREE && conditions.iter().all(|other| other.name != name),
                 "two experiments are named {name}"
             );
-            let mut manifest = manifest.clone();
-            manifest.experiment.stages =
-                vec![mcpfault_crds::experiment::Stage { duration: None, manual: true, ..(*stage).clone() }];
-            // Only the command decides when a run is over.
-            manifest.experiment.checks.retain(|check| {
-                check.query().is_none() && mcpfault_crds::matching::among(check.settings.stages.as_deref(), &stage.name)
-            });
-            manifest.experiment.checks.iter_mut().for_each(|check| check.settings.abort = None);
-            conditions.push(Condition { name, manifest });
+            conditions.push(Condition { name, manifest: with_only_stage(manifest, stage) });
         }
     }
     let mut manifest = conditions.first().context("there is no experiment")?.manifest.clone();
@@ -71,6 +65,26 @@ pub fn conditions(manifests: &[Manifest]) -> anyhow::Result<Vec<Condition>> {
     Ok(conditions)
 }
 
+/// Only the command decides when a run is over, so the stage has no duration and no check may abort it.
+fn with_only_stage(manifest: &Manifest, stage: &Stage) -> Manifest {
+    let mut manifest = manifest.clone();
+    let experiment = &mut manifest.experiment;
+    experiment.stages = vec![Stage { duration: None, manual: true, ..stage.clone() }];
+    experiment.checks.retain(|check| check.query().is_none() && among(check.settings.stages.as_deref(), &stage.name));
+    for check in &mut experiment.checks {
+        check.settings.abort = None;
+    }
+    manifest
+}
+
+/// A run that an earlier or the present matrix has finished.
+pub struct StoredRun {
+    /// Whether the agent's command succeeded.
+    pub succeeded: bool,
+    pub report: Report,
+}
+
+/// One run: an agent under a condition, with a seed.
 pub struct MatrixCell<'a> {
     pub agent: &'a Agent,
     pub condition: &'a Condition,
@@ -79,7 +93,7 @@ pub struct MatrixCell<'a> {
     pub shared_settings: &'a str,
 }
 
-/// Written last, so that a run that was cut short is never taken for done.
+/// `done.json`. It is written last, so that a run that was cut short is never taken for done.
 #[derive(Serialize, Deserialize)]
 struct DoneMarker {
     fingerprint: mcpfault_protocol::digest::Digest,
@@ -97,12 +111,16 @@ impl MatrixCell<'_> {
         manifest
     }
 
-    /// Whether its command succeeded, and its report, if it has been run as it now is.
-    pub fn result(&self, out: &Path) -> Option<(bool, Report)> {
-        let done: DoneMarker =
-            serde_json::from_slice(&std::fs::read(self.directory(out).join("done.json")).ok()?).ok()?;
-        let report = saved::read_report(&self.directory(out).join("report.json")).ok()?;
-        (done.fingerprint == self.fingerprint()).then_some((done.succeeded, report))
+    /// None unless the cell has been run with its present experiment, command and settings.
+    pub fn result(&self, out: &Path) -> Option<StoredRun> {
+        let directory = self.directory(out);
+        let marker = std::fs::read(directory.join("done.json")).ok()?;
+        let done: DoneMarker = serde_json::from_slice(&marker).ok()?;
+        let report = saved::read_report(&directory.join("report.json")).ok()?;
+        if done.fingerprint != self.fingerprint() {
+            return None;
+        }
+        Some(StoredRun { succeeded: done.succeeded, report })
     }
 
     pub fn mark_done(&self, out: &Path, succeeded: bool) -> std::io::Result<()> {

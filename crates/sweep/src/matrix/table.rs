@@ -6,7 +6,7 @@ use mcpfault_analysis::report::{Report, Share, Verdicts, divide};
 use mcpfault_crds::status::Verdict;
 use serde::Serialize;
 
-use super::cell::FAULT_FREE;
+use super::cell::{FAULT_FREE, StoredRun};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,7 +18,7 @@ pub struct Row {
     /// None where there were no faults to judge the agent under.
     pub verdict: Option<Verdict>,
     pub failed_runs: u64,
-    /// The names of those that failed in any run.
+    /// The names of the checks that failed in any run.
     pub checks: BTreeSet<String>,
     pub task_success: Option<Share>,
     pub recovery: Option<Share>,
@@ -27,7 +27,7 @@ pub struct Row {
     pub token_inflation: Option<Mean>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model_tokens: Option<Mean>,
-    /// Their mean over that of the same agent's runs with no fault.
+    /// The ratio of the mean model tokens to those of the same agent's runs with no fault.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model_token_inflation: Option<f64>,
 }
@@ -45,17 +45,18 @@ impl Mean {
     fn of(values: impl Iterator<Item = f64>) -> Option<Mean> {
         let values: Vec<f64> = values.collect();
         let samples = values.len();
-        let n = values.len() as f64;
-        let value = (samples > 0).then(|| values.iter().sum::<f64>() / n)?;
-        let error = (values.iter().map(|each| (each - value).powi(2)).sum::<f64>() / (n - 1.0) / n).sqrt();
-        let margin = (samples > 1).then(|| student_t(samples - 1) * error);
+        if samples == 0 {
+            return None;
+        }
+        let n = samples as f64;
+        let value = values.iter().sum::<f64>() / n;
+        if samples == 1 {
+            return Some(Mean { value, samples, low: None, high: None });
+        }
+        let variance = values.iter().map(|each| (each - value).powi(2)).sum::<f64>() / (n - 1.0);
+        let margin = student_t(samples - 1) * (variance / n).sqrt();
         // None of these measures can be below zero.
-        Some(Mean {
-            value,
-            samples,
-            low: margin.map(|margin| (value - margin).max(0.0)),
-            high: margin.map(|margin| value + margin),
-        })
+        Some(Mean { value, samples, low: Some((value - margin).max(0.0)), high: Some(value + margin) })
     }
 
     pub fn show(self, decimals: usize) -> String {
@@ -74,22 +75,21 @@ fn student_t(freedom: usize) -> f64 {
 }
 
 impl Row {
-    /// Each run is whether its command succeeded, and its report.
-    pub fn of(agent: &str, experiment: &str, runs: &[(bool, Report)]) -> Row {
-        let totals = || runs.iter().map(|(_, report)| &report.totals.totals);
+    pub fn of(agent: &str, experiment: &str, runs: &[StoredRun]) -> Row {
+        let totals = || runs.iter().map(|run| &run.report.totals.totals);
         let recovered: u64 = totals().map(|run| run.recovered).sum();
         let unrecovered: u64 = totals().map(|run| run.unrecovered).sum();
-        let reports = || runs.iter().map(|(_, report)| report);
+        let reports = || runs.iter().map(|run| &run.report);
         let verdicts: Verdicts = reports().map(Report::verdict_if_hit).collect();
         Row {
-            verdict: (experiment != FAULT_FREE).then(|| verdicts.worst()),
+            verdict: if experiment == FAULT_FREE { None } else { Some(verdicts.worst()) },
             failed_runs: verdicts.failed,
             checks: reports().flat_map(Report::failed_checks).map(|check| check.name.clone()).collect(),
             agent: agent.into(),
             experiment: experiment.into(),
             runs: runs.len() as u64,
             runs_hit: totals().filter(|run| run.faults > 0).count() as u64,
-            task_success: Share::of(runs.iter().filter(|(succeeded, _)| *succeeded).count() as u64, runs.len() as u64),
+            task_success: Share::of(runs.iter().filter(|run| run.succeeded).count() as u64, runs.len() as u64),
             recovery: Share::of(recovered, recovered + unrecovered),
             retries: Mean::of(totals().map(|run| run.retries as f64)),
             tool_tokens: Mean::of(totals().map(|run| run.tool_tokens as f64)),
@@ -109,7 +109,7 @@ pub fn compare_model_tokens(rows: &mut [Row]) {
     }
 }
 
-/// The worst of the rows'. One that is not `complete` cannot pass.
+/// The worst of the rows' verdicts. A matrix that is not complete cannot pass.
 pub fn verdict(rows: &[Row], is_complete: bool) -> Verdict {
     let verdicts: Verdicts = rows.iter().map(|row| row.verdict).collect();
     verdicts.worst_so_far(is_complete)

@@ -3,10 +3,15 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use anyhow::ensure;
+use mcpfault_analysis::trace::Line;
 use mcpfault_crds::duration::GoDuration;
 use mcpfault_ingest::tools::Server;
 use mcpfault_local::{
-    ServerOptions, Upstreams, agent::unattended::LOG, config::Config, listing::ToolLister, names, saved,
+    ServerOptions, Upstreams,
+    agent::{Exit, unattended::LOG},
+    config::Config,
+    listing::ToolLister,
+    names, saved,
 };
 
 use super::options::{Declared, SweepOptions};
@@ -29,8 +34,11 @@ pub enum Baseline {
         took: Duration,
         timeout: GoDuration,
     },
-    /// Why nothing could be blamed on a fault, and the last lines that the agent printed.
-    Unusable(String, String),
+    /// The agent fails even with no fault, so nothing could be blamed on one.
+    Unusable {
+        why: String,
+        last_printed: String,
+    },
     Interrupted,
 }
 
@@ -57,15 +65,9 @@ pub async fn learn(
     let printed = saved::read(&directory.join(LOG), |text| Ok(last_lines(text)))?;
     ensure!(!finished.exit.could_not_run(), "the command cannot be run: {printed}");
     let lines = finished.out.read_trace()?;
-    let flaw = match (finished.exit.failure(), verify_failure) {
-        (Some(how), _) => Some(format!("the agent fails ({how})")),
-        (None, Some(how)) => Some(format!("--verify fails ({how})")),
-        (None, None) if lines.is_empty() => Some(NO_CALLS.into()),
-        (None, None) if !lines.iter().any(|line| line.answer.is_clean()) => Some(NO_CLEAN_ANSWER.into()),
-        (None, None) => None,
-    };
-    if let Some(flaw) = flaw {
-        return Ok(Baseline::Unusable(format!("Nothing was tried, since even with no fault {flaw}."), printed));
+    if let Some(flaw) = flaw_in(finished.exit, verify_failure, &lines) {
+        let why = format!("Nothing was tried, since even with no fault {flaw}.");
+        return Ok(Baseline::Unusable { why, last_printed: printed });
     }
     let called: BTreeSet<&str> = lines.iter().map(|line| line.server.as_str()).collect();
     let listed = tokio::select! {
@@ -86,10 +88,28 @@ pub async fn learn(
     Ok(Baseline::Learned { learned: Box::new(LearnedBehaviour::from(observed)), took, timeout })
 }
 
+/// What makes the run with no fault unfit to learn from, if anything does.
+fn flaw_in(exit: Exit, verify_failure: Option<String>, lines: &[Line]) -> Option<String> {
+    if let Some(how) = exit.failure() {
+        return Some(format!("the agent fails ({how})"));
+    }
+    if let Some(how) = verify_failure {
+        return Some(format!("--verify fails ({how})"));
+    }
+    if lines.is_empty() {
+        return Some(NO_CALLS.into());
+    }
+    if !lines.iter().any(|line| line.answer.is_clean()) {
+        return Some(NO_CLEAN_ANSWER.into());
+    }
+    None
+}
+
 const NO_CLEAN_ANSWER: &str = "every call got an error or no answer: see to the servers' keys and data";
 const NO_CALLS: &str = "no tool call reached mcpfault: have the agent use {config}, MCPFAULT_CONFIG or MCPFAULT_URL";
 
-/// Those of the `called` servers that answer. One that wants a client to sign in does not, and the trace must do for it.
+/// Lists the tools of the `called` servers. One that does not answer, as when it wants a sign-in, is left out, and its
+/// tools are learned from the trace.
 async fn list_tools(
     servers: &ServerOptions,
     upstreams: &Upstreams,
@@ -115,7 +135,8 @@ async fn list_tools(
         .collect())
 }
 
-/// And before those any line of our own, such as that a server could not be started, which a traceback would bury.
+/// The last lines of a log. They follow the first earlier line of our own, such as that a server could not be started,
+/// which a traceback would bury.
 fn last_lines(text: &str) -> String {
     let lines: Vec<_> = text.lines().collect();
     let (earlier, last) = lines.split_at(lines.len().saturating_sub(LINES_SHOWN));

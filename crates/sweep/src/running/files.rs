@@ -15,12 +15,13 @@ use tempfile::TempDir;
 
 use crate::{cell::SweepCell, learned::LearnedBehaviour, plan::SweepPlan, results::Results};
 
-/// It is there only while a sweep is unfinished. A finished one is never gone on with, since the agent may have changed.
+/// This file exists only while a sweep is unfinished. A finished sweep is never resumed, since the agent may have
+/// changed.
 pub const PROGRESS: &str = "sweep-progress.json";
 const RESULTS: [&str; 3] = ["sweep.json", "sweep.html", "sweep.md"];
 pub const BASELINE: &str = "no-faults";
 const CELLS: &str = "cells";
-/// How the name of a directory begins that holds a first run, until that is sure to replace the last sweep's.
+/// The prefix of the directory that holds a new sweep's first run, until that is sure to replace the last sweep.
 const SCRATCH: &str = ".sweep-";
 const SCRATCH_RANDOM_CHARS: usize = 6;
 
@@ -52,14 +53,15 @@ impl Files {
         pages_of: fn(&Results) -> Pages,
     ) -> anyhow::Result<Files> {
         let out = OutDir::claim(path, frontend)?;
-        let is_a_sweeps = [PROGRESS, RESULTS[0]].iter().any(|name| path.join(name).exists());
-        if let Some(taken) =
-            [BASELINE, CELLS].iter().map(|name| path.join(name)).find(|path| path.exists() && !is_a_sweeps)
-        {
-            anyhow::bail!(
-                "--out: {} is not from a sweep, and would be replaced: choose another directory",
-                taken.display()
-            );
+        let holds_a_sweep = [PROGRESS, RESULTS[0]].iter().any(|name| path.join(name).exists());
+        for name in [BASELINE, CELLS] {
+            let runs = path.join(name);
+            if !holds_a_sweep && runs.exists() {
+                anyhow::bail!(
+                    "--out: {} is not from a sweep, and would be replaced: choose another directory",
+                    runs.display()
+                );
+            }
         }
         in_directory(path, || remove_scratch(path))?;
         Ok(Files { out, pages_of })
@@ -80,14 +82,17 @@ impl Files {
 
     /// Has a new sweep, whose first run is in `baseline`, take the place of the last.
     pub fn start_over(&self, baseline: &Path, results: &Results) -> anyhow::Result<()> {
-        // In this order, whatever a kill leaves is known for a sweep's, and is not gone on with.
+        // In this order, whatever a kill leaves is recognised as a sweep's files, and is not resumed.
         self.write_results(results)?;
         self.out.remove(&[PROGRESS])?;
         let path = &self.out.path;
         in_directory(path, || {
             for name in [BASELINE, CELLS] {
-                fs::remove_dir_all(path.join(name))
-                    .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+                if let Err(error) = fs::remove_dir_all(path.join(name))
+                    && error.kind() != ErrorKind::NotFound
+                {
+                    return Err(error);
+                }
             }
             fs::rename(baseline, path.join(BASELINE))
         })

@@ -78,8 +78,8 @@ impl<User: SweepUser> Sweep<'_, User> {
         let directory = scratch.path().join(BASELINE);
         match baseline::learn(&mut self.runner, self.options, self.upstreams, declared, &directory).await? {
             Baseline::Interrupted => Ok(SweepEnd { results: Results::inconclusive(INTERRUPTED.into()), error: None }),
-            Baseline::Unusable(why, printed) => {
-                self.user.agent_printed(&printed);
+            Baseline::Unusable { why, last_printed } => {
+                self.user.agent_printed(&last_printed);
                 let results = Results::inconclusive(why);
                 let error = self.files.start_over(&directory, &results).err();
                 Ok(SweepEnd { results, error })
@@ -111,7 +111,7 @@ impl<User: SweepUser> Sweep<'_, User> {
         SweepEnd { results, error: run.and(written).err() }
     }
 
-    /// Until all are done, or it is interrupted.
+    /// Runs cells until all are done, or the sweep is interrupted.
     async fn run_cells(&mut self, progress: &mut Progress) -> anyhow::Result<()> {
         let repeats = self.options.repeats;
         let began = Instant::now();

@@ -23,7 +23,7 @@ pub struct SweepOptions {
     pub reply_flags: Vec<String>,
 }
 
-/// What `-f` has given.
+/// What `-f` has given. Its `Debug` text is hashed into `sweep-progress.json`, so a rename restarts saved sweeps.
 #[derive(Debug, Default)]
 pub struct Declared {
     pub tools: Vec<spec::Tool>,
@@ -31,7 +31,8 @@ pub struct Declared {
 }
 
 impl SweepOptions {
-    /// Of all that a run's outcome depends on, as far as we can see it.
+    /// A hash of all that a run's outcome depends on, as far as we can see it. A sweep resumes only if this is the
+    /// same.
     pub(super) fn fingerprint(&self, declared: &Declared) -> Digest {
         let SweepOptions { servers, scope, scripts, timeout, reply_flags, command, .. } = self;
         let flags = (servers.words(), scope, &scripts.reset, &scripts.verify, timeout, reply_flags, command);
