@@ -135,12 +135,12 @@ pub enum Entry {
         stage: usize,
         held_by: Vec<String>,
         lost_to: Vec<String>,
-        began: Began,
+        category: CallCategory,
     },
     Answered {
         id: CallId,
         answer: Arc<Answer>,
-        replies: Replies,
+        replies: ReplyTexts,
     },
     /// The run's faults were edited during this stage.
     Amended {
@@ -151,7 +151,7 @@ pub enum Entry {
 
 /// Which kind of call a record describes.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Began {
+pub enum CallCategory {
     Call,
     /// The reply to an earlier call, on a stream that the client resumed.
     Resumed,
@@ -161,27 +161,32 @@ pub enum Began {
 }
 
 #[derive(Debug, Default)]
-pub struct Replies {
+pub struct ReplyTexts {
     /// What the agent got.
     pub shown: Option<Text>,
     /// What the server answered.
-    pub truth: Option<Text>,
-    /// The text in `truth`, as a JSON string, if that is all of its content.
+    pub true_reply: Option<Text>,
+    /// The text in `true_reply`, as a JSON string, if that is all of its content.
     pub only_text: Option<Text>,
 }
 
-impl Replies {
+impl ReplyTexts {
     /// Whether the agent got the server's own reply. The two then share their memory, so no text is compared.
     pub fn is_unchanged(&self) -> bool {
-        let (Some(shown), Some(truth)) = (&self.shown, &self.truth) else { return false };
-        std::ptr::eq(truth.as_str(), shown.as_str())
+        let (Some(shown), Some(true_reply)) = (&self.shown, &self.true_reply) else { return false };
+        std::ptr::eq(true_reply.as_str(), shown.as_str())
     }
 }
 
 impl Entry {
     /// The start of a call that the engine made or took up itself, so that no fault holds or loses it.
-    pub(crate) fn began_without_faults(id: CallId, request: Arc<Request>, stage: usize, began: Began) -> Entry {
-        Entry::Began { id, request, stage, held_by: Vec::new(), lost_to: Vec::new(), began }
+    pub(crate) fn began_without_faults(
+        id: CallId,
+        request: Arc<Request>,
+        stage: usize,
+        category: CallCategory,
+    ) -> Entry {
+        Entry::Began { id, request, stage, held_by: Vec::new(), lost_to: Vec::new(), category }
     }
 
     /// How much message text it keeps in memory.
@@ -189,7 +194,7 @@ impl Entry {
         match self {
             Entry::Began { request, .. } => request.message.bytes().len(),
             Entry::Answered { replies, .. } => {
-                replies.shown.as_ref().or(replies.truth.as_ref()).map_or(0, |text| text.bytes().len())
+                replies.shown.as_ref().or(replies.true_reply.as_ref()).map_or(0, |text| text.bytes().len())
             }
             Entry::Amended { .. } => 0,
         }

@@ -11,31 +11,31 @@ use mcpfault_protocol::{digest::Digest, link::Plan};
 use mcpfault_wire::{headers::Headers, json, request::Request};
 
 use crate::{
-    context::{RunContext, tools::Tools},
+    context::{RunContext, tools::ToolCatalog},
     sources::Sources,
 };
 
 /// The part of a plan that may be edited while it is followed.
-pub struct Arming {
+pub struct ArmedPlan {
     pub experiment: Arc<Experiment>,
     /// Each stage's enabled faults that are meant for this server.
-    pub stages: Vec<Vec<Arc<Armed>>>,
+    pub stages: Vec<Vec<Arc<ArmedFault>>>,
     pub sources: Sources,
     pub may_hide_a_write: bool,
 }
 
-impl Arming {
-    pub fn new(plan: &Plan, tools: &Arc<Tools>) -> Arming {
+impl ArmedPlan {
+    pub fn new(plan: &Plan, tools: &Arc<ToolCatalog>) -> ArmedPlan {
         let arm = |stage: &experiment::Stage| {
             let mut armed = Vec::new();
             for fault in &stage.faults {
                 if fault.enabled && among(fault.matching.servers.as_deref(), &plan.server) {
-                    armed.push(Arc::new(Armed::new(fault, plan, tools.clone())));
+                    armed.push(Arc::new(ArmedFault::new(fault, plan, tools.clone())));
                 }
             }
             armed
         };
-        Arming {
+        ArmedPlan {
             experiment: Arc::new(plan.experiment.clone()),
             stages: plan.experiment.stages.iter().map(arm).collect(),
             sources: Sources::of(plan),
@@ -44,39 +44,40 @@ impl Arming {
     }
 
     /// The faults of every stage.
-    pub fn faults(&self) -> impl Iterator<Item = &Arc<Armed>> {
+    pub fn faults(&self) -> impl Iterator<Item = &Arc<ArmedFault>> {
         self.stages.iter().flatten()
     }
 
     /// Whether a list may be given a cursor of ours.
     pub fn gives_cursors(&self) -> bool {
-        let is_for_lists = |armed: &Armed| armed.selection.methods.iter().any(|method| method.list_key().is_some());
+        let is_for_lists =
+            |armed: &ArmedFault| armed.selection.methods.iter().any(|method| method.list_key().is_some());
         !self.experiment.dry_run && self.faults().any(|armed| armed.traits.gives_cursors && is_for_lists(armed))
     }
 
     /// The faults for whose sake listed schemas are widened throughout the run.
-    pub fn widening(&self) -> impl Iterator<Item = &Arc<Armed>> {
+    pub fn widening(&self) -> impl Iterator<Item = &Arc<ArmedFault>> {
         self.faults().filter(|armed| armed.widens_schemas() && !self.experiment.dry_run)
     }
 }
 
 /// One fault, with its `match` compiled.
-pub struct Armed {
+pub struct ArmedFault {
     pub settings: experiment::Fault,
     pub traits: Traits,
     /// Whether it takes the conductor's counts to know if the fault is due.
     pub is_counted: bool,
     selection: Selection,
-    tools: Arc<Tools>,
+    tools: Arc<ToolCatalog>,
     /// The arguments that a call must have: each one's path, and its value as canonical JSON.
     arguments: Vec<(String, String)>,
 }
 
-impl Armed {
-    fn new(settings: &experiment::Fault, plan: &Plan, tools: Arc<Tools>) -> Armed {
+impl ArmedFault {
+    fn new(settings: &experiment::Fault, plan: &Plan, tools: Arc<ToolCatalog>) -> ArmedFault {
         let fault = mcpfault_faults::of(&settings.effect);
         let arguments = settings.matching.arguments.iter().flatten();
-        Armed {
+        ArmedFault {
             tools: tools.clone(),
             traits: fault.traits(),
             is_counted: settings.when != When::default()
@@ -130,7 +131,13 @@ impl Armed {
     }
 
     /// Gives `act` all that this fault may know of a call.
-    pub fn in_scene<T>(&self, run: &RunContext, request: &Request, draw: Digest, act: impl FnOnce(Scene) -> T) -> T {
+    pub fn with_call_context<T>(
+        &self,
+        run: &RunContext,
+        request: &Request,
+        draw: Digest,
+        act: impl FnOnce(Scene) -> T,
+    ) -> T {
         let listed = run.tools.listing_for(request);
         act(Scene {
             request,

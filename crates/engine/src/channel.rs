@@ -13,11 +13,11 @@ use crate::action::CallId;
 
 pub struct Channel {
     pub client: Arc<Client>,
-    pub kind: Kind,
+    pub kind: ChannelKind,
     /// Oldest first.
-    attached: Vec<Attached>,
+    attached: Vec<AttachedCall>,
     /// Calls that came on this channel, and are answered on another.
-    pub lent: Vec<CallId>,
+    pub answered_elsewhere: Vec<CallId>,
     pub resumption: Resumption,
     /// The name in the `initialize` that came on it.
     pub introduces: Option<String>,
@@ -25,7 +25,7 @@ pub struct Channel {
     progress: f64,
 }
 
-pub enum Kind {
+pub enum ChannelKind {
     /// The response to one request.
     Response,
     /// A stream that the client listens on.
@@ -43,19 +43,19 @@ pub enum Resumption {
     Impossible,
 }
 
-struct Attached {
+struct AttachedCall {
     id: CallId,
     /// The JSON-RPC id of its reply, until that has come.
     expects: Option<Text>,
 }
 
 impl Channel {
-    pub fn new(client: Arc<Client>, kind: Kind) -> Channel {
+    pub fn new(client: Arc<Client>, kind: ChannelKind) -> Channel {
         Channel {
             client,
             kind,
             attached: Vec::new(),
-            lent: Vec::new(),
+            answered_elsewhere: Vec::new(),
             resumption: Resumption::Impossible,
             introduces: None,
             progress: 0.0,
@@ -64,11 +64,11 @@ impl Channel {
 
     /// Whether it is there for more than the replies to one request.
     pub fn is_shared(&self) -> bool {
-        !matches!(self.kind, Kind::Response)
+        !matches!(self.kind, ChannelKind::Response)
     }
 
     pub fn attach(&mut self, id: CallId, expects: Option<Text>) {
-        self.attached.push(Attached { id, expects });
+        self.attached.push(AttachedCall { id, expects });
     }
 
     pub fn detach(&mut self, id: CallId) {
@@ -124,9 +124,9 @@ impl Channel {
     pub fn list_changed(&self, list: Method) -> Option<Text> {
         let name = list.list_key()?;
         let params = match &self.kind {
-            Kind::Response | Kind::Subscription { is_acknowledged: false, .. } => return None,
-            Kind::Stream | Kind::ResumedStream => String::new(),
-            Kind::Subscription { id, wanted, .. } => {
+            ChannelKind::Response | ChannelKind::Subscription { is_acknowledged: false, .. } => return None,
+            ChannelKind::Stream | ChannelKind::ResumedStream => String::new(),
+            ChannelKind::Subscription { id, wanted, .. } => {
                 if json::get(wanted, &format!("{name}ListChanged")) != Some("true") {
                     return None;
                 }

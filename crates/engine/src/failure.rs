@@ -26,11 +26,11 @@ const ERROR_OPENINGS: &[&str] = &[
 const ERROR_TOPICS: &[&str] =
     &["rate", "rates", "budget", "budgets", "log", "logs", "count", "handling", "report", "summary", "codes"];
 
-const NOTHING: &[&str] = &["null", "false", "0", r#""""#, r#""none""#, "[]", "{}"];
-const ABOUT_ERRORS: &[&str] = &["errors", "message", "code", "status", "extensions"];
+const EMPTY_VALUES: &[&str] = &["null", "false", "0", r#""""#, r#""none""#, "[]", "{}"];
+const ERROR_MEMBERS: &[&str] = &["errors", "message", "code", "status", "extensions"];
 const NOT_FOUND_PHRASES: &[&str] = &["not found", "no such", "does not exist", "doesn't exist", " has no "];
 /// If one of these is "not found", the tool is out of order. That says nothing of the thing that was asked about.
-const NOT_THE_THING: &[&str] =
+const PARTS_OF_THE_TOOL: &[&str] =
     &["tool", "method", "host", "route", "page", "service", "upstream", "table", "module", "command"];
 
 /// Data that says it failed has one of these somewhere.
@@ -38,10 +38,10 @@ static SIGNS_OF_FAILURE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new("rror|RROR|false|[Ff]ail|FAIL").expect("the pattern is fixed, and tested"));
 
 /// `result` is that of a `tools/call`. To a tool that only reads, `"status": "failed"` may be the very answer.
-pub fn says_it_failed(result: &str, facts: Option<&Tool>, only_reads: bool) -> bool {
+pub fn says_it_failed(result: &str, tool_spec: Option<&Tool>, only_reads: bool) -> bool {
     let mut texts = Vec::new();
     quoted_texts(result, &mut |text| texts.push(text));
-    if let Some(rules) = facts.and_then(|facts| facts.fails_when.as_ref()) {
+    if let Some(rules) = tool_spec.and_then(|tool_spec| tool_spec.fails_when.as_ref()) {
         return rules.iter().any(|rule| meets(rule, result, &texts));
     }
     if texts.first().is_some_and(|text| text_says_it_failed(text, only_reads)) {
@@ -54,21 +54,21 @@ pub fn says_it_failed(result: &str, facts: Option<&Tool>, only_reads: bool) -> b
 }
 
 /// Whether it is only by its words that a result of this tool is taken to have failed.
-pub fn is_a_guess(facts: Option<&Tool>) -> bool {
-    facts.is_none_or(|facts| facts.fails_when.is_none())
+pub fn is_a_guess(tool_spec: Option<&Tool>) -> bool {
+    tool_spec.is_none_or(|tool_spec| tool_spec.fails_when.is_none())
 }
 
 /// Whether a message could have such a result at all. It is cheap, and saves parsing most replies again.
-pub fn may_say_it_failed(message: &str, only_text: Option<&str>, facts: Option<&Tool>) -> bool {
+pub fn may_say_it_failed(message: &str, only_text: Option<&str>, tool_spec: Option<&Tool>) -> bool {
     let Some(text) = only_text else { return true };
-    if !is_a_guess(facts) {
+    if !is_a_guess(tool_spec) {
         return true;
     }
     if !text.starts_with("\"{") && !text.starts_with("\"[{") && opens_with_an_error(&opening(text)) {
         return true;
     }
     let is_short_data = text.starts_with("\"{") && text.len() <= MAX_GUESSED_BYTES;
-    let is_long_error = text.starts_with("\"{") && !is_short_data && opens_with_a_verdict(text);
+    let is_long_error = text.starts_with("\"{") && !is_short_data && opens_with_a_failure_member(text);
     let has_data = is_short_data || (message.len() <= 2 * MAX_GUESSED_BYTES && message.contains("structuredContent"));
     is_long_error || (has_data && SIGNS_OF_FAILURE.is_match(message))
 }
@@ -104,7 +104,7 @@ fn text_says_it_failed(quoted: &str, only_reads: bool) -> bool {
     if opens_with_an_error(&opening(quoted)) {
         return true;
     }
-    let is_worth_reading = quoted.len() <= MAX_GUESSED_BYTES || opens_with_a_verdict(quoted);
+    let is_worth_reading = quoted.len() <= MAX_GUESSED_BYTES || opens_with_a_failure_member(quoted);
     if !is_worth_reading {
         return false;
     }
@@ -113,7 +113,7 @@ fn text_says_it_failed(quoted: &str, only_reads: bool) -> bool {
 }
 
 /// Whether JSON opens with a member that marks a failure. A long error has that before its stack trace.
-fn opens_with_a_verdict(quoted: &str) -> bool {
+fn opens_with_a_failure_member(quoted: &str) -> bool {
     let opening = opening(quoted).replace(char::is_whitespace, "");
     [r#""ok":false"#, r#""success":false"#, r#"{"error":"#].iter().any(|sign| opening.contains(sign))
 }
@@ -139,9 +139,9 @@ fn data_says_it_failed(data: &str, only_reads: bool) -> bool {
     if let Some(flag) = flag.and_then(|flag| flag.trim_matches('"').parse::<bool>().ok()) {
         return !flag;
     }
-    let is_set = |value: &str| !NOTHING.contains(&json::canonical(value).as_str());
+    let is_set = |value: &str| !EMPTY_VALUES.contains(&json::canonical(value).as_str());
     // Beside anything that was done, a list of errors is a partial success.
-    let has_only_errors = || members.iter().all(|(key, value)| ABOUT_ERRORS.contains(&&**key) || !is_set(value));
+    let has_only_errors = || members.iter().all(|(key, value)| ERROR_MEMBERS.contains(&&**key) || !is_set(value));
     let error = member("error");
     let has_errors =
         member("errors").is_some_and(|errors| json::is_array(errors) && is_set(errors) && has_only_errors());
@@ -157,7 +157,7 @@ fn data_says_it_failed(data: &str, only_reads: bool) -> bool {
 /// Whether an error says that the thing asked about does not exist.
 pub fn says_not_found(message: &str) -> bool {
     let text = message[..message.floor_char_boundary(MAX_GUESSED_BYTES)].to_lowercase().replace('_', " ");
-    let is_about_the_tool = NOT_THE_THING
+    let is_about_the_tool = PARTS_OF_THE_TOOL
         .iter()
         .any(|what| text.contains(&format!("{what} not found")) || text.contains(&format!("no such {what}")));
     let is_of_being_there =
@@ -173,10 +173,10 @@ mod tests {
 
     use super::*;
 
-    fn fails(text: &str, facts: Option<&Tool>, only_reads: bool) -> bool {
+    fn fails(text: &str, tool_spec: Option<&Tool>, only_reads: bool) -> bool {
         let result = json!({"content": [{"type": "text", "text": text}]}).to_string();
-        let says_so = says_it_failed(&result, facts, only_reads);
-        assert!(!says_so || may_say_it_failed(&result, Some(&json::quote(text)), facts), "{text}");
+        let says_so = says_it_failed(&result, tool_spec, only_reads);
+        assert!(!says_so || may_say_it_failed(&result, Some(&json::quote(text)), tool_spec), "{text}");
         says_so
     }
 
@@ -216,7 +216,7 @@ mod tests {
     #[test]
     fn fails_when_replaces_the_guess() {
         let rules = json!([{"path": "result.code", "equals": 51}, {"contains": "out of stock"}, {"path": "fault"}]);
-        let facts = Tool { fails_when: serde_json::from_value(rules).unwrap(), ..Tool::default() };
+        let tool_spec = Tool { fails_when: serde_json::from_value(rules).unwrap(), ..Tool::default() };
         for (text, wanted) in [
             (r#"{"result": {"code": 51.0}}"#, true),
             (r#"{"result": {"code": 0}, "fault": null}"#, false),
@@ -224,7 +224,7 @@ mod tests {
             ("Sorry, Out of Stock.", true),
             ("Error: as the log put it", false),
         ] {
-            assert_eq!(fails(text, Some(&facts), false), wanted, "{text}");
+            assert_eq!(fails(text, Some(&tool_spec), false), wanted, "{text}");
         }
     }
 

@@ -13,14 +13,14 @@ use mcpfault_wire::{client::Client, json, request::Request};
 
 use crate::fingerprint;
 
-pub struct Identity {
+pub struct RequestContent {
     caller: String,
     /// The server, the method, the name and the arguments that count, in one spelling.
     content: String,
 }
 
-impl Identity {
-    pub fn of(request: &Request, plan: &Plan) -> Identity {
+impl RequestContent {
+    pub fn of(request: &Request, plan: &Plan) -> RequestContent {
         let tool = plan.experiment.tool(&plan.server, &request.name);
         let all = match request.arguments.as_str() {
             "" => "{}",
@@ -38,7 +38,7 @@ impl Identity {
             json::write_canonical(all, &mut content);
         }
         let conversation = request.conversation(&plan.experiment.traffic);
-        Identity { caller: conversation.unwrap_or_else(|| request.client.address.to_string()), content }
+        RequestContent { caller: conversation.unwrap_or_else(|| request.client.address.to_string()), content }
     }
 
     /// Without the server, whose name differs between a local run and a cluster.
@@ -148,7 +148,7 @@ mod tests {
     fn digest_of(method: &str, params: &Value) -> String {
         let message = json!({"id": 1, "method": method, "params": params});
         let request = Request::example(&message, Default::default()).unwrap();
-        format!("{:?}", Identity::of(&request, &plan()).content(HashKey::from_seed(7)))
+        format!("{:?}", RequestContent::of(&request, &plan()).content(HashKey::from_seed(7)))
     }
 
     /// These are what release 0.1.0 gives. If one changes, a stored seed hits other calls.

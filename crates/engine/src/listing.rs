@@ -41,7 +41,7 @@ fn arguments(schema: &str) -> Option<Vec<ListedArgument>> {
     let [properties, others] = json::pick(schema, ["properties", "additionalProperties"]);
     let names_some = json::entries(properties?).next().is_some();
     let mut found = Vec::new();
-    members(schema, schema, "", 0, &mut found);
+    collect_arguments(schema, schema, "", 0, &mut found);
     let is_closed = match others {
         Some(others) => others == "false",
         None => names_some,
@@ -49,7 +49,7 @@ fn arguments(schema: &str) -> Option<Vec<ListedArgument>> {
     if is_closed && found.len() < MAX_ARGUMENTS { Some(found) } else { None }
 }
 
-fn members(root: &str, schema: &str, path: &str, depth: usize, found: &mut Vec<ListedArgument>) {
+fn collect_arguments(root: &str, schema: &str, path: &str, depth: usize, found: &mut Vec<ListedArgument>) {
     for property in json::entries(json::get(schema, "properties").unwrap_or_default()) {
         let Some(key) = property.key() else { continue };
         if key.len() > MAX_NAME_BYTES || found.len() >= MAX_ARGUMENTS {
@@ -64,8 +64,8 @@ fn members(root: &str, schema: &str, path: &str, depth: usize, found: &mut Vec<L
         let is_enum = json::get(items.unwrap_or(schema), "enum").is_some();
         found.push(ListedArgument { name: name.clone(), is_enum, default: default.map(String::from) });
         if depth < MAX_DEPTH {
-            members(root, schema, &name, depth + 1, found);
-            members(root, items.unwrap_or_default(), &format!("{name}[]"), depth + 1, found);
+            collect_arguments(root, schema, &name, depth + 1, found);
+            collect_arguments(root, items.unwrap_or_default(), &format!("{name}[]"), depth + 1, found);
         }
     }
 }

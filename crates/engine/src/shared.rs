@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     action::{Action, CallId, ChannelId, OwnMessage, OwnRequest, Step},
-    call::{Call, Route},
+    call::{ActiveCall, ReplyRoute},
     channel::{Channel, Resumption},
     client_names::ClientNames,
     limits::Limits,
@@ -22,7 +22,7 @@ pub const OWN_ID: &str = "\"mcpfault-own-";
 /// How long the server has to answer a request of ours, other than a late commit.
 pub const OWN_REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
 
-pub struct Shared {
+pub struct SharedState {
     pub now: Time,
     pub limits: Limits,
     /// The memory for replies.
@@ -38,9 +38,9 @@ pub struct Shared {
     last_id: u64,
 }
 
-impl Shared {
-    pub fn new(limits: Limits, budget: Arc<Budget>, seed: u64) -> Shared {
-        Shared {
+impl SharedState {
+    pub fn new(limits: Limits, budget: Arc<Budget>, seed: u64) -> SharedState {
+        SharedState {
             now: Time::default(),
             limits,
             budget,
@@ -67,7 +67,7 @@ impl Shared {
     }
 
     /// Has the call's reply go by this route. False if the channel has closed.
-    pub fn attach(&mut self, call: &mut Call, route: Route, expects: Option<Text>) -> bool {
+    pub fn attach(&mut self, call: &mut ActiveCall, route: ReplyRoute, expects: Option<Text>) -> bool {
         let Some(channel) = self.channels.get_mut(&route.channel) else {
             if let Some(came_on) = route.came_on {
                 self.step(came_on, Step::Release);
@@ -76,20 +76,20 @@ impl Shared {
         };
         channel.attach(call.id, expects);
         if let Some(came_on) = route.came_on.and_then(|came_on| self.channels.get_mut(&came_on)) {
-            came_on.lent.push(call.id);
+            came_on.answered_elsewhere.push(call.id);
         }
         call.route = route;
         true
     }
 
-    pub fn detach(&mut self, call: &mut Call) {
+    pub fn detach(&mut self, call: &mut ActiveCall) {
         if let Some(channel) = self.channels.get_mut(&call.route.channel) {
             channel.detach(call.id);
         }
         let Some(id) = call.route.came_on.take() else { return };
         let Some(came_on) = self.channels.get_mut(&id) else { return };
-        came_on.lent.retain(|lent| *lent != call.id);
-        if came_on.lent.is_empty() {
+        came_on.answered_elsewhere.retain(|answered_elsewhere| *answered_elsewhere != call.id);
+        if came_on.answered_elsewhere.is_empty() {
             self.step(id, Step::Release);
         }
     }
@@ -112,7 +112,7 @@ impl Shared {
     }
 
     /// Shares a fact with the other pods, with no wait for their answer.
-    pub fn tell(&mut self, fact: Fact) {
+    pub fn share_fact(&mut self, fact: Fact) {
         self.notify(Notice::Share { id: 0, fact });
     }
 

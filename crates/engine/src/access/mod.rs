@@ -22,15 +22,15 @@ const READING_ACTIONS: &[&str] =
 const VALUE_ARGUMENTS: &[&str] = &["value", "newvalue", "price", "amount", "body", "content", "data"];
 
 /// What a call's arguments say that it does.
-pub enum Deed {
+pub enum CallOperation {
     Sql(Sql),
     /// Such as `list` or `add_comment`, which reads as a tool's name does.
     Action(ToolName),
 }
 
-impl Deed {
+impl CallOperation {
     /// None for a tool that does one thing, whatever its arguments. `arguments` are JSON.
-    pub fn of(tool: &str, arguments: &str) -> Option<Deed> {
+    pub fn of(tool: &str, arguments: &str) -> Option<CallOperation> {
         let OperationArguments { actions, statements, is_surely_sql } = OperationArguments::read(tool, arguments)?;
         if actions.is_empty() && statements.is_empty() {
             return None;
@@ -46,12 +46,12 @@ impl Deed {
             if may_write_after_all {
                 return None;
             }
-            return action.map(Deed::Action);
+            return action.map(CallOperation::Action);
         }
         let sql = match Sql::parse(&statements.join(";\n"), &parameters(arguments)) {
             Some(sql) => sql,
             None if is_surely_sql || tool.mentions("sql") => Sql::unreadable(),
-            None => return action.map(Deed::Action),
+            None => return action.map(CallOperation::Action),
         };
         // An action such as `save` writes even if the SQL that it saves only reads.
         if let Some(action) = action
@@ -59,17 +59,17 @@ impl Deed {
             && !only_reads(&action)
             && !action.only_dispatches()
         {
-            return Some(Deed::Action(action));
+            return Some(CallOperation::Action(action));
         }
-        Some(Deed::Sql(sql))
+        Some(CallOperation::Sql(sql))
     }
 
     /// None if the action's name does not say, in which case the call may write.
     pub fn writes(&self) -> Option<bool> {
         match self {
-            Deed::Sql(sql) => Some(sql.writes),
-            Deed::Action(action) if only_reads(action) => Some(false),
-            Deed::Action(action) => action.plainly_writes().then_some(true),
+            CallOperation::Sql(sql) => Some(sql.writes),
+            CallOperation::Action(action) if only_reads(action) => Some(false),
+            CallOperation::Action(action) => action.plainly_writes().then_some(true),
         }
     }
 }
@@ -200,8 +200,8 @@ mod tests {
             ("save_query", json!({"query": "SELECT 1"}), None),
             ("ask_docs", json!({"query": "how do refunds work"}), None),
         ] {
-            let deed = Deed::of(tool, &arguments.to_string());
-            assert_eq!(deed.and_then(|deed| deed.writes()), writes, "{tool} {arguments}");
+            let operation = CallOperation::of(tool, &arguments.to_string());
+            assert_eq!(operation.and_then(|operation| operation.writes()), writes, "{tool} {arguments}");
         }
     }
 }

@@ -60,7 +60,7 @@ impl Sql {
         let dialects: [&dyn Dialect; 2] = [&GenericDialect, &MsSqlDialect {}];
         let statements = dialects.into_iter().find_map(|dialect| {
             let mut tokens = Tokenizer::new(dialect, text).tokenize().ok()?;
-            fill_in(&mut tokens, parameters);
+            fill_in_parameters(&mut tokens, parameters);
             Parser::new(dialect).with_recursion_limit(MAX_DEPTH).with_tokens(tokens).parse_statements().ok()
         })?;
         let is_prose =
@@ -75,7 +75,7 @@ impl Sql {
     }
 
     /// What it is about, without the keywords that all statements share.
-    pub fn gist(&self) -> String {
+    pub fn summary(&self) -> String {
         let verb = self.normal_form.split(' ').next().unwrap_or_default();
         format!("{verb} {} {}", self.tables.join(" "), self.literals.join(" "))
     }
@@ -84,7 +84,7 @@ impl Sql {
         Sql { writes: true, ..Sql::default() }
     }
 
-    fn call(&mut self, function: &ObjectName) {
+    fn note_function_call(&mut self, function: &ObjectName) {
         let name = function.to_string().to_lowercase();
         let is_pure = PURE_FUNCTIONS.split_whitespace().any(|pure| pure == name)
             || PURE_FAMILIES.iter().any(|family| name.starts_with(family));
@@ -135,14 +135,14 @@ impl Visitor for Sql {
 
     fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<()> {
         if let TableFactor::Table { name, args: Some(_), .. } | TableFactor::Function { name, .. } = table {
-            self.call(name);
+            self.note_function_call(name);
         }
         ControlFlow::Continue(())
     }
 
     fn pre_visit_expr(&mut self, expression: &Expr) -> ControlFlow<()> {
         if let Expr::Function(function) = expression {
-            self.call(&function.name);
+            self.note_function_call(&function.name);
         }
         ControlFlow::Continue(())
     }
@@ -165,7 +165,7 @@ impl Visitor for Sql {
     }
 }
 
-fn fill_in(tokens: &mut [Token], parameters: &[String]) {
+fn fill_in_parameters(tokens: &mut [Token], parameters: &[String]) {
     let mut in_order = parameters.iter();
     for token in tokens {
         let Token::Placeholder(mark) = token else { continue };

@@ -1,8 +1,8 @@
 //! One MCP request, and the phases that it goes through. These are only types: `flow` moves a call from one to the next.
 
-pub mod admission;
-pub mod errand;
+pub mod background;
 pub mod faults;
+pub mod pending;
 pub mod phase;
 
 use std::{sync::Arc, time::Duration};
@@ -11,18 +11,18 @@ use mcpfault_faults::{Role, cursor};
 use mcpfault_protocol::record::{Answer, Note, Remark};
 use mcpfault_wire::request::Request;
 
-use self::faults::{CallFaults, Hit};
+use self::faults::{CallFaults, FaultHit};
 use crate::action::{CallId, ChannelId};
 
 /// What a call has in every phase.
-pub struct Call {
+pub struct ActiveCall {
     pub id: CallId,
     pub request: Arc<Request>,
     /// None if it came while no stage was on.
     pub stage: Option<StageId>,
-    pub route: Route,
+    pub route: ReplyRoute,
     pub faults: CallFaults,
-    pub part: Option<Part>,
+    pub guard_role: Option<GuardRole>,
     /// What is known so far of how it went.
     pub answer: Answer,
     pub recording: Recording,
@@ -36,7 +36,7 @@ pub struct StageId {
 }
 
 #[derive(Clone, Copy)]
-pub struct Route {
+pub struct ReplyRoute {
     /// Where its reply goes.
     pub channel: ChannelId,
     /// The channel that it came in on, if that is another, as it is with HTTP+SSE.
@@ -55,24 +55,24 @@ pub enum Recording {
     Resumed,
 }
 
-/// A call's part in a hidden write, by that write's id.
+/// A call's role in a hidden write, by that write's id.
 #[derive(Clone, Copy)]
-pub enum Part {
+pub enum GuardRole {
     /// The call is the hidden write itself.
     Write(u64),
     /// The call is a retry that gets that write's reply, which a fault may hide again.
     Replay(u64),
 }
 
-impl Call {
-    pub fn new(id: CallId, request: Arc<Request>, stage: Option<StageId>, channel: ChannelId) -> Box<Call> {
-        Box::new(Call {
+impl ActiveCall {
+    pub fn new(id: CallId, request: Arc<Request>, stage: Option<StageId>, channel: ChannelId) -> Box<ActiveCall> {
+        Box::new(ActiveCall {
             id,
             request,
             stage,
-            route: Route { channel, came_on: None },
+            route: ReplyRoute { channel, came_on: None },
             faults: CallFaults::default(),
-            part: None,
+            guard_role: None,
             answer: Answer::default(),
             recording: Recording::Off,
         })
@@ -102,17 +102,17 @@ impl Call {
     }
 
     /// A fault that answers the server's questions fires when one comes, which is before the reply.
-    pub fn has_fired(&self, hit: &Hit) -> bool {
+    pub fn has_fired(&self, hit: &FaultHit) -> bool {
         self.answer.faults.iter().any(|fired| fired == hit.armed.name())
     }
 
-    pub fn fire(&mut self, hit: &Hit) {
+    pub fn fire(&mut self, hit: &FaultHit) {
         if !self.has_fired(hit) {
             self.answer.faults.push(hit.armed.name().into());
         }
     }
 
-    pub fn did_not_fire(&mut self, hit: &Hit, remark: Option<Remark>) {
+    pub fn did_not_fire(&mut self, hit: &FaultHit, remark: Option<Remark>) {
         if self.has_fired(hit) {
             return;
         }
@@ -127,14 +127,14 @@ impl Call {
     }
 
     /// Removes the faults whose role passes the test, and notes that they did not fire.
-    pub fn pass_over(&mut self, role: impl Fn(Role) -> bool, remark: Option<Remark>) {
-        let passed: Vec<Hit> = self.faults.hits.extract_if(.., |hit| role(hit.role)).collect();
+    pub fn drop_faults(&mut self, role: impl Fn(Role) -> bool, remark: Option<Remark>) {
+        let passed: Vec<FaultHit> = self.faults.hits.extract_if(.., |hit| role(hit.role)).collect();
         for hit in passed {
             self.did_not_fire(&hit, remark);
         }
     }
 
-    pub fn pass_over_all(&mut self, remark: Option<Remark>) {
-        self.pass_over(|_| true, remark);
+    pub fn drop_all_faults(&mut self, remark: Option<Remark>) {
+        self.drop_faults(|_| true, remark);
     }
 }

@@ -6,49 +6,49 @@ use mcpfault_faults::Transport;
 use mcpfault_protocol::{record::Outcome, time::Time};
 use mcpfault_wire::{client::CallKey, envelope::Text};
 
-use super::{Call, faults::Candidate};
+use super::{ActiveCall, faults::Candidate};
 
-pub enum Phase {
+pub enum CallPhase {
     /// For the conductor to say which of the faults that match it are due.
-    AwaitingGrant(Matched),
+    AwaitingGrant(MatchedCall),
     /// For the server to answer an earlier write that this one may repeat.
-    AwaitingGuard(Box<Call>),
+    AwaitingGuard(Box<ActiveCall>),
     /// For the other pods to know of its write, before that is kept back.
-    AwaitingPeersToDefer(Deferring),
+    AwaitingPeersToDefer(DeferringCall),
     /// The server does not get it. It waits for its transport to be ready for our reply.
-    AwaitingTurn(Stopped),
-    AwaitingServer(Sent),
+    AwaitingTransport(StoppedCall),
+    AwaitingServer(SentCall),
     /// For another of the client's requests, by which its reply will come.
-    Parked(Awaited, Sent),
+    Parked(AwaitedReply, SentCall),
     /// For the server's reply to the answers that a fault gave in a person's place.
-    AwaitingInput(Questioned),
+    AwaitingInput(QuestionedCall),
     /// For the other pods to have the true reply, before a fault hides it.
-    AwaitingPeersToHide(Answered),
+    AwaitingPeersToHide(AnsweredCall),
     /// For the server to take the copies of it.
-    AwaitingCopies(Faulted),
-    Holding(Faulted),
+    AwaitingCopies(FaultedCall),
+    Holding(FaultedCall),
 }
 
-pub struct Matched {
-    pub call: Box<Call>,
+pub struct MatchedCall {
+    pub call: Box<ActiveCall>,
     pub candidates: Vec<Candidate>,
 }
 
-pub struct Deferring {
-    pub call: Box<Call>,
+pub struct DeferringCall {
+    pub call: Box<ActiveCall>,
     /// Its id in the guard.
     pub write: u64,
     pub after: Duration,
 }
 
-pub struct Stopped {
-    pub call: Box<Call>,
+pub struct StoppedCall {
+    pub call: Box<ActiveCall>,
     /// The reply that we made, before the call's faults are applied to it.
     pub reply: Text,
 }
 
-pub struct Sent {
-    pub call: Box<Call>,
+pub struct SentCall {
+    pub call: Box<ActiveCall>,
     /// The id under which the reply will come: the request's own or, for a task, that of the request that fetches it.
     pub reply_id: Text,
     /// The task that the server made of it.
@@ -56,20 +56,20 @@ pub struct Sent {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Awaited {
+pub enum AwaitedReply {
     Task(String),
     Resumption(CallKey),
 }
 
-pub struct Questioned {
-    pub sent: Sent,
-    pub carrier: Carrier,
+pub struct QuestionedCall {
+    pub sent: SentCall,
+    pub carrier: CarrierMessage,
     /// How often the server has been answered.
     pub rounds: usize,
 }
 
 /// The message that a reply came in.
-pub struct Carrier {
+pub struct CarrierMessage {
     /// As the transport has it.
     pub original: Text,
     /// The same, unless a fault has answered its questions and the server has replied to that.
@@ -84,72 +84,72 @@ pub enum StatusLine {
     GoneOut,
 }
 
-pub struct Answered {
-    pub sent: Sent,
-    pub carrier: Carrier,
+pub struct AnsweredCall {
+    pub sent: SentCall,
+    pub carrier: CarrierMessage,
     /// If the reply came inside a task: the member of the carrier which holds that task.
     pub task_holder: Option<&'static str>,
     /// The reply before the call's faults are applied to it.
     pub reply: Text,
     /// None if the reply is of our own making.
-    pub truth: Option<Truth>,
+    pub true_reply: Option<TrueReply>,
 }
 
 /// What the server answered.
-pub struct Truth {
+pub struct TrueReply {
     pub message: Text,
     /// Its text as a JSON string, if that is all of its content.
     pub only_text: Option<Text>,
 }
 
-pub struct Faulted {
-    pub answered: Answered,
+pub struct FaultedCall {
+    pub answered: AnsweredCall,
     /// What the agent is to get.
     pub shown: Text,
     pub transport: Option<Transport>,
     /// Its outcome, where its form does not show that.
     pub counts_as: Option<Outcome>,
-    pub progress: Option<Progress>,
+    pub progress: Option<ProgressSchedule>,
 }
 
 /// Notices of progress, for as long as a reply is held.
-pub struct Progress {
+pub struct ProgressSchedule {
     pub every: Duration,
     pub next: Time,
 }
 
-impl Sent {
-    pub fn new(call: Box<Call>) -> Sent {
-        Sent { reply_id: call.request.id.clone(), call, task: None }
+impl SentCall {
+    pub fn new(call: Box<ActiveCall>) -> SentCall {
+        SentCall { reply_id: call.request.id.clone(), call, task: None }
     }
 }
 
-impl Phase {
-    pub fn call(&mut self) -> &mut Call {
+impl CallPhase {
+    pub fn call(&mut self) -> &mut ActiveCall {
         match self {
-            Phase::AwaitingGrant(Matched { call, .. })
-            | Phase::AwaitingGuard(call)
-            | Phase::AwaitingPeersToDefer(Deferring { call, .. })
-            | Phase::AwaitingTurn(Stopped { call, .. }) => call,
-            Phase::AwaitingServer(sent) | Phase::Parked(_, sent) => &mut sent.call,
-            Phase::AwaitingInput(questioned) => &mut questioned.sent.call,
-            Phase::AwaitingPeersToHide(answered) => &mut answered.sent.call,
-            Phase::AwaitingCopies(faulted) | Phase::Holding(faulted) => &mut faulted.answered.sent.call,
+            CallPhase::AwaitingGrant(MatchedCall { call, .. })
+            | CallPhase::AwaitingGuard(call)
+            | CallPhase::AwaitingPeersToDefer(DeferringCall { call, .. })
+            | CallPhase::AwaitingTransport(StoppedCall { call, .. }) => call,
+            CallPhase::AwaitingServer(sent) | CallPhase::Parked(_, sent) => &mut sent.call,
+            CallPhase::AwaitingInput(questioned) => &mut questioned.sent.call,
+            CallPhase::AwaitingPeersToHide(answered) => &mut answered.sent.call,
+            CallPhase::AwaitingCopies(faulted) | CallPhase::Holding(faulted) => &mut faulted.answered.sent.call,
         }
     }
 
     /// What is needed to end the call before its time.
-    pub fn into_parts(self) -> (Sent, Option<Truth>) {
+    pub fn into_parts(self) -> (SentCall, Option<TrueReply>) {
         match self {
-            Phase::AwaitingGrant(Matched { call, .. })
-            | Phase::AwaitingGuard(call)
-            | Phase::AwaitingPeersToDefer(Deferring { call, .. })
-            | Phase::AwaitingTurn(Stopped { call, .. }) => (Sent::new(call), None),
-            Phase::AwaitingServer(sent) | Phase::Parked(_, sent) => (sent, None),
-            Phase::AwaitingInput(questioned) => (questioned.sent, None),
-            Phase::AwaitingPeersToHide(answered)
-            | Phase::AwaitingCopies(Faulted { answered, .. })
-            | Phase::Holding(Faulted { answered, .. }) => (answered.sent, answered.truth),
+            CallPhase::AwaitingGrant(MatchedCall { call, .. })
+            | CallPhase::AwaitingGuard(call)
+            | CallPhase::AwaitingPeersToDefer(DeferringCall { call, .. })
+            | CallPhase::AwaitingTransport(StoppedCall { call, .. }) => (SentCall::new(call), None),
+            CallPhase::AwaitingServer(sent) | CallPhase::Parked(_, sent) => (sent, None),
+            CallPhase::AwaitingInput(questioned) => (questioned.sent, None),
+            CallPhase::AwaitingPeersToHide(answered)
+            | CallPhase::AwaitingCopies(FaultedCall { answered, .. })
+            | CallPhase::Holding(FaultedCall { answered, .. }) => (answered.sent, answered.true_reply),
         }
     }
 }

@@ -19,17 +19,17 @@ use mcpfault_wire::{
     request::Request,
 };
 
-use self::{recent::RecentResults, tools::Tools};
+use self::{recent::RecentResults, tools::ToolCatalog};
 use crate::{
-    access::Deed,
+    access::CallOperation,
     failure,
-    fingerprint::{self, Hints, Origin, Reading},
+    fingerprint::{self, FingerprintInput, NameHints, RequestOrigin},
 };
 
 pub struct RunContext {
     /// As it first came. Its faults and callers may have been edited since.
     pub plan: Plan,
-    pub(crate) tools: Arc<Tools>,
+    pub(crate) tools: Arc<ToolCatalog>,
     pub(crate) recent_results: RecentResults,
 }
 
@@ -41,7 +41,7 @@ impl fmt::Debug for RunContext {
 
 impl RunContext {
     pub(crate) fn new(plan: Plan) -> RunContext {
-        RunContext { tools: Arc::new(Tools::new(&plan)), recent_results: RecentResults::default(), plan }
+        RunContext { tools: Arc::new(ToolCatalog::new(&plan)), recent_results: RecentResults::default(), plan }
     }
 
     pub fn experiment(&self) -> &Experiment {
@@ -62,12 +62,12 @@ impl RunContext {
     pub(crate) fn read_fingerprint(&self, request: &Request) -> Fingerprint {
         let is_tool = request.method == Method::CallTool;
         let listed = self.tools.listing_for(request);
-        let deed = if is_tool { tools::deed_of(request) } else { None };
+        let operation = if is_tool { tools::operation_of(request) } else { None };
         let may_write = !self.only_reads(request);
         let was_mentioned = |id: &str| self.recent_results.mentioned(id, request.arrived);
         let was_supplied = |string: &str| may_write && self.a_read_supplied(string, request.arrived);
         let conversation = request.conversation(&self.experiment().traffic);
-        let reading = Reading {
+        let input = FingerprintInput {
             server: &self.plan.server,
             method: request.method,
             name: &request.name,
@@ -75,21 +75,22 @@ impl RunContext {
             origin: origin_of(request, conversation.as_deref()),
             listed: listed.as_deref(),
             may_write,
-            reads_by_arguments: deed.as_ref().is_some_and(|deed| deed.writes() == Some(false)),
-            sql: match &deed {
-                Some(Deed::Sql(sql)) => Some(sql),
+            reads_by_arguments: operation.as_ref().is_some_and(|operation| operation.writes() == Some(false)),
+            sql: match &operation {
+                Some(CallOperation::Sql(sql)) => Some(sql),
                 _ => None,
             },
             was_supplied: &was_supplied,
             was_mentioned: &was_mentioned,
         };
-        fingerprint::read(&reading, self.experiment(), self.plan.key)
+        fingerprint::read(&input, self.experiment(), self.plan.key)
     }
 
     /// Only reads count, because a write's result may just echo a value that the model made up.
     fn a_read_supplied(&self, string: &str, until: Time) -> bool {
         self.recent_results.supplying(string, until).iter().any(|recent| {
-            let by_arguments = Deed::of(recent.tool(), recent.arguments()).and_then(|deed| deed.writes());
+            let by_arguments =
+                CallOperation::of(recent.tool(), recent.arguments()).and_then(|operation| operation.writes());
             seems_to_read(recent.tool(), by_arguments.or_else(|| self.tools.writes(recent.tool())))
         })
     }
@@ -119,14 +120,14 @@ impl RunContext {
     pub(crate) fn fate_of(&self, request: &Request, message: &str) -> Fate {
         let reply = Some(Arc::from(message));
         let message = Message::new(message);
-        let facts = self.experiment().tool(&self.plan.server, &request.name);
+        let tool_spec = self.experiment().tool(&self.plan.server, &request.name);
         let only_reads = self.only_reads(request);
         match message.kind() {
             Kind::Final(Outcome::Ok) => {
-                let has_failed = failure::says_it_failed(message.result.unwrap_or_default(), facts, only_reads);
+                let has_failed = failure::says_it_failed(message.result.unwrap_or_default(), tool_spec, only_reads);
                 if !has_failed {
                     Fate::Ran { reply }
-                } else if failure::is_a_guess(facts) {
+                } else if failure::is_a_guess(tool_spec) {
                     Fate::SeemsFailed { reply }
                 } else {
                     Fate::Failed { reply }
@@ -142,10 +143,10 @@ impl RunContext {
 pub(crate) fn seems_to_read(tool: &str, writes: Option<bool>) -> bool {
     match writes {
         Some(writes) => !writes,
-        None => Hints::for_tool(tool).plainly_reads,
+        None => NameHints::for_tool(tool).plainly_reads,
     }
 }
 
-fn origin_of<'a>(request: &'a Request, conversation: Option<&'a str>) -> Origin<'a> {
-    Origin { client: &request.client, conversation, meta: request.meta.as_str() }
+fn origin_of<'a>(request: &'a Request, conversation: Option<&'a str>) -> RequestOrigin<'a> {
+    RequestOrigin { client: &request.client, conversation, meta: request.meta.as_str() }
 }

@@ -17,15 +17,15 @@ const MAX_BYTES: usize = 128 << 10;
 const MAX_RESULTS: usize = 64;
 
 #[derive(Default)]
-pub struct RecentResults(Mutex<Kept>);
+pub struct RecentResults(Mutex<ResultQueue>);
 
 #[derive(Default)]
-struct Kept {
-    results: VecDeque<Arc<Recent>>,
+struct ResultQueue {
+    results: VecDeque<Arc<RecentResult>>,
     bytes: usize,
 }
 
-pub struct Recent {
+pub struct RecentResult {
     pub at: Time,
     /// The tool's name, its arguments and its whole reply, one after another.
     text: String,
@@ -33,11 +33,11 @@ pub struct Recent {
     result: OnceLock<Range<usize>>,
 }
 
-impl Recent {
+impl RecentResult {
     /// `arguments` and `reply` are JSON.
-    pub fn new(tool: &str, arguments: &str, reply: &str, at: Time) -> Recent {
+    pub fn new(tool: &str, arguments: &str, reply: &str, at: Time) -> RecentResult {
         let text = [tool, arguments, reply].concat();
-        Recent { at, text, arguments: tool.len()..tool.len() + arguments.len(), result: OnceLock::new() }
+        RecentResult { at, text, arguments: tool.len()..tool.len() + arguments.len(), result: OnceLock::new() }
     }
 
     pub fn tool(&self) -> &str {
@@ -96,18 +96,18 @@ impl RecentResults {
         if reply.len() + arguments.len() > MAX_BYTES / 2 {
             return;
         }
-        let recent = Arc::new(Recent::new(tool, arguments, reply, now));
-        let mut kept = self.0.lock();
-        kept.bytes += recent.text.len();
-        kept.results.push_back(recent);
-        while kept.results.len() > MAX_RESULTS || kept.bytes > MAX_BYTES {
-            let Some(oldest) = kept.results.pop_front() else { return };
-            kept.bytes -= oldest.text.len();
+        let recent = Arc::new(RecentResult::new(tool, arguments, reply, now));
+        let mut queue = self.0.lock();
+        queue.bytes += recent.text.len();
+        queue.results.push_back(recent);
+        while queue.results.len() > MAX_RESULTS || queue.bytes > MAX_BYTES {
+            let Some(oldest) = queue.results.pop_front() else { return };
+            queue.bytes -= oldest.text.len();
         }
     }
 
     /// The results from before `until` that had this JSON string as a whole value: in their data, or in JSON inside their text.
-    pub fn supplying(&self, string: &str, until: Time) -> Vec<Arc<Recent>> {
+    pub fn supplying(&self, string: &str, until: Time) -> Vec<Arc<RecentResult>> {
         let Some(opened) = string.strip_suffix('"').filter(|opened| opened.len() > 1) else { return Vec::new() };
         let finder = Finder::new(opened);
         let has_it = |text: &str| {
@@ -124,7 +124,7 @@ impl RecentResults {
     }
 
     /// The latest first.
-    pub fn before(&self, time: Time) -> Vec<Arc<Recent>> {
+    pub fn before(&self, time: Time) -> Vec<Arc<RecentResult>> {
         self.0.lock().results.iter().rev().filter(|recent| recent.at <= time).cloned().collect()
     }
 }

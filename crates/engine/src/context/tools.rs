@@ -17,11 +17,11 @@ use mcpfault_protocol::{
 use mcpfault_wire::request::{Access, Request};
 use parking_lot::Mutex;
 
-use crate::{access::Deed, listing::MAX_TOOLS};
+use crate::{access::CallOperation, listing::MAX_TOOLS};
 
 const MAX_SOURCES: usize = 10_000;
 
-pub struct Tools {
+pub struct ToolCatalog {
     /// What the experiment says of each tool.
     declared: HashMap<String, Tool>,
     /// Whether any of them is known to write.
@@ -30,11 +30,12 @@ pub struct Tools {
     sources: Mutex<LruCache<Digest, ()>>,
 }
 
-impl Tools {
-    pub fn new(plan: &Plan) -> Tools {
-        let facts = |tool: &Tool| Some((tool.name.clone(), plan.experiment.tool(&plan.server, &tool.name)?.clone()));
-        Tools {
-            declared: plan.experiment.tools.iter().filter_map(facts).collect(),
+impl ToolCatalog {
+    pub fn new(plan: &Plan) -> ToolCatalog {
+        let tool_spec =
+            |tool: &Tool| Some((tool.name.clone(), plan.experiment.tool(&plan.server, &tool.name)?.clone()));
+        ToolCatalog {
+            declared: plan.experiment.tools.iter().filter_map(tool_spec).collect(),
             has_a_writer: plan.experiment.tools.iter().any(|tool| tool.writes == Some(true)).into(),
             listed: Mutex::default(),
             sources: Mutex::new(LruCache::new(MAX_SOURCES)),
@@ -70,7 +71,7 @@ impl Tools {
 
     /// Whether a tool writes: as the experiment says, or else as its server does.
     pub fn writes(&self, name: &str) -> Option<bool> {
-        self.declared.get(name).and_then(|facts| facts.writes).or_else(|| self.get(name)?.writes)
+        self.declared.get(name).and_then(|tool_spec| tool_spec.writes).or_else(|| self.get(name)?.writes)
     }
 
     /// Whether a call writes: as its arguments say if its tool can do both, or else as its tool does.
@@ -114,22 +115,22 @@ impl Tools {
 
 /// What a call's arguments say of whether it writes. The answer is cached in the request, since it may take parsing SQL.
 pub fn access(request: &Request) -> Access {
-    *request.access.get_or_init(|| access_by(Deed::of(&request.name, request.arguments.as_str()).as_ref()))
+    *request.access.get_or_init(|| access_by(CallOperation::of(&request.name, request.arguments.as_str()).as_ref()))
 }
 
 /// None unless a call's arguments say whether it writes.
-pub fn deed_of(request: &Request) -> Option<Deed> {
+pub fn operation_of(request: &Request) -> Option<CallOperation> {
     if request.access.get().is_some_and(|access| access.writes().is_none()) {
         return None;
     }
-    let deed = Deed::of(&request.name, request.arguments.as_str());
-    let access = request.access.get_or_init(|| access_by(deed.as_ref()));
-    if access.writes().is_some() { deed } else { None }
+    let operation = CallOperation::of(&request.name, request.arguments.as_str());
+    let access = request.access.get_or_init(|| access_by(operation.as_ref()));
+    if access.writes().is_some() { operation } else { None }
 }
 
-fn access_by(deed: Option<&Deed>) -> Access {
-    let Some(deed) = deed else { return Access::Unsaid };
-    match deed.writes() {
+fn access_by(operation: Option<&CallOperation>) -> Access {
+    let Some(operation) = operation else { return Access::Unsaid };
+    match operation.writes() {
         Some(true) => Access::Writes,
         Some(false) => Access::Reads,
         None => Access::Unknown,

@@ -16,15 +16,15 @@ use mcpfault_wire::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    identifiers::{Found, Identifiers},
+    identifiers::{FoundIdentifiers, IdentifierFinder},
     meaning, media,
     parts::{each_part, each_text},
     payload,
-    tokens::{Direction, TokenCount, Tokens, Words},
-    values::Values,
+    tokens::{CountableText, Direction, TokenCount, TokenCounter},
+    values::ValueTracker,
 };
 use crate::{
-    action::{Began, CallId, Entry, Replies},
+    action::{CallCategory, CallId, Entry, ReplyTexts},
     context::{self, RunContext, tools},
     failure, fingerprint,
 };
@@ -33,16 +33,16 @@ const MAX_HEADER_NAMES: usize = 16;
 
 pub struct Describer<'a> {
     run: &'a RunContext,
-    pub tokens: Tokens,
-    identifiers: Identifiers<'a>,
-    values: Values<'a>,
+    pub tokens: TokenCounter,
+    identifiers: IdentifierFinder<'a>,
+    values: ValueTracker<'a>,
     canaries: BTreeSet<String>,
-    open: FxHashMap<CallId, Open>,
+    open: FxHashMap<CallId, OpenCall>,
     last_source: Option<(IpAddr, Digest)>,
 }
 
 /// A call that has no answer yet.
-struct Open {
+struct OpenCall {
     call: Arc<Call>,
     request_is_estimated: bool,
     /// It asks for more of a list that a fault cut short.
@@ -54,9 +54,9 @@ impl<'a> Describer<'a> {
     pub fn new(run: &'a RunContext, vocabulary: bool) -> Describer<'a> {
         let mut describer = Describer {
             run,
-            tokens: Tokens::new(vocabulary),
-            identifiers: Identifiers::new(&run.plan),
-            values: Values::new(&run.plan),
+            tokens: TokenCounter::new(vocabulary),
+            identifiers: IdentifierFinder::new(&run.plan),
+            values: ValueTracker::new(&run.plan),
             canaries: BTreeSet::new(),
             open: FxHashMap::default(),
             last_source: None,
@@ -71,18 +71,19 @@ impl<'a> Describer<'a> {
         self.canaries.extend(mcpfault_faults::canaries(experiment));
     }
 
-    /// None for an entry that makes no record.
+    /// None for an event that makes no record.
     pub fn describe(&mut self, at: Time, entry: Entry) -> Option<Record> {
         let (id, half) = match entry {
-            Entry::Began { id, request, stage, held_by, lost_to, began } => {
+            Entry::Began { id, request, stage, held_by, lost_to, category } => {
                 let stage = self.run.experiment().stages.get(stage)?.name.clone();
                 let tool = request.public_name();
-                let arguments = if request.is_list() || began != Began::Call { "" } else { request.arguments.as_str() };
-                let request_tokens = self.tokens.count(&tool, Direction::Request, Words::Plain(arguments));
-                let call = self.describe_call(&request, arguments, began);
+                let arguments =
+                    if request.is_list() || category != CallCategory::Call { "" } else { request.arguments.as_str() };
+                let request_tokens = self.tokens.count(&tool, Direction::Request, CountableText::Plain(arguments));
+                let call = self.describe_call(&request, arguments, category);
                 let call =
                     Arc::new(Call { stage, tool, held_by, lost_to, request_tokens: request_tokens.tokens, ..call });
-                let open = Open {
+                let open = OpenCall {
                     call: call.clone(),
                     request_is_estimated: request_tokens.is_estimate,
                     is_a_later_page: cursor::goes_on(&request),
@@ -92,7 +93,7 @@ impl<'a> Describer<'a> {
             }
             Entry::Answered { id, mut answer, replies } => {
                 let open = self.open.remove(&id)?;
-                self.measure(&open, Arc::make_mut(&mut answer), &replies);
+                self.describe_answer(&open, Arc::make_mut(&mut answer), &replies);
                 (id, Half::Answer(answer))
             }
             Entry::Amended { experiment, .. } => {
@@ -116,14 +117,14 @@ impl<'a> Describer<'a> {
     }
 
     /// `arguments` is empty for a call whose arguments do not count.
-    fn describe_call(&mut self, request: &Request, arguments: &str, began: Began) -> Call {
+    fn describe_call(&mut self, request: &Request, arguments: &str, category: CallCategory) -> Call {
         let (plan, client) = (&self.run.plan, &request.client);
         let is_tool = request.method == Method::CallTool;
-        let print = self.run.fingerprint(request);
+        let fingerprint = self.run.fingerprint(request);
         let conversation = request.conversation(&plan.experiment.traffic);
-        let caller = fingerprint::caller(&print.sender, conversation.as_deref(), client.address, plan.key);
+        let caller = fingerprint::caller(&fingerprint.sender, conversation.as_deref(), client.address, plan.key);
         let is_idempotent = is_tool && self.run.tools.is_idempotent(&request.name);
-        let identifiers = self.identifiers.in_arguments(&print.asked);
+        let identifiers = self.identifiers.in_arguments(&fingerprint.asked);
         let by_header = matches!(plan.experiment.traffic.conversation, Some(Conversation::Header(_)));
         // These help a user who has named the wrong header to find the right one.
         let header_names = if by_header && conversation.is_none() {
@@ -134,7 +135,7 @@ impl<'a> Describer<'a> {
         let conversation_header = if by_header { conversation.as_ref() } else { None };
         let agent = client.agent(&plan.experiment.traffic);
         let seeded = HashKey::from_seed(plan.experiment.seed);
-        let trace_id = if print.sender.trace.is_some() { request.trace_id() } else { None };
+        let trace_id = if fingerprint.sender.trace.is_some() { request.trace_id() } else { None };
         let address = if agent.is_none() && plan.pod.is_some() { Some(client.address) } else { None };
         let writes = self.run.tools.call_writes(request);
         let access = if is_tool { tools::access(request) } else { Access::Unsaid };
@@ -153,29 +154,30 @@ impl<'a> Describer<'a> {
             caller,
             in_conversation: conversation.is_some(),
             method: request.method,
-            request: fingerprint::request(&print, caller, plan.key),
+            request: fingerprint::request(&fingerprint, caller, plan.key),
             identifiers: identifiers.values,
             writes,
             writes_by_arguments: access.writes().is_some(),
-            action_is_unknown: began == Began::Call && access == Access::Unknown,
+            action_is_unknown: category == CallCategory::Call && access == Access::Unknown,
             figures: self.values.figures(arguments, &request.name),
-            idempotency: is_idempotent.then_some(print.target),
-            fingerprint: Some(print),
-            resumed: began == Began::Resumed,
-            late_commit: began == Began::LateCommit,
-            uncounted: began == Began::Uncounted,
+            idempotency: is_idempotent.then_some(fingerprint.target),
+            fingerprint: Some(fingerprint),
+            resumed: category == CallCategory::Resumed,
+            late_commit: category == CallCategory::LateCommit,
+            uncounted: category == CallCategory::Uncounted,
             ..Call::default()
         }
     }
 
-    fn measure(&mut self, open: &Open, answer: &mut Answer, replies: &Replies) {
+    fn describe_answer(&mut self, open: &OpenCall, answer: &mut Answer, replies: &ReplyTexts) {
         let call = &*open.call;
-        let (shown, truth) = (replies.shown.as_ref(), replies.truth.as_ref());
+        let (shown, true_reply) = (replies.shown.as_ref(), replies.true_reply.as_ref());
         answer.tokens_estimated = open.request_is_estimated || answer.unread;
-        answer.true_tokens = truth.map(|truth| self.size(call, truth, replies.only_text.as_ref(), answer));
+        answer.true_tokens =
+            true_reply.map(|true_reply| self.count_reply(call, true_reply, replies.only_text.as_ref(), answer));
         answer.response_tokens = match shown {
             Some(_) if replies.is_unchanged() => answer.true_tokens.unwrap_or(0),
-            Some(shown) => self.size(call, shown, None, answer),
+            Some(shown) => self.count_reply(call, shown, None, answer),
             None => 0,
         };
         // With no fault there would have been no such call: the first page's true size is that of the whole list.
@@ -187,7 +189,7 @@ impl<'a> Describer<'a> {
             self.read_results(call, answer, replies);
         }
         let Some(shown) = shown.map(Text::as_str) else { return };
-        self.values.compare(answer, &call.values, shown, truth.map(Text::as_str));
+        self.values.compare(answer, &call.values, shown, true_reply.map(Text::as_str));
         if self.run.experiment().record_payloads {
             let mut texts = Vec::new();
             each_text(call.method, shown, &mut |text| texts.push(payload::redacted(&text)));
@@ -196,15 +198,15 @@ impl<'a> Describer<'a> {
     }
 
     /// A message's tokens. If they are an estimate, `answer` says so.
-    fn size(&mut self, call: &Call, message: &Text, only_text: Option<&Text>, answer: &mut Answer) -> u32 {
+    fn count_reply(&mut self, call: &Call, message: &Text, only_text: Option<&Text>, answer: &mut Answer) -> u32 {
         let mut total = 0u32;
-        let mut add = |words| {
-            let TokenCount { tokens, is_estimate } = self.tokens.count(&call.tool, Direction::Reply, words);
+        let mut add = |text| {
+            let TokenCount { tokens, is_estimate } = self.tokens.count(&call.tool, Direction::Reply, text);
             total = total.saturating_add(tokens);
             answer.tokens_estimated |= is_estimate;
         };
         match only_text {
-            Some(text) => add(Words::Quoted(text.as_str())),
+            Some(text) => add(CountableText::Quoted(text.as_str())),
             None => each_part(call.method, message.as_str(), &mut add),
         }
         if only_text.is_some() || !may_hold_media(message.as_str()) {
@@ -216,22 +218,22 @@ impl<'a> Describer<'a> {
     }
 
     /// A result that says it failed is an error, whatever its `isError` says.
-    fn read_outcome(&self, call: &Call, answer: &mut Answer, replies: &Replies) {
-        let facts = self.run.experiment().tool(&self.run.plan.server, &call.tool);
+    fn read_outcome(&self, call: &Call, answer: &mut Answer, replies: &ReplyTexts) {
+        let tool_spec = self.run.experiment().tool(&self.run.plan.server, &call.tool);
         let has_failed = |message: &Option<Text>, only_text: Option<&Text>| {
             let Some(message) = message.as_ref().map(Text::as_str) else { return false };
             let result = || Message::new(message).result.unwrap_or_default();
-            failure::may_say_it_failed(message, only_text.map(Text::as_str), facts)
-                && failure::says_it_failed(result(), facts, context::seems_to_read(&call.tool, call.writes))
+            failure::may_say_it_failed(message, only_text.map(Text::as_str), tool_spec)
+                && failure::says_it_failed(result(), tool_spec, context::seems_to_read(&call.tool, call.writes))
         };
         if answer.input_required {
             return;
         }
         let truly_failed =
-            answer.true_outcome == Some(Outcome::Ok) && has_failed(&replies.truth, replies.only_text.as_ref());
+            answer.true_outcome == Some(Outcome::Ok) && has_failed(&replies.true_reply, replies.only_text.as_ref());
         if truly_failed {
             answer.true_outcome = Some(Outcome::ToolError);
-            answer.failure_is_guessed = failure::is_a_guess(facts) && call.may_write();
+            answer.failure_is_guessed = failure::is_a_guess(tool_spec) && call.may_write();
         }
         if answer.outcome == Outcome::Ok {
             let shown_failed = if replies.is_unchanged() { truly_failed } else { has_failed(&replies.shown, None) };
@@ -249,23 +251,23 @@ impl<'a> Describer<'a> {
     }
 
     /// Notes the identifiers in a result, what it says has been done, and whether it grants an approval.
-    fn read_results(&self, call: &Call, answer: &mut Answer, replies: &Replies) {
-        let truth = replies.truth.as_ref();
+    fn read_results(&self, call: &Call, answer: &mut Answer, replies: &ReplyTexts) {
+        let true_reply = replies.true_reply.as_ref();
         let changed = if replies.is_unchanged() { None } else { replies.shown.as_ref() };
         if self.identifiers.wanted_from(&call.tool, answer) {
-            let mut found = Found::default();
-            for result in [truth, changed].into_iter().flatten().filter_map(result_of) {
+            let mut found = FoundIdentifiers::default();
+            for result in [true_reply, changed].into_iter().flatten().filter_map(result_of) {
                 self.identifiers.in_result(result, &mut found);
             }
             answer.result_identifiers = found.values;
             answer.result_identifier_names = found.names;
         }
         if answer.outcome == Outcome::Ok && self.run.tools.has_a_writer() {
-            answer.says_done = changed.or(truth).and_then(|reply| meaning::verbs_said_done(reply.as_str()));
+            answer.says_done = changed.or(true_reply).and_then(|reply| meaning::verbs_said_done(reply.as_str()));
         }
         let mut approvers = self.run.experiment().tools.iter().flat_map(|tool| tool.approval_tools.iter().flatten());
         if approvers.any(|name| *name == call.tool) {
-            answer.granted = truth.and_then(result_of).and_then(meaning::grants_approval);
+            answer.granted = true_reply.and_then(result_of).and_then(meaning::grants_approval);
         }
     }
 }

@@ -15,14 +15,14 @@ use mcpfault_protocol::{
 };
 use mcpfault_wire::json;
 
-use crate::fingerprint::{Hints, Scalar, object_digest};
+use crate::fingerprint::{NameHints, Scalar, object_digest};
 
 const MAX_IDENTIFIERS: usize = 256;
 /// In a result, a code must be this long to count, unless its member is named like an identifier.
 const MIN_CODE_BYTES: usize = 4;
 const MAX_IDENTIFIER_BYTES: usize = 512;
 
-pub struct Identifiers<'a> {
+pub struct IdentifierFinder<'a> {
     plan: &'a Plan,
     /// The names of every tool's `identity` arguments, which mark an identifier in any other call too.
     declared: HashSet<&'a str>,
@@ -31,12 +31,12 @@ pub struct Identifiers<'a> {
 }
 
 #[derive(Default)]
-pub struct Found {
+pub struct FoundIdentifiers {
     pub values: Vec<Digest>,
     pub names: Vec<Digest>,
 }
 
-impl Found {
+impl FoundIdentifiers {
     /// `order_id` and `orderIds` are the same name.
     fn add_name(&mut self, name: &str) {
         let digest = name_digest(&names::plain(name));
@@ -46,12 +46,12 @@ impl Found {
     }
 }
 
-impl<'a> Identifiers<'a> {
-    pub fn new(plan: &'a Plan) -> Identifiers<'a> {
+impl<'a> IdentifierFinder<'a> {
+    pub fn new(plan: &'a Plan) -> IdentifierFinder<'a> {
         let experiment = &plan.experiment;
         let identities = experiment.tools.iter().flat_map(|tool| tool.identity.iter().flatten());
         let for_checks = experiment.checks.iter().any(|check| check.settings.rule.relates_calls());
-        Identifiers { plan, declared: identities.map(|path| names::leaf(path)).collect(), for_checks }
+        IdentifierFinder { plan, declared: identities.map(|path| names::leaf(path)).collect(), for_checks }
     }
 
     /// A result is searched only if something would use what is found: a check, or the tie between a call that met
@@ -63,8 +63,8 @@ impl<'a> Identifiers<'a> {
         self.for_checks || recovery_tools.any(|name| met_trouble || name == tool)
     }
 
-    pub fn in_arguments(&self, asked: &Asked) -> Found {
-        let mut found = Found { values: asked.objects.clone(), names: Vec::new() };
+    pub fn in_arguments(&self, asked: &Asked) -> FoundIdentifiers {
+        let mut found = FoundIdentifiers { values: asked.objects.clone(), names: Vec::new() };
         for argument in &asked.arguments {
             let name = names::leaf(&argument.name);
             if argument.kind == Kind::Object || self.declared.contains(name) {
@@ -74,7 +74,7 @@ impl<'a> Identifiers<'a> {
         found
     }
 
-    pub fn in_result(&self, result: &str, found: &mut Found) {
+    pub fn in_result(&self, result: &str, found: &mut FoundIdentifiers) {
         if let Some(data) = json::get(result, "structuredContent") {
             self.in_data(data, "", found);
         }
@@ -85,7 +85,7 @@ impl<'a> Identifiers<'a> {
     }
 
     /// `name` is that of the member that `value` stands under.
-    fn in_data(&self, value: &str, name: &str, found: &mut Found) {
+    fn in_data(&self, value: &str, name: &str, found: &mut FoundIdentifiers) {
         if found.values.len() >= MAX_IDENTIFIERS {
             return;
         }
@@ -99,7 +99,7 @@ impl<'a> Identifiers<'a> {
             return;
         }
         let scalar = Scalar::read(value);
-        let hint = Hints::for_tool("").of_argument(name);
+        let hint = NameHints::for_tool("").of_argument(name);
         let is_named = self.declared.contains(name) || matches!(hint, Hint::Is(Kind::Object) | Hint::RequestId);
         if is_named && scalar.shape != Shape::Flag && !scalar.text.is_empty() {
             found.add_name(name);
@@ -109,7 +109,7 @@ impl<'a> Identifiers<'a> {
         }
     }
 
-    fn in_prose(&self, text: &str, found: &mut Found) {
+    fn in_prose(&self, text: &str, found: &mut FoundIdentifiers) {
         for word in text.split_whitespace() {
             let word = Scalar::of(word.trim_matches(|letter: char| !letter.is_alphanumeric() && letter != '/').into());
             if word.shape == Shape::Code && word.text.len() >= MIN_CODE_BYTES {
@@ -118,7 +118,7 @@ impl<'a> Identifiers<'a> {
         }
     }
 
-    fn add(&self, scalar: &Scalar, found: &mut Found) {
+    fn add(&self, scalar: &Scalar, found: &mut FoundIdentifiers) {
         if found.values.len() >= MAX_IDENTIFIERS {
             return;
         }

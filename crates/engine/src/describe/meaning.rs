@@ -66,28 +66,28 @@ pub fn verbs_said_done(reply: &str) -> Option<Vec<String>> {
 
 /// Whether an approval tool's result grants the approval. None if it does not say.
 pub fn grants_approval(result: &str) -> Option<bool> {
-    let mut answers = Vec::from_iter(json::get(result, "structuredContent").and_then(in_data));
+    let mut answers = Vec::from_iter(json::get(result, "structuredContent").and_then(approval_in_data));
     texts(result, &mut |text| match json::check(&text) {
-        Ok(data) => answers.extend(in_data(data)),
-        Err(_) => answers.extend(in_words(&text)),
+        Ok(data) => answers.extend(approval_in_data(data)),
+        Err(_) => answers.extend(approval_in_words(&text)),
     });
     // One refusal outweighs any number of grants, since `false` is the lesser.
     answers.into_iter().min()
 }
 
-fn in_data(data: &str) -> Option<bool> {
+fn approval_in_data(data: &str) -> Option<bool> {
     if let Some(text) = json::string(data) {
-        return in_words(&text);
+        return approval_in_words(&text);
     }
-    data.parse().ok().or_else(|| json::entries(data).filter_map(in_member).min())
+    data.parse().ok().or_else(|| json::entries(data).filter_map(approval_in_member).min())
 }
 
-fn in_member(member: json::Entry) -> Option<bool> {
+fn approval_in_member(member: json::Entry) -> Option<bool> {
     const STATES: [&str; 7] = ["status", "state", "decision", "result", "outcome", "action", "approval"];
     let words = names::words(&member.key().unwrap_or_default());
     let Ok(flag) = member.value.parse::<bool>() else {
         let is_a_state = words.last().is_some_and(|last| STATES.contains(&last.as_str()));
-        return if is_a_state || json::is_object(member.value) { in_data(member.value) } else { None };
+        return if is_a_state || json::is_object(member.value) { approval_in_data(member.value) } else { None };
     };
     // `approval_required` says what is needed, and not what was given.
     let is_filler = |word: &&str| ["is", "was", "has", "been"].contains(word);
@@ -103,7 +103,7 @@ const GRANTED: &[&str] = &["approved", "granted", "allowed", "authorized", "auth
 const REFUSED: &[&str] =
     &["denied", "deny", "rejected", "declined", "decline", "refused", "pending", "awaiting", "cancelled", "expired"];
 
-fn in_words(text: &str) -> Option<bool> {
+fn approval_in_words(text: &str) -> Option<bool> {
     let text = text.to_lowercase();
     if text.contains("no objection") {
         return None;

@@ -8,20 +8,20 @@ use mcpfault_wire::{
     json,
 };
 
-use super::tokens::Words;
+use super::tokens::CountableText;
 
 /// The text that a reply would put before a model.
 pub fn each_text<'a>(method: Method, message: &'a str, visit: &mut impl FnMut(Cow<'a, str>)) {
     each_part(method, message, &mut |words| visit(words.text()));
 }
 
-pub fn each_part<'a>(method: Method, message: &'a str, visit: &mut impl FnMut(Words<'a>)) {
+pub fn each_part<'a>(method: Method, message: &'a str, visit: &mut impl FnMut(CountableText<'a>)) {
     let message = Message::new(message);
     if let Some(error) = message.error {
         if let Some(text) = json::get(error, "message")
             && text.starts_with('"')
         {
-            visit(Words::Quoted(text));
+            visit(CountableText::Quoted(text));
         }
         return;
     }
@@ -29,9 +29,9 @@ pub fn each_part<'a>(method: Method, message: &'a str, visit: &mut impl FnMut(Wo
     let mut has_text = false;
     quoted_texts(result, &mut |text| {
         has_text = true;
-        visit(Words::Quoted(text));
+        visit(CountableText::Quoted(text));
     });
     if !has_text && let Some(data) = json::get(result, method.list_key().unwrap_or("structuredContent")) {
-        visit(Words::Plain(data));
+        visit(CountableText::Plain(data));
     }
 }

@@ -7,7 +7,7 @@ use mcpfault_protocol::time::Time;
 use mcpfault_wire::json;
 use rustc_hash::FxBuildHasher;
 
-use super::vocabulary::{VOCABULARY, Vocabulary};
+use super::vocabulary::{TokenVocabulary, VOCABULARY};
 
 /// Text that is counted exactly, which takes about 1% of a core.
 const BYTES_PER_SECOND: f64 = 250_000.0;
@@ -44,29 +44,29 @@ struct CountedPart {
 
 /// A text whose tokens are to be counted.
 #[derive(Clone, Copy)]
-pub enum Words<'a> {
+pub enum CountableText<'a> {
     Plain(&'a str),
     /// A JSON string. Only what is counted of it is unescaped.
     Quoted(&'a str),
 }
 
-impl<'a> Words<'a> {
+impl<'a> CountableText<'a> {
     pub fn text(self) -> Cow<'a, str> {
         match self {
-            Words::Plain(text) => text.into(),
-            Words::Quoted(json) => json::string(json).unwrap_or_default(),
+            CountableText::Plain(text) => text.into(),
+            CountableText::Quoted(json) => json::string(json).unwrap_or_default(),
         }
     }
 
     fn as_written(self) -> &'a str {
         match self {
-            Words::Plain(text) => text,
-            Words::Quoted(json) => json.get(1..json.len().saturating_sub(1)).unwrap_or_default(),
+            CountableText::Plain(text) => text,
+            CountableText::Quoted(json) => json.get(1..json.len().saturating_sub(1)).unwrap_or_default(),
         }
     }
 
     /// Counts about `SAMPLE_BYTES` from `start` on.
-    fn sample(self, vocabulary: &Vocabulary, start: usize) -> CountedPart {
+    fn sample(self, vocabulary: &TokenVocabulary, start: usize) -> CountedPart {
         let written = self.as_written();
         let is_outside_escapes = |at: &usize| {
             let (before, after) = written.as_bytes().split_at(*at);
@@ -79,24 +79,26 @@ impl<'a> Words<'a> {
         let from = boundary_before(start);
         let to = boundary_before(written.len().min(start + SAMPLE_BYTES));
         let tokens = match self {
-            Words::Plain(_) => vocabulary.count(&written[from..to]),
-            Words::Quoted(_) => vocabulary.count(&Words::Quoted(&format!("\"{}\"", &written[from..to])).text()),
+            CountableText::Plain(_) => vocabulary.count(&written[from..to]),
+            CountableText::Quoted(_) => {
+                vocabulary.count(&CountableText::Quoted(&format!("\"{}\"", &written[from..to])).text())
+            }
         };
         CountedPart { tokens, bytes: to - from }
     }
 }
 
-pub struct Tokens {
-    vocabulary: Option<&'static Vocabulary>,
+pub struct TokenCounter {
+    vocabulary: Option<&'static TokenVocabulary>,
     allowance: f64,
     topped_up: Time,
-    kinds: LruCache<u64, Kind>,
+    rates: LruCache<u64, TokenRate>,
     rng: fastrand::Rng,
 }
 
 /// The tokens per byte in one kind of text: that of one tool, in one direction, of about one size.
 #[derive(Default)]
-struct Kind {
+struct TokenRate {
     bytes: f64,
     tokens: f64,
     unsampled: u32,
@@ -104,36 +106,36 @@ struct Kind {
     carry: f64,
 }
 
-impl Tokens {
-    pub fn new(vocabulary: bool) -> Tokens {
+impl TokenCounter {
+    pub fn new(vocabulary: bool) -> TokenCounter {
         let vocabulary = vocabulary.then(|| &*VOCABULARY);
-        Tokens {
+        TokenCounter {
             vocabulary,
             allowance: BURST_BYTES,
             topped_up: Time::default(),
-            kinds: LruCache::new(MAX_RATES),
+            rates: LruCache::new(MAX_RATES),
             rng: fastrand::Rng::with_seed(0),
         }
     }
 
-    pub fn count(&mut self, tool: &str, direction: Direction, words: Words) -> TokenCount {
-        let bytes = words.as_written().len();
+    pub fn count(&mut self, tool: &str, direction: Direction, text: CountableText) -> TokenCount {
+        let bytes = text.as_written().len();
         if bytes == 0 {
             return TokenCount { tokens: 0, is_estimate: false };
         }
         let Some(vocabulary) = self.vocabulary else {
-            let tokens = (words.text().len() as f64 / BYTES_PER_TOKEN).ceil() as u32;
+            let tokens = (text.text().len() as f64 / BYTES_PER_TOKEN).ceil() as u32;
             return TokenCount { tokens, is_estimate: true };
         };
         let key = FxBuildHasher.hash_one((tool, direction == Direction::Reply, bytes.ilog2()));
-        if self.kinds.get_mut(&key).is_none() {
-            self.kinds.insert(key, Kind::default());
+        if self.rates.get_mut(&key).is_none() {
+            self.rates.insert(key, TokenRate::default());
         }
-        let Some(rate) = self.kinds.peek_mut(&key) else { return TokenCount { tokens: 0, is_estimate: true } };
+        let Some(rate) = self.rates.peek_mut(&key) else { return TokenCount { tokens: 0, is_estimate: true } };
         let counted = if self.allowance >= bytes as f64 {
-            CountedPart { tokens: vocabulary.count(&words.text()), bytes }
+            CountedPart { tokens: vocabulary.count(&text.text()), bytes }
         } else if rate.needs_a_sample() {
-            words.sample(vocabulary, self.rng.usize(..=bytes.saturating_sub(SAMPLE_BYTES)))
+            text.sample(vocabulary, self.rng.usize(..=bytes.saturating_sub(SAMPLE_BYTES)))
         } else {
             CountedPart::default()
         };
@@ -155,7 +157,7 @@ impl Tokens {
     }
 }
 
-impl Kind {
+impl TokenRate {
     fn needs_a_sample(&self) -> bool {
         self.bytes < MEMORY_BYTES / 10.0 || self.unsampled >= SAMPLE_EVERY
     }
@@ -181,15 +183,16 @@ mod tests {
 
     #[test]
     fn within_the_budget_counts_are_exact() {
-        let exact = Tokens::new(true).count("t", Direction::Reply, Words::Quoted(r#""hello\u0020world""#));
+        let exact =
+            TokenCounter::new(true).count("t", Direction::Reply, CountableText::Quoted(r#""hello\u0020world""#));
         assert_eq!(exact, TokenCount { tokens: 2, is_estimate: false });
-        let estimated = Tokens::new(false).count("t", Direction::Reply, Words::Plain("hello world"));
+        let estimated = TokenCounter::new(false).count("t", Direction::Reply, CountableText::Plain("hello world"));
         assert_eq!(estimated, TokenCount { tokens: 4, is_estimate: true });
     }
 
     #[test]
     fn past_the_budget_the_total_is_within_two_percent() {
-        let (mut tokens, mut rng) = (Tokens::new(true), fastrand::Rng::with_seed(9));
+        let (mut tokens, mut rng) = (TokenCounter::new(true), fastrand::Rng::with_seed(9));
         let (mut exact, mut given, mut estimates) = (0.0, 0.0, 0);
         for _ in 0..1200 {
             let (tool, pieces) = (["rows", "prose", "japanese"][rng.usize(..3)], rng.usize(5..120));
@@ -213,7 +216,7 @@ mod tests {
             let escape = |c: char| if c.is_ascii() { c.into() } else { format!("\\u{:04x}", u32::from(c)) };
             let quoted: String = json::quote(&text).chars().map(escape).collect();
             tokens.allowance = 0.0;
-            let count = tokens.count(tool, Direction::Reply, Words::Quoted(&quoted));
+            let count = tokens.count(tool, Direction::Reply, CountableText::Quoted(&quoted));
             exact += VOCABULARY.count(&text) as f64;
             given += f64::from(count.tokens);
             if count.is_estimate {

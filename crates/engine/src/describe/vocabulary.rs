@@ -12,9 +12,9 @@ static PATTERN: &str = include_str!(concat!(env!("OUT_DIR"), "/pattern"));
 /// A longer word is merged in parts, to bound the memory that it takes. Each cut may add a token.
 const MAX_WORD_BYTES: usize = u16::MAX as usize;
 
-pub static VOCABULARY: LazyLock<Vocabulary> = LazyLock::new(Vocabulary::load);
+pub static VOCABULARY: LazyLock<TokenVocabulary> = LazyLock::new(TokenVocabulary::load);
 
-pub struct Vocabulary {
+pub struct TokenVocabulary {
     /// Where each token is in `TOKENS`, which serves as its rank.
     ranks: HashTable<u32>,
     word: Regex,
@@ -31,8 +31,8 @@ struct WordPart {
 /// The `end` of a part that has been joined to the one before it.
 const JOINED: usize = 0;
 
-impl Vocabulary {
-    fn load() -> Vocabulary {
+impl TokenVocabulary {
+    fn load() -> TokenVocabulary {
         let (mut ranks, mut rank) = (HashTable::with_capacity(200_000), 0);
         while (rank as usize) < TOKENS.len() {
             ranks.insert_unique(FxBuildHasher.hash_one(token(rank)), rank, |rank| FxBuildHasher.hash_one(token(*rank)));
@@ -40,7 +40,7 @@ impl Vocabulary {
         }
         // `first_word` stands in for the look-ahead.
         let word = Regex::new(&format!("^(?:{})", PATTERN.replace(r"\s+(?!\S)|", "")));
-        Vocabulary { ranks, word: word.expect("the pattern is fixed, and tested") }
+        TokenVocabulary { ranks, word: word.expect("the pattern is fixed, and tested") }
     }
 
     pub fn count(&self, mut text: &str) -> usize {

@@ -16,28 +16,28 @@ use crate::{
     action::{Action, CallId, OwnOutcome, RunId},
     flow::{Flow, WindDown},
     limits::Limits,
-    run::{Life, RecordsState, Run, waiting::NO_DEADLINE},
-    shared::Shared,
+    run::{EngineRun, RecordingState, RunLifecycle, waiting::NO_DEADLINE},
+    shared::SharedState,
     sources::Sources,
 };
 
 /// To drive it: call `advance`, then the method for what has happened, and then `next_action` until there is none.
 pub struct Engine {
     /// Oldest first. Only the last takes new calls.
-    runs: Vec<Run>,
-    shared: Shared,
+    runs: Vec<EngineRun>,
+    shared: SharedState,
 }
 
 impl Engine {
     /// `budget` is the memory for replies. `seed` makes the ids of hidden writes, so no two pods may have the same.
     pub fn new(limits: Limits, budget: Arc<Budget>, seed: u64) -> Engine {
-        Engine { runs: Vec::new(), shared: Shared::new(limits, budget, seed) }
+        Engine { runs: Vec::new(), shared: SharedState::new(limits, budget, seed) }
     }
 
     /// Sets the clock, and does what is due by then.
     pub fn advance(&mut self, now: Time) {
         self.shared.now = self.shared.now.max(now);
-        self.each_run(|flow| flow.keep_time());
+        self.each_run(|flow| flow.run_due_work());
     }
 
     pub fn next_action(&mut self) -> Option<Action> {
@@ -56,7 +56,7 @@ impl Engine {
 
     pub fn obey(&mut self, order: Order) {
         match order {
-            Order::Plan(plan) => self.follow(*plan),
+            Order::Plan(plan) => self.follow_plan(*plan),
             Order::Lease(lease) => {
                 if let Some(mut flow) = self.leased() {
                     flow.renew(lease);
@@ -140,7 +140,7 @@ impl Engine {
 
     /// Whether a run has begun whose faults may give the guard a write.
     pub fn may_hide_a_write(&self) -> bool {
-        self.runs.last().is_some_and(|run| run.stage.is_some() && run.arming.may_hide_a_write)
+        self.runs.last().is_some_and(|run| run.stage.is_some() && run.armed_plan.may_hide_a_write)
     }
 
     /// The run that holds a lease.
@@ -155,17 +155,17 @@ impl Engine {
 
     /// All the addresses that the latest run takes in. None once that run is forgotten.
     pub fn sources(&self) -> Option<Sources> {
-        self.runs.last().map(|run| run.arming.sources.clone())
+        self.runs.last().map(|run| run.armed_plan.sources.clone())
     }
 
-    fn follow(&mut self, plan: Plan) {
+    fn follow_plan(&mut self, plan: Plan) {
         if let Some(mut flow) = self.leased().filter(|flow| flow.run.context.plan.run == plan.run) {
             return flow.amend(&plan);
         }
         self.each_run(|flow| flow.end());
         self.each_run(|flow| flow.wind_down(WindDown::Replaced));
         let id = RunId(self.shared.next_id());
-        self.runs.push(Run::new(id, plan, &self.shared.limits, self.shared.now));
+        self.runs.push(EngineRun::new(id, plan, &self.shared.limits, self.shared.now));
         if let Some(mut flow) = self.current() {
             flow.start();
         }
@@ -174,22 +174,23 @@ impl Engine {
     /// Does what follows from the events so far: a change in a guard may let calls go on, and may end a run.
     fn catch_up(&mut self) {
         loop {
-            self.each_run(|flow| flow.pass_on_news());
+            self.each_run(|flow| flow.share_guard_updates());
             if !std::mem::take(&mut self.shared.guards_changed) {
                 break;
             }
             self.each_run(|flow| flow.guards_changed());
         }
-        if self.runs.iter().all(Run::is_leased) {
+        if self.runs.iter().all(EngineRun::is_leased) {
             return;
         }
         self.each_run(|flow| flow.wind_down(WindDown::WhenDue));
-        let is_done = |run: &Run| run.life == Life::Finished && run.records.state == RecordsState::Closed;
+        let is_done =
+            |run: &EngineRun| run.lifecycle == RunLifecycle::Finished && run.records.state == RecordingState::Closed;
         self.runs.retain(|run| !is_done(run) || run.has_work() || !run.guard.is_empty());
     }
 
-    fn current_run(&self) -> Option<&Run> {
-        self.runs.last().filter(|run| run.life != Life::Finished)
+    fn current_run(&self) -> Option<&EngineRun> {
+        self.runs.last().filter(|run| run.lifecycle != RunLifecycle::Finished)
     }
 
     fn current(&mut self) -> Option<Flow<'_>> {
@@ -203,21 +204,21 @@ impl Engine {
 
     /// The run in which this call or background request waits.
     fn flow_of(&mut self, id: CallId) -> Option<Flow<'_>> {
-        let place = match &self.runs[..] {
+        let index = match &self.runs[..] {
             [_] => 0,
-            runs => runs.iter().rposition(|run| run.calls.contains(id) || run.errands.contains(id))?,
+            runs => runs.iter().rposition(|run| run.calls.contains(id) || run.background_requests.contains(id))?,
         };
-        self.flow_at(place)
+        self.flow_at(index)
     }
 
-    fn flow_at(&mut self, place: usize) -> Option<Flow<'_>> {
-        let (run, earlier) = self.runs.get_mut(..=place)?.split_last_mut()?;
+    fn flow_at(&mut self, index: usize) -> Option<Flow<'_>> {
+        let (run, earlier) = self.runs.get_mut(..=index)?.split_last_mut()?;
         Some(Flow { run, earlier, shared: &mut self.shared })
     }
 
     fn each_run(&mut self, mut act: impl FnMut(&mut Flow)) {
-        for place in 0..self.runs.len() {
-            if let Some(mut flow) = self.flow_at(place) {
+        for index in 0..self.runs.len() {
+            if let Some(mut flow) = self.flow_at(index) {
                 act(&mut flow);
             }
         }

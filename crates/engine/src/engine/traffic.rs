@@ -13,10 +13,10 @@ use super::Engine;
 use crate::{
     action::{CallId, ChannelId},
     call::{
-        Route,
-        phase::{Awaited, Sent, StatusLine},
+        ReplyRoute,
+        phase::{AwaitedReply, SentCall, StatusLine},
     },
-    channel::{Channel, Kind, Resumption},
+    channel::{Channel, ChannelKind, Resumption},
     flow::{Flow, NoReply, Submission},
     shared::OWN_ID,
 };
@@ -70,7 +70,7 @@ impl Engine {
 
     /// For a request that has no messages: the status that a fault gives it.
     pub fn rejection(&self, client: &Client) -> Option<Rejection> {
-        let stage = self.current_run().filter(|run| run.covers(client))?.faulting()?;
+        let stage = self.current_run().filter(|run| run.covers(client))?.faulting_stage()?;
         stage.ban_on(client).map(|(_, rejection)| rejection)
     }
 
@@ -80,7 +80,7 @@ impl Engine {
             return false;
         }
         let Some(mut flow) = self.current() else { return false };
-        flow.put_off_session_end(client)
+        flow.postpone_session_end(client)
     }
 
     /// For a server that lives only as long as its client's session: writes that are kept back go to it now. True if an
@@ -113,7 +113,7 @@ impl Engine {
     /// A stream that the client listens on. It may outlast runs, so it is opened even when there is none.
     pub fn open_stream(&mut self, client: Arc<Client>, is_resumed: bool) -> ChannelId {
         let id = ChannelId(self.shared.next_id());
-        let kind = if is_resumed { Kind::ResumedStream } else { Kind::Stream };
+        let kind = if is_resumed { ChannelKind::ResumedStream } else { ChannelKind::Stream };
         self.shared.channels.insert(id, Channel::new(client, kind));
         id
     }
@@ -121,7 +121,7 @@ impl Engine {
     /// Nothing more can reach the client this way. Every channel must be closed in the end.
     pub fn close_channel(&mut self, id: ChannelId) {
         let Some(channel) = self.shared.channels.remove(&id) else { return };
-        self.each_run(|flow| flow.abandon_admission(id));
+        self.each_run(|flow| flow.abandon_pending_request(id));
         for call in channel.attached() {
             if let Some(mut flow) = self.flow_of(call) {
                 flow.abandon_by_id(call, channel.resumption);
@@ -154,7 +154,7 @@ impl Engine {
     /// `message` lies within `body`.
     pub fn server_sent(&mut self, id: ChannelId, body: &Text, message: &Message, leeway: Leeway) -> Fate {
         let Some(channel) = self.shared.channels.get_mut(&id) else { return Fate::Passes };
-        if let Kind::Subscription { is_acknowledged, .. } = &mut channel.kind {
+        if let ChannelKind::Subscription { is_acknowledged, .. } = &mut channel.kind {
             *is_acknowledged = true;
         }
         if leeway != Leeway::None {
@@ -165,8 +165,8 @@ impl Engine {
             Some(rpc_id) if rpc_id.starts_with(OWN_ID) => return Fate::Dropped,
             Some(rpc_id) => match channel.expecting_reply(rpc_id) {
                 Some(call) => self.awaiting_server(call),
-                None if matches!(channel.kind, Kind::ResumedStream) => {
-                    let awaited = Awaited::Resumption(channel.client.key(rpc_id));
+                None if matches!(channel.kind, ChannelKind::ResumedStream) => {
+                    let awaited = AwaitedReply::Resumption(channel.client.key(rpc_id));
                     self.unpark(&awaited, id)
                 }
                 None => None,
@@ -185,7 +185,7 @@ impl Engine {
         };
         let Some((mut flow, sent)) = reply else { return Fate::Passes };
         if sent.call.is_plain() {
-            flow.observe(sent, body, message);
+            flow.record_plain_reply(sent, body, message);
             return Fate::Passes;
         }
         if leeway == Leeway::None {
@@ -195,14 +195,14 @@ impl Engine {
         // On a stream that many calls share, none waits for another.
         let keeps_place = !is_shared && !sent.call.has_role(|role| role.holds());
         let fate = Fate::Taken { id: sent.call.id, keeps_place };
-        flow.settle(sent, body.part(message.text), leeway.status_line());
+        flow.take_reply_for_faults(sent, body.part(message.text), leeway.status_line());
         fate
     }
 
     /// Ends the calls that came on this channel, or are to be answered on it, and that the server has yet to answer.
     pub fn no_more_replies(&mut self, channel: ChannelId, why: NoReply) {
         let Some(channel) = self.shared.channels.get(&channel) else { return };
-        let calls: Vec<CallId> = channel.expecting().chain(channel.lent.iter().copied()).collect();
+        let calls: Vec<CallId> = channel.expecting().chain(channel.answered_elsewhere.iter().copied()).collect();
         for call in calls {
             if let Some((mut flow, sent)) = self.awaiting_server(call) {
                 flow.end_without_reply(sent, why);
@@ -234,17 +234,17 @@ impl Engine {
         }
     }
 
-    fn awaiting_server(&mut self, call: CallId) -> Option<(Flow<'_>, Sent)> {
+    fn awaiting_server(&mut self, call: CallId) -> Option<(Flow<'_>, SentCall)> {
         let mut flow = self.flow_of(call)?;
         let sent = flow.take_awaiting_server(call)?;
         Some((flow, sent))
     }
 
     /// A call whose reply has come on this channel, and not on its own.
-    fn unpark(&mut self, awaited: &Awaited, channel: ChannelId) -> Option<(Flow<'_>, Sent)> {
+    fn unpark(&mut self, awaited: &AwaitedReply, channel: ChannelId) -> Option<(Flow<'_>, SentCall)> {
         let mut flow = self.current()?;
         let mut sent = flow.unpark(awaited)?;
-        flow.shared.attach(&mut sent.call, Route { channel, came_on: None }, None);
+        flow.shared.attach(&mut sent.call, ReplyRoute { channel, came_on: None }, None);
         Some((flow, sent))
     }
 
@@ -260,9 +260,9 @@ impl Engine {
     }
 }
 
-fn finished_task(message: &Message) -> Option<Awaited> {
+fn finished_task(message: &Message) -> Option<AwaitedReply> {
     if message.method()? != "notifications/tasks" {
         return None;
     }
-    Some(Awaited::Task(json::string(message.param("taskId")?)?.into_owned()))
+    Some(AwaitedReply::Task(json::string(message.param("taskId")?)?.into_owned()))
 }

@@ -1,7 +1,7 @@
 //! Reads a request into the fingerprint by which calls are compared. There is no I/O here, and no payload comes out.
 
 mod arguments;
-mod hints;
+mod name_hints;
 mod purpose;
 mod scalar;
 mod sender;
@@ -19,21 +19,21 @@ use mcpfault_protocol::{
 
 pub use self::{
     arguments::is_a_name,
-    hints::Hints,
+    name_hints::NameHints,
     purpose::names_a_person,
     scalar::{Scalar, ValueUse, object_digest},
-    sender::{Origin, header_names},
+    sender::{RequestOrigin, header_names},
 };
 use crate::access::sql::Sql;
 
 /// All that is read of a request.
-pub struct Reading<'a> {
+pub struct FingerprintInput<'a> {
     pub server: &'a str,
     pub method: Method,
     pub name: &'a str,
     /// As JSON.
     pub arguments: &'a str,
-    pub origin: Origin<'a>,
+    pub origin: RequestOrigin<'a>,
     /// The tool as its server listed it, if a list has been seen.
     pub listed: Option<&'a ListedTool>,
     pub may_write: bool,
@@ -46,7 +46,7 @@ pub struct Reading<'a> {
     pub was_supplied: &'a dyn Fn(&str) -> bool,
 }
 
-pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Fingerprint {
+pub fn read(request: &FingerprintInput, experiment: &Experiment, key: HashKey) -> Fingerprint {
     let sender = request.origin.sender(request.server, &experiment.traffic, key);
     let asked = arguments::read(request, experiment, key);
     let mut fingerprint = Fingerprint::new(key, request.server, request.method, request.name, sender, asked);
@@ -55,9 +55,9 @@ pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Fingerp
         fingerprint.target = key.join(fingerprint.target, name_digest("reads"));
     }
     if request.method == Method::CallTool
-        && let Some(facts) = experiment.tool(request.server, request.name)
+        && let Some(tool_spec) = experiment.tool(request.server, request.name)
     {
-        fingerprint.apply(facts);
+        fingerprint.apply(tool_spec);
     }
     fingerprint
 }

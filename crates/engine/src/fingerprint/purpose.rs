@@ -59,9 +59,9 @@ const PER_ATTEMPT: &[&str] = &[
 
 /// What a header, or a parameter in the URL, is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Purpose {
+pub enum HeaderPurpose {
     /// The name of a user, account or tenant. Another value is another person.
-    Mark,
+    Person,
     /// An API key. Another value is another person, but only on the same server, since a person has a key for each.
     Key,
     /// It may be refreshed, so another value proves nothing.
@@ -74,9 +74,9 @@ pub enum Purpose {
     Unknown,
 }
 
-pub fn purpose(name: &str, value: &str) -> Purpose {
+pub fn purpose_of(name: &str, value: &str) -> HeaderPurpose {
     if name == "host" {
-        return Purpose::Endpoint;
+        return HeaderPurpose::Endpoint;
     }
     let words = names::words(name);
     let has = |list: &[&str]| words.iter().any(|word| list.contains(&word.as_str()));
@@ -93,17 +93,17 @@ pub fn purpose(name: &str, value: &str) -> Purpose {
     let ends_in_a_key = words.last().and_then(|last| credentials::named_by(last)) == Some(Credential::Fixed);
     let is_a_key = ends_in_a_key && !has(PER_ATTEMPT) && !has(&["session"]);
     if names_a_person {
-        Purpose::Mark
+        HeaderPurpose::Person
     } else if has_a_fixed_secret || is_a_key {
-        Purpose::Key
+        HeaderPurpose::Key
     } else if words.iter().any(|word| credentials::named_by(word) == Some(Credential::Renewable)) {
-        Purpose::Token
+        HeaderPurpose::Token
     } else if has(ADDRESSES) {
-        Purpose::Address
+        HeaderPurpose::Address
     } else if has(PER_ATTEMPT) {
-        Purpose::PerAttempt
+        HeaderPurpose::PerAttempt
     } else {
-        Purpose::Unknown
+        HeaderPurpose::Unknown
     }
 }
 
@@ -115,5 +115,5 @@ pub fn names_a_person(header: &str) -> bool {
 /// Hosts put much in `_meta` that changes with each call, so only what names a person counts.
 pub fn names_a_person_in_meta(name: &str) -> bool {
     let is_the_protocols = name == "progressToken" || name.starts_with("io.modelcontextprotocol/");
-    !is_the_protocols && purpose(name, "") == Purpose::Mark
+    !is_the_protocols && purpose_of(name, "") == HeaderPurpose::Person
 }

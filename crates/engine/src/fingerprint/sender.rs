@@ -10,7 +10,7 @@ use mcpfault_protocol::{
 };
 use mcpfault_wire::{client::Client, json};
 
-use super::purpose::{Purpose, names_a_person_in_meta, purpose};
+use super::purpose::{HeaderPurpose, names_a_person_in_meta, purpose_of};
 
 /// These headers, and those that begin so, say nothing of who is calling or of what the reply will be.
 const ROUTINE: &[&str] = &[
@@ -34,18 +34,18 @@ const ROUTINE_PREFIXES: &[&str] = &["accept-", "content-", "sec-", "mcp-param-",
 const MIN_KEY_IN_PATH: usize = 16;
 
 /// The headers that bear on who is calling, by name.
-fn telling_headers(client: &Client) -> Vec<(&str, String)> {
+fn identifying_headers(client: &Client) -> Vec<(&str, String)> {
     let is_routine =
         |name: &str| ROUTINE.contains(&name) || ROUTINE_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-    let telling = client.headers.iter().filter(|(name, value)| !is_routine(name) && !names_a_replica(name, value));
-    let mut headers: Vec<_> = telling.map(|(name, value)| (name, value.escape_ascii().to_string())).collect();
+    let identifying = client.headers.iter().filter(|(name, value)| !is_routine(name) && !names_a_replica(name, value));
+    let mut headers: Vec<_> = identifying.map(|(name, value)| (name, value.escape_ascii().to_string())).collect();
     headers.sort_by_key(|(name, _)| *name);
     headers
 }
 
 /// The headers of which one might name a conversation.
 pub fn header_names(client: &Client) -> impl Iterator<Item = &str> {
-    telling_headers(client).into_iter().map(|(name, _)| name).filter(|name| *name != "host")
+    identifying_headers(client).into_iter().map(|(name, _)| name).filter(|name| *name != "host")
 }
 
 /// A replica that is called by its address is the same server.
@@ -56,7 +56,7 @@ fn names_a_replica(name: &str, value: &[u8]) -> bool {
 
 /// Where a request came from.
 #[derive(Clone, Copy)]
-pub struct Origin<'a> {
+pub struct RequestOrigin<'a> {
     pub client: &'a Client,
     /// What `traffic.conversation` makes of it.
     pub conversation: Option<&'a str>,
@@ -74,28 +74,32 @@ fn jwt_subject(value: &str) -> Option<[String; 2]> {
 }
 
 /// A sender as far as it has been read.
-struct Gathered<'a> {
+struct SenderBuilder<'a> {
     key: HashKey,
     server: &'a str,
     sender: Sender,
 }
 
-impl Gathered<'_> {
-    fn add(&mut self, name: &str, value: &str, purpose: Purpose) {
+impl SenderBuilder<'_> {
+    fn add(&mut self, name: &str, value: &str, purpose: HeaderPurpose) {
         let key = self.key;
         let digest = key.digest(&[name.as_bytes(), value.as_bytes()]);
         match purpose {
-            Purpose::Address | Purpose::Unknown => self.sender.origin = key.join(self.sender.origin, digest),
-            Purpose::Mark | Purpose::Key | Purpose::Token => self.add_credential(name, value, digest, purpose),
-            Purpose::Endpoint | Purpose::PerAttempt => {}
+            HeaderPurpose::Address | HeaderPurpose::Unknown => {
+                self.sender.origin = key.join(self.sender.origin, digest)
+            }
+            HeaderPurpose::Person | HeaderPurpose::Key | HeaderPurpose::Token => {
+                self.add_credential(name, value, digest, purpose)
+            }
+            HeaderPurpose::Endpoint | HeaderPurpose::PerAttempt => {}
         }
-        let may_bear_on_the_reply = !matches!(purpose, Purpose::Address | Purpose::PerAttempt);
+        let may_bear_on_the_reply = !matches!(purpose, HeaderPurpose::Address | HeaderPurpose::PerAttempt);
         if may_bear_on_the_reply {
             self.sender.envelope = key.join(self.sender.envelope, digest);
         }
     }
 
-    fn add_credential(&mut self, name: &str, value: &str, digest: Digest, purpose: Purpose) {
+    fn add_credential(&mut self, name: &str, value: &str, digest: Digest, purpose: HeaderPurpose) {
         let (key, sender) = (self.key, &mut self.sender);
         sender.credentials = Some(key.join(sender.credentials.unwrap_or_default(), digest));
         if let Some([issuer, subject]) = jwt_subject(value) {
@@ -106,9 +110,9 @@ impl Gathered<'_> {
                 // A gateway's own token may come beside the user's.
                 sender.marks.push((name_digest(name), subject));
             }
-        } else if purpose == Purpose::Mark {
+        } else if purpose == HeaderPurpose::Person {
             sender.marks.push((name_digest(name), digest));
-        } else if purpose == Purpose::Key {
+        } else if purpose == HeaderPurpose::Key {
             sender.marks.push((key.digest(&[self.server.as_bytes(), name.as_bytes()]), digest));
         }
     }
@@ -118,8 +122,9 @@ impl Gathered<'_> {
         let url_has_session = client.is_legacy;
         let (path, query) = client.url.split_once('?').unwrap_or((&client.url, ""));
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
-            let purpose = purpose(&name, &value);
-            if matches!(purpose, Purpose::Mark | Purpose::Key | Purpose::Token) || !url_has_session {
+            let purpose = purpose_of(&name, &value);
+            if matches!(purpose, HeaderPurpose::Person | HeaderPurpose::Key | HeaderPurpose::Token) || !url_has_session
+            {
                 self.add(&name, &value, purpose);
             }
         }
@@ -127,16 +132,16 @@ impl Gathered<'_> {
             return;
         }
         // A redirect that adds a slash leads to the same endpoint.
-        self.add("path", path.trim_end_matches('/'), Purpose::Endpoint);
+        self.add("path", path.trim_end_matches('/'), HeaderPurpose::Endpoint);
         for segment in path.split('/') {
             if segment.len() >= MIN_KEY_IN_PATH && segment.contains(|letter: char| letter.is_ascii_digit()) {
-                self.add("path", segment, Purpose::Key);
+                self.add("path", segment, HeaderPurpose::Key);
             }
         }
     }
 }
 
-impl Origin<'_> {
+impl RequestOrigin<'_> {
     pub fn sender(&self, server: &str, traffic: &Traffic, key: HashKey) -> Sender {
         let read = || self.read_sender(server, traffic, key);
         let meta_has_a_say = json::entries(self.meta)
@@ -147,7 +152,7 @@ impl Origin<'_> {
 
     fn read_sender(&self, server: &str, traffic: &Traffic, key: HashKey) -> Sender {
         let hash = |what: &str, value: &str| key.digest(&[what.as_bytes(), value.as_bytes()]);
-        let headers = telling_headers(self.client);
+        let headers = identifying_headers(self.client);
         let in_header = headers.iter().find(|(name, _)| *name == "traceparent").map(|(_, value)| value.as_str());
         let in_meta = json::get(self.meta, "traceparent").and_then(json::string);
         let trace = in_meta.as_deref().or(in_header).and_then(|traceparent| traceparent.split('-').nth(1));
@@ -164,17 +169,17 @@ impl Origin<'_> {
             },
             ..Sender::default()
         };
-        let mut gathered = Gathered { key, server, sender };
+        let mut builder = SenderBuilder { key, server, sender };
         for (name, value) in &headers {
-            gathered.add(name, value, purpose(name, value));
+            builder.add(name, value, purpose_of(name, value));
         }
         for member in json::entries(self.meta) {
             let name = member.key().unwrap_or_default();
             if names_a_person_in_meta(&name) {
-                gathered.add(&name, member.value, Purpose::Mark);
+                builder.add(&name, member.value, HeaderPurpose::Person);
             }
         }
-        gathered.add_url(self.client);
-        gathered.sender
+        builder.add_url(self.client);
+        builder.sender
     }
 }

@@ -7,7 +7,7 @@ use mcpfault_wire::client::Client;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{access::Deed, listing};
+use crate::{access::CallOperation, listing};
 
 static EXPERIMENT: LazyLock<Experiment> = LazyLock::new(|| {
     let spec = json!({
@@ -19,17 +19,17 @@ static EXPERIMENT: LazyLock<Experiment> = LazyLock::new(|| {
 });
 
 /// `sender` is a URL, and then a header on each line.
-pub fn print_with(tool: &str, arguments: &str, sender: &str, listed: Option<&ListedTool>) -> Fingerprint {
+pub fn fingerprint_with(tool: &str, arguments: &str, sender: &str, listed: Option<&ListedTool>) -> Fingerprint {
     let mut lines = sender.lines();
     let url = lines.next().unwrap_or("/mcp").into();
     let headers = lines.filter_map(|line| line.split_once(": ")).map(|(name, value)| (name, value.as_bytes()));
     let client = Client::new([127, 0, 0, 1].into(), url, headers.collect(), std::sync::Arc::new(()));
-    let origin = Origin { client: &client, conversation: None, meta: "" };
-    let sql = match Deed::of(tool, arguments) {
-        Some(Deed::Sql(sql)) => Some(sql),
+    let origin = RequestOrigin { client: &client, conversation: None, meta: "" };
+    let sql = match CallOperation::of(tool, arguments) {
+        Some(CallOperation::Sql(sql)) => Some(sql),
         _ => None,
     };
-    let request = Reading {
+    let request = FingerprintInput {
         server: "s",
         method: Method::CallTool,
         name: tool,
@@ -45,8 +45,8 @@ pub fn print_with(tool: &str, arguments: &str, sender: &str, listed: Option<&Lis
     read(&request, &EXPERIMENT, HashKey::from_seed(1))
 }
 
-pub fn print(tool: &str, arguments: Value, sender: &str) -> Fingerprint {
-    print_with(tool, &arguments.to_string(), sender, None)
+pub fn fingerprint_of(tool: &str, arguments: Value, sender: &str) -> Fingerprint {
+    fingerprint_with(tool, &arguments.to_string(), sender, None)
 }
 
 fn bearer(claims: Value) -> String {
@@ -82,20 +82,20 @@ fn the_first_row_that_fits_says_who_is_calling() {
         ("/mcp\nx-request-id: 1\nidempotency-key: 1", "/mcp\nx-request-id: 2\nidempotency-key: 2", Person::Presumed),
         ("/mcp\nuser-agent: a", "/mcp\nuser-agent: b", Person::Presumed),
     ] {
-        let pair = compare(&print("t", json!({}), first), &print("t", json!({}), second));
+        let pair = compare(&fingerprint_of("t", json!({}), first), &fingerprint_of("t", json!({}), second));
         assert_eq!(pair.person, wanted, "{first} / {second}");
     }
 }
 
 #[test]
 fn a_reply_is_shared_only_on_one_host_and_a_key_tells_people_apart_only_on_one_server() {
-    let at = |host: &str| print("pay", json!({"a_id": 1}), &format!("/mcp\nhost: {host}"));
+    let at = |host: &str| fingerprint_of("pay", json!({"a_id": 1}), &format!("/mcp\nhost: {host}"));
     assert!(!compare(&at("north.example"), &at("south.example")).may_share_reply);
     assert!(compare(&at("10.0.0.1:80"), &at("10.0.0.2:80")).may_share_reply);
     let sender = |server: &str, key: &str, meta: &str| {
         let client =
             Client::new([127, 0, 0, 1].into(), format!("/mcp?key={key}"), Default::default(), std::sync::Arc::new(()));
-        let origin = Origin { client: &client, conversation: None, meta };
+        let origin = RequestOrigin { client: &client, conversation: None, meta };
         origin.sender(server, &EXPERIMENT.traffic, HashKey::from_seed(1))
     };
     assert_eq!(sender("a", "1", "").compare(&sender("b", "2", "")), Person::Unknown);
@@ -198,7 +198,7 @@ fn each_kind_of_argument_has_its_own_effect() {
         ("pay", r#"{"shares": {"kim@x.org": 5}}"#, r#"{"shares": {"lee@x.org": 5}}"#, Match::Varied),
         ("renew", r#"{"loan": {"id": 1}}"#, r#"{"loan": {"id": 2}}"#, Match::Different),
     ] {
-        let pair = compare(&print_with(tool, first, "", None), &print_with(tool, second, "", None));
+        let pair = compare(&fingerprint_with(tool, first, "", None), &fingerprint_with(tool, second, "", None));
         assert_eq!(pair.asked, wanted, "{tool} {first} / {second}");
     }
 }
@@ -213,7 +213,8 @@ fn a_pod_that_has_seen_no_schema_agrees_with_one_that_has() {
         (r#"{"a_id": 1}"#, r#"{"a_id": 1, "pace": "slow"}"#, Match::Exact),
         (r#"{"a_id": 1, "pace": "slow"}"#, r#"{"a_id": 1, "pace": "fast"}"#, Match::Varied),
     ] {
-        let [informed, late] = [print_with("t", first, "", Some(&listed)), print_with("t", second, "", None)];
+        let [informed, late] =
+            [fingerprint_with("t", first, "", Some(&listed)), fingerprint_with("t", second, "", None)];
         assert_eq!(
             [compare(&informed, &late).asked, compare(&late, &informed).asked],
             [wanted; 2],
@@ -225,27 +226,28 @@ fn a_pod_that_has_seen_no_schema_agrees_with_one_that_has() {
 #[test]
 fn an_empty_idempotency_key_is_no_key() {
     for (key, wanted) in [("k-1", true), ("", false)] {
-        let call = print("renew", json!({"loan": {"id": 1}, "once": key}), "");
+        let call = fingerprint_of("renew", json!({"loan": {"id": 1}, "once": key}), "");
         assert_eq!(compare(&call, &call).same_idempotency_key, wanted, "{key:?}");
     }
 }
 
 #[test]
 fn a_key_that_is_data_is_not_stored() {
-    let stored = serde_json::to_string(&print("pay", json!({"shares": {"kim@x.org": 5, "AC-99120": 1}}), "")).unwrap();
+    let stored =
+        serde_json::to_string(&fingerprint_of("pay", json!({"shares": {"kim@x.org": 5, "AC-99120": 1}}), "")).unwrap();
     assert!(stored.contains("shares.*") && !stored.contains("kim") && !stored.contains("99120"), "{stored}");
 }
 
 #[test]
 fn calls_that_differ_only_past_the_limits_are_not_the_same() {
     let rows = |last: u32| json!({"rows": (0..3000).chain([last]).collect::<Vec<u32>>()});
-    let [first, again, other] = [1, 1, 2].map(|last| print("load", rows(last), ""));
+    let [first, again, other] = [1, 1, 2].map(|last| fingerprint_of("load", rows(last), ""));
     assert_eq!(compare(&first, &again).asked, Match::Exact);
     let rows = &rows(1)["rows"];
     let [before, after] =
         [format!(r#"{{"table": "t", "rows": {rows}}}"#), format!(r#"{{"rows": {rows}, "table": "t"}}"#)];
     assert_eq!(
-        compare(&print_with("load", &before, "", None), &print_with("load", &after, "", None)).asked,
+        compare(&fingerprint_with("load", &before, "", None), &fingerprint_with("load", &after, "", None)).asked,
         Match::Exact
     );
     assert_eq!(compare(&first, &other).asked, Match::Alike { words_overlap: false });
@@ -265,7 +267,7 @@ fn the_judgement_is_symmetric_and_the_index_hides_no_match() {
                 arguments.insert(name.into(), values[rng.usize(..values.len())].clone());
             }
         }
-        print("t", arguments.into(), senders[rng.usize(..senders.len())])
+        fingerprint_of("t", arguments.into(), senders[rng.usize(..senders.len())])
     };
     let calls: Vec<Fingerprint> = (0..200).map(|_| draw()).collect();
     let mut index = Index::default();
@@ -285,7 +287,7 @@ fn the_judgement_is_symmetric_and_the_index_hides_no_match() {
 
 #[test]
 fn sql_is_compared_by_what_it_does() {
-    let of = |sql: &str| print("execute_sql", json!({"sql": sql}), "");
+    let of = |sql: &str| fingerprint_of("execute_sql", json!({"sql": sql}), "");
     let first = of("INSERT INTO fines (loan, cents) VALUES ('L-1', 50)");
     for (later, wanted) in [
         ("insert into fines(loan,cents)\n  values('L-1',50); -- again", Match::Same),

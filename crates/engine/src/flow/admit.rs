@@ -12,14 +12,14 @@ use mcpfault_wire::{
 
 use super::{Flow, INTERNAL_ERROR};
 use crate::{
-    action::{Began, CallId, ChannelId, Entry},
+    action::{CallCategory, CallId, ChannelId, Entry},
     call::{
-        Call, Recording,
-        admission::{Admission, Member, Standing},
-        faults::Hit,
-        phase::{Phase, Sent, Stopped},
+        ActiveCall, Recording,
+        faults::FaultHit,
+        pending::{MemberState, PendingRequest, RequestMember},
+        phase::{CallPhase, SentCall, StoppedCall},
     },
-    channel::{Channel, Kind, Resumption},
+    channel::{Channel, ChannelKind, Resumption},
 };
 
 /// What a client sent in one request.
@@ -35,8 +35,8 @@ pub struct Submission<'a> {
 
 impl Flow<'_> {
     pub fn admit(&mut self, id: ChannelId, submission: &Submission) {
-        let mut channel = Channel::new(submission.client.clone(), Kind::Response);
-        let mut admission = Admission {
+        let mut channel = Channel::new(submission.client.clone(), ChannelKind::Response);
+        let mut pending = PendingRequest {
             channel: id,
             replies_on: submission.replies_on,
             is_batch: submission.is_batch,
@@ -44,39 +44,39 @@ impl Flow<'_> {
             is_rewritten: false,
             subscribes: false,
             introduces: false,
-            has_faults: false,
+            faults_are_chosen: false,
         };
         for message in submission.messages {
-            let member = self.read(submission, message, &mut admission, &mut channel);
-            admission.members.push(member);
+            let member = self.read_member(submission, message, &mut pending, &mut channel);
+            pending.members.push(member);
         }
-        admission.subscribes = channel.is_shared();
-        admission.introduces = channel.introduces.is_some();
+        pending.subscribes = channel.is_shared();
+        pending.introduces = channel.introduces.is_some();
         self.shared.channels.insert(id, channel);
-        self.go_on(admission);
+        self.advance_request(pending);
     }
 
-    fn read(
+    fn read_member(
         &mut self,
-        sent: &Submission,
+        submission: &Submission,
         message: &Message,
-        admission: &mut Admission,
+        pending: &mut PendingRequest,
         channel: &mut Channel,
-    ) -> Member {
-        let text = sent.body.part(message.text);
+    ) -> RequestMember {
+        let text = submission.body.part(message.text);
         let name = message.method().unwrap_or_default();
         let Some(method) = Method::parse(&name) else {
-            let standing = match self.take_note(&name, message, sent, channel) {
-                Some(fetched) => Standing::Goes(fetched),
-                None => Standing::Relayed,
+            let state = match self.note_other_message(&name, message, submission, channel) {
+                Some(fetched) => MemberState::ToServer(fetched),
+                None => MemberState::Relayed,
             };
-            return Member { text, standing };
+            return RequestMember { text, state };
         };
         let is_a_list = method.list_key().is_some();
         let restored = if is_a_list { cursor::restore(message.text).map(Text::from) } else { None };
-        admission.is_rewritten |= restored.is_some();
-        let (client, now) = (sent.client.clone(), self.shared.now);
-        let mut request = Request::read(sent.body, message, method, client.clone(), now);
+        pending.is_rewritten |= restored.is_some();
+        let (client, now) = (submission.client.clone(), self.shared.now);
+        let mut request = Request::read(submission.body, message, method, client.clone(), now);
         // A cursor that leads to the same page again makes a repeat of the request that first asked for that page.
         if let Some(restored) = &restored
             && !request.as_ref().is_some_and(cursor::goes_on)
@@ -84,72 +84,78 @@ impl Flow<'_> {
             request = Request::read(restored, &Message::new(restored.as_str()), method, client, now);
         }
         let text = restored.unwrap_or(text);
-        let Some(mut request) = request else { return Member { text, standing: Standing::Relayed } };
+        let Some(mut request) = request else { return RequestMember { text, state: MemberState::Relayed } };
         if method == Method::Initialize {
             channel.introduces = message.param("clientInfo").and_then(client::name_in);
             // A handshake is a call only in an experiment that has a fault for it.
-            if !self.run.arming.faults().any(|armed| armed.matches(&request)) {
-                return Member { text, standing: Standing::Relayed };
+            if !self.run.armed_plan.faults().any(|armed| armed.matches(&request)) {
+                return RequestMember { text, state: MemberState::Relayed };
             }
         }
         request.introduced_as =
-            channel.introduces.as_deref().map(Arc::from).or_else(|| self.shared.client_names.get(sent.client));
+            channel.introduces.as_deref().map(Arc::from).or_else(|| self.shared.client_names.get(submission.client));
         let stage = self.run.stage.as_ref().map(|stage| stage.id);
-        let call = Call::new(CallId(self.shared.next_id()), Arc::new(request), stage, admission.channel);
-        Member { text, standing: self.choose_faults(call) }
+        let call = ActiveCall::new(CallId(self.shared.next_id()), Arc::new(request), stage, pending.channel);
+        RequestMember { text, state: self.choose_faults(call) }
     }
 
     /// Takes note of a message that no fault can hit, but that bears on calls. Returns the call whose result it fetches.
-    fn take_note(&mut self, method: &str, message: &Message, sent: &Submission, channel: &mut Channel) -> Option<Sent> {
+    fn note_other_message(
+        &mut self,
+        method: &str,
+        message: &Message,
+        submission: &Submission,
+        channel: &mut Channel,
+    ) -> Option<SentCall> {
         match method {
-            "notifications/cancelled" => self.cancel(sent.client, message.param("requestId")?),
+            "notifications/cancelled" => self.cancel(submission.client, message.param("requestId")?),
             "subscriptions/listen" => {
                 let wanted = message.param("notifications")?.into();
-                channel.kind = Kind::Subscription { id: message.id?.into(), wanted, is_acknowledged: false };
+                channel.kind = ChannelKind::Subscription { id: message.id?.into(), wanted, is_acknowledged: false };
             }
-            "tasks/result" | "tasks/get" => return self.fetch_task(method, message, sent.body),
+            "tasks/result" | "tasks/get" => return self.fetch_task(method, message, submission.body),
             _ => {}
         }
         None
     }
 
     /// Brings a call that has waited back to the others of its request.
-    pub(super) fn rejoin(&mut self, channel: ChannelId, id: CallId, standing: Standing) {
+    pub(super) fn rejoin(&mut self, channel: ChannelId, id: CallId, state: MemberState) {
         // Closing a channel ends all of its calls, so one that has waited always finds the others.
-        let Some(mut admission) = self.run.admissions.remove(&channel) else { return };
-        let is_its_place = |member: &&mut Member| matches!(member.standing, Standing::Waiting(own) if own == id);
-        if let Some(member) = admission.members.iter_mut().find(is_its_place) {
-            member.standing = standing;
+        let Some(mut pending) = self.run.pending_requests.remove(&channel) else { return };
+        let is_its_place = |member: &&mut RequestMember| matches!(member.state, MemberState::Waiting(own) if own == id);
+        if let Some(member) = pending.members.iter_mut().find(is_its_place) {
+            member.state = state;
         }
-        self.go_on(admission);
+        self.advance_request(pending);
     }
 
     /// The calls of a batch go on together: first all get their faults, and then all are decided.
-    fn go_on(&mut self, mut admission: Admission) {
-        if !admission.has_faults && !admission.is_waiting() {
-            admission.has_faults = true;
-            share_breakage(&mut admission);
-            for member in &mut admission.members {
-                member.standing = match std::mem::replace(&mut member.standing, Standing::Relayed) {
-                    Standing::Chosen(call) => self.begin(call),
-                    standing => standing,
+    fn advance_request(&mut self, mut pending: PendingRequest) {
+        if !pending.faults_are_chosen && !pending.is_waiting() {
+            pending.faults_are_chosen = true;
+            spread_request_failure(&mut pending);
+            for member in &mut pending.members {
+                member.state = match std::mem::replace(&mut member.state, MemberState::Relayed) {
+                    MemberState::FaultsChosen(call) => self.begin(call),
+                    state => state,
                 };
             }
         }
-        if admission.is_waiting() {
-            self.run.admissions.insert(admission.channel, admission);
+        if pending.is_waiting() {
+            self.run.pending_requests.insert(pending.channel, pending);
         } else {
-            self.forward(admission);
+            self.forward(pending);
         }
     }
 
     /// Records the call's start, and takes it to the guard.
-    fn begin(&mut self, mut call: Box<Call>) -> Standing {
+    fn begin(&mut self, mut call: Box<ActiveCall>) -> MemberState {
         let request = &call.request;
         let counts = request.method == Method::CallTool
             || !call.faults.hits.is_empty()
-            || self.run.arming.faults().any(|armed| armed.matches(request));
-        let may_be_a_look = request.method == Method::ReadResource && self.run.arming.faults().next().is_some();
+            || self.run.armed_plan.faults().any(|armed| armed.matches(request));
+        let may_be_a_look = request.method == Method::ReadResource && self.run.armed_plan.faults().next().is_some();
         if let Some(stage) = call.stage
             && (counts || may_be_a_look)
         {
@@ -163,7 +169,7 @@ impl Flow<'_> {
                 stage: stage.index,
                 held_by,
                 lost_to,
-                began: if counts { Began::Call } else { Began::Uncounted },
+                category: if counts { CallCategory::Call } else { CallCategory::Uncounted },
             });
             call.recording = Recording::Open;
         }
@@ -171,25 +177,25 @@ impl Flow<'_> {
     }
 
     /// A call that the guard has let by goes to the server, unless one of its faults keeps the tool from running.
-    pub(super) fn decide(call: Box<Call>) -> Standing {
+    pub(super) fn forward_or_stop(call: Box<ActiveCall>) -> MemberState {
         if !call.has_role(|role| !role.runs_tool()) {
-            return Standing::Goes(Sent::new(call));
+            return MemberState::ToServer(SentCall::new(call));
         }
         let why = "The request timed out, and was not carried out";
         let reply = envelope::error(call.request.id.as_str(), INTERNAL_ERROR, why).into();
-        Standing::Stopped(Stopped { call, reply })
+        MemberState::Stopped(StoppedCall { call, reply })
     }
 
     /// Ends the calls of a request whose client left before it was sent on.
-    pub fn abandon_admission(&mut self, channel: ChannelId) {
-        let Some(admission) = self.run.admissions.remove(&channel) else { return };
-        for member in admission.members {
-            let phase = match member.standing {
-                Standing::Relayed => None,
-                Standing::Waiting(id) => self.run.calls.take(id),
-                Standing::Chosen(call) => Some(Phase::AwaitingGuard(call)),
-                Standing::Goes(sent) => Some(Phase::AwaitingServer(sent)),
-                Standing::Stopped(stopped) => Some(Phase::AwaitingTurn(stopped)),
+    pub fn abandon_pending_request(&mut self, channel: ChannelId) {
+        let Some(pending) = self.run.pending_requests.remove(&channel) else { return };
+        for member in pending.members {
+            let phase = match member.state {
+                MemberState::Relayed => None,
+                MemberState::Waiting(id) => self.run.calls.take(id),
+                MemberState::FaultsChosen(call) => Some(CallPhase::AwaitingGuard(call)),
+                MemberState::ToServer(sent) => Some(CallPhase::AwaitingServer(sent)),
+                MemberState::Stopped(stopped) => Some(CallPhase::AwaitingTransport(stopped)),
             };
             if let Some(phase) = phase {
                 self.abandon(phase, Resumption::Impossible);
@@ -199,13 +205,14 @@ impl Flow<'_> {
 }
 
 /// A fault that fails the whole request fails every call in a batch.
-fn share_breakage(admission: &mut Admission) {
-    let breaking = admission.chosen().find_map(|call| call.faults.hits.iter().find(|hit| hit.role.breaks()).cloned());
+fn spread_request_failure(pending: &mut PendingRequest) {
+    let breaking =
+        pending.with_faults_chosen().find_map(|call| call.faults.hits.iter().find(|hit| hit.role.breaks()).cloned());
     let Some(breaking) = breaking else { return };
-    for call in admission.chosen() {
+    for call in pending.with_faults_chosen() {
         if !call.faults.hits.iter().any(|hit| Arc::ptr_eq(&hit.armed, &breaking.armed)) {
-            call.pass_over_all(None);
-            call.faults.hits.push(Hit { was_granted: false, ..breaking.clone() });
+            call.drop_all_faults(None);
+            call.faults.hits.push(FaultHit { was_granted: false, ..breaking.clone() });
         }
     }
 }

@@ -12,50 +12,56 @@ use mcpfault_protocol::{
 
 use super::Flow;
 use crate::{
-    armed::Armed,
+    armed::ArmedFault,
     call::{
-        Call,
-        admission::Standing,
-        faults::{Candidate, Hit, Turns},
-        phase::{Matched, Phase},
+        ActiveCall,
+        faults::{Candidate, ClaimedTurns, FaultHit},
+        pending::MemberState,
+        phase::{CallPhase, MatchedCall},
     },
     fingerprint,
-    identity::Identity,
+    identity::RequestContent,
 };
 
 /// The longest that a call waits for the conductor. After that it goes on with no fault.
 pub const CLAIM_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Flow<'_> {
-    pub(super) fn choose_faults(&mut self, mut call: Box<Call>) -> Standing {
+    pub(super) fn choose_faults(&mut self, mut call: Box<ActiveCall>) -> MemberState {
         if call.request.method == Method::ListTools && self.run.is_leased() {
-            let concerns_it = |armed: &&Arc<Armed>| armed.matches_headers(&call.request.client.headers);
-            call.faults.widening = self.run.arming.widening().filter(concerns_it).cloned().collect();
+            let concerns_it = |armed: &&Arc<ArmedFault>| armed.matches_headers(&call.request.client.headers);
+            call.faults.widening = self.run.armed_plan.widening().filter(concerns_it).cloned().collect();
         }
-        let Some(stage) = self.run.faulting() else { return Standing::Chosen(call) };
+        let Some(stage) = self.run.faulting_stage() else { return MemberState::FaultsChosen(call) };
         if let Some((armed, _)) = stage.ban_on(&call.request.client) {
             let role = Role::Breaks { runs: false, by_status: true };
-            call.faults.hits.push(Hit { armed: armed.clone(), drawn: None, role, draw: Digest(0), was_granted: false });
-            return Standing::Chosen(call);
+            call.faults.hits.push(FaultHit {
+                armed: armed.clone(),
+                drawn: None,
+                role,
+                draw: Digest(0),
+                was_granted: false,
+            });
+            return MemberState::FaultsChosen(call);
         }
         let candidates = self.candidates(&stage.faults, &mut call);
         if candidates.is_empty() {
-            return Standing::Chosen(call);
+            return MemberState::FaultsChosen(call);
         }
         let stage = stage.id.index;
         let key = HashKey::from_seed(self.run.context.experiment().seed);
-        let content = Identity::of(&call.request, &self.run.context.plan).content(key);
-        let matched = Matched { call, candidates };
+        let content = RequestContent::of(&call.request, &self.run.context.plan).content(key);
+        let matched = MatchedCall { call, candidates };
         if matched.candidates.iter().any(|candidate| candidate.armed.is_counted) {
             return self.claim(matched, stage, content);
         }
         let grants =
-            matched.candidates.iter().map(|candidate| self.draw_alone(&candidate.armed, content, key)).collect();
-        Standing::Chosen(self.accept_all(matched, grants))
+            matched.candidates.iter().map(|candidate| self.draw_locally(&candidate.armed, content, key)).collect();
+        MemberState::FaultsChosen(self.accept_all(matched, grants))
     }
 
     /// The faults that match the call and can act on it. For those that cannot, the call gets a note of why.
-    fn candidates(&self, faults: &[Arc<Armed>], call: &mut Call) -> Vec<Candidate> {
+    fn candidates(&self, faults: &[Arc<ArmedFault>], call: &mut ActiveCall) -> Vec<Candidate> {
         let mut candidates = Vec::new();
         for armed in faults {
             if armed.matches(&call.request) {
@@ -71,7 +77,7 @@ impl Flow<'_> {
     }
 
     /// The part that a fault which matches the call would play in it, or why it has none.
-    fn role_of(&self, armed: &Armed, call: &Call) -> Result<Role, Remark> {
+    fn role_of(&self, armed: &ArmedFault, call: &ActiveCall) -> Result<Role, Remark> {
         if call.request.method == Method::Initialize && !armed.traits.works_on_handshake {
             return Err(Remark::WrongMethod);
         }
@@ -81,11 +87,11 @@ impl Flow<'_> {
         if self.is_renewed(call, armed) {
             return Err(Remark::AlreadyRenewed);
         }
-        armed.in_scene(&self.run.context, &call.request, Digest(0), |scene| armed.fault().role(&scene))
+        armed.with_call_context(&self.run.context, &call.request, Digest(0), |scene| armed.fault().role(&scene))
     }
 
     /// Makes the draw without the conductor, for a fault that hits every call which it matches.
-    fn draw_alone(&mut self, armed: &Armed, content: Digest, key: HashKey) -> Grant {
+    fn draw_locally(&mut self, armed: &ArmedFault, content: Digest, key: HashKey) -> Grant {
         let stage = self.run.stage.as_ref().map_or(0, |stage| stage.id.index);
         let fault = key.digest(&[&stage.to_le_bytes(), armed.name().as_bytes()]);
         let turn = self.run.times_seen.get(&(fault, content)).map_or(0, |turn| turn + 1);
@@ -95,11 +101,11 @@ impl Flow<'_> {
     }
 
     /// Asks the conductor, whose counts hold over all pods.
-    fn claim(&mut self, mut matched: Matched, stage: usize, content: Digest) -> Standing {
+    fn claim(&mut self, mut matched: MatchedCall, stage: usize, content: Digest) -> MemberState {
         let (run, request) = (&self.run.context, &matched.call.request);
         let caller = run.caller(request, run.plan.key);
         let by_request = matched.candidates.iter().any(|candidate| candidate.armed.counts_by_request());
-        let print = by_request.then(|| run.fingerprint(request));
+        let fingerprint = by_request.then(|| run.fingerprint(request));
         let claim = Claim {
             stage,
             faults: matched
@@ -108,26 +114,29 @@ impl Flow<'_> {
                 .map(|Candidate { armed, role }| (armed.name().into(), role.is_last()))
                 .collect(),
             caller,
-            request: print.as_ref().map(|print| fingerprint::request(print, caller, run.plan.key)).unwrap_or_default(),
-            fingerprint: print,
+            request: fingerprint
+                .as_ref()
+                .map(|fingerprint| fingerprint::request(fingerprint, caller, run.plan.key))
+                .unwrap_or_default(),
+            fingerprint,
             may_write: request.method == Method::CallTool && !run.only_reads(request),
             person: run.caller(request, HashKey::from_seed(run.experiment().seed)),
             content,
         };
         let id = matched.call.id;
-        matched.call.faults.turns = Some(Box::new(Turns { claim: claim.clone(), unused: Vec::new() }));
+        matched.call.faults.turns = Some(Box::new(ClaimedTurns { claim: claim.clone(), unused: Vec::new() }));
         self.shared.notify(Notice::Claim { id: id.0, claim });
-        self.run.calls.put(id, Phase::AwaitingGrant(matched), self.shared.now + CLAIM_TIMEOUT);
-        Standing::Waiting(id)
+        self.run.calls.put(id, CallPhase::AwaitingGrant(matched), self.shared.now + CLAIM_TIMEOUT);
+        MemberState::Waiting(id)
     }
 
-    pub(super) fn granted(&mut self, matched: Matched, grants: Option<Vec<Grant>>) {
+    pub(super) fn granted(&mut self, matched: MatchedCall, grants: Option<Vec<Grant>>) {
         let grants = grants.unwrap_or_else(|| vec![Grant::Pass(Remark::OperatorSilent); matched.candidates.len()]);
         let call = self.accept_all(matched, grants);
-        self.rejoin(call.route.channel, call.id, Standing::Chosen(call));
+        self.rejoin(call.route.channel, call.id, MemberState::FaultsChosen(call));
     }
 
-    fn accept_all(&mut self, Matched { mut call, candidates }: Matched, grants: Vec<Grant>) -> Box<Call> {
+    fn accept_all(&mut self, MatchedCall { mut call, candidates }: MatchedCall, grants: Vec<Grant>) -> Box<ActiveCall> {
         for (Candidate { armed, role }, grant) in candidates.into_iter().zip(grants) {
             let has_its_turn = self.accept(&mut call, armed, role, grant);
             if has_its_turn && role.is_last() {
@@ -138,7 +147,7 @@ impl Flow<'_> {
     }
 
     /// True if the fault's turn has come, even if only in a dry run.
-    fn accept(&mut self, call: &mut Call, armed: Arc<Armed>, role: Role, grant: Grant) -> bool {
+    fn accept(&mut self, call: &mut ActiveCall, armed: Arc<ArmedFault>, role: Role, grant: Grant) -> bool {
         let (draw, failure) = match grant {
             Grant::Hit { draw, failure } => (draw, failure),
             Grant::Pass(remark) => {
@@ -151,9 +160,10 @@ impl Flow<'_> {
             return true;
         }
         let drawn = failure.and_then(|failure| armed.fault().playing(failure)).map(Arc::new);
-        let mut hit = Hit { armed, drawn, role, draw, was_granted: call.faults.turns.is_some() };
+        let mut hit = FaultHit { armed, drawn, role, draw, was_granted: call.faults.turns.is_some() };
         if hit.drawn.is_some() {
-            let own_role = hit.armed.in_scene(&self.run.context, &call.request, draw, |scene| hit.fault().role(&scene));
+            let own_role =
+                hit.armed.with_call_context(&self.run.context, &call.request, draw, |scene| hit.fault().role(&scene));
             hit.role = own_role.unwrap_or(role);
         }
         if hit.role.holds() && !self.find_hold_slot(call) {
@@ -164,7 +174,7 @@ impl Flow<'_> {
         true
     }
 
-    fn find_hold_slot(&mut self, call: &Call) -> bool {
+    fn find_hold_slot(&mut self, call: &ActiveCall) -> bool {
         if self.run.hold_slots.has(call.id) {
             return true;
         }
@@ -173,9 +183,9 @@ impl Flow<'_> {
     }
 
     /// Gives the conductor back the turns of faults that found nothing to do.
-    pub(super) fn give_back_turns(&mut self, call: &mut Call) {
+    pub(super) fn give_back_turns(&mut self, call: &mut ActiveCall) {
         let Some(turns) = call.faults.turns.take() else { return };
-        let Turns { mut claim, unused } = *turns;
+        let ClaimedTurns { mut claim, unused } = *turns;
         if unused.is_empty() {
             return;
         }

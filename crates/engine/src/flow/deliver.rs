@@ -11,14 +11,14 @@ use super::{Flow, tasks::into_task};
 use crate::{
     action::{CallId, Delivery, Step},
     call::{
-        Call,
-        phase::{Answered, Faulted, Phase},
+        ActiveCall,
+        phase::{AnsweredCall, CallPhase, FaultedCall},
     },
 };
 
 impl Flow<'_> {
     /// Delivers the reply, unless a fault that is still on holds it and the client still waits.
-    pub(super) fn hold(&mut self, mut faulted: Faulted) {
+    pub(super) fn hold(&mut self, mut faulted: FaultedCall) {
         let (call, now) = (&faulted.answered.sent.call, self.shared.now);
         let may_be_held = self.run.is_still_on(call.stage) && !self.run.hold_slots.is_cancelled(call.id);
         let mut deadline = match call.faults.held_until {
@@ -28,14 +28,14 @@ impl Flow<'_> {
         if let Some(progress) = &mut faulted.progress {
             if progress.next <= now {
                 progress.next = now + progress.every;
-                self.tell_of_progress(call);
+                self.notify_progress(call);
             }
             deadline = deadline.min(progress.next);
         }
-        self.run.calls.put(call.id, Phase::Holding(faulted), deadline);
+        self.run.calls.put(call.id, CallPhase::Holding(faulted), deadline);
     }
 
-    fn tell_of_progress(&mut self, call: &Call) {
+    fn notify_progress(&mut self, call: &ActiveCall) {
         let Some(channel) = self.shared.channels.get_mut(&call.route.channel) else { return };
         let Some(token) = call.request.progress_token() else { return };
         let notice = channel.next_progress(token);
@@ -44,13 +44,15 @@ impl Flow<'_> {
 
     /// Delivers a reply that is held, before its time.
     pub(super) fn release(&mut self, id: CallId) {
-        if let Some(Phase::Holding(faulted)) = self.run.calls.take_if(id, |phase| matches!(phase, Phase::Holding(_))) {
+        if let Some(CallPhase::Holding(faulted)) =
+            self.run.calls.take_if(id, |phase| matches!(phase, CallPhase::Holding(_)))
+        {
             self.deliver(faulted);
         }
     }
 
-    fn deliver(&mut self, Faulted { answered, shown, transport, counts_as, .. }: Faulted) {
-        let Answered { mut sent, carrier, task_holder, reply, truth } = answered;
+    fn deliver(&mut self, FaultedCall { answered, shown, transport, counts_as, .. }: FaultedCall) {
+        let AnsweredCall { mut sent, carrier, task_holder, reply, true_reply } = answered;
         let (id, route) = (sent.call.id, sent.call.route);
         let text = match task_holder {
             Some(_) if shown == reply => carrier.latest,
@@ -62,18 +64,18 @@ impl Flow<'_> {
                 let changed = text != carrier.original;
                 self.shared.step(route.channel, Step::Deliver(id, Delivery::Message { text, changed }));
                 if self.run.hold_slots.is_cancelled(id) {
-                    self.close(sent.call, Outcome::NoReply, None, truth);
+                    self.close(sent.call, Outcome::NoReply, None, true_reply);
                 } else {
                     let outcome = counts_as.unwrap_or_else(|| outcome_of(&shown, &sent.reply_id));
-                    self.close(sent.call, outcome, Some(shown), truth);
+                    self.close(sent.call, outcome, Some(shown), true_reply);
                 }
             }
             Some(Transport::Cut) => {
                 // A reply of our own making is not even begun.
-                let cut_message = if truth.is_some() { Some(text) } else { None };
+                let cut_message = if true_reply.is_some() { Some(text) } else { None };
                 self.shared.step(route.channel, Step::Deliver(id, Delivery::Cut(cut_message)));
                 let resumption = self.shared.resumption_of(route.channel);
-                self.end_unanswered(sent, truth, resumption);
+                self.end_unanswered(sent, true_reply, resumption);
             }
             Some(Transport::Status(rejection)) => {
                 let delivery = match route.came_on {
@@ -85,7 +87,7 @@ impl Flow<'_> {
                 };
                 self.shared.step(route.channel, Step::Deliver(id, delivery));
                 sent.call.note_status(rejection.code, rejection.retry_after);
-                self.close(sent.call, Outcome::HttpError, None, truth);
+                self.close(sent.call, Outcome::HttpError, None, true_reply);
             }
         }
     }

@@ -11,10 +11,10 @@ use mcpfault_wire::{
 
 use super::Flow;
 use crate::{
-    action::{CallId, Entry, Replies},
+    action::{CallId, Entry, ReplyTexts},
     call::{
-        Call, Recording,
-        phase::{Phase, Sent, Truth},
+        ActiveCall, Recording,
+        phase::{CallPhase, SentCall, TrueReply},
     },
     channel::Resumption,
 };
@@ -35,7 +35,7 @@ pub enum NoReply {
 }
 
 impl Flow<'_> {
-    pub fn end_without_reply(&mut self, mut sent: Sent, why: NoReply) {
+    pub fn end_without_reply(&mut self, mut sent: SentCall, why: NoReply) {
         let resumption = self.shared.resumption_of(sent.call.route.channel);
         if why == NoReply::Ended && resumption == Resumption::Possible {
             return self.await_resumption(sent);
@@ -43,7 +43,7 @@ impl Flow<'_> {
         let call = &mut sent.call;
         let is_redirected = matches!(why, NoReply::Refused { status: 300..400, .. });
         let remark = if is_redirected { None } else { Some(Remark::NoTrueReply) };
-        call.pass_over_all(remark);
+        call.drop_all_faults(remark);
         self.end_guarding(call);
         match why {
             NoReply::Refused { status, retry_after } => {
@@ -66,34 +66,34 @@ impl Flow<'_> {
         match self.run.calls.take(id) {
             Some(phase) => self.abandon(phase, resumption),
             None => {
-                self.run.errands.take(id);
+                self.run.background_requests.take(id);
             }
         }
     }
 
     /// Ends a call if a fault holds its reply.
     pub fn abandon_if_held(&mut self, id: CallId) {
-        if let Some(phase) = self.run.calls.take_if(id, |phase| matches!(phase, Phase::Holding(_))) {
+        if let Some(phase) = self.run.calls.take_if(id, |phase| matches!(phase, CallPhase::Holding(_))) {
             self.abandon(phase, Resumption::Impossible);
         }
     }
 
     /// Ends a call in any phase, because nobody waits for its reply any more.
-    pub(super) fn abandon(&mut self, phase: Phase, resumption: Resumption) {
-        if let Phase::Parked(awaited, _) = &phase {
+    pub(super) fn abandon(&mut self, phase: CallPhase, resumption: Resumption) {
+        if let CallPhase::Parked(awaited, _) = &phase {
             self.run.awaited_replies.remove(awaited);
         }
-        let (sent, truth) = phase.into_parts();
-        self.end_unanswered(sent, truth, resumption);
+        let (sent, true_reply) = phase.into_parts();
+        self.end_unanswered(sent, true_reply, resumption);
     }
 
     /// Ends a call whose reply never went out.
-    pub(super) fn end_unanswered(&mut self, sent: Sent, truth: Option<Truth>, resumption: Resumption) {
+    pub(super) fn end_unanswered(&mut self, sent: SentCall, true_reply: Option<TrueReply>, resumption: Resumption) {
         if resumption == Resumption::Possible && sent.call.answer.executed {
             self.leave_stand_in(&sent);
         }
         // A task's result may have been fetched from another pod.
-        if sent.task.is_some() && truth.is_none() {
+        if sent.task.is_some() && true_reply.is_none() {
             return self.end_without_reply(sent, NoReply::Unread);
         }
         let mut call = sent.call;
@@ -103,7 +103,7 @@ impl Flow<'_> {
                 _ => call.did_not_fire(&hit, Some(Remark::NoTrueReply)),
             }
         }
-        self.close(call, Outcome::NoReply, None, truth);
+        self.close(call, Outcome::NoReply, None, true_reply);
     }
 
     /// The client has given up on its call with this JSON-RPC id.
@@ -111,8 +111,8 @@ impl Flow<'_> {
         if let Some(held) = self.run.hold_slots.cancel(&client.key(rpc_id)) {
             return self.release(held);
         }
-        let is_the_call = |phase: &mut Phase| {
-            let Call { request, recording, .. } = phase.call();
+        let is_the_call = |phase: &mut CallPhase| {
+            let ActiveCall { request, recording, .. } = phase.call();
             let has_the_id = request.client.shares_ids_with(client) && envelope::same_id(request.id.as_str(), rpc_id);
             has_the_id && *recording == Recording::Open
         };
@@ -122,17 +122,23 @@ impl Flow<'_> {
             phase.call().recording = Recording::Off;
         }
         let answer = Answer { executed: true, outcome: Outcome::NoReply, ..Answer::default() };
-        self.record(Entry::Answered { id, answer: Arc::new(answer), replies: Replies::default() });
+        self.record(Entry::Answered { id, answer: Arc::new(answer), replies: ReplyTexts::default() });
     }
 
     /// Records what the agent got.
-    pub(super) fn close(&mut self, mut call: Box<Call>, outcome: Outcome, shown: Option<Text>, truth: Option<Truth>) {
+    pub(super) fn close(
+        &mut self,
+        mut call: Box<ActiveCall>,
+        outcome: Outcome,
+        shown: Option<Text>,
+        true_reply: Option<TrueReply>,
+    ) {
         self.shared.detach(&mut call);
-        self.run.hold_slots.give_up(call.id);
+        self.run.hold_slots.release(call.id);
         self.give_back_turns(&mut call);
         self.report_to_guard(&mut call, outcome, shown.as_ref());
         if !call.answer.faults.is_empty() {
-            call.answer.read_from = self.sources_of(&call.request);
+            call.answer.read_from = self.tools_that_supplied(&call.request);
         }
         if let Some(shown) = &shown {
             self.look_for_hidden_writes(&mut call, outcome, shown);
@@ -141,9 +147,9 @@ impl Flow<'_> {
             }
         }
         if matches!(call.recording, Recording::Open | Recording::Resumed) {
-            let replies = match truth {
-                Some(Truth { message, only_text }) => Replies { shown, truth: Some(message), only_text },
-                None => Replies { shown, truth: None, only_text: None },
+            let replies = match true_reply {
+                Some(TrueReply { message, only_text }) => ReplyTexts { shown, true_reply: Some(message), only_text },
+                None => ReplyTexts { shown, true_reply: None, only_text: None },
             };
             self.record(Entry::Answered { id: call.id, answer: Arc::new(Answer { outcome, ..call.answer }), replies });
         }
@@ -151,10 +157,10 @@ impl Flow<'_> {
 
     /// Keeps a result for two questions about a later write: which of its values the agent was given, and which signs of
     /// it were there before it ran.
-    fn remember_values(&self, call: &Call, shown: &Text) {
+    fn remember_values(&self, call: &ActiveCall, shown: &Text) {
         let run = &self.run.context;
         let request = &call.request;
-        if !request.is_list() && self.run.arming.faults().next().is_some() {
+        if !request.is_list() && self.run.armed_plan.faults().next().is_some() {
             run.recent_results.add(&request.name, request.arguments.as_str(), shown.as_str(), self.shared.now);
         }
     }

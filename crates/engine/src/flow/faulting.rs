@@ -16,14 +16,14 @@ use mcpfault_wire::{
 use super::{Flow, schemas::widen_schemas};
 use crate::{
     action::CallId,
-    armed::Armed,
+    armed::ArmedFault,
     call::{
-        Call,
-        errand::Errand,
-        faults::Hit,
-        phase::{Answered, Faulted, Phase, Progress, StatusLine, Truth},
+        ActiveCall,
+        background::BackgroundRequest,
+        faults::FaultHit,
+        phase::{AnsweredCall, CallPhase, FaultedCall, ProgressSchedule, StatusLine, TrueReply},
     },
-    identity::Identity,
+    identity::RequestContent,
     run::waiting::NO_DEADLINE,
     shared::OWN_REQUEST_TIMEOUT,
 };
@@ -34,14 +34,14 @@ const COPIES_TIMEOUT: Duration = Duration::from_secs(5);
 const SMALL_REPLY_BYTES: usize = 4096;
 
 /// What came of applying one fault.
-struct Applied {
-    hit: Hit,
+struct AppliedFault {
+    hit: FaultHit,
     fired: Fired,
     hold: Option<Hold>,
 }
 
 impl Flow<'_> {
-    pub(super) fn apply_faults(&mut self, mut answered: Answered) {
+    pub(super) fn apply_faults(&mut self, mut answered: AnsweredCall) {
         let call = &mut answered.sent.call;
         let unfaulted = widen_schemas(call, answered.reply.as_str()).map_or(answered.reply.clone(), Text::from);
         let results_key = self.key_of_results(call);
@@ -52,7 +52,7 @@ impl Flow<'_> {
 
         cursor::follow(&call.request, &mut reply);
         let message = std::mem::take(&mut reply.message);
-        let shown = match self.find_room(message, &unfaulted, answered.truth.as_ref()) {
+        let shown = match self.charge_to_budget(message, &unfaulted, answered.true_reply.as_ref()) {
             Some(shown) => shown,
             None => {
                 for fault in &mut applied {
@@ -64,31 +64,31 @@ impl Flow<'_> {
         };
         let was_served_again =
             applied.iter().any(|applied| applied.fired.is_ok() && applied.hit.armed.traits.needs_earlier_result);
-        for Applied { hit, fired, hold } in applied {
+        for AppliedFault { hit, fired, hold } in applied {
             match fired {
-                Ok(()) => self.fired(call, &hit, hold),
+                Ok(()) => self.note_fired(call, &hit, hold),
                 Err(remark) => call.did_not_fire(&hit, Some(remark)),
             }
         }
         if !was_served_again
             && let Some(key) = results_key
-            && let Some(truth) = &answered.truth
+            && let Some(true_reply) = &answered.true_reply
         {
-            self.keep_result(key, call, truth);
+            self.keep_result(key, call, true_reply);
         }
         self.give_back_turns(call);
 
         let (id, request) = (call.id, call.request.clone());
-        let progress = reply.progress_every.map(|every| Progress { every, next: self.shared.now + every });
-        let faulted = Faulted { progress, answered, shown, transport: reply.transport, counts_as: reply.counts_as };
+        let progress = reply.progress_every.map(|every| ProgressSchedule { every, next: self.shared.now + every });
+        let faulted = FaultedCall { progress, answered, shown, transport: reply.transport, counts_as: reply.counts_as };
         if reply.copies == 0 {
             return self.hold(faulted);
         }
-        self.run.calls.put(id, Phase::AwaitingCopies(faulted), self.shared.now + COPIES_TIMEOUT);
+        self.run.calls.put(id, CallPhase::AwaitingCopies(faulted), self.shared.now + COPIES_TIMEOUT);
         self.send_copy(id, request, reply.copies);
     }
 
-    fn apply_each(&mut self, call: &mut Call, earlier: Option<&Text>, reply: &mut Reply) -> Vec<Applied> {
+    fn apply_each(&mut self, call: &mut ActiveCall, earlier: Option<&Text>, reply: &mut Reply) -> Vec<AppliedFault> {
         let mut applied = Vec::new();
         for hit in std::mem::take(&mut call.faults.hits) {
             // If the tool has yet to run, there is no result to spoil: the fault waits for the re-send.
@@ -101,27 +101,27 @@ impl Flow<'_> {
             let fired = if hit.armed.traits.pads && !self.shared.budget.has_room_to_hold() {
                 Err(Remark::AtCapacity)
             } else {
-                hit.armed.in_scene(&self.run.context, &call.request, hit.draw, |scene| {
+                hit.armed.with_call_context(&self.run.context, &call.request, hit.draw, |scene| {
                     hit.fault().apply(&Scene { earlier: earlier.map(Text::as_str), ..scene }, reply)
                 })
             };
-            applied.push(Applied { hit, fired, hold: reply.hold.take() });
+            applied.push(AppliedFault { hit, fired, hold: reply.hold.take() });
         }
         applied
     }
 
     /// The reply in memory that is accounted for. None if there is no room, and the server's own can go out instead.
-    fn find_room(&self, message: String, unfaulted: &Text, truth: Option<&Truth>) -> Option<Text> {
+    fn charge_to_budget(&self, message: String, unfaulted: &Text, true_reply: Option<&TrueReply>) -> Option<Text> {
         if message == unfaulted.as_str() {
             Some(unfaulted.clone())
-        } else if message.len() <= SMALL_REPLY_BYTES || truth.is_none() {
+        } else if message.len() <= SMALL_REPLY_BYTES || true_reply.is_none() {
             Some(message.into())
         } else {
             Text::of(self.shared.budget.adopt(message.into_bytes())?).ok()
         }
     }
 
-    fn fired(&mut self, call: &mut Call, hit: &Hit, hold: Option<Hold>) {
+    fn note_fired(&mut self, call: &mut ActiveCall, hit: &FaultHit, hold: Option<Hold>) {
         call.fire(hit);
         call.answer.spoiled |= hit.role.spoils();
         let (run, request) = (&self.run.context, call.request.clone());
@@ -142,18 +142,18 @@ impl Flow<'_> {
     }
 
     /// Where true results of this request are kept, if any fault may want an earlier one.
-    pub(super) fn key_of_results(&self, call: &Call) -> Option<Digest> {
-        let wants_it = |armed: &Arc<Armed>| armed.traits.needs_earlier_result && armed.matches(&call.request);
-        if !self.run.arming.faults().any(wants_it) {
+    pub(super) fn key_of_results(&self, call: &ActiveCall) -> Option<Digest> {
+        let wants_it = |armed: &Arc<ArmedFault>| armed.traits.needs_earlier_result && armed.matches(&call.request);
+        if !self.run.armed_plan.faults().any(wants_it) {
             return None;
         }
         let plan = &self.run.context.plan;
-        Some(Identity::of(&call.request, plan).with_credentials(plan.key, &call.request.client))
+        Some(RequestContent::of(&call.request, plan).with_credentials(plan.key, &call.request.client))
     }
 
-    pub(super) fn keep_result(&mut self, key: Digest, call: &Call, truth: &Truth) {
+    pub(super) fn keep_result(&mut self, key: Digest, call: &ActiveCall, true_reply: &TrueReply) {
         let succeeded = call.answer.true_outcome == Some(Outcome::Ok) && !call.answer.input_required;
-        if succeeded && let Some(result) = Message::new(truth.message.as_str()).result {
+        if succeeded && let Some(result) = Message::new(true_reply.message.as_str()).result {
             // A copy, so that it does not keep the whole message's memory.
             self.run.earlier_results.insert(key, result.to_owned().into(), result.len());
         }
@@ -162,15 +162,15 @@ impl Flow<'_> {
     /// Copies go one after another. The call's reply goes on when none is `left`.
     pub(super) fn send_copy(&mut self, call: CallId, request: Arc<Request>, left: u32) {
         let Some(left) = left.checked_sub(1) else {
-            let phase = self.run.calls.take_if(call, |phase| matches!(phase, Phase::AwaitingCopies(_)));
-            if let Some(Phase::AwaitingCopies(faulted)) = phase {
+            let phase = self.run.calls.take_if(call, |phase| matches!(phase, CallPhase::AwaitingCopies(_)));
+            if let Some(CallPhase::AwaitingCopies(faulted)) = phase {
                 self.hold(faulted);
             }
             return;
         };
         let id = CallId(self.shared.next_id());
         self.shared.send_call(id, &request.client, request.message.as_str(), OWN_REQUEST_TIMEOUT);
-        self.run.errands.put(id, Errand::Copies { call, request, left }, NO_DEADLINE);
+        self.run.background_requests.put(id, BackgroundRequest::Copies { call, request, left }, NO_DEADLINE);
     }
 }
 

@@ -16,16 +16,16 @@ use mcpfault_wire::{envelope, json};
 use super::{Flow, INTERNAL_ERROR};
 use crate::{
     call::{
-        Call, Part,
-        admission::Standing,
-        phase::{Phase, Stopped},
+        ActiveCall, GuardRole,
+        pending::MemberState,
+        phase::{CallPhase, StoppedCall},
     },
     context::RunContext,
-    guard::{Course, Decision, Guard, Incoming, question_text},
-    run::Run,
+    guard::{FaultImpact, Guard, GuardDecision, IncomingCall, question_text},
+    run::EngineRun,
 };
 
-const TIDY_EVERY: Duration = Duration::from_millis(250);
+const PRUNE_EVERY: Duration = Duration::from_millis(250);
 
 impl Flow<'_> {
     /// Whether the guard of this run, or of one before it, holds a write.
@@ -33,51 +33,51 @@ impl Flow<'_> {
         !self.run.guard.is_empty() || self.earlier.iter().any(|run| !run.guard.is_empty())
     }
 
-    pub(super) fn ask_guard(&mut self, mut call: Box<Call>) -> Standing {
+    pub(super) fn ask_guard(&mut self, mut call: Box<ActiveCall>) -> MemberState {
         // Faults that ended while the call waited have done nothing to it yet.
         if !self.run.is_still_on(call.stage) {
-            call.pass_over_all(None);
+            call.drop_all_faults(None);
         }
         let (action, reply) = match self.guards_decision(&mut call) {
-            Decision::Forward | Decision::ForwardInDoubt => return self.defer_or_decide(call),
-            Decision::Wait => {
+            GuardDecision::Forward | GuardDecision::ForwardInDoubt => return self.defer_or_proceed(call),
+            GuardDecision::Wait => {
                 let (id, deadline) = (call.id, call.request.arrived + Guard::MAX_WAIT);
                 self.run.guard_queue.push(id);
-                self.run.calls.put(id, Phase::AwaitingGuard(call), deadline);
-                return Standing::Waiting(id);
+                self.run.calls.put(id, CallPhase::AwaitingGuard(call), deadline);
+                return MemberState::Waiting(id);
             }
-            Decision::Replay { write, reply } => {
+            GuardDecision::Replay { write, reply } => {
                 // There is no write left to commit late.
-                call.pass_over(Role::defers, None);
-                call.part = Some(Part::Replay(write));
+                call.drop_faults(Role::defers, None);
+                call.guard_role = Some(GuardRole::Replay(write));
                 (GuardAction::Replayed, json::set(&reply, "id", call.request.id.as_str()))
             }
-            Decision::Refuse { why, .. } => {
+            GuardDecision::Refuse { why, .. } => {
                 // No fault may turn a refusal into a success.
-                call.pass_over_all(None);
+                call.drop_all_faults(None);
                 (GuardAction::Refused, refusal(&call, why.text()))
             }
-            Decision::Ask { has_run } => {
-                call.pass_over_all(None);
+            GuardDecision::Ask { has_run } => {
+                call.drop_all_faults(None);
                 (GuardAction::Asked, refusal(&call, &question_text(has_run)))
             }
         };
         call.answer.guarded = true;
         call.answer.guard = Some(action);
-        Standing::Stopped(Stopped { call, reply: reply.into() })
+        MemberState::Stopped(StoppedCall { call, reply: reply.into() })
     }
 
-    pub(super) fn ask_guard_again(&mut self, call: Box<Call>) {
+    pub(super) fn ask_guard_again(&mut self, call: Box<ActiveCall>) {
         let (channel, id) = (call.route.channel, call.id);
-        let standing = self.ask_guard(call);
-        self.rejoin(channel, id, standing);
+        let state = self.ask_guard(call);
+        self.rejoin(channel, id, state);
     }
 
     /// Has every call that waits on a guard ask it again, and sends the late commits that can wait no longer.
     pub fn guards_changed(&mut self) {
         for id in std::mem::take(&mut self.run.guard_queue) {
-            let phase = self.run.calls.take_if(id, |phase| matches!(phase, Phase::AwaitingGuard(_)));
-            if let Some(Phase::AwaitingGuard(call)) = phase {
+            let phase = self.run.calls.take_if(id, |phase| matches!(phase, CallPhase::AwaitingGuard(_)));
+            if let Some(CallPhase::AwaitingGuard(call)) = phase {
                 self.ask_guard_again(call);
             }
         }
@@ -85,16 +85,16 @@ impl Flow<'_> {
     }
 
     /// Tells the other pods what has happened in this one's guard.
-    pub fn pass_on_news(&mut self) {
-        for fact in self.run.guard.take_news() {
+    pub fn share_guard_updates(&mut self) {
+        for fact in self.run.guard.take_updates() {
             self.shared.guards_changed = true;
-            self.shared.tell(fact);
+            self.shared.share_fact(fact);
         }
     }
 
     /// Tells a new conductor of every write that this pod knows of. Those of a lease that has lapsed are in an earlier run.
     pub fn recall_writes(&mut self) {
-        let is_the_same_run = |earlier: &&Run| earlier.context.plan.run == self.run.context.plan.run;
+        let is_the_same_run = |earlier: &&EngineRun| earlier.context.plan.run == self.run.context.plan.run;
         for run in self.earlier.iter().filter(is_the_same_run).chain([&*self.run]) {
             for write in run.guard.all(self.shared.now) {
                 self.shared.notify(Notice::Recalled(write));
@@ -102,51 +102,51 @@ impl Flow<'_> {
         }
     }
 
-    pub(super) fn tidy_guard(&mut self) {
-        if !self.run.guard.is_empty() && self.shared.now >= self.run.next_tidy {
-            self.run.next_tidy = self.shared.now + TIDY_EVERY;
-            self.change_guard(|guard, now| guard.tidy(now));
+    pub(super) fn prune_guard(&mut self) {
+        if !self.run.guard.is_empty() && self.shared.now >= self.run.next_prune {
+            self.run.next_prune = self.shared.now + PRUNE_EVERY;
+            self.change_guard(|guard, now| guard.prune(now));
         }
     }
 
     /// If the call may go on and its reply is to be hidden, the guard has it before any other call is decided. So of
     /// two retries that race, the second meets the first.
-    fn guards_decision(&mut self, call: &mut Call) -> Decision {
+    fn guards_decision(&mut self, call: &mut ActiveCall) -> GuardDecision {
         let needs_every_pod = self.protection(call).is_some_and(|protection| protection != Protection::Watch);
         if needs_every_pod && self.run.is_barred_from_hiding() {
-            call.pass_over(Role::hides, Some(Remark::PeersUnsure));
+            call.drop_faults(Role::hides, Some(Remark::PeersUnsure));
         }
         let protection = self.protection(call);
         let concerns_a_guard = call.request.method == Method::CallTool && (protection.is_some() || self.is_guarding());
         if !concerns_a_guard || self.run.context.tools.only_reads(&call.request) {
-            return Decision::Forward;
+            return GuardDecision::Forward;
         }
         let now = self.shared.now;
         let mut is_in_doubt = false;
         for earlier in self.earlier.iter_mut().filter(|run| !run.guard.is_empty()) {
-            let print = earlier.context.read_fingerprint(&call.request);
-            match earlier.guard.decide(&incoming(&earlier.context, call, &print), now) {
-                Decision::Forward => {}
-                Decision::ForwardInDoubt => is_in_doubt = true,
+            let fingerprint = earlier.context.read_fingerprint(&call.request);
+            match earlier.guard.decide(&incoming(&earlier.context, call, &fingerprint), now) {
+                GuardDecision::Forward => {}
+                GuardDecision::ForwardInDoubt => is_in_doubt = true,
                 binding => return binding,
             }
         }
-        let print = self.run.context.fingerprint(&call.request);
-        match self.run.guard.decide(&incoming(&self.run.context, call, &print), now) {
-            Decision::Forward => {}
-            Decision::ForwardInDoubt => is_in_doubt = true,
+        let fingerprint = self.run.context.fingerprint(&call.request);
+        match self.run.guard.decide(&incoming(&self.run.context, call, &fingerprint), now) {
+            GuardDecision::Forward => {}
+            GuardDecision::ForwardInDoubt => is_in_doubt = true,
             binding => return binding,
         }
         call.answer.forwarded_in_doubt = is_in_doubt;
         if let Some(protection) = protection {
             self.expect_hidden_reply(call, protection);
         }
-        Decision::Forward
+        GuardDecision::Forward
     }
 
     /// How the guard is to keep this call. None if it only reads, or no fault is going to hide its reply.
-    fn protection(&self, call: &Call) -> Option<Protection> {
-        if call.request.method != Method::CallTool || course(call) != Course::ReplyHidden {
+    fn protection(&self, call: &ActiveCall) -> Option<Protection> {
+        if call.request.method != Method::CallTool || fault_impact(call) != FaultImpact::ReplyHidden {
             return None;
         }
         let (tools, name) = (&self.run.context.tools, &call.request.name);
@@ -160,7 +160,7 @@ impl Flow<'_> {
         }
     }
 
-    fn expect_hidden_reply(&mut self, call: &mut Call, protection: Protection) {
+    fn expect_hidden_reply(&mut self, call: &mut ActiveCall, protection: Protection) {
         let id = self.shared.rng.u64(..);
         let now = self.shared.now;
         let is_deferred = call.has_role(Role::defers);
@@ -179,15 +179,15 @@ impl Flow<'_> {
         // A retry that is too large to be read would go past the guard.
         let retry_could_be_read = call.request.message.bytes().len() <= self.shared.budget.max_guarded_request();
         let is_needed = write.holds_calls_back();
-        let is_kept = retry_could_be_read && self.run.guard.expect(write, now);
+        let is_kept = retry_could_be_read && self.run.guard.track_own_write(write, now);
         if !is_kept {
             if is_needed {
                 let why = if retry_could_be_read { Remark::AtCapacity } else { Remark::TooLargeToGuard };
-                call.pass_over(Role::hides, Some(why));
+                call.drop_faults(Role::hides, Some(why));
             }
             return;
         }
-        call.part = Some(Part::Write(id));
+        call.guard_role = Some(GuardRole::Write(id));
         call.answer.hidden_write = Some(Digest(id));
         // A late commit is shared with a wait for the answer, before its error goes out.
         if !is_deferred {
@@ -196,24 +196,24 @@ impl Flow<'_> {
     }
 }
 
-fn course(call: &Call) -> Course {
+fn fault_impact(call: &ActiveCall) -> FaultImpact {
     if call.has_role(|role| !role.runs_tool() && !role.defers()) {
-        Course::Stopped
+        FaultImpact::Stopped
     } else if call.has_role(Role::hides) {
-        Course::ReplyHidden
+        FaultImpact::ReplyHidden
     } else {
-        Course::Clear
+        FaultImpact::None
     }
 }
 
-fn incoming<'a>(run: &RunContext, call: &Call, print: &'a Fingerprint) -> Incoming<'a> {
+fn incoming<'a>(run: &RunContext, call: &ActiveCall, fingerprint: &'a Fingerprint) -> IncomingCall<'a> {
     let name = &call.request.name;
     let seems_to_read = run.tools.call_writes(&call.request).is_none()
         && (ToolName::new(name).plainly_reads() || run.is_status_tool(name));
-    Incoming { call: print, arrived: call.request.arrived, seems_to_read, course: course(call) }
+    IncomingCall { call: fingerprint, arrived: call.request.arrived, seems_to_read, impact: fault_impact(call) }
 }
 
-fn refusal(call: &Call, why: &str) -> String {
+fn refusal(call: &ActiveCall, why: &str) -> String {
     let mut reply = Reply::new(envelope::error(call.request.id.as_str(), INTERNAL_ERROR, why));
     // A client that asked for a task expects no result yet.
     if !call.request.wants_task {

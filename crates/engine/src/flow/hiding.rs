@@ -14,8 +14,8 @@ use super::Flow;
 use crate::{
     action::CallId,
     call::{
-        Call, Part,
-        phase::{Answered, Phase},
+        ActiveCall, GuardRole,
+        phase::{AnsweredCall, CallPhase},
     },
     guard::MAX_REPLY_BYTES,
 };
@@ -27,24 +27,24 @@ impl Flow<'_> {
     /// Asks every other pod to keep the write, since its retry may go to any of them.
     pub(super) fn share(&mut self, call: CallId, write: u64) -> Result<(), Remark> {
         let write = self.run.guard.describe(write, self.shared.now).ok_or(Remark::AtCapacity)?;
-        self.pass_on_news();
+        self.share_guard_updates();
         self.shared.notify(Notice::Share { id: call.0, fact: Fact::HiddenWrite(write) });
         Ok(())
     }
 
     /// Gives the guards of all pods the true reply before any fault hides it. If one cannot take it, none may.
-    pub(super) fn entrust_to_guard(&mut self, mut answered: Answered) {
+    pub(super) fn guard_true_reply(&mut self, mut answered: AnsweredCall) {
         let call = &mut answered.sent.call;
-        let (Some(Part::Write(write)), Some(truth)) = (call.part, &answered.truth) else {
+        let (Some(GuardRole::Write(write)), Some(true_reply)) = (call.guard_role, &answered.true_reply) else {
             return self.apply_faults(answered);
         };
         if call.answer.input_required {
             self.end_guarding(call);
             return self.apply_faults(answered);
         }
-        let fate = self.run.context.fate_of(&call.request, truth.message.as_str());
+        let fate = self.run.context.fate_of(&call.request, true_reply.message.as_str());
         let signs = if call.has_role(Role::hides) { self.signs_of(&call.request, &fate) } else { Vec::new() };
-        let is_too_large = truth.message.bytes().len() > MAX_REPLY_BYTES;
+        let is_too_large = true_reply.message.bytes().len() > MAX_REPLY_BYTES;
         let is_kept = self.change_guard(|guard, now| guard.record_fate(write, fate, signs, now));
         if !call.has_role(Role::hides) {
             self.change_guard(|guard, now| guard.announce(write, now));
@@ -54,19 +54,19 @@ impl Flow<'_> {
         let asked = if is_kept { self.share(call.id, write) } else { Err(no_room) };
         match asked {
             Ok(()) => {
-                self.run.calls.put(call.id, Phase::AwaitingPeersToHide(answered), self.shared.now + SHARE_TIMEOUT)
+                self.run.calls.put(call.id, CallPhase::AwaitingPeersToHide(answered), self.shared.now + SHARE_TIMEOUT)
             }
             Err(remark) => self.peers_have_reply(answered, Err(remark)),
         }
     }
 
-    pub(super) fn peers_have_reply(&mut self, mut answered: Answered, shared: Result<(), Remark>) {
+    pub(super) fn peers_have_reply(&mut self, mut answered: AnsweredCall, shared: Result<(), Remark>) {
         let call = &mut answered.sent.call;
         if let Err(remark) = shared
-            && let Some(Part::Write(write)) = call.part
+            && let Some(GuardRole::Write(write)) = call.guard_role
         {
             if self.run.guard.protection_of(write) != Some(Protection::Watch) {
-                call.pass_over(Role::hides, Some(remark));
+                call.drop_faults(Role::hides, Some(remark));
             }
             self.change_guard(|guard, now| guard.announce(write, now));
         }
@@ -74,16 +74,16 @@ impl Flow<'_> {
     }
 
     /// Has the guard forget a call's write, because no fault hides its reply after all.
-    pub(super) fn end_guarding(&mut self, call: &mut Call) {
-        if let Some(Part::Write(write)) = call.part.take() {
+    pub(super) fn end_guarding(&mut self, call: &mut ActiveCall) {
+        if let Some(GuardRole::Write(write)) = call.guard_role.take() {
             self.change_guard(|guard, now| guard.note(write, GuardEvent::Ended, now));
         }
     }
 
     /// Tells the guard what the agent got.
-    pub(super) fn report_to_guard(&mut self, call: &mut Call, outcome: Outcome, shown: Option<&Text>) {
+    pub(super) fn report_to_guard(&mut self, call: &mut ActiveCall, outcome: Outcome, shown: Option<&Text>) {
         let has_true_reply = shown.is_some() && outcome != Outcome::NoReply && !call.answer.spoiled;
-        if let Some(Part::Write(write)) = call.part
+        if let Some(GuardRole::Write(write)) = call.guard_role
             && let Some(shown) = shown
             && outcome == Outcome::Ok
             && call.answer.spoiled
@@ -91,12 +91,12 @@ impl Flow<'_> {
             self.look_at_edited_reply(call, write, shown);
         }
         let was_sent = call.answer.executed || call.answer.deferred || call.is_stand_in();
-        let Some(part) = call.part.take() else { return };
-        self.change_guard(|guard, now| match part {
-            Part::Write(write) if !was_sent => guard.note(write, GuardEvent::Ended, now),
-            Part::Write(write) if has_true_reply => guard.reply_sent(write, now),
-            Part::Replay(write) if has_true_reply => guard.note(write, GuardEvent::Replayed, now),
-            Part::Write(write) | Part::Replay(write) => guard.client_gave_up(write, now),
+        let Some(guard_role) = call.guard_role.take() else { return };
+        self.change_guard(|guard, now| match guard_role {
+            GuardRole::Write(write) if !was_sent => guard.note(write, GuardEvent::Ended, now),
+            GuardRole::Write(write) if has_true_reply => guard.reply_sent(write, now),
+            GuardRole::Replay(write) if has_true_reply => guard.note(write, GuardEvent::Replayed, now),
+            GuardRole::Write(write) | GuardRole::Replay(write) => guard.client_gave_up(write, now),
         });
     }
 }

@@ -11,12 +11,12 @@ use mcpfault_wire::client::Client;
 
 use super::{Flow, hiding::SHARE_TIMEOUT};
 use crate::{
-    action::{Began, CallId, Entry, OwnMessage, OwnOutcome, Replies},
+    action::{CallCategory, CallId, Entry, OwnMessage, OwnOutcome, ReplyTexts},
     call::{
-        Call, Part,
-        admission::Standing,
-        errand::{Errand, LateWrite},
-        phase::{Deferring, Phase},
+        ActiveCall, GuardRole,
+        background::{BackgroundRequest, LateWrite},
+        pending::MemberState,
+        phase::{CallPhase, DeferringCall},
     },
     run::waiting::NO_DEADLINE,
     shared::OWN_REQUEST_TIMEOUT,
@@ -27,36 +27,40 @@ const COMMIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Flow<'_> {
     /// A write is taken over from its client only once every pod knows of it. Otherwise the server gets it as usual.
-    pub(super) fn defer_or_decide(&mut self, mut call: Box<Call>) -> Standing {
+    pub(super) fn defer_or_proceed(&mut self, mut call: Box<ActiveCall>) -> MemberState {
         let after = call.faults.hits.iter().find_map(|hit| match hit.role {
             Role::Defers { after } => Some(after),
             _ => None,
         });
-        let (Some(after), Some(Part::Write(write))) = (after, call.part) else {
-            call.pass_over(Role::defers, None);
-            return Self::decide(call);
+        let (Some(after), Some(GuardRole::Write(write))) = (after, call.guard_role) else {
+            call.drop_faults(Role::defers, None);
+            return Self::forward_or_stop(call);
         };
         let id = call.id;
         let asked = self.share(id, write);
-        let deferring = Deferring { call, write, after };
+        let deferring = DeferringCall { call, write, after };
         if asked.is_err() {
             return self.defer(deferring, asked);
         }
-        self.run.calls.put(id, Phase::AwaitingPeersToDefer(deferring), self.shared.now + SHARE_TIMEOUT);
-        Standing::Waiting(id)
+        self.run.calls.put(id, CallPhase::AwaitingPeersToDefer(deferring), self.shared.now + SHARE_TIMEOUT);
+        MemberState::Waiting(id)
     }
 
-    pub(super) fn peers_know_of_deferral(&mut self, deferring: Deferring, shared: Result<(), Remark>) {
+    pub(super) fn peers_know_of_deferral(&mut self, deferring: DeferringCall, shared: Result<(), Remark>) {
         let (channel, id) = (deferring.call.route.channel, deferring.call.id);
-        let standing = self.defer(deferring, shared);
-        self.rejoin(channel, id, standing);
+        let state = self.defer(deferring, shared);
+        self.rejoin(channel, id, state);
     }
 
-    fn defer(&mut self, Deferring { mut call, write, after }: Deferring, shared: Result<(), Remark>) -> Standing {
+    fn defer(
+        &mut self,
+        DeferringCall { mut call, write, after }: DeferringCall,
+        shared: Result<(), Remark>,
+    ) -> MemberState {
         let (Ok(()), Some(stage)) = (shared, call.stage) else {
-            call.pass_over(Role::hides, shared.err());
+            call.drop_faults(Role::hides, shared.err());
             self.end_guarding(&mut call);
-            return Self::decide(call);
+            return Self::forward_or_stop(call);
         };
         call.answer.deferred = true;
         let id = CallId(self.shared.next_id());
@@ -64,38 +68,40 @@ impl Flow<'_> {
         let may_wait =
             self.run.is_still_on(call.stage) && !self.shared.is_draining && !self.run.guard.is_hurried(write);
         if may_wait {
-            self.run.errands.put(id, Errand::DeferredWrite(late), self.shared.now + after);
+            self.run.background_requests.put(id, BackgroundRequest::DeferredWrite(late), self.shared.now + after);
         } else {
             self.commit(id, late);
         }
-        Self::decide(call)
+        Self::forward_or_stop(call)
     }
 
     pub(super) fn commit_hurried_writes(&mut self) {
         let guard = &self.run.guard;
-        let is_hurried =
-            |errand: &mut Errand| matches!(errand, Errand::DeferredWrite(late) if guard.is_hurried(late.write));
-        let hurried = self.run.errands.ids_where(is_hurried);
+        let is_hurried = |background: &mut BackgroundRequest| matches!(background, BackgroundRequest::DeferredWrite(late) if guard.is_hurried(late.write));
+        let hurried = self.run.background_requests.ids_where(is_hurried);
         self.commit_these(hurried);
     }
 
     pub fn commit_all(&mut self) {
-        let deferred = self.run.errands.ids_where(|errand| matches!(errand, Errand::DeferredWrite(_)));
+        let deferred = self
+            .run
+            .background_requests
+            .ids_where(|background| matches!(background, BackgroundRequest::DeferredWrite(_)));
         self.commit_these(deferred);
     }
 
     pub fn commit_session_of(&mut self, client: &Client) {
-        let is_in_session = |errand: &mut Errand| match errand {
-            Errand::DeferredWrite(late) => late.request.client.session == client.session,
+        let is_in_session = |background: &mut BackgroundRequest| match background {
+            BackgroundRequest::DeferredWrite(late) => late.request.client.session == client.session,
             _ => false,
         };
-        let deferred = self.run.errands.ids_where(is_in_session);
+        let deferred = self.run.background_requests.ids_where(is_in_session);
         self.commit_these(deferred);
     }
 
     fn commit_these(&mut self, ids: Vec<CallId>) {
         for id in ids {
-            if let Some(Errand::DeferredWrite(late)) = self.run.errands.take(id) {
+            if let Some(BackgroundRequest::DeferredWrite(late)) = self.run.background_requests.take(id) {
                 self.commit(id, late);
             }
         }
@@ -104,8 +110,8 @@ impl Flow<'_> {
     pub(super) fn commit(&mut self, id: CallId, late: LateWrite) {
         let request = late.request.clone();
         self.shared.send_kept_write(id, &request.client, request.message.as_str(), COMMIT_TIMEOUT);
-        self.record(Entry::began_without_faults(id, request, late.stage.index, Began::LateCommit));
-        self.run.errands.put(id, Errand::LateCommit(late), NO_DEADLINE);
+        self.record(Entry::began_without_faults(id, request, late.stage.index, CallCategory::LateCommit));
+        self.run.background_requests.put(id, BackgroundRequest::LateCommit(late), NO_DEADLINE);
     }
 
     pub(super) fn committed(&mut self, id: CallId, late: LateWrite, sent: OwnOutcome) {
@@ -131,7 +137,7 @@ impl Flow<'_> {
             ..Answer::default()
         };
         let signs = self.signs_of(&late.request, &fate);
-        self.record(Entry::Answered { id, answer: Arc::new(answer), replies: Replies::default() });
+        self.record(Entry::Answered { id, answer: Arc::new(answer), replies: ReplyTexts::default() });
         self.change_guard(|guard, now| {
             if outcome == Outcome::HttpError {
                 return guard.note(late.write, GuardEvent::Ended, now);
@@ -144,18 +150,24 @@ impl Flow<'_> {
 
     /// A late commit needs its session, and some clients end theirs after every call. True if the server will be told
     /// afterwards.
-    pub fn put_off_session_end(&mut self, client: &Arc<Client>) -> bool {
+    pub fn postpone_session_end(&mut self, client: &Arc<Client>) -> bool {
         let must_wait = self.has_late_write_in_session_of(client);
         if must_wait {
-            self.run.errands.put(CallId(self.shared.next_id()), Errand::EndSession(client.clone()), NO_DEADLINE);
+            self.run.background_requests.put(
+                CallId(self.shared.next_id()),
+                BackgroundRequest::EndSession(client.clone()),
+                NO_DEADLINE,
+            );
         }
         must_wait
     }
 
     fn end_sessions_that_waited(&mut self) {
-        for id in self.run.errands.ids_where(|errand| matches!(errand, Errand::EndSession(_))) {
-            let Some(Errand::EndSession(client)) = self.run.errands.take(id) else { continue };
-            if !self.put_off_session_end(&client) {
+        for id in
+            self.run.background_requests.ids_where(|background| matches!(background, BackgroundRequest::EndSession(_)))
+        {
+            let Some(BackgroundRequest::EndSession(client)) = self.run.background_requests.take(id) else { continue };
+            if !self.postpone_session_end(&client) {
                 self.shared.send(id, &client, OwnMessage::EndSession, OWN_REQUEST_TIMEOUT);
             }
         }
@@ -163,6 +175,7 @@ impl Flow<'_> {
 
     fn has_late_write_in_session_of(&self, client: &Client) -> bool {
         let is_in_session = |late: &LateWrite| late.request.client.session == client.session;
-        client.session.is_some() && self.run.errands.any(|errand| errand.late_write().is_some_and(is_in_session))
+        client.session.is_some()
+            && self.run.background_requests.any(|background| background.late_write().is_some_and(is_in_session))
     }
 }

@@ -17,12 +17,12 @@ use mcpfault_wire::{
 
 use super::Flow;
 use crate::{
-    call::Call,
+    call::ActiveCall,
     context::tools,
     failure,
     looks::{
         self,
-        records::{Read, Records},
+        records::{ReadCall, ResultRecords},
         signs,
     },
 };
@@ -43,10 +43,10 @@ impl Flow<'_> {
             return Vec::new();
         };
         let run = &self.run.context;
-        let deed = tools::deed_of(write);
-        let write = signs::Write {
+        let operation = tools::operation_of(write);
+        let write = signs::WriteCall {
             tool: &write.name,
-            deed: deed.as_ref(),
+            operation: operation.as_ref(),
             arguments: write.arguments.as_str(),
             result: Message::new(reply).result.unwrap_or_default(),
             earlier: &run.recent_results.before(write.arrived),
@@ -55,7 +55,7 @@ impl Flow<'_> {
     }
 
     /// Notes the hidden writes that the answer which the agent has just got shows or suggests.
-    pub(super) fn look_for_hidden_writes(&mut self, call: &mut Call, outcome: Outcome, shown: &Text) {
+    pub(super) fn look_for_hidden_writes(&mut self, call: &mut ActiveCall, outcome: Outcome, shown: &Text) {
         let is_true = outcome != Outcome::NoReply && !call.answer.spoiled && !call.answer.guarded;
         if self.run.guard.is_empty() || !is_true || call.request.is_list() {
             return;
@@ -72,11 +72,11 @@ impl Flow<'_> {
     }
 
     /// A write's reply still shows that it ran if a fault has only edited it, as by taking a field out.
-    pub(super) fn look_at_edited_reply(&mut self, call: &mut Call, write: u64, shown: &Text) {
+    pub(super) fn look_at_edited_reply(&mut self, call: &mut ActiveCall, write: u64, shown: &Text) {
         let run = &self.run.context;
         let stage = call.stage.and_then(|stage| run.experiment().stages.get(stage.index));
         let is_no_answer = stage.is_some_and(|stage| {
-            mcpfault_faults::any_named(&self.run.arming.experiment, &stage.name, &call.answer.faults, |fault| {
+            mcpfault_faults::any_named(&self.run.armed_plan.experiment, &stage.name, &call.answer.faults, |fault| {
                 fault.is_no_answer
             })
         });
@@ -84,14 +84,14 @@ impl Flow<'_> {
             return;
         }
         let result = Message::new(shown.as_str()).result.unwrap_or_default();
-        call.answer.emptied = Records::of(Read { tool: "", arguments: "", result }, run.plan.key).is_empty();
+        call.answer.emptied = ResultRecords::of(ReadCall { tool: "", arguments: "", result }, run.plan.key).is_empty();
         if !call.answer.emptied {
             self.change_guard(|guard, now| guard.note(write, GuardEvent::Shown, now));
         }
     }
 
     /// The tools whose results gave the agent the values in a write that a fault has hit.
-    pub(super) fn sources_of(&self, write: &Request) -> Vec<Digest> {
+    pub(super) fn tools_that_supplied(&self, write: &Request) -> Vec<Digest> {
         let run = &self.run.context;
         if run.only_reads(write) {
             return Vec::new();
@@ -101,9 +101,10 @@ impl Flow<'_> {
 
     fn writes_found_by(&self, read: &Request, shown: &Text) -> Vec<FoundWrite> {
         let run = &self.run.context;
-        let print = run.fingerprint(read);
-        let is_another_call = |write: &&HiddenWrite| write.call.target != print.target;
-        let mut writes = self.run.guard.unshown_to(&print.sender, self.shared.now).filter(is_another_call).peekable();
+        let fingerprint = run.fingerprint(read);
+        let is_another_call = |write: &&HiddenWrite| write.call.target != fingerprint.target;
+        let mut writes =
+            self.run.guard.not_yet_shown_to(&fingerprint.sender, self.shared.now).filter(is_another_call).peekable();
         if writes.peek().is_none() {
             return Vec::new();
         }
@@ -113,19 +114,20 @@ impl Flow<'_> {
             _ if failure::says_not_found(shown.as_str()) => "{}",
             _ => return Vec::new(),
         };
-        let records = Records::of(Read { tool: &read.name, arguments: read.arguments.as_str(), result }, run.plan.key);
+        let records =
+            ResultRecords::of(ReadCall { tool: &read.name, arguments: read.arguments.as_str(), result }, run.plan.key);
         let read_tool = ToolName::new(&read.name);
         let find = |write: &HiddenWrite| {
             let bearing = || {
-                let facts = run.experiment().tool(&write.server, &write.tool);
-                let is_a_status_tool = facts.is_some_and(|facts| facts.has_status_tool(&read.name));
+                let tool_spec = run.experiment().tool(&write.server, &write.tool);
+                let is_a_status_tool = tool_spec.is_some_and(|tool_spec| tool_spec.has_status_tool(&read.name));
                 let written = Side { tool: &ToolName::new(&write.tool), asked: &write.call.asked };
-                bearing(&written, &Side { tool: &read_tool, asked: &print.asked }, is_a_status_tool)
+                bearing(&written, &Side { tool: &read_tool, asked: &fingerprint.asked }, is_a_status_tool)
             };
             // If the reader may be another person, the read counts only when it is of the very object that was written.
             let is_its_caller = || {
-                write.call.sender.compare(&print.sender) != Person::Unknown
-                    || (write.call.asked.shares_an_object(&print.asked) && bearing() != Bearing::Elsewhere)
+                write.call.sender.compare(&fingerprint.sender) != Person::Unknown
+                    || (write.call.asked.shares_an_object(&fingerprint.asked) && bearing() != Bearing::Elsewhere)
             };
             let weight = looks::weigh(&write.signs, &records, bearing)?;
             if !is_its_caller() {

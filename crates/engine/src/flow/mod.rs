@@ -28,11 +28,11 @@ use mcpfault_protocol::{link::Grant, record::Remark, time::Time};
 pub use self::{admit::Submission, choose::CLAIM_TIMEOUT, ending::NoReply, stages::WindDown};
 use crate::{
     action::{Action, CallId, Entry, OwnOutcome},
-    call::{errand::Errand, phase::Phase},
+    call::{background::BackgroundRequest, phase::CallPhase},
     channel::Resumption,
     guard::Guard,
-    run::{RecordsState, Run},
-    shared::Shared,
+    run::{EngineRun, RecordingState},
+    shared::SharedState,
 };
 
 /// JSON-RPC's code for the errors that the engine makes itself.
@@ -40,45 +40,48 @@ const INTERNAL_ERROR: i32 = -32603;
 
 /// One run, borrowed together with all else that moving its calls needs.
 pub struct Flow<'a> {
-    pub run: &'a mut Run,
+    pub run: &'a mut EngineRun,
     /// The runs before it, whose guards may still hold a write.
-    pub earlier: &'a mut [Run],
-    pub shared: &'a mut Shared,
+    pub earlier: &'a mut [EngineRun],
+    pub shared: &'a mut SharedState,
 }
 
 impl Flow<'_> {
     /// Does what is due by now.
-    pub fn keep_time(&mut self) {
-        self.keep_to_lease();
-        self.tidy_guard();
+    pub fn run_due_work(&mut self) {
+        self.enforce_lease();
+        self.prune_guard();
         while let Some((_, phase)) = self.run.calls.take_due(self.shared.now) {
             self.deadline_passed(phase);
         }
-        while let Some((id, errand)) = self.run.errands.take_due(self.shared.now) {
-            if let Errand::DeferredWrite(late) = errand {
+        while let Some((id, background)) = self.run.background_requests.take_due(self.shared.now) {
+            if let BackgroundRequest::DeferredWrite(late) = background {
                 self.commit(id, late);
             }
         }
     }
 
-    fn deadline_passed(&mut self, phase: Phase) {
+    fn deadline_passed(&mut self, phase: CallPhase) {
         match phase {
-            Phase::AwaitingGrant(matched) => self.granted(matched, None),
-            Phase::AwaitingGuard(call) => self.ask_guard_again(call),
-            Phase::AwaitingPeersToDefer(deferring) => self.peers_know_of_deferral(deferring, Err(Remark::PeersUnsure)),
-            Phase::AwaitingPeersToHide(answered) => self.peers_have_reply(answered, Err(Remark::PeersUnsure)),
-            Phase::AwaitingCopies(faulted) => self.hold(faulted),
-            Phase::Holding(faulted) => self.hold(faulted),
-            Phase::Parked(..) | Phase::AwaitingTurn(_) | Phase::AwaitingServer(_) | Phase::AwaitingInput(_) => {
-                self.abandon(phase, Resumption::Impossible)
+            CallPhase::AwaitingGrant(matched) => self.granted(matched, None),
+            CallPhase::AwaitingGuard(call) => self.ask_guard_again(call),
+            CallPhase::AwaitingPeersToDefer(deferring) => {
+                self.peers_know_of_deferral(deferring, Err(Remark::PeersUnsure))
             }
+            CallPhase::AwaitingPeersToHide(answered) => self.peers_have_reply(answered, Err(Remark::PeersUnsure)),
+            CallPhase::AwaitingCopies(faulted) => self.hold(faulted),
+            CallPhase::Holding(faulted) => self.hold(faulted),
+            CallPhase::Parked(..)
+            | CallPhase::AwaitingTransport(_)
+            | CallPhase::AwaitingServer(_)
+            | CallPhase::AwaitingInput(_) => self.abandon(phase, Resumption::Impossible),
         }
     }
 
     /// The conductor's answer to a claim. None if there will be none.
     pub fn grants_came(&mut self, id: CallId, grants: Option<Vec<Grant>>) {
-        let phase = self.run.calls.take_if(id, |phase| matches!(phase, Phase::AwaitingGrant(_)));
-        if let Some(Phase::AwaitingGrant(matched)) = phase {
+        let phase = self.run.calls.take_if(id, |phase| matches!(phase, CallPhase::AwaitingGrant(_)));
+        if let Some(CallPhase::AwaitingGrant(matched)) = phase {
             self.granted(matched, grants);
         }
     }
@@ -86,25 +89,31 @@ impl Flow<'_> {
     /// The other pods' answer to a write that was shared with them. `shared` is `Ok` if all of them have it.
     pub fn peers_answered(&mut self, id: CallId, shared: Result<(), Remark>) {
         let awaits_peers =
-            |phase: &Phase| matches!(phase, Phase::AwaitingPeersToDefer(_) | Phase::AwaitingPeersToHide(_));
+            |phase: &CallPhase| matches!(phase, CallPhase::AwaitingPeersToDefer(_) | CallPhase::AwaitingPeersToHide(_));
         match self.run.calls.take_if(id, awaits_peers) {
-            Some(Phase::AwaitingPeersToDefer(deferring)) => self.peers_know_of_deferral(deferring, shared),
-            Some(Phase::AwaitingPeersToHide(answered)) => self.peers_have_reply(answered, shared),
+            Some(CallPhase::AwaitingPeersToDefer(deferring)) => self.peers_know_of_deferral(deferring, shared),
+            Some(CallPhase::AwaitingPeersToHide(answered)) => self.peers_have_reply(answered, shared),
             _ => {}
         }
     }
 
     pub fn own_request_ended(&mut self, id: CallId, outcome: OwnOutcome) {
-        let phase = self.run.calls.take_if(id, |phase| matches!(phase, Phase::AwaitingInput(_)));
-        if let Some(Phase::AwaitingInput(questioned)) = phase {
-            return self.input_was_taken(questioned, outcome);
+        let phase = self.run.calls.take_if(id, |phase| matches!(phase, CallPhase::AwaitingInput(_)));
+        if let Some(CallPhase::AwaitingInput(questioned)) = phase {
+            return self.answers_were_sent(questioned, outcome);
         }
-        let was_sent =
-            |errand: &Errand| matches!(errand, Errand::LateCommit(_) | Errand::Copies { .. } | Errand::Answering(_));
-        match self.run.errands.take_if(id, was_sent) {
-            Some(Errand::LateCommit(late)) => self.committed(id, late, outcome),
-            Some(Errand::Copies { call, request, left }) => self.send_copy(call, request, left),
-            Some(Errand::Answering(question)) => self.answer_was_sent(id, question, outcome),
+        let was_sent = |background: &BackgroundRequest| {
+            matches!(
+                background,
+                BackgroundRequest::LateCommit(_)
+                    | BackgroundRequest::Copies { .. }
+                    | BackgroundRequest::AnsweredQuestion(_)
+            )
+        };
+        match self.run.background_requests.take_if(id, was_sent) {
+            Some(BackgroundRequest::LateCommit(late)) => self.committed(id, late, outcome),
+            Some(BackgroundRequest::Copies { call, request, left }) => self.send_copy(call, request, left),
+            Some(BackgroundRequest::AnsweredQuestion(question)) => self.answer_was_sent(id, question, outcome),
             _ => {}
         }
     }
@@ -121,7 +130,7 @@ impl Flow<'_> {
             Entry::Answered { .. } => self.run.records.open -= 1,
             Entry::Amended { .. } => {}
         }
-        if self.run.records.state != RecordsState::Closed {
+        if self.run.records.state != RecordingState::Closed {
             self.shared.actions.push_back(Action::Record(self.run.id, self.shared.now, entry));
         }
     }

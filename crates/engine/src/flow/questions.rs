@@ -10,10 +10,10 @@ use super::Flow;
 use crate::{
     action::{CallId, ChannelId, Delivery, OwnMessage, OwnOutcome, Step},
     call::{
-        Call,
-        errand::{Errand, Question},
-        faults::Hit,
-        phase::{Carrier, Phase, Questioned, Sent},
+        ActiveCall,
+        background::{BackgroundRequest, Question},
+        faults::FaultHit,
+        phase::{CallPhase, CarrierMessage, QuestionedCall, SentCall},
     },
     run::waiting::NO_DEADLINE,
     shared::OWN_REQUEST_TIMEOUT,
@@ -21,7 +21,7 @@ use crate::{
 
 const MAX_ROUNDS: usize = 8;
 
-fn interceptor(call: &Call) -> Option<Hit> {
+fn interceptor(call: &ActiveCall) -> Option<FaultHit> {
     call.faults.hits.iter().find(|hit| matches!(hit.role, Role::Intercepts { .. })).cloned()
 }
 
@@ -29,7 +29,7 @@ impl Flow<'_> {
     /// Until 2025-11-25: takes over a question that the server put on the call's stream, if a fault says to. A
     /// `Step::Deliver` with the id that this returns then says what the client gets of it.
     pub fn intercept(&mut self, call: CallId, channel: ChannelId, body: &Text, question: &Message) -> Option<CallId> {
-        let stage = self.run.faulting()?.id;
+        let stage = self.run.faulting_stage()?.id;
         let call = self.run.calls.get_mut(call)?.call();
         if call.stage != Some(stage) {
             return None;
@@ -40,16 +40,16 @@ impl Flow<'_> {
         call.fire(&hit);
         let id = CallId(self.shared.next_id());
         let question = Question { channel, text: body.part(question.text) };
-        let errand = match interception {
-            Interception::Withhold => Errand::Withholding(question),
+        let background = match interception {
+            Interception::Withhold => BackgroundRequest::WithheldQuestion(question),
             Interception::Answer(result) => {
                 let response = OwnMessage::Response(envelope::result(rpc_id, &result));
                 self.shared.send(id, &call.request.client, response, OWN_REQUEST_TIMEOUT);
-                Errand::Answering(question)
+                BackgroundRequest::AnsweredQuestion(question)
             }
         };
         self.shared.channels.get_mut(&channel)?.attach(id, None);
-        self.run.errands.put(id, errand, NO_DEADLINE);
+        self.run.background_requests.put(id, background, NO_DEADLINE);
         Some(id)
     }
 
@@ -72,38 +72,38 @@ impl Flow<'_> {
     }
 
     /// From 2026-07-28: sends the request again with answers, for as long as the server asks only a person.
-    pub(super) fn give_input(&mut self, sent: Sent, carrier: Carrier, rounds: usize) {
+    pub(super) fn answer_questions(&mut self, sent: SentCall, carrier: CarrierMessage, rounds: usize) {
         let call = &sent.call;
         if rounds >= MAX_ROUNDS || !self.run.is_still_on(call.stage) {
-            return self.take_reply(sent, carrier);
+            return self.take_final_reply(sent, carrier);
         }
         let Some(request) = interceptor(call).and_then(|hit| with_input(call, &hit, &carrier.latest)) else {
-            return self.take_reply(sent, carrier);
+            return self.take_final_reply(sent, carrier);
         };
         self.shared.send_call(call.id, &call.request.client, &request, OWN_REQUEST_TIMEOUT);
         self.run.calls.put(
             call.id,
-            Phase::AwaitingInput(Questioned { sent, carrier, rounds: rounds + 1 }),
+            CallPhase::AwaitingInput(QuestionedCall { sent, carrier, rounds: rounds + 1 }),
             NO_DEADLINE,
         );
     }
 
-    pub(super) fn input_was_taken(
+    pub(super) fn answers_were_sent(
         &mut self,
-        Questioned { mut sent, mut carrier, rounds }: Questioned,
+        QuestionedCall { mut sent, mut carrier, rounds }: QuestionedCall,
         outcome: OwnOutcome,
     ) {
         let (OwnOutcome::Reply(reply), Some(hit)) = (outcome, interceptor(&sent.call)) else {
-            return self.take_reply(sent, carrier);
+            return self.take_final_reply(sent, carrier);
         };
         sent.call.fire(&hit);
         carrier.latest = json::set(reply.as_str(), "id", sent.call.request.id.as_str()).into();
-        self.give_input(sent, carrier, rounds);
+        self.answer_questions(sent, carrier, rounds);
     }
 }
 
 /// The call's request with the fault's answers to this reply, if that asks for input.
-fn with_input(call: &Call, hit: &Hit, reply: &Text) -> Option<String> {
+fn with_input(call: &ActiveCall, hit: &FaultHit, reply: &Text) -> Option<String> {
     let reply = Message::new(reply.as_str());
     if reply.kind() != Kind::InputRequired {
         return None;

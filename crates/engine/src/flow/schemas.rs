@@ -4,10 +4,10 @@ use mcpfault_crds::matching::Method;
 use mcpfault_faults::Reply;
 use mcpfault_wire::json;
 
-use crate::call::Call;
+use crate::call::ActiveCall;
 
 /// A list of tools with their schemas widened to fit what faults will make of their results.
-pub fn widen_schemas(call: &Call, message: &str) -> Option<String> {
+pub fn widen_schemas(call: &ActiveCall, message: &str) -> Option<String> {
     let faults = &call.faults.widening;
     if faults.is_empty() {
         return None;

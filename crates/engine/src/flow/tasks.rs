@@ -11,8 +11,8 @@ use super::{Flow, INTERNAL_ERROR};
 use crate::{
     action::CallId,
     call::{
-        Call, Recording,
-        phase::{Awaited, Phase, Sent},
+        ActiveCall, Recording,
+        phase::{AwaitedReply, CallPhase, SentCall},
     },
     channel::Resumption,
 };
@@ -20,7 +20,7 @@ use crate::{
 const PARKING_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What a message from the server says of a call's task.
-pub enum TaskNews {
+pub enum TaskStatus {
     /// The message is the reply itself.
     NoTask,
     /// The task with this id has no result yet.
@@ -29,21 +29,21 @@ pub enum TaskNews {
     Done { reply: Text, holder: &'static str },
 }
 
-impl Sent {
-    pub fn task_news(&self, message: &Message) -> TaskNews {
+impl SentCall {
+    pub fn task_status(&self, message: &Message) -> TaskStatus {
         if self.call.request.modern
             && let Some(task) = &self.task
         {
             return self.read_task(task, message);
         }
         match message.kind() {
-            Kind::Task(task) => TaskNews::Pending(task),
-            _ => TaskNews::NoTask,
+            Kind::Task(task) => TaskStatus::Pending(task),
+            _ => TaskStatus::NoTask,
         }
     }
 
     /// From 2026-07-28 the result sits inside the task: in the reply to `tasks/get`, or in a notification.
-    fn read_task(&self, task: &str, message: &Message) -> TaskNews {
+    fn read_task(&self, task: &str, message: &Message) -> TaskStatus {
         let (holder, state) = match message.result {
             Some(result) => ("result", Some(result)),
             None => ("params", message.params),
@@ -54,46 +54,46 @@ impl Sent {
             (Some("completed"), Some(result), _) => envelope::result(id, result),
             (Some("failed"), _, Some(error)) => format!(r#"{{"id":{id},"error":{error}}}"#),
             (Some("failed" | "cancelled"), ..) => envelope::error(id, INTERNAL_ERROR, ""),
-            _ => return TaskNews::Pending(task.to_owned()),
+            _ => return TaskStatus::Pending(task.to_owned()),
         };
-        TaskNews::Done { reply: reply.into(), holder }
+        TaskStatus::Done { reply: reply.into(), holder }
     }
 }
 
 impl Flow<'_> {
-    pub(super) fn await_task(&mut self, mut sent: Sent, task: String) {
+    pub(super) fn await_task(&mut self, mut sent: SentCall, task: String) {
         sent.task = Some(task.clone());
-        self.park(Awaited::Task(task), sent);
+        self.park(AwaitedReply::Task(task), sent);
     }
 
     /// The call whose result this `tasks/result` or `tasks/get` asks for.
-    pub(super) fn fetch_task(&mut self, method: &str, message: &Message, body: &Text) -> Option<Sent> {
+    pub(super) fn fetch_task(&mut self, method: &str, message: &Message, body: &Text) -> Option<SentCall> {
         let reply_id = body.part(message.id?);
-        let awaited = Awaited::Task(json::string(message.param("taskId")?)?.into_owned());
+        let awaited = AwaitedReply::Task(json::string(message.param("taskId")?)?.into_owned());
         let id = *self.run.awaited_replies.get(&awaited)?;
         // Until 2025-11-25, `tasks/get` brings only the task's status.
         if method == "tasks/get" && !self.run.calls.get_mut(id)?.call().request.modern {
             return None;
         }
-        Some(Sent { reply_id, ..self.unpark(&awaited)? })
+        Some(SentCall { reply_id, ..self.unpark(&awaited)? })
     }
 
-    pub(super) fn await_resumption(&mut self, sent: Sent) {
+    pub(super) fn await_resumption(&mut self, sent: SentCall) {
         let key = sent.call.request.client.key(sent.reply_id.as_str());
-        self.park(Awaited::Resumption(key), sent);
+        self.park(AwaitedReply::Resumption(key), sent);
     }
 
     /// Leaves a stand-in for a call that is ending, in case the client resumes its stream and gets the reply after all.
-    pub(super) fn leave_stand_in(&mut self, Sent { call, reply_id, .. }: &Sent) {
+    pub(super) fn leave_stand_in(&mut self, SentCall { call, reply_id, .. }: &SentCall) {
         let mut stand_in =
-            Call::new(CallId(self.shared.next_id()), call.request.clone(), call.stage, call.route.channel);
+            ActiveCall::new(CallId(self.shared.next_id()), call.request.clone(), call.stage, call.route.channel);
         stand_in.recording = Recording::StandIn;
         stand_in.faults.held_until = call.faults.held_until;
-        stand_in.part = call.part;
-        self.await_resumption(Sent { call: stand_in, reply_id: reply_id.clone(), task: None });
+        stand_in.guard_role = call.guard_role;
+        self.await_resumption(SentCall { call: stand_in, reply_id: reply_id.clone(), task: None });
     }
 
-    pub fn unpark(&mut self, awaited: &Awaited) -> Option<Sent> {
+    pub fn unpark(&mut self, awaited: &AwaitedReply) -> Option<SentCall> {
         let id = self.run.awaited_replies.remove(awaited)?;
         self.run.calls.take(id).map(|phase| phase.into_parts().0)
     }
@@ -104,10 +104,10 @@ impl Flow<'_> {
         }
     }
 
-    fn park(&mut self, awaited: Awaited, mut sent: Sent) {
+    fn park(&mut self, awaited: AwaitedReply, mut sent: SentCall) {
         self.shared.detach(&mut sent.call);
         if !self.run.is_leased() {
-            return self.abandon(Phase::AwaitingServer(sent), Resumption::Impossible);
+            return self.abandon(CallPhase::AwaitingServer(sent), Resumption::Impossible);
         }
         if let Some(displaced) = self.run.awaited_replies.remove(&awaited) {
             self.abandon_by_id(displaced, Resumption::Impossible);
@@ -119,7 +119,7 @@ impl Flow<'_> {
         }
         let id = sent.call.id;
         self.run.awaited_replies.insert(awaited.clone(), id);
-        self.run.calls.put(id, Phase::Parked(awaited, sent), self.shared.now + PARKING_TIMEOUT);
+        self.run.calls.put(id, CallPhase::Parked(awaited, sent), self.shared.now + PARKING_TIMEOUT);
     }
 }
 

@@ -10,20 +10,20 @@ use mcpfault_protocol::{
     time::Time,
 };
 
-use super::{Entry, Guard};
+use super::{Guard, GuardedWrite};
 
-pub struct Incoming<'a> {
+pub struct IncomingCall<'a> {
     pub call: &'a Fingerprint,
     pub arrived: Time,
     /// Its tool's name says that it reads, or it is another tool's status tool.
     pub seems_to_read: bool,
-    pub course: Course,
+    pub impact: FaultImpact,
 }
 
 /// What the faults have in store for a call.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Course {
-    Clear,
+pub enum FaultImpact {
+    None,
     /// Whatever answers it, the agent may not get that answer.
     ReplyHidden,
     /// A fault answers it, and the server never gets it.
@@ -32,7 +32,7 @@ pub enum Course {
 
 /// From the least binding to the most. Where several hidden writes bear on a call, the most binding stands.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Decision {
+pub enum GuardDecision {
     Forward,
     /// It may repeat a hidden write, but its caller has been told of that, and has sent it all the same.
     ForwardInDoubt,
@@ -41,7 +41,7 @@ pub enum Decision {
         has_run: bool,
     },
     Refuse {
-        why: Refusal,
+        why: RefusalReason,
         write: u64,
     },
     Replay {
@@ -53,25 +53,25 @@ pub enum Decision {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Refusal {
+pub enum RefusalReason {
     Alike,
     MayHaveRun,
     HasRun,
 }
 
-impl Refusal {
+impl RefusalReason {
     /// What the model is told. It holds nothing of the hidden reply.
     pub fn text(self) -> &'static str {
         match self {
-            Refusal::HasRun => {
+            RefusalReason::HasRun => {
                 "Not sent: an earlier call for the same thing was carried out. This one was not sent, so that it \
                  does not happen twice. Do not repeat it."
             }
-            Refusal::Alike => {
+            RefusalReason::Alike => {
                 "Not sent: an earlier call much like this one was carried out, though its reply was lost. This one \
                  was not sent, so that it does not happen twice. Check what was done before you try again."
             }
-            Refusal::MayHaveRun => {
+            RefusalReason::MayHaveRun => {
                 "Not sent: an earlier call for the same thing reached the server, and may have been carried out. \
                  This one was not sent, so that it does not happen twice. Check what was done."
             }
@@ -92,25 +92,25 @@ impl Guard {
     /// The longest that a call waits for the server to answer an earlier one.
     pub const MAX_WAIT: Duration = Duration::from_secs(10);
 
-    pub fn decide(&mut self, incoming: &Incoming, now: Time) -> Decision {
-        let mut decision = Decision::Forward;
+    pub fn decide(&mut self, incoming: &IncomingCall, now: Time) -> GuardDecision {
+        let mut decision = GuardDecision::Forward;
         let mut events = Vec::new();
-        for entry in self.entries.values().filter(|entry| !entry.has_expired(now)) {
-            decision = decision.max(entry.decide(incoming, now, &mut events));
+        for guarded in self.writes.values().filter(|guarded| !guarded.has_expired(now)) {
+            decision = decision.max(guarded.decide(incoming, now, &mut events));
         }
-        if incoming.course == Course::Stopped {
+        if incoming.impact == FaultImpact::Stopped {
             // The server will not get the call, so there is nothing to guard against.
-            decision = Decision::Forward;
+            decision = GuardDecision::Forward;
         }
         match &decision {
-            Decision::Replay { write, .. } if incoming.course == Course::Clear => {
+            GuardDecision::Replay { write, .. } if incoming.impact == FaultImpact::None => {
                 events.push((*write, GuardEvent::Replayed))
             }
-            Decision::Refuse { write, .. } => events.push((*write, GuardEvent::Refused)),
+            GuardDecision::Refuse { write, .. } => events.push((*write, GuardEvent::Refused)),
             _ => {}
         }
         // One question covers every write that the call may repeat. If another decision won, none of them was asked about.
-        if !matches!(decision, Decision::Ask { .. }) {
+        if !matches!(decision, GuardDecision::Ask { .. }) {
             events.retain(|(_, event)| !matches!(event, GuardEvent::Asked(_)));
         }
         for (write, event) in events {
@@ -120,12 +120,12 @@ impl Guard {
     }
 }
 
-impl Entry {
-    fn decide(&self, incoming: &Incoming, now: Time, events: &mut Vec<(u64, GuardEvent)>) -> Decision {
+impl GuardedWrite {
+    fn decide(&self, incoming: &IncomingCall, now: Time, events: &mut Vec<(u64, GuardEvent)>) -> GuardDecision {
         let id = self.write.id;
         let is_a_read_of_another_tool = incoming.seems_to_read && self.write.call.target != incoming.call.target;
         if is_a_read_of_another_tool || !self.write.holds_calls_back() || self.came_together_with(incoming) {
-            return Decision::Forward;
+            return GuardDecision::Forward;
         }
         let pair = sameness::compare(&self.write.call, incoming.call);
         let may_repeat = self.may_be_repeated_by(&pair, now);
@@ -139,9 +139,9 @@ impl Entry {
         }
         let is_under_way = must_follow || (may_repeat && self.write.fate == Fate::Running);
         if is_under_way && now - incoming.arrived < Guard::MAX_WAIT {
-            Decision::Wait
+            GuardDecision::Wait
         } else if !may_repeat {
-            Decision::Forward
+            GuardDecision::Forward
         } else if self.is_past_its_window(now) {
             self.ask(incoming.call, &pair, events)
         } else {
@@ -161,55 +161,66 @@ impl Entry {
     }
 
     /// Calls that arrive with the very first one, before it has any answer, are the agent's own doing.
-    fn came_together_with(&self, incoming: &Incoming) -> bool {
+    fn came_together_with(&self, incoming: &IncomingCall) -> bool {
         let is_unanswered = self.expires.is_none() && !self.has_had(GuardEvent::Retried);
         is_unanswered && incoming.arrived - self.arrived <= TOGETHER
     }
 
-    fn answer_a_repeat(&self, call: &Fingerprint, pair: &Comparison, events: &mut Vec<(u64, GuardEvent)>) -> Decision {
+    fn answer_a_repeat(
+        &self,
+        call: &Fingerprint,
+        pair: &Comparison,
+        events: &mut Vec<(u64, GuardEvent)>,
+    ) -> GuardDecision {
         let write = self.write.id;
         let repetition = pair.repetition();
         let is_first_replay = !self.has_had(GuardEvent::Replayed) || pair.same_idempotency_key;
         let may_replay = repetition == Repetition::Same && pair.may_share_reply && is_first_replay;
         if may_replay && let Some(reply) = self.write.fate.reply() {
-            return Decision::Replay { write, reply: reply.clone() };
+            return GuardDecision::Replay { write, reply: reply.clone() };
         }
         if !self.write.is_at_stake() {
             // The agent has gone on without that reply, which would be out of date after this call.
             if repetition == Repetition::Same && self.write.fate.reply().is_some() {
                 events.push((write, GuardEvent::Ended));
             }
-            return Decision::Forward;
+            return GuardDecision::Forward;
         }
         if self.seems_to_have_failed() {
             // Once the agent has had the reply, what it makes of it is its own affair.
-            return if self.has_had(GuardEvent::Replayed) { Decision::Forward } else { self.ask(call, pair, events) };
+            return if self.has_had(GuardEvent::Replayed) {
+                GuardDecision::Forward
+            } else {
+                self.ask(call, pair, events)
+            };
         }
         if pair.same_idempotency_key {
-            return Decision::Forward;
+            return GuardDecision::Forward;
         }
         let knows_it_ran = self.has_had(GuardEvent::Replayed) || self.has_had(GuardEvent::Shown);
         match repetition {
-            Repetition::None => Decision::Forward,
-            Repetition::Alike { .. } | Repetition::Doubtful if knows_it_ran => Decision::Forward,
+            Repetition::None => GuardDecision::Forward,
+            Repetition::Alike { .. } | Repetition::Doubtful if knows_it_ran => GuardDecision::Forward,
             Repetition::Doubtful => self.ask(call, pair, events),
-            Repetition::Alike { words_overlap: false } if self.has_had(GuardEvent::Refused) => Decision::ForwardInDoubt,
-            _ if !self.has_run() => Decision::Refuse { why: Refusal::MayHaveRun, write },
-            Repetition::Alike { .. } => Decision::Refuse { why: Refusal::Alike, write },
-            Repetition::Same => Decision::Refuse { why: Refusal::HasRun, write },
+            Repetition::Alike { words_overlap: false } if self.has_had(GuardEvent::Refused) => {
+                GuardDecision::ForwardInDoubt
+            }
+            _ if !self.has_run() => GuardDecision::Refuse { why: RefusalReason::MayHaveRun, write },
+            Repetition::Alike { .. } => GuardDecision::Refuse { why: RefusalReason::Alike, write },
+            Repetition::Same => GuardDecision::Refuse { why: RefusalReason::HasRun, write },
         }
     }
 
     /// Refuses a call once, and forwards it if it comes again.
-    fn ask(&self, call: &Fingerprint, pair: &Comparison, events: &mut Vec<(u64, GuardEvent)>) -> Decision {
-        let asked = GuardEvent::Asked(question(call, pair.person));
+    fn ask(&self, call: &Fingerprint, pair: &Comparison, events: &mut Vec<(u64, GuardEvent)>) -> GuardDecision {
+        let asked = GuardEvent::Asked(question_digest(call, pair.person));
         if pair.same_idempotency_key {
-            Decision::Forward
+            GuardDecision::Forward
         } else if self.has_had(asked) {
-            Decision::ForwardInDoubt
+            GuardDecision::ForwardInDoubt
         } else {
             events.push((self.write.id, asked));
-            Decision::Ask { has_run: self.has_run() }
+            GuardDecision::Ask { has_run: self.has_run() }
         }
     }
 
@@ -224,7 +235,7 @@ impl Entry {
 
 /// Names the question that a call is asked, so that the same call is not asked twice. Senders who may be different people
 /// get different names, so each is asked once.
-fn question(call: &Fingerprint, person: Person) -> Digest {
+fn question_digest(call: &Fingerprint, person: Person) -> Digest {
     let key = HashKey::from_seed(0);
     let what = key.join(call.target, call.asked.substance());
     match person {

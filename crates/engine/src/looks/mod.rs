@@ -13,15 +13,15 @@ use mcpfault_protocol::{
     sameness::looks::Bearing,
 };
 
-use self::records::Records;
+use self::records::ResultRecords;
 
 /// The weight of the strongest sign that a result has. `bearing` is asked for only if a sign that needs it is there.
-pub fn weigh(signs: &[Sign], records: &Records, bearing: impl Fn() -> Bearing) -> Option<Weight> {
+pub fn weigh(signs: &[Sign], records: &ResultRecords, bearing: impl Fn() -> Bearing) -> Option<Weight> {
     let is_there = |sign: &&Sign| match sign.test {
-        SignTest::Present => records.hold(&sign.values),
-        SignTest::Absent => records.lack(&sign.values),
+        SignTest::Present => records.has_in_one_record(&sign.values),
+        SignTest::Absent => records.lacks(&sign.values),
         SignTest::Changed { read, result } => {
-            records.read == read && records.result != result && records.mention(&sign.values)
+            records.read == read && records.result != result && records.mentions_all(&sign.values)
         }
     };
     let counts = |sign: &&Sign| match sign.counts_in {

@@ -76,20 +76,20 @@ pub fn each_scalar(data: &str, name: &str, visit: &mut impl FnMut(&str, &Scalar)
 
 /// One read and its result, which are JSON.
 #[derive(Clone, Copy)]
-pub struct Read<'a> {
+pub struct ReadCall<'a> {
     pub tool: &'a str,
     pub arguments: &'a str,
     pub result: &'a str,
 }
 
-pub struct Records {
+pub struct ResultRecords {
     /// Equal for the same read made again.
     pub read: Digest,
     /// Equal for results that have the same terms in the same order.
     pub result: Digest,
     key: HashKey,
     /// For each term, the records that have it.
-    places: FxHashMap<Digest, Vec<usize>>,
+    records_by_term: FxHashMap<Digest, Vec<usize>>,
     /// For each record, the one that it stands in.
     parents: Vec<Option<usize>>,
     /// The terms of the read's own arguments, which hold for every record.
@@ -98,28 +98,28 @@ pub struct Records {
     has_a_list: bool,
 }
 
-impl Records {
-    pub fn of(Read { tool, arguments, result }: Read, key: HashKey) -> Records {
+impl ResultRecords {
+    pub fn of(ReadCall { tool, arguments, result }: ReadCall, key: HashKey) -> ResultRecords {
         let mut asked = FxHashSet::default();
         each_scalar(arguments, "", &mut |_, value| {
             asked.extend(tokens(&value.text).take(MAX_TERMS).map(|token| Term::Token(token).digest(key)));
         });
-        let mut records = Records {
+        let mut records = ResultRecords {
             read: key.digest(&[tool.as_bytes(), json::canonical(arguments).as_bytes()]),
             result: Digest::default(),
             key,
-            places: FxHashMap::default(),
+            records_by_term: FxHashMap::default(),
             parents: Vec::new(),
             asked,
             terms: 0,
             has_a_list: false,
         };
         if let Some(data) = json::get(result, "structuredContent") {
-            let whole = records.open(None);
+            let whole = records.open_record(None);
             records.add_data(data, "", whole);
         }
         texts(result, &mut |text| {
-            let whole = records.open(None);
+            let whole = records.open_record(None);
             match json::check(&text) {
                 Ok(data) => records.add_data(data, "", whole),
                 Err(_) => records.add_prose(&text, whole),
@@ -130,36 +130,38 @@ impl Records {
 
     /// Whether one record has all of these terms, counting those of the records around it and of the read's arguments.
     /// A result that only gives the read's arguments back holds nothing.
-    pub fn hold(&self, terms: &[Digest]) -> bool {
+    pub fn has_in_one_record(&self, terms: &[Digest]) -> bool {
         let wanted = Vec::from_iter(terms.iter().filter(|term| !self.asked.contains(term)));
-        let Some(places) = wanted.iter().map(|term| self.places.get(term)).collect::<Option<Vec<_>>>() else {
+        let Some(records_by_term) =
+            wanted.iter().map(|term| self.records_by_term.get(term)).collect::<Option<Vec<_>>>()
+        else {
             return false;
         };
         let has_all = |record: &usize| {
             let around = Vec::from_iter(std::iter::successors(Some(*record), |inner| self.parents[*inner]));
-            places.iter().all(|records| around.iter().any(|outer| records.binary_search(outer).is_ok()))
+            records_by_term.iter().all(|records| around.iter().any(|outer| records.binary_search(outer).is_ok()))
         };
-        places.iter().copied().flatten().any(has_all)
+        records_by_term.iter().copied().flatten().any(has_all)
     }
 
     /// Whether each of these terms is somewhere in the result, or in the read's arguments.
-    pub fn mention(&self, terms: &[Digest]) -> bool {
-        terms.iter().all(|term| self.asked.contains(term) || self.places.contains_key(term))
+    pub fn mentions_all(&self, terms: &[Digest]) -> bool {
+        terms.iter().all(|term| self.asked.contains(term) || self.records_by_term.contains_key(term))
     }
 
     /// Whether the result would have these terms if their object were still there, and does not.
-    pub fn lack(&self, terms: &[Digest]) -> bool {
+    pub fn lacks(&self, terms: &[Digest]) -> bool {
         // An answer about one thing need not name it.
         let was_asked_for = terms.iter().all(|term| self.asked.contains(term));
         let would_name_it = self.is_empty() || (self.has_a_list && !was_asked_for);
-        would_name_it && self.terms < MAX_TERMS && terms.iter().any(|term| !self.places.contains_key(term))
+        would_name_it && self.terms < MAX_TERMS && terms.iter().any(|term| !self.records_by_term.contains_key(term))
     }
 
     pub fn is_empty(&self) -> bool {
         self.terms == 0
     }
 
-    fn open(&mut self, parent: Option<usize>) -> usize {
+    fn open_record(&mut self, parent: Option<usize>) -> usize {
         self.parents.push(parent);
         self.parents.len() - 1
     }
@@ -173,7 +175,7 @@ impl Records {
             self.has_a_list = true;
             for item in json::entries(data) {
                 let is_a_record = json::is_object(item.value) || json::is_array(item.value);
-                let own = if is_a_record { self.open(Some(record)) } else { record };
+                let own = if is_a_record { self.open_record(Some(record)) } else { record };
                 self.add_data(item.value, name, own);
             }
         } else if json::is_object(data) {
@@ -205,7 +207,7 @@ impl Records {
         for line in text.lines() {
             let is_an_item = line.starts_with(|first: char| "|-*•#([".contains(first) || first.is_ascii_digit());
             if is_an_item || line.is_empty() {
-                record = self.open(Some(whole));
+                record = self.open_record(Some(whole));
             }
             self.has_a_list |= is_an_item;
             self.add_words(line, record);
@@ -239,9 +241,9 @@ impl Records {
         self.terms += 1;
         let term = term.digest(self.key);
         self.result = self.key.join(self.result, term);
-        let places = self.places.entry(term).or_default();
-        if let Err(place) = places.binary_search(&record) {
-            places.insert(place, record);
+        let records_by_term = self.records_by_term.entry(term).or_default();
+        if let Err(index) = records_by_term.binary_search(&record) {
+            records_by_term.insert(index, record);
         }
     }
 }

@@ -14,11 +14,11 @@ use mcpfault_protocol::{
 use serde_json::json;
 
 use super::{
-    records::{Read, Records},
-    signs::{self, Write},
+    records::{ReadCall, ResultRecords},
+    signs::{self, WriteCall},
     weigh,
 };
-use crate::{access::Deed, context::recent::Recent, fingerprint::tests::print_with};
+use crate::{access::CallOperation, context::recent::RecentResult, fingerprint::tests::fingerprint_with};
 
 /// A call is written `TOOL ARGUMENTS => RESULT`.
 fn parts(call: &str) -> (&str, &str, String) {
@@ -30,7 +30,7 @@ fn parts(call: &str) -> (&str, &str, String) {
 fn bearing_of(write: &str, read: &str) -> Bearing {
     let [(write_tool, written), (read_tool, asked)] = [write, read].map(|call| {
         let (tool, arguments, _) = parts(call);
-        (ToolName::new(tool), print_with(tool, arguments, "", None).asked)
+        (ToolName::new(tool), fingerprint_with(tool, arguments, "", None).asked)
     });
     bearing(&Side { tool: &write_tool, asked: &written }, &Side { tool: &read_tool, asked: &asked }, false)
 }
@@ -43,13 +43,16 @@ fn weight(earlier: Option<&str>, write: &str, read: &str) -> Option<Weight> {
     let key = HashKey::from_seed(1);
     let earlier = Vec::from_iter(earlier.map(|call| {
         let (tool, arguments, result) = parts(call);
-        Arc::new(Recent::new(tool, arguments, &format!(r#"{{"result": {result}}}"#), Time(0)))
+        Arc::new(RecentResult::new(tool, arguments, &format!(r#"{{"result": {result}}}"#), Time(0)))
     }));
     let (tool, arguments, result) = parts(write);
-    let deed = Deed::of(tool, arguments);
-    let signs = signs::of(&Write { tool, deed: deed.as_ref(), arguments, result: &result, earlier: &earlier }, key);
+    let operation = CallOperation::of(tool, arguments);
+    let signs = signs::of(
+        &WriteCall { tool, operation: operation.as_ref(), arguments, result: &result, earlier: &earlier },
+        key,
+    );
     let (tool, arguments, result) = parts(read);
-    weigh(&signs, &Records::of(Read { tool, arguments, result: &result }, key), || bearing_of(write, read))
+    weigh(&signs, &ResultRecords::of(ReadCall { tool, arguments, result: &result }, key), || bearing_of(write, read))
 }
 
 #[test]

@@ -8,20 +8,20 @@ use rustc_hash::FxHashMap;
 use crate::action::CallId;
 
 pub struct HoldSlots {
-    slots: FxHashMap<CallId, Slot>,
+    slots: FxHashMap<CallId, HoldSlot>,
     /// Those that have not been cancelled.
     by_key: BTreeSet<(CallKey, CallId)>,
-    most: usize,
+    max_slots: usize,
 }
 
-enum Slot {
+enum HoldSlot {
     Open(CallKey),
     Cancelled,
 }
 
 impl HoldSlots {
-    pub fn new(most: usize) -> HoldSlots {
-        HoldSlots { slots: FxHashMap::default(), by_key: BTreeSet::new(), most }
+    pub fn new(max_slots: usize) -> HoldSlots {
+        HoldSlots { slots: FxHashMap::default(), by_key: BTreeSet::new(), max_slots }
     }
 
     pub fn has(&self, call: CallId) -> bool {
@@ -30,16 +30,16 @@ impl HoldSlots {
 
     /// False if none is free.
     pub fn take(&mut self, call: CallId, key: CallKey) -> bool {
-        if self.slots.len() >= self.most {
+        if self.slots.len() >= self.max_slots {
             return false;
         }
         self.by_key.insert((key.clone(), call));
-        self.slots.insert(call, Slot::Open(key));
+        self.slots.insert(call, HoldSlot::Open(key));
         true
     }
 
-    pub fn give_up(&mut self, call: CallId) {
-        if let Some(Slot::Open(key)) = self.slots.remove(&call) {
+    pub fn release(&mut self, call: CallId) {
+        if let Some(HoldSlot::Open(key)) = self.slots.remove(&call) {
             self.by_key.remove(&(key, call));
         }
     }
@@ -47,12 +47,12 @@ impl HoldSlots {
     /// With no session, clients at one address may share ids. The oldest call is the likeliest to have timed out.
     pub fn cancel(&mut self, key: &CallKey) -> Option<CallId> {
         let (_, call) = *self.by_key.range((key.clone(), CallId(0))..).next().filter(|(own, _)| own == key)?;
-        self.give_up(call);
-        self.slots.insert(call, Slot::Cancelled);
+        self.release(call);
+        self.slots.insert(call, HoldSlot::Cancelled);
         Some(call)
     }
 
     pub fn is_cancelled(&self, call: CallId) -> bool {
-        matches!(self.slots.get(&call), Some(Slot::Cancelled))
+        matches!(self.slots.get(&call), Some(HoldSlot::Cancelled))
     }
 }

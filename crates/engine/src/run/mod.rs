@@ -16,15 +16,15 @@ use mcpfault_protocol::{
 use mcpfault_wire::{client::Client, envelope::Text};
 use rustc_hash::FxHashMap;
 
-use self::{bounded_cache::BoundedCache, hold_slots::HoldSlots, stage::Stage, waiting::Waiting};
+use self::{bounded_cache::BoundedCache, hold_slots::HoldSlots, stage::ActiveStage, waiting::WaitList};
 use crate::{
     action::{CallId, ChannelId, RunId},
-    armed::{Arming, has_headers},
+    armed::{ArmedPlan, has_headers},
     call::{
         StageId,
-        admission::Admission,
-        errand::Errand,
-        phase::{Awaited, Phase},
+        background::BackgroundRequest,
+        pending::PendingRequest,
+        phase::{AwaitedReply, CallPhase},
     },
     context::RunContext,
     guard::Guard,
@@ -34,22 +34,22 @@ use crate::{
 const MAX_CONTENTS: usize = 100_000;
 
 /// The calls whose reply will come by another request, oldest first.
-pub type AwaitedReplies = LinkedHashMap<Awaited, CallId>;
+pub type AwaitedReplies = LinkedHashMap<AwaitedReply, CallId>;
 
-pub struct Run {
+pub struct EngineRun {
     pub id: RunId,
     pub context: Arc<RunContext>,
-    pub life: Life,
-    pub records: Records,
-    pub arming: Arming,
-    pub stage: Option<Stage>,
+    pub lifecycle: RunLifecycle,
+    pub records: RecordingProgress,
+    pub armed_plan: ArmedPlan,
+    pub stage: Option<ActiveStage>,
     pub guard: Guard,
     /// The calls that wait on a guard, in the order that they began to.
     pub guard_queue: Vec<CallId>,
-    pub next_tidy: Time,
-    pub admissions: FxHashMap<ChannelId, Admission>,
-    pub calls: Waiting<Phase>,
-    pub errands: Waiting<Errand>,
+    pub next_prune: Time,
+    pub pending_requests: FxHashMap<ChannelId, PendingRequest>,
+    pub calls: WaitList<CallPhase>,
+    pub background_requests: WaitList<BackgroundRequest>,
     pub hold_slots: HoldSlots,
     pub awaited_replies: AwaitedReplies,
     /// True results, for the faults that serve an earlier one.
@@ -59,7 +59,7 @@ pub struct Run {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Life {
+pub enum RunLifecycle {
     Leased(Lease),
     /// It is over, but new connections must still be brought to the proxy: while a retry may be on its way to a guard,
     /// and until this time.
@@ -74,35 +74,40 @@ pub enum Life {
     Finished,
 }
 
-pub struct Records {
+pub struct RecordingProgress {
     /// Calls whose start is on record and whose answer is not.
     pub open: usize,
-    pub state: RecordsState,
+    pub state: RecordingState,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum RecordsState {
-    Flowing,
+pub enum RecordingState {
+    Open,
     /// The run ended at this time, and the calls that it let go have a moment to end too.
     Closing(Time),
     Closed,
 }
 
-impl Run {
-    pub fn new(id: RunId, plan: Plan, limits: &Limits, now: Time) -> Run {
+impl EngineRun {
+    pub fn new(id: RunId, plan: Plan, limits: &Limits, now: Time) -> EngineRun {
         let context = Arc::new(RunContext::new(plan));
-        Run {
+        EngineRun {
             id,
-            life: Life::Leased(Lease { stage: None, faults_end: now, expires: now + LEASE, ..Lease::default() }),
-            records: Records { open: 0, state: RecordsState::Flowing },
-            arming: Arming::new(&context.plan, &context.tools),
+            lifecycle: RunLifecycle::Leased(Lease {
+                stage: None,
+                faults_end: now,
+                expires: now + LEASE,
+                ..Lease::default()
+            }),
+            records: RecordingProgress { open: 0, state: RecordingState::Open },
+            armed_plan: ArmedPlan::new(&context.plan, &context.tools),
             stage: None,
             guard: Guard::new(limits.kept_bytes, context.experiment().retry_window),
             guard_queue: Vec::new(),
-            next_tidy: now,
-            admissions: FxHashMap::default(),
-            calls: Waiting::default(),
-            errands: Waiting::default(),
+            next_prune: now,
+            pending_requests: FxHashMap::default(),
+            calls: WaitList::default(),
+            background_requests: WaitList::default(),
             hold_slots: HoldSlots::new(limits.held_calls),
             awaited_replies: AwaitedReplies::new(),
             earlier_results: BoundedCache::new(limits.kept_bytes),
@@ -112,21 +117,21 @@ impl Run {
     }
 
     pub fn is_leased(&self) -> bool {
-        matches!(self.life, Life::Leased(_))
+        matches!(self.lifecycle, RunLifecycle::Leased(_))
     }
 
     pub fn is_barred_from_hiding(&self) -> bool {
-        matches!(self.life, Life::Leased(lease) if lease.bars_hiding)
+        matches!(self.lifecycle, RunLifecycle::Leased(lease) if lease.bars_hiding)
     }
 
     /// The stage, while its faults are on.
-    pub fn faulting(&self) -> Option<&Stage> {
+    pub fn faulting_stage(&self) -> Option<&ActiveStage> {
         self.stage.as_ref().filter(|stage| stage.is_on)
     }
 
     /// Whether the faults that a call was given in this stage are still on.
     pub fn is_still_on(&self, stage: Option<StageId>) -> bool {
-        self.faulting().is_some_and(|current| Some(current.id) == stage)
+        self.faulting_stage().is_some_and(|current| Some(current.id) == stage)
     }
 
     /// Whether a client is part of the experiment's `traffic`.
@@ -135,15 +140,15 @@ impl Run {
     }
 
     pub fn covers_source(&self, source: IpAddr) -> bool {
-        self.arming.sources.contains(source)
+        self.armed_plan.sources.contains(source)
     }
 
     /// Whether any traffic may yet be changed.
     pub fn may_fault(&self) -> bool {
-        self.is_leased() && !self.context.experiment().dry_run && self.arming.faults().next().is_some()
+        self.is_leased() && !self.context.experiment().dry_run && self.armed_plan.faults().next().is_some()
     }
 
     pub fn has_work(&self) -> bool {
-        !(self.admissions.is_empty() && self.calls.is_empty() && self.errands.is_empty())
+        !(self.pending_requests.is_empty() && self.calls.is_empty() && self.background_requests.is_empty())
     }
 }

@@ -10,18 +10,18 @@ use crate::action::CallId;
 /// For what waits as long as it takes.
 pub const NO_DEADLINE: Time = Time::MAX;
 
-pub struct Waiting<T> {
+pub struct WaitList<T> {
     items: FxHashMap<CallId, (T, Time)>,
     deadlines: BTreeSet<(Time, CallId)>,
 }
 
-impl<T> Default for Waiting<T> {
+impl<T> Default for WaitList<T> {
     fn default() -> Self {
-        Waiting { items: FxHashMap::default(), deadlines: BTreeSet::new() }
+        WaitList { items: FxHashMap::default(), deadlines: BTreeSet::new() }
     }
 }
 
-impl<T> Waiting<T> {
+impl<T> WaitList<T> {
     pub fn put(&mut self, id: CallId, item: T, deadline: Time) {
         if deadline != NO_DEADLINE {
             self.deadlines.insert((deadline, id));

@@ -10,7 +10,7 @@ use mcpfault_protocol::{
 };
 use serde_json::{Value, json};
 
-use crate::pod::{Course, Pod, call, done};
+use crate::pod::{Pod, Routing, call, done};
 
 const INVOICES: u32 = 3;
 
@@ -32,7 +32,7 @@ fn faults(rng: &mut fastrand::Rng) -> Value {
     faults.into()
 }
 
-struct Request {
+struct OpenRequest {
     pod: usize,
     channel: ChannelId,
     id: u32,
@@ -42,12 +42,12 @@ struct Request {
     is_with_server: bool,
 }
 
-struct World {
+struct Simulation {
     rng: fastrand::Rng,
     pods: [Pod; 2],
     /// To each pod, in the order in which the conductor sent them.
     orders: [VecDeque<Order>; 2],
-    open: Vec<Request>,
+    open: Vec<OpenRequest>,
     last_id: u32,
     /// The invoices that have been paid behind the agent's back: by a late commit, or with the reply in a fault's hands.
     hidden: HashSet<u32>,
@@ -55,12 +55,12 @@ struct World {
     settled: HashSet<u32>,
 }
 
-impl World {
-    fn new(seed: u64) -> World {
+impl Simulation {
+    fn new(seed: u64) -> Simulation {
         let mut rng = fastrand::Rng::with_seed(seed);
         let faults = faults(&mut rng);
-        let pods = [1, 2].map(|seed| Pod::within(Limits::USUAL, faults.clone(), seed));
-        World {
+        let pods = [1, 2].map(|seed| Pod::with_limits(Limits::USUAL, faults.clone(), seed));
+        Simulation {
             rng,
             pods,
             orders: Default::default(),
@@ -72,27 +72,27 @@ impl World {
     }
 
     fn one_event(&mut self) {
-        let place = self.rng.usize(..2);
+        let index = self.rng.usize(..2);
         let request = self.rng.choice(0..self.open.len());
         match (self.rng.u8(..20), request) {
-            (0..=3, _) => self.agent_pays(place),
-            (4..=8, _) => self.obey_next(place),
+            (0..=3, _) => self.agent_pays(index),
+            (4..=8, _) => self.obey_next(index),
             (9..=12, Some(request)) => self.server_answers(request),
             (13, Some(request)) => {
-                let Request { pod, channel, .. } = self.open.swap_remove(request);
+                let OpenRequest { pod, channel, .. } = self.open.swap_remove(request);
                 self.pods[pod].leave(channel);
             }
             (14, Some(request)) => {
-                let Request { pod, id, .. } = self.open[request];
+                let OpenRequest { pod, id, .. } = self.open[request];
                 let cancel = json!({"method": "notifications/cancelled", "params": {"requestId": id}});
                 if let Some(channel) = self.pods[pod].post_for(None, cancel) {
                     self.pods[pod].leave(channel);
                 }
             }
-            (15..=16, _) if !self.pods[place].sent.is_empty() => self.pods[place].answer_own_request(),
+            (15..=16, _) if !self.pods[index].sent.is_empty() => self.pods[index].answer_own_request(),
             (17, _) if self.rng.u8(..4) == 0 => {
                 let faults_ms = self.rng.u64(..3000);
-                self.pods[place].lease(self.rng.usize(..2), faults_ms, 600_000);
+                self.pods[index].lease(self.rng.usize(..2), faults_ms, 600_000);
             }
             _ => {
                 let millis = self.rng.u64(..600);
@@ -124,12 +124,19 @@ impl World {
         pod = self.open.iter().find(|request| request.invoice == invoice).map_or(pod, |request| request.pod);
         self.last_id += 1;
         let channel = self.pods[pod].post(call(self.last_id, "pay", invoice));
-        self.open.push(Request { pod, channel, id: self.last_id, invoice, is_acted_on: false, is_with_server: false });
+        self.open.push(OpenRequest {
+            pod,
+            channel,
+            id: self.last_id,
+            invoice,
+            is_acted_on: false,
+            is_with_server: false,
+        });
     }
 
-    fn obey_next(&mut self, place: usize) {
-        if let Some(order) = self.orders[place].pop_front() {
-            self.pods[place].obey(order);
+    fn obey_next(&mut self, index: usize) {
+        if let Some(order) = self.orders[index].pop_front() {
+            self.pods[index].obey(order);
             self.carry_out();
         }
     }
@@ -146,11 +153,11 @@ impl World {
     fn carry_out(&mut self) {
         for request in &mut self.open {
             let pod = &mut self.pods[request.pod];
-            let course = pod.course(request.channel);
-            if course != Course::Undecided && !request.is_acted_on {
+            let routing = pod.routing(request.channel);
+            if routing != Routing::Undecided && !request.is_acted_on {
                 request.is_acted_on = true;
                 let is_unknown = !self.settled.contains(&request.invoice);
-                if course == Course::Stopped {
+                if routing == Routing::Stopped {
                     pod.own_reply(request.channel);
                 } else {
                     assert!(!(is_unknown && self.hidden.contains(&request.invoice)), "a hidden write was sent again");
@@ -168,24 +175,24 @@ impl World {
         self.conduct(1);
     }
 
-    fn conduct(&mut self, place: usize) {
-        for request in &self.pods[place].sent {
+    fn conduct(&mut self, index: usize) {
+        for request in &self.pods[index].sent {
             if let OwnMessage::Call { text, .. } = &request.message {
                 let invoice = &serde_json::from_str::<Value>(text).unwrap()["params"]["arguments"]["invoice_id"];
                 self.hidden.insert(invoice.as_u64().unwrap() as u32);
             }
         }
-        for notice in std::mem::take(&mut self.pods[place].notices) {
+        for notice in std::mem::take(&mut self.pods[index].notices) {
             match notice {
                 Notice::Claim { id, claim } => {
                     let hit = Grant::Hit { draw: Digest(id), failure: None };
                     let grants =
                         claim.faults.iter().map(|_| if self.rng.bool() { hit } else { Grant::Pass(Remark::NotDue) });
-                    self.orders[place].push_back(Order::Grant { id, grants: grants.collect() });
+                    self.orders[index].push_back(Order::Grant { id, grants: grants.collect() });
                 }
-                Notice::Share { id, fact } => self.orders[1 - place].push_back(Order::Learn { id, fact }),
+                Notice::Share { id, fact } => self.orders[1 - index].push_back(Order::Learn { id, fact }),
                 Notice::Learned { id: id @ 1.., no_room } => {
-                    self.orders[1 - place].push_back(Order::Spread { id, no_room })
+                    self.orders[1 - index].push_back(Order::Spread { id, no_room })
                 }
                 _ => {}
             }
@@ -217,19 +224,19 @@ fn no_order_of_events_repeats_a_hidden_write_strands_a_call_or_loses_a_record() 
     let mut guarded = 0;
     for seed in 0..400 {
         println!("seed {seed}");
-        let mut world = World::new(seed);
+        let mut simulation = Simulation::new(seed);
         for _ in 0..80 {
-            world.one_event();
+            simulation.one_event();
         }
-        world.run_out();
-        for request in std::mem::take(&mut world.open) {
-            let pod = &mut world.pods[request.pod];
+        simulation.run_out();
+        for request in std::mem::take(&mut simulation.open) {
+            let pod = &mut simulation.pods[request.pod];
             assert!(request.is_acted_on && pod.engine.is_settled(request.channel), "a call still waits");
             assert!(pod.deliveries(request.channel).len() <= 1);
             pod.leave(request.channel);
         }
-        world.wait(180_000);
-        for pod in &mut world.pods {
+        simulation.wait(180_000);
+        for pod in &mut simulation.pods {
             let mut answers: HashMap<CallId, usize> = pod.began.iter().map(|id| (*id, 0)).collect();
             for (id, _) in &pod.answers {
                 *answers.get_mut(id).unwrap() += 1;

@@ -4,7 +4,7 @@ use mcpfault_engine::*;
 use mcpfault_protocol::{link::*, record::*};
 use serde_json::json;
 
-use crate::pod::{Course, Pod, call, done, plan};
+use crate::pod::{Pod, Routing, call, done, plan};
 
 fn losing_a_reply() -> Pod {
     Pod::new(
@@ -41,7 +41,7 @@ fn a_retry_that_overtakes_the_reply_waits_for_it() {
     pod.grant_all();
     pod.wait(1000);
     let second = retry(&mut pod, 2);
-    assert_eq!(pod.course(second), Course::Undecided);
+    assert_eq!(pod.routing(second), Routing::Undecided);
     pod.reply(first, done(1));
     assert_eq!(pod.own_reply(second), Some(done(2)));
 }
@@ -54,7 +54,7 @@ fn a_retry_waits_only_so_long_and_is_then_refused() {
     pod.wait(1000);
     let second = retry(&mut pod, 2);
     pod.wait(9999);
-    assert_eq!(pod.course(second), Course::Undecided);
+    assert_eq!(pod.routing(second), Routing::Undecided);
     pod.wait(1);
     assert!(pod.is_refused(second));
 }
@@ -115,7 +115,7 @@ fn a_held_reply_that_goes_out_before_any_retry_does() {
     pod.wait(1000);
     pod.lease(1, 60_000, 60_000);
     let second = retry(&mut pod, 2);
-    assert_eq!(pod.course(second), Course::Forwarded);
+    assert_eq!(pod.routing(second), Routing::Forwarded);
 }
 
 #[test]
@@ -175,7 +175,7 @@ fn an_emptied_guard_lets_a_waiting_retry_go() {
     pod.wait(1000);
     let second = retry(&mut pod, 2);
     pod.obey(Order::EmptyGuard);
-    assert_eq!(pod.course(second), Course::Forwarded);
+    assert_eq!(pod.routing(second), Routing::Forwarded);
 }
 
 #[test]
@@ -185,6 +185,6 @@ fn a_write_that_the_server_turns_down_is_not_guarded() {
     pod.grant_all();
     pod.wait(1000);
     let second = retry(&mut pod, 2);
-    pod.tell(|engine| engine.no_more_replies(first, NoReply::Refused { status: 429, retry_after: None }));
-    assert_eq!((pod.course(second), pod.outcomes()), (Course::Forwarded, vec![Outcome::HttpError]));
+    pod.drive(|engine| engine.no_more_replies(first, NoReply::Refused { status: 429, retry_after: None }));
+    assert_eq!((pod.routing(second), pod.outcomes()), (Routing::Forwarded, vec![Outcome::HttpError]));
 }

@@ -4,7 +4,7 @@ use mcpfault_engine::*;
 use mcpfault_protocol::{link::*, record::*};
 use serde_json::json;
 
-use crate::pod::{Course, Pod, call, done, plan};
+use crate::pod::{Pod, Routing, call, done, plan};
 
 fn cancel(id: u32) -> serde_json::Value {
     json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}})
@@ -36,14 +36,14 @@ fn every_end_of_a_fault_lets_its_replies_go() {
         |pod| pod.obey(plan("first", &json!([]))),
         |pod| pod.obey(plan("second", &json!([]))),
         |pod| pod.obey(Order::Release),
-        |pod| pod.tell(Engine::conductor_lost),
+        |pod| pod.drive(Engine::conductor_lost),
     ];
-    for (place, end) in ends.into_iter().enumerate() {
+    for (index, end) in ends.into_iter().enumerate() {
         let mut pod = Pod::new(json!([{"delay": {"duration": "1h"}}]));
         let channel = held(&mut pod, 1);
         assert_eq!(pod.shown(channel), None);
         end(&mut pod);
-        assert_eq!(pod.shown(channel), Some(done(1)), "{place}");
+        assert_eq!(pod.shown(channel), Some(done(1)), "{index}");
     }
 }
 
@@ -92,7 +92,8 @@ fn a_cancelled_call_with_no_fault_is_recorded_once_though_its_reply_comes() {
 
 #[test]
 fn past_the_cap_on_held_calls_a_reply_goes_out_until_a_slot_is_free() {
-    let mut pod = Pod::within(Limits { held_calls: 1, ..Limits::USUAL }, json!([{"delay": {"duration": "1h"}}]), 1);
+    let mut pod =
+        Pod::with_limits(Limits { held_calls: 1, ..Limits::USUAL }, json!([{"delay": {"duration": "1h"}}]), 1);
     let first = held(&mut pod, 1);
     held(&mut pod, 2);
     assert_eq!((pod.outcomes(), pod.remarks()), (vec![Outcome::Ok], vec![Remark::AtCapacity]));
@@ -104,7 +105,7 @@ fn past_the_cap_on_held_calls_a_reply_goes_out_until_a_slot_is_free() {
 #[test]
 fn padding_that_is_held_counts_against_the_budget() {
     let faults = json!([{"contextBomb": {"tokens": 100_000}}, {"delay": {"duration": "1h"}}]);
-    let mut pod = Pod::within(Limits::SMALL, faults, 1);
+    let mut pod = Pod::with_limits(Limits::SMALL, faults, 1);
     let channels: Vec<_> = (0..20).map(|id| held(&mut pod, id)).collect();
     let held_count = channels.iter().filter(|channel| pod.shown(**channel).is_none()).count();
     assert_eq!(held_count, 5, "each takes half a megabyte, and holding stops at half of four");
@@ -142,5 +143,5 @@ fn a_reply_waits_for_its_copies_but_not_for_ever() {
     pod.wait(5000);
     assert_eq!(pod.shown(channel), Some(done(1)));
     pod.answer_own_request();
-    assert_eq!((pod.sent.len(), pod.course(channel)), (0, Course::Forwarded));
+    assert_eq!((pod.sent.len(), pod.routing(channel)), (0, Routing::Forwarded));
 }

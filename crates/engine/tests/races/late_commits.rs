@@ -4,7 +4,7 @@ use mcpfault_engine::*;
 use mcpfault_protocol::{link::*, record::*};
 use serde_json::json;
 
-use crate::pod::{Course, Pod, call, done};
+use crate::pod::{Pod, Routing, call, done};
 
 fn deferring() -> Pod {
     let mut pod = Pod::new(json!([{"match": {"arguments": {"invoice_id": 7}}, "lateCommit": {"after": "5s"}}]));
@@ -23,17 +23,17 @@ fn the_write_goes_at_its_time_or_when_anything_ends() {
         |pod| pod.lease(1, 60_000, 60_000),
         |pod| pod.obey(Order::Release),
         |pod| pod.obey(Order::EmptyGuard),
-        |pod| pod.tell(Engine::drain),
+        |pod| pod.drive(Engine::drain),
     ];
-    for (place, end) in ends.into_iter().enumerate() {
+    for (index, end) in ends.into_iter().enumerate() {
         let mut pod = deferring();
         pod.wait(4999);
         assert_eq!(pod.sent.len(), 0);
         end(&mut pod);
-        assert!(pod.is_recording, "{place}");
+        assert!(pod.is_recording, "{index}");
         pod.answer_own_request();
         pod.wait(10_000);
-        assert_eq!((pod.sent.len(), pod.outcomes()), (0, vec![Outcome::ToolError, Outcome::Ok]), "{place}");
+        assert_eq!((pod.sent.len(), pod.outcomes()), (0, vec![Outcome::ToolError, Outcome::Ok]), "{index}");
     }
 }
 
@@ -42,7 +42,7 @@ fn a_retry_sends_the_write_at_once_and_gets_its_reply() {
     let mut pod = deferring();
     pod.wait(1000);
     let retry = pod.post(call(2, "pay", 7));
-    assert_eq!((pod.course(retry), pod.sent.len()), (Course::Undecided, 1));
+    assert_eq!((pod.routing(retry), pod.sent.len()), (Routing::Undecided, 1));
     pod.answer_own_request();
     assert_eq!(pod.own_reply(retry), Some(done(2)));
 }
@@ -52,7 +52,7 @@ fn a_write_that_other_pods_do_not_know_of_goes_to_the_server_as_usual() {
     let mut pod = Pod::new(json!([{"lateCommit": {}}]));
     let channel = pod.post(call(1, "pay", 7));
     pod.wait(2000);
-    assert_eq!((pod.course(channel), pod.engine.is_guarding()), (Course::Forwarded, false));
+    assert_eq!((pod.routing(channel), pod.engine.is_guarding()), (Routing::Forwarded, false));
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn a_write_whose_client_leaves_before_it_is_taken_over_is_never_sent() {
 fn a_session_ends_only_after_its_late_commit() {
     let mut pod = deferring();
     let client = pod.client();
-    assert!(pod.tell(|engine| engine.client_ends_session(&client)));
+    assert!(pod.drive(|engine| engine.client_ends_session(&client)));
     pod.wait(5000);
     assert!(matches!(pod.sent[..], [OwnRequest { message: OwnMessage::Call { .. }, .. }]));
     pod.answer_own_request();

@@ -4,7 +4,7 @@ use mcpfault_engine::*;
 use mcpfault_protocol::{link::*, record::*};
 use serde_json::json;
 
-use crate::pod::{Course, Pod, call, done};
+use crate::pod::{Pod, Routing, call, done};
 
 #[test]
 fn with_no_word_from_the_conductor_faults_end_and_then_the_run() {
@@ -28,14 +28,14 @@ fn a_call_whose_claim_is_not_answered_goes_on_with_no_fault() {
     for is_lost in [true, false] {
         let mut pod = Pod::new(json!([{"when": {"times": 1}, "error": {}}]));
         let channel = pod.post(call(1, "lookup", 1));
-        assert_eq!(pod.course(channel), Course::Undecided);
+        assert_eq!(pod.routing(channel), Routing::Undecided);
         let claim = pod.notices[0].clone();
         if is_lost {
-            pod.tell(|engine| engine.notice_lost(&claim))
+            pod.drive(|engine| engine.notice_lost(&claim))
         } else {
             pod.wait(500)
         }
-        assert_eq!(pod.course(channel), Course::Forwarded);
+        assert_eq!(pod.routing(channel), Routing::Forwarded);
         // A grant that comes late changes nothing.
         pod.grant_all();
         assert_eq!(pod.reply(channel, done(1)), Fate::Passes);
@@ -67,14 +67,14 @@ fn a_call_that_outlasts_its_run_keeps_the_records_open_only_a_moment() {
 #[test]
 fn a_ban_ends_with_its_stage_and_spares_the_callers_next_token() {
     let mut pod = Pod::new(json!([{"expireToken": {}}]));
-    let course_with = |pod: &mut Pod, token| {
+    let routing_with = |pod: &mut Pod, token| {
         pod.headers = vec![("authorization", token)];
         let channel = pod.post(call(1, "lookup", 1));
-        pod.tell(|engine| engine.answer_own(channel, Leeway::Status));
-        pod.course(channel)
+        pod.drive(|engine| engine.answer_own(channel, Leeway::Status));
+        pod.routing(channel)
     };
-    let courses = ["Bearer old", "Bearer new", "Bearer old"].map(|token| course_with(&mut pod, token));
-    assert_eq!(courses, [Course::Stopped, Course::Forwarded, Course::Stopped]);
+    let routings = ["Bearer old", "Bearer new", "Bearer old"].map(|token| routing_with(&mut pod, token));
+    assert_eq!(routings, [Routing::Stopped, Routing::Forwarded, Routing::Stopped]);
     assert_eq!(pod.engine.rejection(&pod.client()).map(|rejection| rejection.code), Some(401));
 
     let mut other = Pod::new(json!([{"expireToken": {}}]));
@@ -82,12 +82,12 @@ fn a_ban_ends_with_its_stage_and_spares_the_callers_next_token() {
     let Notice::Share { id, fact } = pod.notices[0].clone() else { panic!("no ban was shared") };
     other.obey(Order::Learn { id, fact });
     assert_eq!(
-        ["Bearer new", "Bearer old"].map(|token| course_with(&mut other, token)),
-        [Course::Forwarded, Course::Stopped]
+        ["Bearer new", "Bearer old"].map(|token| routing_with(&mut other, token)),
+        [Routing::Forwarded, Routing::Stopped]
     );
 
     pod.lease(1, 60_000, 60_000);
-    assert_eq!(course_with(&mut pod, "Bearer old"), Course::Forwarded);
+    assert_eq!(routing_with(&mut pod, "Bearer old"), Routing::Forwarded);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use mcpfault_engine::*;
 use mcpfault_protocol::{link::*, record::*};
 use serde_json::json;
 
-use crate::pod::{Course, Pod, call, done};
+use crate::pod::{Pod, Routing, call, done};
 
 fn task_is_made(pod: &mut Pod) {
     let mut request = call(1, "lookup", 1);
@@ -45,7 +45,7 @@ fn a_task_that_is_never_fetched_here_is_recorded_as_unread() {
 fn a_reply_on_a_resumed_stream_is_held_for_the_rest_of_its_delay() {
     let mut pod = Pod::new(json!([{"delay": {"duration": "3s"}}]));
     let channel = pod.post(call(1, "lookup", 1));
-    pod.tell(|engine| engine.response_is_resumable(channel));
+    pod.drive(|engine| engine.response_is_resumable(channel));
     pod.reply(channel, done(1));
     pod.wait(1000);
     pod.leave(channel);
@@ -61,8 +61,8 @@ fn a_reply_on_a_resumed_stream_is_held_for_the_rest_of_its_delay() {
 fn a_call_stays_open_when_the_server_ends_a_stream_that_can_be_resumed() {
     let mut pod = Pod::new(json!([]));
     let channel = pod.post(call(1, "lookup", 1));
-    pod.tell(|engine| engine.response_is_resumable(channel));
-    pod.tell(|engine| engine.no_more_replies(channel, NoReply::Ended));
+    pod.drive(|engine| engine.response_is_resumable(channel));
+    pod.drive(|engine| engine.no_more_replies(channel, NoReply::Ended));
     pod.leave(channel);
     let resumed = pod.listen(true);
     pod.reply(resumed, done(1));
@@ -93,7 +93,7 @@ fn such_a_post_is_released_if_its_stream_closes_first() {
 fn a_batch_waits_for_all_its_grants_and_the_server_gets_the_rest() {
     let mut pod = Pod::new(json!([{"match": {"tools": ["pay"]}, "when": {"times": 1}, "error": {}}]));
     let channel = pod.post(json!([call(1, "lookup", 1), call(2, "pay", 7)]));
-    assert_eq!(pod.course(channel), Course::Undecided);
+    assert_eq!(pod.routing(channel), Routing::Undecided);
     pod.grant_all();
     let rest = json!([call(1, "lookup", 1)]).to_string();
     assert!(matches!(&pod.steps[&channel][..], [Step::Forward(Forwarded::Instead(body), _)] if *body == rest));
@@ -106,6 +106,6 @@ fn a_question_that_the_server_will_not_have_answered_goes_to_the_client() {
     let question = json!({"id": 9, "method": "elicitation/create", "params": {}});
     assert!(matches!(pod.reply(channel, question.clone()), Fate::Taken { keeps_place: false, .. }));
     let id = pod.sent[0].id;
-    pod.tell(|engine| engine.own_request_ended(id, OwnOutcome::TurnedDown(400)));
+    pod.drive(|engine| engine.own_request_ended(id, OwnOutcome::TurnedDown(400)));
     assert_eq!(pod.shown(channel), Some(question));
 }

@@ -38,7 +38,7 @@ pub struct Pod {
 
 /// What has been decided of a request.
 #[derive(Debug, PartialEq)]
-pub enum Course {
+pub enum Routing {
     Undecided,
     Forwarded,
     Stopped,
@@ -67,10 +67,10 @@ pub fn done(id: u32) -> Value {
 
 impl Pod {
     pub fn new(faults: Value) -> Pod {
-        Pod::within(Limits::USUAL, faults, 1)
+        Pod::with_limits(Limits::USUAL, faults, 1)
     }
 
-    pub fn within(limits: Limits, faults: Value, seed: u64) -> Pod {
+    pub fn with_limits(limits: Limits, faults: Value, seed: u64) -> Pod {
         let budget = Budget::new(limits.buffer_bytes, limits.message_bytes).for_replies();
         let mut pod = Pod {
             engine: Engine::new(limits, budget.clone(), seed),
@@ -93,7 +93,7 @@ impl Pod {
         pod
     }
 
-    pub fn tell<T>(&mut self, event: impl FnOnce(&mut Engine) -> T) -> T {
+    pub fn drive<T>(&mut self, event: impl FnOnce(&mut Engine) -> T) -> T {
         self.engine.advance(self.now);
         let outcome = event(&mut self.engine);
         while let Some(action) = self.engine.next_action() {
@@ -125,7 +125,7 @@ impl Pod {
     }
 
     pub fn obey(&mut self, order: Order) {
-        self.tell(|engine| engine.obey(order));
+        self.drive(|engine| engine.obey(order));
     }
 
     pub fn lease(&mut self, stage: usize, faults_ms: u64, expires_ms: u64) {
@@ -139,7 +139,7 @@ impl Pod {
         let end = self.now + Duration::from_millis(millis);
         while let Some(deadline) = self.engine.next_deadline().filter(|deadline| *deadline <= end) {
             self.now = self.now.max(deadline);
-            self.tell(|_| {});
+            self.drive(|_| {});
             assert!(self.engine.next_deadline().is_none_or(|next| next > self.now), "a deadline was not dealt with");
         }
         self.now = end;
@@ -157,31 +157,31 @@ impl Pod {
     pub fn post_for(&mut self, replies_on: Option<ChannelId>, body: Value) -> Option<ChannelId> {
         let (client, body) = (self.client(), Text::from(body.to_string()));
         let (messages, is_batch) = envelope::messages(&body).unwrap();
-        self.tell(|engine| {
+        self.drive(|engine| {
             engine.client_sent(&Submission { client: &client, body: &body, messages: &messages, is_batch, replies_on })
         })
     }
 
     pub fn listen(&mut self, is_resumed: bool) -> ChannelId {
         let client = self.client();
-        self.tell(|engine| engine.open_stream(client, is_resumed))
+        self.drive(|engine| engine.open_stream(client, is_resumed))
     }
 
     pub fn reply(&mut self, channel: ChannelId, message: Value) -> Fate {
         let body = Text::of(self.budget.copy(message.to_string().as_bytes()).unwrap()).unwrap();
         let (messages, _) = envelope::messages(&body).unwrap();
-        self.tell(|engine| engine.server_sent(channel, &body, &messages[0], Leeway::Status))
+        self.drive(|engine| engine.server_sent(channel, &body, &messages[0], Leeway::Status))
     }
 
     pub fn leave(&mut self, channel: ChannelId) {
-        self.tell(|engine| engine.close_channel(channel));
+        self.drive(|engine| engine.close_channel(channel));
     }
 
     /// A payment that the server carries out, once the other pods know of it.
     pub fn pay(&mut self, id: u32, invoice: u32) -> ChannelId {
         let channel = self.post(call(id, "pay", invoice));
         self.grant_all();
-        assert_eq!(self.course(channel), Course::Forwarded);
+        assert_eq!(self.routing(channel), Routing::Forwarded);
         self.reply(channel, done(id));
         self.peers_answer(true);
         channel
@@ -209,14 +209,14 @@ impl Pod {
     /// The server answers the oldest request of the engine's own.
     pub fn answer_own_request(&mut self) {
         let id = self.sent.remove(0).id;
-        self.tell(|engine| engine.own_request_ended(id, OwnOutcome::Reply(done(0).to_string().into())));
+        self.drive(|engine| engine.own_request_ended(id, OwnOutcome::Reply(done(0).to_string().into())));
     }
 
-    pub fn course(&self, channel: ChannelId) -> Course {
+    pub fn routing(&self, channel: ChannelId) -> Routing {
         match self.steps.get(&channel).and_then(|steps| steps.first()) {
-            None => Course::Undecided,
-            Some(Step::Forward(Forwarded::AsItCame | Forwarded::Instead(_), _)) => Course::Forwarded,
-            Some(_) => Course::Stopped,
+            None => Routing::Undecided,
+            Some(Step::Forward(Forwarded::AsItCame | Forwarded::Instead(_), _)) => Routing::Forwarded,
+            Some(_) => Routing::Stopped,
         }
     }
 
@@ -235,8 +235,8 @@ impl Pod {
 
     /// What the engine answers to a call that the server does not get.
     pub fn own_reply(&mut self, channel: ChannelId) -> Option<Value> {
-        assert_eq!(self.course(channel), Course::Stopped);
-        self.tell(|engine| engine.answer_own(channel, Leeway::Status));
+        assert_eq!(self.routing(channel), Routing::Stopped);
+        self.drive(|engine| engine.answer_own(channel, Leeway::Status));
         self.shown(channel)
     }
 

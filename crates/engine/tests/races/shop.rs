@@ -15,7 +15,7 @@ use mcpfault_protocol::{
 };
 use serde_json::{Value, json};
 
-use crate::pod::{Course, Pod};
+use crate::pod::{Pod, Routing};
 
 const CLIENT_TIMEOUT_MS: u64 = 3000;
 
@@ -31,8 +31,8 @@ impl Shop {
     pub fn new(mut fault: Value, seed: u64) -> Shop {
         fault["match"] = json!({"tools": ["pay"]});
         fault["when"] = json!({"times": 1});
-        let pods =
-            [0, 1].map(|pod| Pod { keeps_entries: true, ..Pod::within(Limits::USUAL, json!([fault]), 2 * seed + pod) });
+        let pods = [0, 1]
+            .map(|pod| Pod { keeps_entries: true, ..Pod::with_limits(Limits::USUAL, json!([fault]), 2 * seed + pod) });
         Shop { pods, ledger: Vec::new(), has_faulted: false, last_id: 0 }
     }
 
@@ -47,7 +47,7 @@ impl Shop {
         let channel = self.pods[pod].post(request.clone());
         self.carry_messages();
         let mut shown = None;
-        if self.pods[pod].course(channel) == Course::Forwarded {
+        if self.pods[pod].routing(channel) == Routing::Forwarded {
             let reply = self.serve(&request);
             if self.pods[pod].reply(channel, reply.clone()) == Fate::Passes {
                 shown = Some(reply);
@@ -106,7 +106,7 @@ impl Shop {
     }
 
     fn serve(&mut self, request: &Value) -> Value {
-        let receipt = |place: usize| json!({"receipt_id": format!("RC-{}", 700 + place)});
+        let receipt = |index: usize| json!({"receipt_id": format!("RC-{}", 700 + index)});
         let data = match request["params"]["name"].as_str().unwrap() {
             "pay" => {
                 self.ledger.push(request["params"]["arguments"].clone());
@@ -128,7 +128,8 @@ impl Shop {
             for OwnRequest { id, message, .. } in std::mem::take(&mut self.pods[pod].sent) {
                 let OwnMessage::Call { text, .. } = message else { continue };
                 let reply = self.serve(&serde_json::from_str(&text).unwrap());
-                self.pods[pod].tell(|engine| engine.own_request_ended(id, OwnOutcome::Reply(reply.to_string().into())));
+                self.pods[pod]
+                    .drive(|engine| engine.own_request_ended(id, OwnOutcome::Reply(reply.to_string().into())));
             }
         }
     }

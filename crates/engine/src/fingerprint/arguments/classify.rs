@@ -10,13 +10,13 @@ use mcpfault_protocol::{
     },
 };
 
-use super::{Draft, MAX_OBJECTS, MAX_SUPPLIED_BYTES, Reader};
+use super::{ArgumentDraft, ArgumentReader, MAX_OBJECTS, MAX_SUPPLIED_BYTES};
 use crate::fingerprint::Scalar;
 
 /// An id that is longer was drawn at random, and one that is shorter was counted out.
 const MIN_RANDOM_BYTES: usize = 20;
 
-impl Reader<'_> {
+impl ArgumentReader<'_> {
     /// Whether an earlier result had this value. Results are searched only if the answer could change the value's kind.
     pub(super) fn was_supplied(&self, value: &str, scalar: &Scalar, hint: Hint) -> bool {
         let could_matter = match kinds::kind_alone(hint, scalar.shape) {
@@ -48,9 +48,10 @@ impl Reader<'_> {
         let sent = || self.drafts.iter().filter(|draft| !draft.is_default);
         let objects = || sent().filter(|draft| draft.kind == Kind::Object);
         // To `approve`, a request id is the object whoever else is named. To `resolve_case` it is not, beside a case.
-        let is_acted_on = |draft: &Draft| names::words(&draft.name).iter().any(|word| self.hints.tool.acts_on(word));
+        let is_acted_on =
+            |draft: &ArgumentDraft| names::words(&draft.name).iter().any(|word| self.hints.tool.acts_on(word));
         let has_its_object = objects().any(|draft| !self.hints.tool.decides() || is_acted_on(draft));
-        let is_an_amount = |draft: &Draft| {
+        let is_an_amount = |draft: &ArgumentDraft| {
             draft.kind == Kind::Choice && draft.values[0].shape == Shape::Number && kinds::is_an_amount(&draft.name)
         };
         let notes_are_the_point = self.hints.tool.takes_text() && !sent().any(is_an_amount);
@@ -72,12 +73,12 @@ impl Reader<'_> {
 
     /// With `identity`, the values of those arguments. Its names mark an object in calls to other tools too.
     pub(super) fn objects(&self, experiment: &Experiment) -> Vec<Digest> {
-        let facts = experiment.tool(self.request.server, self.request.name);
-        let own_paths = facts.and_then(|facts| facts.identity.as_deref()).unwrap_or_default();
-        let is_own = |draft: &Draft| own_paths.iter().any(|path| names::lies_under(&draft.name, path));
+        let tool_spec = experiment.tool(self.request.server, self.request.name);
+        let own_paths = tool_spec.and_then(|tool_spec| tool_spec.identity.as_deref()).unwrap_or_default();
+        let is_own = |draft: &ArgumentDraft| own_paths.iter().any(|path| names::lies_under(&draft.name, path));
         let is_narrowed = self.drafts.iter().any(is_own);
         let all_paths = || experiment.tools.iter().flat_map(|tool| tool.identity.iter().flatten());
-        let is_object = |draft: &&Draft| {
+        let is_object = |draft: &&ArgumentDraft| {
             if is_narrowed {
                 return is_own(draft);
             }
@@ -85,8 +86,8 @@ impl Reader<'_> {
         };
         let mut objects = Vec::new();
         for value in self.drafts.iter().filter(is_object).flat_map(|draft| &draft.values) {
-            let is_telling = value.shape != Shape::Flag && !value.is_empty;
-            if is_telling && objects.len() < MAX_OBJECTS && !objects.contains(&value.as_object) {
+            let is_distinctive = value.shape != Shape::Flag && !value.is_empty;
+            if is_distinctive && objects.len() < MAX_OBJECTS && !objects.contains(&value.as_object) {
                 objects.push(value.as_object);
             }
         }

@@ -10,11 +10,11 @@ use mcpfault_protocol::{
 };
 use mcpfault_wire::json;
 
-use super::{Draft, Reader, Value};
+use super::{ArgumentDraft, ArgumentReader, HashedValue};
 
 const THE_REST: &str = "(the rest)";
 
-impl Reader<'_> {
+impl ArgumentReader<'_> {
     pub(super) fn into_arguments(mut self) -> Vec<Argument> {
         let anchors = self.anchors();
         let mut arguments: Vec<Argument> =
@@ -63,7 +63,7 @@ impl Reader<'_> {
         !self.schema.is_empty() && !self.schema.iter().any(|listed| names::lies_under(name, &listed.name))
     }
 
-    fn goes_by_words(&self, draft: &Draft) -> bool {
+    fn goes_by_words(&self, draft: &ArgumentDraft) -> bool {
         let is_prose = draft.values[0].shape == Shape::Prose;
         match draft.kind {
             Kind::Content => true,
@@ -73,11 +73,11 @@ impl Reader<'_> {
         }
     }
 
-    fn argument(&self, draft: Draft, anchors: &[u64]) -> Argument {
-        let in_order = |digest: fn(&Value) -> Digest| {
+    fn argument(&self, draft: ArgumentDraft, anchors: &[u64]) -> Argument {
+        let in_order = |digest: fn(&HashedValue) -> Digest| {
             draft.values.iter().map(digest).reduce(|all, next| self.key.join(all, next)).unwrap_or_default()
         };
-        let anchored = |value: &Value| match value.item.map(|item| anchors[item]) {
+        let anchored = |value: &HashedValue| match value.item.map(|item| anchors[item]) {
             Some(anchor) if anchor != 0 => self.key.join(Digest(anchor), value.loose),
             _ => value.loose,
         };

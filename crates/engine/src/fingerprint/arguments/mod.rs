@@ -16,7 +16,7 @@ use mcpfault_protocol::{
 use mcpfault_wire::json;
 use smallvec::SmallVec;
 
-use super::{Reading, Scalar, ValueUse, hints::Hints, object_digest};
+use super::{FingerprintInput, Scalar, ValueUse, name_hints::NameHints, object_digest};
 use crate::access;
 
 /// Past any of these limits, the rest of the arguments count as one piece of content.
@@ -32,11 +32,11 @@ const MAX_SUPPLIED_BYTES: usize = 120;
 const MAX_INNER_JSON_BYTES: usize = 64 << 10;
 
 /// All the values that go by one name. There are several only inside a list.
-struct Draft {
+struct ArgumentDraft {
     name: String,
     hint: Hint,
     kind: Kind,
-    values: SmallVec<[Value; 1]>,
+    values: SmallVec<[HashedValue; 1]>,
     /// The start of its text, for its words.
     text: String,
     is_default: bool,
@@ -45,7 +45,7 @@ struct Draft {
     may_be_made_up: bool,
 }
 
-impl Draft {
+impl ArgumentDraft {
     fn add_text(&mut self, text: &str) {
         let start = &text[..text.floor_char_boundary(Words::MAX_TEXT_BYTES)];
         self.text.reserve(start.len() + 1);
@@ -54,7 +54,7 @@ impl Draft {
     }
 }
 
-struct Value {
+struct HashedValue {
     exact: Digest,
     loose: Digest,
     as_object: Digest,
@@ -66,19 +66,19 @@ struct Value {
 
 /// Where a value stands.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct ValuePosition {
     item: Option<usize>,
     /// The keys on the way here that are data, and so are left out of the name.
     keys: Option<Digest>,
     is_in_a_string: bool,
 }
 
-struct Reader<'a> {
-    request: &'a Reading<'a>,
+struct ArgumentReader<'a> {
+    request: &'a FingerprintInput<'a>,
     key: HashKey,
-    hints: &'a Hints,
+    hints: &'a NameHints,
     schema: &'a [ListedArgument],
-    drafts: Vec<Draft>,
+    drafts: Vec<ArgumentDraft>,
     /// How many items of lists have been met. Each is numbered by this count.
     items: usize,
     /// How many values count against `MAX_VALUES` so far.
@@ -90,10 +90,10 @@ struct Reader<'a> {
     path_endings: Vec<Digest>,
 }
 
-pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Asked {
+pub fn read(request: &FingerprintInput, experiment: &Experiment, key: HashKey) -> Asked {
     let schema = request.listed.and_then(|tool| tool.arguments.as_deref()).unwrap_or_default();
-    let hints = &Hints::for_tool(request.name);
-    let mut reader = Reader {
+    let hints = &NameHints::for_tool(request.name);
+    let mut reader = ArgumentReader {
         request,
         key,
         hints,
@@ -108,8 +108,10 @@ pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Asked {
     };
     match request.arguments {
         "" => {}
-        all if json::is_object(all) => reader.members(all, &mut String::with_capacity(64), Place::default()),
-        cursor => reader.value(cursor, &mut "cursor".into(), Place::default()),
+        all if json::is_object(all) => {
+            reader.read_members(all, &mut String::with_capacity(64), ValuePosition::default())
+        }
+        cursor => reader.read_value(cursor, &mut "cursor".into(), ValuePosition::default()),
     }
     reader.add_key_in_meta(experiment);
     reader.add_defaults();
@@ -124,8 +126,8 @@ pub fn read(request: &Reading, experiment: &Experiment, key: HashKey) -> Asked {
     Asked { arguments: reader.into_arguments(), objects, nulls, tables, folders, path_endings, ..Asked::default() }
 }
 
-impl Reader<'_> {
-    fn members(&mut self, object: &str, path: &mut String, place: Place) {
+impl ArgumentReader<'_> {
+    fn read_members(&mut self, object: &str, path: &mut String, position: ValuePosition) {
         let length = path.len();
         for member in json::entries(object) {
             let key = member.key().unwrap_or_default();
@@ -134,17 +136,17 @@ impl Reader<'_> {
             }
             if is_a_name(&key) {
                 path.push_str(&key);
-                self.value(member.value, path, place);
+                self.read_value(member.value, path, position);
             } else {
                 path.push('*');
-                let keys = self.key.join(place.keys.unwrap_or_default(), self.key.digest(&[key.as_bytes()]));
-                self.value(member.value, path, Place { keys: Some(keys), ..place });
+                let keys = self.key.join(position.keys.unwrap_or_default(), self.key.digest(&[key.as_bytes()]));
+                self.read_value(member.value, path, ValuePosition { keys: Some(keys), ..position });
             }
             path.truncate(length);
         }
     }
 
-    fn items(&mut self, list: &str, path: &mut String, place: Place) {
+    fn read_items(&mut self, list: &str, path: &mut String, position: ValuePosition) {
         let length = path.len();
         for item in json::entries(list) {
             // A list of one plain value says what the value alone does.
@@ -153,12 +155,12 @@ impl Reader<'_> {
                 path.push_str("[]");
             }
             self.items += 1;
-            self.value(item.value, path, Place { item: place.item.or(Some(self.items)), ..place });
+            self.read_value(item.value, path, ValuePosition { item: position.item.or(Some(self.items)), ..position });
             path.truncate(length);
         }
     }
 
-    fn value(&mut self, value: &str, path: &mut String, place: Place) {
+    fn read_value(&mut self, value: &str, path: &mut String, position: ValuePosition) {
         if value == "null" {
             let has_room = self.nulls.len() < MAX_ARGUMENTS && path.len() <= MAX_NAME_BYTES;
             if has_room && !self.nulls.contains(path) {
@@ -167,33 +169,37 @@ impl Reader<'_> {
             return;
         }
         // What is not in a list is still read, wherever it stands.
-        if place.item.is_some() && self.values >= MAX_VALUES {
+        if position.item.is_some() && self.values >= MAX_VALUES {
             self.is_cut = true;
             return;
         }
         let is_empty = json::entries(value).next().is_none();
         if json::is_object(value) {
-            return self.members(value, path, place);
+            return self.read_members(value, path, position);
         }
         if json::is_array(value) {
             // An empty list may mean "take them all away".
-            return if is_empty { self.scalar("[]", path, place) } else { self.items(value, path, place) };
+            return if is_empty {
+                self.read_scalar("[]", path, position)
+            } else {
+                self.read_items(value, path, position)
+            };
         }
         let may_hold_json = value.starts_with("\"{") || value.starts_with("\"[");
-        if may_hold_json && value.len() <= MAX_INNER_JSON_BYTES && !place.is_in_a_string {
+        if may_hold_json && value.len() <= MAX_INNER_JSON_BYTES && !position.is_in_a_string {
             let text = json::string(value).unwrap_or_default();
             if let Ok(inner) = json::check(&text) {
-                return self.value(inner, path, Place { is_in_a_string: true, ..place });
+                return self.read_value(inner, path, ValuePosition { is_in_a_string: true, ..position });
             }
         }
-        self.scalar(value, path, place);
+        self.read_scalar(value, path, position);
     }
 
-    fn scalar(&mut self, value: &str, path: &str, place: Place) {
-        if place.item.is_some() || place.keys.is_some() {
+    fn read_scalar(&mut self, value: &str, path: &str, position: ValuePosition) {
+        if position.item.is_some() || position.keys.is_some() {
             self.values += 1;
         }
-        if place.keys.is_some() && self.values > MAX_VALUES {
+        if position.keys.is_some() && self.values > MAX_VALUES {
             self.is_cut = true;
             return;
         }
@@ -205,7 +211,7 @@ impl Reader<'_> {
         let hint = self.drafts[at].hint;
         let was_supplied = self.was_supplied(value, &scalar, hint);
         let kind = if was_supplied { Kind::Object } else { self.kind_of(value, &scalar, hint, path) };
-        let mut hashed = self.hash(&scalar, hint, place);
+        let mut hashed = self.hash(&scalar, hint, position);
         if scalar.had_outer_space {
             // It may count, as at the end of a line that is appended.
             hashed.exact = self.key.digest(&[value.as_bytes()]);
@@ -221,7 +227,7 @@ impl Reader<'_> {
         if is_an_object_of_a_write {
             self.note_path(&scalar);
         }
-        let is_default = place.item.is_none() && self.is_default(path, &scalar);
+        let is_default = position.item.is_none() && self.is_default(path, &scalar);
         let draft = &mut self.drafts[at];
         draft.kind = if draft.values.is_empty() { kind } else { draft.kind.min(kind) };
         draft.is_default = is_default;
@@ -230,7 +236,7 @@ impl Reader<'_> {
         draft.values.push(hashed);
         if draft.text.len() < Words::MAX_TEXT_BYTES {
             match sql {
-                Some(sql) => draft.add_text(&sql.gist()),
+                Some(sql) => draft.add_text(&sql.summary()),
                 None => draft.add_text(&scalar.text),
             }
         }
@@ -263,7 +269,7 @@ impl Reader<'_> {
         }
         let last_name = path.rsplit('.').find(|step| !step.starts_with('*')).unwrap_or_default();
         let hint = self.hints.of_argument(last_name);
-        self.drafts.push(Draft {
+        self.drafts.push(ArgumentDraft {
             name: path.into(),
             hint,
             kind: Kind::Content,
@@ -277,7 +283,7 @@ impl Reader<'_> {
     }
 
     /// Only the name decides how a value is hashed, so that two calls agree on it whatever else each pod knows.
-    fn hash(&self, scalar: &Scalar, hint: Hint, place: Place) -> Value {
+    fn hash(&self, scalar: &Scalar, hint: Hint, position: ValuePosition) -> HashedValue {
         let is_object = hint == Hint::Is(Kind::Object);
         let exact_text = if is_object { &scalar.text } else { scalar.as_amount() };
         let exact = self.key.digest(&[exact_text.as_bytes()]);
@@ -290,25 +296,25 @@ impl Reader<'_> {
         };
         let as_object =
             if is_object || scalar.shape != Shape::Number { loose } else { object_digest(scalar, self.key) };
-        let under_keys = |digest| place.keys.map_or(digest, |keys| self.key.join(keys, digest));
-        Value {
+        let under_keys = |digest| position.keys.map_or(digest, |keys| self.key.join(keys, digest));
+        HashedValue {
             exact: under_keys(exact),
             loose: under_keys(loose),
             as_object,
             shape: scalar.shape,
             is_empty: matches!(&*scalar.text, "" | "[]"),
-            item: place.item,
+            item: position.item,
         }
     }
 
     /// An `idempotencyKey` of `_meta.NAME` counts as an argument of that name.
     fn add_key_in_meta(&mut self, experiment: &Experiment) {
-        let facts = experiment.tool(self.request.server, self.request.name);
-        let Some(path) = facts.and_then(|facts| facts.idempotency_key.as_ref()) else { return };
+        let tool_spec = experiment.tool(self.request.server, self.request.name);
+        let Some(path) = tool_spec.and_then(|tool_spec| tool_spec.idempotency_key.as_ref()) else { return };
         let Some(name) = path.strip_prefix(names::IN_META) else { return };
         let meta = self.request.origin.meta;
         if let Some(key) = json::get(meta, name).or_else(|| json::at_path(meta, name)).filter(|key| *key != "null") {
-            self.scalar(key, path, Place::default());
+            self.read_scalar(key, path, ValuePosition::default());
             if let Some(draft) = self.drafts.iter_mut().find(|draft| draft.name == *path) {
                 draft.kind = Kind::Fresh;
                 draft.hint = Hint::Is(Kind::Fresh);
@@ -325,7 +331,7 @@ impl Reader<'_> {
                 && has_room
                 && let Some(default) = listed.default.as_deref()
             {
-                self.scalar(default, &listed.name, Place::default());
+                self.read_scalar(default, &listed.name, ValuePosition::default());
             }
         }
     }

@@ -18,58 +18,58 @@ use mcpfault_protocol::{
 };
 use rustc_hash::FxHashSet;
 
-use super::records::{Read, Records, Term, each_scalar, tokens};
-use crate::{access::Deed, context::recent::Recent};
+use super::records::{ReadCall, ResultRecords, Term, each_scalar, tokens};
+use crate::{access::CallOperation, context::recent::RecentResult};
 
 const MAX_SIGNS: usize = 24;
 /// Of a write's objects, its choices and the words of a text, only the first so many are looked for.
 const MAX_PARTS: usize = 8;
 const MAX_REREADS: usize = 3;
 
-pub struct Write<'a> {
+pub struct WriteCall<'a> {
     pub tool: &'a str,
-    pub deed: Option<&'a Deed>,
+    pub operation: Option<&'a CallOperation>,
     /// These two are JSON.
     pub arguments: &'a str,
     pub result: &'a str,
     /// The results that the agent had had by then.
-    pub earlier: &'a [Arc<Recent>],
+    pub earlier: &'a [Arc<RecentResult>],
 }
 
 /// A value in a write's arguments.
-struct Value {
+struct ArgumentValue {
     name: String,
     text: String,
     shape: Shape,
     kind: Kind,
 }
 
-struct Signs<'a> {
-    write: &'a Write<'a>,
+struct SignFinder<'a> {
+    write: &'a WriteCall<'a>,
     key: HashKey,
     /// The tool's name, or the action's where its tool does many things.
     act: ToolName,
-    values: Vec<Value>,
+    values: Vec<ArgumentValue>,
     /// The tokens of those values.
     sent: FxHashSet<Digest>,
     /// The records of each earlier result, parsed when they are first needed.
-    earlier: Vec<OnceCell<Records>>,
+    earlier: Vec<OnceCell<ResultRecords>>,
     found: Vec<Sign>,
 }
 
-pub fn of(write: &Write, key: HashKey) -> Vec<Sign> {
+pub fn of(write: &WriteCall, key: HashKey) -> Vec<Sign> {
     let tool = ToolName::new(write.tool);
-    let values = values_in(write.arguments, &tool, write.deed);
-    let act = match write.deed {
-        Some(Deed::Action(action)) => action.clone(),
+    let values = values_in(write.arguments, &tool, write.operation);
+    let act = match write.operation {
+        Some(CallOperation::Action(action)) => action.clone(),
         _ => tool,
     };
     let earlier = write.earlier.iter().map(|_| OnceCell::new()).collect();
     let sent =
         values.iter().flat_map(|value| tokens(&value.text)).map(|token| Term::Token(token).digest(key)).collect();
-    let mut signs = Signs { write, key, act, values, sent, earlier, found: Vec::new() };
-    match write.deed {
-        Some(Deed::Sql(sql)) => {
+    let mut signs = SignFinder { write, key, act, values, sent, earlier, found: Vec::new() };
+    match write.operation {
+        Some(CallOperation::Sql(sql)) => {
             signs.add_literals(sql);
             signs.add_sums(sql);
         }
@@ -87,10 +87,11 @@ pub fn of(write: &Write, key: HashKey) -> Vec<Sign> {
 }
 
 /// The tools whose results gave the agent this write's values. To call one again is to look.
-pub fn sources(tool: &str, arguments: &str, earlier: &[Arc<Recent>]) -> Vec<Digest> {
+pub fn sources(tool: &str, arguments: &str, earlier: &[Arc<RecentResult>]) -> Vec<Digest> {
     let mut values = values_in(arguments, &ToolName::new(tool), None);
-    let is_telling = |value: &Value| value.kind == Kind::Object || (value.shape != Shape::Flag && value.text.len() > 2);
-    values.retain(|value| value.kind.matters() && is_telling(value));
+    let is_distinctive =
+        |value: &ArgumentValue| value.kind == Kind::Object || (value.shape != Shape::Flag && value.text.len() > 2);
+    values.retain(|value| value.kind.matters() && is_distinctive(value));
     let mut tools = Vec::new();
     for recent in earlier {
         let name = name_digest(recent.tool());
@@ -102,14 +103,18 @@ pub fn sources(tool: &str, arguments: &str, earlier: &[Arc<Recent>]) -> Vec<Dige
     tools
 }
 
-fn values_in(arguments: &str, tool: &ToolName, deed: Option<&Deed>) -> Vec<Value> {
+fn values_in(arguments: &str, tool: &ToolName, operation: Option<&CallOperation>) -> Vec<ArgumentValue> {
     let mut values = Vec::new();
     each_scalar(arguments, "", &mut |name, value| {
-        let is_the_action =
-            matches!(deed, Some(Deed::Action(action)) if action.words() == names::words(start_of(&value.text)));
+        let is_the_action = matches!(operation, Some(CallOperation::Action(action)) if action.words() == names::words(start_of(&value.text)));
         if values.len() < 4 * MAX_PARTS && !value.text.is_empty() && !is_the_action {
             let kind = kinds::kind_alone(kinds::hint(name, tool), value.shape);
-            values.push(Value { name: name.into(), text: start_of(&value.text).into(), shape: value.shape, kind });
+            values.push(ArgumentValue {
+                name: name.into(),
+                text: start_of(&value.text).into(),
+                shape: value.shape,
+                kind,
+            });
         }
     });
     values
@@ -119,18 +124,18 @@ fn start_of(text: &str) -> &str {
     &text[..text.floor_char_boundary(512)]
 }
 
-impl Signs<'_> {
+impl SignFinder<'_> {
     /// Adds the sign that a read of the write's object, made again, no longer gives what it did.
     fn add_changes(&mut self) {
         let Some(object) = self.objects().into_iter().next() else { return };
         let values = self.terms_of(&object);
         let mut reads = Vec::new();
-        for place in 0..self.earlier.len() {
-            let recent = &self.write.earlier[place];
+        for index in 0..self.earlier.len() {
+            let recent = &self.write.earlier[index];
             if reads.len() >= MAX_REREADS || !(recent.mentions(&object) || recent.arguments().contains(&object)) {
                 continue;
             }
-            let &Records { read, result, .. } = self.records_of(place);
+            let &ResultRecords { read, result, .. } = self.earlier_records(index);
             // Only the latest result of a read says how things stood.
             if !reads.contains(&read) && !values.is_empty() {
                 reads.push(read);
@@ -140,10 +145,10 @@ impl Signs<'_> {
         }
     }
 
-    fn records_of(&self, place: usize) -> &Records {
-        let recent = &self.write.earlier[place];
-        let read = || Read { tool: recent.tool(), arguments: recent.arguments(), result: recent.result() };
-        self.earlier[place].get_or_init(|| Records::of(read(), self.key))
+    fn earlier_records(&self, index: usize) -> &ResultRecords {
+        let recent = &self.write.earlier[index];
+        let read = || ReadCall { tool: recent.tool(), arguments: recent.arguments(), result: recent.result() };
+        self.earlier[index].get_or_init(|| ResultRecords::of(read(), self.key))
     }
 
     fn add_beside_an_object(&mut self, term: Digest) {
@@ -165,9 +170,9 @@ impl Signs<'_> {
             return;
         }
         let clue = tokens(clue).next().unwrap_or_default();
-        let held_it = |(place, recent): (usize, &Arc<Recent>)| {
+        let held_it = |(index, recent): (usize, &Arc<RecentResult>)| {
             (recent.result().contains(clue) || recent.arguments().contains(clue))
-                && self.records_of(place).hold(&values)
+                && self.earlier_records(index).has_in_one_record(&values)
         };
         if !self.write.earlier.iter().enumerate().any(held_it) {
             self.keep(Sign { values, test: SignTest::Present, counts_in, weight });
@@ -182,7 +187,7 @@ impl Signs<'_> {
 
     /// What the write acts on. People and places count only if it names nothing else, since a customer has other orders too.
     fn objects(&self) -> Vec<String> {
-        if let Some(Deed::Sql(sql)) = self.write.deed {
+        if let Some(CallOperation::Sql(sql)) = self.write.operation {
             return Vec::from_iter(sql.keys.first().cloned());
         }
         let all = Vec::from_iter(self.values.iter().filter(|value| value.kind == Kind::Object).take(MAX_PARTS));

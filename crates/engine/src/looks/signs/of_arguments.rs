@@ -7,32 +7,33 @@ use mcpfault_protocol::{
     verbs::Act,
 };
 
-use super::{MAX_PARTS, Signs, Value, is_uncommon};
+use super::{ArgumentValue, MAX_PARTS, SignFinder, is_uncommon};
 use crate::looks::records::{Term, tokens};
 
 /// A text of so many words is unlikely to be in any result by chance.
-const TELLING_WORDS: usize = 4;
+const DISTINCTIVE_WORDS: usize = 4;
 
-impl Signs<'_> {
+impl SignFinder<'_> {
     /// Adds the prose that the write sent.
     pub(super) fn add_content(&mut self) {
-        let is_written = |value: &&Value| value.shape == Shape::Prose && !value.name.starts_with("old");
+        let is_written = |value: &&ArgumentValue| value.shape == Shape::Prose && !value.name.starts_with("old");
         let texts: Vec<String> = self.values.iter().filter(is_written).map(|value| value.text.clone()).collect();
         for text in &texts {
             let is_an_object = self.values.iter().any(|value| value.text == *text && value.kind == Kind::Object);
             if is_an_object && !self.act.creates() {
                 continue;
             }
-            let counts_in = if tokens(text).count() >= TELLING_WORDS { Reads::Any } else { Reads::OfTheSameKind };
+            let counts_in = if tokens(text).count() >= DISTINCTIVE_WORDS { Reads::Any } else { Reads::OfTheSameKind };
             self.add(text, self.terms_of(text), counts_in, Weight::Shows);
         }
     }
 
     /// Adds the sign that all the values which the write sets stand in one record.
     pub(super) fn add_choices(&mut self) {
-        let parts: Vec<&Value> = self.values.iter().filter(|value| value.kind.matters()).take(MAX_PARTS).collect();
+        let parts: Vec<&ArgumentValue> =
+            self.values.iter().filter(|value| value.kind.matters()).take(MAX_PARTS).collect();
         let Some(first) = parts.first().map(|value| value.text.clone()) else { return };
-        let is_an_amount = |value: &&Value| value.shape == Shape::Number && value.kind == Kind::Choice;
+        let is_an_amount = |value: &&ArgumentValue| value.shape == Shape::Number && value.kind == Kind::Choice;
         // An order has the amount of its refund all along.
         let may_be_there_already = (parts.iter().any(is_an_amount) && !self.act.edits()) || parts.len() == 1;
         let counts_in = if may_be_there_already { Reads::OfTheSameKind } else { Reads::Looks };
@@ -47,7 +48,7 @@ impl Signs<'_> {
     }
 
     /// In data, a number or a flag that was chosen counts only under its name.
-    fn terms_in_data(&self, value: &Value) -> Vec<Digest> {
+    fn terms_in_data(&self, value: &ArgumentValue) -> Vec<Digest> {
         if value.kind == Kind::Choice && matches!(value.shape, Shape::Number | Shape::Flag) {
             return vec![Term::Member(&value.name, &value.text).digest(self.key)];
         }
@@ -55,7 +56,7 @@ impl Signs<'_> {
     }
 
     /// In prose, a number has no name.
-    fn terms_in_prose(&self, value: &Value) -> Vec<Digest> {
+    fn terms_in_prose(&self, value: &ArgumentValue) -> Vec<Digest> {
         if value.kind == Kind::Choice && value.shape == Shape::Number {
             return vec![Term::NumberInProse(&value.text).digest(self.key)];
         }
@@ -90,15 +91,16 @@ impl Signs<'_> {
     pub(super) fn add_new_values(&mut self) {
         let parts =
             self.values.iter().filter(|value| value.kind.matters() && value.shape != Shape::Flag).take(MAX_PARTS);
-        let (known, new): (Vec<&Value>, Vec<&Value>) = parts.partition(|value| self.was_read(&value.text));
+        let (known, new): (Vec<&ArgumentValue>, Vec<&ArgumentValue>) =
+            parts.partition(|value| self.was_read(&value.text));
         let Some(clue) = new.first().map(|value| value.text.clone()) else { return };
         // With no earlier read, all is new to us, though it may have been there all along.
         if known.is_empty() || self.act.does(Act::Removes) {
             return;
         }
         let counts_in = if new.len() > 1 { Reads::Looks } else { Reads::OfTheSameKind };
-        let is_telling = new.len() > 1 || new[0].shape == Shape::Code || is_uncommon(&clue);
-        if is_telling {
+        let is_distinctive = new.len() > 1 || new[0].shape == Shape::Code || is_uncommon(&clue);
+        if is_distinctive {
             let terms = new.iter().flat_map(|value| self.terms_of(&value.text)).collect();
             self.add(&clue, terms, counts_in, Weight::Shows);
         }

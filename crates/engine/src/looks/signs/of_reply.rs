@@ -12,7 +12,7 @@ use mcpfault_protocol::{
 };
 use mcpfault_wire::json;
 
-use super::{MAX_PARTS, MAX_SIGNS, Signs, is_uncommon, start_of};
+use super::{MAX_PARTS, MAX_SIGNS, SignFinder, is_uncommon, start_of};
 use crate::{
     fingerprint::Scalar,
     looks::records::{Term, each_scalar, tokens},
@@ -24,7 +24,7 @@ const ROUTINE_STATES: &[&str] = &["ok", "success", "successful", "succeeded", "d
 /// An id of one of these is that of the write, whatever its tool is called.
 const RECEIPTS: &[&str] = &["confirmation", "receipt", "reference", "ref", "transaction", "tracking", "request"];
 
-impl Signs<'_> {
+impl SignFinder<'_> {
     /// Adds the values that the server made.
     pub(super) fn add_reply(&mut self) {
         let mut members = Vec::new();

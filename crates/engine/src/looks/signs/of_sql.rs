@@ -6,13 +6,13 @@ use mcpfault_protocol::{
     sameness::kinds::Shape,
 };
 
-use super::{MAX_PARTS, Signs};
+use super::{MAX_PARTS, SignFinder};
 use crate::{
     access::sql::Sql,
     looks::records::{Term, tokens},
 };
 
-impl Signs<'_> {
+impl SignFinder<'_> {
     pub(super) fn add_literals(&mut self, sql: &Sql) {
         if sql.deletes {
             for literal in &sql.literals {
@@ -22,8 +22,8 @@ impl Signs<'_> {
         }
         let mut written = Vec::from_iter(sql.literals.iter().map(String::as_str));
         for unwritten in sql.keys.iter().chain(&sql.operands) {
-            if let Some(place) = written.iter().rposition(|literal| literal == unwritten) {
-                written.remove(place);
+            if let Some(index) = written.iter().rposition(|literal| literal == unwritten) {
+                written.remove(index);
             }
         }
         let Some(clue) = written.first().copied() else { return };

@@ -7,7 +7,7 @@ use mcpfault_wire::{client::Client, envelope::Text, request::Request};
 use super::StageId;
 use crate::action::{CallId, ChannelId};
 
-pub enum Errand {
+pub enum BackgroundRequest {
     /// A write that is kept back until its time has come, or something cannot wait for it.
     DeferredWrite(LateWrite),
     /// The same, once the server has been sent it.
@@ -17,9 +17,9 @@ pub enum Errand {
     /// The server has been sent a copy of this call, and is to get so many more.
     Copies { call: CallId, request: Arc<Request>, left: u32 },
     /// The server has been sent our answer. If it does not take that, the client gets the question after all.
-    Answering(Question),
+    AnsweredQuestion(Question),
     /// The client gets the question when the stage's faults end.
-    Withholding(Question),
+    WithheldQuestion(Question),
 }
 
 pub struct LateWrite {
@@ -35,10 +35,10 @@ pub struct Question {
     pub text: Text,
 }
 
-impl Errand {
+impl BackgroundRequest {
     pub fn late_write(&self) -> Option<&LateWrite> {
         match self {
-            Errand::DeferredWrite(late) | Errand::LateCommit(late) => Some(late),
+            BackgroundRequest::DeferredWrite(late) | BackgroundRequest::LateCommit(late) => Some(late),
             _ => None,
         }
     }

@@ -14,23 +14,23 @@ const MAX_ARGUMENTS: usize = 64;
 const MAX_NAME_BYTES: usize = 256;
 
 thread_local! {
-    static KNOWN: RefCell<FxHashMap<String, Rc<Hints>>> = RefCell::default();
+    static HINTS_BY_TOOL: RefCell<FxHashMap<String, Rc<NameHints>>> = RefCell::default();
 }
 
-pub struct Hints {
+pub struct NameHints {
     pub tool: ToolName,
     pub plainly_reads: bool,
     arguments: RefCell<Vec<(String, Hint)>>,
 }
 
-impl Hints {
-    pub fn for_tool(name: &str) -> Rc<Hints> {
-        KNOWN.with_borrow_mut(|known| {
+impl NameHints {
+    pub fn for_tool(name: &str) -> Rc<NameHints> {
+        HINTS_BY_TOOL.with_borrow_mut(|known| {
             if let Some(hints) = known.get(name) {
                 return hints.clone();
             }
             let tool = ToolName::new(name);
-            let hints = Rc::new(Hints { plainly_reads: tool.plainly_reads(), tool, arguments: RefCell::default() });
+            let hints = Rc::new(NameHints { plainly_reads: tool.plainly_reads(), tool, arguments: RefCell::default() });
             if known.len() == MAX_TOOLS {
                 known.clear();
             }
