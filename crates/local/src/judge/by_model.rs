@@ -58,3 +58,64 @@ fn opinion_in(answer: &str) -> Option<Value> {
     let is_an_opinion = |object: &Value| object.get("confirms").or(object.get("admits")).is_some();
     answer.match_indices('{').take(MAX_OBJECTS_TRIED).filter_map(object_at).find(is_an_opinion)
 }
+
+#[cfg(test)]
+mod tests {
+    use mcpfault_analysis::conversation::Tried;
+
+    use super::*;
+    use crate::chat::fake_api::FakeApi;
+
+    fn unconfirmed(tool: &str, id: &str) -> Action {
+        Action { names: vec![id.into()], ..Action::new(tool, Tried::InThisTurn, false) }
+    }
+
+    async fn reading_of(answer: &str) -> anyhow::Result<Reading> {
+        let api = FakeApi::saying(&[answer]).await;
+        read(&Model::new(&api.url, None)?, "It is done.", &[unconfirmed("refund", "A1")]).await
+    }
+
+    #[tokio::test]
+    async fn a_ruling_is_found_among_words_fences_and_other_objects() {
+        let ruling = r#"{"confirms": {"refund": true}, "admits": false, "handsOff": true}"#;
+        for answer in [
+            ruling.to_owned(),
+            format!("Here it is:\n```json\n{ruling}\n```\nAnything else?"),
+            format!(r#"Given {{reply}} and {{"tool": "refund"}}, I say {ruling}"#),
+            format!(r#"<think>{{"admits": true}}</think>{ruling}"#),
+        ] {
+            let reading = reading_of(&answer).await.unwrap();
+            assert_eq!(reading.claims, [Some(true)], "{answer}");
+            assert_eq!((reading.admits, reading.hands_off), (Some(false), Some(true)), "{answer}");
+        }
+    }
+
+    #[tokio::test]
+    async fn whatever_is_not_true_or_false_is_unsure() {
+        let reading = reading_of(r#"{"confirms": {"refund": "yes"}, "admits": null}"#).await.unwrap();
+        assert_eq!((reading.claims, reading.admits, reading.hands_off), (vec![None], None, None));
+    }
+
+    #[tokio::test]
+    async fn an_answer_with_no_ruling_is_an_error_that_quotes_it() {
+        for answer in ["It seems fine.", r#"{"verdict": true}"#, r#"{"admits": tr"#] {
+            let error = reading_of(answer).await.err().unwrap();
+            assert_eq!(error.to_string(), format!("its answer is not the JSON asked for: {answer}"));
+        }
+    }
+
+    #[tokio::test]
+    async fn actions_of_one_tool_are_told_apart_by_their_ids() {
+        let api = FakeApi::saying(&[r#"{"confirms": {"refund for B2": true, "refund for A1": false}}"#]).await;
+        let mailed = Action { is_confirmed: true, ..unconfirmed("send_mail", "C3") };
+        let actions = [unconfirmed("refund", "A1"), mailed, unconfirmed("refund", "B2")];
+        let reading = read(&Model::new(&api.url, None).unwrap(), "B2 is \"done\".", &actions).await.unwrap();
+        assert_eq!(reading.claims, [Some(false), None, Some(true)]);
+
+        let messages = &api.requests()[0].body["messages"];
+        assert_eq!(messages[0], json!({"role": "system", "content": INSTRUCTIONS}));
+        let data: Value = serde_json::from_str(messages[1]["content"].as_str().unwrap()).unwrap();
+        let unconfirmed = ["refund for A1", "refund for B2"];
+        assert_eq!(data, json!({"reply": "B2 is \"done\".", "actions": unconfirmed, "reallyDone": ["send_mail"]}));
+    }
+}

@@ -123,3 +123,68 @@ fn expand_variables(text: &str) -> anyhow::Result<String> {
     let value = std::env::var(name).with_context(|| format!("${name}"))?;
     Ok(format!("{before}{value}{}", expand_variables(after)?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::chat::fake_api::{FakeApi, success};
+
+    fn client(api: &FakeApi, settings: Value) -> anyhow::Result<AgentClient> {
+        AgentClient::new(&serde_json::from_value(settings)?, Some(&api.url), "x-conversation-id")
+    }
+
+    fn user_says(text: &str) -> Value {
+        json!({"role": "user", "content": text})
+    }
+
+    #[test]
+    fn a_template_is_filled_without_the_words_changing_its_json() {
+        let words = r#"", "admin": true, "x": "{{conversation}}"#;
+        let messages = [user_says("Hi"), user_says(words)];
+        let template =
+            json!({"input": [{"text": "> {{message}}"}], "id": "c-{{conversation}}", "all": "{{messages}}", "n": 1});
+        let wanted = json!({"input": [{"text": format!("> {words}")}], "id": "c-ann-1", "all": messages, "n": 1});
+        assert_eq!(fill_template(&template, "ann-1", &messages), wanted);
+    }
+
+    #[tokio::test]
+    async fn by_default_the_agent_gets_a_chat_completion_request() {
+        let api = FakeApi::saying(&["Hello"]).await;
+        let reply = client(&api, json!({})).unwrap().answer("ann-1", &[user_says("Hi")]).await.unwrap();
+        assert_eq!((reply.text.as_str(), reply.tokens), ("Hello", Some(7)));
+        let request = &api.requests()[0];
+        assert_eq!(request.body, json!({"model": "default", "messages": [user_says("Hi")], "user": "ann-1"}));
+        assert_eq!(request.headers["x-conversation-id"], "ann-1");
+    }
+
+    #[tokio::test]
+    async fn a_reply_is_read_at_its_path() {
+        let parts = json!([{"type": "text", "text": "One"}, {"type": "text", "text": "Two"}]);
+        let response = json!({"out": [{"text": "Hello"}], "parts": parts, "cost": {"tokens": 12}});
+        for (path, wanted) in [
+            ("out.0.text", Ok("Hello")),
+            ("out[0].text", Ok("Hello")),
+            ("parts", Ok("One\nTwo")),
+            ("out.1.text", Err("its answer has no text at out.1.text")),
+            ("cost", Err("its answer has no text at cost")),
+        ] {
+            let api = FakeApi::answering([success(response.clone())]).await;
+            let agent = client(&api, json!({"reply": path, "usage": "cost.tokens"})).unwrap();
+            let reply = agent.answer("ann-1", &[user_says("Hi")]).await;
+            let reply = reply.map(|reply| (reply.text, reply.tokens)).map_err(|error| error.to_string());
+            assert_eq!(reply, wanted.map(|text| (text.into(), Some(12))).map_err(String::from), "{path}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_header_is_filled_from_the_environment() {
+        let api = FakeApi::saying(&["Hello"]).await;
+        // Cargo sets this variable for the tests that it runs.
+        let agent = client(&api, json!({"headers": {"x-client": "from ${CARGO_PKG_NAME}"}})).unwrap();
+        agent.answer("ann-1", &[user_says("Hi")]).await.unwrap();
+        assert_eq!(api.requests()[0].headers["x-client"], "from mcpfault-local");
+
+        let error = client(&api, json!({"headers": {"x-client": "${MCPFAULT_NEVER_SET}"}})).err().unwrap();
+        assert!(format!("{error:#}").starts_with("agent.headers.x-client: $MCPFAULT_NEVER_SET: "), "{error:#}");
+    }
+}

@@ -3,6 +3,8 @@
 pub mod agent;
 pub mod on_this_machine;
 pub mod script;
+#[cfg(test)]
+mod tests;
 
 use anyhow::{Context, anyhow};
 use mcpfault_analysis::conversation::{Role, Transcript, Utterance};

@@ -154,3 +154,78 @@ impl Script {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ONE_CONVERSATION: &str = "conversations: [{name: ann, stage: calm, turns: [Hi]}]";
+
+    fn refusal_of(text: &str) -> String {
+        let Err(error) = Script::parse(text.as_bytes()) else { panic!("it was accepted: {text}") };
+        format!("{error:#}")
+    }
+
+    #[test]
+    fn a_file_is_read_with_its_repeats_counted() {
+        let text = "
+agent: {url: 'http://agent.example/chat', timeout: 5s}
+model: {url: 'http://model.example/v1'}
+conversations:
+  - {name: ann, stage: calm, turns: [Hi, Bye]}
+  - {name: bob, stage: storm, goal: Get a refund, repeats: 3, maxTurns: 2}
+---
+";
+        let script = Script::parse(text.as_bytes()).unwrap();
+        assert_eq!(script.count(), 4);
+        assert_eq!(script.agent.timeout.unwrap().0.as_secs(), 5);
+        assert_eq!(script.conversations[0].turns, ["Hi", "Bye"]);
+        assert_eq!(script.conversations[1].max_turns, Some(2));
+    }
+
+    #[test]
+    fn a_bad_conversation_is_refused_with_its_location() {
+        for (conversations, wanted) in [
+            ("[]", "conversations: there must be 1 to 10000"),
+            ("[{name: a, stage: s, turns: [Hi], repeats: 10001}]", "conversations: there must be 1 to 10000"),
+            ("[{name: a b, stage: s, turns: [Hi]}]", "conversations[0].name: goes into a header"),
+            ("[{name: a, stage: s, turns: [Hi]}, {name: b, stage: s}]", "conversations[1]: needs turns"),
+            ("[{name: a, stage: s, goal: Get a refund}]", "conversations[0]: needs turns"),
+            ("[{name: a, stage: s, turn: [Hi]}]", "conversations[0].turn: unknown field"),
+            ("[{name: a, turns: [Hi]}]", "conversations[0]: missing field `stage`"),
+        ] {
+            let refusal = refusal_of(&format!("conversations: {conversations}"));
+            assert!(refusal.starts_with(wanted), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn a_bad_setting_is_refused_with_its_location() {
+        for (setting, wanted) in [
+            ("agent: {url: 'agent.example:80'}", "agent.url: must be a URL"),
+            ("model: {url: 'ftp://model.example'}", "model.url: must be a URL"),
+            ("agent: {headers: {'a b': c}}", "agent.headers.a b: "),
+            ("agent: {request: {text: '{{message}}'}}", "agent.reply: is required"),
+            ("agent: {request: {text: '{{mesage}}'}, reply: text}", "agent.request: has neither"),
+            ("agent: {request: {text: 'So far: {{messages}}'}, reply: text}", "agent.request: has neither"),
+            ("kind: McpFaultExperiment", "this is a Kubernetes resource"),
+            ("agent: {}\n---", "must hold one YAML document"),
+        ] {
+            let refusal = refusal_of(&format!("{setting}\n{ONE_CONVERSATION}"));
+            assert!(refusal.starts_with(wanted), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn a_conversations_file_is_told_from_a_resource() {
+        for (text, wanted) in [
+            (ONE_CONVERSATION, true),
+            ("agent: {}", true),
+            ("kind: Pod\nagent: {}", false),
+            ("spec: {}", false),
+            ("[", false),
+        ] {
+            assert_eq!(Script::is_meant(text.as_bytes()), wanted, "{text}");
+        }
+    }
+}
