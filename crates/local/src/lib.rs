@@ -1,4 +1,5 @@
-//! A run on this machine: the same proxies and the same conductor as in a cluster, joined by channels, and the agent's process.
+//! A run on this machine: the same proxies and the same conductor as in a cluster, joined by channels, and the agent's
+//! process.
 //!
 //! [`LocalRun`] is the experiment itself. [`agent`] puts an agent's command in it, [`wrap`] a stdio server, and [`talk`]
 //! conversations.

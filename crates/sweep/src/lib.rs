@@ -1,8 +1,9 @@
-//! Finds faults to try: a sweep of an agent's calls, a [`matrix`] of written experiments, and a [`draft`] from servers' tools.
+//! Finds faults to try: a sweep of an agent's calls, a [`matrix`] of written experiments, and a [`draft`] from servers'
+//! tools.
 //!
-//! [`LearnedBehaviour`] is what a run with no fault has shown. A [`SweepPlan`] has a [`SweepCell`] for each call and each fault of the
-//! `catalogue` that suits it. Each run of a cell gives an [`Outcome`], and [`Results`] sums them up. None
-//! of those does any I/O: [`running`] makes the runs.
+//! [`LearnedBehaviour`] is what a run with no fault has shown. A [`SweepPlan`] has a [`SweepCell`] for each call and
+//! each fault of the `catalogue` that suits it. Each run of a cell gives an [`Outcome`], and [`Results`] sums them up.
+//! None of those does any I/O: [`running`] makes the runs.
 
 mod catalogue;
 mod cell;

@@ -39,7 +39,7 @@ pub struct Runner<'a> {
 }
 
 /// One run that is to be made.
-pub struct RunRequest<'a> {
+pub struct PlannedRun<'a> {
     pub experiment: Experiment,
     pub upstreams: &'a Upstreams,
     /// The agent, word by word.
@@ -72,7 +72,7 @@ impl<'a> Runner<'a> {
     }
 
     /// None if it was interrupted.
-    pub(crate) async fn run(&mut self, request: RunRequest<'_>) -> anyhow::Result<Option<VerifiedRun>> {
+    pub(crate) async fn run(&mut self, planned: PlannedRun<'_>) -> anyhow::Result<Option<VerifiedRun>> {
         if let Some(reset) = &self.scripts.reset {
             let ScriptEnd { exit, printed, processes } =
                 run_script(reset, &mut self.interrupts).await.context("--reset")?;
@@ -84,24 +84,24 @@ impl<'a> Runner<'a> {
                 bail!("--reset failed ({how}): {}", printed.trim());
             }
         }
-        let mut command = request.upstreams.command(request.command);
-        command.env("MCPFAULT_SEED", request.number.to_string());
+        let mut command = planned.upstreams.command(planned.command);
+        command.env("MCPFAULT_SEED", planned.number.to_string());
         let run = UnattendedRun {
-            experiment: request.experiment,
-            upstreams: request.upstreams,
+            experiment: planned.experiment,
+            upstreams: planned.upstreams,
             command,
-            timeout: request.timeout,
-            may_give_up: request.is_an_outage,
+            timeout: planned.timeout,
+            may_give_up: planned.is_an_outage,
             judge: self.stdout_judge,
             spans: &self.spans,
-            reproduce: request.reproduce,
+            reproduce: planned.reproduce,
         };
         let began = Instant::now();
-        let out = OutDir::claim(request.directory, self.frontend)?;
+        let out = OutDir::claim(planned.directory, self.frontend)?;
         let Some(finished) = run.run(out, &mut self.interrupts).await? else { return Ok(None) };
         let mut done = VerifiedRun { finished, took: began.elapsed(), verify_failure: None };
         if let Some(verify) = &self.scripts.verify
-            && !request.is_an_outage
+            && !planned.is_an_outage
         {
             let ScriptEnd { exit, printed, mut processes } =
                 run_script(verify, &mut self.interrupts).await.context("--verify")?;

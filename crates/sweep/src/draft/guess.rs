@@ -37,8 +37,8 @@ fn is_described_as_a_read(tool: &Tool) -> bool {
     verbs::reads(names::singular(&opening)) || opening == "returns"
 }
 
-/// The arguments that would make two calls one, if every other is a remark or made afresh. With any other, calls that agree in
-/// these could be two writes, as two queries of one project are.
+/// The arguments that identify a write: calls that agree in them are the same write. None unless every other argument
+/// is a remark or is made afresh, since two queries of one project, say, are two writes.
 pub fn identity(tool: &Tool) -> Option<Vec<&str>> {
     let required = required(tool);
     let kinds: Vec<(&str, Kind)> = tool.arguments.iter().map(|name| (name.as_str(), kind(tool, name))).collect();

@@ -78,7 +78,7 @@ fn with_only_stage(manifest: &Manifest, stage: &Stage) -> Manifest {
 }
 
 /// A run that an earlier or the present matrix has finished.
-pub struct StoredRun {
+pub struct FinishedCell {
     /// Whether the agent's command succeeded.
     pub succeeded: bool,
     pub report: Report,
@@ -112,7 +112,7 @@ impl MatrixCell<'_> {
     }
 
     /// None unless the cell has been run with its present experiment, command and settings.
-    pub fn result(&self, out: &Path) -> Option<StoredRun> {
+    pub fn result(&self, out: &Path) -> Option<FinishedCell> {
         let directory = self.directory(out);
         let marker = std::fs::read(directory.join("done.json")).ok()?;
         let done: DoneMarker = serde_json::from_slice(&marker).ok()?;
@@ -120,7 +120,7 @@ impl MatrixCell<'_> {
         if done.fingerprint != self.fingerprint() {
             return None;
         }
-        Some(StoredRun { succeeded: done.succeeded, report })
+        Some(FinishedCell { succeeded: done.succeeded, report })
     }
 
     pub fn mark_done(&self, out: &Path, succeeded: bool) -> std::io::Result<()> {

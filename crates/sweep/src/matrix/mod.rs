@@ -20,7 +20,7 @@ pub use self::{
     cell::{Agent, Condition, FAULT_FREE, MatrixCell, conditions},
     table::{Mean, Row},
 };
-use crate::runner::{RunRequest, Runner, in_a_shell, time_left};
+use crate::runner::{PlannedRun, Runner, in_a_shell, time_left};
 
 pub struct Matrix<'a> {
     pub conditions: Vec<Condition>,
@@ -132,7 +132,7 @@ impl Matrix<'_> {
         }
         drop(fs::remove_file(directory.join("done.json")));
         let config = reproduce::quoted(&upstreams.config().unwrap_or_default());
-        let request = RunRequest {
+        let planned = PlannedRun {
             experiment: manifest.experiment,
             upstreams: &upstreams,
             command: &in_a_shell(&cell.agent.command.replace(CONFIG_MARK, &config)),
@@ -142,8 +142,8 @@ impl Matrix<'_> {
             is_an_outage: false,
             reproduce: None,
         };
-        let Some(request) = runner.run(request).await? else { return Ok(None) };
-        let finished = request.finished;
+        let Some(verified) = runner.run(planned).await? else { return Ok(None) };
+        let finished = verified.finished;
         let name = &cell.agent.name;
         let log = directory.join(LOG);
         ensure!(!finished.exit.could_not_run(), "the command of {name} cannot be run: see {}", log.display());

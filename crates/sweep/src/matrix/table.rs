@@ -6,7 +6,7 @@ use mcpfault_analysis::report::{Report, Share, Verdicts, divide};
 use mcpfault_crds::status::Verdict;
 use serde::Serialize;
 
-use super::cell::{FAULT_FREE, StoredRun};
+use super::cell::{FAULT_FREE, FinishedCell};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -75,7 +75,7 @@ fn student_t(freedom: usize) -> f64 {
 }
 
 impl Row {
-    pub fn of(agent: &str, experiment: &str, runs: &[StoredRun]) -> Row {
+    pub fn of(agent: &str, experiment: &str, runs: &[FinishedCell]) -> Row {
         let totals = || runs.iter().map(|run| &run.report.totals.totals);
         let recovered: u64 = totals().map(|run| run.recovered).sum();
         let unrecovered: u64 = totals().map(|run| run.unrecovered).sum();

@@ -18,7 +18,7 @@ use super::options::{Declared, SweepOptions};
 use crate::{
     cell::fault_free,
     learned::{BaselineObservations, LearnedBehaviour},
-    runner::{RunRequest, Runner, VerifiedRun},
+    runner::{PlannedRun, Runner, VerifiedRun},
 };
 
 /// For the first run, with no `--timeout`.
@@ -49,7 +49,7 @@ pub async fn learn(
     declared: Declared,
     directory: &Path,
 ) -> anyhow::Result<Baseline> {
-    let request = RunRequest {
+    let planned = PlannedRun {
         experiment: fault_free(&declared.tools, declared.traffic.as_ref())?,
         upstreams,
         command: &options.command,
@@ -59,7 +59,7 @@ pub async fn learn(
         is_an_outage: false,
         reproduce: None,
     };
-    let Some(VerifiedRun { finished, took, verify_failure }) = runner.run(request).await? else {
+    let Some(VerifiedRun { finished, took, verify_failure }) = runner.run(planned).await? else {
         return Ok(Baseline::Interrupted);
     };
     let printed = saved::read(&directory.join(LOG), |text| Ok(last_lines(text)))?;

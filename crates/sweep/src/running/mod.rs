@@ -18,7 +18,7 @@ use crate::{
     outcome::{CommandEnd, Outcome, RunEvidence},
     plan::SweepPlan,
     results::{CellResult, Results},
-    runner::{RunRequest, Runner, VerifiedRun, time_left},
+    runner::{PlannedRun, Runner, VerifiedRun, time_left},
 };
 
 const INTERRUPTED: &str = "Nothing was tried, since the sweep was interrupted.";
@@ -145,7 +145,7 @@ impl<User: SweepUser> Sweep<'_, User> {
         let Progress { plan, timeout, .. } = progress;
         let cell = &plan.cells[index];
         let number = cell.outcomes.len() + 1;
-        let request = RunRequest {
+        let planned = PlannedRun {
             experiment: cell.experiment(&plan.learned)?,
             upstreams: self.upstreams,
             command: &self.options.command,
@@ -155,7 +155,7 @@ impl<User: SweepUser> Sweep<'_, User> {
             is_an_outage: cell.is_an_outage(),
             reproduce: Some(self.options.reproduce(cell, *timeout)),
         };
-        let Some(VerifiedRun { finished, verify_failure, .. }) = self.runner.run(request).await? else {
+        let Some(VerifiedRun { finished, verify_failure, .. }) = self.runner.run(planned).await? else {
             return Ok(None);
         };
         let end = match (finished.exit, finished.failure) {

@@ -159,7 +159,7 @@ impl Variables {
             WhenUnset::EmptyIfExplicit => is_explicit,
             WhenUnset::EmptyInSettings => text_kind == TextKind::Setting,
         };
-        is_empty.then(String::new)
+        if is_empty { Some(String::new()) } else { None }
     }
 
     fn path_variable(&self, reference: &str) -> Option<&Path> {

@@ -116,10 +116,8 @@ impl SignInRelay<'_> {
         let mut url = self.real.endpoint(AUTHORIZE)?;
         url.query_pairs_mut().extend_pairs(bad);
         let response = discovery::client(&url, Policy::none())?.get(url).send().await?;
-        Ok(response
-            .headers()
-            .get("location")
-            .is_some_and(|place| place.as_bytes().starts_with(our_redirect_uri.as_bytes())))
+        let location = response.headers().get("location");
+        Ok(location.is_some_and(|location| location.as_bytes().starts_with(our_redirect_uri.as_bytes())))
     }
 
     async fn token(&self, form: &[u8]) -> anyhow::Result<SignInResponse> {
@@ -181,12 +179,15 @@ impl SignInRelay<'_> {
     /// Where it can, our redirect URI differs from the client's only in its port. A server must allow that on loopback
     /// (RFC 8252), so a client that is registered already can sign in too.
     fn our_redirect_uri(&self, clients_uri: &str) -> String {
-        let with_our_port = || {
-            let mut url: Url = clients_uri.parse().ok()?;
-            url.set_port(self.origin().parse::<Url>().ok()?.port()).ok()?;
-            browsers::is_loopback(&url).then(|| url.into())
-        };
-        with_our_port().unwrap_or_else(|| format!("{}{OUR_PATHS}callback", self.origin()))
+        let our_port = self.origin().parse::<Url>().map(|origin| origin.port());
+        if let Ok(our_port) = our_port
+            && let Ok(mut url) = clients_uri.parse::<Url>()
+            && url.set_port(our_port).is_ok()
+            && browsers::is_loopback(&url)
+        {
+            return url.into();
+        }
+        format!("{}{OUR_PATHS}callback", self.origin())
     }
 
     async fn post(&self, key: &str, content_type: &str, body: String) -> anyhow::Result<SignInResponse> {
