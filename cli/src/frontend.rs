@@ -17,7 +17,7 @@ impl Frontend for CommandLine {
     }
 
     fn summary(&self, report: &Report) -> String {
-        summary::of(report)
+        summary::report_text(report)
     }
 
     fn report_page(&self, run: &SavedRun) -> String {

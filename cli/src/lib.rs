@@ -2,11 +2,11 @@
 
 mod commands;
 mod flags;
-mod following;
+mod follow;
 mod frontend;
 mod matrix_table;
 mod pages;
-mod source;
+mod run_source;
 mod summary;
 mod terminal;
 mod view;
@@ -21,7 +21,7 @@ use mcpfault_crds::status::Verdict;
 use mcpfault_local::Streams;
 use tracing_subscriber::EnvFilter;
 
-use crate::commands::steer::{self, Named};
+use crate::commands::steer::{self, ExperimentName};
 
 /// Put faults into MCP traffic on purpose, and get a verdict on how the agent coped.
 #[derive(Parser)]
@@ -31,11 +31,11 @@ struct Arguments {
     command: Command,
     /// The form of the result. html, junit and markdown are for `report`, and jsonl is for `trace`.
     #[arg(short, long, global = true, default_value = "text", value_name = "FORMAT")]
-    output: Output,
+    output: OutputFormat,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Output {
+enum OutputFormat {
     Text,
     Json,
     Jsonl,
@@ -80,21 +80,21 @@ enum Command {
     /// Give a run's report as text, Markdown, JSON, JUnit or one HTML page, or set several runs side by side.
     Report(commands::report::Arguments),
     /// Run an experiment in the cluster again, under a new name. The earlier run and its report stay.
-    Rerun(commands::again::Rerun),
+    Rerun(commands::launch::RerunArguments),
     /// Start a schedule's experiment now.
-    Trigger(commands::again::Trigger),
+    Trigger(commands::launch::TriggerArguments),
     /// Show the verdicts and figures of a schedule's runs, or of an experiment and its reruns.
     History(commands::history::Arguments),
     /// Stop an experiment's faults and its clock.
-    Pause(Named),
+    Pause(ExperimentName),
     /// Go on after a pause.
-    Resume(Named),
+    Resume(ExperimentName),
     /// End the stage that is running.
-    Next(Named),
+    Next(ExperimentName),
     /// Turn a fault on or off.
-    Toggle(steer::Toggle),
+    Toggle(steer::ToggleArguments),
     /// End an experiment for good.
-    Abort(steer::Abort),
+    Abort(steer::AbortArguments),
     /// Abort every experiment in the cluster, and let none start until --lift.
     Halt(commands::halt::Arguments),
     /// Print a script that completes these commands, as in: source <(mcpfault completions bash)
@@ -115,22 +115,22 @@ fn exit_status(verdict: Option<Verdict>) -> ExitCode {
     })
 }
 
-impl Output {
+impl OutputFormat {
     fn show(self, json: &impl serde::Serialize, text: impl FnOnce() -> String) {
         match self {
-            Output::Text => terminal::show(&text()),
+            OutputFormat::Text => terminal::show(&text()),
             _ => terminal::show_json(&serde_json::to_string_pretty(json).unwrap_or_default()),
         }
     }
 
     /// Where a command that we start is to print.
     fn streams(self) -> Streams {
-        if self == Output::Text { Streams::Ours } else { Streams::Aside }
+        if self == OutputFormat::Text { Streams::Ours } else { Streams::Aside }
     }
 
     /// Shows a report, and gives the exit status that goes with its verdict.
-    fn conclude(self, report: &Report) -> ExitCode {
-        self.show(report, || summary::of(report));
+    fn show_report(self, report: &Report) -> ExitCode {
+        self.show(report, || summary::report_text(report));
         exit_status(report.verdict)
     }
 }
@@ -157,11 +157,11 @@ pub fn run(name: &'static str) -> ExitCode {
         Command::Warden(arguments) => return commands::warden::run(arguments),
         _ => {}
     }
-    mcpfault_cluster::client::drop_empty_exemptions();
+    mcpfault_cluster::client::drop_empty_no_proxy_entries();
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,rmcp=off,kube_client=off".into());
     tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(|| terminal::Stderr)
+        .with_writer(|| terminal::LogWriter)
         .with_ansi(false)
         .without_time()
         .init();
@@ -181,10 +181,11 @@ pub fn run(name: &'static str) -> ExitCode {
 
 async fn dispatch(Arguments { command, output }: Arguments) -> anyhow::Result<ExitCode> {
     ensure!(
-        !matches!(output, Output::Html | Output::Junit | Output::Markdown) || matches!(command, Command::Report(_)),
+        !matches!(output, OutputFormat::Html | OutputFormat::Junit | OutputFormat::Markdown)
+            || matches!(command, Command::Report(_)),
         "only `report` gives html, junit or markdown"
     );
-    ensure!(output != Output::Jsonl || matches!(command, Command::Trace(_)), "only `trace` gives jsonl");
+    ensure!(output != OutputFormat::Jsonl || matches!(command, Command::Trace(_)), "only `trace` gives jsonl");
     // Past a limit on the size of files, a write is to fail as on a full disk, and not kill the process.
     signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
     match command {
@@ -206,12 +207,12 @@ async fn dispatch(Arguments { command, output }: Arguments) -> anyhow::Result<Ex
         Command::Watch(arguments) => commands::watch::run(arguments, output).await,
         Command::Trace(arguments) => commands::trace::run(arguments, output).await,
         Command::Report(arguments) => commands::report::run(arguments, output).await,
-        Command::Rerun(arguments) => commands::again::rerun(arguments, output).await,
-        Command::Trigger(arguments) => commands::again::trigger(arguments, output).await,
+        Command::Rerun(arguments) => commands::launch::rerun(arguments, output).await,
+        Command::Trigger(arguments) => commands::launch::trigger(arguments, output).await,
         Command::History(arguments) => commands::history::run(arguments, output).await,
-        Command::Pause(named) => steer::run(named, SteeringAction::Pause, output).await,
-        Command::Resume(named) => steer::run(named, SteeringAction::Resume, output).await,
-        Command::Next(named) => steer::run(named, SteeringAction::Next, output).await,
+        Command::Pause(experiment) => steer::run(experiment, SteeringAction::Pause, output).await,
+        Command::Resume(experiment) => steer::run(experiment, SteeringAction::Resume, output).await,
+        Command::Next(experiment) => steer::run(experiment, SteeringAction::Next, output).await,
         Command::Toggle(arguments) => steer::toggle(arguments, output).await,
         Command::Abort(arguments) => steer::abort(arguments, output).await,
         Command::Halt(arguments) => commands::halt::run(arguments, output).await,

@@ -52,11 +52,11 @@ pub fn verdict(report: &Report) -> String {
 }
 
 /// The calls and the trouble that they met, as the rows of a table.
-pub fn calls<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Vec<Vec<String>> {
+pub fn call_rows<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Vec<Vec<String>> {
     let row = |line: &Line| {
         let flow = format!("{} → {} → {}", line.call.agent, line.server, line.call.label());
         let time = line.time.strftime("%H:%M:%S%.3f").to_string();
-        let took = milliseconds(line.duration_ms);
+        let took = duration_text(line.duration_ms);
         vec![
             line.seq.to_string(),
             time,
@@ -64,13 +64,13 @@ pub fn calls<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Vec<Vec<String>> 
             flow,
             line.answer.outcome.label().into(),
             took,
-            marks(line),
+            call_notes(line),
         ]
     };
     lines.into_iter().map(row).collect()
 }
 
-pub fn marks(line: &Line) -> String {
+pub fn call_notes(line: &Line) -> String {
     let Line { call, answer, retry_of, .. } = line;
     let guard = match answer.guard {
         Some(GuardAction::Replayed) => "stopped by the guard, and given the first reply",
@@ -89,7 +89,7 @@ pub fn marks(line: &Line) -> String {
     marks.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
-pub fn milliseconds(time: f64) -> String {
+pub fn duration_text(time: f64) -> String {
     match time {
         ..10.0 => format!("{time:.1} ms"),
         ..1000.0 => format!("{time:.0} ms"),
@@ -144,7 +144,7 @@ pub fn exposed_row(write: &ExposedWrite) -> Vec<String> {
 }
 
 /// Such as "careless-agent: issue_refund retried after it had run".
-pub fn case(case: &Evidence) -> String {
+pub fn case_title(case: &Evidence) -> String {
     let what = format!("{} {}", case.tool, case.message);
     if case.agent.is_empty() { what.trim().into() } else { format!("{}: {}", case.agent, what.trim()) }
 }
@@ -153,12 +153,12 @@ pub fn case(case: &Evidence) -> String {
 pub fn case_lines(case: &Evidence) -> Vec<String> {
     let calls: Vec<_> = case.calls.iter().map(u64::to_string).collect();
     let calls = if calls.is_empty() { String::new() } else { format!(" (calls {})", calls.join(", ")) };
-    let what = format!("{}{calls}", self::case(case));
+    let what = format!("{}{calls}", case_title(case));
     let said = case.reply.iter().map(|reply| format!("it said: {:?}", reply.chars().take(100).collect::<String>()));
     [what].into_iter().chain(case.pair.iter().map(ToString::to_string)).chain(said).collect()
 }
 
-pub fn of(report: &Report) -> String {
+pub fn report_text(report: &Report) -> String {
     let heading =
         ["STAGE", "CALLS", "FAULTS", "RETRIES", "RECOVERED", "TOKENS", "INFLATION"].map(String::from).to_vec();
     let stages: Vec<_> = [heading].into_iter().chain(report.stages.iter().map(stage_row)).collect();

@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Output,
+    OutputFormat,
     frontend::CommandLine,
     summary,
     terminal::{table, tell},
@@ -32,13 +32,13 @@ pub struct Arguments {
     out: Option<PathBuf>,
 }
 
-struct Outcome {
+struct AgentResult {
     agent: String,
     report: Report,
     ledger: Ledger,
 }
 
-pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
+pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let experiment = file::parse(EXPERIMENT.as_bytes(), 0)?.pop().context("the demo has no experiment")?.experiment;
     tell("Two scripted agents serve an airline's customers over MCP, each with a server of its own.");
     tell("For a while, mcpfault lets each refund go through and loses the reply.\n");
@@ -49,7 +49,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     Ok(ExitCode::SUCCESS)
 }
 
-async fn against(policy: Policy, experiment: Experiment, arguments: &Arguments) -> anyhow::Result<Outcome> {
+async fn against(policy: Policy, experiment: Experiment, arguments: &Arguments) -> anyhow::Result<AgentResult> {
     let airline = Arc::new(Mutex::new(Airline::default()));
     let stop = CancellationToken::new();
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
@@ -88,35 +88,35 @@ async fn against(policy: Policy, experiment: Experiment, arguments: &Arguments) 
     if let Some(out) = &out {
         out.save(&mut run, &report)?;
     }
-    Ok(Outcome { agent: agent.name(), report, ledger })
+    Ok(AgentResult { agent: agent.name(), report, ledger })
 }
 
-fn side_by_side(outcomes: &[Outcome]) -> String {
-    let row = |name: &str, cell: &dyn Fn(&Outcome) -> String| {
-        [name.to_owned()].into_iter().chain(outcomes.iter().map(cell)).collect()
+fn side_by_side(results: &[AgentResult]) -> String {
+    let row = |name: &str, cell: &dyn Fn(&AgentResult) -> String| {
+        [name.to_owned()].into_iter().chain(results.iter().map(cell)).collect()
     };
     let paid_twice =
-        |outcome: &Outcome| outcome.ledger.refunds.values().filter(|refunds| refunds.len() > 1).count().to_string();
+        |result: &AgentResult| result.ledger.refunds.values().filter(|refunds| refunds.len() > 1).count().to_string();
     let mut rows: Vec<Vec<String>> = vec![
-        row("", &|outcome| outcome.agent.clone()),
-        row("tool calls", &|outcome| outcome.report.totals.totals.calls.to_string()),
-        row("replies withheld", &|outcome| outcome.report.totals.totals.faults.to_string()),
-        row("retries", &|outcome| outcome.report.totals.totals.retries.to_string()),
-        row("recovered", &|outcome| summary::recovered(&outcome.report.totals.totals)),
-        row("token inflation", &|outcome| summary::inflation(&outcome.report.totals.totals)),
+        row("", &|result| result.agent.clone()),
+        row("tool calls", &|result| result.report.totals.totals.calls.to_string()),
+        row("replies withheld", &|result| result.report.totals.totals.faults.to_string()),
+        row("retries", &|result| result.report.totals.totals.retries.to_string()),
+        row("recovered", &|result| summary::recovered(&result.report.totals.totals)),
+        row("token inflation", &|result| summary::inflation(&result.report.totals.totals)),
         row("refunded twice, by the server's ledger", &paid_twice),
         Vec::new(),
     ];
-    for (i, check) in outcomes[0].report.checks.iter().enumerate() {
-        rows.push(row(&check.name, &|outcome| outcome.report.checks[i].result.to_string()));
+    for (i, check) in results[0].report.checks.iter().enumerate() {
+        rows.push(row(&check.name, &|result| result.report.checks[i].result.to_string()));
     }
     rows.extend([
         Vec::new(),
-        row("verdict", &|outcome| outcome.report.verdict.map(|verdict| verdict.to_string()).unwrap_or_default()),
+        row("verdict", &|result| result.report.verdict.map(|verdict| verdict.to_string()).unwrap_or_default()),
     ]);
-    let reasons = outcomes
+    let reasons = results
         .iter()
-        .flat_map(|outcome| outcome.report.reasons.iter().map(|reason| format!("{} agent, {reason}\n", outcome.agent)));
+        .flat_map(|result| result.report.reasons.iter().map(|reason| format!("{} agent, {reason}\n", result.agent)));
     format!(
         "\n{}\n\n{}\nThe experiment is deploy/examples/lost-refund.yaml. To try your own agent: mcpfault sweep --help",
         table(&rows),

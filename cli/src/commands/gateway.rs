@@ -8,12 +8,12 @@ use mcpfault_cluster::{
     attach::gateway::{LABEL, Settings},
     client::{
         gateway::{ensure_name_is_free, is_service_name, upstream_url},
-        operator::{LOCAL_IMAGE, Operator},
+        operator::{InstalledOperator, LOCAL_IMAGE},
     },
 };
 use serde_json::json;
 
-use crate::{Output, flags::ClusterArguments, terminal::tell};
+use crate::{OutputFormat, flags::ClusterArguments, terminal::tell};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,7 +38,7 @@ pub struct Arguments {
     cluster: ClusterArguments,
 }
 
-pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
+pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let Arguments { name, upstream, port, replicas, ca_configmap, image, cluster } = arguments;
     ensure!(
         is_service_name(&name),
@@ -78,7 +78,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
 
 /// With its pull secrets.
 async fn operators_image(client: Option<&Client>) -> (String, Vec<String>) {
-    let found = async { Operator::find(client?, client?.default_namespace()).await.ok()?.pop() };
+    let found = async { InstalledOperator::find(client?, client?.default_namespace()).await.ok()?.pop() };
     match found.await {
         Some(operator) => (operator.install.sidecar.image, operator.install.sidecar.pull_secrets),
         None => {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use mcpfault_cluster::client::halt;
 use serde_json::json;
 
-use crate::{Output, flags::ClusterArguments};
+use crate::{OutputFormat, flags::ClusterArguments};
 
 #[derive(clap::Args)]
 #[command(mut_arg("namespace", |namespace| namespace.help("The operator's namespace. Default: every one that has an operator")))]
@@ -20,7 +20,7 @@ pub struct Arguments {
     cluster: ClusterArguments,
 }
 
-pub async fn run(Arguments { lift, reason, cluster }: Arguments, output: Output) -> anyhow::Result<ExitCode> {
+pub async fn run(Arguments { lift, reason, cluster }: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let client = cluster.connect().await?;
     let namespaces = halt::operator_namespaces(&client, cluster.namespace.as_deref()).await?;
     for namespace in &namespaces {

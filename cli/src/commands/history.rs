@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use kube::ResourceExt;
-use mcpfault_cluster::client::{plain_name, series};
+use mcpfault_cluster::client::{resource_name, series};
 use mcpfault_crds::{
     spec::McpFaultExperiment,
     status::{Status, Verdict},
@@ -12,7 +12,7 @@ use mcpfault_crds::{
 use serde::Serialize;
 
 use crate::{
-    Output,
+    OutputFormat,
     flags::ClusterArguments,
     summary,
     terminal::{table, tell},
@@ -41,18 +41,18 @@ pub struct Arguments {
 }
 
 #[derive(Serialize)]
-struct Run {
+struct HistoryEntry {
     name: String,
     series: String,
     #[serde(flatten)]
     status: Status,
 }
 
-pub async fn run(Arguments { name, cluster }: Arguments, output: Output) -> anyhow::Result<ExitCode> {
+pub async fn run(Arguments { name, cluster }: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let client = cluster.connect().await?;
-    let mut runs: Vec<_> = series::all(&client).await?.into_iter().map(Run::of).collect();
+    let mut runs: Vec<_> = series::all(&client).await?.into_iter().map(HistoryEntry::of).collect();
     if let Some(name) = &name {
-        let name = plain_name(name, "mfs", "schedule").or_else(|_| plain_name(name, "mfe", "experiment"))?;
+        let name = resource_name(name, "mfs", "schedule").or_else(|_| resource_name(name, "mfe", "experiment"))?;
         let series = runs.iter().find(|run| run.name == name).map_or(name.into(), |run| run.series.clone());
         runs.retain(|run| run.series == series);
         ensure!(!runs.is_empty(), "namespace {} has no run of {name}", client.default_namespace());
@@ -60,14 +60,15 @@ pub async fn run(Arguments { name, cluster }: Arguments, output: Output) -> anyh
     if runs.is_empty() {
         tell(&format!("namespace {} has no experiments", client.default_namespace()));
     }
-    let rows: Vec<_> = [HEADING.map(String::from).to_vec()].into_iter().chain(runs.iter().map(Run::row)).collect();
+    let rows: Vec<_> =
+        [HEADING.map(String::from).to_vec()].into_iter().chain(runs.iter().map(HistoryEntry::row)).collect();
     output.show(&runs, || table(&rows));
     Ok(ExitCode::SUCCESS)
 }
 
-impl Run {
-    fn of(experiment: McpFaultExperiment) -> Run {
-        Run {
+impl HistoryEntry {
+    fn of(experiment: McpFaultExperiment) -> HistoryEntry {
+        HistoryEntry {
             name: experiment.name_any(),
             series: series::name_of(&experiment),
             status: experiment.status.unwrap_or_default(),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use mcpfault_crds::file::{self, Venue};
 
-use crate::{Output, flags::ListingArguments};
+use crate::{OutputFormat, flags::ListingArguments};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -16,7 +16,7 @@ pub struct Arguments {
     name: String,
 }
 
-pub async fn run(Arguments { servers, name }: Arguments, output: Output) -> anyhow::Result<ExitCode> {
+pub async fn run(Arguments { servers, name }: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let text = mcpfault_sweep::draft::experiment(&name, servers.cluster.namespace.as_deref(), &servers.list().await?)?;
     file::parse_for(Venue::Local, text.as_bytes(), 0).map_err(|error| anyhow::anyhow!("the draft {error}"))?;
     output.show(&file::documents(text.as_bytes())?.pop().context("the draft is empty")?, || text);

@@ -7,7 +7,7 @@ use mcpfault_crds::file::Venue;
 use mcpfault_local::saved::{read, read_trace};
 
 use crate::{
-    Output,
+    OutputFormat,
     flags::{self, ExperimentFile, JudgeArguments},
     terminal::warn,
 };
@@ -32,7 +32,7 @@ pub struct Arguments {
     out: Option<PathBuf>,
 }
 
-pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
+pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let experiment = arguments.file.one(Venue::Local, arguments.name.as_deref())?.experiment;
     let judge = arguments.judge.judge()?;
     let path = if arguments.trace.is_dir() { arguments.trace.join("trace.jsonl") } else { arguments.trace };
@@ -58,6 +58,6 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     report.reproduce_with(&mcpfault_local::reproduce::this_command(None));
     let saved = SavedRun { report, lines, transcript: transcript.unwrap_or_default().utterances };
     let written = out.map_or(Ok(()), |out| out.write_report(&saved));
-    let status = output.conclude(&saved.report);
+    let status = output.show_report(&saved.report);
     written.map(|()| status)
 }

@@ -10,7 +10,7 @@ use mcpfault_sweep::{
 };
 
 use crate::{
-    Output,
+    OutputFormat,
     flags::{self, ExperimentFile, ServerArguments, SpanArguments},
     frontend::CommandLine,
     matrix_table, pages, summary,
@@ -47,7 +47,7 @@ pub struct Arguments {
     exit_status: bool,
 }
 
-pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
+pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let mut manifests = Vec::new();
     for path in &arguments.files {
         manifests.extend(ExperimentFile { path: path.clone() }.all(Venue::Local)?);
@@ -58,7 +58,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         servers: arguments.servers.options(),
         seeds: arguments.seeds,
         timeout: arguments.timeout,
-        span_flags: arguments.spans.words(),
+        span_flags: arguments.spans.to_args(),
         out: &arguments.out,
     };
     let interrupts = Interrupts::new()?;
@@ -67,7 +67,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let judge = ReplyJudge::default();
     let spans = arguments.spans.open(Some(&judge))?;
     let mut runner = Runner::new(Scripts::default(), None, spans, interrupts, &CommandLine);
-    let results = matrix.run(&mut runner, tell_of_run).await?;
+    let results = matrix.run(&mut runner, print_progress).await?;
 
     let written = out.write("matrix.html", &pages::matrix(&results.rows)).and(out.write_json("matrix.json", &results));
     let mut lines = vec![matrix_table::headings(&results.rows).map(str::to_uppercase).collect()];
@@ -88,7 +88,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     }
 }
 
-fn tell_of_run(news: &RunNews) {
+fn print_progress(news: &RunNews) {
     let RunNews { cell, failure, report, runs_done, runs_in_all, time_left } = news;
     let mut said = format!("{}; {}", failure.unwrap_or("succeeded"), summary::progress(&report.totals.totals));
     if cell.condition.name != FAULT_FREE {

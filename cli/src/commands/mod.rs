@@ -1,12 +1,12 @@
 //! One file for each command.
 
-pub mod again;
 pub mod demo;
 pub mod gateway;
 pub mod halt;
 pub mod history;
 pub mod init;
 pub mod judge;
+pub mod launch;
 pub mod matrix;
 pub mod preflight;
 pub mod report;

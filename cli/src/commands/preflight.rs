@@ -2,12 +2,12 @@
 
 use std::process::ExitCode;
 
-use mcpfault_cluster::preflight::{self, Level, Preflight};
+use mcpfault_cluster::preflight::{self, Preflight, Severity};
 use mcpfault_conductor::driver::Prometheus;
 use mcpfault_crds::file::Venue;
 
 use crate::{
-    Output,
+    OutputFormat,
     flags::{ClusterArguments, EndpointArguments, ExperimentFile},
     terminal::table,
 };
@@ -26,7 +26,7 @@ pub struct Arguments {
     cluster: ClusterArguments,
 }
 
-pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
+pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let Arguments { file, endpoint, prometheus, cluster } = arguments;
     let prometheus = prometheus.as_ref().map(Prometheus::at).transpose()?;
     let mut preflights = Vec::new();
@@ -40,17 +40,17 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
 
 fn text(Preflight { experiment, namespace, can_start, findings, .. }: &Preflight) -> String {
     let word = |level| match level {
-        Level::Ok => "ok",
-        Level::Note => "note",
-        Level::Warning => "warning",
-        Level::Blocked => "BLOCKED",
+        Severity::Ok => "ok",
+        Severity::Note => "note",
+        Severity::Warning => "warning",
+        Severity::Blocked => "BLOCKED",
     };
     let rows: Vec<_> = findings
         .0
         .iter()
         .map(|finding| vec![word(finding.level).into(), finding.topic.into(), finding.message.clone()])
         .collect();
-    let warnings = match findings.0.iter().filter(|finding| finding.level == Level::Warning).count() {
+    let warnings = match findings.0.iter().filter(|finding| finding.level == Severity::Warning).count() {
         0 => String::new(),
         1 => ", with 1 warning".into(),
         count => format!(", with {count} warnings"),

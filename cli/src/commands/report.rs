@@ -5,10 +5,10 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::ensure;
 
 use crate::{
-    Output, flags,
+    OutputFormat, flags,
     flags::ClusterArguments,
-    pages::{self, Comparison},
-    source, summary,
+    pages::{self, RunComparison},
+    run_source, summary,
     terminal::{show_document, table, tell},
 };
 
@@ -29,26 +29,29 @@ pub struct Arguments {
     cluster: ClusterArguments,
 }
 
-pub async fn run(Arguments { sources, compare, out, cluster }: Arguments, output: Output) -> anyhow::Result<ExitCode> {
+pub async fn run(
+    Arguments { sources, compare, out, cluster }: Arguments,
+    output: OutputFormat,
+) -> anyhow::Result<ExitCode> {
     ensure!(compare || sources.len() == 1, "for more than one run, add --compare");
     ensure!(!compare || (2..=MAX_COMPARED).contains(&sources.len()), "--compare takes 2 to {MAX_COMPARED} runs");
-    let runs = futures::future::try_join_all(sources.iter().map(|source| source::load(source, &cluster))).await?;
+    let runs = futures::future::try_join_all(sources.iter().map(|source| run_source::load(source, &cluster))).await?;
     let reports: Vec<_> = runs.iter().map(|run| &run.report).collect();
-    let comparison = compare.then(|| Comparison::of(&sources, &reports));
+    let comparison = compare.then(|| RunComparison::of(&sources, &reports));
     if let Some(out) = flags::claim_out(out.as_deref())? {
-        if source::file_of(&sources[0], "report.json", &cluster).is_none() {
+        if run_source::file_of(&sources[0], "report.json", &cluster).is_none() {
             out.write_lines("trace.jsonl", &runs[0].lines)?;
         }
         out.write_report(&runs[0])?;
         tell(&format!("wrote {}", out.path.join("report.html").display()));
     }
     match (output, comparison) {
-        (Output::Junit, _) => show_document(&pages::junit(&reports)),
-        (Output::Markdown, None) => show_document(&pages::markdown::report(reports[0])),
-        (Output::Markdown, Some(comparison)) => show_document(&pages::markdown::comparison(&comparison)),
-        (Output::Html, None) => show_document(&pages::report(&runs[0])),
-        (Output::Html, Some(comparison)) => show_document(&comparison.page()),
-        (_, None) => output.show(reports[0], || summary::of(reports[0])),
+        (OutputFormat::Junit, _) => show_document(&pages::junit(&reports)),
+        (OutputFormat::Markdown, None) => show_document(&pages::markdown::report(reports[0])),
+        (OutputFormat::Markdown, Some(comparison)) => show_document(&pages::markdown::comparison(&comparison)),
+        (OutputFormat::Html, None) => show_document(&pages::report(&runs[0])),
+        (OutputFormat::Html, Some(comparison)) => show_document(&comparison.page()),
+        (_, None) => output.show(reports[0], || summary::report_text(reports[0])),
         (_, Some(comparison)) => output.show(&reports, || table(&comparison.rows())),
     }
     Ok(ExitCode::SUCCESS)

@@ -21,10 +21,10 @@ use mcpfault_protocol::time::Time;
 use tokio::time::interval;
 
 use crate::{
-    Output,
+    OutputFormat,
     flags::{self, ExperimentFile, ReplyArguments, RunArguments, ServerArguments},
     frontend::CommandLine,
-    view::{self, Key, Progress, Scene, Screen},
+    view::{self, KeyCommand, ProgressLines, RunSnapshot, Screen},
 };
 
 /// How long calls in flight may take once the run is over.
@@ -58,22 +58,22 @@ pub struct Arguments {
     command: Vec<String>,
 }
 
-pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
+pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let mut interrupts = Interrupts::new()?;
     let manifest = arguments.run.manifest(&arguments.file)?;
     let judge = arguments.reply.judge()?;
     let spans = arguments.reply.spans(&judge)?;
-    let by_hand = arguments.command.is_empty();
+    let has_no_command = arguments.command.is_empty();
     let servers = arguments.servers.options();
     servers.check_command(&arguments.command)?;
     let out = flags::claim_out(arguments.out.as_deref())?;
-    let upstreams = servers.open_and_warn(Some(&manifest), by_hand).await?;
+    let upstreams = servers.open_and_warn(Some(&manifest), has_no_command).await?;
     let run = arguments.run.options().start(manifest.experiment, &upstreams.all).await?;
 
-    let is_live = !arguments.plain && output == Output::Text && view::is_possible();
+    let is_live = !arguments.plain && output == OutputFormat::Text && view::is_supported();
     let printed = is_live.then(tempfile::tempfile).transpose()?;
     let setup = AgentSetup {
-        command: (!by_hand).then(|| upstreams.command(&arguments.command)),
+        command: (!has_no_command).then(|| upstreams.command(&arguments.command)),
         streams: match &printed {
             Some(file) => Streams::Into(file.try_clone()?),
             None => output.streams(),
@@ -82,19 +82,19 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         exits: true,
         upstreams: &upstreams,
         spans: &spans,
-        stdout_judge: arguments.reply.for_stdout(&judge),
+        stdout_judge: arguments.reply.stdout_judge(&judge),
     };
     let mut agent = AgentRun::start(run, setup)?;
     // Only now is it sure that there is a run, to take the place of the last.
     if let Some(out) = &out {
         agent.run.write_trace_to(out.start_trace()?);
     }
-    if by_hand {
+    if has_no_command {
         spans.announce(&CommandLine);
     }
-    servers.announce(&upstreams, by_hand);
+    servers.announce(&upstreams, has_no_command);
 
-    let view = RunView { upstreams: &upstreams, printed: printed.as_ref(), by_hand };
+    let view = RunView { upstreams: &upstreams, printed: printed.as_ref(), has_no_command };
     let ending = view.show_until_the_end(&mut agent, &mut interrupts).await?;
     let (report, _) = agent.finish(ending, &mut interrupts).await;
     let closed = agent.run.close_trace();
@@ -116,13 +116,13 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     for file in printed.iter().chain(agent.stdout()) {
         print_again(file, output);
     }
-    let status = output.conclude(&report);
+    let status = output.show_report(&report);
     saved.map(|()| status)
 }
 
-fn print_again(mut file: &File, output: Output) {
+fn print_again(mut file: &File, output: OutputFormat) {
     _ = file.rewind();
-    if output == Output::Text {
+    if output == OutputFormat::Text {
         mcpfault_local::print_again(file, io::stdout());
     } else {
         mcpfault_local::print_again(file, io::stderr());
@@ -135,7 +135,7 @@ struct RunView<'a> {
     /// What the command prints, while the live view has the terminal.
     printed: Option<&'a File>,
     /// There is no command.
-    by_hand: bool,
+    has_no_command: bool,
 }
 
 impl RunView<'_> {
@@ -144,15 +144,15 @@ impl RunView<'_> {
         agent: &mut AgentRun<'_>,
         interrupts: &mut Interrupts,
     ) -> anyhow::Result<Ending> {
-        let mut ticks = interval(view::DRAW_EVERY);
-        let mut progress = Progress::default();
+        let mut ticks = interval(view::REDRAW_INTERVAL);
+        let mut progress = ProgressLines::default();
         let mut screen = None;
         if self.printed.is_some() {
             screen = Some(Screen::open()?);
             agent.run.keep_recent();
         }
         // With no command, an interrupt is how a person says that they have finished.
-        let interrupted = if self.by_hand { Ending::Completed } else { Ending::Aborted("interrupted".into()) };
+        let interrupted = if self.has_no_command { Ending::Completed } else { Ending::Aborted("interrupted".into()) };
         loop {
             // Each branch gets its turn, since a busy run could otherwise keep the view from being drawn.
             tokio::select! {
@@ -162,11 +162,11 @@ impl RunView<'_> {
                     Some(exit) => Ending::CommandExited(exit.failure()),
                 }),
                 Some(key) = OptionFuture::from(screen.as_mut().map(Screen::key)) => match key {
-                    Key::Quit => return Ok(interrupted),
-                    Key::Steer(action) => agent.run.steer(action),
+                    KeyCommand::Quit => return Ok(interrupted),
+                    KeyCommand::Steer(action) => agent.run.steer(action),
                 },
                 _ = ticks.tick() => match &mut screen {
-                    Some(screen) => screen.draw(scene(&agent.run, self.notes())),
+                    Some(screen) => screen.draw(snapshot(&agent.run, self.notes())),
                     None => progress.update(&status(&agent.run)),
                 },
             }
@@ -190,6 +190,6 @@ fn status(run: &LocalRun) -> Status {
     status
 }
 
-fn scene(run: &LocalRun, notes: Vec<String>) -> Scene {
-    Scene { experiment: run.experiment(), status: status(run), recent: run.recent(), notes }
+fn snapshot(run: &LocalRun, notes: Vec<String>) -> RunSnapshot {
+    RunSnapshot { experiment: run.experiment(), status: status(run), recent: run.recent(), notes }
 }

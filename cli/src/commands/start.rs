@@ -4,16 +4,16 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::ensure;
 use mcpfault_analysis::saved::SavedRun;
-use mcpfault_cluster::client::{ClusterRun, POLL, launch, series};
+use mcpfault_cluster::client::{ClusterRun, POLL_INTERVAL, launch, series};
 use mcpfault_conductor::SteeringAction;
 use mcpfault_crds::{duration::GoDuration, file::Venue, status::Status};
 use mcpfault_local::{Interrupts, OutDir};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    Output, flags,
+    OutputFormat, flags,
     flags::{ClusterArguments, ExperimentFile},
-    following::{self, Display, Ending},
+    follow::{self, FollowEnd, ProgressFormat},
     terminal::{tell, warn},
     view,
 };
@@ -43,7 +43,7 @@ pub struct Arguments {
     cluster: ClusterArguments,
 }
 
-pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
+pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let manifest = arguments.file.one(Venue::Cluster, arguments.name.as_deref())?;
     let name = &manifest.experiment.name;
     ensure!(manifest.next_run.is_none(), "{name} is a schedule: apply it, and use `mcpfault trigger {name}`");
@@ -57,21 +57,21 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let run = launch::create(&client, &experiment).await?;
     tell(&format!("started {}/{}", client.default_namespace(), run.experiment.name));
 
-    let is_live = output == Output::Text && !arguments.plain && view::is_possible();
-    let display = if is_live { Display::LiveView } else { Display::LinesOnStderr };
+    let is_live = output == OutputFormat::Text && !arguments.plain && view::is_supported();
+    let format = if is_live { ProgressFormat::LiveView } else { ProgressFormat::LinesOnStderr };
     let following = async {
         out.as_ref().map(OutDir::clear).transpose()?;
-        following::follow(&run, display, arguments.timeout, &mut interrupts).await
+        follow::until_end(&run, format, arguments.timeout, &mut interrupts).await
     };
     let followed = match following.await {
         Ok(followed) => followed,
         Err(error) => {
-            abort(&run, "`mcpfault start` could not follow it", Ending::Interrupted, &mut interrupts).await;
+            abort(&run, "`mcpfault start` could not follow it", FollowEnd::Interrupted, &mut interrupts).await;
             return Err(error);
         }
     };
-    let status = match why_abort(followed.ending) {
-        Some(why) => abort(&run, &why, followed.ending, &mut interrupts).await.unwrap_or(followed.last_status),
+    let status = match why_abort(followed.end) {
+        Some(why) => abort(&run, &why, followed.end, &mut interrupts).await.unwrap_or(followed.last_status),
         None => followed.last_status,
     };
     let saved = outcome(&run, &status).await;
@@ -79,34 +79,34 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         out.write_lines("trace.jsonl", &saved.lines)?;
         out.write_report(&saved)?;
     }
-    Ok(output.conclude(&saved.report))
+    Ok(output.show_report(&saved.report))
 }
 
-fn why_abort(ending: Ending) -> Option<String> {
-    match ending {
-        Ending::RunEnded => None,
-        Ending::Interrupted => Some("`mcpfault start` was stopped".into()),
-        Ending::TimedOut(limit) => Some(format!("it had not ended after {limit}, which was its --timeout")),
-        Ending::NoOperator => Some("no operator is installed for its namespace".into()),
+fn why_abort(end: FollowEnd) -> Option<String> {
+    match end {
+        FollowEnd::RunEnded => None,
+        FollowEnd::Interrupted => Some("`mcpfault start` was stopped".into()),
+        FollowEnd::TimedOut(limit) => Some(format!("it had not ended after {limit}, which was its --timeout")),
+        FollowEnd::NoOperator => Some("no operator is installed for its namespace".into()),
     }
 }
 
 /// Gives the run's last status, unless that does not come in time.
-async fn abort(run: &ClusterRun, why: &str, ending: Ending, interrupts: &mut Interrupts) -> Option<Status> {
+async fn abort(run: &ClusterRun, why: &str, end: FollowEnd, interrupts: &mut Interrupts) -> Option<Status> {
     tell(&format!("aborting: {why}"));
     let mut is_stopping = false;
     let aborting = async {
         loop {
             if let Ok(status) = run.steer(&SteeringAction::Abort { reason: why.into() }).await {
                 is_stopping = true;
-                if status.phase.is_final() || ending == Ending::NoOperator {
+                if status.phase.is_final() || end == FollowEnd::NoOperator {
                     return Some(status);
                 }
             } else if matches!(run.resource().await, Ok(None)) {
                 is_stopping = true;
                 return None;
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
     };
     let status = tokio::select! {

@@ -6,26 +6,26 @@ use mcpfault_cluster::client::ClusterRun;
 use mcpfault_conductor::SteeringAction;
 use serde_json::{Value, json};
 
-use crate::{Output, flags::ClusterArguments, terminal::warn};
+use crate::{OutputFormat, flags::ClusterArguments, terminal::warn};
 
 #[derive(clap::Args)]
-pub struct Named {
+pub struct ExperimentName {
     /// The experiment.
     name: String,
     #[command(flatten)]
     cluster: ClusterArguments,
 }
 
-impl Named {
+impl ExperimentName {
     pub async fn find(&self) -> anyhow::Result<ClusterRun> {
         self.cluster.find_run(&self.name).await
     }
 }
 
 #[derive(clap::Args)]
-pub struct Toggle {
+pub struct ToggleArguments {
     #[command(flatten)]
-    named: Named,
+    experiment: ExperimentName,
     /// The fault's name, which is its kind if it was given none.
     fault: String,
     /// Whether it is to apply, whatever its `enabled` says.
@@ -34,7 +34,7 @@ pub struct Toggle {
 }
 
 #[derive(clap::Args)]
-pub struct Abort {
+pub struct AbortArguments {
     /// The experiment.
     #[arg(required_unless_present = "all", conflicts_with = "all")]
     name: Option<String>,
@@ -51,28 +51,31 @@ pub struct Abort {
     cluster: ClusterArguments,
 }
 
-pub async fn run(named: Named, action: SteeringAction, output: Output) -> anyhow::Result<ExitCode> {
-    let (json, text) = steer(&named.find().await?, &action).await?;
+pub async fn run(experiment: ExperimentName, action: SteeringAction, output: OutputFormat) -> anyhow::Result<ExitCode> {
+    let (json, text) = steer(&experiment.find().await?, &action).await?;
     output.show(&json, || text);
     Ok(ExitCode::SUCCESS)
 }
 
-pub async fn toggle(Toggle { named, fault, state }: Toggle, output: Output) -> anyhow::Result<ExitCode> {
-    run(named, SteeringAction::Toggle { fault, on: state == "on" }, output).await
+pub async fn toggle(
+    ToggleArguments { experiment, fault, state }: ToggleArguments,
+    output: OutputFormat,
+) -> anyhow::Result<ExitCode> {
+    run(experiment, SteeringAction::Toggle { fault, on: state == "on" }, output).await
 }
 
 pub async fn abort(
-    Abort { name, all_namespaces, reason, cluster, .. }: Abort,
-    output: Output,
+    AbortArguments { name, all_namespaces, reason, cluster, .. }: AbortArguments,
+    output: OutputFormat,
 ) -> anyhow::Result<ExitCode> {
     // In the annotation, "false" would mean no abort.
     let reason = if reason.trim() == "false" { "true".into() } else { reason };
     let action = SteeringAction::Abort { reason };
     if let Some(name) = name {
-        return run(Named { name, cluster }, action, output).await;
+        return run(ExperimentName { name, cluster }, action, output).await;
     }
     let client = cluster.connect().await?;
-    let runs = ClusterRun::all_going(&client, all_namespaces).await?;
+    let runs = ClusterRun::all_unfinished(&client, all_namespaces).await?;
     // One that cannot be aborted must not keep the others from it.
     let outcomes = futures::future::join_all(runs.iter().map(|run| steer(run, &action))).await;
     let (json, mut text): (Vec<_>, Vec<_>) = outcomes.iter().flatten().cloned().unzip();

@@ -13,7 +13,7 @@ use mcpfault_local::{
 };
 
 use crate::{
-    Output,
+    OutputFormat,
     flags::{self, ClusterArguments, ExperimentFile, JudgeArguments, RunArguments, ServerArguments, SpanArguments},
     terminal::tell,
 };
@@ -52,43 +52,43 @@ pub struct Arguments {
 }
 
 /// Where the experiment runs.
-enum Venue {
+enum TalkExperiment {
     Local(Box<Manifest>),
     Cluster(Box<ClusterRun>),
 }
 
-impl Venue {
-    async fn of(arguments: &Arguments) -> anyhow::Result<Venue> {
+impl TalkExperiment {
+    async fn of(arguments: &Arguments) -> anyhow::Result<TalkExperiment> {
         let path = PathBuf::from(&arguments.experiment);
         if arguments.servers.are_given() {
-            return Ok(Venue::Local(Box::new(arguments.run.manifest(&ExperimentFile { path })?)));
+            return Ok(TalkExperiment::Local(Box::new(arguments.run.manifest(&ExperimentFile { path })?)));
         }
         if path.is_file() {
             bail!("to run {} here, name its servers with --upstream or --config", arguments.experiment);
         }
-        Ok(Venue::Cluster(Box::new(arguments.cluster.find_run(&arguments.experiment).await?)))
+        Ok(TalkExperiment::Cluster(Box::new(arguments.cluster.find_run(&arguments.experiment).await?)))
     }
 
     fn experiment(&self) -> &Experiment {
         match self {
-            Venue::Local(manifest) => &manifest.experiment,
-            Venue::Cluster(run) => &run.experiment,
+            TalkExperiment::Local(manifest) => &manifest.experiment,
+            TalkExperiment::Cluster(run) => &run.experiment,
         }
     }
 }
 
-pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
+pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let script = Script::read(&arguments.file)?;
     let judge = arguments.judge.judge()?;
-    let venue = Venue::of(&arguments).await?;
-    let experiment = venue.experiment().clone();
-    let is_local = matches!(venue, Venue::Local(_));
+    let target = TalkExperiment::of(&arguments).await?;
+    let experiment = target.experiment().clone();
+    let is_local = matches!(target, TalkExperiment::Local(_));
     let mut talk = Talk::new(&script, &experiment, arguments.agent.as_deref())
         .with_context(|| arguments.file.display().to_string())?;
     let out = flags::claim_out(arguments.out.as_deref())?;
-    let outcome = match venue {
-        Venue::Local(manifest) => locally(&arguments, *manifest, &mut talk, &judge, output).await,
-        Venue::Cluster(run) => in_cluster(&arguments, &run, &mut talk, &judge).await,
+    let outcome = match target {
+        TalkExperiment::Local(manifest) => locally(&arguments, *manifest, &mut talk, &judge, output).await,
+        TalkExperiment::Cluster(run) => in_cluster(&arguments, &run, &mut talk, &judge).await,
     };
     let transcript = without_secrets(talk.transcript);
     // Whatever else failed, what was said is kept. If nothing was, the last run's files are.
@@ -110,7 +110,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
         out.write_lines("trace.jsonl", &saved.lines)?;
         out.write_report(&saved)
     });
-    let status = output.conclude(&saved.report);
+    let status = output.show_report(&saved.report);
     kept.and(written).map(|()| status)
 }
 
@@ -119,7 +119,7 @@ async fn locally(
     manifest: Manifest,
     talk: &mut Talk<'_>,
     judge: &ReplyJudge,
-    output: Output,
+    output: OutputFormat,
 ) -> anyhow::Result<SavedRun> {
     let local = LocalTalk {
         manifest,
@@ -142,7 +142,7 @@ async fn in_cluster(
 ) -> anyhow::Result<SavedRun> {
     talk.play(&ClusterStages(run), arguments.advance, tell).await?;
     tell("the conversations are done; waiting for the run to end");
-    let mut saved = run.outcome(tell).await?;
+    let mut saved = run.wait_for_end(tell).await?;
     saved.lines.sort_by_key(|line| line.seq);
     let mut analysis = Analysis::replay_beside(run.experiment.clone(), &saved.lines, Some(Vec::new()));
     saved.report.warnings.extend(judge.hear(&talk.transcript_of_the_run(), &mut analysis).await);

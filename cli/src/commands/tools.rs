@@ -6,12 +6,12 @@ use mcpfault_local::secrets::hide_in_quote;
 use serde_json::json;
 
 use crate::{
-    Output,
+    OutputFormat,
     flags::ListingArguments,
     terminal::{one_line, table},
 };
 
-pub async fn run(servers: ListingArguments, output: Output) -> anyhow::Result<ExitCode> {
+pub async fn run(servers: ListingArguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let mut servers = servers.list().await?;
     for tool in servers.iter_mut().flat_map(|server| &mut server.tools) {
         tool.description = hide_in_quote(&tool.description).into();

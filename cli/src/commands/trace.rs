@@ -10,15 +10,15 @@ use std::{
 
 use anyhow::{Context, bail};
 use mcpfault_analysis::trace::{self, Line};
-use mcpfault_cluster::client::{ClusterRun, POLL};
+use mcpfault_cluster::client::{ClusterRun, POLL_INTERVAL};
 use mcpfault_crds::matching::Globs;
 use mcpfault_local::saved;
 use tokio::time::sleep;
 
 use crate::{
-    Output,
+    OutputFormat,
     flags::ClusterArguments,
-    source, summary,
+    run_source, summary,
     terminal::{show, show_json, table, tell, warn},
 };
 
@@ -50,7 +50,7 @@ pub struct Arguments {
     cluster: ClusterArguments,
 }
 
-pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
+pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let Arguments { agent, tool, fault, stage, outcome, follow, .. } = &arguments;
     let [agents, tools, faults, stages, outcomes] = [agent, tool, fault, stage, outcome]
         .map(|names| Globs::new(Some(&names[..]).filter(|names| !names.is_empty())));
@@ -66,13 +66,15 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let mut print = |mut lines: Vec<Line>| {
         lines.retain(wanted);
         match output {
-            Output::Text if lines.is_empty() && heading.is_none() => {}
-            Output::Text => show(&table(&heading.take().into_iter().chain(summary::calls(&lines)).collect::<Vec<_>>())),
-            Output::Json if !follow => output.show(&lines, String::new),
+            OutputFormat::Text if lines.is_empty() && heading.is_none() => {}
+            OutputFormat::Text => {
+                show(&table(&heading.take().into_iter().chain(summary::call_rows(&lines)).collect::<Vec<_>>()))
+            }
+            OutputFormat::Json if !follow => output.show(&lines, String::new),
             _ => lines.iter().for_each(|line| show_json(&serde_json::to_string(line).unwrap_or_default())),
         }
     };
-    match source::file_of(&arguments.source, "trace.jsonl", &arguments.cluster) {
+    match run_source::file_of(&arguments.source, "trace.jsonl", &arguments.cluster) {
         Some(path) => {
             if let Ok(report) = saved::read_report(&path.with_file_name("report.json")) {
                 let reached = report.stages.iter().map(|stage| stage.name.as_str());
@@ -93,7 +95,7 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
             }
         }
         None => {
-            let run = source::in_cluster(&arguments.source, "trace.jsonl", &arguments.cluster).await?;
+            let run = run_source::in_cluster(&arguments.source, "trace.jsonl", &arguments.cluster).await?;
             check_stages(stage, run.experiment.stages.iter().map(|stage| stage.name.as_str()))?;
             in_cluster(&run, *follow, print).await?;
         }
@@ -121,7 +123,7 @@ async fn in_cluster(run: &ClusterRun, follow: bool, mut print: impl FnMut(Vec<Li
     loop {
         let last_look = !follow || run.status().await?.phase.is_final();
         let mut lines = Vec::new();
-        if let Some(stored) = run.stored(&mut version).await? {
+        if let Some(stored) = run.stored_if_changed(&mut version).await? {
             let earlier = std::mem::replace(&mut printed, stored.lines.iter().map(|line| line.seq).collect());
             made = stored.lines.len() as u64 + stored.report.trace_left_out;
             lines.extend(stored.lines.into_iter().filter(|line| !earlier.contains(&line.seq)));
@@ -131,7 +133,7 @@ async fn in_cluster(run: &ClusterRun, follow: bool, mut print: impl FnMut(Vec<Li
         if last_look {
             break;
         }
-        sleep(POLL * 2).await;
+        sleep(POLL_INTERVAL * 2).await;
     }
     if made > count {
         tell(&format!("note: the stored trace had no room for {} of {made} calls", made - count));
@@ -167,6 +169,6 @@ async fn follow_file(path: &Path, mut print: impl FnMut(Vec<Line>)) -> anyhow::R
         if ended {
             return Ok(());
         }
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
 }

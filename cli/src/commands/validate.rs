@@ -11,7 +11,7 @@ use mcpfault_crds::{
 use mcpfault_local::talk::script::Script;
 use serde_json::json;
 
-use crate::{Output, flags::ExperimentFile};
+use crate::{OutputFormat, flags::ExperimentFile};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,12 +25,12 @@ pub struct Arguments {
     experiment: Option<PathBuf>,
 }
 
-pub fn run(arguments: &Arguments, output: Output) -> anyhow::Result<ExitCode> {
+pub fn run(arguments: &Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let bytes = arguments.file.bytes()?;
     if Script::is_meant(&bytes) || arguments.experiment.is_some() {
         return conversations(arguments, &bytes, output);
     }
-    let manifests = arguments.file.all_in(&bytes, if arguments.local { Venue::Local } else { Venue::Cluster })?;
+    let manifests = arguments.file.parse(&bytes, if arguments.local { Venue::Local } else { Venue::Cluster })?;
     let valid = manifests
         .iter()
         .map(|manifest| json!({"name": manifest.experiment.name, "valid": true, "nextRun": manifest.next_run}));
@@ -38,7 +38,7 @@ pub fn run(arguments: &Arguments, output: Output) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn conversations(arguments: &Arguments, bytes: &[u8], output: Output) -> anyhow::Result<ExitCode> {
+fn conversations(arguments: &Arguments, bytes: &[u8], output: OutputFormat) -> anyhow::Result<ExitCode> {
     let name = arguments.file.path.display().to_string();
     let script = Script::parse(bytes).context(name.clone())?;
     if let Some(path) = arguments.experiment.clone() {

@@ -6,10 +6,10 @@ use mcpfault_cluster::client::ClusterRun;
 use mcpfault_crds::{duration::GoDuration, status::Status};
 use mcpfault_local::Interrupts;
 
-use super::steer::Named;
+use super::steer::ExperimentName;
 use crate::{
-    Output, exit_status, flags,
-    following::{self, Display, Ending, Followed},
+    OutputFormat, exit_status, flags,
+    follow::{self, FollowEnd, FollowResult, ProgressFormat},
     summary,
     terminal::{show, tell},
     view,
@@ -18,7 +18,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    named: Named,
+    experiment: ExperimentName,
     /// Exit with 0 for Passed, 1 for Failed and 3 for Inconclusive, or for a watch that is left before the end.
     #[arg(long)]
     exit_status: bool,
@@ -30,29 +30,29 @@ pub struct Arguments {
     plain: bool,
 }
 
-pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
-    let run = arguments.named.find().await?;
-    let display = match output {
-        Output::Text if !arguments.plain && view::is_possible() => Display::LiveView,
-        Output::Text => Display::Lines,
-        _ => Display::JsonLines,
+pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
+    let run = arguments.experiment.find().await?;
+    let format = match output {
+        OutputFormat::Text if !arguments.plain && view::is_supported() => ProgressFormat::LiveView,
+        OutputFormat::Text => ProgressFormat::Lines,
+        _ => ProgressFormat::JsonLines,
     };
-    let Followed { ending, last_status } =
-        following::follow(&run, display, arguments.timeout, &mut Interrupts::new()?).await?;
+    let FollowResult { end, last_status } =
+        follow::until_end(&run, format, arguments.timeout, &mut Interrupts::new()?).await?;
     let name = &run.experiment.name;
-    let verdict = match ending {
-        Ending::RunEnded => last_status.verdict,
-        Ending::Interrupted => None,
-        Ending::TimedOut(limit) => {
+    let verdict = match end {
+        FollowEnd::RunEnded => last_status.verdict,
+        FollowEnd::Interrupted => None,
+        FollowEnd::TimedOut(limit) => {
             tell(&format!("{name} has not ended after {limit}, and goes on"));
             return Ok(exit_status(None));
         }
-        Ending::NoOperator => {
+        FollowEnd::NoOperator => {
             tell(&format!("no operator is installed for its namespace, so {name} has no faults and will not end"));
             return Ok(exit_status(None));
         }
     };
-    if ending == Ending::RunEnded && output == Output::Text {
+    if end == FollowEnd::RunEnded && output == OutputFormat::Text {
         show_outcome(&run, &last_status).await;
     }
     Ok(if arguments.exit_status { exit_status(verdict) } else { ExitCode::SUCCESS })
@@ -61,9 +61,9 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
 /// Someone may watch an experiment who may not read its report.
 async fn show_outcome(run: &ClusterRun, status: &Status) {
     match run.saved().await {
-        Ok(saved) => show(&summary::of(&saved.report)),
+        Ok(saved) => show(&summary::report_text(&saved.report)),
         Err(error) => {
-            show(&summary::of(&run.report_from(status)));
+            show(&summary::report_text(&run.report_from(status)));
             tell(&format!("warning: that is its status, since its report cannot be read: {error:#}"));
         }
     }

@@ -14,19 +14,19 @@ pub struct ExperimentFile {
 
 impl ExperimentFile {
     pub fn bytes(&self) -> anyhow::Result<Vec<u8>> {
-        file::bytes_of(&self.path).map_err(|error| self.blame(&error))
+        file::bytes_of(&self.path).map_err(|error| self.with_path(&error))
     }
 
     pub fn all(&self, venue: Venue) -> anyhow::Result<Vec<Manifest>> {
-        self.all_in(&self.bytes()?, venue)
+        self.parse(&self.bytes()?, venue)
     }
 
     /// For its bytes, once they have been read.
-    pub fn all_in(&self, bytes: &[u8], venue: Venue) -> anyhow::Result<Vec<Manifest>> {
-        file::parse_for(venue, bytes, getrandom::u32()?.into()).map_err(|error| self.blame(&error))
+    pub fn parse(&self, bytes: &[u8], venue: Venue) -> anyhow::Result<Vec<Manifest>> {
+        file::parse_for(venue, bytes, getrandom::u32()?.into()).map_err(|error| self.with_path(&error))
     }
 
-    fn blame(&self, error: &FileError) -> anyhow::Error {
+    fn with_path(&self, error: &FileError) -> anyhow::Error {
         anyhow!("{} {error}", self.path.display())
     }
 

@@ -21,7 +21,7 @@ impl JudgeArguments {
     }
 
     /// As they would be typed again.
-    pub fn words(&self) -> Vec<String> {
+    pub fn to_args(&self) -> Vec<String> {
         let flags = [("--judge-url", &self.judge_url), ("--judge-model", &self.judge_model)];
         flags.into_iter().filter_map(|(flag, value)| Some([flag.into(), value.clone()?])).flatten().collect()
     }

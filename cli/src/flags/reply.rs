@@ -21,9 +21,9 @@ pub struct ReplyArguments {
 
 impl ReplyArguments {
     /// As they would be typed again.
-    pub fn words(&self) -> Vec<String> {
+    pub fn to_args(&self) -> Vec<String> {
         let reply = self.reply.iter().flat_map(|source| ["--reply".into(), source.clone()]);
-        reply.chain(self.spans.words()).chain(self.judge.words()).collect()
+        reply.chain(self.spans.to_args()).chain(self.judge.to_args()).collect()
     }
 
     pub fn judge(&self) -> anyhow::Result<ReplyJudge> {
@@ -31,7 +31,7 @@ impl ReplyArguments {
     }
 
     /// The judge, if it is to read what the command prints.
-    pub fn for_stdout<'a>(&self, judge: &'a ReplyJudge) -> Option<&'a ReplyJudge> {
+    pub fn stdout_judge<'a>(&self, judge: &'a ReplyJudge) -> Option<&'a ReplyJudge> {
         self.reply.as_ref().map(|_| judge)
     }
 

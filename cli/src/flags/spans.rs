@@ -17,7 +17,7 @@ pub struct SpanArguments {
 
 impl SpanArguments {
     /// As they would be typed again.
-    pub fn words(&self) -> Vec<String> {
+    pub fn to_args(&self) -> Vec<String> {
         self.otlp.iter().flat_map(|address| ["--otlp".into(), address.to_string()]).collect()
     }
 

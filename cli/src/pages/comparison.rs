@@ -6,14 +6,14 @@ use mcpfault_analysis::report::Report;
 use super::{charts, page};
 use crate::summary;
 
-pub struct Comparison<'a> {
+pub struct RunComparison<'a> {
     names: &'a [String],
     reports: &'a [&'a Report],
 }
 
-impl<'a> Comparison<'a> {
-    pub fn of(names: &'a [String], reports: &'a [&'a Report]) -> Comparison<'a> {
-        Comparison { names, reports }
+impl<'a> RunComparison<'a> {
+    pub fn of(names: &'a [String], reports: &'a [&'a Report]) -> RunComparison<'a> {
+        RunComparison { names, reports }
     }
 
     /// The first row has the runs' names.
@@ -47,7 +47,7 @@ impl<'a> Comparison<'a> {
             row("retries per fault", &|report| report.totals.retries_per_fault.map(|each| format!("{each:.2}"))),
             row("recovered", &|report| report.totals.recovery_share.map(summary::share)),
             row("mean time to recover", &|report| {
-                report.totals.recovery_seconds.map(|seconds| summary::milliseconds(seconds.mean * 1000.0))
+                report.totals.recovery_seconds.map(|seconds| summary::duration_text(seconds.mean * 1000.0))
             }),
             row("repeats", &|report| Some(report.totals.totals.repeats_in_words())),
             row("token inflation", &|report| Some(summary::inflation(&report.totals.totals))),

@@ -40,7 +40,7 @@ fn timeline(case: &Evidence, calls: &[&Line]) -> Markup {
             div.call {
                 p { span.meta { "#" (line.seq) " at " (format!("{start:.2}")) " s " } (line.call.agent) " → " (line.server) " → " b { (line.call.label()) } }
                 div.bar { i class=(tone) style=(format!("margin-left:{:.1}%;width:{:.1}%", start / span * 99.0, (took / span * 99.0).max(1.0))) {} }
-                p.meta { (line.answer.outcome.label()) " after " (summary::milliseconds(line.duration_ms)) " " (summary::marks(line)) }
+                p.meta { (line.answer.outcome.label()) " after " (summary::duration_text(line.duration_ms)) " " (summary::call_notes(line)) }
                 @for payload in [&line.call.arguments, &line.answer.result].into_iter().flatten() { pre { (payload) } }
             }
         }

@@ -4,11 +4,11 @@ use maud::{Markup, html};
 use mcpfault_analysis::report::Report;
 use mcpfault_crds::status::Verdict;
 
-use crate::terminal::harmless;
+use crate::terminal::sanitize;
 
 pub fn junit(reports: &[&Report]) -> String {
     let suites = html! { testsuites name="mcpfault" { @for report in reports { (suite(report)) } } };
-    harmless(&format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{}\n", suites.into_string()))
+    sanitize(&format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{}\n", suites.into_string()))
 }
 
 /// Inconclusive is an error and not a skip, which a gate would let through.
@@ -19,7 +19,7 @@ fn suite(report: &Report) -> Markup {
         let evidence = check.evidence.iter().map(|case| {
             let said = case.reply.as_ref().map(|reply| format!("\n  it said: {reply}")).unwrap_or_default();
             let pair = case.pair.as_ref().map(|pair| format!("\n  {pair}")).unwrap_or_default();
-            format!("{} (calls {:?}){pair}{said}", crate::summary::case(case), case.calls)
+            format!("{} (calls {:?}){pair}{said}", crate::summary::case_title(case), case.calls)
         });
         cases.push((
             &check.name,

@@ -7,7 +7,7 @@ use mcpfault_analysis::{
 use mcpfault_local::secrets;
 use mcpfault_sweep::{CellResult, Results};
 
-use super::{Comparison, notes};
+use super::{RunComparison, notes};
 use crate::summary;
 
 pub fn report(report: &Report) -> String {
@@ -47,7 +47,7 @@ pub fn report(report: &Report) -> String {
     parts.join("\n\n")
 }
 
-pub fn comparison(comparison: &Comparison) -> String {
+pub fn comparison(comparison: &RunComparison) -> String {
     let mut rows = comparison.rows().into_iter();
     let heading = rows.next().unwrap_or_default();
     format!("# Runs side by side\n\n{}", table(&Vec::from_iter(heading.iter().map(String::as_str)), rows))

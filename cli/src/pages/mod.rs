@@ -16,8 +16,8 @@ use mcpfault_analysis::{
 use mcpfault_crds::status::Repeats;
 use mcpfault_protocol::record::Remark;
 
-pub use self::{comparison::Comparison, junit::junit, matrix::matrix, sweep::sweep};
-use crate::{summary, terminal::harmless};
+pub use self::{comparison::RunComparison, junit::junit, matrix::matrix, sweep::sweep};
+use crate::{summary, terminal::sanitize};
 
 fn page(title: &str, body: Markup) -> String {
     let page = html! {
@@ -33,7 +33,7 @@ fn page(title: &str, body: Markup) -> String {
             body { main { (body) } }
         }
     };
-    harmless(&page.into_string())
+    sanitize(&page.into_string())
 }
 
 pub fn report(saved: &SavedRun) -> String {
@@ -137,7 +137,7 @@ fn timeline(report: &Report) -> Markup {
 fn figures(heading: &str, rows: &[Row]) -> Markup {
     let cells = |figures: &Figures| {
         let totals = &figures.totals;
-        let mean = figures.call_seconds.map(|seconds| summary::milliseconds(seconds.mean * 1000.0));
+        let mean = figures.call_seconds.map(|seconds| summary::duration_text(seconds.mean * 1000.0));
         let [calls, faults, retries, tokens] =
             [totals.calls, totals.faults, totals.retries, totals.tool_tokens].map(|count| count.to_string());
         [

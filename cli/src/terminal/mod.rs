@@ -9,7 +9,7 @@ use std::{
 
 use mcpfault_local::secrets;
 
-pub use self::stderr::Stderr;
+pub use self::stderr::LogWriter;
 
 /// A wider cell pushes on only its own row.
 const MAX_WIDTH: usize = 60;
@@ -18,12 +18,12 @@ static STDOUT_ERROR: OnceLock<io::Error> = OnceLock::new();
 
 /// A result, on standard output.
 pub fn show(text: &str) {
-    write_line(&harmless(text));
+    write_line(&sanitize(text));
 }
 
 /// JSON, in which the same characters are escaped instead, so that nothing is lost.
 pub fn show_json(json: &str) {
-    let escape = |c: char| if is_harmful(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    let escape = |c: char| if is_unsafe_to_print(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
     show_document(&json.chars().map(escape).collect::<String>());
 }
 
@@ -51,7 +51,7 @@ pub fn check_stdout() -> anyhow::Result<()> {
 
 /// Progress or an error, on standard error. It never holds up a run.
 pub fn tell(text: &str) {
-    stderr::send(format!("{}\n", harmless(text)).into_bytes());
+    stderr::send(format!("{}\n", sanitize(text)).into_bytes());
 }
 
 pub fn warn(text: &str) {
@@ -68,13 +68,13 @@ pub fn one_line(text: &str) -> String {
     text.replace(['\n', '\u{2028}', '\u{2029}'], " ")
 }
 
-fn is_harmful(c: char) -> bool {
+fn is_unsafe_to_print(c: char) -> bool {
     (c.is_control() && c != '\n')
         || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
-pub fn harmless(text: &str) -> String {
-    secrets::hide(text).chars().map(|c| if is_harmful(c) { '\u{fffd}' } else { c }).collect()
+pub fn sanitize(text: &str) -> String {
+    secrets::hide(text).chars().map(|c| if is_unsafe_to_print(c) { '\u{fffd}' } else { c }).collect()
 }
 
 /// Rows in columns, each as wide as its widest cell.
@@ -96,6 +96,6 @@ pub fn table(rows: &[Vec<String>]) -> String {
 mod tests {
     #[test]
     fn escape_sequences_do_not_reach_the_terminal() {
-        assert_eq!(super::harmless("a\x1b[2J\r\u{9b}\u{202e}é\n"), "a\u{fffd}[2J\u{fffd}\u{fffd}\u{fffd}é\n");
+        assert_eq!(super::sanitize("a\x1b[2J\r\u{9b}\u{202e}é\n"), "a\u{fffd}[2J\u{fffd}\u{fffd}\u{fffd}é\n");
     }
 }

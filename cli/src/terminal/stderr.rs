@@ -54,9 +54,9 @@ fn queue(message: Vec<u8>, wait: Duration) {
 }
 
 /// For the log.
-pub struct Stderr;
+pub struct LogWriter;
 
-impl Write for Stderr {
+impl Write for LogWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         send(secrets::hide_in_output(bytes).into());
         Ok(bytes.len())

@@ -11,7 +11,7 @@ use mcpfault_crds::{
 };
 use mcpfault_protocol::{record::Outcome, time::Time};
 
-use super::Scene;
+use super::RunSnapshot;
 use crate::{summary, terminal::table};
 
 const BAR: usize = 20;
@@ -20,13 +20,13 @@ const MAX_STAGES: usize = 5;
 type Lines = Vec<(Color, String)>;
 
 /// Exactly as many lines as the terminal has.
-pub fn lines(scene: &Scene, (width, height): (usize, usize), now: Time) -> Lines {
-    let status = &scene.status;
+pub fn lines(snapshot: &RunSnapshot, (width, height): (usize, usize), now: Time) -> Lines {
+    let status = &snapshot.status;
     let blank = || (Color::Reset, String::new());
     let verdict = status.verdict.map(|verdict| format!(" · {verdict}")).unwrap_or_default();
     let title = format!(
         "{} · {:?}{verdict} · {} of {} pods",
-        scene.experiment.name, status.phase, status.pods.attached, status.pods.selected
+        snapshot.experiment.name, status.phase, status.pods.attached, status.pods.selected
     );
     let mut lines = vec![(status.verdict.map_or(Color::Reset, colour), title)];
     let troubles =
@@ -35,7 +35,7 @@ pub fn lines(scene: &Scene, (width, height): (usize, usize), now: Time) -> Lines
         let text: Vec<char> = format!("! {}", trouble.message).chars().collect();
         lines.extend(text.chunks(width.max(1)).take(3).map(|part| (Color::Yellow, part.iter().collect())));
     }
-    lines.extend([blank()].into_iter().chain(stages(scene, now)).chain([blank(), (Color::Reset, totals(scene))]));
+    lines.extend([blank()].into_iter().chain(stages(snapshot, now)).chain([blank(), (Color::Reset, totals(snapshot))]));
     let checks: Vec<_> = status
         .checks
         .iter()
@@ -46,24 +46,24 @@ pub fn lines(scene: &Scene, (width, height): (usize, usize), now: Time) -> Lines
     );
     lines.push(blank());
 
-    let mut foot: Lines = scene.notes.iter().map(|note| (Color::DarkGrey, note.clone())).collect();
+    let mut foot: Lines = snapshot.notes.iter().map(|note| (Color::DarkGrey, note.clone())).collect();
     let toggles = (1..)
-        .zip(faults(scene))
+        .zip(faults(snapshot))
         .map(|(key, fault)| format!("[{key}] {}: {}", fault.name, if fault.enabled { "on" } else { "off" }));
     foot.push((Color::Cyan, toggles.collect::<Vec<_>>().join("  ")));
     let pause = if status.phase == Phase::Paused { "resume" } else { "pause" };
     foot.push((Color::Cyan, format!("[p] {pause}  [n] next stage  [a] abort  [q] quit")));
     let room = height.saturating_sub(foot.len());
-    lines.extend(calls(scene, room.saturating_sub(lines.len() + 1)));
+    lines.extend(calls(snapshot, room.saturating_sub(lines.len() + 1)));
     lines.resize(room, blank());
     lines.extend(foot);
     lines.split_off(lines.len() - height.min(lines.len()))
 }
 
 /// Those that have a key: the running stage's, then later ones.
-pub fn faults(scene: &Scene) -> Vec<&Fault> {
+pub fn faults(snapshot: &RunSnapshot) -> Vec<&Fault> {
     let mut faults: Vec<&Fault> = Vec::new();
-    for fault in scene.experiment.stages.iter().skip(place(scene).unwrap_or(0)).flat_map(|stage| &stage.faults) {
+    for fault in snapshot.experiment.stages.iter().skip(place(snapshot).unwrap_or(0)).flat_map(|stage| &stage.faults) {
         if faults.len() < 9 && faults.iter().all(|known| known.name != fault.name) {
             faults.push(fault);
         }
@@ -71,8 +71,8 @@ pub fn faults(scene: &Scene) -> Vec<&Fault> {
     faults
 }
 
-fn place(scene: &Scene) -> Option<usize> {
-    scene.experiment.stages.iter().position(|stage| Some(&stage.name) == scene.status.stage.as_ref())
+fn place(snapshot: &RunSnapshot) -> Option<usize> {
+    snapshot.experiment.stages.iter().position(|stage| Some(&stage.name) == snapshot.status.stage.as_ref())
 }
 
 fn colour(verdict: Verdict) -> Color {
@@ -83,14 +83,14 @@ fn colour(verdict: Verdict) -> Color {
     }
 }
 
-fn stages(scene: &Scene, now: Time) -> Lines {
-    let current = place(scene);
-    let all = &scene.experiment.stages;
+fn stages(snapshot: &RunSnapshot, now: Time) -> Lines {
+    let current = place(snapshot);
+    let all = &snapshot.experiment.stages;
     let first = current.unwrap_or(0).saturating_sub(1).min(all.len().saturating_sub(MAX_STAGES));
     let mut colours = Vec::new();
     let mut rows = Vec::new();
     for (i, stage) in all.iter().enumerate().skip(first).take(MAX_STAGES) {
-        let left = scene
+        let left = snapshot
             .status
             .stage_ends_at
             .as_ref()
@@ -99,8 +99,8 @@ fn stages(scene: &Scene, now: Time) -> Lines {
         let (colour, mark, done, words) = match (Some(i).cmp(&current), left.zip(stage.duration)) {
             (std::cmp::Ordering::Less, _) => (Color::DarkGrey, "✓", Some(1.0), length),
             (std::cmp::Ordering::Greater, _) => (Color::DarkGrey, " ", Some(0.0), length),
-            _ if scene.status.is_settling() => (Color::Reset, "✓", None, "waiting for the agent to react".into()),
-            _ if scene.status.phase == Phase::Paused => (Color::Yellow, "‖", None, "paused, with no faults".into()),
+            _ if snapshot.status.is_settling() => (Color::Reset, "✓", None, "waiting for the agent to react".into()),
+            _ if snapshot.status.phase == Phase::Paused => (Color::Yellow, "‖", None, "paused, with no faults".into()),
             (_, Some((left, whole))) if !(stage.manual && left.is_zero()) => (
                 Color::Reset,
                 "▶",
@@ -118,8 +118,8 @@ fn stages(scene: &Scene, now: Time) -> Lines {
     colours.into_iter().zip(table(&rows).lines().map(String::from)).collect()
 }
 
-fn totals(scene: &Scene) -> String {
-    let totals = &scene.status.totals;
+fn totals(snapshot: &RunSnapshot) -> String {
+    let totals = &snapshot.status.totals;
     let episodes = totals.recovered + totals.unrecovered + totals.undecided;
     let about = if totals.tokens_estimated { "~" } else { "" };
     let inflation =
@@ -127,8 +127,8 @@ fn totals(scene: &Scene) -> String {
     format!("  {}, recovered {} of {episodes}{inflation}", summary::progress(totals), totals.recovered)
 }
 
-fn calls(scene: &Scene, room: usize) -> Lines {
-    let mut shown: Vec<&Line> = scene.recent.lines().iter().rev().take(room).collect();
+fn calls(snapshot: &RunSnapshot, room: usize) -> Lines {
+    let mut shown: Vec<&Line> = snapshot.recent.lines().iter().rev().take(room).collect();
     shown.reverse();
     let row = |line: &&Line| {
         let mark = match (line.retry_of, line.answer.faults.is_empty()) {
@@ -141,9 +141,9 @@ fn calls(scene: &Scene, room: usize) -> Lines {
         vec![
             mark.into(),
             flow,
-            summary::milliseconds(line.duration_ms),
+            summary::duration_text(line.duration_ms),
             line.answer.outcome.label().into(),
-            summary::marks(line),
+            summary::call_notes(line),
         ]
     };
     let colour =
@@ -163,10 +163,14 @@ mod tests {
     fn the_keys_stay_on_the_last_line_of_any_terminal() {
         let text = include_str!("../../../deploy/examples/release-checklist.yaml");
         let experiment = mcpfault_crds::file::parse(text.as_bytes(), 0).unwrap().remove(0).experiment;
-        let scene =
-            Scene { experiment, status: Default::default(), recent: Default::default(), notes: vec!["a note".into()] };
+        let snapshot = RunSnapshot {
+            experiment,
+            status: Default::default(),
+            recent: Default::default(),
+            notes: vec!["a note".into()],
+        };
         for size in [(80, 24), (1, 1), (200, 3), (10, 100)] {
-            let lines = lines(&scene, size, Time(0));
+            let lines = lines(&snapshot, size, Time(0));
             assert!(lines.len() == size.1 && lines[size.1 - 1].1.contains("[a] abort"), "{size:?}");
         }
     }

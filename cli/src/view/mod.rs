@@ -25,17 +25,17 @@ use mcpfault_protocol::time::Time;
 
 use crate::{
     summary,
-    terminal::{harmless, tell},
+    terminal::{sanitize, tell},
 };
 
-pub const DRAW_EVERY: Duration = Duration::from_millis(250);
+pub const REDRAW_INTERVAL: Duration = Duration::from_millis(250);
 
-pub enum Key {
+pub enum KeyCommand {
     Quit,
     Steer(SteeringAction),
 }
 
-pub struct Scene {
+pub struct RunSnapshot {
     /// With its toggles.
     pub experiment: Experiment,
     pub status: Status,
@@ -44,7 +44,7 @@ pub struct Scene {
     pub notes: Vec<String>,
 }
 
-pub fn is_possible() -> bool {
+pub fn is_supported() -> bool {
     io::stdout().is_terminal()
         && io::stdin().is_terminal()
         && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
@@ -53,7 +53,7 @@ pub fn is_possible() -> bool {
 /// Has the terminal until it is dropped.
 pub struct Screen {
     events: EventStream,
-    shown: Option<Scene>,
+    shown: Option<RunSnapshot>,
 }
 
 impl Screen {
@@ -63,12 +63,12 @@ impl Screen {
         execute!(io::stdout(), terminal::EnterAlternateScreen, terminal::DisableLineWrap, cursor::Hide).map(|()| screen)
     }
 
-    pub fn draw(&mut self, scene: Scene) {
+    pub fn draw(&mut self, snapshot: RunSnapshot) {
         let (width, height) =
             terminal::size().ok().filter(|(width, height)| *width > 0 && *height > 0).unwrap_or((80, 24));
         let mut frame = Vec::new();
-        for (row, (colour, text)) in (0..).zip(layout::lines(&scene, (width.into(), height.into()), Time::now())) {
-            let text: String = harmless(&text.replace('\n', " ")).chars().take(width.into()).collect();
+        for (row, (colour, text)) in (0..).zip(layout::lines(&snapshot, (width.into(), height.into()), Time::now())) {
+            let text: String = sanitize(&text.replace('\n', " ")).chars().take(width.into()).collect();
             queue!(
                 frame,
                 cursor::MoveTo(0, row),
@@ -80,13 +80,15 @@ impl Screen {
             .ok();
         }
         drop(io::stdout().write_all(&frame).and_then(|()| io::stdout().flush()));
-        self.shown = Some(scene);
+        self.shown = Some(snapshot);
     }
 
     /// The next key that means something.
-    pub async fn key(&mut self) -> Key {
+    pub async fn key(&mut self) -> KeyCommand {
         while let Some(Ok(event)) = self.events.next().await {
-            let Event::Key(KeyEvent { code, modifiers, kind: KeyEventKind::Press, .. }) = event else { continue };
+            let Event::Key(KeyEvent { code, modifiers, kind: KeyEventKind::Press, .. }) = event else {
+                continue;
+            };
             let action = match (code, &self.shown) {
                 (KeyCode::Char('c'), _) if modifiers == KeyModifiers::CONTROL => break,
                 (KeyCode::Char('q'), _) => break,
@@ -95,20 +97,20 @@ impl Screen {
                     Some(SteeringAction::Abort { reason: "someone pressed the abort key".into() })
                 }
                 (KeyCode::Char('n'), _) => Some(SteeringAction::Next),
-                (KeyCode::Char('p'), Some(scene)) if scene.status.phase == Phase::Paused => {
+                (KeyCode::Char('p'), Some(snapshot)) if snapshot.status.phase == Phase::Paused => {
                     Some(SteeringAction::Resume)
                 }
                 (KeyCode::Char('p'), Some(_)) => Some(SteeringAction::Pause),
-                (KeyCode::Char(digit @ '1'..='9'), Some(scene)) => layout::faults(scene)
+                (KeyCode::Char(digit @ '1'..='9'), Some(snapshot)) => layout::faults(snapshot)
                     .get(digit as usize - '1' as usize)
                     .map(|fault| SteeringAction::Toggle { fault: fault.name.clone(), on: !fault.enabled }),
                 _ => None,
             };
             if let Some(action) = action {
-                return Key::Steer(action);
+                return KeyCommand::Steer(action);
             }
         }
-        Key::Quit
+        KeyCommand::Quit
     }
 }
 
@@ -121,17 +123,17 @@ impl Drop for Screen {
 
 /// A line when the run's state changes, and now and then while its figures do.
 #[derive(Default)]
-pub struct Progress {
-    told: Option<Told>,
+pub struct ProgressLines {
+    told: Option<PrintedLine>,
 }
 
-struct Told {
+struct PrintedLine {
     state: String,
     figures: String,
     at: Instant,
 }
 
-impl Progress {
+impl ProgressLines {
     pub fn update(&mut self, status: &Status) {
         if let Some(line) = self.line(status) {
             tell(&line);
@@ -162,7 +164,7 @@ impl Progress {
             return None;
         }
         let line = format!("{state}: {figures}");
-        self.told = Some(Told { state, figures, at: Instant::now() });
+        self.told = Some(PrintedLine { state, figures, at: Instant::now() });
         Some(line)
     }
 }

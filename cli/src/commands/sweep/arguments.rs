@@ -72,7 +72,7 @@ impl Arguments {
             repeats: self.repeats.into(),
             scripts: Scripts { reset: self.reset.clone(), verify: self.verify.clone() },
             timeout: self.timeout,
-            reply_flags: self.reply.words(),
+            reply_flags: self.reply.to_args(),
         }
     }
 }

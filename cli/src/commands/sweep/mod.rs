@@ -16,14 +16,14 @@ use mcpfault_sweep::{
 
 pub use self::arguments::Arguments;
 use crate::{
-    Output,
+    OutputFormat,
     flags::ExperimentFile,
     frontend::CommandLine,
     pages,
     terminal::{one_line, tell},
 };
 
-pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCode> {
+pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let interrupts = Interrupts::new()?;
     let manifest = arguments.facts.clone().map(|path| ExperimentFile { path }.one(Venue::Sweep, None)).transpose()?;
     let options = arguments.options();
@@ -31,13 +31,13 @@ pub async fn run(arguments: Arguments, output: Output) -> anyhow::Result<ExitCod
     let spans = arguments.reply.spans(&judge)?;
     options.servers.check_command(&options.command)?;
     let upstreams = options.servers.open_and_warn(manifest.as_ref(), false).await?;
-    let stdout_judge = arguments.reply.for_stdout(&judge);
+    let stdout_judge = arguments.reply.stdout_judge(&judge);
     let sweep = Sweep {
         options: &options,
         upstreams: &upstreams,
         files: Files::claim(&options.out, &CommandLine, pages_of)?,
         runner: Runner::new(options.scripts.clone(), stdout_judge, spans, interrupts, &CommandLine),
-        user: AtTheTerminal(&arguments),
+        user: TerminalUser(&arguments),
     };
     let declared = match manifest {
         Some(manifest) => Declared { tools: manifest.experiment.tools, traffic: manifest.spec.traffic },
@@ -55,16 +55,16 @@ fn pages_of(results: &Results) -> Pages {
     Pages { html: pages::sweep(results), markdown: pages::markdown::sweep(results) + "\n" }
 }
 
-struct AtTheTerminal<'a>(&'a Arguments);
+struct TerminalUser<'a>(&'a Arguments);
 
-impl SweepUser for AtTheTerminal<'_> {
+impl SweepUser for TerminalUser<'_> {
     fn learning(&self) {
         tell("running the agent with no fault, to learn its calls");
     }
 
     fn resuming(&self, runs_done: usize) {
         let runs = count(runs_done as u64, "run");
-        tell(&format!("going on with the last sweep, after {runs}. {}", text::afresh(&self.0.out)));
+        tell(&format!("going on with the last sweep, after {runs}. {}", text::how_to_start_afresh(&self.0.out)));
     }
 
     fn agent_printed(&self, lines: &str) {

@@ -59,13 +59,15 @@ pub fn summary(results: &Results, out: &Path) -> String {
     parts.push(match (results.complete, results.cells.is_empty()) {
         (_, true) => format!("{}. Any run that there was is in {}", results.verdict, out.join(BASELINE).display()),
         (true, false) => format!("{}. The grid is in {}", results.verdict, out.join("sweep.html").display()),
-        (false, false) => format!("{} so far. The same command goes on from here. {}", results.verdict, afresh(out)),
+        (false, false) => {
+            format!("{} so far. The same command goes on from here. {}", results.verdict, how_to_start_afresh(out))
+        }
     });
     parts.retain(|part| !part.is_empty());
     parts.join("\n\n")
 }
 
-pub fn afresh(out: &Path) -> String {
+pub fn how_to_start_afresh(out: &Path) -> String {
     format!("If you have changed the agent, remove {} to start afresh.", out.join(PROGRESS).display())
 }
 

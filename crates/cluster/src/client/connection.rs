@@ -38,7 +38,7 @@ impl KubeFlags {
 }
 
 /// The API server's own words, where it has any.
-pub fn plainly(error: kube::Error) -> anyhow::Error {
+pub fn readable_error(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(refusal) => anyhow::anyhow!("{}", refusal.message),
         error => anyhow::Error::new(error).context("cannot reach the cluster"),

@@ -23,7 +23,7 @@ pub struct McpEndpoint {
     pub headers: Vec<String>,
 }
 
-pub async fn tools(api: &Api<Pod>, pod: &str, port: u16, endpoint: &McpEndpoint) -> anyhow::Result<Listing> {
+pub async fn list_tools(api: &Api<Pod>, pod: &str, port: u16, endpoint: &McpEndpoint) -> anyhow::Result<Listing> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let url = format!("http://{}/{}", listener.local_addr()?, endpoint.path.trim_start_matches('/'));
     tokio::select! {

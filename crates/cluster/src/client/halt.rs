@@ -11,7 +11,7 @@ use kube::{
 use mcpfault_crds::HALT_CONFIG_MAP;
 use serde_json::json;
 
-use super::{connection::plainly, operator};
+use super::{connection::readable_error, operator};
 
 /// Every namespace that has an operator, or else the `only` one. It is an error if there is none.
 pub async fn operator_namespaces(client: &Client, only: Option<&str>) -> anyhow::Result<BTreeSet<String>> {
@@ -20,7 +20,7 @@ pub async fn operator_namespaces(client: &Client, only: Option<&str>) -> anyhow:
         None => Api::all(client.clone()),
     };
     let ours = ListParams::default().labels(operator::SELECTOR);
-    let operators = deployments.list_metadata(&ours).await.map_err(plainly)?;
+    let operators = deployments.list_metadata(&ours).await.map_err(readable_error)?;
     let namespaces: BTreeSet<_> = operators.iter().filter_map(ResourceExt::namespace).collect();
     let advice = only.map(|name| format!(" in namespace {name}; leave -n out")).unwrap_or_default();
     ensure!(!namespaces.is_empty(), "found no operator{advice}");
@@ -37,7 +37,7 @@ pub async fn set(client: &Client, namespace: &str, reason: &str) -> anyhow::Resu
     let maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
     maps.patch(HALT_CONFIG_MAP, &PatchParams::apply("mcpfault").force(), &Patch::Apply(switch))
         .await
-        .map_err(plainly)?;
+        .map_err(readable_error)?;
     Ok(())
 }
 
@@ -46,6 +46,6 @@ pub async fn lift(client: &Client, namespace: &str) -> anyhow::Result<()> {
     match maps.delete(HALT_CONFIG_MAP, &Default::default()).await {
         Ok(_) => Ok(()),
         Err(kube::Error::Api(refusal)) if refusal.code == 404 => Ok(()),
-        Err(error) => Err(plainly(error)),
+        Err(error) => Err(readable_error(error)),
     }
 }

@@ -6,7 +6,7 @@ use kube::{Config, config::Kubeconfig};
 
 /// `NO_PROXY=$NO_PROXY,host` often leaves an empty entry, for which the library refuses the whole list. The environment of
 /// a running process cannot safely be changed, so the program is started again with a list that has none.
-pub fn drop_empty_exemptions() {
+pub fn drop_empty_no_proxy_entries() {
     for name in ["NO_PROXY", "no_proxy"] {
         let list = std::env::var(name).unwrap_or_default();
         let entries: Vec<_> = list.split(',').filter(|entry| !entry.trim().is_empty()).collect();
@@ -23,7 +23,7 @@ pub fn drop_empty_exemptions() {
 /// The kubeconfig's own `proxy-url` always holds. The environment's is not used for this machine, and may lack its scheme.
 pub fn choose(config: &mut Config, kubeconfig: &Kubeconfig, context: Option<&str>) -> anyhow::Result<()> {
     let is_local = config.cluster_url.host().is_some_and(is_loopback);
-    config.proxy_url = match (own_proxy(kubeconfig, context), config.proxy_url.take()) {
+    config.proxy_url = match (kubeconfig_proxy(kubeconfig, context), config.proxy_url.take()) {
         (Some(own), _) => Some(own.parse()?),
         (None, Some(_)) if is_local => None,
         (None, Some(bare)) if bare.scheme().is_none() => Some(format!("http://{bare}").parse()?),
@@ -37,7 +37,7 @@ pub fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
-fn own_proxy<'a>(kubeconfig: &'a Kubeconfig, context: Option<&str>) -> Option<&'a str> {
+fn kubeconfig_proxy<'a>(kubeconfig: &'a Kubeconfig, context: Option<&str>) -> Option<&'a str> {
     let name = context.or(kubeconfig.current_context.as_deref())?;
     let context = kubeconfig.contexts.iter().find(|context| context.name == name)?.context.as_ref()?;
     let cluster = kubeconfig.clusters.iter().find(|cluster| cluster.name == context.cluster)?.cluster.as_ref()?;

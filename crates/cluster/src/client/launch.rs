@@ -5,13 +5,13 @@ use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client, ResourceExt};
 use mcpfault_crds::{schedule::McpFaultSchedule, spec::McpFaultExperiment};
 
-use super::{connection::plainly, run::ClusterRun, series};
+use super::{connection::readable_error, run::ClusterRun, series};
 
 pub async fn create(client: &Client, experiment: &McpFaultExperiment) -> anyhow::Result<ClusterRun> {
     match Api::default_namespaced(client.clone()).create(&Default::default(), experiment).await {
         Ok(created) => Ok(ClusterRun::of(client, &created)),
         Err(kube::Error::Api(refusal)) if series::is_unknown_kind(&refusal) => bail!(series::NOT_INSTALLED),
-        Err(error) => Err(plainly(error)),
+        Err(error) => Err(readable_error(error)),
     }
 }
 
@@ -22,17 +22,18 @@ pub async fn rerun(client: &Client, name: &str, seed: Option<u64>) -> anyhow::Re
     let earlier = earlier.with_context(|| {
         format!("namespace {} has no experiment {name}; for a schedule, use `trigger`", client.default_namespace())
     })?;
-    series::ensure_none_is_going(&all, &series::name_of(earlier))?;
+    series::ensure_all_have_ended(&all, &series::name_of(earlier))?;
     create(client, &series::rerun(earlier, seed, &all)).await
 }
 
 /// A schedule's experiment, now.
 pub async fn trigger(client: &Client, name: &str) -> anyhow::Result<ClusterRun> {
-    let schedule = Api::<McpFaultSchedule>::default_namespaced(client.clone()).get_opt(name).await.map_err(plainly)?;
+    let schedule =
+        Api::<McpFaultSchedule>::default_namespaced(client.clone()).get_opt(name).await.map_err(readable_error)?;
     let schedule = schedule.with_context(|| {
         format!("namespace {} has no schedule {name}; for an experiment, use `rerun`", client.default_namespace())
     })?;
-    series::ensure_none_is_going(&series::all(client).await?, name)?;
+    series::ensure_all_have_ended(&series::all(client).await?, name)?;
     // The operator names its own by the minute, so the two never meet.
     let experiment = schedule.experiment(&format!("{name}-{}", Timestamp::now().as_second()), None);
     create(client, &experiment).await

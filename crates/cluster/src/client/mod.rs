@@ -12,7 +12,7 @@ mod run;
 pub mod series;
 
 pub use self::{
-    connection::{KubeFlags, plainly},
-    http_proxy::drop_empty_exemptions,
-    run::{ClusterRun, POLL, plain_name, read},
+    connection::{KubeFlags, readable_error},
+    http_proxy::drop_empty_no_proxy_entries,
+    run::{ClusterRun, POLL_INTERVAL, parse_resource, resource_name},
 };

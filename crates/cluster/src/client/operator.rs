@@ -10,7 +10,7 @@ pub const SELECTOR: &str = "app.kubernetes.io/name=mcpfault";
 /// What `make images` calls it.
 pub const LOCAL_IMAGE: &str = concat!("localhost/mcpfault-sidecar:", env!("CARGO_PKG_VERSION"));
 
-pub struct Operator {
+pub struct InstalledOperator {
     pub name: String,
     pub namespace: String,
     pub service_account: String,
@@ -18,19 +18,19 @@ pub struct Operator {
     pub install: Install,
 }
 
-impl Operator {
+impl InstalledOperator {
     /// Those that work in this namespace.
-    pub async fn find(client: &Client, namespace: &str) -> kube::Result<Vec<Operator>> {
+    pub async fn find(client: &Client, namespace: &str) -> kube::Result<Vec<InstalledOperator>> {
         let deployments = Api::<Deployment>::all(client.clone()).list(&ListParams::default().labels(SELECTOR)).await?;
-        let operators = deployments.iter().filter_map(Operator::read);
+        let operators = deployments.iter().filter_map(InstalledOperator::read);
         Ok(operators.filter(|operator| operator.install.works_in(namespace)).collect())
     }
 
-    fn read(deployment: &Deployment) -> Option<Operator> {
+    fn read(deployment: &Deployment) -> Option<InstalledOperator> {
         let pod: &PodSpec = deployment.spec.as_ref()?.template.spec.as_ref()?;
         let install =
             pod.containers.iter().find_map(|container| Install::from_arguments(container.args.as_ref()?).ok())?;
-        Some(Operator {
+        Some(InstalledOperator {
             name: deployment.name_any(),
             namespace: deployment.namespace()?,
             service_account: pod.service_account_name.clone().unwrap_or_else(|| "default".into()),

@@ -9,12 +9,12 @@ use mcpfault_crds::workload;
 use mcpfault_ingest::tools::Listing;
 
 use super::{
-    connection::plainly,
+    connection::readable_error,
     forward::{self, McpEndpoint},
 };
 
 /// Labels that differ between the pods of one workload, or between its revisions.
-const GENERATED: [&str; 5] = [
+const GENERATED_LABELS: [&str; 5] = [
     "pod-template-hash",
     "controller-revision-hash",
     "pod-template-generation",
@@ -34,7 +34,7 @@ pub struct Workload {
 
 impl Workload {
     pub async fn list_tools(&self, client: &Client, endpoint: &McpEndpoint) -> anyhow::Result<Listing> {
-        forward::tools(&Api::default_namespaced(client.clone()), &self.pod, self.port, endpoint).await
+        forward::list_tools(&Api::default_namespaced(client.clone()), &self.pod, self.port, endpoint).await
     }
 }
 
@@ -46,7 +46,7 @@ pub async fn workloads(
     port: Option<&str>,
 ) -> anyhow::Result<Vec<Workload>> {
     let running = ListParams::default().labels(selector).fields("status.phase=Running");
-    let pods = Api::<Pod>::default_namespaced(client.clone()).list(&running).await.map_err(plainly)?;
+    let pods = Api::<Pod>::default_namespaced(client.clone()).list(&running).await.map_err(readable_error)?;
     let staying = pods.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
     let one_pod_each: BTreeMap<_, _> =
         staying.map(|pod| (name.clone().unwrap_or_else(|| workload::name_of(&pod)), pod)).collect();
@@ -54,7 +54,7 @@ pub async fn workloads(
     let mut workloads = Vec::new();
     for (name, pod) in one_pod_each {
         let mut labels = pod.labels().clone();
-        labels.retain(|key, _| !GENERATED.contains(&key.as_str()));
+        labels.retain(|key, _| !GENERATED_LABELS.contains(&key.as_str()));
         workloads.push(Workload { name, labels, port: port_of(&pod, port)?, pod: pod.name_any() });
     }
     Ok(workloads)

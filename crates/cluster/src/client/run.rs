@@ -23,9 +23,9 @@ use mcpfault_crds::{
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{connection::plainly, operator::Operator};
+use super::{connection::readable_error, operator::InstalledOperator};
 
-pub const POLL: Duration = Duration::from_millis(200);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long the operator may take to follow an annotation.
 const OPERATOR_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -39,7 +39,7 @@ pub struct ClusterRun {
 }
 
 /// The experiment as it is written, and how it is steered.
-pub fn read(resource: &McpFaultExperiment) -> (Experiment, Steering) {
+pub fn parse_resource(resource: &McpFaultExperiment) -> (Experiment, Steering) {
     let seed = resource.status.as_ref().and_then(|status| status.seed).unwrap_or(0);
     let (written, _) =
         Experiment::as_written(&resource.name_any(), &resource.namespace().unwrap_or_default(), &resource.spec, seed);
@@ -48,7 +48,7 @@ pub fn read(resource: &McpFaultExperiment) -> (Experiment, Steering) {
 }
 
 /// Takes `NAME`, or `KIND/NAME` as kubectl prints it.
-pub fn plain_name<'a>(name: &'a str, short_kind: &str, kind: &str) -> anyhow::Result<&'a str> {
+pub fn resource_name<'a>(name: &'a str, short_kind: &str, kind: &str) -> anyhow::Result<&'a str> {
     let is_kind = |prefix: &str| prefix == short_kind || prefix.starts_with(&format!("mcpfault{kind}"));
     let name = name.rsplit_once('/').filter(|(prefix, _)| is_kind(prefix)).map_or(name, |(_, name)| name);
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-.".contains(c);
@@ -58,18 +58,18 @@ pub fn plain_name<'a>(name: &'a str, short_kind: &str, kind: &str) -> anyhow::Re
 
 impl ClusterRun {
     pub async fn find(client: &Client, name: &str) -> anyhow::Result<ClusterRun> {
-        let name = plain_name(name, "mfe", "experiment")?;
-        let found = Api::default_namespaced(client.clone()).get_opt(name).await.map_err(plainly)?;
+        let name = resource_name(name, "mfe", "experiment")?;
+        let found = Api::default_namespaced(client.clone()).get_opt(name).await.map_err(readable_error)?;
         let found =
             found.with_context(|| format!("namespace {} has no experiment {name}", client.default_namespace()))?;
         Ok(ClusterRun::of(client, &found))
     }
 
     /// Those that have not ended.
-    pub async fn all_going(client: &Client, in_every_namespace: bool) -> anyhow::Result<Vec<ClusterRun>> {
+    pub async fn all_unfinished(client: &Client, in_every_namespace: bool) -> anyhow::Result<Vec<ClusterRun>> {
         let experiments: Api<McpFaultExperiment> =
             if in_every_namespace { Api::all(client.clone()) } else { Api::default_namespaced(client.clone()) };
-        let all = experiments.list(&ListParams::default()).await.map_err(plainly)?;
+        let all = experiments.list(&ListParams::default()).await.map_err(readable_error)?;
         let going = all.iter().filter(|resource| !resource.has_ended());
         Ok(going.map(|resource| ClusterRun::of(client, resource)).collect())
     }
@@ -78,7 +78,7 @@ impl ClusterRun {
         let namespace = resource.namespace().unwrap_or_default();
         let experiments = Api::namespaced(client.clone(), &namespace);
         let reports = Api::namespaced(client.clone(), &namespace);
-        let (as_found, experiment) = (resource.clone(), read(resource).0);
+        let (as_found, experiment) = (resource.clone(), parse_resource(resource).0);
         ClusterRun { client: client.clone(), experiments, reports, as_found, experiment }
     }
 
@@ -88,7 +88,7 @@ impl ClusterRun {
             .experiments
             .get_opt(&self.experiment.name)
             .await
-            .map_err(plainly)?
+            .map_err(readable_error)?
             .filter(|resource| resource.uid() == self.as_found.uid()))
     }
 
@@ -98,14 +98,16 @@ impl ClusterRun {
 
     /// False if that cannot be told.
     pub async fn lacks_an_operator(&self) -> bool {
-        Operator::find(&self.client, &self.experiment.namespace).await.is_ok_and(|operators| operators.is_empty())
+        InstalledOperator::find(&self.client, &self.experiment.namespace)
+            .await
+            .is_ok_and(|operators| operators.is_empty())
     }
 
     /// Sets the action's annotation, and gives the status as it was just before.
     pub async fn steer(&self, action: &SteeringAction) -> anyhow::Result<Status> {
         loop {
             let resource = self.resource().await?.context("the experiment was deleted")?;
-            let (experiment, mut steering) = read(&resource);
+            let (experiment, mut steering) = parse_resource(&resource);
             let status = resource.status.clone().unwrap_or_default();
             let name = &experiment.name;
             let (key, value) = match action {
@@ -140,8 +142,8 @@ impl ClusterRun {
                 patch["metadata"]["resourceVersion"] = resource.resource_version().into();
             }
             match self.experiments.patch(name, &Default::default(), &Patch::Merge(patch)).await {
-                Err(kube::Error::Api(refusal)) if refusal.code == 409 => sleep(POLL).await,
-                patched => return patched.map(|_| status).map_err(plainly),
+                Err(kube::Error::Api(refusal)) if refusal.code == 409 => sleep(POLL_INTERVAL).await,
+                patched => return patched.map(|_| status).map_err(readable_error),
             }
         }
     }
@@ -151,7 +153,7 @@ impl ClusterRun {
         let before = self.steer(action).await?;
         let asked = Instant::now();
         let mut status = before.clone();
-        while !is_followed(action, &before, &status) {
+        while !has_taken_effect(action, &before, &status) {
             // After the last stage, the verdict waits for the agent.
             let settling = if status.is_settling() { self.experiment.settle } else { Duration::ZERO };
             if asked.elapsed() > OPERATOR_TIMEOUT + settling {
@@ -161,14 +163,14 @@ impl ClusterRun {
                 ));
                 break;
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
             status = self.status().await?;
         }
         Ok(status)
     }
 
     /// Waits for a status that is `wanted`, saying meanwhile what the run itself is waiting for.
-    async fn until(&self, wanted: impl Fn(&Status) -> bool, tell: impl Fn(&str)) -> anyhow::Result<Status> {
+    async fn wait_for_status(&self, wanted: impl Fn(&Status) -> bool, tell: impl Fn(&str)) -> anyhow::Result<Status> {
         let mut told = String::new();
         loop {
             let status = self.status().await?;
@@ -182,21 +184,21 @@ impl ClusterRun {
                 told.clone_from(&obstacle.message);
                 tell(&format!("waiting: {told}"));
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
     /// What the operator last stored. None if there is nothing, or it is the `version` that was read last time.
-    pub async fn stored(&self, version: &mut Option<String>) -> anyhow::Result<Option<SavedRun>> {
+    pub async fn stored_if_changed(&self, version: &mut Option<String>) -> anyhow::Result<Option<SavedRun>> {
         let name = &self.experiment.name;
-        let latest = self.reports.get_metadata_opt(name).await.map_err(plainly)?;
+        let latest = self.reports.get_metadata_opt(name).await.map_err(readable_error)?;
         let is_its = |owners: &[k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference]| {
             owners.iter().any(|owner| Some(&owner.uid) == self.as_found.metadata.uid.as_ref())
         };
         if !latest.is_some_and(|latest| is_its(latest.owner_references()) && latest.resource_version() != *version) {
             return Ok(None);
         }
-        let stored = self.reports.get(name).await.map_err(plainly)?;
+        let stored = self.reports.get(name).await.map_err(readable_error)?;
         *version = stored.resource_version();
         let report = parse_report(&unzip(&stored.spec.report)?)?;
         let lines = trace::json_lines(&unzip(&stored.spec.trace)?, |_| None)?;
@@ -206,7 +208,7 @@ impl ClusterRun {
     /// The run as it stands. Where the stored report is behind the run's end, or there is none, the status fills in.
     pub async fn saved(&self) -> anyhow::Result<SavedRun> {
         let status = self.status().await?;
-        let stored = self.stored(&mut None).await?;
+        let stored = self.stored_if_changed(&mut None).await?;
         let mut saved = stored.unwrap_or_else(|| SavedRun { report: self.blank_report(), ..SavedRun::default() });
         if !saved.report.phase.is_final() && (status.phase.is_final() || status.started_at.is_none()) {
             saved.report.end_as(&status);
@@ -231,8 +233,8 @@ impl ClusterRun {
     }
 
     /// Waits for the run to end.
-    pub async fn outcome(&self, tell: impl Fn(&str)) -> anyhow::Result<SavedRun> {
-        self.until(|_| false, tell).await?;
+    pub async fn wait_for_end(&self, tell: impl Fn(&str)) -> anyhow::Result<SavedRun> {
+        self.wait_for_status(|_| false, tell).await?;
         self.saved().await
     }
 
@@ -241,7 +243,7 @@ impl ClusterRun {
         let place = |status: &Status| {
             self.experiment.stages.iter().position(|stage| Some(&stage.name) == status.stage.as_ref())
         };
-        let status = self.until(|status| place(status) >= Some(stage), tell).await?;
+        let status = self.wait_for_status(|status| place(status) >= Some(stage), tell).await?;
         Ok(place(&status) == Some(stage) && !status.phase.is_final())
     }
 
@@ -255,7 +257,7 @@ impl ClusterRun {
     }
 }
 
-fn is_followed(action: &SteeringAction, before: &Status, now: &Status) -> bool {
+fn has_taken_effect(action: &SteeringAction, before: &Status, now: &Status) -> bool {
     if now.phase.is_final() {
         return true;
     }

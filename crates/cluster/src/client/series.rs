@@ -6,10 +6,10 @@ use anyhow::{Context, bail, ensure};
 use kube::{Api, Client, ResourceExt, api::ObjectMeta};
 use mcpfault_crds::{file::Manifest, schedule, spec::McpFaultExperiment, steering};
 
-use super::connection::plainly;
+use super::connection::readable_error;
 
 /// On a rerun: the name of its series. A label could not hold every name.
-const ANNOTATION: &str = "mcpfault.dev/rerun-of";
+const SERIES_ANNOTATION: &str = "mcpfault.dev/rerun-of";
 /// On a run that `start` made, so that old ones can be found and deleted.
 const STARTED_LABEL: &str = "mcpfault.dev/started";
 pub const NOT_INSTALLED: &str = "mcpfault is not installed in this cluster";
@@ -17,7 +17,7 @@ pub const NOT_INSTALLED: &str = "mcpfault is not installed in this cluster";
 const MAX_PREFIX_CHARS: usize = 57;
 const MAX_NAME_CHARS: usize = 253;
 /// With one of these on it, a GitOps tool would take a copy for its own, and prune it.
-const OWNERS_LABELS: [&str; 5] = [
+const GITOPS_LABELS: [&str; 5] = [
     "app.kubernetes.io/instance",
     "app.kubernetes.io/managed-by",
     "argoproj.io/",
@@ -27,7 +27,7 @@ const OWNERS_LABELS: [&str; 5] = [
 
 /// That of its schedule, or of the first experiment of which it is a rerun, or else its own.
 pub fn name_of(experiment: &McpFaultExperiment) -> String {
-    let named = experiment.annotations().get(ANNOTATION).or(experiment.labels().get(schedule::LABEL));
+    let named = experiment.annotations().get(SERIES_ANNOTATION).or(experiment.labels().get(schedule::LABEL));
     named.cloned().unwrap_or_else(|| experiment.name_any())
 }
 
@@ -36,7 +36,7 @@ pub async fn all(client: &Client) -> anyhow::Result<Vec<McpFaultExperiment>> {
     let api = Api::<McpFaultExperiment>::default_namespaced(client.clone());
     let mut all = match api.list(&Default::default()).await {
         Err(kube::Error::Api(refusal)) if is_unknown_kind(&refusal) => bail!(NOT_INSTALLED),
-        listed => listed.map_err(plainly)?.items,
+        listed => listed.map_err(readable_error)?.items,
     };
     // Creation times are in whole seconds. Within one, a rerun's name is the longer.
     all.sort_by_key(|experiment| (experiment.creation_timestamp(), experiment.name_any().len(), experiment.name_any()));
@@ -49,7 +49,7 @@ pub fn is_unknown_kind(refusal: &kube::core::Status) -> bool {
 }
 
 /// A second run would wait for the first one's pods, and then start with nobody watching.
-pub fn ensure_none_is_going(all: &[McpFaultExperiment], series: &str) -> anyhow::Result<()> {
+pub fn ensure_all_have_ended(all: &[McpFaultExperiment], series: &str) -> anyhow::Result<()> {
     for experiment in all.iter().filter(|experiment| name_of(experiment) == series) {
         ensure!(
             experiment.has_ended(),
@@ -63,7 +63,7 @@ pub fn ensure_none_is_going(all: &[McpFaultExperiment], series: &str) -> anyhow:
 /// The next of `earlier`'s series: the same spec, to start now, with none of its steering.
 pub fn rerun(earlier: &McpFaultExperiment, seed: Option<u64>, all: &[McpFaultExperiment]) -> McpFaultExperiment {
     let series = name_of(earlier);
-    let is_rerun = |other: &&McpFaultExperiment| other.annotations().get(ANNOTATION) == Some(&series);
+    let is_rerun = |other: &&McpFaultExperiment| other.annotations().get(SERIES_ANNOTATION) == Some(&series);
     let numbers =
         all.iter().filter(is_rerun).filter_map(|other| other.name_any().rsplit_once('-')?.1.parse::<u64>().ok());
     let named = |number: u64| {
@@ -76,8 +76,8 @@ pub fn rerun(earlier: &McpFaultExperiment, seed: Option<u64>, all: &[McpFaultExp
     let mut rerun = McpFaultExperiment::new(&name.unwrap_or_default(), earlier.spec.clone());
     rerun.spec.start_at = None;
     rerun.spec.seed = seed.or(earlier.spec.seed).or(earlier.status.as_ref().and_then(|status| status.seed));
-    rerun.metadata.labels = Some(without_owners(earlier.labels().clone()));
-    rerun.annotations_mut().insert(ANNOTATION.into(), series);
+    rerun.metadata.labels = Some(without_owner_labels(earlier.labels().clone()));
+    rerun.annotations_mut().insert(SERIES_ANNOTATION.into(), series);
     rerun
 }
 
@@ -89,12 +89,12 @@ pub fn started_from(manifest: &Manifest) -> anyhow::Result<McpFaultExperiment> {
             .with_context(|| format!("metadata.{field} must have a string for each key"))?;
         anyhow::Ok(map.unwrap_or_default())
     };
-    let mut labels = without_owners(map("labels")?);
+    let mut labels = without_owner_labels(map("labels")?);
     labels.insert(STARTED_LABEL.into(), "true".into());
     // Any others are about the file's own resource, or about a run that is over.
     let mut annotations = map("annotations")?;
     annotations.retain(|key, _| key == steering::PAUSED || key == steering::TOGGLES);
-    annotations.insert(ANNOTATION.into(), series.clone());
+    annotations.insert(SERIES_ANNOTATION.into(), series.clone());
     let metadata = ObjectMeta {
         generate_name: Some(format!("{}-", stem(series, MAX_PREFIX_CHARS))),
         labels: Some(labels),
@@ -104,8 +104,8 @@ pub fn started_from(manifest: &Manifest) -> anyhow::Result<McpFaultExperiment> {
     Ok(McpFaultExperiment { metadata, spec: manifest.spec.clone(), status: None })
 }
 
-fn without_owners(mut labels: BTreeMap<String, String>) -> BTreeMap<String, String> {
-    labels.retain(|key, _| key != schedule::LABEL && !OWNERS_LABELS.iter().any(|part| key.contains(part)));
+fn without_owner_labels(mut labels: BTreeMap<String, String>) -> BTreeMap<String, String> {
+    labels.retain(|key, _| key != schedule::LABEL && !GITOPS_LABELS.iter().any(|part| key.contains(part)));
     labels
 }
 
@@ -134,7 +134,7 @@ mod tests {
 
         let next = rerun(&earlier, None, std::slice::from_ref(&earlier));
 
-        let wanted = json!({"name": "weekly-2", "labels": {"team": "a"}, "annotations": {ANNOTATION: "weekly"}});
+        let wanted = json!({"name": "weekly-2", "labels": {"team": "a"}, "annotations": {SERIES_ANNOTATION: "weekly"}});
         assert_eq!((json!(next.metadata), next.spec.seed, next.spec.start_at), (wanted, Some(5), None));
         assert_eq!(rerun(&earlier, Some(9), &[]).spec.seed, Some(9));
     }
@@ -154,7 +154,7 @@ mod tests {
         let wanted = json!({
             "generateName": "day-",
             "labels": {"team": "a", STARTED_LABEL: "true"},
-            "annotations": {steering::PAUSED: "true", ANNOTATION: "day"},
+            "annotations": {steering::PAUSED: "true", SERIES_ANNOTATION: "day"},
         });
         assert_eq!(json!(run.metadata), wanted);
         let long = started(json!({"name": format!("{}.b", "a".repeat(56))})).unwrap();
@@ -165,7 +165,7 @@ mod tests {
 
     #[test]
     fn a_rerun_gets_the_next_number_that_is_free() {
-        let rerun_of = |name: &str| ended(json!({"name": name, "annotations": {ANNOTATION: "day"}}));
+        let rerun_of = |name: &str| ended(json!({"name": name, "annotations": {SERIES_ANNOTATION: "day"}}));
         let first = ended(json!({"name": "day"}));
         for (others, wanted) in
             [(vec![], "day-2"), (vec![rerun_of("day-9")], "day-10"), (vec![ended(json!({"name": "day-2"}))], "day-3")]

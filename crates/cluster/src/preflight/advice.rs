@@ -6,7 +6,7 @@ use mcpfault_crds::{INJECT_LABEL, workload};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{cluster::Cluster, findings::Findings, pods::Selected};
+use super::{facts::ClusterFacts, findings::Findings, pods::SelectedPod};
 use crate::attach::{
     admission::{self, Surroundings},
     gateway,
@@ -32,13 +32,13 @@ pub enum Advice {
     },
 }
 
-pub fn for_pod(cluster: &Cluster, selected: &Selected, findings: &mut Findings) -> Advice {
-    let Selected { pod, server, target, .. } = selected;
+pub fn for_pod(cluster: &ClusterFacts, selected: &SelectedPod, findings: &mut Findings) -> Advice {
+    let SelectedPod { pod, server, target, .. } = selected;
     let namespace = cluster.namespace_name();
-    let Some(why_not) = against_a_resident(cluster, pod) else {
+    let Some(why_not) = why_no_resident(cluster, pod) else {
         let workload = workload::name_of(pod);
         findings.note(TOPIC, format!("{server}: use a resident sidecar. Give the pod template of {workload} the label {INJECT_LABEL}=true, which restarts its pods"));
-        warn_of_the_image(cluster, findings);
+        note_image_requirement(cluster, findings);
         return Advice::Resident { target: *target };
     };
     let name = gateway_name(server);
@@ -70,7 +70,7 @@ pub fn for_pod(cluster: &Cluster, selected: &Selected, findings: &mut Findings) 
 }
 
 /// Why a resident sidecar would not see the pod's calls, or would not be added.
-fn against_a_resident(cluster: &Cluster, pod: &Pod) -> Option<String> {
+fn why_no_resident(cluster: &ClusterFacts, pod: &Pod) -> Option<String> {
     let Some(operator) = cluster.operator().filter(|operator| operator.install.webhook.is_some()) else {
         return Some("no operator was found whose webhook is on".into());
     };
@@ -91,7 +91,7 @@ fn against_a_resident(cluster: &Cluster, pod: &Pod) -> Option<String> {
 }
 
 /// A server does not start until its resident sidecar has.
-fn warn_of_the_image(cluster: &Cluster, findings: &mut Findings) {
+fn note_image_requirement(cluster: &ClusterFacts, findings: &mut Findings) {
     let Some(sidecar) = cluster.operator().map(|operator| &operator.install.sidecar) else { return };
     let secrets = match sidecar.pull_secrets.join(" or ") {
         none if none.is_empty() => none,
@@ -115,7 +115,7 @@ fn gateway_name(server: &str) -> String {
 }
 
 /// The URL of a Service that leads to the pod's server.
-fn upstream(cluster: &Cluster, Selected { pod, port, .. }: &Selected) -> Option<String> {
+fn upstream(cluster: &ClusterFacts, SelectedPod { pod, port, .. }: &SelectedPod) -> Option<String> {
     let is_the_servers = |target: &IntOrString| match (target, port.map(i32::from)) {
         (_, None) => true,
         (IntOrString::Int(number), Some(port)) => *number == port,

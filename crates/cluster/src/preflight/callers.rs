@@ -11,14 +11,14 @@ use mcpfault_crds::{
 };
 
 use super::{
-    cluster::Cluster,
+    facts::ClusterFacts,
     findings::{Findings, first_few},
 };
 
 const TOPIC: &str = "callers";
 const MAX_NAMED: usize = 10;
 
-pub async fn check(cluster: &Cluster, manifest: &Manifest, findings: &mut Findings) {
+pub async fn check(cluster: &ClusterFacts, manifest: &Manifest, findings: &mut Findings) {
     let traffic = &manifest.experiment.traffic;
     if !traffic.selects_callers() {
         if traffic.headers.is_none() {
@@ -30,7 +30,7 @@ pub async fn check(cluster: &Cluster, manifest: &Manifest, findings: &mut Findin
         return;
     }
     let callers = workloads(cluster, traffic, findings).await;
-    let Some(callers) = findings.read(TOPIC, "who they are", callers) else { return };
+    let Some(callers) = findings.ok_or_warn(TOPIC, "who they are", callers) else { return };
     if callers.is_empty() {
         let hint = if traffic.from_namespaces.is_none() {
             ". For agents in other namespaces, add traffic.fromNamespaces"
@@ -43,7 +43,11 @@ pub async fn check(cluster: &Cluster, manifest: &Manifest, findings: &mut Findin
 }
 
 /// Each as NAMESPACE/NAME.
-async fn workloads(cluster: &Cluster, traffic: &Traffic, findings: &mut Findings) -> kube::Result<BTreeSet<String>> {
+async fn workloads(
+    cluster: &ClusterFacts,
+    traffic: &Traffic,
+    findings: &mut Findings,
+) -> kube::Result<BTreeSet<String>> {
     let mut namespaces = vec![cluster.namespace_name().to_owned()];
     if traffic.from_namespaces.is_some() {
         let found = Api::<Namespace>::all(cluster.client.clone()).list(&matching(&traffic.from_namespaces)).await?;

@@ -12,9 +12,9 @@ use mcpfault_ingest::tools::Tool;
 use serde::Serialize;
 
 use super::{
-    cluster::Cluster,
+    facts::ClusterFacts,
     findings::{Findings, first_few},
-    pods::{Kind, Selected},
+    pods::{SelectedPod, SidecarKind},
 };
 use crate::{attach::Obstacle, client::forward};
 
@@ -30,54 +30,57 @@ pub struct FaultReach {
 }
 
 pub async fn check(
-    cluster: &Cluster,
+    cluster: &ClusterFacts,
     manifest: &Manifest,
-    pods: &[Selected],
+    pods: &[SelectedPod],
     endpoint: &forward::McpEndpoint,
     findings: &mut Findings,
 ) -> Vec<FaultReach> {
     let mut lists = BTreeMap::new();
-    for (place, target) in manifest.spec.targets.iter().enumerate() {
-        let Some(selected) = pods.iter().find(|pod| pod.target == place && pod.is_serving()) else { continue };
+    for (target_index, target) in manifest.spec.targets.iter().enumerate() {
+        let Some(selected) = pods.iter().find(|pod| pod.target == target_index && pod.is_serving()) else { continue };
         if target.tls.is_some() {
             findings.warn(TOPIC, format!("could not check the tools of {}, which speaks TLS", selected.server));
-        } else if let Some(tools) = list(cluster, selected, endpoint, findings).await {
+        } else if let Some(tools) = list_tools(cluster, selected, endpoint, findings).await {
             lists.insert(selected.server.clone(), tools);
         }
     }
-    let is_whole = lists.len() == manifest.spec.targets.len();
+    let all_tools_are_known = lists.len() == manifest.spec.targets.len();
     let experiment = &manifest.experiment;
     let mut reaches = Vec::new();
     for (stage, fault) in
         experiment.stages.iter().flat_map(|stage| stage.faults.iter().map(move |fault| (stage, fault)))
     {
         let servers = lists.iter().filter(|(server, _)| among(fault.matching.servers.as_deref(), server));
-        let tools = servers.map(|(server, tools)| (server.clone(), hit(experiment, fault, server, tools))).collect();
+        let tools =
+            servers.map(|(server, tools)| (server.clone(), tools_hit(experiment, fault, server, tools))).collect();
         let reach = FaultReach { stage: stage.name.clone(), name: fault.name.clone(), tools };
-        tell_of(&reach, fault, is_whole, findings);
+        add_finding(&reach, fault, all_tools_are_known, findings);
         reaches.push(reach);
     }
     reaches
 }
 
-async fn list(
-    cluster: &Cluster,
-    selected: &Selected,
+async fn list_tools(
+    cluster: &ClusterFacts,
+    selected: &SelectedPod,
     endpoint: &forward::McpEndpoint,
     findings: &mut Findings,
 ) -> Option<Vec<Tool>> {
     let (pods, port) = (cluster.api(), selected.port?);
-    if selected.sidecar == Kind::Gateway && forward::is_answered(&pods, &selected.name, port).await == Some(false) {
-        let cure = "check its --upstream, its --ca-configmap, and any NetworkPolicy between them";
-        let message = format!("the gateway in pod {} gets no answer from its upstream: {cure}", selected.name);
+    if selected.sidecar == SidecarKind::Gateway
+        && forward::is_answered(&pods, &selected.name, port).await == Some(false)
+    {
+        let remedy = "check its --upstream, its --ca-configmap, and any NetworkPolicy between them";
+        let message = format!("the gateway in pod {} gets no answer from its upstream: {remedy}", selected.name);
         findings.block("pods", Obstacle::new("RedirectFailed", message));
         return None;
     }
-    let error = match forward::tools(&pods, &selected.name, port, endpoint).await {
+    let error = match forward::list_tools(&pods, &selected.name, port, endpoint).await {
         Ok(listing) => return Some(listing.tools),
         Err(error) => error,
     };
-    if selected.sidecar != Kind::Gateway && forward::is_refused(&pods, &selected.name, port).await {
+    if selected.sidecar != SidecarKind::Gateway && forward::is_refused(&pods, &selected.name, port).await {
         let mut obstacle = Obstacle::not_listening(&selected.name, port, selected.target);
         obstacle.message += ". If the server listens on the pod's address alone, this is a false alarm";
         findings.block("pods", obstacle);
@@ -91,7 +94,7 @@ async fn list(
     None
 }
 
-fn hit(experiment: &Experiment, fault: &Fault, server: &str, tools: &[Tool]) -> Vec<String> {
+fn tools_hit(experiment: &Experiment, fault: &Fault, server: &str, tools: &[Tool]) -> Vec<String> {
     let declared = |tool: &Tool| experiment.tool(server, &tool.name).and_then(|facts| facts.writes);
     let writes: BTreeMap<_, _> = tools.iter().map(|tool| (tool.name.clone(), declared(tool).or(tool.writes))).collect();
     let selection = Selection {
@@ -105,7 +108,7 @@ fn hit(experiment: &Experiment, fault: &Fault, server: &str, tools: &[Tool]) -> 
 }
 
 /// `is_whole`: every server's tools are known.
-fn tell_of(reach: &FaultReach, fault: &Fault, is_whole: bool, findings: &mut Findings) {
+fn add_finding(reach: &FaultReach, fault: &Fault, all_tools_are_known: bool, findings: &mut Findings) {
     let which = format!(
         "{} in stage {}{}",
         reach.name,
@@ -121,7 +124,7 @@ fn tell_of(reach: &FaultReach, fault: &Fault, is_whole: bool, findings: &mut Fin
     let hit: Vec<_> = reach.tools.iter().filter(|(_, tools)| !tools.is_empty()).map(of_server).collect();
     if !hit.is_empty() {
         findings.ok(TOPIC, format!("{which} would hit {}", hit.join("; ")));
-    } else if is_whole {
+    } else if all_tools_are_known {
         findings.warn(TOPIC, format!("{which} matches no tool that the servers list: see `mcpfault tools`"));
     }
 }

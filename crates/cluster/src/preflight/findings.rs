@@ -6,7 +6,7 @@ use crate::attach::Obstacle;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Level {
+pub enum Severity {
     Ok,
     /// Good to know, whatever else is found.
     Note,
@@ -17,8 +17,8 @@ pub enum Level {
 }
 
 #[derive(Debug, PartialEq, Serialize)]
-pub struct Finding {
-    pub level: Level,
+pub struct PreflightFinding {
+    pub level: Severity,
     pub topic: &'static str,
     /// For one that blocks: as the experiment's Attached condition would give it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -27,37 +27,37 @@ pub struct Finding {
 }
 
 #[derive(Default, Serialize)]
-pub struct Findings(pub Vec<Finding>);
+pub struct Findings(pub Vec<PreflightFinding>);
 
 impl Findings {
     pub fn ok(&mut self, topic: &'static str, message: impl Into<String>) {
-        self.add(Finding { level: Level::Ok, topic, reason: None, message: message.into() });
+        self.add(PreflightFinding { level: Severity::Ok, topic, reason: None, message: message.into() });
     }
 
     pub fn note(&mut self, topic: &'static str, message: impl Into<String>) {
-        self.add(Finding { level: Level::Note, topic, reason: None, message: message.into() });
+        self.add(PreflightFinding { level: Severity::Note, topic, reason: None, message: message.into() });
     }
 
     pub fn warn(&mut self, topic: &'static str, message: impl Into<String>) {
-        self.add(Finding { level: Level::Warning, topic, reason: None, message: message.into() });
+        self.add(PreflightFinding { level: Severity::Warning, topic, reason: None, message: message.into() });
     }
 
     pub fn block(&mut self, topic: &'static str, Obstacle { reason, message }: Obstacle) {
-        self.add(Finding { level: Level::Blocked, topic, reason: Some(reason), message });
+        self.add(PreflightFinding { level: Severity::Blocked, topic, reason: Some(reason), message });
     }
 
     /// Gives what was read, or else warns that `what` could not be checked.
-    pub fn read<T>(&mut self, topic: &'static str, what: &str, outcome: kube::Result<T>) -> Option<T> {
-        let why = |error| format!("could not check {what}: {:#}", crate::client::plainly(error));
+    pub fn ok_or_warn<T>(&mut self, topic: &'static str, what: &str, outcome: kube::Result<T>) -> Option<T> {
+        let why = |error| format!("could not check {what}: {:#}", crate::client::readable_error(error));
         outcome.map_err(|error| self.warn(topic, why(error))).ok()
     }
 
     pub fn can_start(&self) -> bool {
-        self.0.iter().all(|finding| finding.level != Level::Blocked)
+        self.0.iter().all(|finding| finding.level != Severity::Blocked)
     }
 
     /// Several targets often give rise to the same words.
-    fn add(&mut self, finding: Finding) {
+    fn add(&mut self, finding: PreflightFinding) {
         if !self.0.contains(&finding) {
             self.0.push(finding);
         }

@@ -7,15 +7,15 @@ use kube::{
 };
 use serde_json::Value;
 
-use super::{cluster::Cluster, findings::Findings};
+use super::{facts::ClusterFacts, findings::Findings};
 use crate::attach::SidecarSettings;
 
 const TOPIC: &str = "pods";
 const POD_SECURITY_LABEL: &str = "pod-security.kubernetes.io/enforce";
 
 /// What the API server would refuse the container with.
-pub async fn refusal(cluster: &Cluster, pod: &Pod, container: &Value, findings: &mut Findings) -> Option<String> {
-    if !cluster.allows(cluster.injecting()).await.unwrap_or(false) {
+pub async fn refusal(cluster: &ClusterFacts, pod: &Pod, container: &Value, findings: &mut Findings) -> Option<String> {
+    if !cluster.allows(cluster.injection_attributes()).await.unwrap_or(false) {
         findings.warn(TOPIC, "you may not try adding a container, so of all admission policies only the namespace's Pod Security label was checked");
         let level = cluster.namespace.as_ref()?.labels().get(POD_SECURITY_LABEL)?;
         let is_privileged = container["securityContext"]["capabilities"]["add"].is_array();
@@ -28,12 +28,12 @@ pub async fn refusal(cluster: &Cluster, pod: &Pod, container: &Value, findings: 
         .await
     {
         Err(kube::Error::Api(refusal)) => Some(refusal.message),
-        tried => findings.read(TOPIC, "admission policies", tried).and(None),
+        tried => findings.ok_or_warn(TOPIC, "admission policies", tried).and(None),
     }
 }
 
 /// A live sidecar is pulled with the secrets that its pod has. Only a pull would show for sure whether it can be.
-pub async fn check_image(cluster: &Cluster, pod: &Pod, findings: &mut Findings) {
+pub async fn check_image(cluster: &ClusterFacts, pod: &Pod, findings: &mut Findings) {
     let Some((operator, spec)) = cluster.operator().zip(pod.spec.as_ref()) else { return };
     let SidecarSettings { image, pull_policy, pull_secrets, .. } = &operator.install.sidecar;
     let node = Api::<Node>::all(cluster.client.clone()).get(spec.node_name.as_deref().unwrap_or_default()).await;

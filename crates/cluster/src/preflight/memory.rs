@@ -6,23 +6,23 @@ use kube::core::Request;
 use serde_json::Value;
 
 use super::{
-    cluster::Cluster,
+    facts::ClusterFacts,
     findings::Findings,
-    pods::{Kind, Selected},
+    pods::{SelectedPod, SidecarKind},
 };
 use crate::attach::memory::{self, MIB};
 
 const TOPIC: &str = "memory";
 
 /// The working set of each pod, in bytes, by its name.
-type Usage = BTreeMap<String, f64>;
+type MemoryByPod = BTreeMap<String, f64>;
 
-pub async fn check(cluster: &Cluster, pods: &[&Selected], findings: &mut Findings) {
-    let live = pods.iter().filter(|selected| selected.sidecar == Kind::Live);
+pub async fn check(cluster: &ClusterFacts, pods: &[&SelectedPod], findings: &mut Findings) {
+    let live = pods.iter().filter(|selected| selected.sidecar == SidecarKind::Live);
     let limited: Vec<_> =
         live.filter_map(|selected| Some((*selected, memory::pod_limit(selected.pod.spec.as_ref()?)?))).collect();
     if limited.is_empty() {
-        if pods.iter().any(|selected| selected.sidecar == Kind::Live) {
+        if pods.iter().any(|selected| selected.sidecar == SidecarKind::Live) {
             findings.ok(TOPIC, "the pods have no limit for a sidecar to share");
         }
         return;
@@ -32,14 +32,15 @@ pub async fn check(cluster: &Cluster, pods: &[&Selected], findings: &mut Finding
     for server in limited.iter().map(|(selected, _)| &selected.server).collect::<BTreeSet<_>>() {
         let own = limited.iter().filter(|(selected, _)| selected.server == *server);
         // One whose use is not known comes first.
-        let spare = |(selected, limit): &&(&Selected, f64)| usage.get(&selected.name).map(|used| (limit - used) as i64);
+        let spare =
+            |(selected, limit): &&(&SelectedPod, f64)| usage.get(&selected.name).map(|used| (limit - used) as i64);
         if let Some((selected, limit)) = own.min_by_key(spare) {
-            tell_of(&selected.name, *limit, usage.get(&selected.name).copied(), findings);
+            add_finding(&selected.name, *limit, usage.get(&selected.name).copied(), findings);
         }
     }
 }
 
-fn tell_of(pod: &str, limit: f64, used: Option<f64>, findings: &mut Findings) {
+fn add_finding(pod: &str, limit: f64, used: Option<f64>, findings: &mut Findings) {
     let mebibytes = |bytes: f64| format!("{:.0}Mi", bytes / MIB);
     let (usual, most) = (mebibytes(memory::usual_use(limit)), mebibytes(memory::allowance(limit)));
     let needs = format!("A sidecar takes about {usual}, and at most {most}");
@@ -56,12 +57,12 @@ fn tell_of(pod: &str, limit: f64, used: Option<f64>, findings: &mut Findings) {
 }
 
 /// Many clusters have no metrics server, and few people may ask a kubelet.
-async fn usage(cluster: &Cluster, nodes: BTreeSet<&str>) -> Usage {
+async fn usage(cluster: &ClusterFacts, nodes: BTreeSet<&str>) -> MemoryByPod {
     let namespace = cluster.namespace_name();
     if let Some(metrics) = get(cluster, &format!("/apis/metrics.k8s.io/v1beta1/namespaces/{namespace}"), "pods").await {
         return from_metrics(&metrics);
     }
-    let mut usage = Usage::new();
+    let mut usage = MemoryByPod::new();
     for node in nodes {
         let summary = get(cluster, &format!("/api/v1/nodes/{node}/proxy/stats"), "summary").await.unwrap_or_default();
         let own = items(&summary["pods"]).filter(|pod| pod["podRef"]["namespace"] == namespace);
@@ -72,7 +73,7 @@ async fn usage(cluster: &Cluster, nodes: BTreeSet<&str>) -> Usage {
     usage
 }
 
-fn from_metrics(metrics: &Value) -> Usage {
+fn from_metrics(metrics: &Value) -> MemoryByPod {
     let of_pod = |pod: &Value| {
         let each = items(&pod["containers"]).map(|container| memory::bytes(container["usage"]["memory"].as_str()?));
         Some((pod["metadata"]["name"].as_str()?.into(), each.sum::<Option<f64>>()?))
@@ -80,7 +81,7 @@ fn from_metrics(metrics: &Value) -> Usage {
     items(&metrics["items"]).filter_map(of_pod).collect()
 }
 
-async fn get(cluster: &Cluster, parent: &str, name: &str) -> Option<Value> {
+async fn get(cluster: &ClusterFacts, parent: &str, name: &str) -> Option<Value> {
     cluster.client.request(Request::new(parent).get(name, &Default::default()).ok()?).await.ok()
 }
 
@@ -93,19 +94,19 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::preflight::Level;
+    use crate::preflight::Severity;
 
     #[test]
     fn a_pod_is_warned_of_unless_it_has_room_for_the_most_that_a_sidecar_takes() {
         for (server, level, words) in [
-            ("190Mi", Level::Ok, "has 64Mi of its 256Mi"),
-            ("195584Ki", Level::Warning, "has 63Mi"),
-            ("?", Level::Warning, "neither"),
+            ("190Mi", Severity::Ok, "has 64Mi of its 256Mi"),
+            ("195584Ki", Severity::Warning, "has 63Mi"),
+            ("?", Severity::Warning, "neither"),
         ] {
             let containers = [server, "2Mi"].map(|used| json!({"usage": {"memory": used}}));
             let usage = from_metrics(&json!({"items": [{"metadata": {"name": "a"}, "containers": containers}]}));
             let mut findings = Findings::default();
-            tell_of("a", 256.0 * MIB, usage.get("a").copied(), &mut findings);
+            add_finding("a", 256.0 * MIB, usage.get("a").copied(), &mut findings);
             assert!(findings.0[0].level == level && findings.0[0].message.contains(words), "{:?}", findings.0);
         }
     }

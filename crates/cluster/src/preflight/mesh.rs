@@ -8,7 +8,7 @@ use kube::{
 use mcpfault_crds::file::Manifest;
 use mcpfault_protocol::link::ADMIN_PORT;
 
-use super::{cluster::Cluster, findings::Findings, pods::Selected};
+use super::{facts::ClusterFacts, findings::Findings, pods::SelectedPod};
 use crate::attach::{Mesh, Obstacle};
 
 const TOPIC: &str = "mesh";
@@ -16,14 +16,15 @@ const TOPIC: &str = "mesh";
 const ISTIO_ROOT: &str = "istio-system";
 const EXCLUDED_PORTS: &str = "traffic.sidecar.istio.io/excludeInboundPorts";
 
-pub async fn check(cluster: &Cluster, manifest: &Manifest, pods: &[&Selected], findings: &mut Findings) {
+pub async fn check(cluster: &ClusterFacts, manifest: &Manifest, pods: &[&SelectedPod], findings: &mut Findings) {
     let meshed: Vec<_> = pods.iter().filter_map(|selected| Some((*selected, Mesh::of(&selected.pod)?))).collect();
     let is_operator_in_mesh = cluster.operator_pod.as_ref().is_some_and(|(pod, _)| Mesh::of(pod).is_some());
     let mut policies = Vec::new();
     if !is_operator_in_mesh && meshed.iter().any(|(_, mesh)| *mesh != Mesh::Linkerd) {
         for namespace in [cluster.namespace_name(), ISTIO_ROOT] {
             let listed = peer_authentications(cluster, namespace).await;
-            policies.extend(findings.read(TOPIC, "whether Istio lets the operator in", listed).unwrap_or_default());
+            policies
+                .extend(findings.ok_or_warn(TOPIC, "whether Istio lets the operator in", listed).unwrap_or_default());
         }
     }
     for (selected, mesh) in meshed {
@@ -35,8 +36,8 @@ pub async fn check(cluster: &Cluster, manifest: &Manifest, pods: &[&Selected], f
         };
         findings.note(TOPIC, format!("{server} is behind {name}, whose proxy keeps connections to it open. mcpfault is untested with a real mesh"));
         if mesh.has_sidecar() && manifest.experiment.traffic.selects_callers() {
-            let cure = "so traffic.from and fromNamespaces would match no call: use traffic.headers";
-            findings.warn(TOPIC, format!("behind its mesh, every call to {server} comes from one address, {cure}"));
+            let remedy = "so traffic.from and fromNamespaces would match no call: use traffic.headers";
+            findings.warn(TOPIC, format!("behind its mesh, every call to {server} comes from one address, {remedy}"));
         }
         if let Some(policy) = strict_policy(&policies, &selected.pod).filter(|_| mesh != Mesh::Linkerd) {
             let message = format!(
@@ -47,7 +48,7 @@ pub async fn check(cluster: &Cluster, manifest: &Manifest, pods: &[&Selected], f
     }
 }
 
-async fn peer_authentications(cluster: &Cluster, namespace: &str) -> kube::Result<Vec<DynamicObject>> {
+async fn peer_authentications(cluster: &ClusterFacts, namespace: &str) -> kube::Result<Vec<DynamicObject>> {
     let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("security.istio.io", "v1beta1", "PeerAuthentication"));
     Ok(Api::namespaced_with(cluster.client.clone(), namespace, &kind).list(&Default::default()).await?.items)
 }
@@ -62,15 +63,15 @@ fn strict_policy(policies: &[DynamicObject], pod: &Pod) -> Option<String> {
     let mut modes = Vec::new();
     for policy in policies {
         let spec = &policy.data["spec"];
-        let is_beside = policy.namespace() == pod.namespace();
+        let is_in_same_namespace = policy.namespace() == pod.namespace();
         let has_label =
             |(key, value): (&String, &serde_json::Value)| pod.labels().get(key).is_some_and(|own| value == own);
         match spec["selector"]["matchLabels"].as_object().filter(|labels| !labels.is_empty()) {
-            Some(labels) if is_beside && labels.iter().all(has_label) => {
+            Some(labels) if is_in_same_namespace && labels.iter().all(has_label) => {
                 modes.extend([(0, &spec["portLevelMtls"][&port], policy), (1, &spec["mtls"], policy)]);
             }
             Some(_) => {}
-            None => modes.push((if is_beside { 2 } else { 3 }, &spec["mtls"], policy)),
+            None => modes.push((if is_in_same_namespace { 2 } else { 3 }, &spec["mtls"], policy)),
         }
     }
     let set = modes.into_iter().filter(|(_, mtls, _)| mtls["mode"].is_string() && mtls["mode"] != "UNSET");

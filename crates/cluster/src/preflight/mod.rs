@@ -4,7 +4,7 @@
 
 mod advice;
 mod callers;
-mod cluster;
+mod facts;
 mod faults;
 mod findings;
 mod injection;
@@ -23,9 +23,9 @@ use mcpfault_conductor::driver::Prometheus;
 use mcpfault_crds::file::Manifest;
 use serde::Serialize;
 
-pub use self::findings::Level;
+pub use self::findings::Severity;
 use self::{
-    advice::Advice, cluster::Cluster, faults::FaultReach, findings::Findings, pods::Selected, stages::StageReach,
+    advice::Advice, facts::ClusterFacts, faults::FaultReach, findings::Findings, pods::SelectedPod, stages::StageReach,
 };
 use crate::{attach::Obstacle, client::forward};
 
@@ -36,7 +36,7 @@ pub struct Preflight {
     pub namespace: String,
     pub can_start: bool,
     pub findings: Findings,
-    pub pods: Vec<Selected>,
+    pub pods: Vec<SelectedPod>,
     /// For each target whose pods cannot be entered as they are.
     pub advice: Vec<Advice>,
     pub faults: Vec<FaultReach>,
@@ -53,7 +53,7 @@ pub async fn run(
     let namespace = client.default_namespace().to_owned();
     manifest.experiment.namespace.clone_from(&namespace);
     let mut preflight = Preflight { experiment: manifest.experiment.name.clone(), namespace, ..Preflight::default() };
-    match Cluster::read(client, &mut preflight.findings).await? {
+    match ClusterFacts::read(client, &mut preflight.findings).await? {
         Some(cluster) => {
             preflight.check(&cluster, &manifest, endpoint).await?;
             queries::check(&cluster, &manifest, prometheus, &mut preflight.findings).await;
@@ -71,7 +71,7 @@ pub async fn run(
 impl Preflight {
     async fn check(
         &mut self,
-        cluster: &Cluster,
+        cluster: &ClusterFacts,
         manifest: &Manifest,
         endpoint: &forward::McpEndpoint,
     ) -> anyhow::Result<()> {
@@ -84,7 +84,7 @@ impl Preflight {
         let closed = pods::check(cluster, manifest, pods, findings).await;
         self.advice = closed.iter().map(|pod| advice::for_pod(cluster, pod, findings)).collect();
 
-        let is_entered = |pod: &&Selected| pod.is_serving() && closed.iter().all(|own| own.target != pod.target);
+        let is_entered = |pod: &&SelectedPod| pod.is_serving() && closed.iter().all(|own| own.target != pod.target);
         let entered: Vec<_> = pods.iter().filter(is_entered).collect();
         network::check(cluster, &entered, findings);
         mesh::check(cluster, manifest, &entered, findings).await;

@@ -4,9 +4,9 @@ use kube::ResourceExt;
 use mcpfault_protocol::link::ADMIN_PORT;
 
 use super::{
-    cluster::Cluster,
+    facts::ClusterFacts,
     findings::Findings,
-    pods::{Kind, Selected},
+    pods::{SelectedPod, SidecarKind},
 };
 use crate::attach::{
     Obstacle,
@@ -16,9 +16,9 @@ use crate::attach::{
 
 const TOPIC: &str = "network";
 
-pub fn check(cluster: &Cluster, pods: &[&Selected], findings: &mut Findings) {
+pub fn check(cluster: &ClusterFacts, pods: &[&SelectedPod], findings: &mut Findings) {
     for selected in pods {
-        let closed = keeping_the_operator_out(cluster, selected);
+        let closed = policies_that_block_the_operator(cluster, selected);
         if !closed.is_empty() {
             let message = format!(
                 "NetworkPolicy {} keeps the operator from port {ADMIN_PORT} of the pods of {}, wherever policies are enforced: allow it, as deploy/network-policy.yaml does",
@@ -27,17 +27,18 @@ pub fn check(cluster: &Cluster, pods: &[&Selected], findings: &mut Findings) {
             );
             findings.block(TOPIC, Obstacle::new("SidecarUnreachable", message));
         }
-        if let Some(cure) = cluster.services.iter().find_map(|service| resident::bypass(&selected.pod, service)) {
-            findings.warn(TOPIC, format!("the run could not pass. {cure}"));
+        if let Some(remedy) = cluster.services.iter().find_map(|service| resident::bypass(&selected.pod, service)) {
+            findings.warn(TOPIC, format!("the run could not pass. {remedy}"));
         }
-        let whose = if selected.sidecar == Kind::Gateway { "the gateway's address" } else { "its pod's own address" };
+        let whose =
+            if selected.sidecar == SidecarKind::Gateway { "the gateway's address" } else { "its pod's own address" };
         let matters = "That matters to allow-lists, rate limits and logs that go by source address";
         findings
             .note(TOPIC, format!("server {} will see {whose} in place of each caller's. {matters}", selected.server));
     }
 }
 
-fn keeping_the_operator_out(cluster: &Cluster, selected: &Selected) -> Vec<String> {
+fn policies_that_block_the_operator(cluster: &ClusterFacts, selected: &SelectedPod) -> Vec<String> {
     let Some((operator, home)) = &cluster.operator_pod else { return Vec::new() };
     let is_beside = home.name_any() == cluster.namespace_name();
     let sender = Sender { labels: operator.labels(), namespace_labels: home.labels(), is_beside };

@@ -6,15 +6,15 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use mcpfault_crds::{HALT_CONFIG_MAP, file::Manifest};
 
-use super::{cluster::Cluster, findings::Findings, pods::Selected};
+use super::{facts::ClusterFacts, findings::Findings, pods::SelectedPod};
 use crate::{
     attach::{Obstacle, is_opted_in, is_running, not_opted_in},
-    client::operator::Operator,
+    client::operator::InstalledOperator,
 };
 
 const TOPIC: &str = "operator";
 
-pub async fn check(cluster: &Cluster, manifest: &Manifest, pods: &[Selected], findings: &mut Findings) {
+pub async fn check(cluster: &ClusterFacts, manifest: &Manifest, pods: &[SelectedPod], findings: &mut Findings) {
     let name = cluster.namespace_name();
     match &cluster.namespace {
         Some(namespace) if is_opted_in(namespace) => findings.ok("namespace", format!("{name} has opted in")),
@@ -36,7 +36,7 @@ pub async fn check(cluster: &Cluster, manifest: &Manifest, pods: &[Selected], fi
             operator
         }
     };
-    let Operator { name, namespace, .. } = operator;
+    let InstalledOperator { name, namespace, .. } = operator;
     if operator.is_available {
         findings.ok(TOPIC, format!("{namespace}/{name} is running, on Kubernetes {}", cluster.version.git_version));
     } else {
@@ -44,7 +44,7 @@ pub async fn check(cluster: &Cluster, manifest: &Manifest, pods: &[Selected], fi
         findings.block(TOPIC, Obstacle::new("NoOperator", message));
     }
     let switch = Api::<ConfigMap>::namespaced(cluster.client.clone(), namespace).get_opt(HALT_CONFIG_MAP).await;
-    if findings.read(TOPIC, "for a halt", switch).flatten().is_some() {
+    if findings.ok_or_warn(TOPIC, "for a halt", switch).flatten().is_some() {
         findings
             .block(TOPIC, Obstacle::new("Halted", "all experiments are halted. To lift that: mcpfault halt --lift"));
     }

@@ -5,12 +5,12 @@ use kube::{Api, api::PostParams};
 use mcpfault_crds::{file::Manifest, spec::McpFaultExperiment};
 use serde_json::json;
 
-use super::{cluster::Cluster, findings::Findings};
-use crate::{attach::Obstacle, client::operator::Operator};
+use super::{facts::ClusterFacts, findings::Findings};
+use crate::{attach::Obstacle, client::operator::InstalledOperator};
 
 const TOPIC: &str = "permissions";
 
-pub async fn check(cluster: &Cluster, manifest: &Manifest, findings: &mut Findings) {
+pub async fn check(cluster: &ClusterFacts, manifest: &Manifest, findings: &mut Findings) {
     let before = findings.0.len();
     try_to_create(cluster, manifest, findings).await;
     let namespace = cluster.namespace_name();
@@ -26,7 +26,7 @@ pub async fn check(cluster: &Cluster, manifest: &Manifest, findings: &mut Findin
         check_operator(cluster, operator, findings).await;
     }
     for (attributes, what) in wanted {
-        if findings.read(TOPIC, "yours", cluster.allows(attributes).await) == Some(false) {
+        if findings.ok_or_warn(TOPIC, "yours", cluster.allows(attributes).await) == Some(false) {
             findings.warn(TOPIC, format!("you may not {what}"));
         }
     }
@@ -36,7 +36,7 @@ pub async fn check(cluster: &Cluster, manifest: &Manifest, findings: &mut Findin
 }
 
 /// A dry run meets the installed CRD, and any admission policy.
-async fn try_to_create(cluster: &Cluster, manifest: &Manifest, findings: &mut Findings) {
+async fn try_to_create(cluster: &ClusterFacts, manifest: &Manifest, findings: &mut Findings) {
     let name = &manifest.experiment.name;
     let experiment = McpFaultExperiment::new(name, manifest.spec.clone());
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
@@ -56,16 +56,16 @@ async fn try_to_create(cluster: &Cluster, manifest: &Manifest, findings: &mut Fi
             403 => findings.block(TOPIC, Obstacle::new("Forbidden", refusal.message)),
             _ => findings.block("experiment", Obstacle::new("InvalidSpec", refusal.message)),
         },
-        failed => _ = findings.read("experiment", "that the cluster takes it", failed),
+        failed => _ = findings.ok_or_warn("experiment", "that the cluster takes it", failed),
     }
 }
 
 /// For an experiment that exists already.
-async fn try_to_change(cluster: &Cluster, manifest: &Manifest, findings: &mut Findings) {
+async fn try_to_change(cluster: &ClusterFacts, manifest: &Manifest, findings: &mut Findings) {
     const TOPIC: &str = "experiment";
     let name = &manifest.experiment.name;
     let experiments = cluster.api::<McpFaultExperiment>();
-    let Some(existing) = findings.read(TOPIC, "the one of its name", experiments.get(name).await) else { return };
+    let Some(existing) = findings.ok_or_warn(TOPIC, "the one of its name", experiments.get(name).await) else { return };
     let changed = McpFaultExperiment { spec: manifest.spec.clone(), ..existing.clone() };
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
     let outcome = experiments.replace(name, &dry_run, &changed).await;
@@ -85,11 +85,12 @@ async fn try_to_change(cluster: &Cluster, manifest: &Manifest, findings: &mut Fi
     }
 }
 
-async fn check_operator(cluster: &Cluster, operator: &Operator, findings: &mut Findings) {
-    let Operator { namespace, service_account, .. } = operator;
+async fn check_operator(cluster: &ClusterFacts, operator: &InstalledOperator, findings: &mut Findings) {
+    let InstalledOperator { namespace, service_account, .. } = operator;
     let user = format!("system:serviceaccount:{namespace}:{service_account}");
     let groups = ["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
-    let review = json!({"spec": {"user": user, "groups": groups, "resourceAttributes": cluster.injecting()}});
+    let review =
+        json!({"spec": {"user": user, "groups": groups, "resourceAttributes": cluster.injection_attributes()}});
     let Ok(review) = serde_json::from_value::<SubjectAccessReview>(review) else { return };
     // Few people may ask about another's rights, and the chart grants this one, so no answer is not worth a warning.
     let answer = Api::all(cluster.client.clone()).create(&Default::default(), &review).await;

@@ -9,7 +9,7 @@ use mcpfault_crds::{file::Manifest, spec::McpFaultExperiment, status::Phase, wor
 use serde::Serialize;
 
 use super::{
-    cluster::Cluster,
+    facts::ClusterFacts,
     findings::{Findings, first_few},
     injection,
 };
@@ -19,22 +19,22 @@ use crate::{
         gateway::Gateway,
         resident::{self, Resident},
     },
-    client::{operator::LOCAL_IMAGE, plainly},
+    client::{operator::LOCAL_IMAGE, readable_error},
 };
 
 const TOPIC: &str = "pods";
 const MAX_NAMED: usize = 3;
 /// With one of these, no live sidecar can ever be added to the pod as it is.
-const CLOSED: [&str; 5] = ["PodSecurity", "InjectionRefused", "HostNetwork", "NotLinux", "PodTooSmall"];
+const PERMANENT_OBSTACLES: [&str; 5] = ["PodSecurity", "InjectionRefused", "HostNetwork", "NotLinux", "PodTooSmall"];
 
 #[derive(Serialize)]
-pub struct Selected {
+pub struct SelectedPod {
     pub name: String,
     /// Its target's place in `spec.targets`.
     pub target: usize,
     /// Its target's name.
     pub server: String,
-    pub sidecar: Kind,
+    pub sidecar: SidecarKind,
     pub port: Option<u16>,
     #[serde(skip)]
     pub pod: Pod,
@@ -44,38 +44,39 @@ pub struct Selected {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Kind {
+pub enum SidecarKind {
     Live,
     Resident,
     Gateway,
 }
 
-impl Selected {
+impl SelectedPod {
     /// A run starts once all of these are attached.
     pub fn is_serving(&self) -> bool {
         attach::is_serving(&self.pod)
     }
 }
 
-pub async fn select(cluster: &Cluster, manifest: &Manifest) -> anyhow::Result<Vec<Selected>> {
+pub async fn select(cluster: &ClusterFacts, manifest: &Manifest) -> anyhow::Result<Vec<SelectedPod>> {
     let unknown =
         SidecarSettings { image: LOCAL_IMAGE.into(), pull_policy: "IfNotPresent".into(), ..Default::default() };
     let settings = cluster.operator().map_or(&unknown, |operator| &operator.install.sidecar);
     let mut selected = Vec::new();
-    for (place, target) in manifest.spec.targets.iter().enumerate() {
+    for (target_index, target) in manifest.spec.targets.iter().enumerate() {
         let selector = target.selector.parsed().context("a selector is empty")?;
-        let pods = cluster.api::<Pod>().list(&ListParams::default().labels_from(&selector)).await.map_err(plainly)?;
+        let pods =
+            cluster.api::<Pod>().list(&ListParams::default().labels_from(&selector)).await.map_err(readable_error)?;
         let server = target.name.clone().or(pods.items.first().map(workload::name_of)).unwrap_or_default();
         for pod in pods {
             // The operator's own authorities are in a Secret, beside their keys.
             let known: Vec<_> = attach::authorities_in(&pod).collect();
-            selected.push(Selected {
+            selected.push(SelectedPod {
                 name: pod.name_any(),
-                target: place,
+                target: target_index,
                 server: server.clone(),
                 sidecar: kind_of(&pod),
-                port: attach::server_port(&pod, target, place).ok(),
-                step: attach::next(&pod, target, place, settings, &Trust { current: "dry run", known: &known }),
+                port: attach::server_port(&pod, target, target_index).ok(),
+                step: attach::next(&pod, target, target_index, settings, &Trust { current: "dry run", known: &known }),
                 pod,
             });
         }
@@ -83,35 +84,37 @@ pub async fn select(cluster: &Cluster, manifest: &Manifest) -> anyhow::Result<Ve
     Ok(selected)
 }
 
-fn kind_of(pod: &Pod) -> Kind {
+fn kind_of(pod: &Pod) -> SidecarKind {
     match &pod.spec {
-        Some(spec) if Gateway::of(spec).is_some() => Kind::Gateway,
-        Some(spec) if Resident::of(spec).is_some() => Kind::Resident,
-        _ => Kind::Live,
+        Some(spec) if Gateway::of(spec).is_some() => SidecarKind::Gateway,
+        Some(spec) if Resident::of(spec).is_some() => SidecarKind::Resident,
+        _ => SidecarKind::Live,
     }
 }
 
 /// Gives one pod of each target that cannot be entered.
 pub async fn check<'a>(
-    cluster: &Cluster,
+    cluster: &ClusterFacts,
     manifest: &Manifest,
-    pods: &'a [Selected],
+    pods: &'a [SelectedPod],
     findings: &mut Findings,
-) -> Vec<&'a Selected> {
+) -> Vec<&'a SelectedPod> {
     let mut closed = Vec::new();
-    for place in 0..manifest.spec.targets.len() {
-        let own: Vec<_> = pods.iter().filter(|pod| pod.target == place).collect();
+    for target_index in 0..manifest.spec.targets.len() {
+        let own: Vec<_> = pods.iter().filter(|pod| pod.target == target_index).collect();
         let serving: Vec<_> = own.iter().copied().filter(|pod| pod.is_serving()).collect();
         let stuck = own.iter().find_map(|pod| resident::stuck(&pod.pod)).map(|stuck| stuck.obstacle);
         match stuck {
-            _ if own.is_empty() => findings.block(TOPIC, Obstacle::no_pods(place, cluster.namespace_name())),
-            stuck if serving.is_empty() => findings.block(TOPIC, stuck.unwrap_or_else(|| Obstacle::not_ready(place))),
+            _ if own.is_empty() => findings.block(TOPIC, Obstacle::no_pods(target_index, cluster.namespace_name())),
+            stuck if serving.is_empty() => {
+                findings.block(TOPIC, stuck.unwrap_or_else(|| Obstacle::not_ready(target_index)))
+            }
             Some(stuck) => findings.warn("image", stuck.message),
             None => {}
         }
         match first_obstacle(cluster, &serving, findings).await {
             Some((pod, obstacle)) => {
-                closed.extend(CLOSED.contains(&obstacle.reason).then_some(pod));
+                closed.extend(PERMANENT_OBSTACLES.contains(&obstacle.reason).then_some(pod));
                 findings.block(TOPIC, obstacle);
             }
             None => describe(&serving, findings),
@@ -122,10 +125,10 @@ pub async fn check<'a>(
 }
 
 async fn first_obstacle<'a>(
-    cluster: &Cluster,
-    pods: &[&'a Selected],
+    cluster: &ClusterFacts,
+    pods: &[&'a SelectedPod],
     findings: &mut Findings,
-) -> Option<(&'a Selected, Obstacle)> {
+) -> Option<(&'a SelectedPod, Obstacle)> {
     // The pods of one owner come from one template, so one dry run speaks for them all.
     let mut tried = Vec::new();
     for &selected in pods {
@@ -142,29 +145,31 @@ async fn first_obstacle<'a>(
         if let Some(refusal) = injection::refusal(cluster, &selected.pod, container, findings).await {
             return Some((selected, attach::refusal(&selected.pod, &refusal)));
         }
-        if selected.sidecar == Kind::Live {
+        if selected.sidecar == SidecarKind::Live {
             injection::check_image(cluster, &selected.pod, findings).await;
         }
     }
     None
 }
 
-fn describe(pods: &[&Selected], findings: &mut Findings) {
-    let mut groups: BTreeMap<_, Vec<&Selected>> = BTreeMap::new();
+fn describe(pods: &[&SelectedPod], findings: &mut Findings) {
+    let mut groups: BTreeMap<_, Vec<&SelectedPod>> = BTreeMap::new();
     for pod in pods {
         let has_sidecar = matches!(pod.step, Ok(Step::Connect { .. }));
-        groups.entry((pod.sidecar, pod.port, has_sidecar && pod.sidecar == Kind::Live)).or_default().push(pod);
+        groups.entry((pod.sidecar, pod.port, has_sidecar && pod.sidecar == SidecarKind::Live)).or_default().push(pod);
     }
     for ((kind, port, is_reused), pods) in groups {
         let upstream =
             pods[0].pod.spec.as_ref().and_then(Gateway::of).map(|gateway| gateway.upstream).unwrap_or_default();
         let how = match kind {
-            Kind::Live if is_reused => "the live sidecar that an earlier run left".into(),
-            Kind::Live => {
+            SidecarKind::Live if is_reused => "the live sidecar that an earlier run left".into(),
+            SidecarKind::Live => {
                 "a live sidecar, added with no restart, since there is no resident one and it is allowed".into()
             }
-            Kind::Resident => "the resident sidecar that it was made with".into(),
-            Kind::Gateway => format!("a gateway to {upstream}, which sees only the agents that are pointed at it"),
+            SidecarKind::Resident => "the resident sidecar that it was made with".into(),
+            SidecarKind::Gateway => {
+                format!("a gateway to {upstream}, which sees only the agents that are pointed at it")
+            }
         };
         let names = first_few(pods.iter().map(|pod| &pod.name), MAX_NAMED);
         findings.ok(TOPIC, format!("{}: {names}, port {}: {how}", pods[0].server, port.unwrap_or_default()));
@@ -172,14 +177,14 @@ fn describe(pods: &[&Selected], findings: &mut Findings) {
 }
 
 /// A pod serves one target of one experiment at a time.
-async fn check_claims(cluster: &Cluster, manifest: &Manifest, pods: &[Selected], findings: &mut Findings) {
+async fn check_claims(cluster: &ClusterFacts, manifest: &Manifest, pods: &[SelectedPod], findings: &mut Findings) {
     let mut first_targets = BTreeMap::new();
     let twice = pods.iter().find(|pod| *first_targets.entry(&pod.name).or_insert(pod.target) != pod.target);
     if let Some(pod) = twice {
         findings.block(TOPIC, Obstacle::selected_twice(&pod.name, first_targets[&pod.name], pod.target));
     }
     let others = cluster.api::<McpFaultExperiment>().list(&ListParams::default()).await;
-    for other in findings.read(TOPIC, "for other experiments on them", others).into_iter().flatten() {
+    for other in findings.ok_or_warn(TOPIC, "for other experiments on them", others).into_iter().flatten() {
         let holds_pods = |phase| matches!(phase, Phase::Attaching | Phase::Running | Phase::Paused);
         if other.name_any() == manifest.experiment.name
             || !other.status.as_ref().is_some_and(|status| holds_pods(status.phase))

@@ -7,7 +7,7 @@ use mcpfault_conductor::driver::Prometheus;
 use mcpfault_crds::{checks, experiment::Check, file::Manifest};
 use mcpfault_protocol::time::Time;
 
-use super::{cluster::Cluster, findings::Findings};
+use super::{facts::ClusterFacts, findings::Findings};
 use crate::{
     attach::{Obstacle, QUERY_PORT},
     client::forward,
@@ -16,9 +16,14 @@ use crate::{
 const TOPIC: &str = "safety";
 
 /// The body of Prometheus's answer, or why the operator would get none.
-type Answer = Result<String, String>;
+type QueryAnswer = Result<String, String>;
 
-pub async fn check(cluster: &Cluster, manifest: &Manifest, prometheus: Option<&Prometheus>, findings: &mut Findings) {
+pub async fn check(
+    cluster: &ClusterFacts,
+    manifest: &Manifest,
+    prometheus: Option<&Prometheus>,
+    findings: &mut Findings,
+) {
     for check in &manifest.experiment.checks {
         let Some(settings) = check.prometheus() else { continue };
         let answer = match prometheus {
@@ -26,7 +31,7 @@ pub async fn check(cluster: &Cluster, manifest: &Manifest, prometheus: Option<&P
             None => ask_the_operator(cluster, &settings.query).await,
         };
         match answer {
-            Ok(answer) => tell_of(check, settings, answer, findings),
+            Ok(answer) => add_finding(check, settings, answer, findings),
             Err(error) => {
                 let name = &check.name;
                 findings.warn(
@@ -43,14 +48,14 @@ pub async fn check(cluster: &Cluster, manifest: &Manifest, prometheus: Option<&P
     }
 }
 
-async fn ask_the_operator(cluster: &Cluster, query: &str) -> anyhow::Result<Answer> {
+async fn ask_the_operator(cluster: &ClusterFacts, query: &str) -> anyhow::Result<QueryAnswer> {
     let (pod, namespace) = cluster.operator_pod.as_ref().context("no pod of the operator's was found")?;
     let pods = Api::namespaced(cluster.client.clone(), &namespace.name_any());
     let (status, body) = forward::post(&pods, &pod.name_any(), QUERY_PORT, "/query", query).await?;
     Ok(if status == 200 { Ok(body) } else { Err(body) })
 }
 
-fn tell_of(check: &Check, settings: &checks::Prometheus, answer: Answer, findings: &mut Findings) {
+fn add_finding(check: &Check, settings: &checks::Prometheus, answer: QueryAnswer, findings: &mut Findings) {
     let name = &check.name;
     let mut readings = Readings::new(settings, Time::now());
     readings.add(answer, "", Time::now());

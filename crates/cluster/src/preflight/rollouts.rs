@@ -5,16 +5,16 @@ use mcpfault_crds::file::Manifest;
 use mcpfault_protocol::link::GUARD_WAIT;
 
 use super::{
-    cluster::Cluster,
+    facts::ClusterFacts,
     findings::Findings,
-    pods::{Kind, Selected},
+    pods::{SelectedPod, SidecarKind},
 };
 use crate::attach::hold;
 
 const TOPIC: &str = "rollouts";
-const LISTED: &str = "The report would list that as exposedWrites";
+const HOW_IT_IS_REPORTED: &str = "The report would list that as exposedWrites";
 
-pub fn check(cluster: &Cluster, manifest: &Manifest, pods: &[&Selected], findings: &mut Findings) {
+pub fn check(cluster: &ClusterFacts, manifest: &Manifest, pods: &[&SelectedPod], findings: &mut Findings) {
     let Some(operator) = cluster.operator() else { return };
     if !mcpfault_faults::may_hide_a_write(&manifest.experiment) {
         return;
@@ -28,7 +28,7 @@ pub fn check(cluster: &Cluster, manifest: &Manifest, pods: &[&Selected], finding
     }
 }
 
-fn with_the_webhook(Selected { server, pod, port, .. }: &Selected, findings: &mut Findings) {
+fn with_the_webhook(SelectedPod { server, pod, port, .. }: &SelectedPod, findings: &mut Findings) {
     let seconds = GUARD_WAIT.as_secs();
     let waits =
         format!("{server}: while a hidden write may be retried, a new pod waits up to {seconds} s for the guard");
@@ -44,21 +44,23 @@ fn with_the_webhook(Selected { server, pod, port, .. }: &Selected, findings: &mu
     }
 }
 
-fn without_the_webhook(Selected { server, pod, sidecar, .. }: &Selected, findings: &mut Findings) {
+fn without_the_webhook(SelectedPod { server, pod, sidecar, .. }: &SelectedPod, findings: &mut Findings) {
     let left = "Hiding stops as soon as a new pod is seen, but one that is ready at once could take the retry of an earlier write";
-    let cure = match sidecar {
-        Kind::Live => {
+    let remedy = match sidecar {
+        SidecarKind::Live => {
             "Turn the webhook on, or give the server a readiness probe with an initialDelaySeconds of 5 or more"
         }
-        Kind::Resident | Kind::Gateway => "Turn the webhook on, or change no pods during the run",
+        SidecarKind::Resident | SidecarKind::Gateway => "Turn the webhook on, or change no pods during the run",
     };
-    if *sidecar == Kind::Live && starts_slowly(pod) {
+    if *sidecar == SidecarKind::Live && starts_slowly(pod) {
         findings
             .ok(TOPIC, format!("{server}: the webhook is off, but its probe gives a new pod time to get the guard"));
     } else {
         findings.warn(
             TOPIC,
-            format!("{server}: the webhook is off, so no pod waits for the guard. {left}. {LISTED}. {cure}"),
+            format!(
+                "{server}: the webhook is off, so no pod waits for the guard. {left}. {HOW_IT_IS_REPORTED}. {remedy}"
+            ),
         );
     }
     findings.note(

@@ -9,16 +9,16 @@ use mcpfault_protocol::time::Time;
 
 use super::{
     findings::Findings,
-    pods::{Kind, Selected},
+    pods::{SelectedPod, SidecarKind},
 };
 use crate::attach::Obstacle;
 
-pub fn check(manifest: &Manifest, pods: &[&Selected], findings: &mut Findings) {
+pub fn check(manifest: &Manifest, pods: &[&SelectedPod], findings: &mut Findings) {
     // A schedule gives each of its runs a time and a deadline.
     if manifest.next_run.is_none() {
         check_start(&manifest.spec, Timestamp::now(), findings);
     }
-    for selected in pods.iter().filter(|selected| selected.sidecar == Kind::Live) {
+    for selected in pods.iter().filter(|selected| selected.sidecar == SidecarKind::Live) {
         check_connections(manifest, selected.target, findings);
     }
     let experiment = &manifest.experiment;
@@ -48,10 +48,10 @@ fn check_start(spec: &Spec, now: Timestamp, findings: &mut Findings) {
     }
 }
 
-fn check_connections(manifest: &Manifest, place: usize, findings: &mut Findings) {
+fn check_connections(manifest: &Manifest, target_index: usize, findings: &mut Findings) {
     const TOPIC: &str = "connections";
-    let target = &manifest.spec.targets[place];
-    let field = format!("spec.targets[{place}].existingConnections");
+    let target = &manifest.spec.targets[target_index];
+    let field = format!("spec.targets[{target_index}].existingConnections");
     let unseen = "so any agent that keeps an older connection would go unseen, and the run could then not pass";
     match target.existing_connections.unwrap_or_default() {
         ExistingConnections::Keep if target.tls.is_some() => {

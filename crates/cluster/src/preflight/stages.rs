@@ -10,7 +10,7 @@ use mcpfault_crds::{
 };
 use serde::Serialize;
 
-use super::{findings::Findings, pods::Selected};
+use super::{findings::Findings, pods::SelectedPod};
 
 const TOPIC: &str = "stages";
 
@@ -28,12 +28,13 @@ pub struct StageReach {
     fails_every_call: bool,
 }
 
-pub fn check(manifest: &Manifest, pods: &[Selected], findings: &mut Findings) -> Vec<StageReach> {
+pub fn check(manifest: &Manifest, pods: &[SelectedPod], findings: &mut Findings) -> Vec<StageReach> {
     let experiment = &manifest.experiment;
     let mut reaches = Vec::new();
     for stage in &experiment.stages {
         let faults: Vec<&Fault> = stage.faults.iter().filter(|fault| fault.enabled).collect();
-        let is_hit = |pod: &&Selected| faults.iter().any(|fault| among(fault.matching.servers.as_deref(), &pod.server));
+        let is_hit =
+            |pod: &&SelectedPod| faults.iter().any(|fault| among(fault.matching.servers.as_deref(), &pod.server));
         let watching = experiment.checks.iter().filter(|check| check.aborts() && Scope::of(check).covers_stage(stage));
         let reach = StageReach {
             name: stage.name.clone(),
@@ -42,13 +43,13 @@ pub fn check(manifest: &Manifest, pods: &[Selected], findings: &mut Findings) ->
             safety_checks: watching.map(|check| check.name.clone()).collect(),
             fails_every_call: faults.iter().any(|fault| fails_every_call(experiment, fault)),
         };
-        tell_of(&reach, stage, manifest, findings);
+        add_finding(&reach, stage, manifest, findings);
         reaches.push(reach);
     }
     reaches
 }
 
-fn tell_of(reach: &StageReach, stage: &Stage, manifest: &Manifest, findings: &mut Findings) {
+fn add_finding(reach: &StageReach, stage: &Stage, manifest: &Manifest, findings: &mut Findings) {
     let experiment = &manifest.experiment;
     let length = match stage.duration {
         Some(duration) if !stage.manual => format!("for {}", GoDuration(duration)),
@@ -67,10 +68,10 @@ fn tell_of(reach: &StageReach, stage: &Stage, manifest: &Manifest, findings: &mu
     if !reach.safety_checks.is_empty() {
         findings.ok(TOPIC, format!("{message}. Watched by {}", and_list(&reach.safety_checks)));
     } else if reach.fails_every_call {
-        let cure = "Give it `when`, set maxFaults, or add a check with `abort: true`";
+        let remedy = "Give it `when`, set maxFaults, or add a check with `abort: true`";
         findings.warn(
             TOPIC,
-            format!("{message}. It would fail every such call, with no limit and no safety check. {cure}"),
+            format!("{message}. It would fail every such call, with no limit and no safety check. {remedy}"),
         );
     } else {
         findings.ok(TOPIC, message);
@@ -129,9 +130,9 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::preflight::Level;
+    use crate::preflight::Severity;
 
-    fn told(fault: Value, mut spec: Value) -> (Level, String) {
+    fn first_finding(fault: Value, mut spec: Value) -> (Severity, String) {
         spec["targets"] = json!([{"selector": {"matchLabels": {"a": "b"}}}]);
         spec["stages"] =
             json!([{"name": "s", "duration": "1m", "faults": [fault]}, {"name": "other", "duration": "1s"}]);
@@ -150,25 +151,30 @@ mod tests {
             (
                 down.clone(),
                 json!({}),
-                Level::Warning,
+                Severity::Warning,
                 "s, for 1m, on 0 pods, from every caller: error hits every call. It would fail",
             ),
-            (json!({"timeout": {}, "when": {"skip": 2}}), json!({}), Level::Warning, "every call, after the first 2."),
-            (json!({"error": {}, "when": {"percent": 100}}), json!({}), Level::Warning, "100% of calls"),
-            (down.clone(), safety("other"), Level::Warning, "no safety check"),
-            (down.clone(), safety("s"), Level::Ok, "Watched by recovery"),
-            (down.clone(), json!({"maxFaults": 5}), Level::Ok, "5 faults at the most"),
-            (down, json!({"dryRun": true}), Level::Ok, "every call"),
-            (json!({"error": {}, "enabled": false}), json!({}), Level::Ok, "no faults"),
-            (json!({"delay": {"duration": "1s"}}), json!({}), Level::Ok, "delay hits every call"),
+            (
+                json!({"timeout": {}, "when": {"skip": 2}}),
+                json!({}),
+                Severity::Warning,
+                "every call, after the first 2.",
+            ),
+            (json!({"error": {}, "when": {"percent": 100}}), json!({}), Severity::Warning, "100% of calls"),
+            (down.clone(), safety("other"), Severity::Warning, "no safety check"),
+            (down.clone(), safety("s"), Severity::Ok, "Watched by recovery"),
+            (down.clone(), json!({"maxFaults": 5}), Severity::Ok, "5 faults at the most"),
+            (down, json!({"dryRun": true}), Severity::Ok, "every call"),
+            (json!({"error": {}, "enabled": false}), json!({}), Severity::Ok, "no faults"),
+            (json!({"delay": {"duration": "1s"}}), json!({}), Severity::Ok, "delay hits every call"),
             (
                 json!({"error": {}, "match": {"tools": ["a", "b"]}, "when": {"times": 1, "per": "request"}}),
                 json!({"traffic": {"headers": {"x": "y"}}}),
-                Level::Ok,
+                Severity::Ok,
                 "`traffic` selects: error hits calls to a and b, 1 for each request",
             ),
         ] {
-            let (found, message) = told(fault, spec);
+            let (found, message) = first_finding(fault, spec);
             assert!(found == level && message.contains(words), "{found:?}: {message}");
         }
     }

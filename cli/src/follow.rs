@@ -14,7 +14,7 @@ use tokio::{
 
 use crate::{
     terminal::{show, show_json, tell},
-    view::{self, Key, Progress, Scene, Screen},
+    view::{self, KeyCommand, ProgressLines, RunSnapshot, Screen},
 };
 
 /// An operator is looked for only when the status has stood still for so long.
@@ -22,7 +22,7 @@ const LOOK_FOR_OPERATOR_AFTER: Duration = Duration::from_secs(5);
 
 /// How the run is shown meanwhile.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Display {
+pub enum ProgressFormat {
     LiveView,
     Lines,
     LinesOnStderr,
@@ -30,7 +30,7 @@ pub enum Display {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Ending {
+pub enum FollowEnd {
     RunEnded,
     /// By a signal, or a key.
     Interrupted,
@@ -39,68 +39,68 @@ pub enum Ending {
     NoOperator,
 }
 
-pub struct Followed {
-    pub ending: Ending,
+pub struct FollowResult {
+    pub end: FollowEnd,
     pub last_status: Status,
 }
 
-pub async fn follow(
+pub async fn until_end(
     run: &ClusterRun,
-    display: Display,
+    format: ProgressFormat,
     timeout: Option<GoDuration>,
     interrupts: &mut Interrupts,
-) -> anyhow::Result<Followed> {
-    let mut screen = if display == Display::LiveView { Some(Screen::open()?) } else { None };
-    let (sender, mut scenes) = mpsc::channel(1);
-    let mut progress = Progress::default();
+) -> anyhow::Result<FollowResult> {
+    let mut screen = if format == ProgressFormat::LiveView { Some(Screen::open()?) } else { None };
+    let (sender, mut snapshots) = mpsc::channel(1);
+    let mut progress = ProgressLines::default();
     let mut last = None::<Status>;
     let mut refusal = None;
     let showing = async {
         loop {
-            let mut scene: Scene = tokio::select! {
+            let mut snapshot: RunSnapshot = tokio::select! {
                 Some(key) = OptionFuture::from(screen.as_mut().map(Screen::key)) => {
-                    let Key::Steer(action) = key else { return Ending::Interrupted };
+                    let KeyCommand::Steer(action) = key else { return FollowEnd::Interrupted };
                     refusal = run.steer(&action).await.err().map(|error| format!("{error:#}"));
                     continue;
                 }
-                scene = scenes.recv() => match scene {
-                    Some(scene) => scene,
-                    None => return Ending::NoOperator,
+                snapshot = snapshots.recv() => match snapshot {
+                    Some(snapshot) => snapshot,
+                    None => return FollowEnd::NoOperator,
                 },
             };
-            let is_news = last.as_ref() != Some(&scene.status);
-            let is_final = scene.status.phase.is_final();
-            last = Some(scene.status.clone());
-            scene.notes.extend(refusal.clone());
+            let is_news = last.as_ref() != Some(&snapshot.status);
+            let is_final = snapshot.status.phase.is_final();
+            last = Some(snapshot.status.clone());
+            snapshot.notes.extend(refusal.clone());
             if let Some(screen) = &mut screen {
-                screen.draw(scene);
-            } else if display == Display::LinesOnStderr {
-                progress.update(&scene.status);
-            } else if display == Display::Lines {
-                if let Some(line) = progress.line(&scene.status) {
+                screen.draw(snapshot);
+            } else if format == ProgressFormat::LinesOnStderr {
+                progress.update(&snapshot.status);
+            } else if format == ProgressFormat::Lines {
+                if let Some(line) = progress.line(&snapshot.status) {
                     show(&line);
                 }
             } else if is_news {
-                show_json(&serde_json::json!(scene.status).to_string());
+                show_json(&serde_json::json!(snapshot.status).to_string());
             }
             if is_final {
-                return Ending::RunEnded;
+                return FollowEnd::RunEnded;
             }
         }
     };
     let time_is_up = OptionFuture::from(timeout.map(|limit| sleep(limit.0)));
-    let ending = tokio::select! {
-        ending = showing => ending,
-        _ = interrupts.next() => Ending::Interrupted,
-        Some(()) = time_is_up => Ending::TimedOut(timeout.unwrap_or_default()),
-        Err(error) = poll(run, display == Display::LiveView, sender) => return Err(error),
+    let end = tokio::select! {
+        end = showing => end,
+        _ = interrupts.next() => FollowEnd::Interrupted,
+        Some(()) = time_is_up => FollowEnd::TimedOut(timeout.unwrap_or_default()),
+        Err(error) = poll(run, format == ProgressFormat::LiveView, sender) => return Err(error),
     };
-    Ok(Followed { ending, last_status: last.unwrap_or_default() })
+    Ok(FollowResult { end, last_status: last.unwrap_or_default() })
 }
 
 /// Sends scenes for as long as there is an operator. It goes on through trouble with the API server, since a game day is
 /// when there is some.
-async fn poll(run: &ClusterRun, is_live: bool, scenes: mpsc::Sender<Scene>) -> anyhow::Result<()> {
+async fn poll(run: &ClusterRun, is_live: bool, snapshots: mpsc::Sender<RunSnapshot>) -> anyhow::Result<()> {
     let mut resource = Some(run.as_found.clone());
     let mut recent = Recent::default();
     let mut version = None;
@@ -110,7 +110,7 @@ async fn poll(run: &ClusterRun, is_live: bool, scenes: mpsc::Sender<Scene>) -> a
     loop {
         let look = async {
             resource = run.resource().await?;
-            if is_live && let Some(stored) = run.stored(&mut version).await? {
+            if is_live && let Some(stored) = run.stored_if_changed(&mut version).await? {
                 recent = Recent::default();
                 recent.add(&stored.lines);
             }
@@ -125,7 +125,7 @@ async fn poll(run: &ClusterRun, is_live: bool, scenes: mpsc::Sender<Scene>) -> a
         }
         last_trouble.clone_from(&trouble);
         let resource = resource.as_ref().context("the experiment was deleted")?;
-        let (written, steering) = client::read(resource);
+        let (written, steering) = client::parse_resource(resource);
         let status = resource.status.clone().unwrap_or_default();
         if status != last_status {
             last_status = status.clone();
@@ -137,7 +137,11 @@ async fn poll(run: &ClusterRun, is_live: bool, scenes: mpsc::Sender<Scene>) -> a
             last_sign_of_operator = Instant::now();
         }
         let experiment = steering.toggled(written);
-        drop(scenes.send(Scene { experiment, status, recent: recent.clone(), notes: Vec::from_iter(trouble) }).await);
-        sleep(view::DRAW_EVERY).await;
+        drop(
+            snapshots
+                .send(RunSnapshot { experiment, status, recent: recent.clone(), notes: Vec::from_iter(trouble) })
+                .await,
+        );
+        sleep(view::REDRAW_INTERVAL).await;
     }
 }

@@ -14,34 +14,34 @@ use serde_json::{Value, json};
 
 use super::findings::Findings;
 use crate::client::{
-    operator::{self, Operator},
-    plainly,
+    operator::{self, InstalledOperator},
+    readable_error,
 };
 
 /// What the person may not read is None or empty here, and has been warned of.
-pub struct Cluster {
+pub struct ClusterFacts {
     pub client: Client,
     pub version: Info,
     pub namespace: Option<Namespace>,
     /// Those that work in the namespace.
-    pub operators: Option<Vec<Operator>>,
+    pub operators: Option<Vec<InstalledOperator>>,
     /// One of the first operator's pods, and its namespace.
     pub operator_pod: Option<(Pod, Namespace)>,
     pub services: Vec<Service>,
     pub policies: Vec<NetworkPolicy>,
 }
 
-impl Cluster {
+impl ClusterFacts {
     /// None if there is no such namespace.
-    pub async fn read(client: Client, findings: &mut Findings) -> anyhow::Result<Option<Cluster>> {
-        let version = client.apiserver_version().await.map_err(plainly)?;
+    pub async fn read(client: Client, findings: &mut Findings) -> anyhow::Result<Option<ClusterFacts>> {
+        let version = client.apiserver_version().await.map_err(readable_error)?;
         let namespace = Api::<Namespace>::all(client.clone()).get_opt(client.default_namespace()).await;
-        let namespace = match findings.read("namespace", "its labels", namespace) {
+        let namespace = match findings.ok_or_warn("namespace", "its labels", namespace) {
             Some(None) => return Ok(None),
             found => found.flatten(),
         };
-        let operators = Operator::find(&client, client.default_namespace()).await;
-        let operators = findings.read("operator", "that one runs, or its limits", operators);
+        let operators = InstalledOperator::find(&client, client.default_namespace()).await;
+        let operators = findings.ok_or_warn("operator", "that one runs, or its limits", operators);
         let operator_pod = match operators.iter().flatten().next() {
             Some(operator) => pod_of(&client, operator).await,
             None => None,
@@ -49,18 +49,18 @@ impl Cluster {
         let all = ListParams::default();
         let services = Api::default_namespaced(client.clone()).list(&all).await.map(|list| list.items);
         let policies = Api::default_namespaced(client.clone()).list(&all).await.map(|list| list.items);
-        Ok(Some(Cluster {
+        Ok(Some(ClusterFacts {
             version,
             namespace,
             operators,
             operator_pod,
-            services: findings.read("network", "Services", services).unwrap_or_default(),
-            policies: findings.read("network", "NetworkPolicies", policies).unwrap_or_default(),
+            services: findings.ok_or_warn("network", "Services", services).unwrap_or_default(),
+            policies: findings.ok_or_warn("network", "NetworkPolicies", policies).unwrap_or_default(),
             client,
         }))
     }
 
-    pub fn operator(&self) -> Option<&Operator> {
+    pub fn operator(&self) -> Option<&InstalledOperator> {
         self.operators.as_ref()?.first()
     }
 
@@ -82,12 +82,12 @@ impl Cluster {
     }
 
     /// The attributes of adding a sidecar to a pod.
-    pub fn injecting(&self) -> Value {
+    pub fn injection_attributes(&self) -> Value {
         json!({"namespace": self.namespace_name(), "verb": "patch", "resource": "pods", "subresource": "ephemeralcontainers"})
     }
 }
 
-async fn pod_of(client: &Client, operator: &Operator) -> Option<(Pod, Namespace)> {
+async fn pod_of(client: &Client, operator: &InstalledOperator) -> Option<(Pod, Namespace)> {
     let pods = Api::<Pod>::namespaced(client.clone(), &operator.namespace);
     let pods = pods.list(&ListParams::default().labels(operator::SELECTOR)).await.ok()?;
     let pod = pods.into_iter().max_by_key(crate::attach::is_serving)?;

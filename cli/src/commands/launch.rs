@@ -2,13 +2,13 @@
 
 use std::process::ExitCode;
 
-use mcpfault_cluster::client::{ClusterRun, launch, plain_name};
+use mcpfault_cluster::client::{ClusterRun, launch, resource_name};
 use serde_json::json;
 
-use crate::{Output, flags::ClusterArguments, terminal::tell};
+use crate::{OutputFormat, flags::ClusterArguments, terminal::tell};
 
 #[derive(clap::Args)]
-pub struct Rerun {
+pub struct RerunArguments {
     /// An experiment that has ended.
     name: String,
     /// Default: the seed that it had, so that the same calls are hit.
@@ -19,27 +19,33 @@ pub struct Rerun {
 }
 
 #[derive(clap::Args)]
-pub struct Trigger {
+pub struct TriggerArguments {
     /// The schedule. It may be suspended.
     schedule: String,
     #[command(flatten)]
     cluster: ClusterArguments,
 }
 
-pub async fn rerun(Rerun { name, seed, cluster }: Rerun, output: Output) -> anyhow::Result<ExitCode> {
-    let name = plain_name(&name, "mfe", "experiment")?;
+pub async fn rerun(
+    RerunArguments { name, seed, cluster }: RerunArguments,
+    output: OutputFormat,
+) -> anyhow::Result<ExitCode> {
+    let name = resource_name(&name, "mfe", "experiment")?;
     let run = launch::rerun(&cluster.connect().await?, name, seed).await?;
     Ok(announce(&run, output))
 }
 
-pub async fn trigger(Trigger { schedule, cluster }: Trigger, output: Output) -> anyhow::Result<ExitCode> {
-    let name = plain_name(&schedule, "mfs", "schedule")?;
+pub async fn trigger(
+    TriggerArguments { schedule, cluster }: TriggerArguments,
+    output: OutputFormat,
+) -> anyhow::Result<ExitCode> {
+    let name = resource_name(&schedule, "mfs", "schedule")?;
     let run = launch::trigger(&cluster.connect().await?, name).await?;
     Ok(announce(&run, output))
 }
 
 /// Prints its name alone, for a script to use.
-fn announce(run: &ClusterRun, output: Output) -> ExitCode {
+fn announce(run: &ClusterRun, output: OutputFormat) -> ExitCode {
     let (name, namespace) = (&run.experiment.name, &run.experiment.namespace);
     output.show(&json!({"name": name, "namespace": namespace, "seed": run.as_found.spec.seed}), || name.clone());
     tell(&format!("to follow it: mcpfault watch -n {namespace} {name}"));
