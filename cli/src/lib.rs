@@ -5,6 +5,7 @@ mod flags;
 mod follow;
 mod frontend;
 mod matrix_table;
+mod output;
 mod pages;
 mod run_source;
 mod summary;
@@ -14,14 +15,15 @@ mod view;
 use std::{process::ExitCode, sync::Arc};
 
 use anyhow::ensure;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use mcpfault_analysis::report::Report;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use mcpfault_conductor::SteeringAction;
-use mcpfault_crds::status::Verdict;
-use mcpfault_local::Streams;
 use tracing_subscriber::EnvFilter;
 
-use crate::commands::steer::{self, ExperimentName};
+use crate::{
+    commands::steer,
+    flags::ExperimentName,
+    output::{BAD_INPUT, OutputFormat},
+};
 
 /// Put faults into MCP traffic on purpose, and get a verdict on how the agent coped.
 #[derive(Parser)]
@@ -32,17 +34,6 @@ struct Arguments {
     /// The form of the result. html, junit and markdown are for `report`, and jsonl is for `trace`.
     #[arg(short, long, global = true, default_value = "text", value_name = "FORMAT")]
     output: OutputFormat,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum OutputFormat {
-    Text,
-    Json,
-    Jsonl,
-    Html,
-    Junit,
-    #[value(alias = "md")]
-    Markdown,
 }
 
 #[derive(Subcommand)]
@@ -103,36 +94,6 @@ enum Command {
     StdioServer(commands::stdio_server::Arguments),
     #[command(name = mcpfault_local::warden::COMMAND, hide = true)]
     Warden(commands::warden::Arguments),
-}
-
-const BAD_INPUT: u8 = 2;
-
-fn exit_status(verdict: Option<Verdict>) -> ExitCode {
-    ExitCode::from(match verdict {
-        Some(Verdict::Passed) => 0,
-        Some(Verdict::Failed) => 1,
-        Some(Verdict::Inconclusive) | None => 3,
-    })
-}
-
-impl OutputFormat {
-    fn show(self, json: &impl serde::Serialize, text: impl FnOnce() -> String) {
-        match self {
-            OutputFormat::Text => terminal::show(&text()),
-            _ => terminal::show_json(&serde_json::to_string_pretty(json).unwrap_or_default()),
-        }
-    }
-
-    /// Where a command that we start is to print.
-    fn streams(self) -> Streams {
-        if self == OutputFormat::Text { Streams::Ours } else { Streams::Aside }
-    }
-
-    /// Shows a report, and gives the exit status that goes with its verdict.
-    fn show_report(self, report: &Report) -> ExitCode {
-        self.show(report, || summary::report_text(report));
-        exit_status(report.verdict)
-    }
 }
 
 #[global_allocator]

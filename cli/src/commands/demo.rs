@@ -17,8 +17,8 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    OutputFormat,
     frontend::CommandLine,
+    output::OutputFormat,
     summary,
     terminal::{table, tell},
 };

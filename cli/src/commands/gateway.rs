@@ -13,7 +13,7 @@ use mcpfault_cluster::{
 };
 use serde_json::json;
 
-use crate::{OutputFormat, flags::ClusterArguments, terminal::tell};
+use crate::{flags::ClusterArguments, output::OutputFormat, terminal::tell};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use mcpfault_cluster::client::halt;
 use serde_json::json;
 
-use crate::{OutputFormat, flags::ClusterArguments};
+use crate::{flags::ClusterArguments, output::OutputFormat};
 
 #[derive(clap::Args)]
 #[command(mut_arg("namespace", |namespace| namespace.help("The operator's namespace. Default: every one that has an operator")))]

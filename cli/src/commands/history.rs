@@ -12,8 +12,8 @@ use mcpfault_crds::{
 use serde::Serialize;
 
 use crate::{
-    OutputFormat,
     flags::ClusterArguments,
+    output::OutputFormat,
     summary,
     terminal::{table, tell},
 };

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use mcpfault_crds::file::{self, Venue};
 
-use crate::{OutputFormat, flags::ListingArguments};
+use crate::{flags::ListingArguments, output::OutputFormat};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -7,8 +7,8 @@ use mcpfault_crds::file::Venue;
 use mcpfault_local::saved::{read, read_trace};
 
 use crate::{
-    OutputFormat,
     flags::{self, ExperimentFile, JudgeArguments},
+    output::OutputFormat,
     terminal::warn,
 };
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use mcpfault_cluster::client::{ClusterRun, launch, resource_name};
 use serde_json::json;
 
-use crate::{OutputFormat, flags::ClusterArguments, terminal::tell};
+use crate::{flags::ClusterArguments, output::OutputFormat, terminal::tell};
 
 #[derive(clap::Args)]
 pub struct RerunArguments {

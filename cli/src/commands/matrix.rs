@@ -10,10 +10,11 @@ use mcpfault_sweep::{
 };
 
 use crate::{
-    OutputFormat,
     flags::{self, ExperimentFile, ServerArguments, SpanArguments},
     frontend::CommandLine,
-    matrix_table, pages, summary,
+    matrix_table,
+    output::{OutputFormat, exit_status},
+    pages, summary,
     terminal::{table, tell},
 };
 
@@ -80,11 +81,11 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
         tell("interrupted: the same command goes on from here");
     }
     if arguments.exit_status {
-        Ok(crate::exit_status(Some(results.verdict)))
+        Ok(exit_status(Some(results.verdict)))
     } else if results.complete {
         Ok(ExitCode::SUCCESS)
     } else {
-        Ok(crate::exit_status(None))
+        Ok(exit_status(None))
     }
 }
 

@@ -7,8 +7,8 @@ use mcpfault_conductor::driver::Prometheus;
 use mcpfault_crds::file::Venue;
 
 use crate::{
-    OutputFormat,
     flags::{ClusterArguments, EndpointArguments, ExperimentFile},
+    output::OutputFormat,
     terminal::table,
 };
 

@@ -5,8 +5,9 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::ensure;
 
 use crate::{
-    OutputFormat, flags,
+    flags,
     flags::ClusterArguments,
+    output::OutputFormat,
     pages::{self, RunComparison},
     run_source, summary,
     terminal::{show_document, table, tell},

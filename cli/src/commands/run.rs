@@ -21,9 +21,9 @@ use mcpfault_protocol::time::Time;
 use tokio::time::interval;
 
 use crate::{
-    OutputFormat,
     flags::{self, ExperimentFile, ReplyArguments, RunArguments, ServerArguments},
     frontend::CommandLine,
+    output::OutputFormat,
     view::{self, KeyCommand, ProgressLines, RunSnapshot, Screen},
 };
 

@@ -11,9 +11,10 @@ use mcpfault_local::{Interrupts, OutDir};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    OutputFormat, flags,
+    flags,
     flags::{ClusterArguments, ExperimentFile},
     follow::{self, FollowEnd, ProgressFormat},
+    output::OutputFormat,
     terminal::{tell, warn},
     view,
 };

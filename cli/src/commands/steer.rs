@@ -6,21 +6,11 @@ use mcpfault_cluster::client::ClusterRun;
 use mcpfault_conductor::SteeringAction;
 use serde_json::{Value, json};
 
-use crate::{OutputFormat, flags::ClusterArguments, terminal::warn};
-
-#[derive(clap::Args)]
-pub struct ExperimentName {
-    /// The experiment.
-    name: String,
-    #[command(flatten)]
-    cluster: ClusterArguments,
-}
-
-impl ExperimentName {
-    pub async fn find(&self) -> anyhow::Result<ClusterRun> {
-        self.cluster.find_run(&self.name).await
-    }
-}
+use crate::{
+    flags::{ClusterArguments, ExperimentName},
+    output::OutputFormat,
+    terminal::warn,
+};
 
 #[derive(clap::Args)]
 pub struct ToggleArguments {

@@ -13,8 +13,8 @@ use mcpfault_local::{
 };
 
 use crate::{
-    OutputFormat,
     flags::{self, ClusterArguments, ExperimentFile, JudgeArguments, RunArguments, ServerArguments, SpanArguments},
+    output::OutputFormat,
     terminal::tell,
 };
 

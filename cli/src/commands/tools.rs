@@ -6,8 +6,8 @@ use mcpfault_local::secrets::hide_in_quote;
 use serde_json::json;
 
 use crate::{
-    OutputFormat,
     flags::ListingArguments,
+    output::OutputFormat,
     terminal::{one_line, table},
 };
 

@@ -16,8 +16,8 @@ use mcpfault_local::saved;
 use tokio::time::sleep;
 
 use crate::{
-    OutputFormat,
     flags::ClusterArguments,
+    output::OutputFormat,
     run_source, summary,
     terminal::{show, show_json, table, tell, warn},
 };

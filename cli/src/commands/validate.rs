@@ -11,7 +11,7 @@ use mcpfault_crds::{
 use mcpfault_local::talk::script::Script;
 use serde_json::json;
 
-use crate::{OutputFormat, flags::ExperimentFile};
+use crate::{flags::ExperimentFile, output::OutputFormat};
 
 #[derive(clap::Args)]
 pub struct Arguments {

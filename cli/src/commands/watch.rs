@@ -6,10 +6,10 @@ use mcpfault_cluster::client::ClusterRun;
 use mcpfault_crds::{duration::GoDuration, status::Status};
 use mcpfault_local::Interrupts;
 
-use super::steer::ExperimentName;
 use crate::{
-    OutputFormat, exit_status, flags,
+    flags::{self, ExperimentName},
     follow::{self, FollowEnd, FollowResult, ProgressFormat},
+    output::{OutputFormat, exit_status},
     summary,
     terminal::{show, tell},
     view,

@@ -44,6 +44,20 @@ impl ClusterArguments {
 }
 
 #[derive(clap::Args)]
+pub struct ExperimentName {
+    /// The experiment.
+    pub name: String,
+    #[command(flatten)]
+    pub cluster: ClusterArguments,
+}
+
+impl ExperimentName {
+    pub async fn find(&self) -> anyhow::Result<ClusterRun> {
+        self.cluster.find_run(&self.name).await
+    }
+}
+
+#[derive(clap::Args)]
 pub struct EndpointArguments {
     /// The pods' MCP path.
     #[arg(long = "path", value_name = "PATH", default_value = "/mcp")]

@@ -11,7 +11,7 @@ mod servers;
 mod spans;
 
 pub use self::{
-    cluster::{ClusterArguments, EndpointArguments},
+    cluster::{ClusterArguments, EndpointArguments, ExperimentName},
     experiment_file::ExperimentFile,
     judge::JudgeArguments,
     listing::ListingArguments,

@@ -16,9 +16,9 @@ use mcpfault_sweep::{
 
 pub use self::arguments::Arguments;
 use crate::{
-    OutputFormat,
     flags::ExperimentFile,
     frontend::CommandLine,
+    output::{OutputFormat, exit_status},
     pages,
     terminal::{one_line, tell},
 };
@@ -47,7 +47,7 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     output.show(&results, || text::summary(&results, &arguments.out));
     match error {
         Some(error) => Err(error),
-        None => Ok(crate::exit_status(Some(results.verdict))),
+        None => Ok(exit_status(Some(results.verdict))),
     }
 }
 

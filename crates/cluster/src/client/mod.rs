@@ -10,6 +10,7 @@ pub mod operator;
 pub mod pod_tools;
 mod run;
 pub mod series;
+mod steer;
 
 pub use self::{
     connection::{KubeFlags, readable_error},

@@ -2,36 +2,29 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
-use kube::{
-    Api, Client, ResourceExt,
-    api::{ListParams, Patch},
-};
+use anyhow::{Context, ensure};
+use kube::{Api, Client, ResourceExt, api::ListParams};
 use mcpfault_analysis::{
     report::Report,
     saved::{SavedRun, parse_report},
     trace,
 };
-use mcpfault_conductor::SteeringAction;
 use mcpfault_crds::{
     experiment::Experiment,
     spec::McpFaultExperiment,
-    status::{ConditionType, Phase, Status, Verdict},
-    steering::{self, Steering},
+    status::{ConditionType, Status, Verdict},
+    steering::Steering,
     stored::{McpFaultReport, unzip},
 };
-use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::{connection::readable_error, operator::InstalledOperator};
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// How long the operator may take to follow an annotation.
-const OPERATOR_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct ClusterRun {
     client: Client,
-    experiments: Api<McpFaultExperiment>,
+    pub(super) experiments: Api<McpFaultExperiment>,
     reports: Api<McpFaultReport>,
     pub as_found: McpFaultExperiment,
     /// As it was found.
@@ -101,72 +94,6 @@ impl ClusterRun {
         InstalledOperator::find(&self.client, &self.experiment.namespace)
             .await
             .is_ok_and(|operators| operators.is_empty())
-    }
-
-    /// Sets the action's annotation, and gives the status as it was just before.
-    pub async fn steer(&self, action: &SteeringAction) -> anyhow::Result<Status> {
-        loop {
-            let resource = self.resource().await?.context("the experiment was deleted")?;
-            let (experiment, mut steering) = parse_resource(&resource);
-            let status = resource.status.clone().unwrap_or_default();
-            let name = &experiment.name;
-            let (key, value) = match action {
-                SteeringAction::Abort { .. } if status.phase.is_final() => return Ok(status),
-                _ if status.phase.is_final() => {
-                    bail!(
-                        "experiment {name} has ended, and never runs again: for another run, use `mcpfault rerun {name}`"
-                    )
-                }
-                SteeringAction::Abort { reason } => (steering::ABORT, Some(reason.clone())),
-                SteeringAction::Pause => (steering::PAUSED, Some("true".into())),
-                SteeringAction::Resume => (steering::PAUSED, None),
-                SteeringAction::Next => (
-                    steering::NEXT,
-                    Some(status.stage.clone().with_context(|| format!("experiment {name} has not started"))?),
-                ),
-                SteeringAction::Toggle { fault, on } => {
-                    let known: std::collections::BTreeSet<_> =
-                        experiment.faults().map(|fault| fault.name.as_str()).collect();
-                    ensure!(
-                        known.contains(fault.as_str()),
-                        "experiment {name} has no fault {fault}; it has: {}",
-                        Vec::from_iter(known).join(", ")
-                    );
-                    steering.toggles.insert(fault.clone(), *on);
-                    (steering::TOGGLES, Some(steering.toggles_text()))
-                }
-            };
-            // Only toggles build on what was there, and so must not cross with someone else's.
-            let mut patch = json!({"metadata": {"annotations": {key: value}}});
-            if key == steering::TOGGLES {
-                patch["metadata"]["resourceVersion"] = resource.resource_version().into();
-            }
-            match self.experiments.patch(name, &Default::default(), &Patch::Merge(patch)).await {
-                Err(kube::Error::Api(refusal)) if refusal.code == 409 => sleep(POLL_INTERVAL).await,
-                patched => return patched.map(|_| status).map_err(readable_error),
-            }
-        }
-    }
-
-    /// Sets the action's annotation, and waits for the operator to follow it. Gives the status then.
-    pub async fn steer_and_wait(&self, action: &SteeringAction, warn: impl Fn(&str)) -> anyhow::Result<Status> {
-        let before = self.steer(action).await?;
-        let asked = Instant::now();
-        let mut status = before.clone();
-        while !has_taken_effect(action, &before, &status) {
-            // After the last stage, the verdict waits for the agent.
-            let settling = if status.is_settling() { self.experiment.settle } else { Duration::ZERO };
-            if asked.elapsed() > OPERATOR_TIMEOUT + settling {
-                let name = &self.experiment.name;
-                warn(&format!(
-                    "the annotation is on {name}, but no operator has followed it yet. Without one, there are no faults"
-                ));
-                break;
-            }
-            sleep(POLL_INTERVAL).await;
-            status = self.status().await?;
-        }
-        Ok(status)
     }
 
     /// Waits for a status that is `wanted`, saying meanwhile what the run itself is waiting for.
@@ -245,28 +172,5 @@ impl ClusterRun {
         };
         let status = self.wait_for_status(|status| place(status) >= Some(stage), tell).await?;
         Ok(place(&status) == Some(stage) && !status.phase.is_final())
-    }
-
-    pub async fn leave_stage(&self, stage: &str) -> anyhow::Result<()> {
-        let patch = Patch::Merge(json!({"metadata": {"annotations": {steering::NEXT: stage}}}));
-        self.experiments
-            .patch(&self.experiment.name, &Default::default(), &patch)
-            .await
-            .map(drop)
-            .context("cannot move the run on")
-    }
-}
-
-fn has_taken_effect(action: &SteeringAction, before: &Status, now: &Status) -> bool {
-    if now.phase.is_final() {
-        return true;
-    }
-    let has_started = now.stage.is_some();
-    match action {
-        SteeringAction::Pause => !has_started || now.phase == Phase::Paused,
-        SteeringAction::Resume => !has_started || now.phase != Phase::Paused,
-        SteeringAction::Next => now.stage != before.stage,
-        SteeringAction::Toggle { .. } => true,
-        SteeringAction::Abort { .. } => false,
     }
 }

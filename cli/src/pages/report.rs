@@ -1,0 +1,132 @@
+//! One run's report as a page.
+
+use maud::{Markup, html};
+use mcpfault_analysis::{
+    report::{Figures, Report, Row},
+    saved::SavedRun,
+};
+use mcpfault_crds::status::Repeats;
+use mcpfault_protocol::record::Remark;
+
+use super::{charts, evidence, notes, page};
+use crate::summary;
+
+pub fn report(saved: &SavedRun) -> String {
+    let report = &saved.report;
+    let verdict = summary::verdict(&saved.report);
+    let totals = &report.totals;
+    let tone = report.verdict.map(|verdict| verdict.to_string()).unwrap_or_default();
+    let started = report.started_at.map(|at| at.strftime(" · %Y-%m-%d %H:%M:%S UTC").to_string());
+    let ends = |repeats: Repeats| format!("{} stopped, {} really run", repeats.stopped, repeats.really_run);
+    let tiles = [
+        ("Calls", totals.totals.calls.to_string(), format!("{} hit by a fault", totals.totals.faults)),
+        (
+            "Recovered",
+            summary::recovered(&totals.totals),
+            totals.recovery_share.map(summary::share).unwrap_or_default(),
+        ),
+        (
+            "Retries",
+            totals.totals.retries.to_string(),
+            totals.retries_per_fault.map(|each| format!("{each:.2} per fault")).unwrap_or_default(),
+        ),
+        ("Token inflation", summary::inflation(&totals.totals), format!("{} tool tokens", totals.totals.tool_tokens)),
+        (
+            "Repeats attempted",
+            totals.totals.repeated_side_effects.to_string(),
+            totals.totals.repeats.map(ends).unwrap_or_default(),
+        ),
+    ];
+    let of_the_model = totals.totals.model_tokens.map(|tokens| {
+        let inflation = summary::model_inflation(&totals.totals).unwrap_or("-".into());
+        ("Model inflation", inflation, format!("{tokens} model tokens"))
+    });
+    let tiles = tiles.into_iter().chain(of_the_model);
+    let body = html! {
+        header class=(tone) {
+            p.meta { "mcpfault · " (report.namespace) "/" (report.experiment) " · seed " (report.seed) (started.unwrap_or_default()) }
+            h1 { (verdict) }
+            ul { @for reason in report.blame().iter().chain(&report.reasons) { li { (reason) } } }
+            ul { @for warning in &report.warnings { li { "Warning: " (warning) } } }
+        }
+        section.tiles { @for (name, value, detail) in tiles { div { span { (name) } b { (value) } span { (detail) } } } }
+        h2 { "By stage" }
+        (charts::by_stage(report))
+        @for line in summary::model_tokens(report) { p.meta { (line) } }
+        h2 { "Checks" }
+        div.scroll { table.checks {
+            @for check in &report.checks {
+                tr { td { span class={ "result " (check.result) } { (check.result) } } th { (check.name) } td { (check.message) } }
+            }
+        } }
+        (evidence::all(saved))
+        @if !report.exposed_writes.is_empty() {
+            h2 { "Exposed writes" }
+            (plain_table(&summary::EXPOSED_HEADING, report.exposed_writes.iter().map(summary::exposed_row)))
+        }
+        h2 { "By agent" }
+        (plain_table(&summary::AGENT_HEADING, summary::agent_rows(report)))
+        h2 { "Faults" }
+        (faults(report))
+        (timeline(report))
+        @for (heading, rows) in [("Tool", &report.tools), ("Server", &report.servers)] {
+            h2 { "By " (heading.to_lowercase()) }
+            (figures(heading, rows))
+        }
+        footer { p { "Ranges are 95% Wilson intervals, over the episodes that were decided." } @for note in notes(report) { p { (note) } } }
+    };
+    page(&format!("{}: {verdict}", report.experiment), body)
+}
+
+fn plain_table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Markup {
+    html! { div.scroll { table {
+        tr { @for name in heading { th { (name) } } }
+        @for row in rows { tr { @for cell in row { td { (cell) } } } }
+    } } }
+}
+
+fn faults(report: &Report) -> Markup {
+    html! { div.scroll { table {
+        tr { th { "Stage" } th { "Fault" } th { "Kind" } th.number { "Calls hit" } th {} }
+        @for fault in &report.faults {
+            tr {
+                td { (fault.stage) } td { (fault.name) } td { (fault.kind) } td.number { (fault.fired) }
+                td {
+                    @if !fault.enabled { "off" }
+                    @for remark in fault.remarks.iter().filter(|remark| remark.reason != Remark::NotDue) { div { (remark.message) } }
+                }
+            }
+        }
+    } } }
+}
+
+fn timeline(report: &Report) -> Markup {
+    html! { @if !report.timeline.is_empty() {
+        h2 { "Timeline" }
+        div.scroll { table { @for event in &report.timeline {
+            tr { td { (event.time.strftime("%H:%M:%S UTC")) } td { (event.message) } }
+        } } }
+    } }
+}
+
+fn figures(heading: &str, rows: &[Row]) -> Markup {
+    let cells = |figures: &Figures| {
+        let totals = &figures.totals;
+        let mean = figures.call_seconds.map(|seconds| summary::duration_text(seconds.mean * 1000.0));
+        let [calls, faults, retries, tokens] =
+            [totals.calls, totals.faults, totals.retries, totals.tool_tokens].map(|count| count.to_string());
+        [
+            calls,
+            faults,
+            retries,
+            summary::recovered(&figures.totals),
+            mean.unwrap_or_default(),
+            tokens,
+            summary::inflation(&figures.totals),
+        ]
+    };
+    html! { div.scroll { table {
+        tr { th { (heading) } @for name in ["Calls", "Hit", "Retries", "Recovered", "Mean time", "Tokens", "Inflation"] { th.number { (name) } } }
+        @for row in rows { tr { td { (row.name) } @for cell in cells(&row.figures) { td.number { (cell) } } } }
+    } } }
+}
