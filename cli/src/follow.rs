@@ -1,26 +1,20 @@
-//! Follows an experiment in the cluster to its end, for `watch` and `start`.
+//! Shows an experiment in the cluster until it ends, for `watch` and `start`.
 
-use std::time::Duration;
-
-use anyhow::Context;
 use futures::future::OptionFuture;
-use mcpfault_cluster::client::{self, ClusterRun};
+use mcpfault_cluster::client::{
+    ClusterRun,
+    poller::{PolledRun, RunPoller},
+};
 use mcpfault_crds::{duration::GoDuration, status::Status};
 use mcpfault_local::{Interrupts, Recent};
-use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep},
-};
+use tokio::{sync::mpsc, time::sleep};
 
 use crate::{
     terminal::{show, show_json, tell},
     view::{self, KeyCommand, ProgressLines, RunSnapshot, Screen},
 };
 
-/// An operator is looked for only when the status has stood still for so long.
-const LOOK_FOR_OPERATOR_AFTER: Duration = Duration::from_secs(5);
-
-/// How the run is shown meanwhile.
+/// How the run is shown while it goes on.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ProgressFormat {
     LiveView,
@@ -29,13 +23,14 @@ pub enum ProgressFormat {
     JsonLines,
 }
 
+/// Why the run is no longer followed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum FollowEnd {
     RunEnded,
-    /// By a signal, or a key.
+    /// A signal came, or the user pressed the key to quit.
     Interrupted,
     TimedOut(GoDuration),
-    /// So the run will never end.
+    /// No operator is installed, so the run will never end.
     NoOperator,
 }
 
@@ -50,98 +45,99 @@ pub async fn until_end(
     timeout: Option<GoDuration>,
     interrupts: &mut Interrupts,
 ) -> anyhow::Result<FollowResult> {
-    let mut screen = if format == ProgressFormat::LiveView { Some(Screen::open()?) } else { None };
-    let (sender, mut snapshots) = mpsc::channel(1);
-    let mut progress = ProgressLines::default();
-    let mut last = None::<Status>;
-    let mut refusal = None;
-    let showing = async {
-        loop {
-            let mut snapshot: RunSnapshot = tokio::select! {
-                Some(key) = OptionFuture::from(screen.as_mut().map(Screen::key)) => {
-                    let KeyCommand::Steer(action) = key else { return FollowEnd::Interrupted };
-                    refusal = run.steer(&action).await.err().map(|error| format!("{error:#}"));
-                    continue;
-                }
-                snapshot = snapshots.recv() => match snapshot {
-                    Some(snapshot) => snapshot,
-                    None => return FollowEnd::NoOperator,
-                },
-            };
-            let is_news = last.as_ref() != Some(&snapshot.status);
-            let is_final = snapshot.status.phase.is_final();
-            last = Some(snapshot.status.clone());
-            snapshot.notes.extend(refusal.clone());
-            if let Some(screen) = &mut screen {
-                screen.draw(snapshot);
-            } else if format == ProgressFormat::LinesOnStderr {
-                progress.update(&snapshot.status);
-            } else if format == ProgressFormat::Lines {
-                if let Some(line) = progress.line(&snapshot.status) {
-                    show(&line);
-                }
-            } else if is_news {
-                show_json(&serde_json::json!(snapshot.status).to_string());
-            }
-            if is_final {
-                return FollowEnd::RunEnded;
-            }
-        }
-    };
+    let screen = if format == ProgressFormat::LiveView { Some(Screen::open()?) } else { None };
+    let mut view = ClusterRunView { run, format, screen, progress: ProgressLines::default(), last_status: None };
+    let (sender, snapshots) = mpsc::channel(1);
     let time_is_up = OptionFuture::from(timeout.map(|limit| sleep(limit.0)));
     let end = tokio::select! {
-        end = showing => end,
+        end = view.show_all(snapshots) => end,
         _ = interrupts.next() => FollowEnd::Interrupted,
         Some(()) = time_is_up => FollowEnd::TimedOut(timeout.unwrap_or_default()),
-        Err(error) = poll(run, format == ProgressFormat::LiveView, sender) => return Err(error),
+        Err(error) = send_snapshots(run, format, sender) => return Err(error),
     };
-    Ok(FollowResult { end, last_status: last.unwrap_or_default() })
+    Ok(FollowResult { end, last_status: view.last_status.unwrap_or_default() })
 }
 
-/// Sends scenes for as long as there is an operator. It goes on through trouble with the API server, since a game day is
-/// when there is some.
-async fn poll(run: &ClusterRun, is_live: bool, snapshots: mpsc::Sender<RunSnapshot>) -> anyhow::Result<()> {
-    let mut resource = Some(run.as_found.clone());
+struct ClusterRunView<'a> {
+    run: &'a ClusterRun,
+    format: ProgressFormat,
+    /// Only the live view has one.
+    screen: Option<Screen>,
+    progress: ProgressLines,
+    last_status: Option<Status>,
+}
+
+impl ClusterRunView<'_> {
+    /// Shows each snapshot, and steers the run by the keys that are pressed meanwhile.
+    async fn show_all(&mut self, mut snapshots: mpsc::Receiver<RunSnapshot>) -> FollowEnd {
+        let mut steering_error = None;
+        loop {
+            tokio::select! {
+                Some(key) = OptionFuture::from(self.screen.as_mut().map(Screen::key)) => {
+                    let KeyCommand::Steer(action) = key else { return FollowEnd::Interrupted };
+                    steering_error = self.run.steer(&action).await.err().map(|error| format!("{error:#}"));
+                }
+                snapshot = snapshots.recv() => {
+                    let Some(mut snapshot) = snapshot else { return FollowEnd::NoOperator };
+                    let has_ended = snapshot.status.phase.is_final();
+                    snapshot.notes.extend(steering_error.clone());
+                    self.show(snapshot);
+                    if has_ended {
+                        return FollowEnd::RunEnded;
+                    }
+                }
+            }
+        }
+    }
+
+    fn show(&mut self, snapshot: RunSnapshot) {
+        let has_changed = self.last_status.as_ref() != Some(&snapshot.status);
+        self.last_status = Some(snapshot.status.clone());
+        if let Some(screen) = &mut self.screen {
+            screen.draw(snapshot);
+        } else if self.format == ProgressFormat::LinesOnStderr {
+            self.progress.update(&snapshot.status);
+        } else if self.format == ProgressFormat::Lines {
+            if let Some(line) = self.progress.next_line(&snapshot.status) {
+                show(&line);
+            }
+        } else if has_changed {
+            show_json(&serde_json::json!(snapshot.status).to_string());
+        }
+    }
+}
+
+/// Sends snapshots for as long as there is an operator. An error from the API server is shown, and does not end it.
+async fn send_snapshots(
+    run: &ClusterRun,
+    format: ProgressFormat,
+    snapshots: mpsc::Sender<RunSnapshot>,
+) -> anyhow::Result<()> {
+    let is_live = format == ProgressFormat::LiveView;
+    let mut poller = RunPoller::new(run);
     let mut recent = Recent::default();
-    let mut version = None;
-    let mut last_trouble = None;
-    let mut last_status = Status::default();
-    let mut last_sign_of_operator = Instant::now();
+    let mut last_error = None;
     loop {
-        let look = async {
-            resource = run.resource().await?;
-            if is_live && let Some(stored) = run.stored_if_changed(&mut version).await? {
+        let refreshing = async {
+            poller.refresh().await?;
+            if is_live && let Some(lines) = poller.trace_if_changed().await? {
                 recent = Recent::default();
-                recent.add(&stored.lines);
+                recent.add(&lines);
             }
             anyhow::Ok(())
         };
-        let trouble = look.await.err().map(|error| format!("{error:#}"));
+        let error = refreshing.await.err().map(|error| format!("{error:#}"));
+        // The live view shows the error among its notes instead.
         if !is_live
-            && trouble != last_trouble
-            && let Some(trouble) = &trouble
+            && error != last_error
+            && let Some(error) = &error
         {
-            tell(&format!("warning: {trouble}"));
+            tell(&format!("warning: {error}"));
         }
-        last_trouble.clone_from(&trouble);
-        let resource = resource.as_ref().context("the experiment was deleted")?;
-        let (written, steering) = client::parse_resource(resource);
-        let status = resource.status.clone().unwrap_or_default();
-        if status != last_status {
-            last_status = status.clone();
-            last_sign_of_operator = Instant::now();
-        } else if last_sign_of_operator.elapsed() > LOOK_FOR_OPERATOR_AFTER {
-            if run.lacks_an_operator().await {
-                return Ok(());
-            }
-            last_sign_of_operator = Instant::now();
-        }
-        let experiment = steering.toggled(written);
-        drop(
-            snapshots
-                .send(RunSnapshot { experiment, status, recent: recent.clone(), notes: Vec::from_iter(trouble) })
-                .await,
-        );
+        last_error.clone_from(&error);
+        let Some(PolledRun { experiment, status }) = poller.latest().await? else { return Ok(()) };
+        let snapshot = RunSnapshot { experiment, status, recent: recent.clone(), notes: Vec::from_iter(error) };
+        _ = snapshots.send(snapshot).await;
         sleep(view::REDRAW_INTERVAL).await;
     }
 }

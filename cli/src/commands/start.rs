@@ -4,11 +4,13 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::ensure;
 use mcpfault_analysis::saved::SavedRun;
-use mcpfault_cluster::client::{ClusterRun, POLL_INTERVAL, launch, series};
-use mcpfault_conductor::SteeringAction;
+use mcpfault_cluster::client::{
+    ClusterRun,
+    abort::{self, AbortWait},
+    launch, series,
+};
 use mcpfault_crds::{duration::GoDuration, file::Venue, status::Status};
-use mcpfault_local::{Interrupts, OutDir};
-use tokio::time::{sleep, timeout};
+use mcpfault_local::Interrupts;
 
 use crate::{
     flags,
@@ -21,8 +23,6 @@ use crate::{
 
 /// If this command is killed outright, its run must not start hours later.
 const DEFAULT_START_DEADLINE: GoDuration = GoDuration(Duration::from_secs(300));
-/// Within the 30 s that a pod has to stop.
-const ABORT_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -61,7 +61,9 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     let is_live = output == OutputFormat::Text && !arguments.plain && view::is_supported();
     let format = if is_live { ProgressFormat::LiveView } else { ProgressFormat::LinesOnStderr };
     let following = async {
-        out.as_ref().map(OutDir::clear).transpose()?;
+        if let Some(out) = &out {
+            out.clear()?;
+        }
         follow::until_end(&run, format, arguments.timeout, &mut interrupts).await
     };
     let followed = match following.await {
@@ -71,11 +73,11 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
             return Err(error);
         }
     };
-    let status = match why_abort(followed.end) {
-        Some(why) => abort(&run, &why, followed.end, &mut interrupts).await.unwrap_or(followed.last_status),
+    let status = match abort_reason(followed.end) {
+        Some(reason) => abort(&run, &reason, followed.end, &mut interrupts).await.unwrap_or(followed.last_status),
         None => followed.last_status,
     };
-    let saved = outcome(&run, &status).await;
+    let saved = report_or_status(&run, &status).await;
     if let Some(out) = out {
         out.write_lines("trace.jsonl", &saved.lines)?;
         out.write_report(&saved)?;
@@ -83,7 +85,7 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     Ok(output.show_report(&saved.report))
 }
 
-fn why_abort(end: FollowEnd) -> Option<String> {
+fn abort_reason(end: FollowEnd) -> Option<String> {
     match end {
         FollowEnd::RunEnded => None,
         FollowEnd::Interrupted => Some("`mcpfault start` was stopped".into()),
@@ -93,36 +95,19 @@ fn why_abort(end: FollowEnd) -> Option<String> {
 }
 
 /// Gives the run's last status, unless that does not come in time.
-async fn abort(run: &ClusterRun, why: &str, end: FollowEnd, interrupts: &mut Interrupts) -> Option<Status> {
-    tell(&format!("aborting: {why}"));
-    let mut is_stopping = false;
-    let aborting = async {
-        loop {
-            if let Ok(status) = run.steer(&SteeringAction::Abort { reason: why.into() }).await {
-                is_stopping = true;
-                if status.phase.is_final() || end == FollowEnd::NoOperator {
-                    return Some(status);
-                }
-            } else if matches!(run.resource().await, Ok(None)) {
-                is_stopping = true;
-                return None;
-            }
-            sleep(POLL_INTERVAL).await;
-        }
-    };
-    let status = tokio::select! {
-        status = timeout(ABORT_TIMEOUT, aborting) => status.ok().flatten(),
-        _ = interrupts.next() => None,
-    };
-    if !is_stopping {
+async fn abort(run: &ClusterRun, reason: &str, end: FollowEnd, interrupts: &mut Interrupts) -> Option<Status> {
+    tell(&format!("aborting: {reason}"));
+    let wait = if end == FollowEnd::NoOperator { AbortWait::UntilAnnotated } else { AbortWait::UntilEnded };
+    let result = abort::with_retries(run, reason, wait, interrupts.next()).await;
+    if !result.is_stopping {
         let (name, namespace) = (&run.experiment.name, &run.experiment.namespace);
         warn(&format!("the run could not be aborted, and may go on. Try: mcpfault abort -n {namespace} {name}"));
     }
-    status
+    result.last_status
 }
 
 /// The verdict is in the status, so it stands even if the report cannot be read.
-async fn outcome(run: &ClusterRun, status: &Status) -> SavedRun {
+async fn report_or_status(run: &ClusterRun, status: &Status) -> SavedRun {
     if status.phase.is_final() {
         match run.saved().await {
             Ok(saved) => return saved,

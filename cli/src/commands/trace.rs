@@ -1,7 +1,7 @@
 //! `mcpfault trace`
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::BTreeSet,
     fs::File,
     io::{BufRead, BufReader, Seek, SeekFrom},
     path::Path,
@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use mcpfault_analysis::trace::{self, Line};
-use mcpfault_cluster::client::{ClusterRun, POLL_INTERVAL};
+use mcpfault_cluster::client::{POLL_INTERVAL, calls::CallReader};
 use mcpfault_crds::matching::Globs;
 use mcpfault_local::saved;
 use tokio::time::sleep;
@@ -21,6 +21,8 @@ use crate::{
     run_source, summary,
     terminal::{show, show_json, table, tell, warn},
 };
+
+const HEADING: [&str; 6] = ["SEQ", "TIME (UTC)", "STAGE", "AGENT → SERVER → TOOL", "OUTCOME", "TOOK"];
 
 #[derive(clap::Args)]
 #[command(after_help = "Each filter may be repeated, and takes the wildcards * and ?.")]
@@ -51,56 +53,119 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
-    let Arguments { agent, tool, fault, stage, outcome, follow, .. } = &arguments;
-    let [agents, tools, faults, stages, outcomes] = [agent, tool, fault, stage, outcome]
-        .map(|names| Globs::new(Some(&names[..]).filter(|names| !names.is_empty())));
-    let wanted = |Line { call, answer, .. }: &Line| {
-        agents.matches(&call.agent)
-            && tools.matches(&call.label())
-            && stages.matches(&call.stage)
-            && outcomes.matches(answer.outcome.label())
-            && (fault.is_empty() || answer.faults.iter().any(|name| faults.matches(name)))
-    };
-    let mut heading =
-        Some(["SEQ", "TIME (UTC)", "STAGE", "AGENT → SERVER → TOOL", "OUTCOME", "TOOK"].map(String::from).to_vec());
-    let mut print = |mut lines: Vec<Line>| {
-        lines.retain(wanted);
-        match output {
-            OutputFormat::Text if lines.is_empty() && heading.is_none() => {}
-            OutputFormat::Text => {
-                show(&table(&heading.take().into_iter().chain(summary::call_rows(&lines)).collect::<Vec<_>>()))
-            }
-            OutputFormat::Json if !follow => output.show(&lines, String::new),
-            _ => lines.iter().for_each(|line| show_json(&serde_json::to_string(line).unwrap_or_default())),
-        }
+    let mut printer = CallPrinter {
+        filter: CallFilter::new(&arguments),
+        output,
+        is_following: arguments.follow,
+        has_printed_heading: false,
     };
     match run_source::file_of(&arguments.source, "trace.jsonl", &arguments.cluster) {
-        Some(path) => {
-            if let Ok(report) = saved::read_report(&path.with_file_name("report.json")) {
-                let reached = report.stages.iter().map(|stage| stage.name.as_str());
-                check_stages(stage, reached.chain(report.faults.iter().map(|fault| fault.stage.as_str())))?;
-            }
-            if *follow {
-                follow_file(&path, print).await.with_context(|| path.display().to_string())?;
-            } else {
-                let mut lines: Vec<Line> =
-                    saved::read_trace(&path, warn, |text| Ok(trace::json_lines(text, |_| None)?))?;
-                lines.sort_by_key(|line| line.seq);
-                if !path.with_file_name("report.json").exists() {
-                    // The run may yet come to that stage.
-                    _ = check_stages(stage, lines.iter().map(|line| line.call.stage.as_str()))
-                        .inspect_err(|error| warn(&error.to_string()));
-                }
-                print(lines);
-            }
-        }
-        None => {
-            let run = run_source::in_cluster(&arguments.source, "trace.jsonl", &arguments.cluster).await?;
-            check_stages(stage, run.experiment.stages.iter().map(|stage| stage.name.as_str()))?;
-            in_cluster(&run, *follow, print).await?;
-        }
+        Some(path) => print_from_file(&arguments, &path, &mut printer).await?,
+        None => print_from_cluster(&arguments, &mut printer).await?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+struct CallFilter {
+    agents: Globs,
+    tools: Globs,
+    stages: Globs,
+    outcomes: Globs,
+    /// None lets through the calls that no fault hit, too.
+    faults: Option<Globs>,
+}
+
+impl CallFilter {
+    fn new(arguments: &Arguments) -> CallFilter {
+        let globs = |patterns: &[String]| Globs::new(if patterns.is_empty() { None } else { Some(patterns) });
+        CallFilter {
+            agents: globs(&arguments.agent),
+            tools: globs(&arguments.tool),
+            stages: globs(&arguments.stage),
+            outcomes: globs(&arguments.outcome),
+            faults: if arguments.fault.is_empty() { None } else { Some(globs(&arguments.fault)) },
+        }
+    }
+
+    fn matches(&self, Line { call, answer, .. }: &Line) -> bool {
+        self.agents.matches(&call.agent)
+            && self.tools.matches(&call.label())
+            && self.stages.matches(&call.stage)
+            && self.outcomes.matches(answer.outcome.label())
+            && self.faults.as_ref().is_none_or(|faults| answer.faults.iter().any(|name| faults.matches(name)))
+    }
+}
+
+struct CallPrinter {
+    filter: CallFilter,
+    output: OutputFormat,
+    is_following: bool,
+    has_printed_heading: bool,
+}
+
+impl CallPrinter {
+    fn print(&mut self, mut lines: Vec<Line>) {
+        lines.retain(|line| self.filter.matches(line));
+        match self.output {
+            OutputFormat::Text => self.print_table(&lines),
+            OutputFormat::Json if !self.is_following => self.output.show(&lines, String::new),
+            _ => {
+                for line in &lines {
+                    show_json(&serde_json::to_string(line).unwrap_or_default());
+                }
+            }
+        }
+    }
+
+    fn print_table(&mut self, lines: &[Line]) {
+        let mut rows = Vec::new();
+        if !self.has_printed_heading {
+            rows.push(HEADING.map(String::from).to_vec());
+            self.has_printed_heading = true;
+        }
+        rows.extend(summary::call_rows(lines));
+        if !rows.is_empty() {
+            show(&table(&rows));
+        }
+    }
+}
+
+async fn print_from_file(arguments: &Arguments, path: &Path, printer: &mut CallPrinter) -> anyhow::Result<()> {
+    let report_path = path.with_file_name("report.json");
+    if let Ok(report) = saved::read_report(&report_path) {
+        let reached = report.stages.iter().map(|stage| stage.name.as_str());
+        let with_faults = report.faults.iter().map(|fault| fault.stage.as_str());
+        check_stages(&arguments.stage, reached.chain(with_faults))?;
+    }
+    if arguments.follow {
+        return follow_file(path, printer).await.with_context(|| path.display().to_string());
+    }
+    let mut lines: Vec<Line> = saved::read_trace(path, warn, |text| Ok(trace::json_lines(text, |_| None)?))?;
+    lines.sort_by_key(|line| line.seq);
+    // With no report, the run may yet come to that stage, so this is only a warning.
+    if !report_path.exists()
+        && let Err(error) = check_stages(&arguments.stage, lines.iter().map(|line| line.call.stage.as_str()))
+    {
+        warn(&error.to_string());
+    }
+    printer.print(lines);
+    Ok(())
+}
+
+async fn print_from_cluster(arguments: &Arguments, printer: &mut CallPrinter) -> anyhow::Result<()> {
+    let run = run_source::in_cluster(&arguments.source, "trace.jsonl", &arguments.cluster).await?;
+    check_stages(&arguments.stage, run.experiment.stages.iter().map(|stage| stage.name.as_str()))?;
+    let mut reader = CallReader::new(&run);
+    if arguments.follow {
+        reader.follow(|lines| printer.print(lines)).await?;
+    } else {
+        printer.print(reader.read_new().await?);
+    }
+    let CallReader { calls_made, calls_read, .. } = reader;
+    if calls_made > calls_read {
+        tell(&format!("note: the stored trace had no room for {} of {calls_made} calls", calls_made - calls_read));
+    }
+    Ok(())
 }
 
 /// A mistyped stage would look like one that had no calls.
@@ -115,38 +180,12 @@ fn check_stages<'a>(wanted: &[String], known: impl Iterator<Item = &'a str>) -> 
     Ok(())
 }
 
-async fn in_cluster(run: &ClusterRun, follow: bool, mut print: impl FnMut(Vec<Line>)) -> anyhow::Result<()> {
-    let mut version = None;
-    let mut printed = HashSet::new();
-    let mut count = 0;
-    let mut made = 0;
-    loop {
-        let last_look = !follow || run.status().await?.phase.is_final();
-        let mut lines = Vec::new();
-        if let Some(stored) = run.stored_if_changed(&mut version).await? {
-            let earlier = std::mem::replace(&mut printed, stored.lines.iter().map(|line| line.seq).collect());
-            made = stored.lines.len() as u64 + stored.report.trace_left_out;
-            lines.extend(stored.lines.into_iter().filter(|line| !earlier.contains(&line.seq)));
-            count += lines.len() as u64;
-        }
-        print(lines);
-        if last_look {
-            break;
-        }
-        sleep(POLL_INTERVAL * 2).await;
-    }
-    if made > count {
-        tell(&format!("note: the stored trace had no room for {} of {made} calls", made - count));
-    }
-    Ok(())
-}
-
-/// Until the run's report is there.
-async fn follow_file(path: &Path, mut print: impl FnMut(Vec<Line>)) -> anyhow::Result<()> {
-    // The last line is written again at the end, so each look starts with it.
+/// Prints calls as they are written, until the run's report or the trace's closing line is there.
+async fn follow_file(path: &Path, printer: &mut CallPrinter) -> anyhow::Result<()> {
+    // The last line is written again at the end of the run, so each read starts with it.
     let mut last_start = 0;
     let mut last_seq = None;
-    // Opened once, since a sorted copy may take its name at the end.
+    // The file is opened once, since a sorted copy may take its name at the end.
     let mut file = BufReader::new(File::open(path)?);
     loop {
         let mut ended = path.with_file_name("report.json").exists();
@@ -163,9 +202,10 @@ async fn follow_file(path: &Path, mut print: impl FnMut(Vec<Line>)) -> anyhow::R
                     lines.push(line);
                 }
             }
-            start += std::mem::take(&mut text).len() as u64;
+            start += text.len() as u64;
+            text.clear();
         }
-        print(lines);
+        printer.print(lines);
         if ended {
             return Ok(());
         }

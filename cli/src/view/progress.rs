@@ -20,12 +20,12 @@ struct PrintedLine {
 
 impl ProgressLines {
     pub fn update(&mut self, status: &Status) {
-        if let Some(line) = self.line(status) {
+        if let Some(line) = self.next_line(status) {
             tell(&line);
         }
     }
 
-    pub fn line(&mut self, status: &Status) -> Option<String> {
+    pub fn next_line(&mut self, status: &Status) -> Option<String> {
         let obstacle = status.condition(ConditionType::Attached).filter(|attached| attached.status == "False");
         let held_back = status.condition(ConditionType::FaultsAllowed).filter(|allowed| allowed.status == "False");
         let (mut state, figures) = match (&status.stage, status.phase) {

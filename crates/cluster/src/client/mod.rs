@@ -1,5 +1,7 @@
 //! What the command line asks of a cluster.
 
+pub mod abort;
+pub mod calls;
 mod connection;
 pub mod forward;
 pub mod gateway;
@@ -8,6 +10,7 @@ mod http_proxy;
 pub mod launch;
 pub mod operator;
 pub mod pod_tools;
+pub mod poller;
 mod run;
 pub mod series;
 mod steer;
@@ -15,5 +18,5 @@ mod steer;
 pub use self::{
     connection::{KubeFlags, readable_error},
     http_proxy::drop_empty_no_proxy_entries,
-    run::{ClusterRun, POLL_INTERVAL, parse_resource, resource_name},
+    run::{ClusterRun, POLL_INTERVAL, resource_name},
 };
