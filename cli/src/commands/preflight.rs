@@ -46,11 +46,11 @@ fn text(Preflight { experiment, namespace, can_start, findings, .. }: &Preflight
         Severity::Blocked => "BLOCKED",
     };
     let rows: Vec<_> = findings
-        .0
+        .all()
         .iter()
         .map(|finding| vec![word(finding.level).into(), finding.topic.into(), finding.message.clone()])
         .collect();
-    let warnings = match findings.0.iter().filter(|finding| finding.level == Severity::Warning).count() {
+    let warnings = match findings.all().iter().filter(|finding| finding.level == Severity::Warning).count() {
         0 => String::new(),
         1 => ", with 1 warning".into(),
         count => format!(", with {count} warnings"),

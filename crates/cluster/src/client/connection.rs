@@ -27,17 +27,22 @@ impl KubeFlags {
             (None, Some(_)) => Config::from_kubeconfig(&options).await?,
             (None, None) => Config::infer().await.map_err(|error| anyhow::anyhow!("cannot find a cluster: {error}"))?,
         };
-        // In a pod there may be none.
-        let kubeconfig = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        // In a pod there may be no kubeconfig.
+        let kubeconfig = match &self.kubeconfig {
+            Some(path) => Kubeconfig::read_from(path),
+            None => Kubeconfig::read(),
+        };
         http_proxy::choose(&mut config, &kubeconfig.unwrap_or_default(), self.context.as_deref())?;
-        config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
+        if let Some(namespace) = &self.namespace {
+            config.default_namespace.clone_from(namespace);
+        }
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         config.read_timeout = Some(CONNECT_TIMEOUT * 3);
         Ok(Client::try_from(config)?)
     }
 }
 
-/// The API server's own words, where it has any.
+/// Gives the API server's own message, where there is one, without the library's wrapping.
 pub fn readable_error(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(refusal) => anyhow::anyhow!("{}", refusal.message),

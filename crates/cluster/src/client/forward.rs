@@ -32,14 +32,19 @@ pub async fn list_tools(api: &Api<Pod>, pod: &str, port: u16, endpoint: &McpEndp
     }
 }
 
-/// Gives the response's status and body.
-pub async fn post(api: &Api<Pod>, pod: &str, port: u16, path: &str, body: &str) -> anyhow::Result<(u16, String)> {
+pub struct PodResponse {
+    pub status: u16,
+    pub body: String,
+}
+
+/// Sends one request to a pod.
+pub async fn post(api: &Api<Pod>, pod: &str, port: u16, path: &str, body: &str) -> anyhow::Result<PodResponse> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let url = format!("http://{}{path}", listener.local_addr()?);
     let exchange = async {
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(ANSWER_TIMEOUT).build()?;
         let response = http.post(url).body(body.to_owned()).send().await.map_err(reqwest::Error::without_url)?;
-        Ok((response.status().as_u16(), response.text().await?))
+        Ok(PodResponse { status: response.status().as_u16(), body: response.text().await? })
     };
     tokio::select! {
         answer = exchange => answer,
@@ -66,6 +71,7 @@ pub async fn is_answered(api: &Api<Pod>, pod: &str, port: u16) -> Option<bool> {
     Some(matches!(first_byte, Ok(Ok(_))))
 }
 
+/// Relays each connection that the listener accepts to the pod, until it is dropped.
 async fn forward(listener: TcpListener, api: &Api<Pod>, pod: &str, port: u16) -> anyhow::Result<Infallible> {
     let mut connections = Vec::new();
     loop {

@@ -31,21 +31,25 @@ pub fn upstream_url(upstream: &str, name: &str, namespace: Option<&str>) -> anyh
     );
     let host = url.host_str().unwrap_or_default();
     ensure!(!is_loopback(host), "--upstream {host} would be the gateway's own pod: give the server's Service");
-    let is_same_service = match host.split('.').collect::<Vec<_>>()[..] {
-        [service] => service == name,
-        [service, within] | [service, within, "svc", ..] => {
-            service == name && namespace.is_none_or(|own| own == within)
-        }
-        _ => false,
-    };
     ensure!(
-        !is_same_service,
+        !is_host_of_service(host, name, namespace),
         "--name {name} is that of the server's own Service, which it would replace: choose another"
     );
     Ok(url)
 }
 
-/// Applied, the manifests would overwrite what has their name.
+/// Whether `host` is one of the names that the cluster's DNS gives this Service.
+fn is_host_of_service(host: &str, name: &str, namespace: Option<&str>) -> bool {
+    match host.split('.').collect::<Vec<_>>()[..] {
+        [service] => service == name,
+        [service, host_namespace] | [service, host_namespace, "svc", ..] => {
+            service == name && namespace.is_none_or(|namespace| namespace == host_namespace)
+        }
+        _ => false,
+    }
+}
+
+/// Applying the manifests would overwrite a Service or a Deployment of the same name.
 pub async fn ensure_name_is_free(client: &Client, name: &str) -> anyhow::Result<()> {
     ensure_free::<Service>(client, name).await?;
     ensure_free::<Deployment>(client, name).await

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{connection::readable_error, operator};
 
-/// Every namespace that has an operator, or else the `only` one. It is an error if there is none.
+/// The namespaces that have an operator, or with `only`, just that one. It is an error if there is none.
 pub async fn operator_namespaces(client: &Client, only: Option<&str>) -> anyhow::Result<BTreeSet<String>> {
     let deployments: Api<Deployment> = match only {
         Some(namespace) => Api::namespaced(client.clone(), namespace),

@@ -1,4 +1,4 @@
-//! Where our Kubernetes library and kubectl differ over proxies, this has us do as kubectl does.
+//! Chooses the HTTP proxy for the API server as kubectl does, where our Kubernetes library would choose otherwise.
 
 use std::{net::IpAddr, os::unix::process::CommandExt, process::Command};
 
@@ -10,12 +10,12 @@ pub fn drop_empty_no_proxy_entries() {
     for name in ["NO_PROXY", "no_proxy"] {
         let list = std::env::var(name).unwrap_or_default();
         let entries: Vec<_> = list.split(',').filter(|entry| !entry.trim().is_empty()).collect();
-        let tidy = entries.join(",");
+        let cleaned = entries.join(",");
         if let Ok(program) = std::env::current_exe()
-            && tidy != list
+            && cleaned != list
         {
             // It returns only if it has failed, and the library's complaint then says what is wrong.
-            _ = Command::new(program).args(std::env::args_os().skip(1)).env(name, tidy).exec();
+            _ = Command::new(program).args(std::env::args_os().skip(1)).env(name, cleaned).exec();
         }
     }
 }
@@ -24,7 +24,7 @@ pub fn drop_empty_no_proxy_entries() {
 pub fn choose(config: &mut Config, kubeconfig: &Kubeconfig, context: Option<&str>) -> anyhow::Result<()> {
     let is_local = config.cluster_url.host().is_some_and(is_loopback);
     config.proxy_url = match (kubeconfig_proxy(kubeconfig, context), config.proxy_url.take()) {
-        (Some(own), _) => Some(own.parse()?),
+        (Some(from_kubeconfig), _) => Some(from_kubeconfig.parse()?),
         (None, Some(_)) if is_local => None,
         (None, Some(bare)) if bare.scheme().is_none() => Some(format!("http://{bare}").parse()?),
         (None, from_environment) => from_environment,
@@ -32,7 +32,7 @@ pub fn choose(config: &mut Config, kubeconfig: &Kubeconfig, context: Option<&str
     Ok(())
 }
 
-/// `host` is as a URL has it.
+/// `host` is written as in a URL, so an IPv6 address is in brackets.
 pub fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }

@@ -15,7 +15,7 @@ pub async fn create(client: &Client, experiment: &McpFaultExperiment) -> anyhow:
     }
 }
 
-/// A copy of an experiment that has ended.
+/// Starts a copy of an experiment that has ended.
 pub async fn rerun(client: &Client, name: &str, seed: Option<u64>) -> anyhow::Result<ClusterRun> {
     let all = series::all(client).await?;
     let earlier = all.iter().find(|experiment| experiment.name_any() == name);
@@ -26,7 +26,7 @@ pub async fn rerun(client: &Client, name: &str, seed: Option<u64>) -> anyhow::Re
     create(client, &series::rerun(earlier, seed, &all)).await
 }
 
-/// A schedule's experiment, now.
+/// Starts a schedule's experiment now.
 pub async fn trigger(client: &Client, name: &str) -> anyhow::Result<ClusterRun> {
     let schedule =
         Api::<McpFaultSchedule>::default_namespaced(client.clone()).get_opt(name).await.map_err(readable_error)?;
@@ -34,7 +34,7 @@ pub async fn trigger(client: &Client, name: &str) -> anyhow::Result<ClusterRun> 
         format!("namespace {} has no schedule {name}; for an experiment, use `rerun`", client.default_namespace())
     })?;
     series::ensure_all_have_ended(&series::all(client).await?, name)?;
-    // The operator names its own by the minute, so the two never meet.
+    // The operator numbers a schedule's runs by the minute, so a name by the second cannot collide with one.
     let experiment = schedule.experiment(&format!("{name}-{}", Timestamp::now().as_second()), None);
     create(client, &experiment).await
 }

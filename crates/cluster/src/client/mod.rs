@@ -1,4 +1,4 @@
-//! What the command line asks of a cluster.
+//! Starts, steers and reads runs in a cluster, with the rights of the person at the command line.
 
 pub mod abort;
 pub mod calls;

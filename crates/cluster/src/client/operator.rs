@@ -5,9 +5,9 @@ use kube::{Api, Client, ResourceExt, api::ListParams};
 
 use crate::attach::Install;
 
-/// On the Deployment and the pods of every install.
+/// Matches the Deployment and the pods of every install.
 pub const SELECTOR: &str = "app.kubernetes.io/name=mcpfault";
-/// What `make images` calls it.
+/// The name that `make images` gives the sidecar's image.
 pub const LOCAL_IMAGE: &str = concat!("localhost/mcpfault-sidecar:", env!("CARGO_PKG_VERSION"));
 
 pub struct InstalledOperator {
@@ -19,14 +19,14 @@ pub struct InstalledOperator {
 }
 
 impl InstalledOperator {
-    /// Those that work in this namespace.
+    /// The operators that work in this namespace.
     pub async fn find(client: &Client, namespace: &str) -> kube::Result<Vec<InstalledOperator>> {
         let deployments = Api::<Deployment>::all(client.clone()).list(&ListParams::default().labels(SELECTOR)).await?;
-        let operators = deployments.iter().filter_map(InstalledOperator::read);
+        let operators = deployments.iter().filter_map(InstalledOperator::from_deployment);
         Ok(operators.filter(|operator| operator.install.works_in(namespace)).collect())
     }
 
-    fn read(deployment: &Deployment) -> Option<InstalledOperator> {
+    fn from_deployment(deployment: &Deployment) -> Option<InstalledOperator> {
         let pod: &PodSpec = deployment.spec.as_ref()?.template.spec.as_ref()?;
         let install =
             pod.containers.iter().find_map(|container| Install::from_arguments(container.args.as_ref()?).ok())?;

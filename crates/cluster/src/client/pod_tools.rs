@@ -25,10 +25,10 @@ const GENERATED_LABELS: [&str; 5] = [
 /// The pods of one server.
 pub struct Workload {
     pub name: String,
-    /// Those that all its pods have.
+    /// The labels that all its pods share.
     pub labels: BTreeMap<String, String>,
     pub port: u16,
-    /// The one that is asked.
+    /// The pod that is asked for its tools.
     pod: String,
 }
 
@@ -38,7 +38,7 @@ impl Workload {
     }
 }
 
-/// Those of the running pods that `selector` matches. With a `name`, all the pods count as one.
+/// The workloads of the running pods that `selector` matches. With a `name`, all the pods count as one.
 pub async fn workloads(
     client: &Client,
     name: Option<String>,
@@ -68,9 +68,12 @@ fn port_of(pod: &Pod, wanted: Option<&str>) -> anyhow::Result<u16> {
         pod.spec.iter().flat_map(|spec| &spec.containers).flat_map(|container| container.ports.iter().flatten());
     let mut tcp: Vec<_> =
         declared.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP")).collect();
-    // A resident sidecar has taken the name of the server's port.
-    let named = tcp.iter().any(|port| port.name.as_deref() == wanted);
-    tcp.retain(|port| wanted.is_none() || port.name.as_deref() == wanted.filter(|_| named));
+    // A resident sidecar takes the name of the server's port, which is then the port with no name.
+    if wanted.is_some() {
+        let is_declared = tcp.iter().any(|port| port.name.as_deref() == wanted);
+        let name = if is_declared { wanted } else { None };
+        tcp.retain(|port| port.name.as_deref() == name);
+    }
     let [port] = tcp[..] else {
         bail!("it is not clear which port of pod {} is the server's: give its number with --port", pod.name_any())
     };

@@ -1,4 +1,4 @@
-//! An experiment that runs in a cluster.
+//! Finds an experiment in a cluster, and reads its status and its stored report.
 
 use std::time::Duration;
 
@@ -26,8 +26,9 @@ pub struct ClusterRun {
     client: Client,
     pub(super) experiments: Api<McpFaultExperiment>,
     reports: Api<McpFaultReport>,
+    /// The resource when it was found or created. It is never refreshed.
     pub as_found: McpFaultExperiment,
-    /// As it was found.
+    /// The same, parsed.
     pub experiment: Experiment,
 }
 
@@ -43,7 +44,10 @@ pub fn parse_resource(resource: &McpFaultExperiment) -> (Experiment, Steering) {
 /// Takes `NAME`, or `KIND/NAME` as kubectl prints it.
 pub fn resource_name<'a>(name: &'a str, short_kind: &str, kind: &str) -> anyhow::Result<&'a str> {
     let is_kind = |prefix: &str| prefix == short_kind || prefix.starts_with(&format!("mcpfault{kind}"));
-    let name = name.rsplit_once('/').filter(|(prefix, _)| is_kind(prefix)).map_or(name, |(_, name)| name);
+    let name = match name.rsplit_once('/') {
+        Some((prefix, bare_name)) if is_kind(prefix) => bare_name,
+        _ => name,
+    };
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-.".contains(c);
     ensure!(!name.is_empty() && name.chars().all(is_allowed), "{name:?} is not the name of any {kind}");
     Ok(name)
@@ -58,38 +62,34 @@ impl ClusterRun {
         Ok(ClusterRun::of(client, &found))
     }
 
-    /// Those that have not ended.
+    /// The runs that have not ended.
     pub async fn all_unfinished(client: &Client, in_every_namespace: bool) -> anyhow::Result<Vec<ClusterRun>> {
         let experiments: Api<McpFaultExperiment> =
             if in_every_namespace { Api::all(client.clone()) } else { Api::default_namespaced(client.clone()) };
         let all = experiments.list(&ListParams::default()).await.map_err(readable_error)?;
-        let going = all.iter().filter(|resource| !resource.has_ended());
-        Ok(going.map(|resource| ClusterRun::of(client, resource)).collect())
+        let unfinished = all.iter().filter(|resource| !resource.has_ended());
+        Ok(unfinished.map(|resource| ClusterRun::of(client, resource)).collect())
     }
 
     pub fn of(client: &Client, resource: &McpFaultExperiment) -> ClusterRun {
         let namespace = resource.namespace().unwrap_or_default();
         let experiments = Api::namespaced(client.clone(), &namespace);
         let reports = Api::namespaced(client.clone(), &namespace);
-        let (as_found, experiment) = (resource.clone(), parse_resource(resource).0);
-        ClusterRun { client: client.clone(), experiments, reports, as_found, experiment }
+        let (experiment, _) = parse_resource(resource);
+        ClusterRun { client: client.clone(), experiments, reports, as_found: resource.clone(), experiment }
     }
 
-    /// None once it has been deleted.
+    /// The resource as it is now. None once it has been deleted, even if another has taken its name.
     pub async fn resource(&self) -> anyhow::Result<Option<McpFaultExperiment>> {
-        Ok(self
-            .experiments
-            .get_opt(&self.experiment.name)
-            .await
-            .map_err(readable_error)?
-            .filter(|resource| resource.uid() == self.as_found.uid()))
+        let found = self.experiments.get_opt(&self.experiment.name).await.map_err(readable_error)?;
+        Ok(found.filter(|resource| resource.uid() == self.as_found.uid()))
     }
 
     pub async fn status(&self) -> anyhow::Result<Status> {
         Ok(self.resource().await?.context("the experiment was deleted")?.status.unwrap_or_default())
     }
 
-    /// False if that cannot be told.
+    /// It is false if the operators cannot be listed.
     pub async fn lacks_an_operator(&self) -> bool {
         InstalledOperator::find(&self.client, &self.experiment.namespace)
             .await
@@ -98,18 +98,18 @@ impl ClusterRun {
 
     /// Waits for a status that is `wanted`, saying meanwhile what the run itself is waiting for.
     async fn wait_for_status(&self, wanted: impl Fn(&Status) -> bool, tell: impl Fn(&str)) -> anyhow::Result<Status> {
-        let mut told = String::new();
+        let mut last_message = String::new();
         loop {
             let status = self.status().await?;
             if status.phase.is_final() || wanted(&status) {
                 return Ok(status);
             }
-            if let Some(obstacle) = status
-                .condition(ConditionType::Attached)
-                .filter(|attached| attached.status == "False" && attached.message != told)
+            if let Some(attached) = status.condition(ConditionType::Attached)
+                && attached.status == "False"
+                && attached.message != last_message
             {
-                told.clone_from(&obstacle.message);
-                tell(&format!("waiting: {told}"));
+                last_message.clone_from(&attached.message);
+                tell(&format!("waiting: {last_message}"));
             }
             sleep(POLL_INTERVAL).await;
         }
@@ -118,11 +118,11 @@ impl ClusterRun {
     /// What the operator last stored. None if there is nothing, or it is the `version` that was read last time.
     pub async fn stored_if_changed(&self, version: &mut Option<String>) -> anyhow::Result<Option<SavedRun>> {
         let name = &self.experiment.name;
-        let latest = self.reports.get_metadata_opt(name).await.map_err(readable_error)?;
-        let is_its = |owners: &[k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference]| {
-            owners.iter().any(|owner| Some(&owner.uid) == self.as_found.metadata.uid.as_ref())
-        };
-        if !latest.is_some_and(|latest| is_its(latest.owner_references()) && latest.resource_version() != *version) {
+        let Some(latest) = self.reports.get_metadata_opt(name).await.map_err(readable_error)? else { return Ok(None) };
+        // The report may have been left by an earlier experiment of the same name.
+        let uid = self.as_found.metadata.uid.as_ref();
+        let is_for_this_run = latest.owner_references().iter().any(|owner| Some(&owner.uid) == uid);
+        if !is_for_this_run || latest.resource_version() == *version {
             return Ok(None);
         }
         let stored = self.reports.get(name).await.map_err(readable_error)?;
@@ -159,18 +159,17 @@ impl ClusterRun {
         Report { experiment: name, namespace, seed, ..Report::default() }
     }
 
-    /// Waits for the run to end.
     pub async fn wait_for_end(&self, tell: impl Fn(&str)) -> anyhow::Result<SavedRun> {
         self.wait_for_status(|_| false, tell).await?;
         self.saved().await
     }
 
-    /// Waits until this stage is on. False if the run is past it.
+    /// Waits until the stage with this index is running. It gives false if the run is past it.
     pub async fn reach_stage(&self, stage: usize, tell: impl Fn(&str)) -> anyhow::Result<bool> {
-        let place = |status: &Status| {
+        let stage_index = |status: &Status| {
             self.experiment.stages.iter().position(|stage| Some(&stage.name) == status.stage.as_ref())
         };
-        let status = self.wait_for_status(|status| place(status) >= Some(stage), tell).await?;
-        Ok(place(&status) == Some(stage) && !status.phase.is_final())
+        let status = self.wait_for_status(|status| stage_index(status) >= Some(stage), tell).await?;
+        Ok(stage_index(&status) == Some(stage) && !status.phase.is_final())
     }
 }

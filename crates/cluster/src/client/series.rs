@@ -25,7 +25,7 @@ const GITOPS_LABELS: [&str; 5] = [
     "applyset.kubernetes.io/",
 ];
 
-/// That of its schedule, or of the first experiment of which it is a rerun, or else its own.
+/// The name of an experiment's series: that of its schedule, or of the experiment that it reruns, or else its own.
 pub fn name_of(experiment: &McpFaultExperiment) -> String {
     let named = experiment.annotations().get(SERIES_ANNOTATION).or(experiment.labels().get(schedule::LABEL));
     named.cloned().unwrap_or_else(|| experiment.name_any())
@@ -43,7 +43,7 @@ pub async fn all(client: &Client) -> anyhow::Result<Vec<McpFaultExperiment>> {
     Ok(all)
 }
 
-/// As opposed to a namespace that is not found, which the refusal names.
+/// Whether a 404 means that the CRD is not installed. One for a missing namespace names the namespace.
 pub fn is_unknown_kind(refusal: &kube::core::Status) -> bool {
     refusal.code == 404 && refusal.details.as_ref().is_none_or(|details| details.name.is_empty())
 }
@@ -60,20 +60,10 @@ pub fn ensure_all_have_ended(all: &[McpFaultExperiment], series: &str) -> anyhow
     Ok(())
 }
 
-/// The next of `earlier`'s series: the same spec, to start now, with none of its steering.
+/// The next run of `earlier`'s series: the same spec, to start now, with none of its steering.
 pub fn rerun(earlier: &McpFaultExperiment, seed: Option<u64>, all: &[McpFaultExperiment]) -> McpFaultExperiment {
     let series = name_of(earlier);
-    let is_rerun = |other: &&McpFaultExperiment| other.annotations().get(SERIES_ANNOTATION) == Some(&series);
-    let numbers =
-        all.iter().filter(is_rerun).filter_map(|other| other.name_any().rsplit_once('-')?.1.parse::<u64>().ok());
-    let named = |number: u64| {
-        let suffix = format!("-{number}");
-        format!("{}{suffix}", stem(&series, MAX_NAME_CHARS - suffix.len()))
-    };
-    let first_free = numbers.max().unwrap_or(1).saturating_add(1);
-    let name = (first_free..).map(named).find(|name| all.iter().all(|other| other.name_any() != *name));
-
-    let mut rerun = McpFaultExperiment::new(&name.unwrap_or_default(), earlier.spec.clone());
+    let mut rerun = McpFaultExperiment::new(&next_free_name(&series, all), earlier.spec.clone());
     rerun.spec.start_at = None;
     rerun.spec.seed = seed.or(earlier.spec.seed).or(earlier.status.as_ref().and_then(|status| status.seed));
     rerun.metadata.labels = Some(without_owner_labels(earlier.labels().clone()));
@@ -81,18 +71,32 @@ pub fn rerun(earlier: &McpFaultExperiment, seed: Option<u64>, all: &[McpFaultExp
     rerun
 }
 
+/// `SERIES-N`, where N is above the number of every rerun so far. The first run counts as 1.
+fn next_free_name(series: &str, all: &[McpFaultExperiment]) -> String {
+    let is_rerun =
+        |other: &&McpFaultExperiment| other.annotations().get(SERIES_ANNOTATION).is_some_and(|name| name == series);
+    let number_of = |other: &McpFaultExperiment| other.name_any().rsplit_once('-')?.1.parse::<u64>().ok();
+    let highest = all.iter().filter(is_rerun).filter_map(number_of).max().unwrap_or(1);
+    let name_with = |number: u64| {
+        let suffix = format!("-{number}");
+        format!("{}{suffix}", stem(series, MAX_NAME_CHARS - suffix.len()))
+    };
+    let is_free = |name: &String| all.iter().all(|other| other.name_any() != *name);
+    (highest.saturating_add(1)..).map(name_with).find(is_free).unwrap_or_default()
+}
+
 /// A file's experiment, for the API server to name.
 pub fn started_from(manifest: &Manifest) -> anyhow::Result<McpFaultExperiment> {
     let series = &manifest.experiment.name;
-    let map = |field: &str| {
+    let string_map = |field: &str| {
         let map: Option<BTreeMap<String, String>> = serde_json::from_value(manifest.metadata[field].clone())
             .with_context(|| format!("metadata.{field} must have a string for each key"))?;
         anyhow::Ok(map.unwrap_or_default())
     };
-    let mut labels = without_owner_labels(map("labels")?);
+    let mut labels = without_owner_labels(string_map("labels")?);
     labels.insert(STARTED_LABEL.into(), "true".into());
-    // Any others are about the file's own resource, or about a run that is over.
-    let mut annotations = map("annotations")?;
+    // Any other annotations are about the file's own resource, or about a run that is over.
+    let mut annotations = string_map("annotations")?;
     annotations.retain(|key, _| key == steering::PAUSED || key == steering::TOGGLES);
     annotations.insert(SERIES_ANNOTATION.into(), series.clone());
     let metadata = ObjectMeta {
@@ -109,9 +113,9 @@ fn without_owner_labels(mut labels: BTreeMap<String, String>) -> BTreeMap<String
     labels
 }
 
-/// As much of a name as fits, and as can have a suffix.
-fn stem(name: &str, most_chars: usize) -> String {
-    name.chars().take(most_chars).collect::<String>().trim_end_matches(['.', '-']).into()
+/// The start of a name, cut so that a suffix can follow it.
+fn stem(name: &str, max_chars: usize) -> String {
+    name.chars().take(max_chars).collect::<String>().trim_end_matches(['.', '-']).into()
 }
 
 #[cfg(test)]

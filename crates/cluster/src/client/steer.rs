@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use kube::{ResourceExt, api::Patch};
 use mcpfault_conductor::SteeringAction;
 use mcpfault_crds::{
@@ -26,42 +26,21 @@ impl ClusterRun {
     pub async fn steer(&self, action: &SteeringAction) -> anyhow::Result<Status> {
         loop {
             let resource = self.resource().await?.context("the experiment was deleted")?;
-            let (experiment, mut steering) = parse_resource(&resource);
             let status = resource.status.clone().unwrap_or_default();
-            let name = &experiment.name;
-            let (key, value) = match action {
-                SteeringAction::Abort { .. } if status.phase.is_final() => return Ok(status),
-                _ if status.phase.is_final() => {
-                    bail!(
-                        "experiment {name} has ended, and never runs again: for another run, use `mcpfault rerun {name}`"
-                    )
+            let name = resource.name_any();
+            if status.phase.is_final() {
+                if matches!(action, SteeringAction::Abort { .. }) {
+                    return Ok(status);
                 }
-                SteeringAction::Abort { reason } => (steering::ABORT, Some(reason.clone())),
-                SteeringAction::Pause => (steering::PAUSED, Some("true".into())),
-                SteeringAction::Resume => (steering::PAUSED, None),
-                SteeringAction::Next => (
-                    steering::NEXT,
-                    Some(status.stage.clone().with_context(|| format!("experiment {name} has not started"))?),
-                ),
-                SteeringAction::Toggle { fault, on } => {
-                    let known: BTreeSet<_> = experiment.faults().map(|fault| fault.name.as_str()).collect();
-                    ensure!(
-                        known.contains(fault.as_str()),
-                        "experiment {name} has no fault {fault}; it has: {}",
-                        Vec::from_iter(known).join(", ")
-                    );
-                    steering.toggles.insert(fault.clone(), *on);
-                    (steering::TOGGLES, Some(steering.toggles_text()))
-                }
-            };
-            // Only toggles build on what was there, and so must not cross with someone else's.
-            let mut patch = json!({"metadata": {"annotations": {key: value}}});
-            if key == steering::TOGGLES {
-                patch["metadata"]["resourceVersion"] = resource.resource_version().into();
+                bail!(
+                    "experiment {name} has ended, and never runs again: for another run, use `mcpfault rerun {name}`"
+                );
             }
-            match self.experiments.patch(name, &Default::default(), &Patch::Merge(patch)).await {
+            let patch = Patch::Merge(annotation_patch(action, &resource, &status)?);
+            match self.experiments.patch(&name, &Default::default(), &patch).await {
+                Ok(_) => return Ok(status),
                 Err(kube::Error::Api(refusal)) if refusal.code == 409 => sleep(POLL_INTERVAL).await,
-                patched => return patched.map(|_| status).map_err(readable_error),
+                Err(error) => return Err(readable_error(error)),
             }
         }
     }
@@ -87,14 +66,44 @@ impl ClusterRun {
         Ok(status)
     }
 
+    /// Ends the stage of this name, without waiting for the operator.
     pub async fn leave_stage(&self, stage: &str) -> anyhow::Result<()> {
         let patch = Patch::Merge(json!({"metadata": {"annotations": {steering::NEXT: stage}}}));
         self.experiments
             .patch(&self.experiment.name, &Default::default(), &patch)
             .await
-            .map(drop)
-            .context("cannot move the run on")
+            .context("cannot move the run on")?;
+        Ok(())
     }
+}
+
+/// The merge patch that asks for the action.
+fn annotation_patch(action: &SteeringAction, resource: &McpFaultExperiment, status: &Status) -> anyhow::Result<Value> {
+    let (experiment, mut steering) = parse_resource(resource);
+    let name = &experiment.name;
+    let (key, value) = match action {
+        SteeringAction::Abort { reason } => (steering::ABORT, Some(reason.clone())),
+        SteeringAction::Pause => (steering::PAUSED, Some("true".into())),
+        SteeringAction::Resume => (steering::PAUSED, None),
+        SteeringAction::Next => {
+            let stage = status.stage.clone().with_context(|| format!("experiment {name} has not started"))?;
+            (steering::NEXT, Some(stage))
+        }
+        SteeringAction::Toggle { fault, on } => {
+            let known: BTreeSet<_> = experiment.faults().map(|fault| fault.name.as_str()).collect();
+            if !known.contains(fault.as_str()) {
+                bail!("experiment {name} has no fault {fault}; it has: {}", Vec::from_iter(known).join(", "));
+            }
+            steering.toggles.insert(fault.clone(), *on);
+            (steering::TOGGLES, Some(steering.toggles_text()))
+        }
+    };
+    let mut patch = json!({"metadata": {"annotations": {key: value}}});
+    // Only toggles build on the annotation's old value, so only they must not overwrite someone else's change.
+    if key == steering::TOGGLES {
+        patch["metadata"]["resourceVersion"] = resource.resource_version().into();
+    }
+    Ok(patch)
 }
 
 fn has_taken_effect(action: &SteeringAction, before: &Status, now: &Status) -> bool {

@@ -25,22 +25,31 @@ pub enum Advice {
     Gateway {
         target: usize,
         command: String,
-        /// For the target, in place of its own.
+        /// The selector that the target is to have in place of its own.
         selector: Value,
-        /// For the agents, with the path that they use now.
+        /// Where the agents are to be pointed, with the path that they use now.
         url: String,
     },
 }
 
 pub fn for_pod(cluster: &ClusterFacts, selected: &SelectedPod, findings: &mut Findings) -> Advice {
+    match why_no_resident(cluster, &selected.pod) {
+        None => advise_resident(cluster, selected, findings),
+        Some(why_not) => advise_gateway(cluster, selected, &why_not, findings),
+    }
+}
+
+fn advise_resident(cluster: &ClusterFacts, selected: &SelectedPod, findings: &mut Findings) -> Advice {
     let SelectedPod { pod, server, target, .. } = selected;
+    let workload = workload::name_of(pod);
+    findings.note(TOPIC, format!("{server}: use a resident sidecar. Give the pod template of {workload} the label {INJECT_LABEL}=true, which restarts its pods"));
+    note_image_requirement(cluster, findings);
+    Advice::Resident { target: *target }
+}
+
+fn advise_gateway(cluster: &ClusterFacts, selected: &SelectedPod, why_not: &str, findings: &mut Findings) -> Advice {
+    let SelectedPod { server, target, .. } = selected;
     let namespace = cluster.namespace_name();
-    let Some(why_not) = why_no_resident(cluster, pod) else {
-        let workload = workload::name_of(pod);
-        findings.note(TOPIC, format!("{server}: use a resident sidecar. Give the pod template of {workload} the label {INJECT_LABEL}=true, which restarts its pods"));
-        note_image_requirement(cluster, findings);
-        return Advice::Resident { target: *target };
-    };
     let name = gateway_name(server);
     let upstream = upstream(cluster, selected).unwrap_or_else(|| "SERVER_URL".into());
     let command = format!("mcpfault gateway -n {namespace} --name {name} --upstream {upstream} | kubectl apply -f -");
@@ -54,19 +63,24 @@ pub fn for_pod(cluster: &ClusterFacts, selected: &SelectedPod, findings: &mut Fi
         format!("3. give spec.targets[{target}] the selector {{matchLabels: {{{}: {name}}}}}", gateway::LABEL),
     );
 
+    let blocking = policies_that_block_the_gateway(cluster, selected, name);
+    if !blocking.is_empty() {
+        findings.note(
+            TOPIC,
+            format!("4. let the gateway's pods reach the server's, past NetworkPolicy {}", blocking.join(", ")),
+        );
+    }
+    Advice::Gateway { target: *target, command, selector, url }
+}
+
+fn policies_that_block_the_gateway(cluster: &ClusterFacts, selected: &SelectedPod, name: String) -> Vec<String> {
+    let pod = &selected.pod;
     let labels = [(gateway::LABEL.into(), name.clone()), ("app".into(), name)].into();
     let no_labels = Default::default();
     let namespace_labels = cluster.namespace.as_ref().map_or(&no_labels, ResourceExt::labels);
     let sender = Sender { labels: &labels, namespace_labels, is_beside: true };
     let port = i32::from(selected.port.unwrap_or_default());
-    let closed = policies::keeping_out(&cluster.policies, pod.labels(), &sender, port, port_name(pod, port));
-    if !closed.is_empty() {
-        findings.note(
-            TOPIC,
-            format!("4. let the gateway's pods reach the server's, past NetworkPolicy {}", closed.join(", ")),
-        );
-    }
-    Advice::Gateway { target: *target, command, selector, url }
+    policies::keeping_out(&cluster.policies, pod.labels(), &sender, port, port_name(pod, port))
 }
 
 /// Why a resident sidecar would not see the pod's calls, or would not be added.
@@ -74,13 +88,13 @@ fn why_no_resident(cluster: &ClusterFacts, pod: &Pod) -> Option<String> {
     let Some(operator) = cluster.operator().filter(|operator| operator.install.webhook.is_some()) else {
         return Some("no operator was found whose webhook is on".into());
     };
-    let around = Surroundings {
+    let surroundings = Surroundings {
         namespace: cluster.namespace_name(),
         version: &cluster.version,
         policies: &cluster.policies,
         pending: &[],
     };
-    let port = match admission::admit(pod, &operator.install, &around) {
+    let port = match admission::admit(pod, &operator.install, &surroundings) {
         Ok(port) => port,
         Err(why) => return Some(why.to_string()),
     };
@@ -93,9 +107,11 @@ fn why_no_resident(cluster: &ClusterFacts, pod: &Pod) -> Option<String> {
 /// A server does not start until its resident sidecar has.
 fn note_image_requirement(cluster: &ClusterFacts, findings: &mut Findings) {
     let Some(sidecar) = cluster.operator().map(|operator| &operator.install.sidecar) else { return };
-    let secrets = match sidecar.pull_secrets.join(" or ") {
-        none if none.is_empty() => none,
-        names => format!(", with the Secret {names} in namespace {}", cluster.namespace_name()),
+    let names = sidecar.pull_secrets.join(" or ");
+    let secrets = if names.is_empty() {
+        String::new()
+    } else {
+        format!(", with the Secret {names} in namespace {}", cluster.namespace_name())
     };
     findings.note(
         TOPIC,
@@ -106,7 +122,7 @@ fn note_image_requirement(cluster: &ClusterFacts, findings: &mut Findings) {
     );
 }
 
-/// A Service's name is narrower than a target's.
+/// A Service's name allows fewer characters than a target's.
 fn gateway_name(server: &str) -> String {
     let plain: String =
         server.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' }).take(50).collect();
@@ -116,14 +132,14 @@ fn gateway_name(server: &str) -> String {
 
 /// The URL of a Service that leads to the pod's server.
 fn upstream(cluster: &ClusterFacts, SelectedPod { pod, port, .. }: &SelectedPod) -> Option<String> {
-    let is_the_servers = |target: &IntOrString| match (target, port.map(i32::from)) {
+    let is_server_port = |target: &IntOrString| match (target, port.map(i32::from)) {
         (_, None) => true,
         (IntOrString::Int(number), Some(port)) => *number == port,
         (IntOrString::String(name), Some(port)) => port_name(pod, port) == Some(name),
     };
     cluster.services.iter().filter(|service| resident::selects(service, pod)).find_map(|service| {
         let ports = service.spec.as_ref()?.ports.as_ref()?;
-        let port = ports.iter().find(|port| port.target_port.as_ref().is_some_and(is_the_servers))?.port;
+        let port = ports.iter().find(|port| port.target_port.as_ref().is_some_and(is_server_port))?.port;
         Some(format!("http://{}.{}:{port}", service.name_any(), cluster.namespace_name()))
     })
 }

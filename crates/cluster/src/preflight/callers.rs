@@ -1,4 +1,4 @@
-//! Who `traffic.from` and `traffic.fromNamespaces` take in just now.
+//! Which callers `traffic.from` and `traffic.fromNamespaces` select just now.
 
 use std::collections::BTreeSet;
 
@@ -42,7 +42,7 @@ pub async fn check(cluster: &ClusterFacts, manifest: &Manifest, findings: &mut F
     findings.ok(TOPIC, first_few(callers, MAX_NAMED));
 }
 
-/// Each as NAMESPACE/NAME.
+/// The workloads whose calls are in scope, each as NAMESPACE/NAME.
 async fn workloads(
     cluster: &ClusterFacts,
     traffic: &Traffic,

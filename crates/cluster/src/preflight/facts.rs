@@ -18,21 +18,26 @@ use crate::client::{
     readable_error,
 };
 
-/// What the person may not read is None or empty here, and has been warned of.
+/// Whatever the user may not read is None or empty here, and a warning has said so.
 pub struct ClusterFacts {
     pub client: Client,
     pub version: Info,
     pub namespace: Option<Namespace>,
-    /// Those that work in the namespace.
+    /// The operators that work in the namespace.
     pub operators: Option<Vec<InstalledOperator>>,
-    /// One of the first operator's pods, and its namespace.
-    pub operator_pod: Option<(Pod, Namespace)>,
+    /// One of the first operator's pods.
+    pub operator_pod: Option<OperatorPod>,
     pub services: Vec<Service>,
     pub policies: Vec<NetworkPolicy>,
 }
 
+pub struct OperatorPod {
+    pub pod: Pod,
+    pub namespace: Namespace,
+}
+
 impl ClusterFacts {
-    /// None if there is no such namespace.
+    /// Gives None if the client's namespace does not exist.
     pub async fn read(client: Client, findings: &mut Findings) -> anyhow::Result<Option<ClusterFacts>> {
         let version = client.apiserver_version().await.map_err(readable_error)?;
         let namespace = Api::<Namespace>::all(client.clone()).get_opt(client.default_namespace()).await;
@@ -68,7 +73,7 @@ impl ClusterFacts {
         self.client.default_namespace()
     }
 
-    /// In the experiment's namespace.
+    /// The API for a kind of resource in the experiment's namespace.
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
         Api::default_namespaced(self.client.clone())
     }
@@ -81,15 +86,16 @@ impl ClusterFacts {
         Ok(answer.status.is_some_and(|status| status.allowed))
     }
 
-    /// The attributes of adding a sidecar to a pod.
+    /// The `resourceAttributes` of adding a sidecar to a pod.
     pub fn injection_attributes(&self) -> Value {
         json!({"namespace": self.namespace_name(), "verb": "patch", "resource": "pods", "subresource": "ephemeralcontainers"})
     }
 }
 
-async fn pod_of(client: &Client, operator: &InstalledOperator) -> Option<(Pod, Namespace)> {
+async fn pod_of(client: &Client, operator: &InstalledOperator) -> Option<OperatorPod> {
     let pods = Api::<Pod>::namespaced(client.clone(), &operator.namespace);
     let pods = pods.list(&ListParams::default().labels(operator::SELECTOR)).await.ok()?;
     let pod = pods.into_iter().max_by_key(crate::attach::is_serving)?;
-    Some((pod, Api::all(client.clone()).get(&operator.namespace).await.ok()?))
+    let namespace = Api::all(client.clone()).get(&operator.namespace).await.ok()?;
+    Some(OperatorPod { pod, namespace })
 }

@@ -25,7 +25,7 @@ const MAX_NAMED: usize = 12;
 pub struct FaultReach {
     stage: String,
     name: String,
-    /// By server. One whose tools could not be listed is left out.
+    /// The tools that it would hit, by server. A server whose tools could not be listed is left out.
     tools: BTreeMap<String, Vec<String>>,
 }
 
@@ -36,27 +36,27 @@ pub async fn check(
     endpoint: &forward::McpEndpoint,
     findings: &mut Findings,
 ) -> Vec<FaultReach> {
-    let mut lists = BTreeMap::new();
+    let mut tools_by_server = BTreeMap::new();
     for (target_index, target) in manifest.spec.targets.iter().enumerate() {
         let Some(selected) = pods.iter().find(|pod| pod.target == target_index && pod.is_serving()) else { continue };
         if target.tls.is_some() {
             findings.warn(TOPIC, format!("could not check the tools of {}, which speaks TLS", selected.server));
         } else if let Some(tools) = list_tools(cluster, selected, endpoint, findings).await {
-            lists.insert(selected.server.clone(), tools);
+            tools_by_server.insert(selected.server.clone(), tools);
         }
     }
-    let all_tools_are_known = lists.len() == manifest.spec.targets.len();
+    let all_tools_are_known = tools_by_server.len() == manifest.spec.targets.len();
     let experiment = &manifest.experiment;
     let mut reaches = Vec::new();
-    for (stage, fault) in
-        experiment.stages.iter().flat_map(|stage| stage.faults.iter().map(move |fault| (stage, fault)))
-    {
-        let servers = lists.iter().filter(|(server, _)| among(fault.matching.servers.as_deref(), server));
-        let tools =
-            servers.map(|(server, tools)| (server.clone(), tools_hit(experiment, fault, server, tools))).collect();
-        let reach = FaultReach { stage: stage.name.clone(), name: fault.name.clone(), tools };
-        add_finding(&reach, fault, all_tools_are_known, findings);
-        reaches.push(reach);
+    for stage in &experiment.stages {
+        for fault in &stage.faults {
+            let servers = tools_by_server.iter().filter(|(server, _)| among(fault.matching.servers.as_deref(), server));
+            let tools =
+                servers.map(|(server, tools)| (server.clone(), tools_hit(experiment, fault, server, tools))).collect();
+            let reach = FaultReach { stage: stage.name.clone(), name: fault.name.clone(), tools };
+            add_finding(&reach, fault, all_tools_are_known, findings);
+            reaches.push(reach);
+        }
     }
     reaches
 }
@@ -103,28 +103,27 @@ fn tools_hit(experiment: &Experiment, fault: &Fault, server: &str, tools: &[Tool
         writes: fault.matching.writes,
         tool_writes: Box::new(move |name| writes.get(name).copied().flatten()),
     };
-    let names = tools.iter().map(|tool| tool.name.clone());
-    names.filter(|name| selection.covers_list(Method::ListTools) && selection.takes(name)).collect()
+    if !selection.covers_list(Method::ListTools) {
+        return Vec::new();
+    }
+    tools.iter().map(|tool| tool.name.clone()).filter(|name| selection.takes(name)).collect()
 }
 
-/// `is_whole`: every server's tools are known.
 fn add_finding(reach: &FaultReach, fault: &Fault, all_tools_are_known: bool, findings: &mut Findings) {
-    let which = format!(
-        "{} in stage {}{}",
-        reach.name,
-        reach.stage,
-        if fault.enabled { "" } else { ", once it is turned on," }
-    );
+    let mut subject = format!("{} in stage {}", reach.name, reach.stage);
+    if !fault.enabled {
+        subject += ", once it is turned on,";
+    }
     let methods = mcpfault_faults::methods(fault);
     if !methods.iter().any(|method| matches!(method, Method::CallTool | Method::ListTools)) {
         let names: Vec<_> = methods.iter().map(|method| method.name()).collect();
-        return findings.ok(TOPIC, format!("{which} is for {}", names.join(", ")));
+        return findings.ok(TOPIC, format!("{subject} is for {}", names.join(", ")));
     }
     let of_server = |(server, tools): (&String, &Vec<String>)| format!("{} on {server}", first_few(tools, MAX_NAMED));
     let hit: Vec<_> = reach.tools.iter().filter(|(_, tools)| !tools.is_empty()).map(of_server).collect();
     if !hit.is_empty() {
-        findings.ok(TOPIC, format!("{which} would hit {}", hit.join("; ")));
+        findings.ok(TOPIC, format!("{subject} would hit {}", hit.join("; ")));
     } else if all_tools_are_known {
-        findings.warn(TOPIC, format!("{which} matches no tool that the servers list: see `mcpfault tools`"));
+        findings.warn(TOPIC, format!("{subject} matches no tool that the servers list: see `mcpfault tools`"));
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::attach::Obstacle;
+use crate::{attach::Obstacle, client::readable_error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,14 +20,14 @@ pub enum Severity {
 pub struct PreflightFinding {
     pub level: Severity,
     pub topic: &'static str,
-    /// For one that blocks: as the experiment's Attached condition would give it.
+    /// If the finding blocks the run, the reason that the experiment's Attached condition would give.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<&'static str>,
     pub message: String,
 }
 
 #[derive(Default, Serialize)]
-pub struct Findings(pub Vec<PreflightFinding>);
+pub struct Findings(Vec<PreflightFinding>);
 
 impl Findings {
     pub fn ok(&mut self, topic: &'static str, message: impl Into<String>) {
@@ -48,15 +48,24 @@ impl Findings {
 
     /// Gives what was read, or else warns that `what` could not be checked.
     pub fn ok_or_warn<T>(&mut self, topic: &'static str, what: &str, outcome: kube::Result<T>) -> Option<T> {
-        let why = |error| format!("could not check {what}: {:#}", crate::client::readable_error(error));
-        outcome.map_err(|error| self.warn(topic, why(error))).ok()
+        match outcome {
+            Ok(value) => Some(value),
+            Err(error) => {
+                self.warn(topic, format!("could not check {what}: {:#}", readable_error(error)));
+                None
+            }
+        }
+    }
+
+    pub fn all(&self) -> &[PreflightFinding] {
+        &self.0
     }
 
     pub fn can_start(&self) -> bool {
         self.0.iter().all(|finding| finding.level != Severity::Blocked)
     }
 
-    /// Several targets often give rise to the same words.
+    /// A repeat is left out, since several targets often give rise to the same finding.
     fn add(&mut self, finding: PreflightFinding) {
         if !self.0.contains(&finding) {
             self.0.push(finding);
@@ -64,7 +73,7 @@ impl Findings {
     }
 }
 
-/// Such as "a, b and 3 more".
+/// Lists at most `most` names, as in "a, b and 3 more".
 pub fn first_few(names: impl IntoIterator<Item = impl AsRef<str>>, most: usize) -> String {
     let mut names = names.into_iter();
     let named: Vec<_> = names.by_ref().take(most).map(|name| name.as_ref().to_owned()).collect();

@@ -13,23 +13,27 @@ use crate::attach::SidecarSettings;
 const TOPIC: &str = "pods";
 const POD_SECURITY_LABEL: &str = "pod-security.kubernetes.io/enforce";
 
-/// What the API server would refuse the container with.
+/// The message with which the API server would refuse the container, if it would.
 pub async fn refusal(cluster: &ClusterFacts, pod: &Pod, container: &Value, findings: &mut Findings) -> Option<String> {
     if !cluster.allows(cluster.injection_attributes()).await.unwrap_or(false) {
         findings.warn(TOPIC, "you may not try adding a container, so of all admission policies only the namespace's Pod Security label was checked");
-        let level = cluster.namespace.as_ref()?.labels().get(POD_SECURITY_LABEL)?;
-        let is_privileged = container["securityContext"]["capabilities"]["add"].is_array();
-        return (is_privileged && level != "privileged").then(|| format!("violates PodSecurity {level}"));
+        return pod_security_refusal(cluster, container);
     }
     let patch = Patch::Strategic(crate::attach::injection(&pod.uid()?, container));
-    match cluster
-        .api::<Pod>()
-        .patch_ephemeral_containers(&pod.name_any(), &PatchParams::default().dry_run(), &patch)
-        .await
-    {
+    let dry_run = PatchParams::default().dry_run();
+    match cluster.api::<Pod>().patch_ephemeral_containers(&pod.name_any(), &dry_run, &patch).await {
         Err(kube::Error::Api(refusal)) => Some(refusal.message),
-        tried => findings.ok_or_warn(TOPIC, "admission policies", tried).and(None),
+        outcome => {
+            findings.ok_or_warn(TOPIC, "admission policies", outcome);
+            None
+        }
     }
+}
+
+fn pod_security_refusal(cluster: &ClusterFacts, container: &Value) -> Option<String> {
+    let level = cluster.namespace.as_ref()?.labels().get(POD_SECURITY_LABEL)?;
+    let is_privileged = container["securityContext"]["capabilities"]["add"].is_array();
+    if is_privileged && level != "privileged" { Some(format!("violates PodSecurity {level}")) } else { None }
 }
 
 /// A live sidecar is pulled with the secrets that its pod has. Only a pull would show for sure whether it can be.
@@ -38,7 +42,8 @@ pub async fn check_image(cluster: &ClusterFacts, pod: &Pod, findings: &mut Findi
     let SidecarSettings { image, pull_policy, pull_secrets, .. } = &operator.install.sidecar;
     let node = Api::<Node>::all(cluster.client.clone()).get(spec.node_name.as_deref().unwrap_or_default()).await;
     let images = node.ok().and_then(|node| node.status?.images).unwrap_or_default();
-    if pull_policy != "Always" && images.iter().any(|own| own.names.iter().flatten().any(|name| name == image)) {
+    let is_on_node = images.iter().any(|loaded| loaded.names.iter().flatten().any(|name| name == image));
+    if is_on_node && pull_policy != "Always" {
         return;
     }
     let has_a_secret = spec.image_pull_secrets.iter().flatten().any(|own| pull_secrets.contains(&own.name));

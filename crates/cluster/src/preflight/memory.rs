@@ -1,4 +1,4 @@
-//! Whether each pod has room for a live sidecar just now. That one shares the pod's limit with the server.
+//! Whether each pod has room for a live sidecar just now. A live sidecar shares the pod's limit with the server.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,25 +17,36 @@ const TOPIC: &str = "memory";
 /// The working set of each pod, in bytes, by its name.
 type MemoryByPod = BTreeMap<String, f64>;
 
+struct LimitedPod<'a> {
+    selected: &'a SelectedPod,
+    /// In bytes.
+    limit: f64,
+}
+
 pub async fn check(cluster: &ClusterFacts, pods: &[&SelectedPod], findings: &mut Findings) {
-    let live = pods.iter().filter(|selected| selected.sidecar == SidecarKind::Live);
-    let limited: Vec<_> =
-        live.filter_map(|selected| Some((*selected, memory::pod_limit(selected.pod.spec.as_ref()?)?))).collect();
-    if limited.is_empty() {
-        if pods.iter().any(|selected| selected.sidecar == SidecarKind::Live) {
-            findings.ok(TOPIC, "the pods have no limit for a sidecar to share");
-        }
+    let live: Vec<_> = pods.iter().filter(|selected| selected.sidecar == SidecarKind::Live).collect();
+    if live.is_empty() {
         return;
     }
-    let nodes = limited.iter().filter_map(|(selected, _)| selected.pod.spec.as_ref()?.node_name.as_deref()).collect();
-    let usage = usage(cluster, nodes).await;
-    for server in limited.iter().map(|(selected, _)| &selected.server).collect::<BTreeSet<_>>() {
-        let own = limited.iter().filter(|(selected, _)| selected.server == *server);
-        // One whose use is not known comes first.
-        let spare =
-            |(selected, limit): &&(&SelectedPod, f64)| usage.get(&selected.name).map(|used| (limit - used) as i64);
-        if let Some((selected, limit)) = own.min_by_key(spare) {
-            add_finding(&selected.name, *limit, usage.get(&selected.name).copied(), findings);
+    let mut limited = Vec::new();
+    for selected in live {
+        if let Some(limit) = selected.pod.spec.as_ref().and_then(memory::pod_limit) {
+            limited.push(LimitedPod { selected, limit });
+        }
+    }
+    if limited.is_empty() {
+        return findings.ok(TOPIC, "the pods have no limit for a sidecar to share");
+    }
+    let nodes = limited.iter().filter_map(|pod| pod.selected.pod.spec.as_ref()?.node_name.as_deref()).collect();
+    let usage = read_usage(cluster, nodes).await;
+    let used_by = |pod: &LimitedPod| usage.get(&pod.selected.name).copied();
+    let servers: BTreeSet<_> = limited.iter().map(|pod| &pod.selected.server).collect();
+    for server in servers {
+        let of_server = limited.iter().filter(|pod| pod.selected.server == *server);
+        // None sorts first, so a pod whose use is not known counts as the tightest.
+        let tightest = of_server.min_by_key(|pod| used_by(pod).map(|used| (pod.limit - used) as i64));
+        if let Some(pod) = tightest {
+            add_finding(&pod.selected.name, pod.limit, used_by(pod), findings);
         }
     }
 }
@@ -48,16 +59,17 @@ fn add_finding(pod: &str, limit: f64, used: Option<f64>, findings: &mut Findings
         let why = "neither the metrics API nor its kubelet told what it uses";
         return findings.warn(TOPIC, format!("pod {pod} is limited to {}, and {why}. {needs}", mebibytes(limit)));
     };
-    let spare = format!("pod {pod} has {} of its {} to spare now. {needs}", mebibytes(limit - used), mebibytes(limit));
+    let headroom =
+        format!("pod {pod} has {} of its {} to spare now. {needs}", mebibytes(limit - used), mebibytes(limit));
     if limit - used >= memory::allowance(limit) {
-        findings.ok(TOPIC, spare);
+        findings.ok(TOPIC, headroom);
     } else {
-        findings.warn(TOPIC, format!("{spare}, so the server could be killed: raise the limit, or use a gateway"));
+        findings.warn(TOPIC, format!("{headroom}, so the server could be killed: raise the limit, or use a gateway"));
     }
 }
 
-/// Many clusters have no metrics server, and few people may ask a kubelet.
-async fn usage(cluster: &ClusterFacts, nodes: BTreeSet<&str>) -> MemoryByPod {
+/// Tries both sources, since many clusters have no metrics server, and few people may ask a kubelet.
+async fn read_usage(cluster: &ClusterFacts, nodes: BTreeSet<&str>) -> MemoryByPod {
     let namespace = cluster.namespace_name();
     if let Some(metrics) = get(cluster, &format!("/apis/metrics.k8s.io/v1beta1/namespaces/{namespace}"), "pods").await {
         return from_metrics(&metrics);
@@ -65,18 +77,23 @@ async fn usage(cluster: &ClusterFacts, nodes: BTreeSet<&str>) -> MemoryByPod {
     let mut usage = MemoryByPod::new();
     for node in nodes {
         let summary = get(cluster, &format!("/api/v1/nodes/{node}/proxy/stats"), "summary").await.unwrap_or_default();
-        let own = items(&summary["pods"]).filter(|pod| pod["podRef"]["namespace"] == namespace);
-        usage.extend(own.filter_map(|pod| {
-            Some((pod["podRef"]["name"].as_str()?.into(), pod["memory"]["workingSetBytes"].as_f64()?))
-        }));
+        for pod in items(&summary["pods"]) {
+            if pod["podRef"]["namespace"] == namespace
+                && let Some(name) = pod["podRef"]["name"].as_str()
+                && let Some(bytes) = pod["memory"]["workingSetBytes"].as_f64()
+            {
+                usage.insert(name.into(), bytes);
+            }
+        }
     }
     usage
 }
 
 fn from_metrics(metrics: &Value) -> MemoryByPod {
     let of_pod = |pod: &Value| {
-        let each = items(&pod["containers"]).map(|container| memory::bytes(container["usage"]["memory"].as_str()?));
-        Some((pod["metadata"]["name"].as_str()?.into(), each.sum::<Option<f64>>()?))
+        let by_container =
+            items(&pod["containers"]).map(|container| memory::bytes(container["usage"]["memory"].as_str()?));
+        Some((pod["metadata"]["name"].as_str()?.into(), by_container.sum::<Option<f64>>()?))
     };
     items(&metrics["items"]).filter_map(of_pod).collect()
 }
@@ -107,7 +124,11 @@ mod tests {
             let usage = from_metrics(&json!({"items": [{"metadata": {"name": "a"}, "containers": containers}]}));
             let mut findings = Findings::default();
             add_finding("a", 256.0 * MIB, usage.get("a").copied(), &mut findings);
-            assert!(findings.0[0].level == level && findings.0[0].message.contains(words), "{:?}", findings.0);
+            assert!(
+                findings.all()[0].level == level && findings.all()[0].message.contains(words),
+                "{:?}",
+                findings.all()
+            );
         }
     }
 }

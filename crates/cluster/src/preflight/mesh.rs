@@ -1,4 +1,4 @@
-//! What a service mesh changes.
+//! Whether a service mesh would keep the operator from the sidecars, or hide who the callers are.
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
@@ -7,6 +7,7 @@ use kube::{
 };
 use mcpfault_crds::file::Manifest;
 use mcpfault_protocol::link::ADMIN_PORT;
+use serde_json::Value;
 
 use super::{facts::ClusterFacts, findings::Findings, pods::SelectedPod};
 use crate::attach::{Mesh, Obstacle};
@@ -18,7 +19,7 @@ const EXCLUDED_PORTS: &str = "traffic.sidecar.istio.io/excludeInboundPorts";
 
 pub async fn check(cluster: &ClusterFacts, manifest: &Manifest, pods: &[&SelectedPod], findings: &mut Findings) {
     let meshed: Vec<_> = pods.iter().filter_map(|selected| Some((*selected, Mesh::of(&selected.pod)?))).collect();
-    let is_operator_in_mesh = cluster.operator_pod.as_ref().is_some_and(|(pod, _)| Mesh::of(pod).is_some());
+    let is_operator_in_mesh = cluster.operator_pod.as_ref().is_some_and(|operator| Mesh::of(&operator.pod).is_some());
     let mut policies = Vec::new();
     if !is_operator_in_mesh && meshed.iter().any(|(_, mesh)| *mesh != Mesh::Linkerd) {
         for namespace in [cluster.namespace_name(), ISTIO_ROOT] {
@@ -39,7 +40,9 @@ pub async fn check(cluster: &ClusterFacts, manifest: &Manifest, pods: &[&Selecte
             let remedy = "so traffic.from and fromNamespaces would match no call: use traffic.headers";
             findings.warn(TOPIC, format!("behind its mesh, every call to {server} comes from one address, {remedy}"));
         }
-        if let Some(policy) = strict_policy(&policies, &selected.pod).filter(|_| mesh != Mesh::Linkerd) {
+        if mesh != Mesh::Linkerd
+            && let Some(policy) = strict_policy(&policies, &selected.pod)
+        {
             let message = format!(
                 "PeerAuthentication {policy} asks for the mesh's mutual TLS on port {ADMIN_PORT} of {server}, and the operator is outside the mesh: make that port PERMISSIVE with portLevelMtls"
             );
@@ -53,35 +56,60 @@ async fn peer_authentications(cluster: &ClusterFacts, namespace: &str) -> kube::
     Ok(Api::namespaced_with(cluster.client.clone(), namespace, &kind).list(&Default::default()).await?.items)
 }
 
-/// The policy that turns the operator away. The narrowest that sets a mode decides: the port's, the workload's, the
-/// namespace's, and then the mesh's.
+/// What an Istio mTLS setting applies to, narrowest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum MtlsScope {
+    Port,
+    Workload,
+    Namespace,
+    Mesh,
+}
+
+struct MtlsSetting<'a> {
+    scope: MtlsScope,
+    mode: &'a str,
+    policy: &'a DynamicObject,
+}
+
+/// The name of the policy that turns the operator away. The narrowest setting that has a mode decides.
 fn strict_policy(policies: &[DynamicObject], pod: &Pod) -> Option<String> {
     let port = ADMIN_PORT.to_string();
     if pod.annotations().get(EXCLUDED_PORTS).is_some_and(|ports| ports.split(',').any(|own| own.trim() == port)) {
         return None;
     }
-    let mut modes = Vec::new();
+    let mut settings = Vec::new();
     for policy in policies {
-        let spec = &policy.data["spec"];
-        let is_in_same_namespace = policy.namespace() == pod.namespace();
-        let has_label =
-            |(key, value): (&String, &serde_json::Value)| pod.labels().get(key).is_some_and(|own| value == own);
-        match spec["selector"]["matchLabels"].as_object().filter(|labels| !labels.is_empty()) {
-            Some(labels) if is_in_same_namespace && labels.iter().all(has_label) => {
-                modes.extend([(0, &spec["portLevelMtls"][&port], policy), (1, &spec["mtls"], policy)]);
+        for (scope, mtls) in settings_for_pod(policy, pod, &port) {
+            if let Some(mode) = mtls["mode"].as_str()
+                && mode != "UNSET"
+            {
+                settings.push(MtlsSetting { scope, mode, policy });
             }
-            Some(_) => {}
-            None => modes.push((if is_in_same_namespace { 2 } else { 3 }, &spec["mtls"], policy)),
         }
     }
-    let set = modes.into_iter().filter(|(_, mtls, _)| mtls["mode"].is_string() && mtls["mode"] != "UNSET");
-    let (_, mtls, policy) = set.min_by_key(|(width, ..)| *width)?;
-    (mtls["mode"] == "STRICT").then(|| policy.name_any())
+    let narrowest = settings.into_iter().min_by_key(|setting| setting.scope)?;
+    if narrowest.mode == "STRICT" { Some(narrowest.policy.name_any()) } else { None }
+}
+
+/// The parts of a policy that apply to this port of the pod.
+fn settings_for_pod<'a>(policy: &'a DynamicObject, pod: &Pod, port: &str) -> Vec<(MtlsScope, &'a Value)> {
+    let spec = &policy.data["spec"];
+    let is_in_same_namespace = policy.namespace() == pod.namespace();
+    let has_label = |(key, value): (&String, &Value)| pod.labels().get(key).is_some_and(|own| value == own);
+    let selector = spec["selector"]["matchLabels"].as_object().filter(|labels| !labels.is_empty());
+    match selector {
+        Some(labels) if is_in_same_namespace && labels.iter().all(has_label) => {
+            vec![(MtlsScope::Port, &spec["portLevelMtls"][port]), (MtlsScope::Workload, &spec["mtls"])]
+        }
+        Some(_) => Vec::new(),
+        None if is_in_same_namespace => vec![(MtlsScope::Namespace, &spec["mtls"])],
+        None => vec![(MtlsScope::Mesh, &spec["mtls"])],
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 

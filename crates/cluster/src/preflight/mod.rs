@@ -1,6 +1,6 @@
 //! Says what would happen if an experiment were applied. It only reads, and asks the API server for dry runs.
 //!
-//! What it says of pods, ports, limits and resident sidecars comes from `mcpfault_attach`, as the operator's decisions do.
+//! What it says of pods, ports, limits and resident sidecars comes from [`crate::attach`], as the operator's decisions do.
 
 mod advice;
 mod callers;
@@ -37,7 +37,7 @@ pub struct Preflight {
     pub can_start: bool,
     pub findings: Findings,
     pub pods: Vec<SelectedPod>,
-    /// For each target whose pods cannot be entered as they are.
+    /// There is one for each target whose pods cannot take a live sidecar as they are.
     pub advice: Vec<Advice>,
     pub faults: Vec<FaultReach>,
     pub stages: Vec<StageReach>,
@@ -81,17 +81,20 @@ impl Preflight {
 
         operator::check(cluster, manifest, pods, findings).await;
         permissions::check(cluster, manifest, findings).await;
-        let closed = pods::check(cluster, manifest, pods, findings).await;
-        self.advice = closed.iter().map(|pod| advice::for_pod(cluster, pod, findings)).collect();
+        let unattachable = pods::check(cluster, manifest, pods, findings).await;
+        for pod in &unattachable {
+            self.advice.push(advice::for_pod(cluster, pod, findings));
+        }
 
-        let is_entered = |pod: &&SelectedPod| pod.is_serving() && closed.iter().all(|own| own.target != pod.target);
-        let entered: Vec<_> = pods.iter().filter(is_entered).collect();
-        network::check(cluster, &entered, findings);
-        mesh::check(cluster, manifest, &entered, findings).await;
-        memory::check(cluster, &entered, findings).await;
+        let is_attachable =
+            |pod: &&SelectedPod| pod.is_serving() && unattachable.iter().all(|other| other.target != pod.target);
+        let attachable: Vec<_> = pods.iter().filter(is_attachable).collect();
+        network::check(cluster, &attachable, findings);
+        mesh::check(cluster, manifest, &attachable, findings).await;
+        memory::check(cluster, &attachable, findings).await;
         callers::check(cluster, manifest, findings).await;
-        settings::check(manifest, &entered, findings);
-        rollouts::check(cluster, manifest, &entered, findings);
+        settings::check(manifest, &attachable, findings);
+        rollouts::check(cluster, manifest, &attachable, findings);
         self.faults = faults::check(cluster, manifest, pods, endpoint, findings).await;
         self.stages = stages::check(manifest, pods, findings);
         Ok(())

@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use mcpfault_protocol::link::ADMIN_PORT;
 
 use super::{
-    facts::ClusterFacts,
+    facts::{ClusterFacts, OperatorPod},
     findings::Findings,
     pods::{SelectedPod, SidecarKind},
 };
@@ -18,11 +18,11 @@ const TOPIC: &str = "network";
 
 pub fn check(cluster: &ClusterFacts, pods: &[&SelectedPod], findings: &mut Findings) {
     for selected in pods {
-        let closed = policies_that_block_the_operator(cluster, selected);
-        if !closed.is_empty() {
+        let blocking = policies_that_block_the_operator(cluster, selected);
+        if !blocking.is_empty() {
             let message = format!(
                 "NetworkPolicy {} keeps the operator from port {ADMIN_PORT} of the pods of {}, wherever policies are enforced: allow it, as deploy/network-policy.yaml does",
-                closed.join(", "),
+                blocking.join(", "),
                 selected.server
             );
             findings.block(TOPIC, Obstacle::new("SidecarUnreachable", message));
@@ -30,17 +30,19 @@ pub fn check(cluster: &ClusterFacts, pods: &[&SelectedPod], findings: &mut Findi
         if let Some(remedy) = cluster.services.iter().find_map(|service| resident::bypass(&selected.pod, service)) {
             findings.warn(TOPIC, format!("the run could not pass. {remedy}"));
         }
-        let whose =
+        let source_address =
             if selected.sidecar == SidecarKind::Gateway { "the gateway's address" } else { "its pod's own address" };
         let matters = "That matters to allow-lists, rate limits and logs that go by source address";
-        findings
-            .note(TOPIC, format!("server {} will see {whose} in place of each caller's. {matters}", selected.server));
+        findings.note(
+            TOPIC,
+            format!("server {} will see {source_address} in place of each caller's. {matters}", selected.server),
+        );
     }
 }
 
 fn policies_that_block_the_operator(cluster: &ClusterFacts, selected: &SelectedPod) -> Vec<String> {
-    let Some((operator, home)) = &cluster.operator_pod else { return Vec::new() };
-    let is_beside = home.name_any() == cluster.namespace_name();
-    let sender = Sender { labels: operator.labels(), namespace_labels: home.labels(), is_beside };
+    let Some(OperatorPod { pod, namespace }) = &cluster.operator_pod else { return Vec::new() };
+    let is_beside = namespace.name_any() == cluster.namespace_name();
+    let sender = Sender { labels: pod.labels(), namespace_labels: namespace.labels(), is_beside };
     policies::keeping_out(&cluster.policies, selected.pod.labels(), &sender, ADMIN_PORT.into(), None)
 }

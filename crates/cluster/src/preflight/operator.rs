@@ -31,8 +31,11 @@ pub async fn check(cluster: &ClusterFacts, manifest: &Manifest, pods: &[Selected
         }
         Some([operator]) => operator,
         Some([operator, other, ..]) => {
-            let homes = format!("{} and {}", operator.namespace, other.namespace);
-            findings.warn(TOPIC, format!("the installs in {homes} both work in {name}, and would fight over its runs"));
+            let namespaces = format!("{} and {}", operator.namespace, other.namespace);
+            findings.warn(
+                TOPIC,
+                format!("the installs in {namespaces} both work in {name}, and would fight over its runs"),
+            );
             operator
         }
     };
@@ -43,8 +46,8 @@ pub async fn check(cluster: &ClusterFacts, manifest: &Manifest, pods: &[Selected
         let message = format!("{namespace}/{name} has no pod that is ready: see kubectl -n {namespace} get pods");
         findings.block(TOPIC, Obstacle::new("NoOperator", message));
     }
-    let switch = Api::<ConfigMap>::namespaced(cluster.client.clone(), namespace).get_opt(HALT_CONFIG_MAP).await;
-    if findings.ok_or_warn(TOPIC, "for a halt", switch).flatten().is_some() {
+    let halt = Api::<ConfigMap>::namespaced(cluster.client.clone(), namespace).get_opt(HALT_CONFIG_MAP).await;
+    if findings.ok_or_warn(TOPIC, "for a halt", halt).flatten().is_some() {
         findings
             .block(TOPIC, Obstacle::new("Halted", "all experiments are halted. To lift that: mcpfault halt --lift"));
     }

@@ -11,14 +11,17 @@ use crate::{attach::Obstacle, client::operator::InstalledOperator};
 const TOPIC: &str = "permissions";
 
 pub async fn check(cluster: &ClusterFacts, manifest: &Manifest, findings: &mut Findings) {
-    let before = findings.0.len();
+    let findings_before = findings.all().len();
     try_to_create(cluster, manifest, findings).await;
     let namespace = cluster.namespace_name();
-    let ours =
+    let on_our_resource =
         |verb, resource| json!({"namespace": namespace, "verb": verb, "group": "mcpfault.dev", "resource": resource});
     let mut wanted = vec![
-        (ours("patch", "mcpfaultexperiments"), "patch experiments, and so could not pause or abort this one"),
-        (ours("get", "mcpfaultreports"), "get reports, and so could not read this one's"),
+        (
+            on_our_resource("patch", "mcpfaultexperiments"),
+            "patch experiments, and so could not pause or abort this one",
+        ),
+        (on_our_resource("get", "mcpfaultreports"), "get reports, and so could not read this one's"),
     ];
     if let Some(operator) = cluster.operator() {
         let halting = json!({"namespace": operator.namespace, "verb": "create", "resource": "configmaps"});
@@ -30,7 +33,7 @@ pub async fn check(cluster: &ClusterFacts, manifest: &Manifest, findings: &mut F
             findings.warn(TOPIC, format!("you may not {what}"));
         }
     }
-    if findings.0.len() == before {
+    if findings.all().len() == findings_before {
         findings.ok(TOPIC, "you may create it, steer it and read its report");
     }
 }
@@ -47,6 +50,7 @@ async fn try_to_create(cluster: &ClusterFacts, manifest: &Manifest, findings: &m
             findings.block("experiment", Obstacle::new("InvalidSpec", message));
         }
         Err(kube::Error::Api(refusal)) => match refusal.code {
+            // A schedule's runs get names of their own, so an experiment of its name is not in their way.
             409 if manifest.next_run.is_some() => {}
             409 => try_to_change(cluster, manifest, findings).await,
             404 => findings.block(
@@ -56,11 +60,13 @@ async fn try_to_create(cluster: &ClusterFacts, manifest: &Manifest, findings: &m
             403 => findings.block(TOPIC, Obstacle::new("Forbidden", refusal.message)),
             _ => findings.block("experiment", Obstacle::new("InvalidSpec", refusal.message)),
         },
-        failed => _ = findings.ok_or_warn("experiment", "that the cluster takes it", failed),
+        failed => {
+            findings.ok_or_warn("experiment", "that the cluster takes it", failed);
+        }
     }
 }
 
-/// For an experiment that exists already.
+/// Tries a dry run of replacing the experiment of the same name that exists already.
 async fn try_to_change(cluster: &ClusterFacts, manifest: &Manifest, findings: &mut Findings) {
     const TOPIC: &str = "experiment";
     let name = &manifest.experiment.name;

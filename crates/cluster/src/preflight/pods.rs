@@ -24,13 +24,13 @@ use crate::{
 
 const TOPIC: &str = "pods";
 const MAX_NAMED: usize = 3;
-/// With one of these, no live sidecar can ever be added to the pod as it is.
+/// With an obstacle for one of these reasons, no live sidecar can ever be added to the pod as it is.
 const PERMANENT_OBSTACLES: [&str; 5] = ["PodSecurity", "InjectionRefused", "HostNetwork", "NotLinux", "PodTooSmall"];
 
 #[derive(Serialize)]
 pub struct SelectedPod {
     pub name: String,
-    /// Its target's place in `spec.targets`.
+    /// Its target's index in `spec.targets`.
     pub target: usize,
     /// Its target's name.
     pub server: String,
@@ -38,6 +38,7 @@ pub struct SelectedPod {
     pub port: Option<u16>,
     #[serde(skip)]
     pub pod: Pod,
+    /// What the operator would do next to attach it.
     #[serde(skip)]
     step: Result<Step, Obstacle>,
 }
@@ -51,16 +52,16 @@ pub enum SidecarKind {
 }
 
 impl SelectedPod {
-    /// A run starts once all of these are attached.
+    /// A run starts once every pod that is serving is attached.
     pub fn is_serving(&self) -> bool {
         attach::is_serving(&self.pod)
     }
 }
 
 pub async fn select(cluster: &ClusterFacts, manifest: &Manifest) -> anyhow::Result<Vec<SelectedPod>> {
-    let unknown =
+    let default_settings =
         SidecarSettings { image: LOCAL_IMAGE.into(), pull_policy: "IfNotPresent".into(), ..Default::default() };
-    let settings = cluster.operator().map_or(&unknown, |operator| &operator.install.sidecar);
+    let settings = cluster.operator().map_or(&default_settings, |operator| &operator.install.sidecar);
     let mut selected = Vec::new();
     for (target_index, target) in manifest.spec.targets.iter().enumerate() {
         let selector = target.selector.parsed().context("a selector is empty")?;
@@ -68,7 +69,7 @@ pub async fn select(cluster: &ClusterFacts, manifest: &Manifest) -> anyhow::Resu
             cluster.api::<Pod>().list(&ListParams::default().labels_from(&selector)).await.map_err(readable_error)?;
         let server = target.name.clone().or(pods.items.first().map(workload::name_of)).unwrap_or_default();
         for pod in pods {
-            // The operator's own authorities are in a Secret, beside their keys.
+            // The operator's own authorities are in a Secret, which is not read here, so the pod's are taken as known.
             let known: Vec<_> = attach::authorities_in(&pod).collect();
             selected.push(SelectedPod {
                 name: pod.name_any(),
@@ -92,36 +93,37 @@ fn kind_of(pod: &Pod) -> SidecarKind {
     }
 }
 
-/// Gives one pod of each target that cannot be entered.
+/// Gives one pod of each target that can never take a live sidecar.
 pub async fn check<'a>(
     cluster: &ClusterFacts,
     manifest: &Manifest,
     pods: &'a [SelectedPod],
     findings: &mut Findings,
 ) -> Vec<&'a SelectedPod> {
-    let mut closed = Vec::new();
+    let mut unattachable = Vec::new();
     for target_index in 0..manifest.spec.targets.len() {
-        let own: Vec<_> = pods.iter().filter(|pod| pod.target == target_index).collect();
-        let serving: Vec<_> = own.iter().copied().filter(|pod| pod.is_serving()).collect();
-        let stuck = own.iter().find_map(|pod| resident::stuck(&pod.pod)).map(|stuck| stuck.obstacle);
-        match stuck {
-            _ if own.is_empty() => findings.block(TOPIC, Obstacle::no_pods(target_index, cluster.namespace_name())),
-            stuck if serving.is_empty() => {
-                findings.block(TOPIC, stuck.unwrap_or_else(|| Obstacle::not_ready(target_index)))
-            }
-            Some(stuck) => findings.warn("image", stuck.message),
-            None => {}
+        let of_target: Vec<_> = pods.iter().filter(|pod| pod.target == target_index).collect();
+        let serving: Vec<_> = of_target.iter().copied().filter(|pod| pod.is_serving()).collect();
+        let stuck = of_target.iter().find_map(|pod| resident::stuck(&pod.pod)).map(|stuck| stuck.obstacle);
+        if of_target.is_empty() {
+            findings.block(TOPIC, Obstacle::no_pods(target_index, cluster.namespace_name()));
+        } else if serving.is_empty() {
+            findings.block(TOPIC, stuck.unwrap_or_else(|| Obstacle::not_ready(target_index)));
+        } else if let Some(stuck) = stuck {
+            findings.warn("image", stuck.message);
         }
         match first_obstacle(cluster, &serving, findings).await {
             Some((pod, obstacle)) => {
-                closed.extend(PERMANENT_OBSTACLES.contains(&obstacle.reason).then_some(pod));
+                if PERMANENT_OBSTACLES.contains(&obstacle.reason) {
+                    unattachable.push(pod);
+                }
                 findings.block(TOPIC, obstacle);
             }
-            None => describe(&serving, findings),
+            None => describe_sidecars(&serving, findings),
         }
     }
     check_claims(cluster, manifest, pods, findings).await;
-    closed
+    unattachable
 }
 
 async fn first_obstacle<'a>(
@@ -130,7 +132,7 @@ async fn first_obstacle<'a>(
     findings: &mut Findings,
 ) -> Option<(&'a SelectedPod, Obstacle)> {
     // The pods of one owner come from one template, so one dry run speaks for them all.
-    let mut tried = Vec::new();
+    let mut tried_owners = Vec::new();
     for &selected in pods {
         let container = match &selected.step {
             Ok(Step::Inject { container, .. } | Step::Retire { successor: container, .. }) => container,
@@ -138,10 +140,10 @@ async fn first_obstacle<'a>(
             Ok(Step::Connect { .. }) | Err(_) => continue,
         };
         let owner = selected.pod.owner_references().first().map_or(&selected.name, |owner| &owner.uid);
-        if tried.contains(&owner) {
+        if tried_owners.contains(&owner) {
             continue;
         }
-        tried.push(owner);
+        tried_owners.push(owner);
         if let Some(refusal) = injection::refusal(cluster, &selected.pod, container, findings).await {
             return Some((selected, attach::refusal(&selected.pod, &refusal)));
         }
@@ -152,11 +154,11 @@ async fn first_obstacle<'a>(
     None
 }
 
-fn describe(pods: &[&SelectedPod], findings: &mut Findings) {
+fn describe_sidecars(pods: &[&SelectedPod], findings: &mut Findings) {
     let mut groups: BTreeMap<_, Vec<&SelectedPod>> = BTreeMap::new();
     for pod in pods {
-        let has_sidecar = matches!(pod.step, Ok(Step::Connect { .. }));
-        groups.entry((pod.sidecar, pod.port, has_sidecar && pod.sidecar == SidecarKind::Live)).or_default().push(pod);
+        let is_reused = pod.sidecar == SidecarKind::Live && matches!(pod.step, Ok(Step::Connect { .. }));
+        groups.entry((pod.sidecar, pod.port, is_reused)).or_default().push(pod);
     }
     for ((kind, port, is_reused), pods) in groups {
         let upstream =
@@ -179,22 +181,21 @@ fn describe(pods: &[&SelectedPod], findings: &mut Findings) {
 /// A pod serves one target of one experiment at a time.
 async fn check_claims(cluster: &ClusterFacts, manifest: &Manifest, pods: &[SelectedPod], findings: &mut Findings) {
     let mut first_targets = BTreeMap::new();
-    let twice = pods.iter().find(|pod| *first_targets.entry(&pod.name).or_insert(pod.target) != pod.target);
-    if let Some(pod) = twice {
+    let selected_twice = pods.iter().find(|pod| *first_targets.entry(&pod.name).or_insert(pod.target) != pod.target);
+    if let Some(pod) = selected_twice {
         findings.block(TOPIC, Obstacle::selected_twice(&pod.name, first_targets[&pod.name], pod.target));
     }
     let others = cluster.api::<McpFaultExperiment>().list(&ListParams::default()).await;
     for other in findings.ok_or_warn(TOPIC, "for other experiments on them", others).into_iter().flatten() {
-        let holds_pods = |phase| matches!(phase, Phase::Attaching | Phase::Running | Phase::Paused);
-        if other.name_any() == manifest.experiment.name
-            || !other.status.as_ref().is_some_and(|status| holds_pods(status.phase))
-        {
+        let phase = other.status.as_ref().map(|status| status.phase);
+        let holds_pods = matches!(phase, Some(Phase::Attaching | Phase::Running | Phase::Paused));
+        if other.name_any() == manifest.experiment.name || !holds_pods {
             continue;
         }
         let selectors: Vec<_> = other.spec.targets.iter().filter_map(|target| target.selector.parsed()).collect();
         if let Some(pod) = pods.iter().find(|pod| selectors.iter().any(|selector| selector.matches(pod.pod.labels()))) {
             let busy = Obstacle::busy(&pod.name, &other.name_any());
-            // That one may be over by a schedule's next time.
+            // The other experiment may have ended by the time of a schedule's next run.
             if manifest.next_run.is_some() { findings.warn(TOPIC, busy.message) } else { findings.block(TOPIC, busy) }
         }
     }

@@ -1,4 +1,4 @@
-//! Puts each `prometheus` check's query, as the run would.
+//! Runs each `prometheus` check's query, as the run would.
 
 use anyhow::Context;
 use kube::{Api, ResourceExt};
@@ -7,10 +7,13 @@ use mcpfault_conductor::driver::Prometheus;
 use mcpfault_crds::{checks, experiment::Check, file::Manifest};
 use mcpfault_protocol::time::Time;
 
-use super::{facts::ClusterFacts, findings::Findings};
+use super::{
+    facts::{ClusterFacts, OperatorPod},
+    findings::Findings,
+};
 use crate::{
     attach::{Obstacle, QUERY_PORT},
-    client::forward,
+    client::forward::{self, PodResponse},
 };
 
 const TOPIC: &str = "safety";
@@ -40,18 +43,24 @@ pub async fn check(
                 );
             }
         }
-        let query: String = settings.query.split_whitespace().collect();
-        if check.aborts() && (query.contains("orvector(") || query.contains("oron()vector(")) {
+        if check.aborts() && falls_back_on_a_constant(&settings.query) {
             let why = "so it passes even when nothing is scraped. With no value, it would hold the faults back";
             findings.warn(TOPIC, format!("the query of check {} falls back on a constant, {why}", check.name));
         }
     }
 }
 
+/// Whether the query has `or vector(...)` or `or on() vector(...)`.
+fn falls_back_on_a_constant(query: &str) -> bool {
+    let without_spaces: String = query.split_whitespace().collect();
+    without_spaces.contains("orvector(") || without_spaces.contains("oron()vector(")
+}
+
+/// It is an error if the operator could not be asked, which says nothing of the query.
 async fn ask_the_operator(cluster: &ClusterFacts, query: &str) -> anyhow::Result<QueryAnswer> {
-    let (pod, namespace) = cluster.operator_pod.as_ref().context("no pod of the operator's was found")?;
+    let OperatorPod { pod, namespace } = cluster.operator_pod.as_ref().context("no pod of the operator's was found")?;
     let pods = Api::namespaced(cluster.client.clone(), &namespace.name_any());
-    let (status, body) = forward::post(&pods, &pod.name_any(), QUERY_PORT, "/query", query).await?;
+    let PodResponse { status, body } = forward::post(&pods, &pod.name_any(), QUERY_PORT, "/query", query).await?;
     Ok(if status == 200 { Ok(body) } else { Err(body) })
 }
 

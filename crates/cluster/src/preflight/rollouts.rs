@@ -45,7 +45,7 @@ fn with_the_webhook(SelectedPod { server, pod, port, .. }: &SelectedPod, finding
 }
 
 fn without_the_webhook(SelectedPod { server, pod, sidecar, .. }: &SelectedPod, findings: &mut Findings) {
-    let left = "Hiding stops as soon as a new pod is seen, but one that is ready at once could take the retry of an earlier write";
+    let risk = "Hiding stops as soon as a new pod is seen, but one that is ready at once could take the retry of an earlier write";
     let remedy = match sidecar {
         SidecarKind::Live => {
             "Turn the webhook on, or give the server a readiness probe with an initialDelaySeconds of 5 or more"
@@ -59,7 +59,7 @@ fn without_the_webhook(SelectedPod { server, pod, sidecar, .. }: &SelectedPod, f
         findings.warn(
             TOPIC,
             format!(
-                "{server}: the webhook is off, so no pod waits for the guard. {left}. {HOW_IT_IS_REPORTED}. {remedy}"
+                "{server}: the webhook is off, so no pod waits for the guard. {risk}. {HOW_IT_IS_REPORTED}. {remedy}"
             ),
         );
     }

@@ -52,14 +52,14 @@ fn check_connections(manifest: &Manifest, target_index: usize, findings: &mut Fi
     const TOPIC: &str = "connections";
     let target = &manifest.spec.targets[target_index];
     let field = format!("spec.targets[{target_index}].existingConnections");
-    let unseen = "so any agent that keeps an older connection would go unseen, and the run could then not pass";
+    let consequence = "so any agent that keeps an older connection would go unseen, and the run could then not pass";
     match target.existing_connections.unwrap_or_default() {
         ExistingConnections::Keep if target.tls.is_some() => {
             return findings
-                .warn(TOPIC, format!("{field} is keep, {unseen}. With TLS, use reset or a resident sidecar"));
+                .warn(TOPIC, format!("{field} is keep, {consequence}. With TLS, use reset or a resident sidecar"));
         }
         ExistingConnections::Keep => {
-            return findings.warn(TOPIC, format!("{field} is keep, {unseen}: set it to drain"));
+            return findings.warn(TOPIC, format!("{field} is keep, {consequence}: set it to drain"));
         }
         _ if manifest.experiment.dry_run => {
             return findings.note(
@@ -68,8 +68,10 @@ fn check_connections(manifest: &Manifest, target_index: usize, findings: &mut Fi
             );
         }
         ExistingConnections::Drain if target.tls.is_some() => {
-            findings
-                .warn(TOPIC, format!("drain cannot move a TLS connection, {unseen}: use reset or a resident sidecar"));
+            findings.warn(
+                TOPIC,
+                format!("drain cannot move a TLS connection, {consequence}: use reset or a resident sidecar"),
+            );
         }
         ExistingConnections::Drain => {
             findings.ok(TOPIC, "those on plain HTTP/1.1 move to the sidecar between two calls, and back afterwards")

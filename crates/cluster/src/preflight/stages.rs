@@ -20,7 +20,7 @@ pub struct StageReach {
     name: String,
     /// How many pods are ready, in the targets that its faults are for.
     pods: usize,
-    /// In words, for each fault that is on.
+    /// For each fault that is on, a sentence on the calls that it hits.
     faults: Vec<String>,
     /// The checks with `abort: true` that are on in this stage.
     safety_checks: Vec<String>,
@@ -35,12 +35,13 @@ pub fn check(manifest: &Manifest, pods: &[SelectedPod], findings: &mut Findings)
         let faults: Vec<&Fault> = stage.faults.iter().filter(|fault| fault.enabled).collect();
         let is_hit =
             |pod: &&SelectedPod| faults.iter().any(|fault| among(fault.matching.servers.as_deref(), &pod.server));
-        let watching = experiment.checks.iter().filter(|check| check.aborts() && Scope::of(check).covers_stage(stage));
+        let safety_checks =
+            experiment.checks.iter().filter(|check| check.aborts() && Scope::of(check).covers_stage(stage));
         let reach = StageReach {
             name: stage.name.clone(),
             pods: pods.iter().filter(|pod| pod.is_serving()).filter(is_hit).count(),
             faults: faults.iter().map(|fault| format!("{} hits {}", fault.name, calls_hit(fault))).collect(),
-            safety_checks: watching.map(|check| check.name.clone()).collect(),
+            safety_checks: safety_checks.map(|check| check.name.clone()).collect(),
             fails_every_call: faults.iter().any(|fault| fails_every_call(experiment, fault)),
         };
         add_finding(&reach, stage, manifest, findings);
@@ -58,8 +59,10 @@ fn add_finding(reach: &StageReach, stage: &Stage, manifest: &Manifest, findings:
     if reach.faults.is_empty() {
         return findings.ok(TOPIC, format!("{}, {length}: no faults", reach.name));
     }
-    let spares_some = manifest.spec.targets.iter().any(|target| target.faulty_pods.is_some());
-    let pods = format!("{}{}", if spares_some { "the faultyPods among " } else { "" }, count(reach.pods as u64, "pod"));
+    let mut pods = count(reach.pods as u64, "pod");
+    if manifest.spec.targets.iter().any(|target| target.faulty_pods.is_some()) {
+        pods = format!("the faultyPods among {pods}");
+    }
     let callers = callers(&experiment.traffic);
     let mut message = format!("{}, {length}, on {pods}, from {callers}: {}", reach.name, reach.faults.join("; "));
     if let Some(most) = experiment.max_faults {
@@ -86,7 +89,7 @@ fn callers(traffic: &Traffic) -> &'static str {
     }
 }
 
-/// Such as "20% of calls to charge, 3 at the most".
+/// Describes the calls, as in "20% of calls to charge, 3 at the most".
 fn calls_hit(fault: &Fault) -> String {
     let When { skip, times, percent, per } = fault.when;
     let matching = &fault.matching;
@@ -139,8 +142,8 @@ mod tests {
         let file = json!({"apiVersion": "mcpfault.dev/v1alpha1", "kind": "McpFaultExperiment", "metadata": {"name": "a"}, "spec": spec});
         let mut findings = Findings::default();
         check(&mcpfault_crds::file::parse(file.to_string().as_bytes(), 0).unwrap()[0], &[], &mut findings);
-        let finding = findings.0.remove(0);
-        (finding.level, finding.message)
+        let finding = &findings.all()[0];
+        (finding.level, finding.message.clone())
     }
 
     #[test]
