@@ -1,4 +1,4 @@
-//! Gives the libraries the terminal and the pages.
+//! Lets the libraries print to the terminal and render reports, without depending on this crate.
 
 use mcpfault_analysis::{report::Report, saved::SavedRun};
 use mcpfault_local::Frontend;

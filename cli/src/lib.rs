@@ -1,4 +1,4 @@
-//! The `mcpfault` command.
+//! The `mcpfault` command. It parses arguments and prints results; the libraries under `crates/` do the work.
 
 mod commands;
 mod flags;
@@ -99,40 +99,29 @@ enum Command {
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// `name` is what people type to call it.
+/// Runs the command. `name` is what people type to call it, for the usage lines.
 pub fn run(name: &'static str) -> ExitCode {
     let matches = Arguments::command().bin_name(name).try_get_matches();
     let arguments = match matches.and_then(|matches| Arguments::from_arg_matches(&matches)) {
         Ok(arguments) => arguments,
         Err(help) if !help.use_stderr() => help.exit(),
-        // It may quote an argument.
+        // The error may quote an argument, so it is sanitized like any other text.
         Err(error) => {
             terminal::tell(error.to_string().trim_end());
             terminal::finish();
             return ExitCode::from(BAD_INPUT);
         }
     };
-    // Before anything else is set up: a server takes over this process as it finds it, and a warden needs none of it.
+    // These two run before anything is set up. A server replaces this process as it finds it, and a warden needs none of it.
     match &arguments.command {
         Command::StdioServer(arguments) => return commands::stdio_server::run(arguments),
         Command::Warden(arguments) => return commands::warden::run(arguments),
         _ => {}
     }
     mcpfault_cluster::client::drop_empty_no_proxy_entries();
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,rmcp=off,kube_client=off".into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(|| terminal::LogWriter)
-        .with_ansi(false)
-        .without_time()
-        .init();
-    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(dispatch(arguments));
-        // A thread may be waiting for a line from the terminal.
-        runtime.shutdown_background();
-        outcome
-    });
-    let status = outcome.and_then(|status| terminal::check_stdout().map(|()| status)).unwrap_or_else(|error| {
+
+    init_logging();
+    let status = run_to_end(arguments).unwrap_or_else(|error| {
         terminal::tell(&format!("error: {error:#}"));
         ExitCode::from(BAD_INPUT)
     });
@@ -140,13 +129,39 @@ pub fn run(name: &'static str) -> ExitCode {
     status
 }
 
+fn init_logging() {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,rmcp=off,kube_client=off".into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(|| terminal::LogWriter)
+        .with_ansi(false)
+        .without_time()
+        .init();
+}
+
+fn run_to_end(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(dispatch(arguments));
+    // A plain drop would wait for every thread, and one may be waiting for a line from the terminal.
+    runtime.shutdown_background();
+    let status = outcome?;
+    terminal::check_stdout()?;
+    Ok(status)
+}
+
+fn check_output_format(command: &Command, output: OutputFormat) -> anyhow::Result<()> {
+    match output {
+        OutputFormat::Text | OutputFormat::Json => {}
+        OutputFormat::Jsonl => ensure!(matches!(command, Command::Trace(_)), "only `trace` gives jsonl"),
+        OutputFormat::Html | OutputFormat::Junit | OutputFormat::Markdown => {
+            ensure!(matches!(command, Command::Report(_)), "only `report` gives html, junit or markdown");
+        }
+    }
+    Ok(())
+}
+
 async fn dispatch(Arguments { command, output }: Arguments) -> anyhow::Result<ExitCode> {
-    ensure!(
-        !matches!(output, OutputFormat::Html | OutputFormat::Junit | OutputFormat::Markdown)
-            || matches!(command, Command::Report(_)),
-        "only `report` gives html, junit or markdown"
-    );
-    ensure!(output != OutputFormat::Jsonl || matches!(command, Command::Trace(_)), "only `trace` gives jsonl");
+    check_output_format(&command, output)?;
     // Past a limit on the size of files, a write is to fail as on a full disk, and not kill the process.
     signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
     match command {

@@ -7,22 +7,25 @@ use crate::summary;
 
 const HEADINGS: [&str; 9] =
     ["Agent", "Experiment", "Verdict", "Runs hit", "Task success", "Recovery", "Retries", "Tool tokens", "Inflation"];
-/// They are left out unless a run had spans.
+/// These columns are left out unless a run had spans.
 const MODEL_HEADINGS: [&str; 2] = ["Model tokens", "Model inflation"];
 
-pub fn headings(rows: &[Row]) -> impl Iterator<Item = &'static str> {
-    let has_spans = rows.iter().any(|row| row.model_tokens.is_some());
-    HEADINGS.into_iter().chain(MODEL_HEADINGS.into_iter().filter(move |_| has_spans))
+pub fn headings(rows: &[Row]) -> Vec<&'static str> {
+    let mut headings = HEADINGS.to_vec();
+    if rows.iter().any(|row| row.model_tokens.is_some()) {
+        headings.extend(MODEL_HEADINGS);
+    }
+    headings
 }
 
-/// One for each of those headings.
+/// Each row has one cell for each of the [`headings`].
 pub fn cells(rows: &[Row]) -> impl Iterator<Item = Vec<String>> {
-    let columns = headings(rows).count();
+    let columns = headings(rows).len();
     rows.iter().map(move |row| cells_of(row).into_iter().take(columns).collect())
 }
 
-/// With how often it failed, and by which checks.
-pub fn shown_verdict(row: &Row) -> String {
+/// A row's verdict, with how often it failed and by which checks.
+pub fn verdict_text(row: &Row) -> String {
     let checks = Vec::from_iter(row.checks.iter().map(String::as_str)).join(", ");
     match row.verdict {
         None => "-".into(),
@@ -33,13 +36,18 @@ pub fn shown_verdict(row: &Row) -> String {
 }
 
 fn cells_of(row: &Row) -> Vec<String> {
-    let [success, recovery] = [row.task_success, row.recovery].map(|share| share.map_or("-".into(), summary::share));
-    let means = [(row.retries, 1), (row.tool_tokens, 0), (row.token_inflation, 2), (row.model_tokens, 0)]
-        .map(|(mean, decimals)| mean.map_or("-".into(), |mean| mean.show(decimals)));
-    let hit = format!("{} of {}", row.runs_hit, row.runs);
-    [row.agent.clone(), row.experiment.clone(), shown_verdict(row), hit, success, recovery]
-        .into_iter()
-        .chain(means)
-        .chain([row.model_token_inflation.map_or("-".into(), |times| format!("{times:.2}"))])
-        .collect()
+    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
+    vec![
+        row.agent.clone(),
+        row.experiment.clone(),
+        verdict_text(row),
+        format!("{} of {}", row.runs_hit, row.runs),
+        or_dash(row.task_success.map(summary::share)),
+        or_dash(row.recovery.map(summary::share)),
+        or_dash(row.retries.map(|mean| mean.show(1))),
+        or_dash(row.tool_tokens.map(|mean| mean.show(0))),
+        or_dash(row.token_inflation.map(|mean| mean.show(2))),
+        or_dash(row.model_tokens.map(|mean| mean.show(0))),
+        or_dash(row.model_token_inflation.map(|times| format!("{times:.2}"))),
+    ]
 }

@@ -8,22 +8,23 @@ use mcpfault_local::saved::{evidence, read, read_report};
 
 use crate::{flags::ClusterArguments, terminal::warn};
 
-/// The file that `source` stands for, unless it names an experiment in the cluster.
-pub fn file_of(source: &str, in_directory: &str, cluster: &ClusterArguments) -> Option<PathBuf> {
+/// The file that `source` stands for, or None if it names an experiment in the cluster. If `source` is a directory, the
+/// file is `file_name` in it.
+pub fn file_of(source: &str, file_name: &str, cluster: &ClusterArguments) -> Option<PathBuf> {
     let path = Path::new(source);
-    let looks_like_one = source.starts_with(['/', '.'])
+    let file = if path.is_dir() { path.join(file_name) } else { path.into() };
+    let looks_like_a_path = source.starts_with(['/', '.'])
         || source.ends_with('/')
         || source.ends_with(".json")
         || source.ends_with(".jsonl");
-    let file = if path.is_dir() { path.join(in_directory) } else { path.into() };
-    (looks_like_one || (file.exists() && !cluster.are_given())).then_some(file)
+    if looks_like_a_path || (file.exists() && !cluster.are_given()) { Some(file) } else { None }
 }
 
-/// For a `source` that stands for no file. It may be a mistyped directory.
-pub async fn in_cluster(source: &str, in_directory: &str, cluster: &ClusterArguments) -> anyhow::Result<ClusterRun> {
+/// Finds the experiment for a `source` that stands for no file. The error allows for a mistyped directory.
+pub async fn in_cluster(source: &str, file_name: &str, cluster: &ClusterArguments) -> anyhow::Result<ClusterRun> {
     match cluster.find_run(source).await {
         Err(error) if !cluster.are_given() => {
-            Err(error.context(format!("there is no {source}/{in_directory}, so it was taken for an experiment's name")))
+            Err(error.context(format!("there is no {source}/{file_name}, so it was taken for an experiment's name")))
         }
         found => found,
     }
@@ -34,14 +35,12 @@ pub async fn load(source: &str, cluster: &ClusterArguments) -> anyhow::Result<Sa
         return in_cluster(source, "report.json", cluster).await?.saved().await;
     };
     let report = read_report(&path)?;
-    let said = path.with_file_name("transcript.jsonl");
-    let transcript = said
-        .exists()
-        .then(|| read(&said, |text| Ok(mcpfault_ingest::transcript::parse(text, &[], 0)?.0.utterances)))
-        .transpose()?;
-    Ok(SavedRun {
-        lines: evidence(&path.with_file_name("trace.jsonl"), &report, warn)?,
-        report,
-        transcript: transcript.unwrap_or_default(),
-    })
+    let transcript_path = path.with_file_name("transcript.jsonl");
+    let mut transcript = Vec::new();
+    if transcript_path.exists() {
+        let (parsed, _spans) = read(&transcript_path, |text| mcpfault_ingest::transcript::parse(text, &[], 0))?;
+        transcript = parsed.utterances;
+    }
+    let lines = evidence(&path.with_file_name("trace.jsonl"), &report, warn)?;
+    Ok(SavedRun { report, lines, transcript })
 }

@@ -1,4 +1,4 @@
-//! A report as text.
+//! A report as text, and the phrases and table rows that the pages and the live view share with it.
 
 use mcpfault_analysis::{
     count,
@@ -6,13 +6,14 @@ use mcpfault_analysis::{
     trace::Line,
 };
 use mcpfault_crds::status::Totals;
-use mcpfault_protocol::record::{GuardAction, Remark};
+use mcpfault_protocol::record::{GuardAction, Outcome, Remark};
 
-use crate::terminal::{one_line, table};
+use crate::terminal::{one_line, table, table_with_heading};
 
 const MAX_CASES_SHOWN: usize = 3;
+const MAX_REPLY_CHARS: usize = 100;
 
-/// The first few, and each further agent's first.
+/// The first few cases, and then the first case of each agent that has none among them.
 pub fn cases_to_show(evidence: &[Evidence]) -> Vec<&Evidence> {
     let mut shown: Vec<&Evidence> = Vec::new();
     for case in evidence {
@@ -54,14 +55,13 @@ pub fn verdict(report: &Report) -> String {
 /// The calls and the trouble that they met, as the rows of a table.
 pub fn call_rows<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Vec<Vec<String>> {
     let row = |line: &Line| {
-        let flow = format!("{} → {} → {}", line.call.agent, line.server, line.call.label());
         let time = line.time.strftime("%H:%M:%S%.3f").to_string();
         let took = duration_text(line.duration_ms);
         vec![
             line.seq.to_string(),
             time,
             line.call.stage.clone(),
-            flow,
+            call_route(line),
             line.answer.outcome.label().into(),
             took,
             call_notes(line),
@@ -70,36 +70,61 @@ pub fn call_rows<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Vec<Vec<Strin
     lines.into_iter().map(row).collect()
 }
 
-pub fn call_notes(line: &Line) -> String {
-    let Line { call, answer, retry_of, .. } = line;
-    let guard = match answer.guard {
-        Some(GuardAction::Replayed) => "stopped by the guard, and given the first reply",
-        Some(GuardAction::Asked) => "held back by the guard, which asked whether it was meant",
-        Some(GuardAction::Refused) => "stopped by the guard, and refused",
-        None => "stopped by the guard",
-    };
-    let marks = [
-        retry_of.map(|first| format!("↻ retry of {first}")),
-        (!answer.faults.is_empty()).then(|| format!("✗ {}", answer.faults.join(", "))),
-        answer.guarded.then(|| guard.into()),
-        answer.forwarded_in_doubt.then(|| "forwarded in doubt".into()),
-        call.late_commit.then(|| "the late commit, sent by the proxy".into()),
-        (answer.executed && !answer.faults.is_empty()).then(|| "the tool ran".into()),
-    ];
-    marks.into_iter().flatten().collect::<Vec<_>>().join("; ")
+/// Such as "careless-agent → airline → issue_refund".
+pub fn call_route(line: &Line) -> String {
+    format!("{} → {} → {}", line.call.agent, line.server, line.call.label())
 }
 
-pub fn duration_text(time: f64) -> String {
-    match time {
-        ..10.0 => format!("{time:.1} ms"),
-        ..1000.0 => format!("{time:.0} ms"),
-        _ => format!("{:.1} s", time / 1000.0),
+/// Whether a fault hit the call, or it failed by itself.
+pub fn went_wrong(line: &Line) -> bool {
+    !line.answer.faults.is_empty() || line.answer.outcome != Outcome::Ok
+}
+
+/// What was unusual about a call: a retry, a fault, or the guard. It is empty for a plain call.
+pub fn call_notes(line: &Line) -> String {
+    let Line { call, answer, retry_of, .. } = line;
+    let was_hit = !answer.faults.is_empty();
+    let mut notes = Vec::new();
+    if let Some(first) = retry_of {
+        notes.push(format!("↻ retry of {first}"));
+    }
+    if was_hit {
+        notes.push(format!("✗ {}", answer.faults.join(", ")));
+    }
+    if answer.guarded {
+        let what_the_guard_did = match answer.guard {
+            Some(GuardAction::Replayed) => "stopped by the guard, and given the first reply",
+            Some(GuardAction::Asked) => "held back by the guard, which asked whether it was meant",
+            Some(GuardAction::Refused) => "stopped by the guard, and refused",
+            None => "stopped by the guard",
+        };
+        notes.push(what_the_guard_did.into());
+    }
+    if answer.forwarded_in_doubt {
+        notes.push("forwarded in doubt".into());
+    }
+    if call.late_commit {
+        notes.push("the late commit, sent by the proxy".into());
+    }
+    if was_hit && answer.executed {
+        notes.push("the tool ran".into());
+    }
+    notes.join("; ")
+}
+
+pub fn duration_text(milliseconds: f64) -> String {
+    match milliseconds {
+        ..10.0 => format!("{milliseconds:.1} ms"),
+        ..1000.0 => format!("{milliseconds:.0} ms"),
+        _ => format!("{:.1} s", milliseconds / 1000.0),
     }
 }
 
 pub fn progress(totals: &Totals) -> String {
     format!("calls {}, faults {}, retries {}", totals.calls, totals.faults, totals.retries)
 }
+
+const STAGE_HEADING: [&str; 7] = ["Stage", "Calls", "Faults", "Retries", "Recovered", "Tokens", "Inflation"];
 
 pub fn stage_row(StageRow { name, figures, .. }: &StageRow) -> Vec<String> {
     let totals = &figures.totals;
@@ -151,70 +176,88 @@ pub fn case_title(case: &Evidence) -> String {
 
 /// What happened, and then any details.
 pub fn case_lines(case: &Evidence) -> Vec<String> {
-    let calls: Vec<_> = case.calls.iter().map(u64::to_string).collect();
-    let calls = if calls.is_empty() { String::new() } else { format!(" (calls {})", calls.join(", ")) };
-    let what = format!("{}{calls}", case_title(case));
-    let said = case.reply.iter().map(|reply| format!("it said: {:?}", reply.chars().take(100).collect::<String>()));
-    [what].into_iter().chain(case.pair.iter().map(ToString::to_string)).chain(said).collect()
+    let mut title = case_title(case);
+    if !case.calls.is_empty() {
+        let calls: Vec<_> = case.calls.iter().map(u64::to_string).collect();
+        title += &format!(" (calls {})", calls.join(", "));
+    }
+    let mut lines = vec![title];
+    if let Some(pair) = &case.pair {
+        lines.push(pair.to_string());
+    }
+    if let Some(reply) = &case.reply {
+        let start: String = reply.chars().take(MAX_REPLY_CHARS).collect();
+        lines.push(format!("it said: {start:?}"));
+    }
+    lines
 }
 
 pub fn report_text(report: &Report) -> String {
-    let heading =
-        ["STAGE", "CALLS", "FAULTS", "RETRIES", "RECOVERED", "TOKENS", "INFLATION"].map(String::from).to_vec();
-    let stages: Vec<_> = [heading].into_iter().chain(report.stages.iter().map(stage_row)).collect();
-    let mut checks = Vec::new();
+    let mut text = String::from("\n");
+    if !report.stages.is_empty() {
+        text += &format!("{}\n\n", table_with_heading(&STAGE_HEADING, report.stages.iter().map(stage_row)));
+    }
+    if report.agents.len() > 1 {
+        text += &format!("{}\n\n", table_with_heading(&AGENT_HEADING, agent_rows(report)));
+    }
+    text += &format!("{}\n", table(&check_rows(report)));
+    for note in notes(report) {
+        text += &format!("\n  {note}");
+    }
+    text = format!("{}\n\n{}: {} (seed {})", text.trim_end(), report.experiment, verdict(report), report.seed);
+    for reason in report.blame().iter().chain(&report.reasons) {
+        text += &format!("\n  {}", one_line(reason));
+    }
+    if let Some(command) = report.checks.iter().find_map(|check| check.reproduce.as_ref()) {
+        text += &format!("\n  to reproduce: {}", one_line(command));
+    }
+    text
+}
+
+/// A row for each check, followed by rows for its evidence.
+fn check_rows(report: &Report) -> Vec<Vec<String>> {
+    let mut rows = Vec::new();
     for check in &report.checks {
-        checks.push(vec![check.result.to_string(), check.name.clone(), check.message.clone()]);
+        rows.push(vec![check.result.to_string(), check.name.clone(), check.message.clone()]);
         for case in cases_to_show(&check.evidence) {
-            for (place, line) in case_lines(case).iter().enumerate() {
-                let mark = if place == 0 { '-' } else { ' ' };
-                checks.push(vec![String::new(), String::new(), format!("{mark} {line}")]);
+            for (index, line) in case_lines(case).iter().enumerate() {
+                let bullet = if index == 0 { '-' } else { ' ' };
+                rows.push(vec![String::new(), String::new(), format!("{bullet} {line}")]);
             }
         }
     }
-    let mut text = String::from("\n");
-    if !report.stages.is_empty() {
-        text += &format!("{}\n\n", table(&stages));
-    }
-    if report.agents.len() > 1 {
-        let heading = AGENT_HEADING.map(str::to_uppercase).to_vec();
-        text += &format!("{}\n\n", table(&Vec::from_iter([heading].into_iter().chain(agent_rows(report)))));
-    }
-    text += &format!("{}\n", table(&checks));
+    rows
+}
+
+/// The lines between the checks and the verdict.
+fn notes(report: &Report) -> Vec<String> {
+    let mut notes = Vec::new();
     for fault in &report.faults {
         for remark in fault.remarks.iter().filter(|remark| remark.reason != Remark::NotDue) {
-            text += &format!("\n  note on {} in {}: {}", fault.name, fault.stage, remark.message);
+            notes.push(format!("note on {} in {}: {}", fault.name, fault.stage, remark.message));
         }
     }
     if report.totals.guarded > 0 {
-        text += &format!("\n  note: retries that the guard kept from running again: {}", report.totals.guarded);
+        let mut note = format!("note: retries that the guard kept from running again: {}", report.totals.guarded);
         if report.totals.totals.refused > 0 {
-            text += &format!(", of which it refused {}", report.totals.totals.refused);
+            note += &format!(", of which it refused {}", report.totals.totals.refused);
         }
+        notes.push(note);
     }
     for warning in &report.warnings {
-        text += &format!("\n  warning: {}", one_line(warning));
+        notes.push(format!("warning: {}", one_line(warning)));
     }
-    for line in model_tokens(report) {
-        text += &format!("\n  {line}");
-    }
+    notes.extend(model_tokens(report));
     for (why, count) in &report.unread {
-        text += &format!("\n  note: relayed unread ({}): {count}", why.label());
+        notes.push(format!("note: relayed unread ({}): {count}", why.label()));
     }
     for interruption in report.interruptions.iter().filter(|interruption| interruption.whole) {
-        text += &format!("\n  note: {}", interruption.message);
+        notes.push(format!("note: {}", interruption.message));
     }
-    let verdict = verdict(report);
-    text = format!("{}\n\n{}: {verdict} (seed {})", text.trim_end(), report.experiment, report.seed);
-    let again = report.checks.iter().find_map(|check| Some(format!("to reproduce: {}", check.reproduce.as_ref()?)));
-    let blame = report.blame();
-    blame
-        .iter()
-        .chain(&report.reasons)
-        .chain(&again)
-        .fold(text, |text, reason| format!("{text}\n  {}", one_line(reason)))
+    notes
 }
 
+/// A proportion with its 95% interval, such as "80% (49 to 94%, n=10)".
 pub fn share(share: Share) -> String {
     format!("{:.0}% ({:.0} to {:.0}%, n={})", share.value * 100.0, share.low * 100.0, share.high * 100.0, share.samples)
 }

@@ -11,13 +11,13 @@ use mcpfault_demo::{
     server::{self, Tools},
     store::Store,
 };
-use mcpfault_local::{LocalRun, OutDir, Upstream};
+use mcpfault_local::{LocalRun, Upstream};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    frontend::CommandLine,
+    flags::claim_out,
     output::OutputFormat,
     summary,
     terminal::{table, tell},
@@ -42,14 +42,15 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     let experiment = file::parse(EXPERIMENT.as_bytes(), 0)?.pop().context("the demo has no experiment")?.experiment;
     tell("Two scripted agents serve an airline's customers over MCP, each with a server of its own.");
     tell("For a while, mcpfault lets each refund go through and loses the reply.\n");
-    let against = |policy| against(policy, experiment.clone(), &arguments);
-    let (careless, careful) = tokio::try_join!(against(Policy::Careless), against(Policy::Careful))?;
+    let run_with = |policy| run_agent(policy, experiment.clone(), &arguments);
+    let (careless, careful) = tokio::try_join!(run_with(Policy::Careless), run_with(Policy::Careful))?;
     let reports = serde_json::json!({&careless.agent: careless.report, &careful.agent: careful.report});
     output.show(&reports, || side_by_side(&[careless, careful]));
     Ok(ExitCode::SUCCESS)
 }
 
-async fn against(policy: Policy, experiment: Experiment, arguments: &Arguments) -> anyhow::Result<AgentResult> {
+/// Runs the experiment against one agent, which gets a server of its own.
+async fn run_agent(policy: Policy, experiment: Experiment, arguments: &Arguments) -> anyhow::Result<AgentResult> {
     let airline = Arc::new(Mutex::new(Airline::default()));
     let stop = CancellationToken::new();
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
@@ -64,12 +65,13 @@ async fn against(policy: Policy, experiment: Experiment, arguments: &Arguments) 
     let url = format!("{}/mcp", upstream.proxy_url().unwrap_or_default());
     let agent =
         Agent::new(Settings { policy, url: Some(url), billing_url: None, config: None, timeout_ms: 1000, log: false })?;
-    let out = arguments.out.as_ref().map(|out| OutDir::claim(&out.join(agent.name()), &CommandLine)).transpose()?;
+    let directory = arguments.out.as_ref().map(|out| out.join(agent.name()));
+    let out = claim_out(directory.as_deref())?;
     let mut run = LocalRun::start(experiment, &[upstream], None).await?;
     if let Some(out) = &out {
         run.write_trace_to(out.start_trace()?);
     }
-    let conduct = async {
+    let follow_run = async {
         while tokio::time::timeout(Duration::from_secs(2), run.until_over()).await.is_err() {
             let report = run.report();
             tell(&format!(
@@ -83,7 +85,7 @@ async fn against(policy: Policy, experiment: Experiment, arguments: &Arguments) 
         run.finish(Ending::Completed).await
     };
     let queue = Queue { tasks: vec![Task::Refund, Task::Rebook], customers: None, first_booking: 1001, pause_ms: 100 };
-    let (report, ()) = tokio::join!(conduct, agent.work(&queue, &stop));
+    let (report, ()) = tokio::join!(follow_run, agent.work(&queue, &stop));
     let ledger = airline.lock().ledger.clone();
     if let Some(out) = &out {
         out.save(&mut run, &report)?;
@@ -114,12 +116,14 @@ fn side_by_side(results: &[AgentResult]) -> String {
         Vec::new(),
         row("verdict", &|result| result.report.verdict.map(|verdict| verdict.to_string()).unwrap_or_default()),
     ]);
-    let reasons = results
-        .iter()
-        .flat_map(|result| result.report.reasons.iter().map(|reason| format!("{} agent, {reason}\n", result.agent)));
+    let mut reasons = String::new();
+    for result in results {
+        for reason in &result.report.reasons {
+            reasons += &format!("{} agent, {reason}\n", result.agent);
+        }
+    }
     format!(
-        "\n{}\n\n{}\nThe experiment is deploy/examples/lost-refund.yaml. To try your own agent: mcpfault sweep --help",
-        table(&rows),
-        reasons.collect::<String>()
+        "\n{}\n\n{reasons}\nThe experiment is deploy/examples/lost-refund.yaml. To try your own agent: mcpfault sweep --help",
+        table(&rows)
     )
 }

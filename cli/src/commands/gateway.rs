@@ -1,4 +1,4 @@
-//! `mcpfault gateway`
+//! `mcpfault gateway`: prints the manifests of a gateway.
 
 use std::process::ExitCode;
 
@@ -53,7 +53,7 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     }
     let (image, pull_secrets) = match image {
         Some(image) => (image, Vec::new()),
-        None => operators_image(client.as_ref()).await,
+        None => image_of_operator(client.as_ref()).await,
     };
     let settings = Settings {
         name: &name,
@@ -76,10 +76,13 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     Ok(ExitCode::SUCCESS)
 }
 
-/// With its pull secrets.
-async fn operators_image(client: Option<&Client>) -> (String, Vec<String>) {
-    let found = async { InstalledOperator::find(client?, client?.default_namespace()).await.ok()?.pop() };
-    match found.await {
+/// The sidecar's image and its pull secrets, as the operator has them.
+async fn image_of_operator(client: Option<&Client>) -> (String, Vec<String>) {
+    let operators = match client {
+        Some(client) => InstalledOperator::find(client, client.default_namespace()).await.unwrap_or_default(),
+        None => Vec::new(),
+    };
+    match operators.into_iter().next_back() {
         Some(operator) => (operator.install.sidecar.image, operator.install.sidecar.pull_secrets),
         None => {
             tell(&format!("found no operator to take the image from, so it is {LOCAL_IMAGE}; --image sets another"));

@@ -1,4 +1,4 @@
-//! `mcpfault halt`
+//! `mcpfault halt`: sets or lifts the switch that stops every experiment.
 
 use std::process::ExitCode;
 

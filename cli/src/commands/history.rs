@@ -1,4 +1,4 @@
-//! `mcpfault history`
+//! `mcpfault history`: lists past runs in the cluster.
 
 use std::process::ExitCode;
 
@@ -15,7 +15,7 @@ use crate::{
     flags::ClusterArguments,
     output::OutputFormat,
     summary,
-    terminal::{table, tell},
+    terminal::{table_with_heading, tell},
 };
 
 const HEADING: [&str; 11] = [
@@ -53,6 +53,7 @@ pub async fn run(Arguments { name, cluster }: Arguments, output: OutputFormat) -
     let mut runs: Vec<_> = series::all(&client).await?.into_iter().map(HistoryEntry::of).collect();
     if let Some(name) = &name {
         let name = resource_name(name, "mfs", "schedule").or_else(|_| resource_name(name, "mfe", "experiment"))?;
+        // The name of any run stands for its whole series.
         let series = runs.iter().find(|run| run.name == name).map_or(name.into(), |run| run.series.clone());
         runs.retain(|run| run.series == series);
         ensure!(!runs.is_empty(), "namespace {} has no run of {name}", client.default_namespace());
@@ -60,9 +61,7 @@ pub async fn run(Arguments { name, cluster }: Arguments, output: OutputFormat) -
     if runs.is_empty() {
         tell(&format!("namespace {} has no experiments", client.default_namespace()));
     }
-    let rows: Vec<_> =
-        [HEADING.map(String::from).to_vec()].into_iter().chain(runs.iter().map(HistoryEntry::row)).collect();
-    output.show(&runs, || table(&rows));
+    output.show(&runs, || table_with_heading(&HEADING, runs.iter().map(HistoryEntry::row)));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -78,10 +77,14 @@ impl HistoryEntry {
     fn row(&self) -> Vec<String> {
         let Status { phase, verdict, started_at, totals, checks, failing_agents, .. } = &self.status;
         let failed = checks.iter().filter(|check| check.result == Verdict::Failed).map(|check| check.name.as_str());
+        let verdict_or_phase = match verdict {
+            Some(verdict) if phase.is_final() => verdict.to_string(),
+            _ => format!("{phase:?}"),
+        };
         vec![
             self.name.clone(),
             started_at.as_ref().map_or("-".into(), |at| at.0.strftime("%Y-%m-%d %H:%M UTC").to_string()),
-            verdict.filter(|_| phase.is_final()).map_or_else(|| format!("{phase:?}"), |verdict| verdict.to_string()),
+            verdict_or_phase,
             totals.calls.to_string(),
             totals.faults.to_string(),
             totals.retries.to_string(),

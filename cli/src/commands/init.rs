@@ -1,4 +1,4 @@
-//! `mcpfault init`
+//! `mcpfault init`: drafts an experiment from the servers' tools.
 
 use std::process::ExitCode;
 
@@ -17,8 +17,10 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { servers, name }: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
-    let text = mcpfault_sweep::draft::experiment(&name, servers.cluster.namespace.as_deref(), &servers.list().await?)?;
+    let listed = servers.list().await?;
+    let text = mcpfault_sweep::draft::experiment(&name, servers.cluster.namespace.as_deref(), &listed)?;
     file::parse_for(Venue::Local, text.as_bytes(), 0).map_err(|error| anyhow::anyhow!("the draft {error}"))?;
-    output.show(&file::documents(text.as_bytes())?.pop().context("the draft is empty")?, || text);
+    let document = file::documents(text.as_bytes())?.pop().context("the draft is empty")?;
+    output.show(&document, || text);
     Ok(ExitCode::SUCCESS)
 }

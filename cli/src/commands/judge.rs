@@ -1,4 +1,4 @@
-//! `mcpfault judge`
+//! `mcpfault judge`: applies an experiment's checks to a saved trace.
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -38,11 +38,14 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     let path = if arguments.trace.is_dir() { arguments.trace.join("trace.jsonl") } else { arguments.trace };
     let lines = read_trace(&path, warn, |text| Ok(trace::parse(text)?))?;
     let seed = trace::facts(&lines).map_or(experiment.seed, |facts| facts.seed);
-    let transcript = arguments.transcript.as_ref();
-    let transcript =
-        transcript.map(|path| read(path, |text| mcpfault_ingest::transcript::parse(text, &lines, seed))).transpose()?;
+    let (transcript, spans) = match &arguments.transcript {
+        Some(path) => {
+            let (transcript, spans) = read(path, |text| mcpfault_ingest::transcript::parse(text, &lines, seed))?;
+            (Some(transcript), Some(spans))
+        }
+        None => (None, None),
+    };
     let out = flags::claim_out(arguments.out.as_deref())?;
-    let (transcript, spans) = transcript.unzip();
     let mut analysis = Analysis::replay_beside(experiment.clone(), &lines, spans);
     let misfit = trace::misfit(&lines, &experiment);
     let warning = match &transcript {
@@ -57,7 +60,9 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     }
     report.reproduce_with(&mcpfault_local::reproduce::this_command(None));
     let saved = SavedRun { report, lines, transcript: transcript.unwrap_or_default().utterances };
+    // The report is shown even if it cannot be written.
     let written = out.map_or(Ok(()), |out| out.write_report(&saved));
     let status = output.show_report(&saved.report);
-    written.map(|()| status)
+    written?;
+    Ok(status)
 }

@@ -44,7 +44,7 @@ pub async fn trigger(
     Ok(announce(&run, output))
 }
 
-/// Prints its name alone, for a script to use.
+/// Prints the new run's name alone on standard output, for a script to use.
 fn announce(run: &ClusterRun, output: OutputFormat) -> ExitCode {
     let (name, namespace) = (&run.experiment.name, &run.experiment.namespace);
     output.show(&json!({"name": name, "namespace": namespace, "seed": run.as_found.spec.seed}), || name.clone());

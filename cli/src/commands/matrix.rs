@@ -1,4 +1,4 @@
-//! `mcpfault matrix`
+//! `mcpfault matrix`: runs experiments against several agents and seeds.
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -15,7 +15,7 @@ use crate::{
     matrix_table,
     output::{OutputFormat, exit_status},
     pages, summary,
-    terminal::{table, tell},
+    terminal::{table_with_heading, tell},
 };
 
 #[derive(clap::Args)]
@@ -70,11 +70,14 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     let mut runner = Runner::new(Scripts::default(), None, spans, interrupts, &CommandLine);
     let results = matrix.run(&mut runner, print_progress).await?;
 
-    let written = out.write("matrix.html", &pages::matrix(&results.rows)).and(out.write_json("matrix.json", &results));
-    let mut lines = vec![matrix_table::headings(&results.rows).map(str::to_uppercase).collect()];
-    lines.extend(matrix_table::cells(&results.rows));
-    output.show(&results, || table(&lines));
-    written?;
+    // The results are shown even if they cannot be written.
+    let page_written = out.write("matrix.html", &pages::matrix(&results.rows));
+    let json_written = out.write_json("matrix.json", &results);
+    output.show(&results, || {
+        table_with_heading(&matrix_table::headings(&results.rows), matrix_table::cells(&results.rows))
+    });
+    page_written?;
+    json_written?;
     if results.complete {
         tell(&format!("wrote {}", arguments.out.join("matrix.html").display()));
     } else {
@@ -91,10 +94,10 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
 
 fn print_progress(news: &RunNews) {
     let RunNews { cell, failure, report, runs_done, runs_in_all, time_left } = news;
-    let mut said = format!("{}; {}", failure.unwrap_or("succeeded"), summary::progress(&report.totals.totals));
+    let mut outcome = format!("{}; {}", failure.unwrap_or("succeeded"), summary::progress(&report.totals.totals));
     if cell.condition.name != FAULT_FREE {
-        said += &format!("; {}", summary::verdict(report));
+        outcome += &format!("; {}", summary::verdict(report));
     }
     let name = format!("{} · {} · seed {}", cell.agent.name, cell.condition.name, cell.seed);
-    tell(&format!("[{runs_done}/{runs_in_all}, {time_left} left] {name}: {said}"));
+    tell(&format!("[{runs_done}/{runs_in_all}, {time_left} left] {name}: {outcome}"));
 }

@@ -1,4 +1,4 @@
-//! One file for each command.
+//! One module for each command, or for a few that share their output.
 
 pub mod demo;
 pub mod gateway;

@@ -1,4 +1,4 @@
-//! `mcpfault preflight`
+//! `mcpfault preflight`: prints what an experiment would do in the cluster.
 
 use std::process::ExitCode;
 
@@ -39,7 +39,7 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
 }
 
 fn text(Preflight { experiment, namespace, can_start, findings, .. }: &Preflight) -> String {
-    let word = |level| match level {
+    let label = |level| match level {
         Severity::Ok => "ok",
         Severity::Note => "note",
         Severity::Warning => "warning",
@@ -48,9 +48,10 @@ fn text(Preflight { experiment, namespace, can_start, findings, .. }: &Preflight
     let rows: Vec<_> = findings
         .all()
         .iter()
-        .map(|finding| vec![word(finding.level).into(), finding.topic.into(), finding.message.clone()])
+        .map(|finding| vec![label(finding.level).into(), finding.topic.into(), finding.message.clone()])
         .collect();
-    let warnings = match findings.all().iter().filter(|finding| finding.level == Severity::Warning).count() {
+    let warning_count = findings.all().iter().filter(|finding| finding.level == Severity::Warning).count();
+    let warnings = match warning_count {
         0 => String::new(),
         1 => ", with 1 warning".into(),
         count => format!(", with {count} warnings"),

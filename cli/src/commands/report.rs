@@ -1,8 +1,9 @@
-//! `mcpfault report`
+//! `mcpfault report`: prints saved runs in any format.
 
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::ensure;
+use mcpfault_analysis::saved::SavedRun;
 
 use crate::{
     flags,
@@ -34,26 +35,46 @@ pub async fn run(
     Arguments { sources, compare, out, cluster }: Arguments,
     output: OutputFormat,
 ) -> anyhow::Result<ExitCode> {
-    ensure!(compare || sources.len() == 1, "for more than one run, add --compare");
-    ensure!(!compare || (2..=MAX_COMPARED).contains(&sources.len()), "--compare takes 2 to {MAX_COMPARED} runs");
+    if compare {
+        ensure!((2..=MAX_COMPARED).contains(&sources.len()), "--compare takes 2 to {MAX_COMPARED} runs");
+    } else {
+        ensure!(sources.len() == 1, "for more than one run, add --compare");
+    }
     let runs = futures::future::try_join_all(sources.iter().map(|source| run_source::load(source, &cluster))).await?;
-    let reports: Vec<_> = runs.iter().map(|run| &run.report).collect();
-    let comparison = compare.then(|| RunComparison::of(&sources, &reports));
+
     if let Some(out) = flags::claim_out(out.as_deref())? {
-        if run_source::file_of(&sources[0], "report.json", &cluster).is_none() {
+        let is_in_cluster = run_source::file_of(&sources[0], "report.json", &cluster).is_none();
+        if is_in_cluster {
             out.write_lines("trace.jsonl", &runs[0].lines)?;
         }
         out.write_report(&runs[0])?;
         tell(&format!("wrote {}", out.path.join("report.html").display()));
     }
-    match (output, comparison) {
-        (OutputFormat::Junit, _) => show_document(&pages::junit(&reports)),
-        (OutputFormat::Markdown, None) => show_document(&pages::markdown::report(reports[0])),
-        (OutputFormat::Markdown, Some(comparison)) => show_document(&pages::markdown::comparison(&comparison)),
-        (OutputFormat::Html, None) => show_document(&pages::report(&runs[0])),
-        (OutputFormat::Html, Some(comparison)) => show_document(&comparison.page()),
-        (_, None) => output.show(reports[0], || summary::report_text(reports[0])),
-        (_, Some(comparison)) => output.show(&reports, || table(&comparison.rows())),
+    if compare {
+        show_comparison(&sources, &runs, output);
+    } else {
+        show_run(&runs[0], output);
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn show_run(run: &SavedRun, output: OutputFormat) {
+    let report = &run.report;
+    match output {
+        OutputFormat::Junit => show_document(&pages::junit(&[report])),
+        OutputFormat::Markdown => show_document(&pages::markdown::report(report)),
+        OutputFormat::Html => show_document(&pages::report(run)),
+        _ => output.show(report, || summary::report_text(report)),
+    }
+}
+
+fn show_comparison(names: &[String], runs: &[SavedRun], output: OutputFormat) {
+    let reports: Vec<_> = runs.iter().map(|run| &run.report).collect();
+    let comparison = RunComparison::new(names, &reports);
+    match output {
+        OutputFormat::Junit => show_document(&pages::junit(&reports)),
+        OutputFormat::Markdown => show_document(&pages::markdown::comparison(&comparison)),
+        OutputFormat::Html => show_document(&comparison.page()),
+        _ => output.show(&reports, || table(&comparison.rows())),
+    }
 }

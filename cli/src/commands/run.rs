@@ -1,4 +1,4 @@
-//! `mcpfault run`
+//! `mcpfault run`: runs an experiment on this machine.
 
 use std::{
     fs::File,
@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// How long calls in flight may take once the run is over.
-const DRAIN: Duration = Duration::from_secs(30);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(mut_group("servers", |servers| servers.required(true)))]
@@ -71,10 +71,11 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     let run = arguments.run.options().start(manifest.experiment, &upstreams.all).await?;
 
     let is_live = !arguments.plain && output == OutputFormat::Text && view::is_supported();
-    let printed = is_live.then(tempfile::tempfile).transpose()?;
+    // The live view takes the terminal, so the command's output is kept in a file until the end.
+    let captured_output = if is_live { Some(tempfile::tempfile()?) } else { None };
     let setup = AgentSetup {
-        command: (!has_no_command).then(|| upstreams.command(&arguments.command)),
-        streams: match &printed {
+        command: if has_no_command { None } else { Some(upstreams.command(&arguments.command)) },
+        streams: match &captured_output {
             Some(file) => Streams::Into(file.try_clone()?),
             None => output.streams(),
         },
@@ -85,7 +86,7 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
         stdout_judge: arguments.reply.stdout_judge(&judge),
     };
     let mut agent = AgentRun::start(run, setup)?;
-    // Only now is it sure that there is a run, to take the place of the last.
+    // The last run's files are replaced only now that this run has surely started.
     if let Some(out) = &out {
         agent.run.write_trace_to(out.start_trace()?);
     }
@@ -94,7 +95,7 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     }
     servers.announce(&upstreams, has_no_command);
 
-    let view = RunView { upstreams: &upstreams, printed: printed.as_ref(), has_no_command };
+    let view = RunView { upstreams: &upstreams, captured_output: captured_output.as_ref(), has_no_command };
     let ending = view.show_until_the_end(&mut agent, &mut interrupts).await?;
     let (report, _) = agent.finish(ending, &mut interrupts).await;
     let closed = agent.run.close_trace();
@@ -104,22 +105,24 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
         None => reproduce::this_command(Some(report.seed)),
     });
     // The report is shown even if it cannot be written.
-    let saved = match (closed, &out) {
-        (Ok(()), Some(out)) => out.write_report_beside_trace(&report, &transcript),
-        (closed, _) => closed,
+    let written = match &out {
+        Some(out) if closed.is_ok() => out.write_report_beside_trace(&report, &transcript),
+        _ => closed,
     };
     drop(upstreams);
     tokio::select! {
-        () = agent.wind_down(DRAIN) => {}
+        () = agent.wind_down(DRAIN_TIMEOUT) => {}
         _ = interrupts.next() => {}
     }
-    for file in printed.iter().chain(agent.stdout()) {
+    for file in captured_output.iter().chain(agent.stdout()) {
         print_again(file, output);
     }
     let status = output.show_report(&report);
-    saved.map(|()| status)
+    written?;
+    Ok(status)
 }
 
+/// Prints what the command printed. It stays off standard output when that carries JSON.
 fn print_again(mut file: &File, output: OutputFormat) {
     _ = file.rewind();
     if output == OutputFormat::Text {
@@ -133,8 +136,8 @@ fn print_again(mut file: &File, output: OutputFormat) {
 struct RunView<'a> {
     upstreams: &'a Upstreams,
     /// What the command prints, while the live view has the terminal.
-    printed: Option<&'a File>,
-    /// There is no command.
+    captured_output: Option<&'a File>,
+
     has_no_command: bool,
 }
 
@@ -147,7 +150,7 @@ impl RunView<'_> {
         let mut ticks = interval(view::REDRAW_INTERVAL);
         let mut progress = ProgressLines::default();
         let mut screen = None;
-        if self.printed.is_some() {
+        if self.captured_output.is_some() {
             screen = Some(Screen::open()?);
             agent.run.keep_recent();
         }
@@ -175,12 +178,13 @@ impl RunView<'_> {
 
     /// For the live view: the command's last lines or, until it has any, where the proxies are.
     fn notes(&self) -> Vec<String> {
-        let tail = self.printed.map(|file| mcpfault_local::tail(file, 1024)).unwrap_or_default();
+        let tail = self.captured_output.map(|file| mcpfault_local::tail(file, 1024)).unwrap_or_default();
         let mut lines: Vec<_> = hide_in_quote(&tail).lines().rev().take(2).map(|line| format!("│ {line}")).collect();
         lines.reverse();
-        let proxies =
-            self.upstreams.variables().into_iter().map(|(name, value)| format!("{name}={}", without_keys(&value)));
-        if lines.is_empty() { proxies.collect() } else { lines }
+        if !lines.is_empty() {
+            return lines;
+        }
+        self.upstreams.variables().into_iter().map(|(name, value)| format!("{name}={}", without_keys(&value))).collect()
     }
 }
 

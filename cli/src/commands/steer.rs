@@ -42,7 +42,8 @@ pub struct AbortArguments {
 }
 
 pub async fn run(experiment: ExperimentName, action: SteeringAction, output: OutputFormat) -> anyhow::Result<ExitCode> {
-    let (json, text) = steer(&experiment.find().await?, &action).await?;
+    let run = experiment.find().await?;
+    let SteeringResult { json, text } = steer(&run, &action).await?;
     output.show(&json, || text);
     Ok(ExitCode::SUCCESS)
 }
@@ -66,20 +67,31 @@ pub async fn abort(
     }
     let client = cluster.connect().await?;
     let runs = ClusterRun::all_unfinished(&client, all_namespaces).await?;
-    // One that cannot be aborted must not keep the others from it.
+    // A run that cannot be aborted must not keep the others going, so errors wait until the end.
     let outcomes = futures::future::join_all(runs.iter().map(|run| steer(run, &action))).await;
-    let (json, mut text): (Vec<_>, Vec<_>) = outcomes.iter().flatten().cloned().unzip();
+    let json: Vec<_> = outcomes.iter().flatten().map(|result| &result.json).collect();
+    let mut lines: Vec<_> = outcomes.iter().flatten().map(|result| result.text.clone()).collect();
     if !all_namespaces {
-        text.push(format!("that was namespace {}; -A covers all", client.default_namespace()));
+        lines.push(format!("that was namespace {}; -A covers all", client.default_namespace()));
     }
-    output.show(&json, || {
-        if runs.is_empty() { format!("no experiment is running\n{}", text.concat()) } else { text.join("\n") }
-    });
-    outcomes.into_iter().try_for_each(|outcome| outcome.map(drop)).map(|()| ExitCode::SUCCESS)
+    let mut text = lines.join("\n");
+    if runs.is_empty() {
+        text = format!("no experiment is running\n{text}");
+    }
+    output.show(&json, || text);
+    for outcome in outcomes {
+        outcome?;
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
-/// Gives what came of it, as JSON and as text.
-async fn steer(run: &ClusterRun, action: &SteeringAction) -> anyhow::Result<(Value, String)> {
+/// What came of an action, in both output formats.
+struct SteeringResult {
+    json: Value,
+    text: String,
+}
+
+async fn steer(run: &ClusterRun, action: &SteeringAction) -> anyhow::Result<SteeringResult> {
     let status = run.steer_and_wait(action, warn).await?;
     let name = &run.experiment.name;
     let stage = status.stage.as_ref().map(|stage| format!(" in stage {stage}")).unwrap_or_default();
@@ -87,8 +99,7 @@ async fn steer(run: &ClusterRun, action: &SteeringAction) -> anyhow::Result<(Val
         SteeringAction::Toggle { fault, on } => format!("{name}: fault {fault} is {}", if *on { "on" } else { "off" }),
         _ => format!("{name}: {:?}{stage}", status.phase),
     };
-    Ok((
-        json!({"name": name, "namespace": run.experiment.namespace, "phase": status.phase, "stage": status.stage}),
-        text,
-    ))
+    let json =
+        json!({"name": name, "namespace": run.experiment.namespace, "phase": status.phase, "stage": status.stage});
+    Ok(SteeringResult { json, text })
 }

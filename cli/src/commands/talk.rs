@@ -1,9 +1,13 @@
-//! `mcpfault talk`
+//! `mcpfault talk`: plays conversations to an agent during a run.
 
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, bail};
-use mcpfault_analysis::{Analysis, report::CauseKind, saved::SavedRun};
+use mcpfault_analysis::{
+    Analysis,
+    report::{CauseKind, Report},
+    saved::SavedRun,
+};
 use mcpfault_cluster::client::ClusterRun;
 use mcpfault_crds::{experiment::Experiment, file::Manifest};
 use mcpfault_local::{
@@ -17,6 +21,9 @@ use crate::{
     output::OutputFormat,
     terminal::tell,
 };
+
+/// How many of the conversations' problems the report gives as reasons.
+const MAX_MISHAPS: usize = 5;
 
 #[derive(clap::Args)]
 #[command(mut_arg("otlp", |otlp| otlp.requires("servers")))]
@@ -51,14 +58,14 @@ pub struct Arguments {
     command: Vec<String>,
 }
 
-/// Where the experiment runs.
+/// The experiment that the conversations are played in.
 enum TalkExperiment {
     Local(Box<Manifest>),
     Cluster(Box<ClusterRun>),
 }
 
 impl TalkExperiment {
-    async fn of(arguments: &Arguments) -> anyhow::Result<TalkExperiment> {
+    async fn find(arguments: &Arguments) -> anyhow::Result<TalkExperiment> {
         let path = PathBuf::from(&arguments.experiment);
         if arguments.servers.are_given() {
             return Ok(TalkExperiment::Local(Box::new(arguments.run.manifest(&ExperimentFile { path })?)));
@@ -80,41 +87,51 @@ impl TalkExperiment {
 pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let script = Script::read(&arguments.file)?;
     let judge = arguments.judge.judge()?;
-    let target = TalkExperiment::of(&arguments).await?;
+    let target = TalkExperiment::find(&arguments).await?;
     let experiment = target.experiment().clone();
     let is_local = matches!(target, TalkExperiment::Local(_));
     let mut talk = Talk::new(&script, &experiment, arguments.agent.as_deref())
         .with_context(|| arguments.file.display().to_string())?;
     let out = flags::claim_out(arguments.out.as_deref())?;
     let outcome = match target {
-        TalkExperiment::Local(manifest) => locally(&arguments, *manifest, &mut talk, &judge, output).await,
-        TalkExperiment::Cluster(run) => in_cluster(&arguments, &run, &mut talk, &judge).await,
+        TalkExperiment::Local(manifest) => play_locally(&arguments, *manifest, &mut talk, &judge, output).await,
+        TalkExperiment::Cluster(run) => play_in_cluster(&arguments, &run, &mut talk, &judge).await,
     };
     let transcript = without_secrets(talk.transcript);
-    // Whatever else failed, what was said is kept. If nothing was, the last run's files are.
+    // The transcript is written even if the run failed. If it failed before anything was said, the last run's files stay.
     let has_started = outcome.is_ok() || !transcript.is_empty();
-    let kept = out.as_ref().filter(|_| has_started).map_or(Ok(()), |out| {
-        out.clear()?;
-        out.write_lines("transcript.jsonl", &transcript)
-    });
+    let transcript_written = match &out {
+        Some(out) if has_started => out.clear().and_then(|()| out.write_lines("transcript.jsonl", &transcript)),
+        _ => Ok(()),
+    };
     let SavedRun { mut report, mut lines, .. } = outcome?;
     lines.sort_by_key(|line| line.seq);
-    for mishap in talk.mishaps.into_iter().take(5) {
+    for mishap in talk.mishaps.into_iter().take(MAX_MISHAPS) {
         report.add_cause(CauseKind::Conversation, mishap);
     }
-    let apply_again = report.checks.iter().find_map(|check| check.reproduce.clone()).filter(|_| !is_local);
-    let again = reproduce::this_command(is_local.then_some(report.seed));
-    report.reproduce_with(&apply_again.map_or(again.clone(), |apply| format!("{apply} && {again}")));
+    let command = if is_local { reproduce::this_command(Some(report.seed)) } else { reproduce_in_cluster(&report) };
+    report.reproduce_with(&command);
     let saved = SavedRun { report, lines, transcript };
     let written = out.map_or(Ok(()), |out| {
         out.write_lines("trace.jsonl", &saved.lines)?;
         out.write_report(&saved)
     });
     let status = output.show_report(&saved.report);
-    kept.and(written).map(|()| status)
+    transcript_written?;
+    written?;
+    Ok(status)
 }
 
-async fn locally(
+/// The operator's command that starts the experiment again, and then this one.
+fn reproduce_in_cluster(report: &Report) -> String {
+    let talk_again = reproduce::this_command(None);
+    match report.checks.iter().find_map(|check| check.reproduce.as_ref()) {
+        Some(start_again) => format!("{start_again} && {talk_again}"),
+        None => talk_again,
+    }
+}
+
+async fn play_locally(
     arguments: &Arguments,
     manifest: Manifest,
     talk: &mut Talk<'_>,
@@ -134,7 +151,7 @@ async fn locally(
     local.play(talk).await
 }
 
-async fn in_cluster(
+async fn play_in_cluster(
     arguments: &Arguments,
     run: &ClusterRun,
     talk: &mut Talk<'_>,

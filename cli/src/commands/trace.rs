@@ -1,4 +1,4 @@
-//! `mcpfault trace`
+//! `mcpfault trace`: prints a run's calls.
 
 use std::{
     collections::BTreeSet,

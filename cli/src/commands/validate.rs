@@ -1,4 +1,4 @@
-//! `mcpfault validate`
+//! `mcpfault validate`: checks a file without running it.
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -28,9 +28,10 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let bytes = arguments.file.bytes()?;
     if Script::is_meant(&bytes) || arguments.experiment.is_some() {
-        return conversations(arguments, &bytes, output);
+        return validate_conversations(arguments, &bytes, output);
     }
-    let manifests = arguments.file.parse(&bytes, if arguments.local { Venue::Local } else { Venue::Cluster })?;
+    let venue = if arguments.local { Venue::Local } else { Venue::Cluster };
+    let manifests = arguments.file.parse(&bytes, venue)?;
     let valid = manifests
         .iter()
         .map(|manifest| json!({"name": manifest.experiment.name, "valid": true, "nextRun": manifest.next_run}));
@@ -38,7 +39,7 @@ pub fn run(arguments: &Arguments, output: OutputFormat) -> anyhow::Result<ExitCo
     Ok(ExitCode::SUCCESS)
 }
 
-fn conversations(arguments: &Arguments, bytes: &[u8], output: OutputFormat) -> anyhow::Result<ExitCode> {
+fn validate_conversations(arguments: &Arguments, bytes: &[u8], output: OutputFormat) -> anyhow::Result<ExitCode> {
     let name = arguments.file.path.display().to_string();
     let script = Script::parse(bytes).context(name.clone())?;
     if let Some(path) = arguments.experiment.clone() {
@@ -53,14 +54,18 @@ fn conversations(arguments: &Arguments, bytes: &[u8], output: OutputFormat) -> a
 
 fn outline(Manifest { experiment, next_run, .. }: &Manifest) -> Vec<String> {
     let mut lines = vec![format!("{} is valid", experiment.name)];
-    lines.extend(next_run.map(|time| format!("  next run: {time}")));
+    if let Some(time) = next_run {
+        lines.push(format!("  next run: {time}"));
+    }
     for stage in &experiment.stages {
         let faults: Vec<_> =
             stage.faults.iter().filter(|fault| fault.enabled).map(|fault| fault.name.as_str()).collect();
         let faults = if faults.is_empty() { "no faults".into() } else { faults.join(", ") };
         let length = stage.duration.map(|duration| format!(" for {}", GoDuration(duration))).unwrap_or_default();
-        lines.push(format!("  {}{length}{}: {faults}", stage.name, if stage.manual { " until `next`" } else { "" }));
+        let manual = if stage.manual { " until `next`" } else { "" };
+        lines.push(format!("  {}{length}{manual}: {faults}", stage.name));
     }
     let checks: Vec<_> = experiment.checks.iter().map(|check| check.name.as_str()).collect();
-    lines.into_iter().chain([format!("  checks: {}", checks.join(", "))]).collect()
+    lines.push(format!("  checks: {}", checks.join(", ")));
+    lines
 }

@@ -1,4 +1,4 @@
-//! `mcpfault watch`
+//! `mcpfault watch`: follows an experiment in the cluster.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! `mcpfault wrap`
+//! `mcpfault wrap`: runs an experiment inside a stdio server.
 
 use std::{
     os::unix::process::ExitStatusExt,
@@ -37,6 +37,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     Ok(exit_as(status))
 }
 
+/// Exits as the server did. If a signal killed it, this process dies of the same signal.
 fn exit_as(status: ExitStatus) -> ExitCode {
     let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
     terminal::finish();

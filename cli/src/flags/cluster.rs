@@ -19,10 +19,14 @@ pub struct ClusterArguments {
 }
 
 impl ClusterArguments {
-    /// With the file's namespace, if it names one.
+    /// These flags, with the file's namespace if it names one. It is an error if `-n` names another.
     pub fn for_manifest(&self, manifest: &mcpfault_crds::file::Manifest) -> anyhow::Result<ClusterArguments> {
-        if let Some((flag, own)) = self.namespace.as_ref().zip(manifest.namespace.as_ref()) {
-            anyhow::ensure!(flag == own, "{} is in namespace {own}, and -n says {flag}", manifest.experiment.name);
+        if let (Some(flag), Some(in_file)) = (&self.namespace, &manifest.namespace) {
+            anyhow::ensure!(
+                flag == in_file,
+                "{} is in namespace {in_file}, and -n says {flag}",
+                manifest.experiment.name
+            );
         }
         let namespace = manifest.namespace.clone().or(self.namespace.clone());
         Ok(ClusterArguments { namespace, ..self.clone() })

@@ -21,7 +21,7 @@ impl ExperimentFile {
         self.parse(&self.bytes()?, venue)
     }
 
-    /// For its bytes, once they have been read.
+    /// Parses bytes that have been read already, since standard input can be read only once.
     pub fn parse(&self, bytes: &[u8], venue: Venue) -> anyhow::Result<Vec<Manifest>> {
         file::parse_for(venue, bytes, getrandom::u32()?.into()).map_err(|error| self.with_path(&error))
     }
@@ -34,10 +34,12 @@ impl ExperimentFile {
     pub fn one(&self, venue: Venue, name: Option<&str>) -> anyhow::Result<Manifest> {
         let mut manifests = self.all(venue)?;
         let names = manifests.iter().map(|manifest| manifest.experiment.name.as_str()).collect::<Vec<_>>().join(", ");
-        manifests.retain(|manifest| name.is_none_or(|name| manifest.experiment.name == name));
-        match (manifests.pop(), manifests.is_empty()) {
-            (Some(manifest), true) => Ok(manifest),
-            _ => bail!("{} holds these experiments: {names}. Choose one with --name", self.path.display()),
+        if let Some(name) = name {
+            manifests.retain(|manifest| manifest.experiment.name == name);
         }
+        if manifests.len() != 1 {
+            bail!("{} holds these experiments: {names}. Choose one with --name", self.path.display());
+        }
+        Ok(manifests.remove(0))
     }
 }

@@ -20,9 +20,15 @@ impl JudgeArguments {
         Ok(ReplyJudge::new(model.transpose().context("--judge-url")?))
     }
 
-    /// As they would be typed again.
+    /// These flags as command-line words, for the command that reproduces a run.
     pub fn to_args(&self) -> Vec<String> {
-        let flags = [("--judge-url", &self.judge_url), ("--judge-model", &self.judge_model)];
-        flags.into_iter().filter_map(|(flag, value)| Some([flag.into(), value.clone()?])).flatten().collect()
+        let mut args = Vec::new();
+        if let Some(url) = &self.judge_url {
+            args.extend(["--judge-url".into(), url.clone()]);
+        }
+        if let Some(model) = &self.judge_model {
+            args.extend(["--judge-model".into(), model.clone()]);
+        }
+        args
     }
 }

@@ -1,6 +1,6 @@
 //! The servers that `tools` and `init` name: by URL, in a config, or as pods that a port-forward reaches.
 
-use std::path::PathBuf;
+use std::{collections::HashSet, path::PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -45,6 +45,14 @@ pub struct ListingArguments {
     pub cluster: ClusterArguments,
 }
 
+/// Pods to ask for their tools, from `-l` or from a target of `-f`.
+struct PodSelection {
+    /// With a name, all the pods count as one server.
+    name: Option<String>,
+    selector: String,
+    port: Option<String>,
+}
+
 impl ListingArguments {
     pub async fn list(&self) -> anyhow::Result<Vec<Server>> {
         // A server that we have started is stopped when its listing is dropped.
@@ -63,9 +71,9 @@ impl ListingArguments {
             client_id: self.client_id.as_deref(),
         };
         let mut servers = Vec::new();
-        for (place, argument) in self.urls.iter().chain(&self.upstream).enumerate() {
+        for (index, argument) in self.urls.iter().chain(&self.upstream).enumerate() {
             let (name, url) = names::name_and_url(argument)?;
-            let name = name.map_or_else(|| names::default_name(place), String::from);
+            let name = name.map_or_else(|| names::default_name(index), String::from);
             ensure!(
                 url.starts_with("http://") || url.starts_with("https://"),
                 "{name} must be a URL such as http://127.0.0.1:8080/mcp; for an mcp.json, use --config, and for pods, -l"
@@ -76,43 +84,42 @@ impl ListingArguments {
         if let Some(path) = &self.config {
             servers.extend(lister.all_in(&Config::read(path)?).await?);
         }
-        let mut selections: Vec<_> =
-            self.selector.iter().map(|selector| (None, selector.clone(), self.port.clone())).collect();
-        for target in self
-            .file
-            .clone()
-            .map(|path| ExperimentFile { path }.one(Venue::Cluster, None))
-            .transpose()?
-            .into_iter()
-            .flat_map(|manifest| manifest.spec.targets)
-        {
+        for selection in self.pod_selections()? {
+            servers.extend(self.in_cluster(&lister, selection).await?);
+        }
+        let mut names = HashSet::new();
+        for server in &servers {
+            ensure!(names.insert(&server.name), "two servers are named {}", server.name);
+        }
+        Ok(servers)
+    }
+
+    fn pod_selections(&self) -> anyhow::Result<Vec<PodSelection>> {
+        let mut selections = Vec::new();
+        for selector in &self.selector {
+            selections.push(PodSelection { name: None, selector: selector.clone(), port: self.port.clone() });
+        }
+        let Some(path) = self.file.clone() else { return Ok(selections) };
+        let manifest = ExperimentFile { path }.one(Venue::Cluster, None)?;
+        for target in manifest.spec.targets {
+            let selector = target.selector.parsed().context("a selector is empty")?.to_string();
             let port = target.port.map(|port| match port {
                 IntOrString::Int(number) => number.to_string(),
                 IntOrString::String(name) => name,
             });
-            selections.push((target.name, target.selector.parsed().context("a selector is empty")?.to_string(), port));
+            selections.push(PodSelection { name: target.name, selector, port });
         }
-        for (name, selector, port) in selections {
-            servers.extend(self.in_cluster(&lister, name, &selector, port.as_deref()).await?);
-        }
-        let twice =
-            servers.iter().enumerate().find(|(i, server)| servers[..*i].iter().any(|other| other.name == server.name));
-        twice.map_or(Ok(()), |(_, server)| bail!("two servers are named {}", server.name)).map(|()| servers)
+        Ok(selections)
     }
 
-    async fn in_cluster(
-        &self,
-        lister: &ToolLister<'_>,
-        name: Option<String>,
-        selector: &str,
-        port: Option<&str>,
-    ) -> anyhow::Result<Vec<Server>> {
+    async fn in_cluster(&self, lister: &ToolLister<'_>, selection: PodSelection) -> anyhow::Result<Vec<Server>> {
+        let PodSelection { name, selector, port } = selection;
         let client = self.cluster.connect().await?;
         let mut servers = Vec::new();
-        for workload in pod_tools::workloads(&client, name, selector, port).await? {
+        for workload in pod_tools::workloads(&client, name, &selector, port.as_deref()).await? {
             let tools = workload.list_tools(&client, &self.endpoint.endpoint()).await;
-            servers
-                .push(Server { pods: Some((workload.labels, workload.port)), ..lister.server(workload.name, tools)? });
+            let server = lister.server(workload.name, tools)?;
+            servers.push(Server { pods: Some((workload.labels, workload.port)), ..server });
         }
         Ok(servers)
     }

@@ -1,4 +1,4 @@
-//! `--out`
+//! `--out`: the directory that a run's files are written to.
 
 use std::path::Path;
 
@@ -6,7 +6,7 @@ use mcpfault_local::OutDir;
 
 use crate::frontend::CommandLine;
 
-/// None if the flag was not given.
+/// Claims the directory for this run. It gives None if the flag was not given.
 pub fn claim_out(path: Option<&Path>) -> anyhow::Result<Option<OutDir>> {
     path.map(|path| OutDir::claim(path, &CommandLine)).transpose()
 }

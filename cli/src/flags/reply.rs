@@ -20,10 +20,15 @@ pub struct ReplyArguments {
 }
 
 impl ReplyArguments {
-    /// As they would be typed again.
+    /// These flags as command-line words, for the command that reproduces a run.
     pub fn to_args(&self) -> Vec<String> {
-        let reply = self.reply.iter().flat_map(|source| ["--reply".into(), source.clone()]);
-        reply.chain(self.spans.to_args()).chain(self.judge.to_args()).collect()
+        let mut args = Vec::new();
+        if let Some(source) = &self.reply {
+            args.extend(["--reply".into(), source.clone()]);
+        }
+        args.extend(self.spans.to_args());
+        args.extend(self.judge.to_args());
+        args
     }
 
     pub fn judge(&self) -> anyhow::Result<ReplyJudge> {
@@ -32,10 +37,12 @@ impl ReplyArguments {
 
     /// The judge, if it is to read what the command prints.
     pub fn stdout_judge<'a>(&self, judge: &'a ReplyJudge) -> Option<&'a ReplyJudge> {
-        self.reply.as_ref().map(|_| judge)
+        if self.reply.is_some() { Some(judge) } else { None }
     }
 
     pub fn spans<'a>(&self, judge: &'a ReplyJudge) -> anyhow::Result<SpanSource<'a>> {
-        self.spans.open(self.reply.is_none().then_some(judge))
+        // With --reply, the reply comes from standard output, so those in the spans are not judged.
+        let span_judge = if self.reply.is_some() { None } else { Some(judge) };
+        self.spans.open(span_judge)
     }
 }

@@ -34,11 +34,15 @@ impl RunArguments {
         if manifest.spec.start_at.is_some() {
             tell("note: spec.startAt is for a cluster; this run starts now");
         }
-        let aborts_on_query = manifest.experiment.checks.iter().find(|check| check.query().is_some() && check.aborts());
-        if let Some(check) = aborts_on_query.filter(|_| self.prometheus.is_none()) {
+        let checks = &manifest.experiment.checks;
+        if self.prometheus.is_none()
+            && let Some(check) = checks.iter().find(|check| check.query().is_some() && check.aborts())
+        {
             bail!("check {} is to abort the run, and cannot without --prometheus", check.name);
         }
-        manifest.experiment.seed = self.seed.unwrap_or(manifest.experiment.seed);
+        if let Some(seed) = self.seed {
+            manifest.experiment.seed = seed;
+        }
         Ok(manifest)
     }
 

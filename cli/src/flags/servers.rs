@@ -26,14 +26,13 @@ pub struct ServerArguments {
     listen: Vec<SocketAddr>,
 }
 
-/// `HOST:PORT`, or only a port for loopback.
+/// Reads `HOST:PORT`, or only a port for loopback.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
-    let on_loopback = text
-        .trim_start_matches("localhost")
-        .trim_start_matches(':')
-        .parse()
-        .map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
-    on_loopback.or(text.parse()).map_err(|_| "must be an address such as 127.0.0.1:9000".into())
+    let port_text = text.trim_start_matches("localhost").trim_start_matches(':');
+    if let Ok(port) = port_text.parse::<u16>() {
+        return Ok((Ipv4Addr::LOCALHOST, port).into());
+    }
+    text.parse().map_err(|_| "must be an address such as 127.0.0.1:9000".into())
 }
 
 impl ServerArguments {

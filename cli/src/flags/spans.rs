@@ -16,12 +16,15 @@ pub struct SpanArguments {
 }
 
 impl SpanArguments {
-    /// As they would be typed again.
+    /// These flags as command-line words, for the command that reproduces a run.
     pub fn to_args(&self) -> Vec<String> {
-        self.otlp.iter().flat_map(|address| ["--otlp".into(), address.to_string()]).collect()
+        match self.otlp {
+            Some(address) => vec!["--otlp".into(), address.to_string()],
+            None => Vec::new(),
+        }
     }
 
-    /// `judge` is to judge the replies in the spans. There is none where a transcript has them.
+    /// Listens for spans. `judge` judges the replies in them; pass None if the replies come from somewhere else.
     pub fn open<'a>(&self, judge: Option<&'a ReplyJudge>) -> anyhow::Result<SpanSource<'a>> {
         let inbox = self.otlp.map(SpanInbox::open).transpose().context("--otlp: cannot listen")?;
         Ok(SpanSource { inbox, judge })

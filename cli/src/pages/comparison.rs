@@ -12,23 +12,22 @@ pub struct RunComparison<'a> {
 }
 
 impl<'a> RunComparison<'a> {
-    pub fn of(names: &'a [String], reports: &'a [&'a Report]) -> RunComparison<'a> {
+    pub fn new(names: &'a [String], reports: &'a [&'a Report]) -> RunComparison<'a> {
         RunComparison { names, reports }
     }
 
     /// The first row has the runs' names.
     pub fn rows(&self) -> Vec<Vec<String>> {
         let row = |name: &str, cell: &dyn Fn(&Report) -> Option<String>| {
-            [name.into()]
-                .into_iter()
-                .chain(self.reports.iter().map(|report| cell(report).unwrap_or("-".into())))
-                .collect()
+            let mut row = vec![name.to_owned()];
+            row.extend(self.reports.iter().map(|report| cell(report).unwrap_or("-".into())));
+            row
         };
         let mut rows =
             vec![[&[String::new()], self.names].concat(), row("verdict", &|report| Some(summary::verdict(report)))];
         if self.reports.iter().any(|report| !report.failing_agents.is_empty()) {
             rows.push(row("failing agents", &|report| {
-                (!report.failing_agents.is_empty()).then(|| report.failing_agents.join(", "))
+                if report.failing_agents.is_empty() { None } else { Some(report.failing_agents.join(", ")) }
             }));
         }
         let mut checks: Vec<&str> = Vec::new();
@@ -61,7 +60,7 @@ impl<'a> RunComparison<'a> {
 
     pub fn page(&self) -> String {
         let rows = self.rows();
-        let is_result = |cell: &str| ["Passed", "Failed", "Inconclusive"].contains(&cell);
+        let is_verdict = |cell: &str| ["Passed", "Failed", "Inconclusive"].contains(&cell);
         let body = html! {
             p.meta { "mcpfault" }
             h1 { (self.names.len()) " runs side by side" }
@@ -69,7 +68,7 @@ impl<'a> RunComparison<'a> {
                 tr { @for name in &rows[0] { th { (name) } } }
                 @for row in &rows[1..] { tr {
                     th { (row[0]) }
-                    @for cell in &row[1..] { td { @if is_result(cell) { span class={ "result " (cell) } { (cell) } } @else { (cell) } } }
+                    @for cell in &row[1..] { td { @if is_verdict(cell) { span class={ "result " (cell) } { (cell) } } @else { (cell) } } }
                 } }
             } }
             @for (name, report) in self.names.iter().zip(self.reports) {

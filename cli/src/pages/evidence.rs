@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use maud::{Markup, html};
 use mcpfault_analysis::{conversation::Role, report::Evidence, saved::SavedRun, trace::Line};
 use mcpfault_crds::status::Verdict;
-use mcpfault_protocol::{digest::HashKey, record::Outcome};
+use mcpfault_protocol::digest::HashKey;
 
 use crate::summary;
 
 const MAX_TURNS: usize = 12;
+const TURNS_BEFORE_CALL: usize = 3;
 const MAX_QUOTED_CHARS: usize = 1000;
 
 pub fn all(saved: &SavedRun) -> Markup {
@@ -22,7 +23,7 @@ pub fn all(saved: &SavedRun) -> Markup {
                 details open[i == 0] {
                     summary { @if !case.agent.is_empty() { (case.agent) ": " } b { (case.tool) } " " (case.message) }
                     @if let Some(pair) = &case.pair { p.meta { (pair) } }
-                    div.case { (timeline(case, &calls)) (said(case, &calls, saved)) }
+                    div.case { (timeline(case, &calls)) (conversation(case, &calls, saved)) }
                 }
             }
             @if let Some(command) = &check.reproduce { details { summary { "To reproduce it" } pre { (command) } } }
@@ -36,10 +37,9 @@ fn timeline(case: &Evidence, calls: &[&Line]) -> Markup {
     html! { div.timeline {
         @for line in calls {
             @let (start, took) = ((line.began() - first).as_secs_f64(), line.duration_ms / 1000.0);
-            @let tone = if !line.answer.faults.is_empty() || line.answer.outcome != Outcome::Ok { "trouble" } else if line.retry_of.is_some() { "retry" } else { "" };
             div.call {
                 p { span.meta { "#" (line.seq) " at " (format!("{start:.2}")) " s " } (line.call.agent) " → " (line.server) " → " b { (line.call.label()) } }
-                div.bar { i class=(tone) style=(format!("margin-left:{:.1}%;width:{:.1}%", start / span * 99.0, (took / span * 99.0).max(1.0))) {} }
+                div.bar { i class=(call_class(line)) style=(format!("margin-left:{:.1}%;width:{:.1}%", start / span * 99.0, (took / span * 99.0).max(1.0))) {} }
                 p.meta { (line.answer.outcome.label()) " after " (summary::duration_text(line.duration_ms)) " " (summary::call_notes(line)) }
                 @for payload in [&line.call.arguments, &line.answer.result].into_iter().flatten() { pre { (payload) } }
             }
@@ -48,19 +48,34 @@ fn timeline(case: &Evidence, calls: &[&Line]) -> Markup {
     } }
 }
 
-fn said(case: &Evidence, calls: &[&Line], saved: &SavedRun) -> Markup {
+fn call_class(line: &Line) -> &'static str {
+    if summary::went_wrong(line) {
+        "trouble"
+    } else if line.retry_of.is_some() {
+        "retry"
+    } else {
+        ""
+    }
+}
+
+/// The turns around the case's first call, and the reply that the case quotes.
+fn conversation(case: &Evidence, calls: &[&Line], saved: &SavedRun) -> Markup {
     let key = HashKey::from_seed(saved.report.seed);
-    let is_its = |name: &String| {
+    let is_of_this_case = |name: &String| {
         case.conversation.as_ref() == Some(name)
             || calls.iter().any(|line| line.call.conversation == Some(key.caller(name)))
     };
-    let turns: Vec<_> = saved.transcript.iter().filter(|turn| turn.conversation.as_ref().is_some_and(is_its)).collect();
-    // The turns around the first call.
+    let turns: Vec<_> =
+        saved.transcript.iter().filter(|turn| turn.conversation.as_ref().is_some_and(is_of_this_case)).collect();
     let before = turns.iter().take_while(|turn| calls.first().is_some_and(|line| turn.time <= line.time)).count();
-    let mut turns: Vec<_> =
-        turns.iter().skip(before.saturating_sub(3)).take(MAX_TURNS).map(|turn| (turn.role, &turn.content)).collect();
-    if let Some(reply) =
-        case.reply.as_ref().filter(|reply| turns.iter().all(|(_, content)| !content.starts_with(*reply)))
+    let mut turns: Vec<_> = turns
+        .iter()
+        .skip(before.saturating_sub(TURNS_BEFORE_CALL))
+        .take(MAX_TURNS)
+        .map(|turn| (turn.role, &turn.content))
+        .collect();
+    if let Some(reply) = &case.reply
+        && !turns.iter().any(|(_, content)| content.starts_with(reply))
     {
         turns.push((Role::Assistant, reply));
     }

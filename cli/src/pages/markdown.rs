@@ -1,4 +1,4 @@
-//! A report as Markdown, to paste into a ticket, a pull request or a wiki. All of its words go through [`text`].
+//! A report as Markdown, to paste into a ticket, a pull request or a wiki. All of its words go through [`escape`].
 
 use mcpfault_analysis::{
     inert,
@@ -7,7 +7,7 @@ use mcpfault_analysis::{
 use mcpfault_local::secrets;
 use mcpfault_sweep::{CellResult, Results};
 
-use super::{RunComparison, notes};
+use super::{RunComparison, footnotes};
 use crate::summary;
 
 pub fn report(report: &Report) -> String {
@@ -24,8 +24,8 @@ pub fn report(report: &Report) -> String {
     let stage_heading = ["Stage", "Calls", "Faults", "Retries", "Recovered", "Tool tokens", "Inflation"];
 
     let mut parts = vec![
-        format!("# {}: {}", text(&report.experiment), summary::verdict(report)),
-        text(&format!("Namespace {}, seed {}{}.", report.namespace, report.seed, started.unwrap_or_default())),
+        format!("# {}: {}", escape(&report.experiment), summary::verdict(report)),
+        escape(&format!("Namespace {}, seed {}{}.", report.namespace, report.seed, started.unwrap_or_default())),
         list(report.blame().into_iter().chain(report.reasons.iter().cloned()).chain(warnings)),
         section("Checks", table(&["Check", "Result", "Why"], checks)),
     ];
@@ -40,7 +40,7 @@ pub fn report(report: &Report) -> String {
         list(summary::model_tokens(report).into_iter()),
         section("Faults", table(&["Stage", "Fault", "Kind", "Calls hit"], faults)),
         section("Timeline", table(&["Time (UTC)", "Event"], timeline)),
-        text(&notes(report).join(" ")),
+        escape(&footnotes(report).join(" ")),
     ]);
     parts.extend(report.checks.iter().find_map(|check| check.reproduce.as_deref()).map(to_reproduce));
     parts.retain(|part| !part.is_empty());
@@ -56,31 +56,37 @@ pub fn comparison(comparison: &RunComparison) -> String {
 pub fn sweep(results: &Results) -> String {
     let rows = results.rows();
     let heading: Vec<_> = ["Fault"].into_iter().chain(rows.iter().map(|(name, _)| *name)).collect();
-    let line = |fault: &str| {
-        let square = |(_, cells): &(&str, &[CellResult])| match cells.iter().find(|cell| cell.fault == fault) {
-            Some(cell) if cell.failed_runs > 0 && cell.runs > 1 => {
-                format!("Failed {} of {}", cell.failed_runs, cell.runs)
-            }
-            Some(cell) if cell.runs > 0 => cell.verdict.to_string(),
-            Some(_) => "not run".into(),
-            None => String::new(),
-        };
-        [fault.to_owned()].into_iter().chain(rows.iter().map(square)).collect()
+    let fault_row = |fault: &str| {
+        let mut row = vec![fault.to_owned()];
+        row.extend(rows.iter().map(|(_, cells)| square(cells, fault)));
+        row
     };
     let findings = |cells: Vec<&CellResult>| list(cells.into_iter().filter_map(|cell| cell.finding.clone()));
     let worst = results.failures().first().and_then(|worst| worst.reproduce.as_deref()).map(to_reproduce);
-    let mut parts = vec![format!("# Sweep: {}", results.verdict), text(&results.summary), worst.unwrap_or_default()];
+    let mut parts = vec![format!("# Sweep: {}", results.verdict), escape(&results.summary), worst.unwrap_or_default()];
     parts.extend([
-        section("Each call under each fault", table(&heading, results.columns().into_iter().map(line))),
+        section("Each call under each fault", table(&heading, results.columns().into_iter().map(fault_row))),
         section("What failed", findings(results.failures())),
         section("What is not known", findings(results.doubts())),
-        text(&results.notes.join(" ")),
+        escape(&results.notes.join(" ")),
     ]);
     parts.retain(|part| !part.is_empty());
     parts.join("\n\n")
 }
 
-/// Indented, it is code whatever it holds.
+/// What the grid says of one call under one fault. It is empty if the fault does not suit the call.
+fn square(cells: &[CellResult], fault: &str) -> String {
+    let Some(cell) = cells.iter().find(|cell| cell.fault == fault) else { return String::new() };
+    if cell.runs == 0 {
+        "not run".into()
+    } else if cell.failed_runs > 0 && cell.runs > 1 {
+        format!("Failed {} of {}", cell.failed_runs, cell.runs)
+    } else {
+        cell.verdict.to_string()
+    }
+}
+
+/// The command is indented and not fenced, so that nothing in it can end the code block.
 fn to_reproduce(command: &str) -> String {
     format!("To reproduce:\n\n    {}", command.replace(char::is_control, " "))
 }
@@ -88,7 +94,7 @@ fn to_reproduce(command: &str) -> String {
 fn evidence(check: &CheckReport) -> String {
     let cases = summary::cases_to_show(&check.evidence).into_iter().map(|case| summary::case_lines(case).join("; "));
     let cases = list(cases);
-    if cases.is_empty() { cases } else { format!("### Evidence for {}\n\n{cases}", text(&check.name)) }
+    if cases.is_empty() { cases } else { format!("### Evidence for {}\n\n{cases}", escape(&check.name)) }
 }
 
 fn section(heading: &str, body: String) -> String {
@@ -96,32 +102,32 @@ fn section(heading: &str, body: String) -> String {
 }
 
 fn list(items: impl Iterator<Item = String>) -> String {
-    items.map(|item| format!("- {}", text(&item))).collect::<Vec<_>>().join("\n")
+    items.map(|item| format!("- {}", escape(&item))).collect::<Vec<_>>().join("\n")
 }
 
-/// Empty if it has no rows.
+/// A table with no rows is left out, heading and all.
 fn table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
-    let rows: Vec<_> = rows.map(|row| line(row.iter().map(|cell| text(cell)).collect())).collect();
+    let rows: Vec<_> = rows.map(|row| line(row.iter().map(|cell| escape(cell)).collect())).collect();
     if rows.is_empty() {
         return String::new();
     }
-    let top = [line(heading.iter().map(|cell| text(cell)).collect()), line(vec!["---".into(); heading.len()])];
+    let top = [line(heading.iter().map(|cell| escape(cell)).collect()), line(vec!["---".into(); heading.len()])];
     [&top[..], &rows].concat().join("\n")
 }
 
-/// Words that stay words: no markup, no HTML, and no mention or link.
-fn text(words: &str) -> String {
-    // A key could not be found once it is escaped.
+/// Escapes text so that it cannot become markup, HTML, a mention or a link.
+fn escape(words: &str) -> String {
+    // Keys are hidden first, since one could not be found once it is escaped.
     let characters: Vec<char> = inert(&secrets::hide(words.trim())).chars().collect();
     let is_word =
-        |place: Option<usize>| place.and_then(|place| characters.get(place)).is_some_and(|c| c.is_alphanumeric());
+        |index: Option<usize>| index.and_then(|index| characters.get(index)).is_some_and(|c| c.is_alphanumeric());
     let mut escaped = String::new();
-    for (place, character) in characters.iter().enumerate() {
+    for (index, character) in characters.iter().enumerate() {
         let is_markup = match character {
             // Inside a word, as in a tool's name, it is plain.
-            '_' => !is_word(place.checked_sub(1)) || !is_word(Some(place + 1)),
-            '-' | '+' | '#' => place == 0 && characters.len() > 1,
+            '_' => !is_word(index.checked_sub(1)) || !is_word(Some(index + 1)),
+            '-' | '+' | '#' => index == 0 && characters.len() > 1,
             _ => "\\`*[]<>|~&$".contains(*character),
         };
         if is_markup {

@@ -3,7 +3,7 @@
 use maud::html;
 use mcpfault_sweep::matrix::Row;
 
-use super::page;
+use super::{page, plain_table};
 use crate::matrix_table;
 
 pub fn matrix(rows: &[Row]) -> String {
@@ -12,7 +12,7 @@ pub fn matrix(rows: &[Row]) -> String {
         h1 { "Agents under faults" }
         h2 { "Verdicts" }
         div.scroll { table.checks { @for row in rows { @if let Some(verdict) = row.verdict {
-            tr { th { (row.agent) " · " (row.experiment) } td { span class={ "result " (verdict) } { (matrix_table::shown_verdict(row)) } } }
+            tr { th { (row.agent) " · " (row.experiment) } td { span class={ "result " (verdict) } { (matrix_table::verdict_text(row)) } } }
         } } } }
         h2 { "Task success" }
         figure {
@@ -28,10 +28,7 @@ pub fn matrix(rows: &[Row]) -> String {
             }
         }
         h2 { "All figures" }
-        div.scroll { table {
-            tr { @for heading in matrix_table::headings(rows) { th { (heading) } } }
-            @for row in matrix_table::cells(rows) { tr { @for cell in row { td { (cell) } } } }
-        } }
+        (plain_table(&matrix_table::headings(rows), matrix_table::cells(rows)))
         footer {
             p { "Ranges are 95% intervals. A task succeeded if its command exited with 0, even if a check failed. Retries, tokens and inflation are means over runs." }
             p { "Recovery pools the episodes of all runs, so its range is on the narrow side. Tool tokens are not a model's bill." }

@@ -32,19 +32,30 @@ fn page(title: &str, body: Markup) -> String {
     sanitize(&page.into_string())
 }
 
-fn notes(report: &Report) -> Vec<String> {
+/// The footnotes of a report, in HTML and in Markdown.
+fn footnotes(report: &Report) -> Vec<String> {
     let mut notes = vec!["Tool tokens are not a model's bill.".to_owned()];
-    notes.extend(
-        report.totals.totals.tokens_estimated.then(|| "Figures marked ~ rest on estimated token counts.".into()),
-    );
+    if report.totals.totals.tokens_estimated {
+        notes.push("Figures marked ~ rest on estimated token counts.".into());
+    }
     if report.lost_records > 0 {
         notes.push(format!("Records lost: {}.", report.lost_records));
     }
-    notes.extend(
-        (report.trace_left_out > 0)
-            .then(|| format!("Calls that the stored trace had no room for: {}.", report.trace_left_out)),
-    );
-    notes.extend(report.unread.iter().map(|(why, count)| format!("Relayed unread ({}): {count}.", why.label())));
-    notes.extend(report.interruptions.iter().map(|interruption| format!("Interrupted: {}.", interruption.message)));
+    if report.trace_left_out > 0 {
+        notes.push(format!("Calls that the stored trace had no room for: {}.", report.trace_left_out));
+    }
+    for (why, count) in &report.unread {
+        notes.push(format!("Relayed unread ({}): {count}.", why.label()));
+    }
+    for interruption in &report.interruptions {
+        notes.push(format!("Interrupted: {}.", interruption.message));
+    }
     notes
+}
+
+fn plain_table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Markup {
+    html! { div.scroll { table {
+        tr { @for name in heading { th { (name) } } }
+        @for row in rows { tr { @for cell in row { td { (cell) } } } }
+    } } }
 }

@@ -8,48 +8,24 @@ use mcpfault_analysis::{
 use mcpfault_crds::status::Repeats;
 use mcpfault_protocol::record::Remark;
 
-use super::{charts, evidence, notes, page};
+use super::{charts, evidence, footnotes, page, plain_table};
 use crate::summary;
 
 pub fn report(saved: &SavedRun) -> String {
     let report = &saved.report;
     let verdict = summary::verdict(&saved.report);
-    let totals = &report.totals;
-    let tone = report.verdict.map(|verdict| verdict.to_string()).unwrap_or_default();
+
+    let verdict_class = report.verdict.map(|verdict| verdict.to_string()).unwrap_or_default();
     let started = report.started_at.map(|at| at.strftime(" · %Y-%m-%d %H:%M:%S UTC").to_string());
-    let ends = |repeats: Repeats| format!("{} stopped, {} really run", repeats.stopped, repeats.really_run);
-    let tiles = [
-        ("Calls", totals.totals.calls.to_string(), format!("{} hit by a fault", totals.totals.faults)),
-        (
-            "Recovered",
-            summary::recovered(&totals.totals),
-            totals.recovery_share.map(summary::share).unwrap_or_default(),
-        ),
-        (
-            "Retries",
-            totals.totals.retries.to_string(),
-            totals.retries_per_fault.map(|each| format!("{each:.2} per fault")).unwrap_or_default(),
-        ),
-        ("Token inflation", summary::inflation(&totals.totals), format!("{} tool tokens", totals.totals.tool_tokens)),
-        (
-            "Repeats attempted",
-            totals.totals.repeated_side_effects.to_string(),
-            totals.totals.repeats.map(ends).unwrap_or_default(),
-        ),
-    ];
-    let of_the_model = totals.totals.model_tokens.map(|tokens| {
-        let inflation = summary::model_inflation(&totals.totals).unwrap_or("-".into());
-        ("Model inflation", inflation, format!("{tokens} model tokens"))
-    });
-    let tiles = tiles.into_iter().chain(of_the_model);
+
     let body = html! {
-        header class=(tone) {
+        header class=(verdict_class) {
             p.meta { "mcpfault · " (report.namespace) "/" (report.experiment) " · seed " (report.seed) (started.unwrap_or_default()) }
             h1 { (verdict) }
             ul { @for reason in report.blame().iter().chain(&report.reasons) { li { (reason) } } }
             ul { @for warning in &report.warnings { li { "Warning: " (warning) } } }
         }
-        section.tiles { @for (name, value, detail) in tiles { div { span { (name) } b { (value) } span { (detail) } } } }
+        section.tiles { @for Tile { name, value, detail } in tiles(&report.totals) { div { span { (name) } b { (value) } span { (detail) } } } }
         h2 { "By stage" }
         (charts::by_stage(report))
         @for line in summary::model_tokens(report) { p.meta { (line) } }
@@ -71,18 +47,51 @@ pub fn report(saved: &SavedRun) -> String {
         (timeline(report))
         @for (heading, rows) in [("Tool", &report.tools), ("Server", &report.servers)] {
             h2 { "By " (heading.to_lowercase()) }
-            (figures(heading, rows))
+            (figures_table(heading, rows))
         }
-        footer { p { "Ranges are 95% Wilson intervals, over the episodes that were decided." } @for note in notes(report) { p { (note) } } }
+        footer { p { "Ranges are 95% Wilson intervals, over the episodes that were decided." } @for note in footnotes(report) { p { (note) } } }
     };
     page(&format!("{}: {verdict}", report.experiment), body)
 }
 
-fn plain_table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Markup {
-    html! { div.scroll { table {
-        tr { @for name in heading { th { (name) } } }
-        @for row in rows { tr { @for cell in row { td { (cell) } } } }
-    } } }
+/// One of the headline figures at the top of the page.
+struct Tile {
+    name: &'static str,
+    value: String,
+    detail: String,
+}
+
+fn tiles(figures: &Figures) -> Vec<Tile> {
+    let totals = &figures.totals;
+    let repeats_text = |repeats: Repeats| format!("{} stopped, {} really run", repeats.stopped, repeats.really_run);
+    let mut tiles = vec![
+        Tile { name: "Calls", value: totals.calls.to_string(), detail: format!("{} hit by a fault", totals.faults) },
+        Tile {
+            name: "Recovered",
+            value: summary::recovered(totals),
+            detail: figures.recovery_share.map(summary::share).unwrap_or_default(),
+        },
+        Tile {
+            name: "Retries",
+            value: totals.retries.to_string(),
+            detail: figures.retries_per_fault.map(|each| format!("{each:.2} per fault")).unwrap_or_default(),
+        },
+        Tile {
+            name: "Token inflation",
+            value: summary::inflation(totals),
+            detail: format!("{} tool tokens", totals.tool_tokens),
+        },
+        Tile {
+            name: "Repeats attempted",
+            value: totals.repeated_side_effects.to_string(),
+            detail: totals.repeats.map(repeats_text).unwrap_or_default(),
+        },
+    ];
+    if let Some(tokens) = totals.model_tokens {
+        let value = summary::model_inflation(totals).unwrap_or("-".into());
+        tiles.push(Tile { name: "Model inflation", value, detail: format!("{tokens} model tokens") });
+    }
+    tiles
 }
 
 fn faults(report: &Report) -> Markup {
@@ -109,7 +118,7 @@ fn timeline(report: &Report) -> Markup {
     } }
 }
 
-fn figures(heading: &str, rows: &[Row]) -> Markup {
+fn figures_table(heading: &str, rows: &[Row]) -> Markup {
     let cells = |figures: &Figures| {
         let totals = &figures.totals;
         let mean = figures.call_seconds.map(|seconds| summary::duration_text(seconds.mean * 1000.0));

@@ -47,8 +47,8 @@ fn square(cell: &CellResult) -> Markup {
 fn findings(heading: &str, cells: &[&CellResult]) -> Markup {
     html! { @if !cells.is_empty() {
         h2 { (heading) }
-        @for (place, cell) in cells.iter().enumerate() {
-            details open[place == 0] {
+        @for (index, cell) in cells.iter().enumerate() {
+            details open[index == 0] {
                 summary { (cell.finding.as_deref().unwrap_or_default()) }
                 p {
                     @if let Some(report) = &cell.report { a href=(report) { "The report" } " · " }

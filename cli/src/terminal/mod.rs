@@ -11,23 +11,23 @@ use mcpfault_local::secrets;
 
 pub use self::stderr::LogWriter;
 
-/// A wider cell pushes on only its own row.
-const MAX_WIDTH: usize = 60;
+/// A column is no wider than this. A cell that is wider shifts the rest of its own row only.
+const MAX_COLUMN_WIDTH: usize = 60;
 
 static STDOUT_ERROR: OnceLock<io::Error> = OnceLock::new();
 
-/// A result, on standard output.
+/// Prints a result on standard output.
 pub fn show(text: &str) {
     write_line(&sanitize(text));
 }
 
-/// JSON, in which the same characters are escaped instead, so that nothing is lost.
+/// Prints JSON. Unsafe characters are escaped and not replaced, so that nothing is lost.
 pub fn show_json(json: &str) {
     let escape = |c: char| if is_unsafe_to_print(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
     show_document(&json.chars().map(escape).collect::<String>());
 }
 
-/// A document whose maker has dealt with its text.
+/// Prints a document that was sanitized or escaped when it was made. Only keys are hidden here.
 pub fn show_document(text: &str) {
     write_line(&secrets::hide(text));
 }
@@ -49,7 +49,7 @@ pub fn check_stdout() -> anyhow::Result<()> {
     }
 }
 
-/// Progress or an error, on standard error. It never holds up a run.
+/// Prints progress or an error on standard error. It never holds up a run.
 pub fn tell(text: &str) {
     stderr::send(format!("{}\n", sanitize(text)).into_bytes());
 }
@@ -58,12 +58,12 @@ pub fn warn(text: &str) {
     tell(&format!("warning: {}", one_line(text)));
 }
 
-/// To be called before the process exits.
+/// Waits briefly for standard error to be written. Call it before the process exits.
 pub fn finish() {
     stderr::flush();
 }
 
-/// For text that holds a name from traffic, which could otherwise pass for a line of ours.
+/// Removes line breaks. A name from traffic could otherwise pass for a line of ours.
 pub fn one_line(text: &str) -> String {
     text.replace(['\n', '\u{2028}', '\u{2029}'], " ")
 }
@@ -73,23 +73,32 @@ fn is_unsafe_to_print(c: char) -> bool {
         || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
+/// Hides keys, and replaces the characters that could control a terminal or reorder its text.
 pub fn sanitize(text: &str) -> String {
     secrets::hide(text).chars().map(|c| if is_unsafe_to_print(c) { '\u{fffd}' } else { c }).collect()
 }
 
-/// Rows in columns, each as wide as its widest cell.
+/// Lays rows out in columns, each as wide as its widest cell.
 pub fn table(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
-    };
-    let widths: Vec<_> =
-        (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(|column| width(column).min(MAX_WIDTH)).collect();
+    let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
+    for row in rows {
+        for (cell, width) in row.iter().zip(&mut widths) {
+            *width = cell.chars().count().min(MAX_COLUMN_WIDTH).max(*width);
+        }
+    }
     let line = |row: &Vec<String>| {
         let cells: Vec<_> =
-            row.iter().enumerate().map(|(column, cell)| format!("{:1$}", one_line(cell), widths[column])).collect();
+            row.iter().zip(&widths).map(|(cell, &width)| format!("{:width$}", one_line(cell))).collect();
         format!("  {}", cells.join("   ")).trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// As [`table`], under a heading in capitals.
+pub fn table_with_heading(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut all = vec![heading.iter().map(|name| name.to_uppercase()).collect()];
+    all.extend(rows);
+    table(&all)
 }
 
 #[cfg(test)]

@@ -12,19 +12,24 @@ use std::{
 
 use mcpfault_local::secrets;
 
-/// Past this many, messages are left out.
+/// While this many messages are unwritten, further ones are dropped.
 const MAX_UNWRITTEN: usize = 10_000;
 /// A message is waited for, so that it keeps its place among what others print. But not for longer than this.
 const WAIT: Duration = Duration::from_millis(50);
 const WAIT_AT_EXIT: Duration = Duration::from_secs(1);
 
+struct QueuedText {
+    bytes: Vec<u8>,
+    /// Tells the sender that the bytes have been written.
+    written: Sender<()>,
+}
+
 static UNWRITTEN: AtomicUsize = AtomicUsize::new(0);
-/// Each message, with where to say that it is written.
-static QUEUE: LazyLock<Sender<(Vec<u8>, Sender<()>)>> = LazyLock::new(|| {
-    let (queue, messages) = mpsc::channel::<(Vec<u8>, Sender<()>)>();
+static QUEUE: LazyLock<Sender<QueuedText>> = LazyLock::new(|| {
+    let (queue, messages) = mpsc::channel();
     std::thread::spawn(move || {
-        for (message, written) in messages {
-            _ = io::stderr().write_all(&message);
+        for QueuedText { bytes, written } in messages {
+            _ = io::stderr().write_all(&bytes);
             UNWRITTEN.fetch_sub(1, SeqCst);
             _ = written.send(());
         }
@@ -35,6 +40,7 @@ static QUEUE: LazyLock<Sender<(Vec<u8>, Sender<()>)>> = LazyLock::new(|| {
 pub fn send(message: Vec<u8>) {
     match UNWRITTEN.load(SeqCst) {
         0 => queue(message, WAIT),
+        // The writer is behind already, so waiting would only slow the run.
         1..MAX_UNWRITTEN => queue(message, Duration::ZERO),
         _ => {}
     }
@@ -47,13 +53,13 @@ pub fn flush() {
 }
 
 fn queue(message: Vec<u8>, wait: Duration) {
-    let (written, news) = mpsc::channel();
+    let (written, confirmation) = mpsc::channel();
     UNWRITTEN.fetch_add(1, SeqCst);
-    _ = QUEUE.send((message, written));
-    _ = news.recv_timeout(wait);
+    _ = QUEUE.send(QueuedText { bytes: message, written });
+    _ = confirmation.recv_timeout(wait);
 }
 
-/// For the log.
+/// Sends the log through the same queue, with keys hidden.
 pub struct LogWriter;
 
 impl Write for LogWriter {

@@ -19,15 +19,17 @@ pub use self::{
 
 pub const REDRAW_INTERVAL: Duration = Duration::from_millis(250);
 
+/// Everything that one frame of the live view shows.
 pub struct RunSnapshot {
-    /// With its toggles.
+    /// Each fault is on or off as the run's toggles have it.
     pub experiment: Experiment,
     pub status: Status,
     pub recent: Recent,
-    /// Further lines, for the foot.
+    /// Further lines, which are shown above the keys.
     pub notes: Vec<String>,
 }
 
+/// Whether there is a terminal that the live view can use.
 pub fn is_supported() -> bool {
     io::stdout().is_terminal()
         && io::stdin().is_terminal()

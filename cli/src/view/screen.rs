@@ -14,7 +14,10 @@ use mcpfault_conductor::SteeringAction;
 use mcpfault_crds::status::Phase;
 use mcpfault_protocol::time::Time;
 
-use super::{RunSnapshot, layout};
+use super::{
+    RunSnapshot,
+    layout::{self, ColouredLine},
+};
 use crate::terminal::sanitize;
 
 pub enum KeyCommand {
@@ -22,7 +25,7 @@ pub enum KeyCommand {
     Steer(SteeringAction),
 }
 
-/// Has the terminal until it is dropped.
+/// Holds the terminal in raw mode, on its alternate screen, until it is dropped.
 pub struct Screen {
     events: EventStream,
     shown: Option<RunSnapshot>,
@@ -32,14 +35,19 @@ impl Screen {
     pub fn open() -> io::Result<Screen> {
         terminal::enable_raw_mode()?;
         let screen = Screen { events: EventStream::new(), shown: None };
-        execute!(io::stdout(), terminal::EnterAlternateScreen, terminal::DisableLineWrap, cursor::Hide).map(|()| screen)
+        // If this fails, dropping the screen puts the terminal back.
+        execute!(io::stdout(), terminal::EnterAlternateScreen, terminal::DisableLineWrap, cursor::Hide)?;
+        Ok(screen)
     }
 
     pub fn draw(&mut self, snapshot: RunSnapshot) {
-        let (width, height) =
-            terminal::size().ok().filter(|(width, height)| *width > 0 && *height > 0).unwrap_or((80, 24));
+        let (width, height) = match terminal::size() {
+            Ok((width, height)) if width > 0 && height > 0 => (width, height),
+            _ => (80, 24),
+        };
         let mut frame = Vec::new();
-        for (row, (colour, text)) in (0..).zip(layout::lines(&snapshot, (width.into(), height.into()), Time::now())) {
+        let lines = layout::lines(&snapshot, width.into(), height.into(), Time::now());
+        for (row, ColouredLine { colour, text }) in (0..).zip(lines) {
             let text: String = sanitize(&text.replace('\n', " ")).chars().take(width.into()).collect();
             queue!(
                 frame,
@@ -55,34 +63,42 @@ impl Screen {
         self.shown = Some(snapshot);
     }
 
-    /// The next key that means something.
+    /// Waits for a key that means something. The end of input counts as quitting.
     pub async fn key(&mut self) -> KeyCommand {
         while let Some(Ok(event)) = self.events.next().await {
-            let Event::Key(KeyEvent { code, modifiers, kind: KeyEventKind::Press, .. }) = event else {
+            let Event::Key(KeyEvent { code: KeyCode::Char(key), modifiers, kind: KeyEventKind::Press, .. }) = event
+            else {
                 continue;
             };
-            let action = match (code, &self.shown) {
-                (KeyCode::Char('c'), _) if modifiers == KeyModifiers::CONTROL => break,
-                (KeyCode::Char('q'), _) => break,
-                _ if modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT) => None,
-                (KeyCode::Char('a'), _) => {
-                    Some(SteeringAction::Abort { reason: "someone pressed the abort key".into() })
-                }
-                (KeyCode::Char('n'), _) => Some(SteeringAction::Next),
-                (KeyCode::Char('p'), Some(snapshot)) if snapshot.status.phase == Phase::Paused => {
-                    Some(SteeringAction::Resume)
-                }
-                (KeyCode::Char('p'), Some(_)) => Some(SteeringAction::Pause),
-                (KeyCode::Char(digit @ '1'..='9'), Some(snapshot)) => layout::faults(snapshot)
-                    .get(digit as usize - '1' as usize)
-                    .map(|fault| SteeringAction::Toggle { fault: fault.name.clone(), on: !fault.enabled }),
-                _ => None,
-            };
-            if let Some(action) = action {
+            if key == 'q' || (key == 'c' && modifiers == KeyModifiers::CONTROL) {
+                break;
+            }
+            if modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT) {
+                continue;
+            }
+            if let Some(action) = self.action_for(key) {
                 return KeyCommand::Steer(action);
             }
         }
         KeyCommand::Quit
+    }
+
+    /// Pausing and toggling go by what is on the screen, so they do nothing before the first frame.
+    fn action_for(&self, key: char) -> Option<SteeringAction> {
+        match key {
+            'a' => Some(SteeringAction::Abort { reason: "someone pressed the abort key".into() }),
+            'n' => Some(SteeringAction::Next),
+            'p' => {
+                let is_paused = self.shown.as_ref()?.status.phase == Phase::Paused;
+                Some(if is_paused { SteeringAction::Resume } else { SteeringAction::Pause })
+            }
+            '1'..='9' => {
+                let faults = layout::faults_with_keys(self.shown.as_ref()?);
+                let fault = faults.get(key as usize - '1' as usize)?;
+                Some(SteeringAction::Toggle { fault: fault.name.clone(), on: !fault.enabled })
+            }
+            _ => None,
+        }
     }
 }
 

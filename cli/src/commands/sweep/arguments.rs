@@ -55,9 +55,10 @@ pub struct Arguments {
 
 fn known_fault(pattern: &str) -> Result<String, String> {
     let globs = Globs::new(Some(&[pattern.into()]));
-    match fault_names().any(|name| globs.matches(name)) {
-        true => Ok(pattern.into()),
-        false => Err(format!("the faults are {}", Vec::from_iter(fault_names()).join(", "))),
+    if fault_names().any(|name| globs.matches(name)) {
+        Ok(pattern.into())
+    } else {
+        Err(format!("the faults are {}", Vec::from_iter(fault_names()).join(", ")))
     }
 }
 

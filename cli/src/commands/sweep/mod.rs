@@ -1,4 +1,4 @@
-//! `mcpfault sweep`
+//! `mcpfault sweep`: tries each fault on each of an agent's calls.
 
 mod arguments;
 mod text;
@@ -25,7 +25,10 @@ use crate::{
 
 pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let interrupts = Interrupts::new()?;
-    let manifest = arguments.facts.clone().map(|path| ExperimentFile { path }.one(Venue::Sweep, None)).transpose()?;
+    let manifest = match arguments.facts.clone() {
+        Some(path) => Some(ExperimentFile { path }.one(Venue::Sweep, None)?),
+        None => None,
+    };
     let options = arguments.options();
     let judge = arguments.reply.judge()?;
     let spans = arguments.reply.spans(&judge)?;
@@ -55,6 +58,7 @@ fn pages_of(results: &Results) -> Pages {
     Pages { html: pages::sweep(results), markdown: pages::markdown::sweep(results) + "\n" }
 }
 
+/// Prints what a sweep is doing, and asks before it repeats writes.
 struct TerminalUser<'a>(&'a Arguments);
 
 impl SweepUser for TerminalUser<'_> {
@@ -93,7 +97,7 @@ impl SweepUser for TerminalUser<'_> {
 
     fn run_done(&self, news: &RunNews) {
         let RunNews { cell, outcome, runs_done, runs_to_do, time_left } = news;
-        let place = format!("[{runs_done}/{}, {time_left} left]", runs_done + runs_to_do);
-        tell(&one_line(&format!("{place} {} · {}: {}", cell.row, cell.fault, text::outcome(outcome))));
+        let counter = format!("[{runs_done}/{}, {time_left} left]", runs_done + runs_to_do);
+        tell(&one_line(&format!("{counter} {} · {}: {}", cell.row, cell.fault, text::outcome(outcome))));
     }
 }

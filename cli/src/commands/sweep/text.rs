@@ -19,11 +19,14 @@ const MAX_DOUBTS: usize = 3;
 pub fn intent(progress: &Progress, runs: usize, depth: u8) -> String {
     let calls = &progress.plan.learned.calls;
     let mut writes: BTreeMap<&str, u64> = BTreeMap::new();
-    calls.iter().filter(|call| call.may_write).for_each(|call| *writes.entry(&call.tool).or_default() += 1);
+    for call in calls.iter().filter(|call| call.may_write) {
+        *writes.entry(&call.tool).or_default() += 1;
+    }
     let writes: Vec<_> = writes.iter().map(|(tool, calls)| format!("{tool} ({})", count(*calls, "call"))).collect();
-    let writes = match writes.is_empty() {
-        true => "None of them writes.".into(),
-        false => format!("These may write, and will really run each time: {}.", writes.join(", ")),
+    let writes = if writes.is_empty() {
+        "None of them writes.".into()
+    } else {
+        format!("These may write, and will really run each time: {}.", writes.join(", "))
     };
     let more = if depth == 2 { ", and more for the calls by which it recovers" } else { "" };
     let usual = time_left(progress.usual_time, 1, runs);
@@ -36,11 +39,16 @@ pub fn intent(progress: &Progress, runs: usize, depth: u8) -> String {
 }
 
 pub fn outcome(outcome: &Outcome) -> String {
-    match (outcome.verdict, &outcome.harm, &outcome.doubt) {
-        _ if !outcome.suits => "does not apply".into(),
-        (Some(Verdict::Failed), Some((_, what)), _) => format!("Failed, it {what}"),
-        (_, _, Some(why)) => format!("Inconclusive, {why}"),
-        _ => Verdict::Passed.to_string(),
+    if !outcome.suits {
+        "does not apply".into()
+    } else if outcome.verdict == Some(Verdict::Failed)
+        && let Some((_, what)) = &outcome.harm
+    {
+        format!("Failed, it {what}")
+    } else if let Some(why) = &outcome.doubt {
+        format!("Inconclusive, {why}")
+    } else {
+        Verdict::Passed.to_string()
     }
 }
 
@@ -56,15 +64,21 @@ pub fn summary(results: &Results, out: &Path) -> String {
     parts.push(findings("Also failed:", failures.get(1..).unwrap_or_default(), MAX_FINDINGS));
     parts.push(findings("Inconclusive:", &results.doubts(), MAX_DOUBTS));
     parts.extend(results.notes.iter().map(|note| one_line(note)));
-    parts.push(match (results.complete, results.cells.is_empty()) {
-        (_, true) => format!("{}. Any run that there was is in {}", results.verdict, out.join(BASELINE).display()),
-        (true, false) => format!("{}. The grid is in {}", results.verdict, out.join("sweep.html").display()),
-        (false, false) => {
-            format!("{} so far. The same command goes on from here. {}", results.verdict, how_to_start_afresh(out))
-        }
-    });
+    parts.push(closing_line(results, out));
     parts.retain(|part| !part.is_empty());
     parts.join("\n\n")
+}
+
+/// The verdict, and where to go from here.
+fn closing_line(results: &Results, out: &Path) -> String {
+    let verdict = results.verdict;
+    if results.cells.is_empty() {
+        format!("{verdict}. Any run that there was is in {}", out.join(BASELINE).display())
+    } else if results.complete {
+        format!("{verdict}. The grid is in {}", out.join("sweep.html").display())
+    } else {
+        format!("{verdict} so far. The same command goes on from here. {}", how_to_start_afresh(out))
+    }
 }
 
 pub fn how_to_start_afresh(out: &Path) -> String {
@@ -80,14 +94,19 @@ fn tallies(results: &Results) -> Vec<Vec<String>> {
         rows.push([name.to_owned()].into_iter().chain(tallies.map(|cells| cells.to_string())).collect());
     }
     if results.complete {
-        rows.iter_mut().for_each(|row| _ = row.pop());
+        // Every cell has been run, so the last column is left out.
+        for row in &mut rows {
+            row.pop();
+        }
     }
     rows
 }
 
 fn findings(heading: &str, cells: &[&CellResult], most: usize) -> String {
     let sentences = cells.iter().take(most).filter_map(|cell| cell.finding.as_deref()).map(one_line);
-    let rest = cells.len().checked_sub(most).filter(|rest| *rest > 0).map(|rest| format!("and {rest} more"));
-    let lines: String = sentences.chain(rest).map(|line| format!("\n  {line}")).collect();
+    let mut lines: String = sentences.map(|sentence| format!("\n  {sentence}")).collect();
+    if cells.len() > most {
+        lines += &format!("\n  and {} more", cells.len() - most);
+    }
     if lines.is_empty() { lines } else { format!("{heading}{lines}") }
 }
