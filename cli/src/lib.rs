@@ -89,7 +89,10 @@ enum Command {
     /// Abort every experiment in the cluster, and let none start until --lift.
     Halt(commands::halt::Arguments),
     /// Print a script that completes these commands, as in: source <(mcpfault completions bash)
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that the script is for.
+        shell: clap_complete::Shell,
+    },
     #[command(name = mcpfault_local::handoff::COMMAND, hide = true)]
     StdioServer(commands::stdio_server::Arguments),
     #[command(name = mcpfault_local::warden::COMMAND, hide = true)]
@@ -98,6 +101,11 @@ enum Command {
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Every command and argument, with its help. The manual's reference is generated from it.
+pub fn command() -> clap::Command {
+    Arguments::command()
+}
 
 /// Runs the command. `name` is what people type to call it, for the usage lines.
 pub fn run(name: &'static str) -> ExitCode {

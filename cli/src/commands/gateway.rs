@@ -26,6 +26,7 @@ pub struct Arguments {
     /// The Service's port.
     #[arg(long, default_value_t = 8080, value_parser = clap::value_parser!(u16).range(1..))]
     port: u16,
+    /// How many pods the Deployment has.
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=1000))]
     replicas: u32,
     /// A ConfigMap whose ca.crt vouches for an https server, in place of the public authorities.

@@ -11,7 +11,9 @@ const NOT_STARTED: u8 = 127;
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The socket at which the run is reached.
     socket: PathBuf,
+    /// The real server.
     #[arg(last = true, required = true)]
     command: Vec<String>,
 }

@@ -6,9 +6,11 @@ use mcpfault_local::warden::{self, Mark};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// What the run's processes are known by.
     mark: Mark,
     /// The run's directory for temporary files.
     temporary: PathBuf,
+    /// Start the warden in the background, and exit.
     #[arg(long)]
     detach: bool,
 }
