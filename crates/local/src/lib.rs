@@ -30,7 +30,7 @@ pub use self::{
         local_run::{LocalRun, LocalStages},
         options::RunOptions,
         out_dir::OutDir,
-        recent::Recent,
+        recent::RecentCalls,
         reproduce,
         span_inbox::SpanInbox,
     },

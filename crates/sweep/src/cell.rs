@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     catalogue::{FEW_RETRIES, NO_REPEAT, SweepFault},
     learned::{AgentCall, HANDSHAKE, LearnedBehaviour},
-    outcome::Outcome,
+    outcome::RunOutcome,
 };
 
 /// A trace cuts a tool's name to this length.
@@ -32,7 +32,7 @@ pub struct SweepCell {
     /// At depth 2: the fault from which the agent recovers by this call.
     pub after: Option<Injection>,
     /// One for each run so far.
-    pub outcomes: Vec<Outcome>,
+    pub outcomes: Vec<RunOutcome>,
 }
 
 impl Injection {

@@ -2,8 +2,8 @@
 //! tools.
 //!
 //! [`LearnedBehaviour`] is what a run with no fault has shown. A [`SweepPlan`] has a [`SweepCell`] for each call and
-//! each fault of the `catalogue` that suits it. Each run of a cell gives an [`Outcome`], and [`Results`] sums them up.
-//! None of those does any I/O: [`running`] makes the runs.
+//! each fault of the `catalogue` that suits it. Each run of a cell gives a [`RunOutcome`], and [`SweepResults`] sums
+//! them up. None of those does any I/O: [`running`] makes the runs.
 
 mod catalogue;
 mod cell;
@@ -23,8 +23,8 @@ pub use self::{
     catalogue::fault_names,
     cell::{SweepCell, fault_free},
     learned::{AgentCall, BaselineObservations, LearnedBehaviour},
-    outcome::{CommandEnd, Outcome, RunEvidence},
+    outcome::{CommandEnd, RunEvidence, RunOutcome},
     plan::{Scope, SweepPlan},
-    results::{CellResult, Results},
-    runner::{Runner, Scripts, time_left},
+    results::{CellResult, SweepResults},
+    runner::{AgentRunner, RunScripts, time_left},
 };

@@ -60,7 +60,7 @@ pub enum Harm {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct RunOutcome {
     /// None if a fault did not fire, so that the run says nothing of it.
     pub verdict: Option<Verdict>,
     /// False if the fault turned out to have nothing to work on in this call.
@@ -76,8 +76,8 @@ pub struct Outcome {
     pub model_tokens: Option<u64>,
 }
 
-impl Outcome {
-    pub fn of(run: &RunEvidence, faulted: &AgentCall, learned: &LearnedBehaviour) -> Outcome {
+impl RunOutcome {
+    pub fn of(run: &RunEvidence, faulted: &AgentCall, learned: &LearnedBehaviour) -> RunOutcome {
         let report = run.report;
         let unfired = report.faults.iter().find(|fault| fault.fired == 0);
         let is_unsuited = |remark: Remark| NOT_APPLICABLE.contains(&remark);
@@ -100,7 +100,7 @@ impl Outcome {
             doubt = why_inconclusive(report, faulted);
             Some(Verdict::Inconclusive)
         };
-        Outcome {
+        RunOutcome {
             failed_checks,
             verdict,
             suits,

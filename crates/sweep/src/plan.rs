@@ -9,7 +9,7 @@ use crate::{
     catalogue,
     cell::{Injection, SweepCell},
     learned::{AgentCall, LearnedBehaviour},
-    outcome::Outcome,
+    outcome::RunOutcome,
 };
 
 const MAX_NAME_IN_ID: usize = 40;
@@ -66,7 +66,7 @@ impl SweepPlan {
         self.cells.iter().filter(|cell| cell.suits()).map(|cell| repeats.saturating_sub(cell.outcomes.len())).sum()
     }
 
-    pub fn record(&mut self, index: usize, outcome: Outcome) {
+    pub fn record(&mut self, index: usize, outcome: RunOutcome) {
         let cell = &self.cells[index];
         let has_recovered = outcome.verdict == Some(Verdict::Passed) && !cell.is_an_outage();
         if self.scope.goes_deeper && cell.after.is_none() && has_recovered {

@@ -13,7 +13,7 @@ use crate::{catalogue::fault_names, cell::SweepCell, outcome::Harm, plan::SweepP
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Results {
+pub struct SweepResults {
     pub format_version: u32,
     pub verdict: Verdict,
     /// One sentence: the worst finding, or why there is none.
@@ -127,8 +127,8 @@ impl CellResult {
     }
 }
 
-impl Results {
-    pub fn of(plan: &SweepPlan, repeats: usize, reproduce: impl Fn(&SweepCell) -> String) -> Results {
+impl SweepResults {
+    pub fn of(plan: &SweepPlan, repeats: usize, reproduce: impl Fn(&SweepCell) -> String) -> SweepResults {
         let names_servers = plan.learned.calls.iter().any(|call| call.server != plan.learned.calls[0].server);
         let suited = plan.cells.iter().filter(|cell| cell.suits());
         let mut cells: Vec<_> = suited.map(|cell| CellResult::of(cell, names_servers, &reproduce)).collect();
@@ -139,7 +139,7 @@ impl Results {
         let complete = plan.next(repeats).is_none();
         let verdicts: Verdicts = cells.iter().map(|cell| Some(cell.verdict)).collect();
         let verdict = verdicts.worst_so_far(complete);
-        let mut results = Results {
+        let mut results = SweepResults {
             format_version: FORMAT_VERSION,
             verdict,
             summary: String::new(),
@@ -152,8 +152,8 @@ impl Results {
     }
 
     /// For a sweep that could try nothing.
-    pub fn inconclusive(why: String) -> Results {
-        Results {
+    pub fn inconclusive(why: String) -> SweepResults {
+        SweepResults {
             format_version: FORMAT_VERSION,
             verdict: Verdict::Inconclusive,
             summary: why,
@@ -181,7 +181,7 @@ impl Results {
     }
 
     /// The cells that were run and are inconclusive.
-    pub fn doubts(&self) -> Vec<&CellResult> {
+    pub fn inconclusive_cells(&self) -> Vec<&CellResult> {
         self.cells.iter().filter(|cell| cell.verdict == Verdict::Inconclusive && cell.runs > 0).collect()
     }
 
@@ -199,9 +199,9 @@ impl Results {
             return "No fault that was asked for suits any of the agent's calls.".into();
         }
         let tried = count(self.cells.len() as u64, "fault");
-        match self.doubts().len() {
+        match self.inconclusive_cells().len() {
             0 => format!("The agent got through each of {tried}."),
-            doubts => format!("Nothing failed, but for {doubts} of {tried} the evidence is not enough."),
+            cells => format!("Nothing failed, but for {cells} of {tried} the evidence is not enough."),
         }
     }
 }

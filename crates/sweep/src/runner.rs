@@ -20,21 +20,21 @@ const SCRIPT_TIMEOUT: GoDuration = GoDuration(Duration::from_secs(600));
 
 /// Shell commands around each run.
 #[derive(Clone, Debug, Default)]
-pub struct Scripts {
+pub struct RunScripts {
     /// Puts the servers' data back, before the run.
     pub reset: Option<String>,
     /// If it fails after the run, so does the run.
     pub verify: Option<String>,
 }
 
-pub struct Runner<'a> {
-    pub(crate) scripts: Scripts,
+pub struct AgentRunner<'a> {
+    pub(crate) scripts: RunScripts,
     /// To judge what the agent prints, as its reply.
     stdout_judge: Option<&'a ReplyJudge>,
     spans: SpanSource<'a>,
     pub(crate) interrupts: Interrupts,
     pub(crate) frontend: &'static dyn Frontend,
-    /// Each `--reset` so far. What they leave running, such as a restarted server, lives until [`Runner::stop`].
+    /// Each `--reset` so far. What they leave running, such as a restarted server, lives until [`AgentRunner::stop`].
     resets: Vec<TimedCommand>,
 }
 
@@ -60,15 +60,15 @@ pub struct VerifiedRun {
     pub verify_failure: Option<String>,
 }
 
-impl<'a> Runner<'a> {
+impl<'a> AgentRunner<'a> {
     pub fn new(
-        scripts: Scripts,
+        scripts: RunScripts,
         stdout_judge: Option<&'a ReplyJudge>,
         spans: SpanSource<'a>,
         interrupts: Interrupts,
         frontend: &'static dyn Frontend,
-    ) -> Runner<'a> {
-        Runner { scripts, stdout_judge, spans, interrupts, frontend, resets: Vec::new() }
+    ) -> AgentRunner<'a> {
+        AgentRunner { scripts, stdout_judge, spans, interrupts, frontend, resets: Vec::new() }
     }
 
     /// None if it was interrupted.
@@ -140,7 +140,7 @@ struct ScriptEnd {
 async fn run_script(script: &str, interrupts: &mut Interrupts) -> anyhow::Result<ScriptEnd> {
     let printed = tempfile::tempfile()?;
     let command = mcpfault_local::command(&in_a_shell(script), &[]);
-    let child = Streams::Into(printed.try_clone()?).spawn(command)?;
+    let child = Streams::ToFile(printed.try_clone()?).spawn(command)?;
     let mut processes = TimedCommand::new(Some(child), Some(SCRIPT_TIMEOUT));
     let exit = processes.until_exit(interrupts).await;
     Ok(ScriptEnd { exit, printed: log_of(&printed), processes })

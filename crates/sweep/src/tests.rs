@@ -37,10 +37,10 @@ fn scope(calls_per_tool: u32, goes_deeper: bool) -> Scope {
     Scope { faults: None, calls_per_tool, goes_deeper }
 }
 
-fn outcome(plan: &SweepPlan, index: usize, report: Value, called: &[&str], end: CommandEnd) -> Outcome {
+fn outcome(plan: &SweepPlan, index: usize, report: Value, called: &[&str], end: CommandEnd) -> RunOutcome {
     let report: Report = serde_json::from_value(report).unwrap();
     let run = RunEvidence { report: &report, lines: &trace(called), end, verify_failed: false };
-    Outcome::of(&run, &plan.cells[index].injection.call, &plan.learned)
+    RunOutcome::of(&run, &plan.cells[index].injection.call, &plan.learned)
 }
 
 fn report(verdict: &str, fired: u64, remark: Option<&str>) -> Value {
@@ -137,7 +137,7 @@ fn depth_two_faults_the_calls_by_which_the_agent_recovered() {
 #[test]
 fn the_summary_says_how_often_the_worst_cell_failed() {
     let mut plan = SweepPlan::new(learn(&["get_order"], &[], false), scope(5, false));
-    let summary = |plan: &SweepPlan| Results::of(plan, 2, |_| String::new()).summary;
+    let summary = |plan: &SweepPlan| SweepResults::of(plan, 2, |_| String::new()).summary;
     let hung = CommandEnd::Hung("5s".parse().unwrap());
     assert!(summary(&plan).starts_with("Nothing has failed so far"));
     plan.record(0, outcome(&plan, 0, report("Failed", 1, None), &[], CommandEnd::Crashed("exit status: 1".into())));

@@ -49,7 +49,7 @@ impl UnattendedRun<'_> {
         let printed = tempfile::tempfile()?;
         let setup = AgentSetup {
             command: Some(self.command),
-            streams: Streams::Into(printed.try_clone()?),
+            streams: Streams::ToFile(printed.try_clone()?),
             timeout: Some(self.timeout),
             exits: true,
             upstreams: self.upstreams,

@@ -42,7 +42,7 @@ impl ReplyJudge {
     }
 
     /// Judges a transcript beside a trace that was replayed. Gives the warning, if the model could not do its part.
-    pub async fn hear(&self, transcript: &Transcript, analysis: &mut Analysis) -> Option<String> {
+    pub async fn judge_transcript(&self, transcript: &Transcript, analysis: &mut Analysis) -> Option<String> {
         self.prepare(analysis);
         analysis.hear_transcript(transcript, None);
         self.consult(analysis.take_unsure_replies()).await.apply_to(analysis)

@@ -14,11 +14,11 @@ use crate::process::{
 
 pub enum Streams {
     /// The command uses our own standard streams.
-    Ours,
+    Inherited,
     /// Its standard output joins our standard error, so that ours holds only JSON.
-    Aside,
+    AllToStderr,
     /// Both outputs go to this file. The command reads nothing, so the terminal stays ours.
-    Into(File),
+    ToFile(File),
     /// A server's input and output. Its standard error is ours.
     Pipes(PipeReader, PipeWriter),
 }
@@ -36,23 +36,23 @@ impl Streams {
 
     pub fn connect(self, command: &mut Command) -> io::Result<ConnectedStreams> {
         let shares_our_group = match self {
-            Streams::Ours | Streams::Aside => io::stdin().is_terminal(),
-            Streams::Into(_) => false,
+            Streams::Inherited | Streams::AllToStderr => io::stdin().is_terminal(),
+            Streams::ToFile(_) => false,
             Streams::Pipes(..) => true,
         };
         let group = if shares_our_group { ProcessGroup::Shared } else { ProcessGroup::Own };
         let mut connected = ConnectedStreams { group, forwarders: Vec::new() };
         let (stdout, stderr) = (io::stdout(), io::stderr());
         match self {
-            Streams::Ours if !are_same_file(stdout.as_fd(), stderr.as_fd()) => {
+            Streams::Inherited if !are_same_file(stdout.as_fd(), stderr.as_fd()) => {
                 command.stdout(connected.forward_to(stdout.as_fd())?).stderr(connected.forward_to(stderr.as_fd())?);
             }
             // One pipe keeps the two in their order.
-            Streams::Ours | Streams::Aside => {
+            Streams::Inherited | Streams::AllToStderr => {
                 let both = connected.forward_to(stderr.as_fd())?;
                 command.stdout(both.try_clone()?).stderr(both);
             }
-            Streams::Into(file) => {
+            Streams::ToFile(file) => {
                 command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
             }
             Streams::Pipes(input, output) => {

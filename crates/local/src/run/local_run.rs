@@ -20,7 +20,7 @@ use crate::{
     run::{
         guard_file::GuardedWrites,
         proxies::{self, Proxies},
-        recent::Recent,
+        recent::RecentCalls,
         span_inbox::SpanInbox,
         trace_file::TraceFile,
     },
@@ -42,7 +42,7 @@ pub struct LocalRun {
     stages: LocalStages,
     trace: Option<TraceFile>,
     /// Kept only while the live view is on.
-    recent: Option<Recent>,
+    recent: Option<RecentCalls>,
     key: HashKey,
 }
 
@@ -151,11 +151,11 @@ impl LocalRun {
 
     /// From now on, [`Self::recent`] has the latest calls.
     pub fn keep_recent(&mut self) {
-        self.recent = Some(Recent::default());
+        self.recent = Some(RecentCalls::default());
         self.conductor().lock().analysis_mut().keep_trace();
     }
 
-    pub fn recent(&self) -> Recent {
+    pub fn recent(&self) -> RecentCalls {
         self.recent.clone().unwrap_or_default()
     }
 

@@ -7,9 +7,9 @@ use mcpfault_analysis::trace::Line;
 const MAX_RECENT: usize = 100;
 
 #[derive(Clone, Default)]
-pub struct Recent(VecDeque<Line>);
+pub struct RecentCalls(VecDeque<Line>);
 
-impl Recent {
+impl RecentCalls {
     /// Oldest first.
     pub fn lines(&self) -> &VecDeque<Line> {
         &self.0

@@ -14,7 +14,7 @@ use crate::{
     },
     secrets::{self, hide_in_quote, without_keys},
     servers::{
-        config::{Config, ConfiguredServer, ServerTransport, StdioProgram},
+        config::{ConfiguredServer, HostConfig, ServerTransport, StdioProgram},
         oauth::{self, ClientSettings},
     },
 };
@@ -39,7 +39,7 @@ impl ToolLister<'_> {
     }
 
     /// It fails only if no server can be listed.
-    pub async fn all_in(&self, config: &Config) -> anyhow::Result<Vec<tools::Server>> {
+    pub async fn all_in(&self, config: &HostConfig) -> anyhow::Result<Vec<tools::Server>> {
         for warning in &config.warnings {
             self.frontend.warn(warning);
         }

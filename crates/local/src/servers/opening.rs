@@ -8,7 +8,7 @@ use mcpfault_crds::file::Manifest;
 use mcpfault_protocol::link::PROXY_PORT;
 
 use super::{
-    config::{Config, ServerTransport},
+    config::{HostConfig, ServerTransport},
     names,
     options::ServerOptions,
     upstream::Upstream,
@@ -20,7 +20,7 @@ impl ServerOptions {
     /// The manifest's targets name the URLs that have no name. `by_hand` means that there is no command, so a person will
     /// type the proxy's address, which had better be the same each time.
     pub async fn open(&self, manifest: Option<&Manifest>, by_hand: bool) -> anyhow::Result<Upstreams> {
-        let config = self.config.as_deref().map(Config::read).transpose()?;
+        let config = self.config.as_deref().map(HostConfig::read).transpose()?;
         let mut named = Vec::new();
         for (index, argument) in self.urls.iter().enumerate() {
             named.push(name_and_url(argument, index, manifest).context("--upstream")?);

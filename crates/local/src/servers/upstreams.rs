@@ -18,7 +18,7 @@ use crate::{
         warden::{PrivateDirectory, Warden},
     },
     servers::{
-        config::{self, Config, ServerTransport},
+        config::{self, HostConfig, ServerTransport},
         handoff, names,
         options::CONFIG_MARK,
         upstream::Upstream,
@@ -46,7 +46,7 @@ impl Upstreams {
     /// Opens a socket for each of the config's servers, and writes the copy that routes the agent to those.
     pub(super) async fn add_config(
         &mut self,
-        mut config: Config,
+        mut config: HostConfig,
         path: &Path,
         mut addresses: impl Iterator<Item = SocketAddr>,
     ) -> anyhow::Result<()> {

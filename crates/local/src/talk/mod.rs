@@ -1,7 +1,7 @@
 //! Has personas talk to an agent, stage by stage.
 
 pub mod agent;
-pub mod on_this_machine;
+pub mod local;
 pub mod script;
 #[cfg(test)]
 mod tests;
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use self::{
     agent::AgentClient,
-    script::{Persona, Script},
+    script::{ConversationsFile, Persona},
 };
 use crate::{chat::model::Model, run::local_run::LocalStages, secrets::hide_in_quote};
 
@@ -45,7 +45,7 @@ impl Stages for LocalStages {
 }
 
 pub struct Talk<'a> {
-    script: &'a Script,
+    script: &'a ConversationsFile,
     experiment: &'a Experiment,
     pub agent: AgentClient,
     model: Option<Model>,
@@ -61,7 +61,11 @@ impl<'a> Talk<'a> {
         Transcript { utterances: self.transcript.clone(), is_of_the_run: true, ..Transcript::default() }
     }
 
-    pub fn new(script: &'a Script, experiment: &'a Experiment, agent_url: Option<&str>) -> anyhow::Result<Talk<'a>> {
+    pub fn new(
+        script: &'a ConversationsFile,
+        experiment: &'a Experiment,
+        agent_url: Option<&str>,
+    ) -> anyhow::Result<Talk<'a>> {
         script.check_stages(experiment)?;
         let header = match &experiment.traffic.conversation {
             Some(Conversation::Header(name)) => name,

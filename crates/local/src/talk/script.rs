@@ -14,7 +14,7 @@ const MAX_CONVERSATIONS: u64 = 10_000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Script {
+pub struct ConversationsFile {
     #[serde(default)]
     pub agent: AgentSettings,
     /// Plays the personas that have no `turns`.
@@ -64,14 +64,14 @@ impl Persona {
     }
 }
 
-impl Script {
-    pub fn read(path: &Path) -> anyhow::Result<Script> {
-        let read = || Script::parse(&file::bytes_of(path)?);
+impl ConversationsFile {
+    pub fn read(path: &Path) -> anyhow::Result<ConversationsFile> {
+        let read = || ConversationsFile::parse(&file::bytes_of(path)?);
         read().with_context(|| path.display().to_string())
     }
 
     /// Whether a file is meant as a conversations file, and not as a Kubernetes resource.
-    pub fn is_meant(bytes: &[u8]) -> bool {
+    pub fn looks_like_one(bytes: &[u8]) -> bool {
         let is_one = |document: &Value| {
             document.get("kind").is_none()
                 && ["conversations", "agent"].iter().any(|field| document.get(field).is_some())
@@ -79,7 +79,7 @@ impl Script {
         file::documents(bytes).is_ok_and(|documents| documents.iter().any(is_one))
     }
 
-    pub fn parse(bytes: &[u8]) -> anyhow::Result<Script> {
+    pub fn parse(bytes: &[u8]) -> anyhow::Result<ConversationsFile> {
         let mut documents = file::documents(bytes)?;
         documents.retain(|document| !document.is_null());
         let [document] = &documents[..] else { bail!("must hold one YAML document") };
@@ -87,7 +87,7 @@ impl Script {
             document.get("kind").is_none(),
             "this is a Kubernetes resource: -f takes the conversations, and --experiment the experiment"
         );
-        let script: Script = serde_path_to_error::deserialize(document)
+        let script: ConversationsFile = serde_path_to_error::deserialize(document)
             .map_err(|error| anyhow!("{}: {}", error.path(), error.inner()))?;
         script.check_endpoints()?;
         script.check_conversations()?;
@@ -162,7 +162,7 @@ mod tests {
     const ONE_CONVERSATION: &str = "conversations: [{name: ann, stage: calm, turns: [Hi]}]";
 
     fn refusal_of(text: &str) -> String {
-        let Err(error) = Script::parse(text.as_bytes()) else { panic!("it was accepted: {text}") };
+        let Err(error) = ConversationsFile::parse(text.as_bytes()) else { panic!("it was accepted: {text}") };
         format!("{error:#}")
     }
 
@@ -176,7 +176,7 @@ conversations:
   - {name: bob, stage: storm, goal: Get a refund, repeats: 3, maxTurns: 2}
 ---
 ";
-        let script = Script::parse(text.as_bytes()).unwrap();
+        let script = ConversationsFile::parse(text.as_bytes()).unwrap();
         assert_eq!(script.count(), 4);
         assert_eq!(script.agent.timeout.unwrap().0.as_secs(), 5);
         assert_eq!(script.conversations[0].turns, ["Hi", "Bye"]);
@@ -225,7 +225,7 @@ conversations:
             ("spec: {}", false),
             ("[", false),
         ] {
-            assert_eq!(Script::is_meant(text.as_bytes()), wanted, "{text}");
+            assert_eq!(ConversationsFile::looks_like_one(text.as_bytes()), wanted, "{text}");
         }
     }
 }

@@ -35,8 +35,8 @@ fn experiment() -> Experiment {
     Experiment::new("drill", "default", &spec, 1).unwrap()
 }
 
-fn parse(file: Value) -> Script {
-    Script::parse(file.to_string().as_bytes()).unwrap()
+fn parse(file: Value) -> ConversationsFile {
+    ConversationsFile::parse(file.to_string().as_bytes()).unwrap()
 }
 
 /// One conversation in each stage.

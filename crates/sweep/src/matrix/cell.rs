@@ -12,13 +12,13 @@ use serde::{Deserialize, Serialize};
 pub const FAULT_FREE: &str = "no-faults";
 
 #[derive(Clone)]
-pub struct Agent {
+pub struct AgentCommand {
     pub name: String,
     pub command: String,
 }
 
-impl Agent {
-    pub fn parse(text: &str) -> Result<Agent, &'static str> {
+impl AgentCommand {
+    pub fn parse(text: &str) -> Result<AgentCommand, &'static str> {
         let is_name = |name: &str| {
             name.len() <= 63
                 && name.starts_with(char::is_alphanumeric)
@@ -26,7 +26,7 @@ impl Agent {
         };
         match text.split_once('=') {
             Some((name, command)) if is_name(name) && !command.trim().is_empty() => {
-                Ok(Agent { name: name.into(), command: command.into() })
+                Ok(AgentCommand { name: name.into(), command: command.into() })
             }
             _ => Err("must be NAME=COMMAND, with a name of letters, digits, '-', '_' and '.'"),
         }
@@ -86,7 +86,7 @@ pub struct FinishedCell {
 
 /// One run: an agent under a condition, with a seed.
 pub struct MatrixCell<'a> {
-    pub agent: &'a Agent,
+    pub agent: &'a AgentCommand,
     pub condition: &'a Condition,
     pub seed: u64,
     /// All else that its result depends on.

@@ -17,14 +17,14 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 pub use self::{
-    cell::{Agent, Condition, FAULT_FREE, MatrixCell, conditions},
-    table::{Mean, Row},
+    cell::{AgentCommand, Condition, FAULT_FREE, MatrixCell, conditions},
+    table::{MatrixRow, Mean},
 };
-use crate::runner::{PlannedRun, Runner, in_a_shell, time_left};
+use crate::runner::{AgentRunner, PlannedRun, in_a_shell, time_left};
 
 pub struct Matrix<'a> {
     pub conditions: Vec<Condition>,
-    pub agents: &'a [Agent],
+    pub agents: &'a [AgentCommand],
     pub servers: ServerOptions,
     /// It uses the seeds from 1 to this.
     pub seeds: u64,
@@ -35,7 +35,7 @@ pub struct Matrix<'a> {
 }
 
 /// A run that has just ended, and how far the matrix has got.
-pub struct RunNews<'a> {
+pub struct MatrixUpdate<'a> {
     pub cell: &'a MatrixCell<'a>,
     /// How the agent's command failed, if it did.
     pub failure: Option<&'a str>,
@@ -52,7 +52,7 @@ pub struct MatrixResults {
     format_version: u32,
     pub complete: bool,
     pub verdict: Verdict,
-    pub rows: Vec<Row>,
+    pub rows: Vec<MatrixRow>,
 }
 
 impl Matrix<'_> {
@@ -66,7 +66,11 @@ impl Matrix<'_> {
     }
 
     /// Makes the runs that are not done already, until it is interrupted.
-    pub async fn run(&self, runner: &mut Runner<'_>, on_run_done: impl Fn(&RunNews)) -> anyhow::Result<MatrixResults> {
+    pub async fn run(
+        &self,
+        runner: &mut AgentRunner<'_>,
+        on_run_done: impl Fn(&MatrixUpdate),
+    ) -> anyhow::Result<MatrixResults> {
         let shared_settings = self.shared_settings();
         let runs_in_all = self.pairs().count() * self.seeds as usize;
         // Seed by seed, so that a matrix that is cut short is still even.
@@ -89,7 +93,7 @@ impl Matrix<'_> {
         for cell in &due {
             let Some(finished) = self.run_cell(cell, runner, done == 0).await? else { break };
             done += 1;
-            on_run_done(&RunNews {
+            on_run_done(&MatrixUpdate {
                 cell,
                 failure: finished.failure.as_deref(),
                 report: &finished.report,
@@ -101,7 +105,7 @@ impl Matrix<'_> {
         Ok(self.results(&shared_settings, done == due.len()))
     }
 
-    fn pairs(&self) -> impl Iterator<Item = (&Agent, &Condition)> {
+    fn pairs(&self) -> impl Iterator<Item = (&AgentCommand, &Condition)> {
         self.agents.iter().flat_map(|agent| self.conditions.iter().map(move |condition| (agent, condition)))
     }
 
@@ -114,7 +118,7 @@ impl Matrix<'_> {
     async fn run_cell(
         &self,
         cell: &MatrixCell<'_>,
-        runner: &mut Runner<'_>,
+        runner: &mut AgentRunner<'_>,
         is_first: bool,
     ) -> anyhow::Result<Option<FinishedRun>> {
         let directory = cell.directory(self.out);
@@ -168,7 +172,7 @@ impl Matrix<'_> {
         for (agent, condition) in self.pairs() {
             let cells = (1..=self.seeds).map(|seed| MatrixCell { agent, condition, seed, shared_settings });
             let runs: Vec<_> = cells.filter_map(|cell| cell.result(self.out)).collect();
-            rows.push(Row::of(&agent.name, &condition.name, &runs));
+            rows.push(MatrixRow::of(&agent.name, &condition.name, &runs));
         }
         table::compare_model_tokens(&mut rows);
         let verdict = table::verdict(&rows, complete);

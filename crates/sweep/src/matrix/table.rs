@@ -10,7 +10,7 @@ use super::cell::{FAULT_FREE, FinishedCell};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Row {
+pub struct MatrixRow {
     pub agent: String,
     pub experiment: String,
     pub runs: u64,
@@ -74,14 +74,14 @@ fn student_t(freedom: usize) -> f64 {
         .unwrap_or(1.959_964 + 2.3723 / n + 2.8225 / (n * n) + 2.556 / n.powi(3))
 }
 
-impl Row {
-    pub fn of(agent: &str, experiment: &str, runs: &[FinishedCell]) -> Row {
+impl MatrixRow {
+    pub fn of(agent: &str, experiment: &str, runs: &[FinishedCell]) -> MatrixRow {
         let totals = || runs.iter().map(|run| &run.report.totals.totals);
         let recovered: u64 = totals().map(|run| run.recovered).sum();
         let unrecovered: u64 = totals().map(|run| run.unrecovered).sum();
         let reports = || runs.iter().map(|run| &run.report);
         let verdicts: Verdicts = reports().map(Report::verdict_if_hit).collect();
-        Row {
+        MatrixRow {
             verdict: if experiment == FAULT_FREE { None } else { Some(verdicts.worst()) },
             failed_runs: verdicts.failed,
             checks: reports().flat_map(Report::failed_checks).map(|check| check.name.clone()).collect(),
@@ -100,7 +100,7 @@ impl Row {
     }
 }
 
-pub fn compare_model_tokens(rows: &mut [Row]) {
+pub fn compare_model_tokens(rows: &mut [MatrixRow]) {
     let fault_free = rows.iter().filter(|row| row.experiment == FAULT_FREE);
     let baselines: BTreeMap<String, f64> =
         fault_free.filter_map(|row| Some((row.agent.clone(), row.model_tokens?.value))).collect();
@@ -110,7 +110,7 @@ pub fn compare_model_tokens(rows: &mut [Row]) {
 }
 
 /// The worst of the rows' verdicts. A matrix that is not complete cannot pass.
-pub fn verdict(rows: &[Row], is_complete: bool) -> Verdict {
+pub fn verdict(rows: &[MatrixRow], is_complete: bool) -> Verdict {
     let verdicts: Verdicts = rows.iter().map(|row| row.verdict).collect();
     verdicts.worst_so_far(is_complete)
 }

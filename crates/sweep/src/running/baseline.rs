@@ -9,7 +9,7 @@ use mcpfault_ingest::tools::Server;
 use mcpfault_local::{
     ServerOptions, Upstreams,
     agent::{Exit, unattended::LOG},
-    config::Config,
+    config::HostConfig,
     listing::ToolLister,
     names, saved,
 };
@@ -18,7 +18,7 @@ use super::options::{Declared, SweepOptions};
 use crate::{
     cell::fault_free,
     learned::{BaselineObservations, LearnedBehaviour},
-    runner::{PlannedRun, Runner, VerifiedRun},
+    runner::{AgentRunner, PlannedRun, VerifiedRun},
 };
 
 /// For the first run, with no `--timeout`.
@@ -43,7 +43,7 @@ pub enum Baseline {
 }
 
 pub async fn learn(
-    runner: &mut Runner<'_>,
+    runner: &mut AgentRunner<'_>,
     options: &SweepOptions,
     upstreams: &Upstreams,
     declared: Declared,
@@ -123,7 +123,7 @@ async fn list_tools(
             listings.push((upstream.name.clone(), lister.at_url(&upstream.name, url).await));
         }
     }
-    let config = servers.config.as_deref().map(Config::read).transpose()?;
+    let config = servers.config.as_deref().map(HostConfig::read).transpose()?;
     for server in config.into_iter().flat_map(|config| config.servers) {
         if called.contains(server.name.as_str()) {
             listings.push((server.name.clone(), lister.in_config(&server).await));

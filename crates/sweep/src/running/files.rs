@@ -13,7 +13,7 @@ use mcpfault_protocol::digest::Digest;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use crate::{cell::SweepCell, learned::LearnedBehaviour, plan::SweepPlan, results::Results};
+use crate::{cell::SweepCell, learned::LearnedBehaviour, plan::SweepPlan, results::SweepResults};
 
 /// This file exists only while a sweep is unfinished. A finished sweep is never resumed, since the agent may have
 /// changed.
@@ -26,7 +26,7 @@ const SCRATCH: &str = ".sweep-";
 const SCRATCH_RANDOM_CHARS: usize = 6;
 
 #[derive(Serialize, Deserialize)]
-pub struct Progress {
+pub struct SweepProgress {
     pub fingerprint: Digest,
     pub timeout: GoDuration,
     /// How long the run with no fault took.
@@ -40,18 +40,18 @@ pub struct Pages {
     pub markdown: String,
 }
 
-pub struct Files {
+pub struct SweepFiles {
     pub out: OutDir,
-    pages_of: fn(&Results) -> Pages,
+    pages_of: fn(&SweepResults) -> Pages,
 }
 
-impl Files {
+impl SweepFiles {
     /// Clears what a killed sweep has left. Fails if the directory has something of the user's where a sweep keeps its runs.
     pub fn claim(
         path: &Path,
         frontend: &'static dyn Frontend,
-        pages_of: fn(&Results) -> Pages,
-    ) -> anyhow::Result<Files> {
+        pages_of: fn(&SweepResults) -> Pages,
+    ) -> anyhow::Result<SweepFiles> {
         let out = OutDir::claim(path, frontend)?;
         let holds_a_sweep = [PROGRESS, RESULTS[0]].iter().any(|name| path.join(name).exists());
         for name in [BASELINE, CELLS] {
@@ -64,7 +64,7 @@ impl Files {
             }
         }
         in_directory(path, || remove_scratch(path))?;
-        Ok(Files { out, pages_of })
+        Ok(SweepFiles { out, pages_of })
     }
 
     pub fn scratch(&self) -> anyhow::Result<TempDir> {
@@ -74,14 +74,14 @@ impl Files {
         })
     }
 
-    pub fn progress(&self, fingerprint: Digest) -> Option<Progress> {
-        let progress: Progress =
+    pub fn progress(&self, fingerprint: Digest) -> Option<SweepProgress> {
+        let progress: SweepProgress =
             saved::read(&self.out.path.join(PROGRESS), |text| Ok(serde_json::from_str(text)?)).ok()?;
         (progress.fingerprint == fingerprint).then_some(progress)
     }
 
     /// Has a new sweep, whose first run is in `baseline`, take the place of the last.
-    pub fn start_over(&self, baseline: &Path, results: &Results) -> anyhow::Result<()> {
+    pub fn start_over(&self, baseline: &Path, results: &SweepResults) -> anyhow::Result<()> {
         // In this order, whatever a kill leaves is recognised as a sweep's files, and is not resumed.
         self.write_results(results)?;
         self.out.remove(&[PROGRESS])?;
@@ -98,7 +98,7 @@ impl Files {
         })
     }
 
-    pub fn write_progress(&self, progress: &Progress) -> anyhow::Result<()> {
+    pub fn write_progress(&self, progress: &SweepProgress) -> anyhow::Result<()> {
         self.out.write(PROGRESS, &serde_json::to_string(progress)?)
     }
 
@@ -106,7 +106,7 @@ impl Files {
         self.out.write(&cell.experiment_path(), &serde_saphyr::to_string(&cell.smallest_document(learned))?)
     }
 
-    pub fn write_results(&self, results: &Results) -> anyhow::Result<()> {
+    pub fn write_results(&self, results: &SweepResults) -> anyhow::Result<()> {
         let [json, html, markdown] = RESULTS;
         let pages = (self.pages_of)(results);
         self.out.write(html, &pages.html)?;

@@ -11,14 +11,14 @@ use tokio::time::Instant;
 
 use self::baseline::Baseline;
 pub use self::{
-    files::{BASELINE, Files, PROGRESS, Pages, Progress},
+    files::{BASELINE, PROGRESS, Pages, SweepFiles, SweepProgress},
     options::{Declared, SweepOptions},
 };
 use crate::{
-    outcome::{CommandEnd, Outcome, RunEvidence},
+    outcome::{CommandEnd, RunEvidence, RunOutcome},
     plan::SweepPlan,
-    results::{CellResult, Results},
-    runner::{PlannedRun, Runner, VerifiedRun, time_left},
+    results::{CellResult, SweepResults},
+    runner::{AgentRunner, PlannedRun, VerifiedRun, time_left},
 };
 
 const INTERRUPTED: &str = "Nothing was tried, since the sweep was interrupted.";
@@ -32,14 +32,14 @@ pub trait SweepUser {
     /// The last lines of an agent that fails even with no fault.
     fn agent_printed(&self, lines: &str);
     /// Shows what is about to be done. An error stops the sweep before any fault is tried.
-    async fn confirm(&self, progress: &Progress, runs_to_do: usize) -> anyhow::Result<()>;
-    fn run_done(&self, news: &RunNews);
+    async fn confirm(&self, progress: &SweepProgress, runs_to_do: usize) -> anyhow::Result<()>;
+    fn run_done(&self, update: &SweepUpdate);
 }
 
 /// A run that has just ended, and how far the sweep has got.
-pub struct RunNews<'a> {
+pub struct SweepUpdate<'a> {
     pub cell: &'a CellResult,
-    pub outcome: &'a Outcome,
+    pub outcome: &'a RunOutcome,
     pub runs_done: usize,
     pub runs_to_do: usize,
     pub time_left: GoDuration,
@@ -48,14 +48,14 @@ pub struct RunNews<'a> {
 pub struct Sweep<'a, User> {
     pub options: &'a SweepOptions,
     pub upstreams: &'a Upstreams,
-    pub files: Files,
-    pub runner: Runner<'a>,
+    pub files: SweepFiles,
+    pub runner: AgentRunner<'a>,
     pub user: User,
 }
 
 /// Results stand even if something went wrong after the first of them.
 pub struct SweepEnd {
-    pub results: Results,
+    pub results: SweepResults,
     pub error: Option<anyhow::Error>,
 }
 
@@ -77,16 +77,18 @@ impl<User: SweepUser> Sweep<'_, User> {
         let scratch = self.files.scratch()?;
         let directory = scratch.path().join(BASELINE);
         match baseline::learn(&mut self.runner, self.options, self.upstreams, declared, &directory).await? {
-            Baseline::Interrupted => Ok(SweepEnd { results: Results::inconclusive(INTERRUPTED.into()), error: None }),
+            Baseline::Interrupted => {
+                Ok(SweepEnd { results: SweepResults::inconclusive(INTERRUPTED.into()), error: None })
+            }
             Baseline::Unusable { why, last_printed } => {
                 self.user.agent_printed(&last_printed);
-                let results = Results::inconclusive(why);
+                let results = SweepResults::inconclusive(why);
                 let error = self.files.start_over(&directory, &results).err();
                 Ok(SweepEnd { results, error })
             }
             Baseline::Learned { learned, took, timeout } => {
                 let plan = SweepPlan::new(*learned, self.options.scope.clone());
-                let progress = Progress { fingerprint, timeout, usual_time: took, plan };
+                let progress = SweepProgress { fingerprint, timeout, usual_time: took, plan };
                 self.confirm(&progress).await?;
                 self.files.start_over(&directory, &self.results(&progress))?;
                 drop(scratch);
@@ -95,7 +97,7 @@ impl<User: SweepUser> Sweep<'_, User> {
         }
     }
 
-    async fn confirm(&mut self, progress: &Progress) -> anyhow::Result<()> {
+    async fn confirm(&mut self, progress: &SweepProgress) -> anyhow::Result<()> {
         let runs_to_do = progress.plan.runs_to_do(self.options.repeats);
         tokio::select! {
             biased;
@@ -104,7 +106,7 @@ impl<User: SweepUser> Sweep<'_, User> {
         }
     }
 
-    async fn finish(&mut self, mut progress: Progress) -> SweepEnd {
+    async fn finish(&mut self, mut progress: SweepProgress) -> SweepEnd {
         let run = self.run_cells(&mut progress).await;
         let results = self.results(&progress);
         let written = self.files.write_results(&results);
@@ -112,7 +114,7 @@ impl<User: SweepUser> Sweep<'_, User> {
     }
 
     /// Runs cells until all are done, or the sweep is interrupted.
-    async fn run_cells(&mut self, progress: &mut Progress) -> anyhow::Result<()> {
+    async fn run_cells(&mut self, progress: &mut SweepProgress) -> anyhow::Result<()> {
         let repeats = self.options.repeats;
         let began = Instant::now();
         let done_before = progress.plan.runs_done();
@@ -131,7 +133,7 @@ impl<User: SweepUser> Sweep<'_, User> {
             self.files.write_experiment(&plan.cells[index], &plan.learned)?;
             let runs_done = plan.runs_done();
             let runs_to_do = plan.runs_to_do(repeats);
-            self.user.run_done(&RunNews {
+            self.user.run_done(&SweepUpdate {
                 cell: &CellResult::of(&plan.cells[index], false, |_| String::new()),
                 outcome: &outcome,
                 runs_done,
@@ -141,8 +143,8 @@ impl<User: SweepUser> Sweep<'_, User> {
         }
     }
 
-    async fn run_cell(&mut self, progress: &Progress, index: usize) -> anyhow::Result<Option<Outcome>> {
-        let Progress { plan, timeout, .. } = progress;
+    async fn run_cell(&mut self, progress: &SweepProgress, index: usize) -> anyhow::Result<Option<RunOutcome>> {
+        let SweepProgress { plan, timeout, .. } = progress;
         let cell = &plan.cells[index];
         let number = cell.outcomes.len() + 1;
         let planned = PlannedRun {
@@ -169,12 +171,12 @@ impl<User: SweepUser> Sweep<'_, User> {
             end,
             verify_failed: verify_failure.is_some(),
         };
-        Ok(Some(Outcome::of(&run, &cell.injection.call, &plan.learned)))
+        Ok(Some(RunOutcome::of(&run, &cell.injection.call, &plan.learned)))
     }
 
-    fn results(&self, progress: &Progress) -> Results {
+    fn results(&self, progress: &SweepProgress) -> SweepResults {
         let reproduce = |cell: &_| self.options.reproduce(cell, progress.timeout);
-        let mut results = Results::of(&progress.plan, self.options.repeats, reproduce);
+        let mut results = SweepResults::of(&progress.plan, self.options.repeats, reproduce);
         results.notes.extend(self.upstreams.unseen.iter().map(|warning| format!("Warning: {warning}.")));
         results
     }

@@ -6,7 +6,7 @@ use mcpfault_crds::{duration::GoDuration, spec};
 use mcpfault_local::{ServerOptions, reproduce};
 use mcpfault_protocol::digest::{Digest, HashKey};
 
-use crate::{cell::SweepCell, plan::Scope, runner::Scripts};
+use crate::{cell::SweepCell, plan::Scope, runner::RunScripts};
 
 pub struct SweepOptions {
     pub servers: ServerOptions,
@@ -16,7 +16,7 @@ pub struct SweepOptions {
     pub scope: Scope,
     /// How many runs each cell gets.
     pub repeats: usize,
-    pub scripts: Scripts,
+    pub scripts: RunScripts,
     /// With none, it is worked out from the run with no fault.
     pub timeout: Option<GoDuration>,
     /// The flags that say where replies come from, as they would be typed again.

@@ -32,7 +32,7 @@ const MAX_BYTES: u64 = 16 << 20;
 const MAX_SERVERS: usize = 100;
 const STRAY: &str = "is another project's, or not where a host that we know keeps an object of servers";
 
-pub struct Config {
+pub struct HostConfig {
     /// With its servers' variables filled in.
     document: ConfigDocument,
     /// The servers that are enabled, and that we can route through a proxy.
@@ -59,9 +59,9 @@ impl ConfiguredServer {
     }
 }
 
-impl Config {
+impl HostConfig {
     /// Reads a config. From then on, its secrets are hidden in all that this process writes.
-    pub fn read(path: &Path) -> anyhow::Result<Config> {
+    pub fn read(path: &Path) -> anyhow::Result<HostConfig> {
         let read = || {
             let mut bytes = Vec::new();
             File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
@@ -69,7 +69,7 @@ impl Config {
             let texts =
                 std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
             let config =
-                Config::parse(&bytes, &std::path::absolute(path)?, &std::env::current_dir()?, texts.collect())?;
+                HostConfig::parse(&bytes, &std::path::absolute(path)?, &std::env::current_dir()?, texts.collect())?;
             secrets::learn(config.secrets.clone());
             if config.servers.is_empty() {
                 bail!(no_server_message(&[config.warnings, config.unproxied].concat()));
@@ -84,12 +84,12 @@ impl Config {
         path: &Path,
         directory: &Path,
         environment: HashMap<String, String>,
-    ) -> anyhow::Result<Config> {
+    ) -> anyhow::Result<HostConfig> {
         let document = ConfigDocument::parse(&file::decode(bytes)?, path)?;
         let written = document.tree.clone();
         let variables = Variables::new(path, &written, directory, environment);
         let sections = Section::all_in(&written, path, directory);
-        let mut config = Config {
+        let mut config = HostConfig {
             document,
             servers: Vec::new(),
             unproxied: Vec::new(),

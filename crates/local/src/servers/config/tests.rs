@@ -6,28 +6,28 @@ const VS_CODE: &str = "/my work/.vscode/mcp.json";
 const CLAUDE: &str = "/my work/.mcp.json";
 const GEMINI: &str = "/my work/.gemini/settings.json";
 
-fn parse(path: &str, text: &str) -> anyhow::Result<Config> {
+fn parse(path: &str, text: &str) -> anyhow::Result<HostConfig> {
     let environment =
         [("HOME", "/home/a b"), ("PATH", "/bin"), ("TOKEN", "t-1"), ("EMPTY", ""), ("MCPFAULT_INPUT_API_KEY", "k-2")];
     let environment = environment.map(|(name, value)| (name.into(), value.into())).into();
-    Config::parse(text.as_bytes(), Path::new(path), Path::new("/my work/src"), environment)
+    HostConfig::parse(text.as_bytes(), Path::new(path), Path::new("/my work/src"), environment)
 }
 
-fn config(path: &str, document: &Value) -> Config {
+fn config(path: &str, document: &Value) -> HostConfig {
     parse(path, &document.to_string()).unwrap()
 }
 
-fn program(config: &Config) -> &StdioProgram {
+fn program(config: &HostConfig) -> &StdioProgram {
     let ServerTransport::Stdio(program) = &config.servers[0].transport else { panic!("it is not stdio") };
     program
 }
 
-fn names(config: &Config) -> Vec<&str> {
+fn names(config: &HostConfig) -> Vec<&str> {
     config.servers.iter().map(|server| server.name.as_str()).collect()
 }
 
 /// The copy, with each server led through `us`.
-fn routed(mut config: Config) -> String {
+fn routed(mut config: HostConfig) -> String {
     for server in config.servers.clone() {
         match &server.transport {
             ServerTransport::Stdio(program) => config.route_through_command(&server, program, &["us".into()]).unwrap(),
@@ -37,7 +37,7 @@ fn routed(mut config: Config) -> String {
     config.copy().unwrap()
 }
 
-fn routed_json(config: Config) -> Value {
+fn routed_json(config: HostConfig) -> Value {
     serde_json::from_str(&routed(config)).unwrap()
 }
 
