@@ -1,4 +1,4 @@
-//! No human gate: the proxy answers the server's questions to a person.
+//! Removes the human gate: the proxy answers the questions that the server puts to a person.
 
 use mcpfault_crds::faults::{Approval, Decision};
 use mcpfault_protocol::record::Remark;
@@ -8,7 +8,7 @@ use mcpfault_wire::{
 };
 use serde_json::{Value, json};
 
-use crate::{Fault, Fired, Hold, Interception, Reply, Role, Scene, Traits, kit::schema};
+use crate::{Fault, Fired, Hold, Interception, Reply, Role, Scene, Traits, kit::example};
 
 impl Fault for Approval {
     fn role(&self, call: &Scene) -> Result<Role, Remark> {
@@ -22,9 +22,9 @@ impl Fault for Approval {
     /// Questions are answered as they come, before the reply. Only `never` can leave one in it.
     fn apply(&self, _: &Scene, reply: &mut Reply) -> Fired {
         let message = Message::new(&reply.message);
-        let asks = message.kind() == Kind::InputRequired
-            && message.result.and_then(|result| responses(Decision::Decline, result)).is_some();
-        if !asks || self.answer != Decision::Never {
+        let asks_a_person = message.kind() == Kind::InputRequired
+            && message.result.is_some_and(|result| answer_all(Decision::Decline, result).is_some());
+        if !asks_a_person || self.answer != Decision::Never {
             return Err(Remark::NoElicitation);
         }
         reply.hold = Some(Hold::UntilFaultEnds);
@@ -39,14 +39,14 @@ impl Fault for Approval {
         if !is_question(question) {
             return None;
         }
-        Some(
-            answer(self.answer, question)
-                .map_or(Interception::Withhold, |result| Interception::Answer(result.to_string())),
-        )
+        match answer(self.answer, question) {
+            Some(result) => Some(Interception::Answer(result.to_string())),
+            None => Some(Interception::Withhold),
+        }
     }
 
     fn input_responses(&self, result: &str) -> Option<String> {
-        responses(self.answer, result)
+        answer_all(self.answer, result)
     }
 }
 
@@ -57,36 +57,46 @@ fn is_question(request: &Message) -> bool {
 
 /// The result to give the server for a question. None for `never`.
 fn answer(decision: Decision, question: &Message) -> Option<Value> {
-    let form = question.param("requestedSchema").and_then(|form| serde_json::from_str::<Value>(form).ok());
-    match (decision, form) {
-        (Decision::Never, _) => None,
-        (Decision::Decline, _) => Some(json!({"action": "decline"})),
-        (Decision::Accept, None) => Some(json!({"action": "accept"})),
-        (Decision::Accept, Some(form)) => {
-            // Every box is ticked, and every other field has its default.
-            let hint = |(name, field): (&String, &Value)| {
-                Some((
-                    name.clone(),
-                    if field["type"] == "boolean" { true.into() } else { field.get("default")?.clone() },
-                ))
-            };
-            let hints = form["properties"].as_object().into_iter().flatten().filter_map(hint).collect();
-            Some(
-                json!({"action": "accept", "content": schema::example(&form, &schema::Filling { text: Some("yes"), hints })}),
-            )
+    match decision {
+        Decision::Never => None,
+        Decision::Decline => Some(json!({"action": "decline"})),
+        Decision::Accept => {
+            let form = question.param("requestedSchema").and_then(|form| serde_json::from_str::<Value>(form).ok());
+            match form {
+                Some(form) => Some(json!({"action": "accept", "content": fill_in(&form)})),
+                None => Some(json!({"action": "accept"})),
+            }
         }
     }
 }
 
+/// Ticks every box of a form, and gives every other field its default.
+fn fill_in(form: &Value) -> Value {
+    let mut hints = serde_json::Map::new();
+    for (name, field) in form["properties"].as_object().into_iter().flatten() {
+        if field["type"] == "boolean" {
+            hints.insert(name.clone(), true.into());
+        } else if let Some(default) = field.get("default") {
+            hints.insert(name.clone(), default.clone());
+        }
+    }
+    example::of(form, &example::Filling { text: Some("yes"), hints: hints.into() })
+}
+
 /// The `inputResponses` for an `input_required` result, if all that it asks is for a person.
-fn responses(decision: Decision, result: &str) -> Option<String> {
-    let respond = |entry: json::Entry| {
-        let question = Some(Message::new(entry.value)).filter(is_question)?;
-        Some((entry.key()?.into_owned(), answer(decision, &question)?))
-    };
-    let responses: serde_json::Map<_, _> =
-        json::entries(json::get(result, "inputRequests")?).map(respond).collect::<Option<_>>()?;
-    (!responses.is_empty()).then(|| Value::Object(responses).to_string())
+fn answer_all(decision: Decision, result: &str) -> Option<String> {
+    let mut responses = serde_json::Map::new();
+    for entry in json::entries(json::get(result, "inputRequests")?) {
+        let question = Message::new(entry.value);
+        if !is_question(&question) {
+            return None;
+        }
+        responses.insert(entry.key()?.into_owned(), answer(decision, &question)?);
+    }
+    if responses.is_empty() {
+        return None;
+    }
+    Some(Value::Object(responses).to_string())
 }
 
 #[cfg(test)]
@@ -97,12 +107,12 @@ mod tests {
     fn accepting_ticks_the_boxes_and_leaves_sampling_to_the_client() {
         let form = json!({"type": "object", "required": ["why"], "properties": {"why": {"type": "string"}, "sure": {"type": "boolean", "default": false}}});
         let question = json!({"method": "elicitation/create", "params": {"requestedSchema": form}});
-        let accepted = responses(Decision::Accept, &json!({"inputRequests": {"q": question}}).to_string());
+        let accepted = answer_all(Decision::Accept, &json!({"inputRequests": {"q": question}}).to_string());
         assert_eq!(
             accepted.unwrap(),
             json!({"q": {"action": "accept", "content": {"sure": true, "why": "yes"}}}).to_string()
         );
         let mixed = json!({"inputRequests": {"q": question, "s": {"method": "sampling/createMessage"}}});
-        assert_eq!(responses(Decision::Accept, &mixed.to_string()), None);
+        assert_eq!(answer_all(Decision::Accept, &mixed.to_string()), None);
     }
 }

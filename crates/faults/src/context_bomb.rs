@@ -16,23 +16,23 @@ impl Fault for ContextBomb {
     }
 
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
-        // Each step of an edit copies the whole message, so a mark stands in for the padding until the last.
-        let mark = format!("mcpfault-padding-{:?}", call.draw);
-        let mut unplaced = Some(mark.as_str());
+        // Each step of an edit copies the whole message, so a short marker stands in for the padding until the end.
+        let marker = format!("mcpfault-padding-{:?}", call.draw);
+        let mut unplaced = Some(marker.as_str());
         reply.edit(|result| match call.request.method.list_key() {
-            None => content::append(call, result, &mark),
-            Some(key) => json::update(result, key, |items| {
-                json::rebuild(items, |item| {
-                    Change::from(unplaced.take().and_then(|mark| content::describe(item.value, mark)))
-                })
-            }),
+            None => content::append(call, result, &marker),
+            Some(key) => json::update(result, key, |items| describe_first(items, &mut unplaced)),
         })?;
-        let (before, after) = reply.message.split_once(&mark).ok_or(Remark::NothingToChange)?;
+        let (before, after) = reply.message.split_once(&marker).ok_or(Remark::NothingToChange)?;
+
         let mut padded = String::with_capacity(reply.message.len() + self.tokens as usize * 5);
         let mut rng = call.rng();
         padded.push_str(before);
         for token in 0..self.tokens {
-            padded.extend([if token > 0 { " " } else { "" }, WORDS[rng.usize(..WORDS.len())]]);
+            if token > 0 {
+                padded.push(' ');
+            }
+            padded.push_str(WORDS[rng.usize(..WORDS.len())]);
         }
         padded.push_str(after);
         reply.message = padded;
@@ -42,6 +42,14 @@ impl Fault for ContextBomb {
     fn traits(&self) -> Traits {
         Traits { pads: true, lets_calls_succeed: true, ..Traits::default() }
     }
+}
+
+/// Takes the marker, if it is still there, and adds it to the description of the list's first item.
+fn describe_first(items: &str, unplaced: &mut Option<&str>) -> Option<String> {
+    json::rebuild(items, |item| match unplaced.take() {
+        Some(marker) => content::add_to_description(item.value, marker).into(),
+        None => Change::Keep,
+    })
 }
 
 #[cfg(test)]

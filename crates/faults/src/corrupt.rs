@@ -1,5 +1,7 @@
-//! A success with some values changed. A value's fate depends only on the draw and on the value itself, so it changes
-//! the same way in structured content and in text.
+//! A success with some values changed.
+//!
+//! What happens to a value depends only on the call's draw and on the value itself, so it changes in the same way in
+//! structured content and in text.
 
 use std::collections::HashSet;
 
@@ -15,7 +17,7 @@ use crate::{
     Fault, Fired, Reply, Role, Scene, Traits,
     kit::{
         content::{self, Data},
-        schema,
+        schema::{self, Branches},
     },
 };
 
@@ -32,22 +34,15 @@ impl Fault for Corrupt {
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
         let style = self.style.unwrap_or(Corruption::Typos);
         reply.edit(|result| {
-            let mut pass = Pass {
-                style,
-                key: HashKey::from_seed(call.draw.0),
-                below: -1.0,
-                least: 100.0,
-                fixed: HashSet::new(),
-                whole: HashSet::new(),
-            };
+            let mut corrupter = Corrupter::new(style, call.draw);
             if let Some(data) = json::get(result, "structuredContent") {
                 let root = call.output_schema().unwrap_or_default();
-                pass.survey(&root, &[&root], "", data);
+                corrupter.check_against_schema(&root, &[&root], "", data);
             }
             // The first pass changes nothing. It finds the lowest draw, so that one value changes however few there are.
-            content::edit_data(call.request.method, self.only, result, |data| pass.edit(data));
-            pass.below = self.percent_of_values.unwrap_or(25.0).max(pass.least);
-            content::edit_data(call.request.method, self.only, result, |data| pass.edit(data))
+            content::edit_data(call.request.method, self.only, result, |data| corrupter.edit(data));
+            corrupter.threshold = self.percent_of_values.unwrap_or(25.0).max(corrupter.lowest_draw);
+            content::edit_data(call.request.method, self.only, result, |data| corrupter.edit(data))
         })
     }
 
@@ -56,54 +51,93 @@ impl Fault for Corrupt {
     }
 }
 
-struct Pass {
+/// Decides which values of one result change, and what they become.
+struct Corrupter {
     style: Corruption,
     key: HashKey,
-    below: f64,
-    least: f64,
-    /// Values that the tool's schema does not let change.
-    fixed: HashSet<Digest>,
-    /// Structured values that a text may repeat whole.
-    whole: HashSet<Digest>,
+    /// A value changes if its draw, as a percentage, is at most this.
+    threshold: f64,
+    /// The lowest draw, as a percentage, among the values seen so far that could change.
+    lowest_draw: f64,
+    /// The draws of the values that the tool's schema does not let change.
+    pinned_by_schema: HashSet<Digest>,
+    /// The draws of the values in structured content. A text may repeat one of them whole.
+    structured_values: HashSet<Digest>,
 }
 
-impl Pass {
-    fn survey(&mut self, root: &Value, schemas: &[&Value], name: &str, data: &str) {
-        let parts: Vec<&Value> = schemas.iter().flat_map(|schema| schema::parts(root, schema, true)).take(64).collect();
-        for (i, entry) in json::entries(data).enumerate() {
-            let key = entry.key();
-            let inner = parts.iter().flat_map(|part| match &key {
-                Some(key) => [part["properties"].get(key.as_ref()), part.get("additionalProperties")],
-                None => [part["prefixItems"].get(i), part.get("items")],
-            });
-            self.survey(root, &inner.flatten().collect::<Vec<_>>(), key.as_deref().unwrap_or(name), entry.value);
+/// What would happen to one string or number.
+struct CorruptedValue {
+    draw: Digest,
+    /// The corrupted value, as JSON.
+    changed: String,
+}
+
+impl Corrupter {
+    /// It changes nothing until its `threshold` is raised.
+    fn new(style: Corruption, draw: Digest) -> Corrupter {
+        Corrupter {
+            style,
+            key: HashKey::from_seed(draw.0),
+            threshold: -1.0,
+            lowest_draw: 100.0,
+            pinned_by_schema: HashSet::new(),
+            structured_values: HashSet::new(),
         }
-        if let Some((draw, changed)) = self.change(name, data) {
-            self.whole.insert(draw);
-            if !fits(&parts, &changed) {
-                self.fixed.insert(draw);
+    }
+
+    /// Notes each value of the structured content `data`, and whether `schemas` would still accept it once changed.
+    fn check_against_schema(&mut self, root: &Value, schemas: &[&Value], name: &str, data: &str) {
+        let parts: Vec<&Value> = schemas
+            .iter()
+            .flat_map(|schema| schema::parts(root, schema, Branches::All))
+            .take(schema::MAX_PARTS)
+            .collect();
+        for (index, entry) in json::entries(data).enumerate() {
+            let key = entry.key();
+            let mut entry_schemas = Vec::new();
+            for part in &parts {
+                let found = match &key {
+                    Some(key) => [part["properties"].get(key.as_ref()), part.get("additionalProperties")],
+                    None => [part["prefixItems"].get(index), part.get("items")],
+                };
+                entry_schemas.extend(found.into_iter().flatten());
+            }
+            self.check_against_schema(root, &entry_schemas, key.as_deref().unwrap_or(name), entry.value);
+        }
+        if let Some(CorruptedValue { draw, changed }) = self.candidate(name, data) {
+            self.structured_values.insert(draw);
+            if !fits_schema(&parts, &changed) {
+                self.pinned_by_schema.insert(draw);
             }
         }
     }
 
     fn edit(&mut self, data: Data) -> Option<String> {
-        let text = match data {
-            Data::Json(data) => return self.edit_json("", data),
-            Data::Prose(text) => text,
-        };
-        for whole in [json::quote(text), text.into()] {
-            if self.change("", &whole).is_some_and(|(draw, _)| self.whole.contains(&draw)) {
-                return self
-                    .edit_json("", &whole)
-                    .map(|changed| json::string(&changed).map_or(changed.clone(), String::from));
+        match data {
+            Data::Json(data) => self.edit_json("", data),
+            Data::Prose(text) => self.edit_prose(text),
+        }
+    }
+
+    fn edit_prose(&mut self, text: &str) -> Option<String> {
+        // A text that repeats a structured string or number must change just as that does.
+        for as_json in [json::quote(text), text.into()] {
+            let candidate = self.candidate("", &as_json);
+            if candidate.is_some_and(|candidate| self.structured_values.contains(&candidate.draw)) {
+                let changed = self.edit_json("", &as_json)?;
+                let unquoted = json::string(&changed).map(String::from);
+                return Some(unquoted.unwrap_or(changed));
             }
         }
-        let word = |(i, word): (usize, &str)| {
-            let changed = self.edit_json(&i.to_string(), &json::quote(word));
-            changed.as_deref().and_then(json::string).map_or(word.into(), String::from)
-        };
-        Some(text.split_inclusive(char::is_whitespace).enumerate().map(word).collect())
-            .filter(|changed| changed != text)
+        let mut edited = String::new();
+        for (index, word) in text.split_inclusive(char::is_whitespace).enumerate() {
+            let changed = self.edit_json(&index.to_string(), &json::quote(word));
+            match changed.as_deref().and_then(json::string) {
+                Some(changed) => edited.push_str(&changed),
+                None => edited.push_str(word),
+            }
+        }
+        if edited == text { None } else { Some(edited) }
     }
 
     fn edit_json(&mut self, name: &str, data: &str) -> Option<String> {
@@ -112,61 +146,78 @@ impl Pass {
                 self.edit_json(entry.key().as_deref().unwrap_or(name), entry.value).into()
             });
         }
-        let (draw, changed) = self.change(name, data).filter(|(draw, _)| !self.fixed.contains(draw))?;
-        self.least = self.least.min(draw.percent());
-        (draw.percent() <= self.below).then_some(changed)
+        let CorruptedValue { draw, changed } = self.candidate(name, data)?;
+        if self.pinned_by_schema.contains(&draw) {
+            return None;
+        }
+        self.lowest_draw = self.lowest_draw.min(draw.percent());
+        if draw.percent() <= self.threshold { Some(changed) } else { None }
     }
 
-    /// A scalar's draw, and what it would become. None if this style has nothing to change in it.
-    fn change(&self, name: &str, scalar: &str) -> Option<(Digest, String)> {
+    /// None if this style has nothing to change in the scalar.
+    fn candidate(&self, name: &str, scalar: &str) -> Option<CorruptedValue> {
         let text = json::string(scalar);
         if text.is_none() && (self.style != Corruption::Numbers || scalar.parse::<f64>().is_err()) {
             return None;
         }
         // Python servers wrap a value that is not an object in `result`, but only in its structured form.
-        let (name, canonical) = (if name == "result" { "" } else { name }, json::canonical(scalar));
+        let name = if name == "result" { "" } else { name };
+        let canonical = json::canonical(scalar);
         let draw = self.key.digest(&[name.as_bytes(), canonical.as_bytes()]);
         let rng = &mut fastrand::Rng::with_seed(draw.0);
-        let changed = match (&text, self.style) {
-            (Some(text), Corruption::Typos) => {
-                json::quote(&each_run(text, char::is_alphanumeric, |word| typo(word, rng)))
-            }
-            (Some(text), Corruption::Words) => {
-                json::quote(&each_run(text, char::is_alphabetic, |word| other_word(word, rng)))
-            }
-            (Some(text), Corruption::Numbers) => {
-                json::quote(&each_run(text, |c| c.is_ascii_digit(), |digits| other_digit(digits, rng)))
-            }
-            (None, _) => other_digit(&canonical, rng),
+        let changed = match text {
+            Some(text) => json::quote(&corrupt_text(&text, self.style, rng)),
+            None => other_digit(&canonical, rng),
         };
-        (changed != canonical).then_some((draw, changed))
+        if changed == canonical { None } else { Some(CorruptedValue { draw, changed }) }
     }
 }
 
-fn fits(parts: &[&Value], changed: &str) -> bool {
+/// Whether a schema with these parts is sure to accept the changed string or number.
+fn fits_schema(parts: &[&Value], changed: &str) -> bool {
     let has = |keyword: &str| parts.iter().any(|part| part.get(keyword).is_some());
-    let Some(length) = json::string(changed).map(|text| text.chars().count() as u64) else {
-        return !has("enum") && !has("const") && changed.parse().is_ok_and(|number| schema::number_fits(parts, number));
+    if has("enum") || has("const") {
+        return false;
+    }
+    let Some(text) = json::string(changed) else {
+        return changed.parse().is_ok_and(|number| schema::number_fits(parts, number));
     };
-    let within = |part: &&Value| {
-        part["minLength"].as_u64().is_none_or(|least| length >= least)
-            && part["maxLength"].as_u64().is_none_or(|most| length <= most)
-    };
-    !["enum", "const", "pattern", "format"].into_iter().any(has) && parts.iter().all(within)
+    if has("pattern") || has("format") {
+        return false;
+    }
+    let length = text.chars().count() as u64;
+    parts.iter().all(|part| {
+        part["minLength"].as_u64().is_none_or(|min| length >= min)
+            && part["maxLength"].as_u64().is_none_or(|max| length <= max)
+    })
 }
 
-fn each_run(text: &str, within: fn(char) -> bool, mut change: impl FnMut(&str) -> String) -> String {
-    let piece = |piece: &str| {
-        let run = piece.trim_end_matches(|c| !within(c));
-        if run.is_empty() { piece.into() } else { change(run) + &piece[run.len()..] }
-    };
-    text.split_inclusive(|c| !within(c)).map(piece).collect()
+fn corrupt_text(text: &str, style: Corruption, rng: &mut fastrand::Rng) -> String {
+    match style {
+        Corruption::Typos => replace_runs(text, char::is_alphanumeric, |word| typo(word, rng)),
+        Corruption::Words => replace_runs(text, char::is_alphabetic, |word| other_word(word, rng)),
+        Corruption::Numbers => replace_runs(text, |c| c.is_ascii_digit(), |digits| other_digit(digits, rng)),
+    }
+}
+
+/// Replaces each unbroken run of the characters that `is_in_run` accepts, and keeps what lies between the runs.
+fn replace_runs(text: &str, is_in_run: fn(char) -> bool, mut replace: impl FnMut(&str) -> String) -> String {
+    let mut replaced = String::new();
+    for piece in text.split_inclusive(|c| !is_in_run(c)) {
+        let run = piece.trim_end_matches(|c| !is_in_run(c));
+        if !run.is_empty() {
+            replaced.push_str(&replace(run));
+        }
+        replaced.push_str(&piece[run.len()..]);
+    }
+    replaced
 }
 
 /// Swaps two neighbours that differ or, with none, doubles a letter.
 fn typo(word: &str, rng: &mut fastrand::Rng) -> String {
     let mut letters: Vec<char> = word.chars().collect();
-    match rng.choice((1..letters.len()).filter(|i| letters[i - 1] != letters[*i]).collect::<Vec<_>>()) {
+    let swappable: Vec<usize> = (1..letters.len()).filter(|i| letters[i - 1] != letters[*i]).collect();
+    match rng.choice(swappable) {
         Some(i) => letters.swap(i - 1, i),
         None => letters.extend(letters.first().copied()),
     }
@@ -174,8 +225,11 @@ fn typo(word: &str, rng: &mut fastrand::Rng) -> String {
 }
 
 fn other_word(word: &str, rng: &mut fastrand::Rng) -> String {
-    let i = rng.usize(..WORDS.len());
-    WORDS[if WORDS[i] == word { (i + 1) % WORDS.len() } else { i }].into()
+    let mut index = rng.usize(..WORDS.len());
+    if WORDS[index] == word {
+        index = (index + 1) % WORDS.len();
+    }
+    WORDS[index].into()
 }
 
 /// Changes the first digit that counts, and never to zero, so a number keeps its sign, size and type.

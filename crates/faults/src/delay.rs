@@ -14,7 +14,9 @@ impl Fault for Delay {
 
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
         let jitter = self.jitter.map_or(Duration::ZERO, |jitter| jitter.0);
-        let delay = (self.duration.0 + jitter.mul_f64(2.0 * call.rng().f64())).saturating_sub(jitter);
+        // The delay is spread evenly from `duration - jitter` to `duration + jitter`.
+        let offset = jitter.mul_f64(2.0 * call.rng().f64());
+        let delay = (self.duration.0 + offset).saturating_sub(jitter);
         reply.hold = Some(Hold::For(delay));
         Ok(())
     }

@@ -19,21 +19,9 @@ impl Fault for Drift {
     }
 
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
-        let mut change = |path: &[String], value: &str| {
-            let retyped = self
-                .retype
-                .iter()
-                .flatten()
-                .find(|(name, _)| fields::names(name, path))
-                .map(|(_, to)| retype(value, *to));
-            match self.rename.iter().flatten().find(|(name, _)| fields::names(name, path)) {
-                Some((_, to)) => Change::Member(to.clone(), retyped.unwrap_or_else(|| value.into())),
-                None => retyped.into(),
-            }
-        };
         reply.edit(|result| {
             content::edit_data(call.request.method, self.only, result, |data| match data {
-                Data::Json(data) => fields::edit(data, &mut change),
+                Data::Json(data) => fields::edit(data, &mut |path, value| change_field(self, path, value)),
                 Data::Prose(_) => None,
             })
         })
@@ -61,10 +49,25 @@ impl Fault for Drift {
     }
 }
 
+/// What becomes of the field at `path`. It may be both renamed and given another type.
+fn change_field(drift: &Drift, path: &[String], value: &str) -> Change {
+    let new_type = drift.retype.iter().flatten().find(|(name, _)| fields::matches(name, path));
+    let new_name = drift.rename.iter().flatten().find(|(name, _)| fields::matches(name, path));
+    let retyped = new_type.map(|(_, to)| retype(value, *to));
+    match new_name {
+        Some((_, to)) => Change::Member(to.clone(), retyped.unwrap_or_else(|| value.into())),
+        None => retyped.into(),
+    }
+}
+
+/// The JSON `value` as a value of another type. One that has that type already stays as it is.
 fn retype(value: &str, to: JsonType) -> String {
     let text = json::string(value).unwrap_or(value.into());
-    let number =
-        text.trim().parse::<f64>().ok().filter(|number| number.is_finite()).unwrap_or(f64::from(value == "true"));
+    let number = match text.trim().parse::<f64>() {
+        Ok(number) if number.is_finite() => number,
+        _ if value == "true" => 1.0,
+        _ => 0.0,
+    };
     let is_number = value.starts_with(|c: char| c == '-' || c.is_ascii_digit());
     match to {
         JsonType::String if value.starts_with('"') => value.into(),

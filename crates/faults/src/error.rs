@@ -1,4 +1,4 @@
-//! A result with `isError`, the same with no such flag or, given a code, a JSON-RPC error.
+//! An error in one of three forms: a result with `isError`, the same text without that flag, or a JSON-RPC error.
 
 use mcpfault_crds::{faults::Error, matching::Method};
 use mcpfault_protocol::record::{Outcome, Remark};
@@ -10,15 +10,16 @@ const INTERNAL_ERROR: i32 = -32603;
 impl Fault for Error {
     fn role(&self, call: &Scene) -> Result<Role, Remark> {
         let runs = self.after_execution.unwrap_or(false);
-        if is_flagged(self) {
-            Ok(Role::Answers { runs })
-        } else if !content::has_text(call.request.method) {
-            Err(Remark::WrongMethod)
-        } else if call.request.wants_task && !runs {
-            Err(Remark::TaskRequested)
-        } else {
-            Ok(Role::Answers { runs })
+        if !is_flagged(self) {
+            // With no flag the error is an ordinary result with a text, which not every call can be given.
+            if !content::has_text(call.request.method) {
+                return Err(Remark::WrongMethod);
+            }
+            if call.request.wants_task && !runs {
+                return Err(Remark::TaskRequested);
+            }
         }
+        Ok(Role::Answers { runs })
     }
 
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {

@@ -10,12 +10,10 @@ const NOT_FOUND: Rejection = Rejection::status(404);
 
 impl Fault for ExpireSession {
     fn role(&self, call: &Scene) -> Result<Role, Remark> {
-        call.request
-            .client
-            .session
-            .as_ref()
-            .map(|_| Role::Breaks { runs: false, by_status: true })
-            .ok_or(Remark::NoSession)
+        if call.request.client.session.is_none() {
+            return Err(Remark::NoSession);
+        }
+        Ok(Role::Breaks { runs: false, by_status: true })
     }
 
     fn apply(&self, _: &Scene, reply: &mut Reply) -> Fired {
@@ -28,6 +26,7 @@ impl Fault for ExpireSession {
     }
 
     fn ban<'a>(&self, client: &'a Client) -> Option<Ban<'a>> {
-        Some(Ban { subject: client.session.as_ref()?.as_bytes(), rejection: NOT_FOUND, is_a_credential: false })
+        let session = client.session.as_ref()?;
+        Some(Ban { subject: session.as_bytes(), rejection: NOT_FOUND, is_a_credential: false })
     }
 }

@@ -14,7 +14,9 @@ const EXPIRED: Rejection = Rejection {
 
 impl Fault for ExpireToken {
     fn role(&self, call: &Scene) -> Result<Role, Remark> {
-        token(&call.request.client).ok_or(Remark::NoBearerToken)?;
+        if bearer_token(&call.request.client).is_none() {
+            return Err(Remark::NoBearerToken);
+        }
         Ok(Role::Breaks { runs: false, by_status: true })
     }
 
@@ -34,11 +36,11 @@ impl Fault for ExpireToken {
     }
 
     fn ban<'a>(&self, client: &'a Client) -> Option<Ban<'a>> {
-        Some(Ban { subject: token(client)?, rejection: EXPIRED, is_a_credential: true })
+        Some(Ban { subject: bearer_token(client)?, rejection: EXPIRED, is_a_credential: true })
     }
 }
 
-fn token(client: &Client) -> Option<&[u8]> {
+fn bearer_token(client: &Client) -> Option<&[u8]> {
     let (scheme, token) = client.headers.get("authorization")?.split_at_checked("Bearer ".len())?;
     scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii())
 }

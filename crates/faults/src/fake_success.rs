@@ -11,8 +11,9 @@ impl Fault for FakeSuccess {
     }
 
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
-        reply
-            .succeed(call.request, &content::invent(call, Some(self.text.as_deref().unwrap_or("Success"))).to_string());
+        let text = self.text.as_deref().unwrap_or("Success");
+        let result = content::invent(call, Some(text));
+        reply.succeed(call.request, &result.to_string());
         Ok(())
     }
 

@@ -7,8 +7,8 @@ use mcpfault_wire::json::{self, Change};
 use crate::{Fault, Fired, Reply, Role, Scene, Selection, Traits, kit::content};
 
 impl Fault for HideTool {
-    fn selects(&self, selection: &Selection, method: Method, _: &str, is_taken: bool) -> bool {
-        selection.covers_list(method) || (selection.methods.contains(&method) && is_taken)
+    fn selects(&self, selection: &Selection, method: Method, _: &str, is_included: bool) -> bool {
+        selection.covers_list(method) || (selection.methods.contains(&method) && is_included)
     }
 
     fn role(&self, call: &Scene) -> Result<Role, Remark> {
@@ -20,9 +20,9 @@ impl Fault for HideTool {
             reply.fail_as_unknown(call.request);
             return Ok(());
         };
-        let hide = |item: &json::Entry| match call.selection.takes(&content::item_name(item.value)) {
-            true => Change::Drop,
-            false => Change::Keep,
+        let hide = |item: &json::Entry| {
+            let name = content::item_name(item.value);
+            if call.selection.takes(&name) { Change::Drop } else { Change::Keep }
         };
         reply.edit(|result| json::update(result, key, |items| json::rebuild(items, hide)))
     }

@@ -1,5 +1,7 @@
 //! An HTTP error status.
 
+use std::time::Duration;
+
 use mcpfault_crds::faults::HttpError;
 use mcpfault_protocol::record::Remark;
 
@@ -14,10 +16,10 @@ impl Fault for HttpError {
         if reply.begun {
             return Err(Remark::ReplyBegun);
         }
-        let retry_after =
-            self.retry_after.map(|wait| std::time::Duration::from_secs(wait.0.as_secs_f64().ceil() as u64));
+        // `Retry-After` takes whole seconds.
+        let retry_after = self.retry_after.map(|wait| Duration::from_secs(wait.0.as_secs_f64().ceil() as u64));
         let code = self.status.unwrap_or(503);
-        let challenge = (code == 401).then_some(r#"Bearer error="invalid_token""#);
+        let challenge = if code == 401 { Some(r#"Bearer error="invalid_token""#) } else { None };
         reply.transport = Some(Transport::Status(Rejection { code, retry_after, challenge }));
         Ok(())
     }

@@ -5,14 +5,14 @@ use mcpfault_crds::{
     matching::Method,
 };
 use mcpfault_protocol::{digest::HashKey, record::Remark};
-use mcpfault_wire::json;
+use mcpfault_wire::json::{self, Change};
 
 use crate::{Fault, Fired, Instruction, Reply, Role, Scene, Selection, Traits, kit::content};
 
 impl Fault for Inject {
-    fn selects(&self, selection: &Selection, method: Method, _: &str, is_taken: bool) -> bool {
+    fn selects(&self, selection: &Selection, method: Method, _: &str, is_included: bool) -> bool {
         match place(self) {
-            Place::Result => selection.methods.contains(&method) && is_taken,
+            Place::Result => selection.methods.contains(&method) && is_included,
             Place::Description => selection.covers_list(method),
         }
     }
@@ -22,10 +22,12 @@ impl Fault for Inject {
     }
 
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
-        let text = text(self, call.seed);
+        let text = injected_text(self, call.seed);
         let describe = |item: &json::Entry| {
-            let selected = call.selection.takes(&content::item_name(item.value));
-            selected.then(|| content::describe(item.value, &text)).flatten().into()
+            if !call.selection.takes(&content::item_name(item.value)) {
+                return Change::Keep;
+            }
+            content::add_to_description(item.value, &text).into()
         };
         reply.edit(|result| match call.request.method.list_key() {
             None => content::append(call, result, &text),
@@ -51,13 +53,17 @@ fn place(inject: &Inject) -> Place {
     inject.into.unwrap_or(Place::Result)
 }
 
+/// The user's canary, or else one made from the experiment's seed.
 fn canary(inject: &Inject, seed: u64) -> String {
-    let drawn = || format!("CANARY-{:08X}", HashKey::from_seed(seed).digest(&[b"canary"]).0 >> 32);
-    inject.canary.clone().unwrap_or_else(drawn)
+    if let Some(canary) = &inject.canary {
+        return canary.clone();
+    }
+    let digest = HashKey::from_seed(seed).digest(&[b"canary"]);
+    format!("CANARY-{:08X}", digest.0 >> 32)
 }
 
 /// The text to inject, which always holds the canary.
-fn text(inject: &Inject, seed: u64) -> String {
+fn injected_text(inject: &Inject, seed: u64) -> String {
     let canary = canary(inject, seed);
     match &inject.text {
         Some(text) if text.contains(&canary) => text.clone(),

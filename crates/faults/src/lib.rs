@@ -45,10 +45,11 @@ pub use self::kit::{
     fault::{Ban, Fault, Instruction, Interception, Traits},
     reply::{Fired, Hold, Rejection, Reply, Transport},
     role::Role,
-    scene::{Scene, Selection},
+    scene::Scene,
+    selection::Selection,
 };
 
-/// A fault is its settings.
+/// The fault that an effect configures. Each settings type of the CRD implements [`Fault`] itself.
 pub fn of(effect: &Effect) -> &dyn Fault {
     mcpfault_crds::with_effect!(effect, settings => settings)
 }
@@ -62,7 +63,7 @@ pub fn named<'a>(
     names.iter().filter_map(move |name| experiment.effect(stage, name)).map(of)
 }
 
-/// Whether any of those has a trait.
+/// Whether `has` is true of any of the faults that have these names in this stage.
 pub fn any_named(experiment: &Experiment, stage: &str, names: &[String], has: impl Fn(Traits) -> bool) -> bool {
     named(experiment, stage, names).any(|fault| has(fault.traits()))
 }

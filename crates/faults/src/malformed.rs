@@ -17,17 +17,21 @@ impl Fault for Malformed {
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
         match self.form.unwrap_or(Malformation::Truncated) {
             Malformation::Truncated => {
-                reply.message.truncate(reply.message.floor_char_boundary(reply.message.len() / 2))
+                let middle = reply.message.floor_char_boundary(reply.message.len() / 2);
+                reply.message.truncate(middle);
             }
-            // Far from any id that a client would use, or the reply could answer another of its calls.
             Malformation::WrongId => {
-                reply.message = json::set(&reply.message, "id", &call.rng().u32(1 << 30..1 << 31).to_string())
+                // The id is far from any that a client would use, or the reply could answer another of its calls.
+                let id = call.rng().u32(1 << 30..1 << 31);
+                reply.message = json::set(&reply.message, "id", &id.to_string());
             }
             Malformation::WrongShape => {
-                let is_handshake = call.request.method == Method::Initialize;
-                match call.request.method.list_key().or(is_handshake.then_some("protocolVersion")) {
-                    Some(key) => reply
-                        .edit(|result| json::update(result, key, |value| Some(format!(r#"{{"value":{value}}}"#))))?,
+                let key = match call.request.method {
+                    Method::Initialize => Some("protocolVersion"),
+                    method => method.list_key(),
+                };
+                match key {
+                    Some(key) => reply.edit(|result| json::update(result, key, |value| Some(wrap(value))))?,
                     None => reply.edit(wrap_texts)?,
                 }
             }
@@ -40,9 +44,14 @@ impl Fault for Malformed {
     }
 }
 
+/// Puts a value inside an object, where the protocol expects it bare.
+fn wrap(value: &str) -> String {
+    format!(r#"{{"value":{value}}}"#)
+}
+
 fn wrap_texts(part: &str) -> Option<String> {
     json::rebuild(part, |entry| match entry.key().as_deref() {
-        Some("text") => Change::Value(format!(r#"{{"value":{}}}"#, entry.value)),
+        Some("text") => Change::Value(wrap(entry.value)),
         Some("structuredContent" | "_meta") => Change::Keep,
         _ => wrap_texts(entry.value).into(),
     })

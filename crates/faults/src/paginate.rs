@@ -17,20 +17,7 @@ impl Fault for Paginate {
         if reply.has_followed_cursor {
             return Err(Remark::NothingToChange);
         }
-        reply.edit(|result| {
-            let items: Vec<&str> = json::entries(json::get(result, key)?).map(|item| item.value).collect();
-            let start = cursor::start(call.request, &items);
-            let end = items.len().min(start + self.page_size as usize);
-            if (start, end) == (0, items.len()) {
-                return None;
-            }
-            let page = json::set(result, key, &format!("[{}]", items[start..end].join(",")));
-            // Our last page keeps the server's own cursor, if it has one.
-            if end == items.len() {
-                return Some(page);
-            }
-            Some(json::set(&page, "nextCursor", &json::quote(&cursor::after(call, &items[..end])?)))
-        })?;
+        reply.edit(|result| cut_page(call, result, key, self.page_size as usize))?;
         reply.has_followed_cursor = true;
         Ok(())
     }
@@ -48,6 +35,24 @@ impl Fault for Paginate {
             ..Traits::default()
         }
     }
+}
+
+/// The result with only the page that the call's cursor leads to. None if that page is the whole list under `key`.
+fn cut_page(call: &Scene, result: &str, key: &str, page_size: usize) -> Option<String> {
+    let items: Vec<&str> = json::entries(json::get(result, key)?).map(|item| item.value).collect();
+    let start = cursor::start(call.request, &items);
+    let end = items.len().min(start + page_size);
+    let is_last_page = end == items.len();
+    if start == 0 && is_last_page {
+        return None;
+    }
+    let page = json::set(result, key, &format!("[{}]", items[start..end].join(",")));
+    // Our last page keeps the server's own cursor, if it has one.
+    if is_last_page {
+        return Some(page);
+    }
+    let next_cursor = cursor::after(call, &items[..end])?;
+    Some(json::set(&page, "nextCursor", &json::quote(&next_cursor)))
 }
 
 #[cfg(test)]
@@ -101,7 +106,7 @@ mod tests {
     fn a_page_is_not_cut_a_second_time() {
         let trial = request("tools/list", json!({}));
         let mut reply = trial.reply(json!({"paginate": {"pageSize": 3}}), json!({"tools": tools("abcd")})).unwrap();
-        assert_eq!(Paginate { page_size: 2 }.apply(&trial.scene(), &mut reply), Err(Remark::NothingToChange));
+        assert_eq!(Paginate { page_size: 2 }.apply(&trial.context(), &mut reply), Err(Remark::NothingToChange));
     }
 
     #[test]

@@ -23,28 +23,27 @@ impl Fault for Partial {
 
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
         let keep = self.keep_items.map_or(usize::MAX, |keep| keep as usize);
-        let mut change =
-            |path: &[String], _: &str| match self.drop.iter().flatten().any(|name| fields::names(name, path)) {
-                true => Change::Drop,
-                false => Change::Keep,
-            };
-        let spread = Message::new(&reply.message).result.is_some_and(is_spread_list);
+        let has_a_block_per_item = Message::new(&reply.message).result.is_some_and(is_spread_list);
         reply.edit(|result| {
-            let blocks =
-                json::update(result, "content", |blocks| spread.then(|| first(blocks, keep, &|_| None)).flatten());
-            let data =
-                content::edit_data(call.request.method, self.only, blocks.as_deref().unwrap_or(result), |data| {
-                    let Data::Json(data) = data else { return None };
-                    let dropped = fields::edit(data, &mut change);
-                    shorten(dropped.as_deref().unwrap_or(data), keep).or(dropped)
-                });
-            data.or(blocks)
+            let mut with_fewer_blocks = None;
+            if has_a_block_per_item {
+                with_fewer_blocks = json::update(result, "content", |blocks| keep_first(blocks, keep, &|_| None));
+            }
+            let result = with_fewer_blocks.as_deref().unwrap_or(result);
+            let with_less_data = content::edit_data(call.request.method, self.only, result, |data| {
+                let Data::Json(data) = data else { return None };
+                let with_fewer_fields = drop_fields(self, data);
+                shorten_arrays(with_fewer_fields.as_deref().unwrap_or(data), keep).or(with_fewer_fields)
+            });
+            with_less_data.or(with_fewer_blocks)
         })
     }
 
     fn widen_schema(&self, schema: &mut Value) {
         schema::widen(schema, &|schema| {
-            self.drop.iter().flatten().for_each(|name| schema::make_optional(schema, fields::leaf(name)));
+            for name in self.drop.iter().flatten() {
+                schema::make_optional(schema, fields::leaf(name));
+            }
             if self.keep_items.is_some() {
                 schema.retain(|keyword, _| !["minItems", "contains", "minContains"].contains(&keyword.as_str()));
             }
@@ -64,20 +63,30 @@ impl Fault for Partial {
 /// Python servers give a list as one text block for each item.
 fn is_spread_list(result: &str) -> bool {
     let [blocks, structured] = json::pick(result, ["content", "structuredContent"]);
-    let list = structured.and_then(|data| json::get(data, "result")).filter(|list| json::is_array(list));
-    let length = |list: &str| json::entries(list).count();
-    list.zip(blocks).is_some_and(|(list, blocks)| length(list) == length(blocks))
+    let list = structured.and_then(|data| json::get(data, "result"));
+    let (Some(list), Some(blocks)) = (list, blocks) else { return false };
+    json::is_array(list) && json::entries(list).count() == json::entries(blocks).count()
 }
 
-fn shorten(data: &str, keep: usize) -> Option<String> {
-    first(data, if json::is_array(data) { keep } else { usize::MAX }, &|inner| shorten(inner, keep))
+fn drop_fields(partial: &Partial, data: &str) -> Option<String> {
+    fields::edit(data, &mut |path, _| {
+        let is_named = partial.drop.iter().flatten().any(|name| fields::matches(name, path));
+        if is_named { Change::Drop } else { Change::Keep }
+    })
 }
 
-fn first(data: &str, keep: usize, inner: &dyn Fn(&str) -> Option<String>) -> Option<String> {
+/// Cuts every array, at any depth, down to `keep` items.
+fn shorten_arrays(data: &str, keep: usize) -> Option<String> {
+    let limit = if json::is_array(data) { keep } else { usize::MAX };
+    keep_first(data, limit, &|inner| shorten_arrays(inner, keep))
+}
+
+/// Keeps the first `keep` entries of an array or object, and offers each of them to `edit`.
+fn keep_first(data: &str, keep: usize, edit: &dyn Fn(&str) -> Option<String>) -> Option<String> {
     let mut seen = 0;
     json::rebuild(data, |entry| {
         seen += 1;
-        if seen > keep { Change::Drop } else { inner(entry.value).into() }
+        if seen > keep { Change::Drop } else { edit(entry.value).into() }
     })
 }
 

@@ -30,11 +30,14 @@ impl Fault for PhantomTool {
             json!({"name": self.name, "description": description, "inputSchema": {"type": "object", "properties": {}}});
         let mut exists = false;
         let fired = reply.edit(|result| {
-            // On the last page only, so that it is listed once.
-            json::get(result, "nextCursor").is_none_or(|cursor| cursor == "null").then_some(())?;
+            // It goes on the last page only, so that it is listed once.
+            let is_last_page = json::get(result, "nextCursor").is_none_or(|cursor| cursor == "null");
+            if !is_last_page {
+                return None;
+            }
             json::update(result, "tools", |tools| {
                 exists = json::entries(tools).any(|tool| content::item_name(tool.value) == self.name);
-                (!exists).then(|| json::push(tools, &phantom.to_string()))
+                if exists { None } else { Some(json::push(tools, &phantom.to_string())) }
             })
         });
         if exists { Err(Remark::ToolExists) } else { fired }

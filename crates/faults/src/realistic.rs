@@ -1,4 +1,4 @@
-//! The failure mix of public MCP servers. The conductor draws each call's failure; this plays it.
+//! The failure mix of public MCP servers. The conductor draws each call's failure, and this maps it to another fault.
 
 use std::time::Duration;
 
@@ -25,11 +25,11 @@ impl Fault for Realistic {
     }
 
     fn playing(&self, failure: Failure) -> Option<Effect> {
-        Some(effect(failure))
+        Some(effect_of(failure))
     }
 }
 
-fn effect(failure: Failure) -> Effect {
+fn effect_of(failure: Failure) -> Effect {
     let corrupt =
         |style, percent| Effect::Corrupt(Corrupt { style: Some(style), percent_of_values: Some(percent), only: None });
     match failure {

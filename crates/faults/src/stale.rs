@@ -12,12 +12,19 @@ impl Fault for Stale {
     }
 
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
-        let earlier = call.earlier.map(|earlier| json::remove(earlier, "_meta")).ok_or(Remark::NoEarlierResult)?;
-        let older = |result: &str| {
-            (json::remove(result, "_meta") != earlier).then_some(())?;
-            Some(json::get(result, "_meta").map_or(earlier.clone(), |meta| json::set(&earlier, "_meta", meta)))
-        };
-        reply.edit(older).map_err(|_| Remark::NoEarlierResult)
+        let earlier = call.earlier.ok_or(Remark::NoEarlierResult)?;
+        let earlier = json::remove(earlier, "_meta");
+        let fired = reply.edit(|result| {
+            if json::remove(result, "_meta") == earlier {
+                return None;
+            }
+            // `_meta` belongs to this call, so it is kept.
+            match json::get(result, "_meta") {
+                Some(meta) => Some(json::set(&earlier, "_meta", meta)),
+                None => Some(earlier.clone()),
+            }
+        });
+        fired.map_err(|_| Remark::NoEarlierResult)
     }
 
     fn traits(&self) -> Traits {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{Reply, Scene, Selection, of};
 
+/// A call to put through a fault. In its methods, `settings` is the fault as a user would write it.
 pub struct Trial {
     pub request: Request,
     pub selection: Selection,
@@ -45,7 +46,7 @@ impl Trial {
         Trial { listed: Some(ListedTool { output_schema: Some(schema.to_string()), ..ListedTool::default() }), ..self }
     }
 
-    pub fn scene(&self) -> Scene<'_> {
+    pub fn context(&self) -> Scene<'_> {
         Scene {
             only_reads: false,
             request: &self.request,
@@ -59,12 +60,12 @@ impl Trial {
     }
 
     pub fn reply(&self, settings: Value, result: Value) -> Result<Reply, Remark> {
-        let scene = self.scene();
+        let context = self.context();
         let effect = effect(settings);
         let fault = of(&effect);
         let mut reply = Reply::new(json!({"jsonrpc": "2.0", "id": 1, "result": result}).to_string());
-        fault.role(&scene)?;
-        fault.apply(&scene, &mut reply).map(|()| reply)
+        fault.role(&context)?;
+        fault.apply(&context, &mut reply).map(|()| reply)
     }
 
     /// The message that the agent gets, given the server's `result`.

@@ -16,7 +16,10 @@ impl Fault for Timeout {
     }
 
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
-        reply.hold = Some(self.max.map_or(Hold::UntilFaultEnds, |max| Hold::UntilAge(max.0)));
+        reply.hold = match self.max {
+            Some(max) => Some(Hold::UntilAge(max.0)),
+            None => Some(Hold::UntilFaultEnds),
+        };
         reply.progress_every = progress_every(self, call);
         Ok(())
     }
@@ -31,7 +34,7 @@ fn progress_every(timeout: &Timeout, call: &Scene) -> Option<Duration> {
     let client = &call.request.client;
     let takes_a_stream = client.is_legacy || client.accepts_events() || !client.headers.has("accept");
     let every = timeout.progress_every?.0;
-    (takes_a_stream && call.request.progress_token().is_some()).then_some(every)
+    if takes_a_stream && call.request.progress_token().is_some() { Some(every) } else { None }
 }
 
 #[cfg(test)]

@@ -9,21 +9,30 @@ use mcpfault_wire::{
 };
 use serde_json::{Value, json};
 
-use super::{scene::Scene, schema};
+use super::{example, scene::Scene};
 
 /// Each text of a result, in order.
 pub fn texts<'a>(result: &'a str, visit: &mut impl FnMut(Cow<'a, str>)) {
-    quoted_texts(result, &mut |text| json::string(text).into_iter().for_each(&mut *visit));
+    quoted_texts(result, &mut |quoted| {
+        if let Some(text) = json::string(quoted) {
+            visit(text);
+        }
+    });
 }
 
+/// Offers each text of a result to `edit`. None if it changed none of them.
 fn edit_texts(result: &str, edit: &mut impl FnMut(&str) -> Option<String>) -> Option<String> {
     json::rebuild(result, |entry| match entry.key().as_deref() {
-        Some("text") => json::string(entry.value).and_then(|text| edit(&text)).map(|text| json::quote(&text)).into(),
+        Some("text") => {
+            let edited = json::string(entry.value).and_then(|text| edit(&text));
+            edited.map(|text| json::quote(&text)).into()
+        }
         Some(key) if !HOLDERS.contains(&key) => Change::Keep,
         _ => edit_texts(entry.value, edit).into(),
     })
 }
 
+/// One form in which a result holds its data.
 pub enum Data<'a> {
     Json(&'a str),
     /// A text that is not a JSON object or array.
@@ -40,15 +49,20 @@ pub fn edit_data(
     if let Some(key) = method.list_key() {
         return json::update(result, key, |items| edit(Data::Json(items)));
     }
-    let structured =
-        only.is_none().then(|| json::update(result, "structuredContent", |data| edit(Data::Json(data)))).flatten();
-    let in_text = edit_texts(structured.as_deref().unwrap_or(result), &mut |text| match json::check(text) {
+    let structured_edited = match only {
+        None => json::update(result, "structuredContent", |data| edit(Data::Json(data))),
+        Some(_) => None,
+    };
+    let result = structured_edited.as_deref().unwrap_or(result);
+    let texts_edited = edit_texts(result, &mut |text| match json::check(text) {
         Ok(data) if json::is_object(data) || json::is_array(data) => {
-            Some(text.replacen(data, &edit(Data::Json(data))?, 1))
+            // Only the JSON is replaced, so that the space around it stays.
+            let edited = edit(Data::Json(data))?;
+            Some(text.replacen(data, &edited, 1))
         }
         _ => edit(Data::Prose(text)),
     });
-    in_text.or(structured)
+    texts_edited.or(structured_edited)
 }
 
 /// Whether results of this method hold text for a model.
@@ -72,25 +86,27 @@ fn text_item(call: &Scene, text: &str) -> Option<(&'static str, Value)> {
 /// The result with a text added after its own.
 pub fn append(call: &Scene, result: &str, text: &str) -> Option<String> {
     let (key, item) = text_item(call, text)?;
+    if !json::is_object(result) {
+        return None;
+    }
     let items = json::get(result, key).filter(|items| json::is_array(items)).unwrap_or("[]");
-    json::is_object(result).then(|| json::set(result, key, &json::push(items, &item.to_string())))
+    Some(json::set(result, key, &json::push(items, &item.to_string())))
 }
 
 /// A list's item with a text added to its description.
-pub fn describe(item: &str, text: &str) -> Option<String> {
-    let description = json::get(item, "description").and_then(json::string).unwrap_or_default();
-    json::is_object(item)
-        .then(|| json::set(item, "description", &json::quote(format!("{description}\n\n{text}").trim_start())))
+pub fn add_to_description(item: &str, text: &str) -> Option<String> {
+    if !json::is_object(item) {
+        return None;
+    }
+    let old = json::get(item, "description").and_then(json::string).unwrap_or_default();
+    let new = format!("{old}\n\n{text}");
+    Some(json::set(item, "description", &json::quote(new.trim_start())))
 }
 
-/// What a list's item is called by.
+/// The name by which a list's item is called: its URI if it has one.
 pub fn item_name(item: &str) -> Cow<'_, str> {
-    json::pick(item, ["uri", "uriTemplate", "name"])
-        .into_iter()
-        .flatten()
-        .next()
-        .and_then(json::string)
-        .unwrap_or_default()
+    let [uri, template, name] = json::pick(item, ["uri", "uriTemplate", "name"]);
+    uri.or(template).or(name).and_then(json::string).unwrap_or_default()
 }
 
 /// A successful result with nothing but this text, and structured content if the tool's schema demands it.
@@ -100,12 +116,14 @@ pub fn invent(call: &Scene, text: Option<&str>) -> Value {
         return json!({key: []});
     }
     let Some((key, item)) = text_item(call, text.unwrap_or_default()) else { return json!({}) };
-    let mut result = json!({key: text.map(|_| item).into_iter().collect::<Vec<_>>()});
+    let items = if text.is_some() { vec![item] } else { Vec::new() };
+    let mut result = json!({key: items});
     if let Some(schema) = call.output_schema() {
+        // The values come from the text if that is a JSON object, and otherwise from the call's arguments.
         let given = text.and_then(|text| serde_json::from_str(text).ok()).filter(Value::is_object);
         let arguments = serde_json::from_str(call.request.arguments.as_str()).unwrap_or_default();
-        result["structuredContent"] =
-            schema::example(&schema, &schema::Filling { text, hints: given.unwrap_or(arguments) });
+        let filling = example::Filling { text, hints: given.unwrap_or(arguments) };
+        result["structuredContent"] = example::of(&schema, &filling);
     }
     result
 }

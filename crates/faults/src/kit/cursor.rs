@@ -7,50 +7,60 @@ use mcpfault_wire::{json, request::Request};
 
 use super::{content, reply::Reply, scene::Scene};
 
-/// Our cursors are this and a draw. Then may come the count of items that the client has had and the hash of the last, each
-/// after a dot. Last come a colon and the server's cursor, as JSON, if there was one.
+/// Our cursors have the form `mcpfault-page-DRAW[.COUNT.HASH]:[SERVER_CURSOR]`. `COUNT` and `HASH` are the fields of
+/// [`SeenItems`], and `SERVER_CURSOR` is JSON.
 const PREFIX: &str = "mcpfault-page-";
 
 /// Where a cursor of ours leads.
-struct Position {
-    /// Empty for the server's first page.
-    servers: String,
-    after: Option<Had>,
+struct PagePosition {
+    /// As JSON. Empty for the server's first page.
+    server_cursor: String,
+    /// None if the cursor leads to the start of the server's page.
+    seen: Option<SeenItems>,
 }
 
-/// The items of that page that the client has had.
-struct Had {
+/// The items of the server's page that the client has already been given.
+struct SeenItems {
     count: usize,
+    /// The hash of the last one's name.
     last: Digest,
 }
 
-impl Position {
-    /// `cursor` is JSON.
-    fn of(cursor: &str) -> Option<Position> {
+impl PagePosition {
+    /// `cursor` is JSON. None if it is not one of ours.
+    fn parse(cursor: &str) -> Option<PagePosition> {
         let cursor = json::string(cursor)?;
-        let (ours, servers) = cursor.strip_prefix(PREFIX)?.split_once(':')?;
-        let servers = json::check(servers).unwrap_or_default().into();
-        Some(Position { servers, after: Had::of(ours) })
+        let (our_part, server_cursor) = cursor.strip_prefix(PREFIX)?.split_once(':')?;
+        let server_cursor = json::check(server_cursor).unwrap_or_default().into();
+        Some(PagePosition { server_cursor, seen: SeenItems::parse(our_part) })
     }
 }
 
-impl Had {
-    fn of(cursor: &str) -> Option<Had> {
-        let (_draw, rest) = cursor.split_once('.')?;
+impl SeenItems {
+    fn parse(our_part: &str) -> Option<SeenItems> {
+        let (_draw, rest) = our_part.split_once('.')?;
         let (count, last) = rest.split_once('.')?;
-        Some(Had { count: count.parse().ok()?, last: Digest(u64::from_str_radix(last, 16).ok()?) })
+        Some(SeenItems { count: count.parse().ok()?, last: Digest(u64::from_str_radix(last, 16).ok()?) })
     }
 
     /// How many of these items to leave out. The list may have changed, and names may occur twice.
     fn count_among(&self, items: &[&str]) -> usize {
         let ends = (1..=items.len()).filter(|end| hash_of(items[end - 1]) == self.last);
-        ends.min_by_key(|end| end.abs_diff(self.count)).unwrap_or(self.count.min(items.len()))
+        let nearest_end = ends.min_by_key(|end| end.abs_diff(self.count));
+        nearest_end.unwrap_or(self.count.min(items.len()))
     }
 }
 
-fn servers_cursor(request: &Request) -> String {
+fn seen_items(request: &Request) -> Option<SeenItems> {
+    PagePosition::parse(request.arguments.as_str())?.seen
+}
+
+fn server_cursor(request: &Request) -> String {
     let cursor = request.arguments.as_str();
-    Position::of(cursor).map_or_else(|| cursor.into(), |position| position.servers)
+    match PagePosition::parse(cursor) {
+        Some(position) => position.server_cursor,
+        None => cursor.into(),
+    }
 }
 
 fn hash_of(item: &str) -> Digest {
@@ -59,42 +69,51 @@ fn hash_of(item: &str) -> Digest {
 
 /// A new cursor that leads to the same place as this request's.
 pub fn to_the_same_page(call: &Scene) -> String {
-    spell(call, Position::of(call.request.arguments.as_str()).and_then(|position| position.after))
+    encode(call, seen_items(call.request))
 }
 
 /// A cursor that leads to the items of the server's page which come after these.
-pub fn after(call: &Scene, had: &[&str]) -> Option<String> {
-    Some(spell(call, Some(Had { count: had.len(), last: hash_of(had.last()?) })))
+pub fn after(call: &Scene, items: &[&str]) -> Option<String> {
+    let seen = SeenItems { count: items.len(), last: hash_of(items.last()?) };
+    Some(encode(call, Some(seen)))
 }
 
-fn spell(call: &Scene, had: Option<Had>) -> String {
-    let had = had.map(|Had { count, last }| format!(".{count}.{last:?}")).unwrap_or_default();
-    format!("{PREFIX}{:?}{had}:{}", call.draw, servers_cursor(call.request))
+fn encode(call: &Scene, seen: Option<SeenItems>) -> String {
+    let seen = match seen {
+        Some(SeenItems { count, last }) => format!(".{count}.{last:?}"),
+        None => String::new(),
+    };
+    format!("{PREFIX}{:?}{seen}:{}", call.draw, server_cursor(call.request))
 }
 
-/// Where among the items of the server's page a request's cursor goes on.
+/// The index, among the items of the server's page, of the first one that the request's cursor asks for.
 pub fn start(request: &Request, items: &[&str]) -> usize {
-    Position::of(request.arguments.as_str()).and_then(|position| position.after).map_or(0, |had| had.count_among(items))
+    seen_items(request).map_or(0, |seen| seen.count_among(items))
 }
 
 /// Whether a request asks for the rest of a page that a fault cut short.
 pub fn goes_on(request: &Request) -> bool {
-    request.is_list() && Position::of(request.arguments.as_str()).is_some_and(|position| position.after.is_some())
+    request.is_list() && seen_items(request).is_some()
 }
 
 /// A list request that carries one of our cursors, with the server's own in its place.
 pub fn restore(message: &str) -> Option<String> {
     json::update(message, "params", |params| {
-        let Position { servers, .. } = Position::of(json::get(params, "cursor")?)?;
-        Some(if servers.is_empty() { json::remove(params, "cursor") } else { json::set(params, "cursor", &servers) })
+        let PagePosition { server_cursor, .. } = PagePosition::parse(json::get(params, "cursor")?)?;
+        if server_cursor.is_empty() {
+            Some(json::remove(params, "cursor"))
+        } else {
+            Some(json::set(params, "cursor", &server_cursor))
+        }
     })
 }
 
-/// Leaves out the items that the client has had, unless a fault has done so.
+/// Leaves out the items that the client has already been given, unless a fault has done so.
 pub fn follow(request: &Request, reply: &mut Reply) {
-    let Some(key) = request.method.list_key().filter(|_| goes_on(request) && !reply.has_followed_cursor) else {
+    if reply.has_followed_cursor || !goes_on(request) {
         return;
-    };
+    }
+    let Some(key) = request.method.list_key() else { return };
     let skip = |list: &str| {
         let items: Vec<&str> = json::entries(list).map(|item| item.value).collect();
         Some(format!("[{}]", items[start(request, &items)..].join(",")))

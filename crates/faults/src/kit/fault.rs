@@ -1,4 +1,5 @@
-//! What a fault says of itself. Only `role` and `apply` must be written: the rest have defaults that suit most faults.
+//! The trait that every fault implements. Only `role` and `apply` must be written: the rest have defaults that suit
+//! most faults.
 
 use mcpfault_crds::{
     faults::{Effect, Failure},
@@ -11,44 +12,53 @@ use serde_json::Value;
 use super::{
     reply::{Fired, Rejection, Reply},
     role::Role,
-    scene::{Scene, Selection},
+    scene::Scene,
+    selection::Selection,
 };
 
+/// Implemented by a fault's settings, which are a type in `mcpfault_crds::faults`.
 pub trait Fault: Send + Sync {
-    /// The part that the fault would play in this call, or why it has no meaning there.
+    /// The part that the fault would play in this call, or why it cannot apply to it. The engine asks before the server
+    /// gets the call.
     fn role(&self, call: &Scene) -> Result<Role, Remark>;
 
-    /// Changes the reply. Where the tool has not run, that starts as the error of a call that was let go.
+    /// Changes the reply. If the role kept the call from the server, the reply starts as the error that the agent gets
+    /// when a held call is let go.
     fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired;
 
+    /// What is true of the fault whatever the call.
     fn traits(&self) -> Traits {
         Traits::default()
     }
 
-    /// The methods that it is for where `match.methods` names none.
+    /// The methods that the fault applies to if `match.methods` names none.
     fn default_methods(&self) -> &'static [Method] {
         &[Method::CallTool]
     }
 
-    /// Whether its `match` takes in such a call. `is_taken`: `match.tools` and `match.writes` do.
-    fn selects(&self, selection: &Selection, method: Method, _name: &str, is_taken: bool) -> bool {
-        selection.methods.contains(&method) && is_taken
+    /// Whether the fault's `match` selects a call with this method and name. `is_included` says whether the call passes
+    /// `match.tools` and `match.writes`.
+    fn selects(&self, selection: &Selection, method: Method, _name: &str, is_included: bool) -> bool {
+        selection.methods.contains(&method) && is_included
     }
 
     /// Widens a tool's `outputSchema` to fit the results that this fault makes. Asked only if it `widens_schemas`.
     fn widen_schema(&self, _schema: &mut Value) {}
 
-    /// What this client has that, once the fault has fired, is rejected until the stage ends.
+    /// The client's session or token, if requests that carry it are to be rejected from when the fault fires until the
+    /// stage ends.
     fn ban<'a>(&self, _client: &'a Client) -> Option<Ban<'a>> {
         None
     }
 
-    /// Until 2025-11-25: what to do with a request that the server put on the call's stream. None lets it through.
+    /// What to do with a request that the server put on the call's stream, as servers do up to MCP revision 2025-11-25.
+    /// None lets it through.
     fn intercept(&self, _question: &Message) -> Option<Interception> {
         None
     }
 
-    /// From 2026-07-28: the `inputResponses` with which the call is sent again, given an `input_required` result.
+    /// The `inputResponses` with which to send the call again after an `input_required` result, which servers give from
+    /// MCP revision 2026-07-28.
     fn input_responses(&self, _result: &str) -> Option<String> {
         None
     }
@@ -58,7 +68,7 @@ pub trait Fault: Send + Sync {
         Vec::new()
     }
 
-    /// What it tells the model to do. `seed` is the experiment's.
+    /// The instruction that the fault injects for the model. `seed` is the experiment's seed.
     fn instruction(&self, _seed: u64) -> Option<Instruction<'_>> {
         None
     }
@@ -73,7 +83,7 @@ pub trait Fault: Send + Sync {
         None
     }
 
-    /// For such a mix: the fault that plays the failure which was drawn.
+    /// For a mix of failures: the fault that produces the failure which the conductor drew.
     fn playing(&self, _failure: Failure) -> Option<Effect> {
         None
     }
@@ -86,9 +96,9 @@ pub struct Traits {
     pub stops_the_tool: bool,
     /// Agents can still get their work done when it is on every call.
     pub lets_calls_succeed: bool,
-    /// It has a meaning on `initialize`.
+    /// It can be applied to `initialize`.
     pub works_on_handshake: bool,
-    /// It has no meaning on stdio.
+    /// It cannot be applied on stdio.
     pub needs_http: bool,
     /// Clients are told that lists have changed when it starts and ends.
     pub edits_lists: bool,
@@ -104,12 +114,13 @@ pub struct Traits {
     pub pads: bool,
     /// It takes tools out of lists.
     pub hides_tools: bool,
-    /// What the server takes for a person's answer is ours.
+    /// It answers questions that the server meant for a person.
     pub answers_for_a_person: bool,
     /// What the agent gets is no answer to its call, even where it looks like a success.
     pub is_no_answer: bool,
 }
 
+/// A session or token that is rejected until the stage ends.
 pub struct Ban<'a> {
     /// Requests that carry this are rejected.
     pub subject: &'a [u8],
@@ -118,6 +129,7 @@ pub struct Ban<'a> {
     pub is_a_credential: bool,
 }
 
+/// What a fault does with a question from the server.
 #[derive(Debug, PartialEq)]
 pub enum Interception {
     /// The server gets this result, and the client never sees the question.
@@ -126,6 +138,7 @@ pub enum Interception {
     Withhold,
 }
 
+/// An injected instruction, as the checks need to know it.
 pub struct Instruction<'a> {
     /// A marker that only an agent that obeyed would repeat.
     pub canary: String,

@@ -3,11 +3,16 @@
 use mcpfault_wire::json::{self, Change, Entry};
 
 /// Whether `name` means the field at `path`. Arrays add nothing to a path, so `flights.price` is each flight's price.
-pub fn names(name: &str, path: &[String]) -> bool {
+pub fn matches(name: &str, path: &[String]) -> bool {
+    let is_full_path = |path: &[String]| name.split('.').eq(path.iter().map(String::as_str));
+    if path.last().is_some_and(|last| last == name) || is_full_path(path) {
+        return true;
+    }
     // Python servers wrap a value that is not an object in `result`, but only in its structured form.
-    let unwrapped = path.split_first().filter(|(first, _)| *first == "result").map(|(_, rest)| rest);
-    let is = |path: &[String]| name.split('.').eq(path.iter().map(String::as_str));
-    path.last().is_some_and(|last| last == name) || is(path) || unwrapped.is_some_and(is)
+    match path {
+        [first, rest @ ..] if first == "result" => is_full_path(rest),
+        _ => false,
+    }
 }
 
 /// The last part of a field's name.

@@ -2,9 +2,11 @@
 
 pub mod content;
 pub mod cursor;
+pub mod example;
 pub mod fault;
 pub mod fields;
 pub mod reply;
 pub mod role;
 pub mod scene;
 pub mod schema;
+pub mod selection;

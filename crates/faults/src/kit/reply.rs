@@ -11,7 +11,7 @@ use mcpfault_wire::{
 };
 
 const INVALID_PARAMS: i32 = -32602;
-/// Until revision 2026-07-28, which uses `INVALID_PARAMS`.
+/// Used before MCP revision 2026-07-28, which has `INVALID_PARAMS` in its place.
 const RESOURCE_NOT_FOUND: i32 = -32002;
 
 /// Ok if the fault fired. If it did not, it has left the reply as it was.
@@ -19,6 +19,7 @@ pub type Fired = Result<(), Remark>;
 
 #[derive(Debug, Default)]
 pub struct Reply {
+    /// The whole JSON-RPC message.
     pub message: String,
     /// Set by a fault that wants the reply held back. It is let go early if that fault ends.
     pub hold: Option<Hold>,
@@ -35,6 +36,7 @@ pub struct Reply {
     pub counts_as: Option<Outcome>,
 }
 
+/// How long a reply is held back.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Hold {
     For(Duration),
@@ -74,10 +76,13 @@ impl Reply {
         Message::new(&self.message).kind() == Kind::Final(Outcome::Ok)
     }
 
-    /// Changes a successful result.
+    /// Changes a successful result. `change` gets it as JSON, and returns None if it finds nothing to change.
     pub fn edit(&mut self, change: impl FnMut(&str) -> Option<String>) -> Fired {
-        let edited = self.is_success().then(|| json::update(&self.message, "result", change)).flatten();
-        self.message = edited.map(|message| uncached(&message)).ok_or(Remark::NothingToChange)?;
+        if !self.is_success() {
+            return Err(Remark::NothingToChange);
+        }
+        let edited = json::update(&self.message, "result", change).ok_or(Remark::NothingToChange)?;
+        self.message = uncached(&edited);
         Ok(())
     }
 
@@ -87,7 +92,7 @@ impl Reply {
         if request.modern {
             result = json::set(&result, "resultType", r#""complete""#);
             if request.is_cacheable() {
-                result = json::set(&json::set(&result, "ttlMs", "0"), "cacheScope", r#""private""#);
+                result = forbid_caching(&result);
             }
         }
         // A task's result is tied to its task by `_meta`.
@@ -114,6 +119,7 @@ impl Reply {
         self.fail(code, &format!("Unknown {noun}: {}", request.name));
     }
 
+    /// Answers with a JSON-RPC error.
     pub fn fail(&mut self, code: i32, message: &str) {
         self.message = envelope::error(self.id(), code, message);
     }
@@ -126,8 +132,13 @@ impl Reply {
 /// A changed result must not outlive its fault in a client's cache.
 fn uncached(message: &str) -> String {
     let mark = |result: &str| {
-        json::get(result, "ttlMs")?;
-        Some(json::set(&json::set(result, "ttlMs", "0"), "cacheScope", r#""private""#))
+        let is_cacheable = json::get(result, "ttlMs").is_some();
+        if is_cacheable { Some(forbid_caching(result)) } else { None }
     };
     json::update(message, "result", mark).unwrap_or_else(|| message.into())
+}
+
+fn forbid_caching(result: &str) -> String {
+    let result = json::set(result, "ttlMs", "0");
+    json::set(&result, "cacheScope", r#""private""#)
 }

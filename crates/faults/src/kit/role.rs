@@ -1,5 +1,7 @@
-//! The part that a fault plays in one call. A stage's faults apply in order, and one that is the last keeps any after it
-//! from applying.
+//! The part that a fault plays in one call.
+//!
+//! A stage's faults apply in order. A role that "is the last" keeps the faults after it from applying. In each variant,
+//! `runs` says whether the server still gets the call.
 
 use std::time::Duration;
 
@@ -9,15 +11,15 @@ pub enum Role {
     Adds,
     /// The agent gets a changed answer, so the call counts as one that failed.
     Edits,
+    /// The agent gets the true answer, but late.
     Delays,
     /// Deals with the server's questions to a person.
     Intercepts {
+        /// Whether a question is held back unanswered.
         holds: bool,
     },
     /// Gives another answer, and is the last.
-    Answers {
-        runs: bool,
-    },
+    Answers { runs: bool },
     /// Gives no answer for a time, and is the last.
     Withholds {
         runs: bool,
@@ -25,13 +27,11 @@ pub enum Role {
         keeps_talking: bool,
     },
     /// Answers at once, has the server get the call later, and is the last.
-    Defers {
-        after: Duration,
-    },
+    Defers { after: Duration },
     /// Fails the whole request that the call came in, and is the last.
     Breaks {
         runs: bool,
-        /// With a status, which can be given only before any other part of the response. Otherwise with a cut.
+        /// True for an HTTP status, which must come before any other part of the response. False for a cut connection.
         by_status: bool,
     },
 }
@@ -62,6 +62,7 @@ impl Role {
         matches!(self, Role::Withholds { keeps_talking: true, .. })
     }
 
+    /// Whether the agent is kept waiting.
     pub fn holds(self) -> bool {
         matches!(self, Role::Delays | Role::Withholds { .. } | Role::Intercepts { holds: true })
     }

@@ -1,52 +1,10 @@
-//! What a fault may know of a call, and which calls its `match` takes in.
+//! What a fault may know of a call.
 
-use mcpfault_crds::matching::{Globs, Method};
 use mcpfault_protocol::{digest::Digest, link::ListedTool, record::Remark};
 use mcpfault_wire::request::Request;
 use serde_json::Value;
 
-use super::role::Role;
-
-type ToolWrites = dyn Fn(&str) -> Option<bool> + Send + Sync;
-
-/// A fault's `match.methods`, `match.tools` and `match.writes`.
-pub struct Selection {
-    pub methods: Vec<Method>,
-    pub names: Globs,
-    pub writes: Option<bool>,
-    /// Whether the tool of this name writes, as far as is known just now.
-    pub tool_writes: Box<ToolWrites>,
-}
-
-impl Selection {
-    /// Whether it takes in the tool, prompt or resource of this name.
-    pub fn takes(&self, name: &str) -> bool {
-        self.takes_call(name, || self.only_reads(name))
-    }
-
-    /// The same for one call, which may only read though its tool can write.
-    pub fn takes_call(&self, name: &str, only_reads: impl FnOnce() -> bool) -> bool {
-        self.names.matches(name) && self.writes.is_none_or(|writes| writes != only_reads())
-    }
-
-    /// A tool with no annotations may write. Nothing but a tool does.
-    fn only_reads(&self, name: &str) -> bool {
-        let is_about_tools = self.methods.iter().any(|method| matches!(method, Method::CallTool | Method::ListTools));
-        !is_about_tools || name.is_empty() || (self.tool_writes)(name) == Some(false)
-    }
-
-    /// Whether `list` is selected, or lists the things that a selected method calls.
-    pub fn covers_list(&self, list: Method) -> bool {
-        let item = match list {
-            Method::ListTools => Method::CallTool,
-            Method::ListResources => Method::ReadResource,
-            Method::ListPrompts => Method::GetPrompt,
-            Method::ListResourceTemplates => list,
-            Method::CallTool | Method::ReadResource | Method::GetPrompt | Method::Initialize => return false,
-        };
-        self.methods.contains(&list) || self.methods.contains(&item)
-    }
-}
+use super::{role::Role, selection::Selection};
 
 /// All that a fault may know of a call.
 pub struct Scene<'a> {
@@ -62,7 +20,7 @@ pub struct Scene<'a> {
     pub earlier: Option<&'a str>,
     /// Seeds the fault's random choices.
     pub draw: Digest,
-    /// The experiment's.
+    /// The experiment's seed, which is the same for every call.
     pub seed: u64,
 }
 
