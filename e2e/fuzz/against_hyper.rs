@@ -20,12 +20,12 @@ use hyper::{
 use mcpfault_wire::http1::{Body, Parsed, RequestHead, Verb};
 
 /// A request's method, and its body.
-type Taken = (Verb, Vec<u8>);
+type ParsedRequest = (Verb, Vec<u8>);
 
 /// Returns how many requests both took.
 pub fn exercise(input: &[u8]) -> usize {
-    let (ours, is_cut_short) = by_us(input);
-    let hypers = by_hyper(input);
+    let (ours, is_cut_short) = parse_with_ours(input);
+    let hypers = parse_with_hyper(input);
     for (ours, hypers) in ours.iter().zip(&hypers) {
         assert_eq!(ours, hypers, "{}", input.escape_ascii());
     }
@@ -34,8 +34,8 @@ pub fn exercise(input: &[u8]) -> usize {
     ours.len().min(hypers.len())
 }
 
-/// And whether we wait for more, where otherwise we refuse or stop reading.
-fn by_us(mut input: &[u8]) -> (Vec<Taken>, bool) {
+/// The requests that we accept, and whether we then wait for more bytes. Otherwise we refuse or stop reading.
+fn parse_with_ours(mut input: &[u8]) -> (Vec<ParsedRequest>, bool) {
     let mut requests = Vec::new();
     loop {
         let head = match RequestHead::parse(input) {
@@ -51,7 +51,7 @@ fn by_us(mut input: &[u8]) -> (Vec<Taken>, bool) {
     }
 }
 
-fn by_hyper(input: &[u8]) -> Vec<Taken> {
+fn parse_with_hyper(input: &[u8]) -> Vec<ParsedRequest> {
     let requests = Mutex::new(Vec::new());
     let service = service_fn(|request: Request<Incoming>| async {
         let (head, body) = request.into_parts();
@@ -63,18 +63,21 @@ fn by_hyper(input: &[u8]) -> Vec<Taken> {
     {
         let mut builder = http1::Builder::new();
         let mut serving =
-            pin!(builder.half_close(true).header_read_timeout(None).serve_connection(Script(input), service));
+            pin!(builder.half_close(true).header_read_timeout(None).serve_connection(ScriptedClient(input), service));
         // Nothing here waits for I/O, so a poll is all that hyper needs to go on.
-        _ = (0..4 * input.len() + 8)
-            .find(|_| serving.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready());
+        for _ in 0..4 * input.len() + 8 {
+            if serving.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready() {
+                break;
+            }
+        }
     }
     requests.into_inner().unwrap_or_default()
 }
 
 /// A client that sends these bytes, closes, and takes whatever it is sent.
-struct Script<'a>(&'a [u8]);
+struct ScriptedClient<'a>(&'a [u8]);
 
-impl Read for Script<'_> {
+impl Read for ScriptedClient<'_> {
     fn poll_read(mut self: Pin<&mut Self>, _: &mut Context, mut buffer: ReadBufCursor) -> Poll<io::Result<()>> {
         let (now, later) = self.0.split_at(self.0.len().min(buffer.remaining()));
         buffer.put_slice(now);
@@ -83,7 +86,7 @@ impl Read for Script<'_> {
     }
 }
 
-impl Write for Script<'_> {
+impl Write for ScriptedClient<'_> {
     fn poll_write(self: Pin<&mut Self>, _: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Poll::Ready(Ok(bytes.len()))
     }

@@ -69,7 +69,9 @@ fn json_agrees_with_serde(text: &str) {
 /// A stream's bytes put back together, and the name and data of each event in it.
 fn events(stream: &[u8], chunk: usize) -> (Vec<u8>, Vec<(String, Bytes)>) {
     let (mut splitter, mut pieces) = (Splitter::new(&Budget::new(1 << 24, 1 << 20)), VecDeque::new());
-    stream.chunks(chunk).for_each(|chunk| splitter.push(chunk, &mut pieces));
+    for chunk in stream.chunks(chunk) {
+        splitter.push(chunk, &mut pieces);
+    }
     let (mut bytes, mut events) = (Vec::new(), Vec::new());
     for piece in pieces {
         match piece {

@@ -13,7 +13,7 @@ use bytes::Bytes;
 pub struct Budget {
     free: Arc<AtomicUsize>,
     total: usize,
-    /// How much this handle leaves for another.
+    /// How many bytes this handle must leave free, for another handle on the same memory.
     reserve: usize,
     max_message: usize,
 }
@@ -47,26 +47,26 @@ impl Budget {
         Buffer { data: Vec::new(), reserved: 0, budget: self.clone() }
     }
 
-    /// A declared length is only a claim, so no more than 256 KiB is set aside on its word.
+    /// A buffer for a body of this declared length. The sender may never send it, so at most 256 KiB is set aside.
     pub fn buffer_for(self: &Arc<Self>, length: u64) -> Buffer {
         let mut buffer = self.buffer();
         buffer.reserve(length.min(256 << 10) as usize);
         buffer
     }
 
-    /// Has these bytes count against the budget for as long as any part of them lives. None if there is no room.
+    /// Counts these bytes against the budget for as long as any part of them lives. None if there is no room.
     pub fn adopt(self: &Arc<Self>, mut bytes: Vec<u8>) -> Option<Bytes> {
         bytes.shrink_to_fit();
         let mut buffer = self.buffer();
         let length = bytes.len();
         buffer.data = bytes;
-        buffer.reserve(length).then(|| buffer.take())
+        if buffer.reserve(length) { Some(buffer.take()) } else { None }
     }
 
     /// A copy that counts against the budget for as long as any part of it lives.
     pub fn copy(self: &Arc<Self>, bytes: &[u8]) -> Option<Bytes> {
         let mut buffer = self.buffer();
-        buffer.push(bytes).then(|| buffer.take())
+        if buffer.push(bytes) { Some(buffer.take()) } else { None }
     }
 }
 
@@ -83,8 +83,12 @@ impl Buffer {
     pub fn push(&mut self, bytes: &[u8]) -> bool {
         let needed = self.data.len() + bytes.len();
         if needed > self.reserved {
+            if needed > self.budget.max_message {
+                return false;
+            }
             let doubled = needed.max(self.reserved * 2).min(self.budget.max_message);
-            if needed > self.budget.max_message || !(self.reserve(doubled) || self.reserve(needed)) {
+            let has_room = self.reserve(doubled) || self.reserve(needed);
+            if !has_room {
                 return false;
             }
         }
@@ -92,16 +96,19 @@ impl Buffer {
         true
     }
 
-    /// Makes room for `total` bytes in all.
+    /// Makes room for `total` bytes in all. False if the message would be too large or the budget is spent.
     pub fn reserve(&mut self, total: usize) -> bool {
+        if total > self.budget.max_message {
+            return false;
+        }
         let more = total.saturating_sub(self.reserved);
         let take = |free: usize| free.checked_sub(more).filter(|left| *left >= self.budget.reserve);
-        let granted = total <= self.budget.max_message && self.budget.free.fetch_update(Relaxed, Relaxed, take).is_ok();
-        if granted {
-            self.reserved += more;
-            self.data.reserve_exact(self.reserved - self.data.len());
+        if self.budget.free.fetch_update(Relaxed, Relaxed, take).is_err() {
+            return false;
         }
-        granted
+        self.reserved += more;
+        self.data.reserve_exact(self.reserved - self.data.len());
+        true
     }
 
     pub fn take(&mut self) -> Bytes {

@@ -15,7 +15,7 @@ use crate::{headers::Headers, json};
 pub const SESSION_HEADER: &str = "mcp-session-id";
 const MAX_LABEL_CHARS: usize = 128;
 
-/// Requests that differ only in their bodies may share one.
+/// The sender of a request. Requests that differ only in their bodies may share one `Client`.
 #[derive(Debug)]
 pub struct Client {
     pub address: IpAddr,
@@ -29,7 +29,7 @@ pub struct Client {
     pub is_stdio: bool,
     /// What its transport needs to send the server a message in this client's name. Nothing else looks inside.
     pub transport: Arc<dyn Any + Send + Sync>,
-    /// As it was last worked out, with the key of its hashes.
+    /// The cached result of `Client::sender`, with the key that its hashes were made with.
     sender: Mutex<Option<(HashKey, Sender)>>,
 }
 
@@ -60,14 +60,16 @@ impl Client {
         Client { session: Some(session.into()), is_legacy: true, ..copy }
     }
 
-    /// Who its headers and URL say that it is. `read` is called only for the first request, and the first of a new run.
+    /// Who the headers and URL say that the client is. `read` is called only for the first request, and again when a
+    /// new run brings a new key.
     pub fn sender(&self, key: HashKey, read: impl FnOnce() -> Sender) -> Sender {
-        let mut known = self.sender.lock();
-        known.take_if(|(own, _)| *own != key);
-        known.get_or_insert_with(|| (key, read())).1.clone()
+        let mut cached = self.sender.lock();
+        cached.take_if(|(cached_key, _)| *cached_key != key);
+        let (_, sender) = cached.get_or_insert_with(|| (key, read()));
+        sender.clone()
     }
 
-    /// What `traffic.conversation` makes of it.
+    /// The id of the client's conversation, read from where `traffic.conversation` says.
     pub fn conversation(&self, traffic: &Traffic) -> Option<String> {
         match traffic.conversation.as_ref()? {
             Conversation::Header(name) => {
@@ -79,10 +81,10 @@ impl Client {
         }
     }
 
-    /// From `traffic.agentHeader`.
+    /// The agent's name, read from the header that `traffic.agentHeader` names.
     pub fn agent(&self, traffic: &Traffic) -> Option<String> {
         let agent = self.headers.text(traffic.agent_header.as_deref()?)?;
-        (!agent.is_empty()).then(|| label(&agent))
+        if agent.is_empty() { None } else { Some(label(&agent)) }
     }
 
     pub fn accepts_events(&self) -> bool {

@@ -55,8 +55,11 @@ impl Encoding {
     pub fn of<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Result<Encoding, Unread> {
         let mut values = values.into_iter();
         let Some(value) = values.next() else { return Ok(Encoding::Identity) };
+        // A body that was encoded more than once is not read.
+        if values.next().is_some() {
+            return Err(Unread::UnknownEncoding);
+        }
         match value.trim_ascii().to_ascii_lowercase().as_slice() {
-            _ if values.next().is_some() => Err(Unread::UnknownEncoding),
             b"" | b"identity" => Ok(Encoding::Identity),
             b"gzip" | b"x-gzip" => Ok(Encoding::Gzip),
             b"deflate" => Ok(Encoding::Deflate),
@@ -94,6 +97,7 @@ enum Inner {
     Deflate(Box<ZlibDecoder<Buffer>>),
     Brotli(Box<brotli::DecompressorWriter<Buffer>>),
     Zstd(Box<zstd::stream::write::Decoder<'static, Buffer>>),
+    /// Decoding has failed, so nothing after that can be decoded.
     Broken,
 }
 
@@ -115,6 +119,9 @@ impl Decoder {
             Inner::Zstd(decoder) => feed(&mut **decoder, chunk, zstd::stream::write::Decoder::get_mut),
             Inner::Broken => Err(Unread::UnknownEncoding),
         };
-        decoded.inspect_err(|_| self.0 = Inner::Broken)
+        if decoded.is_err() {
+            self.0 = Inner::Broken;
+        }
+        decoded
     }
 }

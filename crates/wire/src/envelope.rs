@@ -12,7 +12,7 @@ use super::{
 };
 
 const MAX_BATCH: usize = 1000;
-/// The members of a result that lead to a `text`.
+/// The members of a result under which a `text` may be found.
 pub const HOLDERS: [&str; 4] = ["content", "contents", "messages", "resource"];
 
 /// Text that shares the memory it arrived in.
@@ -44,6 +44,7 @@ impl From<String> for Text {
     }
 }
 
+/// One JSON-RPC message. Each field is the JSON text of that member.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Message<'a> {
     pub text: &'a str,
@@ -52,7 +53,7 @@ pub struct Message<'a> {
     pub params: Option<&'a str>,
     pub result: Option<&'a str>,
     pub error: Option<&'a str>,
-    inside: InResult<'a>,
+    summary: InResult<'a>,
 }
 
 /// What is noted of a result on the way through it, so that a large one is read only once.
@@ -60,26 +61,31 @@ pub struct Message<'a> {
 struct InResult<'a> {
     is_error: bool,
     has_content: bool,
-    kind: Option<&'a str>,
+    result_type: Option<&'a str>,
     task: Option<&'a str>,
     task_id: Option<&'a str>,
     may_have_media: bool,
-    texts: usize,
+    text_count: usize,
     last_text: &'a str,
 }
 
 /// The messages of a body, and whether they came as a batch.
 pub fn messages(body: &Text) -> Read<(Vec<Message<'_>>, bool)> {
     Reader::whole(body.as_str(), |reader| {
-        let (mut messages, batch) = (Vec::with_capacity(1), reader.peek() == Some(b'['));
-        let mut add = |reader: &mut _, _| {
+        let is_batch = reader.peek() == Some(b'[');
+        let mut messages = Vec::with_capacity(1);
+        let mut read_message = |reader: &mut _| {
             let mut message = Message::default();
             message.read(reader)?;
             messages.push(message);
             if messages.len() > MAX_BATCH { Err(Unread::TooLarge) } else { Ok(()) }
         };
-        if batch { reader.entries(add).map(drop) } else { add(reader, "") }?;
-        Ok((messages, batch))
+        if is_batch {
+            reader.entries(|reader, _| read_message(reader))?;
+        } else {
+            read_message(reader)?;
+        }
+        Ok((messages, is_batch))
     })
 }
 
@@ -90,7 +96,12 @@ pub fn quoted_texts<'a>(result: &'a str, visit: &mut impl FnMut(&'a str)) {
 
 fn find_texts<'a>(reader: &mut Reader<'a>, key: Option<&str>, visit: &mut impl FnMut(&'a str)) -> Read {
     match key {
-        Some("text") => Some(reader.value()?).filter(|text| text.starts_with('"')).into_iter().for_each(visit),
+        Some("text") => {
+            let value = reader.value()?;
+            if value.starts_with('"') {
+                visit(value);
+            }
+        }
         Some(key) if !HOLDERS.contains(&key) => _ = reader.value()?,
         _ => _ = reader.entries(|reader, key| find_texts(reader, json::string(key).as_deref(), visit))?,
     }
@@ -103,12 +114,12 @@ impl<'a> InResult<'a> {
         reader.entries(|reader, key| {
             match json::string(key).as_deref() {
                 Some("isError") => self.is_error = reader.value()? == "true",
-                Some("resultType") => self.kind = Some(reader.value()?),
+                Some("resultType") => self.result_type = Some(reader.value()?),
                 Some("task") => self.task = Some(reader.value()?),
                 Some("taskId") => self.task_id = Some(reader.value()?),
                 Some(key) if HOLDERS.contains(&key) => {
                     self.has_content |= key == "content";
-                    self.read_holder(reader)?;
+                    self.read_text_container(reader)?;
                 }
                 key => find_texts(reader, key, &mut |text| self.add_text(text))?,
             }
@@ -116,18 +127,19 @@ impl<'a> InResult<'a> {
         })
     }
 
-    fn read_holder(&mut self, reader: &mut Reader<'a>) -> Read {
-        /// What is around one text in a list of content, with room for spaces. No other item fits beside that.
+    fn read_text_container(&mut self, reader: &mut Reader<'a>) -> Read {
+        /// The JSON around a single text in a list of content, with room for spaces. No other item fits in so few
+        /// bytes.
         const BARE_TEXT_BYTES: usize = 60;
-        let holder = reader
+        let container = reader
             .entries(|reader, key| find_texts(reader, json::string(key).as_deref(), &mut |text| self.add_text(text)))?;
-        self.may_have_media |=
-            holder.len().saturating_sub(self.last_text.len()) > BARE_TEXT_BYTES && may_hold_media(holder);
+        let has_room_for_media = container.len().saturating_sub(self.last_text.len()) > BARE_TEXT_BYTES;
+        self.may_have_media |= has_room_for_media && may_hold_media(container);
         Ok(())
     }
 
     fn add_text(&mut self, text: &'a str) {
-        self.texts += 1;
+        self.text_count += 1;
         self.last_text = text;
     }
 }
@@ -138,7 +150,7 @@ pub fn may_hold_media(json: &str) -> bool {
 }
 
 impl<'a> Message<'a> {
-    /// Of a text that is not valid, the members before the flaw.
+    /// If the text is not valid JSON, the message has the members that come before the error.
     pub fn new(text: &'a str) -> Message<'a> {
         let mut message = Message::default();
         _ = Reader::whole(text, |reader| message.read(reader));
@@ -146,14 +158,14 @@ impl<'a> Message<'a> {
     }
 
     fn read(&mut self, reader: &mut Reader<'a>) -> Read {
-        let present = |value: &'a str| Some(value).filter(|value| *value != "null");
+        let unless_null = |value: &'a str| if value == "null" { None } else { Some(value) };
         self.text = reader.entries(|reader, key| {
             match json::string(key).as_deref() {
-                Some("id") => self.id = present(reader.value()?),
+                Some("id") => self.id = unless_null(reader.value()?),
                 Some("method") => self.method = Some(reader.value()?),
                 Some("params") => self.params = Some(reader.value()?),
-                Some("result") => self.result = present(self.inside.read(reader)?),
-                Some("error") => self.error = present(reader.value()?),
+                Some("result") => self.result = unless_null(self.summary.read(reader)?),
+                Some("error") => self.error = unless_null(reader.value()?),
                 _ => _ = reader.value()?,
             }
             Ok(())
@@ -163,7 +175,8 @@ impl<'a> Message<'a> {
 
     /// The result's text as a JSON string, if that is all of its content.
     pub fn only_text(&self) -> Option<&'a str> {
-        (self.inside.texts == 1 && !self.inside.may_have_media && self.error.is_none()).then_some(self.inside.last_text)
+        let is_only_text = self.summary.text_count == 1 && !self.summary.may_have_media && self.error.is_none();
+        if is_only_text { Some(self.summary.last_text) } else { None }
     }
 
     pub fn method(&self) -> Option<Cow<'a, str>> {
@@ -172,7 +185,8 @@ impl<'a> Message<'a> {
 
     /// The id of the request that this message answers.
     pub fn answers(&self) -> Option<&'a str> {
-        self.id.filter(|_| self.method.is_none() && (self.result.is_some() || self.error.is_some()))
+        let is_reply = self.method.is_none() && (self.result.is_some() || self.error.is_some());
+        if is_reply { self.id } else { None }
     }
 
     pub fn param(&self, key: &str) -> Option<&'a str> {
@@ -183,15 +197,17 @@ impl<'a> Message<'a> {
         if self.result.is_none() || self.error.is_some() {
             return Kind::Final(Outcome::RpcError);
         }
-        let InResult { is_error, has_content, kind, task, task_id, .. } = self.inside;
-        let task_id = match kind.and_then(json::string).as_deref() {
+        let InResult { is_error, has_content, result_type, task, task_id, .. } = self.summary;
+        let task_id = match result_type.and_then(json::string).as_deref() {
             Some("input_required") => return Kind::InputRequired,
             Some("task") => task_id,
-            _ => task.filter(|_| !has_content).and_then(|task| json::get(task, "taskId")),
+            _ if has_content => None,
+            _ => task.and_then(|task| json::get(task, "taskId")),
         };
         match task_id.and_then(json::string) {
             Some(id) => Kind::Task(id.into_owned()),
-            None => Kind::Final(if is_error { Outcome::ToolError } else { Outcome::Ok }),
+            None if is_error => Kind::Final(Outcome::ToolError),
+            None => Kind::Final(Outcome::Ok),
         }
     }
 }

@@ -7,15 +7,21 @@ use std::borrow::Cow;
 pub struct Headers {
     names: String,
     values: Vec<u8>,
-    /// Where each header's name and value end.
-    ends: Vec<(usize, usize)>,
+    ends: Vec<Offsets>,
+}
+
+/// Where one header ends in `Headers::names` and in `Headers::values`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Offsets {
+    name: usize,
+    value: usize,
 }
 
 impl Headers {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        let mut start = (0, 0);
+        let mut start = Offsets::default();
         self.ends.iter().map(move |end| {
-            let header = (&self.names[start.0..end.0], &self.values[start.1..end.1]);
+            let header = (&self.names[start.name..end.name], &self.values[start.value..end.value]);
             start = *end;
             header
         })
@@ -48,7 +54,7 @@ impl<'a> FromIterator<(&'a str, &'a [u8])> for Headers {
         for (name, value) in all {
             headers.names.push_str(name);
             headers.values.extend_from_slice(value);
-            headers.ends.push((headers.names.len(), headers.values.len()));
+            headers.ends.push(Offsets { name: headers.names.len(), value: headers.values.len() });
         }
         headers.names.make_ascii_lowercase();
         headers

@@ -21,14 +21,20 @@ pub fn stops_short(bytes: &[u8]) -> bool {
 }
 
 /// Where the value at `start` ends.
-fn scan(bytes: &[u8], start: usize) -> usize {
+fn value_end(bytes: &[u8], start: usize) -> usize {
     let (mut at, mut depth) = (start, 0usize);
     while let Some(byte) = bytes.get(at) {
         match byte {
             b'"' => at = string_end(bytes, at).unwrap_or(bytes.len()),
-            b'{' | b'[' => (at, depth) = (at + 1, depth + 1),
+            b'{' | b'[' => {
+                at += 1;
+                depth += 1;
+            }
             b'}' | b']' | b',' | b' ' | b'\t' | b'\r' | b'\n' if depth == 0 => break,
-            b'}' | b']' => (at, depth) = (at + 1, depth - 1),
+            b'}' | b']' => {
+                at += 1;
+                depth -= 1;
+            }
             _ => {
                 at += 1;
                 continue;
@@ -47,9 +53,11 @@ pub struct Entry<'a> {
     /// As written, with its quotes. Empty in an array.
     raw_key: &'a str,
     pub value: &'a str,
-    /// From just after the comma or bracket before it, to the end of the value.
-    span: (usize, usize),
+    /// The offset just after the comma or bracket before the entry.
+    start: usize,
     key_at: usize,
+    /// The offset just after the value.
+    end: usize,
 }
 
 impl<'a> Entry<'a> {
@@ -65,6 +73,7 @@ impl<'a> Entry<'a> {
 /// The entries of an object or array. Any other value has none.
 pub fn entries(json: &str) -> impl Iterator<Item = Entry<'_>> {
     let bytes = json.as_bytes();
+    // Skips white space, and the byte `also`.
     let skip = move |from: usize, also: u8| {
         from + bytes[from..].iter().take_while(|b| b.is_ascii_whitespace() || **b == also).count()
     };
@@ -75,11 +84,11 @@ pub fn entries(json: &str) -> impl Iterator<Item = Entry<'_>> {
         let key_end =
             if is_object(json) && bytes.get(key_at) == Some(&b'"') { string_end(bytes, key_at)? } else { key_at };
         let value_at = skip(key_end, b':');
-        let end = scan(bytes, value_at);
+        let end = value_end(bytes, value_at);
         let value = json.get(value_at..end).filter(|value| !value.is_empty())?;
         let after = skip(end, b' ');
         next = (bytes.get(after) == Some(&b',')).then_some(after + 1);
-        Some(Entry { raw_key: json.get(key_at..key_end)?, value, span: (start, end), key_at })
+        Some(Entry { raw_key: json.get(key_at..key_end)?, value, start, key_at, end })
     })
 }
 
@@ -108,12 +117,15 @@ pub fn get<'a>(json: &'a str, key: &str) -> Option<&'a str> {
 
 /// The value at a dotted path, in which a number picks an array's item.
 pub fn at_path<'a>(json: &'a str, path: &str) -> Option<&'a str> {
-    get(json, path).or_else(|| {
-        path.split('.').try_fold(json, |json, step| match is_array(json) {
-            true => entries(json).nth(step.parse().ok()?).map(|entry| entry.value),
-            false => get(json, step),
-        })
-    })
+    // A key may itself have dots in it.
+    if let Some(value) = get(json, path) {
+        return Some(value);
+    }
+    let mut value = json;
+    for step in path.split('.') {
+        value = if is_array(value) { entries(value).nth(step.parse().ok()?)?.value } else { get(value, step)? };
+    }
+    Some(value)
 }
 
 /// The text of a string value. Half a surrogate pair, which JSON allows, becomes U+FFFD.
@@ -144,7 +156,7 @@ fn unescape(json: &str) -> Option<String> {
 
 #[inline]
 pub fn has_escapes(string: &str) -> bool {
-    // Most are keys, too short to repay a call.
+    // Most strings are keys, which are too short for a vectorised search to pay off.
     if string.len() < 24 { string.bytes().any(|byte| byte == b'\\') } else { string.contains('\\') }
 }
 
@@ -160,39 +172,57 @@ pub fn canonical(json: &str) -> String {
 }
 
 pub fn write_canonical(json: &str, out: &mut String) {
-    let write_string = |text: Cow<str>, out: &mut String| match text {
-        Cow::Borrowed(plain) => out.extend(["\"", plain, "\""]),
-        Cow::Owned(text) => out.push_str(&quote(&text)),
-    };
     if is_object(json) || is_array(json) {
-        let mut entries: Vec<_> = entries(json).map(|entry| (entry.key(), entry.value)).collect();
-        if is_object(json) {
-            entries.reverse();
-            entries.sort_by(|a, b| a.0.cmp(&b.0));
-            entries.dedup_by(|a, b| a.0 == b.0);
-        }
-        out.push_str(&json[..1]);
-        for (place, (key, value)) in entries.into_iter().enumerate() {
-            out.push_str(if place > 0 { "," } else { "" });
-            if let Some(key) = key {
-                write_string(key, out);
-                out.push(':');
-            }
-            write_canonical(value, out);
-        }
-        out.push(if is_object(json) { '}' } else { ']' });
+        write_canonical_entries(json, out);
     } else if let Some(text) = string(json) {
         // Halves of surrogate pairs all read as U+FFFD, and must not make different strings equal.
         if text.contains('\u{fffd}') { out.push_str(json) } else { write_string(text, out) }
+    } else if let Some(number) = short_float(json) {
+        out.push_str(&number.to_string());
     } else {
-        let short = json.len() < 16 && json.contains(['.', 'e', 'E']);
-        match short.then(|| json.parse::<f64>().ok()).flatten().filter(|number| number.is_finite()) {
-            Some(number) => out.push_str(&number.to_string()),
-            None => out.push_str(json),
-        }
+        out.push_str(json);
     }
 }
 
+fn write_canonical_entries(json: &str, out: &mut String) {
+    let mut entries: Vec<_> = entries(json).map(|entry| (entry.key(), entry.value)).collect();
+    if is_object(json) {
+        // Of two members with one name the last counts. The sort is stable, and `dedup_by` keeps the first.
+        entries.reverse();
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        entries.dedup_by(|a, b| a.0 == b.0);
+    }
+    out.push_str(&json[..1]);
+    for (index, (key, value)) in entries.into_iter().enumerate() {
+        if index > 0 {
+            out.push(',');
+        }
+        if let Some(key) = key {
+            write_string(key, out);
+            out.push(':');
+        }
+        write_canonical(value, out);
+    }
+    out.push(if is_object(json) { '}' } else { ']' });
+}
+
+/// `text` comes from [`string`], which borrows only a text that needs no escapes.
+fn write_string(text: Cow<str>, out: &mut String) {
+    match text {
+        Cow::Borrowed(plain) => out.extend(["\"", plain, "\""]),
+        Cow::Owned(text) => out.push_str(&quote(&text)),
+    }
+}
+
+/// The value of a number with a fraction or an exponent, if it has few enough digits for a float to hold it.
+fn short_float(json: &str) -> Option<f64> {
+    if json.len() >= 16 || !json.contains(['.', 'e', 'E']) {
+        return None;
+    }
+    json.parse::<f64>().ok().filter(|number| number.is_finite())
+}
+
+/// What [`rebuild`] is to do with one entry.
 pub enum Change {
     Keep,
     Drop,
@@ -209,11 +239,15 @@ impl From<Option<String>> for Change {
 
 /// The object or array with its entries changed. None if all were kept.
 pub fn rebuild<'a>(json: &'a str, mut change: impl FnMut(&Entry<'a>) -> Change) -> Option<String> {
-    let (mut out, mut changed, mut kept_any, mut last_end) = (String::from(json.get(..1)?), false, false, 1);
+    let mut out = String::from(json.get(..1)?);
+    let mut changed = false;
+    let mut kept_any = false;
+    let mut last_end = 1;
     for entry in entries(json) {
-        let (start, end) = entry.span;
+        let Entry { start, end, .. } = entry;
         let separator = if kept_any { json.get(last_end..start)? } else { "" };
-        let (key_end, value_at) = (entry.key_at + entry.raw_key.len(), end - entry.value.len());
+        let key_end = entry.key_at + entry.raw_key.len();
+        let value_at = end - entry.value.len();
         last_end = end;
         let (key, value): (Cow<str>, Cow<str>) = match change(&entry) {
             Change::Drop => {
@@ -251,9 +285,10 @@ pub fn remove(json: &str, key: &str) -> String {
 
 /// The array with an item added at its end.
 pub fn push(json: &str, item: &str) -> String {
-    let (before, after) =
-        json.split_at_checked(entries(json).last().map_or(1, |last| last.span.1)).unwrap_or((json, ""));
-    format!("{before}{}{item}{after}", if before.len() > 1 { "," } else { "" })
+    let last_end = entries(json).last().map_or(1, |last| last.end);
+    let (before, after) = json.split_at_checked(last_end).unwrap_or((json, ""));
+    let separator = if before.len() > 1 { "," } else { "" };
+    format!("{before}{separator}{item}{after}")
 }
 
 #[cfg(test)]

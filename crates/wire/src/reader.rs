@@ -15,7 +15,7 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// Has `read` take the text's one value.
+    /// Calls `read` to read the text's one value, and fails if anything follows that.
     pub fn whole<T>(text: &'a str, read: impl FnOnce(&mut Reader<'a>) -> Read<T>) -> Read<T> {
         let mut reader = Reader { text, at: 0, depth: 0 };
         let value = read(&mut reader)?;
@@ -82,7 +82,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The same, but `each` takes the value of each of its entries. It gets the key as written, which in an array is empty.
+    /// Takes the next value, and calls `each` to read the value of each of its entries. `each` gets the key as written,
+    /// which in an array is empty.
     #[inline]
     pub fn entries(&mut self, mut each: impl FnMut(&mut Self, &'a str) -> Read) -> Read<&'a str> {
         let is_object = match self.peek() {
@@ -120,7 +121,9 @@ impl<'a> Reader<'a> {
     #[inline]
     fn take(&mut self, byte: u8) -> bool {
         let is_next = self.peek() == Some(byte);
-        self.at += usize::from(is_next);
+        if is_next {
+            self.at += 1;
+        }
         is_next
     }
 }
@@ -146,9 +149,14 @@ fn after_space(bytes: &[u8], mut at: usize) -> usize {
 /// Where the value begins that the key at `at` leads to.
 #[inline(always)]
 fn after_key(bytes: &[u8], at: usize) -> Option<usize> {
-    (*bytes.get(at)? == b'"').then_some(())?;
+    if *bytes.get(at)? != b'"' {
+        return None;
+    }
     let colon = after_space(bytes, string_end(bytes, at)?);
-    (*bytes.get(colon)? == b':').then(|| after_space(bytes, colon + 1))
+    if *bytes.get(colon)? != b':' {
+        return None;
+    }
+    Some(after_space(bytes, colon + 1))
 }
 
 /// Where the number, `true`, `false` or `null` at `at` ends.
@@ -166,7 +174,11 @@ fn scalar_end(bytes: &[u8], mut at: usize) -> Option<usize> {
         at = digits_end(bytes, at + 1)?;
     }
     if is(at, b"eE") {
-        at = digits_end(bytes, at + 1 + usize::from(is(at + 1, b"+-")))?;
+        at += 1;
+        if is(at, b"+-") {
+            at += 1;
+        }
+        at = digits_end(bytes, at)?;
     }
     Some(at)
 }
@@ -185,9 +197,10 @@ pub fn string_end(bytes: &[u8], open: usize) -> Option<usize> {
         let opening = u8x16::from_array(*opening);
         let is = |byte| opening.simd_eq(u8x16::splat(byte));
         let controls = opening.min(u8x16::splat(0x1f)).simd_eq(opening);
-        let first = open + 1 + (is(b'"') | is(b'\\') | controls).to_bitmask().trailing_zeros().min(15) as usize;
-        if bytes[first] == b'"' {
-            return Some(first + 1);
+        let special = (is(b'"') | is(b'\\') | controls).to_bitmask();
+        let first_special = open + 1 + special.trailing_zeros().min(15) as usize;
+        if bytes[first_special] == b'"' {
+            return Some(first_special + 1);
         }
     }
     long_string_end(bytes, open)
@@ -195,8 +208,10 @@ pub fn string_end(bytes: &[u8], open: usize) -> Option<usize> {
 
 #[inline(never)]
 fn long_string_end(bytes: &[u8], open: usize) -> Option<usize> {
-    // Each mask has a bit for each byte of the block. `carried`: the last block ended in the backslash of an escape.
-    let (mut at, mut carried) = (open + 1, 0);
+    // Each mask below has a bit for each byte of the block.
+    let mut at = open + 1;
+    // This is 1 if the block before ended in the backslash of an escape.
+    let mut carried = 0;
     loop {
         let rest = bytes.get(at..)?;
         let block = u8x32::from_array(rest.first_chunk().copied().unwrap_or_else(|| padded(rest)));
@@ -206,27 +221,29 @@ fn long_string_end(bytes: &[u8], open: usize) -> Option<usize> {
         let escapes = escapes_among(backslashes & !carried);
         let escaped = escapes << 1 | carried;
         let closing = quotes & !escaped;
+        // These are the bytes before the first closing quote, or all of them if there is none.
         let inside = closing.wrapping_sub(1) & !closing;
         if controls & inside != 0 {
             return None;
         }
-        let mut others = escaped & inside & !(quotes | backslashes);
-        while others != 0 {
-            match &rest[others.trailing_zeros() as usize..] {
+        let mut unchecked_escapes = escaped & inside & !(quotes | backslashes);
+        while unchecked_escapes != 0 {
+            match &rest[unchecked_escapes.trailing_zeros() as usize..] {
                 [b'n' | b't' | b'r' | b'/' | b'b' | b'f', ..] => {}
                 [b'u', code @ ..] if code.get(..4)?.iter().all(u8::is_ascii_hexdigit) => {}
                 _ => return None,
             }
-            others &= others - 1;
+            unchecked_escapes &= unchecked_escapes - 1;
         }
         if closing != 0 {
             return Some(at + closing.trailing_zeros() as usize + 1);
         }
-        (at, carried) = (at + BLOCK, escapes >> (BLOCK - 1));
+        at += BLOCK;
+        carried = escapes >> (BLOCK - 1);
     }
 }
 
-/// With control characters, so that a string with no end is not valid.
+/// Fills the last block up with control characters, so that a string with no end is not valid.
 #[cold]
 fn padded(rest: &[u8]) -> [u8; BLOCK] {
     let mut block = [0; BLOCK];
@@ -282,7 +299,8 @@ mod tests {
         for _ in 0..20_000 {
             let mut text: Vec<char> = crate::json::tests::random(&mut rng, 2).chars().collect();
             let place = rng.usize(..text.len());
-            let new = rng.choice("{}[]\",:\\01-+.eE \u{c}".chars().collect::<Vec<_>>()).filter(|_| rng.bool());
+            let character = rng.choice("{}[]\",:\\01-+.eE \u{c}".chars().collect::<Vec<_>>());
+            let new = if rng.bool() { character } else { None };
             text.splice(place..place + rng.usize(..2), new);
             valid += u32::from(agrees_with_serde(&String::from_iter(text)));
         }

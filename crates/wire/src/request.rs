@@ -31,20 +31,20 @@ pub struct Request {
     pub wants_task: bool,
     /// The name that its client gave in `initialize`.
     pub introduced_as: Option<Arc<str>>,
-    /// One time for all the requests of a batch.
+    /// The requests of a batch all have the same time.
     pub arrived: Time,
     /// Made by whoever needs it first, which is the recorder unless the guard or a count does.
     pub fingerprint: OnceLock<Arc<Fingerprint>>,
-    /// Set once its arguments have been read for that.
+    /// Set when the arguments are first read to tell whether the call writes.
     pub access: OnceLock<Access>,
 }
 
 /// What a call's arguments say that it does.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Access {
-    /// Nothing, since its tool does one thing whatever they are.
+    /// They say nothing, since the tool does one thing whatever they are.
     Unsaid,
-    /// They name an action, of which it cannot be told whether it writes.
+    /// They name an action, but its name does not show whether it writes.
     Unknown,
     Reads,
     Writes,
@@ -99,8 +99,10 @@ impl Request {
 
     /// From 2026-07-28 a trace may be carried in `_meta` and not in a header.
     pub fn conversation(&self, traffic: &Traffic) -> Option<String> {
-        let by_trace = matches!(&traffic.conversation, Some(Conversation::Header(name)) if name.eq_ignore_ascii_case("traceparent"));
-        if by_trace { self.trace_id() } else { self.client.conversation(traffic) }
+        match &traffic.conversation {
+            Some(Conversation::Header(name)) if name.eq_ignore_ascii_case("traceparent") => self.trace_id(),
+            _ => self.client.conversation(traffic),
+        }
     }
 
     /// From the `traceparent` in `_meta`, or else from that header.
@@ -127,8 +129,9 @@ impl Request {
         }
         let uri = self.name.split(['?', '#']).next().unwrap_or_default();
         let (scheme, rest) = uri.split_at(uri.find("://").map_or(0, |at| at + 3));
-        let user = rest.split('/').next().and_then(|host| host.rfind('@')).map_or(0, |at| at + 1);
-        label(&format!("{scheme}{}", &rest[user..]))
+        let authority = rest.split('/').next().unwrap_or_default();
+        let host_at = authority.rfind('@').map_or(0, |at| at + 1);
+        label(&format!("{scheme}{}", &rest[host_at..]))
     }
 
     /// A request from a client on this machine that sent these headers. For tests, here and in other crates.

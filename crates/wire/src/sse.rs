@@ -34,20 +34,38 @@ pub struct Fields<'a> {
 }
 
 pub struct Splitter {
+    /// The bytes of the piece that is being read.
     pending: Buffer,
-    /// The length of the line so far, and its first bytes.
-    line: (usize, [u8; 4]),
+    line: PartialLine,
+    /// Whether the last chunk ended in a carriage return, whose line feed may open the next.
     after_cr: bool,
+    /// Whether the piece has a line that is not a comment, which makes it an event.
     has_fields: bool,
+    /// Whether the piece is too large to hold, and is being passed on as it comes.
     overflowed: bool,
+    /// Whether this is the stream's first line, which may open with a byte order mark.
     at_start: bool,
+}
+
+/// As much of the current line as it takes to tell a blank line, a comment and a field apart.
+#[derive(Default)]
+struct PartialLine {
+    length: usize,
+    /// There is room for a byte order mark and one byte more.
+    start: [u8; 4],
+}
+
+/// The kind of piece that a line completes.
+enum CompletedPiece {
+    Event,
+    Between,
 }
 
 impl Splitter {
     pub fn new(budget: &Arc<Budget>) -> Splitter {
         Splitter {
             pending: budget.buffer(),
-            line: (0, [0; 4]),
+            line: PartialLine::default(),
             after_cr: false,
             has_fields: false,
             overflowed: false,
@@ -67,22 +85,33 @@ impl Splitter {
             }
         }
         while at < chunk.len() {
-            let length = memchr::memchr2(b'\r', b'\n', &chunk[at..]);
-            self.extend_line(&chunk[at..length.map_or(chunk.len(), |length| at + length)]);
-            let Some(length) = length else { break };
+            let rest = &chunk[at..];
+            let Some(length) = memchr::memchr2(b'\r', b'\n', rest) else {
+                self.extend_line(rest);
+                break;
+            };
+            self.extend_line(&rest[..length]);
             at += length + 1;
             if chunk[at - 1] == b'\r' {
                 self.after_cr = at == chunk.len();
-                at += usize::from(chunk.get(at) == Some(&b'\n'));
-            }
-            if let Some(is_event) = self.end_line() {
-                self.hold(&chunk[..at], pieces);
-                (chunk, at) = (&chunk[at..], 0);
-                if !std::mem::take(&mut self.overflowed) {
-                    let bytes = self.pending.take();
-                    pieces.push_back(if is_event { Piece::Event(Event(bytes)) } else { Piece::Between(bytes) });
+                if chunk.get(at) == Some(&b'\n') {
+                    at += 1;
                 }
             }
+            let Some(completed) = self.end_line() else { continue };
+            self.hold(&chunk[..at], pieces);
+            chunk = &chunk[at..];
+            at = 0;
+            if self.overflowed {
+                // The piece has gone out already, in parts.
+                self.overflowed = false;
+                continue;
+            }
+            let bytes = self.pending.take();
+            pieces.push_back(match completed {
+                CompletedPiece::Event => Piece::Event(Event(bytes)),
+                CompletedPiece::Between => Piece::Between(bytes),
+            });
         }
         self.hold(chunk, pieces);
     }
@@ -102,27 +131,41 @@ impl Splitter {
     }
 
     fn extend_line(&mut self, bytes: &[u8]) {
-        let (length, start) = &mut self.line;
-        start.iter_mut().skip(*length).zip(bytes).for_each(|(slot, byte)| *slot = *byte);
+        let PartialLine { length, start } = &mut self.line;
+        for (slot, byte) in start.iter_mut().skip(*length).zip(bytes) {
+            *slot = *byte;
+        }
         *length += bytes.len();
     }
 
-    /// Whether this line completes a piece and, if so, whether that is an event.
-    fn end_line(&mut self) -> Option<bool> {
-        let (length, start) = std::mem::take(&mut self.line);
-        let skipped = if std::mem::take(&mut self.at_start) && start.starts_with(BOM) { BOM.len() } else { 0 };
-        if length == skipped {
-            return Some(std::mem::take(&mut self.has_fields));
+    /// None if the line leaves its piece unfinished.
+    fn end_line(&mut self) -> Option<CompletedPiece> {
+        let PartialLine { length, start } = std::mem::take(&mut self.line);
+        let is_first_line = std::mem::take(&mut self.at_start);
+        let skipped = if is_first_line && start.starts_with(BOM) { BOM.len() } else { 0 };
+        let is_blank = length == skipped;
+        if is_blank {
+            let had_fields = std::mem::take(&mut self.has_fields);
+            return Some(if had_fields { CompletedPiece::Event } else { CompletedPiece::Between });
         }
-        self.has_fields |= start[skipped] != b':';
-        (!self.has_fields).then_some(false)
+        let is_comment = start[skipped] == b':';
+        if is_comment && !self.has_fields {
+            return Some(CompletedPiece::Between);
+        }
+        self.has_fields = true;
+        None
     }
 
+    /// Adds bytes to the pending piece. Once that is too large to hold, they go out unread instead.
     fn hold(&mut self, bytes: &[u8], pieces: &mut VecDeque<Piece>) {
-        if bytes.is_empty() || (!self.overflowed && self.pending.push(bytes)) {
+        if bytes.is_empty() {
             return;
         }
-        if !std::mem::replace(&mut self.overflowed, true) {
+        if !self.overflowed {
+            if self.pending.push(bytes) {
+                return;
+            }
+            self.overflowed = true;
             pieces.push_back(Piece::Unread { bytes: self.pending.take(), first: true });
         }
         pieces.push_back(Piece::Unread { bytes: Bytes::copy_from_slice(bytes), first: false });
@@ -146,18 +189,29 @@ impl Event {
     }
 
     pub fn fields(&self) -> Fields<'_> {
-        let (mut name, mut has_id, mut first, mut more) = (&b""[..], false, None, Vec::new());
+        let mut name = &b""[..];
+        let mut has_id = false;
+        // Most events have one line of data, which then needs no allocation.
+        let mut first_data = None;
+        let mut more_data = Vec::new();
         for line in self.lines() {
-            name = value(line, "event").unwrap_or(name);
-            has_id |= value(line, "id").is_some_and(|id| !id.is_empty());
-            match (value(line, "data"), first) {
-                (data, None) => first = data,
-                (data, Some(_)) => more.extend(data),
+            if let Some(event) = field_value(line, "event") {
+                name = event;
+            } else if let Some(id) = field_value(line, "id") {
+                has_id |= !id.is_empty();
+            } else if let Some(data) = field_value(line, "data") {
+                if first_data.is_none() {
+                    first_data = Some(data);
+                } else {
+                    more_data.push(data);
+                }
             }
         }
-        let data = match first {
-            Some(first) if !more.is_empty() => [&[first], &more[..]].concat().join(&b'\n').into(),
-            first => self.0.slice_ref(first.unwrap_or_default()),
+        let first_data = first_data.unwrap_or_default();
+        let data = if more_data.is_empty() {
+            self.0.slice_ref(first_data)
+        } else {
+            [&[first_data], &more_data[..]].concat().join(&b'\n').into()
         };
         Fields { name: if name.is_empty() { b"message" } else { name }, has_id, data }
     }
@@ -180,11 +234,14 @@ impl Event {
     pub fn parts_with_data(&self, data: &Bytes) -> Vec<Bytes> {
         const LONG_LINE_BYTES: usize = 16 << 10;
         let ending: &[u8] = if self.0.contains(&b'\r') { b"\r\n" } else { b"\n" };
-        let (mut parts, mut part, mut data) = (Vec::new(), Vec::new(), Some(data));
+        let mut parts = Vec::new();
+        let mut part = Vec::new();
+        // All of the new data takes the place of the first line of the old.
+        let mut unwritten = Some(data);
         for line in self.lines() {
-            if value(line, "data").is_none() {
+            if field_value(line, "data").is_none() {
                 part.extend([line, ending].concat());
-            } else if let Some(data) = data.take() {
+            } else if let Some(data) = unwritten.take() {
                 for line in data.split(|byte| matches!(byte, b'\r' | b'\n')) {
                     part.extend(b"data: ");
                     if line.len() < LONG_LINE_BYTES {
@@ -202,7 +259,8 @@ impl Event {
     }
 }
 
-fn value<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
+/// The value of a line that sets the field with this name.
+fn field_value<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
     match line.strip_prefix(name.as_bytes())? {
         [b':', b' ', value @ ..] | [b':', value @ ..] => Some(value),
         [] => Some(&line[..0]),
@@ -217,7 +275,9 @@ mod tests {
     /// The bytes put back together, and each event's name and data.
     fn split(chunks: &[&[u8]], max_message: usize) -> (Vec<u8>, Vec<(String, String)>) {
         let (mut splitter, mut pieces) = (Splitter::new(&Budget::new(1 << 20, max_message)), VecDeque::new());
-        chunks.iter().for_each(|chunk| splitter.push(chunk, &mut pieces));
+        for chunk in chunks {
+            splitter.push(chunk, &mut pieces);
+        }
         let (mut bytes, mut events) = (Vec::new(), Vec::new());
         for piece in pieces {
             match piece {

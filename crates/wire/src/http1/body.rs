@@ -17,6 +17,7 @@ pub enum Framing {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Malformed;
 
+/// Follows one body through its framing.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Body {
     state: State,
@@ -25,7 +26,7 @@ pub struct Body {
     trailers: Vec<u8>,
 }
 
-/// The numbers are the bytes of data that are still to come: of the body, or of the chunk.
+/// What the next byte is part of. Each number counts the bytes of data still to come, in the body or in the chunk.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
     Done,
@@ -39,10 +40,11 @@ enum State {
     AfterData,
     TrailerStart,
     Trailer,
-    /// After the carriage return that ends such a line.
+    /// A carriage return has been read, and the line feed that ends this line must follow.
     LineFeed(Line),
 }
 
+/// The lines of a chunked body.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Line {
     Size(u64),
@@ -52,7 +54,7 @@ enum Line {
 }
 
 impl Body {
-    /// A request's is read strictly, so that no server can find another end in it.
+    /// A request's body is read strictly, so that no server can find another end in it.
     pub fn of_request(framing: Framing) -> Body {
         Body { is_strict: true, ..Body::of_response(framing) }
     }
@@ -79,13 +81,13 @@ impl Body {
         self.has_ended()
     }
 
-    /// Their lines, each with its ending.
+    /// The trailer lines, each with its line ending. Empty if they were too large to keep.
     pub fn trailers(&self) -> &[u8] {
         if self.trailers.len() < MAX_TRAILER_BYTES { &self.trailers } else { &[] }
     }
 
-    /// Takes the next bytes, and gives `data` the data among them. Returns how many of them belong to the body.
-    pub fn take(&mut self, bytes: &[u8], mut data: impl FnMut(&[u8])) -> Result<usize, Malformed> {
+    /// Reads the next bytes, and calls `on_data` with the data among them. Returns how many belong to the body.
+    pub fn take(&mut self, bytes: &[u8], mut on_data: impl FnMut(&[u8])) -> Result<usize, Malformed> {
         let mut taken = 0;
         while taken < bytes.len() && !self.has_ended() {
             let rest = &bytes[taken..];
@@ -101,7 +103,7 @@ impl Body {
                     continue;
                 }
             };
-            data(&rest[..length]);
+            on_data(&rest[..length]);
             self.state = next;
             taken += length;
         }
@@ -110,10 +112,10 @@ impl Body {
 
     fn take_framing(&mut self, byte: u8) -> Result<(), Malformed> {
         let next = match (self.state, byte) {
-            (State::LineFeed(line), b'\n') => line.ended(),
+            (State::LineFeed(line), b'\n') => line.next_state(),
             (State::LineFeed(_), _) => return Err(Malformed),
             (state, b'\r') => State::LineFeed(state.line()?),
-            (state, b'\n') if !self.is_strict => state.line()?.ended(),
+            (state, b'\n') if !self.is_strict => state.line()?.next_state(),
             (_, b'\n') => return Err(Malformed),
             (State::Size(size) | State::AfterSize(size), b' ' | b'\t') => State::AfterSize(size),
             (State::Size(size) | State::AfterSize(size), b';') | (State::Extension(size), _) => State::Extension(size),
@@ -155,7 +157,7 @@ impl State {
 }
 
 impl Line {
-    fn ended(self) -> State {
+    fn next_state(self) -> State {
         match self {
             Line::Size(0) | Line::Trailer => State::TrailerStart,
             Line::Size(size) => State::Data(size),

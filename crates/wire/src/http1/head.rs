@@ -6,11 +6,12 @@ use std::ops::Range;
 pub const MAX_HEADERS: usize = 256;
 pub const MAX_HEAD_BYTES: usize = 512 << 10;
 
+/// The outcome of parsing a head from the bytes that have come so far.
 #[derive(Debug, PartialEq)]
-pub enum Parsed<T, Flaw = ()> {
+pub enum Parsed<T, E = ()> {
     Whole(T),
     Partial,
-    Unfit(Flaw),
+    Unfit(E),
 }
 
 /// Writes a whole head without the headers that are named in lower case in `without`, and with the lines in `added`.
@@ -19,7 +20,7 @@ pub fn edit_head(head: &[u8], without: &[&str], added: &str, out: &mut Vec<u8>) 
     out.extend(lines.next().unwrap_or_default());
     let mut is_kept = true;
     for line in lines {
-        // A line that opens with a space goes on with the one before.
+        // A line that opens with a space continues the header before it.
         if !line.starts_with(b" ") && !line.starts_with(b"\t") {
             let name = line.split(|byte| *byte == b':').next().unwrap_or_default().trim_ascii();
             is_kept = !without.iter().any(|unwanted| name.eq_ignore_ascii_case(unwanted.as_bytes()));
@@ -42,7 +43,12 @@ pub(super) fn lists(value: &[u8], wanted: &str) -> bool {
 }
 
 pub(super) fn number(digits: &[u8]) -> Option<u64> {
-    str::from_utf8(digits).ok().filter(|digits| !digits.starts_with('+'))?.parse().ok()
+    let digits = str::from_utf8(digits).ok()?;
+    // `parse` allows a leading plus sign, and HTTP does not.
+    if digits.starts_with('+') {
+        return None;
+    }
+    digits.parse().ok()
 }
 
 /// Where a header's value is in its head. None if it is empty.

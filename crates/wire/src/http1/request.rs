@@ -43,12 +43,13 @@ pub struct RequestHead {
     pub expects_continue: bool,
     /// Whether it is the last on its connection.
     pub closes: bool,
-    /// Where the values of these headers are.
+    /// Where in the head the values of these three headers are.
     pub host: Option<Range<usize>>,
     pub origin: Option<Range<usize>>,
     pub content_length: Option<Range<usize>>,
 }
 
+/// Why a request's head is not accepted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flaw {
     /// It is not HTTP/1 as we know it, or is past our limits. The server may make more of it.
@@ -109,7 +110,7 @@ impl RequestHead {
 
 /// RFC 9112, section 6.3, with an error wherever it allows one.
 fn framing(headers: &[Header], is_http_1_0: bool) -> Result<Framing, &'static str> {
-    let (mut length, mut is_coded, mut ends_chunked) = (None, false, false);
+    let (mut length, mut has_transfer_encoding, mut ends_chunked) = (None, false, false);
     for Header { name, value } in headers {
         if name.eq_ignore_ascii_case("content-length") {
             let this = number(value).ok_or("Content-Length is not a number")?;
@@ -117,7 +118,7 @@ fn framing(headers: &[Header], is_http_1_0: bool) -> Result<Framing, &'static st
                 return Err("there are two Content-Length headers, and they differ");
             }
         } else if name.eq_ignore_ascii_case("transfer-encoding") {
-            is_coded = true;
+            has_transfer_encoding = true;
             if !value.is_ascii() {
                 return Err("Transfer-Encoding is not ASCII");
             }
@@ -129,12 +130,16 @@ fn framing(headers: &[Header], is_http_1_0: bool) -> Result<Framing, &'static st
             }
         }
     }
-    match length {
-        _ if !is_coded => Ok(Framing::Length(length.unwrap_or(0))),
-        Some(_) => Err("there is both a Content-Length and a Transfer-Encoding"),
-        None if is_http_1_0 => Err("HTTP/1.0 has no Transfer-Encoding"),
-        None if !ends_chunked => Err("chunked is not the last Transfer-Encoding"),
-        None => Ok(Framing::Chunked),
+    if !has_transfer_encoding {
+        Ok(Framing::Length(length.unwrap_or(0)))
+    } else if length.is_some() {
+        Err("there is both a Content-Length and a Transfer-Encoding")
+    } else if is_http_1_0 {
+        Err("HTTP/1.0 has no Transfer-Encoding")
+    } else if !ends_chunked {
+        Err("chunked is not the last Transfer-Encoding")
+    } else {
+        Ok(Framing::Chunked)
     }
 }
 
@@ -158,7 +163,7 @@ fn has_misspelled_framing(head: &[u8]) -> bool {
     false
 }
 
-/// Of a head that `RequestHead::parse` has taken.
+/// Reads a head that `RequestHead::parse` has accepted.
 pub fn url_and_headers(head: &[u8]) -> (String, Headers) {
     let mut headers = [MaybeUninit::uninit(); MAX_HEADERS];
     let mut request = httparse::Request::new(&mut []);

@@ -24,7 +24,7 @@ pub struct ResponseHead {
     pub switches: bool,
     pub format: Format,
     pub encoding: Result<Encoding, Unread>,
-    /// Where that header's value is.
+    /// Where in the head the value of `Location` is.
     pub location: Option<Range<usize>>,
 }
 
@@ -60,9 +60,14 @@ impl ResponseHead {
 
 fn read(head: &[u8], response: &httparse::Response, verb: Verb) -> Option<ResponseHead> {
     let status = response.code.filter(|status| *status >= 100)?;
-    let (mut length, mut has_bad_length, mut ends_chunked) = (None, false, None);
-    let (mut format, mut location) = (None, None);
-    let (mut says_close, mut says_keep_alive) = (false, false);
+    let mut length = None;
+    let mut has_bad_length = false;
+    // None if there is no `Transfer-Encoding`.
+    let mut ends_chunked = None;
+    let mut format = None;
+    let mut location = None;
+    let mut says_close = false;
+    let mut says_keep_alive = false;
     for Header { name, value } in response.headers.iter().filter(|header| !header.value.is_empty()) {
         let is = |wanted: &str| name.eq_ignore_ascii_case(wanted);
         if is("content-length") {
@@ -84,12 +89,14 @@ fn read(head: &[u8], response: &httparse::Response, verb: Verb) -> Option<Respon
     let switches = status == 101 || (verb == Verb::Connect && (200..300).contains(&status));
     let has_no_body = switches || verb == Verb::Head || matches!(status, 100..200 | 204 | 304);
     // RFC 9112, section 6.3.
-    let framing = match (ends_chunked, length) {
-        _ if has_no_body => Framing::Length(0),
-        (Some(true), _) => Framing::Chunked,
-        (None, _) if has_bad_length => return None,
-        (None, Some(length)) => Framing::Length(length),
-        (Some(false), _) | (None, None) => Framing::UntilClose,
+    let framing = if has_no_body {
+        Framing::Length(0)
+    } else if let Some(ends_chunked) = ends_chunked {
+        if ends_chunked { Framing::Chunked } else { Framing::UntilClose }
+    } else if has_bad_length {
+        return None;
+    } else {
+        length.map_or(Framing::UntilClose, Framing::Length)
     };
     let is_http_1_0 = response.version == Some(0);
     Some(ResponseHead {
@@ -109,7 +116,7 @@ fn values<'a>(response: &'a httparse::Response, name: &'a str) -> impl Iterator<
     response.headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name)).map(|header| header.value)
 }
 
-/// Of a head that `ResponseHead::parse` has taken.
+/// The value of a header, in a head that `ResponseHead::parse` has accepted.
 pub fn response_header(head: &[u8], name: &str) -> Option<String> {
     with_parsed(head, |_, response| values(response, name).next().map(|value| String::from_utf8_lossy(value).into()))
 }
