@@ -1,4 +1,4 @@
-//! Takes each connection, dials the server for it, and hands both to the stack that speaks their language.
+//! Accepts each connection, dials the server for it, and hands both to the relay for their protocol.
 //!
 //! Each client connection has one of its own to the server, so that the server sees the connections that it would have
 //! seen, and closes them when it would have.
@@ -60,10 +60,18 @@ async fn accept(proxy: Arc<Proxy>, listener: TcpListener, router: Router) {
     }
 }
 
-/// What is boxed here is large, and would otherwise take its room in every connection.
+/// A client's connection and ours to the server, with any TLS set up.
+struct OpenedConnection {
+    /// None if the traffic cannot be read, and is only passed through.
+    http: Option<Http>,
+    client: Stream,
+    server: Stream,
+}
+
+/// The futures that are boxed here are large, and would otherwise take their room in every connection.
 async fn connect(proxy: Arc<Proxy>, client: Socket, peer: SocketAddr, route: Arc<Route>) {
     let mut caller = Caller { proxy, address: peer.ip().to_canonical(), route };
-    let Some((http, client, server)) = Box::pin(open(&mut caller, client)).await else { return };
+    let Some(OpenedConnection { http, client, server }) = Box::pin(open(&mut caller, client)).await else { return };
     match http {
         Some(Http::One) => http1::serve(&caller, Peer::new(client), Peer::new(server)).await,
         Some(Http::Two) => Box::pin(http2::serve(caller, client, server)).await,
@@ -71,23 +79,24 @@ async fn connect(proxy: Arc<Proxy>, client: Socket, peer: SocketAddr, route: Arc
     }
 }
 
-/// Both connections, with any TLS set up, and the HTTP that is spoken on them if that can be read.
-async fn open(caller: &mut Caller, mut client: Socket) -> Option<(Option<Http>, Stream, Stream)> {
+/// Dials the server and finds out the client's protocol. None if either connection fails.
+async fn open(caller: &mut Caller, mut client: Socket) -> Option<OpenedConnection> {
     _ = client.tcp.set_nodelay(true);
     // The server's own keep-alive probes reach only as far as us.
     _ = SockRef::from(&client.tcp).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE_AFTER));
     let server = or_turn_away(caller.route.dial().await, caller, &client)?;
-    let unread = match sniff::opening(&mut client, &server).await {
+    let unread = match sniff::detect_protocol(&mut client, &server).await {
         Speech::Http(http) => {
             let server = or_turn_away(Box::pin(caller.route.secure(server, http)).await, caller, &client)?;
-            return Some((Some(http), Stream::Plain(client), server));
+            return Some(OpenedConnection { http: Some(http), client: Stream::Plain(client), server });
         }
         Speech::Tls => match Box::pin(Bridge::prepare(&caller.route, &client.ahead, &server)).await {
             Some(bridge) => {
                 drop(server);
                 caller.route = bridge.route;
                 let client = Box::pin(bridge.acceptor.accept(client)).await.ok()?;
-                return Some((Some(bridge.http), Stream::Tls(Box::new(client.into())), bridge.server));
+                let client = Stream::Tls(Box::new(client.into()));
+                return Some(OpenedConnection { http: Some(bridge.http), client, server: bridge.server });
             }
             None => Some(Unread::Tls),
         },
@@ -97,9 +106,10 @@ async fn open(caller: &mut Caller, mut client: Socket) -> Option<(Option<Http>, 
     if let Some(why) = unread {
         caller.note_unread(why);
     }
-    Some((None, Stream::Plain(client), Stream::Plain(Socket::new(server))))
+    Some(OpenedConnection { http: None, client: Stream::Plain(client), server: Stream::Plain(Socket::new(server)) })
 }
 
+/// If the server could not be reached, counts that and resets the client's connection.
 fn or_turn_away<T>(server: io::Result<T>, caller: &Caller, client: &Socket) -> Option<T> {
     if let Err(error) = &server {
         caller.proxy.turn_away(error, Some(caller.address));

@@ -32,22 +32,22 @@ const CALL_HEADERS: [&str; 2] = ["mcp-method", "mcp-name"];
 
 const DIAL_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
-/// With `patience`, a server that refuses the connection is dialled again until that is cancelled.
+/// If `redial_until` is given, a server that refuses the connection is dialled again until that token is cancelled.
 pub async fn send(
     client: &Client,
     message: OwnMessage,
     budget: &Arc<Budget>,
-    patience: Option<&CancellationToken>,
+    redial_until: Option<&CancellationToken>,
 ) -> OwnOutcome {
-    if let Some(line) = client.transport.downcast_ref::<LineToServer>() {
-        return line.send(message).await;
+    if let Some(backchannel) = client.transport.downcast_ref::<LineToServer>() {
+        return backchannel.send(message).await;
     }
     let (method, body, without, reply_id) = match message {
         OwnMessage::Call { text, reply_id } => (Method::POST, text, &[][..], Some(reply_id)),
         OwnMessage::Response(text) => (Method::POST, text, &CALL_HEADERS[..], None),
         OwnMessage::EndSession => (Method::DELETE, String::new(), &[][..], None),
     };
-    let Ok(response) = exchange(client, method, body, without, patience).await else { return OwnOutcome::Silence };
+    let Ok(response) = exchange(client, method, body, without, redial_until).await else { return OwnOutcome::Silence };
     let status = response.status();
     let reply = match &reply_id {
         Some(reply_id) => find_reply(response, reply_id, budget).await,
@@ -66,12 +66,15 @@ async fn exchange(
     method: Method,
     body: String,
     without: &[&str],
-    patience: Option<&CancellationToken>,
+    redial_until: Option<&CancellationToken>,
 ) -> Result<Response<Incoming>, BoxError> {
     let way: &WayToServer = client.transport.downcast_ref().ok_or("the client did not come by HTTP")?;
     let (mut parts, ()) = Request::new(()).into_parts();
     parts.method = method;
-    parts.uri = way.uri.clone().map_or_else(|| escape_quotes(&client.url).parse(), Ok)?;
+    parts.uri = match &way.uri {
+        Some(uri) => uri.clone(),
+        None => escape_quotes(&client.url).parse()?,
+    };
     let is_left_out = |name| [without, &CONNECTION_HEADERS, &BODY_HEADERS].iter().any(|names| names.contains(&name));
     for (name, value) in client.headers.iter().filter(|(name, _)| !is_left_out(*name)) {
         parts.headers.append(HeaderName::try_from(name)?, HeaderValue::try_from(value)?);
@@ -79,7 +82,7 @@ async fn exchange(
     parts.headers.insert(header::CONTENT_LENGTH, body.len().into());
     way.route.rename(&mut parts.uri, &mut parts.headers);
     let request = Request::from_parts(parts, Full::new(Bytes::from(body)));
-    let stream = TokioIo::new(connect(way, patience).await?);
+    let stream = TokioIo::new(connect(way, redial_until).await?);
     let response = match way.http {
         Http::One => {
             let (mut sender, connection) = http1::Builder::new()
@@ -100,11 +103,11 @@ async fn exchange(
     Ok(response)
 }
 
-async fn connect(way: &WayToServer, patience: Option<&CancellationToken>) -> io::Result<Stream> {
+async fn connect(way: &WayToServer, redial_until: Option<&CancellationToken>) -> io::Result<Stream> {
     loop {
-        let is_patient = patience.is_some_and(|patience| !patience.is_cancelled());
+        let may_redial = redial_until.is_some_and(|token| !token.is_cancelled());
         match way.route.connect(way.http).await {
-            Err(error) if is_patient && error.kind() == io::ErrorKind::ConnectionRefused => {
+            Err(error) if may_redial && error.kind() == io::ErrorKind::ConnectionRefused => {
                 tokio::time::sleep(DIAL_AGAIN_AFTER).await;
             }
             connected => return connected,
@@ -134,7 +137,9 @@ async fn find_reply(response: Response<Incoming>, id: &str, budget: &Arc<Budget>
         let Ok(data) = frame.ok()?.into_data() else { break };
         let data = decoder.decode(&data).ok()?;
         if !is_stream {
-            whole.push(&data).then_some(())?;
+            if !whole.push(&data) {
+                return None;
+            }
             continue;
         }
         splitter.push(&data, &mut pieces);

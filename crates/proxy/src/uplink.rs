@@ -1,4 +1,4 @@
-//! The way to whoever runs the experiment. Traffic never waits on it, and never fails for lack of it.
+//! The link to whoever runs the experiment. Traffic never waits on it, and never fails for lack of it.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -6,7 +6,7 @@ use mcpfault_protocol::link::Notice;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-const QUEUE: usize = 4096;
+const MAX_QUEUED: usize = 4096;
 /// With more notices than this waiting, the listener is behind.
 const BEHIND_AT: usize = 16;
 
@@ -19,7 +19,7 @@ pub struct Uplink {
 
 impl Uplink {
     pub fn connect(&self) -> mpsc::Receiver<Notice> {
-        let (sender, receiver) = mpsc::channel(QUEUE);
+        let (sender, receiver) = mpsc::channel(MAX_QUEUED);
         self.collecting.store(false, Relaxed);
         *self.notices.lock() = Some(sender);
         receiver
@@ -47,9 +47,8 @@ impl Uplink {
 
     /// Whether the listener is keeping up, so that a large notice would not just pile up.
     pub fn is_clear(&self) -> bool {
-        self.notices
-            .lock()
-            .as_ref()
-            .is_some_and(|notices| !notices.is_closed() && notices.capacity() > QUEUE - BEHIND_AT)
+        let notices = self.notices.lock();
+        let Some(notices) = notices.as_ref() else { return false };
+        !notices.is_closed() && notices.capacity() > MAX_QUEUED - BEHIND_AT
     }
 }

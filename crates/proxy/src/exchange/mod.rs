@@ -10,23 +10,28 @@ mod transport;
 mod watch;
 mod whole;
 
+use std::sync::Arc;
+
 use mcpfault_engine::Rejection;
 use mcpfault_wire::{client::Client, encoding::Format, http1::Verb};
 
-pub use self::transport::{Caller, End, Gone, Head, NotWhole, Part, Response, Transport, Watch, pass_rest};
+pub use self::{
+    own::reason_phrase,
+    transport::{Caller, End, Gone, Head, NotWhole, Part, Response, Transport, Watch, pass_rest},
+};
 
-/// What is boxed here is rare and large, and would otherwise take its room in every connection.
+/// The futures that are boxed here are rare and large, and would otherwise take their room in every connection.
 pub async fn serve(caller: &Caller, transport: &mut impl Transport) {
     let proxy = &caller.proxy;
     let _under_way = proxy.requests.token();
-    if let Some(sign_in) = caller.route.sign_in.as_deref().filter(|sign_in| sign_in.concerns(&transport.client().url))
+    if let Some(sign_in) = caller.route.sign_in.as_deref()
+        && sign_in.concerns(&transport.client().url)
         && Box::pin(sign_in::serve(caller, transport, sign_in)).await
     {
         return;
     }
     let verb = transport.verb();
-    let client = proxy.is_reading().then(|| transport.client());
-    if let Some(client) = client.filter(|client| proxy.ask(|engine| engine.reads(client))) {
+    if let Some(client) = client_to_read(caller, transport) {
         if verb == Verb::Post && may_be_json(&client) {
             return post::serve(caller, transport, client).await;
         }
@@ -41,6 +46,15 @@ pub async fn serve(caller: &Caller, transport: &mut impl Transport) {
         Verb::Get => Box::pin(listen::serve(caller, transport)).await,
         _ => watch::relay_unread(transport).await,
     }
+}
+
+/// The request's client, if a run reads its traffic.
+fn client_to_read(caller: &Caller, transport: &mut impl Transport) -> Option<Arc<Client>> {
+    if !caller.proxy.is_reading() {
+        return None;
+    }
+    let client = transport.client();
+    if caller.proxy.ask(|engine| engine.reads(&client)) { Some(client) } else { None }
 }
 
 fn may_be_json(client: &Client) -> bool {

@@ -11,7 +11,7 @@ pub const EVENTS: &str = "text/event-stream";
 
 /// Answers with a status, and its name for a body.
 pub async fn status(transport: &mut impl Transport, Rejection { code, retry_after, challenge }: Rejection) {
-    let name = StatusCode::from_u16(code).ok().and_then(|status| status.canonical_reason()).unwrap_or("Error");
+    let name = reason_phrase(code);
     let mut headers = vec![("content-type", "text/plain".to_owned())];
     headers.extend(retry_after.map(|wait| ("retry-after", wait.as_secs().to_string())));
     headers.extend(challenge.map(|challenge| ("www-authenticate", challenge.to_owned())));
@@ -19,6 +19,10 @@ pub async fn status(transport: &mut impl Transport, Rejection { code, retry_afte
     transport.begin(Head::Own { status: code, headers, length: Some(name.len()) });
     transport.send(Bytes::from_static(name.as_bytes()));
     transport.end(End::Whole).await;
+}
+
+pub fn reason_phrase(code: u16) -> &'static str {
+    StatusCode::from_u16(code).ok().and_then(|status| status.canonical_reason()).unwrap_or("Error")
 }
 
 /// The head of a success that the server had no part in.

@@ -69,11 +69,9 @@ pub async fn serve(caller: &Caller, transport: &mut impl Transport, client: Arc<
         channel.tell(|engine, id| engine.session_began(id, session.as_deref()));
     }
     let mut watcher = if response.is_refusal() {
-        let retry_after = transport.response_header("retry-after").and_then(|seconds| seconds.parse().ok());
-        channel.no_more_replies(NoReply::Refused {
-            status: response.status,
-            retry_after: retry_after.map(Duration::from_secs),
-        });
+        let seconds = transport.response_header("retry-after").and_then(|seconds| seconds.parse().ok());
+        let retry_after = seconds.map(Duration::from_secs);
+        channel.no_more_replies(NoReply::Refused { status: response.status, retry_after });
         Watcher::Done
     } else if handling.may_change || handling.subscribes || admitted.is_legacy {
         return Box::pin(respond(caller, transport, &admitted, handling, response)).await;
@@ -83,7 +81,8 @@ pub async fn serve(caller: &Caller, transport: &mut impl Transport, client: Arc<
     transport.relay(&mut watcher).await;
 }
 
-/// Has had no effect if it fails. The error says what to count the request as, if anything.
+/// Gives the engine the request's messages. If that fails it has had no effect, and the error is the reason under which
+/// to count the request as unread, if it is to be counted.
 fn admit<'a>(caller: &'a Caller, client: Arc<Client>, body: &Bytes) -> Result<Admitted<'a>, Option<Unread>> {
     let proxy = &caller.proxy;
     let (client, replies_on) = match proxy.legacy.of(&client) {
@@ -95,8 +94,8 @@ fn admit<'a>(caller: &'a Caller, client: Arc<Client>, body: &Bytes) -> Result<Ad
         }
         Legacy::Session { .. } | Legacy::Unknown => return Err(Some(Unread::UnknownStream)),
     };
-    // Only what claims to be JSON was ours to read.
-    let counted = |why| Some(why).filter(|_| client.headers.has("content-type"));
+    // A body is counted as unread only if it claims to be JSON.
+    let counted = |why| if client.headers.has("content-type") { Some(why) } else { None };
     let encoding = Encoding::of(client.headers.all("content-encoding")).map_err(counted)?;
     let body = encoding.decoder(&proxy.request_budget).decode(body).and_then(Text::of).map_err(counted)?;
     let (messages, is_batch) = envelope::messages(&body).map_err(counted)?;
@@ -131,7 +130,7 @@ async fn await_decision(transport: &mut impl Transport, channel: &Channel<'_>) -
     }
 }
 
-/// For a success that may not simply go out as it comes.
+/// Responds with a success of the server's that may have to be changed, held or added to.
 async fn respond(
     caller: &Caller,
     transport: &mut impl Transport,

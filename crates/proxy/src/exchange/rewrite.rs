@@ -25,15 +25,22 @@ const COMPRESSED_STEP_BYTES: usize = 256;
 
 pub struct Rewrite<'a> {
     events: Events<'a>,
-    /// Until it has gone out.
+    /// None once it has gone out.
     head: Option<Head>,
-    /// Once the server's stream has ended: how, and what there was of its last event.
-    ending: Option<(End, Bytes)>,
+    /// Set once the server's stream has ended.
+    ending: Option<ServerEnding>,
     first_event_due: Option<Pin<Box<Sleep>>>,
     /// What has come from the server and has yet to be read.
     unread: Option<Part>,
 }
 
+struct ServerEnding {
+    end: End,
+    /// What there was of an event that the stream ended in the middle of.
+    unfinished_event: Bytes,
+}
+
+/// What the rewriter has been waiting for.
 enum Heard {
     Step(Step),
     Part(Part),
@@ -48,32 +55,39 @@ impl<'a> Rewrite<'a> {
 
     /// For a stream with nothing of the server's still to come.
     pub fn of_proxy(events: Events<'a>, head: Head) -> Rewrite<'a> {
-        Rewrite { ending: Some((End::Whole, Bytes::new())), ..Rewrite::of_server(events, head) }
+        let ending = ServerEnding { end: End::Whole, unfinished_event: Bytes::new() };
+        Rewrite { ending: Some(ending), ..Rewrite::of_server(events, head) }
     }
 
     pub async fn run<T: Transport>(mut self, transport: &mut T) {
         let mut draining = pin!(self.events.caller().proxy.draining.cancelled());
         let end = loop {
             if !self.keeps_head_back() {
-                if let Some(rejection) = self.events.lineup.rejection().filter(|_| self.head.is_some()) {
+                if self.head.is_some()
+                    && let Some(rejection) = self.events.lineup.rejection()
+                {
                     return own::status(transport, rejection).await;
                 }
                 if let Some(end) = self.send_what_is_ready(transport) {
                     break end;
                 }
             }
-            let hear = |transport: &mut T, cx: &mut Context| self.poll_heard(transport, cx, draining.as_mut());
-            let Some(heard) = unless_client_leaves(transport, hear).await else { return };
-            self.take(heard);
+            let poll = |transport: &mut T, cx: &mut Context| self.poll_wakeup(transport, cx, draining.as_mut());
+            let Some(wakeup) = unless_client_leaves(transport, poll).await else { return };
+            self.handle(wakeup);
         };
         transport.end(end).await;
     }
 
-    /// Until every call has had its reply, or the client has to hear something sooner.
+    /// A fault that may still give a status keeps the head back until every call has had its reply, unless the client
+    /// has to get something sooner.
     fn keeps_head_back(&self) -> bool {
         let events = &self.events;
-        let may_wait = || events.lineup.len() < MAX_KEPT_BACK && !events.lineup.has_question();
-        events.leeway == Leeway::Status && may_wait() && !events.is_answered()
+        if events.leeway != Leeway::Status {
+            return false;
+        }
+        let may_wait = events.lineup.len() < MAX_KEPT_BACK && !events.lineup.has_question();
+        may_wait && !events.is_answered()
     }
 
     /// Returns how the stream ends, if it does now.
@@ -85,7 +99,11 @@ impl<'a> Rewrite<'a> {
         while let Some(out) = self.events.lineup.pop() {
             match out {
                 Out::Bytes(bytes) | Out::Question(bytes) => transport.send(bytes),
-                Out::Parts(parts) => parts.into_iter().for_each(|part| transport.send(part)),
+                Out::Parts(parts) => {
+                    for part in parts {
+                        transport.send(part);
+                    }
+                }
                 Out::Cut(bytes) => {
                     transport.send(bytes);
                     return Some(End::Cut);
@@ -95,12 +113,15 @@ impl<'a> Rewrite<'a> {
             }
         }
         // The stream ends only once no reply is held.
-        let (end, rest) = self.ending.take_if(|_| !self.events.lineup.awaits_deliveries())?;
-        transport.send(rest);
+        if self.events.lineup.awaits_deliveries() {
+            return None;
+        }
+        let ServerEnding { end, unfinished_event } = self.ending.take()?;
+        transport.send(unfinished_event);
         Some(end)
     }
 
-    fn poll_heard(
+    fn poll_wakeup(
         &mut self,
         transport: &mut impl Transport,
         cx: &mut Context,
@@ -109,12 +130,16 @@ impl<'a> Rewrite<'a> {
         if let Some(Poll::Ready(step)) = self.events.channel().map(|channel| channel.poll_step(cx)) {
             return Poll::Ready(Heard::Step(step));
         }
-        let waits_for_a_place = self.head.is_none() && self.events.lineup.len() > 0;
-        if self.ending.is_some() || waits_for_a_place {
+        let waits_for_placeholder = self.head.is_none() && self.events.lineup.len() > 0;
+        if self.ending.is_some() || waits_for_placeholder {
             return Poll::Pending;
         }
-        if let Poll::Ready(part) = self.unread.take().map_or_else(|| transport.poll_response(cx), Poll::Ready) {
-            return Poll::Ready(Heard::Part(self.first_step_of(part)));
+        let part = match self.unread.take() {
+            Some(part) => Poll::Ready(part),
+            None => transport.poll_response(cx),
+        };
+        if let Poll::Ready(part) = part {
+            return Poll::Ready(Heard::Part(self.limit_if_compressed(part)));
         }
         if self.first_event_due.as_mut().is_some_and(|due| due.as_mut().poll(cx).is_ready()) {
             return Poll::Ready(Heard::FirstEventIsLate);
@@ -125,7 +150,8 @@ impl<'a> Rewrite<'a> {
         Poll::Pending
     }
 
-    fn first_step_of(&mut self, mut part: Part) -> Part {
+    /// Of a large compressed part, returns only the start and keeps the rest in `unread`.
+    fn limit_if_compressed(&mut self, mut part: Part) -> Part {
         let first = match &mut part {
             Part::Data(data) | Part::Last(data)
                 if self.events.is_compressed() && data.len() > COMPRESSED_STEP_BYTES =>
@@ -138,12 +164,16 @@ impl<'a> Rewrite<'a> {
         Part::Data(first)
     }
 
-    fn take(&mut self, heard: Heard) {
-        let end = match heard {
-            Heard::Step(step) => return self.events.take_step(step),
-            Heard::Part(Part::Data(data)) => (!self.events.read(&data)).then_some(End::Cut),
+    fn handle(&mut self, wakeup: Heard) {
+        let end = match wakeup {
+            Heard::Step(step) => return self.events.apply_step(step),
+            Heard::Part(Part::Data(data)) => {
+                let is_decoded = self.events.read(&data);
+                if is_decoded { None } else { Some(End::Cut) }
+            }
             Heard::Part(Part::Last(data)) => {
-                Some(if data.is_empty() || self.events.read(&data) { End::Whole } else { End::Cut })
+                let is_decoded = data.is_empty() || self.events.read(&data);
+                Some(if is_decoded { End::Whole } else { End::Cut })
             }
             Heard::Part(Part::BrokenOff) => Some(End::Cut),
             Heard::Draining => Some(End::Whole),
@@ -153,7 +183,7 @@ impl<'a> Rewrite<'a> {
             }
         };
         if let Some(end) = end {
-            self.ending = Some((end, self.events.finish(end)));
+            self.ending = Some(ServerEnding { end, unfinished_event: self.events.finish(end) });
         }
         if self.events.holds_first_event() {
             self.first_event_due.get_or_insert_with(|| Box::pin(sleep(FIRST_EVENT_TIMEOUT)));

@@ -8,13 +8,14 @@ use crate::net::{
     sign_in::{SignIn, SignInRequest, SignInResponse},
 };
 
-/// False if it is for the server after all.
+/// Returns whether the request has been dealt with. If not, it is to be forwarded to the server.
 pub async fn serve(caller: &Caller, transport: &mut impl Transport, sign_in: &dyn SignIn) -> bool {
     let client = transport.client();
-    // A name that is not ours is left for the server to judge.
-    let Some(proxy) = name_of_proxy(&client).filter(|name| caller.route.renaming(name.as_bytes()).is_some()) else {
+    let Some(proxy) = name_of_proxy(&client) else { return false };
+    // A host name that is not ours is left for the server to judge.
+    if caller.route.renaming(proxy.as_bytes()).is_none() {
         return false;
-    };
+    }
     let body = match transport.verb() {
         Verb::Get => None,
         Verb::Post => match transport.read_request(&caller.proxy.request_budget).await {
@@ -24,11 +25,11 @@ pub async fn serve(caller: &Caller, transport: &mut impl Transport, sign_in: &dy
         _ => return false,
     };
     let authorization = client.headers.text("authorization").map(String::from);
-    let has_read_it = body.is_some();
+    let has_read_body = body.is_some();
     let request = SignInRequest { proxy, url: client.url.clone(), authorization, body };
     let SignInResponse { status, headers, body } = match sign_in.answer(request).await {
         Some(response) => response,
-        None if has_read_it => SignInResponse { status: 405, headers: Vec::new(), body: Default::default() },
+        None if has_read_body => SignInResponse { status: 405, headers: Vec::new(), body: Default::default() },
         None => return false,
     };
     transport.diverge();

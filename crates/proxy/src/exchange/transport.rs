@@ -38,7 +38,7 @@ pub enum NotWhole {
     Broken,
 }
 
-/// Why there is no response.
+/// Which side has gone, so that there is no response.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Gone {
     Client,
@@ -61,10 +61,10 @@ impl Response {
     }
 }
 
-/// The next of a response's body.
+/// The next part of a response's body.
 pub enum Part {
     Data(Bytes),
-    /// It may be empty.
+    /// The last data, which may be empty.
     Last(Bytes),
     BrokenOff,
 }
@@ -74,21 +74,16 @@ pub enum Head {
     /// The server's, for the body that the server sent.
     AsItCame,
     /// The server's, for another body. A `content_type` takes the place of the server's.
-    Changed {
-        content_type: Option<&'static str>,
-        length: Option<usize>,
-    },
-    Own {
-        status: u16,
-        headers: Vec<(&'static str, String)>,
-        length: Option<usize>,
-    },
+    Changed { content_type: Option<&'static str>, length: Option<usize> },
+    /// A head that the proxy makes itself.
+    Own { status: u16, headers: Vec<(&'static str, String)>, length: Option<usize> },
 }
 
+/// How a response's body ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum End {
     Whole,
-    /// So that the client can tell that something is missing.
+    /// The body is broken off, so that the client can tell that something is missing.
     Cut,
 }
 
@@ -123,22 +118,24 @@ pub trait Transport: Send {
     /// passed on.
     fn forward(&mut self, instead: Option<Bytes>) -> impl Future<Output = Result<Response, Gone>> + Send;
 
-    /// To be asked before any of the response is taken or passed on.
+    /// A header of the server's response. It must be asked for before any of the response is taken or passed on.
     fn response_header(&self, name: &str) -> Option<String>;
 
     /// Passes the server's whole response on as it comes.
     fn relay(&mut self, watcher: &mut impl Watch) -> impl Future<Output = ()> + Send;
 
+    /// Takes the next part of the server's body, and does not pass it on.
     fn poll_response(&mut self, cx: &mut Context) -> Poll<Part>;
 
+    /// Begins the client's response, which `send` and `end` then continue.
     fn begin(&mut self, head: Head);
 
-    /// It goes out in `poll_flush` or `end`.
+    /// Queues data for the client. It goes out in `poll_flush` or `end`.
     fn send(&mut self, data: Bytes);
 
     fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<(), Gone>>;
 
-    /// Meanwhile it passes on any more of the request's body.
+    /// Ready once the client has left. Until then it passes on any more of the request's body.
     fn poll_client_left(&mut self, cx: &mut Context) -> Poll<()>;
 
     fn end(&mut self, end: End) -> impl Future<Output = ()> + Send;
@@ -163,16 +160,18 @@ pub async fn unless_client_leaves<T: Transport, R>(
 /// Passes on the rest of the server's body, once the head has gone out as it came.
 pub async fn pass_rest<T: Transport>(transport: &mut T, watcher: &mut impl Watch) {
     let end = loop {
-        let (data, end) = match unless_client_leaves(transport, T::poll_response).await {
-            Some(Part::Data(data)) => (data, None),
-            Some(Part::Last(data)) => (data, Some(End::Whole)),
+        match unless_client_leaves(transport, T::poll_response).await {
+            Some(Part::Data(data)) => {
+                watcher.data(&data);
+                transport.send(data);
+            }
+            Some(Part::Last(data)) => {
+                watcher.data(&data);
+                transport.send(data);
+                break End::Whole;
+            }
             Some(Part::BrokenOff) => break End::Cut,
             None => return,
-        };
-        watcher.data(&data);
-        transport.send(data);
-        if let Some(end) = end {
-            break end;
         }
     };
     watcher.end(end);

@@ -45,16 +45,13 @@ pub struct JsonCopy<'a> {
 impl<'a> Watcher<'a> {
     /// Ends the calls at once if the response can bring no reply that could be read.
     pub fn new(caller: &'a Caller, channel: &'a Channel<'a>, handling: Handling, response: Response) -> Watcher<'a> {
+        if !handling.expects_replies {
+            return Watcher::Done;
+        }
         let why = match (response.format, response.encoding) {
-            _ if !handling.expects_replies => return Watcher::Done,
             (Format::Events, Ok(encoding)) => {
-                return Watcher::Events(Box::new(Events::of_response(
-                    caller,
-                    channel,
-                    handling,
-                    encoding,
-                    Leeway::None,
-                )));
+                let events = Events::of_response(caller, channel, handling, encoding, Leeway::None);
+                return Watcher::Events(Box::new(events));
             }
             (Format::Json, Ok(encoding)) => {
                 let buffer = caller.proxy.budget.buffer_for(response.length.unwrap_or(0));
@@ -99,7 +96,8 @@ impl Watch for Watcher<'_> {
 
 impl JsonCopy<'_> {
     fn read(&mut self) -> Result<(), Unread> {
-        let body = Text::of(self.encoding.decoder(&self.caller.proxy.budget).decode(&self.buffer.take())?)?;
+        let decoded = self.encoding.decoder(&self.caller.proxy.budget).decode(&self.buffer.take())?;
+        let body = Text::of(decoded)?;
         let (messages, _) = envelope::messages(&body)?;
         self.channel.tell(|engine, id| {
             for message in &messages {

@@ -42,7 +42,7 @@ enum Slot {
 pub async fn from_proxy(caller: &Caller, transport: &mut impl Transport, channel: &Channel<'_>, shape: Shape) {
     let slots = own_slots(channel);
     if slots.is_empty() {
-        // They went to the session's stream.
+        // The replies go down the stream of an HTTP+SSE session instead.
         return own::status(transport, Rejection::status(202)).await;
     }
     respond(caller, transport, channel, shape, slots, Source::Proxy).await;
@@ -80,7 +80,7 @@ async fn read_or_relay<T: Transport>(
     length: Option<u64>,
 ) -> Option<Bytes> {
     let mut buffer = caller.proxy.budget.buffer();
-    // All of it or none. Many large replies that each took a part would leave room for none to be whole.
+    // Room is reserved for all of it or none. If many large replies each took a part, none might have room to be whole.
     let fits = length.is_none_or(|length| buffer.reserve(length.try_into().unwrap_or(usize::MAX)));
     if !fits {
         lose_sight(caller, channel, Unread::TooLarge);
@@ -149,15 +149,30 @@ async fn respond(
         };
         return Box::pin(Rewrite::of_proxy(as_events(caller, channel, slots), head).run(transport)).await;
     }
+    if !fill_slots(transport, channel, &mut slots).await {
+        return;
+    }
+    send_json(transport, shape, slots, source).await;
+}
+
+/// Waits until the engine has delivered every awaited message. False if the client leaves first.
+async fn fill_slots(transport: &mut impl Transport, channel: &Channel<'_>, slots: &mut [Slot]) -> bool {
     while slots.iter().any(|slot| matches!(slot, Slot::Awaited(_))) {
-        let Some(step) = unless_client_leaves(transport, |_, cx| channel.poll_step(cx)).await else { return };
+        let Some(step) = unless_client_leaves(transport, |_, cx| channel.poll_step(cx)).await else { return false };
         if let Step::Deliver(id, delivery) = step
             && let Some(slot) = slots.iter_mut().find(|slot| matches!(slot, Slot::Awaited(own) if *own == id))
         {
             *slot = Slot::Filled(delivery);
         }
     }
-    let (mut texts, mut is_changed, mut end) = (Vec::new(), false, End::Whole);
+    true
+}
+
+/// Sends the delivered messages as one body, unless one of them calls for a status or a cut.
+async fn send_json(transport: &mut impl Transport, shape: Shape, slots: Vec<Slot>, source: Source) {
+    let mut texts = Vec::new();
+    let mut is_changed = false;
+    let mut end = End::Whole;
     for slot in slots {
         match slot {
             Slot::Filled(Delivery::Message { text, changed }) => {

@@ -10,9 +10,10 @@ use std::{
 use mcpfault_protocol::link::Unread;
 use mcpfault_wire::{
     client::Client,
-    http1::{RequestHead, url_and_headers},
+    http1::{RequestHead, ResponseHead, url_and_headers},
 };
 
+use super::heads;
 use crate::{
     exchange::Caller,
     net::{
@@ -30,12 +31,12 @@ pub enum Next {
     Tunnel(Option<Unread>),
     /// The client has stopped sending, and may or may not still be listening.
     HalfClosed,
-    /// With 400, and this reason.
+    /// The request is answered with 400 and this reason, and the connection is closed.
     Refuse(&'static str),
     Close,
-    /// The same, while the client may still be sending its request.
+    /// It is closed, though the client may still be sending its request.
     Linger,
-    /// Closed with no more ado.
+    /// It is dropped at once, and nothing more is sent.
     Abort,
 }
 
@@ -46,10 +47,11 @@ pub struct Connection<'a> {
     pub server: Option<Peer>,
     /// Whether a fault had a part in the last exchange, so that the server's idea of the connection is not the client's.
     pub has_diverged: bool,
-    /// In a local run: for the `Host` of the latest request.
+    /// In a local run, how to rewrite the `Host` of the latest request.
     pub renaming: Option<Renaming>,
     /// The head of the latest request.
     pub head: Vec<u8>,
+    /// Where in `head` the values of these two headers are.
     content_length: Range<usize>,
     host: Range<usize>,
     /// Made from that head, or from an earlier one that differed only in its length.
@@ -78,8 +80,9 @@ impl<'a> Connection<'a> {
         let head = &self.client.input[..request.length];
         let content_length = request.content_length.clone().unwrap_or_default();
         let host = request.host.clone().unwrap_or_default();
-        let is_same_before = head[..content_length.start] == self.head[..self.content_length.start];
-        if !is_same_before || head[content_length.end..] != self.head[self.content_length.end..] {
+        let differs_only_in_length = head[..content_length.start] == self.head[..self.content_length.start]
+            && head[content_length.end..] == self.head[self.content_length.end..];
+        if !differs_only_in_length {
             self.known_client = None;
             if head[host.clone()] != self.head[self.host.clone()] {
                 self.renaming = self.caller.route.renaming(&head[host.clone()]);
@@ -107,8 +110,8 @@ impl<'a> Connection<'a> {
         Ok(())
     }
 
-    /// Between requests: ready if the server has ended the connection, and so has ended the client's. Its last words
-    /// are then queued for the client.
+    /// Polled between requests. Ready if the server has ended its connection, which ends the client's too. Whatever the
+    /// server sent last is then queued for the client.
     pub fn poll_server_hung_up(&mut self, cx: &mut Context) -> Poll<()> {
         let Some(server) = &mut self.server else { return Poll::Pending };
         if server.input.is_empty() {
@@ -120,5 +123,44 @@ impl<'a> Connection<'a> {
         }
         self.client.write(&server.input);
         Poll::Ready(())
+    }
+}
+
+/// Edits to the head of a response, made while it is still at the start of the server's input.
+impl Connection<'_> {
+    /// In a local run, rewrites a redirect to the server so that it leads to the proxy.
+    pub fn rewrite_location(&mut self, head: &mut ResponseHead) {
+        let Some(range) = head.location.take() else { return };
+        let Connection { caller, server: Some(server), renaming: Some(renaming), .. } = self else {
+            return;
+        };
+        let Some(url) = caller.route.through_proxy(&server.input[range.clone()], renaming.proxy.as_str()) else {
+            return;
+        };
+        head.length = head.length + url.len() - range.len();
+        server.input.replace(range, url.as_bytes());
+    }
+
+    /// In a local run, rewrites a challenge to sign in so that it leads to the proxy.
+    pub fn rewrite_challenge(&mut self, head: &mut ResponseHead) {
+        let Connection { caller, server: Some(server), renaming: Some(renaming), .. } = self else {
+            return;
+        };
+        let original = &server.input[..head.length];
+        let Some(changed) = caller.route.challenge_through_proxy(head.status, original, renaming) else { return };
+        server.input.replace(0..head.length, changed.as_bytes());
+        head.length = changed.len();
+    }
+
+    /// Edits the server's head to say that the connection ends with this response.
+    pub fn make_last(&mut self, head: &mut ResponseHead) {
+        if head.closes || head.switches {
+            return;
+        }
+        let Some(server) = &mut self.server else { return };
+        let last = heads::last(&server.input[..head.length]);
+        server.input.replace(0..head.length, &last);
+        head.length = last.len();
+        head.closes = true;
     }
 }

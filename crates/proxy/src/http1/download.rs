@@ -51,11 +51,15 @@ impl Download {
             if !data.is_empty() {
                 return Poll::Ready(Part::Data(data.into()));
             }
-            self.is_broken = self.is_broken
-                || match ready!(server.poll_fill(cx)) {
-                    Ok(has_more) => !has_more && !self.body.close(),
-                    Err(_) => true,
-                };
+            if self.is_broken {
+                break;
+            }
+            self.is_broken = match ready!(server.poll_fill(cx)) {
+                Ok(true) => false,
+                // The server has closed, which is the proper end of some bodies.
+                Ok(false) => !self.body.close(),
+                Err(_) => true,
+            };
         }
         Poll::Ready(Part::BrokenOff)
     }

@@ -34,7 +34,7 @@ pub struct Exchange<'a, 'c> {
     upload: Upload,
     is_forwarded: bool,
     download: Option<Download>,
-    answer: Answer,
+    progress: Answer,
     /// Whether the head that the client got says that the connection ends with this response.
     closes: bool,
 }
@@ -66,13 +66,13 @@ impl<'a, 'c> Exchange<'a, 'c> {
             upload,
             is_forwarded: false,
             download: None,
-            answer: Answer::NotBegun,
+            progress: Answer::NotBegun,
         }
     }
 
     /// Leaves the connection ready for whatever comes next, and says what that is.
     pub async fn finish(&mut self) -> Next {
-        match self.answer {
+        match self.progress {
             Answer::Relayed if self.download.as_ref().is_some_and(|download| download.head.switches) => {
                 return Next::Tunnel(Some(Unread::Upgraded));
             }
@@ -111,7 +111,10 @@ impl<'a, 'c> Exchange<'a, 'c> {
 
     /// Lets the server's connection go, unless it has said all that it had to and will take another request.
     fn bring_server_in_step(&mut self) {
-        let (Some(server), true) = (&mut self.connection.server, self.is_forwarded) else { return };
+        if !self.is_forwarded {
+            return;
+        }
+        let Some(server) = &mut self.connection.server else { return };
         let is_in_step =
             self.download.as_mut().is_some_and(|download| !download.head.closes && download.skip_rest(server));
         if !is_in_step {
@@ -119,7 +122,7 @@ impl<'a, 'c> Exchange<'a, 'c> {
         }
     }
 
-    /// For a server that has answered before it had the whole request.
+    /// Sends the rest of the request to a server that has answered before it had all of it.
     async fn finish_upload(&mut self) {
         let Connection { client, server: Some(server), .. } = &mut *self.connection else { return };
         poll_fn(|cx| match self.upload.poll_rest(cx, client, server) {
@@ -146,12 +149,15 @@ impl<'a, 'c> Exchange<'a, 'c> {
         .await
     }
 
-    /// False if the client cannot be sent it.
+    /// Sends the client all that is queued for it. False if that fails.
     async fn flush(&mut self) -> bool {
         poll_fn(|cx| {
             let flushed = self.poll_flush(cx);
             // A client may not read until it has sent the whole of its request.
-            if let (true, Some(server)) = (flushed.is_pending() && self.is_forwarded, &mut self.connection.server) {
+            if flushed.is_pending()
+                && self.is_forwarded
+                && let Some(server) = &mut self.connection.server
+            {
                 _ = self.upload.poll_rest(cx, &mut self.connection.client, server);
             }
             flushed.map(|flushed| flushed.is_ok())
@@ -176,27 +182,6 @@ impl<'a, 'c> Exchange<'a, 'c> {
         }
     }
 
-    /// In a local run, has a redirect to the server lead to the proxy.
-    fn lead_back(&mut self, head: &mut ResponseHead) -> Option<()> {
-        let place = head.location.take()?;
-        let (server, renaming) = self.connection.server.as_mut().zip(self.connection.renaming.as_ref())?;
-        let moved =
-            self.connection.caller.route.through_proxy(&server.input[place.clone()], renaming.proxy.as_str())?;
-        head.length = head.length + moved.len() - place.len();
-        server.input.replace(place, moved.as_bytes());
-        Some(())
-    }
-
-    /// The same for where a client is told to look, to sign in.
-    fn lead_challenge_back(&mut self, head: &mut ResponseHead) -> Option<()> {
-        let (server, renaming) = self.connection.server.as_mut().zip(self.connection.renaming.as_ref())?;
-        let route = &self.connection.caller.route;
-        let changed = route.challenge_through_proxy(head.status, &server.input[..head.length], renaming)?;
-        server.input.replace(0..head.length, changed.as_bytes());
-        head.length = changed.len();
-        Some(())
-    }
-
     /// Whether this is to be the connection's last response, so that the client connects anew.
     fn is_handed_back(&self) -> bool {
         let Connection { caller, client, .. } = &*self.connection;
@@ -204,32 +189,14 @@ impl<'a, 'c> Exchange<'a, 'c> {
         caller.proxy.hand_back.is_due(caller.address) && !has_sent_another()
     }
 
-    /// Has the server's head say so.
-    fn make_last(&mut self, head: &mut ResponseHead) {
-        let Some(server) = self.connection.server.as_mut().filter(|_| !head.closes && !head.switches) else { return };
-        let last = heads::last(&server.input[..head.length]);
-        server.input.replace(0..head.length, &last);
-        head.length = last.len();
-        head.closes = true;
-    }
-
     /// The client gets whatever came in place of a response, and then the connection ends.
     async fn give_up_on_server(&mut self) -> Gone {
         if let Some(server) = self.connection.server.take() {
             self.connection.client.write(&server.input);
         }
-        self.answer = Answer::Cut;
+        self.progress = Answer::Cut;
         self.flush().await;
         Gone::Server
-    }
-
-    /// How a body of this length, or of none that is known, is framed for this client.
-    fn framing_for(&self, length: Option<usize>, can_be_chunked: bool) -> Framing {
-        match length {
-            Some(length) => Framing::Length(length as u64),
-            None if can_be_chunked && !self.request.is_http_1_0 => Framing::Chunked,
-            None => Framing::UntilClose,
-        }
     }
 }
 
@@ -252,7 +219,7 @@ impl Transport for Exchange<'_, '_> {
 
     async fn forward(&mut self, instead: Option<Bytes>) -> Result<Response, Gone> {
         // The server may have closed while the request waited here, where it would have had the request in time.
-        if self.connection.server.as_mut().is_none_or(|server| server.has_spoken_or_closed()) {
+        if self.connection.server.as_mut().is_none_or(|server| server.has_sent_or_closed()) {
             self.connection.dial().await.map_err(|_| Gone::Server)?;
         }
         {
@@ -274,10 +241,10 @@ impl Transport for Exchange<'_, '_> {
                 Parsed::Unfit(()) => return Err(Box::pin(self.give_up_on_server()).await),
             }
         };
-        self.lead_back(&mut head);
-        self.lead_challenge_back(&mut head);
+        self.connection.rewrite_location(&mut head);
+        self.connection.rewrite_challenge(&mut head);
         if self.is_handed_back() {
-            self.make_last(&mut head);
+            self.connection.make_last(&mut head);
         }
         let length = if let Framing::Length(length) = head.framing { Some(length) } else { None };
         let response = Response { status: head.status, format: head.format, encoding: head.encoding, length };
@@ -291,10 +258,12 @@ impl Transport for Exchange<'_, '_> {
 
     async fn relay(&mut self, watcher: &mut impl Watch) {
         let Some(head) = self.download.as_ref().map(|download| &download.head) else { return };
-        let (mut body_at, is_until_close) = (head.length, head.framing == Framing::UntilClose);
+        let is_until_close = head.framing == Framing::UntilClose;
+        // The server's input still begins with the head, which goes out with the first of the body.
+        let mut body_at = head.length;
         self.closes |= head.closes;
-        self.answer = Answer::Relaying;
-        let answer = loop {
+        self.progress = Answer::Relaying;
+        let progress = loop {
             let Connection { client, server: Some(server), .. } = &mut *self.connection else { return };
             let Some(Download { body, .. }) = &mut self.download else { return };
             let taken = body.take(&server.input[body_at..], |data| watcher.data(data));
@@ -323,10 +292,10 @@ impl Transport for Exchange<'_, '_> {
                 Err(Gone::Client) => return,
             }
         };
-        if answer != Answer::Relayed {
+        if progress != Answer::Relayed {
             watcher.end(End::Cut);
         }
-        self.answer = if self.flush().await { answer } else { Answer::Cut };
+        self.progress = if self.flush().await { progress } else { Answer::Cut };
     }
 
     fn poll_response(&mut self, cx: &mut Context) -> Poll<Part> {
@@ -337,20 +306,22 @@ impl Transport for Exchange<'_, '_> {
     }
 
     fn begin(&mut self, head: Head) {
-        let servers = self.download.as_mut().zip(self.connection.server.as_mut());
-        let servers = servers.map(|(download, server)| (download.head_bytes(server), download.head.clone()));
-        let (bytes, framing) = match (head, servers) {
+        let server_head = match (&mut self.download, &mut self.connection.server) {
+            (Some(download), Some(server)) => Some((download.head_bytes(server), download.head.clone())),
+            _ => None,
+        };
+        let (bytes, framing) = match (head, server_head) {
             (Head::AsItCame, Some((bytes, head))) => {
                 self.closes |= head.closes;
                 (bytes, head.framing)
             }
             (Head::Changed { content_type, length }, Some((bytes, head))) => {
-                let framing = self.framing_for(length, !head.is_http_1_0);
+                let framing = framing_for(length, self.request.is_http_1_0 || head.is_http_1_0);
                 self.closes |= head.closes;
                 (heads::changed(&bytes, content_type, head.framing, framing), framing)
             }
             (Head::Own { status, headers, length }, _) => {
-                let framing = self.framing_for(length, true);
+                let framing = framing_for(length, self.request.is_http_1_0);
                 self.closes |= self.request.is_http_1_0 || (!self.is_forwarded && !self.upload.has_ended());
                 self.closes |= self.is_handed_back();
                 (heads::own(status, &headers, framing, self.closes), framing)
@@ -359,17 +330,21 @@ impl Transport for Exchange<'_, '_> {
         };
         self.closes |= framing == Framing::UntilClose;
         self.connection.client.queue(bytes);
-        self.answer = Answer::Sending(framing);
+        self.progress = Answer::Sending(framing);
     }
 
     fn send(&mut self, data: Bytes) {
+        if data.is_empty() || self.request.verb == Verb::Head {
+            return;
+        }
         let client = &mut self.connection.client;
-        match self.answer {
-            _ if data.is_empty() || self.request.verb == Verb::Head => {}
+        match self.progress {
             Answer::Sending(Framing::Chunked) => {
                 let mut opening = Vec::new();
                 chunk_opening(data.len(), &mut opening);
-                [opening.into(), data, Bytes::from_static(b"\r\n")].into_iter().for_each(|bytes| client.queue(bytes));
+                client.queue(opening.into());
+                client.queue(data);
+                client.queue(Bytes::from_static(b"\r\n"));
             }
             Answer::Sending(_) => client.queue(data),
             _ => {}
@@ -382,7 +357,9 @@ impl Transport for Exchange<'_, '_> {
 
     fn poll_client_left(&mut self, cx: &mut Context) -> Poll<()> {
         let Connection { client, server, .. } = &mut *self.connection;
-        if let Some(server) = server.as_mut().filter(|_| self.is_forwarded) {
+        if self.is_forwarded
+            && let Some(server) = server
+        {
             ready!(self.upload.poll_rest(cx, client, server));
         }
         if matches!(self.upload.problem, Some(Problem::ClientLeft | Problem::Malformed)) {
@@ -391,7 +368,7 @@ impl Transport for Exchange<'_, '_> {
         while client.input.len() < MAX_PIPELINED_BYTES {
             match ready!(client.poll_fill(cx)) {
                 Ok(true) => {}
-                // One that has sent more requests before it closed is waiting for their answers.
+                // A client that has sent more requests before it closed is waiting for their answers.
                 Ok(false) if !client.input.trim_ascii().is_empty() => break,
                 Ok(false) | Err(_) => return Poll::Ready(()),
             }
@@ -400,17 +377,26 @@ impl Transport for Exchange<'_, '_> {
     }
 
     async fn end(&mut self, end: End) {
-        let Answer::Sending(framing) = self.answer else { return };
+        let Answer::Sending(framing) = self.progress else { return };
         if end == End::Whole && framing == Framing::Chunked {
             let mut last = Vec::new();
             last_chunk(self.download.as_ref().map_or(&[], |download| download.body.trailers()), &mut last);
             self.connection.client.queue(last.into());
         }
         let is_flushed = self.flush().await;
-        self.answer = match end {
+        self.progress = match end {
             End::Whole if is_flushed => Answer::Sent,
             _ if framing == Framing::UntilClose => Answer::Reset,
             _ => Answer::Cut,
         };
+    }
+}
+
+/// How to frame a body of this length, or of unknown length. HTTP/1.0 has no chunks.
+fn framing_for(length: Option<usize>, is_http_1_0: bool) -> Framing {
+    match length {
+        Some(length) => Framing::Length(length as u64),
+        None if is_http_1_0 => Framing::UntilClose,
+        None => Framing::Chunked,
     }
 }

@@ -3,13 +3,12 @@
 use std::fmt::Write;
 
 use bytes::Bytes;
-use http::StatusCode;
 use mcpfault_wire::{
     encoding::BODY_HEADERS,
     http1::{Framing, RequestHead, edit_head},
 };
 
-use crate::net::route::Renaming;
+use crate::{exchange::reason_phrase, net::route::Renaming};
 
 /// A request's head as the server is to get it. `length` is that of a body in place of the client's.
 pub fn request(
@@ -19,13 +18,13 @@ pub fn request(
     length: Option<usize>,
     out: &mut Vec<u8>,
 ) {
-    let Some(length) = length else { return renamed(head, request, renaming, out) };
+    let Some(length) = length else { return write_with_server_name(head, request, renaming, out) };
     let mut unedited = Vec::new();
-    renamed(head, request, renaming, &mut unedited);
+    write_with_server_name(head, request, renaming, &mut unedited);
     edit_head(&unedited, &BODY_HEADERS, &framing_header(Framing::Length(length as u64)), out);
 }
 
-fn renamed(head: &[u8], request: &RequestHead, renaming: Option<&Renaming>, out: &mut Vec<u8>) {
+fn write_with_server_name(head: &[u8], request: &RequestHead, renaming: Option<&Renaming>, out: &mut Vec<u8>) {
     let Some(renaming) = renaming else { return out.extend_from_slice(head) };
     let origin = request.origin.clone().filter(|origin| renaming.is_proxy_origin(&head[origin.clone()]));
     let mut changes = [
@@ -45,9 +44,13 @@ fn renamed(head: &[u8], request: &RequestHead, renaming: Option<&Renaming>, out:
 /// The server's head, for another body. `was`: how the server's own was framed.
 pub fn changed(head: &[u8], content_type: Option<&str>, was: Framing, framing: Framing) -> Bytes {
     let stays_chunked = was == Framing::Chunked && framing == Framing::Chunked;
-    let mut without: Vec<&str> =
-        BODY_HEADERS.into_iter().filter(|name| !stays_chunked || *name != "transfer-encoding").collect();
-    let mut added = if stays_chunked { String::new() } else { framing_header(framing) };
+    let mut without = BODY_HEADERS.to_vec();
+    let mut added = String::new();
+    if stays_chunked {
+        without.retain(|name| *name != "transfer-encoding");
+    } else {
+        added = framing_header(framing);
+    }
     if let Some(content_type) = content_type {
         without.push("content-type");
         _ = write!(added, "content-type: {content_type}\r\n");
@@ -68,8 +71,9 @@ pub fn last(head: &[u8]) -> Vec<u8> {
     out
 }
 
+/// The head of a response that the proxy makes itself.
 pub fn own(status: u16, headers: &[(&str, String)], framing: Framing, closes: bool) -> Bytes {
-    let reason = StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()).unwrap_or("Error");
+    let reason = reason_phrase(status);
     let mut head = format!("HTTP/1.1 {status} {reason}\r\n{}", framing_header(framing));
     for (name, value) in headers {
         _ = write!(head, "{name}: {value}\r\n");
@@ -81,7 +85,7 @@ pub fn own(status: u16, headers: &[(&str, String)], framing: Framing, closes: bo
     head.into()
 }
 
-/// A whole response.
+/// A whole response, with its body, that refuses a request which could be read in two ways.
 pub fn bad_request(why: &str) -> Bytes {
     let body = format!("mcpfault cannot tell where this request ends: {why}.\n");
     let head = own(400, &[("content-type", "text/plain".into())], Framing::Length(body.len() as u64), true);

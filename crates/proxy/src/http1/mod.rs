@@ -89,7 +89,9 @@ async fn finish(mut connection: Connection<'_>, last: Next) {
     let caller = connection.caller;
     match last {
         Next::Tunnel(unread) => {
-            unread.inspect(|why| caller.note_unread(*why));
+            if let Some(why) = unread {
+                caller.note_unread(why);
+            }
             if connection.server.is_none() && connection.dial().await.is_err() {
                 return;
             }
@@ -106,23 +108,27 @@ async fn finish(mut connection: Connection<'_>, last: Next) {
         Next::Refuse(why) => {
             connection.server = None;
             connection.client.queue(heads::bad_request(why));
-            close(connection.client, true).await;
+            close_and_linger(connection.client).await;
         }
         Next::Close | Next::Linger => {
-            let Connection { client, server, .. } = connection;
+            let Connection { mut client, server, .. } = connection;
             drop(server);
-            let has_more = last == Next::Linger || !client.input.is_empty();
-            close(client, has_more).await;
+            let may_still_be_sending = last == Next::Linger || !client.input.is_empty();
+            if may_still_be_sending {
+                close_and_linger(client).await;
+            } else {
+                _ = timeout(LINGER, client.shut_down()).await;
+            }
         }
         Next::Abort | Next::Request => {}
     }
 }
 
-/// `has_more`: the client may still be sending.
-async fn close(mut client: Peer, has_more: bool) {
+/// Closes our side, and then throws away what the client sends until it closes too, or `LINGER` has passed.
+async fn close_and_linger(mut client: Peer) {
     let closing = async {
         client.shut_down().await?;
-        while has_more && poll_fn(|cx| client.poll_fill(cx)).await? {
+        while poll_fn(|cx| client.poll_fill(cx)).await? {
             client.input.consume(client.input.len());
         }
         std::io::Result::Ok(())

@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use mcpfault_wire::{
     buffer::Budget,
-    http1::{Body, Framing, Malformed, RequestHead, chunk_opening, last_chunk},
+    http1::{Body, Framing, RequestHead, chunk_opening, last_chunk},
 };
 
 use crate::{
@@ -24,9 +24,10 @@ const SMALL_BODY_BYTES: usize = 16 << 10;
 pub struct Upload {
     body: Body,
     framing: Framing,
-    /// What was read of it before it was decided to forward it.
-    read: [Bytes; 2],
-    /// Whether some was. Chunks are then made anew, since their framing has not been kept.
+    /// What was read of the body before it was decided to forward it: the part that fit the budget, and then the part
+    /// that did not.
+    buffered: [Bytes; 2],
+    /// Whether any of the body was read in that way. Chunks are then made anew, since their framing has not been kept.
     was_read: bool,
     /// Whether we, and not the server, have told the client to go on.
     pub said_continue: bool,
@@ -39,7 +40,7 @@ pub struct Upload {
 pub enum Problem {
     ClientLeft,
     Malformed,
-    /// It may still have answered.
+    /// The server takes no more of the request, though it may still have answered.
     ServerStoppedReading,
 }
 
@@ -48,7 +49,7 @@ impl Upload {
         Upload {
             body: Body::of_request(framing),
             framing,
-            read: Default::default(),
+            buffered: Default::default(),
             was_read: false,
             said_continue: false,
             is_sent: false,
@@ -72,16 +73,16 @@ impl Upload {
         }
         self.was_read = true;
         let mut buffer = budget.buffer_for(length);
-        let mut unkept = Vec::new();
+        let mut overflow = Vec::new();
         loop {
             let keep = |data: &[u8]| {
-                if !unkept.is_empty() || !buffer.push(data) {
-                    unkept.extend_from_slice(data);
+                if !overflow.is_empty() || !buffer.push(data) {
+                    overflow.extend_from_slice(data);
                 }
             };
             let Ok(taken) = self.body.take(&client.input, keep) else { return Err(self.fail(Problem::Malformed)) };
             client.input.consume(taken);
-            if self.has_ended() || !unkept.is_empty() {
+            if self.has_ended() || !overflow.is_empty() {
                 break;
             }
             if request.expects_continue && !self.said_continue {
@@ -96,16 +97,19 @@ impl Upload {
                 return Err(self.fail(Problem::ClientLeft));
             }
         }
-        let is_whole = unkept.is_empty();
-        self.read = [buffer.take(), unkept.into()];
-        if is_whole { Ok(self.read[0].clone()) } else { Err(NotWhole::TooLarge) }
+        let is_whole = overflow.is_empty();
+        self.buffered = [buffer.take(), overflow.into()];
+        if is_whole { Ok(self.buffered[0].clone()) } else { Err(NotWhole::TooLarge) }
     }
 
     /// Sends the server `head`, and with it as much of the body as there is.
     pub fn start(&mut self, mut head: Scratch, instead: Option<Bytes>, client: &mut Peer, server: &mut Peer) {
-        let read = std::mem::take(&mut self.read);
+        let buffered = std::mem::take(&mut self.buffered);
         let is_chunked = self.framing == Framing::Chunked && instead.is_none();
-        let in_hand = instead.map_or(read, |instead| [instead, Bytes::new()]);
+        let in_hand = match instead {
+            Some(instead) => [instead, Bytes::new()],
+            None => buffered,
+        };
         let out = &mut head;
         for data in in_hand.into_iter().filter(|data| !data.is_empty()) {
             if is_chunked {
@@ -153,6 +157,7 @@ impl Upload {
         Poll::Ready(())
     }
 
+    /// Moves what the client has sent of the body to `out`, framed as the server is to get it.
     fn take_from(&mut self, client: &mut Peer, out: &mut Vec<u8>) {
         let is_chunked_anew = self.was_read && self.framing == Framing::Chunked;
         let taken = self.body.take(&client.input, |data| {
@@ -162,9 +167,9 @@ impl Upload {
                 out.extend_from_slice(b"\r\n");
             }
         });
-        let taken = match taken {
-            Ok(taken) => taken,
-            Err(Malformed) => return self.problem = Some(Problem::Malformed),
+        let Ok(taken) = taken else {
+            self.problem = Some(Problem::Malformed);
+            return;
         };
         if !is_chunked_anew {
             out.extend_from_slice(&client.input[..taken]);

@@ -34,15 +34,16 @@ const FLUSH_PAUSE: Duration = Duration::from_millis(2);
 pub struct Exchange {
     upstream: Arc<Upstream>,
     verb: Verb,
-    /// Its URL and headers move on when it is forwarded.
+    /// Its URL and headers are moved out when it is forwarded.
     request: Request<()>,
     from_client: Inflow,
-    /// What was read of the request's body before it was decided to forward it.
-    read: [Bytes; 2],
+    /// What was read of the request's body before it was decided to forward it: the part that fit the budget, and then
+    /// the part that did not.
+    buffered: [Bytes; 2],
     /// Whether we, and not the server, have told the client to go on.
     said_continue: bool,
     to_server: Option<Outflow>,
-    /// Until it has gone out.
+    /// The head of the server's response, until it has gone out.
     response: Option<response::Parts>,
     from_server: Option<Inflow>,
     respond: SendResponse<Bytes>,
@@ -59,7 +60,7 @@ impl Exchange {
             verb: Verb::of(request.method.as_str()),
             request: Request::from_parts(request, ()),
             from_client: Inflow::new(body),
-            read: Default::default(),
+            buffered: Default::default(),
             said_continue: false,
             to_server: None,
             response: None,
@@ -89,7 +90,7 @@ impl Exchange {
         }
     }
 
-    /// For a server that has answered before it had the whole request.
+    /// Sends the rest of the request to a server that has answered before it had all of it.
     fn poll_upload_ended(&mut self, cx: &mut Context) -> Poll<()> {
         let has_client_left = self.to_server.is_some() && self.poll_client_left(cx).is_ready();
         match &mut self.to_server {
@@ -122,7 +123,7 @@ impl Exchange {
     ) -> Result<(ResponseFuture, Option<Box<Renaming>>), Gone> {
         let (mut request, ()) = std::mem::take(&mut self.request).into_parts();
         let renaming = self.upstream.caller.route.rename(&mut request.uri, &mut request.headers);
-        let mut body = std::mem::take(&mut self.read);
+        let mut body = std::mem::take(&mut self.buffered);
         if let Some(instead) = instead {
             describe_body(&mut request.headers, Some(instead.len()));
             self.from_client.trailers = None;
@@ -133,28 +134,16 @@ impl Exchange {
         let sent = sender.send_request(Request::from_parts(request, ()), has_no_body);
         let (response, stream) = sent.map_err(|error| self.server_failed(&error))?;
         let to_server = self.to_server.insert(Outflow::new(stream, has_no_body));
-        body.into_iter().for_each(|data| to_server.send(data));
+        for data in body {
+            to_server.send(data);
+        }
         Ok((response, renaming.map(Box::new)))
     }
 
     fn take_head(&mut self, response: http::Response<RecvStream>, renaming: Option<&Renaming>) -> Response {
         let (mut head, body) = response.into_parts();
-        // In a local run, a redirect to the server must lead to the proxy.
-        if let Some(renaming) = renaming
-            && let Some(location) = head.headers.get_mut(header::LOCATION)
-            && let Some(moved) = self.upstream.caller.route.through_proxy(location.as_bytes(), renaming.proxy.as_str())
-            && let Ok(moved) = moved.parse()
-        {
-            *location = moved;
-        }
-        if let Some(renaming) = renaming
-            && let header::Entry::Occupied(mut challenges) = head.headers.entry(header::WWW_AUTHENTICATE)
-        {
-            let route = &self.upstream.caller.route;
-            for challenge in challenges.iter_mut() {
-                let changed = route.challenge_through_proxy(head.status.as_u16(), challenge.as_bytes(), renaming);
-                *challenge = changed.and_then(|changed| changed.parse().ok()).unwrap_or_else(|| challenge.clone());
-            }
+        if let Some(renaming) = renaming {
+            self.point_at_proxy(&mut head, renaming);
         }
         let response = Response {
             status: head.status.as_u16(),
@@ -167,6 +156,28 @@ impl Exchange {
         response
     }
 
+    /// In a local run, rewrites a redirect to the server, or a challenge to sign in, so that it leads to the proxy.
+    fn point_at_proxy(&self, head: &mut response::Parts, renaming: &Renaming) {
+        let route = &self.upstream.caller.route;
+        if let Some(location) = head.headers.get_mut(header::LOCATION)
+            && let Some(url) = route.through_proxy(location.as_bytes(), renaming.proxy.as_str())
+            && let Ok(url) = url.parse()
+        {
+            *location = url;
+        }
+        if let header::Entry::Occupied(mut challenges) = head.headers.entry(header::WWW_AUTHENTICATE) {
+            for challenge in challenges.iter_mut() {
+                if let Some(changed) =
+                    route.challenge_through_proxy(head.status.as_u16(), challenge.as_bytes(), renaming)
+                    && let Ok(changed) = changed.parse()
+                {
+                    *challenge = changed;
+                }
+            }
+        }
+    }
+
+    /// Notes the reason with which the client's stream is to be reset.
     fn server_failed(&mut self, error: &h2::Error) -> Gone {
         self.failure = match error.reason() {
             Some(reason) if error.is_reset() && error.is_remote() => reason,
@@ -210,12 +221,12 @@ impl Transport for Exchange {
         while !self.from_client.has_ended {
             let data = poll_fn(|cx| self.from_client.poll_data(cx)).await.map_err(|_| NotWhole::Broken)?;
             if !buffer.push(&data) {
-                self.read = [buffer.take(), data];
+                self.buffered = [buffer.take(), data];
                 return Err(NotWhole::TooLarge);
             }
         }
-        self.read[0] = buffer.take();
-        Ok(self.read[0].clone())
+        self.buffered[0] = buffer.take();
+        Ok(self.buffered[0].clone())
     }
 
     async fn forward(&mut self, instead: Option<Bytes>) -> Result<Response, Gone> {
@@ -293,7 +304,9 @@ impl Transport for Exchange {
     }
 
     async fn end(&mut self, end: End) {
-        if let Some(to_client) = self.to_client.as_mut().filter(|_| end == End::Whole) {
+        if end == End::Whole
+            && let Some(to_client) = &mut self.to_client
+        {
             to_client.end(self.from_server.as_mut().and_then(|from_server| from_server.trailers.take()));
         }
         let flushed = poll_fn(|cx| match self.poll_flush(cx) {
@@ -312,7 +325,7 @@ fn content_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
-/// Has the headers describe another body, of this length if that is known.
+/// Makes the headers describe another body, of this length if that is known.
 fn describe_body(headers: &mut HeaderMap, length: Option<usize>) {
     for name in BODY_HEADERS {
         headers.remove(name);

@@ -10,7 +10,7 @@ pub struct Inflow {
     stream: RecvStream,
     pub trailers: Option<Box<HeaderMap>>,
     pub has_ended: bool,
-    /// Whether its head was the end of it.
+    /// Whether the stream ended with its head, and so has no body.
     pub is_empty: bool,
 }
 

@@ -26,7 +26,7 @@ enum State {
 }
 
 impl Outflow {
-    /// `has_ended`: with its head.
+    /// `has_ended` says that the stream ended with its head.
     pub fn new(stream: SendStream<Bytes>, has_ended: bool) -> Outflow {
         Outflow { stream, waiting: VecDeque::new(), state: if has_ended { State::Ended } else { State::Open } }
     }
@@ -66,7 +66,7 @@ impl Outflow {
         Poll::Ready(sent.map_err(|_| Closed))
     }
 
-    /// `h2` would take any amount, and keep it until the window opens.
+    /// Waits for the stream's window to open. Without this `h2` would buffer any amount of data.
     fn poll_room(&mut self, cx: &mut Context) -> Poll<Result<(), Closed>> {
         self.stream.reserve_capacity(1);
         while self.stream.capacity() == 0 {

@@ -28,7 +28,7 @@ pub struct Upstream {
     pub caller: Caller,
     sender: Mutex<Option<SendRequest<Bytes>>>,
     closed: Arc<Notify>,
-    /// Of the latest request that was read.
+    /// The client of the latest request that was read.
     known_client: Mutex<Option<Arc<Client>>>,
 }
 
@@ -72,7 +72,7 @@ impl Upstream {
         Box::pin(async { self.start(self.caller.route.connect(Http::Two).await?).await }).await
     }
 
-    /// Requests that differ only in their length share one.
+    /// Requests that differ only in their length share one `Client`.
     pub fn client(&self, request: &Request<()>) -> Arc<Client> {
         let is_the_same = |client: &Client| {
             let way: Option<&WayToServer> = client.transport.downcast_ref();

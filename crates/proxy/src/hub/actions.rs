@@ -21,12 +21,13 @@ use crate::{
 /// A client that is this many steps behind gets no more notifications of ours.
 const MAX_NOTIFICATIONS: usize = 64;
 
+/// All that is behind the proxy's one lock.
 pub struct State {
     pub engine: Engine,
     pub mailboxes: FxHashMap<ChannelId, Mailbox>,
     /// The runs that are still recorded, or are not gone. Oldest first.
     runs: Vec<Followed>,
-    /// When the timekeeper will next look.
+    /// When the `keep_time` task will next wake.
     deadline: Time,
 }
 
@@ -49,7 +50,7 @@ impl State {
     }
 
     pub fn latest_run(&self) -> Option<&Arc<Run>> {
-        self.runs.last().map(|followed| &followed.run)
+        self.runs.last().map(|tracked| &tracked.run)
     }
 
     fn post(&mut self, channel: ChannelId, step: Step) {
@@ -64,16 +65,18 @@ impl State {
     }
 
     fn change_run(&mut self, id: RunId, change: impl FnOnce(&mut Followed)) {
-        if let Some(followed) = self.runs.iter_mut().find(|followed| followed.id == id) {
-            change(followed);
+        if let Some(tracked) = self.runs.iter_mut().find(|tracked| tracked.id == id) {
+            change(tracked);
         }
-        self.runs.retain(|followed| followed.is_recorded || !followed.run.gone.is_cancelled());
+        self.runs.retain(|tracked| tracked.is_recorded || !tracked.run.gone.is_cancelled());
     }
 }
 
 impl Drop for State {
     fn drop(&mut self) {
-        self.runs.iter().for_each(|followed| followed.run.queue.close());
+        for tracked in &self.runs {
+            tracked.run.queue.close();
+        }
     }
 }
 
@@ -88,7 +91,7 @@ impl Proxy {
     /// Does what is due, and returns when to do so next.
     pub(super) fn tick(self: &Arc<Self>) -> Time {
         let mut state = self.state.lock();
-        // The timekeeper is awake, and needs no word of the new deadline.
+        // The `keep_time` task is the caller, so it need not be woken for the new deadline.
         state.deadline = Time::default();
         self.tell_locked(&mut state, |_| {});
         state.deadline = state.engine.next_deadline().unwrap_or(Time::MAX);
@@ -117,25 +120,25 @@ impl Proxy {
             }
             Action::RunStarted(id, context) => self.start_recording(state, id, context),
             Action::Record(id, at, entry) => {
-                if let Some(followed) = state.runs.iter().find(|followed| followed.id == id) {
-                    followed.run.queue.push(at, entry);
+                if let Some(tracked) = state.runs.iter().find(|tracked| tracked.id == id) {
+                    tracked.run.queue.push(at, entry);
                 }
             }
-            Action::RecordingDone(id) => state.change_run(id, |followed| {
-                tracing::info!(experiment = followed.run.plan().experiment.name, "let go");
-                followed.run.queue.close();
-                followed.is_recorded = false;
+            Action::RecordingDone(id) => state.change_run(id, |tracked| {
+                tracing::info!(experiment = tracked.run.plan().experiment.name, "let go");
+                tracked.run.queue.close();
+                tracked.is_recorded = false;
             }),
-            Action::RunGone(id) => state.change_run(id, |followed| followed.run.gone.cancel()),
+            Action::RunGone(id) => state.change_run(id, |tracked| tracked.run.gone.cancel()),
         }
     }
 
-    /// It counts among the connections, so that the proxy does not exit before it is done.
+    /// The request counts among the connections, so that the proxy does not exit before it is done.
     fn send_own(self: &Arc<Self>, OwnRequest { id, client, message, timeout: limit, waits_for_server }: OwnRequest) {
         let proxy = self.clone();
         let sending = async move {
-            let patience = waits_for_server.then_some(&proxy.server_is_leaving);
-            let sent = timeout(limit, own_request::send(&client, message, &proxy.budget, patience)).await;
+            let redial_until = if waits_for_server { Some(&proxy.server_is_leaving) } else { None };
+            let sent = timeout(limit, own_request::send(&client, message, &proxy.budget, redial_until)).await;
             proxy.tell(|engine| engine.own_request_ended(id, sent.unwrap_or(OwnOutcome::Silence)));
         };
         self.connections.spawn_on(self.requests.track_future(sending), &self.runtime);
@@ -145,7 +148,7 @@ impl Proxy {
         let run = Arc::new(Run::new(context));
         tracing::info!(experiment = run.plan().experiment.name, "following a plan");
         let mut outbox = self.outbox.lock();
-        // A run whose lease lapsed, and that is now taken up again, keeps the one that it had.
+        // A run whose lease lapsed, and that is now taken up again, keeps the outbox that it had.
         if !outbox.lock().is_for(run.plan()) {
             *outbox = Arc::new(Mutex::new(Outbox::new(run.plan(), &self.limits)));
         }

@@ -1,4 +1,4 @@
-//! A transport's hold on one of the engine's channels.
+//! A transport's handle on one of the engine's channels.
 
 use std::{
     sync::Arc,
@@ -16,13 +16,21 @@ pub struct Channel<'a> {
     pub id: ChannelId,
 }
 
+/// Whether a stream picks up from an earlier one, by `Last-Event-ID`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StreamStart {
+    New,
+    Resumed,
+}
+
 impl<'a> Channel<'a> {
     /// For the response to a request. None if no run reads it.
     pub fn for_request(proxy: &'a Arc<Proxy>, submission: &Submission) -> Option<Channel<'a>> {
         proxy.tell(|engine| engine.client_sent(submission)).map(|id| Channel { proxy, id })
     }
 
-    pub fn for_stream(proxy: &'a Arc<Proxy>, client: Arc<Client>, is_resumed: bool) -> Channel<'a> {
+    pub fn for_stream(proxy: &'a Arc<Proxy>, client: Arc<Client>, start: StreamStart) -> Channel<'a> {
+        let is_resumed = start == StreamStart::Resumed;
         Channel { proxy, id: proxy.tell(|engine| engine.open_stream(client, is_resumed)) }
     }
 

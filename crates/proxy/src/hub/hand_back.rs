@@ -1,4 +1,4 @@
-//! Has clients take their next call to a new connection, which no longer comes to the proxy.
+//! Makes clients take their next call to a new connection, which no longer comes to the proxy.
 //!
 //! A client is told so in a response: `Connection: close`, or GOAWAY on HTTP/2. It then closes the connection itself, and
 //! no request of its can cross the close. A silent connection is left open, since some clients fail their next call if
@@ -18,7 +18,7 @@ impl Default for HandBack {
 }
 
 impl HandBack {
-    /// It holds for later connections from these sources too, until `stop`.
+    /// Hands back the connections from these sources, and any later ones, until `stop`.
     pub fn begin(&self, sources: Sources) {
         self.0.send_replace(sources);
     }

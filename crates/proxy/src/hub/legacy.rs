@@ -6,7 +6,7 @@ use mcpfault_engine::ChannelId;
 use mcpfault_wire::client::Client;
 use parking_lot::Mutex;
 
-/// By the part of their endpoints that `name_in` gives.
+/// The open streams, keyed by `session_key` of their endpoints.
 #[derive(Default)]
 pub struct LegacySessions(Mutex<HashMap<String, Vec<Stream>>>);
 
@@ -40,27 +40,30 @@ pub struct LegacySession<'a> {
 impl LegacySessions {
     /// `endpoint` is the URL that the stream's first event gave.
     pub fn open(&self, endpoint: &str, channel: ChannelId, can_change: bool) -> LegacySession<'_> {
-        let name = name_in(endpoint).to_owned();
+        let name = session_key(endpoint).to_owned();
         self.0.lock().entry(name.clone()).or_default().push(Stream { endpoint: endpoint.into(), channel, can_change });
         LegacySession { sessions: self, name, channel }
     }
 
     pub fn of(&self, client: &Client) -> Legacy {
-        let name = name_in(&client.url);
+        let name = session_key(&client.url);
         // Without a query, the name may be a word that every session's endpoint ends in.
         let is_an_id = client.url.contains('?') || name.contains(|letter: char| letter.is_ascii_digit());
         let sessions = self.0.lock();
         let streams = sessions.get(name).map_or(&[][..], Vec::as_slice);
-        let is_the_only = is_an_id && streams.len() == 1;
-        let mut candidates =
-            streams.iter().filter(|stream| is_the_only || may_be_one_url(&stream.endpoint, &client.url));
-        match (candidates.next(), candidates.next()) {
-            (Some(stream), None) => {
-                let name = if is_the_only { name.into() } else { stream.endpoint.clone() };
-                return Legacy::Session { name, channel: stream.channel, can_change: stream.can_change };
+        if is_an_id && let [stream] = streams {
+            return Legacy::Session { name: name.into(), channel: stream.channel, can_change: stream.can_change };
+        }
+        let mut candidates = streams.iter().filter(|stream| may_be_one_url(&stream.endpoint, &client.url));
+        if let Some(stream) = candidates.next() {
+            if candidates.next().is_some() {
+                return Legacy::Unknown;
             }
-            (Some(_), Some(_)) => return Legacy::Unknown,
-            (None, _) => {}
+            return Legacy::Session {
+                name: stream.endpoint.clone(),
+                channel: stream.channel,
+                can_change: stream.can_change,
+            };
         }
         if client.session.is_none() && names_a_session(&client.url) { Legacy::Unknown } else { Legacy::No }
     }
@@ -84,14 +87,14 @@ fn may_be_one_url(endpoint: &str, url: &str) -> bool {
 }
 
 /// The part of an endpoint URL that survives any rewriting of its path on the way here.
-fn name_in(url: &str) -> &str {
+fn session_key(url: &str) -> &str {
     match url.split_once('?') {
         Some((_, query)) => query,
         None => url.trim_end_matches('/').rsplit('/').next().unwrap_or(url),
     }
 }
 
-/// As the SDKs' servers do.
+/// Whether a URL has a session id in its query, spelled as the SDKs' servers spell it.
 fn names_a_session(url: &str) -> bool {
     let Some((_, query)) = url.split_once('?') else { return false };
     let mut names = query.split('&').filter_map(|parameter| Some(parameter.split_once('=')?.0));

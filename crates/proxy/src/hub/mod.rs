@@ -32,7 +32,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use self::hand_back::HandBack;
 use self::{actions::State, legacy::LegacySessions};
 pub(crate) use self::{
-    channel::Channel,
+    channel::{Channel, StreamStart},
     legacy::{Legacy, LegacySession},
 };
 use crate::{
@@ -46,14 +46,14 @@ pub type OnRun = Box<dyn Fn(&Arc<Run>) -> Option<Box<dyn Observer>> + Send + Syn
 /// One proxy in front of one server.
 pub struct Proxy {
     state: Mutex<State>,
-    /// As the engine last said. With no experiment, a request takes no lock.
+    /// A copy of `Engine::is_reading`, so that with no experiment a request takes no lock.
     is_reading: AtomicBool,
     deadline_moved: Arc<Notify>,
     runtime: Handle,
     on_run: OnRun,
     limits: Limits,
     uplink: Arc<Uplink>,
-    /// That of the latest run.
+    /// The outbox of the latest run.
     outbox: Mutex<Arc<Mutex<Outbox>>>,
     unread: Mutex<BTreeMap<Unread, u64>>,
     /// Requests and replies draw on one budget. Replies do so through this, which leaves its last quarter to requests.
@@ -110,7 +110,7 @@ impl Proxy {
 
     /// Directs this proxy's notices to a new listener, and away from any earlier one.
     pub fn connect(&self) -> mpsc::Receiver<Notice> {
-        // No batch is half sent meanwhile.
+        // Holding the outbox's lock keeps a batch from being half sent while the listener changes.
         let outbox = self.outbox.lock().clone();
         let _sending = outbox.lock();
         self.uplink.connect()
@@ -123,11 +123,12 @@ impl Proxy {
         }
     }
 
-    /// For a notice that is not the engine's.
+    /// Sends a notice that does not come from the engine.
     pub fn notify(&self, notice: Notice) {
         self.uplink.send(notice);
     }
 
+    /// Carries out an order from the conductor.
     pub fn obey(self: &Arc<Self>, order: Order) {
         let outbox = self.outbox.lock().clone();
         match order {
@@ -137,7 +138,7 @@ impl Proxy {
             }
             Order::Release if self.has_lease() => {
                 outbox.lock().forget_sent();
-                // A run that ends before its records were asked for still has its last word.
+                // A run that ends before its records were asked for still sends its last batch.
                 self.uplink.collect();
             }
             _ => {}
@@ -145,11 +146,11 @@ impl Proxy {
         let wants_batch = matches!(order, Order::Collect { .. } | Order::Ping(_) | Order::Release);
         let retires = order == Order::Retire;
         let is_in_a_stage = matches!(&order, Order::Lease(lease) if lease.stage.is_some()) && self.has_lease();
-        if let Some(run) = self.latest_run().filter(|_| is_in_a_stage) {
+        if is_in_a_stage && let Some(run) = self.latest_run() {
             run.started.cancel();
         }
         self.tell(|engine| engine.obey(order));
-        if let Some(run) = self.latest_run().filter(|_| wants_batch) {
+        if wants_batch && let Some(run) = self.latest_run() {
             run.queue.ask_for_batch();
         }
         if retires {
@@ -201,7 +202,7 @@ impl Proxy {
         self.ask(Engine::leased_run).is_some()
     }
 
-    /// Until it is gone, and its last record is made.
+    /// A run is returned until it is gone and its last record is made.
     pub fn latest_run(&self) -> Option<Arc<Run>> {
         self.state.lock().latest_run().cloned()
     }
@@ -211,7 +212,7 @@ impl Proxy {
         self.ask(|engine| engine.covers_source(address))
     }
 
-    /// All the addresses that it takes in, for as long as the run is remembered.
+    /// All the addresses that the latest run's `traffic.from` includes, for as long as the run is remembered.
     pub fn sources(&self) -> Option<Sources> {
         self.ask(Engine::sources)
     }
@@ -237,13 +238,18 @@ impl Proxy {
     /// Counts a connection that never got as far as a call, and has new ones go direct. `source` is None for one that
     /// could not even be accepted.
     pub(crate) fn turn_away(&self, error: &io::Error, source: Option<IpAddr>) {
-        let why = match source {
-            _ if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => Some(TurnedAway::OutOfFiles),
-            Some(_) => Some(TurnedAway::ServerDown),
+        let is_out_of_files = matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
+        let why = if is_out_of_files {
+            Some(TurnedAway::OutOfFiles)
+        } else if source.is_some() {
+            Some(TurnedAway::ServerDown)
+        } else {
             // The client left before it was accepted.
-            None => None,
+            None
         };
-        if let Some((run, why)) = self.leased_run_for(source).zip(why) {
+        if let Some(why) = why
+            && let Some(run) = self.leased_run_for(source)
+        {
             run.note_turned_away(why);
         }
         self.trouble.notify_one();
@@ -261,14 +267,14 @@ impl Proxy {
     pub(crate) fn note_unread_request(&self, why: Unread, source: IpAddr) {
         self.note_unread(why, source);
         let may_pass_the_guard = why != Unread::NotJson && self.ask(Engine::is_guarding);
-        if let Some(run) = self.latest_run().filter(|_| may_pass_the_guard) {
+        if may_pass_the_guard && let Some(run) = self.latest_run() {
             run.redirect_status.lock().unguarded += 1;
         }
     }
 
     fn leased_run_for(&self, source: Option<IpAddr>) -> Option<Arc<Run>> {
         let is_covered = self.has_lease() && source.is_none_or(|source| self.covers_source(source));
-        self.latest_run().filter(|_| is_covered)
+        if is_covered { self.latest_run() } else { None }
     }
 }
 

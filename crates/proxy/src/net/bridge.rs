@@ -1,4 +1,4 @@
-//! In a pod: stands in the middle of a client's TLS, with the server's own key.
+//! In a pod, terminates a client's TLS with the server's own key, and opens another TLS connection to the server.
 
 use std::{
     sync::{
@@ -12,10 +12,10 @@ use mcpfault_protocol::pin::{Pin, provider};
 use rustls::{
     ClientConfig, ServerConfig, SignatureScheme,
     client::{ResolvesClientCert, Resumption},
-    server::Acceptor,
+    server::{Accepted, Acceptor},
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use tokio::net::TcpStream;
+use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::{
@@ -27,7 +27,7 @@ use super::{
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Both halves of a TLS connection that we can stand in the middle of.
+/// What it takes to accept the client's TLS, and our own TLS connection to the server.
 pub struct Bridge {
     pub acceptor: TlsAcceptor,
     pub http: Http,
@@ -41,42 +41,30 @@ impl Bridge {
     /// is not HTTP, or a client that rustls cannot serve.
     pub async fn prepare(route: &Route, hello: &[u8], server: &TcpStream) -> Option<Bridge> {
         let identity = route.identity.as_ref()?.load().ok()?;
-        let mut acceptor = Acceptor::default();
-        let mut unread = hello;
-        while !unread.is_empty() && acceptor.read_tls(&mut unread).ok()? > 0 {}
-        let accepted = acceptor.accept().ok()??;
+        let accepted = read_client_hello(hello)?;
         let hello = accepted.client_hello();
         let name = match hello.server_name() {
             Some(name) => name.to_owned().try_into().ok()?,
             None => server.peer_addr().ok()?.ip().into(),
         };
-        let asked_for_certificate = Arc::new(NoCertificate::default());
-        let pin = Pin::to(identity.cert.first()?.clone());
-        let mut config = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .ok()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(pin))
-            .with_client_cert_resolver(asked_for_certificate.clone());
-        config.resumption = Resumption::disabled();
-        let client = Client { config, name };
+        let certificate_request = Arc::new(NoCertificate::default());
+        let client = Client { config: pinned_client_config(&identity, certificate_request.clone())?, name };
         let offered = hello.alpn().into_iter().flatten().map(Vec::from).collect();
-        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, client.offering(offered, route.dial().await.ok()?))
-            .await
-            .ok()?
-            .ok()?;
+        let tcp = route.dial().await.ok()?;
+        let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, client.offering(offered, tcp)).await else { return None };
+
         let agreed = stream.get_ref().1.alpn_protocol().map(Vec::from);
-        let http = [Http::One, Http::Two]
-            .into_iter()
-            .find(|http| agreed.as_deref().is_none_or(|agreed| agreed == alpn(*http)))?;
-        let mut config = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .ok()?
-            .with_no_client_auth()
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
-        config.alpn_protocols.extend(agreed);
-        let config = Arc::new(config);
-        accepted.into_connection(config.clone()).ok().filter(|_| !asked_for_certificate.0.load(Relaxed))?;
+        let http = match &agreed {
+            Some(agreed) => [Http::One, Http::Two].into_iter().find(|http| agreed == alpn(*http))?,
+            None => Http::One,
+        };
+        let config = server_config(identity, agreed)?;
+        // This only checks that rustls can serve the client. The real handshake comes later.
+        accepted.into_connection(config.clone()).ok()?;
+        if certificate_request.was_asked.load(Relaxed) {
+            return None;
+        }
+
         let mut route = route.clone();
         route.tls = Some(client);
         Some(Bridge {
@@ -88,13 +76,49 @@ impl Bridge {
     }
 }
 
+fn read_client_hello(mut bytes: &[u8]) -> Option<Accepted> {
+    let mut acceptor = Acceptor::default();
+    while !bytes.is_empty() {
+        if acceptor.read_tls(&mut bytes).ok()? == 0 {
+            break;
+        }
+    }
+    acceptor.accept().ok()?
+}
+
+/// Trusts only a server that has the certificate which we were given.
+fn pinned_client_config(identity: &CertifiedKey, resolver: Arc<NoCertificate>) -> Option<ClientConfig> {
+    let pin = Pin::to(identity.cert.first()?.clone());
+    let mut config = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .ok()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(pin))
+        .with_client_cert_resolver(resolver);
+    config.resumption = Resumption::disabled();
+    Some(config)
+}
+
+/// Offers the client only the protocol that the server has agreed to.
+fn server_config(identity: CertifiedKey, protocol: Option<Vec<u8>>) -> Option<Arc<ServerConfig>> {
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .ok()?
+        .with_no_client_auth()
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
+    config.alpn_protocols.extend(protocol);
+    Some(Arc::new(config))
+}
+
 /// Has no client certificate, and notes whether the server asked for one.
 #[derive(Debug, Default)]
-struct NoCertificate(AtomicBool);
+struct NoCertificate {
+    was_asked: AtomicBool,
+}
 
 impl ResolvesClientCert for NoCertificate {
     fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
-        self.0.store(true, Relaxed);
+        self.was_asked.store(true, Relaxed);
         None
     }
 

@@ -1,4 +1,5 @@
-//! Room to read into, lent only while bytes are on their way through, so that a connection that waits holds none.
+//! Read buffers. They come from a pool only while bytes are on their way through, so a connection that waits holds
+//! none.
 
 use std::{
     cell::RefCell,
@@ -11,34 +12,34 @@ use std::{
 use tokio::io::AsyncRead;
 use tokio_util::io::poll_read_buf;
 
-const ROOM: usize = 128 << 10;
-const MAX_SPARES: usize = 8;
-/// So many bytes, or fewer, are moved out of their room when they have to wait.
+const BUFFER_BYTES: usize = 128 << 10;
+const MAX_POOLED: usize = 8;
+/// Up to this many bytes are copied out of a pooled buffer when they have to wait, so that it can be returned.
 const FEW_BYTES: usize = 16 << 10;
 
-thread_local!(static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) });
+thread_local!(static POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) });
 
-/// Goes back to its thread's spares when dropped.
+/// Goes back to its thread's pool when dropped.
 #[derive(Default)]
 pub struct Scratch(Vec<u8>);
 
 impl Scratch {
     pub fn lend() -> Scratch {
-        Scratch(SPARES.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(ROOM)))
+        Scratch(POOL.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(BUFFER_BYTES)))
     }
 }
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        if self.0.capacity() != ROOM {
+        if self.0.capacity() != BUFFER_BYTES {
             return;
         }
         self.0.clear();
         // It fails only while the thread is ending.
-        _ = SPARES.try_with(|spares| {
-            let mut spares = spares.borrow_mut();
-            if spares.len() < MAX_SPARES {
-                spares.push(std::mem::take(&mut self.0));
+        _ = POOL.try_with(|pool| {
+            let mut pool = pool.borrow_mut();
+            if pool.len() < MAX_POOLED {
+                pool.push(std::mem::take(&mut self.0));
             }
         });
     }
@@ -61,7 +62,7 @@ impl DerefMut for Scratch {
 /// The bytes that have been read and not yet dealt with.
 #[derive(Default)]
 pub struct Input {
-    room: Scratch,
+    buffer: Scratch,
     start: usize,
 }
 
@@ -69,7 +70,7 @@ impl Deref for Input {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.room[self.start..]
+        &self.buffer[self.start..]
     }
 }
 
@@ -81,28 +82,28 @@ impl Input {
         }
     }
 
-    pub fn replace(&mut self, place: Range<usize>, bytes: &[u8]) {
-        self.room.splice(self.start + place.start..self.start + place.end, bytes.iter().copied());
+    pub fn replace(&mut self, range: Range<usize>, bytes: &[u8]) {
+        self.buffer.splice(self.start + range.start..self.start + range.end, bytes.iter().copied());
     }
 
-    /// Gives the room back, for a connection that is about to wait.
+    /// Returns the buffer to the pool, for a connection that is about to wait.
     pub fn shrink(&mut self) {
-        if self.room.capacity() >= ROOM && self.len() <= FEW_BYTES {
-            *self = Input { room: Scratch(self.to_vec()), start: 0 };
+        if self.buffer.capacity() >= BUFFER_BYTES && self.len() <= FEW_BYTES {
+            *self = Input { buffer: Scratch(self.to_vec()), start: 0 };
         }
     }
 
-    /// Adds what the reader has. Zero is its end.
+    /// Adds what the reader has, and returns its length. Zero means that the reader has ended.
     pub fn poll_fill(&mut self, cx: &mut Context, reader: &mut (impl AsyncRead + Unpin)) -> Poll<io::Result<usize>> {
-        if self.room.capacity() < ROOM {
-            let mut room = Scratch::lend();
-            room.extend_from_slice(self);
-            *self = Input { room, start: 0 };
-        } else if self.room.capacity() - self.room.len() < FEW_BYTES {
-            self.room.drain(..std::mem::take(&mut self.start));
-            self.room.reserve(FEW_BYTES);
+        if self.buffer.capacity() < BUFFER_BYTES {
+            let mut buffer = Scratch::lend();
+            buffer.extend_from_slice(self);
+            *self = Input { buffer, start: 0 };
+        } else if self.buffer.capacity() - self.buffer.len() < FEW_BYTES {
+            self.buffer.drain(..std::mem::take(&mut self.start));
+            self.buffer.reserve(FEW_BYTES);
         }
-        let read = poll_read_buf(Pin::new(reader), cx, &mut *self.room);
+        let read = poll_read_buf(Pin::new(reader), cx, &mut *self.buffer);
         if !matches!(read, Poll::Ready(Ok(1..))) {
             self.shrink();
         }

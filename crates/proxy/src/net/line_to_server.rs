@@ -9,12 +9,12 @@ use tokio::sync::{mpsc, oneshot};
 
 pub struct LineToServer {
     messages: mpsc::UnboundedSender<OwnMessage>,
-    /// By JSON-RPC id.
+    /// Our calls that wait for a reply, by JSON-RPC id.
     awaited: Mutex<HashMap<String, oneshot::Sender<Text>>>,
 }
 
 impl LineToServer {
-    /// With the messages that are to be written to the server.
+    /// Also returns the receiver of the messages that are to be written to the server.
     pub fn new() -> (LineToServer, mpsc::UnboundedReceiver<OwnMessage>) {
         let (messages, receiver) = mpsc::unbounded_channel();
         (LineToServer { messages, awaited: Mutex::default() }, receiver)

@@ -1,4 +1,4 @@
-//! Sockets, TLS, and the way to the server. Nothing here knows what is said on a connection.
+//! Sockets, TLS, and the route to the server. Nothing here reads the messages on a connection.
 
 pub mod bridge;
 pub mod input;

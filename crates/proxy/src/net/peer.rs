@@ -10,8 +10,12 @@ use std::{
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio_rustls::TlsStream;
 
-use super::{input::Input, stream::Stream};
+use super::{
+    input::Input,
+    stream::{Socket, Stream},
+};
 
 const MAX_SLICES: usize = 32;
 /// TLS gives one record at a time. Records that have come are gathered up to this size, to be passed on in one write.
@@ -20,7 +24,7 @@ const GATHERED_BYTES: usize = 96 << 10;
 pub struct Peer {
     stream: Stream,
     pub input: Input,
-    /// Whether it has said all that it will.
+    /// Whether it has closed its sending side.
     pub has_closed: bool,
     output: VecDeque<Bytes>,
     /// Whether TLS may hold bytes that it has yet to send.
@@ -51,9 +55,7 @@ impl Peer {
             }
             Stream::Tls(tls) => {
                 let first = ready!(self.input.poll_fill(cx, tls));
-                while self.input.len() < GATHERED_BYTES
-                    && (!tls.get_ref().1.wants_read() || !tls.get_ref().0.ahead.is_empty())
-                {
+                while self.input.len() < GATHERED_BYTES && has_unread_records(tls) {
                     if !matches!(self.input.poll_fill(cx, tls), Poll::Ready(Ok(1..))) {
                         break;
                     }
@@ -70,7 +72,7 @@ impl Peer {
     }
 
     /// Whether it has sent anything, or closed, as far as is known without waiting.
-    pub fn has_spoken_or_closed(&mut self) -> bool {
+    pub fn has_sent_or_closed(&mut self) -> bool {
         !self.input.is_empty() || self.poll_fill(&mut Context::from_waker(Waker::noop())).is_ready()
     }
 
@@ -135,6 +137,12 @@ impl Peer {
             self.output.pop_front();
         }
     }
+}
+
+/// Whether more can be read without waiting for the socket.
+fn has_unread_records(tls: &TlsStream<Socket>) -> bool {
+    let (socket, session) = tls.get_ref();
+    !session.wants_read() || !socket.ahead.is_empty()
 }
 
 /// Passes bytes both ways, and each end's close on to the other, until both have closed. An error resets both.

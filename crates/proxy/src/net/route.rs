@@ -1,6 +1,10 @@
 //! Where a connection goes, and what the server is called there.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use http::{HeaderMap, HeaderValue, Uri, header, uri::Authority};
 use mcpfault_wire::client::Client;
@@ -20,7 +24,7 @@ pub const MARK: u32 = 0x006d_0000;
 /// Where a connection goes, and how.
 #[derive(Clone)]
 pub struct Route {
-    place: Place,
+    location: Place,
     pub(crate) tls: Option<tls::Client>,
     /// In a pod: the server's own certificate and key, with which its clients' TLS can be read.
     pub(crate) identity: Option<Arc<tls::Identity>>,
@@ -47,14 +51,15 @@ pub enum BadUpstream {
 
 impl Route {
     pub fn in_pod(address: SocketAddr, marked: bool, identity: Option<Arc<tls::Identity>>) -> Route {
-        Route { place: Place::InPod { address, marked }, tls: None, identity, sign_in: None }
+        Route { location: Place::InPod { address, marked }, tls: None, identity, sign_in: None }
     }
 
     pub fn remote(url: &str, listening: SocketAddr) -> Result<Route, BadUpstream> {
         let url: Uri = url.parse().map_err(|_| BadUpstream::NotHttp)?;
-        let authority = url
-            .authority()
-            .filter(|authority| authority.port().is_some() || authority.as_str().ends_with(authority.host()));
+        // `Uri` accepts a port that is not a number, and then reports no port.
+        let has_valid_port =
+            |authority: &&Authority| authority.port().is_some() || authority.as_str().ends_with(authority.host());
+        let authority = url.authority().filter(has_valid_port);
         let tls = match (url.scheme_str(), authority) {
             (_, Some(authority)) if authority.as_str().contains('@') => return Err(BadUpstream::Credentials),
             (Some("http"), Some(_)) => None,
@@ -63,21 +68,25 @@ impl Route {
             }
             _ => return Err(BadUpstream::NotHttp),
         };
-        Ok(Route { place: Place::Remote { url, listening }, tls, identity: None, sign_in: None })
+        Ok(Route { location: Place::Remote { url, listening }, tls, identity: None, sign_in: None })
     }
 
     pub fn with_sign_in(self, sign_in: Arc<dyn SignIn>) -> Route {
         Route { sign_in: Some(sign_in), ..self }
     }
 
-    /// Some text of a response's head, with any challenge in it made to lead to the proxy.
+    /// Rewrites any challenge to sign in, in this part of a response's head, so that it leads to the proxy. None if
+    /// there is nothing to rewrite.
     pub(crate) fn challenge_through_proxy(&self, status: u16, text: &[u8], renaming: &Renaming) -> Option<String> {
-        let sign_in = self.sign_in.as_ref().filter(|_| matches!(status, 401 | 403))?;
+        if !matches!(status, 401 | 403) {
+            return None;
+        }
+        let sign_in = self.sign_in.as_ref()?;
         sign_in.lead_back(str::from_utf8(text).ok()?, renaming.proxy.as_str())
     }
 
     pub(crate) async fn dial(&self) -> io::Result<TcpStream> {
-        let stream = match &self.place {
+        let stream = match &self.location {
             Place::Remote { url, .. } => TcpStream::connect((host(url), port(url))).await?,
             Place::InPod { address, marked } => {
                 let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -92,7 +101,7 @@ impl Route {
         Ok(stream)
     }
 
-    /// Has TLS spoken on a new connection, if the server needs that.
+    /// Sets up TLS on a new connection, if the server needs that.
     pub(crate) async fn secure(&self, tcp: TcpStream, http: Http) -> io::Result<Stream> {
         match &self.tls {
             Some(tls) => tls.connect(tcp, http).await,
@@ -117,9 +126,9 @@ impl Route {
     ///
     /// Any other name is left for the server to judge, or its defence against DNS rebinding would be lost.
     pub(crate) fn renaming(&self, named: &[u8]) -> Option<Renaming> {
-        let Place::Remote { url, listening } = &self.place else { return None };
+        let Place::Remote { url, listening } = &self.location else { return None };
         let named = Authority::try_from(named).ok()?;
-        let is_an_address = named.host().trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok();
+        let is_an_address = named.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
         if named.host() != "localhost" && !is_an_address && listening.ip().is_loopback() {
             return None;
         }
@@ -130,8 +139,14 @@ impl Route {
     /// Gives a request the server's own name.
     pub(crate) fn rename(&self, uri: &mut Uri, headers: &mut HeaderMap) -> Option<Renaming> {
         let in_uri = uri.authority().map(|named| named.as_str().as_bytes());
-        let renaming = self.renaming(in_uri.or_else(|| Some(headers.get(header::HOST)?.as_bytes()))?)?;
-        if let (Some(_), Place::Remote { url, .. }) = (in_uri, &self.place) {
+        let named = match in_uri {
+            Some(named) => named,
+            None => headers.get(header::HOST)?.as_bytes(),
+        };
+        let renaming = self.renaming(named)?;
+        if in_uri.is_some()
+            && let Place::Remote { url, .. } = &self.location
+        {
             let mut parts = url.clone().into_parts();
             parts.path_and_query = uri.path_and_query().cloned();
             *uri = Uri::from_parts(parts).ok()?;
@@ -139,8 +154,8 @@ impl Route {
         if let Some(host) = headers.get_mut(header::HOST) {
             *host = HeaderValue::from_str(renaming.server.as_str()).ok()?;
         }
-        if let Some(origin) =
-            headers.get_mut(header::ORIGIN).filter(|origin| renaming.is_proxy_origin(origin.as_bytes()))
+        if let Some(origin) = headers.get_mut(header::ORIGIN)
+            && renaming.is_proxy_origin(origin.as_bytes())
         {
             *origin = HeaderValue::from_str(&renaming.server_origin).ok()?;
         }
@@ -149,15 +164,21 @@ impl Route {
 
     /// In a local run: an absolute URL of the server's, as the client must spell it to go through the proxy.
     pub(crate) fn through_proxy(&self, url: &[u8], proxy: &str) -> Option<String> {
-        let (Place::Remote { url: own, .. }, url) = (&self.place, Uri::try_from(url).ok()?) else { return None };
+        let Place::Remote { url: server, .. } = &self.location else { return None };
+        let url = Uri::try_from(url).ok()?;
         let is_local = host(&url) == "localhost"
-            || host(&url).parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified());
-        let is_the_server = url.scheme().is_some() && port(&url) == port(own) && (host(&url) == host(own) || is_local);
-        is_the_server.then(|| format!("http://{proxy}{}", url.path_and_query().map_or("/", |path| path.as_str())))
+            || host(&url).parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified());
+        let is_the_server =
+            url.scheme().is_some() && port(&url) == port(server) && (host(&url) == host(server) || is_local);
+        if !is_the_server {
+            return None;
+        }
+        let path = url.path_and_query().map_or("/", |path| path.as_str());
+        Some(format!("http://{proxy}{path}"))
     }
 }
 
-/// In a local run: what a client calls the proxy, and what the server is to hear in its place.
+/// In a local run: what a client calls the proxy, and the name that the server is to get in its place.
 pub(crate) struct Renaming {
     pub proxy: Authority,
     pub server: Authority,
@@ -178,7 +199,7 @@ pub(crate) struct WayToServer {
     pub uri: Option<Uri>,
 }
 
-/// What the client calls us.
+/// The host and port by which the client calls the proxy.
 pub(crate) fn name_of_proxy(client: &Client) -> Option<String> {
     let way: &WayToServer = client.transport.downcast_ref()?;
     let in_uri = way.uri.as_ref().and_then(|uri| uri.authority()).map(|name| name.to_string());

@@ -7,10 +7,11 @@ pub trait SignIn: Send + Sync {
     /// Whether a request for this path and query is to be given to `answer`.
     fn concerns(&self, url: &str) -> bool;
 
-    /// None has the server answer it after all.
+    /// None if the request is to be forwarded to the server after all.
     fn answer(&self, request: SignInRequest) -> BoxFuture<'_, Option<SignInResponse>>;
 
-    /// Some text of a refusal's head, with any challenge in it made to lead to the proxy. None if it has no such thing.
+    /// Rewrites any challenge to sign in, in this part of a refusal's head, so that it leads to the proxy. None if
+    /// there is nothing to rewrite.
     fn lead_back(&self, text: &str, proxy: &str) -> Option<String>;
 }
 
@@ -20,7 +21,7 @@ pub struct SignInRequest {
     /// The path and the query.
     pub url: String,
     pub authorization: Option<String>,
-    /// That of a POST.
+    /// Only a POST has one.
     pub body: Option<Bytes>,
 }
 

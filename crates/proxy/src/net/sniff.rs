@@ -8,6 +8,9 @@ use tokio::{net::TcpStream, time::sleep};
 use super::{Http, stream::Socket};
 
 const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
+const H2_FRAME_HEADER_BYTES: usize = 9;
+const H2_SETTINGS_FRAME: u8 = 4;
+const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 const MAX_OPENING_BYTES: usize = 64 << 10;
 /// How long an opening that could still become HTTP may pause. Another protocol may be waiting for an answer by then.
 const OPENING_TIMEOUT: Duration = Duration::from_secs(1);
@@ -17,26 +20,27 @@ pub enum Speech {
     Http(Http),
     Tls,
     Other,
-    /// Closed before a word was said, as a TCP probe is.
+    /// The connection closed before any byte was sent, as a TCP probe's does.
     Nothing,
 }
 
-/// The bytes that it read stay with the socket.
-pub async fn opening(client: &mut Socket, server: &TcpStream) -> Speech {
-    let (mut greeting, mut server_is_h2) = ([0; 9], false);
+/// The bytes that this reads stay in the socket's read-ahead buffer.
+pub async fn detect_protocol(client: &mut Socket, server: &TcpStream) -> Speech {
+    let mut greeting = [0; H2_FRAME_HEADER_BYTES];
+    let mut server_is_h2 = false;
     loop {
         let has_begun = !client.ahead.is_empty();
         tokio::select! {
             biased;
             read = poll_fn(|cx| client.ahead.poll_fill(cx, &mut client.tcp)) => match (read, identify(&client.ahead)) {
                 (Ok(0) | Err(_), _) => break if has_begun { Speech::Other } else { Speech::Nothing },
-                (_, Some(speech)) => break speech,
+                (_, Some(protocol)) => break protocol,
                 _ if client.ahead.len() > MAX_OPENING_BYTES => break Speech::Other,
                 _ => {}
             },
             // An HTTP/2 server may send its SETTINGS before the client has spoken. Any other that speaks first is not HTTP.
             peeked = server.peek(&mut greeting), if !server_is_h2 => match peeked {
-                Ok(9) if greeting[3] == 4 && greeting[5..] == [0; 4] => server_is_h2 = true,
+                Ok(H2_FRAME_HEADER_BYTES) if is_h2_settings(&greeting) => server_is_h2 = true,
                 Ok(1..) => break Speech::Other,
                 _ => break Speech::Nothing,
             },
@@ -45,15 +49,21 @@ pub async fn opening(client: &mut Socket, server: &TcpStream) -> Speech {
     }
 }
 
+/// Whether a frame's header has the type SETTINGS, and the stream id 0.
+fn is_h2_settings(header: &[u8; H2_FRAME_HEADER_BYTES]) -> bool {
+    header[3] == H2_SETTINGS_FRAME && header[5..] == [0; 4]
+}
+
 /// None until enough has been read to tell.
 fn identify(opening: &[u8]) -> Option<Speech> {
-    if let [0x16, rest @ ..] = opening {
-        // The whole first record, which holds the ClientHello.
-        let length = rest.get(2..4).map(|length| usize::from(u16::from_be_bytes([length[0], length[1]])))?;
-        return (rest.len() >= 4 + length).then_some(Speech::Tls);
+    if let [TLS_HANDSHAKE_RECORD, rest @ ..] = opening {
+        // The whole first record is needed, since it holds the ClientHello.
+        let [_, _, high, low, record @ ..] = rest else { return None };
+        let length = usize::from(u16::from_be_bytes([*high, *low]));
+        return if record.len() >= length { Some(Speech::Tls) } else { None };
     }
     if H2_PREFACE.iter().zip(opening).all(|(a, b)| a == b) {
-        return (opening.len() >= H2_PREFACE.len()).then_some(Speech::Http(Http::Two));
+        return if opening.len() >= H2_PREFACE.len() { Some(Speech::Http(Http::Two)) } else { None };
     }
     let mut headers = vec![httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
@@ -70,7 +80,7 @@ mod tests {
 
     #[test]
     fn openings_are_identified_as_soon_as_they_can_be() {
-        for (opening, speech) in [
+        for (opening, protocol) in [
             (&b"P"[..], None),
             (b"POST /mcp HT", None),
             (b"POST /mcp HTTP/1.1\r\nHo", Some(Speech::Http(Http::One))),
@@ -82,7 +92,7 @@ mod tests {
             (b"\x16\x03\x01\x00\x02\x01", None),
             (b"\x16\x03\x01\x00\x02\x01\x00", Some(Speech::Tls)),
         ] {
-            assert_eq!(identify(opening), speech, "{}", opening.escape_ascii());
+            assert_eq!(identify(opening), protocol, "{}", opening.escape_ascii());
         }
     }
 }

@@ -16,7 +16,8 @@ use tokio_rustls::TlsStream;
 
 use super::input::Input;
 
-/// It reads ahead, since TLS and HTTP/2 would otherwise take a large reply a few kilobytes at a time.
+/// A TCP connection that reads ahead, since TLS and HTTP/2 would otherwise take a large reply a few kilobytes at a
+/// time.
 pub struct Socket {
     pub tcp: TcpStream,
     pub ahead: Input,
@@ -27,7 +28,7 @@ impl Socket {
         Socket { tcp, ahead: Input::default() }
     }
 
-    /// Has its close be a reset, which is the nearest that an accepted connection can come to being refused.
+    /// Makes its close a reset, which is the nearest that an accepted connection can come to being refused.
     pub fn reset(&self) {
         _ = SockRef::from(&self.tcp).set_linger(Some(Duration::ZERO));
     }

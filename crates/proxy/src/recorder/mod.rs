@@ -20,16 +20,16 @@ pub use self::{
     run::{Bypasses, Run},
 };
 use self::{
-    outbox::Waiting,
+    outbox::{BatchPeriod, Waiting},
     queue::{Queue, Taken},
 };
 use crate::uplink::Uplink;
 
 const FLUSH_EVERY: Duration = Duration::from_millis(100);
-/// On a shared core, a call waits for this thread until it gives way.
-const GIVE_WAY_EVERY: Duration = Duration::from_micros(50);
-/// It does that for only so long in each batch, or a busy core would starve it.
-const GIVE_WAY_FOR: Duration = Duration::from_millis(50);
+/// On a shared core a call waits for this thread, so the thread yields this often.
+const YIELD_EVERY: Duration = Duration::from_micros(50);
+/// It yields for only this long in each batch, or a busy core would starve it.
+const YIELD_FOR: Duration = Duration::from_millis(50);
 /// A queue that takes longer than this is sent in parts, so that a busy sidecar is not taken for a silent one.
 const LONGEST_SILENCE: Duration = Duration::from_millis(500);
 
@@ -75,12 +75,16 @@ impl Recorder {
             let mut outbox = self.outbox.lock();
             let waiting = outbox.waiting(&self.run);
             if is_time_to_send(&taken, waiting, quiet_for, idle_every) {
-                outbox.send(&self.run, &self.uplink, (self.since, taken.through), taken.is_last);
+                let period = BatchPeriod { since: self.since, through: taken.through, is_last: taken.is_last };
+                outbox.send(&self.run, &self.uplink, period);
                 sent_at = taken.through;
             }
             drop(outbox);
             if taken.is_last {
-                return self.observer.iter_mut().for_each(|observer| observer.end(taken.through));
+                if let Some(observer) = &mut self.observer {
+                    observer.end(taken.through);
+                }
+                return;
             }
         }
     }
@@ -88,16 +92,17 @@ impl Recorder {
     fn describe_all(&mut self, describer: &mut Describer, taken: &mut Taken) {
         describer.tokens.top_up(taken.through);
         let queue = &self.run.queue;
-        let mut courtesy = Courtesy::new(!taken.is_heavy());
+        let mut yielder = Courtesy::new(if taken.is_heavy() { Duration::ZERO } else { YIELD_FOR });
         let mut part_began = Instant::now();
         let mut records = Vec::with_capacity(taken.entries.len());
         let mut entries = std::mem::take(&mut taken.entries).into_iter();
         while let Some((at, entry)) = entries.next() {
-            if courtesy.give_way(queue) - part_began > LONGEST_SILENCE {
-                queue.in_hand.store(entries.len() + 1, Relaxed);
+            let now = yielder.yield_if_due(queue);
+            if now - part_began > LONGEST_SILENCE {
+                queue.in_progress.store(entries.len() + 1, Relaxed);
                 let mut outbox = self.outbox.lock();
                 outbox.add(std::mem::take(&mut records), 0);
-                outbox.send(&self.run, &self.uplink, (self.since, at), false);
+                outbox.send(&self.run, &self.uplink, BatchPeriod { since: self.since, through: at, is_last: false });
                 part_began = Instant::now();
             }
             if queue.is_behind() {
@@ -112,7 +117,7 @@ impl Recorder {
             }
             records.push(record);
         }
-        queue.in_hand.store(0, Relaxed);
+        queue.in_progress.store(0, Relaxed);
         if let Some(observer) = &mut self.observer {
             observer.advance(taken.through);
         }
@@ -136,22 +141,23 @@ fn is_time_to_send(taken: &Taken, waiting: Waiting, quiet_for: Duration, idle_ev
 
 /// Lets calls have the core in the middle of a batch.
 struct Courtesy {
+    /// After this time it yields no more.
     until: Instant,
-    last: Instant,
+    last_yield: Instant,
 }
 
 impl Courtesy {
-    fn new(has_time: bool) -> Courtesy {
+    fn new(yield_for: Duration) -> Courtesy {
         let now = Instant::now();
-        Courtesy { until: if has_time { now + GIVE_WAY_FOR } else { now }, last: now }
+        Courtesy { until: now + yield_for, last_yield: now }
     }
 
-    /// Returns the time.
-    fn give_way(&mut self, queue: &Queue) -> Instant {
+    /// Returns the time from before it yielded, which saves the caller a reading of the clock.
+    fn yield_if_due(&mut self, queue: &Queue) -> Instant {
         let now = Instant::now();
-        if now < self.until && now - self.last > GIVE_WAY_EVERY && !queue.is_due() {
+        if now < self.until && now - self.last_yield > YIELD_EVERY && !queue.is_due() {
             std::thread::yield_now();
-            self.last = Instant::now();
+            self.last_yield = Instant::now();
         }
         now
     }

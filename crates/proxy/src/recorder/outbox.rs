@@ -22,7 +22,7 @@ fn weight(record: &Record) -> usize {
     1 + call.fingerprint.as_ref().map_or(0, |print| print.asked.arguments.len() / ARGUMENTS_PER_RECORD)
 }
 
-/// What a batch would say besides the time.
+/// What a batch would have to report, besides the time.
 #[derive(Clone, Copy)]
 pub enum Waiting {
     Nothing,
@@ -30,24 +30,38 @@ pub enum Waiting {
     AFullBatch,
 }
 
+/// The time that a batch covers, in which this sidecar has recorded with no break.
+#[derive(Clone, Copy)]
+pub struct BatchPeriod {
+    pub since: Time,
+    pub through: Time,
+    /// Whether the run's recording ends with it.
+    pub is_last: bool,
+}
+
 #[derive(Default)]
 pub struct Outbox {
     run: String,
-    /// Each with its number, which counts those that were lost too.
+    /// Each has its number, which counts those that were lost too.
     records: VecDeque<(u64, Record)>,
+    /// How many records the run has made, including those that were lost.
     made: u64,
+    /// How many of those have been sent.
     sent: u64,
-    most: usize,
-    most_sent: usize,
-    /// As the latest batch gave it.
+    /// The greatest weight of records to keep. Past it the oldest are dropped.
+    max_weight: usize,
+    /// How many records to keep after they have been sent.
+    keep_sent: usize,
+    /// The redirect's status as of the latest batch.
     status_sent: Option<RedirectStatus>,
 }
 
 impl Outbox {
     pub fn new(plan: &Plan, limits: &Limits) -> Outbox {
-        let most = limits.records / if plan.experiment.record_payloads { 4 } else { 1 };
-        let most_sent = if plan.pod.is_some() { most / 5 } else { 0 };
-        Outbox { run: plan.run.clone(), most, most_sent, ..Outbox::default() }
+        let max_weight = if plan.experiment.record_payloads { limits.records / 4 } else { limits.records };
+        // Only in a pod can another operator take over, and ask for records again.
+        let keep_sent = if plan.pod.is_some() { max_weight / 5 } else { 0 };
+        Outbox { run: plan.run.clone(), max_weight, keep_sent, ..Outbox::default() }
     }
 
     pub fn is_for(&self, plan: &Plan) -> bool {
@@ -65,14 +79,14 @@ impl Outbox {
         }
     }
 
-    /// Sends next the record after this many.
+    /// Makes the next batch begin after this many records.
     pub fn rewind(&mut self, after: u64) {
         self.sent = after.min(self.made);
     }
 
     /// For a run that is over: nobody will ask for its records again.
     pub fn forget_sent(&mut self) {
-        self.most_sent = 0;
+        self.keep_sent = 0;
     }
 
     pub fn add(&mut self, records: Vec<Record>, lost: u64) {
@@ -82,48 +96,60 @@ impl Outbox {
         }
         self.made += lost;
         let unsent = self.records.len() - self.first_unsent();
-        // It is weighed only if even the heaviest records could be too many.
-        if unsent * ARGUMENTS_PER_RECORD > self.most {
-            let kept = count_within(self.records.iter().rev(), self.most);
+        // The records are weighed only when there are enough of them that they could be too heavy.
+        if unsent * ARGUMENTS_PER_RECORD > self.max_weight {
+            let kept = count_within(self.records.iter().rev(), self.max_weight);
             self.records.drain(..self.records.len() - kept);
         }
     }
 
-    /// `span` is the time that this sidecar has recorded with no break.
-    pub fn send(&mut self, run: &Run, uplink: &Uplink, (since, through): (Time, Time), last: bool) {
-        while uplink.is_collecting() && (last || uplink.is_clear()) {
-            let first = self.first_unsent();
-            let end = first + count_within(self.records.range(first..), MAX_BATCH);
-            let next = self.records.get(end).map(|(number, record)| (number - 1, record.at));
-            let (made, through) = next.unwrap_or((self.made, through));
-            let backlog = (self.records.len() - end + run.queue.waiting()) as u64;
-            let records = match self.most_sent {
-                0 => self.records.drain(first..end).map(|(_, record)| record).collect(),
-                _ => self.records.range(first..end).map(|(_, record)| record.clone()).collect(),
-            };
-            let mut redirect_status = run.redirect_status.lock();
-            let (name, last) = (self.run.clone(), last && next.is_none());
-            drop(uplink.send(Notice::Batch(Batch {
-                run: name,
-                records,
-                made,
-                backlog,
-                since,
-                through,
-                redirect_status: redirect_status.clone(),
-                last,
-            })));
-            redirect_status.unread_sources.clear();
-            self.status_sent = Some(redirect_status.clone());
-            self.sent = made;
-            if next.is_none() {
+    /// Sends the unsent records in batches, for as long as the listener keeps up. A run's last are sent even if it does
+    /// not.
+    pub fn send(&mut self, run: &Run, uplink: &Uplink, period: BatchPeriod) {
+        while uplink.is_collecting() && (period.is_last || uplink.is_clear()) {
+            let has_more = self.send_batch(run, uplink, period);
+            if !has_more {
                 break;
             }
         }
-        self.records.drain(..self.first_unsent().saturating_sub(self.most_sent));
-        if last {
+        self.records.drain(..self.first_unsent().saturating_sub(self.keep_sent));
+        if period.is_last {
             self.records.shrink_to_fit();
         }
+    }
+
+    /// Returns whether any records are still unsent.
+    fn send_batch(&mut self, run: &Run, uplink: &Uplink, period: BatchPeriod) -> bool {
+        let first = self.first_unsent();
+        let end = first + count_within(self.records.range(first..), MAX_BATCH);
+        let has_more = end < self.records.len();
+        // A batch that leaves records behind covers the time only up to the first of them.
+        let (made, through) = match self.records.get(end) {
+            Some((number, next)) => (number - 1, next.at),
+            None => (self.made, period.through),
+        };
+        let backlog = (self.records.len() - end + run.queue.waiting()) as u64;
+        let records = if self.keep_sent == 0 {
+            self.records.drain(first..end).map(|(_, record)| record).collect()
+        } else {
+            self.records.range(first..end).map(|(_, record)| record.clone()).collect()
+        };
+        let mut redirect_status = run.redirect_status.lock();
+        let batch = Batch {
+            run: self.run.clone(),
+            records,
+            made,
+            backlog,
+            since: period.since,
+            through,
+            redirect_status: redirect_status.clone(),
+            last: period.is_last && !has_more,
+        };
+        drop(uplink.send(Notice::Batch(batch)));
+        redirect_status.unread_sources.clear();
+        self.status_sent = Some(redirect_status.clone());
+        self.sent = made;
+        has_more
     }
 
     fn first_unsent(&self) -> usize {
@@ -132,12 +158,12 @@ impl Outbox {
 }
 
 /// How many of these records come to no more than this weight.
-fn count_within<'a>(records: impl Iterator<Item = &'a (u64, Record)>, most: usize) -> usize {
+fn count_within<'a>(records: impl Iterator<Item = &'a (u64, Record)>, max_weight: usize) -> usize {
     let mut total = 0;
     records
         .take_while(|(_, record)| {
             total += weight(record);
-            total <= most
+            total <= max_weight
         })
         .count()
 }

@@ -25,7 +25,7 @@ pub struct Queue {
     is_due: AtomicBool,
     is_behind: AtomicBool,
     /// Entries that have been taken, and are not records yet.
-    pub in_hand: AtomicUsize,
+    pub in_progress: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -36,6 +36,7 @@ struct State {
     taken_at: Time,
 }
 
+/// What the recorder takes from the queue at one time.
 #[derive(Default)]
 pub struct Taken {
     pub entries: Vec<(Time, Entry)>,
@@ -112,13 +113,13 @@ impl Queue {
         self.is_due.load(Relaxed)
     }
 
-    /// Whether much more has.
+    /// Whether so much has been queued that the recorder must hurry.
     pub fn is_behind(&self) -> bool {
         self.is_behind.load(Relaxed)
     }
 
     /// How many entries have yet to become records.
     pub fn waiting(&self) -> usize {
-        self.state.lock().next.entries.len() + self.in_hand.load(Relaxed)
+        self.state.lock().next.entries.len() + self.in_progress.load(Relaxed)
     }
 }

@@ -12,7 +12,7 @@ use super::queue::Queue;
 /// The most sources that a batch names, as unread or as bypassing us.
 const MAX_SOURCES: usize = 1000;
 
-/// Each one costs the operator a look-up.
+/// The most bypassing callers that a batch names. Each one costs the operator a look-up.
 const MAX_NAMED_CALLERS: usize = 50;
 
 /// What has been seen of the connections that go to the server directly.
@@ -49,7 +49,7 @@ impl Run {
         }
     }
 
-    /// As it first came.
+    /// The plan as it first came, without later edits.
     pub fn plan(&self) -> &Plan {
         &self.context.plan
     }
@@ -78,9 +78,11 @@ impl Run {
         status.bypassing_sources = sources;
         status.cut_connections = bypasses.cut;
         let named = &mut status.bypassing_callers;
-        for &address in bypasses.callers.iter().filter(|_| self.started.is_cancelled()) {
-            if named.len() < MAX_NAMED_CALLERS && named.iter().all(|caller| caller.address != address) {
-                named.push(BypassingCaller { address, workload: None });
+        if self.started.is_cancelled() {
+            for &address in &bypasses.callers {
+                if named.len() < MAX_NAMED_CALLERS && named.iter().all(|caller| caller.address != address) {
+                    named.push(BypassingCaller { address, workload: None });
+                }
             }
         }
         drop(status);

@@ -21,12 +21,12 @@ const READ_BYTES: usize = 64 << 10;
 const WAIT_FOR_LINE_FEED: Duration = Duration::from_millis(50);
 
 pub enum Line {
-    /// With its line feed, unless none has come.
+    /// A line with its line feed, unless none came in time.
     Whole(Bytes),
-    /// The line feed of the last one, which came after all.
-    End(Bytes),
-    /// The start of one that is too long to hold. `Input::pass_rest` must follow.
-    Start(Bytes),
+    /// The line feed of the line before, which came after all.
+    LateLineFeed(Bytes),
+    /// The start of a line that is too long to hold. `Input::pass_rest` must be called next.
+    TooLong(Bytes),
 }
 
 pub struct Input {
@@ -40,15 +40,16 @@ pub struct Input {
 
 impl Input {
     pub fn new(fd: OwnedFd, budget: &Arc<Budget>) -> io::Result<Input> {
-        let source: Box<dyn AsyncRead + Send + Sync + Unpin> = match unblock(&fd)? {
-            true => Box::new(pipe::Receiver::from_owned_fd_unchecked(fd)?),
-            false => Box::new(File::from_std(fd.into())),
+        let source: Box<dyn AsyncRead + Send + Sync + Unpin> = if try_set_nonblocking(&fd)? {
+            Box::new(pipe::Receiver::from_owned_fd_unchecked(fd)?)
+        } else {
+            Box::new(File::from_std(fd.into()))
         };
         let reader = BufReader::with_capacity(READ_BYTES, source);
         Ok(Input { reader, line: budget.buffer(), deadline: None, is_mid_line: false })
     }
 
-    /// None at the end. It may be dropped and called again.
+    /// None at the end of the input. It is safe to cancel: its future may be dropped, and it may be called again.
     pub async fn next(&mut self) -> Option<Line> {
         loop {
             if self.has_paused().await && !json::stops_short(self.line.as_ref()) {
@@ -58,15 +59,16 @@ impl Input {
             let (part, ends_line) = up_to_line_feed(self.reader.fill_buf().await.unwrap_or_default());
             let length = part.len();
             if length == 0 {
-                return Some(self.take()).filter(|rest| !rest.is_empty()).map(Line::Whole);
+                let rest = self.take();
+                return if rest.is_empty() { None } else { Some(Line::Whole(rest)) };
             }
-            let only_ends_the_last = mem::take(&mut self.is_mid_line) && matches!(part, b"\n" | b"\r\n");
+            let is_late_line_feed = mem::take(&mut self.is_mid_line) && matches!(part, b"\n" | b"\r\n");
             if !self.line.push(part) {
-                return Some(Line::Start(self.take()));
+                return Some(Line::TooLong(self.take()));
             }
             self.reader.consume(length);
-            if only_ends_the_last {
-                return Some(Line::End(self.take()));
+            if is_late_line_feed {
+                return Some(Line::LateLineFeed(self.take()));
             }
             if ends_line {
                 return Some(Line::Whole(self.take()));
@@ -113,9 +115,10 @@ pub struct Output {
 
 impl Output {
     pub fn new(fd: OwnedFd) -> io::Result<Output> {
-        let writer: Box<dyn AsyncWrite + Send + Sync + Unpin> = match unblock(&fd)? {
-            true => Box::new(pipe::Sender::from_owned_fd_unchecked(fd)?),
-            false => Box::new(File::from_std(fd.into())),
+        let writer: Box<dyn AsyncWrite + Send + Sync + Unpin> = if try_set_nonblocking(&fd)? {
+            Box::new(pipe::Sender::from_owned_fd_unchecked(fd)?)
+        } else {
+            Box::new(File::from_std(fd.into()))
         };
         Ok(Output { writer, is_mid_line: false })
     }
@@ -130,7 +133,7 @@ impl Output {
         self.send(bytes).await
     }
 
-    /// On a line of its own.
+    /// Writes a message on a line of its own.
     pub async fn write_line(&mut self, message: &str) -> io::Result<()> {
         self.end_line(b"\n").await?;
         self.send(message.as_bytes().chain(&b"\n"[..])).await
@@ -147,17 +150,21 @@ impl Output {
     }
 }
 
-/// What to count a line as that could not be read. One that is plainly no message, such as a line of a log, is not counted.
-pub fn worth_counting(line: &[u8], why: Unread) -> Option<Unread> {
-    (why != Unread::NotJson || memchr::memmem::find(line, b"\"jsonrpc\"").is_some()).then_some(why)
+/// Whether a line that could not be read is counted. One that is plainly no message, such as a line of a log, is not.
+pub fn is_worth_counting(line: &[u8], why: Unread) -> bool {
+    why != Unread::NotJson || memchr::memmem::find(line, b"\"jsonrpc\"").is_some()
 }
 
+/// The bytes up to and including the first line feed, and whether there was one.
 fn up_to_line_feed(bytes: &[u8]) -> (&[u8], bool) {
-    memchr::memchr(b'\n', bytes).map_or((bytes, false), |at| (&bytes[..=at], true))
+    match memchr::memchr(b'\n', bytes) {
+        Some(at) => (&bytes[..=at], true),
+        None => (bytes, false),
+    }
 }
 
 /// False for a terminal or a file, which a thread must wait for.
-fn unblock(fd: &OwnedFd) -> io::Result<bool> {
+fn try_set_nonblocking(fd: &OwnedFd) -> io::Result<bool> {
     let can_be_polled =
         matches!(FileType::from_raw_mode(rustix::fs::fstat(fd)?.st_mode), FileType::Fifo | FileType::Socket);
     if can_be_polled {

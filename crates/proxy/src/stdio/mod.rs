@@ -36,26 +36,35 @@ pub enum Ender {
     Other,
 }
 
-/// Relays in a task of its own, until the server's output ends or the proxy has drained. All four are then closed.
+/// What we read from one process, and what we write to it.
+struct LinePipes {
+    input: Input,
+    output: Output,
+}
+
+/// Relays in a task of its own, until the server's output ends or the proxy has drained. All four pipes are then
+/// closed.
 pub fn serve(proxy: &Arc<Proxy>, pipes: Pipes) -> io::Result<JoinHandle<Ender>> {
-    let agent = (Input::new(pipes.from_agent, &proxy.request_budget)?, Output::new(pipes.to_agent)?);
-    let server = (Input::new(pipes.from_server, &proxy.budget)?, Output::new(pipes.to_server)?);
+    let agent =
+        LinePipes { input: Input::new(pipes.from_agent, &proxy.request_budget)?, output: Output::new(pipes.to_agent)? };
+    let server =
+        LinePipes { input: Input::new(pipes.from_server, &proxy.budget)?, output: Output::new(pipes.to_server)? };
     Ok(proxy.connections.spawn(proxy.requests.track_future(relay(proxy.clone(), agent, server))))
 }
 
-async fn relay(proxy: Arc<Proxy>, agent: (Input, Output), server: (Input, Output)) -> Ender {
-    let (line, own_messages) = LineToServer::new();
-    let session = Session::open(&proxy, line);
+async fn relay(proxy: Arc<Proxy>, agent: LinePipes, server: LinePipes) -> Ender {
+    let (backchannel, own_messages) = LineToServer::new();
+    let session = Session::open(&proxy, backchannel);
     let (side_sender, side_channels) = mpsc::unbounded_channel();
     let to_server = async {
-        ToServer::new(&session, server.1, side_sender).run(agent.0, own_messages).await;
+        ToServer::new(&session, server.output, side_sender).run(agent.input, own_messages).await;
         session.server_input_closed.cancel();
         std::future::pending().await
     };
     tokio::select! {
         () = to_server => {}
-        () = ToAgent::new(&session, agent.1).run(server.0, side_channels) => {}
+        () = ToAgent::new(&session, agent.output).run(server.input, side_channels) => {}
     }
-    session.line.hang_up();
+    session.backchannel.hang_up();
     if session.agent_left.is_cancelled() && !session.cut.is_cancelled() { Ender::Agent } else { Ender::Other }
 }

@@ -9,7 +9,7 @@ use mcpfault_wire::client::Client;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    hub::{Channel, Proxy},
+    hub::{Channel, Proxy, StreamStart},
     net::line_to_server::LineToServer,
 };
 
@@ -18,11 +18,12 @@ static SESSIONS: AtomicU64 = AtomicU64::new(0);
 pub struct Session<'a> {
     pub proxy: &'a Arc<Proxy>,
     pub client: Arc<Client>,
-    pub line: Arc<LineToServer>,
+    pub backchannel: Arc<LineToServer>,
     /// Where the server's replies come.
     pub stream: Channel<'a>,
-    /// Only a client that has shaken hands takes notices that it did not subscribe to.
-    pub has_shaken_hands: AtomicBool,
+    /// Whether the client has sent `notifications/initialized`. Only then does it take notices that it did not
+    /// subscribe to.
+    pub is_initialized: AtomicBool,
     /// The agent has closed its sending side, which is how it says that it is leaving.
     pub agent_left: CancellationToken,
     /// Nothing more reaches the agent: a fault has cut it off, or it has stopped reading.
@@ -31,15 +32,16 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn open(proxy: &'a Arc<Proxy>, line: LineToServer) -> Session<'a> {
-        let line = Arc::new(line);
-        let client = Arc::new(Client::on_stdio(format!("stdio-{}", SESSIONS.fetch_add(1, Relaxed)), line.clone()));
+    pub fn open(proxy: &'a Arc<Proxy>, backchannel: LineToServer) -> Session<'a> {
+        let backchannel = Arc::new(backchannel);
+        let client =
+            Arc::new(Client::on_stdio(format!("stdio-{}", SESSIONS.fetch_add(1, Relaxed)), backchannel.clone()));
         Session {
-            stream: Channel::for_stream(proxy, client.clone(), false),
+            stream: Channel::for_stream(proxy, client.clone(), StreamStart::New),
             proxy,
             client,
-            line,
-            has_shaken_hands: AtomicBool::new(false),
+            backchannel,
+            is_initialized: AtomicBool::new(false),
             agent_left: CancellationToken::new(),
             cut: CancellationToken::new(),
             server_input_closed: CancellationToken::new(),

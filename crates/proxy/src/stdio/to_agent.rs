@@ -14,7 +14,7 @@ use mcpfault_wire::envelope::{self, Message, Text};
 use tokio::sync::mpsc;
 
 use super::{
-    lines::{Input, Line, Output, worth_counting},
+    lines::{Input, Line, Output, is_worth_counting},
     session::Session,
 };
 use crate::hub::Channel;
@@ -22,10 +22,17 @@ use crate::hub::Channel;
 /// Past this many, the oldest is closed.
 const MAX_SIDE_CHANNELS: usize = 1000;
 
-/// That of a line which the engine answers by itself, or which subscribed to notices.
+/// The channel of a request that the engine answers by itself, or that subscribed to notices.
 pub struct SideChannel<'a> {
     pub channel: Channel<'a>,
     pub is_subscription: bool,
+}
+
+/// What of a line from the server goes on to the agent now.
+enum Passing {
+    WholeLine,
+    /// Only these of its messages, each on a line of its own.
+    Messages(Vec<Text>),
 }
 
 pub struct ToAgent<'a, 's> {
@@ -51,7 +58,7 @@ impl<'a, 's> ToAgent<'a, 's> {
         // The server may yet have to answer a write that was kept back.
         let read_on = async {
             while let Some(line) = server.next().await {
-                _ = self.take_line(line, &mut server).await;
+                _ = self.handle_line(line, &mut server).await;
             }
         };
         server_input_closed.run_until_cancelled(read_on).await;
@@ -73,7 +80,7 @@ impl<'a, 's> ToAgent<'a, 's> {
             }
             if (has_server_ended || is_draining) && stream.is_settled() {
                 while let Some(step) = stream.take_step() {
-                    self.take_step(step).await?;
+                    self.apply_step(step).await?;
                 }
                 return Ok(());
             }
@@ -83,11 +90,11 @@ impl<'a, 's> ToAgent<'a, 's> {
                     self.side_channels.drain(..self.side_channels.len().saturating_sub(MAX_SIDE_CHANNELS));
                     self.side_channels.push(side);
                 }
-                step = poll_fn(|cx| self.poll_step(cx)) => self.take_step(step).await?,
+                step = poll_fn(|cx| self.poll_step(cx)) => self.apply_step(step).await?,
                 () = agent_left.cancelled(), if !has_agent_left => {}
                 () = proxy.draining.cancelled(), if !is_draining => {}
                 line = server.next(), if !has_server_ended => match line {
-                    Some(line) => self.take_line(line, server).await?,
+                    Some(line) => self.handle_line(line, server).await?,
                     None => {
                         has_server_ended = true;
                         stream.no_more_replies(NoReply::BrokenOff);
@@ -98,10 +105,10 @@ impl<'a, 's> ToAgent<'a, 's> {
     }
 
     fn poll_step(&mut self, cx: &mut Context) -> Poll<Step> {
-        for (place, side) in self.side_channels.iter().enumerate() {
+        for (index, side) in self.side_channels.iter().enumerate() {
             if let Poll::Ready(step) = side.channel.poll_step(cx) {
                 if !side.is_subscription && side.channel.is_settled() {
-                    self.side_channels.remove(place);
+                    self.side_channels.remove(index);
                 }
                 return Poll::Ready(step);
             }
@@ -117,10 +124,10 @@ impl<'a, 's> ToAgent<'a, 's> {
     fn may_notify(&self, notice: &Text) -> bool {
         let is_about_a_list =
             Message::new(notice.as_str()).method().is_some_and(|name| name.ends_with("/list_changed"));
-        !is_about_a_list || self.session.has_shaken_hands.load(Relaxed)
+        !is_about_a_list || self.session.is_initialized.load(Relaxed)
     }
 
-    async fn take_step(&mut self, step: Step) -> io::Result<()> {
+    async fn apply_step(&mut self, step: Step) -> io::Result<()> {
         match step {
             Step::Deliver(_, Delivery::Message { text, .. }) | Step::Notify(text) => {
                 self.agent.write_line(text.as_str()).await
@@ -134,54 +141,68 @@ impl<'a, 's> ToAgent<'a, 's> {
         }
     }
 
-    async fn take_line(&mut self, line: Line, server: &mut Input) -> io::Result<()> {
+    async fn handle_line(&mut self, line: Line, server: &mut Input) -> io::Result<()> {
         let line = match line {
             Line::Whole(line) => line,
-            Line::End(line_feed) => return self.agent.end_line(&line_feed).await,
-            Line::Start(start) => {
-                self.lose_sight(Unread::TooLarge);
+            Line::LateLineFeed(line_feed) => return self.agent.end_line(&line_feed).await,
+            Line::TooLong(start) => {
+                self.note_unreadable_line(Unread::TooLarge);
                 return server.pass_rest(&start, &mut self.agent).await;
             }
         };
         match self.tell(&line) {
-            Ok(None) => self.agent.write(&line).await,
-            Ok(Some(passing)) => {
+            Ok(Passing::WholeLine) => self.agent.write(&line).await,
+            Ok(Passing::Messages(passing)) => {
                 for message in passing {
                     self.agent.write_line(message.as_str()).await?;
                 }
                 Ok(())
             }
             Err(why) => {
-                worth_counting(&line, why).inspect(|why| self.lose_sight(*why));
+                if is_worth_counting(&line, why) {
+                    self.note_unreadable_line(why);
+                }
                 self.agent.write(&line).await
             }
         }
     }
 
-    /// None if the line goes on as it came. Otherwise those of its messages that go on now, each on a line of its own.
-    fn tell(&self, line: &Bytes) -> Result<Option<Vec<Text>>, Unread> {
+    /// Tells the engine of the line's messages.
+    fn tell(&self, line: &Bytes) -> Result<Passing, Unread> {
         let body = Text::of(line.clone())?;
         let (messages, _) = envelope::messages(&body)?;
-        let passing: Vec<_> = messages.iter().filter(|message| self.passes(&body, message)).collect();
-        let is_whole = passing.len() == messages.len();
-        Ok((!is_whole).then(|| passing.into_iter().map(|message| body.part(message.text)).collect()))
+        let mut passing = Vec::new();
+        for message in &messages {
+            if self.route_message(&body, message) {
+                passing.push(message);
+            }
+        }
+        if passing.len() == messages.len() {
+            return Ok(Passing::WholeLine);
+        }
+        Ok(Passing::Messages(passing.into_iter().map(|message| body.part(message.text)).collect()))
     }
 
-    fn passes(&self, body: &Text, message: &Message) -> bool {
-        let Session { line, stream, .. } = self.session;
-        if message.answers().is_some_and(|id| line.take_reply(id, || body.part(message.text))) {
+    /// Gives a message to whoever waits for it. Returns whether it also goes on to the agent now.
+    fn route_message(&self, body: &Text, message: &Message) -> bool {
+        let Session { backchannel, stream, .. } = self.session;
+        if let Some(id) = message.answers()
+            && backchannel.take_reply(id, || body.part(message.text))
+        {
             return false;
         }
         let tell =
             |channel: &Channel| channel.tell(|engine, id| engine.server_sent(id, body, message, Leeway::Message));
         if message.method().is_some_and(|name| name == "notifications/subscriptions/acknowledged") {
-            self.side_channels.iter().filter(|side| side.is_subscription).for_each(|side| _ = tell(&side.channel));
+            for side in self.side_channels.iter().filter(|side| side.is_subscription) {
+                tell(&side.channel);
+            }
         }
         tell(stream) == Fate::Passes
     }
 
     /// Counts a line that cannot be read. If just one call waits, a long one is taken to be its reply.
-    fn lose_sight(&self, why: Unread) {
+    fn note_unreadable_line(&self, why: Unread) {
         let Session { proxy, client, stream, .. } = self.session;
         proxy.note_unread(why, client.address);
         if why != Unread::NotJson && stream.replies_expected() == 1 {

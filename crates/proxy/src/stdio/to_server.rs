@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{
-    lines::{Input, Line, Output, worth_counting},
+    lines::{Input, Line, Output, is_worth_counting},
     session::Session,
     to_agent::SideChannel,
 };
@@ -74,15 +74,15 @@ impl<'a, 's> ToServer<'a, 's> {
                 () = self.session.cut.cancelled() => break,
                 Some(message) = own.recv() => self.write_own(message).await?,
                 Some((admitted, step)) = self.undecided.next() => {
-                    self.take_step(admitted, step).await?;
+                    self.apply_step(admitted, step).await?;
                     // Its line feed may have come and gone while it waited.
                     self.server.end_line(b"\n").await?;
                 }
                 () = sleep_until(self.keep_order_until), if must_keep_order => {}
                 line = agent.next(), if !has_ended && !must_keep_order => match line {
-                    Some(Line::Whole(line)) => self.take_line(line).await?,
-                    Some(Line::End(line_feed)) => self.server.end_line(&line_feed).await?,
-                    Some(Line::Start(start)) => {
+                    Some(Line::Whole(line)) => self.handle_line(line).await?,
+                    Some(Line::LateLineFeed(line_feed)) => self.server.end_line(&line_feed).await?,
+                    Some(Line::TooLong(start)) => {
                         self.note_unread(Unread::TooLarge);
                         agent.pass_rest(&start, &mut self.server).await?;
                     }
@@ -101,18 +101,20 @@ impl<'a, 's> ToServer<'a, 's> {
         }
     }
 
-    async fn take_line(&mut self, line: Bytes) -> io::Result<()> {
+    async fn handle_line(&mut self, line: Bytes) -> io::Result<()> {
         let channel = match self.admit(&line) {
             Ok(Some(channel)) => channel,
             Ok(None) => return self.server.write(&line).await,
             Err(why) => {
-                worth_counting(&line, why).inspect(|why| self.note_unread(*why));
+                if is_worth_counting(&line, why) {
+                    self.note_unread(why);
+                }
                 return self.server.write(&line).await;
             }
         };
         let admitted = Admitted { channel, line };
         if let Some(step) = admitted.channel.take_step() {
-            return self.take_step(admitted, step).await;
+            return self.apply_step(admitted, step).await;
         }
         self.keep_order_until = Instant::now() + KEEP_ORDER_FOR;
         let decided = async move {
@@ -125,20 +127,20 @@ impl<'a, 's> ToServer<'a, 's> {
 
     /// None if no run reads it.
     fn admit(&self, line: &Bytes) -> Result<Option<Channel<'a>>, Unread> {
-        let Session { proxy, client, stream, has_shaken_hands, .. } = self.session;
+        let Session { proxy, client, stream, is_initialized, .. } = self.session;
         if !proxy.is_reading() {
             return Ok(None);
         }
         let body = Text::of(line.clone())?;
         let (messages, is_batch) = envelope::messages(&body)?;
         if messages.iter().any(|message| message.method().is_some_and(|name| name == "notifications/initialized")) {
-            has_shaken_hands.store(true, Relaxed);
+            is_initialized.store(true, Relaxed);
         }
         let submission = Submission { client, body: &body, messages: &messages, is_batch, replies_on: Some(stream.id) };
         Ok(Channel::for_request(proxy, &submission))
     }
 
-    async fn take_step(&mut self, Admitted { channel, line }: Admitted<'a>, step: Step) -> io::Result<()> {
+    async fn apply_step(&mut self, Admitted { channel, line }: Admitted<'a>, step: Step) -> io::Result<()> {
         // No fault gives a status on stdio.
         let Step::Forward(forwarded, handling) = step else { return self.server.write(&line).await };
         let is_answered_here = forwarded == Forwarded::Nothing

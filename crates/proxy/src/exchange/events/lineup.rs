@@ -1,4 +1,4 @@
-//! What is lined up for the client of a stream.
+//! What is queued for the client of an event stream.
 
 use std::collections::VecDeque;
 
@@ -20,17 +20,23 @@ pub enum Out {
     Reject(Rejection),
     /// These bytes, and then the stream is cut.
     Cut(Bytes),
-    /// The place of a reply that the engine has yet to deliver.
+    /// Keeps the position of a reply that the engine has yet to deliver. Nothing after it goes out before it.
     Place(CallId),
 }
 
 #[derive(Default)]
 pub struct Lineup {
     ready: VecDeque<Out>,
-    /// What has no place of its own in the stream, until it can go between two of the server's events.
+    /// What has no position of its own in the stream. It waits here until it can go between two of the server's events.
     extras: Vec<Out>,
-    /// The messages that the engine has yet to deliver, each with the event that it came in.
-    awaited: Vec<(CallId, Option<Event>)>,
+    awaited: Vec<AwaitedMessage>,
+}
+
+/// A message that the engine has yet to deliver.
+struct AwaitedMessage {
+    id: CallId,
+    /// The event that it came in, if it came from the server.
+    event: Option<Event>,
 }
 
 impl Lineup {
@@ -38,11 +44,10 @@ impl Lineup {
         self.ready.push_back(out);
     }
 
-    pub fn await_delivery(&mut self, id: CallId, event: Option<Event>, keeps_place: bool) {
-        self.awaited.push((id, event));
-        if keeps_place {
-            self.push(Out::Place(id));
-        }
+    /// Notes that the engine will deliver a message for this call. Unless a placeholder is pushed for it too, later
+    /// events may overtake it.
+    pub fn await_delivery(&mut self, id: CallId, event: Option<Event>) {
+        self.awaited.push(AwaitedMessage { id, event });
     }
 
     pub fn awaits_deliveries(&self) -> bool {
@@ -50,11 +55,11 @@ impl Lineup {
     }
 
     pub fn deliver(&mut self, id: CallId, delivery: Delivery) {
-        let awaited = self.awaited.iter().position(|(own, _)| *own == id);
-        let event = awaited.and_then(|place| self.awaited.swap_remove(place).1);
+        let index = self.awaited.iter().position(|awaited| awaited.id == id);
+        let event = index.and_then(|index| self.awaited.swap_remove(index).event);
         let out = framed(delivery, event);
         match self.ready.iter_mut().find(|out| matches!(out, Out::Place(own) if *own == id)) {
-            Some(place) => *place = out,
+            Some(placeholder) => *placeholder = out,
             None => self.extras.push(out),
         }
     }
@@ -75,7 +80,7 @@ impl Lineup {
         self.ready.extend(self.extras.drain(..));
     }
 
-    /// None too if the next has yet to be delivered.
+    /// None if the queue is empty, or its first item is a placeholder.
     pub fn pop(&mut self) -> Option<Out> {
         self.ready.pop_front_if(|out| !matches!(out, Out::Place(_)))
     }

@@ -1,7 +1,7 @@
 //! Reads a stream of server-sent events, and tells the engine of the messages in it.
 //!
-//! With no leeway that is all. Otherwise it also lines up what the client is to get, event by event, so that a reply can
-//! be changed or held while the events around it flow on.
+//! With `Leeway::None` it only reads. Otherwise it also queues what the client is to get, event by event, so that a
+//! reply can be changed or held while the events around it flow on.
 
 mod lineup;
 mod purpose;
@@ -34,8 +34,8 @@ pub struct Events<'a> {
     splitter: Option<Splitter>,
     pieces: VecDeque<Piece>,
     /// Whether the last event was taken out of the stream, so that the end of its CRLF goes too.
-    took_event: bool,
-    /// Stays empty with no leeway.
+    removed_last_event: bool,
+    /// Stays empty with `Leeway::None`.
     pub lineup: Lineup,
 }
 
@@ -80,7 +80,7 @@ impl<'a> Events<'a> {
             decoder: (encoding != Encoding::Identity).then(decoder),
             splitter: Some(Splitter::new(budget)),
             pieces: VecDeque::new(),
-            took_event: false,
+            removed_last_event: false,
             lineup: Lineup::default(),
         }
     }
@@ -122,7 +122,9 @@ impl<'a> Events<'a> {
     }
 
     pub fn await_deliveries(&mut self, ids: impl IntoIterator<Item = CallId>) {
-        ids.into_iter().for_each(|id| self.lineup.await_delivery(id, None, false));
+        for id in ids {
+            self.lineup.await_delivery(id, None);
+        }
     }
 
     /// Adds a message that came in no event.
@@ -131,7 +133,7 @@ impl<'a> Events<'a> {
         self.lineup.admit_extras();
     }
 
-    pub fn take_step(&mut self, step: Step) {
+    pub fn apply_step(&mut self, step: Step) {
         match step {
             Step::Deliver(id, delivery) => self.lineup.deliver(id, delivery),
             Step::Notify(text) => self.lineup.notify(text),
@@ -144,15 +146,14 @@ impl<'a> Events<'a> {
 
     /// False if the stream cannot be decoded.
     pub fn read(&mut self, chunk: &[u8]) -> bool {
-        let decoded = match self.decoder.as_mut().map(|decoder| decoder.decode(&Bytes::copy_from_slice(chunk))) {
-            Some(Ok(decoded)) => Some(decoded),
-            Some(Err(why)) => {
+        let decoded = match self.decompress(chunk) {
+            Ok(decoded) => decoded,
+            Err(why) => {
                 if self.leeway == Leeway::None {
-                    self.lose_sight(why, true);
+                    self.note_unreadable_stream(why);
                 }
                 return false;
             }
-            None => None,
         };
         let chunk = decoded.as_deref().unwrap_or(chunk);
         match &mut self.splitter {
@@ -160,7 +161,7 @@ impl<'a> Events<'a> {
             None => self.pass(Out::Bytes(Bytes::copy_from_slice(chunk))),
         }
         while let Some(piece) = self.pieces.pop_front() {
-            self.take_piece(piece);
+            self.handle_piece(piece);
         }
         if matches!(self.purpose, Purpose::Other) {
             self.stop_reading();
@@ -171,9 +172,22 @@ impl<'a> Events<'a> {
         true
     }
 
+    /// None if the stream is not compressed.
+    fn decompress(&mut self, chunk: &[u8]) -> Result<Option<Bytes>, Unread> {
+        match &mut self.decoder {
+            Some(decoder) => decoder.decode(&Bytes::copy_from_slice(chunk)).map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// The channel, if the engine still wants to be told of the stream's messages.
+    fn channel_expecting_messages(&self) -> Option<&Channel<'a>> {
+        if self.purpose.expects_messages() { self.channel() } else { None }
+    }
+
     /// The server's stream has ended. Returns what there was of an event that it ended in the middle of.
     pub fn finish(&mut self, end: End) -> Bytes {
-        if let Some(channel) = self.channel().filter(|_| self.purpose.expects_messages()) {
+        if let Some(channel) = self.channel_expecting_messages() {
             channel.no_more_replies(if end == End::Whole { NoReply::Ended } else { NoReply::BrokenOff });
         }
         self.purpose.end_session();
@@ -186,36 +200,38 @@ impl<'a> Events<'a> {
         self.splitter.as_ref().is_none_or(Splitter::between_events)
     }
 
+    /// Queues something for the client, unless the stream is only being read in passing.
     fn pass(&mut self, out: Out) {
         if self.leeway != Leeway::None {
             self.lineup.push(out);
         }
     }
 
-    fn take_piece(&mut self, piece: Piece) {
-        let took_last = std::mem::take(&mut self.took_event);
+    fn handle_piece(&mut self, piece: Piece) {
+        let follows_removed_event = std::mem::take(&mut self.removed_last_event);
         match piece {
-            Piece::Event(event) => self.take_event(event),
-            Piece::LineFeed if took_last => {}
+            Piece::Event(event) => self.handle_event(event),
+            Piece::LineFeed if follows_removed_event => {}
             Piece::LineFeed => self.pass(Out::Bytes(Bytes::from_static(b"\n"))),
             // Keep-alive comments are worth nothing late.
-            Piece::Between(_) if self.leeway == Leeway::Status => self.took_event = true,
+            Piece::Between(_) if self.leeway == Leeway::Status => self.removed_last_event = true,
             Piece::Between(bytes) => self.pass(Out::Bytes(bytes)),
             Piece::Unread { bytes, first } => {
                 if first {
-                    self.lose_sight(Unread::TooLarge, false);
+                    self.note_unreadable_message(Unread::TooLarge);
                 }
                 self.pass(Out::Bytes(bytes));
             }
         }
     }
 
-    fn take_event(&mut self, event: Event) {
+    fn handle_event(&mut self, event: Event) {
         let fields = event.fields();
         if fields.name == b"endpoint" && self.purpose.is_of_get() {
-            let moved = self.purpose.open_legacy(self.caller, &event, self.leeway != Leeway::None);
-            self.took_event = moved.is_some();
-            return self.pass(Out::Bytes(moved.unwrap_or(event.0)));
+            let can_change = self.leeway != Leeway::None;
+            let replacement = self.purpose.open_legacy(self.caller, &event, can_change);
+            self.removed_last_event = replacement.is_some();
+            return self.pass(Out::Bytes(replacement.unwrap_or(event.0)));
         }
         let has_data = !fields.data.is_empty();
         if has_data && matches!(self.purpose, Purpose::Unknown(_)) {
@@ -229,13 +245,13 @@ impl<'a> Events<'a> {
         if !has_data || fields.name != b"message" || !self.purpose.expects_messages() {
             return self.pass(Out::Bytes(event.0));
         }
-        if let Err(why) = Text::of(fields.data).and_then(|data| self.take_messages(&event, &data)) {
-            self.lose_sight(why, false);
+        if let Err(why) = Text::of(fields.data).and_then(|data| self.handle_messages(&event, &data)) {
+            self.note_unreadable_message(why);
             self.pass(Out::Bytes(event.0));
         }
     }
 
-    fn take_messages(&mut self, event: &Event, data: &Text) -> Result<(), Unread> {
+    fn handle_messages(&mut self, event: &Event, data: &Text) -> Result<(), Unread> {
         let (messages, _) = envelope::messages(data)?;
         let fates = self.purpose.tell(data, &messages, self.leeway);
         if self.leeway == Leeway::None {
@@ -246,28 +262,41 @@ impl<'a> Events<'a> {
             self.lineup.push(if asks { Out::Question(event.0.clone()) } else { Out::Bytes(event.0.clone()) });
             return Ok(());
         }
-        self.took_event = true;
+        self.removed_last_event = true;
         for (message, fate) in messages.iter().zip(fates) {
-            // The members of a batch part ways, each in an event of its own.
+            // A batch is split up, so that each of its messages is in an event of its own.
             let own =
                 if messages.len() == 1 { event.whole() } else { event.with_data(data.part(message.text).bytes()) };
             match fate {
                 Fate::Passes if is_question(message) => self.lineup.push(Out::Question(own)),
                 Fate::Passes => self.lineup.push(Out::Bytes(own)),
                 Fate::Dropped => {}
-                Fate::Taken { id, keeps_place } => self.lineup.await_delivery(id, Some(Event(own)), keeps_place),
+                Fate::Taken { id, keeps_place } => {
+                    self.lineup.await_delivery(id, Some(Event(own)));
+                    if keeps_place {
+                        self.lineup.push(Out::Place(id));
+                    }
+                }
             }
         }
         Ok(())
     }
 
-    /// Counts a message that cannot be read. If just one call waits, that is taken to be its reply.
-    fn lose_sight(&mut self, why: Unread, for_good: bool) {
-        let Some(channel) = self.channel().filter(|_| self.purpose.expects_messages()) else { return };
+    /// Counts a message that cannot be read. If just one call waits, and the message may be JSON, it is taken to be
+    /// that call's reply.
+    fn note_unreadable_message(&self, why: Unread) {
+        let Some(channel) = self.channel_expecting_messages() else { return };
         self.caller.note_unread(why);
-        if for_good || (why != Unread::NotJson && channel.replies_expected() == 1) {
+        if why != Unread::NotJson && channel.replies_expected() == 1 {
             channel.no_more_replies(NoReply::Unread);
         }
+    }
+
+    /// Counts a stream of which nothing more can be read, and ends the calls that wait for it.
+    fn note_unreadable_stream(&self, why: Unread) {
+        let Some(channel) = self.channel_expecting_messages() else { return };
+        self.caller.note_unread(why);
+        channel.no_more_replies(NoReply::Unread);
     }
 }
 

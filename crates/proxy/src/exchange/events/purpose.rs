@@ -12,7 +12,7 @@ use mcpfault_wire::{
 
 use crate::{
     exchange::transport::Caller,
-    hub::{Channel, LegacySession},
+    hub::{Channel, LegacySession, StreamStart},
     net::route::name_of_proxy,
 };
 
@@ -34,12 +34,9 @@ impl<'a> Purpose<'a> {
         if !client.headers.has(SESSION_HEADER) && !client.headers.has("mcp-protocol-version") {
             return Purpose::Unknown(client);
         }
-        let is_resumed = client.headers.has("last-event-id");
-        Purpose::Listening {
-            channel: Channel::for_stream(&caller.proxy, client.clone(), is_resumed),
-            client,
-            session: None,
-        }
+        let start = if client.headers.has("last-event-id") { StreamStart::Resumed } else { StreamStart::New };
+        let channel = Channel::for_stream(&caller.proxy, client.clone(), start);
+        Purpose::Listening { channel, client, session: None }
     }
 
     pub fn channel(&self) -> Option<&Channel<'a>> {
@@ -58,7 +55,7 @@ impl<'a> Purpose<'a> {
         self.is_of_get() || matches!(self, Purpose::Subscription(_))
     }
 
-    /// Whether the engine wants to hear of the messages in it.
+    /// Whether the engine wants to be told of the messages in it.
     pub fn expects_messages(&self) -> bool {
         !matches!(self, Purpose::Replies { is_answered: true, .. } | Purpose::Unknown(_) | Purpose::Other)
     }
@@ -80,7 +77,7 @@ impl<'a> Purpose<'a> {
     pub fn open_legacy(&mut self, caller: &'a Caller, endpoint: &Event, can_change: bool) -> Option<Bytes> {
         let (channel, client) = match std::mem::replace(self, Purpose::Other) {
             Purpose::Listening { channel, client, .. } => (channel, client),
-            Purpose::Unknown(client) => (Channel::for_stream(&caller.proxy, client.clone(), false), client),
+            Purpose::Unknown(client) => (Channel::for_stream(&caller.proxy, client.clone(), StreamStart::New), client),
             _ => return None,
         };
         let url = String::from_utf8_lossy(&endpoint.data()).trim().to_owned();
