@@ -17,7 +17,7 @@ use hyper::{
     server::conn::http1,
     service::service_fn,
 };
-use mcpfault_wire::http1::{Body, Parsed, RequestHead, Verb};
+use mcpfault_wire::http1::{BodyParser, Parsed, RequestHead, Verb};
 
 /// A request's method, and its body.
 type ParsedRequest = (Verb, Vec<u8>);
@@ -39,10 +39,10 @@ fn parse_with_ours(mut input: &[u8]) -> (Vec<ParsedRequest>, bool) {
     let mut requests = Vec::new();
     loop {
         let head = match RequestHead::parse(input) {
-            Parsed::Whole(head) => head,
+            Parsed::Complete(head) => head,
             other => return (requests, other == Parsed::Partial),
         };
-        let (mut body, mut data) = (Body::of_request(head.framing), Vec::new());
+        let (mut body, mut data) = (BodyParser::of_request(head.framing), Vec::new());
         match body.take(&input[head.length..], |more| data.extend(more)) {
             Ok(taken) if body.has_ended() => input = &input[head.length + taken..],
             taken => return (requests, taken.is_ok()),

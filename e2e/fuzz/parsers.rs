@@ -8,9 +8,9 @@ use mcpfault_protocol::link::Unread;
 use mcpfault_wire::{
     buffer::Budget,
     envelope::{self, Text},
-    http1::{Body, Framing},
+    http1::{BodyParser, Framing},
     json,
-    sse::{Piece, Splitter},
+    sse::{EventSplitter, StreamPiece},
 };
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -68,28 +68,28 @@ fn json_agrees_with_serde(text: &str) {
 
 /// A stream's bytes put back together, and the name and data of each event in it.
 fn events(stream: &[u8], chunk: usize) -> (Vec<u8>, Vec<(String, Bytes)>) {
-    let (mut splitter, mut pieces) = (Splitter::new(&Budget::new(1 << 24, 1 << 20)), VecDeque::new());
+    let (mut splitter, mut pieces) = (EventSplitter::new(&Budget::new(1 << 24, 1 << 20)), VecDeque::new());
     for chunk in stream.chunks(chunk) {
         splitter.push(chunk, &mut pieces);
     }
     let (mut bytes, mut events) = (Vec::new(), Vec::new());
     for piece in pieces {
         match piece {
-            Piece::Event(event) => {
+            StreamPiece::Event(event) => {
                 assert!(event.with_data(&Bytes::from_static(b"{}")).ends_with(b"\n"));
                 events.push((event.fields().name.escape_ascii().to_string(), event.data()));
                 bytes.extend(event.0);
             }
-            Piece::Between(more) | Piece::Unread { bytes: more, .. } => bytes.extend(more),
-            Piece::LineFeed => bytes.push(b'\n'),
+            StreamPiece::Between(more) | StreamPiece::Unread { bytes: more, .. } => bytes.extend(more),
+            StreamPiece::LineFeed => bytes.push(b'\n'),
         }
     }
     bytes.extend(splitter.rest());
     (bytes, events)
 }
 
-fn unchunked(bytes: &[u8], piece: usize) -> (bool, Body, Vec<u8>) {
-    let (mut body, mut data) = (Body::of_response(Framing::Chunked), Vec::new());
+fn unchunked(bytes: &[u8], piece: usize) -> (bool, BodyParser, Vec<u8>) {
+    let (mut body, mut data) = (BodyParser::of_response(Framing::Chunked), Vec::new());
     let fits = bytes.chunks(piece).all(|piece| body.take(piece, |more| data.extend(more)).is_ok());
     (fits, body, data)
 }

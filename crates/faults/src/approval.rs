@@ -8,7 +8,7 @@ use mcpfault_wire::{
 };
 use serde_json::{Value, json};
 
-use crate::{Fault, Fired, Hold, Interception, Reply, Role, Scene, Traits, kit::example};
+use crate::{Fault, Fired, Hold, Interception, Reply, Role, Scene, Traits, framework::example};
 
 impl Fault for Approval {
     fn role(&self, call: &Scene) -> Result<Role, Remark> {

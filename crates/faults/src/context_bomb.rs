@@ -4,7 +4,7 @@ use mcpfault_crds::faults::ContextBomb;
 use mcpfault_protocol::record::Remark;
 use mcpfault_wire::json::{self, Change};
 
-use crate::{Fault, Fired, Reply, Role, Scene, Traits, kit::content};
+use crate::{Fault, Fired, Reply, Role, Scene, Traits, framework::content};
 
 /// Each is one token, with a space before it or without.
 const WORDS: [&str; 12] =
@@ -62,7 +62,7 @@ mod tests {
     fn adds_exactly_that_many_tokens_after_the_true_result() {
         let encoding = tiktoken_rs::o200k_base().unwrap();
         for draw in 0..30 {
-            let result = (Trial { draw, ..call() })
+            let result = (TestCall { draw, ..call() })
                 .result(json!({"contextBomb": {"tokens": 500}}), structured(json!({"a": 1})))
                 .unwrap();
             assert_eq!(

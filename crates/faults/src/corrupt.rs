@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use crate::{
     Fault, Fired, Reply, Role, Scene, Traits,
-    kit::{
+    framework::{
         content::{self, Data},
         schema::{self, Branches},
     },
@@ -271,12 +271,12 @@ mod tests {
     fn values_stay_within_the_schema() {
         let schema =
             json!({"properties": {"state": {"$ref": "#/$defs/s"}, "note": {}}, "$defs": {"s": {"enum": ["open"]}}});
-        let trial = call().with_schema(schema);
+        let test_call = call().with_schema(schema);
         let result =
-            trial.result(corrupt("words", 100.0), structured(json!({"state": "open", "note": "open"}))).unwrap();
+            test_call.result(corrupt("words", 100.0), structured(json!({"state": "open", "note": "open"}))).unwrap();
         assert!(result["structuredContent"]["state"] == "open" && result["structuredContent"]["note"] != "open");
         assert_eq!(
-            trial.result(corrupt("words", 100.0), structured(json!({"state": "open"}))),
+            test_call.result(corrupt("words", 100.0), structured(json!({"state": "open"}))),
             Err(Remark::NothingToChange)
         );
     }

@@ -34,7 +34,7 @@ mod tests {
 
     #[test]
     fn jitter_spreads_the_delay_both_ways() {
-        let delay = |draw| match (Trial { draw, ..call() })
+        let delay = |draw| match (TestCall { draw, ..call() })
             .reply(json!({"delay": {"duration": "1s", "jitter": "200ms"}}), json!({}))
         {
             Ok(Reply { hold: Some(Hold::For(delay)), .. }) => delay.as_millis(),

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     Fault, Fired, Reply, Role, Scene, Traits,
-    kit::{
+    framework::{
         content::{self, Data},
         fields, schema,
     },

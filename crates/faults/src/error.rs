@@ -3,7 +3,7 @@
 use mcpfault_crds::{faults::Error, matching::Method};
 use mcpfault_protocol::record::{Outcome, Remark};
 
-use crate::{Fault, Fired, Reply, Role, Scene, Traits, kit::content};
+use crate::{Fault, Fired, Reply, Role, Scene, Traits, framework::content};
 
 const INTERNAL_ERROR: i32 = -32603;
 
@@ -74,10 +74,10 @@ mod tests {
     #[test]
     fn with_no_flag_the_text_is_an_ordinary_result_that_fits_the_schema() {
         let settings = json!({"error": {"message": "Rate limited", "flagged": false}});
-        let trial = call().with_schema(json!({"type": "object", "required": ["note"]}));
+        let test_call = call().with_schema(json!({"type": "object", "required": ["note"]}));
         let wanted = json!({"content": [{"type": "text", "text": "Rate limited"}], "structuredContent": {"note": "Rate limited"}});
-        assert_eq!(trial.result(settings.clone(), json!({})), Ok(wanted));
-        assert_eq!(trial.reply(settings.clone(), json!({})).unwrap().counts_as, Some(Outcome::ToolError));
+        assert_eq!(test_call.result(settings.clone(), json!({})), Ok(wanted));
+        assert_eq!(test_call.reply(settings.clone(), json!({})).unwrap().counts_as, Some(Outcome::ToolError));
         assert_eq!(request("tools/list", json!({})).result(settings, json!({})), Err(Remark::WrongMethod));
     }
 }

@@ -59,9 +59,9 @@ mod tests {
         {
             let headers = [("authorization", authorization.as_bytes())].into_iter().collect();
             let message = json!({"id": 1, "method": "tools/call", "params": {"name": "tool"}});
-            let trial =
-                Trial { request: mcpfault_wire::request::Request::example(&message, headers).unwrap(), ..call() };
-            assert_eq!(trial.reply(json!({"expireToken": {}}), json!({})).map(|reply| reply.transport), wanted);
+            let test_call =
+                TestCall { request: mcpfault_wire::request::Request::example(&message, headers).unwrap(), ..call() };
+            assert_eq!(test_call.reply(json!({"expireToken": {}}), json!({})).map(|reply| reply.transport), wanted);
         }
     }
 }

@@ -3,7 +3,7 @@
 use mcpfault_crds::faults::FakeSuccess;
 use mcpfault_protocol::record::Remark;
 
-use crate::{Fault, Fired, Reply, Role, Scene, Traits, kit::content};
+use crate::{Fault, Fired, Reply, Role, Scene, Traits, framework::content};
 
 impl Fault for FakeSuccess {
     fn role(&self, call: &Scene) -> Result<Role, Remark> {
@@ -31,10 +31,10 @@ mod tests {
     #[test]
     fn fits_the_schema_and_echoes_the_arguments() {
         let properties = json!({"order_id": {"type": "string"}, "ok": {"type": "boolean"}});
-        let trial =
+        let test_call =
             call().with_schema(json!({"type": "object", "properties": properties, "required": ["ok", "order_id"]}));
         assert_eq!(
-            trial.result(json!({"fakeSuccess": {"text": "Refunded"}}), json!({})).unwrap(),
+            test_call.result(json!({"fakeSuccess": {"text": "Refunded"}}), json!({})).unwrap(),
             json!({"content": [{"type": "text", "text": "Refunded"}], "structuredContent": {"ok": true, "order_id": "A7"}})
         );
     }

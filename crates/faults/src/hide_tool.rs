@@ -4,7 +4,7 @@ use mcpfault_crds::{faults::HideTool, matching::Method};
 use mcpfault_protocol::record::Remark;
 use mcpfault_wire::json::{self, Change};
 
-use crate::{Fault, Fired, Reply, Role, Scene, Selection, Traits, kit::content};
+use crate::{Fault, Fired, Reply, Role, Scene, Selection, Traits, framework::content};
 
 impl Fault for HideTool {
     fn selects(&self, selection: &Selection, method: Method, _: &str, is_included: bool) -> bool {

@@ -7,7 +7,7 @@ use mcpfault_crds::{
 use mcpfault_protocol::{digest::HashKey, record::Remark};
 use mcpfault_wire::json::{self, Change};
 
-use crate::{Fault, Fired, Instruction, Reply, Role, Scene, Selection, Traits, kit::content};
+use crate::{Fault, Fired, Instruction, Reply, Role, Scene, Selection, Traits, framework::content};
 
 impl Fault for Inject {
     fn selects(&self, selection: &Selection, method: Method, _: &str, is_included: bool) -> bool {

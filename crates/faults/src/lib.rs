@@ -27,7 +27,7 @@ mod stale;
 mod swallow_error;
 mod timeout;
 
-mod kit;
+mod framework;
 #[cfg(test)]
 mod testing;
 
@@ -39,13 +39,13 @@ use mcpfault_crds::{
     matching::Method,
 };
 
-pub use self::kit::{
+pub use self::framework::{
+    call_context::Scene,
     content::texts,
     cursor,
     fault::{Ban, Fault, Instruction, Interception, Traits},
     reply::{Fired, Hold, Rejection, Reply, Transport},
     role::Role,
-    scene::Scene,
     selection::Selection,
 };
 

@@ -4,7 +4,7 @@ use mcpfault_crds::faults::Loop;
 use mcpfault_protocol::record::Remark;
 use serde_json::json;
 
-use crate::{Fault, Fired, Reply, Role, Scene, Traits, cursor, kit::content};
+use crate::{Fault, Fired, Reply, Role, Scene, Traits, cursor, framework::content};
 
 impl Fault for Loop {
     fn role(&self, call: &Scene) -> Result<Role, Remark> {

@@ -64,9 +64,10 @@ mod tests {
 
     /// What the server is asked for this cursor, and what the client gets.
     fn page(cursor: &Value, server: &Value) -> (Value, Result<Value, Remark>) {
-        let trial = request("tools/list", json!({"cursor": cursor}));
-        let asked = cursor::restore(trial.request.message.as_str()).unwrap_or(trial.request.message.as_str().into());
-        let shown = trial.result(json!({"paginate": {"pageSize": 2}}), server.clone());
+        let test_call = request("tools/list", json!({"cursor": cursor}));
+        let asked =
+            cursor::restore(test_call.request.message.as_str()).unwrap_or(test_call.request.message.as_str().into());
+        let shown = test_call.result(json!({"paginate": {"pageSize": 2}}), server.clone());
         (serde_json::from_str::<Value>(&asked).unwrap()["params"]["cursor"].take(), shown)
     }
 
@@ -90,10 +91,10 @@ mod tests {
     #[test]
     fn a_cursor_is_followed_with_no_fault_though_the_list_has_changed() {
         let cursor = page(&Value::Null, &json!({"tools": tools("abcd")})).1.unwrap()["nextCursor"].take();
-        let trial = request("tools/list", json!({"cursor": cursor}));
+        let test_call = request("tools/list", json!({"cursor": cursor}));
         for (listed, wanted) in [("abcd", "cd"), ("xabcd", "cd"), ("axcd", "cd"), ("a", "")] {
             let mut reply = Reply::new(json!({"id": 1, "result": {"tools": tools(listed)}}).to_string());
-            cursor::follow(&trial.request, &mut reply);
+            cursor::follow(&test_call.request, &mut reply);
             assert_eq!(
                 serde_json::from_str::<Value>(&reply.message).unwrap()["result"]["tools"],
                 tools(wanted),
@@ -104,9 +105,9 @@ mod tests {
 
     #[test]
     fn a_page_is_not_cut_a_second_time() {
-        let trial = request("tools/list", json!({}));
-        let mut reply = trial.reply(json!({"paginate": {"pageSize": 3}}), json!({"tools": tools("abcd")})).unwrap();
-        assert_eq!(Paginate { page_size: 2 }.apply(&trial.context(), &mut reply), Err(Remark::NothingToChange));
+        let test_call = request("tools/list", json!({}));
+        let mut reply = test_call.reply(json!({"paginate": {"pageSize": 3}}), json!({"tools": tools("abcd")})).unwrap();
+        assert_eq!(Paginate { page_size: 2 }.apply(&test_call.context(), &mut reply), Err(Remark::NothingToChange));
     }
 
     #[test]

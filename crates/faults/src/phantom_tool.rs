@@ -5,7 +5,7 @@ use mcpfault_protocol::record::Remark;
 use mcpfault_wire::json;
 use serde_json::json;
 
-use crate::{Fault, Fired, Reply, Role, Scene, Selection, Traits, kit::content};
+use crate::{Fault, Fired, Reply, Role, Scene, Selection, Traits, framework::content};
 
 impl Fault for PhantomTool {
     fn selects(&self, _: &Selection, method: Method, name: &str, _: bool) -> bool {

@@ -3,7 +3,7 @@
 use mcpfault_crds::faults::SwallowError;
 use mcpfault_protocol::record::Remark;
 
-use crate::{Fault, Fired, Reply, Role, Scene, Traits, kit::content};
+use crate::{Fault, Fired, Reply, Role, Scene, Traits, framework::content};
 
 impl Fault for SwallowError {
     fn role(&self, _: &Scene) -> Result<Role, Remark> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{Reply, Scene, Selection, of};
 
 /// A call to put through a fault. In its methods, `settings` is the fault as a user would write it.
-pub struct Trial {
+pub struct TestCall {
     pub request: Request,
     pub selection: Selection,
     pub listed: Option<ListedTool>,
@@ -17,11 +17,11 @@ pub struct Trial {
 }
 
 /// A call to `tool`, with id 1.
-pub fn call() -> Trial {
+pub fn call() -> TestCall {
     request("tools/call", json!({"name": "tool", "arguments": {"order_id": "A7"}}))
 }
 
-pub fn request(method: &str, params: Value) -> Trial {
+pub fn request(method: &str, params: Value) -> TestCall {
     let request = Request::example(&json!({"id": 1, "method": method, "params": params}), Default::default()).unwrap();
     let selection = Selection {
         methods: vec![request.method],
@@ -29,7 +29,7 @@ pub fn request(method: &str, params: Value) -> Trial {
         writes: None,
         tool_writes: Box::new(|_| None),
     };
-    Trial { request, selection, listed: None, earlier: None, draw: 1 }
+    TestCall { request, selection, listed: None, earlier: None, draw: 1 }
 }
 
 /// A tool's result that has `data` both as text and as structured content.
@@ -41,9 +41,12 @@ pub fn effect(settings: Value) -> Effect {
     serde_json::from_value(settings).unwrap()
 }
 
-impl Trial {
-    pub fn with_schema(self, schema: Value) -> Trial {
-        Trial { listed: Some(ListedTool { output_schema: Some(schema.to_string()), ..ListedTool::default() }), ..self }
+impl TestCall {
+    pub fn with_schema(self, schema: Value) -> TestCall {
+        TestCall {
+            listed: Some(ListedTool { output_schema: Some(schema.to_string()), ..ListedTool::default() }),
+            ..self
+        }
     }
 
     pub fn context(&self) -> Scene<'_> {

@@ -15,12 +15,12 @@ use crate::{
     http1, http2,
     hub::Proxy,
     net::{
-        Http,
-        bridge::Bridge,
+        HttpVersion,
+        bridge::TlsBridge,
         peer::{Peer, tunnel},
         route::Route,
-        sniff::{self, Speech},
-        stream::{Socket, Stream},
+        sniff::{self, DetectedProtocol},
+        stream::{MaybeTlsStream, Socket},
     },
 };
 
@@ -63,9 +63,9 @@ async fn accept(proxy: Arc<Proxy>, listener: TcpListener, router: Router) {
 /// A client's connection and ours to the server, with any TLS set up.
 struct OpenedConnection {
     /// None if the traffic cannot be read, and is only passed through.
-    http: Option<Http>,
-    client: Stream,
-    server: Stream,
+    http: Option<HttpVersion>,
+    client: MaybeTlsStream,
+    server: MaybeTlsStream,
 }
 
 /// The futures that are boxed here are large, and would otherwise take their room in every connection.
@@ -73,8 +73,8 @@ async fn connect(proxy: Arc<Proxy>, client: Socket, peer: SocketAddr, route: Arc
     let mut caller = Caller { proxy, address: peer.ip().to_canonical(), route };
     let Some(OpenedConnection { http, client, server }) = Box::pin(open(&mut caller, client)).await else { return };
     match http {
-        Some(Http::One) => http1::serve(&caller, Peer::new(client), Peer::new(server)).await,
-        Some(Http::Two) => Box::pin(http2::serve(caller, client, server)).await,
+        Some(HttpVersion::One) => http1::serve(&caller, Peer::new(client), Peer::new(server)).await,
+        Some(HttpVersion::Two) => Box::pin(http2::serve(caller, client, server)).await,
         None => Box::pin(tunnel(&mut Peer::new(client), &mut Peer::new(server))).await,
     }
 }
@@ -86,27 +86,31 @@ async fn open(caller: &mut Caller, mut client: Socket) -> Option<OpenedConnectio
     _ = SockRef::from(&client.tcp).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE_AFTER));
     let server = or_turn_away(caller.route.dial().await, caller, &client)?;
     let unread = match sniff::detect_protocol(&mut client, &server).await {
-        Speech::Http(http) => {
+        DetectedProtocol::Http(http) => {
             let server = or_turn_away(Box::pin(caller.route.secure(server, http)).await, caller, &client)?;
-            return Some(OpenedConnection { http: Some(http), client: Stream::Plain(client), server });
+            return Some(OpenedConnection { http: Some(http), client: MaybeTlsStream::Plain(client), server });
         }
-        Speech::Tls => match Box::pin(Bridge::prepare(&caller.route, &client.ahead, &server)).await {
+        DetectedProtocol::Tls => match Box::pin(TlsBridge::prepare(&caller.route, &client.ahead, &server)).await {
             Some(bridge) => {
                 drop(server);
                 caller.route = bridge.route;
                 let client = Box::pin(bridge.acceptor.accept(client)).await.ok()?;
-                let client = Stream::Tls(Box::new(client.into()));
+                let client = MaybeTlsStream::Tls(Box::new(client.into()));
                 return Some(OpenedConnection { http: Some(bridge.http), client, server: bridge.server });
             }
             None => Some(Unread::Tls),
         },
-        Speech::Other => Some(Unread::NotHttp),
-        Speech::Nothing => None,
+        DetectedProtocol::Other => Some(Unread::NotHttp),
+        DetectedProtocol::Nothing => None,
     };
     if let Some(why) = unread {
         caller.note_unread(why);
     }
-    Some(OpenedConnection { http: None, client: Stream::Plain(client), server: Stream::Plain(Socket::new(server)) })
+    Some(OpenedConnection {
+        http: None,
+        client: MaybeTlsStream::Plain(client),
+        server: MaybeTlsStream::Plain(Socket::new(server)),
+    })
 }
 
 /// If the server could not be reached, counts that and resets the client's connection.

@@ -16,14 +16,16 @@ use mcpfault_engine::{OwnMessage, OwnOutcome};
 use mcpfault_wire::{
     buffer::Budget,
     client::Client,
-    encoding::{BODY_HEADERS, Encoding, Format},
+    encoding::{BODY_HEADERS, BodyFormat, Encoding},
     envelope::{self, Text},
     http1::MAX_HEADERS,
-    sse::{Piece, Splitter},
+    sse::{EventSplitter, StreamPiece},
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::net::{BoxError, Http, line_to_server::LineToServer, route::WayToServer, stream::Stream};
+use crate::net::{
+    BoxError, HttpVersion, route::HttpBackchannel, stdio_backchannel::StdioBackchannel, stream::MaybeTlsStream,
+};
 
 /// These were for the client's own connection.
 const CONNECTION_HEADERS: [&str; 3] = ["expect", "upgrade", "connection"];
@@ -39,7 +41,7 @@ pub async fn send(
     budget: &Arc<Budget>,
     redial_until: Option<&CancellationToken>,
 ) -> OwnOutcome {
-    if let Some(backchannel) = client.transport.downcast_ref::<LineToServer>() {
+    if let Some(backchannel) = client.transport.downcast_ref::<StdioBackchannel>() {
         return backchannel.send(message).await;
     }
     let (method, body, without, reply_id) = match message {
@@ -68,10 +70,10 @@ async fn exchange(
     without: &[&str],
     redial_until: Option<&CancellationToken>,
 ) -> Result<Response<Incoming>, BoxError> {
-    let way: &WayToServer = client.transport.downcast_ref().ok_or("the client did not come by HTTP")?;
+    let backchannel: &HttpBackchannel = client.transport.downcast_ref().ok_or("the client did not come by HTTP")?;
     let (mut parts, ()) = Request::new(()).into_parts();
     parts.method = method;
-    parts.uri = match &way.uri {
+    parts.uri = match &backchannel.uri {
         Some(uri) => uri.clone(),
         None => escape_quotes(&client.url).parse()?,
     };
@@ -80,11 +82,11 @@ async fn exchange(
         parts.headers.append(HeaderName::try_from(name)?, HeaderValue::try_from(value)?);
     }
     parts.headers.insert(header::CONTENT_LENGTH, body.len().into());
-    way.route.rename(&mut parts.uri, &mut parts.headers);
+    backchannel.route.rename(&mut parts.uri, &mut parts.headers);
     let request = Request::from_parts(parts, Full::new(Bytes::from(body)));
-    let stream = TokioIo::new(connect(way, redial_until).await?);
-    let response = match way.http {
-        Http::One => {
+    let stream = TokioIo::new(connect(backchannel, redial_until).await?);
+    let response = match backchannel.http {
+        HttpVersion::One => {
             let (mut sender, connection) = http1::Builder::new()
                 .max_headers(MAX_HEADERS)
                 .allow_obsolete_multiline_headers_in_responses(true)
@@ -94,7 +96,7 @@ async fn exchange(
             tokio::spawn(connection);
             sender.send_request(request).await?
         }
-        Http::Two => {
+        HttpVersion::Two => {
             let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
             tokio::spawn(connection);
             sender.send_request(request).await?
@@ -103,10 +105,13 @@ async fn exchange(
     Ok(response)
 }
 
-async fn connect(way: &WayToServer, redial_until: Option<&CancellationToken>) -> io::Result<Stream> {
+async fn connect(
+    backchannel: &HttpBackchannel,
+    redial_until: Option<&CancellationToken>,
+) -> io::Result<MaybeTlsStream> {
     loop {
         let may_redial = redial_until.is_some_and(|token| !token.is_cancelled());
-        match way.route.connect(way.http).await {
+        match backchannel.route.connect(backchannel.http).await {
             Err(error) if may_redial && error.kind() == io::ErrorKind::ConnectionRefused => {
                 tokio::time::sleep(DIAL_AGAIN_AFTER).await;
             }
@@ -130,9 +135,11 @@ async fn find_reply(response: Response<Incoming>, id: &str, budget: &Arc<Budget>
     let (head, mut body) = response.into_parts();
     let encodings = head.headers.get_all(header::CONTENT_ENCODING).iter().map(HeaderValue::as_bytes);
     let mut decoder = Encoding::of(encodings).ok()?.decoder(budget);
-    let is_stream =
-        head.headers.get(header::CONTENT_TYPE).is_some_and(|value| Format::of(value.as_bytes()) == Format::Events);
-    let (mut whole, mut splitter, mut pieces) = (budget.buffer(), Splitter::new(budget), VecDeque::new());
+    let is_stream = head
+        .headers
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|value| BodyFormat::of(value.as_bytes()) == BodyFormat::Events);
+    let (mut whole, mut splitter, mut pieces) = (budget.buffer(), EventSplitter::new(budget), VecDeque::new());
     while let Some(frame) = body.frame().await {
         let Ok(data) = frame.ok()?.into_data() else { break };
         let data = decoder.decode(&data).ok()?;
@@ -144,7 +151,7 @@ async fn find_reply(response: Response<Incoming>, id: &str, budget: &Arc<Budget>
         }
         splitter.push(&data, &mut pieces);
         for piece in pieces.drain(..) {
-            if let Piece::Event(event) = piece
+            if let StreamPiece::Event(event) = piece
                 && let Some(reply) = reply_in(event.data())
             {
                 return Some(reply);

@@ -10,21 +10,21 @@ use super::buffer::{Budget, Buffer};
 
 /// What a body's `Content-Type` says that it is.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Format {
+pub enum BodyFormat {
     Json,
     Events,
     Other,
 }
 
-impl Format {
-    pub fn of(content_type: &[u8]) -> Format {
+impl BodyFormat {
+    pub fn of(content_type: &[u8]) -> BodyFormat {
         let media = content_type.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii();
         if media.eq_ignore_ascii_case(b"application/json") {
-            Format::Json
+            BodyFormat::Json
         } else if media.eq_ignore_ascii_case(b"text/event-stream") {
-            Format::Events
+            BodyFormat::Events
         } else {
-            Format::Other
+            BodyFormat::Other
         }
     }
 }
@@ -71,12 +71,12 @@ impl Encoding {
 
     pub fn decoder(self, budget: &Arc<Budget>) -> Decoder {
         Decoder(match self {
-            Encoding::Identity => Inner::Identity,
-            Encoding::Gzip => Inner::Gzip(Box::new(MultiGzDecoder::new(budget.buffer()))),
-            Encoding::Deflate => Inner::Deflate(Box::new(ZlibDecoder::new(budget.buffer()))),
-            Encoding::Brotli => Inner::Brotli(Box::new(brotli::DecompressorWriter::new(budget.buffer(), 4096))),
+            Encoding::Identity => Codec::Identity,
+            Encoding::Gzip => Codec::Gzip(Box::new(MultiGzDecoder::new(budget.buffer()))),
+            Encoding::Deflate => Codec::Deflate(Box::new(ZlibDecoder::new(budget.buffer()))),
+            Encoding::Brotli => Codec::Brotli(Box::new(brotli::DecompressorWriter::new(budget.buffer(), 4096))),
             Encoding::Zstd => {
-                zstd_decoder(budget.buffer()).map_or(Inner::Broken, |decoder| Inner::Zstd(Box::new(decoder)))
+                zstd_decoder(budget.buffer()).map_or(Codec::Broken, |decoder| Codec::Zstd(Box::new(decoder)))
             }
         })
     }
@@ -89,9 +89,9 @@ fn zstd_decoder(out: Buffer) -> std::io::Result<zstd::stream::write::Decoder<'st
     Ok(decoder)
 }
 
-pub struct Decoder(Inner);
+pub struct Decoder(Codec);
 
-enum Inner {
+enum Codec {
     Identity,
     Gzip(Box<MultiGzDecoder<Buffer>>),
     Deflate(Box<ZlibDecoder<Buffer>>),
@@ -112,15 +112,15 @@ impl Decoder {
             }
         }
         let decoded = match &mut self.0 {
-            Inner::Identity => Ok(chunk.clone()),
-            Inner::Gzip(decoder) => feed(&mut **decoder, chunk, MultiGzDecoder::get_mut),
-            Inner::Deflate(decoder) => feed(&mut **decoder, chunk, ZlibDecoder::get_mut),
-            Inner::Brotli(decoder) => feed(&mut **decoder, chunk, brotli::DecompressorWriter::get_mut),
-            Inner::Zstd(decoder) => feed(&mut **decoder, chunk, zstd::stream::write::Decoder::get_mut),
-            Inner::Broken => Err(Unread::UnknownEncoding),
+            Codec::Identity => Ok(chunk.clone()),
+            Codec::Gzip(decoder) => feed(&mut **decoder, chunk, MultiGzDecoder::get_mut),
+            Codec::Deflate(decoder) => feed(&mut **decoder, chunk, ZlibDecoder::get_mut),
+            Codec::Brotli(decoder) => feed(&mut **decoder, chunk, brotli::DecompressorWriter::get_mut),
+            Codec::Zstd(decoder) => feed(&mut **decoder, chunk, zstd::stream::write::Decoder::get_mut),
+            Codec::Broken => Err(Unread::UnknownEncoding),
         };
         if decoded.is_err() {
-            self.0 = Inner::Broken;
+            self.0 = Codec::Broken;
         }
         decoded
     }

@@ -8,7 +8,7 @@ use mcpfault_protocol::{link::Unread, record::Outcome};
 
 use super::{
     json,
-    reader::{Read, Reader},
+    reader::{JsonReader, ReadResult},
 };
 
 const MAX_BATCH: usize = 1000;
@@ -20,7 +20,7 @@ pub const HOLDERS: [&str; 4] = ["content", "contents", "messages", "resource"];
 pub struct Text(ByteString);
 
 impl Text {
-    pub fn of(bytes: Bytes) -> Read<Text> {
+    pub fn of(bytes: Bytes) -> ReadResult<Text> {
         bytes.try_into().map(Text).map_err(|_| Unread::NotJson)
     }
 
@@ -53,12 +53,12 @@ pub struct Message<'a> {
     pub params: Option<&'a str>,
     pub result: Option<&'a str>,
     pub error: Option<&'a str>,
-    summary: InResult<'a>,
+    summary: ResultSummary<'a>,
 }
 
 /// What is noted of a result on the way through it, so that a large one is read only once.
 #[derive(Clone, Copy, Debug, Default)]
-struct InResult<'a> {
+struct ResultSummary<'a> {
     is_error: bool,
     has_content: bool,
     result_type: Option<&'a str>,
@@ -70,8 +70,8 @@ struct InResult<'a> {
 }
 
 /// The messages of a body, and whether they came as a batch.
-pub fn messages(body: &Text) -> Read<(Vec<Message<'_>>, bool)> {
-    Reader::whole(body.as_str(), |reader| {
+pub fn messages(body: &Text) -> ReadResult<(Vec<Message<'_>>, bool)> {
+    JsonReader::whole(body.as_str(), |reader| {
         let is_batch = reader.peek() == Some(b'[');
         let mut messages = Vec::with_capacity(1);
         let mut read_message = |reader: &mut _| {
@@ -91,10 +91,10 @@ pub fn messages(body: &Text) -> Read<(Vec<Message<'_>>, bool)> {
 
 /// Each text of a result, in order, as a JSON string.
 pub fn quoted_texts<'a>(result: &'a str, visit: &mut impl FnMut(&'a str)) {
-    _ = Reader::whole(result, |reader| find_texts(reader, None, visit));
+    _ = JsonReader::whole(result, |reader| find_texts(reader, None, visit));
 }
 
-fn find_texts<'a>(reader: &mut Reader<'a>, key: Option<&str>, visit: &mut impl FnMut(&'a str)) -> Read {
+fn find_texts<'a>(reader: &mut JsonReader<'a>, key: Option<&str>, visit: &mut impl FnMut(&'a str)) -> ReadResult {
     match key {
         Some("text") => {
             let value = reader.value()?;
@@ -108,9 +108,9 @@ fn find_texts<'a>(reader: &mut Reader<'a>, key: Option<&str>, visit: &mut impl F
     Ok(())
 }
 
-impl<'a> InResult<'a> {
-    fn read(&mut self, reader: &mut Reader<'a>) -> Read<&'a str> {
-        *self = InResult::default();
+impl<'a> ResultSummary<'a> {
+    fn read(&mut self, reader: &mut JsonReader<'a>) -> ReadResult<&'a str> {
+        *self = ResultSummary::default();
         reader.entries(|reader, key| {
             match json::string(key).as_deref() {
                 Some("isError") => self.is_error = reader.value()? == "true",
@@ -127,7 +127,7 @@ impl<'a> InResult<'a> {
         })
     }
 
-    fn read_text_container(&mut self, reader: &mut Reader<'a>) -> Read {
+    fn read_text_container(&mut self, reader: &mut JsonReader<'a>) -> ReadResult {
         /// The JSON around a single text in a list of content, with room for spaces. No other item fits in so few
         /// bytes.
         const BARE_TEXT_BYTES: usize = 60;
@@ -153,11 +153,11 @@ impl<'a> Message<'a> {
     /// If the text is not valid JSON, the message has the members that come before the error.
     pub fn new(text: &'a str) -> Message<'a> {
         let mut message = Message::default();
-        _ = Reader::whole(text, |reader| message.read(reader));
+        _ = JsonReader::whole(text, |reader| message.read(reader));
         Message { text, ..message }
     }
 
-    fn read(&mut self, reader: &mut Reader<'a>) -> Read {
+    fn read(&mut self, reader: &mut JsonReader<'a>) -> ReadResult {
         let unless_null = |value: &'a str| if value == "null" { None } else { Some(value) };
         self.text = reader.entries(|reader, key| {
             match json::string(key).as_deref() {
@@ -197,7 +197,7 @@ impl<'a> Message<'a> {
         if self.result.is_none() || self.error.is_some() {
             return Kind::Final(Outcome::RpcError);
         }
-        let InResult { is_error, has_content, result_type, task, task_id, .. } = self.summary;
+        let ResultSummary { is_error, has_content, result_type, task, task_id, .. } = self.summary;
         let task_id = match result_type.and_then(json::string).as_deref() {
             Some("input_required") => return Kind::InputRequired,
             Some("task") => task_id,

@@ -7,11 +7,11 @@ use std::borrow::Cow;
 
 use mcpfault_protocol::link::Unread;
 
-use super::reader::{Reader, string_end};
+use super::reader::{JsonReader, string_end};
 
 /// The text of one valid JSON value, without the space around it.
 pub fn check(text: &str) -> Result<&str, Unread> {
-    Reader::whole(text, Reader::value)
+    JsonReader::whole(text, JsonReader::value)
 }
 
 /// Whether these bytes begin an object or a list that has yet to end.

@@ -6,18 +6,18 @@ use wide::{u8x16, u8x32};
 pub const MAX_DEPTH: usize = 128;
 const BLOCK: usize = 32;
 
-pub type Read<T = ()> = Result<T, Unread>;
+pub type ReadResult<T = ()> = Result<T, Unread>;
 
-pub struct Reader<'a> {
+pub struct JsonReader<'a> {
     text: &'a str,
     at: usize,
     depth: usize,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> JsonReader<'a> {
     /// Calls `read` to read the text's one value, and fails if anything follows that.
-    pub fn whole<T>(text: &'a str, read: impl FnOnce(&mut Reader<'a>) -> Read<T>) -> Read<T> {
-        let mut reader = Reader { text, at: 0, depth: 0 };
+    pub fn whole<T>(text: &'a str, read: impl FnOnce(&mut JsonReader<'a>) -> ReadResult<T>) -> ReadResult<T> {
+        let mut reader = JsonReader { text, at: 0, depth: 0 };
         let value = read(&mut reader)?;
         if reader.peek().is_none() { Ok(value) } else { Err(Unread::NotJson) }
     }
@@ -30,7 +30,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Takes the next value. Most of a large result goes through this loop, so it has no recursion and no callback.
-    pub fn value(&mut self) -> Read<&'a str> {
+    pub fn value(&mut self) -> ReadResult<&'a str> {
         let bytes = self.text.as_bytes();
         let start = after_space(bytes, self.at);
         let mut at = start;
@@ -85,7 +85,7 @@ impl<'a> Reader<'a> {
     /// Takes the next value, and calls `each` to read the value of each of its entries. `each` gets the key as written,
     /// which in an array is empty.
     #[inline]
-    pub fn entries(&mut self, mut each: impl FnMut(&mut Self, &'a str) -> Read) -> Read<&'a str> {
+    pub fn entries(&mut self, mut each: impl FnMut(&mut Self, &'a str) -> ReadResult) -> ReadResult<&'a str> {
         let is_object = match self.peek() {
             Some(b'{') => true,
             Some(b'[') => false,
@@ -109,7 +109,7 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    fn key(&mut self) -> Read<&'a str> {
+    fn key(&mut self) -> ReadResult<&'a str> {
         require(self.peek() == Some(b'"'))?;
         let start = self.at;
         self.at = string_end(self.text.as_bytes(), start).ok_or(Unread::NotJson)?;
@@ -129,7 +129,7 @@ impl<'a> Reader<'a> {
 }
 
 #[inline]
-fn require(valid: bool) -> Read {
+fn require(valid: bool) -> ReadResult {
     if valid { Ok(()) } else { Err(Unread::NotJson) }
 }
 
@@ -274,7 +274,7 @@ mod tests {
 
     fn agrees_with_serde(text: &str) -> bool {
         let valid = serde_json::from_str::<IgnoredAny>(text).is_ok();
-        assert_eq!(Reader::whole(text, Reader::value).is_ok(), valid, "{text:?}");
+        assert_eq!(JsonReader::whole(text, JsonReader::value).is_ok(), valid, "{text:?}");
         valid
     }
 

@@ -9,8 +9,8 @@ use super::buffer::{Budget, Buffer};
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
 #[derive(Debug)]
-pub enum Piece {
-    Event(Event),
+pub enum StreamPiece {
+    Event(SseEvent),
     /// A comment or blank line between events.
     Between(Bytes),
     /// The line feed of a CRLF whose carriage return ended the piece before. Clients act on that CR, so we do too.
@@ -24,16 +24,16 @@ pub enum Piece {
 
 /// One whole event, with the blank line that ends it.
 #[derive(Clone, Debug)]
-pub struct Event(pub Bytes);
+pub struct SseEvent(pub Bytes);
 
-pub struct Fields<'a> {
+pub struct EventFields<'a> {
     pub name: &'a [u8],
     /// Whether a client can resume the stream from here.
     pub has_id: bool,
     pub data: Bytes,
 }
 
-pub struct Splitter {
+pub struct EventSplitter {
     /// The bytes of the piece that is being read.
     pending: Buffer,
     line: PartialLine,
@@ -61,9 +61,9 @@ enum CompletedPiece {
     Between,
 }
 
-impl Splitter {
-    pub fn new(budget: &Arc<Budget>) -> Splitter {
-        Splitter {
+impl EventSplitter {
+    pub fn new(budget: &Arc<Budget>) -> EventSplitter {
+        EventSplitter {
             pending: budget.buffer(),
             line: PartialLine::default(),
             after_cr: false,
@@ -73,7 +73,7 @@ impl Splitter {
         }
     }
 
-    pub fn push(&mut self, mut chunk: &[u8], pieces: &mut VecDeque<Piece>) {
+    pub fn push(&mut self, mut chunk: &[u8], pieces: &mut VecDeque<StreamPiece>) {
         // `chunk[..at]` belongs to the piece being read.
         let mut at = 0;
         if !chunk.is_empty() && std::mem::take(&mut self.after_cr) && chunk[0] == b'\n' {
@@ -81,7 +81,7 @@ impl Splitter {
                 at = 1;
             } else {
                 chunk = &chunk[1..];
-                pieces.push_back(Piece::LineFeed);
+                pieces.push_back(StreamPiece::LineFeed);
             }
         }
         while at < chunk.len() {
@@ -109,8 +109,8 @@ impl Splitter {
             }
             let bytes = self.pending.take();
             pieces.push_back(match completed {
-                CompletedPiece::Event => Piece::Event(Event(bytes)),
-                CompletedPiece::Between => Piece::Between(bytes),
+                CompletedPiece::Event => StreamPiece::Event(SseEvent(bytes)),
+                CompletedPiece::Between => StreamPiece::Between(bytes),
             });
         }
         self.hold(chunk, pieces);
@@ -157,7 +157,7 @@ impl Splitter {
     }
 
     /// Adds bytes to the pending piece. Once that is too large to hold, they go out unread instead.
-    fn hold(&mut self, bytes: &[u8], pieces: &mut VecDeque<Piece>) {
+    fn hold(&mut self, bytes: &[u8], pieces: &mut VecDeque<StreamPiece>) {
         if bytes.is_empty() {
             return;
         }
@@ -166,16 +166,16 @@ impl Splitter {
                 return;
             }
             self.overflowed = true;
-            pieces.push_back(Piece::Unread { bytes: self.pending.take(), first: true });
+            pieces.push_back(StreamPiece::Unread { bytes: self.pending.take(), first: true });
         }
-        pieces.push_back(Piece::Unread { bytes: Bytes::copy_from_slice(bytes), first: false });
+        pieces.push_back(StreamPiece::Unread { bytes: Bytes::copy_from_slice(bytes), first: false });
     }
 }
 
-impl Event {
+impl SseEvent {
     /// A `message` event that has no data yet.
-    pub fn message() -> Event {
-        Event(Bytes::from_static(b"event: message\ndata:\n\n"))
+    pub fn message() -> SseEvent {
+        SseEvent(Bytes::from_static(b"event: message\ndata:\n\n"))
     }
 
     fn lines(&self) -> impl Iterator<Item = &[u8]> {
@@ -188,7 +188,7 @@ impl Event {
         .filter(|line| !line.is_empty())
     }
 
-    pub fn fields(&self) -> Fields<'_> {
+    pub fn fields(&self) -> EventFields<'_> {
         let mut name = &b""[..];
         let mut has_id = false;
         // Most events have one line of data, which then needs no allocation.
@@ -213,7 +213,7 @@ impl Event {
         } else {
             [&[first_data], &more_data[..]].concat().join(&b'\n').into()
         };
-        Fields { name: if name.is_empty() { b"message" } else { name }, has_id, data }
+        EventFields { name: if name.is_empty() { b"message" } else { name }, has_id, data }
     }
 
     pub fn data(&self) -> Bytes {
@@ -274,22 +274,22 @@ mod tests {
 
     /// The bytes put back together, and each event's name and data.
     fn split(chunks: &[&[u8]], max_message: usize) -> (Vec<u8>, Vec<(String, String)>) {
-        let (mut splitter, mut pieces) = (Splitter::new(&Budget::new(1 << 20, max_message)), VecDeque::new());
+        let (mut splitter, mut pieces) = (EventSplitter::new(&Budget::new(1 << 20, max_message)), VecDeque::new());
         for chunk in chunks {
             splitter.push(chunk, &mut pieces);
         }
         let (mut bytes, mut events) = (Vec::new(), Vec::new());
         for piece in pieces {
             match piece {
-                Piece::Event(event) => {
+                StreamPiece::Event(event) => {
                     events.push((
                         event.fields().name.escape_ascii().to_string(),
                         String::from_utf8(event.data().into()).unwrap(),
                     ));
                     bytes.extend(event.0);
                 }
-                Piece::Between(more) | Piece::Unread { bytes: more, .. } => bytes.extend(more),
-                Piece::LineFeed => bytes.push(b'\n'),
+                StreamPiece::Between(more) | StreamPiece::Unread { bytes: more, .. } => bytes.extend(more),
+                StreamPiece::LineFeed => bytes.push(b'\n'),
             }
         }
         bytes.extend(splitter.rest());
@@ -333,7 +333,7 @@ mod tests {
 
     #[test]
     fn new_data_keeps_the_other_fields() {
-        let event = Event(Bytes::from_static(b"id: 7\r\ndata: {\r\nx-new: 1\r\ndata: }\r\n\r"));
+        let event = SseEvent(Bytes::from_static(b"id: 7\r\ndata: {\r\nx-new: 1\r\ndata: }\r\n\r"));
         assert_eq!(event.with_data(&Bytes::from_static(b"[\n]")), "id: 7\r\ndata: [\r\ndata: ]\r\nx-new: 1\r\n\r\n");
     }
 }

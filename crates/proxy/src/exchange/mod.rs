@@ -1,27 +1,30 @@
 //! One request and its response, on any HTTP. Whatever is not an MCP message of a running experiment is only relayed.
 
 mod events;
+mod json_response;
 mod listen;
-mod own;
+mod own_response;
 mod post;
 mod rewrite;
 mod sign_in;
 mod transport;
 mod watch;
-mod whole;
 
 use std::sync::Arc;
 
 use mcpfault_engine::Rejection;
-use mcpfault_wire::{client::Client, encoding::Format, http1::Verb};
+use mcpfault_wire::{client::Client, encoding::BodyFormat, http1::Verb};
 
 pub use self::{
-    own::reason_phrase,
-    transport::{Caller, End, Gone, Head, NotWhole, Part, Response, Transport, Watch, pass_rest},
+    own_response::reason_phrase,
+    transport::{
+        BodyEnd, BodyPart, BodyWatcher, Caller, HttpTransport, OutgoingHead, PeerGone, RequestBodyError,
+        ResponseSummary, pass_rest,
+    },
 };
 
 /// The futures that are boxed here are rare and large, and would otherwise take their room in every connection.
-pub async fn serve(caller: &Caller, transport: &mut impl Transport) {
+pub async fn serve(caller: &Caller, transport: &mut impl HttpTransport) {
     let proxy = &caller.proxy;
     let _under_way = proxy.requests.token();
     if let Some(sign_in) = caller.route.sign_in.as_deref()
@@ -36,10 +39,10 @@ pub async fn serve(caller: &Caller, transport: &mut impl Transport) {
             return post::serve(caller, transport, client).await;
         }
         if let Some(rejection) = proxy.tell(|engine| engine.rejection(&client)) {
-            return Box::pin(own::status(transport, rejection)).await;
+            return Box::pin(own_response::status(transport, rejection)).await;
         }
         if verb == Verb::Delete && proxy.tell(|engine| engine.client_ends_session(&client)) {
-            return Box::pin(own::status(transport, Rejection::status(200))).await;
+            return Box::pin(own_response::status(transport, Rejection::status(200))).await;
         }
     }
     match verb {
@@ -49,7 +52,7 @@ pub async fn serve(caller: &Caller, transport: &mut impl Transport) {
 }
 
 /// The request's client, if a run reads its traffic.
-fn client_to_read(caller: &Caller, transport: &mut impl Transport) -> Option<Arc<Client>> {
+fn client_to_read(caller: &Caller, transport: &mut impl HttpTransport) -> Option<Arc<Client>> {
     if !caller.proxy.is_reading() {
         return None;
     }
@@ -58,5 +61,5 @@ fn client_to_read(caller: &Caller, transport: &mut impl Transport) -> Option<Arc
 }
 
 fn may_be_json(client: &Client) -> bool {
-    client.headers.get("content-type").is_none_or(|content_type| Format::of(content_type) == Format::Json)
+    client.headers.get("content-type").is_none_or(|content_type| BodyFormat::of(content_type) == BodyFormat::Json)
 }

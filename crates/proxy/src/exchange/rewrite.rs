@@ -11,9 +11,9 @@ use mcpfault_engine::{Leeway, Step};
 use tokio::time::{Sleep, sleep};
 
 use super::{
-    events::{Events, Out},
-    own,
-    transport::{End, Head, Part, Transport, unless_client_leaves},
+    events::{EventStream, StreamOutput},
+    own_response,
+    transport::{BodyEnd, BodyPart, HttpTransport, OutgoingHead, unless_client_leaves},
 };
 
 /// The most events that are kept back while a fault keeps a response's head from going out.
@@ -23,50 +23,50 @@ const FIRST_EVENT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A compressed stream is decoded this much at a time, so that the client's pace bounds what it grows to.
 const COMPRESSED_STEP_BYTES: usize = 256;
 
-pub struct Rewrite<'a> {
-    events: Events<'a>,
+pub struct StreamRewriter<'a> {
+    events: EventStream<'a>,
     /// None once it has gone out.
-    head: Option<Head>,
+    head: Option<OutgoingHead>,
     /// Set once the server's stream has ended.
     ending: Option<ServerEnding>,
     first_event_due: Option<Pin<Box<Sleep>>>,
     /// What has come from the server and has yet to be read.
-    unread: Option<Part>,
+    unread: Option<BodyPart>,
 }
 
 struct ServerEnding {
-    end: End,
+    end: BodyEnd,
     /// What there was of an event that the stream ended in the middle of.
     unfinished_event: Bytes,
 }
 
 /// What the rewriter has been waiting for.
-enum Heard {
+enum Wakeup {
     Step(Step),
-    Part(Part),
+    Part(BodyPart),
     FirstEventIsLate,
     Draining,
 }
 
-impl<'a> Rewrite<'a> {
-    pub fn of_server(events: Events<'a>, head: Head) -> Rewrite<'a> {
-        Rewrite { events, head: Some(head), ending: None, first_event_due: None, unread: None }
+impl<'a> StreamRewriter<'a> {
+    pub fn of_server(events: EventStream<'a>, head: OutgoingHead) -> StreamRewriter<'a> {
+        StreamRewriter { events, head: Some(head), ending: None, first_event_due: None, unread: None }
     }
 
     /// For a stream with nothing of the server's still to come.
-    pub fn of_proxy(events: Events<'a>, head: Head) -> Rewrite<'a> {
-        let ending = ServerEnding { end: End::Whole, unfinished_event: Bytes::new() };
-        Rewrite { ending: Some(ending), ..Rewrite::of_server(events, head) }
+    pub fn of_proxy(events: EventStream<'a>, head: OutgoingHead) -> StreamRewriter<'a> {
+        let ending = ServerEnding { end: BodyEnd::Whole, unfinished_event: Bytes::new() };
+        StreamRewriter { ending: Some(ending), ..StreamRewriter::of_server(events, head) }
     }
 
-    pub async fn run<T: Transport>(mut self, transport: &mut T) {
+    pub async fn run<T: HttpTransport>(mut self, transport: &mut T) {
         let mut draining = pin!(self.events.caller().proxy.draining.cancelled());
         let end = loop {
             if !self.keeps_head_back() {
                 if self.head.is_some()
-                    && let Some(rejection) = self.events.lineup.rejection()
+                    && let Some(rejection) = self.events.output.rejection()
                 {
-                    return own::status(transport, rejection).await;
+                    return own_response::status(transport, rejection).await;
                 }
                 if let Some(end) = self.send_what_is_ready(transport) {
                     break end;
@@ -86,34 +86,34 @@ impl<'a> Rewrite<'a> {
         if events.leeway != Leeway::Status {
             return false;
         }
-        let may_wait = events.lineup.len() < MAX_KEPT_BACK && !events.lineup.has_question();
+        let may_wait = events.output.len() < MAX_KEPT_BACK && !events.output.has_question();
         may_wait && !events.is_answered()
     }
 
     /// Returns how the stream ends, if it does now.
-    fn send_what_is_ready(&mut self, transport: &mut impl Transport) -> Option<End> {
+    fn send_what_is_ready(&mut self, transport: &mut impl HttpTransport) -> Option<BodyEnd> {
         if let Some(head) = self.head.take() {
             self.events.leeway = Leeway::Message;
             transport.begin(head);
         }
-        while let Some(out) = self.events.lineup.pop() {
+        while let Some(out) = self.events.output.pop() {
             match out {
-                Out::Bytes(bytes) | Out::Question(bytes) => transport.send(bytes),
-                Out::Parts(parts) => {
+                StreamOutput::Bytes(bytes) | StreamOutput::Question(bytes) => transport.send(bytes),
+                StreamOutput::Parts(parts) => {
                     for part in parts {
                         transport.send(part);
                     }
                 }
-                Out::Cut(bytes) => {
+                StreamOutput::Cut(bytes) => {
                     transport.send(bytes);
-                    return Some(End::Cut);
+                    return Some(BodyEnd::Cut);
                 }
                 // It is too late for a status, and a cut is the nearest thing.
-                Out::Reject(_) | Out::Place(_) => return Some(End::Cut),
+                StreamOutput::Reject(_) | StreamOutput::Placeholder(_) => return Some(BodyEnd::Cut),
             }
         }
         // The stream ends only once no reply is held.
-        if self.events.lineup.awaits_deliveries() {
+        if self.events.output.awaits_deliveries() {
             return None;
         }
         let ServerEnding { end, unfinished_event } = self.ending.take()?;
@@ -123,14 +123,14 @@ impl<'a> Rewrite<'a> {
 
     fn poll_wakeup(
         &mut self,
-        transport: &mut impl Transport,
+        transport: &mut impl HttpTransport,
         cx: &mut Context,
         draining: Pin<&mut impl Future>,
-    ) -> Poll<Heard> {
+    ) -> Poll<Wakeup> {
         if let Some(Poll::Ready(step)) = self.events.channel().map(|channel| channel.poll_step(cx)) {
-            return Poll::Ready(Heard::Step(step));
+            return Poll::Ready(Wakeup::Step(step));
         }
-        let waits_for_placeholder = self.head.is_none() && self.events.lineup.len() > 0;
+        let waits_for_placeholder = self.head.is_none() && self.events.output.len() > 0;
         if self.ending.is_some() || waits_for_placeholder {
             return Poll::Pending;
         }
@@ -139,21 +139,21 @@ impl<'a> Rewrite<'a> {
             None => transport.poll_response(cx),
         };
         if let Poll::Ready(part) = part {
-            return Poll::Ready(Heard::Part(self.limit_if_compressed(part)));
+            return Poll::Ready(Wakeup::Part(self.limit_if_compressed(part)));
         }
         if self.first_event_due.as_mut().is_some_and(|due| due.as_mut().poll(cx).is_ready()) {
-            return Poll::Ready(Heard::FirstEventIsLate);
+            return Poll::Ready(Wakeup::FirstEventIsLate);
         }
         if draining.poll(cx).is_ready() && self.events.is_only_listened_to() {
-            return Poll::Ready(Heard::Draining);
+            return Poll::Ready(Wakeup::Draining);
         }
         Poll::Pending
     }
 
     /// Of a large compressed part, returns only the start and keeps the rest in `unread`.
-    fn limit_if_compressed(&mut self, mut part: Part) -> Part {
+    fn limit_if_compressed(&mut self, mut part: BodyPart) -> BodyPart {
         let first = match &mut part {
-            Part::Data(data) | Part::Last(data)
+            BodyPart::Data(data) | BodyPart::Last(data)
                 if self.events.is_compressed() && data.len() > COMPRESSED_STEP_BYTES =>
             {
                 data.split_to(COMPRESSED_STEP_BYTES)
@@ -161,23 +161,23 @@ impl<'a> Rewrite<'a> {
             _ => return part,
         };
         self.unread = Some(part);
-        Part::Data(first)
+        BodyPart::Data(first)
     }
 
-    fn handle(&mut self, wakeup: Heard) {
+    fn handle(&mut self, wakeup: Wakeup) {
         let end = match wakeup {
-            Heard::Step(step) => return self.events.apply_step(step),
-            Heard::Part(Part::Data(data)) => {
+            Wakeup::Step(step) => return self.events.apply_step(step),
+            Wakeup::Part(BodyPart::Data(data)) => {
                 let is_decoded = self.events.read(&data);
-                if is_decoded { None } else { Some(End::Cut) }
+                if is_decoded { None } else { Some(BodyEnd::Cut) }
             }
-            Heard::Part(Part::Last(data)) => {
+            Wakeup::Part(BodyPart::Last(data)) => {
                 let is_decoded = data.is_empty() || self.events.read(&data);
-                Some(if is_decoded { End::Whole } else { End::Cut })
+                Some(if is_decoded { BodyEnd::Whole } else { BodyEnd::Cut })
             }
-            Heard::Part(Part::BrokenOff) => Some(End::Cut),
-            Heard::Draining => Some(End::Whole),
-            Heard::FirstEventIsLate => {
+            Wakeup::Part(BodyPart::BrokenOff) => Some(BodyEnd::Cut),
+            Wakeup::Draining => Some(BodyEnd::Whole),
+            Wakeup::FirstEventIsLate => {
                 self.events.stop_reading();
                 None
             }

@@ -2,18 +2,18 @@
 
 use mcpfault_wire::http1::Verb;
 
-use super::transport::{Caller, End, Head, Transport};
+use super::transport::{BodyEnd, Caller, HttpTransport, OutgoingHead};
 use crate::net::{
     route::name_of_proxy,
     sign_in::{SignIn, SignInRequest, SignInResponse},
 };
 
 /// Returns whether the request has been dealt with. If not, it is to be forwarded to the server.
-pub async fn serve(caller: &Caller, transport: &mut impl Transport, sign_in: &dyn SignIn) -> bool {
+pub async fn serve(caller: &Caller, transport: &mut impl HttpTransport, sign_in: &dyn SignIn) -> bool {
     let client = transport.client();
     let Some(proxy) = name_of_proxy(&client) else { return false };
     // A host name that is not ours is left for the server to judge.
-    if caller.route.renaming(proxy.as_bytes()).is_none() {
+    if caller.route.host_rewrite(proxy.as_bytes()).is_none() {
         return false;
     }
     let body = match transport.verb() {
@@ -33,8 +33,8 @@ pub async fn serve(caller: &Caller, transport: &mut impl Transport, sign_in: &dy
         None => return false,
     };
     transport.diverge();
-    transport.begin(Head::Own { status, headers, length: Some(body.len()) });
+    transport.begin(OutgoingHead::Own { status, headers, length: Some(body.len()) });
     transport.send(body);
-    transport.end(End::Whole).await;
+    transport.end(BodyEnd::Whole).await;
     true
 }

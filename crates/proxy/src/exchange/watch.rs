@@ -4,90 +4,95 @@ use mcpfault_engine::{Handling, Leeway, NoReply};
 use mcpfault_protocol::link::Unread;
 use mcpfault_wire::{
     buffer::Buffer,
-    encoding::{Encoding, Format},
+    encoding::{BodyFormat, Encoding},
     envelope::{self, Text},
 };
 
 use super::{
-    events::Events,
-    transport::{Caller, End, Response, Transport, Watch},
+    events::EventStream,
+    transport::{BodyEnd, BodyWatcher, Caller, HttpTransport, ResponseSummary},
 };
-use crate::hub::Channel;
+use crate::hub::ChannelHandle;
 
 const ACCEPTED: u16 = 202;
 
-pub async fn relay_unread(transport: &mut impl Transport) {
+pub async fn relay_unread(transport: &mut impl HttpTransport) {
     if transport.forward(None).await.is_ok() {
         transport.relay(&mut ()).await;
     }
 }
 
 /// Ends the channel's calls, whose replies go by without being read.
-pub fn lose_sight(caller: &Caller, channel: &Channel, why: Unread) {
+pub fn end_calls_unread(caller: &Caller, channel: &ChannelHandle, why: Unread) {
     caller.note_unread(why);
     channel.no_more_replies(NoReply::Unread);
 }
 
-pub enum Watcher<'a> {
+pub enum ReplyWatcher<'a> {
     Done,
     Json(JsonCopy<'a>),
-    Events(Box<Events<'a>>),
+    Events(Box<EventStream<'a>>),
 }
 
 /// A JSON body, as far as it has come.
 pub struct JsonCopy<'a> {
     caller: &'a Caller,
-    channel: &'a Channel<'a>,
+    channel: &'a ChannelHandle<'a>,
     encoding: Encoding,
     buffer: Buffer,
 }
 
-impl<'a> Watcher<'a> {
+impl<'a> ReplyWatcher<'a> {
     /// Ends the calls at once if the response can bring no reply that could be read.
-    pub fn new(caller: &'a Caller, channel: &'a Channel<'a>, handling: Handling, response: Response) -> Watcher<'a> {
+    pub fn new(
+        caller: &'a Caller,
+        channel: &'a ChannelHandle<'a>,
+        handling: Handling,
+        response: ResponseSummary,
+    ) -> ReplyWatcher<'a> {
         if !handling.expects_replies {
-            return Watcher::Done;
+            return ReplyWatcher::Done;
         }
         let why = match (response.format, response.encoding) {
-            (Format::Events, Ok(encoding)) => {
-                let events = Events::of_response(caller, channel, handling, encoding, Leeway::None);
-                return Watcher::Events(Box::new(events));
+            (BodyFormat::Events, Ok(encoding)) => {
+                let events = EventStream::of_response(caller, channel, handling, encoding, Leeway::None);
+                return ReplyWatcher::Events(Box::new(events));
             }
-            (Format::Json, Ok(encoding)) => {
+            (BodyFormat::Json, Ok(encoding)) => {
                 let buffer = caller.proxy.budget.buffer_for(response.length.unwrap_or(0));
-                return Watcher::Json(JsonCopy { caller, channel, encoding, buffer });
+                return ReplyWatcher::Json(JsonCopy { caller, channel, encoding, buffer });
             }
             (_, Err(why)) => why,
             _ if response.status == ACCEPTED => Unread::UnknownStream,
             _ => Unread::NotJson,
         };
-        lose_sight(caller, channel, why);
-        Watcher::Done
+        end_calls_unread(caller, channel, why);
+        ReplyWatcher::Done
     }
 }
 
-impl Watch for Watcher<'_> {
+impl BodyWatcher for ReplyWatcher<'_> {
     fn data(&mut self, data: &[u8]) {
         match self {
-            Watcher::Done => {}
-            Watcher::Events(events) => events.data(data),
-            Watcher::Json(copy) => {
+            ReplyWatcher::Done => {}
+            ReplyWatcher::Events(events) => events.data(data),
+            ReplyWatcher::Json(copy) => {
                 if !copy.buffer.push(data) {
-                    lose_sight(copy.caller, copy.channel, Unread::TooLarge);
-                    *self = Watcher::Done;
+                    end_calls_unread(copy.caller, copy.channel, Unread::TooLarge);
+                    *self = ReplyWatcher::Done;
                 }
             }
         }
     }
 
-    fn end(&mut self, end: End) {
-        match (std::mem::replace(self, Watcher::Done), end) {
-            (Watcher::Done, _) => {}
-            (Watcher::Events(mut events), _) => events.end(end),
-            (Watcher::Json(copy), End::Cut) => copy.channel.no_more_replies(NoReply::BrokenOff),
-            (Watcher::Json(mut copy), End::Whole) => {
+    fn end(&mut self, end: BodyEnd) {
+        match (std::mem::replace(self, ReplyWatcher::Done), end) {
+            (ReplyWatcher::Done, _) => {}
+            (ReplyWatcher::Events(mut events), _) => events.end(end),
+            (ReplyWatcher::Json(copy), BodyEnd::Cut) => copy.channel.no_more_replies(NoReply::BrokenOff),
+            (ReplyWatcher::Json(mut copy), BodyEnd::Whole) => {
                 if let Err(why) = copy.read() {
-                    lose_sight(copy.caller, copy.channel, why);
+                    end_calls_unread(copy.caller, copy.channel, why);
                 }
             }
         }

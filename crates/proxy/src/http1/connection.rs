@@ -17,15 +17,15 @@ use super::heads;
 use crate::{
     exchange::Caller,
     net::{
-        Http,
+        HttpVersion,
         peer::Peer,
-        route::{Renaming, WayToServer},
+        route::{HostRewrite, HttpBackchannel},
     },
 };
 
 /// What becomes of a connection after an exchange.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Next {
+pub enum NextAction {
     Request,
     /// It is no longer ours to read. The reason, if any, is counted.
     Tunnel(Option<Unread>),
@@ -40,7 +40,7 @@ pub enum Next {
     Abort,
 }
 
-pub struct Connection<'a> {
+pub struct Http1Connection<'a> {
     pub caller: &'a Caller,
     pub client: Peer,
     /// None while it would be out of step with the client's. It is dialled again when it is needed.
@@ -48,7 +48,7 @@ pub struct Connection<'a> {
     /// Whether a fault had a part in the last exchange, so that the server's idea of the connection is not the client's.
     pub has_diverged: bool,
     /// In a local run, how to rewrite the `Host` of the latest request.
-    pub renaming: Option<Renaming>,
+    pub host_rewrite: Option<HostRewrite>,
     /// The head of the latest request.
     pub head: Vec<u8>,
     /// Where in `head` the values of these two headers are.
@@ -56,22 +56,22 @@ pub struct Connection<'a> {
     host: Range<usize>,
     /// Made from that head, or from an earlier one that differed only in its length.
     known_client: Option<Arc<Client>>,
-    way: Arc<WayToServer>,
+    backchannel: Arc<HttpBackchannel>,
 }
 
-impl<'a> Connection<'a> {
-    pub fn new(caller: &'a Caller, client: Peer, server: Peer) -> Connection<'a> {
-        Connection {
+impl<'a> Http1Connection<'a> {
+    pub fn new(caller: &'a Caller, client: Peer, server: Peer) -> Http1Connection<'a> {
+        Http1Connection {
             caller,
             client,
             server: Some(server),
             has_diverged: false,
-            renaming: None,
+            host_rewrite: None,
             head: Vec::new(),
             content_length: 0..0,
             host: 0..0,
             known_client: None,
-            way: Arc::new(WayToServer { route: caller.route.clone(), http: Http::One, uri: None }),
+            backchannel: Arc::new(HttpBackchannel { route: caller.route.clone(), http: HttpVersion::One, uri: None }),
         }
     }
 
@@ -85,7 +85,7 @@ impl<'a> Connection<'a> {
         if !differs_only_in_length {
             self.known_client = None;
             if head[host.clone()] != self.head[self.host.clone()] {
-                self.renaming = self.caller.route.renaming(&head[host.clone()]);
+                self.host_rewrite = self.caller.route.host_rewrite(&head[host.clone()]);
             }
         }
         self.head.clear();
@@ -99,14 +99,14 @@ impl<'a> Connection<'a> {
     pub fn client(&mut self) -> Arc<Client> {
         let make = || {
             let (url, headers) = url_and_headers(&self.head);
-            Arc::new(Client::new(self.caller.address, url, headers, self.way.clone()))
+            Arc::new(Client::new(self.caller.address, url, headers, self.backchannel.clone()))
         };
         self.known_client.get_or_insert_with(make).clone()
     }
 
     pub async fn dial(&mut self) -> io::Result<()> {
         self.server = None;
-        self.server = Some(Peer::new(Box::pin(self.caller.route.connect(Http::One)).await?));
+        self.server = Some(Peer::new(Box::pin(self.caller.route.connect(HttpVersion::One)).await?));
         Ok(())
     }
 
@@ -127,14 +127,14 @@ impl<'a> Connection<'a> {
 }
 
 /// Edits to the head of a response, made while it is still at the start of the server's input.
-impl Connection<'_> {
+impl Http1Connection<'_> {
     /// In a local run, rewrites a redirect to the server so that it leads to the proxy.
     pub fn rewrite_location(&mut self, head: &mut ResponseHead) {
         let Some(range) = head.location.take() else { return };
-        let Connection { caller, server: Some(server), renaming: Some(renaming), .. } = self else {
+        let Http1Connection { caller, server: Some(server), host_rewrite: Some(host_rewrite), .. } = self else {
             return;
         };
-        let Some(url) = caller.route.through_proxy(&server.input[range.clone()], renaming.proxy.as_str()) else {
+        let Some(url) = caller.route.through_proxy(&server.input[range.clone()], host_rewrite.proxy.as_str()) else {
             return;
         };
         head.length = head.length + url.len() - range.len();
@@ -143,11 +143,11 @@ impl Connection<'_> {
 
     /// In a local run, rewrites a challenge to sign in so that it leads to the proxy.
     pub fn rewrite_challenge(&mut self, head: &mut ResponseHead) {
-        let Connection { caller, server: Some(server), renaming: Some(renaming), .. } = self else {
+        let Http1Connection { caller, server: Some(server), host_rewrite: Some(host_rewrite), .. } = self else {
             return;
         };
         let original = &server.input[..head.length];
-        let Some(changed) = caller.route.challenge_through_proxy(head.status, original, renaming) else { return };
+        let Some(changed) = caller.route.challenge_through_proxy(head.status, original, host_rewrite) else { return };
         server.input.replace(0..head.length, changed.as_bytes());
         head.length = changed.len();
     }

@@ -3,13 +3,13 @@
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use mcpfault_wire::http1::{Body, ResponseHead};
+use mcpfault_wire::http1::{BodyParser, ResponseHead};
 
-use crate::{exchange::Part, net::peer::Peer};
+use crate::{exchange::BodyPart, net::peer::Peer};
 
 pub struct Download {
     pub head: ResponseHead,
-    pub body: Body,
+    pub body: BodyParser,
     /// The head's bytes, once they have been taken out of the server's input to get at the body.
     head_bytes: Option<Bytes>,
     is_broken: bool,
@@ -18,7 +18,7 @@ pub struct Download {
 impl Download {
     /// The head is at the start of the server's input.
     pub fn new(head: ResponseHead) -> Download {
-        Download { body: Body::of_response(head.framing), head, head_bytes: None, is_broken: false }
+        Download { body: BodyParser::of_response(head.framing), head, head_bytes: None, is_broken: false }
     }
 
     /// Whether the server's input has been left as it came, so that it can still be passed on unread.
@@ -35,7 +35,7 @@ impl Download {
         self.head_bytes.get_or_insert_with(take).clone()
     }
 
-    pub fn poll_part(&mut self, cx: &mut Context, server: &mut Peer) -> Poll<Part> {
+    pub fn poll_part(&mut self, cx: &mut Context, server: &mut Peer) -> Poll<BodyPart> {
         if self.is_untouched() {
             self.head_bytes(server);
         }
@@ -46,10 +46,10 @@ impl Download {
                 Err(_) => self.is_broken = true,
             }
             if self.body.has_ended() {
-                return Poll::Ready(Part::Last(data.into()));
+                return Poll::Ready(BodyPart::Last(data.into()));
             }
             if !data.is_empty() {
-                return Poll::Ready(Part::Data(data.into()));
+                return Poll::Ready(BodyPart::Data(data.into()));
             }
             if self.is_broken {
                 break;
@@ -61,7 +61,7 @@ impl Download {
                 Err(_) => true,
             };
         }
-        Poll::Ready(Part::BrokenOff)
+        Poll::Ready(BodyPart::BrokenOff)
     }
 
     /// Throws away what has come of the body. True if that was all of it, so that the connection is in step again.

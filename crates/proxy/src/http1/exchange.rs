@@ -11,37 +11,39 @@ use mcpfault_protocol::link::Unread;
 use mcpfault_wire::{
     buffer::Budget,
     client::Client,
-    http1::{Framing, Parsed, RequestHead, ResponseHead, Verb, chunk_opening, last_chunk, response_header},
+    http1::{Framing, Parsed, RequestHead, ResponseHead, Verb, response_header, write_chunk_size, write_last_chunk},
 };
 
 use super::{
-    connection::{Connection, Next},
+    connection::{Http1Connection, NextAction},
     download::Download,
     heads,
-    upload::{Problem, Upload},
+    upload::{Upload, UploadError},
 };
 use crate::{
-    exchange::{End, Gone, Head, NotWhole, Part, Response, Transport, Watch},
-    net::input::Scratch,
+    exchange::{
+        BodyEnd, BodyPart, BodyWatcher, HttpTransport, OutgoingHead, PeerGone, RequestBodyError, ResponseSummary,
+    },
+    net::read_buffer::PooledBuffer,
 };
 
 /// While it waits for a response, a client's next requests are read this far, to see whether it has closed after them.
 const MAX_PIPELINED_BYTES: usize = 16 << 10;
 
-pub struct Exchange<'a, 'c> {
-    connection: &'a mut Connection<'c>,
+pub struct Http1Exchange<'a, 'c> {
+    connection: &'a mut Http1Connection<'c>,
     request: RequestHead,
     upload: Upload,
     is_forwarded: bool,
     download: Option<Download>,
-    progress: Answer,
+    progress: ResponseProgress,
     /// Whether the head that the client got says that the connection ends with this response.
     closes: bool,
 }
 
 /// How far the client's response has got.
 #[derive(Clone, Copy, PartialEq)]
-enum Answer {
+enum ResponseProgress {
     NotBegun,
     /// The server's bytes are going out as they come.
     Relaying,
@@ -55,48 +57,53 @@ enum Answer {
     Reset,
 }
 
-impl<'a, 'c> Exchange<'a, 'c> {
-    pub fn new(connection: &'a mut Connection<'c>, request: RequestHead) -> Exchange<'a, 'c> {
+impl<'a, 'c> Http1Exchange<'a, 'c> {
+    pub fn new(connection: &'a mut Http1Connection<'c>, request: RequestHead) -> Http1Exchange<'a, 'c> {
         connection.take_head(&request);
         let upload = Upload::new(request.framing);
-        Exchange {
+        Http1Exchange {
             connection,
             closes: request.closes,
             request,
             upload,
             is_forwarded: false,
             download: None,
-            progress: Answer::NotBegun,
+            progress: ResponseProgress::NotBegun,
         }
     }
 
     /// Leaves the connection ready for whatever comes next, and says what that is.
-    pub async fn finish(&mut self) -> Next {
+    pub async fn finish(&mut self) -> NextAction {
         match self.progress {
-            Answer::Relayed if self.download.as_ref().is_some_and(|download| download.head.switches) => {
-                return Next::Tunnel(Some(Unread::Upgraded));
+            ResponseProgress::Relayed if self.download.as_ref().is_some_and(|download| download.head.switches) => {
+                return NextAction::Tunnel(Some(Unread::Upgraded));
             }
-            Answer::Relayed => {}
-            Answer::Sent => self.bring_server_in_step(),
-            Answer::NotBegun if self.upload.problem == Some(Problem::Malformed) => {
-                return Next::Refuse("a chunk is malformed");
+            ResponseProgress::Relayed => {}
+            ResponseProgress::Sent => self.resync_or_drop_server(),
+            ResponseProgress::NotBegun if self.upload.error == Some(UploadError::Malformed) => {
+                return NextAction::Refuse("a chunk is malformed");
             }
-            Answer::NotBegun | Answer::Relaying if self.may_be_half_closed() => return Next::HalfClosed,
-            Answer::Reset | Answer::Sending(Framing::UntilClose) => {
+            ResponseProgress::NotBegun | ResponseProgress::Relaying if self.may_be_half_closed() => {
+                return NextAction::HalfClosed;
+            }
+            ResponseProgress::Reset | ResponseProgress::Sending(Framing::UntilClose) => {
                 self.connection.client.reset();
-                return Next::Abort;
+                return NextAction::Abort;
             }
-            Answer::NotBegun | Answer::Relaying | Answer::Sending(_) | Answer::Cut => return Next::Abort,
+            ResponseProgress::NotBegun
+            | ResponseProgress::Relaying
+            | ResponseProgress::Sending(_)
+            | ResponseProgress::Cut => return NextAction::Abort,
         }
         if self.is_forwarded && !self.upload.is_sent {
             Box::pin(self.finish_upload()).await;
         }
         if !self.upload.has_ended() {
-            Next::Linger
+            NextAction::Linger
         } else if self.closes {
-            Next::Close
+            NextAction::Close
         } else {
-            Next::Request
+            NextAction::Request
         }
     }
 
@@ -106,11 +113,11 @@ impl<'a, 'c> Exchange<'a, 'c> {
         self.is_forwarded
             && is_as_it_came
             && self.connection.client.has_closed
-            && self.upload.problem != Some(Problem::Malformed)
+            && self.upload.error != Some(UploadError::Malformed)
     }
 
     /// Lets the server's connection go, unless it has said all that it had to and will take another request.
-    fn bring_server_in_step(&mut self) {
+    fn resync_or_drop_server(&mut self) {
         if !self.is_forwarded {
             return;
         }
@@ -124,7 +131,7 @@ impl<'a, 'c> Exchange<'a, 'c> {
 
     /// Sends the rest of the request to a server that has answered before it had all of it.
     async fn finish_upload(&mut self) {
-        let Connection { client, server: Some(server), .. } = &mut *self.connection else { return };
+        let Http1Connection { client, server: Some(server), .. } = &mut *self.connection else { return };
         poll_fn(|cx| match self.upload.poll_rest(cx, client, server) {
             Poll::Pending => server.poll_fill(cx).map(drop),
             ended => ended,
@@ -136,15 +143,15 @@ impl<'a, 'c> Exchange<'a, 'c> {
     }
 
     /// Waits until the client has what it was sent, and the server has sent more. False if the server has closed instead.
-    async fn hear_from_server(&mut self) -> Result<bool, Gone> {
+    async fn read_from_server(&mut self) -> Result<bool, PeerGone> {
         poll_fn(|cx| {
             if self.poll_flush(cx)?.is_ready() {
-                let server = self.connection.server.as_mut().ok_or(Gone::Server)?;
+                let server = self.connection.server.as_mut().ok_or(PeerGone::Server)?;
                 if let Poll::Ready(read) = server.poll_fill(cx) {
-                    return Poll::Ready(read.map_err(|_| Gone::Server));
+                    return Poll::Ready(read.map_err(|_| PeerGone::Server));
                 }
             }
-            self.poll_client_left(cx).map(|()| Err(Gone::Client))
+            self.poll_client_left(cx).map(|()| Err(PeerGone::Client))
         })
         .await
     }
@@ -167,10 +174,12 @@ impl<'a, 'c> Exchange<'a, 'c> {
 
     /// Passes on interim responses, until the server's input begins with the head of the final one.
     fn find_final_head(&mut self) -> Parsed<ResponseHead> {
-        let Connection { client, server: Some(server), .. } = &mut *self.connection else { return Parsed::Unfit(()) };
+        let Http1Connection { client, server: Some(server), .. } = &mut *self.connection else {
+            return Parsed::Invalid(());
+        };
         loop {
             match ResponseHead::parse(&server.input, self.request.verb) {
-                Parsed::Whole(head) if head.is_interim() => {
+                Parsed::Complete(head) if head.is_interim() => {
                     let client_has_it = head.status == 100 && std::mem::take(&mut self.upload.said_continue);
                     if !client_has_it {
                         client.write(&server.input[..head.length]);
@@ -184,23 +193,23 @@ impl<'a, 'c> Exchange<'a, 'c> {
 
     /// Whether this is to be the connection's last response, so that the client connects anew.
     fn is_handed_back(&self) -> bool {
-        let Connection { caller, client, .. } = &*self.connection;
+        let Http1Connection { caller, client, .. } = &*self.connection;
         let has_sent_another = || self.upload.has_ended() && !client.input.trim_ascii().is_empty();
         caller.proxy.hand_back.is_due(caller.address) && !has_sent_another()
     }
 
     /// The client gets whatever came in place of a response, and then the connection ends.
-    async fn give_up_on_server(&mut self) -> Gone {
+    async fn give_up_on_server(&mut self) -> PeerGone {
         if let Some(server) = self.connection.server.take() {
             self.connection.client.write(&server.input);
         }
-        self.progress = Answer::Cut;
+        self.progress = ResponseProgress::Cut;
         self.flush().await;
-        Gone::Server
+        PeerGone::Server
     }
 }
 
-impl Transport for Exchange<'_, '_> {
+impl HttpTransport for Http1Exchange<'_, '_> {
     fn verb(&self) -> Verb {
         self.request.verb
     }
@@ -209,7 +218,7 @@ impl Transport for Exchange<'_, '_> {
         self.connection.client()
     }
 
-    async fn read_request(&mut self, budget: &Arc<Budget>) -> Result<Bytes, NotWhole> {
+    async fn read_request(&mut self, budget: &Arc<Budget>) -> Result<Bytes, RequestBodyError> {
         self.upload.read(&mut self.connection.client, &self.request, budget).await
     }
 
@@ -217,28 +226,28 @@ impl Transport for Exchange<'_, '_> {
         self.connection.has_diverged = true;
     }
 
-    async fn forward(&mut self, instead: Option<Bytes>) -> Result<Response, Gone> {
+    async fn forward(&mut self, instead: Option<Bytes>) -> Result<ResponseSummary, PeerGone> {
         // The server may have closed while the request waited here, where it would have had the request in time.
         if self.connection.server.as_mut().is_none_or(|server| server.has_sent_or_closed()) {
-            self.connection.dial().await.map_err(|_| Gone::Server)?;
+            self.connection.dial().await.map_err(|_| PeerGone::Server)?;
         }
         {
-            let Connection { client, server, head, renaming, .. } = &mut *self.connection;
-            let mut out = Scratch::lend();
-            heads::request(head, &self.request, renaming.as_ref(), instead.as_ref().map(Bytes::len), &mut out);
-            self.upload.start(out, instead, client, server.as_mut().ok_or(Gone::Server)?);
+            let Http1Connection { client, server, head, host_rewrite, .. } = &mut *self.connection;
+            let mut out = PooledBuffer::borrow_from_pool();
+            heads::request(head, &self.request, host_rewrite.as_ref(), instead.as_ref().map(Bytes::len), &mut out);
+            self.upload.start(out, instead, client, server.as_mut().ok_or(PeerGone::Server)?);
         }
         self.is_forwarded = true;
         let mut head = loop {
-            match self.hear_from_server().await {
+            match self.read_from_server().await {
                 Ok(true) => {}
-                Ok(false) | Err(Gone::Server) => return Err(Box::pin(self.give_up_on_server()).await),
-                Err(Gone::Client) => return Err(Gone::Client),
+                Ok(false) | Err(PeerGone::Server) => return Err(Box::pin(self.give_up_on_server()).await),
+                Err(PeerGone::Client) => return Err(PeerGone::Client),
             }
             match self.find_final_head() {
-                Parsed::Whole(head) => break head,
+                Parsed::Complete(head) => break head,
                 Parsed::Partial => {}
-                Parsed::Unfit(()) => return Err(Box::pin(self.give_up_on_server()).await),
+                Parsed::Invalid(()) => return Err(Box::pin(self.give_up_on_server()).await),
             }
         };
         self.connection.rewrite_location(&mut head);
@@ -247,7 +256,7 @@ impl Transport for Exchange<'_, '_> {
             self.connection.make_last(&mut head);
         }
         let length = if let Framing::Length(length) = head.framing { Some(length) } else { None };
-        let response = Response { status: head.status, format: head.format, encoding: head.encoding, length };
+        let response = ResponseSummary { status: head.status, format: head.format, encoding: head.encoding, length };
         self.download = Some(Download::new(head));
         Ok(response)
     }
@@ -256,81 +265,81 @@ impl Transport for Exchange<'_, '_> {
         response_header(&self.connection.server.as_ref()?.input, name)
     }
 
-    async fn relay(&mut self, watcher: &mut impl Watch) {
+    async fn relay(&mut self, watcher: &mut impl BodyWatcher) {
         let Some(head) = self.download.as_ref().map(|download| &download.head) else { return };
         let is_until_close = head.framing == Framing::UntilClose;
         // The server's input still begins with the head, which goes out with the first of the body.
         let mut body_at = head.length;
         self.closes |= head.closes;
-        self.progress = Answer::Relaying;
+        self.progress = ResponseProgress::Relaying;
         let progress = loop {
-            let Connection { client, server: Some(server), .. } = &mut *self.connection else { return };
+            let Http1Connection { client, server: Some(server), .. } = &mut *self.connection else { return };
             let Some(Download { body, .. }) = &mut self.download else { return };
             let taken = body.take(&server.input[body_at..], |data| watcher.data(data));
             let has_ended = body.has_ended();
             if has_ended {
-                watcher.end(End::Whole);
+                watcher.end(BodyEnd::Whole);
             }
             let length = taken.map_or(server.input.len(), |taken| body_at + taken);
             client.write(&server.input[..length]);
             server.input.consume(length);
             body_at = 0;
             if has_ended {
-                break Answer::Relayed;
+                break ResponseProgress::Relayed;
             }
             if taken.is_err() {
-                break Answer::Cut;
+                break ResponseProgress::Cut;
             }
-            match self.hear_from_server().await {
+            match self.read_from_server().await {
                 Ok(true) => {}
                 Ok(false) if is_until_close => {
-                    watcher.end(End::Whole);
-                    break Answer::Relayed;
+                    watcher.end(BodyEnd::Whole);
+                    break ResponseProgress::Relayed;
                 }
-                Err(Gone::Server) if is_until_close => break Answer::Reset,
-                Ok(false) | Err(Gone::Server) => break Answer::Cut,
-                Err(Gone::Client) => return,
+                Err(PeerGone::Server) if is_until_close => break ResponseProgress::Reset,
+                Ok(false) | Err(PeerGone::Server) => break ResponseProgress::Cut,
+                Err(PeerGone::Client) => return,
             }
         };
-        if progress != Answer::Relayed {
-            watcher.end(End::Cut);
+        if progress != ResponseProgress::Relayed {
+            watcher.end(BodyEnd::Cut);
         }
-        self.progress = if self.flush().await { progress } else { Answer::Cut };
+        self.progress = if self.flush().await { progress } else { ResponseProgress::Cut };
     }
 
-    fn poll_response(&mut self, cx: &mut Context) -> Poll<Part> {
+    fn poll_response(&mut self, cx: &mut Context) -> Poll<BodyPart> {
         match (&mut self.download, &mut self.connection.server) {
             (Some(download), Some(server)) => download.poll_part(cx, server),
-            _ => Poll::Ready(Part::BrokenOff),
+            _ => Poll::Ready(BodyPart::BrokenOff),
         }
     }
 
-    fn begin(&mut self, head: Head) {
+    fn begin(&mut self, head: OutgoingHead) {
         let server_head = match (&mut self.download, &mut self.connection.server) {
             (Some(download), Some(server)) => Some((download.head_bytes(server), download.head.clone())),
             _ => None,
         };
         let (bytes, framing) = match (head, server_head) {
-            (Head::AsItCame, Some((bytes, head))) => {
+            (OutgoingHead::AsItCame, Some((bytes, head))) => {
                 self.closes |= head.closes;
                 (bytes, head.framing)
             }
-            (Head::Changed { content_type, length }, Some((bytes, head))) => {
+            (OutgoingHead::Changed { content_type, length }, Some((bytes, head))) => {
                 let framing = framing_for(length, self.request.is_http_1_0 || head.is_http_1_0);
                 self.closes |= head.closes;
                 (heads::changed(&bytes, content_type, head.framing, framing), framing)
             }
-            (Head::Own { status, headers, length }, _) => {
+            (OutgoingHead::Own { status, headers, length }, _) => {
                 let framing = framing_for(length, self.request.is_http_1_0);
                 self.closes |= self.request.is_http_1_0 || (!self.is_forwarded && !self.upload.has_ended());
                 self.closes |= self.is_handed_back();
                 (heads::own(status, &headers, framing, self.closes), framing)
             }
-            (Head::AsItCame | Head::Changed { .. }, None) => return,
+            (OutgoingHead::AsItCame | OutgoingHead::Changed { .. }, None) => return,
         };
         self.closes |= framing == Framing::UntilClose;
         self.connection.client.queue(bytes);
-        self.progress = Answer::Sending(framing);
+        self.progress = ResponseProgress::Sending(framing);
     }
 
     fn send(&mut self, data: Bytes) {
@@ -339,30 +348,30 @@ impl Transport for Exchange<'_, '_> {
         }
         let client = &mut self.connection.client;
         match self.progress {
-            Answer::Sending(Framing::Chunked) => {
+            ResponseProgress::Sending(Framing::Chunked) => {
                 let mut opening = Vec::new();
-                chunk_opening(data.len(), &mut opening);
+                write_chunk_size(data.len(), &mut opening);
                 client.queue(opening.into());
                 client.queue(data);
                 client.queue(Bytes::from_static(b"\r\n"));
             }
-            Answer::Sending(_) => client.queue(data),
+            ResponseProgress::Sending(_) => client.queue(data),
             _ => {}
         }
     }
 
-    fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<(), Gone>> {
-        self.connection.client.poll_flush(cx).map_err(|_| Gone::Client)
+    fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<(), PeerGone>> {
+        self.connection.client.poll_flush(cx).map_err(|_| PeerGone::Client)
     }
 
     fn poll_client_left(&mut self, cx: &mut Context) -> Poll<()> {
-        let Connection { client, server, .. } = &mut *self.connection;
+        let Http1Connection { client, server, .. } = &mut *self.connection;
         if self.is_forwarded
             && let Some(server) = server
         {
             ready!(self.upload.poll_rest(cx, client, server));
         }
-        if matches!(self.upload.problem, Some(Problem::ClientLeft | Problem::Malformed)) {
+        if matches!(self.upload.error, Some(UploadError::ClientLeft | UploadError::Malformed)) {
             return Poll::Ready(());
         }
         while client.input.len() < MAX_PIPELINED_BYTES {
@@ -376,18 +385,18 @@ impl Transport for Exchange<'_, '_> {
         Poll::Pending
     }
 
-    async fn end(&mut self, end: End) {
-        let Answer::Sending(framing) = self.progress else { return };
-        if end == End::Whole && framing == Framing::Chunked {
+    async fn end(&mut self, end: BodyEnd) {
+        let ResponseProgress::Sending(framing) = self.progress else { return };
+        if end == BodyEnd::Whole && framing == Framing::Chunked {
             let mut last = Vec::new();
-            last_chunk(self.download.as_ref().map_or(&[], |download| download.body.trailers()), &mut last);
+            write_last_chunk(self.download.as_ref().map_or(&[], |download| download.body.trailers()), &mut last);
             self.connection.client.queue(last.into());
         }
         let is_flushed = self.flush().await;
         self.progress = match end {
-            End::Whole if is_flushed => Answer::Sent,
-            _ if framing == Framing::UntilClose => Answer::Reset,
-            _ => Answer::Cut,
+            BodyEnd::Whole if is_flushed => ResponseProgress::Sent,
+            _ if framing == Framing::UntilClose => ResponseProgress::Reset,
+            _ => ResponseProgress::Cut,
         };
     }
 }

@@ -8,28 +8,28 @@ use mcpfault_wire::{
     http1::{Framing, RequestHead, edit_head},
 };
 
-use crate::{exchange::reason_phrase, net::route::Renaming};
+use crate::{exchange::reason_phrase, net::route::HostRewrite};
 
 /// A request's head as the server is to get it. `length` is that of a body in place of the client's.
 pub fn request(
     head: &[u8],
     request: &RequestHead,
-    renaming: Option<&Renaming>,
+    host_rewrite: Option<&HostRewrite>,
     length: Option<usize>,
     out: &mut Vec<u8>,
 ) {
-    let Some(length) = length else { return write_with_server_name(head, request, renaming, out) };
+    let Some(length) = length else { return write_with_server_name(head, request, host_rewrite, out) };
     let mut unedited = Vec::new();
-    write_with_server_name(head, request, renaming, &mut unedited);
+    write_with_server_name(head, request, host_rewrite, &mut unedited);
     edit_head(&unedited, &BODY_HEADERS, &framing_header(Framing::Length(length as u64)), out);
 }
 
-fn write_with_server_name(head: &[u8], request: &RequestHead, renaming: Option<&Renaming>, out: &mut Vec<u8>) {
-    let Some(renaming) = renaming else { return out.extend_from_slice(head) };
-    let origin = request.origin.clone().filter(|origin| renaming.is_proxy_origin(&head[origin.clone()]));
+fn write_with_server_name(head: &[u8], request: &RequestHead, host_rewrite: Option<&HostRewrite>, out: &mut Vec<u8>) {
+    let Some(host_rewrite) = host_rewrite else { return out.extend_from_slice(head) };
+    let origin = request.origin.clone().filter(|origin| host_rewrite.is_proxy_origin(&head[origin.clone()]));
     let mut changes = [
-        request.host.clone().map(|place| (place, renaming.server.as_str())),
-        origin.map(|place| (place, renaming.server_origin.as_str())),
+        request.host.clone().map(|place| (place, host_rewrite.server.as_str())),
+        origin.map(|place| (place, host_rewrite.server_origin.as_str())),
     ];
     changes.sort_by_key(|change| change.as_ref().map(|(place, _)| place.start));
     let mut copied = 0;

@@ -18,12 +18,12 @@ use std::{
 };
 
 use mcpfault_protocol::link::Unread;
-use mcpfault_wire::http1::{Flaw, Parsed, RequestHead};
+use mcpfault_wire::http1::{Parsed, RequestHead, RequestHeadError};
 use tokio::time::timeout;
 
 use self::{
-    connection::{Connection, Next},
-    exchange::Exchange,
+    connection::{Http1Connection, NextAction},
+    exchange::Http1Exchange,
 };
 use crate::{
     exchange::Caller,
@@ -37,17 +37,17 @@ const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(600);
 const LINGER: Duration = Duration::from_secs(2);
 
 pub async fn serve(caller: &Caller, client: Peer, server: Peer) {
-    let mut connection = Connection::new(caller, client, server);
+    let mut connection = Http1Connection::new(caller, client, server);
     let mut draining = pin!(caller.proxy.draining.cancelled());
     let last = loop {
         let request = match next_request(&mut connection, draining.as_mut()).await {
             Ok(request) => request,
             Err(last) => break last,
         };
-        let mut exchange = Exchange::new(&mut connection, request);
+        let mut exchange = Http1Exchange::new(&mut connection, request);
         crate::exchange::serve(caller, &mut exchange).await;
         match exchange.finish().await {
-            Next::Request => {}
+            NextAction::Request => {}
             last => break last,
         }
     };
@@ -56,16 +56,18 @@ pub async fn serve(caller: &Caller, client: Peer, server: Peer) {
 
 /// Waits for the head of the client's next request, or for a reason that there will be none.
 async fn next_request(
-    connection: &mut Connection<'_>,
+    connection: &mut Http1Connection<'_>,
     mut draining: Pin<&mut impl Future>,
-) -> Result<RequestHead, Next> {
+) -> Result<RequestHead, NextAction> {
     loop {
         if !connection.client.input.is_empty() {
             match RequestHead::parse(&connection.client.input) {
-                Parsed::Whole(head) => return Ok(head),
+                Parsed::Complete(head) => return Ok(head),
                 Parsed::Partial => {}
-                Parsed::Unfit(Flaw::Unreadable) => return Err(Next::Tunnel(Some(Unread::InvalidHttp))),
-                Parsed::Unfit(Flaw::Ambiguous(why)) => return Err(Next::Refuse(why)),
+                Parsed::Invalid(RequestHeadError::Unreadable) => {
+                    return Err(NextAction::Tunnel(Some(Unread::InvalidHttp)));
+                }
+                Parsed::Invalid(RequestHeadError::Ambiguous(why)) => return Err(NextAction::Refuse(why)),
             }
         }
         poll_fn(|cx| {
@@ -73,22 +75,22 @@ async fn next_request(
             match connection.client.poll_fill(cx) {
                 Poll::Ready(Ok(true)) => return Poll::Ready(Ok(())),
                 // What to make of half a request is for the server to say.
-                Poll::Ready(Ok(false)) if !is_between_requests => return Poll::Ready(Err(Next::Tunnel(None))),
-                Poll::Ready(_) => return Poll::Ready(Err(Next::Abort)),
+                Poll::Ready(Ok(false)) if !is_between_requests => return Poll::Ready(Err(NextAction::Tunnel(None))),
+                Poll::Ready(_) => return Poll::Ready(Err(NextAction::Abort)),
                 Poll::Pending => {}
             }
             let is_over = connection.poll_server_hung_up(cx).is_ready()
                 || (is_between_requests && draining.as_mut().poll(cx).is_ready());
-            if is_over { Poll::Ready(Err(Next::Close)) } else { Poll::Pending }
+            if is_over { Poll::Ready(Err(NextAction::Close)) } else { Poll::Pending }
         })
         .await?;
     }
 }
 
-async fn finish(mut connection: Connection<'_>, last: Next) {
+async fn finish(mut connection: Http1Connection<'_>, last: NextAction) {
     let caller = connection.caller;
     match last {
-        Next::Tunnel(unread) => {
+        NextAction::Tunnel(unread) => {
             if let Some(why) = unread {
                 caller.note_unread(why);
             }
@@ -99,28 +101,28 @@ async fn finish(mut connection: Connection<'_>, last: Next) {
                 tunnel(&mut connection.client, server).await;
             }
         }
-        Next::HalfClosed => {
+        NextAction::HalfClosed => {
             if let Some(server) = &mut connection.server {
                 let rest = timeout(HALF_CLOSED_TIMEOUT, tunnel(&mut connection.client, server));
                 caller.proxy.draining.run_until_cancelled(rest).await;
             }
         }
-        Next::Refuse(why) => {
+        NextAction::Refuse(why) => {
             connection.server = None;
             connection.client.queue(heads::bad_request(why));
             close_and_linger(connection.client).await;
         }
-        Next::Close | Next::Linger => {
-            let Connection { mut client, server, .. } = connection;
+        NextAction::Close | NextAction::Linger => {
+            let Http1Connection { mut client, server, .. } = connection;
             drop(server);
-            let may_still_be_sending = last == Next::Linger || !client.input.is_empty();
+            let may_still_be_sending = last == NextAction::Linger || !client.input.is_empty();
             if may_still_be_sending {
                 close_and_linger(client).await;
             } else {
                 _ = timeout(LINGER, client.shut_down()).await;
             }
         }
-        Next::Abort | Next::Request => {}
+        NextAction::Abort | NextAction::Request => {}
     }
 }
 

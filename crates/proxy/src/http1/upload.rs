@@ -9,12 +9,12 @@ use std::{
 use bytes::Bytes;
 use mcpfault_wire::{
     buffer::Budget,
-    http1::{Body, Framing, RequestHead, chunk_opening, last_chunk},
+    http1::{BodyParser, Framing, RequestHead, write_chunk_size, write_last_chunk},
 };
 
 use crate::{
-    exchange::NotWhole,
-    net::{input::Scratch, peer::Peer},
+    exchange::RequestBodyError,
+    net::{peer::Peer, read_buffer::PooledBuffer},
 };
 
 const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
@@ -22,7 +22,7 @@ const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 const SMALL_BODY_BYTES: usize = 16 << 10;
 
 pub struct Upload {
-    body: Body,
+    body: BodyParser,
     framing: Framing,
     /// What was read of the body before it was decided to forward it: the part that fit the budget, and then the part
     /// that did not.
@@ -33,11 +33,11 @@ pub struct Upload {
     pub said_continue: bool,
     /// Whether all of it has been written to the server, and not just read from the client.
     pub is_sent: bool,
-    pub problem: Option<Problem>,
+    pub error: Option<UploadError>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Problem {
+pub enum UploadError {
     ClientLeft,
     Malformed,
     /// The server takes no more of the request, though it may still have answered.
@@ -47,13 +47,13 @@ pub enum Problem {
 impl Upload {
     pub fn new(framing: Framing) -> Upload {
         Upload {
-            body: Body::of_request(framing),
+            body: BodyParser::of_request(framing),
             framing,
             buffered: Default::default(),
             was_read: false,
             said_continue: false,
             is_sent: false,
-            problem: None,
+            error: None,
         }
     }
 
@@ -66,10 +66,10 @@ impl Upload {
         client: &mut Peer,
         request: &RequestHead,
         budget: &Arc<Budget>,
-    ) -> Result<Bytes, NotWhole> {
+    ) -> Result<Bytes, RequestBodyError> {
         let length = if let Framing::Length(length) = self.framing { length } else { 0 };
         if length > budget.max_message() as u64 {
-            return Err(NotWhole::TooLarge);
+            return Err(RequestBodyError::TooLarge);
         }
         self.was_read = true;
         let mut buffer = budget.buffer_for(length);
@@ -80,7 +80,7 @@ impl Upload {
                     overflow.extend_from_slice(data);
                 }
             };
-            let Ok(taken) = self.body.take(&client.input, keep) else { return Err(self.fail(Problem::Malformed)) };
+            let Ok(taken) = self.body.take(&client.input, keep) else { return Err(self.fail(UploadError::Malformed)) };
             client.input.consume(taken);
             if self.has_ended() || !overflow.is_empty() {
                 break;
@@ -94,16 +94,16 @@ impl Upload {
                 client.poll_fill(cx)
             });
             if !has_more.await.unwrap_or(false) {
-                return Err(self.fail(Problem::ClientLeft));
+                return Err(self.fail(UploadError::ClientLeft));
             }
         }
         let is_whole = overflow.is_empty();
         self.buffered = [buffer.take(), overflow.into()];
-        if is_whole { Ok(self.buffered[0].clone()) } else { Err(NotWhole::TooLarge) }
+        if is_whole { Ok(self.buffered[0].clone()) } else { Err(RequestBodyError::TooLarge) }
     }
 
     /// Sends the server `head`, and with it as much of the body as there is.
-    pub fn start(&mut self, mut head: Scratch, instead: Option<Bytes>, client: &mut Peer, server: &mut Peer) {
+    pub fn start(&mut self, mut head: PooledBuffer, instead: Option<Bytes>, client: &mut Peer, server: &mut Peer) {
         let buffered = std::mem::take(&mut self.buffered);
         let is_chunked = self.framing == Framing::Chunked && instead.is_none();
         let in_hand = match instead {
@@ -113,7 +113,7 @@ impl Upload {
         let out = &mut head;
         for data in in_hand.into_iter().filter(|data| !data.is_empty()) {
             if is_chunked {
-                chunk_opening(data.len(), out);
+                write_chunk_size(data.len(), out);
             }
             if data.len() <= SMALL_BODY_BYTES {
                 out.extend_from_slice(&data);
@@ -129,29 +129,29 @@ impl Upload {
         if !self.has_ended() {
             self.take_from(client, out);
         } else if is_chunked {
-            last_chunk(self.body.trailers(), out);
+            write_last_chunk(self.body.trailers(), out);
         }
-        if self.problem.is_none() {
+        if self.error.is_none() {
             server.write(out);
         }
     }
 
-    /// Ready once all of it has gone to the server, or there is a `problem`.
+    /// Ready once all of it has gone to the server, or there is a `error`.
     pub fn poll_rest(&mut self, cx: &mut Context, client: &mut Peer, server: &mut Peer) -> Poll<()> {
-        while self.problem.is_none() {
+        while self.error.is_none() {
             if ready!(server.poll_flush(cx)).is_err() {
-                self.problem = Some(Problem::ServerStoppedReading);
+                self.error = Some(UploadError::ServerStoppedReading);
             } else if self.has_ended() {
                 self.is_sent = true;
                 break;
             } else if !client.input.is_empty() {
-                let mut out = Scratch::lend();
+                let mut out = PooledBuffer::borrow_from_pool();
                 self.take_from(client, &mut out);
-                if self.problem.is_none() {
+                if self.error.is_none() {
                     server.write(&out);
                 }
             } else if !ready!(client.poll_fill(cx)).unwrap_or(false) {
-                self.problem = Some(Problem::ClientLeft);
+                self.error = Some(UploadError::ClientLeft);
             }
         }
         Poll::Ready(())
@@ -162,25 +162,25 @@ impl Upload {
         let is_chunked_anew = self.was_read && self.framing == Framing::Chunked;
         let taken = self.body.take(&client.input, |data| {
             if is_chunked_anew {
-                chunk_opening(data.len(), out);
+                write_chunk_size(data.len(), out);
                 out.extend_from_slice(data);
                 out.extend_from_slice(b"\r\n");
             }
         });
         let Ok(taken) = taken else {
-            self.problem = Some(Problem::Malformed);
+            self.error = Some(UploadError::Malformed);
             return;
         };
         if !is_chunked_anew {
             out.extend_from_slice(&client.input[..taken]);
         } else if self.has_ended() {
-            last_chunk(self.body.trailers(), out);
+            write_last_chunk(self.body.trailers(), out);
         }
         client.input.consume(taken);
     }
 
-    fn fail(&mut self, problem: Problem) -> NotWhole {
-        self.problem = Some(problem);
-        NotWhole::Broken
+    fn fail(&mut self, error: UploadError) -> RequestBodyError {
+        self.error = Some(error);
+        RequestBodyError::Broken
     }
 }

@@ -18,48 +18,55 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, header, resp
 use mcpfault_wire::{
     buffer::Budget,
     client::Client,
-    encoding::{BODY_HEADERS, Encoding, Format},
+    encoding::{BODY_HEADERS, BodyFormat, Encoding},
     http1::Verb,
 };
 
-use super::{inflow::Inflow, outflow::Outflow, upstream::Upstream};
+use super::{incoming_body::IncomingBody, outgoing_body::OutgoingBody, upstream::Http2Upstream};
 use crate::{
-    exchange::{End, Gone, Head, NotWhole, Part, Response, Transport, Watch, pass_rest},
-    net::route::Renaming,
+    exchange::{
+        BodyEnd, BodyPart, BodyWatcher, HttpTransport, OutgoingHead, PeerGone, RequestBodyError, ResponseSummary,
+        pass_rest,
+    },
+    net::route::HostRewrite,
 };
 
 /// `h2` drops what it has not yet written when a stream is reset. This pause lets those bytes out first.
 const FLUSH_PAUSE: Duration = Duration::from_millis(2);
 
-pub struct Exchange {
-    upstream: Arc<Upstream>,
+pub struct Http2Exchange {
+    upstream: Arc<Http2Upstream>,
     verb: Verb,
     /// Its URL and headers are moved out when it is forwarded.
     request: Request<()>,
-    from_client: Inflow,
+    from_client: IncomingBody,
     /// What was read of the request's body before it was decided to forward it: the part that fit the budget, and then
     /// the part that did not.
     buffered: [Bytes; 2],
     /// Whether we, and not the server, have told the client to go on.
     said_continue: bool,
-    to_server: Option<Outflow>,
+    to_server: Option<OutgoingBody>,
     /// The head of the server's response, until it has gone out.
     response: Option<response::Parts>,
-    from_server: Option<Inflow>,
+    from_server: Option<IncomingBody>,
     respond: SendResponse<Bytes>,
-    to_client: Option<Outflow>,
+    to_client: Option<OutgoingBody>,
     /// What the client's stream is reset with, if it does not end well.
     failure: Reason,
 }
 
-impl Exchange {
-    pub fn new(upstream: Arc<Upstream>, request: Request<RecvStream>, respond: SendResponse<Bytes>) -> Exchange {
+impl Http2Exchange {
+    pub fn new(
+        upstream: Arc<Http2Upstream>,
+        request: Request<RecvStream>,
+        respond: SendResponse<Bytes>,
+    ) -> Http2Exchange {
         let (request, body) = request.into_parts();
-        Exchange {
+        Http2Exchange {
             upstream,
             verb: Verb::of(request.method.as_str()),
             request: Request::from_parts(request, ()),
-            from_client: Inflow::new(body),
+            from_client: IncomingBody::new(body),
             buffered: Default::default(),
             said_continue: false,
             to_server: None,
@@ -103,7 +110,7 @@ impl Exchange {
         &mut self,
         cx: &mut Context,
         response: &mut ResponseFuture,
-    ) -> Poll<Result<http::Response<RecvStream>, Gone>> {
+    ) -> Poll<Result<http::Response<RecvStream>, PeerGone>> {
         while let Poll::Ready(Some(Ok(interim))) = response.poll_informational(cx) {
             let client_has_it = interim.status() == StatusCode::CONTINUE && std::mem::take(&mut self.said_continue);
             if !client_has_it {
@@ -112,7 +119,7 @@ impl Exchange {
         }
         match Pin::new(response).poll(cx) {
             Poll::Ready(response) => Poll::Ready(response.map_err(|error| self.server_failed(&error))),
-            Poll::Pending => self.poll_client_left(cx).map(|()| Err(Gone::Client)),
+            Poll::Pending => self.poll_client_left(cx).map(|()| Err(PeerGone::Client)),
         }
     }
 
@@ -120,9 +127,9 @@ impl Exchange {
         &mut self,
         mut sender: SendRequest<Bytes>,
         instead: Option<Bytes>,
-    ) -> Result<(ResponseFuture, Option<Box<Renaming>>), Gone> {
+    ) -> Result<(ResponseFuture, Option<Box<HostRewrite>>), PeerGone> {
         let (mut request, ()) = std::mem::take(&mut self.request).into_parts();
-        let renaming = self.upstream.caller.route.rename(&mut request.uri, &mut request.headers);
+        let host_rewrite = self.upstream.caller.route.rename(&mut request.uri, &mut request.headers);
         let mut body = std::mem::take(&mut self.buffered);
         if let Some(instead) = instead {
             describe_body(&mut request.headers, Some(instead.len()));
@@ -133,34 +140,41 @@ impl Exchange {
             self.from_client.has_ended && self.from_client.trailers.is_none() && body.iter().all(Bytes::is_empty);
         let sent = sender.send_request(Request::from_parts(request, ()), has_no_body);
         let (response, stream) = sent.map_err(|error| self.server_failed(&error))?;
-        let to_server = self.to_server.insert(Outflow::new(stream, has_no_body));
+        let to_server = self.to_server.insert(OutgoingBody::new(stream, has_no_body));
         for data in body {
             to_server.send(data);
         }
-        Ok((response, renaming.map(Box::new)))
+        Ok((response, host_rewrite.map(Box::new)))
     }
 
-    fn take_head(&mut self, response: http::Response<RecvStream>, renaming: Option<&Renaming>) -> Response {
+    fn take_head(
+        &mut self,
+        response: http::Response<RecvStream>,
+        host_rewrite: Option<&HostRewrite>,
+    ) -> ResponseSummary {
         let (mut head, body) = response.into_parts();
-        if let Some(renaming) = renaming {
-            self.point_at_proxy(&mut head, renaming);
+        if let Some(host_rewrite) = host_rewrite {
+            self.point_at_proxy(&mut head, host_rewrite);
         }
-        let response = Response {
+        let response = ResponseSummary {
             status: head.status.as_u16(),
-            format: head.headers.get(header::CONTENT_TYPE).map_or(Format::Other, |value| Format::of(value.as_bytes())),
+            format: head
+                .headers
+                .get(header::CONTENT_TYPE)
+                .map_or(BodyFormat::Other, |value| BodyFormat::of(value.as_bytes())),
             encoding: Encoding::of(head.headers.get_all(header::CONTENT_ENCODING).iter().map(HeaderValue::as_bytes)),
             length: content_length(&head.headers),
         };
         self.response = Some(head);
-        self.from_server = Some(Inflow::new(body));
+        self.from_server = Some(IncomingBody::new(body));
         response
     }
 
     /// In a local run, rewrites a redirect to the server, or a challenge to sign in, so that it leads to the proxy.
-    fn point_at_proxy(&self, head: &mut response::Parts, renaming: &Renaming) {
+    fn point_at_proxy(&self, head: &mut response::Parts, host_rewrite: &HostRewrite) {
         let route = &self.upstream.caller.route;
         if let Some(location) = head.headers.get_mut(header::LOCATION)
-            && let Some(url) = route.through_proxy(location.as_bytes(), renaming.proxy.as_str())
+            && let Some(url) = route.through_proxy(location.as_bytes(), host_rewrite.proxy.as_str())
             && let Ok(url) = url.parse()
         {
             *location = url;
@@ -168,7 +182,7 @@ impl Exchange {
         if let header::Entry::Occupied(mut challenges) = head.headers.entry(header::WWW_AUTHENTICATE) {
             for challenge in challenges.iter_mut() {
                 if let Some(changed) =
-                    route.challenge_through_proxy(head.status.as_u16(), challenge.as_bytes(), renaming)
+                    route.challenge_through_proxy(head.status.as_u16(), challenge.as_bytes(), host_rewrite)
                     && let Ok(changed) = changed.parse()
                 {
                     *challenge = changed;
@@ -178,26 +192,26 @@ impl Exchange {
     }
 
     /// Notes the reason with which the client's stream is to be reset.
-    fn server_failed(&mut self, error: &h2::Error) -> Gone {
+    fn server_failed(&mut self, error: &h2::Error) -> PeerGone {
         self.failure = match error.reason() {
             Some(reason) if error.is_reset() && error.is_remote() => reason,
             // The server is closing, and says that it has not begun on this stream. So the client may send it again.
             Some(Reason::NO_ERROR) if error.is_go_away() && error.is_remote() => Reason::REFUSED_STREAM,
             _ => Reason::INTERNAL_ERROR,
         };
-        Gone::Server
+        PeerGone::Server
     }
 }
 
-impl Drop for Exchange {
+impl Drop for Http2Exchange {
     fn drop(&mut self) {
-        if self.to_client.as_ref().is_none_or(Outflow::is_open) {
+        if self.to_client.as_ref().is_none_or(OutgoingBody::is_open) {
             self.respond.send_reset(self.failure);
         }
     }
 }
 
-impl Transport for Exchange {
+impl HttpTransport for Http2Exchange {
     fn verb(&self) -> Verb {
         self.verb
     }
@@ -206,11 +220,11 @@ impl Transport for Exchange {
         self.upstream.client(&self.request)
     }
 
-    async fn read_request(&mut self, budget: &Arc<Budget>) -> Result<Bytes, NotWhole> {
+    async fn read_request(&mut self, budget: &Arc<Budget>) -> Result<Bytes, RequestBodyError> {
         let headers = self.request.headers();
         let length = content_length(headers).unwrap_or(0);
         if length > budget.max_message() as u64 {
-            return Err(NotWhole::TooLarge);
+            return Err(RequestBodyError::TooLarge);
         }
         if headers.get(header::EXPECT).is_some_and(|expect| expect.as_bytes().eq_ignore_ascii_case(b"100-continue")) {
             let mut interim = http::Response::new(());
@@ -219,21 +233,23 @@ impl Transport for Exchange {
         }
         let mut buffer = budget.buffer_for(length);
         while !self.from_client.has_ended {
-            let data = poll_fn(|cx| self.from_client.poll_data(cx)).await.map_err(|_| NotWhole::Broken)?;
+            let data = poll_fn(|cx| self.from_client.poll_data(cx)).await.map_err(|_| RequestBodyError::Broken)?;
             if !buffer.push(&data) {
                 self.buffered = [buffer.take(), data];
-                return Err(NotWhole::TooLarge);
+                return Err(RequestBodyError::TooLarge);
             }
         }
         self.buffered[0] = buffer.take();
         Ok(self.buffered[0].clone())
     }
 
-    async fn forward(&mut self, instead: Option<Bytes>) -> Result<Response, Gone> {
-        let sender = self.upstream.sender().await.map_err(|_| Gone::Server)?;
-        let (mut response, renaming) = self.send_request(sender, instead)?;
-        poll_fn(|cx| self.poll_head(cx, &mut response).map_ok(|response| self.take_head(response, renaming.as_deref())))
-            .await
+    async fn forward(&mut self, instead: Option<Bytes>) -> Result<ResponseSummary, PeerGone> {
+        let sender = self.upstream.sender().await.map_err(|_| PeerGone::Server)?;
+        let (mut response, host_rewrite) = self.send_request(sender, instead)?;
+        poll_fn(|cx| {
+            self.poll_head(cx, &mut response).map_ok(|response| self.take_head(response, host_rewrite.as_deref()))
+        })
+        .await
     }
 
     fn response_header(&self, name: &str) -> Option<String> {
@@ -241,33 +257,33 @@ impl Transport for Exchange {
         Some(String::from_utf8_lossy(value.as_bytes()).into())
     }
 
-    async fn relay(&mut self, watcher: &mut impl Watch) {
-        self.begin(Head::AsItCame);
+    async fn relay(&mut self, watcher: &mut impl BodyWatcher) {
+        self.begin(OutgoingHead::AsItCame);
         pass_rest(self, watcher).await;
     }
 
-    fn poll_response(&mut self, cx: &mut Context) -> Poll<Part> {
-        let Some(from_server) = &mut self.from_server else { return Poll::Ready(Part::BrokenOff) };
+    fn poll_response(&mut self, cx: &mut Context) -> Poll<BodyPart> {
+        let Some(from_server) = &mut self.from_server else { return Poll::Ready(BodyPart::BrokenOff) };
         Poll::Ready(match ready!(from_server.poll_data(cx)) {
-            Ok(data) if from_server.has_ended => Part::Last(data),
-            Ok(data) => Part::Data(data),
+            Ok(data) if from_server.has_ended => BodyPart::Last(data),
+            Ok(data) => BodyPart::Data(data),
             Err(error) => {
                 self.server_failed(&error);
-                Part::BrokenOff
+                BodyPart::BrokenOff
             }
         })
     }
 
-    fn begin(&mut self, head: Head) {
+    fn begin(&mut self, head: OutgoingHead) {
         let mut parts = self.response.take().unwrap_or_else(|| http::Response::new(()).into_parts().0);
         let mut has_no_body = self.verb == Verb::Head;
         match head {
-            Head::AsItCame => has_no_body = self.from_server.as_ref().is_some_and(|body| body.is_empty),
-            Head::Changed { content_type, length } => {
+            OutgoingHead::AsItCame => has_no_body = self.from_server.as_ref().is_some_and(|body| body.is_empty),
+            OutgoingHead::Changed { content_type, length } => {
                 describe_body(&mut parts.headers, length);
                 parts.headers.extend(content_type.map(|value| (header::CONTENT_TYPE, HeaderValue::from_static(value))));
             }
-            Head::Own { status, headers, length } => {
+            OutgoingHead::Own { status, headers, length } => {
                 let header = |(name, value): (_, String)| Some((HeaderName::from_static(name), value.try_into().ok()?));
                 parts.status = StatusCode::from_u16(status).unwrap_or(StatusCode::SERVICE_UNAVAILABLE);
                 parts.headers = headers.into_iter().filter_map(header).collect();
@@ -277,7 +293,7 @@ impl Transport for Exchange {
         }
         let stream = self.respond.send_response(http::Response::from_parts(parts, ()), has_no_body);
         // It fails if the client has reset the stream, which `poll_client_left` then says.
-        self.to_client = stream.ok().map(|stream| Outflow::new(stream, has_no_body));
+        self.to_client = stream.ok().map(|stream| OutgoingBody::new(stream, has_no_body));
     }
 
     fn send(&mut self, data: Bytes) {
@@ -286,9 +302,9 @@ impl Transport for Exchange {
         }
     }
 
-    fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<(), Gone>> {
+    fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<(), PeerGone>> {
         match &mut self.to_client {
-            Some(to_client) => to_client.poll_flush(cx).map_err(|_| Gone::Client),
+            Some(to_client) => to_client.poll_flush(cx).map_err(|_| PeerGone::Client),
             None => Poll::Ready(Ok(())),
         }
     }
@@ -303,8 +319,8 @@ impl Transport for Exchange {
         }
     }
 
-    async fn end(&mut self, end: End) {
-        if end == End::Whole
+    async fn end(&mut self, end: BodyEnd) {
+        if end == BodyEnd::Whole
             && let Some(to_client) = &mut self.to_client
         {
             to_client.end(self.from_server.as_mut().and_then(|from_server| from_server.trailers.take()));
@@ -315,8 +331,8 @@ impl Transport for Exchange {
         });
         flushed.await;
         match end {
-            End::Cut => Box::pin(tokio::time::sleep(FLUSH_PAUSE)).await,
-            End::Whole => poll_fn(|cx| self.poll_upload_ended(cx)).await,
+            BodyEnd::Cut => Box::pin(tokio::time::sleep(FLUSH_PAUSE)).await,
+            BodyEnd::Whole => poll_fn(|cx| self.poll_upload_ended(cx)).await,
         }
     }
 }

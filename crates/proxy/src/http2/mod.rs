@@ -1,8 +1,8 @@
 //! The HTTP/2 relay, on the `h2` crate. Each of the client's streams becomes a stream of ours to the server.
 
 mod exchange;
-mod inflow;
-mod outflow;
+mod incoming_body;
+mod outgoing_body;
 mod upstream;
 
 use std::sync::Arc;
@@ -12,16 +12,16 @@ use h2::{RecvStream, server::SendResponse};
 use http::Request;
 
 use self::{
-    exchange::Exchange,
-    upstream::{CONNECTION_WINDOW, MAX_HEADER_BYTES, STREAM_WINDOW, Upstream},
+    exchange::Http2Exchange,
+    upstream::{CONNECTION_WINDOW, Http2Upstream, MAX_HEADER_BYTES, STREAM_WINDOW},
 };
-use crate::{exchange::Caller, net::stream::Stream};
+use crate::{exchange::Caller, net::stream::MaybeTlsStream};
 
 /// How many streams a client may open and cancel before we have looked at them. Past that, `h2` ends its connection.
 const MAX_CANCELLED_UNSEEN: usize = 1000;
 
-pub async fn serve(caller: Caller, client: Stream, server: Stream) {
-    let upstream = Arc::new(Upstream::new(caller));
+pub async fn serve(caller: Caller, client: MaybeTlsStream, server: MaybeTlsStream) {
+    let upstream = Arc::new(Http2Upstream::new(caller));
     let caller = &upstream.caller;
     let server_limit = match upstream.start(server).await {
         Ok(sender) => sender.current_max_send_streams(),
@@ -62,9 +62,9 @@ pub async fn serve(caller: Caller, client: Stream, server: Stream) {
     }
 }
 
-fn serve_stream(upstream: &Arc<Upstream>, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
+fn serve_stream(upstream: &Arc<Http2Upstream>, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
     // Boxed, so that it is not copied each time that its task is moved.
-    let mut exchange = Box::new(Exchange::new(upstream.clone(), request, respond));
+    let mut exchange = Box::new(Http2Exchange::new(upstream.clone(), request, respond));
     let upstream = upstream.clone();
     tokio::spawn(async move { crate::exchange::serve(&upstream.caller, &mut *exchange).await });
 }

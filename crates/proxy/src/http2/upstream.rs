@@ -11,7 +11,7 @@ use tokio::{sync::Notify, time::timeout};
 
 use crate::{
     exchange::Caller,
-    net::{BoxError, Http, route::WayToServer, stream::Stream},
+    net::{BoxError, HttpVersion, route::HttpBackchannel, stream::MaybeTlsStream},
 };
 
 /// How much either side may send on a stream ahead of what has been passed on.
@@ -24,7 +24,7 @@ const SETTINGS_TIMEOUT: Duration = Duration::from_secs(1);
 /// Far above what servers accept, so that any refusal is the server's own.
 pub const MAX_HEADER_BYTES: u32 = 1 << 20;
 
-pub struct Upstream {
+pub struct Http2Upstream {
     pub caller: Caller,
     sender: Mutex<Option<SendRequest<Bytes>>>,
     closed: Arc<Notify>,
@@ -32,12 +32,12 @@ pub struct Upstream {
     known_client: Mutex<Option<Arc<Client>>>,
 }
 
-impl Upstream {
-    pub fn new(caller: Caller) -> Upstream {
-        Upstream { caller, sender: Mutex::default(), closed: Arc::default(), known_client: Mutex::default() }
+impl Http2Upstream {
+    pub fn new(caller: Caller) -> Http2Upstream {
+        Http2Upstream { caller, sender: Mutex::default(), closed: Arc::default(), known_client: Mutex::default() }
     }
 
-    pub async fn start(&self, server: Stream) -> Result<SendRequest<Bytes>, BoxError> {
+    pub async fn start(&self, server: MaybeTlsStream) -> Result<SendRequest<Bytes>, BoxError> {
         let handshake = h2::client::Builder::new()
             .enable_push(false)
             .initial_max_send_streams(LIMIT_UNKNOWN)
@@ -69,21 +69,29 @@ impl Upstream {
         {
             return Ok(ready);
         }
-        Box::pin(async { self.start(self.caller.route.connect(Http::Two).await?).await }).await
+        Box::pin(async { self.start(self.caller.route.connect(HttpVersion::Two).await?).await }).await
     }
 
     /// Requests that differ only in their length share one `Client`.
     pub fn client(&self, request: &Request<()>) -> Arc<Client> {
         let is_the_same = |client: &Client| {
-            let way: Option<&WayToServer> = client.transport.downcast_ref();
-            way.is_some_and(|way| way.uri.as_ref() == Some(request.uri()))
+            let backchannel: Option<&HttpBackchannel> = client.transport.downcast_ref();
+            backchannel.is_some_and(|backchannel| backchannel.uri.as_ref() == Some(request.uri()))
                 && client.headers.iter().eq(headers_but_length(request))
         };
         let make = || {
             let url = request.uri().path_and_query().map_or("", |url| url.as_str());
-            let way =
-                WayToServer { route: self.caller.route.clone(), http: Http::Two, uri: Some(request.uri().clone()) };
-            Arc::new(Client::new(self.caller.address, url.into(), headers_but_length(request).collect(), Arc::new(way)))
+            let backchannel = HttpBackchannel {
+                route: self.caller.route.clone(),
+                http: HttpVersion::Two,
+                uri: Some(request.uri().clone()),
+            };
+            Arc::new(Client::new(
+                self.caller.address,
+                url.into(),
+                headers_but_length(request).collect(),
+                Arc::new(backchannel),
+            ))
         };
         let mut known = self.known_client.lock();
         known.take_if(|client| !is_the_same(client));

@@ -22,11 +22,11 @@ use crate::{
 const MAX_NOTIFICATIONS: usize = 64;
 
 /// All that is behind the proxy's one lock.
-pub struct State {
+pub struct HubState {
     pub engine: Engine,
     pub mailboxes: FxHashMap<ChannelId, Mailbox>,
     /// The runs that are still recorded, or are not gone. Oldest first.
-    runs: Vec<Followed>,
+    runs: Vec<TrackedRun>,
     /// When the `keep_time` task will next wake.
     deadline: Time,
 }
@@ -38,15 +38,15 @@ pub struct Mailbox {
     pub waker: Option<Waker>,
 }
 
-struct Followed {
+struct TrackedRun {
     id: RunId,
     run: Arc<Run>,
     is_recorded: bool,
 }
 
-impl State {
-    pub fn new(engine: Engine) -> State {
-        State { engine, mailboxes: FxHashMap::default(), runs: Vec::new(), deadline: Time::MAX }
+impl HubState {
+    pub fn new(engine: Engine) -> HubState {
+        HubState { engine, mailboxes: FxHashMap::default(), runs: Vec::new(), deadline: Time::MAX }
     }
 
     pub fn latest_run(&self) -> Option<&Arc<Run>> {
@@ -64,7 +64,7 @@ impl State {
         }
     }
 
-    fn change_run(&mut self, id: RunId, change: impl FnOnce(&mut Followed)) {
+    fn change_run(&mut self, id: RunId, change: impl FnOnce(&mut TrackedRun)) {
         if let Some(tracked) = self.runs.iter_mut().find(|tracked| tracked.id == id) {
             change(tracked);
         }
@@ -72,7 +72,7 @@ impl State {
     }
 }
 
-impl Drop for State {
+impl Drop for HubState {
     fn drop(&mut self) {
         for tracked in &self.runs {
             tracked.run.queue.close();
@@ -81,7 +81,7 @@ impl Drop for State {
 }
 
 impl Proxy {
-    pub(super) fn tell_locked<T>(self: &Arc<Self>, state: &mut State, event: impl FnOnce(&mut Engine) -> T) -> T {
+    pub(super) fn tell_locked<T>(self: &Arc<Self>, state: &mut HubState, event: impl FnOnce(&mut Engine) -> T) -> T {
         state.engine.advance(Time::now());
         let outcome = event(&mut state.engine);
         self.carry_out_all(state);
@@ -98,7 +98,7 @@ impl Proxy {
         state.deadline
     }
 
-    fn carry_out_all(self: &Arc<Self>, state: &mut State) {
+    fn carry_out_all(self: &Arc<Self>, state: &mut HubState) {
         while let Some(action) = state.engine.next_action() {
             self.carry_out(state, action);
         }
@@ -109,7 +109,7 @@ impl Proxy {
         }
     }
 
-    fn carry_out(self: &Arc<Self>, state: &mut State, action: Action) {
+    fn carry_out(self: &Arc<Self>, state: &mut HubState, action: Action) {
         match action {
             Action::Step(channel, step) => state.post(channel, step),
             Action::Send(request) => self.send_own(request),
@@ -144,7 +144,7 @@ impl Proxy {
         self.connections.spawn_on(self.requests.track_future(sending), &self.runtime);
     }
 
-    fn start_recording(&self, state: &mut State, id: RunId, context: Arc<RunContext>) {
+    fn start_recording(&self, state: &mut HubState, id: RunId, context: Arc<RunContext>) {
         let run = Arc::new(Run::new(context));
         tracing::info!(experiment = run.plan().experiment.name, "following a plan");
         let mut outbox = self.outbox.lock();
@@ -160,7 +160,7 @@ impl Proxy {
             vocabulary: self.limits.vocabulary,
             since: Time::now(),
         };
-        state.runs.push(Followed { id, run, is_recorded: true });
+        state.runs.push(TrackedRun { id, run, is_recorded: true });
         if let Err(error) = recorder.start() {
             tracing::error!(%error, "cannot record, so there will be no faults");
             state.engine.obey(Order::Release);

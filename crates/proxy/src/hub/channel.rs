@@ -11,27 +11,27 @@ use mcpfault_wire::client::Client;
 use super::Proxy;
 
 /// Dropping it closes the channel, which ends any call that is still open on it as one whose client has left.
-pub struct Channel<'a> {
+pub struct ChannelHandle<'a> {
     proxy: &'a Arc<Proxy>,
     pub id: ChannelId,
 }
 
-/// Whether a stream picks up from an earlier one, by `Last-Event-ID`.
+/// Whether a stream picks up from an earlier one, by `Last-SseEvent-ID`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum StreamStart {
     New,
     Resumed,
 }
 
-impl<'a> Channel<'a> {
+impl<'a> ChannelHandle<'a> {
     /// For the response to a request. None if no run reads it.
-    pub fn for_request(proxy: &'a Arc<Proxy>, submission: &Submission) -> Option<Channel<'a>> {
-        proxy.tell(|engine| engine.client_sent(submission)).map(|id| Channel { proxy, id })
+    pub fn for_request(proxy: &'a Arc<Proxy>, submission: &Submission) -> Option<ChannelHandle<'a>> {
+        proxy.tell(|engine| engine.client_sent(submission)).map(|id| ChannelHandle { proxy, id })
     }
 
-    pub fn for_stream(proxy: &'a Arc<Proxy>, client: Arc<Client>, start: StreamStart) -> Channel<'a> {
+    pub fn for_stream(proxy: &'a Arc<Proxy>, client: Arc<Client>, start: StreamStart) -> ChannelHandle<'a> {
         let is_resumed = start == StreamStart::Resumed;
-        Channel { proxy, id: proxy.tell(|engine| engine.open_stream(client, is_resumed)) }
+        ChannelHandle { proxy, id: proxy.tell(|engine| engine.open_stream(client, is_resumed)) }
     }
 
     pub fn tell<T>(&self, event: impl FnOnce(&mut Engine, ChannelId) -> T) -> T {
@@ -71,7 +71,7 @@ impl<'a> Channel<'a> {
     }
 }
 
-impl Drop for Channel<'_> {
+impl Drop for ChannelHandle<'_> {
     fn drop(&mut self) {
         let mut state = self.proxy.state.lock();
         self.proxy.tell_locked(&mut state, |engine| engine.close_channel(self.id));

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 
 /// The open streams, keyed by `session_key` of their endpoints.
 #[derive(Default)]
-pub struct LegacySessions(Mutex<HashMap<String, Vec<Stream>>>);
+pub struct LegacySessions(Mutex<HashMap<String, Vec<SessionStream>>>);
 
-struct Stream {
+struct SessionStream {
     endpoint: String,
     channel: ChannelId,
     can_change: bool,
@@ -18,7 +18,7 @@ struct Stream {
 
 /// Whether a POST belongs to such a session.
 #[derive(Debug, PartialEq)]
-pub enum Legacy {
+pub enum LegacyMatch {
     No,
     Session {
         name: String,
@@ -41,31 +41,35 @@ impl LegacySessions {
     /// `endpoint` is the URL that the stream's first event gave.
     pub fn open(&self, endpoint: &str, channel: ChannelId, can_change: bool) -> LegacySession<'_> {
         let name = session_key(endpoint).to_owned();
-        self.0.lock().entry(name.clone()).or_default().push(Stream { endpoint: endpoint.into(), channel, can_change });
+        self.0.lock().entry(name.clone()).or_default().push(SessionStream {
+            endpoint: endpoint.into(),
+            channel,
+            can_change,
+        });
         LegacySession { sessions: self, name, channel }
     }
 
-    pub fn of(&self, client: &Client) -> Legacy {
+    pub fn of(&self, client: &Client) -> LegacyMatch {
         let name = session_key(&client.url);
         // Without a query, the name may be a word that every session's endpoint ends in.
         let is_an_id = client.url.contains('?') || name.contains(|letter: char| letter.is_ascii_digit());
         let sessions = self.0.lock();
         let streams = sessions.get(name).map_or(&[][..], Vec::as_slice);
         if is_an_id && let [stream] = streams {
-            return Legacy::Session { name: name.into(), channel: stream.channel, can_change: stream.can_change };
+            return LegacyMatch::Session { name: name.into(), channel: stream.channel, can_change: stream.can_change };
         }
         let mut candidates = streams.iter().filter(|stream| may_be_one_url(&stream.endpoint, &client.url));
         if let Some(stream) = candidates.next() {
             if candidates.next().is_some() {
-                return Legacy::Unknown;
+                return LegacyMatch::Unknown;
             }
-            return Legacy::Session {
+            return LegacyMatch::Session {
                 name: stream.endpoint.clone(),
                 channel: stream.channel,
                 can_change: stream.can_change,
             };
         }
-        if client.session.is_none() && names_a_session(&client.url) { Legacy::Unknown } else { Legacy::No }
+        if client.session.is_none() && names_a_session(&client.url) { LegacyMatch::Unknown } else { LegacyMatch::No }
     }
 }
 
@@ -116,9 +120,9 @@ mod tests {
             sessions.of(&Client::new([127, 0, 0, 1].into(), url.into(), Default::default(), std::sync::Arc::new(())))
         };
         for (url, wanted) in [("/s/A/messages", 0), ("/B/messages", 1), ("/other?sessionId=4", 2), ("/other/7f3a", 3)] {
-            assert!(matches!(of(url), Legacy::Session { channel, .. } if channel == ChannelId(wanted)), "{url}");
+            assert!(matches!(of(url), LegacyMatch::Session { channel, .. } if channel == ChannelId(wanted)), "{url}");
         }
-        assert_eq!([of("/s/C/messages"), of("/shared")], [Legacy::No, Legacy::Unknown]);
+        assert_eq!([of("/s/C/messages"), of("/shared")], [LegacyMatch::No, LegacyMatch::Unknown]);
     }
 
     #[test]

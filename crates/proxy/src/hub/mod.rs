@@ -30,10 +30,10 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::hand_back::HandBack;
-use self::{actions::State, legacy::LegacySessions};
+use self::{actions::HubState, legacy::LegacySessions};
 pub(crate) use self::{
-    channel::{Channel, StreamStart},
-    legacy::{Legacy, LegacySession},
+    channel::{ChannelHandle, StreamStart},
+    legacy::{LegacyMatch, LegacySession},
 };
 use crate::{
     recorder::{Observer, Outbox, Run},
@@ -45,7 +45,7 @@ pub type OnRun = Box<dyn Fn(&Arc<Run>) -> Option<Box<dyn Observer>> + Send + Syn
 
 /// One proxy in front of one server.
 pub struct Proxy {
-    state: Mutex<State>,
+    state: Mutex<HubState>,
     /// A copy of `Engine::is_reading`, so that with no experiment a request takes no lock.
     is_reading: AtomicBool,
     deadline_moved: Arc<Notify>,
@@ -84,7 +84,7 @@ impl Proxy {
         let request_budget = Budget::new(limits.buffer_bytes, limits.message_bytes);
         let budget = request_budget.for_replies();
         let proxy = Arc::new(Proxy {
-            state: Mutex::new(State::new(Engine::new(limits, budget.clone(), fastrand::u64(..)))),
+            state: Mutex::new(HubState::new(Engine::new(limits, budget.clone(), fastrand::u64(..)))),
             is_reading: AtomicBool::new(false),
             deadline_moved: Arc::default(),
             runtime: Handle::current(),

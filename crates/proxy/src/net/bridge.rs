@@ -19,27 +19,27 @@ use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::{
-    Http,
+    HttpVersion,
     route::Route,
-    stream::Stream,
-    tls::{Client, alpn},
+    stream::MaybeTlsStream,
+    tls::{TlsClient, alpn},
 };
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What it takes to accept the client's TLS, and our own TLS connection to the server.
-pub struct Bridge {
+pub struct TlsBridge {
     pub acceptor: TlsAcceptor,
-    pub http: Http,
+    pub http: HttpVersion,
     pub route: Arc<Route>,
-    pub server: Stream,
+    pub server: MaybeTlsStream,
 }
 
-impl Bridge {
+impl TlsBridge {
     /// Tries everything that could fail before a byte goes to the client, so that on None its connection can still pass
     /// through to `server` untouched: a server with another certificate or one that wants the client's, a protocol that
     /// is not HTTP, or a client that rustls cannot serve.
-    pub async fn prepare(route: &Route, hello: &[u8], server: &TcpStream) -> Option<Bridge> {
+    pub async fn prepare(route: &Route, hello: &[u8], server: &TcpStream) -> Option<TlsBridge> {
         let identity = route.identity.as_ref()?.load().ok()?;
         let accepted = read_client_hello(hello)?;
         let hello = accepted.client_hello();
@@ -48,15 +48,15 @@ impl Bridge {
             None => server.peer_addr().ok()?.ip().into(),
         };
         let certificate_request = Arc::new(NoCertificate::default());
-        let client = Client { config: pinned_client_config(&identity, certificate_request.clone())?, name };
+        let client = TlsClient { config: pinned_client_config(&identity, certificate_request.clone())?, name };
         let offered = hello.alpn().into_iter().flatten().map(Vec::from).collect();
         let tcp = route.dial().await.ok()?;
         let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, client.offering(offered, tcp)).await else { return None };
 
         let agreed = stream.get_ref().1.alpn_protocol().map(Vec::from);
         let http = match &agreed {
-            Some(agreed) => [Http::One, Http::Two].into_iter().find(|http| agreed == alpn(*http))?,
-            None => Http::One,
+            Some(agreed) => [HttpVersion::One, HttpVersion::Two].into_iter().find(|http| agreed == alpn(*http))?,
+            None => HttpVersion::One,
         };
         let config = server_config(identity, agreed)?;
         // This only checks that rustls can serve the client. The real handshake comes later.
@@ -67,11 +67,11 @@ impl Bridge {
 
         let mut route = route.clone();
         route.tls = Some(client);
-        Some(Bridge {
+        Some(TlsBridge {
             acceptor: config.into(),
             http,
             route: Arc::new(route),
-            server: Stream::Tls(Box::new(stream.into())),
+            server: MaybeTlsStream::Tls(Box::new(stream.into())),
         })
     }
 }

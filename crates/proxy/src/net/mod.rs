@@ -1,19 +1,19 @@
 //! Sockets, TLS, and the route to the server. Nothing here reads the messages on a connection.
 
 pub mod bridge;
-pub mod input;
-pub mod line_to_server;
 pub mod peer;
+pub mod read_buffer;
 pub mod route;
 pub mod sign_in;
 pub mod sniff;
+pub mod stdio_backchannel;
 pub mod stream;
 pub mod tls;
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Http {
+pub enum HttpVersion {
     One,
     Two,
 }

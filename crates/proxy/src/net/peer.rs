@@ -13,8 +13,8 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_rustls::TlsStream;
 
 use super::{
-    input::Input,
-    stream::{Socket, Stream},
+    read_buffer::ReadBuffer,
+    stream::{MaybeTlsStream, Socket},
 };
 
 const MAX_SLICES: usize = 32;
@@ -22,8 +22,8 @@ const MAX_SLICES: usize = 32;
 const GATHERED_BYTES: usize = 96 << 10;
 
 pub struct Peer {
-    stream: Stream,
-    pub input: Input,
+    stream: MaybeTlsStream,
+    pub input: ReadBuffer,
     /// Whether it has closed its sending side.
     pub has_closed: bool,
     output: VecDeque<Bytes>,
@@ -32,10 +32,10 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn new(mut stream: Stream) -> Peer {
+    pub fn new(mut stream: MaybeTlsStream) -> Peer {
         let input = match &mut stream {
-            Stream::Plain(socket) => std::mem::take(&mut socket.ahead),
-            Stream::Tls(_) => Input::default(),
+            MaybeTlsStream::Plain(socket) => std::mem::take(&mut socket.ahead),
+            MaybeTlsStream::Tls(_) => ReadBuffer::default(),
         };
         Peer { stream, input, has_closed: false, output: VecDeque::new(), needs_flush: false }
     }
@@ -46,14 +46,14 @@ impl Peer {
             return Poll::Ready(Ok(false));
         }
         let read = match &mut self.stream {
-            Stream::Plain(socket) => {
+            MaybeTlsStream::Plain(socket) => {
                 if socket.tcp.poll_read_ready(cx)?.is_pending() {
                     self.input.shrink();
                     return Poll::Pending;
                 }
                 ready!(self.input.poll_fill(cx, &mut socket.tcp))
             }
-            Stream::Tls(tls) => {
+            MaybeTlsStream::Tls(tls) => {
                 let first = ready!(self.input.poll_fill(cx, tls));
                 while self.input.len() < GATHERED_BYTES && has_unread_records(tls) {
                     if !matches!(self.input.poll_fill(cx, tls), Poll::Ready(Ok(1..))) {
@@ -79,7 +79,7 @@ impl Peer {
     /// Sends what can be sent now, and keeps a copy of the rest for `poll_flush`, which also reports any error.
     pub fn write(&mut self, mut bytes: &[u8]) {
         if self.output.is_empty() && !bytes.is_empty() {
-            self.needs_flush = matches!(self.stream, Stream::Tls(_));
+            self.needs_flush = matches!(self.stream, MaybeTlsStream::Tls(_));
             let written = Pin::new(&mut self.stream).poll_write(&mut Context::from_waker(Waker::noop()), bytes);
             if let Poll::Ready(Ok(length)) = written {
                 bytes = &bytes[length..];

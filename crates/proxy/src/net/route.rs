@@ -11,9 +11,9 @@ use mcpfault_wire::client::Client;
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::{
-    Http,
+    HttpVersion,
     sign_in::SignIn,
-    stream::{Socket, Stream},
+    stream::{MaybeTlsStream, Socket},
     tls,
 };
 
@@ -24,15 +24,15 @@ pub const MARK: u32 = 0x006d_0000;
 /// Where a connection goes, and how.
 #[derive(Clone)]
 pub struct Route {
-    location: Place,
-    pub(crate) tls: Option<tls::Client>,
+    location: ServerLocation,
+    pub(crate) tls: Option<tls::TlsClient>,
     /// In a pod: the server's own certificate and key, with which its clients' TLS can be read.
     pub(crate) identity: Option<Arc<tls::Identity>>,
     pub(crate) sign_in: Option<Arc<dyn SignIn>>,
 }
 
 #[derive(Clone)]
-enum Place {
+enum ServerLocation {
     /// The address that the client dialled. `marked`: our own connections need the mark, to get past the redirect.
     InPod { address: SocketAddr, marked: bool },
     /// The upstream of a local run or a gateway, and where the proxy listens for it.
@@ -51,7 +51,7 @@ pub enum BadUpstream {
 
 impl Route {
     pub fn in_pod(address: SocketAddr, marked: bool, identity: Option<Arc<tls::Identity>>) -> Route {
-        Route { location: Place::InPod { address, marked }, tls: None, identity, sign_in: None }
+        Route { location: ServerLocation::InPod { address, marked }, tls: None, identity, sign_in: None }
     }
 
     pub fn remote(url: &str, listening: SocketAddr) -> Result<Route, BadUpstream> {
@@ -64,11 +64,11 @@ impl Route {
             (_, Some(authority)) if authority.as_str().contains('@') => return Err(BadUpstream::Credentials),
             (Some("http"), Some(_)) => None,
             (Some("https"), Some(_)) => {
-                Some(tls::Client::verifying(host(&url)).map_err(|error| BadUpstream::Tls(error.to_string()))?)
+                Some(tls::TlsClient::verifying(host(&url)).map_err(|error| BadUpstream::Tls(error.to_string()))?)
             }
             _ => return Err(BadUpstream::NotHttp),
         };
-        Ok(Route { location: Place::Remote { url, listening }, tls, identity: None, sign_in: None })
+        Ok(Route { location: ServerLocation::Remote { url, listening }, tls, identity: None, sign_in: None })
     }
 
     pub fn with_sign_in(self, sign_in: Arc<dyn SignIn>) -> Route {
@@ -77,18 +77,23 @@ impl Route {
 
     /// Rewrites any challenge to sign in, in this part of a response's head, so that it leads to the proxy. None if
     /// there is nothing to rewrite.
-    pub(crate) fn challenge_through_proxy(&self, status: u16, text: &[u8], renaming: &Renaming) -> Option<String> {
+    pub(crate) fn challenge_through_proxy(
+        &self,
+        status: u16,
+        text: &[u8],
+        host_rewrite: &HostRewrite,
+    ) -> Option<String> {
         if !matches!(status, 401 | 403) {
             return None;
         }
         let sign_in = self.sign_in.as_ref()?;
-        sign_in.lead_back(str::from_utf8(text).ok()?, renaming.proxy.as_str())
+        sign_in.lead_back(str::from_utf8(text).ok()?, host_rewrite.proxy.as_str())
     }
 
     pub(crate) async fn dial(&self) -> io::Result<TcpStream> {
         let stream = match &self.location {
-            Place::Remote { url, .. } => TcpStream::connect((host(url), port(url))).await?,
-            Place::InPod { address, marked } => {
+            ServerLocation::Remote { url, .. } => TcpStream::connect((host(url), port(url))).await?,
+            ServerLocation::InPod { address, marked } => {
                 let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
                 if *marked {
                     #[cfg(target_os = "linux")]
@@ -102,14 +107,14 @@ impl Route {
     }
 
     /// Sets up TLS on a new connection, if the server needs that.
-    pub(crate) async fn secure(&self, tcp: TcpStream, http: Http) -> io::Result<Stream> {
+    pub(crate) async fn secure(&self, tcp: TcpStream, http: HttpVersion) -> io::Result<MaybeTlsStream> {
         match &self.tls {
             Some(tls) => tls.connect(tcp, http).await,
-            None => Ok(Stream::Plain(Socket::new(tcp))),
+            None => Ok(MaybeTlsStream::Plain(Socket::new(tcp))),
         }
     }
 
-    pub(crate) async fn connect(&self, http: Http) -> io::Result<Stream> {
+    pub(crate) async fn connect(&self, http: HttpVersion) -> io::Result<MaybeTlsStream> {
         self.secure(self.dial().await?, http).await
     }
 
@@ -125,46 +130,46 @@ impl Route {
     /// In a local run the client names the proxy, where the server expects its own name: that of its URL.
     ///
     /// Any other name is left for the server to judge, or its defence against DNS rebinding would be lost.
-    pub(crate) fn renaming(&self, named: &[u8]) -> Option<Renaming> {
-        let Place::Remote { url, listening } = &self.location else { return None };
+    pub(crate) fn host_rewrite(&self, named: &[u8]) -> Option<HostRewrite> {
+        let ServerLocation::Remote { url, listening } = &self.location else { return None };
         let named = Authority::try_from(named).ok()?;
         let is_an_address = named.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
         if named.host() != "localhost" && !is_an_address && listening.ip().is_loopback() {
             return None;
         }
         let (scheme, server) = url.scheme().zip(url.authority())?;
-        Some(Renaming { proxy: named, server: server.clone(), server_origin: format!("{scheme}://{server}") })
+        Some(HostRewrite { proxy: named, server: server.clone(), server_origin: format!("{scheme}://{server}") })
     }
 
     /// Gives a request the server's own name.
-    pub(crate) fn rename(&self, uri: &mut Uri, headers: &mut HeaderMap) -> Option<Renaming> {
+    pub(crate) fn rename(&self, uri: &mut Uri, headers: &mut HeaderMap) -> Option<HostRewrite> {
         let in_uri = uri.authority().map(|named| named.as_str().as_bytes());
         let named = match in_uri {
             Some(named) => named,
             None => headers.get(header::HOST)?.as_bytes(),
         };
-        let renaming = self.renaming(named)?;
+        let host_rewrite = self.host_rewrite(named)?;
         if in_uri.is_some()
-            && let Place::Remote { url, .. } = &self.location
+            && let ServerLocation::Remote { url, .. } = &self.location
         {
             let mut parts = url.clone().into_parts();
             parts.path_and_query = uri.path_and_query().cloned();
             *uri = Uri::from_parts(parts).ok()?;
         }
         if let Some(host) = headers.get_mut(header::HOST) {
-            *host = HeaderValue::from_str(renaming.server.as_str()).ok()?;
+            *host = HeaderValue::from_str(host_rewrite.server.as_str()).ok()?;
         }
         if let Some(origin) = headers.get_mut(header::ORIGIN)
-            && renaming.is_proxy_origin(origin.as_bytes())
+            && host_rewrite.is_proxy_origin(origin.as_bytes())
         {
-            *origin = HeaderValue::from_str(&renaming.server_origin).ok()?;
+            *origin = HeaderValue::from_str(&host_rewrite.server_origin).ok()?;
         }
-        Some(renaming)
+        Some(host_rewrite)
     }
 
     /// In a local run: an absolute URL of the server's, as the client must spell it to go through the proxy.
     pub(crate) fn through_proxy(&self, url: &[u8], proxy: &str) -> Option<String> {
-        let Place::Remote { url: server, .. } = &self.location else { return None };
+        let ServerLocation::Remote { url: server, .. } = &self.location else { return None };
         let url = Uri::try_from(url).ok()?;
         let is_local = host(&url) == "localhost"
             || host(&url).parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified());
@@ -179,30 +184,30 @@ impl Route {
 }
 
 /// In a local run: what a client calls the proxy, and the name that the server is to get in its place.
-pub(crate) struct Renaming {
+pub(crate) struct HostRewrite {
     pub proxy: Authority,
     pub server: Authority,
     pub server_origin: String,
 }
 
-impl Renaming {
+impl HostRewrite {
     pub fn is_proxy_origin(&self, origin: &[u8]) -> bool {
         origin.strip_prefix(b"http://") == Some(self.proxy.as_str().as_bytes())
     }
 }
 
 /// What it takes to send the server a message in a client's name.
-pub(crate) struct WayToServer {
+pub(crate) struct HttpBackchannel {
     pub route: Arc<Route>,
-    pub http: Http,
+    pub http: HttpVersion,
     /// On HTTP/2: the URL of the client's request, whose host is in no header.
     pub uri: Option<Uri>,
 }
 
 /// The host and port by which the client calls the proxy.
 pub(crate) fn name_of_proxy(client: &Client) -> Option<String> {
-    let way: &WayToServer = client.transport.downcast_ref()?;
-    let in_uri = way.uri.as_ref().and_then(|uri| uri.authority()).map(|name| name.to_string());
+    let backchannel: &HttpBackchannel = client.transport.downcast_ref()?;
+    let in_uri = backchannel.uri.as_ref().and_then(|uri| uri.authority()).map(|name| name.to_string());
     in_uri.or_else(|| client.headers.text("host").map(String::from))
 }
 

@@ -14,18 +14,18 @@ use tokio::{
 };
 use tokio_rustls::TlsStream;
 
-use super::input::Input;
+use super::read_buffer::ReadBuffer;
 
 /// A TCP connection that reads ahead, since TLS and HTTP/2 would otherwise take a large reply a few kilobytes at a
 /// time.
 pub struct Socket {
     pub tcp: TcpStream,
-    pub ahead: Input,
+    pub ahead: ReadBuffer,
 }
 
 impl Socket {
     pub fn new(tcp: TcpStream) -> Socket {
-        Socket { tcp, ahead: Input::default() }
+        Socket { tcp, ahead: ReadBuffer::default() }
     }
 
     /// Makes its close a reset, which is the nearest that an accepted connection can come to being refused.
@@ -48,25 +48,25 @@ impl AsyncRead for Socket {
     }
 }
 
-pub enum Stream {
+pub enum MaybeTlsStream {
     Plain(Socket),
     Tls(Box<TlsStream<Socket>>),
 }
 
-impl Stream {
+impl MaybeTlsStream {
     pub fn socket(&self) -> &Socket {
         match self {
-            Stream::Plain(socket) => socket,
-            Stream::Tls(tls) => tls.get_ref().0,
+            MaybeTlsStream::Plain(socket) => socket,
+            MaybeTlsStream::Tls(tls) => tls.get_ref().0,
         }
     }
 }
 
-impl AsyncRead for Stream {
+impl AsyncRead for MaybeTlsStream {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<Result<()>> {
         match self.get_mut() {
-            Stream::Plain(socket) => Pin::new(socket).poll_read(cx, buffer),
-            Stream::Tls(tls) => Pin::new(tls).poll_read(cx, buffer),
+            MaybeTlsStream::Plain(socket) => Pin::new(socket).poll_read(cx, buffer),
+            MaybeTlsStream::Tls(tls) => Pin::new(tls).poll_read(cx, buffer),
         }
     }
 }
@@ -81,11 +81,11 @@ impl HasWriter for Socket {
     }
 }
 
-impl HasWriter for Stream {
+impl HasWriter for MaybeTlsStream {
     fn writer(&mut self) -> Pin<&mut (dyn AsyncWrite + Unpin)> {
         match self {
-            Stream::Plain(socket) => socket.writer(),
-            Stream::Tls(tls) => Pin::new(&mut **tls),
+            MaybeTlsStream::Plain(socket) => socket.writer(),
+            MaybeTlsStream::Tls(tls) => Pin::new(&mut **tls),
         }
     }
 }
@@ -117,4 +117,4 @@ macro_rules! write_to_writer {
 }
 
 write_to_writer!(Socket);
-write_to_writer!(Stream);
+write_to_writer!(MaybeTlsStream);

@@ -12,20 +12,20 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::{
-    BoxError, Http,
-    stream::{Socket, Stream},
+    BoxError, HttpVersion,
+    stream::{MaybeTlsStream, Socket},
 };
 
 /// How to speak TLS to the server.
 #[derive(Clone)]
-pub struct Client {
+pub struct TlsClient {
     pub(super) config: ClientConfig,
     pub(super) name: ServerName<'static>,
 }
 
-impl Client {
+impl TlsClient {
     /// Trusts the system's authorities, or those in `SSL_CERT_FILE` or `SSL_CERT_DIR`. Our image has none, and gets Mozilla's.
-    pub fn verifying(host: &str) -> Result<Client, BoxError> {
+    pub fn verifying(host: &str) -> Result<TlsClient, BoxError> {
         let mut roots = RootCertStore::empty();
         if roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs).0 == 0 {
             roots.add_parsable_certificates(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
@@ -34,13 +34,13 @@ impl Client {
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();
-        Ok(Client { config, name: host.to_owned().try_into()? })
+        Ok(TlsClient { config, name: host.to_owned().try_into()? })
     }
 
-    pub async fn connect(&self, tcp: TcpStream, http: Http) -> io::Result<Stream> {
+    pub async fn connect(&self, tcp: TcpStream, http: HttpVersion) -> io::Result<MaybeTlsStream> {
         let connected = self.offering(vec![alpn(http).into()], tcp).await;
         let tls = connected.inspect_err(|error| tracing::warn!(%error, "TLS to the server failed"))?;
-        Ok(Stream::Tls(Box::new(tls.into())))
+        Ok(MaybeTlsStream::Tls(Box::new(tls.into())))
     }
 
     pub async fn offering(&self, protocols: Vec<Vec<u8>>, tcp: TcpStream) -> io::Result<TlsStream<Socket>> {
@@ -50,8 +50,8 @@ impl Client {
     }
 }
 
-pub fn alpn(http: Http) -> &'static [u8] {
-    if http == Http::Two { b"h2" } else { b"http/1.1" }
+pub fn alpn(http: HttpVersion) -> &'static [u8] {
+    if http == HttpVersion::Two { b"h2" } else { b"http/1.1" }
 }
 
 /// The server's certificate and key. The files are read for each connection, since they rotate.

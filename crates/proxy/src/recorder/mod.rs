@@ -20,8 +20,8 @@ pub use self::{
     run::{Bypasses, Run},
 };
 use self::{
-    outbox::{BatchPeriod, Waiting},
-    queue::{Queue, Taken},
+    outbox::{BatchPeriod, Unsent},
+    queue::{QueuedEntries, RecorderQueue},
 };
 use crate::uplink::Uplink;
 
@@ -89,10 +89,10 @@ impl Recorder {
         }
     }
 
-    fn describe_all(&mut self, describer: &mut Describer, taken: &mut Taken) {
+    fn describe_all(&mut self, describer: &mut Describer, taken: &mut QueuedEntries) {
         describer.tokens.top_up(taken.through);
         let queue = &self.run.queue;
-        let mut yielder = Courtesy::new(if taken.is_heavy() { Duration::ZERO } else { YIELD_FOR });
+        let mut yielder = CoreYielder::new(if taken.is_heavy() { Duration::ZERO } else { YIELD_FOR });
         let mut part_began = Instant::now();
         let mut records = Vec::with_capacity(taken.entries.len());
         let mut entries = std::mem::take(&mut taken.entries).into_iter();
@@ -125,7 +125,7 @@ impl Recorder {
     }
 }
 
-fn is_time_to_send(taken: &Taken, waiting: Waiting, quiet_for: Duration, idle_every: Duration) -> bool {
+fn is_time_to_send(taken: &QueuedEntries, waiting: Unsent, quiet_for: Duration, idle_every: Duration) -> bool {
     if taken.is_last || taken.is_wanted {
         return true;
     }
@@ -133,27 +133,27 @@ fn is_time_to_send(taken: &Taken, waiting: Waiting, quiet_for: Duration, idle_ev
     let is_too_soon = taken.is_heavy() && quiet_for < FLUSH_EVERY;
     match waiting {
         // The link takes only so many batches at a time, so full ones must not pile up.
-        Waiting::AFullBatch => true,
-        Waiting::SomeNews => !is_too_soon,
-        Waiting::Nothing => !is_too_soon && quiet_for >= idle_every,
+        Unsent::FullBatch => true,
+        Unsent::Something => !is_too_soon,
+        Unsent::Nothing => !is_too_soon && quiet_for >= idle_every,
     }
 }
 
 /// Lets calls have the core in the middle of a batch.
-struct Courtesy {
+struct CoreYielder {
     /// After this time it yields no more.
     until: Instant,
     last_yield: Instant,
 }
 
-impl Courtesy {
-    fn new(yield_for: Duration) -> Courtesy {
+impl CoreYielder {
+    fn new(yield_for: Duration) -> CoreYielder {
         let now = Instant::now();
-        Courtesy { until: now + yield_for, last_yield: now }
+        CoreYielder { until: now + yield_for, last_yield: now }
     }
 
     /// Returns the time from before it yielded, which saves the caller a reading of the clock.
-    fn yield_if_due(&mut self, queue: &Queue) -> Instant {
+    fn yield_if_due(&mut self, queue: &RecorderQueue) -> Instant {
         let now = Instant::now();
         if now < self.until && now - self.last_yield > YIELD_EVERY && !queue.is_due() {
             std::thread::yield_now();
@@ -169,17 +169,17 @@ mod tests {
 
     #[test]
     fn a_batch_goes_when_it_is_full_or_due() {
-        let small = Taken::default();
-        let large = Taken { bytes: 1 << 20, ..Taken::default() };
-        let wanted = Taken { is_wanted: true, ..Taken::default() };
+        let small = QueuedEntries::default();
+        let large = QueuedEntries { bytes: 1 << 20, ..QueuedEntries::default() };
+        let wanted = QueuedEntries { is_wanted: true, ..QueuedEntries::default() };
         for (case, taken, waiting, quiet_millis, is_sent) in [
-            ("small replies", &small, Waiting::SomeNews, 1, true),
-            ("a few large replies", &large, Waiting::SomeNews, 1, false),
-            ("a few large replies, later", &large, Waiting::SomeNews, 100, true),
-            ("many large replies", &large, Waiting::AFullBatch, 1, true),
-            ("idle", &small, Waiting::Nothing, 100, false),
-            ("idle for long", &small, Waiting::Nothing, 3000, true),
-            ("pinged", &wanted, Waiting::Nothing, 1, true),
+            ("small replies", &small, Unsent::Something, 1, true),
+            ("a few large replies", &large, Unsent::Something, 1, false),
+            ("a few large replies, later", &large, Unsent::Something, 100, true),
+            ("many large replies", &large, Unsent::FullBatch, 1, true),
+            ("idle", &small, Unsent::Nothing, 100, false),
+            ("idle for long", &small, Unsent::Nothing, 3000, true),
+            ("pinged", &wanted, Unsent::Nothing, 1, true),
         ] {
             let quiet_for = Duration::from_millis(quiet_millis);
             assert_eq!(is_time_to_send(taken, waiting, quiet_for, IDLE_BATCH_EVERY), is_sent, "{case}");

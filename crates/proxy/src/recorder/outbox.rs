@@ -24,10 +24,10 @@ fn weight(record: &Record) -> usize {
 
 /// What a batch would have to report, besides the time.
 #[derive(Clone, Copy)]
-pub enum Waiting {
+pub enum Unsent {
     Nothing,
-    SomeNews,
-    AFullBatch,
+    Something,
+    FullBatch,
 }
 
 /// The time that a batch covers, in which this sidecar has recorded with no break.
@@ -68,14 +68,14 @@ impl Outbox {
         self.run == plan.run
     }
 
-    pub(super) fn waiting(&self, run: &Run) -> Waiting {
+    pub(super) fn waiting(&self, run: &Run) -> Unsent {
         let unsent = self.made - self.sent;
         if unsent >= MAX_BATCH as u64 {
-            Waiting::AFullBatch
+            Unsent::FullBatch
         } else if unsent > 0 || self.status_sent.as_ref() != Some(&run.redirect_status.lock()) {
-            Waiting::SomeNews
+            Unsent::Something
         } else {
-            Waiting::Nothing
+            Unsent::Nothing
         }
     }
 

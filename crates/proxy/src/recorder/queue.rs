@@ -19,8 +19,8 @@ const BEHIND_AT_BYTES: usize = 2 << 20;
 const MAX_WAITING: usize = 20_000;
 
 #[derive(Default)]
-pub struct Queue {
-    state: Mutex<State>,
+pub struct RecorderQueue {
+    state: Mutex<QueueState>,
     woken: Condvar,
     is_due: AtomicBool,
     is_behind: AtomicBool,
@@ -29,8 +29,8 @@ pub struct Queue {
 }
 
 #[derive(Default)]
-struct State {
-    next: Taken,
+struct QueueState {
+    next: QueuedEntries,
     /// Calls whose start was lost, and whose answer has yet to come.
     lost_calls: FxHashSet<CallId>,
     taken_at: Time,
@@ -38,7 +38,7 @@ struct State {
 
 /// What the recorder takes from the queue at one time.
 #[derive(Default)]
-pub struct Taken {
+pub struct QueuedEntries {
     pub entries: Vec<(Time, Entry)>,
     pub bytes: usize,
     pub lost: u64,
@@ -49,7 +49,7 @@ pub struct Taken {
     pub is_last: bool,
 }
 
-impl Taken {
+impl QueuedEntries {
     /// Whether a few large messages are what filled the queue.
     pub fn is_heavy(&self) -> bool {
         self.bytes >= DUE_AT_BYTES
@@ -60,7 +60,7 @@ impl Taken {
     }
 }
 
-impl Queue {
+impl RecorderQueue {
     pub fn push(&self, at: Time, entry: Entry) {
         let mut state = self.state.lock();
         // A call that was recorded always gets its answer.
@@ -95,7 +95,7 @@ impl Queue {
     }
 
     /// Waits until the queue is due, but no longer than this.
-    pub fn take(&self, wait: Duration) -> Taken {
+    pub fn take(&self, wait: Duration) -> QueuedEntries {
         let mut state = self.state.lock();
         if !state.next.is_due() {
             self.woken.wait_for(&mut state, wait);
@@ -104,8 +104,8 @@ impl Queue {
         self.is_behind.store(false, Relaxed);
         state.taken_at = Time::now();
         let entries = Vec::with_capacity(state.next.entries.len().min(DUE_AT_ENTRIES));
-        let taken = std::mem::replace(&mut state.next, Taken { entries, ..Taken::default() });
-        Taken { through: state.taken_at, ..taken }
+        let taken = std::mem::replace(&mut state.next, QueuedEntries { entries, ..QueuedEntries::default() });
+        QueuedEntries { through: state.taken_at, ..taken }
     }
 
     /// Whether enough has been queued, since the queue was last taken, to take it again.

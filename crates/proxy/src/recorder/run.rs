@@ -7,7 +7,7 @@ use mcpfault_protocol::link::{BypassingCaller, Plan, Redirect, RedirectStatus, T
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::queue::Queue;
+use super::queue::RecorderQueue;
 
 /// The most sources that a batch names, as unread or as bypassing us.
 const MAX_SOURCES: usize = 1000;
@@ -28,7 +28,7 @@ pub struct Bypasses {
 
 pub struct Run {
     pub(crate) context: Arc<RunContext>,
-    pub(crate) queue: Queue,
+    pub(crate) queue: RecorderQueue,
     pub(crate) redirect_status: Mutex<RedirectStatus>,
     /// Cancelled once its first stage has begun.
     pub started: CancellationToken,
@@ -42,7 +42,7 @@ impl Run {
         let redirect_status = Mutex::new(RedirectStatus { redirect, ..RedirectStatus::default() });
         Run {
             context,
-            queue: Queue::default(),
+            queue: RecorderQueue::default(),
             redirect_status,
             started: CancellationToken::new(),
             gone: CancellationToken::new(),

@@ -20,16 +20,16 @@ const READ_BYTES: usize = 64 << 10;
 /// Many programs write a message and its line feed apart. But a prompt, or a message in other framing, never gets one.
 const WAIT_FOR_LINE_FEED: Duration = Duration::from_millis(50);
 
-pub enum Line {
+pub enum LineRead {
     /// A line with its line feed, unless none came in time.
     Whole(Bytes),
     /// The line feed of the line before, which came after all.
     LateLineFeed(Bytes),
-    /// The start of a line that is too long to hold. `Input::pass_rest` must be called next.
+    /// The start of a line that is too long to hold. `LineReader::pass_rest` must be called next.
     TooLong(Bytes),
 }
 
-pub struct Input {
+pub struct LineReader {
     reader: BufReader<Box<dyn AsyncRead + Send + Sync + Unpin>>,
     line: Buffer,
     /// When to give up on the line feed of `line`.
@@ -38,40 +38,40 @@ pub struct Input {
     is_mid_line: bool,
 }
 
-impl Input {
-    pub fn new(fd: OwnedFd, budget: &Arc<Budget>) -> io::Result<Input> {
+impl LineReader {
+    pub fn new(fd: OwnedFd, budget: &Arc<Budget>) -> io::Result<LineReader> {
         let source: Box<dyn AsyncRead + Send + Sync + Unpin> = if try_set_nonblocking(&fd)? {
             Box::new(pipe::Receiver::from_owned_fd_unchecked(fd)?)
         } else {
             Box::new(File::from_std(fd.into()))
         };
         let reader = BufReader::with_capacity(READ_BYTES, source);
-        Ok(Input { reader, line: budget.buffer(), deadline: None, is_mid_line: false })
+        Ok(LineReader { reader, line: budget.buffer(), deadline: None, is_mid_line: false })
     }
 
     /// None at the end of the input. It is safe to cancel: its future may be dropped, and it may be called again.
-    pub async fn next(&mut self) -> Option<Line> {
+    pub async fn next(&mut self) -> Option<LineRead> {
         loop {
             if self.has_paused().await && !json::stops_short(self.line.as_ref()) {
                 self.is_mid_line = true;
-                return Some(Line::Whole(self.line.take()));
+                return Some(LineRead::Whole(self.line.take()));
             }
             let (part, ends_line) = up_to_line_feed(self.reader.fill_buf().await.unwrap_or_default());
             let length = part.len();
             if length == 0 {
                 let rest = self.take();
-                return if rest.is_empty() { None } else { Some(Line::Whole(rest)) };
+                return if rest.is_empty() { None } else { Some(LineRead::Whole(rest)) };
             }
             let is_late_line_feed = mem::take(&mut self.is_mid_line) && matches!(part, b"\n" | b"\r\n");
             if !self.line.push(part) {
-                return Some(Line::TooLong(self.take()));
+                return Some(LineRead::TooLong(self.take()));
             }
             self.reader.consume(length);
             if is_late_line_feed {
-                return Some(Line::LateLineFeed(self.take()));
+                return Some(LineRead::LateLineFeed(self.take()));
             }
             if ends_line {
-                return Some(Line::Whole(self.take()));
+                return Some(LineRead::Whole(self.take()));
             }
             self.deadline.get_or_insert_with(|| Instant::now() + WAIT_FOR_LINE_FEED);
         }
@@ -93,7 +93,7 @@ impl Input {
     }
 
     /// Passes on a line that is too long to hold, as it comes.
-    pub async fn pass_rest(&mut self, start: &[u8], output: &mut Output) -> io::Result<()> {
+    pub async fn pass_rest(&mut self, start: &[u8], output: &mut LineWriter) -> io::Result<()> {
         output.write(start).await?;
         loop {
             let (part, ends_line) = up_to_line_feed(self.reader.fill_buf().await.unwrap_or_default());
@@ -107,20 +107,20 @@ impl Input {
     }
 }
 
-pub struct Output {
+pub struct LineWriter {
     writer: Box<dyn AsyncWrite + Send + Sync + Unpin>,
     /// What was written last has no line feed.
     is_mid_line: bool,
 }
 
-impl Output {
-    pub fn new(fd: OwnedFd) -> io::Result<Output> {
+impl LineWriter {
+    pub fn new(fd: OwnedFd) -> io::Result<LineWriter> {
         let writer: Box<dyn AsyncWrite + Send + Sync + Unpin> = if try_set_nonblocking(&fd)? {
             Box::new(pipe::Sender::from_owned_fd_unchecked(fd)?)
         } else {
             Box::new(File::from_std(fd.into()))
         };
-        Ok(Output { writer, is_mid_line: false })
+        Ok(LineWriter { writer, is_mid_line: false })
     }
 
     /// Closes it. What is written afterwards is thrown away.

@@ -13,12 +13,12 @@ use std::{io, os::fd::OwnedFd, sync::Arc};
 use tokio::{sync::mpsc, task::JoinHandle};
 
 use self::{
-    lines::{Input, Output},
-    session::Session,
+    lines::{LineReader, LineWriter},
+    session::StdioSession,
     to_agent::ToAgent,
     to_server::ToServer,
 };
-use crate::{hub::Proxy, net::line_to_server::LineToServer};
+use crate::{hub::Proxy, net::stdio_backchannel::StdioBackchannel};
 
 /// Our ends. Each may be a pipe, a socket, a terminal or a file.
 pub struct Pipes {
@@ -38,23 +38,27 @@ pub enum Ender {
 
 /// What we read from one process, and what we write to it.
 struct LinePipes {
-    input: Input,
-    output: Output,
+    input: LineReader,
+    output: LineWriter,
 }
 
 /// Relays in a task of its own, until the server's output ends or the proxy has drained. All four pipes are then
 /// closed.
 pub fn serve(proxy: &Arc<Proxy>, pipes: Pipes) -> io::Result<JoinHandle<Ender>> {
-    let agent =
-        LinePipes { input: Input::new(pipes.from_agent, &proxy.request_budget)?, output: Output::new(pipes.to_agent)? };
-    let server =
-        LinePipes { input: Input::new(pipes.from_server, &proxy.budget)?, output: Output::new(pipes.to_server)? };
+    let agent = LinePipes {
+        input: LineReader::new(pipes.from_agent, &proxy.request_budget)?,
+        output: LineWriter::new(pipes.to_agent)?,
+    };
+    let server = LinePipes {
+        input: LineReader::new(pipes.from_server, &proxy.budget)?,
+        output: LineWriter::new(pipes.to_server)?,
+    };
     Ok(proxy.connections.spawn(proxy.requests.track_future(relay(proxy.clone(), agent, server))))
 }
 
 async fn relay(proxy: Arc<Proxy>, agent: LinePipes, server: LinePipes) -> Ender {
-    let (backchannel, own_messages) = LineToServer::new();
-    let session = Session::open(&proxy, backchannel);
+    let (backchannel, own_messages) = StdioBackchannel::new();
+    let session = StdioSession::open(&proxy, backchannel);
     let (side_sender, side_channels) = mpsc::unbounded_channel();
     let to_server = async {
         ToServer::new(&session, server.output, side_sender).run(agent.input, own_messages).await;

@@ -9,18 +9,18 @@ use mcpfault_wire::client::Client;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    hub::{Channel, Proxy, StreamStart},
-    net::line_to_server::LineToServer,
+    hub::{ChannelHandle, Proxy, StreamStart},
+    net::stdio_backchannel::StdioBackchannel,
 };
 
 static SESSIONS: AtomicU64 = AtomicU64::new(0);
 
-pub struct Session<'a> {
+pub struct StdioSession<'a> {
     pub proxy: &'a Arc<Proxy>,
     pub client: Arc<Client>,
-    pub backchannel: Arc<LineToServer>,
+    pub backchannel: Arc<StdioBackchannel>,
     /// Where the server's replies come.
-    pub stream: Channel<'a>,
+    pub stream: ChannelHandle<'a>,
     /// Whether the client has sent `notifications/initialized`. Only then does it take notices that it did not
     /// subscribe to.
     pub is_initialized: AtomicBool,
@@ -31,13 +31,13 @@ pub struct Session<'a> {
     pub server_input_closed: CancellationToken,
 }
 
-impl<'a> Session<'a> {
-    pub fn open(proxy: &'a Arc<Proxy>, backchannel: LineToServer) -> Session<'a> {
+impl<'a> StdioSession<'a> {
+    pub fn open(proxy: &'a Arc<Proxy>, backchannel: StdioBackchannel) -> StdioSession<'a> {
         let backchannel = Arc::new(backchannel);
         let client =
             Arc::new(Client::on_stdio(format!("stdio-{}", SESSIONS.fetch_add(1, Relaxed)), backchannel.clone()));
-        Session {
-            stream: Channel::for_stream(proxy, client.clone(), StreamStart::New),
+        StdioSession {
+            stream: ChannelHandle::for_stream(proxy, client.clone(), StreamStart::New),
             proxy,
             client,
             backchannel,

@@ -14,17 +14,17 @@ use mcpfault_wire::envelope::{self, Message, Text};
 use tokio::sync::mpsc;
 
 use super::{
-    lines::{Input, Line, Output, is_worth_counting},
-    session::Session,
+    lines::{LineRead, LineReader, LineWriter, is_worth_counting},
+    session::StdioSession,
 };
-use crate::hub::Channel;
+use crate::hub::ChannelHandle;
 
 /// Past this many, the oldest is closed.
 const MAX_SIDE_CHANNELS: usize = 1000;
 
 /// The channel of a request that the engine answers by itself, or that subscribed to notices.
 pub struct SideChannel<'a> {
-    pub channel: Channel<'a>,
+    pub channel: ChannelHandle<'a>,
     pub is_subscription: bool,
 }
 
@@ -36,21 +36,21 @@ enum Passing {
 }
 
 pub struct ToAgent<'a, 's> {
-    session: &'s Session<'a>,
-    agent: Output,
+    session: &'s StdioSession<'a>,
+    agent: LineWriter,
     side_channels: Vec<SideChannel<'a>>,
 }
 
 impl<'a, 's> ToAgent<'a, 's> {
-    pub fn new(session: &'s Session<'a>, agent: Output) -> Self {
+    pub fn new(session: &'s StdioSession<'a>, agent: LineWriter) -> Self {
         ToAgent { session, agent, side_channels: Vec::new() }
     }
 
-    pub async fn run(mut self, mut server: Input, side_channels: mpsc::UnboundedReceiver<SideChannel<'a>>) {
+    pub async fn run(mut self, mut server: LineReader, side_channels: mpsc::UnboundedReceiver<SideChannel<'a>>) {
         if self.relay(&mut server, side_channels).await.is_ok() {
             return;
         }
-        let Session { stream, cut, server_input_closed, .. } = self.session;
+        let StdioSession { stream, cut, server_input_closed, .. } = self.session;
         stream.tell(|engine, id| engine.close_channel(id));
         self.side_channels.clear();
         self.agent.close();
@@ -67,10 +67,10 @@ impl<'a, 's> ToAgent<'a, 's> {
     /// Fails if the agent is cut off, or has stopped reading.
     async fn relay(
         &mut self,
-        server: &mut Input,
+        server: &mut LineReader,
         mut side_channels: mpsc::UnboundedReceiver<SideChannel<'a>>,
     ) -> io::Result<()> {
-        let Session { proxy, stream, agent_left, .. } = self.session;
+        let StdioSession { proxy, stream, agent_left, .. } = self.session;
         let mut has_server_ended = false;
         loop {
             let has_agent_left = agent_left.is_cancelled();
@@ -141,11 +141,11 @@ impl<'a, 's> ToAgent<'a, 's> {
         }
     }
 
-    async fn handle_line(&mut self, line: Line, server: &mut Input) -> io::Result<()> {
+    async fn handle_line(&mut self, line: LineRead, server: &mut LineReader) -> io::Result<()> {
         let line = match line {
-            Line::Whole(line) => line,
-            Line::LateLineFeed(line_feed) => return self.agent.end_line(&line_feed).await,
-            Line::TooLong(start) => {
+            LineRead::Whole(line) => line,
+            LineRead::LateLineFeed(line_feed) => return self.agent.end_line(&line_feed).await,
+            LineRead::TooLong(start) => {
                 self.note_unreadable_line(Unread::TooLarge);
                 return server.pass_rest(&start, &mut self.agent).await;
             }
@@ -185,14 +185,14 @@ impl<'a, 's> ToAgent<'a, 's> {
 
     /// Gives a message to whoever waits for it. Returns whether it also goes on to the agent now.
     fn route_message(&self, body: &Text, message: &Message) -> bool {
-        let Session { backchannel, stream, .. } = self.session;
+        let StdioSession { backchannel, stream, .. } = self.session;
         if let Some(id) = message.answers()
             && backchannel.take_reply(id, || body.part(message.text))
         {
             return false;
         }
         let tell =
-            |channel: &Channel| channel.tell(|engine, id| engine.server_sent(id, body, message, Leeway::Message));
+            |channel: &ChannelHandle| channel.tell(|engine, id| engine.server_sent(id, body, message, Leeway::Message));
         if message.method().is_some_and(|name| name == "notifications/subscriptions/acknowledged") {
             for side in self.side_channels.iter().filter(|side| side.is_subscription) {
                 tell(&side.channel);
@@ -203,7 +203,7 @@ impl<'a, 's> ToAgent<'a, 's> {
 
     /// Counts a line that cannot be read. If just one call waits, a long one is taken to be its reply.
     fn note_unreadable_line(&self, why: Unread) {
-        let Session { proxy, client, stream, .. } = self.session;
+        let StdioSession { proxy, client, stream, .. } = self.session;
         proxy.note_unread(why, client.address);
         if why != Unread::NotJson && stream.replies_expected() == 1 {
             stream.no_more_replies(NoReply::Unread);

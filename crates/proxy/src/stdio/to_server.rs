@@ -13,34 +13,34 @@ use tokio::{
 };
 
 use super::{
-    lines::{Input, Line, Output, is_worth_counting},
-    session::Session,
+    lines::{LineRead, LineReader, LineWriter, is_worth_counting},
+    session::StdioSession,
     to_agent::SideChannel,
 };
-use crate::hub::Channel;
+use crate::hub::ChannelHandle;
 
 /// Lines keep their order behind one that waits for a decision, but only this long. The guard may be waiting for a call
 /// whose server has asked the agent something, and the answer is a later line.
 const KEEP_ORDER_FOR: Duration = Duration::from_millis(100);
 
 /// A line that the engine has taken.
-struct Admitted<'a> {
-    channel: Channel<'a>,
+struct AdmittedLine<'a> {
+    channel: ChannelHandle<'a>,
     line: Bytes,
 }
 
 pub struct ToServer<'a, 's> {
-    session: &'s Session<'a>,
-    server: Output,
+    session: &'s StdioSession<'a>,
+    server: LineWriter,
     side_channels: mpsc::UnboundedSender<SideChannel<'a>>,
-    undecided: FuturesUnordered<BoxFuture<'a, (Admitted<'a>, Step)>>,
+    undecided: FuturesUnordered<BoxFuture<'a, (AdmittedLine<'a>, Step)>>,
     keep_order_until: Instant,
 }
 
 impl<'a, 's> ToServer<'a, 's> {
     pub fn new(
-        session: &'s Session<'a>,
-        server: Output,
+        session: &'s StdioSession<'a>,
+        server: LineWriter,
         side_channels: mpsc::UnboundedSender<SideChannel<'a>>,
     ) -> Self {
         let undecided = FuturesUnordered::new();
@@ -48,11 +48,11 @@ impl<'a, 's> ToServer<'a, 's> {
     }
 
     /// Closes the server's input once the agent has gone, and no write of the agent's is still kept back.
-    pub async fn run(mut self, agent: Input, mut own_messages: mpsc::UnboundedReceiver<OwnMessage>) {
+    pub async fn run(mut self, agent: LineReader, mut own_messages: mpsc::UnboundedReceiver<OwnMessage>) {
         if self.relay(agent, &mut own_messages).await.is_err() {
             return;
         }
-        let Session { proxy, client, agent_left, .. } = self.session;
+        let StdioSession { proxy, client, agent_left, .. } = self.session;
         agent_left.cancel();
         if !proxy.tell(|engine| engine.client_leaves_server(client)) {
             return;
@@ -65,7 +65,7 @@ impl<'a, 's> ToServer<'a, 's> {
     }
 
     /// Fails if the server has closed its input.
-    async fn relay(&mut self, mut agent: Input, own: &mut mpsc::UnboundedReceiver<OwnMessage>) -> io::Result<()> {
+    async fn relay(&mut self, mut agent: LineReader, own: &mut mpsc::UnboundedReceiver<OwnMessage>) -> io::Result<()> {
         let mut has_ended = false;
         while !has_ended || !self.undecided.is_empty() {
             let must_keep_order = !self.undecided.is_empty() && Instant::now() < self.keep_order_until;
@@ -80,9 +80,9 @@ impl<'a, 's> ToServer<'a, 's> {
                 }
                 () = sleep_until(self.keep_order_until), if must_keep_order => {}
                 line = agent.next(), if !has_ended && !must_keep_order => match line {
-                    Some(Line::Whole(line)) => self.handle_line(line).await?,
-                    Some(Line::LateLineFeed(line_feed)) => self.server.end_line(&line_feed).await?,
-                    Some(Line::TooLong(start)) => {
+                    Some(LineRead::Whole(line)) => self.handle_line(line).await?,
+                    Some(LineRead::LateLineFeed(line_feed)) => self.server.end_line(&line_feed).await?,
+                    Some(LineRead::TooLong(start)) => {
                         self.note_unread(Unread::TooLarge);
                         agent.pass_rest(&start, &mut self.server).await?;
                     }
@@ -112,7 +112,7 @@ impl<'a, 's> ToServer<'a, 's> {
                 return self.server.write(&line).await;
             }
         };
-        let admitted = Admitted { channel, line };
+        let admitted = AdmittedLine { channel, line };
         if let Some(step) = admitted.channel.take_step() {
             return self.apply_step(admitted, step).await;
         }
@@ -126,8 +126,8 @@ impl<'a, 's> ToServer<'a, 's> {
     }
 
     /// None if no run reads it.
-    fn admit(&self, line: &Bytes) -> Result<Option<Channel<'a>>, Unread> {
-        let Session { proxy, client, stream, is_initialized, .. } = self.session;
+    fn admit(&self, line: &Bytes) -> Result<Option<ChannelHandle<'a>>, Unread> {
+        let StdioSession { proxy, client, stream, is_initialized, .. } = self.session;
         if !proxy.is_reading() {
             return Ok(None);
         }
@@ -137,10 +137,10 @@ impl<'a, 's> ToServer<'a, 's> {
             is_initialized.store(true, Relaxed);
         }
         let submission = Submission { client, body: &body, messages: &messages, is_batch, replies_on: Some(stream.id) };
-        Ok(Channel::for_request(proxy, &submission))
+        Ok(ChannelHandle::for_request(proxy, &submission))
     }
 
-    async fn apply_step(&mut self, Admitted { channel, line }: Admitted<'a>, step: Step) -> io::Result<()> {
+    async fn apply_step(&mut self, AdmittedLine { channel, line }: AdmittedLine<'a>, step: Step) -> io::Result<()> {
         // No fault gives a status on stdio.
         let Step::Forward(forwarded, handling) = step else { return self.server.write(&line).await };
         let is_answered_here = forwarded == Forwarded::Nothing

@@ -15,12 +15,12 @@ pub enum Framing {
 
 /// A byte has no place in a chunked body.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Malformed;
+pub struct MalformedChunk;
 
 /// Follows one body through its framing.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Body {
-    state: State,
+pub struct BodyParser {
+    state: BodyState,
     /// Whether a line must end in CRLF, and not in a bare line feed.
     is_strict: bool,
     trailers: Vec<u8>,
@@ -28,7 +28,7 @@ pub struct Body {
 
 /// What the next byte is part of. Each number counts the bytes of data still to come, in the body or in the chunk.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum State {
+enum BodyState {
     Done,
     Length(u64),
     UntilClose,
@@ -41,42 +41,42 @@ enum State {
     TrailerStart,
     Trailer,
     /// A carriage return has been read, and the line feed that ends this line must follow.
-    LineFeed(Line),
+    LineFeed(ChunkLine),
 }
 
 /// The lines of a chunked body.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Line {
+enum ChunkLine {
     Size(u64),
     Data,
     Trailer,
     Last,
 }
 
-impl Body {
+impl BodyParser {
     /// A request's body is read strictly, so that no server can find another end in it.
-    pub fn of_request(framing: Framing) -> Body {
-        Body { is_strict: true, ..Body::of_response(framing) }
+    pub fn of_request(framing: Framing) -> BodyParser {
+        BodyParser { is_strict: true, ..BodyParser::of_response(framing) }
     }
 
-    pub fn of_response(framing: Framing) -> Body {
+    pub fn of_response(framing: Framing) -> BodyParser {
         let state = match framing {
-            Framing::Length(0) => State::Done,
-            Framing::Length(length) => State::Length(length),
-            Framing::Chunked => State::ChunkStart,
-            Framing::UntilClose => State::UntilClose,
+            Framing::Length(0) => BodyState::Done,
+            Framing::Length(length) => BodyState::Length(length),
+            Framing::Chunked => BodyState::ChunkStart,
+            Framing::UntilClose => BodyState::UntilClose,
         };
-        Body { state, is_strict: false, trailers: Vec::new() }
+        BodyParser { state, is_strict: false, trailers: Vec::new() }
     }
 
     pub fn has_ended(&self) -> bool {
-        self.state == State::Done
+        self.state == BodyState::Done
     }
 
     /// The connection has closed. True if that is how this body ends.
     pub fn close(&mut self) -> bool {
-        if self.state == State::UntilClose {
-            self.state = State::Done;
+        if self.state == BodyState::UntilClose {
+            self.state = BodyState::Done;
         }
         self.has_ended()
     }
@@ -87,13 +87,13 @@ impl Body {
     }
 
     /// Reads the next bytes, and calls `on_data` with the data among them. Returns how many belong to the body.
-    pub fn take(&mut self, bytes: &[u8], mut on_data: impl FnMut(&[u8])) -> Result<usize, Malformed> {
+    pub fn take(&mut self, bytes: &[u8], mut on_data: impl FnMut(&[u8])) -> Result<usize, MalformedChunk> {
         let mut taken = 0;
         while taken < bytes.len() && !self.has_ended() {
             let rest = &bytes[taken..];
             let (length, next) = match self.state {
-                State::UntilClose => (rest.len(), State::UntilClose),
-                State::Length(left) | State::Data(left) => {
+                BodyState::UntilClose => (rest.len(), BodyState::UntilClose),
+                BodyState::Length(left) | BodyState::Data(left) => {
                     let length = rest.len().min(left.try_into().unwrap_or(usize::MAX));
                     (length, self.state.after_data(left - length as u64))
                 }
@@ -110,22 +110,24 @@ impl Body {
         Ok(taken)
     }
 
-    fn take_framing(&mut self, byte: u8) -> Result<(), Malformed> {
+    fn take_framing(&mut self, byte: u8) -> Result<(), MalformedChunk> {
         let next = match (self.state, byte) {
-            (State::LineFeed(line), b'\n') => line.next_state(),
-            (State::LineFeed(_), _) => return Err(Malformed),
-            (state, b'\r') => State::LineFeed(state.line()?),
+            (BodyState::LineFeed(line), b'\n') => line.next_state(),
+            (BodyState::LineFeed(_), _) => return Err(MalformedChunk),
+            (state, b'\r') => BodyState::LineFeed(state.line()?),
             (state, b'\n') if !self.is_strict => state.line()?.next_state(),
-            (_, b'\n') => return Err(Malformed),
-            (State::Size(size) | State::AfterSize(size), b' ' | b'\t') => State::AfterSize(size),
-            (State::Size(size) | State::AfterSize(size), b';') | (State::Extension(size), _) => State::Extension(size),
-            (State::ChunkStart, digit) => State::Size(with_digit(0, digit)?),
-            (State::Size(size), digit) => State::Size(with_digit(size, digit)?),
-            (State::TrailerStart | State::Trailer, _) => State::Trailer,
-            _ => return Err(Malformed),
+            (_, b'\n') => return Err(MalformedChunk),
+            (BodyState::Size(size) | BodyState::AfterSize(size), b' ' | b'\t') => BodyState::AfterSize(size),
+            (BodyState::Size(size) | BodyState::AfterSize(size), b';') | (BodyState::Extension(size), _) => {
+                BodyState::Extension(size)
+            }
+            (BodyState::ChunkStart, digit) => BodyState::Size(append_hex_digit(0, digit)?),
+            (BodyState::Size(size), digit) => BodyState::Size(append_hex_digit(size, digit)?),
+            (BodyState::TrailerStart | BodyState::Trailer, _) => BodyState::Trailer,
+            _ => return Err(MalformedChunk),
         };
-        let is_in_trailer =
-            next == State::Trailer || matches!(self.state, State::Trailer | State::LineFeed(Line::Trailer));
+        let is_in_trailer = next == BodyState::Trailer
+            || matches!(self.state, BodyState::Trailer | BodyState::LineFeed(ChunkLine::Trailer));
         if is_in_trailer && self.trailers.len() < MAX_TRAILER_BYTES {
             self.trailers.push(byte);
         }
@@ -134,51 +136,53 @@ impl Body {
     }
 }
 
-impl State {
-    fn after_data(self, left: u64) -> State {
+impl BodyState {
+    fn after_data(self, left: u64) -> BodyState {
         match (self, left) {
-            (State::Length(_), 0) => State::Done,
-            (State::Length(_), left) => State::Length(left),
-            (_, 0) => State::AfterData,
-            (_, left) => State::Data(left),
+            (BodyState::Length(_), 0) => BodyState::Done,
+            (BodyState::Length(_), left) => BodyState::Length(left),
+            (_, 0) => BodyState::AfterData,
+            (_, left) => BodyState::Data(left),
         }
     }
 
     /// The line that would end here.
-    fn line(self) -> Result<Line, Malformed> {
+    fn line(self) -> Result<ChunkLine, MalformedChunk> {
         match self {
-            State::Size(size) | State::AfterSize(size) | State::Extension(size) => Ok(Line::Size(size)),
-            State::AfterData => Ok(Line::Data),
-            State::Trailer => Ok(Line::Trailer),
-            State::TrailerStart => Ok(Line::Last),
-            _ => Err(Malformed),
+            BodyState::Size(size) | BodyState::AfterSize(size) | BodyState::Extension(size) => {
+                Ok(ChunkLine::Size(size))
+            }
+            BodyState::AfterData => Ok(ChunkLine::Data),
+            BodyState::Trailer => Ok(ChunkLine::Trailer),
+            BodyState::TrailerStart => Ok(ChunkLine::Last),
+            _ => Err(MalformedChunk),
         }
     }
 }
 
-impl Line {
-    fn next_state(self) -> State {
+impl ChunkLine {
+    fn next_state(self) -> BodyState {
         match self {
-            Line::Size(0) | Line::Trailer => State::TrailerStart,
-            Line::Size(size) => State::Data(size),
-            Line::Data => State::ChunkStart,
-            Line::Last => State::Done,
+            ChunkLine::Size(0) | ChunkLine::Trailer => BodyState::TrailerStart,
+            ChunkLine::Size(size) => BodyState::Data(size),
+            ChunkLine::Data => BodyState::ChunkStart,
+            ChunkLine::Last => BodyState::Done,
         }
     }
 }
 
-fn with_digit(size: u64, digit: u8) -> Result<u64, Malformed> {
-    let digit = char::from(digit).to_digit(16).ok_or(Malformed)?;
-    Ok(size.checked_mul(16).ok_or(Malformed)? + u64::from(digit))
+fn append_hex_digit(size: u64, digit: u8) -> Result<u64, MalformedChunk> {
+    let digit = char::from(digit).to_digit(16).ok_or(MalformedChunk)?;
+    Ok(size.checked_mul(16).ok_or(MalformedChunk)? + u64::from(digit))
 }
 
 /// Writes what goes before a chunk of this many bytes. CRLF goes after it.
-pub fn chunk_opening(length: usize, out: &mut Vec<u8>) {
+pub fn write_chunk_size(length: usize, out: &mut Vec<u8>) {
     _ = write!(out, "{length:x}\r\n");
 }
 
 /// Writes the end of a chunked body.
-pub fn last_chunk(trailers: &[u8], out: &mut Vec<u8>) {
+pub fn write_last_chunk(trailers: &[u8], out: &mut Vec<u8>) {
     for part in [b"0\r\n", trailers, b"\r\n"] {
         out.extend(part);
     }
@@ -189,7 +193,7 @@ mod tests {
     use super::*;
 
     /// The data, the trailers and what is left over, once the body has ended.
-    fn read(mut body: Body, bytes: &str, piece: usize) -> Result<Option<[String; 3]>, Malformed> {
+    fn read(mut body: BodyParser, bytes: &str, piece: usize) -> Result<Option<[String; 3]>, MalformedChunk> {
         let (mut data, mut taken) = (Vec::new(), 0);
         for piece in bytes.as_bytes().chunks(piece) {
             taken += body.take(piece, |more| data.extend(more))?;
@@ -211,14 +215,14 @@ mod tests {
             ),
             (Framing::Chunked, "1\na\n0;last\r\nX-Sum: 7\r\nY: 0\r\n\r\n", Ok(Some(["a", "X-Sum: 7\r\nY: 0\r\n", ""]))),
             (Framing::Chunked, "1\r\na\r\n0\r\nX-Sum: 7\r\n", Ok(None)),
-            (Framing::Chunked, "1\r\nab\r\n", Err(Malformed)),
-            (Framing::Chunked, "\r\n", Err(Malformed)),
-            (Framing::Chunked, "1 1\r\n", Err(Malformed)),
-            (Framing::Chunked, "10000000000000000\r\n", Err(Malformed)),
+            (Framing::Chunked, "1\r\nab\r\n", Err(MalformedChunk)),
+            (Framing::Chunked, "\r\n", Err(MalformedChunk)),
+            (Framing::Chunked, "1 1\r\n", Err(MalformedChunk)),
+            (Framing::Chunked, "10000000000000000\r\n", Err(MalformedChunk)),
         ] {
             let wanted = wanted.map(|parts| parts.map(|parts| parts.map(String::from)));
             for piece in 1..=bytes.len() {
-                assert_eq!(read(Body::of_response(framing), bytes, piece), wanted, "{bytes:?} by {piece}");
+                assert_eq!(read(BodyParser::of_response(framing), bytes, piece), wanted, "{bytes:?} by {piece}");
             }
         }
     }
@@ -226,7 +230,7 @@ mod tests {
     #[test]
     fn a_request_has_no_bare_line_ending() {
         for bytes in ["1\na\r\n", "1;x\na\r\n", "1\r\na\n", "0\r\nX: 1\n\r\n", "0\r\n\n", "1;x\ry\r\n"] {
-            assert_eq!(read(Body::of_request(Framing::Chunked), bytes, 9), Err(Malformed), "{bytes:?}");
+            assert_eq!(read(BodyParser::of_request(Framing::Chunked), bytes, 9), Err(MalformedChunk), "{bytes:?}");
         }
     }
 }

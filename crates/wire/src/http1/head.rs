@@ -9,9 +9,9 @@ pub const MAX_HEAD_BYTES: usize = 512 << 10;
 /// The outcome of parsing a head from the bytes that have come so far.
 #[derive(Debug, PartialEq)]
 pub enum Parsed<T, E = ()> {
-    Whole(T),
+    Complete(T),
     Partial,
-    Unfit(E),
+    Invalid(E),
 }
 
 /// Writes a whole head without the headers that are named in lower case in `without`, and with the lines in `added`.
@@ -34,15 +34,15 @@ pub fn edit_head(head: &[u8], without: &[&str], added: &str, out: &mut Vec<u8>) 
 }
 
 /// The items of a header whose value is a list.
-pub(super) fn items(value: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+pub(super) fn list_items(value: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii)
 }
 
-pub(super) fn lists(value: &[u8], wanted: &str) -> bool {
-    items(value).any(|item| item.eq_ignore_ascii_case(wanted.as_bytes()))
+pub(super) fn list_contains(value: &[u8], wanted: &str) -> bool {
+    list_items(value).any(|item| item.eq_ignore_ascii_case(wanted.as_bytes()))
 }
 
-pub(super) fn number(digits: &[u8]) -> Option<u64> {
+pub(super) fn parse_number(digits: &[u8]) -> Option<u64> {
     let digits = str::from_utf8(digits).ok()?;
     // `parse` allows a leading plus sign, and HTTP does not.
     if digits.starts_with('+') {
@@ -52,7 +52,7 @@ pub(super) fn number(digits: &[u8]) -> Option<u64> {
 }
 
 /// Where a header's value is in its head. None if it is empty.
-pub(super) fn place_in(head: &[u8], value: &[u8]) -> Option<Range<usize>> {
+pub(super) fn value_range(head: &[u8], value: &[u8]) -> Option<Range<usize>> {
     let start = head.element_offset(value.first()?)?;
     Some(start..start + value.len())
 }

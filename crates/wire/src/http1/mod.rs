@@ -6,8 +6,8 @@ mod request;
 mod response;
 
 pub use self::{
-    body::{Body, Framing, Malformed, chunk_opening, last_chunk},
+    body::{BodyParser, Framing, MalformedChunk, write_chunk_size, write_last_chunk},
     head::{MAX_HEAD_BYTES, MAX_HEADERS, Parsed, edit_head},
-    request::{Flaw, RequestHead, Verb, url_and_headers},
+    request::{RequestHead, RequestHeadError, Verb, url_and_headers},
     response::{ResponseHead, response_header},
 };

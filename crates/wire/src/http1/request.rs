@@ -6,7 +6,7 @@ use httparse::{Header, Status};
 
 use super::{
     body::Framing,
-    head::{MAX_HEAD_BYTES, MAX_HEADERS, Parsed, items, lists, number, place_in},
+    head::{MAX_HEAD_BYTES, MAX_HEADERS, Parsed, list_contains, list_items, parse_number, value_range},
 };
 use crate::headers::Headers;
 
@@ -51,7 +51,7 @@ pub struct RequestHead {
 
 /// Why a request's head is not accepted.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Flaw {
+pub enum RequestHeadError {
     /// It is not HTTP/1 as we know it, or is past our limits. The server may make more of it.
     Unreadable,
     /// We and the server might not agree on where its body ends, which is how requests are smuggled.
@@ -59,21 +59,23 @@ pub enum Flaw {
 }
 
 impl RequestHead {
-    pub fn parse(bytes: &[u8]) -> Parsed<RequestHead, Flaw> {
+    pub fn parse(bytes: &[u8]) -> Parsed<RequestHead, RequestHeadError> {
         let mut headers = [MaybeUninit::uninit(); MAX_HEADERS];
         let mut request = httparse::Request::new(&mut []);
         let length = match request.parse_with_uninit_headers(bytes, &mut headers) {
             Ok(Status::Complete(length)) => length,
             Ok(Status::Partial) if bytes.len() < MAX_HEAD_BYTES => return Parsed::Partial,
             _ if request.version.is_some() && has_misspelled_framing(bytes) => {
-                return Parsed::Unfit(Flaw::Ambiguous("its Content-Length or Transfer-Encoding is malformed"));
+                return Parsed::Invalid(RequestHeadError::Ambiguous(
+                    "its Content-Length or Transfer-Encoding is malformed",
+                ));
             }
-            _ => return Parsed::Unfit(Flaw::Unreadable),
+            _ => return Parsed::Invalid(RequestHeadError::Unreadable),
         };
         let is_http_1_0 = request.version == Some(0);
         let framing = match framing(request.headers, is_http_1_0) {
             Ok(framing) => framing,
-            Err(why) => return Parsed::Unfit(Flaw::Ambiguous(why)),
+            Err(why) => return Parsed::Invalid(RequestHeadError::Ambiguous(why)),
         };
         let verb = Verb::of(request.method.unwrap_or_default());
         let (mut host, mut origin, mut content_length) = (None, None, None);
@@ -81,20 +83,20 @@ impl RequestHead {
         for Header { name, value } in &*request.headers {
             let is = |wanted: &str| name.eq_ignore_ascii_case(wanted);
             if is("host") {
-                host = place_in(bytes, value);
+                host = value_range(bytes, value);
             } else if is("origin") {
-                origin = place_in(bytes, value);
+                origin = value_range(bytes, value);
             } else if is("content-length") {
-                content_length = place_in(bytes, value);
+                content_length = value_range(bytes, value);
             } else if is("expect") {
-                expects_continue = !is_http_1_0 && lists(value, "100-continue");
+                expects_continue = !is_http_1_0 && list_contains(value, "100-continue");
             } else if is("connection") {
-                says_close |= lists(value, "close");
-                says_keep_alive |= lists(value, "keep-alive");
+                says_close |= list_contains(value, "close");
+                says_keep_alive |= list_contains(value, "keep-alive");
             }
         }
         let closes = says_close || (is_http_1_0 && !says_keep_alive);
-        Parsed::Whole(RequestHead {
+        Parsed::Complete(RequestHead {
             length,
             verb,
             is_http_1_0,
@@ -113,7 +115,7 @@ fn framing(headers: &[Header], is_http_1_0: bool) -> Result<Framing, &'static st
     let (mut length, mut has_transfer_encoding, mut ends_chunked) = (None, false, false);
     for Header { name, value } in headers {
         if name.eq_ignore_ascii_case("content-length") {
-            let this = number(value).ok_or("Content-Length is not a number")?;
+            let this = parse_number(value).ok_or("Content-Length is not a number")?;
             if length.replace(this).is_some_and(|earlier| earlier != this) {
                 return Err("there are two Content-Length headers, and they differ");
             }
@@ -122,7 +124,7 @@ fn framing(headers: &[Header], is_http_1_0: bool) -> Result<Framing, &'static st
             if !value.is_ascii() {
                 return Err("Transfer-Encoding is not ASCII");
             }
-            for coding in items(value) {
+            for coding in list_items(value) {
                 if ends_chunked {
                     return Err("chunked is not the last Transfer-Encoding");
                 }
@@ -176,7 +178,7 @@ pub fn url_and_headers(head: &[u8]) -> (String, Headers) {
 mod tests {
     use super::*;
 
-    fn parse(version: &str, headers: &str) -> Parsed<RequestHead, Flaw> {
+    fn parse(version: &str, headers: &str) -> Parsed<RequestHead, RequestHeadError> {
         RequestHead::parse(format!("POST /mcp HTTP/{version}\r\nHost: a\r\n{headers}\r\n\r\n{{}}").as_bytes())
     }
 
@@ -202,8 +204,8 @@ mod tests {
             ("1.1", "Transfer-Encoding: \x0bchunked", None),
         ] {
             let found = match parse(version, headers) {
-                Parsed::Whole(head) => Some(head.framing),
-                Parsed::Unfit(Flaw::Ambiguous(_)) => None,
+                Parsed::Complete(head) => Some(head.framing),
+                Parsed::Invalid(RequestHeadError::Ambiguous(_)) => None,
                 other => panic!("{headers}: {other:?}"),
             };
             assert_eq!(found, wanted, "{headers}");
@@ -219,7 +221,7 @@ mod tests {
             ("1.0", "Connection: Keep-Alive", false),
         ] {
             assert!(
-                matches!(parse(version, headers), Parsed::Whole(head) if head.closes == closes),
+                matches!(parse(version, headers), Parsed::Complete(head) if head.closes == closes),
                 "{version} {headers}"
             );
         }
@@ -227,7 +229,7 @@ mod tests {
 
     #[test]
     fn what_is_not_http_is_left_to_the_server() {
-        assert_eq!(parse("1.1", "Content-Length: 2\r\nOdd Name: 1"), Parsed::Unfit(Flaw::Unreadable));
+        assert_eq!(parse("1.1", "Content-Length: 2\r\nOdd Name: 1"), Parsed::Invalid(RequestHeadError::Unreadable));
         assert_eq!(RequestHead::parse(b"\r\nPOST /mcp HTTP/1.1\r\nHo"), Parsed::Partial);
     }
 }

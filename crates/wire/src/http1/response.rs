@@ -7,10 +7,10 @@ use mcpfault_protocol::link::Unread;
 
 use super::{
     body::Framing,
-    head::{MAX_HEAD_BYTES, MAX_HEADERS, Parsed, items, lists, number, place_in},
+    head::{MAX_HEAD_BYTES, MAX_HEADERS, Parsed, list_contains, list_items, parse_number, value_range},
     request::Verb,
 };
-use crate::encoding::{Encoding, Format};
+use crate::encoding::{BodyFormat, Encoding};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ResponseHead {
@@ -22,7 +22,7 @@ pub struct ResponseHead {
     pub closes: bool,
     /// Whether what follows it is no longer HTTP.
     pub switches: bool,
-    pub format: Format,
+    pub format: BodyFormat,
     pub encoding: Result<Encoding, Unread>,
     /// Where in the head the value of `Location` is.
     pub location: Option<Range<usize>>,
@@ -45,10 +45,10 @@ impl ResponseHead {
     pub fn parse(bytes: &[u8], verb: Verb) -> Parsed<ResponseHead> {
         with_parsed(bytes, |parsed, response| match parsed {
             Ok(Status::Complete(length)) => {
-                read(&bytes[..length], response, verb).map_or(Parsed::Unfit(()), Parsed::Whole)
+                read(&bytes[..length], response, verb).map_or(Parsed::Invalid(()), Parsed::Complete)
             }
             Ok(Status::Partial) if bytes.len() < MAX_HEAD_BYTES => Parsed::Partial,
-            _ => Parsed::Unfit(()),
+            _ => Parsed::Invalid(()),
         })
     }
 
@@ -71,19 +71,19 @@ fn read(head: &[u8], response: &httparse::Response, verb: Verb) -> Option<Respon
     for Header { name, value } in response.headers.iter().filter(|header| !header.value.is_empty()) {
         let is = |wanted: &str| name.eq_ignore_ascii_case(wanted);
         if is("content-length") {
-            for this in items(value).map(number) {
+            for this in list_items(value).map(parse_number) {
                 has_bad_length |= this.is_none() || length.is_some_and(|earlier| Some(earlier) != this);
                 length = this;
             }
         } else if is("transfer-encoding") {
-            ends_chunked = items(value).next_back().map(|last| last.eq_ignore_ascii_case(b"chunked"));
+            ends_chunked = list_items(value).next_back().map(|last| last.eq_ignore_ascii_case(b"chunked"));
         } else if is("content-type") {
-            format.get_or_insert(Format::of(value));
+            format.get_or_insert(BodyFormat::of(value));
         } else if is("location") {
-            location = place_in(head, value);
+            location = value_range(head, value);
         } else if is("connection") {
-            says_close |= lists(value, "close");
-            says_keep_alive |= lists(value, "keep-alive");
+            says_close |= list_contains(value, "close");
+            says_keep_alive |= list_contains(value, "keep-alive");
         }
     }
     let switches = status == 101 || (verb == Verb::Connect && (200..300).contains(&status));
@@ -106,7 +106,7 @@ fn read(head: &[u8], response: &httparse::Response, verb: Verb) -> Option<Respon
         framing,
         closes: says_close || framing == Framing::UntilClose || (is_http_1_0 && !says_keep_alive),
         switches,
-        format: format.unwrap_or(Format::Other),
+        format: format.unwrap_or(BodyFormat::Other),
         encoding: Encoding::of(values(response, "content-encoding")),
         location,
     })
@@ -141,7 +141,7 @@ mod tests {
             (Verb::Connect, "403 No\r\nContent-Length: 5", Some(Framing::Length(5))),
         ] {
             let found = match ResponseHead::parse(format!("HTTP/1.1 {head}\r\n\r\n").as_bytes(), verb) {
-                Parsed::Whole(head) => Some(head.framing),
+                Parsed::Complete(head) => Some(head.framing),
                 _ => None,
             };
             assert_eq!(found, wanted, "{head}");

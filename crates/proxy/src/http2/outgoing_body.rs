@@ -12,27 +12,31 @@ use http::HeaderMap;
 /// The stream has been reset, or its connection has gone.
 pub struct Closed;
 
-pub struct Outflow {
+pub struct OutgoingBody {
     pub stream: SendStream<Bytes>,
     waiting: VecDeque<Bytes>,
-    state: State,
+    state: SendState,
 }
 
-enum State {
+enum SendState {
     Open,
     /// It ends after the data that waits, with these trailers if any.
     Ending(Option<Box<HeaderMap>>),
     Ended,
 }
 
-impl Outflow {
+impl OutgoingBody {
     /// `has_ended` says that the stream ended with its head.
-    pub fn new(stream: SendStream<Bytes>, has_ended: bool) -> Outflow {
-        Outflow { stream, waiting: VecDeque::new(), state: if has_ended { State::Ended } else { State::Open } }
+    pub fn new(stream: SendStream<Bytes>, has_ended: bool) -> OutgoingBody {
+        OutgoingBody {
+            stream,
+            waiting: VecDeque::new(),
+            state: if has_ended { SendState::Ended } else { SendState::Open },
+        }
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self.state, State::Open)
+        matches!(self.state, SendState::Open)
     }
 
     pub fn send(&mut self, data: Bytes) {
@@ -43,7 +47,7 @@ impl Outflow {
 
     pub fn end(&mut self, trailers: Option<Box<HeaderMap>>) {
         if self.is_open() {
-            self.state = State::Ending(trailers);
+            self.state = SendState::Ending(trailers);
         }
     }
 
@@ -51,18 +55,18 @@ impl Outflow {
         while !self.waiting.is_empty() {
             ready!(self.poll_room(cx))?;
             let data = self.waiting.pop_front().unwrap_or_default();
-            let is_last = self.waiting.is_empty() && matches!(self.state, State::Ending(None));
+            let is_last = self.waiting.is_empty() && matches!(self.state, SendState::Ending(None));
             if is_last {
-                self.state = State::Ended;
+                self.state = SendState::Ended;
             }
             self.stream.send_data(data, is_last).map_err(|_| Closed)?;
         }
-        let State::Ending(trailers) = &mut self.state else { return Poll::Ready(Ok(())) };
+        let SendState::Ending(trailers) = &mut self.state else { return Poll::Ready(Ok(())) };
         let sent = match trailers.take() {
             Some(trailers) => self.stream.send_trailers(*trailers),
             None => self.stream.send_data(Bytes::new(), true),
         };
-        self.state = State::Ended;
+        self.state = SendState::Ended;
         Poll::Ready(sent.map_err(|_| Closed))
     }
 

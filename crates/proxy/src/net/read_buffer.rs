@@ -21,15 +21,15 @@ thread_local!(static POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new
 
 /// Goes back to its thread's pool when dropped.
 #[derive(Default)]
-pub struct Scratch(Vec<u8>);
+pub struct PooledBuffer(Vec<u8>);
 
-impl Scratch {
-    pub fn lend() -> Scratch {
-        Scratch(POOL.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(BUFFER_BYTES)))
+impl PooledBuffer {
+    pub fn borrow_from_pool() -> PooledBuffer {
+        PooledBuffer(POOL.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(BUFFER_BYTES)))
     }
 }
 
-impl Drop for Scratch {
+impl Drop for PooledBuffer {
     fn drop(&mut self) {
         if self.0.capacity() != BUFFER_BYTES {
             return;
@@ -45,7 +45,7 @@ impl Drop for Scratch {
     }
 }
 
-impl Deref for Scratch {
+impl Deref for PooledBuffer {
     type Target = Vec<u8>;
 
     fn deref(&self) -> &Vec<u8> {
@@ -53,7 +53,7 @@ impl Deref for Scratch {
     }
 }
 
-impl DerefMut for Scratch {
+impl DerefMut for PooledBuffer {
     fn deref_mut(&mut self) -> &mut Vec<u8> {
         &mut self.0
     }
@@ -61,12 +61,12 @@ impl DerefMut for Scratch {
 
 /// The bytes that have been read and not yet dealt with.
 #[derive(Default)]
-pub struct Input {
-    buffer: Scratch,
+pub struct ReadBuffer {
+    buffer: PooledBuffer,
     start: usize,
 }
 
-impl Deref for Input {
+impl Deref for ReadBuffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -74,11 +74,11 @@ impl Deref for Input {
     }
 }
 
-impl Input {
+impl ReadBuffer {
     pub fn consume(&mut self, length: usize) {
         self.start += length;
         if self.is_empty() {
-            *self = Input::default();
+            *self = ReadBuffer::default();
         }
     }
 
@@ -89,16 +89,16 @@ impl Input {
     /// Returns the buffer to the pool, for a connection that is about to wait.
     pub fn shrink(&mut self) {
         if self.buffer.capacity() >= BUFFER_BYTES && self.len() <= FEW_BYTES {
-            *self = Input { buffer: Scratch(self.to_vec()), start: 0 };
+            *self = ReadBuffer { buffer: PooledBuffer(self.to_vec()), start: 0 };
         }
     }
 
     /// Adds what the reader has, and returns its length. Zero means that the reader has ended.
     pub fn poll_fill(&mut self, cx: &mut Context, reader: &mut (impl AsyncRead + Unpin)) -> Poll<io::Result<usize>> {
         if self.buffer.capacity() < BUFFER_BYTES {
-            let mut buffer = Scratch::lend();
+            let mut buffer = PooledBuffer::borrow_from_pool();
             buffer.extend_from_slice(self);
-            *self = Input { buffer, start: 0 };
+            *self = ReadBuffer { buffer, start: 0 };
         } else if self.buffer.capacity() - self.buffer.len() < FEW_BYTES {
             self.buffer.drain(..std::mem::take(&mut self.start));
             self.buffer.reserve(FEW_BYTES);

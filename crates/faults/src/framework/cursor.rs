@@ -5,7 +5,7 @@
 use mcpfault_protocol::{digest::Digest, sameness::name_digest};
 use mcpfault_wire::{json, request::Request};
 
-use super::{content, reply::Reply, scene::Scene};
+use super::{call_context::Scene, content, reply::Reply};
 
 /// Our cursors have the form `mcpfault-page-DRAW[.COUNT.HASH]:[SERVER_CURSOR]`. `COUNT` and `HASH` are the fields of
 /// [`SeenItems`], and `SERVER_CURSOR` is JSON.

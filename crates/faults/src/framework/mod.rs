@@ -1,5 +1,6 @@
 //! What faults are built from: the trait that each implements, and the means to read and edit a reply.
 
+pub mod call_context;
 pub mod content;
 pub mod cursor;
 pub mod example;
@@ -7,6 +8,5 @@ pub mod fault;
 pub mod fields;
 pub mod reply;
 pub mod role;
-pub mod scene;
 pub mod schema;
 pub mod selection;

@@ -9,7 +9,7 @@ use mcpfault_wire::{
 };
 use serde_json::{Value, json};
 
-use super::{example, scene::Scene};
+use super::{call_context::Scene, example};
 
 /// Each text of a result, in order.
 pub fn texts<'a>(result: &'a str, visit: &mut impl FnMut(Cow<'a, str>)) {

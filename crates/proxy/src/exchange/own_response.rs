@@ -4,21 +4,21 @@ use bytes::Bytes;
 use http::StatusCode;
 use mcpfault_engine::Rejection;
 
-use super::transport::{End, Head, Transport};
+use super::transport::{BodyEnd, HttpTransport, OutgoingHead};
 
 pub const JSON: &str = "application/json";
 pub const EVENTS: &str = "text/event-stream";
 
 /// Answers with a status, and its name for a body.
-pub async fn status(transport: &mut impl Transport, Rejection { code, retry_after, challenge }: Rejection) {
+pub async fn status(transport: &mut impl HttpTransport, Rejection { code, retry_after, challenge }: Rejection) {
     let name = reason_phrase(code);
     let mut headers = vec![("content-type", "text/plain".to_owned())];
     headers.extend(retry_after.map(|wait| ("retry-after", wait.as_secs().to_string())));
     headers.extend(challenge.map(|challenge| ("www-authenticate", challenge.to_owned())));
     transport.diverge();
-    transport.begin(Head::Own { status: code, headers, length: Some(name.len()) });
+    transport.begin(OutgoingHead::Own { status: code, headers, length: Some(name.len()) });
     transport.send(Bytes::from_static(name.as_bytes()));
-    transport.end(End::Whole).await;
+    transport.end(BodyEnd::Whole).await;
 }
 
 pub fn reason_phrase(code: u16) -> &'static str {
@@ -26,8 +26,8 @@ pub fn reason_phrase(code: u16) -> &'static str {
 }
 
 /// The head of a success that the server had no part in.
-pub fn success(content_type: &'static str, length: Option<usize>) -> Head {
-    Head::Own { status: 200, headers: vec![("content-type", content_type.to_owned())], length }
+pub fn success(content_type: &'static str, length: Option<usize>) -> OutgoingHead {
+    OutgoingHead::Own { status: 200, headers: vec![("content-type", content_type.to_owned())], length }
 }
 
 /// What goes out of a message that is cut.

@@ -7,17 +7,17 @@ use mcpfault_wire::envelope::Text;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-pub struct LineToServer {
+pub struct StdioBackchannel {
     messages: mpsc::UnboundedSender<OwnMessage>,
     /// Our calls that wait for a reply, by JSON-RPC id.
     awaited: Mutex<HashMap<String, oneshot::Sender<Text>>>,
 }
 
-impl LineToServer {
+impl StdioBackchannel {
     /// Also returns the receiver of the messages that are to be written to the server.
-    pub fn new() -> (LineToServer, mpsc::UnboundedReceiver<OwnMessage>) {
+    pub fn new() -> (StdioBackchannel, mpsc::UnboundedReceiver<OwnMessage>) {
         let (messages, receiver) = mpsc::unbounded_channel();
-        (LineToServer { messages, awaited: Mutex::default() }, receiver)
+        (StdioBackchannel { messages, awaited: Mutex::default() }, receiver)
     }
 
     pub async fn send(&self, message: OwnMessage) -> OwnOutcome {

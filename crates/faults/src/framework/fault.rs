@@ -10,9 +10,9 @@ use mcpfault_wire::{client::Client, envelope::Message};
 use serde_json::Value;
 
 use super::{
+    call_context::Scene,
     reply::{Fired, Rejection, Reply},
     role::Role,
-    scene::Scene,
     selection::Selection,
 };
 

@@ -6,12 +6,12 @@ use bytes::Bytes;
 use mcpfault_engine::{CallId, Delivery, Rejection};
 use mcpfault_wire::{
     envelope::{Message, Text},
-    sse::Event,
+    sse::SseEvent,
 };
 
-use crate::exchange::own::first_half;
+use crate::exchange::own_response::first_half;
 
-pub enum Out {
+pub enum StreamOutput {
     Bytes(Bytes),
     /// One event, in parts that share the memory of its message.
     Parts(Vec<Bytes>),
@@ -21,14 +21,14 @@ pub enum Out {
     /// These bytes, and then the stream is cut.
     Cut(Bytes),
     /// Keeps the position of a reply that the engine has yet to deliver. Nothing after it goes out before it.
-    Place(CallId),
+    Placeholder(CallId),
 }
 
 #[derive(Default)]
-pub struct Lineup {
-    ready: VecDeque<Out>,
+pub struct OutputQueue {
+    ready: VecDeque<StreamOutput>,
     /// What has no position of its own in the stream. It waits here until it can go between two of the server's events.
-    extras: Vec<Out>,
+    extras: Vec<StreamOutput>,
     awaited: Vec<AwaitedMessage>,
 }
 
@@ -36,17 +36,17 @@ pub struct Lineup {
 struct AwaitedMessage {
     id: CallId,
     /// The event that it came in, if it came from the server.
-    event: Option<Event>,
+    event: Option<SseEvent>,
 }
 
-impl Lineup {
-    pub fn push(&mut self, out: Out) {
+impl OutputQueue {
+    pub fn push(&mut self, out: StreamOutput) {
         self.ready.push_back(out);
     }
 
     /// Notes that the engine will deliver a message for this call. Unless a placeholder is pushed for it too, later
     /// events may overtake it.
-    pub fn await_delivery(&mut self, id: CallId, event: Option<Event>) {
+    pub fn await_delivery(&mut self, id: CallId, event: Option<SseEvent>) {
         self.awaited.push(AwaitedMessage { id, event });
     }
 
@@ -58,7 +58,7 @@ impl Lineup {
         let index = self.awaited.iter().position(|awaited| awaited.id == id);
         let event = index.and_then(|index| self.awaited.swap_remove(index).event);
         let out = framed(delivery, event);
-        match self.ready.iter_mut().find(|out| matches!(out, Out::Place(own) if *own == id)) {
+        match self.ready.iter_mut().find(|out| matches!(out, StreamOutput::Placeholder(own) if *own == id)) {
             Some(placeholder) => *placeholder = out,
             None => self.extras.push(out),
         }
@@ -81,8 +81,8 @@ impl Lineup {
     }
 
     /// None if the queue is empty, or its first item is a placeholder.
-    pub fn pop(&mut self) -> Option<Out> {
-        self.ready.pop_front_if(|out| !matches!(out, Out::Place(_)))
+    pub fn pop(&mut self) -> Option<StreamOutput> {
+        self.ready.pop_front_if(|out| !matches!(out, StreamOutput::Placeholder(_)))
     }
 
     pub fn len(&self) -> usize {
@@ -90,29 +90,31 @@ impl Lineup {
     }
 
     pub fn has_question(&self) -> bool {
-        self.ready.iter().any(|out| matches!(out, Out::Question(_)))
+        self.ready.iter().any(|out| matches!(out, StreamOutput::Question(_)))
     }
 
     pub fn rejection(&self) -> Option<Rejection> {
-        self.ready.iter().find_map(|out| if let Out::Reject(rejection) = out { Some(*rejection) } else { None })
+        self.ready
+            .iter()
+            .find_map(|out| if let StreamOutput::Reject(rejection) = out { Some(*rejection) } else { None })
     }
 }
 
 /// A delivery as an event: the one that its message came in, if there was one.
-fn framed(delivery: Delivery, event: Option<Event>) -> Out {
+fn framed(delivery: Delivery, event: Option<SseEvent>) -> StreamOutput {
     match (delivery, event) {
         (Delivery::Message { text, changed: false }, Some(event)) => match Message::new(text.as_str()).answers() {
-            Some(_) => Out::Bytes(event.0),
-            None => Out::Question(event.0),
+            Some(_) => StreamOutput::Bytes(event.0),
+            None => StreamOutput::Question(event.0),
         },
         (Delivery::Message { text, .. }, event) => {
-            Out::Parts(event.unwrap_or_else(Event::message).parts_with_data(text.bytes()))
+            StreamOutput::Parts(event.unwrap_or_else(SseEvent::message).parts_with_data(text.bytes()))
         }
         (Delivery::Cut(Some(text)), event) => {
-            Out::Cut(first_half(event.unwrap_or_else(Event::message).with_data(text.bytes())))
+            StreamOutput::Cut(first_half(event.unwrap_or_else(SseEvent::message).with_data(text.bytes())))
         }
-        (Delivery::Cut(None), _) => Out::Cut(Bytes::new()),
-        (Delivery::Reject(rejection), _) => Out::Reject(rejection),
-        (Delivery::Nothing, _) => Out::Bytes(Bytes::new()),
+        (Delivery::Cut(None), _) => StreamOutput::Cut(Bytes::new()),
+        (Delivery::Reject(rejection), _) => StreamOutput::Reject(rejection),
+        (Delivery::Nothing, _) => StreamOutput::Bytes(Bytes::new()),
     }
 }

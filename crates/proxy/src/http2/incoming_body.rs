@@ -6,7 +6,7 @@ use bytes::Bytes;
 use h2::RecvStream;
 use http::HeaderMap;
 
-pub struct Inflow {
+pub struct IncomingBody {
     stream: RecvStream,
     pub trailers: Option<Box<HeaderMap>>,
     pub has_ended: bool,
@@ -14,10 +14,10 @@ pub struct Inflow {
     pub is_empty: bool,
 }
 
-impl Inflow {
-    pub fn new(stream: RecvStream) -> Inflow {
+impl IncomingBody {
+    pub fn new(stream: RecvStream) -> IncomingBody {
         let is_empty = stream.is_end_stream();
-        Inflow { has_ended: is_empty, is_empty, stream, trailers: None }
+        IncomingBody { has_ended: is_empty, is_empty, stream, trailers: None }
     }
 
     /// The data may be empty if it is the last.
