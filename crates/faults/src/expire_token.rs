@@ -42,7 +42,7 @@ impl Fault for ExpireToken {
 
 fn bearer_token(client: &Client) -> Option<&[u8]> {
     let (scheme, token) = client.headers.get("authorization")?.split_at_checked("Bearer ".len())?;
-    scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii())
+    if scheme.eq_ignore_ascii_case(b"Bearer ") { Some(token.trim_ascii()) } else { None }
 }
 
 #[cfg(test)]

@@ -230,7 +230,7 @@ impl SseEvent {
         self.parts_with_data(data).concat().into()
     }
 
-    /// The same in parts, so that long lines of data need not be copied.
+    /// Like `with_data`, but in parts, so that long lines of data need not be copied.
     pub fn parts_with_data(&self, data: &Bytes) -> Vec<Bytes> {
         const LONG_LINE_BYTES: usize = 16 << 10;
         let ending: &[u8] = if self.0.contains(&b'\r') { b"\r\n" } else { b"\n" };

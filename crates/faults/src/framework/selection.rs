@@ -19,7 +19,7 @@ impl Selection {
         self.takes_call(name, || self.only_reads(name))
     }
 
-    /// The same for one call, which may only read though its tool can write.
+    /// Whether it includes one call, which may only read though its tool can write.
     pub fn takes_call(&self, name: &str, only_reads: impl FnOnce() -> bool) -> bool {
         self.names.matches(name) && self.writes.is_none_or(|writes| writes != only_reads())
     }

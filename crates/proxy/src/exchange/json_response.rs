@@ -1,4 +1,4 @@
-//! A response that is one JSON body, where a fault or the guard has a part in it.
+//! Sends a response that is one JSON body, when a fault or the guard has a part in it.
 
 use bytes::Bytes;
 use mcpfault_engine::{CallId, Delivery, Fate, Leeway, NoReply, Rejection, Step};

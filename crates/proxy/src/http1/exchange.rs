@@ -53,7 +53,7 @@ enum ResponseProgress {
     Sent,
     /// The connection is to be closed, with no more of the response.
     Cut,
-    /// The same with a reset, where an orderly close would pass for the end of the body.
+    /// The connection is to be reset, since an orderly close would pass for the end of the body.
     Reset,
 }
 

@@ -24,19 +24,20 @@ pub fn request(
     edit_head(&unedited, &BODY_HEADERS, &framing_header(Framing::Length(length as u64)), out);
 }
 
+/// Copies the head. In a local run, `Host` and `Origin` get the server's name in place of the proxy's.
 fn write_with_server_name(head: &[u8], request: &RequestHead, host_rewrite: Option<&HostRewrite>, out: &mut Vec<u8>) {
     let Some(host_rewrite) = host_rewrite else { return out.extend_from_slice(head) };
     let origin = request.origin.clone().filter(|origin| host_rewrite.is_proxy_origin(&head[origin.clone()]));
     let mut changes = [
-        request.host.clone().map(|place| (place, host_rewrite.server.as_str())),
-        origin.map(|place| (place, host_rewrite.server_origin.as_str())),
+        request.host.clone().map(|range| (range, host_rewrite.server.as_str())),
+        origin.map(|range| (range, host_rewrite.server_origin.as_str())),
     ];
-    changes.sort_by_key(|change| change.as_ref().map(|(place, _)| place.start));
+    changes.sort_by_key(|change| change.as_ref().map(|(range, _)| range.start));
     let mut copied = 0;
-    for (place, value) in changes.into_iter().flatten() {
-        out.extend_from_slice(&head[copied..place.start]);
+    for (range, value) in changes.into_iter().flatten() {
+        out.extend_from_slice(&head[copied..range.start]);
         out.extend_from_slice(value.as_bytes());
-        copied = place.end;
+        copied = range.end;
     }
     out.extend_from_slice(&head[copied..]);
 }

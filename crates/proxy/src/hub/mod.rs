@@ -164,7 +164,8 @@ impl Proxy {
         self.until_unused().await;
     }
 
-    /// The same, but returns when no request is under way. A connection that is silent, or not HTTP, may still be open.
+    /// Like `drain`, but returns when no request is under way. A connection that is silent, or not HTTP, may still be
+    /// open.
     pub async fn drain_requests(self: &Arc<Self>) {
         self.draining.cancel();
         self.send_kept_writes();
@@ -263,7 +264,7 @@ impl Proxy {
         }
     }
 
-    /// The same for a request, which may be a retry that the guard should have seen.
+    /// Like `note_unread`, for a request, which may be a retry that the guard should have seen.
     pub(crate) fn note_unread_request(&self, why: Unread, source: IpAddr) {
         self.note_unread(why, source);
         let may_pass_the_guard = why != Unread::NotJson && self.ask(Engine::is_guarding);

@@ -71,18 +71,19 @@ impl<'a> EventStream<'a> {
 
     fn new(caller: &'a Caller, purpose: StreamPurpose<'a>, encoding: Encoding, leeway: Leeway) -> EventStream<'a> {
         let budget = &caller.proxy.budget;
-        // A stream that goes out decoded has no way back, so it must not fail for want of memory that others hold.
-        let decoder = || match leeway {
-            Leeway::None => encoding.decoder(budget),
-            Leeway::Message | Leeway::Status => {
-                encoding.decoder(&Budget::new(budget.max_message(), budget.max_message()))
-            }
+        let decoder = if encoding == Encoding::Identity {
+            None
+        } else if leeway == Leeway::None {
+            Some(encoding.decoder(budget))
+        } else {
+            // A stream that goes out decoded cannot fall back to its raw bytes, so it gets a budget of its own.
+            Some(encoding.decoder(&Budget::new(budget.max_message(), budget.max_message())))
         };
         EventStream {
             caller,
             purpose,
             leeway,
-            decoder: (encoding != Encoding::Identity).then(decoder),
+            decoder,
             splitter: Some(EventSplitter::new(budget)),
             pieces: VecDeque::new(),
             removed_last_event: false,
