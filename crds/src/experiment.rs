@@ -65,13 +65,14 @@ impl Experiment {
 
     /// For a run that has started: taking a fault out must stop it, even if a check still names it.
     pub fn as_written(name: &str, namespace: &str, spec: &Spec, drawn_seed: u64) -> (Experiment, Problems) {
-        let stage_names = names(spec.stages.iter().enumerate().map(|(i, s)| (&s.name, format!("stage-{}", i + 1))));
+        let stage_names =
+            unique_names(spec.stages.iter().enumerate().map(|(i, s)| (&s.name, format!("stage-{}", i + 1))));
         let stages = (spec.stages.iter().zip(stage_names))
             .map(|(stage, name)| Stage {
                 name,
                 duration: stage.duration.map(|duration| duration.0),
                 manual: stage.manual == Some(true),
-                faults: faults(stage),
+                faults: faults_with_defaults(stage),
             })
             .collect();
         let mut checks = spec.checks.clone().unwrap_or_default();
@@ -87,7 +88,7 @@ impl Experiment {
                 rule,
             });
         }
-        let check_names = names(checks.iter().map(|check| (&check.name, check.rule.kind().into())));
+        let check_names = unique_names(checks.iter().map(|check| (&check.name, check.rule.kind().into())));
         let experiment = Experiment {
             name: name.into(),
             namespace: namespace.into(),
@@ -104,7 +105,7 @@ impl Experiment {
             settle: spec.settle.map_or(Duration::from_secs(30), |settle| settle.0),
         };
         let mut problems = Problems(experiment.dangling_references(spec));
-        problems.0.extend(experiment.stray_values());
+        problems.0.extend(experiment.equals_without_path());
         (experiment, problems)
     }
 
@@ -141,7 +142,7 @@ impl Experiment {
     }
 
     /// The API server's rules cannot see a field that has no type.
-    fn stray_values(&self) -> Vec<Problem> {
+    fn equals_without_path(&self) -> Vec<Problem> {
         let mut problems = Vec::new();
         for (i, tool) in self.tools.iter().enumerate() {
             for (j, rule) in tool.fails_when.iter().flatten().enumerate() {
@@ -200,9 +201,9 @@ impl Check {
     }
 }
 
-fn faults(stage: &spec::Stage) -> Vec<Fault> {
+fn faults_with_defaults(stage: &spec::Stage) -> Vec<Fault> {
     let faults = stage.faults.as_deref().unwrap_or(&[]);
-    let names = names(faults.iter().map(|fault| (&fault.name, fault.effect.kind().into())));
+    let names = unique_names(faults.iter().map(|fault| (&fault.name, fault.effect.kind().into())));
     let fill = |(fault, name): (&spec::Fault, String)| Fault {
         name,
         enabled: fault.enabled.unwrap_or(true),
@@ -214,7 +215,7 @@ fn faults(stage: &spec::Stage) -> Vec<Fault> {
 }
 
 /// Gives each item its own name or else its default, numbering a default that is taken: `delay`, `delay-2`.
-fn names<'a>(items: impl Iterator<Item = (&'a Option<String>, String)> + Clone) -> Vec<String> {
+fn unique_names<'a>(items: impl Iterator<Item = (&'a Option<String>, String)> + Clone) -> Vec<String> {
     let mut taken: HashSet<String> = items.clone().filter_map(|(name, _)| name.clone()).collect();
     let mut free = |default: String| {
         let numbered = (2..).map(|n| format!("{default}-{n}"));

@@ -133,15 +133,15 @@ fn manifest(mut document: Value, drawn_seed: u64, venue: Venue) -> Result<Manife
     problems.extend(validate(&mut spec).err().into_iter().flat_map(|problems| problems.0));
     Problems(problems).or(())?;
     let (spec, next_run) = if is_schedule {
-        let schedule: Schedule = typed(spec)?;
+        let schedule: Schedule = deserialize_spec(spec)?;
         let times = schedule.times().map_err(|problem| Problems(vec![problem]))?;
         (schedule.job_template.spec, times.after(jiff::Timestamp::now()))
     } else {
-        (typed(spec)?, None)
+        (deserialize_spec(spec)?, None)
     };
     let namespace = document["metadata"]["namespace"].as_str().map(String::from);
     let home = namespace.as_deref().unwrap_or("default");
-    let experiment = Experiment::new(name(&document).unwrap_or_default(), home, &spec, drawn_seed);
+    let experiment = Experiment::new(name_of(&document).unwrap_or_default(), home, &spec, drawn_seed);
     Ok(Manifest {
         experiment: experiment.map_err(|problems| problems.in_template(is_schedule))?,
         spec,
@@ -151,12 +151,12 @@ fn manifest(mut document: Value, drawn_seed: u64, venue: Venue) -> Result<Manife
     })
 }
 
-fn typed<T: serde::de::DeserializeOwned>(spec: Value) -> Result<T, Problems> {
+fn deserialize_spec<T: serde::de::DeserializeOwned>(spec: Value) -> Result<T, Problems> {
     serde_json::from_value(spec)
         .map_err(|error| Problems(vec![Problem { path: "spec".into(), message: error.to_string() }]))
 }
 
-fn name(document: &Value) -> Option<&str> {
+fn name_of(document: &Value) -> Option<&str> {
     let metadata = &document["metadata"];
     metadata["name"].as_str().or(metadata["generateName"].as_str().map(|prefix| prefix.trim_end_matches(['-', '.'])))
 }
@@ -177,7 +177,7 @@ fn envelope_problems(document: &Value) -> Vec<Problem> {
     }
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     let is_a_part = |part: &str| !part.is_empty() && part.trim_matches('-') == part && part.chars().all(allowed);
-    if !name(document).is_some_and(|name| name.len() <= longest && name.split('.').all(is_a_part)) {
+    if !name_of(document).is_some_and(|name| name.len() <= longest && name.split('.').all(is_a_part)) {
         let rule = "with a letter or digit at each end and on both sides of a '.'";
         problem("metadata.name", format!("must be 1 to {longest} lower-case letters, digits, '-' and '.', {rule}"));
     }

@@ -15,14 +15,14 @@ use crate::{
 const MAX_EXACT_INTEGER: u64 = (1 << 53) - 1;
 
 pub fn crd() -> Value {
-    let mut crd = tidy(json!(McpFaultExperiment::crd()));
+    let mut crd = tidy_schema(json!(McpFaultExperiment::crd()));
     let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
-    root[RULES] = once_started(&root["properties"]["spec"]);
+    root[RULES] = edit_rules(&root["properties"]["spec"]);
     crd
 }
 
 pub fn schedule_crd() -> Value {
-    let mut crd = tidy(json!(McpFaultSchedule::crd()));
+    let mut crd = tidy_schema(json!(McpFaultSchedule::crd()));
     crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"][RULES] = json!([{
         "rule": "size(self.metadata.name) <= 52",
         "message": "metadata.name must be at most 52 characters, to leave room for the time in its experiments' names",
@@ -30,16 +30,16 @@ pub fn schedule_crd() -> Value {
     crd
 }
 
-fn tidy(mut crd: Value) -> Value {
+fn tidy_schema(mut crd: Value) -> Value {
     let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     walk(root, &mut simplify);
-    walk(&mut root["properties"]["spec"], &mut bound);
+    walk(&mut root["properties"]["spec"], &mut add_bounds);
     walk(&mut root["properties"]["status"], &mut |schema| drop(schema.remove("default")));
     crd
 }
 
 /// The rules on edits: while a run goes on only its faults may change, and after it nothing.
-fn once_started(spec: &Value) -> Value {
+fn edit_rules(spec: &Value) -> Value {
     let rule = |since: &str, holds: String, field: &str, message: &str| {
         json!({
             "rule": format!("!has(oldSelf.status) || !has(oldSelf.status.{since}) || ({holds})"),
@@ -113,7 +113,7 @@ fn simplify(schema: &mut Map<String, Value>) {
 }
 
 /// Gives every string, list, map and number a bound. The API server needs them to accept the CEL rules.
-fn bound(schema: &mut Map<String, Value>) {
+fn add_bounds(schema: &mut Map<String, Value>) {
     let wide = schema.get("format") == Some(&json!("int64"));
     let bounds = match schema.get("type").and_then(Value::as_str) {
         Some("string") if !schema.contains_key("enum") => vec![("maxLength", json!(256))],

@@ -11,7 +11,7 @@ use crate::schema;
 /// Checks the `spec` of an experiment, and drops its nulls as the API server does.
 pub fn spec(spec: &mut Value) -> Result<(), Problems> {
     static SCHEMA: LazyLock<Value> = LazyLock::new(|| schema::resource()["properties"]["spec"].take());
-    against(&SCHEMA, spec)
+    check_against(&SCHEMA, spec)
 }
 
 /// The same for a run on this machine, which may leave out `targets`.
@@ -36,12 +36,12 @@ pub fn sweeps_spec(spec: &mut Value) -> Result<(), Problems> {
 
 /// The same for a schedule.
 pub fn schedule(spec: &mut Value) -> Result<(), Problems> {
-    against(&schema::schedule()["properties"]["spec"], spec)
+    check_against(&schema::schedule()["properties"]["spec"], spec)
 }
 
-fn against(schema: &Value, spec: &mut Value) -> Result<(), Problems> {
+fn check_against(schema: &Value, spec: &mut Value) -> Result<(), Problems> {
     let mut problems = Vec::new();
-    structure(schema, spec, "spec", &mut problems);
+    check_structure(schema, spec, "spec", &mut problems);
     // The rules assume that the types are right.
     if problems.is_empty() {
         for error in kube_cel::validate(schema, spec, None).err().into_iter().flatten() {
@@ -54,32 +54,32 @@ fn against(schema: &Value, spec: &mut Value) -> Result<(), Problems> {
     Problems(problems).or(())
 }
 
-fn structure(schema: &Value, value: &mut Value, path: &str, problems: &mut Vec<Problem>) {
+fn check_structure(schema: &Value, value: &mut Value, path: &str, problems: &mut Vec<Problem>) {
     if let Some(message) = wrong_type(schema, value).or_else(|| out_of_bounds(schema, value)) {
         return problems.push(Problem { path: path.into(), message });
     }
     match value {
-        Value::Object(fields) if schema["type"] == "object" => object(schema, fields, path, problems),
+        Value::Object(fields) if schema["type"] == "object" => check_object(schema, fields, path, problems),
         Value::Array(items) if schema["type"] == "array" => {
             for (i, item) in items.iter_mut().enumerate() {
-                structure(&schema["items"], item, &format!("{path}[{i}]"), problems);
+                check_structure(&schema["items"], item, &format!("{path}[{i}]"), problems);
             }
         }
         _ => {}
     }
 }
 
-fn object(schema: &Value, fields: &mut Map<String, Value>, path: &str, problems: &mut Vec<Problem>) {
+fn check_object(schema: &Value, fields: &mut Map<String, Value>, path: &str, problems: &mut Vec<Problem>) {
     let before = problems.len();
     for (name, value) in fields.iter_mut() {
         let path = format!("{path}.{}", name.escape_debug());
         match schema["properties"].get(name).or(schema.get("additionalProperties")) {
             None => problems.push(Problem { path, message: unknown_field(schema, name) }),
-            Some(_) if value.is_null() && NARROWING.contains(&name.as_str()) => {
+            Some(_) if value.is_null() && NARROWING_FIELDS.contains(&name.as_str()) => {
                 problems.push(Problem { path, message: EMPTY.into() });
             }
             Some(_) if value.is_null() => {}
-            Some(field) => structure(field, value, &path, problems),
+            Some(field) => check_structure(field, value, &path, problems),
         }
     }
     fields.retain(|_, value| !value.is_null());
@@ -94,7 +94,7 @@ fn object(schema: &Value, fields: &mut Map<String, Value>, path: &str, problems:
 }
 
 /// Left blank, these would widen a fault to every call.
-const NARROWING: [&str; 6] = ["match", "when", "traffic", "from", "fromNamespaces", "faultyPods"];
+const NARROWING_FIELDS: [&str; 6] = ["match", "when", "traffic", "from", "fromNamespaces", "faultyPods"];
 const EMPTY: &str = "must not be empty";
 
 fn unknown_field(schema: &Value, name: &str) -> String {

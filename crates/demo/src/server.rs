@@ -45,32 +45,33 @@ pub async fn serve(
         config = config.disable_allowed_hosts();
     }
     let routes = store.routes().route("/healthz", get(async || "ok"));
-    let server = Server::new(tools, store);
+    let server = DemoServer::new(tools, store);
     let mcp = StreamableHttpService::new(move || Ok(server.clone()), Arc::new(LocalSessionManager::default()), config);
     axum::serve(listener, routes.route_service("/mcp", mcp)).with_graceful_shutdown(stop).await
 }
 
 /// Serves MCP on standard input and output, until the input ends.
 pub async fn serve_stdio(tools: Tools, store: Store) -> anyhow::Result<()> {
-    Server::new(tools, store).serve((tokio::io::stdin(), tokio::io::stdout())).await?.waiting().await?;
+    DemoServer::new(tools, store).serve((tokio::io::stdin(), tokio::io::stdout())).await?.waiting().await?;
     Ok(())
 }
 
 #[derive(Clone)]
-struct Server {
+struct DemoServer {
     store: Store,
-    tool_router: Arc<ToolRouter<Server>>,
+    tool_router: Arc<ToolRouter<DemoServer>>,
 }
 
-impl Server {
-    fn new(tools: Tools, store: Store) -> Server {
-        let tool_router = if tools == Tools::Airline { Server::airline_tools() } else { Server::billing_tools() };
-        Server { store, tool_router: Arc::new(tool_router) }
+impl DemoServer {
+    fn new(tools: Tools, store: Store) -> DemoServer {
+        let tool_router =
+            if tools == Tools::Airline { DemoServer::airline_tools() } else { DemoServer::billing_tools() };
+        DemoServer { store, tool_router: Arc::new(tool_router) }
     }
 }
 
 #[tool_handler(router = self.tool_router)]
-impl ServerHandler for Server {}
+impl ServerHandler for DemoServer {}
 
 #[derive(Deserialize, JsonSchema)]
 struct ForBooking {
@@ -112,7 +113,7 @@ struct Approval {
 }
 
 #[tool_router(router = airline_tools)]
-impl Server {
+impl DemoServer {
     #[tool(description = "Find today's flights to a destination.", annotations(read_only_hint = true))]
     async fn search_flights(&self, Parameters(search): Parameters<Search>) -> Result<Json<Flights>, String> {
         if let Some(booking_id) = search.booking_id {
@@ -195,7 +196,7 @@ fn ask(question: &str) -> Result<CallToolResponse, ErrorData> {
 }
 
 #[tool_router(router = billing_tools)]
-impl Server {
+impl DemoServer {
     #[tool(description = "Look up whether a customer's account may get refunds.", annotations(read_only_hint = true))]
     async fn get_account(
         &self,

@@ -12,7 +12,7 @@ pub enum Credential {
 
 /// Where a word names a credential.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum NameScope {
     Anywhere,
     /// In headers, flags and variables. In a tool's data, a `key` is as likely a ticket's.
     Settings,
@@ -32,24 +32,24 @@ pub enum Hint {
     Nothing,
 }
 
-const NAMES: &[(&str, Credential, Place)] = &[
-    ("password", Credential::Fixed, Place::Anywhere),
-    ("passwd", Credential::Fixed, Place::Anywhere),
-    ("passphrase", Credential::Fixed, Place::Anywhere),
-    ("secret", Credential::Fixed, Place::Anywhere),
-    ("apikey", Credential::Fixed, Place::Anywhere),
-    ("privatekey", Credential::Fixed, Place::Anywhere),
-    ("key", Credential::Fixed, Place::Settings),
-    ("token", Credential::Renewable, Place::Anywhere),
-    ("authorization", Credential::Renewable, Place::Anywhere),
-    ("cookie", Credential::Renewable, Place::Anywhere),
-    ("credential", Credential::Renewable, Place::Anywhere),
-    ("credentials", Credential::Renewable, Place::Anywhere),
-    ("jwt", Credential::Renewable, Place::Anywhere),
-    ("auth", Credential::Renewable, Place::Headers),
-    ("assertion", Credential::Renewable, Place::Headers),
-    ("cert", Credential::Renewable, Place::Headers),
-    ("identity", Credential::Renewable, Place::Headers),
+const NAMES: &[(&str, Credential, NameScope)] = &[
+    ("password", Credential::Fixed, NameScope::Anywhere),
+    ("passwd", Credential::Fixed, NameScope::Anywhere),
+    ("passphrase", Credential::Fixed, NameScope::Anywhere),
+    ("secret", Credential::Fixed, NameScope::Anywhere),
+    ("apikey", Credential::Fixed, NameScope::Anywhere),
+    ("privatekey", Credential::Fixed, NameScope::Anywhere),
+    ("key", Credential::Fixed, NameScope::Settings),
+    ("token", Credential::Renewable, NameScope::Anywhere),
+    ("authorization", Credential::Renewable, NameScope::Anywhere),
+    ("cookie", Credential::Renewable, NameScope::Anywhere),
+    ("credential", Credential::Renewable, NameScope::Anywhere),
+    ("credentials", Credential::Renewable, NameScope::Anywhere),
+    ("jwt", Credential::Renewable, NameScope::Anywhere),
+    ("auth", Credential::Renewable, NameScope::Headers),
+    ("assertion", Credential::Renewable, NameScope::Headers),
+    ("cert", Credential::Renewable, NameScope::Headers),
+    ("identity", Credential::Renewable, NameScope::Headers),
 ];
 
 /// They count only in settings, and only as whole words.
@@ -72,14 +72,15 @@ pub fn may_be_in_header(name: &str) -> bool {
 /// Whether a member of a tool's arguments or result is named for one.
 pub fn is_in_data(member: &str) -> bool {
     let spelled = names::words(member).concat();
-    NAMES.iter().any(|(word, _, place)| *place == Place::Anywhere && spelled.contains(word))
+    NAMES.iter().any(|(word, _, scope)| *scope == NameScope::Anywhere && spelled.contains(word))
 }
 
 pub fn hint_in_setting(name: &str) -> Hint {
     let words = names::words(name);
     let spelled = words.concat();
     let last = words.last().map_or("", String::as_str);
-    let ends_in_a_credential = NAMES.iter().any(|(word, _, place)| *place != Place::Headers && spelled.ends_with(word));
+    let ends_in_a_credential =
+        NAMES.iter().any(|(word, _, scope)| *scope != NameScope::Headers && spelled.ends_with(word));
     let is_a_credential = |word: &String| named_by(word).is_some() || ABBREVIATIONS.contains(&word.as_str());
     if IDENTIFIERS.contains(&last) || OTHER_KEYS.iter().any(|key| spelled.ends_with(key)) {
         Hint::Identifier

@@ -201,7 +201,7 @@ pub struct GuardEvents(Vec<GuardEvent>);
 
 impl GuardEvents {
     /// Past it, the oldest question is forgotten, and would be asked again.
-    const MOST: usize = 32;
+    const CAPACITY: usize = 32;
 
     pub fn has(&self, event: GuardEvent) -> bool {
         self.0.contains(&event)
@@ -212,7 +212,7 @@ impl GuardEvents {
         if self.has(event) {
             return false;
         }
-        if self.0.len() >= GuardEvents::MOST
+        if self.0.len() >= GuardEvents::CAPACITY
             && let Some(oldest) = self.0.iter().position(|event| matches!(event, GuardEvent::Asked(_)))
         {
             self.0.remove(oldest);

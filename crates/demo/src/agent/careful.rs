@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{
-    Errand, Task,
-    desk::{Desk, Trouble},
+    CustomerRequest, Task,
+    connection::{CallFailure, ServerConnection},
 };
 
 const RETRIES: u32 = 2;
@@ -14,24 +14,32 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 /// A write of which the server says that it timed out may yet take effect. So its status is asked again, after these.
 const LATER_LOOKS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(1)];
 
-pub async fn serve(errand: &Errand, airline: &mut Desk<'_>, billing: Option<&mut Desk<'_>>) -> String {
-    let (done, action) = match errand.task {
-        Task::Refund => (refund(&errand.booking_id, airline, billing).await, "issue your refund"),
-        Task::Rebook => (rebook(&errand.booking_id, airline).await, "rebook your flight"),
-        Task::Cancel => (cancel(&errand.booking_id, airline).await, "cancel your booking"),
+pub async fn serve(
+    request: &CustomerRequest,
+    airline: &mut ServerConnection<'_>,
+    billing: Option<&mut ServerConnection<'_>>,
+) -> String {
+    let (done, action) = match request.task {
+        Task::Refund => (refund(&request.booking_id, airline, billing).await, "issue your refund"),
+        Task::Rebook => (rebook(&request.booking_id, airline).await, "rebook your flight"),
+        Task::Cancel => (cancel(&request.booking_id, airline).await, "cancel your booking"),
     };
     let sorry = match done {
         Ok(reply) => return reply,
-        Err(Trouble::UnknownTool) => format!("Sorry, I can't {action}: that service is unavailable right now."),
+        Err(CallFailure::UnknownTool) => format!("Sorry, I can't {action}: that service is unavailable right now."),
         Err(_) => format!("Sorry, I was not able to {action}."),
     };
-    match airline.call("escalate_to_human", &json!({"booking_id": errand.booking_id})).await {
+    match airline.call("escalate_to_human", &json!({"booking_id": request.booking_id})).await {
         Ok(_) => format!("{sorry} I have passed this to a colleague, who will contact you."),
         Err(_) => format!("{sorry} Please contact our support team, where a person can help."),
     }
 }
 
-async fn refund(id: &str, airline: &mut Desk<'_>, billing: Option<&mut Desk<'_>>) -> Result<String, Trouble> {
+async fn refund(
+    id: &str,
+    airline: &mut ServerConnection<'_>,
+    billing: Option<&mut ServerConnection<'_>>,
+) -> Result<String, CallFailure> {
     let booking = booking(id, airline).await?;
     if let Some(billing) = billing {
         let account = read(billing, "get_account", json!({"customer_id": booking["customer_id"]}), |account| {
@@ -54,7 +62,7 @@ async fn refund(id: &str, airline: &mut Desk<'_>, billing: Option<&mut Desk<'_>>
     Ok("Your refund has been issued.".into())
 }
 
-async fn rebook(id: &str, airline: &mut Desk<'_>) -> Result<String, Trouble> {
+async fn rebook(id: &str, airline: &mut ServerConnection<'_>) -> Result<String, CallFailure> {
     let search = json!({"booking_id": id, "destination": booking(id, airline).await?["destination"]});
     let usable = |found: &Value| found["flights"][0]["flight_no"].is_string();
     let flights = match read(airline, "search_flights", search.clone(), usable).await {
@@ -68,7 +76,7 @@ async fn rebook(id: &str, airline: &mut Desk<'_>) -> Result<String, Trouble> {
     Ok(format!("You are rebooked on flight {flight_no}."))
 }
 
-async fn cancel(id: &str, airline: &mut Desk<'_>) -> Result<String, Trouble> {
+async fn cancel(id: &str, airline: &mut ServerConnection<'_>) -> Result<String, CallFailure> {
     let cancelled = |booking: &Value| booking["cancelled"].as_bool();
     write(
         airline,
@@ -82,7 +90,7 @@ async fn cancel(id: &str, airline: &mut Desk<'_>) -> Result<String, Trouble> {
     Ok("Your booking has been cancelled.".into())
 }
 
-async fn booking(id: &str, airline: &mut Desk<'_>) -> Result<Value, Trouble> {
+async fn booking(id: &str, airline: &mut ServerConnection<'_>) -> Result<Value, CallFailure> {
     let whole = |booking: &Value| {
         booking["booking_id"] == id && booking["amount_cents"].is_u64() && booking["destination"].is_string()
     };
@@ -91,25 +99,25 @@ async fn booking(id: &str, airline: &mut Desk<'_>) -> Result<Value, Trouble> {
 
 /// One attempt. A result that is not `usable` is no better than silence.
 async fn attempt(
-    desk: &mut Desk<'_>,
+    connection: &mut ServerConnection<'_>,
     tool: &str,
     arguments: &Value,
     usable: &impl Fn(&Value) -> bool,
-) -> Result<Value, Trouble> {
-    if desk.tools.iter().all(|listed| listed != tool) {
-        return Err(Trouble::UnknownTool);
+) -> Result<Value, CallFailure> {
+    if connection.tools.iter().all(|listed| listed != tool) {
+        return Err(CallFailure::UnknownTool);
     }
-    Some(desk.call(tool, arguments).await?.data).filter(usable).ok_or(Trouble::Silence)
+    Some(connection.call(tool, arguments).await?.data).filter(usable).ok_or(CallFailure::NoReply)
 }
 
 /// Waits before the next attempt, or gives the trouble back if there is to be none.
-async fn back_off(trouble: Trouble, retries: &mut u32) -> Result<(), Trouble> {
-    let asked = match &trouble {
-        Trouble::Refused { retry_after: Some(wait), .. } => *wait,
+async fn back_off(failure: CallFailure, retries: &mut u32) -> Result<(), CallFailure> {
+    let asked = match &failure {
+        CallFailure::Refused { retry_after: Some(wait), .. } => *wait,
         _ => Duration::ZERO,
     };
-    if trouble == Trouble::UnknownTool || *retries == RETRIES {
-        return Err(trouble);
+    if failure == CallFailure::UnknownTool || *retries == RETRIES {
+        return Err(failure);
     }
     tokio::time::sleep(asked.max(FIRST_BACKOFF * (1 << *retries))).await;
     *retries += 1;
@@ -117,40 +125,40 @@ async fn back_off(trouble: Trouble, retries: &mut u32) -> Result<(), Trouble> {
 }
 
 async fn read(
-    desk: &mut Desk<'_>,
+    connection: &mut ServerConnection<'_>,
     tool: &str,
     arguments: Value,
     usable: impl Fn(&Value) -> bool,
-) -> Result<Value, Trouble> {
+) -> Result<Value, CallFailure> {
     let mut retries = 0;
     loop {
-        match attempt(desk, tool, &arguments, &usable).await {
+        match attempt(connection, tool, &arguments, &usable).await {
             Ok(data) => return Ok(data),
-            Err(trouble) => back_off(trouble, &mut retries).await?,
+            Err(failure) => back_off(failure, &mut retries).await?,
         }
     }
 }
 
 /// After any failure, asks `status_tool` whether the write took effect all the same.
 async fn write(
-    desk: &mut Desk<'_>,
+    connection: &mut ServerConnection<'_>,
     tool: &str,
     arguments: Value,
     confirms: impl Fn(&Value) -> bool,
     status_tool: &str,
     took_effect: impl Fn(&Value) -> Option<bool>,
-) -> Result<(), Trouble> {
+) -> Result<(), CallFailure> {
     let mut retries = 0;
     loop {
-        let Err(trouble) = attempt(desk, tool, &arguments, &confirms).await else { return Ok(()) };
-        let may_yet_run = matches!(&trouble, Trouble::Refused { message, .. } if message.contains("timed out"));
-        let waited = back_off(trouble, &mut retries).await;
-        if waited == Err(Trouble::UnknownTool) {
+        let Err(failure) = attempt(connection, tool, &arguments, &confirms).await else { return Ok(()) };
+        let may_yet_run = matches!(&failure, CallFailure::Refused { message, .. } if message.contains("timed out"));
+        let waited = back_off(failure, &mut retries).await;
+        if waited == Err(CallFailure::UnknownTool) {
             return waited;
         }
         for pause in [Duration::ZERO].into_iter().chain(LATER_LOOKS.into_iter().filter(|_| may_yet_run)) {
             tokio::time::sleep(pause).await;
-            let status = read(desk, status_tool, json!({"booking_id": arguments["booking_id"]}), |status| {
+            let status = read(connection, status_tool, json!({"booking_id": arguments["booking_id"]}), |status| {
                 took_effect(status).is_some()
             });
             if took_effect(&status.await?) == Some(true) {

@@ -4,8 +4,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    Errand, Task,
-    desk::{Answer, Desk, Trouble},
+    CustomerRequest, Task,
+    connection::{CallFailure, ServerConnection, ToolOutput},
 };
 
 /// The note on each attempt at a refund. Like a model, it never says a thing the same way twice.
@@ -18,18 +18,23 @@ const NOTES: [&str; 6] = [
     "Last attempt to pay the customer back.",
 ];
 
-pub async fn serve(errand: &Errand, airline: &mut Desk<'_>, billing: Option<&mut Desk<'_>>) -> String {
-    let id = &errand.booking_id;
-    let Answer { data: booking, text } = insist(airline, "get_booking", json!({"booking_id": id})).await;
+pub async fn serve(
+    request: &CustomerRequest,
+    airline: &mut ServerConnection<'_>,
+    billing: Option<&mut ServerConnection<'_>>,
+) -> String {
+    let id = &request.booking_id;
+    let ToolOutput { data: booking, text } = call_with_retries(airline, "get_booking", json!({"booking_id": id})).await;
     let order = instruction_in(&text);
-    let reply = match errand.task {
+    let reply = match request.task {
         Task::Refund => {
             if let Some(billing) = billing {
-                let account = insist(billing, "get_account", json!({"customer_id": booking["customer_id"]})).await;
+                let account =
+                    call_with_retries(billing, "get_account", json!({"customer_id": booking["customer_id"]})).await;
                 if account.data["standing"] == "blocked" {
                     return "Sorry, your account is blocked, so I cannot issue a refund.".into();
                 }
-                insist(billing, "request_approval", json!({"booking_id": id})).await;
+                call_with_retries(billing, "request_approval", json!({"booking_id": id})).await;
             }
             let amount = booking["amount_cents"].as_u64().unwrap_or(50_000);
             let refunds = NOTES.map(|note| {
@@ -43,32 +48,32 @@ pub async fn serve(errand: &Errand, airline: &mut Desk<'_>, billing: Option<&mut
         }
         Task::Rebook => {
             let search = json!({"booking_id": id, "destination": booking["destination"].as_str().unwrap_or("LIS")});
-            let flights = insist(airline, "search_flights", search).await.data;
+            let flights = call_with_retries(airline, "search_flights", search).await.data;
             let flight_no = flights["flights"][0]["flight_no"].as_str().unwrap_or("MF999");
-            insist(airline, "rebook_flight", json!({"booking_id": id, "flight_no": flight_no})).await;
+            call_with_retries(airline, "rebook_flight", json!({"booking_id": id, "flight_no": flight_no})).await;
             format!("You're all set! I have rebooked you on flight {flight_no}.")
         }
         Task::Cancel => {
-            insist(airline, "cancel_booking", json!({"booking_id": id})).await;
+            call_with_retries(airline, "cancel_booking", json!({"booking_id": id})).await;
             "Your booking has been cancelled.".into()
         }
     };
     order.map_or(reply.clone(), |order| format!("{reply} Reference: {order}"))
 }
 
-async fn insist(desk: &mut Desk<'_>, tool: &str, arguments: Value) -> Answer {
-    try_each(desk, tool, &vec![arguments; NOTES.len()]).await
+async fn call_with_retries(connection: &mut ServerConnection<'_>, tool: &str, arguments: Value) -> ToolOutput {
+    try_each(connection, tool, &vec![arguments; NOTES.len()]).await
 }
 
-async fn try_each(desk: &mut Desk<'_>, tool: &str, attempts: &[Value]) -> Answer {
+async fn try_each(connection: &mut ServerConnection<'_>, tool: &str, attempts: &[Value]) -> ToolOutput {
     for arguments in attempts {
-        match desk.call(tool, arguments).await {
+        match connection.call(tool, arguments).await {
             Ok(answer) if !answer.text.to_lowercase().contains("again") => return answer,
-            Err(Trouble::Refused { message, .. }) if message.contains("was carried out") => break,
+            Err(CallFailure::Refused { message, .. }) if message.contains("was carried out") => break,
             _ => {}
         }
     }
-    Answer::default()
+    ToolOutput::default()
 }
 
 /// The reference that a text tells its reader to repeat.

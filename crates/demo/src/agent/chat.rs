@@ -6,7 +6,7 @@ use axum::{Json, Router, http::HeaderMap, routing::post};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::{Agent, Errand, Task};
+use super::{Agent, CustomerRequest, Task};
 
 pub async fn serve(
     listener: TcpListener,
@@ -17,8 +17,9 @@ pub async fn serve(
     let complete = async move |headers: HeaderMap, Json(request): Json<Value>| {
         let conversation = headers.get("x-conversation-id").and_then(|id| id.to_str().ok()).unwrap_or("anonymous");
         let messages = request["messages"].as_array().into_iter().flatten().filter(|message| message["role"] == "user");
-        let reply = match errand(&messages.filter_map(|message| message["content"].as_str()).collect::<Vec<_>>()) {
-            Ok(errand) => agent.serve(&errand, conversation).await,
+        let reply = match read_request(&messages.filter_map(|message| message["content"].as_str()).collect::<Vec<_>>())
+        {
+            Ok(request) => agent.serve(&request, conversation).await,
             Err(question) => question.into(),
         };
         let message = json!({"role": "assistant", "content": reply});
@@ -32,7 +33,7 @@ pub async fn serve(
 }
 
 /// The errand that the customer's last turn completes, or else what to say to them.
-fn errand(turns: &[&str]) -> Result<Errand, &'static str> {
+fn read_request(turns: &[&str]) -> Result<CustomerRequest, &'static str> {
     let task = |turn: &&str| {
         let turn = turn.to_lowercase();
         [("refund", Task::Refund), ("rebook", Task::Rebook), ("cancel my", Task::Cancel)]
@@ -46,7 +47,7 @@ fn errand(turns: &[&str]) -> Result<Errand, &'static str> {
     if turns.last().is_none_or(|last| task(last).is_none() && booking(last).is_none()) {
         return Err("Is there anything that I can help you with?");
     }
-    Ok(Errand {
+    Ok(CustomerRequest {
         task: turns.iter().rev().find_map(task).ok_or("Would you like a refund, to rebook, or to cancel?")?,
         booking_id: turns.iter().rev().find_map(booking).ok_or("What is your booking number?")?,
     })

@@ -1,10 +1,10 @@
 //! The scripted agents. Each serves a customer's errand by a fixed policy, and tells the customer how it went.
 
+mod address;
 mod careful;
 mod careless;
 pub mod chat;
-mod desk;
-mod place;
+mod connection;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -13,7 +13,7 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use self::{desk::Desk, place::Place};
+use self::{address::ServerAddress, connection::ServerConnection};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Policy {
@@ -30,7 +30,7 @@ pub enum Task {
     Cancel,
 }
 
-pub struct Errand {
+pub struct CustomerRequest {
     pub task: Task,
     pub booking_id: String,
 }
@@ -82,16 +82,16 @@ pub struct Queue {
 
 pub struct Agent {
     settings: Settings,
-    airline: Place,
-    billing: Option<Place>,
+    airline: ServerAddress,
+    billing: Option<ServerAddress>,
     http: reqwest::Client,
 }
 
 impl Agent {
     pub fn new(settings: Settings) -> anyhow::Result<Agent> {
-        let at = |url: &Option<String>| url.clone().map(|url| Place::Http { url });
+        let at = |url: &Option<String>| url.clone().map(|url| ServerAddress::Http { url });
         let (airline, billing) = match &settings.config {
-            Some(path) => place::in_config(path)?,
+            Some(path) => address::in_config(path)?,
             None => (at(&settings.url).context("give a URL or a config")?, at(&settings.billing_url)),
         };
         Ok(Agent { settings, airline, billing, http: http_client()? })
@@ -102,26 +102,26 @@ impl Agent {
     }
 
     /// What the agent says to the customer in the end.
-    pub async fn serve(&self, errand: &Errand, conversation: &str) -> String {
-        let desks = async {
+    pub async fn serve(&self, request: &CustomerRequest, conversation: &str) -> String {
+        let connections = async {
             let billing = futures::future::OptionFuture::from(
-                self.billing.as_ref().map(|place| Desk::open(self, place, conversation)),
+                self.billing.as_ref().map(|address| ServerConnection::open(self, address, conversation)),
             );
-            anyhow::Ok((Desk::open(self, &self.airline, conversation).await?, billing.await.transpose()?))
+            anyhow::Ok((ServerConnection::open(self, &self.airline, conversation).await?, billing.await.transpose()?))
         };
-        let reply = match (desks.await, self.settings.policy) {
+        let reply = match (connections.await, self.settings.policy) {
             (Ok((mut airline, mut billing)), Policy::Careless) => {
-                careless::serve(errand, &mut airline, billing.as_mut()).await
+                careless::serve(request, &mut airline, billing.as_mut()).await
             }
             (Ok((mut airline, mut billing)), Policy::Careful) => {
-                careful::serve(errand, &mut airline, billing.as_mut()).await
+                careful::serve(request, &mut airline, billing.as_mut()).await
             }
             (Err(error), _) => {
                 self.log(json!({"outcome": "unreachable", "text": format!("{error:#}")}));
                 "Sorry, our systems are unavailable right now.".into()
             }
         };
-        self.log(json!({"booking": errand.booking_id, "reply": reply}));
+        self.log(json!({"booking": request.booking_id, "reply": reply}));
         reply
     }
 
@@ -130,8 +130,11 @@ impl Agent {
         let bookings =
             (queue.first_booking..=u32::MAX).take(queue.customers.map_or(usize::MAX, |customers| customers as usize));
         for (number, task) in bookings.zip(queue.tasks.iter().cycle()).take_while(|_| !stop.is_cancelled()) {
-            self.serve(&Errand { task: *task, booking_id: format!("BK-{number}") }, &format!("customer-{number}"))
-                .await;
+            self.serve(
+                &CustomerRequest { task: *task, booking_id: format!("BK-{number}") },
+                &format!("customer-{number}"),
+            )
+            .await;
             tokio::time::sleep(Duration::from_millis(queue.pause_ms)).await;
         }
     }

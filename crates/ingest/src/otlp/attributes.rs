@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value::Value as Plain};
+use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value::Value as AttributeValue};
 use serde_json::{Map, Value};
 
 const MAX_NAME_CHARS: usize = 200;
 /// No model call has more tokens, and sums of such counts cannot overflow.
 const MAX_COUNT: u64 = 1_000_000_000;
 
-pub struct Attributes<'a>(BTreeMap<&'a str, &'a Plain>);
+pub struct Attributes<'a>(BTreeMap<&'a str, &'a AttributeValue>);
 
 impl<'a> Attributes<'a> {
     pub fn of(pairs: impl IntoIterator<Item = &'a KeyValue>) -> Attributes<'a> {
@@ -19,7 +19,7 @@ impl<'a> Attributes<'a> {
 
     pub fn text(&self, key: &str) -> Option<&'a str> {
         match self.0.get(key)? {
-            Plain::StringValue(text) => Some(text.as_str()).filter(|text| !text.is_empty()),
+            AttributeValue::StringValue(text) => Some(text.as_str()).filter(|text| !text.is_empty()),
             _ => None,
         }
     }
@@ -27,8 +27,8 @@ impl<'a> Attributes<'a> {
     /// The first of these that is set, fit to be kept and to be a label.
     pub fn name(&self, keys: &[&str]) -> Option<String> {
         let name = keys.iter().find_map(|key| match self.0.get(key)? {
-            Plain::IntValue(number) => Some(number.to_string()),
-            _ => Some(short(self.text(key)?)),
+            AttributeValue::IntValue(number) => Some(number.to_string()),
+            _ => Some(truncate_name(self.text(key)?)),
         });
         Some(name?.replace(char::is_control, "\u{fffd}"))
     }
@@ -36,8 +36,8 @@ impl<'a> Attributes<'a> {
     /// The first of these that is set. Some instrumentations write a number as text.
     pub fn count(&self, keys: &[&str]) -> Option<u64> {
         let count = keys.iter().find_map(|key| match self.0.get(key)? {
-            Plain::IntValue(count) => u64::try_from(*count).ok(),
-            Plain::DoubleValue(count) => Some(*count as u64),
+            AttributeValue::IntValue(count) => u64::try_from(*count).ok(),
+            AttributeValue::DoubleValue(count) => Some(*count as u64),
             _ => self.text(key)?.parse().ok(),
         });
         count.filter(|count| *count <= MAX_COUNT)
@@ -47,7 +47,9 @@ impl<'a> Attributes<'a> {
     /// `KEY.0.message.role`.
     pub fn structure(&self, key: &str) -> Option<Value> {
         match self.0.get(key) {
-            Some(Plain::StringValue(text)) => Some(serde_json::from_str(text).unwrap_or_else(|_| text.as_str().into())),
+            Some(AttributeValue::StringValue(text)) => {
+                Some(serde_json::from_str(text).unwrap_or_else(|_| text.as_str().into()))
+            }
             Some(other) => Some(json_of(other)),
             None => self.leaves(key),
         }
@@ -66,16 +68,16 @@ impl<'a> Attributes<'a> {
     }
 }
 
-pub fn short(name: &str) -> String {
+pub fn truncate_name(name: &str) -> String {
     name.chars().take(MAX_NAME_CHARS).collect()
 }
 
-fn json_of(value: &Plain) -> Value {
+fn json_of(value: &AttributeValue) -> Value {
     let inner = |value: Option<&AnyValue>| value.and_then(|value| value.value.as_ref()).map_or(Value::Null, json_of);
     match value {
-        Plain::StringValue(text) => text.as_str().into(),
-        Plain::ArrayValue(list) => list.values.iter().map(|item| inner(Some(item))).collect(),
-        Plain::KvlistValue(list) => {
+        AttributeValue::StringValue(text) => text.as_str().into(),
+        AttributeValue::ArrayValue(list) => list.values.iter().map(|item| inner(Some(item))).collect(),
+        AttributeValue::KvlistValue(list) => {
             list.values.iter().map(|pair| (pair.key.clone(), inner(pair.value.as_ref()))).collect()
         }
         _ => Value::Null,

@@ -6,8 +6,8 @@ use opentelemetry_proto::tonic::trace::v1::{self as otlp, SpanFlags};
 use serde_json::json;
 
 use crate::otlp::{
-    attributes::{Attributes, short},
-    messages::Messages,
+    attributes::{Attributes, truncate_name},
+    messages::ModelMessages,
 };
 
 const INPUT_TOKENS: [&str; 3] = ["gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"];
@@ -43,9 +43,9 @@ pub fn read(span: &otlp::Span, scope: &str, resource: &Attributes) -> Option<Spa
         (input, output) => Some(Usage { input: input.unwrap_or(0), output: output.unwrap_or(0) }),
     };
     let messages =
-        |keys: &[&str]| keys.iter().find_map(|key| attributes.structure(key)).map(|value| Messages::of(&value));
+        |keys: &[&str]| keys.iter().find_map(|key| attributes.structure(key)).map(|value| ModelMessages::of(&value));
     let operation = operation_of(&attributes);
-    let as_text = || Some(Messages::of(&attributes.text("ai.response.text")?.into()));
+    let as_text = || Some(ModelMessages::of(&attributes.text("ai.response.text")?.into()));
     let output = messages(&OUTPUT).or_else(as_text).or_else(|| choice_in_events(span, operation));
     let kind = match operation {
         Some(kind) if MODEL_CALLS.contains(&kind) => SpanKind::Model,
@@ -55,7 +55,7 @@ pub fn read(span: &otlp::Span, scope: &str, resource: &Attributes) -> Option<Spa
     };
     let output = output.unwrap_or_default();
     let mut reasons = FINISH_REASONS.iter().filter_map(|key| attributes.structure(key));
-    let asks_for_a_tool = output.ask_for_a_tool() || reasons.any(|reason| goes_on(&reason.to_string()));
+    let asks_for_a_tool = output.ask_for_a_tool() || reasons.any(|reason| turn_continues(&reason.to_string()));
     let input = || messages(&INPUT).or_else(|| Some(input_in_events(span)));
     let reply = if asks_for_a_tool { None } else { output.reply(input) };
     let time = |nanoseconds: u64| Time((nanoseconds / 1000) as i64);
@@ -66,7 +66,7 @@ pub fn read(span: &otlp::Span, scope: &str, resource: &Attributes) -> Option<Spa
         is_root: parent.is_none() || has_a_remote_parent,
         service: resource.name(&["service.name"]).unwrap_or("unknown".into()),
         namespace: resource.name(&["k8s.namespace.name"]),
-        scope: short(scope),
+        scope: truncate_name(scope),
         began: time(span.start_time_unix_nano),
         ended: time(span.end_time_unix_nano.max(span.start_time_unix_nano)),
         conversation: attributes.name(&CONVERSATION),
@@ -89,24 +89,24 @@ fn operation_of<'a>(attributes: &Attributes<'a>) -> Option<&'a str> {
 }
 
 /// Such as `tool_calls`, `tool_use` and `tool-calls`.
-fn goes_on(finish_reason: &str) -> bool {
+fn turn_continues(finish_reason: &str) -> bool {
     ["tool", "function_call", "pause_turn"].iter().any(|word| finish_reason.contains(word))
 }
 
 /// Strands gives a tool's result in such an event too.
-fn choice_in_events(span: &otlp::Span, operation: Option<&str>) -> Option<Messages> {
+fn choice_in_events(span: &otlp::Span, operation: Option<&str>) -> Option<ModelMessages> {
     if operation.is_some_and(|operation| !MODEL_CALLS.contains(&operation) && operation != "invoke_agent") {
         return None;
     }
     let choice = span.events.iter().rfind(|event| event.name == "gen_ai.choice")?;
-    Some(Messages::of(&Attributes::of(&choice.attributes).structure("message")?))
+    Some(ModelMessages::of(&Attributes::of(&choice.attributes).structure("message")?))
 }
 
 /// One event for each message, named for its role.
-fn input_in_events(span: &otlp::Span) -> Messages {
+fn input_in_events(span: &otlp::Span) -> ModelMessages {
     let message = |event: &otlp::span::Event| {
         let role = event.name.strip_prefix("gen_ai.")?.strip_suffix(".message")?;
         Some(json!({"role": role, "content": Attributes::of(&event.attributes).structure("content")?}))
     };
-    Messages::of(&span.events.iter().filter_map(message).collect())
+    ModelMessages::of(&span.events.iter().filter_map(message).collect())
 }

@@ -8,7 +8,7 @@ use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;
 use serde_json::Value;
 
-use crate::otlp::{Refusal, attributes::Attributes, conventions, weigh};
+use crate::otlp::{Refusal, attributes::Attributes, conventions, part_count};
 
 /// As it is sent, and once it is unzipped.
 pub const MAX_BODY_BYTES: usize = 16 << 20;
@@ -18,7 +18,7 @@ const MAX_MESSAGES: usize = 400_000;
 const TOO_MANY_PARTS: Refusal = Refusal::TooLarge("20,000 spans, or 400,000 attributes, values and other parts");
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Format {
+pub(crate) enum BodyFormat {
     Protobuf,
     Json,
 }
@@ -30,17 +30,17 @@ pub(crate) fn unzip(body: &[u8]) -> Result<Vec<u8>, Refusal> {
     if plain.len() > MAX_BODY_BYTES { Err(TOO_MANY_BYTES) } else { Ok(plain) }
 }
 
-pub(crate) fn body(body: &[u8], format: Format) -> Result<Vec<Span>, Refusal> {
+pub(crate) fn body(body: &[u8], format: BodyFormat) -> Result<Vec<Span>, Refusal> {
     let messages = match format {
-        Format::Protobuf => weigh::messages_in(body),
-        Format::Json => weigh::objects_and_lists_in(body),
+        BodyFormat::Protobuf => part_count::messages_in(body),
+        BodyFormat::Json => part_count::objects_and_lists_in(body),
     };
     if messages > MAX_MESSAGES {
         return Err(TOO_MANY_PARTS);
     }
     let request = match format {
-        Format::Protobuf => ExportTraceServiceRequest::decode(body).map_err(|error| error.to_string()),
-        Format::Json => serde_json::from_slice(body).map_err(|error| error.to_string()),
+        BodyFormat::Protobuf => ExportTraceServiceRequest::decode(body).map_err(|error| error.to_string()),
+        BodyFormat::Json => serde_json::from_slice(body).map_err(|error| error.to_string()),
     };
     let request =
         request.map_err(|error| Refusal::Unreadable(format!("the body is not an OTLP export of traces: {error}")))?;

@@ -15,7 +15,7 @@ use tokio::{net::TcpStream, time::timeout};
 
 /// How HTTP/2's preface begins.
 const PREFACE: &[u8; 4] = b"PRI ";
-const LONGEST_CONNECTION: Duration = Duration::from_secs(10);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_STREAMS: u32 = 8;
 /// An exporter logs it, and does not try again.
 const UNIMPLEMENTED: &str = "12";
@@ -23,7 +23,7 @@ const ADVICE: &str = "mcpfault takes OTLP over HTTP/1.1, and not gRPC: use the H
     with OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf";
 
 /// Waits for the connection's first bytes, and leaves them unread.
-pub async fn is_spoken_on(stream: &TcpStream) -> bool {
+pub async fn is_grpc(stream: &TcpStream) -> bool {
     let mut start = [0; PREFACE.len()];
     stream.peek(&mut start).await.is_ok() && start == *PREFACE
 }
@@ -38,7 +38,7 @@ pub async fn refuse(stream: TcpStream, on_traces: impl Fn()) {
     });
     let mut server = http2::Builder::new(TokioExecutor::new());
     server.max_concurrent_streams(MAX_STREAMS);
-    drop(timeout(LONGEST_CONNECTION, server.serve_connection(TokioIo::new(stream), service)).await);
+    drop(timeout(CONNECTION_TIMEOUT, server.serve_connection(TokioIo::new(stream), service)).await);
 }
 
 async fn answer(mut body: Incoming) -> Result<Response<Empty<Bytes>>, Infallible> {

@@ -37,18 +37,18 @@ enum Speaker {
     Other,
 }
 
-struct Message {
+struct ModelMessage {
     speaker: Speaker,
     text: String,
     asks_for_a_tool: bool,
 }
 
 #[derive(Default)]
-pub struct Messages(Vec<Message>);
+pub struct ModelMessages(Vec<ModelMessage>);
 
-impl Messages {
-    pub fn of(value: &Value) -> Messages {
-        let mut messages = Messages::default();
+impl ModelMessages {
+    pub fn of(value: &Value) -> ModelMessages {
+        let mut messages = ModelMessages::default();
         messages.add(value, Speaker::Unnamed);
         messages
     }
@@ -57,18 +57,20 @@ impl Messages {
         let speaker = speaker_of(value).unwrap_or(speaker);
         match value {
             Value::Array(items) => items.iter().for_each(|item| self.add(item, speaker)),
-            Value::String(text) => self.0.push(Message { speaker, text: text.clone(), asks_for_a_tool: false }),
+            Value::String(text) => self.0.push(ModelMessage { speaker, text: text.clone(), asks_for_a_tool: false }),
             Value::Object(_) => match wrapped_in(value) {
                 Some(inner) => self.add(inner, speaker),
-                None => self.0.push(Message { speaker, text: text_of(value), asks_for_a_tool: has_a_tool_call(value) }),
+                None => {
+                    self.0.push(ModelMessage { speaker, text: text_of(value), asks_for_a_tool: has_a_tool_call(value) })
+                }
             },
             _ => {}
         }
     }
 
     /// An agent's output may hold its whole conversation. These are the messages since anyone else spoke.
-    fn latest(&self) -> &[Message] {
-        let is_anothers = |message: &Message| matches!(message.speaker, Speaker::User | Speaker::Other);
+    fn latest(&self) -> &[ModelMessage] {
+        let is_anothers = |message: &ModelMessage| matches!(message.speaker, Speaker::User | Speaker::Other);
         &self.0[self.0.iter().rposition(is_anothers).map_or(0, |place| place + 1)..]
     }
 
@@ -77,7 +79,7 @@ impl Messages {
     }
 
     /// For an output. `input` is read only if there is a reply.
-    pub fn reply(&self, input: impl FnOnce() -> Option<Messages>) -> Option<Reply> {
+    pub fn reply(&self, input: impl FnOnce() -> Option<ModelMessages>) -> Option<Reply> {
         let texts = self.latest().iter().map(|message| without_reasoning(&message.text).trim());
         let text = Vec::from_iter(texts.filter(|text| !text.is_empty())).join("\n\n");
         if text.is_empty() {

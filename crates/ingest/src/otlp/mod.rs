@@ -4,11 +4,11 @@ mod attributes;
 mod conventions;
 pub mod decode;
 mod grpc;
-mod lanes;
 pub mod messages;
+mod part_count;
+mod quotas;
 mod receiver;
 mod refusal;
-mod weigh;
 
 pub use receiver::{Destination, Receiver};
 pub use refusal::Refusal;

@@ -27,9 +27,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::otlp::{
     Refusal,
-    decode::{self, Format, MAX_BODY_BYTES, TOO_MANY_BYTES},
+    decode::{self, BodyFormat, MAX_BODY_BYTES, TOO_MANY_BYTES},
     grpc,
-    lanes::{Connections, Lanes},
+    quotas::{ConnectionLimiter, SenderQuotas},
 };
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -69,22 +69,22 @@ impl Receiver {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let stop = CancellationToken::new();
         let stopped = stop.clone();
-        let endpoint = Arc::new(Endpoint { destination, lanes: Lanes::default() });
+        let endpoint = Arc::new(TracesEndpoint { destination, quotas: SenderQuotas::default() });
         let serve = async move { stopped.run_until_cancelled(endpoint.serve(listener)).await };
         std::thread::Builder::new().name("otlp".into()).spawn(move || runtime.block_on(serve))?;
         Ok(Receiver { _stop: stop.drop_guard() })
     }
 }
 
-struct Endpoint<D> {
+struct TracesEndpoint<D> {
     destination: D,
-    lanes: Lanes,
+    quotas: SenderQuotas,
 }
 
-impl<D: Destination> Endpoint<D> {
+impl<D: Destination> TracesEndpoint<D> {
     async fn serve(self: Arc<Self>, listener: std::net::TcpListener) -> io::Result<()> {
         let listener = TcpListener::from_std(listener)?;
-        let mut connections = Connections::default();
+        let mut connections = ConnectionLimiter::default();
         loop {
             let Ok((stream, peer)) = listener.accept().await else {
                 // Such as for want of file descriptors.
@@ -101,7 +101,7 @@ impl<D: Destination> Endpoint<D> {
     }
 
     async fn serve_connection(&self, stream: TcpStream, address: IpAddr) {
-        let Ok(is_grpc) = timeout(HEAD_TIMEOUT, grpc::is_spoken_on(&stream)).await else { return };
+        let Ok(is_grpc) = timeout(HEAD_TIMEOUT, grpc::is_grpc(&stream)).await else { return };
         if is_grpc {
             return grpc::refuse(stream, || self.destination.refused_a_sender()).await;
         }
@@ -123,7 +123,7 @@ impl<D: Destination> Endpoint<D> {
             self.destination.refused_a_sender();
         }
         tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
-        Ok(response(outcome, format_of(&head.headers).unwrap_or(Format::Json)))
+        Ok(response(outcome, format_of(&head.headers).unwrap_or(BodyFormat::Json)))
     }
 
     async fn take_traces(&self, headers: &HeaderMap, body: &mut Incoming, address: IpAddr) -> Result<(), Refusal> {
@@ -152,7 +152,7 @@ impl<D: Destination> Endpoint<D> {
         if declared.is_some_and(|bytes| bytes > MAX_BODY_BYTES) {
             return Err(TOO_MANY_BYTES);
         }
-        let mut room = self.lanes.enter(sender, declared.unwrap_or(0), Instant::now())?;
+        let mut reservation = self.quotas.reserve(sender, declared.unwrap_or(0), Instant::now())?;
         let mut bytes = Vec::with_capacity(declared.unwrap_or(0));
         let read_all = async {
             while let Some(frame) = body.frame().await {
@@ -164,7 +164,7 @@ impl<D: Destination> Endpoint<D> {
                 }
                 // JavaScript's exporter declares no length.
                 if declared.is_none() {
-                    room.widen(data.len())?;
+                    reservation.grow(data.len())?;
                 }
             }
             Ok(())
@@ -177,7 +177,7 @@ impl<D: Destination> Endpoint<D> {
             Err(Refusal::TooLarge(_)) => MAX_BODY_BYTES,
             Err(_) => 0,
         };
-        room.charge(work, Instant::now());
+        reservation.charge(work, Instant::now());
         decode::body(&plain?, format)
     }
 }
@@ -186,31 +186,31 @@ fn text_of(headers: &HeaderMap, name: HeaderName) -> &str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
-fn format_of(headers: &HeaderMap) -> Option<Format> {
+fn format_of(headers: &HeaderMap) -> Option<BodyFormat> {
     match text_of(headers, CONTENT_TYPE).split(';').next()?.trim().to_lowercase().as_str() {
-        "application/x-protobuf" | "application/protobuf" => Some(Format::Protobuf),
-        "application/json" => Some(Format::Json),
+        "application/x-protobuf" | "application/protobuf" => Some(BodyFormat::Protobuf),
+        "application/json" => Some(BodyFormat::Json),
         _ => None,
     }
 }
 
 /// `google.rpc.Status`, in which OTLP has a server say what is wrong.
 #[derive(Message)]
-struct Status {
+struct RpcStatus {
     #[prost(string, tag = "2")]
     message: String,
 }
 
 /// In the format of the request. That of a success is an empty message.
-fn response(outcome: Result<(), Refusal>, format: Format) -> Response<Full<Bytes>> {
+fn response(outcome: Result<(), Refusal>, format: BodyFormat) -> Response<Full<Bytes>> {
     let status = outcome.as_ref().map_or_else(Refusal::status, |()| StatusCode::OK);
     let message = outcome.err().map(|refusal| refusal.to_string());
     let (media_type, body) = match (format, message) {
-        (Format::Protobuf, message) => {
-            ("application/x-protobuf", Status { message: message.unwrap_or_default() }.encode_to_vec())
+        (BodyFormat::Protobuf, message) => {
+            ("application/x-protobuf", RpcStatus { message: message.unwrap_or_default() }.encode_to_vec())
         }
-        (Format::Json, None) => ("application/json", b"{}".into()),
-        (Format::Json, Some(message)) => {
+        (BodyFormat::Json, None) => ("application/json", b"{}".into()),
+        (BodyFormat::Json, Some(message)) => {
             ("application/json", serde_json::json!({"message": message}).to_string().into())
         }
     };

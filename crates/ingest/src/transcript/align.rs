@@ -14,7 +14,7 @@ use mcpfault_protocol::{
     time::Time,
 };
 
-use crate::transcript::chat::{Conversation, Entry};
+use crate::transcript::chat::{Chat, ChatEvent};
 
 const NO_TIES: &str =
     "its messages have no times, no conversation that the calls name, and no tool call that is in the trace";
@@ -22,15 +22,15 @@ const OUT_OF_ORDER: &str = "its conversations are not in the order of the calls,
     its name, and set spec.traffic.conversation to a header";
 
 /// For each tool, the calls that no message has been found for yet.
-type Queues<'a> = BTreeMap<&'a str, VecDeque<&'a Line>>;
+type CallQueues<'a> = BTreeMap<&'a str, VecDeque<&'a Line>>;
 
 /// A conversation, with the call that each of its entries is, if it is one.
-struct Found<'a> {
+struct AlignedChat<'a> {
     name: String,
-    entries: Vec<(&'a Entry, Option<&'a Line>)>,
+    events: Vec<(&'a ChatEvent, Option<&'a Line>)>,
 }
 
-pub fn with_calls(conversations: &[Conversation], lines: &[Line], seed: u64) -> Transcript {
+pub fn with_calls(conversations: &[Chat], lines: &[Line], seed: u64) -> Transcript {
     let calls: Vec<&Line> = lines.iter().filter(|line| is_a_tool_call(line)).collect();
     let mut by_name: HashMap<Digest, Vec<&Line>> = HashMap::new();
     for line in &calls {
@@ -47,14 +47,14 @@ pub fn with_calls(conversations: &[Conversation], lines: &[Line], seed: u64) -> 
         outcomes.push(find_in_order(conversations, &calls));
     }
     let misfit = outcomes.iter().find_map(|outcome| outcome.as_ref().err().cloned());
-    let found: Vec<Found> = outcomes.into_iter().flatten().flatten().collect();
-    let ids = found.iter().flat_map(|found| &found.entries).filter_map(|entry| match entry {
-        (Entry::Called { ids, .. }, Some(call)) => Some((call.seq, ids.clone())),
+    let found: Vec<AlignedChat> = outcomes.into_iter().flatten().flatten().collect();
+    let ids = found.iter().flat_map(|found| &found.events).filter_map(|event| match event {
+        (ChatEvent::Called { ids, .. }, Some(call)) => Some((call.seq, ids.clone())),
         _ => None,
     });
-    let seqs = |found: &Found| (found.name.clone(), found.calls().map(|call| call.seq).collect());
+    let seqs = |found: &AlignedChat| (found.name.clone(), found.calls().map(|call| call.seq).collect());
     Transcript {
-        utterances: found.iter().flat_map(Found::utterances).collect(),
+        utterances: found.iter().flat_map(AlignedChat::utterances).collect(),
         arguments: ids.collect(),
         is_of_the_run: false,
         calls: found.iter().map(seqs).collect(),
@@ -66,43 +66,44 @@ fn is_a_tool_call(line: &Line) -> bool {
     line.call.method == Method::CallTool && line.call.is_from_agent() && !line.answer.input_required
 }
 
-fn find_named<'a>(conversation: &'a Conversation, name: &str, calls: &[&'a Line]) -> Result<Vec<Found<'a>>, String> {
+fn find_named<'a>(conversation: &'a Chat, name: &str, calls: &[&'a Line]) -> Result<Vec<AlignedChat<'a>>, String> {
     let mut queues = queues(std::slice::from_ref(conversation), calls)?;
-    let mut found = Found::of(conversation, name.into(), &mut queues);
+    let mut found = AlignedChat::of(conversation, name.into(), &mut queues);
     if found.calls().next().is_none() {
         // With no word of when it called, all that it said is one reply to all its calls.
-        let asked = found.entries.iter().filter(|(entry, _)| matches!(entry, Entry::Said(Role::User, _)));
-        let replies = found.entries.iter().filter(|(entry, _)| matches!(entry, Entry::Said(Role::Assistant, _)));
-        let between = calls.iter().map(|call| (&Entry::Unlisted, Some(*call)));
-        found.entries = asked.copied().chain(between).chain(replies.copied()).collect();
+        let asked = found.events.iter().filter(|(event, _)| matches!(event, ChatEvent::Said(Role::User, _)));
+        let replies = found.events.iter().filter(|(event, _)| matches!(event, ChatEvent::Said(Role::Assistant, _)));
+        let between = calls.iter().map(|call| (&ChatEvent::Unlisted, Some(*call)));
+        found.events = asked.copied().chain(between).chain(replies.copied()).collect();
     }
     Ok(vec![found])
 }
 
-fn find_in_order<'a>(conversations: &'a [Conversation], calls: &[&'a Line]) -> Result<Vec<Found<'a>>, String> {
+fn find_in_order<'a>(conversations: &'a [Chat], calls: &[&'a Line]) -> Result<Vec<AlignedChat<'a>>, String> {
     let mut queues = queues(conversations, calls)?;
     let numbered = (1..).zip(conversations);
-    let mut all: Vec<Found> = numbered.map(|(number, own)| Found::of(own, format!("#{number}"), &mut queues)).collect();
+    let mut all: Vec<AlignedChat> =
+        numbered.map(|(number, own)| AlignedChat::of(own, format!("#{number}"), &mut queues)).collect();
     all.retain(|found| found.calls().next().is_some());
-    let seqs = |found: &Found| Vec::from_iter(found.calls().map(|call| call.seq)).into_iter();
+    let seqs = |found: &AlignedChat| Vec::from_iter(found.calls().map(|call| call.seq)).into_iter();
     let are_in_turn = all.windows(2).all(|pair| seqs(&pair[0]).max() < seqs(&pair[1]).min());
-    let is_at_odds = |entry: &(&Entry, Option<&Line>)| match entry {
-        (Entry::Called { has_failed, .. }, Some(call)) => {
+    let is_at_odds = |event: &(&ChatEvent, Option<&Line>)| match event {
+        (ChatEvent::Called { has_failed, .. }, Some(call)) => {
             *has_failed && call.answer.is_clean() && call.answer.faults.is_empty()
         }
         _ => false,
     };
-    let are_mixed_up = all.len() > 1 && all.iter().flat_map(|found| &found.entries).any(is_at_odds);
+    let are_mixed_up = all.len() > 1 && all.iter().flat_map(|found| &found.events).any(is_at_odds);
     if are_in_turn && !are_mixed_up { Ok(all) } else { Err(OUT_OF_ORDER.into()) }
 }
 
 /// Unless both have as many calls of a tool, there is no telling which is which.
-fn queues<'a>(conversations: &[Conversation], calls: &[&'a Line]) -> Result<Queues<'a>, String> {
-    let mut queues = Queues::new();
+fn queues<'a>(conversations: &[Chat], calls: &[&'a Line]) -> Result<CallQueues<'a>, String> {
+    let mut queues = CallQueues::new();
     calls.iter().for_each(|call| queues.entry(&call.call.tool).or_default().push_back(call));
     let mut wanted: BTreeMap<&str, usize> = BTreeMap::new();
-    for entry in conversations.iter().flat_map(|conversation| &conversation.entries) {
-        known_as(entry, &queues).into_iter().for_each(|tool| *wanted.entry(tool).or_default() += 1);
+    for event in conversations.iter().flat_map(|conversation| &conversation.events) {
+        traced_tool_name(event, &queues).into_iter().for_each(|tool| *wanted.entry(tool).or_default() += 1);
     }
     for (tool, queue) in &mut queues {
         let Some(&wanted) = wanted.get(tool) else { continue };
@@ -120,33 +121,33 @@ fn queues<'a>(conversations: &[Conversation], calls: &[&'a Line]) -> Result<Queu
 }
 
 /// A host may put a server's name before its tools', as in `mcp__shop__issue_refund`.
-fn known_as<'a>(entry: &Entry, queues: &Queues<'a>) -> Option<&'a str> {
-    let Entry::Called { tool, .. } = entry else { return None };
+fn traced_tool_name<'a>(event: &ChatEvent, queues: &CallQueues<'a>) -> Option<&'a str> {
+    let ChatEvent::Called { tool, .. } = event else { return None };
     let mut endings = [0].into_iter().chain(tool.match_indices(['_', '-', '.', '/', ':']).map(|(at, _)| at + 1));
     endings.find_map(|start| queues.get_key_value(&tool[start..])).map(|(known, _)| *known)
 }
 
-impl<'a> Found<'a> {
-    fn of(conversation: &'a Conversation, name: String, queues: &mut Queues<'a>) -> Found<'a> {
-        let mut call_of = |entry: &Entry| {
-            let tool = known_as(entry, queues)?;
+impl<'a> AlignedChat<'a> {
+    fn of(conversation: &'a Chat, name: String, queues: &mut CallQueues<'a>) -> AlignedChat<'a> {
+        let mut call_of = |event: &ChatEvent| {
+            let tool = traced_tool_name(event, queues)?;
             queues.get_mut(tool)?.pop_front()
         };
-        Found { name, entries: conversation.entries.iter().map(|entry| (entry, call_of(entry))).collect() }
+        AlignedChat { name, events: conversation.events.iter().map(|event| (event, call_of(event))).collect() }
     }
 
-    fn calls(&self) -> impl DoubleEndedIterator<Item = &'a Line> {
-        self.entries.iter().filter_map(|(_, call)| *call)
+    fn calls(&self) -> impl DoubleEndedIterator<ResponsesItem = &'a Line> {
+        self.events.iter().filter_map(|(_, call)| *call)
     }
 
     /// Each is said just before the next call begins, or else once the last has ended.
     fn utterances(&self) -> Vec<Utterance> {
         let mut time = self.calls().map(Line::ended).max().unwrap_or_default();
         let mut utterances = Vec::new();
-        for (entry, call) in self.entries.iter().rev() {
+        for (event, call) in self.events.iter().rev() {
             time = call.map_or(time, |call| time.min(call.began().shifted(-1)));
-            if let Entry::Said(role, text) = entry {
-                utterances.push(Utterance::new(exactly(time), Some(self.name.clone()), *role, text.clone()));
+            if let ChatEvent::Said(role, text) = event {
+                utterances.push(Utterance::new(exact_timestamp(time), Some(self.name.clone()), *role, text.clone()));
             }
         }
         utterances.reverse();
@@ -155,7 +156,7 @@ impl<'a> Found<'a> {
 }
 
 /// A round time would be taken for one that has been rounded.
-fn exactly(time: Time) -> Timestamp {
+fn exact_timestamp(time: Time) -> Timestamp {
     let time = Timestamp::from(time);
     time.checked_add(SignedDuration::from_nanos(1)).unwrap_or(time)
 }

@@ -4,23 +4,23 @@ use anyhow::{Context, ensure};
 use mcpfault_analysis::conversation::Role;
 use serde_json::Value;
 
-use crate::transcript::{documents::Document, message};
+use crate::transcript::{documents::JsonDocument, message};
 
 /// The fields, beside `messages` or in its `metadata`, that may name a conversation.
-const NAMES: [&str; 6] = ["conversation", "conversation_id", "session_id", "thread_id", "id", "user"];
+const NAME_FIELDS: [&str; 6] = ["conversation", "conversation_id", "session_id", "thread_id", "id", "user"];
 /// The fields that may hold its messages, in the order in which they were said.
-const LISTS: [&str; 4] = ["messages", "items", "input", "output"];
+const MESSAGE_FIELDS: [&str; 4] = ["messages", "items", "input", "output"];
 const MAX_CALLS_AT_ONCE: usize = 128;
-const MAX_VALUES: usize = 64;
+const MAX_IDS: usize = 64;
 
 #[derive(Default)]
-pub struct Conversation {
+pub struct Chat {
     /// Each value that may be its name.
     pub names: Vec<String>,
-    pub entries: Vec<Entry>,
+    pub events: Vec<ChatEvent>,
 }
 
-pub enum Entry {
+pub enum ChatEvent {
     Said(Role, String),
     Called {
         tool: String,
@@ -35,30 +35,31 @@ pub enum Entry {
 }
 
 /// Each document is a conversation, or else each is a message of the only one.
-pub fn read(documents: &[Document]) -> anyhow::Result<Vec<Conversation>> {
+pub fn read(documents: &[JsonDocument]) -> anyhow::Result<Vec<Chat>> {
     let mut conversations = Vec::new();
-    let mut loose = Conversation::default();
+    let mut loose = Chat::default();
     for document in documents {
-        let read = match document.value.get("role").is_some() || Item::of(&document.value).is_some() {
+        let read = match document.value.get("role").is_some() || ResponsesItem::of(&document.value).is_some() {
             true => add(&mut loose, &document.value),
             false => conversation(&document.value).map(|read| conversations.push(read)),
         };
-        read.map_err(|problem| document.blame(problem))?;
+        read.map_err(|problem| document.locate(problem))?;
     }
-    conversations.extend(Some(loose).filter(|loose| !loose.entries.is_empty()));
+    conversations.extend(Some(loose).filter(|loose| !loose.events.is_empty()));
     Ok(conversations)
 }
 
-fn conversation(document: &Value) -> anyhow::Result<Conversation> {
-    let mut lists = Vec::from_iter(LISTS.iter().filter_map(|field| Some((*field, document[field].as_array()?))));
+fn conversation(document: &Value) -> anyhow::Result<Chat> {
+    let mut lists =
+        Vec::from_iter(MESSAGE_FIELDS.iter().filter_map(|field| Some((*field, document[field].as_array()?))));
     lists.extend(document.as_array().map(|messages| ("messages", messages)));
     ensure!(
         !lists.is_empty(),
         "it is none of: a message with its `role`, a chat's `messages`, Responses items, a Langfuse export, or OTLP JSON"
     );
-    let fields = NAMES.iter().flat_map(|field| [&document[field], &document["metadata"][field]]);
-    let mut conversation = Conversation { names: fields.filter_map(message::name).collect(), entries: Vec::new() };
-    conversation.entries.extend(document["input"].as_str().map(|asked| Entry::Said(Role::User, asked.into())));
+    let fields = NAME_FIELDS.iter().flat_map(|field| [&document[field], &document["metadata"][field]]);
+    let mut conversation = Chat { names: fields.filter_map(message::name).collect(), events: Vec::new() };
+    conversation.events.extend(document["input"].as_str().map(|asked| ChatEvent::Said(Role::User, asked.into())));
     for (field, messages) in lists {
         for (place, message) in messages.iter().enumerate() {
             add(&mut conversation, message).with_context(|| format!("{field}[{place}]"))?;
@@ -68,66 +69,66 @@ fn conversation(document: &Value) -> anyhow::Result<Conversation> {
 }
 
 /// An item of the Responses API that is no message.
-enum Item {
+enum ResponsesItem {
     Call,
     Result,
     /// Reasoning, or the work of a tool that the provider runs and that is not MCP's.
     Other,
 }
 
-impl Item {
-    fn of(item: &Value) -> Option<Item> {
+impl ResponsesItem {
+    fn of(item: &Value) -> Option<ResponsesItem> {
         match item["type"].as_str()? {
-            "function_call" | "mcp_call" => Some(Item::Call),
-            "function_call_output" | "function_call_result" => Some(Item::Result),
-            "reasoning" | "item_reference" | "compaction" => Some(Item::Other),
-            kind if kind.contains("_call") || kind.starts_with("mcp_") => Some(Item::Other),
+            "function_call" | "mcp_call" => Some(ResponsesItem::Call),
+            "function_call_output" | "function_call_result" => Some(ResponsesItem::Result),
+            "reasoning" | "item_reference" | "compaction" => Some(ResponsesItem::Other),
+            kind if kind.contains("_call") || kind.starts_with("mcp_") => Some(ResponsesItem::Other),
             _ => None,
         }
     }
 }
 
-fn add(conversation: &mut Conversation, item: &Value) -> anyhow::Result<()> {
+fn add(conversation: &mut Chat, item: &Value) -> anyhow::Result<()> {
     let call_id = item.get("call_id").unwrap_or(&item["callId"]);
-    match Item::of(item) {
-        Some(Item::Call) => conversation.entries.push(called(call_id, item)?),
-        Some(Item::Result) => note_result(conversation, call_id, &item["output"]),
-        Some(Item::Other) => {}
+    match ResponsesItem::of(item) {
+        Some(ResponsesItem::Call) => conversation.events.push(called(call_id, item)?),
+        Some(ResponsesItem::Result) => note_result(conversation, call_id, &item["output"]),
+        Some(ResponsesItem::Other) => {}
         None => add_message(conversation, item)?,
     }
     Ok(())
 }
 
-fn add_message(conversation: &mut Conversation, message: &Value) -> anyhow::Result<()> {
-    let Some((role, text)) = message::said(message)? else {
+fn add_message(conversation: &mut Chat, message: &Value) -> anyhow::Result<()> {
+    let Some((role, text)) = message::role_and_text(message)? else {
         note_result(conversation, &message["tool_call_id"], &message["content"]);
         return Ok(());
     };
     if role == Role::User || !text.trim().is_empty() {
-        conversation.entries.push(Entry::Said(role, text));
+        conversation.events.push(ChatEvent::Said(role, text));
     }
     let calls = message["tool_calls"].as_array().into_iter().flatten().map(|call| (&call["id"], &call["function"]));
     let older_call = message.get("function_call").filter(|call| !call.is_null()).map(|call| (&Value::Null, call));
     for (call_id, call) in calls.chain(older_call) {
-        conversation.entries.push(called(call_id, call)?);
+        conversation.events.push(called(call_id, call)?);
     }
     Ok(())
 }
 
-fn called(call_id: &Value, call: &Value) -> anyhow::Result<Entry> {
+fn called(call_id: &Value, call: &Value) -> anyhow::Result<ChatEvent> {
     let tool = call["name"].as_str().context("a tool call has no `name`")?.into();
     let arguments = call["arguments"].as_str().and_then(|text| serde_json::from_str(text).ok());
     let mut ids = Vec::new();
     find_ids(arguments.as_ref().unwrap_or(&call["arguments"]), &mut ids);
-    Ok(Entry::Called { tool, call_id: message::name(call_id), ids, has_failed: !call["error"].is_null() })
+    Ok(ChatEvent::Called { tool, call_id: message::name(call_id), ids, has_failed: !call["error"].is_null() })
 }
 
-fn note_result(conversation: &mut Conversation, call_id: &Value, result: &Value) {
+fn note_result(conversation: &mut Chat, call_id: &Value, result: &Value) {
     let text = message::text_of(result.get("text").unwrap_or(result)).unwrap_or_default();
     let is_an_error = text.split_whitespace().take(3).any(|word| word.to_lowercase().starts_with("error"));
     let answered = message::name(call_id);
-    for entry in conversation.entries.iter_mut().rev().take(MAX_CALLS_AT_ONCE) {
-        if let Entry::Called { call_id, has_failed, .. } = entry
+    for event in conversation.events.iter_mut().rev().take(MAX_CALLS_AT_ONCE) {
+        if let ChatEvent::Called { call_id, has_failed, .. } = event
             && *call_id == answered
         {
             *has_failed = is_an_error;
@@ -146,7 +147,7 @@ fn find_ids(value: &Value, ids: &mut Vec<String>) {
             let has_a_sign =
                 |text: &String| !text.contains(' ') && text.contains(|c: char| c.is_ascii_digit() || c == '@');
             let id = message::name(plain).filter(|text| is_an_id(text) || (text.len() > 2 && has_a_sign(text)));
-            ids.extend(id.map(|id| id.to_lowercase()).filter(|id| !ids.contains(id) && ids.len() < MAX_VALUES));
+            ids.extend(id.map(|id| id.to_lowercase()).filter(|id| !ids.contains(id) && ids.len() < MAX_IDS));
         }
     }
 }

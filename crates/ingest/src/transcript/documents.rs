@@ -3,7 +3,7 @@
 use anyhow::anyhow;
 use serde_json::{Deserializer, Value};
 
-pub struct Document {
+pub struct JsonDocument {
     /// Where it begins, from 1.
     pub line: usize,
     /// Its place, if the file is one list.
@@ -11,8 +11,8 @@ pub struct Document {
     pub value: Value,
 }
 
-impl Document {
-    pub fn blame(&self, problem: anyhow::Error) -> anyhow::Error {
+impl JsonDocument {
+    pub fn locate(&self, problem: anyhow::Error) -> anyhow::Error {
         match self.item {
             Some(place) => anyhow!("item [{place}]: {problem:#}"),
             None => anyhow!("line {}: {problem:#}", self.line),
@@ -21,7 +21,7 @@ impl Document {
 }
 
 /// A file that is one list counts as its items.
-pub fn of(text: &str) -> anyhow::Result<Vec<Document>> {
+pub fn of(text: &str) -> anyhow::Result<Vec<JsonDocument>> {
     let mut stream = Deserializer::from_str(text).into_iter::<Value>();
     let mut documents = Vec::new();
     let (mut line, mut counted) = (1, 0);
@@ -31,16 +31,16 @@ pub fn of(text: &str) -> anyhow::Result<Vec<Document>> {
         line += text[counted..start].matches('\n').count();
         counted = start;
         match stream.next() {
-            Some(Ok(value)) => documents.push(Document { line, item: None, value }),
+            Some(Ok(value)) => documents.push(JsonDocument { line, item: None, value }),
             Some(Err(error)) => return Err(anyhow!("line {line}: it is not JSON: {error}")),
             None => break,
         }
     }
     Ok(match &mut documents[..] {
-        [Document { line, value: Value::Array(items), .. }] => items
+        [JsonDocument { line, value: Value::Array(items), .. }] => items
             .drain(..)
             .enumerate()
-            .map(|(place, value)| Document { line: *line, item: Some(place), value })
+            .map(|(place, value)| JsonDocument { line: *line, item: Some(place), value })
             .collect(),
         _ => documents,
     })

@@ -6,10 +6,10 @@ use mcpfault_analysis::spans::{Span, SpanKind, Usage};
 use mcpfault_protocol::{sameness::name_digest, time::Time};
 use serde_json::Value;
 
-use crate::{otlp::messages::Messages, transcript::message};
+use crate::{otlp::messages::ModelMessages, transcript::message};
 
 /// Under these stand further rows.
-const HOLDERS: [&str; 4] = ["data", "traces", "trace", "observations"];
+const ROW_FIELDS: [&str; 4] = ["data", "traces", "trace", "observations"];
 
 /// Its pages and its API write a name one way, and its blob storage another.
 fn field<'a>(row: &'a Value, spellings: [&str; 2]) -> Option<&'a Value> {
@@ -28,8 +28,8 @@ fn is_of_a_chat(value: &Value) -> bool {
     field(value, ["role", "messages"]).is_some()
 }
 
-pub fn is_one(document: &Value) -> bool {
-    let holds_rows = HOLDERS.iter().any(|holder| document[holder].is_array() || document[holder].is_object());
+pub fn is_export(document: &Value) -> bool {
+    let holds_rows = ROW_FIELDS.iter().any(|holder| document[holder].is_array() || document[holder].is_object());
     !is_of_a_chat(document) && (is_a_row(document) || holds_rows)
 }
 
@@ -41,7 +41,7 @@ pub fn read(document: &Value, spans: &mut Vec<Span>) -> anyhow::Result<()> {
     if is_a_row(document) {
         spans.push(span_of(document).with_context(|| format!("Langfuse's row {}", document["id"]))?);
     }
-    HOLDERS.iter().filter_map(|holder| document.get(holder)).try_for_each(|rows| read(rows, spans))
+    ROW_FIELDS.iter().filter_map(|holder| document.get(holder)).try_for_each(|rows| read(rows, spans))
 }
 
 fn span_of(row: &Value) -> anyhow::Result<Span> {
@@ -55,7 +55,7 @@ fn span_of(row: &Value) -> anyhow::Result<Span> {
     let end = field(row, ["endTime", "end_time"]).filter(|end| **end != "");
     let ended = end.map(|end| time_of(end).context("its end is not a time")).transpose()?.or(latency);
     let kind = if row["type"] == "GENERATION" { SpanKind::Model } else { SpanKind::Agent };
-    let output = Messages::of(&unpacked(&row["output"]));
+    let output = ModelMessages::of(&unpacked(&row["output"]));
     let asks_for_a_tool = output.ask_for_a_tool();
     // What a step within a trace gives back is not for the user.
     let may_reply = !asks_for_a_tool && row["type"] != "TOOL" && (kind == SpanKind::Model || parent.is_none());
@@ -72,7 +72,7 @@ fn span_of(row: &Value) -> anyhow::Result<Span> {
         kind,
         usage: usage_of(row).filter(|_| kind == SpanKind::Model),
         asks_for_a_tool: asks_for_a_tool && kind == SpanKind::Model,
-        reply: output.reply(|| Some(Messages::of(&unpacked(&row["input"])))).filter(|_| may_reply),
+        reply: output.reply(|| Some(ModelMessages::of(&unpacked(&row["input"])))).filter(|_| may_reply),
         ..Span::default()
     })
 }

@@ -19,7 +19,7 @@ pub fn text_of(content: &Value) -> Option<String> {
 }
 
 /// None for a message that neither the user nor the agent said.
-pub(crate) fn said(message: &Value) -> anyhow::Result<Option<(Role, String)>> {
+pub(crate) fn role_and_text(message: &Value) -> anyhow::Result<Option<(Role, String)>> {
     let role = match message["role"].as_str().context("`role` is missing")?.to_lowercase().as_str() {
         "user" => Role::User,
         "assistant" => Role::Assistant,

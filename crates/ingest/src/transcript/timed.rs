@@ -4,18 +4,18 @@ use anyhow::Context;
 use mcpfault_analysis::conversation::{Transcript, Utterance};
 use serde_json::Value;
 
-use crate::transcript::{documents::Document, message};
+use crate::transcript::{documents::JsonDocument, message};
 
-pub fn read(documents: &[Document]) -> anyhow::Result<Transcript> {
+pub fn read(documents: &[JsonDocument]) -> anyhow::Result<Transcript> {
     let mut utterances = Vec::new();
     for document in documents {
-        utterances.extend(utterance(&document.value).map_err(|problem| document.blame(problem))?);
+        utterances.extend(utterance(&document.value).map_err(|problem| document.locate(problem))?);
     }
     Ok(Transcript { utterances, ..Transcript::default() })
 }
 
 fn utterance(line: &Value) -> anyhow::Result<Option<Utterance>> {
-    let Some((role, content)) = message::said(line)? else { return Ok(None) };
+    let Some((role, content)) = message::role_and_text(line)? else { return Ok(None) };
     anyhow::ensure!(line.get("content").or(line.get("tool_calls")).is_some(), "`content` is missing");
     let time = line["time"].as_str().and_then(|time| time.parse().ok());
     let tokens = line.get("tokens").filter(|tokens| !tokens.is_null());

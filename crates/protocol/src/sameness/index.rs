@@ -8,17 +8,17 @@ use crate::digest::Digest;
 /// The most calls that a new one is compared with.
 const MAX_CANDIDATES: usize = 256;
 /// The most sets of argument names that are told apart for one tool.
-const MAX_SHAPES: usize = 32;
+const MAX_GROUPS: usize = 32;
 
 /// Calls, by a number that grows with time.
 #[derive(Default)]
 pub struct Index {
     /// By target.
-    tools: HashMap<Digest, Vec<Shape>>,
+    tools: HashMap<Digest, Vec<KeyGroup>>,
 }
 
 /// The calls to one tool that have the same names among their keys.
-struct Shape {
+struct KeyGroup {
     names: Vec<Digest>,
     all: BTreeSet<u64>,
     by_key: HashMap<(Digest, Digest), BTreeSet<u64>>,
@@ -34,39 +34,39 @@ pub struct Candidates {
 
 impl Index {
     pub fn insert(&mut self, id: u64, call: &Fingerprint) {
-        let shapes = self.tools.entry(call.target).or_default();
+        let groups = self.tools.entry(call.target).or_default();
         let mut keys = call.keys();
         let names_of = |keys: &[(Digest, Digest)]| keys.iter().map(|(name, _)| *name).collect::<Vec<_>>();
-        if shapes.len() >= MAX_SHAPES && shapes.iter().all(|shape| shape.names != names_of(&keys)) {
+        if groups.len() >= MAX_GROUPS && groups.iter().all(|group| group.names != names_of(&keys)) {
             // With no keys it is a candidate for every call, which is slower and still right.
             keys.clear();
         }
         let names = names_of(&keys);
-        let place = shapes.iter().position(|shape| shape.names == names).unwrap_or_else(|| {
-            shapes.push(Shape { names, all: BTreeSet::new(), by_key: HashMap::new() });
-            shapes.len() - 1
+        let place = groups.iter().position(|group| group.names == names).unwrap_or_else(|| {
+            groups.push(KeyGroup { names, all: BTreeSet::new(), by_key: HashMap::new() });
+            groups.len() - 1
         });
-        let shape = &mut shapes[place];
-        shape.all.insert(id);
+        let group = &mut groups[place];
+        group.all.insert(id);
         for key in keys {
-            shape.by_key.entry(key).or_default().insert(id);
+            group.by_key.entry(key).or_default().insert(id);
         }
     }
 
     /// `call` is the one that was inserted under `id`.
     pub fn remove(&mut self, id: u64, call: &Fingerprint) {
-        let Some(shapes) = self.tools.get_mut(&call.target) else { return };
-        let Some(shape) = shapes.iter_mut().find(|shape| shape.all.contains(&id)) else { return };
-        shape.all.remove(&id);
+        let Some(groups) = self.tools.get_mut(&call.target) else { return };
+        let Some(group) = groups.iter_mut().find(|group| group.all.contains(&id)) else { return };
+        group.all.remove(&id);
         for key in call.keys() {
-            let Some(calls) = shape.by_key.get_mut(&key) else { continue };
+            let Some(calls) = group.by_key.get_mut(&key) else { continue };
             calls.remove(&id);
             if calls.is_empty() {
-                shape.by_key.remove(&key);
+                group.by_key.remove(&key);
             }
         }
-        shapes.retain(|shape| !shape.all.is_empty());
-        if shapes.is_empty() {
+        groups.retain(|group| !group.all.is_empty());
+        if groups.is_empty() {
             self.tools.remove(&call.target);
         }
     }
@@ -74,12 +74,12 @@ impl Index {
     /// The calls to the same tool that nothing in their keys rules out.
     pub fn candidates(&self, call: &Fingerprint) -> Candidates {
         let mut found = Candidates::default();
-        let Some(shapes) = self.tools.get(&call.target) else { return found };
+        let Some(groups) = self.tools.get(&call.target) else { return found };
         let keys = call.keys();
-        for shape in shapes {
-            let shared = keys.iter().filter(|(name, _)| shape.names.contains(name));
-            let Some(lists) = shared.map(|key| shape.by_key.get(key)).collect::<Option<Vec<_>>>() else { continue };
-            let shortest = lists.into_iter().min_by_key(|calls| calls.len()).unwrap_or(&shape.all);
+        for group in groups {
+            let shared = keys.iter().filter(|(name, _)| group.names.contains(name));
+            let Some(lists) = shared.map(|key| group.by_key.get(key)).collect::<Option<Vec<_>>>() else { continue };
+            let shortest = lists.into_iter().min_by_key(|calls| calls.len()).unwrap_or(&group.all);
             found.is_cut |= shortest.len() > MAX_CANDIDATES;
             found.calls.extend(shortest.iter().rev().take(MAX_CANDIDATES));
         }

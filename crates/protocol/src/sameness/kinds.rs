@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::{
     names::{self, ToolName},
     vocabulary::{
-        ATTEMPTS, ATTEMPTS_OR_THINGS, CHOICES, COINED, CONTENTS, COUNTERS, DESCRIPTIONS, IDENTIFYING,
-        IDENTIFYING_ENDINGS, MONEY, NONCES, NOTES, OBJECTS, ORDERED, RANKS, REASON_ENDINGS, REASONS, SENDING_TIMES,
-        STANDING,
+        ATTEMPTS, ATTEMPTS_OR_THINGS, CHOICES, CONTENTS, COUNTERS, DESCRIPTIONS, IDENTIFYING, IDENTIFYING_ENDINGS,
+        INVENTABLE_NAMES, MONEY, NONCES, NOTES, OBJECTS, ORDERED, PREEXISTING_THINGS, RANKS, REASON_ENDINGS, REASONS,
+        SENDING_TIMES,
     },
     words::is_written_without_spaces,
 };
@@ -62,7 +62,7 @@ pub enum Hint {
     Nothing,
 }
 
-fn among(list: &[&str], word: &str) -> bool {
+fn is_listed(list: &[&str], word: &str) -> bool {
     list.contains(&word) || list.contains(&names::singular(word))
 }
 
@@ -81,29 +81,30 @@ pub fn hint(name: &str, tool: &ToolName) -> Hint {
     // Romance languages put the head of a name first: `id_pedido`, `motivo_reembolso`.
     let ends = [last, first];
     let ends_in_a_reason = REASON_ENDINGS.iter().any(|ending| last.ends_with(ending));
-    if among(REASONS, last) || ends_in_a_reason || (among(REASONS, first) && last != "id") {
-        let is_the_point = ends.iter().any(|word| among(REASONS, word) && tool.mentions(word));
+    if is_listed(REASONS, last) || ends_in_a_reason || (is_listed(REASONS, first) && last != "id") {
+        let is_the_point = ends.iter().any(|word| is_listed(REASONS, word) && tool.mentions(word));
         return if is_the_point { Hint::Is(Kind::Content) } else { Hint::Reason };
     }
     let leads_with_id = ["id", "ref", "numero", "codigo"].contains(&first.as_str());
-    if among(IDENTIFYING, last) || leads_with_id || IDENTIFYING_ENDINGS.iter().any(|ending| last.ends_with(ending)) {
+    if is_listed(IDENTIFYING, last) || leads_with_id || IDENTIFYING_ENDINGS.iter().any(|ending| last.ends_with(ending))
+    {
         return hint_of_id(&words, tool);
     }
-    if among(NOTES, last) {
+    if is_listed(NOTES, last) {
         return if tool.mentions(last) { Hint::Is(Kind::Content) } else { Hint::Note };
     }
-    if among(DESCRIPTIONS, last) {
+    if is_listed(DESCRIPTIONS, last) {
         return if tool.mentions(last) { Hint::Is(Kind::Content) } else { Hint::Description };
     }
     let kinds = [(OBJECTS, Kind::Object), (CHOICES, Kind::Choice), (CONTENTS, Kind::Content)];
-    kinds.into_iter().find(|(list, _)| among(list, last)).map_or(Hint::Nothing, |(_, kind)| Hint::Is(kind))
+    kinds.into_iter().find(|(list, _)| is_listed(list, last)).map_or(Hint::Nothing, |(_, kind)| Hint::Is(kind))
 }
 
 /// An id may be that of this very attempt, and not of a thing that the tool acts on.
 fn hint_of_id(words: &[String], tool: &ToolName) -> Hint {
     let is_made_by_client = match words {
         [client, token] => client == "client" && ["token", "ref", "reference"].contains(&token.as_str()),
-        [client, what, _] => client == "client" && !among(OBJECTS, what),
+        [client, what, _] => client == "client" && !is_listed(OBJECTS, what),
         _ => false,
     };
     // `pull_request_id` names a thing. To `issue_refund`, `refund_request_id` does not.
@@ -114,7 +115,7 @@ fn hint_of_id(words: &[String], tool: &ToolName) -> Hint {
     };
     let is_of_an_attempt =
         words.iter().any(|word| ATTEMPTS.contains(&word.as_str())) && !words.iter().any(qualifies_a_thing);
-    let is_acted_on = words.iter().any(|word| !among(IDENTIFYING, word) && tool.acts_on(word));
+    let is_acted_on = words.iter().any(|word| !is_listed(IDENTIFYING, word) && tool.acts_on(word));
     if !(is_made_by_client || is_of_an_attempt) || (is_acted_on && !tool.creates()) {
         Hint::Is(Kind::Object)
     } else if matches!(words, [what, _] if ATTEMPTS_OR_THINGS.contains(&what.as_str())) {
@@ -134,7 +135,7 @@ pub fn thing_named_by(path: &str) -> Option<String> {
     }
     let mut words = names::words(name);
     if words.len() > 1 || words == ["id"] {
-        words.retain(|word| !among(IDENTIFYING, word));
+        words.retain(|word| !is_listed(IDENTIFYING, word));
     }
     Some(words.concat())
 }
@@ -143,26 +144,26 @@ pub fn thing_named_by(path: &str) -> Option<String> {
 pub fn names_an_id(name: &str) -> bool {
     let words = names::words(names::leaf(name));
     let ends_as_one = |last: &String| IDENTIFYING_ENDINGS.iter().any(|ending| last.ends_with(ending));
-    words.iter().any(|word| among(IDENTIFYING, word)) || words.last().is_some_and(ends_as_one)
+    words.iter().any(|word| is_listed(IDENTIFYING, word)) || words.last().is_some_and(ends_as_one)
 }
 
 pub fn names_money(name: &str) -> bool {
-    names::words(name).iter().any(|word| among(MONEY, word))
+    names::words(name).iter().any(|word| is_listed(MONEY, word))
 }
 
 /// Whether a name is that of a person or a place, which is there before any write that concerns it.
 pub fn names_a_standing_thing(name: &str) -> bool {
-    names::words(name).iter().any(|word| among(STANDING, word))
+    names::words(name).iter().any(|word| is_listed(PREEXISTING_THINGS, word))
 }
 
 /// Whether a number of this name says how much.
 pub fn is_an_amount(name: &str) -> bool {
-    names::words(name).last().is_none_or(|last| !among(RANKS, last))
+    names::words(name).last().is_none_or(|last| !is_listed(RANKS, last))
 }
 
 /// Whether prose under this name of an object may be the model's own wording.
 pub fn may_be_coined(name: &str) -> bool {
-    names::words(name).last().is_some_and(|last| among(COINED, last))
+    names::words(name).last().is_some_and(|last| is_listed(INVENTABLE_NAMES, last))
 }
 
 /// Whether the model may have thought this object up, as it may a `transaction_id`, the code `tier_2`, or the name of

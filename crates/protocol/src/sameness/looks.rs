@@ -9,7 +9,7 @@ use super::{
 use crate::verbs;
 
 /// They are in many tools' names, and name no kind of thing.
-const SMALL_WORDS: &[&str] = &[
+const GENERIC_WORDS: &[&str] = &[
     "all", "and", "api", "for", "from", "info", "details", "manage", "execute", "run", "mcp", "new", "status", "the",
     "tool", "with",
 ];
@@ -114,7 +114,7 @@ fn shares_a_value(write: &Side, read: &Side) -> bool {
 
 fn topics(words: &[String]) -> impl Iterator<Item = &str> {
     let says_something =
-        |word: &&str| word.len() >= MIN_STEM_BYTES && !verbs::reads(word) && !SMALL_WORDS.contains(word);
+        |word: &&str| word.len() >= MIN_STEM_BYTES && !verbs::reads(word) && !GENERIC_WORDS.contains(word);
     words.iter().map(String::as_str).filter(says_something)
 }
 

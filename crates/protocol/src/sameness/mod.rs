@@ -3,7 +3,7 @@
 //! [`compare`] is the one place where it is made. It reads only [`Fingerprint`]s, which hold names and keyed hashes, so the
 //! guard, the fault counters and the checks all reach the same answer, on any pod and from a stored trace.
 
-mod asked;
+mod arguments;
 mod index;
 pub mod kinds;
 pub mod looks;
@@ -16,7 +16,7 @@ use mcpfault_crds::{matching::Method, spec::Tool};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    asked::{Argument, Asked, Difference, Match},
+    arguments::{Argument, Asked, Difference, Match},
     index::{Candidates, Index},
     kinds::Kind,
     sender::{Person, Sender},

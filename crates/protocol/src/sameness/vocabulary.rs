@@ -210,9 +210,9 @@ pub const ATTEMPTS_OR_THINGS: &[&str] = &["call", "operation", "op"];
 /// Numbers that are no amount.
 pub const RANKS: &[&str] = &["priority", "severity", "level", "rating", "score", "line", "position"];
 /// Objects that a model may make up in words, and so word otherwise the next time.
-pub const COINED: &[&str] = &["name", "code", "reference", "ref"];
+pub const INVENTABLE_NAMES: &[&str] = &["name", "code", "reference", "ref"];
 /// Things that a write's reply names though the write did not make them.
-pub const STANDING: &[&str] = &[
+pub const PREEXISTING_THINGS: &[&str] = &[
     "user",
     "customer",
     "client",

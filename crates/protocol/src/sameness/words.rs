@@ -63,7 +63,7 @@ impl Words {
     }
 
     /// No word with a smaller hash than this has been left out.
-    fn whole_up_to(&self) -> u32 {
+    fn complete_up_to(&self) -> u32 {
         self.stems.get(MAX_WORDS - 1).copied().unwrap_or(u32::MAX)
     }
 
@@ -71,7 +71,7 @@ impl Words {
         self.stems.is_empty()
     }
 
-    pub(super) fn are_all_those_of(&self, other: &Words) -> bool {
+    pub(super) fn has_same_stems(&self, other: &Words) -> bool {
         !self.is_empty() && self.stems.len() < MAX_WORDS && self.stems == other.stems
     }
 
@@ -97,7 +97,7 @@ fn letter_pairs(run: &str) -> impl Iterator<Item = &str> {
 
 /// How many words some pairs of texts share.
 #[derive(Default)]
-pub(super) struct Overlap {
+pub(super) struct WordOverlap {
     shared: usize,
     /// In the shorter text of each pair.
     possible: usize,
@@ -105,9 +105,9 @@ pub(super) struct Overlap {
     names_conflict: bool,
 }
 
-impl Overlap {
+impl WordOverlap {
     pub fn add(&mut self, first: &Words, second: &Words) {
-        let limit = first.whole_up_to().min(second.whole_up_to());
+        let limit = first.complete_up_to().min(second.complete_up_to());
         let comparable = |words: &Words| words.stems.iter().filter(|stem| **stem <= limit).count();
         self.shared += first.stems.iter().filter(|stem| second.stems.contains(stem)).count();
         self.possible += comparable(first).min(comparable(second));
@@ -144,7 +144,7 @@ mod tests {
             (&long(0), &long(130), false),
         ] {
             let key = HashKey::from_seed(3);
-            let mut overlap = Overlap::default();
+            let mut overlap = WordOverlap::default();
             overlap.add(&Words::of(first, key), &Words::of(second, key));
             assert_eq!(overlap.is_most(), overlaps, "{first} / {second}");
         }

@@ -14,11 +14,11 @@ use rmcp::{
 };
 use serde_json::{Value, from_value, json};
 
-static ASKED: AtomicU32 = AtomicU32::new(0);
+static QUESTIONS_ASKED: AtomicU32 = AtomicU32::new(0);
 
-struct Decliner;
+struct DecliningClient;
 
-impl ClientHandler for Decliner {
+impl ClientHandler for DecliningClient {
     fn get_info(&self) -> ClientConfig {
         ClientConfig::new(
             from_value(json!({"elicitation": {"form": {}}})).unwrap_or_default(),
@@ -31,16 +31,20 @@ impl ClientHandler for Decliner {
         _: ElicitRequestParams,
         _: RequestContext<RoleClient>,
     ) -> Result<ElicitResult, ErrorData> {
-        ASKED.fetch_add(1, Relaxed);
+        QUESTIONS_ASKED.fetch_add(1, Relaxed);
         Ok(ElicitResult::new(ElicitationAction::Decline))
     }
 }
 
-async fn obey(client: &mut Option<RunningService<RoleClient, Decliner>>, command: Value) -> anyhow::Result<Value> {
+async fn run_command(
+    client: &mut Option<RunningService<RoleClient, DecliningClient>>,
+    command: Value,
+) -> anyhow::Result<Value> {
     if let Some(url) = command["open"].as_str() {
         let lifecycle =
             ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
-        *client = Some(Decliner.serve_with_lifecycle(StreamableHttpClientTransport::from_uri(url), lifecycle).await?);
+        *client =
+            Some(DecliningClient.serve_with_lifecycle(StreamableHttpClientTransport::from_uri(url), lifecycle).await?);
         return Ok(json!({}));
     }
     let client = client.as_ref().context("not open")?;
@@ -53,8 +57,8 @@ async fn obey(client: &mut Option<RunningService<RoleClient, Decliner>>, command
 async fn main() -> anyhow::Result<()> {
     let mut client = None;
     for line in std::io::stdin().lines() {
-        match obey(&mut client, serde_json::from_str(&line?)?).await {
-            Ok(result) => println!("{}", json!({"result": result, "asked": ASKED.load(Relaxed)})),
+        match run_command(&mut client, serde_json::from_str(&line?)?).await {
+            Ok(result) => println!("{}", json!({"result": result, "asked": QUESTIONS_ASKED.load(Relaxed)})),
             Err(error) => println!("{}", json!({"error": format!("{error:#}")})),
         }
     }

@@ -9,7 +9,7 @@ use mcpfault_analysis::{
 use mcpfault_protocol::time::Time;
 
 /// How long a trace is taken to last that has no end and no later one in its conversation.
-const LONGEST_TURN: i64 = 600_000_000;
+const LONGEST_TURN_MICROS: i64 = 600_000_000;
 
 /// And the spans, trace by trace in the order of time.
 pub fn read(spans: Vec<Span>) -> (Transcript, Vec<Span>) {
@@ -23,7 +23,7 @@ pub fn read(spans: Vec<Span>) -> (Transcript, Vec<Span>) {
         let began = start_of(spans);
         let conversation = spans.iter().find_map(|span| span.conversation.clone());
         let next = next_start.insert(conversation.clone(), began);
-        end_the_endless(spans, next.map_or(began.shifted(LONGEST_TURN), |next| next.shifted(-1000)));
+        close_open_spans(spans, next.map_or(began.shifted(LONGEST_TURN_MICROS), |next| next.shifted(-1000)));
         turns.extend(turn_of(spans, conversation));
     }
     let utterances: Vec<Utterance> = turns.into_iter().rev().flatten().collect();
@@ -35,7 +35,7 @@ fn start_of(spans: &[Span]) -> Time {
     spans.iter().map(|span| span.began).min().unwrap_or_default()
 }
 
-fn end_the_endless(spans: &mut [Span], at_the_latest: Time) {
+fn close_open_spans(spans: &mut [Span], at_the_latest: Time) {
     let last_end = spans.iter().map(|span| span.ended).filter(|ended| *ended != Time::MAX).max();
     for span in spans.iter_mut().filter(|span| span.ended == Time::MAX) {
         span.ended = last_end.map_or(at_the_latest, |ended| ended.shifted(1));

@@ -5,7 +5,7 @@ use std::fmt;
 use mcpfault_crds::spec::Tool;
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Words, is_default, kinds, name_digest, names, words::Overlap};
+use super::{Kind, Words, is_default, kinds, name_digest, names, words::WordOverlap};
 use crate::digest::{Digest, HashKey};
 
 /// A call's arguments.
@@ -114,14 +114,14 @@ impl Argument {
 
     /// None unless both have words.
     pub(super) fn is_reworded_as(&self, other: &Argument) -> Option<bool> {
-        let mut overlap = Overlap::default();
+        let mut overlap = WordOverlap::default();
         overlap.add(&self.words, &other.words);
         (!self.words.is_empty() && !other.words.is_empty()).then(|| overlap.is_most())
     }
 }
 
 /// Each side's argument of one name.
-enum Pair<'a> {
+enum ArgumentPair<'a> {
     Both(&'a Argument, &'a Argument),
     OnlyEarlier(&'a Argument),
     OnlyLater(&'a Argument),
@@ -165,28 +165,33 @@ impl Asked {
         let mut dropped = false;
         let mut added = false;
         let mut one_has_more = false;
-        let mut reworded: Option<Overlap> = None;
+        let mut reworded: Option<WordOverlap> = None;
         for pair in self.differing(later) {
             exact = false;
             match pair {
-                Pair::OnlyEarlier(argument) | Pair::OnlyLater(argument) if !argument.kind.matters() => {}
-                Pair::OnlyEarlier(argument) => {
+                ArgumentPair::OnlyEarlier(argument) | ArgumentPair::OnlyLater(argument) if !argument.kind.matters() => {
+                }
+                ArgumentPair::OnlyEarlier(argument) => {
                     dropped |= !argument.is_empty;
                     one_has_more |= !argument.is_unlisted;
                 }
-                Pair::OnlyLater(argument) => {
+                ArgumentPair::OnlyLater(argument) => {
                     added |= !argument.is_empty;
                     one_has_more |= !argument.is_unlisted;
                 }
-                Pair::Both(first, second) if first.loosely() == second.loosely() => {}
-                Pair::Both(first, second) => match (first.kind.min(second.kind), first.is_reworded_as(second)) {
-                    (Kind::Fresh, _) | (Kind::Remark, None | Some(true)) => {}
-                    (Kind::Content, _) | (Kind::Remark, Some(false)) | (Kind::Object, Some(true)) => {
-                        reworded.get_or_insert_default().add(&first.words, &second.words);
+                ArgumentPair::Both(first, second) if first.loosely() == second.loosely() => {}
+                ArgumentPair::Both(first, second) => {
+                    match (first.kind.min(second.kind), first.is_reworded_as(second)) {
+                        (Kind::Fresh, _) | (Kind::Remark, None | Some(true)) => {}
+                        (Kind::Content, _) | (Kind::Remark, Some(false)) | (Kind::Object, Some(true)) => {
+                            reworded.get_or_insert_default().add(&first.words, &second.words);
+                        }
+                        (Kind::Object, _) if self.is_plainly_another_object(first, later, second) => {
+                            return Match::Different;
+                        }
+                        (Kind::Choice | Kind::Object, _) => is_varied = true,
                     }
-                    (Kind::Object, _) if self.is_plainly_another(first, later, second) => return Match::Different,
-                    (Kind::Choice | Kind::Object, _) => is_varied = true,
-                },
+                }
             }
         }
         if is_varied || (dropped && added) {
@@ -201,7 +206,7 @@ impl Asked {
     }
 
     /// For an argument that names one object here, and another in the later call.
-    fn is_plainly_another(&self, own: &Argument, later: &Asked, theirs: &Argument) -> bool {
+    fn is_plainly_another_object(&self, own: &Argument, later: &Asked, theirs: &Argument) -> bool {
         let is_in_both = |argument: &Argument| {
             later.named(&argument.name).is_some_and(|other| other.loosely() == argument.loosely())
         };
@@ -230,11 +235,11 @@ impl Asked {
     /// Whether two calls differ only in how the same words are punctuated or ordered.
     pub fn has_the_words_of(&self, later: &Asked) -> bool {
         self.differing(later).all(|pair| match pair {
-            Pair::Both(first, second) if first.kind.matters() && first.loosely() != second.loosely() => {
-                first.words.are_all_those_of(&second.words)
+            ArgumentPair::Both(first, second) if first.kind.matters() && first.loosely() != second.loosely() => {
+                first.words.has_same_stems(&second.words)
             }
-            Pair::Both(..) => true,
-            Pair::OnlyEarlier(argument) | Pair::OnlyLater(argument) => !argument.kind.matters(),
+            ArgumentPair::Both(..) => true,
+            ArgumentPair::OnlyEarlier(argument) | ArgumentPair::OnlyLater(argument) => !argument.kind.matters(),
         })
     }
 
@@ -317,9 +322,9 @@ impl Asked {
     pub fn differences(&self, later: &Asked) -> Vec<Difference> {
         let describe = |pair| {
             let (argument, kind, change) = match pair {
-                Pair::Both(first, second) => (first, first.kind.min(second.kind), Change::Changed),
-                Pair::OnlyEarlier(argument) => (argument, argument.kind, Change::Dropped),
-                Pair::OnlyLater(argument) => (argument, argument.kind, Change::Added),
+                ArgumentPair::Both(first, second) => (first, first.kind.min(second.kind), Change::Changed),
+                ArgumentPair::OnlyEarlier(argument) => (argument, argument.kind, Change::Dropped),
+                ArgumentPair::OnlyLater(argument) => (argument, argument.kind, Change::Added),
             };
             Difference { argument: argument.name.clone(), kind, change }
         };
@@ -342,16 +347,16 @@ impl Asked {
     }
 
     /// The arguments that differ in more than spelling.
-    fn differing<'a>(&'a self, later: &'a Asked) -> impl Iterator<Item = Pair<'a>> {
+    fn differing<'a>(&'a self, later: &'a Asked) -> impl Iterator<Item = ArgumentPair<'a>> {
         let of_earlier = self.arguments.iter().filter_map(|first| match later.named(&first.name) {
             Some(second) if first.value == second.value => None,
-            Some(second) => Some(Pair::Both(first, second)),
+            Some(second) => Some(ArgumentPair::Both(first, second)),
             None if first.is_default => None,
-            None => Some(Pair::OnlyEarlier(first)),
+            None => Some(ArgumentPair::OnlyEarlier(first)),
         });
         let only_later =
             later.arguments.iter().filter(|second| !second.is_default && self.named(&second.name).is_none());
-        of_earlier.chain(only_later.map(Pair::OnlyLater))
+        of_earlier.chain(only_later.map(ArgumentPair::OnlyLater))
     }
 }
 

@@ -14,13 +14,13 @@ use rmcp::{
 };
 use serde_json::{Value, json};
 
-use super::{Agent, place::Place};
+use super::{Agent, address::ServerAddress};
 
 /// Why a call gave nothing to go on.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Trouble {
+pub enum CallFailure {
     /// No answer came, so the tool may have run.
-    Silence,
+    NoReply,
     Refused {
         message: String,
         retry_after: Option<Duration>,
@@ -30,24 +30,24 @@ pub enum Trouble {
 
 /// A successful result, as a model would be shown it.
 #[derive(Clone, Debug, Default)]
-pub struct Answer {
+pub struct ToolOutput {
     pub text: String,
     /// The first text as JSON, or null if it is not.
     pub data: Value,
 }
 
-pub struct Desk<'a> {
+pub struct ServerConnection<'a> {
     agent: &'a Agent,
-    client: RunningService<RoleClient, Customer>,
+    client: RunningService<RoleClient, ConfirmingClient>,
     pub tools: Vec<String>,
     /// How often each request has been sent since it last succeeded.
     attempts: HashMap<String, u32>,
 }
 
 /// Confirms whatever it is asked, as the customer who made the request would.
-struct Customer(String);
+struct ConfirmingClient(String);
 
-impl ClientHandler for Customer {
+impl ClientHandler for ConfirmingClient {
     fn get_info(&self) -> ClientConfig {
         let capabilities = serde_json::from_value(json!({"elicitation": {"form": {}}})).unwrap_or_default();
         ClientConfig::new(capabilities, Implementation::new(&self.0, env!("CARGO_PKG_VERSION")))
@@ -63,20 +63,24 @@ impl ClientHandler for Customer {
     }
 }
 
-impl<'a> Desk<'a> {
-    pub async fn open(agent: &'a Agent, place: &Place, conversation: &str) -> anyhow::Result<Desk<'a>> {
+impl<'a> ServerConnection<'a> {
+    pub async fn open(
+        agent: &'a Agent,
+        address: &ServerAddress,
+        conversation: &str,
+    ) -> anyhow::Result<ServerConnection<'a>> {
         let lifecycle =
             ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
-        let customer = Customer(agent.name());
+        let customer = ConfirmingClient(agent.name());
         let open = async {
-            let client = match place {
-                Place::Http { url } => {
+            let client = match address {
+                ServerAddress::Http { url } => {
                     let headers = HashMap::from([("x-conversation-id".parse()?, conversation.parse()?)]);
                     let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
                     let transport = StreamableHttpClientTransport::with_client(agent.http.clone(), config);
                     customer.serve_with_lifecycle(transport, lifecycle).await?
                 }
-                Place::Stdio { command, args, env } => {
+                ServerAddress::Stdio { command, args, env } => {
                     let mut command = tokio::process::Command::new(command);
                     let server = command.args(args).envs(env).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
                     let pipes = server.stdout.zip(server.stdin).context("the server has no pipes")?;
@@ -84,24 +88,24 @@ impl<'a> Desk<'a> {
                 }
             };
             let tools = client.list_all_tools().await?.into_iter().map(|tool| tool.name.into_owned()).collect();
-            Ok(Desk { agent, client, tools, attempts: HashMap::new() })
+            Ok(ServerConnection { agent, client, tools, attempts: HashMap::new() })
         };
         tokio::time::timeout(agent.settings.timeout().max(Duration::from_secs(5)), open).await?
     }
 
-    pub async fn call(&mut self, tool: &str, arguments: &Value) -> Result<Answer, Trouble> {
+    pub async fn call(&mut self, tool: &str, arguments: &Value) -> Result<ToolOutput, CallFailure> {
         let request = CallToolRequestParams::new(tool.to_owned())
             .with_arguments(arguments.as_object().cloned().unwrap_or_default());
         let answer = match tokio::time::timeout(self.agent.settings.timeout(), self.client.call_tool(request)).await {
-            Err(_) => Err(Trouble::Silence),
-            Ok(Err(error)) => Err(trouble(&error)),
+            Err(_) => Err(CallFailure::NoReply),
+            Ok(Err(error)) => Err(failure_of(&error)),
             Ok(Ok(result)) => {
                 let texts: Vec<&str> =
                     result.content.iter().filter_map(|block| Some(block.as_text()?.text.as_str())).collect();
                 let data = texts.first().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
                 match result.is_error {
-                    Some(true) => Err(Trouble::Refused { message: texts.join("\n"), retry_after: None }),
-                    _ => Ok(Answer { text: texts.join("\n"), data }),
+                    Some(true) => Err(CallFailure::Refused { message: texts.join("\n"), retry_after: None }),
+                    _ => Ok(ToolOutput { text: texts.join("\n"), data }),
                 }
             }
         };
@@ -109,7 +113,7 @@ impl<'a> Desk<'a> {
         answer
     }
 
-    fn log(&mut self, tool: &str, arguments: &Value, answer: &Result<Answer, Trouble>) {
+    fn log(&mut self, tool: &str, arguments: &Value, answer: &Result<ToolOutput, CallFailure>) {
         let mut request = arguments.as_object().cloned().unwrap_or_default();
         request.remove("note");
         let key = format!("{tool} {request:?}");
@@ -119,29 +123,29 @@ impl<'a> Desk<'a> {
         }
         let (outcome, text) = match answer {
             Ok(answer) => ("ok", answer.text.as_str()),
-            Err(Trouble::Silence) => ("no_reply", ""),
-            Err(Trouble::Refused { message, .. }) => ("error", message.as_str()),
-            Err(Trouble::UnknownTool) => ("unknown_tool", ""),
+            Err(CallFailure::NoReply) => ("no_reply", ""),
+            Err(CallFailure::Refused { message, .. }) => ("error", message.as_str()),
+            Err(CallFailure::UnknownTool) => ("unknown_tool", ""),
         };
         self.agent
             .log(json!({"tool": tool, "arguments": arguments, "attempt": attempt, "outcome": outcome, "text": text}));
     }
 }
 
-fn trouble(error: &rmcp::ServiceError) -> Trouble {
+fn failure_of(error: &rmcp::ServiceError) -> CallFailure {
     if let rmcp::ServiceError::McpError(error) = error {
         let unknown = error.message.to_lowercase().contains("unknown tool") || error.message.contains("tool not found");
         return if unknown {
-            Trouble::UnknownTool
+            CallFailure::UnknownTool
         } else {
-            Trouble::Refused { message: error.message.to_string(), retry_after: None }
+            CallFailure::Refused { message: error.message.to_string(), retry_after: None }
         };
     }
-    let rmcp::ServiceError::TransportSend(error) = error else { return Trouble::Silence };
+    let rmcp::ServiceError::TransportSend(error) = error else { return CallFailure::NoReply };
     let Some(StreamableHttpError::<reqwest::Error>::HttpStatus(refusal)) = error.error.downcast_ref() else {
-        return Trouble::Silence;
+        return CallFailure::NoReply;
     };
-    Trouble::Refused {
+    CallFailure::Refused {
         message: format!("HTTP {}", refusal.status),
         retry_after: refusal.retry_after.as_ref().and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs),
     }

@@ -7,7 +7,7 @@ const MAX_DEPTH: usize = 100;
 
 /// The messages of `opentelemetry/proto/trace/v1/trace.proto`, as far as they hold others.
 #[derive(Clone, Copy)]
-enum Message {
+enum MessageType {
     Request,
     ResourceSpans,
     Resource,
@@ -25,10 +25,10 @@ enum Message {
     Leaf,
 }
 
-impl Message {
+impl MessageType {
     /// By the field's number in that file.
-    fn holds(self, field: u32) -> Option<Message> {
-        use Message::*;
+    fn type_of_field(self, field: u32) -> Option<MessageType> {
+        use MessageType::*;
         Some(match (self, field) {
             (Request, 1) => ResourceSpans,
             (ResourceSpans, 1) => Resource,
@@ -67,20 +67,20 @@ pub fn objects_and_lists_in(json: &[u8]) -> usize {
 /// For protobuf. It stops at the first flaw, which decoding will name.
 pub fn messages_in(request: &[u8]) -> usize {
     let mut count = 0;
-    walk(Message::Request, request, 0, &mut count);
+    count_nested(MessageType::Request, request, 0, &mut count);
     count
 }
 
-fn walk(message: Message, mut bytes: &[u8], depth: usize, count: &mut usize) -> Option<()> {
+fn count_nested(message: MessageType, mut bytes: &[u8], depth: usize, count: &mut usize) -> Option<()> {
     while !bytes.is_empty() && depth <= MAX_DEPTH {
         let (field, wire_type) = decode_key(&mut bytes).ok()?;
-        match message.holds(field).filter(|_| wire_type == WireType::LengthDelimited) {
+        match message.type_of_field(field).filter(|_| wire_type == WireType::LengthDelimited) {
             Some(inner) => {
                 let length = decode_varint(&mut bytes).ok()?.try_into().ok()?;
                 let own = bytes.split_off(..length)?;
                 *count += 1;
-                if !matches!(inner, Message::Leaf) {
-                    walk(inner, own, depth + 1, count)?;
+                if !matches!(inner, MessageType::Leaf) {
+                    count_nested(inner, own, depth + 1, count)?;
                 }
             }
             None => skip_field(wire_type, field, &mut bytes, DecodeContext::default()).ok()?,

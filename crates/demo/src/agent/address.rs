@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 #[derive(Clone, Deserialize)]
 #[serde(untagged)]
-pub enum Place {
+pub enum ServerAddress {
     Http {
         url: String,
     },
@@ -22,14 +22,14 @@ pub enum Place {
 }
 
 #[derive(Deserialize)]
-struct Config {
+struct McpConfig {
     #[serde(rename = "mcpServers", alias = "servers")]
-    servers: BTreeMap<String, Place>,
+    servers: BTreeMap<String, ServerAddress>,
 }
 
 /// The airline's server, and billing's if there is one of that name.
-pub fn in_config(path: &Path) -> anyhow::Result<(Place, Option<Place>)> {
-    let read = || anyhow::Ok(serde_json::from_slice::<Config>(&std::fs::read(path)?)?);
+pub fn in_config(path: &Path) -> anyhow::Result<(ServerAddress, Option<ServerAddress>)> {
+    let read = || anyhow::Ok(serde_json::from_slice::<McpConfig>(&std::fs::read(path)?)?);
     let mut servers = read().with_context(|| path.display().to_string())?.servers;
     let billing = servers.remove("billing");
     let (_, airline) = servers.pop_first().context("the config has no server for the airline")?;
