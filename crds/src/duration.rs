@@ -1,19 +1,18 @@
 //! Durations as Go and Kubernetes spell them: `250ms`, `1h30m`.
 
-use std::{borrow::Cow, fmt, str::FromStr, time::Duration};
+use std::{borrow::Cow, fmt, str::FromStr, sync::LazyLock, time::Duration};
 
+use jiff::fmt::friendly::{Designator, Spacing, SpanPrinter};
+use regex::Regex;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+/// The one rule for how a duration is spelled, which both the parser and the CRD apply.
 const PATTERN: &str = "^([0-9]{1,9}([.][0-9]{1,9})?(ns|us|ms|s|m|h))+$";
-const UNITS: [(&str, u128); 6] = [
-    ("h", 3_600_000_000_000),
-    ("m", 60_000_000_000),
-    ("s", 1_000_000_000),
-    ("ms", 1_000_000),
-    ("us", 1_000),
-    ("ns", 1),
-];
+/// About 584 years. Anything longer could overflow when it is added to a time.
+const LONGEST: Duration = Duration::from_nanos(u64::MAX);
+/// Of jiff's designators, only `HumanTime` writes microseconds as `us`.
+static PRINTER: SpanPrinter = SpanPrinter::new().designator(Designator::HumanTime).spacing(Spacing::None);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -27,39 +26,23 @@ impl FromStr for GoDuration {
     type Err = BadDuration;
 
     fn from_str(text: &str) -> Result<Self, BadDuration> {
-        nanoseconds(text).map(|nanos| Self(Duration::from_nanos(nanos))).ok_or_else(|| BadDuration(text.into()))
+        parse(text).map(GoDuration).ok_or_else(|| BadDuration(text.into()))
     }
 }
 
-fn nanoseconds(mut rest: &str) -> Option<u64> {
-    let mut total = 0u128;
-    loop {
-        let (number, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
-        let (unit, tail) = tail.split_at(tail.find(|c: char| c.is_ascii_digit()).unwrap_or(tail.len()));
-        let scale = UNITS.iter().find(|(name, _)| *name == unit)?.1;
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, "0"));
-        total += u128::from(whole.parse::<u32>().ok()?) * scale;
-        total += u128::from(fraction.parse::<u32>().ok()?) * scale / 10u128.checked_pow(fraction.len() as u32)?;
-        if tail.is_empty() {
-            return total.try_into().ok();
-        }
-        rest = tail;
+/// kube does the conversion, since jiff refuses some of Go's spellings, such as `30s1m` and `1.5h30m`.
+fn parse(text: &str) -> Option<Duration> {
+    static SPELLING: LazyLock<Regex> = LazyLock::new(|| Regex::new(PATTERN).expect("the pattern is valid"));
+    if !SPELLING.is_match(text) {
+        return None;
     }
+    let duration = Duration::from(text.parse::<kube::core::Duration>().ok()?);
+    if duration <= LONGEST { Some(duration) } else { None }
 }
 
 impl fmt::Display for GoDuration {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut left = self.0.as_nanos();
-        if left == 0 {
-            return f.write_str("0s");
-        }
-        for (unit, scale) in UNITS {
-            if left >= scale {
-                write!(f, "{}{unit}", left / scale)?;
-                left %= scale;
-            }
-        }
-        Ok(())
+        f.write_str(&PRINTER.unsigned_duration_to_string(&self.0))
     }
 }
 
@@ -109,6 +92,34 @@ mod tests {
     fn refuses_everything_else() {
         for text in ["", "5", "s", "5 s", "5sec", "-1s", "1d", "1..2s", "1s5", "99999999999h"] {
             assert!(text.parse::<GoDuration>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn units_may_come_in_any_order_and_each_may_have_a_fraction() {
+        for (text, nanos) in [
+            ("30s1m", 90_000_000_000),
+            ("1s1s", 2_000_000_000),
+            ("1.5h30m", 7_200_000_000_000),
+            ("0.1h0.3ms", 360_000_300_000),
+            ("2591999.999999999s", 2_591_999_999_999_999),
+            ("999999999ms", 999_999_999_000_000),
+        ] {
+            assert_eq!(text.parse(), Ok(GoDuration(Duration::from_nanos(nanos))), "{text}");
+        }
+    }
+
+    #[test]
+    fn refuses_what_go_takes_but_the_crd_does_not() {
+        for text in ["0", "+1s", ".5s", "1.s", "1µs", "1s\n", "1000000000ns", "0.0000000001s", "999999999h"] {
+            assert!(text.parse::<GoDuration>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn prints_whole_units_from_hours_down() {
+        for text in ["0s", "1ns", "2us", "250ms", "1s500ms", "1m", "1h30m", "720h", "25h1m2s3ms4us5ns"] {
+            assert_eq!(text.parse::<GoDuration>().unwrap().to_string(), text);
         }
     }
 
