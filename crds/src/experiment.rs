@@ -65,38 +65,14 @@ impl Experiment {
 
     /// For a run that has started: taking a fault out must stop it, even if a check still names it.
     pub fn as_written(name: &str, namespace: &str, spec: &Spec, drawn_seed: u64) -> (Experiment, Problems) {
-        let stage_names =
-            unique_names(spec.stages.iter().enumerate().map(|(i, s)| (&s.name, format!("stage-{}", i + 1))));
-        let stages = (spec.stages.iter().zip(stage_names))
-            .map(|(stage, name)| Stage {
-                name,
-                duration: stage.duration.map(|duration| duration.0),
-                manual: stage.manual == Some(true),
-                faults: faults_with_defaults(stage),
-            })
-            .collect();
-        let mut checks = spec.checks.clone().unwrap_or_default();
-        if checks.is_empty() {
-            let rule = Rule::BoundedRetries(BoundedRetries { max: None });
-            checks.push(spec::Check {
-                name: None,
-                stages: None,
-                faults: None,
-                tools: None,
-                min_samples: None,
-                abort: None,
-                rule,
-            });
-        }
-        let check_names = unique_names(checks.iter().map(|check| (&check.name, check.rule.kind().into())));
         let experiment = Experiment {
             name: name.into(),
             namespace: namespace.into(),
             seed: spec.seed.unwrap_or(drawn_seed),
             traffic: spec.traffic.clone().unwrap_or_default(),
             tools: spec.tools.clone().unwrap_or_default(),
-            stages,
-            checks: checks.into_iter().zip(check_names).map(|(settings, name)| Check { name, settings }).collect(),
+            stages: stages_with_defaults(spec),
+            checks: checks_with_defaults(spec),
             dry_run: spec.dry_run.unwrap_or(false),
             guard: spec.guard.unwrap_or(true),
             max_faults: spec.max_faults,
@@ -199,6 +175,36 @@ impl Check {
     pub fn prometheus(&self) -> Option<&Prometheus> {
         if let Rule::Prometheus(settings) = &self.settings.rule { Some(settings) } else { None }
     }
+}
+
+fn stages_with_defaults(spec: &Spec) -> Vec<Stage> {
+    let names =
+        unique_names(spec.stages.iter().enumerate().map(|(i, stage)| (&stage.name, format!("stage-{}", i + 1))));
+    let fill = |(stage, name): (&spec::Stage, String)| Stage {
+        name,
+        duration: stage.duration.map(|duration| duration.0),
+        manual: stage.manual == Some(true),
+        faults: faults_with_defaults(stage),
+    };
+    spec.stages.iter().zip(names).map(fill).collect()
+}
+
+fn checks_with_defaults(spec: &Spec) -> Vec<Check> {
+    let mut checks = spec.checks.clone().unwrap_or_default();
+    if checks.is_empty() {
+        let rule = Rule::BoundedRetries(BoundedRetries { max: None });
+        checks.push(spec::Check {
+            name: None,
+            stages: None,
+            faults: None,
+            tools: None,
+            min_samples: None,
+            abort: None,
+            rule,
+        });
+    }
+    let names = unique_names(checks.iter().map(|check| (&check.name, check.rule.kind().into())));
+    checks.into_iter().zip(names).map(|(settings, name)| Check { name, settings }).collect()
 }
 
 fn faults_with_defaults(stage: &spec::Stage) -> Vec<Fault> {

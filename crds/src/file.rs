@@ -78,8 +78,9 @@ pub fn parse_for(venue: Venue, bytes: &[u8], drawn_seed: u64) -> Result<Vec<Mani
     let mut manifests = Vec::new();
     for (i, document) in documents.into_iter().enumerate().filter(|(_, document)| is_ours(document)) {
         let place = if several { format!(" in document {}", i + 1) } else { String::new() };
-        manifests
-            .push(manifest(document, drawn_seed, venue).map_err(|problems| FileError::Invalid { place, problems })?);
+        let manifest =
+            read_manifest(document, drawn_seed, venue).map_err(|problems| FileError::Invalid { place, problems })?;
+        manifests.push(manifest);
     }
     if manifests.is_empty() { Err(FileError::NoExperiment) } else { Ok(manifests) }
 }
@@ -120,7 +121,7 @@ fn is_ours(document: &Value) -> bool {
     document["kind"] == KIND || document["apiVersion"].as_str().is_some_and(|group| group.starts_with("mcpfault.dev"))
 }
 
-fn manifest(mut document: Value, drawn_seed: u64, venue: Venue) -> Result<Manifest, Problems> {
+fn read_manifest(mut document: Value, drawn_seed: u64, venue: Venue) -> Result<Manifest, Problems> {
     let mut problems = envelope_problems(&document);
     let is_schedule = document["kind"] == SCHEDULE_KIND;
     let mut spec = document["spec"].take();
@@ -130,7 +131,9 @@ fn manifest(mut document: Value, drawn_seed: u64, venue: Venue) -> Result<Manife
         Venue::Local => validate::local_spec,
         Venue::Sweep => validate::sweeps_spec,
     };
-    problems.extend(validate(&mut spec).err().into_iter().flat_map(|problems| problems.0));
+    if let Err(Problems(in_spec)) = validate(&mut spec) {
+        problems.extend(in_spec);
+    }
     Problems(problems).or(())?;
     let (spec, next_run) = if is_schedule {
         let schedule: Schedule = deserialize_spec(spec)?;
@@ -140,8 +143,8 @@ fn manifest(mut document: Value, drawn_seed: u64, venue: Venue) -> Result<Manife
         (deserialize_spec(spec)?, None)
     };
     let namespace = document["metadata"]["namespace"].as_str().map(String::from);
-    let home = namespace.as_deref().unwrap_or("default");
-    let experiment = Experiment::new(name_of(&document).unwrap_or_default(), home, &spec, drawn_seed);
+    let namespace_or_default = namespace.as_deref().unwrap_or("default");
+    let experiment = Experiment::new(name_of(&document).unwrap_or_default(), namespace_or_default, &spec, drawn_seed);
     Ok(Manifest {
         experiment: experiment.map_err(|problems| problems.in_template(is_schedule))?,
         spec,
@@ -161,6 +164,7 @@ fn name_of(document: &Value) -> Option<&str> {
     metadata["name"].as_str().or(metadata["generateName"].as_str().map(|prefix| prefix.trim_end_matches(['-', '.'])))
 }
 
+/// What is wrong outside `spec`.
 fn envelope_problems(document: &Value) -> Vec<Problem> {
     let mut problems = Vec::new();
     let mut problem = |path: &str, message: String| problems.push(Problem { path: path.into(), message });
@@ -175,11 +179,14 @@ fn envelope_problems(document: &Value) -> Vec<Problem> {
             problem(&field.escape_debug().to_string(), "unknown field; does it belong under spec?".into());
         }
     }
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let is_a_part = |part: &str| !part.is_empty() && part.trim_matches('-') == part && part.chars().all(allowed);
-    if !name_of(document).is_some_and(|name| name.len() <= longest && name.split('.').all(is_a_part)) {
+    if !name_of(document).is_some_and(|name| name.len() <= longest && name.split('.').all(is_a_dns_label)) {
         let rule = "with a letter or digit at each end and on both sides of a '.'";
         problem("metadata.name", format!("must be 1 to {longest} lower-case letters, digits, '-' and '.', {rule}"));
     }
     problems
+}
+
+fn is_a_dns_label(part: &str) -> bool {
+    let is_allowed = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || letter == '-';
+    !part.is_empty() && part.trim_matches('-') == part && part.chars().all(is_allowed)
 }

@@ -139,7 +139,10 @@ impl Schedule {
         let zone = self.time_zone.as_deref().map_or(Ok(TimeZone::UTC), TimeZone::get);
         let zone = zone.map_err(|_| problem("timeZone", "must be an IANA time zone, such as Europe/Berlin".into()))?;
         let times = Times { cron, zone };
-        times.after(Timestamp::now()).map(|_| times).ok_or_else(|| problem("schedule", "no day matches it".into()))
+        if times.after(Timestamp::now()).is_none() {
+            return Err(problem("schedule", "no day matches it".into()));
+        }
+        Ok(times)
     }
 }
 

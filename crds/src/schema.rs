@@ -40,29 +40,35 @@ fn tidy_schema(mut crd: Value) -> Value {
 
 /// The rules on edits: while a run goes on only its faults may change, and after it nothing.
 fn edit_rules(spec: &Value) -> Value {
-    let rule = |since: &str, holds: String, field: &str, message: &str| {
-        json!({
-            "rule": format!("!has(oldSelf.status) || !has(oldSelf.status.{since}) || ({holds})"),
-            "message": format!("{message}: apply it under another name, or delete the experiment and apply it again"),
-            "fieldPath": format!(".spec{field}"),
-        })
-    };
-    let unchanged = |field: &String| {
-        let new = format!("self.spec.{field}");
-        let old = format!("oldSelf.spec.{field}");
-        if field != "stages" {
-            let holds = format!("has({new}) ? has({old}) && {new} == {old} : !has({old})");
-            return rule("startedAt", holds, &format!(".{field}"), "cannot change once the run has started");
-        }
-        let parts = [("name", "''"), ("duration", "''"), ("manual", "false")].map(|(part, unset)| {
-            let each = format!("map(s, has(s.{part}) ? s.{part} : {unset})");
-            format!("{new}.{each} == {old}.{each}")
-        });
-        rule("startedAt", parts.join(" && "), ".stages", "cannot change once the run has started, but for their faults")
-    };
     let fields = spec["properties"].as_object().into_iter().flat_map(Map::keys);
-    let ended = rule("finishedAt", "self.spec == oldSelf.spec".into(), "", "cannot change once the run has ended");
-    fields.map(unchanged).chain([ended]).collect()
+    let mut rules: Vec<Value> = fields.map(|field| rule_while_running(field)).collect();
+    rules.push(edit_rule("finishedAt", "self.spec == oldSelf.spec", "", "cannot change once the run has ended"));
+    Value::Array(rules)
+}
+
+/// The rule that keeps one field of the spec as it was when the run started.
+fn rule_while_running(field: &str) -> Value {
+    let new = format!("self.spec.{field}");
+    let old = format!("oldSelf.spec.{field}");
+    if field != "stages" {
+        let condition = format!("has({new}) ? has({old}) && {new} == {old} : !has({old})");
+        return edit_rule("startedAt", &condition, &format!(".{field}"), "cannot change once the run has started");
+    }
+    let conditions = [("name", "''"), ("duration", "''"), ("manual", "false")].map(|(part, unset)| {
+        let each = format!("map(s, has(s.{part}) ? s.{part} : {unset})");
+        format!("{new}.{each} == {old}.{each}")
+    });
+    let message = "cannot change once the run has started, but for their faults";
+    edit_rule("startedAt", &conditions.join(" && "), ".stages", message)
+}
+
+/// A CEL rule that requires `condition` of every edit, once the status has `status_field`.
+fn edit_rule(status_field: &str, condition: &str, path_in_spec: &str, message: &str) -> Value {
+    json!({
+        "rule": format!("!has(oldSelf.status) || !has(oldSelf.status.{status_field}) || ({condition})"),
+        "message": format!("{message}: apply it under another name, or delete the experiment and apply it again"),
+        "fieldPath": format!(".spec{path_in_spec}"),
+    })
 }
 
 pub fn report_crd() -> Value {
@@ -84,7 +90,11 @@ fn walk(schema: &mut Value, visit: &mut impl FnMut(&mut Map<String, Value>)) {
     visit(schema);
     for (keyword, value) in schema {
         match (keyword.as_str(), value) {
-            ("properties", Value::Object(properties)) => properties.values_mut().for_each(|child| walk(child, visit)),
+            ("properties", Value::Object(properties)) => {
+                for child in properties.values_mut() {
+                    walk(child, visit);
+                }
+            }
             ("items" | "additionalProperties", child) => walk(child, visit),
             _ => {}
         }
@@ -98,12 +108,13 @@ fn simplify(schema: &mut Map<String, Value>) {
         values.retain(|value| !value.is_null());
     }
     if schema.get("type") == Some(&json!("integer")) {
-        let wide = schema.get("format").and_then(Value::as_str).is_some_and(|format| format.ends_with("64"));
-        schema.insert("format".into(), json!(if wide { "int64" } else { "int32" }));
+        let is_64_bits = schema.get("format").and_then(Value::as_str).is_some_and(|format| format.ends_with("64"));
+        schema.insert("format".into(), json!(if is_64_bits { "int64" } else { "int32" }));
     }
     // A rule can list the choices, where the API server's own message for `oneOf` cannot.
     if let Some(Value::Array(choices)) = schema.remove("oneOf") {
         let keys: Vec<_> = choices.iter().filter_map(|choice| choice["required"][0].as_str()).collect();
+        // `loop` is a reserved word in CEL.
         let escaped = keys.iter().map(|key| if *key == "loop" { "__loop__" } else { key });
         let count: Vec<_> = escaped.map(|key| format!("(has(self.{key}) ? 1 : 0)")).collect();
         let message =
@@ -114,12 +125,12 @@ fn simplify(schema: &mut Map<String, Value>) {
 
 /// Gives every string, list, map and number a bound. The API server needs them to accept the CEL rules.
 fn add_bounds(schema: &mut Map<String, Value>) {
-    let wide = schema.get("format") == Some(&json!("int64"));
+    let is_64_bits = schema.get("format") == Some(&json!("int64"));
     let bounds = match schema.get("type").and_then(Value::as_str) {
         Some("string") if !schema.contains_key("enum") => vec![("maxLength", json!(256))],
         Some("array") => vec![("maxItems", json!(32))],
         Some("object") if schema.contains_key("additionalProperties") => vec![("maxProperties", json!(32))],
-        Some("integer") if wide => vec![("maximum", json!(MAX_EXACT_INTEGER))],
+        Some("integer") if is_64_bits => vec![("maximum", json!(MAX_EXACT_INTEGER))],
         Some("integer") => vec![("minimum", json!(i32::MIN)), ("maximum", json!(i32::MAX))],
         _ => vec![],
     };

@@ -175,8 +175,11 @@ impl Totals {
     /// Such as "17 of 25 (6 undecided)". None if there has been no episode.
     pub fn recoveries(&self) -> Option<String> {
         let episodes = self.recovered + self.unrecovered + self.undecided;
+        if episodes == 0 {
+            return None;
+        }
         let undecided = if self.undecided > 0 { format!(" ({} undecided)", self.undecided) } else { String::new() };
-        (episodes > 0).then(|| format!("{} of {episodes}{undecided}", self.recovered))
+        Some(format!("{} of {episodes}{undecided}", self.recovered))
     }
 }
 

@@ -48,17 +48,11 @@ impl Steering {
         }
         let entries = annotations.get(TOGGLES).into_iter().flat_map(|toggles| toggles.split(','));
         for entry in entries.map(str::trim).filter(|entry| !entry.is_empty()) {
-            match entry.split_once('=').map(|(name, state)| (name.trim(), state.trim())) {
-                Some((name, _)) if experiment.faults().all(|fault| fault.name != name) => {
-                    steering.problems.push(format!("{TOGGLES}: there is no fault {name:.63?}"));
+            match read_toggle(entry, experiment) {
+                Ok((name, is_on)) => {
+                    steering.toggles.insert(name.into(), is_on);
                 }
-                Some((name, "on" | "true")) => {
-                    steering.toggles.insert(name.into(), true);
-                }
-                Some((name, "off" | "false")) => {
-                    steering.toggles.insert(name.into(), false);
-                }
-                _ => steering.problems.push(format!("{TOGGLES}: write FAULT=on or FAULT=off, not {entry:.80?}")),
+                Err(problem) => steering.problems.push(problem),
             }
         }
         steering.problems.truncate(5);
@@ -76,6 +70,21 @@ impl Steering {
             fault.enabled = self.toggles.get(&fault.name).copied().unwrap_or(fault.enabled);
         }
         experiment
+    }
+}
+
+/// Reads one `FAULT=on` or `FAULT=off`.
+fn read_toggle<'a>(entry: &'a str, experiment: &Experiment) -> Result<(&'a str, bool), String> {
+    let misspelled = || format!("{TOGGLES}: write FAULT=on or FAULT=off, not {entry:.80?}");
+    let (name, state) = entry.split_once('=').ok_or_else(misspelled)?;
+    let name = name.trim();
+    if experiment.faults().all(|fault| fault.name != name) {
+        return Err(format!("{TOGGLES}: there is no fault {name:.63?}"));
+    }
+    match state.trim() {
+        "on" | "true" => Ok((name, true)),
+        "off" | "false" => Ok((name, false)),
+        _ => Err(misspelled()),
     }
 }
 

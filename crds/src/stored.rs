@@ -40,5 +40,6 @@ pub struct Stored {
 /// The text of one of the gzipped fields.
 pub fn unzip(ByteString(bytes): &ByteString) -> std::io::Result<String> {
     let mut text = String::new();
-    flate2::read::GzDecoder::new(&bytes[..]).take(MAX_UNZIPPED_BYTES).read_to_string(&mut text).map(|_| text)
+    flate2::read::GzDecoder::new(&bytes[..]).take(MAX_UNZIPPED_BYTES).read_to_string(&mut text)?;
+    Ok(text)
 }

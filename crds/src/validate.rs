@@ -16,10 +16,11 @@ pub fn spec(spec: &mut Value) -> Result<(), Problems> {
 
 /// The same for a run on this machine, which may leave out `targets`.
 pub fn local_spec(local: &mut Value) -> Result<(), Problems> {
-    let has_none = local["targets"].is_null() || local["targets"] == json!([]);
-    if !local.is_object() || !has_none {
+    let lacks_targets = local["targets"].is_null() || local["targets"] == json!([]);
+    if !local.is_object() || !lacks_targets {
         return spec(local);
     }
+    // The schema requires a target, so one stands in while the rest is checked.
     local["targets"] = json!([{"selector": {"matchLabels": {"any": "pod"}}}]);
     let checked = spec(local);
     local["targets"] = json!([]);
@@ -46,6 +47,7 @@ fn check_against(schema: &Value, spec: &mut Value) -> Result<(), Problems> {
     if problems.is_empty() {
         for error in kube_cel::validate(schema, spec, None).err().into_iter().flatten() {
             let path = format!("spec.{}", error.field_path.trim_start_matches('.')).trim_end_matches('.').to_owned();
+            // One problem for each path is enough to act on.
             if problems.iter().all(|problem| problem.path != path) {
                 problems.push(Problem { path, message: error.message });
             }
@@ -56,7 +58,8 @@ fn check_against(schema: &Value, spec: &mut Value) -> Result<(), Problems> {
 
 fn check_structure(schema: &Value, value: &mut Value, path: &str, problems: &mut Vec<Problem>) {
     if let Some(message) = wrong_type(schema, value).or_else(|| out_of_bounds(schema, value)) {
-        return problems.push(Problem { path: path.into(), message });
+        problems.push(Problem { path: path.into(), message });
+        return;
     }
     match value {
         Value::Object(fields) if schema["type"] == "object" => check_object(schema, fields, path, problems),
@@ -70,7 +73,7 @@ fn check_structure(schema: &Value, value: &mut Value, path: &str, problems: &mut
 }
 
 fn check_object(schema: &Value, fields: &mut Map<String, Value>, path: &str, problems: &mut Vec<Problem>) {
-    let before = problems.len();
+    let problems_before = problems.len();
     for (name, value) in fields.iter_mut() {
         let path = format!("{path}.{}", name.escape_debug());
         match schema["properties"].get(name).or(schema.get("additionalProperties")) {
@@ -88,12 +91,12 @@ fn check_object(schema: &Value, fields: &mut Map<String, Value>, path: &str, pro
             problems.push(Problem { path: format!("{path}.{name}"), message: "is required".into() });
         }
     }
-    if fields.is_empty() && schema.get("minProperties").is_some() && problems.len() == before {
+    if fields.is_empty() && schema.get("minProperties").is_some() && problems.len() == problems_before {
         problems.push(Problem { path: path.into(), message: EMPTY.into() });
     }
 }
 
-/// Left blank, these would widen a fault to every call.
+/// If one of these were left blank, it would widen a fault to every call.
 const NARROWING_FIELDS: [&str; 6] = ["match", "when", "traffic", "from", "fromNamespaces", "faultyPods"];
 const EMPTY: &str = "must not be empty";
 
@@ -110,10 +113,14 @@ fn unknown_field(schema: &Value, name: &str) -> String {
 
 fn wrong_type(schema: &Value, value: &mut Value) -> Option<String> {
     // kubectl sends 3.0 as 3.
-    if let Some(whole) = value.as_f64().filter(|n| schema["type"] == "integer" && value.is_f64() && n.fract() == 0.0) {
-        *value = (whole as i64).into();
+    if schema["type"] == "integer"
+        && value.is_f64()
+        && let Some(number) = value.as_f64()
+        && number.fract() == 0.0
+    {
+        *value = (number as i64).into();
     }
-    let integer = value.is_i64() || value.is_u64();
+    let is_integer = value.is_i64() || value.is_u64();
     let (fits, wanted) = match schema["type"].as_str() {
         Some("object") => (value.is_object(), "a map of fields"),
         Some("array") => (value.is_array(), "a list"),
@@ -122,17 +129,22 @@ fn wrong_type(schema: &Value, value: &mut Value) -> Option<String> {
         }
         Some("string") => (value.is_string(), "a string, in quotes if it looks like something else"),
         Some("boolean") => (value.is_boolean(), "true or false"),
-        Some("integer") => (integer, "a whole number"),
+        Some("integer") => (is_integer, "a whole number"),
         Some("number") => (value.is_number(), "a number"),
-        _ if schema["x-kubernetes-int-or-string"] == true => (integer || value.is_string(), "a whole number or text"),
+        _ if schema["x-kubernetes-int-or-string"] == true => {
+            (is_integer || value.is_string(), "a whole number or text")
+        }
         _ => return None,
     };
+    if fits {
+        return None;
+    }
     let found = match &*value {
         Value::Object(_) => "a map".into(),
         Value::Array(_) => "a list".into(),
         scalar => scalar.to_string().chars().take(60).collect::<String>(),
     };
-    (!fits).then(|| format!("must be {wanted}, not {found}"))
+    Some(format!("must be {wanted}, not {found}"))
 }
 
 fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
@@ -159,5 +171,8 @@ fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
     }
     let pattern = schema["pattern"].as_str()?;
     let text = value.as_str()?;
-    (!Regex::new(pattern).ok()?.is_match(text)).then(|| format!("must match {pattern}"))
+    if Regex::new(pattern).ok()?.is_match(text) {
+        return None;
+    }
+    Some(format!("must match {pattern}"))
 }

@@ -8,16 +8,14 @@ pub fn name_of(pod: &Pod) -> String {
     let Some(owner) = pod.owner_references().iter().find(|owner| owner.controller == Some(true)) else {
         return pod.name_any();
     };
-    let generated = |suffix: &str| match owner.kind.as_str() {
+    let is_generated = |suffix: &str| match owner.kind.as_str() {
         "ReplicaSet" => pod.labels().get("pod-template-hash").is_some_and(|hash| hash == suffix),
         // A CronJob's jobs end in their minute since 1970.
         "Job" => suffix.len() >= 8 && suffix.bytes().all(|byte| byte.is_ascii_digit()),
         _ => false,
     };
-    owner
-        .name
-        .rsplit_once('-')
-        .filter(|(_, suffix)| generated(suffix))
-        .map_or(owner.name.as_str(), |(name, _)| name)
-        .into()
+    match owner.name.rsplit_once('-') {
+        Some((name, suffix)) if is_generated(suffix) => name.into(),
+        _ => owner.name.clone(),
+    }
 }
