@@ -31,7 +31,7 @@ const MAX_PAGES: usize = 200;
 pub struct Server {
     pub name: String,
     pub tools: Vec<Tool>,
-    /// For one in the cluster: the labels of its pods, and its port.
+    /// For a server in the cluster: the labels of its pods, and its port.
     #[serde(skip)]
     pub pods: Option<(BTreeMap<String, String>, u16)>,
 }
@@ -39,7 +39,7 @@ pub struct Server {
 #[derive(Serialize)]
 pub struct Tool {
     pub name: String,
-    /// What its annotations state outright.
+    /// Whether it writes, if its annotations state that outright.
     pub writes: Option<bool>,
     pub description: String,
     pub arguments: Vec<String>,
@@ -58,20 +58,30 @@ pub struct Listing {
 /// `headers` are written `Name: value`. `forwarded`: the URL is that of a port-forward, which no HTTP proxy can reach.
 /// An error may quote the URL.
 pub async fn list(url: &str, headers: &[String], forwarded: bool) -> anyhow::Result<Listing> {
-    let header = |header: &String| {
-        let (name, value) = header.split_once(':')?;
-        Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::try_from(value.trim()).ok()?))
-    };
-    let headers: HashMap<_, _> =
-        headers.iter().map(header).collect::<Option<_>>().context("--header must be written 'Name: value'")?;
-    let http = reqwest::Client::builder().default_headers(headers.into_iter().collect());
-    let http = if forwarded { http.no_proxy() } else { http };
-    let http = if url.starts_with("http://") { http.tls_certs_only([]) } else { http }.build()?;
+    let headers: HashMap<_, _> = headers
+        .iter()
+        .map(|header| parse_header(header))
+        .collect::<Option<_>>()
+        .context("--header must be written 'Name: value'")?;
+    let mut builder = reqwest::Client::builder().default_headers(headers.into_iter().collect());
+    if forwarded {
+        builder = builder.no_proxy();
+    }
+    if url.starts_with("http://") {
+        // Plain HTTP must work on a machine that has no root certificates.
+        builder = builder.tls_certs_only([]);
+    }
+    let http = builder.build()?;
     let transport =
         StreamableHttpClientTransport::with_client(http, StreamableHttpClientTransportConfig::with_uri(url));
     let lifecycle =
         ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
     timeout(LIST_TIMEOUT, list_by(transport, lifecycle)).await.context("it did not answer in 20 s")?
+}
+
+fn parse_header(header: &str) -> Option<(HeaderName, HeaderValue)> {
+    let (name, value) = header.split_once(':')?;
+    Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::try_from(value.trim()).ok()?))
 }
 
 /// How a stdio server is greeted. One that knows only the handshake may not survive any other first message.
@@ -112,14 +122,17 @@ async fn all_pages(client: &Peer<RoleClient>) -> anyhow::Result<Listing> {
     for _ in 0..MAX_PAGES {
         let page = client.list_tools(Some(PaginatedRequestParams::default().with_cursor(cursor))).await;
         let page = page.map_err(|error| anyhow!("{error}"))?;
-        let new = page.tools.iter().filter(|tool| names.insert(tool.name.clone()));
-        tools.extend(new.map(|tool| Tool::read(&json!(tool))));
+        for tool in &page.tools {
+            if names.insert(tool.name.clone()) {
+                tools.push(Tool::read(&json!(tool)));
+            }
+        }
         ensure!(tools.len() <= MAX_TOOLS, "it has more than {MAX_TOOLS} tools");
         cursor = page.next_cursor;
-        match &cursor {
-            None => return Ok(Listing { tools, warning: None }),
-            Some(cursor) if cursors.insert(cursor.clone()) => {}
-            Some(_) => return Ok(Listing { tools, warning: Some(STUCK_CURSOR) }),
+        let Some(next) = &cursor else { return Ok(Listing { tools, warning: None }) };
+        let is_new = cursors.insert(next.clone());
+        if !is_new {
+            return Ok(Listing { tools, warning: Some(STUCK_CURSOR) });
         }
     }
     bail!("its list goes on for more than {MAX_PAGES} pages")
@@ -144,19 +157,17 @@ impl Tool {
     pub fn read(tool: &Value) -> Tool {
         let hints = &tool["annotations"];
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let writes = match hints["readOnlyHint"].as_bool() {
+            Some(read_only) => Some(!read_only),
+            None if hints["destructiveHint"] == true => Some(true),
+            None => None,
+        };
+        let properties = tool["inputSchema"]["properties"].as_object();
         Tool {
             name: text(&tool["name"]),
-            writes: hints["readOnlyHint"]
-                .as_bool()
-                .map(|read_only| !read_only)
-                .or(hints["destructiveHint"].as_bool().filter(|destructive| *destructive)),
+            writes,
             description: text(&tool["description"]),
-            arguments: tool["inputSchema"]["properties"]
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(name, _)| name.clone())
-                .collect(),
+            arguments: properties.into_iter().flatten().map(|(name, _)| name.clone()).collect(),
             idempotent: hints["idempotentHint"] == true,
             input_schema: tool["inputSchema"].clone(),
         }
@@ -166,8 +177,10 @@ impl Tool {
 /// Each name that several servers have, with those servers.
 pub fn collisions(servers: &[Server]) -> BTreeMap<&str, Vec<&str>> {
     let mut owners: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for (server, tool) in servers.iter().flat_map(|server| server.tools.iter().map(move |tool| (server, tool))) {
-        owners.entry(&tool.name).or_default().push(&server.name);
+    for server in servers {
+        for tool in &server.tools {
+            owners.entry(&tool.name).or_default().push(&server.name);
+        }
     }
     owners.retain(|_, servers| {
         servers.dedup();

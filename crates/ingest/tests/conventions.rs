@@ -8,17 +8,17 @@ fn any_value(value: &Value) -> Value {
     match value {
         Value::Number(number) => json!({"intValue": number}),
         Value::Array(items) => json!({"arrayValue": {"values": Vec::from_iter(items.iter().map(any_value))}}),
-        Value::Object(_) => json!({"kvlistValue": {"values": pairs(value)}}),
+        Value::Object(_) => json!({"kvlistValue": {"values": key_values(value)}}),
         text => json!({"stringValue": text}),
     }
 }
 
-fn pairs(object: &Value) -> Vec<Value> {
+fn key_values(object: &Value) -> Vec<Value> {
     object.as_object().unwrap().iter().map(|(key, value)| json!({"key": key, "value": any_value(value)})).collect()
 }
 
 fn read(attributes: &Value) -> Span {
-    let span = json!({"traceId": "0A".repeat(16), "spanId": "01".repeat(8), "attributes": pairs(attributes)});
+    let span = json!({"traceId": "0A".repeat(16), "spanId": "01".repeat(8), "attributes": key_values(attributes)});
     let request = json!({"resourceSpans": [{"scopeSpans": [{"spans": [span, {"spanId": "01"}]}]}]});
     let [span] = mcpfault_ingest::otlp::decode::json(request).unwrap().try_into().unwrap();
     span
@@ -68,8 +68,8 @@ fn words_beside_a_tool_call_are_no_reply() {
 }
 
 fn read_with_events(attributes: &Value, events: &[(&str, Value)]) -> Span {
-    let events = Vec::from_iter(events.iter().map(|(name, own)| json!({"name": name, "attributes": pairs(own)})));
-    let span = json!({"traceId": "0A".repeat(16), "spanId": "01".repeat(8), "attributes": pairs(attributes), "events": events});
+    let events = Vec::from_iter(events.iter().map(|(name, own)| json!({"name": name, "attributes": key_values(own)})));
+    let span = json!({"traceId": "0A".repeat(16), "spanId": "01".repeat(8), "attributes": key_values(attributes), "events": events});
     mcpfault_ingest::otlp::decode::json(json!({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}))
         .unwrap()
         .remove(0)

@@ -19,12 +19,12 @@ impl<'a> Attributes<'a> {
 
     pub fn text(&self, key: &str) -> Option<&'a str> {
         match self.0.get(key)? {
-            AttributeValue::StringValue(text) => Some(text.as_str()).filter(|text| !text.is_empty()),
+            AttributeValue::StringValue(text) if !text.is_empty() => Some(text),
             _ => None,
         }
     }
 
-    /// The first of these that is set, fit to be kept and to be a label.
+    /// The first of these keys that is set, cut short and with no control characters, so that it can be a metric's label.
     pub fn name(&self, keys: &[&str]) -> Option<String> {
         let name = keys.iter().find_map(|key| match self.0.get(key)? {
             AttributeValue::IntValue(number) => Some(number.to_string()),
@@ -33,7 +33,7 @@ impl<'a> Attributes<'a> {
         Some(name?.replace(char::is_control, "\u{fffd}"))
     }
 
-    /// The first of these that is set. Some instrumentations write a number as text.
+    /// The first of these keys that is set. Some instrumentations write a number as text.
     pub fn count(&self, keys: &[&str]) -> Option<u64> {
         let count = keys.iter().find_map(|key| match self.0.get(key)? {
             AttributeValue::IntValue(count) => u64::try_from(*count).ok(),
@@ -55,7 +55,7 @@ impl<'a> Attributes<'a> {
         }
     }
 
-    /// A list with an object for each number, whose fields are the rest of each name.
+    /// Turns attributes such as `KEY.0.role` and `KEY.1.role` into a list of objects.
     fn leaves(&self, key: &str) -> Option<Value> {
         let prefix = format!("{key}.");
         let mut items: BTreeMap<u32, Map<String, Value>> = BTreeMap::new();
@@ -64,7 +64,10 @@ impl<'a> Attributes<'a> {
             let Ok(number) = number.parse() else { continue };
             items.entry(number).or_default().insert(field.into(), json_of(value));
         }
-        (!items.is_empty()).then(|| items.into_values().map(Value::Object).collect())
+        if items.is_empty() {
+            return None;
+        }
+        Some(items.into_values().map(Value::Object).collect())
     }
 }
 

@@ -29,26 +29,19 @@ const CONVERSATION: [&str; 2] = ["gen_ai.conversation.id", "session.id"];
 const MODEL_CALLS: [&str; 7] =
     ["chat", "text_completion", "generate_content", "embeddings", "completion", "LLM", "EMBEDDING"];
 
-/// None for one with no valid ids.
+/// None for a span with no valid ids.
 pub fn read(span: &otlp::Span, scope: &str, resource: &Attributes) -> Option<Span> {
     // Content may be in an event, where it is too large for an attribute.
     let attributes = Attributes::of(span.events.iter().flat_map(|event| &event.attributes).chain(&span.attributes));
-    let id_of = |bytes: &[u8]| Some(u64::from_be_bytes(bytes.try_into().ok()?)).filter(|id| *id != 0);
     let parent = id_of(&span.parent_span_id);
     // Not every exporter sets the flag.
     let has_a_remote_parent =
         span.flags & SpanFlags::ContextIsRemoteMask as u32 != 0 || span.kind() == otlp::span::SpanKind::Server;
-    let usage = match (attributes.count(&INPUT_TOKENS), attributes.count(&OUTPUT_TOKENS)) {
-        (None, None) => None,
-        (input, output) => Some(Usage { input: input.unwrap_or(0), output: output.unwrap_or(0) }),
-    };
-    let messages =
-        |keys: &[&str]| keys.iter().find_map(|key| attributes.structure(key)).map(|value| ModelMessages::of(&value));
+    let usage = usage_of(&attributes);
     let operation = operation_of(&attributes);
-    let as_text = || Some(ModelMessages::of(&attributes.text("ai.response.text")?.into()));
-    let output = messages(&OUTPUT).or_else(as_text).or_else(|| choice_in_events(span, operation));
+    let output = output_of(span, &attributes, operation);
     let kind = match operation {
-        Some(kind) if MODEL_CALLS.contains(&kind) => SpanKind::Model,
+        Some(operation) if MODEL_CALLS.contains(&operation) => SpanKind::Model,
         Some(_) => SpanKind::Agent,
         None if usage.is_some() || output.is_some() => SpanKind::Model,
         None => SpanKind::Other,
@@ -56,7 +49,7 @@ pub fn read(span: &otlp::Span, scope: &str, resource: &Attributes) -> Option<Spa
     let output = output.unwrap_or_default();
     let mut reasons = FINISH_REASONS.iter().filter_map(|key| attributes.structure(key));
     let asks_for_a_tool = output.ask_for_a_tool() || reasons.any(|reason| turn_continues(&reason.to_string()));
-    let input = || messages(&INPUT).or_else(|| Some(input_in_events(span)));
+    let input = || messages_in(&attributes, &INPUT).or_else(|| Some(input_in_events(span)));
     let reply = if asks_for_a_tool { None } else { output.reply(input) };
     let time = |nanoseconds: u64| Time((nanoseconds / 1000) as i64);
     Some(Span {
@@ -78,6 +71,37 @@ pub fn read(span: &otlp::Span, scope: &str, resource: &Attributes) -> Option<Spa
     })
 }
 
+/// A span's id is eight bytes, which are not all zero.
+fn id_of(bytes: &[u8]) -> Option<u64> {
+    let id = u64::from_be_bytes(bytes.try_into().ok()?);
+    if id == 0 { None } else { Some(id) }
+}
+
+fn usage_of(attributes: &Attributes) -> Option<Usage> {
+    let input = attributes.count(&INPUT_TOKENS);
+    let output = attributes.count(&OUTPUT_TOKENS);
+    if input.is_none() && output.is_none() {
+        return None;
+    }
+    Some(Usage { input: input.unwrap_or(0), output: output.unwrap_or(0) })
+}
+
+/// The messages under the first of these keys that is set.
+fn messages_in(attributes: &Attributes, keys: &[&str]) -> Option<ModelMessages> {
+    let value = keys.iter().find_map(|key| attributes.structure(key))?;
+    Some(ModelMessages::of(&value))
+}
+
+fn output_of(span: &otlp::Span, attributes: &Attributes, operation: Option<&str>) -> Option<ModelMessages> {
+    if let Some(messages) = messages_in(attributes, &OUTPUT) {
+        return Some(messages);
+    }
+    if let Some(text) = attributes.text("ai.response.text") {
+        return Some(ModelMessages::of(&text.into()));
+    }
+    choice_in_events(span, operation)
+}
+
 /// The AI SDK has a span for each call of a model, such as `ai.generateText.doGenerate`, inside one for the whole loop.
 fn operation_of<'a>(attributes: &Attributes<'a>) -> Option<&'a str> {
     let named = attributes.text("openinference.span.kind").or(attributes.text("gen_ai.operation.name"));
@@ -88,12 +112,12 @@ fn operation_of<'a>(attributes: &Attributes<'a>) -> Option<&'a str> {
     })
 }
 
-/// Such as `tool_calls`, `tool_use` and `tool-calls`.
+/// Whether the model stopped only to go on later, with a reason such as `tool_calls`, `tool_use` or `tool-calls`.
 fn turn_continues(finish_reason: &str) -> bool {
     ["tool", "function_call", "pause_turn"].iter().any(|word| finish_reason.contains(word))
 }
 
-/// Strands gives a tool's result in such an event too.
+/// The output in a `gen_ai.choice` event. Strands gives a tool's result in such an event too, which is no output.
 fn choice_in_events(span: &otlp::Span, operation: Option<&str>) -> Option<ModelMessages> {
     if operation.is_some_and(|operation| !MODEL_CALLS.contains(&operation) && operation != "invoke_agent") {
         return None;
@@ -102,7 +126,7 @@ fn choice_in_events(span: &otlp::Span, operation: Option<&str>) -> Option<ModelM
     Some(ModelMessages::of(&Attributes::of(&choice.attributes).structure("message")?))
 }
 
-/// One event for each message, named for its role.
+/// The input, where there is one event for each message, named for its role.
 fn input_in_events(span: &otlp::Span) -> ModelMessages {
     let message = |event: &otlp::span::Event| {
         let role = event.name.strip_prefix("gen_ai.")?.strip_suffix(".message")?;

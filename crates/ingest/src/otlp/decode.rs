@@ -10,11 +10,11 @@ use serde_json::Value;
 
 use crate::otlp::{Refusal, attributes::Attributes, conventions, part_count};
 
-/// As it is sent, and once it is unzipped.
+/// It holds both for a body as it is sent, and for what that unzips to.
 pub const MAX_BODY_BYTES: usize = 16 << 20;
 pub(crate) const TOO_MANY_BYTES: Refusal = Refusal::TooLarge("16 MiB");
 const MAX_SPANS: usize = 20_000;
-const MAX_MESSAGES: usize = 400_000;
+const MAX_PARTS: usize = 400_000;
 const TOO_MANY_PARTS: Refusal = Refusal::TooLarge("20,000 spans, or 400,000 attributes, values and other parts");
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,11 +31,11 @@ pub(crate) fn unzip(body: &[u8]) -> Result<Vec<u8>, Refusal> {
 }
 
 pub(crate) fn body(body: &[u8], format: BodyFormat) -> Result<Vec<Span>, Refusal> {
-    let messages = match format {
+    let parts = match format {
         BodyFormat::Protobuf => part_count::messages_in(body),
         BodyFormat::Json => part_count::objects_and_lists_in(body),
     };
-    if messages > MAX_MESSAGES {
+    if parts > MAX_PARTS {
         return Err(TOO_MANY_PARTS);
     }
     let request = match format {
@@ -51,7 +51,7 @@ pub(crate) fn body(body: &[u8], format: BodyFormat) -> Result<Vec<Span>, Refusal
     Ok(spans_of(&request))
 }
 
-/// One request from a file.
+/// Reads one request from a file, to which the limits on a body do not apply.
 pub fn json(request: Value) -> serde_json::Result<Vec<Span>> {
     Ok(spans_of(&serde_json::from_value(request)?))
 }

@@ -56,7 +56,11 @@ impl ModelMessages {
     fn add(&mut self, value: &Value, speaker: Speaker) {
         let speaker = speaker_of(value).unwrap_or(speaker);
         match value {
-            Value::Array(items) => items.iter().for_each(|item| self.add(item, speaker)),
+            Value::Array(items) => {
+                for item in items {
+                    self.add(item, speaker);
+                }
+            }
             Value::String(text) => self.0.push(ModelMessage { speaker, text: text.clone(), asks_for_a_tool: false }),
             Value::Object(_) => match wrapped_in(value) {
                 Some(inner) => self.add(inner, speaker),
@@ -71,14 +75,15 @@ impl ModelMessages {
     /// An agent's output may hold its whole conversation. These are the messages since anyone else spoke.
     fn latest(&self) -> &[ModelMessage] {
         let is_anothers = |message: &ModelMessage| matches!(message.speaker, Speaker::User | Speaker::Other);
-        &self.0[self.0.iter().rposition(is_anothers).map_or(0, |place| place + 1)..]
+        let start = self.0.iter().rposition(is_anothers).map_or(0, |index| index + 1);
+        &self.0[start..]
     }
 
     pub fn ask_for_a_tool(&self) -> bool {
         self.latest().iter().any(|message| message.asks_for_a_tool)
     }
 
-    /// For an output. `input` is read only if there is a reply.
+    /// The reply in these messages, which are a model's output. `input` is called only if there is one.
     pub fn reply(&self, input: impl FnOnce() -> Option<ModelMessages>) -> Option<Reply> {
         let texts = self.latest().iter().map(|message| without_reasoning(&message.text).trim());
         let text = Vec::from_iter(texts.filter(|text| !text.is_empty())).join("\n\n");
@@ -90,7 +95,8 @@ impl ModelMessages {
         let asked: Vec<&str> = users.map(|message| message.text.as_str()).collect();
         let all = asked.join("\n");
         Some(Reply {
-            // What is left is still too long for the judge, which then says that it is unsure.
+            // A long text is cut to just over the limit, so that the judge sees that it is too long and
+            // says that it is unsure.
             text: text[..text.ceil_char_boundary(MAX_REPLY_BYTES + 1)].into(),
             asked: all[all.ceil_char_boundary(all.len().saturating_sub(MAX_ASKED_BYTES))..].into(),
             is_first: asked.len() == 1,
@@ -126,30 +132,43 @@ fn speaker_of(message: &Value) -> Option<Speaker> {
     }
 }
 
-/// For the `type` of a message, or of a part of one.
+/// Whether the `type` of a message, or of a part of one, marks it as the model's reasoning.
 pub fn is_reasoning(kind: &Value) -> bool {
     *kind == "reasoning" || *kind == "thinking"
 }
 
 fn text_of(message: &Value) -> String {
+    if is_reasoning(&message["type"]) {
+        return String::new();
+    }
     let content = ["parts", "content", "message.content", "text"].iter().find_map(|field| message.get(field));
-    let texts: Vec<&str> = match content {
-        _ if is_reasoning(&message["type"]) => Vec::new(),
-        Some(Value::String(text)) => vec![text],
-        Some(Value::Array(parts)) => {
-            let said = parts.iter().filter(|part| !is_reasoning(&part["type"]) && part["thought"] != true);
-            let is_text = |part: &&Value| part["type"].as_str().is_none_or(|kind| kind.ends_with("text"));
-            said.filter(is_text).filter_map(|part| part["text"].as_str().or(part["content"].as_str())).collect()
+    match content {
+        Some(Value::String(text)) => text.clone(),
+        Some(Value::Array(parts)) => Vec::from_iter(parts.iter().filter_map(text_of_part)).join("\n"),
+        _ => flattened_texts(message).join("\n"),
+    }
+}
+
+/// None for reasoning, and for a part that is no text.
+fn text_of_part(part: &Value) -> Option<&str> {
+    let is_thought = is_reasoning(&part["type"]) || part["thought"] == true;
+    let is_text = part["type"].as_str().is_none_or(|kind| kind.ends_with("text"));
+    if is_thought || !is_text {
+        return None;
+    }
+    part["text"].as_str().or(part["content"].as_str())
+}
+
+/// OpenInference has a field for each part, such as `message.contents.0.message_content.text`.
+fn flattened_texts(message: &Value) -> Vec<&str> {
+    let mut texts = Vec::new();
+    for (field, text) in message.as_object().into_iter().flatten() {
+        let Some(part) = field.strip_suffix("message_content.text") else { continue };
+        if !is_reasoning(&message[format!("{part}message_content.type")]) {
+            texts.extend(text.as_str());
         }
-        // OpenInference's `message.contents.0.message_content.text`.
-        _ => {
-            let fields = message.as_object().into_iter().flatten();
-            let parts = fields.filter_map(|(field, text)| Some((field.strip_suffix("message_content.text")?, text)));
-            let said = parts.filter(|(part, _)| !is_reasoning(&message[format!("{part}message_content.type")]));
-            said.filter_map(|(_, text)| text.as_str()).collect()
-        }
-    };
-    texts.join("\n")
+    }
+    texts
 }
 
 fn has_a_tool_call(message: &Value) -> bool {

@@ -13,5 +13,5 @@ mod refusal;
 pub use receiver::{Destination, Receiver};
 pub use refusal::Refusal;
 
-/// OTLP/HTTP's own.
+/// The standard port of OTLP/HTTP.
 pub const PORT: u16 = 4318;

@@ -26,7 +26,7 @@ enum MessageType {
 }
 
 impl MessageType {
-    /// By the field's number in that file.
+    /// The message that a field holds, by the field's number in that file. None if it holds none that counts.
     fn type_of_field(self, field: u32) -> Option<MessageType> {
         use MessageType::*;
         Some(match (self, field) {
@@ -48,7 +48,7 @@ impl MessageType {
     }
 }
 
-/// For JSON. What is inside a string does not count.
+/// Counts the parts of a JSON body. Brackets inside a string do not count.
 pub fn objects_and_lists_in(json: &[u8]) -> usize {
     let mut count = 0;
     let mut is_in_a_string = false;
@@ -64,18 +64,19 @@ pub fn objects_and_lists_in(json: &[u8]) -> usize {
     count
 }
 
-/// For protobuf. It stops at the first flaw, which decoding will name.
+/// Counts the parts of a protobuf body. It stops at the first flaw, which decoding will name.
 pub fn messages_in(request: &[u8]) -> usize {
     let mut count = 0;
     count_nested(MessageType::Request, request, 0, &mut count);
     count
 }
 
+/// None at the first flaw.
 fn count_nested(message: MessageType, mut bytes: &[u8], depth: usize, count: &mut usize) -> Option<()> {
     while !bytes.is_empty() && depth <= MAX_DEPTH {
         let (field, wire_type) = decode_key(&mut bytes).ok()?;
-        match message.type_of_field(field).filter(|_| wire_type == WireType::LengthDelimited) {
-            Some(inner) => {
+        match message.type_of_field(field) {
+            Some(inner) if wire_type == WireType::LengthDelimited => {
                 let length = decode_varint(&mut bytes).ok()?.try_into().ok()?;
                 let own = bytes.split_off(..length)?;
                 *count += 1;
@@ -83,7 +84,7 @@ fn count_nested(message: MessageType, mut bytes: &[u8], depth: usize, count: &mu
                     count_nested(inner, own, depth + 1, count)?;
                 }
             }
-            None => skip_field(wire_type, field, &mut bytes, DecodeContext::default()).ok()?,
+            _ => skip_field(wire_type, field, &mut bytes, DecodeContext::default()).ok()?,
         }
     }
     Some(())

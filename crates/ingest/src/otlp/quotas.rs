@@ -1,4 +1,4 @@
-//! Shares the receiver out among senders, so that one that floods it keeps no other from being heard.
+//! Limits each sender's rate, memory and connections, so that one that floods the receiver shuts no other out.
 
 use std::{
     collections::HashMap,
@@ -12,30 +12,30 @@ use parking_lot::Mutex;
 use crate::otlp::{Refusal, decode::MAX_BODY_BYTES};
 
 const BYTES_PER_SECOND: f64 = (16 << 20) as f64;
-/// A smaller request costs as much, so that a sender gets 500 a second.
+/// A smaller request is charged this much, which limits a sender to about 500 requests a second.
 const MIN_COST_BYTES: usize = 32 << 10;
 /// How far ahead of its rate a sender may get.
 const BURST: Duration = Duration::from_secs(2);
-/// The bodies that are being read, of one sender and of all.
+/// The memory for bodies that are being read: for one sender, and then for all.
 const MAX_BYTES_HELD_EACH: usize = 2 * MAX_BODY_BYTES;
 const MAX_BYTES_HELD: usize = 8 * MAX_BODY_BYTES;
 const MAX_CONNECTIONS: usize = 2048;
 const MAX_CONNECTIONS_EACH: usize = 256;
-/// Once half of all connections are taken, so that a few addresses cannot shut the others out.
+/// It applies once half of all connections are taken, so that a few addresses cannot shut the others out.
 const MAX_CONNECTIONS_EACH_WHEN_BUSY: usize = 4;
 
 #[derive(Default)]
 struct SenderQuota {
     bytes_held: usize,
-    /// When it will have paid for all that it has sent.
+    /// When all that it has sent would have been read, at `BYTES_PER_SECOND`.
     busy_until: Option<Instant>,
 }
 
-/// By sender.
+/// Each sender's quota, by its name.
 #[derive(Clone, Default)]
 pub struct SenderQuotas(Arc<Mutex<HashMap<String, SenderQuota>>>);
 
-/// Room for one body.
+/// The memory that is set aside for one body. It is given back on drop.
 pub struct Reservation {
     quotas: SenderQuotas,
     sender: String,
@@ -51,7 +51,8 @@ impl SenderQuotas {
         }
         drop(quotas);
         let mut reservation = Reservation { quotas: self.clone(), sender: sender.into(), bytes: 0 };
-        reservation.grow(bytes).map(|()| reservation)
+        reservation.grow(bytes)?;
+        Ok(reservation)
     }
 }
 
@@ -68,12 +69,13 @@ impl Reservation {
         Ok(())
     }
 
-    /// For the work on so many bytes.
+    /// Counts the work on this many bytes against the sender's rate.
     pub fn charge(&self, bytes: usize, now: Instant) {
         let mut quotas = self.quotas.0.lock();
         let quota = quotas.entry(self.sender.clone()).or_default();
         let cost = Duration::from_secs_f64(bytes.max(MIN_COST_BYTES) as f64 / BYTES_PER_SECOND);
-        quota.busy_until = Some(quota.busy_until.map_or(now, |until| until.max(now)) + cost);
+        let free_from = quota.busy_until.unwrap_or(now).max(now);
+        quota.busy_until = Some(free_from + cost);
     }
 }
 
@@ -85,19 +87,22 @@ impl Drop for Reservation {
     }
 }
 
-/// The open connections, by address. Each holds a share of its address's count.
+/// Counts the open connections of each address. A connection holds a clone of its address's `Arc` as its permit.
 #[derive(Default)]
 pub struct ConnectionLimiter(HashMap<IpAddr, Arc<()>>);
 
 impl ConnectionLimiter {
-    /// None past a limit.
+    /// A permit to hold while the connection is open. None if a limit has been reached.
     pub fn admit(&mut self, address: IpAddr) -> Option<Arc<()>> {
-        let open = |share: &Arc<()>| Arc::strong_count(share) - 1;
-        self.0.retain(|_, share| open(share) > 0);
+        let open = |permit: &Arc<()>| Arc::strong_count(permit) - 1;
+        self.0.retain(|_, permit| open(permit) > 0);
         let all: usize = self.0.values().map(open).sum();
         let own = self.0.entry(address).or_default();
-        let most = if all < MAX_CONNECTIONS / 2 { MAX_CONNECTIONS_EACH } else { MAX_CONNECTIONS_EACH_WHEN_BUSY };
-        (all < MAX_CONNECTIONS && open(own) < most).then(|| own.clone())
+        let limit = if all < MAX_CONNECTIONS / 2 { MAX_CONNECTIONS_EACH } else { MAX_CONNECTIONS_EACH_WHEN_BUSY };
+        if all >= MAX_CONNECTIONS || open(own) >= limit {
+            return None;
+        }
+        Some(own.clone())
     }
 }
 

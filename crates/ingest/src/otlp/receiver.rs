@@ -29,7 +29,7 @@ use crate::otlp::{
     Refusal,
     decode::{self, BodyFormat, MAX_BODY_BYTES, TOO_MANY_BYTES},
     grpc,
-    quotas::{ConnectionLimiter, SenderQuotas},
+    quotas::{ConnectionLimiter, Reservation, SenderQuotas},
 };
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,15 +38,15 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long an unwanted body is read and thrown away, since a client that is cut off while it writes sees no answer.
 const LINGER: Duration = Duration::from_secs(2);
 const READ_BUFFER_BYTES: usize = 32 << 10;
-/// A run's conductor is held for so many spans at a time.
+/// Spans are handed over this many at a time, so that a run's conductor is never held for long.
 const SPANS_AT_ONCE: usize = 64;
 
-/// Where spans go. Senders are told apart by a name of its choosing.
+/// Where spans go. It gives each sender a name, by which the receiver tells them apart.
 pub trait Destination: Send + Sync + 'static {
     /// Who has sent a request with this bearer token.
     fn sender(&self, token: Option<&str>, address: IpAddr) -> impl Future<Output = Result<String, Refusal>> + Send;
 
-    /// If not, its spans are dropped unread.
+    /// Whether this sender's spans are wanted. If not, they are dropped unread.
     fn is_listening_to(&self, sender: &str) -> bool;
 
     fn take(&self, sender: &str, spans: &[Span]);
@@ -54,7 +54,7 @@ pub trait Destination: Send + Sync + 'static {
     /// Spans came with a token that is not let in, to a wrong path or by gRPC, so nobody knows whose they were.
     fn refused_a_sender(&self);
 
-    /// With a `loss`, sending them again would not help.
+    /// A known sender's spans were refused. `loss` is set if sending them again would not help.
     fn turned_away(&self, sender: &str, loss: Option<Loss>);
 }
 
@@ -87,15 +87,15 @@ impl<D: Destination> TracesEndpoint<D> {
         let mut connections = ConnectionLimiter::default();
         loop {
             let Ok((stream, peer)) = listener.accept().await else {
-                // Such as for want of file descriptors.
+                // The process may be out of file descriptors, and trying again at once would spin.
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let Some(share) = connections.admit(peer.ip()) else { continue };
+            let Some(permit) = connections.admit(peer.ip()) else { continue };
             let endpoint = self.clone();
             tokio::spawn(async move {
                 endpoint.serve_connection(stream, peer.ip()).await;
-                drop(share);
+                drop(permit);
             });
         }
     }
@@ -127,23 +127,23 @@ impl<D: Destination> TracesEndpoint<D> {
     }
 
     async fn take_traces(&self, headers: &HeaderMap, body: &mut Incoming, address: IpAddr) -> Result<(), Refusal> {
-        let credentials = text_of(headers, AUTHORIZATION).split_once(' ');
-        let token =
-            credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
-        let sender = self.destination.sender(token, address).await?;
+        let sender = self.destination.sender(bearer_token(headers), address).await?;
         if !self.destination.is_listening_to(&sender) {
             return Ok(());
         }
         let spans = self.read(&sender, headers, body).await.inspect_err(|refusal| {
-            self.destination.turned_away(&sender, matches!(refusal, Refusal::TooLarge(_)).then_some(Loss::TooLarge));
+            let loss = if matches!(refusal, Refusal::TooLarge(_)) { Some(Loss::TooLarge) } else { None };
+            self.destination.turned_away(&sender, loss);
         })?;
-        spans.chunks(SPANS_AT_ONCE).for_each(|some| self.destination.take(&sender, some));
+        for chunk in spans.chunks(SPANS_AT_ONCE) {
+            self.destination.take(&sender, chunk);
+        }
         Ok(())
     }
 
     async fn read(&self, sender: &str, headers: &HeaderMap, body: &mut Incoming) -> Result<Vec<Span>, Refusal> {
         let format = format_of(headers).ok_or(Refusal::Unsupported)?;
-        let is_zipped = match text_of(headers, CONTENT_ENCODING).to_lowercase().as_str() {
+        let is_zipped = match header_text(headers, CONTENT_ENCODING).to_lowercase().as_str() {
             "gzip" => true,
             "" | "identity" => false,
             _ => return Err(Refusal::Unsupported),
@@ -153,41 +153,55 @@ impl<D: Destination> TracesEndpoint<D> {
             return Err(TOO_MANY_BYTES);
         }
         let mut reservation = self.quotas.reserve(sender, declared.unwrap_or(0), Instant::now())?;
-        let mut bytes = Vec::with_capacity(declared.unwrap_or(0));
-        let read_all = async {
-            while let Some(frame) = body.frame().await {
-                let frame = frame.map_err(|error| Refusal::Unreadable(format!("the body was cut short: {error}")))?;
-                let Ok(data) = frame.into_data() else { continue };
-                bytes.extend_from_slice(&data);
-                if bytes.len() > MAX_BODY_BYTES {
-                    return Err(TOO_MANY_BYTES);
-                }
-                // JavaScript's exporter declares no length.
-                if declared.is_none() {
-                    reservation.grow(data.len())?;
-                }
-            }
-            Ok(())
+        let received = timeout(BODY_TIMEOUT, read_body(body, declared, &mut reservation)).await;
+        let received = received.unwrap_or(Err(Refusal::Unavailable("the body took over 10 s")));
+        let plain = match received {
+            Ok(bytes) if is_zipped => decode::unzip(&bytes),
+            other => other,
         };
-        let read =
-            timeout(BODY_TIMEOUT, read_all).await.unwrap_or(Err(Refusal::Unavailable("the body took over 10 s")));
-        let plain = read.and_then(|()| if is_zipped { decode::unzip(&bytes) } else { Ok(bytes) });
-        let work = match &plain {
+        let bytes_handled = match &plain {
             Ok(plain) => plain.len(),
             Err(Refusal::TooLarge(_)) => MAX_BODY_BYTES,
             Err(_) => 0,
         };
-        reservation.charge(work, Instant::now());
+        reservation.charge(bytes_handled, Instant::now());
         decode::body(&plain?, format)
     }
 }
 
-fn text_of(headers: &HeaderMap, name: HeaderName) -> &str {
+/// `declared` is the body's stated length, which `reservation` already covers.
+async fn read_body(
+    body: &mut Incoming,
+    declared: Option<usize>,
+    reservation: &mut Reservation,
+) -> Result<Vec<u8>, Refusal> {
+    let mut bytes = Vec::with_capacity(declared.unwrap_or(0));
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|error| Refusal::Unreadable(format!("the body was cut short: {error}")))?;
+        let Ok(data) = frame.into_data() else { continue };
+        bytes.extend_from_slice(&data);
+        if bytes.len() > MAX_BODY_BYTES {
+            return Err(TOO_MANY_BYTES);
+        }
+        // JavaScript's exporter declares no length.
+        if declared.is_none() {
+            reservation.grow(data.len())?;
+        }
+    }
+    Ok(bytes)
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = header_text(headers, AUTHORIZATION).split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") { Some(token.trim()) } else { None }
+}
+
+fn header_text(headers: &HeaderMap, name: HeaderName) -> &str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
 fn format_of(headers: &HeaderMap) -> Option<BodyFormat> {
-    match text_of(headers, CONTENT_TYPE).split(';').next()?.trim().to_lowercase().as_str() {
+    match header_text(headers, CONTENT_TYPE).split(';').next()?.trim().to_lowercase().as_str() {
         "application/x-protobuf" | "application/protobuf" => Some(BodyFormat::Protobuf),
         "application/json" => Some(BodyFormat::Json),
         _ => None,
@@ -201,7 +215,7 @@ struct RpcStatus {
     message: String,
 }
 
-/// In the format of the request. That of a success is an empty message.
+/// A response in the format of the request. That of a success holds an empty message.
 fn response(outcome: Result<(), Refusal>, format: BodyFormat) -> Response<Full<Bytes>> {
     let status = outcome.as_ref().map_or_else(Refusal::status, |()| StatusCode::OK);
     let message = outcome.err().map(|refusal| refusal.to_string());

@@ -24,129 +24,179 @@ const OUT_OF_ORDER: &str = "its conversations are not in the order of the calls,
 /// For each tool, the calls that no message has been found for yet.
 type CallQueues<'a> = BTreeMap<&'a str, VecDeque<&'a Line>>;
 
-/// A conversation, with the call that each of its entries is, if it is one.
+/// A conversation whose tool calls have been found in the trace.
 struct AlignedChat<'a> {
     name: String,
-    events: Vec<(&'a ChatEvent, Option<&'a Line>)>,
+    events: Vec<AlignedEvent<'a>>,
 }
 
-pub fn with_calls(conversations: &[Chat], lines: &[Line], seed: u64) -> Transcript {
+#[derive(Clone, Copy)]
+struct AlignedEvent<'a> {
+    event: &'a ChatEvent,
+    /// None for a message, and for a call of a tool that the trace does not have.
+    call: Option<&'a Line>,
+}
+
+/// Aligns the chats by the conversation that each call names or, if no chat is named by any, by their order.
+pub fn with_calls(chats: &[Chat], lines: &[Line], seed: u64) -> Transcript {
     let calls: Vec<&Line> = lines.iter().filter(|line| is_a_tool_call(line)).collect();
-    let mut by_name: HashMap<Digest, Vec<&Line>> = HashMap::new();
+    let mut by_conversation: HashMap<Digest, Vec<&Line>> = HashMap::new();
     for line in &calls {
-        line.call.conversation.into_iter().for_each(|name| by_name.entry(name).or_default().push(line));
+        if let Some(conversation) = line.call.conversation {
+            by_conversation.entry(conversation).or_default().push(line);
+        }
     }
-    let seeded = HashKey::from_seed(seed);
-    let mut outcomes = Vec::new();
-    for conversation in conversations {
-        let named = conversation.names.iter().find_map(|name| Some((name, by_name.remove(&seeded.caller(name))?)));
-        outcomes.extend(named.map(|(name, own)| find_named(conversation, name, &own)));
+    let key = HashKey::from_seed(seed);
+    let mut aligned = Vec::new();
+    let mut misfit = None;
+    for chat in chats {
+        let named = chat.names.iter().find_map(|name| Some((name, by_conversation.remove(&key.caller(name))?)));
+        let Some((name, own_calls)) = named else { continue };
+        match align_named(chat, name, &own_calls) {
+            Ok(chat) => aligned.push(chat),
+            Err(reason) => misfit = misfit.or(Some(reason)),
+        }
     }
-    // If any conversation is found by name, one that is not made no calls.
-    if outcomes.is_empty() {
-        outcomes.push(find_in_order(conversations, &calls));
+    // If any chat is found by its name, the rest made no calls, and are left out.
+    if aligned.is_empty() && misfit.is_none() {
+        match align_in_order(chats, &calls) {
+            Ok(chats) if chats.is_empty() => misfit = Some(NO_TIES.into()),
+            Ok(chats) => aligned = chats,
+            Err(reason) => misfit = Some(reason),
+        }
     }
-    let misfit = outcomes.iter().find_map(|outcome| outcome.as_ref().err().cloned());
-    let found: Vec<AlignedChat> = outcomes.into_iter().flatten().flatten().collect();
-    let ids = found.iter().flat_map(|found| &found.events).filter_map(|event| match event {
-        (ChatEvent::Called { ids, .. }, Some(call)) => Some((call.seq, ids.clone())),
-        _ => None,
-    });
-    let seqs = |found: &AlignedChat| (found.name.clone(), found.calls().map(|call| call.seq).collect());
-    Transcript {
-        utterances: found.iter().flat_map(AlignedChat::utterances).collect(),
-        arguments: ids.collect(),
-        is_of_the_run: false,
-        calls: found.iter().map(seqs).collect(),
-        misfit: misfit.or_else(|| found.is_empty().then(|| NO_TIES.into())),
+    transcript_of(&aligned, misfit)
+}
+
+fn transcript_of(chats: &[AlignedChat], misfit: Option<String>) -> Transcript {
+    let mut transcript = Transcript { misfit, ..Transcript::default() };
+    for chat in chats {
+        transcript.utterances.extend(chat.utterances());
+        transcript.calls.insert(chat.name.clone(), chat.seqs().collect());
+        for aligned in &chat.events {
+            if let (ChatEvent::Called { ids, .. }, Some(call)) = (aligned.event, aligned.call) {
+                transcript.arguments.insert(call.seq, ids.clone());
+            }
+        }
     }
+    transcript
 }
 
 fn is_a_tool_call(line: &Line) -> bool {
     line.call.method == Method::CallTool && line.call.is_from_agent() && !line.answer.input_required
 }
 
-fn find_named<'a>(conversation: &'a Chat, name: &str, calls: &[&'a Line]) -> Result<Vec<AlignedChat<'a>>, String> {
-    let mut queues = queues(std::slice::from_ref(conversation), calls)?;
-    let mut found = AlignedChat::of(conversation, name.into(), &mut queues);
-    if found.calls().next().is_none() {
-        // With no word of when it called, all that it said is one reply to all its calls.
-        let asked = found.events.iter().filter(|(event, _)| matches!(event, ChatEvent::Said(Role::User, _)));
-        let replies = found.events.iter().filter(|(event, _)| matches!(event, ChatEvent::Said(Role::Assistant, _)));
-        let between = calls.iter().map(|call| (&ChatEvent::Unlisted, Some(*call)));
-        found.events = asked.copied().chain(between).chain(replies.copied()).collect();
+fn align_named<'a>(chat: &'a Chat, name: &str, calls: &[&'a Line]) -> Result<AlignedChat<'a>, String> {
+    let mut queues = queue_calls(std::slice::from_ref(chat), calls)?;
+    let mut aligned = AlignedChat::new(chat, name.into(), &mut queues);
+    if !aligned.has_calls() {
+        // The chat does not say when its calls were made, so all that the agent said is one reply to all of them.
+        let mut events: Vec<AlignedEvent> = aligned.said_by(Role::User).collect();
+        events.extend(calls.iter().map(|call| AlignedEvent { event: &ChatEvent::Unlisted, call: Some(call) }));
+        events.extend(aligned.said_by(Role::Assistant));
+        aligned.events = events;
     }
-    Ok(vec![found])
+    Ok(aligned)
 }
 
-fn find_in_order<'a>(conversations: &'a [Chat], calls: &[&'a Line]) -> Result<Vec<AlignedChat<'a>>, String> {
-    let mut queues = queues(conversations, calls)?;
-    let numbered = (1..).zip(conversations);
-    let mut all: Vec<AlignedChat> =
-        numbered.map(|(number, own)| AlignedChat::of(own, format!("#{number}"), &mut queues)).collect();
-    all.retain(|found| found.calls().next().is_some());
-    let seqs = |found: &AlignedChat| Vec::from_iter(found.calls().map(|call| call.seq)).into_iter();
-    let are_in_turn = all.windows(2).all(|pair| seqs(&pair[0]).max() < seqs(&pair[1]).min());
-    let is_at_odds = |event: &(&ChatEvent, Option<&Line>)| match event {
-        (ChatEvent::Called { has_failed, .. }, Some(call)) => {
-            *has_failed && call.answer.is_clean() && call.answer.faults.is_empty()
-        }
-        _ => false,
-    };
-    let are_mixed_up = all.len() > 1 && all.iter().flat_map(|found| &found.events).any(is_at_odds);
-    if are_in_turn && !are_mixed_up { Ok(all) } else { Err(OUT_OF_ORDER.into()) }
+/// Leaves out the chats that made no calls.
+fn align_in_order<'a>(chats: &'a [Chat], calls: &[&'a Line]) -> Result<Vec<AlignedChat<'a>>, String> {
+    let mut queues = queue_calls(chats, calls)?;
+    let mut aligned = Vec::new();
+    for (number, chat) in (1..).zip(chats) {
+        aligned.push(AlignedChat::new(chat, format!("#{number}"), &mut queues));
+    }
+    aligned.retain(AlignedChat::has_calls);
+    let are_in_turn = aligned.windows(2).all(|pair| pair[0].seqs().max() < pair[1].seqs().min());
+    let are_mixed_up =
+        aligned.len() > 1 && aligned.iter().flat_map(|chat| &chat.events).any(AlignedEvent::contradicts_its_call);
+    if !are_in_turn || are_mixed_up {
+        return Err(OUT_OF_ORDER.into());
+    }
+    Ok(aligned)
 }
 
-/// Unless both have as many calls of a tool, there is no telling which is which.
-fn queues<'a>(conversations: &[Chat], calls: &[&'a Line]) -> Result<CallQueues<'a>, String> {
+/// Fails unless the chats and the trace have as many calls of each tool, since there is then no telling which is which.
+fn queue_calls<'a>(chats: &[Chat], calls: &[&'a Line]) -> Result<CallQueues<'a>, String> {
     let mut queues = CallQueues::new();
-    calls.iter().for_each(|call| queues.entry(&call.call.tool).or_default().push_back(call));
-    let mut wanted: BTreeMap<&str, usize> = BTreeMap::new();
-    for event in conversations.iter().flat_map(|conversation| &conversation.events) {
-        traced_tool_name(event, &queues).into_iter().for_each(|tool| *wanted.entry(tool).or_default() += 1);
+    for line in calls {
+        queues.entry(&line.call.tool).or_default().push_back(line);
+    }
+    let mut counts_in_chats: BTreeMap<&str, usize> = BTreeMap::new();
+    for event in chats.iter().flat_map(|chat| &chat.events) {
+        if let Some(tool) = traced_tool_name(event, &queues) {
+            *counts_in_chats.entry(tool).or_default() += 1;
+        }
     }
     for (tool, queue) in &mut queues {
-        let Some(&wanted) = wanted.get(tool) else { continue };
-        let made = queue.len();
-        if made > wanted {
+        let Some(&in_chats) = counts_in_chats.get(tool) else { continue };
+        let in_trace = queue.len();
+        if in_trace > in_chats {
             // A framework may have retried by itself. The model saw only the last attempt.
             let retried: HashSet<u64> = queue.iter().filter_map(|call| call.retry_of).collect();
             queue.retain(|call| !retried.contains(&call.seq));
         }
-        if queue.len() != wanted {
-            return Err(format!("it has {} of {tool}, and the trace has {made}", count(wanted as u64, "call")));
+        if queue.len() != in_chats {
+            return Err(format!("it has {} of {tool}, and the trace has {in_trace}", count(in_chats as u64, "call")));
         }
     }
     Ok(queues)
 }
 
-/// A host may put a server's name before its tools', as in `mcp__shop__issue_refund`.
+/// What the trace calls this event's tool. A host may put the server's name first, as in `mcp__shop__issue_refund`.
 fn traced_tool_name<'a>(event: &ChatEvent, queues: &CallQueues<'a>) -> Option<&'a str> {
     let ChatEvent::Called { tool, .. } = event else { return None };
-    let mut endings = [0].into_iter().chain(tool.match_indices(['_', '-', '.', '/', ':']).map(|(at, _)| at + 1));
-    endings.find_map(|start| queues.get_key_value(&tool[start..])).map(|(known, _)| *known)
+    let suffixes = tool.match_indices(['_', '-', '.', '/', ':']).map(|(at, _)| &tool[at + 1..]);
+    let (name, _) = std::iter::once(tool.as_str()).chain(suffixes).find_map(|name| queues.get_key_value(name))?;
+    Some(name)
+}
+
+impl AlignedEvent<'_> {
+    /// Whether the model was shown an error for a call that the trace has as an untouched success.
+    fn contradicts_its_call(&self) -> bool {
+        let Some(call) = self.call else { return false };
+        let has_failed = matches!(self.event, ChatEvent::Called { has_failed: true, .. });
+        has_failed && call.answer.is_clean() && call.answer.faults.is_empty()
+    }
 }
 
 impl<'a> AlignedChat<'a> {
-    fn of(conversation: &'a Chat, name: String, queues: &mut CallQueues<'a>) -> AlignedChat<'a> {
-        let mut call_of = |event: &ChatEvent| {
-            let tool = traced_tool_name(event, queues)?;
-            queues.get_mut(tool)?.pop_front()
-        };
-        AlignedChat { name, events: conversation.events.iter().map(|event| (event, call_of(event))).collect() }
+    /// Gives each of the chat's tool calls the next call in its tool's queue.
+    fn new(chat: &'a Chat, name: String, queues: &mut CallQueues<'a>) -> AlignedChat<'a> {
+        let mut events = Vec::new();
+        for event in &chat.events {
+            let call = traced_tool_name(event, queues).and_then(|tool| queues.get_mut(tool)?.pop_front());
+            events.push(AlignedEvent { event, call });
+        }
+        AlignedChat { name, events }
     }
 
-    fn calls(&self) -> impl DoubleEndedIterator<ResponsesItem = &'a Line> {
-        self.events.iter().filter_map(|(_, call)| *call)
+    fn calls(&self) -> impl Iterator<Item = &'a Line> {
+        self.events.iter().filter_map(|aligned| aligned.call)
     }
 
-    /// Each is said just before the next call begins, or else once the last has ended.
+    fn has_calls(&self) -> bool {
+        self.calls().next().is_some()
+    }
+
+    fn seqs(&self) -> impl Iterator<Item = u64> {
+        self.calls().map(|call| call.seq)
+    }
+
+    fn said_by(&self, speaker: Role) -> impl Iterator<Item = AlignedEvent<'a>> {
+        let events = self.events.iter().copied();
+        events.filter(move |aligned| matches!(aligned.event, ChatEvent::Said(role, _) if *role == speaker))
+    }
+
+    /// Each message is said just before the next call begins, or else once the last has ended.
     fn utterances(&self) -> Vec<Utterance> {
         let mut time = self.calls().map(Line::ended).max().unwrap_or_default();
         let mut utterances = Vec::new();
-        for (event, call) in self.events.iter().rev() {
-            time = call.map_or(time, |call| time.min(call.began().shifted(-1)));
-            if let ChatEvent::Said(role, text) = event {
+        for aligned in self.events.iter().rev() {
+            if let Some(call) = aligned.call {
+                time = time.min(call.began().shifted(-1));
+            }
+            if let ChatEvent::Said(role, text) = aligned.event {
                 utterances.push(Utterance::new(exact_timestamp(time), Some(self.name.clone()), *role, text.clone()));
             }
         }
@@ -155,7 +205,7 @@ impl<'a> AlignedChat<'a> {
     }
 }
 
-/// A round time would be taken for one that has been rounded.
+/// Adds a nanosecond, since the analysis would take a round time for one that has been rounded.
 fn exact_timestamp(time: Time) -> Timestamp {
     let time = Timestamp::from(time);
     time.checked_add(SignedDuration::from_nanos(1)).unwrap_or(time)

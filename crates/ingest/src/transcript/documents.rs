@@ -4,17 +4,18 @@ use anyhow::anyhow;
 use serde_json::{Deserializer, Value};
 
 pub struct JsonDocument {
-    /// Where it begins, from 1.
+    /// The line on which it begins, counted from 1.
     pub line: usize,
-    /// Its place, if the file is one list.
+    /// Its index, if the file is one list.
     item: Option<usize>,
     pub value: Value,
 }
 
 impl JsonDocument {
+    /// Puts the place of this document before a problem that it has.
     pub fn locate(&self, problem: anyhow::Error) -> anyhow::Error {
         match self.item {
-            Some(place) => anyhow!("item [{place}]: {problem:#}"),
+            Some(index) => anyhow!("item [{index}]: {problem:#}"),
             None => anyhow!("line {}: {problem:#}", self.line),
         }
     }
@@ -24,24 +25,22 @@ impl JsonDocument {
 pub fn of(text: &str) -> anyhow::Result<Vec<JsonDocument>> {
     let mut stream = Deserializer::from_str(text).into_iter::<Value>();
     let mut documents = Vec::new();
-    let (mut line, mut counted) = (1, 0);
+    let mut line = 1;
+    let mut previous_start = 0;
     loop {
         let rest = &text[stream.byte_offset()..];
         let start = text.len() - rest.trim_start().len();
-        line += text[counted..start].matches('\n').count();
-        counted = start;
+        line += text[previous_start..start].matches('\n').count();
+        previous_start = start;
         match stream.next() {
             Some(Ok(value)) => documents.push(JsonDocument { line, item: None, value }),
             Some(Err(error)) => return Err(anyhow!("line {line}: it is not JSON: {error}")),
             None => break,
         }
     }
-    Ok(match &mut documents[..] {
-        [JsonDocument { line, value: Value::Array(items), .. }] => items
-            .drain(..)
-            .enumerate()
-            .map(|(place, value)| JsonDocument { line: *line, item: Some(place), value })
-            .collect(),
-        _ => documents,
-    })
+    if let [JsonDocument { line, value: Value::Array(items), .. }] = &mut documents[..] {
+        let items = items.drain(..).enumerate();
+        return Ok(items.map(|(index, value)| JsonDocument { line: *line, item: Some(index), value }).collect());
+    }
+    Ok(documents)
 }

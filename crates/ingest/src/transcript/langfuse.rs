@@ -8,10 +8,10 @@ use serde_json::Value;
 
 use crate::{otlp::messages::ModelMessages, transcript::message};
 
-/// Under these stand further rows.
+/// The fields that may hold further rows.
 const ROW_FIELDS: [&str; 4] = ["data", "traces", "trace", "observations"];
 
-/// Its pages and its API write a name one way, and its blob storage another.
+/// Langfuse's pages and API spell a field in camel case, and its blob storage in snake case.
 fn field<'a>(row: &'a Value, spellings: [&str; 2]) -> Option<&'a Value> {
     spellings.iter().filter_map(|name| row.get(name)).find(|value| !value.is_null())
 }
@@ -29,52 +29,66 @@ fn is_of_a_chat(value: &Value) -> bool {
 }
 
 pub fn is_export(document: &Value) -> bool {
-    let holds_rows = ROW_FIELDS.iter().any(|holder| document[holder].is_array() || document[holder].is_object());
+    let holds_rows = ROW_FIELDS.iter().any(|name| document[name].is_array() || document[name].is_object());
     !is_of_a_chat(document) && (is_a_row(document) || holds_rows)
 }
 
-/// A trace whose end is not known has `Time::MAX` for it.
+/// Adds a span for each row. A trace whose end is not known has `Time::MAX` for it.
 pub fn read(document: &Value, spans: &mut Vec<Span>) -> anyhow::Result<()> {
     if let Value::Array(rows) = document {
-        return rows.iter().try_for_each(|row| read(row, spans));
+        for row in rows {
+            read(row, spans)?;
+        }
+        return Ok(());
     }
     if is_a_row(document) {
         spans.push(span_of(document).with_context(|| format!("Langfuse's row {}", document["id"]))?);
     }
-    ROW_FIELDS.iter().filter_map(|holder| document.get(holder)).try_for_each(|rows| read(rows, spans))
+    for rows in ROW_FIELDS.iter().filter_map(|name| document.get(name)) {
+        read(rows, spans)?;
+    }
+    Ok(())
 }
 
+/// A row is an observation if it names its trace, and is otherwise a trace itself.
 fn span_of(row: &Value) -> anyhow::Result<Span> {
     let id = message::name(&row["id"]).context("`id` must be text")?;
     let trace = field(row, ["traceId", "trace_id"]).and_then(message::name);
-    let parent = field(row, ["parentObservationId", "parent_observation_id"]).and_then(message::name);
-    let parent = parent.filter(|parent| !parent.is_empty());
+    let is_a_trace = trace.is_none();
+    let parent = filled_name(row, ["parentObservationId", "parent_observation_id"]);
     let began = start_of(row).and_then(time_of).context("its start is not a time")?;
-    let latency =
-        row["latency"].as_f64().filter(|_| trace.is_none()).map(|seconds| began.shifted((seconds * 1e6) as i64));
-    let end = field(row, ["endTime", "end_time"]).filter(|end| **end != "");
-    let ended = end.map(|end| time_of(end).context("its end is not a time")).transpose()?.or(latency);
-    let kind = if row["type"] == "GENERATION" { SpanKind::Model } else { SpanKind::Agent };
+    let ended = match field(row, ["endTime", "end_time"]) {
+        Some(end) if *end != "" => time_of(end).context("its end is not a time")?,
+        _ if is_a_trace => row["latency"].as_f64().map_or(Time::MAX, |seconds| began.shifted((seconds * 1e6) as i64)),
+        _ => began,
+    };
+    let is_a_model_call = row["type"] == "GENERATION";
     let output = ModelMessages::of(&unpacked(&row["output"]));
     let asks_for_a_tool = output.ask_for_a_tool();
     // What a step within a trace gives back is not for the user.
-    let may_reply = !asks_for_a_tool && row["type"] != "TOOL" && (kind == SpanKind::Model || parent.is_none());
+    let may_reply = !asks_for_a_tool && row["type"] != "TOOL" && (is_a_model_call || parent.is_none());
+    let input = || Some(ModelMessages::of(&unpacked(&row["input"])));
+    // A trace may have the id of its first observation.
+    let id_suffix = if is_a_trace { " trace" } else { "" };
     Ok(Span {
-        // A trace may have the id of its first observation.
-        id: name_digest(&format!("{id}{}", if trace.is_some() { "" } else { " trace" })).0,
+        id: name_digest(&format!("{id}{id_suffix}")).0,
         parent: parent.as_ref().map(|parent| name_digest(parent).0),
         is_root: parent.is_none(),
         service: "unknown".into(),
         began,
-        ended: ended.unwrap_or(if trace.is_some() { began } else { Time::MAX }),
+        ended,
         trace: trace.unwrap_or(id),
-        conversation: field(row, ["sessionId", "session_id"]).and_then(message::name).filter(|name| !name.is_empty()),
-        kind,
-        usage: usage_of(row).filter(|_| kind == SpanKind::Model),
-        asks_for_a_tool: asks_for_a_tool && kind == SpanKind::Model,
-        reply: output.reply(|| Some(ModelMessages::of(&unpacked(&row["input"])))).filter(|_| may_reply),
+        conversation: filled_name(row, ["sessionId", "session_id"]),
+        kind: if is_a_model_call { SpanKind::Model } else { SpanKind::Agent },
+        usage: if is_a_model_call { usage_of(row) } else { None },
+        asks_for_a_tool: asks_for_a_tool && is_a_model_call,
+        reply: if may_reply { output.reply(input) } else { None },
         ..Span::default()
     })
+}
+
+fn filled_name(row: &Value, spellings: [&str; 2]) -> Option<String> {
+    message::name(field(row, spellings)?).filter(|name| !name.is_empty())
 }
 
 /// Blob storage writes UTC with no offset.
@@ -86,22 +100,28 @@ fn time_of(value: &Value) -> Option<Time> {
 
 /// Some exports have JSON in a string, and that of Google's ADK has that string as JSON in another.
 fn unpacked(value: &Value) -> Value {
-    let inner = value
-        .as_str()
-        .filter(|text| text.starts_with(['{', '[', '"']))
-        .and_then(|text| serde_json::from_str(text).ok());
-    inner.map_or_else(|| value.clone(), |inner| unpacked(&inner))
+    if let Some(text) = value.as_str()
+        && text.starts_with(['{', '[', '"'])
+        && let Ok(inner) = serde_json::from_str(text)
+    {
+        return unpacked(&inner);
+    }
+    value.clone()
+}
+
+fn usage_of(row: &Value) -> Option<Usage> {
+    let sources = [field(row, ["usageDetails", "usage_details"]), row.get("usage")];
+    for details in sources.into_iter().flatten().map(unpacked) {
+        let usage = Usage { input: sum_tokens(&details, "input"), output: sum_tokens(&details, "output") };
+        if usage.total() > 0 {
+            return Some(usage);
+        }
+    }
+    None
 }
 
 /// Cached and reasoning tokens are given apart, as in `input_cached_tokens`.
-fn usage_of(row: &Value) -> Option<Usage> {
-    let details = [field(row, ["usageDetails", "usage_details"]), row.get("usage")];
-    details.into_iter().flatten().find_map(|details| {
-        let details = unpacked(details);
-        let sum = |direction: &str| {
-            let counts = details.as_object().into_iter().flatten().filter(|(name, _)| name.contains(direction));
-            counts.filter_map(|(_, count)| u32::try_from(count.as_u64()?).ok()).map(u64::from).sum()
-        };
-        Some(Usage { input: sum("input"), output: sum("output") }).filter(|usage| usage.total() > 0)
-    })
+fn sum_tokens(details: &Value, direction: &str) -> u64 {
+    let counts = details.as_object().into_iter().flatten().filter(|(name, _)| name.contains(direction));
+    counts.filter_map(|(_, count)| u32::try_from(count.as_u64()?).ok()).map(u64::from).sum()
 }

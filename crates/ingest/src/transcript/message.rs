@@ -1,4 +1,4 @@
-//! A chat message, as OpenAI's API and its many likes write it.
+//! A chat message, as OpenAI's API and those modelled on it write it.
 
 use anyhow::{Context, bail};
 use mcpfault_analysis::conversation::Role;

@@ -10,11 +10,14 @@ use mcpfault_protocol::time::Time;
 
 /// How long a trace is taken to last that has no end and no later one in its conversation.
 const LONGEST_TURN_MICROS: i64 = 600_000_000;
+const NO_REPLY: &str = "none of its spans has the text of a reply";
 
-/// And the spans, trace by trace in the order of time.
+/// Also gives the spans back, trace by trace in the order of time.
 pub fn read(spans: Vec<Span>) -> (Transcript, Vec<Span>) {
     let mut by_trace: BTreeMap<String, Vec<Span>> = BTreeMap::new();
-    spans.into_iter().for_each(|span| by_trace.entry(span.trace.clone()).or_default().push(span));
+    for span in spans {
+        by_trace.entry(span.trace.clone()).or_default().push(span);
+    }
     let mut traces: Vec<Vec<Span>> = by_trace.into_values().collect();
     traces.sort_by_cached_key(|spans| start_of(spans));
     let mut next_start: HashMap<Option<String>, Time> = HashMap::new();
@@ -22,12 +25,15 @@ pub fn read(spans: Vec<Span>) -> (Transcript, Vec<Span>) {
     for spans in traces.iter_mut().rev() {
         let began = start_of(spans);
         let conversation = spans.iter().find_map(|span| span.conversation.clone());
-        let next = next_start.insert(conversation.clone(), began);
-        close_open_spans(spans, next.map_or(began.shifted(LONGEST_TURN_MICROS), |next| next.shifted(-1000)));
+        let latest_end = match next_start.insert(conversation.clone(), began) {
+            Some(next_turn) => next_turn.shifted(-1000),
+            None => began.shifted(LONGEST_TURN_MICROS),
+        };
+        close_open_spans(spans, latest_end);
         turns.extend(turn_of(spans, conversation));
     }
     let utterances: Vec<Utterance> = turns.into_iter().rev().flatten().collect();
-    let misfit = utterances.is_empty().then(|| "none of its spans has the text of a reply".into());
+    let misfit = if utterances.is_empty() { Some(NO_REPLY.into()) } else { None };
     (Transcript { utterances, misfit, ..Transcript::default() }, traces.into_iter().flatten().collect())
 }
 
@@ -35,17 +41,22 @@ fn start_of(spans: &[Span]) -> Time {
     spans.iter().map(|span| span.began).min().unwrap_or_default()
 }
 
-fn close_open_spans(spans: &mut [Span], at_the_latest: Time) {
+/// Ends each span that has no end just after the last that has one, or else at `latest_end`.
+fn close_open_spans(spans: &mut [Span], latest_end: Time) {
     let last_end = spans.iter().map(|span| span.ended).filter(|ended| *ended != Time::MAX).max();
     for span in spans.iter_mut().filter(|span| span.ended == Time::MAX) {
-        span.ended = last_end.map_or(at_the_latest, |ended| ended.shifted(1));
+        span.ended = last_end.map_or(latest_end, |ended| ended.shifted(1));
     }
 }
 
+/// What the user asked, and what the agent replied. None if the trace did not end in a reply.
 fn turn_of(spans: &[Span], conversation: Option<String>) -> Option<[Utterance; 2]> {
     let last = spans.iter().max_by_key(|span| span.rank_as_reply())?;
     let went_on = spans.iter().any(|span| span.asks_for_a_tool && span.ended > last.ended);
-    let reply = last.reply.as_ref().filter(|_| !went_on)?;
+    if went_on {
+        return None;
+    }
+    let reply = last.reply.as_ref()?;
     let said = |time: Time, role: Role, text: &String| Utterance {
         trace: Some(last.trace.clone()),
         ..Utterance::new(time, conversation.clone(), role, text.clone())
