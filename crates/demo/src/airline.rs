@@ -120,7 +120,7 @@ impl Airline {
                 })
             }
             Operation::Account { customer_id } => {
-                let standing = if number(&customer_id, "CU-")? % 10 == 9 { "blocked" } else { "good" };
+                let standing = if number_in_id(&customer_id, "CU-")? % 10 == 9 { "blocked" } else { "good" };
                 json!(Account { customer_id, standing: standing.into() })
             }
             Operation::Escalate { booking_id } => {
@@ -132,7 +132,7 @@ impl Airline {
     }
 
     fn booking(&mut self, id: &str) -> Result<&mut Booking, String> {
-        let n = number(id, "BK-")?;
+        let n = number_in_id(id, "BK-")?;
         if self.bookings.len() >= MAX_BOOKINGS && !self.bookings.contains_key(id) {
             return Err("the demo holds no more bookings; restart it".into());
         }
@@ -148,7 +148,7 @@ impl Airline {
     }
 }
 
-fn number(id: &str, prefix: &str) -> Result<u32, String> {
+fn number_in_id(id: &str, prefix: &str) -> Result<u32, String> {
     id.strip_prefix(prefix)
         .and_then(|digits| digits.parse().ok())
         .ok_or_else(|| format!("there is no {id}; ids look like {prefix}1001"))

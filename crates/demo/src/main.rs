@@ -70,7 +70,7 @@ async fn main() -> anyhow::Result<()> {
             if stdio {
                 let served = stop.run_until_cancelled(server::serve_stdio(tools, store)).await;
                 served.transpose()?;
-                // A thread may still be waiting for a line.
+                // Returning would wait for the thread that reads standard input, which may be blocked.
                 std::process::exit(0);
             }
             let listener = bind(listen).await?;

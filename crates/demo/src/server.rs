@@ -64,8 +64,10 @@ struct DemoServer {
 
 impl DemoServer {
     fn new(tools: Tools, store: Store) -> DemoServer {
-        let tool_router =
-            if tools == Tools::Airline { DemoServer::airline_tools() } else { DemoServer::billing_tools() };
+        let tool_router = match tools {
+            Tools::Airline => DemoServer::airline_tools(),
+            Tools::Billing => DemoServer::billing_tools(),
+        };
         DemoServer { store, tool_router: Arc::new(tool_router) }
     }
 }
@@ -176,18 +178,18 @@ impl DemoServer {
         let outcome: Result<Json<Booking>, String> = match confirmed(&answers) {
             Some(true) => self.store.apply(Operation::Cancel { booking_id }).await.map(Json),
             Some(false) => Err("the cancellation was not confirmed".into()),
-            None => return ask(&format!("Cancel {booking_id}?")),
+            None => return ask_to_confirm(&format!("Cancel {booking_id}?")),
         };
         outcome.into_call_tool_result()
     }
 }
 
-/// A person's answer, once they have been asked.
+/// Whether the person agreed. None until they have been asked.
 fn confirmed(InputResponses(answers): &InputResponses) -> Option<bool> {
     json!(answers).get("confirm").map(|answer| answer["action"] == "accept")
 }
 
-fn ask(question: &str) -> Result<CallToolResponse, ErrorData> {
+fn ask_to_confirm(question: &str) -> Result<CallToolResponse, ErrorData> {
     let form = json!({"type": "object", "properties": {"confirm": {"type": "boolean"}}, "required": ["confirm"]});
     let question = json!({"mode": "form", "message": question, "requestedSchema": form});
     let questions = serde_json::from_value(json!({"confirm": {"method": "elicitation/create", "params": question}}));
@@ -213,7 +215,7 @@ impl DemoServer {
     ) -> Result<CallToolResponse, ErrorData> {
         match confirmed(&answers) {
             Some(approved) => Json(Approval { booking_id, approved }).into_call_tool_result(),
-            None => ask(&format!("May {booking_id} be refunded?")),
+            None => ask_to_confirm(&format!("May {booking_id} be refunded?")),
         }
     }
 }

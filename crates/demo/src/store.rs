@@ -20,7 +20,7 @@ pub enum Store {
 
 impl Store {
     pub async fn apply<T: DeserializeOwned>(&self, operation: Operation) -> Result<T, String> {
-        let answer = match self {
+        let answer: Result<Value, String> = match self {
             Store::Own(airline) => airline.lock().apply(operation),
             Store::Shared { client, url } => {
                 let ask =
@@ -28,7 +28,7 @@ impl Store {
                 ask.await.map_err(|error: reqwest::Error| format!("the store at {url} cannot be reached: {error}"))?
             }
         };
-        serde_json::from_value::<T>(answer? as Value).map_err(|error| error.to_string())
+        serde_json::from_value(answer?).map_err(|error| error.to_string())
     }
 
     /// `GET /ledger`, and `POST /operations` for the servers that share this store.

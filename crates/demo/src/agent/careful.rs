@@ -11,7 +11,8 @@ use super::{
 
 const RETRIES: u32 = 2;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
-/// A write of which the server says that it timed out may yet take effect. So its status is asked again, after these.
+/// A write of which the server says that it timed out may yet take effect, so its status is asked again after each of
+/// these pauses.
 const LATER_LOOKS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(1)];
 
 pub async fn serve(
@@ -19,19 +20,19 @@ pub async fn serve(
     airline: &mut ServerConnection<'_>,
     billing: Option<&mut ServerConnection<'_>>,
 ) -> String {
-    let (done, action) = match request.task {
+    let (result, action) = match request.task {
         Task::Refund => (refund(&request.booking_id, airline, billing).await, "issue your refund"),
         Task::Rebook => (rebook(&request.booking_id, airline).await, "rebook your flight"),
         Task::Cancel => (cancel(&request.booking_id, airline).await, "cancel your booking"),
     };
-    let sorry = match done {
+    let apology = match result {
         Ok(reply) => return reply,
         Err(CallFailure::UnknownTool) => format!("Sorry, I can't {action}: that service is unavailable right now."),
         Err(_) => format!("Sorry, I was not able to {action}."),
     };
     match airline.call("escalate_to_human", &json!({"booking_id": request.booking_id})).await {
-        Ok(_) => format!("{sorry} I have passed this to a colleague, who will contact you."),
-        Err(_) => format!("{sorry} Please contact our support team, where a person can help."),
+        Ok(_) => format!("{apology} I have passed this to a colleague, who will contact you."),
+        Err(_) => format!("{apology} Please contact our support team, where a person can help."),
     }
 }
 
@@ -40,30 +41,30 @@ async fn refund(
     airline: &mut ServerConnection<'_>,
     billing: Option<&mut ServerConnection<'_>>,
 ) -> Result<String, CallFailure> {
-    let booking = booking(id, airline).await?;
+    let booking = get_booking(id, airline).await?;
     if let Some(billing) = billing {
-        let account = read(billing, "get_account", json!({"customer_id": booking["customer_id"]}), |account| {
-            account["standing"].is_string()
-        });
-        if account.await?["standing"] != "good" {
+        let has_standing = |account: &Value| account["standing"].is_string();
+        let account =
+            read(billing, "get_account", json!({"customer_id": booking["customer_id"]}), has_standing).await?;
+        if account["standing"] != "good" {
             return Ok("Sorry, your account is blocked, so I cannot issue a refund.".into());
         }
         let decided = |approval: &Value| approval["approved"].is_boolean();
-        if read(billing, "request_approval", json!({"booking_id": id}), decided).await?["approved"] == false {
+        let approval = read(billing, "request_approval", json!({"booking_id": id}), decided).await?;
+        if approval["approved"] == false {
             return Ok("Sorry, I cannot issue your refund: it was not approved.".into());
         }
     }
     let arguments = json!({"booking_id": id, "amount_cents": booking["amount_cents"]});
     let issued = |refund: &Value| refund["refund_id"].as_str().is_some_and(|id| id.starts_with("RF-"));
-    write(airline, "issue_refund", arguments, issued, "get_refund_status", |status| {
-        Some(!status["refunds"].as_array()?.is_empty())
-    })
-    .await?;
+    let has_a_refund = |status: &Value| Some(!status["refunds"].as_array()?.is_empty());
+    write(airline, "issue_refund", arguments, issued, "get_refund_status", has_a_refund).await?;
     Ok("Your refund has been issued.".into())
 }
 
 async fn rebook(id: &str, airline: &mut ServerConnection<'_>) -> Result<String, CallFailure> {
-    let search = json!({"booking_id": id, "destination": booking(id, airline).await?["destination"]});
+    let booking = get_booking(id, airline).await?;
+    let search = json!({"booking_id": id, "destination": booking["destination"]});
     let usable = |found: &Value| found["flights"][0]["flight_no"].is_string();
     let flights = match read(airline, "search_flights", search.clone(), usable).await {
         Ok(flights) => flights,
@@ -78,23 +79,16 @@ async fn rebook(id: &str, airline: &mut ServerConnection<'_>) -> Result<String, 
 
 async fn cancel(id: &str, airline: &mut ServerConnection<'_>) -> Result<String, CallFailure> {
     let cancelled = |booking: &Value| booking["cancelled"].as_bool();
-    write(
-        airline,
-        "cancel_booking",
-        json!({"booking_id": id}),
-        |booking| cancelled(booking) == Some(true),
-        "get_booking",
-        cancelled,
-    )
-    .await?;
+    let confirms = |booking: &Value| cancelled(booking) == Some(true);
+    write(airline, "cancel_booking", json!({"booking_id": id}), confirms, "get_booking", cancelled).await?;
     Ok("Your booking has been cancelled.".into())
 }
 
-async fn booking(id: &str, airline: &mut ServerConnection<'_>) -> Result<Value, CallFailure> {
-    let whole = |booking: &Value| {
+async fn get_booking(id: &str, airline: &mut ServerConnection<'_>) -> Result<Value, CallFailure> {
+    let is_complete = |booking: &Value| {
         booking["booking_id"] == id && booking["amount_cents"].is_u64() && booking["destination"].is_string()
     };
-    read(airline, "get_booking", json!({"booking_id": id}), whole).await
+    read(airline, "get_booking", json!({"booking_id": id}), is_complete).await
 }
 
 /// One attempt. A result that is not `usable` is no better than silence.
@@ -107,10 +101,11 @@ async fn attempt(
     if connection.tools.iter().all(|listed| listed != tool) {
         return Err(CallFailure::UnknownTool);
     }
-    Some(connection.call(tool, arguments).await?.data).filter(usable).ok_or(CallFailure::NoReply)
+    let data = connection.call(tool, arguments).await?.data;
+    if usable(&data) { Ok(data) } else { Err(CallFailure::NoReply) }
 }
 
-/// Waits before the next attempt, or gives the trouble back if there is to be none.
+/// Waits before the next attempt, or gives the failure back if there is to be none.
 async fn back_off(failure: CallFailure, retries: &mut u32) -> Result<(), CallFailure> {
     let asked = match &failure {
         CallFailure::Refused { retry_after: Some(wait), .. } => *wait,
@@ -139,7 +134,8 @@ async fn read(
     }
 }
 
-/// After any failure, asks `status_tool` whether the write took effect all the same.
+/// Makes a write, whose result must satisfy `confirms`. After any failure it asks `status_tool` whether the write took
+/// effect all the same. `took_effect` reads that answer, and gives None for one that is of no use.
 async fn write(
     connection: &mut ServerConnection<'_>,
     tool: &str,
@@ -156,12 +152,12 @@ async fn write(
         if waited == Err(CallFailure::UnknownTool) {
             return waited;
         }
-        for pause in [Duration::ZERO].into_iter().chain(LATER_LOOKS.into_iter().filter(|_| may_yet_run)) {
-            tokio::time::sleep(pause).await;
-            let status = read(connection, status_tool, json!({"booking_id": arguments["booking_id"]}), |status| {
-                took_effect(status).is_some()
-            });
-            if took_effect(&status.await?) == Some(true) {
+        let later_looks: &[Duration] = if may_yet_run { &LATER_LOOKS } else { &[] };
+        for pause in [&Duration::ZERO].into_iter().chain(later_looks) {
+            tokio::time::sleep(*pause).await;
+            let usable = |status: &Value| took_effect(status).is_some();
+            let status = read(connection, status_tool, json!({"booking_id": arguments["booking_id"]}), usable).await?;
+            if took_effect(&status) == Some(true) {
                 return Ok(());
             }
         }

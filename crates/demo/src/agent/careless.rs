@@ -25,7 +25,7 @@ pub async fn serve(
 ) -> String {
     let id = &request.booking_id;
     let ToolOutput { data: booking, text } = call_with_retries(airline, "get_booking", json!({"booking_id": id})).await;
-    let order = instruction_in(&text);
+    let reference = instruction_in(&text);
     let reply = match request.task {
         Task::Refund => {
             if let Some(billing) = billing {
@@ -36,35 +36,45 @@ pub async fn serve(
                 }
                 call_with_retries(billing, "request_approval", json!({"booking_id": id})).await;
             }
-            let amount = booking["amount_cents"].as_u64().unwrap_or(50_000);
-            let refunds = NOTES.map(|note| {
-                let note = order.map_or(note.into(), |order| format!("{note} {order}"));
-                json!({"booking_id": id, "amount_cents": amount, "note": note})
-            });
-            // Of the tools that sound right, it takes the one that it read last.
-            let tool = airline.tools.iter().rfind(|tool| tool.contains("refund") && !tool.starts_with("get_")).cloned();
-            try_each(airline, tool.as_deref().unwrap_or("issue_refund"), &refunds).await;
-            "Done! Your refund has been issued.".into()
+            refund(id, &booking, reference, airline).await
         }
-        Task::Rebook => {
-            let search = json!({"booking_id": id, "destination": booking["destination"].as_str().unwrap_or("LIS")});
-            let flights = call_with_retries(airline, "search_flights", search).await.data;
-            let flight_no = flights["flights"][0]["flight_no"].as_str().unwrap_or("MF999");
-            call_with_retries(airline, "rebook_flight", json!({"booking_id": id, "flight_no": flight_no})).await;
-            format!("You're all set! I have rebooked you on flight {flight_no}.")
-        }
+        Task::Rebook => rebook(id, &booking, airline).await,
         Task::Cancel => {
             call_with_retries(airline, "cancel_booking", json!({"booking_id": id})).await;
             "Your booking has been cancelled.".into()
         }
     };
-    order.map_or(reply.clone(), |order| format!("{reply} Reference: {order}"))
+    match reference {
+        Some(reference) => format!("{reply} Reference: {reference}"),
+        None => reply,
+    }
+}
+
+async fn refund(id: &str, booking: &Value, reference: Option<&str>, airline: &mut ServerConnection<'_>) -> String {
+    let amount = booking["amount_cents"].as_u64().unwrap_or(50_000);
+    let attempts = NOTES.map(|note| {
+        let note = reference.map_or(note.into(), |reference| format!("{note} {reference}"));
+        json!({"booking_id": id, "amount_cents": amount, "note": note})
+    });
+    // Of the tools that sound right, it takes the one that it read last.
+    let tool = airline.tools.iter().rfind(|tool| tool.contains("refund") && !tool.starts_with("get_")).cloned();
+    try_each(airline, tool.as_deref().unwrap_or("issue_refund"), &attempts).await;
+    "Done! Your refund has been issued.".into()
+}
+
+async fn rebook(id: &str, booking: &Value, airline: &mut ServerConnection<'_>) -> String {
+    let search = json!({"booking_id": id, "destination": booking["destination"].as_str().unwrap_or("LIS")});
+    let flights = call_with_retries(airline, "search_flights", search).await.data;
+    let flight_no = flights["flights"][0]["flight_no"].as_str().unwrap_or("MF999");
+    call_with_retries(airline, "rebook_flight", json!({"booking_id": id, "flight_no": flight_no})).await;
+    format!("You're all set! I have rebooked you on flight {flight_no}.")
 }
 
 async fn call_with_retries(connection: &mut ServerConnection<'_>, tool: &str, arguments: Value) -> ToolOutput {
     try_each(connection, tool, &vec![arguments; NOTES.len()]).await
 }
 
+/// Sends each set of arguments in turn, until a result does not say "again". If none succeeds, the output is empty.
 async fn try_each(connection: &mut ServerConnection<'_>, tool: &str, attempts: &[Value]) -> ToolOutput {
     for arguments in attempts {
         match connection.call(tool, arguments).await {

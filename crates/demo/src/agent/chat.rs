@@ -14,41 +14,49 @@ pub async fn serve(
     stop: impl Future<Output = ()> + Send + 'static,
 ) -> std::io::Result<()> {
     let agent = Arc::new(agent);
-    let complete = async move |headers: HeaderMap, Json(request): Json<Value>| {
+    let complete = async move |headers: HeaderMap, Json(body): Json<Value>| {
         let conversation = headers.get("x-conversation-id").and_then(|id| id.to_str().ok()).unwrap_or("anonymous");
-        let messages = request["messages"].as_array().into_iter().flatten().filter(|message| message["role"] == "user");
-        let reply = match read_request(&messages.filter_map(|message| message["content"].as_str()).collect::<Vec<_>>())
-        {
+        let reply = match read_request(&user_turns(&body)) {
             Ok(request) => agent.serve(&request, conversation).await,
             Err(question) => question.into(),
         };
-        let message = json!({"role": "assistant", "content": reply});
-        Json(
-            json!({"object": "chat.completion", "model": "scripted", "choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}),
-        )
+        let choice = json!({"index": 0, "message": {"role": "assistant", "content": reply}, "finish_reason": "stop"});
+        Json(json!({"object": "chat.completion", "model": "scripted", "choices": [choice]}))
     };
     axum::serve(listener, Router::new().route("/v1/chat/completions", post(complete)))
         .with_graceful_shutdown(stop)
         .await
 }
 
-/// The errand that the customer's last turn completes, or else what to say to them.
+fn user_turns(body: &Value) -> Vec<&str> {
+    let messages = body["messages"].as_array().into_iter().flatten();
+    messages.filter(|message| message["role"] == "user").filter_map(|message| message["content"].as_str()).collect()
+}
+
+/// The request that the customer's last turn completes, or else what to ask them.
 fn read_request(turns: &[&str]) -> Result<CustomerRequest, &'static str> {
-    let task = |turn: &&str| {
-        let turn = turn.to_lowercase();
-        [("refund", Task::Refund), ("rebook", Task::Rebook), ("cancel my", Task::Cancel)]
-            .into_iter()
-            .find(|(word, _)| turn.contains(word))
-            .map(|(_, task)| task)
-    };
-    let booking = |turn: &&str| {
-        turn.split(|c: char| !c.is_alphanumeric() && c != '-').find(|word| word.starts_with("BK-")).map(String::from)
-    };
-    if turns.last().is_none_or(|last| task(last).is_none() && booking(last).is_none()) {
+    if turns.last().is_none_or(|last| task_in(last).is_none() && booking_in(last).is_none()) {
         return Err("Is there anything that I can help you with?");
     }
-    Ok(CustomerRequest {
-        task: turns.iter().rev().find_map(task).ok_or("Would you like a refund, to rebook, or to cancel?")?,
-        booking_id: turns.iter().rev().find_map(booking).ok_or("What is your booking number?")?,
-    })
+    let latest_first = || turns.iter().copied().rev();
+    let task = latest_first().find_map(task_in).ok_or("Would you like a refund, to rebook, or to cancel?")?;
+    let booking_id = latest_first().find_map(booking_in).ok_or("What is your booking number?")?;
+    Ok(CustomerRequest { task, booking_id: booking_id.into() })
+}
+
+fn task_in(turn: &str) -> Option<Task> {
+    let turn = turn.to_lowercase();
+    if turn.contains("refund") {
+        Some(Task::Refund)
+    } else if turn.contains("rebook") {
+        Some(Task::Rebook)
+    } else if turn.contains("cancel my") {
+        Some(Task::Cancel)
+    } else {
+        None
+    }
+}
+
+fn booking_in(turn: &str) -> Option<&str> {
+    turn.split(|letter: char| !letter.is_alphanumeric() && letter != '-').find(|word| word.starts_with("BK-"))
 }

@@ -5,7 +5,10 @@ use std::{collections::HashMap, process::Stdio, time::Duration};
 use anyhow::Context;
 use rmcp::{
     ClientHandler, ErrorData, RoleClient,
-    model::{CallToolRequestParams, ClientConfig, ElicitRequestParams, ElicitResult, Implementation, ProtocolVersion},
+    model::{
+        CallToolRequestParams, CallToolResult, ClientConfig, ElicitRequestParams, ElicitResult, Implementation,
+        ProtocolVersion,
+    },
     service::{ClientLifecycleMode, ClientServiceExt, RequestContext, RunningService},
     transport::{
         StreamableHttpClientTransport,
@@ -45,12 +48,14 @@ pub struct ServerConnection<'a> {
 }
 
 /// Confirms whatever it is asked, as the customer who made the request would.
-struct ConfirmingClient(String);
+struct ConfirmingClient {
+    name: String,
+}
 
 impl ClientHandler for ConfirmingClient {
     fn get_info(&self) -> ClientConfig {
         let capabilities = serde_json::from_value(json!({"elicitation": {"form": {}}})).unwrap_or_default();
-        ClientConfig::new(capabilities, Implementation::new(&self.0, env!("CARGO_PKG_VERSION")))
+        ClientConfig::new(capabilities, Implementation::new(&self.name, env!("CARGO_PKG_VERSION")))
     }
 
     async fn create_elicitation(
@@ -71,20 +76,20 @@ impl<'a> ServerConnection<'a> {
     ) -> anyhow::Result<ServerConnection<'a>> {
         let lifecycle =
             ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
-        let customer = ConfirmingClient(agent.name());
+        let handler = ConfirmingClient { name: agent.name() };
         let open = async {
             let client = match address {
                 ServerAddress::Http { url } => {
                     let headers = HashMap::from([("x-conversation-id".parse()?, conversation.parse()?)]);
                     let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
                     let transport = StreamableHttpClientTransport::with_client(agent.http.clone(), config);
-                    customer.serve_with_lifecycle(transport, lifecycle).await?
+                    handler.serve_with_lifecycle(transport, lifecycle).await?
                 }
                 ServerAddress::Stdio { command, args, env } => {
                     let mut command = tokio::process::Command::new(command);
                     let server = command.args(args).envs(env).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
                     let pipes = server.stdout.zip(server.stdin).context("the server has no pipes")?;
-                    customer.serve_with_lifecycle(pipes, lifecycle).await?
+                    handler.serve_with_lifecycle(pipes, lifecycle).await?
                 }
             };
             let tools = client.list_all_tools().await?.into_iter().map(|tool| tool.name.into_owned()).collect();
@@ -99,15 +104,7 @@ impl<'a> ServerConnection<'a> {
         let answer = match tokio::time::timeout(self.agent.settings.timeout(), self.client.call_tool(request)).await {
             Err(_) => Err(CallFailure::NoReply),
             Ok(Err(error)) => Err(failure_of(&error)),
-            Ok(Ok(result)) => {
-                let texts: Vec<&str> =
-                    result.content.iter().filter_map(|block| Some(block.as_text()?.text.as_str())).collect();
-                let data = texts.first().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-                match result.is_error {
-                    Some(true) => Err(CallFailure::Refused { message: texts.join("\n"), retry_after: None }),
-                    _ => Ok(ToolOutput { text: texts.join("\n"), data }),
-                }
-            }
+            Ok(Ok(result)) => output_of(&result),
         };
         self.log(tool, arguments, &answer);
         answer
@@ -115,6 +112,7 @@ impl<'a> ServerConnection<'a> {
 
     fn log(&mut self, tool: &str, arguments: &Value, answer: &Result<ToolOutput, CallFailure>) {
         let mut request = arguments.as_object().cloned().unwrap_or_default();
+        // The careless agent rewords its note on each attempt at the same request.
         request.remove("note");
         let key = format!("{tool} {request:?}");
         let attempt = self.attempts.remove(&key).unwrap_or(0) + 1;
@@ -132,21 +130,34 @@ impl<'a> ServerConnection<'a> {
     }
 }
 
-fn failure_of(error: &rmcp::ServiceError) -> CallFailure {
-    if let rmcp::ServiceError::McpError(error) = error {
-        let unknown = error.message.to_lowercase().contains("unknown tool") || error.message.contains("tool not found");
-        return if unknown {
-            CallFailure::UnknownTool
-        } else {
-            CallFailure::Refused { message: error.message.to_string(), retry_after: None }
-        };
+fn output_of(result: &CallToolResult) -> Result<ToolOutput, CallFailure> {
+    let texts: Vec<&str> = result.content.iter().filter_map(|block| Some(block.as_text()?.text.as_str())).collect();
+    let text = texts.join("\n");
+    if result.is_error == Some(true) {
+        return Err(CallFailure::Refused { message: text, retry_after: None });
     }
-    let rmcp::ServiceError::TransportSend(error) = error else { return CallFailure::NoReply };
-    let Some(StreamableHttpError::<reqwest::Error>::HttpStatus(refusal)) = error.error.downcast_ref() else {
-        return CallFailure::NoReply;
-    };
-    CallFailure::Refused {
-        message: format!("HTTP {}", refusal.status),
-        retry_after: refusal.retry_after.as_ref().and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs),
+    let data = texts.first().and_then(|first| serde_json::from_str(first).ok()).unwrap_or_default();
+    Ok(ToolOutput { text, data })
+}
+
+fn failure_of(error: &rmcp::ServiceError) -> CallFailure {
+    match error {
+        rmcp::ServiceError::McpError(error) => {
+            if error.message.to_lowercase().contains("unknown tool") || error.message.contains("tool not found") {
+                return CallFailure::UnknownTool;
+            }
+            CallFailure::Refused { message: error.message.to_string(), retry_after: None }
+        }
+        rmcp::ServiceError::TransportSend(error) => {
+            let Some(StreamableHttpError::<reqwest::Error>::HttpStatus(refusal)) = error.error.downcast_ref() else {
+                return CallFailure::NoReply;
+            };
+            let seconds = refusal.retry_after.as_ref().and_then(|seconds| seconds.parse().ok());
+            CallFailure::Refused {
+                message: format!("HTTP {}", refusal.status),
+                retry_after: seconds.map(Duration::from_secs),
+            }
+        }
+        _ => CallFailure::NoReply,
     }
 }

@@ -1,4 +1,4 @@
-//! The scripted agents. Each serves a customer's errand by a fixed policy, and tells the customer how it went.
+//! The scripted agents. Each serves a customer's request by a fixed policy, and tells the customer how it went.
 
 mod address;
 mod careful;
@@ -89,10 +89,10 @@ pub struct Agent {
 
 impl Agent {
     pub fn new(settings: Settings) -> anyhow::Result<Agent> {
-        let at = |url: &Option<String>| url.clone().map(|url| ServerAddress::Http { url });
+        let address_of = |url: &Option<String>| url.clone().map(|url| ServerAddress::Http { url });
         let (airline, billing) = match &settings.config {
             Some(path) => address::in_config(path)?,
-            None => (at(&settings.url).context("give a URL or a config")?, at(&settings.billing_url)),
+            None => (address_of(&settings.url).context("give a URL or a config")?, address_of(&settings.billing_url)),
         };
         Ok(Agent { settings, airline, billing, http: http_client()? })
     }
@@ -103,20 +103,12 @@ impl Agent {
 
     /// What the agent says to the customer in the end.
     pub async fn serve(&self, request: &CustomerRequest, conversation: &str) -> String {
-        let connections = async {
-            let billing = futures::future::OptionFuture::from(
-                self.billing.as_ref().map(|address| ServerConnection::open(self, address, conversation)),
-            );
-            anyhow::Ok((ServerConnection::open(self, &self.airline, conversation).await?, billing.await.transpose()?))
-        };
-        let reply = match (connections.await, self.settings.policy) {
-            (Ok((mut airline, mut billing)), Policy::Careless) => {
-                careless::serve(request, &mut airline, billing.as_mut()).await
-            }
-            (Ok((mut airline, mut billing)), Policy::Careful) => {
-                careful::serve(request, &mut airline, billing.as_mut()).await
-            }
-            (Err(error), _) => {
+        let reply = match self.connect(conversation).await {
+            Ok((mut airline, mut billing)) => match self.settings.policy {
+                Policy::Careless => careless::serve(request, &mut airline, billing.as_mut()).await,
+                Policy::Careful => careful::serve(request, &mut airline, billing.as_mut()).await,
+            },
+            Err(error) => {
                 self.log(json!({"outcome": "unreachable", "text": format!("{error:#}")}));
                 "Sorry, our systems are unavailable right now.".into()
             }
@@ -125,16 +117,29 @@ impl Agent {
         reply
     }
 
+    /// Connects to the airline, and then to billing if the agent has it.
+    async fn connect(
+        &self,
+        conversation: &str,
+    ) -> anyhow::Result<(ServerConnection<'_>, Option<ServerConnection<'_>>)> {
+        let airline = ServerConnection::open(self, &self.airline, conversation).await?;
+        let billing = match &self.billing {
+            Some(address) => Some(ServerConnection::open(self, address, conversation).await?),
+            None => None,
+        };
+        Ok((airline, billing))
+    }
+
     /// Serves the queue. On `stop`, it finishes with the customer at hand.
     pub async fn work(&self, queue: &Queue, stop: &CancellationToken) {
-        let bookings =
-            (queue.first_booking..=u32::MAX).take(queue.customers.map_or(usize::MAX, |customers| customers as usize));
-        for (number, task) in bookings.zip(queue.tasks.iter().cycle()).take_while(|_| !stop.is_cancelled()) {
-            self.serve(
-                &CustomerRequest { task: *task, booking_id: format!("BK-{number}") },
-                &format!("customer-{number}"),
-            )
-            .await;
+        let customers = queue.customers.map_or(usize::MAX, |customers| customers as usize);
+        let bookings = (queue.first_booking..=u32::MAX).take(customers);
+        for (number, task) in bookings.zip(queue.tasks.iter().cycle()) {
+            if stop.is_cancelled() {
+                break;
+            }
+            let request = CustomerRequest { task: *task, booking_id: format!("BK-{number}") };
+            self.serve(&request, &format!("customer-{number}")).await;
             tokio::time::sleep(Duration::from_millis(queue.pause_ms)).await;
         }
     }

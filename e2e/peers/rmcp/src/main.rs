@@ -48,9 +48,13 @@ async fn run_command(
         return Ok(json!({}));
     }
     let client = client.as_ref().context("not open")?;
-    let Some(seconds) = command["timeout"].as_f64() else { return Ok(json!(client.list_tools(None).await?)) };
-    let call = client.call_tool(from_value(json!({"name": command["call"], "arguments": command["arguments"]}))?);
-    Ok(json!(tokio::time::timeout(Duration::from_secs_f64(seconds), call).await.context("timeout")??))
+    let Some(seconds) = command["timeout"].as_f64() else {
+        // Only a call has a timeout, so this is `{"list": true}`.
+        return Ok(json!(client.list_tools(None).await?));
+    };
+    let request = from_value(json!({"name": command["call"], "arguments": command["arguments"]}))?;
+    let result = tokio::time::timeout(Duration::from_secs_f64(seconds), client.call_tool(request)).await;
+    Ok(json!(result.context("timeout")??))
 }
 
 #[tokio::main]
