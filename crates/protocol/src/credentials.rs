@@ -52,37 +52,39 @@ const NAMES: &[(&str, Credential, NameScope)] = &[
     ("identity", Credential::Renewable, NameScope::Headers),
 ];
 
-/// They count only in settings, and only as whole words.
+/// Short names for a credential. They count only in settings, and only as whole words.
 const ABBREVIATIONS: [&str; 4] = ["pass", "pwd", "pat", "pin"];
-/// Keys that unlock nothing.
+/// These are called keys, but are no credentials.
 const OTHER_KEYS: [&str; 6] = ["sortkey", "partitionkey", "cachekey", "projectkey", "issuekey", "idempotencykey"];
+/// A setting whose name ends in one of these points to a thing, and is no secret itself.
 const IDENTIFIERS: [&str; 12] =
     ["path", "file", "dir", "id", "ids", "uuid", "sha", "commit", "revision", "ref", "digest", "tag"];
 
-/// For one word, in lower case, of the name of a header or of a URL's parameter.
+/// The credential that a word stands for, if any. The word is in lower case, and from the name of a header or of a URL's
+/// parameter.
 pub fn named_by(word: &str) -> Option<Credential> {
     NAMES.iter().find(|(name, ..)| *name == word).map(|(_, credential, _)| *credential)
 }
 
-/// Whether a header's name has any such word in it, even as part of another.
+/// Whether a header's name has a credential's name in it, even as part of another word.
 pub fn may_be_in_header(name: &str) -> bool {
     NAMES.iter().any(|(word, ..)| name.contains(word))
 }
 
-/// Whether a member of a tool's arguments or result is named for one.
+/// Whether a member of a tool's arguments or result is named for a credential.
 pub fn is_in_data(member: &str) -> bool {
-    let spelled = names::words(member).concat();
-    NAMES.iter().any(|(word, _, scope)| *scope == NameScope::Anywhere && spelled.contains(word))
+    let joined = names::words(member).concat();
+    NAMES.iter().any(|(word, _, scope)| *scope == NameScope::Anywhere && joined.contains(word))
 }
 
 pub fn hint_in_setting(name: &str) -> Hint {
     let words = names::words(name);
-    let spelled = words.concat();
+    let joined = words.concat();
     let last = words.last().map_or("", String::as_str);
     let ends_in_a_credential =
-        NAMES.iter().any(|(word, _, scope)| *scope != NameScope::Headers && spelled.ends_with(word));
+        NAMES.iter().any(|(word, _, scope)| *scope != NameScope::Headers && joined.ends_with(word));
     let is_a_credential = |word: &String| named_by(word).is_some() || ABBREVIATIONS.contains(&word.as_str());
-    if IDENTIFIERS.contains(&last) || OTHER_KEYS.iter().any(|key| spelled.ends_with(key)) {
+    if IDENTIFIERS.contains(&last) || OTHER_KEYS.iter().any(|key| joined.ends_with(key)) {
         Hint::Identifier
     } else if ends_in_a_credential || ABBREVIATIONS.contains(&last) {
         Hint::Secret

@@ -14,6 +14,7 @@ pub struct Digest(pub u64);
 impl Digest {
     /// The hash as an even draw from 0 (included) to 100 (excluded).
     pub fn percent(self) -> f64 {
+        // An f64 holds 53 bits exactly.
         (self.0 >> 11) as f64 / (1u64 << 53) as f64 * 100.0
     }
 }
@@ -34,9 +35,8 @@ impl HashKey {
 
     /// One hash of two, in their order.
     pub fn join(&self, first: Digest, second: Digest) -> Digest {
-        Digest(
-            SipHasher24::new_with_key(&self.0).hash(&(u128::from(first.0) << 64 | u128::from(second.0)).to_le_bytes()),
-        )
+        let both = u128::from(first.0) << 64 | u128::from(second.0);
+        Digest(SipHasher24::new_with_key(&self.0).hash(&both.to_le_bytes()))
     }
 
     /// Each part is hashed with its length, so `["ab", "c"]` and `["a", "bc"]` differ.
@@ -65,15 +65,17 @@ impl fmt::Debug for Digest {
 // Hexadecimal, because many JSON readers round 64-bit numbers.
 impl Serialize for Digest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let digits: [u8; 16] = std::array::from_fn(|i| b"0123456789abcdef"[(self.0 >> (60 - 4 * i)) as usize & 15]);
+        // The digits are made on the stack, since a record has many digests.
+        let nibble = |index: usize| (self.0 >> (60 - 4 * index)) as usize & 0xf;
+        let digits: [u8; 16] = std::array::from_fn(|index| b"0123456789abcdef"[nibble(index)]);
         serializer.serialize_str(str::from_utf8(&digits).unwrap_or_default())
     }
 }
 
 impl<'de> Deserialize<'de> for Digest {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Digest, D::Error> {
-        struct Digits;
-        impl Visitor<'_> for Digits {
+        struct HexVisitor;
+        impl Visitor<'_> for HexVisitor {
             type Value = Digest;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -84,7 +86,7 @@ impl<'de> Deserialize<'de> for Digest {
                 u64::from_str_radix(digits, 16).map(Digest).map_err(E::custom)
             }
         }
-        deserializer.deserialize_str(Digits)
+        deserializer.deserialize_str(HexVisitor)
     }
 }
 

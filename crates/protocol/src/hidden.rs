@@ -8,7 +8,8 @@ use crate::{digest::Digest, sameness::Fingerprint, time::Time};
 
 /// The longest that a guard outlives its run.
 pub const MAX_AFTER_RUN: Duration = Duration::from_secs(120);
-/// So many writes are kept past their windows, for agents that have yet to be told of them. Past it the oldest is forgotten.
+/// The most writes that are kept past their `retryWindow`, for agents that have yet to be told of them. Beyond that, the
+/// oldest is forgotten.
 pub const MAX_PAST_THEIR_WINDOWS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,7 +20,7 @@ pub struct HiddenWrite {
     pub server: String,
     pub tool: String,
     pub call: Arc<Fingerprint>,
-    /// As in the call's record.
+    /// The same hash as `Call::request`.
     #[serde(default)]
     pub request: Digest,
     /// A read's result that has any one of these shows the write.
@@ -48,22 +49,24 @@ pub struct Sign {
 pub enum SignTest {
     /// One record of the result has all of the values.
     Present,
-    /// They are missing, since the write removed their object.
+    /// The values are missing, since the write removed their object.
     Absent,
     /// The agent made this read before the write too, and got this result. It now gets another, which has the values.
     Changed { read: Digest, result: Digest },
 }
 
+/// How much a sign proves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Weight {
-    /// Such as a state beside the write's object. The agent may say that it is done, but the guard's duty goes on.
+    /// Weak evidence, such as a state beside the write's object. The agent may say that the write is done, but the guard
+    /// still stops a repeat.
     Suggests,
     /// The write's own content, or the id of what it made.
     Shows,
 }
 
-/// The more common a sign's values, the closer a read must be to the write.
+/// The reads in whose results a sign counts. The more common its values, the closer a read must be to the write.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Reads {
@@ -83,6 +86,7 @@ pub enum Protection {
     Watch,
 }
 
+/// What has become of a write at the server.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Fate {
@@ -90,7 +94,7 @@ pub enum Fate {
     Running,
     /// `lateCommit` has yet to get the server's answer.
     Deferred,
-    /// The server got the call, or may have, and nobody heard its answer.
+    /// The server got the call, or may have, and no answer from it was seen.
     Unknown,
     /// `reply` is the server's whole message. A pod that lacks it refuses a repeat, where it could have replayed.
     Ran { reply: Option<Arc<str>> },
@@ -108,7 +112,7 @@ impl Fate {
         }
     }
 
-    /// For when nobody is left to hear the server's answer.
+    /// Marks a write that has no answer yet as unknown, for when no pod is left to receive that answer.
     pub fn give_up(&mut self) {
         if matches!(self, Fate::Running | Fate::Deferred) {
             *self = Fate::Unknown;
@@ -133,7 +137,8 @@ impl HiddenWrite {
         }
     }
 
-    /// `closes` is None while the agent is still waiting. A late commit's window is open for as long as it is on its way.
+    /// `closes` is when its `retryWindow` ends, which is None while the agent is still waiting. A late commit's
+    /// window stays open until the server has answered it.
     pub fn is_past_its_window(&self, closes: Option<Time>, now: Time) -> bool {
         self.fate != Fate::Deferred && closes.is_some_and(|closes| now > closes)
     }
@@ -144,8 +149,9 @@ impl HiddenWrite {
 
     /// Whether it is kept even when its `retryWindow` has passed, since its agent has yet to be shown the truth.
     fn outlasts_its_window(&self, events: &GuardEvents) -> bool {
-        let was_told = [GuardEvent::Shown, GuardEvent::Replayed, GuardEvent::Refused].map(|event| events.has(event));
-        self.is_at_stake() && !was_told.contains(&true)
+        let was_told =
+            events.has(GuardEvent::Shown) || events.has(GuardEvent::Replayed) || events.has(GuardEvent::Refused);
+        self.is_at_stake() && !was_told
     }
 
     /// Whether the guard may hold any call back for its sake.
@@ -165,8 +171,8 @@ impl HiddenWrite {
 
     /// About how much memory it takes, without its reply.
     pub fn bytes_without_reply(&self) -> usize {
-        let of_signs: usize = self.signs.iter().map(|sign| 32 + 8 * sign.values.len()).sum();
-        512 + 256 * self.call.asked.arguments.len() + of_signs
+        let sign_bytes: usize = self.signs.iter().map(|sign| 32 + 8 * sign.values.len()).sum();
+        512 + 256 * self.call.asked.arguments.len() + sign_bytes
     }
 
     pub fn bytes(&self) -> usize {
@@ -185,7 +191,8 @@ pub enum GuardEvent {
     Replayed,
     /// The agent has been told that an earlier call was carried out.
     Refused,
-    /// A call that may have repeated it was refused once. That call, which this stands for, is forwarded if it comes again.
+    /// A call that may have repeated the write was refused once. The digest stands for that call, which is forwarded if it
+    /// comes again.
     Asked(Digest),
     /// The agent has been shown that it took effect: by a look, or by a success that a fault had only edited.
     Shown,
@@ -200,14 +207,14 @@ pub enum GuardEvent {
 pub struct GuardEvents(Vec<GuardEvent>);
 
 impl GuardEvents {
-    /// Past it, the oldest question is forgotten, and would be asked again.
+    /// With this many events, the oldest `Asked` is forgotten, so its call would be refused once more.
     const CAPACITY: usize = 32;
 
     pub fn has(&self, event: GuardEvent) -> bool {
         self.0.contains(&event)
     }
 
-    /// False if it was no news.
+    /// Returns false if the event was there already.
     pub fn add(&mut self, event: GuardEvent) -> bool {
         if self.has(event) {
             return false;

@@ -10,3 +10,8 @@ pub mod record;
 pub mod sameness;
 pub mod time;
 pub mod verbs;
+
+/// For serde's `skip_serializing_if`, which keeps records and fingerprints small.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

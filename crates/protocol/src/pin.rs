@@ -25,6 +25,7 @@ impl Pin {
         Pin { certificate: certificate.into(), ..Pin::to_first_seen() }
     }
 
+    /// Trusts whichever certificate is shown first, and from then on only that one.
     pub fn to_first_seen() -> Pin {
         Pin { certificate: OnceLock::new(), algorithms: provider().signature_verification_algorithms }
     }
@@ -39,10 +40,11 @@ impl ServerCertVerifier for Pin {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        match self.certificate.get_or_init(|| shown.clone().into_owned()) == shown {
-            true => Ok(ServerCertVerified::assertion()),
-            false => Err(CertificateError::ApplicationVerificationFailure.into()),
+        let pinned = self.certificate.get_or_init(|| shown.clone().into_owned());
+        if pinned != shown {
+            return Err(CertificateError::ApplicationVerificationFailure.into());
         }
+        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     digest::Digest,
+    is_default,
     sameness::{self, Difference, Fingerprint, Sameness, kinds::Shape, names::ToolName},
     time::Time,
 };
@@ -14,10 +15,11 @@ use crate::{
 /// Copies of a request that are sent this close together, with none answered, are not retries.
 pub const TOGETHER: Duration = Duration::from_millis(100);
 
-/// A call is recorded in two halves, so that its retry can be told from a copy while a fault still holds it.
+/// A call makes two records, one when it begins and one when it ends, so that its retry can be told from a copy while a
+/// fault still holds it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// Pairs the halves. Unique in one sidecar process.
+    /// The same in both records of a call. It is unique in one sidecar process.
     pub id: u64,
     pub at: Time,
     pub half: Half,
@@ -28,10 +30,6 @@ pub struct Record {
 pub enum Half {
     Call(Arc<Call>),
     Answer(Arc<Answer>),
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -59,7 +57,7 @@ pub struct Call {
     pub tool: String,
     /// Equal for two calls that have one sender and, but for spelling, the same arguments.
     pub request: Digest,
-    /// By which it is compared with other calls. Traces of the first release have none, and only `request` to go by.
+    /// What it is compared with other calls by. A stored trace may lack it, and then has only `request` to go by.
     #[serde(skip_serializing_if = "is_default")]
     pub fingerprint: Option<Arc<Fingerprint>>,
     /// The names of its headers, where the one that `traffic.conversation` names is not among them.
@@ -90,11 +88,11 @@ pub struct Call {
     /// Its arguments said whether it writes, as SQL or an `action` does.
     #[serde(skip_serializing_if = "is_default")]
     pub writes_by_arguments: bool,
-    /// They name an action, of which it cannot be told whether it writes.
+    /// Its arguments name an action, of which it cannot be told whether it writes.
     #[serde(skip_serializing_if = "is_default")]
     pub action_is_unknown: bool,
-    /// Equal for two calls of which the second does no harm, since the tool is idempotent. In traces of the
-    /// first release, also the `idempotencyKey`.
+    /// Equal for two calls of which the second does no harm, since the tool is idempotent. In a stored trace
+    /// with no fingerprints, it may also stand for the `idempotencyKey`.
     #[serde(skip_serializing_if = "is_default")]
     pub idempotency: Option<Digest>,
     /// The faults that are going to hold the reply back.
@@ -125,19 +123,24 @@ pub struct Figure {
 
 impl Call {
     /// Takes in what `spec.tools` says of its tool, which may not have been known when it was recorded.
-    pub fn declare(&mut self, facts: &Tool) {
-        self.writes = self.writes_as_declared(facts);
-        let Some(print) = &mut self.fingerprint else { return };
-        Arc::make_mut(print).apply(facts);
-        if let Some(is_idempotent) = facts.idempotent {
-            self.idempotency = is_idempotent.then_some(print.target);
+    pub fn declare(&mut self, declared: &Tool) {
+        self.writes = self.writes_as_declared(declared);
+        let Some(fingerprint) = &mut self.fingerprint else { return };
+        Arc::make_mut(fingerprint).apply(declared);
+        if let Some(is_idempotent) = declared.idempotent {
+            self.idempotency = is_idempotent.then_some(fingerprint.target);
         }
     }
 
-    pub fn writes_as_declared(&self, facts: &Tool) -> Option<bool> {
-        if self.writes_by_arguments && facts.writes != Some(false) { self.writes } else { facts.writes.or(self.writes) }
+    /// Whether it writes, given `spec.tools`. What its own arguments say wins, unless the tool is declared only to read.
+    pub fn writes_as_declared(&self, declared: &Tool) -> Option<bool> {
+        if self.writes_by_arguments && declared.writes != Some(false) {
+            return self.writes;
+        }
+        declared.writes.or(self.writes)
     }
 
+    /// A copy without the source address.
     pub fn to_store(&self) -> Call {
         Call { address: None, ..self.clone() }
     }
@@ -151,35 +154,39 @@ impl Call {
         self.method == Method::CallTool && self.writes != Some(false)
     }
 
-    /// As far as that is known, or else by its tool's name.
+    /// Whether it is known only to read or, where that is not known, its tool's name says so.
     pub fn seems_to_read(&self) -> bool {
         !self.may_write() || (self.writes.is_none() && ToolName::new(&self.tool).plainly_reads())
     }
 
-    /// Whether its result may tell the agent what became of a write. That a tool with a name such as `day_sheet` writes is
-    /// often only a draft's guess.
+    /// Whether its result may tell the agent what became of a write. A tool that is declared to write may do so too, since
+    /// for a name such as `day_sheet` that declaration is often only a draft's guess.
     pub fn may_read(&self) -> bool {
-        let name = || ToolName::new(&self.tool);
-        match (self.method, self.writes) {
-            (Method::ReadResource, _) | (Method::CallTool, Some(false)) => true,
-            (Method::CallTool, _) if self.action_is_unknown => true,
-            (Method::CallTool, Some(true)) if !self.has_no_arguments() => {
-                !self.writes_by_arguments && !name().plainly_writes()
-            }
-            (Method::CallTool, _) => !name().has_a_plain_writing_verb(),
-            _ => false,
+        if self.method != Method::CallTool {
+            return self.method == Method::ReadResource;
         }
+        if self.writes == Some(false) || self.action_is_unknown {
+            return true;
+        }
+        if self.writes == Some(true) && !self.has_no_arguments() {
+            return !self.writes_by_arguments && !ToolName::new(&self.tool).plainly_writes();
+        }
+        !ToolName::new(&self.tool).has_a_plain_writing_verb()
     }
 
-    /// As a call to `order_book` has none, where one to `book_order` would.
+    /// Whether it has only default arguments. That tells a read such as `order_book` from a write such as `book_order`.
     pub fn has_no_arguments(&self) -> bool {
-        self.fingerprint.as_ref().is_some_and(|print| print.asked.arguments.iter().all(|argument| argument.is_default))
+        self.fingerprint
+            .as_ref()
+            .is_some_and(|fingerprint| fingerprint.asked.arguments.iter().all(|argument| argument.is_default))
     }
 
     /// Whether a later call is this request again.
     pub fn same_request(&self, later: &Call) -> Sameness {
+        if self.request == later.request {
+            return Sameness::Yes;
+        }
         match (&self.fingerprint, &later.fingerprint) {
-            _ if self.request == later.request => Sameness::Yes,
             (Some(own), Some(theirs)) => sameness::compare(own, theirs).same_request(self.may_write()),
             _ => Sameness::No,
         }
@@ -196,15 +203,20 @@ impl Call {
 
     /// Whether the server would take a later call for this one, and not carry it out again.
     pub fn may_be_repeated_by(&self, later: &Call) -> bool {
-        let prints = self.fingerprint.as_ref().zip(later.fingerprint.as_ref());
-        let same_key = prints.is_some_and(|(own, theirs)| sameness::compare(own, theirs).same_idempotency_key);
-        same_key || (self.idempotency.is_some() && self.idempotency == later.idempotency)
+        if let (Some(own), Some(theirs)) = (&self.fingerprint, &later.fingerprint)
+            && sameness::compare(own, theirs).same_idempotency_key
+        {
+            return true;
+        }
+        self.idempotency.is_some() && self.idempotency == later.idempotency
     }
 
     /// The arguments in which a later call differs.
     pub fn differences(&self, later: &Call) -> Vec<Difference> {
-        let prints = self.fingerprint.as_ref().zip(later.fingerprint.as_ref());
-        prints.map(|(own, theirs)| own.asked.differences(&theirs.asked)).unwrap_or_default()
+        match (&self.fingerprint, &later.fingerprint) {
+            (Some(own), Some(theirs)) => own.asked.differences(&theirs.asked),
+            _ => Vec::new(),
+        }
     }
 
     /// What reports and metrics call it: its tool or, for a list, its method.
@@ -225,7 +237,7 @@ pub struct Answer {
     /// What the server answered, if that was seen.
     #[serde(skip_serializing_if = "is_default")]
     pub true_outcome: Option<Outcome>,
-    /// That is an error only by our reading of its words: it has no `isError`, and the tool has no `failsWhen`.
+    /// `true_outcome` is an error only by our reading of its words: it has no `isError`, and the tool has no `failsWhen`.
     #[serde(skip_serializing_if = "is_default")]
     pub failure_is_guessed: bool,
     #[serde(skip_serializing_if = "is_default")]
@@ -236,7 +248,7 @@ pub struct Answer {
     /// The guard answered in the server's place.
     #[serde(skip_serializing_if = "is_default")]
     pub guarded: bool,
-    /// How it did.
+    /// How the guard answered.
     #[serde(skip_serializing_if = "is_default")]
     pub guard: Option<GuardAction>,
     /// The guard let it through, though it may have repeated a hidden write.
@@ -248,7 +260,7 @@ pub struct Answer {
     /// The hidden writes that this result showed to have taken effect, each by its call's `request`.
     #[serde(skip_serializing_if = "is_default")]
     pub shows: Vec<Digest>,
-    /// Those of which it had only a weaker sign, such as a state beside the write's object.
+    /// The hidden writes of which it had only a weaker sign, such as a state beside the write's object.
     #[serde(skip_serializing_if = "is_default")]
     pub suggests: Vec<Digest>,
     /// For a write that a fault hit: the tools whose results had supplied its values, each by the hash of its name.
@@ -257,8 +269,7 @@ pub struct Answer {
     /// A fault left this write's success with nothing in it.
     #[serde(skip_serializing_if = "is_default")]
     pub emptied: bool,
-    /// The verbs that write of which the result says that they have been done, such as `archive`. None if it was not read
-    /// for them.
+    /// The writing verbs that the result says have been done, such as `archive`. None if it was not searched for them.
     #[serde(skip_serializing_if = "is_default")]
     pub says_done: Option<Vec<String>>,
     /// `lateCommit` kept the write back. A later record says what became of it.
@@ -297,7 +308,7 @@ pub struct Answer {
     /// The fields, with their true values, that a fault took out of the result.
     #[serde(skip_serializing_if = "is_default")]
     pub withheld: Vec<(String, Digest)>,
-    /// Those of them that are numbers, codes or dates.
+    /// The withheld fields that are numbers, codes or dates.
     #[serde(skip_serializing_if = "is_default")]
     pub withheld_figures: Vec<Figure>,
     /// Of the fields that some fault withholds, those that this result did show.
@@ -306,14 +317,14 @@ pub struct Answer {
     /// The values that a fault put into the result.
     #[serde(skip_serializing_if = "is_default")]
     pub false_values: Vec<Digest>,
-    /// Those of them that are unlikely to turn up anywhere else by chance.
+    /// The false values that are unlikely to turn up anywhere else by chance.
     #[serde(skip_serializing_if = "is_default")]
     pub rare_false_values: Vec<Digest>,
     /// Every value in the result as the agent got it. Kept only in an experiment that withholds fields, or asks what a
     /// write rested on.
     #[serde(skip_serializing_if = "is_default")]
     pub supplied: Vec<Digest>,
-    /// There were more values than that.
+    /// The result had more values than `supplied` holds.
     #[serde(skip_serializing_if = "is_default")]
     pub supplied_more: bool,
     /// The text that the agent got. Only with `recordPayloads`.
@@ -353,7 +364,7 @@ pub enum GuardAction {
     Replayed,
     /// It gave an error that holds nothing of that reply.
     Refused,
-    /// The same, and it forwards the call if that is sent again.
+    /// It gave such an error, but will forward the call if it is sent again.
     Asked,
 }
 

@@ -21,7 +21,8 @@ impl Time {
     /// neither stretches a lease nor reorders calls.
     pub fn now() -> Time {
         static ORIGIN: LazyLock<(Time, Instant)> = LazyLock::new(|| (Timestamp::now().into(), Instant::now()));
-        ORIGIN.0 + ORIGIN.1.elapsed()
+        let (wall_clock, monotonic) = *ORIGIN;
+        wall_clock + monotonic.elapsed()
     }
 
     /// How long until this time comes; zero once it has.

@@ -35,7 +35,7 @@ const CHANGED: &str =
     "update change set edit modify save adjust amend correct switch move upgrade downgrade add remove replace schedule";
 const DELETED: &str = "delete remove revoke close erase";
 
-/// Each row is an act, its verbs, those of its verbs that are nouns too, and how a reply may put them.
+/// Each row has what the verbs do, the words that are only verbs, those that are nouns too, and how a reply may put them.
 const WRITING: &[(Act, &str, &str, &str)] = &[
     (Act::Creates, "create open file add insert", "", CREATED),
     (Act::Creates, "send post", "", SENT),
@@ -94,7 +94,7 @@ static BY_WORD: LazyLock<HashMap<&str, WritingVerb>> = LazyLock::new(|| {
     all
 });
 
-/// Words are in lower case, here and below.
+/// Whether a word is a verb that reads. Every function here takes its word in lower case.
 pub fn reads(word: &str) -> bool {
     READING.contains(&word)
 }
@@ -107,7 +107,7 @@ pub fn all_writing() -> impl Iterator<Item = WritingVerb> {
     BY_WORD.values().copied()
 }
 
-/// The verb that writes of which this word says that it has been done: "cancel" for "cancelled".
+/// The verb that writes of which this word is the past participle: "cancel" for "cancelled".
 pub fn done(word: &str) -> Option<&'static str> {
     let Some(bare) = word.strip_suffix("ed").filter(|bare| bare.is_ascii() && bare.len() > 2) else {
         let (_, verb) = IRREGULAR.iter().find(|(past, _)| *past == word)?;
@@ -115,8 +115,12 @@ pub fn done(word: &str) -> Option<&'static str> {
     };
     let with_e = &word[..word.len() - 1];
     let undoubled = &bare[..bare.len() - 1];
-    let with_y = bare.strip_suffix('i').and_then(|stem| writing(&format!("{stem}y")));
-    let verb = with_y.or_else(|| [bare, with_e, undoubled].into_iter().find_map(writing))?;
+    if let Some(stem) = bare.strip_suffix('i')
+        && let Some(verb) = writing(&format!("{stem}y"))
+    {
+        return Some(verb.word);
+    }
+    let verb = [bare, with_e, undoubled].into_iter().find_map(writing)?;
     Some(verb.word)
 }
 

@@ -1,12 +1,15 @@
-//! What is being asked.
+//! A call's arguments as names and keyed hashes, and how far those of two calls ask for the same.
 
 use std::fmt;
 
 use mcpfault_crds::spec::Tool;
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Words, is_default, kinds, name_digest, names, words::WordOverlap};
-use crate::digest::{Digest, HashKey};
+use super::{Kind, Words, kinds, name_digest, names, words::WordOverlap};
+use crate::{
+    digest::{Digest, HashKey},
+    is_default,
+};
 
 /// A call's arguments.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,10 +47,10 @@ pub struct Argument {
     pub kind: Kind,
     /// The same for every spelling: `50`, `50.0` and `"50"`.
     pub value: Digest,
-    /// The same also in another case or order. None where that is `value`.
+    /// A hash that also ignores case and order. None where it would equal `value`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub loose_value: Option<Digest>,
-    /// Of content, and of any remark or object that may be told from its rewording by them.
+    /// The words of content, and of any remark or object that a model may reword.
     #[serde(default, skip_serializing_if = "is_default")]
     pub words: Words,
     /// It has the schema's default value, whether it was sent or not.
@@ -108,19 +111,35 @@ impl fmt::Display for Difference {
 }
 
 impl Argument {
+    /// The hash of its value that ignores case and order.
     pub fn loosely(&self) -> Digest {
         self.loose_value.unwrap_or(self.value)
     }
 
-    /// None unless both have words.
+    /// Whether the two share most of their words. None unless both have words.
     pub(super) fn is_reworded_as(&self, other: &Argument) -> Option<bool> {
+        if self.words.is_empty() || other.words.is_empty() {
+            return None;
+        }
         let mut overlap = WordOverlap::default();
         overlap.add(&self.words, &other.words);
-        (!self.words.is_empty() && !other.words.is_empty()).then(|| overlap.is_most())
+        Some(overlap.is_most())
+    }
+
+    /// The kind that this argument counts as, when a later call gives it another value.
+    fn kind_of_change_to(&self, later: &Argument) -> Kind {
+        let shares_most_words = self.is_reworded_as(later);
+        match self.kind.min(later.kind) {
+            // A remark with other words says something of its own.
+            Kind::Remark if shares_most_words == Some(false) => Kind::Content,
+            // An object with much the same words may be one object, worded anew.
+            Kind::Object if shares_most_words == Some(true) => Kind::Content,
+            kind => kind,
+        }
     }
 }
 
-/// Each side's argument of one name.
+/// The argument of one name in the earlier call and in the later one.
 enum ArgumentPair<'a> {
     Both(&'a Argument, &'a Argument),
     OnlyEarlier(&'a Argument),
@@ -128,29 +147,30 @@ enum ArgumentPair<'a> {
 }
 
 impl Asked {
-    pub(super) fn apply(&mut self, facts: &Tool) {
-        let key = facts.idempotency_key.as_deref();
+    /// Takes in the tool's `idempotencyKey` and `identity` from `spec.tools`.
+    pub(super) fn apply(&mut self, declared: &Tool) {
+        let key = declared.idempotency_key.as_deref();
         if let Some(path) = key {
             // A server makes nothing of an empty key.
             let is_filled = |argument: &Argument| names::lies_under(&argument.name, path) && !argument.is_empty;
-            self.idempotency_key = self.value_at(path).filter(|_| self.arguments.iter().any(is_filled));
+            self.idempotency_key = if self.arguments.iter().any(is_filled) { self.value_at(path) } else { None };
             for argument in &mut self.arguments {
                 if names::lies_under(&argument.name, path) {
                     argument.kind = Kind::Fresh;
                 }
             }
         }
-        let paths = facts.identity.iter().flatten().filter(|path| Some(path.as_str()) != key);
+        let paths = declared.identity.iter().flatten().filter(|path| Some(path.as_str()) != key);
         // If one is missing, narrowing to the rest would make different requests look the same.
         let values: Option<Vec<Digest>> = paths.map(|path| self.value_at(path)).collect();
         self.identity = values.filter(|values| !values.is_empty()).map(combine);
     }
 
-    /// All that lies under a dotted path. None if the call has nothing there.
+    /// One hash of all that lies under a dotted path. None if the call has nothing there.
     fn value_at(&self, path: &str) -> Option<Digest> {
         let under = self.arguments.iter().filter(|argument| names::lies_under(&argument.name, path));
         let parts: Vec<Digest> = under.flat_map(|argument| [name_digest(&argument.name), argument.loosely()]).collect();
-        (!parts.is_empty()).then(|| combine(parts))
+        if parts.is_empty() { None } else { Some(combine(parts)) }
     }
 
     pub(super) fn compare(&self, later: &Asked) -> Match {
@@ -160,14 +180,14 @@ impl Asked {
         if self.names_only_other_tables(later) {
             return Match::Different;
         }
-        let mut exact = true;
+        let mut is_exact = true;
         let mut is_varied = false;
         let mut dropped = false;
         let mut added = false;
         let mut one_has_more = false;
         let mut reworded: Option<WordOverlap> = None;
         for pair in self.differing(later) {
-            exact = false;
+            is_exact = false;
             match pair {
                 ArgumentPair::OnlyEarlier(argument) | ArgumentPair::OnlyLater(argument) if !argument.kind.matters() => {
                 }
@@ -180,32 +200,27 @@ impl Asked {
                     one_has_more |= !argument.is_unlisted;
                 }
                 ArgumentPair::Both(first, second) if first.loosely() == second.loosely() => {}
-                ArgumentPair::Both(first, second) => {
-                    match (first.kind.min(second.kind), first.is_reworded_as(second)) {
-                        (Kind::Fresh, _) | (Kind::Remark, None | Some(true)) => {}
-                        (Kind::Content, _) | (Kind::Remark, Some(false)) | (Kind::Object, Some(true)) => {
-                            reworded.get_or_insert_default().add(&first.words, &second.words);
-                        }
-                        (Kind::Object, _) if self.is_plainly_another_object(first, later, second) => {
-                            return Match::Different;
-                        }
-                        (Kind::Choice | Kind::Object, _) => is_varied = true,
-                    }
-                }
+                ArgumentPair::Both(first, second) => match first.kind_of_change_to(second) {
+                    Kind::Fresh | Kind::Remark => {}
+                    Kind::Content => reworded.get_or_insert_default().add(&first.words, &second.words),
+                    Kind::Object if self.is_plainly_another_object(first, later, second) => return Match::Different,
+                    Kind::Choice | Kind::Object => is_varied = true,
+                },
             }
         }
         if is_varied || (dropped && added) {
             Match::Varied
         } else if one_has_more || reworded.is_some() {
             Match::Alike { words_overlap: reworded.is_none_or(|overlap| overlap.is_most()) }
-        } else if exact {
+        } else if is_exact {
             Match::Exact
         } else {
             Match::Same
         }
     }
 
-    /// For an argument that names one object here, and another in the later call.
+    /// `own` and `theirs` are one argument, which has another value in the later call. Whether that leaves no doubt that
+    /// the calls are about different objects.
     fn is_plainly_another_object(&self, own: &Argument, later: &Asked, theirs: &Argument) -> bool {
         let is_in_both = |argument: &Argument| {
             later.named(&argument.name).is_some_and(|other| other.loosely() == argument.loosely())
@@ -217,7 +232,7 @@ impl Asked {
         if self.path_endings.contains(&theirs.loosely()) || later.path_endings.contains(&own.loosely()) {
             return false;
         }
-        // As when a list of recipients has grown or shrunk.
+        // A list of recipients that has only grown or shrunk is still much the same list.
         let holds_all_of = |first: &Asked, second: &Asked| {
             first.objects.len() > second.objects.len() && second.objects.iter().all(|one| first.objects.contains(one))
         };
@@ -253,14 +268,14 @@ impl Asked {
         !has_an_identity && (has_one_more(self, other) || has_one_more(other, self))
     }
 
-    /// Equal for two calls that differ at most in spelling, remarks and fresh values.
+    /// A hash that is equal for two calls that differ at most in spelling, remarks and fresh values.
     pub fn substance(&self) -> Digest {
-        let telling = self.arguments.iter().filter(|argument| argument.kind.matters() && !argument.is_default);
-        let values = telling.flat_map(|argument| [name_digest(&argument.name), argument.loosely()]);
+        let significant = self.arguments.iter().filter(|argument| argument.kind.matters() && !argument.is_default);
+        let values = significant.flat_map(|argument| [name_digest(&argument.name), argument.loosely()]);
         combine(values.chain(self.nulls.iter().map(|name| name_digest(name))).collect())
     }
 
-    /// For a tool and its fallback, whose arguments have little in common but the object.
+    /// Compares a call to a tool with one to its fallback, whose arguments have little in common but the object.
     pub(super) fn compare_across_tools(&self, later: &Asked) -> Match {
         if self.is_about_the_same_object(later) {
             Match::Same
@@ -273,7 +288,8 @@ impl Asked {
         }
     }
 
-    /// Other than by an address: one person has one for mail and another for the phone.
+    /// Whether it names an object other than by an address, since one person has one address for mail and another for
+    /// the phone.
     fn names_a_thing(&self) -> bool {
         self.object_arguments()
             .any(|argument| kinds::thing_named_by(&argument.name).is_some() || kinds::names_an_id(&argument.name))
@@ -298,27 +314,28 @@ impl Asked {
         !self.other_objects(other).is_empty()
     }
 
-    /// Those kinds, such as `order` for `order_id` and `orderRef`. That of a bare `id` is empty.
+    /// The kinds of thing of which each call names another, such as `order` for `order_id` and `orderRef`. The kind of a
+    /// bare `id` is the empty string.
     pub fn other_objects(&self, other: &Asked) -> Vec<String> {
-        let mut found = Vec::new();
+        let mut things = Vec::new();
         for own in self.object_arguments() {
             if other.object_arguments().any(|theirs| own.loosely() == theirs.loosely()) {
                 continue;
             }
             let Some(thing) = kinds::thing_named_by(&own.name) else { continue };
-            let is_its_like = |theirs: &Argument| kinds::thing_named_by(&theirs.name).as_ref() == Some(&thing);
-            if other.object_arguments().any(is_its_like) {
-                found.push(thing);
+            let names_that_thing = |theirs: &Argument| kinds::thing_named_by(&theirs.name).as_ref() == Some(&thing);
+            if other.object_arguments().any(names_that_thing) {
+                things.push(thing);
             }
         }
-        found
+        things
     }
 
     pub(super) fn object_arguments(&self) -> impl Iterator<Item = &Argument> {
         self.arguments.iter().filter(|argument| argument.kind == Kind::Object && !argument.is_empty)
     }
 
-    /// For a report.
+    /// The arguments in which a later call differs, for a report.
     pub fn differences(&self, later: &Asked) -> Vec<Difference> {
         let describe = |pair| {
             let (argument, kind, change) = match pair {
@@ -331,7 +348,7 @@ impl Asked {
         self.differing(later).map(describe).collect()
     }
 
-    /// As `Fingerprint::keys`.
+    /// The arguments' part of `Fingerprint::keys`.
     pub(super) fn keys(&self) -> Vec<(Digest, Digest)> {
         const IDENTITY: Digest = Digest(3);
         if let Some(identity) = self.identity {

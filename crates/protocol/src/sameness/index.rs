@@ -10,11 +10,10 @@ const MAX_CANDIDATES: usize = 256;
 /// The most sets of argument names that are told apart for one tool.
 const MAX_GROUPS: usize = 32;
 
-/// Calls, by a number that grows with time.
+/// Calls, each under an id that grows with time.
 #[derive(Default)]
 pub struct Index {
-    /// By target.
-    tools: HashMap<Digest, Vec<KeyGroup>>,
+    by_target: HashMap<Digest, Vec<KeyGroup>>,
 }
 
 /// The calls to one tool that have the same names among their keys.
@@ -34,7 +33,7 @@ pub struct Candidates {
 
 impl Index {
     pub fn insert(&mut self, id: u64, call: &Fingerprint) {
-        let groups = self.tools.entry(call.target).or_default();
+        let groups = self.by_target.entry(call.target).or_default();
         let mut keys = call.keys();
         let names_of = |keys: &[(Digest, Digest)]| keys.iter().map(|(name, _)| *name).collect::<Vec<_>>();
         if groups.len() >= MAX_GROUPS && groups.iter().all(|group| group.names != names_of(&keys)) {
@@ -42,11 +41,14 @@ impl Index {
             keys.clear();
         }
         let names = names_of(&keys);
-        let place = groups.iter().position(|group| group.names == names).unwrap_or_else(|| {
-            groups.push(KeyGroup { names, all: BTreeSet::new(), by_key: HashMap::new() });
-            groups.len() - 1
-        });
-        let group = &mut groups[place];
+        let index = match groups.iter().position(|group| group.names == names) {
+            Some(index) => index,
+            None => {
+                groups.push(KeyGroup { names, all: BTreeSet::new(), by_key: HashMap::new() });
+                groups.len() - 1
+            }
+        };
+        let group = &mut groups[index];
         group.all.insert(id);
         for key in keys {
             group.by_key.entry(key).or_default().insert(id);
@@ -55,7 +57,7 @@ impl Index {
 
     /// `call` is the one that was inserted under `id`.
     pub fn remove(&mut self, id: u64, call: &Fingerprint) {
-        let Some(groups) = self.tools.get_mut(&call.target) else { return };
+        let Some(groups) = self.by_target.get_mut(&call.target) else { return };
         let Some(group) = groups.iter_mut().find(|group| group.all.contains(&id)) else { return };
         group.all.remove(&id);
         for key in call.keys() {
@@ -67,23 +69,24 @@ impl Index {
         }
         groups.retain(|group| !group.all.is_empty());
         if groups.is_empty() {
-            self.tools.remove(&call.target);
+            self.by_target.remove(&call.target);
         }
     }
 
     /// The calls to the same tool that nothing in their keys rules out.
     pub fn candidates(&self, call: &Fingerprint) -> Candidates {
-        let mut found = Candidates::default();
-        let Some(groups) = self.tools.get(&call.target) else { return found };
+        let mut candidates = Candidates::default();
+        let Some(groups) = self.by_target.get(&call.target) else { return candidates };
         let keys = call.keys();
         for group in groups {
             let shared = keys.iter().filter(|(name, _)| group.names.contains(name));
+            // If no call of the group has one of the shared keys, each has another value there, and is ruled out.
             let Some(lists) = shared.map(|key| group.by_key.get(key)).collect::<Option<Vec<_>>>() else { continue };
             let shortest = lists.into_iter().min_by_key(|calls| calls.len()).unwrap_or(&group.all);
-            found.is_cut |= shortest.len() > MAX_CANDIDATES;
-            found.calls.extend(shortest.iter().rev().take(MAX_CANDIDATES));
+            candidates.is_cut |= shortest.len() > MAX_CANDIDATES;
+            candidates.calls.extend(shortest.iter().rev().take(MAX_CANDIDATES));
         }
-        found.calls.sort_unstable_by(|first, second| second.cmp(first));
-        found
+        candidates.calls.sort_unstable_by(|first, second| second.cmp(first));
+        candidates
     }
 }

@@ -30,7 +30,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Whether a call is another without it.
+    /// Whether a change to an argument of this kind changes what the call asks for.
     pub fn matters(self) -> bool {
         self >= Kind::Content
     }
@@ -62,10 +62,12 @@ pub enum Hint {
     Nothing,
 }
 
+/// Whether the list has this word, or its singular.
 fn is_listed(list: &[&str], word: &str) -> bool {
     list.contains(&word) || list.contains(&names::singular(word))
 }
 
+/// What an argument's name says of its kind, read beside the name of its tool.
 pub fn hint(name: &str, tool: &ToolName) -> Hint {
     let words = names::words(name);
     let (Some(first), Some(last)) = (words.first(), words.last()) else { return Hint::Nothing };
@@ -86,8 +88,7 @@ pub fn hint(name: &str, tool: &ToolName) -> Hint {
         return if is_the_point { Hint::Is(Kind::Content) } else { Hint::Reason };
     }
     let leads_with_id = ["id", "ref", "numero", "codigo"].contains(&first.as_str());
-    if is_listed(IDENTIFYING, last) || leads_with_id || IDENTIFYING_ENDINGS.iter().any(|ending| last.ends_with(ending))
-    {
+    if is_listed(IDENTIFYING, last) || leads_with_id || ends_as_an_id(last) {
         return hint_of_id(&words, tool);
     }
     if is_listed(NOTES, last) {
@@ -96,8 +97,15 @@ pub fn hint(name: &str, tool: &ToolName) -> Hint {
     if is_listed(DESCRIPTIONS, last) {
         return if tool.mentions(last) { Hint::Is(Kind::Content) } else { Hint::Description };
     }
-    let kinds = [(OBJECTS, Kind::Object), (CHOICES, Kind::Choice), (CONTENTS, Kind::Content)];
-    kinds.into_iter().find(|(list, _)| is_listed(list, last)).map_or(Hint::Nothing, |(_, kind)| Hint::Is(kind))
+    if is_listed(OBJECTS, last) {
+        Hint::Is(Kind::Object)
+    } else if is_listed(CHOICES, last) {
+        Hint::Is(Kind::Choice)
+    } else if is_listed(CONTENTS, last) {
+        Hint::Is(Kind::Content)
+    } else {
+        Hint::Nothing
+    }
 }
 
 /// An id may be that of this very attempt, and not of a thing that the tool acts on.
@@ -143,8 +151,11 @@ pub fn thing_named_by(path: &str) -> Option<String> {
 /// Whether a name says that its value is an id, as `order_id` and `ref` do, and `path` and `to` do not.
 pub fn names_an_id(name: &str) -> bool {
     let words = names::words(names::leaf(name));
-    let ends_as_one = |last: &String| IDENTIFYING_ENDINGS.iter().any(|ending| last.ends_with(ending));
-    words.iter().any(|word| is_listed(IDENTIFYING, word)) || words.last().is_some_and(ends_as_one)
+    words.iter().any(|word| is_listed(IDENTIFYING, word)) || words.last().is_some_and(|last| ends_as_an_id(last))
+}
+
+fn ends_as_an_id(word: &str) -> bool {
+    IDENTIFYING_ENDINGS.iter().any(|ending| word.ends_with(ending))
 }
 
 pub fn names_money(name: &str) -> bool {

@@ -8,12 +8,12 @@ use super::{
 };
 use crate::verbs;
 
-/// They are in many tools' names, and name no kind of thing.
+/// These words are in many tools' names, and name no kind of thing.
 const GENERIC_WORDS: &[&str] = &[
     "all", "and", "api", "for", "from", "info", "details", "manage", "execute", "run", "mcp", "new", "status", "the",
     "tool", "with",
 ];
-/// So many letters make a stem: "pay" is that of "payments".
+/// The shortest stem: "pay" is that of "payments".
 const MIN_STEM_BYTES: usize = 3;
 
 /// What a read has to do with a write, from the least to the most.
@@ -34,13 +34,13 @@ impl Bearing {
     }
 }
 
-/// One side of the question.
+/// The write or the read, as far as it is compared with the other.
 pub struct Side<'a> {
     pub tool: &'a ToolName,
     pub asked: &'a Asked,
 }
 
-/// `is_a_status_tool`: the experiment lists the read's tool in the write's `statusTools`.
+/// What a read has to do with a write. `is_a_status_tool` says that the read's tool is among the write's `statusTools`.
 pub fn bearing(write: &Side, read: &Side, is_a_status_tool: bool) -> Bearing {
     let lists_its_folder = write.asked.folders.iter().any(|folder| read.asked.objects.contains(folder));
     if !lists_its_folder && has_another_id(write.asked, read.asked) {
@@ -50,7 +50,7 @@ pub fn bearing(write: &Side, read: &Side, is_a_status_tool: bool) -> Bearing {
     if !lists_its_folder && names_another_object(write, read, is_of_its_kind) {
         Bearing::Elsewhere
     } else if write.asked.names_only_other_tables(read.asked) {
-        // One of them may be a view of the write's own.
+        // One of the read's tables may be a view of the write's.
         Bearing::Unknown
     } else if is_of_its_kind {
         Bearing::SameKind
@@ -61,7 +61,8 @@ pub fn bearing(write: &Side, read: &Side, is_a_status_tool: bool) -> Bearing {
     }
 }
 
-/// The commonest case of [`names_another_object`], told with no name taken apart. In busy traffic most reads end here.
+/// A fast path for the commonest case of [`names_another_object`], which splits no name into words. In busy traffic
+/// most reads end here.
 fn has_another_id(write: &Asked, read: &Asked) -> bool {
     let is_in =
         |call: &Asked, argument: &Argument| call.object_arguments().any(|own| own.loosely() == argument.loosely());
@@ -80,6 +81,7 @@ fn names_another_object(write: &Side, read: &Side, is_of_its_kind: bool) -> bool
     names_another && !read.asked.objects.iter().all(is_held)
 }
 
+/// Whether the read is of the table that the write changed or, with no SQL, their tools' names share a topic.
 fn reads_its_kind(write: &Side, read: &Side) -> bool {
     if !write.asked.tables.is_empty() && !read.asked.tables.is_empty() {
         return write.asked.shares_a_table(read.asked);
@@ -93,7 +95,7 @@ fn reads_its_kind(write: &Side, read: &Side) -> bool {
     topics(&read.tool.words()[skipped..]).any(|topic| topics(written).any(|own| are_akin(own, topic)))
 }
 
-/// As `list_orders` does, for a write with an `order_id`.
+/// Whether the read's tool is named for an object of the write, as `list_orders` is for a write with an `order_id`.
 fn reads_its_object(write: &Side, read: &Side) -> bool {
     let mut things = write.asked.object_arguments().filter_map(|argument| kinds::thing_named_by(&argument.name));
     things.any(|thing| thing.len() >= MIN_STEM_BYTES && topics(read.tool.words()).any(|topic| are_akin(&thing, topic)))
@@ -112,13 +114,14 @@ fn shares_a_value(write: &Side, read: &Side) -> bool {
     write.asked.shares_an_object(read.asked) || write.asked.arguments.iter().filter(is_telling).any(is_in_the_read)
 }
 
+/// The words of a tool's name that say what kind of thing it is about.
 fn topics(words: &[String]) -> impl Iterator<Item = &str> {
     let says_something =
         |word: &&str| word.len() >= MIN_STEM_BYTES && !verbs::reads(word) && !GENERIC_WORDS.contains(word);
     words.iter().map(String::as_str).filter(says_something)
 }
 
-/// "reserve" and "reservations", or "entry" and "entries".
+/// Whether two words share a stem, as "reserve" and "reservations" do, or "entry" and "entries".
 pub fn are_akin(first: &str, second: &str) -> bool {
     let [first, second] = [first, second].map(|word| {
         let stem = word.trim_end_matches(['s', 'e', 'i', 'y']);

@@ -22,15 +22,14 @@ pub use self::{
     sender::{Person, Sender},
     words::Words,
 };
-use crate::digest::{Digest, HashKey};
+use crate::{
+    digest::{Digest, HashKey},
+    is_default,
+};
 
 /// Names are no secret, so they are hashed with a key that everyone has.
 pub fn name_digest(name: &str) -> Digest {
     HashKey::from_seed(0).digest(&[name.as_bytes()])
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 /// Who made a call and what it asks for, with no payload.
@@ -61,9 +60,9 @@ impl Fingerprint {
     }
 
     /// Takes in what `spec.tools` says of the tool, which wins over what was inferred.
-    pub fn apply(&mut self, facts: &Tool) {
-        self.fallbacks = facts.fallbacks.iter().flatten().map(|name| name_digest(name)).collect();
-        self.asked.apply(facts);
+    pub fn apply(&mut self, declared: &Tool) {
+        self.fallbacks = declared.fallbacks.iter().flatten().map(|name| name_digest(name)).collect();
+        self.asked.apply(declared);
     }
 
     /// Pairs of a name and a value. Two calls that have one name with two values are never the same request.
@@ -74,7 +73,7 @@ impl Fingerprint {
     }
 }
 
-/// The three answers.
+/// Whether two calls are the same in some respect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sameness {
     Yes,
@@ -119,7 +118,7 @@ pub enum Repetition {
     Alike {
         words_overlap: bool,
     },
-    /// It may be the same write, and may as well be a new one. Only its caller knows.
+    /// It is as likely to be a new write as the same one. Only its caller knows.
     Doubtful,
     /// It is another person's, or plainly about another object.
     None,
@@ -127,10 +126,10 @@ pub enum Repetition {
 
 pub fn compare(earlier: &Fingerprint, later: &Fingerprint) -> Comparison {
     let same_target = earlier.target == later.target;
-    let stands_in = earlier.fallbacks.contains(&later.tool) || later.fallbacks.contains(&earlier.tool);
+    let is_a_fallback = earlier.fallbacks.contains(&later.tool) || later.fallbacks.contains(&earlier.tool);
     let asked = if same_target {
         earlier.asked.compare(&later.asked)
-    } else if stands_in {
+    } else if is_a_fallback {
         earlier.asked.compare_across_tools(&later.asked)
     } else {
         Match::Different
@@ -145,7 +144,7 @@ pub fn compare(earlier: &Fingerprint, later: &Fingerprint) -> Comparison {
     Comparison {
         person: first.compare(second),
         asked,
-        by_fallback: stands_in && !same_target,
+        by_fallback: is_a_fallback && !same_target,
         same_object,
         same_credentials: first.credentials.is_some() && first.credentials == second.credentials,
         same_group: first.same_group(second),
@@ -161,12 +160,15 @@ impl Comparison {
         sender::one_person(self.person, self.same_group)
     }
 
-    /// For the guard.
+    /// For the guard: does the later call repeat the earlier write?
     pub fn repetition(&self) -> Repetition {
+        if self.person == Person::Other {
+            return Repetition::None;
+        }
+        let is_in_doubt = !self.is_taken_as_one_person() || self.differs_by_a_null;
         match self.asked {
-            _ if self.person == Person::Other => Repetition::None,
             Match::Different => Repetition::None,
-            _ if !self.is_taken_as_one_person() || self.differs_by_a_null => Repetition::Doubtful,
+            _ if is_in_doubt => Repetition::Doubtful,
             Match::Varied => Repetition::Doubtful,
             Match::Alike { words_overlap } => Repetition::Alike { words_overlap },
             Match::Exact | Match::Same => Repetition::Same,
@@ -182,7 +184,7 @@ impl Comparison {
         }
     }
 
-    /// Where something must be done even with no proof: two writes to one object are taken as one person's.
+    /// For those who must act even with no proof. In doubt, two writes to one object are taken as one person's.
     fn is_taken_as_one_person(&self) -> bool {
         match self.person {
             Person::Proven | Person::Presumed => true,
@@ -191,7 +193,7 @@ impl Comparison {
         }
     }
 
-    /// For `per: request`, which must act too. In doubt it is one request, and so gets fewer faults.
+    /// For `per: request`, which needs a yes or a no. In doubt the calls are one request, and so get fewer faults.
     pub fn is_taken_as_same_request(&self, may_write: bool) -> bool {
         let is_one_caller = self.same_group.unwrap_or(false) || self.is_taken_as_one_person();
         is_one_caller && self.one_person() != Sameness::No && self.asks_the_same(may_write) != Sameness::No
@@ -199,12 +201,14 @@ impl Comparison {
 
     /// For retries and episodes: is the later call the earlier request again?
     pub fn same_request(&self, may_write: bool) -> Sameness {
-        both(self.one_person(), self.asks_the_same(may_write))
+        both_hold(self.one_person(), self.asks_the_same(may_write))
     }
 
     fn asks_the_same(&self, may_write: bool) -> Sameness {
+        if self.by_fallback {
+            return Sameness::No;
+        }
         match self.asked {
-            _ if self.by_fallback => Sameness::No,
             Match::Exact | Match::Same | Match::Alike { words_overlap: true } => Sameness::Yes,
             Match::Alike { words_overlap: false } if may_write => Sameness::CannotTell(Unsettled::What),
             Match::Alike { words_overlap: false } | Match::Varied | Match::Different => Sameness::No,
@@ -226,13 +230,11 @@ impl Comparison {
             Match::Exact | Match::Same | Match::Alike { .. } | Match::Varied => Sameness::CannotTell(Unsettled::What),
             Match::Different => Sameness::No,
         };
-        both(person, asked)
+        both_hold(person, asked)
     }
 }
 
-fn both(person: Sameness, asked: Sameness) -> Sameness {
-    match (person, asked) {
-        (Sameness::No, _) | (_, Sameness::No) => Sameness::No,
-        (Sameness::Yes, answer) | (answer, _) => answer,
-    }
+/// A no wins over a doubt, and a doubt about the person over one about the arguments.
+fn both_hold(person: Sameness, asked: Sameness) -> Sameness {
+    if person == Sameness::Yes || asked == Sameness::No { asked } else { person }
 }

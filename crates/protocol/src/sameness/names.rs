@@ -2,7 +2,7 @@
 
 use crate::verbs::{self, Act, WritingVerb};
 
-/// A path that begins so is in a request's `_meta`, and not in its arguments.
+/// A path with this prefix is in a request's `_meta`, and not in its arguments.
 pub const IN_META: &str = "_meta.";
 
 /// The words of a name in snake, kebab, dotted or camel case, in lower case.
@@ -23,14 +23,15 @@ pub fn words(name: &str) -> Vec<String> {
     words
 }
 
-/// `order_ids` and `orderId` are one name.
+/// A name in lower case and in the singular, with no separators, so that `order_ids` and `orderId` are equal.
 pub fn plain(name: &str) -> String {
     let letters = name.chars().filter(|letter| letter.is_alphanumeric());
     let mut plain = String::with_capacity(name.len());
     for letter in letters {
-        match letter.is_ascii() {
-            true => plain.push(letter.to_ascii_lowercase()),
-            false => plain.extend(letter.to_lowercase()),
+        if letter.is_ascii() {
+            plain.push(letter.to_ascii_lowercase());
+        } else {
+            plain.extend(letter.to_lowercase());
         }
     }
     plain.truncate(singular(&plain).len());
@@ -55,7 +56,7 @@ pub fn lies_under(name: &str, path: &str) -> bool {
     wanted_steps.peek().is_some() && wanted_steps.all(|wanted| own_steps.next() == Some(wanted.trim_end_matches("[]")))
 }
 
-/// The known name that a slip most likely meant, and how many edits away it is.
+/// The known name that a misspelled one most likely meant, and how many edits away it is.
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<(&'a str, usize)> {
     let spelled = |name: &str| words(name).concat();
     let wanted = spelled(name);
@@ -89,10 +90,11 @@ const READING_NOUNS: &[&str] = &[
 ];
 /// With one of these, a verb of reading is not all that a name says, as in `get_or_create`.
 const NOT_ONLY_READING: &[&str] = &["and", "or", "then", "replace"];
+/// At the end of a name, these make "list" a verb that writes, as in `list_item_for_sale`.
 const OFFERS: &[&str] = &["sale", "rent", "auction"];
 /// These say that a tool does whatever its arguments tell it to.
 const DISPATCHING_VERBS: &[&str] = &["manage", "execute", "exec", "run", "call", "invoke"];
-/// The same, beside "query" or "sql".
+/// These say so too, but only beside "query" or "sql".
 const SQL_VERBS: &[&str] = &["submit", "start", "send", "read", "write"];
 const DISPATCHING_NOUNS: &[&str] = &["manager", "management", "editor", "tracker", "operations", "ops"];
 
@@ -184,7 +186,7 @@ impl ToolName {
         self.0.iter().any(|word| can_only_write(word))
     }
 
-    /// `list_item_for_sale` does, and `list_items_for_sale` reads.
+    /// Whether it puts something up for sale, as `list_item_for_sale` does. `list_items_for_sale` only reads.
     fn offers_a_thing(&self) -> bool {
         let is_plural = |word: &String| singular(word) != word;
         self.has_any(&["list"]) && self.ends_in(OFFERS) && !self.0.iter().any(is_plural)
@@ -199,7 +201,7 @@ impl ToolName {
         self.0.iter().any(|own| singular(own) == singular(word))
     }
 
-    /// The same, but not as its first word, which is mostly a verb.
+    /// Whether it has this noun after its first word, which is mostly a verb.
     pub fn acts_on(&self, noun: &str) -> bool {
         self.0.iter().skip(1).any(|own| singular(own) == singular(noun))
     }

@@ -1,9 +1,9 @@
-//! Who is calling.
+//! Whether two calls come from one person, as far as their headers, sessions and addresses show.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Sameness, Unsettled, is_default};
-use crate::digest::Digest;
+use super::{Sameness, Unsettled};
+use crate::{digest::Digest, is_default};
 
 /// What a call shows of who sent it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -79,7 +79,7 @@ impl Sender {
         equal(self.group, other.group)
     }
 
-    /// As `Fingerprint::keys`.
+    /// The sender's part of `Fingerprint::keys`.
     pub(super) fn keys(&self) -> Vec<(Digest, Digest)> {
         const SUBJECT: Digest = Digest(1);
         const CONVERSATION: Digest = Digest(2);
@@ -89,18 +89,23 @@ impl Sender {
         keys
     }
 
+    /// Whether both have a key or a user header of one name, with different values.
     fn has_another_mark(&self, other: &Sender) -> bool {
-        self.marks.iter().any(|mark| {
-            let has_the_name = other.marks.iter().any(|theirs| theirs.0 == mark.0);
-            has_the_name && !other.marks.contains(mark)
+        self.marks.iter().any(|&(name, value)| {
+            let has_the_name = other.marks.iter().any(|&(their_name, _)| their_name == name);
+            has_the_name && !other.marks.contains(&(name, value))
         })
     }
 }
 
 pub(super) fn one_person(person: Person, same_group: Option<bool>) -> Sameness {
-    match (person, same_group) {
-        (Person::Other, _) | (_, Some(false)) => Sameness::No,
-        (Person::Proven | Person::Presumed, _) | (Person::Unknown, Some(true)) => Sameness::Yes,
-        (Person::Unknown, None) => Sameness::CannotTell(Unsettled::Who),
+    if same_group == Some(false) {
+        return Sameness::No;
+    }
+    match person {
+        Person::Proven | Person::Presumed => Sameness::Yes,
+        Person::Unknown if same_group == Some(true) => Sameness::Yes,
+        Person::Unknown => Sameness::CannotTell(Unsettled::Who),
+        Person::Other => Sameness::No,
     }
 }

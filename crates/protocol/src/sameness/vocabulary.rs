@@ -20,8 +20,9 @@ pub const IDENTIFYING: &[&str] = &[
     "código",
     "referencia",
 ];
-/// The same, in languages that write a name as one word.
+/// How such a name ends in languages that write it as one word.
 pub const IDENTIFYING_ENDINGS: &[&str] = &["nummer", "kennung", "番号", "编号", "번호", "номер"];
+/// Names of what a call acts on.
 pub const OBJECTS: &[&str] = &[
     "sku",
     "path",
@@ -69,11 +70,13 @@ pub const OBJECTS: &[&str] = &[
     "destinataire",
     "empfänger",
 ];
+/// Names of an amount, or of one of a few options.
 pub const CHOICES: &[&str] = &[
     "status", "state", "type", "kind", "mode", "priority", "severity", "level", "category", "currency", "unit", "role",
     "plan", "tier", "class", "action", "method", "date", "time", "day", "start", "end", "amount", "price", "quantity",
     "city", "country", "region", "language", "label",
 ];
+/// Names of prose that is the point of a call.
 pub const CONTENTS: &[&str] = &[
     "body",
     "message",
@@ -202,7 +205,7 @@ pub const ORDERED: &[&str] = &[
     "values",
     "cells",
 ];
-/// In languages that write a name as one word.
+/// How the name of a reason ends in languages that write it as one word.
 pub const REASON_ENDINGS: &[&str] = &["grund", "理由", "原因", "사유"];
 pub const DESCRIPTIONS: &[&str] = &["description", "detail", "descripcion", "descripción", "beschreibung"];
 /// An id of one of these may as well be that of a thing: a telephone call, a job on a server.

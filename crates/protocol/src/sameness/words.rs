@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
-use crate::digest::HashKey;
+use crate::{digest::HashKey, is_default};
 
 /// Of more words than this, those with the smallest hashes stand for all.
 const MAX_WORDS: usize = 32;
@@ -21,9 +20,9 @@ const FILLERS: &[&str] = &[
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Words {
-    /// In order of hash.
+    /// The hash of each word's stem, in ascending order.
     stems: Vec<u32>,
-    /// Those that have a digit in them, or a capital in mid-sentence.
+    /// The hashes of the words that have a digit in them, or a capital in mid-sentence.
     #[serde(skip_serializing_if = "is_default")]
     names: Vec<u32>,
 }
@@ -37,8 +36,8 @@ impl Words {
         let hash = |word: &str| key.digest(&[word.as_bytes()]).0 as u32;
         let mut words = Words::default();
         for sentence in text.split(['.', '!', '?', ':', '\n']) {
-            let written = sentence.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
-            for (place, written) in written.enumerate() {
+            let in_sentence = sentence.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
+            for (position, written) in in_sentence.enumerate() {
                 let word = &written.to_lowercase();
                 if word.contains(is_written_without_spaces) {
                     words.stems.extend(letter_pairs(word).filter(|pair| !pair.chars().all(is_hiragana)).map(hash));
@@ -48,7 +47,7 @@ impl Words {
                 } else if word.chars().count() >= 3 && !FILLERS.contains(&word.as_str()) {
                     let end = word.char_indices().nth(STEM_LETTERS).map_or(word.len(), |(at, _)| at);
                     words.stems.push(hash(&word[..end]));
-                    if place > 0 && written.starts_with(char::is_uppercase) {
+                    if position > 0 && written.starts_with(char::is_uppercase) {
                         words.names.push(hash(&word[..end]));
                     }
                 }
@@ -71,6 +70,7 @@ impl Words {
         self.stems.is_empty()
     }
 
+    /// False if either text has no words, or so many that some may have been left out.
     pub(super) fn has_same_stems(&self, other: &Words) -> bool {
         !self.is_empty() && self.stems.len() < MAX_WORDS && self.stems == other.stems
     }
@@ -85,7 +85,7 @@ pub(super) fn is_written_without_spaces(letter: char) -> bool {
     matches!(letter, '\u{0e00}'..='\u{0e7f}' | '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}')
 }
 
-/// Japanese writes its endings and particles so.
+/// Japanese writes its endings and particles in hiragana, so those say little of what a text is about.
 fn is_hiragana(letter: char) -> bool {
     matches!(letter, '\u{3040}'..='\u{309f}')
 }
@@ -99,9 +99,10 @@ fn letter_pairs(run: &str) -> impl Iterator<Item = &str> {
 #[derive(Default)]
 pub(super) struct WordOverlap {
     shared: usize,
-    /// In the shorter text of each pair.
+    /// How many words could have been shared, which is those of the shorter text of each pair.
     possible: usize,
-    /// As in "order 1234" and "order 1235", or "rain in Lyon" and "rain in Turin".
+    /// Each text has a name that the other lacks, as in "order 1234" and "order 1235", or "rain in Lyon"
+    /// and "rain in Turin".
     names_conflict: bool,
 }
 
