@@ -1,0 +1,36 @@
+//! The call record: what a sidecar saw of one call. It holds names and keyed hashes, and payloads only on request.
+
+mod answer;
+mod call;
+mod note;
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    answer::{Answer, GuardAction, Outcome},
+    call::{Call, Figure},
+    note::{Note, Remark},
+};
+use crate::time::Time;
+
+/// Copies of a request that are sent this close together, with none answered, are not retries.
+pub const TOGETHER: Duration = Duration::from_millis(100);
+
+/// A call makes two records, one when it begins and one when it ends, so that its retry can be told from a copy while a
+/// fault still holds it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// The same in both records of a call. It is unique in one sidecar process.
+    pub id: u64,
+    pub at: Time,
+    pub half: Half,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Half {
+    Call(Arc<Call>),
+    Answer(Arc<Answer>),
+}
