@@ -6,6 +6,7 @@ use mcpfault_protocol::{
     sameness::names,
     verbs::{self, IRREGULAR},
 };
+use rust_stemmers::{Algorithm, Stemmer};
 
 use super::text::words;
 
@@ -95,16 +96,7 @@ pub fn is_participle(word: &str) -> bool {
 /// The same for "cancel", "cancels", "canceled" and "cancelled".
 fn stem(word: &str) -> String {
     let word = IRREGULAR.iter().find(|(past, _)| *past == word).map_or(word, |(_, verb)| verb);
-    let bare =
-        ["ied", "ed", "ing", "s"].iter().find_map(|ending| word.strip_suffix(ending).filter(|rest| rest.len() > 2));
-    let mut letters: Vec<char> = bare.unwrap_or(word).chars().collect();
-    if letters.len() > 3 && matches!(letters[..], [.., 'e' | 'y']) {
-        letters.pop();
-    }
-    if letters.len() > 3 && matches!(letters[..], [.., first, second] if first == second) {
-        letters.pop();
-    }
-    letters.into_iter().collect()
+    Stemmer::create(Algorithm::English).stem(word).into_owned()
 }
 
 fn stems(words: &str) -> Vec<String> {
