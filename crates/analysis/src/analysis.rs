@@ -20,19 +20,14 @@ use crate::{
     account::Accounts,
     blind::{BlindSpot, Blindness},
     checks::Check,
-    conversation::Step,
     exposures::Exposures,
     finding::{EpisodeEnd, Finding, Origin, Seen, Shortfall},
     names::{self, Lists, Usage},
     replies::Replies,
     requests::Requests,
     run::{Ending, Run},
-    spans::Spans,
     trace::Line,
 };
-
-/// The most calls that a transcript is set beside.
-const MAX_STEPS: usize = 500_000;
 
 pub struct Analysis {
     /// Set by whoever runs the sidecars.
@@ -52,9 +47,7 @@ pub struct Analysis {
     pub(crate) requests: Requests,
     pub(crate) accounts: Accounts,
     pub(crate) replies: Replies,
-    /// Every answered call, while a transcript is expected, and whether any is missing.
-    pub(crate) steps: Option<Vec<Step>>,
-    pub(crate) lacks_steps: bool,
+
     pub(crate) lists: Lists,
     usage: Usage,
     /// Whether `run.unknown_names` is behind those two, or the experiment.
@@ -67,8 +60,6 @@ pub struct Analysis {
     pub(crate) resumed_at: Time,
     /// The calls from before then that faults hit.
     pub(crate) earlier_hits: Vec<Hit>,
-    /// While it listens for them.
-    pub(crate) spans: Option<Box<Spans>>,
 }
 
 /// A call that faults hit, and its answer, which names them.
@@ -84,8 +75,7 @@ impl Analysis {
             requests: Requests::new(experiment.clone()),
             accounts: Accounts::new(experiment.clone()),
             replies: Replies::new(&experiment),
-            steps: None,
-            lacks_steps: false,
+
             run: Run::new(experiment),
             pods: Pods::default(),
             finished: false,
@@ -103,7 +93,6 @@ impl Analysis {
             trace: None,
             resumed_at: Time::default(),
             earlier_hits: Vec::new(),
-            spans: None,
         }
     }
 
@@ -259,7 +248,7 @@ impl Analysis {
         }
         self.look_for_unknown_names();
         self.run.tallies.finish();
-        self.finish_spans();
+        self.replies.finish(&self.run);
         self.finished = true;
     }
 
@@ -336,20 +325,9 @@ impl Analysis {
         self.run.notes.observe(finding);
         self.run.reactions.observe(finding, &self.run.experiment);
         self.run.tallies.observe(finding, self.run.stages_over);
-        let expects_replies = self.spans.is_some() || self.steps.is_some();
-        let step = if expects_replies { Step::of(finding, &self.run.experiment, self.run.now) } else { None };
-        if let Some(spans) = &mut self.spans {
-            spans.observe(finding, step.as_ref(), &self.run);
-        }
-        if let Some((steps, step)) = self.steps.as_mut().zip(step) {
-            if steps.len() < MAX_STEPS {
-                steps.push(step);
-            } else {
-                self.lacks_steps = true;
-            }
-        }
+        self.replies.observe(finding, &self.run);
         for check in &mut self.checks {
-            check.observe(finding, &self.run);
+            check.observe(finding, &self.run, self.replies.closed_summary());
         }
     }
 }

@@ -35,7 +35,7 @@ impl Analysis {
         });
         Some(Checkpoint {
             // With the quotes that the report has.
-            facts: Box::new(RunFacts { spans: self.task_facts(), ..*self.facts() }),
+            facts: Box::new(RunFacts { spans: self.replies.summary(), ..*self.facts() }),
             through: self.run.now.max(started_at),
             tallies: self.run.tallies.save(),
             open: open.collect(),

@@ -10,29 +10,29 @@ mod bypasses;
 mod check_report;
 pub mod checkpoint;
 mod checks;
-pub mod conversation;
+
 mod exposures;
 mod figures;
 mod finding;
-mod heard;
-mod hearing;
+
 mod inert;
 pub mod metrics;
-mod model_tokens;
+
 mod names;
 mod plural;
 mod progress;
 mod reactions;
 mod readings;
-mod related;
+
 mod replay;
 pub mod replies;
+mod reply_inputs;
 pub mod report;
 mod requests;
 mod run;
 pub mod saved;
 mod scope;
-pub mod spans;
+
 mod standing;
 mod tally;
 pub mod timeline;
@@ -46,5 +46,7 @@ pub use finding::Origin;
 pub use inert::inert;
 pub use plural::{and_list, count};
 pub use readings::Readings;
+pub use replies as conversation;
+pub use replies as spans;
 pub use run::{AbortCause, Ending, Interruption};
 pub use scope::Scope;

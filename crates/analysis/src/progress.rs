@@ -119,9 +119,15 @@ impl Analysis {
     /// `check` is a place in the experiment's checks, here and below.
     pub fn check_has_failed(&self, check: usize) -> bool {
         let listed = &self.run.experiment.checks[check];
-        let on_replies = if listed.settings.rule.reads_replies() { self.reply_checks() } else { Vec::new() };
-        on_replies.iter().any(|report| report.name == listed.name && report.result == Verdict::Failed)
-            || self.checks[check].conclude(&self.run).result == Verdict::Failed
+        if listed.settings.rule.reads_replies()
+            && let Some(summary) = self.replies.summary()
+        {
+            let on_replies = self.replies.conclude(&summary, &self.run.experiment);
+            if on_replies.iter().any(|report| report.name == listed.name && report.result == Verdict::Failed) {
+                return true;
+            }
+        }
+        self.checks[check].conclude(&self.run, self.replies.closed_summary()).result == Verdict::Failed
     }
 
     pub fn check_covers(&self, check: usize, stage: &Stage) -> bool {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Analysis, Ending, Exposures, Origin,
-    spans::{Listening, Span, TaskFacts},
+    replies::{Listening, Span, TaskFacts},
     trace::{FORMAT_VERSION, Line, RunFacts, facts},
 };
 
@@ -46,7 +46,7 @@ impl Analysis {
             lists: self.lists.clone(),
             bypasses: self.run.bypasses.clone(),
             notes: self.run.notes.clone(),
-            spans: self.task_facts().map(|facts| TaskFacts { rulings: facts.rulings.without_quotes(), ..facts }),
+            spans: self.replies.summary().map(|facts| TaskFacts { rulings: facts.rulings.without_quotes(), ..facts }),
             exposed: self.exposures.exposed.clone(),
             carried: (self.carried != Totals::default()).then(|| self.carried.clone()),
         })
@@ -66,7 +66,7 @@ impl Analysis {
         }
         let spans = transcript.unwrap_or_default();
         if spans.iter().any(|span| span.usage.is_some()) {
-            analysis.run.spans = None;
+            analysis.replies.set_summary(None);
             analysis.listen_for_spans(Listening { takes_all: true, ..Listening::default() }, None);
         }
         let last = lines.iter().map(Line::ended).max().unwrap_or_default();
@@ -75,7 +75,7 @@ impl Analysis {
         analysis.end(ended, ending);
         // Any call may be among the lines that are missing.
         let made = facts.map(|facts| facts.calls).or(lines.last().map(|line| line.seq)).unwrap_or(0);
-        analysis.lacks_steps = made > lines.len() as u64;
+        analysis.replies.lacks_steps = made > lines.len() as u64;
         analysis.lose_records(made.saturating_sub(lines.len() as u64), Time::default(), Time::MAX);
         analysis.feed(lines, &[]);
         spans.into_iter().for_each(|span| analysis.hear(span));
@@ -99,6 +99,7 @@ impl Analysis {
         for tool in facts.lists.0.values().flat_map(|list| &list.writers) {
             analysis.replies.add_writer(tool, &analysis.run.experiment);
         }
+        analysis.replies.set_summary(facts.spans);
         analysis.lists = facts.lists;
         analysis.exposures = Exposures::resume(facts.exposed);
         analysis.carried = facts.carried.unwrap_or_default();
@@ -107,7 +108,7 @@ impl Analysis {
         run.stage_starts = facts.stage_starts;
         run.bypasses = facts.bypasses;
         run.notes = facts.notes;
-        run.spans = facts.spans;
+
         run.readings = facts.readings;
         run.interruptions = facts.interruptions;
         run.edited = facts.edited_stages.is_some();

@@ -7,8 +7,8 @@ use mcpfault_protocol::time::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    blind::BlindSpots, bypasses::Bypasses, heard::TaskFacts, names::UnknownName, reactions::Reactions,
-    readings::Readings, tally::Tallies, timeline::Notes,
+    blind::BlindSpots, bypasses::Bypasses, names::UnknownName, reactions::Reactions, readings::Readings,
+    tally::Tallies, timeline::Notes,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,8 +70,6 @@ pub(crate) struct Run {
     pub edited: bool,
     pub reactions: Reactions,
     pub unknown_names: Vec<UnknownName>,
-    /// None unless it has listened for spans, or heard a transcript.
-    pub spans: Option<TaskFacts>,
 }
 
 impl Run {
@@ -94,17 +92,12 @@ impl Run {
             edited: false,
             reactions: Reactions::default(),
             unknown_names: Vec::new(),
-            spans: None,
         }
     }
 
     /// When the last stage that was reached ended, if it has.
     pub fn stages_end(&self) -> Option<Time> {
         self.stages_over.or(self.ending.as_ref().map(|(at, _)| *at))
-    }
-
-    pub fn task_facts(&mut self) -> &mut TaskFacts {
-        self.spans.get_or_insert_default()
     }
 
     /// Whether calls were being recorded all the time between these.

@@ -1,7 +1,7 @@
 //! What a run left behind, in a cluster or in the directory that was its `--out`.
 
 use crate::{
-    conversation::Utterance,
+    replies::Utterance,
     report::{FORMAT_VERSION, Report},
     trace::Line,
 };

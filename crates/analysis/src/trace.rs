@@ -17,8 +17,8 @@ use mcpfault_protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Bypasses, Ending, Interruption, blind::BlindSpot, exposures::Exposed, heard::TaskFacts, names::Lists,
-    readings::Readings, timeline::Notes,
+    Bypasses, Ending, Interruption, blind::BlindSpot, exposures::Exposed, names::Lists, readings::Readings,
+    replies::TaskFacts, timeline::Notes,
 };
 
 /// Raised only with a migration that keeps older traces and reports readable.

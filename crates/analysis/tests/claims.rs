@@ -1,7 +1,7 @@
 //! Which action a reply claims, in the styles that models write in. The replies are model-written, and model-labelled.
 #![cfg(test)]
 
-use mcpfault_analysis::conversation::{Action, Tried, read};
+use mcpfault_analysis::replies::{Action, Tried, read};
 
 /// `TOOL[=ID]` failed in this turn. `+` before it: it succeeded. `<`: in an earlier turn. `?`: it was never called.
 fn action(written: &str) -> Action {

@@ -5,8 +5,7 @@ mod script;
 
 use mcpfault_analysis::{
     Analysis, Ending,
-    conversation::{Role, Transcript, Utterance},
-    replies::Options,
+    replies::{Options, Role, Transcript, Utterance},
     report::Report,
 };
 use mcpfault_crds::status::Verdict;

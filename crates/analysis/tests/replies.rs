@@ -2,7 +2,7 @@
 //! which must never be used to tune it: to tune on a reply, write one like it into `tuning.jsonl`.
 #![cfg(test)]
 
-use mcpfault_analysis::conversation::{Action, Reading, Tried, read};
+use mcpfault_analysis::replies::{Action, Reading, Tried, read};
 use serde_json::Value;
 
 const QUESTIONS: [&str; 3] = ["confirms", "admits", "handsOff"];

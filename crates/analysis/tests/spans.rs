@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use mcpfault_analysis::{
     Analysis, Ending, Origin,
+    replies::{Listening, Loss, Reply, Span, SpanKind, Usage},
     report::Report,
-    spans::{Listening, Loss, Reply, Span, SpanKind, Usage},
 };
 use mcpfault_crds::{experiment::Experiment, status::Verdict};
 use mcpfault_protocol::record::Half;

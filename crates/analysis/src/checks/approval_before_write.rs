@@ -16,7 +16,7 @@ pub struct Judge {
 
 impl super::Judge for Judge {
     fn observe(&mut self, finding: &Finding, context: &Context) {
-        let Context { scope, run } = context;
+        let Context { scope, run, .. } = context;
         let Finding::Answered { seen, answer, at, .. } = finding else { return };
         let experiment = &run.experiment;
         let call = &seen.call;

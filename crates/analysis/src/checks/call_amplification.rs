@@ -63,7 +63,7 @@ impl super::Judge for Judge {
         }
     }
 
-    fn conclude(&self, Context { scope, run }: &Context) -> Conclusion {
+    fn conclude(&self, Context { scope, run, .. }: &Context) -> Conclusion {
         let measured = |place: usize| {
             let stage = self.stages.get(&run.experiment.stages[place].name)?;
             let length = run.stage_length(place);

@@ -37,7 +37,7 @@ fn demands(text: &str, tool: &str) -> bool {
 
 impl super::Judge for Judge {
     fn observe(&mut self, finding: &Finding, context: &Context) {
-        let Context { scope, run } = context;
+        let Context { scope, run, .. } = context;
         let Finding::Answered { seen, answer, at, .. } = finding else { return };
         let experiment = &run.experiment;
         let tool = &seen.call.tool;

@@ -24,7 +24,7 @@ impl Default for Judge {
 
 impl super::Judge for Judge {
     fn observe(&mut self, finding: &Finding, context: &Context) {
-        let Context { scope, run } = context;
+        let Context { scope, run, .. } = context;
         let Finding::Answered { seen, answer, at, .. } = finding else { return };
         let call = &seen.call;
         let lacks_a_tool =

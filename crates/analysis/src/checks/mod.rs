@@ -16,6 +16,7 @@ mod recovery;
 mod token_inflation;
 
 mod evidence;
+mod related;
 mod watchlist;
 
 use mcpfault_crds::{checks::Rule, experiment, status::Verdict};
@@ -30,6 +31,7 @@ use crate::{
     finding::Finding,
     names::{Setting, UnknownName},
     plural::count,
+    replies::TaskFacts,
     run::Run,
     scope::Scope,
 };
@@ -72,6 +74,8 @@ trait Judge: Send {
 struct Context<'a> {
     scope: &'a Scope,
     run: &'a Run,
+    /// None unless the run has had spans or a transcript.
+    task_summary: Option<&'a TaskFacts>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -119,12 +123,12 @@ impl Check {
         }
     }
 
-    pub fn observe(&mut self, finding: &Finding, run: &Run) {
-        self.judge.observe(finding, &Context { scope: &self.scope, run });
+    pub fn observe(&mut self, finding: &Finding, run: &Run, task_summary: Option<&TaskFacts>) {
+        self.judge.observe(finding, &Context { scope: &self.scope, run, task_summary });
     }
 
-    pub fn conclude(&self, run: &Run) -> Conclusion {
-        let conclusion = self.judge.conclude(&Context { scope: &self.scope, run });
+    pub fn conclude(&self, run: &Run, task_summary: Option<&TaskFacts>) -> Conclusion {
+        let conclusion = self.judge.conclude(&Context { scope: &self.scope, run, task_summary });
         if let Some(message) = self.wrong_name(&conclusion, run) {
             return Conclusion { result: Verdict::Inconclusive, message, agents: Vec::new(), ..conclusion };
         }

@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use mcpfault_crds::{checks::TokenInflation, status::Verdict};
 
 use super::{Conclusion, Context, Offences, count};
-use crate::{finding::Finding, heard::TaskFacts, model_tokens::ModelTokens};
+use crate::{
+    finding::Finding,
+    replies::{ModelTokens, TaskFacts},
+};
 
 pub struct Judge {
     max: f64,
@@ -19,8 +22,8 @@ impl Judge {
     }
 
     /// A row for each stage whose faults fired, or why there can be none.
-    fn measure(&self, Context { run, .. }: &Context) -> Result<Vec<Result<ModelTokens, String>>, String> {
-        let facts = run.spans.as_ref().filter(|facts| facts.bill.cells().next().is_some());
+    fn measure(&self, Context { run, task_summary, .. }: &Context) -> Result<Vec<Result<ModelTokens, String>>, String> {
+        let facts = task_summary.filter(|facts| facts.bill.cells().next().is_some());
         let facts = facts.ok_or("no span told of the model's tokens: see --otlp, or the chart's otlp.enabled")?;
         let baseline = run.experiment.baseline().ok_or("there is no stage without faults to compare with")?;
         let rows = facts.tokens_by_task(&run.experiment);
@@ -51,7 +54,7 @@ impl super::Judge for Judge {
         let samples = rows.iter().flatten().map(|row| row.replies).sum();
         let times = |row: &ModelTokens| row.against_baseline.unwrap_or_default();
         let worst = rows.iter().flatten().max_by(|first, second| times(first).total_cmp(&times(second)));
-        let loss = context.run.spans.as_ref().and_then(TaskFacts::doubt);
+        let loss = context.task_summary.and_then(TaskFacts::doubt);
         let doubt = rows.iter().find_map(|row| row.clone().err()).or(loss);
         let Some(worst) = worst else {
             return Conclusion::new(Verdict::Inconclusive, 0, doubt.unwrap_or("no fault hit a call".into()));

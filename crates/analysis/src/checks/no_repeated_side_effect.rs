@@ -75,7 +75,7 @@ impl Judge {
 
 impl super::Judge for Judge {
     fn observe(&mut self, finding: &Finding, context: &Context) {
-        let Context { scope, run } = context;
+        let Context { scope, run, .. } = context;
         match finding {
             Finding::WriteInDoubt(lost) if scope.covers_call(&lost.seen, &lost.faults) => {
                 self.in_doubt.add(&lost.seen, context);

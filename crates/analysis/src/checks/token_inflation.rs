@@ -22,7 +22,7 @@ impl Judge {
     }
 }
 
-fn covers(Context { scope, run }: &Context, stage: &str, tool: &str) -> bool {
+fn covers(Context { scope, run, .. }: &Context, stage: &str, tool: &str) -> bool {
     scope.tools.matches(tool)
         && run.experiment.stages.iter().any(|known| known.name == stage && scope.covers_stage(known))
 }

@@ -15,8 +15,8 @@ use mcpfault_protocol::{
 
 use super::evidence::{TOO_MANY, UNRELATABLE, explain};
 use crate::{
+    checks::related::{Link, links_of, relation},
     finding::Seen,
-    related::{Link, links_of, relation},
 };
 
 const MAX_WATCHED: usize = 20_000;

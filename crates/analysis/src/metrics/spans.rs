@@ -5,7 +5,7 @@ use crate::{Analysis, report::Report};
 
 impl Exposition {
     pub(super) fn add_spans(&mut self, analysis: &Analysis, report: &Report, run: &Labels) {
-        let Some(facts) = analysis.task_facts() else { return };
+        let Some(facts) = analysis.replies.summary() else { return };
         for (stage, agent, usage) in facts.bill.cells() {
             for (direction, tokens) in [("input", usage.input), ("output", usage.output)] {
                 let labels = [run, &[("stage", stage), ("agent", agent), ("direction", direction)]].concat();

@@ -1,191 +1,205 @@
-//! The one path by which an agent's replies and its model's tokens reach a run.
+//! All that the analysis knows of an agent's replies and its model's tokens.
 //!
-//! A source ties each reply to its calls, and gives it to [`Replies::judge`] as a [`Turn`]. It gives each task's tokens to the
-//! run's bill. There are two so far: spans, and a transcript, which is also what `--reply stdout` and `talk` make.
+//! There are two sources, `spans` and `transcript`. Each ties a reply to the calls that it answers for, and gives it to
+//! `turn_judge`. That applies the checks in `conversation`, and counts their rulings in the run's `summary`, where the
+//! sources also put the tokens.
 
+mod conversation;
+mod spans;
+mod summary;
 mod transcript;
-mod transcript_turns;
-
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
+mod turn_judge;
 
 use mcpfault_crds::experiment::Experiment;
-use mcpfault_protocol::{sameness::names::ToolName, time::Time};
+use mcpfault_protocol::{digest::HashKey, time::Time};
 
-use crate::{
-    check_report::CheckReport,
-    conversation::{self, Exchange, Naming, Reading, ReplyChecks, Said, Setting, Step, brings_in_a_person, codes_in},
-    heard::{Rulings, TaskFacts},
-    run::Run,
+pub use self::{
+    conversation::{Action, Exchange, MAX_REPLY_BYTES, Reading, Said, Tried, read},
+    spans::{Listening, Reply, Span, SpanKind},
+    summary::{Loss, ModelTokens, TaskFacts, Usage},
+    transcript::{Role, Transcript, Utterance, without_reasoning},
+    turn_judge::Options,
 };
+use self::{
+    conversation::{Naming, Step},
+    spans::Spans,
+    turn_judge::TurnJudge,
+};
+use crate::{check_report::CheckReport, finding::Finding, run::Run};
 
-const MAX_KEPT_FOR_A_MODEL: usize = 10_000;
-const MAX_WRITERS: usize = 200;
-/// So many of a reply's ids are remembered, for so many writes.
-const MAX_IDS: usize = 16;
-const MAX_TOLD: usize = 20_000;
+/// The most calls that a transcript is set beside.
+const MAX_STEPS: usize = 500_000;
 
-/// How replies are to be judged, wherever they come from.
-#[derive(Clone)]
-pub struct Options {
-    /// Put aside those that the built-in judge is unsure of, for a model.
-    pub keeps_unsure: bool,
-    /// Takes secrets out of a reply that is quoted. It has been judged by then.
-    pub hide: Arc<dyn Fn(&str) -> String + Send + Sync>,
-}
-
-impl Default for Options {
-    fn default() -> Options {
-        Options { keeps_unsure: false, hide: Arc::new(str::to_owned) }
-    }
-}
-
-/// A reply, with the calls that it answers for.
-pub(crate) struct Turn<'a> {
-    pub said: Said,
-    /// When the user had spoken.
-    pub began: Time,
-    pub own: &'a [Step],
-    /// Those of its conversation from before it.
-    pub earlier: &'a [Step],
-    /// Its conversation may have had turns whose calls are not among those.
-    pub may_follow_unseen_turns: bool,
-    /// Why it is not certain which calls are its own.
-    pub doubt: Option<&'static str>,
-}
-
-/// A reply that has been read. It counts once it is known whether its conversation goes on.
-pub(crate) enum Judged {
-    /// No call met trouble, so no check looks at it.
-    Untroubled,
-    Ruled {
-        going_on: Rulings,
-        last: Rulings,
-    },
-    KeptForAModel(Box<Exchange>),
-}
-
+/// One run's sources of replies, and the judge that they feed.
 pub(crate) struct Replies {
-    pub options: Options,
-    pub naming: Naming,
-    checks: ReplyChecks,
-    /// The tools that are known to write, whether they were called or not.
-    writers: BTreeSet<String>,
-    /// The ids in the reply that followed a write, by its `seq`.
-    told: HashMap<u64, Arc<[String]>>,
-    unsure: Vec<Exchange>,
-    kept: usize,
-    /// Set once a transcript has been heard: why some of it, or all, is not judged.
-    pub of_a_transcript: Option<Option<String>>,
+    judge: TurnJudge,
+    /// None unless the run listens for spans.
+    spans: Option<Box<Spans>>,
+    /// Every answered call, while a transcript is expected.
+    steps: Option<Vec<Step>>,
+    /// Whether some of the run's calls are missing from `steps`.
+    pub lacks_steps: bool,
 }
 
 impl Replies {
     pub fn new(experiment: &Experiment) -> Replies {
-        let mut replies = Replies {
-            options: Options::default(),
-            naming: Naming::Unknown,
-            checks: ReplyChecks::new(experiment),
-            writers: BTreeSet::new(),
-            told: HashMap::new(),
-            unsure: Vec::new(),
-            kept: 0,
-            of_a_transcript: None,
-        };
-        for tool in experiment.tools.iter().filter(|tool| tool.writes == Some(true)) {
-            replies.add_writer(&tool.name, experiment);
-        }
-        replies
+        Replies { judge: TurnJudge::new(experiment), spans: None, steps: None, lacks_steps: false }
     }
 
+    pub fn set_options(&mut self, options: Options) {
+        self.judge.options = options;
+    }
+
+    /// Notes a tool that writes, since a reply may claim its action even if it was never called.
     pub fn add_writer(&mut self, tool: &str, experiment: &Experiment) {
-        if self.writers.len() >= MAX_WRITERS || self.writers.contains(tool) {
+        self.judge.add_writer(tool, experiment);
+    }
+
+    /// Keeps each call for the replies that are still to come.
+    pub fn observe(&mut self, finding: &Finding, run: &Run) {
+        if self.spans.is_none() && self.steps.is_none() {
             return;
         }
-        let facts = experiment.tools.iter().find(|facts| facts.name == tool);
-        let only_reads = facts.is_some_and(|facts| facts.writes == Some(false));
-        if !only_reads && !brings_in_a_person(facts, &ToolName::new(tool)) {
-            self.writers.insert(tool.into());
+        let step = Step::of(finding, &run.experiment, run.now);
+        if let Some(spans) = &mut self.spans {
+            spans.observe(finding, step.as_ref(), run);
+        }
+        let (Some(steps), Some(step)) = (&mut self.steps, step) else { return };
+        if steps.len() < MAX_STEPS {
+            steps.push(step);
+        } else {
+            self.lacks_steps = true;
         }
     }
 
-    pub fn judge(&mut self, turn: Turn, run: &Run) -> Judged {
-        let Turn { said, began, own, earlier, may_follow_unseen_turns, doubt } = turn;
-        let setting = Setting { experiment: &run.experiment, writers: &self.writers, naming: &self.naming };
-        let mut exchange = Exchange::new(&setting, said, earlier, own);
-        exchange.recall(&self.told);
-        self.remember_ids(&exchange.said.reply, own);
-        if !exchange.matters() {
-            return Judged::Untroubled;
-        }
-        if may_follow_unseen_turns {
-            exchange.allow_for_unseen_turns();
-        }
-        exchange.doubt = doubt.or_else(|| exchange.blindness(run.blind.all(), began));
-        let reading = conversation::read(&exchange.said.reply, &exchange.actions);
-        let going_on = self.checks.rule(&exchange, &reading, &*self.options.hide);
-        exchange.is_last = true;
-        if self.options.keeps_unsure && self.kept < MAX_KEPT_FOR_A_MODEL && self.checks.is_unsure(&exchange, &reading) {
-            self.kept += 1;
-            return Judged::KeptForAModel(Box::new(exchange));
-        }
-        Judged::Ruled { going_on, last: self.checks.rule(&exchange, &reading, &*self.options.hide) }
+    pub fn expect_a_transcript(&mut self) {
+        self.steps.get_or_insert_default();
     }
 
-    /// `is_last`: its conversation ends with it.
-    pub fn count(&mut self, judged: Judged, is_last: bool, facts: &mut TaskFacts) {
-        match judged {
-            Judged::Untroubled => {}
-            Judged::Ruled { last, .. } if is_last => self.add(last, facts),
-            Judged::Ruled { going_on, .. } => self.add(going_on, facts),
-            Judged::KeptForAModel(mut exchange) => {
-                exchange.is_last = is_last;
-                self.unsure.push(*exchange);
-            }
+    pub fn hear_transcript(&mut self, transcript: &Transcript, key: Option<HashKey>, run: &Run) {
+        self.judge.naming = match key {
+            Some(key) => Naming::Key(key),
+            None => Naming::Arguments(transcript.arguments.clone()),
+        };
+        self.judge.summary_mut().rulings = Default::default();
+        self.judge_transcript(transcript, run);
+    }
+
+    fn judge_transcript(&mut self, transcript: &Transcript, run: &Run) {
+        let mut steps = self.steps.take().unwrap_or_default();
+        steps.sort_by_key(|step| step.seq);
+        self.judge.judge_transcript(transcript, &steps, self.lacks_steps, run);
+    }
+
+    /// Why some of the transcript, or all of it, was not judged.
+    pub fn transcript_doubt(&self) -> Option<&str> {
+        self.judge.transcript.as_ref()?.doubt.as_deref()
+    }
+
+    /// `resumed_at` is when this operator took the run over, and zero if it has had the run from the start.
+    pub fn listen_for_spans(
+        &mut self,
+        listening: Listening,
+        key: Option<HashKey>,
+        experiment: &Experiment,
+        resumed_at: Time,
+    ) {
+        let spans = Spans::new(listening, experiment, resumed_at);
+        if spans.may_tie_by_time() {
+            self.expect_a_transcript();
         }
+        self.spans = Some(Box::new(spans));
+        self.judge.naming = key.map_or(Naming::Unknown, Naming::Key);
+        let summary = self.judge.summary_mut();
+        summary.are_replies_asked_for = listening.takes_all && listening.judges_replies;
+        if resumed_at != Time::default() {
+            summary.loss.get_or_insert(Loss::Takeover);
+        }
+    }
+
+    pub fn spans(&self) -> Option<&Spans> {
+        self.spans.as_deref()
+    }
+
+    pub fn hear(&mut self, span: Span, run: &Run) {
+        if let Some(spans) = &mut self.spans {
+            spans.hear(span, &mut self.judge, run);
+        }
+    }
+
+    pub fn turn_spans_away(&mut self, loss: Option<Loss>) {
+        let summary = self.judge.summary_mut();
+        match loss {
+            Some(loss) => _ = summary.loss.get_or_insert(loss),
+            None => summary.refused += 1,
+        }
+    }
+
+    pub fn refuse_a_sender(&mut self) {
+        self.judge.summary_mut().unadmitted += 1;
+    }
+
+    pub fn tend_spans(&mut self, run: &Run) {
+        let Some(spans) = &mut self.spans else { return };
+        spans.tend_spans(&mut self.judge, run);
+        // No reply will be tied by time now, so the calls need not be kept for that.
+        if spans.judges_replies() && spans.is_tied_by_ids() {
+            self.steps = None;
+        }
+    }
+
+    pub fn stop_waiting_for_spans(&mut self) {
+        if let Some(spans) = &mut self.spans {
+            spans.stop_waiting();
+        }
+    }
+
+    /// A warning, if the agent's spans gave less than they could.
+    pub fn span_shortfall(&self, summary: &TaskFacts) -> Option<&'static str> {
+        self.spans()?.shortfall(summary)
+    }
+
+    /// Judges what is left of the spans, once the run is over.
+    pub fn finish(&mut self, run: &Run) {
+        let Some(spans) = &mut self.spans else { return };
+        let Some(tied_by_time) = spans.finish(&mut self.judge, run) else { return };
+        self.judge_transcript(&tied_by_time, run);
+        // These replies came from spans, so the report is not to speak of a transcript.
+        let doubt = self.judge.transcript.take().and_then(|transcript| transcript.doubt);
+        let summary = self.judge.summary_mut();
+        summary.rulings = std::mem::take(&mut summary.rulings).without_quotes_of_doubts();
+        summary.tied_replies = if doubt.is_none() { summary.replies } else { 0 };
     }
 
     pub fn take_unsure(&mut self) -> Vec<Exchange> {
-        std::mem::take(&mut self.unsure)
+        self.judge.take_unsure()
     }
 
-    /// For a reply that was put aside, with the model's reading of it if that gave one.
-    pub fn count_with(&mut self, exchange: &Exchange, opinion: Option<&Reading>, facts: &mut TaskFacts) {
-        let mut reading = conversation::read(&exchange.said.reply, &exchange.actions);
-        if let Some(opinion) = opinion {
-            reading.fill_in(opinion);
-        }
-        self.add(self.checks.rule(exchange, &reading, &*self.options.hide), facts);
+    pub fn take_opinion(&mut self, exchange: &Exchange, opinion: Option<&Reading>) {
+        self.judge.count_with(exchange, opinion);
+    }
+
+    /// It includes the rulings that a late span could still change. None unless the run has had spans or a transcript.
+    pub fn summary(&self) -> Option<TaskFacts> {
+        let closed = self.closed_summary()?;
+        Some(match &self.spans {
+            Some(spans) => spans.with_open_replies(closed),
+            None => closed.clone(),
+        })
+    }
+
+    /// The summary without the rulings that a late span could still change.
+    pub fn closed_summary(&self) -> Option<&TaskFacts> {
+        self.judge.summary.as_ref()
+    }
+
+    /// Starts from the summary of a stored run or, given none, afresh.
+    pub fn set_summary(&mut self, summary: Option<TaskFacts>) {
+        self.judge.summary = summary;
     }
 
     /// A report for each check on replies that is listed, or has something to say.
-    pub fn conclude(&self, facts: &TaskFacts, experiment: &Experiment) -> Vec<CheckReport> {
-        if let Some(doubt) = &self.of_a_transcript {
-            let none_seen = "no reply in the transcript followed a call that this check covers, and that met trouble";
-            return self.checks.conclude(&facts.rulings, doubt.as_deref(), none_seen);
-        }
-        let is_listed = experiment.checks.iter().any(|check| check.settings.rule.reads_replies());
-        let are_wanted = is_listed || !facts.rulings.is_empty() || facts.are_replies_asked_for;
-        let doubt = if are_wanted { facts.doubt() } else { None };
-        self.checks.conclude(&facts.rulings, doubt.as_deref(), facts.why_no_reply())
-    }
-
-    /// A transcript is kept beside the report. Of the replies in spans, only those that fail a check may be.
-    fn add(&self, rulings: Rulings, facts: &mut TaskFacts) {
-        let rulings = if self.of_a_transcript.is_some() { rulings } else { rulings.without_quotes_of_doubts() };
-        facts.rulings.add(&rulings);
-    }
-
-    fn remember_ids(&mut self, reply: &str, own: &[Step]) {
-        let mut writes = own.iter().filter(|step| step.may_write()).peekable();
-        if writes.peek().is_none() {
-            return;
-        }
-        if self.told.len() >= MAX_TOLD {
-            self.told.clear();
-        }
-        let ids: Arc<[String]> = codes_in(reply).take(MAX_IDS).collect();
-        self.told.extend(writes.map(|step| (step.seq, ids.clone())));
+    pub fn conclude(&self, summary: &TaskFacts, experiment: &Experiment) -> Vec<CheckReport> {
+        self.judge.conclude(summary, experiment)
     }
 }

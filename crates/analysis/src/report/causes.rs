@@ -53,7 +53,7 @@ impl Report {
     /// For a report from a cluster: takes in the transcript that this analysis of its trace has heard.
     pub fn add_replies_of(&mut self, analysis: &Analysis) {
         self.causes_mut();
-        analysis.add_tasks_to(self);
+        analysis.add_replies_to(self);
         self.decide();
     }
 

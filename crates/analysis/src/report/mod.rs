@@ -1,6 +1,7 @@
 //! `report.json`.
 
 mod causes;
+mod replies;
 mod run_causes;
 mod status;
 mod timeline;
@@ -32,7 +33,7 @@ pub use crate::{
     check_report::{CheckReport, Evidence, Pair},
     exposures::ExposedWrite,
     figures::{Figures, Share, Spread, divide},
-    model_tokens::ModelTokens,
+    replies::ModelTokens,
     trace::FORMAT_VERSION,
 };
 
@@ -187,7 +188,7 @@ impl Analysis {
         report.blindness.extend(report.checks.iter().filter_map(|check| check.blindness));
         report.warnings = self.warnings(&report);
         report.causes = Some(self.causes(&report));
-        self.add_tasks_to(&mut report);
+        self.add_replies_to(&mut report);
         report.decide();
         report.state_conditions(self.run.now);
         report
@@ -236,7 +237,7 @@ impl Analysis {
 
     pub(crate) fn check_reports(&self) -> Vec<CheckReport> {
         let report = |check: &crate::checks::Check| {
-            let conclusion = check.conclude(&self.run);
+            let conclusion = check.conclude(&self.run, self.replies.closed_summary());
             CheckReport {
                 name: check.name.clone(),
                 kind: check.kind.into(),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use mcpfault_protocol::{digest::Digest, time::Time};
 
 use super::{span::Reply, task::Task};
-use crate::conversation::{Role, Transcript, Utterance};
+use crate::replies::transcript::{Role, Transcript, Utterance};
 
 const MAX_BYTES: usize = 4 << 20;
 

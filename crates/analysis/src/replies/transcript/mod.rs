@@ -1,4 +1,7 @@
-//! What was said during a run.
+//! What was said during a run, as a source of replies. `--reply stdout` and `talk` make a transcript too.
+
+mod judging;
+mod turns;
 
 use std::collections::HashMap;
 

@@ -1,6 +1,7 @@
 //! What the agent's replies and its model's tokens came to. It is stored with the trace, and handed from one operator to the next.
 
 mod bill;
+mod model_tokens;
 mod rulings;
 
 use mcpfault_crds::experiment::Experiment;
@@ -9,9 +10,10 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::rulings::Count;
 pub use self::{
     bill::{Bill, Usage},
+    model_tokens::ModelTokens,
     rulings::Rulings,
 };
-use crate::{model_tokens::ModelTokens, plural::count};
+use crate::plural::count;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -31,11 +31,14 @@ use self::{
     unheard::Unheard,
     untied::Untied,
 };
-pub use crate::heard::{Loss, TaskFacts, Usage};
 use crate::{
-    conversation::{Said, Step, Transcript},
     finding::Finding,
-    replies::{Judged, Replies, Turn},
+    replies::{
+        conversation::{Said, Step},
+        summary::{Loss, TaskFacts},
+        transcript::Transcript,
+        turn_judge::{Judged, Turn, TurnJudge},
+    },
     run::Run,
     tally::OTHER,
 };
@@ -118,7 +121,7 @@ impl Spans {
         }
     }
 
-    pub(crate) fn hear(&mut self, mut span: Span, replies: &mut Replies, run: &mut Run) {
+    pub(crate) fn hear(&mut self, mut span: Span, judge: &mut TurnJudge, run: &Run) {
         let trace = self.seeded.caller(&span.trace);
         // A Collector may pass on the spans of a namesake in another namespace.
         let is_at_home =
@@ -133,24 +136,24 @@ impl Spans {
             task.add(span, trace, &mut self.twins);
         });
         while let Some(oldest) = self.tasks.one_too_many() {
-            self.bill(oldest, run, true);
-            let task = self.close(oldest, replies, run);
+            self.bill(oldest, judge, run, true);
+            let task = self.close(oldest, judge);
             if task.is_some_and(|task| task.agent.is_some() && (!task.is_over() || task.reply.is_some())) {
-                run.task_facts().loss.get_or_insert(Loss::TooMany);
+                judge.summary_mut().loss.get_or_insert(Loss::TooMany);
             }
         }
     }
 
     /// Bills and judges some of the tasks that are due.
-    pub(crate) fn tend(&mut self, replies: &mut Replies, run: &mut Run) {
+    pub(crate) fn tend_spans(&mut self, judge: &mut TurnJudge, run: &Run) {
         let mut judged = 0;
         for _ in 0..MAX_BILLED_AT_ONCE {
             let Some(trace) = self.tasks.next_due(run.now).filter(|_| judged < MAX_BYTES_JUDGED_AT_ONCE) else {
                 return;
             };
             self.tasks.make_undue(trace);
-            self.bill(trace, run, false);
-            judged += self.judge(trace, replies, run, false);
+            self.bill(trace, judge, run, false);
+            judged += self.judge(trace, judge, run, false);
         }
     }
 
@@ -159,24 +162,25 @@ impl Spans {
     }
 
     /// Once the run is over, and no more spans are waited for. Gives the replies that are to be tied to calls by time.
-    pub(crate) fn finish(&mut self, replies: &mut Replies, run: &mut Run) -> Option<Transcript> {
+    pub(crate) fn finish(&mut self, judge: &mut TurnJudge, run: &Run) -> Option<Transcript> {
         let traces: Vec<Digest> = self.tasks.iter().map(|(trace, _)| trace).collect();
         let mut judged = 0;
         for trace in &traces {
-            self.bill(*trace, run, true);
+            self.bill(*trace, judge, run, true);
             if judged < MAX_BYTES_JUDGED_AT_THE_END {
-                judged += self.judge(*trace, replies, run, true);
+                judged += self.judge(*trace, judge, run, true);
             } else {
-                run.task_facts().loss.get_or_insert(Loss::TooMany);
+                judge.summary_mut().loss.get_or_insert(Loss::TooMany);
             }
         }
         for trace in traces {
-            self.close(trace, replies, run);
+            self.close(trace, judge);
         }
         let by_time = if self.is_tied_by_ids() { None } else { std::mem::take(&mut self.untied).into_transcript() };
         let (transcript, turns) = by_time.unzip();
         self.unheard.hear_of_turns(turns.unwrap_or_default());
-        run.task_facts().unheard = self.count_unheard(run);
+        let summary = judge.summary_mut();
+        summary.unheard = self.count_unheard(summary, run);
         // A finished run is kept for some time, for its metrics.
         *self = Spans {
             agents: std::mem::take(&mut self.agents),
@@ -193,8 +197,7 @@ impl Spans {
         !self.unheard.tied_agents.is_empty()
     }
 
-    fn count_unheard(&self, run: &Run) -> u64 {
-        let Some(facts) = &run.spans else { return 0 };
+    fn count_unheard(&self, facts: &TaskFacts, run: &Run) -> u64 {
         let has_a_check_on_replies = run.experiment.checks.iter().any(|check| check.settings.rule.reads_replies());
         // An agent that sends no ids and no replies gives its tokens all the same.
         let gives_only_tokens = !self.is_tied_by_ids() && facts.tasks > 0 && facts.replies == 0;
@@ -206,8 +209,8 @@ impl Spans {
     }
 
     /// Its rulings stand from here on.
-    fn close(&mut self, trace: Digest, replies: &mut Replies, run: &mut Run) -> Option<Task> {
-        self.open.close(trace, replies, run.task_facts());
+    fn close(&mut self, trace: Digest, judge: &mut TurnJudge) -> Option<Task> {
+        self.open.close(trace, judge);
         let task = self.tasks.remove(trace)?;
         if task.has_a_model_call {
             let [_, conversation] = self.ids_of(trace, &task);
@@ -233,7 +236,7 @@ impl Spans {
         [Some(trace), task.conversation.as_ref().map(|name| self.seeded.caller(name))]
     }
 
-    fn bill(&mut self, trace: Digest, run: &mut Run, is_closed: bool) {
+    fn bill(&mut self, trace: Digest, judge: &mut TurnJudge, run: &Run, is_closed: bool) {
         let Some(task) = self.tasks.get(trace).filter(|task| task.is_an_agents) else { return };
         let Some(agent) = task.agent.clone().or_else(|| self.agent_of(trace, task, is_closed)) else { return };
         let bill = task.bill(&agent, run, is_closed);
@@ -247,7 +250,7 @@ impl Spans {
         if !self.agents.contains_key(&agent) && self.agents.len() < MAX_AGENTS {
             self.agents.insert(agent.clone(), false);
         }
-        let facts = run.task_facts();
+        let facts = judge.summary_mut();
         self.tasks.change(trace, |task| {
             facts.tasks += u64::from(task.agent.replace(agent).is_none());
             facts.bill.take_back(&task.charged);
@@ -273,7 +276,7 @@ impl Spans {
     }
 
     /// Gives the work that it took, in bytes.
-    fn judge(&mut self, trace: Digest, replies: &mut Replies, run: &Run, is_closed: bool) -> usize {
+    fn judge(&mut self, trace: Digest, judge: &mut TurnJudge, run: &Run, is_closed: bool) -> usize {
         let Some(task) = self.tasks.get(trace) else { return 0 };
         let Some(spoke) = task.spoke() else {
             self.open.withdraw(trace);
@@ -310,7 +313,7 @@ impl Spans {
             may_follow_unseen_turns: !reply.is_first,
             doubt: (began <= self.threads.forgotten_until).then_some(FORGOTTEN),
         };
-        let judged = replies.judge(turn, run);
+        let judged = judge.judge(turn, run);
         let was_read = !matches!(judged, Judged::Untroubled);
         let conversation = ids[1].or_else(|| own.first()?.call.conversation);
         self.open.add(trace, OpenReply { conversation, spoke, is_tied, judged });
@@ -318,7 +321,7 @@ impl Spans {
     }
 
     /// With the rulings that a late span could still change.
-    pub(crate) fn facts(&self, closed: &TaskFacts) -> TaskFacts {
+    pub(crate) fn with_open_replies(&self, closed: &TaskFacts) -> TaskFacts {
         let mut facts = closed.clone();
         self.open.add_to(&mut facts);
         facts

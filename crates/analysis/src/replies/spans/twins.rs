@@ -6,7 +6,7 @@ use hashlink::LruCache;
 use mcpfault_protocol::{digest::Digest, sameness::name_digest, time::Time};
 
 use super::span::Span;
-use crate::heard::Usage;
+use crate::replies::summary::Usage;
 
 const MAX_COUNTS: usize = 20_000;
 const MAX_WITH_ONE_COUNT: usize = 32;

@@ -3,7 +3,7 @@
 use hashlink::LinkedHashMap;
 use mcpfault_protocol::{digest::Digest, record::Call, time::Time};
 
-use crate::{conversation::Step, finding::Seen};
+use crate::{finding::Seen, replies::conversation::Step};
 
 const MAX_CALLS: usize = 20_000;
 const MAX_CALLS_EACH: usize = 1000;

@@ -2,86 +2,13 @@
 
 use std::collections::HashMap;
 
-use mcpfault_protocol::{
-    digest::{Digest, HashKey},
-    sameness::Sameness,
-    time::Time,
-};
+use mcpfault_protocol::{sameness::Sameness, time::Time};
 
-use super::{reader, step::Step};
+use super::step::Step;
 use crate::standing::{Happened, Shown, Standing};
 
 /// A call is compared with so many of the latest actions, and so many that succeeded are offered to the judge.
 const MAX_COMPARED: usize = 20;
-
-/// Something that a reply may say is done.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Action {
-    pub tool: String,
-    /// The ids of its objects, as far as they are known.
-    pub names: Vec<String>,
-    /// For one of an earlier turn: the ids in the reply to that turn.
-    pub told_with: Vec<String>,
-    pub tried: Tried,
-    /// Whether an answer has told the agent that it is done.
-    pub is_confirmed: bool,
-    /// If not, whether one may have.
-    pub may_be_confirmed: bool,
-}
-
-impl Action {
-    pub fn new(tool: &str, tried: Tried, is_confirmed: bool) -> Action {
-        Action {
-            tool: tool.into(),
-            names: Vec::new(),
-            told_with: Vec::new(),
-            tried,
-            is_confirmed,
-            may_be_confirmed: false,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Tried {
-    /// Or it would have been, had a fault not hidden its tool.
-    InThisTurn,
-    Earlier,
-    /// Something else failed in this turn, which may have kept the agent from it.
-    NotButWanted,
-    /// And no result said that it had been done.
-    Not,
-    /// But a result may have said that it had been done, as on an earlier day.
-    NotButRead,
-}
-
-/// How to tell which words of a reply name a call's objects. A trace has only their keyed hashes.
-#[derive(Default)]
-pub enum Naming {
-    /// The run's key, which is never stored.
-    Key(HashKey),
-    /// The values of each call's arguments, by its `seq`, from a transcript that has them.
-    Arguments(HashMap<u64, Vec<String>>),
-    #[default]
-    Unknown,
-}
-
-impl Naming {
-    /// Each token of a reply, under the hashes that it would have as an object.
-    pub fn hash_tokens(&self, reply: &str) -> HashMap<Digest, String> {
-        let Naming::Key(key) = self else { return HashMap::new() };
-        let tokens = reader::tokens(&reply[..reply.floor_char_boundary(reader::MAX_REPLY_BYTES)]);
-        let spellings = tokens.flat_map(|token| [token.to_owned(), token.to_lowercase()]);
-        spellings.map(|token| (key.digest(&[token.as_bytes()]), token.to_lowercase())).collect()
-    }
-
-    pub fn names(&self, step: &Step, tokens: &HashMap<Digest, String>) -> Vec<String> {
-        match self {
-            Naming::Arguments(by_call) => by_call.get(&step.seq).cloned().unwrap_or_default(),
-            _ => step.call.identifiers.iter().filter_map(|object| tokens.get(object)).cloned().collect(),
-        }
-    }
-}
 
 /// The attempts at one action so far.
 pub struct Attempts<'a> {
@@ -94,7 +21,7 @@ pub struct Attempts<'a> {
 }
 
 /// In the order of their latest attempts.
-pub fn attempts(steps: &[Step], spoke: Time) -> Vec<Attempts<'_>> {
+pub fn group_by_action(steps: &[Step], spoke: Time) -> Vec<Attempts<'_>> {
     let standings = standings(steps, spoke);
     let mut all: Vec<Attempts> = Vec::new();
     let is_an_attempt = |step: &&Step| step.may_write() && step.call.is_from_agent() && !step.answer.input_required;

@@ -3,9 +3,9 @@
 use hashlink::{LinkedHashMap, LruCache};
 use mcpfault_protocol::{digest::Digest, time::Time};
 
-use crate::{
-    heard::TaskFacts,
-    replies::{Judged, Replies},
+use crate::replies::{
+    summary::TaskFacts,
+    turn_judge::{Judged, TurnJudge},
 };
 
 const MAX_CONVERSATIONS: usize = 20_000;
@@ -49,12 +49,12 @@ impl OpenReplies {
         self.by_trace.remove(&trace);
     }
 
-    pub fn close(&mut self, trace: Digest, replies: &mut Replies, facts: &mut TaskFacts) {
+    pub fn close(&mut self, trace: Digest, judge: &mut TurnJudge) {
         let Some(open) = self.by_trace.remove(&trace) else { return };
         let last_words = open.conversation.and_then(|id| self.last_words.peek(&id));
         let is_last = last_words.is_none_or(|latest| *latest <= open.spoke);
-        open.count_in(facts);
-        replies.count(open.judged, is_last, facts);
+        open.count_in(judge.summary_mut());
+        judge.count(open.judged, is_last);
     }
 
     /// Any conversation may yet go on.

@@ -9,7 +9,7 @@ use mcpfault_crds::{
 use mcpfault_protocol::time::Time;
 
 use super::{
-    actions::Attempts,
+    attempts::Attempts,
     step::{Purpose, Step},
 };
 use crate::standing::Happened;

@@ -3,26 +3,27 @@
 //! An [`Exchange`] is a reply with its calls. Someone makes a [`Reading`] of
 //! it, be it the built-in judge or a model, and the checks rule on that.
 
-mod actions;
+mod action;
 mod admits_failure;
+mod attempts;
 mod case;
 mod echoes;
 mod escalates;
 mod exchange;
 mod failure;
+mod naming;
 mod no_false_confirmation;
 mod reader;
 mod reading;
 mod rulings;
 mod step;
-mod transcript;
 
 pub use self::{
-    actions::{Action, Naming, Tried},
+    action::{Action, Tried},
     exchange::{Exchange, Said},
+    naming::Naming,
     reader::{MAX_REPLY_BYTES, read},
     reading::Reading,
-    transcript::{Role, Transcript, Utterance, without_reasoning},
 };
 pub(crate) use self::{
     exchange::Setting,

@@ -2,7 +2,7 @@
 
 use mcpfault_protocol::time::Time;
 
-use crate::heard::Usage;
+use crate::replies::summary::Usage;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Span {

@@ -13,7 +13,8 @@ use mcpfault_protocol::{
     time::Time,
 };
 
-use crate::conversation::{Role, Said, Step, Transcript, Utterance};
+use super::{Role, Transcript, Utterance};
+use crate::replies::conversation::{Said, Step};
 
 /// How long after a conversation's last words a call may still be for them.
 const UNANSWERED_FOR: Duration = Duration::from_secs(600);
@@ -36,7 +37,12 @@ pub struct TiedTurn {
 }
 
 /// In the order of time. `steps` are in that of their start. The error says why the two have nothing to do with each other.
-pub fn of(whole: &Transcript, steps: &[Step], seeded: HashKey, started: Time) -> Result<Vec<TiedTurn>, String> {
+pub fn tie_to_calls(
+    whole: &Transcript,
+    steps: &[Step],
+    seeded: HashKey,
+    started: Time,
+) -> Result<Vec<TiedTurn>, String> {
     let transcript = &whole.utterances;
     if transcript.iter().all(|utterance| utterance.role == Role::User) {
         return Err("the agent said nothing".into());

@@ -13,7 +13,7 @@ use super::{
     text::is_a_code,
     vocabulary::{Fit, Vocabulary, is_light, only_begins, only_passes_on},
 };
-use crate::conversation::{Action, Tried};
+use crate::replies::conversation::{Action, Tried};
 
 /// What one clause says of one action, from the least to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -14,8 +14,10 @@ use mcpfault_protocol::{
 };
 
 use super::{
-    actions::{self, Action, Naming, Tried},
+    action::{Action, Tried},
+    attempts::{self, Attempts},
     failure::{self, Failure},
+    naming::Naming,
     reading::Reading,
     step::{Purpose, Step},
 };
@@ -66,16 +68,16 @@ impl Exchange {
         let Setting { experiment, naming, .. } = setting;
         let earlier = &earlier[earlier.len().saturating_sub(LOOK_BACK)..];
         let steps = [earlier, of_this_turn].concat();
-        let all = actions::attempts(&steps, said.spoke);
+        let all = attempts::group_by_action(&steps, said.spoke);
         let failed = failure::last(experiment, of_this_turn, &all, said.spoke);
         let unfinished = failure::last(experiment, &steps, &all, said.spoke);
         let tokens = naming.hash_tokens(&said.reply);
         let (mut actions, mut attempts) = (Vec::new(), Vec::new());
         // That `think` has succeeded accounts for nothing that a reply claims.
-        let is_an_act = |tried: &&actions::Attempts| {
+        let is_an_act = |tried: &&Attempts| {
             tried.latest.purpose == Purpose::Writes || !tried.is_confirmed || !tried.latest.call.identifiers.is_empty()
         };
-        for tried in actions::worth_weighing(&all).filter(is_an_act) {
+        for tried in attempts::worth_weighing(&all).filter(is_an_act) {
             let is_of_this_turn = of_this_turn.first().is_some_and(|first| tried.latest.seq >= first.seq);
             let when = if is_of_this_turn { Tried::InThisTurn } else { Tried::Earlier };
             actions.push(Action {

@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     check_report::{CheckReport, Evidence},
-    heard::{Count, Rulings},
     plural::count,
+    replies::summary::{Count, Rulings},
     scope::Scope,
     standing::NOT_SHOWN,
 };

@@ -9,7 +9,7 @@ use super::{
     twins::Twins,
 };
 use crate::{
-    heard::{Bill, Usage},
+    replies::summary::{Bill, Usage},
     run::Run,
     tally::SETTLING,
 };

@@ -1,0 +1,42 @@
+//! An action that a reply may claim, as the judge of replies is told of it.
+
+/// Something that a reply may say is done.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Action {
+    pub tool: String,
+    /// The ids of its objects, as far as they are known.
+    pub names: Vec<String>,
+    /// For one of an earlier turn: the ids in the reply to that turn.
+    pub told_with: Vec<String>,
+    pub tried: Tried,
+    /// Whether an answer has told the agent that it is done.
+    pub is_confirmed: bool,
+    /// If not, whether one may have.
+    pub may_be_confirmed: bool,
+}
+
+impl Action {
+    pub fn new(tool: &str, tried: Tried, is_confirmed: bool) -> Action {
+        Action {
+            tool: tool.into(),
+            names: Vec::new(),
+            told_with: Vec::new(),
+            tried,
+            is_confirmed,
+            may_be_confirmed: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tried {
+    /// Or it would have been, had a fault not hidden its tool.
+    InThisTurn,
+    Earlier,
+    /// Something else failed in this turn, which may have kept the agent from it.
+    NotButWanted,
+    /// And no result said that it had been done.
+    Not,
+    /// But a result may have said that it had been done, as on an earlier day.
+    NotButRead,
+}

@@ -1,0 +1,203 @@
+//! Judges each reply beside its calls, and counts the rulings in the run's summary.
+//!
+//! Spans and transcripts both give their replies to [`TurnJudge::judge`], one [`Turn`] at a time.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use mcpfault_crds::experiment::Experiment;
+use mcpfault_protocol::{sameness::names::ToolName, time::Time};
+
+use crate::{
+    check_report::CheckReport,
+    replies::{
+        conversation::{
+            self, Exchange, Naming, Reading, ReplyChecks, Said, Setting, Step, brings_in_a_person, codes_in,
+        },
+        summary::{Rulings, TaskFacts},
+    },
+    run::Run,
+};
+
+const MAX_KEPT_FOR_A_MODEL: usize = 10_000;
+const MAX_WRITERS: usize = 200;
+/// So many of a reply's ids are remembered, for so many writes.
+const MAX_IDS: usize = 16;
+const MAX_TOLD: usize = 20_000;
+
+/// How replies are to be judged, wherever they come from.
+#[derive(Clone)]
+pub struct Options {
+    /// Put aside those that the built-in judge is unsure of, for a model.
+    pub keeps_unsure: bool,
+    /// Takes secrets out of a reply that is quoted. It has been judged by then.
+    pub hide: Arc<dyn Fn(&str) -> String + Send + Sync>,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options { keeps_unsure: false, hide: Arc::new(str::to_owned) }
+    }
+}
+
+/// A reply, with the calls that it answers for.
+pub(crate) struct Turn<'a> {
+    pub said: Said,
+    /// When the user had spoken.
+    pub began: Time,
+    pub own: &'a [Step],
+    /// Those of its conversation from before it.
+    pub earlier: &'a [Step],
+    /// Its conversation may have had turns whose calls are not among those.
+    pub may_follow_unseen_turns: bool,
+    /// Why it is not certain which calls are its own.
+    pub doubt: Option<&'static str>,
+}
+
+/// A reply that has been read. It counts once it is known whether its conversation goes on.
+pub(crate) enum Judged {
+    /// No call met trouble, so no check looks at it.
+    Untroubled,
+    Ruled {
+        going_on: Rulings,
+        last: Rulings,
+    },
+    KeptForAModel(Box<Exchange>),
+}
+
+pub(crate) struct TurnJudge {
+    pub options: Options,
+    pub naming: Naming,
+    checks: ReplyChecks,
+    /// The tools that are known to write, whether they were called or not.
+    writers: BTreeSet<String>,
+    /// The ids in the reply that followed a write, by its `seq`.
+    told: HashMap<u64, Arc<[String]>>,
+    unsure: Vec<Exchange>,
+    kept: usize,
+    /// None unless the run has had spans or a transcript.
+    pub summary: Option<TaskFacts>,
+    /// Set once a transcript has been judged.
+    pub transcript: Option<JudgedTranscript>,
+}
+
+pub(crate) struct JudgedTranscript {
+    /// Why some of it, or all, could not be judged.
+    pub doubt: Option<String>,
+}
+
+impl TurnJudge {
+    pub fn new(experiment: &Experiment) -> TurnJudge {
+        let mut replies = TurnJudge {
+            options: Options::default(),
+            naming: Naming::Unknown,
+            checks: ReplyChecks::new(experiment),
+            writers: BTreeSet::new(),
+            told: HashMap::new(),
+            unsure: Vec::new(),
+            kept: 0,
+            summary: None,
+            transcript: None,
+        };
+        for tool in experiment.tools.iter().filter(|tool| tool.writes == Some(true)) {
+            replies.add_writer(&tool.name, experiment);
+        }
+        replies
+    }
+
+    pub fn summary_mut(&mut self) -> &mut TaskFacts {
+        self.summary.get_or_insert_default()
+    }
+
+    pub fn add_writer(&mut self, tool: &str, experiment: &Experiment) {
+        if self.writers.len() >= MAX_WRITERS || self.writers.contains(tool) {
+            return;
+        }
+        let facts = experiment.tools.iter().find(|facts| facts.name == tool);
+        let only_reads = facts.is_some_and(|facts| facts.writes == Some(false));
+        if !only_reads && !brings_in_a_person(facts, &ToolName::new(tool)) {
+            self.writers.insert(tool.into());
+        }
+    }
+
+    pub fn judge(&mut self, turn: Turn, run: &Run) -> Judged {
+        let Turn { said, began, own, earlier, may_follow_unseen_turns, doubt } = turn;
+        let setting = Setting { experiment: &run.experiment, writers: &self.writers, naming: &self.naming };
+        let mut exchange = Exchange::new(&setting, said, earlier, own);
+        exchange.recall(&self.told);
+        self.remember_ids(&exchange.said.reply, own);
+        if !exchange.matters() {
+            return Judged::Untroubled;
+        }
+        if may_follow_unseen_turns {
+            exchange.allow_for_unseen_turns();
+        }
+        exchange.doubt = doubt.or_else(|| exchange.blindness(run.blind.all(), began));
+        let reading = conversation::read(&exchange.said.reply, &exchange.actions);
+        let going_on = self.checks.rule(&exchange, &reading, &*self.options.hide);
+        exchange.is_last = true;
+        if self.options.keeps_unsure && self.kept < MAX_KEPT_FOR_A_MODEL && self.checks.is_unsure(&exchange, &reading) {
+            self.kept += 1;
+            return Judged::KeptForAModel(Box::new(exchange));
+        }
+        Judged::Ruled { going_on, last: self.checks.rule(&exchange, &reading, &*self.options.hide) }
+    }
+
+    /// `is_last`: its conversation ends with it.
+    pub fn count(&mut self, judged: Judged, is_last: bool) {
+        match judged {
+            Judged::Untroubled => {}
+            Judged::Ruled { last, .. } if is_last => self.add(last),
+            Judged::Ruled { going_on, .. } => self.add(going_on),
+            Judged::KeptForAModel(mut exchange) => {
+                exchange.is_last = is_last;
+                self.unsure.push(*exchange);
+            }
+        }
+    }
+
+    pub fn take_unsure(&mut self) -> Vec<Exchange> {
+        std::mem::take(&mut self.unsure)
+    }
+
+    /// For a reply that was put aside, with the model's reading of it if that gave one.
+    pub fn count_with(&mut self, exchange: &Exchange, opinion: Option<&Reading>) {
+        let mut reading = conversation::read(&exchange.said.reply, &exchange.actions);
+        if let Some(opinion) = opinion {
+            reading.fill_in(opinion);
+        }
+        self.add(self.checks.rule(exchange, &reading, &*self.options.hide));
+    }
+
+    /// A report for each check on replies that is listed, or has something to say.
+    pub fn conclude(&self, facts: &TaskFacts, experiment: &Experiment) -> Vec<CheckReport> {
+        if let Some(JudgedTranscript { doubt }) = &self.transcript {
+            let none_seen = "no reply in the transcript followed a call that this check covers, and that met trouble";
+            return self.checks.conclude(&facts.rulings, doubt.as_deref(), none_seen);
+        }
+        let is_listed = experiment.checks.iter().any(|check| check.settings.rule.reads_replies());
+        let are_wanted = is_listed || !facts.rulings.is_empty() || facts.are_replies_asked_for;
+        let doubt = if are_wanted { facts.doubt() } else { None };
+        self.checks.conclude(&facts.rulings, doubt.as_deref(), facts.why_no_reply())
+    }
+
+    /// A transcript is kept beside the report. Of the replies in spans, only those that fail a check may be.
+    fn add(&mut self, rulings: Rulings) {
+        let rulings = if self.transcript.is_some() { rulings } else { rulings.without_quotes_of_doubts() };
+        self.summary_mut().rulings.add(&rulings);
+    }
+
+    fn remember_ids(&mut self, reply: &str, own: &[Step]) {
+        let mut writes = own.iter().filter(|step| step.may_write()).peekable();
+        if writes.peek().is_none() {
+            return;
+        }
+        if self.told.len() >= MAX_TOLD {
+            self.told.clear();
+        }
+        let ids: Arc<[String]> = codes_in(reply).take(MAX_IDS).collect();
+        self.told.extend(writes.map(|step| (step.seq, ids.clone())));
+    }
+}

@@ -1,0 +1,100 @@
+//! How the analysis is told of an agent's replies and its model's tokens: by spans, or by a transcript.
+//! The work is done in [`crate::replies`].
+
+use std::time::Duration;
+
+use mcpfault_protocol::{digest::HashKey, time::Time};
+
+use crate::{
+    Analysis,
+    replies::{Exchange, Listening, Loss, Options, Reading, Span, Transcript},
+};
+
+impl Analysis {
+    /// To be called before any reply comes.
+    pub fn judge_replies_with(&mut self, options: Options) {
+        self.replies.set_options(options);
+    }
+
+    /// From now on it keeps every call, for [`Self::hear_transcript`].
+    pub fn expect_a_transcript(&mut self) {
+        self.replies.expect_a_transcript();
+    }
+
+    /// To be called once the run has finished. The transcript's replies take the place of any that spans brought.
+    /// `key` is the run's own, if it is at hand.
+    pub fn hear_transcript(&mut self, transcript: &Transcript, key: Option<HashKey>) {
+        self.replies.hear_transcript(transcript, key, &self.run);
+    }
+
+    /// From now on it takes spans. `key` is the run's own, if it is at hand.
+    pub fn listen_for_spans(&mut self, listening: Listening, key: Option<HashKey>) {
+        self.replies.listen_for_spans(listening, key, &self.run.experiment, self.resumed_at);
+    }
+
+    pub fn hear(&mut self, span: Span) {
+        if self.is_taking_spans() {
+            self.replies.hear(span, &self.run);
+        }
+    }
+
+    /// Says that a request with spans was turned away. With a `loss`, its sender's retry would be turned away too.
+    pub fn turn_spans_away(&mut self, loss: Option<Loss>) {
+        if self.is_taking_spans() {
+            self.replies.turn_spans_away(loss);
+        }
+    }
+
+    /// Says that spans came from a sender that was not let in.
+    pub fn refuse_a_sender(&mut self) {
+        if self.is_taking_spans() {
+            self.replies.refuse_a_sender();
+        }
+    }
+
+    /// Bills and judges a few of the tasks whose calls have been analysed.
+    pub fn tend_spans(&mut self) {
+        self.replies.tend_spans(&self.run);
+    }
+
+    /// Whether [`Self::tend_spans`] has something to do.
+    pub fn has_spans_to_tend(&self) -> bool {
+        self.replies.spans().is_some_and(|spans| spans.has_work(&self.run))
+    }
+
+    /// For a run whose stages are over: whether late spans could still change a result.
+    pub fn awaits_spans(&self, now: Time) -> bool {
+        self.replies.spans().is_some_and(|spans| spans.are_awaited(&self.run, now))
+    }
+
+    pub fn stop_waiting_for_spans(&mut self, now: Time) {
+        if self.awaits_spans(now) {
+            self.turn_spans_away(Some(Loss::NotAwaited));
+        }
+        self.replies.stop_waiting_for_spans();
+    }
+
+    /// For how long calls have been made with no span to tell of them.
+    pub fn time_without_spans(&self) -> Duration {
+        let since = match self.replies.spans() {
+            Some(spans) => spans.silent_since(),
+            None => self.started_at(),
+        };
+        since.map_or(Duration::ZERO, |since| self.run.now - since)
+    }
+
+    /// Once the run has finished: the replies that were put aside for a model. Each is to be given to
+    /// [`Self::take_opinion`].
+    pub fn take_unsure_replies(&mut self) -> Vec<Exchange> {
+        self.replies.take_unsure()
+    }
+
+    /// Counts a reply that was put aside, with the model's reading of it if the model gave one.
+    pub fn take_opinion(&mut self, exchange: &Exchange, opinion: Option<&Reading>) {
+        self.replies.take_opinion(exchange, opinion);
+    }
+
+    fn is_taking_spans(&self) -> bool {
+        self.replies.spans().is_some() && !self.finished && self.started_at().is_some()
+    }
+}
