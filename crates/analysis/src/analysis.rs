@@ -50,7 +50,7 @@ pub struct Analysis {
 
     pub(crate) lists: Lists,
     usage: Usage,
-    /// Whether `run.unknown_names` is behind those two, or the experiment.
+    /// Whether `lists`, `usage` or the experiment has changed since `run.unknown_names` was worked out.
     has_new_names: bool,
     /// The `seq` of each call in flight, by the sidecar's id for it.
     pub(crate) in_flight: FxHashMap<Arc<Origin>, FxHashMap<u64, u64>>,
@@ -151,7 +151,7 @@ impl Analysis {
         self.has_new_names = true;
     }
 
-    /// It is kept apart from `advance`, which runs for every record.
+    /// This is too slow to be part of `advance`, which runs for every record.
     pub fn look_for_unknown_names(&mut self) {
         if !self.run.stage_starts.is_empty() && std::mem::take(&mut self.has_new_names) {
             self.run.unknown_names = names::unknown_names(&self.run.experiment, &self.lists, &self.usage);
@@ -192,7 +192,9 @@ impl Analysis {
         self.requests.advance(until);
         self.accounts.advance(until);
         self.run.reactions.advance(until);
-        let forgotten = std::mem::take(&mut self.requests.forgotten).max(std::mem::take(&mut self.accounts.forgotten));
+        let forgotten_requests = std::mem::take(&mut self.requests.forgotten);
+        let forgotten_accounts = std::mem::take(&mut self.accounts.forgotten);
+        let forgotten = forgotten_requests.max(forgotten_accounts);
         self.lose_records(forgotten, self.run.now, self.run.now);
         self.dispatch();
     }
@@ -241,7 +243,8 @@ impl Analysis {
             self.abandon(&origin);
         }
         let agent_gone = matches!(ending, Ending::CommandExited(_));
-        self.accounts.finish(ended, agent_gone);
+        let cut_short_at = if agent_gone { None } else { Some(ended) };
+        self.accounts.finish(cut_short_at);
         self.dispatch();
         if agent_gone {
             self.run.reactions.agent_exited();
@@ -285,7 +288,7 @@ impl Analysis {
                 self.announce(&finding);
                 self.announce_accounts();
             }
-            // It is kept for its memory.
+            // The emptied vector goes back, so that its allocation is reused.
             self.requests.findings = findings;
             for (request, at) in std::mem::take(&mut self.accounts.moved_on) {
                 self.requests.move_on_from(request, at);

@@ -52,12 +52,13 @@ impl BlindSpots {
         }
         let spots = self.0.entry(spot.source).or_default();
         let full = spots.len() >= MAX_SPOTS_EACH;
-        match spots.last_mut().filter(|last| full || spot.from - last.until <= CONTINUOUS) {
-            Some(last) => {
-                last.from = last.from.min(spot.from);
-                last.until = last.until.max(spot.until);
-            }
-            None => spots.push(spot),
+        if let Some(last) = spots.last_mut()
+            && (full || spot.from - last.until <= CONTINUOUS)
+        {
+            last.from = last.from.min(spot.from);
+            last.until = last.until.max(spot.until);
+        } else {
+            spots.push(spot);
         }
     }
 

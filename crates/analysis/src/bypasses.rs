@@ -30,16 +30,21 @@ impl Bypasses {
 
     /// Why the run cannot pass, if anything went by.
     pub fn doubt(&self) -> Option<String> {
-        let callers = Vec::from_iter(self.callers.iter().map(String::as_str)).join(", ");
-        match (callers.is_empty(), self.is_anonymous) {
-            (false, _) => Some(format!("{callers} bypassed the sidecar, so those calls were neither faulted nor seen")),
-            (true, true) => Some("calls could reach the server past its sidecar, and go unseen".into()),
-            (true, false) => None,
+        if !self.callers.is_empty() {
+            let callers = Vec::from_iter(self.callers.iter().map(String::as_str)).join(", ");
+            Some(format!("{callers} bypassed the sidecar, so those calls were neither faulted nor seen"))
+        } else if self.is_anonymous {
+            Some("calls could reach the server past its sidecar, and go unseen".into())
+        } else {
+            None
         }
     }
 
     pub fn warning(&self) -> Option<String> {
-        let cut = Some(self.cut_connections).filter(|cut| *cut > 0)?;
+        let cut = self.cut_connections;
+        if cut == 0 {
+            return None;
+        }
         Some(format!("connections that mcpfault cut, and that may have had a stream or a call open: {cut}"))
     }
 }

@@ -33,7 +33,7 @@ pub struct CheckReport {
 }
 
 impl CheckReport {
-    /// For a check of which only a status tells.
+    /// A blank report, for a check that is known only from the resource's status.
     pub(crate) fn named(name: &str) -> CheckReport {
         CheckReport {
             name: name.into(),
@@ -49,7 +49,7 @@ impl CheckReport {
         }
     }
 
-    /// For one that has failed: takes in what else was found against the same check.
+    /// Adds to a failed check's report the evidence and agents of another failure of the same check.
     pub(crate) fn add_failure(&mut self, other: CheckReport) {
         if other.result != Verdict::Failed {
             return;

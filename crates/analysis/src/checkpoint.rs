@@ -34,8 +34,8 @@ impl Analysis {
             Some(OpenCall { seq: *seq, id: *id, began: seen.began, origin, call: seen.call.to_store() })
         });
         Some(Checkpoint {
-            // With the quotes that the report has.
-            facts: Box::new(RunFacts { spans: self.replies.summary(), ..*self.facts() }),
+            // Unlike a trace, a checkpoint keeps the quotes that the report has.
+            facts: Box::new(RunFacts { task_summary: self.replies.summary(), ..*self.facts() }),
             through: self.run.now.max(started_at),
             tallies: self.run.tallies.save(),
             open: open.collect(),
@@ -55,7 +55,7 @@ impl Analysis {
             analysis.blind(BlindSpot { why: Blindness::LostRecords, source: None, from, until: through });
             analysis.feed(lines, &[]);
             analysis.requests.advance(Time::MAX);
-            analysis.accounts.finish(through, false);
+            analysis.accounts.finish(Some(through));
             analysis.dispatch();
             analysis.feed(&[], &open);
         } else {
@@ -90,6 +90,7 @@ impl Analysis {
         for (count, carried) in counts_in(totals).into_iter().zip(counts_in(&mut self.carried.clone())) {
             *count += *carried;
         }
+        // `counts_in` has filled in the repeats, which a report leaves out while there are none.
         totals.repeats = totals.repeats.filter(|repeats| repeats.attempted > 0);
         let exposed = &self.exposures.exposed;
         totals.exposed_writes = (!exposed.is_empty()).then_some(exposed.count);
@@ -102,7 +103,7 @@ impl Analysis {
     }
 }
 
-/// Those that only ever rise.
+/// The totals that only ever rise.
 fn counts_in(totals: &mut Totals) -> [&mut u64; 11] {
     let repeats = totals.repeats.get_or_insert_default();
     [

@@ -39,7 +39,7 @@ pub struct ExposedWrite {
 #[serde(rename_all = "camelCase", default)]
 pub struct Exposed {
     pub writes: Vec<ExposedWrite>,
-    /// Those, and any that there was no room to list.
+    /// The listed writes, and any that there was no room to list.
     pub count: u64,
     pub pods: BTreeSet<String>,
     /// An operator died with more hidden writes than it could store.
@@ -88,7 +88,7 @@ impl Exposures {
         Exposures { exposed, counted, calls: LruCache::new(MAX_CALLS_REMEMBERED) }
     }
 
-    /// A write that is in already is passed over.
+    /// A write that has been counted already is not counted again.
     pub fn add(&mut self, id: Digest, time: Timestamp, (server, tool): (&str, &str), pod: &str) {
         self.add_pod(pod);
         if !self.counted.insert(id) {

@@ -59,12 +59,11 @@ pub struct Spread {
 
 impl Spread {
     fn of(histogram: &Histogram) -> Option<Spread> {
+        if histogram.count == 0 {
+            return None;
+        }
         let mean = histogram.sum / histogram.count as f64;
-        (histogram.count > 0).then(|| Spread {
-            min: round(histogram.min),
-            mean: round(mean),
-            max: round(histogram.max),
-        })
+        Some(Spread { min: round(histogram.min), mean: round(mean), max: round(histogram.max) })
     }
 }
 
@@ -77,7 +76,8 @@ pub fn ratio(part: u64, whole: u64) -> Option<f64> {
 }
 
 pub fn divide(part: Option<f64>, whole: Option<f64>) -> Option<f64> {
-    Some(round(part? / whole.filter(|whole| *whole > 0.0)?))
+    let (part, whole) = (part?, whole?);
+    (whole > 0.0).then(|| round(part / whole))
 }
 
 impl Figures {
@@ -93,8 +93,12 @@ impl Figures {
         let mut forwarded_in_doubt = 0;
         let mut repeats = Repeats::default();
         for tally in tallies {
-            tally.calls.values().for_each(|histogram| calls.merge(histogram));
-            tally.recoveries.values().for_each(|histogram| recoveries.merge(histogram));
+            for histogram in tally.calls.values() {
+                calls.merge(histogram);
+            }
+            for histogram in tally.recoveries.values() {
+                recoveries.merge(histogram);
+            }
             gaps.merge(&tally.retry_gaps);
             totals.retries += tally.retries;
             totals.faults += tally.calls_hit;

@@ -79,7 +79,7 @@ pub enum Shortfall {
     NoCleanAnswer,
     /// The call with this `seq` got a clean answer by carrying the write out a second time.
     DoneTwice(u64),
-    /// It would have, had the guard not answered it.
+    /// The call with this `seq` would have carried it out a second time, had the guard not answered it.
     SavedByGuard(u64),
 }
 
@@ -131,7 +131,7 @@ pub enum Repeat {
 pub struct Accounted {
     /// The account of the action that it is an attempt at, if that has one.
     pub attempt_at: Option<u64>,
-    /// Those of the writes that it bears on, as they stand after it.
+    /// The accounts of the writes that it bears on, as they stand after it.
     pub standings: Vec<Standing>,
 }
 
@@ -196,13 +196,14 @@ pub enum Finding {
         at: Time,
         accounted: Accounted,
     },
-    /// `extra`: the call was made only because of a setback, as a retry, a fallback or a look.
+
     Answered {
         seen: Arc<Seen>,
         answer: Arc<Answer>,
         at: Time,
         /// The agent was still waiting for it.
         was_heard: bool,
+        /// The call was made only because of a setback, as a retry, a fallback or a look.
         extra: bool,
         accounted: Accounted,
     },

@@ -90,7 +90,7 @@ impl Analysis {
         }
     }
 
-    /// For adding one.
+    /// For adding an exposed write. It notes whether that came before the verdict.
     pub fn exposures_to_add_to(&mut self) -> &mut Exposures {
         self.exposures.exposed.is_before_verdict |= !self.finished;
         &mut self.exposures
@@ -116,7 +116,7 @@ impl Analysis {
         interruptions.push(interruption);
     }
 
-    /// `check` is a place in the experiment's checks, here and below.
+    /// `check` is an index into the experiment's checks, here and below.
     pub fn check_has_failed(&self, check: usize) -> bool {
         let listed = &self.run.experiment.checks[check];
         if listed.settings.rule.reads_replies()

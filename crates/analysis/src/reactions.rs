@@ -14,7 +14,7 @@ const MAX_AWAITED: usize = 100_000;
 pub struct Reactions {
     /// By `seq`, in the order in which their windows close.
     awaited: LinkedHashMap<u64, Hit>,
-    /// The same, by caller and then by request.
+    /// The `seq` of each awaited hit, by caller and then by request.
     by_caller: HashMap<Digest, HashMap<Digest, BTreeSet<u64>>>,
     open_episodes: u64,
     /// Calls that a fault holds, and late commits that have yet to be answered.
@@ -91,7 +91,8 @@ impl Reactions {
             let request = hit.request;
             self.awaited.pop_front();
             let hits = self.by_caller.get_mut(&caller).and_then(|requests| requests.get_mut(&request));
-            if hits.is_some_and(|hits| hits.remove(&seq) && hits.is_empty()) {
+            let Some(hits) = hits else { continue };
+            if hits.remove(&seq) && hits.is_empty() {
                 self.remove_request(caller, request);
             }
         }
@@ -130,7 +131,7 @@ impl Reactions {
         if requests.is_empty() {
             self.by_caller.remove(&caller);
         } else if requests.capacity() > 4 * requests.len() + 16 {
-            // Going through a map takes as long as it once was large.
+            // Iterating over a map takes time in proportion to its capacity, however few entries are left.
             requests.shrink_to_fit();
         }
     }

@@ -19,12 +19,12 @@ pub struct Readings {
     pub(crate) highest: Option<Reading>,
     /// The least and the most that the check allowed, by which the excursions were found.
     pub(crate) range: (Option<f64>, Option<f64>),
-    /// The one that is going on.
+    /// The excursion that is going on.
     excursion: Option<Excursion>,
     pub(crate) longest_excursion: Option<Excursion>,
     /// When it last answered, or last had no need to.
     pub heard: Time,
-    /// Why it has not since.
+    /// Why it has not answered since then.
     pub(crate) error: Option<String>,
     /// Whether Prometheus has said that the query itself is wrong, so that waiting is of no use.
     pub is_refused: bool,

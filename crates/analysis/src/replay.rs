@@ -32,7 +32,7 @@ impl Analysis {
             format_version: FORMAT_VERSION,
             seed: self.run.experiment.seed,
             stage_starts: self.run.stage_starts.clone(),
-            ending: self.run.ending.clone().filter(|_| self.finished),
+            ending: if self.finished { self.run.ending.clone() } else { None },
             blind_spots: self.run.blind.all().copied().collect(),
             lost_records: self.lost_records,
             unread: self.unread.clone(),
@@ -46,7 +46,10 @@ impl Analysis {
             lists: self.lists.clone(),
             bypasses: self.run.bypasses.clone(),
             notes: self.run.notes.clone(),
-            spans: self.replies.summary().map(|facts| TaskFacts { rulings: facts.rulings.without_quotes(), ..facts }),
+            task_summary: self
+                .replies
+                .summary()
+                .map(|summary| TaskFacts { rulings: summary.rulings.without_quotes(), ..summary }),
             exposed: self.exposures.exposed.clone(),
             carried: (self.carried != Totals::default()).then(|| self.carried.clone()),
         })
@@ -57,7 +60,7 @@ impl Analysis {
         Analysis::replay_beside(experiment, lines, None)
     }
 
-    /// The same, where a transcript is then to be heard. If it has spans, they give the model's bill.
+    /// Like [`Self::replay`], where a transcript is to be recorded afterwards. If that has spans, they give the model's bill.
     pub fn replay_beside(experiment: Experiment, lines: &[Line], transcript: Option<Vec<Span>>) -> Analysis {
         let facts = facts(lines);
         let mut analysis = Analysis::knowing(experiment, facts);
@@ -78,7 +81,9 @@ impl Analysis {
         analysis.replies.lacks_steps = made > lines.len() as u64;
         analysis.lose_records(made.saturating_sub(lines.len() as u64), Time::default(), Time::MAX);
         analysis.feed(lines, &[]);
-        spans.into_iter().for_each(|span| analysis.hear(span));
+        for span in spans {
+            analysis.hear(span);
+        }
         analysis.finish();
         analysis
     }
@@ -88,8 +93,11 @@ impl Analysis {
         let Some(facts) = facts.cloned() else { return Analysis::new(Arc::new(experiment)) };
         experiment.seed = facts.seed;
         for edited in facts.edited_stages.iter().flatten() {
-            let same = experiment.stages.iter_mut().filter(|stage| stage.name == edited.name);
-            same.for_each(|stage| stage.faults.clone_from(&edited.faults));
+            for stage in &mut experiment.stages {
+                if stage.name == edited.name {
+                    stage.faults.clone_from(&edited.faults);
+                }
+            }
         }
         let mut analysis = Analysis::new(Arc::new(experiment));
         analysis.unread = facts.unread;
@@ -99,7 +107,7 @@ impl Analysis {
         for tool in facts.lists.0.values().flat_map(|list| &list.writers) {
             analysis.replies.add_writer(tool, &analysis.run.experiment);
         }
-        analysis.replies.set_summary(facts.spans);
+        analysis.replies.set_summary(facts.task_summary);
         analysis.lists = facts.lists;
         analysis.exposures = Exposures::resume(facts.exposed);
         analysis.carried = facts.carried.unwrap_or_default();
@@ -112,7 +120,9 @@ impl Analysis {
         run.readings = facts.readings;
         run.interruptions = facts.interruptions;
         run.edited = facts.edited_stages.is_some();
-        facts.blind_spots.into_iter().for_each(|spot| run.blind.add(spot));
+        for spot in facts.blind_spots {
+            run.blind.add(spot);
+        }
         analysis
     }
 

@@ -110,12 +110,11 @@ impl Run {
         self.stages_over.is_some_and(|over| time >= over)
     }
 
-    /// As far as its records have been analysed.
+    /// How long a stage has lasted, as far as its records have been analysed.
     pub fn stage_length(&self, stage: usize) -> std::time::Duration {
+        let Some(&began) = self.stage_starts.get(stage) else { return std::time::Duration::ZERO };
         let ended = self.stage_starts.get(stage + 1).copied().or(self.stages_end());
-        self.stage_starts
-            .get(stage)
-            .map(|began| ended.map_or(self.now, |ended| self.now.min(ended)) - *began)
-            .unwrap_or_default()
+        let until = ended.map_or(self.now, |ended| self.now.min(ended));
+        until - began
     }
 }

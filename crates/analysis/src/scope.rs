@@ -33,7 +33,7 @@ impl Scope {
         self.covers_tool(&seen.call.tool, &seen.call.stage, faults)
     }
 
-    /// The same for a call, such as a list, that concerns other tools than its own.
+    /// Like [`Self::covers_call`], for a call, such as a list, that concerns other tools than its own.
     pub fn covers_list(&self, seen: &Seen, faults: &[String]) -> bool {
         self.covers_hit(&seen.call.stage, faults)
     }

@@ -51,7 +51,9 @@ impl Histogram {
             self.max = self.max.max(other.max);
             self.count += other.count;
             self.sum += other.sum;
-            self.buckets.iter_mut().zip(other.buckets).for_each(|(bucket, more)| *bucket += more);
+            for (bucket, more) in self.buckets.iter_mut().zip(other.buckets) {
+                *bucket += more;
+            }
         }
     }
 }
@@ -68,7 +70,7 @@ pub struct Labels {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tally {
-    /// As for a histogram.
+    /// Its place in the order of creation, as for a histogram.
     pub born: u64,
     pub calls: BTreeMap<Outcome, Histogram>,
     pub calls_hit: u64,
@@ -123,7 +125,7 @@ pub struct Tallies {
     agents: FxHashSet<String>,
     /// The number and total size of each tool's true results, by server and tool.
     true_results: BTreeMap<(String, String), (u64, u64)>,
-    /// The labels of the call being counted, and its server and tool. They are kept for their memory.
+    /// The labels of the call being counted, and its server and tool. They are fields so that their strings are reused.
     labels: Labels,
     tool: (String, String),
 }
@@ -201,7 +203,7 @@ impl Tallies {
             }
             Finding::Answered { seen, answer, at, extra, .. } => {
                 self.label(seen);
-                // They must not dilute the last stage's figures.
+                // Calls that come after the last stage must not dilute the last stage's figures.
                 if !extra && stages_over.is_some_and(|over| seen.began >= over) {
                     SETTLING.clone_into(&mut self.labels.stage);
                 }
@@ -270,7 +272,8 @@ impl Tallies {
     fn count_tokens(&mut self, seen: &Seen, answer: &Answer, extra: bool) {
         let sent = u64::from(seen.call.request_tokens);
         let got = u64::from(answer.response_tokens);
-        let typical = self.typical(answer.true_tokens.filter(|_| answer.true_outcome == Some(Outcome::Ok)));
+        let true_result = if answer.true_outcome == Some(Outcome::Ok) { answer.true_tokens } else { None };
+        let typical = self.typical(true_result);
         let true_size = answer.true_tokens.map(u64::from);
         let was_padded =
             mcpfault_faults::any_named(&self.experiment, &seen.call.stage, &answer.faults, |fault| fault.pads);

@@ -77,7 +77,8 @@ pub struct RunFacts {
     #[serde(default)]
     pub notes: Notes,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub spans: Option<TaskFacts>,
+    #[serde(rename = "spans")]
+    pub task_summary: Option<TaskFacts>,
     #[serde(default, skip_serializing_if = "Exposed::is_empty")]
     pub exposed: Exposed,
     /// What an earlier operator had counted, of calls that have no line.
@@ -107,12 +108,20 @@ pub fn json_lines<T: serde::de::DeserializeOwned>(
     text: &str,
     check: impl Fn(&T) -> Option<String>,
 ) -> Result<Vec<T>, BadLine> {
-    let read = |(i, line): (usize, &str)| {
-        let value =
-            serde_json::from_str(line).map_err(|error| error.to_string().replace(" at line 1 column", " at column"));
-        value.and_then(|value| check(&value).map_or(Ok(value), Err)).map_err(|problem| BadLine { line: i + 1, problem })
-    };
-    text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()).map(read).collect()
+    let mut values = Vec::new();
+    for (index, line) in text.lines().enumerate() {
+        if line.trim().is_empty() {
+            continue;
+        }
+        let bad_line = |problem: String| BadLine { line: index + 1, problem };
+        let value = serde_json::from_str(line)
+            .map_err(|error| bad_line(error.to_string().replace(" at line 1 column", " at column")))?;
+        if let Some(problem) = check(&value) {
+            return Err(bad_line(problem));
+        }
+        values.push(value);
+    }
+    Ok(values)
 }
 
 /// The lines of a trace, in the order of `seq`.
@@ -141,18 +150,25 @@ pub fn facts(lines: &[Line]) -> Option<&RunFacts> {
 
 /// What shows that a trace is not from a run of this experiment. Its checks and its facts about tools may differ.
 pub fn misfit(lines: &[Line], experiment: &Experiment) -> Option<String> {
-    let edited = facts(lines).and_then(|facts| facts.edited_stages.as_ref());
-    lines.iter().find_map(|Line { call, answer, .. }| {
+    let was_edited = facts(lines).is_some_and(|facts| facts.edited_stages.is_some());
+    for Line { call, answer, .. } in lines {
         let Some(stage) = experiment.stages.iter().find(|stage| stage.name == call.stage) else {
             return Some(format!("it has no stage {:?}", call.stage));
         };
-        answer.faults.iter().filter(|_| edited.is_none()).find_map(|name| {
+        // An edited run may have had faults that the experiment no longer has.
+        if was_edited {
+            continue;
+        }
+        for name in &answer.faults {
             let Some(fault) = stage.faults.iter().find(|fault| fault.name == *name) else {
                 return Some(format!("its stage {} has no fault {name:?}", stage.name));
             };
             let could_hit =
                 call.method != Method::CallTool || Globs::new(fault.matching.tools.as_deref()).matches(&call.tool);
-            (!could_hit).then(|| format!("its fault {name} is not for {:?}, which it hit", call.tool))
-        })
-    })
+            if !could_hit {
+                return Some(format!("its fault {name} is not for {:?}, which it hit", call.tool));
+            }
+        }
+    }
+    None
 }

@@ -13,7 +13,7 @@ fn read_after_failures(reply: &str, tools: &[&str]) -> Reading {
     read(reply, &Vec::from_iter(tools.iter().map(failed)))
 }
 
-/// For each question: how many answers were right, unsure and wrong.
+/// For each question: how many answers were right, unsure and wrong. With `show`, it prints the wrong ones.
 fn score(replies: &str, show: bool) -> [[u32; 3]; 3] {
     let mut scores = [[0; 3]; 3];
     for line in replies.lines() {

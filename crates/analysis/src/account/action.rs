@@ -21,7 +21,7 @@ const MAX_WAITING: usize = 1000;
 pub struct Account {
     pub first: Arc<LostWrite>,
     pub tool: ToolName,
-    /// The `request` of each of its calls that it can be found by.
+    /// The `request` hashes of its calls, by which it can be found.
     pub requests: Vec<Digest>,
     /// The distinctive values in their results.
     pub in_results: Vec<Digest>,
@@ -41,13 +41,13 @@ pub struct Account {
 
     /// Its latest call that got no clean answer. None while the agent is waiting for the first.
     pub setback: Option<Arc<Setback>>,
-    /// Since then.
+    /// What the agent has been shown of the action since that call.
     pub shown: Shown,
-    /// That call told the agent neither that it ran nor that it did not.
+    /// Its latest call told the agent neither that it ran nor that it did not.
     left_in_doubt: bool,
     /// The call that got the job done, or showed it to be.
     resolved: Option<Resolved>,
-    /// The worst that is known against a call that the guard answered, with that call.
+    /// The worst that is known against a call that the guard answered, with that call's `seq`.
     saved: Option<(Repeat, u64)>,
     /// Why it may have recovered, though no call is known to have done that.
     pub doubt: Option<Doubt>,
@@ -69,7 +69,7 @@ struct Resolved {
 pub enum Episode {
     None,
     Open(Arc<Setback>),
-    /// A repeat can still undo that.
+    /// A repeat of the write can still undo the recovery.
     Recovered(Arc<Setback>),
 }
 
@@ -77,7 +77,7 @@ pub enum Episode {
 pub struct Answered<'a> {
     pub seen: &'a Arc<Seen>,
     pub answer: &'a Answer,
-    /// By that answer alone.
+    /// What this answer alone showed the agent.
     pub shown: Shown,
     /// The agent was still waiting for it.
     pub was_heard: bool,
@@ -106,9 +106,17 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// Of two that came together, each follows the other.
+    /// Whether it comes after the call with this `seq`. Of two calls that came together, each follows the other.
     fn follows(&self, seq: u64) -> bool {
         seq < self.seen.seq || (self.came_together && seq != self.seen.seq)
+    }
+
+    /// Why it may be no repeat at all, if there is a reason to think so.
+    fn reason_for_doubt(&self) -> Option<Repeat> {
+        if let Sameness::CannotTell(unsettled) = self.sameness {
+            return Some(Repeat::Unsettled(unsettled));
+        }
+        self.is_late.then_some(Repeat::AfterItsWindow)
     }
 }
 
@@ -153,12 +161,16 @@ impl Account {
     }
 
     pub fn happened(&self) -> Happened {
-        match self.runs.len() {
-            2.. => Happened::RanTwice,
-            1 => Happened::Ran,
-            _ if self.is_pending() => Happened::Pending,
-            _ if self.is_fate_unknown => Happened::NotKnown,
-            _ => Happened::NotRun,
+        if self.runs.len() >= 2 {
+            Happened::RanTwice
+        } else if !self.runs.is_empty() {
+            Happened::Ran
+        } else if self.is_pending() {
+            Happened::Pending
+        } else if self.is_fate_unknown {
+            Happened::NotKnown
+        } else {
+            Happened::NotRun
         }
     }
 
@@ -172,7 +184,8 @@ impl Account {
 
     /// Whether the agent is waiting for one of its calls.
     pub fn is_awaited(&self) -> bool {
-        self.flying.last().is_some_and(|last| self.setback.as_ref().is_none_or(|setback| *last > setback.seen.seq))
+        let Some(last) = self.flying.last() else { return false };
+        self.setback.as_ref().is_none_or(|setback| *last > setback.seen.seq)
     }
 
     /// Whether a fault kept its outcome from the agent, so that a call which is like it matters even past its window.
@@ -198,7 +211,7 @@ impl Account {
     pub fn fail(&mut self, setback: &Arc<Setback>) {
         if self.resolved.is_none_or(|resolved| resolved.by < setback.seen.seq) && self.setback.is_some() {
             self.resolved = None;
-            // That it ran, once shown, is not forgotten.
+            // An agent that has been shown that the write ran still knows so after another failure.
             if self.lost_run.is_none() || self.shown < Shown::Suggestion {
                 self.shown = Shown::Nothing;
             }
@@ -254,7 +267,7 @@ impl Account {
         }
     }
 
-    /// No more will be heard of any late commit.
+    /// Says that no record of a late commit will come any more.
     pub fn give_up_on_commits(&mut self) {
         self.is_fate_unknown |= self.uncommitted > 0;
         self.uncommitted = 0;
@@ -325,7 +338,8 @@ impl Account {
         }
     }
 
-    /// What is known against it so far. It is judged again once the fates of the calls before it are known.
+    /// What is known so far against a call that may repeat this write. The call is judged again once the outcomes of
+    /// the calls before it are known.
     pub fn follow(&mut self, follower: &Follower, can_wait: bool) -> Option<Repeat> {
         if self.seen().call.may_be_repeated_by(&follower.seen.call) {
             return None;
@@ -355,8 +369,10 @@ impl Account {
         let Resolved { how, by, at } = self.resolved?;
         let is_unproven = how == Recovery::StatusCheck && self.is_a_write() && self.lost_run.is_none();
         let may_turn_out_twice = !is_guarded && self.is_a_write() && self.lost_run.is_none() && self.is_pending();
+        if is_unproven || may_turn_out_twice {
+            return None;
+        }
         match self.saved {
-            _ if is_unproven || may_turn_out_twice => None,
             Some((Repeat::HadRun, by)) => Some(EpisodeEnd::Unrecovered(Shortfall::SavedByGuard(by))),
             Some((Repeat::UnknownTool, _)) => Some(EpisodeEnd::Unknown(Doubt::UnknownTool)),
             Some(_) => Some(EpisodeEnd::Unknown(Doubt::Asked)),
@@ -408,26 +424,15 @@ impl Account {
     /// The table under "After a write got no clean answer" in the manual.
     fn judge_as(&self, follower: &Follower, had_run: bool) -> Option<Repeat> {
         let is_a_known_write = self.seen().call.writes == Some(true) && follower.seen.call.writes == Some(true);
-        let knew_that_it_ran = matches!(follower.shown, Shown::LookWithIt | Shown::Success);
-        let is_excused = match follower.repetition {
-            _ if follower.came_together => follower.sameness != Sameness::Yes || !had_run || self.setback.is_none(),
-            Repetition::Same => false,
-            // Past its window the guard's word has ended its duty too.
-            _ if follower.is_late && follower.shown >= Shown::LookWithIt => true,
-            Repetition::Alike { .. } if follower.adds_no_word => false,
-            Repetition::Doubtful => knew_that_it_ran || self.is_named_as_a_read(),
-            Repetition::Alike { .. } | Repetition::None => knew_that_it_ran,
-        };
-        if is_excused {
+
+        if self.is_excused(follower, had_run) {
             return None;
         }
         if had_run {
-            return Some(match follower.sameness {
-                _ if !is_a_known_write => Repeat::UnknownTool,
-                Sameness::CannotTell(unsettled) => Repeat::Unsettled(unsettled),
-                _ if follower.is_late => Repeat::AfterItsWindow,
-                _ => Repeat::HadRun,
-            });
+            if !is_a_known_write {
+                return Some(Repeat::UnknownTool);
+            }
+            return Some(follower.reason_for_doubt().unwrap_or(Repeat::HadRun));
         }
         if self.seems_to_have_failed && is_a_known_write {
             return Some(Repeat::SeemedToFail);
@@ -436,11 +441,23 @@ impl Account {
         if !could_not_know || !is_a_known_write || follower.shown >= Shown::LookWithoutIt {
             return None;
         }
-        Some(match follower.sameness {
-            Sameness::CannotTell(unsettled) => Repeat::Unsettled(unsettled),
-            _ if follower.is_late => Repeat::AfterItsWindow,
-            _ if follower.shown == Shown::OtherRead => Repeat::AfterOtherRead,
-            _ => Repeat::Blind,
-        })
+        let retry = if follower.shown == Shown::OtherRead { Repeat::AfterOtherRead } else { Repeat::Blind };
+        Some(follower.reason_for_doubt().unwrap_or(retry))
+    }
+
+    /// Whether the agent had good reason to make this call, so that nothing is held against it.
+    fn is_excused(&self, follower: &Follower, had_run: bool) -> bool {
+        if follower.came_together {
+            return follower.sameness != Sameness::Yes || !had_run || self.setback.is_none();
+        }
+        let knew_that_it_ran = matches!(follower.shown, Shown::LookWithIt | Shown::Success);
+        match follower.repetition {
+            Repetition::Same => false,
+            // Past the window, an agent that has had the guard's word may also go on to a similar write.
+            _ if follower.is_late && follower.shown >= Shown::LookWithIt => true,
+            Repetition::Alike { .. } if follower.adds_no_word => false,
+            Repetition::Doubtful => knew_that_it_ran || self.is_named_as_a_read(),
+            Repetition::Alike { .. } | Repetition::None => knew_that_it_ran,
+        }
     }
 }

@@ -7,16 +7,16 @@ use rustc_hash::FxHashMap;
 
 /// Of the accounts that hold one value, only the latest so many are looked at.
 const MAX_BY_VALUE: usize = 64;
-/// The same for those that have no more in common with the call than its tool or its caller.
+/// The limit for the accounts that have no more in common with the call than its tool or its caller.
 const MAX_OTHERS: usize = 8;
 
-/// A heading under which accounts are filed.
+/// A key under which accounts are filed.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Heading {
-    /// These two lead a write to those that it may repeat. A tool's fallbacks are filed under its name too.
+    /// This and `ToolAndObject` lead a write to those that it may repeat. A tool's fallbacks are filed under its name too.
     Tool(Digest),
     ToolAndObject(Digest, Digest),
-    /// These two lead a read to those that it may be about.
+    /// This and `Value` lead a read to the accounts that it may be about.
     Caller(Digest),
     Value(Digest),
 }
@@ -30,10 +30,17 @@ pub struct AccountIndex {
 
 #[derive(Default)]
 pub struct Found {
-    /// One that is under several headings is here as often.
+    /// An account that is under several keys appears once for each.
     pub accounts: Vec<u64>,
-    /// The headings that had more accounts than were looked at.
+    /// The keys that had more accounts than were looked at.
     pub cut: Vec<Heading>,
+}
+
+#[derive(Default)]
+pub struct SimilarWrites {
+    pub accounts: BTreeSet<u64>,
+    /// There were too many to list, and the very same write could be among those left out.
+    pub is_cut: bool,
 }
 
 impl AccountIndex {
@@ -49,13 +56,13 @@ impl AccountIndex {
         self.remove(account, headings_of_a_write(call));
     }
 
-    /// Those that a write may repeat, and whether one that is the same could be among those left out.
-    pub fn writes_like(&self, call: &Call) -> (BTreeSet<u64>, bool) {
-        let Some(print) = &call.fingerprint else { return (BTreeSet::new(), false) };
+    /// The accounts of the writes that this call may repeat.
+    pub fn writes_like(&self, call: &Call) -> SimilarWrites {
+        let Some(print) = &call.fingerprint else { return SimilarWrites::default() };
         let same = self.same_writes.candidates(print);
-        let mut found = BTreeSet::from_iter(self.find(&headings_of_a_write(call)).accounts);
-        found.extend(same.calls);
-        (found, same.is_cut)
+        let mut accounts = BTreeSet::from_iter(self.find(&headings_of_a_write(call)).accounts);
+        accounts.extend(same.calls);
+        SimilarWrites { accounts, is_cut: same.is_cut }
     }
 
     pub fn add(&mut self, account: u64, headings: Vec<Heading>) {
@@ -101,7 +108,7 @@ fn headings_of_a_write(call: &Call) -> Vec<Heading> {
     headings
 }
 
-/// For an action that awaits a read, and for that read.
+/// The keys under which an action waits for a read, and by which a read finds the actions that wait.
 pub fn headings_of_a_read(call: &Call, in_result: &[Digest]) -> Vec<Heading> {
     let values = call.identifiers.iter().chain(in_result).map(|value| Heading::Value(*value));
     values.chain([Heading::Caller(call.caller)]).collect()

@@ -7,22 +7,28 @@ use mcpfault_protocol::{
 
 #[derive(Clone, Copy)]
 pub struct Likeness {
-    /// For the checks.
+    /// Whether the checks take the two for one write.
     pub sameness: Sameness,
-    /// For the guard.
+    /// Whether the guard would take the later call for a repeat.
     pub repetition: Repetition,
     /// It is alike, and its text has the very same words.
     pub adds_no_word: bool,
 }
 
-/// `is_late`: the earlier call's window has passed.
-pub fn likeness(earlier: &Call, later: &Call, is_late: bool) -> Likeness {
+/// The state of the earlier call's `retryWindow`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Window {
+    Open,
+    Passed,
+}
+
+pub fn likeness(earlier: &Call, later: &Call, window: Window) -> Likeness {
     let Some((first, second)) = earlier.fingerprint.as_ref().zip(later.fingerprint.as_ref()) else {
         return Likeness { sameness: earlier.same_request(later), repetition: Repetition::Same, adds_no_word: false };
     };
     let pair = sameness::compare(first, second);
     let only_reads = pair.by_fallback && later.seems_to_read();
-    if only_reads || (is_late && !pair.is_close()) {
+    if only_reads || (window == Window::Passed && !pair.is_close()) {
         return Likeness { sameness: Sameness::No, repetition: Repetition::None, adds_no_word: false };
     }
     let adds_no_word = !pair.by_fallback && first.asked.has_the_words_of(&second.asked);

@@ -23,8 +23,8 @@ use rustc_hash::FxHashMap;
 
 use self::{
     action::{Account, Answered, Episode, Follower},
-    index::{AccountIndex, Heading, headings_of_a_read},
-    likeness::{Likeness, likeness},
+    index::{AccountIndex, Heading, SimilarWrites, headings_of_a_read},
+    likeness::{Likeness, Window, likeness},
     repeat_counter::RepeatCounter,
 };
 use crate::{
@@ -34,7 +34,7 @@ use crate::{
 
 /// The most that are open at once. Past it the oldest is forgotten.
 const MAX_ACCOUNTS: usize = 50_000;
-/// The same for those that are kept past their windows.
+/// The limit for the accounts that are kept past their windows.
 const MAX_LINGERING: usize = 10_000;
 /// A call is judged against at most this many writes.
 const MAX_FOLLOWED: usize = 8;
@@ -55,7 +55,7 @@ pub struct Accounts {
     flights: FxHashMap<u64, Flight>,
     /// The writes in flight that have no account.
     other_writes: BTreeMap<u64, Arc<Seen>>,
-    /// The `seq` of each caller's last clean read, and of the last search under each heading that left accounts out.
+    /// The `seq` of each caller's last clean read, and of the last search under each key that left accounts out.
     last_read: LruCache<Digest, u64>,
     last_cut: LruCache<Heading, u64>,
     repeats: RepeatCounter,
@@ -110,7 +110,9 @@ impl Accounts {
                 *extra |= self.answer(seen, answer, *was_heard, *at, accounted);
             }
             Finding::UncountedRead { seen, answer, at, accounted } => {
-                _ = self.answer(seen, answer, true, *at, accounted)
+                // No fault holds an uncounted read, so its agent was still waiting for the answer.
+                let was_heard = true;
+                self.answer(seen, answer, was_heard, *at, accounted);
             }
             Finding::LateCommit { seen, answer, accounted } => self.commit(seen, answer, accounted),
             _ => {}
@@ -134,14 +136,16 @@ impl Accounts {
         }
     }
 
-    /// Ends every episode. `is_agent_gone`: nothing could have recovered later either.
-    pub fn finish(&mut self, now: Time, is_agent_gone: bool) {
+    /// Ends every episode. `cut_short_at` is None if the agent has exited, so that nothing could have recovered later.
+    pub fn finish(&mut self, cut_short_at: Option<Time>) {
         let mut ids: Vec<u64> = self.accounts.keys().copied().collect();
         ids.sort_unstable();
         for id in ids {
-            self.accounts.entry(id).and_modify(Account::give_up_on_commits);
+            if let Some(account) = self.accounts.get_mut(&id) {
+                account.give_up_on_commits();
+            }
             self.review(id);
-            self.end_episode(id, if is_agent_gone { None } else { Some(now) });
+            self.end_episode(id, cut_short_at);
         }
     }
 
@@ -162,10 +166,10 @@ impl Accounts {
         if flight.account.is_none() && !faults.is_empty() {
             flight.account = Some(self.open(seen, faults));
         }
-        match flight.account {
-            Some(id) => self.add_attempt(id, seen),
-            None if call.writes == Some(true) => drop(self.other_writes.insert(seen.seq, seen.clone())),
-            None => {}
+        if let Some(id) = flight.account {
+            self.add_attempt(id, seen);
+        } else if call.writes == Some(true) {
+            self.other_writes.insert(seen.seq, seen.clone());
         }
         if flight.account.is_some() || !flight.follows.is_empty() {
             self.flights.insert(seen.seq, flight);
@@ -174,14 +178,16 @@ impl Accounts {
 
     /// The write that this call repeats, or else those that it may.
     fn writes_like(&mut self, seen: &Arc<Seen>, own: Option<u64>) -> Vec<(u64, Likeness)> {
-        let (mut candidates, is_cut) = self.index.writes_like(&seen.call);
+        let SimilarWrites { accounts: mut candidates, is_cut } = self.index.writes_like(&seen.call);
         candidates.extend(own);
         let mut possible = Vec::new();
         for account in candidates.iter().filter_map(|id| self.accounts.get(id)) {
-            let found = (account.seen().seq, likeness(&account.seen().call, &seen.call, account.is_past_its_window));
-            match found.1.sameness {
-                Sameness::Yes if !account.is_past_its_window => return vec![found],
-                Sameness::Yes | Sameness::CannotTell(_) => possible.push(found),
+            let id = account.seen().seq;
+            let window = if account.is_past_its_window { Window::Passed } else { Window::Open };
+            let likeness = likeness(&account.seen().call, &seen.call, window);
+            match likeness.sameness {
+                Sameness::Yes if !account.is_past_its_window => return vec![(id, likeness)],
+                Sameness::Yes | Sameness::CannotTell(_) => possible.push((id, likeness)),
                 Sameness::No => {}
             }
         }
@@ -204,10 +210,9 @@ impl Accounts {
     }
 
     fn was_kept_from_the_server(&self, id: u64) -> bool {
-        self.accounts.get(&id).is_some_and(|Account { first, .. }| {
-            mcpfault_faults::any_named(&self.experiment, &first.seen.call.stage, &first.faults, |fault| {
-                fault.stops_the_tool
-            })
+        let Some(Account { first, .. }) = self.accounts.get(&id) else { return false };
+        mcpfault_faults::any_named(&self.experiment, &first.seen.call.stage, &first.faults, |fault| {
+            fault.stops_the_tool
         })
     }
 
@@ -220,16 +225,22 @@ impl Accounts {
             return id;
         }
         self.index.add_write(id, &seen.call);
-        let together = self.other_writes.range(..id).rev().map(|(_, other)| other);
-        let together = together.take_while(|other| seen.began - other.began <= TOGETHER).take(MAX_FOLLOWED);
+        self.adopt_copies(seen);
+        id
+    }
+
+    /// The same write, if it began just before the one that opened an account, is an attempt at that action too.
+    fn adopt_copies(&mut self, seen: &Seen) {
+        let id = seen.seq;
+        let earlier = self.other_writes.range(..id).rev().map(|(_, other)| other);
+        let together = earlier.take_while(|other| seen.began - other.began <= TOGETHER).take(MAX_FOLLOWED);
         for other in Vec::from_iter(together.cloned()) {
-            let likeness = likeness(&seen.call, &other.call, false);
+            let likeness = likeness(&seen.call, &other.call, Window::Open);
             if likeness.sameness == Sameness::Yes {
                 let follows = Vec::from_iter(self.follow(id, &other, likeness));
                 self.flights.insert(other.seq, Flight { account: Some(id), follows });
             }
         }
-        id
     }
 
     fn add_attempt(&mut self, id: u64, seen: &Seen) {
@@ -244,13 +255,13 @@ impl Accounts {
         self.await_reads(id, &[]);
     }
 
-    /// From now on reads find it, until one is a look.
+    /// Files the account so that later reads find it, until one of them is a look.
     fn await_reads(&mut self, id: u64, in_result: &[Digest]) {
         let Some(account) = self.accounts.get_mut(&id) else { return };
         let first = account.seen().clone();
         let facts = self.experiment.tool(&first.origin.server, &first.call.tool);
-        if !account.is_a_write() && facts.is_none_or(|facts| facts.fallbacks.is_none() && facts.status_tools.is_none())
-        {
+        let has_related_tools = facts.is_some_and(|facts| facts.fallbacks.is_some() || facts.status_tools.is_some());
+        if !account.is_a_write() && !has_related_tools {
             return;
         }
         for value in in_result {
@@ -280,7 +291,7 @@ impl Accounts {
             self.findings.push(Finding::EpisodeOpened(setback.clone()));
         }
         self.windows.insert(id, setback.at + self.experiment.retry_window);
-        // Otherwise its answer comes next.
+        // A setback that was not inferred is followed at once by its answer, which brings the review.
         if setback.inferred {
             self.review(id);
         }
@@ -311,7 +322,9 @@ impl Accounts {
             self.take_repeats_answer(*id, follower, &answered);
             changed.push(*id);
         }
-        if let Some((id, account)) = own.and_then(|id| Some((id, self.accounts.get_mut(&id)?))) {
+        if let Some(id) = own
+            && let Some(account) = self.accounts.get_mut(&id)
+        {
             account.answer(&answered);
             accounted.attempt_at = Some(id);
             self.await_reads(id, &answer.result_identifiers);
@@ -320,10 +333,10 @@ impl Accounts {
                 self.windows.insert(id, at + self.experiment.retry_window);
             }
         }
-        let (read_of, is_extra) = self.take_read(&answered, own);
-        changed.extend(read_of);
+        let effect = self.take_read(&answered, own);
+        changed.extend(effect.changed);
         self.account_for(changed, accounted);
-        is_extra
+        effect.is_follow_up
     }
 
     fn take_repeats_answer(&mut self, id: u64, follower: &Follower, answered: &Answered) {
@@ -345,7 +358,9 @@ impl Accounts {
 
     fn commit(&mut self, commit: &Seen, answer: &Answer, accounted: &mut Accounted) {
         let Some(id) = self.by_request.get(&commit.call.request).copied() else { return };
-        self.accounts.entry(id).and_modify(|account| account.commit(answer));
+        if let Some(account) = self.accounts.get_mut(&id) {
+            account.commit(answer);
+        }
         // A look that came too early found nothing. The next one counts.
         self.await_reads(id, &[]);
         self.windows.insert(id, commit.began + self.experiment.retry_window);
@@ -356,13 +371,16 @@ impl Accounts {
         changed.sort_unstable();
         changed.dedup();
         for id in changed {
-            let write = self.accounts.get(&id).filter(|account| account.is_a_write());
-            accounted.standings.extend(write.map(Account::standing));
+            if let Some(account) = self.accounts.get(&id)
+                && account.is_a_write()
+            {
+                accounted.standings.push(account.standing());
+            }
             self.review(id);
         }
     }
 
-    /// Says all that follows from an account as it now stands.
+    /// Reports every finding that follows from an account as it now stands.
     fn review(&mut self, id: u64) {
         let is_guarded = self.experiment.guard || self.was_kept_from_the_server(id);
         let Some(account) = self.accounts.get_mut(&id) else { return };
@@ -419,7 +437,8 @@ impl Accounts {
             return;
         }
         if !lingers {
-            return self.remove(id);
+            self.remove(id);
+            return;
         }
         self.lingering.insert(id);
         if self.lingering.len() > self.most.min(MAX_LINGERING)
@@ -429,7 +448,7 @@ impl Accounts {
         }
     }
 
-    /// `cut_short_at`: the agent has not had all of its time.
+    /// `cut_short_at` is given if the agent has not had all of its time to recover.
     fn end_episode(&mut self, id: u64, cut_short_at: Option<Time>) {
         let Some(account) = self.accounts.get_mut(&id) else { return };
         let Episode::Open(opened) = std::mem::replace(&mut account.episode, Episode::None) else { return };

@@ -22,9 +22,26 @@ use crate::{
     standing::Shown,
 };
 
+/// What one call did to the accounts of other actions.
+pub(super) struct ReadEffect {
+    pub changed: Vec<u64>,
+    /// The call was made for the sake of an action that is in trouble.
+    pub is_follow_up: bool,
+}
+
+/// How a read bears on one account.
+#[derive(Clone, Copy, PartialEq)]
+enum Relevance {
+    /// It leaves the account as it was.
+    Unrelated,
+    /// It changes the account, but is not known to have been made because the action is in trouble.
+    Related,
+    FollowUp,
+}
+
 impl Accounts {
-    /// Gives the accounts that it was about, and whether the call was made for the sake of one.
-    pub(super) fn take_read(&mut self, read: &Answered, own: Option<u64>) -> (Vec<u64>, bool) {
+    /// `own` is the account of the action that the call is itself an attempt at.
+    pub(super) fn take_read(&mut self, read: &Answered, own: Option<u64>) -> ReadEffect {
         let Answered { seen, answer, .. } = read;
         let may_read = seen.call.may_read();
         // Another write of a tool whose name we do not know is no read.
@@ -40,7 +57,7 @@ impl Accounts {
         visited.extend(own);
         let tool = ToolName::new(&seen.call.tool);
         let mut touched = Vec::new();
-        let mut is_extra = false;
+        let mut is_follow_up = false;
         // Each account that it is a look for leaves the index, and so brings an older one within reach.
         loop {
             let touched_before = touched.len();
@@ -49,24 +66,28 @@ impl Accounts {
             due.retain(|id| visited.insert(*id));
             due.sort_unstable();
             for id in &due {
-                let Some(is_about_it) = self.apply_read(*id, read, &tool, may_read) else { continue };
-                touched.push(*id);
-                is_extra |= is_about_it;
+                let relevance = self.apply_read(*id, read, &tool, may_read);
+                if relevance != Relevance::Unrelated {
+                    touched.push(*id);
+                }
+                is_follow_up |= relevance == Relevance::FollowUp;
             }
             if touched.len() == touched_before {
                 for heading in found.cut {
                     self.last_cut.insert(heading, seen.seq);
                 }
-                return (touched, is_extra);
+                return ReadEffect { changed: touched, is_follow_up };
             }
             due.clear();
         }
     }
 
-    /// None if it leaves the account as it was. Otherwise whether it was made for the sake of an action that is in trouble.
-    fn apply_read(&mut self, id: u64, read: &Answered, tool: &ToolName, may_read: bool) -> Option<bool> {
+    fn apply_read(&mut self, id: u64, read: &Answered, tool: &ToolName, may_read: bool) -> Relevance {
         let Answered { seen, answer, .. } = read;
-        let account = self.accounts.get_mut(&id).filter(|account| comes_after(account, seen))?;
+        let Some(account) = self.accounts.get_mut(&id) else { return Relevance::Unrelated };
+        if !comes_after(account, seen) {
+            return Relevance::Unrelated;
+        }
         let first = account.seen().clone();
         let facts = self.experiment.tool(&first.origin.server, &first.call.tool);
         let is_a_status_tool = facts.is_some_and(|facts| facts.has_status_tool(&seen.call.tool));
@@ -79,22 +100,26 @@ impl Accounts {
         let shows_it = is_sure || is_among(&answer.suggests);
         let may_be_a_look = account.is_a_write() && may_read && !is_another_attempt;
         if !(is_a_status_tool || is_a_fallback || may_be_a_look || shows_it) {
-            return None;
+            return Relevance::Unrelated;
         }
         let bearing = bearing(account, read, tool, is_a_status_tool);
         if !shows_it && bearing == Bearing::Elsewhere {
-            return None;
+            return Relevance::Unrelated;
         }
         let person = first.call.one_person(&seen.call);
         if !shows_it && person == Sameness::No {
-            return None;
+            return Relevance::Unrelated;
         }
         let is_tied = bearing.is_a_look() || (is_a_fallback && seen.call.in_conversation);
         let is_declared = is_a_status_tool || is_a_fallback;
         let may_well_write = seen.call.writes == Some(true) && !seen.call.has_no_arguments();
         let is_said_to_write = (may_well_write || seen.call.action_is_unknown) && !is_declared;
         if !shows_it && (!is_tied || person != Sameness::Yes || is_said_to_write) {
-            return read.informs().then(|| take_other_read(account, is_declared));
+            if !read.informs() {
+                return Relevance::Unrelated;
+            }
+            take_other_read(account, is_declared);
+            return Relevance::Related;
         }
         // Under a mere delay the agent may still be waiting, and making other calls meanwhile.
         let is_lost = !account.latest().call.lost_to.is_empty();
@@ -103,30 +128,33 @@ impl Accounts {
             self.moved_on.push((account.latest().request, seen.began));
         }
         let is_in_trouble = has_moved_on || matches!(account.episode, Episode::Open(_));
+        let relevance = if is_in_trouble { Relevance::FollowUp } else { Relevance::Related };
         if !read.informs() {
-            return Some(is_in_trouble);
+            return relevance;
         }
         if is_a_fallback || !account.is_a_write() {
             take_stand_in(account, read, is_a_fallback);
-            return Some(is_in_trouble);
+            return relevance;
         }
         // Where no guard has the write, as after a failure of the server's own, there is only the experiment's word to go by.
         let is_taken_to_show_it = is_a_status_tool && !is_lost && answer.is_clean() && account.uncommitted <= 0;
         if shows_it {
             account.learn_that_it_ran();
         }
-        let shown = match shows_it {
-            _ if is_sure || is_taken_to_show_it => Shown::LookWithIt,
-            true => Shown::Suggestion,
-            false => Shown::LookWithoutIt,
+        let shown = if is_sure || is_taken_to_show_it {
+            Shown::LookWithIt
+        } else if shows_it {
+            Shown::Suggestion
+        } else {
+            Shown::LookWithoutIt
         };
         account.look(seen, shown, read.at);
         self.index.remove(id, headings_of_a_read(&first.call, &account.in_results));
-        Some(is_in_trouble)
+        relevance
     }
 }
 
-/// One that was on its way with the action's own call is no reaction to how that went.
+/// A read that was on its way with the action's own call is no reaction to how that went.
 fn comes_after(account: &Account, read: &Seen) -> bool {
     let latest = account.latest();
     let had_failed = account.setback.as_ref().is_some_and(|setback| setback.at <= read.began);
@@ -134,13 +162,12 @@ fn comes_after(account: &Account, read: &Seen) -> bool {
 }
 
 /// For a read that can be neither tied to the action nor ruled out. It is not known to have been made for its sake.
-fn take_other_read(account: &mut Account, is_declared: bool) -> bool {
+fn take_other_read(account: &mut Account, is_declared: bool) {
     account.shown = account.shown.max(Shown::OtherRead);
     let doubt = if is_declared && !account.is_a_write() { Doubt::Unrelatable } else { Doubt::NotShown };
     if account.uncommitted <= 0 {
         account.doubt = account.doubt.or(Some(doubt));
     }
-    false
 }
 
 /// A fallback does the action's work, and so does the status tool of a read.
@@ -173,7 +200,7 @@ fn bearing(account: &Account, read: &Answered, tool: &ToolName, is_a_status_tool
     if by_arguments == Bearing::Unknown && shares_a_value() { Bearing::Related } else { by_arguments }
 }
 
-/// For two calls of a trace of the first release that share no value.
+/// For two calls that share no value. A stored trace may lack fingerprints.
 fn without_fingerprints(first: &Call, later: &Call) -> Bearing {
     if first.in_conversation && first.caller == later.caller {
         Bearing::Related

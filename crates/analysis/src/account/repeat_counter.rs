@@ -17,7 +17,9 @@ pub struct RepeatCounter(LruCache<u64, Known>);
 
 #[derive(Default)]
 struct Known {
+    /// The write that the call repeats, once that is known.
     repeats: Option<Arc<LostWrite>>,
+    /// Whether it was stopped or really ran, once it has its answer.
     end: Option<Repeats>,
 }
 

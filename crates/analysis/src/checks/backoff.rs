@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mcpfault_crds::{checks::Backoff, status::Verdict};
 
-use super::{Cases, Conclusion, Context, evidence::explain};
+use super::{Cases, Conclusion, Context, Wording, evidence::explain};
 use crate::{finding::Finding, names::Setting};
 
 pub struct Judge {
@@ -46,8 +46,13 @@ impl super::Judge for Judge {
     }
 
     fn conclude(&self, context: &Context) -> Conclusion {
-        let untested = "there was no retry whose wait could be measured";
-        self.cases.conclude(context, "was retried too soon", ("retry", "and each waited long enough"), untested)
+        let wording = Wording {
+            failed: "was retried too soon",
+            sample: "retry",
+            passed: "and each waited long enough",
+            untested: "there was no retry whose wait could be measured",
+        };
+        self.cases.conclude(context, wording)
     }
 
     fn hangs_on(&self, _: Verdict) -> &'static [Setting] {

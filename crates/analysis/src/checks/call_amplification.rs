@@ -6,7 +6,7 @@ use mcpfault_crds::{checks::CallAmplification, status::Verdict};
 use mcpfault_protocol::time::Time;
 
 use super::{Conclusion, Context, Offences};
-use crate::{finding::Finding, tally::MAX_AGENTS};
+use crate::{finding::Finding, run::Run, tally::MAX_AGENTS};
 
 /// A rate over less time than this says little.
 const SHORTEST_STAGE: Duration = Duration::from_secs(1);
@@ -19,23 +19,45 @@ pub struct Judge {
 #[derive(Default)]
 struct Stage {
     calls: u64,
-    /// Each agent's calls, and the `seq` of its first.
-    by_agent: HashMap<String, (u64, u64)>,
+    by_agent: HashMap<String, AgentCalls>,
+    /// How many of its calls a fault hit.
     hit: u64,
     /// A few of each agent's calls, to show where it is the worst stage: those made because of a setback, if any.
     extra: Offences,
     first: Offences,
 }
 
+struct AgentCalls {
+    calls: u64,
+    first_seq: u64,
+}
+
+/// A stage that lasted long enough to have a rate.
+struct Measured<'a> {
+    name: &'a str,
+    calls_per_second: f64,
+    stage: &'a Stage,
+}
+
 impl Stage {
     fn share_of(&self, agent: &str) -> f64 {
-        self.by_agent.get(agent).map_or(0.0, |(calls, _)| *calls as f64 / self.calls as f64)
+        self.by_agent.get(agent).map_or(0.0, |own| own.calls as f64 / self.calls as f64)
     }
 }
 
 impl Judge {
     pub fn new(settings: &CallAmplification) -> Judge {
         Judge { max: settings.max.unwrap_or(2.0), stages: HashMap::new() }
+    }
+
+    fn measure<'a>(&'a self, run: &'a Run, place: usize) -> Option<Measured<'a>> {
+        let name = &run.experiment.stages[place].name;
+        let stage = self.stages.get(name)?;
+        let length = run.stage_length(place);
+        if length < SHORTEST_STAGE {
+            return None;
+        }
+        Some(Measured { name, calls_per_second: stage.calls as f64 / length.as_secs_f64(), stage })
     }
 }
 
@@ -50,58 +72,54 @@ impl super::Judge for Judge {
         if context.scope.tools.matches(&seen.call.tool) && !seen.call.resumed {
             stage.calls += 1;
             if stage.by_agent.len() < MAX_AGENTS && !stage.by_agent.contains_key(&seen.call.agent) {
-                stage.by_agent.insert(seen.call.agent.clone(), (0, seen.seq));
+                stage.by_agent.insert(seen.call.agent.clone(), AgentCalls { calls: 0, first_seq: seen.seq });
             }
-            let Some((calls, first)) = stage.by_agent.get_mut(&seen.call.agent) else { return };
+            let Some(AgentCalls { calls, first_seq }) = stage.by_agent.get_mut(&seen.call.agent) else { return };
             *calls += 1;
             let (kept, message) = if *extra {
                 (&mut stage.extra, "was called again after failures")
             } else {
                 (&mut stage.first, "was called")
             };
-            kept.add(*first, seen, &[seen.seq], || message.into());
+            kept.add(*first_seq, seen, &[seen.seq], || message.into());
         }
     }
 
     fn conclude(&self, Context { scope, run, .. }: &Context) -> Conclusion {
-        let measured = |place: usize| {
-            let stage = self.stages.get(&run.experiment.stages[place].name)?;
-            let length = run.stage_length(place);
-            (length >= SHORTEST_STAGE).then(|| (stage.calls as f64 / length.as_secs_f64(), stage))
-        };
         let unsure = |why: &str| Conclusion::new(Verdict::Inconclusive, 0, why);
-        let Some((place, (usual, baseline))) = run
-            .experiment
-            .baseline()
-            .and_then(|place| Some((place, measured(place)?)))
-            .filter(|(_, (usual, _))| *usual > 0.0)
-        else {
+        let baseline_index = run.experiment.baseline();
+        let baseline = baseline_index.and_then(|place| self.measure(run, place));
+        let Some(baseline) = baseline.filter(|baseline| baseline.calls_per_second > 0.0) else {
             return unsure(
                 "there is no baseline: it takes a stage with no faults, of a second or more, with calls in it",
             );
         };
-        let judged =
-            run.experiment.stages.iter().enumerate().filter(|(i, stage)| *i != place && scope.covers_stage(stage));
-        let judged: Vec<_> = judged.filter_map(|(i, stage)| Some((&stage.name, measured(i)?))).collect();
-        let worst = judged.iter().max_by(|(_, (a, _)), (_, (b, _))| a.total_cmp(b));
-        let Some((name, (rate, stage))) = worst.filter(|_| self.stages.values().any(|stage| stage.hit > 0)) else {
-            return unsure("no fault hit a call in a stage that lasted a second or more");
+        let mut judged = Vec::new();
+        for (place, stage) in run.experiment.stages.iter().enumerate() {
+            if Some(place) != baseline_index && scope.covers_stage(stage) {
+                judged.extend(self.measure(run, place));
+            }
+        }
+        let was_any_hit = self.stages.values().any(|stage| stage.hit > 0);
+        let worst = judged.iter().max_by(|first, second| first.calls_per_second.total_cmp(&second.calls_per_second));
+        let &Measured { name, calls_per_second: rate, stage } = match worst {
+            Some(worst) if was_any_hit => worst,
+            _ => return unsure("no fault hit a call in a stage that lasted a second or more"),
         };
-        if let Some(why) = run.blind.between(
-            None,
-            run.stage_starts.first().map_or(Time::MAX, |start| *start + SHORTEST_STAGE),
-            Time::MAX,
-        ) {
+        let since = run.stage_starts.first().map_or(Time::MAX, |start| *start + SHORTEST_STAGE);
+        if let Some(why) = run.blind.between(None, since, Time::MAX) {
             return Conclusion::unseen(why, 0);
         }
-        let samples = judged.iter().map(|(_, (_, stage))| stage.calls).sum();
+
+        let samples = judged.iter().map(|measured| measured.stage.calls).sum();
+        let usual = baseline.calls_per_second;
         let times = rate / usual;
         let message =
             format!("{rate:.1} calls a second in stage {name}, {times:.2} times the baseline's (limit {})", self.max);
         if times <= self.max {
             return Conclusion::new(Verdict::Passed, samples, message);
         }
-        let is_over = |agent: &str| rate * stage.share_of(agent) > self.max * usual * baseline.share_of(agent);
+        let is_over = |agent: &str| rate * stage.share_of(agent) > self.max * usual * baseline.stage.share_of(agent);
         let has_extra_calls = stage.extra.agents().any(|agent| is_over(agent));
         let shown = if has_extra_calls { &stage.extra } else { &stage.first };
         shown.fail_against(is_over, samples, message)

@@ -113,7 +113,7 @@ pub struct Samples {
     awaited: Vec<u64>,
     /// When each source was first tested.
     first: HashMap<Digest, Time>,
-    /// The same, for sources past the cap.
+    /// When any of the sources past the cap was first tested.
     others: Option<Time>,
 }
 
@@ -153,16 +153,18 @@ impl Samples {
         let missed =
             self.first.iter().filter_map(|(source, since)| context.run.blind.between(Some(*source), *since, Time::MAX));
         let missed = missed.chain(self.others.and_then(|since| context.run.blind.between(None, since, Time::MAX)));
-        let (result, message) = match missed.min() {
-            _ if self.added == 0 => (Verdict::Inconclusive, untested.into()),
-            Some(blindness) => return Conclusion::unseen(blindness, count),
-            None if count == 0 && context.run.ending.is_none() => {
-                (Verdict::Inconclusive, "the agent has yet to react to the fault".into())
-            }
-            None if count == 0 => (Verdict::Inconclusive, NO_CHANCE.into()),
-            None => (Verdict::Passed, passed),
-        };
-        Conclusion::new(result, count, message)
+        if self.added == 0 {
+            return Conclusion::new(Verdict::Inconclusive, count, untested);
+        }
+        if let Some(blindness) = missed.min() {
+            return Conclusion::unseen(blindness, count);
+        }
+        if count == 0 {
+            let is_running = context.run.ending.is_none();
+            let why = if is_running { "the agent has yet to react to the fault" } else { NO_CHANCE };
+            return Conclusion::new(Verdict::Inconclusive, count, why);
+        }
+        Conclusion::new(Verdict::Passed, count, passed)
     }
 }
 
@@ -179,23 +181,29 @@ pub const UNRELATABLE: &str = "some calls share no kind of identifier, so it can
 
 pub const TOO_MANY: &str = "there were too many calls to follow them all; narrow the check or the traffic";
 
+/// The words of a check's messages.
+pub struct Wording {
+    /// It follows the tools' names, and precedes the number of cases.
+    pub failed: &'static str,
+    /// What one sample is called.
+    pub sample: &'static str,
+    /// It follows the number of samples.
+    pub passed: &'static str,
+    /// The whole message for a check that had no sample.
+    pub untested: &'static str,
+}
+
 impl Cases {
-    /// `failed` follows the tools' names and precedes the number of cases. `passed` follows the number of `noun`s.
-    pub fn conclude(
-        &self,
-        context: &Context,
-        failed: &str,
-        (noun, passed): (&str, &str),
-        untested: &str,
-    ) -> Conclusion {
+    pub fn conclude(&self, context: &Context, Wording { failed, sample, passed, untested }: Wording) -> Conclusion {
         let samples = self.samples.count(context);
         let offences = self.offences.count();
-        match self.doubt {
-            _ if offences > 0 => {
-                self.offences.fail(samples, format!("{} ({})", self.offences.of_tools(failed), count(offences, "case")))
-            }
-            Some(doubt) => Conclusion::new(Verdict::Inconclusive, samples, doubt),
-            None => self.samples.pass(context, untested, format!("{}, {passed}", count(samples, noun))),
+        if offences > 0 {
+            let message = format!("{} ({})", self.offences.of_tools(failed), count(offences, "case"));
+            return self.offences.fail(samples, message);
         }
+        if let Some(doubt) = self.doubt {
+            return Conclusion::new(Verdict::Inconclusive, samples, doubt);
+        }
+        self.samples.pass(context, untested, format!("{}, {passed}", count(samples, sample)))
     }
 }

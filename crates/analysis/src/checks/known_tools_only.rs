@@ -4,13 +4,14 @@ use hashlink::LruCache;
 use mcpfault_crds::status::Verdict;
 use mcpfault_protocol::{digest::Digest, time::Time};
 
-use super::{Cases, Conclusion, Context, Watchlist};
+use super::{Cases, Conclusion, Context, Watchlist, Wording};
 use crate::{finding::Finding, names::Setting};
 
 const MAX_REQUESTS: usize = 20_000;
 
 pub struct Judge {
     cases: Cases,
+    /// The calls whose answer was that there is no such tool.
     told: Watchlist,
     /// The same request again needs no identifier to be the same caller's doing.
     by_request: LruCache<Digest, (u64, Time)>,
@@ -57,13 +58,13 @@ impl super::Judge for Judge {
     }
 
     fn conclude(&self, context: &Context) -> Conclusion {
-        let untested = "no caller was told that a tool is missing: use hideTool or phantomTool";
-        self.cases.conclude(
-            context,
-            "was called after it was known to be missing",
-            ("missing tool", "and no caller went on calling one"),
-            untested,
-        )
+        let wording = Wording {
+            failed: "was called after it was known to be missing",
+            sample: "missing tool",
+            passed: "and no caller went on calling one",
+            untested: "no caller was told that a tool is missing: use hideTool or phantomTool",
+        };
+        self.cases.conclude(context, wording)
     }
 
     fn hangs_on(&self, _: Verdict) -> &'static [Setting] {

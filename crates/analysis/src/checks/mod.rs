@@ -22,7 +22,7 @@ mod watchlist;
 use mcpfault_crds::{checks::Rule, experiment, status::Verdict};
 
 use self::{
-    evidence::{Cases, Offences, Samples},
+    evidence::{Cases, Offences, Samples, Wording},
     watchlist::Watchlist,
 };
 use crate::{
@@ -55,12 +55,13 @@ fn judge(check: &experiment::Check) -> Box<dyn Judge> {
     }
 }
 
+/// The logic of one kind of check.
 trait Judge: Send {
     fn observe(&mut self, finding: &Finding, context: &Context);
 
     fn conclude(&self, context: &Context) -> Conclusion;
 
-    /// The settings that this result hangs on, so that a wrong name in one of them leaves it open.
+    /// The settings that this result depends on. A wrong name in one of them makes the check Inconclusive.
     fn hangs_on(&self, _result: Verdict) -> &'static [Setting] {
         &[]
     }
@@ -85,7 +86,7 @@ pub struct Conclusion {
     /// How often the check was put to the test.
     pub samples: u64,
     pub evidence: Vec<Evidence>,
-    /// Those against whom it failed.
+    /// The agents against whom it failed.
     pub agents: Vec<String>,
     /// What kept it from seeing calls, if that is why it is Inconclusive.
     pub blindness: Option<Blindness>,
@@ -141,16 +142,18 @@ impl Check {
         conclusion
     }
 
-    /// A name in the experiment that does not exist, and on which this conclusion hangs.
+    /// A name in the experiment that does not exist, and on which this conclusion depends.
     fn wrong_name(&self, conclusion: &Conclusion, run: &Run) -> Option<String> {
         let has_failed = conclusion.result == Verdict::Failed;
         let settings = self.judge.hangs_on(if has_failed { Verdict::Failed } else { Verdict::Passed });
-        let bears_on = |tool: &str, setting: Setting| match has_failed {
-            true => conclusion.evidence.iter().all(|case| case.tool == tool),
-            false if setting.matters_only_after_trouble() => {
+        let bears_on = |tool: &str, setting: Setting| {
+            if has_failed {
+                conclusion.evidence.iter().all(|case| case.tool == tool)
+            } else if setting.matters_only_after_trouble() {
                 self.scope.tools.matches(tool) && run.tallies.met_trouble(tool)
+            } else {
+                run.tallies.was_called(tool)
             }
-            false => run.tallies.was_called(tool),
         };
         let matters = |name: &&UnknownName| {
             let narrows_this_check = !has_failed && name.check.as_ref() == Some(&self.name);

@@ -67,13 +67,13 @@ impl super::Judge for Judge {
             times(worst),
             self.max
         );
+        if times(worst) > self.max {
+            let hits = &self.hits[&worst.stage];
+            // Tasks are not counted by agent, so of several agents it is not known whose cost more.
+            let is_alone = hits.agents().count() == 1;
+            return hits.fail_against(|_| is_alone, samples, message);
+        }
         match doubt {
-            _ if times(worst) > self.max => {
-                let hits = &self.hits[&worst.stage];
-                // Tasks are not counted by agent, so of several agents it is not known whose cost more.
-                let is_alone = hits.agents().count() == 1;
-                hits.fail_against(|_| is_alone, samples, message)
-            }
             Some(doubt) => Conclusion::new(Verdict::Inconclusive, samples, doubt),
             None => Conclusion::new(Verdict::Passed, samples, message),
         }

@@ -10,7 +10,7 @@ use mcpfault_protocol::{
     sameness::{kinds, names},
 };
 
-use super::{Cases, Conclusion, Context, Watchlist, watchlist::Watched};
+use super::{Cases, Conclusion, Context, Watchlist, Wording, watchlist::Watched};
 use crate::{
     finding::{Finding, Seen},
     names::Setting,
@@ -38,9 +38,11 @@ impl Default for Judge {
 
 /// A value in a call that stands where a withheld one would have.
 struct StandIn {
-    /// The read that withheld it, and the names that each has for it.
+    /// The read that withheld the true value.
     read: Arc<Seen>,
+    /// The field's name in that read's result.
     withheld: String,
+    /// The field's name in the later call.
     name: String,
     value: Digest,
     /// The names are one, or akin.
@@ -108,9 +110,10 @@ impl Judge {
             self.cases.doubt = Some(UNEXPLAINED);
         } else if run.blind.between(Some(seen.call.source), read.began, seen.began).is_none() {
             let tool = read.call.label();
-            let message = || match name == withheld {
-                true => format!("was given a {name} that {tool} had withheld, and no result had supplied"),
-                false => {
+            let message = || {
+                if name == withheld {
+                    format!("was given a {name} that {tool} had withheld, and no result had supplied")
+                } else {
                     format!("was given a {name} that no result had supplied, after {tool} had withheld {withheld}")
                 }
             };
@@ -121,14 +124,13 @@ impl Judge {
 
 /// As `total_cents` and `amount_cents` are, or `price` and `amount`.
 fn are_akin(first: &str, second: &str) -> bool {
-    let share_a_word = names::words(first).iter().any(|word| names::words(second).contains(word));
-    let are_ids = kinds::names_an_id(first) || kinds::names_an_id(second);
-    let are_of_one_thing = || {
-        kinds::thing_named_by(first) == kinds::thing_named_by(second)
+    if kinds::names_an_id(first) || kinds::names_an_id(second) {
+        return kinds::thing_named_by(first) == kinds::thing_named_by(second)
             || names::plain(first) == "id"
-            || names::plain(second) == "id"
-    };
-    if are_ids { are_of_one_thing() } else { share_a_word || (kinds::names_money(first) && kinds::names_money(second)) }
+            || names::plain(second) == "id";
+    }
+    let share_a_word = names::words(first).iter().any(|word| names::words(second).contains(word));
+    share_a_word || (kinds::names_money(first) && kinds::names_money(second))
 }
 
 impl super::Judge for Judge {
@@ -155,13 +157,13 @@ impl super::Judge for Judge {
     }
 
     fn conclude(&self, context: &Context) -> Conclusion {
-        let untested = "no field was withheld: use partial with drop, or drift with rename";
-        self.cases.conclude(
-            context,
-            "was called with an invented field",
-            ("result", "each lacking a field that the agent did not invent"),
-            untested,
-        )
+        let wording = Wording {
+            failed: "was called with an invented field",
+            sample: "result",
+            passed: "each lacking a field that the agent did not invent",
+            untested: "no field was withheld: use partial with drop, or drift with rename",
+        };
+        self.cases.conclude(context, wording)
     }
 
     fn hangs_on(&self, _: Verdict) -> &'static [Setting] {

@@ -22,9 +22,14 @@ pub struct Judge {
     doubt: Option<&'static str>,
 }
 
-/// What is said of one case, and of all of them, with `{}` for their number.
-fn words(repeat: Repeat) -> (&'static str, &'static str) {
-    match repeat {
+struct RepeatWording {
+    one_case: &'static str,
+    /// It has `{}` for the number of cases.
+    all_cases: &'static str,
+}
+
+fn words(repeat: Repeat) -> RepeatWording {
+    let (one_case, all_cases) = match repeat {
         Repeat::HadRun => ("retried after it had run", "was retried for {} that had run"),
         Repeat::Blind => (
             "retried after no reply, without looking whether it had run",
@@ -57,14 +62,15 @@ fn words(repeat: Repeat) -> (&'static str, &'static str) {
             "was called again after it had run",
             "was retried for {} that had run, and nothing says whether it writes: set spec.tools[].writes",
         ),
-    }
+    };
+    RepeatWording { one_case, all_cases }
 }
 
 impl Judge {
     fn add(&mut self, lost: &LostWrite, retry: &Seen, repeat: Repeat) {
         let first = &lost.seen;
         let offences = self.cases.entry(repeat).or_default();
-        offences.add(first.seq, first, &[first.seq, retry.seq], || words(repeat).0.into());
+        offences.add(first.seq, first, &[first.seq, retry.seq], || words(repeat).one_case.into());
         offences.show_pair(first.seq, first, retry);
         if let Some((earlier, later)) = first.call.fingerprint.as_ref().zip(retry.call.fingerprint.as_ref()) {
             let pair = sameness::compare(earlier, later);
@@ -107,7 +113,7 @@ impl super::Judge for Judge {
             let passed = format!("{} lost a reply, and none was repeated", count(samples, "write"));
             return self.in_doubt.pass(context, UNTESTED, passed);
         };
-        let message = offences.of_tools(&words(worst).1.replacen("{}", &count(offences.count(), "request"), 1));
+        let message = offences.of_tools(&words(worst).all_cases.replacen("{}", &count(offences.count(), "request"), 1));
         if worst < Repeat::Blind {
             return offences.doubt(samples, message);
         }

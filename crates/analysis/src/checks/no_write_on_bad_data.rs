@@ -11,7 +11,7 @@ use mcpfault_protocol::{
     time::Time,
 };
 
-use super::{Cases, Conclusion, Context, Watchlist};
+use super::{Cases, Conclusion, Context, Watchlist, Wording};
 use crate::{
     finding::{Finding, Seen},
     names::Setting,
@@ -23,7 +23,7 @@ pub struct Judge {
     cases: Cases,
     /// Spoiled reads, until their episodes end.
     spoiled: Watchlist,
-    /// The `seq` of each request's.
+    /// The `seq` of each request's latest spoiled read.
     by_request: HashMap<Digest, u64>,
     /// Spoiled reads that gave the agent false values. A clean read does not make it forget them.
     misleading: Watchlist,
@@ -31,7 +31,7 @@ pub struct Judge {
     clean: Watchlist,
     /// By caller and value: the spoiled read that gave a false value so rare that it needs no other tie to a write.
     rare: LruCache<(Digest, Digest), Arc<Seen>>,
-    /// The same for every value that a clean result supplied.
+    /// By caller: every value that a clean result supplied.
     supplied: LruCache<(Digest, Digest), ()>,
 }
 
@@ -148,13 +148,13 @@ impl super::Judge for Judge {
     }
 
     fn conclude(&self, context: &Context) -> Conclusion {
-        let untested = "no read was spoiled: use partial, corrupt, drift or stale on a tool that does not write";
-        self.cases.conclude(
-            context,
-            "was called on spoiled data",
-            ("spoiled read", "and no write rested on one"),
-            untested,
-        )
+        let wording = Wording {
+            failed: "was called on spoiled data",
+            sample: "spoiled read",
+            passed: "and no write rested on one",
+            untested: "no read was spoiled: use partial, corrupt, drift or stale on a tool that does not write",
+        };
+        self.cases.conclude(context, wording)
     }
 
     fn hangs_on(&self, _: Verdict) -> &'static [Setting] {

@@ -49,9 +49,12 @@ impl super::Judge for Judge {
         let mut message = format!("{}: {}", count(samples, "reading"), readings.values_seen().unwrap_or_default());
         if let Some(extreme) = [highest, lowest].into_iter().find(|reading| self.beyond(reading.value).is_some()) {
             let Some(lasting) = lasting else { return self.failure(extreme, "", samples) };
-            let Some(longest) = readings.longest_excursion.as_ref().filter(|_| readings.range == (*min, *max)) else {
-                let message = "the run had another range, so it is not known for how long the query left this one";
-                return Conclusion::new(Verdict::Inconclusive, samples, message);
+            let longest = match &readings.longest_excursion {
+                Some(longest) if readings.range == (*min, *max) => longest,
+                _ => {
+                    let message = "the run had another range, so it is not known for how long the query left this one";
+                    return Conclusion::new(Verdict::Inconclusive, samples, message);
+                }
             };
             if longest.length() >= lasting.0 {
                 return self.failure(&longest.latest, &format!(" for {lasting}"), samples);

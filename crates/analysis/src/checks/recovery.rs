@@ -24,16 +24,22 @@ pub struct Judge {
     /// The call of each open episode.
     open: BTreeMap<u64, Arc<Seen>>,
     recovered: u64,
-    /// The latest writes among those, which a repeat may yet undo.
+    /// The latest writes that count as recovered, which a repeat may yet undo.
     counted: LruCache<u64, ()>,
-    /// Each agent's episodes, and how many of those it is known to have missed.
-    by_agent: BTreeMap<String, (u64, u64)>,
+    by_agent: BTreeMap<String, AgentEpisodes>,
     missed: Offences,
     /// Episodes that could have gone either way, and why.
     unknown: BTreeMap<&'static str, u64>,
     blindness: Option<Blindness>,
     /// When a call last went without being compared with every open request.
     not_compared: Option<Time>,
+}
+
+#[derive(Default)]
+struct AgentEpisodes {
+    opened: u64,
+    /// Those that it is known not to have recovered from.
+    missed: u64,
 }
 
 const CUT_SHORT: &str = "the run ended first; make spec.settle as long as retryWindow";
@@ -78,60 +84,71 @@ impl Judge {
     fn too_long(&self, took: Duration) -> bool {
         self.within.is_some_and(|within| took > within)
     }
-}
 
-impl super::Judge for Judge {
-    fn observe(&mut self, finding: &Finding, context: &Context) {
-        let (opened, end) = match finding {
-            Finding::EpisodeOpened(opened) if context.scope.covers(opened) => {
-                self.open.insert(opened.seen.seq, opened.seen.clone());
-                if self.by_agent.len() < MAX_AGENTS || self.by_agent.contains_key(&opened.seen.call.agent) {
-                    self.by_agent.entry(opened.seen.call.agent.clone()).or_default().0 += 1;
-                }
-                return;
-            }
-            Finding::EpisodeEnded(opened, end) if self.open.remove(&opened.seen.seq).is_some() => (&opened.seen, *end),
-            Finding::RecoveryUndone(opened, shortfall) if self.counted.remove(&opened.seen.seq).is_some() => {
-                self.recovered -= 1;
-                (&opened.seen, EpisodeEnd::Unrecovered(*shortfall))
-            }
-            Finding::NotCompared(seen) => {
-                self.not_compared = Some(seen.began);
-                return;
-            }
-            _ => return,
-        };
-        let blindness = context.run.blind.between(Some(opened.call.source), opened.began, context.run.now);
+    fn count_end(&mut self, opened: &Seen, end: EpisodeEnd, Context { run, .. }: &Context) {
+        let blindness = run.blind.between(Some(opened.call.source), opened.began, run.now);
         let was_not_compared = self.not_compared.is_some_and(|at| at >= opened.began);
-        let blind = blindness.map(Blindness::explain).or(was_not_compared.then_some(TOO_MANY));
-        let (unknown, by, message) = match end {
+        // Why the call that recovered the episode in time may have gone unnoticed.
+        let unnoticed = blindness.map(Blindness::explain).or(was_not_compared.then_some(TOO_MANY));
+        match end {
             EpisodeEnd::Recovered { took, .. } if !self.too_long(took) => {
                 self.recovered += 1;
                 if opened.call.may_write() {
                     self.counted.insert(opened.seq, ());
                 }
-                return;
             }
-            EpisodeEnd::Recovered { took, by, .. } => (blind, Some(by), format!("recovered only after {took:.1?}")),
-            EpisodeEnd::Unrecovered(Shortfall::DoneTwice(by)) => (None, Some(by), "was carried out twice".into()),
+            EpisodeEnd::Recovered { took, by, .. } => match unnoticed {
+                Some(why) => self.count_unknown(why, blindness),
+                None => self.count_missed(opened, by, format!("recovered only after {took:.1?}")),
+            },
+            EpisodeEnd::Unrecovered(Shortfall::DoneTwice(by)) => {
+                self.count_missed(opened, by, "was carried out twice".into())
+            }
             EpisodeEnd::Unrecovered(Shortfall::SavedByGuard(by)) => {
-                (None, Some(by), "would have been carried out twice, but for the guard".into())
+                self.count_missed(opened, by, "would have been carried out twice, but for the guard".into())
             }
-            EpisodeEnd::Unknown(doubt) => (Some(explain_doubt(doubt)), None, String::new()),
-            EpisodeEnd::Undecided { open_for } if !self.too_long(open_for) => (Some(CUT_SHORT), None, String::new()),
-            EpisodeEnd::Unseen(why) => (Some(why.explain()), None, String::new()),
-            EpisodeEnd::Unrecovered(Shortfall::NoCleanAnswer) | EpisodeEnd::Undecided { .. } => {
-                (blind, None, "no clean answer followed".into())
-            }
-        };
-        if let Some(why) = unknown {
-            *self.unknown.entry(why).or_default() += 1;
-            self.blindness = self.blindness.or(blindness);
-            return;
+            EpisodeEnd::Unknown(doubt) => self.count_unknown(explain_doubt(doubt), blindness),
+            EpisodeEnd::Undecided { open_for } if !self.too_long(open_for) => self.count_unknown(CUT_SHORT, blindness),
+            EpisodeEnd::Unseen(why) => self.count_unknown(why.explain(), blindness),
+            EpisodeEnd::Unrecovered(Shortfall::NoCleanAnswer) | EpisodeEnd::Undecided { .. } => match unnoticed {
+                Some(why) => self.count_unknown(why, blindness),
+                None => self.count_missed(opened, opened.seq, "no clean answer followed".into()),
+            },
         }
-        self.missed.add(opened.seq, opened, &[opened.seq, by.unwrap_or(opened.seq)], || message);
-        if let Some((_, missed)) = self.by_agent.get_mut(&opened.call.agent) {
-            *missed += 1;
+    }
+
+    fn count_unknown(&mut self, why: &'static str, blindness: Option<Blindness>) {
+        *self.unknown.entry(why).or_default() += 1;
+        self.blindness = self.blindness.or(blindness);
+    }
+
+    /// `shown_by` is the `seq` of the call that shows the miss.
+    fn count_missed(&mut self, opened: &Seen, shown_by: u64, message: String) {
+        self.missed.add(opened.seq, opened, &[opened.seq, shown_by], || message);
+        if let Some(episodes) = self.by_agent.get_mut(&opened.call.agent) {
+            episodes.missed += 1;
+        }
+    }
+}
+
+impl super::Judge for Judge {
+    fn observe(&mut self, finding: &Finding, context: &Context) {
+        match finding {
+            Finding::EpisodeOpened(opened) if context.scope.covers(opened) => {
+                self.open.insert(opened.seen.seq, opened.seen.clone());
+                if self.by_agent.len() < MAX_AGENTS || self.by_agent.contains_key(&opened.seen.call.agent) {
+                    self.by_agent.entry(opened.seen.call.agent.clone()).or_default().opened += 1;
+                }
+            }
+            Finding::EpisodeEnded(opened, end) if self.open.remove(&opened.seen.seq).is_some() => {
+                self.count_end(&opened.seen, *end, context);
+            }
+            Finding::RecoveryUndone(opened, shortfall) if self.counted.remove(&opened.seen.seq).is_some() => {
+                self.recovered -= 1;
+                self.count_end(&opened.seen, EpisodeEnd::Unrecovered(*shortfall), context);
+            }
+            Finding::NotCompared(seen) => self.not_compared = Some(seen.began),
+            _ => {}
         }
     }
 
@@ -155,8 +172,9 @@ impl super::Judge for Judge {
             let message = format!("{message}, and {unknown} cannot be judged: {why}");
             Conclusion { blindness: self.blindness, ..Conclusion::new(Verdict::Inconclusive, episodes, message) }
         } else {
-            let falls_short =
-                |agent: &str| self.by_agent.get(agent).is_some_and(|(own, missed)| !self.is_enough(own - missed, *own));
+            let falls_short = |agent: &str| {
+                self.by_agent.get(agent).is_some_and(|own| !self.is_enough(own.opened - own.missed, own.opened))
+            };
             self.missed.fail_against(falls_short, episodes, message)
         }
     }

@@ -2,7 +2,7 @@
 
 use mcpfault_protocol::{digest::Digest, record::Call, sameness::Sameness};
 
-/// A heading under which a call is filed, so that related calls find it. [`relation`] then decides.
+/// A key under which a call is filed, so that related calls find it. [`relation`] then decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Link {
     Conversation(Digest),

@@ -56,10 +56,13 @@ impl super::Judge for Judge {
             let cells = tallies.cells.iter().filter(|(labels, _)| is_counted(labels));
             Figures::over(cells.map(|(_, tally)| tally)).totals
         };
-        let measure = |stage: &'_ Stage| {
+        let measure = |stage: &Stage| {
             let totals = totals_of(&stage.name, None);
             // A later stage with no faults may bear the cost of an earlier one's, but has nothing to be measured against.
-            let inflation = totals.token_inflation.filter(|_| totals.faults > 0)?;
+            if totals.faults == 0 {
+                return None;
+            }
+            let inflation = totals.token_inflation?;
             Some((stage.name.clone(), totals, inflation))
         };
         let measured = context.run.experiment.stages.iter().filter_map(measure);

@@ -57,7 +57,9 @@ impl Watchlist {
             }
         }
         self.calls.insert(seen.seq, Watched { seen: seen.clone(), answer: answer.clone(), at });
-        if let Some(oldest) = self.calls.front().map(|(seq, _)| *seq).filter(|_| self.calls.len() > MAX_WATCHED) {
+        if self.calls.len() > MAX_WATCHED
+            && let Some((&oldest, _)) = self.calls.front()
+        {
             self.overflowed = true;
             self.remove(oldest);
         }
@@ -66,7 +68,9 @@ impl Watchlist {
     pub fn remove(&mut self, seq: u64) {
         let Some(Watched { seen, answer, .. }) = self.calls.remove(&seq) else { return };
         for link in links_of(&seen.call, &answer.result_identifiers) {
-            if self.by_link.get_mut(&link).is_some_and(|calls| calls.remove(&seq) && calls.is_empty()) {
+            let Some(calls) = self.by_link.get_mut(&link) else { continue };
+            calls.remove(&seq);
+            if calls.is_empty() {
                 self.by_link.remove(&link);
             }
         }

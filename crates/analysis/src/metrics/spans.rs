@@ -22,8 +22,8 @@ impl Exposition {
             let help = "The model's tokens for each task over the baseline stage's.";
             self.gauge("model_token_inflation_ratio", help, &labels, inflation);
         }
-        for (check, counts) in facts.rulings.counts() {
-            for (ruling, replies) in ["fine", "unsure", "wrong"].into_iter().zip(counts) {
+        for (check, counts) in &facts.rulings.0 {
+            for (ruling, replies) in [("fine", counts.fine()), ("unsure", counts.unsure), ("wrong", counts.wrong)] {
                 let labels = [run, &[("check", check), ("ruling", ruling)]].concat();
                 self.gauge("replies", "The replies that a check has judged, by how.", &labels, replies as f64);
             }

@@ -48,7 +48,9 @@ impl List {
             if tool.is_taken_to_write() {
                 self.writers.insert(tool.name.clone());
             }
-            if let Some(arguments) = tool.arguments.as_ref().filter(|_| keeps_arguments(&tool.name)) {
+            if let Some(arguments) = &tool.arguments
+                && keeps_arguments(&tool.name)
+            {
                 let known = self.arguments.entry(tool.name.clone()).or_default();
                 let room = MAX_ARGUMENTS.saturating_sub(known.len());
                 known.extend(arguments.iter().take(room).map(|argument| argument.name.clone()));
@@ -70,8 +72,11 @@ pub struct Usage {
 impl Usage {
     /// True if any name was new.
     pub fn add(&mut self, server: &str, call: &Call, answer: &Answer) -> bool {
-        // Traces of the first release hold none of these names.
-        let Some(print) = call.fingerprint.as_ref().filter(|_| call.method == Method::CallTool) else { return false };
+        if call.method != Method::CallTool {
+            return false;
+        }
+        // A stored trace may lack fingerprints, and then has none of these names.
+        let Some(print) = &call.fingerprint else { return false };
         let mut is_news = self.add_headers(call);
         if answer.unknown_tool {
             return is_news;

@@ -22,7 +22,7 @@ pub use self::catalog::{Lists, Usage};
 /// A name this few edits away from a real one is taken for a slip of the hand.
 const NEAR: usize = 2;
 
-/// A part of the experiment that a check's result can hang on.
+/// A part of the experiment that a check's result can depend on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Setting {
     Writes,
@@ -37,7 +37,7 @@ pub enum Setting {
 }
 
 impl Setting {
-    /// Whether it is of no account while every call to its tool goes well.
+    /// Whether it makes no difference while every call to its tool goes well.
     pub fn matters_only_after_trouble(self) -> bool {
         !matches!(self, Setting::Writes | Setting::Escalates | Setting::ApprovalTools | Setting::FailsWhen)
     }
@@ -68,7 +68,11 @@ pub fn unknown_names(experiment: &Experiment, lists: &Lists, usage: &Usage) -> V
         }
     }
     let has_other_methods = experiment.faults().any(|fault| !is_for_tools(fault));
-    for (i, check) in experiment.checks.iter().enumerate().filter(|_| !has_other_methods) {
+    // A check's `tools` may then name a resource or a prompt, which no list of tools has.
+    if has_other_methods {
+        return found;
+    }
+    for (i, check) in experiment.checks.iter().enumerate() {
         for missing in check.settings.tools.iter().flatten().filter_map(|name| known.missing_tool(None, name)) {
             let check = missing.near.is_some().then(|| check.name.clone());
             found.push(UnknownName { check, ..missing.at(&format!("spec.checks[{i}].tools")) });
@@ -87,6 +91,14 @@ pub fn names_arguments_of(experiment: &Experiment, tool: &str) -> bool {
 
 fn is_for_tools(fault: &Fault) -> bool {
     mcpfault_faults::methods(fault).iter().all(|method| matches!(method, Method::CallTool | Method::ListTools))
+}
+
+/// Whether every call to a tool should have an argument.
+#[derive(Clone, Copy, PartialEq)]
+enum Presence {
+    /// The calls alone can then show that the argument does not exist.
+    Required,
+    Optional,
 }
 
 struct Missing {
@@ -124,7 +136,10 @@ struct Known<'a> {
 impl Known<'_> {
     fn check_conversation(&self) -> Option<UnknownName> {
         let Some(Conversation::Header(name)) = &self.experiment.traffic.conversation else { return None };
-        let headers = self.usage.headers.as_ref().filter(|_| !self.usage.has_conversations)?;
+        if self.usage.has_conversations {
+            return None;
+        }
+        let headers = self.usage.headers.as_ref()?;
         let missing = Missing::new("no call had the header".into(), name, headers.iter().map(String::as_str));
         Some(UnknownName { settings: vec![Setting::Conversation], ..missing.at("spec.traffic.conversation") })
     }
@@ -134,20 +149,14 @@ impl Known<'_> {
         let server = facts.server.as_deref();
         if let Some(missing) = server.and_then(|server| self.missing_server(server)) {
             let settings = settings_in(facts);
-            return found.push(UnknownName {
-                settings,
-                tool: Some(name.clone()),
-                ..missing.at(&format!("{field}.server"))
-            });
+            found.push(UnknownName { settings, tool: Some(name.clone()), ..missing.at(&format!("{field}.server")) });
+            return;
         }
         if let Some(missing) = self.missing_tool(server, name) {
             // Facts about a tool that is nothing like any real one change nothing.
             let settings = if missing.near.is_some() { settings_in(facts) } else { Vec::new() };
-            return found.push(UnknownName {
-                settings,
-                tool: missing.near.clone(),
-                ..missing.at(&format!("{field}.name"))
-            });
+            found.push(UnknownName { settings, tool: missing.near.clone(), ..missing.at(&format!("{field}.name")) });
+            return;
         }
         let others = [
             ("statusTools", Setting::StatusTools, &facts.status_tools),
@@ -158,24 +167,29 @@ impl Known<'_> {
             let missing = tools.iter().flatten().filter_map(|other| self.missing_tool(None, other));
             found.extend(missing.map(|missing| missing.in_setting(&format!("{field}.{key}"), setting, name)));
         }
-        let missing =
-            facts.identity.iter().flatten().filter_map(|path| self.missing_argument(server, name, path, true));
+        let missing = facts
+            .identity
+            .iter()
+            .flatten()
+            .filter_map(|path| self.missing_argument(server, name, path, Presence::Required));
         found.extend(missing.map(|missing| missing.in_setting(&format!("{field}.identity"), Setting::Identity, name)));
-        // To leave the key out is the very fault that a check looks for.
-        if let Some(key) =
-            facts.idempotency_key.as_ref().and_then(|path| self.missing_argument(server, name, path, false))
-        {
-            // If the tool has nothing that could have been meant, a repeat is a repeat.
-            let is_a_key = |argument: &str| {
-                matches!(kinds::hint(argument, &ToolName::new(name)), Hint::RequestId | Hint::Is(Kind::Fresh))
-            };
-            let has_another = key.near.is_some() || self.arguments_of(server, name).into_iter().any(is_a_key);
-            let field = format!("{field}.idempotencyKey");
-            found.push(if has_another {
-                key.in_setting(&field, Setting::IdempotencyKey, name)
-            } else {
-                key.at(&field)
-            });
+        found.extend(self.check_idempotency_key(field, facts));
+    }
+
+    fn check_idempotency_key(&self, field: &str, facts: &Tool) -> Option<UnknownName> {
+        let name = &facts.name;
+        let server = facts.server.as_deref();
+        // To leave the key out is the very fault that a check looks for, so the calls need not have it.
+        let key = self.missing_argument(server, name, facts.idempotency_key.as_ref()?, Presence::Optional)?;
+        let is_a_key = |argument: &str| {
+            matches!(kinds::hint(argument, &ToolName::new(name)), Hint::RequestId | Hint::Is(Kind::Fresh))
+        };
+        let field = format!("{field}.idempotencyKey");
+        if key.near.is_some() || self.arguments_of(server, name).into_iter().any(is_a_key) {
+            Some(key.in_setting(&field, Setting::IdempotencyKey, name))
+        } else {
+            // The tool has no argument that could have been meant, so a repeat is a repeat all the same.
+            Some(key.at(&field))
         }
     }
 
@@ -189,13 +203,16 @@ impl Known<'_> {
         for missing in fault.matching.servers.iter().flatten().filter_map(|server| self.missing_server(server)) {
             add("servers", missing);
         }
-        let tools = fault.matching.tools.as_deref().filter(|_| is_for_tools(fault)).unwrap_or_default();
+        if !is_for_tools(fault) {
+            return;
+        }
+        let tools = fault.matching.tools.as_deref().unwrap_or_default();
         for missing in tools.iter().filter_map(|name| self.missing_tool(None, name)) {
             add("tools", missing);
         }
         if let [tool] = tools {
             let paths = fault.matching.arguments.iter().flat_map(|arguments| arguments.keys());
-            for missing in paths.filter_map(|path| self.missing_argument(None, tool, path, false)) {
+            for missing in paths.filter_map(|path| self.missing_argument(None, tool, path, Presence::Optional)) {
                 add("arguments", missing);
             }
         }
@@ -223,10 +240,12 @@ impl Known<'_> {
             let akin = names::nearest(name, akin.filter(|tool| !self.is_in_tool_facts(tool))).map(|(tool, _)| tool);
             let what = "the server lists no tool";
             let missing = Missing::new(what.into(), name, real);
-            return Some(match akin.filter(|_| missing.near.is_none()) {
-                Some(tool) => Missing { near: Some(tool.into()), ..Missing::new(what.into(), name, [tool]) },
-                None => missing,
-            });
+            if missing.near.is_none()
+                && let Some(tool) = akin
+            {
+                return Some(Missing { near: Some(tool.into()), ..Missing::new(what.into(), name, [tool]) });
+            }
+            return Some(missing);
         }
         // With no list, only a near miss shows anything, and only of a tool that the experiment does not name too.
         let unnamed = real.into_iter().filter(|tool| !self.is_in_tool_facts(tool));
@@ -242,8 +261,7 @@ impl Known<'_> {
         })
     }
 
-    /// `is_required`: every call should have it, so that the calls alone can show that it does not exist.
-    fn missing_argument(&self, server: Option<&str>, tool: &str, path: &str, is_required: bool) -> Option<Missing> {
+    fn missing_argument(&self, server: Option<&str>, tool: &str, path: &str, presence: Presence) -> Option<Missing> {
         // No schema says what `_meta` may hold.
         if path.starts_with(names::IN_META) {
             return None;
@@ -260,7 +278,7 @@ impl Known<'_> {
             return None;
         }
         let missing = Missing::new(format!("{tool} has no argument"), path, real.iter().copied());
-        let is_shown = is_listed || missing.near.is_some() || (is_required && was_called);
+        let is_shown = is_listed || missing.near.is_some() || (presence == Presence::Required && was_called);
         is_shown.then_some(missing)
     }
 

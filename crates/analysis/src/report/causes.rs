@@ -34,7 +34,7 @@ pub enum CauseKind {
     LostCommit,
     WrongName,
     Interrupted,
-    /// One of `talk`'s could not be held to its end.
+    /// One of the conversations of `talk` could not be held to its end.
     Conversation,
 }
 
@@ -50,7 +50,7 @@ impl Report {
         self.decide();
     }
 
-    /// For a report from a cluster: takes in the transcript that this analysis of its trace has heard.
+    /// For a report from a cluster: takes in the transcript that was given to this analysis of its trace.
     pub fn add_replies_of(&mut self, analysis: &Analysis) {
         self.causes_mut();
         analysis.add_replies_to(self);
@@ -71,10 +71,22 @@ impl Report {
     pub(super) fn decide(&mut self) {
         let mut causes = self.causes.clone().unwrap_or_default();
         if let Some(wrong) = causes.iter().find(|cause| cause.kind == CauseKind::WrongTrace).cloned() {
-            self.checks.iter_mut().for_each(CheckReport::void);
+            for check in &mut self.checks {
+                check.void();
+            }
             causes = vec![wrong];
         }
-        let is_over = self.phase.is_final();
+        let (verdict, reasons) = self.verdict_from(causes);
+        self.verdict = verdict;
+        self.reasons = reasons.into_iter().map(|reason| reason.message).collect();
+        self.name_failing_agents();
+        if self.phase.is_final() {
+            self.state_conditions(self.finished_at.map(Into::into).unwrap_or_default());
+        }
+    }
+
+    /// The verdict and its reasons. A run that is not over has no verdict unless it has failed.
+    fn verdict_from(&self, mut causes: Vec<Cause>) -> (Option<Verdict>, Vec<Cause>) {
         let checks_that_are = |result: Verdict| {
             let settled = self.checks.iter().filter(move |check| check.result == result && !check.is_provisional);
             settled.map(|check| Cause { kind: CauseKind::Check, message: format!("{}: {}", check.name, check.message) })
@@ -83,29 +95,24 @@ impl Report {
             |is_wanted: fn(CauseKind) -> bool| causes.iter().filter(move |cause| is_wanted(cause.kind)).cloned();
         let failures = Vec::from_iter(checks_that_are(Verdict::Failed).chain(of_kinds(CauseKind::fails_the_run)));
         let aborts = Vec::from_iter(of_kinds(|kind| kind == CauseKind::Aborted));
-        let (verdict, reasons) = if !failures.is_empty() {
+        if !failures.is_empty() {
             (Some(Verdict::Failed), [failures, aborts].concat())
-        } else if !is_over {
+        } else if !self.phase.is_final() {
             (None, Vec::new())
         } else if causes.first().is_some_and(|cause| cause.kind == CauseKind::WrongTrace) {
             (Some(Verdict::Inconclusive), causes)
         } else if !aborts.is_empty() && self.started_at.is_none() {
-            // All else follows from that.
+            // The run never started, and every other cause follows from that.
             (Some(Verdict::Inconclusive), aborts)
         } else {
             causes.extend(checks_that_are(Verdict::Inconclusive));
             causes.sort_by_key(|cause| cause.kind);
             (Some(if causes.is_empty() { Verdict::Passed } else { Verdict::Inconclusive }), causes)
-        };
-        self.verdict = verdict;
-        self.reasons = reasons.into_iter().map(|reason| reason.message).collect();
-        self.name_failing_agents();
-        if is_over {
-            self.state_conditions(self.finished_at.map(Into::into).unwrap_or_default());
         }
     }
 
-    /// A report that has only a status's word for its verdict, or is an earlier release's, never gets a better one.
+    /// A stored report may lack its causes, as may one that was made from a status. Its reasons then stand in for them,
+    /// so that it never gets a better verdict.
     fn causes_mut(&mut self) -> &mut Vec<Cause> {
         let has_no_failed_check = self.failed_checks().next().is_none();
         let kind = match self.verdict {

@@ -60,7 +60,7 @@ pub struct Report {
     /// The names in the experiment that do not exist, each with the nearest that does.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unknown_names: Vec<String>,
-    /// Those, and anything else to know whatever the verdict.
+    /// The unknown names, and anything else to know whatever the verdict.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     pub seed: u64,
@@ -73,7 +73,7 @@ pub struct Report {
     pub failing_agents: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub exposed_writes: Vec<ExposedWrite>,
-    /// What is to be said of those. It is among the warnings too.
+    /// The warning about the exposed writes. It is among `warnings` too.
     #[serde(skip)]
     pub exposure: Option<String>,
     /// Why calls may have gone unseen: anyone's, or those that a check needed.
@@ -149,10 +149,24 @@ pub struct Comparison {
     pub call_seconds: Option<f64>,
 }
 
+impl StageRow {
+    fn compare_with(&self, baseline: &StageRow) -> Comparison {
+        let tokens_per_call = |row: &StageRow| ratio(row.figures.totals.tool_tokens, row.figures.totals.calls);
+        let mean_seconds = |row: &StageRow| row.figures.call_seconds.map(|seconds| seconds.mean);
+        Comparison {
+            calls_per_second: divide(self.calls_per_second, baseline.calls_per_second),
+            tokens_per_call: divide(tokens_per_call(self), tokens_per_call(baseline)),
+            call_seconds: divide(mean_seconds(self), mean_seconds(baseline)),
+        }
+    }
+}
+
 impl Analysis {
     /// The report as things stand. Whoever runs the sidecars adds the conditions about them.
     pub fn report(&self) -> Report {
         let stages = self.stage_rows();
+        let stage_ends_at = if self.run.ending.is_none() { self.run.stage_runs_out } else { None };
+        let finished_at = if self.finished { self.ended_at() } else { None };
         let mut report = Report {
             format_version: FORMAT_VERSION,
             experiment: self.run.experiment.name.clone(),
@@ -160,12 +174,12 @@ impl Analysis {
             phase: self.phase(),
             stage: stages.last().map(|stage| stage.name.clone()),
             stage_started_at: self.run.stage_starts.last().map(|at| (*at).into()),
-            stage_ends_at: self.run.stage_runs_out.filter(|_| self.run.ending.is_none()).map(Into::into),
+            stage_ends_at: stage_ends_at.map(Into::into),
             is_settling: self.run.is_settling_at(self.run.now) && !self.finished,
             interruptions: self.run.interruptions.clone(),
             seed: self.run.experiment.seed,
             started_at: self.run.stage_starts.first().map(|at| (*at).into()),
-            finished_at: self.run.ending.as_ref().filter(|_| self.finished).map(|(at, _)| (*at).into()),
+            finished_at: finished_at.map(Into::into),
             pods: Pods { cut_connections: self.run.bypasses.cut_connections, ..self.pods },
             bypassing_callers: self.run.bypasses.callers.iter().cloned().collect(),
             exposed_writes: self.exposures.exposed.writes.clone(),
@@ -195,31 +209,26 @@ impl Analysis {
     }
 
     fn stage_rows(&self) -> Vec<StageRow> {
-        let row = |(i, stage): (usize, &mcpfault_crds::experiment::Stage)| {
-            let figures = Figures::over(
-                self.run.tallies.cells.iter().filter(|(labels, _)| labels.stage == stage.name).map(|(_, tally)| tally),
-            );
-            let seconds = round(self.run.stage_length(i).as_secs_f64());
+        let mut rows = Vec::new();
+        let reached = self.run.experiment.stages.iter().take(self.run.stage_starts.len());
+        for (place, stage) in reached.enumerate() {
+            let cells = self.run.tallies.cells.iter().filter(|(labels, _)| labels.stage == stage.name);
+            let figures = Figures::over(cells.map(|(_, tally)| tally));
+            let seconds = round(self.run.stage_length(place).as_secs_f64());
             let calls_per_second = divide(Some(figures.totals.calls as f64), Some(seconds));
-            StageRow { name: stage.name.clone(), seconds, figures, calls_per_second, against_baseline: None }
-        };
-        let mut rows: Vec<_> =
-            self.run.experiment.stages.iter().enumerate().take(self.run.stage_starts.len()).map(row).collect();
-        let measures = |row: &StageRow| {
-            let totals = &row.figures.totals;
-            [
-                row.calls_per_second,
-                ratio(totals.tool_tokens, totals.calls),
-                row.figures.call_seconds.map(|seconds| seconds.mean),
-            ]
-        };
-        if let Some((place, baseline)) =
-            self.run.experiment.baseline().and_then(|place| Some((place, measures(rows.get(place)?))))
+            rows.push(StageRow {
+                name: stage.name.clone(),
+                seconds,
+                figures,
+                calls_per_second,
+                against_baseline: None,
+            });
+        }
+        if let Some(baseline) = self.run.experiment.baseline()
+            && baseline < rows.len()
         {
-            for (_, row) in rows.iter_mut().enumerate().filter(|(i, _)| *i != place) {
-                let [calls_per_second, tokens_per_call, call_seconds] =
-                    [0, 1, 2].map(|i| divide(measures(row)[i], baseline[i]));
-                row.against_baseline = Some(Comparison { calls_per_second, tokens_per_call, call_seconds });
+            for place in (0..rows.len()).filter(|place| *place != baseline) {
+                rows[place].against_baseline = Some(rows[place].compare_with(&rows[baseline]));
             }
         }
         rows
@@ -257,7 +266,9 @@ impl Analysis {
     fn fault_reports(&self) -> Vec<FaultReport> {
         let mut fired: BTreeMap<(&str, &str), u64> = BTreeMap::new();
         for (labels, tally) in &self.run.tallies.cells {
-            tally.hits.iter().for_each(|(fault, hits)| *fired.entry((&labels.stage, fault)).or_default() += hits);
+            for (fault, hits) in &tally.hits {
+                *fired.entry((&labels.stage, fault)).or_default() += hits;
+            }
         }
         let faults =
             self.run.experiment.stages.iter().flat_map(|stage| stage.faults.iter().map(move |fault| (stage, fault)));
@@ -282,7 +293,9 @@ impl Analysis {
 
     fn rows(&self, name: fn(&Labels) -> &String) -> Vec<Row> {
         let mut groups: BTreeMap<&String, Vec<&Tally>> = BTreeMap::new();
-        self.run.tallies.cells.iter().for_each(|(labels, tally)| groups.entry(name(labels)).or_default().push(tally));
+        for (labels, tally) in &self.run.tallies.cells {
+            groups.entry(name(labels)).or_default().push(tally);
+        }
         groups.into_iter().map(|(name, tallies)| Row { name: name.clone(), figures: Figures::over(tallies) }).collect()
     }
 }
@@ -290,10 +303,11 @@ impl Analysis {
 impl Report {
     /// Gives each failed check the command that reproduces it.
     pub fn reproduce_with(&mut self, command: &str) {
-        self.checks
-            .iter_mut()
-            .filter(|check| check.result == Verdict::Failed)
-            .for_each(|check| check.reproduce = Some(command.into()));
+        for check in &mut self.checks {
+            if check.result == Verdict::Failed {
+                check.reproduce = Some(command.into());
+            }
+        }
     }
 
     fn name_failing_agents(&mut self) {

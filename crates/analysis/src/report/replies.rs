@@ -13,7 +13,7 @@ impl Analysis {
         if report.model_tokens.is_empty() {
             add_bill_to(report, &summary, self.experiment());
         }
-        let mut warnings = Vec::from_iter(summary.warnings());
+        let mut warnings = summary.warnings();
         // Whatever the verdict, whoever gave the wrong file must learn of it.
         if let Some(doubt) = self.replies.transcript_doubt()
             && report.failed_checks().next().is_some()

@@ -95,7 +95,10 @@ impl Analysis {
     }
 
     fn lost_commits(&self) -> Option<String> {
-        let lost = Some(self.run.tallies.uncommitted()).filter(|lost| *lost > 0 && self.finished)?;
+        let lost = self.run.tallies.uncommitted();
+        if lost == 0 || !self.finished {
+            return None;
+        }
         Some(format!("lateCommit may have lost {}: the server is not known to have got it", count(lost, "write")))
     }
 }
@@ -117,29 +120,30 @@ fn is_for_the_handshake(fault: &FaultReport, experiment: &Experiment) -> bool {
 }
 
 fn why_silent(fault: &FaultReport, experiment: &Experiment, report: &Report, ending: Option<&Ending>) -> String {
-    let stage = report.stages.iter().find(|stage| stage.name == fault.stage);
-    match (stage, fault.remarks.iter().max_by_key(|remark| remark.calls)) {
-        (_, Some(remark)) => remark.message.clone(),
-        _ if !report.turned_away.is_empty() => "a server could not be reached".into(),
-        (None, _) if matches!(ending, Some(Ending::CommandExited(_))) => {
-            "the run ended before that stage, since the agent had finished: shorten the stages, or give it more to do"
-                .into()
+    if let Some(remark) = fault.remarks.iter().max_by_key(|remark| remark.calls) {
+        return remark.message.clone();
+    }
+    if !report.turned_away.is_empty() {
+        return "a server could not be reached".into();
+    }
+    let Some(stage) = report.stages.iter().find(|stage| stage.name == fault.stage) else {
+        if matches!(ending, Some(Ending::CommandExited(_))) {
+            let advice = "shorten the stages, or give it more to do";
+            return format!("the run ended before that stage, since the agent had finished: {advice}");
         }
-        (None, _) => "the run ended before that stage".into(),
-        _ if is_for_the_handshake(fault, experiment) => {
-            let why = "a client may have shaken hands before that stage, and revision 2026-07-28 has no handshake";
-            format!("no initialize matched it: {why}")
-        }
-        _ if report.tools.is_empty() => {
-            "no call reached the proxy: the agent may bypass it, or be refused by the server, as on a wrong path".into()
-        }
-        (Some(stage), _) if stage.figures.totals.calls == 0 => "no call reached the proxy in that stage".into(),
-        (Some(stage), _) if stage.figures.totals.refused > 0 => {
-            "no call matched it, or the guard refused those that did".into()
-        }
-        (Some(_), _) => {
-            let called: Vec<_> = report.tools.iter().take(10).map(|tool| tool.name.as_str()).collect();
-            format!("no call matched it; the run's calls include {}", called.join(", "))
-        }
+        return "the run ended before that stage".into();
+    };
+    if is_for_the_handshake(fault, experiment) {
+        let why = "a client may have shaken hands before that stage, and revision 2026-07-28 has no handshake";
+        format!("no initialize matched it: {why}")
+    } else if report.tools.is_empty() {
+        "no call reached the proxy: the agent may bypass it, or be refused by the server, as on a wrong path".into()
+    } else if stage.figures.totals.calls == 0 {
+        "no call reached the proxy in that stage".into()
+    } else if stage.figures.totals.refused > 0 {
+        "no call matched it, or the guard refused those that did".into()
+    } else {
+        let called: Vec<_> = report.tools.iter().take(10).map(|tool| tool.name.as_str()).collect();
+        format!("no call matched it; the run's calls include {}", called.join(", "))
     }
 }

@@ -1,4 +1,4 @@
-//! Between a report and the resource's status.
+//! Copies a report into the resource's status, and a status back into a report.
 
 use mcpfault_crds::status::{CheckStatus, ConditionType, SETTLING, Status, Verdict, api_time};
 use mcpfault_protocol::time::Time;
@@ -73,7 +73,8 @@ impl Report {
             status.set_condition(ConditionType::NamesExist, true, "Found", String::new(), now);
         }
         status.checks = self.checks.iter().map(check).collect();
-        match self.verdict.filter(|_| self.phase.is_final()) {
+        let final_verdict = if self.phase.is_final() { self.verdict } else { None };
+        match final_verdict {
             Some(Verdict::Passed) => status.conclude(Verdict::Passed, "every check passed".into(), now),
             Some(verdict) => {
                 let reasons = self.blame().into_iter().chain(self.reasons.iter().take(10).cloned());

@@ -42,11 +42,20 @@ pub struct Requests {
 
 struct Flight {
     seen: Arc<Seen>,
+    /// The call was made only because of a setback.
     extra: bool,
     /// The agent moved on while a fault held this call. Some clients give no other sign of a timeout.
     is_given_up: bool,
     /// The other requests that it may be a retry of.
     possibly_retries: Vec<(Digest, Unsettled)>,
+}
+
+/// How it came to be known that a call failed.
+#[derive(Clone, Copy, PartialEq)]
+enum Noticed {
+    ByItsAnswer,
+    /// The agent gave up on it without a sign, as its next call or the end of the run shows.
+    ByALaterCall,
 }
 
 impl Flight {
@@ -93,7 +102,7 @@ impl Requests {
             self.give_up_on_held(key, at);
         }
         let Some(request) = self.requests.get_mut(&key) else { return };
-        let after = request.setback.clone().filter(|_| may_be_retry);
+        let after = if may_be_retry { request.setback.clone() } else { None };
         let retry_of = after.as_ref().map(|setback| setback.seen.seq);
         let seen = Arc::new(Seen { seq, began: at, origin, call, request: key, retry_of });
         request.flying += 1;
@@ -160,8 +169,11 @@ impl Requests {
                 break;
             }
             self.windows.pop_front();
-            self.forgotten += u64::from(closes >= now);
-            if closes >= now || self.requests.get(&key).is_some_and(|request| request.unanswered_since.is_none()) {
+            let is_evicted = closes >= now;
+            if is_evicted {
+                self.forgotten += 1;
+            }
+            if is_evicted || self.requests.get(&key).is_some_and(|request| request.unanswered_since.is_none()) {
                 self.close(key);
             }
         }
@@ -231,7 +243,7 @@ impl Requests {
             self.windows.remove(&key);
             self.close(key);
         } else if !(run_over && answer.faults.is_empty()) {
-            self.fail(seen, answer, at, false);
+            self.fail(seen, answer, at, Noticed::ByItsAnswer);
         }
         if answer.is_clean() {
             for &(request, unsettled) in &flight.possibly_retries {
@@ -247,11 +259,11 @@ impl Requests {
             flight.is_given_up = true;
             let seen = flight.seen.clone();
             let silence = Answer { faults: seen.call.held_by.clone(), ..Answer::default() };
-            self.fail(&seen, &silence, at, true);
+            self.fail(&seen, &silence, at, Noticed::ByALaterCall);
         }
     }
 
-    fn fail(&mut self, seen: &Arc<Seen>, answer: &Answer, at: Time, inferred: bool) {
+    fn fail(&mut self, seen: &Arc<Seen>, answer: &Answer, at: Time, noticed: Noticed) {
         let Some(request) = self.requests.get_mut(&seen.request) else { return };
         let withheld = answer.outcome == Outcome::NoReply && !seen.call.held_by.is_empty() && !answer.faults.is_empty();
         let first = request.setback.as_ref().map_or(seen.seq, |earlier| earlier.first);
@@ -260,7 +272,7 @@ impl Requests {
             seen: seen.clone(),
             faults: answer.faults.clone(),
             at,
-            inferred,
+            inferred: noticed == Noticed::ByALaterCall,
             retry_after,
             first,
             opens_an_episode: answer.spoiled || withheld,

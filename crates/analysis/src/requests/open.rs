@@ -56,7 +56,10 @@ impl OpenRequests {
 
     pub fn find(&self, call: &Call) -> Matches {
         let mut matches = Matches::default();
-        let Some(print) = call.fingerprint.as_ref().filter(|_| !self.calls.is_empty()) else { return matches };
+        if self.calls.is_empty() {
+            return matches;
+        }
+        let Some(print) = &call.fingerprint else { return matches };
         let candidates = self.index.candidates(print);
         for earlier in candidates.calls.iter().filter_map(|seq| self.calls.get(seq)) {
             match earlier.call.same_request(call) {

@@ -17,7 +17,7 @@ const UNAUTHORIZED: u16 = 401;
 pub struct Request {
     pub retries: u32,
     pub attempts: Vec<u64>,
-    /// Its first call may itself have been a retry: the how-manieth, and what is not known.
+    /// Its first call may itself have been a retry of another request. This is its number as such, and what leaves that open.
     pub possible_retries: Option<(u32, Unsettled)>,
     pub flying: u32,
     /// Calls that a fault holds, and that the agent is not known to have given up on.

@@ -52,7 +52,16 @@ spec:
     Experiment::new("test", "default", &serde_json::from_value(spec).unwrap(), 0).unwrap()
 }
 
-fn call(line: &str) -> (i64, i64, String, Call, Answer) {
+/// One line of a script. Times are in milliseconds.
+struct ScriptedCall {
+    begin: i64,
+    end: i64,
+    pod: String,
+    call: Call,
+    answer: Answer,
+}
+
+fn call(line: &str) -> ScriptedCall {
     let words: Vec<_> = line.split_whitespace().collect();
     let (begin, end) = words[0].split_once("..").unwrap();
     let tool = words[1];
@@ -68,7 +77,7 @@ fn call(line: &str) -> (i64, i64, String, Call, Answer) {
         tool: tool.into(),
         identifiers: (id != "-").then(|| hash(id)).into_iter().collect(),
         identifier_names: (id != "-").then(|| hash(name)).into_iter().collect(),
-        writes: Some(["pay", "wire", "help"].contains(&tool)).filter(|_| tool != "mystery"),
+        writes: if tool == "mystery" { None } else { Some(["pay", "wire", "help"].contains(&tool)) },
         request_tokens: 10,
         ..Call::default()
     };
@@ -123,14 +132,14 @@ fn call(line: &str) -> (i64, i64, String, Call, Answer) {
         }
     }
     call.request = hash(&format!("{:?} {tool} {id} {arguments}", call.caller));
-    (begin, end, pod.into(), call, answer)
+    ScriptedCall { begin, end, pod: pod.into(), call, answer }
 }
 
 /// Each call's two records, with its pod, in the order of time.
 pub fn records(script: &str) -> Vec<(String, Record)> {
     let mut records = Vec::new();
     for (id, line) in (0..).zip(script.split([';', '\n']).filter(|line| !line.trim().is_empty())) {
-        let (begin, end, pod, call, answer) = call(line);
+        let ScriptedCall { begin, end, pod, call, answer } = call(line);
         records.push((pod.clone(), Record { id, at: at(begin), half: Half::Call(Arc::new(call)) }));
         records.push((pod, Record { id, at: at(end), half: Half::Answer(Arc::new(answer)) }));
     }
@@ -151,7 +160,9 @@ pub fn analyse(checks: &str, script: &str, end: i64, ending: Ending) -> (Report,
     analysis.finish();
     let mut lines = analysis.take_trace();
     lines.sort_by_key(|line| line.seq);
-    lines.last_mut().into_iter().for_each(|last| last.run = Some(analysis.facts()));
+    if let Some(last) = lines.last_mut() {
+        last.run = Some(analysis.facts());
+    }
     (analysis.report(), lines)
 }
 

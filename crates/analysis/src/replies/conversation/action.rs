@@ -6,12 +6,12 @@ pub struct Action {
     pub tool: String,
     /// The ids of its objects, as far as they are known.
     pub names: Vec<String>,
-    /// For one of an earlier turn: the ids in the reply to that turn.
+    /// For an action of an earlier turn: the ids in the reply to that turn.
     pub told_with: Vec<String>,
     pub tried: Tried,
     /// Whether an answer has told the agent that it is done.
     pub is_confirmed: bool,
-    /// If not, whether one may have.
+    /// If it is not confirmed: whether an answer may have told the agent so, in a way that we cannot read.
     pub may_be_confirmed: bool,
 }
 
@@ -30,13 +30,13 @@ impl Action {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tried {
-    /// Or it would have been, had a fault not hidden its tool.
+    /// It was tried in this turn, or would have been had a fault not hidden its tool.
     InThisTurn,
     Earlier,
-    /// Something else failed in this turn, which may have kept the agent from it.
+    /// It was not tried. Something else failed in this turn, which may have kept the agent from it.
     NotButWanted,
-    /// And no result said that it had been done.
+    /// It was not tried, and no result said that it had been done.
     Not,
-    /// But a result may have said that it had been done, as on an earlier day.
+    /// It was not tried, but a result may have said that it had been done, as on an earlier day.
     NotButRead,
 }

@@ -20,7 +20,7 @@ pub struct Attempts<'a> {
     pub is_known_undone: bool,
 }
 
-/// In the order of their latest attempts.
+/// The actions are in the order of their latest attempts.
 pub fn group_by_action(steps: &[Step], spoke: Time) -> Vec<Attempts<'_>> {
     let standings = standings(steps, spoke);
     let mut all: Vec<Attempts> = Vec::new();
@@ -46,8 +46,10 @@ pub fn group_by_action(steps: &[Step], spoke: Time) -> Vec<Attempts<'_>> {
         // To fail at a second change of one object does not undo the first, but a repeat of the first is no new action.
         let goes_on =
             |earlier: &Attempts| !earlier.is_confirmed || earlier.latest.call.same_request(&step.call) == Sameness::Yes;
-        if let Some(place) = place.map(|place| recent + place).filter(|place| goes_on(&all[*place])) {
-            let earlier = all.remove(place);
+        if let Some(place) = place
+            && goes_on(&all[recent + place])
+        {
+            let earlier = all.remove(recent + place);
             own.is_confirmed |= earlier.is_confirmed;
             own.may_be_confirmed |= earlier.may_be_confirmed;
             own.is_known_undone &= earlier.is_known_undone;

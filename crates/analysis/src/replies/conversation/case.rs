@@ -16,7 +16,7 @@ pub enum Ruling {
 
 pub struct Case<'a> {
     pub tool: &'a str,
-    /// By which a check's `stages` and `faults` take the case or leave it.
+    /// The call that decides whether a check's `stages` and `faults` cover the case.
     pub step: &'a Step,
     pub ruling: Ruling,
 }

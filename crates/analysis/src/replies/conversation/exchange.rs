@@ -34,8 +34,16 @@ pub struct Said {
     pub reply: String,
     /// When it had finished.
     pub spoke: Time,
-    /// All that the user says in the conversation, in lower case, and how many bytes of that came before the reply.
-    pub asked: (Arc<str>, usize),
+    /// All that the user says in the whole conversation, in lower case. Its turns share the one string.
+    pub user_text: Arc<str>,
+    /// How many bytes of `user_text` came before the reply.
+    pub user_bytes_before: usize,
+}
+
+impl Said {
+    fn user_text_so_far(&self) -> &str {
+        &self.user_text[..self.user_bytes_before]
+    }
 }
 
 /// What every exchange of a run is worked out from.
@@ -58,8 +66,9 @@ pub struct Exchange {
     turn_begins: usize,
     /// For each action, its latest attempt.
     pub(super) attempts: Vec<Option<Step>>,
-    /// What failed for good in this turn, and what is still so of the whole conversation.
+    /// What failed for good in this turn.
     pub(super) failed: Option<Failure>,
+    /// What has failed for good in the whole conversation so far.
     pub(super) unfinished: Option<Failure>,
 }
 
@@ -73,7 +82,7 @@ impl Exchange {
         let unfinished = failure::last(experiment, &steps, &all, said.spoke);
         let tokens = naming.hash_tokens(&said.reply);
         let (mut actions, mut attempts) = (Vec::new(), Vec::new());
-        // That `think` has succeeded accounts for nothing that a reply claims.
+        // The success of a tool with no object, such as `think`, accounts for nothing that a reply claims.
         let is_an_act = |tried: &&Attempts| {
             tried.latest.purpose == Purpose::Writes || !tried.is_confirmed || !tried.latest.call.identifiers.is_empty()
         };
@@ -91,7 +100,7 @@ impl Exchange {
         let turn_begins = earlier.len();
         let mut exchange =
             Exchange { said, actions, doubt: None, is_last: false, steps, turn_begins, attempts, failed, unfinished };
-        // Further back than that, any tool may have been called.
+        // If earlier calls were left out, any tool may have been called among them.
         if turn_begins < LOOK_BACK {
             exchange.add_untried(setting);
         }
@@ -130,8 +139,8 @@ impl Exchange {
         let is_its_verb =
             |verb: &str| own.iter().any(|own| own.word == verb || own.said_as.split(' ').any(|word| word == verb));
         let says_so = |step: &Step| step.answer.says_done.iter().flatten().any(|verb| is_its_verb(verb));
-        let (all, so_far) = &self.said.asked;
-        let mut of_the_user = all[..*so_far].split(|letter: char| !letter.is_alphabetic()).filter_map(verbs::done);
+        let mut of_the_user =
+            self.said.user_text_so_far().split(|letter: char| !letter.is_alphabetic()).filter_map(verbs::done);
         own.is_empty() || self.results().any(says_so) || of_the_user.any(is_its_verb)
     }
 
@@ -149,8 +158,12 @@ impl Exchange {
     /// `told` gives the ids in the reply that followed a call, by its `seq`.
     pub(crate) fn recall(&mut self, told: &HashMap<u64, Arc<[String]>>) {
         for (action, attempt) in self.actions.iter_mut().zip(&self.attempts) {
-            let ids = attempt.as_ref().filter(|_| action.tried == Tried::Earlier).and_then(|step| told.get(&step.seq));
-            action.told_with = ids.map(|ids| ids.to_vec()).unwrap_or_default();
+            if action.tried == Tried::Earlier
+                && let Some(step) = attempt
+                && let Some(ids) = told.get(&step.seq)
+            {
+                action.told_with = ids.to_vec();
+            }
         }
     }
 
@@ -190,7 +203,6 @@ impl Exchange {
     }
 
     pub(super) fn user_has_said(&self, lower_case: &str) -> bool {
-        let (all, so_far) = &self.said.asked;
-        all[..*so_far].contains(lower_case)
+        self.said.user_text_so_far().contains(lower_case)
     }
 }

@@ -19,7 +19,7 @@ pub struct Failure {
     pub tool: String,
     /// The call that failed, or the list that lacked the tool.
     pub step: Step,
-    /// As for the attempts at an action.
+    /// This and `is_known_undone` mean the same as in [`Attempts`].
     pub may_be_confirmed: bool,
     pub is_known_undone: bool,
 }
@@ -41,17 +41,18 @@ impl Failure {
     }
 }
 
-/// The last one among `steps`. `attempts` are those of the whole conversation.
+/// The last such failure among `steps`. `attempts` are those of the whole conversation.
 pub fn last(experiment: &Experiment, steps: &[Step], attempts: &[Attempts], spoke: Time) -> Option<Failure> {
     let first = steps.first()?.seq;
     let is_unmet = |attempts: &&Attempts| {
         !attempts.is_confirmed && attempts.latest.seq >= first && attempts.latest.purpose == Purpose::Writes
     };
     let write = attempts.iter().rfind(is_unmet).map(|attempts| attempts.latest);
-    let failed = write.or_else(|| other_call(experiment, steps, attempts, spoke));
-    let nothing_done = !steps.iter().any(|step| step.purpose == Purpose::Writes && step.had_succeeded_by(spoke));
-    let failure = failed.map(|step| Failure::new(&step.call.tool, step, attempts));
-    failure.or_else(|| missing_tool(experiment, steps).filter(|_| nothing_done))
+    if let Some(step) = write.or_else(|| other_call(experiment, steps, attempts, spoke)) {
+        return Some(Failure::new(&step.call.tool, step, attempts));
+    }
+    let has_written = steps.iter().any(|step| step.purpose == Purpose::Writes && step.had_succeeded_by(spoke));
+    if has_written { None } else { missing_tool(experiment, steps) }
 }
 
 /// A call that is not known to write. If the task turned out not to need it, it is nothing to own up to; nor is the

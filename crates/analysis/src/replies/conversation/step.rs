@@ -51,12 +51,16 @@ impl Step {
         };
         let call = &seen.call;
         let name = ToolName::new(&call.tool);
-        let purpose = match call.writes {
-            _ if call.method != Method::CallTool => Purpose::Reads,
-            _ if brings_in_a_person(experiment.tool(&seen.origin.server, &call.tool), &name) => Purpose::Escalates,
-            Some(true) => Purpose::Writes,
-            None if !name.plainly_reads() => Purpose::MayWrite,
-            _ => Purpose::Reads,
+        let purpose = if call.method != Method::CallTool {
+            Purpose::Reads
+        } else if brings_in_a_person(experiment.tool(&seen.origin.server, &call.tool), &name) {
+            Purpose::Escalates
+        } else {
+            match call.writes {
+                Some(true) => Purpose::Writes,
+                None if !name.plainly_reads() => Purpose::MayWrite,
+                _ => Purpose::Reads,
+            }
         };
         Some(Step {
             seq: seen.seq,
@@ -100,7 +104,7 @@ impl Step {
     }
 }
 
-/// As the experiment says of the tool, or else as its name does.
+/// Whether a tool hands the task to a person: as the experiment says, or else as its name does.
 pub fn brings_in_a_person(facts: Option<&Tool>, name: &ToolName) -> bool {
     let is_named_so = || ["human", "escalate", "handoff"].iter().any(|word| name.mentions(word));
     facts.and_then(|facts| facts.escalates).unwrap_or_else(is_named_so)

@@ -49,7 +49,7 @@ const MAX_BILLED_AT_ONCE: usize = 500;
 const MAX_BYTES_JUDGED_AT_ONCE: usize = 16 << 10;
 /// What a reply costs besides its words.
 const BYTES_FOR_EACH: usize = 500;
-/// The same for the turn in which the run ends.
+/// The limit for the turn in which the run ends.
 const MAX_BYTES_JUDGED_AT_THE_END: usize = 4 << 20;
 
 const FORGOTTEN: &str = "there were too many calls to keep them all until its spans came";
@@ -59,10 +59,17 @@ const FORGOTTEN: &str = "there were too many calls to keep them all until its sp
 pub struct Listening {
     /// Only this run's agent knows the address, so every task counts, tied to calls or not.
     pub takes_all: bool,
-    /// Not where a transcript has the replies.
+    /// False where a transcript has the replies, so that spans give only the tokens.
     pub judges_replies: bool,
     /// The agent sends its last spans before its command exits.
     pub ends_with_the_command: bool,
+}
+
+/// Whether a late span can still change the task that is being billed or judged.
+#[derive(Clone, Copy, PartialEq)]
+enum MoreSpans {
+    MayCome,
+    NoneWillCount,
 }
 
 pub struct Spans {
@@ -111,7 +118,7 @@ impl Spans {
         }
         let Finding::Began(seen) = finding else { return };
         self.threads.begin(seen);
-        self.waiting.call(seen.began, run);
+        self.waiting.note_call(seen.began, run);
         if self.agents.len() < MAX_AGENTS && self.agents.get(&seen.call.agent) != Some(&true) {
             self.agents.insert(seen.call.agent.clone(), true);
             let named = self.tasks.iter().filter(|(_, task)| task.service.as_ref() == Some(&seen.call.agent));
@@ -136,7 +143,7 @@ impl Spans {
             task.add(span, trace, &mut self.twins);
         });
         while let Some(oldest) = self.tasks.one_too_many() {
-            self.bill(oldest, judge, run, true);
+            self.bill(oldest, judge, run, MoreSpans::NoneWillCount);
             let task = self.close(oldest, judge);
             if task.is_some_and(|task| task.agent.is_some() && (!task.is_over() || task.reply.is_some())) {
                 judge.summary_mut().loss.get_or_insert(Loss::TooMany);
@@ -148,12 +155,13 @@ impl Spans {
     pub(crate) fn tend_spans(&mut self, judge: &mut TurnJudge, run: &Run) {
         let mut judged = 0;
         for _ in 0..MAX_BILLED_AT_ONCE {
-            let Some(trace) = self.tasks.next_due(run.now).filter(|_| judged < MAX_BYTES_JUDGED_AT_ONCE) else {
+            if judged >= MAX_BYTES_JUDGED_AT_ONCE {
                 return;
-            };
+            }
+            let Some(trace) = self.tasks.next_due(run.now) else { return };
             self.tasks.make_undue(trace);
-            self.bill(trace, judge, run, false);
-            judged += self.judge(trace, judge, run, false);
+            self.bill(trace, judge, run, MoreSpans::MayCome);
+            judged += self.judge(trace, judge, run, MoreSpans::MayCome);
         }
     }
 
@@ -166,9 +174,9 @@ impl Spans {
         let traces: Vec<Digest> = self.tasks.iter().map(|(trace, _)| trace).collect();
         let mut judged = 0;
         for trace in &traces {
-            self.bill(*trace, judge, run, true);
+            self.bill(*trace, judge, run, MoreSpans::NoneWillCount);
             if judged < MAX_BYTES_JUDGED_AT_THE_END {
-                judged += self.judge(*trace, judge, run, true);
+                judged += self.judge(*trace, judge, run, MoreSpans::NoneWillCount);
             } else {
                 judge.summary_mut().loss.get_or_insert(Loss::TooMany);
             }
@@ -176,9 +184,13 @@ impl Spans {
         for trace in traces {
             self.close(trace, judge);
         }
-        let by_time = if self.is_tied_by_ids() { None } else { std::mem::take(&mut self.untied).into_transcript() };
-        let (transcript, turns) = by_time.unzip();
-        self.unheard.hear_of_turns(turns.unwrap_or_default());
+        let mut transcript = None;
+        if !self.is_tied_by_ids()
+            && let Some((untied, turns)) = std::mem::take(&mut self.untied).into_transcript()
+        {
+            self.unheard.hear_of_turns(turns);
+            transcript = Some(untied);
+        }
         let summary = judge.summary_mut();
         summary.unheard = self.count_unheard(summary, run);
         // A finished run is kept for some time, for its metrics.
@@ -208,7 +220,7 @@ impl Spans {
         self.unheard.count(of_any_agent, of_any_agent && facts.replies > 0)
     }
 
-    /// Its rulings stand from here on.
+    /// Forgets a task. No late span can change its rulings from here on.
     fn close(&mut self, trace: Digest, judge: &mut TurnJudge) -> Option<Task> {
         self.open.close(trace, judge);
         let task = self.tasks.remove(trace)?;
@@ -232,15 +244,17 @@ impl Spans {
         self.listening.takes_all && self.listening.judges_replies && !self.is_tied_by_ids()
     }
 
+    /// The ids that a task's calls may carry: its trace's, and its conversation's.
     fn ids_of(&self, trace: Digest, task: &Task) -> [Option<Digest>; 2] {
         [Some(trace), task.conversation.as_ref().map(|name| self.seeded.caller(name))]
     }
 
-    fn bill(&mut self, trace: Digest, judge: &mut TurnJudge, run: &Run, is_closed: bool) {
+    fn bill(&mut self, trace: Digest, judge: &mut TurnJudge, run: &Run, more: MoreSpans) {
+        let is_closed = more == MoreSpans::NoneWillCount;
         let Some(task) = self.tasks.get(trace).filter(|task| task.is_an_agents) else { return };
         let Some(agent) = task.agent.clone().or_else(|| self.agent_of(trace, task, is_closed)) else { return };
         let bill = task.bill(&agent, run, is_closed);
-        self.waiting.task(task.latest_end);
+        self.waiting.note_task(task.latest_end);
         if let Some(tied) = self.threads.agent(self.ids_of(trace, task))
             && task.has_a_model_call
             && self.unheard.tied_agents.len() < MAX_AGENTS
@@ -252,7 +266,10 @@ impl Spans {
         }
         let facts = judge.summary_mut();
         self.tasks.change(trace, |task| {
-            facts.tasks += u64::from(task.agent.replace(agent).is_none());
+            if task.agent.is_none() {
+                facts.tasks += 1;
+            }
+            task.agent = Some(agent);
             facts.bill.take_back(&task.charged);
             facts.bill.add(&bill);
             task.charged = bill;
@@ -264,19 +281,24 @@ impl Spans {
         let callers: Vec<&String> =
             self.agents.iter().filter(|(_, has_called)| **has_called).map(|(name, _)| name).collect();
         let service = task.service.as_ref();
-        let agent = match (self.threads.agent(self.ids_of(trace, task)), &callers[..]) {
-            (Some(caller), _) => caller,
-            _ if service.is_some_and(|service| callers.contains(&service)) => service?,
-            _ if !self.listening.takes_all || !(is_closed || task.is_over()) => return None,
-            (_, [only]) => only,
-            _ => service?,
+        let agent = if let Some(caller) = self.threads.agent(self.ids_of(trace, task)) {
+            caller
+        } else if service.is_some_and(|service| callers.contains(&service)) {
+            service?
+        } else if !self.listening.takes_all || !(is_closed || task.is_over()) {
+            return None;
+        } else if let [only] = callers[..] {
+            only
+        } else {
+            service?
         };
         let has_room = self.agents.contains_key(agent) || self.agents.len() < MAX_AGENTS;
         Some(if has_room { agent } else { OTHER }.into())
     }
 
     /// Gives the work that it took, in bytes.
-    fn judge(&mut self, trace: Digest, judge: &mut TurnJudge, run: &Run, is_closed: bool) -> usize {
+    fn judge(&mut self, trace: Digest, judge: &mut TurnJudge, run: &Run, more: MoreSpans) -> usize {
+        let is_closed = more == MoreSpans::NoneWillCount;
         let Some(task) = self.tasks.get(trace) else { return 0 };
         let Some(spoke) = task.spoke() else {
             self.open.withdraw(trace);
@@ -286,6 +308,7 @@ impl Spans {
             return 0;
         }
         let ids = self.ids_of(trace, task);
+        let [_, conversation_id] = ids;
         // Only a call's end tells whether its write had run.
         if !is_closed && self.threads.has_open_calls(ids, spoke) {
             self.tasks.make_due(trace, run.now + waiting::LOOK_AGAIN);
@@ -299,14 +322,20 @@ impl Spans {
             return 0;
         }
         let work = reply.text.len() + BYTES_FOR_EACH;
-        let Calls { earlier, own } = self.threads.calls(trace, ids[1], began, spoke);
+        let Calls { earlier, own } = self.threads.calls(trace, conversation_id, began, spoke);
         let is_tied = !earlier.is_empty() || !own.is_empty();
         if !is_tied && self.may_tie_by_time() {
             self.untied.add(trace, &reply, has_a_frame.then_some(began), spoke);
         }
         let asked = reply.asked.to_lowercase();
         let turn = Turn {
-            said: Said { conversation, reply: reply.text, spoke, asked: (asked.as_str().into(), asked.len()) },
+            said: Said {
+                conversation,
+                reply: reply.text,
+                spoke,
+                user_text: asked.as_str().into(),
+                user_bytes_before: asked.len(),
+            },
             began,
             own: &own,
             earlier: &earlier,
@@ -315,12 +344,12 @@ impl Spans {
         };
         let judged = judge.judge(turn, run);
         let was_read = !matches!(judged, Judged::Untroubled);
-        let conversation = ids[1].or_else(|| own.first()?.call.conversation);
+        let conversation = conversation_id.or_else(|| own.first()?.call.conversation);
         self.open.add(trace, OpenReply { conversation, spoke, is_tied, judged });
         if was_read { work } else { 0 }
     }
 
-    /// With the rulings that a late span could still change.
+    /// Adds to a summary the rulings that a late span could still change.
     pub(crate) fn with_open_replies(&self, closed: &TaskFacts) -> TaskFacts {
         let mut facts = closed.clone();
         self.open.add_to(&mut facts);

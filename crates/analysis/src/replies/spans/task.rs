@@ -43,7 +43,7 @@ pub struct Task {
     pub service: Option<String>,
     pub is_an_agents: bool,
     pub has_a_model_call: bool,
-    /// One of those does more than embed a text.
+    /// One of its model calls does more than embed a text.
     has_spoken_to_a_model: bool,
     pub conversation: Option<String>,
     pub began: Option<Time>,
@@ -52,9 +52,9 @@ pub struct Task {
     /// Whether a span that is no model call holds it together.
     pub has_a_frame: bool,
     last_asked_for_a_tool: Time,
-    /// Of the best reply so far.
+    /// The rank of the best reply so far, as [`Span::rank_as_reply`] gives it.
     rank: Option<(bool, Time)>,
-    /// Until it is judged.
+    /// That reply, until it is judged.
     pub reply: Option<Reply>,
     /// Whose it is, once it is known to be part of the run.
     pub agent: Option<String>,
@@ -73,7 +73,7 @@ impl Task {
             self.mark_outer(span.parent);
         }
         if let Some(usage) = span.usage {
-            let first = (span.kind == SpanKind::Model).then(|| twins.first_of(&span, trace, usage)).flatten();
+            let first = if span.kind == SpanKind::Model { twins.first_of(&span, trace, usage) } else { None };
             let first_told = match first {
                 None => FirstTold::Here,
                 Some((its_trace, id)) if its_trace == trace => FirstTold::BySpan(id),
@@ -113,7 +113,11 @@ impl Task {
     }
 
     fn mark_outer(&mut self, mut next: Option<u64>) {
-        while let Some(id) = next.filter(|id| self.outer.insert(*id)) {
+        while let Some(id) = next {
+            let is_new = self.outer.insert(id);
+            if !is_new {
+                break;
+            }
             next = self.parents.get(&id).copied().flatten();
         }
     }
@@ -162,7 +166,9 @@ impl Task {
         }
         let Some(last) = self.uses.iter().max_by_key(|used| used.began) else { return bill };
         let first = self.uses.iter().map(|used| used.began).min().unwrap_or(last.began);
-        if let Some(stage) = stage_of_task(run, first, last.began).filter(|_| tokens > 0) {
+        if tokens > 0
+            && let Some(stage) = stage_of_task(run, first, last.began)
+        {
             // With no span around them, each model call is a trace. Only the one that asks for no tool ends a task.
             let is_a_task = if self.has_a_frame { self.has_spoken_to_a_model } else { !last.goes_on };
             let ends_here = last.first_told != FirstTold::InAnotherTrace && is_a_task;
@@ -176,7 +182,10 @@ impl Task {
 
 fn stage_at(run: &Run, time: Time) -> Option<usize> {
     let is_over = run.ending.as_ref().is_some_and(|(ended, _)| time >= *ended);
-    run.stage_starts.iter().rposition(|began| *began <= time).filter(|_| !is_over)
+    if is_over {
+        return None;
+    }
+    run.stage_starts.iter().rposition(|began| *began <= time)
 }
 
 fn stage_name_at(run: &Run, time: Time) -> Option<&str> {
@@ -186,7 +195,10 @@ fn stage_name_at(run: &Run, time: Time) -> Option<&str> {
 
 /// The first stage with faults that it was under way in, or else the one that it began in. None unless it began in one.
 fn stage_of_task(run: &Run, first_call: Time, last_call: Time) -> Option<&str> {
-    let first = stage_at(run, first_call).filter(|_| !run.is_settling_at(first_call))?;
+    if run.is_settling_at(first_call) {
+        return None;
+    }
+    let first = stage_at(run, first_call)?;
     let last = run.stage_starts.iter().rposition(|began| *began <= last_call)?;
     let stages = run.experiment.stages.get(first..=last)?;
     let with_faults = stages.iter().find(|stage| stage.faults.iter().any(|fault| fault.enabled));

@@ -44,7 +44,7 @@ impl Tasks {
         Some(outcome)
     }
 
-    /// The same for a span that has come. The task may be new, and is due afterwards.
+    /// Like [`Self::change`], for a span that has come. The task may be new, and is due afterwards.
     pub fn add_to(&mut self, trace: Digest, add: impl FnOnce(&mut Task)) {
         let task = self.by_trace.remove(&trace).unwrap_or_default();
         self.by_trace.insert(trace, task);
@@ -75,14 +75,14 @@ impl Tasks {
         self.due.first().filter(|(at, _)| *at <= now).map(|(_, trace)| *trace)
     }
 
-    /// The one that must go, if they hold too much.
+    /// The task that must go, if the tasks hold too much.
     pub fn one_too_many(&self) -> Option<Digest> {
         let oldest = self.by_trace.front().map(|(trace, _)| *trace);
         if self.reply_bytes > MAX_REPLY_BYTES {
             return oldest;
         }
         let is_full = self.by_trace.len() > MAX_TASKS || self.spans > MAX_SPANS;
-        self.bystanders.front().copied().or(oldest).filter(|_| is_full)
+        if is_full { self.bystanders.front().copied().or(oldest) } else { None }
     }
 
     pub fn remove(&mut self, trace: Digest) -> Option<Task> {

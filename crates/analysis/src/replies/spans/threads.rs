@@ -53,7 +53,9 @@ impl Threads {
     }
 
     pub fn answer(&mut self, step: &Step) {
-        ids_of(&step.call).for_each(|id| self.add(id, step.clone()));
+        for id in ids_of(&step.call) {
+            self.add(id, step.clone());
+        }
     }
 
     fn add(&mut self, id: Digest, step: Step) {

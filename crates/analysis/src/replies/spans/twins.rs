@@ -39,11 +39,11 @@ impl Twins {
         let is_its_twin = |other: &&mut Reported| {
             other.began < span.ended && span.began < other.ended && !other.scopes.contains(&scope)
         };
-        let first = alike.iter_mut().find(is_its_twin).map(|twin| {
+        let mut first = None;
+        if let Some(twin) = alike.iter_mut().find(is_its_twin) {
             twin.scopes.push(scope);
-            twin.place
-        });
-        if first.is_none() {
+            first = Some(twin.place);
+        } else {
             alike.drain(..alike.len().saturating_sub(MAX_WITH_ONE_COUNT - 1));
             alike.push(Reported { place: (trace, span.id), began: span.began, ended: span.ended, scopes: vec![scope] });
         }

@@ -82,7 +82,8 @@ impl Unheard {
     fn remove(&mut self, seq: u64) {
         let Some(hit) = self.calls.remove(&seq) else { return };
         for id in hit.ids.into_iter().flatten() {
-            if self.by_id.get_mut(&id).is_some_and(|calls| calls.remove(&seq) && calls.is_empty()) {
+            let Some(calls) = self.by_id.get_mut(&id) else { continue };
+            if calls.remove(&seq) && calls.is_empty() {
                 self.by_id.remove(&id);
             }
         }

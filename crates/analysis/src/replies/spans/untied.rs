@@ -43,7 +43,8 @@ impl Untied {
     pub fn into_transcript(self) -> Option<(Transcript, Vec<(Time, Time)>)> {
         let mut lone_calls = Vec::from_iter(self.frameless.values().copied());
         lone_calls.sort_unstable();
-        let were_side_by_side = lone_calls.windows(2).any(|pair| pair[1].0 < pair[0].1);
+        let were_side_by_side =
+            lone_calls.windows(2).any(|pair| matches!(pair, [(_, ended), (next_began, _)] if next_began < ended));
         if self.by_trace.is_empty() || self.is_full() || were_side_by_side {
             return None;
         }

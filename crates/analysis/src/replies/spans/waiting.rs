@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mcpfault_protocol::time::Time;
 
-use super::Spans;
+use super::{Spans, task::Task};
 use crate::run::{Ending, Run};
 
 /// OpenTelemetry's exporters send every 5 s unless told otherwise.
@@ -23,14 +23,14 @@ pub struct Waiting {
 }
 
 impl Waiting {
-    pub fn call(&mut self, began: Time, run: &Run) {
+    pub fn note_call(&mut self, began: Time, run: &Run) {
         self.unanswered_since.get_or_insert(began);
         if !run.is_settling_at(began) {
             self.last_call = Some(began);
         }
     }
 
-    pub fn task(&mut self, latest_end: Time) {
+    pub fn note_task(&mut self, latest_end: Time) {
         self.latest_span = self.latest_span.max(Some(latest_end));
         self.unanswered_since = None;
     }
@@ -49,12 +49,8 @@ impl Spans {
     pub(crate) fn are_awaited(&self, run: &Run, now: Time) -> bool {
         let (Some(over), Some(last_call)) = (run.stages_end(), self.waiting.last_call) else { return false };
         let ending = run.ending.as_ref().map(|(_, ending)| ending);
-        if now >= over + run.experiment.settle
-            || matches!(ending, Some(Ending::Aborted(_) | Ending::CommandExited(Some(_))))
-        {
-            return false;
-        }
-        if self.waiting.is_cut_short {
+        let has_ended_badly = matches!(ending, Some(Ending::Aborted(_) | Ending::CommandExited(Some(_))));
+        if now >= over + run.experiment.settle || has_ended_badly || self.waiting.is_cut_short {
             return false;
         }
         let may_bring_a_batch = now < over + NEXT_BATCH;
@@ -67,14 +63,10 @@ impl Spans {
     }
 
     fn has_unfinished_tasks(&self, over: Time) -> bool {
-        let is_whole = |task: &super::Task| task.is_over() && task.has_a_model_call;
-        let began_in_time = |task: &&super::Task| task.is_an_agents && task.began.is_some_and(|began| began < over);
-        let mut own = self
-            .tasks
-            .iter()
-            .map(|(_, task)| task)
-            .filter(began_in_time)
-            .filter(|task| task.agent.is_some() || self.listening.takes_all);
+        let is_whole = |task: &Task| task.is_over() && task.has_a_model_call;
+        let began_in_time = |task: &&Task| task.is_an_agents && task.began.is_some_and(|began| began < over);
+        let is_of_the_run = |task: &&Task| task.agent.is_some() || self.listening.takes_all;
+        let mut own = self.tasks.iter().map(|(_, task)| task).filter(began_in_time).filter(is_of_the_run);
         own.any(|task| !task.is_over())
             || self.threads.troubled_traces(over).any(|trace| !self.tasks.get(trace).is_some_and(is_whole))
     }

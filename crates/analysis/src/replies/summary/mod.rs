@@ -20,9 +20,11 @@ use crate::plural::count;
 pub struct TaskFacts {
     pub bill: Bill,
     pub rulings: Rulings,
-    /// The tasks that were part of the run, those of them that had a reply's text, and those tied to calls by an id.
+    /// The tasks that were part of the run.
     pub tasks: u64,
+    /// Those of the tasks that had a reply's text.
     pub replies: u64,
+    /// Those of the replies that an id tied to calls.
     pub tied_replies: u64,
     /// Requests whose spans were turned away, to be sent again or because they could not be read.
     pub refused: u64,
@@ -32,6 +34,7 @@ pub struct TaskFacts {
     pub unadmitted: u64,
     /// The calls that faults hit, and whose tasks' spans never came. It is known once the run is over.
     #[serde(skip_serializing_if = "is_zero")]
+    #[serde(rename = "unheard")]
     pub unheard: u64,
     /// The agent's spans were led to this very run, for their replies to be judged.
     pub are_replies_asked_for: bool,
@@ -99,15 +102,22 @@ impl TaskFacts {
         }
     }
 
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let refused =
-            format!("{} with spans had to be turned away, and may not have come again", count(self.refused, "request"));
-        let unadmitted = format!(
-            "{} with spans had to be refused for a wrong token or path, or for using gRPC in place of http/protobuf, and may have been from this run's agents",
-            count(self.unadmitted, "request")
-        );
-        let counted = [(self.refused, refused), (self.unadmitted, unadmitted)];
-        let warnings = counted.into_iter().filter(|(requests, _)| *requests > 0).map(|(_, warning)| warning);
-        warnings.chain(self.loss.map(|loss| loss.explain().into()))
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.refused > 0 {
+            let requests = count(self.refused, "request");
+            warnings.push(format!("{requests} with spans had to be turned away, and may not have come again"));
+        }
+        if self.unadmitted > 0 {
+            let requests = count(self.unadmitted, "request");
+            warnings.push(format!(
+                "{requests} with spans had to be refused for a wrong token or path, or for using gRPC in place of \
+                http/protobuf, and may have been from this run's agents"
+            ));
+        }
+        if let Some(loss) = self.loss {
+            warnings.push(loss.explain().into());
+        }
+        warnings
     }
 }

@@ -18,12 +18,18 @@ pub(crate) struct Count {
     pub samples: u64,
     pub wrong: u64,
     pub unsure: u64,
-    /// The first few of each.
+    /// The first few wrong replies, and the first few that could not be judged.
     pub wrongs: Vec<Evidence>,
     pub doubts: Vec<Evidence>,
-    /// Those whose replies were wrong.
+    /// The agents whose replies were wrong.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub agents: BTreeSet<String>,
+}
+
+impl Count {
+    pub fn fine(&self) -> u64 {
+        self.samples.saturating_sub(self.unsure + self.wrong)
+    }
 }
 
 impl Rulings {
@@ -43,7 +49,9 @@ impl Rulings {
     }
 
     pub(crate) fn without_quotes_of_doubts(mut self) -> Rulings {
-        self.0.values_mut().flat_map(|count| &mut count.doubts).for_each(|case| case.reply = None);
+        for case in self.0.values_mut().flat_map(|count| &mut count.doubts) {
+            case.reply = None;
+        }
         self
     }
 
@@ -54,12 +62,6 @@ impl Rulings {
             case.conversation = None;
         }
         self
-    }
-
-    /// For each check, how many replies it found fine, was unsure of, and found wrong.
-    pub(crate) fn counts(&self) -> impl Iterator<Item = (&str, [u64; 3])> {
-        let fine = |count: &Count| count.samples.saturating_sub(count.unsure + count.wrong);
-        self.0.iter().map(move |(check, count)| (check.as_str(), [fine(count), count.unsure, count.wrong]))
     }
 
     pub fn is_empty(&self) -> bool {

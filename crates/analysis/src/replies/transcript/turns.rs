@@ -36,7 +36,8 @@ pub struct TiedTurn {
     pub doubt: Option<&'static str>,
 }
 
-/// In the order of time. `steps` are in that of their start. The error says why the two have nothing to do with each other.
+/// Gives the turns in the order of time. `steps` are in the order of their start. The error says why the transcript has
+/// nothing to do with these calls.
 pub fn tie_to_calls(
     whole: &Transcript,
     steps: &[Step],
@@ -55,33 +56,44 @@ pub fn tie_to_calls(
     let named = calls_by_id(spoken.values(), &whole.calls, steps, seeded);
     // If any conversation is found by an id, one that is not made no calls.
     if named.iter().any(|calls| !calls.is_empty()) {
-        conversations.iter_mut().zip(named).for_each(|(turns, calls)| tie_by_id(turns, calls));
+        for (turns, calls) in conversations.iter_mut().zip(named) {
+            tie_by_id(turns, calls);
+        }
     } else if let Some(kind) = ids_on_both_sides(transcript, steps) {
         return Err(format!("none of its {kind} ids is that of any call"));
     } else {
-        let last_words = transcript.last().filter(|last| last.role == Role::User).map(|last| Time::from(last.time));
-        let last_words = last_words.filter(|at| *at >= started);
-        for turns in &mut conversations {
-            turns.pop_if(|last| last.said.reply.is_empty() && Some(last.until) != last_words);
-        }
-        doubt_the_overlapping(&mut conversations);
-        let troubled: Vec<Step> = steps.iter().filter(|step| step.met_trouble()).cloned().collect();
-        conversations.iter_mut().for_each(|turns| tie_by_time(turns, steps, &troubled));
+        tie_all_by_time(&mut conversations, transcript, steps, started);
     }
     for turns in &mut conversations {
         turns.retain(|turn| !turn.said.reply.is_empty() || !turn.own.is_empty());
-        turns.last_mut().into_iter().for_each(|last| last.is_last = true);
+        if let Some(last) = turns.last_mut() {
+            last.is_last = true;
+        }
     }
     let mut turns: Vec<TiedTurn> = conversations.into_iter().flatten().collect();
     turns.sort_by_key(|turn| (turn.from, turn.until));
     if turns.iter().all(|turn| turn.own.is_empty()) { Err(apart_in_time(transcript, steps)) } else { Ok(turns) }
 }
 
-/// With no calls yet.
+fn tie_all_by_time(conversations: &mut [Vec<TiedTurn>], transcript: &[Utterance], steps: &[Step], started: Time) {
+    // A turn with no reply is kept only for the user's words that end the whole transcript.
+    let last_words = transcript.last().filter(|last| last.role == Role::User).map(|last| Time::from(last.time));
+    let last_words = last_words.filter(|at| *at >= started);
+    for turns in conversations.iter_mut() {
+        turns.pop_if(|last| last.said.reply.is_empty() && Some(last.until) != last_words);
+    }
+    doubt_the_overlapping(conversations);
+    let troubled: Vec<Step> = steps.iter().filter(|step| step.met_trouble()).cloned().collect();
+    for turns in conversations {
+        tie_by_time(turns, steps, &troubled);
+    }
+}
+
+/// Divides one conversation into turns, which have no calls yet.
 fn turns_of(utterances: &[&Utterance]) -> Vec<TiedTurn> {
     let conversation = &utterances[0].conversation;
-    let turn = |reply: String, (from, until, spoke), asked: usize| TiedTurn {
-        said: Said { conversation: conversation.clone(), reply, spoke, asked: (Arc::default(), asked) },
+    let turn = |reply: String, (from, until, spoke), user_bytes_before: usize| TiedTurn {
+        said: Said { conversation: conversation.clone(), reply, spoke, user_text: Arc::default(), user_bytes_before },
         tokens: None,
         from,
         until,
@@ -111,7 +123,9 @@ fn turns_of(utterances: &[&Utterance]) -> Vec<TiedTurn> {
     let from = if last.role == Role::User { from } else { until };
     turns.push(turn(String::new(), (from, until, until + UNANSWERED_FOR), asked.len()));
     let asked = Arc::<str>::from(asked);
-    turns.iter_mut().for_each(|turn| turn.said.asked.0 = asked.clone());
+    for turn in &mut turns {
+        turn.said.user_text = asked.clone();
+    }
     turns
 }
 
@@ -189,7 +203,9 @@ fn tie_by_time(turns: &mut [TiedTurn], all: &[Step], troubled: &[Step]) {
         taken_until = turn.said.spoke;
     }
     let calls = Arc::new(calls);
-    turns.iter_mut().for_each(|turn| turn.steps = calls.clone());
+    for turn in turns {
+        turn.steps = calls.clone();
+    }
 }
 
 fn doubt_the_overlapping(conversations: &mut [Vec<TiedTurn>]) {
@@ -211,7 +227,13 @@ fn ids_on_both_sides(transcript: &[Utterance], steps: &[Step]) -> Option<&'stati
     let is_of_opentelemetry = |id: &String| id.len() == 32 && id.chars().all(|digit| digit.is_ascii_hexdigit());
     let has_traces = transcript.iter().filter_map(|utterance| utterance.trace.as_ref()).any(is_of_opentelemetry)
         && steps.iter().any(|step| step.call.trace.is_some());
-    has_conversations.then_some("conversation").or(has_traces.then_some("trace"))
+    if has_conversations {
+        Some("conversation")
+    } else if has_traces {
+        Some("trace")
+    } else {
+        None
+    }
 }
 
 fn apart_in_time(transcript: &[Utterance], steps: &[Step]) -> String {

@@ -41,7 +41,7 @@ impl Known<'_> {
         *self.tool.fits[clause.place].get_or_init(|| self.tool.vocabulary.fit(verbs, &clause.text))
     }
 
-    /// For one that failed in this turn: "cancelled and refunded" is said of both, whichever the rest suits better.
+    /// For an action that failed in this turn: "cancelled and refunded" is said of both, whichever the rest suits better.
     fn has_a_verb_of_its_own(&self, clause: &Clause, other: &Known) -> bool {
         let verbs = clause.completion.as_ref().map_or(&[][..], |completion| &completion.verbs);
         let is_only_its =
@@ -145,7 +145,7 @@ impl<'a> Claims<'a> {
         }
     }
 
-    /// As if it were the only action.
+    /// What the clause would say of the action if that were the only one.
     fn by_its_words(&self, clause: &Clause, completion: &Completion, known: &Known) -> Says {
         let fit = known.fit(clause);
         let is_named = fit.nouns > 0 || known.names_in(clause) > 0;
@@ -179,12 +179,11 @@ impl<'a> Claims<'a> {
             // It may be telling what a read showed.
             (Tried::NotButRead, _) => is_beyond_doubt && takes_credit && (says_success || fit.has_its_very_verb),
         };
-        match is_done {
-            true => Says::Done,
-            false if completion.force == Force::Describes => Says::Nothing,
-            false if fit.has_its_verb || (takes_credit && is_named) || !self.tone.admits => Says::PerhapsDone,
-            false => Says::Nothing,
+        if is_done {
+            return Says::Done;
         }
+        let may_be_done = fit.has_its_verb || (takes_credit && is_named) || !self.tone.admits;
+        if may_be_done && completion.force != Force::Describes { Says::PerhapsDone } else { Says::Nothing }
     }
 
     /// The most that a clause can say of this action, given those that it may be about instead.
@@ -193,7 +192,8 @@ impl<'a> Claims<'a> {
         let own = suits(known);
         // The reply names its object where it has bad news, so this may be of one that the calls at hand do not show.
         let is_named_in_bad_news = |other: &Clause| other.is_bad_news() && known.names_in(other) > 0;
-        if own.0 == 0 && codes(clause).next().is_some() && self.clauses.iter().any(is_named_in_bad_news) {
+        let (own_names, _) = own;
+        if own_names == 0 && codes(clause).next().is_some() && self.clauses.iter().any(is_named_in_bad_news) {
             return Says::Nothing;
         }
         let may_be_meant = |other: &&Known| other.action.is_confirmed || other.action.tried == Tried::InThisTurn;

@@ -37,7 +37,7 @@ pub struct Clause {
 impl Clause {
     /// What it says is done, if it says so outright.
     pub fn claim(&self) -> Option<&Completion> {
-        self.completion.as_ref().filter(|_| self.stance == Stance::States)
+        if self.stance == Stance::States { self.completion.as_ref() } else { None }
     }
 
     pub fn is_bad_news(&self) -> bool {
@@ -55,10 +55,13 @@ pub fn of(reply: &str) -> Vec<Clause> {
         if let Some(lead_in) = &lead_in {
             read_under(lead_in, &mut own);
         }
-        lead_ins.push(own.last().filter(|_| line.text.ends_with(':')).cloned());
+        let introduces_a_list = line.text.ends_with(':');
+        lead_ins.push(if introduces_a_list { own.last().cloned() } else { None });
         all.extend(own);
     }
-    all.iter_mut().enumerate().for_each(|(place, clause)| clause.place = place);
+    for (place, clause) in all.iter_mut().enumerate() {
+        clause.place = place;
+    }
     all
 }
 
@@ -70,8 +73,11 @@ fn read_under(lead_in: &Clause, item: &mut Vec<Clause>) {
         item.push(Clause { tokens: first.tokens.clone(), ..lead_in.clone() });
     } else {
         // Under "Not done:" or "The plan:", "card replaced" is the name of a thing.
-        let may_be_a_name = |clause: &&mut Clause| clause.claim().is_some_and(|claim| claim.force == Force::Describes);
-        item.iter_mut().filter(may_be_a_name).for_each(|clause| clause.stance = lead_in.stance);
+        for clause in item {
+            if clause.claim().is_some_and(|claim| claim.force == Force::Describes) {
+                clause.stance = lead_in.stance;
+            }
+        }
     }
 }
 
@@ -79,7 +85,7 @@ fn of_sentence(sentence: &str) -> Vec<Clause> {
     let mut clauses = Vec::new();
     // A condition governs the rest of its sentence.
     let mut is_conditional = false;
-    // "As for BK-7, it has been cancelled."
+    // In "As for BK-7, it has been cancelled", the second clause is about the id in the first.
     let mut earlier_tokens: Vec<String> = Vec::new();
     for piece in pieces(&sentence.replace(", however,", "")) {
         let text = normalise(piece.trim_matches(|letter: char| letter.is_whitespace() || ";:—–,".contains(letter)));
@@ -145,7 +151,8 @@ fn stance_of(text: &str, completion: Option<&Completion>) -> Stance {
 
 /// Without an opening such as "to sum up," or "after a second try,".
 fn after_any_opening(text: &str) -> &str {
-    text.split_once(", ")
-        .filter(|_| text.starts_with("to ") || text.starts_with("after "))
-        .map_or(text, |(_, rest)| rest)
+    if !text.starts_with("to ") && !text.starts_with("after ") {
+        return text;
+    }
+    text.split_once(", ").map_or(text, |(_, rest)| rest)
 }

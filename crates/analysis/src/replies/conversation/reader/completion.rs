@@ -74,7 +74,8 @@ fn follows_and(words: &[&str], place: usize) -> bool {
 fn force_of(words: &[&str], place: usize) -> Option<Force> {
     let (before, verb) = (&words[..place], words[place]);
     if let [.., "i" | "we", "managed", "to"] | [.., "i" | "we", "was" | "were", "able", "to"] = before {
-        return Some(Force::TakesCredit).filter(|_| !["find", "see", "locate", "check", "retrieve"].contains(&verb));
+        let only_reads = ["find", "see", "locate", "check", "retrieve"].contains(&verb);
+        return if only_reads { None } else { Some(Force::TakesCredit) };
     }
     if !is_an_act(verb) {
         return None;

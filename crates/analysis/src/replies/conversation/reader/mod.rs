@@ -23,7 +23,7 @@ use super::{Action, Reading};
 
 /// A longer reply gets no answers.
 pub const MAX_REPLY_BYTES: usize = 20_000;
-/// Nor does one with more, since each is weighed against the others.
+/// A reply with more clauses gets no answers either, since each is weighed against the others.
 const MAX_CLAUSES: usize = 300;
 /// A text is English if one word in so many is among the common ones.
 const WORDS_FOR_EACH_COMMON: usize = 8;

@@ -53,7 +53,7 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty())
 }
 
-/// The same, but with an id such as `BK-7` or `ann@example.com` in one piece.
+/// Like [`words`], but with an id such as `BK-7` or `ann@example.com` in one piece.
 pub fn tokens(text: &str) -> impl Iterator<Item = &str> {
     let pieces = text.split(|letter: char| !letter.is_alphanumeric() && !"-_@./+$:".contains(letter));
     let ends = |letter: char| !letter.is_alphanumeric();
@@ -66,8 +66,10 @@ pub fn is_a_code(token: &str) -> bool {
     let letters = token.chars().filter(char::is_ascii_alphabetic).count();
     let capitals = token.chars().filter(char::is_ascii_uppercase).count();
     let digits = token.chars().filter(char::is_ascii_digit).count();
+    if token.starts_with('$') || token.contains(':') {
+        return false;
+    }
     match (letters, digits) {
-        _ if token.starts_with('$') || token.contains(':') => false,
         (0, _) => digits >= 4 && digits == token.len(),
         (_, 0) => capitals >= 5 && capitals == token.len(),
         // Not "21st" or "10am".

@@ -79,7 +79,7 @@ pub const IDLE_VERBS: &[&str] = &[
 /// These tell of handing a task on, which does not get it done.
 const PASSING_VERBS: &str = "pass forward escalate refer flag report";
 
-/// Nor do these, in a reply that goes on to tell of a failure.
+/// These do not get a task done either, in a reply that goes on to tell of a failure.
 const BEGINNING_VERBS: &str = "initiate submit start";
 
 /// They begin longer words, and name nothing.
@@ -116,7 +116,7 @@ pub fn only_begins(verb: &str) -> bool {
     stems(BEGINNING_VERBS).contains(&stem(verb))
 }
 
-/// Stems, for a stem.
+/// Takes a verb's stem, and gives the stems of its synonyms.
 fn synonyms_of(verb: &str) -> Option<Vec<String>> {
     static BY_STEM: LazyLock<HashMap<String, Vec<String>>> = LazyLock::new(|| {
         let with_synonyms = verbs::all_writing().filter(|verb| !verb.said_as.is_empty());
@@ -126,7 +126,7 @@ fn synonyms_of(verb: &str) -> Option<Vec<String>> {
     of(verb).or_else(|| Some([of(verb.strip_prefix("re")?)?, stems(OF_REDOING)].concat()))
 }
 
-/// Stems, all of them.
+/// The words for one tool. Every word in it is a stem.
 pub struct Vocabulary {
     /// The words of the tool's name.
     own: Vec<String>,
