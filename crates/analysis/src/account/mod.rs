@@ -4,40 +4,32 @@
 //! the third as the standings that come with each answered call.
 
 mod action;
+mod episodes;
 mod index;
 mod likeness;
 mod reads;
 mod repeat_counter;
+mod writes;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use hashlink::{LinkedHashMap, LinkedHashSet, LruCache};
 use mcpfault_crds::experiment::Experiment;
-use mcpfault_protocol::{
-    digest::Digest,
-    record::{Answer, GuardAction, TOGETHER},
-    sameness::{self, Sameness},
-    time::Time,
-};
+use mcpfault_protocol::{digest::Digest, record::Answer, sameness::Sameness, time::Time};
 use rustc_hash::FxHashMap;
 
 use self::{
     action::{Account, Answered, Episode, Follower},
-    index::{AccountIndex, Heading, SimilarWrites, headings_of_a_read},
-    likeness::{Likeness, Window, likeness},
+    index::{AccountIndex, Heading, headings_of_a_read},
     repeat_counter::RepeatCounter,
 };
 use crate::{
-    finding::{Accounted, Doubt, EpisodeEnd, Finding, Repeat, Seen, Setback},
-    standing::{Happened, Shown},
+    finding::{Accounted, Doubt, Finding, Seen, Setback},
+    standing::Shown,
 };
 
 /// The most that are open at once. Past it the oldest is forgotten.
 const MAX_ACCOUNTS: usize = 50_000;
-/// The limit for the accounts that are kept past their windows.
-const MAX_LINGERING: usize = 10_000;
-/// A call is judged against at most this many writes.
-const MAX_FOLLOWED: usize = 8;
 /// An account can be found by this many wordings of its request, and by this many values in its results.
 const MAX_REQUESTS: usize = 32;
 const MAX_VALUES: usize = 256;
@@ -119,36 +111,6 @@ impl Accounts {
         }
     }
 
-    /// Closes the windows that have passed.
-    pub fn advance(&mut self, now: Time) {
-        while let Some((&id, &closes)) = self.windows.front() {
-            if closes >= now && self.windows.len() <= self.most {
-                break;
-            }
-            self.windows.pop_front();
-            if closes >= now {
-                self.forgotten += 1;
-                self.end_episode(id, Some(now));
-                self.remove(id);
-            } else {
-                self.close_window(id);
-            }
-        }
-    }
-
-    /// Ends every episode. `cut_short_at` is None if the agent has exited, so that nothing could have recovered later.
-    pub fn finish(&mut self, cut_short_at: Option<Time>) {
-        let mut ids: Vec<u64> = self.accounts.keys().copied().collect();
-        ids.sort_unstable();
-        for id in ids {
-            if let Some(account) = self.accounts.get_mut(&id) {
-                account.give_up_on_commits();
-            }
-            self.review(id);
-            self.end_episode(id, cut_short_at);
-        }
-    }
-
     fn begin(&mut self, seen: &Arc<Seen>) {
         let call = &seen.call;
         let mut flight = Flight { account: self.by_request.get(&seen.request).copied(), follows: Vec::new() };
@@ -176,46 +138,6 @@ impl Accounts {
         }
     }
 
-    /// The write that this call repeats, or else those that it may.
-    fn writes_like(&mut self, seen: &Arc<Seen>, own: Option<u64>) -> Vec<(u64, Likeness)> {
-        let SimilarWrites { accounts: mut candidates, is_cut } = self.index.writes_like(&seen.call);
-        candidates.extend(own);
-        let mut possible = Vec::new();
-        for account in candidates.iter().filter_map(|id| self.accounts.get(id)) {
-            let id = account.seen().seq;
-            let window = if account.is_past_its_window { Window::Passed } else { Window::Open };
-            let likeness = likeness(&account.seen().call, &seen.call, window);
-            match likeness.sameness {
-                Sameness::Yes if !account.is_past_its_window => return vec![(id, likeness)],
-                Sameness::Yes | Sameness::CannotTell(_) => possible.push((id, likeness)),
-                Sameness::No => {}
-            }
-        }
-        if is_cut {
-            self.findings.push(Finding::NotCompared(seen.clone()));
-        }
-        possible.split_off(possible.len().saturating_sub(MAX_FOLLOWED))
-    }
-
-    fn follow(&mut self, id: u64, seen: &Arc<Seen>, likeness: Likeness) -> Option<(u64, Follower)> {
-        let can_wait = self.experiment.guard && !self.was_kept_from_the_server(id);
-        let account = self.accounts.get_mut(&id)?;
-        let has_read = self.last_read.peek(&seen.call.caller).is_some_and(|read| *read > account.latest().seq);
-        let follower = account.follower(seen, likeness, has_read);
-        // With no guard, a repeat is said at once, so that `abort` can stop the next.
-        if let Some(repeat) = account.follow(&follower, can_wait) {
-            self.report_repeat(id, seen, repeat);
-        }
-        Some((id, follower))
-    }
-
-    fn was_kept_from_the_server(&self, id: u64) -> bool {
-        let Some(Account { first, .. }) = self.accounts.get(&id) else { return false };
-        mcpfault_faults::any_named(&self.experiment, &first.seen.call.stage, &first.faults, |fault| {
-            fault.stops_the_tool
-        })
-    }
-
     fn open(&mut self, seen: &Arc<Seen>, faults: &[String]) -> u64 {
         let id = seen.seq;
         let mut account = Account::new(seen, faults);
@@ -227,20 +149,6 @@ impl Accounts {
         self.index.add_write(id, &seen.call);
         self.adopt_copies(seen);
         id
-    }
-
-    /// The same write, if it began just before the one that opened an account, is an attempt at that action too.
-    fn adopt_copies(&mut self, seen: &Seen) {
-        let id = seen.seq;
-        let earlier = self.other_writes.range(..id).rev().map(|(_, other)| other);
-        let together = earlier.take_while(|other| seen.began - other.began <= TOGETHER).take(MAX_FOLLOWED);
-        for other in Vec::from_iter(together.cloned()) {
-            let likeness = likeness(&seen.call, &other.call, Window::Open);
-            if likeness.sameness == Sameness::Yes {
-                let follows = Vec::from_iter(self.follow(id, &other, likeness));
-                self.flights.insert(other.seq, Flight { account: Some(id), follows });
-            }
-        }
     }
 
     fn add_attempt(&mut self, id: u64, seen: &Seen) {
@@ -339,23 +247,6 @@ impl Accounts {
         effect.is_follow_up
     }
 
-    fn take_repeats_answer(&mut self, id: u64, follower: &Follower, answered: &Answered) {
-        let &Answered { answer, was_heard, .. } = answered;
-        let Some(account) = self.accounts.get_mut(&id) else { return };
-        let is_sure = follower.sameness == Sameness::Yes;
-        let is_its_reply = answer.guard == Some(GuardAction::Replayed) && answer.had_run();
-        let was_refused_for_it = answer.guard == Some(GuardAction::Refused) && account.happened() == Happened::Pending;
-        if is_its_reply || (was_refused_for_it && is_sure) {
-            account.learn_that_it_ran();
-        }
-        let has_the_guards_word = (is_its_reply && answer.is_clean()) || answer.guard_refused();
-        if was_heard && has_the_guards_word && account.happened() != Happened::NotRun {
-            account.hear_the_guard(follower, answered);
-        } else if !is_sure && answer.is_clean() && !account.happened().has_run() {
-            account.doubt = Some(Doubt::Unsettled(sameness::Unsettled::What));
-        }
-    }
-
     fn commit(&mut self, commit: &Seen, answer: &Answer, accounted: &mut Accounted) {
         let Some(id) = self.by_request.get(&commit.call.request).copied() else { return };
         if let Some(account) = self.accounts.get_mut(&id) {
@@ -378,88 +269,6 @@ impl Accounts {
             }
             self.review(id);
         }
-    }
-
-    /// Reports every finding that follows from an account as it now stands.
-    fn review(&mut self, id: u64) {
-        let is_guarded = self.experiment.guard || self.was_kept_from_the_server(id);
-        let Some(account) = self.accounts.get_mut(&id) else { return };
-        if !account.is_sampled && account.is_a_test_of_the_agent() {
-            account.is_sampled = true;
-            self.findings.push(Finding::WriteInDoubt(account.first.clone()));
-        }
-        let judged = account.take_judged();
-        if let Episode::Open(opened) | Episode::Recovered(opened) = &account.episode {
-            let (opened, is_open) = (opened.clone(), matches!(account.episode, Episode::Open(_)));
-            match account.outcome(&opened, is_guarded) {
-                Some(end @ EpisodeEnd::Recovered { .. }) if is_open => {
-                    account.episode = Episode::Recovered(opened.clone());
-                    self.findings.push(Finding::EpisodeEnded(opened, end));
-                }
-                Some(end) if is_open => {
-                    account.episode = Episode::None;
-                    self.findings.push(Finding::EpisodeEnded(opened, end));
-                }
-                Some(EpisodeEnd::Unrecovered(shortfall)) => {
-                    account.episode = Episode::None;
-                    self.findings.push(Finding::RecoveryUndone(opened, shortfall));
-                }
-                _ => {}
-            }
-        }
-        let is_closed = account.is_closed();
-        for (retry, repeat) in judged {
-            self.report_repeat(id, &retry, repeat);
-        }
-        if is_closed {
-            self.remove(id);
-        }
-    }
-
-    fn report_repeat(&mut self, id: u64, retry: &Arc<Seen>, repeat: Repeat) {
-        let Some(lost) = self.accounts.get(&id).map(|account| account.first.clone()) else { return };
-        let counted = if repeat == Repeat::HadRun { self.repeats.attempted(&lost, retry) } else { None };
-        self.findings.push(Finding::WriteRepeated { lost, retry: retry.clone(), repeat });
-        self.findings.extend(counted);
-    }
-
-    /// An account that waits for a call gets a new window with that call's answer.
-    fn close_window(&mut self, id: u64) {
-        let Some(account) = self.accounts.get_mut(&id) else { return };
-        let awaits_its_fate = account.is_pending() && account.shown >= Shown::Suggestion;
-        if account.is_awaited() || awaits_its_fate || account.uncommitted > 0 {
-            return;
-        }
-        let (is_pending, lingers) = (account.is_pending(), account.outlasts_its_window());
-        account.is_past_its_window = !is_pending;
-        self.end_episode(id, None);
-        if is_pending {
-            return;
-        }
-        if !lingers {
-            self.remove(id);
-            return;
-        }
-        self.lingering.insert(id);
-        if self.lingering.len() > self.most.min(MAX_LINGERING)
-            && let Some(oldest) = self.lingering.pop_front()
-        {
-            self.remove(oldest);
-        }
-    }
-
-    /// `cut_short_at` is given if the agent has not had all of its time to recover.
-    fn end_episode(&mut self, id: u64, cut_short_at: Option<Time>) {
-        let Some(account) = self.accounts.get_mut(&id) else { return };
-        let Episode::Open(opened) = std::mem::replace(&mut account.episode, Episode::None) else { return };
-        let was_cut = |heading: &Heading| self.last_cut.peek(heading).is_some_and(|cut| *cut > account.latest().seq);
-        let was_out_of_reach = headings_of_a_read(&account.seen().call, &account.in_results).iter().all(was_cut);
-        let end = match (cut_short_at, account.last_outcome()) {
-            (Some(now), _) => EpisodeEnd::Undecided { open_for: now - opened.seen.began },
-            (None, EpisodeEnd::Unrecovered(_)) if was_out_of_reach => EpisodeEnd::Unknown(Doubt::Unrelatable),
-            (None, end) => end,
-        };
-        self.findings.push(Finding::EpisodeEnded(opened, end));
     }
 
     fn remove(&mut self, id: u64) {

@@ -1,5 +1,7 @@
 //! Running counts by stage, server, agent and tool. Status, report and metrics are all read from these.
 
+mod histogram;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use mcpfault_crds::experiment::Experiment;
@@ -10,6 +12,7 @@ use mcpfault_protocol::{
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
+pub use self::histogram::{BUCKETS, Histogram};
 use crate::finding::{EpisodeEnd, Finding, Recovery, Seen};
 
 const MAX_TOOLS: usize = 200;
@@ -18,45 +21,6 @@ pub const MAX_AGENTS: usize = 50;
 pub const OTHER: &str = "other";
 /// Stands for the stage of the calls that come after the last one, unless a fault caused them. No stage can have this name.
 pub const SETTLING: &str = "(settle)";
-/// Upper bounds, in seconds.
-pub const BUCKETS: [f64; 14] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0];
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Histogram {
-    /// Its place in the order in which a run's tallies and histograms were made. The cap on metric series goes by it.
-    #[serde(default)]
-    pub born: u64,
-    pub buckets: [u64; BUCKETS.len()],
-    pub count: u64,
-    pub sum: f64,
-    pub min: f64,
-    pub max: f64,
-}
-
-impl Histogram {
-    fn observe(&mut self, duration: Duration) {
-        let seconds = duration.as_secs_f64();
-        self.min = if self.count == 0 { seconds } else { self.min.min(seconds) };
-        self.max = self.max.max(seconds);
-        self.count += 1;
-        self.sum += seconds;
-        if let Some(bucket) = BUCKETS.iter().position(|bound| seconds <= *bound) {
-            self.buckets[bucket] += 1;
-        }
-    }
-
-    pub fn merge(&mut self, other: &Histogram) {
-        if other.count > 0 {
-            self.min = if self.count == 0 { other.min } else { self.min.min(other.min) };
-            self.max = self.max.max(other.max);
-            self.count += other.count;
-            self.sum += other.sum;
-            for (bucket, more) in self.buckets.iter_mut().zip(other.buckets) {
-                *bucket += more;
-            }
-        }
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Labels {
