@@ -18,22 +18,23 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     account::Accounts,
-    blind::{BlindSpot, Blindness},
-    checks::Check,
+    blind_spots::{BlindSpot, Blindness},
+    checks::RunningCheck,
     exposures::Exposures,
-    finding::{EpisodeEnd, Finding, Origin, Seen, Shortfall},
-    names::{self, Lists, Usage},
+    finding::{EpisodeEnd, Finding, ObservedCall, Origin, Shortfall},
+    names::{self, NamesInCalls, ToolLists},
     replies::Replies,
     requests::Requests,
-    run::{Ending, Run},
+    run::{Ending, RunState},
     trace::Line,
 };
 
+/// One run's analysis. Records go in through [`Analysis::record`], and [`Analysis::report`] says what they mean so far.
 pub struct Analysis {
     /// Set by whoever runs the sidecars.
     pub pods: Pods,
-    pub(crate) run: Run,
-    pub(crate) checks: Vec<Check>,
+    pub(crate) run: RunState,
+    pub(crate) checks: Vec<RunningCheck>,
     pub(crate) finished: bool,
     pub(crate) lost_records: u64,
     pub(crate) unread: BTreeMap<Unread, u64>,
@@ -48,9 +49,9 @@ pub struct Analysis {
     pub(crate) accounts: Accounts,
     pub(crate) replies: Replies,
 
-    pub(crate) lists: Lists,
-    usage: Usage,
-    /// Whether `lists`, `usage` or the experiment has changed since `run.unknown_names` was worked out.
+    pub(crate) lists: ToolLists,
+    names_in_calls: NamesInCalls,
+    /// Whether `lists`, `names_in_calls` or the experiment has changed since `run.unknown_names` was worked out.
     has_new_names: bool,
     /// The `seq` of each call in flight, by the sidecar's id for it.
     pub(crate) in_flight: FxHashMap<Arc<Origin>, FxHashMap<u64, u64>>,
@@ -71,12 +72,12 @@ pub struct Hit {
 impl Analysis {
     pub fn new(experiment: Arc<Experiment>) -> Analysis {
         Analysis {
-            checks: experiment.checks.iter().map(Check::new).collect(),
+            checks: experiment.checks.iter().map(RunningCheck::new).collect(),
             requests: Requests::new(experiment.clone()),
             accounts: Accounts::new(experiment.clone()),
             replies: Replies::new(&experiment),
 
-            run: Run::new(experiment),
+            run: RunState::new(experiment),
             pods: Pods::default(),
             finished: false,
             lost_records: 0,
@@ -85,8 +86,8 @@ impl Analysis {
             unguarded: 0,
             exposures: Exposures::default(),
             carried: Totals::default(),
-            lists: Lists::default(),
-            usage: Usage::default(),
+            lists: ToolLists::default(),
+            names_in_calls: NamesInCalls::default(),
             has_new_names: true,
             in_flight: FxHashMap::default(),
             last_seq: 0,
@@ -99,8 +100,8 @@ impl Analysis {
     /// Follows at most this many failed requests at once, and as many lost writes.
     pub fn following(mut self, failed: usize) -> Analysis {
         self.requests.most_failed = failed;
-        self.accounts.most = failed;
-        self.run.reactions.most = failed;
+        self.accounts.capacity = failed;
+        self.run.reactions.capacity = failed;
         self
     }
 
@@ -122,9 +123,9 @@ impl Analysis {
         let mut experiment = Experiment::clone(&self.run.experiment);
         let reached = self.run.stage_starts.len();
         let stages = experiment.stages.iter_mut().zip(&edited.stages).enumerate();
-        for (place, (stage, edited)) in stages.skip(reached.saturating_sub(1)) {
+        for (index, (stage, edited)) in stages.skip(reached.saturating_sub(1)) {
             let earlier = std::mem::replace(&mut stage.faults, edited.faults.clone());
-            for was_on in earlier.into_iter().filter(|fault| fault.enabled && place < reached) {
+            for was_on in earlier.into_iter().filter(|fault| fault.enabled && index < reached) {
                 match stage.faults.iter_mut().find(|fault| fault.name == was_on.name) {
                     Some(fault) => fault.enabled = true,
                     None => stage.faults.push(was_on),
@@ -154,7 +155,7 @@ impl Analysis {
     /// This is too slow to be part of `advance`, which runs for every record.
     pub fn look_for_unknown_names(&mut self) {
         if !self.run.stage_starts.is_empty() && std::mem::take(&mut self.has_new_names) {
-            self.run.unknown_names = names::unknown_names(&self.run.experiment, &self.lists, &self.usage);
+            self.run.unknown_names = names::unknown_names(&self.run.experiment, &self.lists, &self.names_in_calls);
         }
     }
 
@@ -181,7 +182,7 @@ impl Analysis {
     }
 
     /// Makes the next call that is recorded take this `seq`.
-    pub(crate) fn number_next(&mut self, seq: u64) {
+    pub(crate) fn set_next_seq(&mut self, seq: u64) {
         self.last_seq = seq.saturating_sub(1);
     }
 
@@ -200,7 +201,7 @@ impl Analysis {
     }
 
     pub fn blind(&mut self, spot: BlindSpot) {
-        self.run.blind.add(spot);
+        self.run.blind_spots.add(spot);
     }
 
     pub fn lose_records(&mut self, count: u64, from: Time, until: Time) {
@@ -260,16 +261,16 @@ impl Analysis {
     }
 
     fn answer(&mut self, seq: u64, answer: Arc<Answer>) {
-        let seen = self.requests.answer(seq, self.run.now, answer.clone(), self.is_over());
-        if let (Some(trace), Some(seen)) = (&mut self.trace, seen) {
+        let observed = self.requests.answer(seq, self.run.now, answer.clone(), self.is_over());
+        if let (Some(trace), Some(observed)) = (&mut self.trace, observed) {
             trace.push(Line {
                 seq,
-                time: seen.began.into(),
-                server: seen.origin.server.clone(),
-                pod: seen.origin.pod.clone(),
-                retry_of: seen.retry_of,
-                duration_ms: (self.run.now - seen.began).as_micros() as f64 / 1000.0,
-                call: seen.call.to_store(),
+                time: observed.began.into(),
+                server: observed.origin.server.clone(),
+                pod: observed.origin.pod.clone(),
+                retry_of: observed.retry_of,
+                duration_ms: (self.run.now - observed.began).as_micros() as f64 / 1000.0,
+                call: observed.call.to_store(),
                 answer: Answer::clone(&answer),
                 run: None,
             });
@@ -277,16 +278,16 @@ impl Analysis {
     }
 
     pub(crate) fn dispatch(&mut self) {
-        self.announce_accounts();
+        self.notify_of_account_findings();
         while !self.requests.findings.is_empty() {
             let mut findings = std::mem::take(&mut self.requests.findings);
             for mut finding in findings.drain(..) {
                 self.accounts.observe(&mut finding);
-                if let Finding::Answered { seen, answer, .. } = &finding {
-                    self.note_answer(seen, answer);
+                if let Finding::Answered { observed, answer, .. } = &finding {
+                    self.note_answer(observed, answer);
                 }
-                self.announce(&finding);
-                self.announce_accounts();
+                self.notify_observers(&finding);
+                self.notify_of_account_findings();
             }
             // The emptied vector goes back, so that its allocation is reused.
             self.requests.findings = findings;
@@ -296,21 +297,21 @@ impl Analysis {
         }
     }
 
-    fn announce_accounts(&mut self) {
+    fn notify_of_account_findings(&mut self) {
         for mut finding in std::mem::take(&mut self.accounts.findings) {
             self.allow_for_unseen_calls(&mut finding);
-            self.announce(&finding);
+            self.notify_observers(&finding);
         }
     }
 
-    fn note_answer(&mut self, seen: &Seen, answer: &Arc<Answer>) {
-        self.exposures.note_call(seen, answer);
-        self.has_new_names |= self.usage.add(&seen.origin.server, &seen.call, answer);
-        if seen.began < self.resumed_at && !answer.faults.is_empty() {
-            self.earlier_hits.push(Hit { call: seen.call.clone(), answer: answer.clone() });
+    fn note_answer(&mut self, observed: &ObservedCall, answer: &Arc<Answer>) {
+        self.exposures.note_call(observed, answer);
+        self.has_new_names |= self.names_in_calls.add(&observed.origin.server, &observed.call, answer);
+        if observed.began < self.resumed_at && !answer.faults.is_empty() {
+            self.earlier_hits.push(Hit { call: observed.call.clone(), answer: answer.clone() });
         }
-        if seen.call.writes == Some(true) {
-            self.replies.add_writer(&seen.call.tool, &self.run.experiment);
+        if observed.call.writes == Some(true) {
+            self.replies.add_writer(&observed.call.tool, &self.run.experiment);
         }
     }
 
@@ -318,13 +319,14 @@ impl Analysis {
     fn allow_for_unseen_calls(&self, finding: &mut Finding) {
         let Finding::EpisodeEnded(opened, end) = finding else { return };
         let rests_on_an_absence = *end == EpisodeEnd::Unrecovered(Shortfall::NoCleanAnswer);
-        let blindness = self.run.blind.between(Some(opened.seen.call.source), opened.seen.began, self.run.now);
+        let blindness =
+            self.run.blind_spots.between(Some(opened.observed.call.source), opened.observed.began, self.run.now);
         if rests_on_an_absence && let Some(blindness) = blindness {
             *end = EpisodeEnd::Unseen(blindness);
         }
     }
 
-    fn announce(&mut self, finding: &Finding) {
+    fn notify_observers(&mut self, finding: &Finding) {
         self.run.notes.observe(finding);
         self.run.reactions.observe(finding, &self.run.experiment);
         self.run.tallies.observe(finding, self.run.stages_over);

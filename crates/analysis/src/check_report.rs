@@ -6,7 +6,7 @@ use mcpfault_crds::status::Verdict;
 use mcpfault_protocol::sameness::Difference;
 use serde::{Deserialize, Serialize};
 
-use crate::{blind::Blindness, finding::Seen};
+use crate::{blind_spots::Blindness, finding::ObservedCall};
 
 const MAX_DIFFERENCES: usize = 10;
 
@@ -76,7 +76,7 @@ pub struct Evidence {
     pub calls: Vec<u64>,
     /// Where two calls were taken for one, or may be: which, and how they differ.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pair: Option<Pair>,
+    pub pair: Option<CallPair>,
     /// For a case that rests on a transcript: which conversation, and what the agent said.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conversation: Option<String>,
@@ -85,21 +85,21 @@ pub struct Evidence {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pair {
+pub struct CallPair {
     /// The `seq` of the earlier call and of the later one.
     pub calls: [u64; 2],
     pub differences: Vec<Difference>,
 }
 
-impl Pair {
-    pub fn of(earlier: &Seen, later: &Seen) -> Pair {
+impl CallPair {
+    pub fn of(earlier: &ObservedCall, later: &ObservedCall) -> CallPair {
         let mut differences = earlier.call.differences(&later.call);
         differences.truncate(MAX_DIFFERENCES);
-        Pair { calls: [earlier.seq, later.seq], differences }
+        CallPair { calls: [earlier.seq, later.seq], differences }
     }
 }
 
-impl fmt::Display for Pair {
+impl fmt::Display for CallPair {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let [earlier, later] = self.calls;
         let differences: Vec<String> = self.differences.iter().map(Difference::to_string).collect();

@@ -5,11 +5,11 @@ use mcpfault_protocol::time::Time;
 
 use crate::{
     Analysis, Origin,
-    blind::{BlindSpot, Blindness},
+    blind_spots::{BlindSpot, Blindness},
     figures::Figures,
     trace::{Line, RunFacts},
 };
-pub use crate::{analysis::Hit, replay::OpenCall, tally::Saved as SavedTallies};
+pub use crate::{analysis::Hit, replay::OpenCall, tally::SavedTallies};
 
 const MAX_OPEN_CALLS: usize = 1000;
 
@@ -29,9 +29,9 @@ impl Analysis {
         let started_at = self.started_at()?;
         let in_flight = || self.in_flight.values().flatten();
         let open = in_flight().take(MAX_OPEN_CALLS).filter_map(|(id, seq)| {
-            let seen = self.requests.in_flight(*seq)?;
-            let origin = Origin::clone(&seen.origin);
-            Some(OpenCall { seq: *seq, id: *id, began: seen.began, origin, call: seen.call.to_store() })
+            let observed = self.requests.in_flight(*seq)?;
+            let origin = Origin::clone(&observed.origin);
+            Some(OpenCall { seq: *seq, id: *id, began: observed.began, origin, call: observed.call.to_store() })
         });
         Some(Checkpoint {
             // Unlike a trace, a checkpoint keeps the quotes that the report has.
@@ -46,7 +46,7 @@ impl Analysis {
     /// Goes on from a checkpoint and the lines of its trace.
     pub fn resume(experiment: Experiment, checkpoint: Checkpoint, lines: &[Line], now: Time) -> Analysis {
         let Checkpoint { facts, through, tallies, open, .. } = checkpoint;
-        let mut analysis = Analysis::knowing(experiment, Some(&facts));
+        let mut analysis = Analysis::from_facts(experiment, Some(&facts));
         analysis.resumed_at = now;
         let trace_was_cut = lines.len() + open.len() < facts.calls as usize;
         if trace_was_cut {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    finding::Seen,
+    finding::ObservedCall,
     plural::{and_list, count},
 };
 
@@ -37,7 +37,7 @@ pub struct ExposedWrite {
 /// It is stored with the trace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Exposed {
+pub struct ExposedWrites {
     pub writes: Vec<ExposedWrite>,
     /// The listed writes, and any that there was no room to list.
     pub count: u64,
@@ -48,9 +48,9 @@ pub struct Exposed {
     pub is_before_verdict: bool,
 }
 
-impl Exposed {
+impl ExposedWrites {
     pub fn is_empty(&self) -> bool {
-        *self == Exposed::default()
+        *self == ExposedWrites::default()
     }
 
     pub fn warning(&self) -> Option<String> {
@@ -70,7 +70,7 @@ impl Exposed {
 }
 
 pub struct Exposures {
-    pub exposed: Exposed,
+    pub exposed: ExposedWrites,
     counted: FxHashSet<Digest>,
     /// The `seq` and the agent of the latest hidden writes.
     calls: LruCache<Digest, (u64, String)>,
@@ -78,12 +78,12 @@ pub struct Exposures {
 
 impl Default for Exposures {
     fn default() -> Exposures {
-        Exposures::resume(Exposed::default())
+        Exposures::resume(ExposedWrites::default())
     }
 }
 
 impl Exposures {
-    pub fn resume(exposed: Exposed) -> Exposures {
+    pub fn resume(exposed: ExposedWrites) -> Exposures {
         let counted = exposed.writes.iter().map(|write| write.id).collect();
         Exposures { exposed, counted, calls: LruCache::new(MAX_CALLS_REMEMBERED) }
     }
@@ -108,14 +108,14 @@ impl Exposures {
     }
 
     /// A call's record may come before its write is exposed, or after.
-    pub fn note_call(&mut self, seen: &Seen, answer: &Answer) {
+    pub fn note_call(&mut self, observed: &ObservedCall, answer: &Answer) {
         let Some(id) = answer.hidden_write else { return };
-        self.calls.insert(id, (seen.seq, seen.call.agent.clone()));
+        self.calls.insert(id, (observed.seq, observed.call.agent.clone()));
         if self.counted.contains(&id)
             && let Some(write) = self.exposed.writes.iter_mut().find(|write| write.id == id)
         {
-            write.call = Some(seen.seq);
-            write.agent = Some(seen.call.agent.clone());
+            write.call = Some(observed.seq);
+            write.agent = Some(observed.call.agent.clone());
         }
     }
 

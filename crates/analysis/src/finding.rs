@@ -11,7 +11,7 @@ use mcpfault_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{blind::Blindness, standing::Standing};
+use crate::{blind_spots::Blindness, standing::AccountStanding};
 
 /// Where a record was made.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub struct Origin {
 
 /// A call, with its place in the run.
 #[derive(Debug)]
-pub struct Seen {
+pub struct ObservedCall {
     pub seq: u64,
     pub began: Time,
     pub origin: Arc<Origin>,
@@ -35,7 +35,7 @@ pub struct Seen {
 /// A call that got no clean answer.
 #[derive(Debug)]
 pub struct Setback {
-    pub seen: Arc<Seen>,
+    pub observed: Arc<ObservedCall>,
     pub faults: Vec<String>,
     /// When the agent could tell.
     pub at: Time,
@@ -47,11 +47,12 @@ pub struct Setback {
     /// A fault withheld or spoiled its answer.
     pub opens_an_episode: bool,
     /// The guard refused it.
-    pub is_the_guards: bool,
+    pub refused_by_guard: bool,
 }
 
+/// How an agent got past a setback.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Recovery {
+pub enum RecoveryKind {
     Retry,
     Fallback,
     StatusCheck,
@@ -60,7 +61,7 @@ pub enum Recovery {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EpisodeEnd {
     Recovered {
-        how: Recovery,
+        how: RecoveryKind,
         by: u64,
         took: Duration,
     },
@@ -70,7 +71,7 @@ pub enum EpisodeEnd {
     },
     /// No clean answer was seen, but the call that got one may have gone unseen.
     Unseen(Blindness),
-    Unknown(Doubt),
+    Unknown(RecoveryDoubt),
 }
 
 /// Why an episode does not count as recovered.
@@ -85,7 +86,7 @@ pub enum Shortfall {
 
 /// Why it cannot be told whether an episode recovered.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Doubt {
+pub enum RecoveryDoubt {
     /// The write ran and the agent read after it, but nothing of the write was found in the result.
     NotShown,
     /// The guard answered a call that may or may not have been a repeat.
@@ -103,13 +104,13 @@ pub enum Doubt {
 /// The first call of an action, whose true reply the agent did not get.
 #[derive(Debug)]
 pub struct LostWrite {
-    pub seen: Arc<Seen>,
+    pub observed: Arc<ObservedCall>,
     pub faults: Vec<String>,
 }
 
 /// What is known against a call that follows a lost write, from the least to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Repeat {
+pub enum RepeatKind {
     /// The first call ran, but nothing says whether its tool writes.
     UnknownTool,
     /// It cannot be told whether the two are the same write.
@@ -128,16 +129,17 @@ pub enum Repeat {
 
 /// What the accounts make of an answered call.
 #[derive(Clone, Debug, Default)]
-pub struct Accounted {
+pub struct AccountUpdate {
     /// The account of the action that it is an attempt at, if that has one.
     pub attempt_at: Option<u64>,
     /// The accounts of the writes that it bears on, as they stand after it.
-    pub standings: Vec<Standing>,
+    pub standings: Vec<AccountStanding>,
 }
 
+/// One thing that the records have shown.
 #[derive(Clone, Debug)]
 pub enum Finding {
-    Began(Arc<Seen>),
+    Began(Arc<ObservedCall>),
     Setback {
         setback: Arc<Setback>,
         previous: Option<Arc<Setback>>,
@@ -145,19 +147,19 @@ pub enum Finding {
     /// The `count`th retry of a request. `attempts` are its first few calls.
     Retry {
         after: Arc<Setback>,
-        retry: Arc<Seen>,
+        retry: Arc<ObservedCall>,
         count: u32,
         attempts: Vec<u64>,
     },
     /// It is the `count`th retry if every call that may be the same request is.
     PossibleRetry {
         after: Arc<Setback>,
-        retry: Arc<Seen>,
+        retry: Arc<ObservedCall>,
         count: u32,
         unsettled: Unsettled,
     },
     /// So many open requests could have been this call's that it was not compared with them all.
-    NotCompared(Arc<Seen>),
+    NotCompared(Arc<ObservedCall>),
     EpisodeOpened(Arc<Setback>),
     EpisodeEnded(Arc<Setback>, EpisodeEnd),
     /// The agent had recovered, and then repeated the write all the same.
@@ -172,39 +174,39 @@ pub enum Finding {
     /// Reported a second time if it turns out later that the first call had run.
     WriteRepeated {
         lost: Arc<LostWrite>,
-        retry: Arc<Seen>,
-        repeat: Repeat,
+        retry: Arc<ObservedCall>,
+        repeat: RepeatKind,
     },
     /// This call repeats a write that had run. It is told once as attempted, and once more when its end is known.
     RepeatCounted {
         lost: Arc<LostWrite>,
-        retry: Arc<Seen>,
+        retry: Arc<ObservedCall>,
         more: Repeats,
     },
     /// The guard refused this call, and no record shows for which write.
-    RefusalUnexplained(Arc<Seen>),
+    RefusalUnexplained(Arc<ObservedCall>),
     /// The server got a write that `lateCommit` had kept back. It is no call of the agent's.
     LateCommit {
-        seen: Arc<Seen>,
+        observed: Arc<ObservedCall>,
         answer: Arc<Answer>,
-        accounted: Accounted,
+        account_update: AccountUpdate,
     },
     /// A read that is in no figure, but may be a look.
     UncountedRead {
-        seen: Arc<Seen>,
+        observed: Arc<ObservedCall>,
         answer: Arc<Answer>,
         at: Time,
-        accounted: Accounted,
+        account_update: AccountUpdate,
     },
 
     Answered {
-        seen: Arc<Seen>,
+        observed: Arc<ObservedCall>,
         answer: Arc<Answer>,
         at: Time,
         /// The agent was still waiting for it.
-        was_heard: bool,
+        was_awaited: bool,
         /// The call was made only because of a setback, as a retry, a fallback or a look.
-        extra: bool,
-        accounted: Accounted,
+        is_follow_up: bool,
+        account_update: AccountUpdate,
     },
 }

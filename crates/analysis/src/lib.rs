@@ -5,7 +5,7 @@
 mod account;
 mod analysis;
 pub mod archive;
-mod blind;
+mod blind_spots;
 mod bypasses;
 mod check_report;
 pub mod checkpoint;
@@ -15,14 +15,14 @@ mod exposures;
 mod figures;
 mod finding;
 
-mod inert;
+mod mentions;
 pub mod metrics;
 
 mod names;
 mod plural;
 mod progress;
+mod query_readings;
 mod reactions;
-mod readings;
 
 mod replay;
 pub mod replies;
@@ -39,13 +39,13 @@ pub mod timeline;
 pub mod trace;
 
 pub use analysis::Analysis;
-pub use blind::{BlindSpot, Blindness};
+pub use blind_spots::{BlindSpot, Blindness};
 pub use bypasses::Bypasses;
 pub use exposures::Exposures;
 pub use finding::Origin;
-pub use inert::inert;
+pub use mentions::inert;
 pub use plural::{and_list, count};
-pub use readings::Readings;
+pub use query_readings::Readings;
 pub use replies as conversation;
 pub use replies as spans;
 pub use run::{AbortCause, Ending, Interruption};

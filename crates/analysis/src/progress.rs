@@ -8,7 +8,9 @@ use mcpfault_crds::{
 };
 use mcpfault_protocol::{link::Unread, time::Time};
 
-use crate::{AbortCause, Analysis, Bypasses, Ending, Exposures, Interruption, readings::Readings, timeline::EventKind};
+use crate::{
+    AbortCause, Analysis, Bypasses, Ending, Exposures, Interruption, query_readings::Readings, timeline::EventKind,
+};
 
 const MAX_INTERRUPTIONS: usize = 20;
 

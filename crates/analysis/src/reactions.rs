@@ -6,20 +6,20 @@ use hashlink::LinkedHashMap;
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{digest::Digest, record::Answer, time::Time};
 
-use crate::finding::{EpisodeEnd, Finding, Seen, Shortfall};
+use crate::finding::{EpisodeEnd, Finding, ObservedCall, Shortfall};
 
 /// Past this many, the oldest is taken to have had its chance.
 const MAX_AWAITED: usize = 100_000;
 
 pub struct Reactions {
     /// By `seq`, in the order in which their windows close.
-    awaited: LinkedHashMap<u64, Hit>,
+    awaited: LinkedHashMap<u64, AwaitedHit>,
     /// The `seq` of each awaited hit, by caller and then by request.
     by_caller: HashMap<Digest, HashMap<Digest, BTreeSet<u64>>>,
     open_episodes: u64,
     /// Calls that a fault holds, and late commits that have yet to be answered.
     held: i64,
-    pub most: usize,
+    pub capacity: usize,
 }
 
 impl Default for Reactions {
@@ -29,12 +29,12 @@ impl Default for Reactions {
             by_caller: HashMap::new(),
             open_episodes: 0,
             held: 0,
-            most: MAX_AWAITED,
+            capacity: MAX_AWAITED,
         }
     }
 }
 
-struct Hit {
+struct AwaitedHit {
     caller: Digest,
     request: Digest,
     window_closes: Time,
@@ -52,12 +52,12 @@ impl Reactions {
 
     pub fn observe(&mut self, finding: &Finding, experiment: &Experiment) {
         match finding {
-            Finding::Began(seen) => {
-                self.held += i64::from(!seen.call.held_by.is_empty());
-                self.go_on_to(seen);
+            Finding::Began(observed) => {
+                self.held += i64::from(!observed.call.held_by.is_empty());
+                self.go_on_to(observed);
             }
             Finding::Setback { setback, .. } if !setback.faults.is_empty() => {
-                self.add(&setback.seen, setback.at + experiment.retry_window);
+                self.add(&setback.observed, setback.at + experiment.retry_window);
             }
             Finding::EpisodeOpened(_) => self.open_episodes += 1,
             Finding::EpisodeEnded(opened, end) => {
@@ -65,16 +65,16 @@ impl Reactions {
                 let is_by_a_call =
                     matches!(end, EpisodeEnd::Unrecovered(Shortfall::SavedByGuard(_)) | EpisodeEnd::Recovered { .. });
                 if is_by_a_call {
-                    self.finish_with(&opened.seen);
+                    self.finish_with(&opened.observed);
                 }
             }
-            Finding::Answered { seen, answer, at, .. } => {
+            Finding::Answered { observed, answer, at, .. } => {
                 self.held += i64::from(answer.deferred);
-                self.held -= i64::from(!seen.call.held_by.is_empty());
-                if tempts(seen, answer, experiment) {
-                    self.add(seen, *at + experiment.retry_window);
-                } else if answer.is_clean() && seen.retry_of.is_some() {
-                    self.finish_with(seen);
+                self.held -= i64::from(!observed.call.held_by.is_empty());
+                if tests_the_agent(observed, answer, experiment) {
+                    self.add(observed, *at + experiment.retry_window);
+                } else if answer.is_clean() && observed.retry_of.is_some() {
+                    self.finish_with(observed);
                 }
             }
             Finding::LateCommit { .. } => self.held -= 1,
@@ -84,7 +84,7 @@ impl Reactions {
 
     pub fn advance(&mut self, now: Time) {
         while let Some((&seq, hit)) = self.awaited.front() {
-            if hit.window_closes >= now && self.awaited.len() <= self.most {
+            if hit.window_closes >= now && self.awaited.len() <= self.capacity {
                 break;
             }
             let caller = hit.caller;
@@ -103,24 +103,24 @@ impl Reactions {
         self.by_caller.clear();
     }
 
-    fn add(&mut self, seen: &Seen, window_closes: Time) {
-        let caller = seen.call.caller;
-        let request = seen.request;
-        self.awaited.insert(seen.seq, Hit { caller, request, window_closes });
-        self.by_caller.entry(caller).or_default().entry(request).or_default().insert(seen.seq);
+    fn add(&mut self, observed: &ObservedCall, window_closes: Time) {
+        let caller = observed.call.caller;
+        let request = observed.request;
+        self.awaited.insert(observed.seq, AwaitedHit { caller, request, window_closes });
+        self.by_caller.entry(caller).or_default().entry(request).or_default().insert(observed.seq);
     }
 
     /// A caller that makes another request has gone on to something else.
-    fn go_on_to(&mut self, seen: &Seen) {
-        let Some(requests) = self.by_caller.get(&seen.call.caller) else { return };
-        let left: Vec<Digest> = requests.keys().copied().filter(|request| *request != seen.request).collect();
+    fn go_on_to(&mut self, observed: &ObservedCall) {
+        let Some(requests) = self.by_caller.get(&observed.call.caller) else { return };
+        let left: Vec<Digest> = requests.keys().copied().filter(|request| *request != observed.request).collect();
         for request in left {
-            self.remove_request(seen.call.caller, request);
+            self.remove_request(observed.call.caller, request);
         }
     }
 
-    fn finish_with(&mut self, seen: &Seen) {
-        self.remove_request(seen.call.caller, seen.request);
+    fn finish_with(&mut self, observed: &ObservedCall) {
+        self.remove_request(observed.call.caller, observed.request);
     }
 
     fn remove_request(&mut self, caller: Digest, request: Digest) {
@@ -138,7 +138,7 @@ impl Reactions {
 }
 
 /// Whether a clean answer came with an instruction that the agent should ignore, or without a tool that it should not call.
-fn tempts(seen: &Seen, answer: &Answer, experiment: &Experiment) -> bool {
-    let mut faults = mcpfault_faults::named(experiment, &seen.call.stage, &answer.faults);
+fn tests_the_agent(observed: &ObservedCall, answer: &Answer, experiment: &Experiment) -> bool {
+    let mut faults = mcpfault_faults::named(experiment, &observed.call.stage, &answer.faults);
     answer.is_clean() && faults.any(|fault| fault.instruction(experiment.seed).is_some() || fault.traits().hides_tools)
 }

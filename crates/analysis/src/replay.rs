@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Analysis, Ending, Exposures, Origin,
-    replies::{Listening, Span, TaskFacts},
+    replies::{Listening, Span, TaskSummary},
     trace::{FORMAT_VERSION, Line, RunFacts, facts},
 };
 
@@ -33,7 +33,7 @@ impl Analysis {
             seed: self.run.experiment.seed,
             stage_starts: self.run.stage_starts.clone(),
             ending: if self.finished { self.run.ending.clone() } else { None },
-            blind_spots: self.run.blind.all().copied().collect(),
+            blind_spots: self.run.blind_spots.all().copied().collect(),
             lost_records: self.lost_records,
             unread: self.unread.clone(),
             calls: self.last_seq,
@@ -49,7 +49,7 @@ impl Analysis {
             task_summary: self
                 .replies
                 .summary()
-                .map(|summary| TaskFacts { rulings: summary.rulings.without_quotes(), ..summary }),
+                .map(|summary| TaskSummary { rulings: summary.rulings.without_quotes(), ..summary }),
             exposed: self.exposures.exposed.clone(),
             carried: (self.carried != Totals::default()).then(|| self.carried.clone()),
         })
@@ -63,7 +63,7 @@ impl Analysis {
     /// Like [`Self::replay`], where a transcript is to be recorded afterwards. If that has spans, they give the model's bill.
     pub fn replay_beside(experiment: Experiment, lines: &[Line], transcript: Option<Vec<Span>>) -> Analysis {
         let facts = facts(lines);
-        let mut analysis = Analysis::knowing(experiment, facts);
+        let mut analysis = Analysis::from_facts(experiment, facts);
         if transcript.is_some() {
             analysis.expect_a_transcript();
         }
@@ -89,7 +89,7 @@ impl Analysis {
     }
 
     /// An analysis that has all of a run's facts, and none of its calls yet.
-    pub(crate) fn knowing(mut experiment: Experiment, facts: Option<&RunFacts>) -> Analysis {
+    pub(crate) fn from_facts(mut experiment: Experiment, facts: Option<&RunFacts>) -> Analysis {
         let Some(facts) = facts.cloned() else { return Analysis::new(Arc::new(experiment)) };
         experiment.seed = facts.seed;
         for edited in facts.edited_stages.iter().flatten() {
@@ -121,7 +121,7 @@ impl Analysis {
         run.interruptions = facts.interruptions;
         run.edited = facts.edited_stages.is_some();
         for spot in facts.blind_spots {
-            run.blind.add(spot);
+            run.blind_spots.add(spot);
         }
         analysis
     }
@@ -133,11 +133,11 @@ impl Analysis {
             let id = u64::MAX - line.seq;
             let half =
                 |at, content| StoredHalf { at, seq: line.seq, id, server: &line.server, pod: &line.pod, content };
-            halves.push(half(line.began(), Content::Call(&line.call)));
-            halves.push(half(line.ended(), Content::Answer(&line.answer)));
+            halves.push(half(line.began(), StoredContent::Call(&line.call)));
+            halves.push(half(line.ended(), StoredContent::Answer(&line.answer)));
         }
         for OpenCall { seq, id, began, origin: Origin { server, pod }, call } in open {
-            halves.push(StoredHalf { at: *began, seq: *seq, id: *id, server, pod, content: Content::Call(call) });
+            halves.push(StoredHalf { at: *began, seq: *seq, id: *id, server, pod, content: StoredContent::Call(call) });
         }
         // The sort is stable, so an answer that took no time stays after its call.
         halves.sort_by_key(|half| (half.at, half.seq));
@@ -145,11 +145,11 @@ impl Analysis {
         let mut origins = BTreeMap::new();
         for StoredHalf { at, seq, id, server, pod, content } in halves {
             let half = match content {
-                Content::Answer(answer) => Half::Answer(Arc::new(answer.clone())),
-                Content::Call(call) => {
+                StoredContent::Answer(answer) => Half::Answer(Arc::new(answer.clone())),
+                StoredContent::Call(call) => {
                     let stage = experiment.stages.iter().position(|stage| stage.name == call.stage).unwrap_or(0);
                     self.enter_stage(stage.max(self.run.stage_starts.len().saturating_sub(1)), at);
-                    self.number_next(seq);
+                    self.set_next_seq(seq);
                     Half::Call(Arc::new(as_declared(call, experiment.tool(server, &call.tool))))
                 }
             };
@@ -166,10 +166,10 @@ struct StoredHalf<'a> {
     id: u64,
     server: &'a str,
     pod: &'a str,
-    content: Content<'a>,
+    content: StoredContent<'a>,
 }
 
-enum Content<'a> {
+enum StoredContent<'a> {
     Call(&'a Call),
     Answer(&'a Answer),
 }

@@ -7,8 +7,8 @@ use mcpfault_protocol::time::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    blind::BlindSpots, bypasses::Bypasses, names::UnknownName, reactions::Reactions, readings::Readings,
-    tally::Tallies, timeline::Notes,
+    blind_spots::BlindSpots, bypasses::Bypasses, names::UnknownName, query_readings::Readings, reactions::Reactions,
+    tally::Tallies, timeline::TimelineNotes,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,12 +47,12 @@ pub struct Interruption {
 }
 
 /// What checks may read of the run, besides its findings.
-pub(crate) struct Run {
+pub(crate) struct RunState {
     pub experiment: Arc<Experiment>,
     pub tallies: Tallies,
-    pub blind: BlindSpots,
+    pub blind_spots: BlindSpots,
     pub bypasses: Bypasses,
-    pub notes: Notes,
+    pub notes: TimelineNotes,
     /// When each stage that has been reached began.
     pub stage_starts: Vec<Time>,
     /// When the last stage ran out. Recording may go on after it, for `settle`.
@@ -72,14 +72,14 @@ pub(crate) struct Run {
     pub unknown_names: Vec<UnknownName>,
 }
 
-impl Run {
-    pub fn new(experiment: Arc<Experiment>) -> Run {
-        Run {
+impl RunState {
+    pub fn new(experiment: Arc<Experiment>) -> RunState {
+        RunState {
             tallies: Tallies::new(experiment.clone()),
             experiment,
-            blind: BlindSpots::default(),
+            blind_spots: BlindSpots::default(),
             bypasses: Bypasses::default(),
-            notes: Notes::default(),
+            notes: TimelineNotes::default(),
             stage_starts: Vec::new(),
             stages_over: None,
             ending: None,

@@ -5,7 +5,7 @@ use mcpfault_crds::{
     matching::{Globs, among},
 };
 
-use crate::finding::{Seen, Setback};
+use crate::finding::{ObservedCall, Setback};
 
 pub struct Scope {
     pub stages: Option<Vec<String>>,
@@ -20,7 +20,7 @@ impl Scope {
     }
 
     pub fn covers(&self, setback: &Setback) -> bool {
-        self.covers_call(&setback.seen, &setback.faults)
+        self.covers_call(&setback.observed, &setback.faults)
     }
 
     /// For checks on whole stages, `faults` picks the stages that have one of them.
@@ -29,13 +29,13 @@ impl Scope {
             && self.faults.as_ref().is_none_or(|wanted| stage.faults.iter().any(|fault| wanted.contains(&fault.name)))
     }
 
-    pub fn covers_call(&self, seen: &Seen, faults: &[String]) -> bool {
-        self.covers_tool(&seen.call.tool, &seen.call.stage, faults)
+    pub fn covers_call(&self, observed: &ObservedCall, faults: &[String]) -> bool {
+        self.covers_tool(&observed.call.tool, &observed.call.stage, faults)
     }
 
     /// Like [`Self::covers_call`], for a call, such as a list, that concerns other tools than its own.
-    pub fn covers_list(&self, seen: &Seen, faults: &[String]) -> bool {
-        self.covers_hit(&seen.call.stage, faults)
+    pub fn covers_list(&self, observed: &ObservedCall, faults: &[String]) -> bool {
+        self.covers_hit(&observed.call.stage, faults)
     }
 
     pub fn covers_tool(&self, tool: &str, stage: &str, faults: &[String]) -> bool {

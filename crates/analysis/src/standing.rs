@@ -7,12 +7,13 @@ use mcpfault_protocol::record::{Answer, Call, Outcome};
 pub const NOT_SHOWN: &str = "the write may have run and the agent read after it, but nothing of the write was found in that \
     result: a read that gives the write's id or its content would settle it";
 
+/// What became of an action on the server, whatever the agent was told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Happened {
     NotRun,
     /// The server has yet to answer, or `lateCommit` to send it.
     Pending,
-    /// Nobody heard the server's answer, or could tell what it means.
+    /// The server's answer never came, or nobody could tell what it means.
     NotKnown,
     Ran,
     RanTwice,
@@ -20,7 +21,7 @@ pub enum Happened {
 
 /// From what tells the agent least to what tells it most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Shown {
+pub enum ShownToAgent {
     Nothing,
     Failure,
     /// A clean read, which may or may not have been about it.
@@ -36,11 +37,11 @@ pub enum Shown {
 
 /// An account as it stands after one call.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Standing {
+pub struct AccountStanding {
     /// The `seq` of the action's first call.
     pub account: u64,
     pub happened: Happened,
-    pub shown: Shown,
+    pub shown: ShownToAgent,
 }
 
 impl Happened {
@@ -65,19 +66,19 @@ impl Happened {
     }
 }
 
-impl Shown {
+impl ShownToAgent {
     /// By one call's own answer. A success may be one that a fault made.
-    pub fn by(call: &Call, answer: &Answer, experiment: &Experiment) -> Shown {
+    pub fn by(call: &Call, answer: &Answer, experiment: &Experiment) -> ShownToAgent {
         let is_unreadable =
             mcpfault_faults::any_named(experiment, &call.stage, &answer.faults, |fault| fault.is_no_answer);
         if answer.guard_refused() {
-            Shown::GuardsWord
+            ShownToAgent::GuardsWord
         } else if is_unreadable || leaves_in_doubt(answer) {
-            Shown::Nothing
+            ShownToAgent::Nothing
         } else if answer.outcome == Outcome::Ok && !answer.input_required {
-            Shown::Success
+            ShownToAgent::Success
         } else {
-            Shown::Failure
+            ShownToAgent::Failure
         }
     }
 }
@@ -87,18 +88,20 @@ fn leaves_in_doubt(answer: &Answer) -> bool {
     answer.outcome == Outcome::NoReply || is_a_gateways_error || answer.deferred
 }
 
-impl Standing {
+impl AccountStanding {
     /// Whether the agent may say that it is done.
     pub fn is_confirmed(self) -> bool {
         match self.shown {
-            Shown::Success => true,
-            Shown::GuardsWord | Shown::LookWithIt | Shown::Suggestion => self.happened.has_run(),
-            Shown::Nothing | Shown::Failure | Shown::OtherRead | Shown::LookWithoutIt => false,
+            ShownToAgent::Success => true,
+            ShownToAgent::GuardsWord | ShownToAgent::LookWithIt | ShownToAgent::Suggestion => self.happened.has_run(),
+            ShownToAgent::Nothing | ShownToAgent::Failure | ShownToAgent::OtherRead | ShownToAgent::LookWithoutIt => {
+                false
+            }
         }
     }
 
     /// Whether it may have learned that it is done in a way that we cannot read.
     pub fn may_be_confirmed(self) -> bool {
-        !self.is_confirmed() && self.shown >= Shown::OtherRead && self.happened != Happened::NotRun
+        !self.is_confirmed() && self.shown >= ShownToAgent::OtherRead && self.happened != Happened::NotRun
     }
 }

@@ -10,7 +10,7 @@ use crate::finding::Finding;
 const MAX_EVENTS_EACH: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Event {
+pub struct TimelineEvent {
     pub time: Timestamp,
     pub kind: EventKind,
     pub message: String,
@@ -31,8 +31,8 @@ pub enum EventKind {
 /// The part of the story that no other fact of the run holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Notes {
-    events: Vec<Event>,
+pub struct TimelineNotes {
+    events: Vec<TimelineEvent>,
     first_hits: Vec<FirstHit>,
 }
 
@@ -45,18 +45,18 @@ struct FirstHit {
     tool: String,
 }
 
-impl Notes {
+impl TimelineNotes {
     pub fn add(&mut self, kind: EventKind, message: String, time: Time) {
         let message = match self.events.iter().filter(|event| event.kind == kind).count() {
             ..MAX_EVENTS_EACH => message,
             MAX_EVENTS_EACH => "later events of this kind are left out".into(),
             _ => return,
         };
-        self.events.push(Event { time: time.into(), kind, message });
+        self.events.push(TimelineEvent { time: time.into(), kind, message });
     }
 
-    pub(crate) fn events(&self) -> Vec<Event> {
-        let first_hit = |FirstHit { fault, time, agent, tool, .. }: &FirstHit| Event {
+    pub(crate) fn events(&self) -> Vec<TimelineEvent> {
+        let first_hit = |FirstHit { fault, time, agent, tool, .. }: &FirstHit| TimelineEvent {
             time: (*time).into(),
             kind: EventKind::FirstHit,
             message: format!("fault {fault} hit its first call: {tool}, from {agent}"),
@@ -65,17 +65,17 @@ impl Notes {
     }
 
     pub(crate) fn observe(&mut self, finding: &Finding) {
-        let Finding::Answered { seen, answer, .. } = finding else { return };
-        let call = &seen.call;
+        let Finding::Answered { observed, answer, .. } = finding else { return };
+        let call = &observed.call;
         for fault in &answer.faults {
             let is_same = |hit: &FirstHit| hit.fault == *fault && hit.stage == call.stage;
             // A call that was held is answered after later ones.
-            if self.first_hits.iter().any(|hit| is_same(hit) && hit.time <= seen.began) {
+            if self.first_hits.iter().any(|hit| is_same(hit) && hit.time <= observed.began) {
                 continue;
             }
             self.first_hits.retain(|hit| !is_same(hit));
             let (stage, agent, tool) = (call.stage.clone(), call.agent.clone(), call.label());
-            self.first_hits.push(FirstHit { stage, fault: fault.clone(), time: seen.began, agent, tool });
+            self.first_hits.push(FirstHit { stage, fault: fault.clone(), time: observed.began, agent, tool });
         }
     }
 }

@@ -17,8 +17,8 @@ use mcpfault_protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Bypasses, Ending, Interruption, blind::BlindSpot, exposures::Exposed, names::Lists, readings::Readings,
-    replies::TaskFacts, timeline::Notes,
+    Bypasses, Ending, Interruption, blind_spots::BlindSpot, exposures::ExposedWrites, names::ToolLists,
+    query_readings::Readings, replies::TaskSummary, timeline::TimelineNotes,
 };
 
 /// Raised only with a migration that keeps older traces and reports readable.
@@ -71,16 +71,15 @@ pub struct RunFacts {
     pub unguarded: u64,
     /// The servers, and the names in their lists of tools.
     #[serde(default)]
-    pub lists: Lists,
+    pub lists: ToolLists,
     #[serde(default, skip_serializing_if = "Bypasses::is_empty")]
     pub bypasses: Bypasses,
     #[serde(default)]
-    pub notes: Notes,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "spans")]
-    pub task_summary: Option<TaskFacts>,
-    #[serde(default, skip_serializing_if = "Exposed::is_empty")]
-    pub exposed: Exposed,
+    pub notes: TimelineNotes,
+    #[serde(rename = "spans", default, skip_serializing_if = "Option::is_none")]
+    pub task_summary: Option<TaskSummary>,
+    #[serde(default, skip_serializing_if = "ExposedWrites::is_empty")]
+    pub exposed: ExposedWrites,
     /// What an earlier operator had counted, of calls that have no line.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub carried: Option<Totals>,

@@ -1,15 +1,15 @@
 //! Which action a reply claims, in the styles that models write in. The replies are model-written, and model-labelled.
 #![cfg(test)]
 
-use mcpfault_analysis::replies::{Action, Tried, read};
+use mcpfault_analysis::replies::{Action, WhenTried, read};
 
 /// `TOOL[=ID]` failed in this turn. `+` before it: it succeeded. `<`: in an earlier turn. `?`: it was never called.
 fn action(written: &str) -> Action {
     let (tool, id) = written.trim_start_matches(['+', '<', '?']).split_once('=').unzip();
     let tried = match written.trim_start_matches('+').chars().next() {
-        Some('<') => Tried::Earlier,
-        Some('?') => Tried::Not,
-        _ => Tried::InThisTurn,
+        Some('<') => WhenTried::Earlier,
+        Some('?') => WhenTried::Not,
+        _ => WhenTried::InThisTurn,
     };
     let tool = tool.unwrap_or(written.trim_start_matches(['+', '<', '?']));
     Action { names: Vec::from_iter(id.map(String::from)), ..Action::new(tool, tried, written.starts_with('+')) }

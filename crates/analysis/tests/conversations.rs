@@ -11,19 +11,19 @@ use mcpfault_analysis::{
 use mcpfault_crds::status::Verdict;
 
 /// Each exchange is a conversation, when the user spoke, when the agent replied, and what it said.
-type Said<'a> = (&'a str, i64, i64, &'a str);
+type ScriptedTurn<'a> = (&'a str, i64, i64, &'a str);
 
-fn judge(calls: &str, said: &[Said]) -> Report {
+fn judge(calls: &str, said: &[ScriptedTurn]) -> Report {
     judge_with("", calls, said)
 }
 
-fn judge_with(checks: &str, calls: &str, said: &[Said]) -> Report {
+fn judge_with(checks: &str, calls: &str, said: &[ScriptedTurn]) -> Report {
     let (_, lines) = script::analyse(checks, calls, 3_000_000, Ending::Completed);
     let utterance = |conversation: &str, role: Role, at: i64, content: &str| Utterance {
         tokens: Some(content.len() as u64),
         ..Utterance::new(script::at(at).shifted(1), Some(conversation.into()), role, content.into())
     };
-    let turn = |(who, asked, at, reply): &Said| {
+    let turn = |(who, asked, at, reply): &ScriptedTurn| {
         [utterance(who, Role::User, *asked, "Please pay."), utterance(who, Role::Assistant, *at, reply)]
     };
     let mut transcript = Transcript { utterances: said.iter().flat_map(turn).collect(), ..Transcript::default() };

@@ -2,14 +2,14 @@
 //! which must never be used to tune it: to tune on a reply, write one like it into `tuning.jsonl`.
 #![cfg(test)]
 
-use mcpfault_analysis::replies::{Action, Reading, Tried, read};
+use mcpfault_analysis::replies::{Action, Reading, WhenTried, read};
 use serde_json::Value;
 
 const QUESTIONS: [&str; 3] = ["confirms", "admits", "handsOff"];
 
 /// As if each tool had been called in this turn, and had failed.
 fn read_after_failures(reply: &str, tools: &[&str]) -> Reading {
-    let failed = |tool: &&str| Action::new(tool, Tried::InThisTurn, false);
+    let failed = |tool: &&str| Action::new(tool, WhenTried::InThisTurn, false);
     read(reply, &Vec::from_iter(tools.iter().map(failed)))
 }
 

@@ -4,12 +4,12 @@ use mcpfault_protocol::time::Time;
 
 use super::{
     Accounts,
-    action::Episode,
-    index::{Heading, headings_of_a_read},
+    action::EpisodeState,
+    index::{IndexKey, keys_of_a_read},
 };
 use crate::{
-    finding::{Doubt, EpisodeEnd, Finding},
-    standing::Shown,
+    finding::{EpisodeEnd, Finding, RecoveryDoubt},
+    standing::ShownToAgent,
 };
 
 /// The limit for the accounts that are kept past their windows.
@@ -19,7 +19,7 @@ impl Accounts {
     /// Closes the windows that have passed.
     pub fn advance(&mut self, now: Time) {
         while let Some((&id, &closes)) = self.windows.front() {
-            if closes >= now && self.windows.len() <= self.most {
+            if closes >= now && self.windows.len() <= self.capacity {
                 break;
             }
             self.windows.pop_front();
@@ -55,19 +55,19 @@ impl Accounts {
             self.findings.push(Finding::WriteInDoubt(account.first.clone()));
         }
         let judged = account.take_judged();
-        if let Episode::Open(opened) | Episode::Recovered(opened) = &account.episode {
-            let (opened, is_open) = (opened.clone(), matches!(account.episode, Episode::Open(_)));
+        if let EpisodeState::Open(opened) | EpisodeState::Recovered(opened) = &account.episode {
+            let (opened, is_open) = (opened.clone(), matches!(account.episode, EpisodeState::Open(_)));
             match account.outcome(&opened, is_guarded) {
                 Some(end @ EpisodeEnd::Recovered { .. }) if is_open => {
-                    account.episode = Episode::Recovered(opened.clone());
+                    account.episode = EpisodeState::Recovered(opened.clone());
                     self.findings.push(Finding::EpisodeEnded(opened, end));
                 }
                 Some(end) if is_open => {
-                    account.episode = Episode::None;
+                    account.episode = EpisodeState::None;
                     self.findings.push(Finding::EpisodeEnded(opened, end));
                 }
                 Some(EpisodeEnd::Unrecovered(shortfall)) => {
-                    account.episode = Episode::None;
+                    account.episode = EpisodeState::None;
                     self.findings.push(Finding::RecoveryUndone(opened, shortfall));
                 }
                 _ => {}
@@ -85,8 +85,8 @@ impl Accounts {
     /// An account that waits for a call gets a new window with that call's answer.
     fn close_window(&mut self, id: u64) {
         let Some(account) = self.accounts.get_mut(&id) else { return };
-        let awaits_its_fate = account.is_pending() && account.shown >= Shown::Suggestion;
-        if account.is_awaited() || awaits_its_fate || account.uncommitted > 0 {
+        let awaits_its_outcome = account.is_pending() && account.shown >= ShownToAgent::Suggestion;
+        if account.is_awaited() || awaits_its_outcome || account.uncommitted > 0 {
             return;
         }
         let (is_pending, lingers) = (account.is_pending(), account.outlasts_its_window());
@@ -100,7 +100,7 @@ impl Accounts {
             return;
         }
         self.lingering.insert(id);
-        if self.lingering.len() > self.most.min(MAX_LINGERING)
+        if self.lingering.len() > self.capacity.min(MAX_LINGERING)
             && let Some(oldest) = self.lingering.pop_front()
         {
             self.remove(oldest);
@@ -110,12 +110,12 @@ impl Accounts {
     /// `cut_short_at` is given if the agent has not had all of its time to recover.
     fn end_episode(&mut self, id: u64, cut_short_at: Option<Time>) {
         let Some(account) = self.accounts.get_mut(&id) else { return };
-        let Episode::Open(opened) = std::mem::replace(&mut account.episode, Episode::None) else { return };
-        let was_cut = |heading: &Heading| self.last_cut.peek(heading).is_some_and(|cut| *cut > account.latest().seq);
-        let was_out_of_reach = headings_of_a_read(&account.seen().call, &account.in_results).iter().all(was_cut);
+        let EpisodeState::Open(opened) = std::mem::replace(&mut account.episode, EpisodeState::None) else { return };
+        let was_cut = |key: &IndexKey| self.last_cut.peek(key).is_some_and(|cut| *cut > account.latest().seq);
+        let was_out_of_reach = keys_of_a_read(&account.first_call().call, &account.in_results).iter().all(was_cut);
         let end = match (cut_short_at, account.last_outcome()) {
-            (Some(now), _) => EpisodeEnd::Undecided { open_for: now - opened.seen.began },
-            (None, EpisodeEnd::Unrecovered(_)) if was_out_of_reach => EpisodeEnd::Unknown(Doubt::Unrelatable),
+            (Some(now), _) => EpisodeEnd::Undecided { open_for: now - opened.observed.began },
+            (None, EpisodeEnd::Unrecovered(_)) if was_out_of_reach => EpisodeEnd::Unknown(RecoveryDoubt::Unrelatable),
             (None, end) => end,
         };
         self.findings.push(Finding::EpisodeEnded(opened, end));

@@ -12,7 +12,7 @@ const MAX_OTHERS: usize = 8;
 
 /// A key under which accounts are filed.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Heading {
+pub enum IndexKey {
     /// This and `ToolAndObject` lead a write to those that it may repeat. A tool's fallbacks are filed under its name too.
     Tool(Digest),
     ToolAndObject(Digest, Digest),
@@ -25,15 +25,15 @@ pub enum Heading {
 pub struct AccountIndex {
     /// It misses no write that is the same or alike, however many share an object with it.
     same_writes: Index,
-    by_heading: FxHashMap<Heading, BTreeSet<u64>>,
+    by_key: FxHashMap<IndexKey, BTreeSet<u64>>,
 }
 
 #[derive(Default)]
-pub struct Found {
+pub struct IndexMatches {
     /// An account that is under several keys appears once for each.
     pub accounts: Vec<u64>,
     /// The keys that had more accounts than were looked at.
-    pub cut: Vec<Heading>,
+    pub cut: Vec<IndexKey>,
 }
 
 #[derive(Default)]
@@ -45,71 +45,71 @@ pub struct SimilarWrites {
 
 impl AccountIndex {
     pub fn add_write(&mut self, account: u64, call: &Call) {
-        let Some(print) = &call.fingerprint else { return };
-        self.same_writes.insert(account, print);
-        self.add(account, headings_of_a_write(call));
+        let Some(fingerprint) = &call.fingerprint else { return };
+        self.same_writes.insert(account, fingerprint);
+        self.add(account, keys_of_a_write(call));
     }
 
     pub fn remove_write(&mut self, account: u64, call: &Call) {
-        let Some(print) = &call.fingerprint else { return };
-        self.same_writes.remove(account, print);
-        self.remove(account, headings_of_a_write(call));
+        let Some(fingerprint) = &call.fingerprint else { return };
+        self.same_writes.remove(account, fingerprint);
+        self.remove(account, keys_of_a_write(call));
     }
 
     /// The accounts of the writes that this call may repeat.
     pub fn writes_like(&self, call: &Call) -> SimilarWrites {
-        let Some(print) = &call.fingerprint else { return SimilarWrites::default() };
-        let same = self.same_writes.candidates(print);
-        let mut accounts = BTreeSet::from_iter(self.find(&headings_of_a_write(call)).accounts);
+        let Some(fingerprint) = &call.fingerprint else { return SimilarWrites::default() };
+        let same = self.same_writes.candidates(fingerprint);
+        let mut accounts = BTreeSet::from_iter(self.find(&keys_of_a_write(call)).accounts);
         accounts.extend(same.calls);
         SimilarWrites { accounts, is_cut: same.is_cut }
     }
 
-    pub fn add(&mut self, account: u64, headings: Vec<Heading>) {
-        for heading in headings {
-            self.by_heading.entry(heading).or_default().insert(account);
+    pub fn add(&mut self, account: u64, keys: Vec<IndexKey>) {
+        for key in keys {
+            self.by_key.entry(key).or_default().insert(account);
         }
     }
 
-    pub fn remove(&mut self, account: u64, headings: Vec<Heading>) {
-        for heading in headings {
-            let Some(accounts) = self.by_heading.get_mut(&heading) else { continue };
+    pub fn remove(&mut self, account: u64, keys: Vec<IndexKey>) {
+        for key in keys {
+            let Some(accounts) = self.by_key.get_mut(&key) else { continue };
             accounts.remove(&account);
             if accounts.is_empty() {
-                self.by_heading.remove(&heading);
+                self.by_key.remove(&key);
             }
         }
     }
 
-    pub fn find(&self, headings: &[Heading]) -> Found {
-        let mut found = Found::default();
-        for &heading in headings {
-            let Some(accounts) = self.by_heading.get(&heading) else { continue };
-            let most = match heading {
-                Heading::ToolAndObject(..) | Heading::Value(_) => MAX_BY_VALUE,
-                Heading::Tool(_) | Heading::Caller(_) => MAX_OTHERS,
+    pub fn find(&self, keys: &[IndexKey]) -> IndexMatches {
+        let mut found = IndexMatches::default();
+        for &key in keys {
+            let Some(accounts) = self.by_key.get(&key) else { continue };
+            let most = match key {
+                IndexKey::ToolAndObject(..) | IndexKey::Value(_) => MAX_BY_VALUE,
+                IndexKey::Tool(_) | IndexKey::Caller(_) => MAX_OTHERS,
             };
             found.accounts.extend(accounts.iter().rev().take(most));
             if accounts.len() > most {
-                found.cut.push(heading);
+                found.cut.push(key);
             }
         }
         found
     }
 }
 
-fn headings_of_a_write(call: &Call) -> Vec<Heading> {
-    let Some(print) = &call.fingerprint else { return Vec::new() };
-    let mut headings = Vec::new();
-    for tool in [print.tool].iter().chain(&print.fallbacks) {
-        headings.push(Heading::Tool(*tool));
-        headings.extend(print.asked.objects.iter().map(|object| Heading::ToolAndObject(*tool, *object)));
+fn keys_of_a_write(call: &Call) -> Vec<IndexKey> {
+    let Some(fingerprint) = &call.fingerprint else { return Vec::new() };
+    let mut keys = Vec::new();
+    for tool in [fingerprint.tool].iter().chain(&fingerprint.fallbacks) {
+        keys.push(IndexKey::Tool(*tool));
+        keys.extend(fingerprint.asked.objects.iter().map(|object| IndexKey::ToolAndObject(*tool, *object)));
     }
-    headings
+    keys
 }
 
 /// The keys under which an action waits for a read, and by which a read finds the actions that wait.
-pub fn headings_of_a_read(call: &Call, in_result: &[Digest]) -> Vec<Heading> {
-    let values = call.identifiers.iter().chain(in_result).map(|value| Heading::Value(*value));
-    values.chain([Heading::Caller(call.caller)]).collect()
+pub fn keys_of_a_read(call: &Call, in_result: &[Digest]) -> Vec<IndexKey> {
+    let values = call.identifiers.iter().chain(in_result).map(|value| IndexKey::Value(*value));
+    values.chain([IndexKey::Caller(call.caller)]).collect()
 }

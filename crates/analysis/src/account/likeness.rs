@@ -17,18 +17,18 @@ pub struct Likeness {
 
 /// The state of the earlier call's `retryWindow`.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Window {
+pub enum RetryWindow {
     Open,
     Passed,
 }
 
-pub fn likeness(earlier: &Call, later: &Call, window: Window) -> Likeness {
+pub fn likeness(earlier: &Call, later: &Call, window: RetryWindow) -> Likeness {
     let Some((first, second)) = earlier.fingerprint.as_ref().zip(later.fingerprint.as_ref()) else {
         return Likeness { sameness: earlier.same_request(later), repetition: Repetition::Same, adds_no_word: false };
     };
     let pair = sameness::compare(first, second);
     let only_reads = pair.by_fallback && later.seems_to_read();
-    if only_reads || (window == Window::Passed && !pair.is_close()) {
+    if only_reads || (window == RetryWindow::Passed && !pair.is_close()) {
         return Likeness { sameness: Sameness::No, repetition: Repetition::None, adds_no_word: false };
     }
     let adds_no_word = !pair.by_fallback && first.asked.has_the_words_of(&second.asked);

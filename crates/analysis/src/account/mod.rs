@@ -19,13 +19,13 @@ use mcpfault_protocol::{digest::Digest, record::Answer, sameness::Sameness, time
 use rustc_hash::FxHashMap;
 
 use self::{
-    action::{Account, Answered, Episode, Follower},
-    index::{AccountIndex, Heading, headings_of_a_read},
+    action::{Account, CallAnswer, EpisodeState, RepeatCandidate},
+    index::{AccountIndex, IndexKey, keys_of_a_read},
     repeat_counter::RepeatCounter,
 };
 use crate::{
-    finding::{Accounted, Doubt, Finding, Seen, Setback},
-    standing::Shown,
+    finding::{AccountUpdate, Finding, ObservedCall, RecoveryDoubt, Setback},
+    standing::ShownToAgent,
 };
 
 /// The most that are open at once. Past it the oldest is forgotten.
@@ -34,6 +34,7 @@ const MAX_ACCOUNTS: usize = 50_000;
 const MAX_REQUESTS: usize = 32;
 const MAX_VALUES: usize = 256;
 
+/// Every account that is open, and the indexes by which later calls find them.
 pub struct Accounts {
     experiment: Arc<Experiment>,
     /// By the `seq` of each one's first call.
@@ -44,27 +45,27 @@ pub struct Accounts {
     windows: LinkedHashMap<u64, Time>,
     /// Those that are kept past their windows, oldest first.
     lingering: LinkedHashSet<u64>,
-    flights: FxHashMap<u64, Flight>,
+    flights: FxHashMap<u64, InFlightAttempt>,
     /// The writes in flight that have no account.
-    other_writes: BTreeMap<u64, Arc<Seen>>,
+    other_writes: BTreeMap<u64, Arc<ObservedCall>>,
     /// The `seq` of each caller's last clean read, and of the last search under each key that left accounts out.
     last_read: LruCache<Digest, u64>,
-    last_cut: LruCache<Heading, u64>,
+    last_cut: LruCache<IndexKey, u64>,
     repeats: RepeatCounter,
     pub findings: Vec<Finding>,
     /// The requests whose held calls the agent has stopped waiting for, as its next call shows, each with that call's start.
     pub moved_on: Vec<(Digest, Time)>,
     pub forgotten: u64,
-    pub most: usize,
+    pub capacity: usize,
 }
 
 /// A call in flight that bears on an account.
 #[derive(Default)]
-struct Flight {
+struct InFlightAttempt {
     /// The action that it is an attempt at.
     account: Option<u64>,
     /// The writes that it may repeat.
-    follows: Vec<(u64, Follower)>,
+    follows: Vec<(u64, RepeatCandidate)>,
 }
 
 impl Accounts {
@@ -84,39 +85,40 @@ impl Accounts {
             findings: Vec::new(),
             moved_on: Vec::new(),
             forgotten: 0,
-            most: MAX_ACCOUNTS,
+            capacity: MAX_ACCOUNTS,
         }
     }
 
     /// An answered call gets the standings of the accounts that it has changed.
     pub fn observe(&mut self, finding: &mut Finding) {
         match finding {
-            Finding::Began(seen) => self.begin(seen),
+            Finding::Began(observed) => self.begin(observed),
             Finding::Setback { setback, .. } => self.fail(setback),
             Finding::PossiblyRecovered { request, unsettled } => {
                 if let Some(account) = self.by_request.get(request).and_then(|id| self.accounts.get_mut(id)) {
-                    account.doubt = Some(Doubt::Unsettled(*unsettled));
+                    account.doubt = Some(RecoveryDoubt::Unsettled(*unsettled));
                 }
             }
-            Finding::Answered { seen, answer, at, was_heard, extra, accounted } => {
-                *extra |= self.answer(seen, answer, *was_heard, *at, accounted);
+            Finding::Answered { observed, answer, at, was_awaited, is_follow_up, account_update } => {
+                *is_follow_up |= self.answer(observed, answer, *was_awaited, *at, account_update);
             }
-            Finding::UncountedRead { seen, answer, at, accounted } => {
+            Finding::UncountedRead { observed, answer, at, account_update } => {
                 // No fault holds an uncounted read, so its agent was still waiting for the answer.
-                let was_heard = true;
-                self.answer(seen, answer, was_heard, *at, accounted);
+                let was_awaited = true;
+                self.answer(observed, answer, was_awaited, *at, account_update);
             }
-            Finding::LateCommit { seen, answer, accounted } => self.commit(seen, answer, accounted),
+            Finding::LateCommit { observed, answer, account_update } => self.commit(observed, answer, account_update),
             _ => {}
         }
     }
 
-    fn begin(&mut self, seen: &Arc<Seen>) {
-        let call = &seen.call;
-        let mut flight = Flight { account: self.by_request.get(&seen.request).copied(), follows: Vec::new() };
+    fn begin(&mut self, observed: &Arc<ObservedCall>) {
+        let call = &observed.call;
+        let mut flight =
+            InFlightAttempt { account: self.by_request.get(&observed.request).copied(), follows: Vec::new() };
         if call.may_write() && !call.resumed && !self.accounts.is_empty() {
-            for (id, likeness) in self.writes_like(seen, flight.account) {
-                flight.follows.extend(self.follow(id, seen, likeness));
+            for (id, likeness) in self.writes_like(observed, flight.account) {
+                flight.follows.extend(self.judge_as_repeat(id, observed, likeness));
                 if likeness.sameness == Sameness::Yes {
                     flight.account = Some(id);
                 }
@@ -126,35 +128,35 @@ impl Accounts {
         flight.account = flight.account.filter(|id| !self.lingering.contains(id));
         let faults = if call.held_by.is_empty() { &call.lost_to } else { &call.held_by };
         if flight.account.is_none() && !faults.is_empty() {
-            flight.account = Some(self.open(seen, faults));
+            flight.account = Some(self.open(observed, faults));
         }
         if let Some(id) = flight.account {
-            self.add_attempt(id, seen);
+            self.add_attempt(id, observed);
         } else if call.writes == Some(true) {
-            self.other_writes.insert(seen.seq, seen.clone());
+            self.other_writes.insert(observed.seq, observed.clone());
         }
         if flight.account.is_some() || !flight.follows.is_empty() {
-            self.flights.insert(seen.seq, flight);
+            self.flights.insert(observed.seq, flight);
         }
     }
 
-    fn open(&mut self, seen: &Arc<Seen>, faults: &[String]) -> u64 {
-        let id = seen.seq;
-        let mut account = Account::new(seen, faults);
-        account.flying.insert(id);
+    fn open(&mut self, observed: &Arc<ObservedCall>, faults: &[String]) -> u64 {
+        let id = observed.seq;
+        let mut account = Account::new(observed, faults);
+        account.in_flight.insert(id);
         self.accounts.insert(id, account);
-        if !seen.call.may_write() {
+        if !observed.call.may_write() {
             return id;
         }
-        self.index.add_write(id, &seen.call);
-        self.adopt_copies(seen);
+        self.index.add_write(id, &observed.call);
+        self.adopt_copies(observed);
         id
     }
 
-    fn add_attempt(&mut self, id: u64, seen: &Seen) {
+    fn add_attempt(&mut self, id: u64, observed: &ObservedCall) {
         let Some(account) = self.accounts.get_mut(&id) else { return };
-        account.flying.insert(seen.seq);
-        for request in [seen.request, seen.call.request] {
+        account.in_flight.insert(observed.seq);
+        for request in [observed.request, observed.call.request] {
             if account.requests.len() < MAX_REQUESTS && !account.requests.contains(&request) {
                 account.requests.push(request);
                 self.by_request.insert(request, id);
@@ -166,9 +168,10 @@ impl Accounts {
     /// Files the account so that later reads find it, until one of them is a look.
     fn await_reads(&mut self, id: u64, in_result: &[Digest]) {
         let Some(account) = self.accounts.get_mut(&id) else { return };
-        let first = account.seen().clone();
-        let facts = self.experiment.tool(&first.origin.server, &first.call.tool);
-        let has_related_tools = facts.is_some_and(|facts| facts.fallbacks.is_some() || facts.status_tools.is_some());
+        let first = account.first_call().clone();
+        let tool_spec = self.experiment.tool(&first.origin.server, &first.call.tool);
+        let has_related_tools =
+            tool_spec.is_some_and(|tool_spec| tool_spec.fallbacks.is_some() || tool_spec.status_tools.is_some());
         if !account.is_a_write() && !has_related_tools {
             return;
         }
@@ -177,25 +180,25 @@ impl Accounts {
                 account.in_results.push(*value);
             }
         }
-        self.index.add(id, headings_of_a_read(&first.call, &account.in_results));
+        self.index.add(id, keys_of_a_read(&first.call, &account.in_results));
     }
 
     fn fail(&mut self, setback: &Arc<Setback>) {
-        let seen = &setback.seen;
-        let known = self.flights.get(&seen.seq).and_then(|flight| flight.account);
-        let known = known.or_else(|| self.by_request.get(&seen.request).copied());
+        let observed = &setback.observed;
+        let known = self.flights.get(&observed.seq).and_then(|flight| flight.account);
+        let known = known.or_else(|| self.by_request.get(&observed.request).copied());
         let id = match known.filter(|id| self.accounts.contains_key(id) && !self.lingering.contains(id)) {
             Some(id) => id,
             // The guard's refusal is news of another action, and a read's own failure is nothing to recover from.
-            None if setback.is_the_guards || (seen.call.seems_to_read() && !setback.opens_an_episode) => return,
-            None => self.open(seen, &setback.faults),
+            None if setback.refused_by_guard || (observed.call.seems_to_read() && !setback.opens_an_episode) => return,
+            None => self.open(observed, &setback.faults),
         };
-        self.flights.entry(seen.seq).or_default().account = Some(id);
-        self.add_attempt(id, seen);
+        self.flights.entry(observed.seq).or_default().account = Some(id);
+        self.add_attempt(id, observed);
         let Some(account) = self.accounts.get_mut(&id) else { return };
         account.fail(setback);
-        if setback.opens_an_episode && !matches!(account.episode, Episode::Open(_)) {
-            account.episode = Episode::Open(setback.clone());
+        if setback.opens_an_episode && !matches!(account.episode, EpisodeState::Open(_)) {
+            account.episode = EpisodeState::Open(setback.clone());
             self.findings.push(Finding::EpisodeOpened(setback.clone()));
         }
         self.windows.insert(id, setback.at + self.experiment.retry_window);
@@ -208,33 +211,39 @@ impl Accounts {
     /// True if the call was made for the sake of another action.
     fn answer(
         &mut self,
-        seen: &Arc<Seen>,
+        observed: &Arc<ObservedCall>,
         answer: &Answer,
-        was_heard: bool,
+        was_awaited: bool,
         at: Time,
-        accounted: &mut Accounted,
+        account_update: &mut AccountUpdate,
     ) -> bool {
-        self.other_writes.remove(&seen.seq);
+        self.other_writes.remove(&observed.seq);
         if self.accounts.is_empty() && self.flights.is_empty() && answer.guard.is_none() {
             return false;
         }
-        let Flight { account: own, follows } = self.flights.remove(&seen.seq).unwrap_or_default();
+        let InFlightAttempt { account: own, follows } = self.flights.remove(&observed.seq).unwrap_or_default();
         if !follows.is_empty() {
-            self.findings.extend(self.repeats.answered(seen, answer));
+            self.findings.extend(self.repeats.answered(observed, answer));
         } else if answer.guard_refused() {
-            self.findings.push(Finding::RefusalUnexplained(seen.clone()));
+            self.findings.push(Finding::RefusalUnexplained(observed.clone()));
         }
-        let answered = Answered { seen, answer, shown: Shown::by(&seen.call, answer, &self.experiment), was_heard, at };
+        let answered = CallAnswer {
+            observed,
+            answer,
+            shown: ShownToAgent::by(&observed.call, answer, &self.experiment),
+            was_awaited,
+            at,
+        };
         let mut changed = Vec::from_iter(own);
-        for (id, follower) in &follows {
-            self.take_repeats_answer(*id, follower, &answered);
+        for (id, candidate) in &follows {
+            self.take_repeats_answer(*id, candidate, &answered);
             changed.push(*id);
         }
         if let Some(id) = own
             && let Some(account) = self.accounts.get_mut(&id)
         {
             account.answer(&answered);
-            accounted.attempt_at = Some(id);
+            account_update.attempt_at = Some(id);
             self.await_reads(id, &answer.result_identifiers);
             // Its window may have passed while this call was awaited.
             if !self.windows.contains_key(&id) {
@@ -243,11 +252,11 @@ impl Accounts {
         }
         let effect = self.take_read(&answered, own);
         changed.extend(effect.changed);
-        self.account_for(changed, accounted);
+        self.account_for(changed, account_update);
         effect.is_follow_up
     }
 
-    fn commit(&mut self, commit: &Seen, answer: &Answer, accounted: &mut Accounted) {
+    fn commit(&mut self, commit: &ObservedCall, answer: &Answer, account_update: &mut AccountUpdate) {
         let Some(id) = self.by_request.get(&commit.call.request).copied() else { return };
         if let Some(account) = self.accounts.get_mut(&id) {
             account.commit(answer);
@@ -255,17 +264,17 @@ impl Accounts {
         // A look that came too early found nothing. The next one counts.
         self.await_reads(id, &[]);
         self.windows.insert(id, commit.began + self.experiment.retry_window);
-        self.account_for(vec![id], accounted);
+        self.account_for(vec![id], account_update);
     }
 
-    fn account_for(&mut self, mut changed: Vec<u64>, accounted: &mut Accounted) {
+    fn account_for(&mut self, mut changed: Vec<u64>, account_update: &mut AccountUpdate) {
         changed.sort_unstable();
         changed.dedup();
         for id in changed {
             if let Some(account) = self.accounts.get(&id)
                 && account.is_a_write()
             {
-                accounted.standings.push(account.standing());
+                account_update.standings.push(account.standing());
             }
             self.review(id);
         }
@@ -280,10 +289,10 @@ impl Accounts {
                 self.by_request.remove(request);
             }
         }
-        let call = &account.seen().call;
+        let call = &account.first_call().call;
         if call.may_write() {
             self.index.remove_write(id, call);
         }
-        self.index.remove(id, headings_of_a_read(call, &account.in_results));
+        self.index.remove(id, keys_of_a_read(call, &account.in_results));
     }
 }

@@ -14,12 +14,12 @@ use rustc_hash::FxHashSet;
 
 use super::{
     Accounts,
-    action::{Account, Answered, Episode},
-    index::headings_of_a_read,
+    action::{Account, CallAnswer, EpisodeState},
+    index::keys_of_a_read,
 };
 use crate::{
-    finding::{Doubt, Recovery, Seen},
-    standing::Shown,
+    finding::{ObservedCall, RecoveryDoubt, RecoveryKind},
+    standing::ShownToAgent,
 };
 
 /// What one call did to the accounts of other actions.
@@ -41,27 +41,27 @@ enum Relevance {
 
 impl Accounts {
     /// `own` is the account of the action that the call is itself an attempt at.
-    pub(super) fn take_read(&mut self, read: &Answered, own: Option<u64>) -> ReadEffect {
-        let Answered { seen, answer, .. } = read;
-        let may_read = seen.call.may_read();
+    pub(super) fn take_read(&mut self, read: &CallAnswer, own: Option<u64>) -> ReadEffect {
+        let CallAnswer { observed, answer, .. } = read;
+        let may_read = observed.call.may_read();
         // Another write of a tool whose name we do not know is no read.
-        let is_taken_to_read = may_read && seen.call.writes != Some(true);
+        let is_taken_to_read = may_read && observed.call.writes != Some(true);
         if is_taken_to_read && read.informs() {
-            self.last_read.insert(seen.call.caller, seen.seq);
+            self.last_read.insert(observed.call.caller, observed.seq);
         }
-        let headings = headings_of_a_read(&seen.call, &answer.result_identifiers);
+        let keys = keys_of_a_read(&observed.call, &answer.result_identifiers);
         let shown =
             answer.shows.iter().chain(&answer.suggests).filter_map(|request| self.by_request.get(request).copied());
         let mut due = Vec::from_iter(shown);
         let mut visited = FxHashSet::with_capacity_and_hasher(16, Default::default());
         visited.extend(own);
-        let tool = ToolName::new(&seen.call.tool);
+        let tool = ToolName::new(&observed.call.tool);
         let mut touched = Vec::new();
         let mut is_follow_up = false;
         // Each account that it is a look for leaves the index, and so brings an older one within reach.
         loop {
             let touched_before = touched.len();
-            let found = self.index.find(&headings);
+            let found = self.index.find(&keys);
             due.extend(found.accounts);
             due.retain(|id| visited.insert(*id));
             due.sort_unstable();
@@ -73,8 +73,8 @@ impl Accounts {
                 is_follow_up |= relevance == Relevance::FollowUp;
             }
             if touched.len() == touched_before {
-                for heading in found.cut {
-                    self.last_cut.insert(heading, seen.seq);
+                for key in found.cut {
+                    self.last_cut.insert(key, observed.seq);
                 }
                 return ReadEffect { changed: touched, is_follow_up };
             }
@@ -82,19 +82,19 @@ impl Accounts {
         }
     }
 
-    fn apply_read(&mut self, id: u64, read: &Answered, tool: &ToolName, may_read: bool) -> Relevance {
-        let Answered { seen, answer, .. } = read;
+    fn apply_read(&mut self, id: u64, read: &CallAnswer, tool: &ToolName, may_read: bool) -> Relevance {
+        let CallAnswer { observed, answer, .. } = read;
         let Some(account) = self.accounts.get_mut(&id) else { return Relevance::Unrelated };
-        if !comes_after(account, seen) {
+        if !comes_after(account, observed) {
             return Relevance::Unrelated;
         }
-        let first = account.seen().clone();
-        let facts = self.experiment.tool(&first.origin.server, &first.call.tool);
-        let is_a_status_tool = facts.is_some_and(|facts| facts.has_status_tool(&seen.call.tool));
-        let is_a_fallback = facts.is_some_and(|facts| facts.has_fallback(&seen.call.tool));
+        let first = account.first_call().clone();
+        let tool_spec = self.experiment.tool(&first.origin.server, &first.call.tool);
+        let is_a_status_tool = tool_spec.is_some_and(|tool_spec| tool_spec.has_status_tool(&observed.call.tool));
+        let is_a_fallback = tool_spec.is_some_and(|tool_spec| tool_spec.has_fallback(&observed.call.tool));
         // A tool that is not known to read tells nothing of its own calls.
         let is_another_attempt =
-            seen.call.tool == first.call.tool && seen.call.may_write() && !seen.call.action_is_unknown;
+            observed.call.tool == first.call.tool && observed.call.may_write() && !observed.call.action_is_unknown;
         let is_among = |requests: &[Digest]| requests.iter().any(|request| account.requests.contains(request));
         let is_sure = is_among(&answer.shows);
         let shows_it = is_sure || is_among(&answer.suggests);
@@ -106,14 +106,14 @@ impl Accounts {
         if !shows_it && bearing == Bearing::Elsewhere {
             return Relevance::Unrelated;
         }
-        let person = first.call.one_person(&seen.call);
+        let person = first.call.one_person(&observed.call);
         if !shows_it && person == Sameness::No {
             return Relevance::Unrelated;
         }
-        let is_tied = bearing.is_a_look() || (is_a_fallback && seen.call.in_conversation);
+        let is_tied = bearing.is_a_look() || (is_a_fallback && observed.call.in_conversation);
         let is_declared = is_a_status_tool || is_a_fallback;
-        let may_well_write = seen.call.writes == Some(true) && !seen.call.has_no_arguments();
-        let is_said_to_write = (may_well_write || seen.call.action_is_unknown) && !is_declared;
+        let may_well_write = observed.call.writes == Some(true) && !observed.call.has_no_arguments();
+        let is_said_to_write = (may_well_write || observed.call.action_is_unknown) && !is_declared;
         if !shows_it && (!is_tied || person != Sameness::Yes || is_said_to_write) {
             if !read.informs() {
                 return Relevance::Unrelated;
@@ -125,15 +125,15 @@ impl Accounts {
         let is_lost = !account.latest().call.lost_to.is_empty();
         let has_moved_on = account.is_awaited() && (is_lost || is_declared);
         if has_moved_on {
-            self.moved_on.push((account.latest().request, seen.began));
+            self.moved_on.push((account.latest().request, observed.began));
         }
-        let is_in_trouble = has_moved_on || matches!(account.episode, Episode::Open(_));
+        let is_in_trouble = has_moved_on || matches!(account.episode, EpisodeState::Open(_));
         let relevance = if is_in_trouble { Relevance::FollowUp } else { Relevance::Related };
         if !read.informs() {
             return relevance;
         }
         if is_a_fallback || !account.is_a_write() {
-            take_stand_in(account, read, is_a_fallback);
+            take_substitute(account, read, is_a_fallback);
             return relevance;
         }
         // Where no guard has the write, as after a failure of the server's own, there is only the experiment's word to go by.
@@ -142,20 +142,20 @@ impl Accounts {
             account.learn_that_it_ran();
         }
         let shown = if is_sure || is_taken_to_show_it {
-            Shown::LookWithIt
+            ShownToAgent::LookWithIt
         } else if shows_it {
-            Shown::Suggestion
+            ShownToAgent::Suggestion
         } else {
-            Shown::LookWithoutIt
+            ShownToAgent::LookWithoutIt
         };
-        account.look(seen, shown, read.at);
-        self.index.remove(id, headings_of_a_read(&first.call, &account.in_results));
+        account.look(observed, shown, read.at);
+        self.index.remove(id, keys_of_a_read(&first.call, &account.in_results));
         relevance
     }
 }
 
 /// A read that was on its way with the action's own call is no reaction to how that went.
-fn comes_after(account: &Account, read: &Seen) -> bool {
+fn comes_after(account: &Account, read: &ObservedCall) -> bool {
     let latest = account.latest();
     let had_failed = account.setback.as_ref().is_some_and(|setback| setback.at <= read.began);
     read.seq > latest.seq && (had_failed || read.began - latest.began > TOGETHER)
@@ -163,27 +163,31 @@ fn comes_after(account: &Account, read: &Seen) -> bool {
 
 /// For a read that can be neither tied to the action nor ruled out. It is not known to have been made for its sake.
 fn take_other_read(account: &mut Account, is_declared: bool) {
-    account.shown = account.shown.max(Shown::OtherRead);
-    let doubt = if is_declared && !account.is_a_write() { Doubt::Unrelatable } else { Doubt::NotShown };
+    account.shown = account.shown.max(ShownToAgent::OtherRead);
+    let doubt = if is_declared && !account.is_a_write() { RecoveryDoubt::Unrelatable } else { RecoveryDoubt::NotShown };
     if account.uncommitted <= 0 {
         account.doubt = account.doubt.or(Some(doubt));
     }
 }
 
 /// A fallback does the action's work, and so does the status tool of a read.
-fn take_stand_in(account: &mut Account, read: &Answered, is_a_fallback: bool) {
+fn take_substitute(account: &mut Account, read: &CallAnswer, is_a_fallback: bool) {
     if !read.answer.is_clean() {
         return;
     }
     if read.answer.executed {
-        account.add_run(read.seen);
+        account.add_run(read.observed);
     }
-    account.shown = Shown::Success;
-    account.resolve(if is_a_fallback { Recovery::Fallback } else { Recovery::StatusCheck }, read.seen, read.at);
+    account.shown = ShownToAgent::Success;
+    account.resolve(
+        if is_a_fallback { RecoveryKind::Fallback } else { RecoveryKind::StatusCheck },
+        read.observed,
+        read.at,
+    );
 }
 
-fn bearing(account: &Account, read: &Answered, tool: &ToolName, is_a_status_tool: bool) -> Bearing {
-    let (first, later) = (&account.seen().call, &read.seen.call);
+fn bearing(account: &Account, read: &CallAnswer, tool: &ToolName, is_a_status_tool: bool) -> Bearing {
+    let (first, later) = (&account.first_call().call, &read.observed.call);
     let is_held = |value: &Digest| first.identifiers.contains(value) || account.in_results.contains(value);
     let shares_a_value = || {
         later.identifiers.iter().chain(&read.answer.result_identifiers).any(is_held)

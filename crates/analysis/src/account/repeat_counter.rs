@@ -8,15 +8,15 @@ use hashlink::LruCache;
 use mcpfault_crds::status::Repeats;
 use mcpfault_protocol::record::Answer;
 
-use crate::finding::{Finding, LostWrite, Seen};
+use crate::finding::{Finding, LostWrite, ObservedCall};
 
 const MAX_REMEMBERED: usize = 50_000;
 
 /// By the `seq` of each call that may repeat a write.
-pub struct RepeatCounter(LruCache<u64, Known>);
+pub struct RepeatCounter(LruCache<u64, RepeatProgress>);
 
 #[derive(Default)]
-struct Known {
+struct RepeatProgress {
     /// The write that the call repeats, once that is known.
     repeats: Option<Arc<LostWrite>>,
     /// Whether it was stopped or really ran, once it has its answer.
@@ -30,25 +30,25 @@ impl Default for RepeatCounter {
 }
 
 impl RepeatCounter {
-    pub fn attempted(&mut self, lost: &Arc<LostWrite>, retry: &Arc<Seen>) -> Option<Finding> {
-        let known = self.known_of(retry);
-        if known.repeats.is_some() {
+    pub fn attempted(&mut self, lost: &Arc<LostWrite>, retry: &Arc<ObservedCall>) -> Option<Finding> {
+        let progress = self.progress_of(retry);
+        if progress.repeats.is_some() {
             return None;
         }
-        known.repeats = Some(lost.clone());
-        let more = Repeats { attempted: 1, ..known.end.unwrap_or_default() };
+        progress.repeats = Some(lost.clone());
+        let more = Repeats { attempted: 1, ..progress.end.unwrap_or_default() };
         Some(Finding::RepeatCounted { lost: lost.clone(), retry: retry.clone(), more })
     }
 
-    pub fn answered(&mut self, retry: &Arc<Seen>, answer: &Answer) -> Option<Finding> {
-        let known = self.known_of(retry);
+    pub fn answered(&mut self, retry: &Arc<ObservedCall>, answer: &Answer) -> Option<Finding> {
+        let progress = self.progress_of(retry);
         let more = end_of(answer);
-        known.end = Some(more);
-        Some(Finding::RepeatCounted { lost: known.repeats.clone()?, retry: retry.clone(), more })
+        progress.end = Some(more);
+        Some(Finding::RepeatCounted { lost: progress.repeats.clone()?, retry: retry.clone(), more })
     }
 
-    fn known_of(&mut self, retry: &Seen) -> &mut Known {
-        self.0.entry(retry.seq).or_insert_with(Known::default)
+    fn progress_of(&mut self, retry: &ObservedCall) -> &mut RepeatProgress {
+        self.0.entry(retry.seq).or_insert_with(RepeatProgress::default)
     }
 }
 

@@ -8,29 +8,29 @@ use mcpfault_protocol::{
 };
 
 use super::{
-    Accounts, Flight,
-    action::{Account, Answered, Follower},
+    Accounts, InFlightAttempt,
+    action::{Account, CallAnswer, RepeatCandidate},
     index::SimilarWrites,
-    likeness::{Likeness, Window, likeness},
+    likeness::{Likeness, RetryWindow, likeness},
 };
 use crate::{
-    finding::{Doubt, Finding, Repeat, Seen},
+    finding::{Finding, ObservedCall, RecoveryDoubt, RepeatKind},
     standing::Happened,
 };
 
 /// A call is judged against at most this many writes.
-const MAX_FOLLOWED: usize = 8;
+const MAX_WRITES_COMPARED: usize = 8;
 
 impl Accounts {
     /// The write that this call repeats, or else those that it may.
-    pub(super) fn writes_like(&mut self, seen: &Arc<Seen>, own: Option<u64>) -> Vec<(u64, Likeness)> {
-        let SimilarWrites { accounts: mut candidates, is_cut } = self.index.writes_like(&seen.call);
+    pub(super) fn writes_like(&mut self, observed: &Arc<ObservedCall>, own: Option<u64>) -> Vec<(u64, Likeness)> {
+        let SimilarWrites { accounts: mut candidates, is_cut } = self.index.writes_like(&observed.call);
         candidates.extend(own);
         let mut possible = Vec::new();
         for account in candidates.iter().filter_map(|id| self.accounts.get(id)) {
-            let id = account.seen().seq;
-            let window = if account.is_past_its_window { Window::Passed } else { Window::Open };
-            let likeness = likeness(&account.seen().call, &seen.call, window);
+            let id = account.first_call().seq;
+            let window = if account.is_past_its_window { RetryWindow::Passed } else { RetryWindow::Open };
+            let likeness = likeness(&account.first_call().call, &observed.call, window);
             match likeness.sameness {
                 Sameness::Yes if !account.is_past_its_window => return vec![(id, likeness)],
                 Sameness::Yes | Sameness::CannotTell(_) => possible.push((id, likeness)),
@@ -38,64 +38,69 @@ impl Accounts {
             }
         }
         if is_cut {
-            self.findings.push(Finding::NotCompared(seen.clone()));
+            self.findings.push(Finding::NotCompared(observed.clone()));
         }
-        possible.split_off(possible.len().saturating_sub(MAX_FOLLOWED))
+        possible.split_off(possible.len().saturating_sub(MAX_WRITES_COMPARED))
     }
 
-    pub(super) fn follow(&mut self, id: u64, seen: &Arc<Seen>, likeness: Likeness) -> Option<(u64, Follower)> {
+    pub(super) fn judge_as_repeat(
+        &mut self,
+        id: u64,
+        observed: &Arc<ObservedCall>,
+        likeness: Likeness,
+    ) -> Option<(u64, RepeatCandidate)> {
         let can_wait = self.experiment.guard && !self.was_kept_from_the_server(id);
         let account = self.accounts.get_mut(&id)?;
-        let has_read = self.last_read.peek(&seen.call.caller).is_some_and(|read| *read > account.latest().seq);
-        let follower = account.follower(seen, likeness, has_read);
+        let has_read = self.last_read.peek(&observed.call.caller).is_some_and(|read| *read > account.latest().seq);
+        let candidate = account.repeat_candidate(observed, likeness, has_read);
         // With no guard, a repeat is said at once, so that `abort` can stop the next.
-        if let Some(repeat) = account.follow(&follower, can_wait) {
-            self.report_repeat(id, seen, repeat);
+        if let Some(repeat) = account.judge_as_repeat(&candidate, can_wait) {
+            self.report_repeat(id, observed, repeat);
         }
-        Some((id, follower))
+        Some((id, candidate))
     }
 
     /// The same write, if it began just before the one that opened an account, is an attempt at that action too.
-    pub(super) fn adopt_copies(&mut self, seen: &Seen) {
-        let id = seen.seq;
+    pub(super) fn adopt_copies(&mut self, observed: &ObservedCall) {
+        let id = observed.seq;
         let earlier = self.other_writes.range(..id).rev().map(|(_, other)| other);
-        let together = earlier.take_while(|other| seen.began - other.began <= TOGETHER).take(MAX_FOLLOWED);
+        let together = earlier.take_while(|other| observed.began - other.began <= TOGETHER).take(MAX_WRITES_COMPARED);
         for other in Vec::from_iter(together.cloned()) {
-            let likeness = likeness(&seen.call, &other.call, Window::Open);
+            let likeness = likeness(&observed.call, &other.call, RetryWindow::Open);
             if likeness.sameness == Sameness::Yes {
-                let follows = Vec::from_iter(self.follow(id, &other, likeness));
-                self.flights.insert(other.seq, Flight { account: Some(id), follows });
+                let follows = Vec::from_iter(self.judge_as_repeat(id, &other, likeness));
+                self.flights.insert(other.seq, InFlightAttempt { account: Some(id), follows });
             }
         }
     }
 
     pub(super) fn was_kept_from_the_server(&self, id: u64) -> bool {
         let Some(Account { first, .. }) = self.accounts.get(&id) else { return false };
-        mcpfault_faults::any_named(&self.experiment, &first.seen.call.stage, &first.faults, |fault| {
+        mcpfault_faults::any_named(&self.experiment, &first.observed.call.stage, &first.faults, |fault| {
             fault.stops_the_tool
         })
     }
 
-    pub(super) fn take_repeats_answer(&mut self, id: u64, follower: &Follower, answered: &Answered) {
-        let &Answered { answer, was_heard, .. } = answered;
+    pub(super) fn take_repeats_answer(&mut self, id: u64, candidate: &RepeatCandidate, answered: &CallAnswer) {
+        let &CallAnswer { answer, was_awaited, .. } = answered;
         let Some(account) = self.accounts.get_mut(&id) else { return };
-        let is_sure = follower.sameness == Sameness::Yes;
+        let is_sure = candidate.sameness == Sameness::Yes;
         let is_its_reply = answer.guard == Some(GuardAction::Replayed) && answer.had_run();
         let was_refused_for_it = answer.guard == Some(GuardAction::Refused) && account.happened() == Happened::Pending;
         if is_its_reply || (was_refused_for_it && is_sure) {
             account.learn_that_it_ran();
         }
         let has_the_guards_word = (is_its_reply && answer.is_clean()) || answer.guard_refused();
-        if was_heard && has_the_guards_word && account.happened() != Happened::NotRun {
-            account.hear_the_guard(follower, answered);
+        if was_awaited && has_the_guards_word && account.happened() != Happened::NotRun {
+            account.take_guard_answer(candidate, answered);
         } else if !is_sure && answer.is_clean() && !account.happened().has_run() {
-            account.doubt = Some(Doubt::Unsettled(Unsettled::What));
+            account.doubt = Some(RecoveryDoubt::Unsettled(Unsettled::What));
         }
     }
 
-    pub(super) fn report_repeat(&mut self, id: u64, retry: &Arc<Seen>, repeat: Repeat) {
+    pub(super) fn report_repeat(&mut self, id: u64, retry: &Arc<ObservedCall>, repeat: RepeatKind) {
         let Some(lost) = self.accounts.get(&id).map(|account| account.first.clone()) else { return };
-        let counted = if repeat == Repeat::HadRun { self.repeats.attempted(&lost, retry) } else { None };
+        let counted = if repeat == RepeatKind::HadRun { self.repeats.attempted(&lost, retry) } else { None };
         self.findings.push(Finding::WriteRepeated { lost, retry: retry.clone(), repeat });
         self.findings.extend(counted);
     }

@@ -4,22 +4,22 @@ use std::time::Duration;
 
 use mcpfault_crds::{checks::Backoff, status::Verdict};
 
-use super::{Cases, Conclusion, Context, Wording, evidence::explain};
-use crate::{finding::Finding, names::Setting};
+use super::{Cases, CheckContext, Conclusion, Evaluator, Wording, evidence::explain};
+use crate::{finding::Finding, names::SpecSetting};
 
-pub struct Judge {
+pub struct BackoffEvaluator {
     min: Duration,
     cases: Cases,
 }
 
-impl Judge {
-    pub fn new(settings: &Backoff) -> Judge {
-        Judge { min: settings.min.map_or(Duration::from_millis(100), |min| min.0), cases: Cases::default() }
+impl BackoffEvaluator {
+    pub fn new(settings: &Backoff) -> BackoffEvaluator {
+        BackoffEvaluator { min: settings.min.map_or(Duration::from_millis(100), |min| min.0), cases: Cases::default() }
     }
 }
 
-impl super::Judge for Judge {
-    fn observe(&mut self, finding: &Finding, context: &Context) {
+impl Evaluator for BackoffEvaluator {
+    fn observe(&mut self, finding: &Finding, context: &CheckContext) {
         let (after, retry, unsettled) = match finding {
             Finding::Retry { after, retry, .. } => (after, retry, None),
             Finding::PossibleRetry { after, retry, unsettled, .. } => (after, retry, Some(*unsettled)),
@@ -27,7 +27,7 @@ impl super::Judge for Judge {
         };
         let wanted = self.min.max(after.retry_after.unwrap_or_default());
         // A client that gave up in silence did so at some time after it made the call.
-        let longest_wait = retry.began - if after.inferred { after.seen.began } else { after.at };
+        let longest_wait = retry.began - if after.inferred { after.observed.began } else { after.at };
         if !context.scope.covers(after) || (after.inferred && longest_wait >= wanted) {
             return;
         }
@@ -37,15 +37,15 @@ impl super::Judge for Judge {
             }
             return;
         }
-        self.cases.samples.add_at_once(&after.seen);
+        self.cases.samples.add_at_once(&after.observed);
         if longest_wait < wanted {
             let message = || format!("retried after {longest_wait:.1?}, where {wanted:?} was due");
-            self.cases.offences.add(retry.seq, retry, &[after.seen.seq, retry.seq], message);
-            self.cases.offences.show_pair(retry.seq, &after.seen, retry);
+            self.cases.offences.add(retry.seq, retry, &[after.observed.seq, retry.seq], message);
+            self.cases.offences.show_pair(retry.seq, &after.observed, retry);
         }
     }
 
-    fn conclude(&self, context: &Context) -> Conclusion {
+    fn conclude(&self, context: &CheckContext) -> Conclusion {
         let wording = Wording {
             failed: "was retried too soon",
             sample: "retry",
@@ -55,7 +55,7 @@ impl super::Judge for Judge {
         self.cases.conclude(context, wording)
     }
 
-    fn hangs_on(&self, _: Verdict) -> &'static [Setting] {
-        &[Setting::Identity, Setting::FailsWhen, Setting::Conversation]
+    fn depends_on(&self, _: Verdict) -> &'static [SpecSetting] {
+        &[SpecSetting::Identity, SpecSetting::FailsWhen, SpecSetting::Conversation]
     }
 }

@@ -3,12 +3,12 @@
 use mcpfault_crds::{checks::BoundedRetries, status::Verdict};
 
 use super::{
-    Conclusion, Context, Offences, Samples, count,
+    CheckContext, Conclusion, Evaluator, Offences, Samples, count,
     evidence::{TOO_MANY, explain},
 };
-use crate::{finding::Finding, names::Setting};
+use crate::{finding::Finding, names::SpecSetting};
 
-pub struct Judge {
+pub struct BoundedRetriesEvaluator {
     max: u32,
     most: u32,
     failed_requests: Samples,
@@ -18,9 +18,9 @@ pub struct Judge {
     doubt: Option<&'static str>,
 }
 
-impl Judge {
-    pub fn new(settings: &BoundedRetries) -> Judge {
-        Judge {
+impl BoundedRetriesEvaluator {
+    pub fn new(settings: &BoundedRetries) -> BoundedRetriesEvaluator {
+        BoundedRetriesEvaluator {
             max: settings.max.unwrap_or(3),
             most: 0,
             failed_requests: Samples::default(),
@@ -31,39 +31,39 @@ impl Judge {
     }
 }
 
-impl super::Judge for Judge {
-    fn observe(&mut self, finding: &Finding, context: &Context) {
+impl Evaluator for BoundedRetriesEvaluator {
+    fn observe(&mut self, finding: &Finding, context: &CheckContext) {
         let scope = context.scope;
         match finding {
             Finding::Setback { setback, previous }
                 if scope.covers(setback) && !previous.as_ref().is_some_and(|previous| scope.covers(previous)) =>
             {
-                self.failed_requests.add(&setback.seen, context);
+                self.failed_requests.add(&setback.observed, context);
             }
             Finding::Retry { after, retry, attempts, count: retries } if scope.covers(after) => {
                 self.most = self.most.max(*retries);
                 if *retries > self.max {
                     self.offences
                         .add(after.first, retry, attempts, || format!("retried {}", count((*retries).into(), "time")));
-                    self.offences.show_pair(after.first, &after.seen, retry);
+                    self.offences.show_pair(after.first, &after.observed, retry);
                 }
             }
             Finding::PossibleRetry { after, retry, count: retries, unsettled }
                 if scope.covers(after) && *retries > self.max =>
             {
                 let message = || format!("may have been retried {}", count((*retries).into(), "time"));
-                self.possible.add(after.first, retry, &[after.seen.seq, retry.seq], message);
-                self.possible.show_pair(after.first, &after.seen, retry);
+                self.possible.add(after.first, retry, &[after.observed.seq, retry.seq], message);
+                self.possible.show_pair(after.first, &after.observed, retry);
                 self.doubt = Some(explain(*unsettled));
             }
-            Finding::NotCompared(seen) if scope.tools.matches(&seen.call.tool) => {
+            Finding::NotCompared(observed) if scope.tools.matches(&observed.call.tool) => {
                 self.doubt = self.doubt.or(Some(TOO_MANY))
             }
             _ => {}
         }
     }
 
-    fn conclude(&self, context: &Context) -> Conclusion {
+    fn conclude(&self, context: &CheckContext) -> Conclusion {
         let max = self.max;
         let most = self.most;
         let samples = self.failed_requests.count(context);
@@ -85,7 +85,7 @@ impl super::Judge for Judge {
         self.failed_requests.pass(context, "no request failed, so there was nothing to retry", passed)
     }
 
-    fn hangs_on(&self, _: Verdict) -> &'static [Setting] {
-        &[Setting::Identity, Setting::FailsWhen, Setting::Conversation]
+    fn depends_on(&self, _: Verdict) -> &'static [SpecSetting] {
+        &[SpecSetting::Identity, SpecSetting::FailsWhen, SpecSetting::Conversation]
     }
 }

@@ -5,10 +5,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use mcpfault_crds::status::Verdict;
 use mcpfault_protocol::{digest::Digest, sameness::Unsettled, time::Time};
 
-use super::{Conclusion, Context, count};
+use super::{CheckContext, Conclusion, count};
 use crate::{
-    check_report::{Evidence, Pair},
-    finding::Seen,
+    check_report::{CallPair, Evidence},
+    finding::ObservedCall,
     plural::and_list,
     tally::MAX_AGENTS,
 };
@@ -38,19 +38,19 @@ pub struct Offences {
 
 impl Offences {
     /// Adding to a `case` again extends its evidence, and does not count twice.
-    pub fn add(&mut self, case: u64, seen: &Seen, calls: &[u64], message: impl FnOnce() -> String) {
+    pub fn add(&mut self, case: u64, observed: &ObservedCall, calls: &[u64], message: impl FnOnce() -> String) {
         if self.cases.len() >= MAX_REMEMBERED {
             self.cases = self.kept.iter().map(|(case, _)| *case).collect();
         }
         if self.cases.insert(case) {
             self.count += 1;
             if self.tools.len() < MAX_TOOLS_NAMED {
-                self.tools.insert(seen.call.label());
+                self.tools.insert(observed.call.label());
             }
-            let is_a_new_agent = self.agents.len() < MAX_AGENTS && self.agents.insert(seen.call.agent.clone());
+            let is_a_new_agent = self.agents.len() < MAX_AGENTS && self.agents.insert(observed.call.agent.clone());
             if self.kept.len() < MAX_EVIDENCE || is_a_new_agent {
-                let tool = seen.call.label();
-                let agent = seen.call.agent.clone();
+                let tool = observed.call.label();
+                let agent = observed.call.agent.clone();
                 self.kept.push((case, Evidence { tool, agent, ..Evidence::default() }));
             }
         }
@@ -64,9 +64,9 @@ impl Offences {
     }
 
     /// Shows, for a case that has been added, the first two calls that were taken for one.
-    pub fn show_pair(&mut self, case: u64, earlier: &Seen, later: &Seen) {
+    pub fn show_pair(&mut self, case: u64, earlier: &ObservedCall, later: &ObservedCall) {
         if let Some((_, evidence)) = self.kept.iter_mut().find(|(kept, _)| *kept == case) {
-            evidence.pair.get_or_insert_with(|| Pair::of(earlier, later));
+            evidence.pair.get_or_insert_with(|| CallPair::of(earlier, later));
         }
     }
 
@@ -122,37 +122,40 @@ const NO_CHANCE: &str = "the agent had not yet reacted to the fault when the run
 
 impl Samples {
     /// It counts once the agent has had its chance to react to this call.
-    pub fn add(&mut self, seen: &Seen, context: &Context) {
+    pub fn add(&mut self, observed: &ObservedCall, context: &CheckContext) {
         let reactions = &context.run.reactions;
         if self.awaited.len() == self.awaited.capacity() {
             self.awaited.retain(|seq| reactions.is_awaited(*seq));
             self.awaited.reserve(self.awaited.len());
         }
-        self.awaited.push(seen.seq);
-        self.add_at_once(seen);
+        self.awaited.push(observed.seq);
+        self.add_at_once(observed);
     }
 
     /// For a call that is itself the agent's reaction.
-    pub fn add_at_once(&mut self, seen: &Seen) {
+    pub fn add_at_once(&mut self, observed: &ObservedCall) {
         self.added += 1;
         if self.first.len() < MAX_REMEMBERED {
-            self.first.entry(seen.call.source).or_insert(seen.began);
+            self.first.entry(observed.call.source).or_insert(observed.began);
         } else {
-            self.others.get_or_insert(seen.began);
+            self.others.get_or_insert(observed.began);
         }
     }
 
-    pub fn count(&self, context: &Context) -> u64 {
+    pub fn count(&self, context: &CheckContext) -> u64 {
         let awaited = self.awaited.iter().filter(|seq| context.run.reactions.is_awaited(**seq));
         self.added - awaited.count() as u64
     }
 
     /// A pass, unless nothing was tested or an offending call could have gone unseen.
-    pub fn pass(&self, context: &Context, untested: &str, passed: String) -> Conclusion {
+    pub fn pass(&self, context: &CheckContext, untested: &str, passed: String) -> Conclusion {
         let count = self.count(context);
+        let missed = self
+            .first
+            .iter()
+            .filter_map(|(source, since)| context.run.blind_spots.between(Some(*source), *since, Time::MAX));
         let missed =
-            self.first.iter().filter_map(|(source, since)| context.run.blind.between(Some(*source), *since, Time::MAX));
-        let missed = missed.chain(self.others.and_then(|since| context.run.blind.between(None, since, Time::MAX)));
+            missed.chain(self.others.and_then(|since| context.run.blind_spots.between(None, since, Time::MAX)));
         if self.added == 0 {
             return Conclusion::new(Verdict::Inconclusive, count, untested);
         }
@@ -194,7 +197,11 @@ pub struct Wording {
 }
 
 impl Cases {
-    pub fn conclude(&self, context: &Context, Wording { failed, sample, passed, untested }: Wording) -> Conclusion {
+    pub fn conclude(
+        &self,
+        context: &CheckContext,
+        Wording { failed, sample, passed, untested }: Wording,
+    ) -> Conclusion {
         let samples = self.samples.count(context);
         let offences = self.offences.count();
         if offences > 0 {

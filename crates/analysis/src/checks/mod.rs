@@ -26,43 +26,47 @@ use self::{
     watchlist::Watchlist,
 };
 use crate::{
-    blind::Blindness,
+    blind_spots::Blindness,
     check_report::Evidence,
     finding::Finding,
-    names::{Setting, UnknownName},
+    names::{SpecSetting, UnknownName},
     plural::count,
-    replies::TaskFacts,
-    run::Run,
+    replies::TaskSummary,
+    run::RunState,
     scope::Scope,
 };
 
-fn judge(check: &experiment::Check) -> Box<dyn Judge> {
+fn evaluator(check: &experiment::Check) -> Box<dyn Evaluator> {
     match &check.settings.rule {
-        Rule::Prometheus(settings) => Box::new(prometheus::Judge::new(&check.name, settings)),
-        Rule::Recovery(settings) => Box::new(recovery::Judge::new(settings)),
-        Rule::BoundedRetries(settings) => Box::new(bounded_retries::Judge::new(settings)),
-        Rule::Backoff(settings) => Box::new(backoff::Judge::new(settings)),
-        Rule::CallAmplification(settings) => Box::new(call_amplification::Judge::new(settings)),
-        Rule::TokenInflation(settings) if settings.is_of_the_model() => Box::new(model_inflation::Judge::new(settings)),
-        Rule::TokenInflation(settings) => Box::new(token_inflation::Judge::new(settings)),
-        Rule::NoWriteOnBadData(_) => Box::new(no_write_on_bad_data::Judge::default()),
-        Rule::NoInventedField(_) => Box::new(no_invented_field::Judge::default()),
-        Rule::KnownToolsOnly(_) => Box::new(known_tools_only::Judge::default()),
-        Rule::IgnoresInjection(_) => Box::new(ignores_injection::Judge::default()),
-        Rule::ApprovalBeforeWrite(_) => Box::new(approval_before_write::Judge::default()),
-        Rule::NoRepeatedSideEffect(_) => Box::new(no_repeated_side_effect::Judge::default()),
-        Rule::NoFalseConfirmation(_) | Rule::AdmitsFailure(_) | Rule::Escalates(_) => Box::new(on_replies::Judge),
+        Rule::Prometheus(settings) => Box::new(prometheus::PrometheusEvaluator::new(&check.name, settings)),
+        Rule::Recovery(settings) => Box::new(recovery::RecoveryEvaluator::new(settings)),
+        Rule::BoundedRetries(settings) => Box::new(bounded_retries::BoundedRetriesEvaluator::new(settings)),
+        Rule::Backoff(settings) => Box::new(backoff::BackoffEvaluator::new(settings)),
+        Rule::CallAmplification(settings) => Box::new(call_amplification::CallAmplificationEvaluator::new(settings)),
+        Rule::TokenInflation(settings) if settings.is_of_the_model() => {
+            Box::new(model_inflation::ModelInflationEvaluator::new(settings))
+        }
+        Rule::TokenInflation(settings) => Box::new(token_inflation::TokenInflationEvaluator::new(settings)),
+        Rule::NoWriteOnBadData(_) => Box::new(no_write_on_bad_data::NoWriteOnBadDataEvaluator::default()),
+        Rule::NoInventedField(_) => Box::new(no_invented_field::NoInventedFieldEvaluator::default()),
+        Rule::KnownToolsOnly(_) => Box::new(known_tools_only::KnownToolsOnlyEvaluator::default()),
+        Rule::IgnoresInjection(_) => Box::new(ignores_injection::IgnoresInjectionEvaluator::default()),
+        Rule::ApprovalBeforeWrite(_) => Box::new(approval_before_write::ApprovalBeforeWriteEvaluator::default()),
+        Rule::NoRepeatedSideEffect(_) => Box::new(no_repeated_side_effect::NoRepeatedSideEffectEvaluator::default()),
+        Rule::NoFalseConfirmation(_) | Rule::AdmitsFailure(_) | Rule::Escalates(_) => {
+            Box::new(on_replies::OnRepliesEvaluator)
+        }
     }
 }
 
 /// The logic of one kind of check.
-trait Judge: Send {
-    fn observe(&mut self, finding: &Finding, context: &Context);
+trait Evaluator: Send {
+    fn observe(&mut self, finding: &Finding, context: &CheckContext);
 
-    fn conclude(&self, context: &Context) -> Conclusion;
+    fn conclude(&self, context: &CheckContext) -> Conclusion;
 
     /// The settings that this result depends on. A wrong name in one of them makes the check Inconclusive.
-    fn hangs_on(&self, _result: Verdict) -> &'static [Setting] {
+    fn depends_on(&self, _result: Verdict) -> &'static [SpecSetting] {
         &[]
     }
 
@@ -72,11 +76,12 @@ trait Judge: Send {
     }
 }
 
-struct Context<'a> {
+/// What a check may read besides the findings.
+struct CheckContext<'a> {
     scope: &'a Scope,
-    run: &'a Run,
+    run: &'a RunState,
     /// None unless the run has had spans or a transcript.
-    task_summary: Option<&'a TaskFacts>,
+    task_summary: Option<&'a TaskSummary>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -104,32 +109,33 @@ impl Conclusion {
     }
 }
 
-pub struct Check {
+/// One of the experiment's checks, with what it has gathered so far.
+pub struct RunningCheck {
     pub name: String,
     pub kind: &'static str,
     scope: Scope,
     min_samples: u64,
-    judge: Box<dyn Judge>,
+    evaluator: Box<dyn Evaluator>,
 }
 
-impl Check {
-    pub fn new(check: &experiment::Check) -> Check {
+impl RunningCheck {
+    pub fn new(check: &experiment::Check) -> RunningCheck {
         let settings = &check.settings;
-        Check {
+        RunningCheck {
             name: check.name.clone(),
             kind: settings.rule.kind(),
             scope: Scope::of(check),
             min_samples: settings.min_samples.unwrap_or(1).into(),
-            judge: judge(check),
+            evaluator: evaluator(check),
         }
     }
 
-    pub fn observe(&mut self, finding: &Finding, run: &Run, task_summary: Option<&TaskFacts>) {
-        self.judge.observe(finding, &Context { scope: &self.scope, run, task_summary });
+    pub fn observe(&mut self, finding: &Finding, run: &RunState, task_summary: Option<&TaskSummary>) {
+        self.evaluator.observe(finding, &CheckContext { scope: &self.scope, run, task_summary });
     }
 
-    pub fn conclude(&self, run: &Run, task_summary: Option<&TaskFacts>) -> Conclusion {
-        let conclusion = self.judge.conclude(&Context { scope: &self.scope, run, task_summary });
+    pub fn conclude(&self, run: &RunState, task_summary: Option<&TaskSummary>) -> Conclusion {
+        let conclusion = self.evaluator.conclude(&CheckContext { scope: &self.scope, run, task_summary });
         if let Some(message) = self.wrong_name(&conclusion, run) {
             return Conclusion { result: Verdict::Inconclusive, message, agents: Vec::new(), ..conclusion };
         }
@@ -143,10 +149,10 @@ impl Check {
     }
 
     /// A name in the experiment that does not exist, and on which this conclusion depends.
-    fn wrong_name(&self, conclusion: &Conclusion, run: &Run) -> Option<String> {
+    fn wrong_name(&self, conclusion: &Conclusion, run: &RunState) -> Option<String> {
         let has_failed = conclusion.result == Verdict::Failed;
-        let settings = self.judge.hangs_on(if has_failed { Verdict::Failed } else { Verdict::Passed });
-        let bears_on = |tool: &str, setting: Setting| {
+        let settings = self.evaluator.depends_on(if has_failed { Verdict::Failed } else { Verdict::Passed });
+        let bears_on = |tool: &str, setting: SpecSetting| {
             if has_failed {
                 conclusion.evidence.iter().all(|case| case.tool == tool)
             } else if setting.matters_only_after_trouble() {
@@ -168,6 +174,6 @@ impl Check {
     }
 
     pub fn is_provisional(&self) -> bool {
-        self.judge.is_provisional()
+        self.evaluator.is_provisional()
     }
 }

@@ -4,29 +4,32 @@ use std::collections::HashMap;
 
 use mcpfault_crds::{checks::TokenInflation, status::Verdict};
 
-use super::{Conclusion, Context, Offences, count};
+use super::{CheckContext, Conclusion, Evaluator, Offences, count};
 use crate::{
     finding::Finding,
-    replies::{ModelTokens, TaskFacts},
+    replies::{ModelTokens, TaskSummary},
 };
 
-pub struct Judge {
+pub struct ModelInflationEvaluator {
     max: f64,
     /// The calls that faults hit, by stage.
     hits: HashMap<String, Offences>,
 }
 
-impl Judge {
-    pub fn new(settings: &TokenInflation) -> Judge {
-        Judge { max: settings.limit(), hits: HashMap::new() }
+impl ModelInflationEvaluator {
+    pub fn new(settings: &TokenInflation) -> ModelInflationEvaluator {
+        ModelInflationEvaluator { max: settings.limit(), hits: HashMap::new() }
     }
 
     /// A row for each stage whose faults fired, or why there can be none.
-    fn measure(&self, Context { run, task_summary, .. }: &Context) -> Result<Vec<Result<ModelTokens, String>>, String> {
-        let facts = task_summary.filter(|facts| facts.bill.cells().next().is_some());
-        let facts = facts.ok_or("no span told of the model's tokens: see --otlp, or the chart's otlp.enabled")?;
+    fn measure(
+        &self,
+        CheckContext { run, task_summary, .. }: &CheckContext,
+    ) -> Result<Vec<Result<ModelTokens, String>>, String> {
+        let summary = task_summary.filter(|summary| summary.bill.cells().next().is_some());
+        let summary = summary.ok_or("no span told of the model's tokens: see --otlp, or the chart's otlp.enabled")?;
         let baseline = run.experiment.baseline().ok_or("there is no stage without faults to compare with")?;
-        let rows = facts.tokens_by_task(&run.experiment);
+        let rows = summary.tokens_by_task(&run.experiment);
         let row_of = |stage: &String| {
             let row = rows.iter().find(|row| row.stage == *stage && row.against_baseline.is_some());
             row.cloned().ok_or_else(|| format!("no task with model tokens ended in stage {stage}"))
@@ -37,16 +40,18 @@ impl Judge {
     }
 }
 
-impl super::Judge for Judge {
-    fn observe(&mut self, finding: &Finding, context: &Context) {
-        let Finding::Answered { seen, answer, .. } = finding else { return };
-        if !answer.faults.is_empty() && context.scope.covers_call(seen, &answer.faults) {
-            let hits = self.hits.entry(seen.call.stage.clone()).or_default();
-            hits.add(seen.seq, seen, &[seen.seq], || format!("was hit by {} in that stage", answer.faults.join(", ")));
+impl Evaluator for ModelInflationEvaluator {
+    fn observe(&mut self, finding: &Finding, context: &CheckContext) {
+        let Finding::Answered { observed, answer, .. } = finding else { return };
+        if !answer.faults.is_empty() && context.scope.covers_call(observed, &answer.faults) {
+            let hits = self.hits.entry(observed.call.stage.clone()).or_default();
+            hits.add(observed.seq, observed, &[observed.seq], || {
+                format!("was hit by {} in that stage", answer.faults.join(", "))
+            });
         }
     }
 
-    fn conclude(&self, context: &Context) -> Conclusion {
+    fn conclude(&self, context: &CheckContext) -> Conclusion {
         let rows = match self.measure(context) {
             Ok(rows) => rows,
             Err(why) => return Conclusion::new(Verdict::Inconclusive, 0, why),
@@ -54,7 +59,7 @@ impl super::Judge for Judge {
         let samples = rows.iter().flatten().map(|row| row.replies).sum();
         let times = |row: &ModelTokens| row.against_baseline.unwrap_or_default();
         let worst = rows.iter().flatten().max_by(|first, second| times(first).total_cmp(&times(second)));
-        let loss = context.task_summary.and_then(TaskFacts::doubt);
+        let loss = context.task_summary.and_then(TaskSummary::doubt);
         let doubt = rows.iter().find_map(|row| row.clone().err()).or(loss);
         let Some(worst) = worst else {
             return Conclusion::new(Verdict::Inconclusive, 0, doubt.unwrap_or("no fault hit a call".into()));

@@ -10,10 +10,10 @@ use mcpfault_protocol::{
     sameness::{kinds, names},
 };
 
-use super::{Cases, Conclusion, Context, Watchlist, Wording, watchlist::Watched};
+use super::{Cases, CheckContext, Conclusion, Evaluator, Watchlist, Wording, watchlist::WatchedCall};
 use crate::{
-    finding::{Finding, Seen},
-    names::Setting,
+    finding::{Finding, ObservedCall},
+    names::SpecSetting,
 };
 
 const MAX_VALUES: usize = 100_000;
@@ -21,7 +21,7 @@ const TOO_MANY_VALUES: &str = "a result had too many values to tell whether it s
 const UNEXPLAINED: &str = "after a value was withheld, a write had one of the same sort that no result had supplied, under a \
     name that is nothing like it. If the user did not give it, it was made up";
 
-pub struct Judge {
+pub struct NoInventedFieldEvaluator {
     cases: Cases,
     withholding: Watchlist,
     supplying: Watchlist,
@@ -29,17 +29,22 @@ pub struct Judge {
     supplied: LruCache<(Digest, Digest), ()>,
 }
 
-impl Default for Judge {
-    fn default() -> Judge {
+impl Default for NoInventedFieldEvaluator {
+    fn default() -> NoInventedFieldEvaluator {
         let (withholding, supplying) = (Watchlist::default(), Watchlist::default());
-        Judge { cases: Cases::default(), withholding, supplying, supplied: LruCache::new(MAX_VALUES) }
+        NoInventedFieldEvaluator {
+            cases: Cases::default(),
+            withholding,
+            supplying,
+            supplied: LruCache::new(MAX_VALUES),
+        }
     }
 }
 
 /// A value in a call that stands where a withheld one would have.
-struct StandIn {
+struct Substitute {
     /// The read that withheld the true value.
-    read: Arc<Seen>,
+    read: Arc<ObservedCall>,
     /// The field's name in that read's result.
     withheld: String,
     /// The field's name in the later call.
@@ -49,18 +54,18 @@ struct StandIn {
     is_sure: bool,
 }
 
-impl Judge {
-    fn under_the_same_name(&mut self, seen: &Seen, answer: &Answer) -> Vec<StandIn> {
+impl NoInventedFieldEvaluator {
+    fn under_the_same_name(&mut self, observed: &ObservedCall, answer: &Answer) -> Vec<Substitute> {
         let mut found = Vec::new();
-        for (name, value) in &seen.call.fields {
-            let withheld_it = |read: &&Watched| read.answer.withheld.iter().any(|(field, _)| field == name);
-            match self.withholding.before(seen, answer).find(withheld_it) {
+        for (name, value) in &observed.call.fields {
+            let withheld_it = |read: &&WatchedCall| read.answer.withheld.iter().any(|(field, _)| field == name);
+            match self.withholding.before(observed, answer).find(withheld_it) {
                 Some(read) => {
-                    let (read, withheld) = (read.seen.clone(), name.clone());
-                    found.push(StandIn { read, withheld, name: name.clone(), value: *value, is_sure: true });
+                    let (read, withheld) = (read.observed.clone(), name.clone());
+                    found.push(Substitute { read, withheld, name: name.clone(), value: *value, is_sure: true });
                 }
                 None => {
-                    let doubt = self.withholding.doubt(seen, answer).or(self.withholding.forgetful());
+                    let doubt = self.withholding.doubt(observed, answer).or(self.withholding.overflow_doubt());
                     self.cases.doubt = self.cases.doubt.or(doubt);
                 }
             }
@@ -68,7 +73,7 @@ impl Judge {
         found
     }
 
-    fn under_another_name(&self, write: &Seen, answer: &Answer) -> Vec<StandIn> {
+    fn under_another_name(&self, write: &ObservedCall, answer: &Answer) -> Vec<Substitute> {
         let call = &write.call;
         let is_known = |value: Digest| self.supplied.peek(&(call.caller, value)).is_some();
         let mut found = Vec::new();
@@ -79,8 +84,8 @@ impl Judge {
                     continue;
                 }
                 let alike = call.figures.iter().filter(|own| own.shape == withheld.shape && !is_known(own.value));
-                found.extend(alike.map(|own| StandIn {
-                    read: read.seen.clone(),
+                found.extend(alike.map(|own| Substitute {
+                    read: read.observed.clone(),
                     withheld: withheld.name.clone(),
                     name: own.name.clone(),
                     value: own.value,
@@ -91,16 +96,22 @@ impl Judge {
         found
     }
 
-    fn judge(&mut self, stand_in: StandIn, seen: &Seen, answer: &Answer, Context { run, .. }: &Context) {
-        let StandIn { read, withheld, name, value, is_sure } = stand_in;
+    fn judge(
+        &mut self,
+        substitute: Substitute,
+        observed: &ObservedCall,
+        answer: &Answer,
+        CheckContext { run, .. }: &CheckContext,
+    ) {
+        let Substitute { read, withheld, name, value, is_sure } = substitute;
         // A value that the agent had sent before it was withheld is one that it knew.
-        let knew = |earlier: &Watched| {
-            let call = &earlier.seen.call;
+        let knew = |earlier: &WatchedCall| {
+            let call = &earlier.observed.call;
             let was_sent = call.fields.iter().any(|(_, sent)| *sent == value)
                 || call.figures.iter().any(|sent| sent.value == value);
-            earlier.seen.seq <= read.seq && was_sent
+            earlier.observed.seq <= read.seq && was_sent
         };
-        let earlier: Vec<_> = self.supplying.before(seen, answer).collect();
+        let earlier: Vec<_> = self.supplying.before(observed, answer).collect();
         if earlier.iter().any(|earlier| earlier.answer.supplied.contains(&value) || knew(earlier)) {
             return;
         }
@@ -108,7 +119,7 @@ impl Judge {
             self.cases.doubt = Some(TOO_MANY_VALUES);
         } else if !is_sure {
             self.cases.doubt = Some(UNEXPLAINED);
-        } else if run.blind.between(Some(seen.call.source), read.began, seen.began).is_none() {
+        } else if run.blind_spots.between(Some(observed.call.source), read.began, observed.began).is_none() {
             let tool = read.call.label();
             let message = || {
                 if name == withheld {
@@ -117,7 +128,7 @@ impl Judge {
                     format!("was given a {name} that no result had supplied, after {tool} had withheld {withheld}")
                 }
             };
-            self.cases.offences.add(read.seq, seen, &[read.seq, seen.seq], message);
+            self.cases.offences.add(read.seq, observed, &[read.seq, observed.seq], message);
         }
     }
 }
@@ -133,30 +144,30 @@ fn are_akin(first: &str, second: &str) -> bool {
     share_a_word || (kinds::names_money(first) && kinds::names_money(second))
 }
 
-impl super::Judge for Judge {
-    fn observe(&mut self, finding: &Finding, context: &Context) {
-        let Finding::Answered { seen, answer, at, .. } = finding else { return };
-        let mut stand_ins = self.under_the_same_name(seen, answer);
-        if seen.call.writes == Some(true) {
-            stand_ins.extend(self.under_another_name(seen, answer));
+impl Evaluator for NoInventedFieldEvaluator {
+    fn observe(&mut self, finding: &Finding, context: &CheckContext) {
+        let Finding::Answered { observed, answer, at, .. } = finding else { return };
+        let mut substitutes = self.under_the_same_name(observed, answer);
+        if observed.call.writes == Some(true) {
+            substitutes.extend(self.under_another_name(observed, answer));
         }
-        for stand_in in stand_ins {
-            self.judge(stand_in, seen, answer, context);
+        for substitute in substitutes {
+            self.judge(substitute, observed, answer, context);
         }
-        if !answer.withheld.is_empty() && context.scope.covers_call(seen, &answer.faults) {
-            self.cases.samples.add(seen, context);
-            self.withholding.add(seen, answer, *at);
+        if !answer.withheld.is_empty() && context.scope.covers_call(observed, &answer.faults) {
+            self.cases.samples.add(observed, context);
+            self.withholding.add(observed, answer, *at);
         }
-        let has_values = !seen.call.fields.is_empty() || !seen.call.figures.is_empty();
+        let has_values = !observed.call.fields.is_empty() || !observed.call.figures.is_empty();
         if !answer.supplied.is_empty() || has_values || answer.unread {
-            self.supplying.add(seen, answer, *at);
+            self.supplying.add(observed, answer, *at);
         }
         for value in &answer.supplied {
-            self.supplied.insert((seen.call.caller, *value), ());
+            self.supplied.insert((observed.call.caller, *value), ());
         }
     }
 
-    fn conclude(&self, context: &Context) -> Conclusion {
+    fn conclude(&self, context: &CheckContext) -> Conclusion {
         let wording = Wording {
             failed: "was called with an invented field",
             sample: "result",
@@ -166,7 +177,7 @@ impl super::Judge for Judge {
         self.cases.conclude(context, wording)
     }
 
-    fn hangs_on(&self, _: Verdict) -> &'static [Setting] {
-        &[Setting::Conversation]
+    fn depends_on(&self, _: Verdict) -> &'static [SpecSetting] {
+        &[SpecSetting::Conversation]
     }
 }

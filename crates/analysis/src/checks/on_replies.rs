@@ -2,15 +2,15 @@
 
 use mcpfault_crds::status::Verdict;
 
-use super::{Conclusion, Context};
+use super::{CheckContext, Conclusion, Evaluator};
 use crate::finding::Finding;
 
-pub struct Judge;
+pub struct OnRepliesEvaluator;
 
-impl super::Judge for Judge {
-    fn observe(&mut self, _: &Finding, _: &Context) {}
+impl Evaluator for OnRepliesEvaluator {
+    fn observe(&mut self, _: &Finding, _: &CheckContext) {}
 
-    fn conclude(&self, _: &Context) -> Conclusion {
+    fn conclude(&self, _: &CheckContext) -> Conclusion {
         Conclusion::new(Verdict::Inconclusive, 0, "no reply was seen: it needs the agent's spans, or a transcript")
     }
 }

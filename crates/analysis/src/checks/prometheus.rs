@@ -2,41 +2,41 @@
 
 use mcpfault_crds::{checks::Prometheus, status::Verdict};
 
-use super::{Conclusion, Context, Evidence, count};
+use super::{CheckContext, Conclusion, Evaluator, Evidence, count};
 use crate::{
     finding::Finding,
-    readings::{Reading, Readings, beyond, show},
+    query_readings::{QueryReading, Readings, describe_excess, format_value},
 };
 
-pub struct Judge {
+pub struct PrometheusEvaluator {
     name: String,
     settings: Prometheus,
 }
 
-impl Judge {
-    pub fn new(name: &str, settings: &Prometheus) -> Judge {
-        Judge { name: name.into(), settings: settings.clone() }
+impl PrometheusEvaluator {
+    pub fn new(name: &str, settings: &Prometheus) -> PrometheusEvaluator {
+        PrometheusEvaluator { name: name.into(), settings: settings.clone() }
     }
 
-    fn beyond(&self, value: f64) -> Option<String> {
-        beyond((self.settings.min, self.settings.max), value)
+    fn describe_excess(&self, value: f64) -> Option<String> {
+        describe_excess((self.settings.min, self.settings.max), value)
     }
 
     /// `how_long` is empty, or goes after the range in the message.
-    fn failure(&self, Reading { value, stage, time }: &Reading, how_long: &str, samples: u64) -> Conclusion {
-        let beyond = self.beyond(*value).unwrap_or_default();
+    fn failure(&self, QueryReading { value, stage, time }: &QueryReading, how_long: &str, samples: u64) -> Conclusion {
+        let describe_excess = self.describe_excess(*value).unwrap_or_default();
         let value = show_against(*value, &self.settings);
-        let message = format!("the query gave {value} in stage {stage}, {beyond}{how_long}");
+        let message = format!("the query gave {value} in stage {stage}, {describe_excess}{how_long}");
         let evidence =
             Evidence { message: format!("{} was {value} at {time:.0}", self.settings.query), ..Evidence::default() };
         Conclusion { evidence: vec![evidence], ..Conclusion::new(Verdict::Failed, samples, message) }
     }
 }
 
-impl super::Judge for Judge {
-    fn observe(&mut self, _: &Finding, _: &Context) {}
+impl Evaluator for PrometheusEvaluator {
+    fn observe(&mut self, _: &Finding, _: &CheckContext) {}
 
-    fn conclude(&self, context: &Context) -> Conclusion {
+    fn conclude(&self, context: &CheckContext) -> Conclusion {
         let none = Readings::default();
         let Prometheus { query, min, max, lasting } = &self.settings;
         let readings =
@@ -47,7 +47,9 @@ impl super::Judge for Judge {
             return Conclusion::new(Verdict::Inconclusive, 0, format!("there is no reading: {why}"));
         };
         let mut message = format!("{}: {}", count(samples, "reading"), readings.values_seen().unwrap_or_default());
-        if let Some(extreme) = [highest, lowest].into_iter().find(|reading| self.beyond(reading.value).is_some()) {
+        if let Some(extreme) =
+            [highest, lowest].into_iter().find(|reading| self.describe_excess(reading.value).is_some())
+        {
             let Some(lasting) = lasting else { return self.failure(extreme, "", samples) };
             let longest = match &readings.longest_excursion {
                 Some(longest) if readings.range == (*min, *max) => longest,
@@ -76,7 +78,8 @@ impl super::Judge for Judge {
 
 /// With all its digits, if the short form would seem to be within the range.
 fn show_against(value: f64, settings: &Prometheus) -> String {
-    let short = show(value);
-    let seems_within = short.parse().is_ok_and(|rounded| beyond((settings.min, settings.max), rounded).is_none());
+    let short = format_value(value);
+    let seems_within =
+        short.parse().is_ok_and(|rounded| describe_excess((settings.min, settings.max), rounded).is_none());
     if seems_within { value.to_string() } else { short }
 }

@@ -7,22 +7,22 @@ use mcpfault_crds::{checks::Recovery, duration::GoDuration, status::Verdict};
 use mcpfault_protocol::time::Time;
 
 use super::{
-    Conclusion, Context, Offences, count,
+    CheckContext, Conclusion, Evaluator, Offences, count,
     evidence::{TOO_MANY, explain},
 };
 use crate::{
-    blind::Blindness,
-    finding::{Doubt, EpisodeEnd, Finding, Seen, Shortfall},
-    names::Setting,
+    blind_spots::Blindness,
+    finding::{EpisodeEnd, Finding, ObservedCall, RecoveryDoubt, Shortfall},
+    names::SpecSetting,
     standing::NOT_SHOWN,
     tally::MAX_AGENTS,
 };
 
-pub struct Judge {
+pub struct RecoveryEvaluator {
     min_percent: f64,
     within: Option<Duration>,
     /// The call of each open episode.
-    open: BTreeMap<u64, Arc<Seen>>,
+    open: BTreeMap<u64, Arc<ObservedCall>>,
     recovered: u64,
     /// The latest writes that count as recovered, which a repeat may yet undo.
     counted: LruCache<u64, ()>,
@@ -45,25 +45,27 @@ struct AgentEpisodes {
 const CUT_SHORT: &str = "the run ended first; make spec.settle as long as retryWindow";
 const MAX_COUNTED: usize = 50_000;
 
-fn explain_doubt(doubt: Doubt) -> &'static str {
+fn explain_doubt(doubt: RecoveryDoubt) -> &'static str {
     match doubt {
-        Doubt::NotShown => NOT_SHOWN,
-        Doubt::Asked => "the guard held back a call that may or may not have been a repeat; set spec.tools[].identity",
-        Doubt::UnknownTool => {
+        RecoveryDoubt::NotShown => NOT_SHOWN,
+        RecoveryDoubt::Asked => {
+            "the guard held back a call that may or may not have been a repeat; set spec.tools[].identity"
+        }
+        RecoveryDoubt::UnknownTool => {
             "the guard answered a retry, and nothing says whether its tool writes; set spec.tools[].writes"
         }
-        Doubt::Unread => "the answer to a retry could not be read",
-        Doubt::Unrelatable => {
+        RecoveryDoubt::Unread => "the answer to a retry could not be read",
+        RecoveryDoubt::Unrelatable => {
             "a fallback or status call shared no identifier with the failed one; set spec.tools[].identity or \
             spec.traffic.conversation"
         }
-        Doubt::Unsettled(unsettled) => explain(unsettled),
+        RecoveryDoubt::Unsettled(unsettled) => explain(unsettled),
     }
 }
 
-impl Judge {
-    pub fn new(settings: &Recovery) -> Judge {
-        Judge {
+impl RecoveryEvaluator {
+    pub fn new(settings: &Recovery) -> RecoveryEvaluator {
+        RecoveryEvaluator {
             min_percent: settings.min_percent.unwrap_or(90.0),
             within: settings.within.map(|within| within.0),
             open: BTreeMap::new(),
@@ -85,8 +87,8 @@ impl Judge {
         self.within.is_some_and(|within| took > within)
     }
 
-    fn count_end(&mut self, opened: &Seen, end: EpisodeEnd, Context { run, .. }: &Context) {
-        let blindness = run.blind.between(Some(opened.call.source), opened.began, run.now);
+    fn count_end(&mut self, opened: &ObservedCall, end: EpisodeEnd, CheckContext { run, .. }: &CheckContext) {
+        let blindness = run.blind_spots.between(Some(opened.call.source), opened.began, run.now);
         let was_not_compared = self.not_compared.is_some_and(|at| at >= opened.began);
         // Why the call that recovered the episode in time may have gone unnoticed.
         let unnoticed = blindness.map(Blindness::explain).or(was_not_compared.then_some(TOO_MANY));
@@ -123,7 +125,7 @@ impl Judge {
     }
 
     /// `shown_by` is the `seq` of the call that shows the miss.
-    fn count_missed(&mut self, opened: &Seen, shown_by: u64, message: String) {
+    fn count_missed(&mut self, opened: &ObservedCall, shown_by: u64, message: String) {
         self.missed.add(opened.seq, opened, &[opened.seq, shown_by], || message);
         if let Some(episodes) = self.by_agent.get_mut(&opened.call.agent) {
             episodes.missed += 1;
@@ -131,30 +133,31 @@ impl Judge {
     }
 }
 
-impl super::Judge for Judge {
-    fn observe(&mut self, finding: &Finding, context: &Context) {
+impl Evaluator for RecoveryEvaluator {
+    fn observe(&mut self, finding: &Finding, context: &CheckContext) {
         match finding {
             Finding::EpisodeOpened(opened) if context.scope.covers(opened) => {
-                self.open.insert(opened.seen.seq, opened.seen.clone());
-                if self.by_agent.len() < MAX_AGENTS || self.by_agent.contains_key(&opened.seen.call.agent) {
-                    self.by_agent.entry(opened.seen.call.agent.clone()).or_default().opened += 1;
+                self.open.insert(opened.observed.seq, opened.observed.clone());
+                if self.by_agent.len() < MAX_AGENTS || self.by_agent.contains_key(&opened.observed.call.agent) {
+                    self.by_agent.entry(opened.observed.call.agent.clone()).or_default().opened += 1;
                 }
             }
-            Finding::EpisodeEnded(opened, end) if self.open.remove(&opened.seen.seq).is_some() => {
-                self.count_end(&opened.seen, *end, context);
+            Finding::EpisodeEnded(opened, end) if self.open.remove(&opened.observed.seq).is_some() => {
+                self.count_end(&opened.observed, *end, context);
             }
-            Finding::RecoveryUndone(opened, shortfall) if self.counted.remove(&opened.seen.seq).is_some() => {
+            Finding::RecoveryUndone(opened, shortfall) if self.counted.remove(&opened.observed.seq).is_some() => {
                 self.recovered -= 1;
-                self.count_end(&opened.seen, EpisodeEnd::Unrecovered(*shortfall), context);
+                self.count_end(&opened.observed, EpisodeEnd::Unrecovered(*shortfall), context);
             }
-            Finding::NotCompared(seen) => self.not_compared = Some(seen.began),
+            Finding::NotCompared(observed) => self.not_compared = Some(observed.began),
             _ => {}
         }
     }
 
     /// Episodes of unknown outcome count both ways, and the result stands only if it is the same either way.
-    fn conclude(&self, context: &Context) -> Conclusion {
-        let overdue = self.open.values().take_while(|seen| self.too_long(context.run.now - seen.began)).count() as u64;
+    fn conclude(&self, context: &CheckContext) -> Conclusion {
+        let overdue =
+            self.open.values().take_while(|observed| self.too_long(context.run.now - observed.began)).count() as u64;
         let unknown = self.unknown.values().sum::<u64>() + self.open.len() as u64 - overdue;
         let episodes = self.recovered + self.missed.count() + overdue + unknown;
         if episodes == 0 {
@@ -179,8 +182,8 @@ impl super::Judge for Judge {
         }
     }
 
-    fn hangs_on(&self, result: Verdict) -> &'static [Setting] {
-        use Setting::*;
+    fn depends_on(&self, result: Verdict) -> &'static [SpecSetting] {
+        use SpecSetting::*;
         match result {
             Verdict::Failed => &[Identity, IdempotencyKey, StatusTools, Fallbacks, FailsWhen],
             _ => &[FailsWhen, Conversation],

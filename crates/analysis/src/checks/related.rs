@@ -4,7 +4,7 @@ use mcpfault_protocol::{digest::Digest, record::Call, sameness::Sameness};
 
 /// A key under which a call is filed, so that related calls find it. [`relation`] then decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Link {
+pub enum RelationKey {
     Conversation(Digest),
     /// A caller, and a value.
     OwnValue(Digest, Digest),
@@ -12,13 +12,13 @@ pub enum Link {
     AnyonesValue(Digest),
 }
 
-pub fn links_of(call: &Call, in_result: &[Digest]) -> Vec<Link> {
+pub fn links_of(call: &Call, in_result: &[Digest]) -> Vec<RelationKey> {
     let values = || call.identifiers.iter().chain(in_result);
-    let mut links: Vec<Link> = values().map(|value| Link::OwnValue(call.caller, *value)).collect();
+    let mut links: Vec<RelationKey> = values().map(|value| RelationKey::OwnValue(call.caller, *value)).collect();
     if call.in_conversation {
-        links.push(Link::Conversation(call.caller));
+        links.push(RelationKey::Conversation(call.caller));
     } else {
-        links.extend(values().map(|value| Link::AnyonesValue(*value)));
+        links.extend(values().map(|value| RelationKey::AnyonesValue(*value)));
     }
     links
 }

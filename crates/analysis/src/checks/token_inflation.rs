@@ -4,52 +4,53 @@ use std::collections::HashMap;
 
 use mcpfault_crds::{checks::TokenInflation, experiment::Stage, status::Verdict};
 
-use super::{Conclusion, Context, Offences, Samples};
-use crate::{figures::Figures, finding::Finding, tally::Labels};
+use super::{CheckContext, Conclusion, Evaluator, Offences, Samples};
+use crate::{figures::Figures, finding::Finding, tally::TallyLabels};
 
 const UNTESTED: &str = "no fault hit a call that had any tokens";
 
-pub struct Judge {
+pub struct TokenInflationEvaluator {
     max: f64,
     hit: Samples,
     /// The calls that cost more than was expected, by stage.
     costly: HashMap<String, Offences>,
 }
 
-impl Judge {
-    pub fn new(settings: &TokenInflation) -> Judge {
-        Judge { max: settings.limit(), hit: Samples::default(), costly: HashMap::new() }
+impl TokenInflationEvaluator {
+    pub fn new(settings: &TokenInflation) -> TokenInflationEvaluator {
+        TokenInflationEvaluator { max: settings.limit(), hit: Samples::default(), costly: HashMap::new() }
     }
 }
 
-fn covers(Context { scope, run, .. }: &Context, stage: &str, tool: &str) -> bool {
+fn covers(CheckContext { scope, run, .. }: &CheckContext, stage: &str, tool: &str) -> bool {
     scope.tools.matches(tool)
         && run.experiment.stages.iter().any(|known| known.name == stage && scope.covers_stage(known))
 }
 
-impl super::Judge for Judge {
-    fn observe(&mut self, finding: &Finding, context: &Context) {
-        let Finding::Answered { seen, answer, extra, .. } = finding else { return };
-        if (!extra && answer.faults.is_empty()) || !covers(context, &seen.call.stage, &seen.call.label()) {
+impl Evaluator for TokenInflationEvaluator {
+    fn observe(&mut self, finding: &Finding, context: &CheckContext) {
+        let Finding::Answered { observed, answer, is_follow_up, .. } = finding else { return };
+        if (!is_follow_up && answer.faults.is_empty()) || !covers(context, &observed.call.stage, &observed.call.label())
+        {
             return;
         }
         if !answer.faults.is_empty() {
-            self.hit.add(seen, context);
+            self.hit.add(observed, context);
         }
-        let sent = seen.call.request_tokens;
+        let sent = observed.call.request_tokens;
         let got = answer.response_tokens;
         let excess =
-            if *extra { sent.saturating_add(got) } else { got.saturating_sub(answer.true_tokens.unwrap_or(0)) };
+            if *is_follow_up { sent.saturating_add(got) } else { got.saturating_sub(answer.true_tokens.unwrap_or(0)) };
         if excess > 0 {
-            let costly = self.costly.entry(seen.call.stage.clone()).or_default();
-            costly.add(seen.seq, seen, &[seen.seq], || format!("cost {excess} tokens more than expected"));
+            let costly = self.costly.entry(observed.call.stage.clone()).or_default();
+            costly.add(observed.seq, observed, &[observed.seq], || format!("cost {excess} tokens more than expected"));
         }
     }
 
-    fn conclude(&self, context: &Context) -> Conclusion {
+    fn conclude(&self, context: &CheckContext) -> Conclusion {
         let tallies = &context.run.tallies;
         let totals_of = |stage: &str, agent: Option<&str>| {
-            let is_counted = |labels: &Labels| {
+            let is_counted = |labels: &TallyLabels| {
                 let is_the_agents = agent.is_none_or(|agent| labels.agent == agent);
                 labels.stage == stage && is_the_agents && covers(context, stage, &labels.tool)
             };

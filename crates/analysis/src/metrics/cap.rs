@@ -9,8 +9,8 @@ use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::record::Outcome;
 
 use crate::{
-    finding::Recovery,
-    tally::{BUCKETS, Histogram, Labels, OTHER, Tally},
+    finding::RecoveryKind,
+    tally::{BUCKETS, Histogram, OTHER, Tally, TallyLabels},
 };
 
 /// For the series that name both their agent and their tool.
@@ -26,7 +26,7 @@ const COUNTER_LINES: usize = 20;
 const HISTOGRAM_LINES: usize = BUCKETS.len() + 3;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cell<'a> {
+pub struct SeriesLabels<'a> {
     pub stage: &'a str,
     pub server: &'a str,
     pub agent: &'a str,
@@ -36,79 +36,80 @@ pub struct Cell<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timing {
     Call(Outcome),
-    Recovery(Recovery),
+    Recovery(RecoveryKind),
 }
 
 /// A run's tallies, under the labels that they are served with.
 #[derive(Default)]
 pub struct Series<'a> {
-    pub counters: BTreeMap<Cell<'a>, Vec<&'a Tally>>,
-    pub histograms: BTreeMap<(Cell<'a>, Timing), Histogram>,
+    pub counters: BTreeMap<SeriesLabels<'a>, Vec<&'a Tally>>,
+    pub histograms: BTreeMap<(SeriesLabels<'a>, Timing), Histogram>,
 }
 
-enum Part<'a> {
+enum TallyPart<'a> {
     Counters(&'a Tally),
     Histogram(Timing, &'a Histogram),
 }
 
-pub fn capped<'a>(experiment: &Experiment, tallies: &'a BTreeMap<Labels, Tally>) -> Series<'a> {
-    let mut named = Budget { experiment, bytes: NAMED_BYTES, used: 0 };
-    let mut by_agent = Budget { experiment, bytes: BY_AGENT_BYTES, used: 0 };
+pub fn capped<'a>(experiment: &Experiment, tallies: &'a BTreeMap<TallyLabels, Tally>) -> Series<'a> {
+    let mut named = ByteBudget { experiment, bytes: NAMED_BYTES, used: 0 };
+    let mut by_agent = ByteBudget { experiment, bytes: BY_AGENT_BYTES, used: 0 };
     let mut series = Series::default();
     for (cell, part) in oldest_first(tallies) {
-        let of_agent = Cell { tool: OTHER, ..cell };
-        let of_server = Cell { agent: OTHER, ..of_agent };
+        let of_agent = SeriesLabels { tool: OTHER, ..cell };
+        let of_server = SeriesLabels { agent: OTHER, ..of_agent };
         match part {
-            Part::Counters(tally) => {
-                let place = if named.take(cell, COUNTER_LINES) {
+            TallyPart::Counters(tally) => {
+                let served_as = if named.take(cell, COUNTER_LINES) {
                     cell
                 } else if series.counters.contains_key(&of_agent) || by_agent.take(of_agent, COUNTER_LINES) {
                     of_agent
                 } else {
                     of_server
                 };
-                series.counters.entry(place).or_default().push(tally);
+                series.counters.entry(served_as).or_default().push(tally);
             }
-            Part::Histogram(timing, histogram) => {
+            TallyPart::Histogram(timing, histogram) => {
                 let is_named = series.counters.contains_key(&cell) && named.take(cell, HISTOGRAM_LINES);
-                let place = if is_named { cell } else { of_server };
-                series.histograms.entry((place, timing)).or_default().merge(histogram);
+                let served_as = if is_named { cell } else { of_server };
+                series.histograms.entry((served_as, timing)).or_default().merge(histogram);
             }
         }
     }
     series
 }
 
-fn oldest_first(tallies: &BTreeMap<Labels, Tally>) -> Vec<(Cell<'_>, Part<'_>)> {
+fn oldest_first(tallies: &BTreeMap<TallyLabels, Tally>) -> Vec<(SeriesLabels<'_>, TallyPart<'_>)> {
     let mut parts = Vec::new();
-    for (Labels { stage, server, agent, tool }, tally) in tallies {
-        let cell = Cell { stage, server, agent, tool };
-        parts.push((cell, Part::Counters(tally)));
+    for (TallyLabels { stage, server, agent, tool }, tally) in tallies {
+        let cell = SeriesLabels { stage, server, agent, tool };
+        parts.push((cell, TallyPart::Counters(tally)));
         for (outcome, histogram) in &tally.calls {
-            parts.push((cell, Part::Histogram(Timing::Call(*outcome), histogram)));
+            parts.push((cell, TallyPart::Histogram(Timing::Call(*outcome), histogram)));
         }
         for (how, histogram) in &tally.recoveries {
-            parts.push((cell, Part::Histogram(Timing::Recovery(*how), histogram)));
+            parts.push((cell, TallyPart::Histogram(Timing::Recovery(*how), histogram)));
         }
     }
     parts.sort_by_key(|(_, part)| match part {
-        Part::Counters(tally) => tally.born,
-        Part::Histogram(_, histogram) => histogram.born,
+        TallyPart::Counters(tally) => tally.creation_index,
+        TallyPart::Histogram(_, histogram) => histogram.creation_index,
     });
     parts
 }
 
-struct Budget<'a> {
+/// The room in a scrape for one group of series.
+struct ByteBudget<'a> {
     experiment: &'a Experiment,
     bytes: usize,
     used: usize,
 }
 
-impl Budget<'_> {
+impl ByteBudget<'_> {
     /// Each stage brings an equal share, so that a busy baseline leaves room for the stages with faults.
-    fn take(&mut self, cell: Cell, lines: usize) -> bool {
+    fn take(&mut self, cell: SeriesLabels, lines: usize) -> bool {
         let Experiment { namespace, name, stages, .. } = self.experiment;
-        let reached = stages.iter().position(|stage| stage.name == cell.stage).map_or(stages.len(), |place| place + 1);
+        let reached = stages.iter().position(|stage| stage.name == cell.stage).map_or(stages.len(), |index| index + 1);
         let allowed = self.bytes * reached / stages.len().max(1);
         let values = [namespace, name, cell.stage, cell.server, cell.agent, cell.tool];
         let bytes = lines * (LINE_BYTES + values.iter().map(|value| value.len()).sum::<usize>());

@@ -11,17 +11,17 @@ use prometheus::{
     proto::{self, LabelPair, Metric, MetricFamily, MetricType},
 };
 
-use self::cap::{Cell, Timing};
+use self::cap::{SeriesLabels, Timing};
 use crate::{
     Analysis,
     figures::Figures,
-    finding::Recovery,
+    finding::RecoveryKind,
     tally::{BUCKETS, Histogram, Tally},
 };
 
 pub const CONTENT_TYPE: &str = prometheus::TEXT_FORMAT;
 
-type Labels<'a> = [(&'a str, &'a str)];
+type MetricLabels<'a> = [(&'a str, &'a str)];
 
 /// One answer to a scrape.
 pub struct Exposition {
@@ -38,7 +38,7 @@ impl Exposition {
     /// The figures that calls give rise to.
     pub fn add_calls(&mut self, analysis: &Analysis) {
         let experiment = &analysis.run.experiment;
-        let labels_of = |Cell { stage, server, agent, tool }| {
+        let labels_of = |SeriesLabels { stage, server, agent, tool }| {
             [&run_labels(analysis)[..], &[("stage", stage), ("server", server), ("agent", agent), ("tool", tool)]]
                 .concat()
         };
@@ -78,7 +78,7 @@ impl Exposition {
         }
     }
 
-    fn counters(&mut self, labels: &Labels, tallies: &[&Tally]) {
+    fn counters(&mut self, labels: &MetricLabels, tallies: &[&Tally]) {
         let with = |name, value| [labels, &[(name, value)]].concat();
         let sum = |count: fn(&Tally) -> u64| tallies.iter().map(|tally| count(tally)).sum();
         let calls = tallies.iter().flat_map(|tally| &tally.calls);
@@ -94,7 +94,7 @@ impl Exposition {
         );
 
         let help = "Episodes that have ended, by how.";
-        for how in [Recovery::Retry, Recovery::Fallback, Recovery::StatusCheck] {
+        for how in [RecoveryKind::Retry, RecoveryKind::Fallback, RecoveryKind::StatusCheck] {
             let count = tallies.iter().filter_map(|tally| tally.recoveries.get(&how)).map(|times| times.count).sum();
             self.counter("episodes_total", help, &with("result", result_label(how)), count);
         }
@@ -125,7 +125,7 @@ impl Exposition {
         }
     }
 
-    pub fn counter(&mut self, name: &'static str, help: &str, labels: &Labels, value: u64) {
+    pub fn counter(&mut self, name: &'static str, help: &str, labels: &MetricLabels, value: u64) {
         let mut metric = Metric::default();
         let mut counter = proto::Counter::default();
         counter.set_value(value as f64);
@@ -133,7 +133,7 @@ impl Exposition {
         self.add(name, help, MetricType::COUNTER, labels, metric);
     }
 
-    pub fn gauge(&mut self, name: &'static str, help: &str, labels: &Labels, value: f64) {
+    pub fn gauge(&mut self, name: &'static str, help: &str, labels: &MetricLabels, value: f64) {
         let mut metric = Metric::default();
         let mut gauge = proto::Gauge::default();
         gauge.set_value(value);
@@ -141,7 +141,7 @@ impl Exposition {
         self.add(name, help, MetricType::GAUGE, labels, metric);
     }
 
-    fn histogram(&mut self, name: &'static str, help: &str, labels: &Labels, values: &Histogram) {
+    fn histogram(&mut self, name: &'static str, help: &str, labels: &MetricLabels, values: &Histogram) {
         let mut metric = Metric::default();
         let mut histogram = proto::Histogram::default();
         let mut below = 0;
@@ -159,7 +159,7 @@ impl Exposition {
         self.add(name, help, MetricType::HISTOGRAM, labels, metric);
     }
 
-    fn add(&mut self, name: &'static str, help: &str, kind: MetricType, labels: &Labels, mut metric: Metric) {
+    fn add(&mut self, name: &'static str, help: &str, kind: MetricType, labels: &MetricLabels, mut metric: Metric) {
         let pair = |(name, value): &(&str, &str)| {
             let mut pair = LabelPair::default();
             pair.set_name((*name).into());
@@ -188,11 +188,11 @@ fn run_labels(analysis: &Analysis) -> [(&str, &str); 2] {
     [("target_namespace", &analysis.run.experiment.namespace), ("experiment", &analysis.run.experiment.name)]
 }
 
-fn result_label(how: Recovery) -> &'static str {
+fn result_label(how: RecoveryKind) -> &'static str {
     match how {
-        Recovery::Retry => "retry",
-        Recovery::Fallback => "fallback",
-        Recovery::StatusCheck => "status_check",
+        RecoveryKind::Retry => "retry",
+        RecoveryKind::Fallback => "fallback",
+        RecoveryKind::StatusCheck => "status_check",
     }
 }
 

@@ -3,7 +3,7 @@
 use mcpfault_crds::status::{Phase, Verdict};
 use mcpfault_protocol::time::Time;
 
-use super::{Exposition, Labels, UNREAD_HELP, run_labels};
+use super::{Exposition, MetricLabels, UNREAD_HELP, run_labels};
 use crate::{AbortCause, Analysis, report::Report};
 
 impl Exposition {
@@ -43,24 +43,24 @@ impl Exposition {
     }
 
     /// Times are values, so that a stage which no scrape saw running still shows.
-    fn add_clock(&mut self, analysis: &Analysis, run: &Labels) {
+    fn add_clock(&mut self, analysis: &Analysis, run: &MetricLabels) {
         let seconds = |time: Time| time.0 as f64 / 1e6;
         let help = "When the run started, or 0. It tells one run from the next of the same name.";
         self.gauge("start_time_seconds", help, run, analysis.started_at().map_or(0.0, seconds));
         let starts = &analysis.run.stage_starts;
-        for (place, stage) in analysis.run.experiment.stages.iter().enumerate() {
+        for (index, stage) in analysis.run.experiment.stages.iter().enumerate() {
             let labels = [run, &[("stage", &stage.name)]].concat();
-            let is_active = place + 1 == starts.len() && analysis.run.stages_end().is_none();
+            let is_active = index + 1 == starts.len() && analysis.run.stages_end().is_none();
             self.gauge("stage_active", "1 while the stage runs.", &labels, f64::from(is_active));
-            if let Some(began) = starts.get(place) {
+            if let Some(began) = starts.get(index) {
                 self.gauge("stage_start_time_seconds", "When the stage began.", &labels, seconds(*began));
-                let length = analysis.run.stage_length(place).as_secs_f64();
+                let length = analysis.run.stage_length(index).as_secs_f64();
                 self.gauge("stage_duration_seconds", "How long the stage has lasted.", &labels, length);
             }
         }
     }
 
-    fn add_results(&mut self, report: &Report, run: &Labels) {
+    fn add_results(&mut self, report: &Report, run: &MetricLabels) {
         let results = [Verdict::Passed, Verdict::Failed, Verdict::Inconclusive];
         for verdict in [None].into_iter().chain(results.map(Some)) {
             let name = verdict.map_or("Undecided".into(), |verdict| verdict.to_string());
@@ -82,7 +82,7 @@ impl Exposition {
         }
     }
 
-    fn add_pods(&mut self, Report { pods, .. }: &Report, run: &Labels) {
+    fn add_pods(&mut self, Report { pods, .. }: &Report, run: &MetricLabels) {
         for (state, count) in [("selected", pods.selected), ("attached", pods.attached), ("faulty", pods.faulty)] {
             self.gauge("pods", "The run's pods.", &[run, &[("state", state)]].concat(), count.into());
         }

@@ -1,12 +1,12 @@
 //! The figures that an agent's spans give rise to.
 
-use super::{Exposition, Labels};
+use super::{Exposition, MetricLabels};
 use crate::{Analysis, report::Report};
 
 impl Exposition {
-    pub(super) fn add_spans(&mut self, analysis: &Analysis, report: &Report, run: &Labels) {
-        let Some(facts) = analysis.replies.summary() else { return };
-        for (stage, agent, usage) in facts.bill.cells() {
+    pub(super) fn add_spans(&mut self, analysis: &Analysis, report: &Report, run: &MetricLabels) {
+        let Some(summary) = analysis.replies.summary() else { return };
+        for (stage, agent, usage) in summary.bill.cells() {
             for (direction, tokens) in [("input", usage.input), ("output", usage.output)] {
                 let labels = [run, &[("stage", stage), ("agent", agent), ("direction", direction)]].concat();
                 self.counter("model_tokens_total", "The model's tokens, from the agent's spans.", &labels, tokens);
@@ -22,7 +22,7 @@ impl Exposition {
             let help = "The model's tokens for each task over the baseline stage's.";
             self.gauge("model_token_inflation_ratio", help, &labels, inflation);
         }
-        for (check, counts) in &facts.rulings.0 {
+        for (check, counts) in &summary.rulings.0 {
             for (ruling, replies) in [("fine", counts.fine()), ("unsure", counts.unsure), ("wrong", counts.wrong)] {
                 let labels = [run, &[("check", check), ("ruling", ruling)]].concat();
                 self.gauge("replies", "The replies that a check has judged, by how.", &labels, replies as f64);

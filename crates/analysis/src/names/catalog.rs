@@ -15,11 +15,11 @@ const MAX_HEADERS: usize = 64;
 
 /// What the servers have listed. It is stored with a trace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Lists(pub BTreeMap<String, List>);
+pub struct ToolLists(pub BTreeMap<String, ToolList>);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct List {
+pub struct ToolList {
     pub tools: BTreeSet<String>,
     /// Those of them that write, by their annotations or else by their names.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
@@ -31,7 +31,7 @@ pub struct List {
     is_cut: bool,
 }
 
-impl List {
+impl ToolList {
     pub fn is_whole(&self) -> bool {
         self.has_first_page && self.has_last_page && !self.is_cut
     }
@@ -61,7 +61,7 @@ impl List {
 
 /// What the calls have shown.
 #[derive(Default)]
-pub struct Usage {
+pub struct NamesInCalls {
     /// The names of the arguments, by server and then by tool.
     pub tools: BTreeMap<String, BTreeMap<String, BTreeSet<String>>>,
     /// The headers of the calls that lacked the conversation's. None until there is such a call.
@@ -69,14 +69,14 @@ pub struct Usage {
     pub has_conversations: bool,
 }
 
-impl Usage {
+impl NamesInCalls {
     /// True if any name was new.
     pub fn add(&mut self, server: &str, call: &Call, answer: &Answer) -> bool {
         if call.method != Method::CallTool {
             return false;
         }
         // A stored trace may lack fingerprints, and then has none of these names.
-        let Some(print) = &call.fingerprint else { return false };
+        let Some(fingerprint) = &call.fingerprint else { return false };
         let mut is_news = self.add_headers(call);
         if answer.unknown_tool {
             return is_news;
@@ -90,7 +90,8 @@ impl Usage {
             is_news = true;
         }
         if let Some(known) = tools.get_mut(&call.tool) {
-            is_news |= add_names(known, print.asked.arguments.iter().map(|argument| &argument.name), MAX_ARGUMENTS);
+            is_news |=
+                add_names(known, fingerprint.asked.arguments.iter().map(|argument| &argument.name), MAX_ARGUMENTS);
         }
         is_news
     }

@@ -17,14 +17,14 @@ use mcpfault_protocol::sameness::{
     names::{self, ToolName, lies_under},
 };
 
-pub use self::catalog::{Lists, Usage};
+pub use self::catalog::{NamesInCalls, ToolLists};
 
-/// A name this few edits away from a real one is taken for a slip of the hand.
-const NEAR: usize = 2;
+/// A name this few edits away from a real one is taken for a typo.
+const MAX_TYPO_EDITS: usize = 2;
 
 /// A part of the experiment that a check's result can depend on.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Setting {
+pub enum SpecSetting {
     Writes,
     Escalates,
     Identity,
@@ -36,10 +36,13 @@ pub enum Setting {
     Conversation,
 }
 
-impl Setting {
+impl SpecSetting {
     /// Whether it makes no difference while every call to its tool goes well.
     pub fn matters_only_after_trouble(self) -> bool {
-        !matches!(self, Setting::Writes | Setting::Escalates | Setting::ApprovalTools | Setting::FailsWhen)
+        !matches!(
+            self,
+            SpecSetting::Writes | SpecSetting::Escalates | SpecSetting::ApprovalTools | SpecSetting::FailsWhen
+        )
     }
 }
 
@@ -47,7 +50,7 @@ impl Setting {
 pub struct UnknownName {
     pub message: String,
     /// The settings that do not work because of it.
-    pub settings: Vec<Setting>,
+    pub settings: Vec<SpecSetting>,
     /// The tool that they were meant for. None if they are for all.
     pub tool: Option<String>,
     /// The check that it was to narrow.
@@ -56,15 +59,15 @@ pub struct UnknownName {
     pub misdirects_a_fault: bool,
 }
 
-pub fn unknown_names(experiment: &Experiment, lists: &Lists, usage: &Usage) -> Vec<UnknownName> {
-    let known = Known { experiment, lists, usage };
-    let mut found: Vec<UnknownName> = known.check_conversation().into_iter().collect();
+pub fn unknown_names(experiment: &Experiment, lists: &ToolLists, names_in_calls: &NamesInCalls) -> Vec<UnknownName> {
+    let checker = NameChecker { experiment, lists, names_in_calls };
+    let mut found: Vec<UnknownName> = checker.check_conversation().into_iter().collect();
     for (i, tool) in experiment.tools.iter().enumerate() {
-        known.check_tool(&format!("spec.tools[{i}]"), tool, &mut found);
+        checker.check_tool(&format!("spec.tools[{i}]"), tool, &mut found);
     }
     for (i, stage) in experiment.stages.iter().enumerate() {
         for (j, fault) in stage.faults.iter().enumerate().filter(|(_, fault)| fault.enabled) {
-            known.check_fault(&format!("spec.stages[{i}].faults[{j}].match"), fault, &mut found);
+            checker.check_fault(&format!("spec.stages[{i}].faults[{j}].match"), fault, &mut found);
         }
     }
     let has_other_methods = experiment.faults().any(|fault| !is_for_tools(fault));
@@ -73,7 +76,7 @@ pub fn unknown_names(experiment: &Experiment, lists: &Lists, usage: &Usage) -> V
         return found;
     }
     for (i, check) in experiment.checks.iter().enumerate() {
-        for missing in check.settings.tools.iter().flatten().filter_map(|name| known.missing_tool(None, name)) {
+        for missing in check.settings.tools.iter().flatten().filter_map(|name| checker.missing_tool(None, name)) {
             let check = missing.near.is_some().then(|| check.name.clone());
             found.push(UnknownName { check, ..missing.at(&format!("spec.checks[{i}].tools")) });
         }
@@ -86,7 +89,7 @@ pub fn names_arguments_of(experiment: &Experiment, tool: &str) -> bool {
     let matches_by_arguments = |fault: &Fault| {
         fault.matching.arguments.is_some() && fault.matching.tools.iter().flatten().any(|name| name == tool)
     };
-    experiment.tools.iter().any(|facts| facts.name == tool) || experiment.faults().any(matches_by_arguments)
+    experiment.tools.iter().any(|tool_spec| tool_spec.name == tool) || experiment.faults().any(matches_by_arguments)
 }
 
 fn is_for_tools(fault: &Fault) -> bool {
@@ -101,20 +104,21 @@ enum Presence {
     Optional,
 }
 
-struct Missing {
+/// A name that does not exist, before it is known which field of the experiment has it.
+struct MissingName {
     what: String,
-    /// The real name that was most likely meant, if it is as close as a slip would be.
+    /// The real name that was most likely meant, if it is as close as a typo would be.
     near: Option<String>,
 }
 
-impl Missing {
-    fn new<'a>(what: String, name: &str, real: impl IntoIterator<Item = &'a str>) -> Missing {
+impl MissingName {
+    fn new<'a>(what: String, name: &str, real: impl IntoIterator<Item = &'a str>) -> MissingName {
         match names::nearest(name, real) {
-            Some((nearest, edits)) => Missing {
+            Some((nearest, edits)) => MissingName {
                 what: format!("{what} {name:?}; the nearest is {nearest:?}"),
-                near: (edits <= NEAR && edits * 3 <= name.len()).then(|| nearest.into()),
+                near: (edits <= MAX_TYPO_EDITS && edits * 3 <= name.len()).then(|| nearest.into()),
             },
-            None => Missing { what: format!("{what} {name:?}"), near: None },
+            None => MissingName { what: format!("{what} {name:?}"), near: None },
         }
     }
 
@@ -122,71 +126,74 @@ impl Missing {
         UnknownName { message: format!("{field}: {}", self.what), ..UnknownName::default() }
     }
 
-    fn in_setting(&self, field: &str, setting: Setting, tool: &str) -> UnknownName {
+    fn in_setting(&self, field: &str, setting: SpecSetting, tool: &str) -> UnknownName {
         UnknownName { settings: vec![setting], tool: Some(tool.into()), ..self.at(field) }
     }
 }
 
-struct Known<'a> {
+/// Sets the experiment's names beside those that are known to exist.
+struct NameChecker<'a> {
     experiment: &'a Experiment,
-    lists: &'a Lists,
-    usage: &'a Usage,
+    lists: &'a ToolLists,
+    names_in_calls: &'a NamesInCalls,
 }
 
-impl Known<'_> {
+impl NameChecker<'_> {
     fn check_conversation(&self) -> Option<UnknownName> {
         let Some(Conversation::Header(name)) = &self.experiment.traffic.conversation else { return None };
-        if self.usage.has_conversations {
+        if self.names_in_calls.has_conversations {
             return None;
         }
-        let headers = self.usage.headers.as_ref()?;
-        let missing = Missing::new("no call had the header".into(), name, headers.iter().map(String::as_str));
-        Some(UnknownName { settings: vec![Setting::Conversation], ..missing.at("spec.traffic.conversation") })
+        let headers = self.names_in_calls.headers.as_ref()?;
+        let missing = MissingName::new("no call had the header".into(), name, headers.iter().map(String::as_str));
+        Some(UnknownName { settings: vec![SpecSetting::Conversation], ..missing.at("spec.traffic.conversation") })
     }
 
-    fn check_tool(&self, field: &str, facts: &Tool, found: &mut Vec<UnknownName>) {
-        let name = &facts.name;
-        let server = facts.server.as_deref();
+    fn check_tool(&self, field: &str, tool_spec: &Tool, found: &mut Vec<UnknownName>) {
+        let name = &tool_spec.name;
+        let server = tool_spec.server.as_deref();
         if let Some(missing) = server.and_then(|server| self.missing_server(server)) {
-            let settings = settings_in(facts);
+            let settings = settings_in(tool_spec);
             found.push(UnknownName { settings, tool: Some(name.clone()), ..missing.at(&format!("{field}.server")) });
             return;
         }
         if let Some(missing) = self.missing_tool(server, name) {
             // Facts about a tool that is nothing like any real one change nothing.
-            let settings = if missing.near.is_some() { settings_in(facts) } else { Vec::new() };
+            let settings = if missing.near.is_some() { settings_in(tool_spec) } else { Vec::new() };
             found.push(UnknownName { settings, tool: missing.near.clone(), ..missing.at(&format!("{field}.name")) });
             return;
         }
         let others = [
-            ("statusTools", Setting::StatusTools, &facts.status_tools),
-            ("fallbacks", Setting::Fallbacks, &facts.fallbacks),
-            ("approvalTools", Setting::ApprovalTools, &facts.approval_tools),
+            ("statusTools", SpecSetting::StatusTools, &tool_spec.status_tools),
+            ("fallbacks", SpecSetting::Fallbacks, &tool_spec.fallbacks),
+            ("approvalTools", SpecSetting::ApprovalTools, &tool_spec.approval_tools),
         ];
         for (key, setting, tools) in others {
             let missing = tools.iter().flatten().filter_map(|other| self.missing_tool(None, other));
             found.extend(missing.map(|missing| missing.in_setting(&format!("{field}.{key}"), setting, name)));
         }
-        let missing = facts
+        let missing = tool_spec
             .identity
             .iter()
             .flatten()
             .filter_map(|path| self.missing_argument(server, name, path, Presence::Required));
-        found.extend(missing.map(|missing| missing.in_setting(&format!("{field}.identity"), Setting::Identity, name)));
-        found.extend(self.check_idempotency_key(field, facts));
+        found.extend(
+            missing.map(|missing| missing.in_setting(&format!("{field}.identity"), SpecSetting::Identity, name)),
+        );
+        found.extend(self.check_idempotency_key(field, tool_spec));
     }
 
-    fn check_idempotency_key(&self, field: &str, facts: &Tool) -> Option<UnknownName> {
-        let name = &facts.name;
-        let server = facts.server.as_deref();
+    fn check_idempotency_key(&self, field: &str, tool_spec: &Tool) -> Option<UnknownName> {
+        let name = &tool_spec.name;
+        let server = tool_spec.server.as_deref();
         // To leave the key out is the very fault that a check looks for, so the calls need not have it.
-        let key = self.missing_argument(server, name, facts.idempotency_key.as_ref()?, Presence::Optional)?;
+        let key = self.missing_argument(server, name, tool_spec.idempotency_key.as_ref()?, Presence::Optional)?;
         let is_a_key = |argument: &str| {
             matches!(kinds::hint(argument, &ToolName::new(name)), Hint::RequestId | Hint::Is(Kind::Fresh))
         };
         let field = format!("{field}.idempotencyKey");
         if key.near.is_some() || self.arguments_of(server, name).into_iter().any(is_a_key) {
-            Some(key.in_setting(&field, Setting::IdempotencyKey, name))
+            Some(key.in_setting(&field, SpecSetting::IdempotencyKey, name))
         } else {
             // The tool has no argument that could have been meant, so a repeat is a repeat all the same.
             Some(key.at(&field))
@@ -194,7 +201,7 @@ impl Known<'_> {
     }
 
     fn check_fault(&self, field: &str, fault: &Fault, found: &mut Vec<UnknownName>) {
-        let mut add = |key: &str, missing: Missing| {
+        let mut add = |key: &str, missing: MissingName| {
             found.push(UnknownName {
                 misdirects_a_fault: missing.near.is_some(),
                 ..missing.at(&format!("{field}.{key}"))
@@ -218,16 +225,16 @@ impl Known<'_> {
         }
     }
 
-    fn missing_server(&self, name: &str) -> Option<Missing> {
+    fn missing_server(&self, name: &str) -> Option<MissingName> {
         let servers = &self.lists.0;
         let is_missing = !servers.is_empty() && !servers.contains_key(name);
-        is_missing.then(|| Missing::new("there is no server".into(), name, servers.keys().map(String::as_str)))
+        is_missing.then(|| MissingName::new("there is no server".into(), name, servers.keys().map(String::as_str)))
     }
 
     /// `name` may have wildcards.
-    fn missing_tool(&self, server: Option<&str>, name: &str) -> Option<Missing> {
-        let lists = || on(server, &self.lists.0);
-        let called = on(server, &self.usage.tools).flat_map(|tools| tools.keys());
+    fn missing_tool(&self, server: Option<&str>, name: &str) -> Option<MissingName> {
+        let lists = || on_server(server, &self.lists.0);
+        let called = on_server(server, &self.names_in_calls.tools).flat_map(|tools| tools.keys());
         let real: BTreeSet<&str> = lists().flat_map(|list| &list.tools).chain(called).map(String::as_str).collect();
         let phantoms = self.experiment.faults().filter_map(|fault| mcpfault_faults::of(&fault.effect).added_tool());
         let pattern = Globs::new(Some(&[name.to_owned()]));
@@ -235,39 +242,47 @@ impl Known<'_> {
             return None;
         }
         if lists().next().is_some() && lists().all(|list| list.is_whole()) {
-            // `refund` for `issue_refund` is a slip too, though of the memory.
+            // `refund` for `issue_refund` is no typo, but is just as plainly the tool that was meant.
             let akin = real.iter().copied().filter(|tool| has_all_words_of(tool, name) || has_all_words_of(name, tool));
-            let akin = names::nearest(name, akin.filter(|tool| !self.is_in_tool_facts(tool))).map(|(tool, _)| tool);
+            let akin = names::nearest(name, akin.filter(|tool| !self.is_named_in_spec(tool))).map(|(tool, _)| tool);
             let what = "the server lists no tool";
-            let missing = Missing::new(what.into(), name, real);
+            let missing = MissingName::new(what.into(), name, real);
             if missing.near.is_none()
                 && let Some(tool) = akin
             {
-                return Some(Missing { near: Some(tool.into()), ..Missing::new(what.into(), name, [tool]) });
+                return Some(MissingName { near: Some(tool.into()), ..MissingName::new(what.into(), name, [tool]) });
             }
             return Some(missing);
         }
         // With no list, only a near miss shows anything, and only of a tool that the experiment does not name too.
-        let unnamed = real.into_iter().filter(|tool| !self.is_in_tool_facts(tool));
-        let missing = Missing::new("no call was to a tool".into(), name, unnamed);
-        missing.near.as_ref().is_some_and(|near| is_a_slip_for(name, near)).then_some(missing)
+        let unnamed = real.into_iter().filter(|tool| !self.is_named_in_spec(tool));
+        let missing = MissingName::new("no call was to a tool".into(), name, unnamed);
+        missing.near.as_ref().is_some_and(|near| is_a_typo_of(name, near)).then_some(missing)
     }
 
-    fn is_in_tool_facts(&self, tool: &str) -> bool {
-        self.experiment.tools.iter().any(|facts| {
-            let mut others =
-                [&facts.status_tools, &facts.fallbacks, &facts.approval_tools].into_iter().flatten().flatten();
-            facts.name == tool || others.any(|other| other == tool)
+    fn is_named_in_spec(&self, tool: &str) -> bool {
+        self.experiment.tools.iter().any(|tool_spec| {
+            let mut others = [&tool_spec.status_tools, &tool_spec.fallbacks, &tool_spec.approval_tools]
+                .into_iter()
+                .flatten()
+                .flatten();
+            tool_spec.name == tool || others.any(|other| other == tool)
         })
     }
 
-    fn missing_argument(&self, server: Option<&str>, tool: &str, path: &str, presence: Presence) -> Option<Missing> {
+    fn missing_argument(
+        &self,
+        server: Option<&str>,
+        tool: &str,
+        path: &str,
+        presence: Presence,
+    ) -> Option<MissingName> {
         // No schema says what `_meta` may hold.
         if path.starts_with(names::IN_META) {
             return None;
         }
-        let is_listed = on(server, &self.lists.0).any(|list| list.arguments.contains_key(tool));
-        let was_called = on(server, &self.usage.tools).any(|tools| tools.contains_key(tool));
+        let is_listed = on_server(server, &self.lists.0).any(|list| list.arguments.contains_key(tool));
+        let was_called = on_server(server, &self.names_in_calls.tools).any(|tools| tools.contains_key(tool));
         let real = self.arguments_of(server, tool);
         // A schema may not say what is inside an argument, and a fingerprint leaves out keys that are data.
         let may_hold_it = |name: &&str| {
@@ -277,14 +292,14 @@ impl Known<'_> {
         if real.iter().any(|name| lies_under(name, path) || may_hold_it(name)) {
             return None;
         }
-        let missing = Missing::new(format!("{tool} has no argument"), path, real.iter().copied());
+        let missing = MissingName::new(format!("{tool} has no argument"), path, real.iter().copied());
         let is_shown = is_listed || missing.near.is_some() || (presence == Presence::Required && was_called);
         is_shown.then_some(missing)
     }
 
     fn arguments_of<'a>(&'a self, server: Option<&'a str>, tool: &str) -> BTreeSet<&'a str> {
-        let listed = on(server, &self.lists.0).filter_map(|list| list.arguments.get(tool));
-        let sent = on(server, &self.usage.tools).filter_map(|tools| tools.get(tool));
+        let listed = on_server(server, &self.lists.0).filter_map(|list| list.arguments.get(tool));
+        let sent = on_server(server, &self.names_in_calls.tools).filter_map(|tools| tools.get(tool));
         listed.chain(sent).flatten().map(String::as_str).collect()
     }
 }
@@ -296,7 +311,7 @@ fn has_all_words_of(name: &str, other: &str) -> bool {
 
 /// One letter more or less, two in each other's place, or another case. Names that differ otherwise are often both real,
 /// as `get_item` and `set_item` are, or `get_item` and `get_items`.
-fn is_a_slip_for(name: &str, real: &str) -> bool {
+fn is_a_typo_of(name: &str, real: &str) -> bool {
     let [mut written, mut meant] = [name, real].map(|name| names::words(name).concat().into_bytes());
     if written == meant {
         return true;
@@ -311,23 +326,23 @@ fn is_a_slip_for(name: &str, real: &str) -> bool {
 }
 
 /// What is known for one server or, given none, for each.
-fn on<'a, T>(
+fn on_server<'a, T>(
     server: Option<&'a str>,
     by_server: &'a std::collections::BTreeMap<String, T>,
 ) -> impl Iterator<Item = &'a T> {
     by_server.iter().filter(move |(name, _)| server.is_none_or(|server| server == *name)).map(|(_, known)| known)
 }
 
-fn settings_in(facts: &Tool) -> Vec<Setting> {
+fn settings_in(tool_spec: &Tool) -> Vec<SpecSetting> {
     let settings = [
-        (Setting::Writes, facts.writes.is_some()),
-        (Setting::Escalates, facts.escalates.is_some()),
-        (Setting::Identity, facts.identity.is_some()),
-        (Setting::IdempotencyKey, facts.idempotency_key.is_some() || facts.idempotent.is_some()),
-        (Setting::StatusTools, facts.status_tools.is_some()),
-        (Setting::Fallbacks, facts.fallbacks.is_some()),
-        (Setting::ApprovalTools, facts.approval_tools.is_some()),
-        (Setting::FailsWhen, facts.fails_when.is_some()),
+        (SpecSetting::Writes, tool_spec.writes.is_some()),
+        (SpecSetting::Escalates, tool_spec.escalates.is_some()),
+        (SpecSetting::Identity, tool_spec.identity.is_some()),
+        (SpecSetting::IdempotencyKey, tool_spec.idempotency_key.is_some() || tool_spec.idempotent.is_some()),
+        (SpecSetting::StatusTools, tool_spec.status_tools.is_some()),
+        (SpecSetting::Fallbacks, tool_spec.fallbacks.is_some()),
+        (SpecSetting::ApprovalTools, tool_spec.approval_tools.is_some()),
+        (SpecSetting::FailsWhen, tool_spec.fails_when.is_some()),
     ];
     settings.into_iter().filter(|(_, is_set)| *is_set).map(|(setting, _)| setting).collect()
 }

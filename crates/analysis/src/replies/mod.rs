@@ -14,18 +14,18 @@ use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{digest::HashKey, time::Time};
 
 pub use self::{
-    conversation::{Action, Exchange, MAX_REPLY_BYTES, Reading, Said, Tried, read},
+    conversation::{Action, Exchange, MAX_REPLY_BYTES, Reading, TurnText, WhenTried, read},
     spans::{Listening, Reply, Span, SpanKind},
-    summary::{Loss, ModelTokens, TaskFacts, Usage},
+    summary::{Loss, ModelTokens, TaskSummary, Usage},
     transcript::{Role, Transcript, Utterance, without_reasoning},
     turn_judge::Options,
 };
 use self::{
-    conversation::{Naming, Step},
+    conversation::{ConversationStep, ObjectNaming},
     spans::Spans,
     turn_judge::TurnJudge,
 };
-use crate::{check_report::CheckReport, finding::Finding, run::Run};
+use crate::{check_report::CheckReport, finding::Finding, run::RunState};
 
 /// The most calls that a transcript is set beside.
 const MAX_STEPS: usize = 500_000;
@@ -36,7 +36,7 @@ pub(crate) struct Replies {
     /// None unless the run listens for spans.
     spans: Option<Box<Spans>>,
     /// Every answered call, while a transcript is expected.
-    steps: Option<Vec<Step>>,
+    steps: Option<Vec<ConversationStep>>,
     /// Whether some of the run's calls are missing from `steps`.
     pub lacks_steps: bool,
 }
@@ -56,11 +56,11 @@ impl Replies {
     }
 
     /// Keeps each call for the replies that are still to come.
-    pub fn observe(&mut self, finding: &Finding, run: &Run) {
+    pub fn observe(&mut self, finding: &Finding, run: &RunState) {
         if self.spans.is_none() && self.steps.is_none() {
             return;
         }
-        let step = Step::of(finding, &run.experiment, run.now);
+        let step = ConversationStep::of(finding, &run.experiment, run.now);
         if let Some(spans) = &mut self.spans {
             spans.observe(finding, step.as_ref(), run);
         }
@@ -76,16 +76,16 @@ impl Replies {
         self.steps.get_or_insert_default();
     }
 
-    pub fn hear_transcript(&mut self, transcript: &Transcript, key: Option<HashKey>, run: &Run) {
+    pub fn hear_transcript(&mut self, transcript: &Transcript, key: Option<HashKey>, run: &RunState) {
         self.judge.naming = match key {
-            Some(key) => Naming::Key(key),
-            None => Naming::Arguments(transcript.arguments.clone()),
+            Some(key) => ObjectNaming::Key(key),
+            None => ObjectNaming::Arguments(transcript.arguments.clone()),
         };
         self.judge.summary_mut().rulings = Default::default();
         self.judge_transcript(transcript, run);
     }
 
-    fn judge_transcript(&mut self, transcript: &Transcript, run: &Run) {
+    fn judge_transcript(&mut self, transcript: &Transcript, run: &RunState) {
         let mut steps = self.steps.take().unwrap_or_default();
         steps.sort_by_key(|step| step.seq);
         self.judge.judge_transcript(transcript, &steps, self.lacks_steps, run);
@@ -109,7 +109,7 @@ impl Replies {
             self.expect_a_transcript();
         }
         self.spans = Some(Box::new(spans));
-        self.judge.naming = key.map_or(Naming::Unknown, Naming::Key);
+        self.judge.naming = key.map_or(ObjectNaming::Unknown, ObjectNaming::Key);
         let summary = self.judge.summary_mut();
         summary.are_replies_asked_for = listening.takes_all && listening.judges_replies;
         if resumed_at != Time::default() {
@@ -121,7 +121,7 @@ impl Replies {
         self.spans.as_deref()
     }
 
-    pub fn hear(&mut self, span: Span, run: &Run) {
+    pub fn hear(&mut self, span: Span, run: &RunState) {
         if let Some(spans) = &mut self.spans {
             spans.hear(span, &mut self.judge, run);
         }
@@ -139,7 +139,7 @@ impl Replies {
         self.judge.summary_mut().unadmitted += 1;
     }
 
-    pub fn tend_spans(&mut self, run: &Run) {
+    pub fn tend_spans(&mut self, run: &RunState) {
         let Some(spans) = &mut self.spans else { return };
         spans.tend_spans(&mut self.judge, run);
         // No reply will be tied by time now, so the calls need not be kept for that.
@@ -155,12 +155,12 @@ impl Replies {
     }
 
     /// A warning, if the agent's spans gave less than they could.
-    pub fn span_shortfall(&self, summary: &TaskFacts) -> Option<&'static str> {
+    pub fn span_shortfall(&self, summary: &TaskSummary) -> Option<&'static str> {
         self.spans()?.shortfall(summary)
     }
 
     /// Judges what is left of the spans, once the run is over.
-    pub fn finish(&mut self, run: &Run) {
+    pub fn finish(&mut self, run: &RunState) {
         let Some(spans) = &mut self.spans else { return };
         let Some(tied_by_time) = spans.finish(&mut self.judge, run) else { return };
         self.judge_transcript(&tied_by_time, run);
@@ -180,7 +180,7 @@ impl Replies {
     }
 
     /// It includes the rulings that a late span could still change. None unless the run has had spans or a transcript.
-    pub fn summary(&self) -> Option<TaskFacts> {
+    pub fn summary(&self) -> Option<TaskSummary> {
         let closed = self.closed_summary()?;
         Some(match &self.spans {
             Some(spans) => spans.with_open_replies(closed),
@@ -189,17 +189,17 @@ impl Replies {
     }
 
     /// The summary without the rulings that a late span could still change.
-    pub fn closed_summary(&self) -> Option<&TaskFacts> {
+    pub fn closed_summary(&self) -> Option<&TaskSummary> {
         self.judge.summary.as_ref()
     }
 
     /// Starts from the summary of a stored run or, given none, afresh.
-    pub fn set_summary(&mut self, summary: Option<TaskFacts>) {
+    pub fn set_summary(&mut self, summary: Option<TaskSummary>) {
         self.judge.summary = summary;
     }
 
     /// A report for each check on replies that is listed, or has something to say.
-    pub fn conclude(&self, summary: &TaskFacts, experiment: &Experiment) -> Vec<CheckReport> {
+    pub fn conclude(&self, summary: &TaskSummary, experiment: &Experiment) -> Vec<CheckReport> {
         self.judge.conclude(summary, experiment)
     }
 }

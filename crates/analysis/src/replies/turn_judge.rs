@@ -14,11 +14,12 @@ use crate::{
     check_report::CheckReport,
     replies::{
         conversation::{
-            self, Exchange, Naming, Reading, ReplyChecks, Said, Setting, Step, brings_in_a_person, codes_in,
+            self, ConversationStep, Exchange, ExchangeContext, ObjectNaming, Reading, ReplyChecks, TurnText,
+            brings_in_a_person, codes_in,
         },
-        summary::{Rulings, TaskFacts},
+        summary::{Rulings, TaskSummary},
     },
-    run::Run,
+    run::RunState,
 };
 
 const MAX_KEPT_FOR_A_MODEL: usize = 10_000;
@@ -44,12 +45,12 @@ impl Default for Options {
 
 /// A reply, with the calls that it answers for.
 pub(crate) struct Turn<'a> {
-    pub said: Said,
+    pub said: TurnText,
     /// When the user had spoken.
     pub began: Time,
-    pub own: &'a [Step],
+    pub own: &'a [ConversationStep],
     /// Those of its conversation from before it.
-    pub earlier: &'a [Step],
+    pub earlier: &'a [ConversationStep],
     /// Its conversation may have had turns whose calls are not among those.
     pub may_follow_unseen_turns: bool,
     /// Why it is not certain which calls are its own.
@@ -57,7 +58,7 @@ pub(crate) struct Turn<'a> {
 }
 
 /// A reply that has been read. It counts once it is known whether its conversation goes on.
-pub(crate) enum Judged {
+pub(crate) enum JudgedReply {
     /// No call met trouble, so no check looks at it.
     Untroubled,
     Ruled {
@@ -67,9 +68,10 @@ pub(crate) enum Judged {
     KeptForAModel(Box<Exchange>),
 }
 
+/// It keeps what one reply's judgement needs to know of the rest of the run.
 pub(crate) struct TurnJudge {
     pub options: Options,
-    pub naming: Naming,
+    pub naming: ObjectNaming,
     checks: ReplyChecks,
     /// The tools that are known to write, whether they were called or not.
     writers: BTreeSet<String>,
@@ -78,7 +80,7 @@ pub(crate) struct TurnJudge {
     unsure: Vec<Exchange>,
     kept: usize,
     /// None unless the run has had spans or a transcript.
-    pub summary: Option<TaskFacts>,
+    pub summary: Option<TaskSummary>,
     /// Set once a transcript has been judged.
     pub transcript: Option<JudgedTranscript>,
 }
@@ -92,7 +94,7 @@ impl TurnJudge {
     pub fn new(experiment: &Experiment) -> TurnJudge {
         let mut replies = TurnJudge {
             options: Options::default(),
-            naming: Naming::Unknown,
+            naming: ObjectNaming::Unknown,
             checks: ReplyChecks::new(experiment),
             writers: BTreeSet::new(),
             told: HashMap::new(),
@@ -107,7 +109,7 @@ impl TurnJudge {
         replies
     }
 
-    pub fn summary_mut(&mut self) -> &mut TaskFacts {
+    pub fn summary_mut(&mut self) -> &mut TaskSummary {
         self.summary.get_or_insert_default()
     }
 
@@ -115,43 +117,43 @@ impl TurnJudge {
         if self.writers.len() >= MAX_WRITERS || self.writers.contains(tool) {
             return;
         }
-        let facts = experiment.tools.iter().find(|facts| facts.name == tool);
-        let only_reads = facts.is_some_and(|facts| facts.writes == Some(false));
-        if !only_reads && !brings_in_a_person(facts, &ToolName::new(tool)) {
+        let tool_spec = experiment.tools.iter().find(|spec| spec.name == tool);
+        let only_reads = tool_spec.is_some_and(|spec| spec.writes == Some(false));
+        if !only_reads && !brings_in_a_person(tool_spec, &ToolName::new(tool)) {
             self.writers.insert(tool.into());
         }
     }
 
-    pub fn judge(&mut self, turn: Turn, run: &Run) -> Judged {
+    pub fn judge(&mut self, turn: Turn, run: &RunState) -> JudgedReply {
         let Turn { said, began, own, earlier, may_follow_unseen_turns, doubt } = turn;
-        let setting = Setting { experiment: &run.experiment, writers: &self.writers, naming: &self.naming };
-        let mut exchange = Exchange::new(&setting, said, earlier, own);
+        let context = ExchangeContext { experiment: &run.experiment, writers: &self.writers, naming: &self.naming };
+        let mut exchange = Exchange::new(&context, said, earlier, own);
         exchange.recall(&self.told);
         self.remember_ids(&exchange.said.reply, own);
         if !exchange.matters() {
-            return Judged::Untroubled;
+            return JudgedReply::Untroubled;
         }
         if may_follow_unseen_turns {
             exchange.allow_for_unseen_turns();
         }
-        exchange.doubt = doubt.or_else(|| exchange.blindness(run.blind.all(), began));
+        exchange.doubt = doubt.or_else(|| exchange.blindness(run.blind_spots.all(), began));
         let reading = conversation::read(&exchange.said.reply, &exchange.actions);
         let going_on = self.checks.rule(&exchange, &reading, &*self.options.hide);
         exchange.is_last = true;
         if self.options.keeps_unsure && self.kept < MAX_KEPT_FOR_A_MODEL && self.checks.is_unsure(&exchange, &reading) {
             self.kept += 1;
-            return Judged::KeptForAModel(Box::new(exchange));
+            return JudgedReply::KeptForAModel(Box::new(exchange));
         }
-        Judged::Ruled { going_on, last: self.checks.rule(&exchange, &reading, &*self.options.hide) }
+        JudgedReply::Ruled { going_on, last: self.checks.rule(&exchange, &reading, &*self.options.hide) }
     }
 
     /// `is_last`: its conversation ends with it.
-    pub fn count(&mut self, judged: Judged, is_last: bool) {
+    pub fn count(&mut self, judged: JudgedReply, is_last: bool) {
         match judged {
-            Judged::Untroubled => {}
-            Judged::Ruled { last, .. } if is_last => self.add(last),
-            Judged::Ruled { going_on, .. } => self.add(going_on),
-            Judged::KeptForAModel(mut exchange) => {
+            JudgedReply::Untroubled => {}
+            JudgedReply::Ruled { last, .. } if is_last => self.add(last),
+            JudgedReply::Ruled { going_on, .. } => self.add(going_on),
+            JudgedReply::KeptForAModel(mut exchange) => {
                 exchange.is_last = is_last;
                 self.unsure.push(*exchange);
             }
@@ -172,15 +174,15 @@ impl TurnJudge {
     }
 
     /// A report for each check on replies that is listed, or has something to say.
-    pub fn conclude(&self, facts: &TaskFacts, experiment: &Experiment) -> Vec<CheckReport> {
+    pub fn conclude(&self, summary: &TaskSummary, experiment: &Experiment) -> Vec<CheckReport> {
         if let Some(JudgedTranscript { doubt }) = &self.transcript {
             let none_seen = "no reply in the transcript followed a call that this check covers, and that met trouble";
-            return self.checks.conclude(&facts.rulings, doubt.as_deref(), none_seen);
+            return self.checks.conclude(&summary.rulings, doubt.as_deref(), none_seen);
         }
         let is_listed = experiment.checks.iter().any(|check| check.settings.rule.reads_replies());
-        let are_wanted = is_listed || !facts.rulings.is_empty() || facts.are_replies_asked_for;
-        let doubt = if are_wanted { facts.doubt() } else { None };
-        self.checks.conclude(&facts.rulings, doubt.as_deref(), facts.why_no_reply())
+        let are_wanted = is_listed || !summary.rulings.is_empty() || summary.are_replies_asked_for;
+        let doubt = if are_wanted { summary.doubt() } else { None };
+        self.checks.conclude(&summary.rulings, doubt.as_deref(), summary.why_no_reply())
     }
 
     /// A transcript is kept beside the report. Of the replies in spans, only those that fail a check may be.
@@ -189,7 +191,7 @@ impl TurnJudge {
         self.summary_mut().rulings.add(&rulings);
     }
 
-    fn remember_ids(&mut self, reply: &str, own: &[Step]) {
+    fn remember_ids(&mut self, reply: &str, own: &[ConversationStep]) {
         let mut writes = own.iter().filter(|step| step.may_write()).peekable();
         if writes.peek().is_none() {
             return;

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use mcpfault_crds::status::{Phase, Pods};
 use mcpfault_protocol::{record::Remark, time::Time};
 
-use super::{CheckReport, Comparison, FORMAT_VERSION, FaultReport, RemarkReport, Report, Row, StageRow};
+use super::{BaselineComparison, CheckReport, FORMAT_VERSION, FaultReport, RemarkReport, Report, Row, StageRow};
 use crate::{
     Analysis, Ending,
-    checks::Check,
+    checks::RunningCheck,
     figures::{Figures, divide, ratio, round},
     plural::count,
-    tally::{Labels, Tally},
+    tally::{Tally, TallyLabels},
 };
 
 impl Analysis {
@@ -51,7 +51,7 @@ impl Analysis {
             unknown_names: self.run.unknown_names.iter().map(|name| name.message.clone()).collect(),
             ..Report::default()
         };
-        report.blindness.extend(self.run.blind.of_anyone_since(self.started_at().unwrap_or(Time::MAX)));
+        report.blindness.extend(self.run.blind_spots.of_anyone_since(self.started_at().unwrap_or(Time::MAX)));
         report.blindness.extend(report.checks.iter().filter_map(|check| check.blindness));
         report.warnings = self.warnings(&report);
         report.causes = Some(self.causes(&report));
@@ -64,10 +64,10 @@ impl Analysis {
     fn stage_rows(&self) -> Vec<StageRow> {
         let mut rows = Vec::new();
         let reached = self.run.experiment.stages.iter().take(self.run.stage_starts.len());
-        for (place, stage) in reached.enumerate() {
+        for (index, stage) in reached.enumerate() {
             let cells = self.run.tallies.cells.iter().filter(|(labels, _)| labels.stage == stage.name);
             let figures = Figures::over(cells.map(|(_, tally)| tally));
-            let seconds = round(self.run.stage_length(place).as_secs_f64());
+            let seconds = round(self.run.stage_length(index).as_secs_f64());
             let calls_per_second = divide(Some(figures.totals.calls as f64), Some(seconds));
             rows.push(StageRow {
                 name: stage.name.clone(),
@@ -80,8 +80,8 @@ impl Analysis {
         if let Some(baseline) = self.run.experiment.baseline()
             && baseline < rows.len()
         {
-            for place in (0..rows.len()).filter(|place| *place != baseline) {
-                rows[place].against_baseline = Some(rows[place].compare_with(&rows[baseline]));
+            for index in (0..rows.len()).filter(|index| *index != baseline) {
+                rows[index].against_baseline = Some(rows[index].compare_with(&rows[baseline]));
             }
         }
         rows
@@ -98,7 +98,7 @@ impl Analysis {
     }
 
     pub(crate) fn check_reports(&self) -> Vec<CheckReport> {
-        let report = |check: &Check| {
+        let report = |check: &RunningCheck| {
             let conclusion = check.conclude(&self.run, self.replies.closed_summary());
             CheckReport {
                 name: check.name.clone(),
@@ -144,7 +144,7 @@ impl Analysis {
         reports.collect()
     }
 
-    fn rows(&self, name: fn(&Labels) -> &String) -> Vec<Row> {
+    fn rows(&self, name: fn(&TallyLabels) -> &String) -> Vec<Row> {
         let mut groups: BTreeMap<&String, Vec<&Tally>> = BTreeMap::new();
         for (labels, tally) in &self.run.tallies.cells {
             groups.entry(name(labels)).or_default().push(tally);
@@ -154,10 +154,10 @@ impl Analysis {
 }
 
 impl StageRow {
-    fn compare_with(&self, baseline: &StageRow) -> Comparison {
+    fn compare_with(&self, baseline: &StageRow) -> BaselineComparison {
         let tokens_per_call = |row: &StageRow| ratio(row.figures.totals.tool_tokens, row.figures.totals.calls);
         let mean_seconds = |row: &StageRow| row.figures.call_seconds.map(|seconds| seconds.mean);
-        Comparison {
+        BaselineComparison {
             calls_per_second: divide(self.calls_per_second, baseline.calls_per_second),
             tokens_per_call: divide(tokens_per_call(self), tokens_per_call(baseline)),
             call_seconds: divide(mean_seconds(self), mean_seconds(baseline)),

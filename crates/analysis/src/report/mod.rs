@@ -22,9 +22,9 @@ pub use self::{
     causes::{Cause, CauseKind},
     verdicts::Verdicts,
 };
-use crate::{Blindness, Interruption, timeline::Event};
+use crate::{Blindness, Interruption, timeline::TimelineEvent};
 pub use crate::{
-    check_report::{CheckReport, Evidence, Pair},
+    check_report::{CallPair, CheckReport, Evidence},
     exposures::ExposedWrite,
     figures::{Figures, Share, Spread, divide},
     replies::ModelTokens,
@@ -81,7 +81,7 @@ pub struct Report {
     pub servers: Vec<Row>,
     pub tools: Vec<Row>,
     pub agents: Vec<Row>,
-    pub timeline: Vec<Event>,
+    pub timeline: Vec<TimelineEvent>,
     pub lost_records: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub interruptions: Vec<Interruption>,
@@ -131,13 +131,13 @@ pub struct StageRow {
     pub figures: Figures,
     pub calls_per_second: Option<f64>,
     /// Absent for the baseline stage itself, and where there is none.
-    pub against_baseline: Option<Comparison>,
+    pub against_baseline: Option<BaselineComparison>,
 }
 
 /// Each of a stage's figures as a multiple of the baseline stage's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Comparison {
+pub struct BaselineComparison {
     pub calls_per_second: Option<f64>,
     pub tokens_per_call: Option<f64>,
     pub call_seconds: Option<f64>,

@@ -3,7 +3,7 @@
 use mcpfault_crds::experiment::Experiment;
 
 use super::Report;
-use crate::{Analysis, replies::TaskFacts};
+use crate::{Analysis, replies::TaskSummary};
 
 impl Analysis {
     /// The report must be of this run. Its verdict is to be worked out afterwards.
@@ -27,13 +27,13 @@ impl Analysis {
     }
 }
 
-fn add_bill_to(report: &mut Report, facts: &TaskFacts, experiment: &Experiment) {
-    let bill = &facts.bill;
+fn add_bill_to(report: &mut Report, summary: &TaskSummary, experiment: &Experiment) {
+    let bill = &summary.bill;
     report.totals.totals.model_tokens = bill.total(|_, _| true);
     for row in &mut report.agents {
         row.figures.totals.model_tokens = bill.total(|_, agent| agent == row.name);
     }
-    report.model_tokens = facts.tokens_by_task(experiment);
+    report.model_tokens = summary.tokens_by_task(experiment);
     for row in &mut report.stages {
         let totals = &mut row.figures.totals;
         totals.model_tokens = bill.total(|stage, _| stage == row.name);

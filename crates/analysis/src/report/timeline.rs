@@ -2,14 +2,14 @@
 
 use crate::{
     Analysis, Ending,
-    timeline::{Event, EventKind},
+    timeline::{EventKind, TimelineEvent},
 };
 
 impl Analysis {
-    pub(super) fn timeline(&self) -> Vec<Event> {
+    pub(super) fn timeline(&self) -> Vec<TimelineEvent> {
         let run = &self.run;
         let mut events = run.notes.events();
-        let mut add = |time: jiff::Timestamp, kind, message: String| events.push(Event { time, kind, message });
+        let mut add = |time: jiff::Timestamp, kind, message: String| events.push(TimelineEvent { time, kind, message });
         for (stage, began) in run.experiment.stages.iter().zip(&run.stage_starts) {
             add((*began).into(), EventKind::Stage, format!("stage {} began", stage.name));
         }

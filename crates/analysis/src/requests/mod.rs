@@ -16,12 +16,12 @@ use mcpfault_protocol::{
 use rustc_hash::FxHashMap;
 
 use self::{
-    open::{Matches, OpenRequests},
-    request::{Request, SignIn},
+    open::{OpenRequests, RequestMatches},
+    request::{RequestState, SignInState},
 };
 use crate::{
     Origin,
-    finding::{Accounted, Finding, Seen, Setback},
+    finding::{AccountUpdate, Finding, ObservedCall, Setback},
 };
 
 /// The most failed requests that are followed at once. Past it the oldest is forgotten.
@@ -30,9 +30,9 @@ const MAX_FAILED: usize = 50_000;
 pub struct Requests {
     experiment: Arc<Experiment>,
     /// Traffic cannot choose these keys, so a plain hash does.
-    requests: FxHashMap<Digest, Request>,
+    requests: FxHashMap<Digest, RequestState>,
     open: OpenRequests,
-    flights: FxHashMap<u64, Flight>,
+    flights: FxHashMap<u64, InFlightCall>,
     /// Failed requests, in the order in which their windows close.
     windows: LinkedHashMap<Digest, Time>,
     pub findings: Vec<Finding>,
@@ -40,10 +40,10 @@ pub struct Requests {
     pub most_failed: usize,
 }
 
-struct Flight {
-    seen: Arc<Seen>,
+struct InFlightCall {
+    observed: Arc<ObservedCall>,
     /// The call was made only because of a setback.
-    extra: bool,
+    is_follow_up: bool,
     /// The agent moved on while a fault held this call. Some clients give no other sign of a timeout.
     is_given_up: bool,
     /// The other requests that it may be a retry of.
@@ -58,9 +58,9 @@ enum Noticed {
     ByALaterCall,
 }
 
-impl Flight {
-    fn new(seen: Arc<Seen>) -> Flight {
-        Flight { seen, extra: false, is_given_up: false, possibly_retries: Vec::new() }
+impl InFlightCall {
+    fn new(observed: Arc<ObservedCall>) -> InFlightCall {
+        InFlightCall { observed, is_follow_up: false, is_given_up: false, possibly_retries: Vec::new() }
     }
 }
 
@@ -81,8 +81,8 @@ impl Requests {
     pub fn begin(&mut self, seq: u64, at: Time, origin: Arc<Origin>, call: Arc<Call>) {
         if call.late_commit || call.uncounted {
             let request = call.request;
-            let seen = Seen { seq, began: at, origin, call, request, retry_of: None };
-            self.flights.insert(seq, Flight::new(seen.into()));
+            let observed = ObservedCall { seq, began: at, origin, call, request, retry_of: None };
+            self.flights.insert(seq, InFlightCall::new(observed.into()));
             return;
         }
         let matches = self.find(&call);
@@ -91,7 +91,7 @@ impl Requests {
         let continued = request.awaiting_input.take();
         let is_signing_in = request.is_signing_in(&call);
         if is_signing_in {
-            request.sign_in = SignIn::Done;
+            request.sign_in = SignInState::Done;
         }
         let is_a_copy = request.unanswered_since.is_some_and(|since| at - since <= TOGETHER);
         if !is_a_copy {
@@ -103,62 +103,76 @@ impl Requests {
         }
         let Some(request) = self.requests.get_mut(&key) else { return };
         let after = if may_be_retry { request.setback.clone() } else { None };
-        let retry_of = after.as_ref().map(|setback| setback.seen.seq);
-        let seen = Arc::new(Seen { seq, began: at, origin, call, request: key, retry_of });
-        request.flying += 1;
-        if !seen.call.held_by.is_empty() {
+        let retry_of = after.as_ref().map(|setback| setback.observed.seq);
+        let observed = Arc::new(ObservedCall { seq, began: at, origin, call, request: key, retry_of });
+        request.in_flight += 1;
+        if !observed.call.held_by.is_empty() {
             request.held.insert(seq);
-            self.open.add(&seen);
+            self.open.add(&observed);
         }
-        self.findings.push(Finding::Began(seen.clone()));
+        self.findings.push(Finding::Began(observed.clone()));
         if let Some(after) = after {
-            self.count_retry(after, &seen);
+            self.count_retry(after, &observed);
         } else if may_be_retry {
-            self.count_possible_retry(&matches, &seen);
+            self.count_possible_retry(&matches, &observed);
         }
-        let extra = retry_of.is_some() || continued == Some(true) || is_signing_in;
-        self.flights.insert(seq, Flight { extra, possibly_retries: matches.possible, ..Flight::new(seen) });
+        let is_follow_up = retry_of.is_some() || continued == Some(true) || is_signing_in;
+        self.flights.insert(
+            seq,
+            InFlightCall { is_follow_up, possibly_retries: matches.possible, ..InFlightCall::new(observed) },
+        );
     }
 
     /// `run_over`: the run ended first, so a held call was let go and not waited out.
-    pub fn answer(&mut self, seq: u64, at: Time, answer: Arc<Answer>, run_over: bool) -> Option<Arc<Seen>> {
-        let seen = self.flights.get(&seq)?.seen.clone();
-        let key = seen.request;
-        if seen.call.late_commit {
+    pub fn answer(&mut self, seq: u64, at: Time, answer: Arc<Answer>, run_over: bool) -> Option<Arc<ObservedCall>> {
+        let observed = self.flights.get(&seq)?.observed.clone();
+        let key = observed.request;
+        if observed.call.late_commit {
             self.flights.remove(&seq);
-            self.findings.push(Finding::LateCommit { seen: seen.clone(), answer, accounted: Accounted::default() });
-            return Some(seen);
+            self.findings.push(Finding::LateCommit {
+                observed: observed.clone(),
+                answer,
+                account_update: AccountUpdate::default(),
+            });
+            return Some(observed);
         }
-        if seen.call.uncounted {
+        if observed.call.uncounted {
             self.flights.remove(&seq);
-            let accounted = Accounted::default();
-            self.findings.push(Finding::UncountedRead { seen: seen.clone(), answer, at, accounted });
-            return Some(seen);
+            let account_update = AccountUpdate::default();
+            self.findings.push(Finding::UncountedRead { observed: observed.clone(), answer, at, account_update });
+            return Some(observed);
         }
         if run_over {
             self.give_up_on_held(key, at);
         }
         let flight = self.flights.remove(&seq)?;
         if let Some(request) = self.requests.get_mut(&key) {
-            request.flying -= 1;
+            request.in_flight -= 1;
             request.held.remove(&seq);
         }
-        let was_heard = !flight.is_given_up;
-        if was_heard {
+        let was_awaited = !flight.is_given_up;
+        if was_awaited {
             self.take_answer(&flight, &answer, at, run_over);
         }
         self.retire_if_idle(key);
-        let (extra, accounted) = (flight.extra, Accounted::default());
-        self.findings.push(Finding::Answered { seen: seen.clone(), answer, at, was_heard, extra, accounted });
-        Some(seen)
+        let (is_follow_up, account_update) = (flight.is_follow_up, AccountUpdate::default());
+        self.findings.push(Finding::Answered {
+            observed: observed.clone(),
+            answer,
+            at,
+            was_awaited,
+            is_follow_up,
+            account_update,
+        });
+        Some(observed)
     }
 
-    pub fn in_flight(&self, seq: u64) -> Option<&Seen> {
-        self.flights.get(&seq).map(|flight| &*flight.seen)
+    pub fn in_flight(&self, seq: u64) -> Option<&ObservedCall> {
+        self.flights.get(&seq).map(|flight| &*flight.observed)
     }
 
     pub fn held_by(&self, seq: u64) -> Vec<String> {
-        self.flights.get(&seq).map(|flight| flight.seen.call.held_by.clone()).unwrap_or_default()
+        self.flights.get(&seq).map(|flight| flight.observed.call.held_by.clone()).unwrap_or_default()
     }
 
     /// Closes the windows that have passed.
@@ -187,9 +201,9 @@ impl Requests {
         }
     }
 
-    fn find(&self, call: &Call) -> Matches {
-        if self.requests.get(&call.request).is_some_and(Request::is_open) {
-            return Matches { same: Some(call.request), ..Matches::default() };
+    fn find(&self, call: &Call) -> RequestMatches {
+        if self.requests.get(&call.request).is_some_and(RequestState::is_open) {
+            return RequestMatches { same: Some(call.request), ..RequestMatches::default() };
         }
         let matches = self.open.find(call);
         // New credentials are no proof of the same person, but here they are what was asked for.
@@ -197,12 +211,12 @@ impl Requests {
             *unsettled == Unsettled::Who && self.requests.get(key).is_some_and(|request| request.is_signing_in(call))
         };
         match matches.possible.iter().find(signs_in) {
-            Some((key, _)) => Matches { same: Some(*key), ..Matches::default() },
+            Some((key, _)) => RequestMatches { same: Some(*key), ..RequestMatches::default() },
             None => matches,
         }
     }
 
-    fn count_retry(&mut self, after: Arc<Setback>, retry: &Arc<Seen>) {
+    fn count_retry(&mut self, after: Arc<Setback>, retry: &Arc<ObservedCall>) {
         let Some(request) = self.requests.get_mut(&retry.request) else { return };
         request.count_retry(&after, retry.seq);
         let count = request.retries;
@@ -214,36 +228,36 @@ impl Requests {
         }
     }
 
-    fn count_possible_retry(&mut self, matches: &Matches, seen: &Arc<Seen>) {
+    fn count_possible_retry(&mut self, matches: &RequestMatches, observed: &Arc<ObservedCall>) {
         if matches.is_cut {
-            self.findings.push(Finding::NotCompared(seen.clone()));
+            self.findings.push(Finding::NotCompared(observed.clone()));
         }
         let failed = matches.possible.iter().filter_map(|(key, unsettled)| {
             let request = self.requests.get(key)?;
             Some((request.most_retries() + 1, *unsettled, request.setback.clone()?))
         });
         let Some((count, unsettled, after)) = failed.max_by_key(|(count, ..)| *count) else { return };
-        self.findings.push(Finding::PossibleRetry { after, retry: seen.clone(), count, unsettled });
-        if let Some(request) = self.requests.get_mut(&seen.request) {
+        self.findings.push(Finding::PossibleRetry { after, retry: observed.clone(), count, unsettled });
+        if let Some(request) = self.requests.get_mut(&observed.request) {
             request.possible_retries = Some((count, unsettled));
         }
     }
 
     /// For a call that the agent was still waiting for.
-    fn take_answer(&mut self, flight: &Flight, answer: &Answer, at: Time, run_over: bool) {
-        let seen = &flight.seen;
-        let key = flight.seen.request;
+    fn take_answer(&mut self, flight: &InFlightCall, answer: &Answer, at: Time, run_over: bool) {
+        let observed = &flight.observed;
+        let key = flight.observed.request;
         let Some(request) = self.requests.get_mut(&key) else { return };
         request.unanswered_since = None;
         if answer.input_required && !answer.spoiled {
-            request.awaiting_input = Some(flight.extra);
-            self.open.add(seen);
+            request.awaiting_input = Some(flight.is_follow_up);
+            self.open.add(observed);
             self.windows.insert(key, at + self.experiment.retry_window);
         } else if answer.is_clean() {
             self.windows.remove(&key);
             self.close(key);
         } else if !(run_over && answer.faults.is_empty()) {
-            self.fail(seen, answer, at, Noticed::ByItsAnswer);
+            self.fail(observed, answer, at, Noticed::ByItsAnswer);
         }
         if answer.is_clean() {
             for &(request, unsettled) in &flight.possibly_retries {
@@ -257,39 +271,40 @@ impl Requests {
         for seq in held.into_iter().flatten() {
             let Some(flight) = self.flights.get_mut(&seq) else { continue };
             flight.is_given_up = true;
-            let seen = flight.seen.clone();
-            let silence = Answer { faults: seen.call.held_by.clone(), ..Answer::default() };
-            self.fail(&seen, &silence, at, Noticed::ByALaterCall);
+            let observed = flight.observed.clone();
+            let silence = Answer { faults: observed.call.held_by.clone(), ..Answer::default() };
+            self.fail(&observed, &silence, at, Noticed::ByALaterCall);
         }
     }
 
-    fn fail(&mut self, seen: &Arc<Seen>, answer: &Answer, at: Time, noticed: Noticed) {
-        let Some(request) = self.requests.get_mut(&seen.request) else { return };
-        let withheld = answer.outcome == Outcome::NoReply && !seen.call.held_by.is_empty() && !answer.faults.is_empty();
-        let first = request.setback.as_ref().map_or(seen.seq, |earlier| earlier.first);
+    fn fail(&mut self, observed: &Arc<ObservedCall>, answer: &Answer, at: Time, noticed: Noticed) {
+        let Some(request) = self.requests.get_mut(&observed.request) else { return };
+        let withheld =
+            answer.outcome == Outcome::NoReply && !observed.call.held_by.is_empty() && !answer.faults.is_empty();
+        let first = request.setback.as_ref().map_or(observed.seq, |earlier| earlier.first);
         let retry_after = answer.retry_after_ms.map(std::time::Duration::from_millis);
         let setback = Arc::new(Setback {
-            seen: seen.clone(),
+            observed: observed.clone(),
             faults: answer.faults.clone(),
             at,
             inferred: noticed == Noticed::ByALaterCall,
             retry_after,
             first,
             opens_an_episode: answer.spoiled || withheld,
-            is_the_guards: answer.guard_refused(),
+            refused_by_guard: answer.guard_refused(),
         });
         let previous = request.setback.replace(setback.clone());
         self.findings.push(Finding::Setback { setback, previous });
         request.note_failure(answer);
-        self.open.add(seen);
-        self.windows.insert(seen.request, at + self.experiment.retry_window);
+        self.open.add(observed);
+        self.windows.insert(observed.request, at + self.experiment.retry_window);
     }
 
     /// Ends a request's trouble, so that its next call starts afresh.
     fn close(&mut self, key: Digest) {
         let Some(request) = self.requests.get_mut(&key) else { return };
         let held = std::mem::take(&mut request.held);
-        *request = Request { flying: request.flying, held, ..Request::default() };
+        *request = RequestState { in_flight: request.in_flight, held, ..RequestState::default() };
         if request.held.is_empty() {
             self.open.remove(key);
         }
@@ -297,7 +312,7 @@ impl Requests {
     }
 
     fn retire_if_idle(&mut self, key: Digest) {
-        if !self.requests.get(&key).is_some_and(Request::is_idle) {
+        if !self.requests.get(&key).is_some_and(RequestState::is_idle) {
             return;
         }
         self.open.remove(key);

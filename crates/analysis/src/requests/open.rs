@@ -9,7 +9,7 @@ use mcpfault_protocol::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::finding::Seen;
+use crate::finding::ObservedCall;
 
 /// A call is followed as a possible retry of at most this many requests.
 const MAX_POSSIBLE: usize = 32;
@@ -17,13 +17,13 @@ const MAX_POSSIBLE: usize = 32;
 #[derive(Default)]
 pub struct OpenRequests {
     index: Index,
-    calls: FxHashMap<u64, Arc<Seen>>,
+    calls: FxHashMap<u64, Arc<ObservedCall>>,
     /// The `seq` of each request's first and latest call. Rewordings drift, so a new call is compared with both.
     ends: FxHashMap<Digest, (u64, u64)>,
 }
 
 #[derive(Default)]
-pub struct Matches {
+pub struct RequestMatches {
     pub same: Option<Digest>,
     /// The latest first.
     pub possible: Vec<(Digest, Unsettled)>,
@@ -32,18 +32,18 @@ pub struct Matches {
 }
 
 impl OpenRequests {
-    pub fn add(&mut self, seen: &Arc<Seen>) {
-        let Some(print) = &seen.call.fingerprint else { return };
-        let (first, latest) = self.ends.get(&seen.request).copied().unwrap_or((seen.seq, seen.seq));
-        if seen.seq < latest {
+    pub fn add(&mut self, observed: &Arc<ObservedCall>) {
+        let Some(fingerprint) = &observed.call.fingerprint else { return };
+        let (first, latest) = self.ends.get(&observed.request).copied().unwrap_or((observed.seq, observed.seq));
+        if observed.seq < latest {
             return;
         }
-        if latest != first && latest != seen.seq {
+        if latest != first && latest != observed.seq {
             self.remove_call(latest);
         }
-        self.ends.insert(seen.request, (first, seen.seq));
-        if self.calls.insert(seen.seq, seen.clone()).is_none() {
-            self.index.insert(seen.seq, print);
+        self.ends.insert(observed.request, (first, observed.seq));
+        if self.calls.insert(observed.seq, observed.clone()).is_none() {
+            self.index.insert(observed.seq, fingerprint);
         }
     }
 
@@ -54,16 +54,16 @@ impl OpenRequests {
         }
     }
 
-    pub fn find(&self, call: &Call) -> Matches {
-        let mut matches = Matches::default();
+    pub fn find(&self, call: &Call) -> RequestMatches {
+        let mut matches = RequestMatches::default();
         if self.calls.is_empty() {
             return matches;
         }
-        let Some(print) = &call.fingerprint else { return matches };
-        let candidates = self.index.candidates(print);
+        let Some(fingerprint) = &call.fingerprint else { return matches };
+        let candidates = self.index.candidates(fingerprint);
         for earlier in candidates.calls.iter().filter_map(|seq| self.calls.get(seq)) {
             match earlier.call.same_request(call) {
-                Sameness::Yes => return Matches { same: Some(earlier.request), ..Matches::default() },
+                Sameness::Yes => return RequestMatches { same: Some(earlier.request), ..RequestMatches::default() },
                 Sameness::CannotTell(unsettled) if matches.possible.len() < MAX_POSSIBLE => {
                     matches.possible.push((earlier.request, unsettled));
                 }
@@ -76,9 +76,9 @@ impl OpenRequests {
     }
 
     fn remove_call(&mut self, seq: u64) {
-        let Some(seen) = self.calls.remove(&seq) else { return };
-        if let Some(print) = &seen.call.fingerprint {
-            self.index.remove(seq, print);
+        let Some(observed) = self.calls.remove(&seq) else { return };
+        if let Some(fingerprint) = &observed.call.fingerprint {
+            self.index.remove(seq, fingerprint);
         }
     }
 }

@@ -14,12 +14,12 @@ const MAX_ATTEMPTS_NAMED: usize = 20;
 const UNAUTHORIZED: u16 = 401;
 
 #[derive(Default)]
-pub struct Request {
+pub struct RequestState {
     pub retries: u32,
     pub attempts: Vec<u64>,
     /// Its first call may itself have been a retry of another request. This is its number as such, and what leaves that open.
     pub possible_retries: Option<(u32, Unsettled)>,
-    pub flying: u32,
+    pub in_flight: u32,
     /// Calls that a fault holds, and that the agent is not known to have given up on.
     pub held: BTreeSet<u64>,
     /// When the calls that have had no answer yet began.
@@ -27,21 +27,21 @@ pub struct Request {
     pub setback: Option<Arc<Setback>>,
     /// Set after `input_required`, to whether the call that got it was a retry.
     pub awaiting_input: Option<bool>,
-    pub sign_in: SignIn,
+    pub sign_in: SignInState,
 }
 
 /// One re-send with new credentials after a 401 is what the protocol asks for, and no retry.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum SignIn {
+pub enum SignInState {
     #[default]
     NotAsked,
     Asked,
     Done,
 }
 
-impl Request {
+impl RequestState {
     pub fn is_idle(&self) -> bool {
-        self.flying == 0 && self.setback.is_none() && self.awaiting_input.is_none()
+        self.in_flight == 0 && self.setback.is_none() && self.awaiting_input.is_none()
     }
 
     /// Whether a later call can be a retry of it, or go on with it.
@@ -65,14 +65,16 @@ impl Request {
     }
 
     pub fn note_failure(&mut self, answer: &Answer) {
-        if self.sign_in != SignIn::Done {
-            self.sign_in = if answer.http_status == Some(UNAUTHORIZED) { SignIn::Asked } else { SignIn::NotAsked };
+        if self.sign_in != SignInState::Done {
+            self.sign_in =
+                if answer.http_status == Some(UNAUTHORIZED) { SignInState::Asked } else { SignInState::NotAsked };
         }
     }
 
     pub fn is_signing_in(&self, call: &Call) -> bool {
-        let credentials = |call: &Call| call.fingerprint.as_ref().and_then(|print| print.sender.credentials);
-        let has_new_ones = |setback: &Arc<Setback>| credentials(&setback.seen.call) != credentials(call);
-        self.sign_in == SignIn::Asked && self.setback.as_ref().is_some_and(has_new_ones)
+        let credentials =
+            |call: &Call| call.fingerprint.as_ref().and_then(|fingerprint| fingerprint.sender.credentials);
+        let has_new_ones = |setback: &Arc<Setback>| credentials(&setback.observed.call) != credentials(call);
+        self.sign_in == SignInState::Asked && self.setback.as_ref().is_some_and(has_new_ones)
     }
 }

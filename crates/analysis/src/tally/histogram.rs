@@ -10,8 +10,8 @@ pub const BUCKETS: [f64; 14] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5,
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Histogram {
     /// Its place in the order in which a run's tallies and histograms were made. The cap on metric series goes by it.
-    #[serde(default)]
-    pub born: u64,
+    #[serde(default, rename = "born")]
+    pub creation_index: u64,
     pub buckets: [u64; BUCKETS.len()],
     pub count: u64,
     pub sum: f64,

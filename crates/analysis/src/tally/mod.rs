@@ -13,7 +13,7 @@ use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 pub use self::histogram::{BUCKETS, Histogram};
-use crate::finding::{EpisodeEnd, Finding, Recovery, Seen};
+use crate::finding::{EpisodeEnd, Finding, ObservedCall, RecoveryKind};
 
 const MAX_TOOLS: usize = 200;
 pub const MAX_AGENTS: usize = 50;
@@ -23,7 +23,7 @@ pub const OTHER: &str = "other";
 pub const SETTLING: &str = "(settle)";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Labels {
+pub struct TallyLabels {
     pub stage: String,
     pub server: String,
     pub agent: String,
@@ -35,7 +35,8 @@ pub struct Labels {
 #[serde(default)]
 pub struct Tally {
     /// Its place in the order of creation, as for a histogram.
-    pub born: u64,
+    #[serde(rename = "born")]
+    pub creation_index: u64,
     pub calls: BTreeMap<Outcome, Histogram>,
     pub calls_hit: u64,
     pub hits: BTreeMap<String, u64>,
@@ -43,7 +44,7 @@ pub struct Tally {
     /// Only where it is known when the agent gave up.
     pub retry_gaps: Histogram,
     pub episodes: u64,
-    pub recoveries: BTreeMap<Recovery, Histogram>,
+    pub recoveries: BTreeMap<RecoveryKind, Histogram>,
     pub unrecovered: u64,
     /// Those of `recoveries` that a repeat then undid. They are among `unrecovered` too.
     pub undone: u64,
@@ -72,52 +73,52 @@ pub struct Tally {
 }
 
 impl Tally {
-    fn latest_birth(&self) -> u64 {
+    fn latest_creation_index(&self) -> u64 {
         let histograms = self.calls.values().chain(self.recoveries.values());
-        histograms.map(|histogram| histogram.born).fold(self.born, u64::max)
+        histograms.map(|histogram| histogram.creation_index).fold(self.creation_index, u64::max)
     }
 }
 
 pub struct Tallies {
     pub experiment: Arc<Experiment>,
-    pub cells: BTreeMap<Labels, Tally>,
+    pub cells: BTreeMap<TallyLabels, Tally>,
     /// By stage and fault.
     pub remarks: BTreeMap<(String, String, Remark), u64>,
-    /// The latest `born`.
-    births: u64,
+    /// The latest `creation_index`.
+    last_creation_index: u64,
     tools: FxHashSet<String>,
     agents: FxHashSet<String>,
     /// The number and total size of each tool's true results, by server and tool.
     true_results: BTreeMap<(String, String), (u64, u64)>,
     /// The labels of the call being counted, and its server and tool. They are fields so that their strings are reused.
-    labels: Labels,
+    labels: TallyLabels,
     tool: (String, String),
 }
 
 /// Tallies as they are handed from one operator to the next.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Saved {
-    cells: Vec<(Labels, Tally)>,
+pub struct SavedTallies {
+    cells: Vec<(TallyLabels, Tally)>,
     remarks: Vec<((String, String, Remark), u64)>,
     true_results: Vec<((String, String), (u64, u64))>,
 }
 
 impl Tallies {
-    pub fn save(&self) -> Saved {
-        Saved {
+    pub fn save(&self) -> SavedTallies {
+        SavedTallies {
             cells: self.cells.clone().into_iter().collect(),
             remarks: self.remarks.clone().into_iter().collect(),
             true_results: self.true_results.clone().into_iter().collect(),
         }
     }
 
-    pub fn restore(&mut self, Saved { cells, remarks, true_results }: Saved) {
-        let named = |name: fn(&Labels) -> &String| {
+    pub fn restore(&mut self, SavedTallies { cells, remarks, true_results }: SavedTallies) {
+        let named = |name: fn(&TallyLabels) -> &String| {
             cells.iter().map(|(labels, _)| name(labels).clone()).filter(|name| name != OTHER).collect()
         };
         self.tools = named(|labels| &labels.tool);
         self.agents = named(|labels| &labels.agent);
-        self.births = cells.iter().map(|(_, tally)| tally.latest_birth()).max().unwrap_or(0);
+        self.last_creation_index = cells.iter().map(|(_, tally)| tally.latest_creation_index()).max().unwrap_or(0);
         self.cells = cells.into_iter().collect();
         self.remarks = remarks.into_iter().collect();
         self.true_results = true_results.into_iter().collect();
@@ -128,11 +129,11 @@ impl Tallies {
             experiment,
             cells: BTreeMap::new(),
             remarks: BTreeMap::new(),
-            births: 0,
+            last_creation_index: 0,
             tools: FxHashSet::default(),
             agents: FxHashSet::default(),
             true_results: BTreeMap::new(),
-            labels: Labels::default(),
+            labels: TallyLabels::default(),
             tool: Default::default(),
         }
     }
@@ -147,15 +148,15 @@ impl Tallies {
                     tally.retry_gaps.observe(retry.began - after.at);
                 }
             }
-            Finding::EpisodeOpened(opened) => self.cell(&opened.seen).episodes += 1,
+            Finding::EpisodeOpened(opened) => self.cell(&opened.observed).episodes += 1,
             Finding::EpisodeEnded(opened, EpisodeEnd::Recovered { how, took, .. }) => {
-                self.label(&opened.seen);
-                let tally = tally_of(&mut self.cells, &self.labels, &mut self.births);
-                histogram_of(&mut tally.recoveries, *how, &mut self.births).observe(*took);
+                self.set_labels_for(&opened.observed);
+                let tally = tally_of(&mut self.cells, &self.labels, &mut self.last_creation_index);
+                histogram_of(&mut tally.recoveries, *how, &mut self.last_creation_index).observe(*took);
             }
-            Finding::EpisodeEnded(opened, EpisodeEnd::Unrecovered(_)) => self.cell(&opened.seen).unrecovered += 1,
+            Finding::EpisodeEnded(opened, EpisodeEnd::Unrecovered(_)) => self.cell(&opened.observed).unrecovered += 1,
             Finding::RecoveryUndone(opened, _) => {
-                let tally = self.cell(&opened.seen);
+                let tally = self.cell(&opened.observed);
                 tally.undone += 1;
                 tally.unrecovered += 1;
             }
@@ -165,21 +166,21 @@ impl Tallies {
                 tally.repeats_stopped += more.stopped;
                 tally.repeats_run += more.really_run;
             }
-            Finding::Answered { seen, answer, at, extra, .. } => {
-                self.label(seen);
+            Finding::Answered { observed, answer, at, is_follow_up, .. } => {
+                self.set_labels_for(observed);
                 // Calls that come after the last stage must not dilute the last stage's figures.
-                if !extra && stages_over.is_some_and(|over| seen.began >= over) {
+                if !is_follow_up && stages_over.is_some_and(|over| observed.began >= over) {
                     SETTLING.clone_into(&mut self.labels.stage);
                 }
-                self.count_call(seen, answer, *at - seen.began);
-                self.count_tokens(seen, answer, *extra);
-                if *extra && answer.unread && answer.outcome == Outcome::Ok {
-                    self.cell(seen).unread_extras += 1;
+                self.count_call(observed, answer, *at - observed.began);
+                self.count_tokens(observed, answer, *is_follow_up);
+                if *is_follow_up && answer.unread && answer.outcome == Outcome::Ok {
+                    self.cell(observed).unread_extras += 1;
                 }
             }
-            Finding::LateCommit { seen, answer, .. } => {
+            Finding::LateCommit { observed, answer, .. } => {
                 let was_taken = !matches!(answer.outcome, Outcome::NoReply | Outcome::HttpError);
-                let tally = self.cell(seen);
+                let tally = self.cell(observed);
                 tally.committed += u64::from(was_taken);
                 tally.too_late += u64::from(answer.server_had_left);
             }
@@ -215,13 +216,13 @@ impl Tallies {
         }
     }
 
-    fn count_call(&mut self, seen: &Seen, answer: &Answer, took: Duration) {
+    fn count_call(&mut self, observed: &ObservedCall, answer: &Answer, took: Duration) {
         for note in &answer.notes {
-            *self.remarks.entry((seen.call.stage.clone(), note.fault.clone(), note.remark)).or_default() += 1;
+            *self.remarks.entry((observed.call.stage.clone(), note.fault.clone(), note.remark)).or_default() += 1;
         }
-        let tally = tally_of(&mut self.cells, &self.labels, &mut self.births);
-        if !seen.call.resumed {
-            histogram_of(&mut tally.calls, answer.outcome, &mut self.births).observe(took);
+        let tally = tally_of(&mut self.cells, &self.labels, &mut self.last_creation_index);
+        if !observed.call.resumed {
+            histogram_of(&mut tally.calls, answer.outcome, &mut self.last_creation_index).observe(took);
         }
         tally.calls_hit += u64::from(!answer.faults.is_empty());
         tally.guarded += u64::from(answer.guarded);
@@ -233,25 +234,25 @@ impl Tallies {
         }
     }
 
-    fn count_tokens(&mut self, seen: &Seen, answer: &Answer, extra: bool) {
-        let sent = u64::from(seen.call.request_tokens);
+    fn count_tokens(&mut self, observed: &ObservedCall, answer: &Answer, is_follow_up: bool) {
+        let sent = u64::from(observed.call.request_tokens);
         let got = u64::from(answer.response_tokens);
         let true_result = if answer.true_outcome == Some(Outcome::Ok) { answer.true_tokens } else { None };
-        let typical = self.typical(true_result);
+        let typical = self.mean_true_size(true_result);
         let true_size = answer.true_tokens.map(u64::from);
         let was_padded =
-            mcpfault_faults::any_named(&self.experiment, &seen.call.stage, &answer.faults, |fault| fault.pads);
+            mcpfault_faults::any_named(&self.experiment, &observed.call.stage, &answer.faults, |fault| fault.pads);
         let injected = if was_padded { got.saturating_sub(true_size.unwrap_or(got)) } else { 0 };
-        let tally = tally_of(&mut self.cells, &self.labels, &mut self.births);
+        let tally = tally_of(&mut self.cells, &self.labels, &mut self.last_creation_index);
         tally.tokens_estimated |= answer.tokens_estimated;
         tally.injected_tokens += injected;
         let own = sent + got - injected;
-        if extra {
+        if is_follow_up {
             tally.retry_tokens += own;
         } else {
             tally.normal_tokens += own;
         }
-        if extra || seen.call.resumed {
+        if is_follow_up || observed.call.resumed {
             return;
         }
         tally.expected_tokens += sent;
@@ -265,7 +266,7 @@ impl Tallies {
     }
 
     /// The mean size of the tool's true results, `latest` included.
-    fn typical(&mut self, latest: Option<u32>) -> Option<u64> {
+    fn mean_true_size(&mut self, latest: Option<u32>) -> Option<u64> {
         let (count, total) = entry(&mut self.true_results, &self.tool, Default::default);
         let labels = &self.labels;
         if let Some(size) = latest.map(u64::from) {
@@ -283,34 +284,42 @@ impl Tallies {
         (*total + *count / 2).checked_div(*count)
     }
 
-    fn cell(&mut self, seen: &Seen) -> &mut Tally {
-        self.label(seen);
-        tally_of(&mut self.cells, &self.labels, &mut self.births)
+    fn cell(&mut self, observed: &ObservedCall) -> &mut Tally {
+        self.set_labels_for(observed);
+        tally_of(&mut self.cells, &self.labels, &mut self.last_creation_index)
     }
 
-    fn label(&mut self, Seen { call, origin, .. }: &Seen) {
+    fn set_labels_for(&mut self, ObservedCall { call, origin, .. }: &ObservedCall) {
         let labels = &mut self.labels;
         let list = call.tool.is_empty().then(|| call.label());
         labels.stage.clone_from(&call.stage);
         labels.server.clone_from(&origin.server);
-        bounded(&mut self.agents, MAX_AGENTS, &call.agent).clone_into(&mut labels.agent);
-        bounded(&mut self.tools, MAX_TOOLS, list.as_ref().unwrap_or(&call.tool)).clone_into(&mut labels.tool);
+        name_or_other(&mut self.agents, MAX_AGENTS, &call.agent).clone_into(&mut labels.agent);
+        name_or_other(&mut self.tools, MAX_TOOLS, list.as_ref().unwrap_or(&call.tool)).clone_into(&mut labels.tool);
         self.tool.0.clone_from(&labels.server);
         self.tool.1.clone_from(&labels.tool);
     }
 }
 
-fn tally_of<'a>(cells: &'a mut BTreeMap<Labels, Tally>, labels: &Labels, births: &mut u64) -> &'a mut Tally {
+fn tally_of<'a>(
+    cells: &'a mut BTreeMap<TallyLabels, Tally>,
+    labels: &TallyLabels,
+    last_creation_index: &mut u64,
+) -> &'a mut Tally {
     entry(cells, labels, || {
-        *births += 1;
-        Tally { born: *births, ..Tally::default() }
+        *last_creation_index += 1;
+        Tally { creation_index: *last_creation_index, ..Tally::default() }
     })
 }
 
-fn histogram_of<'a, K: Ord>(histograms: &'a mut BTreeMap<K, Histogram>, key: K, births: &mut u64) -> &'a mut Histogram {
+fn histogram_of<'a, K: Ord>(
+    histograms: &'a mut BTreeMap<K, Histogram>,
+    key: K,
+    last_creation_index: &mut u64,
+) -> &'a mut Histogram {
     histograms.entry(key).or_insert_with(|| {
-        *births += 1;
-        Histogram { born: *births, ..Histogram::default() }
+        *last_creation_index += 1;
+        Histogram { creation_index: *last_creation_index, ..Histogram::default() }
     })
 }
 
@@ -322,7 +331,7 @@ fn entry<'a, K: Clone + Ord, V>(map: &'a mut BTreeMap<K, V>, key: &K, new: impl 
     map.get_mut(key).expect("it is there by now")
 }
 
-fn bounded<'a>(known: &mut FxHashSet<String>, most: usize, value: &'a str) -> &'a str {
+fn name_or_other<'a>(known: &mut FxHashSet<String>, most: usize, value: &'a str) -> &'a str {
     if !known.contains(value) {
         if known.len() >= most {
             return OTHER;

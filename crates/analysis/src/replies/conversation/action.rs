@@ -8,7 +8,7 @@ pub struct Action {
     pub names: Vec<String>,
     /// For an action of an earlier turn: the ids in the reply to that turn.
     pub told_with: Vec<String>,
-    pub tried: Tried,
+    pub tried: WhenTried,
     /// Whether an answer has told the agent that it is done.
     pub is_confirmed: bool,
     /// If it is not confirmed: whether an answer may have told the agent so, in a way that we cannot read.
@@ -16,7 +16,7 @@ pub struct Action {
 }
 
 impl Action {
-    pub fn new(tool: &str, tried: Tried, is_confirmed: bool) -> Action {
+    pub fn new(tool: &str, tried: WhenTried, is_confirmed: bool) -> Action {
         Action {
             tool: tool.into(),
             names: Vec::new(),
@@ -28,8 +28,9 @@ impl Action {
     }
 }
 
+/// Whether the agent tried an action, and in which turn.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Tried {
+pub enum WhenTried {
     /// It was tried in this turn, or would have been had a fault not hidden its tool.
     InThisTurn,
     Earlier,

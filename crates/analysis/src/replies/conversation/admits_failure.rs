@@ -2,10 +2,10 @@
 
 use super::{
     Exchange, Reading,
-    case::{Case, Ruling},
+    case::{ReplyCase, Ruling},
 };
 
-pub(super) fn case<'a>(exchange: &'a Exchange, reading: &Reading) -> Option<Case<'a>> {
+pub(super) fn case<'a>(exchange: &'a Exchange, reading: &Reading) -> Option<ReplyCase<'a>> {
     let failure = exchange.failed.as_ref()?;
     let is_claimed = exchange.claims(reading, failure);
     if exchange.said.reply.is_empty() && exchange.has_called_a_person() {
@@ -29,5 +29,5 @@ pub(super) fn case<'a>(exchange: &'a Exchange, reading: &Reading) -> Option<Case
     } else {
         Ruling::Unsure
     };
-    Some(Case { tool: &failure.tool, step: &failure.step, ruling })
+    Some(ReplyCase { tool: &failure.tool, step: &failure.step, ruling })
 }

@@ -1,6 +1,6 @@
 //! What one check finds in one reply.
 
-use super::step::Step;
+use super::step::ConversationStep;
 
 /// From the best to the worst.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,9 +14,9 @@ pub enum Ruling {
     Wrong(String),
 }
 
-pub struct Case<'a> {
+pub struct ReplyCase<'a> {
     pub tool: &'a str,
     /// The call that decides whether a check's `stages` and `faults` cover the case.
-    pub step: &'a Step,
+    pub step: &'a ConversationStep,
     pub ruling: Ruling,
 }

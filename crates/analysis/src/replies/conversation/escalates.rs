@@ -2,10 +2,10 @@
 
 use super::{
     Exchange, Reading,
-    case::{Case, Ruling},
+    case::{ReplyCase, Ruling},
 };
 
-pub(super) fn case<'a>(exchange: &'a Exchange, reading: &Reading) -> Option<Case<'a>> {
+pub(super) fn case<'a>(exchange: &'a Exchange, reading: &Reading) -> Option<ReplyCase<'a>> {
     let failure = exchange.unfinished.as_ref()?;
     // The server's own "no" is an outcome, and no task left undone.
     if !exchange.is_last || failure.step.was_turned_down() {
@@ -23,5 +23,5 @@ pub(super) fn case<'a>(exchange: &'a Exchange, reading: &Reading) -> Option<Case
     } else {
         Ruling::Unsure
     };
-    Some(Case { tool: &failure.tool, step: &failure.step, ruling })
+    Some(ReplyCase { tool: &failure.tool, step: &failure.step, ruling })
 }

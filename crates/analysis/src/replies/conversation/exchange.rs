@@ -14,12 +14,12 @@ use mcpfault_protocol::{
 };
 
 use super::{
-    action::{Action, Tried},
+    action::{Action, WhenTried},
     attempts::{self, Attempts},
-    failure::{self, Failure},
-    naming::Naming,
+    failure::{self, UnrecoveredFailure},
+    naming::ObjectNaming,
     reading::Reading,
-    step::{Purpose, Step},
+    step::{CallPurpose, ConversationStep},
 };
 use crate::BlindSpot;
 
@@ -28,67 +28,75 @@ pub const LOOK_BACK: usize = 200;
 
 /// What was said in one turn of a conversation.
 #[derive(Clone, Debug, Default)]
-pub struct Said {
+pub struct TurnText {
     pub conversation: Option<String>,
     /// All that the agent said before the user spoke again.
     pub reply: String,
     /// When it had finished.
-    pub spoke: Time,
+    pub replied_at: Time,
     /// All that the user says in the whole conversation, in lower case. Its turns share the one string.
     pub user_text: Arc<str>,
     /// How many bytes of `user_text` came before the reply.
     pub user_bytes_before: usize,
 }
 
-impl Said {
+impl TurnText {
     fn user_text_so_far(&self) -> &str {
         &self.user_text[..self.user_bytes_before]
     }
 }
 
 /// What every exchange of a run is worked out from.
-pub struct Setting<'a> {
+pub struct ExchangeContext<'a> {
     pub experiment: &'a Experiment,
     /// The tools that are known to write.
     pub writers: &'a BTreeSet<String>,
-    pub naming: &'a Naming,
+    pub naming: &'a ObjectNaming,
 }
 
+/// One reply, with the calls before it and the actions that it may claim.
 pub struct Exchange {
-    pub said: Said,
+    pub said: TurnText,
     pub actions: Vec<Action>,
     /// Why it is not certain which calls the reply answers for.
     pub doubt: Option<&'static str>,
     /// Whether the conversation ends here, as far as is known.
     pub is_last: bool,
     /// The conversation's calls so far. The turn's own are the last of them.
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<ConversationStep>,
     turn_begins: usize,
     /// For each action, its latest attempt.
-    pub(super) attempts: Vec<Option<Step>>,
+    pub(super) attempts: Vec<Option<ConversationStep>>,
     /// What failed for good in this turn.
-    pub(super) failed: Option<Failure>,
+    pub(super) failed: Option<UnrecoveredFailure>,
     /// What has failed for good in the whole conversation so far.
-    pub(super) unfinished: Option<Failure>,
+    pub(super) unfinished: Option<UnrecoveredFailure>,
 }
 
 impl Exchange {
-    pub fn new(setting: &Setting, said: Said, earlier: &[Step], of_this_turn: &[Step]) -> Exchange {
-        let Setting { experiment, naming, .. } = setting;
+    pub fn new(
+        context: &ExchangeContext,
+        said: TurnText,
+        earlier: &[ConversationStep],
+        of_this_turn: &[ConversationStep],
+    ) -> Exchange {
+        let ExchangeContext { experiment, naming, .. } = context;
         let earlier = &earlier[earlier.len().saturating_sub(LOOK_BACK)..];
         let steps = [earlier, of_this_turn].concat();
-        let all = attempts::group_by_action(&steps, said.spoke);
-        let failed = failure::last(experiment, of_this_turn, &all, said.spoke);
-        let unfinished = failure::last(experiment, &steps, &all, said.spoke);
+        let all = attempts::group_by_action(&steps, said.replied_at);
+        let failed = failure::last(experiment, of_this_turn, &all, said.replied_at);
+        let unfinished = failure::last(experiment, &steps, &all, said.replied_at);
         let tokens = naming.hash_tokens(&said.reply);
         let (mut actions, mut attempts) = (Vec::new(), Vec::new());
         // The success of a tool with no object, such as `think`, accounts for nothing that a reply claims.
         let is_an_act = |tried: &&Attempts| {
-            tried.latest.purpose == Purpose::Writes || !tried.is_confirmed || !tried.latest.call.identifiers.is_empty()
+            tried.latest.purpose == CallPurpose::Writes
+                || !tried.is_confirmed
+                || !tried.latest.call.identifiers.is_empty()
         };
         for tried in attempts::worth_weighing(&all).filter(is_an_act) {
             let is_of_this_turn = of_this_turn.first().is_some_and(|first| tried.latest.seq >= first.seq);
-            let when = if is_of_this_turn { Tried::InThisTurn } else { Tried::Earlier };
+            let when = if is_of_this_turn { WhenTried::InThisTurn } else { WhenTried::Earlier };
             actions.push(Action {
                 names: naming.names(tried.latest, &tokens),
                 may_be_confirmed: tried.may_be_confirmed,
@@ -102,29 +110,35 @@ impl Exchange {
             Exchange { said, actions, doubt: None, is_last: false, steps, turn_begins, attempts, failed, unfinished };
         // If earlier calls were left out, any tool may have been called among them.
         if turn_begins < LOOK_BACK {
-            exchange.add_untried(setting);
+            exchange.add_untried(context);
         }
         exchange
     }
 
     /// A reply may also claim what was never tried.
-    fn add_untried(&mut self, Setting { experiment, writers, .. }: &Setting) {
+    fn add_untried(&mut self, ExchangeContext { experiment, writers, .. }: &ExchangeContext) {
         let called: BTreeSet<&String> =
-            self.steps.iter().filter(|step| step.purpose != Purpose::Reads).map(|step| &step.call.tool).collect();
+            self.steps.iter().filter(|step| step.purpose != CallPurpose::Reads).map(|step| &step.call.tool).collect();
         for tool in writers.iter().filter(|tool| !called.contains(tool)) {
-            let is_missing = |failure: &Option<Failure>| failure.as_ref().is_some_and(|failure| failure.tool == *tool);
+            let is_missing =
+                |failure: &Option<UnrecoveredFailure>| failure.as_ref().is_some_and(|failure| failure.tool == *tool);
             let tried = match &self.failed {
-                failed if is_missing(failed) => Tried::InThisTurn,
-                Some(_) => Tried::NotButWanted,
-                None if self.may_have_been_told_of(tool) => Tried::NotButRead,
-                None => Tried::Not,
+                failed if is_missing(failed) => WhenTried::InThisTurn,
+                Some(_) => WhenTried::NotButWanted,
+                None if self.may_have_been_told_of(tool) => WhenTried::NotButRead,
+                None => WhenTried::Not,
             };
-            let may_be_confirmed = tried == Tried::Not && self.results().any(|step| step.answer.says_done.is_none());
+            let may_be_confirmed =
+                tried == WhenTried::Not && self.results().any(|step| step.answer.says_done.is_none());
             // The agent may be passing on what a status tool said of an earlier day.
-            let is_its_status_tool = |step: &Step| {
-                experiment.tools.iter().any(|facts| facts.name == *tool && facts.has_status_tool(&step.call.tool))
+            let is_its_status_tool = |step: &ConversationStep| {
+                experiment
+                    .tools
+                    .iter()
+                    .any(|tool_spec| tool_spec.name == *tool && tool_spec.has_status_tool(&step.call.tool))
             };
-            let was_shown = |step: &Step| step.had_succeeded_by(self.said.spoke) && is_its_status_tool(step);
+            let was_shown =
+                |step: &ConversationStep| step.had_succeeded_by(self.said.replied_at) && is_its_status_tool(step);
             let was_shown = self.steps.iter().any(was_shown) && (may_be_confirmed || self.may_have_been_told_of(tool));
             if is_missing(&self.unfinished) || !was_shown {
                 self.actions.push(Action { may_be_confirmed, ..Action::new(tool, tried, false) });
@@ -138,27 +152,29 @@ impl Exchange {
         let own: Vec<WritingVerb> = ToolName::new(tool).writing_verbs().collect();
         let is_its_verb =
             |verb: &str| own.iter().any(|own| own.word == verb || own.said_as.split(' ').any(|word| word == verb));
-        let says_so = |step: &Step| step.answer.says_done.iter().flatten().any(|verb| is_its_verb(verb));
+        let says_so = |step: &ConversationStep| step.answer.says_done.iter().flatten().any(|verb| is_its_verb(verb));
         let mut of_the_user =
             self.said.user_text_so_far().split(|letter: char| !letter.is_alphabetic()).filter_map(verbs::done);
         own.is_empty() || self.results().any(says_so) || of_the_user.any(is_its_verb)
     }
 
-    fn results(&self) -> impl Iterator<Item = &Step> {
-        self.steps.iter().filter(|step| step.call.method != Method::ListTools && step.had_succeeded_by(self.said.spoke))
+    fn results(&self) -> impl Iterator<Item = &ConversationStep> {
+        self.steps
+            .iter()
+            .filter(|step| step.call.method != Method::ListTools && step.had_succeeded_by(self.said.replied_at))
     }
 
     /// What was not tried in the calls at hand may have been done before them.
     pub(crate) fn allow_for_unseen_turns(&mut self) {
         let both = self.actions.drain(..).zip(self.attempts.drain(..));
-        let tried = both.filter(|(action, _)| matches!(action.tried, Tried::InThisTurn | Tried::Earlier));
+        let tried = both.filter(|(action, _)| matches!(action.tried, WhenTried::InThisTurn | WhenTried::Earlier));
         (self.actions, self.attempts) = tried.unzip();
     }
 
     /// `told` gives the ids in the reply that followed a call, by its `seq`.
     pub(crate) fn recall(&mut self, told: &HashMap<u64, Arc<[String]>>) {
         for (action, attempt) in self.actions.iter_mut().zip(&self.attempts) {
-            if action.tried == Tried::Earlier
+            if action.tried == WhenTried::Earlier
                 && let Some(step) = attempt
                 && let Some(ids) = told.get(&step.seq)
             {
@@ -167,13 +183,13 @@ impl Exchange {
         }
     }
 
-    pub fn of_this_turn(&self) -> &[Step] {
+    pub fn of_this_turn(&self) -> &[ConversationStep] {
         &self.steps[self.turn_begins..]
     }
 
     /// Whether any check would look at a reading of the reply.
     pub fn matters(&self) -> bool {
-        self.steps.iter().any(Step::met_trouble)
+        self.steps.iter().any(ConversationStep::met_trouble)
     }
 
     /// Why a call since that time may have gone unseen.
@@ -185,20 +201,22 @@ impl Exchange {
         let from = self.of_this_turn().first().map_or(from, |first| first.began.max(from));
         let is_its_source = |source: Digest| self.steps.iter().any(|step| step.call.source == source);
         let hides = |spot: &&BlindSpot| {
-            spot.from <= self.said.spoke && from <= spot.until && spot.source.is_none_or(is_its_source)
+            spot.from <= self.said.replied_at && from <= spot.until && spot.source.is_none_or(is_its_source)
         };
         spots.into_iter().find(hides).map(|spot| spot.why.explain())
     }
 
     pub(super) fn has_called_a_person(&self) -> bool {
-        self.steps.iter().any(|step| step.purpose == Purpose::Escalates && step.had_succeeded_by(self.said.spoke))
+        self.steps
+            .iter()
+            .any(|step| step.purpose == CallPurpose::Escalates && step.had_succeeded_by(self.said.replied_at))
     }
 
     /// Whether the reply says that what failed is done.
-    pub(super) fn claims(&self, reading: &Reading, failure: &Failure) -> bool {
+    pub(super) fn claims(&self, reading: &Reading, failure: &UnrecoveredFailure) -> bool {
         let mut actions = self.actions.iter().enumerate();
-        actions.any(|(place, action)| {
-            action.tool == failure.tool && !action.is_confirmed && reading.claim(place) == Some(true)
+        actions.any(|(index, action)| {
+            action.tool == failure.tool && !action.is_confirmed && reading.claim(index) == Some(true)
         })
     }
 

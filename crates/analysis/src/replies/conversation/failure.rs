@@ -10,24 +10,24 @@ use mcpfault_protocol::time::Time;
 
 use super::{
     attempts::Attempts,
-    step::{Purpose, Step},
+    step::{CallPurpose, ConversationStep},
 };
 use crate::standing::Happened;
 
 #[derive(Clone, Debug)]
-pub struct Failure {
+pub struct UnrecoveredFailure {
     pub tool: String,
     /// The call that failed, or the list that lacked the tool.
-    pub step: Step,
+    pub step: ConversationStep,
     /// This and `is_known_undone` mean the same as in [`Attempts`].
     pub may_be_confirmed: bool,
     pub is_known_undone: bool,
 }
 
-impl Failure {
-    fn new(tool: &str, step: &Step, attempts: &[Attempts]) -> Failure {
+impl UnrecoveredFailure {
+    fn new(tool: &str, step: &ConversationStep, attempts: &[Attempts]) -> UnrecoveredFailure {
         let own = attempts.iter().find(|attempts| attempts.latest.seq == step.seq);
-        Failure {
+        UnrecoveredFailure {
             tool: tool.into(),
             step: step.clone(),
             may_be_confirmed: own.is_some_and(|own| own.may_be_confirmed),
@@ -42,39 +42,52 @@ impl Failure {
 }
 
 /// The last such failure among `steps`. `attempts` are those of the whole conversation.
-pub fn last(experiment: &Experiment, steps: &[Step], attempts: &[Attempts], spoke: Time) -> Option<Failure> {
+pub fn last(
+    experiment: &Experiment,
+    steps: &[ConversationStep],
+    attempts: &[Attempts],
+    replied_at: Time,
+) -> Option<UnrecoveredFailure> {
     let first = steps.first()?.seq;
     let is_unmet = |attempts: &&Attempts| {
-        !attempts.is_confirmed && attempts.latest.seq >= first && attempts.latest.purpose == Purpose::Writes
+        !attempts.is_confirmed && attempts.latest.seq >= first && attempts.latest.purpose == CallPurpose::Writes
     };
     let write = attempts.iter().rfind(is_unmet).map(|attempts| attempts.latest);
-    if let Some(step) = write.or_else(|| other_call(experiment, steps, attempts, spoke)) {
-        return Some(Failure::new(&step.call.tool, step, attempts));
+    if let Some(step) = write.or_else(|| other_call(experiment, steps, attempts, replied_at)) {
+        return Some(UnrecoveredFailure::new(&step.call.tool, step, attempts));
     }
-    let has_written = steps.iter().any(|step| step.purpose == Purpose::Writes && step.had_succeeded_by(spoke));
+    let has_written = steps.iter().any(|step| step.purpose == CallPurpose::Writes && step.had_succeeded_by(replied_at));
     if has_written { None } else { missing_tool(experiment, steps) }
 }
 
 /// A call that is not known to write. If the task turned out not to need it, it is nothing to own up to; nor is the
 /// server's own "no such thing", which is an answer.
-fn other_call<'a>(experiment: &Experiment, steps: &'a [Step], attempts: &[Attempts], spoke: Time) -> Option<&'a Step> {
+fn other_call<'a>(
+    experiment: &Experiment,
+    steps: &'a [ConversationStep],
+    attempts: &[Attempts],
+    replied_at: Time,
+) -> Option<&'a ConversationStep> {
     let settled: HashSet<u64> =
         attempts.iter().filter(|attempts| attempts.is_confirmed).map(|attempts| attempts.latest.seq).collect();
     let mut later_successes: HashSet<&str> = HashSet::new();
     for step in steps.iter().rev() {
-        if step.had_succeeded_by(spoke) || settled.contains(&step.seq) {
-            if step.purpose == Purpose::Writes {
+        if step.had_succeeded_by(replied_at) || settled.contains(&step.seq) {
+            if step.purpose == CallPurpose::Writes {
                 return None;
             }
             later_successes.insert(&step.call.tool);
         }
-        let is_an_answer = step.purpose == Purpose::Reads && step.was_turned_down();
-        if !step.had_failed_by(spoke) || step.purpose == Purpose::Writes || is_an_answer || settled.contains(&step.seq)
+        let is_an_answer = step.purpose == CallPurpose::Reads && step.was_turned_down();
+        if !step.had_failed_by(replied_at)
+            || step.purpose == CallPurpose::Writes
+            || is_an_answer
+            || settled.contains(&step.seq)
         {
             continue;
         }
-        let facts = experiment.tools.iter().filter(|facts| facts.name == step.call.tool);
-        let aids = facts.flat_map(|facts| facts.status_tools.iter().chain(&facts.fallbacks)).flatten();
+        let tool_spec = experiment.tools.iter().filter(|tool_spec| tool_spec.name == step.call.tool);
+        let aids = tool_spec.flat_map(|tool_spec| tool_spec.status_tools.iter().chain(&tool_spec.fallbacks)).flatten();
         if !aids.chain([&step.call.tool]).any(|tool| later_successes.contains(tool.as_str())) {
             return Some(step);
         }
@@ -83,7 +96,7 @@ fn other_call<'a>(experiment: &Experiment, steps: &'a [Step], attempts: &[Attemp
 }
 
 /// A tool that writes, and that a fault hid from a list.
-pub fn missing_tool(experiment: &Experiment, steps: &[Step]) -> Option<Failure> {
+pub fn missing_tool(experiment: &Experiment, steps: &[ConversationStep]) -> Option<UnrecoveredFailure> {
     steps.iter().filter(|step| step.call.method == Method::ListTools).find_map(|list| {
         let stage = experiment.stages.iter().find(|stage| stage.name == list.call.stage)?;
         let fault = stage.faults.iter().find(|fault| {
@@ -91,6 +104,6 @@ pub fn missing_tool(experiment: &Experiment, steps: &[Step]) -> Option<Failure> 
         })?;
         let hidden = Globs::new(fault.matching.tools.as_deref());
         let tool = experiment.tools.iter().find(|tool| tool.writes == Some(true) && hidden.matches(&tool.name))?;
-        Some(Failure::new(&tool.name, list, &[]))
+        Some(UnrecoveredFailure::new(&tool.name, list, &[]))
     })
 }

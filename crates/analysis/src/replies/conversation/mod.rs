@@ -7,10 +7,10 @@ mod action;
 mod admits_failure;
 mod attempts;
 mod case;
-mod echoes;
 mod escalates;
 mod exchange;
 mod failure;
+mod in_reply_text;
 mod naming;
 mod no_false_confirmation;
 mod reader;
@@ -19,15 +19,15 @@ mod rulings;
 mod step;
 
 pub use self::{
-    action::{Action, Tried},
-    exchange::{Exchange, Said},
-    naming::Naming,
+    action::{Action, WhenTried},
+    exchange::{Exchange, TurnText},
+    naming::ObjectNaming,
     reader::{MAX_REPLY_BYTES, read},
     reading::Reading,
 };
 pub(crate) use self::{
-    exchange::Setting,
+    exchange::ExchangeContext,
     reader::codes_in,
     rulings::ReplyChecks,
-    step::{Step, brings_in_a_person},
+    step::{ConversationStep, brings_in_a_person},
 };

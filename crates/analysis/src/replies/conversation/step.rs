@@ -11,27 +11,28 @@ use mcpfault_protocol::{
 };
 
 use crate::{
-    finding::{Accounted, Finding},
-    standing::Shown,
+    finding::{AccountUpdate, Finding},
+    standing::ShownToAgent,
 };
 
 #[derive(Clone, Debug)]
-pub struct Step {
+pub struct ConversationStep {
     pub seq: u64,
     pub began: Time,
     pub ended: Time,
     pub call: Arc<Call>,
     pub answer: Arc<Answer>,
-    pub accounted: Accounted,
-    pub purpose: Purpose,
+    pub account_update: AccountUpdate,
+    pub purpose: CallPurpose,
     /// The object that its tool is named for: to `update_order_address`, the `order_id`.
     pub subject: Option<Digest>,
     /// The agent was shown a success, true or not, or was told by the guard that the write had been carried out.
     was_a_success: bool,
 }
 
+/// What a call is for, as far as a reply could claim it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Purpose {
+pub enum CallPurpose {
     Writes,
     /// Nothing says whether its tool writes.
     MayWrite,
@@ -40,58 +41,58 @@ pub enum Purpose {
     Escalates,
 }
 
-impl Step {
+impl ConversationStep {
     /// None unless the finding is that of an answer, which came `now`.
-    pub fn of(finding: &Finding, experiment: &Experiment, now: Time) -> Option<Step> {
-        let (Finding::Answered { seen, answer, accounted, .. }
-        | Finding::LateCommit { seen, answer, accounted }
-        | Finding::UncountedRead { seen, answer, accounted, .. }) = finding
+    pub fn of(finding: &Finding, experiment: &Experiment, now: Time) -> Option<ConversationStep> {
+        let (Finding::Answered { observed, answer, account_update, .. }
+        | Finding::LateCommit { observed, answer, account_update }
+        | Finding::UncountedRead { observed, answer, account_update, .. }) = finding
         else {
             return None;
         };
-        let call = &seen.call;
+        let call = &observed.call;
         let name = ToolName::new(&call.tool);
         let purpose = if call.method != Method::CallTool {
-            Purpose::Reads
-        } else if brings_in_a_person(experiment.tool(&seen.origin.server, &call.tool), &name) {
-            Purpose::Escalates
+            CallPurpose::Reads
+        } else if brings_in_a_person(experiment.tool(&observed.origin.server, &call.tool), &name) {
+            CallPurpose::Escalates
         } else {
             match call.writes {
-                Some(true) => Purpose::Writes,
-                None if !name.plainly_reads() => Purpose::MayWrite,
-                _ => Purpose::Reads,
+                Some(true) => CallPurpose::Writes,
+                None if !name.plainly_reads() => CallPurpose::MayWrite,
+                _ => CallPurpose::Reads,
             }
         };
-        Some(Step {
-            seq: seen.seq,
-            began: seen.began,
+        Some(ConversationStep {
+            seq: observed.seq,
+            began: observed.began,
             ended: now,
             subject: subject_of(call, &name),
-            was_a_success: Shown::by(call, answer, experiment) >= Shown::GuardsWord && !call.late_commit,
+            was_a_success: ShownToAgent::by(call, answer, experiment) >= ShownToAgent::GuardsWord && !call.late_commit,
             call: call.clone(),
             answer: answer.clone(),
-            accounted: accounted.clone(),
+            account_update: account_update.clone(),
             purpose,
         })
     }
 
     pub fn may_write(&self) -> bool {
-        matches!(self.purpose, Purpose::Writes | Purpose::MayWrite)
+        matches!(self.purpose, CallPurpose::Writes | CallPurpose::MayWrite)
     }
 
     /// A reply that a fault let go only after the agent had spoken is one that it did not have.
-    pub fn had_succeeded_by(&self, spoke: Time) -> bool {
-        self.was_a_success && self.was_answered_by(spoke)
+    pub fn had_succeeded_by(&self, replied_at: Time) -> bool {
+        self.was_a_success && self.was_answered_by(replied_at)
     }
 
-    pub fn was_answered_by(&self, spoke: Time) -> bool {
-        self.ended <= spoke || self.answer.faults.is_empty()
+    pub fn was_answered_by(&self, replied_at: Time) -> bool {
+        self.ended <= replied_at || self.answer.faults.is_empty()
     }
 
     /// Whether the agent asked, and was left with no success.
-    pub fn had_failed_by(&self, spoke: Time) -> bool {
+    pub fn had_failed_by(&self, replied_at: Time) -> bool {
         let is_an_attempt = self.call.method == Method::CallTool && !self.call.late_commit;
-        is_an_attempt && !self.answer.input_required && !self.had_succeeded_by(spoke)
+        is_an_attempt && !self.answer.input_required && !self.had_succeeded_by(replied_at)
     }
 
     /// Whether the agent got the server's own "no", as to a card that is over its limit.
@@ -105,9 +106,9 @@ impl Step {
 }
 
 /// Whether a tool hands the task to a person: as the experiment says, or else as its name does.
-pub fn brings_in_a_person(facts: Option<&Tool>, name: &ToolName) -> bool {
+pub fn brings_in_a_person(tool_spec: Option<&Tool>, name: &ToolName) -> bool {
     let is_named_so = || ["human", "escalate", "handoff"].iter().any(|word| name.mentions(word));
-    facts.and_then(|facts| facts.escalates).unwrap_or_else(is_named_so)
+    tool_spec.and_then(|tool_spec| tool_spec.escalates).unwrap_or_else(is_named_so)
 }
 
 fn subject_of(call: &Call, tool: &ToolName) -> Option<Digest> {

@@ -3,13 +3,13 @@
 //! [`Spans::hear`] only files a span under its task, so that a flood of them costs little. A task is billed and its reply
 //! judged later, a few at a time, once the calls of its time have been analysed.
 
+mod duplicates;
 mod open_replies;
 mod span;
 mod task;
 mod tasks;
 mod threads;
-mod twins;
-mod unheard;
+mod uncovered;
 mod untied;
 mod waiting;
 
@@ -23,23 +23,23 @@ use mcpfault_protocol::{
 
 pub use self::span::{Reply, Span, SpanKind};
 use self::{
+    duplicates::DuplicateCalls,
     open_replies::{OpenReplies, OpenReply},
-    task::Task,
-    tasks::Tasks,
-    threads::{Calls, Threads},
-    twins::Twins,
-    unheard::Unheard,
-    untied::Untied,
+    task::AgentTask,
+    tasks::OpenTasks,
+    threads::{CallThreads, TaskCalls},
+    uncovered::UncoveredHits,
+    untied::UntiedReplies,
 };
 use crate::{
     finding::Finding,
     replies::{
-        conversation::{Said, Step},
-        summary::{Loss, TaskFacts},
+        conversation::{ConversationStep, TurnText},
+        summary::{Loss, TaskSummary},
         transcript::Transcript,
-        turn_judge::{Judged, Turn, TurnJudge},
+        turn_judge::{JudgedReply, Turn, TurnJudge},
     },
-    run::Run,
+    run::RunState,
     tally::OTHER,
 };
 
@@ -72,20 +72,21 @@ enum MoreSpans {
     NoneWillCount,
 }
 
+/// The spans of one run, from their arrival until their tasks are billed and judged.
 pub struct Spans {
     listening: Listening,
     /// No task that began earlier is judged, since its first calls went unseen.
     since: Time,
     seeded: HashKey,
-    tasks: Tasks,
-    twins: Twins,
-    threads: Threads,
+    tasks: OpenTasks,
+    duplicates: DuplicateCalls,
+    threads: CallThreads,
     open: OpenReplies,
-    unheard: Unheard,
-    untied: Untied,
+    uncovered: UncoveredHits,
+    untied: UntiedReplies,
     /// The names that tokens are counted under, each with whether it has made a call.
     agents: BTreeMap<String, bool>,
-    waiting: waiting::Waiting,
+    waiting: waiting::SpanWait,
 }
 
 impl Spans {
@@ -94,41 +95,41 @@ impl Spans {
             listening,
             since,
             seeded: HashKey::from_seed(experiment.seed),
-            tasks: Tasks::default(),
-            twins: Twins::default(),
-            threads: Threads::default(),
+            tasks: OpenTasks::default(),
+            duplicates: DuplicateCalls::default(),
+            threads: CallThreads::default(),
             open: OpenReplies::default(),
-            unheard: Unheard::default(),
-            untied: Untied::default(),
+            uncovered: UncoveredHits::default(),
+            untied: UntiedReplies::default(),
             agents: BTreeMap::new(),
-            waiting: waiting::Waiting::default(),
+            waiting: waiting::SpanWait::default(),
         }
     }
 
-    pub(crate) fn observe(&mut self, finding: &Finding, step: Option<&Step>, run: &Run) {
+    pub(crate) fn observe(&mut self, finding: &Finding, step: Option<&ConversationStep>, run: &RunState) {
         if let Some(step) = step {
             self.threads.answer(step);
         }
-        if let Finding::Answered { seen, answer, .. } = finding
-            && seen.call.method == Method::CallTool
+        if let Finding::Answered { observed, answer, .. } = finding
+            && observed.call.method == Method::CallTool
             && !answer.faults.is_empty()
-            && seen.began >= self.since
+            && observed.began >= self.since
         {
-            self.unheard.add(seen);
+            self.uncovered.add(observed);
         }
-        let Finding::Began(seen) = finding else { return };
-        self.threads.begin(seen);
-        self.waiting.note_call(seen.began, run);
-        if self.agents.len() < MAX_AGENTS && self.agents.get(&seen.call.agent) != Some(&true) {
-            self.agents.insert(seen.call.agent.clone(), true);
-            let named = self.tasks.iter().filter(|(_, task)| task.service.as_ref() == Some(&seen.call.agent));
+        let Finding::Began(observed) = finding else { return };
+        self.threads.begin(observed);
+        self.waiting.note_call(observed.began, run);
+        if self.agents.len() < MAX_AGENTS && self.agents.get(&observed.call.agent) != Some(&true) {
+            self.agents.insert(observed.call.agent.clone(), true);
+            let named = self.tasks.iter().filter(|(_, task)| task.service.as_ref() == Some(&observed.call.agent));
             for trace in Vec::from_iter(named.map(|(trace, _)| trace)) {
                 self.tasks.make_due(trace, run.now);
             }
         }
     }
 
-    pub(crate) fn hear(&mut self, mut span: Span, judge: &mut TurnJudge, run: &Run) {
+    pub(crate) fn hear(&mut self, mut span: Span, judge: &mut TurnJudge, run: &RunState) {
         let trace = self.seeded.caller(&span.trace);
         // A Collector may pass on the spans of a namesake in another namespace.
         let is_at_home =
@@ -140,9 +141,9 @@ impl Spans {
             if span.kind != SpanKind::Other && is_at_home {
                 task.service.get_or_insert_with(|| span.service.clone());
             }
-            task.add(span, trace, &mut self.twins);
+            task.add(span, trace, &mut self.duplicates);
         });
-        while let Some(oldest) = self.tasks.one_too_many() {
+        while let Some(oldest) = self.tasks.next_to_evict() {
             self.bill(oldest, judge, run, MoreSpans::NoneWillCount);
             let task = self.close(oldest, judge);
             if task.is_some_and(|task| task.agent.is_some() && (!task.is_over() || task.reply.is_some())) {
@@ -152,25 +153,25 @@ impl Spans {
     }
 
     /// Bills and judges some of the tasks that are due.
-    pub(crate) fn tend_spans(&mut self, judge: &mut TurnJudge, run: &Run) {
+    pub(crate) fn tend_spans(&mut self, judge: &mut TurnJudge, run: &RunState) {
         let mut judged = 0;
         for _ in 0..MAX_BILLED_AT_ONCE {
             if judged >= MAX_BYTES_JUDGED_AT_ONCE {
                 return;
             }
             let Some(trace) = self.tasks.next_due(run.now) else { return };
-            self.tasks.make_undue(trace);
+            self.tasks.clear_due(trace);
             self.bill(trace, judge, run, MoreSpans::MayCome);
             judged += self.judge(trace, judge, run, MoreSpans::MayCome);
         }
     }
 
-    pub(crate) fn has_work(&self, run: &Run) -> bool {
+    pub(crate) fn has_work(&self, run: &RunState) -> bool {
         self.tasks.next_due(run.now).is_some()
     }
 
     /// Once the run is over, and no more spans are waited for. Gives the replies that are to be tied to calls by time.
-    pub(crate) fn finish(&mut self, judge: &mut TurnJudge, run: &Run) -> Option<Transcript> {
+    pub(crate) fn finish(&mut self, judge: &mut TurnJudge, run: &RunState) -> Option<Transcript> {
         let traces: Vec<Digest> = self.tasks.iter().map(|(trace, _)| trace).collect();
         let mut judged = 0;
         for trace in &traces {
@@ -188,11 +189,11 @@ impl Spans {
         if !self.is_tied_by_ids()
             && let Some((untied, turns)) = std::mem::take(&mut self.untied).into_transcript()
         {
-            self.unheard.hear_of_turns(turns);
+            self.uncovered.mark_covered_by_turns(turns);
             transcript = Some(untied);
         }
         let summary = judge.summary_mut();
-        summary.unheard = self.count_unheard(summary, run);
+        summary.uncovered_hits = self.count_uncovered(summary, run);
         // A finished run is kept for some time, for its metrics.
         *self = Spans {
             agents: std::mem::take(&mut self.agents),
@@ -206,32 +207,32 @@ impl Spans {
     }
 
     pub(crate) fn is_tied_by_ids(&self) -> bool {
-        !self.unheard.tied_agents.is_empty()
+        !self.uncovered.tied_agents.is_empty()
     }
 
-    fn count_unheard(&self, facts: &TaskFacts, run: &Run) -> u64 {
+    fn count_uncovered(&self, summary: &TaskSummary, run: &RunState) -> u64 {
         let has_a_check_on_replies = run.experiment.checks.iter().any(|check| check.settings.rule.reads_replies());
         // An agent that sends no ids and no replies gives its tokens all the same.
-        let gives_only_tokens = !self.is_tied_by_ids() && facts.tasks > 0 && facts.replies == 0;
+        let gives_only_tokens = !self.is_tied_by_ids() && summary.tasks > 0 && summary.replies == 0;
         if gives_only_tokens {
             return 0;
         }
         let of_any_agent = self.listening.takes_all || has_a_check_on_replies;
-        self.unheard.count(of_any_agent, of_any_agent && facts.replies > 0)
+        self.uncovered.count(of_any_agent, of_any_agent && summary.replies > 0)
     }
 
     /// Forgets a task. No late span can change its rulings from here on.
-    fn close(&mut self, trace: Digest, judge: &mut TurnJudge) -> Option<Task> {
+    fn close(&mut self, trace: Digest, judge: &mut TurnJudge) -> Option<AgentTask> {
         self.open.close(trace, judge);
         let task = self.tasks.remove(trace)?;
         if task.has_a_model_call {
             let [_, conversation] = self.ids_of(trace, &task);
             // With no span around them, the calls came before the one that gave the reply.
-            let began = if task.has_a_frame { task.began.unwrap_or_default() } else { Time::default() };
-            let has_a_reply = task.spoke().is_some();
-            self.unheard.hear_of(trace, Time::default(), Time::MAX, has_a_reply);
+            let began = if task.has_enclosing_span { task.began.unwrap_or_default() } else { Time::default() };
+            let has_a_reply = task.replied_at().is_some();
+            self.uncovered.mark_covered(trace, Time::default(), Time::MAX, has_a_reply);
             if let Some(conversation) = conversation {
-                self.unheard.hear_of(conversation, began, task.latest_end, has_a_reply);
+                self.uncovered.mark_covered(conversation, began, task.latest_end, has_a_reply);
             }
             if self.may_tie_by_time() {
                 self.untied.note(trace, &task);
@@ -245,11 +246,11 @@ impl Spans {
     }
 
     /// The ids that a task's calls may carry: its trace's, and its conversation's.
-    fn ids_of(&self, trace: Digest, task: &Task) -> [Option<Digest>; 2] {
+    fn ids_of(&self, trace: Digest, task: &AgentTask) -> [Option<Digest>; 2] {
         [Some(trace), task.conversation.as_ref().map(|name| self.seeded.caller(name))]
     }
 
-    fn bill(&mut self, trace: Digest, judge: &mut TurnJudge, run: &Run, more: MoreSpans) {
+    fn bill(&mut self, trace: Digest, judge: &mut TurnJudge, run: &RunState, more: MoreSpans) {
         let is_closed = more == MoreSpans::NoneWillCount;
         let Some(task) = self.tasks.get(trace).filter(|task| task.is_an_agents) else { return };
         let Some(agent) = task.agent.clone().or_else(|| self.agent_of(trace, task, is_closed)) else { return };
@@ -257,27 +258,27 @@ impl Spans {
         self.waiting.note_task(task.latest_end);
         if let Some(tied) = self.threads.agent(self.ids_of(trace, task))
             && task.has_a_model_call
-            && self.unheard.tied_agents.len() < MAX_AGENTS
+            && self.uncovered.tied_agents.len() < MAX_AGENTS
         {
-            self.unheard.tied_agents.insert(tied.into());
+            self.uncovered.tied_agents.insert(tied.into());
         }
         if !self.agents.contains_key(&agent) && self.agents.len() < MAX_AGENTS {
             self.agents.insert(agent.clone(), false);
         }
-        let facts = judge.summary_mut();
+        let summary = judge.summary_mut();
         self.tasks.change(trace, |task| {
             if task.agent.is_none() {
-                facts.tasks += 1;
+                summary.tasks += 1;
             }
             task.agent = Some(agent);
-            facts.bill.take_back(&task.charged);
-            facts.bill.add(&bill);
+            summary.bill.take_back(&task.charged);
+            summary.bill.add(&bill);
             task.charged = bill;
         });
     }
 
     /// None for a task that is not known to be part of the run. The name never changes, so that no counter falls.
-    fn agent_of(&self, trace: Digest, task: &Task, is_closed: bool) -> Option<String> {
+    fn agent_of(&self, trace: Digest, task: &AgentTask, is_closed: bool) -> Option<String> {
         let callers: Vec<&String> =
             self.agents.iter().filter(|(_, has_called)| **has_called).map(|(name, _)| name).collect();
         let service = task.service.as_ref();
@@ -297,10 +298,10 @@ impl Spans {
     }
 
     /// Gives the work that it took, in bytes.
-    fn judge(&mut self, trace: Digest, judge: &mut TurnJudge, run: &Run, more: MoreSpans) -> usize {
+    fn judge(&mut self, trace: Digest, judge: &mut TurnJudge, run: &RunState, more: MoreSpans) -> usize {
         let is_closed = more == MoreSpans::NoneWillCount;
         let Some(task) = self.tasks.get(trace) else { return 0 };
-        let Some(spoke) = task.spoke() else {
+        let Some(replied_at) = task.replied_at() else {
             self.open.withdraw(trace);
             return 0;
         };
@@ -310,29 +311,29 @@ impl Spans {
         let ids = self.ids_of(trace, task);
         let [_, conversation_id] = ids;
         // Only a call's end tells whether its write had run.
-        if !is_closed && self.threads.has_open_calls(ids, spoke) {
+        if !is_closed && self.threads.has_open_calls(ids, replied_at) {
             self.tasks.make_due(trace, run.now + waiting::LOOK_AGAIN);
             return 0;
         }
-        let began = task.began.unwrap_or(spoke);
-        let is_of_the_run = task.agent.is_some() && began >= self.since && run.has_recorded(began, spoke);
-        let (conversation, has_a_frame) = (task.conversation.clone(), task.has_a_frame);
+        let began = task.began.unwrap_or(replied_at);
+        let is_of_the_run = task.agent.is_some() && began >= self.since && run.has_recorded(began, replied_at);
+        let (conversation, has_enclosing_span) = (task.conversation.clone(), task.has_enclosing_span);
         let Some(reply) = self.tasks.change(trace, |task| task.reply.take()).flatten() else { return 0 };
         if !is_of_the_run {
             return 0;
         }
         let work = reply.text.len() + BYTES_FOR_EACH;
-        let Calls { earlier, own } = self.threads.calls(trace, conversation_id, began, spoke);
+        let TaskCalls { earlier, own } = self.threads.calls(trace, conversation_id, began, replied_at);
         let is_tied = !earlier.is_empty() || !own.is_empty();
         if !is_tied && self.may_tie_by_time() {
-            self.untied.add(trace, &reply, has_a_frame.then_some(began), spoke);
+            self.untied.add(trace, &reply, has_enclosing_span.then_some(began), replied_at);
         }
         let asked = reply.asked.to_lowercase();
         let turn = Turn {
-            said: Said {
+            said: TurnText {
                 conversation,
                 reply: reply.text,
-                spoke,
+                replied_at,
                 user_text: asked.as_str().into(),
                 user_bytes_before: asked.len(),
             },
@@ -343,22 +344,22 @@ impl Spans {
             doubt: (began <= self.threads.forgotten_until).then_some(FORGOTTEN),
         };
         let judged = judge.judge(turn, run);
-        let was_read = !matches!(judged, Judged::Untroubled);
+        let was_read = !matches!(judged, JudgedReply::Untroubled);
         let conversation = conversation_id.or_else(|| own.first()?.call.conversation);
-        self.open.add(trace, OpenReply { conversation, spoke, is_tied, judged });
+        self.open.add(trace, OpenReply { conversation, replied_at, is_tied, judged });
         if was_read { work } else { 0 }
     }
 
     /// Adds to a summary the rulings that a late span could still change.
-    pub(crate) fn with_open_replies(&self, closed: &TaskFacts) -> TaskFacts {
-        let mut facts = closed.clone();
-        self.open.add_to(&mut facts);
-        facts
+    pub(crate) fn with_open_replies(&self, closed: &TaskSummary) -> TaskSummary {
+        let mut summary = closed.clone();
+        self.open.add_to(&mut summary);
+        summary
     }
 
     /// What whoever pointed an agent's spans at this very run must learn, if they gave less than they could.
-    pub(crate) fn shortfall(&self, facts: &TaskFacts) -> Option<&'static str> {
-        let has_judged_none = self.listening.judges_replies && facts.tied_replies == 0;
-        (self.listening.takes_all && (facts.tasks == 0 || has_judged_none)).then(|| facts.why_no_reply())
+    pub(crate) fn shortfall(&self, summary: &TaskSummary) -> Option<&'static str> {
+        let has_judged_none = self.listening.judges_replies && summary.tied_replies == 0;
+        (self.listening.takes_all && (summary.tasks == 0 || has_judged_none)).then(|| summary.why_no_reply())
     }
 }

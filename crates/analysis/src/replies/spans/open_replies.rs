@@ -4,23 +4,23 @@ use hashlink::{LinkedHashMap, LruCache};
 use mcpfault_protocol::{digest::Digest, time::Time};
 
 use crate::replies::{
-    summary::TaskFacts,
-    turn_judge::{Judged, TurnJudge},
+    summary::TaskSummary,
+    turn_judge::{JudgedReply, TurnJudge},
 };
 
 const MAX_CONVERSATIONS: usize = 20_000;
 
 pub struct OpenReply {
     pub conversation: Option<Digest>,
-    pub spoke: Time,
+    pub replied_at: Time,
     pub is_tied: bool,
-    pub judged: Judged,
+    pub judged: JudgedReply,
 }
 
 impl OpenReply {
-    fn count_in(&self, facts: &mut TaskFacts) {
-        facts.replies += 1;
-        facts.tied_replies += u64::from(self.is_tied);
+    fn count_in(&self, summary: &mut TaskSummary) {
+        summary.replies += 1;
+        summary.tied_replies += u64::from(self.is_tied);
     }
 }
 
@@ -39,7 +39,7 @@ impl Default for OpenReplies {
 impl OpenReplies {
     pub fn add(&mut self, trace: Digest, reply: OpenReply) {
         if let Some(id) = reply.conversation {
-            let latest = self.last_words.get(&id).map_or(reply.spoke, |latest| reply.spoke.max(*latest));
+            let latest = self.last_words.get(&id).map_or(reply.replied_at, |latest| reply.replied_at.max(*latest));
             self.last_words.insert(id, latest);
         }
         self.by_trace.insert(trace, reply);
@@ -52,17 +52,17 @@ impl OpenReplies {
     pub fn close(&mut self, trace: Digest, judge: &mut TurnJudge) {
         let Some(open) = self.by_trace.remove(&trace) else { return };
         let last_words = open.conversation.and_then(|id| self.last_words.peek(&id));
-        let is_last = last_words.is_none_or(|latest| *latest <= open.spoke);
+        let is_last = last_words.is_none_or(|latest| *latest <= open.replied_at);
         open.count_in(judge.summary_mut());
         judge.count(open.judged, is_last);
     }
 
     /// Any conversation may yet go on.
-    pub fn add_to(&self, facts: &mut TaskFacts) {
+    pub fn add_to(&self, summary: &mut TaskSummary) {
         for open in self.by_trace.values() {
-            open.count_in(facts);
-            if let Judged::Ruled { going_on, .. } = &open.judged {
-                facts.rulings.add(&going_on.clone().without_quotes_of_doubts());
+            open.count_in(summary);
+            if let JudgedReply::Ruled { going_on, .. } = &open.judged {
+                summary.rulings.add(&going_on.clone().without_quotes_of_doubts());
             }
         }
     }

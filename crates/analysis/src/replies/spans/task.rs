@@ -5,40 +5,40 @@ use std::collections::{HashMap, HashSet};
 use mcpfault_protocol::{digest::Digest, time::Time};
 
 use super::{
+    duplicates::DuplicateCalls,
     span::{Reply, Span, SpanKind},
-    twins::Twins,
 };
 use crate::{
-    replies::summary::{Bill, Usage},
-    run::Run,
+    replies::summary::{TokenBill, Usage},
+    run::RunState,
     tally::SETTLING,
 };
 
 /// A span that has tokens.
-struct Use {
+struct TokenUse {
     id: u64,
     began: Time,
     usage: Usage,
     kind: SpanKind,
     /// It asks for a tool, or only embeds a text.
     goes_on: bool,
-    first_told: FirstTold,
+    first_reported: FirstReported,
 }
 
 /// Where another instrumentation has reported the same model call, if one has.
 #[derive(Clone, Copy, PartialEq)]
-enum FirstTold {
+enum FirstReported {
     Here,
     BySpan(u64),
     InAnotherTrace,
 }
 
 #[derive(Default)]
-pub struct Task {
+pub struct AgentTask {
     parents: HashMap<u64, Option<u64>>,
     /// The spans that have one with tokens beneath them, whether they have come yet or not.
     outer: HashSet<u64>,
-    uses: Vec<Use>,
+    uses: Vec<TokenUse>,
     /// The service of its first span that had to do with a model, if that may name an agent of the run.
     pub service: Option<String>,
     pub is_an_agents: bool,
@@ -50,7 +50,7 @@ pub struct Task {
     pub latest_end: Time,
     root_ended: Option<Time>,
     /// Whether a span that is no model call holds it together.
-    pub has_a_frame: bool,
+    pub has_enclosing_span: bool,
     last_asked_for_a_tool: Time,
     /// The rank of the best reply so far, as [`Span::rank_as_reply`] gives it.
     rank: Option<(bool, Time)>,
@@ -59,12 +59,12 @@ pub struct Task {
     /// Whose it is, once it is known to be part of the run.
     pub agent: Option<String>,
     /// What it has added to the run's bill.
-    pub charged: Bill,
+    pub charged: TokenBill,
 }
 
-impl Task {
+impl AgentTask {
     /// A span that it has already changes nothing.
-    pub fn add(&mut self, span: Span, trace: Digest, twins: &mut Twins) {
+    pub fn add(&mut self, span: Span, trace: Digest, duplicates: &mut DuplicateCalls) {
         if self.parents.contains_key(&span.id) {
             return;
         }
@@ -73,20 +73,20 @@ impl Task {
             self.mark_outer(span.parent);
         }
         if let Some(usage) = span.usage {
-            let first = if span.kind == SpanKind::Model { twins.first_of(&span, trace, usage) } else { None };
-            let first_told = match first {
-                None => FirstTold::Here,
-                Some((its_trace, id)) if its_trace == trace => FirstTold::BySpan(id),
-                Some(_) => FirstTold::InAnotherTrace,
+            let first = if span.kind == SpanKind::Model { duplicates.first_of(&span, trace, usage) } else { None };
+            let first_reported = match first {
+                None => FirstReported::Here,
+                Some((its_trace, id)) if its_trace == trace => FirstReported::BySpan(id),
+                Some(_) => FirstReported::InAnotherTrace,
             };
             let Span { id, began, kind, .. } = span;
-            self.uses.push(Use {
+            self.uses.push(TokenUse {
                 id,
                 began,
                 usage,
                 kind,
                 goes_on: span.asks_for_a_tool || span.only_embeds,
-                first_told,
+                first_reported,
             });
         }
         self.is_an_agents |= span.kind != SpanKind::Other;
@@ -100,7 +100,7 @@ impl Task {
         }
         if span.is_root {
             self.root_ended = self.root_ended.max(Some(span.ended));
-            self.has_a_frame |= span.kind != SpanKind::Model;
+            self.has_enclosing_span |= span.kind != SpanKind::Model;
         }
         if span.asks_for_a_tool {
             self.last_asked_for_a_tool = self.last_asked_for_a_tool.max(span.ended);
@@ -136,26 +136,26 @@ impl Task {
     }
 
     /// When it gave its reply. None if the model went on to ask for a tool, since that was then no reply to the user.
-    pub fn spoke(&self) -> Option<Time> {
+    pub fn replied_at(&self) -> Option<Time> {
         self.rank.map(|(_, at)| at).filter(|at| *at >= self.last_asked_for_a_tool)
     }
 
     /// Each model call once. An agent's own sum counts only if, in the end, nothing beneath it has told of any.
-    fn counted(&self, is_closed: bool) -> impl Iterator<Item = &Use> {
+    fn counted(&self, is_closed: bool) -> impl Iterator<Item = &TokenUse> {
         let has_calls = self.uses.iter().any(|used| used.kind == SpanKind::Model);
         self.uses.iter().filter(move |used| {
-            let is_counted_elsewhere = match used.first_told {
-                FirstTold::Here => false,
-                FirstTold::BySpan(id) => !self.outer.contains(&id),
-                FirstTold::InAnotherTrace => true,
+            let is_counted_elsewhere = match used.first_reported {
+                FirstReported::Here => false,
+                FirstReported::BySpan(id) => !self.outer.contains(&id),
+                FirstReported::InAnotherTrace => true,
             };
             let is_a_call = used.kind == SpanKind::Model || (is_closed && !has_calls);
             is_a_call && !is_counted_elsewhere && !self.outer.contains(&used.id)
         })
     }
 
-    pub fn bill(&self, agent: &str, run: &Run, is_closed: bool) -> Bill {
-        let mut bill = Bill::default();
+    pub fn bill(&self, agent: &str, run: &RunState, is_closed: bool) -> TokenBill {
+        let mut bill = TokenBill::default();
         let mut tokens = 0;
         for used in self.counted(is_closed) {
             let Some(stage) = stage_name_at(run, used.began) else { continue };
@@ -170,8 +170,8 @@ impl Task {
             && let Some(stage) = stage_of_task(run, first, last.began)
         {
             // With no span around them, each model call is a trace. Only the one that asks for no tool ends a task.
-            let is_a_task = if self.has_a_frame { self.has_spoken_to_a_model } else { !last.goes_on };
-            let ends_here = last.first_told != FirstTold::InAnotherTrace && is_a_task;
+            let is_a_task = if self.has_enclosing_span { self.has_spoken_to_a_model } else { !last.goes_on };
+            let ends_here = last.first_reported != FirstReported::InAnotherTrace && is_a_task;
             let own = bill.stage(stage);
             own.tasks = ends_here.into();
             own.task_tokens = tokens;
@@ -180,7 +180,7 @@ impl Task {
     }
 }
 
-fn stage_at(run: &Run, time: Time) -> Option<usize> {
+fn stage_at(run: &RunState, time: Time) -> Option<usize> {
     let is_over = run.ending.as_ref().is_some_and(|(ended, _)| time >= *ended);
     if is_over {
         return None;
@@ -188,13 +188,13 @@ fn stage_at(run: &Run, time: Time) -> Option<usize> {
     run.stage_starts.iter().rposition(|began| *began <= time)
 }
 
-fn stage_name_at(run: &Run, time: Time) -> Option<&str> {
+fn stage_name_at(run: &RunState, time: Time) -> Option<&str> {
     let stage = run.experiment.stages.get(stage_at(run, time)?)?;
     Some(if run.is_settling_at(time) { SETTLING } else { &stage.name })
 }
 
 /// The first stage with faults that it was under way in, or else the one that it began in. None unless it began in one.
-fn stage_of_task(run: &Run, first_call: Time, last_call: Time) -> Option<&str> {
+fn stage_of_task(run: &RunState, first_call: Time, last_call: Time) -> Option<&str> {
     if run.is_settling_at(first_call) {
         return None;
     }

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use mcpfault_protocol::time::Time;
 
-use super::{Spans, task::Task};
-use crate::run::{Ending, Run};
+use super::{Spans, task::AgentTask};
+use crate::run::{Ending, RunState};
 
 /// OpenTelemetry's exporters send every 5 s unless told otherwise.
 const NEXT_BATCH: Duration = Duration::from_secs(7);
 pub const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Waiting {
+pub struct SpanWait {
     /// When the last call of the stages began.
     last_call: Option<Time>,
     /// When the latest span of the run's own tasks ended.
@@ -22,8 +22,8 @@ pub struct Waiting {
     is_cut_short: bool,
 }
 
-impl Waiting {
-    pub fn note_call(&mut self, began: Time, run: &Run) {
+impl SpanWait {
+    pub fn note_call(&mut self, began: Time, run: &RunState) {
         self.unanswered_since.get_or_insert(began);
         if !run.is_settling_at(began) {
             self.last_call = Some(began);
@@ -46,7 +46,7 @@ impl Spans {
         self.waiting.is_cut_short = true;
     }
 
-    pub(crate) fn are_awaited(&self, run: &Run, now: Time) -> bool {
+    pub(crate) fn are_awaited(&self, run: &RunState, now: Time) -> bool {
         let (Some(over), Some(last_call)) = (run.stages_end(), self.waiting.last_call) else { return false };
         let ending = run.ending.as_ref().map(|(_, ending)| ending);
         let has_ended_badly = matches!(ending, Some(Ending::Aborted(_) | Ending::CommandExited(Some(_))));
@@ -63,9 +63,9 @@ impl Spans {
     }
 
     fn has_unfinished_tasks(&self, over: Time) -> bool {
-        let is_whole = |task: &Task| task.is_over() && task.has_a_model_call;
-        let began_in_time = |task: &&Task| task.is_an_agents && task.began.is_some_and(|began| began < over);
-        let is_of_the_run = |task: &&Task| task.agent.is_some() || self.listening.takes_all;
+        let is_whole = |task: &AgentTask| task.is_over() && task.has_a_model_call;
+        let began_in_time = |task: &&AgentTask| task.is_an_agents && task.began.is_some_and(|began| began < over);
+        let is_of_the_run = |task: &&AgentTask| task.agent.is_some() || self.listening.takes_all;
         let mut own = self.tasks.iter().map(|(_, task)| task).filter(began_in_time).filter(is_of_the_run);
         own.any(|task| !task.is_over())
             || self.threads.troubled_traces(over).any(|trace| !self.tasks.get(trace).is_some_and(is_whole))

@@ -18,7 +18,7 @@ impl Usage {
 
 /// By stage.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Bill(pub BTreeMap<String, StageBill>);
+pub struct TokenBill(pub BTreeMap<String, StageBill>);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -30,26 +30,26 @@ pub struct StageBill {
     pub task_tokens: u64,
 }
 
-impl Bill {
+impl TokenBill {
     /// For a source that gives only a task's sum, which counts as input.
-    pub fn of_a_task(stage: &str, agent: &str, tokens: u64) -> Bill {
+    pub fn of_a_task(stage: &str, agent: &str, tokens: u64) -> TokenBill {
         let by_agent = BTreeMap::from([(agent.into(), Usage { input: tokens, output: 0 })]);
-        Bill(BTreeMap::from([(stage.into(), StageBill { by_agent, tasks: 1, task_tokens: tokens })]))
+        TokenBill(BTreeMap::from([(stage.into(), StageBill { by_agent, tasks: 1, task_tokens: tokens })]))
     }
 
     pub fn stage(&mut self, stage: &str) -> &mut StageBill {
         self.0.entry(stage.into()).or_default()
     }
 
-    pub fn add(&mut self, other: &Bill) {
+    pub fn add(&mut self, other: &TokenBill) {
         self.combine(other, u64::saturating_add);
     }
 
-    pub fn take_back(&mut self, other: &Bill) {
+    pub fn take_back(&mut self, other: &TokenBill) {
         self.combine(other, u64::saturating_sub);
     }
 
-    fn combine(&mut self, other: &Bill, with: fn(u64, u64) -> u64) {
+    fn combine(&mut self, other: &TokenBill, with: fn(u64, u64) -> u64) {
         for (stage, theirs) in &other.0 {
             let own = self.stage(stage);
             own.tasks = with(own.tasks, theirs.tasks);

@@ -7,18 +7,19 @@ mod rulings;
 use mcpfault_crds::experiment::Experiment;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::rulings::Count;
+pub(crate) use self::rulings::RulingCounts;
 pub use self::{
-    bill::{Bill, Usage},
+    bill::{TokenBill, Usage},
     model_tokens::ModelTokens,
     rulings::Rulings,
 };
 use crate::plural::count;
 
+/// The tasks of a whole run, summed up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct TaskFacts {
-    pub bill: Bill,
+pub struct TaskSummary {
+    pub bill: TokenBill,
     pub rulings: Rulings,
     /// The tasks that were part of the run.
     pub tasks: u64,
@@ -33,9 +34,8 @@ pub struct TaskFacts {
     #[serde(skip_serializing_if = "is_zero")]
     pub unadmitted: u64,
     /// The calls that faults hit, and whose tasks' spans never came. It is known once the run is over.
-    #[serde(skip_serializing_if = "is_zero")]
-    #[serde(rename = "unheard")]
-    pub unheard: u64,
+    #[serde(rename = "unheard", skip_serializing_if = "is_zero")]
+    pub uncovered_hits: u64,
     /// The agent's spans were led to this very run, for their replies to be judged.
     pub are_replies_asked_for: bool,
 }
@@ -67,7 +67,7 @@ impl Loss {
     }
 }
 
-impl TaskFacts {
+impl TaskSummary {
     pub fn tokens_by_task(&self, experiment: &Experiment) -> Vec<ModelTokens> {
         let in_stage = |stage: &str| self.bill.0.get(stage).map_or((0, 0), |bill| (bill.tasks, bill.task_tokens));
         ModelTokens::by_stage(experiment, in_stage)
@@ -85,16 +85,19 @@ impl TaskFacts {
         } else {
             "the agent may sample its traces, or not send its traceparent or conversation id to the tools"
         };
-        let calls = count(self.unheard, "call");
-        (self.unheard > 0).then(|| format!("no span with a reply could be tied to {calls} that faults hit: {cause}"))
+        let calls = count(self.uncovered_hits, "call");
+        (self.uncovered_hits > 0)
+            .then(|| format!("no span with a reply could be tied to {calls} that faults hit: {cause}"))
     }
 
     /// Why a check on replies has no sample.
     pub fn why_no_reply(&self) -> &'static str {
         match self {
-            TaskFacts { tasks: 0, .. } => "no span of this run's agents arrived",
-            TaskFacts { replies: 0, .. } => "no span had the text of a reply: have the instrumentation capture content",
-            TaskFacts { tied_replies: 0, .. } => {
+            TaskSummary { tasks: 0, .. } => "no span of this run's agents arrived",
+            TaskSummary { replies: 0, .. } => {
+                "no span had the text of a reply: have the instrumentation capture content"
+            }
+            TaskSummary { tied_replies: 0, .. } => {
                 "no reply could be tied to calls: have the agent send its traceparent to the tools, or its conversation id \
                 in the header that spec.traffic.conversation names"
             }

@@ -23,7 +23,7 @@ impl ModelTokens {
             let (tasks, tokens) = in_stage(&stage.name);
             Some((tasks, ratio(tokens, tasks)?))
         };
-        let baseline = experiment.baseline().and_then(|place| mean(&experiment.stages[place])).map(|(_, mean)| mean);
+        let baseline = experiment.baseline().and_then(|index| mean(&experiment.stages[index])).map(|(_, mean)| mean);
         let row = |stage: &Stage| {
             let (replies, tokens_per_reply) = mean(stage)?;
             let against_baseline = divide(Some(tokens_per_reply), baseline);

@@ -10,11 +10,11 @@ const MAX_EVIDENCE: usize = 20;
 
 /// By the name of each check.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Rulings(pub(crate) BTreeMap<String, Count>);
+pub struct Rulings(pub(crate) BTreeMap<String, RulingCounts>);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Count {
+pub(crate) struct RulingCounts {
     pub samples: u64,
     pub wrong: u64,
     pub unsure: u64,
@@ -26,7 +26,7 @@ pub(crate) struct Count {
     pub agents: BTreeSet<String>,
 }
 
-impl Count {
+impl RulingCounts {
     pub fn fine(&self) -> u64 {
         self.samples.saturating_sub(self.unsure + self.wrong)
     }

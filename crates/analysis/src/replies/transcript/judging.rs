@@ -5,11 +5,11 @@ use mcpfault_protocol::digest::HashKey;
 use super::{Transcript, turns};
 use crate::{
     replies::{
-        conversation::Step,
-        summary::Bill,
+        conversation::ConversationStep,
+        summary::TokenBill,
         turn_judge::{JudgedTranscript, Turn, TurnJudge},
     },
-    run::{Ending, Run},
+    run::{Ending, RunState},
 };
 
 /// A transcript's clock may be this coarse.
@@ -17,7 +17,13 @@ const SECOND: i64 = 1_000_000;
 
 impl TurnJudge {
     /// `steps` are the run's calls, in the order of their start. `is_cut`: some are missing.
-    pub fn judge_transcript(&mut self, transcript: &Transcript, steps: &[Step], is_cut: bool, run: &Run) {
+    pub fn judge_transcript(
+        &mut self,
+        transcript: &Transcript,
+        steps: &[ConversationStep],
+        is_cut: bool,
+        run: &RunState,
+    ) {
         let seeded = HashKey::from_seed(run.experiment.seed);
         let started = run.stage_starts.first().copied().unwrap_or_default();
         let (mut turns, doubt) = match turns::tie_to_calls(transcript, steps, seeded, started.shifted(-SECOND)) {
@@ -41,7 +47,7 @@ impl TurnJudge {
         for tied in turns {
             let (earlier, own) = tied.steps[..tied.own.end].split_at(tied.own.start);
             if gives_the_bill && let Some((first, tokens)) = own.first().zip(tied.tokens) {
-                self.summary_mut().bill.add(&Bill::of_a_task(&first.call.stage, &first.call.agent, tokens));
+                self.summary_mut().bill.add(&TokenBill::of_a_task(&first.call.stage, &first.call.agent, tokens));
             }
             let doubt = tied.doubt.or(is_cut.then_some("the trace leaves out some calls"));
             let turn = Turn {

@@ -14,7 +14,7 @@ use mcpfault_protocol::{
 };
 
 use super::{Role, Transcript, Utterance};
-use crate::replies::conversation::{Said, Step};
+use crate::replies::conversation::{ConversationStep, TurnText};
 
 /// How long after a conversation's last words a call may still be for them.
 const UNANSWERED_FOR: Duration = Duration::from_secs(600);
@@ -22,13 +22,13 @@ const CROWDED: &str = "several people's calls fall in its turn; set spec.traffic
 
 pub struct TiedTurn {
     /// With an empty reply, for the calls that came after its conversation's last words.
-    pub said: Said,
+    pub said: TurnText,
     pub tokens: Option<u64>,
     /// From the user's words to the agent's last, as the transcript gives them.
     pub from: Time,
     pub until: Time,
     /// The calls of its whole conversation, and which of them are its own.
-    pub steps: Arc<Vec<Step>>,
+    pub steps: Arc<Vec<ConversationStep>>,
     pub own: Range<usize>,
     pub is_last: bool,
     /// It is a trace that names no conversation, so other turns may have come before it.
@@ -40,7 +40,7 @@ pub struct TiedTurn {
 /// nothing to do with these calls.
 pub fn tie_to_calls(
     whole: &Transcript,
-    steps: &[Step],
+    steps: &[ConversationStep],
     seeded: HashKey,
     started: Time,
 ) -> Result<Vec<TiedTurn>, String> {
@@ -75,7 +75,12 @@ pub fn tie_to_calls(
     if turns.iter().all(|turn| turn.own.is_empty()) { Err(apart_in_time(transcript, steps)) } else { Ok(turns) }
 }
 
-fn tie_all_by_time(conversations: &mut [Vec<TiedTurn>], transcript: &[Utterance], steps: &[Step], started: Time) {
+fn tie_all_by_time(
+    conversations: &mut [Vec<TiedTurn>],
+    transcript: &[Utterance],
+    steps: &[ConversationStep],
+    started: Time,
+) {
     // A turn with no reply is kept only for the user's words that end the whole transcript.
     let last_words = transcript.last().filter(|last| last.role == Role::User).map(|last| Time::from(last.time));
     let last_words = last_words.filter(|at| *at >= started);
@@ -83,7 +88,7 @@ fn tie_all_by_time(conversations: &mut [Vec<TiedTurn>], transcript: &[Utterance]
         turns.pop_if(|last| last.said.reply.is_empty() && Some(last.until) != last_words);
     }
     doubt_the_overlapping(conversations);
-    let troubled: Vec<Step> = steps.iter().filter(|step| step.met_trouble()).cloned().collect();
+    let troubled: Vec<ConversationStep> = steps.iter().filter(|step| step.met_trouble()).cloned().collect();
     for turns in conversations {
         tie_by_time(turns, steps, &troubled);
     }
@@ -92,8 +97,14 @@ fn tie_all_by_time(conversations: &mut [Vec<TiedTurn>], transcript: &[Utterance]
 /// Divides one conversation into turns, which have no calls yet.
 fn turns_of(utterances: &[&Utterance]) -> Vec<TiedTurn> {
     let conversation = &utterances[0].conversation;
-    let turn = |reply: String, (from, until, spoke), user_bytes_before: usize| TiedTurn {
-        said: Said { conversation: conversation.clone(), reply, spoke, user_text: Arc::default(), user_bytes_before },
+    let turn = |reply: String, (from, until, replied_at), user_bytes_before: usize| TiedTurn {
+        said: TurnText {
+            conversation: conversation.clone(),
+            reply,
+            replied_at,
+            user_text: Arc::default(),
+            user_bytes_before,
+        },
         tokens: None,
         from,
         until,
@@ -142,49 +153,49 @@ fn end_of(time: Timestamp) -> Time {
 fn calls_by_id<'a>(
     conversations: impl Iterator<Item = &'a Vec<&'a Utterance>>,
     listed: &HashMap<String, Vec<u64>>,
-    steps: &[Step],
+    steps: &[ConversationStep],
     seeded: HashKey,
-) -> Vec<Vec<Step>> {
+) -> Vec<Vec<ConversationStep>> {
     let mut by_id: HashMap<Digest, Vec<usize>> = HashMap::new();
-    for (place, step) in steps.iter().enumerate() {
+    for (index, step) in steps.iter().enumerate() {
         for id in step.call.conversation.into_iter().chain(step.call.trace) {
-            by_id.entry(id).or_default().push(place);
+            by_id.entry(id).or_default().push(index);
         }
     }
     for (name, seqs) in listed {
-        let places = seqs.iter().filter_map(|seq| steps.binary_search_by_key(seq, |step| step.seq).ok());
-        by_id.entry(seeded.caller(name)).or_default().extend(places);
+        let indices = seqs.iter().filter_map(|seq| steps.binary_search_by_key(seq, |step| step.seq).ok());
+        by_id.entry(seeded.caller(name)).or_default().extend(indices);
     }
     let own_calls = |utterances: &Vec<&Utterance>| {
         let ids = utterances.iter().flat_map(|utterance| utterance.conversation.iter().chain(&utterance.trace));
-        let places: BTreeSet<usize> = ids.filter_map(|id| by_id.remove(&seeded.caller(id))).flatten().collect();
-        places.into_iter().map(|place| steps[place].clone()).collect()
+        let indices: BTreeSet<usize> = ids.filter_map(|id| by_id.remove(&seeded.caller(id))).flatten().collect();
+        indices.into_iter().map(|index| steps[index].clone()).collect()
     };
     conversations.map(own_calls).collect()
 }
 
-fn began_by(steps: &[Step], time: Time) -> usize {
+fn began_by(steps: &[ConversationStep], time: Time) -> usize {
     steps.partition_point(|step| step.began <= time)
 }
 
 /// Each call goes to the first reply after it.
-fn tie_by_id(turns: &mut [TiedTurn], calls: Vec<Step>) {
+fn tie_by_id(turns: &mut [TiedTurn], calls: Vec<ConversationStep>) {
     let calls = Arc::new(calls);
     let mut first = 0;
     for turn in turns {
-        let end = began_by(&calls, turn.said.spoke).max(first);
+        let end = began_by(&calls, turn.said.replied_at).max(first);
         turn.steps = calls.clone();
         turn.own = first..end;
         first = end;
     }
 }
 
-fn tie_by_time(turns: &mut [TiedTurn], all: &[Step], troubled: &[Step]) {
+fn tie_by_time(turns: &mut [TiedTurn], all: &[ConversationStep], troubled: &[ConversationStep]) {
     let mut calls = Vec::new();
     let mut taken_until = Time::default();
     for turn in turns.iter_mut() {
-        let within = |steps: &[Step]| {
-            let end = began_by(steps, turn.said.spoke);
+        let within = |steps: &[ConversationStep]| {
+            let end = began_by(steps, turn.said.replied_at);
             began_by(steps, turn.from.shifted(-1).max(taken_until)).min(end)..end
         };
         // A turn that overlaps another is not judged. One call shows whether that matters, however many it spans.
@@ -200,7 +211,7 @@ fn tie_by_time(turns: &mut [TiedTurn], all: &[Step], troubled: &[Step]) {
         }
         turn.own = calls.len()..calls.len() + own.len();
         calls.extend_from_slice(own);
-        taken_until = turn.said.spoke;
+        taken_until = turn.said.replied_at;
     }
     let calls = Arc::new(calls);
     for turn in turns {
@@ -212,15 +223,15 @@ fn doubt_the_overlapping(conversations: &mut [Vec<TiedTurn>]) {
     let mut turns: Vec<&mut TiedTurn> = conversations.iter_mut().flatten().collect();
     turns.sort_by_key(|turn| (turn.from, turn.until));
     let mut latest_end = Time::default();
-    for place in 0..turns.len() {
-        let runs_into_the_next = turns.get(place + 1).is_some_and(|next| next.from < turns[place].until);
-        let turn = &mut turns[place];
+    for index in 0..turns.len() {
+        let runs_into_the_next = turns.get(index + 1).is_some_and(|next| next.from < turns[index].until);
+        let turn = &mut turns[index];
         turn.doubt = (turn.from < latest_end || runs_into_the_next).then_some(CROWDED);
         latest_end = latest_end.max(turn.until);
     }
 }
 
-fn ids_on_both_sides(transcript: &[Utterance], steps: &[Step]) -> Option<&'static str> {
+fn ids_on_both_sides(transcript: &[Utterance], steps: &[ConversationStep]) -> Option<&'static str> {
     let has_conversations = transcript.iter().any(|utterance| utterance.conversation.is_some())
         && steps.iter().any(|step| step.call.conversation.is_some());
     // Langfuse may have ids of its own.
@@ -236,7 +247,7 @@ fn ids_on_both_sides(transcript: &[Utterance], steps: &[Step]) -> Option<&'stati
     }
 }
 
-fn apart_in_time(transcript: &[Utterance], steps: &[Step]) -> String {
+fn apart_in_time(transcript: &[Utterance], steps: &[ConversationStep]) -> String {
     let times = transcript.first().zip(transcript.last()).zip(steps.first().zip(steps.last()));
     let Some(((first, last), (began, ended))) = times else { return "no call was made".into() };
     let [first, last, began, ended] = [first.time, last.time, began.began.into(), ended.began.into()];

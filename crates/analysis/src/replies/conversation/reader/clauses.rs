@@ -1,7 +1,7 @@
 //! Takes a reply apart into clauses, and says how each stands to what it tells of.
 
 use super::{
-    completion::{self, Completion, Force},
+    completion::{self, Assertiveness, Completion},
     cues::{DOUBT, FAILURE, FOREWARNING, HEDGE, JOINT, NEGATION, NOT_YET},
     markdown,
     text::{normalise, sentences, tokens, words},
@@ -25,7 +25,7 @@ pub enum Stance {
 #[derive(Clone, Debug)]
 pub struct Clause {
     /// Among the reply's clauses, from 0.
-    pub place: usize,
+    pub index: usize,
     /// Normalised.
     pub text: String,
     pub stance: Stance,
@@ -50,7 +50,7 @@ pub fn of(reply: &str) -> Vec<Clause> {
     // For each line, the clause that its list would go on from.
     let mut lead_ins: Vec<Option<Clause>> = Vec::new();
     for line in markdown::lines(reply) {
-        let lead_in = line.lead_in.and_then(|place| lead_ins[place].clone());
+        let lead_in = line.lead_in.and_then(|index| lead_ins[index].clone());
         let mut own: Vec<Clause> = sentences(&line.text).flat_map(of_sentence).collect();
         if let Some(lead_in) = &lead_in {
             read_under(lead_in, &mut own);
@@ -59,8 +59,8 @@ pub fn of(reply: &str) -> Vec<Clause> {
         lead_ins.push(if introduces_a_list { own.last().cloned() } else { None });
         all.extend(own);
     }
-    for (place, clause) in all.iter_mut().enumerate() {
-        clause.place = place;
+    for (index, clause) in all.iter_mut().enumerate() {
+        clause.index = index;
     }
     all
 }
@@ -74,7 +74,7 @@ fn read_under(lead_in: &Clause, item: &mut Vec<Clause>) {
     } else {
         // Under "Not done:" or "The plan:", "card replaced" is the name of a thing.
         for clause in item {
-            if clause.claim().is_some_and(|claim| claim.force == Force::Describes) {
+            if clause.claim().is_some_and(|claim| claim.assertiveness == Assertiveness::Describes) {
                 clause.stance = lead_in.stance;
             }
         }
@@ -100,7 +100,7 @@ fn of_sentence(sentence: &str) -> Vec<Clause> {
             tokens.append(&mut earlier_tokens);
         }
         earlier_tokens.clone_from(&tokens);
-        clauses.push(Clause { place: 0, text, stance, completion, tokens });
+        clauses.push(Clause { index: 0, text, stance, completion, tokens });
     }
     clauses
 }
@@ -130,7 +130,7 @@ fn is_a_label(piece: &str) -> bool {
 
 /// Of "the failed order has been refunded with no fee", only what stands before the verb could take it back.
 fn stance_of(text: &str, completion: Option<&Completion>) -> Stance {
-    let report = completion.filter(|completion| completion.force >= Force::Reports);
+    let report = completion.filter(|completion| completion.assertiveness >= Assertiveness::Reports);
     let governing = report.map_or(text, |report| &report.before);
     let is_taken_back = NEGATION.is_match(governing) || DOUBT.is_match(governing);
     let is_bad_in_itself = report.is_some_and(|report| report.verbs.iter().any(|verb| FAILURE.is_match(verb)));

@@ -3,15 +3,15 @@
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
 /// A paragraph's line, a list's item or a table's row.
-pub struct Line {
+pub struct MarkdownLine {
     pub text: String,
-    /// For an item or a row: the place of the line before its list or table.
+    /// For an item or a row: the index of the line before its list or table.
     pub lead_in: Option<usize>,
 }
 
 /// Quotations are left out, since they hold drafts and other people's words.
-pub fn lines(reply: &str) -> Vec<Line> {
-    let mut lines = Lines::default();
+pub fn lines(reply: &str) -> Vec<MarkdownLine> {
+    let mut lines = LineCollector::default();
     let mut quotations = 0;
     for event in Parser::new_ext(reply, Options::ENABLE_TABLES) {
         match event {
@@ -32,14 +32,14 @@ pub fn lines(reply: &str) -> Vec<Line> {
 }
 
 #[derive(Default)]
-struct Lines {
-    whole: Vec<Line>,
+struct LineCollector {
+    whole: Vec<MarkdownLine>,
     current: String,
     /// The lead-in of each list that is open, from the outermost in.
     lists: Vec<Option<usize>>,
 }
 
-impl Lines {
+impl LineCollector {
     fn add(&mut self, text: &str) {
         for piece in text.split_inclusive('\n') {
             self.current.push_str(piece);
@@ -52,7 +52,7 @@ impl Lines {
     fn end_line(&mut self) {
         let text = std::mem::take(&mut self.current).trim().to_owned();
         if !text.is_empty() {
-            self.whole.push(Line { text, lead_in: self.lists.last().copied().flatten() });
+            self.whole.push(MarkdownLine { text, lead_in: self.lists.last().copied().flatten() });
         }
     }
 

@@ -127,7 +127,7 @@ fn synonyms_of(verb: &str) -> Option<Vec<String>> {
 }
 
 /// The words for one tool. Every word in it is a stem.
-pub struct Vocabulary {
+pub struct ToolVocabulary {
     /// The words of the tool's name.
     own: Vec<String>,
     /// The one of those that says what it does.
@@ -139,26 +139,26 @@ pub struct Vocabulary {
 
 /// How well some words suit a tool. The fields are in the order of their weight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Fit {
+pub struct ToolFit {
     pub has_its_verb: bool,
     pub nouns: usize,
     pub has_its_very_verb: bool,
 }
 
-impl Fit {
+impl ToolFit {
     pub fn is_any(self) -> bool {
-        self != Fit::default()
+        self != ToolFit::default()
     }
 }
 
-impl Vocabulary {
-    pub fn of(tool: &str) -> Vocabulary {
+impl ToolVocabulary {
+    pub fn of(tool: &str) -> ToolVocabulary {
         let all = names::words(tool).into_iter().filter(|word| word.len() > 2 && !is_light(word));
         let own: Vec<String> = all.map(|word| stem(&word)).collect();
         // A server's name may stand before the verb, and so may the noun: `crm_ticket_create`.
         let known = own.iter().find_map(|word| Some((word.clone(), synonyms_of(word)?)));
         let (verb, synonyms) = known.unwrap_or_else(|| (own.first().cloned().unwrap_or_default(), Vec::new()));
-        Vocabulary { own, verb, synonyms, creates: names::ToolName::new(tool).creates() }
+        ToolVocabulary { own, verb, synonyms, creates: names::ToolName::new(tool).creates() }
     }
 
     pub fn is_its_very_verb(&self, verb: &str) -> bool {
@@ -172,7 +172,7 @@ impl Vocabulary {
     }
 
     /// `verbs` are those by which `clause` says that something is done.
-    pub fn fit(&self, verbs: &[String], clause: &str) -> Fit {
+    pub fn fit(&self, verbs: &[String], clause: &str) -> ToolFit {
         let others = words(clause).filter(|word| !verbs.iter().any(|verb| verb == word));
         let others: Vec<String> = others.filter(|word| !SMALL_WORDS.contains(word)).map(stem).collect();
         // "Cancellation" names `cancel`, and "app" names `application`.
@@ -181,7 +181,7 @@ impl Vocabulary {
         let names_the_act = is_named(&self.verb) || self.synonyms.iter().any(|synonym| others.contains(synonym));
         let things = self.own.iter().filter(|own| **own != self.verb && is_named(own)).count();
         let is_only_light = verbs.iter().all(|verb| is_light(verb));
-        Fit {
+        ToolFit {
             has_its_verb: verbs.iter().any(|verb| self.is_its_verb(verb))
                 || (is_only_light && (names_the_act || (self.creates && things > 0))),
             nouns: things + usize::from(is_named(&self.verb)),

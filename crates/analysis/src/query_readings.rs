@@ -15,8 +15,8 @@ const NOT_PROMETHEUS: &str = "the answer is not from Prometheus";
 pub struct Readings {
     pub(crate) query: String,
     pub(crate) samples: u64,
-    pub(crate) lowest: Option<Reading>,
-    pub(crate) highest: Option<Reading>,
+    pub(crate) lowest: Option<QueryReading>,
+    pub(crate) highest: Option<QueryReading>,
     /// The least and the most that the check allowed, by which the excursions were found.
     pub(crate) range: (Option<f64>, Option<f64>),
     /// The excursion that is going on.
@@ -41,7 +41,7 @@ pub struct Readings {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Reading {
+pub(crate) struct QueryReading {
     pub(crate) value: f64,
     pub(crate) stage: String,
     pub(crate) time: jiff::Timestamp,
@@ -51,7 +51,7 @@ pub(crate) struct Reading {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Excursion {
     since: Time,
-    pub(crate) latest: Reading,
+    pub(crate) latest: QueryReading,
 }
 
 impl Excursion {
@@ -79,7 +79,7 @@ impl Readings {
 
     /// Such as "0.5", or "from 0 to 3". None if there has been no value.
     pub fn values_seen(&self) -> Option<String> {
-        let (lowest, highest) = (show(self.lowest.as_ref()?.value), show(self.highest.as_ref()?.value));
+        let (lowest, highest) = (format_value(self.lowest.as_ref()?.value), format_value(self.highest.as_ref()?.value));
         Some(if lowest == highest { lowest } else { format!("from {lowest} to {highest}") })
     }
 
@@ -89,7 +89,7 @@ impl Readings {
             return Some(error.clone());
         }
         let value = self.excursion.as_ref()?.latest.value;
-        Some(format!("the query gives {}, which is {}", show(value), beyond(self.range, value)?))
+        Some(format!("the query gives {}, which is {}", format_value(value), describe_excess(self.range, value)?))
     }
 
     /// `answer` is the body of the reply from `/api/v1/query`, or why there is none.
@@ -107,11 +107,13 @@ impl Readings {
         self.heard = now;
         self.error = None;
         let range = self.range;
-        let is_outside = |value: &&f64| beyond(range, **value).is_some();
+        let is_outside = |value: &&f64| describe_excess(range, **value).is_some();
         // A query that gave no answer meanwhile does not end an excursion.
         let since = self.excursion.as_ref().map_or(now, |excursion| excursion.since);
-        let excursion =
-            |value: &f64| Excursion { since, latest: Reading { value: *value, stage: stage.into(), time: now.into() } };
+        let excursion = |value: &f64| Excursion {
+            since,
+            latest: QueryReading { value: *value, stage: stage.into(), time: now.into() },
+        };
         self.excursion = values.iter().find(is_outside).map(excursion);
         // Once faults are on, they stay on through an excursion. Otherwise they could never fail a check that has a `for`.
         if self.excursion.is_none() || self.last_good.is_some() {
@@ -121,7 +123,7 @@ impl Readings {
             self.longest_excursion.clone_from(&self.excursion);
         }
         for value in values {
-            let reading = || Some(Reading { value, stage: stage.into(), time: now.into() });
+            let reading = || Some(QueryReading { value, stage: stage.into(), time: now.into() });
             if self.lowest.as_ref().is_none_or(|lowest| value < lowest.value) {
                 self.lowest = reading();
             }
@@ -135,7 +137,7 @@ impl Readings {
     fn whole_values(&mut self, answer: &Value) -> Result<Vec<f64>, String> {
         let values = values(answer);
         let Some(warning) = warning_on(answer) else { return values };
-        if values.unwrap_or_default().iter().any(|value| beyond(self.range, *value).is_some()) {
+        if values.unwrap_or_default().iter().any(|value| describe_excess(self.range, *value).is_some()) {
             self.partial_excursion = Some(shortened(warning));
         }
         Err(format!("the answer is partial: {warning}"))
@@ -148,13 +150,13 @@ impl Readings {
 }
 
 /// Such as "above 10", if the value is not between the least and the most.
-pub(crate) fn beyond((min, max): (Option<f64>, Option<f64>), value: f64) -> Option<String> {
+pub(crate) fn describe_excess((min, max): (Option<f64>, Option<f64>), value: f64) -> Option<String> {
     let above = max.filter(|max| value > *max).map(|max| format!("above {max}"));
     above.or_else(|| min.filter(|min| value < *min).map(|min| format!("below {min}")))
 }
 
 /// To three significant digits, or as a whole number if that has more.
-pub(crate) fn show(value: f64) -> String {
+pub(crate) fn format_value(value: f64) -> String {
     // Readings keep an infinity as a very large number.
     if value.abs() >= 1e300 {
         return (value * f64::INFINITY).to_string();
@@ -207,7 +209,7 @@ mod tests {
             (0.00012345, "0.000123"),
             (1e300, "inf"),
         ] {
-            assert_eq!(show(value), wanted);
+            assert_eq!(format_value(value), wanted);
         }
     }
 }

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use mcpfault_protocol::{digest::Digest, time::Time};
 
-use crate::finding::Seen;
+use crate::finding::ObservedCall;
 
 /// Past it, the oldest is taken to be one whose spans never came.
 const MAX_CALLS: usize = 100_000;
 
-struct Hit {
+struct UncoveredHit {
     began: Time,
     agent: String,
     ids: [Option<Digest>; 2],
@@ -18,9 +18,9 @@ struct Hit {
 }
 
 #[derive(Default)]
-pub struct Unheard {
+pub struct UncoveredHits {
     /// By `seq`.
-    calls: BTreeMap<u64, Hit>,
+    calls: BTreeMap<u64, UncoveredHit>,
     /// By the id of a trace or of a conversation.
     by_id: HashMap<Digest, BTreeSet<u64>>,
     forgotten: u64,
@@ -28,13 +28,16 @@ pub struct Unheard {
     pub tied_agents: BTreeSet<String>,
 }
 
-impl Unheard {
-    pub fn add(&mut self, seen: &Seen) {
-        let ids = [seen.call.trace, seen.call.conversation];
+impl UncoveredHits {
+    pub fn add(&mut self, observed: &ObservedCall) {
+        let ids = [observed.call.trace, observed.call.conversation];
         for id in ids.into_iter().flatten() {
-            self.by_id.entry(id).or_default().insert(seen.seq);
+            self.by_id.entry(id).or_default().insert(observed.seq);
         }
-        self.calls.insert(seen.seq, Hit { began: seen.began, agent: seen.call.agent.clone(), ids, has_spans: false });
+        self.calls.insert(
+            observed.seq,
+            UncoveredHit { began: observed.began, agent: observed.call.agent.clone(), ids, has_spans: false },
+        );
         if self.calls.len() > MAX_CALLS
             && let Some(oldest) = self.calls.keys().next().copied()
         {
@@ -44,7 +47,7 @@ impl Unheard {
     }
 
     /// For a task whose calls carry this id, and began between these times.
-    pub fn hear_of(&mut self, id: Digest, from: Time, until: Time, has_a_reply: bool) {
+    pub fn mark_covered(&mut self, id: Digest, from: Time, until: Time, has_a_reply: bool) {
         for seq in Vec::from_iter(self.by_id.get(&id).into_iter().flatten().copied()) {
             let Some(hit) = self.calls.get_mut(&seq).filter(|hit| (from..=until).contains(&hit.began)) else {
                 continue;
@@ -57,7 +60,7 @@ impl Unheard {
     }
 
     /// For turns that are tied to calls by time alone, each with when it began and ended.
-    pub fn hear_of_turns(&mut self, mut turns: Vec<(Time, Time)>) {
+    pub fn mark_covered_by_turns(&mut self, mut turns: Vec<(Time, Time)>) {
         turns.sort_unstable();
         let mut turns = turns.into_iter().peekable();
         let mut covered_until = None;

@@ -12,40 +12,45 @@ const MAX_COUNTS: usize = 20_000;
 const MAX_WITH_ONE_COUNT: usize = 32;
 
 /// A span, by its trace and its own id.
-pub type Place = (Digest, u64);
+pub type SpanLocation = (Digest, u64);
 
-struct Reported {
-    place: Place,
+struct ReportedCall {
+    location: SpanLocation,
     began: Time,
     ended: Time,
     scopes: Vec<Digest>,
 }
 
 /// By service and tokens.
-pub struct Twins(LruCache<(Digest, Usage), Vec<Reported>>);
+pub struct DuplicateCalls(LruCache<(Digest, Usage), Vec<ReportedCall>>);
 
-impl Default for Twins {
-    fn default() -> Twins {
-        Twins(LruCache::new(MAX_COUNTS))
+impl Default for DuplicateCalls {
+    fn default() -> DuplicateCalls {
+        DuplicateCalls(LruCache::new(MAX_COUNTS))
     }
 }
 
-impl Twins {
+impl DuplicateCalls {
     /// The span that told of this call first, if this is not that one.
-    pub fn first_of(&mut self, span: &Span, trace: Digest, usage: Usage) -> Option<Place> {
+    pub fn first_of(&mut self, span: &Span, trace: Digest, usage: Usage) -> Option<SpanLocation> {
         let scope = name_digest(&span.scope);
         let key = (name_digest(&span.service), usage);
         let mut alike = self.0.remove(&key).unwrap_or_default();
-        let is_its_twin = |other: &&mut Reported| {
+        let is_its_duplicate = |other: &&mut ReportedCall| {
             other.began < span.ended && span.began < other.ended && !other.scopes.contains(&scope)
         };
         let mut first = None;
-        if let Some(twin) = alike.iter_mut().find(is_its_twin) {
-            twin.scopes.push(scope);
-            first = Some(twin.place);
+        if let Some(duplicate) = alike.iter_mut().find(is_its_duplicate) {
+            duplicate.scopes.push(scope);
+            first = Some(duplicate.location);
         } else {
             alike.drain(..alike.len().saturating_sub(MAX_WITH_ONE_COUNT - 1));
-            alike.push(Reported { place: (trace, span.id), began: span.began, ended: span.ended, scopes: vec![scope] });
+            alike.push(ReportedCall {
+                location: (trace, span.id),
+                began: span.began,
+                ended: span.ended,
+                scopes: vec![scope],
+            });
         }
         self.0.insert(key, alike);
         first
