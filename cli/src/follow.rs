@@ -6,7 +6,7 @@ use mcpfault_cluster::client::{
     poller::{PolledRun, RunPoller},
 };
 use mcpfault_crds::{duration::GoDuration, status::Status};
-use mcpfault_local::{Interrupts, Recent};
+use mcpfault_local::{Interrupts, RecentCalls};
 use tokio::{sync::mpsc, time::sleep};
 
 use crate::{
@@ -115,13 +115,13 @@ async fn send_snapshots(
 ) -> anyhow::Result<()> {
     let is_live = format == ProgressFormat::LiveView;
     let mut poller = RunPoller::new(run);
-    let mut recent = Recent::default();
+    let mut recent = RecentCalls::default();
     let mut last_error = None;
     loop {
         let refreshing = async {
             poller.refresh().await?;
             if is_live && let Some(lines) = poller.trace_if_changed().await? {
-                recent = Recent::default();
+                recent = RecentCalls::default();
                 recent.add(&lines);
             }
             anyhow::Ok(())

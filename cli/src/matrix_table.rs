@@ -1,7 +1,7 @@
 //! A matrix as a table, for the terminal and for its page.
 
 use mcpfault_crds::status::Verdict;
-use mcpfault_sweep::matrix::Row;
+use mcpfault_sweep::matrix::MatrixRow;
 
 use crate::summary;
 
@@ -10,7 +10,7 @@ const HEADINGS: [&str; 9] =
 /// These columns are left out unless a run had spans.
 const MODEL_HEADINGS: [&str; 2] = ["Model tokens", "Model inflation"];
 
-pub fn headings(rows: &[Row]) -> Vec<&'static str> {
+pub fn headings(rows: &[MatrixRow]) -> Vec<&'static str> {
     let mut headings = HEADINGS.to_vec();
     if rows.iter().any(|row| row.model_tokens.is_some()) {
         headings.extend(MODEL_HEADINGS);
@@ -19,13 +19,13 @@ pub fn headings(rows: &[Row]) -> Vec<&'static str> {
 }
 
 /// Each row has one cell for each of the [`headings`].
-pub fn cells(rows: &[Row]) -> impl Iterator<Item = Vec<String>> {
+pub fn cells(rows: &[MatrixRow]) -> impl Iterator<Item = Vec<String>> {
     let columns = headings(rows).len();
     rows.iter().map(move |row| cells_of(row).into_iter().take(columns).collect())
 }
 
 /// A row's verdict, with how often it failed and by which checks.
-pub fn verdict_text(row: &Row) -> String {
+pub fn verdict_text(row: &MatrixRow) -> String {
     let checks = Vec::from_iter(row.checks.iter().map(String::as_str)).join(", ");
     match row.verdict {
         None => "-".into(),
@@ -35,7 +35,7 @@ pub fn verdict_text(row: &Row) -> String {
     }
 }
 
-fn cells_of(row: &Row) -> Vec<String> {
+fn cells_of(row: &MatrixRow) -> Vec<String> {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
     vec![
         row.agent.clone(),

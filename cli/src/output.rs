@@ -43,7 +43,7 @@ impl OutputFormat {
 
     /// Where a command that we start is to print. It must stay off standard output when that carries JSON.
     pub fn streams(self) -> Streams {
-        if self == OutputFormat::Text { Streams::Ours } else { Streams::Aside }
+        if self == OutputFormat::Text { Streams::Inherited } else { Streams::AllToStderr }
     }
 
     /// Shows a report, and gives the exit status that goes with its verdict.

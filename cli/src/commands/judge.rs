@@ -49,7 +49,7 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     let mut analysis = Analysis::replay_beside(experiment.clone(), &lines, spans);
     let misfit = trace::misfit(&lines, &experiment);
     let warning = match &transcript {
-        Some(transcript) if misfit.is_none() => judge.hear(transcript, &mut analysis).await,
+        Some(transcript) if misfit.is_none() => judge.judge_transcript(transcript, &mut analysis).await,
         _ => None,
     };
     let mut report = analysis.report();

@@ -5,8 +5,8 @@ use std::{path::PathBuf, process::ExitCode};
 use mcpfault_crds::{duration::GoDuration, file::Venue};
 use mcpfault_local::{Interrupts, OutDir, judge::ReplyJudge};
 use mcpfault_sweep::{
-    Runner, Scripts,
-    matrix::{self, Agent, FAULT_FREE, Matrix, RunNews},
+    AgentRunner, RunScripts,
+    matrix::{self, AgentCommand, FAULT_FREE, Matrix, MatrixUpdate},
 };
 
 use crate::{
@@ -28,8 +28,8 @@ pub struct Arguments {
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// A shell command that does a task through MCPFAULT_URL or {config}, and exits with 0 if it got it right.
-    #[arg(long = "agent", value_name = "NAME=COMMAND", required = true, value_parser = Agent::parse)]
-    agents: Vec<Agent>,
+    #[arg(long = "agent", value_name = "NAME=COMMAND", required = true, value_parser = AgentCommand::parse)]
+    agents: Vec<AgentCommand>,
     #[command(flatten)]
     servers: ServerArguments,
     /// Use the seeds from 1 to this.
@@ -67,7 +67,7 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     let out = OutDir::claim(&arguments.out, &CommandLine)?;
     let judge = ReplyJudge::default();
     let spans = arguments.spans.open(Some(&judge))?;
-    let mut runner = Runner::new(Scripts::default(), None, spans, interrupts, &CommandLine);
+    let mut runner = AgentRunner::new(RunScripts::default(), None, spans, interrupts, &CommandLine);
     let results = matrix.run(&mut runner, print_progress).await?;
 
     // The results are shown even if they cannot be written.
@@ -92,8 +92,8 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     }
 }
 
-fn print_progress(news: &RunNews) {
-    let RunNews { cell, failure, report, runs_done, runs_in_all, time_left } = news;
+fn print_progress(news: &MatrixUpdate) {
+    let MatrixUpdate { cell, failure, report, runs_done, runs_in_all, time_left } = news;
     let mut outcome = format!("{}; {}", failure.unwrap_or("succeeded"), summary::progress(&report.totals.totals));
     if cell.condition.name != FAULT_FREE {
         outcome += &format!("; {}", summary::verdict(report));

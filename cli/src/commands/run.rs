@@ -76,7 +76,7 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     let setup = AgentSetup {
         command: if has_no_command { None } else { Some(upstreams.command(&arguments.command)) },
         streams: match &captured_output {
-            Some(file) => Streams::Into(file.try_clone()?),
+            Some(file) => Streams::ToFile(file.try_clone()?),
             None => output.streams(),
         },
         timeout: arguments.timeout,

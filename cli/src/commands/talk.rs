@@ -13,7 +13,7 @@ use mcpfault_crds::{experiment::Experiment, file::Manifest};
 use mcpfault_local::{
     judge::{ReplyJudge, without_secrets},
     reproduce,
-    talk::{Stages, Talk, on_this_machine::LocalTalk, script::Script},
+    talk::{Stages, Talk, local::LocalTalk, script::ConversationsFile},
 };
 
 use crate::{
@@ -85,7 +85,7 @@ impl TalkExperiment {
 }
 
 pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
-    let script = Script::read(&arguments.file)?;
+    let script = ConversationsFile::read(&arguments.file)?;
     let judge = arguments.judge.judge()?;
     let target = TalkExperiment::find(&arguments).await?;
     let experiment = target.experiment().clone();
@@ -162,7 +162,7 @@ async fn play_in_cluster(
     let mut saved = run.wait_for_end(tell).await?;
     saved.lines.sort_by_key(|line| line.seq);
     let mut analysis = Analysis::replay_beside(run.experiment.clone(), &saved.lines, Some(Vec::new()));
-    saved.report.warnings.extend(judge.hear(&talk.transcript_of_the_run(), &mut analysis).await);
+    saved.report.warnings.extend(judge.judge_transcript(&talk.transcript_of_the_run(), &mut analysis).await);
     saved.report.add_replies_of(&analysis);
     Ok(saved)
 }

@@ -8,7 +8,7 @@ use mcpfault_crds::{
     duration::GoDuration,
     file::{Manifest, Venue},
 };
-use mcpfault_local::talk::script::Script;
+use mcpfault_local::talk::script::ConversationsFile;
 use serde_json::json;
 
 use crate::{flags::ExperimentFile, output::OutputFormat};
@@ -27,7 +27,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let bytes = arguments.file.bytes()?;
-    if Script::is_meant(&bytes) || arguments.experiment.is_some() {
+    if ConversationsFile::looks_like_one(&bytes) || arguments.experiment.is_some() {
         return validate_conversations(arguments, &bytes, output);
     }
     let venue = if arguments.local { Venue::Local } else { Venue::Cluster };
@@ -41,7 +41,7 @@ pub fn run(arguments: &Arguments, output: OutputFormat) -> anyhow::Result<ExitCo
 
 fn validate_conversations(arguments: &Arguments, bytes: &[u8], output: OutputFormat) -> anyhow::Result<ExitCode> {
     let name = arguments.file.path.display().to_string();
-    let script = Script::parse(bytes).context(name.clone())?;
+    let script = ConversationsFile::parse(bytes).context(name.clone())?;
     if let Some(path) = arguments.experiment.clone() {
         let manifest = ExperimentFile { path }.one(Venue::Local, None)?;
         script.check_stages(&manifest.experiment).context(name.clone())?;

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use mcpfault_cluster::client::pod_tools;
 use mcpfault_crds::file::Venue;
 use mcpfault_ingest::tools::Server;
-use mcpfault_local::{Interrupts, config::Config, listing::ToolLister, names};
+use mcpfault_local::{Interrupts, config::HostConfig, listing::ToolLister, names};
 
 use super::{
     cluster::{ClusterArguments, EndpointArguments},
@@ -82,7 +82,7 @@ impl ListingArguments {
             servers.push(lister.server(name, listed)?);
         }
         if let Some(path) = &self.config {
-            servers.extend(lister.all_in(&Config::read(path)?).await?);
+            servers.extend(lister.all_in(&HostConfig::read(path)?).await?);
         }
         for selection in self.pod_selections()? {
             servers.extend(self.in_cluster(&lister, selection).await?);

@@ -5,7 +5,7 @@ use mcpfault_analysis::{
     report::{CheckReport, Report},
 };
 use mcpfault_local::secrets;
-use mcpfault_sweep::{CellResult, Results};
+use mcpfault_sweep::{CellResult, SweepResults};
 
 use super::{RunComparison, footnotes};
 use crate::summary;
@@ -53,7 +53,7 @@ pub fn comparison(comparison: &RunComparison) -> String {
     format!("# Runs side by side\n\n{}", table(&Vec::from_iter(heading.iter().map(String::as_str)), rows))
 }
 
-pub fn sweep(results: &Results) -> String {
+pub fn sweep(results: &SweepResults) -> String {
     let rows = results.rows();
     let heading: Vec<_> = ["Fault"].into_iter().chain(rows.iter().map(|(name, _)| *name)).collect();
     let fault_row = |fault: &str| {
@@ -67,7 +67,7 @@ pub fn sweep(results: &Results) -> String {
     parts.extend([
         section("Each call under each fault", table(&heading, results.columns().into_iter().map(fault_row))),
         section("What failed", findings(results.failures())),
-        section("What is not known", findings(results.doubts())),
+        section("What is not known", findings(results.inconclusive_cells())),
         escape(&results.notes.join(" ")),
     ]);
     parts.retain(|part| !part.is_empty());

@@ -1,12 +1,12 @@
 //! A matrix as a page.
 
 use maud::html;
-use mcpfault_sweep::matrix::Row;
+use mcpfault_sweep::matrix::MatrixRow;
 
 use super::{page, plain_table};
 use crate::matrix_table;
 
-pub fn matrix(rows: &[Row]) -> String {
+pub fn matrix(rows: &[MatrixRow]) -> String {
     let body = html! {
         p.meta { "mcpfault" }
         h1 { "Agents under faults" }

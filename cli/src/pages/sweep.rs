@@ -2,11 +2,11 @@
 
 use maud::{Markup, html};
 use mcpfault_crds::status::Verdict;
-use mcpfault_sweep::{CellResult, Results};
+use mcpfault_sweep::{CellResult, SweepResults};
 
 use super::page;
 
-pub fn sweep(results: &Results) -> String {
+pub fn sweep(results: &SweepResults) -> String {
     let columns = results.columns();
     let body = html! {
         header class=(results.verdict) {
@@ -26,7 +26,7 @@ pub fn sweep(results: &Results) -> String {
             p.meta { "✗ Failed · ? Inconclusive · ✓ Passed. An empty square is a fault that does not suit the call. Each leads to a report." }
         }
         (findings("What failed", &results.failures()))
-        (findings("What is not known", &results.doubts()))
+        (findings("What is not known", &results.inconclusive_cells()))
         footer { @for note in &results.notes { p { (note) } } }
     };
     page(&format!("mcpfault sweep: {}", results.verdict), body)

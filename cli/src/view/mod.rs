@@ -10,7 +10,7 @@ use std::{
 };
 
 use mcpfault_crds::{experiment::Experiment, status::Status};
-use mcpfault_local::Recent;
+use mcpfault_local::RecentCalls;
 
 pub use self::{
     progress::ProgressLines,
@@ -24,7 +24,7 @@ pub struct RunSnapshot {
     /// Each fault is on or off as the run's toggles have it.
     pub experiment: Experiment,
     pub status: Status,
-    pub recent: Recent,
+    pub recent: RecentCalls,
     /// Further lines, which are shown above the keys.
     pub notes: Vec<String>,
 }

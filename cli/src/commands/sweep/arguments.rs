@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use mcpfault_crds::{duration::GoDuration, matching::Globs};
-use mcpfault_sweep::{Scope, Scripts, fault_names, running::SweepOptions};
+use mcpfault_sweep::{RunScripts, Scope, fault_names, running::SweepOptions};
 
 use crate::flags::{self, ReplyArguments, ServerArguments};
 
@@ -71,7 +71,7 @@ impl Arguments {
             out: self.out.clone(),
             scope: Scope { faults, calls_per_tool: self.calls_per_tool, goes_deeper: self.depth == 2 },
             repeats: self.repeats.into(),
-            scripts: Scripts { reset: self.reset.clone(), verify: self.verify.clone() },
+            scripts: RunScripts { reset: self.reset.clone(), verify: self.verify.clone() },
             timeout: self.timeout,
             reply_flags: self.reply.to_args(),
         }

@@ -10,8 +10,8 @@ use mcpfault_analysis::count;
 use mcpfault_crds::file::Venue;
 use mcpfault_local::Interrupts;
 use mcpfault_sweep::{
-    Results, Runner,
-    running::{Declared, Files, Pages, Progress, RunNews, Sweep, SweepEnd, SweepUser},
+    AgentRunner, SweepResults,
+    running::{Declared, Pages, Sweep, SweepEnd, SweepFiles, SweepProgress, SweepUpdate, SweepUser},
 };
 
 pub use self::arguments::Arguments;
@@ -38,8 +38,8 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     let sweep = Sweep {
         options: &options,
         upstreams: &upstreams,
-        files: Files::claim(&options.out, &CommandLine, pages_of)?,
-        runner: Runner::new(options.scripts.clone(), stdout_judge, spans, interrupts, &CommandLine),
+        files: SweepFiles::claim(&options.out, &CommandLine, pages_of)?,
+        runner: AgentRunner::new(options.scripts.clone(), stdout_judge, spans, interrupts, &CommandLine),
         user: TerminalUser(&arguments),
     };
     let declared = match manifest {
@@ -54,7 +54,7 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     }
 }
 
-fn pages_of(results: &Results) -> Pages {
+fn pages_of(results: &SweepResults) -> Pages {
     Pages { html: pages::sweep(results), markdown: pages::markdown::sweep(results) + "\n" }
 }
 
@@ -77,7 +77,7 @@ impl SweepUser for TerminalUser<'_> {
         }
     }
 
-    async fn confirm(&self, progress: &Progress, runs_to_do: usize) -> anyhow::Result<()> {
+    async fn confirm(&self, progress: &SweepProgress, runs_to_do: usize) -> anyhow::Result<()> {
         let Arguments { depth, yes, reset, .. } = self.0;
         tell(&text::intent(progress, runs_to_do, *depth));
         let writes = progress.plan.learned.calls.iter().any(|call| call.may_write);
@@ -95,8 +95,8 @@ impl SweepUser for TerminalUser<'_> {
         Ok(())
     }
 
-    fn run_done(&self, news: &RunNews) {
-        let RunNews { cell, outcome, runs_done, runs_to_do, time_left } = news;
+    fn run_done(&self, news: &SweepUpdate) {
+        let SweepUpdate { cell, outcome, runs_done, runs_to_do, time_left } = news;
         let counter = format!("[{runs_done}/{}, {time_left} left]", runs_done + runs_to_do);
         tell(&one_line(&format!("{counter} {} · {}: {}", cell.row, cell.fault, text::outcome(outcome))));
     }

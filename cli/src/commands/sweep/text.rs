@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, path::Path};
 use mcpfault_analysis::count;
 use mcpfault_crds::status::Verdict;
 use mcpfault_sweep::{
-    CellResult, Outcome, Results,
-    running::{BASELINE, PROGRESS, Progress},
+    CellResult, RunOutcome, SweepResults,
+    running::{BASELINE, PROGRESS, SweepProgress},
     time_left,
 };
 
@@ -16,7 +16,7 @@ const MAX_FINDINGS: usize = 10;
 const MAX_DOUBTS: usize = 3;
 
 /// What the agent does, and what is about to be done to it.
-pub fn intent(progress: &Progress, runs: usize, depth: u8) -> String {
+pub fn intent(progress: &SweepProgress, runs: usize, depth: u8) -> String {
     let calls = &progress.plan.learned.calls;
     let mut writes: BTreeMap<&str, u64> = BTreeMap::new();
     for call in calls.iter().filter(|call| call.may_write) {
@@ -38,7 +38,7 @@ pub fn intent(progress: &Progress, runs: usize, depth: u8) -> String {
     )
 }
 
-pub fn outcome(outcome: &Outcome) -> String {
+pub fn outcome(outcome: &RunOutcome) -> String {
     if !outcome.suits {
         "does not apply".into()
     } else if outcome.verdict == Some(Verdict::Failed)
@@ -52,7 +52,7 @@ pub fn outcome(outcome: &Outcome) -> String {
     }
 }
 
-pub fn summary(results: &Results, out: &Path) -> String {
+pub fn summary(results: &SweepResults, out: &Path) -> String {
     let mut parts = vec![one_line(&results.summary)];
     let failures = results.failures();
     if let Some(command) = failures.first().and_then(|worst| worst.reproduce.as_ref()) {
@@ -62,7 +62,7 @@ pub fn summary(results: &Results, out: &Path) -> String {
         parts.push(table(&tallies(results)));
     }
     parts.push(findings("Also failed:", failures.get(1..).unwrap_or_default(), MAX_FINDINGS));
-    parts.push(findings("Inconclusive:", &results.doubts(), MAX_DOUBTS));
+    parts.push(findings("Inconclusive:", &results.inconclusive_cells(), MAX_DOUBTS));
     parts.extend(results.notes.iter().map(|note| one_line(note)));
     parts.push(closing_line(results, out));
     parts.retain(|part| !part.is_empty());
@@ -70,7 +70,7 @@ pub fn summary(results: &Results, out: &Path) -> String {
 }
 
 /// The verdict, and where to go from here.
-fn closing_line(results: &Results, out: &Path) -> String {
+fn closing_line(results: &SweepResults, out: &Path) -> String {
     let verdict = results.verdict;
     if results.cells.is_empty() {
         format!("{verdict}. Any run that there was is in {}", out.join(BASELINE).display())
@@ -85,7 +85,7 @@ pub fn how_to_start_afresh(out: &Path) -> String {
     format!("If you have changed the agent, remove {} to start afresh.", out.join(PROGRESS).display())
 }
 
-fn tallies(results: &Results) -> Vec<Vec<String>> {
+fn tallies(results: &SweepResults) -> Vec<Vec<String>> {
     let mut rows = vec![["CALL", "FAILED", "INCONCLUSIVE", "PASSED", "NOT RUN"].map(String::from).to_vec()];
     for (name, cells) in results.rows() {
         let (run, not_run): (Vec<_>, Vec<_>) = cells.iter().partition(|cell| cell.runs > 0);

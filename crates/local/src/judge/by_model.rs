@@ -61,13 +61,13 @@ fn opinion_in(answer: &str) -> Option<Value> {
 
 #[cfg(test)]
 mod tests {
-    use mcpfault_analysis::conversation::Tried;
+    use mcpfault_analysis::replies::WhenTried;
 
     use super::*;
     use crate::chat::fake_api::FakeApi;
 
     fn unconfirmed(tool: &str, id: &str) -> Action {
-        Action { names: vec![id.into()], ..Action::new(tool, Tried::InThisTurn, false) }
+        Action { names: vec![id.into()], ..Action::new(tool, WhenTried::InThisTurn, false) }
     }
 
     async fn reading_of(answer: &str) -> anyhow::Result<Reading> {
