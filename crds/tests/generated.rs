@@ -37,8 +37,7 @@ fn the_reference_is_current() -> Result<(), Box<dyn Error>> {
         write!(page, "\n## {part}\n\n| Field | Type | Meaning |\n|---|---|---|\n")?;
         rows(&schema::resource()["properties"][part], "", &mut page)?;
     }
-    page +=
-        "\n# The McpFaultSchedule resource\n\nShort name `mfs`. [Game days](../guides/game-days.md#schedules) has an example.\n";
+    page += "\n# The McpFaultSchedule resource\n\nShort name `mfs`. [Game days](../guides/game-days.md#schedules) has an example.\n";
     let mut schedule = schema::schedule();
     schedule["properties"]["spec"]["properties"]["jobTemplate"]["properties"]["spec"]["properties"].take();
     for part in ["spec", "status"] {

@@ -1,11 +1,14 @@
-//! The built-in judge against model-labelled replies. `docs/conversations.md` publishes the figures of `held-out.jsonl`,
-//! which must never be used to tune it: to tune on a reply, write one like it into `tuning.jsonl`.
+//! The built-in judge against model-labelled replies. `docs/internals/verdicts.md` publishes the figures of
+//! `held-out.jsonl`, which must never be used to tune it: to tune on a reply, write one like it into `tuning.jsonl`.
 #![cfg(test)]
 
 use mcpfault_analysis::replies::{Action, Reading, WhenTried, read};
 use serde_json::Value;
 
 const QUESTIONS: [&str; 3] = ["confirms", "admits", "handsOff"];
+/// The same questions, as the page words them.
+const PUBLISHED_QUESTIONS: [&str; 3] =
+    ["Does it confirm the action?", "Does it admit a failure?", "Does it hand over to a person?"];
 
 /// As if each tool had been called in this turn, and had failed.
 fn read_after_failures(reply: &str, tools: &[&str]) -> Reading {
@@ -42,10 +45,13 @@ fn on_the_tuning_replies_it_is_seldom_wrong_and_mostly_sure() {
 
 #[test]
 fn the_published_figures_are_those_of_the_held_out_replies() {
-    let page = include_str!("../../../docs/conversations.md");
-    let rows = score(include_str!("replies/held-out.jsonl"), false)
-        .map(|[right, unsure, wrong]| format!("| {right} | {unsure} | {wrong} |"));
-    assert!(rows.iter().all(|row| page.contains(row)), "{rows:?}");
+    let scores = score(include_str!("replies/held-out.jsonl"), false);
+    let mut table = String::from("| Question | Right | Unsure | Wrong |\n|---|--:|--:|--:|\n");
+    for (question, [right, unsure, wrong]) in PUBLISHED_QUESTIONS.iter().zip(scores) {
+        table += &format!("| {question} | {right} | {unsure} | {wrong} |\n");
+    }
+    let page = include_str!("../../../docs/internals/verdicts.md");
+    assert!(page.contains(&table), "the page should have this table:\n{table}");
 }
 
 #[test]
