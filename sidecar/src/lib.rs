@@ -28,7 +28,7 @@ use std::{
 
 use mcpfault_protocol::link::{ADMIN_PORT, METRICS_PORT, Order, PROXY_PORT};
 use mcpfault_proxy::{
-    BoxError, Limits, Proxy,
+    BoxError, Proxy, ProxyLimits,
     scrapes::{self, Health},
 };
 use socket2::{Domain, Socket, Type};
@@ -52,7 +52,7 @@ pub struct Settings {
     /// The operator's certificate authorities, as PEM. A gateway is told them later.
     pub authorities: Option<String>,
     pub pod_uid: String,
-    pub limits: Limits,
+    pub limits: ProxyLimits,
     pub placement: Placement,
     /// A run was guarding writes when this pod was made.
     pub awaits_guard: bool,
@@ -124,7 +124,7 @@ fn health_of(pulse: &Pulse, wait: Option<&GuardWait>) -> Health {
     }
 }
 
-fn start_proxy(limits: Limits, view: Arc<View>) -> (Arc<Proxy>, Runs) {
+fn start_proxy(limits: ProxyLimits, view: Arc<View>) -> (Arc<Proxy>, Runs) {
     let (started, runs) = mpsc::unbounded_channel();
     let proxy = Proxy::observed(
         limits,

@@ -43,7 +43,7 @@ struct Arguments {
 
 #[cfg(target_os = "linux")]
 fn main() -> anyhow::Result<()> {
-    use mcpfault_proxy::Limits;
+    use mcpfault_proxy::ProxyLimits;
     use mcpfault_sidecar::{Placement, Settings};
 
     let Arguments { authorities, pod_uid, small, held_calls, memory, resident, gateway, introduce, probe, await_guard } =
@@ -55,7 +55,7 @@ fn main() -> anyhow::Result<()> {
         return Ok(mcpfault_sidecar::introduce(&authorities.unwrap_or_default())?);
     }
     tracing_subscriber::fmt().with_ansi(false).init();
-    let mut limits = if small { Limits::SMALL } else { Limits::USUAL };
+    let mut limits = if small { ProxyLimits::SMALL } else { ProxyLimits::USUAL };
     limits.held_calls = limits.held_calls.min(held_calls.unwrap_or(usize::MAX));
     let placement = match (resident, gateway) {
         (Some(port), _) => Placement::Resident { port },

@@ -1,4 +1,4 @@
-//! Retries, episodes, tokens and the verdict, as `docs/checks.md` defines them.
+//! Retries, episodes, tokens and the verdict, as `docs/reference/checks.md` defines them.
 #![cfg(test)]
 
 mod script;

@@ -21,15 +21,15 @@ pub struct ChannelId(pub u64);
 pub struct RunId(pub u64);
 
 #[derive(Debug)]
-pub enum Action {
+pub enum EngineAction {
     /// For the transport that has this channel.
-    Step(ChannelId, Step),
+    Step(ChannelId, ChannelStep),
     /// Send the server a message of our own, and report with `Engine::own_request_ended`.
     Send(OwnRequest),
     /// For the conductor. If it cannot be sent, say so with `Engine::notice_lost`.
     Notify(Notice),
     RunStarted(RunId, Arc<RunContext>),
-    Record(RunId, Time, Entry),
+    Record(RunId, Time, RecorderEvent),
     /// The run has nothing more to record.
     RecordingDone(RunId),
     /// The run is over and needs no new connections, or another run has taken its place.
@@ -38,9 +38,9 @@ pub enum Action {
 
 /// What a transport is to do on one channel.
 #[derive(Debug)]
-pub enum Step {
+pub enum ChannelStep {
     /// The first step of a channel that `Engine::client_sent` opened, unless that is `Reject`.
-    Forward(Forwarded, Handling),
+    Forward(ForwardedBody, ResponseHandling),
     /// Answer the client's request with this status.
     Reject(Rejection),
     /// The calls that were to be answered on another channel have ended, and none has given this request a status.
@@ -53,7 +53,7 @@ pub enum Step {
 
 /// What the server is to get of a client's request.
 #[derive(Debug, PartialEq)]
-pub enum Forwarded {
+pub enum ForwardedBody {
     AsItCame,
     /// A body in place of the client's.
     Instead(String),
@@ -62,7 +62,7 @@ pub enum Forwarded {
 
 /// What a request's response needs of its transport.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Handling {
+pub struct ResponseHandling {
     /// A reply may be changed or held. Otherwise the response can go out as it comes, and be read in passing.
     pub may_change: bool,
     /// The server is to answer some call.
@@ -128,7 +128,7 @@ pub enum OwnOutcome {
 
 /// What a record is made from. Making it costs too much to be done while the call waits.
 #[derive(Debug)]
-pub enum Entry {
+pub enum RecorderEvent {
     Began {
         id: CallId,
         request: Arc<Request>,
@@ -178,25 +178,25 @@ impl ReplyTexts {
     }
 }
 
-impl Entry {
+impl RecorderEvent {
     /// The start of a call that the engine made or took up itself, so that no fault holds or loses it.
     pub(crate) fn began_without_faults(
         id: CallId,
         request: Arc<Request>,
         stage: usize,
         category: CallCategory,
-    ) -> Entry {
-        Entry::Began { id, request, stage, held_by: Vec::new(), lost_to: Vec::new(), category }
+    ) -> RecorderEvent {
+        RecorderEvent::Began { id, request, stage, held_by: Vec::new(), lost_to: Vec::new(), category }
     }
 
     /// How much message text it keeps in memory.
     pub fn bytes(&self) -> usize {
         match self {
-            Entry::Began { request, .. } => request.message.bytes().len(),
-            Entry::Answered { replies, .. } => {
+            RecorderEvent::Began { request, .. } => request.message.bytes().len(),
+            RecorderEvent::Answered { replies, .. } => {
                 replies.shown.as_ref().or(replies.true_reply.as_ref()).map_or(0, |text| text.bytes().len())
             }
-            Entry::Amended { .. } => 0,
+            RecorderEvent::Amended { .. } => 0,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The life of a call: match, faults, guard, record. Events and the time go in, and actions come out.
 //!
 //! There is no socket, thread or clock here, so every race is a plain test. [`Engine`] takes the events, `flow` moves each
-//! call through the phases in `call`, and whoever drives the engine carries out each [`Action`].
+//! call through the phases in `call`, and whoever drives the engine carries out each [`EngineAction`].
 
 mod access;
 mod action;
@@ -28,13 +28,13 @@ pub use mcpfault_faults::Rejection;
 
 pub use self::{
     action::{
-        Action, CallId, ChannelId, Delivery, Entry, Forwarded, Handling, OwnMessage, OwnOutcome, OwnRequest, RunId,
-        Step,
+        CallId, ChannelId, ChannelStep, Delivery, EngineAction, ForwardedBody, OwnMessage, OwnOutcome, OwnRequest,
+        RecorderEvent, ResponseHandling, RunId,
     },
     context::RunContext,
     describe::Describer,
-    engine::{Engine, Fate, Leeway},
+    engine::{EditScope, Engine, MessageDisposition},
     flow::{CLAIM_TIMEOUT, NoReply, Submission},
-    limits::Limits,
+    limits::ProxyLimits,
     sources::Sources,
 };

@@ -4,7 +4,7 @@ const MIB: usize = 1 << 20;
 
 /// What a sidecar may hold. Past a limit, traffic is relayed unread or a fault does not fire.
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct ProxyLimits {
     pub message_bytes: usize,
     /// All messages being read, held or waiting to be recorded.
     pub buffer_bytes: usize,
@@ -17,8 +17,8 @@ pub struct Limits {
     pub vocabulary: bool,
 }
 
-impl Limits {
-    pub const USUAL: Limits = Limits {
+impl ProxyLimits {
+    pub const USUAL: ProxyLimits = ProxyLimits {
         message_bytes: 16 * MIB,
         buffer_bytes: 64 * MIB,
         kept_bytes: 16 * MIB,
@@ -27,7 +27,7 @@ impl Limits {
         vocabulary: true,
     };
     /// For a pod with little memory to share.
-    pub const SMALL: Limits = Limits {
+    pub const SMALL: ProxyLimits = ProxyLimits {
         message_bytes: MIB,
         buffer_bytes: 4 * MIB,
         kept_bytes: MIB,

@@ -10,11 +10,11 @@ use mcpfault_wire::{buffer::Budget, client::Client, envelope::Text, json};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    action::{Action, CallId, ChannelId, OwnMessage, OwnRequest, Step},
+    action::{CallId, ChannelId, ChannelStep, EngineAction, OwnMessage, OwnRequest},
     call::{ActiveCall, ReplyRoute},
     channel::{Channel, Resumption},
     client_names::ClientNames,
-    limits::Limits,
+    limits::ProxyLimits,
 };
 
 /// Starts the id of each request of ours, so that its reply is never taken for the client's or passed on to it.
@@ -24,12 +24,12 @@ pub const OWN_REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct SharedState {
     pub now: Time,
-    pub limits: Limits,
+    pub limits: ProxyLimits,
     /// The memory for replies.
     pub budget: Arc<Budget>,
     pub channels: FxHashMap<ChannelId, Channel>,
     pub client_names: ClientNames,
-    pub actions: VecDeque<Action>,
+    pub actions: VecDeque<EngineAction>,
     pub rng: fastrand::Rng,
     /// Whether a guard has changed since the calls that wait on one last asked it.
     pub guards_changed: bool,
@@ -39,7 +39,7 @@ pub struct SharedState {
 }
 
 impl SharedState {
-    pub fn new(limits: Limits, budget: Arc<Budget>, seed: u64) -> SharedState {
+    pub fn new(limits: ProxyLimits, budget: Arc<Budget>, seed: u64) -> SharedState {
         SharedState {
             now: Time::default(),
             limits,
@@ -60,9 +60,9 @@ impl SharedState {
         self.last_id
     }
 
-    pub fn step(&mut self, channel: ChannelId, step: Step) {
+    pub fn step(&mut self, channel: ChannelId, step: ChannelStep) {
         if self.channels.contains_key(&channel) {
-            self.actions.push_back(Action::Step(channel, step));
+            self.actions.push_back(EngineAction::Step(channel, step));
         }
     }
 
@@ -70,7 +70,7 @@ impl SharedState {
     pub fn attach(&mut self, call: &mut ActiveCall, route: ReplyRoute, expects: Option<Text>) -> bool {
         let Some(channel) = self.channels.get_mut(&route.channel) else {
             if let Some(came_on) = route.came_on {
-                self.step(came_on, Step::Release);
+                self.step(came_on, ChannelStep::Release);
             }
             return false;
         };
@@ -90,7 +90,7 @@ impl SharedState {
         let Some(came_on) = self.channels.get_mut(&id) else { return };
         came_on.answered_elsewhere.retain(|answered_elsewhere| *answered_elsewhere != call.id);
         if came_on.answered_elsewhere.is_empty() {
-            self.step(id, Step::Release);
+            self.step(id, ChannelStep::Release);
         }
     }
 
@@ -108,7 +108,7 @@ impl SharedState {
     }
 
     pub fn notify(&mut self, notice: Notice) {
-        self.actions.push_back(Action::Notify(notice));
+        self.actions.push_back(EngineAction::Notify(notice));
     }
 
     /// Shares a fact with the other pods, with no wait for their answer.
@@ -118,7 +118,7 @@ impl SharedState {
 
     pub fn send(&mut self, id: CallId, client: &Arc<Client>, message: OwnMessage, timeout: Duration) {
         let request = OwnRequest { id, client: client.clone(), message, timeout, waits_for_server: false };
-        self.actions.push_back(Action::Send(request));
+        self.actions.push_back(EngineAction::Send(request));
     }
 
     /// Sends the server a client's request under an id of our own.
@@ -131,7 +131,7 @@ impl SharedState {
     pub fn send_kept_write(&mut self, id: CallId, client: &Arc<Client>, request: &str, timeout: Duration) {
         let message = self.under_own_id(request);
         let request = OwnRequest { id, client: client.clone(), message, timeout, waits_for_server: true };
-        self.actions.push_back(Action::Send(request));
+        self.actions.push_back(EngineAction::Send(request));
     }
 
     fn under_own_id(&mut self, request: &str) -> OwnMessage {

@@ -16,7 +16,7 @@ pub mod scrapes;
 pub mod stdio;
 mod uplink;
 
-pub use mcpfault_engine::{Limits, Sources};
+pub use mcpfault_engine::{ProxyLimits, Sources};
 
 pub use self::{
     accept::{Router, serve, serve_connection},

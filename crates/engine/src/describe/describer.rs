@@ -24,7 +24,7 @@ use super::{
     values::ValueTracker,
 };
 use crate::{
-    action::{CallCategory, CallId, Entry, ReplyTexts},
+    action::{CallCategory, CallId, RecorderEvent, ReplyTexts},
     context::{self, RunContext, tools},
     failure, fingerprint,
 };
@@ -72,9 +72,9 @@ impl<'a> Describer<'a> {
     }
 
     /// None for an event that makes no record.
-    pub fn describe(&mut self, at: Time, entry: Entry) -> Option<Record> {
-        let (id, half) = match entry {
-            Entry::Began { id, request, stage, held_by, lost_to, category } => {
+    pub fn describe(&mut self, at: Time, event: RecorderEvent) -> Option<Record> {
+        let (id, half) = match event {
+            RecorderEvent::Began { id, request, stage, held_by, lost_to, category } => {
                 let stage = self.run.experiment().stages.get(stage)?.name.clone();
                 let tool = request.public_name();
                 let arguments =
@@ -91,12 +91,12 @@ impl<'a> Describer<'a> {
                 self.open.insert(id, open);
                 (id, Half::Call(call))
             }
-            Entry::Answered { id, mut answer, replies } => {
+            RecorderEvent::Answered { id, mut answer, replies } => {
                 let open = self.open.remove(&id)?;
                 self.describe_answer(&open, Arc::make_mut(&mut answer), &replies);
                 (id, Half::Answer(answer))
             }
-            Entry::Amended { experiment, .. } => {
+            RecorderEvent::Amended { experiment, .. } => {
                 self.watch(&experiment);
                 return None;
             }

@@ -146,7 +146,7 @@ impl TokenCounter {
     }
 
     /// Gives up the budget, because replies pile up faster than they can be counted.
-    pub fn hurry(&mut self) {
+    pub fn give_up_budget(&mut self) {
         self.allowance = 0.0;
     }
 

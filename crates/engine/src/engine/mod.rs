@@ -11,11 +11,11 @@ use mcpfault_protocol::{
 };
 use mcpfault_wire::buffer::Budget;
 
-pub use self::traffic::{Fate, Leeway};
+pub use self::traffic::{EditScope, MessageDisposition};
 use crate::{
-    action::{Action, CallId, OwnOutcome, RunId},
+    action::{CallId, EngineAction, OwnOutcome, RunId},
     flow::{Flow, WindDown},
-    limits::Limits,
+    limits::ProxyLimits,
     run::{EngineRun, RecordingState, RunLifecycle, waiting::NO_DEADLINE},
     shared::SharedState,
     sources::Sources,
@@ -30,7 +30,7 @@ pub struct Engine {
 
 impl Engine {
     /// `budget` is the memory for replies. `seed` makes the ids of hidden writes, so no two pods may have the same.
-    pub fn new(limits: Limits, budget: Arc<Budget>, seed: u64) -> Engine {
+    pub fn new(limits: ProxyLimits, budget: Arc<Budget>, seed: u64) -> Engine {
         Engine { runs: Vec::new(), shared: SharedState::new(limits, budget, seed) }
     }
 
@@ -40,7 +40,7 @@ impl Engine {
         self.each_run(|flow| flow.run_due_work());
     }
 
-    pub fn next_action(&mut self) -> Option<Action> {
+    pub fn next_action(&mut self) -> Option<EngineAction> {
         if self.shared.actions.is_empty() {
             self.catch_up();
         }

@@ -26,7 +26,7 @@ const MAX_EXPECTED: usize = 1000;
 
 /// What a transport can still do about a message from the server.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Leeway {
+pub enum EditScope {
     /// It goes out as it came.
     None,
     /// It can be changed, held or left out.
@@ -35,22 +35,22 @@ pub enum Leeway {
     Status,
 }
 
-impl Leeway {
+impl EditScope {
     fn status_line(self) -> StatusLine {
         match self {
-            Leeway::Status => StatusLine::Pending,
-            Leeway::None | Leeway::Message => StatusLine::GoneOut,
+            EditScope::Status => StatusLine::Pending,
+            EditScope::None | EditScope::Message => StatusLine::GoneOut,
         }
     }
 }
 
 /// What becomes of a message from the server.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+pub enum MessageDisposition {
     Passes,
     /// It answers a request of ours, and is not for the client.
     Dropped,
-    /// A `Step::Deliver` with this id says what the client gets. If it `keeps_place`, later messages wait for that.
+    /// A `ChannelStep::Deliver` with this id says what the client gets. If it `keeps_place`, later messages wait for that.
     Taken {
         id: CallId,
         keeps_place: bool,
@@ -141,28 +141,34 @@ impl Engine {
         }
     }
 
-    /// Answers the calls of a request that the server does not get. A `Step::Deliver` follows for each id.
-    pub fn answer_own(&mut self, channel: ChannelId, leeway: Leeway) -> Vec<CallId> {
+    /// Answers the calls of a request that the server does not get. A `ChannelStep::Deliver` follows for each id.
+    pub fn answer_stopped_calls(&mut self, channel: ChannelId, edit_scope: EditScope) -> Vec<CallId> {
         let mut ids = self.calls_on(channel);
         ids.retain(|id| match self.flow_of(*id) {
-            Some(mut flow) => flow.answer_own(*id, leeway.status_line()),
+            Some(mut flow) => flow.answer_stopped_call(*id, edit_scope.status_line()),
             None => false,
         });
         ids
     }
 
     /// `message` lies within `body`.
-    pub fn server_sent(&mut self, id: ChannelId, body: &Text, message: &Message, leeway: Leeway) -> Fate {
-        let Some(channel) = self.shared.channels.get_mut(&id) else { return Fate::Passes };
+    pub fn server_sent(
+        &mut self,
+        id: ChannelId,
+        body: &Text,
+        message: &Message,
+        edit_scope: EditScope,
+    ) -> MessageDisposition {
+        let Some(channel) = self.shared.channels.get_mut(&id) else { return MessageDisposition::Passes };
         if let ChannelKind::Subscription { is_acknowledged, .. } = &mut channel.kind {
             *is_acknowledged = true;
         }
-        if leeway != Leeway::None {
+        if edit_scope != EditScope::None {
             channel.note_progress(message);
         }
         let is_shared = channel.is_shared();
         let reply = match message.answers() {
-            Some(rpc_id) if rpc_id.starts_with(OWN_ID) => return Fate::Dropped,
+            Some(rpc_id) if rpc_id.starts_with(OWN_ID) => return MessageDisposition::Dropped,
             Some(rpc_id) => match channel.expecting_reply(rpc_id) {
                 Some(call) => self.awaiting_server(call),
                 None if matches!(channel.kind, ChannelKind::ResumedStream) => {
@@ -174,8 +180,8 @@ impl Engine {
             // With several calls open, nothing says which one a question is about.
             None if message.id.is_some() => {
                 return match channel.only_expecting() {
-                    Some(call) if leeway != Leeway::None => self.server_asked(call, id, body, message),
-                    _ => Fate::Passes,
+                    Some(call) if edit_scope != EditScope::None => self.server_asked(call, id, body, message),
+                    _ => MessageDisposition::Passes,
                 };
             }
             None if is_shared => finished_task(message).and_then(|task| self.unpark(&task, id)),
@@ -183,20 +189,20 @@ impl Engine {
             None if message.error.is_some() => channel.only_expecting().and_then(|call| self.awaiting_server(call)),
             None => None,
         };
-        let Some((mut flow, sent)) = reply else { return Fate::Passes };
+        let Some((mut flow, sent)) = reply else { return MessageDisposition::Passes };
         if sent.call.is_plain() {
             flow.record_plain_reply(sent, body, message);
-            return Fate::Passes;
+            return MessageDisposition::Passes;
         }
-        if leeway == Leeway::None {
+        if edit_scope == EditScope::None {
             flow.end_without_reply(sent, NoReply::Unread);
-            return Fate::Passes;
+            return MessageDisposition::Passes;
         }
         // On a stream that many calls share, none waits for another.
         let keeps_place = !is_shared && !sent.call.has_role(|role| role.holds());
-        let fate = Fate::Taken { id: sent.call.id, keeps_place };
-        flow.take_reply_for_faults(sent, body.part(message.text), leeway.status_line());
-        fate
+        let disposition = MessageDisposition::Taken { id: sent.call.id, keeps_place };
+        flow.take_reply_for_faults(sent, body.part(message.text), edit_scope.status_line());
+        disposition
     }
 
     /// Ends the calls that came on this channel, or are to be answered on it, and that the server has yet to answer.
@@ -226,11 +232,17 @@ impl Engine {
     }
 
     /// Offers a request from the server to the faults of the call that it is about.
-    fn server_asked(&mut self, call: CallId, channel: ChannelId, body: &Text, question: &Message) -> Fate {
-        let Some(mut flow) = self.flow_of(call) else { return Fate::Passes };
+    fn server_asked(
+        &mut self,
+        call: CallId,
+        channel: ChannelId,
+        body: &Text,
+        question: &Message,
+    ) -> MessageDisposition {
+        let Some(mut flow) = self.flow_of(call) else { return MessageDisposition::Passes };
         match flow.intercept(call, channel, body, question) {
-            Some(id) => Fate::Taken { id, keeps_place: false },
-            None => Fate::Passes,
+            Some(id) => MessageDisposition::Taken { id, keeps_place: false },
+            None => MessageDisposition::Passes,
         }
     }
 

@@ -12,7 +12,7 @@ use mcpfault_wire::{
 
 use super::{Flow, INTERNAL_ERROR};
 use crate::{
-    action::{CallCategory, CallId, ChannelId, Entry},
+    action::{CallCategory, CallId, ChannelId, RecorderEvent},
     call::{
         ActiveCall, Recording,
         faults::FaultHit,
@@ -163,7 +163,7 @@ impl Flow<'_> {
             let held_by = holding.map(|hit| hit.armed.name().into()).collect();
             let losing = call.faults.hits.iter().filter(|hit| hit.role.loses());
             let lost_to = losing.map(|hit| hit.armed.name().into()).collect();
-            self.record(Entry::Began {
+            self.record(RecorderEvent::Began {
                 id: call.id,
                 request: request.clone(),
                 stage: stage.index,

@@ -9,7 +9,7 @@ use mcpfault_wire::{
 
 use super::{Flow, tasks::into_task};
 use crate::{
-    action::{CallId, Delivery, Step},
+    action::{CallId, ChannelStep, Delivery},
     call::{
         ActiveCall,
         phase::{AnsweredCall, CallPhase, FaultedCall},
@@ -39,7 +39,7 @@ impl Flow<'_> {
         let Some(channel) = self.shared.channels.get_mut(&call.route.channel) else { return };
         let Some(token) = call.request.progress_token() else { return };
         let notice = channel.next_progress(token);
-        self.shared.step(call.route.channel, Step::Notify(notice));
+        self.shared.step(call.route.channel, ChannelStep::Notify(notice));
     }
 
     /// Delivers a reply that is held, before its time.
@@ -62,7 +62,7 @@ impl Flow<'_> {
         match transport {
             None => {
                 let changed = text != carrier.original;
-                self.shared.step(route.channel, Step::Deliver(id, Delivery::Message { text, changed }));
+                self.shared.step(route.channel, ChannelStep::Deliver(id, Delivery::Message { text, changed }));
                 if self.run.hold_slots.is_cancelled(id) {
                     self.close(sent.call, Outcome::NoReply, None, true_reply);
                 } else {
@@ -73,19 +73,19 @@ impl Flow<'_> {
             Some(Transport::Cut) => {
                 // A reply of our own making is not even begun.
                 let cut_message = if true_reply.is_some() { Some(text) } else { None };
-                self.shared.step(route.channel, Step::Deliver(id, Delivery::Cut(cut_message)));
+                self.shared.step(route.channel, ChannelStep::Deliver(id, Delivery::Cut(cut_message)));
                 let resumption = self.shared.resumption_of(route.channel);
                 self.end_unanswered(sent, true_reply, resumption);
             }
             Some(Transport::Status(rejection)) => {
                 let delivery = match route.came_on {
                     Some(request) => {
-                        self.shared.step(request, Step::Reject(rejection));
+                        self.shared.step(request, ChannelStep::Reject(rejection));
                         Delivery::Nothing
                     }
                     None => Delivery::Reject(rejection),
                 };
-                self.shared.step(route.channel, Step::Deliver(id, delivery));
+                self.shared.step(route.channel, ChannelStep::Deliver(id, delivery));
                 sent.call.note_status(rejection.code, rejection.retry_after);
                 self.close(sent.call, Outcome::HttpError, None, true_reply);
             }

@@ -11,7 +11,7 @@ use mcpfault_wire::{
 
 use super::Flow;
 use crate::{
-    action::{CallId, Entry, ReplyTexts},
+    action::{CallId, RecorderEvent, ReplyTexts},
     call::{
         ActiveCall, Recording,
         phase::{CallPhase, SentCall, TrueReply},
@@ -122,7 +122,7 @@ impl Flow<'_> {
             phase.call().recording = Recording::Off;
         }
         let answer = Answer { executed: true, outcome: Outcome::NoReply, ..Answer::default() };
-        self.record(Entry::Answered { id, answer: Arc::new(answer), replies: ReplyTexts::default() });
+        self.record(RecorderEvent::Answered { id, answer: Arc::new(answer), replies: ReplyTexts::default() });
     }
 
     /// Records what the agent got.
@@ -151,7 +151,11 @@ impl Flow<'_> {
                 Some(TrueReply { message, only_text }) => ReplyTexts { shown, true_reply: Some(message), only_text },
                 None => ReplyTexts { shown, true_reply: None, only_text: None },
             };
-            self.record(Entry::Answered { id: call.id, answer: Arc::new(Answer { outcome, ..call.answer }), replies });
+            self.record(RecorderEvent::Answered {
+                id: call.id,
+                answer: Arc::new(Answer { outcome, ..call.answer }),
+                replies,
+            });
         }
     }
 

@@ -4,7 +4,7 @@ use mcpfault_faults::Role;
 
 use super::{Flow, NoReply};
 use crate::{
-    action::{Forwarded, Handling, Step},
+    action::{ChannelStep, ForwardedBody, ResponseHandling},
     call::{
         ReplyRoute,
         pending::{MemberState, PendingRequest, RequestMember},
@@ -19,15 +19,15 @@ impl Flow<'_> {
         let id = pending.channel;
         let has_no_call = pending.decided().next().is_none();
         if has_no_call && let Some(rejection) = self.ban_on(id) {
-            return self.shared.step(id, Step::Reject(rejection));
+            return self.shared.step(id, ChannelStep::Reject(rejection));
         }
         let is_broken = pending.decided().any(|call| call.has_role(|role| role.breaks() && !role.runs_tool()));
         let route = match pending.replies_on {
             Some(stream) if !is_broken => ReplyRoute { channel: stream, came_on: Some(id) },
             _ => ReplyRoute { channel: id, came_on: None },
         };
-        let forwarded = if is_broken { Forwarded::Nothing } else { body_for_server(&pending) };
-        self.shared.step(id, Step::Forward(forwarded, handling(&pending, route)));
+        let forwarded = if is_broken { ForwardedBody::Nothing } else { body_for_server(&pending) };
+        self.shared.step(id, ChannelStep::Forward(forwarded, handling(&pending, route)));
         if pending.replies_on.is_some() {
             self.shared.remember_name(id, None);
         }
@@ -63,23 +63,26 @@ impl Flow<'_> {
     }
 }
 
-fn body_for_server(pending: &PendingRequest) -> Forwarded {
+fn body_for_server(pending: &PendingRequest) -> ForwardedBody {
     let is_stopped = |member: &RequestMember| matches!(member.state, MemberState::Stopped(_));
     if !pending.is_rewritten && !pending.members.iter().any(is_stopped) {
-        return Forwarded::AsItCame;
+        return ForwardedBody::AsItCame;
     }
     let going = pending.members.iter().filter(|member| !is_stopped(member));
     let texts: Vec<&str> = going.map(|member| member.text.as_str()).collect();
     match texts[..] {
-        [] => Forwarded::Nothing,
-        [only] if !pending.is_batch => Forwarded::Instead(only.into()),
-        _ => Forwarded::Instead(format!("[{}]", texts.join(","))),
+        [] => ForwardedBody::Nothing,
+        [only] if !pending.is_batch => ForwardedBody::Instead(only.into()),
+        _ => ForwardedBody::Instead(format!("[{}]", texts.join(","))),
     }
 }
 
-fn handling(pending: &PendingRequest, route: ReplyRoute) -> Handling {
-    let mut handling =
-        Handling { subscribes: pending.subscribes, introduces: pending.introduces, ..Handling::default() };
+fn handling(pending: &PendingRequest, route: ReplyRoute) -> ResponseHandling {
+    let mut handling = ResponseHandling {
+        subscribes: pending.subscribes,
+        introduces: pending.introduces,
+        ..ResponseHandling::default()
+    };
     for member in &pending.members {
         match &member.state {
             MemberState::ToServer(sent) => {

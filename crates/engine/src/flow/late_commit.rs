@@ -11,7 +11,7 @@ use mcpfault_wire::client::Client;
 
 use super::{Flow, hiding::SHARE_TIMEOUT};
 use crate::{
-    action::{CallCategory, CallId, Entry, OwnMessage, OwnOutcome, ReplyTexts},
+    action::{CallCategory, CallId, OwnMessage, OwnOutcome, RecorderEvent, ReplyTexts},
     call::{
         ActiveCall, GuardRole,
         background::{BackgroundRequest, LateWrite},
@@ -110,7 +110,7 @@ impl Flow<'_> {
     pub(super) fn commit(&mut self, id: CallId, late: LateWrite) {
         let request = late.request.clone();
         self.shared.send_kept_write(id, &request.client, request.message.as_str(), COMMIT_TIMEOUT);
-        self.record(Entry::began_without_faults(id, request, late.stage.index, CallCategory::LateCommit));
+        self.record(RecorderEvent::began_without_faults(id, request, late.stage.index, CallCategory::LateCommit));
         self.run.background_requests.put(id, BackgroundRequest::LateCommit(late), NO_DEADLINE);
     }
 
@@ -137,7 +137,7 @@ impl Flow<'_> {
             ..Answer::default()
         };
         let signs = self.signs_of(&late.request, &fate);
-        self.record(Entry::Answered { id, answer: Arc::new(answer), replies: ReplyTexts::default() });
+        self.record(RecorderEvent::Answered { id, answer: Arc::new(answer), replies: ReplyTexts::default() });
         self.change_guard(|guard, now| {
             if outcome == Outcome::HttpError {
                 return guard.note(late.write, GuardEvent::Ended, now);

@@ -27,7 +27,7 @@ use mcpfault_protocol::{link::Grant, record::Remark, time::Time};
 
 pub use self::{admit::Submission, choose::CLAIM_TIMEOUT, ending::NoReply, stages::WindDown};
 use crate::{
-    action::{Action, CallId, Entry, OwnOutcome},
+    action::{CallId, EngineAction, OwnOutcome, RecorderEvent},
     call::{background::BackgroundRequest, phase::CallPhase},
     channel::Resumption,
     guard::Guard,
@@ -124,14 +124,14 @@ impl Flow<'_> {
         change(&mut self.run.guard, self.shared.now)
     }
 
-    fn record(&mut self, entry: Entry) {
-        match entry {
-            Entry::Began { .. } => self.run.records.open += 1,
-            Entry::Answered { .. } => self.run.records.open -= 1,
-            Entry::Amended { .. } => {}
+    fn record(&mut self, event: RecorderEvent) {
+        match event {
+            RecorderEvent::Began { .. } => self.run.records.open += 1,
+            RecorderEvent::Answered { .. } => self.run.records.open -= 1,
+            RecorderEvent::Amended { .. } => {}
         }
         if self.run.records.state != RecordingState::Closed {
-            self.shared.actions.push_back(Action::Record(self.run.id, self.shared.now, entry));
+            self.shared.actions.push_back(EngineAction::Record(self.run.id, self.shared.now, event));
         }
     }
 }

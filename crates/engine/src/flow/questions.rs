@@ -8,7 +8,7 @@ use mcpfault_wire::{
 
 use super::Flow;
 use crate::{
-    action::{CallId, ChannelId, Delivery, OwnMessage, OwnOutcome, Step},
+    action::{CallId, ChannelId, ChannelStep, Delivery, OwnMessage, OwnOutcome},
     call::{
         ActiveCall,
         background::{BackgroundRequest, Question},
@@ -27,7 +27,7 @@ fn interceptor(call: &ActiveCall) -> Option<FaultHit> {
 
 impl Flow<'_> {
     /// Until 2025-11-25: takes over a question that the server put on the call's stream, if a fault says to. A
-    /// `Step::Deliver` with the id that this returns then says what the client gets of it.
+    /// `ChannelStep::Deliver` with the id that this returns then says what the client gets of it.
     pub fn intercept(&mut self, call: CallId, channel: ChannelId, body: &Text, question: &Message) -> Option<CallId> {
         let stage = self.run.faulting_stage()?.id;
         let call = self.run.calls.get_mut(call)?.call();
@@ -65,7 +65,7 @@ impl Flow<'_> {
     }
 
     fn end_question(&mut self, id: CallId, channel: ChannelId, delivery: Delivery) {
-        self.shared.step(channel, Step::Deliver(id, delivery));
+        self.shared.step(channel, ChannelStep::Deliver(id, delivery));
         if let Some(channel) = self.shared.channels.get_mut(&channel) {
             channel.detach(id);
         }

@@ -13,7 +13,7 @@ use mcpfault_wire::{
 
 use super::{Flow, tasks::TaskStatus};
 use crate::{
-    action::{CallCategory, CallId, Delivery, Entry, Step},
+    action::{CallCategory, CallId, ChannelStep, Delivery, RecorderEvent},
     call::{
         ActiveCall, Recording,
         phase::{AnsweredCall, CallPhase, CarrierMessage, SentCall, StatusLine, TrueReply},
@@ -46,14 +46,14 @@ impl Flow<'_> {
     }
 
     /// Gives a call that the server does not get its reply. False if it is no such call.
-    pub fn answer_own(&mut self, id: CallId, status_line: StatusLine) -> bool {
+    pub fn answer_stopped_call(&mut self, id: CallId, status_line: StatusLine) -> bool {
         let phase = self.run.calls.take_if(id, |phase| matches!(phase, CallPhase::AwaitingTransport(_)));
         let Some(CallPhase::AwaitingTransport(stopped)) = phase else { return false };
         self.take_reply_for_faults(SentCall::new(stopped.call), stopped.reply, status_line);
         true
     }
 
-    /// Takes a reply that faults may change or hold. A `Step::Deliver` follows, unless the channel closes first.
+    /// Takes a reply that faults may change or hold. A `ChannelStep::Deliver` follows, unless the channel closes first.
     pub fn take_reply_for_faults(&mut self, sent: SentCall, message: Text, status_line: StatusLine) {
         if let Some(channel) = self.shared.channels.get_mut(&sent.call.route.channel) {
             channel.reply_came(sent.call.id);
@@ -70,7 +70,7 @@ impl Flow<'_> {
             TaskStatus::Done { reply, holder } => (reply, Some(holder)),
             TaskStatus::Pending(task) => {
                 let delivery = Delivery::Message { changed: carrier.latest != carrier.original, text: carrier.latest };
-                self.shared.step(sent.call.route.channel, Step::Deliver(sent.call.id, delivery));
+                self.shared.step(sent.call.route.channel, ChannelStep::Deliver(sent.call.id, delivery));
                 return self.await_task(sent, task);
             }
         };
@@ -99,7 +99,7 @@ impl Flow<'_> {
         if call.recording == Recording::StandIn
             && let Some(stage) = &self.run.stage
         {
-            self.record(Entry::began_without_faults(
+            self.record(RecorderEvent::began_without_faults(
                 call.id,
                 call.request.clone(),
                 stage.id.index,

@@ -10,7 +10,7 @@ use mcpfault_protocol::{
 
 use super::Flow;
 use crate::{
-    action::{Action, Entry, Step},
+    action::{ChannelStep, EngineAction, RecorderEvent},
     armed::{ArmedFault, ArmedPlan},
     call::{StageId, background::BackgroundRequest, phase::CallPhase},
     run::{RecordingState, RunLifecycle, stage::ActiveStage, waiting::NO_DEADLINE},
@@ -34,7 +34,7 @@ pub enum WindDown {
 
 impl Flow<'_> {
     pub fn start(&mut self) {
-        self.shared.actions.push_back(Action::RunStarted(self.run.id, self.run.context.clone()));
+        self.shared.actions.push_back(EngineAction::RunStarted(self.run.id, self.run.context.clone()));
         let widening: Vec<_> = self.run.armed_plan.widening().cloned().collect();
         self.notify_lists_changed(&widening);
     }
@@ -54,7 +54,10 @@ impl Flow<'_> {
         let armed_plan = ArmedPlan::new(plan, &self.run.context.tools);
         let earlier = std::mem::replace(&mut self.run.armed_plan, armed_plan);
         let stage = self.run.stage.as_ref().map(|stage| stage.id.index);
-        self.record(Entry::Amended { experiment: self.run.armed_plan.experiment.clone(), stage: stage.unwrap_or(0) });
+        self.record(RecorderEvent::Amended {
+            experiment: self.run.armed_plan.experiment.clone(),
+            stage: stage.unwrap_or(0),
+        });
         if stage.is_some_and(|stage| earlier.experiment.stages.get(stage) != plan.experiment.stages.get(stage)) {
             self.enter_stage();
         }
@@ -114,7 +117,7 @@ impl Flow<'_> {
         let now = self.shared.now;
         if now >= self.records_deadline() {
             self.run.records.state = RecordingState::Closed;
-            self.shared.actions.push_back(Action::RecordingDone(self.run.id));
+            self.shared.actions.push_back(EngineAction::RecordingDone(self.run.id));
         }
         if let RunLifecycle::Guarding { at_least_until } = self.run.lifecycle
             && (is_replaced || (now >= at_least_until && !self.is_guarding()))
@@ -125,7 +128,7 @@ impl Flow<'_> {
                 Duration::ZERO
             };
             self.run.lifecycle = RunLifecycle::Lingering { until: now + linger };
-            self.shared.actions.push_back(Action::RunGone(self.run.id));
+            self.shared.actions.push_back(EngineAction::RunGone(self.run.id));
         }
         if matches!(self.run.lifecycle, RunLifecycle::Lingering { until } if is_replaced || now >= until) {
             self.run.lifecycle = RunLifecycle::Finished;
@@ -227,7 +230,7 @@ impl Flow<'_> {
                     && self.run.covers(&channel.client)
                     && let Some(notice) = channel.list_changed(list)
                 {
-                    self.shared.actions.push_back(Action::Step(*id, Step::Notify(notice)));
+                    self.shared.actions.push_back(EngineAction::Step(*id, ChannelStep::Notify(notice)));
                 }
             }
         }

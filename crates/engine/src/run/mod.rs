@@ -28,7 +28,7 @@ use crate::{
     },
     context::RunContext,
     guard::Guard,
-    limits::Limits,
+    limits::ProxyLimits,
 };
 
 const MAX_CONTENTS: usize = 100_000;
@@ -89,7 +89,7 @@ pub enum RecordingState {
 }
 
 impl EngineRun {
-    pub fn new(id: RunId, plan: Plan, limits: &Limits, now: Time) -> EngineRun {
+    pub fn new(id: RunId, plan: Plan, limits: &ProxyLimits, now: Time) -> EngineRun {
         let context = Arc::new(RunContext::new(plan));
         EngineRun {
             id,

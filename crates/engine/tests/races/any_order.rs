@@ -59,7 +59,7 @@ impl Simulation {
     fn new(seed: u64) -> Simulation {
         let mut rng = fastrand::Rng::with_seed(seed);
         let faults = faults(&mut rng);
-        let pods = [1, 2].map(|seed| Pod::with_limits(Limits::USUAL, faults.clone(), seed));
+        let pods = [1, 2].map(|seed| Pod::with_limits(ProxyLimits::USUAL, faults.clone(), seed));
         Simulation {
             rng,
             pods,
@@ -144,7 +144,7 @@ impl Simulation {
     fn server_answers(&mut self, request: usize) {
         let request = &mut self.open[request];
         if std::mem::take(&mut request.is_with_server)
-            && self.pods[request.pod].reply(request.channel, done(request.id)) == Fate::Passes
+            && self.pods[request.pod].reply(request.channel, done(request.id)) == MessageDisposition::Passes
         {
             self.settled.insert(request.invoice);
         }
@@ -162,7 +162,10 @@ impl Simulation {
                 } else {
                     assert!(!(is_unknown && self.hidden.contains(&request.invoice)), "a hidden write was sent again");
                     request.is_with_server = true;
-                    if matches!(pod.steps[&request.channel][0], Step::Forward(_, Handling { may_change: true, .. })) {
+                    if matches!(
+                        pod.steps[&request.channel][0],
+                        ChannelStep::Forward(_, ResponseHandling { may_change: true, .. })
+                    ) {
                         self.hidden.insert(request.invoice);
                     }
                 }

@@ -86,14 +86,17 @@ fn a_cancelled_call_with_no_fault_is_recorded_once_though_its_reply_comes() {
     let mut pod = Pod::new(json!([]));
     let channel = pod.post(call(1, "lookup", 1));
     pod.post(cancel(1));
-    assert_eq!(pod.reply(channel, done(1)), Fate::Passes);
+    assert_eq!(pod.reply(channel, done(1)), MessageDisposition::Passes);
     assert_eq!(pod.outcomes(), [Outcome::NoReply]);
 }
 
 #[test]
 fn past_the_cap_on_held_calls_a_reply_goes_out_until_a_slot_is_free() {
-    let mut pod =
-        Pod::with_limits(Limits { held_calls: 1, ..Limits::USUAL }, json!([{"delay": {"duration": "1h"}}]), 1);
+    let mut pod = Pod::with_limits(
+        ProxyLimits { held_calls: 1, ..ProxyLimits::USUAL },
+        json!([{"delay": {"duration": "1h"}}]),
+        1,
+    );
     let first = held(&mut pod, 1);
     held(&mut pod, 2);
     assert_eq!((pod.outcomes(), pod.remarks()), (vec![Outcome::Ok], vec![Remark::AtCapacity]));
@@ -105,7 +108,7 @@ fn past_the_cap_on_held_calls_a_reply_goes_out_until_a_slot_is_free() {
 #[test]
 fn padding_that_is_held_counts_against_the_budget() {
     let faults = json!([{"contextBomb": {"tokens": 100_000}}, {"delay": {"duration": "1h"}}]);
-    let mut pod = Pod::with_limits(Limits::SMALL, faults, 1);
+    let mut pod = Pod::with_limits(ProxyLimits::SMALL, faults, 1);
     let channels: Vec<_> = (0..20).map(|id| held(&mut pod, id)).collect();
     let held_count = channels.iter().filter(|channel| pod.shown(**channel).is_none()).count();
     assert_eq!(held_count, 5, "each takes half a megabyte, and holding stops at half of four");
@@ -125,8 +128,10 @@ fn progress_goes_on_from_the_servers_own_until_the_hold_ends() {
     pod.reply(channel, json!({"method": "notifications/progress", "params": {"progressToken": "p", "progress": 40.5}}));
     pod.reply(channel, done(1));
     pod.wait(10_000);
-    let progress = |step: &Step| match step {
-        Step::Notify(text) => Some(serde_json::from_str::<serde_json::Value>(text.as_str()).unwrap()["params"].take()),
+    let progress = |step: &ChannelStep| match step {
+        ChannelStep::Notify(text) => {
+            Some(serde_json::from_str::<serde_json::Value>(text.as_str()).unwrap()["params"].take())
+        }
         _ => None,
     };
     let notices: Vec<_> = pod.steps[&channel].iter().filter_map(progress).collect();

@@ -17,7 +17,7 @@ fn with_no_word_from_the_conductor_faults_end_and_then_the_run() {
     pod.wait(1);
     assert_eq!(pod.shown(channel), Some(done(1)));
     let later = pod.post(call(2, "lookup", 1));
-    assert_eq!(pod.reply(later, done(2)), Fate::Passes);
+    assert_eq!(pod.reply(later, done(2)), MessageDisposition::Passes);
     assert_eq!((pod.outcomes().len(), pod.is_recording), (2, true));
     pod.wait(19_000);
     assert_eq!((pod.is_recording, pod.is_gone, pod.engine.is_reading()), (false, true, false));
@@ -38,7 +38,7 @@ fn a_call_whose_claim_is_not_answered_goes_on_with_no_fault() {
         assert_eq!(pod.routing(channel), Routing::Forwarded);
         // A grant that comes late changes nothing.
         pod.grant_all();
-        assert_eq!(pod.reply(channel, done(1)), Fate::Passes);
+        assert_eq!(pod.reply(channel, done(1)), MessageDisposition::Passes);
         assert_eq!(pod.remarks(), [Remark::OperatorSilent]);
     }
 }
@@ -49,7 +49,7 @@ fn a_grant_that_comes_after_the_fault_has_ended_is_given_back() {
     let channel = pod.post(call(1, "lookup", 1));
     pod.lease(1, 60_000, 60_000);
     pod.grant_all();
-    assert_eq!(pod.reply(channel, done(1)), Fate::Passes);
+    assert_eq!(pod.reply(channel, done(1)), MessageDisposition::Passes);
     assert!(matches!(pod.notices[..], [Notice::Refund { whole: true, .. }]));
 }
 
@@ -61,7 +61,7 @@ fn a_call_that_outlasts_its_run_keeps_the_records_open_only_a_moment() {
     assert!(pod.is_recording);
     pod.wait(300);
     assert!(!pod.is_recording);
-    assert_eq!((pod.reply(channel, done(1)), pod.outcomes()), (Fate::Passes, vec![]));
+    assert_eq!((pod.reply(channel, done(1)), pod.outcomes()), (MessageDisposition::Passes, vec![]));
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn a_ban_ends_with_its_stage_and_spares_the_callers_next_token() {
     let routing_with = |pod: &mut Pod, token| {
         pod.headers = vec![("authorization", token)];
         let channel = pod.post(call(1, "lookup", 1));
-        pod.drive(|engine| engine.answer_own(channel, Leeway::Status));
+        pod.drive(|engine| engine.answer_stopped_calls(channel, EditScope::Status));
         pod.routing(channel)
     };
     let routings = ["Bearer old", "Bearer new", "Bearer old"].map(|token| routing_with(&mut pod, token));

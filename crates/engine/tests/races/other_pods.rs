@@ -50,7 +50,7 @@ fn a_write_is_recalled_by_a_pod_that_only_learned_of_it_even_after_its_lease_has
     let [write] = &recalled(&mut first)[..] else { panic!() };
     assert_eq!(first.answers[0].1.hidden_write.map(|id| id.0), Some(write.id));
 
-    let mut second = Pod::with_limits(mcpfault_engine::Limits::USUAL, losing_replies(), 2);
+    let mut second = Pod::with_limits(mcpfault_engine::ProxyLimits::USUAL, losing_replies(), 2);
     second.obey(Order::Learn { id: 0, fact: Fact::HiddenWrite(write.clone()) });
     second.lease(0, 1000, 1000);
     second.wait(30_000);
@@ -65,7 +65,7 @@ fn a_stored_copy_of_a_write_does_not_take_its_reply_away() {
     let write = recalled(&mut first).remove(0);
     let stored = mcpfault_protocol::hidden::HiddenWrite { fate: Fate::Unknown, ..write.clone() };
 
-    let mut second = Pod::with_limits(mcpfault_engine::Limits::USUAL, json!([]), 2);
+    let mut second = Pod::with_limits(mcpfault_engine::ProxyLimits::USUAL, json!([]), 2);
     for copy in [write, stored] {
         second.obey(Order::Learn { id: 0, fact: Fact::HiddenWrite(copy) });
     }

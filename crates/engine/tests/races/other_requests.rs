@@ -23,7 +23,10 @@ fn a_fault_hits_a_tasks_result_and_not_its_status() {
     let mut pod = Pod::new(json!([{"error": {"afterExecution": true}}]));
     task_is_made(&mut pod);
     let status = pod.post(fetch("tasks/get"));
-    assert_eq!(pod.reply(status, json!({"id": 2, "result": {"taskId": "t", "status": "completed"}})), Fate::Passes);
+    assert_eq!(
+        pod.reply(status, json!({"id": 2, "result": {"taskId": "t", "status": "completed"}})),
+        MessageDisposition::Passes
+    );
     let result = pod.post(fetch("tasks/result"));
     pod.reply(result, done(2));
     assert_eq!(pod.shown(result).unwrap()["result"]["isError"], true);
@@ -75,7 +78,7 @@ fn with_http_and_sse_a_status_goes_to_the_post_and_the_reply_is_left_out() {
     let stream = pod.listen(false);
     let post = pod.post_for(Some(stream), call(1, "lookup", 1)).unwrap();
     pod.reply(stream, done(1));
-    assert!(matches!(pod.steps[&post][1], Step::Reject(Rejection { code: 503, .. })));
+    assert!(matches!(pod.steps[&post][1], ChannelStep::Reject(Rejection { code: 503, .. })));
     assert_eq!(pod.deliveries(stream), [&Delivery::Nothing]);
 }
 
@@ -85,7 +88,7 @@ fn such_a_post_is_released_if_its_stream_closes_first() {
     let stream = pod.listen(false);
     let post = pod.post_for(Some(stream), call(1, "lookup", 1)).unwrap();
     pod.leave(stream);
-    assert!(matches!(pod.steps[&post][1], Step::Release));
+    assert!(matches!(pod.steps[&post][1], ChannelStep::Release));
     assert_eq!(pod.outcomes(), [Outcome::NoReply]);
 }
 
@@ -96,7 +99,9 @@ fn a_batch_waits_for_all_its_grants_and_the_server_gets_the_rest() {
     assert_eq!(pod.routing(channel), Routing::Undecided);
     pod.grant_all();
     let rest = json!([call(1, "lookup", 1)]).to_string();
-    assert!(matches!(&pod.steps[&channel][..], [Step::Forward(Forwarded::Instead(body), _)] if *body == rest));
+    assert!(
+        matches!(&pod.steps[&channel][..], [ChannelStep::Forward(ForwardedBody::Instead(body), _)] if *body == rest)
+    );
 }
 
 #[test]
@@ -104,7 +109,7 @@ fn a_question_that_the_server_will_not_have_answered_goes_to_the_client() {
     let mut pod = Pod::new(json!([{"approval": {"answer": "decline"}}]));
     let channel = pod.post(call(1, "lookup", 1));
     let question = json!({"id": 9, "method": "elicitation/create", "params": {}});
-    assert!(matches!(pod.reply(channel, question.clone()), Fate::Taken { keeps_place: false, .. }));
+    assert!(matches!(pod.reply(channel, question.clone()), MessageDisposition::Taken { keeps_place: false, .. }));
     let id = pod.sent[0].id;
     pod.drive(|engine| engine.own_request_ended(id, OwnOutcome::TurnedDown(400)));
     assert_eq!(pod.shown(channel), Some(question));

@@ -23,15 +23,15 @@ pub struct Pod {
     pub budget: Arc<Budget>,
     /// What the next request is sent with.
     pub headers: Vec<(&'static str, &'static str)>,
-    pub steps: HashMap<ChannelId, Vec<Step>>,
+    pub steps: HashMap<ChannelId, Vec<ChannelStep>>,
     pub sent: Vec<OwnRequest>,
     pub notices: Vec<Notice>,
     pub began: Vec<CallId>,
     pub answers: Vec<(CallId, Arc<Answer>)>,
     /// What the recorder would be given.
     pub run: Option<Arc<RunContext>>,
-    pub entries: Vec<(Time, Entry)>,
-    pub keeps_entries: bool,
+    pub recorder_events: Vec<(Time, RecorderEvent)>,
+    pub keeps_recorder_events: bool,
     pub is_recording: bool,
     pub is_gone: bool,
 }
@@ -67,10 +67,10 @@ pub fn done(id: u32) -> Value {
 
 impl Pod {
     pub fn new(faults: Value) -> Pod {
-        Pod::with_limits(Limits::USUAL, faults, 1)
+        Pod::with_limits(ProxyLimits::USUAL, faults, 1)
     }
 
-    pub fn with_limits(limits: Limits, faults: Value, seed: u64) -> Pod {
+    pub fn with_limits(limits: ProxyLimits, faults: Value, seed: u64) -> Pod {
         let budget = Budget::new(limits.buffer_bytes, limits.message_bytes).for_replies();
         let mut pod = Pod {
             engine: Engine::new(limits, budget.clone(), seed),
@@ -83,8 +83,8 @@ impl Pod {
             began: Vec::new(),
             answers: Vec::new(),
             run: None,
-            entries: Vec::new(),
-            keeps_entries: false,
+            recorder_events: Vec::new(),
+            keeps_recorder_events: false,
             is_recording: false,
             is_gone: false,
         };
@@ -93,32 +93,32 @@ impl Pod {
         pod
     }
 
-    pub fn drive<T>(&mut self, event: impl FnOnce(&mut Engine) -> T) -> T {
+    pub fn drive<T>(&mut self, act: impl FnOnce(&mut Engine) -> T) -> T {
         self.engine.advance(self.now);
-        let outcome = event(&mut self.engine);
+        let outcome = act(&mut self.engine);
         while let Some(action) = self.engine.next_action() {
             match action {
-                Action::Step(channel, step) => self.steps.entry(channel).or_default().push(step),
-                Action::Send(request) => self.sent.push(request),
-                Action::Notify(notice) => self.notices.push(notice),
-                Action::RunStarted(_, run) => {
+                EngineAction::Step(channel, step) => self.steps.entry(channel).or_default().push(step),
+                EngineAction::Send(request) => self.sent.push(request),
+                EngineAction::Notify(notice) => self.notices.push(notice),
+                EngineAction::RunStarted(_, run) => {
                     self.run = Some(run);
                     self.is_recording = true;
                     self.is_gone = false;
                 }
-                Action::Record(_, at, entry) => {
-                    match &entry {
-                        Entry::Began { id, .. } => self.began.push(*id),
-                        Entry::Answered { id, answer, .. } => self.answers.push((*id, answer.clone())),
-                        Entry::Amended { .. } => {}
+                EngineAction::Record(_, at, event) => {
+                    match &event {
+                        RecorderEvent::Began { id, .. } => self.began.push(*id),
+                        RecorderEvent::Answered { id, answer, .. } => self.answers.push((*id, answer.clone())),
+                        RecorderEvent::Amended { .. } => {}
                     }
                     // They hold replies, whose memory some tests count.
-                    if self.keeps_entries {
-                        self.entries.push((at, entry));
+                    if self.keeps_recorder_events {
+                        self.recorder_events.push((at, event));
                     }
                 }
-                Action::RecordingDone(_) => self.is_recording = false,
-                Action::RunGone(_) => self.is_gone = true,
+                EngineAction::RecordingDone(_) => self.is_recording = false,
+                EngineAction::RunGone(_) => self.is_gone = true,
             }
         }
         outcome
@@ -167,10 +167,10 @@ impl Pod {
         self.drive(|engine| engine.open_stream(client, is_resumed))
     }
 
-    pub fn reply(&mut self, channel: ChannelId, message: Value) -> Fate {
+    pub fn reply(&mut self, channel: ChannelId, message: Value) -> MessageDisposition {
         let body = Text::of(self.budget.copy(message.to_string().as_bytes()).unwrap()).unwrap();
         let (messages, _) = envelope::messages(&body).unwrap();
-        self.drive(|engine| engine.server_sent(channel, &body, &messages[0], Leeway::Status))
+        self.drive(|engine| engine.server_sent(channel, &body, &messages[0], EditScope::Status))
     }
 
     pub fn leave(&mut self, channel: ChannelId) {
@@ -215,14 +215,16 @@ impl Pod {
     pub fn routing(&self, channel: ChannelId) -> Routing {
         match self.steps.get(&channel).and_then(|steps| steps.first()) {
             None => Routing::Undecided,
-            Some(Step::Forward(Forwarded::AsItCame | Forwarded::Instead(_), _)) => Routing::Forwarded,
+            Some(ChannelStep::Forward(ForwardedBody::AsItCame | ForwardedBody::Instead(_), _)) => Routing::Forwarded,
             Some(_) => Routing::Stopped,
         }
     }
 
     pub fn deliveries(&self, channel: ChannelId) -> Vec<&Delivery> {
         let steps = self.steps.get(&channel).into_iter().flatten();
-        steps.filter_map(|step| if let Step::Deliver(_, delivery) = step { Some(delivery) } else { None }).collect()
+        steps
+            .filter_map(|step| if let ChannelStep::Deliver(_, delivery) = step { Some(delivery) } else { None })
+            .collect()
     }
 
     /// The message that the client has been given.
@@ -236,7 +238,7 @@ impl Pod {
     /// What the engine answers to a call that the server does not get.
     pub fn own_reply(&mut self, channel: ChannelId) -> Option<Value> {
         assert_eq!(self.routing(channel), Routing::Stopped);
-        self.drive(|engine| engine.answer_own(channel, Leeway::Status));
+        self.drive(|engine| engine.answer_stopped_calls(channel, EditScope::Status));
         self.shown(channel)
     }
 

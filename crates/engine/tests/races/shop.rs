@@ -31,8 +31,10 @@ impl Shop {
     pub fn new(mut fault: Value, seed: u64) -> Shop {
         fault["match"] = json!({"tools": ["pay"]});
         fault["when"] = json!({"times": 1});
-        let pods = [0, 1]
-            .map(|pod| Pod { keeps_entries: true, ..Pod::with_limits(Limits::USUAL, json!([fault]), 2 * seed + pod) });
+        let pods = [0, 1].map(|pod| Pod {
+            keeps_recorder_events: true,
+            ..Pod::with_limits(ProxyLimits::USUAL, json!([fault]), 2 * seed + pod)
+        });
         Shop { pods, ledger: Vec::new(), has_faulted: false, last_id: 0 }
     }
 
@@ -49,7 +51,7 @@ impl Shop {
         let mut shown = None;
         if self.pods[pod].routing(channel) == Routing::Forwarded {
             let reply = self.serve(&request);
-            if self.pods[pod].reply(channel, reply.clone()) == Fate::Passes {
+            if self.pods[pod].reply(channel, reply.clone()) == MessageDisposition::Passes {
                 shown = Some(reply);
             }
         } else {
@@ -86,7 +88,7 @@ impl Shop {
         for (number, pod) in self.pods.iter_mut().enumerate() {
             let origin = Arc::new(Origin { server: "s".into(), pod: number.to_string() });
             let mut describer = Describer::new(pod.run.as_ref().unwrap(), false);
-            let described = pod.entries.drain(..).filter_map(|(at, entry)| describer.describe(at, entry));
+            let described = pod.recorder_events.drain(..).filter_map(|(at, event)| describer.describe(at, event));
             records.extend(described.map(|record| (origin.clone(), record)));
         }
         records.sort_by_key(|(_, record)| record.at);

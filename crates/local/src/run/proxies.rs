@@ -13,7 +13,7 @@ use mcpfault_protocol::{
     time::Time,
 };
 use mcpfault_proxy::{
-    Limits, Proxy, scrapes,
+    Proxy, ProxyLimits, scrapes,
     stdio::{self, Ender, Pipes},
 };
 use tokio::{
@@ -39,7 +39,7 @@ impl Proxies {
         mcpfault_proxy::raise_file_limit();
         let mut proxies = Proxies { all: Vec::new(), notices: SelectAll::new(), listening: JoinSet::new() };
         for id in (0..count as u64).map(SidecarId) {
-            let proxy = Proxy::new(Limits::USUAL);
+            let proxy = Proxy::new(ProxyLimits::USUAL);
             let mut receiver = proxy.connect();
             let notices = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
             proxies.notices.push(notices.map(move |notice| (id, notice)).boxed());

@@ -1,7 +1,7 @@
 //! Sends a response that is one JSON body, when a fault or the guard has a part in it.
 
 use bytes::Bytes;
-use mcpfault_engine::{CallId, Delivery, Fate, Leeway, NoReply, Rejection, Step};
+use mcpfault_engine::{CallId, ChannelStep, Delivery, EditScope, MessageDisposition, NoReply, Rejection};
 use mcpfault_protocol::link::Unread;
 use mcpfault_wire::{
     encoding::Encoding,
@@ -129,9 +129,9 @@ fn take_replies(
     let (messages, _) = envelope::messages(&body)?;
     let mut slots = Vec::new();
     for message in &messages {
-        slots.push(match channel.tell(|engine, id| engine.server_sent(id, &body, message, Leeway::Status)) {
-            Fate::Taken { id, .. } => MessageSlot::Awaited(id),
-            Fate::Passes | Fate::Dropped => {
+        slots.push(match channel.tell(|engine, id| engine.server_sent(id, &body, message, EditScope::Status)) {
+            MessageDisposition::Taken { id, .. } => MessageSlot::Awaited(id),
+            MessageDisposition::Passes | MessageDisposition::Dropped => {
                 MessageSlot::Filled(Delivery::Message { text: body.part(message.text), changed: false })
             }
         });
@@ -141,7 +141,11 @@ fn take_replies(
 }
 
 fn own_slots(channel: &ChannelHandle) -> Vec<MessageSlot> {
-    channel.tell(|engine, id| engine.answer_own(id, Leeway::Status)).into_iter().map(MessageSlot::Awaited).collect()
+    channel
+        .tell(|engine, id| engine.answer_stopped_calls(id, EditScope::Status))
+        .into_iter()
+        .map(MessageSlot::Awaited)
+        .collect()
 }
 
 async fn respond(
@@ -175,7 +179,7 @@ async fn fill_slots(
 ) -> bool {
     while slots.iter().any(|slot| matches!(slot, MessageSlot::Awaited(_))) {
         let Some(step) = unless_client_leaves(transport, |_, cx| channel.poll_step(cx)).await else { return false };
-        if let Step::Deliver(id, delivery) = step
+        if let ChannelStep::Deliver(id, delivery) = step
             && let Some(slot) = slots.iter_mut().find(|slot| matches!(slot, MessageSlot::Awaited(own) if *own == id))
         {
             *slot = MessageSlot::Filled(delivery);

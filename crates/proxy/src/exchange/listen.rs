@@ -1,7 +1,7 @@
 //! A GET, which may open a stream that the client listens on. Such a stream outlasts runs, so it is followed even when
 //! there is none.
 
-use mcpfault_engine::Leeway;
+use mcpfault_engine::EditScope;
 use mcpfault_wire::{
     client::Client,
     encoding::{BodyFormat, Encoding},
@@ -23,11 +23,11 @@ pub async fn serve(caller: &Caller, transport: &mut impl HttpTransport) {
     };
     match head_for_rewriting(caller, &client, response.length, encoding) {
         Some(head) => {
-            let events = EventStream::of_get(caller, client, encoding, Leeway::Message);
+            let events = EventStream::of_get(caller, client, encoding, EditScope::Message);
             StreamRewriter::of_server(events, head).run(transport).await;
         }
         None => {
-            let mut events = EventStream::of_get(caller, client, encoding, Leeway::None);
+            let mut events = EventStream::of_get(caller, client, encoding, EditScope::None);
             caller.proxy.draining.run_until_cancelled(transport.relay(&mut events)).await;
         }
     }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use mcpfault_engine::{CLAIM_TIMEOUT, Forwarded, Handling, Leeway, NoReply, Step, Submission};
+use mcpfault_engine::{CLAIM_TIMEOUT, ChannelStep, EditScope, ForwardedBody, NoReply, ResponseHandling, Submission};
 use mcpfault_protocol::link::Unread;
 use mcpfault_wire::{
     client::{Client, SESSION_HEADER},
@@ -46,17 +46,17 @@ pub async fn serve(caller: &Caller, transport: &mut impl HttpTransport, client: 
         None => Box::pin(await_decision(transport, channel)).await,
     };
     let (forwarded, handling) = match step {
-        Some(Step::Forward(forwarded, handling)) => (forwarded, handling),
-        Some(Step::Reject(rejection)) => return Box::pin(own_response::status(transport, rejection)).await,
+        Some(ChannelStep::Forward(forwarded, handling)) => (forwarded, handling),
+        Some(ChannelStep::Reject(rejection)) => return Box::pin(own_response::status(transport, rejection)).await,
         _ => return,
     };
     if handling.may_change {
         transport.diverge();
     }
     let instead = match forwarded {
-        Forwarded::AsItCame => None,
-        Forwarded::Instead(body) => Some(Bytes::from(body)),
-        Forwarded::Nothing => {
+        ForwardedBody::AsItCame => None,
+        ForwardedBody::Instead(body) => Some(Bytes::from(body)),
+        ForwardedBody::Nothing => {
             return Box::pin(json_response::from_proxy(caller, transport, channel, admitted.shape(handling))).await;
         }
     };
@@ -116,13 +116,13 @@ async fn relay_unread(caller: &Caller, transport: &mut impl HttpTransport, clien
 }
 
 impl AdmittedRequest<'_> {
-    fn shape(&self, handling: Handling) -> json_response::ResponseShape {
+    fn shape(&self, handling: ResponseHandling) -> json_response::ResponseShape {
         json_response::ResponseShape { is_batch: self.is_batch, needs_stream: handling.needs_stream }
     }
 }
 
 /// Waits for the conductor or the guard. None if the client leaves first.
-async fn await_decision(transport: &mut impl HttpTransport, channel: &ChannelHandle<'_>) -> Option<Step> {
+async fn await_decision(transport: &mut impl HttpTransport, channel: &ChannelHandle<'_>) -> Option<ChannelStep> {
     // A client that has only closed its sending side looks like one that has left. Without us the server would have its
     // request by now either way, so a short wait does not take that from it.
     match timeout(CLAIM_TIMEOUT * 2, channel.next_step()).await {
@@ -136,7 +136,7 @@ async fn respond(
     caller: &Caller,
     transport: &mut impl HttpTransport,
     admitted: &AdmittedRequest<'_>,
-    handling: Handling,
+    handling: ResponseHandling,
     response: ResponseSummary,
 ) {
     let channel = &admitted.channel;
@@ -149,9 +149,9 @@ async fn respond(
     }
     match (response.format, response.encoding) {
         (BodyFormat::Events, Ok(encoding)) if handling.may_change || encoding == Encoding::Identity => {
-            let leeway = if handling.keeps_head_back { Leeway::Status } else { Leeway::Message };
+            let leeway = if handling.keeps_head_back { EditScope::Status } else { EditScope::Message };
             let mut events = EventStream::of_response(caller, channel, handling, encoding, leeway);
-            events.await_deliveries(channel.tell(|engine, id| engine.answer_own(id, Leeway::Message)));
+            events.await_deliveries(channel.tell(|engine, id| engine.answer_stopped_calls(id, EditScope::Message)));
             StreamRewriter::of_server(events, OutgoingHead::Changed { content_type: None, length: None })
                 .run(transport)
                 .await;
@@ -165,10 +165,14 @@ async fn respond(
 }
 
 /// With HTTP+SSE the POST gets 202 and every reply goes down the session's stream, unless a fault gives it a status.
-async fn respond_to_legacy(transport: &mut impl HttpTransport, channel: &ChannelHandle<'_>, handling: Handling) {
+async fn respond_to_legacy(
+    transport: &mut impl HttpTransport,
+    channel: &ChannelHandle<'_>,
+    handling: ResponseHandling,
+) {
     if handling.awaits_status {
         match unless_client_leaves(transport, |_, cx| channel.poll_step(cx)).await {
-            Some(Step::Reject(rejection)) => return own_response::status(transport, rejection).await,
+            Some(ChannelStep::Reject(rejection)) => return own_response::status(transport, rejection).await,
             Some(_) => {}
             None => return,
         }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use mcpfault_engine::{Leeway, Step};
+use mcpfault_engine::{ChannelStep, EditScope};
 use tokio::time::{Sleep, sleep};
 
 use super::{
@@ -42,7 +42,7 @@ struct ServerEnding {
 
 /// What the rewriter has been waiting for.
 enum Wakeup {
-    Step(Step),
+    ChannelStep(ChannelStep),
     Part(BodyPart),
     FirstEventIsLate,
     Draining,
@@ -83,7 +83,7 @@ impl<'a> StreamRewriter<'a> {
     /// has to get something sooner.
     fn keeps_head_back(&self) -> bool {
         let events = &self.events;
-        if events.leeway != Leeway::Status {
+        if events.leeway != EditScope::Status {
             return false;
         }
         let may_wait = events.output.len() < MAX_KEPT_BACK && !events.output.has_question();
@@ -93,7 +93,7 @@ impl<'a> StreamRewriter<'a> {
     /// Returns how the stream ends, if it does now.
     fn send_what_is_ready(&mut self, transport: &mut impl HttpTransport) -> Option<BodyEnd> {
         if let Some(head) = self.head.take() {
-            self.events.leeway = Leeway::Message;
+            self.events.leeway = EditScope::Message;
             transport.begin(head);
         }
         while let Some(out) = self.events.output.pop() {
@@ -128,7 +128,7 @@ impl<'a> StreamRewriter<'a> {
         draining: Pin<&mut impl Future>,
     ) -> Poll<Wakeup> {
         if let Some(Poll::Ready(step)) = self.events.channel().map(|channel| channel.poll_step(cx)) {
-            return Poll::Ready(Wakeup::Step(step));
+            return Poll::Ready(Wakeup::ChannelStep(step));
         }
         let waits_for_placeholder = self.head.is_none() && self.events.output.len() > 0;
         if self.ending.is_some() || waits_for_placeholder {
@@ -166,7 +166,7 @@ impl<'a> StreamRewriter<'a> {
 
     fn handle(&mut self, wakeup: Wakeup) {
         let end = match wakeup {
-            Wakeup::Step(step) => return self.events.apply_step(step),
+            Wakeup::ChannelStep(step) => return self.events.apply_step(step),
             Wakeup::Part(BodyPart::Data(data)) => {
                 let is_decoded = self.events.read(&data);
                 if is_decoded { None } else { Some(BodyEnd::Cut) }

@@ -1,6 +1,6 @@
 //! Reads a response in passing, to tell the engine of the replies in it. It changes nothing and holds nothing back.
 
-use mcpfault_engine::{Handling, Leeway, NoReply};
+use mcpfault_engine::{EditScope, NoReply, ResponseHandling};
 use mcpfault_protocol::link::Unread;
 use mcpfault_wire::{
     buffer::Buffer,
@@ -47,7 +47,7 @@ impl<'a> ReplyWatcher<'a> {
     pub fn new(
         caller: &'a Caller,
         channel: &'a ChannelHandle<'a>,
-        handling: Handling,
+        handling: ResponseHandling,
         response: ResponseSummary,
     ) -> ReplyWatcher<'a> {
         if !handling.expects_replies {
@@ -55,7 +55,7 @@ impl<'a> ReplyWatcher<'a> {
         }
         let why = match (response.format, response.encoding) {
             (BodyFormat::Events, Ok(encoding)) => {
-                let events = EventStream::of_response(caller, channel, handling, encoding, Leeway::None);
+                let events = EventStream::of_response(caller, channel, handling, encoding, EditScope::None);
                 return ReplyWatcher::Events(Box::new(events));
             }
             (BodyFormat::Json, Ok(encoding)) => {
@@ -106,7 +106,7 @@ impl JsonCopy<'_> {
         let (messages, _) = envelope::messages(&body)?;
         self.channel.tell(|engine, id| {
             for message in &messages {
-                engine.server_sent(id, &body, message, Leeway::None);
+                engine.server_sent(id, &body, message, EditScope::None);
             }
             engine.no_more_replies(id, NoReply::BrokenOff);
         });

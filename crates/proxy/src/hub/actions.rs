@@ -6,7 +6,7 @@ use std::{
     task::Waker,
 };
 
-use mcpfault_engine::{Action, ChannelId, Engine, OwnOutcome, OwnRequest, RunContext, RunId, Step};
+use mcpfault_engine::{ChannelId, ChannelStep, Engine, EngineAction, OwnOutcome, OwnRequest, RunContext, RunId};
 use mcpfault_protocol::{link::Order, time::Time};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -34,7 +34,7 @@ pub struct HubState {
 /// The steps that a channel's transport has yet to take.
 #[derive(Default)]
 pub struct Mailbox {
-    pub steps: VecDeque<Step>,
+    pub steps: VecDeque<ChannelStep>,
     pub waker: Option<Waker>,
 }
 
@@ -53,9 +53,9 @@ impl HubState {
         self.runs.last().map(|tracked| &tracked.run)
     }
 
-    fn post(&mut self, channel: ChannelId, step: Step) {
+    fn post(&mut self, channel: ChannelId, step: ChannelStep) {
         let mailbox = self.mailboxes.entry(channel).or_default();
-        if matches!(step, Step::Notify(_)) && mailbox.steps.len() >= MAX_NOTIFICATIONS {
+        if matches!(step, ChannelStep::Notify(_)) && mailbox.steps.len() >= MAX_NOTIFICATIONS {
             return;
         }
         mailbox.steps.push_back(step);
@@ -109,27 +109,27 @@ impl Proxy {
         }
     }
 
-    fn carry_out(self: &Arc<Self>, state: &mut HubState, action: Action) {
+    fn carry_out(self: &Arc<Self>, state: &mut HubState, action: EngineAction) {
         match action {
-            Action::Step(channel, step) => state.post(channel, step),
-            Action::Send(request) => self.send_own(request),
-            Action::Notify(notice) => {
+            EngineAction::Step(channel, step) => state.post(channel, step),
+            EngineAction::Send(request) => self.send_own(request),
+            EngineAction::Notify(notice) => {
                 if let Some(unsent) = self.uplink.send(notice) {
                     state.engine.notice_lost(&unsent);
                 }
             }
-            Action::RunStarted(id, context) => self.start_recording(state, id, context),
-            Action::Record(id, at, entry) => {
+            EngineAction::RunStarted(id, context) => self.start_recording(state, id, context),
+            EngineAction::Record(id, at, entry) => {
                 if let Some(tracked) = state.runs.iter().find(|tracked| tracked.id == id) {
                     tracked.run.queue.push(at, entry);
                 }
             }
-            Action::RecordingDone(id) => state.change_run(id, |tracked| {
+            EngineAction::RecordingDone(id) => state.change_run(id, |tracked| {
                 tracing::info!(experiment = tracked.run.plan().experiment.name, "let go");
                 tracked.run.queue.close();
                 tracked.is_recorded = false;
             }),
-            Action::RunGone(id) => state.change_run(id, |tracked| tracked.run.gone.cancel()),
+            EngineAction::RunGone(id) => state.change_run(id, |tracked| tracked.run.gone.cancel()),
         }
     }
 

@@ -5,7 +5,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use mcpfault_engine::{ChannelId, Engine, NoReply, Step, Submission};
+use mcpfault_engine::{ChannelId, ChannelStep, Engine, NoReply, Submission};
 use mcpfault_wire::client::Client;
 
 use super::Proxy;
@@ -50,15 +50,15 @@ impl<'a> ChannelHandle<'a> {
         self.proxy.ask(|engine| engine.is_settled(self.id))
     }
 
-    pub fn take_step(&self) -> Option<Step> {
+    pub fn take_step(&self) -> Option<ChannelStep> {
         self.proxy.state.lock().mailboxes.get_mut(&self.id)?.steps.pop_front()
     }
 
-    pub async fn next_step(&self) -> Step {
+    pub async fn next_step(&self) -> ChannelStep {
         std::future::poll_fn(|cx| self.poll_step(cx)).await
     }
 
-    pub fn poll_step(&self, cx: &mut Context) -> Poll<Step> {
+    pub fn poll_step(&self, cx: &mut Context) -> Poll<ChannelStep> {
         let mut state = self.proxy.state.lock();
         let mailbox = state.mailboxes.entry(self.id).or_default();
         match mailbox.steps.pop_front() {

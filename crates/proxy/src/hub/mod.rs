@@ -15,7 +15,7 @@ use std::{
     },
 };
 
-use mcpfault_engine::{Engine, Limits, Sources};
+use mcpfault_engine::{Engine, ProxyLimits, Sources};
 use mcpfault_protocol::{
     link::{Notice, Order, TurnedAway, Unread},
     time::Time,
@@ -51,7 +51,7 @@ pub struct Proxy {
     deadline_moved: Arc<Notify>,
     runtime: Handle,
     on_run: OnRun,
-    limits: Limits,
+    limits: ProxyLimits,
     uplink: Arc<Uplink>,
     /// The outbox of the latest run.
     outbox: Mutex<Arc<Mutex<Outbox>>>,
@@ -76,11 +76,11 @@ pub struct Proxy {
 
 impl Proxy {
     /// Its timers run on the Tokio runtime that this is called in, so that they live and die with the data path.
-    pub fn new(limits: Limits) -> Arc<Proxy> {
+    pub fn new(limits: ProxyLimits) -> Arc<Proxy> {
         Proxy::observed(limits, Box::new(|_| None))
     }
 
-    pub fn observed(limits: Limits, on_run: OnRun) -> Arc<Proxy> {
+    pub fn observed(limits: ProxyLimits, on_run: OnRun) -> Arc<Proxy> {
         let request_budget = Budget::new(limits.buffer_bytes, limits.message_bytes);
         let budget = request_budget.for_replies();
         let proxy = Arc::new(Proxy {

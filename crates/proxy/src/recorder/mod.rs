@@ -11,7 +11,7 @@ use std::{
 };
 
 use mcpfault_crds::experiment::Experiment;
-use mcpfault_engine::{Describer, Entry};
+use mcpfault_engine::{Describer, RecorderEvent};
 use mcpfault_protocol::{link::IDLE_BATCH_EVERY, record::Record, time::Time};
 use parking_lot::Mutex;
 
@@ -106,9 +106,9 @@ impl Recorder {
                 part_began = Instant::now();
             }
             if queue.is_behind() {
-                describer.tokens.hurry();
+                describer.tokens.give_up_budget();
             }
-            if let (Some(observer), Entry::Amended { experiment, stage }) = (&mut self.observer, &entry) {
+            if let (Some(observer), RecorderEvent::Amended { experiment, stage }) = (&mut self.observer, &entry) {
                 observer.amend(experiment, *stage, at);
             }
             let Some(record) = describer.describe(at, entry) else { continue };

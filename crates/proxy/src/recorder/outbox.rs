@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use mcpfault_engine::Limits;
+use mcpfault_engine::ProxyLimits;
 use mcpfault_protocol::{
     link::{Batch, Notice, Plan, RedirectStatus},
     record::{Half, Record},
@@ -57,7 +57,7 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(plan: &Plan, limits: &Limits) -> Outbox {
+    pub fn new(plan: &Plan, limits: &ProxyLimits) -> Outbox {
         let max_weight = if plan.experiment.record_payloads { limits.records / 4 } else { limits.records };
         // Only in a pod can another operator take over, and ask for records again.
         let keep_sent = if plan.pod.is_some() { max_weight / 5 } else { 0 };

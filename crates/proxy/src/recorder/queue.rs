@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use mcpfault_engine::{CallId, Entry};
+use mcpfault_engine::{CallId, RecorderEvent};
 use mcpfault_protocol::time::Time;
 use parking_lot::{Condvar, Mutex};
 use rustc_hash::FxHashSet;
@@ -39,7 +39,7 @@ struct QueueState {
 /// What the recorder takes from the queue at one time.
 #[derive(Default)]
 pub struct QueuedEntries {
-    pub entries: Vec<(Time, Entry)>,
+    pub entries: Vec<(Time, RecorderEvent)>,
     pub bytes: usize,
     pub lost: u64,
     /// No later entry is from before this time.
@@ -61,16 +61,16 @@ impl QueuedEntries {
 }
 
 impl RecorderQueue {
-    pub fn push(&self, at: Time, entry: Entry) {
+    pub fn push(&self, at: Time, entry: RecorderEvent) {
         let mut state = self.state.lock();
         // A call that was recorded always gets its answer.
         match &entry {
-            Entry::Began { id, .. } if state.next.entries.len() >= MAX_WAITING => {
+            RecorderEvent::Began { id, .. } if state.next.entries.len() >= MAX_WAITING => {
                 state.lost_calls.insert(*id);
                 state.next.lost += 1;
                 return;
             }
-            Entry::Answered { id, .. } if state.lost_calls.remove(id) => return,
+            RecorderEvent::Answered { id, .. } if state.lost_calls.remove(id) => return,
             _ => {}
         }
         // The engine read the clock a moment ago, and the queue may have been taken since.

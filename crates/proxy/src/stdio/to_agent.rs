@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use mcpfault_engine::{Delivery, Fate, Leeway, NoReply, Step};
+use mcpfault_engine::{ChannelStep, Delivery, EditScope, MessageDisposition, NoReply};
 use mcpfault_protocol::link::Unread;
 use mcpfault_wire::envelope::{self, Message, Text};
 use tokio::sync::mpsc;
@@ -104,7 +104,7 @@ impl<'a, 's> ToAgent<'a, 's> {
         }
     }
 
-    fn poll_step(&mut self, cx: &mut Context) -> Poll<Step> {
+    fn poll_step(&mut self, cx: &mut Context) -> Poll<ChannelStep> {
         for (index, side) in self.side_channels.iter().enumerate() {
             if let Poll::Ready(step) = side.channel.poll_step(cx) {
                 if !side.is_subscription && side.channel.is_settled() {
@@ -115,7 +115,7 @@ impl<'a, 's> ToAgent<'a, 's> {
         }
         loop {
             match self.session.stream.poll_step(cx) {
-                Poll::Ready(Step::Notify(notice)) if !self.may_notify(&notice) => {}
+                Poll::Ready(ChannelStep::Notify(notice)) if !self.may_notify(&notice) => {}
                 polled => return polled,
             }
         }
@@ -127,17 +127,19 @@ impl<'a, 's> ToAgent<'a, 's> {
         !is_about_a_list || self.session.is_initialized.load(Relaxed)
     }
 
-    async fn apply_step(&mut self, step: Step) -> io::Result<()> {
+    async fn apply_step(&mut self, step: ChannelStep) -> io::Result<()> {
         match step {
-            Step::Deliver(_, Delivery::Message { text, .. }) | Step::Notify(text) => {
+            ChannelStep::Deliver(_, Delivery::Message { text, .. }) | ChannelStep::Notify(text) => {
                 self.agent.write_line(text.as_str()).await
             }
-            Step::Deliver(_, Delivery::Cut(text)) => {
+            ChannelStep::Deliver(_, Delivery::Cut(text)) => {
                 let bytes = text.map(|text| text.bytes().clone()).unwrap_or_default();
                 self.agent.write(&bytes[..bytes.len() / 2]).await?;
                 Err(io::ErrorKind::ConnectionAborted.into())
             }
-            Step::Deliver(..) | Step::Forward(..) | Step::Reject(_) | Step::Release => Ok(()),
+            ChannelStep::Deliver(..) | ChannelStep::Forward(..) | ChannelStep::Reject(_) | ChannelStep::Release => {
+                Ok(())
+            }
         }
     }
 
@@ -191,14 +193,15 @@ impl<'a, 's> ToAgent<'a, 's> {
         {
             return false;
         }
-        let tell =
-            |channel: &ChannelHandle| channel.tell(|engine, id| engine.server_sent(id, body, message, Leeway::Message));
+        let tell = |channel: &ChannelHandle| {
+            channel.tell(|engine, id| engine.server_sent(id, body, message, EditScope::Message))
+        };
         if message.method().is_some_and(|name| name == "notifications/subscriptions/acknowledged") {
             for side in self.side_channels.iter().filter(|side| side.is_subscription) {
                 tell(&side.channel);
             }
         }
-        tell(stream) == Fate::Passes
+        tell(stream) == MessageDisposition::Passes
     }
 
     /// Counts a line that cannot be read. If just one call waits, a long one is taken to be its reply.

@@ -4,7 +4,7 @@ use std::{io, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use mcpfault_engine::{Forwarded, Leeway, OwnMessage, Step, Submission};
+use mcpfault_engine::{ChannelStep, EditScope, ForwardedBody, OwnMessage, Submission};
 use mcpfault_protocol::link::Unread;
 use mcpfault_wire::envelope::{self, Text};
 use tokio::{
@@ -33,7 +33,7 @@ pub struct ToServer<'a, 's> {
     session: &'s StdioSession<'a>,
     server: LineWriter,
     side_channels: mpsc::UnboundedSender<SideChannel<'a>>,
-    undecided: FuturesUnordered<BoxFuture<'a, (AdmittedLine<'a>, Step)>>,
+    undecided: FuturesUnordered<BoxFuture<'a, (AdmittedLine<'a>, ChannelStep)>>,
     keep_order_until: Instant,
 }
 
@@ -140,18 +140,22 @@ impl<'a, 's> ToServer<'a, 's> {
         Ok(ChannelHandle::for_request(proxy, &submission))
     }
 
-    async fn apply_step(&mut self, AdmittedLine { channel, line }: AdmittedLine<'a>, step: Step) -> io::Result<()> {
+    async fn apply_step(
+        &mut self,
+        AdmittedLine { channel, line }: AdmittedLine<'a>,
+        step: ChannelStep,
+    ) -> io::Result<()> {
         // No fault gives a status on stdio.
-        let Step::Forward(forwarded, handling) = step else { return self.server.write(&line).await };
-        let is_answered_here = forwarded == Forwarded::Nothing
-            && !channel.tell(|engine, id| engine.answer_own(id, Leeway::Message)).is_empty();
+        let ChannelStep::Forward(forwarded, handling) = step else { return self.server.write(&line).await };
+        let is_answered_here = forwarded == ForwardedBody::Nothing
+            && !channel.tell(|engine, id| engine.answer_stopped_calls(id, EditScope::Message)).is_empty();
         if is_answered_here || handling.subscribes {
             _ = self.side_channels.send(SideChannel { channel, is_subscription: handling.subscribes });
         }
         match forwarded {
-            Forwarded::AsItCame => self.server.write(&line).await,
-            Forwarded::Instead(message) => self.server.write_line(&message).await,
-            Forwarded::Nothing => Ok(()),
+            ForwardedBody::AsItCame => self.server.write(&line).await,
+            ForwardedBody::Instead(message) => self.server.write_line(&message).await,
+            ForwardedBody::Nothing => Ok(()),
         }
     }
 

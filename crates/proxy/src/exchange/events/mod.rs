@@ -9,7 +9,7 @@ mod purpose;
 use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
-use mcpfault_engine::{CallId, Delivery, Fate, Handling, Leeway, NoReply, Step};
+use mcpfault_engine::{CallId, ChannelStep, Delivery, EditScope, MessageDisposition, NoReply, ResponseHandling};
 use mcpfault_protocol::link::Unread;
 use mcpfault_wire::{
     buffer::Budget,
@@ -27,7 +27,7 @@ use crate::hub::ChannelHandle;
 pub struct EventStream<'a> {
     caller: &'a Caller,
     purpose: StreamPurpose<'a>,
-    pub leeway: Leeway,
+    pub leeway: EditScope,
     /// None for a stream that is not compressed.
     decoder: Option<Decoder>,
     /// None once there is nothing more to find in the stream.
@@ -43,9 +43,9 @@ impl<'a> EventStream<'a> {
     pub fn of_response(
         caller: &'a Caller,
         channel: &'a ChannelHandle<'a>,
-        handling: Handling,
+        handling: ResponseHandling,
         encoding: Encoding,
-        leeway: Leeway,
+        leeway: EditScope,
     ) -> EventStream<'a> {
         let purpose = if handling.subscribes {
             StreamPurpose::Subscription(channel)
@@ -61,19 +61,19 @@ impl<'a> EventStream<'a> {
             caller,
             StreamPurpose::Replies { channel, is_answered: true },
             Encoding::Identity,
-            Leeway::Message,
+            EditScope::Message,
         )
     }
 
-    pub fn of_get(caller: &'a Caller, client: Arc<Client>, encoding: Encoding, leeway: Leeway) -> EventStream<'a> {
+    pub fn of_get(caller: &'a Caller, client: Arc<Client>, encoding: Encoding, leeway: EditScope) -> EventStream<'a> {
         EventStream::new(caller, StreamPurpose::of_get(caller, client), encoding, leeway)
     }
 
-    fn new(caller: &'a Caller, purpose: StreamPurpose<'a>, encoding: Encoding, leeway: Leeway) -> EventStream<'a> {
+    fn new(caller: &'a Caller, purpose: StreamPurpose<'a>, encoding: Encoding, leeway: EditScope) -> EventStream<'a> {
         let budget = &caller.proxy.budget;
         let decoder = if encoding == Encoding::Identity {
             None
-        } else if leeway == Leeway::None {
+        } else if leeway == EditScope::None {
             Some(encoding.decoder(budget))
         } else {
             // A stream that goes out decoded cannot fall back to its raw bytes, so it gets a budget of its own.
@@ -140,11 +140,11 @@ impl<'a> EventStream<'a> {
         self.output.admit_extras();
     }
 
-    pub fn apply_step(&mut self, step: Step) {
+    pub fn apply_step(&mut self, step: ChannelStep) {
         match step {
-            Step::Deliver(id, delivery) => self.output.deliver(id, delivery),
-            Step::Notify(text) => self.output.notify(text),
-            Step::Forward(..) | Step::Reject(_) | Step::Release => {}
+            ChannelStep::Deliver(id, delivery) => self.output.deliver(id, delivery),
+            ChannelStep::Notify(text) => self.output.notify(text),
+            ChannelStep::Forward(..) | ChannelStep::Reject(_) | ChannelStep::Release => {}
         }
         if self.is_between_events() {
             self.output.admit_extras();
@@ -156,7 +156,7 @@ impl<'a> EventStream<'a> {
         let decoded = match self.decompress(chunk) {
             Ok(decoded) => decoded,
             Err(why) => {
-                if self.leeway == Leeway::None {
+                if self.leeway == EditScope::None {
                     self.note_unreadable_stream(why);
                 }
                 return false;
@@ -209,7 +209,7 @@ impl<'a> EventStream<'a> {
 
     /// Queues something for the client, unless the stream is only being read in passing.
     fn pass(&mut self, out: StreamOutput) {
-        if self.leeway != Leeway::None {
+        if self.leeway != EditScope::None {
             self.output.push(out);
         }
     }
@@ -221,7 +221,7 @@ impl<'a> EventStream<'a> {
             StreamPiece::LineFeed if follows_removed_event => {}
             StreamPiece::LineFeed => self.pass(StreamOutput::Bytes(Bytes::from_static(b"\n"))),
             // Keep-alive comments are worth nothing late.
-            StreamPiece::Between(_) if self.leeway == Leeway::Status => self.removed_last_event = true,
+            StreamPiece::Between(_) if self.leeway == EditScope::Status => self.removed_last_event = true,
             StreamPiece::Between(bytes) => self.pass(StreamOutput::Bytes(bytes)),
             StreamPiece::Unread { bytes, first } => {
                 if first {
@@ -235,7 +235,7 @@ impl<'a> EventStream<'a> {
     fn handle_event(&mut self, event: SseEvent) {
         let fields = event.fields();
         if fields.name == b"endpoint" && self.purpose.is_of_get() {
-            let can_change = self.leeway != Leeway::None;
+            let can_change = self.leeway != EditScope::None;
             let replacement = self.purpose.open_legacy(self.caller, &event, can_change);
             self.removed_last_event = replacement.is_some();
             return self.pass(StreamOutput::Bytes(replacement.unwrap_or(event.0)));
@@ -261,10 +261,10 @@ impl<'a> EventStream<'a> {
     fn handle_messages(&mut self, event: &SseEvent, data: &Text) -> Result<(), Unread> {
         let (messages, _) = envelope::messages(data)?;
         let fates = self.purpose.tell(data, &messages, self.leeway);
-        if self.leeway == Leeway::None {
+        if self.leeway == EditScope::None {
             return Ok(());
         }
-        if fates.iter().all(|fate| *fate == Fate::Passes) {
+        if fates.iter().all(|fate| *fate == MessageDisposition::Passes) {
             let asks = messages.iter().any(is_question);
             self.output.push(if asks {
                 StreamOutput::Question(event.0.clone())
@@ -279,10 +279,10 @@ impl<'a> EventStream<'a> {
             let own =
                 if messages.len() == 1 { event.whole() } else { event.with_data(data.part(message.text).bytes()) };
             match fate {
-                Fate::Passes if is_question(message) => self.output.push(StreamOutput::Question(own)),
-                Fate::Passes => self.output.push(StreamOutput::Bytes(own)),
-                Fate::Dropped => {}
-                Fate::Taken { id, keeps_place } => {
+                MessageDisposition::Passes if is_question(message) => self.output.push(StreamOutput::Question(own)),
+                MessageDisposition::Passes => self.output.push(StreamOutput::Bytes(own)),
+                MessageDisposition::Dropped => {}
+                MessageDisposition::Taken { id, keeps_place } => {
                     self.output.await_delivery(id, Some(SseEvent(own)));
                     if keeps_place {
                         self.output.push(StreamOutput::Placeholder(id));

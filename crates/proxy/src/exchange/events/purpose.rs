@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use mcpfault_engine::{Fate, Leeway};
+use mcpfault_engine::{EditScope, MessageDisposition};
 use mcpfault_wire::{
     client::{Client, SESSION_HEADER},
     envelope::{Message, Text},
@@ -64,7 +64,7 @@ impl<'a> StreamPurpose<'a> {
     }
 
     /// Tells the engine of an event's messages, which lie within `data`.
-    pub fn tell(&mut self, data: &Text, messages: &[Message], leeway: Leeway) -> Vec<Fate> {
+    pub fn tell(&mut self, data: &Text, messages: &[Message], leeway: EditScope) -> Vec<MessageDisposition> {
         let Some(channel) = self.channel() else { return Vec::new() };
         let (fates, still_expected) = channel.tell(|engine, id| {
             let fates = messages.iter().map(|message| engine.server_sent(id, data, message, leeway)).collect();
