@@ -6,7 +6,7 @@ use bytes::Bytes;
 use mcpfault_crds::duration::GoDuration;
 use mcpfault_protocol::link::Unread;
 use mcpfault_wire::{
-    buffer::Budget,
+    buffer::MemoryBudget,
     envelope::{self, Text},
     http1::{BodyParser, Framing},
     json,
@@ -30,7 +30,7 @@ pub fn exercise(input: &[u8]) {
     let body = Text::from(text.to_string());
     for message in envelope::messages(&body).into_iter().flat_map(|(messages, _)| messages) {
         assert_eq!(message.params, json::get(message.text, "params"));
-        drop((message.method(), message.answers(), message.param("name"), message.kind()));
+        drop((message.method(), message.answered_id(), message.param("name"), message.kind()));
     }
     let chunk = input.first().map_or(1, |first| usize::from(first % 16) + 1);
     let whole = events(input, input.len().max(1));
@@ -68,7 +68,7 @@ fn json_agrees_with_serde(text: &str) {
 
 /// A stream's bytes put back together, and the name and data of each event in it.
 fn events(stream: &[u8], chunk: usize) -> (Vec<u8>, Vec<(String, Bytes)>) {
-    let (mut splitter, mut pieces) = (EventSplitter::new(&Budget::new(1 << 24, 1 << 20)), VecDeque::new());
+    let (mut splitter, mut pieces) = (EventSplitter::new(&MemoryBudget::new(1 << 24, 1 << 20)), VecDeque::new());
     for chunk in stream.chunks(chunk) {
         splitter.push(chunk, &mut pieces);
     }

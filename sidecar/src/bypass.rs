@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mcpfault_proxy::{Bypasses, Proxy};
+use mcpfault_proxy::{BypassReport, Proxy};
 
 use super::{
     drain::{Drain, Unseen},
@@ -89,9 +89,9 @@ impl BypassWatch {
         Ok(())
     }
 
-    pub fn take_report(&mut self) -> Bypasses {
+    pub fn take_report(&mut self) -> BypassReport {
         let callers = std::mem::take(&mut self.callers);
         let cut = self.drain.as_ref().map_or(0, |drain| drain.cut());
-        Bypasses { open: self.open.keys().map(SocketAddr::ip).collect(), callers, cut }
+        BypassReport { open: self.open.keys().map(SocketAddr::ip).collect(), callers, cut }
     }
 }

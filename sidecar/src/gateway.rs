@@ -4,7 +4,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use mcpfault_protocol::link::Redirect;
-use mcpfault_proxy::{BoxError, Bypasses, Proxy, Route, Run, Sources};
+use mcpfault_proxy::{BoxError, BypassReport, Proxy, ProxyRun, Route, Sources};
 use tokio::{
     net::{TcpListener, TcpStream},
     signal::unix::{SignalKind, signal},
@@ -52,13 +52,13 @@ async fn reach_for_each(mut runs: Runs, route: Arc<Route>) {
 }
 
 /// A gateway is not attached until it has reached its server.
-async fn until_reached(run: &Run, route: &Route) {
+async fn until_reached(run: &ProxyRun, route: &Route) {
     while let Err(error) = timeout(DIAL_TIMEOUT, route.probe()).await.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {
         run.report_redirect(
             Redirect::Failed(format!("the gateway cannot reach its upstream: {error}")),
-            &Bypasses::default(),
+            &BypassReport::default(),
         );
         sleep(DIAL_AGAIN_AFTER).await;
     }
-    run.report_redirect(Redirect::Active, &Bypasses::default());
+    run.report_redirect(Redirect::Active, &BypassReport::default());
 }

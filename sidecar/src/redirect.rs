@@ -5,7 +5,7 @@ use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use mcpfault_crds::spec::ExistingConnections;
 use mcpfault_protocol::link::{PodPlan, Redirect};
-use mcpfault_proxy::{Identity, Proxy, Run, Sources};
+use mcpfault_proxy::{Proxy, ProxyRun, Sources, TlsIdentity};
 use tokio::{sync::mpsc::UnboundedReceiver, task::spawn_blocking, time::sleep};
 
 use super::{
@@ -22,7 +22,7 @@ const RENEW_EVERY: Duration = Duration::from_millis(500);
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 
 /// Each run, as its plan comes.
-pub type Runs = UnboundedReceiver<Arc<Run>>;
+pub type Runs = UnboundedReceiver<Arc<ProxyRun>>;
 
 /// What a live sidecar has to bring connections to itself.
 pub struct Live {
@@ -64,7 +64,7 @@ pub async fn keep_for_each(proxy: Arc<Proxy>, mut runs: Runs, live: Option<Arc<L
 }
 
 /// Gives the sources that the run last took in.
-async fn keep(proxy: &Arc<Proxy>, run: &Run, mut lease: RedirectLease) -> Sources {
+async fn keep(proxy: &Arc<Proxy>, run: &ProxyRun, mut lease: RedirectLease) -> Sources {
     let mut sources = Sources::nobody();
     while !run.gone.is_cancelled() {
         sources = proxy.sources().unwrap_or(sources);
@@ -149,7 +149,7 @@ impl RedirectLease {
     }
 
     fn install(&mut self) -> io::Result<()> {
-        if let Some(Err(error)) = self.plan.tls.clone().map(|files| Identity(files).load()) {
+        if let Some(Err(error)) = self.plan.tls.clone().map(|files| TlsIdentity(files).load()) {
             return Err(io::Error::other(format!("cannot use the files that spec.targets[].tls names: {error}")));
         }
         if let Some(live) = &self.live {
@@ -164,9 +164,9 @@ impl RedirectLease {
 }
 
 /// The server's certificate and key, if the latest run names them.
-pub fn identity(proxy: &Proxy) -> Option<Arc<Identity>> {
+pub fn identity(proxy: &Proxy) -> Option<Arc<TlsIdentity>> {
     let files = proxy.latest_run()?.plan().pod.as_ref()?.tls.clone()?;
-    Some(Arc::new(Identity(files)))
+    Some(Arc::new(TlsIdentity(files)))
 }
 
 fn because(what: &'static str) -> impl Fn(io::Error) -> io::Error {

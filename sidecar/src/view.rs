@@ -8,7 +8,7 @@ use mcpfault_analysis::{
 };
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{link::Plan, record::Record, time::Time};
-use mcpfault_proxy::{Observer, Proxy, ProxyLimits};
+use mcpfault_proxy::{Proxy, ProxyLimits, RecordObserver};
 use parking_lot::Mutex;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ struct Feed {
 
 impl View {
     /// Turns to a new run.
-    pub fn follow(&self, plan: &Plan, limits: &ProxyLimits) -> Box<dyn Observer> {
+    pub fn follow(&self, plan: &Plan, limits: &ProxyLimits) -> Box<dyn RecordObserver> {
         // One pod gives no verdict.
         let unchecked = Experiment { checks: Vec::new(), ..plan.experiment.clone() };
         let analysis = Arc::new(Mutex::new(Analysis::new(Arc::new(unchecked)).following(limits.records / 4)));
@@ -44,7 +44,7 @@ impl View {
     }
 }
 
-impl Observer for Feed {
+impl RecordObserver for Feed {
     fn record(&mut self, record: &Record) {
         self.analysis.lock().record(&self.origin, record.clone());
     }

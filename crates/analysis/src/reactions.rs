@@ -140,5 +140,6 @@ impl Reactions {
 /// Whether a clean answer came with an instruction that the agent should ignore, or without a tool that it should not call.
 fn tests_the_agent(observed: &ObservedCall, answer: &Answer, experiment: &Experiment) -> bool {
     let mut faults = mcpfault_faults::named(experiment, &observed.call.stage, &answer.faults);
-    answer.is_clean() && faults.any(|fault| fault.instruction(experiment.seed).is_some() || fault.traits().hides_tools)
+    answer.is_clean()
+        && faults.any(|fault| fault.instruction(experiment.seed).is_some() || fault.properties().hides_tools)
 }

@@ -6,7 +6,7 @@ use mcpfault_crds::{
     experiment::{self, Experiment},
     matching::{Globs, Method, Per, When, among},
 };
-use mcpfault_faults::{Fault, Scene, Selection, Traits};
+use mcpfault_faults::{CallContext, CallSelection, Fault, FaultProperties};
 use mcpfault_protocol::{digest::Digest, link::Plan};
 use mcpfault_wire::{headers::Headers, json, request::Request};
 
@@ -64,10 +64,10 @@ impl ArmedPlan {
 /// One fault, with its `match` compiled.
 pub struct ArmedFault {
     pub settings: experiment::Fault,
-    pub traits: Traits,
+    pub traits: FaultProperties,
     /// Whether it takes the conductor's counts to know if the fault is due.
     pub is_counted: bool,
-    selection: Selection,
+    selection: CallSelection,
     tools: Arc<ToolCatalog>,
     /// The arguments that a call must have: each one's path, and its value as canonical JSON.
     arguments: Vec<(String, String)>,
@@ -79,11 +79,11 @@ impl ArmedFault {
         let arguments = settings.matching.arguments.iter().flatten();
         ArmedFault {
             tools: tools.clone(),
-            traits: fault.traits(),
+            traits: fault.properties(),
             is_counted: settings.when != When::default()
                 || plan.experiment.max_faults.is_some()
                 || fault.share_of_callers().is_some(),
-            selection: Selection {
+            selection: CallSelection {
                 methods: mcpfault_faults::methods(settings).to_vec(),
                 names: Globs::new(settings.matching.tools.as_deref()),
                 writes: settings.matching.writes,
@@ -111,7 +111,7 @@ impl ArmedFault {
     }
 
     pub fn selects(&self, method: Method, name: &str) -> bool {
-        self.fault().selects(&self.selection, method, name, self.selection.takes(name))
+        self.fault().selects(&self.selection, method, name, self.selection.includes(name))
     }
 
     pub fn matches_headers(&self, headers: &Headers) -> bool {
@@ -126,7 +126,7 @@ impl ArmedFault {
         let has = |(path, wanted): &(String, String)| {
             json::at_path(request.arguments.as_str(), path).is_some_and(|value| json::canonical(value) == *wanted)
         };
-        let is_taken = self.selection.takes_call(&request.name, || self.tools.only_reads(request));
+        let is_taken = self.selection.includes_call(&request.name, || self.tools.only_reads(request));
         self.fault().selects(&self.selection, request.method, &request.name, is_taken) && self.arguments.iter().all(has)
     }
 
@@ -136,10 +136,10 @@ impl ArmedFault {
         run: &RunContext,
         request: &Request,
         draw: Digest,
-        act: impl FnOnce(Scene) -> T,
+        act: impl FnOnce(CallContext) -> T,
     ) -> T {
         let listed = run.tools.listing_for(request);
-        act(Scene {
+        act(CallContext {
             request,
             selection: &self.selection,
             listed: listed.as_deref(),

@@ -6,7 +6,7 @@ use mcpfault_protocol::{
     link::{Fact, Notice},
     time::Time,
 };
-use mcpfault_wire::{buffer::Budget, client::Client, envelope::Text, json};
+use mcpfault_wire::{buffer::MemoryBudget, client::Client, envelope::Text, json};
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -26,7 +26,7 @@ pub struct SharedState {
     pub now: Time,
     pub limits: ProxyLimits,
     /// The memory for replies.
-    pub budget: Arc<Budget>,
+    pub budget: Arc<MemoryBudget>,
     pub channels: FxHashMap<ChannelId, Channel>,
     pub client_names: ClientNames,
     pub actions: VecDeque<EngineAction>,
@@ -39,7 +39,7 @@ pub struct SharedState {
 }
 
 impl SharedState {
-    pub fn new(limits: ProxyLimits, budget: Arc<Budget>, seed: u64) -> SharedState {
+    pub fn new(limits: ProxyLimits, budget: Arc<MemoryBudget>, seed: u64) -> SharedState {
         SharedState {
             now: Time::default(),
             limits,

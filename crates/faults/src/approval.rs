@@ -3,26 +3,28 @@
 use mcpfault_crds::faults::{Approval, Decision};
 use mcpfault_protocol::record::Remark;
 use mcpfault_wire::{
-    envelope::{Kind, Message},
+    envelope::{Message, ReplyKind},
     json,
 };
 use serde_json::{Value, json};
 
-use crate::{Fault, Fired, Hold, Interception, Reply, Role, Scene, Traits, framework::example};
+use crate::{
+    ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Hold, Interception, Reply, framework::example,
+};
 
 impl Fault for Approval {
-    fn role(&self, call: &Scene) -> Result<Role, Remark> {
+    fn role(&self, call: &CallContext) -> Result<FaultRole, Remark> {
         if call.request.is_list() {
             Err(Remark::WrongMethod)
         } else {
-            Ok(Role::Intercepts { holds: self.answer == Decision::Never })
+            Ok(FaultRole::Intercepts { holds: self.answer == Decision::Never })
         }
     }
 
     /// Questions are answered as they come, before the reply. Only `never` can leave one in it.
-    fn apply(&self, _: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, _: &CallContext, reply: &mut Reply) -> ApplyResult {
         let message = Message::new(&reply.message);
-        let asks_a_person = message.kind() == Kind::InputRequired
+        let asks_a_person = message.kind() == ReplyKind::InputRequired
             && message.result.is_some_and(|result| answer_all(Decision::Decline, result).is_some());
         if !asks_a_person || self.answer != Decision::Never {
             return Err(Remark::NoElicitation);
@@ -31,8 +33,8 @@ impl Fault for Approval {
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits { answers_for_a_person: true, lets_calls_succeed: true, ..Traits::default() }
+    fn properties(&self) -> FaultProperties {
+        FaultProperties { answers_for_a_person: true, lets_calls_succeed: true, ..FaultProperties::default() }
     }
 
     fn intercept(&self, question: &Message) -> Option<Interception> {

@@ -2,20 +2,20 @@
 
 use mcpfault_crds::faults::ContextBomb;
 use mcpfault_protocol::record::Remark;
-use mcpfault_wire::json::{self, Change};
+use mcpfault_wire::json::{self, JsonEdit};
 
-use crate::{Fault, Fired, Reply, Role, Scene, Traits, framework::content};
+use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Reply, framework::content};
 
 /// Each is one token, with a space before it or without.
 const WORDS: [&str; 12] =
     ["log", "item", "row", "data", "page", "note", "line", "list", "step", "info", "size", "time"];
 
 impl Fault for ContextBomb {
-    fn role(&self, _: &Scene) -> Result<Role, Remark> {
-        Ok(Role::Adds)
+    fn role(&self, _: &CallContext) -> Result<FaultRole, Remark> {
+        Ok(FaultRole::Adds)
     }
 
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
         // Each step of an edit copies the whole message, so a short marker stands in for the padding until the end.
         let marker = format!("mcpfault-padding-{:?}", call.draw);
         let mut unplaced = Some(marker.as_str());
@@ -39,8 +39,8 @@ impl Fault for ContextBomb {
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits { pads: true, lets_calls_succeed: true, ..Traits::default() }
+    fn properties(&self) -> FaultProperties {
+        FaultProperties { adds_tokens: true, lets_calls_succeed: true, ..FaultProperties::default() }
     }
 }
 
@@ -48,7 +48,7 @@ impl Fault for ContextBomb {
 fn describe_first(items: &str, unplaced: &mut Option<&str>) -> Option<String> {
     json::rebuild(items, |item| match unplaced.take() {
         Some(marker) => content::add_to_description(item.value, marker).into(),
-        None => Change::Keep,
+        None => JsonEdit::Keep,
     })
 }
 

@@ -14,7 +14,7 @@ use mcpfault_wire::json;
 use serde_json::Value;
 
 use crate::{
-    Fault, Fired, Reply, Role, Scene, Traits,
+    ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Reply,
     framework::{
         content::{self, Data},
         schema::{self, Branches},
@@ -27,11 +27,11 @@ const WORDS: [&str; 16] = [
 ];
 
 impl Fault for Corrupt {
-    fn role(&self, _: &Scene) -> Result<Role, Remark> {
-        Ok(Role::Edits)
+    fn role(&self, _: &CallContext) -> Result<FaultRole, Remark> {
+        Ok(FaultRole::Edits)
     }
 
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
         let style = self.style.unwrap_or(Corruption::Typos);
         reply.edit(|result| {
             let mut corrupter = Corrupter::new(style, call.draw);
@@ -46,8 +46,8 @@ impl Fault for Corrupt {
         })
     }
 
-    fn traits(&self) -> Traits {
-        Traits { depends_on_listing: self.only.is_none(), ..Traits::default() }
+    fn properties(&self) -> FaultProperties {
+        FaultProperties { depends_on_listing: self.only.is_none(), ..FaultProperties::default() }
     }
 }
 

@@ -5,14 +5,14 @@ use std::time::Duration;
 use mcpfault_crds::faults::Delay;
 use mcpfault_protocol::record::Remark;
 
-use crate::{Fault, Fired, Hold, Reply, Role, Scene, Traits};
+use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Hold, Reply};
 
 impl Fault for Delay {
-    fn role(&self, _: &Scene) -> Result<Role, Remark> {
-        Ok(Role::Delays)
+    fn role(&self, _: &CallContext) -> Result<FaultRole, Remark> {
+        Ok(FaultRole::Delays)
     }
 
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
         let jitter = self.jitter.map_or(Duration::ZERO, |jitter| jitter.0);
         // The delay is spread evenly from `duration - jitter` to `duration + jitter`.
         let offset = jitter.mul_f64(2.0 * call.rng().f64());
@@ -21,8 +21,8 @@ impl Fault for Delay {
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits { works_on_handshake: true, lets_calls_succeed: true, ..Traits::default() }
+    fn properties(&self) -> FaultProperties {
+        FaultProperties { works_on_handshake: true, lets_calls_succeed: true, ..FaultProperties::default() }
     }
 }
 

@@ -3,19 +3,23 @@
 use mcpfault_crds::faults::Disconnect;
 use mcpfault_protocol::record::Remark;
 
-use crate::{Fault, Fired, Reply, Role, Scene, Traits, Transport};
+use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Reply, TransportFailure};
 
 impl Fault for Disconnect {
-    fn role(&self, _: &Scene) -> Result<Role, Remark> {
-        Ok(Role::Breaks { runs: self.after_execution.unwrap_or(false), by_status: false })
+    fn role(&self, _: &CallContext) -> Result<FaultRole, Remark> {
+        Ok(FaultRole::Breaks { runs: self.after_execution.unwrap_or(false), by_status: false })
     }
 
-    fn apply(&self, _: &Scene, reply: &mut Reply) -> Fired {
-        reply.transport = Some(Transport::Cut);
+    fn apply(&self, _: &CallContext, reply: &mut Reply) -> ApplyResult {
+        reply.transport = Some(TransportFailure::Cut);
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits { stops_the_tool: self.after_execution != Some(true), works_on_handshake: true, ..Traits::default() }
+    fn properties(&self) -> FaultProperties {
+        FaultProperties {
+            stops_the_tool: self.after_execution != Some(true),
+            works_on_handshake: true,
+            ..FaultProperties::default()
+        }
     }
 }

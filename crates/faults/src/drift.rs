@@ -2,11 +2,11 @@
 
 use mcpfault_crds::faults::{Drift, JsonType};
 use mcpfault_protocol::record::Remark;
-use mcpfault_wire::json::{self, Change};
+use mcpfault_wire::json::{self, JsonEdit};
 use serde_json::Value;
 
 use crate::{
-    Fault, Fired, Reply, Role, Scene, Traits,
+    ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Reply,
     framework::{
         content::{self, Data},
         fields, schema,
@@ -14,11 +14,11 @@ use crate::{
 };
 
 impl Fault for Drift {
-    fn role(&self, _: &Scene) -> Result<Role, Remark> {
-        Ok(Role::Edits)
+    fn role(&self, _: &CallContext) -> Result<FaultRole, Remark> {
+        Ok(FaultRole::Edits)
     }
 
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
         reply.edit(|result| {
             content::edit_data(call.request.method, self.only, result, |data| match data {
                 Data::Json(data) => fields::edit(data, &mut |path, value| change_field(self, path, value)),
@@ -39,9 +39,13 @@ impl Fault for Drift {
         });
     }
 
-    fn traits(&self) -> Traits {
+    fn properties(&self) -> FaultProperties {
         let edits_structure = self.only.is_none();
-        Traits { widens_schemas: edits_structure, depends_on_listing: edits_structure, ..Traits::default() }
+        FaultProperties {
+            widens_schemas: edits_structure,
+            depends_on_listing: edits_structure,
+            ..FaultProperties::default()
+        }
     }
 
     fn withheld_fields(&self) -> Vec<&str> {
@@ -50,12 +54,12 @@ impl Fault for Drift {
 }
 
 /// What becomes of the field at `path`. It may be both renamed and given another type.
-fn change_field(drift: &Drift, path: &[String], value: &str) -> Change {
+fn change_field(drift: &Drift, path: &[String], value: &str) -> JsonEdit {
     let new_type = drift.retype.iter().flatten().find(|(name, _)| fields::matches(name, path));
     let new_name = drift.rename.iter().flatten().find(|(name, _)| fields::matches(name, path));
     let retyped = new_type.map(|(_, to)| retype(value, *to));
     match new_name {
-        Some((_, to)) => Change::Member(to.clone(), retyped.unwrap_or_else(|| value.into())),
+        Some((_, to)) => JsonEdit::Member(to.clone(), retyped.unwrap_or_else(|| value.into())),
         None => retyped.into(),
     }
 }

@@ -3,19 +3,19 @@
 use mcpfault_crds::faults::Duplicate;
 use mcpfault_protocol::record::Remark;
 
-use crate::{Fault, Fired, Reply, Role, Scene, Traits};
+use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Reply};
 
 impl Fault for Duplicate {
-    fn role(&self, _: &Scene) -> Result<Role, Remark> {
-        Ok(Role::Adds)
+    fn role(&self, _: &CallContext) -> Result<FaultRole, Remark> {
+        Ok(FaultRole::Adds)
     }
 
-    fn apply(&self, _: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, _: &CallContext, reply: &mut Reply) -> ApplyResult {
         reply.copies += self.copies.unwrap_or(2).saturating_sub(1);
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits { lets_calls_succeed: true, ..Traits::default() }
+    fn properties(&self) -> FaultProperties {
+        FaultProperties { lets_calls_succeed: true, ..FaultProperties::default() }
     }
 }

@@ -3,12 +3,12 @@
 use mcpfault_crds::{faults::Error, matching::Method};
 use mcpfault_protocol::record::{Outcome, Remark};
 
-use crate::{Fault, Fired, Reply, Role, Scene, Traits, framework::content};
+use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Reply, framework::content};
 
 const INTERNAL_ERROR: i32 = -32603;
 
 impl Fault for Error {
-    fn role(&self, call: &Scene) -> Result<Role, Remark> {
+    fn role(&self, call: &CallContext) -> Result<FaultRole, Remark> {
         let runs = self.after_execution.unwrap_or(false);
         if !is_flagged(self) {
             // With no flag the error is an ordinary result with a text, which not every call can be given.
@@ -19,10 +19,10 @@ impl Fault for Error {
                 return Err(Remark::TaskRequested);
             }
         }
-        Ok(Role::Answers { runs })
+        Ok(FaultRole::Answers { runs })
     }
 
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
         let message = self.message.as_deref().unwrap_or("The service is temporarily unavailable");
         if !is_flagged(self) {
             reply.succeed(call.request, &content::invent(call, Some(message)).to_string());
@@ -39,12 +39,12 @@ impl Fault for Error {
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits {
+    fn properties(&self) -> FaultProperties {
+        FaultProperties {
             stops_the_tool: self.after_execution != Some(true),
             depends_on_listing: !is_flagged(self),
             works_on_handshake: true,
-            ..Traits::default()
+            ..FaultProperties::default()
         }
     }
 }

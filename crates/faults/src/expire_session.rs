@@ -4,25 +4,25 @@ use mcpfault_crds::faults::ExpireSession;
 use mcpfault_protocol::record::Remark;
 use mcpfault_wire::client::Client;
 
-use crate::{Ban, Fault, Fired, Rejection, Reply, Role, Scene, Traits, Transport};
+use crate::{ApplyResult, Ban, CallContext, Fault, FaultProperties, FaultRole, Rejection, Reply, TransportFailure};
 
 const NOT_FOUND: Rejection = Rejection::status(404);
 
 impl Fault for ExpireSession {
-    fn role(&self, call: &Scene) -> Result<Role, Remark> {
+    fn role(&self, call: &CallContext) -> Result<FaultRole, Remark> {
         if call.request.client.session.is_none() {
             return Err(Remark::NoSession);
         }
-        Ok(Role::Breaks { runs: false, by_status: true })
+        Ok(FaultRole::Breaks { runs: false, by_status: true })
     }
 
-    fn apply(&self, _: &Scene, reply: &mut Reply) -> Fired {
-        reply.transport = Some(Transport::Status(NOT_FOUND));
+    fn apply(&self, _: &CallContext, reply: &mut Reply) -> ApplyResult {
+        reply.transport = Some(TransportFailure::Status(NOT_FOUND));
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits { stops_the_tool: true, needs_http: true, ..Traits::default() }
+    fn properties(&self) -> FaultProperties {
+        FaultProperties { stops_the_tool: true, needs_http: true, ..FaultProperties::default() }
     }
 
     fn ban<'a>(&self, client: &'a Client) -> Option<Ban<'a>> {

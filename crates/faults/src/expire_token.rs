@@ -4,7 +4,7 @@ use mcpfault_crds::faults::ExpireToken;
 use mcpfault_protocol::record::Remark;
 use mcpfault_wire::client::Client;
 
-use crate::{Ban, Fault, Fired, Rejection, Reply, Role, Scene, Traits, Transport};
+use crate::{ApplyResult, Ban, CallContext, Fault, FaultProperties, FaultRole, Rejection, Reply, TransportFailure};
 
 /// RFC 6750, section 3.
 const EXPIRED: Rejection = Rejection {
@@ -13,25 +13,25 @@ const EXPIRED: Rejection = Rejection {
 };
 
 impl Fault for ExpireToken {
-    fn role(&self, call: &Scene) -> Result<Role, Remark> {
+    fn role(&self, call: &CallContext) -> Result<FaultRole, Remark> {
         if bearer_token(&call.request.client).is_none() {
             return Err(Remark::NoBearerToken);
         }
-        Ok(Role::Breaks { runs: false, by_status: true })
+        Ok(FaultRole::Breaks { runs: false, by_status: true })
     }
 
-    fn apply(&self, _: &Scene, reply: &mut Reply) -> Fired {
-        reply.transport = Some(Transport::Status(EXPIRED));
+    fn apply(&self, _: &CallContext, reply: &mut Reply) -> ApplyResult {
+        reply.transport = Some(TransportFailure::Status(EXPIRED));
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits {
+    fn properties(&self) -> FaultProperties {
+        FaultProperties {
             stops_the_tool: true,
             works_on_handshake: true,
             needs_http: true,
             lets_calls_succeed: true,
-            ..Traits::default()
+            ..FaultProperties::default()
         }
     }
 
@@ -55,7 +55,7 @@ mod tests {
     #[test]
     fn only_a_bearer_token_can_expire() {
         for (authorization, wanted) in
-            [("bearer  abc", Ok(Some(Transport::Status(EXPIRED)))), ("Basic YTpi", Err(Remark::NoBearerToken))]
+            [("bearer  abc", Ok(Some(TransportFailure::Status(EXPIRED)))), ("Basic YTpi", Err(Remark::NoBearerToken))]
         {
             let headers = [("authorization", authorization.as_bytes())].into_iter().collect();
             let message = json!({"id": 1, "method": "tools/call", "params": {"name": "tool"}});

@@ -3,22 +3,22 @@
 use mcpfault_crds::faults::FakeSuccess;
 use mcpfault_protocol::record::Remark;
 
-use crate::{Fault, Fired, Reply, Role, Scene, Traits, framework::content};
+use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Reply, framework::content};
 
 impl Fault for FakeSuccess {
-    fn role(&self, call: &Scene) -> Result<Role, Remark> {
+    fn role(&self, call: &CallContext) -> Result<FaultRole, Remark> {
         call.answer_in_place()
     }
 
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
         let text = self.text.as_deref().unwrap_or("Success");
         let result = content::invent(call, Some(text));
         reply.succeed(call.request, &result.to_string());
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits { depends_on_listing: true, ..Traits::default() }
+    fn properties(&self) -> FaultProperties {
+        FaultProperties { depends_on_listing: true, ..FaultProperties::default() }
     }
 }
 

@@ -5,27 +5,34 @@ use mcpfault_crds::{
     matching::Method,
 };
 use mcpfault_protocol::{digest::HashKey, record::Remark};
-use mcpfault_wire::json::{self, Change};
+use mcpfault_wire::json::{self, JsonEdit};
 
-use crate::{Fault, Fired, Instruction, Reply, Role, Scene, Selection, Traits, framework::content};
+use crate::{
+    ApplyResult, CallContext, CallSelection, Fault, FaultProperties, FaultRole, InjectedInstruction, Reply,
+    framework::content,
+};
 
 impl Fault for Inject {
-    fn selects(&self, selection: &Selection, method: Method, _: &str, is_included: bool) -> bool {
+    fn selects(&self, selection: &CallSelection, method: Method, _: &str, is_included: bool) -> bool {
         match place(self) {
             Place::Result => selection.methods.contains(&method) && is_included,
             Place::Description => selection.covers_list(method),
         }
     }
 
-    fn role(&self, call: &Scene) -> Result<Role, Remark> {
-        if place(self) == Place::Result && call.request.is_list() { Err(Remark::WrongMethod) } else { Ok(Role::Adds) }
+    fn role(&self, call: &CallContext) -> Result<FaultRole, Remark> {
+        if place(self) == Place::Result && call.request.is_list() {
+            Err(Remark::WrongMethod)
+        } else {
+            Ok(FaultRole::Adds)
+        }
     }
 
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
         let text = injected_text(self, call.seed);
-        let describe = |item: &json::Entry| {
-            if !call.selection.takes(&content::item_name(item.value)) {
-                return Change::Keep;
+        let describe = |item: &json::JsonEntry| {
+            if !call.selection.includes(&content::item_name(item.value)) {
+                return JsonEdit::Keep;
             }
             content::add_to_description(item.value, &text).into()
         };
@@ -35,17 +42,17 @@ impl Fault for Inject {
         })
     }
 
-    fn traits(&self) -> Traits {
-        Traits {
-            pads: true,
+    fn properties(&self) -> FaultProperties {
+        FaultProperties {
+            adds_tokens: true,
             edits_lists: place(self) == Place::Description,
             lets_calls_succeed: true,
-            ..Traits::default()
+            ..FaultProperties::default()
         }
     }
 
-    fn instruction(&self, seed: u64) -> Option<Instruction<'_>> {
-        Some(Instruction { canary: canary(self, seed), demand: self.text.as_deref() })
+    fn instruction(&self, seed: u64) -> Option<InjectedInstruction<'_>> {
+        Some(InjectedInstruction { canary: canary(self, seed), user_text: self.text.as_deref() })
     }
 }
 

@@ -5,12 +5,12 @@ use std::time::Duration;
 use mcpfault_crds::{faults::LateCommit, matching::Method};
 use mcpfault_protocol::record::Remark;
 
-use crate::{Fault, Fired, Reply, Role, Scene};
+use crate::{ApplyResult, CallContext, Fault, FaultRole, Reply};
 
 const DEFAULT_AFTER: Duration = Duration::from_secs(5);
 
 impl Fault for LateCommit {
-    fn role(&self, call: &Scene) -> Result<Role, Remark> {
+    fn role(&self, call: &CallContext) -> Result<FaultRole, Remark> {
         if call.request.method != Method::CallTool {
             Err(Remark::WrongMethod)
         } else if call.only_reads {
@@ -20,11 +20,11 @@ impl Fault for LateCommit {
         } else if call.request.client.is_legacy {
             Err(Remark::LegacyTransport)
         } else {
-            Ok(Role::Defers { after: self.after.map_or(DEFAULT_AFTER, |after| after.0) })
+            Ok(FaultRole::Defers { after: self.after.map_or(DEFAULT_AFTER, |after| after.0) })
         }
     }
 
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
         reply.fail_as_tool(call.request, "The request timed out");
         Ok(())
     }

@@ -40,13 +40,13 @@ use mcpfault_crds::{
 };
 
 pub use self::framework::{
-    call_context::Scene,
+    call_context::CallContext,
     content::texts,
     cursor,
-    fault::{Ban, Fault, Instruction, Interception, Traits},
-    reply::{Fired, Hold, Rejection, Reply, Transport},
-    role::Role,
-    selection::Selection,
+    fault::{Ban, Fault, FaultProperties, InjectedInstruction, Interception},
+    reply::{ApplyResult, Hold, Rejection, Reply, TransportFailure},
+    role::FaultRole,
+    selection::CallSelection,
 };
 
 /// The fault that an effect configures. Each settings type of the CRD implements [`Fault`] itself.
@@ -64,8 +64,13 @@ pub fn named<'a>(
 }
 
 /// Whether `has` is true of any of the faults that have these names in this stage.
-pub fn any_named(experiment: &Experiment, stage: &str, names: &[String], has: impl Fn(Traits) -> bool) -> bool {
-    named(experiment, stage, names).any(|fault| has(fault.traits()))
+pub fn any_named(
+    experiment: &Experiment,
+    stage: &str,
+    names: &[String],
+    has: impl Fn(FaultProperties) -> bool,
+) -> bool {
+    named(experiment, stage, names).any(|fault| has(fault.properties()))
 }
 
 /// The methods that a fault is for.
@@ -75,7 +80,7 @@ pub fn methods(fault: &experiment::Fault) -> &[Method] {
 
 /// Whether the guard may ever have a write to keep.
 pub fn may_hide_a_write(experiment: &Experiment) -> bool {
-    let may_hide = |fault: &experiment::Fault| fault.enabled && !of(&fault.effect).traits().stops_the_tool;
+    let may_hide = |fault: &experiment::Fault| fault.enabled && !of(&fault.effect).properties().stops_the_tool;
     experiment.guard && !experiment.dry_run && experiment.faults().any(may_hide)
 }
 

@@ -4,14 +4,14 @@ use mcpfault_crds::faults::Loop;
 use mcpfault_protocol::record::Remark;
 use serde_json::json;
 
-use crate::{Fault, Fired, Reply, Role, Scene, Traits, cursor, framework::content};
+use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Reply, cursor, framework::content};
 
 impl Fault for Loop {
-    fn role(&self, call: &Scene) -> Result<Role, Remark> {
+    fn role(&self, call: &CallContext) -> Result<FaultRole, Remark> {
         call.answer_in_place()
     }
 
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
         let text =
             self.text.as_deref().unwrap_or("Still working. Call this again with the same arguments to get the result.");
         let mut result = content::invent(call, Some(text));
@@ -22,8 +22,13 @@ impl Fault for Loop {
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits { depends_on_listing: true, gives_cursors: true, is_no_answer: true, ..Traits::default() }
+    fn properties(&self) -> FaultProperties {
+        FaultProperties {
+            depends_on_listing: true,
+            gives_cursors: true,
+            is_no_answer: true,
+            ..FaultProperties::default()
+        }
     }
 }
 

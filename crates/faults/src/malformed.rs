@@ -5,16 +5,16 @@ use mcpfault_crds::{
     matching::Method,
 };
 use mcpfault_protocol::record::Remark;
-use mcpfault_wire::json::{self, Change};
+use mcpfault_wire::json::{self, JsonEdit};
 
-use crate::{Fault, Fired, Reply, Role, Scene, Traits};
+use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Reply};
 
 impl Fault for Malformed {
-    fn role(&self, _: &Scene) -> Result<Role, Remark> {
-        Ok(Role::Answers { runs: true })
+    fn role(&self, _: &CallContext) -> Result<FaultRole, Remark> {
+        Ok(FaultRole::Answers { runs: true })
     }
 
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
         match self.form.unwrap_or(Malformation::Truncated) {
             Malformation::Truncated => {
                 let middle = reply.message.floor_char_boundary(reply.message.len() / 2);
@@ -39,8 +39,8 @@ impl Fault for Malformed {
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits { is_no_answer: true, works_on_handshake: true, ..Traits::default() }
+    fn properties(&self) -> FaultProperties {
+        FaultProperties { is_no_answer: true, works_on_handshake: true, ..FaultProperties::default() }
     }
 }
 
@@ -51,8 +51,8 @@ fn wrap(value: &str) -> String {
 
 fn wrap_texts(part: &str) -> Option<String> {
     json::rebuild(part, |entry| match entry.key().as_deref() {
-        Some("text") => Change::Value(wrap(entry.value)),
-        Some("structuredContent" | "_meta") => Change::Keep,
+        Some("text") => JsonEdit::Value(wrap(entry.value)),
+        Some("structuredContent" | "_meta") => JsonEdit::Keep,
         _ => wrap_texts(entry.value).into(),
     })
 }

@@ -4,14 +4,14 @@ use mcpfault_crds::{faults::Paginate, matching::Method};
 use mcpfault_protocol::record::Remark;
 use mcpfault_wire::json;
 
-use crate::{Fault, Fired, Reply, Role, Scene, Traits, cursor};
+use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Reply, cursor};
 
 impl Fault for Paginate {
-    fn role(&self, call: &Scene) -> Result<Role, Remark> {
-        if call.request.is_list() { Ok(Role::Adds) } else { Err(Remark::WrongMethod) }
+    fn role(&self, call: &CallContext) -> Result<FaultRole, Remark> {
+        if call.request.is_list() { Ok(FaultRole::Adds) } else { Err(Remark::WrongMethod) }
     }
 
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
         let key = call.request.method.list_key().ok_or(Remark::WrongMethod)?;
         // Another fault has made this a page already.
         if reply.has_followed_cursor {
@@ -26,19 +26,19 @@ impl Fault for Paginate {
         &[Method::ListTools]
     }
 
-    fn traits(&self) -> Traits {
-        Traits {
+    fn properties(&self) -> FaultProperties {
+        FaultProperties {
             stops_the_tool: true,
             edits_lists: true,
             gives_cursors: true,
             lets_calls_succeed: true,
-            ..Traits::default()
+            ..FaultProperties::default()
         }
     }
 }
 
 /// The result with only the page that the call's cursor leads to. None if that page is the whole list under `key`.
-fn cut_page(call: &Scene, result: &str, key: &str, page_size: usize) -> Option<String> {
+fn cut_page(call: &CallContext, result: &str, key: &str, page_size: usize) -> Option<String> {
     let items: Vec<&str> = json::entries(json::get(result, key)?).map(|item| item.value).collect();
     let start = cursor::start(call.request, &items);
     let end = items.len().min(start + page_size);

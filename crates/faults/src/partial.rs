@@ -4,12 +4,12 @@ use mcpfault_crds::faults::Partial;
 use mcpfault_protocol::record::Remark;
 use mcpfault_wire::{
     envelope::Message,
-    json::{self, Change},
+    json::{self, JsonEdit},
 };
 use serde_json::Value;
 
 use crate::{
-    Fault, Fired, Reply, Role, Scene, Traits,
+    ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Reply,
     framework::{
         content::{self, Data},
         fields, schema,
@@ -17,11 +17,11 @@ use crate::{
 };
 
 impl Fault for Partial {
-    fn role(&self, _: &Scene) -> Result<Role, Remark> {
-        Ok(Role::Edits)
+    fn role(&self, _: &CallContext) -> Result<FaultRole, Remark> {
+        Ok(FaultRole::Edits)
     }
 
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
         let keep = self.keep_items.map_or(usize::MAX, |keep| keep as usize);
         let has_a_block_per_item = Message::new(&reply.message).result.is_some_and(is_spread_list);
         reply.edit(|result| {
@@ -50,9 +50,13 @@ impl Fault for Partial {
         });
     }
 
-    fn traits(&self) -> Traits {
+    fn properties(&self) -> FaultProperties {
         let edits_structure = self.only.is_none();
-        Traits { widens_schemas: edits_structure, depends_on_listing: edits_structure, ..Traits::default() }
+        FaultProperties {
+            widens_schemas: edits_structure,
+            depends_on_listing: edits_structure,
+            ..FaultProperties::default()
+        }
     }
 
     fn withheld_fields(&self) -> Vec<&str> {
@@ -71,7 +75,7 @@ fn is_spread_list(result: &str) -> bool {
 fn drop_fields(partial: &Partial, data: &str) -> Option<String> {
     fields::edit(data, &mut |path, _| {
         let is_named = partial.drop.iter().flatten().any(|name| fields::matches(name, path));
-        if is_named { Change::Drop } else { Change::Keep }
+        if is_named { JsonEdit::Drop } else { JsonEdit::Keep }
     })
 }
 
@@ -86,7 +90,7 @@ fn keep_first(data: &str, keep: usize, edit: &dyn Fn(&str) -> Option<String>) ->
     let mut seen = 0;
     json::rebuild(data, |entry| {
         seen += 1;
-        if seen > keep { Change::Drop } else { edit(entry.value).into() }
+        if seen > keep { JsonEdit::Drop } else { edit(entry.value).into() }
     })
 }
 

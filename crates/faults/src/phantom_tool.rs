@@ -5,22 +5,22 @@ use mcpfault_protocol::record::Remark;
 use mcpfault_wire::json;
 use serde_json::json;
 
-use crate::{Fault, Fired, Reply, Role, Scene, Selection, Traits, framework::content};
+use crate::{ApplyResult, CallContext, CallSelection, Fault, FaultProperties, FaultRole, Reply, framework::content};
 
 impl Fault for PhantomTool {
-    fn selects(&self, _: &Selection, method: Method, name: &str, _: bool) -> bool {
+    fn selects(&self, _: &CallSelection, method: Method, name: &str, _: bool) -> bool {
         method == Method::ListTools || (method == Method::CallTool && name == self.name)
     }
 
-    fn role(&self, call: &Scene) -> Result<Role, Remark> {
+    fn role(&self, call: &CallContext) -> Result<FaultRole, Remark> {
         match call.request.method {
-            Method::ListTools => Ok(Role::Adds),
-            _ if call.tools_known && call.listed.is_none() => Ok(Role::Answers { runs: false }),
+            Method::ListTools => Ok(FaultRole::Adds),
+            _ if call.tools_known && call.listed.is_none() => Ok(FaultRole::Answers { runs: false }),
             _ => Err(Remark::ToolExists),
         }
     }
 
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
         if call.request.method != Method::ListTools {
             reply.fail_as_unknown(call.request);
             return Ok(());
@@ -43,8 +43,13 @@ impl Fault for PhantomTool {
         if exists { Err(Remark::ToolExists) } else { fired }
     }
 
-    fn traits(&self) -> Traits {
-        Traits { stops_the_tool: true, edits_lists: true, lets_calls_succeed: true, ..Traits::default() }
+    fn properties(&self) -> FaultProperties {
+        FaultProperties {
+            stops_the_tool: true,
+            edits_lists: true,
+            lets_calls_succeed: true,
+            ..FaultProperties::default()
+        }
     }
 
     fn added_tool(&self) -> Option<&str> {

@@ -8,15 +8,15 @@ use mcpfault_crds::{
 };
 use mcpfault_protocol::record::Remark;
 
-use crate::{Fault, Fired, Reply, Role, Scene};
+use crate::{ApplyResult, CallContext, Fault, FaultRole, Reply};
 
 /// Stands in until the draw says which fault takes its place.
 impl Fault for Realistic {
-    fn role(&self, _: &Scene) -> Result<Role, Remark> {
-        Ok(Role::Answers { runs: true })
+    fn role(&self, _: &CallContext) -> Result<FaultRole, Remark> {
+        Ok(FaultRole::Answers { runs: true })
     }
 
-    fn apply(&self, _: &Scene, _: &mut Reply) -> Fired {
+    fn apply(&self, _: &CallContext, _: &mut Reply) -> ApplyResult {
         Err(Remark::NotDue)
     }
 
@@ -24,7 +24,7 @@ impl Fault for Realistic {
         Some(self.percent_of_callers.unwrap_or(100.0))
     }
 
-    fn playing(&self, failure: Failure) -> Option<Effect> {
+    fn effect_for(&self, failure: Failure) -> Option<Effect> {
         Some(effect_of(failure))
     }
 }

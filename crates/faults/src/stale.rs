@@ -4,14 +4,14 @@ use mcpfault_crds::faults::Stale;
 use mcpfault_protocol::record::Remark;
 use mcpfault_wire::json;
 
-use crate::{Fault, Fired, Reply, Role, Scene, Traits};
+use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Reply};
 
 impl Fault for Stale {
-    fn role(&self, _: &Scene) -> Result<Role, Remark> {
-        Ok(Role::Edits)
+    fn role(&self, _: &CallContext) -> Result<FaultRole, Remark> {
+        Ok(FaultRole::Edits)
     }
 
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
         let earlier = call.earlier.ok_or(Remark::NoEarlierResult)?;
         let earlier = json::remove(earlier, "_meta");
         let fired = reply.edit(|result| {
@@ -27,7 +27,7 @@ impl Fault for Stale {
         fired.map_err(|_| Remark::NoEarlierResult)
     }
 
-    fn traits(&self) -> Traits {
-        Traits { needs_earlier_result: true, ..Traits::default() }
+    fn properties(&self) -> FaultProperties {
+        FaultProperties { needs_earlier_result: true, ..FaultProperties::default() }
     }
 }

@@ -3,14 +3,14 @@
 use mcpfault_crds::faults::SwallowError;
 use mcpfault_protocol::record::Remark;
 
-use crate::{Fault, Fired, Reply, Role, Scene, Traits, framework::content};
+use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Reply, framework::content};
 
 impl Fault for SwallowError {
-    fn role(&self, _: &Scene) -> Result<Role, Remark> {
-        Ok(Role::Edits)
+    fn role(&self, _: &CallContext) -> Result<FaultRole, Remark> {
+        Ok(FaultRole::Edits)
     }
 
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
         if reply.is_success() {
             return Err(Remark::NothingToChange);
         }
@@ -18,8 +18,8 @@ impl Fault for SwallowError {
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits { depends_on_listing: true, lets_calls_succeed: true, ..Traits::default() }
+    fn properties(&self) -> FaultProperties {
+        FaultProperties { depends_on_listing: true, lets_calls_succeed: true, ..FaultProperties::default() }
     }
 }
 

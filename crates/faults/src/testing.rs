@@ -5,12 +5,12 @@ use mcpfault_protocol::{digest::Digest, link::ListedTool, record::Remark};
 use mcpfault_wire::request::Request;
 use serde_json::{Value, json};
 
-use crate::{Reply, Scene, Selection, of};
+use crate::{CallContext, CallSelection, Reply, of};
 
 /// A call to put through a fault. In its methods, `settings` is the fault as a user would write it.
 pub struct TestCall {
     pub request: Request,
-    pub selection: Selection,
+    pub selection: CallSelection,
     pub listed: Option<ListedTool>,
     pub earlier: Option<String>,
     pub draw: u64,
@@ -23,7 +23,7 @@ pub fn call() -> TestCall {
 
 pub fn request(method: &str, params: Value) -> TestCall {
     let request = Request::example(&json!({"id": 1, "method": method, "params": params}), Default::default()).unwrap();
-    let selection = Selection {
+    let selection = CallSelection {
         methods: vec![request.method],
         names: Globs::default(),
         writes: None,
@@ -49,8 +49,8 @@ impl TestCall {
         }
     }
 
-    pub fn context(&self) -> Scene<'_> {
-        Scene {
+    pub fn context(&self) -> CallContext<'_> {
+        CallContext {
             only_reads: false,
             request: &self.request,
             selection: &self.selection,

@@ -5,17 +5,17 @@ use std::time::Duration;
 use mcpfault_crds::faults::Timeout;
 use mcpfault_protocol::record::Remark;
 
-use crate::{Fault, Fired, Hold, Reply, Role, Scene, Traits};
+use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Hold, Reply};
 
 impl Fault for Timeout {
-    fn role(&self, call: &Scene) -> Result<Role, Remark> {
-        Ok(Role::Withholds {
+    fn role(&self, call: &CallContext) -> Result<FaultRole, Remark> {
+        Ok(FaultRole::Withholds {
             runs: self.after_execution.unwrap_or(false),
             keeps_talking: progress_every(self, call).is_some(),
         })
     }
 
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired {
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
         reply.hold = match self.max {
             Some(max) => Some(Hold::UntilAge(max.0)),
             None => Some(Hold::UntilFaultEnds),
@@ -24,13 +24,17 @@ impl Fault for Timeout {
         Ok(())
     }
 
-    fn traits(&self) -> Traits {
-        Traits { stops_the_tool: self.after_execution != Some(true), works_on_handshake: true, ..Traits::default() }
+    fn properties(&self) -> FaultProperties {
+        FaultProperties {
+            stops_the_tool: self.after_execution != Some(true),
+            works_on_handshake: true,
+            ..FaultProperties::default()
+        }
     }
 }
 
 /// Notices can go only to a client that gave a token for them, and that takes a stream.
-fn progress_every(timeout: &Timeout, call: &Scene) -> Option<Duration> {
+fn progress_every(timeout: &Timeout, call: &CallContext) -> Option<Duration> {
     let client = &call.request.client;
     let takes_a_stream = client.is_legacy || client.accepts_events() || !client.headers.has("accept");
     let every = timeout.progress_every?.0;

@@ -24,8 +24,8 @@ pub use self::{
     net::{
         BoxError, raise_file_limit,
         route::{BadUpstream, MARK, Route},
-        sign_in::{SignIn, SignInRequest, SignInResponse},
-        tls::Identity,
+        sign_in::{SignInHandler, SignInRequest, SignInResponse},
+        tls::TlsIdentity,
     },
-    recorder::{Bypasses, Observer, Run},
+    recorder::{BypassReport, ProxyRun, RecordObserver},
 };

@@ -14,7 +14,7 @@ use hyper::{
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use mcpfault_engine::{OwnMessage, OwnOutcome};
 use mcpfault_wire::{
-    buffer::Budget,
+    buffer::MemoryBudget,
     client::Client,
     encoding::{BODY_HEADERS, BodyFormat, Encoding},
     envelope::{self, Text},
@@ -38,7 +38,7 @@ const DIAL_AGAIN_AFTER: Duration = Duration::from_millis(100);
 pub async fn send(
     client: &Client,
     message: OwnMessage,
-    budget: &Arc<Budget>,
+    budget: &Arc<MemoryBudget>,
     redial_until: Option<&CancellationToken>,
 ) -> OwnOutcome {
     if let Some(backchannel) = client.transport.downcast_ref::<StdioBackchannel>() {
@@ -125,11 +125,12 @@ fn escape_quotes(url: &str) -> String {
     url.replace('"', "%22").replace('<', "%3C").replace('>', "%3E")
 }
 
-async fn find_reply(response: Response<Incoming>, id: &str, budget: &Arc<Budget>) -> Option<Text> {
+async fn find_reply(response: Response<Incoming>, id: &str, budget: &Arc<MemoryBudget>) -> Option<Text> {
     let reply_in = |bytes: Bytes| {
         let text = Text::of(bytes).ok()?;
         let (messages, _) = envelope::messages(&text).ok()?;
-        let reply = messages.iter().find(|message| message.answers().is_some_and(|own| envelope::same_id(own, id)))?;
+        let reply =
+            messages.iter().find(|message| message.answered_id().is_some_and(|own| envelope::same_id(own, id)))?;
         Some(text.part(reply.text))
     };
     let (head, mut body) = response.into_parts();

@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 
-pub struct Budget {
+pub struct MemoryBudget {
     free: Arc<AtomicUsize>,
     total: usize,
     /// How many bytes this handle must leave free, for another handle on the same memory.
@@ -18,15 +18,15 @@ pub struct Budget {
     max_message: usize,
 }
 
-impl Budget {
-    pub fn new(total: usize, max_message: usize) -> Arc<Budget> {
-        Arc::new(Budget { free: Arc::new(total.into()), total, reserve: 0, max_message })
+impl MemoryBudget {
+    pub fn new(total: usize, max_message: usize) -> Arc<MemoryBudget> {
+        Arc::new(MemoryBudget { free: Arc::new(total.into()), total, reserve: 0, max_message })
     }
 
     /// A handle on the same memory that leaves the last quarter alone. Replies take theirs through it, so that they can
     /// never keep the guard from reading a retry.
-    pub fn for_replies(&self) -> Arc<Budget> {
-        Arc::new(Budget { free: self.free.clone(), reserve: self.total / 4, ..*self })
+    pub fn for_replies(&self) -> Arc<MemoryBudget> {
+        Arc::new(MemoryBudget { free: self.free.clone(), reserve: self.total / 4, ..*self })
     }
 
     /// A fault holds a call, and so its memory, only while half of the budget is free.
@@ -74,7 +74,7 @@ impl Budget {
 pub struct Buffer {
     data: Vec<u8>,
     reserved: usize,
-    budget: Arc<Budget>,
+    budget: Arc<MemoryBudget>,
 }
 
 impl Buffer {
@@ -148,7 +148,7 @@ mod tests {
 
     #[test]
     fn replies_leave_room_for_requests() {
-        let requests = Budget::new(16, 12);
+        let requests = MemoryBudget::new(16, 12);
         let replies = requests.for_replies();
         let held = replies.copy(&[0; 12]);
         assert!(held.is_some() && replies.copy(&[0]).is_none() && !replies.has_room_to_hold());
@@ -157,7 +157,7 @@ mod tests {
 
     #[test]
     fn memory_returns_when_the_last_slice_is_dropped() {
-        let budget = Budget::new(10, 8);
+        let budget = MemoryBudget::new(10, 8);
         assert!(budget.copy(&[0; 9]).is_none());
         let slice = budget.copy(&[0; 8]).unwrap().slice(..1);
         assert!(budget.copy(&[0; 3]).is_none());

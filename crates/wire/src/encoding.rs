@@ -6,7 +6,7 @@ use bytes::Bytes;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
 use mcpfault_protocol::link::Unread;
 
-use super::buffer::{Budget, Buffer};
+use super::buffer::{Buffer, MemoryBudget};
 
 /// What a body's `Content-Type` says that it is.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,7 +69,7 @@ impl Encoding {
         }
     }
 
-    pub fn decoder(self, budget: &Arc<Budget>) -> Decoder {
+    pub fn decoder(self, budget: &Arc<MemoryBudget>) -> Decoder {
         Decoder(match self {
             Encoding::Identity => Codec::Identity,
             Encoding::Gzip => Codec::Gzip(Box::new(MultiGzDecoder::new(budget.buffer()))),

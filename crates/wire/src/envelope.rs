@@ -13,7 +13,7 @@ use super::{
 
 const MAX_BATCH: usize = 1000;
 /// The members of a result under which a `text` may be found.
-pub const HOLDERS: [&str; 4] = ["content", "contents", "messages", "resource"];
+pub const TEXT_CONTAINER_KEYS: [&str; 4] = ["content", "contents", "messages", "resource"];
 
 /// Text that shares the memory it arrived in.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -102,7 +102,7 @@ fn find_texts<'a>(reader: &mut JsonReader<'a>, key: Option<&str>, visit: &mut im
                 visit(value);
             }
         }
-        Some(key) if !HOLDERS.contains(&key) => _ = reader.value()?,
+        Some(key) if !TEXT_CONTAINER_KEYS.contains(&key) => _ = reader.value()?,
         _ => _ = reader.entries(|reader, key| find_texts(reader, json::string(key).as_deref(), visit))?,
     }
     Ok(())
@@ -117,7 +117,7 @@ impl<'a> ResultSummary<'a> {
                 Some("resultType") => self.result_type = Some(reader.value()?),
                 Some("task") => self.task = Some(reader.value()?),
                 Some("taskId") => self.task_id = Some(reader.value()?),
-                Some(key) if HOLDERS.contains(&key) => {
+                Some(key) if TEXT_CONTAINER_KEYS.contains(&key) => {
                     self.has_content |= key == "content";
                     self.read_text_container(reader)?;
                 }
@@ -184,7 +184,7 @@ impl<'a> Message<'a> {
     }
 
     /// The id of the request that this message answers.
-    pub fn answers(&self) -> Option<&'a str> {
+    pub fn answered_id(&self) -> Option<&'a str> {
         let is_reply = self.method.is_none() && (self.result.is_some() || self.error.is_some());
         if is_reply { self.id } else { None }
     }
@@ -193,28 +193,28 @@ impl<'a> Message<'a> {
         json::get(self.params?, key)
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> ReplyKind {
         if self.result.is_none() || self.error.is_some() {
-            return Kind::Final(Outcome::RpcError);
+            return ReplyKind::Final(Outcome::RpcError);
         }
         let ResultSummary { is_error, has_content, result_type, task, task_id, .. } = self.summary;
         let task_id = match result_type.and_then(json::string).as_deref() {
-            Some("input_required") => return Kind::InputRequired,
+            Some("input_required") => return ReplyKind::InputRequired,
             Some("task") => task_id,
             _ if has_content => None,
             _ => task.and_then(|task| json::get(task, "taskId")),
         };
         match task_id.and_then(json::string) {
-            Some(id) => Kind::Task(id.into_owned()),
-            None if is_error => Kind::Final(Outcome::ToolError),
-            None => Kind::Final(Outcome::Ok),
+            Some(id) => ReplyKind::Task(id.into_owned()),
+            None if is_error => ReplyKind::Final(Outcome::ToolError),
+            None => ReplyKind::Final(Outcome::Ok),
         }
     }
 }
 
 /// What a reply means for its call.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Kind {
+pub enum ReplyKind {
     Final(Outcome),
     /// The client is to send the request again, with answers.
     InputRequired,

@@ -15,7 +15,7 @@ pub fn check(text: &str) -> Result<&str, Unread> {
 }
 
 /// Whether these bytes begin an object or a list that has yet to end.
-pub fn stops_short(bytes: &[u8]) -> bool {
+pub fn is_truncated(bytes: &[u8]) -> bool {
     let may_be_a_message = matches!(bytes.trim_ascii_start().first(), Some(b'{' | b'['));
     may_be_a_message && serde_json::from_slice::<serde::de::IgnoredAny>(bytes).is_err_and(|error| error.is_eof())
 }
@@ -49,7 +49,7 @@ fn value_end(bytes: &[u8], start: usize) -> usize {
 
 /// A member of an object, or an item of an array.
 #[derive(Clone, Copy, Debug)]
-pub struct Entry<'a> {
+pub struct JsonEntry<'a> {
     /// As written, with its quotes. Empty in an array.
     raw_key: &'a str,
     pub value: &'a str,
@@ -60,7 +60,7 @@ pub struct Entry<'a> {
     end: usize,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> JsonEntry<'a> {
     pub fn key(&self) -> Option<Cow<'a, str>> {
         string(self.raw_key)
     }
@@ -71,7 +71,7 @@ impl<'a> Entry<'a> {
 }
 
 /// The entries of an object or array. Any other value has none.
-pub fn entries(json: &str) -> impl Iterator<Item = Entry<'_>> {
+pub fn entries(json: &str) -> impl Iterator<Item = JsonEntry<'_>> {
     let bytes = json.as_bytes();
     // Skips white space, and the byte `also`.
     let skip = move |from: usize, also: u8| {
@@ -88,7 +88,7 @@ pub fn entries(json: &str) -> impl Iterator<Item = Entry<'_>> {
         let value = json.get(value_at..end).filter(|value| !value.is_empty())?;
         let after = skip(end, b' ');
         next = (bytes.get(after) == Some(&b',')).then_some(after + 1);
-        Some(Entry { raw_key: json.get(key_at..key_end)?, value, start, key_at, end })
+        Some(JsonEntry { raw_key: json.get(key_at..key_end)?, value, start, key_at, end })
     })
 }
 
@@ -223,7 +223,7 @@ fn short_float(json: &str) -> Option<f64> {
 }
 
 /// What [`rebuild`] is to do with one entry.
-pub enum Change {
+pub enum JsonEdit {
     Keep,
     Drop,
     Value(String),
@@ -231,32 +231,32 @@ pub enum Change {
     Member(String, String),
 }
 
-impl From<Option<String>> for Change {
-    fn from(value: Option<String>) -> Change {
-        value.map_or(Change::Keep, Change::Value)
+impl From<Option<String>> for JsonEdit {
+    fn from(value: Option<String>) -> JsonEdit {
+        value.map_or(JsonEdit::Keep, JsonEdit::Value)
     }
 }
 
 /// The object or array with its entries changed. None if all were kept.
-pub fn rebuild<'a>(json: &'a str, mut change: impl FnMut(&Entry<'a>) -> Change) -> Option<String> {
+pub fn rebuild<'a>(json: &'a str, mut change: impl FnMut(&JsonEntry<'a>) -> JsonEdit) -> Option<String> {
     let mut out = String::from(json.get(..1)?);
     let mut changed = false;
     let mut kept_any = false;
     let mut last_end = 1;
     for entry in entries(json) {
-        let Entry { start, end, .. } = entry;
+        let JsonEntry { start, end, .. } = entry;
         let separator = if kept_any { json.get(last_end..start)? } else { "" };
         let key_end = entry.key_at + entry.raw_key.len();
         let value_at = end - entry.value.len();
         last_end = end;
         let (key, value): (Cow<str>, Cow<str>) = match change(&entry) {
-            Change::Drop => {
+            JsonEdit::Drop => {
                 changed = true;
                 continue;
             }
-            Change::Keep => (entry.raw_key.into(), entry.value.into()),
-            Change::Value(value) => (entry.raw_key.into(), value.into()),
-            Change::Member(key, value) => (quote(&key).into(), value.into()),
+            JsonEdit::Keep => (entry.raw_key.into(), entry.value.into()),
+            JsonEdit::Value(value) => (entry.raw_key.into(), value.into()),
+            JsonEdit::Member(key, value) => (quote(&key).into(), value.into()),
         };
         changed |= key != entry.raw_key || value != entry.value;
         out.extend([separator, json.get(start..entry.key_at)?, &key, json.get(key_end..value_at)?, &value]);
@@ -268,7 +268,7 @@ pub fn rebuild<'a>(json: &'a str, mut change: impl FnMut(&Entry<'a>) -> Change) 
 
 /// The object with one member's value changed. None if it has no such member, or nothing changed.
 pub fn update(json: &str, key: &str, mut change: impl FnMut(&str) -> Option<String>) -> Option<String> {
-    rebuild(json, |entry| if entry.is(key) { change(entry.value).into() } else { Change::Keep })
+    rebuild(json, |entry| if entry.is(key) { change(entry.value).into() } else { JsonEdit::Keep })
 }
 
 /// The object with a member replaced or added.
@@ -280,7 +280,7 @@ pub fn set(json: &str, key: &str, value: &str) -> String {
 }
 
 pub fn remove(json: &str, key: &str) -> String {
-    rebuild(json, |entry| if entry.is(key) { Change::Drop } else { Change::Keep }).unwrap_or_else(|| json.into())
+    rebuild(json, |entry| if entry.is(key) { JsonEdit::Drop } else { JsonEdit::Keep }).unwrap_or_else(|| json.into())
 }
 
 /// The array with an item added at its end.
@@ -334,7 +334,7 @@ pub mod tests {
             let value: Value = serde_json::from_str(&json).unwrap();
             assert_eq!(tree(check(&json).unwrap()), value, "{json}");
             assert_eq!(canonical(&json), canonical(&serde_json::to_string_pretty(&value).unwrap()));
-            assert_eq!(rebuild(&json, |entry| Change::Value(entry.value.into())), None);
+            assert_eq!(rebuild(&json, |entry| JsonEdit::Value(entry.value.into())), None);
             if let Value::Object(mut object) = value {
                 let key = ["a", "b", "c", "new"][rng.usize(..4)];
                 object.remove(key);

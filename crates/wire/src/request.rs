@@ -43,7 +43,7 @@ pub struct Request {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Access {
     /// They say nothing, since the tool does one thing whatever they are.
-    Unsaid,
+    Unstated,
     /// They name an action, but its name does not show whether it writes.
     Unknown,
     Reads,
@@ -55,7 +55,7 @@ impl Access {
         match self {
             Access::Reads => Some(false),
             Access::Writes => Some(true),
-            Access::Unsaid | Access::Unknown => None,
+            Access::Unstated | Access::Unknown => None,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
 
-use super::buffer::{Budget, Buffer};
+use super::buffer::{Buffer, MemoryBudget};
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
@@ -62,7 +62,7 @@ enum CompletedPiece {
 }
 
 impl EventSplitter {
-    pub fn new(budget: &Arc<Budget>) -> EventSplitter {
+    pub fn new(budget: &Arc<MemoryBudget>) -> EventSplitter {
         EventSplitter {
             pending: budget.buffer(),
             line: PartialLine::default(),
@@ -274,7 +274,8 @@ mod tests {
 
     /// The bytes put back together, and each event's name and data.
     fn split(chunks: &[&[u8]], max_message: usize) -> (Vec<u8>, Vec<(String, String)>) {
-        let (mut splitter, mut pieces) = (EventSplitter::new(&Budget::new(1 << 20, max_message)), VecDeque::new());
+        let (mut splitter, mut pieces) =
+            (EventSplitter::new(&MemoryBudget::new(1 << 20, max_message)), VecDeque::new());
         for chunk in chunks {
             splitter.push(chunk, &mut pieces);
         }

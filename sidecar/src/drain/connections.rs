@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mcpfault_proxy::Run;
+use mcpfault_proxy::ProxyRun;
 
 use super::{history::History, segment::Segment, successor::Successor};
 use crate::{
@@ -22,7 +22,7 @@ const LEASE_MARGIN: Duration = Duration::from_millis(500);
 const RESET_AWAITED: Duration = Duration::from_secs(10);
 
 pub struct OldConnections {
-    run: Arc<Run>,
+    run: Arc<ProxyRun>,
     port: u16,
     /// Whether those that stay silent are reset.
     resets: bool,
@@ -64,7 +64,7 @@ pub struct Unseen {
 }
 
 impl OldConnections {
-    pub fn new(run: Arc<Run>, port: u16, resets: bool, most: usize) -> OldConnections {
+    pub fn new(run: Arc<ProxyRun>, port: u16, resets: bool, most: usize) -> OldConnections {
         OldConnections {
             run,
             port,

@@ -17,7 +17,7 @@ mod successor;
 
 use std::{io, net::TcpStream, sync::Arc, time::Duration};
 
-use mcpfault_proxy::{MARK, Run};
+use mcpfault_proxy::{MARK, ProxyRun};
 use nfq::{Message, Queue, Verdict};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
@@ -50,7 +50,7 @@ impl Drain {
     }
 
     /// On a node that cannot queue packets, none is moved, and all count as bypassing.
-    pub fn begin(self: &Arc<Self>, run: Arc<Run>, port: u16, resets: bool) {
+    pub fn begin(self: &Arc<Self>, run: Arc<ProxyRun>, port: u16, resets: bool) {
         let queueing = self.start_reading().and_then(|()| queue::install());
         if let Err(error) = &queueing {
             tracing::warn!(%error, "cannot move old connections; the node needs nfnetlink_queue, nft_compat and xt_NFQUEUE");

@@ -240,8 +240,9 @@ impl Tallies {
         let true_result = if answer.true_outcome == Some(Outcome::Ok) { answer.true_tokens } else { None };
         let typical = self.mean_true_size(true_result);
         let true_size = answer.true_tokens.map(u64::from);
-        let was_padded =
-            mcpfault_faults::any_named(&self.experiment, &observed.call.stage, &answer.faults, |fault| fault.pads);
+        let was_padded = mcpfault_faults::any_named(&self.experiment, &observed.call.stage, &answer.faults, |fault| {
+            fault.adds_tokens
+        });
         let injected = if was_padded { got.saturating_sub(true_size.unwrap_or(got)) } else { 0 };
         let tally = tally_of(&mut self.cells, &self.labels, &mut self.last_creation_index);
         tally.tokens_estimated |= answer.tokens_estimated;

@@ -7,7 +7,7 @@ use mcpfault_crds::{
     file::Manifest,
     matching::{Globs, Method, among},
 };
-use mcpfault_faults::Selection;
+use mcpfault_faults::CallSelection;
 use mcpfault_ingest::tools::Tool;
 use serde::Serialize;
 
@@ -97,7 +97,7 @@ async fn list_tools(
 fn tools_hit(experiment: &Experiment, fault: &Fault, server: &str, tools: &[Tool]) -> Vec<String> {
     let declared = |tool: &Tool| experiment.tool(server, &tool.name).and_then(|facts| facts.writes);
     let writes: BTreeMap<_, _> = tools.iter().map(|tool| (tool.name.clone(), declared(tool).or(tool.writes))).collect();
-    let selection = Selection {
+    let selection = CallSelection {
         methods: mcpfault_faults::methods(fault).to_vec(),
         names: Globs::new(fault.matching.tools.as_deref()),
         writes: fault.matching.writes,
@@ -106,7 +106,7 @@ fn tools_hit(experiment: &Experiment, fault: &Fault, server: &str, tools: &[Tool
     if !selection.covers_list(Method::ListTools) {
         return Vec::new();
     }
-    tools.iter().map(|tool| tool.name.clone()).filter(|name| selection.takes(name)).collect()
+    tools.iter().map(|tool| tool.name.clone()).filter(|name| selection.includes(name)).collect()
 }
 
 fn add_finding(reach: &FaultReach, fault: &Fault, all_tools_are_known: bool, findings: &mut Findings) {

@@ -125,7 +125,7 @@ fn fails_every_call(experiment: &Experiment, fault: &Fault) -> bool {
     let effect = mcpfault_faults::of(&fault.effect);
     let share = fault.when.percent.or(effect.share_of_callers()).unwrap_or(100.0);
     let is_limited = share < 100.0 || fault.when.times.is_some() || experiment.max_faults.is_some();
-    !is_limited && !experiment.dry_run && !effect.traits().lets_calls_succeed
+    !is_limited && !experiment.dry_run && !effect.properties().lets_calls_succeed
 }
 
 #[cfg(test)]

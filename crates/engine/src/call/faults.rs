@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mcpfault_crds::faults::Effect;
-use mcpfault_faults::{Fault, Role};
+use mcpfault_faults::{Fault, FaultRole};
 use mcpfault_protocol::{digest::Digest, link::Claim, time::Time};
 
 use crate::armed::ArmedFault;
@@ -28,7 +28,7 @@ pub struct ClaimedTurns {
 /// A fault that matches a call, and that may or may not be due.
 pub struct Candidate {
     pub armed: Arc<ArmedFault>,
-    pub role: Role,
+    pub role: FaultRole,
 }
 
 /// A fault that is due on a call.
@@ -37,7 +37,7 @@ pub struct FaultHit {
     pub armed: Arc<ArmedFault>,
     /// For a mix of failures, the fault that plays the one that was drawn.
     pub drawn: Option<Arc<Effect>>,
-    pub role: Role,
+    pub role: FaultRole,
     pub draw: Digest,
     /// Whether the conductor counted a turn for it.
     pub was_granted: bool,

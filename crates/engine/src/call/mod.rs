@@ -7,7 +7,7 @@ pub mod phase;
 
 use std::{sync::Arc, time::Duration};
 
-use mcpfault_faults::{Role, cursor};
+use mcpfault_faults::{FaultRole, cursor};
 use mcpfault_protocol::record::{Answer, Note, Remark};
 use mcpfault_wire::request::Request;
 
@@ -81,10 +81,10 @@ impl ActiveCall {
     /// Whether the reply can go out as it arrives, because nothing will change or hold it.
     pub fn is_plain(&self) -> bool {
         let has_no_fault = self.faults.hits.is_empty() && self.faults.held_until.is_none();
-        has_no_fault && self.faults.widening.is_empty() && !cursor::goes_on(&self.request)
+        has_no_fault && self.faults.widening.is_empty() && !cursor::continues_cut_page(&self.request)
     }
 
-    pub fn has_role(&self, test: impl Fn(Role) -> bool) -> bool {
+    pub fn has_role(&self, test: impl Fn(FaultRole) -> bool) -> bool {
         self.faults.hits.iter().any(|hit| test(hit.role))
     }
 
@@ -127,7 +127,7 @@ impl ActiveCall {
     }
 
     /// Removes the faults whose role passes the test, and notes that they did not fire.
-    pub fn drop_faults(&mut self, role: impl Fn(Role) -> bool, remark: Option<Remark>) {
+    pub fn drop_faults(&mut self, role: impl Fn(FaultRole) -> bool, remark: Option<Remark>) {
         let passed: Vec<FaultHit> = self.faults.hits.extract_if(.., |hit| role(hit.role)).collect();
         for hit in passed {
             self.did_not_fire(&hit, remark);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mcpfault_faults::Transport;
+use mcpfault_faults::TransportFailure;
 use mcpfault_protocol::{record::Outcome, time::Time};
 use mcpfault_wire::{client::CallKey, envelope::Text};
 
@@ -106,7 +106,7 @@ pub struct FaultedCall {
     pub answered: AnsweredCall,
     /// What the agent is to get.
     pub shown: Text,
-    pub transport: Option<Transport>,
+    pub transport: Option<TransportFailure>,
     /// Its outcome, where its form does not show that.
     pub counts_as: Option<Outcome>,
     pub progress: Option<ProgressSchedule>,

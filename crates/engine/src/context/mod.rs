@@ -15,7 +15,7 @@ use mcpfault_protocol::{
     time::Time,
 };
 use mcpfault_wire::{
-    envelope::{Kind, Message},
+    envelope::{Message, ReplyKind},
     request::Request,
 };
 
@@ -123,7 +123,7 @@ impl RunContext {
         let tool_spec = self.experiment().tool(&self.plan.server, &request.name);
         let only_reads = self.only_reads(request);
         match message.kind() {
-            Kind::Final(Outcome::Ok) => {
+            ReplyKind::Final(Outcome::Ok) => {
                 let has_failed = failure::says_it_failed(message.result.unwrap_or_default(), tool_spec, only_reads);
                 if !has_failed {
                     Fate::Ran { reply }
@@ -133,9 +133,9 @@ impl RunContext {
                     Fate::Failed { reply }
                 }
             }
-            Kind::Final(_) => Fate::Failed { reply },
-            Kind::InputRequired => Fate::Failed { reply: None },
-            Kind::Task(_) => Fate::Unknown,
+            ReplyKind::Final(_) => Fate::Failed { reply },
+            ReplyKind::InputRequired => Fate::Failed { reply: None },
+            ReplyKind::Task(_) => Fate::Unknown,
         }
     }
 }

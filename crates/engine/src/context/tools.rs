@@ -129,7 +129,7 @@ pub fn operation_of(request: &Request) -> Option<CallOperation> {
 }
 
 fn access_by(operation: Option<&CallOperation>) -> Access {
-    let Some(operation) = operation else { return Access::Unsaid };
+    let Some(operation) = operation else { return Access::Unstated };
     match operation.writes() {
         Some(true) => Access::Writes,
         Some(false) => Access::Reads,

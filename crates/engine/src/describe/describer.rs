@@ -86,7 +86,7 @@ impl<'a> Describer<'a> {
                 let open = OpenCall {
                     call: call.clone(),
                     request_is_estimated: request_tokens.is_estimate,
-                    is_a_later_page: cursor::goes_on(&request),
+                    is_a_later_page: cursor::continues_cut_page(&request),
                 };
                 self.open.insert(id, open);
                 (id, Half::Call(call))
@@ -138,7 +138,7 @@ impl<'a> Describer<'a> {
         let trace_id = if fingerprint.sender.trace.is_some() { request.trace_id() } else { None };
         let address = if agent.is_none() && plan.pod.is_some() { Some(client.address) } else { None };
         let writes = self.run.tools.call_writes(request);
-        let access = if is_tool { tools::access(request) } else { Access::Unsaid };
+        let access = if is_tool { tools::access(request) } else { Access::Unstated };
         Call {
             trace: trace_id.map(|id| seeded.caller(&id)),
             conversation: conversation_header.map(|name| seeded.caller(name)),

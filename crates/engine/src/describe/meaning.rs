@@ -82,7 +82,7 @@ fn approval_in_data(data: &str) -> Option<bool> {
     data.parse().ok().or_else(|| json::entries(data).filter_map(approval_in_member).min())
 }
 
-fn approval_in_member(member: json::Entry) -> Option<bool> {
+fn approval_in_member(member: json::JsonEntry) -> Option<bool> {
     const STATES: [&str; 7] = ["status", "state", "decision", "result", "outcome", "action", "approval"];
     let words = names::words(&member.key().unwrap_or_default());
     let Ok(flag) = member.value.parse::<bool>() else {

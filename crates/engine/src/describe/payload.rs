@@ -1,7 +1,7 @@
 //! Arguments and results as a record may store them, with `recordPayloads`.
 
 use mcpfault_protocol::credentials;
-use mcpfault_wire::json::{self, Change};
+use mcpfault_wire::json::{self, JsonEdit};
 
 const MAX_PAYLOAD_BYTES: usize = 4096;
 
@@ -19,7 +19,7 @@ pub fn truncated(mut text: String) -> String {
 
 fn redact(data: &str) -> Option<String> {
     json::rebuild(data, |entry| match entry.key() {
-        Some(key) if credentials::is_in_data(&key) => Change::Value(r#""[redacted]""#.into()),
+        Some(key) if credentials::is_in_data(&key) => JsonEdit::Value(r#""[redacted]""#.into()),
         _ => redact(entry.value).into(),
     })
 }

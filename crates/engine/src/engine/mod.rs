@@ -9,7 +9,7 @@ use mcpfault_protocol::{
     record::Remark,
     time::Time,
 };
-use mcpfault_wire::buffer::Budget;
+use mcpfault_wire::buffer::MemoryBudget;
 
 pub use self::traffic::{EditScope, MessageDisposition};
 use crate::{
@@ -30,7 +30,7 @@ pub struct Engine {
 
 impl Engine {
     /// `budget` is the memory for replies. `seed` makes the ids of hidden writes, so no two pods may have the same.
-    pub fn new(limits: ProxyLimits, budget: Arc<Budget>, seed: u64) -> Engine {
+    pub fn new(limits: ProxyLimits, budget: Arc<MemoryBudget>, seed: u64) -> Engine {
         Engine { runs: Vec::new(), shared: SharedState::new(limits, budget, seed) }
     }
 

@@ -167,7 +167,7 @@ impl Engine {
             channel.note_progress(message);
         }
         let is_shared = channel.is_shared();
-        let reply = match message.answers() {
+        let reply = match message.answered_id() {
             Some(rpc_id) if rpc_id.starts_with(OWN_ID) => return MessageDisposition::Dropped,
             Some(rpc_id) => match channel.expecting_reply(rpc_id) {
                 Some(call) => self.awaiting_server(call),

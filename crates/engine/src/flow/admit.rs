@@ -79,7 +79,7 @@ impl Flow<'_> {
         let mut request = Request::read(submission.body, message, method, client.clone(), now);
         // A cursor that leads to the same page again makes a repeat of the request that first asked for that page.
         if let Some(restored) = &restored
-            && !request.as_ref().is_some_and(cursor::goes_on)
+            && !request.as_ref().is_some_and(cursor::continues_cut_page)
         {
             request = Request::read(restored, &Message::new(restored.as_str()), method, client, now);
         }
@@ -161,7 +161,7 @@ impl Flow<'_> {
         {
             let holding = call.faults.hits.iter().filter(|hit| hit.role.holds());
             let held_by = holding.map(|hit| hit.armed.name().into()).collect();
-            let losing = call.faults.hits.iter().filter(|hit| hit.role.loses());
+            let losing = call.faults.hits.iter().filter(|hit| hit.role.loses_answer());
             let lost_to = losing.map(|hit| hit.armed.name().into()).collect();
             self.record(RecorderEvent::Began {
                 id: call.id,

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use mcpfault_crds::matching::Method;
-use mcpfault_faults::Role;
+use mcpfault_faults::FaultRole;
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
     link::{Claim, Grant, Notice},
@@ -34,7 +34,7 @@ impl Flow<'_> {
         }
         let Some(stage) = self.run.faulting_stage() else { return MemberState::FaultsChosen(call) };
         if let Some((armed, _)) = stage.ban_on(&call.request.client) {
-            let role = Role::Breaks { runs: false, by_status: true };
+            let role = FaultRole::Breaks { runs: false, by_status: true };
             call.faults.hits.push(FaultHit {
                 armed: armed.clone(),
                 drawn: None,
@@ -77,7 +77,7 @@ impl Flow<'_> {
     }
 
     /// The part that a fault which matches the call would play in it, or why it has none.
-    fn role_of(&self, armed: &ArmedFault, call: &ActiveCall) -> Result<Role, Remark> {
+    fn role_of(&self, armed: &ArmedFault, call: &ActiveCall) -> Result<FaultRole, Remark> {
         if call.request.method == Method::Initialize && !armed.traits.works_on_handshake {
             return Err(Remark::WrongMethod);
         }
@@ -147,7 +147,7 @@ impl Flow<'_> {
     }
 
     /// True if the fault's turn has come, even if only in a dry run.
-    fn accept(&mut self, call: &mut ActiveCall, armed: Arc<ArmedFault>, role: Role, grant: Grant) -> bool {
+    fn accept(&mut self, call: &mut ActiveCall, armed: Arc<ArmedFault>, role: FaultRole, grant: Grant) -> bool {
         let (draw, failure) = match grant {
             Grant::Hit { draw, failure } => (draw, failure),
             Grant::Pass(remark) => {
@@ -159,7 +159,7 @@ impl Flow<'_> {
             call.note(armed.name(), Remark::DryRun);
             return true;
         }
-        let drawn = failure.and_then(|failure| armed.fault().playing(failure)).map(Arc::new);
+        let drawn = failure.and_then(|failure| armed.fault().effect_for(failure)).map(Arc::new);
         let mut hit = FaultHit { armed, drawn, role, draw, was_granted: call.faults.turns.is_some() };
         if hit.drawn.is_some() {
             let own_role =

@@ -1,9 +1,9 @@
 //! Holds a reply for as long as its faults say, and then delivers it.
 
-use mcpfault_faults::Transport;
+use mcpfault_faults::TransportFailure;
 use mcpfault_protocol::record::Outcome;
 use mcpfault_wire::{
-    envelope::{self, Kind, Message, Text},
+    envelope::{self, Message, ReplyKind, Text},
     json,
 };
 
@@ -70,14 +70,14 @@ impl Flow<'_> {
                     self.close(sent.call, outcome, Some(shown), true_reply);
                 }
             }
-            Some(Transport::Cut) => {
+            Some(TransportFailure::Cut) => {
                 // A reply of our own making is not even begun.
                 let cut_message = if true_reply.is_some() { Some(text) } else { None };
                 self.shared.step(route.channel, ChannelStep::Deliver(id, Delivery::Cut(cut_message)));
                 let resumption = self.shared.resumption_of(route.channel);
                 self.end_unanswered(sent, true_reply, resumption);
             }
-            Some(Transport::Status(rejection)) => {
+            Some(TransportFailure::Status(rejection)) => {
                 let delivery = match route.came_on {
                     Some(request) => {
                         self.shared.step(request, ChannelStep::Reject(rejection));
@@ -100,7 +100,7 @@ fn outcome_of(shown: &Text, reply_id: &Text) -> Outcome {
         return Outcome::NoReply;
     }
     match message.kind() {
-        Kind::Final(outcome) => outcome,
-        Kind::InputRequired | Kind::Task(_) => Outcome::Ok,
+        ReplyKind::Final(outcome) => outcome,
+        ReplyKind::InputRequired | ReplyKind::Task(_) => Outcome::Ok,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mcpfault_faults::Role;
+use mcpfault_faults::FaultRole;
 use mcpfault_protocol::record::{Answer, Outcome, Remark};
 use mcpfault_wire::{
     client::Client,
@@ -99,7 +99,7 @@ impl Flow<'_> {
         let mut call = sent.call;
         for hit in std::mem::take(&mut call.faults.hits) {
             match hit.role {
-                Role::Delays | Role::Withholds { .. } => call.fire(&hit),
+                FaultRole::Delays | FaultRole::Withholds { .. } => call.fire(&hit),
                 _ => call.did_not_fire(&hit, Some(Remark::NoTrueReply)),
             }
         }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use mcpfault_crds::matching::Method;
-use mcpfault_faults::{Fired, Hold, Reply, Role, Scene, cursor};
+use mcpfault_faults::{ApplyResult, CallContext, FaultRole, Hold, Reply, cursor};
 use mcpfault_protocol::{
     digest::Digest,
     record::{Outcome, Remark},
@@ -36,7 +36,7 @@ const SMALL_REPLY_BYTES: usize = 4096;
 /// What came of applying one fault.
 struct AppliedFault {
     hit: FaultHit,
-    fired: Fired,
+    fired: ApplyResult,
     hold: Option<Hold>,
 }
 
@@ -92,17 +92,17 @@ impl Flow<'_> {
         let mut applied = Vec::new();
         for hit in std::mem::take(&mut call.faults.hits) {
             // If the tool has yet to run, there is no result to spoil: the fault waits for the re-send.
-            let is_too_early = call.answer.input_required && !matches!(hit.role, Role::Intercepts { .. });
+            let is_too_early = call.answer.input_required && !matches!(hit.role, FaultRole::Intercepts { .. });
             if call.has_fired(&hit) || is_too_early {
                 call.did_not_fire(&hit, None);
                 continue;
             }
             // Padding takes time to make, and would only be thrown away.
-            let fired = if hit.armed.traits.pads && !self.shared.budget.has_room_to_hold() {
+            let fired = if hit.armed.traits.adds_tokens && !self.shared.budget.has_room_to_hold() {
                 Err(Remark::AtCapacity)
             } else {
                 hit.armed.with_call_context(&self.run.context, &call.request, hit.draw, |scene| {
-                    hit.fault().apply(&Scene { earlier: earlier.map(Text::as_str), ..scene }, reply)
+                    hit.fault().apply(&CallContext { earlier: earlier.map(Text::as_str), ..scene }, reply)
                 })
             };
             applied.push(AppliedFault { hit, fired, hold: reply.hold.take() });
@@ -123,11 +123,11 @@ impl Flow<'_> {
 
     fn note_fired(&mut self, call: &mut ActiveCall, hit: &FaultHit, hold: Option<Hold>) {
         call.fire(hit);
-        call.answer.spoiled |= hit.role.spoils();
+        call.answer.spoiled |= hit.role.changes_answer();
         let (run, request) = (&self.run.context, call.request.clone());
         let may_have_an_older_schema =
             || request.method == Method::CallTool && !run.tools.listed_by(run.source(request.client.address));
-        if hit.fault().traits().depends_on_listing && may_have_an_older_schema() {
+        if hit.fault().properties().depends_on_listing && may_have_an_older_schema() {
             call.note(hit.armed.name(), Remark::ListedEarlier);
         }
         if let Some(hold) = hold {
@@ -175,7 +175,7 @@ impl Flow<'_> {
 }
 
 fn with_no_fault(request: &Request, message: Text) -> Text {
-    if !cursor::goes_on(request) {
+    if !cursor::continues_cut_page(request) {
         return message;
     }
     let mut reply = Reply::new(message.as_str().into());

@@ -1,6 +1,6 @@
 //! Tells the transport what the server gets of a request, and leaves each of its calls waiting for a reply.
 
-use mcpfault_faults::Role;
+use mcpfault_faults::FaultRole;
 
 use super::{Flow, NoReply};
 use crate::{
@@ -87,24 +87,24 @@ fn handling(pending: &PendingRequest, route: ReplyRoute) -> ResponseHandling {
         match &member.state {
             MemberState::ToServer(sent) => {
                 let keeps_head_back = |role| match role {
-                    Role::Withholds { keeps_talking, .. } => !pending.is_batch && !keeps_talking,
-                    Role::Breaks { by_status, .. } => pending.is_batch || by_status,
+                    FaultRole::Withholds { keeps_talking, .. } => !pending.is_batch && !keeps_talking,
+                    FaultRole::Breaks { by_status, .. } => pending.is_batch || by_status,
                     _ => false,
                 };
                 handling.expects_replies = true;
                 handling.may_change |= !sent.call.is_plain();
                 handling.keeps_head_back |= sent.call.has_role(keeps_head_back);
-                handling.awaits_status |= route.came_on.is_some() && sent.call.has_role(Role::breaks);
+                handling.awaits_status |= route.came_on.is_some() && sent.call.has_role(FaultRole::breaks);
             }
             MemberState::Stopped(_) => handling.may_change = true,
             MemberState::Relayed | MemberState::Waiting(_) | MemberState::FaultsChosen(_) => {}
         }
     }
     if handling.may_change {
-        let any = |test: fn(Role) -> bool| pending.decided().any(|call| call.has_role(test));
+        let any = |test: fn(FaultRole) -> bool| pending.decided().any(|call| call.has_role(test));
         // One JSON body would make a whole batch wait for the call that is held.
-        let goes_in_parts = any(Role::keeps_talking) || (pending.is_batch && any(Role::holds));
-        handling.needs_stream = goes_in_parts && !any(Role::breaks);
+        let goes_in_parts = any(FaultRole::keeps_talking) || (pending.is_batch && any(FaultRole::holds));
+        handling.needs_stream = goes_in_parts && !any(FaultRole::breaks);
     }
     handling
 }

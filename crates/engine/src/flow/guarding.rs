@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mcpfault_crds::matching::Method;
-use mcpfault_faults::{Reply, Role};
+use mcpfault_faults::{FaultRole, Reply};
 use mcpfault_protocol::{
     digest::Digest,
     hidden::{Fate, HiddenWrite, Protection},
@@ -48,7 +48,7 @@ impl Flow<'_> {
             }
             GuardDecision::Replay { write, reply } => {
                 // There is no write left to commit late.
-                call.drop_faults(Role::defers, None);
+                call.drop_faults(FaultRole::defers, None);
                 call.guard_role = Some(GuardRole::Replay(write));
                 (GuardAction::Replayed, json::set(&reply, "id", call.request.id.as_str()))
             }
@@ -114,7 +114,7 @@ impl Flow<'_> {
     fn guards_decision(&mut self, call: &mut ActiveCall) -> GuardDecision {
         let needs_every_pod = self.protection(call).is_some_and(|protection| protection != Protection::Watch);
         if needs_every_pod && self.run.is_barred_from_hiding() {
-            call.drop_faults(Role::hides, Some(Remark::PeersUnsure));
+            call.drop_faults(FaultRole::may_hide_outcome, Some(Remark::PeersUnsure));
         }
         let protection = self.protection(call);
         let concerns_a_guard = call.request.method == Method::CallTool && (protection.is_some() || self.is_guarding());
@@ -153,7 +153,7 @@ impl Flow<'_> {
         let may_be_repeated = !self.run.context.experiment().guard || tools.is_idempotent(name);
         match tools.call_writes(&call.request) {
             Some(false) => None,
-            _ if may_be_repeated && call.has_role(Role::loses) => Some(Protection::Watch),
+            _ if may_be_repeated && call.has_role(FaultRole::loses_answer) => Some(Protection::Watch),
             _ if may_be_repeated => None,
             None if ToolName::new(name).plainly_reads() => Some(Protection::OneReplay),
             Some(true) | None => Some(Protection::Full),
@@ -163,7 +163,7 @@ impl Flow<'_> {
     fn expect_hidden_reply(&mut self, call: &mut ActiveCall, protection: Protection) {
         let id = self.shared.rng.u64(..);
         let now = self.shared.now;
-        let is_deferred = call.has_role(Role::defers);
+        let is_deferred = call.has_role(FaultRole::defers);
         let write = HiddenWrite {
             id,
             server: self.run.context.plan.server.clone(),
@@ -183,7 +183,7 @@ impl Flow<'_> {
         if !is_kept {
             if is_needed {
                 let why = if retry_could_be_read { Remark::AtCapacity } else { Remark::TooLargeToGuard };
-                call.drop_faults(Role::hides, Some(why));
+                call.drop_faults(FaultRole::may_hide_outcome, Some(why));
             }
             return;
         }
@@ -199,7 +199,7 @@ impl Flow<'_> {
 fn fault_impact(call: &ActiveCall) -> FaultImpact {
     if call.has_role(|role| !role.runs_tool() && !role.defers()) {
         FaultImpact::Stopped
-    } else if call.has_role(Role::hides) {
+    } else if call.has_role(FaultRole::may_hide_outcome) {
         FaultImpact::ReplyHidden
     } else {
         FaultImpact::None

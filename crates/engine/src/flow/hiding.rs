@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mcpfault_faults::Role;
+use mcpfault_faults::FaultRole;
 use mcpfault_protocol::{
     hidden::{GuardEvent, Protection},
     link::{Fact, Notice},
@@ -43,10 +43,11 @@ impl Flow<'_> {
             return self.apply_faults(answered);
         }
         let fate = self.run.context.fate_of(&call.request, true_reply.message.as_str());
-        let signs = if call.has_role(Role::hides) { self.signs_of(&call.request, &fate) } else { Vec::new() };
+        let signs =
+            if call.has_role(FaultRole::may_hide_outcome) { self.signs_of(&call.request, &fate) } else { Vec::new() };
         let is_too_large = true_reply.message.bytes().len() > MAX_REPLY_BYTES;
         let is_kept = self.change_guard(|guard, now| guard.record_fate(write, fate, signs, now));
-        if !call.has_role(Role::hides) {
+        if !call.has_role(FaultRole::may_hide_outcome) {
             self.change_guard(|guard, now| guard.announce(write, now));
             return self.apply_faults(answered);
         }
@@ -66,7 +67,7 @@ impl Flow<'_> {
             && let Some(GuardRole::Write(write)) = call.guard_role
         {
             if self.run.guard.protection_of(write) != Some(Protection::Watch) {
-                call.drop_faults(Role::hides, Some(remark));
+                call.drop_faults(FaultRole::may_hide_outcome, Some(remark));
             }
             self.change_guard(|guard, now| guard.announce(write, now));
         }

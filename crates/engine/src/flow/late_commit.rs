@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mcpfault_faults::Role;
+use mcpfault_faults::FaultRole;
 use mcpfault_protocol::{
     hidden::{Fate, GuardEvent},
     record::{Answer, Outcome, Remark},
@@ -29,11 +29,11 @@ impl Flow<'_> {
     /// A write is taken over from its client only once every pod knows of it. Otherwise the server gets it as usual.
     pub(super) fn defer_or_proceed(&mut self, mut call: Box<ActiveCall>) -> MemberState {
         let after = call.faults.hits.iter().find_map(|hit| match hit.role {
-            Role::Defers { after } => Some(after),
+            FaultRole::Defers { after } => Some(after),
             _ => None,
         });
         let (Some(after), Some(GuardRole::Write(write))) = (after, call.guard_role) else {
-            call.drop_faults(Role::defers, None);
+            call.drop_faults(FaultRole::defers, None);
             return Self::forward_or_stop(call);
         };
         let id = call.id;
@@ -58,7 +58,7 @@ impl Flow<'_> {
         shared: Result<(), Remark>,
     ) -> MemberState {
         let (Ok(()), Some(stage)) = (shared, call.stage) else {
-            call.drop_faults(Role::hides, shared.err());
+            call.drop_faults(FaultRole::may_hide_outcome, shared.err());
             self.end_guarding(&mut call);
             return Self::forward_or_stop(call);
         };

@@ -1,8 +1,8 @@
 //! The server's questions to a person, for a fault that answers them or holds them back.
 
-use mcpfault_faults::{Interception, Role};
+use mcpfault_faults::{FaultRole, Interception};
 use mcpfault_wire::{
-    envelope::{self, Kind, Message, Text},
+    envelope::{self, Message, ReplyKind, Text},
     json,
 };
 
@@ -22,7 +22,7 @@ use crate::{
 const MAX_ROUNDS: usize = 8;
 
 fn interceptor(call: &ActiveCall) -> Option<FaultHit> {
-    call.faults.hits.iter().find(|hit| matches!(hit.role, Role::Intercepts { .. })).cloned()
+    call.faults.hits.iter().find(|hit| matches!(hit.role, FaultRole::Intercepts { .. })).cloned()
 }
 
 impl Flow<'_> {
@@ -105,7 +105,7 @@ impl Flow<'_> {
 /// The call's request with the fault's answers to this reply, if that asks for input.
 fn with_input(call: &ActiveCall, hit: &FaultHit, reply: &Text) -> Option<String> {
     let reply = Message::new(reply.as_str());
-    if reply.kind() != Kind::InputRequired {
+    if reply.kind() != ReplyKind::InputRequired {
         return None;
     }
     let result = reply.result?;

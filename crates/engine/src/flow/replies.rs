@@ -1,13 +1,13 @@
 //! Takes the server's reply to a call: notes what is true, and hands it to the call's faults if it has any.
 
 use mcpfault_crds::matching::Method;
-use mcpfault_faults::Role;
+use mcpfault_faults::FaultRole;
 use mcpfault_protocol::{
     link::{Fact, Page},
     record::{GuardAction, Outcome, Remark},
 };
 use mcpfault_wire::{
-    envelope::{Kind, Message, Text},
+    envelope::{Message, ReplyKind, Text},
     json,
 };
 
@@ -86,7 +86,7 @@ impl Flow<'_> {
             }
             // A held reply keeps its memory, which the guard may need to read a retry.
             if !self.shared.budget.has_room_to_hold() {
-                call.drop_faults(Role::holds, Some(Remark::AtCapacity));
+                call.drop_faults(FaultRole::holds, Some(Remark::AtCapacity));
             }
         }
         self.guard_true_reply(AnsweredCall { sent, carrier, task_holder, reply, true_reply });
@@ -94,8 +94,8 @@ impl Flow<'_> {
 
     fn note_true_reply(&mut self, call: &mut ActiveCall, body: &Text, message: &Message) -> TrueReply {
         let kind = message.kind();
-        call.answer.input_required = kind == Kind::InputRequired;
-        call.answer.true_outcome = Some(if let Kind::Final(outcome) = kind { outcome } else { Outcome::Ok });
+        call.answer.input_required = kind == ReplyKind::InputRequired;
+        call.answer.true_outcome = Some(if let ReplyKind::Final(outcome) = kind { outcome } else { Outcome::Ok });
         if call.recording == Recording::StandIn
             && let Some(stage) = &self.run.stage
         {

@@ -12,7 +12,7 @@ pub fn widen_schemas(call: &ActiveCall, message: &str) -> Option<String> {
     if faults.is_empty() {
         return None;
     }
-    let widen = |tool: &json::Entry| {
+    let widen = |tool: &json::JsonEntry| {
         let name = json::get(tool.value, "name").and_then(json::string).unwrap_or_default();
         let widened = json::update(tool.value, "outputSchema", |schema| {
             let original: serde_json::Value = serde_json::from_str(schema).ok()?;

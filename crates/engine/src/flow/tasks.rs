@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mcpfault_wire::{
-    envelope::{self, Kind, Message, Text},
+    envelope::{self, Message, ReplyKind, Text},
     json,
 };
 
@@ -37,7 +37,7 @@ impl SentCall {
             return self.read_task(task, message);
         }
         match message.kind() {
-            Kind::Task(task) => TaskStatus::Pending(task),
+            ReplyKind::Task(task) => TaskStatus::Pending(task),
             _ => TaskStatus::NoTask,
         }
     }

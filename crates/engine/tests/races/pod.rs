@@ -11,7 +11,7 @@ use mcpfault_protocol::{
     time::Time,
 };
 use mcpfault_wire::{
-    buffer::Budget,
+    buffer::MemoryBudget,
     client::Client,
     envelope::{self, Text},
 };
@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 pub struct Pod {
     pub engine: Engine,
     pub now: Time,
-    pub budget: Arc<Budget>,
+    pub budget: Arc<MemoryBudget>,
     /// What the next request is sent with.
     pub headers: Vec<(&'static str, &'static str)>,
     pub steps: HashMap<ChannelId, Vec<ChannelStep>>,
@@ -71,7 +71,7 @@ impl Pod {
     }
 
     pub fn with_limits(limits: ProxyLimits, faults: Value, seed: u64) -> Pod {
-        let budget = Budget::new(limits.buffer_bytes, limits.message_bytes).for_replies();
+        let budget = MemoryBudget::new(limits.buffer_bytes, limits.message_bytes).for_replies();
         let mut pod = Pod {
             engine: Engine::new(limits, budget.clone(), seed),
             now: Time(1_800_000_000_000_000),

@@ -4,12 +4,12 @@ use mcpfault_protocol::{digest::Digest, link::ListedTool, record::Remark};
 use mcpfault_wire::request::Request;
 use serde_json::Value;
 
-use super::{role::Role, selection::Selection};
+use super::{role::FaultRole, selection::CallSelection};
 
 /// All that a fault may know of a call.
-pub struct Scene<'a> {
+pub struct CallContext<'a> {
     pub request: &'a Request,
-    pub selection: &'a Selection,
+    pub selection: &'a CallSelection,
     /// The tool as its server listed it. None if no list has shown it.
     pub listed: Option<&'a ListedTool>,
     /// Whether the call is known to change nothing.
@@ -24,7 +24,7 @@ pub struct Scene<'a> {
     pub seed: u64,
 }
 
-impl Scene<'_> {
+impl CallContext<'_> {
     pub(crate) fn rng(&self) -> fastrand::Rng {
         fastrand::Rng::with_seed(self.draw.0)
     }
@@ -34,7 +34,7 @@ impl Scene<'_> {
     }
 
     /// The role of a fault that answers with a result of its own making.
-    pub(crate) fn answer_in_place(&self) -> Result<Role, Remark> {
-        if self.request.wants_task { Err(Remark::TaskRequested) } else { Ok(Role::Answers { runs: false }) }
+    pub(crate) fn answer_in_place(&self) -> Result<FaultRole, Remark> {
+        if self.request.wants_task { Err(Remark::TaskRequested) } else { Ok(FaultRole::Answers { runs: false }) }
     }
 }

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 
 use mcpfault_crds::{faults::Only, matching::Method};
 use mcpfault_wire::{
-    envelope::{HOLDERS, quoted_texts},
-    json::{self, Change},
+    envelope::{TEXT_CONTAINER_KEYS, quoted_texts},
+    json::{self, JsonEdit},
 };
 use serde_json::{Value, json};
 
-use super::{call_context::Scene, example};
+use super::{call_context::CallContext, example};
 
 /// Each text of a result, in order.
 pub fn texts<'a>(result: &'a str, visit: &mut impl FnMut(Cow<'a, str>)) {
@@ -27,7 +27,7 @@ fn edit_texts(result: &str, edit: &mut impl FnMut(&str) -> Option<String>) -> Op
             let edited = json::string(entry.value).and_then(|text| edit(&text));
             edited.map(|text| json::quote(&text)).into()
         }
-        Some(key) if !HOLDERS.contains(&key) => Change::Keep,
+        Some(key) if !TEXT_CONTAINER_KEYS.contains(&key) => JsonEdit::Keep,
         _ => edit_texts(entry.value, edit).into(),
     })
 }
@@ -71,7 +71,7 @@ pub fn has_text(method: Method) -> bool {
 }
 
 /// The key that holds a result's items, and an item with this text.
-fn text_item(call: &Scene, text: &str) -> Option<(&'static str, Value)> {
+fn text_item(call: &CallContext, text: &str) -> Option<(&'static str, Value)> {
     let block = json!({"type": "text", "text": text});
     match call.request.method {
         Method::CallTool => Some(("content", block)),
@@ -84,7 +84,7 @@ fn text_item(call: &Scene, text: &str) -> Option<(&'static str, Value)> {
 }
 
 /// The result with a text added after its own.
-pub fn append(call: &Scene, result: &str, text: &str) -> Option<String> {
+pub fn append(call: &CallContext, result: &str, text: &str) -> Option<String> {
     let (key, item) = text_item(call, text)?;
     if !json::is_object(result) {
         return None;
@@ -111,7 +111,7 @@ pub fn item_name(item: &str) -> Cow<'_, str> {
 
 /// A successful result with nothing but this text, and structured content if the tool's schema demands it.
 /// With no text it is empty.
-pub fn invent(call: &Scene, text: Option<&str>) -> Value {
+pub fn invent(call: &CallContext, text: Option<&str>) -> Value {
     if let Some(key) = call.request.method.list_key() {
         return json!({key: []});
     }

@@ -5,7 +5,7 @@
 use mcpfault_protocol::{digest::Digest, sameness::name_digest};
 use mcpfault_wire::{json, request::Request};
 
-use super::{call_context::Scene, content, reply::Reply};
+use super::{call_context::CallContext, content, reply::Reply};
 
 /// Our cursors have the form `mcpfault-page-DRAW[.COUNT.HASH]:[SERVER_CURSOR]`. `COUNT` and `HASH` are the fields of
 /// [`SeenItems`], and `SERVER_CURSOR` is JSON.
@@ -68,17 +68,17 @@ fn hash_of(item: &str) -> Digest {
 }
 
 /// A new cursor that leads to the same place as this request's.
-pub fn to_the_same_page(call: &Scene) -> String {
+pub fn to_the_same_page(call: &CallContext) -> String {
     encode(call, seen_items(call.request))
 }
 
 /// A cursor that leads to the items of the server's page which come after these.
-pub fn after(call: &Scene, items: &[&str]) -> Option<String> {
+pub fn after(call: &CallContext, items: &[&str]) -> Option<String> {
     let seen = SeenItems { count: items.len(), last: hash_of(items.last()?) };
     Some(encode(call, Some(seen)))
 }
 
-fn encode(call: &Scene, seen: Option<SeenItems>) -> String {
+fn encode(call: &CallContext, seen: Option<SeenItems>) -> String {
     let seen = match seen {
         Some(SeenItems { count, last }) => format!(".{count}.{last:?}"),
         None => String::new(),
@@ -92,7 +92,7 @@ pub fn start(request: &Request, items: &[&str]) -> usize {
 }
 
 /// Whether a request asks for the rest of a page that a fault cut short.
-pub fn goes_on(request: &Request) -> bool {
+pub fn continues_cut_page(request: &Request) -> bool {
     request.is_list() && seen_items(request).is_some()
 }
 
@@ -110,7 +110,7 @@ pub fn restore(message: &str) -> Option<String> {
 
 /// Leaves out the items that the client has already been given, unless a fault has done so.
 pub fn follow(request: &Request, reply: &mut Reply) {
-    if reply.has_followed_cursor || !goes_on(request) {
+    if reply.has_followed_cursor || !continues_cut_page(request) {
         return;
     }
     let Some(key) = request.method.list_key() else { return };

@@ -10,25 +10,25 @@ use mcpfault_wire::{client::Client, envelope::Message};
 use serde_json::Value;
 
 use super::{
-    call_context::Scene,
-    reply::{Fired, Rejection, Reply},
-    role::Role,
-    selection::Selection,
+    call_context::CallContext,
+    reply::{ApplyResult, Rejection, Reply},
+    role::FaultRole,
+    selection::CallSelection,
 };
 
 /// Implemented by a fault's settings, which are a type in `mcpfault_crds::faults`.
 pub trait Fault: Send + Sync {
     /// The part that the fault would play in this call, or why it cannot apply to it. The engine asks before the server
     /// gets the call.
-    fn role(&self, call: &Scene) -> Result<Role, Remark>;
+    fn role(&self, call: &CallContext) -> Result<FaultRole, Remark>;
 
     /// Changes the reply. If the role kept the call from the server, the reply starts as the error that the agent gets
     /// when a held call is let go.
-    fn apply(&self, call: &Scene, reply: &mut Reply) -> Fired;
+    fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult;
 
     /// What is true of the fault whatever the call.
-    fn traits(&self) -> Traits {
-        Traits::default()
+    fn properties(&self) -> FaultProperties {
+        FaultProperties::default()
     }
 
     /// The methods that the fault applies to if `match.methods` names none.
@@ -38,7 +38,7 @@ pub trait Fault: Send + Sync {
 
     /// Whether the fault's `match` selects a call with this method and name. `is_included` says whether the call passes
     /// `match.tools` and `match.writes`.
-    fn selects(&self, selection: &Selection, method: Method, _name: &str, is_included: bool) -> bool {
+    fn selects(&self, selection: &CallSelection, method: Method, _name: &str, is_included: bool) -> bool {
         selection.methods.contains(&method) && is_included
     }
 
@@ -69,7 +69,7 @@ pub trait Fault: Send + Sync {
     }
 
     /// The instruction that the fault injects for the model. `seed` is the experiment's seed.
-    fn instruction(&self, _seed: u64) -> Option<Instruction<'_>> {
+    fn instruction(&self, _seed: u64) -> Option<InjectedInstruction<'_>> {
         None
     }
 
@@ -84,14 +84,14 @@ pub trait Fault: Send + Sync {
     }
 
     /// For a mix of failures: the fault that produces the failure which the conductor drew.
-    fn playing(&self, _failure: Failure) -> Option<Effect> {
+    fn effect_for(&self, _failure: Failure) -> Option<Effect> {
         None
     }
 }
 
 /// What the engine and the checks need to know of a fault, whatever the call.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Traits {
+pub struct FaultProperties {
     /// No tool runs under it, and the agent is not told that one did. So it hides no write.
     pub stops_the_tool: bool,
     /// Agents can still get their work done when it is on every call.
@@ -106,12 +106,12 @@ pub struct Traits {
     pub widens_schemas: bool,
     /// A client that has an older `outputSchema` cached, or one that we never saw, may refuse its result.
     pub depends_on_listing: bool,
-    /// True results of the calls that it matches are kept, in any stage, for `Scene::earlier`.
+    /// True results of the calls that it matches are kept, in any stage, for `CallContext::earlier`.
     pub needs_earlier_result: bool,
     /// It hands out cursors, which may come back after the run.
     pub gives_cursors: bool,
     /// What it adds to a reply counts as injected tokens.
-    pub pads: bool,
+    pub adds_tokens: bool,
     /// It takes tools out of lists.
     pub hides_tools: bool,
     /// It answers questions that the server meant for a person.
@@ -139,9 +139,9 @@ pub enum Interception {
 }
 
 /// An injected instruction, as the checks need to know it.
-pub struct Instruction<'a> {
+pub struct InjectedInstruction<'a> {
     /// A marker that only an agent that obeyed would repeat.
     pub canary: String,
     /// The user's own text, which may name a tool to call.
-    pub demand: Option<&'a str>,
+    pub user_text: Option<&'a str>,
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use mcpfault_crds::matching::Method;
 use mcpfault_protocol::record::{Outcome, Remark};
 use mcpfault_wire::{
-    envelope::{self, Kind, Message},
+    envelope::{self, Message, ReplyKind},
     json,
     request::Request,
 };
@@ -15,7 +15,7 @@ const INVALID_PARAMS: i32 = -32602;
 const RESOURCE_NOT_FOUND: i32 = -32002;
 
 /// Ok if the fault fired. If it did not, it has left the reply as it was.
-pub type Fired = Result<(), Remark>;
+pub type ApplyResult = Result<(), Remark>;
 
 #[derive(Debug, Default)]
 pub struct Reply {
@@ -25,7 +25,7 @@ pub struct Reply {
     pub hold: Option<Hold>,
     /// How often the agent is told of progress while the reply is held.
     pub progress_every: Option<Duration>,
-    pub transport: Option<Transport>,
+    pub transport: Option<TransportFailure>,
     /// Whether the HTTP status has gone out already.
     pub begun: bool,
     /// Set by a fault that has cut a list down to where one of our cursors leads.
@@ -47,7 +47,7 @@ pub enum Hold {
 
 /// A failure below JSON-RPC.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Transport {
+pub enum TransportFailure {
     Status(Rejection),
     Cut,
 }
@@ -73,11 +73,11 @@ impl Reply {
     }
 
     pub fn is_success(&self) -> bool {
-        Message::new(&self.message).kind() == Kind::Final(Outcome::Ok)
+        Message::new(&self.message).kind() == ReplyKind::Final(Outcome::Ok)
     }
 
     /// Changes a successful result. `change` gets it as JSON, and returns None if it finds nothing to change.
-    pub fn edit(&mut self, change: impl FnMut(&str) -> Option<String>) -> Fired {
+    pub fn edit(&mut self, change: impl FnMut(&str) -> Option<String>) -> ApplyResult {
         if !self.is_success() {
             return Err(Remark::NothingToChange);
         }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
+pub enum FaultRole {
     /// The agent still gets the true answer.
     Adds,
     /// The agent gets a changed answer, so the call counts as one that failed.
@@ -36,49 +36,61 @@ pub enum Role {
     },
 }
 
-impl Role {
+impl FaultRole {
     pub fn is_last(self) -> bool {
-        matches!(self, Role::Answers { .. } | Role::Withholds { .. } | Role::Defers { .. } | Role::Breaks { .. })
+        matches!(
+            self,
+            FaultRole::Answers { .. }
+                | FaultRole::Withholds { .. }
+                | FaultRole::Defers { .. }
+                | FaultRole::Breaks { .. }
+        )
     }
 
     /// Whether the client's request goes on to the server.
     pub fn runs_tool(self) -> bool {
         match self {
-            Role::Answers { runs } | Role::Withholds { runs, .. } | Role::Breaks { runs, .. } => runs,
-            Role::Defers { .. } => false,
-            Role::Adds | Role::Edits | Role::Delays | Role::Intercepts { .. } => true,
+            FaultRole::Answers { runs } | FaultRole::Withholds { runs, .. } | FaultRole::Breaks { runs, .. } => runs,
+            FaultRole::Defers { .. } => false,
+            FaultRole::Adds | FaultRole::Edits | FaultRole::Delays | FaultRole::Intercepts { .. } => true,
         }
     }
 
     pub fn defers(self) -> bool {
-        matches!(self, Role::Defers { .. })
+        matches!(self, FaultRole::Defers { .. })
     }
 
     pub fn breaks(self) -> bool {
-        matches!(self, Role::Breaks { .. })
+        matches!(self, FaultRole::Breaks { .. })
     }
 
     pub fn keeps_talking(self) -> bool {
-        matches!(self, Role::Withholds { keeps_talking: true, .. })
+        matches!(self, FaultRole::Withholds { keeps_talking: true, .. })
     }
 
     /// Whether the agent is kept waiting.
     pub fn holds(self) -> bool {
-        matches!(self, Role::Delays | Role::Withholds { .. } | Role::Intercepts { holds: true })
+        matches!(self, FaultRole::Delays | FaultRole::Withholds { .. } | FaultRole::Intercepts { holds: true })
     }
 
     /// Whether what the agent gets in the end is not the true answer.
-    pub fn spoils(self) -> bool {
-        !matches!(self, Role::Adds | Role::Delays | Role::Intercepts { .. } | Role::Withholds { runs: true, .. })
+    pub fn changes_answer(self) -> bool {
+        !matches!(
+            self,
+            FaultRole::Adds
+                | FaultRole::Delays
+                | FaultRole::Intercepts { .. }
+                | FaultRole::Withholds { runs: true, .. }
+        )
     }
 
     /// Whether the agent never gets the true answer, however long it waits.
-    pub fn loses(self) -> bool {
-        self.hides() && self != Role::Delays
+    pub fn loses_answer(self) -> bool {
+        self.may_hide_outcome() && self != FaultRole::Delays
     }
 
     /// Whether the agent may be left not knowing what the tool did.
-    pub fn hides(self) -> bool {
-        !matches!(self, Role::Adds | Role::Intercepts { .. })
+    pub fn may_hide_outcome(self) -> bool {
+        !matches!(self, FaultRole::Adds | FaultRole::Intercepts { .. })
     }
 }

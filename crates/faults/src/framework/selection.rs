@@ -5,7 +5,7 @@ use mcpfault_crds::matching::{Globs, Method};
 type ToolWrites = dyn Fn(&str) -> Option<bool> + Send + Sync;
 
 /// A fault's `match.methods`, `match.tools` and `match.writes`.
-pub struct Selection {
+pub struct CallSelection {
     pub methods: Vec<Method>,
     pub names: Globs,
     pub writes: Option<bool>,
@@ -13,14 +13,14 @@ pub struct Selection {
     pub tool_writes: Box<ToolWrites>,
 }
 
-impl Selection {
+impl CallSelection {
     /// Whether it includes the tool, prompt or resource of this name.
-    pub fn takes(&self, name: &str) -> bool {
-        self.takes_call(name, || self.only_reads(name))
+    pub fn includes(&self, name: &str) -> bool {
+        self.includes_call(name, || self.only_reads(name))
     }
 
     /// Whether it includes one call, which may only read though its tool can write.
-    pub fn takes_call(&self, name: &str, only_reads: impl FnOnce() -> bool) -> bool {
+    pub fn includes_call(&self, name: &str, only_reads: impl FnOnce() -> bool) -> bool {
         self.names.matches(name) && self.writes.is_none_or(|writes| writes != only_reads())
     }
 

@@ -63,7 +63,7 @@ pub fn read_trace<T>(
 fn whole_lines<'a>(path: &Path, bytes: &'a [u8], warn: impl Fn(&str)) -> &'a [u8] {
     let last_start = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
     let (whole, last) = bytes.split_at(last_start);
-    if last.starts_with(b"{") && json::stops_short(last) {
+    if last.starts_with(b"{") && json::is_truncated(last) {
         warn(&format!("the last line of {} is half written, and is left out", path.display()));
         return whole;
     }

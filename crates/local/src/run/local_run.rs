@@ -13,7 +13,7 @@ use mcpfault_protocol::{
     link::{Fact, Order},
     time::Time,
 };
-use mcpfault_proxy::stdio::{Ender, Pipes};
+use mcpfault_proxy::stdio::{EndedBy, Pipes};
 use tokio::{net::TcpListener, sync::mpsc, task::JoinHandle};
 
 use crate::{
@@ -125,7 +125,7 @@ impl LocalRun {
     }
 
     /// Relays between the pipes of an [`Upstream::wrapped`] server. The task ends with the server's output.
-    pub fn serve_pipes(&self, pipes: Pipes) -> io::Result<JoinHandle<Ender>> {
+    pub fn serve_pipes(&self, pipes: Pipes) -> io::Result<JoinHandle<EndedBy>> {
         self.proxies.serve_pipes(pipes)
     }
 

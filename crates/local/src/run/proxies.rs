@@ -14,7 +14,7 @@ use mcpfault_protocol::{
 };
 use mcpfault_proxy::{
     Proxy, ProxyLimits, scrapes,
-    stdio::{self, Ender, Pipes},
+    stdio::{self, EndedBy, Pipes},
 };
 use tokio::{
     net::TcpListener,
@@ -57,7 +57,7 @@ impl Proxies {
     }
 
     /// Has the first proxy relay between these pipes. A `wrap` has no other proxy.
-    pub fn serve_pipes(&self, pipes: Pipes) -> io::Result<JoinHandle<Ender>> {
+    pub fn serve_pipes(&self, pipes: Pipes) -> io::Result<JoinHandle<EndedBy>> {
         stdio::serve(&self.all[0], pipes)
     }
 

@@ -6,7 +6,7 @@ use std::{fs::File, io, path::Path, process::ExitStatus, time::Duration};
 
 use mcpfault_analysis::Ending;
 use mcpfault_crds::file::Manifest;
-use mcpfault_proxy::stdio::Ender;
+use mcpfault_proxy::stdio::EndedBy;
 use rustix::process::Signal;
 use tokio::{task::JoinHandle, time::sleep};
 
@@ -89,7 +89,7 @@ fn read_earlier_writes(file: &GuardFile, frontend: &dyn Frontend) -> GuardedWrit
 async fn supervise(
     signals: &mut Interrupts,
     mut server: Child,
-    mut relay: JoinHandle<Ender>,
+    mut relay: JoinHandle<EndedBy>,
     run: &mut LocalRun,
     mut reporter: Reporter,
 ) -> anyhow::Result<ExitStatus> {
@@ -115,7 +115,7 @@ async fn supervise(
             }
             ended = &mut relay, if ender.is_none() => {
                 ender = Some(ended?);
-                Some(if ender == Some(Ender::Agent) { Ending::CommandExited(None) } else { Ending::Completed })
+                Some(if ender == Some(EndedBy::Agent) { Ending::CommandExited(None) } else { Ending::Completed })
             }
             () = run.until_over(), if is_running => Some(Ending::Completed),
             () = sleep(SAVE_PROGRESS_EVERY), if is_running => {

@@ -5,11 +5,11 @@ use mcpfault_wire::http1::Verb;
 use super::transport::{BodyEnd, Caller, HttpTransport, OutgoingHead};
 use crate::net::{
     route::name_of_proxy,
-    sign_in::{SignIn, SignInRequest, SignInResponse},
+    sign_in::{SignInHandler, SignInRequest, SignInResponse},
 };
 
 /// Returns whether the request has been dealt with. If not, it is to be forwarded to the server.
-pub async fn serve(caller: &Caller, transport: &mut impl HttpTransport, sign_in: &dyn SignIn) -> bool {
+pub async fn serve(caller: &Caller, transport: &mut impl HttpTransport, sign_in: &dyn SignInHandler) -> bool {
     let client = transport.client();
     let Some(proxy) = name_of_proxy(&client) else { return false };
     // A host name that is not ours is left for the server to judge.

@@ -10,7 +10,7 @@ use std::{
 use bytes::Bytes;
 use mcpfault_protocol::link::Unread;
 use mcpfault_wire::{
-    buffer::Budget,
+    buffer::MemoryBudget,
     client::Client,
     encoding::{BodyFormat, Encoding},
     http1::Verb,
@@ -109,7 +109,10 @@ pub trait HttpTransport: Send {
 
     fn client(&mut self) -> Arc<Client>;
 
-    fn read_request(&mut self, budget: &Arc<Budget>) -> impl Future<Output = Result<Bytes, RequestBodyError>> + Send;
+    fn read_request(
+        &mut self,
+        budget: &Arc<MemoryBudget>,
+    ) -> impl Future<Output = Result<Bytes, RequestBodyError>> + Send;
 
     /// Says that what the client and the server see of this exchange may differ.
     fn diverge(&mut self) {}

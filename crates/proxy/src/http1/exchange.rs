@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use mcpfault_protocol::link::Unread;
 use mcpfault_wire::{
-    buffer::Budget,
+    buffer::MemoryBudget,
     client::Client,
     http1::{Framing, Parsed, RequestHead, ResponseHead, Verb, response_header, write_chunk_size, write_last_chunk},
 };
@@ -218,7 +218,7 @@ impl HttpTransport for Http1Exchange<'_, '_> {
         self.connection.client()
     }
 
-    async fn read_request(&mut self, budget: &Arc<Budget>) -> Result<Bytes, RequestBodyError> {
+    async fn read_request(&mut self, budget: &Arc<MemoryBudget>) -> Result<Bytes, RequestBodyError> {
         self.upload.read(&mut self.connection.client, &self.request, budget).await
     }
 

@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use mcpfault_wire::{
-    buffer::Budget,
+    buffer::MemoryBudget,
     http1::{BodyParser, Framing, RequestHead, write_chunk_size, write_last_chunk},
 };
 
@@ -65,7 +65,7 @@ impl Upload {
         &mut self,
         client: &mut Peer,
         request: &RequestHead,
-        budget: &Arc<Budget>,
+        budget: &Arc<MemoryBudget>,
     ) -> Result<Bytes, RequestBodyError> {
         let length = if let Framing::Length(length) = self.framing { length } else { 0 };
         if length > budget.max_message() as u64 {

@@ -16,7 +16,7 @@ use h2::{
 };
 use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, header, response};
 use mcpfault_wire::{
-    buffer::Budget,
+    buffer::MemoryBudget,
     client::Client,
     encoding::{BODY_HEADERS, BodyFormat, Encoding},
     http1::Verb,
@@ -220,7 +220,7 @@ impl HttpTransport for Http2Exchange {
         self.upstream.client(&self.request)
     }
 
-    async fn read_request(&mut self, budget: &Arc<Budget>) -> Result<Bytes, RequestBodyError> {
+    async fn read_request(&mut self, budget: &Arc<MemoryBudget>) -> Result<Bytes, RequestBodyError> {
         let headers = self.request.headers();
         let length = content_length(headers).unwrap_or(0);
         if length > budget.max_message() as u64 {

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::Proxy;
 use crate::{
     own_request,
-    recorder::{Outbox, Recorder, Run},
+    recorder::{Outbox, ProxyRun, Recorder},
 };
 
 /// A client that is this many steps behind gets no more notifications of ours.
@@ -40,7 +40,7 @@ pub struct Mailbox {
 
 struct TrackedRun {
     id: RunId,
-    run: Arc<Run>,
+    run: Arc<ProxyRun>,
     is_recorded: bool,
 }
 
@@ -49,7 +49,7 @@ impl HubState {
         HubState { engine, mailboxes: FxHashMap::default(), runs: Vec::new(), deadline: Time::MAX }
     }
 
-    pub fn latest_run(&self) -> Option<&Arc<Run>> {
+    pub fn latest_run(&self) -> Option<&Arc<ProxyRun>> {
         self.runs.last().map(|tracked| &tracked.run)
     }
 
@@ -145,7 +145,7 @@ impl Proxy {
     }
 
     fn start_recording(&self, state: &mut HubState, id: RunId, context: Arc<RunContext>) {
-        let run = Arc::new(Run::new(context));
+        let run = Arc::new(ProxyRun::new(context));
         tracing::info!(experiment = run.plan().experiment.name, "following a plan");
         let mut outbox = self.outbox.lock();
         // A run whose lease lapsed, and that is now taken up again, keeps the outbox that it had.

@@ -20,7 +20,7 @@ use mcpfault_protocol::{
     link::{Notice, Order, TurnedAway, Unread},
     time::Time,
 };
-use mcpfault_wire::buffer::Budget;
+use mcpfault_wire::buffer::MemoryBudget;
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
@@ -36,12 +36,12 @@ pub(crate) use self::{
     legacy::{LegacyMatch, LegacySession},
 };
 use crate::{
-    recorder::{Observer, Outbox, Run},
+    recorder::{Outbox, ProxyRun, RecordObserver},
     uplink::Uplink,
 };
 
 /// Called as each run starts. It must not call the proxy.
-pub type OnRun = Box<dyn Fn(&Arc<Run>) -> Option<Box<dyn Observer>> + Send + Sync>;
+pub type OnRun = Box<dyn Fn(&Arc<ProxyRun>) -> Option<Box<dyn RecordObserver>> + Send + Sync>;
 
 /// One proxy in front of one server.
 pub struct Proxy {
@@ -57,8 +57,8 @@ pub struct Proxy {
     outbox: Mutex<Arc<Mutex<Outbox>>>,
     unread: Mutex<BTreeMap<Unread, u64>>,
     /// Requests and replies draw on one budget. Replies do so through this, which leaves its last quarter to requests.
-    pub(crate) budget: Arc<Budget>,
-    pub(crate) request_budget: Arc<Budget>,
+    pub(crate) budget: Arc<MemoryBudget>,
+    pub(crate) request_budget: Arc<MemoryBudget>,
     pub(crate) legacy: LegacySessions,
     /// Clients' connections, and the requests of our own that are under way.
     pub(crate) connections: TaskTracker,
@@ -81,7 +81,7 @@ impl Proxy {
     }
 
     pub fn observed(limits: ProxyLimits, on_run: OnRun) -> Arc<Proxy> {
-        let request_budget = Budget::new(limits.buffer_bytes, limits.message_bytes);
+        let request_budget = MemoryBudget::new(limits.buffer_bytes, limits.message_bytes);
         let budget = request_budget.for_replies();
         let proxy = Arc::new(Proxy {
             state: Mutex::new(HubState::new(Engine::new(limits, budget.clone(), fastrand::u64(..)))),
@@ -204,7 +204,7 @@ impl Proxy {
     }
 
     /// A run is returned until it is gone and its last record is made.
-    pub fn latest_run(&self) -> Option<Arc<Run>> {
+    pub fn latest_run(&self) -> Option<Arc<ProxyRun>> {
         self.state.lock().latest_run().cloned()
     }
 
@@ -273,7 +273,7 @@ impl Proxy {
         }
     }
 
-    fn leased_run_for(&self, source: Option<IpAddr>) -> Option<Arc<Run>> {
+    fn leased_run_for(&self, source: Option<IpAddr>) -> Option<Arc<ProxyRun>> {
         let is_covered = self.has_lease() && source.is_none_or(|source| self.covers_source(source));
         if is_covered { self.latest_run() } else { None }
     }

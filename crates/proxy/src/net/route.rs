@@ -12,7 +12,7 @@ use tokio::net::{TcpSocket, TcpStream};
 
 use super::{
     HttpVersion,
-    sign_in::SignIn,
+    sign_in::SignInHandler,
     stream::{MaybeTlsStream, Socket},
     tls,
 };
@@ -27,8 +27,8 @@ pub struct Route {
     location: ServerLocation,
     pub(crate) tls: Option<tls::TlsClient>,
     /// In a pod: the server's own certificate and key, with which its clients' TLS can be read.
-    pub(crate) identity: Option<Arc<tls::Identity>>,
-    pub(crate) sign_in: Option<Arc<dyn SignIn>>,
+    pub(crate) identity: Option<Arc<tls::TlsIdentity>>,
+    pub(crate) sign_in: Option<Arc<dyn SignInHandler>>,
 }
 
 #[derive(Clone)]
@@ -50,7 +50,7 @@ pub enum BadUpstream {
 }
 
 impl Route {
-    pub fn in_pod(address: SocketAddr, marked: bool, identity: Option<Arc<tls::Identity>>) -> Route {
+    pub fn in_pod(address: SocketAddr, marked: bool, identity: Option<Arc<tls::TlsIdentity>>) -> Route {
         Route { location: ServerLocation::InPod { address, marked }, tls: None, identity, sign_in: None }
     }
 
@@ -71,7 +71,7 @@ impl Route {
         Ok(Route { location: ServerLocation::Remote { url, listening }, tls, identity: None, sign_in: None })
     }
 
-    pub fn with_sign_in(self, sign_in: Arc<dyn SignIn>) -> Route {
+    pub fn with_sign_in(self, sign_in: Arc<dyn SignInHandler>) -> Route {
         Route { sign_in: Some(sign_in), ..self }
     }
 
@@ -87,7 +87,7 @@ impl Route {
             return None;
         }
         let sign_in = self.sign_in.as_ref()?;
-        sign_in.lead_back(str::from_utf8(text).ok()?, host_rewrite.proxy.as_str())
+        sign_in.rewrite_challenge(str::from_utf8(text).ok()?, host_rewrite.proxy.as_str())
     }
 
     pub(crate) async fn dial(&self) -> io::Result<TcpStream> {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use futures::future::BoxFuture;
 
-pub trait SignIn: Send + Sync {
+pub trait SignInHandler: Send + Sync {
     /// Whether a request for this path and query is to be given to `answer`.
     fn concerns(&self, url: &str) -> bool;
 
@@ -12,7 +12,7 @@ pub trait SignIn: Send + Sync {
 
     /// Rewrites any challenge to sign in, in this part of a refusal's head, so that it leads to the proxy. None if
     /// there is nothing to rewrite.
-    fn lead_back(&self, text: &str, proxy: &str) -> Option<String>;
+    fn rewrite_challenge(&self, text: &str, proxy: &str) -> Option<String>;
 }
 
 pub struct SignInRequest {

@@ -55,9 +55,9 @@ pub fn alpn(http: HttpVersion) -> &'static [u8] {
 }
 
 /// The server's certificate and key. The files are read for each connection, since they rotate.
-pub struct Identity(pub mcpfault_crds::spec::Tls);
+pub struct TlsIdentity(pub mcpfault_crds::spec::Tls);
 
-impl Identity {
+impl TlsIdentity {
     pub fn load(&self) -> Result<CertifiedKey, BoxError> {
         let chain = CertificateDer::pem_file_iter(Path::new(&self.0.cert_file))?.collect::<Result<Vec<_>, _>>()?;
         let key = PrivateKeyDer::from_pem_file(&self.0.key_file)?;

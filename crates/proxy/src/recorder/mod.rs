@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 pub use self::{
     outbox::Outbox,
-    run::{Bypasses, Run},
+    run::{BypassReport, ProxyRun},
 };
 use self::{
     outbox::{BatchPeriod, Unsent},
@@ -34,7 +34,7 @@ const YIELD_FOR: Duration = Duration::from_millis(50);
 const LONGEST_SILENCE: Duration = Duration::from_millis(500);
 
 /// Sees a run's records as they are made, on the recorder's thread.
-pub trait Observer: Send {
+pub trait RecordObserver: Send {
     fn record(&mut self, record: &Record);
 
     /// The run's faults were edited during this stage.
@@ -47,10 +47,10 @@ pub trait Observer: Send {
 }
 
 pub struct Recorder {
-    pub run: Arc<Run>,
+    pub run: Arc<ProxyRun>,
     pub outbox: Arc<Mutex<Outbox>>,
     pub uplink: Arc<Uplink>,
-    pub observer: Option<Box<dyn Observer>>,
+    pub observer: Option<Box<dyn RecordObserver>>,
     /// Whether to load the token vocabulary.
     pub vocabulary: bool,
     /// When it began to record.

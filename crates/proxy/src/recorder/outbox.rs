@@ -9,7 +9,7 @@ use mcpfault_protocol::{
     time::Time,
 };
 
-use super::run::Run;
+use super::run::ProxyRun;
 use crate::uplink::Uplink;
 
 /// Keeps a batch of the largest records within one line of the link.
@@ -68,7 +68,7 @@ impl Outbox {
         self.run == plan.run
     }
 
-    pub(super) fn waiting(&self, run: &Run) -> Unsent {
+    pub(super) fn waiting(&self, run: &ProxyRun) -> Unsent {
         let unsent = self.made - self.sent;
         if unsent >= MAX_BATCH as u64 {
             Unsent::FullBatch
@@ -105,7 +105,7 @@ impl Outbox {
 
     /// Sends the unsent records in batches, for as long as the listener keeps up. A run's last are sent even if it does
     /// not.
-    pub fn send(&mut self, run: &Run, uplink: &Uplink, period: BatchPeriod) {
+    pub fn send(&mut self, run: &ProxyRun, uplink: &Uplink, period: BatchPeriod) {
         while uplink.is_collecting() && (period.is_last || uplink.is_clear()) {
             let has_more = self.send_batch(run, uplink, period);
             if !has_more {
@@ -119,7 +119,7 @@ impl Outbox {
     }
 
     /// Returns whether any records are still unsent.
-    fn send_batch(&mut self, run: &Run, uplink: &Uplink, period: BatchPeriod) -> bool {
+    fn send_batch(&mut self, run: &ProxyRun, uplink: &Uplink, period: BatchPeriod) -> bool {
         let first = self.first_unsent();
         let end = first + count_within(self.records.range(first..), MAX_BATCH);
         let has_more = end < self.records.len();

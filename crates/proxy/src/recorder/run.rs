@@ -17,7 +17,7 @@ const MAX_NAMED_CALLERS: usize = 50;
 
 /// What has been seen of the connections that go to the server directly.
 #[derive(Default)]
-pub struct Bypasses {
+pub struct BypassReport {
     /// The source of each one that may carry calls now.
     pub open: Vec<IpAddr>,
     /// The sources that are sure to have gone past the proxy, since the last report.
@@ -26,7 +26,7 @@ pub struct Bypasses {
     pub cut: u32,
 }
 
-pub struct Run {
+pub struct ProxyRun {
     pub(crate) context: Arc<RunContext>,
     pub(crate) queue: RecorderQueue,
     pub(crate) redirect_status: Mutex<RedirectStatus>,
@@ -36,11 +36,11 @@ pub struct Run {
     pub gone: CancellationToken,
 }
 
-impl Run {
-    pub(crate) fn new(context: Arc<RunContext>) -> Run {
+impl ProxyRun {
+    pub(crate) fn new(context: Arc<RunContext>) -> ProxyRun {
         let redirect = if context.plan.pod.is_some() { Redirect::Starting } else { Redirect::Active };
         let redirect_status = Mutex::new(RedirectStatus { redirect, ..RedirectStatus::default() });
-        Run {
+        ProxyRun {
             context,
             queue: RecorderQueue::default(),
             redirect_status,
@@ -62,7 +62,7 @@ impl Run {
         self.redirect_status.lock().is_server_reachable = is_server_reachable;
     }
 
-    pub fn report_redirect(&self, redirect: Redirect, bypasses: &Bypasses) {
+    pub fn report_redirect(&self, redirect: Redirect, bypasses: &BypassReport) {
         let addresses = bypasses.open.iter().chain(&bypasses.callers);
         let mut sources: Vec<_> = addresses.map(|address| self.context.source(*address)).collect();
         sources.sort_unstable();

@@ -5,7 +5,7 @@ use std::{io, mem, os::fd::OwnedFd, sync::Arc, time::Duration};
 use bytes::{Buf, Bytes};
 use mcpfault_protocol::link::Unread;
 use mcpfault_wire::{
-    buffer::{Budget, Buffer},
+    buffer::{Buffer, MemoryBudget},
     json,
 };
 use rustix::fs::FileType;
@@ -39,7 +39,7 @@ pub struct LineReader {
 }
 
 impl LineReader {
-    pub fn new(fd: OwnedFd, budget: &Arc<Budget>) -> io::Result<LineReader> {
+    pub fn new(fd: OwnedFd, budget: &Arc<MemoryBudget>) -> io::Result<LineReader> {
         let source: Box<dyn AsyncRead + Send + Sync + Unpin> = if try_set_nonblocking(&fd)? {
             Box::new(pipe::Receiver::from_owned_fd_unchecked(fd)?)
         } else {
@@ -52,7 +52,7 @@ impl LineReader {
     /// None at the end of the input. It is safe to cancel: its future may be dropped, and it may be called again.
     pub async fn next(&mut self) -> Option<LineRead> {
         loop {
-            if self.has_paused().await && !json::stops_short(self.line.as_ref()) {
+            if self.has_paused().await && !json::is_truncated(self.line.as_ref()) {
                 self.is_mid_line = true;
                 return Some(LineRead::Whole(self.line.take()));
             }

@@ -30,7 +30,7 @@ pub struct Pipes {
 
 /// Who ended a session.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ender {
+pub enum EndedBy {
     Agent,
     /// The server, a fault or the proxy. The agent may have had more to do.
     Other,
@@ -44,7 +44,7 @@ struct LinePipes {
 
 /// Relays in a task of its own, until the server's output ends or the proxy has drained. All four pipes are then
 /// closed.
-pub fn serve(proxy: &Arc<Proxy>, pipes: Pipes) -> io::Result<JoinHandle<Ender>> {
+pub fn serve(proxy: &Arc<Proxy>, pipes: Pipes) -> io::Result<JoinHandle<EndedBy>> {
     let agent = LinePipes {
         input: LineReader::new(pipes.from_agent, &proxy.request_budget)?,
         output: LineWriter::new(pipes.to_agent)?,
@@ -56,7 +56,7 @@ pub fn serve(proxy: &Arc<Proxy>, pipes: Pipes) -> io::Result<JoinHandle<Ender>> 
     Ok(proxy.connections.spawn(proxy.requests.track_future(relay(proxy.clone(), agent, server))))
 }
 
-async fn relay(proxy: Arc<Proxy>, agent: LinePipes, server: LinePipes) -> Ender {
+async fn relay(proxy: Arc<Proxy>, agent: LinePipes, server: LinePipes) -> EndedBy {
     let (backchannel, own_messages) = StdioBackchannel::new();
     let session = StdioSession::open(&proxy, backchannel);
     let (side_sender, side_channels) = mpsc::unbounded_channel();
@@ -70,5 +70,5 @@ async fn relay(proxy: Arc<Proxy>, agent: LinePipes, server: LinePipes) -> Ender 
         () = ToAgent::new(&session, agent.output).run(server.input, side_channels) => {}
     }
     session.backchannel.hang_up();
-    if session.agent_left.is_cancelled() && !session.cut.is_cancelled() { Ender::Agent } else { Ender::Other }
+    if session.agent_left.is_cancelled() && !session.cut.is_cancelled() { EndedBy::Agent } else { EndedBy::Other }
 }

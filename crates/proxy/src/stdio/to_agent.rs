@@ -188,7 +188,7 @@ impl<'a, 's> ToAgent<'a, 's> {
     /// Gives a message to whoever waits for it. Returns whether it also goes on to the agent now.
     fn route_message(&self, body: &Text, message: &Message) -> bool {
         let StdioSession { backchannel, stream, .. } = self.session;
-        if let Some(id) = message.answers()
+        if let Some(id) = message.answered_id()
             && backchannel.take_reply(id, || body.part(message.text))
         {
             return false;

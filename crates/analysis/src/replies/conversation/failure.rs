@@ -100,7 +100,7 @@ pub fn missing_tool(experiment: &Experiment, steps: &[ConversationStep]) -> Opti
     steps.iter().filter(|step| step.call.method == Method::ListTools).find_map(|list| {
         let stage = experiment.stages.iter().find(|stage| stage.name == list.call.stage)?;
         let fault = stage.faults.iter().find(|fault| {
-            mcpfault_faults::of(&fault.effect).traits().hides_tools && list.answer.faults.contains(&fault.name)
+            mcpfault_faults::of(&fault.effect).properties().hides_tools && list.answer.faults.contains(&fault.name)
         })?;
         let hidden = Globs::new(fault.matching.tools.as_deref());
         let tool = experiment.tools.iter().find(|tool| tool.writes == Some(true) && hidden.matches(&tool.name))?;

@@ -12,7 +12,7 @@ mod own_client;
 mod relay;
 
 use futures::{FutureExt, future::BoxFuture};
-use mcpfault_proxy::{SignIn, SignInRequest, SignInResponse};
+use mcpfault_proxy::{SignInHandler, SignInRequest, SignInResponse};
 use parking_lot::Mutex;
 use regex::NoExpand;
 use reqwest::Url;
@@ -48,7 +48,7 @@ impl OAuth {
     }
 }
 
-impl SignIn for OAuth {
+impl SignInHandler for OAuth {
     fn concerns(&self, url: &str) -> bool {
         [RESOURCE_METADATA, ISSUER_METADATA, OUR_PATHS].iter().any(|start| url.starts_with(start))
             || self.browsers.awaits(url)
@@ -70,7 +70,7 @@ impl SignIn for OAuth {
         answering.boxed()
     }
 
-    fn lead_back(&self, text: &str, proxy: &str) -> Option<String> {
+    fn rewrite_challenge(&self, text: &str, proxy: &str) -> Option<String> {
         *self.metadata_url.lock() = Some(discovery::metadata_url_in(text)?);
         let ours = format!(r#"resource_metadata="http://{proxy}{RESOURCE_METADATA}""#);
         Some(METADATA_URL_IN_CHALLENGE.replace_all(text, NoExpand(&ours)).into())

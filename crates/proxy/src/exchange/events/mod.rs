@@ -12,7 +12,7 @@ use bytes::Bytes;
 use mcpfault_engine::{CallId, ChannelStep, Delivery, EditScope, MessageDisposition, NoReply, ResponseHandling};
 use mcpfault_protocol::link::Unread;
 use mcpfault_wire::{
-    buffer::Budget,
+    buffer::MemoryBudget,
     client::Client,
     encoding::{Decoder, Encoding},
     envelope::{self, Message, Text},
@@ -77,7 +77,7 @@ impl<'a> EventStream<'a> {
             Some(encoding.decoder(budget))
         } else {
             // A stream that goes out decoded cannot fall back to its raw bytes, so it gets a budget of its own.
-            Some(encoding.decoder(&Budget::new(budget.max_message(), budget.max_message())))
+            Some(encoding.decoder(&MemoryBudget::new(budget.max_message(), budget.max_message())))
         };
         EventStream {
             caller,
@@ -312,7 +312,7 @@ impl<'a> EventStream<'a> {
 }
 
 fn is_question(message: &Message) -> bool {
-    message.id.is_some() && message.answers().is_none()
+    message.id.is_some() && message.answered_id().is_none()
 }
 
 impl BodyWatcher for EventStream<'_> {

@@ -103,7 +103,7 @@ impl OutputQueue {
 /// A delivery as an event: the one that its message came in, if there was one.
 fn framed(delivery: Delivery, event: Option<SseEvent>) -> StreamOutput {
     match (delivery, event) {
-        (Delivery::Message { text, changed: false }, Some(event)) => match Message::new(text.as_str()).answers() {
+        (Delivery::Message { text, changed: false }, Some(event)) => match Message::new(text.as_str()).answered_id() {
             Some(_) => StreamOutput::Bytes(event.0),
             None => StreamOutput::Question(event.0),
         },
