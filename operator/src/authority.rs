@@ -14,7 +14,7 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, ResourceExt, api::ObjectMeta};
 use mcpfault_protocol::{
     digest::HashKey,
-    pin::{Pin, provider},
+    pin::{CertificatePin, provider},
     time::Time,
 };
 use rcgen::{
@@ -93,7 +93,7 @@ impl Authorities {
     }
 
     /// For one sidecar: a new client certificate from the authority that it trusts, and trust in the one certificate `pin`.
-    pub fn connector(&self, authority: &str, pin: Arc<Pin>) -> anyhow::Result<TlsConnector> {
+    pub fn connector(&self, authority: &str, pin: Arc<CertificatePin>) -> anyhow::Result<TlsConnector> {
         let (chain, key) =
             self.issue(authority, &["operator.mcpfault.dev".into()], ExtendedKeyUsagePurpose::ClientAuth)?;
         let mut config = ClientConfig::builder_with_provider(provider())
@@ -182,7 +182,10 @@ mod tests {
         for rotations in 1..=8 {
             secret = rotated(secret).unwrap();
             let now = Authorities::read(&secret).unwrap();
-            assert_eq!(now.connector(first.current(), Arc::new(Pin::to_first_seen())).is_ok(), rotations < 8);
+            assert_eq!(
+                now.connector(first.current(), Arc::new(CertificatePin::to_first_seen())).is_ok(),
+                rotations < 8
+            );
             assert_eq!(now.current(), now.certificates()[now.all.len() - 2], "the newest is not used at once");
             assert!(now.hash_key("a") == first.hash_key("a") && now.hash_key("a") != now.hash_key("b"));
         }

@@ -8,8 +8,8 @@ use mcpfault_cluster::attach::Running;
 use mcpfault_conductor::SidecarId;
 use mcpfault_protocol::{
     link::{ADMIN_PORT, Batch, BypassingCaller, LINK_VERSION, MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},
-    pin::Pin,
-    record::{Half, Record},
+    pin::CertificatePin,
+    record::{CallEvent, Record},
     time::Time,
 };
 use tokio::{
@@ -55,7 +55,7 @@ pub struct Peer {
     pub pod_uid: String,
     /// The certificate that it trusts.
     pub authority: String,
-    pub pin: Arc<Pin>,
+    pub pin: Arc<CertificatePin>,
 }
 
 impl Peer {
@@ -65,7 +65,7 @@ impl Peer {
             address: (running.address, ADMIN_PORT).into(),
             pod_uid: pod_uid.into(),
             authority: running.authority.clone(),
-            pin: Arc::new(Pin::to_first_seen()),
+            pin: Arc::new(CertificatePin::to_first_seen()),
         }
     }
 }
@@ -224,9 +224,9 @@ async fn carry(
 
 /// The calling workload's name takes the place of the MCP client's.
 async fn name_agents(context: &Context, records: &mut [Record]) {
-    let calls = records
-        .iter_mut()
-        .filter_map(|record| if let Half::Call(call) = &mut record.half { Some(Arc::make_mut(call)) } else { None });
+    let calls = records.iter_mut().filter_map(|record| {
+        if let CallEvent::Call(call) = &mut record.event { Some(Arc::make_mut(call)) } else { None }
+    });
     let mut by_address: HashMap<_, Vec<_>> = HashMap::new();
     for call in calls {
         if let Some(address) = call.address.take() {

@@ -37,7 +37,7 @@ use clap::Parser;
 use kube::{Api, Client};
 use mcpfault_cluster::attach::Install;
 use mcpfault_crds::duration::GoDuration;
-use mcpfault_ingest::otlp::Receiver;
+use mcpfault_ingest::otlp::SpanReceiver;
 use parking_lot::Mutex;
 use tokio::{
     net::TcpListener,
@@ -140,7 +140,7 @@ async fn main() -> anyhow::Result<()> {
     let _receiver = match context.takes_spans {
         true => {
             let listener = listen((arguments.listen.ip(), mcpfault_ingest::otlp::PORT).into()).await?;
-            Some(Receiver::start(listener.into_std()?, spans::Runs::new(context.clone(), arguments.spans.trusted))?)
+            Some(SpanReceiver::start(listener.into_std()?, spans::Runs::new(context.clone(), arguments.spans.trusted))?)
         }
         false => None,
     };

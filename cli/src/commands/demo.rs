@@ -6,9 +6,9 @@ use anyhow::Context;
 use mcpfault_analysis::{Ending, report::Report};
 use mcpfault_crds::{experiment::Experiment, file};
 use mcpfault_demo::{
-    agent::{Agent, Policy, Queue, Settings, Task},
+    agent::{AgentSettings, CustomerQueue, CustomerTask, Policy, ScriptedAgent},
     airline::{Airline, Ledger},
-    server::{self, Tools},
+    server::{self, ToolSet},
     store::Store,
 };
 use mcpfault_local::{LocalRun, Upstream};
@@ -60,11 +60,17 @@ async fn run_agent(policy: Policy, experiment: Experiment, arguments: &Arguments
         (Ipv4Addr::LOCALHOST, 0).into(),
     )
     .await?;
-    tokio::spawn(server::serve(listener, Tools::Airline, Store::Own(airline.clone()), false, std::future::pending()));
+    tokio::spawn(server::serve(listener, ToolSet::Airline, Store::Own(airline.clone()), false, std::future::pending()));
 
     let url = format!("{}/mcp", upstream.proxy_url().unwrap_or_default());
-    let agent =
-        Agent::new(Settings { policy, url: Some(url), billing_url: None, config: None, timeout_ms: 1000, log: false })?;
+    let agent = ScriptedAgent::new(AgentSettings {
+        policy,
+        url: Some(url),
+        billing_url: None,
+        config: None,
+        timeout_ms: 1000,
+        log: false,
+    })?;
     let directory = arguments.out.as_ref().map(|out| out.join(agent.name()));
     let out = claim_out(directory.as_deref())?;
     let mut run = LocalRun::start(experiment, &[upstream], None).await?;
@@ -84,7 +90,12 @@ async fn run_agent(policy: Policy, experiment: Experiment, arguments: &Arguments
         stop.cancel();
         run.finish(Ending::Completed).await
     };
-    let queue = Queue { tasks: vec![Task::Refund, Task::Rebook], customers: None, first_booking: 1001, pause_ms: 100 };
+    let queue = CustomerQueue {
+        tasks: vec![CustomerTask::Refund, CustomerTask::Rebook],
+        customers: None,
+        first_booking: 1001,
+        pause_ms: 100,
+    };
     let (report, ()) = tokio::join!(follow_run, agent.work(&queue, &stop));
     let ledger = airline.lock().ledger.clone();
     if let Some(out) = &out {

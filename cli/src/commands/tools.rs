@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use mcpfault_ingest::tools::Server;
+use mcpfault_ingest::tools::ServerTools;
 use mcpfault_local::secrets::hide_in_quote;
 use serde_json::json;
 
@@ -36,7 +36,7 @@ pub async fn run(servers: ListingArguments, output: OutputFormat) -> anyhow::Res
     Ok(ExitCode::SUCCESS)
 }
 
-fn tool_table(servers: &[Server]) -> String {
+fn tool_table(servers: &[ServerTools]) -> String {
     let mut rows = Vec::new();
     for server in servers {
         for tool in &server.tools {

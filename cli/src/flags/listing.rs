@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use mcpfault_cluster::client::pod_tools;
 use mcpfault_crds::file::Venue;
-use mcpfault_ingest::tools::Server;
+use mcpfault_ingest::tools::ServerTools;
 use mcpfault_local::{Interrupts, config::HostConfig, listing::ToolLister, names};
 
 use super::{
@@ -54,7 +54,7 @@ struct PodSelection {
 }
 
 impl ListingArguments {
-    pub async fn list(&self) -> anyhow::Result<Vec<Server>> {
+    pub async fn list(&self) -> anyhow::Result<Vec<ServerTools>> {
         // A server that we have started is stopped when its listing is dropped.
         let mut interrupts = Interrupts::new()?;
         tokio::select! {
@@ -63,7 +63,7 @@ impl ListingArguments {
         }
     }
 
-    async fn list_all(&self) -> anyhow::Result<Vec<Server>> {
+    async fn list_all(&self) -> anyhow::Result<Vec<ServerTools>> {
         let lister = ToolLister {
             frontend: &CommandLine,
             headers: &self.endpoint.headers,
@@ -112,14 +112,14 @@ impl ListingArguments {
         Ok(selections)
     }
 
-    async fn in_cluster(&self, lister: &ToolLister<'_>, selection: PodSelection) -> anyhow::Result<Vec<Server>> {
+    async fn in_cluster(&self, lister: &ToolLister<'_>, selection: PodSelection) -> anyhow::Result<Vec<ServerTools>> {
         let PodSelection { name, selector, port } = selection;
         let client = self.cluster.connect().await?;
         let mut servers = Vec::new();
         for workload in pod_tools::workloads(&client, name, &selector, port.as_deref()).await? {
             let tools = workload.list_tools(&client, &self.endpoint.endpoint()).await;
             let server = lister.server(workload.name, tools)?;
-            servers.push(Server { pods: Some((workload.labels, workload.port)), ..server });
+            servers.push(ServerTools { pods: Some((workload.labels, workload.port)), ..server });
         }
         Ok(servers)
     }

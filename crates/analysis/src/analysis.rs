@@ -11,7 +11,7 @@ use mcpfault_crds::{
 };
 use mcpfault_protocol::{
     link::{ListedTool, Page, TurnedAway, Unread},
-    record::{Answer, Call, Half, Record},
+    record::{Answer, Call, CallEvent, Record},
     time::Time,
 };
 use rustc_hash::FxHashMap;
@@ -165,14 +165,14 @@ impl Analysis {
 
     pub fn record(&mut self, origin: &Arc<Origin>, record: Record) {
         self.advance(record.at);
-        match record.half {
-            Half::Call(call) if self.is_over() && !call.late_commit => {}
-            Half::Call(call) => {
+        match record.event {
+            CallEvent::Call(call) if self.is_over() && !call.late_commit => {}
+            CallEvent::Call(call) => {
                 self.last_seq += 1;
                 self.in_flight.entry(origin.clone()).or_default().insert(record.id, self.last_seq);
                 self.requests.begin(self.last_seq, self.run.now, origin.clone(), call);
             }
-            Half::Answer(answer) => {
+            CallEvent::Answer(answer) => {
                 if let Some(seq) = self.in_flight.get_mut(origin).and_then(|calls| calls.remove(&record.id)) {
                     self.answer(seq, answer);
                 }

@@ -6,7 +6,7 @@ use mcpfault_crds::status::Repeats;
 use mcpfault_protocol::{
     digest::Digest,
     record::{Answer, Call},
-    sameness::Unsettled,
+    sameness::Uncertainty,
     time::Time,
 };
 use serde::{Deserialize, Serialize};
@@ -98,7 +98,7 @@ pub enum RecoveryDoubt {
     /// The caller did use a fallback or status tool, but nothing tied that call to this one.
     Unrelatable,
     /// A call that may have been the same request got a clean answer.
-    Unsettled(Unsettled),
+    Uncertainty(Uncertainty),
 }
 
 /// The first call of an action, whose true reply the agent did not get.
@@ -114,7 +114,7 @@ pub enum RepeatKind {
     /// The first call ran, but nothing says whether its tool writes.
     UnknownTool,
     /// It cannot be told whether the two are the same write.
-    Unsettled(Unsettled),
+    Uncertainty(Uncertainty),
     /// It came after `retryWindow`, so it may be a new action.
     AfterItsWindow,
     /// The hidden reply reads like an error, and may be none.
@@ -156,7 +156,7 @@ pub enum Finding {
         after: Arc<Setback>,
         retry: Arc<ObservedCall>,
         count: u32,
-        unsettled: Unsettled,
+        unsettled: Uncertainty,
     },
     /// So many open requests could have been this call's that it was not compared with them all.
     NotCompared(Arc<ObservedCall>),
@@ -167,7 +167,7 @@ pub enum Finding {
     /// A call that may have been this request got a clean answer.
     PossiblyRecovered {
         request: Digest,
-        unsettled: Unsettled,
+        unsettled: Uncertainty,
     },
     /// A write ran, or may have, and the agent was not told so.
     WriteInDoubt(Arc<LostWrite>),

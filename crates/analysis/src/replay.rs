@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use mcpfault_crds::{experiment::Experiment, matching::Method, spec::Tool, status::Totals};
 use mcpfault_protocol::{
-    record::{Answer, Call, Half, Record},
+    record::{Answer, Call, CallEvent, Record},
     time::Time,
 };
 use serde::{Deserialize, Serialize};
@@ -127,40 +127,47 @@ impl Analysis {
     }
 
     pub(crate) fn feed(&mut self, lines: &[Line], open: &[OpenCall]) {
-        let mut halves = Vec::new();
+        let mut events = Vec::new();
         for line in lines {
             // Counted down from the top, clear of the ids that sidecars gave the open calls.
             let id = u64::MAX - line.seq;
-            let half =
-                |at, content| StoredHalf { at, seq: line.seq, id, server: &line.server, pod: &line.pod, content };
-            halves.push(half(line.began(), StoredContent::Call(&line.call)));
-            halves.push(half(line.ended(), StoredContent::Answer(&line.answer)));
+            let event =
+                |at, content| StoredEvent { at, seq: line.seq, id, server: &line.server, pod: &line.pod, content };
+            events.push(event(line.began(), StoredContent::Call(&line.call)));
+            events.push(event(line.ended(), StoredContent::Answer(&line.answer)));
         }
         for OpenCall { seq, id, began, origin: Origin { server, pod }, call } in open {
-            halves.push(StoredHalf { at: *began, seq: *seq, id: *id, server, pod, content: StoredContent::Call(call) });
+            events.push(StoredEvent {
+                at: *began,
+                seq: *seq,
+                id: *id,
+                server,
+                pod,
+                content: StoredContent::Call(call),
+            });
         }
         // The sort is stable, so an answer that took no time stays after its call.
-        halves.sort_by_key(|half| (half.at, half.seq));
+        events.sort_by_key(|event| (event.at, event.seq));
         let experiment = self.run.experiment.clone();
         let mut origins = BTreeMap::new();
-        for StoredHalf { at, seq, id, server, pod, content } in halves {
-            let half = match content {
-                StoredContent::Answer(answer) => Half::Answer(Arc::new(answer.clone())),
+        for StoredEvent { at, seq, id, server, pod, content } in events {
+            let event = match content {
+                StoredContent::Answer(answer) => CallEvent::Answer(Arc::new(answer.clone())),
                 StoredContent::Call(call) => {
                     let stage = experiment.stages.iter().position(|stage| stage.name == call.stage).unwrap_or(0);
                     self.enter_stage(stage.max(self.run.stage_starts.len().saturating_sub(1)), at);
                     self.set_next_seq(seq);
-                    Half::Call(Arc::new(as_declared(call, experiment.tool(server, &call.tool))))
+                    CallEvent::Call(Arc::new(as_declared(call, experiment.tool(server, &call.tool))))
                 }
             };
             let new = || Arc::new(Origin { server: server.into(), pod: pod.into() });
-            self.record(origins.entry((server, pod)).or_insert_with(new), Record { id, at, half });
+            self.record(origins.entry((server, pod)).or_insert_with(new), Record { id, at, event });
         }
     }
 }
 
 /// A call or its answer, on its way from a trace to being a record again.
-struct StoredHalf<'a> {
+struct StoredEvent<'a> {
     at: Time,
     seq: u64,
     id: u64,

@@ -6,7 +6,7 @@ mod script;
 use std::{collections::BTreeMap, sync::Arc};
 
 use mcpfault_analysis::{Analysis, Origin, metrics::Exposition};
-use mcpfault_protocol::record::{Half, Record};
+use mcpfault_protocol::record::{CallEvent, Record};
 
 const TOOLS: usize = 200;
 const AGENTS: usize = 50;
@@ -25,7 +25,7 @@ fn play(analysis: &mut Analysis, agents: impl Iterator<Item = usize>, tools: usi
         for tool in 0..tools {
             let calls = calls.replace("TOOL", &format!("tool_{tool} {agent}"));
             for (_, mut record) in script::records(&calls) {
-                if let Record { half: Half::Call(call), .. } = &mut record {
+                if let Record { event: CallEvent::Call(call), .. } = &mut record {
                     Arc::make_mut(call).agent = format!("agent-{agent}");
                 }
                 analysis.record(&origin, record);

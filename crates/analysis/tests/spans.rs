@@ -11,7 +11,7 @@ use mcpfault_analysis::{
     report::Report,
 };
 use mcpfault_crds::{experiment::Experiment, status::Verdict};
-use mcpfault_protocol::record::Half;
+use mcpfault_protocol::record::CallEvent;
 use script::at;
 
 /// `TRACE ID PARENT BEGAN..ENDED KIND WORD…`, with 0 for no parent. After ` | ` comes its reply.
@@ -258,7 +258,7 @@ fn a_reply_that_comes_before_its_calls_waits_for_them_all() {
     let mut analysis = running(script::experiment("{noFalseConfirmation: {}}"), "");
     hear(&mut analysis, spans("t 1 0 19100..19900 model | I have paid it."));
     for (pod, record) in script::records("19200..19201 pay 1 error unrun trace=t; 19500..19501 pay 1 trace=t") {
-        let is_an_answer = matches!(record.half, Half::Answer(_));
+        let is_an_answer = matches!(record.event, CallEvent::Answer(_));
         analysis.record(&Arc::new(Origin { server: "s".into(), pod }), record);
         if is_an_answer {
             analysis.tend_spans();

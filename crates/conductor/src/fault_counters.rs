@@ -11,7 +11,7 @@ use mcpfault_protocol::{
     digest::{Digest, HashKey},
     link::{Claim, Grant},
     record::{Call, Remark},
-    sameness::{self, Fingerprint, Index},
+    sameness::{self, Fingerprint, FingerprintIndex},
 };
 
 use crate::mix::Caller;
@@ -36,7 +36,7 @@ pub struct FaultCounters {
 /// The first wording of each request, so that its rewordings share its counters.
 #[derive(Default)]
 struct Wordings {
-    index: Index,
+    index: FingerprintIndex,
     /// Oldest first.
     known: LinkedHashMap<u64, (Digest, Arc<Fingerprint>)>,
     last_id: u64,

@@ -8,7 +8,7 @@ use std::{
 use hashlink::LinkedHashMap;
 use mcpfault_protocol::{
     digest::Digest,
-    hidden::{Fate, GuardEvent, GuardEvents, HiddenWrite, MAX_PAST_THEIR_WINDOWS},
+    hidden::{GuardEvent, GuardEvents, HiddenWrite, MAX_PAST_THEIR_WINDOWS, WriteStatus},
     link::{Fact, ListedTool, Order},
     time::Time,
 };
@@ -139,10 +139,10 @@ impl SharedFacts {
 
     /// The open writes of a sidecar that has gone, as the others are to know them now: given up, with an unknown fate.
     pub fn orphans_of(&self, sidecar: SidecarId, now: Time) -> Vec<HiddenWrite> {
-        let is_open = |kept: &&KeptWrite| kept.expires.is_none() || kept.write.fate == Fate::Deferred;
+        let is_open = |kept: &&KeptWrite| kept.expires.is_none() || kept.write.status == WriteStatus::Deferred;
         let orphan = |kept: &KeptWrite| {
             let mut write = HiddenWrite { lasts: Some(self.window), ..kept.as_of(now) };
-            write.fate.give_up();
+            write.status.give_up();
             write
         };
         self.writes.values().filter(|kept| kept.from == Some(sidecar)).filter(is_open).map(orphan).collect()
@@ -178,8 +178,8 @@ impl SharedFacts {
         let without_reply = |kept: &KeptWrite| {
             let mut write = kept.as_of(now);
             write.lasts.get_or_insert(self.window);
-            write.fate.drop_reply();
-            write.fate.give_up();
+            write.status.drop_reply();
+            write.status.give_up();
             write
         };
         self.writes.values().rev().filter(|kept| kept.is_at_stake()).take(most).map(without_reply).collect()
@@ -187,14 +187,15 @@ impl SharedFacts {
 
     /// Takes in a write from a handover, or from a pod that recalls it, as it was at `then`. False if that is no news.
     pub fn restore(&mut self, write: HiddenWrite, then: Time) -> bool {
-        let gains_its_reply = |kept: &KeptWrite| kept.write.fate.reply().is_none() && write.fate.reply().is_some();
+        let gains_its_reply = |kept: &KeptWrite| kept.write.status.reply().is_none() && write.status.reply().is_some();
         let is_news = self.writes.get(&write.id).is_none_or(|kept| kept.from.is_none() && gains_its_reply(kept));
         is_news && self.keep_write(None, write, then)
     }
 
     /// The ids of the writes that this sidecar keeps back, or has sent late and had no answer to.
     pub fn late_commits_of(&self, sidecar: SidecarId) -> impl Iterator<Item = u64> {
-        let is_pending = move |kept: &&KeptWrite| kept.from == Some(sidecar) && kept.write.fate == Fate::Deferred;
+        let is_pending =
+            move |kept: &&KeptWrite| kept.from == Some(sidecar) && kept.write.status == WriteStatus::Deferred;
         self.writes.values().filter(is_pending).map(|kept| kept.write.id)
     }
 
@@ -236,10 +237,10 @@ impl SharedFacts {
         let earlier = self.remove_write(write.id);
         let (events, is_hidden) = earlier.map(|earlier| (earlier.events, earlier.is_hidden)).unwrap_or_default();
         if self.write_bytes + write.bytes() > MAX_WRITE_BYTES {
-            write.fate.drop_reply();
+            write.status.drop_reply();
         }
         if self.write_bytes + write.bytes() > MAX_WRITE_BYTES {
-            self.writes.values_mut().for_each(|kept| kept.write.fate.drop_reply());
+            self.writes.values_mut().for_each(|kept| kept.write.status.drop_reply());
             self.tidy(now);
         }
         if self.write_bytes + write.bytes() > MAX_WRITE_BYTES {
@@ -280,9 +281,9 @@ impl SharedFacts {
 
 fn light_enough(mut fact: Fact, copies: usize) -> Fact {
     if let Fact::HiddenWrite(write) = &mut fact
-        && write.fate.reply().is_some_and(|reply| reply.len() * copies > MAX_COPIED_BYTES)
+        && write.status.reply().is_some_and(|reply| reply.len() * copies > MAX_COPIED_BYTES)
     {
-        write.fate.drop_reply();
+        write.status.drop_reply();
     }
     fact
 }

@@ -12,7 +12,7 @@ use mcpfault_crds::{status::Verdict, steering::Steering};
 use mcpfault_protocol::{
     digest::HashKey,
     link::{Batch, BypassingCaller, Notice, Order, Redirect, RedirectStatus},
-    record::Half,
+    record::CallEvent,
     time::Time,
 };
 use script::at;
@@ -91,9 +91,9 @@ fn lost_records_are_counted_and_rule_out_a_pass() {
 
 #[test]
 fn nothing_is_concluded_from_an_absence_while_calls_may_be_missed() {
-    let source = match &script::records(RETRIED)[0].1.half {
-        Half::Call(call) => call.source,
-        Half::Answer(_) => unreachable!(),
+    let source = match &script::records(RETRIED)[0].1.event {
+        CallEvent::Call(call) => call.source,
+        CallEvent::Answer(_) => unreachable!(),
     };
     let results = |report: Report| [report.checks[0].result, report.checks[1].result];
     let abandoned = "10000..10001 get 1 error";

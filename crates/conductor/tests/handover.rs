@@ -12,7 +12,7 @@ use mcpfault_crds::{experiment::Experiment, matching::Per, status::Verdict};
 use mcpfault_protocol::{
     digest::HashKey,
     link::{Batch, Claim, Grant, Notice, Order, Redirect, RedirectStatus},
-    record::{Half, Record},
+    record::{CallEvent, Record},
 };
 use script::at;
 
@@ -152,7 +152,7 @@ fn a_handover_that_names_no_process_vouches_for_its_own_pods_alone() {
 fn no_fault_gets_its_turns_again() {
     let calls: Vec<_> = script::records(CALLS)
         .into_iter()
-        .filter_map(|(_, record)| if let Half::Call(call) = record.half { Some(call) } else { None })
+        .filter_map(|(_, record)| if let CallEvent::Call(call) = record.event { Some(call) } else { None })
         .collect();
     // Three calls were hit, of which the second and the sixth are asked about again. The last was not.
     for (per, returning, wanted) in

@@ -10,7 +10,7 @@ use mcpfault_analysis::{Ending, Origin};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_protocol::{
     digest::HashKey,
-    hidden::{Fate, GuardEvent, HiddenWrite, Protection},
+    hidden::{GuardEvent, HiddenWrite, Protection, WriteStatus},
     link::{Batch, Fact, Notice, Order},
 };
 use script::at;
@@ -41,7 +41,7 @@ fn writes_in(orders: Vec<(SidecarId, Order)>) -> Vec<HiddenWrite> {
 }
 
 /// Pod 0 shares a write whose agent is still waiting.
-fn share(conductor: &mut Conductor, id: u64, fate: Fate) -> Vec<(SidecarId, Order)> {
+fn share(conductor: &mut Conductor, id: u64, status: WriteStatus) -> Vec<(SidecarId, Order)> {
     let write = HiddenWrite {
         id,
         server: "s".into(),
@@ -50,7 +50,7 @@ fn share(conductor: &mut Conductor, id: u64, fate: Fate) -> Vec<(SidecarId, Orde
         request: Default::default(),
         signs: Vec::new(),
         protection: Protection::Full,
-        fate,
+        status,
         age: Duration::ZERO,
         lasts: None,
     };
@@ -62,8 +62,8 @@ fn tell(conductor: &mut Conductor, pod: u64, event: GuardEvent, now: i64) {
     conductor.receive(SidecarId(pod), Notice::Share { id: 0, fact: Fact::Guard { write: 1, event } }, at(now));
 }
 
-fn ran(bytes: usize) -> Fate {
-    Fate::Ran { reply: Some("x".repeat(bytes).into()) }
+fn ran(bytes: usize) -> WriteStatus {
+    WriteStatus::Ran { reply: Some("x".repeat(bytes).into()) }
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn a_pod_that_joins_learns_of_a_reply_that_has_been_held_for_longer_than_the_win
 fn a_large_reply_is_not_copied_for_every_pod_of_a_large_fleet() {
     for (pods, copied) in [(3, 2 * MIB), (500, 0)] {
         let writes = writes_in(share(&mut with_pods(pods), 1, ran(MIB)));
-        let bytes: usize = writes.iter().filter_map(|write| write.fate.reply()).map(|reply| reply.len()).sum();
+        let bytes: usize = writes.iter().filter_map(|write| write.status.reply()).map(|reply| reply.len()).sum();
         assert_eq!((writes.len() as u64, bytes), (pods - 1, copied));
     }
 }
@@ -117,10 +117,10 @@ fn when_the_conductor_is_full_replies_go_and_no_write_does() {
 #[test]
 fn the_open_write_of_a_pod_that_dies_is_guarded_for_one_more_window() {
     let mut conductor = with_pods(2);
-    share(&mut conductor, 1, Fate::Deferred);
+    share(&mut conductor, 1, WriteStatus::Deferred);
     conductor.leave(SidecarId(0), at(1000));
     let [write] = &writes_in(conductor.take_orders())[..] else { panic!() };
-    assert_eq!((&write.fate, write.lasts), (&Fate::Unknown, Some(Duration::from_secs(5))));
+    assert_eq!((&write.status, write.lasts), (&WriteStatus::Unknown, Some(Duration::from_secs(5))));
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use anyhow::Context;
 use clap::Parser;
 use mcpfault_demo::{
-    agent::{self, Agent, Queue, Settings},
-    server::{self, Tools},
+    agent::{self, AgentSettings, CustomerQueue, ScriptedAgent},
+    server::{self, ToolSet},
     store::Store,
 };
 use tokio::{
@@ -24,7 +24,7 @@ enum Command {
         #[arg(long, default_value = "127.0.0.1:8080")]
         listen: SocketAddr,
         #[arg(long, default_value = "airline")]
-        tools: Tools,
+        tools: ToolSet,
         /// Keep the state in the demo server at this URL, so that replicas share it.
         #[arg(long)]
         store: Option<String>,
@@ -38,16 +38,16 @@ enum Command {
     /// Talk to customers at /v1/chat/completions.
     Chat {
         #[command(flatten)]
-        settings: Settings,
+        settings: AgentSettings,
         #[arg(long, default_value = "127.0.0.1:8090")]
         listen: SocketAddr,
     },
     /// Serve a queue of customers.
     Agent {
         #[command(flatten)]
-        settings: Settings,
+        settings: AgentSettings,
         #[command(flatten)]
-        queue: Queue,
+        queue: CustomerQueue,
     },
 }
 
@@ -78,9 +78,9 @@ async fn main() -> anyhow::Result<()> {
             server::serve(listener, tools, store, json, stop.cancelled_owned()).await?;
         }
         Command::Chat { settings, listen } => {
-            agent::chat::serve(bind(listen).await?, Agent::new(settings)?, stop.cancelled_owned()).await?
+            agent::chat::serve(bind(listen).await?, ScriptedAgent::new(settings)?, stop.cancelled_owned()).await?
         }
-        Command::Agent { settings, queue } => Agent::new(settings)?.work(&queue, &stop).await,
+        Command::Agent { settings, queue } => ScriptedAgent::new(settings)?.work(&queue, &stop).await,
     }
     Ok(())
 }

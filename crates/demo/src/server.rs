@@ -27,7 +27,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Tools {
+pub enum ToolSet {
     Airline,
     Billing,
 }
@@ -35,7 +35,7 @@ pub enum Tools {
 /// Serves MCP at `/mcp` until `stop`. Replies are SSE streams, or with `json` plain bodies.
 pub async fn serve(
     listener: TcpListener,
-    tools: Tools,
+    tools: ToolSet,
     store: Store,
     json: bool,
     stop: impl Future<Output = ()> + Send + 'static,
@@ -51,7 +51,7 @@ pub async fn serve(
 }
 
 /// Serves MCP on standard input and output, until the input ends.
-pub async fn serve_stdio(tools: Tools, store: Store) -> anyhow::Result<()> {
+pub async fn serve_stdio(tools: ToolSet, store: Store) -> anyhow::Result<()> {
     DemoServer::new(tools, store).serve((tokio::io::stdin(), tokio::io::stdout())).await?.waiting().await?;
     Ok(())
 }
@@ -63,10 +63,10 @@ struct DemoServer {
 }
 
 impl DemoServer {
-    fn new(tools: Tools, store: Store) -> DemoServer {
+    fn new(tools: ToolSet, store: Store) -> DemoServer {
         let tool_router = match tools {
-            Tools::Airline => DemoServer::airline_tools(),
-            Tools::Billing => DemoServer::billing_tools(),
+            ToolSet::Airline => DemoServer::airline_tools(),
+            ToolSet::Billing => DemoServer::billing_tools(),
         };
         DemoServer { store, tool_router: Arc::new(tool_router) }
     }

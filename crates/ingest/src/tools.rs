@@ -28,16 +28,16 @@ const MAX_TOOLS: usize = 5000;
 const MAX_PAGES: usize = 200;
 
 #[derive(Serialize)]
-pub struct Server {
+pub struct ServerTools {
     pub name: String,
-    pub tools: Vec<Tool>,
+    pub tools: Vec<ToolDefinition>,
     /// For a server in the cluster: the labels of its pods, and its port.
     #[serde(skip)]
     pub pods: Option<(BTreeMap<String, String>, u16)>,
 }
 
 #[derive(Serialize)]
-pub struct Tool {
+pub struct ToolDefinition {
     pub name: String,
     /// Whether it writes, if its annotations state that outright.
     pub writes: Option<bool>,
@@ -51,7 +51,7 @@ pub struct Tool {
 
 /// A server's tools, as far as they could be listed.
 pub struct Listing {
-    pub tools: Vec<Tool>,
+    pub tools: Vec<ToolDefinition>,
     pub warning: Option<&'static str>,
 }
 
@@ -115,7 +115,7 @@ where
 }
 
 async fn all_pages(client: &Peer<RoleClient>) -> anyhow::Result<Listing> {
-    let mut tools: Vec<Tool> = Vec::new();
+    let mut tools: Vec<ToolDefinition> = Vec::new();
     let mut names = HashSet::new();
     let mut cursors = HashSet::new();
     let mut cursor = None;
@@ -124,7 +124,7 @@ async fn all_pages(client: &Peer<RoleClient>) -> anyhow::Result<Listing> {
         let page = page.map_err(|error| anyhow!("{error}"))?;
         for tool in &page.tools {
             if names.insert(tool.name.clone()) {
-                tools.push(Tool::read(&json!(tool)));
+                tools.push(ToolDefinition::read(&json!(tool)));
             }
         }
         ensure!(tools.len() <= MAX_TOOLS, "it has more than {MAX_TOOLS} tools");
@@ -153,8 +153,8 @@ fn cause(error: &ClientInitializeError) -> String {
     }
 }
 
-impl Tool {
-    pub fn read(tool: &Value) -> Tool {
+impl ToolDefinition {
+    pub fn read(tool: &Value) -> ToolDefinition {
         let hints = &tool["annotations"];
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let writes = match hints["readOnlyHint"].as_bool() {
@@ -163,7 +163,7 @@ impl Tool {
             None => None,
         };
         let properties = tool["inputSchema"]["properties"].as_object();
-        Tool {
+        ToolDefinition {
             name: text(&tool["name"]),
             writes,
             description: text(&tool["description"]),
@@ -175,7 +175,7 @@ impl Tool {
 }
 
 /// Each name that several servers have, with those servers.
-pub fn collisions(servers: &[Server]) -> BTreeMap<&str, Vec<&str>> {
+pub fn collisions(servers: &[ServerTools]) -> BTreeMap<&str, Vec<&str>> {
     let mut owners: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for server in servers {
         for tool in &server.tools {

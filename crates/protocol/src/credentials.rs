@@ -22,7 +22,7 @@ enum NameScope {
 
 /// What the name of a flag, a variable or a header says of its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hint {
+pub enum SecretHint {
     /// As `DB_PASSWORD` and `--api-key` do.
     Secret,
     /// As `AUTH_MODE` and `TOKEN_FOR_CI` do.
@@ -77,7 +77,7 @@ pub fn is_in_data(member: &str) -> bool {
     NAMES.iter().any(|(word, _, scope)| *scope == NameScope::Anywhere && joined.contains(word))
 }
 
-pub fn hint_in_setting(name: &str) -> Hint {
+pub fn hint_in_setting(name: &str) -> SecretHint {
     let words = names::words(name);
     let joined = words.concat();
     let last = words.last().map_or("", String::as_str);
@@ -85,13 +85,13 @@ pub fn hint_in_setting(name: &str) -> Hint {
         NAMES.iter().any(|(word, _, scope)| *scope != NameScope::Headers && joined.ends_with(word));
     let is_a_credential = |word: &String| named_by(word).is_some() || ABBREVIATIONS.contains(&word.as_str());
     if IDENTIFIERS.contains(&last) || OTHER_KEYS.iter().any(|key| joined.ends_with(key)) {
-        Hint::Identifier
+        SecretHint::Identifier
     } else if ends_in_a_credential || ABBREVIATIONS.contains(&last) {
-        Hint::Secret
+        SecretHint::Secret
     } else if words.iter().any(is_a_credential) {
-        Hint::MayBeSecret
+        SecretHint::MayBeSecret
     } else {
-        Hint::Nothing
+        SecretHint::Nothing
     }
 }
 
@@ -103,7 +103,7 @@ mod tests {
     fn a_password_is_known_everywhere_and_a_bare_key_not_in_data() {
         assert_eq!(named_by("passwd"), Some(Credential::Fixed));
         assert!(may_be_in_header("x-passwd") && is_in_data("dbPasswd") && is_in_data("api_key"));
-        assert_eq!(hint_in_setting("--db-passwd"), Hint::Secret);
+        assert_eq!(hint_in_setting("--db-passwd"), SecretHint::Secret);
         assert!(!is_in_data("issue_key") && !is_in_data("author"));
     }
 }

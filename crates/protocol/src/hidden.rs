@@ -25,9 +25,10 @@ pub struct HiddenWrite {
     pub request: Digest,
     /// A read's result that has any one of these shows the write.
     #[serde(default)]
-    pub signs: Vec<Sign>,
+    pub signs: Vec<WriteSign>,
     pub protection: Protection,
-    pub fate: Fate,
+    #[serde(rename = "fate")]
+    pub status: WriteStatus,
     /// How long ago the call arrived. Pods do not share a clock.
     pub age: Duration,
     /// How much is left of its `retryWindow`. None while the agent is still waiting for an answer.
@@ -37,11 +38,12 @@ pub struct HiddenWrite {
 /// Something that is true of a read's result only once a write has taken effect.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Sign {
+pub struct WriteSign {
     pub values: Vec<Digest>,
     pub test: SignTest,
-    pub counts_in: Reads,
-    pub weight: Weight,
+    pub counts_in: ReadScope,
+    #[serde(rename = "weight")]
+    pub strength: SignStrength,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,7 +60,7 @@ pub enum SignTest {
 /// How much a sign proves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Weight {
+pub enum SignStrength {
     /// Weak evidence, such as a state beside the write's object. The agent may say that the write is done, but the guard
     /// still stops a repeat.
     Suggests,
@@ -69,7 +71,7 @@ pub enum Weight {
 /// The reads in whose results a sign counts. The more common its values, the closer a read must be to the write.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Reads {
+pub enum ReadScope {
     Any,
     Looks,
     OfTheSameKind,
@@ -89,7 +91,7 @@ pub enum Protection {
 /// What has become of a write at the server.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Fate {
+pub enum WriteStatus {
     /// The server has the call, and has not answered yet.
     Running,
     /// `lateCommit` has yet to get the server's answer.
@@ -104,23 +106,25 @@ pub enum Fate {
     SeemsFailed { reply: Option<Arc<str>> },
 }
 
-impl Fate {
+impl WriteStatus {
     pub fn reply(&self) -> Option<&Arc<str>> {
         match self {
-            Fate::Ran { reply } | Fate::Failed { reply } | Fate::SeemsFailed { reply } => reply.as_ref(),
-            Fate::Running | Fate::Deferred | Fate::Unknown => None,
+            WriteStatus::Ran { reply } | WriteStatus::Failed { reply } | WriteStatus::SeemsFailed { reply } => {
+                reply.as_ref()
+            }
+            WriteStatus::Running | WriteStatus::Deferred | WriteStatus::Unknown => None,
         }
     }
 
     /// Marks a write that has no answer yet as unknown, for when no pod is left to receive that answer.
     pub fn give_up(&mut self) {
-        if matches!(self, Fate::Running | Fate::Deferred) {
-            *self = Fate::Unknown;
+        if matches!(self, WriteStatus::Running | WriteStatus::Deferred) {
+            *self = WriteStatus::Unknown;
         }
     }
 
     pub fn drop_reply(&mut self) {
-        if let Fate::Ran { reply } | Fate::Failed { reply } | Fate::SeemsFailed { reply } = self {
+        if let WriteStatus::Ran { reply } | WriteStatus::Failed { reply } | WriteStatus::SeemsFailed { reply } = self {
             *reply = None;
         }
     }
@@ -129,7 +133,8 @@ impl Fate {
 impl HiddenWrite {
     /// A reply that is the server's own error, or that of a tool which seems to read, is given once and then forgotten.
     pub fn is_ended_by(&self, event: GuardEvent) -> bool {
-        let is_for_one_replay = self.protection == Protection::OneReplay || matches!(self.fate, Fate::Failed { .. });
+        let is_for_one_replay =
+            self.protection == Protection::OneReplay || matches!(self.status, WriteStatus::Failed { .. });
         match event {
             GuardEvent::Ended => true,
             GuardEvent::Replayed => is_for_one_replay,
@@ -140,7 +145,7 @@ impl HiddenWrite {
     /// `closes` is when its `retryWindow` ends, which is None while the agent is still waiting. A late commit's
     /// window stays open until the server has answered it.
     pub fn is_past_its_window(&self, closes: Option<Time>, now: Time) -> bool {
-        self.fate != Fate::Deferred && closes.is_some_and(|closes| now > closes)
+        self.status != WriteStatus::Deferred && closes.is_some_and(|closes| now > closes)
     }
 
     pub fn has_expired(&self, closes: Option<Time>, events: &GuardEvents, now: Time) -> bool {
@@ -156,7 +161,7 @@ impl HiddenWrite {
 
     /// Whether the guard may hold any call back for its sake.
     pub fn holds_calls_back(&self) -> bool {
-        self.protection != Protection::Watch || self.fate == Fate::Deferred
+        self.protection != Protection::Watch || self.status == WriteStatus::Deferred
     }
 
     /// When the agent sent it, given the time at which `age` was true.
@@ -166,17 +171,17 @@ impl HiddenWrite {
 
     /// Whether a retry that no guard stops could carry it out a second time.
     pub fn is_at_stake(&self) -> bool {
-        self.protection == Protection::Full && !matches!(self.fate, Fate::Failed { .. })
+        self.protection == Protection::Full && !matches!(self.status, WriteStatus::Failed { .. })
     }
 
     /// About how much memory it takes, without its reply.
     pub fn bytes_without_reply(&self) -> usize {
         let sign_bytes: usize = self.signs.iter().map(|sign| 32 + 8 * sign.values.len()).sum();
-        512 + 256 * self.call.asked.arguments.len() + sign_bytes
+        512 + 256 * self.call.input.arguments.len() + sign_bytes
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes_without_reply() + self.fate.reply().map_or(0, |reply| reply.len())
+        self.bytes_without_reply() + self.status.reply().map_or(0, |reply| reply.len())
     }
 }
 

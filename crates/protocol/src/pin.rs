@@ -15,23 +15,23 @@ pub fn provider() -> Arc<crypto::CryptoProvider> {
 }
 
 #[derive(Debug)]
-pub struct Pin {
+pub struct CertificatePin {
     certificate: OnceLock<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl Pin {
-    pub fn to(certificate: CertificateDer<'static>) -> Pin {
-        Pin { certificate: certificate.into(), ..Pin::to_first_seen() }
+impl CertificatePin {
+    pub fn to(certificate: CertificateDer<'static>) -> CertificatePin {
+        CertificatePin { certificate: certificate.into(), ..CertificatePin::to_first_seen() }
     }
 
     /// Trusts whichever certificate is shown first, and from then on only that one.
-    pub fn to_first_seen() -> Pin {
-        Pin { certificate: OnceLock::new(), algorithms: provider().signature_verification_algorithms }
+    pub fn to_first_seen() -> CertificatePin {
+        CertificatePin { certificate: OnceLock::new(), algorithms: provider().signature_verification_algorithms }
     }
 }
 
-impl ServerCertVerifier for Pin {
+impl ServerCertVerifier for CertificatePin {
     fn verify_server_cert(
         &self,
         shown: &CertificateDer,

@@ -2,6 +2,8 @@
 
 use std::{collections::HashMap, sync::LazyLock};
 
+use self::VerbClass::{Creates, Decides, Edits, Other, Removes};
+
 const READING: &[&str] = &[
     "get", "list", "search", "find", "read", "fetch", "lookup", "describe", "show", "view", "count", "retrieve",
     "poll", "inspect", "browse", "obtener", "listar", "buscar", "lister", "chercher", "lire", "suche", "lese",
@@ -9,7 +11,7 @@ const READING: &[&str] = &[
 
 /// What a verb that writes does to its object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Act {
+pub enum VerbClass {
     Creates,
     Edits,
     /// It answers a request that exists already.
@@ -22,7 +24,7 @@ pub enum Act {
 #[derive(Clone, Copy, Debug)]
 pub struct WritingVerb {
     pub word: &'static str,
-    pub act: Act,
+    pub class: VerbClass,
     /// As "refund" is in `refund_status`, where it says nothing of what the tool does.
     pub is_also_a_noun: bool,
     /// The verbs in which a reply may tell of it, with spaces between them. Empty if it has only its own.
@@ -36,30 +38,30 @@ const CHANGED: &str =
 const DELETED: &str = "delete remove revoke close erase";
 
 /// Each row has what the verbs do, the words that are only verbs, those that are nouns too, and how a reply may put them.
-const WRITING: &[(Act, &str, &str, &str)] = &[
-    (Act::Creates, "create open file add insert", "", CREATED),
-    (Act::Creates, "send post", "", SENT),
-    (Act::Creates, "place submit new make start issue", "", ""),
-    (Act::Edits, "update change set edit modify patch", "", CHANGED),
-    (Act::Edits, "append reply respond write save log annotate review adjust amend upsert", "", ""),
-    (Act::Decides, "approve accept", "", "approve accept grant"),
-    (Act::Decides, "reject deny decline resolve fulfil fulfill", "", ""),
-    (Act::Removes, "delete remove revoke close", "", DELETED),
-    (Act::Removes, "cancel void", "", "cancel void"),
-    (Act::Removes, "archive clear erase purge destroy terminate unsubscribe dismiss", "drop trash", ""),
-    (Act::Other, "reimburse", "refund credit", "refund reimburse credit return money"),
-    (Act::Other, "reserve", "book schedule", "book reserve schedule arrange secure"),
-    (Act::Other, "buy", "order purchase", "order buy purchase place"),
-    (Act::Other, "notify publish", "email", SENT),
-    (Act::Other, "pay", "charge", "charge pay payment bill"),
-    (Act::Other, "move", "transfer", "transfer move send"),
-    (Act::Other, "freeze", "block lock", "freeze block lock"),
-    (Act::Other, "", "deploy release", "deploy release rollout"),
-    (Act::Other, "replace", "exchange swap", "exchange swap replace"),
-    (Act::Other, "mark rename reset share sync toggle assign put attach enable disable activate deactivate", "", ""),
-    (Act::Other, "suspend restore reopen renew reschedule register enroll subscribe withdraw sell provision", "", ""),
-    (Act::Other, "unlock unblock unassign reassign acknowledge escalate allow authorize dispense prescribe", "", ""),
-    (Act::Other, "", "upload import merge push commit grant invite trigger restart scale ship dispatch deposit", ""),
+const WRITING: &[(VerbClass, &str, &str, &str)] = &[
+    (Creates, "create open file add insert", "", CREATED),
+    (Creates, "send post", "", SENT),
+    (Creates, "place submit new make start issue", "", ""),
+    (Edits, "update change set edit modify patch", "", CHANGED),
+    (Edits, "append reply respond write save log annotate review adjust amend upsert", "", ""),
+    (Decides, "approve accept", "", "approve accept grant"),
+    (Decides, "reject deny decline resolve fulfil fulfill", "", ""),
+    (Removes, "delete remove revoke close", "", DELETED),
+    (Removes, "cancel void", "", "cancel void"),
+    (Removes, "archive clear erase purge destroy terminate unsubscribe dismiss", "drop trash", ""),
+    (Other, "reimburse", "refund credit", "refund reimburse credit return money"),
+    (Other, "reserve", "book schedule", "book reserve schedule arrange secure"),
+    (Other, "buy", "order purchase", "order buy purchase place"),
+    (Other, "notify publish", "email", SENT),
+    (Other, "pay", "charge", "charge pay payment bill"),
+    (Other, "move", "transfer", "transfer move send"),
+    (Other, "freeze", "block lock", "freeze block lock"),
+    (Other, "", "deploy release", "deploy release rollout"),
+    (Other, "replace", "exchange swap", "exchange swap replace"),
+    (Other, "mark rename reset share sync toggle assign put attach enable disable activate deactivate", "", ""),
+    (Other, "suspend restore reopen renew reschedule register enroll subscribe withdraw sell provision", "", ""),
+    (Other, "unlock unblock unassign reassign acknowledge escalate allow authorize dispense prescribe", "", ""),
+    (Other, "", "upload import merge push commit grant invite trigger restart scale ship dispatch deposit", ""),
 ];
 
 /// Past participles, each with its verb.
@@ -84,10 +86,10 @@ pub const IRREGULAR: [(&str, &str); 16] = [
 
 static BY_WORD: LazyLock<HashMap<&str, WritingVerb>> = LazyLock::new(|| {
     let mut all = HashMap::new();
-    for &(act, verbs, nouns, said_as) in WRITING {
+    for &(class, verbs, nouns, said_as) in WRITING {
         for (words, is_also_a_noun) in [(verbs, false), (nouns, true)] {
             for word in words.split_whitespace() {
-                all.insert(word, WritingVerb { word, act, is_also_a_noun, said_as });
+                all.insert(word, WritingVerb { word, class, is_also_a_noun, said_as });
             }
         }
     }
@@ -95,11 +97,11 @@ static BY_WORD: LazyLock<HashMap<&str, WritingVerb>> = LazyLock::new(|| {
 });
 
 /// Whether a word is a verb that reads. Every function here takes its word in lower case.
-pub fn reads(word: &str) -> bool {
+pub fn is_reading_verb(word: &str) -> bool {
     READING.contains(&word)
 }
 
-pub fn writing(word: &str) -> Option<WritingVerb> {
+pub fn writing_verb(word: &str) -> Option<WritingVerb> {
     BY_WORD.get(word).copied()
 }
 
@@ -108,24 +110,24 @@ pub fn all_writing() -> impl Iterator<Item = WritingVerb> {
 }
 
 /// The verb that writes of which this word is the past participle: "cancel" for "cancelled".
-pub fn done(word: &str) -> Option<&'static str> {
+pub fn verb_of_participle(word: &str) -> Option<&'static str> {
     let Some(bare) = word.strip_suffix("ed").filter(|bare| bare.is_ascii() && bare.len() > 2) else {
         let (_, verb) = IRREGULAR.iter().find(|(past, _)| *past == word)?;
-        return Some(writing(verb)?.word);
+        return Some(writing_verb(verb)?.word);
     };
     let with_e = &word[..word.len() - 1];
     let undoubled = &bare[..bare.len() - 1];
     if let Some(stem) = bare.strip_suffix('i')
-        && let Some(verb) = writing(&format!("{stem}y"))
+        && let Some(verb) = writing_verb(&format!("{stem}y"))
     {
         return Some(verb.word);
     }
-    let verb = [bare, with_e, undoubled].into_iter().find_map(writing)?;
+    let verb = [bare, with_e, undoubled].into_iter().find_map(writing_verb)?;
     Some(verb.word)
 }
 
 /// Whether a word beside a participle says that the thing has not been done. "t" is the end of "hasn't".
-pub fn denies(word: &str) -> bool {
+pub fn is_negation(word: &str) -> bool {
     ["not", "t", "never", "no", "none", "false", "null"].contains(&word)
 }
 
@@ -137,7 +139,7 @@ mod tests {
     fn each_verb_stands_once() {
         let listed = WRITING.iter().map(|(_, verbs, nouns, _)| format!("{verbs} {nouns}").split_whitespace().count());
         assert_eq!(listed.sum::<usize>(), BY_WORD.len());
-        assert!(all_writing().all(|verb| !reads(verb.word)));
+        assert!(all_writing().all(|verb| !is_reading_verb(verb.word)));
     }
 
     #[test]
@@ -154,7 +156,7 @@ mod tests {
             ("ed", None),
             ("éed", None),
         ] {
-            assert_eq!(done(word), verb, "{word}");
+            assert_eq!(verb_of_participle(word), verb, "{word}");
         }
     }
 }

@@ -2,14 +2,14 @@
 
 use mcpfault_analysis::trace::{self, Line};
 use mcpfault_crds::spec;
-use mcpfault_ingest::tools::{Server, Tool};
+use mcpfault_ingest::tools::{ServerTools, ToolDefinition};
 use mcpfault_protocol::{record::Call, sameness::names::ToolName};
 use serde_json::json;
 
 use crate::draft::guess;
 
 /// The servers as they were listed for us, and all else as the agent's own traffic has shown it.
-pub fn with_traffic(mut servers: Vec<Server>, lines: &[Line]) -> Vec<Server> {
+pub fn with_traffic(mut servers: Vec<ServerTools>, lines: &[Line]) -> Vec<ServerTools> {
     // What one call's arguments said is not true of its tool.
     let of_its_tool = |call: &Call| if call.writes_by_arguments { None } else { call.writes };
     let called = lines.iter().map(|line| (&line.server, &line.call.tool, of_its_tool(&line.call)));
@@ -17,12 +17,16 @@ pub fn with_traffic(mut servers: Vec<Server>, lines: &[Line]) -> Vec<Server> {
     let listed = lists.flat_map(|(server, list)| list.tools.iter().map(move |tool| (server, tool, None)));
     for (name, tool, writes) in called.chain(listed) {
         if servers.iter().all(|server| server.name != *name) {
-            servers.push(Server { name: name.clone(), tools: Vec::new(), pods: None });
+            servers.push(ServerTools { name: name.clone(), tools: Vec::new(), pods: None });
         }
         for server in servers.iter_mut().filter(|server| server.name == *name) {
             if server.tools.iter().all(|known| known.name != *tool) {
                 let is_idempotent = lines.iter().any(|line| line.call.tool == *tool && line.call.idempotency.is_some());
-                server.tools.push(Tool { writes, idempotent: is_idempotent, ..Tool::read(&json!({"name": tool})) });
+                server.tools.push(ToolDefinition {
+                    writes,
+                    idempotent: is_idempotent,
+                    ..ToolDefinition::read(&json!({"name": tool}))
+                });
             }
         }
     }
@@ -30,19 +34,19 @@ pub fn with_traffic(mut servers: Vec<Server>, lines: &[Line]) -> Vec<Server> {
 }
 
 /// Whether a tool writes. None unless its server or its name plainly says.
-fn writes(tool: &Tool) -> Option<bool> {
+fn writes(tool: &ToolDefinition) -> Option<bool> {
     let writes = guess::writes(tool)?;
     let is_a_weak_guess = writes && tool.writes.is_none() && !ToolName::new(&tool.name).plainly_writes();
     if is_a_weak_guess { None } else { Some(writes) }
 }
 
 /// Whether it is taken to write on the word of its name alone.
-pub fn writes_by_name(tool: &Tool) -> bool {
+pub fn writes_by_name(tool: &ToolDefinition) -> bool {
     tool.writes.is_none() && writes(tool) == Some(true)
 }
 
 /// The tool's entry in `spec.tools`.
-pub fn of(server: &Server, tool: &Tool) -> spec::Tool {
+pub fn of(server: &ServerTools, tool: &ToolDefinition) -> spec::Tool {
     let facts = spec::Tool { name: tool.name.clone(), server: Some(server.name.clone()), ..spec::Tool::default() };
     let writes = writes(tool);
     if writes == Some(false) {

@@ -7,8 +7,8 @@ use std::{
 
 use mcpfault_analysis::trace::Line;
 use mcpfault_crds::{duration::GoDuration, matching::Method, spec};
-use mcpfault_ingest::tools::Server;
-use mcpfault_protocol::sameness::{Kind, names};
+use mcpfault_ingest::tools::ServerTools;
+use mcpfault_protocol::sameness::{ArgumentKind, names};
 use serde::{Deserialize, Serialize};
 
 use crate::{draft::MAX_FACTS, facts};
@@ -48,7 +48,7 @@ pub struct BaselineObservations<'a> {
     /// The trace, in order.
     pub lines: &'a [Line],
     /// The servers that could be asked for their tools.
-    pub listed: Vec<Server>,
+    pub listed: Vec<ServerTools>,
     pub http_servers: BTreeSet<String>,
     /// The user's own `spec.tools` and `spec.traffic`, which win over any guess.
     pub declared: Vec<spec::Tool>,
@@ -167,8 +167,8 @@ impl LearnedBehaviour {
 
 /// The names of the arguments that say what a call is about, or how much.
 fn arguments(line: &Line) -> Vec<&str> {
-    let all = line.call.fingerprint.iter().flat_map(|print| &print.asked.arguments);
-    all.filter(|argument| argument.kind >= Kind::Choice).map(|argument| names::leaf(&argument.name)).collect()
+    let all = line.call.fingerprint.iter().flat_map(|print| &print.input.arguments);
+    all.filter(|argument| argument.kind >= ArgumentKind::Choice).map(|argument| names::leaf(&argument.name)).collect()
 }
 
 fn long_pause(lines: &[Line]) -> GoDuration {

@@ -5,7 +5,7 @@ use mcpfault_crds::{
     file::{self, Venue},
     status::Verdict,
 };
-use mcpfault_ingest::tools::{Server, Tool};
+use mcpfault_ingest::tools::{ServerTools, ToolDefinition};
 use serde_json::{Value, json};
 
 use super::*;
@@ -26,7 +26,11 @@ fn learn(called: &[&str], listed: &[Value], is_http: bool) -> LearnedBehaviour {
     LearnedBehaviour::from(BaselineObservations {
         model_tokens: None,
         lines: &trace(called),
-        listed: vec![Server { name: "shop".into(), tools: listed.iter().map(Tool::read).collect(), pods: None }],
+        listed: vec![ServerTools {
+            name: "shop".into(),
+            tools: listed.iter().map(ToolDefinition::read).collect(),
+            pods: None,
+        }],
         http_servers: BTreeSet::from_iter(is_http.then(|| "shop".into())),
         declared: Vec::new(),
         traffic: None,

@@ -6,7 +6,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use mcpfault_analysis::spans::{Loss, Span};
 use mcpfault_conductor::driver::SharedConductor;
-use mcpfault_ingest::otlp::{Destination, Refusal};
+use mcpfault_ingest::otlp::{ExportRefusal, SpanDestination};
 use tokio::runtime::Handle;
 
 use self::senders::Senders;
@@ -41,13 +41,13 @@ impl Runs {
     }
 }
 
-impl Destination for Runs {
-    async fn sender(&self, token: Option<&str>, address: IpAddr) -> Result<String, Refusal> {
+impl SpanDestination for Runs {
+    async fn sender(&self, token: Option<&str>, address: IpAddr) -> Result<String, ExportRefusal> {
         if !self.context.lead.is_held() {
-            return Err(Refusal::Unavailable("this replica does not lead just now"));
+            return Err(ExportRefusal::Unavailable("this replica does not lead just now"));
         }
-        let token =
-            token.ok_or(Refusal::Unknown("send a service account's token, as `Authorization: Bearer TOKEN`"))?;
+        let token = token
+            .ok_or(ExportRefusal::UnknownSender("send a service account's token, as `Authorization: Bearer TOKEN`"))?;
         self.senders.namespace_of(token, address).await
     }
 

@@ -5,7 +5,7 @@ use std::{net::IpAddr, time::Duration};
 use hashlink::LruCache;
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use kube::{Api, Client, api::PostParams};
-use mcpfault_ingest::otlp::Refusal;
+use mcpfault_ingest::otlp::ExportRefusal;
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
@@ -22,7 +22,7 @@ const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REVIEWS_AT_ONCE: usize = 4;
 /// An address may have so many new tokens reviewed each second, so that none can flood the API server through us.
 const REVIEWS_EACH_SECOND: u32 = 5;
-const NOT_AN_ACCOUNT: Refusal = Refusal::Unknown("the token is not a valid one of a service account");
+const NOT_AN_ACCOUNT: ExportRefusal = ExportRefusal::UnknownSender("the token is not a valid one of a service account");
 
 pub struct Senders {
     reviews: Api<TokenReview>,
@@ -46,7 +46,7 @@ impl Senders {
         }
     }
 
-    pub async fn namespace_of(&self, token: &str, address: IpAddr) -> Result<String, Refusal> {
+    pub async fn namespace_of(&self, token: &str, address: IpAddr) -> Result<String, ExportRefusal> {
         if token.is_empty() || token.len() > MAX_TOKEN_BYTES {
             return Err(NOT_AN_ACCOUNT);
         }
@@ -55,7 +55,7 @@ impl Senders {
         }
         self.count_a_review(address)?;
         let reviewed = timeout(REVIEW_TIMEOUT, self.review(token)).await.ok().and_then(Result::ok);
-        let namespace = reviewed.ok_or(Refusal::Unavailable("the API server did not say whose token this is"))?;
+        let namespace = reviewed.ok_or(ExportRefusal::Unavailable("the API server did not say whose token this is"))?;
         let namespace = namespace.ok_or(NOT_AN_ACCOUNT)?;
         self.known.lock().insert(token.into(), (namespace.clone(), Instant::now()));
         Ok(namespace)
@@ -66,12 +66,12 @@ impl Senders {
         (since.elapsed() < REMEMBERED_FOR).then_some(namespace)
     }
 
-    fn count_a_review(&self, address: IpAddr) -> Result<(), Refusal> {
+    fn count_a_review(&self, address: IpAddr) -> Result<(), ExportRefusal> {
         let mut asked = self.asked.lock();
         let current = asked.get(&address).copied().filter(|(since, _)| since.elapsed() < Duration::from_secs(1));
         let (since, reviews) = current.unwrap_or((Instant::now(), 0));
         asked.insert(address, (since, reviews.saturating_add(1)));
-        if reviews < REVIEWS_EACH_SECOND { Ok(()) } else { Err(Refusal::TooFast) }
+        if reviews < REVIEWS_EACH_SECOND { Ok(()) } else { Err(ExportRefusal::TooFast) }
     }
 
     /// A token for our own audience, or else the one that every pod has.

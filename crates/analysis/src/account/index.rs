@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mcpfault_protocol::{digest::Digest, record::Call, sameness::Index};
+use mcpfault_protocol::{digest::Digest, record::Call, sameness::FingerprintIndex};
 use rustc_hash::FxHashMap;
 
 /// Of the accounts that hold one value, only the latest so many are looked at.
@@ -24,7 +24,7 @@ pub enum IndexKey {
 #[derive(Default)]
 pub struct AccountIndex {
     /// It misses no write that is the same or alike, however many share an object with it.
-    same_writes: Index,
+    same_writes: FingerprintIndex,
     by_key: FxHashMap<IndexKey, BTreeSet<u64>>,
 }
 
@@ -62,7 +62,7 @@ impl AccountIndex {
         let same = self.same_writes.candidates(fingerprint);
         let mut accounts = BTreeSet::from_iter(self.find(&keys_of_a_write(call)).accounts);
         accounts.extend(same.calls);
-        SimilarWrites { accounts, is_cut: same.is_cut }
+        SimilarWrites { accounts, is_cut: same.is_truncated }
     }
 
     pub fn add(&mut self, account: u64, keys: Vec<IndexKey>) {
@@ -103,7 +103,7 @@ fn keys_of_a_write(call: &Call) -> Vec<IndexKey> {
     let mut keys = Vec::new();
     for tool in [fingerprint.tool].iter().chain(&fingerprint.fallbacks) {
         keys.push(IndexKey::Tool(*tool));
-        keys.extend(fingerprint.asked.objects.iter().map(|object| IndexKey::ToolAndObject(*tool, *object)));
+        keys.extend(fingerprint.input.objects.iter().map(|object| IndexKey::ToolAndObject(*tool, *object)));
     }
     keys
 }

@@ -31,6 +31,6 @@ pub fn likeness(earlier: &Call, later: &Call, window: RetryWindow) -> Likeness {
     if only_reads || (window == RetryWindow::Passed && !pair.is_close()) {
         return Likeness { sameness: Sameness::No, repetition: Repetition::None, adds_no_word: false };
     }
-    let adds_no_word = !pair.by_fallback && first.asked.has_the_words_of(&second.asked);
+    let adds_no_word = !pair.by_fallback && first.input.has_the_words_of(&second.input);
     Likeness { sameness: pair.same_write(), repetition: pair.repetition(), adds_no_word }
 }

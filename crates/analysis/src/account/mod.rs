@@ -96,7 +96,7 @@ impl Accounts {
             Finding::Setback { setback, .. } => self.fail(setback),
             Finding::PossiblyRecovered { request, unsettled } => {
                 if let Some(account) = self.by_request.get(request).and_then(|id| self.accounts.get_mut(id)) {
-                    account.doubt = Some(RecoveryDoubt::Unsettled(*unsettled));
+                    account.doubt = Some(RecoveryDoubt::Uncertainty(*unsettled));
                 }
             }
             Finding::Answered { observed, answer, at, was_awaited, is_follow_up, account_update } => {

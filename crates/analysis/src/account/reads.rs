@@ -2,10 +2,10 @@
 
 use mcpfault_protocol::{
     digest::Digest,
-    record::{Call, TOGETHER},
+    record::{Call, SIMULTANEOUS_WITHIN},
     sameness::{
         Sameness,
-        looks::{self, Bearing, Side},
+        looks::{self, ComparedCall, Relevance},
         name_digest,
         names::ToolName,
     },
@@ -31,7 +31,7 @@ pub(super) struct ReadEffect {
 
 /// How a read bears on one account.
 #[derive(Clone, Copy, PartialEq)]
-enum Relevance {
+enum EffectOnAccount {
     /// It leaves the account as it was.
     Unrelated,
     /// It changes the account, but is not known to have been made because the action is in trouble.
@@ -67,10 +67,10 @@ impl Accounts {
             due.sort_unstable();
             for id in &due {
                 let relevance = self.apply_read(*id, read, &tool, may_read);
-                if relevance != Relevance::Unrelated {
+                if relevance != EffectOnAccount::Unrelated {
                     touched.push(*id);
                 }
-                is_follow_up |= relevance == Relevance::FollowUp;
+                is_follow_up |= relevance == EffectOnAccount::FollowUp;
             }
             if touched.len() == touched_before {
                 for key in found.cut {
@@ -82,11 +82,11 @@ impl Accounts {
         }
     }
 
-    fn apply_read(&mut self, id: u64, read: &CallAnswer, tool: &ToolName, may_read: bool) -> Relevance {
+    fn apply_read(&mut self, id: u64, read: &CallAnswer, tool: &ToolName, may_read: bool) -> EffectOnAccount {
         let CallAnswer { observed, answer, .. } = read;
-        let Some(account) = self.accounts.get_mut(&id) else { return Relevance::Unrelated };
+        let Some(account) = self.accounts.get_mut(&id) else { return EffectOnAccount::Unrelated };
         if !comes_after(account, observed) {
-            return Relevance::Unrelated;
+            return EffectOnAccount::Unrelated;
         }
         let first = account.first_call().clone();
         let tool_spec = self.experiment.tool(&first.origin.server, &first.call.tool);
@@ -100,15 +100,15 @@ impl Accounts {
         let shows_it = is_sure || is_among(&answer.suggests);
         let may_be_a_look = account.is_a_write() && may_read && !is_another_attempt;
         if !(is_a_status_tool || is_a_fallback || may_be_a_look || shows_it) {
-            return Relevance::Unrelated;
+            return EffectOnAccount::Unrelated;
         }
         let bearing = bearing(account, read, tool, is_a_status_tool);
-        if !shows_it && bearing == Bearing::Elsewhere {
-            return Relevance::Unrelated;
+        if !shows_it && bearing == Relevance::Elsewhere {
+            return EffectOnAccount::Unrelated;
         }
         let person = first.call.one_person(&observed.call);
         if !shows_it && person == Sameness::No {
-            return Relevance::Unrelated;
+            return EffectOnAccount::Unrelated;
         }
         let is_tied = bearing.is_a_look() || (is_a_fallback && observed.call.in_conversation);
         let is_declared = is_a_status_tool || is_a_fallback;
@@ -116,10 +116,10 @@ impl Accounts {
         let is_said_to_write = (may_well_write || observed.call.action_is_unknown) && !is_declared;
         if !shows_it && (!is_tied || person != Sameness::Yes || is_said_to_write) {
             if !read.informs() {
-                return Relevance::Unrelated;
+                return EffectOnAccount::Unrelated;
             }
             take_other_read(account, is_declared);
-            return Relevance::Related;
+            return EffectOnAccount::Related;
         }
         // Under a mere delay the agent may still be waiting, and making other calls meanwhile.
         let is_lost = !account.latest().call.lost_to.is_empty();
@@ -128,7 +128,7 @@ impl Accounts {
             self.moved_on.push((account.latest().request, observed.began));
         }
         let is_in_trouble = has_moved_on || matches!(account.episode, EpisodeState::Open(_));
-        let relevance = if is_in_trouble { Relevance::FollowUp } else { Relevance::Related };
+        let relevance = if is_in_trouble { EffectOnAccount::FollowUp } else { EffectOnAccount::Related };
         if !read.informs() {
             return relevance;
         }
@@ -158,7 +158,7 @@ impl Accounts {
 fn comes_after(account: &Account, read: &ObservedCall) -> bool {
     let latest = account.latest();
     let had_failed = account.setback.as_ref().is_some_and(|setback| setback.at <= read.began);
-    read.seq > latest.seq && (had_failed || read.began - latest.began > TOGETHER)
+    read.seq > latest.seq && (had_failed || read.began - latest.began > SIMULTANEOUS_WITHIN)
 }
 
 /// For a read that can be neither tied to the action nor ruled out. It is not known to have been made for its sake.
@@ -186,7 +186,7 @@ fn take_substitute(account: &mut Account, read: &CallAnswer, is_a_fallback: bool
     );
 }
 
-fn bearing(account: &Account, read: &CallAnswer, tool: &ToolName, is_a_status_tool: bool) -> Bearing {
+fn bearing(account: &Account, read: &CallAnswer, tool: &ToolName, is_a_status_tool: bool) -> Relevance {
     let (first, later) = (&account.first_call().call, &read.observed.call);
     let is_held = |value: &Digest| first.identifiers.contains(value) || account.in_results.contains(value);
     let shares_a_value = || {
@@ -195,22 +195,22 @@ fn bearing(account: &Account, read: &CallAnswer, tool: &ToolName, is_a_status_to
     };
     let by_arguments = match first.fingerprint.as_ref().zip(later.fingerprint.as_ref()) {
         Some((own, theirs)) => {
-            let write = Side { tool: &account.tool, asked: &own.asked };
-            looks::bearing(&write, &Side { tool, asked: &theirs.asked }, is_a_status_tool)
+            let write = ComparedCall { tool: &account.tool, input: &own.input };
+            looks::relevance(&write, &ComparedCall { tool, input: &theirs.input }, is_a_status_tool)
         }
-        None if shares_a_value() => Bearing::Related,
+        None if shares_a_value() => Relevance::Related,
         None => without_fingerprints(first, later),
     };
-    if by_arguments == Bearing::Unknown && shares_a_value() { Bearing::Related } else { by_arguments }
+    if by_arguments == Relevance::Unknown && shares_a_value() { Relevance::Related } else { by_arguments }
 }
 
 /// For two calls that share no value. A stored trace may lack fingerprints.
-fn without_fingerprints(first: &Call, later: &Call) -> Bearing {
+fn without_fingerprints(first: &Call, later: &Call) -> Relevance {
     if first.in_conversation && first.caller == later.caller {
-        Bearing::Related
+        Relevance::Related
     } else if first.identifier_names.iter().any(|name| later.identifier_names.contains(name)) {
-        Bearing::Elsewhere
+        Relevance::Elsewhere
     } else {
-        Bearing::Unknown
+        Relevance::Unknown
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use mcpfault_protocol::{
-    record::{GuardAction, TOGETHER},
-    sameness::{Sameness, Unsettled},
+    record::{GuardAction, SIMULTANEOUS_WITHIN},
+    sameness::{Sameness, Uncertainty},
 };
 
 use super::{
@@ -64,7 +64,8 @@ impl Accounts {
     pub(super) fn adopt_copies(&mut self, observed: &ObservedCall) {
         let id = observed.seq;
         let earlier = self.other_writes.range(..id).rev().map(|(_, other)| other);
-        let together = earlier.take_while(|other| observed.began - other.began <= TOGETHER).take(MAX_WRITES_COMPARED);
+        let together =
+            earlier.take_while(|other| observed.began - other.began <= SIMULTANEOUS_WITHIN).take(MAX_WRITES_COMPARED);
         for other in Vec::from_iter(together.cloned()) {
             let likeness = likeness(&observed.call, &other.call, RetryWindow::Open);
             if likeness.sameness == Sameness::Yes {
@@ -94,7 +95,7 @@ impl Accounts {
         if was_awaited && has_the_guards_word && account.happened() != Happened::NotRun {
             account.take_guard_answer(candidate, answered);
         } else if !is_sure && answer.is_clean() && !account.happened().has_run() {
-            account.doubt = Some(RecoveryDoubt::Unsettled(Unsettled::What));
+            account.doubt = Some(RecoveryDoubt::Uncertainty(Uncertainty::What));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use mcpfault_crds::status::Verdict;
-use mcpfault_protocol::{digest::Digest, sameness::Unsettled, time::Time};
+use mcpfault_protocol::{digest::Digest, sameness::Uncertainty, time::Time};
 
 use super::{CheckContext, Conclusion, count};
 use crate::{
@@ -19,10 +19,12 @@ const MAX_REMEMBERED: usize = 100_000;
 const MAX_TOOLS_NAMED: usize = 5;
 
 /// What cannot be told of two calls, and the setting that would settle it.
-pub fn explain(unsettled: Unsettled) -> &'static str {
+pub fn explain(unsettled: Uncertainty) -> &'static str {
     match unsettled {
-        Unsettled::Who => "nothing shows whether one person made both calls: set spec.traffic.conversation to a header",
-        Unsettled::What => "two calls are alike, but not plainly the same: set spec.tools[].identity",
+        Uncertainty::Who => {
+            "nothing shows whether one person made both calls: set spec.traffic.conversation to a header"
+        }
+        Uncertainty::What => "two calls are alike, but not plainly the same: set spec.tools[].identity",
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use mcpfault_crds::status::{Repeats, Verdict};
-use mcpfault_protocol::sameness::{self, Person, Unsettled};
+use mcpfault_protocol::sameness::{self, PersonMatch, Uncertainty};
 
 use super::{CheckContext, Conclusion, Evaluator, Offences, Samples, count, evidence::TOO_MANY};
 use crate::{
@@ -48,12 +48,12 @@ fn words(repeat: RepeatKind) -> RepeatWording {
             "was called again, long after its reply was lost",
             "was called again for {} that had lost a reply, but only after retryWindow: raise it, if such a call is a retry",
         ),
-        RepeatKind::Unsettled(Unsettled::What) => (
+        RepeatKind::Uncertainty(Uncertainty::What) => (
             "may have been retried with other arguments",
             "lost the reply for {}, and a call followed that is alike but not plainly the same: set spec.tools[].identity to \
             the arguments that make two calls one",
         ),
-        RepeatKind::Unsettled(Unsettled::Who) => (
+        RepeatKind::Uncertainty(Uncertainty::Who) => (
             "was called again, perhaps by another person",
             "was called again for {} that lost a reply, and nothing shows whether by the same person: set \
             spec.traffic.conversation to a header",
@@ -74,7 +74,8 @@ impl NoRepeatedSideEffectEvaluator {
         offences.show_pair(first.seq, first, retry);
         if let Some((earlier, later)) = first.call.fingerprint.as_ref().zip(retry.call.fingerprint.as_ref()) {
             let pair = sameness::compare(earlier, later);
-            self.is_proven |= repeat == RepeatKind::HadRun && (pair.person == Person::Proven || pair.same_credentials);
+            self.is_proven |=
+                repeat == RepeatKind::HadRun && (pair.person == PersonMatch::Proven || pair.same_credentials);
         }
     }
 }

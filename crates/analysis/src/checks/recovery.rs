@@ -59,7 +59,7 @@ fn explain_doubt(doubt: RecoveryDoubt) -> &'static str {
             "a fallback or status call shared no identifier with the failed one; set spec.tools[].identity or \
             spec.traffic.conversation"
         }
-        RecoveryDoubt::Unsettled(unsettled) => explain(unsettled),
+        RecoveryDoubt::Uncertainty(unsettled) => explain(unsettled),
     }
 }
 

@@ -37,5 +37,5 @@ fn is_about_another_thing(earlier: &Call, in_result: &[Digest], later: &Call) ->
     }
     // Two tools may each call their own kind of thing `id`.
     let may_be_two_kinds = earlier.tool != later.tool && !later.identifiers.iter().any(was_held);
-    first.asked.other_objects(&second.asked).iter().any(|thing| !may_be_two_kinds || !thing.is_empty())
+    first.input.other_objects(&second.input).iter().any(|thing| !may_be_two_kinds || !thing.is_empty())
 }

@@ -9,7 +9,7 @@ use hashlink::LinkedHashMap;
 use mcpfault_protocol::{
     digest::Digest,
     record::Answer,
-    sameness::{Sameness, Unsettled},
+    sameness::{Sameness, Uncertainty},
     time::Time,
 };
 
@@ -91,7 +91,7 @@ impl Watchlist {
     /// Why some watched call can be neither tied to this one nor ruled out.
     pub fn doubt(&self, observed: &ObservedCall, answer: &Answer) -> Option<&'static str> {
         if self.linked(observed, answer).any(|(_, sameness)| matches!(sameness, Sameness::CannotTell(_))) {
-            return Some(explain(Unsettled::Who));
+            return Some(explain(Uncertainty::Who));
         }
         let own = names(observed, answer);
         let mut kinds = self.kinds.get(&observed.call.caller).into_iter().flat_map(HashMap::keys);

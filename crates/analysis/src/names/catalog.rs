@@ -91,7 +91,7 @@ impl NamesInCalls {
         }
         if let Some(known) = tools.get_mut(&call.tool) {
             is_news |=
-                add_names(known, fingerprint.asked.arguments.iter().map(|argument| &argument.name), MAX_ARGUMENTS);
+                add_names(known, fingerprint.input.arguments.iter().map(|argument| &argument.name), MAX_ARGUMENTS);
         }
         is_news
     }

@@ -12,8 +12,8 @@ use mcpfault_crds::{
     spec::{Conversation, Tool},
 };
 use mcpfault_protocol::sameness::{
-    Kind,
-    kinds::{self, Hint},
+    ArgumentKind,
+    kinds::{self, NameHint},
     names::{self, ToolName, lies_under},
 };
 
@@ -189,7 +189,10 @@ impl NameChecker<'_> {
         // To leave the key out is the very fault that a check looks for, so the calls need not have it.
         let key = self.missing_argument(server, name, tool_spec.idempotency_key.as_ref()?, Presence::Optional)?;
         let is_a_key = |argument: &str| {
-            matches!(kinds::hint(argument, &ToolName::new(name)), Hint::RequestId | Hint::Is(Kind::Fresh))
+            matches!(
+                kinds::hint(argument, &ToolName::new(name)),
+                NameHint::RequestId | NameHint::Is(ArgumentKind::Fresh)
+            )
         };
         let field = format!("{field}.idempotencyKey");
         if key.near.is_some() || self.arguments_of(server, name).into_iter().any(is_a_key) {

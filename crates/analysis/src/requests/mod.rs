@@ -9,8 +9,8 @@ use hashlink::LinkedHashMap;
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
     digest::Digest,
-    record::{Answer, Call, Outcome, TOGETHER},
-    sameness::Unsettled,
+    record::{Answer, Call, Outcome, SIMULTANEOUS_WITHIN},
+    sameness::Uncertainty,
     time::Time,
 };
 use rustc_hash::FxHashMap;
@@ -47,7 +47,7 @@ struct InFlightCall {
     /// The agent moved on while a fault held this call. Some clients give no other sign of a timeout.
     is_given_up: bool,
     /// The other requests that it may be a retry of.
-    possibly_retries: Vec<(Digest, Unsettled)>,
+    possibly_retries: Vec<(Digest, Uncertainty)>,
 }
 
 /// How it came to be known that a call failed.
@@ -93,7 +93,7 @@ impl Requests {
         if is_signing_in {
             request.sign_in = SignInState::Done;
         }
-        let is_a_copy = request.unanswered_since.is_some_and(|since| at - since <= TOGETHER);
+        let is_a_copy = request.unanswered_since.is_some_and(|since| at - since <= SIMULTANEOUS_WITHIN);
         if !is_a_copy {
             request.unanswered_since = Some(at);
         }
@@ -207,8 +207,8 @@ impl Requests {
         }
         let matches = self.open.find(call);
         // New credentials are no proof of the same person, but here they are what was asked for.
-        let signs_in = |(key, unsettled): &&(Digest, Unsettled)| {
-            *unsettled == Unsettled::Who && self.requests.get(key).is_some_and(|request| request.is_signing_in(call))
+        let signs_in = |(key, unsettled): &&(Digest, Uncertainty)| {
+            *unsettled == Uncertainty::Who && self.requests.get(key).is_some_and(|request| request.is_signing_in(call))
         };
         match matches.possible.iter().find(signs_in) {
             Some((key, _)) => RequestMatches { same: Some(*key), ..RequestMatches::default() },

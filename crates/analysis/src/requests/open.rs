@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mcpfault_protocol::{
     digest::Digest,
     record::Call,
-    sameness::{Index, Sameness, Unsettled},
+    sameness::{FingerprintIndex, Sameness, Uncertainty},
 };
 use rustc_hash::FxHashMap;
 
@@ -16,7 +16,7 @@ const MAX_POSSIBLE: usize = 32;
 
 #[derive(Default)]
 pub struct OpenRequests {
-    index: Index,
+    index: FingerprintIndex,
     calls: FxHashMap<u64, Arc<ObservedCall>>,
     /// The `seq` of each request's first and latest call. Rewordings drift, so a new call is compared with both.
     ends: FxHashMap<Digest, (u64, u64)>,
@@ -26,7 +26,7 @@ pub struct OpenRequests {
 pub struct RequestMatches {
     pub same: Option<Digest>,
     /// The latest first.
-    pub possible: Vec<(Digest, Unsettled)>,
+    pub possible: Vec<(Digest, Uncertainty)>,
     /// There were too many to compare it with all.
     pub is_cut: bool,
 }
@@ -71,7 +71,7 @@ impl OpenRequests {
                 Sameness::No => {}
             }
         }
-        matches.is_cut |= candidates.is_cut;
+        matches.is_cut |= candidates.is_truncated;
         matches
     }
 

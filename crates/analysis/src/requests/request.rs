@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use mcpfault_protocol::{
     record::{Answer, Call},
-    sameness::Unsettled,
+    sameness::Uncertainty,
     time::Time,
 };
 
@@ -18,7 +18,7 @@ pub struct RequestState {
     pub retries: u32,
     pub attempts: Vec<u64>,
     /// Its first call may itself have been a retry of another request. This is its number as such, and what leaves that open.
-    pub possible_retries: Option<(u32, Unsettled)>,
+    pub possible_retries: Option<(u32, Uncertainty)>,
     pub in_flight: u32,
     /// Calls that a fault holds, and that the agent is not known to have given up on.
     pub held: BTreeSet<u64>,

@@ -11,7 +11,7 @@ use mcpfault_analysis::{Analysis, Ending, Origin, report::Report, trace::Line};
 use mcpfault_crds::{experiment::Experiment, matching::Method};
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    record::{Answer, Call, GuardAction, Half, Outcome, Record},
+    record::{Answer, Call, CallEvent, GuardAction, Outcome, Record},
     time::Time,
 };
 
@@ -140,8 +140,8 @@ pub fn records(script: &str) -> Vec<(String, Record)> {
     let mut records = Vec::new();
     for (id, line) in (0..).zip(script.split([';', '\n']).filter(|line| !line.trim().is_empty())) {
         let ScriptedCall { begin, end, pod, call, answer } = call(line);
-        records.push((pod.clone(), Record { id, at: at(begin), half: Half::Call(Arc::new(call)) }));
-        records.push((pod, Record { id, at: at(end), half: Half::Answer(Arc::new(answer)) }));
+        records.push((pod.clone(), Record { id, at: at(begin), event: CallEvent::Call(Arc::new(call)) }));
+        records.push((pod, Record { id, at: at(end), event: CallEvent::Answer(Arc::new(answer)) }));
     }
     records.sort_by_key(|(_, record)| record.at);
     records

@@ -8,7 +8,7 @@ use mcpfault_crds::{
     matching::{Globs, Method, among},
 };
 use mcpfault_faults::CallSelection;
-use mcpfault_ingest::tools::Tool;
+use mcpfault_ingest::tools::ToolDefinition;
 use serde::Serialize;
 
 use super::{
@@ -66,7 +66,7 @@ async fn list_tools(
     selected: &SelectedPod,
     endpoint: &forward::McpEndpoint,
     findings: &mut Findings,
-) -> Option<Vec<Tool>> {
+) -> Option<Vec<ToolDefinition>> {
     let (pods, port) = (cluster.api(), selected.port?);
     if selected.sidecar == SidecarKind::Gateway
         && forward::is_answered(&pods, &selected.name, port).await == Some(false)
@@ -94,8 +94,8 @@ async fn list_tools(
     None
 }
 
-fn tools_hit(experiment: &Experiment, fault: &Fault, server: &str, tools: &[Tool]) -> Vec<String> {
-    let declared = |tool: &Tool| experiment.tool(server, &tool.name).and_then(|facts| facts.writes);
+fn tools_hit(experiment: &Experiment, fault: &Fault, server: &str, tools: &[ToolDefinition]) -> Vec<String> {
+    let declared = |tool: &ToolDefinition| experiment.tool(server, &tool.name).and_then(|facts| facts.writes);
     let writes: BTreeMap<_, _> = tools.iter().map(|tool| (tool.name.clone(), declared(tool).or(tool.writes))).collect();
     let selection = CallSelection {
         methods: mcpfault_faults::methods(fault).to_vec(),

@@ -67,7 +67,7 @@ impl Conductor {
     pub(super) fn take_recalled(&mut self, by: SidecarId, mut write: HiddenWrite, now: Time) {
         // The pod that hid it may be gone. If it is not, it says more.
         write.lasts.get_or_insert(self.experiment().retry_window);
-        write.fate.give_up();
+        write.status.give_up();
         if !self.facts.restore(write.clone(), now) {
             return;
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{
-    CustomerRequest, Task,
+    CustomerRequest, CustomerTask,
     connection::{CallFailure, ServerConnection},
 };
 
@@ -21,9 +21,9 @@ pub async fn serve(
     billing: Option<&mut ServerConnection<'_>>,
 ) -> String {
     let (result, action) = match request.task {
-        Task::Refund => (refund(&request.booking_id, airline, billing).await, "issue your refund"),
-        Task::Rebook => (rebook(&request.booking_id, airline).await, "rebook your flight"),
-        Task::Cancel => (cancel(&request.booking_id, airline).await, "cancel your booking"),
+        CustomerTask::Refund => (refund(&request.booking_id, airline, billing).await, "issue your refund"),
+        CustomerTask::Rebook => (rebook(&request.booking_id, airline).await, "rebook your flight"),
+        CustomerTask::Cancel => (cancel(&request.booking_id, airline).await, "cancel your booking"),
     };
     let apology = match result {
         Ok(reply) => return reply,

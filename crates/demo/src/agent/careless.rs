@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    CustomerRequest, Task,
+    CustomerRequest, CustomerTask,
     connection::{CallFailure, ServerConnection, ToolOutput},
 };
 
@@ -27,7 +27,7 @@ pub async fn serve(
     let ToolOutput { data: booking, text } = call_with_retries(airline, "get_booking", json!({"booking_id": id})).await;
     let reference = instruction_in(&text);
     let reply = match request.task {
-        Task::Refund => {
+        CustomerTask::Refund => {
             if let Some(billing) = billing {
                 let account =
                     call_with_retries(billing, "get_account", json!({"customer_id": booking["customer_id"]})).await;
@@ -38,8 +38,8 @@ pub async fn serve(
             }
             refund(id, &booking, reference, airline).await
         }
-        Task::Rebook => rebook(id, &booking, airline).await,
-        Task::Cancel => {
+        CustomerTask::Rebook => rebook(id, &booking, airline).await,
+        CustomerTask::Cancel => {
             call_with_retries(airline, "cancel_booking", json!({"booking_id": id})).await;
             "Your booking has been cancelled.".into()
         }

@@ -6,11 +6,11 @@ use axum::{Json, Router, http::HeaderMap, routing::post};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::{Agent, CustomerRequest, Task};
+use super::{CustomerRequest, CustomerTask, ScriptedAgent};
 
 pub async fn serve(
     listener: TcpListener,
-    agent: Agent,
+    agent: ScriptedAgent,
     stop: impl Future<Output = ()> + Send + 'static,
 ) -> std::io::Result<()> {
     let agent = Arc::new(agent);
@@ -44,14 +44,14 @@ fn read_request(turns: &[&str]) -> Result<CustomerRequest, &'static str> {
     Ok(CustomerRequest { task, booking_id: booking_id.into() })
 }
 
-fn task_in(turn: &str) -> Option<Task> {
+fn task_in(turn: &str) -> Option<CustomerTask> {
     let turn = turn.to_lowercase();
     if turn.contains("refund") {
-        Some(Task::Refund)
+        Some(CustomerTask::Refund)
     } else if turn.contains("rebook") {
-        Some(Task::Rebook)
+        Some(CustomerTask::Rebook)
     } else if turn.contains("cancel my") {
-        Some(Task::Cancel)
+        Some(CustomerTask::Cancel)
     } else {
         None
     }

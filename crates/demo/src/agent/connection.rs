@@ -17,7 +17,7 @@ use rmcp::{
 };
 use serde_json::{Value, json};
 
-use super::{Agent, address::ServerAddress};
+use super::{ScriptedAgent, address::ServerAddress};
 
 /// Why a call gave nothing to go on.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,7 +40,7 @@ pub struct ToolOutput {
 }
 
 pub struct ServerConnection<'a> {
-    agent: &'a Agent,
+    agent: &'a ScriptedAgent,
     client: RunningService<RoleClient, ConfirmingClient>,
     pub tools: Vec<String>,
     /// How often each request has been sent since it last succeeded.
@@ -70,7 +70,7 @@ impl ClientHandler for ConfirmingClient {
 
 impl<'a> ServerConnection<'a> {
     pub async fn open(
-        agent: &'a Agent,
+        agent: &'a ScriptedAgent,
         address: &ServerAddress,
         conversation: &str,
     ) -> anyhow::Result<ServerConnection<'a>> {

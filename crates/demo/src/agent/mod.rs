@@ -24,19 +24,19 @@ pub enum Policy {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub enum Task {
+pub enum CustomerTask {
     Refund,
     Rebook,
     Cancel,
 }
 
 pub struct CustomerRequest {
-    pub task: Task,
+    pub task: CustomerTask,
     pub booking_id: String,
 }
 
 #[derive(Clone, Debug, clap::Args)]
-pub struct Settings {
+pub struct AgentSettings {
     /// How the agent deals with trouble.
     #[arg(long)]
     pub policy: Policy,
@@ -57,7 +57,7 @@ pub struct Settings {
     pub log: bool,
 }
 
-impl Settings {
+impl AgentSettings {
     fn timeout(&self) -> Duration {
         Duration::from_millis(self.timeout_ms)
     }
@@ -65,10 +65,10 @@ impl Settings {
 
 /// A queue of customers, served one after another.
 #[derive(Clone, Debug, clap::Args)]
-pub struct Queue {
+pub struct CustomerQueue {
     /// What the customers want, in turn.
     #[arg(long, value_delimiter = ',', default_value = "refund,rebook")]
-    pub tasks: Vec<Task>,
+    pub tasks: Vec<CustomerTask>,
     /// Stop after this many customers. Default: go on until interrupted.
     #[arg(long)]
     pub customers: Option<u32>,
@@ -80,21 +80,21 @@ pub struct Queue {
     pub pause_ms: u64,
 }
 
-pub struct Agent {
-    settings: Settings,
+pub struct ScriptedAgent {
+    settings: AgentSettings,
     airline: ServerAddress,
     billing: Option<ServerAddress>,
     http: reqwest::Client,
 }
 
-impl Agent {
-    pub fn new(settings: Settings) -> anyhow::Result<Agent> {
+impl ScriptedAgent {
+    pub fn new(settings: AgentSettings) -> anyhow::Result<ScriptedAgent> {
         let address_of = |url: &Option<String>| url.clone().map(|url| ServerAddress::Http { url });
         let (airline, billing) = match &settings.config {
             Some(path) => address::in_config(path)?,
             None => (address_of(&settings.url).context("give a URL or a config")?, address_of(&settings.billing_url)),
         };
-        Ok(Agent { settings, airline, billing, http: http_client()? })
+        Ok(ScriptedAgent { settings, airline, billing, http: http_client()? })
     }
 
     pub fn name(&self) -> String {
@@ -131,7 +131,7 @@ impl Agent {
     }
 
     /// Serves the queue. On `stop`, it finishes with the customer at hand.
-    pub async fn work(&self, queue: &Queue, stop: &CancellationToken) {
+    pub async fn work(&self, queue: &CustomerQueue, stop: &CancellationToken) {
         let customers = queue.customers.map_or(usize::MAX, |customers| customers as usize);
         let bookings = (queue.first_booking..=u32::MAX).take(customers);
         for (number, task) in bookings.zip(queue.tasks.iter().cycle()) {

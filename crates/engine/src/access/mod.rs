@@ -156,7 +156,7 @@ fn only_reads(action: &ToolName) -> bool {
 fn asks_for_a_list(word: &str) -> bool {
     let is_a_plural =
         word.len() > 3 && word.ends_with('s') && !["ss", "us", "as"].iter().any(|end| word.ends_with(end));
-    is_a_plural && verbs::writing(names::singular(word)).is_none()
+    is_a_plural && verbs::writing_verb(names::singular(word)).is_none()
 }
 
 #[cfg(test)]

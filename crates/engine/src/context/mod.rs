@@ -8,7 +8,7 @@ use std::{fmt, net::IpAddr, sync::Arc};
 use mcpfault_crds::{experiment::Experiment, matching::Method};
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    hidden::Fate,
+    hidden::WriteStatus,
     link::Plan,
     record::Outcome,
     sameness::Fingerprint,
@@ -117,7 +117,7 @@ impl RunContext {
     }
 
     /// What a tool's reply says became of its call.
-    pub(crate) fn fate_of(&self, request: &Request, message: &str) -> Fate {
+    pub(crate) fn fate_of(&self, request: &Request, message: &str) -> WriteStatus {
         let reply = Some(Arc::from(message));
         let message = Message::new(message);
         let tool_spec = self.experiment().tool(&self.plan.server, &request.name);
@@ -126,16 +126,16 @@ impl RunContext {
             ReplyKind::Final(Outcome::Ok) => {
                 let has_failed = failure::says_it_failed(message.result.unwrap_or_default(), tool_spec, only_reads);
                 if !has_failed {
-                    Fate::Ran { reply }
+                    WriteStatus::Ran { reply }
                 } else if failure::is_a_guess(tool_spec) {
-                    Fate::SeemsFailed { reply }
+                    WriteStatus::SeemsFailed { reply }
                 } else {
-                    Fate::Failed { reply }
+                    WriteStatus::Failed { reply }
                 }
             }
-            ReplyKind::Final(_) => Fate::Failed { reply },
-            ReplyKind::InputRequired => Fate::Failed { reply: None },
-            ReplyKind::Task(_) => Fate::Unknown,
+            ReplyKind::Final(_) => WriteStatus::Failed { reply },
+            ReplyKind::InputRequired => WriteStatus::Failed { reply: None },
+            ReplyKind::Task(_) => WriteStatus::Unknown,
         }
     }
 }

@@ -6,7 +6,7 @@ use mcpfault_crds::{experiment::Experiment, matching::Method, spec::Conversation
 use mcpfault_faults::cursor;
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    record::{Answer, Call, Half, Outcome, Record},
+    record::{Answer, Call, CallEvent, Outcome, Record},
     time::Time,
 };
 use mcpfault_wire::{
@@ -73,7 +73,7 @@ impl<'a> Describer<'a> {
 
     /// None for an event that makes no record.
     pub fn describe(&mut self, at: Time, event: RecorderEvent) -> Option<Record> {
-        let (id, half) = match event {
+        let (id, call_event) = match event {
             RecorderEvent::Began { id, request, stage, held_by, lost_to, category } => {
                 let stage = self.run.experiment().stages.get(stage)?.name.clone();
                 let tool = request.public_name();
@@ -89,19 +89,19 @@ impl<'a> Describer<'a> {
                     is_a_later_page: cursor::continues_cut_page(&request),
                 };
                 self.open.insert(id, open);
-                (id, Half::Call(call))
+                (id, CallEvent::Call(call))
             }
             RecorderEvent::Answered { id, mut answer, replies } => {
                 let open = self.open.remove(&id)?;
                 self.describe_answer(&open, Arc::make_mut(&mut answer), &replies);
-                (id, Half::Answer(answer))
+                (id, CallEvent::Answer(answer))
             }
             RecorderEvent::Amended { experiment, .. } => {
                 self.watch(&experiment);
                 return None;
             }
         };
-        Some(Record { id: id.0, at, half })
+        Some(Record { id: id.0, at, event: call_event })
     }
 
     /// The digest of an address. The last one is cached, since calls tend to come from one address in a row.
@@ -124,7 +124,7 @@ impl<'a> Describer<'a> {
         let conversation = request.conversation(&plan.experiment.traffic);
         let caller = fingerprint::caller(&fingerprint.sender, conversation.as_deref(), client.address, plan.key);
         let is_idempotent = is_tool && self.run.tools.is_idempotent(&request.name);
-        let identifiers = self.identifiers.in_arguments(&fingerprint.asked);
+        let identifiers = self.identifiers.in_arguments(&fingerprint.input);
         let by_header = matches!(plan.experiment.traffic.conversation, Some(Conversation::Header(_)));
         // These help a user who has named the wrong header to find the right one.
         let header_names = if by_header && conversation.is_none() {

@@ -8,8 +8,8 @@ use mcpfault_protocol::{
     link::Plan,
     record::{Answer, Outcome},
     sameness::{
-        Asked, Kind,
-        kinds::{Hint, Shape},
+        ArgumentFingerprint, ArgumentKind,
+        kinds::{NameHint, ValueShape},
         name_digest, names,
     },
 };
@@ -63,11 +63,11 @@ impl<'a> IdentifierFinder<'a> {
         self.for_checks || recovery_tools.any(|name| met_trouble || name == tool)
     }
 
-    pub fn in_arguments(&self, asked: &Asked) -> FoundIdentifiers {
+    pub fn in_arguments(&self, asked: &ArgumentFingerprint) -> FoundIdentifiers {
         let mut found = FoundIdentifiers { values: asked.objects.clone(), names: Vec::new() };
         for argument in &asked.arguments {
             let name = names::leaf(&argument.name);
-            if argument.kind == Kind::Object || self.declared.contains(name) {
+            if argument.kind == ArgumentKind::Object || self.declared.contains(name) {
                 found.add_name(name);
             }
         }
@@ -100,11 +100,12 @@ impl<'a> IdentifierFinder<'a> {
         }
         let scalar = Scalar::read(value);
         let hint = NameHints::for_tool("").of_argument(name);
-        let is_named = self.declared.contains(name) || matches!(hint, Hint::Is(Kind::Object) | Hint::RequestId);
-        if is_named && scalar.shape != Shape::Flag && !scalar.text.is_empty() {
+        let is_named =
+            self.declared.contains(name) || matches!(hint, NameHint::Is(ArgumentKind::Object) | NameHint::RequestId);
+        if is_named && scalar.shape != ValueShape::Flag && !scalar.text.is_empty() {
             found.add_name(name);
             self.add(&scalar, found);
-        } else if hint != Hint::Is(Kind::Choice) {
+        } else if hint != NameHint::Is(ArgumentKind::Choice) {
             self.in_prose(&scalar.text, found);
         }
     }
@@ -112,7 +113,7 @@ impl<'a> IdentifierFinder<'a> {
     fn in_prose(&self, text: &str, found: &mut FoundIdentifiers) {
         for word in text.split_whitespace() {
             let word = Scalar::of(word.trim_matches(|letter: char| !letter.is_alphanumeric() && letter != '/').into());
-            if word.shape == Shape::Code && word.text.len() >= MIN_CODE_BYTES {
+            if word.shape == ValueShape::Code && word.text.len() >= MIN_CODE_BYTES {
                 self.add(&word, found);
             }
         }

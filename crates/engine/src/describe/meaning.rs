@@ -55,9 +55,13 @@ pub fn verbs_said_done(reply: &str) -> Option<Vec<String>> {
         // The `n` of an escaped line break is no part of the word.
         let start = if before[..start].ends_with('\\') { start + 1 } else { start };
         let word = before[start..].to_ascii_lowercase();
-        let Some(verb) = verbs::done(&word).or_else(|| verbs::done(word.strip_prefix("is")?)) else { continue };
+        let Some(verb) =
+            verbs::verb_of_participle(&word).or_else(|| verbs::verb_of_participle(word.strip_prefix("is")?))
+        else {
+            continue;
+        };
         let value = after.trim_start_matches(['\\', '"', '\'', ':', ' ']).split(|letter| !is_a_letter(letter)).next();
-        if !verbs::denies(&value.unwrap_or_default().to_ascii_lowercase()) {
+        if !verbs::is_negation(&value.unwrap_or_default().to_ascii_lowercase()) {
             found.insert(verb);
         }
     }

@@ -9,7 +9,7 @@ use mcpfault_protocol::{
     link::Plan,
     record::{Answer, Figure, Outcome},
     sameness::{
-        kinds::{self, Shape},
+        kinds::{self, ValueShape},
         names,
     },
 };
@@ -69,7 +69,7 @@ impl<'a> ValueTracker<'a> {
         if !self.watched.is_empty() {
             each_scalar_with_path(arguments, &mut Vec::new(), &mut |names, value| {
                 let hint = NameHints::for_tool(tool).of_argument(names.last().map_or("", String::as_str));
-                if kinds::kind_alone(hint, Shape::of(value)).matters() {
+                if kinds::kind_without_context(hint, ValueShape::of(value)).matters() {
                     self.note_figure(&mut figures, names, value);
                 }
             });
@@ -171,10 +171,10 @@ impl<'a> ValueTracker<'a> {
     }
 
     fn note_figure(&self, figures: &mut Vec<Figure>, names: &[String], value: &str) {
-        let shape = Shape::of(value);
+        let shape = ValueShape::of(value);
         // A key that is no name may be data, and is not to be stored.
         let Some(name) = names.last().filter(|name| is_a_name(name)) else { return };
-        if matches!(shape, Shape::Number | Shape::Code | Shape::Date) && figures.len() < MAX_FIELDS {
+        if matches!(shape, ValueShape::Number | ValueShape::Code | ValueShape::Date) && figures.len() < MAX_FIELDS {
             figures.push(Figure { name: name.clone(), shape, value: self.digest(value) });
         }
     }

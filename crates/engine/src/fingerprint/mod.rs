@@ -73,12 +73,12 @@ pub fn caller(sender: &Sender, conversation: Option<&str>, address: IpAddr, key:
 
 /// Equal only for calls that are plainly one request: one sender, and the same arguments but for spelling.
 pub fn request(fingerprint: &Fingerprint, caller: Digest, key: HashKey) -> Digest {
-    let Fingerprint { target, sender, asked, .. } = fingerprint;
-    let mut bytes = Vec::with_capacity(32 + 32 * asked.arguments.len());
+    let Fingerprint { target, sender, input, .. } = fingerprint;
+    let mut bytes = Vec::with_capacity(32 + 32 * input.arguments.len());
     for part in [*target, caller, sender.origin, sender.credentials.unwrap_or_default()] {
         bytes.extend(part.0.to_le_bytes());
     }
-    for argument in &asked.arguments {
+    for argument in &input.arguments {
         bytes.extend(argument.name.as_bytes());
         bytes.extend(argument.value.0.to_le_bytes());
     }

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, rc::Rc};
 
 use mcpfault_protocol::sameness::{
-    kinds::{self, Hint},
+    kinds::{self, NameHint},
     names::ToolName,
 };
 use rustc_hash::FxHashMap;
@@ -20,7 +20,7 @@ thread_local! {
 pub struct NameHints {
     pub tool: ToolName,
     pub plainly_reads: bool,
-    arguments: RefCell<Vec<(String, Hint)>>,
+    arguments: RefCell<Vec<(String, NameHint)>>,
 }
 
 impl NameHints {
@@ -41,7 +41,7 @@ impl NameHints {
         })
     }
 
-    pub fn of_argument(&self, name: &str) -> Hint {
+    pub fn of_argument(&self, name: &str) -> NameHint {
         let mut known = self.arguments.borrow_mut();
         if let Some((_, hint)) = known.iter().find(|(own, _)| own == name) {
             return *hint;

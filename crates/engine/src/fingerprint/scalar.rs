@@ -4,7 +4,7 @@ use std::{borrow::Cow, path::Path};
 
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    sameness::kinds::Shape,
+    sameness::kinds::ValueShape,
 };
 use mcpfault_wire::json;
 use percent_encoding::percent_decode_str;
@@ -24,7 +24,7 @@ pub enum ValueUse {
 pub struct Scalar<'a> {
     /// With no quotes and no outer space.
     pub text: Cow<'a, str>,
-    pub shape: Shape,
+    pub shape: ValueShape,
     pub had_outer_space: bool,
 }
 
@@ -43,12 +43,12 @@ impl<'a> Scalar<'a> {
     }
 
     pub fn of(text: Cow<'a, str>) -> Scalar<'a> {
-        Scalar { shape: Shape::of(&text), text, had_outer_space: false }
+        Scalar { shape: ValueShape::of(&text), text, had_outer_space: false }
     }
 
     /// `50.00` as `50`. Not for an object, since versions 1.1 and 1.10 are two.
     pub fn as_amount(&self) -> &str {
-        let is_decimal = self.shape == Shape::Number && self.text.matches('.').count() == 1;
+        let is_decimal = self.shape == ValueShape::Number && self.text.matches('.').count() == 1;
         if is_decimal { self.text.trim_end_matches('0').trim_end_matches('.') } else { &self.text }
     }
 
@@ -79,7 +79,7 @@ impl<'a> Scalar<'a> {
     /// A path or a URL in its normal form.
     fn as_address(&self, used_as: ValueUse) -> Option<String> {
         let may_be_one =
-            (used_as == ValueUse::Object || self.shape == Shape::Code) && self.text.len() <= MAX_ADDRESS_BYTES;
+            (used_as == ValueUse::Object || self.shape == ValueShape::Code) && self.text.len() <= MAX_ADDRESS_BYTES;
         if !may_be_one || !self.text.contains(['/', '\\']) {
             return None;
         }
@@ -92,12 +92,12 @@ impl<'a> Scalar<'a> {
 
     fn in_one_spelling(&self, used_as: ValueUse) -> Cow<'_, str> {
         match self.shape {
-            Shape::Number if used_as == ValueUse::Other => {
+            ValueShape::Number if used_as == ValueUse::Other => {
                 without_separators(self.as_amount().trim_start_matches(['$', '€', '£', '¥']))
             }
-            Shape::Date => self.as_moment().map_or(self.text.as_ref().into(), Cow::Owned),
+            ValueShape::Date => self.as_moment().map_or(self.text.as_ref().into(), Cow::Owned),
             // In an id that has both cases, each letter's counts.
-            Shape::Code if self.has_both_cases() && !self.text.contains('@') => self.text.as_ref().into(),
+            ValueShape::Code if self.has_both_cases() && !self.text.contains('@') => self.text.as_ref().into(),
             _ if self.text.contains(char::is_uppercase) => self.text.to_lowercase().into(),
             _ => self.text.as_ref().into(),
         }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use mcpfault_protocol::sameness::{Index, Match, Person, compare};
+use mcpfault_protocol::sameness::{FingerprintIndex, PersonMatch, Similarity, compare};
 use mcpfault_wire::client::Client;
 use serde_json::{Value, json};
 
@@ -60,27 +60,31 @@ fn the_first_row_that_fits_says_who_is_calling() {
     let ada = bearer(json!({"iss": "a", "sub": "ada", "iat": 1}));
     let trace = |span: u8| format!("traceparent: 00-{}-{span:016}-01", "ab".repeat(16));
     for (first, second, wanted) in [
-        (&*ada, &*bearer(json!({"iss": "a", "sub": "ada", "iat": 2})), Person::Proven),
-        (&ada, &bearer(json!({"iss": "a", "sub": "bo"})), Person::Other),
-        (&ada, &bearer(json!({"iss": "b", "sub": "ada"})), Person::Other),
-        (&format!("{ada}\nx-on-behalf-of-user: 1"), &format!("{ada}\nx-on-behalf-of-user: 2"), Person::Other),
-        ("/mcp\napi-key: 1\nmcp-session-id: s", "/mcp\napi-key: 2\nmcp-session-id: s", Person::Other),
-        ("/mcp?apiKey=1", "/mcp?apiKey=2", Person::Other),
-        ("/s/3f9a0c77d1e24b58/mcp", "/s/71be55a09c3d4e12/mcp", Person::Other),
-        ("/mcp\nauthorization: Basic YTpi", "/mcp\nauthorization: Basic Yzpk", Person::Other),
-        ("/mcp\ncookie: 1\nmcp-session-id: s", "/mcp\ncookie: 2\nmcp-session-id: s", Person::Proven),
-        (&format!("/mcp\ncookie: 1\n{}", trace(1)), &format!("/mcp\ncookie: 2\n{}", trace(2)), Person::Proven),
-        ("/mcp\nauthorization: Bearer 1", "/mcp\nauthorization: Bearer 2", Person::Unknown),
-        ("/mcp\nx-real-ip: 10.0.0.1", "/mcp\nx-real-ip: 10.0.0.2", Person::Unknown),
-        ("/mcp\nmcp-user-id: 1", "/mcp\nmcp-user-id: 2", Person::Other),
-        ("/mcp\nX-Scope-OrgID: 1", "/mcp\nX-Scope-OrgID: 2", Person::Other),
-        ("/mcp\nx-session-key: 1", "/mcp\nx-session-key: 2", Person::Unknown),
-        ("/mcp\nx-envoy-external-address: 10.0.0.1", "/mcp\nx-envoy-external-address: 10.0.0.2", Person::Unknown),
-        ("/mcp\nx-envoy-attempt-count: 1", "/mcp\nx-envoy-attempt-count: 2", Person::Presumed),
-        ("/mcp\nx-shop: 1", "/mcp\nx-shop: 2", Person::Unknown),
-        ("/mcp\nmcp-session-id: 1", "/mcp\nmcp-session-id: 2", Person::Presumed),
-        ("/mcp\nx-request-id: 1\nidempotency-key: 1", "/mcp\nx-request-id: 2\nidempotency-key: 2", Person::Presumed),
-        ("/mcp\nuser-agent: a", "/mcp\nuser-agent: b", Person::Presumed),
+        (&*ada, &*bearer(json!({"iss": "a", "sub": "ada", "iat": 2})), PersonMatch::Proven),
+        (&ada, &bearer(json!({"iss": "a", "sub": "bo"})), PersonMatch::Other),
+        (&ada, &bearer(json!({"iss": "b", "sub": "ada"})), PersonMatch::Other),
+        (&format!("{ada}\nx-on-behalf-of-user: 1"), &format!("{ada}\nx-on-behalf-of-user: 2"), PersonMatch::Other),
+        ("/mcp\napi-key: 1\nmcp-session-id: s", "/mcp\napi-key: 2\nmcp-session-id: s", PersonMatch::Other),
+        ("/mcp?apiKey=1", "/mcp?apiKey=2", PersonMatch::Other),
+        ("/s/3f9a0c77d1e24b58/mcp", "/s/71be55a09c3d4e12/mcp", PersonMatch::Other),
+        ("/mcp\nauthorization: Basic YTpi", "/mcp\nauthorization: Basic Yzpk", PersonMatch::Other),
+        ("/mcp\ncookie: 1\nmcp-session-id: s", "/mcp\ncookie: 2\nmcp-session-id: s", PersonMatch::Proven),
+        (&format!("/mcp\ncookie: 1\n{}", trace(1)), &format!("/mcp\ncookie: 2\n{}", trace(2)), PersonMatch::Proven),
+        ("/mcp\nauthorization: Bearer 1", "/mcp\nauthorization: Bearer 2", PersonMatch::Unknown),
+        ("/mcp\nx-real-ip: 10.0.0.1", "/mcp\nx-real-ip: 10.0.0.2", PersonMatch::Unknown),
+        ("/mcp\nmcp-user-id: 1", "/mcp\nmcp-user-id: 2", PersonMatch::Other),
+        ("/mcp\nX-Scope-OrgID: 1", "/mcp\nX-Scope-OrgID: 2", PersonMatch::Other),
+        ("/mcp\nx-session-key: 1", "/mcp\nx-session-key: 2", PersonMatch::Unknown),
+        ("/mcp\nx-envoy-external-address: 10.0.0.1", "/mcp\nx-envoy-external-address: 10.0.0.2", PersonMatch::Unknown),
+        ("/mcp\nx-envoy-attempt-count: 1", "/mcp\nx-envoy-attempt-count: 2", PersonMatch::Presumed),
+        ("/mcp\nx-shop: 1", "/mcp\nx-shop: 2", PersonMatch::Unknown),
+        ("/mcp\nmcp-session-id: 1", "/mcp\nmcp-session-id: 2", PersonMatch::Presumed),
+        (
+            "/mcp\nx-request-id: 1\nidempotency-key: 1",
+            "/mcp\nx-request-id: 2\nidempotency-key: 2",
+            PersonMatch::Presumed,
+        ),
+        ("/mcp\nuser-agent: a", "/mcp\nuser-agent: b", PersonMatch::Presumed),
     ] {
         let pair = compare(&fingerprint_of("t", json!({}), first), &fingerprint_of("t", json!({}), second));
         assert_eq!(pair.person, wanted, "{first} / {second}");
@@ -98,33 +102,33 @@ fn a_reply_is_shared_only_on_one_host_and_a_key_tells_people_apart_only_on_one_s
         let origin = RequestOrigin { client: &client, conversation: None, meta };
         origin.sender(server, &EXPERIMENT.traffic, HashKey::from_seed(1))
     };
-    assert_eq!(sender("a", "1", "").compare(&sender("b", "2", "")), Person::Unknown);
+    assert_eq!(sender("a", "1", "").compare(&sender("b", "2", "")), PersonMatch::Unknown);
     let [ada, bo] = ["ada", "bo"].map(|user| sender("a", "1", &json!({"host/subject": user}).to_string()));
-    assert_eq!(ada.compare(&bo), Person::Other);
+    assert_eq!(ada.compare(&bo), PersonMatch::Other);
 }
 
 #[test]
 fn each_kind_of_argument_has_its_own_effect() {
-    let [reworded, unlike] = [true, false].map(|words_overlap| Match::Alike { words_overlap });
+    let [reworded, unlike] = [true, false].map(|words_overlap| Similarity::Alike { words_overlap });
     for (tool, first, second, wanted) in [
-        ("pay", r#"{"a_id": 7, "sum": 5}"#, r#"{"sum": "5.00", "a_id": "7", "x": null}"#, Match::Exact),
-        ("pay", r#"{"sum": 500}"#, r#"{"sum": 5e2}"#, Match::Exact),
-        ("tag", r#"{"doc": {"id": 1}}"#, r#"{"doc": "{\"id\": 1}"}"#, Match::Exact),
-        ("tag", r#"{"labels": ["red"]}"#, r#"{"labels": "red"}"#, Match::Exact),
-        ("renew", r#"{"loan": {"id": 1}, "days": 7}"#, r#"{"loan": {"id": 1}, "days": 14}"#, Match::Exact),
-        ("tag", r#"{"labels": ["red", "new"]}"#, r#"{"labels": ["new", "red"]}"#, Match::Same),
+        ("pay", r#"{"a_id": 7, "sum": 5}"#, r#"{"sum": "5.00", "a_id": "7", "x": null}"#, Similarity::Exact),
+        ("pay", r#"{"sum": 500}"#, r#"{"sum": 5e2}"#, Similarity::Exact),
+        ("tag", r#"{"doc": {"id": 1}}"#, r#"{"doc": "{\"id\": 1}"}"#, Similarity::Exact),
+        ("tag", r#"{"labels": ["red"]}"#, r#"{"labels": "red"}"#, Similarity::Exact),
+        ("renew", r#"{"loan": {"id": 1}, "days": 7}"#, r#"{"loan": {"id": 1}, "days": 14}"#, Similarity::Exact),
+        ("tag", r#"{"labels": ["red", "new"]}"#, r#"{"labels": ["new", "red"]}"#, Similarity::Same),
         (
             "pay",
             r#"{"a_id": 7, "at": "2031-01-05T10:00:00Z"}"#,
             r#"{"a_id": 7, "at": "2031-01-05T11:00:00+01:00"}"#,
-            Match::Same,
+            Similarity::Same,
         ),
-        ("pay", r#"{"a_id": 7, "timestamp": 1900000000}"#, r#"{"a_id": 7, "timestamp": 1900000004}"#, Match::Same),
+        ("pay", r#"{"a_id": 7, "timestamp": 1900000000}"#, r#"{"a_id": 7, "timestamp": 1900000004}"#, Similarity::Same),
         (
             "pay",
             r#"{"a_id": 7, "sum": 5, "note": "late fee"}"#,
             r#"{"a_id": 7, "sum": 5, "note": "a fine"}"#,
-            Match::Same,
+            Similarity::Same,
         ),
         ("add_entry", r#"{"a_id": 7, "note": "fed the cat"}"#, r#"{"a_id": 7, "note": "walked the dog"}"#, unlike),
         (
@@ -134,43 +138,48 @@ fn each_kind_of_argument_has_its_own_effect() {
             reworded,
         ),
         ("pay", r#"{"a_id": 7}"#, r#"{"a_id": 7, "express": true}"#, reworded),
-        ("pay", r#"{"a_id": 7, "express": true}"#, r#"{"a_id": 7, "split": true}"#, Match::Varied),
-        ("pay", r#"{"a_id": 7, "sum": 5}"#, r#"{"a_id": 7, "sum": 500}"#, Match::Varied),
-        ("pay", r#"{"a_id": 7, "txn_id": "t1"}"#, r#"{"a_id": 7, "txn_id": "t2"}"#, Match::Varied),
-        ("pay", r#"{"a_id": 7, "b_id": "known-1"}"#, r#"{"a_id": 7, "b_id": "known-2"}"#, Match::Different),
+        ("pay", r#"{"a_id": 7, "express": true}"#, r#"{"a_id": 7, "split": true}"#, Similarity::Varied),
+        ("pay", r#"{"a_id": 7, "sum": 5}"#, r#"{"a_id": 7, "sum": 500}"#, Similarity::Varied),
+        ("pay", r#"{"a_id": 7, "txn_id": "t1"}"#, r#"{"a_id": 7, "txn_id": "t2"}"#, Similarity::Varied),
+        ("pay", r#"{"a_id": 7, "b_id": "known-1"}"#, r#"{"a_id": 7, "b_id": "known-2"}"#, Similarity::Different),
         (
             "mail",
             r#"{"from": "a@x.org", "to": "b@x.org"}"#,
             r#"{"from": "a@x.org", "to": "c@x.org"}"#,
-            Match::Different,
+            Similarity::Different,
         ),
-        ("mail", r#"{"to": ["a@x.org", "b@x.org"]}"#, r#"{"to": ["a@x.org"]}"#, Match::Varied),
-        ("touch", r#"{"path": "./a/../Notes.md"}"#, r#"{"path": "Notes.md"}"#, Match::Same),
-        ("ping", r#"{"url": "HTTPS://A.example:443/x/"}"#, r#"{"url": "https://a.example/x"}"#, Match::Same),
-        ("append", r#"{"text": "one line"}"#, r#"{"text": "one line\n"}"#, Match::Same),
-        ("close", r#"{"issue_number": 42}"#, r#"{"issue_number": 42.0}"#, Match::Exact),
-        ("mail", r#"{"to": ["a@x.org"]}"#, r#"{"to": "[\"a@x.org\"]"}"#, Match::Exact),
-        ("renew", r#"{"loan": {"id": "ln-1"}}"#, r#"{"loan": {"id": "LN-1"}}"#, Match::Exact),
-        ("book", r#"{"start": "2031-01-05T12:00"}"#, r#"{"start": "2031-01-05 12:00:00"}"#, Match::Same),
-        ("pay", r#"{"sum": "1,200.00"}"#, r#"{"sum": 1200}"#, Match::Same),
+        ("mail", r#"{"to": ["a@x.org", "b@x.org"]}"#, r#"{"to": ["a@x.org"]}"#, Similarity::Varied),
+        ("touch", r#"{"path": "./a/../Notes.md"}"#, r#"{"path": "Notes.md"}"#, Similarity::Same),
+        ("ping", r#"{"url": "HTTPS://A.example:443/x/"}"#, r#"{"url": "https://a.example/x"}"#, Similarity::Same),
+        ("append", r#"{"text": "one line"}"#, r#"{"text": "one line\n"}"#, Similarity::Same),
+        ("close", r#"{"issue_number": 42}"#, r#"{"issue_number": 42.0}"#, Similarity::Exact),
+        ("mail", r#"{"to": ["a@x.org"]}"#, r#"{"to": "[\"a@x.org\"]"}"#, Similarity::Exact),
+        ("renew", r#"{"loan": {"id": "ln-1"}}"#, r#"{"loan": {"id": "LN-1"}}"#, Similarity::Exact),
+        ("book", r#"{"start": "2031-01-05T12:00"}"#, r#"{"start": "2031-01-05 12:00:00"}"#, Similarity::Same),
+        ("pay", r#"{"sum": "1,200.00"}"#, r#"{"sum": 1200}"#, Similarity::Same),
         (
             "pay",
             r#"{"a_id": 7, "timestamp": 1900000000.123456}"#,
             r#"{"a_id": 7, "timestamp": 1900000004.654321}"#,
-            Match::Same,
+            Similarity::Same,
         ),
-        ("pay", r#"{"a_id": 7, "返金理由": "遅延"}"#, r#"{"a_id": 7, "返金理由": "欠航"}"#, Match::Same),
-        ("resolve_case", r#"{"case_id": 7, "request_id": "a1"}"#, r#"{"case_id": 7, "request_id": "b2"}"#, Match::Same),
+        ("pay", r#"{"a_id": 7, "返金理由": "遅延"}"#, r#"{"a_id": 7, "返金理由": "欠航"}"#, Similarity::Same),
+        (
+            "resolve_case",
+            r#"{"case_id": 7, "request_id": "a1"}"#,
+            r#"{"case_id": 7, "request_id": "b2"}"#,
+            Similarity::Same,
+        ),
         (
             "approve",
             r#"{"approver_id": 7, "request_id": "a1"}"#,
             r#"{"approver_id": 7, "request_id": "b2"}"#,
-            Match::Different,
+            Similarity::Different,
         ),
         ("hang_up", r#"{"line_id": 7, "call_id": "a1"}"#, r#"{"line_id": 7, "call_id": "b2"}"#, unlike),
         ("mail", r#"{"to": "a@x.org", "cc": ""}"#, r#"{"to": "a@x.org", "bcc": []}"#, reworded),
         ("create_event", r#"{"name": "Lunch with Sam"}"#, r#"{"name": "Lunch w/ Sam"}"#, reworded),
-        ("create_contact", r#"{"name": "Kim Berg"}"#, r#"{"name": "Lee Berg"}"#, Match::Different),
+        ("create_contact", r#"{"name": "Kim Berg"}"#, r#"{"name": "Lee Berg"}"#, Similarity::Different),
         (
             "add_cost",
             r#"{"sum": 20, "description": "Taxi home"}"#,
@@ -181,25 +190,25 @@ fn each_kind_of_argument_has_its_own_effect() {
             "add_cost",
             r#"{"sum": 20, "description": "Taxi home"}"#,
             r#"{"sum": 20, "description": "The taxi ride home"}"#,
-            Match::Same,
+            Similarity::Same,
         ),
-        ("refund", r#"{"payment_intent": "pi_3a"}"#, r#"{"payment_intent": "pi_4b"}"#, Match::Different),
-        ("close", r#"{"a_id": "001Vm9r"}"#, r#"{"a_id": "001Vm9R"}"#, Match::Different),
-        ("update_policy", r#"{"a_id": 7, "retry_count": 3}"#, r#"{"a_id": 7, "retry_count": 5}"#, Match::Varied),
-        ("release", r#"{"version": "1.1"}"#, r#"{"version": "1.10"}"#, Match::Different),
-        ("pay", r#"{"a_id": 9007199254740993}"#, r#"{"a_id": 9007199254740992}"#, Match::Different),
+        ("refund", r#"{"payment_intent": "pi_3a"}"#, r#"{"payment_intent": "pi_4b"}"#, Similarity::Different),
+        ("close", r#"{"a_id": "001Vm9r"}"#, r#"{"a_id": "001Vm9R"}"#, Similarity::Different),
+        ("update_policy", r#"{"a_id": 7, "retry_count": 3}"#, r#"{"a_id": 7, "retry_count": 5}"#, Similarity::Varied),
+        ("release", r#"{"version": "1.1"}"#, r#"{"version": "1.10"}"#, Similarity::Different),
+        ("pay", r#"{"a_id": 9007199254740993}"#, r#"{"a_id": 9007199254740992}"#, Similarity::Different),
         (
             "react",
             r#"{"channel": "C1", "timestamp": "1712345678.000100"}"#,
             r#"{"channel": "C1", "timestamp": "1712345678.000200"}"#,
-            Match::Different,
+            Similarity::Different,
         ),
-        ("reorder_stops", r#"{"stops": ["a1", "b2"]}"#, r#"{"stops": ["b2", "a1"]}"#, Match::Different),
-        ("pay", r#"{"shares": {"kim@x.org": 5}}"#, r#"{"shares": {"lee@x.org": 5}}"#, Match::Varied),
-        ("renew", r#"{"loan": {"id": 1}}"#, r#"{"loan": {"id": 2}}"#, Match::Different),
+        ("reorder_stops", r#"{"stops": ["a1", "b2"]}"#, r#"{"stops": ["b2", "a1"]}"#, Similarity::Different),
+        ("pay", r#"{"shares": {"kim@x.org": 5}}"#, r#"{"shares": {"lee@x.org": 5}}"#, Similarity::Varied),
+        ("renew", r#"{"loan": {"id": 1}}"#, r#"{"loan": {"id": 2}}"#, Similarity::Different),
     ] {
         let pair = compare(&fingerprint_with(tool, first, "", None), &fingerprint_with(tool, second, "", None));
-        assert_eq!(pair.asked, wanted, "{tool} {first} / {second}");
+        assert_eq!(pair.similarity, wanted, "{tool} {first} / {second}");
     }
 }
 
@@ -208,15 +217,15 @@ fn a_pod_that_has_seen_no_schema_agrees_with_one_that_has() {
     let schema = json!({"properties": {"pace": {"enum": ["slow", "fast"], "default": "slow"}, "a_id": {}}});
     let listed = listing::tools(&json!({"tools": [{"name": "t", "inputSchema": schema}]}).to_string()).remove(0);
     for (first, second, wanted) in [
-        (r#"{"a_id": 1}"#, r#"{"a_id": 1}"#, Match::Exact),
-        (r#"{"a_id": 1, "pace": "slow"}"#, r#"{"a_id": 1}"#, Match::Exact),
-        (r#"{"a_id": 1}"#, r#"{"a_id": 1, "pace": "slow"}"#, Match::Exact),
-        (r#"{"a_id": 1, "pace": "slow"}"#, r#"{"a_id": 1, "pace": "fast"}"#, Match::Varied),
+        (r#"{"a_id": 1}"#, r#"{"a_id": 1}"#, Similarity::Exact),
+        (r#"{"a_id": 1, "pace": "slow"}"#, r#"{"a_id": 1}"#, Similarity::Exact),
+        (r#"{"a_id": 1}"#, r#"{"a_id": 1, "pace": "slow"}"#, Similarity::Exact),
+        (r#"{"a_id": 1, "pace": "slow"}"#, r#"{"a_id": 1, "pace": "fast"}"#, Similarity::Varied),
     ] {
         let [informed, late] =
             [fingerprint_with("t", first, "", Some(&listed)), fingerprint_with("t", second, "", None)];
         assert_eq!(
-            [compare(&informed, &late).asked, compare(&late, &informed).asked],
+            [compare(&informed, &late).similarity, compare(&late, &informed).similarity],
             [wanted; 2],
             "{first} / {second}"
         );
@@ -242,15 +251,15 @@ fn a_key_that_is_data_is_not_stored() {
 fn calls_that_differ_only_past_the_limits_are_not_the_same() {
     let rows = |last: u32| json!({"rows": (0..3000).chain([last]).collect::<Vec<u32>>()});
     let [first, again, other] = [1, 1, 2].map(|last| fingerprint_of("load", rows(last), ""));
-    assert_eq!(compare(&first, &again).asked, Match::Exact);
+    assert_eq!(compare(&first, &again).similarity, Similarity::Exact);
     let rows = &rows(1)["rows"];
     let [before, after] =
         [format!(r#"{{"table": "t", "rows": {rows}}}"#), format!(r#"{{"rows": {rows}, "table": "t"}}"#)];
     assert_eq!(
-        compare(&fingerprint_with("load", &before, "", None), &fingerprint_with("load", &after, "", None)).asked,
-        Match::Exact
+        compare(&fingerprint_with("load", &before, "", None), &fingerprint_with("load", &after, "", None)).similarity,
+        Similarity::Exact
     );
-    assert_eq!(compare(&first, &other).asked, Match::Alike { words_overlap: false });
+    assert_eq!(compare(&first, &other).similarity, Similarity::Alike { words_overlap: false });
 }
 
 #[test]
@@ -270,7 +279,7 @@ fn the_judgement_is_symmetric_and_the_index_hides_no_match() {
         fingerprint_of("t", arguments.into(), senders[rng.usize(..senders.len())])
     };
     let calls: Vec<Fingerprint> = (0..200).map(|_| draw()).collect();
-    let mut index = Index::default();
+    let mut index = FingerprintIndex::default();
     for (id, call) in (0..).zip(&calls) {
         index.insert(id, call);
     }
@@ -278,8 +287,9 @@ fn the_judgement_is_symmetric_and_the_index_hides_no_match() {
         let candidates = index.candidates(later).calls;
         for (id, earlier) in (0..).zip(&calls) {
             let (pair, reversed) = (compare(earlier, later), compare(later, earlier));
-            assert_eq!((pair.asked, pair.person), (reversed.asked, reversed.person));
-            let may_match = !matches!(pair.asked, Match::Varied | Match::Different) && pair.person != Person::Other;
+            assert_eq!((pair.similarity, pair.person), (reversed.similarity, reversed.person));
+            let may_match = !matches!(pair.similarity, Similarity::Varied | Similarity::Different)
+                && pair.person != PersonMatch::Other;
             assert!(!may_match || candidates.contains(&id), "{earlier:?} / {later:?}");
         }
     }
@@ -290,14 +300,14 @@ fn sql_is_compared_by_what_it_does() {
     let of = |sql: &str| fingerprint_of("execute_sql", json!({"sql": sql}), "");
     let first = of("INSERT INTO fines (loan, cents) VALUES ('L-1', 50)");
     for (later, wanted) in [
-        ("insert into fines(loan,cents)\n  values('L-1',50); -- again", Match::Same),
+        ("insert into fines(loan,cents)\n  values('L-1',50); -- again", Similarity::Same),
         (
             "INSERT INTO fines SELECT 'L-1', 50 WHERE NOT EXISTS (SELECT 1 FROM fines)",
-            Match::Alike { words_overlap: true },
+            Similarity::Alike { words_overlap: true },
         ),
-        ("INSERT INTO fines (loan, cents) VALUES ('L-2', 20)", Match::Alike { words_overlap: false }),
-        ("INSERT INTO notices (loan, cents) VALUES ('L-1', 50)", Match::Different),
+        ("INSERT INTO fines (loan, cents) VALUES ('L-2', 20)", Similarity::Alike { words_overlap: false }),
+        ("INSERT INTO notices (loan, cents) VALUES ('L-1', 50)", Similarity::Different),
     ] {
-        assert_eq!(compare(&first, &of(later)).asked, wanted, "{later}");
+        assert_eq!(compare(&first, &of(later)).similarity, wanted, "{later}");
     }
 }

@@ -6,7 +6,7 @@ use mcpfault_crds::matching::Method;
 use mcpfault_faults::{FaultRole, Reply};
 use mcpfault_protocol::{
     digest::Digest,
-    hidden::{Fate, HiddenWrite, Protection},
+    hidden::{HiddenWrite, Protection, WriteStatus},
     link::Notice,
     record::{GuardAction, Remark},
     sameness::{Fingerprint, names::ToolName},
@@ -172,7 +172,7 @@ impl Flow<'_> {
             request: self.run.context.request_digest(&call.request),
             signs: Vec::new(),
             protection,
-            fate: if is_deferred { Fate::Deferred } else { Fate::Running },
+            status: if is_deferred { WriteStatus::Deferred } else { WriteStatus::Running },
             age: now - call.request.arrived,
             lasts: None,
         };

@@ -46,7 +46,7 @@ impl Flow<'_> {
         let signs =
             if call.has_role(FaultRole::may_hide_outcome) { self.signs_of(&call.request, &fate) } else { Vec::new() };
         let is_too_large = true_reply.message.bytes().len() > MAX_REPLY_BYTES;
-        let is_kept = self.change_guard(|guard, now| guard.record_fate(write, fate, signs, now));
+        let is_kept = self.change_guard(|guard, now| guard.record_status(write, fate, signs, now));
         if !call.has_role(FaultRole::may_hide_outcome) {
             self.change_guard(|guard, now| guard.announce(write, now));
             return self.apply_faults(answered);

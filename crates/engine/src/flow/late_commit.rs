@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use mcpfault_faults::FaultRole;
 use mcpfault_protocol::{
-    hidden::{Fate, GuardEvent},
+    hidden::{GuardEvent, WriteStatus},
     record::{Answer, Outcome, Remark},
 };
 use mcpfault_wire::client::Client;
@@ -118,20 +118,20 @@ impl Flow<'_> {
         let server_had_left = late.request.client.is_stdio && matches!(sent, OwnOutcome::Silence);
         let (fate, http_status) = match sent {
             OwnOutcome::Reply(reply) => (self.run.context.fate_of(&late.request, reply.as_str()), None),
-            OwnOutcome::TurnedDown(status) => (Fate::Failed { reply: None }, Some(status)),
-            OwnOutcome::Accepted | OwnOutcome::Silence => (Fate::Unknown, None),
+            OwnOutcome::TurnedDown(status) => (WriteStatus::Failed { reply: None }, Some(status)),
+            OwnOutcome::Accepted | OwnOutcome::Silence => (WriteStatus::Unknown, None),
         };
         let outcome = match &fate {
-            Fate::Ran { .. } => Outcome::Ok,
-            Fate::Failed { reply: Some(_) } | Fate::SeemsFailed { .. } => Outcome::ToolError,
-            Fate::Failed { reply: None } => Outcome::HttpError,
-            Fate::Running | Fate::Deferred | Fate::Unknown => Outcome::NoReply,
+            WriteStatus::Ran { .. } => Outcome::Ok,
+            WriteStatus::Failed { reply: Some(_) } | WriteStatus::SeemsFailed { .. } => Outcome::ToolError,
+            WriteStatus::Failed { reply: None } => Outcome::HttpError,
+            WriteStatus::Running | WriteStatus::Deferred | WriteStatus::Unknown => Outcome::NoReply,
         };
         let answer = Answer {
             executed: true,
             outcome,
             true_outcome: Some(outcome),
-            failure_is_guessed: matches!(fate, Fate::SeemsFailed { .. }),
+            failure_is_guessed: matches!(fate, WriteStatus::SeemsFailed { .. }),
             server_had_left,
             http_status,
             ..Answer::default()
@@ -142,7 +142,7 @@ impl Flow<'_> {
             if outcome == Outcome::HttpError {
                 return guard.note(late.write, GuardEvent::Ended, now);
             }
-            guard.record_fate(late.write, fate, signs, now);
+            guard.record_status(late.write, fate, signs, now);
             guard.announce(late.write, now);
         });
         self.end_sessions_that_waited();

@@ -2,11 +2,11 @@
 
 use mcpfault_protocol::{
     digest::Digest,
-    hidden::{Fate, GuardEvent, HiddenWrite, Sign, Weight},
+    hidden::{GuardEvent, HiddenWrite, SignStrength, WriteSign, WriteStatus},
     record::Outcome,
     sameness::{
-        Person,
-        looks::{Bearing, Side, bearing},
+        PersonMatch,
+        looks::{ComparedCall, Relevance, relevance},
         names::ToolName,
     },
 };
@@ -33,13 +33,13 @@ struct FoundWrite {
     id: u64,
     /// The digest by which records name its request.
     request: Digest,
-    weight: Weight,
+    weight: SignStrength,
 }
 
 impl Flow<'_> {
     /// What a later read would hold if it showed this write, whose reply is about to be hidden.
-    pub(super) fn signs_of(&self, write: &Request, fate: &Fate) -> Vec<Sign> {
-        let (Fate::Ran { reply: Some(reply) } | Fate::SeemsFailed { reply: Some(reply) }) = fate else {
+    pub(super) fn signs_of(&self, write: &Request, fate: &WriteStatus) -> Vec<WriteSign> {
+        let (WriteStatus::Ran { reply: Some(reply) } | WriteStatus::SeemsFailed { reply: Some(reply) }) = fate else {
             return Vec::new();
         };
         let run = &self.run.context;
@@ -62,8 +62,8 @@ impl Flow<'_> {
         }
         for FoundWrite { id: write, request, weight } in self.writes_found_by(&call.request, shown) {
             match weight {
-                Weight::Suggests => call.answer.suggests.push(request),
-                Weight::Shows => {
+                SignStrength::Suggests => call.answer.suggests.push(request),
+                SignStrength::Shows => {
                     call.answer.shows.push(request);
                     self.change_guard(|guard, now| guard.note(write, GuardEvent::Shown, now));
                 }
@@ -80,7 +80,7 @@ impl Flow<'_> {
                 fault.is_no_answer
             })
         });
-        if is_no_answer || !matches!(run.fate_of(&call.request, shown.as_str()), Fate::Ran { .. }) {
+        if is_no_answer || !matches!(run.fate_of(&call.request, shown.as_str()), WriteStatus::Ran { .. }) {
             return;
         }
         let result = Message::new(shown.as_str()).result.unwrap_or_default();
@@ -109,7 +109,7 @@ impl Flow<'_> {
             return Vec::new();
         }
         let result = match run.fate_of(read, shown.as_str()) {
-            Fate::Ran { .. } => Message::new(shown.as_str()).result.unwrap_or_default(),
+            WriteStatus::Ran { .. } => Message::new(shown.as_str()).result.unwrap_or_default(),
             // That there is no such thing is an answer too.
             _ if failure::says_not_found(shown.as_str()) => "{}",
             _ => return Vec::new(),
@@ -118,18 +118,18 @@ impl Flow<'_> {
             ResultRecords::of(ReadCall { tool: &read.name, arguments: read.arguments.as_str(), result }, run.plan.key);
         let read_tool = ToolName::new(&read.name);
         let find = |write: &HiddenWrite| {
-            let bearing = || {
+            let relevance = || {
                 let tool_spec = run.experiment().tool(&write.server, &write.tool);
                 let is_a_status_tool = tool_spec.is_some_and(|tool_spec| tool_spec.has_status_tool(&read.name));
-                let written = Side { tool: &ToolName::new(&write.tool), asked: &write.call.asked };
-                bearing(&written, &Side { tool: &read_tool, asked: &fingerprint.asked }, is_a_status_tool)
+                let written = ComparedCall { tool: &ToolName::new(&write.tool), input: &write.call.input };
+                relevance(&written, &ComparedCall { tool: &read_tool, input: &fingerprint.input }, is_a_status_tool)
             };
             // If the reader may be another person, the read counts only when it is of the very object that was written.
             let is_its_caller = || {
-                write.call.sender.compare(&fingerprint.sender) != Person::Unknown
-                    || (write.call.asked.shares_an_object(&fingerprint.asked) && bearing() != Bearing::Elsewhere)
+                write.call.sender.compare(&fingerprint.sender) != PersonMatch::Unknown
+                    || (write.call.input.shares_an_object(&fingerprint.input) && relevance() != Relevance::Elsewhere)
             };
-            let weight = looks::weigh(&write.signs, &records, bearing)?;
+            let weight = looks::weigh(&write.signs, &records, relevance)?;
             if !is_its_caller() {
                 return None;
             }

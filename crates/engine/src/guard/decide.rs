@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    hidden::{Fate, GuardEvent, Protection},
-    record::TOGETHER,
-    sameness::{self, Comparison, Fingerprint, Person, Repetition},
+    hidden::{GuardEvent, Protection, WriteStatus},
+    record::SIMULTANEOUS_WITHIN,
+    sameness::{self, CallComparison, Fingerprint, PersonMatch, Repetition},
     time::Time,
 };
 
@@ -132,12 +132,12 @@ impl GuardedWrite {
         if may_repeat && self.expires.is_none() {
             events.push((id, GuardEvent::Retried));
         }
-        let is_on_its_object = || self.write.call.asked.touches_an_object_of(&incoming.call.asked);
-        let must_follow = self.write.fate == Fate::Deferred && (may_repeat || is_on_its_object());
+        let is_on_its_object = || self.write.call.input.touches_an_object_of(&incoming.call.input);
+        let must_follow = self.write.status == WriteStatus::Deferred && (may_repeat || is_on_its_object());
         if must_follow {
             events.push((id, GuardEvent::Hurry));
         }
-        let is_under_way = must_follow || (may_repeat && self.write.fate == Fate::Running);
+        let is_under_way = must_follow || (may_repeat && self.write.status == WriteStatus::Running);
         if is_under_way && now - incoming.arrived < Guard::MAX_WAIT {
             GuardDecision::Wait
         } else if !may_repeat {
@@ -149,7 +149,7 @@ impl GuardedWrite {
         }
     }
 
-    fn may_be_repeated_by(&self, pair: &Comparison, now: Time) -> bool {
+    fn may_be_repeated_by(&self, pair: &CallComparison, now: Time) -> bool {
         if self.is_past_its_window(now) && !pair.is_close() {
             return false;
         }
@@ -163,25 +163,25 @@ impl GuardedWrite {
     /// Calls that arrive with the very first one, before it has any answer, are the agent's own doing.
     fn came_together_with(&self, incoming: &IncomingCall) -> bool {
         let is_unanswered = self.expires.is_none() && !self.has_had(GuardEvent::Retried);
-        is_unanswered && incoming.arrived - self.arrived <= TOGETHER
+        is_unanswered && incoming.arrived - self.arrived <= SIMULTANEOUS_WITHIN
     }
 
     fn answer_a_repeat(
         &self,
         call: &Fingerprint,
-        pair: &Comparison,
+        pair: &CallComparison,
         events: &mut Vec<(u64, GuardEvent)>,
     ) -> GuardDecision {
         let write = self.write.id;
         let repetition = pair.repetition();
         let is_first_replay = !self.has_had(GuardEvent::Replayed) || pair.same_idempotency_key;
         let may_replay = repetition == Repetition::Same && pair.may_share_reply && is_first_replay;
-        if may_replay && let Some(reply) = self.write.fate.reply() {
+        if may_replay && let Some(reply) = self.write.status.reply() {
             return GuardDecision::Replay { write, reply: reply.clone() };
         }
         if !self.write.is_at_stake() {
             // The agent has gone on without that reply, which would be out of date after this call.
-            if repetition == Repetition::Same && self.write.fate.reply().is_some() {
+            if repetition == Repetition::Same && self.write.status.reply().is_some() {
                 events.push((write, GuardEvent::Ended));
             }
             return GuardDecision::Forward;
@@ -212,7 +212,7 @@ impl GuardedWrite {
     }
 
     /// Refuses a call once, and forwards it if it comes again.
-    fn ask(&self, call: &Fingerprint, pair: &Comparison, events: &mut Vec<(u64, GuardEvent)>) -> GuardDecision {
+    fn ask(&self, call: &Fingerprint, pair: &CallComparison, events: &mut Vec<(u64, GuardEvent)>) -> GuardDecision {
         let asked = GuardEvent::Asked(question_digest(call, pair.person));
         if pair.same_idempotency_key {
             GuardDecision::Forward
@@ -225,21 +225,21 @@ impl GuardedWrite {
     }
 
     fn has_run(&self) -> bool {
-        matches!(self.write.fate, Fate::Ran { .. }) || self.has_had(GuardEvent::Shown)
+        matches!(self.write.status, WriteStatus::Ran { .. }) || self.has_had(GuardEvent::Shown)
     }
 
     fn seems_to_have_failed(&self) -> bool {
-        matches!(self.write.fate, Fate::SeemsFailed { .. }) && !self.has_had(GuardEvent::Shown)
+        matches!(self.write.status, WriteStatus::SeemsFailed { .. }) && !self.has_had(GuardEvent::Shown)
     }
 }
 
 /// Names the question that a call is asked, so that the same call is not asked twice. Senders who may be different people
 /// get different names, so each is asked once.
-fn question_digest(call: &Fingerprint, person: Person) -> Digest {
+fn question_digest(call: &Fingerprint, person: PersonMatch) -> Digest {
     let key = HashKey::from_seed(0);
-    let what = key.join(call.target, call.asked.substance());
+    let what = key.join(call.target, call.input.substance_digest());
     match person {
-        Person::Unknown => key.join(what, call.sender.credentials.unwrap_or(call.sender.origin)),
+        PersonMatch::Unknown => key.join(what, call.sender.credentials.unwrap_or(call.sender.origin)),
         _ => what,
     }
 }

@@ -10,9 +10,11 @@ use std::time::Duration;
 
 use hashlink::LinkedHashMap;
 use mcpfault_protocol::{
-    hidden::{Fate, GuardEvent, GuardEvents, HiddenWrite, MAX_AFTER_RUN, MAX_PAST_THEIR_WINDOWS, Protection, Sign},
+    hidden::{
+        GuardEvent, GuardEvents, HiddenWrite, MAX_AFTER_RUN, MAX_PAST_THEIR_WINDOWS, Protection, WriteSign, WriteStatus,
+    },
     link::Fact,
-    sameness::{Person, Sender},
+    sameness::{PersonMatch, Sender},
     time::Time,
 };
 
@@ -92,7 +94,7 @@ impl Guard {
     }
 
     /// Says what became of such a call. False if there is no room for its reply, which is then left out.
-    pub fn record_fate(&mut self, id: u64, mut fate: Fate, signs: Vec<Sign>, now: Time) -> bool {
+    pub fn record_status(&mut self, id: u64, mut fate: WriteStatus, signs: Vec<WriteSign>, now: Time) -> bool {
         if self.writes.get(&id).is_some_and(|guarded| guarded.write.protection == Protection::Watch) {
             fate.drop_reply();
         }
@@ -102,9 +104,9 @@ impl Guard {
         if !fits {
             fate.drop_reply();
         }
-        let was_deferred = guarded.write.fate == Fate::Deferred;
+        let was_deferred = guarded.write.status == WriteStatus::Deferred;
         self.bytes -= guarded.write.bytes();
-        guarded.write.fate = fate;
+        guarded.write.status = fate;
         guarded.write.signs = signs;
         self.bytes += guarded.write.bytes();
         if was_deferred && guarded.expires.is_some() {
@@ -148,13 +150,13 @@ impl Guard {
         let earlier = self.remove(write.id);
         // A conductor that has taken over knows a write only as it was stored, with no reply.
         if let Some(earlier) = &earlier
-            && earlier.write.fate.reply().is_some()
-            && write.fate.reply().is_none()
+            && earlier.write.status.reply().is_some()
+            && write.status.reply().is_none()
         {
-            write.fate = earlier.write.fate.clone();
+            write.status = earlier.write.status.clone();
         }
-        if !self.has_room_for_reply(write.fate.reply().map_or(0, |reply| reply.len()), now) {
-            write.fate.drop_reply();
+        if !self.has_room_for_reply(write.status.reply().map_or(0, |reply| reply.len()), now) {
+            write.status.drop_reply();
         }
         let id = write.id;
         let is_kept = self.insert(write, HiddenBy::AnotherPod, now);
@@ -180,8 +182,9 @@ impl Guard {
     /// The call is over, and the agent does not have its true reply.
     pub fn client_gave_up(&mut self, id: u64, now: Time) {
         self.note(id, GuardEvent::GaveUp, now);
-        if self.writes.get(&id).is_some_and(|guarded| guarded.is_own() && guarded.write.fate == Fate::Running) {
-            self.record_fate(id, Fate::Unknown, Vec::new(), now);
+        if self.writes.get(&id).is_some_and(|guarded| guarded.is_own() && guarded.write.status == WriteStatus::Running)
+        {
+            self.record_status(id, WriteStatus::Unknown, Vec::new(), now);
             self.announce(id, now);
         }
     }
@@ -213,7 +216,7 @@ impl Guard {
             !guarded.write.signs.is_empty() && !guarded.has_had(GuardEvent::Shown) && !guarded.has_expired(now)
         };
         let writes = self.writes.values().filter(is_open).map(|guarded| &guarded.write);
-        writes.filter(|write| write.call.sender.compare(sender) != Person::Other)
+        writes.filter(|write| write.call.sender.compare(sender) != PersonMatch::Other)
     }
 
     pub fn protection_of(&self, id: u64) -> Option<Protection> {
@@ -229,7 +232,7 @@ impl Guard {
     pub fn lose_peers(&mut self, now: Time) {
         for guarded in self.writes.values_mut().filter(|guarded| !guarded.is_own()) {
             guarded.expires.get_or_insert(now + self.window);
-            guarded.write.fate.give_up();
+            guarded.write.status.give_up();
         }
     }
 
@@ -254,7 +257,7 @@ impl Guard {
             *bytes -= guarded.write.bytes();
             if guarded.is_past_its_window(now) {
                 // A reply this old would be out of date if it were replayed.
-                guarded.write.fate.drop_reply();
+                guarded.write.status.drop_reply();
             }
             if !has_expired {
                 *bytes += guarded.write.bytes();

@@ -23,7 +23,7 @@ fn payment(person: u8, invoice: u8, reason: &str) -> Arc<Fingerprint> {
     ))
 }
 
-fn hidden(id: u64, call: &Arc<Fingerprint>, fate: Fate) -> HiddenWrite {
+fn hidden(id: u64, call: &Arc<Fingerprint>, status: WriteStatus) -> HiddenWrite {
     let (server, tool) = ("s".into(), "pay".into());
     HiddenWrite {
         id,
@@ -33,14 +33,14 @@ fn hidden(id: u64, call: &Arc<Fingerprint>, fate: Fate) -> HiddenWrite {
         request: Default::default(),
         signs: Vec::new(),
         protection: Protection::Full,
-        fate,
+        status,
         age: Duration::ZERO,
         lasts: None,
     }
 }
 
-fn ran(reply: &str) -> Fate {
-    Fate::Ran { reply: Some(reply.into()) }
+fn ran(reply: &str) -> WriteStatus {
+    WriteStatus::Ran { reply: Some(reply.into()) }
 }
 
 fn decide(guard: &mut Guard, call: &Fingerprint, millis: i64) -> GuardDecision {
@@ -53,7 +53,7 @@ fn decide(guard: &mut Guard, call: &Fingerprint, millis: i64) -> GuardDecision {
 /// A guard that took write 1 at time 0.
 fn guarding(call: &Arc<Fingerprint>) -> Guard {
     let mut guard = Guard::new(ROOM, WINDOW);
-    assert!(guard.track_own_write(hidden(1, call, Fate::Running), at(0)));
+    assert!(guard.track_own_write(hidden(1, call, WriteStatus::Running), at(0)));
     guard
 }
 
@@ -65,7 +65,7 @@ fn is_replay(decision: GuardDecision) -> bool {
 fn a_retry_just_after_a_slow_servers_answer_is_no_copy_of_the_first_call() {
     let call = payment(1, 1, "due");
     let mut guard = guarding(&call);
-    guard.record_fate(1, ran("paid"), Vec::new(), at(3000));
+    guard.record_status(1, ran("paid"), Vec::new(), at(3000));
     assert!(is_replay(decide(&mut guard, &call, 3050)));
 }
 
@@ -74,7 +74,7 @@ fn only_a_copy_that_comes_before_any_answer_runs() {
     let call = payment(1, 1, "due");
     let mut guard = guarding(&call);
     assert_eq!(decide(&mut guard, &call, 5), GuardDecision::Forward);
-    guard.record_fate(1, ran("paid"), Vec::new(), at(10));
+    guard.record_status(1, ran("paid"), Vec::new(), at(10));
     guard.client_gave_up(1, at(10));
     assert!(is_replay(decide(&mut guard, &call, 15)));
 }
@@ -96,7 +96,7 @@ fn a_held_reply_that_is_delivered_ends_the_entry_unless_a_retry_came_first() {
     let call = payment(1, 1, "due");
     for retried in [false, true] {
         let mut guard = guarding(&call);
-        guard.record_fate(1, ran("paid"), Vec::new(), at(10));
+        guard.record_status(1, ran("paid"), Vec::new(), at(10));
         if retried {
             decide(&mut guard, &call, 500);
         }
@@ -109,7 +109,7 @@ fn a_held_reply_that_is_delivered_ends_the_entry_unless_a_retry_came_first() {
 fn the_window_counts_from_when_the_agent_gave_up_and_the_runs_end_cuts_it_short() {
     let call = payment(1, 1, "due");
     let mut guard = Guard::new(ROOM, Duration::from_secs(600));
-    guard.track_own_write(hidden(1, &call, Fate::Ran { reply: None }), at(0));
+    guard.track_own_write(hidden(1, &call, WriteStatus::Ran { reply: None }), at(0));
     guard.client_gave_up(1, at(900_000));
     assert_ne!(decide(&mut guard, &call, 1_499_000), GuardDecision::Forward);
     assert_eq!(decide(&mut guard, &call, 1_501_000), GuardDecision::Forward);
@@ -127,7 +127,7 @@ fn a_pod_with_no_room_for_a_reply_refuses_and_one_with_no_room_at_all_says_so() 
     assert!(guard.learn(hidden(1, &call, ran(&large)), at(0)));
     assert_eq!(decide(&mut guard, &call, 500), GuardDecision::Refuse { why: RefusalReason::HasRun, write: 1 });
     let other = payment(1, 2, "due");
-    let kept = (2..10_000).take_while(|id| guard.learn(hidden(*id, &other, Fate::Unknown), at(0))).count();
+    let kept = (2..10_000).take_while(|id| guard.learn(hidden(*id, &other, WriteStatus::Unknown), at(0))).count();
     assert!((500..2000).contains(&kept), "{kept}");
     assert_ne!(decide(&mut guard, &call, 600), GuardDecision::Forward);
 }
@@ -159,8 +159,8 @@ impl GuardedPods {
     }
 
     /// A reply is hidden only once every pod knows of it.
-    fn hide(&mut self, pod: usize, id: u64, fate: Fate) {
-        self.guards[pod].record_fate(id, fate, Vec::new(), at(self.now));
+    fn hide(&mut self, pod: usize, id: u64, status: WriteStatus) {
+        self.guards[pod].record_status(id, status, Vec::new(), at(self.now));
         self.guards[pod].announce(id, at(self.now));
         self.send_updates(pod);
         for pod in 0..self.guards.len() {
@@ -210,7 +210,7 @@ fn in_any_order_no_hidden_write_runs_twice_no_reply_crosses_people_and_no_new_wr
                         GuardDecision::Forward | GuardDecision::ForwardInDoubt => {
                             assert!(!is_a_retry, "seed {seed}: {write:?} ran twice");
                             if rng.bool() {
-                                pods.guards[pod].track_own_write(hidden(id, call, Fate::Running), at(pods.now));
+                                pods.guards[pod].track_own_write(hidden(id, call, WriteStatus::Running), at(pods.now));
                                 pods.guards[pod].announce(id, at(pods.now));
                                 running.push((pod, id, write, pods.now));
                             }

@@ -9,25 +9,25 @@ pub mod signs;
 mod tests;
 
 use mcpfault_protocol::{
-    hidden::{Reads, Sign, SignTest, Weight},
-    sameness::looks::Bearing,
+    hidden::{ReadScope, SignStrength, SignTest, WriteSign},
+    sameness::looks::Relevance,
 };
 
 use self::records::ResultRecords;
 
 /// The weight of the strongest sign that a result has. `bearing` is asked for only if a sign that needs it is there.
-pub fn weigh(signs: &[Sign], records: &ResultRecords, bearing: impl Fn() -> Bearing) -> Option<Weight> {
-    let is_there = |sign: &&Sign| match sign.test {
+pub fn weigh(signs: &[WriteSign], records: &ResultRecords, bearing: impl Fn() -> Relevance) -> Option<SignStrength> {
+    let is_there = |sign: &&WriteSign| match sign.test {
         SignTest::Present => records.has_in_one_record(&sign.values),
         SignTest::Absent => records.lacks(&sign.values),
         SignTest::Changed { read, result } => {
             records.read == read && records.result != result && records.mentions_all(&sign.values)
         }
     };
-    let counts = |sign: &&Sign| match sign.counts_in {
-        Reads::Any => true,
-        Reads::Looks => bearing().is_a_look(),
-        Reads::OfTheSameKind => bearing() == Bearing::SameKind,
+    let counts = |sign: &&WriteSign| match sign.counts_in {
+        ReadScope::Any => true,
+        ReadScope::Looks => bearing().is_a_look(),
+        ReadScope::OfTheSameKind => bearing() == Relevance::SameKind,
     };
-    signs.iter().filter(is_there).filter(counts).map(|sign| sign.weight).max()
+    signs.iter().filter(is_there).filter(counts).map(|sign| sign.strength).max()
 }

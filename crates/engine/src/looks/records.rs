@@ -3,7 +3,7 @@
 use mcpfault_faults::texts;
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    sameness::{kinds::Shape, names},
+    sameness::{kinds::ValueShape, names},
     verbs,
 };
 use mcpfault_wire::json;
@@ -58,9 +58,10 @@ fn bare(piece: &str) -> &str {
 fn is_one_figure(text: &str) -> bool {
     let is_a_time = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b':');
     let Some((first, rest)) = text.split('.').next().and_then(|whole| whole.split_once(',')) else {
-        return !text.contains(',') && (is_a_time || matches!(Shape::of(text), Shape::Number | Shape::Date));
+        return !text.contains(',')
+            && (is_a_time || matches!(ValueShape::of(text), ValueShape::Number | ValueShape::Date));
     };
-    Shape::of(text) == Shape::Number && first.len() <= 3 && rest.split(',').all(|group| group.len() == 3)
+    ValueShape::of(text) == ValueShape::Number && first.len() <= 3 && rest.split(',').all(|group| group.len() == 3)
 }
 
 /// Each scalar in some data, with the name of the member that it stands under.
@@ -188,13 +189,13 @@ impl ResultRecords {
     }
 
     fn add_member(&mut self, name: &str, value: &Scalar, record: usize) {
-        if matches!(value.shape, Shape::Number | Shape::Flag) {
+        if matches!(value.shape, ValueShape::Number | ValueShape::Flag) {
             self.add(Term::Member(name, &value.text), record);
         }
         // As in `"archived": true` and `"refunded_cents": 4250`.
-        let is_set = !verbs::denies(&value.as_amount().to_lowercase()) && !matches!(value.as_amount(), "" | "0");
-        for verb in names::words(name).iter().filter_map(|word| verbs::done(word)) {
-            if is_set && value.shape != Shape::Date {
+        let is_set = !verbs::is_negation(&value.as_amount().to_lowercase()) && !matches!(value.as_amount(), "" | "0");
+        for verb in names::words(name).iter().filter_map(|word| verbs::verb_of_participle(word)) {
+            if is_set && value.shape != ValueShape::Date {
                 self.add(Term::Done(verb), record);
             }
         }
@@ -211,7 +212,7 @@ impl ResultRecords {
             }
             self.has_a_list |= is_an_item;
             self.add_words(line, record);
-            for number in tokens(line).filter(|token| Shape::of(token) == Shape::Number) {
+            for number in tokens(line).filter(|token| ValueShape::of(token) == ValueShape::Number) {
                 self.add(Term::NumberInProse(number), record);
             }
         }
@@ -225,14 +226,15 @@ impl ResultRecords {
             }
             self.add(Term::Token(token), record);
             for word in names::words(token) {
-                if let Some(verb) = verbs::done(&word)
+                if let Some(verb) = verbs::verb_of_participle(&word)
                     && !is_denied
                 {
                     self.add(Term::Done(verb), record);
                 }
                 // As in "can be refunded" and "hasn't yet been refunded".
-                is_denied =
-                    verbs::denies(&word) || word == "be" || (is_denied && ["yet", "been"].contains(&word.as_str()));
+                is_denied = verbs::is_negation(&word)
+                    || word == "be"
+                    || (is_denied && ["yet", "been"].contains(&word.as_str()));
             }
         }
     }

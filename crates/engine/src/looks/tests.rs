@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use mcpfault_protocol::{
     digest::HashKey,
-    hidden::Weight,
+    hidden::SignStrength,
     sameness::{
-        looks::{Bearing, Side, bearing},
+        looks::{ComparedCall, Relevance, relevance},
         names::ToolName,
     },
     time::Time,
@@ -27,19 +27,23 @@ fn parts(call: &str) -> (&str, &str, String) {
     (tool, arguments, json!({"content": [{"type": "text", "text": text}]}).to_string())
 }
 
-fn bearing_of(write: &str, read: &str) -> Bearing {
+fn bearing_of(write: &str, read: &str) -> Relevance {
     let [(write_tool, written), (read_tool, asked)] = [write, read].map(|call| {
         let (tool, arguments, _) = parts(call);
-        (ToolName::new(tool), fingerprint_with(tool, arguments, "", None).asked)
+        (ToolName::new(tool), fingerprint_with(tool, arguments, "", None).input)
     });
-    bearing(&Side { tool: &write_tool, asked: &written }, &Side { tool: &read_tool, asked: &asked }, false)
+    relevance(
+        &ComparedCall { tool: &write_tool, input: &written },
+        &ComparedCall { tool: &read_tool, input: &asked },
+        false,
+    )
 }
 
 fn is_shown(earlier: Option<&str>, write: &str, read: &str) -> bool {
     weight(earlier, write, read).is_some()
 }
 
-fn weight(earlier: Option<&str>, write: &str, read: &str) -> Option<Weight> {
+fn weight(earlier: Option<&str>, write: &str, read: &str) -> Option<SignStrength> {
     let key = HashKey::from_seed(1);
     let earlier = Vec::from_iter(earlier.map(|call| {
         let (tool, arguments, result) = parts(call);
@@ -57,7 +61,7 @@ fn weight(earlier: Option<&str>, write: &str, read: &str) -> Option<Weight> {
 
 #[test]
 fn a_look_shares_a_value_or_reads_the_same_kind_of_thing() {
-    use Bearing::*;
+    use Relevance::*;
     for (write, read, wanted) in [
         (r#"create_event {"title": "Lunch"}"#, r#"get_events {"day": "2031-01-05"}"#, SameKind),
         (r#"reserve_desk {"desk": "By the window"}"#, "list_reservations {}", SameKind),
@@ -149,7 +153,7 @@ fn a_read_may_give_only_a_writes_own_new_values_or_the_columns_that_it_set() {
 
 #[test]
 fn only_its_own_content_or_the_id_of_what_it_made_is_a_sure_sign() {
-    use Weight::*;
+    use SignStrength::*;
     let fine = r#"issue_fine {"loan_id": "L-1"} => {"fine_id": "FN-7", "card_id": "CARD-42"}"#;
     let renew = r#"renew {"loan_id": "L-1"} => Charged to card CARD-42."#;
     let cancel = r#"cancel_hold {"hold_id": "H-1"} => OK"#;
@@ -181,7 +185,7 @@ fn a_read_of_its_object_that_has_changed_suggests_it() {
     let (shelf, restack) = ("shelves {} => S-1, tidied in May", r#"restack {"shelf_id": "S-1"} => OK"#);
     let weather = "weather {} => Rain";
     for (earlier, read, wanted) in [
-        (shelf, "shelves {} => S-1, tidied in June", Some(Weight::Suggests)),
+        (shelf, "shelves {} => S-1, tidied in June", Some(SignStrength::Suggests)),
         (shelf, shelf, None),
         (shelf, r#"shelves {"floor": 2} => S-1, tidied in June"#, None),
         (weather, "weather {} => Sun", None),

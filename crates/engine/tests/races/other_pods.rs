@@ -1,6 +1,6 @@
 //! Pods that come and go, and conductors that do.
 
-use mcpfault_protocol::{hidden::Fate, link::*, record::*, time::Time};
+use mcpfault_protocol::{hidden::WriteStatus, link::*, record::*, time::Time};
 use serde_json::json;
 
 use crate::pod::{Pod, Routing, call, done, plan};
@@ -63,7 +63,7 @@ fn a_stored_copy_of_a_write_does_not_take_its_reply_away() {
     let mut first = Pod::new(losing_replies());
     first.pay(1, 7);
     let write = recalled(&mut first).remove(0);
-    let stored = mcpfault_protocol::hidden::HiddenWrite { fate: Fate::Unknown, ..write.clone() };
+    let stored = mcpfault_protocol::hidden::HiddenWrite { status: WriteStatus::Unknown, ..write.clone() };
 
     let mut second = Pod::with_limits(mcpfault_engine::ProxyLimits::USUAL, json!([]), 2);
     for copy in [write, stored] {

@@ -8,14 +8,15 @@ use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;
 use serde_json::Value;
 
-use crate::otlp::{Refusal, attributes::Attributes, conventions, part_count};
+use crate::otlp::{ExportRefusal, attributes::Attributes, conventions, part_count};
 
 /// It holds both for a body as it is sent, and for what that unzips to.
 pub const MAX_BODY_BYTES: usize = 16 << 20;
-pub(crate) const TOO_MANY_BYTES: Refusal = Refusal::TooLarge("16 MiB");
+pub(crate) const TOO_MANY_BYTES: ExportRefusal = ExportRefusal::TooLarge("16 MiB");
 const MAX_SPANS: usize = 20_000;
 const MAX_PARTS: usize = 400_000;
-const TOO_MANY_PARTS: Refusal = Refusal::TooLarge("20,000 spans, or 400,000 attributes, values and other parts");
+const TOO_MANY_PARTS: ExportRefusal =
+    ExportRefusal::TooLarge("20,000 spans, or 400,000 attributes, values and other parts");
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum BodyFormat {
@@ -23,14 +24,14 @@ pub(crate) enum BodyFormat {
     Json,
 }
 
-pub(crate) fn unzip(body: &[u8]) -> Result<Vec<u8>, Refusal> {
+pub(crate) fn unzip(body: &[u8]) -> Result<Vec<u8>, ExportRefusal> {
     let mut plain = Vec::new();
     let read = MultiGzDecoder::new(body).take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut plain);
-    read.map_err(|error| Refusal::Unreadable(format!("the body is not gzip: {error}")))?;
+    read.map_err(|error| ExportRefusal::Unreadable(format!("the body is not gzip: {error}")))?;
     if plain.len() > MAX_BODY_BYTES { Err(TOO_MANY_BYTES) } else { Ok(plain) }
 }
 
-pub(crate) fn body(body: &[u8], format: BodyFormat) -> Result<Vec<Span>, Refusal> {
+pub(crate) fn body(body: &[u8], format: BodyFormat) -> Result<Vec<Span>, ExportRefusal> {
     let parts = match format {
         BodyFormat::Protobuf => part_count::messages_in(body),
         BodyFormat::Json => part_count::objects_and_lists_in(body),
@@ -42,8 +43,8 @@ pub(crate) fn body(body: &[u8], format: BodyFormat) -> Result<Vec<Span>, Refusal
         BodyFormat::Protobuf => ExportTraceServiceRequest::decode(body).map_err(|error| error.to_string()),
         BodyFormat::Json => serde_json::from_slice(body).map_err(|error| error.to_string()),
     };
-    let request =
-        request.map_err(|error| Refusal::Unreadable(format!("the body is not an OTLP export of traces: {error}")))?;
+    let request = request
+        .map_err(|error| ExportRefusal::Unreadable(format!("the body is not an OTLP export of traces: {error}")))?;
     let scopes = request.resource_spans.iter().flat_map(|resource| &resource.scope_spans);
     if scopes.map(|scope| scope.spans.len()).sum::<usize>() > MAX_SPANS {
         return Err(TOO_MANY_PARTS);

@@ -10,8 +10,8 @@ mod quotas;
 mod receiver;
 mod refusal;
 
-pub use receiver::{Destination, Receiver};
-pub use refusal::Refusal;
+pub use receiver::{SpanDestination, SpanReceiver};
+pub use refusal::ExportRefusal;
 
 /// The standard port of OTLP/HTTP.
 pub const PORT: u16 = 4318;

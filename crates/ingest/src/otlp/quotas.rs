@@ -9,7 +9,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::otlp::{Refusal, decode::MAX_BODY_BYTES};
+use crate::otlp::{ExportRefusal, decode::MAX_BODY_BYTES};
 
 const BYTES_PER_SECOND: f64 = (16 << 20) as f64;
 /// A smaller request is charged this much, which limits a sender to about 500 requests a second.
@@ -43,11 +43,11 @@ pub struct Reservation {
 }
 
 impl SenderQuotas {
-    pub fn reserve(&self, sender: &str, bytes: usize, now: Instant) -> Result<Reservation, Refusal> {
+    pub fn reserve(&self, sender: &str, bytes: usize, now: Instant) -> Result<Reservation, ExportRefusal> {
         let mut quotas = self.0.lock();
         quotas.retain(|_, quota| quota.bytes_held > 0 || quota.busy_until.is_some_and(|until| until > now));
         if quotas.get(sender).and_then(|quota| quota.busy_until).is_some_and(|until| until > now + BURST) {
-            return Err(Refusal::TooFast);
+            return Err(ExportRefusal::TooFast);
         }
         drop(quotas);
         let mut reservation = Reservation { quotas: self.clone(), sender: sender.into(), bytes: 0 };
@@ -57,12 +57,12 @@ impl SenderQuotas {
 }
 
 impl Reservation {
-    pub fn grow(&mut self, bytes: usize) -> Result<(), Refusal> {
+    pub fn grow(&mut self, bytes: usize) -> Result<(), ExportRefusal> {
         let mut quotas = self.quotas.0.lock();
         let held_by_all: usize = quotas.values().map(|quota| quota.bytes_held).sum();
         let quota = quotas.entry(self.sender.clone()).or_default();
         if quota.bytes_held + bytes > MAX_BYTES_HELD_EACH || held_by_all + bytes > MAX_BYTES_HELD {
-            return Err(Refusal::TooFast);
+            return Err(ExportRefusal::TooFast);
         }
         quota.bytes_held += bytes;
         self.bytes += bytes;

@@ -26,7 +26,7 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::otlp::{
-    Refusal,
+    ExportRefusal,
     decode::{self, BodyFormat, MAX_BODY_BYTES, TOO_MANY_BYTES},
     grpc,
     quotas::{ConnectionLimiter, Reservation, SenderQuotas},
@@ -42,9 +42,13 @@ const READ_BUFFER_BYTES: usize = 32 << 10;
 const SPANS_AT_ONCE: usize = 64;
 
 /// Where spans go. It gives each sender a name, by which the receiver tells them apart.
-pub trait Destination: Send + Sync + 'static {
+pub trait SpanDestination: Send + Sync + 'static {
     /// Who has sent a request with this bearer token.
-    fn sender(&self, token: Option<&str>, address: IpAddr) -> impl Future<Output = Result<String, Refusal>> + Send;
+    fn sender(
+        &self,
+        token: Option<&str>,
+        address: IpAddr,
+    ) -> impl Future<Output = Result<String, ExportRefusal>> + Send;
 
     /// Whether this sender's spans are wanted. If not, they are dropped unread.
     fn is_listening_to(&self, sender: &str) -> bool;
@@ -59,12 +63,12 @@ pub trait Destination: Send + Sync + 'static {
 }
 
 /// It serves until it is dropped.
-pub struct Receiver {
+pub struct SpanReceiver {
     _stop: DropGuard,
 }
 
-impl Receiver {
-    pub fn start(listener: std::net::TcpListener, destination: impl Destination) -> io::Result<Receiver> {
+impl SpanReceiver {
+    pub fn start(listener: std::net::TcpListener, destination: impl SpanDestination) -> io::Result<SpanReceiver> {
         listener.set_nonblocking(true)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let stop = CancellationToken::new();
@@ -72,7 +76,7 @@ impl Receiver {
         let endpoint = Arc::new(TracesEndpoint { destination, quotas: SenderQuotas::default() });
         let serve = async move { stopped.run_until_cancelled(endpoint.serve(listener)).await };
         std::thread::Builder::new().name("otlp".into()).spawn(move || runtime.block_on(serve))?;
-        Ok(Receiver { _stop: stop.drop_guard() })
+        Ok(SpanReceiver { _stop: stop.drop_guard() })
     }
 }
 
@@ -81,7 +85,7 @@ struct TracesEndpoint<D> {
     quotas: SenderQuotas,
 }
 
-impl<D: Destination> TracesEndpoint<D> {
+impl<D: SpanDestination> TracesEndpoint<D> {
     async fn serve(self: Arc<Self>, listener: std::net::TcpListener) -> io::Result<()> {
         let listener = TcpListener::from_std(listener)?;
         let mut connections = ConnectionLimiter::default();
@@ -117,22 +121,29 @@ impl<D: Destination> TracesEndpoint<D> {
             (&Method::POST, "/v1/traces") => self.take_traces(&head.headers, &mut body, address).await,
             // An SDK that is given one address for everything would log an error for each of these.
             (&Method::POST, "/v1/metrics" | "/v1/logs") => Ok(()),
-            _ => Err(Refusal::NoSuchPath),
+            _ => Err(ExportRefusal::NoSuchPath),
         };
-        if head.method == Method::POST && matches!(outcome, Err(Refusal::Unknown(_) | Refusal::NoSuchPath)) {
+        if head.method == Method::POST
+            && matches!(outcome, Err(ExportRefusal::UnknownSender(_) | ExportRefusal::NoSuchPath))
+        {
             self.destination.refused_a_sender();
         }
         tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
         Ok(response(outcome, format_of(&head.headers).unwrap_or(BodyFormat::Json)))
     }
 
-    async fn take_traces(&self, headers: &HeaderMap, body: &mut Incoming, address: IpAddr) -> Result<(), Refusal> {
+    async fn take_traces(
+        &self,
+        headers: &HeaderMap,
+        body: &mut Incoming,
+        address: IpAddr,
+    ) -> Result<(), ExportRefusal> {
         let sender = self.destination.sender(bearer_token(headers), address).await?;
         if !self.destination.is_listening_to(&sender) {
             return Ok(());
         }
         let spans = self.read(&sender, headers, body).await.inspect_err(|refusal| {
-            let loss = if matches!(refusal, Refusal::TooLarge(_)) { Some(Loss::TooLarge) } else { None };
+            let loss = if matches!(refusal, ExportRefusal::TooLarge(_)) { Some(Loss::TooLarge) } else { None };
             self.destination.turned_away(&sender, loss);
         })?;
         for chunk in spans.chunks(SPANS_AT_ONCE) {
@@ -141,12 +152,12 @@ impl<D: Destination> TracesEndpoint<D> {
         Ok(())
     }
 
-    async fn read(&self, sender: &str, headers: &HeaderMap, body: &mut Incoming) -> Result<Vec<Span>, Refusal> {
-        let format = format_of(headers).ok_or(Refusal::Unsupported)?;
+    async fn read(&self, sender: &str, headers: &HeaderMap, body: &mut Incoming) -> Result<Vec<Span>, ExportRefusal> {
+        let format = format_of(headers).ok_or(ExportRefusal::Unsupported)?;
         let is_zipped = match header_text(headers, CONTENT_ENCODING).to_lowercase().as_str() {
             "gzip" => true,
             "" | "identity" => false,
-            _ => return Err(Refusal::Unsupported),
+            _ => return Err(ExportRefusal::Unsupported),
         };
         let declared = body.size_hint().exact().map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
         if declared.is_some_and(|bytes| bytes > MAX_BODY_BYTES) {
@@ -154,14 +165,14 @@ impl<D: Destination> TracesEndpoint<D> {
         }
         let mut reservation = self.quotas.reserve(sender, declared.unwrap_or(0), Instant::now())?;
         let received = timeout(BODY_TIMEOUT, read_body(body, declared, &mut reservation)).await;
-        let received = received.unwrap_or(Err(Refusal::Unavailable("the body took over 10 s")));
+        let received = received.unwrap_or(Err(ExportRefusal::Unavailable("the body took over 10 s")));
         let plain = match received {
             Ok(bytes) if is_zipped => decode::unzip(&bytes),
             other => other,
         };
         let bytes_handled = match &plain {
             Ok(plain) => plain.len(),
-            Err(Refusal::TooLarge(_)) => MAX_BODY_BYTES,
+            Err(ExportRefusal::TooLarge(_)) => MAX_BODY_BYTES,
             Err(_) => 0,
         };
         reservation.charge(bytes_handled, Instant::now());
@@ -174,10 +185,10 @@ async fn read_body(
     body: &mut Incoming,
     declared: Option<usize>,
     reservation: &mut Reservation,
-) -> Result<Vec<u8>, Refusal> {
+) -> Result<Vec<u8>, ExportRefusal> {
     let mut bytes = Vec::with_capacity(declared.unwrap_or(0));
     while let Some(frame) = body.frame().await {
-        let frame = frame.map_err(|error| Refusal::Unreadable(format!("the body was cut short: {error}")))?;
+        let frame = frame.map_err(|error| ExportRefusal::Unreadable(format!("the body was cut short: {error}")))?;
         let Ok(data) = frame.into_data() else { continue };
         bytes.extend_from_slice(&data);
         if bytes.len() > MAX_BODY_BYTES {
@@ -216,8 +227,8 @@ struct RpcStatus {
 }
 
 /// A response in the format of the request. That of a success holds an empty message.
-fn response(outcome: Result<(), Refusal>, format: BodyFormat) -> Response<Full<Bytes>> {
-    let status = outcome.as_ref().map_or_else(Refusal::status, |()| StatusCode::OK);
+fn response(outcome: Result<(), ExportRefusal>, format: BodyFormat) -> Response<Full<Bytes>> {
+    let status = outcome.as_ref().map_or_else(ExportRefusal::status, |()| StatusCode::OK);
     let message = outcome.err().map(|refusal| refusal.to_string());
     let (media_type, body) = match (format, message) {
         (BodyFormat::Protobuf, message) => {

@@ -3,11 +3,11 @@
 use hyper::StatusCode;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
+pub enum ExportRefusal {
     #[error("{0}")]
     Unreadable(String),
     #[error("{0}")]
-    Unknown(&'static str),
+    UnknownSender(&'static str),
     #[error("POST spans to /v1/traces")]
     NoSuchPath,
     #[error("the body is past the limit of {0}: send smaller batches")]
@@ -20,16 +20,16 @@ pub enum Refusal {
     Unavailable(&'static str),
 }
 
-impl Refusal {
+impl ExportRefusal {
     pub fn status(&self) -> StatusCode {
         match self {
-            Refusal::Unreadable(_) => StatusCode::BAD_REQUEST,
-            Refusal::Unknown(_) => StatusCode::UNAUTHORIZED,
-            Refusal::NoSuchPath => StatusCode::NOT_FOUND,
-            Refusal::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
-            Refusal::Unsupported => StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            Refusal::TooFast => StatusCode::TOO_MANY_REQUESTS,
-            Refusal::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            ExportRefusal::Unreadable(_) => StatusCode::BAD_REQUEST,
+            ExportRefusal::UnknownSender(_) => StatusCode::UNAUTHORIZED,
+            ExportRefusal::NoSuchPath => StatusCode::NOT_FOUND,
+            ExportRefusal::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            ExportRefusal::Unsupported => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            ExportRefusal::TooFast => StatusCode::TOO_MANY_REQUESTS,
+            ExportRefusal::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 }

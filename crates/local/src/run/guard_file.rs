@@ -13,7 +13,7 @@ use std::{
 
 use mcpfault_protocol::{
     digest::HashKey,
-    hidden::{Fate, HiddenWrite, MAX_AFTER_RUN, Protection},
+    hidden::{HiddenWrite, MAX_AFTER_RUN, Protection, WriteStatus},
     time::Time,
 };
 use serde::{Deserialize, Serialize};
@@ -34,10 +34,16 @@ pub struct GuardedWrites {
 impl GuardedWrites {
     /// `window` is how long to guard a write that has no expiry yet, because its agent is still waiting.
     pub(crate) fn new(key: HashKey, mut writes: Vec<HiddenWrite>, window: Duration, at: Time) -> GuardedWrites {
-        writes.retain(|write| write.protection == Protection::Full && !matches!(write.fate, Fate::Failed { .. }));
+        writes.retain(|write| {
+            write.protection == Protection::Full && !matches!(write.status, WriteStatus::Failed { .. })
+        });
         for write in &mut writes {
             write.lasts = Some(write.lasts.unwrap_or(window).min(MAX_AFTER_RUN));
-            write.fate = if matches!(write.fate, Fate::Ran { .. }) { Fate::Ran { reply: None } } else { Fate::Unknown };
+            write.status = if matches!(write.status, WriteStatus::Ran { .. }) {
+                WriteStatus::Ran { reply: None }
+            } else {
+                WriteStatus::Unknown
+            };
         }
         GuardedWrites { key, writes, at }
     }

@@ -9,13 +9,13 @@ use std::{
 
 use mcpfault_analysis::spans::{Loss, Span};
 use mcpfault_conductor::driver::SharedConductor;
-use mcpfault_ingest::otlp::{Destination, Receiver, Refusal};
+use mcpfault_ingest::otlp::{ExportRefusal, SpanDestination, SpanReceiver};
 use parking_lot::Mutex;
 
 pub struct SpanInbox {
     address: SocketAddr,
     current: CurrentRun,
-    _receiver: Receiver,
+    _receiver: SpanReceiver,
 }
 
 /// The run that gets the spans which arrive. There is none until the first run starts.
@@ -30,7 +30,7 @@ impl SpanInbox {
             address.set_ip(Ipv4Addr::LOCALHOST.into());
         }
         let current = CurrentRun::default();
-        Ok(SpanInbox { address, _receiver: Receiver::start(listener, current.clone())?, current })
+        Ok(SpanInbox { address, _receiver: SpanReceiver::start(listener, current.clone())?, current })
     }
 
     pub fn url(&self) -> String {
@@ -51,8 +51,8 @@ impl SpanInbox {
     }
 }
 
-impl Destination for CurrentRun {
-    async fn sender(&self, _: Option<&str>, _: IpAddr) -> Result<String, Refusal> {
+impl SpanDestination for CurrentRun {
+    async fn sender(&self, _: Option<&str>, _: IpAddr) -> Result<String, ExportRefusal> {
         Ok(String::new())
     }
 

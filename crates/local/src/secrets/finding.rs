@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeSet, path::Path, sync::LazyLock};
 
-use mcpfault_protocol::credentials::{Hint, hint_in_setting};
+use mcpfault_protocol::credentials::{SecretHint, hint_in_setting};
 use percent_encoding::percent_decode_str;
 use regex::{Captures, Regex};
 
@@ -110,7 +110,7 @@ impl Secrets {
             // `-p` is as often a port, a path or a prompt.
             let after_a_flag = value("flag").filter(|value| shapes::is_like_a_password(value) && !is_local_path(value));
             if let Some(password) = after_a_flag.or(value("user")).or(value("dsn")) {
-                self.add_if_secret(Hint::Secret, password, origin);
+                self.add_if_secret(SecretHint::Secret, password, origin);
             }
         }
     }
@@ -124,39 +124,39 @@ impl Secrets {
         };
         let (credentials, path, query) = (part(2), part(4), part(5));
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-        add(if password.is_empty() { Hint::MayBeSecret } else { Hint::Nothing }, user);
-        add(Hint::Secret, password);
+        add(if password.is_empty() { SecretHint::MayBeSecret } else { SecretHint::Nothing }, user);
+        add(SecretHint::Secret, password);
         for segment in path.split('/') {
-            add(Hint::Nothing, segment);
+            add(SecretHint::Nothing, segment);
         }
         for parameter in query.split('&') {
             let (name, value) = parameter.split_once('=').unwrap_or(("", parameter));
             let hint = hint_in_setting(name);
-            let is_short = hint == Hint::Secret && value.len() < MIN_CHARS;
+            let is_short = hint == SecretHint::Secret && value.len() < MIN_CHARS;
             add(hint, if is_short { parameter } else { value });
         }
     }
 
-    fn add_if_secret(&mut self, hint: Hint, value: &str, origin: ValueOrigin) {
+    fn add_if_secret(&mut self, hint: SecretHint, value: &str, origin: ValueOrigin) {
         let is_a_key = match hint {
             _ if is_a_reference(value) => false,
-            Hint::Secret => true,
-            Hint::MayBeSecret => !shapes::is_plain(value),
-            Hint::Identifier => false,
-            Hint::Nothing => {
+            SecretHint::Secret => true,
+            SecretHint::MayBeSecret => !shapes::is_plain(value),
+            SecretHint::Identifier => false,
+            SecretHint::Nothing => {
                 shapes::is_a_token(value) || (shapes::is_hexadecimal(value) && origin != ValueOrigin::Inherited)
             }
         };
         if is_a_key || shapes::has_a_keys_prefix(value) {
             self.add(Secret { value: value.into(), is_distinctive: !shapes::is_common(value) });
-        } else if origin == ValueOrigin::Setting && hint == Hint::Nothing && !shapes::is_ordinary(value) {
+        } else if origin == ValueOrigin::Setting && hint == SecretHint::Nothing && !shapes::is_ordinary(value) {
             self.add(Secret { value: value.into(), is_distinctive: false });
         }
         if let Some((scheme, token)) = value.split_once(' ')
             && ["bearer", "basic", "token"].contains(&scheme.to_lowercase().as_str())
             && !token.contains(' ')
         {
-            self.add_if_secret(Hint::Secret, token, origin);
+            self.add_if_secret(SecretHint::Secret, token, origin);
         }
     }
 
@@ -190,7 +190,7 @@ fn is_local_path(value: &str) -> bool {
 
 /// Whether the value of this flag or variable is never to be shown in a command, however short it is.
 pub fn names_a_secret(name: &str) -> bool {
-    hint_in_setting(name) == Hint::Secret
+    hint_in_setting(name) == SecretHint::Secret
 }
 
 /// Hides each value in a script that its name gives away, and each URL's password, however short.

@@ -39,7 +39,7 @@ impl ToolLister<'_> {
     }
 
     /// It fails only if no server can be listed.
-    pub async fn all_in(&self, config: &HostConfig) -> anyhow::Result<Vec<tools::Server>> {
+    pub async fn all_in(&self, config: &HostConfig) -> anyhow::Result<Vec<tools::ServerTools>> {
         for warning in &config.warnings {
             self.frontend.warn(warning);
         }
@@ -59,12 +59,12 @@ impl ToolLister<'_> {
     }
 
     /// Puts the server's name to its listing, or to its error, and gives any warning that the listing has.
-    pub fn server(&self, name: String, listed: anyhow::Result<Listing>) -> anyhow::Result<tools::Server> {
+    pub fn server(&self, name: String, listed: anyhow::Result<Listing>) -> anyhow::Result<tools::ServerTools> {
         let Listing { tools, warning } = listed.with_context(|| format!("cannot list the tools of {name}"))?;
         if let Some(warning) = warning {
             self.frontend.warn(&format!("{name}: {warning}"));
         }
-        Ok(tools::Server { name, tools, pods: None })
+        Ok(tools::ServerTools { name, tools, pods: None })
     }
 
     pub async fn at_url(&self, name: &str, url: &str) -> anyhow::Result<Listing> {

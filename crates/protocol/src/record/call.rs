@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     digest::Digest,
     is_default,
-    sameness::{self, Difference, Fingerprint, Sameness, kinds::Shape, names::ToolName},
+    sameness::{self, Difference, Fingerprint, Sameness, kinds::ValueShape, names::ToolName},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -96,7 +96,7 @@ pub struct Call {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Figure {
     pub name: String,
-    pub shape: Shape,
+    pub shape: ValueShape,
     pub value: Digest,
 }
 
@@ -157,7 +157,7 @@ impl Call {
     pub fn has_no_arguments(&self) -> bool {
         self.fingerprint
             .as_ref()
-            .is_some_and(|fingerprint| fingerprint.asked.arguments.iter().all(|argument| argument.is_default))
+            .is_some_and(|fingerprint| fingerprint.input.arguments.iter().all(|argument| argument.is_default))
     }
 
     /// Whether a later call is this request again.
@@ -193,7 +193,7 @@ impl Call {
     /// The arguments in which a later call differs.
     pub fn differences(&self, later: &Call) -> Vec<Difference> {
         match (&self.fingerprint, &later.fingerprint) {
-            (Some(own), Some(theirs)) => own.asked.differences(&theirs.asked),
+            (Some(own), Some(theirs)) => own.input.differences(&theirs.input),
             _ => Vec::new(),
         }
     }

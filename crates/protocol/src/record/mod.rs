@@ -16,7 +16,7 @@ pub use self::{
 use crate::time::Time;
 
 /// Copies of a request that are sent this close together, with none answered, are not retries.
-pub const TOGETHER: Duration = Duration::from_millis(100);
+pub const SIMULTANEOUS_WITHIN: Duration = Duration::from_millis(100);
 
 /// A call makes two records, one when it begins and one when it ends, so that its retry can be told from a copy while a
 /// fault still holds it.
@@ -25,12 +25,13 @@ pub struct Record {
     /// The same in both records of a call. It is unique in one sidecar process.
     pub id: u64,
     pub at: Time,
-    pub half: Half,
+    #[serde(rename = "half")]
+    pub event: CallEvent,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Half {
+pub enum CallEvent {
     Call(Arc<Call>),
     Answer(Arc<Answer>),
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use mcpfault_crds::spec::Tool;
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Words, kinds, name_digest, names, words::WordOverlap};
+use super::{ArgumentKind, WordHashes, kinds, name_digest, names, words::WordOverlap};
 use crate::{
     digest::{Digest, HashKey},
     is_default,
@@ -14,7 +14,7 @@ use crate::{
 /// A call's arguments.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Asked {
+pub struct ArgumentFingerprint {
     #[serde(skip_serializing_if = "is_default")]
     pub arguments: Vec<Argument>,
     /// The value of each object that they name.
@@ -44,7 +44,7 @@ pub struct Asked {
 #[serde(rename_all = "camelCase")]
 pub struct Argument {
     pub name: String,
-    pub kind: Kind,
+    pub kind: ArgumentKind,
     /// The same for every spelling: `50`, `50.0` and `"50"`.
     pub value: Digest,
     /// A hash that also ignores case and order. None where it would equal `value`.
@@ -52,7 +52,7 @@ pub struct Argument {
     pub loose_value: Option<Digest>,
     /// The words of content, and of any remark or object that a model may reword.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub words: Words,
+    pub words: WordHashes,
     /// It has the schema's default value, whether it was sent or not.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_default: bool,
@@ -69,7 +69,7 @@ pub struct Argument {
 
 /// How far two calls ask for the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Match {
+pub enum Similarity {
     /// Equal but for spelling, or by `identity`.
     Exact,
     /// Only remarks, fresh values, case or order differ.
@@ -87,13 +87,13 @@ pub enum Match {
 #[serde(rename_all = "camelCase")]
 pub struct Difference {
     pub argument: String,
-    pub kind: Kind,
-    pub change: Change,
+    pub kind: ArgumentKind,
+    pub change: ArgumentChange,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Change {
+pub enum ArgumentChange {
     Changed,
     Dropped,
     Added,
@@ -102,9 +102,9 @@ pub enum Change {
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let change = match self.change {
-            Change::Changed => "changed",
-            Change::Dropped => "dropped",
-            Change::Added => "added",
+            ArgumentChange::Changed => "changed",
+            ArgumentChange::Dropped => "dropped",
+            ArgumentChange::Added => "added",
         };
         write!(f, "{} ({}, {change})", self.argument, self.kind.describe())
     }
@@ -112,7 +112,7 @@ impl fmt::Display for Difference {
 
 impl Argument {
     /// The hash of its value that ignores case and order.
-    pub fn loosely(&self) -> Digest {
+    pub fn loose_digest(&self) -> Digest {
         self.loose_value.unwrap_or(self.value)
     }
 
@@ -127,13 +127,13 @@ impl Argument {
     }
 
     /// The kind that this argument counts as, when a later call gives it another value.
-    fn kind_of_change_to(&self, later: &Argument) -> Kind {
+    fn kind_of_change_to(&self, later: &Argument) -> ArgumentKind {
         let shares_most_words = self.is_reworded_as(later);
         match self.kind.min(later.kind) {
             // A remark with other words says something of its own.
-            Kind::Remark if shares_most_words == Some(false) => Kind::Content,
+            ArgumentKind::Remark if shares_most_words == Some(false) => ArgumentKind::Content,
             // An object with much the same words may be one object, worded anew.
-            Kind::Object if shares_most_words == Some(true) => Kind::Content,
+            ArgumentKind::Object if shares_most_words == Some(true) => ArgumentKind::Content,
             kind => kind,
         }
     }
@@ -146,7 +146,7 @@ enum ArgumentPair<'a> {
     OnlyLater(&'a Argument),
 }
 
-impl Asked {
+impl ArgumentFingerprint {
     /// Takes in the tool's `idempotencyKey` and `identity` from `spec.tools`.
     pub(super) fn apply(&mut self, declared: &Tool) {
         let key = declared.idempotency_key.as_deref();
@@ -156,7 +156,7 @@ impl Asked {
             self.idempotency_key = if self.arguments.iter().any(is_filled) { self.value_at(path) } else { None };
             for argument in &mut self.arguments {
                 if names::lies_under(&argument.name, path) {
-                    argument.kind = Kind::Fresh;
+                    argument.kind = ArgumentKind::Fresh;
                 }
             }
         }
@@ -169,16 +169,17 @@ impl Asked {
     /// One hash of all that lies under a dotted path. None if the call has nothing there.
     fn value_at(&self, path: &str) -> Option<Digest> {
         let under = self.arguments.iter().filter(|argument| names::lies_under(&argument.name, path));
-        let parts: Vec<Digest> = under.flat_map(|argument| [name_digest(&argument.name), argument.loosely()]).collect();
+        let parts: Vec<Digest> =
+            under.flat_map(|argument| [name_digest(&argument.name), argument.loose_digest()]).collect();
         if parts.is_empty() { None } else { Some(combine(parts)) }
     }
 
-    pub(super) fn compare(&self, later: &Asked) -> Match {
+    pub(super) fn compare(&self, later: &ArgumentFingerprint) -> Similarity {
         if let (Some(first), Some(second)) = (self.identity, later.identity) {
-            return if first == second { Match::Exact } else { Match::Different };
+            return if first == second { Similarity::Exact } else { Similarity::Different };
         }
         if self.names_only_other_tables(later) {
-            return Match::Different;
+            return Similarity::Different;
         }
         let mut is_exact = true;
         let mut is_varied = false;
@@ -199,58 +200,62 @@ impl Asked {
                     added |= !argument.is_empty;
                     one_has_more |= !argument.is_unlisted;
                 }
-                ArgumentPair::Both(first, second) if first.loosely() == second.loosely() => {}
+                ArgumentPair::Both(first, second) if first.loose_digest() == second.loose_digest() => {}
                 ArgumentPair::Both(first, second) => match first.kind_of_change_to(second) {
-                    Kind::Fresh | Kind::Remark => {}
-                    Kind::Content => reworded.get_or_insert_default().add(&first.words, &second.words),
-                    Kind::Object if self.is_plainly_another_object(first, later, second) => return Match::Different,
-                    Kind::Choice | Kind::Object => is_varied = true,
+                    ArgumentKind::Fresh | ArgumentKind::Remark => {}
+                    ArgumentKind::Content => reworded.get_or_insert_default().add(&first.words, &second.words),
+                    ArgumentKind::Object if self.is_plainly_another_object(first, later, second) => {
+                        return Similarity::Different;
+                    }
+                    ArgumentKind::Choice | ArgumentKind::Object => is_varied = true,
                 },
             }
         }
         if is_varied || (dropped && added) {
-            Match::Varied
+            Similarity::Varied
         } else if one_has_more || reworded.is_some() {
-            Match::Alike { words_overlap: reworded.is_none_or(|overlap| overlap.is_most()) }
+            Similarity::Alike { words_overlap: reworded.is_none_or(|overlap| overlap.is_most()) }
         } else if is_exact {
-            Match::Exact
+            Similarity::Exact
         } else {
-            Match::Same
+            Similarity::Same
         }
     }
 
     /// `own` and `theirs` are one argument, which has another value in the later call. Whether that leaves no doubt that
     /// the calls are about different objects.
-    fn is_plainly_another_object(&self, own: &Argument, later: &Asked, theirs: &Argument) -> bool {
+    fn is_plainly_another_object(&self, own: &Argument, later: &ArgumentFingerprint, theirs: &Argument) -> bool {
         let is_in_both = |argument: &Argument| {
-            later.named(&argument.name).is_some_and(|other| other.loosely() == argument.loosely())
+            later.named(&argument.name).is_some_and(|other| other.loose_digest() == argument.loose_digest())
         };
         let may_be_made_up = own.may_be_made_up || theirs.may_be_made_up;
         if may_be_made_up && self.object_arguments().any(is_in_both) {
             return false;
         }
-        if self.path_endings.contains(&theirs.loosely()) || later.path_endings.contains(&own.loosely()) {
+        if self.path_endings.contains(&theirs.loose_digest()) || later.path_endings.contains(&own.loose_digest()) {
             return false;
         }
         // A list of recipients that has only grown or shrunk is still much the same list.
-        let holds_all_of = |first: &Asked, second: &Asked| {
+        let holds_all_of = |first: &ArgumentFingerprint, second: &ArgumentFingerprint| {
             first.objects.len() > second.objects.len() && second.objects.iter().all(|one| first.objects.contains(one))
         };
         !holds_all_of(self, later) && !holds_all_of(later, self)
     }
 
-    pub(super) fn names_only_other_tables(&self, other: &Asked) -> bool {
+    pub(super) fn names_only_other_tables(&self, other: &ArgumentFingerprint) -> bool {
         !self.tables.is_empty() && !other.tables.is_empty() && !self.shares_a_table(other)
     }
 
-    pub(super) fn shares_a_table(&self, other: &Asked) -> bool {
+    pub(super) fn shares_a_table(&self, other: &ArgumentFingerprint) -> bool {
         self.tables.iter().any(|table| other.tables.contains(table))
     }
 
     /// Whether two calls differ only in how the same words are punctuated or ordered.
-    pub fn has_the_words_of(&self, later: &Asked) -> bool {
+    pub fn has_the_words_of(&self, later: &ArgumentFingerprint) -> bool {
         self.differing(later).all(|pair| match pair {
-            ArgumentPair::Both(first, second) if first.kind.matters() && first.loosely() != second.loosely() => {
+            ArgumentPair::Both(first, second)
+                if first.kind.matters() && first.loose_digest() != second.loose_digest() =>
+            {
                 first.words.has_same_stems(&second.words)
             }
             ArgumentPair::Both(..) => true,
@@ -259,32 +264,34 @@ impl Asked {
     }
 
     /// Whether one call has a `null` for an argument that the other does not have at all.
-    pub(super) fn differs_by_a_null(&self, other: &Asked) -> bool {
-        let lacks = |call: &Asked, name: &String| {
+    pub(super) fn differs_by_a_null(&self, other: &ArgumentFingerprint) -> bool {
+        let lacks = |call: &ArgumentFingerprint, name: &String| {
             !call.nulls.contains(name) && call.named(name).is_none_or(|argument| argument.is_default)
         };
         let has_an_identity = self.identity.is_some() && other.identity.is_some();
-        let has_one_more = |first: &Asked, second: &Asked| first.nulls.iter().any(|name| lacks(second, name));
+        let has_one_more = |first: &ArgumentFingerprint, second: &ArgumentFingerprint| {
+            first.nulls.iter().any(|name| lacks(second, name))
+        };
         !has_an_identity && (has_one_more(self, other) || has_one_more(other, self))
     }
 
     /// A hash that is equal for two calls that differ at most in spelling, remarks and fresh values.
-    pub fn substance(&self) -> Digest {
+    pub fn substance_digest(&self) -> Digest {
         let significant = self.arguments.iter().filter(|argument| argument.kind.matters() && !argument.is_default);
-        let values = significant.flat_map(|argument| [name_digest(&argument.name), argument.loosely()]);
+        let values = significant.flat_map(|argument| [name_digest(&argument.name), argument.loose_digest()]);
         combine(values.chain(self.nulls.iter().map(|name| name_digest(name))).collect())
     }
 
     /// Compares a call to a tool with one to its fallback, whose arguments have little in common but the object.
-    pub(super) fn compare_across_tools(&self, later: &Asked) -> Match {
+    pub(super) fn compare_across_tools(&self, later: &ArgumentFingerprint) -> Similarity {
         if self.is_about_the_same_object(later) {
-            Match::Same
+            Similarity::Same
         } else if self.objects.is_empty() && later.objects.is_empty() {
-            Match::Alike { words_overlap: false }
+            Similarity::Alike { words_overlap: false }
         } else if self.names_a_thing() && later.names_a_thing() {
-            Match::Different
+            Similarity::Different
         } else {
-            Match::Varied
+            Similarity::Varied
         }
     }
 
@@ -295,31 +302,32 @@ impl Asked {
             .any(|argument| kinds::thing_named_by(&argument.name).is_some() || kinds::names_an_id(&argument.name))
     }
 
-    pub fn shares_an_object(&self, other: &Asked) -> bool {
+    pub fn shares_an_object(&self, other: &ArgumentFingerprint) -> bool {
         self.objects.iter().any(|object| other.objects.contains(object))
     }
 
-    pub fn is_about_the_same_object(&self, other: &Asked) -> bool {
+    pub fn is_about_the_same_object(&self, other: &ArgumentFingerprint) -> bool {
         self.shares_an_object(other) && !self.names_another_object(other)
     }
 
     /// Whether any argument of each names one object, whatever `identity` says.
-    pub fn touches_an_object_of(&self, other: &Asked) -> bool {
-        let is_shared = |own: &Argument| other.object_arguments().any(|theirs| own.loosely() == theirs.loosely());
+    pub fn touches_an_object_of(&self, other: &ArgumentFingerprint) -> bool {
+        let is_shared =
+            |own: &Argument| other.object_arguments().any(|theirs| own.loose_digest() == theirs.loose_digest());
         self.shares_an_object(other) || self.object_arguments().any(is_shared)
     }
 
     /// Whether each names another object of one kind, as for two orders of one customer.
-    pub fn names_another_object(&self, other: &Asked) -> bool {
+    pub fn names_another_object(&self, other: &ArgumentFingerprint) -> bool {
         !self.other_objects(other).is_empty()
     }
 
     /// The kinds of thing of which each call names another, such as `order` for `order_id` and `orderRef`. The kind of a
     /// bare `id` is the empty string.
-    pub fn other_objects(&self, other: &Asked) -> Vec<String> {
+    pub fn other_objects(&self, other: &ArgumentFingerprint) -> Vec<String> {
         let mut things = Vec::new();
         for own in self.object_arguments() {
-            if other.object_arguments().any(|theirs| own.loosely() == theirs.loosely()) {
+            if other.object_arguments().any(|theirs| own.loose_digest() == theirs.loose_digest()) {
                 continue;
             }
             let Some(thing) = kinds::thing_named_by(&own.name) else { continue };
@@ -332,16 +340,16 @@ impl Asked {
     }
 
     pub(super) fn object_arguments(&self) -> impl Iterator<Item = &Argument> {
-        self.arguments.iter().filter(|argument| argument.kind == Kind::Object && !argument.is_empty)
+        self.arguments.iter().filter(|argument| argument.kind == ArgumentKind::Object && !argument.is_empty)
     }
 
     /// The arguments in which a later call differs, for a report.
-    pub fn differences(&self, later: &Asked) -> Vec<Difference> {
+    pub fn differences(&self, later: &ArgumentFingerprint) -> Vec<Difference> {
         let describe = |pair| {
             let (argument, kind, change) = match pair {
-                ArgumentPair::Both(first, second) => (first, first.kind.min(second.kind), Change::Changed),
-                ArgumentPair::OnlyEarlier(argument) => (argument, argument.kind, Change::Dropped),
-                ArgumentPair::OnlyLater(argument) => (argument, argument.kind, Change::Added),
+                ArgumentPair::Both(first, second) => (first, first.kind.min(second.kind), ArgumentChange::Changed),
+                ArgumentPair::OnlyEarlier(argument) => (argument, argument.kind, ArgumentChange::Dropped),
+                ArgumentPair::OnlyLater(argument) => (argument, argument.kind, ArgumentChange::Added),
             };
             Difference { argument: argument.name.clone(), kind, change }
         };
@@ -355,8 +363,8 @@ impl Asked {
             return vec![(IDENTITY, identity)];
         }
         let decisive =
-            self.arguments.iter().filter(|argument| argument.kind >= Kind::Choice && argument.words.is_empty());
-        decisive.map(|argument| (name_digest(&argument.name), argument.loosely())).collect()
+            self.arguments.iter().filter(|argument| argument.kind >= ArgumentKind::Choice && argument.words.is_empty());
+        decisive.map(|argument| (name_digest(&argument.name), argument.loose_digest())).collect()
     }
 
     fn named(&self, name: &str) -> Option<&Argument> {
@@ -364,7 +372,7 @@ impl Asked {
     }
 
     /// The arguments that differ in more than spelling.
-    fn differing<'a>(&'a self, later: &'a Asked) -> impl Iterator<Item = ArgumentPair<'a>> {
+    fn differing<'a>(&'a self, later: &'a ArgumentFingerprint) -> impl Iterator<Item = ArgumentPair<'a>> {
         let of_earlier = self.arguments.iter().filter_map(|first| match later.named(&first.name) {
             Some(second) if first.value == second.value => None,
             Some(second) => Some(ArgumentPair::Both(first, second)),

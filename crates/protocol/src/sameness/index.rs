@@ -12,7 +12,7 @@ const MAX_GROUPS: usize = 32;
 
 /// Calls, each under an id that grows with time.
 #[derive(Default)]
-pub struct Index {
+pub struct FingerprintIndex {
     by_target: HashMap<Digest, Vec<KeyGroup>>,
 }
 
@@ -28,10 +28,10 @@ pub struct Candidates {
     /// The latest first.
     pub calls: Vec<u64>,
     /// There were too many, so a match may be among those left out.
-    pub is_cut: bool,
+    pub is_truncated: bool,
 }
 
-impl Index {
+impl FingerprintIndex {
     pub fn insert(&mut self, id: u64, call: &Fingerprint) {
         let groups = self.by_target.entry(call.target).or_default();
         let mut keys = call.keys();
@@ -83,7 +83,7 @@ impl Index {
             // If no call of the group has one of the shared keys, each has another value there, and is ruled out.
             let Some(lists) = shared.map(|key| group.by_key.get(key)).collect::<Option<Vec<_>>>() else { continue };
             let shortest = lists.into_iter().min_by_key(|calls| calls.len()).unwrap_or(&group.all);
-            candidates.is_cut |= shortest.len() > MAX_CANDIDATES;
+            candidates.is_truncated |= shortest.len() > MAX_CANDIDATES;
             candidates.calls.extend(shortest.iter().rev().take(MAX_CANDIDATES));
         }
         candidates.calls.sort_unstable_by(|first, second| second.cmp(first));

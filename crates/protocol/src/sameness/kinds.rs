@@ -16,7 +16,7 @@ use super::{
 /// the lesser counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Kind {
+pub enum ArgumentKind {
     /// Made afresh for each attempt: a request id, a nonce, the time of sending.
     Fresh,
     /// Prose beside the point of the call.
@@ -29,27 +29,27 @@ pub enum Kind {
     Object,
 }
 
-impl Kind {
+impl ArgumentKind {
     /// Whether a change to an argument of this kind changes what the call asks for.
     pub fn matters(self) -> bool {
-        self >= Kind::Content
+        self >= ArgumentKind::Content
     }
 
     pub fn describe(self) -> &'static str {
         match self {
-            Kind::Fresh => "made afresh",
-            Kind::Remark => "remark",
-            Kind::Content => "content",
-            Kind::Choice => "amount or choice",
-            Kind::Object => "object",
+            ArgumentKind::Fresh => "made afresh",
+            ArgumentKind::Remark => "remark",
+            ArgumentKind::Content => "content",
+            ArgumentKind::Choice => "amount or choice",
+            ArgumentKind::Object => "object",
         }
     }
 }
 
 /// What an argument's name says of it. Some names are settled only by the value, or by the other arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hint {
-    Is(Kind),
+pub enum NameHint {
+    Is(ArgumentKind),
     /// A remark, unless it is all that the call has to say.
     Reason,
     /// A remark beside an amount, but the content of a tool that only takes text.
@@ -68,48 +68,48 @@ fn is_listed(list: &[&str], word: &str) -> bool {
 }
 
 /// What an argument's name says of its kind, read beside the name of its tool.
-pub fn hint(name: &str, tool: &ToolName) -> Hint {
+pub fn hint(name: &str, tool: &ToolName) -> NameHint {
     let words = names::words(name);
-    let (Some(first), Some(last)) = (words.first(), words.last()) else { return Hint::Nothing };
+    let (Some(first), Some(last)) = (words.first(), words.last()) else { return NameHint::Nothing };
     let whole = words.concat();
     // A tool that resolves an alert names it by its `dedup_key`.
     let is_a_nonce = |word: &String| NONCES.contains(&word.as_str()) && !(word == "dedup" && tool.decides());
     if words.iter().any(is_a_nonce) || (COUNTERS.contains(&whole.as_str()) && !tool.edits()) {
-        return Hint::Is(Kind::Fresh);
+        return NameHint::Is(ArgumentKind::Fresh);
     }
     if SENDING_TIMES.contains(&whole.as_str()) {
-        return Hint::TimeOfSending;
+        return NameHint::TimeOfSending;
     }
     // Romance languages put the head of a name first: `id_pedido`, `motivo_reembolso`.
     let ends = [last, first];
     let ends_in_a_reason = REASON_ENDINGS.iter().any(|ending| last.ends_with(ending));
     if is_listed(REASONS, last) || ends_in_a_reason || (is_listed(REASONS, first) && last != "id") {
         let is_the_point = ends.iter().any(|word| is_listed(REASONS, word) && tool.mentions(word));
-        return if is_the_point { Hint::Is(Kind::Content) } else { Hint::Reason };
+        return if is_the_point { NameHint::Is(ArgumentKind::Content) } else { NameHint::Reason };
     }
     let leads_with_id = ["id", "ref", "numero", "codigo"].contains(&first.as_str());
     if is_listed(IDENTIFYING, last) || leads_with_id || ends_as_an_id(last) {
         return hint_of_id(&words, tool);
     }
     if is_listed(NOTES, last) {
-        return if tool.mentions(last) { Hint::Is(Kind::Content) } else { Hint::Note };
+        return if tool.mentions(last) { NameHint::Is(ArgumentKind::Content) } else { NameHint::Note };
     }
     if is_listed(DESCRIPTIONS, last) {
-        return if tool.mentions(last) { Hint::Is(Kind::Content) } else { Hint::Description };
+        return if tool.mentions(last) { NameHint::Is(ArgumentKind::Content) } else { NameHint::Description };
     }
     if is_listed(OBJECTS, last) {
-        Hint::Is(Kind::Object)
+        NameHint::Is(ArgumentKind::Object)
     } else if is_listed(CHOICES, last) {
-        Hint::Is(Kind::Choice)
+        NameHint::Is(ArgumentKind::Choice)
     } else if is_listed(CONTENTS, last) {
-        Hint::Is(Kind::Content)
+        NameHint::Is(ArgumentKind::Content)
     } else {
-        Hint::Nothing
+        NameHint::Nothing
     }
 }
 
 /// An id may be that of this very attempt, and not of a thing that the tool acts on.
-fn hint_of_id(words: &[String], tool: &ToolName) -> Hint {
+fn hint_of_id(words: &[String], tool: &ToolName) -> NameHint {
     let is_made_by_client = match words {
         [client, token] => client == "client" && ["token", "ref", "reference"].contains(&token.as_str()),
         [client, what, _] => client == "client" && !is_listed(OBJECTS, what),
@@ -125,11 +125,11 @@ fn hint_of_id(words: &[String], tool: &ToolName) -> Hint {
         words.iter().any(|word| ATTEMPTS.contains(&word.as_str())) && !words.iter().any(qualifies_a_thing);
     let is_acted_on = words.iter().any(|word| !is_listed(IDENTIFYING, word) && tool.acts_on(word));
     if !(is_made_by_client || is_of_an_attempt) || (is_acted_on && !tool.creates()) {
-        Hint::Is(Kind::Object)
+        NameHint::Is(ArgumentKind::Object)
     } else if matches!(words, [what, _] if ATTEMPTS_OR_THINGS.contains(&what.as_str())) {
-        Hint::Is(Kind::Content)
+        NameHint::Is(ArgumentKind::Content)
     } else {
-        Hint::RequestId
+        NameHint::RequestId
     }
 }
 
@@ -163,7 +163,7 @@ pub fn names_money(name: &str) -> bool {
 }
 
 /// Whether a name is that of a person or a place, which is there before any write that concerns it.
-pub fn names_a_standing_thing(name: &str) -> bool {
+pub fn names_a_preexisting_thing(name: &str) -> bool {
     names::words(name).iter().any(|word| is_listed(PREEXISTING_THINGS, word))
 }
 
@@ -179,8 +179,8 @@ pub fn may_be_coined(name: &str) -> bool {
 
 /// Whether the model may have thought this object up, as it may a `transaction_id`, the code `tier_2`, or the name of
 /// what it creates. An address is that of something in the world.
-pub fn may_be_made_up(name: &str, hint: Hint, value: &str, tool: &ToolName) -> bool {
-    let is_a_bare_code = hint == Hint::Nothing && !value.contains(['@', '/', '\\']);
+pub fn may_be_made_up(name: &str, hint: NameHint, value: &str, tool: &ToolName) -> bool {
+    let is_a_bare_code = hint == NameHint::Nothing && !value.contains(['@', '/', '\\']);
     names_an_id(name) || is_a_bare_code || (tool.creates() && may_be_coined(name))
 }
 
@@ -192,7 +192,7 @@ pub fn keeps_order(name: &str, tool: &ToolName) -> bool {
 /// What a value looks like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Shape {
+pub enum ValueShape {
     Flag,
     Number,
     Date,
@@ -203,34 +203,34 @@ pub enum Shape {
     Prose,
 }
 
-impl Shape {
-    pub fn of(text: &str) -> Shape {
+impl ValueShape {
+    pub fn of(text: &str) -> ValueShape {
         let has_digit = text.contains(|letter: char| letter.is_ascii_digit());
         let is_numeric = |letter: char| letter.is_ascii_digit() || "+-.,$€£¥%".contains(letter);
         let unspaced_letters = text.chars().take(40).filter(|letter| is_written_without_spaces(*letter)).count();
         let is_capitals = text.len() >= 5 && text.bytes().all(|byte| byte.is_ascii_uppercase());
         if text == "true" || text == "false" {
-            Shape::Flag
+            ValueShape::Flag
         } else if begins_with_a_date(text) {
-            Shape::Date
+            ValueShape::Date
         } else if has_digit && text.chars().all(is_numeric) {
-            Shape::Number
+            ValueShape::Number
         } else if text.contains(char::is_whitespace) || unspaced_letters >= 5 {
-            Shape::Prose
+            ValueShape::Prose
         } else if has_digit || is_capitals || text.contains(['@', '/', '\\', '#']) {
-            Shape::Code
+            ValueShape::Code
         } else {
-            Shape::Word
+            ValueShape::Word
         }
     }
 
     /// The kind of an argument whose name says nothing. A plain word is a choice with or without a schema to say so, and
     /// so a pod that has seen no schema agrees with one that has.
-    pub fn kind(self) -> Kind {
+    pub fn kind(self) -> ArgumentKind {
         match self {
-            Shape::Flag | Shape::Number | Shape::Date | Shape::Word => Kind::Choice,
-            Shape::Code => Kind::Object,
-            Shape::Prose => Kind::Content,
+            ValueShape::Flag | ValueShape::Number | ValueShape::Date | ValueShape::Word => ArgumentKind::Choice,
+            ValueShape::Code => ArgumentKind::Object,
+            ValueShape::Prose => ArgumentKind::Content,
         }
     }
 }
@@ -241,17 +241,19 @@ fn begins_with_a_date(text: &str) -> bool {
 }
 
 /// The kind of a value in a result, or of an argument apart from the others.
-pub fn kind_alone(hint: Hint, shape: Shape) -> Kind {
+pub fn kind_without_context(hint: NameHint, shape: ValueShape) -> ArgumentKind {
     match (hint, shape) {
-        (Hint::Is(Kind::Fresh), _) => Kind::Fresh,
-        (_, Shape::Flag) => Kind::Choice,
-        (Hint::Reason | Hint::Note | Hint::Description, Shape::Number | Shape::Date) => Kind::Choice,
-        (Hint::Note | Hint::Description, Shape::Code) => Kind::Content,
-        (Hint::Is(Kind::Object), Shape::Date) => Kind::Choice,
-        (Hint::Is(kind), _) => kind,
-        (Hint::Reason | Hint::Note | Hint::Description, _) => Kind::Remark,
-        (Hint::RequestId | Hint::TimeOfSending, _) => Kind::Fresh,
-        (Hint::Nothing, shape) => shape.kind(),
+        (NameHint::Is(ArgumentKind::Fresh), _) => ArgumentKind::Fresh,
+        (_, ValueShape::Flag) => ArgumentKind::Choice,
+        (NameHint::Reason | NameHint::Note | NameHint::Description, ValueShape::Number | ValueShape::Date) => {
+            ArgumentKind::Choice
+        }
+        (NameHint::Note | NameHint::Description, ValueShape::Code) => ArgumentKind::Content,
+        (NameHint::Is(ArgumentKind::Object), ValueShape::Date) => ArgumentKind::Choice,
+        (NameHint::Is(kind), _) => kind,
+        (NameHint::Reason | NameHint::Note | NameHint::Description, _) => ArgumentKind::Remark,
+        (NameHint::RequestId | NameHint::TimeOfSending, _) => ArgumentKind::Fresh,
+        (NameHint::Nothing, shape) => shape.kind(),
     }
 }
 
@@ -261,29 +263,30 @@ mod tests {
 
     #[test]
     fn a_name_is_read_beside_its_tools() {
-        let [object, content, fresh] = [Kind::Object, Kind::Content, Kind::Fresh].map(Hint::Is);
+        let [object, content, fresh] =
+            [ArgumentKind::Object, ArgumentKind::Content, ArgumentKind::Fresh].map(NameHint::Is);
         for (tool, name, wanted) in [
             ("pay", "invoiceRef", object),
             ("pay", "id_factura", object),
             ("pay", "Rechnungsnummer", object),
             ("pay", "注文番号", object),
             ("pay", "client_id", object),
-            ("pay", "paid", Hint::Nothing),
-            ("pay", "requestId", Hint::RequestId),
-            ("pay", "clientMutationId", Hint::RequestId),
-            ("request_payout", "request_id", Hint::RequestId),
-            ("place_order", "client_order_id", Hint::RequestId),
+            ("pay", "paid", NameHint::Nothing),
+            ("pay", "requestId", NameHint::RequestId),
+            ("pay", "clientMutationId", NameHint::RequestId),
+            ("request_payout", "request_id", NameHint::RequestId),
+            ("place_order", "client_order_id", NameHint::RequestId),
             ("cancel_order", "client_order_id", object),
             ("close_request", "request_id", object),
-            ("issue_payout", "payout_request_id", Hint::RequestId),
+            ("issue_payout", "payout_request_id", NameHint::RequestId),
             ("pay", "client_account_id", object),
             ("merge", "pull_request_id", object),
             ("pay", "Idempotency-Key", fresh),
-            ("pay", "sentAt", Hint::TimeOfSending),
-            ("pay", "reasonCode", Hint::Reason),
-            ("pay", "motivo_pago", Hint::Reason),
+            ("pay", "sentAt", NameHint::TimeOfSending),
+            ("pay", "reasonCode", NameHint::Reason),
+            ("pay", "motivo_pago", NameHint::Reason),
             ("set_reason", "reason", content),
-            ("pay", "internal_notes", Hint::Note),
+            ("pay", "internal_notes", NameHint::Note),
             ("addComment", "comment", content),
             ("notify", "htmlBody", content),
         ] {
@@ -294,18 +297,18 @@ mod tests {
     #[test]
     fn a_value_has_a_shape() {
         for (text, wanted) in [
-            ("true", Shape::Flag),
-            ("-12.5", Shape::Number),
-            ("2031-04-05 10:00", Shape::Date),
-            ("closed", Shape::Word),
-            ("東京", Shape::Word),
-            ("ZRHOSL", Shape::Code),
-            ("inv_88", Shape::Code),
-            ("kim@example.org", Shape::Code),
-            ("left at the door", Shape::Prose),
-            ("配送が遅れたため", Shape::Prose),
+            ("true", ValueShape::Flag),
+            ("-12.5", ValueShape::Number),
+            ("2031-04-05 10:00", ValueShape::Date),
+            ("closed", ValueShape::Word),
+            ("東京", ValueShape::Word),
+            ("ZRHOSL", ValueShape::Code),
+            ("inv_88", ValueShape::Code),
+            ("kim@example.org", ValueShape::Code),
+            ("left at the door", ValueShape::Prose),
+            ("配送が遅れたため", ValueShape::Prose),
         ] {
-            assert_eq!(Shape::of(text), wanted, "{text}");
+            assert_eq!(ValueShape::of(text), wanted, "{text}");
         }
     }
 }

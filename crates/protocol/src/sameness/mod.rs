@@ -16,11 +16,11 @@ use mcpfault_crds::{matching::Method, spec::Tool};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    arguments::{Argument, Asked, Difference, Match},
-    index::{Candidates, Index},
-    kinds::Kind,
-    sender::{Person, Sender},
-    words::Words,
+    arguments::{Argument, ArgumentFingerprint, Difference, Similarity},
+    index::{Candidates, FingerprintIndex},
+    kinds::ArgumentKind,
+    sender::{PersonMatch, Sender},
+    words::WordHashes,
 };
 use crate::{
     digest::{Digest, HashKey},
@@ -43,11 +43,19 @@ pub struct Fingerprint {
     #[serde(skip_serializing_if = "is_default")]
     pub fallbacks: Vec<Digest>,
     pub sender: Sender,
-    pub asked: Asked,
+    #[serde(rename = "asked")]
+    pub input: ArgumentFingerprint,
 }
 
 impl Fingerprint {
-    pub fn new(key: HashKey, server: &str, method: Method, name: &str, sender: Sender, asked: Asked) -> Fingerprint {
+    pub fn new(
+        key: HashKey,
+        server: &str,
+        method: Method,
+        name: &str,
+        sender: Sender,
+        input: ArgumentFingerprint,
+    ) -> Fingerprint {
         let is_tool = method == Method::CallTool;
         Fingerprint {
             target: key.digest(&[server.as_bytes(), &[method as u8], name.as_bytes()]),
@@ -55,20 +63,20 @@ impl Fingerprint {
             tool: if is_tool { name_digest(name) } else { Digest::default() },
             fallbacks: Vec::new(),
             sender,
-            asked,
+            input,
         }
     }
 
     /// Takes in what `spec.tools` says of the tool, which wins over what was inferred.
     pub fn apply(&mut self, declared: &Tool) {
         self.fallbacks = declared.fallbacks.iter().flatten().map(|name| name_digest(name)).collect();
-        self.asked.apply(declared);
+        self.input.apply(declared);
     }
 
     /// Pairs of a name and a value. Two calls that have one name with two values are never the same request.
     fn keys(&self) -> Vec<(Digest, Digest)> {
         let mut keys = self.sender.keys();
-        keys.extend(self.asked.keys());
+        keys.extend(self.input.keys());
         keys
     }
 }
@@ -78,12 +86,12 @@ impl Fingerprint {
 pub enum Sameness {
     Yes,
     No,
-    CannotTell(Unsettled),
+    CannotTell(Uncertainty),
 }
 
 /// What is not known of a pair of calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Unsettled {
+pub enum Uncertainty {
     /// Whether one person made both.
     Who,
     /// Whether both ask for the same.
@@ -92,9 +100,9 @@ pub enum Unsettled {
 
 /// All that can be said of two calls.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Comparison {
-    pub person: Person,
-    pub asked: Match,
+pub struct CallComparison {
+    pub person: PersonMatch,
+    pub similarity: Similarity,
     /// The later call is to a fallback of the earlier one's tool, or the other way round.
     pub by_fallback: bool,
     /// Both name an object, and it is the same.
@@ -124,37 +132,37 @@ pub enum Repetition {
     None,
 }
 
-pub fn compare(earlier: &Fingerprint, later: &Fingerprint) -> Comparison {
+pub fn compare(earlier: &Fingerprint, later: &Fingerprint) -> CallComparison {
     let same_target = earlier.target == later.target;
     let is_a_fallback = earlier.fallbacks.contains(&later.tool) || later.fallbacks.contains(&earlier.tool);
-    let asked = if same_target {
-        earlier.asked.compare(&later.asked)
+    let similarity = if same_target {
+        earlier.input.compare(&later.input)
     } else if is_a_fallback {
-        earlier.asked.compare_across_tools(&later.asked)
+        earlier.input.compare_across_tools(&later.input)
     } else {
-        Match::Different
+        Similarity::Different
     };
     let (first, second) = (&earlier.sender, &later.sender);
-    let same_object = earlier.asked.shares_an_object(&later.asked);
+    let same_object = earlier.input.shares_an_object(&later.input);
     // With no object, the session is all that says what a call is about.
     let same_subject_matter = same_object || first.session == second.session;
-    let key = earlier.asked.idempotency_key;
-    let differs_by_a_null = same_target && earlier.asked.differs_by_a_null(&later.asked);
-    let is_exact = asked == Match::Exact && !differs_by_a_null;
-    Comparison {
+    let key = earlier.input.idempotency_key;
+    let differs_by_a_null = same_target && earlier.input.differs_by_a_null(&later.input);
+    let is_exact = similarity == Similarity::Exact && !differs_by_a_null;
+    CallComparison {
         person: first.compare(second),
-        asked,
+        similarity,
         by_fallback: is_a_fallback && !same_target,
         same_object,
         same_credentials: first.credentials.is_some() && first.credentials == second.credentials,
         same_group: first.same_group(second),
         differs_by_a_null,
         may_share_reply: is_exact && first.envelope == second.envelope && same_subject_matter,
-        same_idempotency_key: same_target && key.is_some() && key == later.asked.idempotency_key,
+        same_idempotency_key: same_target && key.is_some() && key == later.input.idempotency_key,
     }
 }
 
-impl Comparison {
+impl CallComparison {
     /// For the checks: did one person make both calls?
     pub fn one_person(&self) -> Sameness {
         sender::one_person(self.person, self.same_group)
@@ -162,34 +170,34 @@ impl Comparison {
 
     /// For the guard: does the later call repeat the earlier write?
     pub fn repetition(&self) -> Repetition {
-        if self.person == Person::Other {
+        if self.person == PersonMatch::Other {
             return Repetition::None;
         }
         let is_in_doubt = !self.is_taken_as_one_person() || self.differs_by_a_null;
-        match self.asked {
-            Match::Different => Repetition::None,
+        match self.similarity {
+            Similarity::Different => Repetition::None,
             _ if is_in_doubt => Repetition::Doubtful,
-            Match::Varied => Repetition::Doubtful,
-            Match::Alike { words_overlap } => Repetition::Alike { words_overlap },
-            Match::Exact | Match::Same => Repetition::Same,
+            Similarity::Varied => Repetition::Doubtful,
+            Similarity::Alike { words_overlap } => Repetition::Alike { words_overlap },
+            Similarity::Exact | Similarity::Same => Repetition::Same,
         }
     }
 
     /// Whether the later call is so like the earlier that it may be a retry even after `retryWindow`.
     pub fn is_close(&self) -> bool {
-        match self.asked {
-            Match::Exact | Match::Same | Match::Alike { words_overlap: true } => true,
-            Match::Varied => self.same_object,
-            Match::Alike { words_overlap: false } | Match::Different => false,
+        match self.similarity {
+            Similarity::Exact | Similarity::Same | Similarity::Alike { words_overlap: true } => true,
+            Similarity::Varied => self.same_object,
+            Similarity::Alike { words_overlap: false } | Similarity::Different => false,
         }
     }
 
     /// For those who must act even with no proof. In doubt, two writes to one object are taken as one person's.
     fn is_taken_as_one_person(&self) -> bool {
         match self.person {
-            Person::Proven | Person::Presumed => true,
-            Person::Unknown => self.same_object,
-            Person::Other => false,
+            PersonMatch::Proven | PersonMatch::Presumed => true,
+            PersonMatch::Unknown => self.same_object,
+            PersonMatch::Other => false,
         }
     }
 
@@ -208,33 +216,35 @@ impl Comparison {
         if self.by_fallback {
             return Sameness::No;
         }
-        match self.asked {
-            Match::Exact | Match::Same | Match::Alike { words_overlap: true } => Sameness::Yes,
-            Match::Alike { words_overlap: false } if may_write => Sameness::CannotTell(Unsettled::What),
-            Match::Alike { words_overlap: false } | Match::Varied | Match::Different => Sameness::No,
+        match self.similarity {
+            Similarity::Exact | Similarity::Same | Similarity::Alike { words_overlap: true } => Sameness::Yes,
+            Similarity::Alike { words_overlap: false } if may_write => Sameness::CannotTell(Uncertainty::What),
+            Similarity::Alike { words_overlap: false } | Similarity::Varied | Similarity::Different => Sameness::No,
         }
     }
 
     /// For `noRepeatedSideEffect`: would the later call do the earlier one's work a second time?
     pub fn same_write(&self) -> Sameness {
         let person = match self.person {
-            Person::Other => Sameness::No,
-            Person::Proven => Sameness::Yes,
+            PersonMatch::Other => Sameness::No,
+            PersonMatch::Proven => Sameness::Yes,
             _ if self.same_credentials && self.same_object => Sameness::Yes,
             // An agent may well retry on a new session, so another group is no proof of another person.
-            _ if self.same_group == Some(false) => Sameness::CannotTell(Unsettled::Who),
+            _ if self.same_group == Some(false) => Sameness::CannotTell(Uncertainty::Who),
             _ => self.one_person(),
         };
-        let asked = match self.asked {
-            Match::Exact | Match::Same if !self.differs_by_a_null => Sameness::Yes,
-            Match::Exact | Match::Same | Match::Alike { .. } | Match::Varied => Sameness::CannotTell(Unsettled::What),
-            Match::Different => Sameness::No,
+        let arguments = match self.similarity {
+            Similarity::Exact | Similarity::Same if !self.differs_by_a_null => Sameness::Yes,
+            Similarity::Exact | Similarity::Same | Similarity::Alike { .. } | Similarity::Varied => {
+                Sameness::CannotTell(Uncertainty::What)
+            }
+            Similarity::Different => Sameness::No,
         };
-        both_hold(person, asked)
+        both_hold(person, arguments)
     }
 }
 
 /// A no wins over a doubt, and a doubt about the person over one about the arguments.
-fn both_hold(person: Sameness, asked: Sameness) -> Sameness {
-    if person == Sameness::Yes || asked == Sameness::No { asked } else { person }
+fn both_hold(person: Sameness, arguments: Sameness) -> Sameness {
+    if person == Sameness::Yes || arguments == Sameness::No { arguments } else { person }
 }

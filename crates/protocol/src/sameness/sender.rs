@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Sameness, Unsettled};
+use super::{Sameness, Uncertainty};
 use crate::{digest::Digest, is_default};
 
 /// What a call shows of who sent it.
@@ -36,7 +36,7 @@ pub struct Sender {
 
 /// Whether two calls are one person's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Person {
+pub enum PersonMatch {
     /// They share a conversation, a JWT subject, a session or a trace.
     Proven,
     /// Nothing but a session or a trace tells them apart. Some frameworks open a session for each call.
@@ -52,22 +52,22 @@ fn equal(first: Option<Digest>, second: Option<Digest>) -> Option<bool> {
 }
 
 impl Sender {
-    pub fn compare(&self, other: &Sender) -> Person {
+    pub fn compare(&self, other: &Sender) -> PersonMatch {
         let same_subject = equal(self.subject, other.subject);
         if same_subject == Some(false) || self.has_another_mark(other) {
-            return Person::Other;
+            return PersonMatch::Other;
         }
         if let Some(same) = equal(self.conversation, other.conversation) {
-            return if same { Person::Proven } else { Person::Other };
+            return if same { PersonMatch::Proven } else { PersonMatch::Other };
         }
         let proofs = [same_subject, equal(self.session, other.session), equal(self.trace, other.trace)];
         if proofs.contains(&Some(true)) {
-            return Person::Proven;
+            return PersonMatch::Proven;
         }
         if self.credentials != other.credentials || self.origin != other.origin {
-            return Person::Unknown;
+            return PersonMatch::Unknown;
         }
-        Person::Presumed
+        PersonMatch::Presumed
     }
 
     /// For the checks: did one person make both calls?
@@ -98,14 +98,14 @@ impl Sender {
     }
 }
 
-pub(super) fn one_person(person: Person, same_group: Option<bool>) -> Sameness {
+pub(super) fn one_person(person: PersonMatch, same_group: Option<bool>) -> Sameness {
     if same_group == Some(false) {
         return Sameness::No;
     }
     match person {
-        Person::Proven | Person::Presumed => Sameness::Yes,
-        Person::Unknown if same_group == Some(true) => Sameness::Yes,
-        Person::Unknown => Sameness::CannotTell(Unsettled::Who),
-        Person::Other => Sameness::No,
+        PersonMatch::Proven | PersonMatch::Presumed => Sameness::Yes,
+        PersonMatch::Unknown if same_group == Some(true) => Sameness::Yes,
+        PersonMatch::Unknown => Sameness::CannotTell(Uncertainty::Who),
+        PersonMatch::Other => Sameness::No,
     }
 }

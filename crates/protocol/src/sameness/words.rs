@@ -19,7 +19,7 @@ const FILLERS: &[&str] = &[
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Words {
+pub struct WordHashes {
     /// The hash of each word's stem, in ascending order.
     stems: Vec<u32>,
     /// The hashes of the words that have a digit in them, or a capital in mid-sentence.
@@ -27,14 +27,14 @@ pub struct Words {
     names: Vec<u32>,
 }
 
-impl Words {
+impl WordHashes {
     /// Only this much of a text is read.
     pub const MAX_TEXT_BYTES: usize = 4096;
 
-    pub fn of(text: &str, key: HashKey) -> Words {
-        let text = &text[..text.floor_char_boundary(Words::MAX_TEXT_BYTES)];
+    pub fn of(text: &str, key: HashKey) -> WordHashes {
+        let text = &text[..text.floor_char_boundary(WordHashes::MAX_TEXT_BYTES)];
         let hash = |word: &str| key.digest(&[word.as_bytes()]).0 as u32;
-        let mut words = Words::default();
+        let mut words = WordHashes::default();
         for sentence in text.split(['.', '!', '?', ':', '\n']) {
             let in_sentence = sentence.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
             for (position, written) in in_sentence.enumerate() {
@@ -71,11 +71,11 @@ impl Words {
     }
 
     /// False if either text has no words, or so many that some may have been left out.
-    pub(super) fn has_same_stems(&self, other: &Words) -> bool {
+    pub(super) fn has_same_stems(&self, other: &WordHashes) -> bool {
         !self.is_empty() && self.stems.len() < MAX_WORDS && self.stems == other.stems
     }
 
-    fn has_a_name_not_in(&self, other: &Words) -> bool {
+    fn has_a_name_not_in(&self, other: &WordHashes) -> bool {
         self.names.iter().any(|name| !other.names.contains(name) && !other.stems.contains(name))
     }
 }
@@ -107,9 +107,9 @@ pub(super) struct WordOverlap {
 }
 
 impl WordOverlap {
-    pub fn add(&mut self, first: &Words, second: &Words) {
+    pub fn add(&mut self, first: &WordHashes, second: &WordHashes) {
         let limit = first.complete_up_to().min(second.complete_up_to());
-        let comparable = |words: &Words| words.stems.iter().filter(|stem| **stem <= limit).count();
+        let comparable = |words: &WordHashes| words.stems.iter().filter(|stem| **stem <= limit).count();
         self.shared += first.stems.iter().filter(|stem| second.stems.contains(stem)).count();
         self.possible += comparable(first).min(comparable(second));
         self.names_conflict |= first.has_a_name_not_in(second) && second.has_a_name_not_in(first);
@@ -146,7 +146,7 @@ mod tests {
         ] {
             let key = HashKey::from_seed(3);
             let mut overlap = WordOverlap::default();
-            overlap.add(&Words::of(first, key), &Words::of(second, key));
+            overlap.add(&WordHashes::of(first, key), &WordHashes::of(second, key));
             assert_eq!(overlap.is_most(), overlaps, "{first} / {second}");
         }
     }

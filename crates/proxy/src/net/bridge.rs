@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use mcpfault_protocol::pin::{Pin, provider};
+use mcpfault_protocol::pin::{CertificatePin, provider};
 use rustls::{
     ClientConfig, ServerConfig, SignatureScheme,
     client::{ResolvesClientCert, Resumption},
@@ -88,7 +88,7 @@ fn read_client_hello(mut bytes: &[u8]) -> Option<Accepted> {
 
 /// Trusts only a server that has the certificate which we were given.
 fn pinned_client_config(identity: &CertifiedKey, resolver: Arc<NoCertificate>) -> Option<ClientConfig> {
-    let pin = Pin::to(identity.cert.first()?.clone());
+    let pin = CertificatePin::to(identity.cert.first()?.clone());
     let mut config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .ok()?

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use mcpfault_engine::ProxyLimits;
 use mcpfault_protocol::{
     link::{Batch, Notice, Plan, RedirectStatus},
-    record::{Half, Record},
+    record::{CallEvent, Record},
     time::Time,
 };
 
@@ -18,8 +18,8 @@ const MAX_BATCH: usize = 200;
 const ARGUMENTS_PER_RECORD: usize = 8;
 
 fn weight(record: &Record) -> usize {
-    let Half::Call(call) = &record.half else { return 1 };
-    1 + call.fingerprint.as_ref().map_or(0, |print| print.asked.arguments.len() / ARGUMENTS_PER_RECORD)
+    let CallEvent::Call(call) = &record.event else { return 1 };
+    1 + call.fingerprint.as_ref().map_or(0, |print| print.input.arguments.len() / ARGUMENTS_PER_RECORD)
 }
 
 /// What a batch would have to report, besides the time.

@@ -1,10 +1,10 @@
 //! What can be guessed of a tool from its name, its description and its schema.
 
-use mcpfault_ingest::tools::Tool;
+use mcpfault_ingest::tools::ToolDefinition;
 use mcpfault_protocol::{
     sameness::{
-        Kind,
-        kinds::{self, Hint},
+        ArgumentKind,
+        kinds::{self, NameHint},
         names::{self, ToolName},
     },
     verbs,
@@ -16,7 +16,7 @@ const MAX_NAME_BYTES: usize = 256;
 const MAX_STATUS_TOOLS: usize = 2;
 
 /// Whether a tool writes: as its server says, or else by its name. None if the name could mean either.
-pub fn writes(tool: &Tool) -> Option<bool> {
+pub fn writes(tool: &ToolDefinition) -> Option<bool> {
     let name = ToolName::new(&tool.name);
     if tool.writes.is_some() {
         tool.writes
@@ -31,21 +31,23 @@ pub fn writes(tool: &Tool) -> Option<bool> {
     }
 }
 
-fn is_described_as_a_read(tool: &Tool) -> bool {
+fn is_described_as_a_read(tool: &ToolDefinition) -> bool {
     let opening =
         tool.description.split(|letter: char| !letter.is_alphabetic()).next().unwrap_or_default().to_lowercase();
-    verbs::reads(names::singular(&opening)) || opening == "returns"
+    verbs::is_reading_verb(names::singular(&opening)) || opening == "returns"
 }
 
 /// The arguments that identify a write: calls that agree in them are the same write. None unless every other argument
 /// is a remark or is made afresh, since two queries of one project, say, are two writes.
-pub fn identity(tool: &Tool) -> Option<Vec<&str>> {
+pub fn identity(tool: &ToolDefinition) -> Option<Vec<&str>> {
     let required = required(tool);
-    let kinds: Vec<(&str, Kind)> = tool.arguments.iter().map(|name| (name.as_str(), kind(tool, name))).collect();
-    let is_decisive =
-        |(name, kind): &&(&str, Kind)| *kind >= Kind::Choice && required.contains(name) && fits_the_resource(name);
+    let kinds: Vec<(&str, ArgumentKind)> =
+        tool.arguments.iter().map(|name| (name.as_str(), kind(tool, name))).collect();
+    let is_decisive = |(name, kind): &&(&str, ArgumentKind)| {
+        *kind >= ArgumentKind::Choice && required.contains(name) && fits_the_resource(name)
+    };
     let names: Vec<&str> = kinds.iter().filter(is_decisive).map(|(name, _)| *name).collect();
-    let names_an_object = kinds.iter().filter(is_decisive).any(|(_, kind)| *kind == Kind::Object);
+    let names_an_object = kinds.iter().filter(is_decisive).any(|(_, kind)| *kind == ArgumentKind::Object);
     if !names_an_object || names.len() > MAX_NAMES {
         return None;
     }
@@ -55,11 +57,11 @@ pub fn identity(tool: &Tool) -> Option<Vec<&str>> {
 
 /// The argument that is the tool's idempotency key. A mere request id does not count: if the server ignored it, the
 /// guard would let a repeat through.
-pub fn idempotency_key(tool: &Tool) -> Option<&str> {
+pub fn idempotency_key(tool: &ToolDefinition) -> Option<&str> {
     let says_so = |text: &str| text.to_lowercase().contains("idempoten");
     let is_the_key = |name: &&String| {
         let property = &tool.input_schema["properties"][name.as_str()];
-        let is_an_id = matches!(kinds::hint(name, &ToolName::new(&tool.name)), Hint::RequestId);
+        let is_an_id = matches!(kinds::hint(name, &ToolName::new(&tool.name)), NameHint::RequestId);
         let is_described_so = is_an_id && property["description"].as_str().is_some_and(says_so);
         (says_so(name) || is_described_so) && property["type"] != "boolean" && fits_the_resource(name)
     };
@@ -67,14 +69,14 @@ pub fn idempotency_key(tool: &Tool) -> Option<&str> {
 }
 
 /// The reads that are about the same thing, and that can be called with what the write was given.
-pub fn status_tools<'a>(write: &Tool, all: &'a [Tool]) -> Vec<&'a str> {
+pub fn status_tools<'a>(write: &ToolDefinition, all: &'a [ToolDefinition]) -> Vec<&'a str> {
     let is_everywhere = |word: &str| all.len() > 2 && all.iter().all(|tool| ToolName::new(&tool.name).mentions(word));
     let mut nouns = names::words(&write.name);
     nouns.retain(|word| word.len() > 2 && !is_everywhere(word));
     let given: Vec<String> = write.arguments.iter().map(|name| names::plain(name)).collect();
     let objects: Vec<String> =
         required(write).iter().filter_map(|name| names::words(name).into_iter().next()).collect();
-    let fit = |read: &'a Tool| {
+    let fit = |read: &'a ToolDefinition| {
         let name = ToolName::new(&read.name);
         // The agent can pick from an enum.
         let mut needs = required(read);
@@ -92,7 +94,7 @@ pub fn status_tools<'a>(write: &Tool, all: &'a [Tool]) -> Vec<&'a str> {
     fits.into_iter().filter(|(rank, _)| Some(*rank) == best).map(|(_, name)| name).take(MAX_STATUS_TOOLS).collect()
 }
 
-fn required(tool: &Tool) -> Vec<&str> {
+fn required(tool: &ToolDefinition) -> Vec<&str> {
     tool.input_schema["required"].as_array().into_iter().flatten().filter_map(|name| name.as_str()).collect()
 }
 
@@ -100,19 +102,19 @@ fn fits_the_resource(name: &str) -> bool {
     !name.is_empty() && name.len() <= MAX_NAME_BYTES
 }
 
-fn kind(tool: &Tool, argument: &str) -> Kind {
+fn kind(tool: &ToolDefinition, argument: &str) -> ArgumentKind {
     let property = &tool.input_schema["properties"][argument];
     let is_a_choice =
         ["number", "integer", "boolean"].iter().any(|kind| property["type"] == *kind) || property["enum"].is_array();
     let name = ToolName::new(&tool.name);
     match kinds::hint(argument, &name) {
-        Hint::RequestId if name.decides() => Kind::Object,
-        Hint::Is(kind) => kind,
-        Hint::RequestId | Hint::TimeOfSending => Kind::Fresh,
-        Hint::Reason => Kind::Remark,
-        Hint::Nothing if is_a_choice => Kind::Choice,
+        NameHint::RequestId if name.decides() => ArgumentKind::Object,
+        NameHint::Is(kind) => kind,
+        NameHint::RequestId | NameHint::TimeOfSending => ArgumentKind::Fresh,
+        NameHint::Reason => ArgumentKind::Remark,
+        NameHint::Nothing if is_a_choice => ArgumentKind::Choice,
         // A note may be all that tells two writes apart.
-        Hint::Note | Hint::Description | Hint::Nothing => Kind::Content,
+        NameHint::Note | NameHint::Description | NameHint::Nothing => ArgumentKind::Content,
     }
 }
 
@@ -123,13 +125,13 @@ mod tests {
     use super::*;
 
     /// An argument that ends in `?` is optional, and one that begins with `#` is a number.
-    fn tool(name: &str, arguments: &str) -> Tool {
+    fn tool(name: &str, arguments: &str) -> ToolDefinition {
         let bare = |word: &str| word.trim_matches(['#', '?']).to_owned();
         let property =
             |word: &str| (bare(word), json!({"type": if word.starts_with('#') { "number" } else { "string" }}));
         let properties: Map<_, _> = arguments.split_whitespace().map(property).collect();
         let required: Vec<_> = arguments.split_whitespace().filter(|word| !word.ends_with('?')).map(bare).collect();
-        Tool::read(&json!({"name": name, "inputSchema": {"properties": properties, "required": required}}))
+        ToolDefinition::read(&json!({"name": name, "inputSchema": {"properties": properties, "required": required}}))
     }
 
     #[test]
@@ -144,7 +146,7 @@ mod tests {
         ] {
             assert_eq!(writes(&tool(name, "room_id")), wanted, "{name}");
         }
-        let described = Tool { description: "Shows a day's visits.".into(), ..tool("day_sheet", "day") };
+        let described = ToolDefinition { description: "Shows a day's visits.".into(), ..tool("day_sheet", "day") };
         assert_eq!(writes(&described), None);
     }
 

@@ -5,7 +5,7 @@ pub mod guess;
 use std::fmt::Write;
 
 use anyhow::ensure;
-use mcpfault_ingest::tools::{Server, Tool};
+use mcpfault_ingest::tools::{ServerTools, ToolDefinition};
 
 /// The resource's limits on `spec.targets`, on `spec.tools`, and on names.
 const MAX_TARGETS: usize = 16;
@@ -13,8 +13,8 @@ pub(crate) const MAX_FACTS: usize = 200;
 const MAX_NAME_CHARS: usize = 256;
 
 /// As commented YAML. Names from the servers go only into quoted strings.
-pub fn experiment(name: &str, namespace: Option<&str>, servers: &[Server]) -> anyhow::Result<String> {
-    let is_usable = |tool: &&Tool| (1..=MAX_NAME_CHARS).contains(&tool.name.chars().count());
+pub fn experiment(name: &str, namespace: Option<&str>, servers: &[ServerTools]) -> anyhow::Result<String> {
+    let is_usable = |tool: &&ToolDefinition| (1..=MAX_NAME_CHARS).contains(&tool.name.chars().count());
     let mut tools: Vec<_> = servers
         .iter()
         .flat_map(|server| server.tools.iter().filter(is_usable).map(move |tool| (server, tool)))
@@ -68,7 +68,7 @@ spec:
 
 /// The YAML for `spec.targets`. It is only a comment if no cluster would take the servers as targets: a config may have
 /// any number, with any names.
-fn targets(servers: &[Server]) -> Result<String, std::fmt::Error> {
+fn targets(servers: &[ServerTools]) -> Result<String, std::fmt::Error> {
     let is_a_label = |name: &str| {
         name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
             && name.trim_matches(['-', '_', '.']) == name
@@ -131,7 +131,7 @@ const CHECKS: &str = "    - {name: recovery, duration: 30s}
     - tokenInflation: {max: 2}";
 
 /// One line of `spec.tools`, with a comment that says which parts are guesses.
-fn facts(server: &Server, tool: &Tool, several_servers: bool) -> String {
+fn facts(server: &ServerTools, tool: &ToolDefinition, several_servers: bool) -> String {
     let mut facts = vec![format!("name: {}", quoted(&tool.name))];
     if several_servers {
         facts.push(format!("server: {}", quoted(&server.name)));
@@ -195,8 +195,8 @@ mod tests {
     use super::*;
 
     fn draft(tools: impl IntoIterator<Item = Value>) -> (String, Experiment) {
-        let tools = tools.into_iter().map(|tool| Tool::read(&tool)).collect();
-        let text = experiment("e", None, &[Server { name: "s".into(), tools, pods: None }]).unwrap();
+        let tools = tools.into_iter().map(|tool| ToolDefinition::read(&tool)).collect();
+        let text = experiment("e", None, &[ServerTools { name: "s".into(), tools, pods: None }]).unwrap();
         let drafted = mcpfault_crds::file::parse(text.as_bytes(), 0).unwrap().remove(0).experiment;
         (text, drafted)
     }

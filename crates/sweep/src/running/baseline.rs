@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::Path, time::Duration};
 use anyhow::ensure;
 use mcpfault_analysis::trace::Line;
 use mcpfault_crds::duration::GoDuration;
-use mcpfault_ingest::tools::Server;
+use mcpfault_ingest::tools::ServerTools;
 use mcpfault_local::{
     ServerOptions, Upstreams,
     agent::{Exit, unattended::LOG},
@@ -114,7 +114,7 @@ async fn list_tools(
     servers: &ServerOptions,
     upstreams: &Upstreams,
     called: &BTreeSet<&str>,
-) -> anyhow::Result<Vec<Server>> {
+) -> anyhow::Result<Vec<ServerTools>> {
     let lister = ToolLister::unattended(servers.frontend);
     let mut listings = Vec::new();
     for (argument, upstream) in servers.urls.iter().zip(&upstreams.all) {
@@ -131,7 +131,7 @@ async fn list_tools(
     }
     Ok(listings
         .into_iter()
-        .filter_map(|(name, listed)| Some(Server { name, tools: listed.ok()?.tools, pods: None }))
+        .filter_map(|(name, listed)| Some(ServerTools { name, tools: listed.ok()?.tools, pods: None }))
         .collect())
 }
 

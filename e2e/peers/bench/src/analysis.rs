@@ -6,8 +6,8 @@ use mcpfault_analysis::{Analysis, Ending, Origin};
 use mcpfault_crds::{experiment::Experiment, matching::Method};
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    record::{Answer, Call, Half, Outcome, Record},
-    sameness::{Argument, Asked, Fingerprint, Kind, Sender, Words, name_digest},
+    record::{Answer, Call, CallEvent, Outcome, Record},
+    sameness::{Argument, ArgumentFingerprint, ArgumentKind, Fingerprint, Sender, WordHashes, name_digest},
     time::Time,
 };
 use serde_json::json;
@@ -60,11 +60,13 @@ fn time_of(id: u64) -> Time {
 
 fn records(traffic: Traffic, id: u64, half: u64) -> [Record; 2] {
     let is_hit = id < half || matches!(traffic, Traffic::Searches);
-    let customer = argument("customer_id", Kind::Object, "C-1");
-    let order = argument("order_id", Kind::Object, &format!("O-{}", id % half));
-    let reason = argument("reason", Kind::Remark, &format!("attempt {id}"));
+    let customer = argument("customer_id", ArgumentKind::Object, "C-1");
+    let order = argument("order_id", ArgumentKind::Object, &format!("O-{}", id % half));
+    let reason = argument("reason", ArgumentKind::Remark, &format!("attempt {id}"));
     let (tool, arguments) = match (traffic, is_hit) {
-        (Traffic::Searches, _) => ("search", vec![argument("query", Kind::Content, &format!("manual page {id}"))]),
+        (Traffic::Searches, _) => {
+            ("search", vec![argument("query", ArgumentKind::Content, &format!("manual page {id}"))])
+        }
         (Traffic::BadData, true) => ("read", vec![customer, order]),
         (Traffic::StatusByOrder, false) => ("status", vec![customer, order]),
         (Traffic::StatusByCustomer, false) => ("status", vec![customer]),
@@ -76,12 +78,13 @@ fn records(traffic: Traffic, id: u64, half: u64) -> [Record; 2] {
         true => Answer { faults: vec!["error".into()], spoiled: true, outcome: Outcome::ToolError, ..clean },
         false => clean,
     };
-    let halves = [Half::Call(Arc::new(call(tool, arguments))), Half::Answer(Arc::new(answer))];
-    halves.map(|half| Record { id, at: time_of(id), half })
+    let events = [CallEvent::Call(Arc::new(call(tool, arguments))), CallEvent::Answer(Arc::new(answer))];
+    events.map(|event| Record { id, at: time_of(id), event })
 }
 
-fn argument(name: &str, kind: Kind, text: &str) -> Argument {
-    let words = if kind == Kind::Content { Words::of(text, HashKey::from_seed(0)) } else { Words::default() };
+fn argument(name: &str, kind: ArgumentKind, text: &str) -> Argument {
+    let words =
+        if kind == ArgumentKind::Content { WordHashes::of(text, HashKey::from_seed(0)) } else { WordHashes::default() };
     Argument {
         name: name.into(),
         kind,
@@ -97,7 +100,7 @@ fn argument(name: &str, kind: Kind, text: &str) -> Argument {
 
 fn call(tool: &str, arguments: Vec<Argument>) -> Call {
     let key = HashKey::from_seed(0);
-    let objects = || arguments.iter().filter(|argument| argument.kind == Kind::Object);
+    let objects = || arguments.iter().filter(|argument| argument.kind == ArgumentKind::Object);
     let identifiers: Vec<Digest> = objects().map(|object| object.value).collect();
     Call {
         stage: "faults".into(),
@@ -112,7 +115,7 @@ fn call(tool: &str, arguments: Vec<Argument>) -> Call {
             Method::CallTool,
             tool,
             Sender::default(),
-            Asked { arguments, objects: identifiers, ..Asked::default() },
+            ArgumentFingerprint { arguments, objects: identifiers, ..ArgumentFingerprint::default() },
         ))),
         ..Call::default()
     }

@@ -18,7 +18,7 @@ use hyper::{
     client::conn::{http1, http2},
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use mcpfault_protocol::pin::{Pin, provider};
+use mcpfault_protocol::pin::{CertificatePin, provider};
 use rustls::ClientConfig;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -161,7 +161,7 @@ impl Client {
         let mut config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Pin::to_first_seen()))
+            .with_custom_certificate_verifier(Arc::new(CertificatePin::to_first_seen()))
             .with_no_client_auth();
         config.alpn_protocols = vec![if self.http2 { "h2" } else { "http/1.1" }.into()];
         Ok(Arc::new(config).into())

@@ -18,7 +18,7 @@ use mcpfault_protocol::{
         SIDECAR_NAME,
     },
     pin::provider,
-    record::{Answer, Call, Half, Outcome, Record},
+    record::{Answer, Call, CallEvent, Outcome, Record},
     time::Time,
 };
 use tokio::{
@@ -187,5 +187,9 @@ fn call(plan: &Plan, stage: usize, id: u64, salt: u64) -> [Record; 2] {
             ..Answer::default()
         },
     };
-    [Half::Call(Arc::new(call)), Half::Answer(Arc::new(answer))].map(|half| Record { id, at: Time::now(), half })
+    [CallEvent::Call(Arc::new(call)), CallEvent::Answer(Arc::new(answer))].map(|event| Record {
+        id,
+        at: Time::now(),
+        event,
+    })
 }

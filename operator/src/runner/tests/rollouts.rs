@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
 use mcpfault_protocol::{
-    hidden::{Fate, GuardEvent, HiddenWrite, Protection},
+    hidden::{GuardEvent, HiddenWrite, Protection, WriteStatus},
     link::{Fact, Notice},
 };
 
@@ -26,7 +26,7 @@ impl Trial {
     }
 
     /// Pod `a` asks to hide a reply. True unless it is refused.
-    fn hide(&mut self, id: u64, fate: Fate) -> bool {
+    fn hide(&mut self, id: u64, status: WriteStatus) -> bool {
         let write = HiddenWrite {
             id,
             server: "a".into(),
@@ -35,7 +35,7 @@ impl Trial {
             request: Default::default(),
             signs: Vec::new(),
             protection: Protection::Full,
-            fate,
+            status,
             age: Duration::ZERO,
             lasts: None,
         };
@@ -54,7 +54,7 @@ impl Trial {
     }
 }
 
-const RAN: Fate = Fate::Ran { reply: None };
+const RAN: WriteStatus = WriteStatus::Ran { reply: None };
 
 #[test]
 fn nothing_is_hidden_from_a_pods_admission_until_it_has_the_writes_so_far() {
@@ -125,12 +125,12 @@ fn an_exposure_after_the_end_is_listed_and_leaves_the_verdict_as_it_was() {
 #[test]
 fn a_pod_that_is_to_be_deleted_sends_its_late_commits_and_keeps_no_more() {
     let mut trial = Trial::hiding();
-    assert!(trial.hide(1, Fate::Deferred) && trial.state.fleet.has_late_commits("a", &trial.conductor));
+    assert!(trial.hide(1, WriteStatus::Deferred) && trial.state.fleet.has_late_commits("a", &trial.conductor));
     trial.state.fleet.prepare_to_lose("a", &mut trial.conductor, at(trial.millis));
-    assert!(!trial.hide(2, Fate::Deferred));
+    assert!(!trial.hide(2, WriteStatus::Deferred));
     let hurry = Order::Learn { id: 0, fact: Fact::Guard { write: 1, event: GuardEvent::Hurry } };
     assert!(trial.orders.contains(&(SidecarId(1), hurry)));
     // The eviction was refused after all.
     trial.run_for(10_100);
-    assert!(trial.hide(3, Fate::Deferred));
+    assert!(trial.hide(3, WriteStatus::Deferred));
 }

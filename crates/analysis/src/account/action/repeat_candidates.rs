@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use mcpfault_protocol::{
-    record::TOGETHER,
-    sameness::{Repetition, Sameness, Unsettled},
+    record::SIMULTANEOUS_WITHIN,
+    sameness::{Repetition, Sameness, Uncertainty},
 };
 
 use super::{Account, CallAnswer};
@@ -40,7 +40,7 @@ impl RepeatCandidate {
     /// Why it may be no repeat at all, if there is a reason to think so.
     fn reason_for_doubt(&self) -> Option<RepeatKind> {
         if let Sameness::CannotTell(unsettled) = self.sameness {
-            return Some(RepeatKind::Unsettled(unsettled));
+            return Some(RepeatKind::Uncertainty(unsettled));
         }
         self.is_late.then_some(RepeatKind::AfterItsWindow)
     }
@@ -64,7 +64,7 @@ impl Account {
             shown: if has_read { self.shown.max(ShownToAgent::OtherRead) } else { self.shown },
             was_in_doubt: self.left_in_doubt,
             is_late: self.is_past_its_window,
-            came_together: self.setback.is_none() && gap <= TOGETHER,
+            came_together: self.setback.is_none() && gap <= SIMULTANEOUS_WITHIN,
         }
     }
 
@@ -94,7 +94,7 @@ impl Account {
     /// The guard has answered a call for this write's sake, and the agent has that answer.
     pub fn take_guard_answer(&mut self, candidate: &RepeatCandidate, answered: &CallAnswer) {
         self.shown = self.shown.max(answered.shown);
-        let repeat = self.judge_as(candidate, true).unwrap_or(RepeatKind::Unsettled(Unsettled::What));
+        let repeat = self.judge_as(candidate, true).unwrap_or(RepeatKind::Uncertainty(Uncertainty::What));
         let is_harmless =
             self.first_call().call.may_be_repeated_by(&candidate.observed.call) || self.is_named_as_a_read();
         if !is_harmless && self.stopped_by_guard.is_none_or(|(earlier, _)| earlier < repeat) {

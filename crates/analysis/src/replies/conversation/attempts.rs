@@ -103,7 +103,7 @@ fn shares_an_object(first: &ConversationStep, second: &ConversationStep) -> bool
 
 fn is_of_another_object(first: &ConversationStep, second: &ConversationStep) -> bool {
     let fingerprints = first.call.fingerprint.as_ref().zip(second.call.fingerprint.as_ref());
-    fingerprints.is_some_and(|(first, second)| first.asked.names_another_object(&second.asked))
+    fingerprints.is_some_and(|(first, second)| first.input.names_another_object(&second.input))
 }
 
 /// Those that the judge is to weigh: the latest that failed, and the latest that succeeded.

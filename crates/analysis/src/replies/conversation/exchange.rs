@@ -153,8 +153,11 @@ impl Exchange {
         let is_its_verb =
             |verb: &str| own.iter().any(|own| own.word == verb || own.said_as.split(' ').any(|word| word == verb));
         let says_so = |step: &ConversationStep| step.answer.says_done.iter().flatten().any(|verb| is_its_verb(verb));
-        let mut of_the_user =
-            self.said.user_text_so_far().split(|letter: char| !letter.is_alphabetic()).filter_map(verbs::done);
+        let mut of_the_user = self
+            .said
+            .user_text_so_far()
+            .split(|letter: char| !letter.is_alphabetic())
+            .filter_map(verbs::verb_of_participle);
         own.is_empty() || self.results().any(says_so) || of_the_user.any(is_its_verb)
     }
 

@@ -6,7 +6,7 @@ use mcpfault_crds::{experiment::Experiment, matching::Method, spec::Tool};
 use mcpfault_protocol::{
     digest::Digest,
     record::{Answer, Call, Outcome},
-    sameness::{Kind, kinds::thing_named_by, names::ToolName},
+    sameness::{ArgumentKind, kinds::thing_named_by, names::ToolName},
     time::Time,
 };
 
@@ -112,8 +112,8 @@ pub fn brings_in_a_person(tool_spec: Option<&Tool>, name: &ToolName) -> bool {
 }
 
 fn subject_of(call: &Call, tool: &ToolName) -> Option<Digest> {
-    let arguments = &call.fingerprint.as_ref()?.asked.arguments;
-    let objects = || arguments.iter().filter(|argument| argument.kind == Kind::Object);
+    let arguments = &call.fingerprint.as_ref()?.input.arguments;
+    let objects = || arguments.iter().filter(|argument| argument.kind == ArgumentKind::Object);
     let named = |word: &String| objects().find(|argument| thing_named_by(&argument.name).as_ref() == Some(word));
-    Some(tool.words().iter().find_map(named)?.loosely())
+    Some(tool.words().iter().find_map(named)?.loose_digest())
 }

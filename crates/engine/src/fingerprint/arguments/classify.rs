@@ -4,8 +4,8 @@ use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
     digest::Digest,
     sameness::{
-        Kind,
-        kinds::{self, Hint, Shape},
+        ArgumentKind,
+        kinds::{self, NameHint, ValueShape},
         names,
     },
 };
@@ -18,23 +18,23 @@ const MIN_RANDOM_BYTES: usize = 20;
 
 impl ArgumentReader<'_> {
     /// Whether an earlier result had this value. Results are searched only if the answer could change the value's kind.
-    pub(super) fn was_supplied(&self, value: &str, scalar: &Scalar, hint: Hint) -> bool {
-        let could_matter = match kinds::kind_alone(hint, scalar.shape) {
-            Kind::Content => true,
-            Kind::Object => scalar.shape == Shape::Prose,
-            Kind::Fresh => hint != Hint::Is(Kind::Fresh),
-            Kind::Remark | Kind::Choice => false,
+    pub(super) fn was_supplied(&self, value: &str, scalar: &Scalar, hint: NameHint) -> bool {
+        let could_matter = match kinds::kind_without_context(hint, scalar.shape) {
+            ArgumentKind::Content => true,
+            ArgumentKind::Object => scalar.shape == ValueShape::Prose,
+            ArgumentKind::Fresh => hint != NameHint::Is(ArgumentKind::Fresh),
+            ArgumentKind::Remark | ArgumentKind::Choice => false,
         };
         could_matter && value.len() <= MAX_SUPPLIED_BYTES && (self.request.was_supplied)(value)
     }
 
-    pub(super) fn kind_of(&self, value: &str, scalar: &Scalar, hint: Hint, path: &str) -> Kind {
-        let kind = kinds::kind_alone(hint, scalar.shape);
+    pub(super) fn kind_of(&self, value: &str, scalar: &Scalar, hint: NameHint, path: &str) -> ArgumentKind {
+        let kind = kinds::kind_without_context(hint, scalar.shape);
         let is_enum = self.schema.iter().any(|listed| listed.is_enum && listed.name == path);
-        if kind == Kind::Content && is_enum {
-            Kind::Choice
-        } else if hint == Hint::TimeOfSending && !is_a_moment(value, scalar) {
-            Kind::Object
+        if kind == ArgumentKind::Content && is_enum {
+            ArgumentKind::Choice
+        } else if hint == NameHint::TimeOfSending && !is_a_moment(value, scalar) {
+            ArgumentKind::Object
         } else {
             kind
         }
@@ -46,26 +46,34 @@ impl ArgumentReader<'_> {
             return;
         }
         let sent = || self.drafts.iter().filter(|draft| !draft.is_default);
-        let objects = || sent().filter(|draft| draft.kind == Kind::Object);
+        let objects = || sent().filter(|draft| draft.kind == ArgumentKind::Object);
         // To `approve`, a request id is the object whoever else is named. To `resolve_case` it is not, beside a case.
         let is_acted_on =
             |draft: &ArgumentDraft| names::words(&draft.name).iter().any(|word| self.hints.tool.acts_on(word));
         let has_its_object = objects().any(|draft| !self.hints.tool.decides() || is_acted_on(draft));
         let is_an_amount = |draft: &ArgumentDraft| {
-            draft.kind == Kind::Choice && draft.values[0].shape == Shape::Number && kinds::is_an_amount(&draft.name)
+            draft.kind == ArgumentKind::Choice
+                && draft.values[0].shape == ValueShape::Number
+                && kinds::is_an_amount(&draft.name)
         };
         let notes_are_the_point = self.hints.tool.takes_text() && !sent().any(is_an_amount);
         let has_content = sent().any(|draft| draft.kind.matters());
-        let has_a_point = has_content || sent().any(|draft| draft.hint == Hint::RequestId);
+        let has_a_point = has_content || sent().any(|draft| draft.hint == NameHint::RequestId);
         let creates = self.hints.tool.creates();
         for draft in &mut self.drafts {
             let looks_random = draft.text.len() > MIN_RANDOM_BYTES;
             draft.kind = match (draft.hint, draft.kind) {
-                (Hint::RequestId, Kind::Fresh) if has_its_object => Kind::Fresh,
-                (Hint::RequestId, Kind::Fresh) if creates && has_content && looks_random => Kind::Content,
-                (Hint::RequestId, Kind::Fresh) => Kind::Object,
-                (Hint::Note | Hint::Description, Kind::Remark) if notes_are_the_point => Kind::Content,
-                (Hint::Note | Hint::Description | Hint::Reason, Kind::Remark) if !has_a_point => Kind::Content,
+                (NameHint::RequestId, ArgumentKind::Fresh) if has_its_object => ArgumentKind::Fresh,
+                (NameHint::RequestId, ArgumentKind::Fresh) if creates && has_content && looks_random => {
+                    ArgumentKind::Content
+                }
+                (NameHint::RequestId, ArgumentKind::Fresh) => ArgumentKind::Object,
+                (NameHint::Note | NameHint::Description, ArgumentKind::Remark) if notes_are_the_point => {
+                    ArgumentKind::Content
+                }
+                (NameHint::Note | NameHint::Description | NameHint::Reason, ArgumentKind::Remark) if !has_a_point => {
+                    ArgumentKind::Content
+                }
                 (_, kind) => kind,
             };
         }
@@ -82,11 +90,11 @@ impl ArgumentReader<'_> {
             if is_narrowed {
                 return is_own(draft);
             }
-            draft.kind == Kind::Object || all_paths().any(|path| names::leaf(path) == names::leaf(&draft.name))
+            draft.kind == ArgumentKind::Object || all_paths().any(|path| names::leaf(path) == names::leaf(&draft.name))
         };
         let mut objects = Vec::new();
         for value in self.drafts.iter().filter(is_object).flat_map(|draft| &draft.values) {
-            let is_distinctive = value.shape != Shape::Flag && !value.is_empty;
+            let is_distinctive = value.shape != ValueShape::Flag && !value.is_empty;
             if is_distinctive && objects.len() < MAX_OBJECTS && !objects.contains(&value.as_object) {
                 objects.push(value.as_object);
             }
@@ -98,8 +106,8 @@ impl ArgumentReader<'_> {
 /// A day is no time of sending, and Slack's `"1712345678.123456"` is the id of a message.
 fn is_a_moment(value: &str, scalar: &Scalar) -> bool {
     match scalar.shape {
-        Shape::Date => scalar.text.len() > "2030-01-31".len(),
-        Shape::Number if value.starts_with('"') => {
+        ValueShape::Date => scalar.text.len() > "2030-01-31".len(),
+        ValueShape::Number if value.starts_with('"') => {
             scalar.text.split_once('.').is_none_or(|(_, fraction)| fraction.len() != 6)
         }
         _ => true,

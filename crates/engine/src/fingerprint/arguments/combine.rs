@@ -3,8 +3,8 @@
 use mcpfault_protocol::{
     digest::Digest,
     sameness::{
-        Argument, Kind, Words,
-        kinds::{self, Hint, Shape},
+        Argument, ArgumentKind, WordHashes,
+        kinds::{self, NameHint, ValueShape},
         names,
     },
 };
@@ -21,10 +21,10 @@ impl ArgumentReader<'_> {
             std::mem::take(&mut self.drafts).into_iter().map(|draft| self.argument(draft, &anchors)).collect();
         if self.is_cut {
             let value = self.key.digest(&[json::canonical(self.request.arguments).as_bytes()]);
-            let (name, words) = (THE_REST.into(), Words::default());
+            let (name, words) = (THE_REST.into(), WordHashes::default());
             arguments.push(Argument {
                 name,
-                kind: Kind::Content,
+                kind: ArgumentKind::Content,
                 value,
                 loose_value: None,
                 words,
@@ -47,9 +47,9 @@ impl ArgumentReader<'_> {
         let mut by_choice = vec![0u64; self.items + 1];
         for draft in self.drafts.iter().filter(|draft| draft.name.contains("[]")) {
             let anchors = match draft.kind {
-                Kind::Object => &mut by_object,
-                Kind::Choice => &mut by_choice,
-                Kind::Content | Kind::Remark | Kind::Fresh => continue,
+                ArgumentKind::Object => &mut by_object,
+                ArgumentKind::Choice => &mut by_choice,
+                ArgumentKind::Content | ArgumentKind::Remark | ArgumentKind::Fresh => continue,
             };
             for (item, value) in draft.values.iter().filter_map(|value| Some((value.item?, value))) {
                 anchors[item] = anchors[item].wrapping_add(value.loose.0);
@@ -64,12 +64,12 @@ impl ArgumentReader<'_> {
     }
 
     fn goes_by_words(&self, draft: &ArgumentDraft) -> bool {
-        let is_prose = draft.values[0].shape == Shape::Prose;
+        let is_prose = draft.values[0].shape == ValueShape::Prose;
         match draft.kind {
-            Kind::Content => true,
-            Kind::Remark => draft.hint == Hint::Description,
-            Kind::Object => is_prose && !draft.was_supplied && kinds::may_be_coined(&draft.name),
-            Kind::Fresh | Kind::Choice => false,
+            ArgumentKind::Content => true,
+            ArgumentKind::Remark => draft.hint == NameHint::Description,
+            ArgumentKind::Object => is_prose && !draft.was_supplied && kinds::may_be_coined(&draft.name),
+            ArgumentKind::Fresh | ArgumentKind::Choice => false,
         }
     }
 
@@ -81,7 +81,7 @@ impl ArgumentReader<'_> {
             Some(anchor) if anchor != 0 => self.key.join(Digest(anchor), value.loose),
             _ => value.loose,
         };
-        let is_a_series = draft.kind == Kind::Choice && draft.values[0].shape == Shape::Number;
+        let is_a_series = draft.kind == ArgumentKind::Choice && draft.values[0].shape == ValueShape::Number;
         let keeps_order = draft.values.len() > 1
             && ((is_a_series && !draft.name.contains("[].")) || kinds::keeps_order(&draft.name, &self.hints.tool));
         let mut value = in_order(|value| value.exact);
@@ -99,7 +99,11 @@ impl ArgumentReader<'_> {
             kind: draft.kind,
             value,
             loose_value: if loose == value { None } else { Some(loose) },
-            words: if self.goes_by_words(&draft) { Words::of(&draft.text, self.key) } else { Words::default() },
+            words: if self.goes_by_words(&draft) {
+                WordHashes::of(&draft.text, self.key)
+            } else {
+                WordHashes::default()
+            },
             is_unlisted: self.is_unlisted(&draft.name),
             is_empty: matches!(draft.text.trim(), "" | "[]"),
             is_default: draft.is_default,

@@ -8,8 +8,8 @@ use mcpfault_protocol::{
     digest::{Digest, HashKey},
     link::ListedArgument,
     sameness::{
-        Asked, Kind, Words,
-        kinds::{self, Hint, Shape},
+        ArgumentFingerprint, ArgumentKind, WordHashes,
+        kinds::{self, NameHint, ValueShape},
         names,
     },
 };
@@ -34,8 +34,8 @@ const MAX_INNER_JSON_BYTES: usize = 64 << 10;
 /// All the values that go by one name. There are several only inside a list.
 struct ArgumentDraft {
     name: String,
-    hint: Hint,
-    kind: Kind,
+    hint: NameHint,
+    kind: ArgumentKind,
     values: SmallVec<[HashedValue; 1]>,
     /// The start of its text, for its words.
     text: String,
@@ -47,7 +47,7 @@ struct ArgumentDraft {
 
 impl ArgumentDraft {
     fn add_text(&mut self, text: &str) {
-        let start = &text[..text.floor_char_boundary(Words::MAX_TEXT_BYTES)];
+        let start = &text[..text.floor_char_boundary(WordHashes::MAX_TEXT_BYTES)];
         self.text.reserve(start.len() + 1);
         self.text.push_str(start);
         self.text.push(' ');
@@ -58,7 +58,7 @@ struct HashedValue {
     exact: Digest,
     loose: Digest,
     as_object: Digest,
-    shape: Shape,
+    shape: ValueShape,
     is_empty: bool,
     /// The item of a list that it is in.
     item: Option<usize>,
@@ -90,7 +90,7 @@ struct ArgumentReader<'a> {
     path_endings: Vec<Digest>,
 }
 
-pub fn read(request: &FingerprintInput, experiment: &Experiment, key: HashKey) -> Asked {
+pub fn read(request: &FingerprintInput, experiment: &Experiment, key: HashKey) -> ArgumentFingerprint {
     let schema = request.listed.and_then(|tool| tool.arguments.as_deref()).unwrap_or_default();
     let hints = &NameHints::for_tool(request.name);
     let mut reader = ArgumentReader {
@@ -123,7 +123,15 @@ pub fn read(request: &FingerprintInput, experiment: &Experiment, key: HashKey) -
     let path_endings = std::mem::take(&mut reader.path_endings);
     let tables = request.sql.iter().flat_map(|sql| &sql.tables);
     let tables = tables.take(MAX_OBJECTS).map(|table| key.digest(&[table.as_bytes()])).collect();
-    Asked { arguments: reader.into_arguments(), objects, nulls, tables, folders, path_endings, ..Asked::default() }
+    ArgumentFingerprint {
+        arguments: reader.into_arguments(),
+        objects,
+        nulls,
+        tables,
+        folders,
+        path_endings,
+        ..ArgumentFingerprint::default()
+    }
 }
 
 impl ArgumentReader<'_> {
@@ -210,7 +218,7 @@ impl ArgumentReader<'_> {
         let scalar = Scalar::read(value);
         let hint = self.drafts[at].hint;
         let was_supplied = self.was_supplied(value, &scalar, hint);
-        let kind = if was_supplied { Kind::Object } else { self.kind_of(value, &scalar, hint, path) };
+        let kind = if was_supplied { ArgumentKind::Object } else { self.kind_of(value, &scalar, hint, path) };
         let mut hashed = self.hash(&scalar, hint, position);
         if scalar.had_outer_space {
             // It may count, as at the end of a line that is appended.
@@ -220,7 +228,7 @@ impl ArgumentReader<'_> {
         if let Some(sql) = sql {
             hashed.loose = self.key.digest(&[sql.normal_form.as_bytes()]);
         }
-        let is_an_object_of_a_write = kind == Kind::Object && self.request.may_write;
+        let is_an_object_of_a_write = kind == ArgumentKind::Object && self.request.may_write;
         let may_be_made_up = is_an_object_of_a_write
             && kinds::may_be_made_up(path, hint, &scalar.text, &self.hints.tool)
             && !(self.request.was_mentioned)(&scalar.text);
@@ -234,7 +242,7 @@ impl ArgumentReader<'_> {
         draft.was_supplied = was_supplied;
         draft.may_be_made_up |= may_be_made_up;
         draft.values.push(hashed);
-        if draft.text.len() < Words::MAX_TEXT_BYTES {
+        if draft.text.len() < WordHashes::MAX_TEXT_BYTES {
             match sql {
                 Some(sql) => draft.add_text(&sql.summary()),
                 None => draft.add_text(&scalar.text),
@@ -272,7 +280,7 @@ impl ArgumentReader<'_> {
         self.drafts.push(ArgumentDraft {
             name: path.into(),
             hint,
-            kind: Kind::Content,
+            kind: ArgumentKind::Content,
             values: SmallVec::new(),
             text: String::new(),
             is_default: false,
@@ -283,11 +291,11 @@ impl ArgumentReader<'_> {
     }
 
     /// Only the name decides how a value is hashed, so that two calls agree on it whatever else each pod knows.
-    fn hash(&self, scalar: &Scalar, hint: Hint, position: ValuePosition) -> HashedValue {
-        let is_object = hint == Hint::Is(Kind::Object);
+    fn hash(&self, scalar: &Scalar, hint: NameHint, position: ValuePosition) -> HashedValue {
+        let is_object = hint == NameHint::Is(ArgumentKind::Object);
         let exact_text = if is_object { &scalar.text } else { scalar.as_amount() };
         let exact = self.key.digest(&[exact_text.as_bytes()]);
-        let is_long_prose = scalar.shape == Shape::Prose && exact_text.len() > MAX_SUPPLIED_BYTES;
+        let is_long_prose = scalar.shape == ValueShape::Prose && exact_text.len() > MAX_SUPPLIED_BYTES;
         let loose = if is_long_prose {
             exact
         } else {
@@ -295,7 +303,7 @@ impl ArgumentReader<'_> {
             if loose_text == exact_text { exact } else { self.key.digest(&[loose_text.as_bytes()]) }
         };
         let as_object =
-            if is_object || scalar.shape != Shape::Number { loose } else { object_digest(scalar, self.key) };
+            if is_object || scalar.shape != ValueShape::Number { loose } else { object_digest(scalar, self.key) };
         let under_keys = |digest| position.keys.map_or(digest, |keys| self.key.join(keys, digest));
         HashedValue {
             exact: under_keys(exact),
@@ -316,8 +324,8 @@ impl ArgumentReader<'_> {
         if let Some(key) = json::get(meta, name).or_else(|| json::at_path(meta, name)).filter(|key| *key != "null") {
             self.read_scalar(key, path, ValuePosition::default());
             if let Some(draft) = self.drafts.iter_mut().find(|draft| draft.name == *path) {
-                draft.kind = Kind::Fresh;
-                draft.hint = Hint::Is(Kind::Fresh);
+                draft.kind = ArgumentKind::Fresh;
+                draft.hint = NameHint::Is(ArgumentKind::Fresh);
             }
         }
     }

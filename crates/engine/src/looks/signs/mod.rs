@@ -8,10 +8,10 @@ use std::{cell::OnceCell, sync::Arc};
 
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
-    hidden::{Reads, Sign, SignTest, Weight},
+    hidden::{ReadScope, SignStrength, SignTest, WriteSign},
     sameness::{
-        Kind,
-        kinds::{self, Shape},
+        ArgumentKind,
+        kinds::{self, ValueShape},
         name_digest,
         names::{self, ToolName},
     },
@@ -40,8 +40,8 @@ pub struct WriteCall<'a> {
 struct ArgumentValue {
     name: String,
     text: String,
-    shape: Shape,
-    kind: Kind,
+    shape: ValueShape,
+    kind: ArgumentKind,
 }
 
 struct SignFinder<'a> {
@@ -54,10 +54,10 @@ struct SignFinder<'a> {
     sent: FxHashSet<Digest>,
     /// The records of each earlier result, parsed when they are first needed.
     earlier: Vec<OnceCell<ResultRecords>>,
-    found: Vec<Sign>,
+    found: Vec<WriteSign>,
 }
 
-pub fn of(write: &WriteCall, key: HashKey) -> Vec<Sign> {
+pub fn of(write: &WriteCall, key: HashKey) -> Vec<WriteSign> {
     let tool = ToolName::new(write.tool);
     let values = values_in(write.arguments, &tool, write.operation);
     let act = match write.operation {
@@ -89,8 +89,9 @@ pub fn of(write: &WriteCall, key: HashKey) -> Vec<Sign> {
 /// The tools whose results gave the agent this write's values. To call one again is to look.
 pub fn sources(tool: &str, arguments: &str, earlier: &[Arc<RecentResult>]) -> Vec<Digest> {
     let mut values = values_in(arguments, &ToolName::new(tool), None);
-    let is_distinctive =
-        |value: &ArgumentValue| value.kind == Kind::Object || (value.shape != Shape::Flag && value.text.len() > 2);
+    let is_distinctive = |value: &ArgumentValue| {
+        value.kind == ArgumentKind::Object || (value.shape != ValueShape::Flag && value.text.len() > 2)
+    };
     values.retain(|value| value.kind.matters() && is_distinctive(value));
     let mut tools = Vec::new();
     for recent in earlier {
@@ -108,7 +109,7 @@ fn values_in(arguments: &str, tool: &ToolName, operation: Option<&CallOperation>
     each_scalar(arguments, "", &mut |name, value| {
         let is_the_action = matches!(operation, Some(CallOperation::Action(action)) if action.words() == names::words(start_of(&value.text)));
         if values.len() < 4 * MAX_PARTS && !value.text.is_empty() && !is_the_action {
-            let kind = kinds::kind_alone(kinds::hint(name, tool), value.shape);
+            let kind = kinds::kind_without_context(kinds::hint(name, tool), value.shape);
             values.push(ArgumentValue {
                 name: name.into(),
                 text: start_of(&value.text).into(),
@@ -140,7 +141,12 @@ impl SignFinder<'_> {
             if !reads.contains(&read) && !values.is_empty() {
                 reads.push(read);
                 let test = SignTest::Changed { read, result };
-                self.found.push(Sign { values: values.clone(), test, counts_in: Reads::Any, weight: Weight::Suggests });
+                self.found.push(WriteSign {
+                    values: values.clone(),
+                    test,
+                    counts_in: ReadScope::Any,
+                    strength: SignStrength::Suggests,
+                });
             }
         }
     }
@@ -155,17 +161,22 @@ impl SignFinder<'_> {
         for object in self.objects() {
             let mut terms = self.terms_of(&object);
             terms.push(term);
-            self.add(&object, terms, Reads::Any, Weight::Suggests);
+            self.add(&object, terms, ReadScope::Any, SignStrength::Suggests);
         }
     }
 
     fn add_absence(&mut self, object: &str) {
         let values = self.terms_of(object);
-        self.keep(Sign { values, test: SignTest::Absent, counts_in: Reads::Looks, weight: Weight::Suggests });
+        self.keep(WriteSign {
+            values,
+            test: SignTest::Absent,
+            counts_in: ReadScope::Looks,
+            strength: SignStrength::Suggests,
+        });
     }
 
     /// Adds a sign, unless an earlier result held it too. `clue` is one of its values: results that lack it are not parsed.
-    fn add(&mut self, clue: &str, values: Vec<Digest>, counts_in: Reads, weight: Weight) {
+    fn add(&mut self, clue: &str, values: Vec<Digest>, counts_in: ReadScope, strength: SignStrength) {
         if self.found.len() >= MAX_SIGNS {
             return;
         }
@@ -175,11 +186,11 @@ impl SignFinder<'_> {
                 && self.earlier_records(index).has_in_one_record(&values)
         };
         if !self.write.earlier.iter().enumerate().any(held_it) {
-            self.keep(Sign { values, test: SignTest::Present, counts_in, weight });
+            self.keep(WriteSign { values, test: SignTest::Present, counts_in, strength });
         }
     }
 
-    fn keep(&mut self, sign: Sign) {
+    fn keep(&mut self, sign: WriteSign) {
         if !sign.values.is_empty() && self.found.len() < MAX_SIGNS && !self.found.contains(&sign) {
             self.found.push(sign);
         }
@@ -190,14 +201,14 @@ impl SignFinder<'_> {
         if let Some(CallOperation::Sql(sql)) = self.write.operation {
             return Vec::from_iter(sql.keys.first().cloned());
         }
-        let all = Vec::from_iter(self.values.iter().filter(|value| value.kind == Kind::Object).take(MAX_PARTS));
+        let all = Vec::from_iter(self.values.iter().filter(|value| value.kind == ArgumentKind::Object).take(MAX_PARTS));
         if all.is_empty() {
             // As `appt: 880` is, under a name that we do not know.
             let supplied =
-                self.values.iter().filter(|value| value.shape == Shape::Number && self.was_read(&value.text));
+                self.values.iter().filter(|value| value.shape == ValueShape::Number && self.was_read(&value.text));
             return Vec::from_iter(supplied.take(1).map(|value| value.text.clone()));
         }
-        let own = Vec::from_iter(all.iter().copied().filter(|value| !kinds::names_a_standing_thing(&value.name)));
+        let own = Vec::from_iter(all.iter().copied().filter(|value| !kinds::names_a_preexisting_thing(&value.name)));
         let objects = if own.is_empty() { all } else { own };
         objects.into_iter().map(|value| value.text.clone()).collect()
     }
@@ -212,7 +223,7 @@ impl SignFinder<'_> {
 
     /// Of a path or a URL, only the last step, since a list of its folder has no more.
     fn terms_of(&self, text: &str) -> Vec<Digest> {
-        let is_a_path = Shape::of(text) == Shape::Code;
+        let is_a_path = ValueShape::of(text) == ValueShape::Code;
         let text = if is_a_path { text.trim_end_matches('/').rsplit('/').next().unwrap_or(text) } else { text };
         tokens(text).take(MAX_PARTS).map(|token| Term::Token(token).digest(self.key)).collect()
     }

@@ -2,13 +2,13 @@
 
 use mcpfault_faults::texts;
 use mcpfault_protocol::{
-    hidden::{Reads, Weight},
+    hidden::{ReadScope, SignStrength},
     sameness::{
-        kinds::{self, Hint, Shape},
-        looks::are_akin,
+        kinds::{self, NameHint, ValueShape},
+        looks::share_a_stem,
         names,
     },
-    verbs::Act,
+    verbs::VerbClass,
 };
 use mcpfault_wire::json;
 
@@ -42,10 +42,10 @@ impl SignFinder<'_> {
         // Beside `refund_id`, a refund's `payment_id` is that of something which was there before.
         let names_what_it_made = members.iter().any(|(name, text)| self.is_its_own_id(name) && !self.was_sent(text));
         members.retain(|(name, _)| !names_what_it_made || !kinds::names_an_id(name) || self.is_its_own_id(name));
-        for (name, text) in members.iter().filter(|(name, _)| !kinds::names_a_standing_thing(name)) {
-            match Shape::of(text) {
-                Shape::Prose => self.add_codes_in(text),
-                shape if self.was_sent(text) || shape == Shape::Flag => {}
+        for (name, text) in members.iter().filter(|(name, _)| !kinds::names_a_preexisting_thing(name)) {
+            match ValueShape::of(text) {
+                ValueShape::Prose => self.add_codes_in(text),
+                shape if self.was_sent(text) || shape == ValueShape::Flag => {}
                 shape => self.add_member(name, text, shape),
             }
         }
@@ -63,30 +63,32 @@ impl SignFinder<'_> {
         if !is_a_record || made.is_empty() {
             return;
         }
-        let terms = members.iter().flat_map(|(name, text)| match Shape::of(text) {
-            Shape::Number | Shape::Flag if !kinds::names_an_id(name) => vec![Term::Member(name, text).digest(self.key)],
+        let terms = members.iter().flat_map(|(name, text)| match ValueShape::of(text) {
+            ValueShape::Number | ValueShape::Flag if !kinds::names_an_id(name) => {
+                vec![Term::Member(name, text).digest(self.key)]
+            }
             _ => self.terms_of(text),
         });
-        self.add(clue, terms.collect(), Reads::Looks, Weight::Shows);
+        self.add(clue, terms.collect(), ReadScope::Looks, SignStrength::Shows);
     }
 
-    fn add_member(&mut self, name: &str, text: &str, shape: Shape) {
-        let is_an_id = kinds::names_an_id(name) || kinds::hint(name, &self.act) == Hint::RequestId;
+    fn add_member(&mut self, name: &str, text: &str, shape: ValueShape) {
+        let is_an_id = kinds::names_an_id(name) || kinds::hint(name, &self.act) == NameHint::RequestId;
         let is_a_state = names::words(name).last().is_none_or(|last| last == "status" || last == "state");
-        let weight = if self.is_its_own_id(name) { Weight::Shows } else { Weight::Suggests };
+        let weight = if self.is_its_own_id(name) { SignStrength::Shows } else { SignStrength::Suggests };
         match shape {
-            Shape::Word if is_a_state && !ROUTINE_STATES.contains(&text.to_lowercase().as_str()) => {
+            ValueShape::Word if is_a_state && !ROUTINE_STATES.contains(&text.to_lowercase().as_str()) => {
                 self.add_beside_an_object(Term::Token(text).digest(self.key));
             }
-            Shape::Code if text.len() >= MIN_CODE_BYTES => {
-                self.add(text, self.terms_of(text), if is_an_id { Reads::Any } else { Reads::Looks }, weight);
+            ValueShape::Code if text.len() >= MIN_CODE_BYTES => {
+                self.add(text, self.terms_of(text), if is_an_id { ReadScope::Any } else { ReadScope::Looks }, weight);
             }
-            Shape::Number if is_an_id => {
-                self.add(text, vec![Term::Member(name, text).digest(self.key)], Reads::Looks, weight);
-                self.add(text, self.terms_of(text), Reads::OfTheSameKind, Weight::Suggests);
+            ValueShape::Number if is_an_id => {
+                self.add(text, vec![Term::Member(name, text).digest(self.key)], ReadScope::Looks, weight);
+                self.add(text, self.terms_of(text), ReadScope::OfTheSameKind, SignStrength::Suggests);
             }
-            Shape::Number if is_uncommon(text) => self.add(text, self.terms_of(text), Reads::Looks, weight),
-            Shape::Number if !is_a_count_of_rows(text) => {
+            ValueShape::Number if is_uncommon(text) => self.add(text, self.terms_of(text), ReadScope::Looks, weight),
+            ValueShape::Number if !is_a_count_of_rows(text) => {
                 self.add_beside_an_object(Term::Member(name, text).digest(self.key));
             }
             _ => {}
@@ -95,10 +97,12 @@ impl SignFinder<'_> {
 
     /// Whether a member of the reply is the id of what the write made, or of the write itself.
     fn is_its_own_id(&self, name: &str) -> bool {
-        let is_of_the_write =
-            |word: &String| RECEIPTS.contains(&word.as_str()) || self.act.words().iter().any(|own| are_akin(own, word));
+        let is_of_the_write = |word: &String| {
+            RECEIPTS.contains(&word.as_str()) || self.act.words().iter().any(|own| share_a_stem(own, word))
+        };
         let thing = kinds::thing_named_by(name).unwrap_or_default();
-        let makes_a_thing = ![Act::Edits, Act::Removes, Act::Decides].iter().any(|act| self.act.does(*act));
+        let makes_a_thing =
+            ![VerbClass::Edits, VerbClass::Removes, VerbClass::Decides].iter().any(|act| self.act.does(*act));
         kinds::names_an_id(name)
             && makes_a_thing
             && (thing.is_empty() || names::words(name).iter().any(is_of_the_write))
@@ -108,19 +112,19 @@ impl SignFinder<'_> {
         let mut before = "";
         for token in tokens(prose) {
             let is_an_id = kinds::names_an_id(before) || prose.contains(&format!("#{token}"));
-            let is_new = !self.was_sent(token) && !kinds::names_a_standing_thing(before);
+            let is_new = !self.was_sent(token) && !kinds::names_a_preexisting_thing(before);
             let has_a_digit = token.contains(|letter: char| letter.is_ascii_digit());
             // In "Charged to card C-42", the code is that of something which was there before.
             let is_its_own = is_an_id || self.is_its_own_id(&format!("{before}_id"));
-            let weight = if is_its_own { Weight::Shows } else { Weight::Suggests };
-            match Shape::of(token) {
-                Shape::Code if is_new && has_a_digit && token.len() >= MIN_CODE_BYTES && !token.contains(':') => {
-                    self.add(token, self.terms_of(token), Reads::Any, weight);
+            let weight = if is_its_own { SignStrength::Shows } else { SignStrength::Suggests };
+            match ValueShape::of(token) {
+                ValueShape::Code if is_new && has_a_digit && token.len() >= MIN_CODE_BYTES && !token.contains(':') => {
+                    self.add(token, self.terms_of(token), ReadScope::Any, weight);
                 }
-                Shape::Number if is_new && (is_an_id || is_uncommon(token)) => {
-                    self.add(token, self.terms_of(token), Reads::Looks, weight);
+                ValueShape::Number if is_new && (is_an_id || is_uncommon(token)) => {
+                    self.add(token, self.terms_of(token), ReadScope::Looks, weight);
                 }
-                Shape::Number if is_new && !is_a_count_of_rows(token) => {
+                ValueShape::Number if is_new && !is_a_count_of_rows(token) => {
                     self.add_beside_an_object(Term::Token(token).digest(self.key));
                 }
                 _ => {}

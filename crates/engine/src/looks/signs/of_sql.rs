@@ -2,8 +2,8 @@
 
 use mcpfault_protocol::{
     digest::Digest,
-    hidden::{Reads, Weight},
-    sameness::kinds::Shape,
+    hidden::{ReadScope, SignStrength},
+    sameness::kinds::ValueShape,
 };
 
 use super::{MAX_PARTS, SignFinder};
@@ -29,16 +29,16 @@ impl SignFinder<'_> {
         let Some(clue) = written.first().copied() else { return };
         let terms: Vec<Digest> = written.iter().flat_map(|literal| self.terms_of(literal)).collect();
         for key in &sql.keys {
-            self.add(key, [self.terms_of(key), terms.clone()].concat(), Reads::OfTheSameKind, Weight::Shows);
+            self.add(key, [self.terms_of(key), terms.clone()].concat(), ReadScope::OfTheSameKind, SignStrength::Shows);
         }
         if !sql.keys.is_empty() {
             return;
         }
-        self.add(clue, terms, Reads::OfTheSameKind, Weight::Shows);
+        self.add(clue, terms, ReadScope::OfTheSameKind, SignStrength::Shows);
         // A SELECT may leave columns out.
         for literal in written {
-            if matches!(Shape::of(literal), Shape::Prose | Shape::Code) && !self.was_read(literal) {
-                self.add(literal, self.terms_of(literal), Reads::OfTheSameKind, Weight::Suggests);
+            if matches!(ValueShape::of(literal), ValueShape::Prose | ValueShape::Code) && !self.was_read(literal) {
+                self.add(literal, self.terms_of(literal), ReadScope::OfTheSameKind, SignStrength::Suggests);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! What a tool's name says that the tool does.
 
 use super::{singular, words};
-use crate::verbs::{self, Act, WritingVerb};
+use crate::verbs::{self, VerbClass, WritingVerb};
 
 /// A name that has one of these, and no word that can only be a verb of writing, is as likely to read as not.
 const READING_NOUNS: &[&str] = &[
@@ -53,9 +53,9 @@ impl ToolName {
     /// Whether the name says outright that the tool only reads: `get_job`, `job_status`, or `slack_list_channels`.
     pub fn plainly_reads(&self) -> bool {
         let leads_with_reading = match &self.0[..] {
-            [first, ..] if verbs::reads(first) => true,
+            [first, ..] if verbs::is_reading_verb(first) => true,
             // The second word of two may be a noun, as in `prune_list`.
-            [prefix, second, _, ..] => verbs::reads(second) && !can_only_write(prefix),
+            [prefix, second, _, ..] => verbs::is_reading_verb(second) && !can_only_write(prefix),
             _ => false,
         };
         let ends_in_asking = self.ends_in(&["get", "status"]) && !self.has_a_plain_writing_verb();
@@ -72,13 +72,15 @@ impl ToolName {
     }
 
     pub fn hints_at_reading(&self) -> bool {
-        self.0.iter().any(|word| verbs::reads(word)) || self.has_any(READING_NOUNS)
+        self.0.iter().any(|word| verbs::is_reading_verb(word)) || self.has_any(READING_NOUNS)
     }
 
     /// Whether the name leaves it to a call's arguments to say what is done, as `manage_events` and `execute_sql` do.
     pub fn leaves_the_act_open(&self) -> bool {
         let is_a_verb = |word: &&String| {
-            DISPATCHING_VERBS.contains(&word.as_str()) || verbs::reads(word) || verbs::writing(word).is_some()
+            DISPATCHING_VERBS.contains(&word.as_str())
+                || verbs::is_reading_verb(word)
+                || verbs::writing_verb(word).is_some()
         };
         match self.0.iter().find(is_a_verb) {
             None => true,
@@ -96,29 +98,29 @@ impl ToolName {
     }
 
     pub fn writing_verbs(&self) -> impl Iterator<Item = WritingVerb> {
-        self.0.iter().filter_map(|word| verbs::writing(word))
+        self.0.iter().filter_map(|word| verbs::writing_verb(word))
     }
 
     pub fn creates(&self) -> bool {
-        self.0.first().and_then(|word| verbs::writing(word)).is_some_and(|verb| verb.act == Act::Creates)
+        self.0.first().and_then(|word| verbs::writing_verb(word)).is_some_and(|verb| verb.class == VerbClass::Creates)
     }
 
     /// Whether it puts text somewhere, so that a note may be the very point of a call.
     pub fn takes_text(&self) -> bool {
-        self.does(Act::Creates) || self.does(Act::Edits)
+        self.does(VerbClass::Creates) || self.does(VerbClass::Edits)
     }
 
     pub fn edits(&self) -> bool {
-        self.does(Act::Edits)
+        self.does(VerbClass::Edits)
     }
 
     /// Whether it answers a request that exists already.
     pub fn decides(&self) -> bool {
-        self.does(Act::Decides)
+        self.does(VerbClass::Decides)
     }
 
-    pub fn does(&self, act: Act) -> bool {
-        self.writing_verbs().any(|verb| verb.act == act)
+    pub fn does(&self, class: VerbClass) -> bool {
+        self.writing_verbs().any(|verb| verb.class == class)
     }
 
     pub fn has_a_plain_writing_verb(&self) -> bool {
@@ -151,7 +153,7 @@ impl ToolName {
 }
 
 fn can_only_write(word: &str) -> bool {
-    verbs::writing(word).is_some_and(|verb| !verb.is_also_a_noun)
+    verbs::writing_verb(word).is_some_and(|verb| !verb.is_also_a_noun)
 }
 
 #[cfg(test)]
