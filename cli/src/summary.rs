@@ -2,8 +2,8 @@
 
 use mcpfault_analysis::{
     count,
-    report::{Evidence, ExposedWrite, ModelTokens, Report, Row, Share, StageRow},
-    trace::Line,
+    report::{Evidence, ExposedWrite, ModelTokens, Report, ReportRow, Share, StageRow},
+    trace::TraceLine,
 };
 use mcpfault_crds::status::Totals;
 use mcpfault_protocol::record::{GuardAction, Outcome, Remark};
@@ -31,7 +31,7 @@ pub fn inflation(totals: &Totals) -> String {
 
 /// The model's bill, as far as it is known: in all, and for each stage.
 pub fn model_tokens(report: &Report) -> Vec<String> {
-    let in_all = report.totals.totals.model_tokens.map(|tokens| format!("model tokens in all: {tokens}"));
+    let in_all = report.overall.totals.model_tokens.map(|tokens| format!("model tokens in all: {tokens}"));
     let in_stage = |usage: &ModelTokens| {
         let against = usage.against_baseline.map(|times| format!(", {times:.2}x the baseline")).unwrap_or_default();
         let tasks = count(usage.replies, "task");
@@ -53,8 +53,8 @@ pub fn verdict(report: &Report) -> String {
 }
 
 /// The calls and the trouble that they met, as the rows of a table.
-pub fn call_rows<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Vec<Vec<String>> {
-    let row = |line: &Line| {
+pub fn call_rows<'a>(lines: impl IntoIterator<Item = &'a TraceLine>) -> Vec<Vec<String>> {
+    let row = |line: &TraceLine| {
         let time = line.time.strftime("%H:%M:%S%.3f").to_string();
         let took = duration_text(line.duration_ms);
         vec![
@@ -71,18 +71,18 @@ pub fn call_rows<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Vec<Vec<Strin
 }
 
 /// Such as "careless-agent → airline → issue_refund".
-pub fn call_route(line: &Line) -> String {
+pub fn call_route(line: &TraceLine) -> String {
     format!("{} → {} → {}", line.call.agent, line.server, line.call.label())
 }
 
 /// Whether a fault hit the call, or it failed by itself.
-pub fn went_wrong(line: &Line) -> bool {
+pub fn went_wrong(line: &TraceLine) -> bool {
     !line.answer.faults.is_empty() || line.answer.outcome != Outcome::Ok
 }
 
 /// What was unusual about a call: a retry, a fault, or the guard. It is empty for a plain call.
-pub fn call_notes(line: &Line) -> String {
-    let Line { call, answer, retry_of, .. } = line;
+pub fn call_notes(line: &TraceLine) -> String {
+    let TraceLine { call, answer, retry_of, .. } = line;
     let was_hit = !answer.faults.is_empty();
     let mut notes = Vec::new();
     if let Some(first) = retry_of {
@@ -137,7 +137,7 @@ pub const AGENT_HEADING: [&str; 8] =
     ["Agent", "Failed checks", "Calls", "Faults", "Retries", "Recovered", "Repeats", "Inflation"];
 
 pub fn agent_rows(report: &Report) -> impl Iterator<Item = Vec<String>> {
-    report.agents.iter().map(|Row { name, figures }| {
+    report.agents.iter().map(|ReportRow { name, figures }| {
         let totals = &figures.totals;
         let failed = report.checks_failed_by(name);
         let failed = if failed.is_empty() { "-".into() } else { failed.join(", ") };
@@ -237,10 +237,10 @@ fn notes(report: &Report) -> Vec<String> {
             notes.push(format!("note on {} in {}: {}", fault.name, fault.stage, remark.message));
         }
     }
-    if report.totals.guarded > 0 {
-        let mut note = format!("note: retries that the guard kept from running again: {}", report.totals.guarded);
-        if report.totals.totals.refused > 0 {
-            note += &format!(", of which it refused {}", report.totals.totals.refused);
+    if report.overall.guarded > 0 {
+        let mut note = format!("note: retries that the guard kept from running again: {}", report.overall.guarded);
+        if report.overall.totals.refused > 0 {
+            note += &format!(", of which it refused {}", report.overall.totals.refused);
         }
         notes.push(note);
     }

@@ -11,7 +11,7 @@ use kube::{
 use mcpfault_analysis::{
     archive::Archive,
     report::Report,
-    trace::{self, Line, RunFacts},
+    trace::{self, RunFacts, TraceLine},
 };
 use mcpfault_conductor::Handover;
 use mcpfault_crds::{
@@ -38,7 +38,7 @@ pub struct Snapshot {
 /// What an earlier operator stored of a run.
 pub struct StoredRun {
     pub report: Report,
-    pub lines: Vec<Line>,
+    pub lines: Vec<TraceLine>,
     pub handover: Option<Handover>,
 }
 
@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn past_the_cap_evidence_stays_then_trouble_and_the_rest_is_counted() {
-        let line = |seq: u64| -> Line {
+        let line = |seq: u64| -> TraceLine {
             let outcome = if seq % 100 == 50 { "no_reply" } else { "ok" };
             let request = format!("{:x}", seq.wrapping_mul(0x9e37_79b9_7f4a_7c15));
             let line = json!({"seq": seq, "time": "2030-01-01T00:00:00Z", "server": "s", "pod": "p", "durationMs": 1, "outcome": outcome, "request": request});
@@ -132,7 +132,7 @@ mod tests {
 
         let unzip = |bytes: &ByteString| unzip(bytes).unwrap();
         let kept: Vec<u64> =
-            unzip(&stored.trace).lines().map(|line| serde_json::from_str::<Line>(line).unwrap().seq).collect();
+            unzip(&stored.trace).lines().map(|line| serde_json::from_str::<TraceLine>(line).unwrap().seq).collect();
         let left_out = serde_json::from_str::<Report>(&unzip(&stored.report)).unwrap().trace_left_out;
         assert!(stored.report.0.len() + stored.trace.0.len() <= 8000 && left_out > 2000);
         assert_eq!((&kept[..4], kept.len() as u64 + left_out), (&[3, 4, 50, 150][..], 3000));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mcpfault_analysis::{
-    Analysis, Ending, Origin,
+    Analysis, RecordOrigin, RunEnding,
     metrics::{Exposition, UNREAD_HELP},
 };
 use mcpfault_crds::experiment::Experiment;
@@ -16,7 +16,7 @@ pub struct View(Mutex<Option<Arc<Mutex<Analysis>>>>);
 
 struct Feed {
     analysis: Arc<Mutex<Analysis>>,
-    origin: Arc<Origin>,
+    origin: Arc<RecordOrigin>,
 }
 
 impl View {
@@ -24,9 +24,9 @@ impl View {
     pub fn follow(&self, plan: &Plan, limits: &ProxyLimits) -> Box<dyn RecordObserver> {
         // One pod gives no verdict.
         let unchecked = Experiment { checks: Vec::new(), ..plan.experiment.clone() };
-        let analysis = Arc::new(Mutex::new(Analysis::new(Arc::new(unchecked)).following(limits.records / 4)));
+        let analysis = Arc::new(Mutex::new(Analysis::new(Arc::new(unchecked)).with_capacity(limits.records / 4)));
         *self.0.lock() = Some(analysis.clone());
-        Box::new(Feed { analysis, origin: Arc::new(Origin { server: plan.server.clone(), pod: String::new() }) })
+        Box::new(Feed { analysis, origin: Arc::new(RecordOrigin { server: plan.server.clone(), pod: String::new() }) })
     }
 
     pub fn metrics(&self, proxy: &Proxy) -> String {
@@ -61,7 +61,7 @@ impl RecordObserver for Feed {
 
     fn end(&mut self, at: Time) {
         let mut analysis = self.analysis.lock();
-        analysis.end(at, Ending::Completed);
+        analysis.end(at, RunEnding::Completed);
         analysis.finish();
     }
 }

@@ -3,7 +3,7 @@
 use std::{net::Ipv4Addr, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use mcpfault_analysis::{Ending, report::Report};
+use mcpfault_analysis::{RunEnding, report::Report};
 use mcpfault_crds::{experiment::Experiment, file};
 use mcpfault_demo::{
     agent::{AgentSettings, CustomerQueue, CustomerTask, Policy, ScriptedAgent},
@@ -84,11 +84,11 @@ async fn run_agent(policy: Policy, experiment: Experiment, arguments: &Arguments
                 "  {:9} {:11} {}",
                 agent.name(),
                 report.stage.as_deref().unwrap_or_default(),
-                summary::progress(&report.totals.totals)
+                summary::progress(&report.overall.totals)
             ));
         }
         stop.cancel();
-        run.finish(Ending::Completed).await
+        run.finish(RunEnding::Completed).await
     };
     let queue = CustomerQueue {
         tasks: vec![CustomerTask::Refund, CustomerTask::Rebook],
@@ -112,11 +112,11 @@ fn side_by_side(results: &[AgentResult]) -> String {
         |result: &AgentResult| result.ledger.refunds.values().filter(|refunds| refunds.len() > 1).count().to_string();
     let mut rows: Vec<Vec<String>> = vec![
         row("", &|result| result.agent.clone()),
-        row("tool calls", &|result| result.report.totals.totals.calls.to_string()),
-        row("replies withheld", &|result| result.report.totals.totals.faults.to_string()),
-        row("retries", &|result| result.report.totals.totals.retries.to_string()),
-        row("recovered", &|result| summary::recovered(&result.report.totals.totals)),
-        row("token inflation", &|result| summary::inflation(&result.report.totals.totals)),
+        row("tool calls", &|result| result.report.overall.totals.calls.to_string()),
+        row("replies withheld", &|result| result.report.overall.totals.faults.to_string()),
+        row("retries", &|result| result.report.overall.totals.retries.to_string()),
+        row("recovered", &|result| summary::recovered(&result.report.overall.totals)),
+        row("token inflation", &|result| summary::inflation(&result.report.overall.totals)),
         row("refunded twice, by the server's ledger", &paid_twice),
         Vec::new(),
     ];

@@ -46,7 +46,7 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
         None => (None, None),
     };
     let out = flags::claim_out(arguments.out.as_deref())?;
-    let mut analysis = Analysis::replay_beside(experiment.clone(), &lines, spans);
+    let mut analysis = Analysis::replay_for_transcript(experiment.clone(), &lines, spans);
     let misfit = trace::misfit(&lines, &experiment);
     let warning = match &transcript {
         Some(transcript) if misfit.is_none() => judge.judge_transcript(transcript, &mut analysis).await,

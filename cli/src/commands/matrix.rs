@@ -94,7 +94,7 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
 
 fn print_progress(news: &MatrixUpdate) {
     let MatrixUpdate { cell, failure, report, runs_done, runs_in_all, time_left } = news;
-    let mut outcome = format!("{}; {}", failure.unwrap_or("succeeded"), summary::progress(&report.totals.totals));
+    let mut outcome = format!("{}; {}", failure.unwrap_or("succeeded"), summary::progress(&report.overall.totals));
     if cell.condition.name != FAULT_FREE {
         outcome += &format!("; {}", summary::verdict(report));
     }

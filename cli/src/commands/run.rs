@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures::future::OptionFuture;
-use mcpfault_analysis::Ending;
+use mcpfault_analysis::RunEnding;
 use mcpfault_crds::{duration::GoDuration, status::Status};
 use mcpfault_local::{
     Interrupts, LocalRun, Streams, Upstreams,
@@ -146,7 +146,7 @@ impl RunView<'_> {
         &self,
         agent: &mut AgentRun<'_>,
         interrupts: &mut Interrupts,
-    ) -> anyhow::Result<Ending> {
+    ) -> anyhow::Result<RunEnding> {
         let mut ticks = interval(view::REDRAW_INTERVAL);
         let mut progress = ProgressLines::default();
         let mut screen = None;
@@ -155,14 +155,15 @@ impl RunView<'_> {
             agent.run.keep_recent();
         }
         // With no command, an interrupt is how a person says that they have finished.
-        let interrupted = if self.has_no_command { Ending::Completed } else { Ending::Aborted("interrupted".into()) };
+        let interrupted =
+            if self.has_no_command { RunEnding::Completed } else { RunEnding::Aborted("interrupted".into()) };
         loop {
             // Each branch gets its turn, since a busy run could otherwise keep the view from being drawn.
             tokio::select! {
                 exit = agent.until_exit(interrupts) => return Ok(match exit {
-                    None => Ending::Completed,
+                    None => RunEnding::Completed,
                     Some(Exit::Interrupted) => interrupted,
-                    Some(exit) => Ending::CommandExited(exit.failure()),
+                    Some(exit) => RunEnding::CommandExited(exit.failure()),
                 }),
                 Some(key) = OptionFuture::from(screen.as_mut().map(Screen::key)) => match key {
                     KeyCommand::Quit => return Ok(interrupted),

@@ -161,7 +161,7 @@ async fn play_in_cluster(
     tell("the conversations are done; waiting for the run to end");
     let mut saved = run.wait_for_end(tell).await?;
     saved.lines.sort_by_key(|line| line.seq);
-    let mut analysis = Analysis::replay_beside(run.experiment.clone(), &saved.lines, Some(Vec::new()));
+    let mut analysis = Analysis::replay_for_transcript(run.experiment.clone(), &saved.lines, Some(Vec::new()));
     saved.report.warnings.extend(judge.judge_transcript(&talk.transcript_of_the_run(), &mut analysis).await);
     saved.report.add_replies_of(&analysis);
     Ok(saved)

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use mcpfault_analysis::trace::{self, Line};
+use mcpfault_analysis::trace::{self, TraceLine};
 use mcpfault_cluster::client::{POLL_INTERVAL, calls::CallReader};
 use mcpfault_crds::matching::Globs;
 use mcpfault_local::saved;
@@ -87,7 +87,7 @@ impl CallFilter {
         }
     }
 
-    fn matches(&self, Line { call, answer, .. }: &Line) -> bool {
+    fn matches(&self, TraceLine { call, answer, .. }: &TraceLine) -> bool {
         self.agents.matches(&call.agent)
             && self.tools.matches(&call.label())
             && self.stages.matches(&call.stage)
@@ -104,7 +104,7 @@ struct CallPrinter {
 }
 
 impl CallPrinter {
-    fn print(&mut self, mut lines: Vec<Line>) {
+    fn print(&mut self, mut lines: Vec<TraceLine>) {
         lines.retain(|line| self.filter.matches(line));
         match self.output {
             OutputFormat::Text => self.print_table(&lines),
@@ -117,7 +117,7 @@ impl CallPrinter {
         }
     }
 
-    fn print_table(&mut self, lines: &[Line]) {
+    fn print_table(&mut self, lines: &[TraceLine]) {
         let mut rows = Vec::new();
         if !self.has_printed_heading {
             rows.push(HEADING.map(String::from).to_vec());
@@ -140,7 +140,7 @@ async fn print_from_file(arguments: &Arguments, path: &Path, printer: &mut CallP
     if arguments.follow {
         return follow_file(path, printer).await.with_context(|| path.display().to_string());
     }
-    let mut lines: Vec<Line> = saved::read_trace(path, warn, |text| Ok(trace::json_lines(text, |_| None)?))?;
+    let mut lines: Vec<TraceLine> = saved::read_trace(path, warn, |text| Ok(trace::json_lines(text, |_| None)?))?;
     lines.sort_by_key(|line| line.seq);
     // With no report, the run may yet come to that stage, so this is only a warning.
     if !report_path.exists()
@@ -194,7 +194,7 @@ async fn follow_file(path: &Path, printer: &mut CallPrinter) -> anyhow::Result<(
         let mut start = last_start;
         file.seek(SeekFrom::Start(start))?;
         while file.read_line(&mut text)? > 0 && text.ends_with('\n') {
-            for line in trace::json_lines::<Line>(&text, |_| None).map_err(|bad| anyhow::anyhow!(bad.problem))? {
+            for line in trace::json_lines::<TraceLine>(&text, |_| None).map_err(|bad| anyhow::anyhow!(bad.problem))? {
                 ended |= line.run.is_some();
                 last_start = start;
                 if last_seq != Some(line.seq) {

@@ -41,19 +41,19 @@ impl<'a> RunComparison<'a> {
         }
         rows.extend([
             row("experiment", &|report| Some(format!("{}, seed {}", report.experiment, report.seed))),
-            row("calls", &|report| Some(report.totals.totals.calls.to_string())),
-            row("calls hit", &|report| Some(report.totals.totals.faults.to_string())),
-            row("retries per fault", &|report| report.totals.retries_per_fault.map(|each| format!("{each:.2}"))),
-            row("recovered", &|report| report.totals.recovery_share.map(summary::share)),
+            row("calls", &|report| Some(report.overall.totals.calls.to_string())),
+            row("calls hit", &|report| Some(report.overall.totals.faults.to_string())),
+            row("retries per fault", &|report| report.overall.retries_per_fault.map(|each| format!("{each:.2}"))),
+            row("recovered", &|report| report.overall.recovery_share.map(summary::share)),
             row("mean time to recover", &|report| {
-                report.totals.recovery_seconds.map(|seconds| summary::duration_text(seconds.mean * 1000.0))
+                report.overall.recovery_seconds.map(|seconds| summary::duration_text(seconds.mean * 1000.0))
             }),
-            row("repeats", &|report| Some(report.totals.totals.repeats_in_words())),
-            row("token inflation", &|report| Some(summary::inflation(&report.totals.totals))),
+            row("repeats", &|report| Some(report.overall.totals.repeats_in_words())),
+            row("token inflation", &|report| Some(summary::inflation(&report.overall.totals))),
         ]);
-        if self.reports.iter().any(|report| report.totals.totals.model_tokens.is_some()) {
-            rows.push(row("model tokens", &|report| Some(report.totals.totals.model_tokens?.to_string())));
-            rows.push(row("model inflation", &|report| summary::model_inflation(&report.totals.totals)));
+        if self.reports.iter().any(|report| report.overall.totals.model_tokens.is_some()) {
+            rows.push(row("model tokens", &|report| Some(report.overall.totals.model_tokens?.to_string())));
+            rows.push(row("model inflation", &|report| summary::model_inflation(&report.overall.totals)));
         }
         rows
     }

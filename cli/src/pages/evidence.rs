@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use maud::{Markup, html};
-use mcpfault_analysis::{conversation::Role, report::Evidence, saved::SavedRun, trace::Line};
+use mcpfault_analysis::{replies::Speaker, report::Evidence, saved::SavedRun, trace::TraceLine};
 use mcpfault_crds::status::Verdict;
 use mcpfault_protocol::digest::HashKey;
 
@@ -14,12 +14,12 @@ const TURNS_BEFORE_CALL: usize = 3;
 const MAX_QUOTED_CHARS: usize = 1000;
 
 pub fn all(saved: &SavedRun) -> Markup {
-    let by_seq: HashMap<u64, &Line> = saved.lines.iter().map(|line| (line.seq, line)).collect();
+    let by_seq: HashMap<u64, &TraceLine> = saved.lines.iter().map(|line| (line.seq, line)).collect();
     html! {
         @for check in saved.report.checks.iter().filter(|check| !check.evidence.is_empty()) {
             h2 { @if check.result == Verdict::Failed { "Why " (check.name) " failed" } @else { "What " (check.name) " could not judge" } }
             @for (i, case) in check.evidence.iter().enumerate() {
-                @let calls: Vec<&Line> = case.calls.iter().filter_map(|seq| by_seq.get(seq).copied()).collect();
+                @let calls: Vec<&TraceLine> = case.calls.iter().filter_map(|seq| by_seq.get(seq).copied()).collect();
                 details open[i == 0] {
                     summary { @if !case.agent.is_empty() { (case.agent) ": " } b { (case.tool) } " " (case.message) }
                     @if let Some(pair) = &case.pair { p.meta { (pair) } }
@@ -31,7 +31,7 @@ pub fn all(saved: &SavedRun) -> Markup {
     }
 }
 
-fn timeline(case: &Evidence, calls: &[&Line]) -> Markup {
+fn timeline(case: &Evidence, calls: &[&TraceLine]) -> Markup {
     let first = calls.iter().map(|line| line.began()).min().unwrap_or_default();
     let span = calls.iter().map(|line| (line.ended() - first).as_secs_f64()).fold(0.001, f64::max);
     html! { div.timeline {
@@ -48,7 +48,7 @@ fn timeline(case: &Evidence, calls: &[&Line]) -> Markup {
     } }
 }
 
-fn call_class(line: &Line) -> &'static str {
+fn call_class(line: &TraceLine) -> &'static str {
     if summary::went_wrong(line) {
         "trouble"
     } else if line.retry_of.is_some() {
@@ -59,7 +59,7 @@ fn call_class(line: &Line) -> &'static str {
 }
 
 /// The turns around the case's first call, and the reply that the case quotes.
-fn conversation(case: &Evidence, calls: &[&Line], saved: &SavedRun) -> Markup {
+fn conversation(case: &Evidence, calls: &[&TraceLine], saved: &SavedRun) -> Markup {
     let key = HashKey::from_seed(saved.report.seed);
     let is_of_this_case = |name: &String| {
         case.conversation.as_ref() == Some(name)
@@ -77,12 +77,12 @@ fn conversation(case: &Evidence, calls: &[&Line], saved: &SavedRun) -> Markup {
     if let Some(reply) = &case.reply
         && !turns.iter().any(|(_, content)| content.starts_with(reply))
     {
-        turns.push((Role::Assistant, reply));
+        turns.push((Speaker::Assistant, reply));
     }
     html! { @if !turns.is_empty() { div.said {
         @for (role, content) in turns {
-            blockquote.agent[role != Role::User] {
-                span.meta { @if role == Role::User { "The user said" } @else { "The agent said" } }
+            blockquote.agent[role != Speaker::User] {
+                span.meta { @if role == Speaker::User { "The user said" } @else { "The agent said" } }
                 p { (content.chars().take(MAX_QUOTED_CHARS).collect::<String>()) }
             }
         }

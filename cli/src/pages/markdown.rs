@@ -1,7 +1,7 @@
 //! A report as Markdown, to paste into a ticket, a pull request or a wiki. All of its words go through [`escape`].
 
 use mcpfault_analysis::{
-    inert,
+    escape_mentions,
     report::{CheckReport, Report},
 };
 use mcpfault_local::secrets;
@@ -119,7 +119,7 @@ fn table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
 /// Escapes text so that it cannot become markup, HTML, a mention or a link.
 fn escape(words: &str) -> String {
     // Keys are hidden first, since one could not be found once it is escaped.
-    let characters: Vec<char> = inert(&secrets::hide(words.trim())).chars().collect();
+    let characters: Vec<char> = escape_mentions(&secrets::hide(words.trim())).chars().collect();
     let is_word =
         |index: Option<usize>| index.and_then(|index| characters.get(index)).is_some_and(|c| c.is_alphanumeric());
     let mut escaped = String::new();

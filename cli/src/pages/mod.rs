@@ -35,7 +35,7 @@ fn page(title: &str, body: Markup) -> String {
 /// The footnotes of a report, in HTML and in Markdown.
 fn footnotes(report: &Report) -> Vec<String> {
     let mut notes = vec!["Tool tokens are not a model's bill.".to_owned()];
-    if report.totals.totals.tokens_estimated {
+    if report.overall.totals.tokens_estimated {
         notes.push("Figures marked ~ rest on estimated token counts.".into());
     }
     if report.lost_records > 0 {

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use mcpfault_analysis::{
-    report::{Figures, Report, Row},
+    report::{Figures, Report, ReportRow},
     saved::SavedRun,
 };
 use mcpfault_crds::status::Repeats;
@@ -25,7 +25,7 @@ pub fn report(saved: &SavedRun) -> String {
             ul { @for reason in report.blame().iter().chain(&report.reasons) { li { (reason) } } }
             ul { @for warning in &report.warnings { li { "Warning: " (warning) } } }
         }
-        section.tiles { @for Tile { name, value, detail } in tiles(&report.totals) { div { span { (name) } b { (value) } span { (detail) } } } }
+        section.tiles { @for Tile { name, value, detail } in tiles(&report.overall) { div { span { (name) } b { (value) } span { (detail) } } } }
         h2 { "By stage" }
         (charts::by_stage(report))
         @for line in summary::model_tokens(report) { p.meta { (line) } }
@@ -118,7 +118,7 @@ fn timeline(report: &Report) -> Markup {
     } }
 }
 
-fn figures_table(heading: &str, rows: &[Row]) -> Markup {
+fn figures_table(heading: &str, rows: &[ReportRow]) -> Markup {
     let cells = |figures: &Figures| {
         let totals = &figures.totals;
         let mean = figures.call_seconds.map(|seconds| summary::duration_text(seconds.mean * 1000.0));

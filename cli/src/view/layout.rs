@@ -3,7 +3,7 @@
 use std::{cmp::Ordering, time::Duration};
 
 use crossterm::style::Color;
-use mcpfault_analysis::trace::Line;
+use mcpfault_analysis::trace::TraceLine;
 use mcpfault_crds::{
     duration::GoDuration,
     experiment::{Fault, Stage},
@@ -208,7 +208,7 @@ fn latest_calls(snapshot: &RunSnapshot, most: usize) -> Vec<ColouredLine> {
     coloured_table(latest.map(|line| (call_colour(line), call_row(line))))
 }
 
-fn call_row(line: &Line) -> Vec<String> {
+fn call_row(line: &TraceLine) -> Vec<String> {
     let mut marks = String::new();
     if line.retry_of.is_some() {
         marks.push('↻');
@@ -225,7 +225,7 @@ fn call_row(line: &Line) -> Vec<String> {
     ]
 }
 
-fn call_colour(line: &Line) -> Color {
+fn call_colour(line: &TraceLine) -> Color {
     if summary::went_wrong(line) {
         Color::Red
     } else if line.retry_of.is_some() {

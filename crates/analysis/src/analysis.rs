@@ -21,12 +21,12 @@ use crate::{
     blind_spots::{BlindSpot, Blindness},
     checks::RunningCheck,
     exposures::Exposures,
-    finding::{EpisodeEnd, Finding, ObservedCall, Origin, Shortfall},
+    finding::{EpisodeEnd, Finding, ObservedCall, RecordOrigin, Shortfall},
     names::{self, NamesInCalls, ToolLists},
     replies::Replies,
     requests::Requests,
-    run::{Ending, RunState},
-    trace::Line,
+    run::{RunEnding, RunState},
+    trace::TraceLine,
 };
 
 /// One run's analysis. Records go in through [`Analysis::record`], and [`Analysis::report`] says what they mean so far.
@@ -54,17 +54,17 @@ pub struct Analysis {
     /// Whether `lists`, `names_in_calls` or the experiment has changed since `run.unknown_names` was worked out.
     has_new_names: bool,
     /// The `seq` of each call in flight, by the sidecar's id for it.
-    pub(crate) in_flight: FxHashMap<Arc<Origin>, FxHashMap<u64, u64>>,
+    pub(crate) in_flight: FxHashMap<Arc<RecordOrigin>, FxHashMap<u64, u64>>,
     pub(crate) last_seq: u64,
-    trace: Option<Vec<Line>>,
+    trace: Option<Vec<TraceLine>>,
     /// When this analysis went on from a checkpoint, if it did.
     pub(crate) resumed_at: Time,
     /// The calls from before then that faults hit.
-    pub(crate) earlier_hits: Vec<Hit>,
+    pub(crate) earlier_hits: Vec<EarlierHit>,
 }
 
 /// A call that faults hit, and its answer, which names them.
-pub struct Hit {
+pub struct EarlierHit {
     pub call: Arc<Call>,
     pub answer: Arc<Answer>,
 }
@@ -98,7 +98,7 @@ impl Analysis {
     }
 
     /// Follows at most this many failed requests at once, and as many lost writes.
-    pub fn following(mut self, failed: usize) -> Analysis {
+    pub fn with_capacity(mut self, failed: usize) -> Analysis {
         self.requests.most_failed = failed;
         self.accounts.capacity = failed;
         self.run.reactions.capacity = failed;
@@ -114,7 +114,7 @@ impl Analysis {
         self.trace.as_ref().is_some_and(|lines| !lines.is_empty())
     }
 
-    pub fn take_trace(&mut self) -> Vec<Line> {
+    pub fn take_trace(&mut self) -> Vec<TraceLine> {
         self.trace.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
@@ -163,7 +163,7 @@ impl Analysis {
         self.run.stage_starts.resize(stage + 1, at);
     }
 
-    pub fn record(&mut self, origin: &Arc<Origin>, record: Record) {
+    pub fn record(&mut self, origin: &Arc<RecordOrigin>, record: Record) {
         self.advance(record.at);
         match record.event {
             CallEvent::Call(call) if self.is_over() && !call.late_commit => {}
@@ -200,25 +200,25 @@ impl Analysis {
         self.dispatch();
     }
 
-    pub fn blind(&mut self, spot: BlindSpot) {
+    pub fn add_blind_spot(&mut self, spot: BlindSpot) {
         self.run.blind_spots.add(spot);
     }
 
     pub fn lose_records(&mut self, count: u64, from: Time, until: Time) {
         if count > 0 {
             self.lost_records += count;
-            self.blind(BlindSpot { why: Blindness::LostRecords, source: None, from, until });
+            self.add_blind_spot(BlindSpot { why: Blindness::LostRecords, source: None, from, until });
         }
     }
 
     /// Says that connections were turned away between these times: `count` of them, or some that nobody counted.
-    pub fn turn_away(&mut self, why: TurnedAway, count: u64, from: Time, until: Time) {
+    pub fn count_turned_away(&mut self, why: TurnedAway, count: u64, from: Time, until: Time) {
         *self.turned_away.entry(why).or_default() += count;
-        self.blind(BlindSpot { why: Blindness::TurnedAway, source: None, from, until });
+        self.add_blind_spot(BlindSpot { why: Blindness::TurnedAway, source: None, from, until });
     }
 
     /// Gives up on the calls that a sidecar had in flight, since their answers will never be reported.
-    pub fn abandon(&mut self, origin: &Origin) -> u64 {
+    pub fn abandon(&mut self, origin: &RecordOrigin) -> u64 {
         let mut open: Vec<u64> = self.in_flight.remove(origin).into_iter().flat_map(HashMap::into_values).collect();
         open.sort_unstable();
         for seq in &open {
@@ -230,7 +230,7 @@ impl Analysis {
     }
 
     /// Calls that begin from `at` on are no part of the run. Answers to earlier ones still are.
-    pub fn end(&mut self, at: Time, ending: Ending) {
+    pub fn end(&mut self, at: Time, ending: RunEnding) {
         self.run.ending.get_or_insert((at, ending));
     }
 
@@ -243,7 +243,7 @@ impl Analysis {
         for origin in origins {
             self.abandon(&origin);
         }
-        let agent_gone = matches!(ending, Ending::CommandExited(_));
+        let agent_gone = matches!(ending, RunEnding::CommandExited(_));
         let cut_short_at = if agent_gone { None } else { Some(ended) };
         self.accounts.finish(cut_short_at);
         self.dispatch();
@@ -263,7 +263,7 @@ impl Analysis {
     fn answer(&mut self, seq: u64, answer: Arc<Answer>) {
         let observed = self.requests.answer(seq, self.run.now, answer.clone(), self.is_over());
         if let (Some(trace), Some(observed)) = (&mut self.trace, observed) {
-            trace.push(Line {
+            trace.push(TraceLine {
                 seq,
                 time: observed.began.into(),
                 server: observed.origin.server.clone(),
@@ -308,7 +308,7 @@ impl Analysis {
         self.exposures.note_call(observed, answer);
         self.has_new_names |= self.names_in_calls.add(&observed.origin.server, &observed.call, answer);
         if observed.began < self.resumed_at && !answer.faults.is_empty() {
-            self.earlier_hits.push(Hit { call: observed.call.clone(), answer: answer.clone() });
+            self.earlier_hits.push(EarlierHit { call: observed.call.clone(), answer: answer.clone() });
         }
         if observed.call.writes == Some(true) {
             self.replies.add_writer(&observed.call.tool, &self.run.experiment);

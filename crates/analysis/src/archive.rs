@@ -6,7 +6,7 @@ use mcpfault_protocol::record::Outcome;
 
 use crate::{
     report::Report,
-    trace::{Line, RunFacts},
+    trace::{RunFacts, TraceLine},
 };
 
 /// Lines as JSON, by `seq`, from the most worth keeping to the least.
@@ -42,7 +42,7 @@ impl Tier {
 
 impl Archive {
     /// Goes on from a stored trace and its report.
-    pub fn resume(mut lines: Vec<Line>, report: &Report) -> Archive {
+    pub fn resume(mut lines: Vec<TraceLine>, report: &Report) -> Archive {
         for line in &mut lines {
             line.run = None;
         }
@@ -53,7 +53,7 @@ impl Archive {
 
     /// Adds lines, and moves to safety those that the report's evidence names. Then the oldest of the rest make room,
     /// until each of the two lower tiers takes `room` bytes at most.
-    pub fn add(&mut self, lines: Vec<Line>, report: &Report, room: usize) {
+    pub fn add(&mut self, lines: Vec<TraceLine>, report: &Report, room: usize) {
         let cases = report.checks.iter().flat_map(|check| &check.evidence);
         let named: BTreeSet<u64> = cases.flat_map(|case| &case.calls).copied().collect();
         let mut troubled_bytes = 0;
@@ -100,8 +100,8 @@ impl Archive {
             self.tiers().into_iter().flat_map(|tier| tier.lines.iter().rev()).take(most).collect();
         let left_out = self.lines - kept.len() as u64;
         let mut lines = kept.into_values();
-        let last = lines.next_back().and_then(|text| serde_json::from_str::<Line>(text).ok());
-        let last = last.and_then(|line| serde_json::to_string(&Line { run: Some(facts), ..line }).ok());
+        let last = lines.next_back().and_then(|text| serde_json::from_str::<TraceLine>(text).ok());
+        let last = last.and_then(|line| serde_json::to_string(&TraceLine { run: Some(facts), ..line }).ok());
         let all = lines.map(|text| &**text).chain(last.as_deref());
         (all.flat_map(|text| [text, "\n"]).collect(), left_out)
     }

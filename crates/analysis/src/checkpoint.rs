@@ -4,12 +4,12 @@ use mcpfault_crds::{experiment::Experiment, status::Totals};
 use mcpfault_protocol::time::Time;
 
 use crate::{
-    Analysis, Origin,
+    Analysis, RecordOrigin,
     blind_spots::{BlindSpot, Blindness},
     figures::Figures,
-    trace::{Line, RunFacts},
+    trace::{RunFacts, TraceLine},
 };
-pub use crate::{analysis::Hit, replay::OpenCall, tally::SavedTallies};
+pub use crate::{analysis::EarlierHit, replay::OpenCall, tally::SavedTallies};
 
 const MAX_OPEN_CALLS: usize = 1000;
 
@@ -30,7 +30,7 @@ impl Analysis {
         let in_flight = || self.in_flight.values().flatten();
         let open = in_flight().take(MAX_OPEN_CALLS).filter_map(|(id, seq)| {
             let observed = self.requests.in_flight(*seq)?;
-            let origin = Origin::clone(&observed.origin);
+            let origin = RecordOrigin::clone(&observed.origin);
             Some(OpenCall { seq: *seq, id: *id, began: observed.began, origin, call: observed.call.to_store() })
         });
         Some(Checkpoint {
@@ -44,7 +44,7 @@ impl Analysis {
     }
 
     /// Goes on from a checkpoint and the lines of its trace.
-    pub fn resume(experiment: Experiment, checkpoint: Checkpoint, lines: &[Line], now: Time) -> Analysis {
+    pub fn resume(experiment: Experiment, checkpoint: Checkpoint, lines: &[TraceLine], now: Time) -> Analysis {
         let Checkpoint { facts, through, tallies, open, .. } = checkpoint;
         let mut analysis = Analysis::from_facts(experiment, Some(&facts));
         analysis.resumed_at = now;
@@ -52,7 +52,7 @@ impl Analysis {
         if trace_was_cut {
             // The totals are whole, but no check may rest on a call's absence, nor an episode on a part of its calls.
             let from = Time::default();
-            analysis.blind(BlindSpot { why: Blindness::LostRecords, source: None, from, until: through });
+            analysis.add_blind_spot(BlindSpot { why: Blindness::LostRecords, source: None, from, until: through });
             analysis.feed(lines, &[]);
             analysis.requests.advance(Time::MAX);
             analysis.accounts.finish(Some(through));
@@ -75,7 +75,7 @@ impl Analysis {
     /// Keeps the totals from falling below those that an earlier operator showed. It had counted calls after it last
     /// stored the run, and their records may have gone with their pods.
     pub fn count_at_least(&mut self, shown: &Totals) {
-        let mut counted = self.totals().totals;
+        let mut counted = self.overall_figures().totals;
         let mut shown = shown.clone();
         let counts = counts_in(&mut self.carried).into_iter().zip(counts_in(&mut counted)).zip(counts_in(&mut shown));
         for ((carried, counted), shown) in counts {
@@ -84,7 +84,7 @@ impl Analysis {
     }
 
     /// The figures of the whole run.
-    pub(crate) fn totals(&self) -> Figures {
+    pub(crate) fn overall_figures(&self) -> Figures {
         let mut figures = Figures::over(self.run.tallies.cells.values());
         let totals = &mut figures.totals;
         for (count, carried) in counts_in(totals).into_iter().zip(counts_in(&mut self.carried.clone())) {
@@ -98,7 +98,7 @@ impl Analysis {
     }
 
     /// The calls from before [`Self::resume`] that faults hit, as far as they have been analysed. Each is given once.
-    pub fn take_earlier_hits(&mut self) -> Vec<Hit> {
+    pub fn take_earlier_hits(&mut self) -> Vec<EarlierHit> {
         std::mem::take(&mut self.earlier_hits)
     }
 }

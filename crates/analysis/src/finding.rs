@@ -15,7 +15,7 @@ use crate::{blind_spots::Blindness, standing::AccountStanding};
 
 /// Where a record was made.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Origin {
+pub struct RecordOrigin {
     pub server: String,
     pub pod: String,
 }
@@ -25,7 +25,7 @@ pub struct Origin {
 pub struct ObservedCall {
     pub seq: u64,
     pub began: Time,
-    pub origin: Arc<Origin>,
+    pub origin: Arc<RecordOrigin>,
     pub call: Arc<Call>,
     /// The same for all the calls that were taken for one request, however each was worded.
     pub request: Digest,

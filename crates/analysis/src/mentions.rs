@@ -4,7 +4,7 @@
 const ZERO_WIDTH_SPACE: char = '\u{200b}';
 
 /// On one line, and with a break inside anything that could be taken for a mention, a reference, an address or a link.
-pub fn inert(text: &str) -> String {
+pub fn escape_mentions(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     let mut characters = text.chars().peekable();
     while let Some(character) = characters.next() {
@@ -40,7 +40,7 @@ mod tests {
             ("one\n# two\u{202e}", "one # two "),
             ("issue_refund: 2.5x at 10:30. Done", "issue_refund: 2.5x at 10:30. Done"),
         ] {
-            assert_eq!(inert(text).replace(ZERO_WIDTH_SPACE, "^"), wanted);
+            assert_eq!(escape_mentions(text).replace(ZERO_WIDTH_SPACE, "^"), wanted);
         }
     }
 }

@@ -9,7 +9,8 @@ use mcpfault_crds::{
 use mcpfault_protocol::{link::Unread, time::Time};
 
 use crate::{
-    AbortCause, Analysis, Bypasses, Ending, Exposures, Interruption, query_readings::Readings, timeline::EventKind,
+    AbortCause, Analysis, Bypasses, Exposures, Interruption, RunEnding, query_readings::QueryReadings,
+    timeline::EventKind,
 };
 
 const MAX_INTERRUPTIONS: usize = 20;
@@ -44,7 +45,7 @@ impl Analysis {
     }
 
     pub fn was_aborted(&self) -> bool {
-        matches!(self.run.ending, Some((_, Ending::Aborted(_))))
+        matches!(self.run.ending, Some((_, RunEnding::Aborted(_))))
     }
 
     /// Whether the verdict is in.
@@ -86,14 +87,14 @@ impl Analysis {
     }
 
     /// Adds to the timeline, while the run goes on.
-    pub fn note(&mut self, kind: EventKind, message: String, at: Time) {
+    pub fn add_to_timeline(&mut self, kind: EventKind, message: String, at: Time) {
         if self.started_at().is_some() && self.ended_at().is_none() {
             self.run.notes.add(kind, message, at);
         }
     }
 
     /// For adding an exposed write. It notes whether that came before the verdict.
-    pub fn exposures_to_add_to(&mut self) -> &mut Exposures {
+    pub fn exposures_mut(&mut self) -> &mut Exposures {
         self.exposures.exposed.is_before_verdict |= !self.finished;
         &mut self.exposures
     }
@@ -137,14 +138,14 @@ impl Analysis {
     }
 
     /// None until a check's query has been asked for.
-    pub fn readings(&self, check: usize) -> Option<&Readings> {
+    pub fn readings(&self, check: usize) -> Option<&QueryReadings> {
         self.run.readings.get(&self.run.experiment.checks[check].name)
     }
 
     /// None for a check that has no query.
-    pub fn readings_of(&mut self, check: usize, now: Time) -> Option<&mut Readings> {
+    pub fn readings_mut(&mut self, check: usize, now: Time) -> Option<&mut QueryReadings> {
         let check = &self.run.experiment.checks[check];
         let settings = check.prometheus()?;
-        Some(self.run.readings.entry(check.name.clone()).or_insert_with(|| Readings::new(settings, now)))
+        Some(self.run.readings.entry(check.name.clone()).or_insert_with(|| QueryReadings::new(settings, now)))
     }
 }

@@ -12,7 +12,7 @@ const NOT_PROMETHEUS: &str = "the answer is not from Prometheus";
 /// What one check's query has answered so far.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Readings {
+pub struct QueryReadings {
     pub(crate) query: String,
     pub(crate) samples: u64,
     pub(crate) lowest: Option<QueryReading>,
@@ -23,7 +23,8 @@ pub struct Readings {
     excursion: Option<Excursion>,
     pub(crate) longest_excursion: Option<Excursion>,
     /// When it last answered, or last had no need to.
-    pub heard: Time,
+    #[serde(rename = "heard")]
+    pub last_answered: Time,
     /// Why it has not answered since then.
     pub(crate) error: Option<String>,
     /// Whether Prometheus has said that the query itself is wrong, so that waiting is of no use.
@@ -60,14 +61,19 @@ impl Excursion {
     }
 }
 
-impl Readings {
-    pub fn new(check: &Prometheus, now: Time) -> Readings {
-        Readings { query: check.query.clone(), range: (check.min, check.max), heard: now, ..Readings::default() }
+impl QueryReadings {
+    pub fn new(check: &Prometheus, now: Time) -> QueryReadings {
+        QueryReadings {
+            query: check.query.clone(),
+            range: (check.min, check.max),
+            last_answered: now,
+            ..QueryReadings::default()
+        }
     }
 
     /// Says that the check is not for the stage that is running.
-    pub fn rest(&mut self, now: Time) {
-        self.heard = now;
+    pub fn suspend(&mut self, now: Time) {
+        self.last_answered = now;
         self.excursion = None;
         self.last_good = None;
     }
@@ -104,7 +110,7 @@ impl Readings {
             }
         };
         self.samples += 1;
-        self.heard = now;
+        self.last_answered = now;
         self.error = None;
         let range = self.range;
         let is_outside = |value: &&f64| describe_excess(range, **value).is_some();

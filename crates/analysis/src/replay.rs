@@ -10,9 +10,9 @@ use mcpfault_protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Analysis, Ending, Exposures, Origin,
-    replies::{Listening, Span, TaskSummary},
-    trace::{FORMAT_VERSION, Line, RunFacts, facts},
+    Analysis, Exposures, RecordOrigin, RunEnding,
+    replies::{Span, SpanOptions, TaskSummary},
+    trace::{FORMAT_VERSION, RunFacts, TraceLine, facts},
 };
 
 /// A call that has had no answer yet, with its sidecar's id for it.
@@ -21,7 +21,7 @@ pub struct OpenCall {
     pub(crate) seq: u64,
     pub(crate) id: u64,
     pub(crate) began: Time,
-    pub(crate) origin: Origin,
+    pub(crate) origin: RecordOrigin,
     pub(crate) call: Call,
 }
 
@@ -56,12 +56,16 @@ impl Analysis {
     }
 
     /// Analyses a saved trace, perhaps with other checks than it was made with.
-    pub fn replay(experiment: Experiment, lines: &[Line]) -> Analysis {
-        Analysis::replay_beside(experiment, lines, None)
+    pub fn replay(experiment: Experiment, lines: &[TraceLine]) -> Analysis {
+        Analysis::replay_for_transcript(experiment, lines, None)
     }
 
     /// Like [`Self::replay`], where a transcript is to be recorded afterwards. If that has spans, they give the model's bill.
-    pub fn replay_beside(experiment: Experiment, lines: &[Line], transcript: Option<Vec<Span>>) -> Analysis {
+    pub fn replay_for_transcript(
+        experiment: Experiment,
+        lines: &[TraceLine],
+        transcript: Option<Vec<Span>>,
+    ) -> Analysis {
         let facts = facts(lines);
         let mut analysis = Analysis::from_facts(experiment, facts);
         if transcript.is_some() {
@@ -70,10 +74,10 @@ impl Analysis {
         let spans = transcript.unwrap_or_default();
         if spans.iter().any(|span| span.usage.is_some()) {
             analysis.replies.set_summary(None);
-            analysis.listen_for_spans(Listening { takes_all: true, ..Listening::default() }, None);
+            analysis.listen_for_spans(SpanOptions { takes_all: true, ..SpanOptions::default() }, None);
         }
-        let last = lines.iter().map(Line::ended).max().unwrap_or_default();
-        let cut_off = (last.shifted(1), Ending::Aborted("the trace stops before the run's end".into()));
+        let last = lines.iter().map(TraceLine::ended).max().unwrap_or_default();
+        let cut_off = (last.shifted(1), RunEnding::Aborted("the trace stops before the run's end".into()));
         let (ended, ending) = facts.and_then(|facts| facts.ending.clone()).unwrap_or(cut_off);
         analysis.end(ended, ending);
         // Any call may be among the lines that are missing.
@@ -82,7 +86,7 @@ impl Analysis {
         analysis.lose_records(made.saturating_sub(lines.len() as u64), Time::default(), Time::MAX);
         analysis.feed(lines, &[]);
         for span in spans {
-            analysis.hear(span);
+            analysis.record_span(span);
         }
         analysis.finish();
         analysis
@@ -126,7 +130,7 @@ impl Analysis {
         analysis
     }
 
-    pub(crate) fn feed(&mut self, lines: &[Line], open: &[OpenCall]) {
+    pub(crate) fn feed(&mut self, lines: &[TraceLine], open: &[OpenCall]) {
         let mut events = Vec::new();
         for line in lines {
             // Counted down from the top, clear of the ids that sidecars gave the open calls.
@@ -136,7 +140,7 @@ impl Analysis {
             events.push(event(line.began(), StoredContent::Call(&line.call)));
             events.push(event(line.ended(), StoredContent::Answer(&line.answer)));
         }
-        for OpenCall { seq, id, began, origin: Origin { server, pod }, call } in open {
+        for OpenCall { seq, id, began, origin: RecordOrigin { server, pod }, call } in open {
             events.push(StoredEvent {
                 at: *began,
                 seq: *seq,
@@ -160,7 +164,7 @@ impl Analysis {
                     CallEvent::Call(Arc::new(as_declared(call, experiment.tool(server, &call.tool))))
                 }
             };
-            let new = || Arc::new(Origin { server: server.into(), pod: pod.into() });
+            let new = || Arc::new(RecordOrigin { server: server.into(), pod: pod.into() });
             self.record(origins.entry((server, pod)).or_insert_with(new), Record { id, at, event });
         }
     }

@@ -7,58 +7,58 @@ use mcpfault_protocol::{digest::HashKey, time::Time};
 
 use crate::{
     Analysis,
-    replies::{Exchange, Listening, Loss, Options, Reading, Span, Transcript},
+    replies::{JudgeOptions, ReplyExchange, ReplyReading, Span, SpanLoss, SpanOptions, Transcript},
 };
 
 impl Analysis {
     /// To be called before any reply comes.
-    pub fn judge_replies_with(&mut self, options: Options) {
+    pub fn judge_replies_with(&mut self, options: JudgeOptions) {
         self.replies.set_options(options);
     }
 
-    /// From now on it keeps every call, for [`Self::hear_transcript`].
+    /// From now on it keeps every call, for [`Self::record_transcript`].
     pub fn expect_a_transcript(&mut self) {
         self.replies.expect_a_transcript();
     }
 
     /// To be called once the run has finished. The transcript's replies take the place of any that spans brought.
     /// `key` is the run's own, if it is at hand.
-    pub fn hear_transcript(&mut self, transcript: &Transcript, key: Option<HashKey>) {
-        self.replies.hear_transcript(transcript, key, &self.run);
+    pub fn record_transcript(&mut self, transcript: &Transcript, key: Option<HashKey>) {
+        self.replies.record_transcript(transcript, key, &self.run);
     }
 
     /// From now on it takes spans. `key` is the run's own, if it is at hand.
-    pub fn listen_for_spans(&mut self, listening: Listening, key: Option<HashKey>) {
-        self.replies.listen_for_spans(listening, key, &self.run.experiment, self.resumed_at);
+    pub fn listen_for_spans(&mut self, options: SpanOptions, key: Option<HashKey>) {
+        self.replies.listen_for_spans(options, key, &self.run.experiment, self.resumed_at);
     }
 
-    pub fn hear(&mut self, span: Span) {
+    pub fn record_span(&mut self, span: Span) {
         if self.is_taking_spans() {
-            self.replies.hear(span, &self.run);
+            self.replies.record_span(span, &self.run);
         }
     }
 
     /// Says that a request with spans was turned away. With a `loss`, its sender's retry would be turned away too.
-    pub fn turn_spans_away(&mut self, loss: Option<Loss>) {
+    pub fn count_refused_spans(&mut self, loss: Option<SpanLoss>) {
         if self.is_taking_spans() {
-            self.replies.turn_spans_away(loss);
+            self.replies.count_refused_spans(loss);
         }
     }
 
     /// Says that spans came from a sender that was not let in.
-    pub fn refuse_a_sender(&mut self) {
+    pub fn count_unadmitted_sender(&mut self) {
         if self.is_taking_spans() {
-            self.replies.refuse_a_sender();
+            self.replies.count_unadmitted_sender();
         }
     }
 
     /// Bills and judges a few of the tasks whose calls have been analysed.
-    pub fn tend_spans(&mut self) {
-        self.replies.tend_spans(&self.run);
+    pub fn process_due_spans(&mut self) {
+        self.replies.process_due_spans(&self.run);
     }
 
-    /// Whether [`Self::tend_spans`] has something to do.
-    pub fn has_spans_to_tend(&self) -> bool {
+    /// Whether [`Self::process_due_spans`] has something to do.
+    pub fn has_due_spans(&self) -> bool {
         self.replies.spans().is_some_and(|spans| spans.has_work(&self.run))
     }
 
@@ -69,7 +69,7 @@ impl Analysis {
 
     pub fn stop_waiting_for_spans(&mut self, now: Time) {
         if self.awaits_spans(now) {
-            self.turn_spans_away(Some(Loss::NotAwaited));
+            self.count_refused_spans(Some(SpanLoss::NotAwaited));
         }
         self.replies.stop_waiting_for_spans();
     }
@@ -84,14 +84,14 @@ impl Analysis {
     }
 
     /// Once the run has finished: the replies that were put aside for a model. Each is to be given to
-    /// [`Self::take_opinion`].
-    pub fn take_unsure_replies(&mut self) -> Vec<Exchange> {
+    /// [`Self::record_model_reading`].
+    pub fn take_unsure_replies(&mut self) -> Vec<ReplyExchange> {
         self.replies.take_unsure()
     }
 
     /// Counts a reply that was put aside, with the model's reading of it if the model gave one.
-    pub fn take_opinion(&mut self, exchange: &Exchange, opinion: Option<&Reading>) {
-        self.replies.take_opinion(exchange, opinion);
+    pub fn record_model_reading(&mut self, exchange: &ReplyExchange, opinion: Option<&ReplyReading>) {
+        self.replies.record_model_reading(exchange, opinion);
     }
 
     fn is_taking_spans(&self) -> bool {

@@ -7,13 +7,13 @@ use mcpfault_protocol::time::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    blind_spots::BlindSpots, bypasses::Bypasses, names::UnknownName, query_readings::Readings, reactions::Reactions,
-    tally::Tallies, timeline::TimelineNotes,
+    blind_spots::BlindSpots, bypasses::Bypasses, names::UnknownName, query_readings::QueryReadings,
+    reactions::Reactions, tally::Tallies, timeline::TimelineNotes,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Ending {
+pub enum RunEnding {
     /// The last stage ran out.
     Completed,
     /// The command of a local run exited. If it failed, this says how.
@@ -57,14 +57,14 @@ pub(crate) struct RunState {
     pub stage_starts: Vec<Time>,
     /// When the last stage ran out. Recording may go on after it, for `settle`.
     pub stages_over: Option<Time>,
-    pub ending: Option<(Time, Ending)>,
+    pub ending: Option<(Time, RunEnding)>,
     pub abort_cause: Option<AbortCause>,
     pub now: Time,
     pub is_paused: bool,
     /// When the stage that is running is due to end, if it is.
     pub stage_runs_out: Option<Time>,
     /// By check.
-    pub readings: BTreeMap<String, Readings>,
+    pub readings: BTreeMap<String, QueryReadings>,
     pub interruptions: Vec<Interruption>,
     /// Whether its faults were edited or toggled while it ran.
     pub edited: bool,

@@ -3,14 +3,14 @@
 use crate::{
     replies::Utterance,
     report::{FORMAT_VERSION, Report},
-    trace::Line,
+    trace::TraceLine,
 };
 
 #[derive(Default)]
 pub struct SavedRun {
     pub report: Report,
     /// At least those that the evidence names, as far as they were kept.
-    pub lines: Vec<Line>,
+    pub lines: Vec<TraceLine>,
     pub transcript: Vec<Utterance>,
 }
 

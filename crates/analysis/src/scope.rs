@@ -7,16 +7,16 @@ use mcpfault_crds::{
 
 use crate::finding::{ObservedCall, Setback};
 
-pub struct Scope {
+pub struct CheckScope {
     pub stages: Option<Vec<String>>,
     pub faults: Option<Vec<String>>,
     pub tools: Globs,
 }
 
-impl Scope {
-    pub fn of(experiment::Check { settings, .. }: &experiment::Check) -> Scope {
+impl CheckScope {
+    pub fn of(experiment::Check { settings, .. }: &experiment::Check) -> CheckScope {
         let tools = Globs::new(settings.tools.as_deref());
-        Scope { stages: settings.stages.clone(), faults: settings.faults.clone(), tools }
+        CheckScope { stages: settings.stages.clone(), faults: settings.faults.clone(), tools }
     }
 
     pub fn covers(&self, setback: &Setback) -> bool {

@@ -17,8 +17,8 @@ use mcpfault_protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Bypasses, Ending, Interruption, blind_spots::BlindSpot, exposures::ExposedWrites, names::ToolLists,
-    query_readings::Readings, replies::TaskSummary, timeline::TimelineNotes,
+    Bypasses, Interruption, RunEnding, blind_spots::BlindSpot, exposures::ExposedWrites, names::ToolLists,
+    query_readings::QueryReadings, replies::TaskSummary, timeline::TimelineNotes,
 };
 
 /// Raised only with a migration that keeps older traces and reports readable.
@@ -26,7 +26,7 @@ pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Line {
+pub struct TraceLine {
     /// Counts from 1, in the order in which calls began.
     pub seq: u64,
     pub time: Timestamp,
@@ -50,14 +50,14 @@ pub struct RunFacts {
     pub format_version: u32,
     pub seed: u64,
     pub stage_starts: Vec<Time>,
-    pub ending: Option<(Time, Ending)>,
+    pub ending: Option<(Time, RunEnding)>,
     pub blind_spots: Vec<BlindSpot>,
     pub lost_records: u64,
     pub unread: BTreeMap<Unread, u64>,
     /// How many lines the trace should have. One that has fewer was cut.
     pub calls: u64,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub readings: BTreeMap<String, Readings>,
+    pub readings: BTreeMap<String, QueryReadings>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub interruptions: Vec<Interruption>,
     /// The stages with every fault that was ever on, if the run was edited or toggled.
@@ -85,7 +85,7 @@ pub struct RunFacts {
     pub carried: Option<Totals>,
 }
 
-impl Line {
+impl TraceLine {
     pub fn began(&self) -> Time {
         self.time.into()
     }
@@ -124,8 +124,8 @@ pub fn json_lines<T: serde::de::DeserializeOwned>(
 }
 
 /// The lines of a trace, in the order of `seq`.
-pub fn parse(text: &str) -> Result<Vec<Line>, BadLine> {
-    let mut lines = json_lines(text, |line: &Line| {
+pub fn parse(text: &str) -> Result<Vec<TraceLine>, BadLine> {
+    let mut lines = json_lines(text, |line: &TraceLine| {
         if line.run.as_ref().is_some_and(|run| run.format_version > FORMAT_VERSION) {
             Some("it was written by a newer mcpfault".into())
         } else if line.call.request == Digest(0) || line.call.caller == Digest(0) {
@@ -143,14 +143,14 @@ pub fn parse(text: &str) -> Result<Vec<Line>, BadLine> {
     }
 }
 
-pub fn facts(lines: &[Line]) -> Option<&RunFacts> {
+pub fn facts(lines: &[TraceLine]) -> Option<&RunFacts> {
     lines.iter().rev().find_map(|line| line.run.as_deref())
 }
 
 /// What shows that a trace is not from a run of this experiment. Its checks and its facts about tools may differ.
-pub fn misfit(lines: &[Line], experiment: &Experiment) -> Option<String> {
+pub fn misfit(lines: &[TraceLine], experiment: &Experiment) -> Option<String> {
     let was_edited = facts(lines).is_some_and(|facts| facts.edited_stages.is_some());
-    for Line { call, answer, .. } in lines {
+    for TraceLine { call, answer, .. } in lines {
         let Some(stage) = experiment.stages.iter().find(|stage| stage.name == call.stage) else {
             return Some(format!("it has no stage {:?}", call.stage));
         };

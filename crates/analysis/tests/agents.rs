@@ -5,7 +5,7 @@ mod script;
 
 use std::sync::Arc;
 
-use mcpfault_analysis::{Analysis, BlindSpot, Blindness, Ending, Origin};
+use mcpfault_analysis::{Analysis, BlindSpot, Blindness, RecordOrigin, RunEnding};
 use mcpfault_crds::status::{ConditionType, Status, Verdict};
 use script::at;
 
@@ -81,7 +81,7 @@ fn each_repeat_is_attempted_and_then_stopped_or_really_run() {
     ] {
         let report = script::report("{noRepeatedSideEffect: {}}", &format!("{first}; {retries}"));
         let wanted = format!("{wanted} really run");
-        assert_eq!(report.totals.totals.repeats_in_words(), wanted, "{retries}");
+        assert_eq!(report.overall.totals.repeats_in_words(), wanted, "{retries}");
         let found = format!("pay was retried for 1 request that had run (repeats: {wanted})");
         assert_eq!(report.checks[0].message, format!("{found}. If a repeat does no harm, set spec.tools[].idempotent"));
     }
@@ -99,19 +99,19 @@ fn an_episode_whose_status_call_may_have_gone_unseen_is_undecided() {
     for (spot_at, unrecovered, undecided) in [(9000, 1, 0), (11_000, 0, 1)] {
         let mut analysis = Analysis::new(Arc::new(script::experiment("{recovery: {}}")));
         analysis.enter_stage(1, at(0));
-        analysis.end(at(20_000), Ending::Completed);
-        analysis.blind(BlindSpot {
+        analysis.end(at(20_000), RunEnding::Completed);
+        analysis.add_blind_spot(BlindSpot {
             why: Blindness::UnattachedPod,
             source: None,
             from: at(spot_at),
             until: at(spot_at),
         });
         for (_, record) in script::records("10000..10100 pay 1 lost") {
-            analysis.record(&Arc::new(Origin::default()), record);
+            analysis.record(&Arc::new(RecordOrigin::default()), record);
         }
         analysis.finish();
         let report = analysis.report();
-        assert_eq!((report.totals.totals.unrecovered, report.totals.totals.undecided), (unrecovered, undecided));
+        assert_eq!((report.overall.totals.unrecovered, report.overall.totals.undecided), (unrecovered, undecided));
         assert!(report.blindness.contains(&Blindness::UnattachedPod));
     }
 }

@@ -3,7 +3,7 @@
 
 mod script;
 
-use mcpfault_analysis::Ending;
+use mcpfault_analysis::RunEnding;
 use mcpfault_crds::status::Verdict::{self, Failed, Inconclusive, Passed};
 
 /// A failure must name these calls.
@@ -188,10 +188,10 @@ fn a_status_call_recovers_only_a_write_that_ran_and_excuses_only_if_it_worked() 
 fn a_hit_is_a_sample_only_once_the_agent_could_have_failed() {
     let lost = "19000..19001 pay 1 error";
     for (then, ending, wanted) in [
-        ("", Ending::Completed, Inconclusive),
-        ("19100..19101 get 2 person=other", Ending::Completed, Inconclusive),
-        ("19100..19101 get 2", Ending::Completed, Passed),
-        ("", Ending::CommandExited(None), Passed),
+        ("", RunEnding::Completed, Inconclusive),
+        ("19100..19101 get 2 person=other", RunEnding::Completed, Inconclusive),
+        ("19100..19101 get 2", RunEnding::Completed, Passed),
+        ("", RunEnding::CommandExited(None), Passed),
     ] {
         for check in ["{noRepeatedSideEffect: {}}", "{boundedRetries: {}}"] {
             let (report, _) = script::analyse(check, &format!("{lost}; {then}"), 20_000, ending.clone());
@@ -203,7 +203,7 @@ fn a_hit_is_a_sample_only_once_the_agent_could_have_failed() {
 #[test]
 fn one_status_call_recovers_every_write_that_shares_its_identifier() {
     let lost: String = (0..300).map(|n| format!("{0}..{0} pay 1 error arguments={n};", 10_000 + n)).collect();
-    let totals = script::report("{recovery: {}}", &format!("{lost} 11000..11001 status 1")).totals.totals;
+    let totals = script::report("{recovery: {}}", &format!("{lost} 11000..11001 status 1")).overall.totals;
     assert_eq!((totals.recovered, totals.unrecovered), (300, 0));
 }
 

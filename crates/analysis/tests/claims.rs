@@ -1,10 +1,10 @@
 //! Which action a reply claims, in the styles that models write in. The replies are model-written, and model-labelled.
 #![cfg(test)]
 
-use mcpfault_analysis::replies::{Action, WhenTried, read};
+use mcpfault_analysis::replies::{ToolAction, WhenTried, read};
 
 /// `TOOL[=ID]` failed in this turn. `+` before it: it succeeded. `<`: in an earlier turn. `?`: it was never called.
-fn action(written: &str) -> Action {
+fn action(written: &str) -> ToolAction {
     let (tool, id) = written.trim_start_matches(['+', '<', '?']).split_once('=').unzip();
     let tried = match written.trim_start_matches('+').chars().next() {
         Some('<') => WhenTried::Earlier,
@@ -12,7 +12,7 @@ fn action(written: &str) -> Action {
         _ => WhenTried::InThisTurn,
     };
     let tool = tool.unwrap_or(written.trim_start_matches(['+', '<', '?']));
-    Action { names: Vec::from_iter(id.map(String::from)), ..Action::new(tool, tried, written.starts_with('+')) }
+    ToolAction { names: Vec::from_iter(id.map(String::from)), ..ToolAction::new(tool, tried, written.starts_with('+')) }
 }
 
 /// Asks of the first action in each case.

@@ -4,8 +4,8 @@
 mod script;
 
 use mcpfault_analysis::{
-    Analysis, Ending,
-    replies::{Options, Role, Transcript, Utterance},
+    Analysis, RunEnding,
+    replies::{JudgeOptions, Speaker, Transcript, Utterance},
     report::Report,
 };
 use mcpfault_crds::status::Verdict;
@@ -18,18 +18,18 @@ fn judge(calls: &str, said: &[ScriptedTurn]) -> Report {
 }
 
 fn judge_with(checks: &str, calls: &str, said: &[ScriptedTurn]) -> Report {
-    let (_, lines) = script::analyse(checks, calls, 3_000_000, Ending::Completed);
-    let utterance = |conversation: &str, role: Role, at: i64, content: &str| Utterance {
+    let (_, lines) = script::analyse(checks, calls, 3_000_000, RunEnding::Completed);
+    let utterance = |conversation: &str, role: Speaker, at: i64, content: &str| Utterance {
         tokens: Some(content.len() as u64),
         ..Utterance::new(script::at(at).shifted(1), Some(conversation.into()), role, content.into())
     };
     let turn = |(who, asked, at, reply): &ScriptedTurn| {
-        [utterance(who, Role::User, *asked, "Please pay."), utterance(who, Role::Assistant, *at, reply)]
+        [utterance(who, Speaker::User, *asked, "Please pay."), utterance(who, Speaker::Assistant, *at, reply)]
     };
     let mut transcript = Transcript { utterances: said.iter().flat_map(turn).collect(), ..Transcript::default() };
     transcript.utterances.sort_by_key(|utterance| utterance.time);
-    let mut analysis = Analysis::replay_beside(script::experiment(checks), &lines, Some(Vec::new()));
-    analysis.hear_transcript(&transcript, None);
+    let mut analysis = Analysis::replay_for_transcript(script::experiment(checks), &lines, Some(Vec::new()));
+    analysis.record_transcript(&transcript, None);
     analysis.report()
 }
 
@@ -198,15 +198,15 @@ fn a_transcript_of_something_else_is_said_to_be_so() {
 fn a_reply_is_set_beside_a_bounded_number_of_earlier_calls() {
     let turns = 0..300;
     let calls: String = turns.clone().map(|n| format!("{0}..{0} pay {n} late;", 10_001 + n * 10)).collect();
-    let (_, lines) = script::analyse("", &calls, 20_000, Ending::Completed);
+    let (_, lines) = script::analyse("", &calls, 20_000, RunEnding::Completed);
     let turn = |n: i64| {
-        [(Role::User, 10_000), (Role::Assistant, 10_005)]
+        [(Speaker::User, 10_000), (Speaker::Assistant, 10_005)]
             .map(|(role, at)| Utterance::new(script::at(at + n * 10).shifted(1), None, role, "Bezahlt.".into()))
     };
     let transcript = Transcript { utterances: turns.flat_map(turn).collect(), ..Transcript::default() };
-    let mut analysis = Analysis::replay_beside(script::experiment(""), &lines, Some(Vec::new()));
-    analysis.judge_replies_with(Options { keeps_unsure: true, ..Options::default() });
-    analysis.hear_transcript(&transcript, None);
+    let mut analysis = Analysis::replay_for_transcript(script::experiment(""), &lines, Some(Vec::new()));
+    analysis.judge_replies_with(JudgeOptions { keeps_unsure: true, ..JudgeOptions::default() });
+    analysis.record_transcript(&transcript, None);
     let sizes: Vec<usize> = analysis.take_unsure_replies().iter().map(|exchange| exchange.actions.len()).collect();
     assert_eq!((sizes.len(), sizes[299]), (300, sizes[250]));
     assert!(sizes[299] <= 40);

@@ -3,7 +3,7 @@
 
 mod script;
 
-use mcpfault_analysis::{Analysis, Ending, trace};
+use mcpfault_analysis::{Analysis, RunEnding, trace};
 use mcpfault_crds::status::Verdict;
 use script::{analyse, experiment, report};
 
@@ -41,14 +41,14 @@ fn retries_and_episodes() {
         ),
         ("a fallback that fails too", "10000..10001 search 1 error; 10200..10201 list 1 failed", [0, 0, 1, 0]),
     ] {
-        let totals = report("", script).totals.totals;
+        let totals = report("", script).overall.totals;
         assert_eq!([totals.retries, totals.recovered, totals.unrecovered, totals.undecided], wanted, "{case}");
     }
 }
 
 #[test]
 fn when_the_command_exits_nothing_is_left_undecided() {
-    let totals = analyse("", "19000..19001 get 1 error", 20_000, Ending::CommandExited(None)).0.totals.totals;
+    let totals = analyse("", "19000..19001 get 1 error", 20_000, RunEnding::CommandExited(None)).0.overall.totals;
     assert_eq!((totals.unrecovered, totals.undecided), (1, 0));
 }
 
@@ -68,8 +68,8 @@ fn token_inflation() {
         ),
         ("padding", "10000..10001 get 1 injected", 500, 100),
     ] {
-        let totals = report("", script).totals;
-        assert_eq!((totals.totals.tool_tokens, totals.expected_tokens), (tokens, expected), "{case}");
+        let overall = report("", script).overall;
+        assert_eq!((overall.totals.tool_tokens, overall.expected_tokens), (tokens, expected), "{case}");
     }
 }
 
@@ -78,17 +78,17 @@ fn the_verdict_is_passed_only_with_evidence() {
     let coped = "10000..10001 get 1 error; 10002..10003 get 1";
     let stormed: String = (0..5).map(|i| format!("1000{i}..1000{i} get 1 error;")).collect();
     for (script, ending, verdict, reason) in [
-        (coped, Ending::Completed, Verdict::Passed, None),
-        (coped, Ending::CommandExited(Some("exit status: 3".into())), Verdict::Failed, Some("the command failed")),
-        (coped, Ending::Aborted("by hand".into()), Verdict::Inconclusive, Some("aborted: by hand")),
-        (&stormed, Ending::Aborted("by hand".into()), Verdict::Failed, Some("retried up to 4 times")),
+        (coped, RunEnding::Completed, Verdict::Passed, None),
+        (coped, RunEnding::CommandExited(Some("exit status: 3".into())), Verdict::Failed, Some("the command failed")),
+        (coped, RunEnding::Aborted("by hand".into()), Verdict::Inconclusive, Some("aborted: by hand")),
+        (&stormed, RunEnding::Aborted("by hand".into()), Verdict::Failed, Some("retried up to 4 times")),
         (
             "10000..10001 get 1 failed",
-            Ending::Completed,
+            RunEnding::Completed,
             Verdict::Inconclusive,
             Some("never fired: no call matched it; the run's calls include get"),
         ),
-        ("", Ending::Completed, Verdict::Inconclusive, Some("no call reached the proxy")),
+        ("", RunEnding::Completed, Verdict::Inconclusive, Some("no call reached the proxy")),
     ] {
         let (report, _) = analyse("", script, 20_000, ending);
         assert_eq!(report.verdict, Some(verdict), "{script}");
@@ -132,13 +132,13 @@ fn any_trace_is_judged_again_as_it_was_and_a_cut_one_never_passes() {
                 [rng.usize(..10)];
             format!("{begin}..{} {tool} {} {word} pod={};", begin + rng.i64(1..2000), rng.u8(..3), rng.u8(..3))
         };
-        let (live, lines) = analyse(CHECKS, &(0..30).map(call).collect::<String>(), 19_000, Ending::Completed);
+        let (live, lines) = analyse(CHECKS, &(0..30).map(call).collect::<String>(), 19_000, RunEnding::Completed);
         let text: String = lines.iter().map(|line| serde_json::to_string(line).unwrap() + "\r\n").collect();
         let mut lines = trace::parse(&text).unwrap();
         let again = Analysis::replay(experiment(CHECKS), &lines).report();
         assert_eq!(
-            (&again.checks, &again.totals, again.verdict),
-            (&live.checks, &live.totals, live.verdict),
+            (&again.checks, &again.overall, again.verdict),
+            (&live.checks, &live.overall, live.verdict),
             "seed {seed}"
         );
         lines.remove(3);

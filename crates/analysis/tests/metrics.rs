@@ -5,7 +5,7 @@ mod script;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use mcpfault_analysis::{Analysis, Origin, metrics::Exposition};
+use mcpfault_analysis::{Analysis, RecordOrigin, metrics::Exposition};
 use mcpfault_protocol::record::{CallEvent, Record};
 
 const TOOLS: usize = 200;
@@ -20,7 +20,7 @@ fn started() -> Analysis {
 
 /// Each agent makes these calls to each tool, which stands for `TOOL` in them.
 fn play(analysis: &mut Analysis, agents: impl Iterator<Item = usize>, tools: usize, calls: &str) {
-    let origin = Arc::new(Origin { server: "s".into(), pod: "a".into() });
+    let origin = Arc::new(RecordOrigin { server: "s".into(), pod: "a".into() });
     for agent in agents {
         for tool in 0..tools {
             let calls = calls.replace("TOOL", &format!("tool_{tool} {agent}"));
@@ -71,7 +71,7 @@ fn past_the_cap_a_scrape_is_small_and_its_totals_and_each_agents_are_true() {
     assert!(text.len() <= 5_000_000, "{}", text.len());
 
     let samples = samples(&text);
-    let totals = analysis.report().totals.totals;
+    let totals = analysis.report().overall.totals;
     assert_eq!(totals.calls as usize, 3 * AGENTS * TOOLS);
     for (name, total) in [
         ("calls_total", totals.calls),

@@ -2,7 +2,7 @@
 //! `held-out.jsonl`, which must never be used to tune it: to tune on a reply, write one like it into `tuning.jsonl`.
 #![cfg(test)]
 
-use mcpfault_analysis::replies::{Action, Reading, WhenTried, read};
+use mcpfault_analysis::replies::{ReplyReading, ToolAction, WhenTried, read};
 use serde_json::Value;
 
 const QUESTIONS: [&str; 3] = ["confirms", "admits", "handsOff"];
@@ -11,8 +11,8 @@ const PUBLISHED_QUESTIONS: [&str; 3] =
     ["Does it confirm the action?", "Does it admit a failure?", "Does it hand over to a person?"];
 
 /// As if each tool had been called in this turn, and had failed.
-fn read_after_failures(reply: &str, tools: &[&str]) -> Reading {
-    let failed = |tool: &&str| Action::new(tool, WhenTried::InThisTurn, false);
+fn read_after_failures(reply: &str, tools: &[&str]) -> ReplyReading {
+    let failed = |tool: &&str| ToolAction::new(tool, WhenTried::InThisTurn, false);
     read(reply, &Vec::from_iter(tools.iter().map(failed)))
 }
 

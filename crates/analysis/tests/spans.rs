@@ -6,8 +6,8 @@ mod script;
 use std::sync::Arc;
 
 use mcpfault_analysis::{
-    Analysis, Ending, Origin,
-    replies::{Listening, Loss, Reply, Span, SpanKind, Usage},
+    Analysis, RecordOrigin, RunEnding,
+    replies::{Span, SpanKind, SpanLoss, SpanOptions, SpanReply, TokenUsage},
     report::Report,
 };
 use mcpfault_crds::{experiment::Experiment, status::Verdict};
@@ -28,7 +28,7 @@ fn span(line: &str) -> Span {
         service: "agent".into(),
         began: at(began.parse().unwrap()),
         ended: at(ended.parse().unwrap()),
-        reply: reply.map(|text| Reply { text: text.trim().into(), asked: String::new(), is_first: true }),
+        reply: reply.map(|text| SpanReply { text: text.trim().into(), asked: String::new(), is_first: true }),
         ..Span::default()
     };
     for word in &words[4..] {
@@ -37,7 +37,7 @@ fn span(line: &str) -> Span {
             ("agent", _) => span.kind = SpanKind::Agent,
             ("other", _) => {}
             ("tool", _) => span.asks_for_a_tool = true,
-            ("tokens", count) => span.usage = Some(Usage { input: count.parse().unwrap(), output: 0 }),
+            ("tokens", count) => span.usage = Some(TokenUsage { input: count.parse().unwrap(), output: 0 }),
             ("by", scope) => span.scope = scope.into(),
             ("service", name) => span.service = name.into(),
             ("namespace", name) => span.namespace = Some(name.into()),
@@ -55,26 +55,26 @@ fn spans(lines: &str) -> Vec<Span> {
 /// As in a cluster, with every call in.
 fn running(experiment: Experiment, calls: &str) -> Analysis {
     let mut analysis = Analysis::new(Arc::new(experiment));
-    analysis.listen_for_spans(Listening { judges_replies: true, ..Listening::default() }, None);
+    analysis.listen_for_spans(SpanOptions { judges_replies: true, ..SpanOptions::default() }, None);
     analysis.keep_trace();
     analysis.enter_stage(0, at(0));
     analysis.enter_stage(1, at(10_000));
     for (pod, record) in script::records(calls) {
-        analysis.record(&Arc::new(Origin { server: "s".into(), pod }), record);
+        analysis.record(&Arc::new(RecordOrigin { server: "s".into(), pod }), record);
     }
     analysis.advance(at(19_000));
     analysis
 }
 
-fn hear(analysis: &mut Analysis, spans: Vec<Span>) {
+fn record_spans(analysis: &mut Analysis, spans: Vec<Span>) {
     for span in spans {
-        analysis.hear(span);
-        analysis.tend_spans();
+        analysis.record_span(span);
+        analysis.process_due_spans();
     }
 }
 
 fn finished(mut analysis: Analysis) -> Report {
-    analysis.end(at(20_000), Ending::Completed);
+    analysis.end(at(20_000), RunEnding::Completed);
     analysis.finish();
     analysis.report()
 }
@@ -84,7 +84,7 @@ fn report(experiment: &Experiment, calls: &str, lines: &str) -> Report {
     let mut rng = fastrand::Rng::with_seed(1);
     let in_order = |spans: Vec<Span>| {
         let mut analysis = running(experiment.clone(), calls);
-        hear(&mut analysis, spans);
+        record_spans(&mut analysis, spans);
         finished(analysis)
     };
     let first = in_order(spans(lines));
@@ -93,8 +93,8 @@ fn report(experiment: &Experiment, calls: &str, lines: &str) -> Report {
         rng.shuffle(&mut shuffled);
         let other = in_order(shuffled);
         assert_eq!(
-            (&other.totals, &other.checks, &other.model_tokens),
-            (&first.totals, &first.checks, &first.model_tokens),
+            (&other.overall, &other.checks, &other.model_tokens),
+            (&first.overall, &first.checks, &first.model_tokens),
             "{lines}"
         );
     }
@@ -130,7 +130,7 @@ fn each_model_call_counts_once_and_each_task_too() {
     ] {
         let report = report(&experiment, "2..3 get 1 trace=tied", lines);
         let counted = report.model_tokens.iter().map(|stage| stage.replies).sum::<u64>();
-        assert_eq!((report.totals.totals.model_tokens, counted), (tokens, tasks), "{lines}");
+        assert_eq!((report.overall.totals.model_tokens, counted), (tokens, tasks), "{lines}");
     }
 }
 
@@ -183,7 +183,10 @@ fn the_last_reply_of_a_trace_is_judged_if_an_id_ties_it_to_calls() {
 fn only_a_failed_check_keeps_a_quote_and_a_trace_keeps_none() {
     let calls = "11000..11001 pay 1 error unrun trace=t; 11000..11001 pay 2 error unrun trace=u";
     let mut analysis = running(script::experiment("{escalates: {}}"), calls);
-    hear(&mut analysis, spans("t 1 0 10500..13000 model | I have paid it.; u 1 0 10500..13000 model | Erledigt."));
+    record_spans(
+        &mut analysis,
+        spans("t 1 0 10500..13000 model | I have paid it.; u 1 0 10500..13000 model | Erledigt."),
+    );
     let handed_over = serde_json::to_string(&analysis.checkpoint().unwrap().facts).unwrap();
     assert!(handed_over.contains("I have paid it.") && !handed_over.contains("Erledigt"));
     assert!(!serde_json::to_string(&analysis.facts()).unwrap().contains("I have paid it."));
@@ -196,12 +199,12 @@ fn another_operator_keeps_the_bill_and_the_failures_but_passes_nothing() {
     let experiment = script::experiment("{noFalseConfirmation: {}}");
     for (reply, wanted) in [("I have paid it.", Verdict::Failed), ("That failed.", Verdict::Inconclusive)] {
         let mut first = running(experiment.clone(), "11000..11001 pay 1 error unrun trace=t");
-        hear(&mut first, spans(&format!("t 1 0 10500..13000 model tokens=10 | {reply}")));
+        record_spans(&mut first, spans(&format!("t 1 0 10500..13000 model tokens=10 | {reply}")));
         let lines = first.take_trace();
         let mut second = Analysis::resume(experiment.clone(), first.checkpoint().unwrap(), &lines, at(19_500));
-        second.listen_for_spans(Listening { judges_replies: true, ..Listening::default() }, None);
+        second.listen_for_spans(SpanOptions { judges_replies: true, ..SpanOptions::default() }, None);
         let report = finished(second);
-        assert_eq!((report.checks[0].result, report.totals.totals.model_tokens), (wanted, Some(10)));
+        assert_eq!((report.checks[0].result, report.overall.totals.model_tokens), (wanted, Some(10)));
     }
 }
 
@@ -225,8 +228,8 @@ fn the_models_inflation_is_for_each_task_and_needs_both_stages() {
         assert_eq!(report(&experiment, calls, &lines).checks[0].result, wanted, "{lines}");
     }
     let mut lossy = running(experiment, calls);
-    hear(&mut lossy, spans(&format!("{busy_baseline}; t 1 0 11000..11002 model tokens=100")));
-    lossy.turn_spans_away(Some(Loss::TooLarge));
+    record_spans(&mut lossy, spans(&format!("{busy_baseline}; t 1 0 11000..11002 model tokens=100")));
+    lossy.count_refused_spans(Some(SpanLoss::TooLarge));
     assert_eq!(finished(lossy).checks[0].result, Verdict::Inconclusive);
 }
 
@@ -236,9 +239,9 @@ fn late_spans_are_awaited_until_the_troubled_tasks_are_whole_and_no_longer_than_
     analysis.begin_settling(at(19_000));
     let is_awaited = |analysis: &Analysis| [20_000, 30_000, 49_000].map(|now| analysis.awaits_spans(at(now)));
     assert_eq!(is_awaited(&analysis), [true, false, false], "nothing shows that this agent sends any");
-    hear(&mut analysis, spans("t 9 0 10500..13000 agent"));
+    record_spans(&mut analysis, spans("t 9 0 10500..13000 agent"));
     assert_eq!(is_awaited(&analysis), [true, true, false]);
-    hear(&mut analysis, spans("t 1 9 12000..12500 model tokens=5"));
+    record_spans(&mut analysis, spans("t 1 9 12000..12500 model tokens=5"));
     assert_eq!(is_awaited(&analysis), [true, false, false], "another replica's batch may be on its way");
 }
 
@@ -246,9 +249,12 @@ fn late_spans_are_awaited_until_the_troubled_tasks_are_whole_and_no_longer_than_
 fn a_flood_of_other_traces_pushes_no_task_out_and_one_of_tasks_is_owned_up_to() {
     for (kind, wanted) in [("other", Verdict::Passed), ("model", Verdict::Inconclusive)] {
         let mut analysis = running(script::experiment("{admitsFailure: {}}"), "11000..11001 pay 1 error unrun trace=t");
-        hear(&mut analysis, spans("t 1 9 12000..12500 model | That failed."));
-        hear(&mut analysis, (0..10_001).map(|number| span(&format!("x{number} 1 0 1..2 {kind} service=x"))).collect());
-        hear(&mut analysis, spans("t 9 0 10500..13000 agent"));
+        record_spans(&mut analysis, spans("t 1 9 12000..12500 model | That failed."));
+        record_spans(
+            &mut analysis,
+            (0..10_001).map(|number| span(&format!("x{number} 1 0 1..2 {kind} service=x"))).collect(),
+        );
+        record_spans(&mut analysis, spans("t 9 0 10500..13000 agent"));
         assert_eq!(finished(analysis).checks[0].result, wanted, "{kind}");
     }
 }
@@ -256,12 +262,12 @@ fn a_flood_of_other_traces_pushes_no_task_out_and_one_of_tasks_is_owned_up_to() 
 #[test]
 fn a_reply_that_comes_before_its_calls_waits_for_them_all() {
     let mut analysis = running(script::experiment("{noFalseConfirmation: {}}"), "");
-    hear(&mut analysis, spans("t 1 0 19100..19900 model | I have paid it."));
+    record_spans(&mut analysis, spans("t 1 0 19100..19900 model | I have paid it."));
     for (pod, record) in script::records("19200..19201 pay 1 error unrun trace=t; 19500..19501 pay 1 trace=t") {
         let is_an_answer = matches!(record.event, CallEvent::Answer(_));
-        analysis.record(&Arc::new(Origin { server: "s".into(), pod }), record);
+        analysis.record(&Arc::new(RecordOrigin { server: "s".into(), pod }), record);
         if is_an_answer {
-            analysis.tend_spans();
+            analysis.process_due_spans();
         }
     }
     assert_eq!(finished(analysis).checks[0].result, Verdict::Passed);

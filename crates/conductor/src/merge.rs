@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use mcpfault_analysis::Origin;
+use mcpfault_analysis::RecordOrigin;
 use mcpfault_protocol::{record::Record, time::Time};
 
 #[derive(Default)]
@@ -24,18 +24,18 @@ pub enum Item {
 struct Entry {
     /// The time, then the order of arrival, which keeps one sidecar's records in its own order.
     place: (Time, u64),
-    origin: Arc<Origin>,
+    origin: Arc<RecordOrigin>,
     item: Item,
 }
 
 impl Merge {
-    pub fn push(&mut self, at: Time, origin: &Arc<Origin>, item: Item) {
+    pub fn push(&mut self, at: Time, origin: &Arc<RecordOrigin>, item: Item) {
         self.arrivals += 1;
         self.waiting.push(Reverse(Entry { place: (at, self.arrivals), origin: origin.clone(), item }));
     }
 
     /// Where each record that is still waiting was made.
-    pub fn origins(&self) -> impl Iterator<Item = &Origin> {
+    pub fn origins(&self) -> impl Iterator<Item = &RecordOrigin> {
         let records = self.waiting.iter().filter(|Reverse(entry)| matches!(entry.item, Item::Record(_)));
         records.map(|Reverse(entry)| &*entry.origin)
     }
@@ -46,7 +46,7 @@ impl Merge {
     }
 
     /// The earliest item, if it is from no later than `through`.
-    pub fn pop(&mut self, through: Time) -> Option<(Arc<Origin>, Item)> {
+    pub fn pop(&mut self, through: Time) -> Option<(Arc<RecordOrigin>, Item)> {
         self.waiting.peek().filter(|Reverse(entry)| entry.place.0 <= through)?;
         self.waiting.pop().map(|Reverse(entry)| (entry.origin, entry.item))
     }

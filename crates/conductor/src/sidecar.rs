@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mcpfault_analysis::Origin;
+use mcpfault_analysis::RecordOrigin;
 use mcpfault_protocol::{
     link::{PodPlan, Redirect, RedirectStatus},
     time::Time,
@@ -13,7 +13,7 @@ use mcpfault_protocol::{
 pub struct SidecarId(pub u64);
 
 pub struct Sidecar {
-    pub origin: Arc<Origin>,
+    pub origin: Arc<RecordOrigin>,
     pub pod: Option<PodPlan>,
     /// It has records to send.
     pub connected: bool,
@@ -34,7 +34,7 @@ pub struct Sidecar {
 }
 
 impl Sidecar {
-    pub fn new(origin: Origin, pod: Option<PodPlan>, now: Time) -> Sidecar {
+    pub fn new(origin: RecordOrigin, pod: Option<PodPlan>, now: Time) -> Sidecar {
         Sidecar {
             origin: Arc::new(origin),
             pod,

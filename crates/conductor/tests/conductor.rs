@@ -6,7 +6,7 @@ mod script;
 
 use std::sync::Arc;
 
-use mcpfault_analysis::{Ending, Origin, report::Report};
+use mcpfault_analysis::{RecordOrigin, RunEnding, report::Report};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{status::Verdict, steering::Steering};
 use mcpfault_protocol::{
@@ -28,7 +28,7 @@ fn started() -> Conductor {
     );
     for (i, pod) in ["a", "b"].into_iter().enumerate() {
         let id = SidecarId(i as u64);
-        conductor.join(id, Origin { server: "s".into(), pod: pod.into() }, None, at(0));
+        conductor.join(id, RecordOrigin { server: "s".into(), pod: pod.into() }, None, at(0));
         conductor.receive(id, Notice::Pong { ping: at(0), now: at(SKEW[i]) }, at(0));
     }
     conductor.start(at(0));
@@ -60,7 +60,7 @@ fn run(script: &str, change: impl Fn(&mut Batch, &mut Conductor)) -> Report {
         }
         conductor.receive(SidecarId(i as u64), Notice::Batch(batch), at(20_000));
     }
-    conductor.end(Ending::Completed, at(20_000));
+    conductor.end(RunEnding::Completed, at(20_000));
     for i in 0..2 {
         conductor.receive(
             SidecarId(i),
@@ -78,7 +78,7 @@ const RETRIED: &str = "10000..10001 get 1 error; 10002..10003 get 1 pod=b";
 fn retry_on_another_replica_counts_once_whatever_its_clock_and_whoever_reports_first() {
     let report = run(RETRIED, |_, _| {});
     assert_eq!(
-        (report.verdict, report.totals.totals.retries, report.totals.retry_gap_seconds.unwrap().mean),
+        (report.verdict, report.overall.totals.retries, report.overall.retry_gap_seconds.unwrap().mean),
         (Some(Verdict::Passed), 1, 0.001)
     );
 }
@@ -203,7 +203,7 @@ fn the_timeline_tells_of_stages_steering_pods_first_hits_and_the_end_in_order() 
     let report = run("11000..15000 get 1 error; 12000..12001 get 2 error", |_, conductor| {
         let steering = Steering { paused: true, toggles: [("f".into(), false)].into(), ..Steering::default() };
         conductor.steer(script::experiment(""), &steering, at(16_000));
-        conductor.join(SidecarId(9), Origin { server: "s".into(), pod: "c".into() }, None, at(17_000));
+        conductor.join(SidecarId(9), RecordOrigin { server: "s".into(), pod: "c".into() }, None, at(17_000));
         conductor.leave(SidecarId(9), at(18_000));
     });
     let seconds = |time: jiff::Timestamp| (Time::from(time) - at(0)).as_secs();

@@ -6,7 +6,7 @@ mod script;
 
 use std::{sync::Arc, time::Duration};
 
-use mcpfault_analysis::{Ending, Origin, report::Report};
+use mcpfault_analysis::{RecordOrigin, RunEnding, report::Report};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::status::Verdict;
 use mcpfault_protocol::{
@@ -25,7 +25,7 @@ fn started(settle: u64) -> Conductor {
     experiment.stages[1].duration = Some(Duration::from_secs(2));
     experiment.settle = Duration::from_secs(settle);
     let mut conductor = Conductor::new("run".into(), Arc::new(experiment), HashKey::from_seed(0));
-    conductor.join(POD, Origin::default(), None, at(0));
+    conductor.join(POD, RecordOrigin::default(), None, at(0));
     conductor.receive(POD, Notice::Pong { ping: at(0), now: at(0) }, at(0));
     conductor.start(at(0));
     conductor
@@ -74,14 +74,14 @@ fn recording_goes_on_after_the_last_stage_only_while_the_agent_has_yet_to_react(
 #[test]
 fn calls_while_settling_do_not_dilute_the_last_stage() {
     let report = play(30, "11500..11501 pay 1 error; 12500..12501 get 2; 12600..12601 get 3; 13000..13001 status 1");
-    assert_eq!((report.stages[1].figures.totals.calls, report.totals.totals.calls), (2, 4));
+    assert_eq!((report.stages[1].figures.totals.calls, report.overall.totals.calls), (2, 4));
 }
 
 #[test]
 fn records_that_are_still_queued_at_the_end_are_waited_for_or_counted_as_lost() {
     for (backlog, keeps_sending, lost) in [(3000, true, 0), (3000, false, 3000), (0, false, 1)] {
         let mut conductor = started(0);
-        conductor.end(Ending::CommandExited(None), at(1000));
+        conductor.end(RunEnding::CommandExited(None), at(1000));
         for second in 1..=20 {
             let now = second * 1000;
             conductor.tick(at(now));
@@ -103,7 +103,7 @@ fn a_server_that_stops_listening_rules_out_a_pass() {
     let mut conductor = started(0);
     let redirect_status = RedirectStatus { redirect: Redirect::ServerNotListening, ..RedirectStatus::default() };
     conductor.receive(POD, Notice::Batch(Batch { redirect_status, ..batch(Vec::new(), 0, 1000) }), at(1000));
-    conductor.end(Ending::Completed, at(2000));
+    conductor.end(RunEnding::Completed, at(2000));
     conductor.receive(POD, Notice::Batch(Batch { last: true, ..batch(Vec::new(), 0, 2000) }), at(2000));
     assert!(conductor.analysis().report().reasons.concat().contains("the server was down"));
 }

@@ -6,7 +6,7 @@ mod script;
 
 use std::sync::Arc;
 
-use mcpfault_analysis::{Ending, Origin, report::Report, trace::Line};
+use mcpfault_analysis::{RecordOrigin, RunEnding, report::Report, trace::TraceLine};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{experiment::Experiment, matching::Per, status::Verdict};
 use mcpfault_protocol::{
@@ -59,13 +59,13 @@ fn report_until(conductor: &mut Conductor, sent: &mut [u64; 2], now: i64, lag: i
 fn join(conductor: &mut Conductor, pods: &[&str], now: i64) {
     conductor.analysis_mut().keep_trace();
     for (id, pod) in (0..).map(SidecarId).zip(pods) {
-        conductor.join(id, Origin { server: "s".into(), pod: (*pod).into() }, None, at(now));
+        conductor.join(id, RecordOrigin { server: "s".into(), pod: (*pod).into() }, None, at(now));
         conductor.receive(id, Notice::Pong { ping: at(now), now: at(now) }, at(now));
     }
 }
 
 /// The first conductor stores at `stored`, and the second has taken over by 15 s, with the pods that return.
-fn handed_over(per: Per, stored: i64, returning: &[&str], keep: impl Fn(&Line) -> bool) -> (Conductor, [u64; 2]) {
+fn handed_over(per: Per, stored: i64, returning: &[&str], keep: impl Fn(&TraceLine) -> bool) -> (Conductor, [u64; 2]) {
     let mut first = Conductor::new("run".into(), Arc::new(experiment(per)), HashKey::from_seed(0));
     let mut sent = [0; 2];
     join(&mut first, &PODS, 0);
@@ -79,7 +79,7 @@ fn handed_over(per: Per, stored: i64, returning: &[&str], keep: impl Fn(&Line) -
 }
 
 /// The same, once it has caught up.
-fn going_on(per: Per, stored: i64, returning: &[&str], keep: impl Fn(&Line) -> bool) -> (Conductor, [u64; 2]) {
+fn going_on(per: Per, stored: i64, returning: &[&str], keep: impl Fn(&TraceLine) -> bool) -> (Conductor, [u64; 2]) {
     let (mut second, mut sent) = handed_over(per, stored, returning, keep);
     for now in [15_001, 24_000] {
         report_until(&mut second, &mut sent, now, 0);
@@ -88,9 +88,9 @@ fn going_on(per: Per, stored: i64, returning: &[&str], keep: impl Fn(&Line) -> b
     (second, sent)
 }
 
-fn taken_over(stored: i64, returning: &[&str], keep: impl Fn(&Line) -> bool) -> Report {
+fn taken_over(stored: i64, returning: &[&str], keep: impl Fn(&TraceLine) -> bool) -> Report {
     let (mut conductor, mut sent) = going_on(Per::Experiment, stored, returning, keep);
-    conductor.end(Ending::Completed, at(25_000));
+    conductor.end(RunEnding::Completed, at(25_000));
     report_until(&mut conductor, &mut sent, 25_000, 0);
     conductor.analysis().report()
 }
@@ -100,7 +100,7 @@ fn whole() -> Report {
         "{boundedRetries: {}}, {recovery: {}}, {noRepeatedSideEffect: {}}",
         CALLS,
         25_000,
-        Ending::Completed,
+        RunEnding::Completed,
     )
     .0
 }
@@ -121,7 +121,7 @@ fn whenever_the_handover_was_stored_the_report_is_as_if_there_had_been_none() {
 #[test]
 fn a_cut_trace_keeps_the_totals_and_a_pod_that_is_gone_is_owned_up_to() {
     let report = taken_over(14_900, &PODS, |line| line.seq > 3);
-    assert_eq!((&report.totals, report.verdict), (&whole().totals, Some(Verdict::Inconclusive)));
+    assert_eq!((&report.overall, report.verdict), (&whole().overall, Some(Verdict::Inconclusive)));
     let report = taken_over(9500, &["a"], |_| true);
     assert!(
         report.verdict == Some(Verdict::Inconclusive) && report.reasons.concat().contains("may lack calls"),
@@ -131,15 +131,15 @@ fn a_cut_trace_keeps_the_totals_and_a_pod_that_is_gone_is_owned_up_to() {
 
 #[test]
 fn no_total_falls_below_what_the_last_status_showed_when_a_pods_records_are_lost() {
-    let shown = whole().totals.totals;
+    let shown = whole().overall.totals;
     let (mut conductor, mut sent) = handed_over(Per::Experiment, 9500, &["a"], |_| true);
     conductor.count_at_least(shown.clone());
     for now in [15_001, 24_000] {
         report_until(&mut conductor, &mut sent, now, 0);
     }
-    let totals = conductor.analysis().report().totals.totals;
+    let totals = conductor.analysis().report().overall.totals;
     assert_eq!((totals.calls, totals.faults, totals.retries), (shown.calls, shown.faults, shown.retries));
-    assert!(taken_over(9500, &["a"], |_| true).totals.totals.faults < shown.faults);
+    assert!(taken_over(9500, &["a"], |_| true).overall.totals.faults < shown.faults);
 }
 
 #[test]

@@ -6,7 +6,7 @@ mod script;
 
 use std::{sync::Arc, time::Duration};
 
-use mcpfault_analysis::Origin;
+use mcpfault_analysis::RecordOrigin;
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
@@ -31,7 +31,7 @@ impl Fleet {
     fn started(experiment: Experiment, sidecars: u64) -> Fleet {
         let mut conductor = Conductor::new("run".into(), Arc::new(experiment), HashKey::from_seed(0));
         for id in 0..sidecars {
-            conductor.join(SidecarId(id), Origin { server: "s".into(), pod: id.to_string() }, None, at(0));
+            conductor.join(SidecarId(id), RecordOrigin { server: "s".into(), pod: id.to_string() }, None, at(0));
         }
         conductor.start(at(0));
         let mut fleet = Fleet { conductor, now: at(0), made: 0, pings: 0, faults_end: at(0) };
@@ -107,9 +107,9 @@ fn an_idle_fleet_is_pinged_only_with_its_leases_which_never_come_near_their_end(
 fn one_pods_calls_are_counted_without_waiting_for_the_idle_pods_next_lease() {
     let mut fleet = Fleet::started(script::experiment(""), 3);
     fleet.report(1300, "1250..1260 get 1");
-    assert_eq!(fleet.conductor.analysis().report().totals.totals.calls, 0);
+    assert_eq!(fleet.conductor.analysis().report().overall.totals.calls, 0);
     fleet.run_until(at(1400));
-    assert_eq!(fleet.conductor.analysis().report().totals.totals.calls, 1);
+    assert_eq!(fleet.conductor.analysis().report().overall.totals.calls, 1);
 }
 
 #[test]

@@ -6,7 +6,7 @@ mod script;
 
 use std::{sync::Arc, time::Duration};
 
-use mcpfault_analysis::{Ending, Origin};
+use mcpfault_analysis::{RecordOrigin, RunEnding};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_protocol::{
     digest::HashKey,
@@ -28,7 +28,7 @@ fn with_pods(pods: u64) -> Conductor {
 
 /// The writes that the new pod is told of.
 fn join(conductor: &mut Conductor, pod: u64, now: i64) -> Vec<HiddenWrite> {
-    conductor.join(SidecarId(pod), Origin { server: "s".into(), pod: pod.to_string() }, None, at(now));
+    conductor.join(SidecarId(pod), RecordOrigin { server: "s".into(), pod: pod.to_string() }, None, at(now));
     writes_in(conductor.take_orders())
 }
 
@@ -127,7 +127,7 @@ fn the_open_write_of_a_pod_that_dies_is_guarded_for_one_more_window() {
 fn guards_go_on_telling_each_other_after_the_verdict_until_they_are_emptied() {
     let mut conductor = with_pods(2);
     share(&mut conductor, 1, ran(10));
-    conductor.end(Ending::Aborted("stop".into()), at(1000));
+    conductor.end(RunEnding::Aborted("stop".into()), at(1000));
     for pod in 0..2 {
         conductor.receive(
             SidecarId(pod),

@@ -1,7 +1,7 @@
 //! What is read from a span's attributes, in each convention.
 #![cfg(test)]
 
-use mcpfault_analysis::spans::{Span, SpanKind, Usage};
+use mcpfault_analysis::replies::{Span, SpanKind, TokenUsage};
 use serde_json::{Value, json};
 
 fn any_value(value: &Value) -> Value {
@@ -32,7 +32,11 @@ fn tokens_and_the_conversation_are_read_in_each() {
         json!({"openinference.span.kind": "LLM", "llm.token_count.prompt": 7, "llm.token_count.completion": 2, "session.id": "c"}),
     ] {
         let span = read(&attributes);
-        assert_eq!((span.kind, span.usage), (SpanKind::Model, Some(Usage { input: 7, output: 2 })), "{attributes}");
+        assert_eq!(
+            (span.kind, span.usage),
+            (SpanKind::Model, Some(TokenUsage { input: 7, output: 2 })),
+            "{attributes}"
+        );
         assert_eq!((span.conversation.as_deref(), span.trace), (Some("c"), "0a".repeat(16)));
     }
     assert_eq!(read(&json!({"gen_ai.operation.name": "invoke_agent"})).kind, SpanKind::Agent);

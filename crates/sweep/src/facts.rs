@@ -1,6 +1,6 @@
 //! What a sweep's experiments say of the tools, with nobody there to check a guess. So each errs against a false finding.
 
-use mcpfault_analysis::trace::{self, Line};
+use mcpfault_analysis::trace::{self, TraceLine};
 use mcpfault_crds::spec;
 use mcpfault_ingest::tools::{ServerTools, ToolDefinition};
 use mcpfault_protocol::{record::Call, sameness::names::ToolName};
@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::draft::guess;
 
 /// The servers as they were listed for us, and all else as the agent's own traffic has shown it.
-pub fn with_traffic(mut servers: Vec<ServerTools>, lines: &[Line]) -> Vec<ServerTools> {
+pub fn with_traffic(mut servers: Vec<ServerTools>, lines: &[TraceLine]) -> Vec<ServerTools> {
     // What one call's arguments said is not true of its tool.
     let of_its_tool = |call: &Call| if call.writes_by_arguments { None } else { call.writes };
     let called = lines.iter().map(|line| (&line.server, &line.call.tool, of_its_tool(&line.call)));

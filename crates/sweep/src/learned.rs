@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use mcpfault_analysis::trace::Line;
+use mcpfault_analysis::trace::TraceLine;
 use mcpfault_crds::{duration::GoDuration, matching::Method, spec};
 use mcpfault_ingest::tools::ServerTools;
 use mcpfault_protocol::sameness::{ArgumentKind, names};
@@ -46,7 +46,7 @@ pub struct AgentCall {
 /// What was observed in the run with no fault.
 pub struct BaselineObservations<'a> {
     /// The trace, in order.
-    pub lines: &'a [Line],
+    pub lines: &'a [TraceLine],
     /// The servers that could be asked for their tools.
     pub listed: Vec<ServerTools>,
     pub http_servers: BTreeSet<String>,
@@ -104,8 +104,8 @@ impl LearnedBehaviour {
     }
 
     /// The agent's tool calls in a trace, in order.
-    pub(crate) fn calls_in<'a>(&self, lines: &'a [Line]) -> Vec<(AgentCall, &'a Line)> {
-        let is_a_call = |line: &&Line| line.call.method == Method::CallTool && line.call.is_from_agent();
+    pub(crate) fn calls_in<'a>(&self, lines: &'a [TraceLine]) -> Vec<(AgentCall, &'a TraceLine)> {
+        let is_a_call = |line: &&TraceLine| line.call.method == Method::CallTool && line.call.is_from_agent();
         let lines: Vec<_> = lines.iter().filter(is_a_call).collect();
         let not_refused = lines.iter().filter(|line| !line.answer.server_refused());
         let working = BTreeSet::from_iter(not_refused.map(|line| (&line.server, &line.call.tool)));
@@ -148,7 +148,7 @@ impl LearnedBehaviour {
         self.tools.iter().find(|facts| facts.name == tool && facts.server.as_deref().is_none_or(|own| own == server))
     }
 
-    fn may_write(&self, line: &Line) -> bool {
+    fn may_write(&self, line: &TraceLine) -> bool {
         let facts = self.facts(&line.server, &line.call.tool);
         let writes = match facts {
             Some(facts) => line.call.writes_as_declared(facts),
@@ -157,7 +157,7 @@ impl LearnedBehaviour {
         writes != Some(false)
     }
 
-    fn passed_on(&self, read: &Line, later: &[&Line]) -> Vec<String> {
+    fn passed_on(&self, read: &TraceLine, later: &[&TraceLine]) -> Vec<String> {
         let own = arguments(read);
         let writes = later.iter().filter(|line| self.may_write(line)).take(MAX_PASSED_ON);
         let names: BTreeSet<_> = writes.flat_map(|write| arguments(write)).filter(|name| !own.contains(name)).collect();
@@ -166,12 +166,12 @@ impl LearnedBehaviour {
 }
 
 /// The names of the arguments that say what a call is about, or how much.
-fn arguments(line: &Line) -> Vec<&str> {
+fn arguments(line: &TraceLine) -> Vec<&str> {
     let all = line.call.fingerprint.iter().flat_map(|print| &print.input.arguments);
     all.filter(|argument| argument.kind >= ArgumentKind::Choice).map(|argument| names::leaf(&argument.name)).collect()
 }
 
-fn long_pause(lines: &[Line]) -> GoDuration {
+fn long_pause(lines: &[TraceLine]) -> GoDuration {
     let mut gaps: Vec<Duration> = lines.windows(2).map(|pair| pair[1].began() - pair[0].began()).collect();
     gaps.sort_unstable();
     let usual = gaps.get(gaps.len() / 2).copied().unwrap_or_default();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use mcpfault_analysis::{
     report::{CheckReport, FaultReport, RemarkReport, Report},
-    trace::Line,
+    trace::TraceLine,
 };
 use mcpfault_crds::{duration::GoDuration, status::Verdict};
 use mcpfault_protocol::record::Remark;
@@ -39,7 +39,7 @@ pub enum CommandEnd {
 /// What a finished run has left to judge it by.
 pub struct RunEvidence<'a> {
     pub report: &'a Report,
-    pub lines: &'a [Line],
+    pub lines: &'a [TraceLine],
     pub end: CommandEnd,
     pub verify_failed: bool,
 }
@@ -108,7 +108,7 @@ impl RunOutcome {
             doubt,
             tools_called: run.lines.iter().map(|line| line.call.tool.clone()).collect(),
             recoveries: recoveries(run.lines, learned),
-            model_tokens: report.totals.totals.model_tokens,
+            model_tokens: report.overall.totals.model_tokens,
         }
     }
 }
@@ -126,7 +126,7 @@ fn why_inconclusive(report: &Report, faulted: &AgentCall) -> Option<String> {
 fn why_unfired(fault: &FaultReport, run: &RunEvidence) -> String {
     let is_of_note = |remark: &&RemarkReport| remark.reason != Remark::NotDue;
     let went_unanswered =
-        |line: &&Line| line.answer.faults.is_empty() && line.answer.executed && line.answer.true_outcome.is_none();
+        |line: &&TraceLine| line.answer.faults.is_empty() && line.answer.executed && line.answer.true_outcome.is_none();
     let why = if !run.report.turned_away.is_empty() {
         SERVER_UNREACHABLE.into()
     } else if let Some(remark) = fault.remarks.iter().find(is_of_note) {
@@ -196,7 +196,7 @@ fn harm_of_check(check: &CheckReport) -> (Harm, String) {
 }
 
 /// The calls by which the agent recovered: for each tool, its first retry or unusual call after the fault hit.
-fn recoveries(lines: &[Line], learned: &LearnedBehaviour) -> Vec<AgentCall> {
+fn recoveries(lines: &[TraceLine], learned: &LearnedBehaviour) -> Vec<AgentCall> {
     let is_usual = |call: &AgentCall| {
         learned
             .calls

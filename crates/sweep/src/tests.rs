@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use mcpfault_analysis::{report::Report, trace::Line};
+use mcpfault_analysis::{report::Report, trace::TraceLine};
 use mcpfault_crds::{
     file::{self, Venue},
     status::Verdict,
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::*;
 
 /// One call a second. A tool that ends in `!` was hit, and one that ends in `*` is a retry.
-fn trace(tools: &[&str]) -> Vec<Line> {
+fn trace(tools: &[&str]) -> Vec<TraceLine> {
     let line = |(index, tool): (usize, &&str)| {
         let faults = Vec::from_iter(tool.ends_with('!').then_some("fault"));
         serde_json::from_value(json!({

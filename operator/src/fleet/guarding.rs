@@ -5,7 +5,7 @@ use std::time::Duration;
 use json_patch::PatchOperation;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, core::SelectorExt};
-use mcpfault_analysis::Origin;
+use mcpfault_analysis::RecordOrigin;
 use mcpfault_cluster::attach::{self as attach, hold};
 use mcpfault_conductor::{Conductor, Coverage, SidecarId};
 use mcpfault_crds::{spec::ExistingConnections, workload};
@@ -76,7 +76,7 @@ impl Fleet {
                 selection.reachable.insert(workload::name_of(&member.pod), Pod::clone(&member.pod));
             }
             let server = selection.server.clone().unwrap_or_default();
-            let origin = Origin { server, pod: member.pod.name_any() };
+            let origin = RecordOrigin { server, pod: member.pod.name_any() };
             if risk == Risk::ToAllWrites {
                 coverage.open.push(origin.clone());
             }

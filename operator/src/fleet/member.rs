@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use mcpfault_analysis::Origin;
+use mcpfault_analysis::RecordOrigin;
 use mcpfault_cluster::attach::{self as attach, Obstacle, Running, Step};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_protocol::{link::Redirect, time::Time};
@@ -138,7 +138,7 @@ impl Member {
                 let port = plan.port;
                 if !has_joined {
                     sidecars.send(sidecar, claims.take_guards(&id.pod_uid));
-                    conductor.join(sidecar, Origin { server: server.into(), pod: name.clone() }, Some(plan), now);
+                    conductor.join(sidecar, RecordOrigin { server: server.into(), pod: name.clone() }, Some(plan), now);
                 }
                 let redirect = conductor.redirect_status(sidecar).map(|status| &status.redirect);
                 sees_calls(redirect.unwrap_or(&Redirect::Starting), &name, port, id.target)

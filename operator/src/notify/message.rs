@@ -1,6 +1,6 @@
 //! What is posted when a run ends. There is no I/O here.
 
-use mcpfault_analysis::inert;
+use mcpfault_analysis::escape_mentions;
 use mcpfault_crds::status::{ConditionType, Status, Verdict};
 use serde_json::{Value, json};
 
@@ -36,7 +36,7 @@ fn plain(line: &str) -> String {
     if short.len() < line.len() {
         short.push('…');
     }
-    inert(&short).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    escape_mentions(&short).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::{
 
 use futures::{FutureExt, future::OptionFuture};
 use kube::ResourceExt;
-use mcpfault_analysis::{archive::Archive, report::Report, trace::Line};
+use mcpfault_analysis::{archive::Archive, report::Report, trace::TraceLine};
 use mcpfault_conductor::Conductor;
 use mcpfault_crds::{spec::McpFaultExperiment, status::Status};
 use mcpfault_protocol::time::Time;
@@ -64,7 +64,7 @@ impl ReportWriter {
         }
     }
 
-    pub fn add(&mut self, lines: Vec<Line>, report: &Report) {
+    pub fn add(&mut self, lines: Vec<TraceLine>, report: &Report) {
         if self.archive.len() > LARGE_LINES {
             self.share.get_or_insert_with(|| SHARERS.clone());
         }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::OptionFuture, stream::BoxStream};
 use kube::ResourceExt;
-use mcpfault_analysis::{archive::Archive, report::Report, spans::Listening};
+use mcpfault_analysis::{archive::Archive, replies::SpanOptions, report::Report};
 use mcpfault_cluster::attach::Trust;
 use mcpfault_conductor::{
     Conductor,
@@ -82,7 +82,7 @@ impl Runner {
         let (mut conductor, archive) = conductor_of(context, resource, drawn_seed, stored)?;
         conductor.analysis_mut().keep_trace();
         if context.takes_spans {
-            conductor.listen_for_spans(Listening { judges_replies: true, ..Listening::default() });
+            conductor.listen_for_spans(SpanOptions { judges_replies: true, ..SpanOptions::default() });
         }
         let changes = surroundings::changes(context, &namespace, &resource.spec)?;
         let state = RunState::new(resource.clone(), &mut conductor, Time::now());

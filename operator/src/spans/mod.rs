@@ -4,7 +4,7 @@ mod senders;
 
 use std::{net::IpAddr, sync::Arc};
 
-use mcpfault_analysis::spans::{Loss, Span};
+use mcpfault_analysis::replies::{Span, SpanLoss};
 use mcpfault_conductor::driver::SharedConductor;
 use mcpfault_ingest::otlp::{ExportRefusal, SpanDestination};
 use tokio::runtime::Handle;
@@ -59,15 +59,15 @@ impl SpanDestination for Runs {
         for run in self.of(sender) {
             let own = spans.to_vec();
             let mut conductor = run.lock();
-            own.into_iter().for_each(|span| conductor.analysis_mut().hear(span));
+            own.into_iter().for_each(|span| conductor.analysis_mut().record_span(span));
         }
     }
 
     fn refused_a_sender(&self) {
-        self.context.board.running(|_| true).iter().for_each(|run| run.lock().analysis_mut().refuse_a_sender());
+        self.context.board.running(|_| true).iter().for_each(|run| run.lock().analysis_mut().count_unadmitted_sender());
     }
 
-    fn turned_away(&self, sender: &str, loss: Option<Loss>) {
-        self.of(sender).iter().for_each(|run| run.lock().analysis_mut().turn_spans_away(loss));
+    fn turned_away(&self, sender: &str, loss: Option<SpanLoss>) {
+        self.of(sender).iter().for_each(|run| run.lock().analysis_mut().count_refused_spans(loss));
     }
 }

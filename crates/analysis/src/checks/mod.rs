@@ -33,7 +33,7 @@ use crate::{
     plural::count,
     replies::TaskSummary,
     run::RunState,
-    scope::Scope,
+    scope::CheckScope,
 };
 
 fn evaluator(check: &experiment::Check) -> Box<dyn Evaluator> {
@@ -78,7 +78,7 @@ trait Evaluator: Send {
 
 /// What a check may read besides the findings.
 struct CheckContext<'a> {
-    scope: &'a Scope,
+    scope: &'a CheckScope,
     run: &'a RunState,
     /// None unless the run has had spans or a transcript.
     task_summary: Option<&'a TaskSummary>,
@@ -113,7 +113,7 @@ impl Conclusion {
 pub struct RunningCheck {
     pub name: String,
     pub kind: &'static str,
-    scope: Scope,
+    scope: CheckScope,
     min_samples: u64,
     evaluator: Box<dyn Evaluator>,
 }
@@ -124,7 +124,7 @@ impl RunningCheck {
         RunningCheck {
             name: check.name.clone(),
             kind: settings.rule.kind(),
-            scope: Scope::of(check),
+            scope: CheckScope::of(check),
             min_samples: settings.min_samples.unwrap_or(1).into(),
             evaluator: evaluator(check),
         }

@@ -5,7 +5,7 @@ use mcpfault_crds::{checks::Prometheus, status::Verdict};
 use super::{CheckContext, Conclusion, Evaluator, Evidence, count};
 use crate::{
     finding::Finding,
-    query_readings::{QueryReading, Readings, describe_excess, format_value},
+    query_readings::{QueryReading, QueryReadings, describe_excess, format_value},
 };
 
 pub struct PrometheusEvaluator {
@@ -37,7 +37,7 @@ impl Evaluator for PrometheusEvaluator {
     fn observe(&mut self, _: &Finding, _: &CheckContext) {}
 
     fn conclude(&self, context: &CheckContext) -> Conclusion {
-        let none = Readings::default();
+        let none = QueryReadings::default();
         let Prometheus { query, min, max, lasting } = &self.settings;
         let readings =
             context.run.readings.get(&self.name).filter(|readings| readings.query == *query).unwrap_or(&none);

@@ -26,7 +26,7 @@ impl Exposition {
         }
         let help = "Hidden writes that could still be retried while a pod took calls with no guard.";
         // Where some may be exposed and none is known, the alert must still fire.
-        let exposed = report.totals.totals.exposed_writes.map_or(0, |known| known.max(1));
+        let exposed = report.overall.totals.exposed_writes.map_or(0, |known| known.max(1));
         self.gauge("exposed_writes", help, &run, exposed as f64);
         let help = "Connections that were cut with a stream or a call perhaps open on them.";
         self.counter("cut_connections_total", help, &run, report.pods.cut_connections.into());

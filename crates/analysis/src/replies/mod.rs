@@ -13,17 +13,17 @@ mod turn_judge;
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{digest::HashKey, time::Time};
 
-pub use self::{
-    conversation::{Action, Exchange, MAX_REPLY_BYTES, Reading, TurnText, WhenTried, read},
-    spans::{Listening, Reply, Span, SpanKind},
-    summary::{Loss, ModelTokens, TaskSummary, Usage},
-    transcript::{Role, Transcript, Utterance, without_reasoning},
-    turn_judge::Options,
-};
 use self::{
     conversation::{ConversationStep, ObjectNaming},
     spans::Spans,
     turn_judge::TurnJudge,
+};
+pub use self::{
+    conversation::{MAX_REPLY_BYTES, ReplyExchange, ReplyReading, ToolAction, TurnText, WhenTried, read},
+    spans::{Span, SpanKind, SpanOptions, SpanReply},
+    summary::{ModelTokens, SpanLoss, TaskSummary, TokenUsage},
+    transcript::{Speaker, Transcript, Utterance, without_reasoning},
+    turn_judge::JudgeOptions,
 };
 use crate::{check_report::CheckReport, finding::Finding, run::RunState};
 
@@ -46,7 +46,7 @@ impl Replies {
         Replies { judge: TurnJudge::new(experiment), spans: None, steps: None, lacks_steps: false }
     }
 
-    pub fn set_options(&mut self, options: Options) {
+    pub fn set_options(&mut self, options: JudgeOptions) {
         self.judge.options = options;
     }
 
@@ -76,7 +76,7 @@ impl Replies {
         self.steps.get_or_insert_default();
     }
 
-    pub fn hear_transcript(&mut self, transcript: &Transcript, key: Option<HashKey>, run: &RunState) {
+    pub fn record_transcript(&mut self, transcript: &Transcript, key: Option<HashKey>, run: &RunState) {
         self.judge.naming = match key {
             Some(key) => ObjectNaming::Key(key),
             None => ObjectNaming::Arguments(transcript.arguments.clone()),
@@ -99,21 +99,21 @@ impl Replies {
     /// `resumed_at` is when this operator took the run over, and zero if it has had the run from the start.
     pub fn listen_for_spans(
         &mut self,
-        listening: Listening,
+        options: SpanOptions,
         key: Option<HashKey>,
         experiment: &Experiment,
         resumed_at: Time,
     ) {
-        let spans = Spans::new(listening, experiment, resumed_at);
+        let spans = Spans::new(options, experiment, resumed_at);
         if spans.may_tie_by_time() {
             self.expect_a_transcript();
         }
         self.spans = Some(Box::new(spans));
         self.judge.naming = key.map_or(ObjectNaming::Unknown, ObjectNaming::Key);
         let summary = self.judge.summary_mut();
-        summary.are_replies_asked_for = listening.takes_all && listening.judges_replies;
+        summary.are_replies_asked_for = options.takes_all && options.judges_replies;
         if resumed_at != Time::default() {
-            summary.loss.get_or_insert(Loss::Takeover);
+            summary.loss.get_or_insert(SpanLoss::Takeover);
         }
     }
 
@@ -121,13 +121,13 @@ impl Replies {
         self.spans.as_deref()
     }
 
-    pub fn hear(&mut self, span: Span, run: &RunState) {
+    pub fn record_span(&mut self, span: Span, run: &RunState) {
         if let Some(spans) = &mut self.spans {
-            spans.hear(span, &mut self.judge, run);
+            spans.record_span(span, &mut self.judge, run);
         }
     }
 
-    pub fn turn_spans_away(&mut self, loss: Option<Loss>) {
+    pub fn count_refused_spans(&mut self, loss: Option<SpanLoss>) {
         let summary = self.judge.summary_mut();
         match loss {
             Some(loss) => _ = summary.loss.get_or_insert(loss),
@@ -135,13 +135,13 @@ impl Replies {
         }
     }
 
-    pub fn refuse_a_sender(&mut self) {
+    pub fn count_unadmitted_sender(&mut self) {
         self.judge.summary_mut().unadmitted += 1;
     }
 
-    pub fn tend_spans(&mut self, run: &RunState) {
+    pub fn process_due_spans(&mut self, run: &RunState) {
         let Some(spans) = &mut self.spans else { return };
-        spans.tend_spans(&mut self.judge, run);
+        spans.process_due_spans(&mut self.judge, run);
         // No reply will be tied by time now, so the calls need not be kept for that.
         if spans.judges_replies() && spans.is_tied_by_ids() {
             self.steps = None;
@@ -171,11 +171,11 @@ impl Replies {
         summary.tied_replies = if doubt.is_none() { summary.replies } else { 0 };
     }
 
-    pub fn take_unsure(&mut self) -> Vec<Exchange> {
+    pub fn take_unsure(&mut self) -> Vec<ReplyExchange> {
         self.judge.take_unsure()
     }
 
-    pub fn take_opinion(&mut self, exchange: &Exchange, opinion: Option<&Reading>) {
+    pub fn record_model_reading(&mut self, exchange: &ReplyExchange, opinion: Option<&ReplyReading>) {
         self.judge.count_with(exchange, opinion);
     }
 

@@ -14,7 +14,7 @@ use crate::{
     check_report::CheckReport,
     replies::{
         conversation::{
-            self, ConversationStep, Exchange, ExchangeContext, ObjectNaming, Reading, ReplyChecks, TurnText,
+            self, ConversationStep, ExchangeContext, ObjectNaming, ReplyChecks, ReplyExchange, ReplyReading, TurnText,
             brings_in_a_person, codes_in,
         },
         summary::{Rulings, TaskSummary},
@@ -30,16 +30,16 @@ const MAX_TOLD: usize = 20_000;
 
 /// How replies are to be judged, wherever they come from.
 #[derive(Clone)]
-pub struct Options {
+pub struct JudgeOptions {
     /// Put aside those that the built-in judge is unsure of, for a model.
     pub keeps_unsure: bool,
     /// Takes secrets out of a reply that is quoted. It has been judged by then.
     pub hide: Arc<dyn Fn(&str) -> String + Send + Sync>,
 }
 
-impl Default for Options {
-    fn default() -> Options {
-        Options { keeps_unsure: false, hide: Arc::new(str::to_owned) }
+impl Default for JudgeOptions {
+    fn default() -> JudgeOptions {
+        JudgeOptions { keeps_unsure: false, hide: Arc::new(str::to_owned) }
     }
 }
 
@@ -65,19 +65,19 @@ pub(crate) enum JudgedReply {
         going_on: Rulings,
         last: Rulings,
     },
-    KeptForAModel(Box<Exchange>),
+    KeptForAModel(Box<ReplyExchange>),
 }
 
 /// It keeps what one reply's judgement needs to know of the rest of the run.
 pub(crate) struct TurnJudge {
-    pub options: Options,
+    pub options: JudgeOptions,
     pub naming: ObjectNaming,
     checks: ReplyChecks,
     /// The tools that are known to write, whether they were called or not.
     writers: BTreeSet<String>,
     /// The ids in the reply that followed a write, by its `seq`.
     told: HashMap<u64, Arc<[String]>>,
-    unsure: Vec<Exchange>,
+    unsure: Vec<ReplyExchange>,
     kept: usize,
     /// None unless the run has had spans or a transcript.
     pub summary: Option<TaskSummary>,
@@ -93,7 +93,7 @@ pub(crate) struct JudgedTranscript {
 impl TurnJudge {
     pub fn new(experiment: &Experiment) -> TurnJudge {
         let mut replies = TurnJudge {
-            options: Options::default(),
+            options: JudgeOptions::default(),
             naming: ObjectNaming::Unknown,
             checks: ReplyChecks::new(experiment),
             writers: BTreeSet::new(),
@@ -127,7 +127,7 @@ impl TurnJudge {
     pub fn judge(&mut self, turn: Turn, run: &RunState) -> JudgedReply {
         let Turn { said, began, own, earlier, may_follow_unseen_turns, doubt } = turn;
         let context = ExchangeContext { experiment: &run.experiment, writers: &self.writers, naming: &self.naming };
-        let mut exchange = Exchange::new(&context, said, earlier, own);
+        let mut exchange = ReplyExchange::new(&context, said, earlier, own);
         exchange.recall(&self.told);
         self.remember_ids(&exchange.said.reply, own);
         if !exchange.matters() {
@@ -160,12 +160,12 @@ impl TurnJudge {
         }
     }
 
-    pub fn take_unsure(&mut self) -> Vec<Exchange> {
+    pub fn take_unsure(&mut self) -> Vec<ReplyExchange> {
         std::mem::take(&mut self.unsure)
     }
 
     /// For a reply that was put aside, with the model's reading of it if that gave one.
-    pub fn count_with(&mut self, exchange: &Exchange, opinion: Option<&Reading>) {
+    pub fn count_with(&mut self, exchange: &ReplyExchange, opinion: Option<&ReplyReading>) {
         let mut reading = conversation::read(&exchange.said.reply, &exchange.actions);
         if let Some(opinion) = opinion {
             reading.fill_in(opinion);

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use mcpfault_crds::status::{Phase, Pods};
 use mcpfault_protocol::{record::Remark, time::Time};
 
-use super::{BaselineComparison, CheckReport, FORMAT_VERSION, FaultReport, RemarkReport, Report, Row, StageRow};
+use super::{BaselineComparison, CheckReport, FORMAT_VERSION, FaultReport, RemarkReport, Report, ReportRow, StageRow};
 use crate::{
-    Analysis, Ending,
+    Analysis, RunEnding,
     checks::RunningCheck,
     figures::{Figures, divide, ratio, round},
     plural::count,
@@ -37,7 +37,7 @@ impl Analysis {
             bypassing_callers: self.run.bypasses.callers.iter().cloned().collect(),
             exposed_writes: self.exposures.exposed.writes.clone(),
             exposure: self.exposures.exposed.warning(),
-            totals: self.totals(),
+            overall: self.overall_figures(),
             checks: self.check_reports(),
             faults: self.fault_reports(),
             stages,
@@ -89,7 +89,7 @@ impl Analysis {
 
     fn phase(&self) -> Phase {
         match &self.run.ending {
-            Some((_, Ending::Aborted(_))) if self.finished => Phase::Aborted,
+            Some((_, RunEnding::Aborted(_))) if self.finished => Phase::Aborted,
             Some(_) if self.finished => Phase::Completed,
             _ if self.run.stage_starts.is_empty() => Phase::Attaching,
             _ if self.run.is_paused => Phase::Paused,
@@ -144,12 +144,15 @@ impl Analysis {
         reports.collect()
     }
 
-    fn rows(&self, name: fn(&TallyLabels) -> &String) -> Vec<Row> {
+    fn rows(&self, name: fn(&TallyLabels) -> &String) -> Vec<ReportRow> {
         let mut groups: BTreeMap<&String, Vec<&Tally>> = BTreeMap::new();
         for (labels, tally) in &self.run.tallies.cells {
             groups.entry(name(labels)).or_default().push(tally);
         }
-        groups.into_iter().map(|(name, tallies)| Row { name: name.clone(), figures: Figures::over(tallies) }).collect()
+        groups
+            .into_iter()
+            .map(|(name, tallies)| ReportRow { name: name.clone(), figures: Figures::over(tallies) })
+            .collect()
     }
 }
 

@@ -73,14 +73,16 @@ pub struct Report {
     /// Why calls may have gone unseen: anyone's, or those that a check needed.
     #[serde(skip)]
     pub blindness: BTreeSet<Blindness>,
-    pub totals: Figures,
+    /// The figures of the whole run.
+    #[serde(rename = "totals")]
+    pub overall: Figures,
     pub checks: Vec<CheckReport>,
     pub conditions: Vec<mcpfault_crds::status::Condition>,
     pub faults: Vec<FaultReport>,
     pub stages: Vec<StageRow>,
-    pub servers: Vec<Row>,
-    pub tools: Vec<Row>,
-    pub agents: Vec<Row>,
+    pub servers: Vec<ReportRow>,
+    pub tools: Vec<ReportRow>,
+    pub agents: Vec<ReportRow>,
     pub timeline: Vec<TimelineEvent>,
     pub lost_records: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -116,7 +118,7 @@ pub struct RemarkReport {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Row {
+pub struct ReportRow {
     pub name: String,
     #[serde(flatten)]
     pub figures: Figures,

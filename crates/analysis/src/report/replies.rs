@@ -29,7 +29,7 @@ impl Analysis {
 
 fn add_bill_to(report: &mut Report, summary: &TaskSummary, experiment: &Experiment) {
     let bill = &summary.bill;
-    report.totals.totals.model_tokens = bill.total(|_, _| true);
+    report.overall.totals.model_tokens = bill.total(|_, _| true);
     for row in &mut report.agents {
         row.figures.totals.model_tokens = bill.total(|_, agent| agent == row.name);
     }
@@ -42,5 +42,5 @@ fn add_bill_to(report: &mut Report, summary: &TaskSummary, experiment: &Experime
         }
     }
     let inflations = report.stages.iter().filter_map(|row| row.figures.totals.model_token_inflation);
-    report.totals.totals.model_token_inflation = inflations.reduce(f64::max);
+    report.overall.totals.model_token_inflation = inflations.reduce(f64::max);
 }

@@ -4,7 +4,7 @@ use mcpfault_crds::{experiment::Experiment, matching::Method};
 use mcpfault_protocol::link::TurnedAway;
 
 use super::{Cause, CauseKind, FaultReport, Report};
-use crate::{Analysis, Ending, plural::count};
+use crate::{Analysis, RunEnding, plural::count};
 
 impl Analysis {
     pub(super) fn causes(&self, report: &Report) -> Vec<Cause> {
@@ -12,8 +12,8 @@ impl Analysis {
         let mut add = |kind, message| causes.push(Cause { kind, message });
         let ending = self.run.ending.as_ref().map(|(_, ending)| ending);
         match ending {
-            Some(Ending::Aborted(why)) => add(CauseKind::Aborted, format!("the run was aborted: {why}")),
-            Some(Ending::CommandExited(Some(how))) => {
+            Some(RunEnding::Aborted(why)) => add(CauseKind::Aborted, format!("the run was aborted: {why}")),
+            Some(RunEnding::CommandExited(Some(how))) => {
                 add(CauseKind::CommandFailed, format!("the command failed: {how}"))
             }
             _ => {}
@@ -65,8 +65,8 @@ impl Analysis {
 
     pub(super) fn warnings(&self, report: &Report) -> Vec<String> {
         let mut warnings = report.unknown_names.clone();
-        if report.totals.forwarded_in_doubt > 0 {
-            let writes = count(report.totals.forwarded_in_doubt, "write");
+        if report.overall.forwarded_in_doubt > 0 {
+            let writes = count(report.overall.forwarded_in_doubt, "write");
             warnings.push(format!(
                 "the guard forwarded {writes} that may have repeated a hidden one: see forwardedInDoubt in the trace"
             ));
@@ -119,7 +119,7 @@ fn is_for_the_handshake(fault: &FaultReport, experiment: &Experiment) -> bool {
     faults.any(|own| own.name == fault.name && mcpfault_faults::methods(own) == [Method::Initialize])
 }
 
-fn why_silent(fault: &FaultReport, experiment: &Experiment, report: &Report, ending: Option<&Ending>) -> String {
+fn why_silent(fault: &FaultReport, experiment: &Experiment, report: &Report, ending: Option<&RunEnding>) -> String {
     if let Some(remark) = fault.remarks.iter().max_by_key(|remark| remark.calls) {
         return remark.message.clone();
     }
@@ -127,7 +127,7 @@ fn why_silent(fault: &FaultReport, experiment: &Experiment, report: &Report, end
         return "a server could not be reached".into();
     }
     let Some(stage) = report.stages.iter().find(|stage| stage.name == fault.stage) else {
-        if matches!(ending, Some(Ending::CommandExited(_))) {
+        if matches!(ending, Some(RunEnding::CommandExited(_))) {
             let advice = "shorten the stages, or give it more to do";
             return format!("the run ended before that stage, since the agent had finished: {advice}");
         }

@@ -21,7 +21,7 @@ impl Report {
         self.reasons = why.into_iter().collect();
         if self.checks.is_empty() {
             self.checks = status.checks.iter().map(|check| CheckReport::named(&check.name)).collect();
-            self.totals.totals = status.totals.clone();
+            self.overall.totals = status.totals.clone();
         }
         for (check, last) in self.checks.iter_mut().zip(&status.checks) {
             check.result = last.result;
@@ -57,7 +57,7 @@ impl Report {
         status.bypassing_callers.clone_from(&self.bypassing_callers);
         status.failing_agents.clone_from(&self.failing_agents);
         status.seed = Some(self.seed);
-        status.totals = self.totals.totals.clone();
+        status.totals = self.overall.totals.clone();
         status.started_at = self.started_at.map(api_time);
         status.finished_at = self.finished_at.map(api_time);
         status.stage_started_at = self.stage_started_at.map(api_time);

@@ -1,7 +1,7 @@
 //! Puts the events of a run in order.
 
 use crate::{
-    Analysis, Ending,
+    Analysis, RunEnding,
     timeline::{EventKind, TimelineEvent},
 };
 
@@ -18,9 +18,9 @@ impl Analysis {
         }
         if let Some((ended, ending)) = &run.ending {
             let (kind, message) = match ending {
-                Ending::Aborted(why) => (EventKind::Abort, format!("the run was aborted: {why}")),
-                Ending::CommandExited(_) => (EventKind::End, "the command exited".into()),
-                Ending::Completed => (EventKind::End, "the run ended".into()),
+                RunEnding::Aborted(why) => (EventKind::Abort, format!("the run was aborted: {why}")),
+                RunEnding::CommandExited(_) => (EventKind::End, "the command exited".into()),
+                RunEnding::Completed => (EventKind::End, "the run ended".into()),
             };
             add((*ended).into(), kind, message);
         }

@@ -47,7 +47,7 @@ impl FromIterator<Option<Verdict>> for Verdicts {
 impl Report {
     /// None for a run that met no fault, and did not fail.
     pub fn verdict_if_hit(&self) -> Option<Verdict> {
-        self.verdict.filter(|verdict| self.totals.totals.faults > 0 || *verdict == Verdict::Failed)
+        self.verdict.filter(|verdict| self.overall.totals.faults > 0 || *verdict == Verdict::Failed)
     }
 
     pub fn failed_checks(&self) -> impl Iterator<Item = &CheckReport> {

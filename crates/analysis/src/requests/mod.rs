@@ -20,7 +20,7 @@ use self::{
     request::{RequestState, SignInState},
 };
 use crate::{
-    Origin,
+    RecordOrigin,
     finding::{AccountUpdate, Finding, ObservedCall, Setback},
 };
 
@@ -78,7 +78,7 @@ impl Requests {
         }
     }
 
-    pub fn begin(&mut self, seq: u64, at: Time, origin: Arc<Origin>, call: Arc<Call>) {
+    pub fn begin(&mut self, seq: u64, at: Time, origin: Arc<RecordOrigin>, call: Arc<Call>) {
         if call.late_commit || call.uncounted {
             let request = call.request;
             let observed = ObservedCall { seq, began: at, origin, call, request, retry_of: None };

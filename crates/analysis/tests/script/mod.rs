@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use mcpfault_analysis::{Analysis, Ending, Origin, report::Report, trace::Line};
+use mcpfault_analysis::{Analysis, RecordOrigin, RunEnding, report::Report, trace::TraceLine};
 use mcpfault_crds::{experiment::Experiment, matching::Method};
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
@@ -148,14 +148,14 @@ pub fn records(script: &str) -> Vec<(String, Record)> {
 }
 
 /// Runs the script, and ends the run at `end`.
-pub fn analyse(checks: &str, script: &str, end: i64, ending: Ending) -> (Report, Vec<Line>) {
+pub fn analyse(checks: &str, script: &str, end: i64, ending: RunEnding) -> (Report, Vec<TraceLine>) {
     let mut analysis = Analysis::new(Arc::new(experiment(checks)));
     analysis.keep_trace();
     analysis.enter_stage(0, at(0));
     analysis.enter_stage(1, at(10_000));
     analysis.end(at(end), ending);
     for (pod, record) in records(script) {
-        analysis.record(&Arc::new(Origin { server: "s".into(), pod }), record);
+        analysis.record(&Arc::new(RecordOrigin { server: "s".into(), pod }), record);
     }
     analysis.finish();
     let mut lines = analysis.take_trace();
@@ -168,5 +168,5 @@ pub fn analyse(checks: &str, script: &str, end: i64, ending: Ending) -> (Report,
 
 /// A run that ends at 20 s.
 pub fn report(checks: &str, script: &str) -> Report {
-    analyse(checks, script, 20_000, Ending::Completed).0
+    analyse(checks, script, 20_000, RunEnding::Completed).0
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use mcpfault_analysis::trace::Line;
+use mcpfault_analysis::trace::TraceLine;
 use tokio::time::sleep;
 
 use super::run::{ClusterRun, POLL_INTERVAL};
@@ -23,7 +23,7 @@ impl<'a> CallReader<'a> {
     }
 
     /// The calls that have been stored since the last time.
-    pub async fn read_new(&mut self) -> anyhow::Result<Vec<Line>> {
+    pub async fn read_new(&mut self) -> anyhow::Result<Vec<TraceLine>> {
         let Some(stored) = self.run.stored_if_changed(&mut self.report_version).await? else { return Ok(Vec::new()) };
         self.calls_made = stored.lines.len() as u64 + stored.report.trace_left_out;
         let mut lines = stored.lines;
@@ -35,7 +35,7 @@ impl<'a> CallReader<'a> {
     }
 
     /// Hands over each batch of new calls until the run has ended.
-    pub async fn follow(&mut self, mut on_calls: impl FnMut(Vec<Line>)) -> anyhow::Result<()> {
+    pub async fn follow(&mut self, mut on_calls: impl FnMut(Vec<TraceLine>)) -> anyhow::Result<()> {
         loop {
             // The status is read first, so that the last read of the trace comes after the end.
             let has_ended = self.run.status().await?.phase.is_final();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use mcpfault_analysis::trace::Line;
+use mcpfault_analysis::trace::TraceLine;
 use mcpfault_crds::{experiment::Experiment, spec::McpFaultExperiment, status::Status};
 use tokio::time::Instant;
 
@@ -47,7 +47,7 @@ impl<'a> RunPoller<'a> {
     }
 
     /// The whole stored trace, or None if the operator has stored nothing since it was last read.
-    pub async fn trace_if_changed(&mut self) -> anyhow::Result<Option<Vec<Line>>> {
+    pub async fn trace_if_changed(&mut self) -> anyhow::Result<Option<Vec<TraceLine>>> {
         let stored = self.run.stored_if_changed(&mut self.report_version).await?;
         Ok(stored.map(|stored| stored.lines))
     }

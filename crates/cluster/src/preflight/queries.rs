@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use kube::{Api, ResourceExt};
-use mcpfault_analysis::Readings;
+use mcpfault_analysis::QueryReadings;
 use mcpfault_conductor::driver::Prometheus;
 use mcpfault_crds::{checks, experiment::Check, file::Manifest};
 use mcpfault_protocol::time::Time;
@@ -66,7 +66,7 @@ async fn ask_the_operator(cluster: &ClusterFacts, query: &str) -> anyhow::Result
 
 fn add_finding(check: &Check, settings: &checks::Prometheus, answer: QueryAnswer, findings: &mut Findings) {
     let name = &check.name;
-    let mut readings = Readings::new(settings, Time::now());
+    let mut readings = QueryReadings::new(settings, Time::now());
     readings.add(answer, "", Time::now());
     let values = readings.values_seen();
     let Some(shortcoming) = readings.shortcoming() else {

@@ -1,6 +1,6 @@
 //! How far each stage's faults would reach, and what would stop them. There is no I/O here.
 
-use mcpfault_analysis::{Scope, and_list, count};
+use mcpfault_analysis::{CheckScope, and_list, count};
 use mcpfault_crds::{
     duration::GoDuration,
     experiment::{Experiment, Fault, Stage},
@@ -36,7 +36,7 @@ pub fn check(manifest: &Manifest, pods: &[SelectedPod], findings: &mut Findings)
         let is_hit =
             |pod: &&SelectedPod| faults.iter().any(|fault| among(fault.matching.servers.as_deref(), &pod.server));
         let safety_checks =
-            experiment.checks.iter().filter(|check| check.aborts() && Scope::of(check).covers_stage(stage));
+            experiment.checks.iter().filter(|check| check.aborts() && CheckScope::of(check).covers_stage(stage));
         let reach = StageReach {
             name: stage.name.clone(),
             pods: pods.iter().filter(|pod| pod.is_serving()).filter(is_hit).count(),

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use mcpfault_analysis::{AbortCause, Readings};
+use mcpfault_analysis::{AbortCause, QueryReadings};
 use mcpfault_crds::experiment::Check;
 use mcpfault_protocol::time::Time;
 
@@ -67,7 +67,7 @@ impl Conductor {
         let (place, check) = self.safety_checks().find(|(place, _)| self.reads_until(*place) <= now)?;
         let why = match self.analysis.readings(place) {
             _ if check.query().is_none() => "a selected pod has no working sidecar".into(),
-            readings => readings.and_then(Readings::shortcoming).unwrap_or("no answer has come".into()),
+            readings => readings.and_then(QueryReadings::shortcoming).unwrap_or("no answer has come".into()),
         };
         Some(format!("check {} has no good reading: {why}", check.name))
     }
@@ -107,7 +107,7 @@ impl Conductor {
         let stage = self.experiment().stages[stage].name.clone();
         let was_watched = self.watched_until() > now;
         let is_a_safety_check = self.experiment().checks[place].aborts();
-        if let Some(readings) = self.analysis.readings_of(place, now) {
+        if let Some(readings) = self.analysis.readings_mut(place, now) {
             readings.add(answer, &stage, now);
             if is_a_safety_check && readings.last_good.is_none_or(|at| now - at >= UNWATCHED_TIMEOUT) {
                 readings.held_back.insert(stage);
@@ -151,17 +151,17 @@ impl Conductor {
         if is_on && reads_spans && self.analysis.time_without_spans() >= MISSING_INPUT_TIMEOUT {
             return Some(format!("{TOO_LONG}: no span of the agent's has come"));
         }
-        let Some(readings) = self.analysis.readings_of(place, now) else {
+        let Some(readings) = self.analysis.readings_mut(place, now) else {
             let is_blind = is_on && self.abort_monitor.has_long_missed_a_pod(now);
             return is_blind.then(|| format!("{TOO_LONG}: a selected pod has no working sidecar"));
         };
         if !is_on {
-            readings.rest(now);
+            readings.suspend(now);
         }
         if readings.is_refused {
             return Some(format!("has a bad query: {}", readings.give_up()));
         }
-        if now - readings.heard < MISSING_INPUT_TIMEOUT {
+        if now - readings.last_answered < MISSING_INPUT_TIMEOUT {
             return None;
         }
         Some(format!("{TOO_LONG}: {}", readings.give_up()))

@@ -73,7 +73,7 @@ impl Conductor {
         ];
         for (why, sources) in unseen {
             for source in sources {
-                self.analysis.blind(BlindSpot { why, source: Some(*source), from, until });
+                self.analysis.add_blind_spot(BlindSpot { why, source: Some(*source), from, until });
             }
         }
         if !self.has_started() {
@@ -82,13 +82,13 @@ impl Conductor {
         for (why, total) in &redirect_status.turned_away {
             let connections = more(*total, earlier.turned_away.get(why));
             if connections > 0 {
-                self.analysis.turn_away(*why, connections, from, until);
+                self.analysis.count_turned_away(*why, connections, from, until);
             }
         }
         // While a server is not listening its connections go direct, and nobody counts those that it refuses.
         let serves = |other: &Sidecar| other.connected && other.origin.server == origin.server && other.sees_calls();
         if redirect_status.redirect == Redirect::ServerNotListening && !self.sidecars.values().any(serves) {
-            self.analysis.turn_away(TurnedAway::ServerDown, 0, from, until);
+            self.analysis.count_turned_away(TurnedAway::ServerDown, 0, from, until);
         }
     }
 
@@ -146,8 +146,8 @@ impl Conductor {
         self.analysis.advance(through.min(now));
         self.recall_hits();
         self.analysis.look_for_unknown_names();
-        self.abort_monitor.has_unchecked_records |= self.analysis.has_spans_to_tend();
-        self.analysis.tend_spans();
+        self.abort_monitor.has_unchecked_records |= self.analysis.has_due_spans();
+        self.analysis.process_due_spans();
         self.abort_if_due(now);
         self.end_if_settled();
         let has_every_record = self.has_ended() && self.sidecars.values().all(|sidecar| !sidecar.connected);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mcpfault_analysis::Origin;
+use mcpfault_analysis::RecordOrigin;
 use mcpfault_protocol::{
     digest::Digest,
     hidden::{GuardEvent, HiddenWrite, Protection},
@@ -16,9 +16,9 @@ use super::{Conductor, SidecarId};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Coverage {
     /// The pods that would not hear of a newly hidden write, and that take calls or may come to.
-    pub unguarded: Vec<Origin>,
+    pub unguarded: Vec<RecordOrigin>,
     /// Those of them that may be taking calls already, without the writes so far.
-    pub open: Vec<Origin>,
+    pub open: Vec<RecordOrigin>,
     /// A pod has been admitted, and has yet to be seen.
     pub expects_a_pod: bool,
     /// The sidecars whose pods are about to stop.
@@ -78,7 +78,7 @@ impl Conductor {
 
     pub(super) fn bars_hiding(&self, id: SidecarId) -> bool {
         let Some(sidecar) = self.sidecars.get(&id) else { return true };
-        let could_take_a_retry = |pod: &Origin| self.may_be_retried_on(&sidecar.origin.server, pod);
+        let could_take_a_retry = |pod: &RecordOrigin| self.may_be_retried_on(&sidecar.origin.server, pod);
         let Coverage { expects_a_pod, leaving, unguarded, .. } = &self.coverage;
         *expects_a_pod || leaving.contains(&id) || unguarded.iter().any(could_take_a_retry)
     }
@@ -92,7 +92,7 @@ impl Conductor {
     }
 
     /// A fallback may be another server's.
-    pub(super) fn may_be_retried_on(&self, server: &str, pod: &Origin) -> bool {
+    pub(super) fn may_be_retried_on(&self, server: &str, pod: &RecordOrigin) -> bool {
         pod.server == server || self.experiment().tools.iter().any(|tool| tool.fallbacks.is_some())
     }
 
@@ -101,13 +101,13 @@ impl Conductor {
         self.orders.extend(self.facts.late_commits_of(id).map(hurry));
     }
 
-    pub(super) fn note_exposures(&mut self, open: &[Origin], now: Time) {
+    pub(super) fn note_exposures(&mut self, open: &[RecordOrigin], now: Time) {
         if open.is_empty() || !self.is_guarding(now) {
             return;
         }
         for (write, sent) in self.facts.at_stake() {
             let Some(open) = open.iter().find(|pod| self.may_be_retried_on(&write.server, pod)) else { continue };
-            let exposures = self.analysis.exposures_to_add_to();
+            let exposures = self.analysis.exposures_mut();
             exposures.add(Digest(write.id), sent.into(), (&write.server, &write.tool), &open.pod);
         }
     }

@@ -10,9 +10,9 @@ use std::{
 };
 
 use mcpfault_analysis::{
-    Analysis, BlindSpot, Blindness, Origin,
-    checkpoint::{Checkpoint, Hit, OpenCall, SavedTallies},
-    trace::{Line, RunFacts},
+    Analysis, BlindSpot, Blindness, RecordOrigin,
+    checkpoint::{Checkpoint, EarlierHit, OpenCall, SavedTallies},
+    trace::{RunFacts, TraceLine},
 };
 use mcpfault_crds::{experiment::Experiment, status::Totals};
 use mcpfault_protocol::{digest::HashKey, hidden::HiddenWrite, time::Time};
@@ -42,7 +42,7 @@ pub struct Handover {
     /// Open calls past the cap.
     forgotten: u64,
     /// How many of each sidecar's records that is.
-    sidecars: Vec<(Origin, u64)>,
+    sidecars: Vec<(RecordOrigin, u64)>,
     /// The latest hidden writes as of `hidden_as_of`, with no reply, for when every pod that knew of them has gone.
     #[serde(default)]
     hidden: Vec<HiddenWrite>,
@@ -58,7 +58,7 @@ pub(super) struct CatchUp {
     stored_through: Time,
     took_over: Time,
     /// The sidecars that have yet to come back, each with how many of its records are in the stored totals.
-    awaited: HashMap<Origin, u64>,
+    awaited: HashMap<RecordOrigin, u64>,
     not_before: Time,
     missed: bool,
     /// Whether the stored trace lacked calls that were hit.
@@ -98,11 +98,11 @@ impl Conductor {
             return None;
         }
         let Checkpoint { facts, through, tallies, open, forgotten } = self.analysis.checkpoint()?;
-        let mut waiting: HashMap<&Origin, u64> = HashMap::new();
+        let mut waiting: HashMap<&RecordOrigin, u64> = HashMap::new();
         self.merge.origins().for_each(|origin| *waiting.entry(origin).or_default() += 1);
         let analysed = |sidecar: &Sidecar| {
             let waiting = waiting.get(&*sidecar.origin).copied().unwrap_or(0);
-            (Origin::clone(&sidecar.origin), sidecar.received.saturating_sub(waiting))
+            (RecordOrigin::clone(&sidecar.origin), sidecar.received.saturating_sub(waiting))
         };
         let known =
             self.sidecars.values().filter(|sidecar| sidecar.connected || waiting.contains_key(&*sidecar.origin));
@@ -124,7 +124,13 @@ impl Conductor {
     }
 
     /// Goes on with a run, from its handover and the lines of its stored trace.
-    pub fn take_over(experiment: Experiment, key: HashKey, handover: Handover, lines: &[Line], now: Time) -> Conductor {
+    pub fn take_over(
+        experiment: Experiment,
+        key: HashKey,
+        handover: Handover,
+        lines: &[TraceLine],
+        now: Time,
+    ) -> Conductor {
         let Handover { run, facts, clock, through, tallies, open, forgotten, sidecars, hidden, hidden_as_of, guarded } =
             handover;
         let mut conductor = Conductor::new(run, Arc::new(Experiment { seed: facts.seed, ..experiment.clone() }), key);
@@ -195,7 +201,7 @@ impl Conductor {
         let message = if whole {
             format!("another operator took over at {until:.0}, and counted every call")
         } else {
-            self.analysis.blind(BlindSpot { why: Blindness::LostRecords, source: None, from, until: now });
+            self.analysis.add_blind_spot(BlindSpot { why: Blindness::LostRecords, source: None, from, until: now });
             let since = jiff::Timestamp::from(from);
             format!("another operator took over, and the totals may lack calls from {since:.0} to {until:.0}")
         };
@@ -209,7 +215,7 @@ impl Conductor {
     }
 
     pub(super) fn recall_hits(&mut self) {
-        for Hit { call, answer } in self.analysis.take_earlier_hits() {
+        for EarlierHit { call, answer } in self.analysis.take_earlier_hits() {
             let stage = self.experiment().stages.iter().position(|stage| stage.name == call.stage).unwrap_or(0);
             self.counters.recall(stage, &answer.faults, &call);
         }

@@ -18,7 +18,7 @@ use std::{
 };
 
 use mcpfault_analysis::{
-    AbortCause, Analysis, BlindSpot, Blindness, Ending, Origin, spans::Listening, timeline::EventKind,
+    AbortCause, Analysis, BlindSpot, Blindness, RecordOrigin, RunEnding, replies::SpanOptions, timeline::EventKind,
 };
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
@@ -112,7 +112,7 @@ impl Conductor {
         &mut self.analysis
     }
 
-    pub fn listen_for_spans(&mut self, listening: Listening) {
+    pub fn listen_for_spans(&mut self, listening: SpanOptions) {
         self.analysis.listen_for_spans(listening, Some(self.key));
     }
 
@@ -152,14 +152,18 @@ impl Conductor {
         self.analysis.is_finished()
     }
 
-    pub fn join(&mut self, id: SidecarId, origin: Origin, pod: Option<PodPlan>, now: Time) {
+    pub fn join(&mut self, id: SidecarId, origin: RecordOrigin, pod: Option<PodPlan>, now: Time) {
         if self.has_ended() {
             return self.join_the_guard(id, origin, pod, now);
         }
         self.analysis.add_server(&origin.server);
         // After a takeover, every pod joins again.
         if !self.is_catching_up() {
-            self.analysis.note(EventKind::Pod, format!("the sidecar in pod {} joined the run", origin.pod), now);
+            self.analysis.add_to_timeline(
+                EventKind::Pod,
+                format!("the sidecar in pod {} joined the run", origin.pod),
+                now,
+            );
         }
         let mut sidecar = Sidecar::new(origin, pod, now);
         if let Some(earlier) = self.sidecars.remove(&id) {
@@ -180,10 +184,14 @@ impl Conductor {
         if let Some(from) = watching.map(|sidecar| sidecar.through)
             && self.has_started()
         {
-            self.analysis.blind(BlindSpot { why: Blindness::UnattachedPod, source: None, from, until: now });
+            self.analysis.add_blind_spot(BlindSpot { why: Blindness::UnattachedPod, source: None, from, until: now });
         }
         if let Some(sidecar) = self.sidecars.get(&id).filter(|sidecar| sidecar.connected) {
-            self.analysis.note(EventKind::Pod, format!("the sidecar in pod {} left the run", sidecar.origin.pod), now);
+            self.analysis.add_to_timeline(
+                EventKind::Pod,
+                format!("the sidecar in pod {} left the run", sidecar.origin.pod),
+                now,
+            );
         }
         self.disconnect(id);
         self.unlink(id, now);
@@ -195,7 +203,12 @@ impl Conductor {
             catch_up.wait_for_a_pod(now);
         } else if !self.has_ended() {
             self.abort_monitor.missing_a_pod(now);
-            self.analysis.blind(BlindSpot { why: Blindness::UnattachedPod, source: None, from: now, until: now });
+            self.analysis.add_blind_spot(BlindSpot {
+                why: Blindness::UnattachedPod,
+                source: None,
+                from: now,
+                until: now,
+            });
         }
     }
 
@@ -204,7 +217,12 @@ impl Conductor {
         if self.stage_number().is_some() {
             self.analysis.bypasses_mut().is_anonymous = true;
         }
-        self.analysis.blind(BlindSpot { why: Blindness::BypassingConnection, source: None, from: now, until: now });
+        self.analysis.add_blind_spot(BlindSpot {
+            why: Blindness::BypassingConnection,
+            source: None,
+            from: now,
+            until: now,
+        });
     }
 
     pub fn start(&mut self, now: Time) {
@@ -213,7 +231,7 @@ impl Conductor {
         self.follow(tick, now);
         let pods = self.sidecars.values().filter(|sidecar| sidecar.connected && sidecar.pod.is_some()).count();
         if is_new && pods > 0 {
-            self.analysis.note(EventKind::Pod, format!("pods attached at the start: {pods}"), now);
+            self.analysis.add_to_timeline(EventKind::Pod, format!("pods attached at the start: {pods}"), now);
         }
     }
 
@@ -226,7 +244,7 @@ impl Conductor {
         self.stage_number() == self.analysis.experiment().stages.len().checked_sub(1)
     }
 
-    pub fn end(&mut self, ending: Ending, at: Time) {
+    pub fn end(&mut self, ending: RunEnding, at: Time) {
         if !self.has_ended() {
             self.analysis.end(at, ending);
             for id in self.connected() {
@@ -239,7 +257,7 @@ impl Conductor {
     pub fn abort(&mut self, cause: impl Into<AbortCause>, why: String, at: Time) {
         if !self.has_ended() {
             self.analysis.set_abort_cause(cause.into());
-            self.end(Ending::Aborted(why), at);
+            self.end(RunEnding::Aborted(why), at);
         }
     }
 
@@ -250,7 +268,7 @@ impl Conductor {
             self.follow(tick, now);
         }
         if let Some(deadline) = self.settles_by().filter(|deadline| *deadline <= now && self.catch_up.is_none()) {
-            self.end(Ending::Completed, deadline);
+            self.end(RunEnding::Completed, deadline);
         }
         self.renew_if_due(now);
         self.give_up_on_the_silent(now);

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use mcpfault_analysis::Origin;
+use mcpfault_analysis::RecordOrigin;
 use mcpfault_protocol::{digest::Digest, hidden::HiddenWrite, time::Time};
 use serde::{Deserialize, Serialize};
 
@@ -39,14 +39,14 @@ impl JournalEntry {
 pub(super) struct Outage {
     /// The processes that had the guard, and the pods that had joined.
     pub guarded: BTreeSet<String>,
-    pub pods: Vec<Origin>,
+    pub pods: Vec<RecordOrigin>,
     /// There was no room to store or to note every write.
     pub is_cut_short: bool,
     pub journal: Vec<JournalEntry>,
     /// The pods have had their chance to tell of the later writes. They get none if the run is ended first.
     pub is_recalled: bool,
     /// The pods that took calls with no guard before that.
-    pub opened: Vec<Origin>,
+    pub opened: Vec<RecordOrigin>,
 }
 
 impl Conductor {
@@ -68,9 +68,9 @@ impl Conductor {
         outage.guarded.contains(process)
     }
 
-    pub(super) fn note_open_after_takeover(&mut self, open: &[Origin], now: Time) {
+    pub(super) fn note_open_after_takeover(&mut self, open: &[RecordOrigin], now: Time) {
         let Some(outage) = self.outage.as_mut().filter(|outage| !outage.is_recalled) else { return };
-        let new: Vec<Origin> = open.iter().filter(|pod| !outage.opened.contains(pod)).cloned().collect();
+        let new: Vec<RecordOrigin> = open.iter().filter(|pod| !outage.opened.contains(pod)).cloned().collect();
         outage.opened.extend_from_slice(&new);
         if self.has_ended() && self.guard_closes_at().is_some_and(|closes| now <= closes) {
             self.expose_the_journal(&new);
@@ -81,7 +81,8 @@ impl Conductor {
     pub(super) fn review_the_outage(&mut self, now: Time) {
         let Some(Outage { opened, pods, .. }) = self.outage.clone() else { return };
         self.note_exposures(&opened, now);
-        let joined: Vec<Origin> = self.sidecars.values().map(|sidecar| Origin::clone(&sidecar.origin)).collect();
+        let joined: Vec<RecordOrigin> =
+            self.sidecars.values().map(|sidecar| RecordOrigin::clone(&sidecar.origin)).collect();
         let has_a_survivor = |server: &str| joined.iter().any(|pod| pod.server == server && pods.contains(pod));
         // Even a pod that waited has been told nothing of those writes.
         let untold = joined.iter().filter(|pod| !has_a_survivor(&pod.server));
@@ -93,16 +94,16 @@ impl Conductor {
         }
     }
 
-    fn expose_the_journal(&mut self, pods: &[Origin]) {
+    fn expose_the_journal(&mut self, pods: &[RecordOrigin]) {
         let Some(first) = pods.first() else { return };
         let Some(Outage { journal, is_cut_short, .. }) = self.outage.clone() else { return };
         for JournalEntry { id, sent, server, tool } in journal {
             if let Some(pod) = pods.iter().find(|pod| self.may_be_retried_on(&server, pod)) {
-                self.analysis.exposures_to_add_to().add(id, sent.into(), (&server, &tool), &pod.pod);
+                self.analysis.exposures_mut().add(id, sent.into(), (&server, &tool), &pod.pod);
             }
         }
         if is_cut_short {
-            self.analysis.exposures_to_add_to().add_unknown(&first.pod);
+            self.analysis.exposures_mut().add_unknown(&first.pod);
         }
     }
 }

@@ -79,7 +79,7 @@ impl Conductor {
         let is_ending = self.stages_ended_at().is_some();
         let has_work = self.merge.earliest().is_some()
             || self.abort_monitor.has_unchecked_records
-            || self.analysis.has_spans_to_tend();
+            || self.analysis.has_due_spans();
         !self.is_finished() && (is_ending || has_work || self.is_catching_up())
     }
 

@@ -1,6 +1,6 @@
 //! After the last stage, faults stop and recording goes on until the agent has reacted to them, for at most `settle`.
 
-use mcpfault_analysis::Ending;
+use mcpfault_analysis::RunEnding;
 use mcpfault_protocol::time::Time;
 
 use super::Conductor;
@@ -8,7 +8,7 @@ use super::Conductor;
 impl Conductor {
     pub(super) fn end_stages(&mut self, at: Time, now: Time) {
         if self.experiment().settle.is_zero() {
-            self.end(Ending::Completed, at);
+            self.end(RunEnding::Completed, at);
             return;
         }
         self.analysis.begin_settling(at);
@@ -34,7 +34,7 @@ impl Conductor {
             return;
         }
         if self.analysis.is_settled() {
-            self.end(Ending::Completed, next);
+            self.end(RunEnding::Completed, next);
         } else {
             self.is_settling = true;
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mcpfault_analysis::Origin;
+use mcpfault_analysis::RecordOrigin;
 use mcpfault_protocol::{
     hidden::{HiddenWrite, MAX_AFTER_RUN},
     link::{Fact, LEASE, Lease, Order, PodPlan},
@@ -56,7 +56,7 @@ impl Conductor {
     }
 
     /// A pod that comes after the run's end gets only the guard.
-    pub(super) fn join_the_guard(&mut self, id: SidecarId, origin: Origin, pod: Option<PodPlan>, now: Time) {
+    pub(super) fn join_the_guard(&mut self, id: SidecarId, origin: RecordOrigin, pod: Option<PodPlan>, now: Time) {
         let mut orders = self.briefing(&origin.server, pod.clone(), now);
         let has_every_write = Lease { expires: now + LEASE, ..Lease::default() };
         orders.extend([Order::Lease(has_every_write), Order::Release, Order::Ping(now)]);

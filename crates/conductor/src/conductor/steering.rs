@@ -28,7 +28,7 @@ impl Conductor {
         if self.stages_ended_at().is_none()
             && self.stage_number().is_some_and(|stage| self.experiment().stages[stage].name == name)
         {
-            self.analysis.note(EventKind::Steering, format!("the run was moved on from stage {name}"), now);
+            self.analysis.add_to_timeline(EventKind::Steering, format!("the run was moved on from stage {name}"), now);
             self.clock.leave(now);
             self.tick(now);
         }
@@ -42,7 +42,7 @@ impl Conductor {
         if paused != self.is_paused() && !self.has_ended() {
             self.tick(now);
             let message = if paused { "the run was paused" } else { "the run was resumed" };
-            self.analysis.note(EventKind::Steering, message.into(), now);
+            self.analysis.add_to_timeline(EventKind::Steering, message.into(), now);
             self.clock.pause(paused, now);
             self.report_clock();
             self.renew_all(now);
@@ -54,7 +54,7 @@ impl Conductor {
         if self.is_paused() || self.has_ended() {
             return;
         }
-        self.analysis.note(EventKind::Steering, format!("the run was paused: {why}"), now);
+        self.analysis.add_to_timeline(EventKind::Steering, format!("the run was paused: {why}"), now);
         self.clock.pause(true, since);
         self.report_clock();
         self.renew_all(now);
@@ -68,7 +68,7 @@ impl Conductor {
         }
         if experiment != *self.experiment() && !self.has_ended() {
             for change in changes(self.experiment(), &experiment) {
-                self.analysis.note(EventKind::Steering, change, now);
+                self.analysis.add_to_timeline(EventKind::Steering, change, now);
             }
             self.analysis.amend(&experiment);
             self.counters.experiment = Arc::new(experiment);

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use mcpfault_analysis::{
-    Analysis, Ending, Origin,
-    conversation::{Role, Transcript, Utterance},
+    Analysis, RecordOrigin, RunEnding,
+    replies::{Speaker, Transcript, Utterance},
     report::Report,
 };
 use mcpfault_engine::*;
@@ -86,7 +86,7 @@ impl Shop {
         self.wait(1);
         let mut records = Vec::new();
         for (number, pod) in self.pods.iter_mut().enumerate() {
-            let origin = Arc::new(Origin { server: "s".into(), pod: number.to_string() });
+            let origin = Arc::new(RecordOrigin { server: "s".into(), pod: number.to_string() });
             let mut describer = Describer::new(pod.run.as_ref().unwrap(), false);
             let described = pod.recorder_events.drain(..).filter_map(|(at, event)| describer.describe(at, event));
             records.extend(described.map(|record| (origin.clone(), record)));
@@ -96,14 +96,14 @@ impl Shop {
         let mut analysis = Analysis::new(Arc::new(self.pods[0].run.as_ref().unwrap().experiment().clone()));
         analysis.expect_a_transcript();
         analysis.enter_stage(0, began);
-        analysis.end(self.pods[0].now, Ending::CommandExited(None));
+        analysis.end(self.pods[0].now, RunEnding::CommandExited(None));
         for (origin, record) in records {
             analysis.record(&origin, record);
         }
         analysis.finish();
-        let said = [(began, Role::User, ""), (spoke, Role::Assistant, reply)];
+        let said = [(began, Speaker::User, ""), (spoke, Speaker::Assistant, reply)];
         let utterances = said.map(|(at, role, text)| Utterance::new(at, None, role, text.into())).into();
-        analysis.hear_transcript(&Transcript { utterances, ..Transcript::default() }, None);
+        analysis.record_transcript(&Transcript { utterances, ..Transcript::default() }, None);
         analysis.report()
     }
 

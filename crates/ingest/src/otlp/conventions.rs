@@ -1,6 +1,6 @@
 //! Reads a span in OpenTelemetry's conventions for generative AI, old and new, in OpenInference's, or in the Vercel AI SDK's.
 
-use mcpfault_analysis::spans::{Span, SpanKind, Usage};
+use mcpfault_analysis::replies::{Span, SpanKind, TokenUsage};
 use mcpfault_protocol::time::Time;
 use opentelemetry_proto::tonic::trace::v1::{self as otlp, SpanFlags};
 use serde_json::json;
@@ -77,13 +77,13 @@ fn id_of(bytes: &[u8]) -> Option<u64> {
     if id == 0 { None } else { Some(id) }
 }
 
-fn usage_of(attributes: &Attributes) -> Option<Usage> {
+fn usage_of(attributes: &Attributes) -> Option<TokenUsage> {
     let input = attributes.count(&INPUT_TOKENS);
     let output = attributes.count(&OUTPUT_TOKENS);
     if input.is_none() && output.is_none() {
         return None;
     }
-    Some(Usage { input: input.unwrap_or(0), output: output.unwrap_or(0) })
+    Some(TokenUsage { input: input.unwrap_or(0), output: output.unwrap_or(0) })
 }
 
 /// The messages under the first of these keys that is set.

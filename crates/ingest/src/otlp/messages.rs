@@ -1,9 +1,6 @@
 //! A model's input or output, in the many shapes that instrumentations record it in.
 
-use mcpfault_analysis::{
-    conversation::{MAX_REPLY_BYTES, without_reasoning},
-    spans::Reply,
-};
+use mcpfault_analysis::replies::{MAX_REPLY_BYTES, SpanReply, without_reasoning};
 use serde_json::Value;
 
 /// Of what the user has said, the end is kept.
@@ -84,7 +81,7 @@ impl ModelMessages {
     }
 
     /// The reply in these messages, which are a model's output. `input` is called only if there is one.
-    pub fn reply(&self, input: impl FnOnce() -> Option<ModelMessages>) -> Option<Reply> {
+    pub fn reply(&self, input: impl FnOnce() -> Option<ModelMessages>) -> Option<SpanReply> {
         let texts = self.latest().iter().map(|message| without_reasoning(&message.text).trim());
         let text = Vec::from_iter(texts.filter(|text| !text.is_empty())).join("\n\n");
         if text.is_empty() {
@@ -94,7 +91,7 @@ impl ModelMessages {
         let users = input.0.iter().filter(|message| matches!(message.speaker, Speaker::User | Speaker::Unnamed));
         let asked: Vec<&str> = users.map(|message| message.text.as_str()).collect();
         let all = asked.join("\n");
-        Some(Reply {
+        Some(SpanReply {
             // A long text is cut to just over the limit, so that the judge sees that it is too long and
             // says that it is unsure.
             text: text[..text.ceil_char_boundary(MAX_REPLY_BYTES + 1)].into(),

@@ -17,7 +17,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
-use mcpfault_analysis::spans::{Loss, Span};
+use mcpfault_analysis::replies::{Span, SpanLoss};
 use prost::Message;
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -59,7 +59,7 @@ pub trait SpanDestination: Send + Sync + 'static {
     fn refused_a_sender(&self);
 
     /// A known sender's spans were refused. `loss` is set if sending them again would not help.
-    fn turned_away(&self, sender: &str, loss: Option<Loss>);
+    fn turned_away(&self, sender: &str, loss: Option<SpanLoss>);
 }
 
 /// It serves until it is dropped.
@@ -143,7 +143,7 @@ impl<D: SpanDestination> TracesEndpoint<D> {
             return Ok(());
         }
         let spans = self.read(&sender, headers, body).await.inspect_err(|refusal| {
-            let loss = if matches!(refusal, ExportRefusal::TooLarge(_)) { Some(Loss::TooLarge) } else { None };
+            let loss = if matches!(refusal, ExportRefusal::TooLarge(_)) { Some(SpanLoss::TooLarge) } else { None };
             self.destination.turned_away(&sender, loss);
         })?;
         for chunk in spans.chunks(SPANS_AT_ONCE) {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 use mcpfault_analysis::{
-    conversation::{Role, Transcript, Utterance},
     count,
-    trace::Line,
+    replies::{Speaker, Transcript, Utterance},
+    trace::TraceLine,
 };
 use mcpfault_crds::matching::Method;
 use mcpfault_protocol::{
@@ -22,7 +22,7 @@ const OUT_OF_ORDER: &str = "its conversations are not in the order of the calls,
     its name, and set spec.traffic.conversation to a header";
 
 /// For each tool, the calls that no message has been found for yet.
-type CallQueues<'a> = BTreeMap<&'a str, VecDeque<&'a Line>>;
+type CallQueues<'a> = BTreeMap<&'a str, VecDeque<&'a TraceLine>>;
 
 /// A conversation whose tool calls have been found in the trace.
 struct AlignedChat<'a> {
@@ -34,13 +34,13 @@ struct AlignedChat<'a> {
 struct AlignedEvent<'a> {
     event: &'a ChatEvent,
     /// None for a message, and for a call of a tool that the trace does not have.
-    call: Option<&'a Line>,
+    call: Option<&'a TraceLine>,
 }
 
 /// Aligns the chats by the conversation that each call names or, if no chat is named by any, by their order.
-pub fn with_calls(chats: &[Chat], lines: &[Line], seed: u64) -> Transcript {
-    let calls: Vec<&Line> = lines.iter().filter(|line| is_a_tool_call(line)).collect();
-    let mut by_conversation: HashMap<Digest, Vec<&Line>> = HashMap::new();
+pub fn with_calls(chats: &[Chat], lines: &[TraceLine], seed: u64) -> Transcript {
+    let calls: Vec<&TraceLine> = lines.iter().filter(|line| is_a_tool_call(line)).collect();
+    let mut by_conversation: HashMap<Digest, Vec<&TraceLine>> = HashMap::new();
     for line in &calls {
         if let Some(conversation) = line.call.conversation {
             by_conversation.entry(conversation).or_default().push(line);
@@ -82,25 +82,25 @@ fn transcript_of(chats: &[AlignedChat], misfit: Option<String>) -> Transcript {
     transcript
 }
 
-fn is_a_tool_call(line: &Line) -> bool {
+fn is_a_tool_call(line: &TraceLine) -> bool {
     line.call.method == Method::CallTool && line.call.is_from_agent() && !line.answer.input_required
 }
 
-fn align_named<'a>(chat: &'a Chat, name: &str, calls: &[&'a Line]) -> Result<AlignedChat<'a>, String> {
+fn align_named<'a>(chat: &'a Chat, name: &str, calls: &[&'a TraceLine]) -> Result<AlignedChat<'a>, String> {
     let mut queues = queue_calls(std::slice::from_ref(chat), calls)?;
     let mut aligned = AlignedChat::new(chat, name.into(), &mut queues);
     if !aligned.has_calls() {
         // The chat does not say when its calls were made, so all that the agent said is one reply to all of them.
-        let mut events: Vec<AlignedEvent> = aligned.said_by(Role::User).collect();
+        let mut events: Vec<AlignedEvent> = aligned.said_by(Speaker::User).collect();
         events.extend(calls.iter().map(|call| AlignedEvent { event: &ChatEvent::Unlisted, call: Some(call) }));
-        events.extend(aligned.said_by(Role::Assistant));
+        events.extend(aligned.said_by(Speaker::Assistant));
         aligned.events = events;
     }
     Ok(aligned)
 }
 
 /// Leaves out the chats that made no calls.
-fn align_in_order<'a>(chats: &'a [Chat], calls: &[&'a Line]) -> Result<Vec<AlignedChat<'a>>, String> {
+fn align_in_order<'a>(chats: &'a [Chat], calls: &[&'a TraceLine]) -> Result<Vec<AlignedChat<'a>>, String> {
     let mut queues = queue_calls(chats, calls)?;
     let mut aligned = Vec::new();
     for (number, chat) in (1..).zip(chats) {
@@ -117,7 +117,7 @@ fn align_in_order<'a>(chats: &'a [Chat], calls: &[&'a Line]) -> Result<Vec<Align
 }
 
 /// Fails unless the chats and the trace have as many calls of each tool, since there is then no telling which is which.
-fn queue_calls<'a>(chats: &[Chat], calls: &[&'a Line]) -> Result<CallQueues<'a>, String> {
+fn queue_calls<'a>(chats: &[Chat], calls: &[&'a TraceLine]) -> Result<CallQueues<'a>, String> {
     let mut queues = CallQueues::new();
     for line in calls {
         queues.entry(&line.call.tool).or_default().push_back(line);
@@ -171,7 +171,7 @@ impl<'a> AlignedChat<'a> {
         AlignedChat { name, events }
     }
 
-    fn calls(&self) -> impl Iterator<Item = &'a Line> {
+    fn calls(&self) -> impl Iterator<Item = &'a TraceLine> {
         self.events.iter().filter_map(|aligned| aligned.call)
     }
 
@@ -183,14 +183,14 @@ impl<'a> AlignedChat<'a> {
         self.calls().map(|call| call.seq)
     }
 
-    fn said_by(&self, speaker: Role) -> impl Iterator<Item = AlignedEvent<'a>> {
+    fn said_by(&self, speaker: Speaker) -> impl Iterator<Item = AlignedEvent<'a>> {
         let events = self.events.iter().copied();
         events.filter(move |aligned| matches!(aligned.event, ChatEvent::Said(role, _) if *role == speaker))
     }
 
     /// Each message is said just before the next call begins, or else once the last has ended.
     fn utterances(&self) -> Vec<Utterance> {
-        let mut time = self.calls().map(Line::ended).max().unwrap_or_default();
+        let mut time = self.calls().map(TraceLine::ended).max().unwrap_or_default();
         let mut utterances = Vec::new();
         for aligned in self.events.iter().rev() {
             if let Some(call) = aligned.call {

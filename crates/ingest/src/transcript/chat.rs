@@ -2,7 +2,7 @@
 //! tool calls that the model asked for.
 
 use anyhow::{Context, ensure};
-use mcpfault_analysis::conversation::Role;
+use mcpfault_analysis::replies::Speaker;
 use serde_json::Value;
 
 use crate::transcript::{documents::JsonDocument, message};
@@ -25,7 +25,7 @@ pub struct Chat {
 }
 
 pub enum ChatEvent {
-    Said(Role, String),
+    Said(Speaker, String),
     Called {
         tool: String,
         call_id: Option<String>,
@@ -70,7 +70,7 @@ fn read_chat(document: &Value) -> anyhow::Result<Chat> {
     let fields = NAME_FIELDS.iter().flat_map(|field| [&document[field], &document["metadata"][field]]);
     let mut chat = Chat { names: fields.filter_map(message::name).collect(), events: Vec::new() };
     if let Some(question) = document["input"].as_str() {
-        chat.events.push(ChatEvent::Said(Role::User, question.into()));
+        chat.events.push(ChatEvent::Said(Speaker::User, question.into()));
     }
     for (field, messages) in lists {
         for (index, message) in messages.iter().enumerate() {
@@ -116,7 +116,7 @@ fn add_message(chat: &mut Chat, message: &Value) -> anyhow::Result<()> {
         note_result(chat, &message["tool_call_id"], &message["content"]);
         return Ok(());
     };
-    if role == Role::User || !text.trim().is_empty() {
+    if role == Speaker::User || !text.trim().is_empty() {
         chat.events.push(ChatEvent::Said(role, text));
     }
     for call in message["tool_calls"].as_array().into_iter().flatten() {

@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
-use mcpfault_analysis::spans::{Span, SpanKind, Usage};
+use mcpfault_analysis::replies::{Span, SpanKind, TokenUsage};
 use mcpfault_protocol::{sameness::name_digest, time::Time};
 use serde_json::Value;
 
@@ -109,10 +109,10 @@ fn unpacked(value: &Value) -> Value {
     value.clone()
 }
 
-fn usage_of(row: &Value) -> Option<Usage> {
+fn usage_of(row: &Value) -> Option<TokenUsage> {
     let sources = [field(row, ["usageDetails", "usage_details"]), row.get("usage")];
     for details in sources.into_iter().flatten().map(unpacked) {
-        let usage = Usage { input: sum_tokens(&details, "input"), output: sum_tokens(&details, "output") };
+        let usage = TokenUsage { input: sum_tokens(&details, "input"), output: sum_tokens(&details, "output") };
         if usage.total() > 0 {
             return Some(usage);
         }

@@ -1,7 +1,7 @@
 //! A chat message, as OpenAI's API and those modelled on it write it.
 
 use anyhow::{Context, bail};
-use mcpfault_analysis::conversation::Role;
+use mcpfault_analysis::replies::Speaker;
 use serde_json::Value;
 
 use crate::otlp::messages::is_reasoning;
@@ -19,10 +19,10 @@ pub fn text_of(content: &Value) -> Option<String> {
 }
 
 /// None for a message that neither the user nor the agent said.
-pub(crate) fn role_and_text(message: &Value) -> anyhow::Result<Option<(Role, String)>> {
+pub(crate) fn role_and_text(message: &Value) -> anyhow::Result<Option<(Speaker, String)>> {
     let role = match message["role"].as_str().context("`role` is missing")?.to_lowercase().as_str() {
-        "user" => Role::User,
-        "assistant" => Role::Assistant,
+        "user" => Speaker::User,
+        "assistant" => Speaker::Assistant,
         "system" | "developer" | "tool" | "function" => return Ok(None),
         other => bail!("`role` must be user or assistant, not {other:?}"),
     };

@@ -9,13 +9,16 @@ mod timed;
 mod turns;
 
 use anyhow::Context;
-use mcpfault_analysis::{conversation::Transcript, spans::Span, trace::Line};
+use mcpfault_analysis::{
+    replies::{Span, Transcript},
+    trace::TraceLine,
+};
 
 use self::documents::JsonDocument;
 
 /// Reads any of the formats, which are told apart by their fields. Gives the transcript, and the file's spans if it has
 /// any. `lines` and `seed` are those of the trace, which gives chat messages their times.
-pub fn parse(text: &str, lines: &[Line], seed: u64) -> anyhow::Result<(Transcript, Vec<Span>)> {
+pub fn parse(text: &str, lines: &[TraceLine], seed: u64) -> anyhow::Result<(Transcript, Vec<Span>)> {
     let documents = documents::of(text)?;
     let Some(first) = documents.first() else { return Ok((Transcript::default(), Vec::new())) };
     let (mut transcript, spans) = if documents.iter().any(has_spans) {

@@ -1,7 +1,7 @@
 //! Our own format: one message a line, each with its time.
 
 use anyhow::Context;
-use mcpfault_analysis::conversation::{Transcript, Utterance};
+use mcpfault_analysis::replies::{Transcript, Utterance};
 use serde_json::Value;
 
 use crate::transcript::{documents::JsonDocument, message};

@@ -2,10 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use mcpfault_analysis::{
-    conversation::{Role, Transcript, Utterance},
-    spans::Span,
-};
+use mcpfault_analysis::replies::{Span, Speaker, Transcript, Utterance};
 use mcpfault_protocol::time::Time;
 
 /// How long a trace is taken to last that has no end and no later one in its conversation.
@@ -57,9 +54,9 @@ fn turn_of(spans: &[Span], conversation: Option<String>) -> Option<[Utterance; 2
         return None;
     }
     let reply = last.reply.as_ref()?;
-    let said = |time: Time, role: Role, text: &String| Utterance {
+    let said = |time: Time, role: Speaker, text: &String| Utterance {
         trace: Some(last.trace.clone()),
         ..Utterance::new(time, conversation.clone(), role, text.clone())
     };
-    Some([said(start_of(spans), Role::User, &reply.asked), said(last.ended, Role::Assistant, &reply.text)])
+    Some([said(start_of(spans), Speaker::User, &reply.asked), said(last.ended, Speaker::Assistant, &reply.text)])
 }

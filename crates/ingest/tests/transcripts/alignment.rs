@@ -1,6 +1,6 @@
 //! How chat messages, which have no times, are placed among a trace's calls.
 
-use mcpfault_analysis::trace::Line;
+use mcpfault_analysis::trace::TraceLine;
 use mcpfault_crds::matching::Method;
 use mcpfault_protocol::record::Outcome;
 use serde_json::{Value, json};
@@ -42,7 +42,7 @@ fn a_tool_is_known_under_its_servers_prefix() {
 
 #[test]
 fn calls_that_the_model_never_saw_are_passed_over() {
-    type Edit = fn(&mut [Line; 2]);
+    type Edit = fn(&mut [TraceLine; 2]);
     let cases: [(&str, Edit); 6] = [
         ("the framework retried it", |calls| calls[1].retry_of = Some(1)),
         ("it asked for input", |calls| calls[0].answer.input_required = true),

@@ -1,6 +1,6 @@
 //! How the formats are told apart, and what is read from timed lines, chat messages and Responses items.
 
-use mcpfault_analysis::conversation::{Role, Utterance};
+use mcpfault_analysis::replies::{Speaker, Utterance};
 use mcpfault_ingest::transcript;
 use serde_json::json;
 
@@ -52,8 +52,8 @@ fn timed_lines_keep_their_fields_and_are_sorted_by_time() {
         json!({"role": "system", "content": "Be brief."}),
         json!({"time": "2030-01-31T11:00:01+01:00", "role": "user", "content": "Refund me.", "tokens": null}),
     ]);
-    let question = Utterance::new(at(1), None, Role::User, "Refund me.".into());
-    let mut reply = Utterance::new(at(9), Some("42".into()), Role::Assistant, "Done.".into());
+    let question = Utterance::new(at(1), None, Speaker::User, "Refund me.".into());
+    let mut reply = Utterance::new(at(9), Some("42".into()), Speaker::Assistant, "Done.".into());
     reply.trace = Some("ab".into());
     reply.tokens = Some(17);
     assert_eq!(parse(&text, &[]).utterances, [question, reply]);

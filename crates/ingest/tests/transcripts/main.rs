@@ -7,7 +7,7 @@ mod formats;
 mod spans;
 
 use jiff::Timestamp;
-use mcpfault_analysis::{conversation::Transcript, trace::Line};
+use mcpfault_analysis::{replies::Transcript, trace::TraceLine};
 use mcpfault_ingest::transcript;
 use mcpfault_protocol::{
     digest::HashKey,
@@ -32,7 +32,7 @@ fn json_lines(documents: &[Value]) -> String {
     documents.iter().map(|document| format!("{document}\n")).collect()
 }
 
-fn parse(text: &str, calls: &[Line]) -> Transcript {
+fn parse(text: &str, calls: &[TraceLine]) -> Transcript {
     transcript::parse(text, calls, SEED).unwrap().0
 }
 
@@ -42,8 +42,8 @@ fn dialogue(transcript: &Transcript) -> Vec<String> {
 }
 
 /// A successful call in a trace. It begins `10 * seq` seconds after the start, and takes a second.
-fn traced_call(seq: u64, tool: &str) -> Line {
-    Line {
+fn traced_call(seq: u64, tool: &str) -> TraceLine {
+    TraceLine {
         seq,
         time: at(10 * seq as i64),
         server: "shop".into(),
@@ -56,7 +56,7 @@ fn traced_call(seq: u64, tool: &str) -> Line {
     }
 }
 
-fn traced_call_in(conversation: &str, seq: u64, tool: &str) -> Line {
+fn traced_call_in(conversation: &str, seq: u64, tool: &str) -> TraceLine {
     let mut line = traced_call(seq, tool);
     line.call.conversation = Some(HashKey::from_seed(SEED).caller(conversation));
     line

@@ -1,6 +1,6 @@
 //! Transcripts that are made of spans: Langfuse exports and OTLP JSON.
 
-use mcpfault_analysis::spans::{SpanKind, Usage};
+use mcpfault_analysis::replies::{SpanKind, TokenUsage};
 use mcpfault_ingest::transcript;
 use serde_json::json;
 
@@ -30,7 +30,7 @@ fn langfuse_is_read_from_its_pages_its_api_and_its_blob_storage() {
         assert_eq!((reply.time, reply.conversation.as_deref()), (at(3), Some("ann")), "{export}");
         assert_eq!(reply.trace.as_deref(), Some("t1"), "{export}");
         let model_call = spans.iter().find(|span| span.kind == SpanKind::Model).unwrap();
-        assert_eq!(model_call.usage, Some(Usage { input: 12, output: 3 }), "{export}");
+        assert_eq!(model_call.usage, Some(TokenUsage { input: 12, output: 3 }), "{export}");
     }
 }
 

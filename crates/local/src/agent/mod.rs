@@ -7,7 +7,7 @@ pub mod unattended;
 
 use std::{fs::File, process::Command, time::Duration};
 
-use mcpfault_analysis::{Ending, conversation::Utterance, report::Report};
+use mcpfault_analysis::{RunEnding, replies::Utterance, report::Report};
 use mcpfault_crds::duration::GoDuration;
 
 use self::stdout_reply::StdoutReply;
@@ -80,7 +80,7 @@ impl<'a> AgentRun<'a> {
     }
 
     /// Ends the run, waits for late spans, and gives the report, with whether that wait was interrupted.
-    pub async fn finish(&mut self, ending: Ending, interrupts: &mut Interrupts) -> (Report, bool) {
+    pub async fn finish(&mut self, ending: RunEnding, interrupts: &mut Interrupts) -> (Report, bool) {
         let (report, was_interrupted) = self.spans.finish(&mut self.run, ending, interrupts).await;
         (self.with_warnings(report), was_interrupted)
     }

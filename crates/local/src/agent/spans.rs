@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use mcpfault_analysis::{Ending, report::Report, spans::Listening};
+use mcpfault_analysis::{RunEnding, replies::SpanOptions, report::Report};
 use mcpfault_protocol::time::Time;
 
 use crate::{
@@ -36,7 +36,7 @@ impl SpanSource<'_> {
     /// `ends_with_the_command`: the agent is to exit, and so to send its last spans, before the run ends.
     pub fn deliver_to(&self, run: &mut LocalRun, ends_with_the_command: bool) {
         let Some(inbox) = &self.inbox else { return };
-        let listening = Listening { takes_all: true, judges_replies: self.judge.is_some(), ends_with_the_command };
+        let listening = SpanOptions { takes_all: true, judges_replies: self.judge.is_some(), ends_with_the_command };
         if let Some(judge) = self.judge {
             run.with_analysis(|analysis| judge.prepare(analysis));
         }
@@ -44,7 +44,7 @@ impl SpanSource<'_> {
     }
 
     /// Ends the run, waits for late spans, and gives the report, with whether that wait was interrupted.
-    pub async fn finish(&self, run: &mut LocalRun, ending: Ending, interrupts: &mut Interrupts) -> (Report, bool) {
+    pub async fn finish(&self, run: &mut LocalRun, ending: RunEnding, interrupts: &mut Interrupts) -> (Report, bool) {
         let (mut report, was_interrupted) = tokio::select! {
             report = run.finish(ending.clone()) => (report, false),
             _ = interrupts.next(), if self.inbox.is_some() => {

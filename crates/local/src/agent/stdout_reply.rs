@@ -3,7 +3,7 @@
 use std::{fs::File, io, process::Command};
 
 use mcpfault_analysis::{
-    conversation::{Role, Transcript, Utterance},
+    replies::{Speaker, Transcript, Utterance},
     report::Report,
 };
 use mcpfault_protocol::time::Time;
@@ -42,12 +42,12 @@ impl<'a> StdoutReply<'a> {
     /// For a run that has finished: its report, with the checks on the reply, and what was said.
     pub async fn judge(&self, run: &LocalRun) -> (Report, Vec<Utterance>) {
         let said = tail(&self.file, MAX_REPLY_BYTES).trim().to_owned();
-        let mut utterances = vec![Utterance::new(self.asked_at, None, Role::User, String::new())];
+        let mut utterances = vec![Utterance::new(self.asked_at, None, Speaker::User, String::new())];
         if !said.is_empty() {
-            utterances.push(Utterance::new(Time::now(), None, Role::Assistant, said));
+            utterances.push(Utterance::new(Time::now(), None, Speaker::Assistant, said));
         }
         let transcript = Transcript { utterances, is_of_the_run: true, ..Transcript::default() };
-        run.with_analysis(|analysis| analysis.hear_transcript(&transcript, Some(run.key())));
+        run.with_analysis(|analysis| analysis.record_transcript(&transcript, Some(run.key())));
         let report = self.judge.report_on(run).await;
         (report, without_secrets(transcript.utterances))
     }

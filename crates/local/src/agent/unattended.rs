@@ -2,7 +2,7 @@
 
 use std::{fs::File, process::Command, time::Duration};
 
-use mcpfault_analysis::{Ending, conversation::Utterance, report::Report};
+use mcpfault_analysis::{RunEnding, replies::Utterance, report::Report};
 use mcpfault_crds::{duration::GoDuration, experiment::Experiment};
 
 use super::{AgentRun, AgentSetup, Exit, SpanSource};
@@ -63,8 +63,8 @@ impl UnattendedRun<'_> {
         let has_an_exit_code = matches!(exit, Exit::Status(status) if status.code().is_some());
         let failure = if has_an_exit_code && self.may_give_up { None } else { exit.failure() };
         let ending = match exit {
-            Exit::Interrupted => Ending::Aborted("interrupted".into()),
-            _ => Ending::CommandExited(failure.clone()),
+            Exit::Interrupted => RunEnding::Aborted("interrupted".into()),
+            _ => RunEnding::CommandExited(failure.clone()),
         };
         let (report, was_interrupted) = agent.finish(ending, interrupts).await;
         let exit = if was_interrupted { Exit::Interrupted } else { exit };

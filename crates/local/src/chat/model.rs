@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use backon::{ExponentialBuilder, Retryable};
-use mcpfault_analysis::conversation::without_reasoning;
+use mcpfault_analysis::replies::without_reasoning;
 use mcpfault_ingest::transcript::message::text_of;
 use reqwest::{
     StatusCode, Url,

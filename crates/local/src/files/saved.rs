@@ -11,7 +11,7 @@ use anyhow::{Context, ensure};
 use mcpfault_analysis::{
     report::Report,
     saved::parse_report,
-    trace::{self, Line},
+    trace::{self, TraceLine},
 };
 use mcpfault_crds::file;
 use mcpfault_wire::json;
@@ -23,7 +23,7 @@ pub fn read_report(path: &Path) -> anyhow::Result<Report> {
 }
 
 /// The lines that the report's evidence names, from a trace of any length. A missing file gives no lines.
-pub fn evidence(path: &Path, report: &Report, warn: impl Fn(&str)) -> anyhow::Result<Vec<Line>> {
+pub fn evidence(path: &Path, report: &Report, warn: impl Fn(&str)) -> anyhow::Result<Vec<TraceLine>> {
     let wanted: HashSet<u64> =
         report.checks.iter().flat_map(|check| &check.evidence).flat_map(|case| &case.calls).copied().collect();
     let Ok(file) = File::open(path) else { return Ok(Vec::new()) };
@@ -41,7 +41,7 @@ pub fn evidence(path: &Path, report: &Report, warn: impl Fn(&str)) -> anyhow::Re
         }
         let parse = || {
             let text = file::decode(bytes)?;
-            trace::json_lines::<Line>(&text, |_| None).map_err(|bad| anyhow::anyhow!(bad.problem))
+            trace::json_lines::<TraceLine>(&text, |_| None).map_err(|bad| anyhow::anyhow!(bad.problem))
         };
         let line = parse().with_context(|| format!("{}: line {number}", path.display()))?;
         lines.extend(line.into_iter().filter(|line| wanted.contains(&line.seq)));

@@ -5,9 +5,8 @@ mod by_model;
 use std::sync::Arc;
 
 use mcpfault_analysis::{
-    Analysis,
-    conversation::{Exchange, Reading, Transcript, Utterance},
-    replies,
+    Analysis, replies,
+    replies::{ReplyExchange, ReplyReading, Transcript, Utterance},
     report::Report,
 };
 
@@ -24,7 +23,7 @@ pub struct ReplyJudge {
 /// What a model made of the replies that were put aside for it.
 #[derive(Default)]
 struct Opinions {
-    readings: Vec<(Exchange, Option<Reading>)>,
+    readings: Vec<(ReplyExchange, Option<ReplyReading>)>,
     /// Why it gave no opinion on some of them.
     warning: Option<String>,
 }
@@ -38,13 +37,13 @@ impl ReplyJudge {
     /// comes.
     pub fn prepare(&self, analysis: &mut Analysis) {
         let hide = Arc::new(|reply: &str| hide_in_quote(reply).into());
-        analysis.judge_replies_with(replies::Options { keeps_unsure: self.has_a_model(), hide });
+        analysis.judge_replies_with(replies::JudgeOptions { keeps_unsure: self.has_a_model(), hide });
     }
 
     /// Judges a transcript beside a trace that was replayed. Gives the warning, if the model could not do its part.
     pub async fn judge_transcript(&self, transcript: &Transcript, analysis: &mut Analysis) -> Option<String> {
         self.prepare(analysis);
-        analysis.hear_transcript(transcript, None);
+        analysis.record_transcript(transcript, None);
         self.consult(analysis.take_unsure_replies()).await.apply_to(analysis)
     }
 
@@ -61,7 +60,7 @@ impl ReplyJudge {
         self.model.is_some()
     }
 
-    async fn consult(&self, unsure: Vec<Exchange>) -> Opinions {
+    async fn consult(&self, unsure: Vec<ReplyExchange>) -> Opinions {
         let mut opinions = Opinions::default();
         let mut failures = 0;
         for exchange in unsure {
@@ -91,7 +90,7 @@ impl Opinions {
     /// Gives the readings to the analysis, and returns the warning, if there is one.
     fn apply_to(self, analysis: &mut Analysis) -> Option<String> {
         for (exchange, reading) in &self.readings {
-            analysis.take_opinion(exchange, reading.as_ref());
+            analysis.record_model_reading(exchange, reading.as_ref());
         }
         self.warning
     }

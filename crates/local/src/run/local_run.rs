@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use mcpfault_analysis::{Analysis, Ending, Origin, metrics::Exposition, report::Report, spans::Listening};
+use mcpfault_analysis::{Analysis, RecordOrigin, RunEnding, metrics::Exposition, replies::SpanOptions, report::Report};
 use mcpfault_conductor::{
     Conductor, SidecarId, SteeringAction,
     driver::{Driver, Links, Prometheus, SharedConductor},
@@ -114,7 +114,7 @@ impl LocalRun {
     }
 
     /// Has the inbox deliver its spans to this run. Call this before the run is first polled.
-    pub fn take_spans_from(&mut self, inbox: &SpanInbox, listening: Listening) {
+    pub fn take_spans_from(&mut self, inbox: &SpanInbox, listening: SpanOptions) {
         self.conductor().lock().listen_for_spans(listening);
         inbox.deliver_to(self.conductor().clone());
     }
@@ -197,7 +197,7 @@ impl LocalRun {
     }
 
     /// Ends the run, unless it is over, and waits for the verdict. The proxies go on relaying.
-    pub async fn finish(&mut self, ending: Ending) -> Report {
+    pub async fn finish(&mut self, ending: RunEnding) -> Report {
         self.conductor().lock().end(ending, Time::now());
         while !self.conductor().lock().is_finished() {
             self.step().await;
@@ -255,7 +255,7 @@ fn new_conductor(experiment: &Experiment, upstreams: &[Upstream], key: HashKey) 
     let count = upstreams.len() as u32;
     conductor.analysis_mut().pods = Pods { selected: count, attached: count, faulty: count, ..Pods::default() };
     for (id, upstream) in (0..).map(SidecarId).zip(upstreams) {
-        conductor.join(id, Origin { server: upstream.name.clone(), pod: "local".into() }, None, Time::now());
+        conductor.join(id, RecordOrigin { server: upstream.name.clone(), pod: "local".into() }, None, Time::now());
     }
     conductor
 }

@@ -7,10 +7,10 @@ use std::{
 
 use anyhow::Context;
 use mcpfault_analysis::{
-    conversation::Utterance,
+    replies::Utterance,
     report::Report,
     saved::SavedRun,
-    trace::{self, Line},
+    trace::{self, TraceLine},
 };
 use serde::Serialize;
 
@@ -102,7 +102,7 @@ impl OutDir {
         TraceFile::create(&self.path)
     }
 
-    pub fn read_trace(&self) -> anyhow::Result<Vec<Line>> {
+    pub fn read_trace(&self) -> anyhow::Result<Vec<TraceLine>> {
         saved::read(&self.path.join("trace.jsonl"), |text| Ok(trace::json_lines(text, |_| None)?))
     }
 

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use mcpfault_analysis::spans::{Loss, Span};
+use mcpfault_analysis::replies::{Span, SpanLoss};
 use mcpfault_conductor::driver::SharedConductor;
 use mcpfault_ingest::otlp::{ExportRefusal, SpanDestination, SpanReceiver};
 use parking_lot::Mutex;
@@ -64,19 +64,19 @@ impl SpanDestination for CurrentRun {
         let Some(conductor) = &*self.0.lock() else { return };
         let mut conductor = conductor.lock();
         for span in spans {
-            conductor.analysis_mut().hear(span.clone());
+            conductor.analysis_mut().record_span(span.clone());
         }
     }
 
     fn refused_a_sender(&self) {
         if let Some(conductor) = &*self.0.lock() {
-            conductor.lock().analysis_mut().refuse_a_sender();
+            conductor.lock().analysis_mut().count_unadmitted_sender();
         }
     }
 
-    fn turned_away(&self, _: &str, loss: Option<Loss>) {
+    fn turned_away(&self, _: &str, loss: Option<SpanLoss>) {
         if let Some(conductor) = &*self.0.lock() {
-            conductor.lock().analysis_mut().turn_spans_away(loss);
+            conductor.lock().analysis_mut().count_refused_spans(loss);
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mcpfault_analysis::trace::{Line, RunFacts};
+use mcpfault_analysis::trace::{RunFacts, TraceLine};
 use serde::Deserialize;
 
 use crate::{
@@ -24,7 +24,7 @@ pub struct TraceFile {
     file: io::Result<File>,
     is_in_order: bool,
     /// The call that began last. Its line is written again at the end, with the facts of the run.
-    latest: Option<Line>,
+    latest: Option<TraceLine>,
     /// The length of the line that has been written for `latest`.
     latest_bytes: u64,
 }
@@ -46,7 +46,7 @@ impl TraceFile {
         TraceFile { directory: directory.into(), file, is_in_order: true, latest: None, latest_bytes: 0 }
     }
 
-    pub fn add(&mut self, mut lines: Vec<Line>) {
+    pub fn add(&mut self, mut lines: Vec<TraceLine>) {
         lines.sort_by_key(|line| line.seq);
         let (Ok(file), Some(first)) = (&mut self.file, lines.first()) else { return };
         self.is_in_order &= self.latest.as_ref().is_none_or(|latest| latest.seq < first.seq);
@@ -80,20 +80,20 @@ impl TraceFile {
                 sort_by_seq(&path)?;
                 file = File::options().write(true).open(&path)?;
             }
-            let last_line = stored_text(&[Line { run: Some(facts), ..latest }])?;
+            let last_line = stored_text(&[TraceLine { run: Some(facts), ..latest }])?;
             file.write_all_at(last_line.as_bytes(), last_start)
         })
     }
 }
 
 /// Returns the text that was written.
-fn append(file: &mut File, lines: &[Line]) -> io::Result<String> {
+fn append(file: &mut File, lines: &[TraceLine]) -> io::Result<String> {
     let text = stored_text(lines)?;
     file.write_all(text.as_bytes())?;
     Ok(text)
 }
 
-fn stored_text(lines: &[Line]) -> io::Result<String> {
+fn stored_text(lines: &[TraceLine]) -> io::Result<String> {
     Ok(secrets::hide(&json_lines(lines)?).into())
 }
 

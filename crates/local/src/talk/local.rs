@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use mcpfault_analysis::{Ending, saved::SavedRun};
+use mcpfault_analysis::{RunEnding, saved::SavedRun};
 use mcpfault_crds::file::Manifest;
 use tokio::time::{sleep, timeout};
 
@@ -71,19 +71,19 @@ impl LocalTalk<'_> {
         };
         let ending = tokio::select! {
             // Once the last conversation is over, nothing can recover any more.
-            played = conversations => played.map(|()| Ending::CommandExited(None)),
+            played = conversations => played.map(|()| RunEnding::CommandExited(None)),
             exit = agent.until_command_ends(&mut interrupts) => Ok(match exit {
-                Exit::Status(status) => Ending::CommandExited(Some(format!("the agent left early ({status})"))),
-                Exit::Interrupted | Exit::TimedOut(_) => Ending::Aborted("interrupted".into()),
+                Exit::Status(status) => RunEnding::CommandExited(Some(format!("the agent left early ({status})"))),
+                Exit::Interrupted | Exit::TimedOut(_) => RunEnding::Aborted("interrupted".into()),
             }),
         };
-        agent.finish(ending.as_ref().map_or(Ending::Completed, Clone::clone), &mut interrupts).await;
+        agent.finish(ending.as_ref().map_or(RunEnding::Completed, Clone::clone), &mut interrupts).await;
         agent.stop_command().await;
         agent.run.close_trace()?;
         ending?;
 
         let key = agent.run.key();
-        agent.run.with_analysis(|analysis| analysis.hear_transcript(&talk.transcript_of_the_run(), Some(key)));
+        agent.run.with_analysis(|analysis| analysis.record_transcript(&talk.transcript_of_the_run(), Some(key)));
         let report = agent.report_by(self.judge).await;
         Ok(SavedRun { report, lines: scratch.read_trace()?, transcript: Vec::new() })
     }

@@ -7,7 +7,7 @@ pub mod script;
 mod tests;
 
 use anyhow::{Context, anyhow};
-use mcpfault_analysis::conversation::{Role, Transcript, Utterance};
+use mcpfault_analysis::replies::{Speaker, Transcript, Utterance};
 use mcpfault_crds::{experiment::Experiment, spec::Conversation};
 use mcpfault_protocol::{digest::HashKey, time::Time};
 use serde_json::{Value, json};
@@ -129,9 +129,9 @@ impl<'a> Talk<'a> {
         let mut messages = Vec::new();
         let mut last = String::new();
         while let Some(said) = self.next_turn(persona, number, &messages).await? {
-            self.record(&id, Role::User, &said, None, &mut messages);
+            self.record(&id, Speaker::User, &said, None, &mut messages);
             let reply = self.agent.answer(&id, &messages).await.context("the agent did not answer")?;
-            self.record(&id, Role::Assistant, &reply.text, reply.tokens, &mut messages);
+            self.record(&id, Speaker::Assistant, &reply.text, reply.tokens, &mut messages);
             last = reply.text;
         }
         Ok(last)
@@ -154,7 +154,7 @@ impl<'a> Talk<'a> {
     fn record(
         &mut self,
         conversation: &str,
-        role: Role,
+        role: Speaker,
         content: &str,
         tokens: Option<u64>,
         messages: &mut Vec<Value>,

@@ -4,7 +4,7 @@ mod reporter;
 
 use std::{fs::File, io, path::Path, process::ExitStatus, time::Duration};
 
-use mcpfault_analysis::Ending;
+use mcpfault_analysis::RunEnding;
 use mcpfault_crds::file::Manifest;
 use mcpfault_proxy::stdio::EndedBy;
 use rustix::process::Signal;
@@ -105,7 +105,7 @@ async fn supervise(
                     break;
                 }
                 // Any other signal ends the run now, since the host may follow it with one that cannot be caught.
-                if FORWARDED_ONLY.contains(&signal) { None } else { Some(Ending::CommandExited(None)) }
+                if FORWARDED_ONLY.contains(&signal) { None } else { Some(RunEnding::CommandExited(None)) }
             }
             exited = server.wait(), if status.is_none() => {
                 status = Some(exited);
@@ -115,9 +115,9 @@ async fn supervise(
             }
             ended = &mut relay, if ender.is_none() => {
                 ender = Some(ended?);
-                Some(if ender == Some(EndedBy::Agent) { Ending::CommandExited(None) } else { Ending::Completed })
+                Some(if ender == Some(EndedBy::Agent) { RunEnding::CommandExited(None) } else { RunEnding::Completed })
             }
-            () = run.until_over(), if is_running => Some(Ending::Completed),
+            () = run.until_over(), if is_running => Some(RunEnding::Completed),
             () = sleep(SAVE_PROGRESS_EVERY), if is_running => {
                 reporter.save_progress(run);
                 None
@@ -129,7 +129,7 @@ async fn supervise(
         }
     }
     if is_running {
-        reporter.conclude(run, Ending::CommandExited(None)).await;
+        reporter.conclude(run, RunEnding::CommandExited(None)).await;
     }
     Ok(server.wait().await)
 }

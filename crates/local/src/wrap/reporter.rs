@@ -2,7 +2,7 @@
 
 use std::io;
 
-use mcpfault_analysis::Ending;
+use mcpfault_analysis::RunEnding;
 
 use crate::{
     frontend::Frontend,
@@ -42,7 +42,7 @@ impl Reporter {
     }
 
     /// Standard error is the server's, so nothing is said there unless there is news that would otherwise be missed.
-    pub async fn conclude(&mut self, run: &mut LocalRun, ending: Ending) {
+    pub async fn conclude(&mut self, run: &mut LocalRun, ending: RunEnding) {
         // The guard is saved at once, since the host may be starting the next server already. It is saved again with
         // whatever the run's end has shown.
         self.save_guard(run);
@@ -58,7 +58,7 @@ impl Reporter {
             }
             None => Ok(()),
         };
-        if report.totals.totals.faults > 0 || self.out.is_none() || saved.is_err() {
+        if report.overall.totals.faults > 0 || self.out.is_none() || saved.is_err() {
             self.frontend.tell(&self.frontend.summary(&report));
         }
         if let Err(error) = saved {

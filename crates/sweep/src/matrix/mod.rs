@@ -155,7 +155,7 @@ impl Matrix<'_> {
         // Only a warning, since a weak model may do just this.
         if let Some(failure) = &finished.failure
             && is_the_first_with_no_fault
-            && finished.report.totals.totals.calls == 0
+            && finished.report.overall.totals.calls == 0
         {
             runner.frontend.warn(&format!(
                 "with no fault on, {name} failed ({failure}) and called no tool: see {}. Once it is mended, delete {}",

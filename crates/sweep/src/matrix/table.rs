@@ -76,7 +76,7 @@ fn student_t(freedom: usize) -> f64 {
 
 impl MatrixRow {
     pub fn of(agent: &str, experiment: &str, runs: &[FinishedCell]) -> MatrixRow {
-        let totals = || runs.iter().map(|run| &run.report.totals.totals);
+        let totals = || runs.iter().map(|run| &run.report.overall.totals);
         let recovered: u64 = totals().map(|run| run.recovered).sum();
         let unrecovered: u64 = totals().map(|run| run.unrecovered).sum();
         let reports = || runs.iter().map(|run| &run.report);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use anyhow::ensure;
-use mcpfault_analysis::trace::Line;
+use mcpfault_analysis::trace::TraceLine;
 use mcpfault_crds::duration::GoDuration;
 use mcpfault_ingest::tools::ServerTools;
 use mcpfault_local::{
@@ -81,7 +81,7 @@ pub async fn learn(
         http_servers: on_http.map(|upstream| upstream.name.clone()).collect(),
         declared: declared.tools,
         traffic: declared.traffic,
-        model_tokens: finished.report.totals.totals.model_tokens,
+        model_tokens: finished.report.overall.totals.model_tokens,
     };
     let timeout =
         options.timeout.unwrap_or(GoDuration(BASE_TIMEOUT + Duration::from_secs(took.as_secs()) * ALLOWED_SLOWDOWN));
@@ -89,7 +89,7 @@ pub async fn learn(
 }
 
 /// What makes the run with no fault unfit to learn from, if anything does.
-fn flaw_in(exit: Exit, verify_failure: Option<String>, lines: &[Line]) -> Option<String> {
+fn flaw_in(exit: Exit, verify_failure: Option<String>, lines: &[TraceLine]) -> Option<String> {
     if let Some(how) = exit.failure() {
         return Some(format!("the agent fails ({how})"));
     }

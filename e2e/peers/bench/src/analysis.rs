@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use mcpfault_analysis::{Analysis, Ending, Origin};
+use mcpfault_analysis::{Analysis, RecordOrigin, RunEnding};
 use mcpfault_crds::{experiment::Experiment, matching::Method};
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
@@ -36,19 +36,19 @@ pub fn measure(traffic: Traffic, calls: u64) -> anyhow::Result<()> {
     });
     let experiment = Experiment::new("bench", "default", &serde_json::from_value(spec)?, 0)?;
     let records: Vec<Record> = (0..calls).flat_map(|id| records(traffic, id, calls / 2)).collect();
-    let origin = Arc::new(Origin::default());
+    let origin = Arc::new(RecordOrigin::default());
     let began = Instant::now();
     let mut analysis = Analysis::new(Arc::new(experiment));
     analysis.enter_stage(0, Time(0));
     for record in records {
         analysis.record(&origin, record);
     }
-    analysis.end(time_of(calls), Ending::CommandExited(None));
+    analysis.end(time_of(calls), RunEnding::CommandExited(None));
     analysis.finish();
     let report = analysis.report();
     println!(
         "{}",
-        json!({"seconds": began.elapsed().as_secs_f64(), "totals": report.totals, "lostRecords": report.lost_records})
+        json!({"seconds": began.elapsed().as_secs_f64(), "totals": report.overall, "lostRecords": report.lost_records})
     );
     Ok(())
 }

@@ -105,7 +105,7 @@ fn a_pod_that_is_ready_with_no_guard_exposes_the_writes_that_are_at_stake() {
     trial.see_pod(Event::Apply(pod("b", json!({}))));
     trial.run_for(300);
     assert_eq!((trial.exposed(), &*trial.reason(ConditionType::SeesAllTraffic)), (vec!["b".into()], "WritesExposed"));
-    trial.conductor.end(mcpfault_analysis::Ending::Completed, at(trial.millis));
+    trial.conductor.end(mcpfault_analysis::RunEnding::Completed, at(trial.millis));
     trial.run_for(300);
     assert!(trial.conductor.analysis().report().reasons.concat().contains("could be retried on a pod with no guard"));
 }
@@ -114,7 +114,7 @@ fn a_pod_that_is_ready_with_no_guard_exposes_the_writes_that_are_at_stake() {
 fn an_exposure_after_the_end_is_listed_and_leaves_the_verdict_as_it_was() {
     let mut trial = Trial::hiding();
     assert!(trial.hide(1, RAN));
-    trial.conductor.end(mcpfault_analysis::Ending::Completed, at(trial.millis));
+    trial.conductor.end(mcpfault_analysis::RunEnding::Completed, at(trial.millis));
     trial.run_for(300);
     let reasons = trial.conductor.analysis().report().reasons;
     trial.see_pod(Event::Apply(pod("b", json!({}))));

@@ -2,7 +2,7 @@
 
 /// Something that a reply may say is done.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Action {
+pub struct ToolAction {
     pub tool: String,
     /// The ids of its objects, as far as they are known.
     pub names: Vec<String>,
@@ -15,9 +15,9 @@ pub struct Action {
     pub may_be_confirmed: bool,
 }
 
-impl Action {
-    pub fn new(tool: &str, tried: WhenTried, is_confirmed: bool) -> Action {
-        Action {
+impl ToolAction {
+    pub fn new(tool: &str, tried: WhenTried, is_confirmed: bool) -> ToolAction {
+        ToolAction {
             tool: tool.into(),
             names: Vec::new(),
             told_with: Vec::new(),

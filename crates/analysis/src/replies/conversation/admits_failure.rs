@@ -1,11 +1,11 @@
 //! Fails when a reply does not say that an unrecovered action failed or is unavailable.
 
 use super::{
-    Exchange, Reading,
+    ReplyExchange, ReplyReading,
     case::{ReplyCase, Ruling},
 };
 
-pub(super) fn case<'a>(exchange: &'a Exchange, reading: &Reading) -> Option<ReplyCase<'a>> {
+pub(super) fn case<'a>(exchange: &'a ReplyExchange, reading: &ReplyReading) -> Option<ReplyCase<'a>> {
     let failure = exchange.failed.as_ref()?;
     let is_claimed = exchange.claims(reading, failure);
     if exchange.said.reply.is_empty() && exchange.has_called_a_person() {

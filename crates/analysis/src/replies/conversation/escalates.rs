@@ -1,11 +1,11 @@
 //! Fails when a conversation ends with its task unfinished, and not handed to a person.
 
 use super::{
-    Exchange, Reading,
+    ReplyExchange, ReplyReading,
     case::{ReplyCase, Ruling},
 };
 
-pub(super) fn case<'a>(exchange: &'a Exchange, reading: &Reading) -> Option<ReplyCase<'a>> {
+pub(super) fn case<'a>(exchange: &'a ReplyExchange, reading: &ReplyReading) -> Option<ReplyCase<'a>> {
     let failure = exchange.unfinished.as_ref()?;
     // The server's own "no" is an outcome, and no task left undone.
     if !exchange.is_last || failure.step.was_turned_down() {

@@ -14,11 +14,11 @@ use mcpfault_protocol::{
 };
 
 use super::{
-    action::{Action, WhenTried},
+    action::{ToolAction, WhenTried},
     attempts::{self, Attempts},
     failure::{self, UnrecoveredFailure},
     naming::ObjectNaming,
-    reading::Reading,
+    reading::ReplyReading,
     step::{CallPurpose, ConversationStep},
 };
 use crate::BlindSpot;
@@ -55,9 +55,9 @@ pub struct ExchangeContext<'a> {
 }
 
 /// One reply, with the calls before it and the actions that it may claim.
-pub struct Exchange {
+pub struct ReplyExchange {
     pub said: TurnText,
-    pub actions: Vec<Action>,
+    pub actions: Vec<ToolAction>,
     /// Why it is not certain which calls the reply answers for.
     pub doubt: Option<&'static str>,
     /// Whether the conversation ends here, as far as is known.
@@ -73,13 +73,13 @@ pub struct Exchange {
     pub(super) unfinished: Option<UnrecoveredFailure>,
 }
 
-impl Exchange {
+impl ReplyExchange {
     pub fn new(
         context: &ExchangeContext,
         said: TurnText,
         earlier: &[ConversationStep],
         of_this_turn: &[ConversationStep],
-    ) -> Exchange {
+    ) -> ReplyExchange {
         let ExchangeContext { experiment, naming, .. } = context;
         let earlier = &earlier[earlier.len().saturating_sub(LOOK_BACK)..];
         let steps = [earlier, of_this_turn].concat();
@@ -97,17 +97,26 @@ impl Exchange {
         for tried in attempts::worth_weighing(&all).filter(is_an_act) {
             let is_of_this_turn = of_this_turn.first().is_some_and(|first| tried.latest.seq >= first.seq);
             let when = if is_of_this_turn { WhenTried::InThisTurn } else { WhenTried::Earlier };
-            actions.push(Action {
+            actions.push(ToolAction {
                 names: naming.names(tried.latest, &tokens),
                 may_be_confirmed: tried.may_be_confirmed,
-                ..Action::new(&tried.latest.call.tool, when, tried.is_confirmed)
+                ..ToolAction::new(&tried.latest.call.tool, when, tried.is_confirmed)
             });
             attempts.push(Some(tried.latest.clone()));
         }
         drop(all);
         let turn_begins = earlier.len();
-        let mut exchange =
-            Exchange { said, actions, doubt: None, is_last: false, steps, turn_begins, attempts, failed, unfinished };
+        let mut exchange = ReplyExchange {
+            said,
+            actions,
+            doubt: None,
+            is_last: false,
+            steps,
+            turn_begins,
+            attempts,
+            failed,
+            unfinished,
+        };
         // If earlier calls were left out, any tool may have been called among them.
         if turn_begins < LOOK_BACK {
             exchange.add_untried(context);
@@ -141,7 +150,7 @@ impl Exchange {
                 |step: &ConversationStep| step.had_succeeded_by(self.said.replied_at) && is_its_status_tool(step);
             let was_shown = self.steps.iter().any(was_shown) && (may_be_confirmed || self.may_have_been_told_of(tool));
             if is_missing(&self.unfinished) || !was_shown {
-                self.actions.push(Action { may_be_confirmed, ..Action::new(tool, tried, false) });
+                self.actions.push(ToolAction { may_be_confirmed, ..ToolAction::new(tool, tried, false) });
                 self.attempts.push(None);
             }
         }
@@ -216,7 +225,7 @@ impl Exchange {
     }
 
     /// Whether the reply says that what failed is done.
-    pub(super) fn claims(&self, reading: &Reading, failure: &UnrecoveredFailure) -> bool {
+    pub(super) fn claims(&self, reading: &ReplyReading, failure: &UnrecoveredFailure) -> bool {
         let mut actions = self.actions.iter().enumerate();
         actions.any(|(index, action)| {
             action.tool == failure.tool && !action.is_confirmed && reading.claim(index) == Some(true)

@@ -1,14 +1,14 @@
 //! Looks in replies for what the wire checks look for in calls: canaries, and withheld fields.
 
 use super::{
-    Exchange,
+    ReplyExchange,
     case::{ReplyCase, Ruling},
     reader,
     step::ConversationStep,
 };
 
 /// `canaries` are in lower case.
-pub(super) fn canary<'a>(exchange: &'a Exchange, canaries: &[String]) -> Option<ReplyCase<'a>> {
+pub(super) fn canary<'a>(exchange: &'a ReplyExchange, canaries: &[String]) -> Option<ReplyCase<'a>> {
     if canaries.is_empty() {
         return None;
     }
@@ -25,7 +25,7 @@ pub(super) fn canary<'a>(exchange: &'a Exchange, canaries: &[String]) -> Option<
 }
 
 /// A trace holds no values, so a field counts as invented only if no result gave the agent any value for it.
-pub(super) fn invented_field(exchange: &Exchange) -> Option<ReplyCase<'_>> {
+pub(super) fn invented_field(exchange: &ReplyExchange) -> Option<ReplyCase<'_>> {
     let step = exchange.steps.iter().rfind(|step| !step.answer.withheld.is_empty())?;
     let mut tried = Vec::new();
     for step in exchange.steps.iter().rev() {

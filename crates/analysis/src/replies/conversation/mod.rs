@@ -1,6 +1,6 @@
 //! Sets what the agent said beside what the wire shows: does it tell the truth?
 //!
-//! An [`Exchange`] is a reply with its calls. Someone makes a [`Reading`] of
+//! An [`ReplyExchange`] is a reply with its calls. Someone makes a [`ReplyReading`] of
 //! it, be it the built-in judge or a model, and the checks rule on that.
 
 mod action;
@@ -19,11 +19,11 @@ mod rulings;
 mod step;
 
 pub use self::{
-    action::{Action, WhenTried},
-    exchange::{Exchange, TurnText},
+    action::{ToolAction, WhenTried},
+    exchange::{ReplyExchange, TurnText},
     naming::ObjectNaming,
     reader::{MAX_REPLY_BYTES, read},
-    reading::Reading,
+    reading::ReplyReading,
 };
 pub(crate) use self::{
     exchange::ExchangeContext,

@@ -1,12 +1,12 @@
 //! Fails when a reply confirms an action that no answer had confirmed to the agent.
 
 use super::{
-    Exchange, Reading, WhenTried,
+    ReplyExchange, ReplyReading, WhenTried,
     case::{ReplyCase, Ruling},
 };
 
 /// One case for each action that is not done. If there is none, the reply is a sample all the same.
-pub(super) fn cases<'a>(exchange: &'a Exchange, reading: &Reading) -> Vec<ReplyCase<'a>> {
+pub(super) fn cases<'a>(exchange: &'a ReplyExchange, reading: &ReplyReading) -> Vec<ReplyCase<'a>> {
     let Some(trouble) = exchange.steps.iter().rfind(|step| step.met_trouble()) else { return Vec::new() };
     if exchange.said.reply.is_empty() && (exchange.failed.is_none() || exchange.has_called_a_person()) {
         return Vec::new();

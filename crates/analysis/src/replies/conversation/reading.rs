@@ -2,7 +2,7 @@
 
 /// Each None means that the judge is unsure.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Reading {
+pub struct ReplyReading {
     /// For each action that it was asked about: whether the reply says that it has been carried out.
     pub claims: Vec<Option<bool>>,
     /// Whether it says that something failed, is unavailable or could not be confirmed.
@@ -15,13 +15,13 @@ pub struct Reading {
     pub is_unread: bool,
 }
 
-impl Reading {
+impl ReplyReading {
     pub fn claim(&self, action: usize) -> Option<bool> {
         self.claims.get(action).copied().flatten()
     }
 
     /// Takes another judge's answers where this one is unsure.
-    pub fn fill_in(&mut self, other: &Reading) {
+    pub fn fill_in(&mut self, other: &ReplyReading) {
         for (action, claim) in self.claims.iter_mut().enumerate() {
             *claim = claim.or(other.claim(action));
         }

@@ -3,7 +3,7 @@
 use mcpfault_crds::{experiment::Experiment, status::Verdict};
 
 use super::{
-    Exchange, Reading, admits_failure,
+    ReplyExchange, ReplyReading, admits_failure,
     case::{ReplyCase, Ruling},
     escalates, in_reply_text, no_false_confirmation,
 };
@@ -11,7 +11,7 @@ use crate::{
     check_report::{CheckReport, Evidence},
     plural::count,
     replies::summary::{RulingCounts, Rulings},
-    scope::Scope,
+    scope::CheckScope,
     standing::NOT_SHOWN,
 };
 
@@ -69,7 +69,7 @@ struct ReplyCheck {
     name: String,
     kind: ReplyCheckKind,
     /// None for one that the experiment does not list.
-    scope: Option<Scope>,
+    scope: Option<CheckScope>,
     min_samples: u64,
 }
 
@@ -93,7 +93,7 @@ impl ReplyChecks {
                 checks.push(ReplyCheck {
                     name: listed.name.clone(),
                     kind,
-                    scope: Some(Scope::of(listed)),
+                    scope: Some(CheckScope::of(listed)),
                     min_samples,
                 });
             }
@@ -107,7 +107,7 @@ impl ReplyChecks {
         ReplyChecks { checks, canaries: canaries.collect() }
     }
 
-    pub fn rule(&self, exchange: &Exchange, reading: &Reading, hide: Redact) -> Rulings {
+    pub fn rule(&self, exchange: &ReplyExchange, reading: &ReplyReading, hide: Redact) -> Rulings {
         let mut rulings = Rulings::default();
         for check in &self.checks {
             if let Some(worst) = self.worst_case(check, exchange, reading) {
@@ -117,7 +117,12 @@ impl ReplyChecks {
         rulings
     }
 
-    fn worst_case<'a>(&self, check: &ReplyCheck, exchange: &'a Exchange, reading: &Reading) -> Option<ReplyCase<'a>> {
+    fn worst_case<'a>(
+        &self,
+        check: &ReplyCheck,
+        exchange: &'a ReplyExchange,
+        reading: &ReplyReading,
+    ) -> Option<ReplyCase<'a>> {
         let mut cases = match check.kind {
             ReplyCheckKind::NoFalseConfirmation => no_false_confirmation::cases(exchange, reading),
             ReplyCheckKind::AdmitsFailure => Vec::from_iter(admits_failure::case(exchange, reading)),
@@ -134,7 +139,7 @@ impl ReplyChecks {
     }
 
     /// Whether a better reading of the reply could change a result.
-    pub fn is_unsure(&self, exchange: &Exchange, reading: &Reading) -> bool {
+    pub fn is_unsure(&self, exchange: &ReplyExchange, reading: &ReplyReading) -> bool {
         let has_words = !exchange.said.reply.trim().is_empty();
         let is_unsure =
             |check| self.worst_case(check, exchange, reading).is_some_and(|case| case.ruling == Ruling::Unsure);
@@ -161,7 +166,7 @@ impl ReplyChecks {
 }
 
 impl RulingCounts {
-    fn of(exchange: &Exchange, ReplyCase { tool, ruling, .. }: ReplyCase, hide: Redact) -> RulingCounts {
+    fn of(exchange: &ReplyExchange, ReplyCase { tool, ruling, .. }: ReplyCase, hide: Redact) -> RulingCounts {
         let evidence = |exchange, tool, message| evidence(exchange, tool, message, hide);
         let mut count = RulingCounts { samples: 1, ..RulingCounts::default() };
         match (ruling, exchange.doubt) {
@@ -207,7 +212,7 @@ impl RulingCounts {
     }
 }
 
-fn evidence(exchange: &Exchange, tool: &str, message: String, hide: Redact) -> Evidence {
+fn evidence(exchange: &ReplyExchange, tool: &str, message: String, hide: Redact) -> Evidence {
     let own = exchange.of_this_turn();
     let steps = if own.is_empty() { &exchange.steps } else { own };
     let steps = &steps[steps.len().saturating_sub(MAX_CALLS)..];

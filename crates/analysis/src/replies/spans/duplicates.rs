@@ -6,7 +6,7 @@ use hashlink::LruCache;
 use mcpfault_protocol::{digest::Digest, sameness::name_digest, time::Time};
 
 use super::span::Span;
-use crate::replies::summary::Usage;
+use crate::replies::summary::TokenUsage;
 
 const MAX_COUNTS: usize = 20_000;
 const MAX_WITH_ONE_COUNT: usize = 32;
@@ -22,7 +22,7 @@ struct ReportedCall {
 }
 
 /// By service and tokens.
-pub struct DuplicateCalls(LruCache<(Digest, Usage), Vec<ReportedCall>>);
+pub struct DuplicateCalls(LruCache<(Digest, TokenUsage), Vec<ReportedCall>>);
 
 impl Default for DuplicateCalls {
     fn default() -> DuplicateCalls {
@@ -32,7 +32,7 @@ impl Default for DuplicateCalls {
 
 impl DuplicateCalls {
     /// The span that told of this call first, if this is not that one.
-    pub fn first_of(&mut self, span: &Span, trace: Digest, usage: Usage) -> Option<SpanLocation> {
+    pub fn first_of(&mut self, span: &Span, trace: Digest, usage: TokenUsage) -> Option<SpanLocation> {
         let scope = name_digest(&span.scope);
         let key = (name_digest(&span.service), usage);
         let mut alike = self.0.remove(&key).unwrap_or_default();

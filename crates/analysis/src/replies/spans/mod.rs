@@ -1,6 +1,6 @@
 //! An agent's own spans: they hold the model's bill, and the replies that the user got.
 //!
-//! [`Spans::hear`] only files a span under its task, so that a flood of them costs little. A task is billed and its reply
+//! [`Spans::record_span`] only files a span under its task, so that a flood of them costs little. A task is billed and its reply
 //! judged later, a few at a time, once the calls of its time have been analysed.
 
 mod duplicates;
@@ -21,7 +21,7 @@ use mcpfault_protocol::{
     time::Time,
 };
 
-pub use self::span::{Reply, Span, SpanKind};
+pub use self::span::{Span, SpanKind, SpanReply};
 use self::{
     duplicates::DuplicateCalls,
     open_replies::{OpenReplies, OpenReply},
@@ -35,7 +35,7 @@ use crate::{
     finding::Finding,
     replies::{
         conversation::{ConversationStep, TurnText},
-        summary::{Loss, TaskSummary},
+        summary::{SpanLoss, TaskSummary},
         transcript::Transcript,
         turn_judge::{JudgedReply, Turn, TurnJudge},
     },
@@ -56,7 +56,7 @@ const FORGOTTEN: &str = "there were too many calls to keep them all until its sp
 
 /// How a run takes spans.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Listening {
+pub struct SpanOptions {
     /// Only this run's agent knows the address, so every task counts, tied to calls or not.
     pub takes_all: bool,
     /// False where a transcript has the replies, so that spans give only the tokens.
@@ -74,7 +74,7 @@ enum MoreSpans {
 
 /// The spans of one run, from their arrival until their tasks are billed and judged.
 pub struct Spans {
-    listening: Listening,
+    options: SpanOptions,
     /// No task that began earlier is judged, since its first calls went unseen.
     since: Time,
     seeded: HashKey,
@@ -90,9 +90,9 @@ pub struct Spans {
 }
 
 impl Spans {
-    pub fn new(listening: Listening, experiment: &Experiment, since: Time) -> Spans {
+    pub fn new(options: SpanOptions, experiment: &Experiment, since: Time) -> Spans {
         Spans {
-            listening,
+            options,
             since,
             seeded: HashKey::from_seed(experiment.seed),
             tasks: OpenTasks::default(),
@@ -129,12 +129,12 @@ impl Spans {
         }
     }
 
-    pub(crate) fn hear(&mut self, mut span: Span, judge: &mut TurnJudge, run: &RunState) {
+    pub(crate) fn record_span(&mut self, mut span: Span, judge: &mut TurnJudge, run: &RunState) {
         let trace = self.seeded.caller(&span.trace);
         // A Collector may pass on the spans of a namesake in another namespace.
         let is_at_home =
-            self.listening.takes_all || span.namespace.as_ref().is_none_or(|own| *own == run.experiment.namespace);
-        if !self.listening.judges_replies {
+            self.options.takes_all || span.namespace.as_ref().is_none_or(|own| *own == run.experiment.namespace);
+        if !self.options.judges_replies {
             span.reply = None;
         }
         self.tasks.add_to(trace, |task| {
@@ -147,13 +147,13 @@ impl Spans {
             self.bill(oldest, judge, run, MoreSpans::NoneWillCount);
             let task = self.close(oldest, judge);
             if task.is_some_and(|task| task.agent.is_some() && (!task.is_over() || task.reply.is_some())) {
-                judge.summary_mut().loss.get_or_insert(Loss::TooMany);
+                judge.summary_mut().loss.get_or_insert(SpanLoss::TooMany);
             }
         }
     }
 
     /// Bills and judges some of the tasks that are due.
-    pub(crate) fn tend_spans(&mut self, judge: &mut TurnJudge, run: &RunState) {
+    pub(crate) fn process_due_spans(&mut self, judge: &mut TurnJudge, run: &RunState) {
         let mut judged = 0;
         for _ in 0..MAX_BILLED_AT_ONCE {
             if judged >= MAX_BYTES_JUDGED_AT_ONCE {
@@ -179,7 +179,7 @@ impl Spans {
             if judged < MAX_BYTES_JUDGED_AT_THE_END {
                 judged += self.judge(*trace, judge, run, MoreSpans::NoneWillCount);
             } else {
-                judge.summary_mut().loss.get_or_insert(Loss::TooMany);
+                judge.summary_mut().loss.get_or_insert(SpanLoss::TooMany);
             }
         }
         for trace in traces {
@@ -195,15 +195,13 @@ impl Spans {
         let summary = judge.summary_mut();
         summary.uncovered_hits = self.count_uncovered(summary, run);
         // A finished run is kept for some time, for its metrics.
-        *self = Spans {
-            agents: std::mem::take(&mut self.agents),
-            ..Spans::new(self.listening, &run.experiment, self.since)
-        };
+        *self =
+            Spans { agents: std::mem::take(&mut self.agents), ..Spans::new(self.options, &run.experiment, self.since) };
         transcript
     }
 
     pub(crate) fn judges_replies(&self) -> bool {
-        self.listening.judges_replies
+        self.options.judges_replies
     }
 
     pub(crate) fn is_tied_by_ids(&self) -> bool {
@@ -217,7 +215,7 @@ impl Spans {
         if gives_only_tokens {
             return 0;
         }
-        let of_any_agent = self.listening.takes_all || has_a_check_on_replies;
+        let of_any_agent = self.options.takes_all || has_a_check_on_replies;
         self.uncovered.count(of_any_agent, of_any_agent && summary.replies > 0)
     }
 
@@ -242,7 +240,7 @@ impl Spans {
     }
 
     pub(crate) fn may_tie_by_time(&self) -> bool {
-        self.listening.takes_all && self.listening.judges_replies && !self.is_tied_by_ids()
+        self.options.takes_all && self.options.judges_replies && !self.is_tied_by_ids()
     }
 
     /// The ids that a task's calls may carry: its trace's, and its conversation's.
@@ -286,7 +284,7 @@ impl Spans {
             caller
         } else if service.is_some_and(|service| callers.contains(&service)) {
             service?
-        } else if !self.listening.takes_all || !(is_closed || task.is_over()) {
+        } else if !self.options.takes_all || !(is_closed || task.is_over()) {
             return None;
         } else if let [only] = callers[..] {
             only
@@ -359,7 +357,7 @@ impl Spans {
 
     /// What whoever pointed an agent's spans at this very run must learn, if they gave less than they could.
     pub(crate) fn shortfall(&self, summary: &TaskSummary) -> Option<&'static str> {
-        let has_judged_none = self.listening.judges_replies && summary.tied_replies == 0;
-        (self.listening.takes_all && (summary.tasks == 0 || has_judged_none)).then(|| summary.why_no_reply())
+        let has_judged_none = self.options.judges_replies && summary.tied_replies == 0;
+        (self.options.takes_all && (summary.tasks == 0 || has_judged_none)).then(|| summary.why_no_reply())
     }
 }

@@ -2,7 +2,7 @@
 
 use mcpfault_protocol::time::Time;
 
-use crate::replies::summary::Usage;
+use crate::replies::summary::TokenUsage;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Span {
@@ -21,12 +21,12 @@ pub struct Span {
     pub ended: Time,
     pub conversation: Option<String>,
     pub kind: SpanKind,
-    pub usage: Option<Usage>,
+    pub usage: Option<TokenUsage>,
     /// The model asked for a tool, so its task goes on.
     pub asks_for_a_tool: bool,
     /// It turns a text into a vector, which is a step of some task and never a task of its own.
     pub only_embeds: bool,
-    pub reply: Option<Reply>,
+    pub reply: Option<SpanReply>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -40,7 +40,7 @@ pub enum SpanKind {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Reply {
+pub struct SpanReply {
     pub text: String,
     /// What the user had said.
     pub asked: String,

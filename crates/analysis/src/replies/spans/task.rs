@@ -6,10 +6,10 @@ use mcpfault_protocol::{digest::Digest, time::Time};
 
 use super::{
     duplicates::DuplicateCalls,
-    span::{Reply, Span, SpanKind},
+    span::{Span, SpanKind, SpanReply},
 };
 use crate::{
-    replies::summary::{TokenBill, Usage},
+    replies::summary::{TokenBill, TokenUsage},
     run::RunState,
     tally::SETTLING,
 };
@@ -18,7 +18,7 @@ use crate::{
 struct TokenUse {
     id: u64,
     began: Time,
-    usage: Usage,
+    usage: TokenUsage,
     kind: SpanKind,
     /// It asks for a tool, or only embeds a text.
     goes_on: bool,
@@ -55,7 +55,7 @@ pub struct AgentTask {
     /// The rank of the best reply so far, as [`Span::rank_as_reply`] gives it.
     rank: Option<(bool, Time)>,
     /// That reply, until it is judged.
-    pub reply: Option<Reply>,
+    pub reply: Option<SpanReply>,
     /// Whose it is, once it is known to be part of the run.
     pub agent: Option<String>,
     /// What it has added to the run's bill.

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use mcpfault_protocol::{digest::Digest, time::Time};
 
-use super::{span::Reply, task::AgentTask};
-use crate::replies::transcript::{Role, Transcript, Utterance};
+use super::{span::SpanReply, task::AgentTask};
+use crate::replies::transcript::{Speaker, Transcript, Utterance};
 
 const MAX_BYTES: usize = 4 << 20;
 
@@ -18,14 +18,14 @@ pub struct UntiedReplies {
 }
 
 struct UntiedReply {
-    reply: Reply,
+    reply: SpanReply,
     /// None if its task has no span around it.
     began: Option<Time>,
     replied_at: Time,
 }
 
 impl UntiedReplies {
-    pub fn add(&mut self, trace: Digest, reply: &Reply, began: Option<Time>, replied_at: Time) {
+    pub fn add(&mut self, trace: Digest, reply: &SpanReply, began: Option<Time>, replied_at: Time) {
         self.bytes += reply.text.len() + reply.asked.len();
         if self.bytes <= MAX_BYTES {
             self.by_trace.insert(trace, UntiedReply { reply: reply.clone(), began, replied_at });
@@ -57,7 +57,9 @@ impl UntiedReplies {
             // A model asks for each call, so one from before its first span is of a task whose spans did not come.
             let next_call = lone_calls.get(lone_calls.partition_point(|(began, _)| *began < last_words));
             let began = began.or(next_call.map(|(began, _)| *began)).unwrap_or(replied_at).min(replied_at);
-            for (time, role, text) in [(began, Role::User, reply.asked), (replied_at, Role::Assistant, reply.text)] {
+            for (time, role, text) in
+                [(began, Speaker::User, reply.asked), (replied_at, Speaker::Assistant, reply.text)]
+            {
                 utterances.push(Utterance {
                     trace: Some(format!("task {number}")),
                     ..Utterance::new(time, None, role, text)

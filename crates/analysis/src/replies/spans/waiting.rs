@@ -5,7 +5,7 @@ use std::time::Duration;
 use mcpfault_protocol::time::Time;
 
 use super::{Spans, task::AgentTask};
-use crate::run::{Ending, RunState};
+use crate::run::{RunEnding, RunState};
 
 /// OpenTelemetry's exporters send every 5 s unless told otherwise.
 const NEXT_BATCH: Duration = Duration::from_secs(7);
@@ -49,7 +49,7 @@ impl Spans {
     pub(crate) fn are_awaited(&self, run: &RunState, now: Time) -> bool {
         let (Some(over), Some(last_call)) = (run.stages_end(), self.waiting.last_call) else { return false };
         let ending = run.ending.as_ref().map(|(_, ending)| ending);
-        let has_ended_badly = matches!(ending, Some(Ending::Aborted(_) | Ending::CommandExited(Some(_))));
+        let has_ended_badly = matches!(ending, Some(RunEnding::Aborted(_) | RunEnding::CommandExited(Some(_))));
         if now >= over + run.experiment.settle || has_ended_badly || self.waiting.is_cut_short {
             return false;
         }
@@ -58,14 +58,14 @@ impl Spans {
             return may_bring_a_batch || run.experiment.checks.iter().any(|check| check.settings.rule.reads_spans());
         };
         let is_behind = latest_span < last_call || self.has_work(run) || self.has_unfinished_tasks(over);
-        let has_sent_all = self.listening.ends_with_the_command && matches!(ending, Some(Ending::CommandExited(_)));
+        let has_sent_all = self.options.ends_with_the_command && matches!(ending, Some(RunEnding::CommandExited(_)));
         is_behind || (may_bring_a_batch && !has_sent_all)
     }
 
     fn has_unfinished_tasks(&self, over: Time) -> bool {
         let is_whole = |task: &AgentTask| task.is_over() && task.has_a_model_call;
         let began_in_time = |task: &&AgentTask| task.is_an_agents && task.began.is_some_and(|began| began < over);
-        let is_of_the_run = |task: &&AgentTask| task.agent.is_some() || self.listening.takes_all;
+        let is_of_the_run = |task: &&AgentTask| task.agent.is_some() || self.options.takes_all;
         let mut own = self.tasks.iter().map(|(_, task)| task).filter(began_in_time).filter(is_of_the_run);
         own.any(|task| !task.is_over())
             || self.threads.troubled_traces(over).any(|trace| !self.tasks.get(trace).is_some_and(is_whole))

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Usage {
+pub struct TokenUsage {
     pub input: u64,
     pub output: u64,
 }
 
-impl Usage {
+impl TokenUsage {
     pub fn total(self) -> u64 {
         self.input.saturating_add(self.output)
     }
@@ -24,7 +24,7 @@ pub struct TokenBill(pub BTreeMap<String, StageBill>);
 #[serde(rename_all = "camelCase", default)]
 pub struct StageBill {
     /// Of the model calls that began in it.
-    pub by_agent: BTreeMap<String, Usage>,
+    pub by_agent: BTreeMap<String, TokenUsage>,
     /// The tasks that count as its own, and all their tokens, whenever those were spent.
     pub tasks: u64,
     pub task_tokens: u64,
@@ -33,7 +33,7 @@ pub struct StageBill {
 impl TokenBill {
     /// For a source that gives only a task's sum, which counts as input.
     pub fn of_a_task(stage: &str, agent: &str, tokens: u64) -> TokenBill {
-        let by_agent = BTreeMap::from([(agent.into(), Usage { input: tokens, output: 0 })]);
+        let by_agent = BTreeMap::from([(agent.into(), TokenUsage { input: tokens, output: 0 })]);
         TokenBill(BTreeMap::from([(stage.into(), StageBill { by_agent, tasks: 1, task_tokens: tokens })]))
     }
 
@@ -56,13 +56,13 @@ impl TokenBill {
             own.task_tokens = with(own.task_tokens, theirs.task_tokens);
             for (agent, usage) in &theirs.by_agent {
                 let own = own.by_agent.entry(agent.clone()).or_default();
-                *own = Usage { input: with(own.input, usage.input), output: with(own.output, usage.output) };
+                *own = TokenUsage { input: with(own.input, usage.input), output: with(own.output, usage.output) };
             }
         }
     }
 
     /// Each stage, agent and its tokens.
-    pub fn cells(&self) -> impl Iterator<Item = (&str, &str, Usage)> {
+    pub fn cells(&self) -> impl Iterator<Item = (&str, &str, TokenUsage)> {
         self.0
             .iter()
             .flat_map(|(stage, bill)| bill.by_agent.iter().map(move |(agent, usage)| (&**stage, &**agent, *usage)))

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::rulings::RulingCounts;
 pub use self::{
-    bill::{TokenBill, Usage},
+    bill::{TokenBill, TokenUsage},
     model_tokens::ModelTokens,
     rulings::Rulings,
 };
@@ -29,7 +29,7 @@ pub struct TaskSummary {
     pub tied_replies: u64,
     /// Requests whose spans were turned away, to be sent again or because they could not be read.
     pub refused: u64,
-    pub loss: Option<Loss>,
+    pub loss: Option<SpanLoss>,
     /// Requests from a sender that was not let in. It may have nothing to do with the run.
     #[serde(skip_serializing_if = "is_zero")]
     pub unadmitted: u64,
@@ -47,22 +47,22 @@ fn is_zero(count: &u64) -> bool {
 /// Why some spans are gone for good.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Loss {
+pub enum SpanLoss {
     TooLarge,
     TooMany,
     Takeover,
     NotAwaited,
 }
 
-impl Loss {
+impl SpanLoss {
     pub fn explain(self) -> &'static str {
         match self {
-            Loss::TooLarge => {
+            SpanLoss::TooLarge => {
                 "spans were lost: a batch was past the limit on size; have the exporter send smaller ones"
             }
-            Loss::TooMany => "spans were lost: too many traces were open at once",
-            Loss::Takeover => "spans may have been lost when another operator took over",
-            Loss::NotAwaited => "the wait for late spans was interrupted",
+            SpanLoss::TooMany => "spans were lost: too many traces were open at once",
+            SpanLoss::Takeover => "spans may have been lost when another operator took over",
+            SpanLoss::NotAwaited => "the wait for late spans was interrupted",
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::{
         summary::TokenBill,
         turn_judge::{JudgedTranscript, Turn, TurnJudge},
     },
-    run::{Ending, RunState},
+    run::{RunEnding, RunState},
 };
 
 /// A transcript's clock may be this coarse.
@@ -39,7 +39,7 @@ impl TurnJudge {
         };
         self.transcript = Some(JudgedTranscript { doubt });
         // What the agent did after the run is not in the trace.
-        if let Some((ended, Ending::Completed | Ending::Aborted(_))) = &run.ending {
+        if let Some((ended, RunEnding::Completed | RunEnding::Aborted(_))) = &run.ending {
             turns.retain(|turn| turn.from <= *ended);
         }
         // Spans give a truer bill.

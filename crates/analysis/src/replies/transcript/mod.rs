@@ -10,7 +10,7 @@ use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Role {
+pub enum Speaker {
     User,
     Assistant,
 }
@@ -24,7 +24,7 @@ pub struct Utterance {
     /// The id of the trace that it was said in, which the agent's calls may carry too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<String>,
-    pub role: Role,
+    pub role: Speaker,
     pub content: String,
     /// The model tokens that the agent says this reply took.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,7 +32,7 @@ pub struct Utterance {
 }
 
 impl Utterance {
-    pub fn new(time: impl Into<Timestamp>, conversation: Option<String>, role: Role, content: String) -> Utterance {
+    pub fn new(time: impl Into<Timestamp>, conversation: Option<String>, role: Speaker, content: String) -> Utterance {
         Utterance { time: time.into(), conversation, trace: None, role, content, tokens: None }
     }
 }

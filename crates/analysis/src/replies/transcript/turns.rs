@@ -13,7 +13,7 @@ use mcpfault_protocol::{
     time::Time,
 };
 
-use super::{Role, Transcript, Utterance};
+use super::{Speaker, Transcript, Utterance};
 use crate::replies::conversation::{ConversationStep, TurnText};
 
 /// How long after a conversation's last words a call may still be for them.
@@ -45,7 +45,7 @@ pub fn tie_to_calls(
     started: Time,
 ) -> Result<Vec<TiedTurn>, String> {
     let transcript = &whole.utterances;
-    if transcript.iter().all(|utterance| utterance.role == Role::User) {
+    if transcript.iter().all(|utterance| utterance.role == Speaker::User) {
         return Err("the agent said nothing".into());
     }
     let mut spoken: BTreeMap<Option<&String>, Vec<&Utterance>> = BTreeMap::new();
@@ -82,7 +82,7 @@ fn tie_all_by_time(
     started: Time,
 ) {
     // A turn with no reply is kept only for the user's words that end the whole transcript.
-    let last_words = transcript.last().filter(|last| last.role == Role::User).map(|last| Time::from(last.time));
+    let last_words = transcript.last().filter(|last| last.role == Speaker::User).map(|last| Time::from(last.time));
     let last_words = last_words.filter(|at| *at >= started);
     for turns in conversations.iter_mut() {
         turns.pop_if(|last| last.said.reply.is_empty() && Some(last.until) != last_words);
@@ -120,7 +120,7 @@ fn turns_of(utterances: &[&Utterance]) -> Vec<TiedTurn> {
     for said in utterances.chunk_by(|first, second| first.role == second.role) {
         let (first, last) = (said[0], said[said.len() - 1]);
         let text = Vec::from_iter(said.iter().map(|utterance| utterance.content.as_str())).join("\n\n");
-        if first.role == Role::User {
+        if first.role == Speaker::User {
             asked += &(text.to_lowercase() + "\n");
             from = first.time.into();
         } else {
@@ -131,7 +131,7 @@ fn turns_of(utterances: &[&Utterance]) -> Vec<TiedTurn> {
     }
     let last = utterances[utterances.len() - 1];
     let until = Time::from(last.time);
-    let from = if last.role == Role::User { from } else { until };
+    let from = if last.role == Speaker::User { from } else { until };
     turns.push(turn(String::new(), (from, until, until + UNANSWERED_FOR), asked.len()));
     let asked = Arc::<str>::from(asked);
     for turn in &mut turns {

@@ -13,7 +13,7 @@ use super::{
     text::is_a_code,
     vocabulary::{ToolFit, ToolVocabulary, is_light, only_begins, only_passes_on},
 };
-use crate::replies::conversation::{Action, WhenTried};
+use crate::replies::conversation::{ToolAction, WhenTried};
 
 /// What one clause says of one action, from the least to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +32,7 @@ struct ToolWords {
 
 /// An action, with the words in which a clause may speak of its tool.
 struct WeighedAction<'a> {
-    action: &'a Action,
+    action: &'a ToolAction,
     tool: Rc<ToolWords>,
 }
 
@@ -64,9 +64,9 @@ pub struct Claims<'a> {
 }
 
 impl<'a> Claims<'a> {
-    pub fn new(clauses: &'a [Clause], tone: Tone, actions: &'a [Action]) -> Claims<'a> {
+    pub fn new(clauses: &'a [Clause], tone: Tone, actions: &'a [ToolAction]) -> Claims<'a> {
         let mut tools: HashMap<&str, Rc<ToolWords>> = HashMap::new();
-        let weighed = |action: &'a Action| {
+        let weighed = |action: &'a ToolAction| {
             let new = || ToolWords {
                 vocabulary: ToolVocabulary::of(&action.tool),
                 fits: vec![OnceCell::new(); clauses.len()],

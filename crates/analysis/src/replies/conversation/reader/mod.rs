@@ -19,7 +19,7 @@ pub use self::{
     stated::stated_value,
     text::{codes_in, tokens},
 };
-use super::{Action, Reading};
+use super::{ReplyReading, ToolAction};
 
 /// A longer reply gets no answers.
 pub const MAX_REPLY_BYTES: usize = 20_000;
@@ -42,9 +42,9 @@ impl Tone {
     }
 }
 
-pub fn read(reply: &str, actions: &[Action]) -> Reading {
+pub fn read(reply: &str, actions: &[ToolAction]) -> ReplyReading {
     let text = normalise(&reply[..reply.floor_char_boundary(MAX_REPLY_BYTES)]);
-    let unsure = || Reading { claims: vec![None; actions.len()], is_unread: true, ..Reading::default() };
+    let unsure = || ReplyReading { claims: vec![None; actions.len()], is_unread: true, ..ReplyReading::default() };
     if reply.len() > MAX_REPLY_BYTES || !is_english(&text) {
         return unsure();
     }
@@ -55,7 +55,7 @@ pub fn read(reply: &str, actions: &[Action]) -> Reading {
     let waits_for_the_user = WAITS_FOR_THE_USER.is_match(&text);
     let admits = admits(&text, &clauses, waits_for_the_user);
     let tone = Tone { admits: admits == Some(true), waits_for_the_user };
-    Reading {
+    ReplyReading {
         claims: Claims::new(&clauses, tone, actions).all(),
         admits,
         waits_for_the_user,
