@@ -1,4 +1,4 @@
-"""Fails if a link in the Markdown files leads nowhere, or if any file names a page of the manual that does not exist.
+"""Fails if a link or a path in the Markdown files leads nowhere, or if any file names a page that does not exist.
 
     python .ci/lint/links.py [CHECKOUT]
 
@@ -16,6 +16,7 @@ from markdown_it import MarkdownIt
 
 MARKDOWN = MarkdownIt().enable("table")
 PAGE_BY_NAME = re.compile(r"(?<![\w/.-])docs/[\w/-]+\.md")
+PATH_IN_CODE = re.compile(r"`((?:charts|cli|crates|crds|deploy|e2e|operator|sidecar)/[\w./-]*)`")
 
 
 def links_in(page: Path) -> Iterator[str]:
@@ -49,10 +50,12 @@ def broken_links(checkout: Path) -> Iterator[str]:
         file = checkout / name
         if not file.is_file():
             continue
+        text = file.read_text(errors="ignore")
+        named = PAGE_BY_NAME.findall(text)
         if file.suffix == ".md":
             yield from (f"{name}: {link}" for link in links_in(file) if not leads_somewhere(link, file))
-        named = PAGE_BY_NAME.findall(file.read_text(errors="ignore"))
-        yield from (f"{name}: {page}" for page in named if not (checkout / page).exists())
+            named += PATH_IN_CODE.findall(text)
+        yield from (f"{name}: {path}" for path in named if not (checkout / path).exists())
 
 
 if __name__ == "__main__":

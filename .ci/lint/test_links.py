@@ -27,6 +27,7 @@ def check(checkout, name, text):
         ("README.md", "| a |\n|---|\n| [a]({}) |", f"{MANUAL}/page.md#gone"),
         ("README.md", "[a]({})", f"{MANUAL}/page.md#comment"),
         ("README.md", "# Here\n\n[a]({})", "#there"),
+        ("README.md", "It is in `{}`.", "crates/gone.rs"),
         ("Makefile", "# See {}.", f"{MANUAL}/gone.md"),
     ],
 )
