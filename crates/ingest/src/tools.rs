@@ -20,6 +20,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::{net::unix::pipe, time::timeout};
 
+use crate::redirects;
+
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 /// A command such as `npx` may first have to download the server.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -63,7 +65,9 @@ pub async fn list(url: &str, headers: &[String], forwarded: bool) -> anyhow::Res
         .map(|header| parse_header(header))
         .collect::<Option<_>>()
         .context("--header must be written 'Name: value'")?;
-    let mut builder = reqwest::Client::builder().default_headers(headers.into_iter().collect());
+    let mut builder = reqwest::Client::builder()
+        .default_headers(headers.into_iter().collect())
+        .redirect(redirects::within_the_server());
     if forwarded {
         builder = builder.no_proxy();
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use mcpfault_ingest::transcript::message::text_of;
+use mcpfault_ingest::{redirects, transcript::message::text_of};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Value, json};
 
@@ -41,8 +41,9 @@ impl AgentClient {
             "messages": "{{messages}}",
             "user": "{{conversation}}",
         });
+        let http = reqwest::Client::builder().default_headers(headers).redirect(redirects::within_the_server());
         Ok(AgentClient {
-            http: reqwest::Client::builder().default_headers(headers).timeout(timeout).build()?,
+            http: http.timeout(timeout).build()?,
             url: post::url(url).context("the agent's address")?,
             header: header.parse()?,
             request_template: settings.request.clone().unwrap_or(chat),
@@ -126,8 +127,10 @@ fn expand_variables(text: &str) -> anyhow::Result<String> {
 
 #[cfg(test)]
 mod tests {
+    use axum::response::{IntoResponse, Redirect};
+
     use super::*;
-    use crate::chat::fake_api::{FakeApi, success};
+    use crate::chat::fake_api::{FakeApi, completion, success};
 
     fn client(api: &FakeApi, settings: Value) -> anyhow::Result<AgentClient> {
         AgentClient::new(&serde_json::from_value(settings)?, Some(&api.url), "x-conversation-id")
@@ -174,6 +177,21 @@ mod tests {
             let reply = reply.map(|reply| (reply.text, reply.tokens)).map_err(|error| error.to_string());
             assert_eq!(reply, wanted.map(|text| (text.into(), Some(12))).map_err(String::from), "{path}");
         }
+    }
+
+    #[tokio::test]
+    async fn headers_follow_a_redirect_only_within_the_agents_server() {
+        let other = FakeApi::saying(&["Hello"]).await;
+        let redirect = |to: &str| Redirect::temporary(to).into_response();
+        let api = FakeApi::answering([redirect("/chat/"), completion("Hello"), redirect(&other.url)]).await;
+        let agent = client(&api, json!({"headers": {"x-team": "refunds"}})).unwrap();
+
+        assert_eq!(agent.answer("ann-1", &[user_says("Hi")]).await.unwrap().text, "Hello");
+        assert_eq!(api.requests()[1].headers["x-team"], "refunds");
+
+        let error = agent.answer("ann-1", &[user_says("Hi")]).await.err().unwrap();
+        assert!(format!("{error:#}").contains("it redirects to another server"), "{error:#}");
+        assert!(other.requests().is_empty());
     }
 
     #[tokio::test]
