@@ -97,7 +97,7 @@ fn parse_header(name: &str, value: &str) -> anyhow::Result<(HeaderName, HeaderVa
 
 /// Follows a path such as `choices.0.text` or `choices[0].text`.
 fn value_at<'a>(response: &'a Value, path: &str) -> Option<&'a Value> {
-    let pointer = path.replace(['.', '['], "/").replace(']', "");
+    let pointer = path.trim_start_matches('[').replace(['.', '['], "/").replace(']', "");
     response.pointer(&format!("/{pointer}"))
 }
 
@@ -176,6 +176,14 @@ mod tests {
             let reply = agent.answer("ann-1", &[user_says("Hi")]).await;
             let reply = reply.map(|reply| (reply.text, reply.tokens)).map_err(|error| error.to_string());
             assert_eq!(reply, wanted.map(|text| (text.into(), Some(12))).map_err(String::from), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_path_may_start_in_a_list() {
+        let response = json!([{"text": "Hello"}]);
+        for path in ["0.text", "[0].text"] {
+            assert_eq!(value_at(&response, path), Some(&json!("Hello")), "{path}");
         }
     }
 
