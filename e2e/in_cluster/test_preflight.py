@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from harness.command import mcpfault
 from harness.experiments import experiment, on
 from harness.kube import OWN_CLUSTER, Namespace, kubeconfig, kubectl
 from harness.one_pod import aimed
@@ -54,6 +55,14 @@ def test_it_says_what_would_happen_and_what_to_change_and_touches_nothing(namesp
 
 def test_a_namespace_that_is_not_there_blocks_the_run():
     assert reasons(Namespace("absent").preflight(experiment(FAULT), status=1)) == ["NoNamespace"]
+
+
+def test_tools_are_listed_in_the_namespace_that_the_file_names(namespace, server):
+    namespace.deploy(server)
+    document = experiment(FAULT)
+    document["metadata"]["namespace"] = namespace.name
+    listed = mcpfault("tools", "-f", "-", text=json.dumps(document))
+    assert "issue_refund" in listed.stdout, listed.stderr
 
 
 def spec_of(server):

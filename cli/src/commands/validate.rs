@@ -43,7 +43,7 @@ fn validate_conversations(arguments: &Arguments, bytes: &[u8], output: OutputFor
     let name = arguments.file.path.display().to_string();
     let script = ConversationsFile::parse(bytes).context(name.clone())?;
     if let Some(path) = arguments.experiment.clone() {
-        let manifest = ExperimentFile { path }.one(Venue::Local, None)?;
+        let manifest = ExperimentFile { path }.only(Venue::Local)?;
         script.check_stages(&manifest.experiment).context(name.clone())?;
     }
     let unchecked = if arguments.experiment.is_none() { "; --experiment checks their stages too" } else { "" };

@@ -30,15 +30,24 @@ impl ExperimentFile {
         anyhow!("{} {error}", self.path.display())
     }
 
-    /// The file's only experiment, or the one with this name.
+    /// The file's only experiment, for a command that has no `--name`.
+    pub fn only(&self, venue: Venue) -> anyhow::Result<Manifest> {
+        self.choose(venue, None, "Give a file with one")
+    }
+
+    /// The file's only experiment, or the one that `--name` names.
     pub fn one(&self, venue: Venue, name: Option<&str>) -> anyhow::Result<Manifest> {
+        self.choose(venue, name, "Choose one with --name")
+    }
+
+    fn choose(&self, venue: Venue, name: Option<&str>, advice: &str) -> anyhow::Result<Manifest> {
         let mut manifests = self.all(venue)?;
         let names = manifests.iter().map(|manifest| manifest.experiment.name.as_str()).collect::<Vec<_>>().join(", ");
         if let Some(name) = name {
             manifests.retain(|manifest| manifest.experiment.name == name);
         }
         if manifests.len() != 1 {
-            bail!("{} holds these experiments: {names}. Choose one with --name", self.path.display());
+            bail!("{} holds these experiments: {names}. {advice}", self.path.display());
         }
         Ok(manifests.remove(0))
     }

@@ -51,6 +51,7 @@ struct PodSelection {
     name: Option<String>,
     selector: String,
     port: Option<String>,
+    cluster: ClusterArguments,
 }
 
 impl ListingArguments {
@@ -97,24 +98,30 @@ impl ListingArguments {
     fn pod_selections(&self) -> anyhow::Result<Vec<PodSelection>> {
         let mut selections = Vec::new();
         for selector in &self.selector {
-            selections.push(PodSelection { name: None, selector: selector.clone(), port: self.port.clone() });
+            selections.push(PodSelection {
+                name: None,
+                selector: selector.clone(),
+                port: self.port.clone(),
+                cluster: self.cluster.clone(),
+            });
         }
         let Some(path) = self.file.clone() else { return Ok(selections) };
-        let manifest = ExperimentFile { path }.one(Venue::Cluster, None)?;
+        let manifest = ExperimentFile { path }.only(Venue::Cluster)?;
+        let cluster = self.cluster.for_manifest(&manifest)?;
         for target in manifest.spec.targets {
             let selector = target.selector.parsed().context("a selector is empty")?.to_string();
             let port = target.port.map(|port| match port {
                 IntOrString::Int(number) => number.to_string(),
                 IntOrString::String(name) => name,
             });
-            selections.push(PodSelection { name: target.name, selector, port });
+            selections.push(PodSelection { name: target.name, selector, port, cluster: cluster.clone() });
         }
         Ok(selections)
     }
 
     async fn in_cluster(&self, lister: &ToolLister<'_>, selection: PodSelection) -> anyhow::Result<Vec<ServerTools>> {
-        let PodSelection { name, selector, port } = selection;
-        let client = self.cluster.connect().await?;
+        let PodSelection { name, selector, port, cluster } = selection;
+        let client = cluster.connect().await?;
         let mut servers = Vec::new();
         for workload in pod_tools::workloads(&client, name, &selector, port.as_deref()).await? {
             let tools = workload.list_tools(&client, &self.endpoint.endpoint()).await;

@@ -26,7 +26,7 @@ use crate::{
 pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let interrupts = Interrupts::new()?;
     let manifest = match arguments.facts.clone() {
-        Some(path) => Some(ExperimentFile { path }.one(Venue::Sweep, None)?),
+        Some(path) => Some(ExperimentFile { path }.only(Venue::Sweep)?),
         None => None,
     };
     let options = arguments.options();

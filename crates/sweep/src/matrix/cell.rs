@@ -50,10 +50,8 @@ pub fn conditions(manifests: &[Manifest]) -> anyhow::Result<Vec<Condition>> {
         for stage in &stages {
             let name =
                 if stages.len() == 1 { experiment.name.clone() } else { format!("{}.{}", experiment.name, stage.name) };
-            ensure!(
-                name != FAULT_FREE && conditions.iter().all(|other| other.name != name),
-                "two experiments are named {name}"
-            );
+            ensure!(name != FAULT_FREE, "{FAULT_FREE} is the name of the runs with no fault: rename that experiment");
+            ensure!(conditions.iter().all(|other| other.name != name), "two experiments are named {name}");
             conditions.push(Condition { name, manifest: with_only_stage(manifest, stage) });
         }
     }
