@@ -2,10 +2,9 @@
 
 use mcpfault_crds::{faults::Error, matching::Method};
 use mcpfault_protocol::record::{Outcome, Remark};
+use mcpfault_wire::envelope::INTERNAL_ERROR;
 
 use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Reply, framework::content};
-
-const INTERNAL_ERROR: i32 = -32603;
 
 impl Fault for Error {
     fn role(&self, call: &CallContext) -> Result<FaultRole, Remark> {

@@ -11,6 +11,10 @@ use super::{
     reader::{JsonReader, ReadResult},
 };
 
+/// JSON-RPC's codes for errors.
+pub const INVALID_PARAMS: i32 = -32602;
+pub const INTERNAL_ERROR: i32 = -32603;
+
 const MAX_BATCH: usize = 1000;
 /// The members of a result under which a `text` may be found.
 pub const TEXT_CONTAINER_KEYS: [&str; 4] = ["content", "contents", "messages", "resource"];

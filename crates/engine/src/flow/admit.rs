@@ -10,7 +10,7 @@ use mcpfault_wire::{
     request::Request,
 };
 
-use super::{Flow, INTERNAL_ERROR};
+use super::Flow;
 use crate::{
     action::{CallCategory, CallId, ChannelId, RecorderEvent},
     call::{
@@ -182,7 +182,7 @@ impl Flow<'_> {
             return MemberState::ToServer(SentCall::new(call));
         }
         let why = "The request timed out, and was not carried out";
-        let reply = envelope::error(call.request.id.as_str(), INTERNAL_ERROR, why).into();
+        let reply = envelope::error(call.request.id.as_str(), envelope::INTERNAL_ERROR, why).into();
         MemberState::Stopped(StoppedCall { call, reply })
     }
 

@@ -13,7 +13,7 @@ use mcpfault_protocol::{
 };
 use mcpfault_wire::{envelope, json};
 
-use super::{Flow, INTERNAL_ERROR};
+use super::Flow;
 use crate::{
     call::{
         ActiveCall, GuardRole,
@@ -214,7 +214,7 @@ fn incoming<'a>(run: &RunContext, call: &ActiveCall, fingerprint: &'a Fingerprin
 }
 
 fn refusal(call: &ActiveCall, why: &str) -> String {
-    let mut reply = Reply::new(envelope::error(call.request.id.as_str(), INTERNAL_ERROR, why));
+    let mut reply = Reply::new(envelope::error(call.request.id.as_str(), envelope::INTERNAL_ERROR, why));
     // A client that asked for a task expects no result yet.
     if !call.request.wants_task {
         reply.fail_as_tool(&call.request, why);

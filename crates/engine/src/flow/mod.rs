@@ -35,9 +35,6 @@ use crate::{
     shared::SharedState,
 };
 
-/// JSON-RPC's code for the errors that the engine makes itself.
-const INTERNAL_ERROR: i32 = -32603;
-
 /// One run, borrowed together with all else that moving its calls needs.
 pub struct Flow<'a> {
     pub run: &'a mut EngineRun,

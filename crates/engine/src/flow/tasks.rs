@@ -7,7 +7,7 @@ use mcpfault_wire::{
     json,
 };
 
-use super::{Flow, INTERNAL_ERROR};
+use super::Flow;
 use crate::{
     action::CallId,
     call::{
@@ -53,7 +53,7 @@ impl SentCall {
         let reply = match (status.and_then(json::string).as_deref(), result, error) {
             (Some("completed"), Some(result), _) => envelope::result(id, result),
             (Some("failed"), _, Some(error)) => format!(r#"{{"id":{id},"error":{error}}}"#),
-            (Some("failed" | "cancelled"), ..) => envelope::error(id, INTERNAL_ERROR, ""),
+            (Some("failed" | "cancelled"), ..) => envelope::error(id, envelope::INTERNAL_ERROR, ""),
             _ => return TaskStatus::Pending(task.to_owned()),
         };
         TaskStatus::Done { reply: reply.into(), holder }

@@ -10,8 +10,7 @@ use mcpfault_wire::{
     request::Request,
 };
 
-const INVALID_PARAMS: i32 = -32602;
-/// Used before MCP revision 2026-07-28, which has `INVALID_PARAMS` in its place.
+/// Used before MCP revision 2026-07-28, which has `envelope::INVALID_PARAMS` in its place.
 const RESOURCE_NOT_FOUND: i32 = -32002;
 
 /// Ok if the fault fired. If it did not, it has left the reply as it was.
@@ -111,10 +110,10 @@ impl Reply {
     /// Answers as a server does that has no such tool, prompt or resource.
     pub fn fail_as_unknown(&mut self, request: &Request) {
         let (code, noun) = match request.method {
-            Method::ReadResource if request.modern => (INVALID_PARAMS, "resource"),
+            Method::ReadResource if request.modern => (envelope::INVALID_PARAMS, "resource"),
             Method::ReadResource => (RESOURCE_NOT_FOUND, "resource"),
-            Method::GetPrompt => (INVALID_PARAMS, "prompt"),
-            _ => (INVALID_PARAMS, "tool"),
+            Method::GetPrompt => (envelope::INVALID_PARAMS, "prompt"),
+            _ => (envelope::INVALID_PARAMS, "tool"),
         };
         self.fail(code, &format!("Unknown {noun}: {}", request.name));
     }
