@@ -8,7 +8,7 @@ mod conductor;
 pub mod driver;
 mod fault_counters;
 mod merge;
-mod mix;
+
 mod shared_facts;
 mod sidecar;
 mod steering_action;

@@ -2,13 +2,9 @@
 
 use std::time::Duration;
 
-use mcpfault_analysis::{BlindSpot, Blindness};
-use mcpfault_protocol::{
-    link::{Batch, BypassingCaller, Redirect, RedirectStatus, TurnedAway},
-    time::Time,
-};
+use mcpfault_protocol::{link::Batch, time::Time};
 
-use super::{Conductor, Sidecar, SidecarId};
+use super::{Conductor, SidecarId};
 use crate::merge::Item;
 
 /// Once the run has ended, how long a sidecar may go without sending any of its last records.
@@ -53,70 +49,6 @@ impl Conductor {
         if batch.last || self.unanalysed > self.sidecars.len() / ANALYSES_EACH_ROUND {
             self.analyse(now);
         }
-    }
-
-    /// Takes in the traffic that a sidecar could not see between these times. `earlier` is what it had said before.
-    fn count_unseen(&mut self, id: SidecarId, earlier: &RedirectStatus, from: Time, until: Time) {
-        let Some(Sidecar { redirect_status, origin, .. }) = self.sidecars.get(&id) else { return };
-        // What a sidecar had counted before a takeover is in the stored totals.
-        let more = |total: u64, before: Option<&u64>| match self.catch_up {
-            Some(_) => 0,
-            None => total.saturating_sub(before.copied().unwrap_or(0)),
-        };
-        for (reason, total) in &redirect_status.unread {
-            self.analysis.count_unread(*reason, more(*total, earlier.unread.get(reason)));
-        }
-        self.analysis.count_unguarded(more(redirect_status.unguarded, Some(&earlier.unguarded)));
-        let unseen = [
-            (Blindness::BypassingConnection, &redirect_status.bypassing_sources),
-            (Blindness::UnreadTraffic, &redirect_status.unread_sources),
-        ];
-        for (why, sources) in unseen {
-            for source in sources {
-                self.analysis.add_blind_spot(BlindSpot { why, source: Some(*source), from, until });
-            }
-        }
-        if !self.has_started() {
-            return;
-        }
-        for (why, total) in &redirect_status.turned_away {
-            let connections = more(*total, earlier.turned_away.get(why));
-            if connections > 0 {
-                self.analysis.count_turned_away(*why, connections, from, until);
-            }
-        }
-        // While a server is not listening its connections go direct, and nobody counts those that it refuses.
-        let serves = |other: &Sidecar| other.connected && other.origin.server == origin.server && other.sees_calls();
-        if redirect_status.redirect == Redirect::ServerNotListening && !self.sidecars.values().any(serves) {
-            self.analysis.count_turned_away(TurnedAway::ServerDown, 0, from, until);
-        }
-    }
-
-    /// Takes in who has gone past a sidecar, and what it has cut. `earlier` is what it had said before.
-    fn note_bypasses(&mut self, id: SidecarId, earlier: &RedirectStatus) {
-        let Some(Sidecar { redirect_status: status, .. }) = self.sidecars.get(&id) else {
-            return;
-        };
-        if !self.has_started() {
-            return;
-        }
-        let bypasses = self.analysis.bypasses_mut();
-        // What a sidecar had counted before a takeover is in the stored totals.
-        if self.catch_up.is_none() {
-            bypasses.cut_connections += status.cut_connections.saturating_sub(earlier.cut_connections);
-        }
-        let is_new =
-            |caller: &&BypassingCaller| earlier.bypassing_callers.iter().all(|known| known.address != caller.address);
-        for caller in status.bypassing_callers.iter().filter(is_new) {
-            bypasses.add_caller(caller.workload.clone().unwrap_or_else(|| caller.address.to_string()));
-        }
-    }
-
-    pub(super) fn disconnect(&mut self, id: SidecarId) {
-        let Some(sidecar) = self.sidecars.get_mut(&id).filter(|sidecar| sidecar.connected) else { return };
-        sidecar.connected = false;
-        let last = if sidecar.has_rejected_its_plan { self.analysis.analysed_through() } else { sidecar.through };
-        self.merge.push(last, &sidecar.origin, Item::Gone);
     }
 
     /// Analyses as far as every sidecar has reported.

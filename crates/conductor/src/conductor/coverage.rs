@@ -60,11 +60,11 @@ impl Conductor {
     /// Whether a new pod must have the guard before it has calls.
     pub fn has_writes_at_stake(&self, now: Time) -> bool {
         let may_be_recalled = self.is_catching_up() && mcpfault_faults::may_hide_a_write(self.experiment());
-        may_be_recalled || (self.is_guarding(now) && self.facts.at_stake().next().is_some())
+        may_be_recalled || (self.is_guarding(now) && self.facts.writes.at_stake().next().is_some())
     }
 
     pub fn has_late_commits(&self, id: SidecarId) -> bool {
-        self.facts.late_commits_of(id).next().is_some()
+        self.facts.writes.late_commits_of(id).next().is_some()
     }
 
     /// The pod for whose sake no reply is being hidden, in an experiment that would hide some.
@@ -98,14 +98,14 @@ impl Conductor {
 
     fn hurry_late_commits(&mut self, id: SidecarId) {
         let hurry = |write| (id, Order::Learn { id: 0, fact: Fact::Guard { write, event: GuardEvent::Hurry } });
-        self.orders.extend(self.facts.late_commits_of(id).map(hurry));
+        self.orders.extend(self.facts.writes.late_commits_of(id).map(hurry));
     }
 
     pub(super) fn note_exposures(&mut self, open: &[RecordOrigin], now: Time) {
         if open.is_empty() || !self.is_guarding(now) {
             return;
         }
-        for (write, sent) in self.facts.at_stake() {
+        for (write, sent) in self.facts.writes.at_stake() {
             let Some(open) = open.iter().find(|pod| self.may_be_retried_on(&write.server, pod)) else { continue };
             let exposures = self.analysis.exposures_mut();
             exposures.add(Digest(write.id), sent.into(), (&write.server, &write.tool), &open.pod);

@@ -18,7 +18,7 @@ use mcpfault_crds::{experiment::Experiment, status::Totals};
 use mcpfault_protocol::{digest::HashKey, hidden::HiddenWrite, time::Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Conductor, Sidecar, outage::Outage};
+use super::{Conductor, Sidecar, guard_history::Outage};
 use crate::{clock::Clock, merge::Item};
 
 /// How long the sidecars have to come back.
@@ -107,7 +107,7 @@ impl Conductor {
         let known =
             self.sidecars.values().filter(|sidecar| sidecar.connected || waiting.contains_key(&*sidecar.origin));
         // Writes are shared sooner than their records come.
-        let hidden_as_of = through.max(self.facts.last_heard());
+        let hidden_as_of = through.max(self.facts.writes.last_heard());
         Some(Handover {
             run: self.run.clone(),
             facts,
@@ -117,7 +117,7 @@ impl Conductor {
             open,
             forgotten,
             sidecars: known.map(analysed).collect(),
-            hidden: self.facts.to_store(MAX_STORED_WRITES, hidden_as_of),
+            hidden: self.facts.writes.to_store(MAX_STORED_WRITES, hidden_as_of),
             hidden_as_of,
             guarded: self.coverage.guarded.clone(),
         })
@@ -139,7 +139,7 @@ impl Conductor {
         analysis.amend(conductor.experiment());
         let is_cut_short = hidden.len() >= MAX_STORED_WRITES;
         for write in hidden.into_iter().rev() {
-            conductor.facts.restore(write, hidden_as_of);
+            conductor.facts.writes.restore(write, hidden_as_of);
         }
         let pods = sidecars.iter().map(|(origin, _)| origin.clone()).collect();
         conductor.outage = Some(Outage { guarded, pods, is_cut_short, ..Outage::default() });

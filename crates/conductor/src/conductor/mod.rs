@@ -3,12 +3,16 @@
 
 mod abort_monitor;
 mod batches;
+mod blind_spots;
 mod coverage;
+mod guard_history;
 mod handover;
-mod outage;
+mod leases;
+mod membership;
 mod pacing;
 mod settle;
 mod sharing;
+mod stages;
 mod steering;
 
 use std::{
@@ -17,13 +21,11 @@ use std::{
     sync::Arc,
 };
 
-use mcpfault_analysis::{
-    AbortCause, Analysis, BlindSpot, Blindness, RecordOrigin, RunEnding, replies::SpanOptions, timeline::EventKind,
-};
+use mcpfault_analysis::{AbortCause, Analysis, RunEnding, replies::SpanOptions};
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
     digest::HashKey,
-    link::{FAULT_LEASE, Grant, LEASE, Lease, Notice, Order, Plan, PodPlan, Redirect, RedirectStatus},
+    link::{Grant, Notice, Order, Redirect},
     record::Remark,
     time::Time,
 };
@@ -31,11 +33,11 @@ use mcpfault_protocol::{
 use self::handover::CatchUp;
 pub use self::{
     coverage::Coverage,
+    guard_history::{JournalEntry, MAX_JOURNAL_ENTRIES},
     handover::Handover,
-    outage::{JournalEntry, MAX_JOURNAL_ENTRIES},
 };
 use crate::{
-    clock::{Clock, Tick},
+    clock::Clock,
     fault_counters::FaultCounters,
     merge::Merge,
     shared_facts::{SharedFacts, Sharer},
@@ -64,7 +66,7 @@ pub struct Conductor {
     /// Since when faults have been off because nobody could stop them.
     out_of_touch: Option<Time>,
     catch_up: Option<CatchUp>,
-    outage: Option<outage::Outage>,
+    outage: Option<guard_history::Outage>,
     /// The records that were sent again after a takeover are being counted.
     is_recounting: bool,
     abort_monitor: abort_monitor::AbortMonitor,
@@ -120,16 +122,6 @@ impl Conductor {
         std::mem::take(&mut self.orders)
     }
 
-    /// What a connected sidecar last said of itself.
-    pub fn redirect_status(&self, id: SidecarId) -> Option<&RedirectStatus> {
-        self.sidecars.get(&id).filter(|sidecar| sidecar.connected).map(|sidecar| &sidecar.redirect_status)
-    }
-
-    /// Whether every sidecar has its plan, and would see a call.
-    pub fn is_ready(&self) -> bool {
-        self.sidecars.values().all(|sidecar| sidecar.offset.is_some() && sidecar.sees_calls())
-    }
-
     pub fn has_started(&self) -> bool {
         self.started_at().is_some()
     }
@@ -150,98 +142,6 @@ impl Conductor {
     /// Whether the verdict is in.
     pub fn is_finished(&self) -> bool {
         self.analysis.is_finished()
-    }
-
-    pub fn join(&mut self, id: SidecarId, origin: RecordOrigin, pod: Option<PodPlan>, now: Time) {
-        if self.has_ended() {
-            return self.join_the_guard(id, origin, pod, now);
-        }
-        self.analysis.add_server(&origin.server);
-        // After a takeover, every pod joins again.
-        if !self.is_catching_up() {
-            self.analysis.add_to_timeline(
-                EventKind::Pod,
-                format!("the sidecar in pod {} joined the run", origin.pod),
-                now,
-            );
-        }
-        let mut sidecar = Sidecar::new(origin, pod, now);
-        if let Some(earlier) = self.sidecars.remove(&id) {
-            sidecar.keep_counts_of(earlier);
-        }
-        if let Some(catch_up) = &mut self.catch_up {
-            catch_up.rewind(&mut sidecar);
-        }
-        let orders =
-            self.briefing(&sidecar.origin.server, sidecar.pod.clone(), now).into_iter().chain([Order::Ping(now)]);
-        self.orders.extend(orders.map(|order| (id, order)));
-        self.sidecars.insert(id, sidecar);
-    }
-
-    /// Says that the link to a sidecar broke.
-    pub fn leave(&mut self, id: SidecarId, now: Time) {
-        let watching = self.sidecars.get(&id).filter(|sidecar| sidecar.connected && sidecar.sees_calls());
-        if let Some(from) = watching.map(|sidecar| sidecar.through)
-            && self.has_started()
-        {
-            self.analysis.add_blind_spot(BlindSpot { why: Blindness::UnattachedPod, source: None, from, until: now });
-        }
-        if let Some(sidecar) = self.sidecars.get(&id).filter(|sidecar| sidecar.connected) {
-            self.analysis.add_to_timeline(
-                EventKind::Pod,
-                format!("the sidecar in pod {} left the run", sidecar.origin.pod),
-                now,
-            );
-        }
-        self.disconnect(id);
-        self.unlink(id, now);
-    }
-
-    /// Says that a selected pod is serving without a working sidecar just now.
-    pub fn missing_a_pod(&mut self, now: Time) {
-        if let Some(catch_up) = &mut self.catch_up {
-            catch_up.wait_for_a_pod(now);
-        } else if !self.has_ended() {
-            self.abort_monitor.missing_a_pod(now);
-            self.analysis.add_blind_spot(BlindSpot {
-                why: Blindness::UnattachedPod,
-                source: None,
-                from: now,
-                until: now,
-            });
-        }
-    }
-
-    /// Says that calls can reach a server past its sidecar just now.
-    pub fn bypassed(&mut self, now: Time) {
-        if self.stage_number().is_some() {
-            self.analysis.bypasses_mut().is_anonymous = true;
-        }
-        self.analysis.add_blind_spot(BlindSpot {
-            why: Blindness::BypassingConnection,
-            source: None,
-            from: now,
-            until: now,
-        });
-    }
-
-    pub fn start(&mut self, now: Time) {
-        let tick = self.clock.start(&self.counters.experiment.stages, now);
-        let is_new = !self.has_started();
-        self.follow(tick, now);
-        let pods = self.sidecars.values().filter(|sidecar| sidecar.connected && sidecar.pod.is_some()).count();
-        if is_new && pods > 0 {
-            self.analysis.add_to_timeline(EventKind::Pod, format!("pods attached at the start: {pods}"), now);
-        }
-    }
-
-    /// The place of the stage that is running.
-    pub fn stage_number(&self) -> Option<usize> {
-        self.clock.stage().filter(|_| !self.has_ended())
-    }
-
-    pub fn is_in_last_stage(&self) -> bool {
-        self.stage_number() == self.analysis.experiment().stages.len().checked_sub(1)
     }
 
     pub fn end(&mut self, ending: RunEnding, at: Time) {
@@ -312,74 +212,5 @@ impl Conductor {
             }
             Notice::Refund { claim, whole } => self.counters.refund(&claim, whole),
         }
-    }
-
-    fn report_clock(&mut self) {
-        self.analysis.set_clock(self.clock.is_paused(), self.clock.runs_out());
-    }
-
-    fn follow(&mut self, tick: Option<Tick>, now: Time) {
-        self.report_clock();
-        match tick {
-            Some(Tick::Entered(stage, at)) => {
-                self.analysis.enter_stage(stage, at);
-                self.abort_monitor.ask_at_once();
-                if self.stage_to_leave.as_ref() == Some(&self.experiment().stages[stage].name) {
-                    self.clock.leave(at);
-                }
-                self.renew_all(now);
-            }
-            Some(Tick::RanOut(at)) => self.end_stages(at, now),
-            None => {}
-        }
-    }
-
-    fn moves_on(&self) -> Option<Time> {
-        self.clock.moves_on().filter(|_| self.analysis.stages_ended_at().is_none())
-    }
-
-    fn plan(&self, server: &str, pod: Option<PodPlan>) -> Order {
-        Order::Plan(Box::new(Plan {
-            run: self.run.clone(),
-            experiment: self.experiment().clone(),
-            key: self.key,
-            server: server.into(),
-            pod,
-            callers: self.callers.clone(),
-        }))
-    }
-
-    fn renew_all(&mut self, now: Time) {
-        self.connected().into_iter().for_each(|id| self.renew(id, now));
-    }
-
-    fn renew(&mut self, id: SidecarId, now: Time) {
-        let sidecar = self.sidecars.get(&id).filter(|sidecar| sidecar.connected && !self.has_ended());
-        let Some(offset) = sidecar.and_then(|sidecar| sidecar.offset) else { return };
-        let faults_end = if self.may_apply_faults(id) {
-            self.clock.faults_end().min(now + FAULT_LEASE).min(self.watched_until()).shifted(-offset)
-        } else {
-            // Long past, so that no error in the offset can leave a moment of faults.
-            Time::default()
-        };
-        let lease = Lease {
-            stage: self.clock.stage(),
-            faults_end,
-            expires: (now + LEASE).shifted(-offset),
-            bars_hiding: self.bars_hiding(id),
-            lacks_writes: self.is_catching_up(),
-        };
-        self.orders.push((id, Order::Lease(lease)));
-    }
-
-    fn may_apply_faults(&self, id: SidecarId) -> bool {
-        let are_counts_behind = self.is_catching_up() || self.is_recounting;
-        let is_run_held = self.clock.is_paused() || self.out_of_touch.is_some() || are_counts_behind;
-        let are_stages_over = self.analysis.settling_since().is_some();
-        !is_run_held && !are_stages_over && !self.spared.contains(&id)
-    }
-
-    fn connected(&self) -> Vec<SidecarId> {
-        self.sidecars.iter().filter(|(_, sidecar)| sidecar.connected).map(|(id, _)| *id).collect()
     }
 }

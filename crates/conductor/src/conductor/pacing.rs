@@ -44,7 +44,7 @@ impl Conductor {
         self.pacing.next_pings = now + self.ping_period();
         // A write whose time ran out while no operator was there may have been exposed meanwhile.
         if !self.is_catching_up() {
-            self.facts.tidy(now);
+            self.facts.writes.tidy(now);
         }
         for id in self.linked() {
             self.renew(id, now);

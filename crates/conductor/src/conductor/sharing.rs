@@ -15,12 +15,7 @@ use crate::shared_facts::Sharer;
 impl Conductor {
     /// Whether any sidecar's guard may still hold a write.
     pub fn is_guarding(&self, now: Time) -> bool {
-        self.facts.has_writes() && self.guard_closes_at().is_none_or(|closes| now <= closes)
-    }
-
-    /// Whether a sidecar has joined and can be spoken to. That outlasts the run, as its guard does.
-    pub fn is_linked(&self, id: SidecarId) -> bool {
-        self.sidecars.get(&id).is_some_and(|sidecar| sidecar.linked)
+        self.facts.writes.has_writes() && self.guard_closes_at().is_none_or(|closes| now <= closes)
     }
 
     /// For a run that is over: the orders that leave its guard in a pod which a later run has.
@@ -32,12 +27,12 @@ impl Conductor {
 
     /// What the guards hold.
     pub fn hidden_writes(&self, now: Time) -> Vec<HiddenWrite> {
-        self.facts.writes(now)
+        self.facts.writes.writes(now)
     }
 
     /// Has every guard let go at once.
     pub fn empty_guards(&mut self) {
-        self.facts.forget_writes();
+        self.facts.writes.forget_writes();
         let orders: Vec<_> = self.linked().into_iter().map(|id| (id, Order::EmptyGuard)).collect();
         self.orders.extend(orders);
     }
@@ -68,7 +63,7 @@ impl Conductor {
         // The pod that hid it may be gone. If it is not, it says more.
         write.lasts.get_or_insert(self.experiment().retry_window);
         write.status.give_up();
-        if !self.facts.restore(write.clone(), now) {
+        if !self.facts.writes.restore(write.clone(), now) {
             return;
         }
         let peers = self.peers_of(by, &write.server, true);
@@ -107,18 +102,5 @@ impl Conductor {
 
     pub(super) fn guard_closes_at(&self) -> Option<Time> {
         Some(self.analysis.ended_at()? + self.experiment().retry_window.min(MAX_AFTER_RUN))
-    }
-
-    pub(super) fn unlink(&mut self, id: SidecarId, now: Time) {
-        let Some(sidecar) = self.sidecars.get_mut(&id).filter(|sidecar| sidecar.linked) else { return };
-        sidecar.linked = false;
-        self.orders.extend(self.facts.left(id));
-        for write in self.facts.orphans_of(id, now) {
-            self.share(Sharer { sidecar: id, id: 0 }, Fact::HiddenWrite(write), now);
-        }
-    }
-
-    pub(super) fn linked(&self) -> Vec<SidecarId> {
-        self.sidecars.iter().filter(|(_, sidecar)| sidecar.linked).map(|(id, _)| *id).collect()
     }
 }

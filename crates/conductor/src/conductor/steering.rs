@@ -118,13 +118,6 @@ impl Conductor {
             self.analysis.add_interruption(Interruption { time: time.into(), message, whole });
         }
     }
-
-    fn send_plans(&mut self) {
-        for id in self.connected() {
-            let sidecar = &self.sidecars[&id];
-            self.orders.push((id, self.plan(&sidecar.origin.server, sidecar.pod.clone())));
-        }
-    }
 }
 
 /// What an edit has done to each fault, in words.

@@ -1,8 +1,11 @@
 //! Decides which matching calls a fault hits: `skip`, `times`, `percent` and `maxFaults`, counted over all pods.
 
+mod realistic_mix;
+mod rewordings;
+
 use std::{collections::HashMap, sync::Arc};
 
-use hashlink::{LinkedHashMap, LruCache};
+use hashlink::LruCache;
 use mcpfault_crds::{
     experiment::{Experiment, Fault},
     matching::Per,
@@ -11,10 +14,9 @@ use mcpfault_protocol::{
     digest::{Digest, HashKey},
     link::{Claim, Grant},
     record::{Call, Remark},
-    sameness::{self, Fingerprint, FingerprintIndex},
 };
 
-use crate::mix::Caller;
+use self::{realistic_mix::Caller, rewordings::Wordings};
 
 /// The most counters of each kind that a stage keeps. Past it, the one unused for longest starts again from zero.
 const MAX_COUNTERS: usize = 100_000;
@@ -31,42 +33,6 @@ pub struct FaultCounters {
     times_seen: LruCache<(Digest, Digest), u64>,
     callers: LruCache<(Digest, Digest), Caller>,
     wordings: Wordings,
-}
-
-/// The first wording of each request, so that its rewordings share its counters.
-#[derive(Default)]
-struct Wordings {
-    index: FingerprintIndex,
-    /// Oldest first.
-    known: LinkedHashMap<u64, (Digest, Arc<Fingerprint>)>,
-    last_id: u64,
-}
-
-impl Wordings {
-    /// Past this many, the oldest request is known again only in the same words.
-    const MOST: usize = 20_000;
-
-    /// The digest under which this call's request is counted.
-    fn request_of(&mut self, request: Digest, call: Option<&Arc<Fingerprint>>, may_write: bool) -> Digest {
-        let Some(call) = call else { return request };
-        let candidates = self.index.candidates(call).calls;
-        let mut earlier = candidates.iter().filter_map(|id| self.known.get(id));
-        let is_the_same = |(first, wording): &&(Digest, Arc<Fingerprint>)| {
-            *first == request || sameness::compare(wording, call).is_taken_as_same_request(may_write)
-        };
-        if let Some((first, _)) = earlier.find(is_the_same) {
-            return *first;
-        }
-        self.last_id += 1;
-        self.index.insert(self.last_id, call);
-        self.known.insert(self.last_id, (request, call.clone()));
-        if self.known.len() > Wordings::MOST
-            && let Some((id, (_, oldest))) = self.known.pop_front()
-        {
-            self.index.remove(id, &oldest);
-        }
-        request
-    }
 }
 
 #[derive(Default)]

@@ -1,0 +1,96 @@
+//! Tells the analysis of traffic that no sidecar could see, so that no check passes for lack of evidence.
+
+use mcpfault_analysis::{BlindSpot, Blindness};
+use mcpfault_protocol::{
+    link::{BypassingCaller, Redirect, RedirectStatus, TurnedAway},
+    time::Time,
+};
+
+use super::{Conductor, Sidecar, SidecarId};
+
+impl Conductor {
+    /// Says that a selected pod is serving without a working sidecar just now.
+    pub fn missing_a_pod(&mut self, now: Time) {
+        if let Some(catch_up) = &mut self.catch_up {
+            catch_up.wait_for_a_pod(now);
+        } else if !self.has_ended() {
+            self.abort_monitor.missing_a_pod(now);
+            self.analysis.add_blind_spot(BlindSpot {
+                why: Blindness::UnattachedPod,
+                source: None,
+                from: now,
+                until: now,
+            });
+        }
+    }
+
+    /// Says that calls can reach a server past its sidecar just now.
+    pub fn bypassed(&mut self, now: Time) {
+        if self.stage_number().is_some() {
+            self.analysis.bypasses_mut().is_anonymous = true;
+        }
+        self.analysis.add_blind_spot(BlindSpot {
+            why: Blindness::BypassingConnection,
+            source: None,
+            from: now,
+            until: now,
+        });
+    }
+
+    /// Takes in the traffic that a sidecar could not see between these times. `earlier` is what it had said before.
+    pub(super) fn count_unseen(&mut self, id: SidecarId, earlier: &RedirectStatus, from: Time, until: Time) {
+        let Some(Sidecar { redirect_status, origin, .. }) = self.sidecars.get(&id) else { return };
+        // What a sidecar had counted before a takeover is in the stored totals.
+        let more = |total: u64, before: Option<&u64>| match self.catch_up {
+            Some(_) => 0,
+            None => total.saturating_sub(before.copied().unwrap_or(0)),
+        };
+        for (reason, total) in &redirect_status.unread {
+            self.analysis.count_unread(*reason, more(*total, earlier.unread.get(reason)));
+        }
+        self.analysis.count_unguarded(more(redirect_status.unguarded, Some(&earlier.unguarded)));
+        let unseen = [
+            (Blindness::BypassingConnection, &redirect_status.bypassing_sources),
+            (Blindness::UnreadTraffic, &redirect_status.unread_sources),
+        ];
+        for (why, sources) in unseen {
+            for source in sources {
+                self.analysis.add_blind_spot(BlindSpot { why, source: Some(*source), from, until });
+            }
+        }
+        if !self.has_started() {
+            return;
+        }
+        for (why, total) in &redirect_status.turned_away {
+            let connections = more(*total, earlier.turned_away.get(why));
+            if connections > 0 {
+                self.analysis.count_turned_away(*why, connections, from, until);
+            }
+        }
+        // While a server is not listening its connections go direct, and nobody counts those that it refuses.
+        let serves = |other: &Sidecar| other.connected && other.origin.server == origin.server && other.sees_calls();
+        if redirect_status.redirect == Redirect::ServerNotListening && !self.sidecars.values().any(serves) {
+            self.analysis.count_turned_away(TurnedAway::ServerDown, 0, from, until);
+        }
+    }
+
+    /// Takes in who has gone past a sidecar, and what it has cut. `earlier` is what it had said before.
+    pub(super) fn note_bypasses(&mut self, id: SidecarId, earlier: &RedirectStatus) {
+        let Some(Sidecar { redirect_status: status, .. }) = self.sidecars.get(&id) else {
+            return;
+        };
+        if !self.has_started() {
+            return;
+        }
+        let bypasses = self.analysis.bypasses_mut();
+        // What a sidecar had counted before a takeover is in the stored totals.
+        if self.catch_up.is_none() {
+            bypasses.cut_connections += status.cut_connections.saturating_sub(earlier.cut_connections);
+        }
+        let is_new =
+            |caller: &&BypassingCaller| earlier.bypassing_callers.iter().all(|known| known.address != caller.address);
+        for caller in status.bypassing_callers.iter().filter(is_new) {
+            bypasses.add_caller(caller.workload.clone().unwrap_or_else(|| caller.address.to_string()));
+        }
+    }
+}

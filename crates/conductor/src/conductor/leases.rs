@@ -1,0 +1,58 @@
+//! What each sidecar is told to do: the plan says which faults, and the lease says in which stage and until when.
+
+use mcpfault_protocol::{
+    link::{FAULT_LEASE, LEASE, Lease, Order, Plan, PodPlan},
+    time::Time,
+};
+
+use super::{Conductor, SidecarId};
+
+impl Conductor {
+    pub(super) fn plan(&self, server: &str, pod: Option<PodPlan>) -> Order {
+        Order::Plan(Box::new(Plan {
+            run: self.run.clone(),
+            experiment: self.experiment().clone(),
+            key: self.key,
+            server: server.into(),
+            pod,
+            callers: self.callers.clone(),
+        }))
+    }
+
+    pub(super) fn send_plans(&mut self) {
+        for id in self.connected() {
+            let sidecar = &self.sidecars[&id];
+            self.orders.push((id, self.plan(&sidecar.origin.server, sidecar.pod.clone())));
+        }
+    }
+
+    pub(super) fn renew_all(&mut self, now: Time) {
+        self.connected().into_iter().for_each(|id| self.renew(id, now));
+    }
+
+    pub(super) fn renew(&mut self, id: SidecarId, now: Time) {
+        let sidecar = self.sidecars.get(&id).filter(|sidecar| sidecar.connected && !self.has_ended());
+        let Some(offset) = sidecar.and_then(|sidecar| sidecar.offset) else { return };
+        let faults_end = if self.may_apply_faults(id) {
+            self.clock.faults_end().min(now + FAULT_LEASE).min(self.watched_until()).shifted(-offset)
+        } else {
+            // Long past, so that no error in the offset can leave a moment of faults.
+            Time::default()
+        };
+        let lease = Lease {
+            stage: self.clock.stage(),
+            faults_end,
+            expires: (now + LEASE).shifted(-offset),
+            bars_hiding: self.bars_hiding(id),
+            lacks_writes: self.is_catching_up(),
+        };
+        self.orders.push((id, Order::Lease(lease)));
+    }
+
+    fn may_apply_faults(&self, id: SidecarId) -> bool {
+        let are_counts_behind = self.is_catching_up() || self.is_recounting;
+        let is_run_held = self.clock.is_paused() || self.out_of_touch.is_some() || are_counts_behind;
+        let are_stages_over = self.analysis.settling_since().is_some();
+        !is_run_held && !are_stages_over && !self.spared.contains(&id)
+    }
+}

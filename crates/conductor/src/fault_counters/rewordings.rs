@@ -1,0 +1,45 @@
+//! Recognises a request that comes again in other words, so that `per: request` counts it as one.
+
+use std::sync::Arc;
+
+use hashlink::LinkedHashMap;
+use mcpfault_protocol::{
+    digest::Digest,
+    sameness::{self, Fingerprint, FingerprintIndex},
+};
+
+/// The first wording of each request, so that its rewordings share its counters.
+#[derive(Default)]
+pub struct Wordings {
+    index: FingerprintIndex,
+    /// Oldest first.
+    known: LinkedHashMap<u64, (Digest, Arc<Fingerprint>)>,
+    last_id: u64,
+}
+
+impl Wordings {
+    /// Past this many, the oldest request is known again only in the same words.
+    const MOST: usize = 20_000;
+
+    /// The digest under which this call's request is counted.
+    pub fn request_of(&mut self, request: Digest, call: Option<&Arc<Fingerprint>>, may_write: bool) -> Digest {
+        let Some(call) = call else { return request };
+        let candidates = self.index.candidates(call).calls;
+        let mut earlier = candidates.iter().filter_map(|id| self.known.get(id));
+        let is_the_same = |(first, wording): &&(Digest, Arc<Fingerprint>)| {
+            *first == request || sameness::compare(wording, call).is_taken_as_same_request(may_write)
+        };
+        if let Some((first, _)) = earlier.find(is_the_same) {
+            return *first;
+        }
+        self.last_id += 1;
+        self.index.insert(self.last_id, call);
+        self.known.insert(self.last_id, (request, call.clone()));
+        if self.known.len() > Wordings::MOST
+            && let Some((id, (_, oldest))) = self.known.pop_front()
+        {
+            self.index.remove(id, &oldest);
+        }
+        request
+    }
+}

@@ -1,0 +1,183 @@
+//! The conductor's copy of the hidden writes, from which it tells new pods and the next operator.
+
+use std::time::Duration;
+
+use hashlink::LinkedHashMap;
+use mcpfault_protocol::{
+    hidden::{GuardEvent, GuardEvents, HiddenWrite, MAX_PAST_THEIR_WINDOWS, WriteStatus},
+    link::Fact,
+    time::Time,
+};
+
+use crate::SidecarId;
+
+/// The most that is kept of hidden writes. Replies give way first. When that is not enough, no further reply is hidden.
+const MAX_WRITE_BYTES: usize = 32 << 20;
+
+pub struct KeptWrites {
+    window: Duration,
+    /// By id, oldest first.
+    writes: LinkedHashMap<u64, KeptWrite>,
+    write_bytes: usize,
+}
+
+struct KeptWrite {
+    write: HiddenWrite,
+    /// None for one that is known only from a handover, or from a pod that did not hide it.
+    from: Option<SidecarId>,
+    /// A fault has been let hide its reply.
+    is_hidden: bool,
+    /// When `write.age` was true.
+    heard: Time,
+    /// None for as long as the agent is waiting, however long that is.
+    expires: Option<Time>,
+    events: GuardEvents,
+}
+
+impl KeptWrite {
+    fn is_past_its_window(&self, now: Time) -> bool {
+        self.write.is_past_its_window(self.expires, now)
+    }
+
+    fn has_expired(&self, now: Time) -> bool {
+        self.write.has_expired(self.expires, &self.events, now)
+    }
+
+    /// Whether the agent lacks its true reply, and a retry would carry it out again.
+    fn is_at_stake(&self) -> bool {
+        self.write.is_at_stake() && (self.is_hidden || self.expires.is_some())
+    }
+
+    fn as_of(&self, now: Time) -> HiddenWrite {
+        let lasts = self.expires.map(|expires| expires - now);
+        HiddenWrite { age: self.write.age + (now - self.heard), lasts, ..self.write.clone() }
+    }
+}
+
+impl KeptWrites {
+    pub fn new(window: Duration) -> KeptWrites {
+        KeptWrites { window, writes: LinkedHashMap::new(), write_bytes: 0 }
+    }
+
+    /// Each write that has not expired, followed by what has happened to it.
+    pub fn as_facts(&self, now: Time) -> Vec<Fact> {
+        let mut facts = Vec::new();
+        for kept in self.writes.values().filter(|kept| !kept.has_expired(now)) {
+            facts.push(Fact::HiddenWrite(kept.as_of(now)));
+            facts.extend(kept.events.iter().map(|event| Fact::Guard { write: kept.write.id, event }));
+        }
+        facts
+    }
+
+    pub fn mark_hidden(&mut self, id: u64) {
+        if let Some(kept) = self.writes.get_mut(&id) {
+            kept.is_hidden = true;
+        }
+    }
+
+    pub fn writes(&self, now: Time) -> Vec<HiddenWrite> {
+        self.writes.values().filter(|kept| !kept.has_expired(now)).map(|kept| kept.as_of(now)).collect()
+    }
+
+    /// Those that no pod may take a retry of unguarded, oldest first, each with when it was sent. It includes any whose time
+    /// is up, until they are tidied away.
+    pub fn at_stake(&self) -> impl DoubleEndedIterator<Item = (&HiddenWrite, Time)> {
+        self.writes.values().filter(|kept| kept.is_at_stake()).map(|kept| (&kept.write, kept.write.sent_at(kept.heard)))
+    }
+
+    /// The open writes of a sidecar that has gone, as the others are to know them now: given up, with an unknown fate.
+    pub fn orphans_of(&self, sidecar: SidecarId, now: Time) -> Vec<HiddenWrite> {
+        let is_open = |kept: &&KeptWrite| kept.expires.is_none() || kept.write.status == WriteStatus::Deferred;
+        let orphan = |kept: &KeptWrite| {
+            let mut write = HiddenWrite { lasts: Some(self.window), ..kept.as_of(now) };
+            write.status.give_up();
+            write
+        };
+        self.writes.values().filter(|kept| kept.from == Some(sidecar)).filter(is_open).map(orphan).collect()
+    }
+
+    /// The ids of the writes that this sidecar keeps back, or has sent late and had no answer to.
+    pub fn late_commits_of(&self, sidecar: SidecarId) -> impl Iterator<Item = u64> {
+        let is_pending =
+            move |kept: &&KeptWrite| kept.from == Some(sidecar) && kept.write.status == WriteStatus::Deferred;
+        self.writes.values().filter(is_pending).map(|kept| kept.write.id)
+    }
+
+    /// The latest that are at stake, fit to be stored: with no reply, and given up.
+    pub fn to_store(&self, most: usize, now: Time) -> Vec<HiddenWrite> {
+        let without_reply = |kept: &KeptWrite| {
+            let mut write = kept.as_of(now);
+            write.lasts.get_or_insert(self.window);
+            write.status.drop_reply();
+            write.status.give_up();
+            write
+        };
+        self.writes.values().rev().filter(|kept| kept.is_at_stake()).take(most).map(without_reply).collect()
+    }
+
+    pub fn has_writes(&self) -> bool {
+        self.writes.values().any(|kept| kept.write.holds_calls_back())
+    }
+
+    pub fn last_heard(&self) -> Time {
+        self.writes.values().map(|kept| kept.heard).max().unwrap_or_default()
+    }
+
+    /// Takes in a write from a handover, or from a pod that recalls it, as it was at `then`. False if that is no news.
+    pub fn restore(&mut self, write: HiddenWrite, then: Time) -> bool {
+        let gains_its_reply = |kept: &KeptWrite| kept.write.status.reply().is_none() && write.status.reply().is_some();
+        let is_news = self.writes.get(&write.id).is_none_or(|kept| kept.from.is_none() && gains_its_reply(kept));
+        is_news && self.keep_write(None, write, then)
+    }
+
+    pub fn keep_write(&mut self, from: Option<SidecarId>, mut write: HiddenWrite, now: Time) -> bool {
+        let earlier = self.remove_write(write.id);
+        let (events, is_hidden) = earlier.map(|earlier| (earlier.events, earlier.is_hidden)).unwrap_or_default();
+        if self.write_bytes + write.bytes() > MAX_WRITE_BYTES {
+            write.status.drop_reply();
+        }
+        if self.write_bytes + write.bytes() > MAX_WRITE_BYTES {
+            self.writes.values_mut().for_each(|kept| kept.write.status.drop_reply());
+            self.tidy(now);
+        }
+        if self.write_bytes + write.bytes() > MAX_WRITE_BYTES {
+            return false;
+        }
+        self.write_bytes += write.bytes();
+        let expires = write.lasts.map(|lasts| now + lasts);
+        self.writes.insert(write.id, KeptWrite { write, from, is_hidden, heard: now, expires, events });
+        true
+    }
+
+    pub fn keep_event(&mut self, id: u64, event: GuardEvent, now: Time) {
+        let Some(kept) = self.writes.get_mut(&id) else { return };
+        if kept.write.is_ended_by(event) {
+            self.remove_write(id);
+        } else if event == GuardEvent::GaveUp {
+            kept.expires = Some(now + self.window);
+        } else {
+            kept.events.add(event);
+        }
+    }
+
+    pub fn forget_writes(&mut self) {
+        self.writes.clear();
+        self.write_bytes = 0;
+    }
+
+    /// Forgets the writes whose time is up.
+    pub fn tidy(&mut self, now: Time) {
+        self.writes.retain(|_, kept| !kept.has_expired(now));
+        let lingering = self.writes.values().rev().filter(|kept| kept.is_past_its_window(now));
+        for id in Vec::from_iter(lingering.skip(MAX_PAST_THEIR_WINDOWS).map(|kept| kept.write.id)) {
+            self.writes.remove(&id);
+        }
+        self.write_bytes = self.writes.values().map(|kept| kept.write.bytes()).sum();
+    }
+
+    fn remove_write(&mut self, id: u64) -> Option<KeptWrite> {
+        let kept = self.writes.remove(&id)?;
+        self.write_bytes -= kept.write.bytes();
+        Some(kept)
+    }
+}
