@@ -8,8 +8,8 @@ use k8s_openapi::{
 use kube::ResourceExt;
 
 use crate::attach::{
-    inject::{self, Port},
     install::Install,
+    named_port::{self, Port},
     policies, resident,
 };
 
@@ -28,7 +28,7 @@ pub struct Surroundings<'a> {
 /// The server's port, or why the pod is to be left alone.
 pub fn admit(pod: &Pod, install: &Install, around: &Surroundings) -> anyhow::Result<Port> {
     ensure!(!install.limits.forbids(around.namespace), "namespace {} is forbidden", around.namespace);
-    let port = inject::port(pod)?;
+    let port = named_port::port(pod)?;
     ensure!(
         minor_version(around.version) >= LEAST_MINOR_VERSION,
         "it takes Kubernetes 1.{LEAST_MINOR_VERSION} for a Service to find a native sidecar's port"

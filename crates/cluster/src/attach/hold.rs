@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::attach::{
     gateway,
-    inject::{add, annotation},
+    patch::{add, annotation},
     resident,
 };
 

@@ -1,71 +1,27 @@
 //! The changes that give a pod a native sidecar, and move its server's port name there.
 
-use anyhow::{Context, bail, ensure};
-use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation, jsonptr::PointerBuf};
+use anyhow::{Context, ensure};
+use json_patch::{PatchOperation, RemoveOperation, ReplaceOperation, jsonptr::PointerBuf};
 use k8s_openapi::api::core::v1::Pod;
-use kube::{ResourceExt, api::ObjectMeta};
-use mcpfault_protocol::link::{ADMIN_PORT, METRICS_PORT, PROXY_PORT};
-use serde_json::{Value, json};
+use kube::ResourceExt;
+use mcpfault_protocol::link::{METRICS_PORT, PROXY_PORT};
+use serde_json::json;
 
+pub use crate::attach::patch::annotation;
 use crate::attach::{
     AUTHORITIES, SidecarSettings, memory,
     mesh::Mesh,
     mounts,
+    named_port::Port,
+    patch::append,
     resident::{CONTAINER, FLAG, TLS_VOLUMES},
 };
 
-/// On a pod with several ports: the name or number of its MCP server's.
-const PORT_ANNOTATION: &str = "mcpfault.dev/port";
 /// Where the image has it.
 const PROGRAM: &str = "/program";
 const NO_TOKEN: &str = "mcpfault-no-token";
 const HANDLERS: [&str; 5] =
     ["/livenessProbe", "/readinessProbe", "/startupProbe", "/lifecycle/postStart", "/lifecycle/preStop"];
-
-#[derive(Debug)]
-pub struct Port {
-    /// Its container's place, and its own in that container.
-    place: (usize, usize),
-    pub name: String,
-    pub number: i32,
-}
-
-/// The server's port, or why the pod cannot have a sidecar.
-pub fn port(pod: &Pod) -> anyhow::Result<Port> {
-    let spec = pod.spec.as_ref().context("the pod has no spec")?;
-    ensure!(spec.host_network != Some(true), "the pod uses the node's network");
-    ensure!(spec.os.as_ref().is_none_or(|os| os.name == "linux"), "the pod does not run Linux");
-    for container in spec.containers.iter().chain(spec.init_containers.iter().flatten()) {
-        ensure!(container.name != CONTAINER, "the pod has a container named {CONTAINER}");
-        let is_ours = |number: i32| [PROXY_PORT, ADMIN_PORT, METRICS_PORT].map(i32::from).contains(&number);
-        ensure!(
-            !container.ports.iter().flatten().any(|port| is_ours(port.container_port)),
-            "the pod uses a port from 17410 to 17412"
-        );
-    }
-    let declared =
-        spec.containers.iter().enumerate().flat_map(|(i, container)| {
-            container.ports.iter().flatten().enumerate().map(move |(j, port)| ((i, j), port))
-        });
-    let wanted = pod.annotations().get(PORT_ANNOTATION);
-    let candidates: Vec<_> = declared
-        .filter(|(_, port)| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
-        .filter(|(_, port)| {
-            wanted.is_none_or(|wanted| port.name.as_ref() == Some(wanted) || port.container_port.to_string() == *wanted)
-        })
-        .collect();
-    let [(place, port)] = candidates[..] else {
-        bail!(
-            "it is not clear which TCP port is the server's: declare it, and name it in the annotation {PORT_ANNOTATION}"
-        );
-    };
-    let number = port.container_port;
-    let name = port
-        .name
-        .clone()
-        .with_context(|| format!("port {number} has no name: give it one, and use that as its Service's targetPort"))?;
-    Ok(Port { place, name, number })
-}
 
 pub fn changes(
     pod: &Pod,
@@ -148,25 +104,12 @@ pub fn changes(
     Ok(changes)
 }
 
-/// To a list in the pod's spec.
-fn append(list: &str, exists: bool, item: Value) -> PatchOperation {
-    if exists { add(&["spec", list, "-"], item) } else { add(&["spec", list], json!([item])) }
-}
-
-pub fn annotation(pod: &ObjectMeta, key: &str, value: &str) -> PatchOperation {
-    match pod.annotations {
-        Some(_) => add(&["metadata", "annotations", key], value.into()),
-        None => add(&["metadata", "annotations"], json!({key: value})),
-    }
-}
-
-pub(crate) fn add(path: &[&str], value: Value) -> PatchOperation {
-    PatchOperation::Add(AddOperation { path: PointerBuf::from_tokens(path.iter().copied()), value })
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
+    use crate::attach::named_port::{PORT_ANNOTATION, port};
 
     fn pod(annotations: Value, ports: Value) -> Pod {
         let by_name = json!({"httpGet": {"port": "mcp"}});

@@ -8,11 +8,15 @@ pub mod hold;
 pub mod inject;
 mod install;
 pub mod limits;
+mod live;
 pub mod memory;
 mod mesh;
 pub mod mounts;
+mod named_port;
 mod namespace;
 mod obstacle;
+mod patch;
+mod pod_status;
 pub mod policies;
 mod port;
 pub mod resident;
@@ -23,11 +27,11 @@ mod tests;
 
 pub use self::{
     install::{Install, QUERY_PORT},
+    live::refusal,
     mesh::Mesh,
     namespace::{is_opted_in, not_opted_in},
     obstacle::Obstacle,
+    pod_status::{has_ended, is_ready, is_running, is_serving},
     sidecar::{AUTHORITIES, Running, SidecarSettings, Step, Trust, authorities_in},
-    step::{
-        fails_open, has_ended, injection, is_ready, is_running, is_serving, next, refusal, running_in, server_port,
-    },
+    step::{fails_open, injection, next, running_in, server_port},
 };

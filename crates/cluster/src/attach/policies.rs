@@ -12,7 +12,7 @@ use kube::{
 };
 use mcpfault_protocol::link::PROXY_PORT;
 
-use crate::attach::inject::Port;
+use crate::attach::named_port::Port;
 
 type Labels = BTreeMap<String, String>;
 
@@ -130,7 +130,7 @@ mod tests {
         let sidecar = json!({"port": 17410});
         let peers = json!([{"podSelector": theirs}]);
         let pod = json!({"spec": {"containers": [{"name": "a", "ports": [{"containerPort": 80, "name": "mcp"}]}]}});
-        let port = crate::attach::inject::port(&serde_json::from_value(pod).unwrap()).unwrap();
+        let port = crate::attach::named_port::port(&serde_json::from_value(pod).unwrap()).unwrap();
         for (spec, cut_off) in [
             (json!({"podSelector": {}}), false),
             (json!({"podSelector": ours, "ingress": [{"from": peers}]}), false),

@@ -1,47 +1,22 @@
 //! Decides, from a pod as the API server shows it, what comes next in attaching to it.
 
-use std::net::IpAddr;
-
 use k8s_openapi::api::core::v1::{Pod, PodSpec, VolumeMount};
 use kube::ResourceExt;
-use mcpfault_crds::{
-    INJECT_LABEL,
-    spec::{ExistingConnections, Target},
-};
+use mcpfault_crds::spec::{ExistingConnections, Target};
 use mcpfault_protocol::link::{PROXY_PORT, PodPlan};
 use serde_json::{Value, json};
 
 use crate::attach::{
     ephemeral::{self, State},
     gateway::Gateway,
+    live::live_sidecar,
     memory, mounts,
     obstacle::Obstacle,
+    pod_status::address_of,
     port,
-    resident::{self, Resident},
+    resident::Resident,
     sidecar::{Running, SidecarSettings, Step, Trust},
 };
-
-const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
-
-pub fn is_running(pod: &Pod) -> bool {
-    pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running") && status.pod_ip.is_some())
-}
-
-/// Whether its containers have stopped for good.
-pub fn has_ended(pod: &Pod) -> bool {
-    pod.status.as_ref().is_some_and(|status| matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")))
-}
-
-/// One that is being deleted may still be, and a Service that has no other then still sends it calls.
-pub fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
-}
-
-/// Whether a Service would send it calls.
-pub fn is_serving(pod: &Pod) -> bool {
-    pod.metadata.deletion_timestamp.is_none() && is_ready(pod)
-}
 
 /// The sidecar of ours that runs in a pod, of whatever kind and for whatever port.
 pub fn running_in(pod: &Pod, trust: &Trust) -> Option<Running> {
@@ -151,46 +126,4 @@ fn check_kind(name: &str, spec: &PodSpec) -> Result<(), Obstacle> {
         return Err(Obstacle::new("NotLinux", message));
     }
     Ok(())
-}
-
-fn address_of(pod: &Pod) -> Option<IpAddr> {
-    pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()
-}
-
-/// What a live sidecar's container has beyond any other of ours. `port` is the server's.
-fn live_sidecar(settings: &SidecarSettings, arguments: Vec<String>, port: u16, mounts: &[VolumeMount]) -> Value {
-    // To take over a connection, it binds the server's port.
-    let capabilities =
-        if port < FIRST_UNPRIVILEGED_PORT { &["NET_ADMIN", "NET_BIND_SERVICE"][..] } else { &["NET_ADMIN"] };
-    json!({
-        "image": settings.image,
-        "imagePullPolicy": settings.pull_policy,
-        "args": arguments,
-        "volumeMounts": mounts,
-        // Only root keeps a capability that the runtime adds.
-        "securityContext": {"runAsUser": 0, "runAsNonRoot": false, "capabilities": {"add": capabilities}},
-    })
-}
-
-/// What to tell people when the API server refuses to add the sidecar.
-pub fn refusal(pod: &Pod, message: &str) -> Obstacle {
-    let namespace = pod.namespace().unwrap_or_default();
-    let left_alone = pod.annotations().get(resident::LEFT_ALONE);
-    let pod = pod.name_any();
-    if message.contains("violates PodSecurity") {
-        let resident = left_alone.map_or_else(
-            || format!("For a resident one, which needs no privilege, give the pod's template the label {INJECT_LABEL}=true"),
-            |why| format!("It has no resident one, because {why}"),
-        );
-        let cure =
-            format!("kubectl label namespace {namespace} pod-security.kubernetes.io/enforce=privileged --overwrite");
-        Obstacle::new(
-            "PodSecurity",
-            format!(
-                "Pod Security refuses a live sidecar in pod {pod}. {resident}. Where that would not see its calls, use `mcpfault gateway`. To allow a live one: {cure}"
-            ),
-        )
-    } else {
-        Obstacle::new("InjectionRefused", format!("cannot add the sidecar to pod {pod}: {message}"))
-    }
 }

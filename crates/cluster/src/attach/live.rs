@@ -1,0 +1,48 @@
+//! A live sidecar: an ephemeral container that is added to a running pod.
+
+use k8s_openapi::api::core::v1::{Pod, VolumeMount};
+use kube::ResourceExt;
+use mcpfault_crds::INJECT_LABEL;
+use serde_json::{Value, json};
+
+use crate::attach::{obstacle::Obstacle, resident, sidecar::SidecarSettings};
+
+const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
+
+/// What a live sidecar's container has beyond any other of ours. `port` is the server's.
+pub fn live_sidecar(settings: &SidecarSettings, arguments: Vec<String>, port: u16, mounts: &[VolumeMount]) -> Value {
+    // To take over a connection, it binds the server's port.
+    let capabilities =
+        if port < FIRST_UNPRIVILEGED_PORT { &["NET_ADMIN", "NET_BIND_SERVICE"][..] } else { &["NET_ADMIN"] };
+    json!({
+        "image": settings.image,
+        "imagePullPolicy": settings.pull_policy,
+        "args": arguments,
+        "volumeMounts": mounts,
+        // Only root keeps a capability that the runtime adds.
+        "securityContext": {"runAsUser": 0, "runAsNonRoot": false, "capabilities": {"add": capabilities}},
+    })
+}
+
+/// What to tell people when the API server refuses to add the sidecar.
+pub fn refusal(pod: &Pod, message: &str) -> Obstacle {
+    let namespace = pod.namespace().unwrap_or_default();
+    let left_alone = pod.annotations().get(resident::LEFT_ALONE);
+    let pod = pod.name_any();
+    if message.contains("violates PodSecurity") {
+        let resident = left_alone.map_or_else(
+            || format!("For a resident one, which needs no privilege, give the pod's template the label {INJECT_LABEL}=true"),
+            |why| format!("It has no resident one, because {why}"),
+        );
+        let cure =
+            format!("kubectl label namespace {namespace} pod-security.kubernetes.io/enforce=privileged --overwrite");
+        Obstacle::new(
+            "PodSecurity",
+            format!(
+                "Pod Security refuses a live sidecar in pod {pod}. {resident}. Where that would not see its calls, use `mcpfault gateway`. To allow a live one: {cure}"
+            ),
+        )
+    } else {
+        Obstacle::new("InjectionRefused", format!("cannot add the sidecar to pod {pod}: {message}"))
+    }
+}
