@@ -6,73 +6,82 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Clock {
+pub struct StageClock {
     /// None before the start.
     stage: Option<usize>,
     /// When the stage's duration runs out, if it has one and is not paused meanwhile.
-    runs_out: Option<Time>,
+    #[serde(rename = "runsOut")]
+    runs_out_at: Option<Time>,
     manual: bool,
     /// When someone asked for the next stage.
-    left: Option<Time>,
-    paused: Option<Time>,
+    #[serde(rename = "left")]
+    leave_requested_at: Option<Time>,
+    #[serde(rename = "paused")]
+    paused_since: Option<Time>,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Tick {
+pub enum StageChange {
     Entered(usize, Time),
-    RanOut(Time),
+    StagesEnded(Time),
 }
 
-impl Clock {
+impl StageClock {
     pub fn stage(&self) -> Option<usize> {
         self.stage
     }
 
     pub fn is_paused(&self) -> bool {
-        self.paused.is_some()
+        self.paused_since.is_some()
     }
 
-    pub fn runs_out(&self) -> Option<Time> {
-        self.runs_out.filter(|_| !self.is_paused())
+    pub fn runs_out_at(&self) -> Option<Time> {
+        self.runs_out_at.filter(|_| !self.is_paused())
     }
 
     /// When the next stage is due, if nobody steps in.
-    pub fn moves_on(&self) -> Option<Time> {
-        self.left.into_iter().chain(self.runs_out().filter(|_| !self.manual)).min()
+    pub fn next_stage_due(&self) -> Option<Time> {
+        self.leave_requested_at.into_iter().chain(self.runs_out_at().filter(|_| !self.manual)).min()
     }
 
     pub fn faults_end(&self) -> Time {
-        [self.left, self.runs_out, self.paused].into_iter().flatten().min().unwrap_or(Time::MAX)
+        [self.leave_requested_at, self.runs_out_at, self.paused_since].into_iter().flatten().min().unwrap_or(Time::MAX)
     }
 
-    pub fn start(&mut self, stages: &[Stage], now: Time) -> Option<Tick> {
+    pub fn start(&mut self, stages: &[Stage], now: Time) -> Option<StageChange> {
         self.stage.is_none().then(|| self.enter(stages, 0, now))
     }
 
     /// The next change that is due by `now`. Each stage starts when the last was due to end, so lateness never adds up.
-    pub fn tick(&mut self, stages: &[Stage], now: Time) -> Option<Tick> {
-        let (stage, due) = self.stage.zip(self.moves_on()).filter(|(_, due)| *due <= now)?;
+    pub fn tick(&mut self, stages: &[Stage], now: Time) -> Option<StageChange> {
+        let (stage, due) = self.stage.zip(self.next_stage_due()).filter(|(_, due)| *due <= now)?;
         Some(self.enter(stages, stage + 1, due))
     }
 
-    pub fn leave(&mut self, now: Time) {
-        self.left.get_or_insert(now);
+    pub fn request_next_stage(&mut self, now: Time) {
+        self.leave_requested_at.get_or_insert(now);
     }
 
     pub fn pause(&mut self, paused: bool, now: Time) {
         if paused {
-            self.paused.get_or_insert(now);
-        } else if let Some(since) = self.paused.take() {
-            self.runs_out = self.runs_out.map(|at| if at > since { at + (now - since) } else { at });
+            self.paused_since.get_or_insert(now);
+        } else if let Some(since) = self.paused_since.take() {
+            self.runs_out_at = self.runs_out_at.map(|at| if at > since { at + (now - since) } else { at });
         }
     }
 
-    fn enter(&mut self, stages: &[Stage], place: usize, at: Time) -> Tick {
-        let Some(stage) = stages.get(place) else { return Tick::RanOut(at) };
-        let runs_out = stage.duration.map(|duration| at + duration);
-        let paused = self.paused.map(|_| at);
-        *self = Clock { stage: Some(place), runs_out, manual: stage.manual, left: None, paused };
-        Tick::Entered(place, at)
+    fn enter(&mut self, stages: &[Stage], index: usize, at: Time) -> StageChange {
+        let Some(stage) = stages.get(index) else { return StageChange::StagesEnded(at) };
+        let runs_out_at = stage.duration.map(|duration| at + duration);
+        let paused_since = self.paused_since.map(|_| at);
+        *self = StageClock {
+            stage: Some(index),
+            runs_out_at,
+            manual: stage.manual,
+            leave_requested_at: None,
+            paused_since,
+        };
+        StageChange::Entered(index, at)
     }
 }
 
@@ -91,17 +100,17 @@ mod tests {
             faults: Vec::new(),
         };
         let stages = stages.iter().map(stage).collect::<Vec<_>>();
-        let mut clock = Clock::default();
+        let mut clock = StageClock::default();
         let mut seen = String::new();
         clock.start(&stages, Time(0));
         for (second, action) in (0..).zip(actions.chars()) {
             let now = Time(second * 1_000_000);
             match action {
                 'p' | 'r' => clock.pause(action == 'p', now),
-                'n' => clock.leave(now),
+                'n' => clock.request_next_stage(now),
                 _ => {}
             }
-            if let Some(Tick::RanOut(_)) = clock.tick(&stages, now) {
+            if let Some(StageChange::StagesEnded(_)) = clock.tick(&stages, now) {
                 return seen + "$";
             }
             seen.push(char::from(if clock.faults_end() > now { b'A' } else { b'a' } + clock.stage().unwrap() as u8));

@@ -10,64 +10,64 @@ use mcpfault_analysis::RecordOrigin;
 use mcpfault_protocol::{record::Record, time::Time};
 
 #[derive(Default)]
-pub struct Merge {
-    waiting: BinaryHeap<Reverse<Entry>>,
+pub struct RecordMerger {
+    waiting: BinaryHeap<Reverse<QueuedItem>>,
     arrivals: u64,
 }
 
-pub enum Item {
+pub enum MergeItem {
     Record(Record),
     /// The sidecar has gone, and will report no more.
-    Gone,
+    SidecarGone,
 }
 
-struct Entry {
+struct QueuedItem {
     /// The time, then the order of arrival, which keeps one sidecar's records in its own order.
-    place: (Time, u64),
+    sort_key: (Time, u64),
     origin: Arc<RecordOrigin>,
-    item: Item,
+    item: MergeItem,
 }
 
-impl Merge {
-    pub fn push(&mut self, at: Time, origin: &Arc<RecordOrigin>, item: Item) {
+impl RecordMerger {
+    pub fn push(&mut self, at: Time, origin: &Arc<RecordOrigin>, item: MergeItem) {
         self.arrivals += 1;
-        self.waiting.push(Reverse(Entry { place: (at, self.arrivals), origin: origin.clone(), item }));
+        self.waiting.push(Reverse(QueuedItem { sort_key: (at, self.arrivals), origin: origin.clone(), item }));
     }
 
     /// Where each record that is still waiting was made.
     pub fn origins(&self) -> impl Iterator<Item = &RecordOrigin> {
-        let records = self.waiting.iter().filter(|Reverse(entry)| matches!(entry.item, Item::Record(_)));
-        records.map(|Reverse(entry)| &*entry.origin)
+        let records = self.waiting.iter().filter(|Reverse(queued)| matches!(queued.item, MergeItem::Record(_)));
+        records.map(|Reverse(queued)| &*queued.origin)
     }
 
     /// The time of the earliest item.
     pub fn earliest(&self) -> Option<Time> {
-        self.waiting.peek().map(|Reverse(entry)| entry.place.0)
+        self.waiting.peek().map(|Reverse(queued)| queued.sort_key.0)
     }
 
     /// The earliest item, if it is from no later than `through`.
-    pub fn pop(&mut self, through: Time) -> Option<(Arc<RecordOrigin>, Item)> {
-        self.waiting.peek().filter(|Reverse(entry)| entry.place.0 <= through)?;
-        self.waiting.pop().map(|Reverse(entry)| (entry.origin, entry.item))
+    pub fn pop(&mut self, through: Time) -> Option<(Arc<RecordOrigin>, MergeItem)> {
+        self.waiting.peek().filter(|Reverse(queued)| queued.sort_key.0 <= through)?;
+        self.waiting.pop().map(|Reverse(queued)| (queued.origin, queued.item))
     }
 }
 
-impl Ord for Entry {
-    fn cmp(&self, other: &Entry) -> Ordering {
-        self.place.cmp(&other.place)
+impl Ord for QueuedItem {
+    fn cmp(&self, other: &QueuedItem) -> Ordering {
+        self.sort_key.cmp(&other.sort_key)
     }
 }
 
-impl PartialOrd for Entry {
-    fn partial_cmp(&self, other: &Entry) -> Option<Ordering> {
+impl PartialOrd for QueuedItem {
+    fn partial_cmp(&self, other: &QueuedItem) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Entry {
-    fn eq(&self, other: &Entry) -> bool {
-        self.place == other.place
+impl PartialEq for QueuedItem {
+    fn eq(&self, other: &QueuedItem) -> bool {
+        self.sort_key == other.sort_key
     }
 }
 
-impl Eq for Entry {}
+impl Eq for QueuedItem {}

@@ -12,47 +12,47 @@ use mcpfault_protocol::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SidecarId(pub u64);
 
-pub struct Sidecar {
+pub struct SidecarState {
     pub origin: Arc<RecordOrigin>,
     pub pod: Option<PodPlan>,
     /// It has records to send.
-    pub connected: bool,
+    pub is_recording: bool,
     /// It can be spoken to. That outlasts its last records, since its guard does.
-    pub linked: bool,
+    pub is_linked: bool,
     /// It could not read its plan, and so follows none and sends no records.
     pub has_rejected_its_plan: bool,
     /// Our clock minus theirs. None until they have answered a ping.
-    pub offset: Option<i64>,
+    pub clock_offset: Option<i64>,
     /// It has sent every record from before this time.
-    pub through: Time,
-    pub received: u64,
+    pub reported_through: Time,
+    pub records_received: u64,
     /// How many records were waiting in it when it sent its latest batch.
     pub backlog: u64,
     /// When that batch came.
-    pub heard: Time,
+    pub last_batch_at: Time,
     pub redirect_status: RedirectStatus,
 }
 
-impl Sidecar {
-    pub fn new(origin: RecordOrigin, pod: Option<PodPlan>, now: Time) -> Sidecar {
-        Sidecar {
+impl SidecarState {
+    pub fn new(origin: RecordOrigin, pod: Option<PodPlan>, now: Time) -> SidecarState {
+        SidecarState {
             origin: Arc::new(origin),
             pod,
-            connected: true,
-            linked: true,
+            is_recording: true,
+            is_linked: true,
             has_rejected_its_plan: false,
-            offset: None,
-            through: now,
-            received: 0,
+            clock_offset: None,
+            reported_through: now,
+            records_received: 0,
             backlog: 0,
-            heard: now,
+            last_batch_at: now,
             redirect_status: RedirectStatus::default(),
         }
     }
 
     /// Goes on from the counts that it had before its link broke.
-    pub fn keep_counts_of(&mut self, earlier: Sidecar) {
-        self.received = earlier.received;
+    pub fn keep_counts_of(&mut self, earlier: SidecarState) {
+        self.records_received = earlier.records_received;
         self.redirect_status.unread = earlier.redirect_status.unread;
         self.redirect_status.turned_away = earlier.redirect_status.turned_away;
         self.redirect_status.unguarded = earlier.redirect_status.unguarded;
@@ -61,7 +61,7 @@ impl Sidecar {
 
     /// Whether the analysis must wait for its records.
     pub fn is_reporting(&self) -> bool {
-        self.connected && !self.has_rejected_its_plan
+        self.is_recording && !self.has_rejected_its_plan
     }
 
     pub fn sees_calls(&self) -> bool {
@@ -72,9 +72,9 @@ impl Sidecar {
     ///
     /// Node clocks usually agree more closely than a round trip can show, so the offset moves only as far as it is
     /// proven wrong.
-    pub fn adjust_offset(&mut self, ping: Time, theirs: Time, now: Time) {
-        let least = ping.0.saturating_sub(theirs.0);
-        let most = now.max(ping).0.saturating_sub(theirs.0);
-        self.offset = Some(self.offset.unwrap_or(0).clamp(least, most));
+    pub fn adjust_offset(&mut self, ping: Time, sidecar_time: Time, now: Time) {
+        let least = ping.0.saturating_sub(sidecar_time.0);
+        let most = now.max(ping).0.saturating_sub(sidecar_time.0);
+        self.clock_offset = Some(self.clock_offset.unwrap_or(0).clamp(least, most));
     }
 }

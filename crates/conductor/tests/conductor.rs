@@ -207,7 +207,7 @@ fn the_timeline_tells_of_stages_steering_pods_first_hits_and_the_end_in_order() 
         conductor.leave(SidecarId(9), at(18_000));
     });
     let seconds = |time: jiff::Timestamp| (Time::from(time) - at(0)).as_secs();
-    let story: Vec<_> = report.timeline.iter().map(|event| (seconds(event.time), event.message.as_str())).collect();
+    let timeline: Vec<_> = report.timeline.iter().map(|event| (seconds(event.time), event.message.as_str())).collect();
     let wanted = [
         (0, "stage base began"),
         (10, "stage faults began"),
@@ -218,7 +218,7 @@ fn the_timeline_tells_of_stages_steering_pods_first_hits_and_the_end_in_order() 
         (18, "the sidecar in pod c left the run"),
         (20, "the run ended"),
     ];
-    assert_eq!(story, wanted);
+    assert_eq!(timeline, wanted);
 }
 
 #[test]

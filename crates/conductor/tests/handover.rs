@@ -79,7 +79,7 @@ fn handed_over(per: Per, stored: i64, returning: &[&str], keep: impl Fn(&TraceLi
 }
 
 /// The same, once it has caught up.
-fn going_on(per: Per, stored: i64, returning: &[&str], keep: impl Fn(&TraceLine) -> bool) -> (Conductor, [u64; 2]) {
+fn caught_up(per: Per, stored: i64, returning: &[&str], keep: impl Fn(&TraceLine) -> bool) -> (Conductor, [u64; 2]) {
     let (mut second, mut sent) = handed_over(per, stored, returning, keep);
     for now in [15_001, 24_000] {
         report_until(&mut second, &mut sent, now, 0);
@@ -88,14 +88,14 @@ fn going_on(per: Per, stored: i64, returning: &[&str], keep: impl Fn(&TraceLine)
     (second, sent)
 }
 
-fn taken_over(stored: i64, returning: &[&str], keep: impl Fn(&TraceLine) -> bool) -> Report {
-    let (mut conductor, mut sent) = going_on(Per::Experiment, stored, returning, keep);
+fn report_after_takeover(stored: i64, returning: &[&str], keep: impl Fn(&TraceLine) -> bool) -> Report {
+    let (mut conductor, mut sent) = caught_up(Per::Experiment, stored, returning, keep);
     conductor.end(RunEnding::Completed, at(25_000));
     report_until(&mut conductor, &mut sent, 25_000, 0);
     conductor.analysis().report()
 }
 
-fn whole() -> Report {
+fn uninterrupted_report() -> Report {
     script::analyse(
         "{boundedRetries: {}}, {recovery: {}}, {noRepeatedSideEffect: {}}",
         CALLS,
@@ -107,9 +107,9 @@ fn whole() -> Report {
 
 #[test]
 fn whenever_the_handover_was_stored_the_report_is_as_if_there_had_been_none() {
-    let whole = whole();
+    let whole = uninterrupted_report();
     for stored in (8900..14_900).step_by(105) {
-        let report = taken_over(stored, &PODS, |_| true);
+        let report = report_after_takeover(stored, &PODS, |_| true);
         assert_eq!(
             (&report.stages, &report.checks, report.verdict),
             (&whole.stages, &whole.checks, Some(Verdict::Passed)),
@@ -120,9 +120,9 @@ fn whenever_the_handover_was_stored_the_report_is_as_if_there_had_been_none() {
 
 #[test]
 fn a_cut_trace_keeps_the_totals_and_a_pod_that_is_gone_is_owned_up_to() {
-    let report = taken_over(14_900, &PODS, |line| line.seq > 3);
-    assert_eq!((&report.overall, report.verdict), (&whole().overall, Some(Verdict::Inconclusive)));
-    let report = taken_over(9500, &["a"], |_| true);
+    let report = report_after_takeover(14_900, &PODS, |line| line.seq > 3);
+    assert_eq!((&report.overall, report.verdict), (&uninterrupted_report().overall, Some(Verdict::Inconclusive)));
+    let report = report_after_takeover(9500, &["a"], |_| true);
     assert!(
         report.verdict == Some(Verdict::Inconclusive) && report.reasons.concat().contains("may lack calls"),
         "{report:?}"
@@ -131,7 +131,7 @@ fn a_cut_trace_keeps_the_totals_and_a_pod_that_is_gone_is_owned_up_to() {
 
 #[test]
 fn no_total_falls_below_what_the_last_status_showed_when_a_pods_records_are_lost() {
-    let shown = whole().overall.totals;
+    let shown = uninterrupted_report().overall.totals;
     let (mut conductor, mut sent) = handed_over(Per::Experiment, 9500, &["a"], |_| true);
     conductor.count_at_least(shown.clone());
     for now in [15_001, 24_000] {
@@ -139,7 +139,7 @@ fn no_total_falls_below_what_the_last_status_showed_when_a_pods_records_are_lost
     }
     let totals = conductor.analysis().report().overall.totals;
     assert_eq!((totals.calls, totals.faults, totals.retries), (shown.calls, shown.faults, shown.retries));
-    assert!(taken_over(9500, &["a"], |_| true).overall.totals.faults < shown.faults);
+    assert!(report_after_takeover(9500, &["a"], |_| true).overall.totals.faults < shown.faults);
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn no_fault_gets_its_turns_again() {
     for (per, returning, wanted) in
         [(Per::Experiment, &PODS[..], "x.."), (Per::Request, &PODS, "..x"), (Per::Experiment, &["a"], "...")]
     {
-        let mut conductor = going_on(per, 10_500, returning, |_| true).0;
+        let mut conductor = caught_up(per, 10_500, returning, |_| true).0;
         let hits = [1, 5, 7].map(|i| {
             let (caller, request) = (calls[i].caller, calls[i].request);
             let faults = vec![("f".into(), true)];

@@ -17,7 +17,7 @@ use mcpfault_protocol::{
 };
 use script::at;
 
-struct Fleet {
+struct IdleSidecars {
     conductor: Conductor,
     now: Time,
     /// How many records the first sidecar has made. The others make none.
@@ -27,14 +27,14 @@ struct Fleet {
     faults_end: Time,
 }
 
-impl Fleet {
-    fn started(experiment: Experiment, sidecars: u64) -> Fleet {
+impl IdleSidecars {
+    fn started(experiment: Experiment, sidecars: u64) -> IdleSidecars {
         let mut conductor = Conductor::new("run".into(), Arc::new(experiment), HashKey::from_seed(0));
         for id in 0..sidecars {
             conductor.join(SidecarId(id), RecordOrigin { server: "s".into(), pod: id.to_string() }, None, at(0));
         }
         conductor.start(at(0));
-        let mut fleet = Fleet { conductor, now: at(0), made: 0, pings: 0, faults_end: at(0) };
+        let mut fleet = IdleSidecars { conductor, now: at(0), made: 0, pings: 0, faults_end: at(0) };
         fleet.run_until(at(0));
         fleet.pings = 0;
         fleet
@@ -42,7 +42,7 @@ impl Fleet {
 
     fn run_until(&mut self, end: Time) {
         loop {
-            self.obey();
+            self.follow_orders();
             let next_tick = self.conductor.next_tick().max(self.now);
             if next_tick > end {
                 self.now = end;
@@ -53,7 +53,7 @@ impl Fleet {
         }
     }
 
-    fn obey(&mut self) {
+    fn follow_orders(&mut self) {
         let orders = self.conductor.take_orders();
         if orders.is_empty() {
             return;
@@ -70,7 +70,7 @@ impl Fleet {
                 _ => {}
             }
         }
-        self.obey();
+        self.follow_orders();
     }
 
     fn send_batch(&mut self, id: SidecarId, records: Vec<Record>, last: bool) {
@@ -93,7 +93,7 @@ impl Fleet {
 #[test]
 fn an_idle_fleet_is_pinged_only_with_its_leases_which_never_come_near_their_end() {
     for (sidecars, rounds) in [(3, 8), (1000, 4)] {
-        let mut fleet = Fleet::started(script::experiment(""), sidecars);
+        let mut fleet = IdleSidecars::started(script::experiment(""), sidecars);
         for millis in (100..=8000).step_by(100) {
             fleet.run_until(at(millis));
             let left = fleet.faults_end - at(millis);
@@ -105,7 +105,7 @@ fn an_idle_fleet_is_pinged_only_with_its_leases_which_never_come_near_their_end(
 
 #[test]
 fn one_pods_calls_are_counted_without_waiting_for_the_idle_pods_next_lease() {
-    let mut fleet = Fleet::started(script::experiment(""), 3);
+    let mut fleet = IdleSidecars::started(script::experiment(""), 3);
     fleet.report(1300, "1250..1260 get 1");
     assert_eq!(fleet.conductor.analysis().report().overall.totals.calls, 0);
     fleet.run_until(at(1400));
@@ -114,7 +114,7 @@ fn one_pods_calls_are_counted_without_waiting_for_the_idle_pods_next_lease() {
 
 #[test]
 fn a_check_aborts_soon_after_its_last_record_though_no_other_comes() {
-    let mut fleet = Fleet::started(script::experiment("{noRepeatedSideEffect: {}, abort: true}"), 1);
+    let mut fleet = IdleSidecars::started(script::experiment("{noRepeatedSideEffect: {}, abort: true}"), 1);
     fleet.report(10_220, "10200..10210 pay 1 error");
     fleet.report(10_250, "10230..10240 pay 1");
     fleet.run_until(at(10_450));
@@ -125,7 +125,7 @@ fn a_check_aborts_soon_after_its_last_record_though_no_other_comes() {
 fn a_run_with_nothing_open_ends_with_its_last_stage() {
     let mut experiment = script::experiment("");
     experiment.stages[1].duration = Some(Duration::from_millis(500));
-    let mut fleet = Fleet::started(experiment, 3);
+    let mut fleet = IdleSidecars::started(experiment, 3);
     fleet.run_until(at(10_600));
     assert!(fleet.conductor.is_finished());
 }

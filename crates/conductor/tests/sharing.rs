@@ -58,7 +58,7 @@ fn share(conductor: &mut Conductor, id: u64, status: WriteStatus) -> Vec<(Sideca
     conductor.take_orders()
 }
 
-fn tell(conductor: &mut Conductor, pod: u64, event: GuardEvent, now: i64) {
+fn share_event(conductor: &mut Conductor, pod: u64, event: GuardEvent, now: i64) {
     conductor.receive(SidecarId(pod), Notice::Share { id: 0, fact: Fact::Guard { write: 1, event } }, at(now));
 }
 
@@ -88,11 +88,11 @@ fn a_pod_that_joins_learns_of_a_reply_that_has_been_held_for_longer_than_the_win
     conductor.tick(at(60_000));
     let [write] = &join(&mut conductor, 1, 60_000)[..] else { panic!() };
     assert_eq!((write.age, write.lasts), (Duration::from_secs(60), None));
-    tell(&mut conductor, 0, GuardEvent::GaveUp, 61_000);
+    share_event(&mut conductor, 0, GuardEvent::GaveUp, 61_000);
     assert_eq!(join(&mut conductor, 2, 63_000)[0].lasts, Some(Duration::from_secs(3)));
     // It outlasts its window until its agent has been shown it.
     assert_eq!(join(&mut conductor, 3, 66_001)[0].lasts, Some(Duration::ZERO));
-    tell(&mut conductor, 0, GuardEvent::Shown, 66_002);
+    share_event(&mut conductor, 0, GuardEvent::Shown, 66_002);
     assert_eq!(join(&mut conductor, 4, 66_003), []);
 }
 
@@ -137,7 +137,7 @@ fn guards_go_on_telling_each_other_after_the_verdict_until_they_are_emptied() {
     }
     conductor.take_orders();
     assert!(conductor.is_finished() && conductor.is_guarding(at(5900)) && !conductor.is_guarding(at(6100)));
-    tell(&mut conductor, 1, GuardEvent::Replayed, 2000);
+    share_event(&mut conductor, 1, GuardEvent::Replayed, 2000);
     assert!(matches!(conductor.take_orders()[..], [(SidecarId(0), Order::Learn { .. })]));
     conductor.empty_guards();
     assert_eq!(conductor.take_orders(), [0, 1].map(|pod| (SidecarId(pod), Order::EmptyGuard)));

@@ -12,12 +12,12 @@ use super::Conductor;
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 const QUERY_EVERY: Duration = Duration::from_secs(1);
 /// Two reports of a missing pod that are this close together are one gap.
-const UNBROKEN_WITHIN: Duration = Duration::from_secs(2);
+const SAME_GAP_WITHIN: Duration = Duration::from_secs(2);
 /// How long a check may be without what it reads.
 const MISSING_INPUT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long faults go on meanwhile.
-const UNWATCHED_TIMEOUT: Duration = Duration::from_secs(5);
-const TOO_LONG: &str = "could not be made for 30 s";
+const FAULTS_WITHOUT_INPUT_TIMEOUT: Duration = Duration::from_secs(5);
+const MISSING_INPUT_MESSAGE: &str = "could not be made for 30 s";
 
 #[derive(Default)]
 pub struct AbortMonitor {
@@ -26,26 +26,26 @@ pub struct AbortMonitor {
     next_check: Time,
     next_queries: Time,
     /// From when until when some pod's calls have been unseen with no break.
-    missing: Option<(Time, Time)>,
+    pod_gap: Option<(Time, Time)>,
 }
 
 impl AbortMonitor {
     /// A new stage may have a check that was not on before.
-    pub fn ask_at_once(&mut self) {
+    pub fn query_at_once(&mut self) {
         self.next_queries = Time::default();
     }
 
-    pub fn missing_a_pod(&mut self, now: Time) {
-        let since = match self.missing {
-            Some((since, until)) if now - until < UNBROKEN_WITHIN => since,
+    pub fn extend_pod_gap(&mut self, now: Time) {
+        let since = match self.pod_gap {
+            Some((since, until)) if now - until < SAME_GAP_WITHIN => since,
             _ => now,
         };
-        self.missing = Some((since, now));
+        self.pod_gap = Some((since, now));
     }
 
-    fn has_long_missed_a_pod(&self, now: Time) -> bool {
-        self.missing
-            .is_some_and(|(since, until)| until - since >= MISSING_INPUT_TIMEOUT && now - until < UNBROKEN_WITHIN)
+    fn has_pod_been_missing_too_long(&self, now: Time) -> bool {
+        self.pod_gap
+            .is_some_and(|(since, until)| until - since >= MISSING_INPUT_TIMEOUT && now - until < SAME_GAP_WITHIN)
     }
 }
 
@@ -58,14 +58,14 @@ impl Conductor {
 
     /// Whether a safety check has yet to hear from Prometheus for the first time.
     pub fn awaits_an_answer(&self) -> bool {
-        let is_unanswered = |place| self.analysis.readings(place).is_none_or(|readings| !readings.was_answered());
-        self.safety_checks().any(|(place, check)| check.query().is_some() && is_unanswered(place))
+        let is_unanswered = |index| self.analysis.readings(index).is_none_or(|readings| !readings.was_answered());
+        self.safety_checks().any(|(index, check)| check.query().is_some() && is_unanswered(index))
     }
 
     /// The safety check for whose sake no fault fires just now, and why.
     pub fn unwatched(&self, now: Time) -> Option<String> {
-        let (place, check) = self.safety_checks().find(|(place, _)| self.reads_until(*place) <= now)?;
-        let why = match self.analysis.readings(place) {
+        let (index, check) = self.safety_checks().find(|(index, _)| self.input_fresh_until(*index) <= now)?;
+        let why = match self.analysis.readings(index) {
             _ if check.query().is_none() => "a selected pod has no working sidecar".into(),
             readings => readings.and_then(QueryReadings::shortcoming).unwrap_or("no answer has come".into()),
         };
@@ -73,21 +73,25 @@ impl Conductor {
     }
 
     /// Until when faults may fire, if no safety check gets anything more to read.
-    pub(super) fn watched_until(&self) -> Time {
-        self.safety_checks().map(|(place, _)| self.reads_until(place)).min().unwrap_or(Time::MAX)
+    pub(super) fn faults_allowed_until(&self) -> Time {
+        self.safety_checks().map(|(index, _)| self.input_fresh_until(index)).min().unwrap_or(Time::MAX)
     }
 
     /// The checks with `abort: true` that are on, each with its place.
     fn safety_checks(&self) -> impl Iterator<Item = (usize, &Check)> {
-        self.experiment().checks.iter().enumerate().filter(|(place, check)| check.aborts() && self.is_on(*place))
+        self.experiment()
+            .checks
+            .iter()
+            .enumerate()
+            .filter(|(index, check)| check.aborts() && self.is_check_active(*index))
     }
 
-    fn reads_until(&self, place: usize) -> Time {
-        if self.experiment().checks[place].query().is_some() {
-            let last_good = self.analysis.readings(place).and_then(|readings| readings.last_good);
-            return last_good.map_or(Time::default(), |at| at + UNWATCHED_TIMEOUT);
+    fn input_fresh_until(&self, index: usize) -> Time {
+        if self.experiment().checks[index].query().is_some() {
+            let last_good = self.analysis.readings(index).and_then(|readings| readings.last_good);
+            return last_good.map_or(Time::default(), |at| at + FAULTS_WITHOUT_INPUT_TIMEOUT);
         }
-        self.abort_monitor.missing.map_or(Time::MAX, |(since, _)| since + UNWATCHED_TIMEOUT)
+        self.abort_monitor.pod_gap.map_or(Time::MAX, |(since, _)| since + FAULTS_WITHOUT_INPUT_TIMEOUT)
     }
 
     /// The checks whose queries are to be put to Prometheus now, by name, with those queries.
@@ -96,27 +100,27 @@ impl Conductor {
             return Vec::new();
         }
         self.abort_monitor.next_queries = now + QUERY_EVERY;
-        let checks = self.experiment().checks.iter().enumerate().filter(|(place, _)| self.is_on(*place));
+        let checks = self.experiment().checks.iter().enumerate().filter(|(index, _)| self.is_check_active(*index));
         checks.filter_map(|(_, check)| Some((check.name.clone(), check.query()?.into()))).collect()
     }
 
     /// `answer` is the body of Prometheus's reply, or why there is none.
     pub fn take_reading(&mut self, check: &str, answer: Result<String, String>, now: Time) {
-        let Some(place) = self.experiment().checks.iter().position(|known| known.name == check) else { return };
-        let Some(stage) = self.stage_number().filter(|_| self.is_on(place)) else { return };
+        let Some(index) = self.experiment().checks.iter().position(|known| known.name == check) else { return };
+        let Some(stage) = self.stage_number().filter(|_| self.is_check_active(index)) else { return };
         let stage = self.experiment().stages[stage].name.clone();
-        let was_watched = self.watched_until() > now;
-        let is_a_safety_check = self.experiment().checks[place].aborts();
-        if let Some(readings) = self.analysis.readings_mut(place, now) {
+        let was_watched = self.faults_allowed_until() > now;
+        let is_a_safety_check = self.experiment().checks[index].aborts();
+        if let Some(readings) = self.analysis.readings_mut(index, now) {
             readings.add(answer, &stage, now);
-            if is_a_safety_check && readings.last_good.is_none_or(|at| now - at >= UNWATCHED_TIMEOUT) {
+            if is_a_safety_check && readings.last_good.is_none_or(|at| now - at >= FAULTS_WITHOUT_INPUT_TIMEOUT) {
                 readings.held_back.insert(stage);
             }
         }
         self.abort_monitor.next_check = now;
         self.abort_if_due(now);
-        if !was_watched && self.watched_until() > now {
-            self.renew_all(now);
+        if !was_watched && self.faults_allowed_until() > now {
+            self.renew_all_leases(now);
         }
     }
 
@@ -126,15 +130,15 @@ impl Conductor {
         }
         self.abort_monitor.next_check = now + CHECK_EVERY;
         self.abort_monitor.has_unchecked_records = false;
-        self.abort_monitor.missing.take_if(|(_, until)| now - *until >= UNBROKEN_WITHIN);
+        self.abort_monitor.pod_gap.take_if(|(_, until)| now - *until >= SAME_GAP_WITHIN);
         let experiment = self.analysis.experiment().clone();
-        for (place, check) in experiment.checks.iter().enumerate() {
-            let missing_input = self.missing_input(place, now);
+        for (index, check) in experiment.checks.iter().enumerate() {
+            let missing_input = self.missing_input(index, now);
             if !check.aborts() {
                 continue;
             }
             let cause = |reason| AbortCause { reason, check: Some(check.name.clone()) };
-            if self.analysis.check_has_failed(place) {
+            if self.analysis.check_has_failed(index) {
                 return self.abort(cause("CheckFailed"), format!("check {} failed", check.name), now);
             }
             if let Some(why) = missing_input {
@@ -145,17 +149,17 @@ impl Conductor {
     }
 
     /// If a check has been without what it reads for too long, or always will be: words to follow its name.
-    fn missing_input(&mut self, place: usize, now: Time) -> Option<String> {
-        let is_on = self.is_on(place);
-        let reads_spans = self.experiment().checks[place].settings.rule.reads_spans();
-        if is_on && reads_spans && self.analysis.time_without_spans() >= MISSING_INPUT_TIMEOUT {
-            return Some(format!("{TOO_LONG}: no span of the agent's has come"));
+    fn missing_input(&mut self, index: usize, now: Time) -> Option<String> {
+        let is_check_active = self.is_check_active(index);
+        let reads_spans = self.experiment().checks[index].settings.rule.reads_spans();
+        if is_check_active && reads_spans && self.analysis.time_without_spans() >= MISSING_INPUT_TIMEOUT {
+            return Some(format!("{MISSING_INPUT_MESSAGE}: no span of the agent's has come"));
         }
-        let Some(readings) = self.analysis.readings_mut(place, now) else {
-            let is_blind = is_on && self.abort_monitor.has_long_missed_a_pod(now);
-            return is_blind.then(|| format!("{TOO_LONG}: a selected pod has no working sidecar"));
+        let Some(readings) = self.analysis.readings_mut(index, now) else {
+            let is_blind = is_check_active && self.abort_monitor.has_pod_been_missing_too_long(now);
+            return is_blind.then(|| format!("{MISSING_INPUT_MESSAGE}: a selected pod has no working sidecar"));
         };
-        if !is_on {
+        if !is_check_active {
             readings.suspend(now);
         }
         if readings.is_refused {
@@ -164,10 +168,10 @@ impl Conductor {
         if now - readings.last_answered < MISSING_INPUT_TIMEOUT {
             return None;
         }
-        Some(format!("{TOO_LONG}: {}", readings.give_up()))
+        Some(format!("{MISSING_INPUT_MESSAGE}: {}", readings.give_up()))
     }
 
-    fn is_on(&self, check: usize) -> bool {
+    fn is_check_active(&self, check: usize) -> bool {
         self.stage_number().is_some_and(|stage| self.analysis.check_covers(check, &self.experiment().stages[stage]))
     }
 }

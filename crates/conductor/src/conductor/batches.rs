@@ -5,48 +5,48 @@ use std::time::Duration;
 use mcpfault_protocol::{link::Batch, time::Time};
 
 use super::{Conductor, SidecarId};
-use crate::merge::Item;
+use crate::merge::MergeItem;
 
 /// Once the run has ended, how long a sidecar may go without sending any of its last records.
 const LAST_BATCH_TIMEOUT: Duration = Duration::from_secs(6);
 /// A record that is older than this when its turn has passed is lost: moving it that far would invent a hasty retry.
-const TOO_LATE: Duration = Duration::from_millis(50);
+const MAX_LATENESS: Duration = Duration::from_millis(50);
 /// How often the analysis moves on while every sidecar sends one batch.
 const ANALYSES_EACH_ROUND: usize = 16;
 
 impl Conductor {
-    pub(super) fn accept(&mut self, id: SidecarId, batch: Batch, now: Time) {
+    pub(super) fn accept_batch(&mut self, id: SidecarId, batch: Batch, now: Time) {
         let Some(sidecar) = self.sidecars.get_mut(&id) else { return };
-        let offset = sidecar.offset.unwrap_or(0);
-        let mut lost = batch.made.saturating_sub(sidecar.received + batch.records.len() as u64);
+        let clock_offset = sidecar.clock_offset.unwrap_or(0);
+        let mut lost = batch.made.saturating_sub(sidecar.records_received + batch.records.len() as u64);
         if let Some(catch_up) = &mut self.catch_up {
-            catch_up.recording_since(batch.since.shifted(offset));
+            catch_up.recording_since(batch.since.shifted(clock_offset));
         }
         for mut record in batch.records {
-            if self.analysis.analysed_through() - record.at.shifted(offset) > TOO_LATE {
+            if self.analysis.analysed_through() - record.at.shifted(clock_offset) > MAX_LATENESS {
                 lost += 1;
                 continue;
             }
             // Never before the last batch, whatever the offset has done since.
-            record.at = record.at.shifted(offset).max(sidecar.through);
-            self.merge.push(record.at, &sidecar.origin, Item::Record(record));
+            record.at = record.at.shifted(clock_offset).max(sidecar.reported_through);
+            self.merger.push(record.at, &sidecar.origin, MergeItem::Record(record));
         }
-        let from = sidecar.through;
-        sidecar.received = batch.made;
-        sidecar.through = sidecar.through.max(batch.through.shifted(offset).min(now));
+        let from = sidecar.reported_through;
+        sidecar.records_received = batch.made;
+        sidecar.reported_through = sidecar.reported_through.max(batch.through.shifted(clock_offset).min(now));
         sidecar.backlog = batch.backlog;
-        sidecar.heard = now;
-        let until = sidecar.through;
+        sidecar.last_batch_at = now;
+        let until = sidecar.reported_through;
         let earlier = std::mem::replace(&mut sidecar.redirect_status, batch.redirect_status);
         self.analysis.lose_records(lost, from, until);
-        self.count_unseen(id, &earlier, from, until);
+        self.note_unseen_traffic(id, &earlier, from, until);
         self.note_bypasses(id, &earlier);
         if batch.last {
-            self.disconnect(id);
+            self.note_recording_ended(id);
         }
         // Finding the slowest sidecar looks at all of them, so a large fleet's batches are taken some at a time.
-        self.unanalysed += 1;
-        if batch.last || self.unanalysed > self.sidecars.len() / ANALYSES_EACH_ROUND {
+        self.unanalysed_batches += 1;
+        if batch.last || self.unanalysed_batches > self.sidecars.len() / ANALYSES_EACH_ROUND {
             self.analyse(now);
         }
     }
@@ -56,33 +56,33 @@ impl Conductor {
         if self.is_finished() || self.catch_up.is_some() {
             return;
         }
-        self.unanalysed = 0;
+        self.unanalysed_batches = 0;
         let reporting = self.sidecars.values().filter(|sidecar| sidecar.is_reporting());
-        let slowest = reporting.map(|sidecar| sidecar.through).min();
+        let slowest = reporting.map(|sidecar| sidecar.reported_through).min();
         // A stage's end is known here only at the next tick, and the last one's is the end of the run.
-        let next_change = self.moves_on().or(self.may_end_at());
+        let next_change = self.next_stage_due().or(self.next_possible_end());
         let through = slowest.unwrap_or(Time::MAX).min(next_change.map_or(Time::MAX, |due| due.shifted(-1)));
-        while let Some((origin, item)) = self.merge.pop(through) {
+        while let Some((origin, item)) = self.merger.pop(through) {
             match item {
-                Item::Record(record) => {
+                MergeItem::Record(record) => {
                     self.analysis.record(&origin, record);
                     self.abort_monitor.has_unchecked_records = true;
                 }
-                Item::Gone if self.has_ended() => {}
-                Item::Gone => {
+                MergeItem::SidecarGone if self.has_ended() => {}
+                MergeItem::SidecarGone => {
                     let unanswered = self.analysis.abandon(&origin);
                     self.analysis.lose_records(unanswered, self.analysis.analysed_through(), now);
                 }
             }
         }
         self.analysis.advance(through.min(now));
-        self.recall_hits();
+        self.count_earlier_hits();
         self.analysis.look_for_unknown_names();
         self.abort_monitor.has_unchecked_records |= self.analysis.has_due_spans();
         self.analysis.process_due_spans();
         self.abort_if_due(now);
         self.end_if_settled();
-        let has_every_record = self.has_ended() && self.sidecars.values().all(|sidecar| !sidecar.connected);
+        let has_every_record = self.has_ended() && self.sidecars.values().all(|sidecar| !sidecar.is_recording);
         if has_every_record && !self.analysis.awaits_spans(now) {
             let never_sent = self.sidecars.values().map(|sidecar| sidecar.backlog).sum();
             self.analysis.lose_records(never_sent, self.analysis.analysed_through(), now);
@@ -91,15 +91,15 @@ impl Conductor {
     }
 
     /// A sidecar that falls silent before its last batch has lost what it had left, which is one record at the least.
-    pub(super) fn give_up_on_the_silent(&mut self, now: Time) {
+    pub(super) fn drop_silent_sidecars(&mut self, now: Time) {
         let Some(ended) = self.analysis.ended_at() else { return };
-        for id in self.connected() {
+        for id in self.recording_sidecars() {
             let Some(sidecar) = self.sidecars.get_mut(&id) else { continue };
-            if now - sidecar.heard.max(ended) > LAST_BATCH_TIMEOUT {
+            if now - sidecar.last_batch_at.max(ended) > LAST_BATCH_TIMEOUT {
                 if sidecar.sees_calls() {
                     sidecar.backlog = sidecar.backlog.max(1);
                 }
-                self.disconnect(id);
+                self.note_recording_ended(id);
                 self.unlink(id, now);
             }
         }

@@ -6,7 +6,7 @@ use mcpfault_protocol::{
     time::Time,
 };
 
-use super::{Conductor, Sidecar, SidecarId};
+use super::{Conductor, SidecarId, SidecarState};
 
 impl Conductor {
     /// Says that a selected pod is serving without a working sidecar just now.
@@ -14,7 +14,7 @@ impl Conductor {
         if let Some(catch_up) = &mut self.catch_up {
             catch_up.wait_for_a_pod(now);
         } else if !self.has_ended() {
-            self.abort_monitor.missing_a_pod(now);
+            self.abort_monitor.extend_pod_gap(now);
             self.analysis.add_blind_spot(BlindSpot {
                 why: Blindness::UnattachedPod,
                 source: None,
@@ -38,8 +38,8 @@ impl Conductor {
     }
 
     /// Takes in the traffic that a sidecar could not see between these times. `earlier` is what it had said before.
-    pub(super) fn count_unseen(&mut self, id: SidecarId, earlier: &RedirectStatus, from: Time, until: Time) {
-        let Some(Sidecar { redirect_status, origin, .. }) = self.sidecars.get(&id) else { return };
+    pub(super) fn note_unseen_traffic(&mut self, id: SidecarId, earlier: &RedirectStatus, from: Time, until: Time) {
+        let Some(SidecarState { redirect_status, origin, .. }) = self.sidecars.get(&id) else { return };
         // What a sidecar had counted before a takeover is in the stored totals.
         let more = |total: u64, before: Option<&u64>| match self.catch_up {
             Some(_) => 0,
@@ -68,7 +68,8 @@ impl Conductor {
             }
         }
         // While a server is not listening its connections go direct, and nobody counts those that it refuses.
-        let serves = |other: &Sidecar| other.connected && other.origin.server == origin.server && other.sees_calls();
+        let serves =
+            |other: &SidecarState| other.is_recording && other.origin.server == origin.server && other.sees_calls();
         if redirect_status.redirect == Redirect::ServerNotListening && !self.sidecars.values().any(serves) {
             self.analysis.count_turned_away(TurnedAway::ServerDown, 0, from, until);
         }
@@ -76,7 +77,7 @@ impl Conductor {
 
     /// Takes in who has gone past a sidecar, and what it has cut. `earlier` is what it had said before.
     pub(super) fn note_bypasses(&mut self, id: SidecarId, earlier: &RedirectStatus) {
-        let Some(Sidecar { redirect_status: status, .. }) = self.sidecars.get(&id) else {
+        let Some(SidecarState { redirect_status: status, .. }) = self.sidecars.get(&id) else {
             return;
         };
         if !self.has_started() {

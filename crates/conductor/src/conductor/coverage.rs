@@ -29,12 +29,12 @@ pub struct Coverage {
 
 impl Conductor {
     pub fn set_coverage(&mut self, coverage: Coverage, now: Time) {
-        let linked = self.linked();
+        let linked = self.linked_sidecars();
         let was_barred: Vec<bool> = linked.iter().map(|id| self.bars_hiding(*id)).collect();
         let earlier = std::mem::replace(&mut self.coverage, coverage);
         for (id, was_barred) in linked.into_iter().zip(was_barred) {
             if self.bars_hiding(id) != was_barred {
-                self.renew(id, now);
+                self.renew_lease(id, now);
             }
             if self.coverage.leaving.contains(&id) && !earlier.leaving.contains(&id) {
                 self.hurry_late_commits(id);
@@ -49,22 +49,22 @@ impl Conductor {
     pub fn has_guard(&self, id: SidecarId) -> bool {
         self.sidecars.get(&id).is_some_and(|sidecar| {
             // It answers a ping only after all that was sent before.
-            let has_every_write = sidecar.linked && sidecar.offset.is_some() && !sidecar.has_rejected_its_plan;
+            let has_every_write = sidecar.is_linked && sidecar.clock_offset.is_some() && !sidecar.has_rejected_its_plan;
             let is_in_the_way =
                 matches!(sidecar.redirect_status.redirect, Redirect::Active | Redirect::ServerNotListening);
             // Once the run is over, it no longer says how its redirect is.
-            has_every_write && (self.has_ended() || (sidecar.connected && is_in_the_way))
+            has_every_write && (self.has_ended() || (sidecar.is_recording && is_in_the_way))
         })
     }
 
     /// Whether a new pod must have the guard before it has calls.
     pub fn has_writes_at_stake(&self, now: Time) -> bool {
         let may_be_recalled = self.is_catching_up() && mcpfault_faults::may_hide_a_write(self.experiment());
-        may_be_recalled || (self.is_guarding(now) && self.facts.writes.at_stake().next().is_some())
+        may_be_recalled || (self.is_guarding(now) && self.shared_facts.writes.at_stake().next().is_some())
     }
 
     pub fn has_late_commits(&self, id: SidecarId) -> bool {
-        self.facts.writes.late_commits_of(id).next().is_some()
+        self.shared_facts.writes.late_commits_of(id).next().is_some()
     }
 
     /// The pod for whose sake no reply is being hidden, in an experiment that would hide some.
@@ -98,14 +98,14 @@ impl Conductor {
 
     fn hurry_late_commits(&mut self, id: SidecarId) {
         let hurry = |write| (id, Order::Learn { id: 0, fact: Fact::Guard { write, event: GuardEvent::Hurry } });
-        self.orders.extend(self.facts.writes.late_commits_of(id).map(hurry));
+        self.orders.extend(self.shared_facts.writes.late_commits_of(id).map(hurry));
     }
 
     pub(super) fn note_exposures(&mut self, open: &[RecordOrigin], now: Time) {
         if open.is_empty() || !self.is_guarding(now) {
             return;
         }
-        for (write, sent) in self.facts.writes.at_stake() {
+        for (write, sent) in self.shared_facts.writes.at_stake() {
             let Some(open) = open.iter().find(|pod| self.may_be_retried_on(&write.server, pod)) else { continue };
             let exposures = self.analysis.exposures_mut();
             exposures.add(Digest(write.id), sent.into(), (&write.server, &write.tool), &open.pod);

@@ -36,73 +36,78 @@ impl JournalEntry {
 
 /// What a conductor that has taken over knows of the guard in the time before it.
 #[derive(Clone, Default)]
-pub(super) struct Outage {
+pub(super) struct GuardHistory {
     /// The processes that had the guard, and the pods that had joined.
     pub guarded: BTreeSet<String>,
     pub pods: Vec<RecordOrigin>,
     /// There was no room to store or to note every write.
-    pub is_cut_short: bool,
+    pub is_incomplete: bool,
     pub journal: Vec<JournalEntry>,
     /// The pods have had their chance to tell of the later writes. They get none if the run is ended first.
-    pub is_recalled: bool,
+    pub is_reviewed: bool,
     /// The pods that took calls with no guard before that.
-    pub opened: Vec<RecordOrigin>,
+    pub served_unguarded: Vec<RecordOrigin>,
 }
 
 impl Conductor {
     /// After a takeover: gives what the operator before had noted.
     pub fn take_journal(&mut self, journal: Vec<JournalEntry>) {
-        if let Some(outage) = &mut self.outage {
-            outage.is_cut_short |= journal.len() >= MAX_JOURNAL_ENTRIES;
-            outage.journal = journal;
+        if let Some(guard_history) = &mut self.guard_history {
+            guard_history.is_incomplete |= journal.len() >= MAX_JOURNAL_ENTRIES;
+            guard_history.journal = journal;
         }
     }
 
     /// After a takeover, until the sidecars have come back: whether this pod's process had the guard before.
     pub fn was_guarded(&self, pod: &str, process: &str) -> bool {
-        let Some(outage) = self.outage.as_ref().filter(|outage| !outage.is_recalled) else { return false };
+        let Some(guard_history) = self.guard_history.as_ref().filter(|guard_history| !guard_history.is_reviewed) else {
+            return false;
+        };
         // A stored run may name only its pods.
-        if outage.guarded.is_empty() {
-            return outage.pods.iter().any(|origin| origin.pod == pod);
+        if guard_history.guarded.is_empty() {
+            return guard_history.pods.iter().any(|origin| origin.pod == pod);
         }
-        outage.guarded.contains(process)
+        guard_history.guarded.contains(process)
     }
 
     pub(super) fn note_open_after_takeover(&mut self, open: &[RecordOrigin], now: Time) {
-        let Some(outage) = self.outage.as_mut().filter(|outage| !outage.is_recalled) else { return };
-        let new: Vec<RecordOrigin> = open.iter().filter(|pod| !outage.opened.contains(pod)).cloned().collect();
-        outage.opened.extend_from_slice(&new);
+        let Some(guard_history) = self.guard_history.as_mut().filter(|guard_history| !guard_history.is_reviewed) else {
+            return;
+        };
+        let new: Vec<RecordOrigin> =
+            open.iter().filter(|pod| !guard_history.served_unguarded.contains(pod)).cloned().collect();
+        guard_history.served_unguarded.extend_from_slice(&new);
         if self.has_ended() && self.guard_closes_at().is_some_and(|closes| now <= closes) {
-            self.expose_the_journal(&new);
+            self.note_journal_exposures(&new);
         }
     }
 
     /// Once the pods have recalled what they hid last.
-    pub(super) fn review_the_outage(&mut self, now: Time) {
-        let Some(Outage { opened, pods, .. }) = self.outage.clone() else { return };
-        self.note_exposures(&opened, now);
+    pub(super) fn note_exposures_during_takeover(&mut self, now: Time) {
+        let Some(GuardHistory { served_unguarded, pods, .. }) = self.guard_history.clone() else { return };
+        self.note_exposures(&served_unguarded, now);
         let joined: Vec<RecordOrigin> =
             self.sidecars.values().map(|sidecar| RecordOrigin::clone(&sidecar.origin)).collect();
         let has_a_survivor = |server: &str| joined.iter().any(|pod| pod.server == server && pods.contains(pod));
         // Even a pod that waited has been told nothing of those writes.
-        let untold = joined.iter().filter(|pod| !has_a_survivor(&pod.server));
-        self.expose_the_journal(&opened.iter().chain(untold).cloned().collect::<Vec<_>>());
+        let uninformed = joined.iter().filter(|pod| !has_a_survivor(&pod.server));
+        self.note_journal_exposures(&served_unguarded.iter().chain(uninformed).cloned().collect::<Vec<_>>());
         if !self.has_ended()
-            && let Some(outage) = &mut self.outage
+            && let Some(guard_history) = &mut self.guard_history
         {
-            outage.is_recalled = true;
+            guard_history.is_reviewed = true;
         }
     }
 
-    fn expose_the_journal(&mut self, pods: &[RecordOrigin]) {
+    fn note_journal_exposures(&mut self, pods: &[RecordOrigin]) {
         let Some(first) = pods.first() else { return };
-        let Some(Outage { journal, is_cut_short, .. }) = self.outage.clone() else { return };
+        let Some(GuardHistory { journal, is_incomplete, .. }) = self.guard_history.clone() else { return };
         for JournalEntry { id, sent, server, tool } in journal {
             if let Some(pod) = pods.iter().find(|pod| self.may_be_retried_on(&server, pod)) {
                 self.analysis.exposures_mut().add(id, sent.into(), (&server, &tool), &pod.pod);
             }
         }
-        if is_cut_short {
+        if is_incomplete {
             self.analysis.exposures_mut().add_unknown(&first.pod);
         }
     }

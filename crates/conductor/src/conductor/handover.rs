@@ -18,8 +18,8 @@ use mcpfault_crds::{experiment::Experiment, status::Totals};
 use mcpfault_protocol::{digest::HashKey, hidden::HiddenWrite, time::Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Conductor, Sidecar, guard_history::Outage};
-use crate::{clock::Clock, merge::Item};
+use super::{Conductor, SidecarState, guard_history::GuardHistory};
+use crate::{clock::StageClock, merge::MergeItem};
 
 /// How long the sidecars have to come back.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(8);
@@ -34,7 +34,7 @@ const MAX_STORED_WRITES: usize = 500;
 pub struct Handover {
     run: String,
     pub facts: Box<RunFacts>,
-    clock: Clock,
+    clock: StageClock,
     /// Every record from before this time is in the tallies.
     through: Time,
     tallies: SavedTallies,
@@ -56,38 +56,38 @@ pub struct Handover {
 pub(super) struct CatchUp {
     /// The end of what was stored.
     stored_through: Time,
-    took_over: Time,
+    took_over_at: Time,
     /// The sidecars that have yet to come back, each with how many of its records are in the stored totals.
     awaited: HashMap<RecordOrigin, u64>,
     not_before: Time,
-    missed: bool,
+    has_missed_records: bool,
     /// Whether the stored trace lacked calls that were hit.
     hits_unknown: bool,
     lost_before: u64,
     /// The totals as the operator before last showed them.
-    shown: Totals,
+    shown_totals: Totals,
 }
 
 impl CatchUp {
     /// Sets a sidecar that has joined back to where the stored totals end.
-    pub fn rewind(&mut self, sidecar: &mut Sidecar) {
-        sidecar.through = self.stored_through;
+    pub fn rewind(&mut self, sidecar: &mut SidecarState) {
+        sidecar.reported_through = self.stored_through;
         match self.awaited.remove(&sidecar.origin) {
-            Some(received) => sidecar.received = received,
-            None => self.missed = true,
+            Some(records_received) => sidecar.records_received = records_received,
+            None => self.has_missed_records = true,
         }
     }
 
     pub fn recording_since(&mut self, since: Time) {
-        self.missed |= since > self.stored_through;
+        self.has_missed_records |= since > self.stored_through;
     }
 
     pub fn wait_for_a_pod(&mut self, now: Time) {
         self.not_before = now + MISSING_POD_WAIT;
     }
 
-    fn is_behind(&self, sidecar: &Sidecar) -> bool {
-        !sidecar.has_rejected_its_plan && sidecar.through < self.took_over
+    fn is_behind(&self, sidecar: &SidecarState) -> bool {
+        !sidecar.has_rejected_its_plan && sidecar.reported_through < self.took_over_at
     }
 }
 
@@ -99,15 +99,15 @@ impl Conductor {
         }
         let Checkpoint { facts, through, tallies, open, forgotten } = self.analysis.checkpoint()?;
         let mut waiting: HashMap<&RecordOrigin, u64> = HashMap::new();
-        self.merge.origins().for_each(|origin| *waiting.entry(origin).or_default() += 1);
-        let analysed = |sidecar: &Sidecar| {
+        self.merger.origins().for_each(|origin| *waiting.entry(origin).or_default() += 1);
+        let analysed = |sidecar: &SidecarState| {
             let waiting = waiting.get(&*sidecar.origin).copied().unwrap_or(0);
-            (RecordOrigin::clone(&sidecar.origin), sidecar.received.saturating_sub(waiting))
+            (RecordOrigin::clone(&sidecar.origin), sidecar.records_received.saturating_sub(waiting))
         };
         let known =
-            self.sidecars.values().filter(|sidecar| sidecar.connected || waiting.contains_key(&*sidecar.origin));
+            self.sidecars.values().filter(|sidecar| sidecar.is_recording || waiting.contains_key(&*sidecar.origin));
         // Writes are shared sooner than their records come.
-        let hidden_as_of = through.max(self.facts.writes.last_heard());
+        let hidden_as_of = through.max(self.shared_facts.writes.last_updated_at());
         Some(Handover {
             run: self.run.clone(),
             facts,
@@ -117,7 +117,7 @@ impl Conductor {
             open,
             forgotten,
             sidecars: known.map(analysed).collect(),
-            hidden: self.facts.writes.to_store(MAX_STORED_WRITES, hidden_as_of),
+            hidden: self.shared_facts.writes.to_store(MAX_STORED_WRITES, hidden_as_of),
             hidden_as_of,
             guarded: self.coverage.guarded.clone(),
         })
@@ -137,32 +137,32 @@ impl Conductor {
         let checkpoint = Checkpoint { facts, through, tallies, open, forgotten };
         let mut analysis = Analysis::resume(experiment, checkpoint, lines, now);
         analysis.amend(conductor.experiment());
-        let is_cut_short = hidden.len() >= MAX_STORED_WRITES;
+        let is_incomplete = hidden.len() >= MAX_STORED_WRITES;
         for write in hidden.into_iter().rev() {
-            conductor.facts.writes.restore(write, hidden_as_of);
+            conductor.shared_facts.writes.restore(write, hidden_as_of);
         }
         let pods = sidecars.iter().map(|(origin, _)| origin.clone()).collect();
-        conductor.outage = Some(Outage { guarded, pods, is_cut_short, ..Outage::default() });
+        conductor.guard_history = Some(GuardHistory { guarded, pods, is_incomplete, ..GuardHistory::default() });
         conductor.catch_up = Some(CatchUp {
-            shown: Totals::default(),
+            shown_totals: Totals::default(),
             stored_through: through,
-            took_over: now,
+            took_over_at: now,
             awaited: sidecars.into_iter().collect(),
             not_before: now,
-            missed: forgotten > 0,
+            has_missed_records: forgotten > 0,
             hits_unknown: !analysis.knows_every_hit(),
             lost_before: analysis.lost_records(),
         });
         conductor.analysis = analysis;
         conductor.clock = clock;
-        conductor.report_clock();
+        conductor.copy_clock_to_analysis();
         conductor
     }
 
     /// After a takeover: gives the totals of the last status, which are not to be seen to fall.
-    pub fn count_at_least(&mut self, shown: Totals) {
+    pub fn count_at_least(&mut self, shown_totals: Totals) {
         if let Some(catch_up) = &mut self.catch_up {
-            catch_up.shown = shown;
+            catch_up.shown_totals = shown_totals;
         }
     }
 
@@ -171,53 +171,53 @@ impl Conductor {
     }
 
     fn has_waited_enough(&self, catch_up: &CatchUp, now: Time) -> bool {
-        if self.has_ended() || now - catch_up.took_over > CATCH_UP_TIMEOUT {
+        if self.has_ended() || now - catch_up.took_over_at > CATCH_UP_TIMEOUT {
             return true;
         }
-        let is_one_behind = self.sidecars.values().any(|sidecar| sidecar.connected && catch_up.is_behind(sidecar));
+        let is_one_behind = self.sidecars.values().any(|sidecar| sidecar.is_recording && catch_up.is_behind(sidecar));
         catch_up.awaited.is_empty() && !is_one_behind && now >= catch_up.not_before
     }
 
     fn has_every_record(&self, catch_up: &CatchUp) -> bool {
         let is_one_behind = self.sidecars.values().any(|sidecar| catch_up.is_behind(sidecar));
-        let has_lost_any = catch_up.missed || self.analysis.lost_records() > catch_up.lost_before;
+        let has_lost_any = catch_up.has_missed_records || self.analysis.lost_records() > catch_up.lost_before;
         catch_up.awaited.is_empty() && !is_one_behind && !has_lost_any
     }
 
-    pub(super) fn check_caught_up(&mut self, now: Time) {
+    pub(super) fn end_catch_up_if_due(&mut self, now: Time) {
         let is_done = self.catch_up.as_ref().is_some_and(|catch_up| self.has_waited_enough(catch_up, now));
         let Some(catch_up) = self.catch_up.take_if(|_| is_done) else { return };
-        let whole = self.has_every_record(&catch_up);
-        self.review_the_outage(now);
+        let has_every_record = self.has_every_record(&catch_up);
+        self.note_exposures_during_takeover(now);
         let from = catch_up.stored_through;
         for origin in catch_up.awaited.into_keys() {
-            self.merge.push(from, &Arc::new(origin), Item::Gone);
+            self.merger.push(from, &Arc::new(origin), MergeItem::SidecarGone);
         }
-        self.recall_hits();
-        if !whole || catch_up.hits_unknown {
-            self.counters.spend(self.clock.stage().unwrap_or(0));
+        self.count_earlier_hits();
+        if !has_every_record || catch_up.hits_unknown {
+            self.counters.exhaust_limits(self.clock.stage().unwrap_or(0));
         }
         let until = jiff::Timestamp::from(now);
-        let message = if whole {
+        let message = if has_every_record {
             format!("another operator took over at {until:.0}, and counted every call")
         } else {
             self.analysis.add_blind_spot(BlindSpot { why: Blindness::LostRecords, source: None, from, until: now });
             let since = jiff::Timestamp::from(from);
             format!("another operator took over, and the totals may lack calls from {since:.0} to {until:.0}")
         };
-        self.interrupted(message, whole, now);
+        self.note_interruption(message, has_every_record, now);
         // The records that were sent again are counted, and the clock is put right, before any fault is leased.
         self.is_recounting = true;
         self.tick(now);
         self.is_recounting = false;
-        self.analysis.count_at_least(&catch_up.shown);
-        self.renew_all(now);
+        self.analysis.count_at_least(&catch_up.shown_totals);
+        self.renew_all_leases(now);
     }
 
-    pub(super) fn recall_hits(&mut self) {
+    pub(super) fn count_earlier_hits(&mut self) {
         for EarlierHit { call, answer } in self.analysis.take_earlier_hits() {
             let stage = self.experiment().stages.iter().position(|stage| stage.name == call.stage).unwrap_or(0);
-            self.counters.recall(stage, &answer.faults, &call);
+            self.counters.count_earlier_hit(stage, &answer.faults, &call);
         }
     }
 }

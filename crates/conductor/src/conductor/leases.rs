@@ -20,21 +20,21 @@ impl Conductor {
     }
 
     pub(super) fn send_plans(&mut self) {
-        for id in self.connected() {
+        for id in self.recording_sidecars() {
             let sidecar = &self.sidecars[&id];
             self.orders.push((id, self.plan(&sidecar.origin.server, sidecar.pod.clone())));
         }
     }
 
-    pub(super) fn renew_all(&mut self, now: Time) {
-        self.connected().into_iter().for_each(|id| self.renew(id, now));
+    pub(super) fn renew_all_leases(&mut self, now: Time) {
+        self.recording_sidecars().into_iter().for_each(|id| self.renew_lease(id, now));
     }
 
-    pub(super) fn renew(&mut self, id: SidecarId, now: Time) {
-        let sidecar = self.sidecars.get(&id).filter(|sidecar| sidecar.connected && !self.has_ended());
-        let Some(offset) = sidecar.and_then(|sidecar| sidecar.offset) else { return };
+    pub(super) fn renew_lease(&mut self, id: SidecarId, now: Time) {
+        let sidecar = self.sidecars.get(&id).filter(|sidecar| sidecar.is_recording && !self.has_ended());
+        let Some(clock_offset) = sidecar.and_then(|sidecar| sidecar.clock_offset) else { return };
         let faults_end = if self.may_apply_faults(id) {
-            self.clock.faults_end().min(now + FAULT_LEASE).min(self.watched_until()).shifted(-offset)
+            self.clock.faults_end().min(now + FAULT_LEASE).min(self.faults_allowed_until()).shifted(-clock_offset)
         } else {
             // Long past, so that no error in the offset can leave a moment of faults.
             Time::default()
@@ -42,7 +42,7 @@ impl Conductor {
         let lease = Lease {
             stage: self.clock.stage(),
             faults_end,
-            expires: (now + LEASE).shifted(-offset),
+            expires: (now + LEASE).shifted(-clock_offset),
             bars_hiding: self.bars_hiding(id),
             lacks_writes: self.is_catching_up(),
         };
@@ -51,8 +51,8 @@ impl Conductor {
 
     fn may_apply_faults(&self, id: SidecarId) -> bool {
         let are_counts_behind = self.is_catching_up() || self.is_recounting;
-        let is_run_held = self.clock.is_paused() || self.out_of_touch.is_some() || are_counts_behind;
+        let is_run_held = self.clock.is_paused() || self.out_of_touch_since.is_some() || are_counts_behind;
         let are_stages_over = self.analysis.settling_since().is_some();
-        !is_run_held && !are_stages_over && !self.spared.contains(&id)
+        !is_run_held && !are_stages_over && !self.record_only.contains(&id)
     }
 }

@@ -37,36 +37,36 @@ pub use self::{
     handover::Handover,
 };
 use crate::{
-    clock::Clock,
+    clock::StageClock,
     fault_counters::FaultCounters,
-    merge::Merge,
-    shared_facts::{SharedFacts, Sharer},
-    sidecar::{Sidecar, SidecarId},
+    merge::RecordMerger,
+    shared_facts::{ShareRequest, SharedFacts},
+    sidecar::{SidecarId, SidecarState},
 };
 
 pub struct Conductor {
     run: String,
     key: HashKey,
     analysis: Analysis,
-    clock: Clock,
+    clock: StageClock,
     counters: FaultCounters,
-    facts: SharedFacts,
-    merge: Merge,
-    sidecars: BTreeMap<SidecarId, Sidecar>,
+    shared_facts: SharedFacts,
+    merger: RecordMerger,
+    sidecars: BTreeMap<SidecarId, SidecarState>,
     /// Batches since the last analysis.
-    unanalysed: usize,
+    unanalysed_batches: usize,
     pacing: pacing::Pacing,
     orders: Vec<(SidecarId, Order)>,
     callers: Vec<IpAddr>,
     /// A stage that is to end as soon as it is reached.
     stage_to_leave: Option<String>,
     /// The sidecars that only record.
-    spared: BTreeSet<SidecarId>,
+    record_only: BTreeSet<SidecarId>,
     coverage: Coverage,
     /// Since when faults have been off because nobody could stop them.
-    out_of_touch: Option<Time>,
+    out_of_touch_since: Option<Time>,
     catch_up: Option<CatchUp>,
-    outage: Option<guard_history::Outage>,
+    guard_history: Option<guard_history::GuardHistory>,
     /// The records that were sent again after a takeover are being counted.
     is_recounting: bool,
     abort_monitor: abort_monitor::AbortMonitor,
@@ -79,22 +79,22 @@ impl Conductor {
         Conductor {
             run,
             key,
-            clock: Clock::default(),
+            clock: StageClock::default(),
             counters: FaultCounters::new(experiment.clone()),
-            facts: SharedFacts::new(experiment.retry_window),
+            shared_facts: SharedFacts::new(experiment.retry_window),
             analysis: Analysis::new(experiment),
-            merge: Merge::default(),
+            merger: RecordMerger::default(),
             sidecars: BTreeMap::new(),
-            unanalysed: 0,
+            unanalysed_batches: 0,
             pacing: pacing::Pacing::default(),
             orders: Vec::new(),
             callers: Vec::new(),
             stage_to_leave: None,
-            spared: BTreeSet::new(),
+            record_only: BTreeSet::new(),
             coverage: Coverage::default(),
-            out_of_touch: None,
+            out_of_touch_since: None,
             catch_up: None,
-            outage: None,
+            guard_history: None,
             is_recounting: false,
             abort_monitor: abort_monitor::AbortMonitor::default(),
             is_settling: false,
@@ -147,7 +147,7 @@ impl Conductor {
     pub fn end(&mut self, ending: RunEnding, at: Time) {
         if !self.has_ended() {
             self.analysis.end(at, ending);
-            for id in self.connected() {
+            for id in self.recording_sidecars() {
                 self.orders.push((id, Order::Release));
             }
         }
@@ -162,28 +162,30 @@ impl Conductor {
     }
 
     pub fn tick(&mut self, now: Time) {
-        self.check_caught_up(now);
-        while self.catch_up.is_none() && self.moves_on().is_some_and(|due| due <= now) {
+        self.end_catch_up_if_due(now);
+        while self.catch_up.is_none() && self.next_stage_due().is_some_and(|due| due <= now) {
             let tick = self.clock.tick(&self.counters.experiment.stages, now);
-            self.follow(tick, now);
+            self.apply_stage_change(tick, now);
         }
-        if let Some(deadline) = self.settles_by().filter(|deadline| *deadline <= now && self.catch_up.is_none()) {
+        if let Some(deadline) = self.settle_deadline().filter(|deadline| *deadline <= now && self.catch_up.is_none()) {
             self.end(RunEnding::Completed, deadline);
         }
-        self.renew_if_due(now);
-        self.give_up_on_the_silent(now);
+        self.renew_leases_if_due(now);
+        self.drop_silent_sidecars(now);
         self.analyse(now);
         self.ask_for_batches(now);
     }
 
     pub fn receive(&mut self, id: SidecarId, notice: Notice, now: Time) {
-        let Some(sidecar) = self.sidecars.get_mut(&id).filter(|sidecar| sidecar.linked) else { return };
+        let Some(sidecar) = self.sidecars.get_mut(&id).filter(|sidecar| sidecar.is_linked) else { return };
         match notice {
-            Notice::Share { id: theirs, fact } => self.share(Sharer { sidecar: id, id: theirs }, fact, now),
-            Notice::Learned { id: fact, no_room } => self.orders.extend(self.facts.learned(fact, id, no_room)),
-            Notice::Recalled(write) => self.take_recalled(id, write, now),
-            Notice::Pong { ping, now: theirs } if !sidecar.connected => sidecar.adjust_offset(ping, theirs, now),
-            _ if !sidecar.connected => {}
+            Notice::Share { id: theirs, fact } => self.share(ShareRequest { sidecar: id, id: theirs }, fact, now),
+            Notice::Learned { id: fact, no_room } => {
+                self.orders.extend(self.shared_facts.acknowledge(fact, id, no_room))
+            }
+            Notice::Recalled(write) => self.accept_recalled_write(id, write, now),
+            Notice::Pong { ping, now: theirs } if !sidecar.is_recording => sidecar.adjust_offset(ping, theirs, now),
+            _ if !sidecar.is_recording => {}
             Notice::Hello { .. } => {}
             Notice::PlanRejected(error) => {
                 sidecar.redirect_status.redirect = Redirect::Failed(format!(
@@ -192,15 +194,18 @@ impl Conductor {
                 sidecar.has_rejected_its_plan = true;
             }
             Notice::Pong { ping, now: theirs } => {
-                let is_first = sidecar.offset.is_none();
+                let is_first = sidecar.clock_offset.is_none();
                 sidecar.adjust_offset(ping, theirs, now);
                 if is_first {
-                    self.orders.push((id, Order::Collect { after: sidecar.received, recalls: self.outage.is_some() }));
-                    self.renew(id, now);
+                    self.orders.push((
+                        id,
+                        Order::Collect { after: sidecar.records_received, recalls: self.guard_history.is_some() },
+                    ));
+                    self.renew_lease(id, now);
                 }
             }
             Notice::Batch(batch) if batch.run == self.run && !sidecar.has_rejected_its_plan => {
-                self.accept(id, batch, now)
+                self.accept_batch(id, batch, now)
             }
             Notice::Batch(_) => {}
             Notice::Claim { id: asked, claim } => {

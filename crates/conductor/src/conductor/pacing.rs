@@ -10,8 +10,8 @@ use mcpfault_protocol::{link::Order, time::Time};
 use super::Conductor;
 
 /// A fleet is gone through no faster than this for each sidecar, so that the work does not grow with its size.
-const RENEWAL_FOR_EACH: Duration = Duration::from_millis(4);
-const PING_FOR_EACH: Duration = Duration::from_millis(1);
+const RENEWAL_TIME_PER_SIDECAR: Duration = Duration::from_millis(4);
+const PING_TIME_PER_SIDECAR: Duration = Duration::from_millis(1);
 const MIN_RENEWAL_PERIOD: Duration = Duration::from_secs(1);
 /// A third of the lease on faults, so that one late renewal leaves no gap.
 const MAX_RENEWAL_PERIOD: Duration = Duration::from_secs(2);
@@ -30,24 +30,24 @@ pub struct Pacing {
 impl Conductor {
     /// When [`Self::tick`] or [`Self::take_queries`] next has something to do.
     pub fn next_tick(&self) -> Time {
-        let stage_change = self.moves_on().or(self.settles_by()).filter(|_| !self.is_catching_up());
+        let stage_change = self.next_stage_due().or(self.settle_deadline()).filter(|_| !self.is_catching_up());
         let poll = self.is_waiting().then_some(self.pacing.next_poll);
         [stage_change, poll, self.next_queries()].into_iter().flatten().fold(self.pacing.next_renewal, Time::min)
     }
 
-    pub(super) fn renew_if_due(&mut self, now: Time) {
+    pub(super) fn renew_leases_if_due(&mut self, now: Time) {
         if now < self.pacing.next_renewal {
             return;
         }
-        let period = self.for_the_fleet(RENEWAL_FOR_EACH).clamp(MIN_RENEWAL_PERIOD, MAX_RENEWAL_PERIOD);
+        let period = self.times_sidecar_count(RENEWAL_TIME_PER_SIDECAR).clamp(MIN_RENEWAL_PERIOD, MAX_RENEWAL_PERIOD);
         self.pacing.next_renewal = now + period;
         self.pacing.next_pings = now + self.ping_period();
         // A write whose time ran out while no operator was there may have been exposed meanwhile.
         if !self.is_catching_up() {
-            self.facts.writes.tidy(now);
+            self.shared_facts.writes.remove_expired(now);
         }
-        for id in self.linked() {
-            self.renew(id, now);
+        for id in self.linked_sidecars() {
+            self.renew_lease(id, now);
             self.orders.push((id, Order::Ping(now)));
         }
     }
@@ -58,12 +58,12 @@ impl Conductor {
         if now < self.pacing.next_pings {
             return;
         }
-        let is_settling = self.settles_by().is_some();
-        let oldest_record = self.merge.earliest();
+        let is_settling = self.settle_deadline().is_some();
+        let oldest_record = self.merger.earliest();
         let mut pings = Vec::new();
         for (id, sidecar) in &self.sidecars {
-            let is_quiet = now - sidecar.heard >= QUIET_AFTER;
-            let holds_up_a_record = is_quiet && oldest_record.is_some_and(|at| sidecar.through < at);
+            let is_quiet = now - sidecar.last_batch_at >= QUIET_AFTER;
+            let holds_up_a_record = is_quiet && oldest_record.is_some_and(|at| sidecar.reported_through < at);
             if sidecar.is_reporting() && (is_settling || holds_up_a_record) {
                 pings.push((*id, Order::Ping(now)));
             }
@@ -77,17 +77,17 @@ impl Conductor {
     /// Whether records, a check or the run's end wait for something that no message may come to announce.
     fn is_waiting(&self) -> bool {
         let is_ending = self.stages_ended_at().is_some();
-        let has_work = self.merge.earliest().is_some()
+        let has_work = self.merger.earliest().is_some()
             || self.abort_monitor.has_unchecked_records
             || self.analysis.has_due_spans();
         !self.is_finished() && (is_ending || has_work || self.is_catching_up())
     }
 
     fn ping_period(&self) -> Duration {
-        self.for_the_fleet(PING_FOR_EACH).max(POLL_EVERY)
+        self.times_sidecar_count(PING_TIME_PER_SIDECAR).max(POLL_EVERY)
     }
 
-    fn for_the_fleet(&self, each: Duration) -> Duration {
-        each * self.sidecars.values().filter(|sidecar| sidecar.linked).count() as u32
+    fn times_sidecar_count(&self, each: Duration) -> Duration {
+        each * self.sidecars.values().filter(|sidecar| sidecar.is_linked).count() as u32
     }
 }

@@ -12,18 +12,18 @@ impl Conductor {
             return;
         }
         self.analysis.begin_settling(at);
-        self.renew_all(now);
+        self.renew_all_leases(now);
     }
 
     /// When the run ends at the latest, once its stages are over.
-    pub(super) fn settles_by(&self) -> Option<Time> {
+    pub(super) fn settle_deadline(&self) -> Option<Time> {
         let over = self.analysis.settling_since().filter(|_| !self.has_ended())?;
         Some(over + self.experiment().settle)
     }
 
     /// Analysis stops short of this time, so that a run with nothing open ends with its last stage.
-    pub(super) fn may_end_at(&self) -> Option<Time> {
-        let deadline = self.settles_by()?;
+    pub(super) fn next_possible_end(&self) -> Option<Time> {
+        let deadline = self.settle_deadline()?;
         if self.is_settling { Some(deadline) } else { self.analysis.settling_since() }
     }
 

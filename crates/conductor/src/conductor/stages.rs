@@ -4,14 +4,14 @@ use mcpfault_analysis::timeline::EventKind;
 use mcpfault_protocol::time::Time;
 
 use super::Conductor;
-use crate::clock::Tick;
+use crate::clock::StageChange;
 
 impl Conductor {
     pub fn start(&mut self, now: Time) {
         let tick = self.clock.start(&self.counters.experiment.stages, now);
         let is_new = !self.has_started();
-        self.follow(tick, now);
-        let pods = self.sidecars.values().filter(|sidecar| sidecar.connected && sidecar.pod.is_some()).count();
+        self.apply_stage_change(tick, now);
+        let pods = self.sidecars.values().filter(|sidecar| sidecar.is_recording && sidecar.pod.is_some()).count();
         if is_new && pods > 0 {
             self.analysis.add_to_timeline(EventKind::Pod, format!("pods attached at the start: {pods}"), now);
         }
@@ -26,27 +26,27 @@ impl Conductor {
         self.stage_number() == self.analysis.experiment().stages.len().checked_sub(1)
     }
 
-    pub(super) fn moves_on(&self) -> Option<Time> {
-        self.clock.moves_on().filter(|_| self.analysis.stages_ended_at().is_none())
+    pub(super) fn next_stage_due(&self) -> Option<Time> {
+        self.clock.next_stage_due().filter(|_| self.analysis.stages_ended_at().is_none())
     }
 
-    pub(super) fn follow(&mut self, tick: Option<Tick>, now: Time) {
-        self.report_clock();
+    pub(super) fn apply_stage_change(&mut self, tick: Option<StageChange>, now: Time) {
+        self.copy_clock_to_analysis();
         match tick {
-            Some(Tick::Entered(stage, at)) => {
+            Some(StageChange::Entered(stage, at)) => {
                 self.analysis.enter_stage(stage, at);
-                self.abort_monitor.ask_at_once();
+                self.abort_monitor.query_at_once();
                 if self.stage_to_leave.as_ref() == Some(&self.experiment().stages[stage].name) {
-                    self.clock.leave(at);
+                    self.clock.request_next_stage(at);
                 }
-                self.renew_all(now);
+                self.renew_all_leases(now);
             }
-            Some(Tick::RanOut(at)) => self.end_stages(at, now),
+            Some(StageChange::StagesEnded(at)) => self.end_stages(at, now),
             None => {}
         }
     }
 
-    pub(super) fn report_clock(&mut self) {
-        self.analysis.set_clock(self.clock.is_paused(), self.clock.runs_out());
+    pub(super) fn copy_clock_to_analysis(&mut self) {
+        self.analysis.set_clock(self.clock.is_paused(), self.clock.runs_out_at());
     }
 }

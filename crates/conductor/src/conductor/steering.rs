@@ -29,7 +29,7 @@ impl Conductor {
             && self.stage_number().is_some_and(|stage| self.experiment().stages[stage].name == name)
         {
             self.analysis.add_to_timeline(EventKind::Steering, format!("the run was moved on from stage {name}"), now);
-            self.clock.leave(now);
+            self.clock.request_next_stage(now);
             self.tick(now);
         }
     }
@@ -44,8 +44,8 @@ impl Conductor {
             let message = if paused { "the run was paused" } else { "the run was resumed" };
             self.analysis.add_to_timeline(EventKind::Steering, message.into(), now);
             self.clock.pause(paused, now);
-            self.report_clock();
-            self.renew_all(now);
+            self.copy_clock_to_analysis();
+            self.renew_all_leases(now);
         }
     }
 
@@ -56,8 +56,8 @@ impl Conductor {
         }
         self.analysis.add_to_timeline(EventKind::Steering, format!("the run was paused: {why}"), now);
         self.clock.pause(true, since);
-        self.report_clock();
-        self.renew_all(now);
+        self.copy_clock_to_analysis();
+        self.renew_all_leases(now);
     }
 
     /// Takes the faults of `edited`, and nothing else of it.
@@ -67,14 +67,14 @@ impl Conductor {
             stage.faults.clone_from(&edited.faults);
         }
         if experiment != *self.experiment() && !self.has_ended() {
-            for change in changes(self.experiment(), &experiment) {
+            for change in describe_edits(self.experiment(), &experiment) {
                 self.analysis.add_to_timeline(EventKind::Steering, change, now);
             }
             self.analysis.amend(&experiment);
             self.counters.experiment = Arc::new(experiment);
             // A new fault may turn a safety check on, so the lease that waits for its reading goes first.
-            self.abort_monitor.ask_at_once();
-            self.renew_all(now);
+            self.abort_monitor.query_at_once();
+            self.renew_all_leases(now);
             self.send_plans();
         }
     }
@@ -88,21 +88,21 @@ impl Conductor {
     }
 
     /// Has a sidecar only record, or apply faults again. It need not have joined yet.
-    pub fn spare(&mut self, id: SidecarId, spared: bool, now: Time) {
-        let has_changed = if spared { self.spared.insert(id) } else { self.spared.remove(&id) };
+    pub fn spare(&mut self, id: SidecarId, record_only: bool, now: Time) {
+        let has_changed = if record_only { self.record_only.insert(id) } else { self.record_only.remove(&id) };
         if has_changed {
-            self.renew(id, now);
+            self.renew_lease(id, now);
         }
     }
 
     /// Says whether anyone could stop the run just now. While nobody could, calls are recorded and none is faulted.
     pub fn set_in_touch(&mut self, in_touch: bool, now: Time) {
-        match (in_touch, self.out_of_touch) {
-            (false, None) => self.out_of_touch = Some(now),
+        match (in_touch, self.out_of_touch_since) {
+            (false, None) => self.out_of_touch_since = Some(now),
             (true, Some(since)) => {
-                self.out_of_touch = None;
+                self.out_of_touch_since = None;
                 let seconds = (now - since).as_secs();
-                self.interrupted(
+                self.note_interruption(
                     format!("faults were off for {seconds} s, while the operator was out of touch with the API server"),
                     true,
                     since,
@@ -110,10 +110,10 @@ impl Conductor {
             }
             _ => return,
         }
-        self.renew_all(now);
+        self.renew_all_leases(now);
     }
 
-    pub(super) fn interrupted(&mut self, message: String, whole: bool, time: Time) {
+    pub(super) fn note_interruption(&mut self, message: String, whole: bool, time: Time) {
         if self.has_started() {
             self.analysis.add_interruption(Interruption { time: time.into(), message, whole });
         }
@@ -121,20 +121,23 @@ impl Conductor {
 }
 
 /// What an edit has done to each fault, in words.
-fn changes(before: &Experiment, after: &Experiment) -> Vec<String> {
+fn describe_edits(before: &Experiment, after: &Experiment) -> Vec<String> {
     let mut changes = Vec::new();
-    for (was, is) in before.stages.iter().zip(&after.stages) {
-        let mut tell = |fault: &str, what: &str| changes.push(format!("fault {fault} in stage {} was {what}", is.name));
-        for fault in &is.faults {
-            match was.faults.iter().find(|earlier| earlier.name == fault.name) {
-                None => tell(&fault.name, "added"),
+    for (old_stage, new_stage) in before.stages.iter().zip(&after.stages) {
+        let mut add =
+            |fault: &str, what: &str| changes.push(format!("fault {fault} in stage {} was {what}", new_stage.name));
+        for fault in &new_stage.faults {
+            match old_stage.faults.iter().find(|earlier| earlier.name == fault.name) {
+                None => add(&fault.name, "added"),
                 Some(earlier) if earlier == fault => {}
-                Some(earlier) if earlier.enabled == fault.enabled => tell(&fault.name, "edited"),
-                Some(_) => tell(&fault.name, if fault.enabled { "turned on" } else { "turned off" }),
+                Some(earlier) if earlier.enabled == fault.enabled => add(&fault.name, "edited"),
+                Some(_) => add(&fault.name, if fault.enabled { "turned on" } else { "turned off" }),
             }
         }
-        for gone in was.faults.iter().filter(|earlier| is.faults.iter().all(|fault| fault.name != earlier.name)) {
-            tell(&gone.name, "taken out");
+        for removed in
+            old_stage.faults.iter().filter(|earlier| new_stage.faults.iter().all(|fault| fault.name != earlier.name))
+        {
+            add(&removed.name, "taken out");
         }
     }
     changes

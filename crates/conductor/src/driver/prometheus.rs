@@ -13,12 +13,12 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
-pub struct Prometheus(Arc<Server>);
+pub struct Prometheus(Arc<PrometheusServer>);
 
-enum Server {
+enum PrometheusServer {
     /// With what to say to a check that has a query.
     Absent(&'static str),
-    At {
+    Configured {
         http: reqwest::Client,
         endpoint: String,
         token_file: Option<PathBuf>,
@@ -28,7 +28,7 @@ enum Server {
 impl Prometheus {
     /// Every query fails, for this reason.
     pub fn absent(why: &'static str) -> Prometheus {
-        Prometheus(Arc::new(Server::Absent(why)))
+        Prometheus(Arc::new(PrometheusServer::Absent(why)))
     }
 
     /// One that the system's certificates vouch for.
@@ -51,14 +51,14 @@ impl Prometheus {
     fn new(url: &Url, http: ClientBuilder, token_file: Option<PathBuf>) -> anyhow::Result<Prometheus> {
         let http = http.timeout(QUERY_TIMEOUT).build()?;
         let endpoint = format!("{}/api/v1/query", url.as_str().trim_end_matches('/'));
-        Ok(Prometheus(Arc::new(Server::At { http, endpoint, token_file })))
+        Ok(Prometheus(Arc::new(PrometheusServer::Configured { http, endpoint, token_file })))
     }
 
     /// The body of the answer. That of a bad query says what is wrong with it.
     pub async fn ask(&self, query: &str) -> anyhow::Result<String> {
         let (http, endpoint, token_file) = match &*self.0 {
-            Server::Absent(why) => bail!(*why),
-            Server::At { http, endpoint, token_file } => (http, endpoint, token_file),
+            PrometheusServer::Absent(why) => bail!(*why),
+            PrometheusServer::Configured { http, endpoint, token_file } => (http, endpoint, token_file),
         };
         let mut request = http.get(endpoint).query(&[("query", query)]);
         // Read each time, since Kubernetes rotates it.

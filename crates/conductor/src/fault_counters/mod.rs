@@ -16,7 +16,7 @@ use mcpfault_protocol::{
     record::{Call, Remark},
 };
 
-use self::{realistic_mix::Caller, rewordings::Wordings};
+use self::{realistic_mix::CallerFailures, rewordings::FirstWordings};
 
 /// The most counters of each kind that a stage keeps. Past it, the one unused for longest starts again from zero.
 const MAX_COUNTERS: usize = 100_000;
@@ -28,20 +28,20 @@ pub struct FaultCounters {
     calls_hit: u64,
     /// The counters below are this stage's, by a hash of the fault's name, so that they last through an edit.
     stage: usize,
-    overall: HashMap<Digest, Count>,
-    each: LruCache<(Digest, Digest), Count>,
+    per_experiment: HashMap<Digest, CallCounts>,
+    per_caller_or_request: LruCache<(Digest, Digest), CallCounts>,
     times_seen: LruCache<(Digest, Digest), u64>,
-    callers: LruCache<(Digest, Digest), Caller>,
-    wordings: Wordings,
+    caller_failures: LruCache<(Digest, Digest), CallerFailures>,
+    wordings: FirstWordings,
 }
 
 #[derive(Default)]
-struct Count {
+struct CallCounts {
     matched: u64,
     hit: u64,
 }
 
-fn entry<V: Default>(cache: &mut LruCache<(Digest, Digest), V>, key: (Digest, Digest)) -> Option<&mut V> {
+fn get_or_default<V: Default>(cache: &mut LruCache<(Digest, Digest), V>, key: (Digest, Digest)) -> Option<&mut V> {
     if !cache.contains_key(&key) {
         cache.insert(key, V::default());
     }
@@ -55,11 +55,11 @@ impl FaultCounters {
             experiment,
             calls_hit: 0,
             stage: 0,
-            overall: HashMap::new(),
-            each: LruCache::new(MAX_COUNTERS),
+            per_experiment: HashMap::new(),
+            per_caller_or_request: LruCache::new(MAX_COUNTERS),
             times_seen: LruCache::new(MAX_COUNTERS),
-            callers: LruCache::new(MAX_COUNTERS),
-            wordings: Wordings::default(),
+            caller_failures: LruCache::new(MAX_COUNTERS),
+            wordings: FirstWordings::default(),
         }
     }
 
@@ -68,7 +68,7 @@ impl FaultCounters {
         let spent = experiment.max_faults.is_some_and(|most| self.calls_hit >= most.into());
         let mut grants = Vec::new();
         for (name, ends_list) in &claim.faults {
-            let grant = match self.find(&experiment, claim.stage, name).filter(|fault| fault.enabled) {
+            let grant = match self.find_fault(&experiment, claim.stage, name).filter(|fault| fault.enabled) {
                 _ if spent => Grant::Pass(Remark::MaxFaults),
                 fault => fault.and_then(|fault| self.take_turn(fault, claim)).unwrap_or(Grant::Pass(Remark::NotDue)),
             };
@@ -82,26 +82,26 @@ impl FaultCounters {
     }
 
     /// Gives back the turns of faults that did not fire after all. `whole`: none fired on that call.
-    pub fn refund(&mut self, claim: &Claim, whole: bool) {
-        self.calls_hit = self.calls_hit.saturating_sub(whole.into());
+    pub fn refund(&mut self, claim: &Claim, no_fault_fired: bool) {
+        self.calls_hit = self.calls_hit.saturating_sub(no_fault_fired.into());
         let experiment = self.experiment.clone();
         for (name, _) in &claim.faults {
-            let fault = self.find(&experiment, claim.stage, name);
+            let fault = self.find_fault(&experiment, claim.stage, name);
             let request = self.request_of(claim);
-            if let Some(count) = fault.and_then(|fault| self.count(fault, claim.caller, request)) {
+            if let Some(count) = fault.and_then(|fault| self.counts_for(fault, claim.caller, request)) {
                 count.hit = count.hit.saturating_sub(1);
             }
         }
     }
 
     /// Counts a call that was hit under an earlier operator.
-    pub fn recall(&mut self, stage: usize, faults: &[String], call: &Call) {
+    pub fn count_earlier_hit(&mut self, stage: usize, faults: &[String], call: &Call) {
         self.calls_hit += 1;
         let experiment = self.experiment.clone();
         for name in faults {
-            let Some(fault) = self.find(&experiment, stage, name) else { continue };
+            let Some(fault) = self.find_fault(&experiment, stage, name) else { continue };
             let request = self.wordings.request_of(call.request, call.fingerprint.as_ref(), call.may_write());
-            if let Some(count) = self.count(fault, call.caller, request) {
+            if let Some(count) = self.counts_for(fault, call.caller, request) {
                 // It was hit, so every call that was to be skipped had been.
                 count.matched = count.matched.max(fault.when.skip.unwrap_or(0).into()) + 1;
                 count.hit += 1;
@@ -111,18 +111,18 @@ impl FaultCounters {
 
     /// For when it is not known how many calls were hit: `maxFaults`, and this stage's `times` over the whole
     /// experiment, are taken as spent.
-    pub fn spend(&mut self, stage: usize) {
+    pub fn exhaust_limits(&mut self, stage: usize) {
         self.calls_hit = u32::MAX.into();
         let experiment = self.experiment.clone();
         for fault in experiment.stages.iter().skip(stage).take(1).flat_map(|stage| &stage.faults) {
-            if self.find(&experiment, stage, &fault.name).is_some() {
-                self.overall.entry(self.id(fault)).or_default().hit = u32::MAX.into();
+            if self.find_fault(&experiment, stage, &fault.name).is_some() {
+                self.per_experiment.entry(self.fault_id(fault)).or_default().hit = u32::MAX.into();
             }
         }
     }
 
     /// A fault of the latest stage. Asking for a later stage moves the counters on to it.
-    fn find<'a>(&mut self, experiment: &'a Experiment, stage: usize, name: &str) -> Option<&'a Fault> {
+    fn find_fault<'a>(&mut self, experiment: &'a Experiment, stage: usize, name: &str) -> Option<&'a Fault> {
         if stage > self.stage {
             *self = FaultCounters { stage, calls_hit: self.calls_hit, ..FaultCounters::new(self.experiment.clone()) };
         }
@@ -133,17 +133,17 @@ impl FaultCounters {
         self.wordings.request_of(claim.request, claim.fingerprint.as_ref(), claim.may_write)
     }
 
-    fn id(&self, fault: &Fault) -> Digest {
+    fn fault_id(&self, fault: &Fault) -> Digest {
         self.key.digest(&[fault.name.as_bytes()])
     }
 
     fn take_turn(&mut self, fault: &Fault, claim: &Claim) -> Option<Grant> {
-        let index = self.id(fault);
-        let seen = entry(&mut self.times_seen, (index, claim.content))?;
+        let fault_id = self.fault_id(fault);
+        let seen = get_or_default(&mut self.times_seen, (fault_id, claim.content))?;
         let draw = self.key.digest(&[fault.name.as_bytes(), &claim.content.0.to_le_bytes(), &seen.to_le_bytes()]);
         *seen += 1;
         let request = self.request_of(claim);
-        let count = self.count(fault, claim.caller, request)?;
+        let count = self.counts_for(fault, claim.caller, request)?;
         count.matched += 1;
         let due = count.matched > fault.when.skip.unwrap_or(0).into()
             && fault.when.times.is_none_or(|times| count.hit < times.into())
@@ -154,24 +154,24 @@ impl FaultCounters {
                 let key = self.key.digest(&[fault.name.as_bytes(), &claim.person.0.to_le_bytes()]);
                 let exposed = key.percent() < share;
                 Some(
-                    entry(&mut self.callers, (index, claim.caller))
+                    get_or_default(&mut self.caller_failures, (fault_id, claim.caller))
                         .filter(|_| exposed)?
-                        .call(HashKey::from_seed(key.0))?,
+                        .next_failure(HashKey::from_seed(key.0))?,
                 )
             }
             _ => None,
         };
-        self.count(fault, claim.caller, request)?.hit += 1;
+        self.counts_for(fault, claim.caller, request)?.hit += 1;
         // Hashed again, or every call that a small `percent` hits would have a small draw.
         Some(Grant::Hit { draw: self.key.digest(&[&draw.0.to_le_bytes()]), failure })
     }
 
-    fn count(&mut self, fault: &Fault, caller: Digest, request: Digest) -> Option<&mut Count> {
-        let index = self.id(fault);
+    fn counts_for(&mut self, fault: &Fault, caller: Digest, request: Digest) -> Option<&mut CallCounts> {
+        let fault_id = self.fault_id(fault);
         match fault.when.per.unwrap_or_default() {
-            Per::Experiment => Some(self.overall.entry(index).or_default()),
-            Per::Caller => entry(&mut self.each, (index, caller)),
-            Per::Request => entry(&mut self.each, (index, request)),
+            Per::Experiment => Some(self.per_experiment.entry(fault_id).or_default()),
+            Per::Caller => get_or_default(&mut self.per_caller_or_request, (fault_id, caller)),
+            Per::Request => get_or_default(&mut self.per_caller_or_request, (fault_id, request)),
         }
     }
 }

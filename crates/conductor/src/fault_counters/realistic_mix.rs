@@ -16,7 +16,7 @@ const REPORTS: [(Failure, [u32; 3], f64); 6] = [
     (Failure::DelayedResponse, [157, 51, 1], 9.75),
 ];
 /// The chance (%) that an intermittent failure is let go after a call.
-const LET_GO: f64 = 30.0;
+const CLEAR_PERCENT: f64 = 30.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Persistence {
@@ -26,46 +26,46 @@ enum Persistence {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Cell {
+struct FailureProfile {
     failure: Failure,
     persistence: Persistence,
-    chance: f64,
+    fire_chance: f64,
 }
 
 #[derive(Default)]
-pub struct Caller {
-    cell: Option<Cell>,
+pub struct CallerFailures {
+    profile: Option<FailureProfile>,
     draws: u64,
 }
 
-impl Caller {
+impl CallerFailures {
     /// The failure, if any, that this caller's next call meets. `key` is the caller's own.
-    pub fn call(&mut self, key: HashKey) -> Option<Failure> {
+    pub fn next_failure(&mut self, key: HashKey) -> Option<Failure> {
         let mut draw = || {
             self.draws += 1;
             key.digest(&[&self.draws.to_le_bytes()]).percent()
         };
-        let cell = self.cell.or_else(|| cell_at(draw()))?;
-        let (fires, stays) = match cell.persistence {
+        let profile = self.profile.or_else(|| profile_at(draw()))?;
+        let (fires, stays) = match profile.persistence {
             Persistence::Permanent => (true, true),
             Persistence::Transient => (true, false),
-            Persistence::Intermittent => (draw() < cell.chance, draw() >= LET_GO),
+            Persistence::Intermittent => (draw() < profile.fire_chance, draw() >= CLEAR_PERCENT),
         };
-        self.cell = stays.then_some(cell);
-        fires.then_some(cell.failure)
+        self.profile = stays.then_some(profile);
+        fires.then_some(profile.failure)
     }
 }
 
 /// The cell at this percentile of all reports.
-fn cell_at(percent: f64) -> Option<Cell> {
+fn profile_at(percent: f64) -> Option<FailureProfile> {
     let total: u32 = REPORTS.iter().flat_map(|(_, counts, _)| counts).sum();
     let mut rank = (percent / 100.0 * f64::from(total)) as u32;
-    for (failure, counts, chance) in REPORTS {
+    for (failure, counts, fire_chance) in REPORTS {
         let kinds = [Persistence::Permanent, Persistence::Intermittent, Persistence::Transient];
         for (persistence, count) in kinds.into_iter().zip(counts) {
             match rank.checked_sub(count) {
                 Some(rest) => rank = rest,
-                None => return Some(Cell { failure, persistence, chance }),
+                None => return Some(FailureProfile { failure, persistence, fire_chance }),
             }
         }
     }
@@ -90,8 +90,9 @@ mod tests {
         const CALLERS: u32 = 138_240;
         let mut drawn: HashMap<_, u32> = HashMap::new();
         for caller in 0..CALLERS {
-            let cell = cell_at(HashKey::from_seed(caller.into()).digest(&[&1u64.to_le_bytes()]).percent()).unwrap();
-            *drawn.entry((cell.failure, cell.persistence)).or_default() += 1;
+            let profile =
+                profile_at(HashKey::from_seed(caller.into()).digest(&[&1u64.to_le_bytes()]).percent()).unwrap();
+            *drawn.entry((profile.failure, profile.persistence)).or_default() += 1;
         }
         for (failure, reports) in [
             (ExplicitError, [9075, 669, 97]),
@@ -114,7 +115,7 @@ mod tests {
     fn each_cell_fires_and_lasts_as_its_kind_says() {
         const TRIALS: u32 = 20_000;
         let chances = [0.0221, 0.0268, 0.0520, 0.0276, 0.0254, 0.0975];
-        for ((failure, _, chance), published) in REPORTS.into_iter().zip(chances) {
+        for ((failure, _, fire_chance), published) in REPORTS.into_iter().zip(chances) {
             for (persistence, fires, stays) in [
                 (Persistence::Permanent, 1.0, 1.0),
                 (Persistence::Transient, 1.0, 0.0),
@@ -123,9 +124,12 @@ mod tests {
                 let mut fired = 0;
                 let mut stayed = 0;
                 for seed in 0..TRIALS {
-                    let mut caller = Caller { cell: Some(Cell { failure, persistence, chance }), draws: 0 };
-                    fired += u32::from(caller.call(HashKey::from_seed(seed.into())) == Some(failure));
-                    stayed += u32::from(caller.cell.is_some());
+                    let mut caller = CallerFailures {
+                        profile: Some(FailureProfile { failure, persistence, fire_chance }),
+                        draws: 0,
+                    };
+                    fired += u32::from(caller.next_failure(HashKey::from_seed(seed.into())) == Some(failure));
+                    stayed += u32::from(caller.profile.is_some());
                 }
                 assert!(
                     near(fired, TRIALS, fires) && near(stayed, TRIALS, stays),

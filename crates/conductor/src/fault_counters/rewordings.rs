@@ -10,32 +10,32 @@ use mcpfault_protocol::{
 
 /// The first wording of each request, so that its rewordings share its counters.
 #[derive(Default)]
-pub struct Wordings {
+pub struct FirstWordings {
     index: FingerprintIndex,
     /// Oldest first.
     known: LinkedHashMap<u64, (Digest, Arc<Fingerprint>)>,
     last_id: u64,
 }
 
-impl Wordings {
+impl FirstWordings {
     /// Past this many, the oldest request is known again only in the same words.
-    const MOST: usize = 20_000;
+    const CAPACITY: usize = 20_000;
 
     /// The digest under which this call's request is counted.
-    pub fn request_of(&mut self, request: Digest, call: Option<&Arc<Fingerprint>>, may_write: bool) -> Digest {
-        let Some(call) = call else { return request };
-        let candidates = self.index.candidates(call).calls;
+    pub fn request_of(&mut self, request: Digest, fingerprint: Option<&Arc<Fingerprint>>, may_write: bool) -> Digest {
+        let Some(fingerprint) = fingerprint else { return request };
+        let candidates = self.index.candidates(fingerprint).calls;
         let mut earlier = candidates.iter().filter_map(|id| self.known.get(id));
         let is_the_same = |(first, wording): &&(Digest, Arc<Fingerprint>)| {
-            *first == request || sameness::compare(wording, call).is_taken_as_same_request(may_write)
+            *first == request || sameness::compare(wording, fingerprint).is_taken_as_same_request(may_write)
         };
         if let Some((first, _)) = earlier.find(is_the_same) {
             return *first;
         }
         self.last_id += 1;
-        self.index.insert(self.last_id, call);
-        self.known.insert(self.last_id, (request, call.clone()));
-        if self.known.len() > Wordings::MOST
+        self.index.insert(self.last_id, fingerprint);
+        self.known.insert(self.last_id, (request, fingerprint.clone()));
+        if self.known.len() > FirstWordings::CAPACITY
             && let Some((id, (_, oldest))) = self.known.pop_front()
         {
             self.index.remove(id, &oldest);

@@ -22,82 +22,85 @@ const MAX_COPIED_BYTES: usize = 8 << 20;
 pub struct SharedFacts {
     pub writes: KeptWrites,
     tool_lists: KeptToolLists,
-    spreading: HashMap<u64, Spreading>,
+    pending: HashMap<u64, PendingShare>,
     last_id: u64,
 }
 
 /// A sidecar, and its own id for what it shared. It does not wait for an answer to id 0.
-pub struct Sharer {
+pub struct ShareRequest {
     pub sidecar: SidecarId,
     pub id: u64,
 }
 
-struct Spreading {
-    sharer: Sharer,
+struct PendingShare {
+    request: ShareRequest,
     waiting_for: BTreeSet<SidecarId>,
     no_room: bool,
 }
 
 impl SharedFacts {
-    pub fn new(window: Duration) -> SharedFacts {
+    pub fn new(retry_window: Duration) -> SharedFacts {
         SharedFacts {
-            writes: KeptWrites::new(window),
+            writes: KeptWrites::new(retry_window),
             tool_lists: KeptToolLists::default(),
-            spreading: HashMap::new(),
+            pending: HashMap::new(),
             last_id: 0,
         }
     }
 
     pub fn share(
         &mut self,
-        sharer: Sharer,
+        request: ShareRequest,
         server: &str,
         fact: Fact,
         peers: BTreeSet<SidecarId>,
         now: Time,
     ) -> Vec<(SidecarId, Order)> {
-        let is_kept = self.keep(sharer.sidecar, server, &fact, now);
-        let is_awaited = sharer.id != 0;
+        let is_kept = self.keep(request.sidecar, server, &fact, now);
+        let is_awaited = request.id != 0;
         if let Fact::HiddenWrite(write) = &fact
             && is_awaited
         {
             self.writes.mark_hidden(write.id);
         }
-        let fact = light_enough(fact, peers.len());
+        let fact = without_oversized_reply(fact, peers.len());
         self.last_id += 1;
         let id = if is_awaited { self.last_id } else { 0 };
         let mut orders: Vec<_> = peers.iter().map(|peer| (*peer, Order::Learn { id, fact: fact.clone() })).collect();
         if is_awaited {
-            let from = sharer.sidecar;
-            self.spreading.insert(id, Spreading { sharer, waiting_for: peers, no_room: !is_kept });
-            orders.extend(self.learned(id, from, false));
+            let from = request.sidecar;
+            self.pending.insert(id, PendingShare { request, waiting_for: peers, no_room: !is_kept });
+            orders.extend(self.acknowledge(id, from, false));
         }
         orders
     }
 
-    pub fn learned(&mut self, id: u64, by: SidecarId, no_room: bool) -> Option<(SidecarId, Order)> {
-        let spreading = self.spreading.get_mut(&id)?;
-        spreading.waiting_for.remove(&by);
-        spreading.no_room |= no_room;
-        if !spreading.waiting_for.is_empty() {
+    pub fn acknowledge(&mut self, id: u64, by: SidecarId, no_room: bool) -> Option<(SidecarId, Order)> {
+        let pending = self.pending.get_mut(&id)?;
+        pending.waiting_for.remove(&by);
+        pending.no_room |= no_room;
+        if !pending.waiting_for.is_empty() {
             return None;
         }
-        let Spreading { sharer, no_room, .. } = self.spreading.remove(&id)?;
-        Some((sharer.sidecar, Order::Spread { id: sharer.id, no_room }))
+        let PendingShare { request, no_room, .. } = self.pending.remove(&id)?;
+        Some((request.sidecar, Order::Spread { id: request.id, no_room }))
     }
 
     /// Stops waiting for a sidecar that has gone. It may still be taking calls, so what it has not learned is not spread.
-    pub fn left(&mut self, sidecar: SidecarId) -> Vec<(SidecarId, Order)> {
-        let awaiting = self.spreading.iter().filter(|(_, spreading)| spreading.waiting_for.contains(&sidecar));
+    pub fn stop_waiting_for(&mut self, sidecar: SidecarId) -> Vec<(SidecarId, Order)> {
+        let awaiting = self.pending.iter().filter(|(_, pending)| pending.waiting_for.contains(&sidecar));
         let ids: Vec<u64> = awaiting.map(|(id, _)| *id).collect();
-        ids.into_iter().filter_map(|id| self.learned(id, sidecar, true)).collect()
+        ids.into_iter().filter_map(|id| self.acknowledge(id, sidecar, true)).collect()
     }
 
     /// For a sidecar that joins. `fleet` is how many have joined.
-    pub fn known(&self, server: &str, fleet: usize, now: Time) -> Vec<Order> {
+    pub fn orders_to_learn_all(&self, server: &str, sidecar_count: usize, now: Time) -> Vec<Order> {
         let mut facts = self.tool_lists.of_server(server);
         facts.extend(self.writes.as_facts(now));
-        facts.into_iter().map(|fact| Order::Learn { id: 0, fact: light_enough(fact, fleet) }).collect()
+        facts
+            .into_iter()
+            .map(|fact| Order::Learn { id: 0, fact: without_oversized_reply(fact, sidecar_count) })
+            .collect()
     }
 
     /// False for a hidden write for which there is no room.
@@ -120,7 +123,7 @@ impl SharedFacts {
     }
 }
 
-fn light_enough(mut fact: Fact, copies: usize) -> Fact {
+fn without_oversized_reply(mut fact: Fact, copies: usize) -> Fact {
     if let Fact::HiddenWrite(write) = &mut fact
         && write.status.reply().is_some_and(|reply| reply.len() * copies > MAX_COPIED_BYTES)
     {

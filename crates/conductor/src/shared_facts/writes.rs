@@ -15,7 +15,7 @@ use crate::SidecarId;
 const MAX_WRITE_BYTES: usize = 32 << 20;
 
 pub struct KeptWrites {
-    window: Duration,
+    retry_window: Duration,
     /// By id, oldest first.
     writes: LinkedHashMap<u64, KeptWrite>,
     write_bytes: usize,
@@ -24,11 +24,11 @@ pub struct KeptWrites {
 struct KeptWrite {
     write: HiddenWrite,
     /// None for one that is known only from a handover, or from a pod that did not hide it.
-    from: Option<SidecarId>,
+    shared_by: Option<SidecarId>,
     /// A fault has been let hide its reply.
     is_hidden: bool,
     /// When `write.age` was true.
-    heard: Time,
+    updated_at: Time,
     /// None for as long as the agent is waiting, however long that is.
     expires: Option<Time>,
     events: GuardEvents,
@@ -50,13 +50,13 @@ impl KeptWrite {
 
     fn as_of(&self, now: Time) -> HiddenWrite {
         let lasts = self.expires.map(|expires| expires - now);
-        HiddenWrite { age: self.write.age + (now - self.heard), lasts, ..self.write.clone() }
+        HiddenWrite { age: self.write.age + (now - self.updated_at), lasts, ..self.write.clone() }
     }
 }
 
 impl KeptWrites {
-    pub fn new(window: Duration) -> KeptWrites {
-        KeptWrites { window, writes: LinkedHashMap::new(), write_bytes: 0 }
+    pub fn new(retry_window: Duration) -> KeptWrites {
+        KeptWrites { retry_window, writes: LinkedHashMap::new(), write_bytes: 0 }
     }
 
     /// Each write that has not expired, followed by what has happened to it.
@@ -75,62 +75,65 @@ impl KeptWrites {
         }
     }
 
-    pub fn writes(&self, now: Time) -> Vec<HiddenWrite> {
+    pub fn unexpired(&self, now: Time) -> Vec<HiddenWrite> {
         self.writes.values().filter(|kept| !kept.has_expired(now)).map(|kept| kept.as_of(now)).collect()
     }
 
     /// Those that no pod may take a retry of unguarded, oldest first, each with when it was sent. It includes any whose time
     /// is up, until they are tidied away.
     pub fn at_stake(&self) -> impl DoubleEndedIterator<Item = (&HiddenWrite, Time)> {
-        self.writes.values().filter(|kept| kept.is_at_stake()).map(|kept| (&kept.write, kept.write.sent_at(kept.heard)))
+        self.writes
+            .values()
+            .filter(|kept| kept.is_at_stake())
+            .map(|kept| (&kept.write, kept.write.sent_at(kept.updated_at)))
     }
 
     /// The open writes of a sidecar that has gone, as the others are to know them now: given up, with an unknown fate.
     pub fn orphans_of(&self, sidecar: SidecarId, now: Time) -> Vec<HiddenWrite> {
         let is_open = |kept: &&KeptWrite| kept.expires.is_none() || kept.write.status == WriteStatus::Deferred;
         let orphan = |kept: &KeptWrite| {
-            let mut write = HiddenWrite { lasts: Some(self.window), ..kept.as_of(now) };
+            let mut write = HiddenWrite { lasts: Some(self.retry_window), ..kept.as_of(now) };
             write.status.give_up();
             write
         };
-        self.writes.values().filter(|kept| kept.from == Some(sidecar)).filter(is_open).map(orphan).collect()
+        self.writes.values().filter(|kept| kept.shared_by == Some(sidecar)).filter(is_open).map(orphan).collect()
     }
 
     /// The ids of the writes that this sidecar keeps back, or has sent late and had no answer to.
     pub fn late_commits_of(&self, sidecar: SidecarId) -> impl Iterator<Item = u64> {
         let is_pending =
-            move |kept: &&KeptWrite| kept.from == Some(sidecar) && kept.write.status == WriteStatus::Deferred;
+            move |kept: &&KeptWrite| kept.shared_by == Some(sidecar) && kept.write.status == WriteStatus::Deferred;
         self.writes.values().filter(is_pending).map(|kept| kept.write.id)
     }
 
     /// The latest that are at stake, fit to be stored: with no reply, and given up.
-    pub fn to_store(&self, most: usize, now: Time) -> Vec<HiddenWrite> {
+    pub fn to_store(&self, limit: usize, now: Time) -> Vec<HiddenWrite> {
         let without_reply = |kept: &KeptWrite| {
             let mut write = kept.as_of(now);
-            write.lasts.get_or_insert(self.window);
+            write.lasts.get_or_insert(self.retry_window);
             write.status.drop_reply();
             write.status.give_up();
             write
         };
-        self.writes.values().rev().filter(|kept| kept.is_at_stake()).take(most).map(without_reply).collect()
+        self.writes.values().rev().filter(|kept| kept.is_at_stake()).take(limit).map(without_reply).collect()
     }
 
-    pub fn has_writes(&self) -> bool {
+    pub fn holds_calls_back(&self) -> bool {
         self.writes.values().any(|kept| kept.write.holds_calls_back())
     }
 
-    pub fn last_heard(&self) -> Time {
-        self.writes.values().map(|kept| kept.heard).max().unwrap_or_default()
+    pub fn last_updated_at(&self) -> Time {
+        self.writes.values().map(|kept| kept.updated_at).max().unwrap_or_default()
     }
 
     /// Takes in a write from a handover, or from a pod that recalls it, as it was at `then`. False if that is no news.
-    pub fn restore(&mut self, write: HiddenWrite, then: Time) -> bool {
+    pub fn restore(&mut self, write: HiddenWrite, as_of: Time) -> bool {
         let gains_its_reply = |kept: &KeptWrite| kept.write.status.reply().is_none() && write.status.reply().is_some();
-        let is_news = self.writes.get(&write.id).is_none_or(|kept| kept.from.is_none() && gains_its_reply(kept));
-        is_news && self.keep_write(None, write, then)
+        let is_news = self.writes.get(&write.id).is_none_or(|kept| kept.shared_by.is_none() && gains_its_reply(kept));
+        is_news && self.keep_write(None, write, as_of)
     }
 
-    pub fn keep_write(&mut self, from: Option<SidecarId>, mut write: HiddenWrite, now: Time) -> bool {
+    pub fn keep_write(&mut self, shared_by: Option<SidecarId>, mut write: HiddenWrite, now: Time) -> bool {
         let earlier = self.remove_write(write.id);
         let (events, is_hidden) = earlier.map(|earlier| (earlier.events, earlier.is_hidden)).unwrap_or_default();
         if self.write_bytes + write.bytes() > MAX_WRITE_BYTES {
@@ -138,14 +141,14 @@ impl KeptWrites {
         }
         if self.write_bytes + write.bytes() > MAX_WRITE_BYTES {
             self.writes.values_mut().for_each(|kept| kept.write.status.drop_reply());
-            self.tidy(now);
+            self.remove_expired(now);
         }
         if self.write_bytes + write.bytes() > MAX_WRITE_BYTES {
             return false;
         }
         self.write_bytes += write.bytes();
         let expires = write.lasts.map(|lasts| now + lasts);
-        self.writes.insert(write.id, KeptWrite { write, from, is_hidden, heard: now, expires, events });
+        self.writes.insert(write.id, KeptWrite { write, shared_by, is_hidden, updated_at: now, expires, events });
         true
     }
 
@@ -154,7 +157,7 @@ impl KeptWrites {
         if kept.write.is_ended_by(event) {
             self.remove_write(id);
         } else if event == GuardEvent::GaveUp {
-            kept.expires = Some(now + self.window);
+            kept.expires = Some(now + self.retry_window);
         } else {
             kept.events.add(event);
         }
@@ -166,7 +169,7 @@ impl KeptWrites {
     }
 
     /// Forgets the writes whose time is up.
-    pub fn tidy(&mut self, now: Time) {
+    pub fn remove_expired(&mut self, now: Time) {
         self.writes.retain(|_, kept| !kept.has_expired(now));
         let lingering = self.writes.values().rev().filter(|kept| kept.is_past_its_window(now));
         for id in Vec::from_iter(lingering.skip(MAX_PAST_THEIR_WINDOWS).map(|kept| kept.write.id)) {
