@@ -14,7 +14,7 @@ use crate::attach::{
 };
 
 /// The first that lets a Service find a port's name in a native sidecar.
-const LEAST_MINOR_VERSION: u32 = 33;
+const MIN_MINOR_VERSION: u32 = 33;
 
 /// What is around the pod.
 pub struct Surroundings<'a> {
@@ -26,15 +26,16 @@ pub struct Surroundings<'a> {
 }
 
 /// The server's port, or why the pod is to be left alone.
-pub fn admit(pod: &Pod, install: &Install, around: &Surroundings) -> anyhow::Result<Port> {
-    ensure!(!install.limits.forbids(around.namespace), "namespace {} is forbidden", around.namespace);
+pub fn admit(pod: &Pod, install: &Install, surroundings: &Surroundings) -> anyhow::Result<Port> {
+    ensure!(!install.limits.forbids(surroundings.namespace), "namespace {} is forbidden", surroundings.namespace);
     let port = named_port::port(pod)?;
     ensure!(
-        minor_version(around.version) >= LEAST_MINOR_VERSION,
-        "it takes Kubernetes 1.{LEAST_MINOR_VERSION} for a Service to find a native sidecar's port"
+        minor_version(surroundings.version) >= MIN_MINOR_VERSION,
+        "it takes Kubernetes 1.{MIN_MINOR_VERSION} for a Service to find a native sidecar's port"
     );
-    let cuts_off = |policy: &&NetworkPolicy| policies::would_cut_off(policy, around.policies, pod.labels(), &port);
-    if let Some(policy) = around.policies.iter().find(cuts_off) {
+    let cuts_off =
+        |policy: &&NetworkPolicy| policies::would_cut_off(policy, surroundings.policies, pod.labels(), &port);
+    if let Some(policy) = surroundings.policies.iter().find(cuts_off) {
         bail!(
             "NetworkPolicy {} allows port {} and not 17410, the sidecar's: allow both",
             policy.name_any(),
@@ -43,7 +44,8 @@ pub fn admit(pod: &Pod, install: &Install, around: &Surroundings) -> anyhow::Res
     }
     // A server does not start until its sidecar has, so one such pod is enough.
     let image = &install.sidecar.image;
-    let stuck = around.pending.iter().find(|other| resident::stuck(other).is_some_and(|stuck| stuck.image == *image));
+    let stuck =
+        surroundings.pending.iter().find(|other| resident::stuck(other).is_some_and(|stuck| stuck.image == *image));
     if let Some(other) = stuck {
         bail!("pod {} cannot get the sidecar's image, {image}: mend that, and then delete that pod", other.name_any());
     }

@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use crate::attach::{
     obstacle::Obstacle,
-    sidecar::{AUTHORITIES, authority, why_stuck},
+    sidecar::{AUTHORITIES, authority_in, why_stuck},
 };
 
 const PREFIX: &str = "mcpfault-";
 
-pub enum State {
+pub enum EphemeralState {
     Starting,
     /// It cannot start, for this reason.
     Stuck(String),
@@ -21,7 +21,7 @@ pub enum State {
 }
 
 /// What every new one has. Its caller adds the rest.
-pub fn new(pod: &Pod, spec: &PodSpec, authorities: &str) -> Value {
+pub fn base_container(pod: &Pod, spec: &PodSpec, authorities: &str) -> Value {
     json!({
         "name": format!("{PREFIX}{}", spec.ephemeral_containers.as_ref().map_or(0, Vec::len) + 1),
         "env": [{"name": AUTHORITIES, "value": authorities}, {"name": "MCPFAULT_POD_UID", "value": pod.uid()}],
@@ -35,20 +35,20 @@ pub fn new(pod: &Pod, spec: &PodSpec, authorities: &str) -> Value {
     })
 }
 
-pub fn newest<'a>(pod: &Pod, spec: &'a PodSpec) -> Option<(&'a EphemeralContainer, State)> {
+pub fn newest<'a>(pod: &Pod, spec: &'a PodSpec) -> Option<(&'a EphemeralContainer, EphemeralState)> {
     // A patch may put a container anywhere in the list, so only the number in its name says which is the newest.
-    let newest = ours(spec).max_by_key(|container| container.name[PREFIX.len()..].parse::<u32>().ok())?;
+    let newest = our_containers(spec).max_by_key(|container| container.name[PREFIX.len()..].parse::<u32>().ok())?;
     Some((newest, state_of(pod, &newest.name)))
 }
 
 /// How many the operator has added.
 pub fn count(spec: &PodSpec) -> usize {
-    ours(spec).count()
+    our_containers(spec).count()
 }
 
-fn ours(spec: &PodSpec) -> impl Iterator<Item = &EphemeralContainer> {
+fn our_containers(spec: &PodSpec) -> impl Iterator<Item = &EphemeralContainer> {
     let is_ours =
-        |container: &&EphemeralContainer| container.name.starts_with(PREFIX) && authority(&container.env).is_some();
+        |container: &&EphemeralContainer| container.name.starts_with(PREFIX) && authority_in(&container.env).is_some();
     spec.ephemeral_containers.iter().flatten().filter(is_ours)
 }
 
@@ -57,18 +57,20 @@ pub fn not_started(pod: &str, why: &str, image: &str) -> Obstacle {
     Obstacle::new("SidecarNotStarted", message)
 }
 
-fn state_of(pod: &Pod, container: &str) -> State {
+fn state_of(pod: &Pod, container: &str) -> EphemeralState {
     let mut statuses = pod.status.iter().flat_map(|status| status.ephemeral_container_statuses.iter().flatten());
     let Some(state) = statuses.find(|status| status.name == container).and_then(|status| status.state.as_ref()) else {
-        return State::Starting;
+        return EphemeralState::Starting;
     };
     if let Some(ended) = &state.terminated {
         let words = ended.message.as_deref().or(ended.reason.as_deref()).unwrap_or_default().trim();
-        return State::Ended((ended.exit_code != 0).then(|| format!("exit code {}, {words}", ended.exit_code)));
+        return EphemeralState::Ended(
+            (ended.exit_code != 0).then(|| format!("exit code {}, {words}", ended.exit_code)),
+        );
     }
     match why_stuck(state) {
-        Some(why) => State::Stuck(why),
-        None if state.running.is_some() => State::Running,
-        None => State::Starting,
+        Some(why) => EphemeralState::Stuck(why),
+        None if state.running.is_some() => EphemeralState::Running,
+        None => EphemeralState::Starting,
     }
 }

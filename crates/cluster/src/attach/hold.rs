@@ -18,7 +18,7 @@ use crate::attach::{
 
 /// On a pod that was held: the experiment whose guard it waited for.
 pub const ANNOTATION: &str = "mcpfault.dev/held-for";
-const VARIABLE: &str = "MCPFAULT_AWAIT_GUARD";
+const AWAIT_GUARD_VARIABLE: &str = "MCPFAULT_AWAIT_GUARD";
 const DELAY_SECONDS: i32 = GUARD_WAIT.as_secs() as i32;
 /// Kubernetes' defaults for a probe.
 const PERIOD_SECONDS: i32 = 10;
@@ -34,7 +34,7 @@ pub struct Server<'a> {
 
 /// Empty if the pod cannot be held.
 pub fn changes(pod: &Pod, server: Server, experiment: &str) -> Vec<PatchOperation> {
-    let mut changes = telling_our_container(pod).unwrap_or_else(|| delaying_the_server(pod, server));
+    let mut changes = tell_our_container_to_wait(pod).unwrap_or_else(|| delay_the_server(pod, server));
     if !changes.is_empty() {
         changes.push(annotation(&pod.metadata, ANNOTATION, experiment));
     }
@@ -46,7 +46,7 @@ pub fn needs_no_connection(pod: &Pod, port: u16) -> bool {
     !changes(pod, Server { port, reachable_in: None }, "").is_empty()
 }
 
-fn telling_our_container(pod: &Pod) -> Option<Vec<PatchOperation>> {
+fn tell_our_container_to_wait(pod: &Pod) -> Option<Vec<PatchOperation>> {
     let spec = pod.spec.as_ref()?;
     let (list, containers, name) = if gateway::Gateway::of(spec).is_some() {
         ("containers", &spec.containers, gateway::CONTAINER)
@@ -54,26 +54,29 @@ fn telling_our_container(pod: &Pod) -> Option<Vec<PatchOperation>> {
         resident::Resident::of(spec)?;
         ("initContainers", spec.init_containers.as_ref()?, resident::CONTAINER)
     };
-    let place = containers.iter().position(|container| container.name == name)?;
+    let index = containers.iter().position(|container| container.name == name)?;
     // Both kinds have variables of their own to add to.
-    containers[place].env.as_ref()?;
-    Some(vec![add(&["spec", list, &place.to_string(), "env", "-"], json!({"name": VARIABLE, "value": "true"}))])
+    containers[index].env.as_ref()?;
+    Some(vec![add(
+        &["spec", list, &index.to_string(), "env", "-"],
+        json!({"name": AWAIT_GUARD_VARIABLE, "value": "true"}),
+    )])
 }
 
-fn delaying_the_server(pod: &Pod, server: Server) -> Vec<PatchOperation> {
+fn delay_the_server(pod: &Pod, server: Server) -> Vec<PatchOperation> {
     let containers = pod.spec.as_ref().map_or(&[][..], |spec| &spec.containers);
     let declares_the_port = |container: &Container| {
         container.ports.iter().flatten().any(|own| own.container_port == i32::from(server.port))
     };
-    let place = containers.iter().position(declares_the_port).unwrap_or(0);
-    let Some(container) = containers.get(place) else { return Vec::new() };
-    let place = place.to_string();
-    let path_of = |probe| PointerBuf::from_tokens(["spec", "containers", &place, probe]);
+    let index = containers.iter().position(declares_the_port).unwrap_or(0);
+    let Some(container) = containers.get(index) else { return Vec::new() };
+    let index = index.to_string();
+    let path_of = |probe| PointerBuf::from_tokens(["spec", "containers", &index, probe]);
     // A copy keeps any field that is newer than our types.
     let copy = |probe| PatchOperation::Copy(CopyOperation { from: path_of(probe), path: path_of("startupProbe") });
 
     // The container is restarted no sooner than its own probes would have had it.
-    let (mut changes, patience) = if let Some(own) = &container.startup_probe {
+    let (mut changes, failure_threshold) = if let Some(own) = &container.startup_probe {
         (Vec::new(), seconds_to_fail(own))
     } else if let Some(liveness) = &container.liveness_probe {
         (vec![copy("livenessProbe")], seconds_to_fail(liveness))
@@ -81,7 +84,7 @@ fn delaying_the_server(pod: &Pod, server: Server) -> Vec<PatchOperation> {
         (vec![copy("readinessProbe")], i32::MAX)
     } else if server.reachable_in.is_some_and(|known| listens_alike(pod, container, known)) {
         let is_listening = json!({"tcpSocket": {"port": server.port}});
-        (vec![add(&["spec", "containers", &place, "startupProbe"], is_listening)], i32::MAX)
+        (vec![add(&["spec", "containers", &index, "startupProbe"], is_listening)], i32::MAX)
     } else {
         // A probe that never passed would leave the pod unready for good.
         return Vec::new();
@@ -91,9 +94,9 @@ fn delaying_the_server(pod: &Pod, server: Server) -> Vec<PatchOperation> {
         ("initialDelaySeconds", own_delay.max(DELAY_SECONDS)),
         ("periodSeconds", 1),
         ("successThreshold", 1),
-        ("failureThreshold", patience),
+        ("failureThreshold", failure_threshold),
     ] {
-        changes.push(add(&["spec", "containers", &place, "startupProbe", field], value.into()));
+        changes.push(add(&["spec", "containers", &index, "startupProbe", field], value.into()));
     }
     changes
 }
@@ -149,7 +152,7 @@ mod tests {
             probe
         };
         let slow = json!({"initialDelaySeconds": 20, "periodSeconds": 5, "failureThreshold": 6});
-        for (probes, handler, delay, patience) in [
+        for (probes, handler, delay, failure_threshold) in [
             (json!({}), json!({"tcpSocket": {"port": 80}}), 8, i32::MAX),
             (json!({"readinessProbe": with(asking("/r"), json!({"successThreshold": 3}))}), asking("/r"), 8, i32::MAX),
             (json!({"readinessProbe": asking("/r"), "livenessProbe": asking("/l")}), asking("/l"), 8, 30),
@@ -160,7 +163,7 @@ mod tests {
             let pod = held(json!({"containers": [{"name": "logs"}, server.clone()]}));
 
             let timing = json!({
-                "initialDelaySeconds": delay, "periodSeconds": 1, "successThreshold": 1, "failureThreshold": patience,
+                "initialDelaySeconds": delay, "periodSeconds": 1, "successThreshold": 1, "failureThreshold": failure_threshold,
             });
             let wanted = with(server, json!({"startupProbe": with(handler, timing)}));
             assert_eq!(pod["spec"], json!({"containers": [{"name": "logs"}, wanted]}));
@@ -189,7 +192,7 @@ mod tests {
 
     #[test]
     fn a_resident_sidecar_and_a_gateway_are_only_told_to_wait() {
-        let told = json!([{"name": VARIABLE, "value": "true"}]);
+        let told = json!([{"name": AWAIT_GUARD_VARIABLE, "value": "true"}]);
         let ports = json!([{"name": "mcp", "containerPort": 17410}]);
         let sidecar = json!({"name": "mcpfault", "args": ["--resident=80"], "env": [], "ports": ports});
         let pod = held(json!({"initContainers": [sidecar], "containers": [{"name": "server"}]}));

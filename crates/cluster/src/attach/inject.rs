@@ -19,7 +19,7 @@ use crate::attach::{
 
 /// Where the image has it.
 const PROGRAM: &str = "/program";
-const NO_TOKEN: &str = "mcpfault-no-token";
+const NO_TOKEN_VOLUME: &str = "mcpfault-no-token";
 const HANDLERS: [&str; 5] =
     ["/livenessProbe", "/readinessProbe", "/startupProbe", "/lifecycle/postStart", "/lifecycle/preStop"];
 
@@ -44,8 +44,9 @@ pub fn changes(
         }
     }
     // Kubernetes mounts the service account's token into any container that has nothing at that path.
-    let mut volume_mounts =
-        vec![json!({"name": NO_TOKEN, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": true})];
+    let mut volume_mounts = vec![
+        json!({"name": NO_TOKEN_VOLUME, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": true}),
+    ];
     let tls: std::collections::BTreeSet<_> =
         pod.annotations().get(TLS_VOLUMES).into_iter().flat_map(|names| names.split(',').map(str::trim)).collect();
     for name in tls {
@@ -95,7 +96,7 @@ pub fn changes(
         },
     });
     changes.push(append("initContainers", spec.init_containers.is_some(), sidecar));
-    changes.push(append("volumes", spec.volumes.is_some(), json!({"name": NO_TOKEN, "downwardAPI": {}})));
+    changes.push(append("volumes", spec.volumes.is_some(), json!({"name": NO_TOKEN_VOLUME, "downwardAPI": {}})));
     let own_secrets = || spec.image_pull_secrets.iter().flatten();
     let missing = settings.pull_secrets.iter().filter(|name| own_secrets().all(|own| own.name != **name));
     for (place, name) in missing.enumerate() {

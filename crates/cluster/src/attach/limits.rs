@@ -38,7 +38,7 @@ impl Limits {
         let namespace = &experiment.namespace;
         let longest = self.max_duration;
         let may_query = self.prometheus_namespace.iter().any(|allowed| allowed == namespace || allowed == "*");
-        let (what, value) = if self.forbids(namespace) {
+        let (problem, chart_value) = if self.forbids(namespace) {
             (format!("namespace {namespace} is forbidden"), "limits.forbiddenNamespaces")
         } else if experiment.length() > longest.0 {
             (
@@ -62,7 +62,7 @@ impl Limits {
         } else {
             return None;
         };
-        Some(Obstacle::new("NotAllowed", format!("{what}: see {value} in the operator's chart")))
+        Some(Obstacle::new("NotAllowed", format!("{problem}: see {chart_value} in the operator's chart")))
     }
 }
 

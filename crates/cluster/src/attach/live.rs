@@ -10,7 +10,12 @@ use crate::attach::{obstacle::Obstacle, resident, sidecar::SidecarSettings};
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 
 /// What a live sidecar's container has beyond any other of ours. `port` is the server's.
-pub fn live_sidecar(settings: &SidecarSettings, arguments: Vec<String>, port: u16, mounts: &[VolumeMount]) -> Value {
+pub fn container_fields(
+    settings: &SidecarSettings,
+    arguments: Vec<String>,
+    port: u16,
+    mounts: &[VolumeMount],
+) -> Value {
     // To take over a connection, it binds the server's port.
     let capabilities =
         if port < FIRST_UNPRIVILEGED_PORT { &["NET_ADMIN", "NET_BIND_SERVICE"][..] } else { &["NET_ADMIN"] };

@@ -6,27 +6,27 @@ use crate::attach::Obstacle;
 
 pub const MIB: f64 = (1 << 20) as f64;
 /// Below this the sidecar buffers less and loads no token vocabulary.
-const ROOMY: f64 = 512.0 * MIB;
-const LEAST: f64 = 64.0 * MIB;
+const SMALL_POD_BELOW: f64 = 512.0 * MIB;
+const MIN_POD_LIMIT: f64 = 64.0 * MIB;
 /// With its two connections.
-const HELD_CALL: f64 = MIB / 16.0;
+const BYTES_PER_HELD_CALL: f64 = MIB / 16.0;
 /// The least that a small sidecar needs, with its buffers full.
-const LEAST_ALLOWANCE: f64 = 32.0 * MIB;
+const MIN_ALLOWANCE: f64 = 32.0 * MIB;
 /// Room for full buffers and 10,000 held calls.
-const MOST_ALLOWANCE: f64 = 1024.0 * MIB;
+const MAX_ALLOWANCE: f64 = 1024.0 * MIB;
 
 /// The arguments that fit a live sidecar into the pod.
-pub fn arguments(pod: &str, spec: &PodSpec) -> Result<Vec<String>, Obstacle> {
+pub fn live_arguments(pod: &str, spec: &PodSpec) -> Result<Vec<String>, Obstacle> {
     let Some(limit) = pod_limit(spec) else { return Ok(Vec::new()) };
-    if limit < LEAST {
+    if limit < MIN_POD_LIMIT {
         let message = format!(
             "pod {pod} is limited to {:.0}Mi of memory, too little to share with the sidecar: give it {}Mi or more",
             limit / MIB,
-            LEAST / MIB
+            MIN_POD_LIMIT / MIB
         );
         return Err(Obstacle::new("PodTooSmall", message));
     }
-    let size = if limit < ROOMY { "--small".into() } else { held_calls(limit) };
+    let size = if limit < SMALL_POD_BELOW { "--small".into() } else { held_calls_argument(limit) };
     Ok(vec![size, format!("--memory={:.0}", allowance(limit) / MIB)])
 }
 
@@ -41,22 +41,22 @@ pub fn pod_limit(spec: &PodSpec) -> Option<f64> {
 
 /// The most that a live sidecar lets itself use of a pod's limit.
 pub fn allowance(limit: f64) -> f64 {
-    if limit < ROOMY { (limit / 4.0).max(LEAST_ALLOWANCE) } else { (limit / 2.0).min(MOST_ALLOWANCE) }
+    if limit < SMALL_POD_BELOW { (limit / 4.0).max(MIN_ALLOWANCE) } else { (limit / 2.0).min(MAX_ALLOWANCE) }
 }
 
 /// About what it uses with ordinary traffic. Most of the larger figure is the token vocabulary.
 pub fn usual_use(limit: f64) -> f64 {
-    if limit < ROOMY { 16.0 * MIB } else { 32.0 * MIB }
+    if limit < SMALL_POD_BELOW { 16.0 * MIB } else { 32.0 * MIB }
 }
 
 /// The same for a resident one, which has this limit or else its pod's.
 pub fn resident_argument(own: &serde_json::Value, spec: &PodSpec) -> Option<String> {
-    limit(&spec.resources.clone().or_else(|| serde_json::from_value(own.clone()).ok())?).map(held_calls)
+    limit(&spec.resources.clone().or_else(|| serde_json::from_value(own.clone()).ok())?).map(held_calls_argument)
 }
 
 /// Held calls may take a quarter of the limit.
-fn held_calls(limit: f64) -> String {
-    format!("--held-calls={}", (limit / 4.0 / HELD_CALL) as u64)
+fn held_calls_argument(limit: f64) -> String {
+    format!("--held-calls={}", (limit / 4.0 / BYTES_PER_HELD_CALL) as u64)
 }
 
 fn limit(resources: &ResourceRequirements) -> Option<f64> {

@@ -13,7 +13,7 @@ pub fn for_tls(
     spec: &PodSpec,
     port: u16,
     tls: &Tls,
-    place: usize,
+    target_index: usize,
 ) -> Result<(Tls, Vec<VolumeMount>), Obstacle> {
     let mut containers: Vec<_> = spec.containers.iter().collect();
     containers.sort_by_key(|container| {
@@ -33,7 +33,7 @@ pub fn for_tls(
             .filter(|_| Path::new(file).components().all(|part| part != Component::ParentDir))
             .ok_or_else(|| {
                 let message = format!(
-                    "pod {pod} mounts no volume that the sidecar may share at {file}: correct spec.targets[{place}].tls"
+                    "pod {pod} mounts no volume that the sidecar may share at {file}: correct spec.targets[{target_index}].tls"
                 );
                 Obstacle::new("TlsNotMounted", message)
             })?;

@@ -13,12 +13,15 @@ impl Obstacle {
     }
 
     /// `place` is the target's place in `spec.targets`, here and below.
-    pub fn no_pods(place: usize, namespace: &str) -> Obstacle {
-        Obstacle::new("NoPods", format!("spec.targets[{place}].selector matches no pod in namespace {namespace}"))
+    pub fn no_pods(target_index: usize, namespace: &str) -> Obstacle {
+        Obstacle::new(
+            "NoPods",
+            format!("spec.targets[{target_index}].selector matches no pod in namespace {namespace}"),
+        )
     }
 
-    pub fn not_ready(place: usize) -> Obstacle {
-        Obstacle::new("PodsNotReady", format!("no pod of spec.targets[{place}] is ready yet"))
+    pub fn not_ready(target_index: usize) -> Obstacle {
+        Obstacle::new("PodsNotReady", format!("no pod of spec.targets[{target_index}] is ready yet"))
     }
 
     pub fn selected_twice(pod: &str, first: usize, second: usize) -> Obstacle {
@@ -26,8 +29,8 @@ impl Obstacle {
         Obstacle::new("OverlappingTargets", message)
     }
 
-    pub fn not_listening(pod: &str, port: u16, place: usize) -> Obstacle {
-        let message = format!("nothing in pod {pod} listens on port {port}: check spec.targets[{place}].port");
+    pub fn not_listening(pod: &str, port: u16, target_index: usize) -> Obstacle {
+        let message = format!("nothing in pod {pod} listens on port {port}: check spec.targets[{target_index}].port");
         Obstacle::new("ServerNotListening", message)
     }
 

@@ -17,7 +17,7 @@ use crate::attach::named_port::Port;
 type Labels = BTreeMap<String, String>;
 
 /// An ingress or egress rule that bears on traffic to the pod. No peers, or no ports, means any.
-struct Rule<'a> {
+struct PolicyRule<'a> {
     /// For egress, the pods that it is for.
     clients: Option<&'a Option<LabelSelector>>,
     peers: &'a [NetworkPolicyPeer],
@@ -27,15 +27,15 @@ struct Rule<'a> {
 /// True if `policy` lets someone reach the server's port whom none of `all` lets reach the sidecar's.
 ///
 /// A port that is allowed by name counts as the server's, since not every network plugin looks for names in a native sidecar.
-pub fn would_cut_off(policy: &NetworkPolicy, all: &[NetworkPolicy], pod: &Labels, port: &Port) -> bool {
-    let covered = |rule: &Rule| {
+pub fn would_cut_off(policy: &NetworkPolicy, all: &[NetworkPolicy], pod_labels: &Labels, port: &Port) -> bool {
+    let covered = |rule: &PolicyRule| {
         let as_wide =
-            |other: &Rule| other.clients == rule.clients && (other.peers.is_empty() || other.peers == rule.peers);
+            |other: &PolicyRule| other.clients == rule.clients && (other.peers.is_empty() || other.peers == rule.peers);
         all.iter()
-            .flat_map(|policy| rules(policy, pod))
+            .flat_map(|policy| rules(policy, pod_labels))
             .any(|other| as_wide(&other) && other.allows(PROXY_PORT.into(), None))
     };
-    rules(policy, pod).iter().any(|rule| rule.allows(port.number, Some(&port.name)) && !covered(rule))
+    rules(policy, pod_labels).iter().any(|rule| rule.allows(port.number, Some(&port.name)) && !covered(rule))
 }
 
 /// A pod that makes a connection.
@@ -50,7 +50,7 @@ pub struct Sender<'a> {
 /// taken to hold any sender.
 pub fn keeping_out(
     all: &[NetworkPolicy],
-    pod: &Labels,
+    pod_labels: &Labels,
     sender: &Sender,
     port: i32,
     name: Option<&String>,
@@ -59,7 +59,7 @@ pub fn keeping_out(
         policy.spec.as_ref().is_some_and(|spec| {
             let covers_ingress =
                 spec.policy_types.as_ref().is_none_or(|kinds| kinds.iter().any(|kind| kind == "Ingress"));
-            covers_ingress && selects(&spec.pod_selector, pod)
+            covers_ingress && selects(&spec.pod_selector, pod_labels)
         })
     };
     let is_sender = |peer: &NetworkPolicyPeer| {
@@ -69,11 +69,11 @@ pub fn keeping_out(
         };
         peer.ip_block.is_some() || (is_in_namespace && selects(&peer.pod_selector, sender.labels))
     };
-    let lets_in = |rule: &Rule| {
+    let lets_in = |rule: &PolicyRule| {
         rule.clients.is_none() && rule.allows(port, name) && (rule.peers.is_empty() || rule.peers.iter().any(is_sender))
     };
     let isolating: Vec<_> = all.iter().filter(is_for_ingress).collect();
-    if isolating.iter().any(|policy| rules(policy, pod).iter().any(lets_in)) {
+    if isolating.iter().any(|policy| rules(policy, pod_labels).iter().any(lets_in)) {
         return Vec::new();
     }
     isolating.iter().map(|policy| policy.name_any()).collect()
@@ -85,9 +85,9 @@ fn selects(selector: &Option<LabelSelector>, labels: &Labels) -> bool {
     selector.is_none_or(|selector| selector.matches(labels))
 }
 
-fn rules<'a>(policy: &'a NetworkPolicy, pod: &Labels) -> Vec<Rule<'a>> {
+fn rules<'a>(policy: &'a NetworkPolicy, pod_labels: &Labels) -> Vec<PolicyRule<'a>> {
     let Some(spec) = &policy.spec else { return Vec::new() };
-    let rule = |clients, peers: &'a Option<Vec<_>>, ports: &'a Option<Vec<_>>| Rule {
+    let rule = |clients, peers: &'a Option<Vec<_>>, ports: &'a Option<Vec<_>>| PolicyRule {
         clients,
         peers: peers.as_deref().unwrap_or_default(),
         ports: ports.as_deref().unwrap_or_default(),
@@ -96,15 +96,16 @@ fn rules<'a>(policy: &'a NetworkPolicy, pod: &Labels) -> Vec<Rule<'a>> {
         .ingress
         .iter()
         .flatten()
-        .filter(|_| selects(&spec.pod_selector, pod))
+        .filter(|_| selects(&spec.pod_selector, pod_labels))
         .map(|own| rule(None, &own.from, &own.ports));
     let egress = spec.egress.iter().flatten().map(|own| rule(Some(&spec.pod_selector), &own.to, &own.ports));
-    let may_lead_here =
-        |rule: &Rule| rule.peers.is_empty() || rule.peers.iter().any(|peer| selects(&peer.pod_selector, pod));
+    let may_lead_here = |rule: &PolicyRule| {
+        rule.peers.is_empty() || rule.peers.iter().any(|peer| selects(&peer.pod_selector, pod_labels))
+    };
     ingress.chain(egress.filter(may_lead_here)).collect()
 }
 
-impl Rule<'_> {
+impl PolicyRule<'_> {
     fn allows(&self, number: i32, name: Option<&String>) -> bool {
         let allows = |port: &NetworkPolicyPort| match &port.port {
             _ if port.protocol.as_deref().is_some_and(|protocol| protocol != "TCP") => false,

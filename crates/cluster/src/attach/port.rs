@@ -7,14 +7,14 @@ use mcpfault_protocol::link::{ADMIN_PORT, METRICS_PORT, PROXY_PORT};
 use crate::attach::obstacle::Obstacle;
 
 /// `place` is the target's place in `spec.targets`.
-pub fn of(pod: &str, spec: &PodSpec, target: &Target, place: usize) -> Result<u16, Obstacle> {
+pub fn of(pod: &str, spec: &PodSpec, target: &Target, target_index: usize) -> Result<u16, Obstacle> {
     let declared = spec.containers.iter().flat_map(|container| container.ports.iter().flatten());
     let declared: Vec<_> =
         declared.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP")).collect();
     let mut numbers: Vec<i32> = declared.iter().map(|port| port.container_port).collect();
     numbers.sort_unstable();
     numbers.dedup();
-    let field = format!("spec.targets[{place}].port");
+    let field = format!("spec.targets[{target_index}].port");
     if let Some(taken) = [PROXY_PORT, ADMIN_PORT, METRICS_PORT]
         .into_iter()
         .find(|own| numbers.contains(&i32::from(*own)) || target.port == Some(IntOrString::Int((*own).into())))

@@ -37,7 +37,7 @@ impl<'a> Resident<'a> {
         Some(Resident { container, server_port, port_name: container.ports.as_ref()?.first()?.name.as_ref()? })
     }
 
-    pub(super) fn port(&self, pod: &str, target: &Target, place: usize) -> Result<u16, Obstacle> {
+    pub(super) fn port(&self, pod: &str, target: &Target, target_index: usize) -> Result<u16, Obstacle> {
         let Resident { server_port, port_name, .. } = *self;
         match &target.port {
             None => Ok(server_port),
@@ -46,7 +46,7 @@ impl<'a> Resident<'a> {
             Some(_) => Err(Obstacle::new(
                 "UnknownPort",
                 format!(
-                    "the resident sidecar in pod {pod} stands in front of port {port_name} ({server_port}): set spec.targets[{place}].port to that"
+                    "the resident sidecar in pod {pod} stands in front of port {port_name} ({server_port}): set spec.targets[{target_index}].port to that"
                 ),
             )),
         }
@@ -68,7 +68,7 @@ impl<'a> Resident<'a> {
             );
             return Err(Obstacle::new("TlsNotMounted", message));
         }
-        let authority = trust.of(&name, &self.container.env)?;
+        let authority = trust.authority_of(&name, &self.container.env)?;
         let mut statuses = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
         let status = statuses.find(|status| {
             status.name == CONTAINER && status.state.as_ref().is_some_and(|state| state.running.is_some())

@@ -34,8 +34,8 @@ pub struct Trust<'a> {
 
 impl Trust<'_> {
     /// The one that a running sidecar has in its environment, if it is ours.
-    pub(crate) fn of(&self, pod: &str, environment: &Option<Vec<EnvVar>>) -> Result<String, Obstacle> {
-        authority(environment).filter(|authority| self.known.contains(authority)).cloned().ok_or_else(|| {
+    pub(crate) fn authority_of(&self, pod: &str, environment: &Option<Vec<EnvVar>>) -> Result<String, Obstacle> {
+        authority_in(environment).filter(|authority| self.known.contains(authority)).cloned().ok_or_else(|| {
             let message = format!(
                 "the sidecar in pod {pod} trusts a certificate that this operator does not have: restart the pod"
             );
@@ -59,10 +59,10 @@ pub struct Running {
 pub fn authorities_in(pod: &Pod) -> impl Iterator<Item = String> {
     let resident = pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten()).map(|own| &own.env);
     let ephemeral = pod.spec.iter().flat_map(|spec| spec.ephemeral_containers.iter().flatten()).map(|own| &own.env);
-    resident.chain(ephemeral).filter_map(authority).cloned()
+    resident.chain(ephemeral).filter_map(authority_in).cloned()
 }
 
-pub(crate) fn authority(environment: &Option<Vec<EnvVar>>) -> Option<&String> {
+pub(crate) fn authority_in(environment: &Option<Vec<EnvVar>>) -> Option<&String> {
     environment.iter().flatten().find(|variable| variable.name == AUTHORITIES)?.value.as_ref()
 }
 

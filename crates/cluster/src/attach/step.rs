@@ -7,9 +7,9 @@ use mcpfault_protocol::link::{PROXY_PORT, PodPlan};
 use serde_json::{Value, json};
 
 use crate::attach::{
-    ephemeral::{self, State},
+    ephemeral::{self, EphemeralState},
     gateway::Gateway,
-    live::live_sidecar,
+    live::container_fields,
     memory, mounts,
     obstacle::Obstacle,
     pod_status::address_of,
@@ -23,14 +23,14 @@ pub fn running_in(pod: &Pod, trust: &Trust) -> Option<Running> {
     let spec = pod.spec.as_ref()?;
     let address = address_of(pod)?;
     if let Some(gateway) = Gateway::of(spec) {
-        let Ok(Step::Connect { sidecar, .. }) = gateway.next(pod, spec, Some(address), trust) else { return None };
+        let Ok(Step::Connect { sidecar, .. }) = gateway.next_step(pod, spec, Some(address), trust) else { return None };
         return Some(sidecar);
     }
     if let Some(resident) = Resident::of(spec) {
         return resident.running(pod, address, &[], trust).ok();
     }
-    let (container, State::Running) = ephemeral::newest(pod, spec)? else { return None };
-    let authority = trust.of(&pod.name_any(), &container.env).ok()?;
+    let (container, EphemeralState::Running) = ephemeral::newest(pod, spec)? else { return None };
+    let authority = trust.authority_of(&pod.name_any(), &container.env).ok()?;
     Some(Running { container: container.name.clone(), address, authority, is_unconfirmed: false })
 }
 
@@ -43,20 +43,20 @@ pub fn fails_open(pod: &Pod) -> bool {
 pub fn next(
     pod: &Pod,
     target: &Target,
-    place: usize,
+    target_index: usize,
     settings: &SidecarSettings,
     trust: &Trust,
 ) -> Result<Step, Obstacle> {
     let name = pod.name_any();
     let spec = pod.spec.clone().unwrap_or_default();
-    check_kind(&name, &spec)?;
+    check_supported(&name, &spec)?;
     let address = || address_of(pod).ok_or_else(|| Obstacle::starting(&name));
     if let Some(gateway) = Gateway::of(&spec) {
-        return gateway.next(pod, &spec, address_of(pod), trust);
+        return gateway.next_step(pod, &spec, address_of(pod), trust);
     }
-    let port = server_port(pod, target, place)?;
+    let port = server_port(pod, target, target_index)?;
     let (tls, mounts) =
-        target.tls.as_ref().map(|tls| mounts::for_tls(&name, &spec, port, tls, place)).transpose()?.unzip();
+        target.tls.as_ref().map(|tls| mounts::for_tls(&name, &spec, port, tls, target_index)).transpose()?.unzip();
     let mounts = mounts.unwrap_or_default();
     if let Some(resident) = Resident::of(&spec) {
         // It has no old connections.
@@ -68,24 +68,24 @@ pub fn next(
         });
     }
     let plan = PodPlan { port, existing_connections: target.existing_connections.unwrap_or_default(), tls };
-    let mut new = ephemeral::new(pod, &spec, trust.current);
-    json_patch::merge(&mut new, &live_sidecar(settings, memory::arguments(&name, &spec)?, port, &mounts));
+    let mut new = ephemeral::base_container(pod, &spec, trust.current);
+    json_patch::merge(&mut new, &container_fields(settings, memory::live_arguments(&name, &spec)?, port, &mounts));
     match ephemeral::newest(pod, &spec) {
         None => Ok(Step::Inject { container: new, after: None }),
-        Some((_, State::Ended(after))) => Ok(Step::Inject { container: new, after }),
+        Some((_, EphemeralState::Ended(after))) => Ok(Step::Inject { container: new, after }),
         // It will never start, and so never hold the ports.
-        Some((last, State::Stuck(_))) if last.image.as_ref() != Some(&settings.image) => {
+        Some((last, EphemeralState::Stuck(_))) if last.image.as_ref() != Some(&settings.image) => {
             Ok(Step::Inject { container: new, after: None })
         }
-        Some((_, State::Stuck(why))) => Err(ephemeral::not_started(&name, &why, &settings.image)),
+        Some((_, EphemeralState::Stuck(why))) => Err(ephemeral::not_started(&name, &why, &settings.image)),
         // An earlier sidecar may be the one that would answer.
-        Some((_, State::Starting)) if ephemeral::count(&spec) > 1 => Err(Obstacle::starting(&name)),
-        Some((last, state @ (State::Starting | State::Running))) => {
+        Some((_, EphemeralState::Starting)) if ephemeral::count(&spec) > 1 => Err(Obstacle::starting(&name)),
+        Some((last, state @ (EphemeralState::Starting | EphemeralState::Running))) => {
             let sidecar = Running {
                 container: last.name.clone(),
                 address: address()?,
-                authority: trust.of(&name, &last.env)?,
-                is_unconfirmed: matches!(state, State::Starting),
+                authority: trust.authority_of(&name, &last.env)?,
+                is_unconfirmed: matches!(state, EphemeralState::Starting),
             };
             let has = |wanted: &VolumeMount| last.volume_mounts.iter().flatten().any(|mount| mount.name == wanted.name);
             Ok(if mounts.iter().all(has) {
@@ -98,12 +98,12 @@ pub fn next(
 }
 
 /// The port at which the pod speaks MCP.
-pub fn server_port(pod: &Pod, target: &Target, place: usize) -> Result<u16, Obstacle> {
+pub fn server_port(pod: &Pod, target: &Target, target_index: usize) -> Result<u16, Obstacle> {
     let spec = pod.spec.clone().unwrap_or_default();
     match Resident::of(&spec) {
         _ if Gateway::of(&spec).is_some() => Ok(PROXY_PORT),
-        Some(resident) => resident.port(&pod.name_any(), target, place),
-        None => port::of(&pod.name_any(), &spec, target, place),
+        Some(resident) => resident.port(&pod.name_any(), target, target_index),
+        None => port::of(&pod.name_any(), &spec, target, target_index),
     }
 }
 
@@ -113,7 +113,7 @@ pub fn injection(pod_uid: &str, container: &Value) -> Value {
     json!({"metadata": {"uid": pod_uid}, "spec": {"ephemeralContainers": [container]}})
 }
 
-fn check_kind(name: &str, spec: &PodSpec) -> Result<(), Obstacle> {
+fn check_supported(name: &str, spec: &PodSpec) -> Result<(), Obstacle> {
     if spec.host_network == Some(true) {
         let message = format!(
             "pod {name} uses the node's network, where a redirect would affect the whole node: select other pods, or put `mcpfault gateway` in front of it"

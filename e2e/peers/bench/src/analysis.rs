@@ -14,7 +14,7 @@ use serde_json::json;
 
 /// The first half of the calls meet a fault, and the second half follow them.
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Traffic {
+pub enum TrafficPattern {
     /// Lost refunds, then a status call for each order.
     StatusByOrder,
     /// Lost refunds, then status calls that name only the customer.
@@ -27,7 +27,7 @@ pub enum Traffic {
     Searches,
 }
 
-pub fn measure(traffic: Traffic, calls: u64) -> anyhow::Result<()> {
+pub fn measure(traffic: TrafficPattern, calls: u64) -> anyhow::Result<()> {
     let spec = json!({
         "targets": [{"selector": {"matchLabels": {"app": "bench"}}}],
         "tools": [{"name": "refund", "writes": true, "statusTools": ["status"]}],
@@ -58,18 +58,18 @@ fn time_of(id: u64) -> Time {
     Time(id as i64 * 500)
 }
 
-fn records(traffic: Traffic, id: u64, half: u64) -> [Record; 2] {
-    let is_hit = id < half || matches!(traffic, Traffic::Searches);
+fn records(traffic: TrafficPattern, id: u64, half: u64) -> [Record; 2] {
+    let is_hit = id < half || matches!(traffic, TrafficPattern::Searches);
     let customer = argument("customer_id", ArgumentKind::Object, "C-1");
     let order = argument("order_id", ArgumentKind::Object, &format!("O-{}", id % half));
     let reason = argument("reason", ArgumentKind::Remark, &format!("attempt {id}"));
     let (tool, arguments) = match (traffic, is_hit) {
-        (Traffic::Searches, _) => {
+        (TrafficPattern::Searches, _) => {
             ("search", vec![argument("query", ArgumentKind::Content, &format!("manual page {id}"))])
         }
-        (Traffic::BadData, true) => ("read", vec![customer, order]),
-        (Traffic::StatusByOrder, false) => ("status", vec![customer, order]),
-        (Traffic::StatusByCustomer, false) => ("status", vec![customer]),
+        (TrafficPattern::BadData, true) => ("read", vec![customer, order]),
+        (TrafficPattern::StatusByOrder, false) => ("status", vec![customer, order]),
+        (TrafficPattern::StatusByCustomer, false) => ("status", vec![customer]),
         _ => ("refund", vec![customer, order, reason]),
     };
     let clean = Answer { executed: true, outcome: Outcome::Ok, true_outcome: Some(Outcome::Ok), ..Answer::default() };

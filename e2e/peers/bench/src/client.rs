@@ -29,7 +29,7 @@ const STREAMS_PER_CONNECTION: usize = 16;
 static NEXT_ID: AtomicU64 = AtomicU64::new(1_000_000);
 
 #[derive(clap::Args)]
-pub struct Client {
+pub struct LoadClient {
     port: u16,
     /// Which reply to ask for.
     path: String,
@@ -45,19 +45,19 @@ pub struct Client {
     first_call: Option<String>,
 }
 
-enum Sender {
+enum RequestSender {
     Http1(http1::SendRequest<String>),
     Http2(http2::SendRequest<String>),
 }
 
-impl Sender {
+impl RequestSender {
     async fn send(&mut self, request: Request<String>) -> hyper::Result<Response<Incoming>> {
         match self {
-            Sender::Http1(sender) => {
+            RequestSender::Http1(sender) => {
                 sender.ready().await?;
                 sender.send_request(request).await
             }
-            Sender::Http2(sender) => sender.send_request(request).await,
+            RequestSender::Http2(sender) => sender.send_request(request).await,
         }
     }
 
@@ -72,14 +72,14 @@ impl Sender {
     }
 }
 
-impl Client {
+impl LoadClient {
     /// Prints each call's microseconds.
     pub async fn paced(&self, per_second: u32, calls: u32) -> anyhow::Result<()> {
         let (mut sender, _) = self.open().await?;
         let (start, mut latencies, mut answered) = (Instant::now(), Vec::new(), Instant::now());
-        for place in 0..calls {
+        for index in 0..calls {
             let request = self.tool_call("search_flights")?;
-            let due = start + Duration::from_secs(place.into()) / per_second;
+            let due = start + Duration::from_secs(index.into()) / per_second;
             std::thread::sleep(due.saturating_duration_since(Instant::now()));
             // A call that a slow one held up counts from when it was due.
             let began = if answered > due { due } else { Instant::now() };
@@ -96,10 +96,10 @@ impl Client {
     pub async fn flat_out(&self, at_once: usize) -> anyhow::Result<()> {
         let (mut senders, mut connections, mut tool_errors) = (Vec::new(), 0, 0);
         while senders.len() < at_once {
-            if let Some(Sender::Http2(shared)) = senders.last()
+            if let Some(RequestSender::Http2(shared)) = senders.last()
                 && senders.len() % STREAMS_PER_CONNECTION != 0
             {
-                senders.push(Sender::Http2(shared.clone()));
+                senders.push(RequestSender::Http2(shared.clone()));
                 continue;
             }
             let (sender, got_tool_error) = self.open().await?;
@@ -118,7 +118,7 @@ impl Client {
     }
 
     /// Calls at least once, and says how often.
-    async fn call_until(&self, end: Instant, sender: &mut Sender) -> anyhow::Result<u64> {
+    async fn call_until(&self, end: Instant, sender: &mut RequestSender) -> anyhow::Result<u64> {
         let mut calls = 0;
         while calls == 0 || Instant::now() < end {
             sender.call(self.tool_call("search_flights")?).await?;
@@ -128,7 +128,7 @@ impl Client {
     }
 
     /// A connection that has carried its first request, and whether the answer to that was a tool error.
-    async fn open(&self) -> anyhow::Result<(Sender, bool)> {
+    async fn open(&self) -> anyhow::Result<(RequestSender, bool)> {
         let mut sender = self.connect().await?;
         if self.first_get {
             let response = sender.send(self.request(Method::GET).body(String::new())?).await?;
@@ -140,7 +140,7 @@ impl Client {
         Ok((sender, String::from_utf8_lossy(&reply).contains(r#""isError":true"#)))
     }
 
-    async fn connect(&self) -> anyhow::Result<Sender> {
+    async fn connect(&self) -> anyhow::Result<RequestSender> {
         let stream = TcpStream::connect(("127.0.0.1", self.port)).await?;
         stream.set_nodelay(true)?;
         let stream = TokioIo::new(match self.tls {
@@ -150,11 +150,11 @@ impl Client {
         if self.http2 {
             let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
             tokio::spawn(connection);
-            return Ok(Sender::Http2(sender));
+            return Ok(RequestSender::Http2(sender));
         }
         let (sender, connection) = http1::handshake(stream).await?;
         tokio::spawn(connection);
-        Ok(Sender::Http1(sender))
+        Ok(RequestSender::Http1(sender))
     }
 
     fn connector(&self) -> anyhow::Result<TlsConnector> {

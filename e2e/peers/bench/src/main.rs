@@ -1,7 +1,7 @@
 //! What `make bench` needs to be faster than Python.
 
 mod analysis;
-mod paced;
+mod client;
 mod server;
 mod sidecars;
 
@@ -15,20 +15,20 @@ enum Command {
     /// Calls that server at a steady rate, and prints each call's microseconds.
     Paced {
         #[command(flatten)]
-        client: paced::Client,
+        client: client::LoadClient,
         per_second: u32,
         calls: u32,
     },
     /// Calls that server flat out, for as many seconds as each line of input says.
     Load {
         #[command(flatten)]
-        client: paced::Client,
+        client: client::LoadClient,
         at_once: usize,
     },
     /// Plays the sidecars of the pods in a JSON file of addresses and UIDs. Each line of input sets each pod's calls a second.
     Sidecars { pods: std::path::PathBuf },
     /// Analyses this many made-up calls of one kind, and prints the seconds that it took, with the report's totals.
-    Analysis { traffic: analysis::Traffic, calls: u64 },
+    Analysis { traffic: analysis::TrafficPattern, calls: u64 },
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -40,14 +40,14 @@ static PLAIN: LazyLock<Rows> = LazyLock::new(|| Rows::new(|row| row));
 static ESCAPED: LazyLock<Rows> = LazyLock::new(|| Rows::new(|row| row.replace('"', "\\\"")));
 
 impl Rows {
-    fn new(spell: fn(String) -> String) -> Rows {
+    fn new(encode: fn(String) -> String) -> Rows {
         let (mut rng, mut text, mut starts) = (fastrand::Rng::with_seed(1), String::new(), Vec::new());
         for _ in 0..ROWS {
             let (id, price) = (rng.u32(..), rng.u32(..99_999));
             let city = ["Oslo", "San Sebastián", "Nairobi", "Osaka"][rng.usize(..4)];
             let note = ["Boarding closes 20 minutes early.", "One bag is included.", "Often late."][rng.usize(..3)];
             starts.push(text.len());
-            text += &spell(format!(r#"{{"flight_id":"F{id:x}","to":"{city}","price":{price},"note":"{note}"}},"#));
+            text += &encode(format!(r#"{{"flight_id":"F{id:x}","to":"{city}","price":{price},"note":"{note}"}},"#));
         }
         Rows(text.into(), starts)
     }
@@ -99,7 +99,7 @@ async fn serve_connection(client: TcpStream, acceptor: TlsAcceptor) -> anyhow::R
 
 async fn answer(request: Request<Incoming>) -> anyhow::Result<Response<BoxBody<Bytes, Infallible>>> {
     #[derive(serde::Deserialize)]
-    struct Call {
+    struct RequestId {
         id: u64,
     }
     if request.uri().path() == "/calls" {
@@ -108,8 +108,8 @@ async fn answer(request: Request<Incoming>) -> anyhow::Result<Response<BoxBody<B
     CALLS.fetch_add(1, Relaxed);
     let (head, body) = request.into_parts();
     let (format, bytes) = head.uri.path()[1..].split_once('/').unwrap_or_default();
-    let Call { id } = match head.method {
-        Method::GET if format == "open" => Call { id: 0 },
+    let RequestId { id } = match head.method {
+        Method::GET if format == "open" => RequestId { id: 0 },
         Method::GET => {
             return Ok(Response::builder().status(StatusCode::METHOD_NOT_ALLOWED).body(BoxBody::default())?);
         }

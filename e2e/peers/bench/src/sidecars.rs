@@ -35,18 +35,18 @@ const BATCHES_PER_SECOND: u32 = 10;
 const HIT_EVERY: u64 = 20;
 
 pub async fn play(pods: HashMap<IpAddr, String>) -> anyhow::Result<()> {
-    let own = rcgen::generate_simple_self_signed([SIDECAR_NAME.to_owned()])?;
+    let identity = rcgen::generate_simple_self_signed([SIDECAR_NAME.to_owned()])?;
     let config = rustls::ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(vec![own.cert.der().clone()], own.signing_key.into())?;
+        .with_single_cert(vec![identity.cert.der().clone()], identity.signing_key.into())?;
     let acceptor = TlsAcceptor::from(Arc::new(config));
     for (address, uid) in pods {
         let listener = TcpListener::bind((address, ADMIN_PORT)).await?;
         let acceptor = acceptor.clone();
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                drop(converse(stream, &acceptor, uid.clone()).await);
+                drop(serve_operator(stream, &acceptor, uid.clone()).await);
             }
         });
     }
@@ -57,16 +57,16 @@ pub async fn play(pods: HashMap<IpAddr, String>) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn converse(stream: TcpStream, acceptor: &TlsAcceptor, pod_uid: String) -> anyhow::Result<()> {
+async fn serve_operator(stream: TcpStream, acceptor: &TlsAcceptor, pod_uid: String) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
     let mut lines = Framed::new(acceptor.accept(stream).await?, LinesCodec::new());
     lines.send(serde_json::to_string(&Notice::Hello { pod_uid, link_version: LINK_VERSION })?).await?;
-    let mut sidecar = Sidecar::new();
+    let mut sidecar = FakeSidecar::new();
     let mut flushes = tokio::time::interval(Duration::from_secs(1) / BATCHES_PER_SECOND);
     flushes.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         let notices = tokio::select! {
-            line = lines.next() => sidecar.obey(serde_json::from_str(&line.transpose()?.unwrap_or_default())?),
+            line = lines.next() => sidecar.follow_order(serde_json::from_str(&line.transpose()?.unwrap_or_default())?),
             _ = flushes.tick(), if sidecar.is_collecting => Vec::from_iter(sidecar.flush()),
         };
         // A write for each, which costs the operator more than if they came together.
@@ -76,7 +76,7 @@ async fn converse(stream: TcpStream, acceptor: &TlsAcceptor, pod_uid: String) ->
     }
 }
 
-struct Sidecar {
+struct FakeSidecar {
     plan: Option<Box<Plan>>,
     lease: Option<Lease>,
     is_collecting: bool,
@@ -87,10 +87,10 @@ struct Sidecar {
     salt: u64,
 }
 
-impl Sidecar {
-    fn new() -> Sidecar {
+impl FakeSidecar {
+    fn new() -> FakeSidecar {
         let now = Time::now();
-        Sidecar {
+        FakeSidecar {
             plan: None,
             lease: None,
             is_collecting: false,
@@ -101,7 +101,7 @@ impl Sidecar {
         }
     }
 
-    fn obey(&mut self, order: Order) -> Vec<Notice> {
+    fn follow_order(&mut self, order: Order) -> Vec<Notice> {
         let mut notices = Vec::new();
         match order {
             Order::Plan(plan) => self.plan = Some(plan),
@@ -132,7 +132,7 @@ impl Sidecar {
         if let (Some(plan), Some(stage)) = (&self.plan, self.lease.and_then(|lease| lease.stage)) {
             let calls = CALLS_PER_SECOND.load(Relaxed) / BATCHES_PER_SECOND;
             let numbers = (self.made / 2..).take(calls as usize);
-            records.extend(numbers.flat_map(|number| call(plan, stage, number, self.salt)));
+            records.extend(numbers.flat_map(|number| call_records(plan, stage, number, self.salt)));
         }
         if records.is_empty() && Time::now() - self.last_batch < IDLE_BATCH_EVERY {
             return None;
@@ -156,7 +156,7 @@ impl Sidecar {
     }
 }
 
-fn call(plan: &Plan, stage: usize, id: u64, salt: u64) -> [Record; 2] {
+fn call_records(plan: &Plan, stage: usize, id: u64, salt: u64) -> [Record; 2] {
     let stage = &plan.experiment.stages[stage];
     let is_retry = id % HIT_EVERY == 1;
     let request = Digest(fastrand::Rng::with_seed(salt ^ (id - u64::from(is_retry))).u64(..));

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 pub use self::manifests::Settings;
 use crate::attach::{
-    ephemeral::{self, State},
+    ephemeral::{self, EphemeralState},
     obstacle::Obstacle,
     sidecar::{Running, Step, Trust},
 };
@@ -39,7 +39,7 @@ impl<'a> Gateway<'a> {
         Some(Gateway { container, upstream })
     }
 
-    pub(crate) fn next(
+    pub(crate) fn next_step(
         &self,
         pod: &Pod,
         spec: &PodSpec,
@@ -49,15 +49,15 @@ impl<'a> Gateway<'a> {
         let name = pod.name_any();
         let introduce = |after| Ok(Step::Inject { container: self.introduction(pod, spec, trust), after });
         let introduced = match ephemeral::newest(pod, spec) {
-            Some((container, State::Ended(None))) => container,
+            Some((container, EphemeralState::Ended(None))) => container,
             None => return introduce(None),
-            Some((_, State::Ended(failure))) => return introduce(failure),
-            Some((_, State::Stuck(why))) => {
+            Some((_, EphemeralState::Ended(failure))) => return introduce(failure),
+            Some((_, EphemeralState::Stuck(why))) => {
                 return Err(ephemeral::not_started(&name, &why, self.container.image.as_deref().unwrap_or_default()));
             }
-            Some((_, State::Starting | State::Running)) => return Err(Obstacle::starting(&name)),
+            Some((_, EphemeralState::Starting | EphemeralState::Running)) => return Err(Obstacle::starting(&name)),
         };
-        let Ok(authority) = trust.of(&name, &introduced.env) else { return introduce(None) };
+        let Ok(authority) = trust.authority_of(&name, &introduced.env) else { return introduce(None) };
         let mut statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
         let status = statuses.find(|status| {
             status.name == CONTAINER && status.state.as_ref().is_some_and(|state| state.running.is_some())
@@ -75,7 +75,7 @@ impl<'a> Gateway<'a> {
 
     /// It runs the gateway's own image, which the node has already.
     fn introduction(&self, pod: &Pod, spec: &PodSpec, trust: &Trust) -> Value {
-        let mut container = ephemeral::new(pod, spec, trust.current);
+        let mut container = ephemeral::base_container(pod, spec, trust.current);
         let rest = json!({
             "image": self.container.image,
             "imagePullPolicy": "IfNotPresent",
