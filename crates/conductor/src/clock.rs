@@ -1,4 +1,4 @@
-//! The stage clock.
+//! The stage clock: which stage is running, and when the next is due. It is stored in a handover.
 
 use mcpfault_crds::experiment::Stage;
 use mcpfault_protocol::time::Time;
@@ -12,6 +12,7 @@ pub struct StageClock {
     /// When the stage's duration runs out, if it has one and is not paused meanwhile.
     #[serde(rename = "runsOut")]
     runs_out_at: Option<Time>,
+    /// The stage waits for someone to ask for the next, even after its duration.
     manual: bool,
     /// When someone asked for the next stage.
     #[serde(rename = "left")]
@@ -22,6 +23,7 @@ pub struct StageClock {
 
 #[derive(Debug, PartialEq)]
 pub enum StageChange {
+    /// The stage with this index began at this time.
     Entered(usize, Time),
     StagesEnded(Time),
 }
@@ -36,25 +38,36 @@ impl StageClock {
     }
 
     pub fn runs_out_at(&self) -> Option<Time> {
-        self.runs_out_at.filter(|_| !self.is_paused())
+        if self.is_paused() { None } else { self.runs_out_at }
     }
 
     /// When the next stage is due, if nobody steps in.
     pub fn next_stage_due(&self) -> Option<Time> {
-        self.leave_requested_at.into_iter().chain(self.runs_out_at().filter(|_| !self.manual)).min()
+        if self.manual {
+            return self.leave_requested_at;
+        }
+        [self.leave_requested_at, self.runs_out_at()].into_iter().flatten().min()
     }
 
     pub fn faults_end(&self) -> Time {
         [self.leave_requested_at, self.runs_out_at, self.paused_since].into_iter().flatten().min().unwrap_or(Time::MAX)
     }
 
+    /// None if it has started already.
     pub fn start(&mut self, stages: &[Stage], now: Time) -> Option<StageChange> {
-        self.stage.is_none().then(|| self.enter(stages, 0, now))
+        if self.stage.is_some() {
+            return None;
+        }
+        Some(self.enter(stages, 0, now))
     }
 
     /// The next change that is due by `now`. Each stage starts when the last was due to end, so lateness never adds up.
     pub fn tick(&mut self, stages: &[Stage], now: Time) -> Option<StageChange> {
-        let (stage, due) = self.stage.zip(self.next_stage_due()).filter(|(_, due)| *due <= now)?;
+        let stage = self.stage?;
+        let due = self.next_stage_due()?;
+        if now < due {
+            return None;
+        }
         Some(self.enter(stages, stage + 1, due))
     }
 
@@ -65,15 +78,21 @@ impl StageClock {
     pub fn pause(&mut self, paused: bool, now: Time) {
         if paused {
             self.paused_since.get_or_insert(now);
-        } else if let Some(since) = self.paused_since.take() {
-            self.runs_out_at = self.runs_out_at.map(|at| if at > since { at + (now - since) } else { at });
+            return;
+        }
+        let Some(paused_since) = self.paused_since.take() else { return };
+        // A stage that had time left gets back the length of the pause.
+        if let Some(runs_out_at) = self.runs_out_at
+            && runs_out_at > paused_since
+        {
+            self.runs_out_at = Some(runs_out_at + (now - paused_since));
         }
     }
 
     fn enter(&mut self, stages: &[Stage], index: usize, at: Time) -> StageChange {
         let Some(stage) = stages.get(index) else { return StageChange::StagesEnded(at) };
         let runs_out_at = stage.duration.map(|duration| at + duration);
-        let paused_since = self.paused_since.map(|_| at);
+        let paused_since = if self.is_paused() { Some(at) } else { None };
         *self = StageClock {
             stage: Some(index),
             runs_out_at,
@@ -113,7 +132,8 @@ mod tests {
             if let Some(StageChange::StagesEnded(_)) = clock.tick(&stages, now) {
                 return seen + "$";
             }
-            seen.push(char::from(if clock.faults_end() > now { b'A' } else { b'a' } + clock.stage().unwrap() as u8));
+            let first_letter = if clock.faults_end() > now { b'A' } else { b'a' };
+            seen.push(char::from(first_letter + clock.stage().unwrap() as u8));
         }
         seen
     }

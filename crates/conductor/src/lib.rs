@@ -1,7 +1,7 @@
 //! Runs one experiment over any number of sidecars: their notices and the time go in, orders come out. Only [`driver`] does I/O.
 //!
-//! [`Conductor`] keeps the stage clock, counts for `when` over all pods, passes news between the guards, and feeds the
-//! sidecars' records to the analysis in one order of time.
+//! [`Conductor`] keeps the stage clock, counts calls for each fault's `when` over all pods, shares hidden writes between
+//! the pods' guards, and feeds the sidecars' records to the analysis in order of time.
 
 mod clock;
 mod conductor;

@@ -47,8 +47,11 @@ impl RecordMerger {
 
     /// The earliest item, if it is from no later than `through`.
     pub fn pop(&mut self, through: Time) -> Option<(Arc<RecordOrigin>, MergeItem)> {
-        self.waiting.peek().filter(|Reverse(queued)| queued.sort_key.0 <= through)?;
-        self.waiting.pop().map(|Reverse(queued)| (queued.origin, queued.item))
+        if self.earliest()? > through {
+            return None;
+        }
+        let Reverse(queued) = self.waiting.pop()?;
+        Some((queued.origin, queued.item))
     }
 }
 

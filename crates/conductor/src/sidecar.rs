@@ -15,20 +15,19 @@ pub struct SidecarId(pub u64);
 pub struct SidecarState {
     pub origin: Arc<RecordOrigin>,
     pub pod: Option<PodPlan>,
-    /// It has records to send.
+    /// It has yet to send its last batch, and its link is up.
     pub is_recording: bool,
     /// It can be spoken to. That outlasts its last records, since its guard does.
     pub is_linked: bool,
     /// It could not read its plan, and so follows none and sends no records.
     pub has_rejected_its_plan: bool,
-    /// Our clock minus theirs. None until they have answered a ping.
+    /// Our clock minus the sidecar's, in microseconds. None until it has answered a ping.
     pub clock_offset: Option<i64>,
     /// It has sent every record from before this time.
     pub reported_through: Time,
     pub records_received: u64,
     /// How many records were waiting in it when it sent its latest batch.
     pub backlog: u64,
-    /// When that batch came.
     pub last_batch_at: Time,
     pub redirect_status: RedirectStatus,
 }
@@ -68,7 +67,7 @@ impl SidecarState {
         self.redirect_status.redirect == Redirect::Active
     }
 
-    /// Takes in that its clock read `theirs` at some moment from `ping` to `now`.
+    /// Notes that its clock read `sidecar_time` at some moment from `ping` to `now`.
     ///
     /// Node clocks usually agree more closely than a round trip can show, so the offset moves only as far as it is
     /// proven wrong.

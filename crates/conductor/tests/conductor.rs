@@ -174,7 +174,9 @@ fn an_abort_check_ends_a_run_that_it_cannot_see_for_thirty_seconds() {
         let mut conductor = Conductor::new("run".into(), Arc::new(experiment), HashKey::from_seed(0));
         conductor.start(at(0));
         for second in 0..60 {
-            (second < blind_for).then(|| conductor.missing_a_pod(at(second * 1000)));
+            if second < blind_for {
+                conductor.missing_a_pod(at(second * 1000));
+            }
             conductor.tick(at(second * 1000));
         }
         assert_eq!(conductor.has_ended(), aborted, "{abort} {blind_for}");

@@ -20,7 +20,9 @@ const MIB: usize = 1 << 20;
 /// `retryWindow` is 5 s.
 fn with_pods(pods: u64) -> Conductor {
     let mut conductor = Conductor::new("run".into(), Arc::new(script::experiment("")), HashKey::from_seed(0));
-    (0..pods).for_each(|pod| drop(join(&mut conductor, pod, 0)));
+    for pod in 0..pods {
+        join(&mut conductor, pod, 0);
+    }
     conductor.start(at(0));
     conductor.take_orders();
     conductor
@@ -108,7 +110,9 @@ fn a_large_reply_is_not_copied_for_every_pod_of_a_large_fleet() {
 #[test]
 fn when_the_conductor_is_full_replies_go_and_no_write_does() {
     let mut conductor = with_pods(1);
-    (1..=50).for_each(|id| drop(share(&mut conductor, id, ran(MIB))));
+    for id in 1..=50 {
+        share(&mut conductor, id, ran(MIB));
+    }
     let writes = join(&mut conductor, 1, 0);
     assert_eq!(writes.len(), 50);
     assert!(writes.iter().map(HiddenWrite::bytes).sum::<usize>() <= 32 * MIB);

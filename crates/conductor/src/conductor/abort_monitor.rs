@@ -1,5 +1,5 @@
 //! Watches over a run: asks for the `prometheus` checks' readings, and aborts when a check with `abort: true` says so.
-//! No fault fires unless such checks have what they read.
+//! Those are the safety checks, and no fault fires while one of them lacks its input: readings, or every pod's records.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ const CHECK_EVERY: Duration = Duration::from_millis(100);
 const QUERY_EVERY: Duration = Duration::from_secs(1);
 /// Two reports of a missing pod that are this close together are one gap.
 const SAME_GAP_WITHIN: Duration = Duration::from_secs(2);
-/// How long a check may be without what it reads.
+/// How long a safety check may be without its input before the run is aborted.
 const MISSING_INPUT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long faults go on meanwhile.
 const FAULTS_WITHOUT_INPUT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -25,27 +25,38 @@ pub struct AbortMonitor {
     pub has_unchecked_records: bool,
     next_check: Time,
     next_queries: Time,
-    /// From when until when some pod's calls have been unseen with no break.
-    pod_gap: Option<(Time, Time)>,
+    pod_gap: Option<PodGap>,
+}
+
+/// An unbroken time in which some selected pod had no working sidecar.
+#[derive(Clone, Copy)]
+struct PodGap {
+    since: Time,
+    last_reported: Time,
+}
+
+impl PodGap {
+    fn is_open(self, now: Time) -> bool {
+        now - self.last_reported < SAME_GAP_WITHIN
+    }
 }
 
 impl AbortMonitor {
-    /// A new stage may have a check that was not on before.
+    /// A new stage may have a check that was not active before.
     pub fn query_at_once(&mut self) {
         self.next_queries = Time::default();
     }
 
     pub fn extend_pod_gap(&mut self, now: Time) {
         let since = match self.pod_gap {
-            Some((since, until)) if now - until < SAME_GAP_WITHIN => since,
+            Some(gap) if gap.is_open(now) => gap.since,
             _ => now,
         };
-        self.pod_gap = Some((since, now));
+        self.pod_gap = Some(PodGap { since, last_reported: now });
     }
 
     fn has_pod_been_missing_too_long(&self, now: Time) -> bool {
-        self.pod_gap
-            .is_some_and(|(since, until)| until - since >= MISSING_INPUT_TIMEOUT && now - until < SAME_GAP_WITHIN)
+        self.pod_gap.is_some_and(|gap| gap.is_open(now) && gap.last_reported - gap.since >= MISSING_INPUT_TIMEOUT)
     }
 }
 
@@ -53,7 +64,10 @@ impl Conductor {
     /// None unless a stage is running and a check has a query.
     pub(super) fn next_queries(&self) -> Option<Time> {
         let has_queries = self.experiment().checks.iter().any(|check| check.query().is_some());
-        (has_queries && self.stage_number().is_some()).then_some(self.abort_monitor.next_queries)
+        if !has_queries || self.stage_number().is_none() {
+            return None;
+        }
+        Some(self.abort_monitor.next_queries)
     }
 
     /// Whether a safety check has yet to hear from Prometheus for the first time.
@@ -62,12 +76,13 @@ impl Conductor {
         self.safety_checks().any(|(index, check)| check.query().is_some() && is_unanswered(index))
     }
 
-    /// The safety check for whose sake no fault fires just now, and why.
+    /// Which safety check keeps faults from firing just now, and why.
     pub fn unwatched(&self, now: Time) -> Option<String> {
         let (index, check) = self.safety_checks().find(|(index, _)| self.input_fresh_until(*index) <= now)?;
-        let why = match self.analysis.readings(index) {
-            _ if check.query().is_none() => "a selected pod has no working sidecar".into(),
-            readings => readings.and_then(QueryReadings::shortcoming).unwrap_or("no answer has come".into()),
+        let why = if check.query().is_some() {
+            self.analysis.readings(index).and_then(QueryReadings::shortcoming).unwrap_or("no answer has come".into())
+        } else {
+            "a selected pod has no working sidecar".into()
         };
         Some(format!("check {} has no good reading: {why}", check.name))
     }
@@ -77,7 +92,7 @@ impl Conductor {
         self.safety_checks().map(|(index, _)| self.input_fresh_until(index)).min().unwrap_or(Time::MAX)
     }
 
-    /// The checks with `abort: true` that are on, each with its place.
+    /// The checks with `abort: true` that cover this stage, each with its index.
     fn safety_checks(&self) -> impl Iterator<Item = (usize, &Check)> {
         self.experiment()
             .checks
@@ -91,7 +106,7 @@ impl Conductor {
             let last_good = self.analysis.readings(index).and_then(|readings| readings.last_good);
             return last_good.map_or(Time::default(), |at| at + FAULTS_WITHOUT_INPUT_TIMEOUT);
         }
-        self.abort_monitor.pod_gap.map_or(Time::MAX, |(since, _)| since + FAULTS_WITHOUT_INPUT_TIMEOUT)
+        self.abort_monitor.pod_gap.map_or(Time::MAX, |gap| gap.since + FAULTS_WITHOUT_INPUT_TIMEOUT)
     }
 
     /// The checks whose queries are to be put to Prometheus now, by name, with those queries.
@@ -107,9 +122,12 @@ impl Conductor {
     /// `answer` is the body of Prometheus's reply, or why there is none.
     pub fn take_reading(&mut self, check: &str, answer: Result<String, String>, now: Time) {
         let Some(index) = self.experiment().checks.iter().position(|known| known.name == check) else { return };
-        let Some(stage) = self.stage_number().filter(|_| self.is_check_active(index)) else { return };
+        if !self.is_check_active(index) {
+            return;
+        }
+        let Some(stage) = self.stage_number() else { return };
         let stage = self.experiment().stages[stage].name.clone();
-        let was_watched = self.faults_allowed_until() > now;
+        let were_faults_allowed = self.faults_allowed_until() > now;
         let is_a_safety_check = self.experiment().checks[index].aborts();
         if let Some(readings) = self.analysis.readings_mut(index, now) {
             readings.add(answer, &stage, now);
@@ -119,7 +137,7 @@ impl Conductor {
         }
         self.abort_monitor.next_check = now;
         self.abort_if_due(now);
-        if !was_watched && self.faults_allowed_until() > now {
+        if !were_faults_allowed && self.faults_allowed_until() > now {
             self.renew_all_leases(now);
         }
     }
@@ -130,9 +148,10 @@ impl Conductor {
         }
         self.abort_monitor.next_check = now + CHECK_EVERY;
         self.abort_monitor.has_unchecked_records = false;
-        self.abort_monitor.pod_gap.take_if(|(_, until)| now - *until >= SAME_GAP_WITHIN);
+        self.abort_monitor.pod_gap.take_if(|gap| !gap.is_open(now));
         let experiment = self.analysis.experiment().clone();
         for (index, check) in experiment.checks.iter().enumerate() {
+            // This comes first because it also updates the readings of a check that does not abort.
             let missing_input = self.missing_input(index, now);
             if !check.aborts() {
                 continue;
@@ -150,16 +169,18 @@ impl Conductor {
 
     /// If a check has been without what it reads for too long, or always will be: words to follow its name.
     fn missing_input(&mut self, index: usize, now: Time) -> Option<String> {
-        let is_check_active = self.is_check_active(index);
+        let is_active = self.is_check_active(index);
         let reads_spans = self.experiment().checks[index].settings.rule.reads_spans();
-        if is_check_active && reads_spans && self.analysis.time_without_spans() >= MISSING_INPUT_TIMEOUT {
+        if is_active && reads_spans && self.analysis.time_without_spans() >= MISSING_INPUT_TIMEOUT {
             return Some(format!("{MISSING_INPUT_MESSAGE}: no span of the agent's has come"));
         }
         let Some(readings) = self.analysis.readings_mut(index, now) else {
-            let is_blind = is_check_active && self.abort_monitor.has_pod_been_missing_too_long(now);
-            return is_blind.then(|| format!("{MISSING_INPUT_MESSAGE}: a selected pod has no working sidecar"));
+            if is_active && self.abort_monitor.has_pod_been_missing_too_long(now) {
+                return Some(format!("{MISSING_INPUT_MESSAGE}: a selected pod has no working sidecar"));
+            }
+            return None;
         };
-        if !is_check_active {
+        if !is_active {
             readings.suspend(now);
         }
         if readings.is_refused {

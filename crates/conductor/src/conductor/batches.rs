@@ -1,4 +1,4 @@
-//! Takes the sidecars' batches of records, analyses them in the order of time, and counts what never came.
+//! Takes the sidecars' batches of records, analyses them in order of time, and counts the records that never came.
 
 use std::time::Duration;
 
@@ -18,17 +18,19 @@ impl Conductor {
     pub(super) fn accept_batch(&mut self, id: SidecarId, batch: Batch, now: Time) {
         let Some(sidecar) = self.sidecars.get_mut(&id) else { return };
         let clock_offset = sidecar.clock_offset.unwrap_or(0);
-        let mut lost = batch.made.saturating_sub(sidecar.records_received + batch.records.len() as u64);
+        let accounted_for = sidecar.records_received + batch.records.len() as u64;
+        let mut lost = batch.made.saturating_sub(accounted_for);
         if let Some(catch_up) = &mut self.catch_up {
             catch_up.recording_since(batch.since.shifted(clock_offset));
         }
         for mut record in batch.records {
-            if self.analysis.analysed_through() - record.at.shifted(clock_offset) > MAX_LATENESS {
+            let on_our_clock = record.at.shifted(clock_offset);
+            if self.analysis.analysed_through() - on_our_clock > MAX_LATENESS {
                 lost += 1;
                 continue;
             }
             // Never before the last batch, whatever the offset has done since.
-            record.at = record.at.shifted(clock_offset).max(sidecar.reported_through);
+            record.at = on_our_clock.max(sidecar.reported_through);
             self.merger.push(record.at, &sidecar.origin, MergeItem::Record(record));
         }
         let from = sidecar.reported_through;
@@ -53,15 +55,35 @@ impl Conductor {
 
     /// Analyses as far as every sidecar has reported.
     pub(super) fn analyse(&mut self, now: Time) {
-        if self.is_finished() || self.catch_up.is_some() {
+        if self.is_finished() || self.is_catching_up() {
             return;
         }
         self.unanalysed_batches = 0;
+        let through = self.analysable_through();
+        self.feed_records(through, now);
+        self.analysis.advance(through.min(now));
+        self.count_earlier_hits();
+        self.analysis.look_for_unknown_names();
+        if self.analysis.has_due_spans() {
+            self.abort_monitor.has_unchecked_records = true;
+        }
+        self.analysis.process_due_spans();
+        self.abort_if_due(now);
+        self.end_if_settled();
+        self.finish_if_complete(now);
+    }
+
+    fn analysable_through(&self) -> Time {
         let reporting = self.sidecars.values().filter(|sidecar| sidecar.is_reporting());
-        let slowest = reporting.map(|sidecar| sidecar.reported_through).min();
+        let slowest = reporting.map(|sidecar| sidecar.reported_through).min().unwrap_or(Time::MAX);
         // A stage's end is known here only at the next tick, and the last one's is the end of the run.
-        let next_change = self.next_stage_due().or(self.next_possible_end());
-        let through = slowest.unwrap_or(Time::MAX).min(next_change.map_or(Time::MAX, |due| due.shifted(-1)));
+        match self.next_stage_due().or(self.next_possible_end()) {
+            Some(next_change) => slowest.min(next_change.shifted(-1)),
+            None => slowest,
+        }
+    }
+
+    fn feed_records(&mut self, through: Time, now: Time) {
         while let Some((origin, item)) = self.merger.pop(through) {
             match item {
                 MergeItem::Record(record) => {
@@ -75,19 +97,17 @@ impl Conductor {
                 }
             }
         }
-        self.analysis.advance(through.min(now));
-        self.count_earlier_hits();
-        self.analysis.look_for_unknown_names();
-        self.abort_monitor.has_unchecked_records |= self.analysis.has_due_spans();
-        self.analysis.process_due_spans();
-        self.abort_if_due(now);
-        self.end_if_settled();
+    }
+
+    /// Has the verdict worked out, once the run has ended and no more records or spans are expected.
+    fn finish_if_complete(&mut self, now: Time) {
         let has_every_record = self.has_ended() && self.sidecars.values().all(|sidecar| !sidecar.is_recording);
-        if has_every_record && !self.analysis.awaits_spans(now) {
-            let never_sent = self.sidecars.values().map(|sidecar| sidecar.backlog).sum();
-            self.analysis.lose_records(never_sent, self.analysis.analysed_through(), now);
-            self.analysis.finish();
+        if !has_every_record || self.analysis.awaits_spans(now) {
+            return;
         }
+        let never_sent = self.sidecars.values().map(|sidecar| sidecar.backlog).sum();
+        self.analysis.lose_records(never_sent, self.analysis.analysed_through(), now);
+        self.analysis.finish();
     }
 
     /// A sidecar that falls silent before its last batch has lost what it had left, which is one record at the least.

@@ -37,18 +37,18 @@ impl Conductor {
         });
     }
 
-    /// Takes in the traffic that a sidecar could not see between these times. `earlier` is what it had said before.
+    /// Notes the traffic that a sidecar could not see between these times. `earlier` is what it had said before.
     pub(super) fn note_unseen_traffic(&mut self, id: SidecarId, earlier: &RedirectStatus, from: Time, until: Time) {
         let Some(SidecarState { redirect_status, origin, .. }) = self.sidecars.get(&id) else { return };
         // What a sidecar had counted before a takeover is in the stored totals.
-        let more = |total: u64, before: Option<&u64>| match self.catch_up {
-            Some(_) => 0,
-            None => total.saturating_sub(before.copied().unwrap_or(0)),
+        let is_catching_up = self.is_catching_up();
+        let increase = |total: u64, before: Option<&u64>| {
+            if is_catching_up { 0 } else { total.saturating_sub(before.copied().unwrap_or(0)) }
         };
         for (reason, total) in &redirect_status.unread {
-            self.analysis.count_unread(*reason, more(*total, earlier.unread.get(reason)));
+            self.analysis.count_unread(*reason, increase(*total, earlier.unread.get(reason)));
         }
-        self.analysis.count_unguarded(more(redirect_status.unguarded, Some(&earlier.unguarded)));
+        self.analysis.count_unguarded(increase(redirect_status.unguarded, Some(&earlier.unguarded)));
         let unseen = [
             (Blindness::BypassingConnection, &redirect_status.bypassing_sources),
             (Blindness::UnreadTraffic, &redirect_status.unread_sources),
@@ -62,7 +62,7 @@ impl Conductor {
             return;
         }
         for (why, total) in &redirect_status.turned_away {
-            let connections = more(*total, earlier.turned_away.get(why));
+            let connections = increase(*total, earlier.turned_away.get(why));
             if connections > 0 {
                 self.analysis.count_turned_away(*why, connections, from, until);
             }
@@ -75,7 +75,7 @@ impl Conductor {
         }
     }
 
-    /// Takes in who has gone past a sidecar, and what it has cut. `earlier` is what it had said before.
+    /// Notes who has bypassed a sidecar, and the connections that it has cut. `earlier` is what it had said before.
     pub(super) fn note_bypasses(&mut self, id: SidecarId, earlier: &RedirectStatus) {
         let Some(SidecarState { redirect_status: status, .. }) = self.sidecars.get(&id) else {
             return;

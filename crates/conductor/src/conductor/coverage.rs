@@ -11,6 +11,7 @@ use mcpfault_protocol::{
 };
 
 use super::{Conductor, SidecarId};
+use crate::shared_facts::NO_ANSWER_ID;
 
 /// How the guard covers the selected pods just now, as whoever runs them knows it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -50,10 +51,10 @@ impl Conductor {
         self.sidecars.get(&id).is_some_and(|sidecar| {
             // It answers a ping only after all that was sent before.
             let has_every_write = sidecar.is_linked && sidecar.clock_offset.is_some() && !sidecar.has_rejected_its_plan;
-            let is_in_the_way =
+            let intercepts_connections =
                 matches!(sidecar.redirect_status.redirect, Redirect::Active | Redirect::ServerNotListening);
             // Once the run is over, it no longer says how its redirect is.
-            has_every_write && (self.has_ended() || (sidecar.is_recording && is_in_the_way))
+            has_every_write && (self.has_ended() || (sidecar.is_recording && intercepts_connections))
         })
     }
 
@@ -67,7 +68,7 @@ impl Conductor {
         self.shared_facts.writes.late_commits_of(id).next().is_some()
     }
 
-    /// The pod for whose sake no reply is being hidden, in an experiment that would hide some.
+    /// The unguarded pod that keeps replies from being hidden, in an experiment that would hide some.
     pub fn pod_that_bars_hiding(&self) -> Option<&str> {
         let would_hide = self.stage_number().is_some() && mcpfault_faults::may_hide_a_write(self.experiment());
         if !would_hide {
@@ -76,6 +77,7 @@ impl Conductor {
         self.coverage.unguarded.first().map(|origin| origin.pod.as_str())
     }
 
+    /// Whether this sidecar must hide no write's reply just now, because a retry might meet no guard.
     pub(super) fn bars_hiding(&self, id: SidecarId) -> bool {
         let Some(sidecar) = self.sidecars.get(&id) else { return true };
         let could_take_a_retry = |pod: &RecordOrigin| self.may_be_retried_on(&sidecar.origin.server, pod);
@@ -91,16 +93,19 @@ impl Conductor {
         }
     }
 
-    /// A fallback may be another server's.
+    /// Whether a retry of a write to `server` could reach this pod. A fallback tool may be on any server.
     pub(super) fn may_be_retried_on(&self, server: &str, pod: &RecordOrigin) -> bool {
         pod.server == server || self.experiment().tools.iter().any(|tool| tool.fallbacks.is_some())
     }
 
+    /// Has a sidecar whose pod is about to stop send its delayed writes now.
     fn hurry_late_commits(&mut self, id: SidecarId) {
-        let hurry = |write| (id, Order::Learn { id: 0, fact: Fact::Guard { write, event: GuardEvent::Hurry } });
+        let hurry =
+            |write| (id, Order::Learn { id: NO_ANSWER_ID, fact: Fact::Guard { write, event: GuardEvent::Hurry } });
         self.orders.extend(self.shared_facts.writes.late_commits_of(id).map(hurry));
     }
 
+    /// Reports each hidden write whose retry could reach one of these pods, which take calls with no guard.
     pub(super) fn note_exposures(&mut self, open: &[RecordOrigin], now: Time) {
         if open.is_empty() || !self.is_guarding(now) {
             return;

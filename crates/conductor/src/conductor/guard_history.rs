@@ -1,4 +1,4 @@
-//! Finds the writes that were exposed while no operator led.
+//! Finds the hidden writes that were exposed, to a retry on a pod with no guard, while no operator led.
 //!
 //! The stored handover has the earlier ones. The pods recall the later ones, and where they cannot, the journal names them.
 
@@ -37,8 +37,9 @@ impl JournalEntry {
 /// What a conductor that has taken over knows of the guard in the time before it.
 #[derive(Clone, Default)]
 pub(super) struct GuardHistory {
-    /// The processes that had the guard, and the pods that had joined.
+    /// The processes that had the guard.
     pub guarded: BTreeSet<String>,
+    /// The pods that had joined.
     pub pods: Vec<RecordOrigin>,
     /// There was no room to store or to note every write.
     pub is_incomplete: bool,
@@ -52,31 +53,33 @@ pub(super) struct GuardHistory {
 impl Conductor {
     /// After a takeover: gives what the operator before had noted.
     pub fn take_journal(&mut self, journal: Vec<JournalEntry>) {
-        if let Some(guard_history) = &mut self.guard_history {
-            guard_history.is_incomplete |= journal.len() >= MAX_JOURNAL_ENTRIES;
-            guard_history.journal = journal;
+        if let Some(history) = &mut self.guard_history {
+            if journal.len() >= MAX_JOURNAL_ENTRIES {
+                history.is_incomplete = true;
+            }
+            history.journal = journal;
         }
     }
 
     /// After a takeover, until the sidecars have come back: whether this pod's process had the guard before.
     pub fn was_guarded(&self, pod: &str, process: &str) -> bool {
-        let Some(guard_history) = self.guard_history.as_ref().filter(|guard_history| !guard_history.is_reviewed) else {
+        let Some(history) = self.guard_history.as_ref().filter(|history| !history.is_reviewed) else {
             return false;
         };
         // A stored run may name only its pods.
-        if guard_history.guarded.is_empty() {
-            return guard_history.pods.iter().any(|origin| origin.pod == pod);
+        if history.guarded.is_empty() {
+            return history.pods.iter().any(|origin| origin.pod == pod);
         }
-        guard_history.guarded.contains(process)
+        history.guarded.contains(process)
     }
 
     pub(super) fn note_open_after_takeover(&mut self, open: &[RecordOrigin], now: Time) {
-        let Some(guard_history) = self.guard_history.as_mut().filter(|guard_history| !guard_history.is_reviewed) else {
+        let Some(history) = self.guard_history.as_mut().filter(|history| !history.is_reviewed) else {
             return;
         };
         let new: Vec<RecordOrigin> =
-            open.iter().filter(|pod| !guard_history.served_unguarded.contains(pod)).cloned().collect();
-        guard_history.served_unguarded.extend_from_slice(&new);
+            open.iter().filter(|pod| !history.served_unguarded.contains(pod)).cloned().collect();
+        history.served_unguarded.extend_from_slice(&new);
         if self.has_ended() && self.guard_closes_at().is_some_and(|closes| now <= closes) {
             self.note_journal_exposures(&new);
         }
@@ -91,11 +94,12 @@ impl Conductor {
         let has_a_survivor = |server: &str| joined.iter().any(|pod| pod.server == server && pods.contains(pod));
         // Even a pod that waited has been told nothing of those writes.
         let uninformed = joined.iter().filter(|pod| !has_a_survivor(&pod.server));
-        self.note_journal_exposures(&served_unguarded.iter().chain(uninformed).cloned().collect::<Vec<_>>());
+        let unguarded: Vec<RecordOrigin> = served_unguarded.iter().chain(uninformed).cloned().collect();
+        self.note_journal_exposures(&unguarded);
         if !self.has_ended()
-            && let Some(guard_history) = &mut self.guard_history
+            && let Some(history) = &mut self.guard_history
         {
-            guard_history.is_reviewed = true;
+            history.is_reviewed = true;
         }
     }
 

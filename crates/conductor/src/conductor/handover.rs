@@ -10,7 +10,7 @@ use std::{
 };
 
 use mcpfault_analysis::{
-    Analysis, BlindSpot, Blindness, RecordOrigin,
+    Analysis, BlindSpot, Blindness, Interruption, RecordOrigin,
     checkpoint::{Checkpoint, EarlierHit, OpenCall, SavedTallies},
     trace::{RunFacts, TraceLine},
 };
@@ -25,7 +25,7 @@ use crate::{clock::StageClock, merge::MergeItem};
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long the catching up goes on after a selected pod was last seen to have no sidecar.
 const MISSING_POD_WAIT: Duration = Duration::from_millis(250);
-/// The pods that are left recall the others.
+/// Any older writes are known only to the pods, which send them to the next operator.
 const MAX_STORED_WRITES: usize = 500;
 
 /// What must be stored beside a run's trace for it to go on.
@@ -39,9 +39,9 @@ pub struct Handover {
     through: Time,
     tallies: SavedTallies,
     open: Vec<OpenCall>,
-    /// Open calls past the cap.
+    /// How many more calls were open than `open` has room for.
     forgotten: u64,
-    /// How many of each sidecar's records that is.
+    /// How many of each sidecar's records are in the tallies.
     sidecars: Vec<(RecordOrigin, u64)>,
     /// The latest hidden writes as of `hidden_as_of`, with no reply, for when every pod that knew of them has gone.
     #[serde(default)]
@@ -53,12 +53,14 @@ pub struct Handover {
     guarded: BTreeSet<String>,
 }
 
+/// The time after a takeover in which the sidecars come back and send their records again.
 pub(super) struct CatchUp {
     /// The end of what was stored.
     stored_through: Time,
     took_over_at: Time,
     /// The sidecars that have yet to come back, each with how many of its records are in the stored totals.
     awaited: HashMap<RecordOrigin, u64>,
+    /// The catching up does not end sooner.
     not_before: Time,
     has_missed_records: bool,
     /// Whether the stored trace lacked calls that were hit.
@@ -79,7 +81,9 @@ impl CatchUp {
     }
 
     pub fn recording_since(&mut self, since: Time) {
-        self.has_missed_records |= since > self.stored_through;
+        if since > self.stored_through {
+            self.has_missed_records = true;
+        }
     }
 
     pub fn wait_for_a_pod(&mut self, now: Time) {
@@ -99,7 +103,9 @@ impl Conductor {
         }
         let Checkpoint { facts, through, tallies, open, forgotten } = self.analysis.checkpoint()?;
         let mut waiting: HashMap<&RecordOrigin, u64> = HashMap::new();
-        self.merger.origins().for_each(|origin| *waiting.entry(origin).or_default() += 1);
+        for origin in self.merger.origins() {
+            *waiting.entry(origin).or_default() += 1;
+        }
         let analysed = |sidecar: &SidecarState| {
             let waiting = waiting.get(&*sidecar.origin).copied().unwrap_or(0);
             (RecordOrigin::clone(&sidecar.origin), sidecar.records_received.saturating_sub(waiting))
@@ -133,7 +139,8 @@ impl Conductor {
     ) -> Conductor {
         let Handover { run, facts, clock, through, tallies, open, forgotten, sidecars, hidden, hidden_as_of, guarded } =
             handover;
-        let mut conductor = Conductor::new(run, Arc::new(Experiment { seed: facts.seed, ..experiment.clone() }), key);
+        let with_stored_seed = Experiment { seed: facts.seed, ..experiment.clone() };
+        let mut conductor = Conductor::new(run, Arc::new(with_stored_seed), key);
         let checkpoint = Checkpoint { facts, through, tallies, open, forgotten };
         let mut analysis = Analysis::resume(experiment, checkpoint, lines, now);
         analysis.amend(conductor.experiment());
@@ -159,7 +166,7 @@ impl Conductor {
         conductor
     }
 
-    /// After a takeover: gives the totals of the last status, which are not to be seen to fall.
+    /// After a takeover: gives the totals of the last status, so that no later status shows less.
     pub fn count_at_least(&mut self, shown_totals: Totals) {
         if let Some(catch_up) = &mut self.catch_up {
             catch_up.shown_totals = shown_totals;
@@ -186,7 +193,10 @@ impl Conductor {
 
     pub(super) fn end_catch_up_if_due(&mut self, now: Time) {
         let is_done = self.catch_up.as_ref().is_some_and(|catch_up| self.has_waited_enough(catch_up, now));
-        let Some(catch_up) = self.catch_up.take_if(|_| is_done) else { return };
+        if !is_done {
+            return;
+        }
+        let Some(catch_up) = self.catch_up.take() else { return };
         let has_every_record = self.has_every_record(&catch_up);
         self.note_exposures_during_takeover(now);
         let from = catch_up.stored_through;
@@ -205,7 +215,7 @@ impl Conductor {
             let since = jiff::Timestamp::from(from);
             format!("another operator took over, and the totals may lack calls from {since:.0} to {until:.0}")
         };
-        self.note_interruption(message, has_every_record, now);
+        self.note_interruption(Interruption { time: until, message, whole: has_every_record });
         // The records that were sent again are counted, and the clock is put right, before any fault is leased.
         self.is_recounting = true;
         self.tick(now);
@@ -214,6 +224,7 @@ impl Conductor {
         self.renew_all_leases(now);
     }
 
+    /// Counts towards `times` and `maxFaults` the calls that were hit under an earlier operator.
     pub(super) fn count_earlier_hits(&mut self) {
         for EarlierHit { call, answer } in self.analysis.take_earlier_hits() {
             let stage = self.experiment().stages.iter().position(|stage| stage.name == call.stage).unwrap_or(0);

@@ -27,14 +27,20 @@ impl Conductor {
     }
 
     pub(super) fn renew_all_leases(&mut self, now: Time) {
-        self.recording_sidecars().into_iter().for_each(|id| self.renew_lease(id, now));
+        for id in self.recording_sidecars() {
+            self.renew_lease(id, now);
+        }
     }
 
     pub(super) fn renew_lease(&mut self, id: SidecarId, now: Time) {
-        let sidecar = self.sidecars.get(&id).filter(|sidecar| sidecar.is_recording && !self.has_ended());
-        let Some(clock_offset) = sidecar.and_then(|sidecar| sidecar.clock_offset) else { return };
+        if self.has_ended() {
+            return;
+        }
+        let Some(sidecar) = self.recording_sidecar(id) else { return };
+        let Some(clock_offset) = sidecar.clock_offset else { return };
+        let on_its_clock = |time: Time| time.shifted(-clock_offset);
         let faults_end = if self.may_apply_faults(id) {
-            self.clock.faults_end().min(now + FAULT_LEASE).min(self.faults_allowed_until()).shifted(-clock_offset)
+            on_its_clock(self.clock.faults_end().min(now + FAULT_LEASE).min(self.faults_allowed_until()))
         } else {
             // Long past, so that no error in the offset can leave a moment of faults.
             Time::default()
@@ -42,7 +48,7 @@ impl Conductor {
         let lease = Lease {
             stage: self.clock.stage(),
             faults_end,
-            expires: (now + LEASE).shifted(-clock_offset),
+            expires: on_its_clock(now + LEASE),
             bars_hiding: self.bars_hiding(id),
             lacks_writes: self.is_catching_up(),
         };

@@ -7,9 +7,13 @@ use mcpfault_protocol::{
 };
 
 use super::{Conductor, SidecarId, SidecarState};
-use crate::{merge::MergeItem, shared_facts::ShareRequest};
+use crate::{
+    merge::MergeItem,
+    shared_facts::{NO_ANSWER_ID, ShareRequest},
+};
 
 impl Conductor {
+    /// Adds a sidecar whose link has come up, for the first time or again.
     pub fn join(&mut self, id: SidecarId, origin: RecordOrigin, pod: Option<PodPlan>, now: Time) {
         if self.has_ended() {
             return self.join_after_the_end(id, origin, pod, now);
@@ -30,36 +34,34 @@ impl Conductor {
         if let Some(catch_up) = &mut self.catch_up {
             catch_up.rewind(&mut sidecar);
         }
-        let orders = self
-            .orders_for_new_sidecar(&sidecar.origin.server, sidecar.pod.clone(), now)
-            .into_iter()
-            .chain([Order::Ping(now)]);
-        self.orders.extend(orders.map(|order| (id, order)));
+        let mut orders = self.orders_for_new_sidecar(&sidecar.origin.server, sidecar.pod.clone(), now);
+        orders.push(Order::Ping(now));
+        self.orders.extend(orders.into_iter().map(|order| (id, order)));
         self.sidecars.insert(id, sidecar);
     }
 
     /// Says that the link to a sidecar broke.
     pub fn leave(&mut self, id: SidecarId, now: Time) {
-        let watching = self.sidecars.get(&id).filter(|sidecar| sidecar.is_recording && sidecar.sees_calls());
-        if let Some(from) = watching.map(|sidecar| sidecar.reported_through)
-            && self.has_started()
-        {
-            self.analysis.add_blind_spot(BlindSpot { why: Blindness::UnattachedPod, source: None, from, until: now });
-        }
-        if let Some(sidecar) = self.sidecars.get(&id).filter(|sidecar| sidecar.is_recording) {
-            self.analysis.add_to_timeline(
-                EventKind::Pod,
-                format!("the sidecar in pod {} left the run", sidecar.origin.pod),
-                now,
-            );
+        if let Some(sidecar) = self.recording_sidecar(id) {
+            let message = format!("the sidecar in pod {} left the run", sidecar.origin.pod);
+            if sidecar.sees_calls() && self.has_started() {
+                let from = sidecar.reported_through;
+                self.analysis.add_blind_spot(BlindSpot {
+                    why: Blindness::UnattachedPod,
+                    source: None,
+                    from,
+                    until: now,
+                });
+            }
+            self.analysis.add_to_timeline(EventKind::Pod, message, now);
         }
         self.note_recording_ended(id);
         self.unlink(id, now);
     }
 
-    /// What a connected sidecar last said of itself.
+    /// What a sidecar last said of its redirect. None unless it is recording.
     pub fn redirect_status(&self, id: SidecarId) -> Option<&RedirectStatus> {
-        self.sidecars.get(&id).filter(|sidecar| sidecar.is_recording).map(|sidecar| &sidecar.redirect_status)
+        Some(&self.recording_sidecar(id)?.redirect_status)
     }
 
     /// Whether every sidecar has its plan, and would see a call.
@@ -70,6 +72,10 @@ impl Conductor {
     /// Whether a sidecar has joined and can be spoken to. That outlasts the run, as its guard does.
     pub fn is_linked(&self, id: SidecarId) -> bool {
         self.sidecars.get(&id).is_some_and(|sidecar| sidecar.is_linked)
+    }
+
+    pub(super) fn recording_sidecar(&self, id: SidecarId) -> Option<&SidecarState> {
+        self.sidecars.get(&id).filter(|sidecar| sidecar.is_recording)
     }
 
     pub(super) fn recording_sidecars(&self) -> Vec<SidecarId> {
@@ -88,12 +94,13 @@ impl Conductor {
         self.merger.push(last, &sidecar.origin, MergeItem::SidecarGone);
     }
 
+    /// Stops speaking to a sidecar, and tells the other pods of the hidden writes that it leaves open.
     pub(super) fn unlink(&mut self, id: SidecarId, now: Time) {
         let Some(sidecar) = self.sidecars.get_mut(&id).filter(|sidecar| sidecar.is_linked) else { return };
         sidecar.is_linked = false;
         self.orders.extend(self.shared_facts.stop_waiting_for(id));
         for write in self.shared_facts.writes.orphans_of(id, now) {
-            self.share(ShareRequest { sidecar: id, id: 0 }, Fact::HiddenWrite(write), now);
+            self.share(ShareRequest { sidecar: id, id: NO_ANSWER_ID }, Fact::HiddenWrite(write), now);
         }
     }
 }

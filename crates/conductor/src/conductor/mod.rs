@@ -44,7 +44,9 @@ use crate::{
     sidecar::{SidecarId, SidecarState},
 };
 
+/// The state of one run. Its methods are grouped by topic in the modules beside this one.
 pub struct Conductor {
+    /// Tells this run's batches from an earlier one's.
     run: String,
     key: HashKey,
     analysis: Analysis,
@@ -53,19 +55,22 @@ pub struct Conductor {
     shared_facts: SharedFacts,
     merger: RecordMerger,
     sidecars: BTreeMap<SidecarId, SidecarState>,
-    /// Batches since the last analysis.
     unanalysed_batches: usize,
     pacing: pacing::Pacing,
+    /// Those that wait for [`Self::take_orders`].
     orders: Vec<(SidecarId, Order)>,
+    /// The addresses that `traffic.from` stands for.
     callers: Vec<IpAddr>,
     /// A stage that is to end as soon as it is reached.
     stage_to_leave: Option<String>,
-    /// The sidecars that only record.
+    /// The sidecars whose pods are not among the faulty ones.
     record_only: BTreeSet<SidecarId>,
     coverage: Coverage,
     /// Since when faults have been off because nobody could stop them.
     out_of_touch_since: Option<Time>,
+    /// After a takeover, until the sidecars have come back.
     catch_up: Option<CatchUp>,
+    /// None unless the run was taken over.
     guard_history: Option<guard_history::GuardHistory>,
     /// The records that were sent again after a takeover are being counted.
     is_recounting: bool,
@@ -161,14 +166,12 @@ impl Conductor {
         }
     }
 
+    /// Does whatever is due by now. [`Self::next_tick`] says when to call it again.
     pub fn tick(&mut self, now: Time) {
         self.end_catch_up_if_due(now);
-        while self.catch_up.is_none() && self.next_stage_due().is_some_and(|due| due <= now) {
-            let tick = self.clock.tick(&self.counters.experiment.stages, now);
-            self.apply_stage_change(tick, now);
-        }
-        if let Some(deadline) = self.settle_deadline().filter(|deadline| *deadline <= now && self.catch_up.is_none()) {
-            self.end(RunEnding::Completed, deadline);
+        if !self.is_catching_up() {
+            self.advance_stages(now);
+            self.end_if_past_settle_deadline(now);
         }
         self.renew_leases_if_due(now);
         self.drop_silent_sidecars(now);
@@ -176,15 +179,30 @@ impl Conductor {
         self.ask_for_batches(now);
     }
 
+    /// Acts on a message from a sidecar.
     pub fn receive(&mut self, id: SidecarId, notice: Notice, now: Time) {
-        let Some(sidecar) = self.sidecars.get_mut(&id).filter(|sidecar| sidecar.is_linked) else { return };
+        let Some(sidecar) = self.sidecars.get_mut(&id) else { return };
+        if !sidecar.is_linked {
+            return;
+        }
         match notice {
-            Notice::Share { id: theirs, fact } => self.share(ShareRequest { sidecar: id, id: theirs }, fact, now),
-            Notice::Learned { id: fact, no_room } => {
-                self.orders.extend(self.shared_facts.acknowledge(fact, id, no_room))
+            // The guard outlasts the recording, and so do its messages.
+            Notice::Share { id: share_id, fact } => self.share(ShareRequest { sidecar: id, id: share_id }, fact, now),
+            Notice::Learned { id: share_id, no_room } => {
+                self.orders.extend(self.shared_facts.acknowledge(share_id, id, no_room))
             }
             Notice::Recalled(write) => self.accept_recalled_write(id, write, now),
-            Notice::Pong { ping, now: theirs } if !sidecar.is_recording => sidecar.adjust_offset(ping, theirs, now),
+            Notice::Pong { ping, now: sidecar_time } => {
+                let is_first = sidecar.clock_offset.is_none();
+                sidecar.adjust_offset(ping, sidecar_time, now);
+                // Records and leases carry times, so they wait until the sidecar's clock is known.
+                if is_first && sidecar.is_recording {
+                    let collect =
+                        Order::Collect { after: sidecar.records_received, recalls: self.guard_history.is_some() };
+                    self.orders.push((id, collect));
+                    self.renew_lease(id, now);
+                }
+            }
             _ if !sidecar.is_recording => {}
             Notice::Hello { .. } => {}
             Notice::PlanRejected(error) => {
@@ -193,27 +211,18 @@ impl Conductor {
                 ));
                 sidecar.has_rejected_its_plan = true;
             }
-            Notice::Pong { ping, now: theirs } => {
-                let is_first = sidecar.clock_offset.is_none();
-                sidecar.adjust_offset(ping, theirs, now);
-                if is_first {
-                    self.orders.push((
-                        id,
-                        Order::Collect { after: sidecar.records_received, recalls: self.guard_history.is_some() },
-                    ));
-                    self.renew_lease(id, now);
+            Notice::Batch(batch) => {
+                if batch.run == self.run && !sidecar.has_rejected_its_plan {
+                    self.accept_batch(id, batch, now);
                 }
             }
-            Notice::Batch(batch) if batch.run == self.run && !sidecar.has_rejected_its_plan => {
-                self.accept_batch(id, batch, now)
-            }
-            Notice::Batch(_) => {}
-            Notice::Claim { id: asked, claim } => {
-                let grants = match self.catch_up {
-                    Some(_) => vec![Grant::Pass(Remark::OperatorSilent); claim.faults.len()],
-                    None => self.counters.grant(&claim),
+            Notice::Claim { id: claim_id, claim } => {
+                let grants = if self.is_catching_up() {
+                    vec![Grant::Pass(Remark::OperatorSilent); claim.faults.len()]
+                } else {
+                    self.counters.grant(&claim)
                 };
-                self.orders.push((id, Order::Grant { id: asked, grants }));
+                self.orders.push((id, Order::Grant { id: claim_id, grants }));
             }
             Notice::Refund { claim, whole } => self.counters.refund(&claim, whole),
         }

@@ -1,7 +1,7 @@
 //! When the conductor speaks to its sidecars, and when it next needs a tick.
 //!
 //! An idle sidecar sends a batch when it is pinged, and seldom otherwise. So an idle fleet is pinged only as its leases are
-//! renewed, and a quiet sidecar is pinged sooner only while something waits for its word that it has seen no call.
+//! renewed, and a quiet sidecar is pinged sooner only while the analysis waits to hear that it has seen no call.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use mcpfault_protocol::{link::Order, time::Time};
 
 use super::Conductor;
 
-/// A fleet is gone through no faster than this for each sidecar, so that the work does not grow with its size.
+/// Each sidecar adds this much to the period, so that the work each second does not grow with the fleet.
 const RENEWAL_TIME_PER_SIDECAR: Duration = Duration::from_millis(4);
 const PING_TIME_PER_SIDECAR: Duration = Duration::from_millis(1);
 const MIN_RENEWAL_PERIOD: Duration = Duration::from_secs(1);
@@ -30,9 +30,19 @@ pub struct Pacing {
 impl Conductor {
     /// When [`Self::tick`] or [`Self::take_queries`] next has something to do.
     pub fn next_tick(&self) -> Time {
-        let stage_change = self.next_stage_due().or(self.settle_deadline()).filter(|_| !self.is_catching_up());
-        let poll = self.is_waiting().then_some(self.pacing.next_poll);
-        [stage_change, poll, self.next_queries()].into_iter().flatten().fold(self.pacing.next_renewal, Time::min)
+        let mut next = self.pacing.next_renewal;
+        if !self.is_catching_up()
+            && let Some(stage_change) = self.next_stage_due().or(self.settle_deadline())
+        {
+            next = next.min(stage_change);
+        }
+        if self.is_waiting() {
+            next = next.min(self.pacing.next_poll);
+        }
+        if let Some(queries) = self.next_queries() {
+            next = next.min(queries);
+        }
+        next
     }
 
     pub(super) fn renew_leases_if_due(&mut self, now: Time) {

@@ -17,8 +17,18 @@ impl Conductor {
 
     /// When the run ends at the latest, once its stages are over.
     pub(super) fn settle_deadline(&self) -> Option<Time> {
-        let over = self.analysis.settling_since().filter(|_| !self.has_ended())?;
-        Some(over + self.experiment().settle)
+        if self.has_ended() {
+            return None;
+        }
+        Some(self.analysis.settling_since()? + self.experiment().settle)
+    }
+
+    pub(super) fn end_if_past_settle_deadline(&mut self, now: Time) {
+        if let Some(deadline) = self.settle_deadline()
+            && deadline <= now
+        {
+            self.end(RunEnding::Completed, deadline);
+        }
     }
 
     /// Analysis stops short of this time, so that a run with nothing open ends with its last stage.

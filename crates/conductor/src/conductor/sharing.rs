@@ -1,4 +1,4 @@
-//! Carries news between the sidecars' guards, during a run and for as long after it as they hold a write.
+//! Carries facts between the sidecars' guards, during a run and for as long after it as they hold a write.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use mcpfault_protocol::{
 };
 
 use super::{Conductor, SidecarId, SidecarState};
-use crate::shared_facts::ShareRequest;
+use crate::shared_facts::{NO_ANSWER_ID, ShareRequest};
 
 impl Conductor {
     /// Whether any sidecar's guard may still hold a write.
@@ -39,15 +39,18 @@ impl Conductor {
 
     /// The plan, and all that the other pods have shared.
     pub(super) fn orders_for_new_sidecar(&self, server: &str, pod: Option<PodPlan>, now: Time) -> Vec<Order> {
-        let mut known = self.shared_facts.orders_to_learn_all(server, self.sidecars.len(), now);
-        if let Some(left) = self.guard_closes_at().map(|closes| closes - now) {
-            for order in &mut known {
+        let mut orders = vec![self.plan(server, pod)];
+        orders.extend(self.shared_facts.orders_to_learn_all(server, self.sidecars.len(), now));
+        // After the run, no write is held for longer than the guard lasts.
+        if let Some(closes_at) = self.guard_closes_at() {
+            let time_left = closes_at - now;
+            for order in &mut orders {
                 if let Order::Learn { fact: Fact::HiddenWrite(write), .. } = order {
-                    write.lasts = Some(write.lasts.map_or(left, |lasts| lasts.min(left)));
+                    write.lasts = Some(write.lasts.unwrap_or(time_left).min(time_left));
                 }
             }
         }
-        [self.plan(server, pod)].into_iter().chain(known).collect()
+        orders
     }
 
     /// A pod that comes after the run's end gets only the guard.
@@ -60,44 +63,51 @@ impl Conductor {
     }
 
     pub(super) fn accept_recalled_write(&mut self, by: SidecarId, mut write: HiddenWrite, now: Time) {
-        // The pod that hid it may be gone. If it is not, it says more.
+        // The pod that hid it may be gone, so it counts as given up. If that pod is alive, it shares the true state.
         write.lasts.get_or_insert(self.experiment().retry_window);
         write.status.give_up();
         if !self.shared_facts.writes.restore(write.clone(), now) {
             return;
         }
-        let peers = self.peers_of(by, &write.server, true);
-        let learn = Order::Learn { id: 0, fact: Fact::HiddenWrite(write) };
+        let peers = self.peers_of(by, None);
+        let learn = Order::Learn { id: NO_ANSWER_ID, fact: Fact::HiddenWrite(write) };
         self.orders.extend(peers.into_iter().map(|peer| (peer, learn.clone())));
     }
 
     pub(super) fn share(&mut self, request: ShareRequest, fact: Fact, now: Time) {
-        let Some(server) = self.sidecars.get(&request.sidecar).map(|sidecar| sidecar.origin.server.clone()) else {
+        let Some(sidecar) = self.sidecars.get(&request.sidecar) else { return };
+        let server = sidecar.origin.server.clone();
+        let awaits_an_answer = request.id != NO_ANSWER_ID;
+        if awaits_an_answer
+            && let Fact::HiddenWrite(write) = &fact
+            && !self.may_hide(request.sidecar, write)
+        {
+            self.orders.push((request.sidecar, Order::Spread { id: request.id, no_room: true }));
             return;
-        };
-        let asks_to_hide = request.id != 0;
-        if asks_to_hide && matches!(&fact, Fact::HiddenWrite(write) if !self.may_hide(request.sidecar, write)) {
-            return self.orders.push((request.sidecar, Order::Spread { id: request.id, no_room: true }));
         }
-        let is_for_all = match &fact {
-            Fact::Listed { tools, page, .. } => {
-                self.analysis.add_list(&server, tools, *page);
-                false
-            }
-            Fact::Banned { .. } => false,
-            // A look or a fallback may be on another server.
-            Fact::HiddenWrite(_) | Fact::Guard { .. } => true,
+        if let Fact::Listed { tools, page, .. } = &fact {
+            self.analysis.add_list(&server, tools, *page);
+        }
+        let peers = match &fact {
+            Fact::Listed { .. } | Fact::Banned { .. } => self.peers_of(request.sidecar, Some(&server)),
+            // A status tool or a fallback may be on another server.
+            Fact::HiddenWrite(_) | Fact::Guard { .. } => self.peers_of(request.sidecar, None),
         };
-        let peers = self.peers_of(request.sidecar, &server, is_for_all);
         let orders = self.shared_facts.share(request, &server, fact, peers, now);
         self.orders.extend(orders);
     }
 
-    fn peers_of(&self, sidecar: SidecarId, server: &str, of_any_server: bool) -> BTreeSet<SidecarId> {
-        let listening =
-            self.sidecars.iter().filter(|(id, peer)| **id != sidecar && peer.is_linked && !peer.has_rejected_its_plan);
-        let concerned = listening.filter(|(_, peer)| of_any_server || peer.origin.server == server);
-        concerned.map(|(id, _)| *id).collect()
+    /// The other sidecars that can learn a fact: those of one server, or else all.
+    fn peers_of(&self, sidecar: SidecarId, only_server: Option<&str>) -> BTreeSet<SidecarId> {
+        let mut peers = BTreeSet::new();
+        for (id, peer) in &self.sidecars {
+            let is_listening = peer.is_linked && !peer.has_rejected_its_plan;
+            let is_concerned = only_server.is_none_or(|server| peer.origin.server == server);
+            if *id != sidecar && is_listening && is_concerned {
+                peers.insert(*id);
+            }
+        }
+        peers
     }
 
     pub(super) fn guard_closes_at(&self) -> Option<Time> {

@@ -8,18 +8,18 @@ use crate::clock::StageChange;
 
 impl Conductor {
     pub fn start(&mut self, now: Time) {
-        let tick = self.clock.start(&self.counters.experiment.stages, now);
-        let is_new = !self.has_started();
-        self.apply_stage_change(tick, now);
+        let was_started = self.has_started();
+        let change = self.clock.start(&self.counters.experiment.stages, now);
+        self.apply_stage_change(change, now);
         let pods = self.sidecars.values().filter(|sidecar| sidecar.is_recording && sidecar.pod.is_some()).count();
-        if is_new && pods > 0 {
+        if !was_started && pods > 0 {
             self.analysis.add_to_timeline(EventKind::Pod, format!("pods attached at the start: {pods}"), now);
         }
     }
 
-    /// The place of the stage that is running.
+    /// The index of the stage that is running.
     pub fn stage_number(&self) -> Option<usize> {
-        self.clock.stage().filter(|_| !self.has_ended())
+        if self.has_ended() { None } else { self.clock.stage() }
     }
 
     pub fn is_in_last_stage(&self) -> bool {
@@ -27,12 +27,20 @@ impl Conductor {
     }
 
     pub(super) fn next_stage_due(&self) -> Option<Time> {
-        self.clock.next_stage_due().filter(|_| self.analysis.stages_ended_at().is_none())
+        if self.stages_ended_at().is_some() { None } else { self.clock.next_stage_due() }
     }
 
-    pub(super) fn apply_stage_change(&mut self, tick: Option<StageChange>, now: Time) {
+    /// A late tick may pass through several stages.
+    pub(super) fn advance_stages(&mut self, now: Time) {
+        while self.next_stage_due().is_some_and(|due| due <= now) {
+            let change = self.clock.tick(&self.counters.experiment.stages, now);
+            self.apply_stage_change(change, now);
+        }
+    }
+
+    fn apply_stage_change(&mut self, change: Option<StageChange>, now: Time) {
         self.copy_clock_to_analysis();
-        match tick {
+        match change {
             Some(StageChange::Entered(stage, at)) => {
                 self.analysis.enter_stage(stage, at);
                 self.abort_monitor.query_at_once();

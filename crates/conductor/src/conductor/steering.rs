@@ -25,13 +25,13 @@ impl Conductor {
 
     /// Ends the stage of this name now, if it is the one that is running.
     pub fn leave_stage(&mut self, name: &str, now: Time) {
-        if self.stages_ended_at().is_none()
-            && self.stage_number().is_some_and(|stage| self.experiment().stages[stage].name == name)
-        {
-            self.analysis.add_to_timeline(EventKind::Steering, format!("the run was moved on from stage {name}"), now);
-            self.clock.request_next_stage(now);
-            self.tick(now);
+        let is_current = self.stage_number().is_some_and(|stage| self.experiment().stages[stage].name == name);
+        if !is_current || self.stages_ended_at().is_some() {
+            return;
         }
+        self.analysis.add_to_timeline(EventKind::Steering, format!("the run was moved on from stage {name}"), now);
+        self.clock.request_next_stage(now);
+        self.tick(now);
     }
 
     pub fn is_paused(&self) -> bool {
@@ -49,7 +49,7 @@ impl Conductor {
         }
     }
 
-    /// Pauses a run that nobody was with since this time, so that its stage keeps what it had left then.
+    /// Pauses a run that has been unattended since this time, so that its stage keeps what it had left then.
     pub fn pause_since(&mut self, since: Time, why: &str, now: Time) {
         if self.is_paused() || self.has_ended() {
             return;
@@ -97,25 +97,24 @@ impl Conductor {
 
     /// Says whether anyone could stop the run just now. While nobody could, calls are recorded and none is faulted.
     pub fn set_in_touch(&mut self, in_touch: bool, now: Time) {
-        match (in_touch, self.out_of_touch_since) {
-            (false, None) => self.out_of_touch_since = Some(now),
-            (true, Some(since)) => {
-                self.out_of_touch_since = None;
-                let seconds = (now - since).as_secs();
-                self.note_interruption(
-                    format!("faults were off for {seconds} s, while the operator was out of touch with the API server"),
-                    true,
-                    since,
-                );
-            }
-            _ => return,
+        let was_in_touch = self.out_of_touch_since.is_none();
+        if in_touch == was_in_touch {
+            return;
+        }
+        if let Some(since) = self.out_of_touch_since.take() {
+            let seconds = (now - since).as_secs();
+            let message =
+                format!("faults were off for {seconds} s, while the operator was out of touch with the API server");
+            self.note_interruption(Interruption { time: since.into(), message, whole: true });
+        } else {
+            self.out_of_touch_since = Some(now);
         }
         self.renew_all_leases(now);
     }
 
-    pub(super) fn note_interruption(&mut self, message: String, whole: bool, time: Time) {
+    pub(super) fn note_interruption(&mut self, interruption: Interruption) {
         if self.has_started() {
-            self.analysis.add_interruption(Interruption { time: time.into(), message, whole });
+            self.analysis.add_interruption(interruption);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use reqwest::{Certificate, ClientBuilder, Url, header::HeaderMap, redirect};
+use reqwest::{Certificate, ClientBuilder, StatusCode, Url, header::HeaderMap, redirect};
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
@@ -31,7 +31,7 @@ impl Prometheus {
         Prometheus(Arc::new(PrometheusServer::Absent(why)))
     }
 
-    /// One that the system's certificates vouch for.
+    /// Trusts the system's certificates.
     pub fn at(url: &Url) -> anyhow::Result<Prometheus> {
         Prometheus::new(url, reqwest::Client::builder(), None)
     }
@@ -69,7 +69,9 @@ impl Prometheus {
         }
         // The URL may hold a password, and the error goes into an experiment's status.
         let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
-        ensure!(matches!(response.status().as_u16(), 200 | 400 | 422), "HTTP {}", response.status());
+        let has_query_result =
+            matches!(response.status(), StatusCode::OK | StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY);
+        ensure!(has_query_result, "HTTP {}", response.status());
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
             body.extend(chunk);

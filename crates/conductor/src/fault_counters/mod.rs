@@ -7,7 +7,8 @@ use std::{collections::HashMap, sync::Arc};
 
 use hashlink::LruCache;
 use mcpfault_crds::{
-    experiment::{Experiment, Fault},
+    experiment::{Experiment, Fault, Stage},
+    faults::Failure,
     matching::Per,
 };
 use mcpfault_protocol::{
@@ -26,10 +27,11 @@ pub struct FaultCounters {
     pub experiment: Arc<Experiment>,
     key: HashKey,
     calls_hit: u64,
-    /// The counters below are this stage's, by a hash of the fault's name, so that they last through an edit.
+    /// The counters below are this stage's. Each key starts with a hash of the fault's name, so that it lasts through an edit.
     stage: usize,
     per_experiment: HashMap<Digest, CallCounts>,
     per_caller_or_request: LruCache<(Digest, Digest), CallCounts>,
+    /// By the call's content. A draw depends on that and on this count, and so not on the order of calls.
     times_seen: LruCache<(Digest, Digest), u64>,
     caller_failures: LruCache<(Digest, Digest), CallerFailures>,
     wordings: FirstWordings,
@@ -63,27 +65,38 @@ impl FaultCounters {
         }
     }
 
+    /// Decides, for each fault that matches a call, whether it hits that call.
     pub fn grant(&mut self, claim: &Claim) -> Vec<Grant> {
         let experiment = self.experiment.clone();
-        let spent = experiment.max_faults.is_some_and(|most| self.calls_hit >= most.into());
+        let has_reached_max_faults = experiment.max_faults.is_some_and(|max| self.calls_hit >= max.into());
         let mut grants = Vec::new();
         for (name, ends_list) in &claim.faults {
-            let grant = match self.find_fault(&experiment, claim.stage, name).filter(|fault| fault.enabled) {
-                _ if spent => Grant::Pass(Remark::MaxFaults),
-                fault => fault.and_then(|fault| self.take_turn(fault, claim)).unwrap_or(Grant::Pass(Remark::NotDue)),
+            let fault = self.find_fault(&experiment, claim.stage, name);
+            let grant = if has_reached_max_faults {
+                Grant::Pass(Remark::MaxFaults)
+            } else if let Some(fault) = fault
+                && fault.enabled
+            {
+                self.take_turn(fault, claim).unwrap_or(Grant::Pass(Remark::NotDue))
+            } else {
+                Grant::Pass(Remark::NotDue)
             };
             grants.push(grant);
             if *ends_list && matches!(grant, Grant::Hit { .. }) {
                 break;
             }
         }
-        self.calls_hit += u64::from(grants.iter().any(|grant| matches!(grant, Grant::Hit { .. })));
+        if grants.iter().any(|grant| matches!(grant, Grant::Hit { .. })) {
+            self.calls_hit += 1;
+        }
         grants
     }
 
-    /// Gives back the turns of faults that did not fire after all. `whole`: none fired on that call.
+    /// Gives back the turns of faults that did not fire after all.
     pub fn refund(&mut self, claim: &Claim, no_fault_fired: bool) {
-        self.calls_hit = self.calls_hit.saturating_sub(no_fault_fired.into());
+        if no_fault_fired {
+            self.calls_hit = self.calls_hit.saturating_sub(1);
+        }
         let experiment = self.experiment.clone();
         for (name, _) in &claim.faults {
             let fault = self.find_fault(&experiment, claim.stage, name);
@@ -114,7 +127,8 @@ impl FaultCounters {
     pub fn exhaust_limits(&mut self, stage: usize) {
         self.calls_hit = u32::MAX.into();
         let experiment = self.experiment.clone();
-        for fault in experiment.stages.iter().skip(stage).take(1).flat_map(|stage| &stage.faults) {
+        let Some(Stage { faults, .. }) = experiment.stages.get(stage) else { return };
+        for fault in faults {
             if self.find_fault(&experiment, stage, &fault.name).is_some() {
                 self.per_experiment.entry(self.fault_id(fault)).or_default().hit = u32::MAX.into();
             }
@@ -126,7 +140,10 @@ impl FaultCounters {
         if stage > self.stage {
             *self = FaultCounters { stage, calls_hit: self.calls_hit, ..FaultCounters::new(self.experiment.clone()) };
         }
-        experiment.stages.get(stage).filter(|_| stage == self.stage)?.faults.iter().find(|fault| fault.name == name)
+        if stage < self.stage {
+            return None;
+        }
+        experiment.stages.get(stage)?.faults.iter().find(|fault| fault.name == name)
     }
 
     fn request_of(&mut self, claim: &Claim) -> Digest {
@@ -137,33 +154,46 @@ impl FaultCounters {
         self.key.digest(&[fault.name.as_bytes()])
     }
 
+    /// Counts a call that the fault matches. None unless the fault hits it.
     fn take_turn(&mut self, fault: &Fault, claim: &Claim) -> Option<Grant> {
+        let draw = self.next_draw(fault, claim)?;
+        let request = self.request_of(claim);
+        let counts = self.counts_for(fault, claim.caller, request)?;
+        counts.matched += 1;
+        let is_past_skip = counts.matched > fault.when.skip.unwrap_or(0).into();
+        let has_times_left = fault.when.times.is_none_or(|times| counts.hit < times.into());
+        let is_within_percent = fault.when.percent.is_none_or(|percent| draw.percent() < percent);
+        let is_due = is_past_skip && has_times_left && is_within_percent;
+        if !is_due {
+            return None;
+        }
+        let mut failure = None;
+        if let Some(percent_of_callers) = mcpfault_faults::of(&fault.effect).share_of_callers() {
+            failure = Some(self.next_realistic_failure(fault, claim, percent_of_callers)?);
+        }
+        self.counts_for(fault, claim.caller, request)?.hit += 1;
+        // Hashed again, or every call that a small `percent` hits would have a small draw.
+        Some(Grant::Hit { draw: self.key.digest(&[&draw.0.to_le_bytes()]), failure })
+    }
+
+    fn next_draw(&mut self, fault: &Fault, claim: &Claim) -> Option<Digest> {
         let fault_id = self.fault_id(fault);
         let seen = get_or_default(&mut self.times_seen, (fault_id, claim.content))?;
         let draw = self.key.digest(&[fault.name.as_bytes(), &claim.content.0.to_le_bytes(), &seen.to_le_bytes()]);
         *seen += 1;
-        let request = self.request_of(claim);
-        let count = self.counts_for(fault, claim.caller, request)?;
-        count.matched += 1;
-        let due = count.matched > fault.when.skip.unwrap_or(0).into()
-            && fault.when.times.is_none_or(|times| count.hit < times.into())
-            && fault.when.percent.is_none_or(|percent| draw.percent() < percent);
-        let failure = match mcpfault_faults::of(&fault.effect).share_of_callers() {
-            _ if !due => return None,
-            Some(share) => {
-                let key = self.key.digest(&[fault.name.as_bytes(), &claim.person.0.to_le_bytes()]);
-                let exposed = key.percent() < share;
-                Some(
-                    get_or_default(&mut self.caller_failures, (fault_id, claim.caller))
-                        .filter(|_| exposed)?
-                        .next_failure(HashKey::from_seed(key.0))?,
-                )
-            }
-            _ => None,
-        };
-        self.counts_for(fault, claim.caller, request)?.hit += 1;
-        // Hashed again, or every call that a small `percent` hits would have a small draw.
-        Some(Grant::Hit { draw: self.key.digest(&[&draw.0.to_le_bytes()]), failure })
+        Some(draw)
+    }
+
+    /// None if the caller is not among those that the fault picks, or meets no failure on this call.
+    fn next_realistic_failure(&mut self, fault: &Fault, claim: &Claim, percent_of_callers: f64) -> Option<Failure> {
+        let fault_id = self.fault_id(fault);
+        let failures = get_or_default(&mut self.caller_failures, (fault_id, claim.caller))?;
+        let caller_draw = self.key.digest(&[fault.name.as_bytes(), &claim.person.0.to_le_bytes()]);
+        let is_picked = caller_draw.percent() < percent_of_callers;
+        if !is_picked {
+            return None;
+        }
+        failures.next_failure(HashKey::from_seed(caller_draw.0))
     }
 
     fn counts_for(&mut self, fault: &Fault, caller: Digest, request: Digest) -> Option<&mut CallCounts> {
@@ -261,7 +291,9 @@ mod tests {
         };
         let first = hits(1, 0);
         assert!((900..1100).contains(&first.len()), "{}", first.len());
-        (1..5).for_each(|order| assert_eq!(hits(1, order), first));
+        for order in 1..5 {
+            assert_eq!(hits(1, order), first);
+        }
         assert_ne!(hits(2, 0), first);
     }
 

@@ -15,7 +15,7 @@ const REPORTS: [(Failure, [u32; 3], f64); 6] = [
     (Failure::MinorMistake, [177, 15, 0], 2.54),
     (Failure::DelayedResponse, [157, 51, 1], 9.75),
 ];
-/// The chance (%) that an intermittent failure is let go after a call.
+/// The chance (%) that an intermittent failure clears after a call.
 const CLEAR_PERCENT: f64 = 30.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +25,7 @@ enum Persistence {
     Transient,
 }
 
+/// One cell of the published table.
 #[derive(Clone, Copy, Debug)]
 struct FailureProfile {
     failure: Failure,
@@ -32,6 +33,7 @@ struct FailureProfile {
     fire_chance: f64,
 }
 
+/// The failure that one caller is stuck with, if any, and how many random draws it has had.
 #[derive(Default)]
 pub struct CallerFailures {
     profile: Option<FailureProfile>,
@@ -41,22 +43,30 @@ pub struct CallerFailures {
 impl CallerFailures {
     /// The failure, if any, that this caller's next call meets. `key` is the caller's own.
     pub fn next_failure(&mut self, key: HashKey) -> Option<Failure> {
-        let mut draw = || {
-            self.draws += 1;
-            key.digest(&[&self.draws.to_le_bytes()]).percent()
+        let profile = match self.profile {
+            Some(profile) => profile,
+            None => profile_at(self.draw_percent(key))?,
         };
-        let profile = self.profile.or_else(|| profile_at(draw()))?;
         let (fires, stays) = match profile.persistence {
             Persistence::Permanent => (true, true),
             Persistence::Transient => (true, false),
-            Persistence::Intermittent => (draw() < profile.fire_chance, draw() >= CLEAR_PERCENT),
+            Persistence::Intermittent => {
+                let fires = self.draw_percent(key) < profile.fire_chance;
+                let stays = self.draw_percent(key) >= CLEAR_PERCENT;
+                (fires, stays)
+            }
         };
-        self.profile = stays.then_some(profile);
-        fires.then_some(profile.failure)
+        self.profile = if stays { Some(profile) } else { None };
+        if fires { Some(profile.failure) } else { None }
+    }
+
+    fn draw_percent(&mut self, key: HashKey) -> f64 {
+        self.draws += 1;
+        key.digest(&[&self.draws.to_le_bytes()]).percent()
     }
 }
 
-/// The cell at this percentile of all reports.
+/// The profile at this percentile of all reports.
 fn profile_at(percent: f64) -> Option<FailureProfile> {
     let total: u32 = REPORTS.iter().flat_map(|(_, counts, _)| counts).sum();
     let mut rank = (percent / 100.0 * f64::from(total)) as u32;
@@ -128,8 +138,12 @@ mod tests {
                         profile: Some(FailureProfile { failure, persistence, fire_chance }),
                         draws: 0,
                     };
-                    fired += u32::from(caller.next_failure(HashKey::from_seed(seed.into())) == Some(failure));
-                    stayed += u32::from(caller.profile.is_some());
+                    if caller.next_failure(HashKey::from_seed(seed.into())) == Some(failure) {
+                        fired += 1;
+                    }
+                    if caller.profile.is_some() {
+                        stayed += 1;
+                    }
                 }
                 assert!(
                     near(fired, TRIALS, fires) && near(stayed, TRIALS, stays),

@@ -25,12 +25,12 @@ impl FirstWordings {
     pub fn request_of(&mut self, request: Digest, fingerprint: Option<&Arc<Fingerprint>>, may_write: bool) -> Digest {
         let Some(fingerprint) = fingerprint else { return request };
         let candidates = self.index.candidates(fingerprint).calls;
-        let mut earlier = candidates.iter().filter_map(|id| self.known.get(id));
-        let is_the_same = |(first, wording): &&(Digest, Arc<Fingerprint>)| {
-            *first == request || sameness::compare(wording, fingerprint).is_taken_as_same_request(may_write)
-        };
-        if let Some((first, _)) = earlier.find(is_the_same) {
-            return *first;
+        for (first_request, first_wording) in candidates.iter().filter_map(|id| self.known.get(id)) {
+            if *first_request == request
+                || sameness::compare(first_wording, fingerprint).is_taken_as_same_request(may_write)
+            {
+                return *first_request;
+            }
         }
         self.last_id += 1;
         self.index.insert(self.last_id, fingerprint);

@@ -19,12 +19,16 @@ impl KeptToolLists {
         lists.map(|(_, (fact, _))| fact.clone()).collect()
     }
 
-    pub fn keep_list(&mut self, key: (String, Digest, String), fact: &Fact, bytes: usize) {
-        let bytes = bytes + size_of::<Fact>();
-        self.list_bytes -= self.lists.insert(key, (fact.clone(), bytes)).map_or(0, |(_, earlier)| earlier);
+    pub fn keep_list(&mut self, key: (String, Digest, String), fact: &Fact, tool_bytes: usize) {
+        let bytes = tool_bytes + size_of::<Fact>();
+        if let Some((_, replaced_bytes)) = self.lists.insert(key, (fact.clone(), bytes)) {
+            self.list_bytes -= replaced_bytes;
+        }
         self.list_bytes += bytes;
-        while self.list_bytes > MAX_LIST_BYTES {
-            self.list_bytes -= self.lists.pop_front().map_or(self.list_bytes, |(_, (_, bytes))| bytes);
+        while self.list_bytes > MAX_LIST_BYTES
+            && let Some((_, (_, oldest_bytes))) = self.lists.pop_front()
+        {
+            self.list_bytes -= oldest_bytes;
         }
     }
 }

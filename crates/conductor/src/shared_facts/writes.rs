@@ -25,7 +25,7 @@ struct KeptWrite {
     write: HiddenWrite,
     /// None for one that is known only from a handover, or from a pod that did not hide it.
     shared_by: Option<SidecarId>,
-    /// A fault has been let hide its reply.
+    /// A fault has been allowed to hide its reply.
     is_hidden: bool,
     /// When `write.age` was true.
     updated_at: Time,
@@ -80,7 +80,7 @@ impl KeptWrites {
     }
 
     /// Those that no pod may take a retry of unguarded, oldest first, each with when it was sent. It includes any whose time
-    /// is up, until they are tidied away.
+    /// is up, until [`Self::remove_expired`].
     pub fn at_stake(&self) -> impl DoubleEndedIterator<Item = (&HiddenWrite, Time)> {
         self.writes
             .values()
@@ -126,24 +126,32 @@ impl KeptWrites {
         self.writes.values().map(|kept| kept.updated_at).max().unwrap_or_default()
     }
 
-    /// Takes in a write from a handover, or from a pod that recalls it, as it was at `then`. False if that is no news.
+    /// Keeps a write from a handover, or from a pod that recalls it. False if it adds nothing, or there is no room.
     pub fn restore(&mut self, write: HiddenWrite, as_of: Time) -> bool {
-        let gains_its_reply = |kept: &KeptWrite| kept.write.status.reply().is_none() && write.status.reply().is_some();
-        let is_news = self.writes.get(&write.id).is_none_or(|kept| kept.shared_by.is_none() && gains_its_reply(kept));
-        is_news && self.keep_write(None, write, as_of)
+        if let Some(kept) = self.writes.get(&write.id) {
+            let gains_its_reply = kept.write.status.reply().is_none() && write.status.reply().is_some();
+            // The pod that hid it knows best.
+            if kept.shared_by.is_some() || !gains_its_reply {
+                return false;
+            }
+        }
+        self.keep_write(None, write, as_of)
     }
 
+    /// False if there is no room, even without the write's own reply and then without every other.
     pub fn keep_write(&mut self, shared_by: Option<SidecarId>, mut write: HiddenWrite, now: Time) -> bool {
         let earlier = self.remove_write(write.id);
         let (events, is_hidden) = earlier.map(|earlier| (earlier.events, earlier.is_hidden)).unwrap_or_default();
-        if self.write_bytes + write.bytes() > MAX_WRITE_BYTES {
+        if !self.has_room_for(&write) {
             write.status.drop_reply();
         }
-        if self.write_bytes + write.bytes() > MAX_WRITE_BYTES {
-            self.writes.values_mut().for_each(|kept| kept.write.status.drop_reply());
+        if !self.has_room_for(&write) {
+            for kept in self.writes.values_mut() {
+                kept.write.status.drop_reply();
+            }
             self.remove_expired(now);
         }
-        if self.write_bytes + write.bytes() > MAX_WRITE_BYTES {
+        if !self.has_room_for(&write) {
             return false;
         }
         self.write_bytes += write.bytes();
@@ -172,10 +180,15 @@ impl KeptWrites {
     pub fn remove_expired(&mut self, now: Time) {
         self.writes.retain(|_, kept| !kept.has_expired(now));
         let lingering = self.writes.values().rev().filter(|kept| kept.is_past_its_window(now));
-        for id in Vec::from_iter(lingering.skip(MAX_PAST_THEIR_WINDOWS).map(|kept| kept.write.id)) {
+        let oldest: Vec<u64> = lingering.skip(MAX_PAST_THEIR_WINDOWS).map(|kept| kept.write.id).collect();
+        for id in oldest {
             self.writes.remove(&id);
         }
         self.write_bytes = self.writes.values().map(|kept| kept.write.bytes()).sum();
+    }
+
+    fn has_room_for(&self, write: &HiddenWrite) -> bool {
+        self.write_bytes + write.bytes() <= MAX_WRITE_BYTES
     }
 
     fn remove_write(&mut self, id: u64) -> Option<KeptWrite> {
