@@ -13,10 +13,10 @@ use crate::attach::{
     policies, resident,
 };
 
-/// The first that lets a Service find a port's name in a native sidecar.
+/// The first Kubernetes that lets a Service find a port's name in a native sidecar.
 const MIN_MINOR_VERSION: u32 = 33;
 
-/// What is around the pod.
+/// What the decision needs to know of the pod's namespace and cluster.
 pub struct Surroundings<'a> {
     pub namespace: &'a str,
     pub version: &'a Info,

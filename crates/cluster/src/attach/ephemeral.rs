@@ -16,14 +16,15 @@ pub enum EphemeralState {
     /// It cannot start, for this reason.
     Stuck(String),
     Running,
-    /// With how, if it failed.
+    /// With its exit code and message, if it failed.
     Ended(Option<String>),
 }
 
-/// What every new one has. Its caller adds the rest.
+/// The fields that every new ephemeral container of ours has. The caller merges in the rest.
 pub fn base_container(pod: &Pod, spec: &PodSpec, authorities: &str) -> Value {
+    let number = spec.ephemeral_containers.as_ref().map_or(0, Vec::len) + 1;
     json!({
-        "name": format!("{PREFIX}{}", spec.ephemeral_containers.as_ref().map_or(0, Vec::len) + 1),
+        "name": format!("{PREFIX}{number}"),
         "env": [{"name": AUTHORITIES, "value": authorities}, {"name": "MCPFAULT_POD_UID", "value": pod.uid()}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
@@ -63,10 +64,11 @@ fn state_of(pod: &Pod, container: &str) -> EphemeralState {
         return EphemeralState::Starting;
     };
     if let Some(ended) = &state.terminated {
-        let words = ended.message.as_deref().or(ended.reason.as_deref()).unwrap_or_default().trim();
-        return EphemeralState::Ended(
-            (ended.exit_code != 0).then(|| format!("exit code {}, {words}", ended.exit_code)),
-        );
+        if ended.exit_code == 0 {
+            return EphemeralState::Ended(None);
+        }
+        let message = ended.message.as_deref().or(ended.reason.as_deref()).unwrap_or_default().trim();
+        return EphemeralState::Ended(Some(format!("exit code {}, {message}", ended.exit_code)));
     }
     match why_stuck(state) {
         Some(why) => EphemeralState::Stuck(why),

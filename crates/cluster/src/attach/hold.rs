@@ -5,7 +5,7 @@
 //! start-up probe that begins late, and that asks no more of the server than its own probes do.
 
 use json_patch::{CopyOperation, PatchOperation, jsonptr::PointerBuf};
-use k8s_openapi::api::core::v1::{Container, Pod, Probe};
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, Probe};
 use mcpfault_crds::workload;
 use mcpfault_protocol::link::GUARD_WAIT;
 use serde_json::json;
@@ -13,6 +13,7 @@ use serde_json::json;
 use crate::attach::{
     gateway,
     patch::{add, annotation},
+    port::declares_port,
     resident,
 };
 
@@ -32,7 +33,7 @@ pub struct Server<'a> {
     pub reachable_in: Option<&'a Pod>,
 }
 
-/// Empty if the pod cannot be held.
+/// The JSON Patch that holds a new pod. It is empty if the pod cannot be held.
 pub fn changes(pod: &Pod, server: Server, experiment: &str) -> Vec<PatchOperation> {
     let mut changes = tell_our_container_to_wait(pod).unwrap_or_else(|| delay_the_server(pod, server));
     if !changes.is_empty() {
@@ -46,13 +47,15 @@ pub fn needs_no_connection(pod: &Pod, port: u16) -> bool {
     !changes(pod, Server { port, reachable_in: None }, "").is_empty()
 }
 
+/// None unless the pod has a resident sidecar or is a gateway.
 fn tell_our_container_to_wait(pod: &Pod) -> Option<Vec<PatchOperation>> {
     let spec = pod.spec.as_ref()?;
     let (list, containers, name) = if gateway::Gateway::of(spec).is_some() {
         ("containers", &spec.containers, gateway::CONTAINER)
-    } else {
-        resident::Resident::of(spec)?;
+    } else if resident::Resident::of(spec).is_some() {
         ("initContainers", spec.init_containers.as_ref()?, resident::CONTAINER)
+    } else {
+        return None;
     };
     let index = containers.iter().position(|container| container.name == name)?;
     // Both kinds have variables of their own to add to.
@@ -64,11 +67,8 @@ fn tell_our_container_to_wait(pod: &Pod) -> Option<Vec<PatchOperation>> {
 }
 
 fn delay_the_server(pod: &Pod, server: Server) -> Vec<PatchOperation> {
-    let containers = pod.spec.as_ref().map_or(&[][..], |spec| &spec.containers);
-    let declares_the_port = |container: &Container| {
-        container.ports.iter().flatten().any(|own| own.container_port == i32::from(server.port))
-    };
-    let index = containers.iter().position(declares_the_port).unwrap_or(0);
+    let Some(PodSpec { containers, .. }) = &pod.spec else { return Vec::new() };
+    let index = containers.iter().position(|container| declares_port(container, server.port)).unwrap_or(0);
     let Some(container) = containers.get(index) else { return Vec::new() };
     let index = index.to_string();
     let path_of = |probe| PointerBuf::from_tokens(["spec", "containers", &index, probe]);

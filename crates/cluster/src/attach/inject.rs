@@ -1,11 +1,13 @@
 //! The changes that give a pod a native sidecar, and move its server's port name there.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, ensure};
 use json_patch::{PatchOperation, RemoveOperation, ReplaceOperation, jsonptr::PointerBuf};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use kube::ResourceExt;
 use mcpfault_protocol::link::{METRICS_PORT, PROXY_PORT};
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use crate::attach::patch::annotation;
 use crate::attach::{
@@ -17,12 +19,16 @@ use crate::attach::{
     resident::{CONTAINER, FLAG, TLS_VOLUMES},
 };
 
-/// Where the image has it.
+/// The sidecar's executable, in its image.
 const PROGRAM: &str = "/program";
+const NON_ROOT_USER: u32 = 65532;
+const TOKEN_DIRECTORY: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const NO_TOKEN_VOLUME: &str = "mcpfault-no-token";
+/// The fields of a container that may refer to a port by name.
 const HANDLERS: [&str; 5] =
     ["/livenessProbe", "/readinessProbe", "/startupProbe", "/lifecycle/postStart", "/lifecycle/preStop"];
 
+/// The JSON Patch with which the webhook gives a new pod its resident sidecar.
 pub fn changes(
     pod: &Pod,
     port: &Port,
@@ -30,26 +36,80 @@ pub fn changes(
     authority: &str,
 ) -> anyhow::Result<Vec<PatchOperation>> {
     let spec = pod.spec.as_ref().context("the pod has no spec")?;
-    let (container, place) = port.place;
-    let in_server = |path: &str| PointerBuf::parse(format!("/spec/containers/{container}{path}"));
-    let port_name = in_server(&format!("/ports/{place}/name"))?;
+    let mut changes = take_port_name(spec, port)?;
+    let sidecar = sidecar_container(pod, spec, port, settings, authority)?;
+    changes.push(append("initContainers", spec.init_containers.is_some(), sidecar));
+    changes.push(append("volumes", spec.volumes.is_some(), json!({"name": NO_TOKEN_VOLUME, "downwardAPI": {}})));
+    changes.extend(add_pull_secrets(spec, &settings.pull_secrets));
+    Ok(changes)
+}
+
+/// Takes the port's name from the server's container, so that the sidecar can have it.
+fn take_port_name(spec: &PodSpec, port: &Port) -> anyhow::Result<Vec<PatchOperation>> {
+    let Port { container_index, port_index, .. } = *port;
+    let in_server = |path: &str| PointerBuf::parse(format!("/spec/containers/{container_index}{path}"));
+    let port_name = in_server(&format!("/ports/{port_index}/name"))?;
     let mut changes = vec![PatchOperation::Remove(RemoveOperation { path: port_name })];
     // The server's probes and hooks go on reaching it, and not the sidecar.
-    let server = json!(spec.containers[container]);
-    for path in HANDLERS.iter().flat_map(|handler| ["httpGet", "tcpSocket"].map(|how| format!("{handler}/{how}/port")))
-    {
-        if server.pointer(&path).is_some_and(|named| *named == port.name) {
-            let by_number = ReplaceOperation { path: in_server(&path)?, value: port.number.into() };
-            changes.push(PatchOperation::Replace(by_number));
+    let server = json!(spec.containers[container_index]);
+    for handler in HANDLERS {
+        for action in ["httpGet", "tcpSocket"] {
+            let path = format!("{handler}/{action}/port");
+            if server.pointer(&path).is_some_and(|named| *named == port.name) {
+                let by_number = ReplaceOperation { path: in_server(&path)?, value: port.number.into() };
+                changes.push(PatchOperation::Replace(by_number));
+            }
         }
     }
+    Ok(changes)
+}
+
+fn sidecar_container(
+    pod: &Pod,
+    spec: &PodSpec,
+    port: &Port,
+    settings: &SidecarSettings,
+    authority: &str,
+) -> anyhow::Result<Value> {
+    let mut arguments = vec![format!("{FLAG}{}", port.number)];
+    arguments.extend(memory::resident_argument(&settings.resources, spec));
+    // Requests of our own could add up to more than a pod's own budget, and get it refused.
+    let resources = if spec.resources.is_some() { json!({}) } else { settings.resources.clone() };
+    let pod_runs_as_root = spec.security_context.as_ref().is_some_and(|context| context.run_as_user == Some(0));
+    let user = if pod_runs_as_root { Some(NON_ROOT_USER) } else { None };
+    Ok(json!({
+        "name": CONTAINER,
+        "image": settings.image,
+        "imagePullPolicy": settings.pull_policy,
+        "restartPolicy": "Always",
+        "args": arguments,
+        "env": [
+            {"name": AUTHORITIES, "value": authority},
+            {"name": "MCPFAULT_POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}},
+        ],
+        "ports": [{"name": port.name, "containerPort": PROXY_PORT}],
+        "readinessProbe": probe(pod, "/readyz", 1),
+        "livenessProbe": probe(pod, "/healthz", 5),
+        "resources": resources,
+        "volumeMounts": volume_mounts(pod, spec)?,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "runAsNonRoot": true,
+            "runAsUser": user,
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }))
+}
+
+fn volume_mounts(pod: &Pod, spec: &PodSpec) -> anyhow::Result<Vec<Value>> {
     // Kubernetes mounts the service account's token into any container that has nothing at that path.
-    let mut volume_mounts = vec![
-        json!({"name": NO_TOKEN_VOLUME, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": true}),
-    ];
-    let tls: std::collections::BTreeSet<_> =
-        pod.annotations().get(TLS_VOLUMES).into_iter().flat_map(|names| names.split(',').map(str::trim)).collect();
-    for name in tls {
+    let mut volume_mounts = vec![json!({"name": NO_TOKEN_VOLUME, "mountPath": TOKEN_DIRECTORY, "readOnly": true})];
+    let Some(names) = pod.annotations().get(TLS_VOLUMES) else { return Ok(volume_mounts) };
+    let names: BTreeSet<_> = names.split(',').map(str::trim).collect();
+    for name in names {
         let exists = spec.volumes.iter().flatten().any(|volume| volume.name == name);
         ensure!(
             exists && !mounts::holds_token(spec, name),
@@ -57,57 +117,33 @@ pub fn changes(
         );
         volume_mounts.push(json!({"name": name, "mountPath": mounts::path_of(name), "readOnly": true}));
     }
-    let is_behind_a_proxy = Mesh::of(pod).is_some_and(Mesh::has_sidecar);
-    let probe = |path: &str, period: u32| match is_behind_a_proxy {
+    Ok(volume_mounts)
+}
+
+fn probe(pod: &Pod, path: &str, period: u32) -> Value {
+    // A mesh's proxy would keep the kubelet's request out, so the probe runs inside the container.
+    if Mesh::of(pod).is_some_and(Mesh::has_sidecar) {
         // Starting a process costs more than a request, so it is done half as often.
-        true => {
-            json!({"exec": {"command": [PROGRAM, "--probe", path]}, "periodSeconds": period * 2, "timeoutSeconds": 3})
-        }
-        false => {
-            json!({"httpGet": {"path": path, "port": METRICS_PORT}, "periodSeconds": period, "timeoutSeconds": 3})
-        }
-    };
-    let as_root = spec.security_context.as_ref().is_some_and(|context| context.run_as_user == Some(0));
-    let held_calls = memory::resident_argument(&settings.resources, spec);
-    let sidecar = json!({
-        "name": CONTAINER,
-        "image": settings.image,
-        "imagePullPolicy": settings.pull_policy,
-        "restartPolicy": "Always",
-        "args": Vec::from_iter([format!("{FLAG}{}", port.number)].into_iter().chain(held_calls)),
-        "env": [
-            {"name": AUTHORITIES, "value": authority},
-            {"name": "MCPFAULT_POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}},
-        ],
-        "ports": [{"name": port.name, "containerPort": PROXY_PORT}],
-        "readinessProbe": probe("/readyz", 1),
-        "livenessProbe": probe("/healthz", 5),
-        // Requests of our own could add up to more than a pod's own budget, and get it refused.
-        "resources": if spec.resources.is_some() { json!({}) } else { settings.resources.clone() },
-        "volumeMounts": volume_mounts,
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": {
-            "runAsNonRoot": true,
-            "runAsUser": as_root.then_some(65532),
-            "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": true,
-            "capabilities": {"drop": ["ALL"]},
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
-    });
-    changes.push(append("initContainers", spec.init_containers.is_some(), sidecar));
-    changes.push(append("volumes", spec.volumes.is_some(), json!({"name": NO_TOKEN_VOLUME, "downwardAPI": {}})));
-    let own_secrets = || spec.image_pull_secrets.iter().flatten();
-    let missing = settings.pull_secrets.iter().filter(|name| own_secrets().all(|own| own.name != **name));
-    for (place, name) in missing.enumerate() {
-        changes.push(append("imagePullSecrets", place > 0 || spec.image_pull_secrets.is_some(), json!({"name": name})));
+        json!({"exec": {"command": [PROGRAM, "--probe", path]}, "periodSeconds": period * 2, "timeoutSeconds": 3})
+    } else {
+        json!({"httpGet": {"path": path, "port": METRICS_PORT}, "periodSeconds": period, "timeoutSeconds": 3})
     }
-    Ok(changes)
+}
+
+fn add_pull_secrets(spec: &PodSpec, names: &[String]) -> Vec<PatchOperation> {
+    let mut changes = Vec::new();
+    for name in names {
+        let has_it = spec.image_pull_secrets.iter().flatten().any(|secret| secret.name == *name);
+        if !has_it {
+            let list_exists = spec.image_pull_secrets.is_some() || !changes.is_empty();
+            changes.push(append("imagePullSecrets", list_exists, json!({"name": name})));
+        }
+    }
+    changes
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
 
     use super::*;
     use crate::attach::named_port::{PORT_ANNOTATION, port};

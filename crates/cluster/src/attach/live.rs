@@ -16,9 +16,11 @@ pub fn container_fields(
     port: u16,
     mounts: &[VolumeMount],
 ) -> Value {
+    let mut capabilities = vec!["NET_ADMIN"];
     // To take over a connection, it binds the server's port.
-    let capabilities =
-        if port < FIRST_UNPRIVILEGED_PORT { &["NET_ADMIN", "NET_BIND_SERVICE"][..] } else { &["NET_ADMIN"] };
+    if port < FIRST_UNPRIVILEGED_PORT {
+        capabilities.push("NET_BIND_SERVICE");
+    }
     json!({
         "image": settings.image,
         "imagePullPolicy": settings.pull_policy,
@@ -31,23 +33,23 @@ pub fn container_fields(
 
 /// What to tell people when the API server refuses to add the sidecar.
 pub fn refusal(pod: &Pod, message: &str) -> Obstacle {
-    let namespace = pod.namespace().unwrap_or_default();
-    let left_alone = pod.annotations().get(resident::LEFT_ALONE);
-    let pod = pod.name_any();
-    if message.contains("violates PodSecurity") {
-        let resident = left_alone.map_or_else(
-            || format!("For a resident one, which needs no privilege, give the pod's template the label {INJECT_LABEL}=true"),
-            |why| format!("It has no resident one, because {why}"),
-        );
-        let cure =
-            format!("kubectl label namespace {namespace} pod-security.kubernetes.io/enforce=privileged --overwrite");
-        Obstacle::new(
-            "PodSecurity",
-            format!(
-                "Pod Security refuses a live sidecar in pod {pod}. {resident}. Where that would not see its calls, use `mcpfault gateway`. To allow a live one: {cure}"
-            ),
-        )
-    } else {
-        Obstacle::new("InjectionRefused", format!("cannot add the sidecar to pod {pod}: {message}"))
+    let name = pod.name_any();
+    if !message.contains("violates PodSecurity") {
+        return Obstacle::new("InjectionRefused", format!("cannot add the sidecar to pod {name}: {message}"));
     }
+    let about_resident = match pod.annotations().get(resident::LEFT_ALONE) {
+        Some(why) => format!("It has no resident one, because {why}"),
+        None => format!(
+            "For a resident one, which needs no privilege, give the pod's template the label {INJECT_LABEL}=true"
+        ),
+    };
+    let namespace = pod.namespace().unwrap_or_default();
+    let command =
+        format!("kubectl label namespace {namespace} pod-security.kubernetes.io/enforce=privileged --overwrite");
+    Obstacle::new(
+        "PodSecurity",
+        format!(
+            "Pod Security refuses a live sidecar in pod {name}. {about_resident}. Where that would not see its calls, use `mcpfault gateway`. To allow a live one: {command}"
+        ),
+    )
 }

@@ -1,4 +1,4 @@
-//! An ephemeral container has no memory of its own: it shares the limit of its pod.
+//! Fits a sidecar into its pod's memory. An ephemeral container has no limit of its own: it shares that of its pod.
 
 use k8s_openapi::api::core::v1::{PodSpec, ResourceRequirements};
 
@@ -8,7 +8,7 @@ pub const MIB: f64 = (1 << 20) as f64;
 /// Below this the sidecar buffers less and loads no token vocabulary.
 const SMALL_POD_BELOW: f64 = 512.0 * MIB;
 const MIN_POD_LIMIT: f64 = 64.0 * MIB;
-/// With its two connections.
+/// A call that a fault holds, with its two connections.
 const BYTES_PER_HELD_CALL: f64 = MIB / 16.0;
 /// The least that a small sidecar needs, with its buffers full.
 const MIN_ALLOWANCE: f64 = 32.0 * MIB;
@@ -30,13 +30,14 @@ pub fn live_arguments(pod: &str, spec: &PodSpec) -> Result<Vec<String>, Obstacle
     Ok(vec![size, format!("--memory={:.0}", allowance(limit) / MIB)])
 }
 
-/// In bytes.
+/// The pod's memory limit in bytes: its own, or else the sum of its containers'.
 pub fn pod_limit(spec: &PodSpec) -> Option<f64> {
+    if let Some(own_limit) = spec.resources.as_ref().and_then(limit) {
+        return Some(own_limit);
+    }
     let native_sidecars = spec.init_containers.iter().flatten().filter(|container| container.restart_policy.is_some());
     // One container with no limit leaves the pod with none.
-    let summed =
-        || spec.containers.iter().chain(native_sidecars).map(|container| limit(container.resources.as_ref()?)).sum();
-    spec.resources.as_ref().and_then(limit).or_else(summed)
+    spec.containers.iter().chain(native_sidecars).map(|container| limit(container.resources.as_ref()?)).sum()
 }
 
 /// The most that a live sidecar lets itself use of a pod's limit.
@@ -49,9 +50,13 @@ pub fn usual_use(limit: f64) -> f64 {
     if limit < SMALL_POD_BELOW { 16.0 * MIB } else { 32.0 * MIB }
 }
 
-/// The same for a resident one, which has this limit or else its pod's.
-pub fn resident_argument(own: &serde_json::Value, spec: &PodSpec) -> Option<String> {
-    limit(&spec.resources.clone().or_else(|| serde_json::from_value(own.clone()).ok())?).map(held_calls_argument)
+/// The argument that fits a resident sidecar or a gateway into its pod's limit, or else into its own.
+pub fn resident_argument(own_resources: &serde_json::Value, spec: &PodSpec) -> Option<String> {
+    let resources = match &spec.resources {
+        Some(pod_resources) => pod_resources.clone(),
+        None => serde_json::from_value(own_resources.clone()).ok()?,
+    };
+    limit(&resources).map(held_calls_argument)
 }
 
 /// Held calls may take a quarter of the limit.
@@ -63,18 +68,26 @@ fn limit(resources: &ResourceRequirements) -> Option<f64> {
     bytes(&resources.limits.as_ref()?.get("memory")?.0)
 }
 
-/// Reads a Kubernetes quantity.
+/// Reads a Kubernetes quantity, such as `256Mi`. None unless it is above zero.
 pub fn bytes(quantity: &str) -> Option<f64> {
     let number = quantity.trim_end_matches(char::is_alphabetic);
-    let power = |prefix: &str| {
-        ["K", "M", "G", "T", "P", "E"].iter().position(|known| known.eq_ignore_ascii_case(prefix)).map(|i| i as i32 + 1)
-    };
-    let scale = match &quantity[number.len()..] {
-        "" => 1.0,
-        "m" => 0.001,
-        suffix => suffix
-            .strip_suffix('i')
-            .map_or_else(|| Some(1000f64.powi(power(suffix)?)), |prefix| Some(1024f64.powi(power(prefix)?)))?,
-    };
-    Some(number.parse::<f64>().ok()? * scale).filter(|bytes| *bytes > 0.0)
+    let suffix = &quantity[number.len()..];
+    let bytes = number.parse::<f64>().ok()? * scale_of(suffix)?;
+    if bytes > 0.0 { Some(bytes) } else { None }
+}
+
+fn scale_of(suffix: &str) -> Option<f64> {
+    match suffix {
+        "" => Some(1.0),
+        "m" => Some(0.001),
+        _ => match suffix.strip_suffix('i') {
+            Some(prefix) => Some(1024f64.powi(power_of(prefix)?)),
+            None => Some(1000f64.powi(power_of(suffix)?)),
+        },
+    }
+}
+
+fn power_of(prefix: &str) -> Option<i32> {
+    let index = ["K", "M", "G", "T", "P", "E"].iter().position(|known| known.eq_ignore_ascii_case(prefix))?;
+    Some(index as i32 + 1)
 }

@@ -13,16 +13,17 @@ pub enum Mesh {
 impl Mesh {
     pub fn of(pod: &Pod) -> Option<Mesh> {
         let spec = pod.spec.as_ref()?;
-        let has = |name: &str| {
-            spec.containers.iter().chain(spec.init_containers.iter().flatten()).any(|own| own.name == name)
+        let has_container = |name: &str| {
+            spec.containers.iter().chain(spec.init_containers.iter().flatten()).any(|container| container.name == name)
         };
-        if has("istio-proxy") {
+        if has_container("istio-proxy") {
             Some(Mesh::IstioSidecar)
-        } else if has("linkerd-proxy") {
+        } else if has_container("linkerd-proxy") {
             Some(Mesh::Linkerd)
+        } else if pod.annotations().get("ambient.istio.io/redirection").is_some_and(|state| state == "enabled") {
+            Some(Mesh::IstioAmbient)
         } else {
-            let redirection = pod.annotations().get("ambient.istio.io/redirection");
-            redirection.is_some_and(|state| state == "enabled").then_some(Mesh::IstioAmbient)
+            None
         }
     }
 

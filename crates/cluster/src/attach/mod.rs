@@ -1,5 +1,8 @@
 //! Decides whether and how a pod gets a sidecar. There is no I/O here, so the operator and `mcpfault preflight` reach the
 //! same answers from the same objects.
+//!
+//! There are three kinds. A *live* sidecar is an ephemeral container in a running pod. A *resident* one is a native sidecar
+//! that the webhook adds to a new pod. A *gateway* runs in pods of its own. Start reading at `step`.
 
 pub mod admission;
 mod ephemeral;

@@ -1,4 +1,4 @@
-//! A namespace's consent.
+//! A namespace must opt in, with a label, before any experiment may run in it.
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
@@ -11,9 +11,9 @@ pub fn is_opted_in(namespace: &Namespace) -> bool {
 }
 
 pub fn not_opted_in(namespace: &str) -> Obstacle {
-    let cure = format!("kubectl label namespace {namespace} {OPT_IN_LABEL}=true");
+    let command = format!("kubectl label namespace {namespace} {OPT_IN_LABEL}=true");
     Obstacle::new(
         "NamespaceNotEnabled",
-        format!("namespace {namespace} has not opted in. To allow experiments: {cure}"),
+        format!("namespace {namespace} has not opted in. To allow experiments: {command}"),
     )
 }

@@ -12,7 +12,7 @@ impl Obstacle {
         Obstacle { reason, message: message.into() }
     }
 
-    /// `place` is the target's place in `spec.targets`, here and below.
+    /// `target_index` is the index in `spec.targets`, here and below.
     pub fn no_pods(target_index: usize, namespace: &str) -> Obstacle {
         Obstacle::new(
             "NoPods",

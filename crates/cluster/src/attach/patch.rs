@@ -8,7 +8,7 @@ pub(crate) fn add(path: &[&str], value: Value) -> PatchOperation {
     PatchOperation::Add(AddOperation { path: PointerBuf::from_tokens(path.iter().copied()), value })
 }
 
-/// To a list in the pod's spec.
+/// Adds to a list in the pod's spec, or makes the list.
 pub(crate) fn append(list: &str, exists: bool, item: Value) -> PatchOperation {
     if exists { add(&["spec", list, "-"], item) } else { add(&["spec", list], json!([item])) }
 }

@@ -12,14 +12,14 @@ use kube::{
 };
 use mcpfault_protocol::link::PROXY_PORT;
 
-use crate::attach::named_port::Port;
+use crate::attach::{named_port::Port, port::is_tcp};
 
 type Labels = BTreeMap<String, String>;
 
 /// An ingress or egress rule that bears on traffic to the pod. No peers, or no ports, means any.
 struct PolicyRule<'a> {
-    /// For egress, the pods that it is for.
-    clients: Option<&'a Option<LabelSelector>>,
+    /// For an egress rule, the pods that it is for. None for an ingress rule.
+    egress_from: Option<&'a Option<LabelSelector>>,
     peers: &'a [NetworkPolicyPeer],
     ports: &'a [NetworkPolicyPort],
 }
@@ -28,14 +28,13 @@ struct PolicyRule<'a> {
 ///
 /// A port that is allowed by name counts as the server's, since not every network plugin looks for names in a native sidecar.
 pub fn would_cut_off(policy: &NetworkPolicy, all: &[NetworkPolicy], pod_labels: &Labels, port: &Port) -> bool {
-    let covered = |rule: &PolicyRule| {
-        let as_wide =
-            |other: &PolicyRule| other.clients == rule.clients && (other.peers.is_empty() || other.peers == rule.peers);
-        all.iter()
-            .flat_map(|policy| rules(policy, pod_labels))
-            .any(|other| as_wide(&other) && other.allows(PROXY_PORT.into(), None))
+    let reaches_the_sidecar_too = |rule: &PolicyRule| {
+        let mut all_rules = all.iter().flat_map(|policy| rules(policy, pod_labels));
+        all_rules.any(|other| other.is_as_wide_as(rule) && other.allows(PROXY_PORT.into(), None))
     };
-    rules(policy, pod_labels).iter().any(|rule| rule.allows(port.number, Some(&port.name)) && !covered(rule))
+    rules(policy, pod_labels)
+        .iter()
+        .any(|rule| rule.allows(port.number, Some(&port.name)) && !reaches_the_sidecar_too(rule))
 }
 
 /// A pod that makes a connection.
@@ -44,6 +43,16 @@ pub struct Sender<'a> {
     pub namespace_labels: &'a Labels,
     /// Whether it is in the namespace of the policies.
     pub is_beside: bool,
+}
+
+impl Sender<'_> {
+    fn is_in(&self, peer: &NetworkPolicyPeer) -> bool {
+        let is_in_namespace = match &peer.namespace_selector {
+            None => self.is_beside,
+            selector => selects(selector, self.namespace_labels),
+        };
+        peer.ip_block.is_some() || (is_in_namespace && selects(&peer.pod_selector, self.labels))
+    }
 }
 
 /// The policies that select the pod for ingress, if none of them lets the sender reach this port. A range of addresses is
@@ -55,65 +64,63 @@ pub fn keeping_out(
     port: i32,
     name: Option<&String>,
 ) -> Vec<String> {
-    let is_for_ingress = |policy: &&NetworkPolicy| {
-        policy.spec.as_ref().is_some_and(|spec| {
-            let covers_ingress =
-                spec.policy_types.as_ref().is_none_or(|kinds| kinds.iter().any(|kind| kind == "Ingress"));
-            covers_ingress && selects(&spec.pod_selector, pod_labels)
-        })
-    };
-    let is_sender = |peer: &NetworkPolicyPeer| {
-        let is_in_namespace = match &peer.namespace_selector {
-            None => sender.is_beside,
-            selector => selects(selector, sender.namespace_labels),
-        };
-        peer.ip_block.is_some() || (is_in_namespace && selects(&peer.pod_selector, sender.labels))
-    };
-    let lets_in = |rule: &PolicyRule| {
-        rule.clients.is_none() && rule.allows(port, name) && (rule.peers.is_empty() || rule.peers.iter().any(is_sender))
-    };
-    let isolating: Vec<_> = all.iter().filter(is_for_ingress).collect();
-    if isolating.iter().any(|policy| rules(policy, pod_labels).iter().any(lets_in)) {
-        return Vec::new();
+    let isolating: Vec<_> = all.iter().filter(|policy| isolates_for_ingress(policy, pod_labels)).collect();
+    for rule in isolating.iter().flat_map(|policy| rules(policy, pod_labels)) {
+        let is_ingress = rule.egress_from.is_none();
+        let admits_the_sender = rule.peers.is_empty() || rule.peers.iter().any(|peer| sender.is_in(peer));
+        if is_ingress && admits_the_sender && rule.allows(port, name) {
+            return Vec::new();
+        }
     }
     isolating.iter().map(|policy| policy.name_any()).collect()
 }
 
-/// One that is absent selects everything.
+fn isolates_for_ingress(policy: &NetworkPolicy, pod_labels: &Labels) -> bool {
+    let Some(spec) = &policy.spec else { return false };
+    let covers_ingress = spec.policy_types.as_ref().is_none_or(|kinds| kinds.iter().any(|kind| kind == "Ingress"));
+    covers_ingress && selects(&spec.pod_selector, pod_labels)
+}
+
+/// A selector that is absent, or cannot be read, selects everything.
 fn selects(selector: &Option<LabelSelector>, labels: &Labels) -> bool {
     let selector = selector.clone().and_then(|selector| Selector::try_from(selector).ok());
     selector.is_none_or(|selector| selector.matches(labels))
 }
 
+/// The policy's rules that bear on traffic to the pod.
 fn rules<'a>(policy: &'a NetworkPolicy, pod_labels: &Labels) -> Vec<PolicyRule<'a>> {
     let Some(spec) = &policy.spec else { return Vec::new() };
-    let rule = |clients, peers: &'a Option<Vec<_>>, ports: &'a Option<Vec<_>>| PolicyRule {
-        clients,
-        peers: peers.as_deref().unwrap_or_default(),
-        ports: ports.as_deref().unwrap_or_default(),
-    };
-    let ingress = spec
-        .ingress
-        .iter()
-        .flatten()
-        .filter(|_| selects(&spec.pod_selector, pod_labels))
-        .map(|own| rule(None, &own.from, &own.ports));
-    let egress = spec.egress.iter().flatten().map(|own| rule(Some(&spec.pod_selector), &own.to, &own.ports));
-    let may_lead_here = |rule: &PolicyRule| {
-        rule.peers.is_empty() || rule.peers.iter().any(|peer| selects(&peer.pod_selector, pod_labels))
-    };
-    ingress.chain(egress.filter(may_lead_here)).collect()
+    let mut rules = Vec::new();
+    if selects(&spec.pod_selector, pod_labels) {
+        for ingress in spec.ingress.iter().flatten() {
+            let peers = ingress.from.as_deref().unwrap_or_default();
+            let ports = ingress.ports.as_deref().unwrap_or_default();
+            rules.push(PolicyRule { egress_from: None, peers, ports });
+        }
+    }
+    for egress in spec.egress.iter().flatten() {
+        let peers = egress.to.as_deref().unwrap_or_default();
+        let ports = egress.ports.as_deref().unwrap_or_default();
+        let may_lead_to_the_pod = peers.is_empty() || peers.iter().any(|peer| selects(&peer.pod_selector, pod_labels));
+        if may_lead_to_the_pod {
+            rules.push(PolicyRule { egress_from: Some(&spec.pod_selector), peers, ports });
+        }
+    }
+    rules
 }
 
 impl PolicyRule<'_> {
+    fn is_as_wide_as(&self, other: &PolicyRule) -> bool {
+        self.egress_from == other.egress_from && (self.peers.is_empty() || self.peers == other.peers)
+    }
+
     fn allows(&self, number: i32, name: Option<&String>) -> bool {
-        let allows = |port: &NetworkPolicyPort| match &port.port {
-            _ if port.protocol.as_deref().is_some_and(|protocol| protocol != "TCP") => false,
+        let is_the_port = |port: &NetworkPolicyPort| match &port.port {
             None => true,
             Some(IntOrString::Int(first)) => (*first..=port.end_port.unwrap_or(*first)).contains(&number),
             Some(IntOrString::String(named)) => Some(named) == name,
         };
-        self.ports.is_empty() || self.ports.iter().any(allows)
+        self.ports.is_empty() || self.ports.iter().any(|port| is_tcp(&port.protocol) && is_the_port(port))
     }
 }
 

@@ -10,7 +10,10 @@ use kube::ResourceExt;
 use mcpfault_crds::{INJECT_LABEL, spec::Target};
 
 use crate::attach::{
+    mounts::has_all,
     obstacle::Obstacle,
+    pod_status::restarts_if_running,
+    port::is_tcp,
     sidecar::{Running, Trust, why_stuck},
 };
 
@@ -34,7 +37,8 @@ impl<'a> Resident<'a> {
         let container = spec.init_containers.iter().flatten().find(|container| container.name == CONTAINER)?;
         let server_port =
             container.args.iter().flatten().find_map(|argument| argument.strip_prefix(FLAG)?.parse().ok())?;
-        Some(Resident { container, server_port, port_name: container.ports.as_ref()?.first()?.name.as_ref()? })
+        let port_name = container.ports.as_ref()?.first()?.name.as_ref()?;
+        Some(Resident { container, server_port, port_name })
     }
 
     pub(super) fn port(&self, pod: &str, target: &Target, target_index: usize) -> Result<u16, Obstacle> {
@@ -60,8 +64,7 @@ impl<'a> Resident<'a> {
         trust: &Trust,
     ) -> Result<Running, Obstacle> {
         let name = pod.name_any();
-        let has = &self.container.volume_mounts;
-        if !mounts.iter().all(|wanted| has.iter().flatten().any(|mount| mount.name == wanted.name)) {
+        if !has_all(&self.container.volume_mounts, mounts) {
             let volumes = mounts.iter().map(|mount| mount.name.as_str()).collect::<Vec<_>>().join(",");
             let message = format!(
                 "the resident sidecar in pod {name} cannot read the TLS files: give the pod's template the annotation {TLS_VOLUMES}={volumes}"
@@ -69,11 +72,8 @@ impl<'a> Resident<'a> {
             return Err(Obstacle::new("TlsNotMounted", message));
         }
         let authority = trust.authority_of(&name, &self.container.env)?;
-        let mut statuses = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
-        let status = statuses.find(|status| {
-            status.name == CONTAINER && status.state.as_ref().is_some_and(|state| state.running.is_some())
-        });
-        let restarts = status.ok_or_else(|| Obstacle::starting(&name))?.restart_count;
+        let statuses = pod.status.as_ref().and_then(|status| status.init_container_statuses.as_ref());
+        let restarts = restarts_if_running(statuses, CONTAINER).ok_or_else(|| Obstacle::starting(&name))?;
         Ok(Running { container: format!("{CONTAINER}, restart {restarts}"), address, authority, is_unconfirmed: false })
     }
 }
@@ -89,8 +89,11 @@ pub fn stuck(pod: &Pod) -> Option<Stuck> {
     let status =
         pod.status.as_ref()?.init_container_statuses.as_ref()?.iter().find(|status| status.name == CONTAINER)?;
     // One that has run before is only waiting to be restarted.
-    let why =
-        why_stuck(status.state.as_ref()?).filter(|_| status.restart_count == 0 && status.container_id.is_none())?;
+    let has_run = status.restart_count != 0 || status.container_id.is_some();
+    if has_run {
+        return None;
+    }
+    let why = why_stuck(status.state.as_ref()?)?;
     let name = pod.name_any();
     let message = format!(
         "pod {name} cannot start, since its resident sidecar cannot ({why}): make sure that the node can get {image}, or take the label {INJECT_LABEL} off the pod's template"
@@ -101,21 +104,23 @@ pub fn stuck(pod: &Pod) -> Option<Stuck> {
 /// What to change, if the Service sends calls to the pod's server past its resident sidecar.
 pub fn bypass(pod: &Pod, service: &Service) -> Option<String> {
     let Resident { server_port, port_name, .. } = Resident::of(pod.spec.as_ref()?)?;
-    leads_to_number(service, pod, server_port.into()).then(|| {
-        let name = service.name_any();
-        format!("Service {name} has targetPort {server_port}, which bypasses the resident sidecar: change it to the port's name, {port_name}")
-    })
+    if !leads_to_number(service, pod, server_port.into()) {
+        return None;
+    }
+    let name = service.name_any();
+    Some(format!(
+        "Service {name} has targetPort {server_port}, which bypasses the resident sidecar: change it to the port's name, {port_name}"
+    ))
 }
 
 pub fn selects(service: &Service, pod: &Pod) -> bool {
-    let selector =
-        service.spec.as_ref().and_then(|spec| spec.selector.as_ref()).filter(|selector| !selector.is_empty());
-    selector.is_some_and(|selector| selector.iter().all(|(key, value)| pod.labels().get(key) == Some(value)))
+    let Some(selector) = service.spec.as_ref().and_then(|spec| spec.selector.as_ref()) else { return false };
+    !selector.is_empty() && selector.iter().all(|(key, value)| pod.labels().get(key) == Some(value))
 }
 
 /// Whether the Service sends calls to this port of the pod by its number.
 pub fn leads_to_number(service: &Service, pod: &Pod, number: i32) -> bool {
     let ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
-    let mut tcp = ports.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"));
+    let mut tcp = ports.filter(|port| is_tcp(&port.protocol));
     selects(service, pod) && tcp.any(|port| port.target_port == Some(IntOrString::Int(number)))
 }

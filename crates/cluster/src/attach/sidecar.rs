@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::attach::obstacle::Obstacle;
 
+/// The environment variable that holds the certificate authorities which a sidecar trusts.
 pub const AUTHORITIES: &str = "MCPFAULT_AUTHORITIES";
 
 #[derive(clap::Args, Default)]
@@ -35,12 +36,14 @@ pub struct Trust<'a> {
 impl Trust<'_> {
     /// The one that a running sidecar has in its environment, if it is ours.
     pub(crate) fn authority_of(&self, pod: &str, environment: &Option<Vec<EnvVar>>) -> Result<String, Obstacle> {
-        authority_in(environment).filter(|authority| self.known.contains(authority)).cloned().ok_or_else(|| {
-            let message = format!(
-                "the sidecar in pod {pod} trusts a certificate that this operator does not have: restart the pod"
-            );
-            Obstacle::new("ForeignSidecar", message)
-        })
+        if let Some(authority) = authority_in(environment)
+            && self.known.contains(authority)
+        {
+            return Ok(authority.clone());
+        }
+        let message =
+            format!("the sidecar in pod {pod} trusts a certificate that this operator does not have: restart the pod");
+        Err(Obstacle::new("ForeignSidecar", message))
     }
 }
 
@@ -55,7 +58,7 @@ pub struct Running {
     pub is_unconfirmed: bool,
 }
 
-/// Those that the pod's sidecars trust.
+/// The certificate authorities that the pod's sidecars trust.
 pub fn authorities_in(pod: &Pod) -> impl Iterator<Item = String> {
     let resident = pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten()).map(|own| &own.env);
     let ephemeral = pod.spec.iter().flat_map(|spec| spec.ephemeral_containers.iter().flatten()).map(|own| &own.env);
@@ -69,10 +72,11 @@ pub(crate) fn authority_in(environment: &Option<Vec<EnvVar>>) -> Option<&String>
 /// Why a container will not start, such as an image that cannot be pulled.
 pub(crate) fn why_stuck(state: &ContainerState) -> Option<String> {
     let waiting = state.waiting.as_ref()?;
-    let reason = waiting
-        .reason
-        .as_ref()
-        .filter(|reason| ["Err", "BackOff", "Invalid"].iter().any(|part| reason.contains(part)))?;
+    let reason = waiting.reason.as_ref()?;
+    let is_an_error = ["Err", "BackOff", "Invalid"].iter().any(|part| reason.contains(part));
+    if !is_an_error {
+        return None;
+    }
     Some(waiting.message.as_ref().unwrap_or(reason).clone())
 }
 

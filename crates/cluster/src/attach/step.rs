@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 use crate::attach::{
     ephemeral::{self, EphemeralState},
     gateway::Gateway,
-    live::container_fields,
-    memory, mounts,
+    live, memory, mounts,
     obstacle::Obstacle,
     pod_status::address_of,
     port,
@@ -39,7 +38,7 @@ pub fn fails_open(pod: &Pod) -> bool {
     pod.spec.as_ref().is_none_or(|spec| Gateway::of(spec).is_none() && Resident::of(spec).is_none())
 }
 
-/// `place` is the target's place in `spec.targets`.
+/// What to do next to attach to this pod, or what stands in the way.
 pub fn next(
     pod: &Pod,
     target: &Target,
@@ -50,49 +49,66 @@ pub fn next(
     let name = pod.name_any();
     let spec = pod.spec.clone().unwrap_or_default();
     check_supported(&name, &spec)?;
-    let address = || address_of(pod).ok_or_else(|| Obstacle::starting(&name));
+
     if let Some(gateway) = Gateway::of(&spec) {
         return gateway.next_step(pod, &spec, address_of(pod), trust);
     }
     let port = server_port(pod, target, target_index)?;
-    let (tls, mounts) =
-        target.tls.as_ref().map(|tls| mounts::for_tls(&name, &spec, port, tls, target_index)).transpose()?.unzip();
-    let mounts = mounts.unwrap_or_default();
+    let (tls, mounts) = match &target.tls {
+        Some(tls) => {
+            let (files, mounts) = mounts::for_tls(&name, &spec, port, tls, target_index)?;
+            (Some(files), mounts)
+        }
+        None => (None, Vec::new()),
+    };
     if let Some(resident) = Resident::of(&spec) {
-        // It has no old connections.
+        let address = address_of(pod).ok_or_else(|| Obstacle::starting(&name))?;
+        let sidecar = resident.running(pod, address, &mounts, trust)?;
+        // It was there before the server, so no connection is older than it.
         let plan = PodPlan { port, existing_connections: ExistingConnections::Keep, tls };
-        return Ok(Step::Connect {
-            sidecar: resident.running(pod, address()?, &mounts, trust)?,
-            plan,
-            successor: None,
-        });
+        return Ok(Step::Connect { sidecar, plan, successor: None });
     }
     let plan = PodPlan { port, existing_connections: target.existing_connections.unwrap_or_default(), tls };
-    let mut new = ephemeral::base_container(pod, &spec, trust.current);
-    json_patch::merge(&mut new, &container_fields(settings, memory::live_arguments(&name, &spec)?, port, &mounts));
-    match ephemeral::newest(pod, &spec) {
-        None => Ok(Step::Inject { container: new, after: None }),
-        Some((_, EphemeralState::Ended(after))) => Ok(Step::Inject { container: new, after }),
+    next_live_step(pod, &spec, plan, &mounts, settings, trust)
+}
+
+fn next_live_step(
+    pod: &Pod,
+    spec: &PodSpec,
+    plan: PodPlan,
+    mounts: &[VolumeMount],
+    settings: &SidecarSettings,
+    trust: &Trust,
+) -> Result<Step, Obstacle> {
+    let name = pod.name_any();
+    let arguments = memory::live_arguments(&name, spec)?;
+    let mut new_container = ephemeral::base_container(pod, spec, trust.current);
+    json_patch::merge(&mut new_container, &live::container_fields(settings, arguments, plan.port, mounts));
+
+    let Some((newest, state)) = ephemeral::newest(pod, spec) else {
+        return Ok(Step::Inject { container: new_container, after: None });
+    };
+    match state {
+        EphemeralState::Ended(failure) => Ok(Step::Inject { container: new_container, after: failure }),
         // It will never start, and so never hold the ports.
-        Some((last, EphemeralState::Stuck(_))) if last.image.as_ref() != Some(&settings.image) => {
-            Ok(Step::Inject { container: new, after: None })
+        EphemeralState::Stuck(_) if newest.image.as_ref() != Some(&settings.image) => {
+            Ok(Step::Inject { container: new_container, after: None })
         }
-        Some((_, EphemeralState::Stuck(why))) => Err(ephemeral::not_started(&name, &why, &settings.image)),
+        EphemeralState::Stuck(why) => Err(ephemeral::not_started(&name, &why, &settings.image)),
         // An earlier sidecar may be the one that would answer.
-        Some((_, EphemeralState::Starting)) if ephemeral::count(&spec) > 1 => Err(Obstacle::starting(&name)),
-        Some((last, state @ (EphemeralState::Starting | EphemeralState::Running))) => {
+        EphemeralState::Starting if ephemeral::count(spec) > 1 => Err(Obstacle::starting(&name)),
+        EphemeralState::Starting | EphemeralState::Running => {
             let sidecar = Running {
-                container: last.name.clone(),
-                address: address()?,
-                authority: trust.authority_of(&name, &last.env)?,
+                container: newest.name.clone(),
+                address: address_of(pod).ok_or_else(|| Obstacle::starting(&name))?,
+                authority: trust.authority_of(&name, &newest.env)?,
                 is_unconfirmed: matches!(state, EphemeralState::Starting),
             };
-            let has = |wanted: &VolumeMount| last.volume_mounts.iter().flatten().any(|mount| mount.name == wanted.name);
-            Ok(if mounts.iter().all(has) {
-                Step::Connect { sidecar, plan, successor: Some(new) }
+            if mounts::has_all(&newest.volume_mounts, mounts) {
+                Ok(Step::Connect { sidecar, plan, successor: Some(new_container) })
             } else {
-                Step::Retire { sidecar, successor: new }
-            })
+                Ok(Step::Retire { sidecar, successor: new_container })
+            }
         }
     }
 }
@@ -100,8 +116,10 @@ pub fn next(
 /// The port at which the pod speaks MCP.
 pub fn server_port(pod: &Pod, target: &Target, target_index: usize) -> Result<u16, Obstacle> {
     let spec = pod.spec.clone().unwrap_or_default();
+    if Gateway::of(&spec).is_some() {
+        return Ok(PROXY_PORT);
+    }
     match Resident::of(&spec) {
-        _ if Gateway::of(&spec).is_some() => Ok(PROXY_PORT),
         Some(resident) => resident.port(&pod.name_any(), target, target_index),
         None => port::of(&pod.name_any(), &spec, target, target_index),
     }

@@ -1,3 +1,5 @@
+//! From a pod and a target to the next step, or to the obstacle.
+
 use mcpfault_protocol::link::PodPlan;
 use serde_json::{Value, json};
 

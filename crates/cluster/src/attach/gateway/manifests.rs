@@ -18,7 +18,7 @@ pub struct Settings<'a> {
     pub image: &'a str,
     pub pull_secrets: &'a [String],
     pub replicas: u32,
-    /// The Service's.
+    /// The Service's port.
     pub port: u16,
     /// A ConfigMap whose `ca.crt` vouches for the server.
     pub ca_config_map: Option<&'a str>,
@@ -27,7 +27,8 @@ pub struct Settings<'a> {
 impl Settings<'_> {
     pub fn deployment(&self) -> Value {
         let resources = json!({"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"memory": "256Mi"}});
-        let held_calls = memory::resident_argument(&resources, &PodSpec::default());
+        let mut arguments = vec![format!("{FLAG}{}", self.upstream)];
+        arguments.extend(memory::resident_argument(&resources, &PodSpec::default()));
         let probe = |path: &str, period: u32| json!({"httpGet": {"path": path, "port": METRICS_PORT}, "periodSeconds": period, "timeoutSeconds": 3});
         let mut environment =
             vec![json!({"name": "MCPFAULT_POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}})];
@@ -41,7 +42,7 @@ impl Settings<'_> {
         let container = json!({
             "name": CONTAINER,
             "image": self.image,
-            "args": Vec::from_iter([format!("{FLAG}{}", self.upstream)].into_iter().chain(held_calls)),
+            "args": arguments,
             "env": environment,
             "ports": [{"name": "mcp", "containerPort": PROXY_PORT}],
             "readinessProbe": probe("/readyz", 1),

@@ -17,6 +17,7 @@ pub use self::manifests::Settings;
 use crate::attach::{
     ephemeral::{self, EphemeralState},
     obstacle::Obstacle,
+    pod_status::restarts_if_running,
     sidecar::{Running, Step, Trust},
 };
 
@@ -58,11 +59,8 @@ impl<'a> Gateway<'a> {
             Some((_, EphemeralState::Starting | EphemeralState::Running)) => return Err(Obstacle::starting(&name)),
         };
         let Ok(authority) = trust.authority_of(&name, &introduced.env) else { return introduce(None) };
-        let mut statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
-        let status = statuses.find(|status| {
-            status.name == CONTAINER && status.state.as_ref().is_some_and(|state| state.running.is_some())
-        });
-        let restarts = status.ok_or_else(|| Obstacle::starting(&name))?.restart_count;
+        let statuses = pod.status.as_ref().and_then(|status| status.container_statuses.as_ref());
+        let restarts = restarts_if_running(statuses, CONTAINER).ok_or_else(|| Obstacle::starting(&name))?;
         let address = address.ok_or_else(|| Obstacle::starting(&name))?;
         let container = format!("{CONTAINER}, restart {restarts}, after {}", introduced.name);
         let plan = PodPlan { port: PROXY_PORT, existing_connections: ExistingConnections::Keep, tls: None };
@@ -73,7 +71,7 @@ impl<'a> Gateway<'a> {
         })
     }
 
-    /// It runs the gateway's own image, which the node has already.
+    /// The container that writes our authority to the gateway's volume. It runs the gateway's own image, which the node has.
     fn introduction(&self, pod: &Pod, spec: &PodSpec, trust: &Trust) -> Value {
         let mut container = ephemeral::base_container(pod, spec, trust.current);
         let rest = json!({
