@@ -63,20 +63,22 @@ fn records(traffic: TrafficPattern, id: u64, half: u64) -> [Record; 2] {
     let customer = argument("customer_id", ArgumentKind::Object, "C-1");
     let order = argument("order_id", ArgumentKind::Object, &format!("O-{}", id % half));
     let reason = argument("reason", ArgumentKind::Remark, &format!("attempt {id}"));
-    let (tool, arguments) = match (traffic, is_hit) {
-        (TrafficPattern::Searches, _) => {
+    let (tool, arguments) = match traffic {
+        TrafficPattern::Searches => {
             ("search", vec![argument("query", ArgumentKind::Content, &format!("manual page {id}"))])
         }
-        (TrafficPattern::BadData, true) => ("read", vec![customer, order]),
-        (TrafficPattern::StatusByOrder, false) => ("status", vec![customer, order]),
-        (TrafficPattern::StatusByCustomer, false) => ("status", vec![customer]),
+        TrafficPattern::BadData if is_hit => ("read", vec![customer, order]),
+        TrafficPattern::StatusByOrder if !is_hit => ("status", vec![customer, order]),
+        TrafficPattern::StatusByCustomer if !is_hit => ("status", vec![customer]),
         _ => ("refund", vec![customer, order, reason]),
     };
     let clean = Answer { executed: true, outcome: Outcome::Ok, true_outcome: Some(Outcome::Ok), ..Answer::default() };
-    let answer = match is_hit {
-        true if tool == "read" => Answer { faults: vec!["error".into()], spoiled: true, ..clean },
-        true => Answer { faults: vec!["error".into()], spoiled: true, outcome: Outcome::ToolError, ..clean },
-        false => clean,
+    let answer = if !is_hit {
+        clean
+    } else if tool == "read" {
+        Answer { faults: vec!["error".into()], spoiled: true, ..clean }
+    } else {
+        Answer { faults: vec!["error".into()], spoiled: true, outcome: Outcome::ToolError, ..clean }
     };
     let events = [CallEvent::Call(Arc::new(call(tool, arguments))), CallEvent::Answer(Arc::new(answer))];
     events.map(|event| Record { id, at: time_of(id), event })

@@ -76,7 +76,9 @@ impl LoadClient {
     /// Prints each call's microseconds.
     pub async fn paced(&self, per_second: u32, calls: u32) -> anyhow::Result<()> {
         let (mut sender, _) = self.open().await?;
-        let (start, mut latencies, mut answered) = (Instant::now(), Vec::new(), Instant::now());
+        let start = Instant::now();
+        let mut answered = Instant::now();
+        let mut latencies = Vec::new();
         for index in 0..calls {
             let request = self.tool_call("search_flights")?;
             let due = start + Duration::from_secs(index.into()) / per_second;
@@ -94,7 +96,9 @@ impl LoadClient {
     /// Prints a line once the connections are open. Then, for each line of input, calls for that many seconds,
     /// waits for the last replies, and prints the number of calls.
     pub async fn flat_out(&self, at_once: usize) -> anyhow::Result<()> {
-        let (mut senders, mut connections, mut tool_errors) = (Vec::new(), 0, 0);
+        let mut senders = Vec::new();
+        let mut connections = 0;
+        let mut tool_errors = 0;
         while senders.len() < at_once {
             if let Some(RequestSender::Http2(shared)) = senders.last()
                 && senders.len() % STREAMS_PER_CONNECTION != 0
@@ -105,7 +109,9 @@ impl LoadClient {
             let (sender, got_tool_error) = self.open().await?;
             senders.push(sender);
             connections += 1;
-            tool_errors += u32::from(got_tool_error);
+            if got_tool_error {
+                tool_errors += 1;
+            }
         }
         println!(r#"{{"connections": {connections}, "toolErrors": {tool_errors}}}"#);
 
@@ -143,10 +149,12 @@ impl LoadClient {
     async fn connect(&self) -> anyhow::Result<RequestSender> {
         let stream = TcpStream::connect(("127.0.0.1", self.port)).await?;
         stream.set_nodelay(true)?;
-        let stream = TokioIo::new(match self.tls {
-            true => Either::Left(self.connector()?.connect("localhost".try_into()?, stream).await?),
-            false => Either::Right(stream),
-        });
+        let stream = if self.tls {
+            Either::Left(self.connector()?.connect("localhost".try_into()?, stream).await?)
+        } else {
+            Either::Right(stream)
+        };
+        let stream = TokioIo::new(stream);
         if self.http2 {
             let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
             tokio::spawn(connection);
@@ -168,10 +176,12 @@ impl LoadClient {
     }
 
     fn request(&self, method: Method) -> hyper::http::request::Builder {
-        let (host, scheme) = (format!("127.0.0.1:{}", self.port), if self.tls { "https" } else { "http" });
-        let request = match self.http2 {
-            true => Request::builder().uri(format!("{scheme}://{host}{}", self.path)),
-            false => Request::builder().uri(&self.path).header("host", host),
+        let host = format!("127.0.0.1:{}", self.port);
+        let scheme = if self.tls { "https" } else { "http" };
+        let request = if self.http2 {
+            Request::builder().uri(format!("{scheme}://{host}{}", self.path))
+        } else {
+            Request::builder().uri(&self.path).header("host", host)
         };
         request
             .method(method)

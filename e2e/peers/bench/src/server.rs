@@ -29,11 +29,17 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 
 const ROWS: usize = 20_000;
+/// A smaller reply is joined up and sent in one frame.
+const ONE_FRAME_BELOW: usize = 1 << 20;
 /// The first byte of a TLS connection.
 const TLS_HANDSHAKE: u8 = 0x16;
 
-/// Rows with commas between, and where each begins.
-struct Rows(Bytes, Vec<usize>);
+struct Rows {
+    /// Each row is followed by a comma.
+    text: Bytes,
+    /// Where each row begins.
+    starts: Vec<usize>,
+}
 
 static CALLS: AtomicU64 = AtomicU64::new(0);
 static PLAIN: LazyLock<Rows> = LazyLock::new(|| Rows::new(|row| row));
@@ -41,7 +47,9 @@ static ESCAPED: LazyLock<Rows> = LazyLock::new(|| Rows::new(|row| row.replace('"
 
 impl Rows {
     fn new(encode: fn(String) -> String) -> Rows {
-        let (mut rng, mut text, mut starts) = (fastrand::Rng::with_seed(1), String::new(), Vec::new());
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut text = String::new();
+        let mut starts = Vec::new();
         for _ in 0..ROWS {
             let (id, price) = (rng.u32(..), rng.u32(..99_999));
             let city = ["Oslo", "San Sebastián", "Nairobi", "Osaka"][rng.usize(..4)];
@@ -49,16 +57,22 @@ impl Rows {
             starts.push(text.len());
             text += &encode(format!(r#"{{"flight_id":"F{id:x}","to":"{city}","price":{price},"note":"{note}"}},"#));
         }
-        Rows(text.into(), starts)
+        Rows { text: text.into(), starts }
     }
 
     /// At least this many bytes of whole rows.
     fn take(&self, bytes: usize) -> impl Iterator<Item = Bytes> + use<> {
-        let (Rows(text, starts), half) = (self, self.0.len() / 2);
+        let Rows { text, starts } = self;
+        let half = text.len() / 2;
         let from = starts[fastrand::usize(..ROWS / 3)];
         let to = starts[starts.partition_point(|start| *start <= from + bytes % half)];
-        std::iter::repeat_n(text.clone(), bytes.div_ceil(text.len()) - usize::from(bytes < half))
-            .chain([text.slice(from..to - 1)])
+        let mut whole_copies = bytes.div_ceil(text.len());
+        // The run of rows is enough by itself.
+        if bytes < half {
+            whole_copies -= 1;
+        }
+        let without_last_comma = text.slice(from..to - 1);
+        std::iter::repeat_n(text.clone(), whole_copies).chain([without_last_comma])
     }
 }
 
@@ -89,10 +103,11 @@ async fn serve_connection(client: TcpStream, acceptor: TlsAcceptor) -> anyhow::R
     } else {
         (&opening == b"PRI", Either::Right(client))
     };
-    let (client, service) = (TokioIo::new(client), service_fn(answer));
-    match is_http2 {
-        true => http2::Builder::new(TokioExecutor::new()).serve_connection(client, service).await?,
-        false => http1::Builder::new().serve_connection(client, service).await?,
+    let client = TokioIo::new(client);
+    if is_http2 {
+        http2::Builder::new(TokioExecutor::new()).serve_connection(client, service_fn(answer)).await?;
+    } else {
+        http1::Builder::new().serve_connection(client, service_fn(answer)).await?;
     }
     Ok(())
 }
@@ -115,7 +130,26 @@ async fn answer(request: Request<Incoming>) -> anyhow::Result<Response<BoxBody<B
         }
         _ => serde_json::from_slice(&body.collect().await?.to_bytes())?,
     };
-    let (bytes, is_stream) = (bytes.parse::<usize>()?, matches!(format, "sse" | "open"));
+    let is_stream = matches!(format, "sse" | "open");
+    let parts = reply_parts(id, format, bytes.parse()?, is_stream);
+    let length: usize = parts.iter().map(Bytes::len).sum();
+    let parts = if format == "open" {
+        stream::iter([": open\n\n".into()]).chain(stream::pending()).left_stream()
+    } else if length < ONE_FRAME_BELOW {
+        stream::iter(vec![parts.concat().into()]).right_stream()
+    } else {
+        stream::iter(parts).right_stream()
+    };
+    let response = if is_stream {
+        Response::builder().header("content-type", "text/event-stream").header("cache-control", "no-cache")
+    } else {
+        Response::builder().header("content-type", "application/json").header("content-length", length)
+    };
+    Ok(response.body(BodyExt::boxed(StreamBody::new(parts.map(|part| Ok(Frame::data(part))))))?)
+}
+
+/// A reply with at least this many bytes of rows, in parts so that the rows are not copied.
+fn reply_parts(id: u64, format: &str, bytes: usize, is_stream: bool) -> Vec<Bytes> {
     let failed = format == "error";
     let (before, after) = if is_stream { ("event: message\ndata: ", "\n\n") } else { ("", "") };
     let mut parts: Vec<Bytes> = vec![
@@ -130,14 +164,5 @@ async fn answer(request: Request<Incoming>) -> anyhow::Result<Response<BoxBody<B
     } else {
         parts.extend(ESCAPED.take(bytes.max(1)).chain([format!(r#"]"}}]}}}}{after}"#).into()]));
     }
-    let length: usize = parts.iter().map(Bytes::len).sum();
-    let parts = match format {
-        "open" => stream::iter([": open\n\n".into()]).chain(stream::pending()).left_stream(),
-        _ => stream::iter(if length < 1 << 20 { vec![parts.concat().into()] } else { parts }).right_stream(),
-    };
-    let response = match is_stream {
-        true => Response::builder().header("content-type", "text/event-stream").header("cache-control", "no-cache"),
-        false => Response::builder().header("content-type", "application/json").header("content-length", length),
-    };
-    Ok(response.body(BodyExt::boxed(StreamBody::new(parts.map(|part| Ok(Frame::data(part))))))?)
+    parts
 }

@@ -131,6 +131,7 @@ impl FakeSidecar {
         let mut records = Vec::new();
         if let (Some(plan), Some(stage)) = (&self.plan, self.lease.and_then(|lease| lease.stage)) {
             let calls = CALLS_PER_SECOND.load(Relaxed) / BATCHES_PER_SECOND;
+            // Each call makes two records.
             let numbers = (self.made / 2..).take(calls as usize);
             records.extend(numbers.flat_map(|number| call_records(plan, stage, number, self.salt)));
         }
@@ -159,7 +160,8 @@ impl FakeSidecar {
 fn call_records(plan: &Plan, stage: usize, id: u64, salt: u64) -> [Record; 2] {
     let stage = &plan.experiment.stages[stage];
     let is_retry = id % HIT_EVERY == 1;
-    let request = Digest(fastrand::Rng::with_seed(salt ^ (id - u64::from(is_retry))).u64(..));
+    let first_attempt = if is_retry { id - 1 } else { id };
+    let request = Digest(fastrand::Rng::with_seed(salt ^ first_attempt).u64(..));
     let call = Call {
         stage: stage.name.clone(),
         agent: "agent".into(),
@@ -174,11 +176,11 @@ fn call_records(plan: &Plan, stage: usize, id: u64, salt: u64) -> [Record; 2] {
         request_tokens: 20,
         ..Call::default()
     };
-    let answer = match stage.faults.first().filter(|_| id.is_multiple_of(HIT_EVERY)) {
-        Some(fault) => {
+    let answer = match stage.faults.first() {
+        Some(fault) if id.is_multiple_of(HIT_EVERY) => {
             Answer { faults: vec![fault.name.clone()], spoiled: true, outcome: Outcome::ToolError, ..Answer::default() }
         }
-        None => Answer {
+        _ => Answer {
             executed: true,
             outcome: Outcome::Ok,
             true_outcome: Some(Outcome::Ok),
