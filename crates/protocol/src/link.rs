@@ -46,7 +46,7 @@ pub const SIDECAR_NAME: &str = "sidecar.mcpfault.dev";
 /// Where a gateway finds the operator's certificate authorities.
 pub const GATEWAY_TRUST_DIRECTORY: &str = "/trust";
 
-/// To a sidecar.
+/// A message from the conductor to a sidecar.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Order {
@@ -58,6 +58,7 @@ pub enum Order {
         /// The conductor has taken the run over, and asks for every write that the guard holds.
         recalls: bool,
     },
+    /// Lets the sidecar record, and apply faults, for a while longer.
     Lease(Lease),
     /// Ends the run. The sidecar answers with its last batch.
     Release,
@@ -67,15 +68,10 @@ pub enum Order {
     Retire,
     /// Answered by a pong and then, while records are being collected, by a batch, even an empty one.
     Ping(Time),
-    Grant {
-        id: u64,
-        grants: Vec<Grant>,
-    },
+    /// The answer to the [`Notice::Claim`] with this id.
+    Grant { id: u64, grants: Vec<Grant> },
     /// What another sidecar shared. To be answered with `Learned`.
-    Learn {
-        id: u64,
-        fact: Fact,
-    },
+    Learn { id: u64, fact: Fact },
     /// Every other sidecar has answered for what this one shared.
     Spread {
         id: u64,
@@ -84,7 +80,7 @@ pub enum Order {
     },
 }
 
-/// From a sidecar.
+/// A message from a sidecar to the conductor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Notice {
@@ -94,11 +90,13 @@ pub enum Notice {
         #[serde(default)]
         link_version: u32,
     },
+    /// The answer to a ping, with the sidecar's own time. From these the conductor works out the offset of its clock.
     Pong {
         ping: Time,
         now: Time,
     },
     Batch(Batch),
+    /// Answered by an [`Order::Grant`] with the same id.
     Claim {
         id: u64,
         claim: Claim,
@@ -106,16 +104,20 @@ pub enum Notice {
     /// These faults were granted a call and found nothing to do to it.
     Refund {
         claim: Claim,
+        /// No other fault fired on it either, so the call does not count towards `maxFaults`.
         whole: bool,
     },
+    /// For the other sidecars. Answered by an [`Order::Spread`] with the same id, unless that is 0.
     Share {
         id: u64,
         fact: Fact,
     },
     /// A write that another pod hid, for a conductor that may not know of it. That pod may be gone.
     Recalled(HiddenWrite),
+    /// The answer to the [`Order::Learn`] with this id.
     Learned {
         id: u64,
+        /// The sidecar could not keep the fact.
         no_room: bool,
     },
     /// An order could not be read whole, so the sidecar follows no plan.
@@ -130,6 +132,7 @@ impl Notice {
     }
 }
 
+/// All that a sidecar needs to know of a run, except the stage and the times, which come in a [`Lease`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
@@ -145,6 +148,7 @@ pub struct Plan {
     pub callers: Vec<IpAddr>,
 }
 
+/// How a sidecar is to intercept its server's traffic.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodPlan {
@@ -154,7 +158,9 @@ pub struct PodPlan {
     pub tls: Option<Tls>,
 }
 
-/// Times are on the sidecar's clock, so a lease that arrives late is no longer for it.
+/// Permission to record and to apply faults. It runs out unless it is renewed, so faults stop when the conductor is lost.
+///
+/// Times are on the sidecar's clock, so a lease that arrives late does not end later.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Lease {
@@ -169,6 +175,7 @@ pub struct Lease {
     pub lacks_writes: bool,
 }
 
+/// A sidecar's newest records, with what the conductor needs to tell whether any are missing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Batch {
@@ -183,6 +190,7 @@ pub struct Batch {
     /// No later batch has a record from before this time.
     pub through: Time,
     pub redirect_status: RedirectStatus,
+    /// The sidecar has no more records of this run.
     pub last: bool,
 }
 
@@ -217,6 +225,7 @@ pub struct BypassingCaller {
     pub workload: Option<String>,
 }
 
+/// Why a connection never got as far as a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum TurnedAway {
@@ -224,6 +233,7 @@ pub enum TurnedAway {
     OutOfFiles,
 }
 
+/// Whether the server's new connections go through the sidecar.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Redirect {
@@ -234,6 +244,7 @@ pub enum Redirect {
     Failed(String),
 }
 
+/// Why traffic was relayed without being read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Unread {
@@ -250,6 +261,7 @@ pub enum Unread {
 }
 
 impl Unread {
+    /// Its serialized name.
     pub fn label(self) -> String {
         serde_json::json!(self).as_str().unwrap_or_default().into()
     }
@@ -259,7 +271,7 @@ impl Unread {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
     pub stage: usize,
-    /// Each fault's name, and whether it ends the list.
+    /// Each fault's name, and whether it ends the list: if it hits, the faults after it do not get their turn.
     pub faults: Vec<(String, bool)>,
     /// As in the call's record.
     pub caller: Digest,
@@ -267,8 +279,9 @@ pub struct Claim {
     /// Only if one of the faults counts `per: request`.
     pub fingerprint: Option<Arc<Fingerprint>>,
     pub may_write: bool,
-    /// The caller, and the tool with its arguments, keyed by the seed so that draws repeat from run to run. Never stored.
+    /// The caller, keyed by the seed so that draws repeat from run to run. Never stored.
     pub person: Digest,
+    /// The tool with its arguments, keyed in the same way. Never stored.
     pub content: Digest,
 }
 
@@ -284,7 +297,7 @@ pub enum Grant {
     Pass(Remark),
 }
 
-/// What one sidecar tells the others in front of the same server. It is kept in memory only.
+/// What one sidecar tells the others. Lists and bans go only to those of the same server. It is kept in memory only.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Fact {
