@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use mcpfault_crds::duration::GoDuration;
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 use mcpfault_wire::{
     buffer::MemoryBudget,
     envelope::{self, Text},
@@ -25,7 +25,7 @@ pub fn exercise(input: &[u8]) {
             assert!(is_json);
             json_agrees_with_serde(checked);
         }
-        Err(why) => assert!(!is_json || why == Unread::TooDeep),
+        Err(why) => assert!(!is_json || why == UnreadReason::TooDeep),
     }
     let body = Text::from(text.to_string());
     for message in envelope::messages(&body).into_iter().flat_map(|(messages, _)| messages) {

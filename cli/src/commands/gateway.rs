@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use kube::Client;
 use mcpfault_cluster::{
-    attach::gateway::{LABEL, Settings},
+    attach::gateway::{GatewaySettings, LABEL},
     client::{
         gateway::{ensure_name_is_free, is_service_name, upstream_url},
         operator::{InstalledOperator, LOCAL_IMAGE},
@@ -56,7 +56,7 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
         Some(image) => (image, Vec::new()),
         None => image_of_operator(client.as_ref()).await,
     };
-    let settings = Settings {
+    let settings = GatewaySettings {
         name: &name,
         namespace: cluster.namespace.as_deref(),
         // A path or a query may hold a key. Agents send their own, so the manifests need neither.

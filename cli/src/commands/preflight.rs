@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use mcpfault_cluster::preflight::{self, Preflight, Severity};
-use mcpfault_conductor::driver::Prometheus;
+use mcpfault_conductor::driver::PrometheusClient;
 use mcpfault_crds::file::Venue;
 
 use crate::{
@@ -28,7 +28,7 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let Arguments { file, endpoint, prometheus, cluster } = arguments;
-    let prometheus = prometheus.as_ref().map(Prometheus::at).transpose()?;
+    let prometheus = prometheus.as_ref().map(PrometheusClient::with_system_trust).transpose()?;
     let mut preflights = Vec::new();
     for manifest in file.all(Venue::Cluster)? {
         let client = cluster.for_manifest(&manifest)?.connect().await?;

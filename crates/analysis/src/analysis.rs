@@ -10,7 +10,7 @@ use mcpfault_crds::{
     status::{Pods, Totals},
 };
 use mcpfault_protocol::{
-    link::{ListedTool, Page, TurnedAway, Unread},
+    link::{ListedTool, Page, TurnedAwayReason, UnreadReason},
     record::{Answer, Call, CallEvent, Record},
     time::Time,
 };
@@ -37,9 +37,9 @@ pub struct Analysis {
     pub(crate) checks: Vec<RunningCheck>,
     pub(crate) finished: bool,
     pub(crate) lost_records: u64,
-    pub(crate) unread: BTreeMap<Unread, u64>,
+    pub(crate) unread: BTreeMap<UnreadReason, u64>,
     /// Connections that never got as far as a call. A server that was down is in it even if none was counted.
-    pub(crate) turned_away: BTreeMap<TurnedAway, u64>,
+    pub(crate) turned_away: BTreeMap<TurnedAwayReason, u64>,
     /// Requests that were relayed unread while the guard held a write.
     pub(crate) unguarded: u64,
     pub(crate) exposures: Exposures,
@@ -212,7 +212,7 @@ impl Analysis {
     }
 
     /// Says that connections were turned away between these times: `count` of them, or some that nobody counted.
-    pub fn count_turned_away(&mut self, why: TurnedAway, count: u64, from: Time, until: Time) {
+    pub fn count_turned_away(&mut self, why: TurnedAwayReason, count: u64, from: Time, until: Time) {
         *self.turned_away.entry(why).or_default() += count;
         self.add_blind_spot(BlindSpot { why: Blindness::TurnedAway, source: None, from, until });
     }

@@ -6,7 +6,7 @@ use mcpfault_crds::{
     experiment::{Experiment, Stage},
     status::Verdict,
 };
-use mcpfault_protocol::{link::Unread, time::Time};
+use mcpfault_protocol::{link::UnreadReason, time::Time};
 
 use crate::{
     AbortCause, Analysis, Bypasses, Exposures, Interruption, RunEnding, query_readings::QueryReadings,
@@ -73,7 +73,7 @@ impl Analysis {
         self.run.stages_over = Some(at);
     }
 
-    pub fn count_unread(&mut self, reason: Unread, count: u64) {
+    pub fn count_unread(&mut self, reason: UnreadReason, count: u64) {
         *self.unread.entry(reason).or_default() += count;
     }
 

@@ -10,7 +10,7 @@ use mcpfault_crds::{
 };
 use mcpfault_protocol::{
     digest::Digest,
-    link::{TurnedAway, Unread},
+    link::{TurnedAwayReason, UnreadReason},
     record::{Answer, Call},
     time::Time,
 };
@@ -53,7 +53,7 @@ pub struct RunFacts {
     pub ending: Option<(Time, RunEnding)>,
     pub blind_spots: Vec<BlindSpot>,
     pub lost_records: u64,
-    pub unread: BTreeMap<Unread, u64>,
+    pub unread: BTreeMap<UnreadReason, u64>,
     /// How many lines the trace should have. One that has fewer was cut.
     pub calls: u64,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -66,7 +66,7 @@ pub struct RunFacts {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stages_over: Option<Time>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub turned_away: BTreeMap<TurnedAway, u64>,
+    pub turned_away: BTreeMap<TurnedAwayReason, u64>,
     #[serde(default)]
     pub unguarded: u64,
     /// The servers, and the names in their lists of tools.

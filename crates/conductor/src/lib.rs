@@ -13,6 +13,6 @@ mod shared_facts;
 mod sidecar;
 mod steering_action;
 
-pub use conductor::{Conductor, Coverage, Handover, JournalEntry, MAX_JOURNAL_ENTRIES};
+pub use conductor::{Conductor, GuardCoverage, Handover, JournalEntry, MAX_JOURNAL_ENTRIES};
 pub use sidecar::SidecarId;
 pub use steering_action::SteeringAction;

@@ -106,9 +106,12 @@ fn nothing_is_concluded_from_an_absence_while_calls_may_be_missed() {
         results(run(abandoned, |batch, _| batch.redirect_status.bypassing_sources.push(Default::default()))),
         [Verdict::Passed, Verdict::Failed]
     );
-    assert_eq!(results(run(abandoned, |_, conductor| conductor.missing_a_pod(at(12_000)))), [Verdict::Inconclusive; 2]);
     assert_eq!(
-        results(run(abandoned, |_, conductor| conductor.missing_a_pod(at(5_000)))),
+        results(run(abandoned, |_, conductor| conductor.note_unattached_pod(at(12_000)))),
+        [Verdict::Inconclusive; 2]
+    );
+    assert_eq!(
+        results(run(abandoned, |_, conductor| conductor.note_unattached_pod(at(5_000)))),
         [Verdict::Passed, Verdict::Failed]
     );
 }
@@ -126,7 +129,7 @@ fn a_caller_that_bypasses_is_named_and_rules_out_a_pass_whatever_the_others_did(
     assert_eq!(report.bypassing_callers, ["10.0.0.3", "billing"]);
     assert_eq!((report.verdict, report.checks[0].result), (Some(Verdict::Inconclusive), Verdict::Passed));
     assert!(report.reasons[0].starts_with("10.0.0.3, billing bypassed the sidecar"));
-    assert_eq!(run(RETRIED, |_, conductor| conductor.bypassed(at(1))).verdict, Some(Verdict::Inconclusive));
+    assert_eq!(run(RETRIED, |_, conductor| conductor.note_bypass(at(1))).verdict, Some(Verdict::Inconclusive));
 }
 
 #[test]
@@ -175,7 +178,7 @@ fn an_abort_check_ends_a_run_that_it_cannot_see_for_thirty_seconds() {
         conductor.start(at(0));
         for second in 0..60 {
             if second < blind_for {
-                conductor.missing_a_pod(at(second * 1000));
+                conductor.note_unattached_pod(at(second * 1000));
             }
             conductor.tick(at(second * 1000));
         }
@@ -195,7 +198,7 @@ fn steering_toggles_and_pauses_and_leaves_a_stage_when_it_is_reached() {
     steering = Steering { next: Some("faults".into()), ..Steering::default() };
     conductor.steer(written, &steering, at(0));
     assert!(conductor.experiment().stages[1].faults[0].enabled);
-    assert_eq!(conductor.stage_number(), Some(0));
+    assert_eq!(conductor.stage_index(), Some(0));
     conductor.tick(at(10_000));
     assert_eq!(conductor.stages_ended_at(), Some(at(10_000)));
 }
@@ -245,7 +248,7 @@ fn a_prometheus_check_with_for_fails_only_after_an_unbroken_excursion_and_stops_
             let answer = format!(r#"{{"data": {{"resultType": "vector", "result": [{series}]}}}}"#);
             let answer =
                 if value == "!" { r#"{"errorType": "bad_data", "error": "parse error"}"#.into() } else { answer };
-            conductor.take_reading("prometheus", Ok(answer), at(second * 1000));
+            conductor.record_reading("prometheus", Ok(answer), at(second * 1000));
         }
         let report = conductor.analysis().report();
         assert_eq!((report.checks[0].result, conductor.has_ended()), (result, !ending.is_empty()), "{readings}");
@@ -268,7 +271,7 @@ fn a_partial_answer_from_prometheus_neither_passes_nor_fails_a_check() {
         for (second, (value, warning)) in (0..).zip(readings) {
             let data = serde_json::json!({"resultType": "scalar", "result": [0, value.to_string()]});
             let answer = serde_json::json!({"data": data, "warnings": Vec::from_iter(warning)});
-            conductor.take_reading("prometheus", Ok(answer.to_string()), at(second * 1000));
+            conductor.record_reading("prometheus", Ok(answer.to_string()), at(second * 1000));
         }
         let check = &conductor.analysis().report().checks[0];
         assert!(check.result == result && check.message.contains(message), "{readings:?}: {}", check.message);

@@ -169,7 +169,7 @@ fn no_fault_gets_its_turns_again() {
                 request,
                 fingerprint: None,
                 may_write: false,
-                person: caller,
+                seeded_caller: caller,
                 content: request,
             };
             conductor.receive(SidecarId(0), Notice::Claim { id: 1, claim }, at(24_000));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use mcpfault_conductor::{
     Conductor, SidecarId,
-    driver::{Driver, Links, Prometheus},
+    driver::{Driver, Links, PrometheusClient},
 };
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{digest::HashKey, link::Order, time::Time};
@@ -20,13 +20,13 @@ use tokio::{
 struct NoSidecars;
 
 impl Links for NoSidecars {
-    type Event = std::convert::Infallible;
+    type TransportEvent = std::convert::Infallible;
 
-    async fn next(&mut self) -> Self::Event {
+    async fn next(&mut self) -> Self::TransportEvent {
         std::future::pending().await
     }
 
-    fn handle(&mut self, event: Self::Event, _: &mut Conductor, _: Time) {
+    fn handle(&mut self, event: Self::TransportEvent, _: &mut Conductor, _: Time) {
         match event {}
     }
 
@@ -68,7 +68,7 @@ async fn an_answer_out_of_range_aborts_the_run() {
     conductor.start(Time::now());
 
     let tenant = HeaderMap::from_iter([("x-scope-orgid".parse().unwrap(), "shop".parse().unwrap())]);
-    let mut driver = Driver::new(conductor, Prometheus::with_credentials(&url, files.path(), tenant).unwrap());
+    let mut driver = Driver::new(conductor, PrometheusClient::with_credentials(&url, files.path(), tenant).unwrap());
     while !driver.conductor().lock().is_finished() {
         driver.step(&mut NoSidecars).await;
     }
@@ -85,7 +85,8 @@ async fn an_answer_out_of_range_aborts_the_run() {
 async fn a_bad_query_gives_its_explanation_and_any_other_refusal_only_its_status() {
     for (status, wanted) in [("400 Bad Request", Ok("why")), ("403 Forbidden", Err("HTTP 403 Forbidden"))] {
         let (url, _) = serve_once(status, "why").await;
-        let answer = Prometheus::at(&url).unwrap().ask("up").await.map_err(|error| error.to_string());
+        let answer =
+            PrometheusClient::with_system_trust(&url).unwrap().query("up").await.map_err(|error| error.to_string());
         assert_eq!(answer.as_deref().map_err(String::as_str), wanted);
     }
 }

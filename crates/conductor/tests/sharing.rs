@@ -79,7 +79,7 @@ fn a_reply_is_not_hidden_if_one_pod_has_no_room_or_leaves_without_a_word() {
             Some(no_room) => conductor.receive(SidecarId(2), Notice::Learned { id, no_room }, at(1)),
             None => conductor.leave(SidecarId(2), at(1)),
         }
-        assert_eq!(conductor.take_orders(), [(SidecarId(0), Order::Spread { id: 1, no_room: wanted })]);
+        assert_eq!(conductor.take_orders(), [(SidecarId(0), Order::ShareAnswered { id: 1, no_room: wanted })]);
     }
 }
 

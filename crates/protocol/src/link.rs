@@ -56,7 +56,8 @@ pub enum Order {
     Collect {
         after: u64,
         /// The conductor has taken the run over, and asks for every write that the guard holds.
-        recalls: bool,
+        #[serde(rename = "recalls")]
+        wants_hidden_writes: bool,
     },
     /// Lets the sidecar record, and apply faults, for a while longer.
     Lease(Lease),
@@ -73,7 +74,8 @@ pub enum Order {
     /// What another sidecar shared. To be answered with `Learned`.
     Learn { id: u64, fact: Fact },
     /// Every other sidecar has answered for what this one shared.
-    Spread {
+    #[serde(rename = "spread")]
+    ShareAnswered {
         id: u64,
         /// One of them could not keep it.
         no_room: bool,
@@ -105,9 +107,10 @@ pub enum Notice {
     Refund {
         claim: Claim,
         /// No other fault fired on it either, so the call does not count towards `maxFaults`.
-        whole: bool,
+        #[serde(rename = "whole")]
+        no_fault_fired: bool,
     },
-    /// For the other sidecars. Answered by an [`Order::Spread`] with the same id, unless that is 0.
+    /// For the other sidecars. Answered by an [`Order::ShareAnswered`] with the same id, unless that is 0.
     Share {
         id: u64,
         fact: Fact,
@@ -209,11 +212,11 @@ pub struct RedirectStatus {
     /// Connections so far in this run that were closed with a call perhaps on them.
     pub cut_connections: u32,
     /// Traffic relayed unread so far in this run.
-    pub unread: BTreeMap<Unread, u64>,
+    pub unread: BTreeMap<UnreadReason, u64>,
     /// The sources whose calls may have been among that traffic since the last batch.
     pub unread_sources: Vec<Digest>,
     /// Connections so far in this run that never got as far as a call.
-    pub turned_away: BTreeMap<TurnedAway, u64>,
+    pub turned_away: BTreeMap<TurnedAwayReason, u64>,
     /// Requests so far in this run that were relayed unread while the guard held a write.
     pub unguarded: u64,
 }
@@ -228,7 +231,7 @@ pub struct BypassingCaller {
 /// Why a connection never got as far as a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum TurnedAway {
+pub enum TurnedAwayReason {
     ServerDown,
     OutOfFiles,
 }
@@ -247,7 +250,7 @@ pub enum Redirect {
 /// Why traffic was relayed without being read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Unread {
+pub enum UnreadReason {
     TooLarge,
     TooDeep,
     NotJson,
@@ -260,7 +263,7 @@ pub enum Unread {
     Tls,
 }
 
-impl Unread {
+impl UnreadReason {
     /// Its serialized name.
     pub fn label(self) -> String {
         serde_json::json!(self).as_str().unwrap_or_default().into()
@@ -280,7 +283,8 @@ pub struct Claim {
     pub fingerprint: Option<Arc<Fingerprint>>,
     pub may_write: bool,
     /// The caller, keyed by the seed so that draws repeat from run to run. Never stored.
-    pub person: Digest,
+    #[serde(rename = "person")]
+    pub seeded_caller: Digest,
     /// The tool with its arguments, keyed in the same way. Never stored.
     pub content: Digest,
 }

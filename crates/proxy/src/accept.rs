@@ -6,7 +6,7 @@
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -98,9 +98,9 @@ async fn open(caller: &mut Caller, mut client: Socket) -> Option<OpenedConnectio
                 let client = MaybeTlsStream::Tls(Box::new(client.into()));
                 return Some(OpenedConnection { http: Some(bridge.http), client, server: bridge.server });
             }
-            None => Some(Unread::Tls),
+            None => Some(UnreadReason::Tls),
         },
-        DetectedProtocol::Other => Some(Unread::NotHttp),
+        DetectedProtocol::Other => Some(UnreadReason::NotHttp),
         DetectedProtocol::Nothing => None,
     };
     if let Some(why) = unread {

@@ -4,7 +4,7 @@ use std::{io::Write, sync::Arc};
 
 use bytes::Bytes;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 
 use super::buffer::{Buffer, MemoryBudget};
 
@@ -52,12 +52,12 @@ pub enum Encoding {
 
 impl Encoding {
     /// From the values of `Content-Encoding`.
-    pub fn of<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Result<Encoding, Unread> {
+    pub fn of<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Result<Encoding, UnreadReason> {
         let mut values = values.into_iter();
         let Some(value) = values.next() else { return Ok(Encoding::Identity) };
         // A body that was encoded more than once is not read.
         if values.next().is_some() {
-            return Err(Unread::UnknownEncoding);
+            return Err(UnreadReason::UnknownEncoding);
         }
         match value.trim_ascii().to_ascii_lowercase().as_slice() {
             b"" | b"identity" => Ok(Encoding::Identity),
@@ -65,7 +65,7 @@ impl Encoding {
             b"deflate" => Ok(Encoding::Deflate),
             b"br" => Ok(Encoding::Brotli),
             b"zstd" => Ok(Encoding::Zstd),
-            _ => Err(Unread::UnknownEncoding),
+            _ => Err(UnreadReason::UnknownEncoding),
         }
     }
 
@@ -103,12 +103,16 @@ enum Codec {
 
 impl Decoder {
     /// All that can be decoded once `chunk` is in.
-    pub fn decode(&mut self, chunk: &Bytes) -> Result<Bytes, Unread> {
-        fn feed<W: Write>(decoder: &mut W, chunk: &[u8], out: fn(&mut W) -> &mut Buffer) -> Result<Bytes, Unread> {
+    pub fn decode(&mut self, chunk: &Bytes) -> Result<Bytes, UnreadReason> {
+        fn feed<W: Write>(
+            decoder: &mut W,
+            chunk: &[u8],
+            out: fn(&mut W) -> &mut Buffer,
+        ) -> Result<Bytes, UnreadReason> {
             match decoder.write_all(chunk).and_then(|()| decoder.flush()) {
                 Ok(()) => Ok(out(decoder).take()),
-                Err(error) if error.kind() == std::io::ErrorKind::OutOfMemory => Err(Unread::TooLarge),
-                Err(_) => Err(Unread::UnknownEncoding),
+                Err(error) if error.kind() == std::io::ErrorKind::OutOfMemory => Err(UnreadReason::TooLarge),
+                Err(_) => Err(UnreadReason::UnknownEncoding),
             }
         }
         let decoded = match &mut self.0 {
@@ -117,7 +121,7 @@ impl Decoder {
             Codec::Deflate(decoder) => feed(&mut **decoder, chunk, ZlibDecoder::get_mut),
             Codec::Brotli(decoder) => feed(&mut **decoder, chunk, brotli::DecompressorWriter::get_mut),
             Codec::Zstd(decoder) => feed(&mut **decoder, chunk, zstd::stream::write::Decoder::get_mut),
-            Codec::Broken => Err(Unread::UnknownEncoding),
+            Codec::Broken => Err(UnreadReason::UnknownEncoding),
         };
         if decoded.is_err() {
             self.0 = Codec::Broken;

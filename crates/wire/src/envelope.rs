@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use bytestring::ByteString;
-use mcpfault_protocol::{link::Unread, record::Outcome};
+use mcpfault_protocol::{link::UnreadReason, record::Outcome};
 
 use super::{
     json,
@@ -25,7 +25,7 @@ pub struct Text(ByteString);
 
 impl Text {
     pub fn of(bytes: Bytes) -> ReadResult<Text> {
-        bytes.try_into().map(Text).map_err(|_| Unread::NotJson)
+        bytes.try_into().map(Text).map_err(|_| UnreadReason::NotJson)
     }
 
     /// `part` must lie within this text.
@@ -82,7 +82,7 @@ pub fn messages(body: &Text) -> ReadResult<(Vec<Message<'_>>, bool)> {
             let mut message = Message::default();
             message.read(reader)?;
             messages.push(message);
-            if messages.len() > MAX_BATCH { Err(Unread::TooLarge) } else { Ok(()) }
+            if messages.len() > MAX_BATCH { Err(UnreadReason::TooLarge) } else { Ok(()) }
         };
         if is_batch {
             reader.entries(|reader, _| read_message(reader))?;

@@ -5,12 +5,12 @@
 
 use std::borrow::Cow;
 
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 
 use super::reader::{JsonReader, string_end};
 
 /// The text of one valid JSON value, without the space around it.
-pub fn check(text: &str) -> Result<&str, Unread> {
+pub fn check(text: &str) -> Result<&str, UnreadReason> {
     JsonReader::whole(text, JsonReader::value)
 }
 
@@ -357,8 +357,8 @@ pub mod tests {
     fn depth_counts_nesting_and_not_brackets() {
         let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
         assert!(check(&nested(128)).is_ok());
-        assert_eq!(check(&nested(129)), Err(Unread::TooDeep));
-        assert_eq!(check(&nested(1_000_000)), Err(Unread::TooDeep));
+        assert_eq!(check(&nested(129)), Err(UnreadReason::TooDeep));
+        assert_eq!(check(&nested(1_000_000)), Err(UnreadReason::TooDeep));
         assert!(check(&format!("[\"{}\",{}]", "[".repeat(500), vec!["{}"; 500].join(","))).is_ok());
     }
 

@@ -1,12 +1,12 @@
 //! Checks JSON and finds its parts in one pass. Every reply of a run goes through here, so strings are read a block at a time.
 
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 use wide::{u8x16, u8x32};
 
 pub const MAX_DEPTH: usize = 128;
 const BLOCK: usize = 32;
 
-pub type ReadResult<T = ()> = Result<T, Unread>;
+pub type ReadResult<T = ()> = Result<T, UnreadReason>;
 
 pub struct JsonReader<'a> {
     text: &'a str,
@@ -19,7 +19,7 @@ impl<'a> JsonReader<'a> {
     pub fn whole<T>(text: &'a str, read: impl FnOnce(&mut JsonReader<'a>) -> ReadResult<T>) -> ReadResult<T> {
         let mut reader = JsonReader { text, at: 0, depth: 0 };
         let value = read(&mut reader)?;
-        if reader.peek().is_none() { Ok(value) } else { Err(Unread::NotJson) }
+        if reader.peek().is_none() { Ok(value) } else { Err(UnreadReason::NotJson) }
     }
 
     /// The first byte of what comes next.
@@ -38,11 +38,11 @@ impl<'a> JsonReader<'a> {
         let mut objects = 0u128;
         let mut open = 0;
         loop {
-            match *bytes.get(at).ok_or(Unread::NotJson)? {
-                b'"' => at = string_end(bytes, at).ok_or(Unread::NotJson)?,
+            match *bytes.get(at).ok_or(UnreadReason::NotJson)? {
+                b'"' => at = string_end(bytes, at).ok_or(UnreadReason::NotJson)?,
                 bracket @ (b'{' | b'[') => {
                     if self.depth + open >= MAX_DEPTH {
-                        return Err(Unread::TooDeep);
+                        return Err(UnreadReason::TooDeep);
                     }
                     let is_object = bracket == b'{';
                     at = after_space(bytes, at + 1);
@@ -50,13 +50,13 @@ impl<'a> JsonReader<'a> {
                         objects = objects << 1 | u128::from(is_object);
                         open += 1;
                         if is_object {
-                            at = after_key(bytes, at).ok_or(Unread::NotJson)?;
+                            at = after_key(bytes, at).ok_or(UnreadReason::NotJson)?;
                         }
                         continue;
                     }
                     at += 1;
                 }
-                _ => at = scalar_end(bytes, at).ok_or(Unread::NotJson)?,
+                _ => at = scalar_end(bytes, at).ok_or(UnreadReason::NotJson)?,
             }
             // A value has ended. So may the objects and arrays around it, until a comma leads to the next.
             loop {
@@ -66,11 +66,11 @@ impl<'a> JsonReader<'a> {
                 }
                 let is_in_object = objects & 1 == 1;
                 at = after_space(bytes, at);
-                let next = *bytes.get(at).ok_or(Unread::NotJson)?;
+                let next = *bytes.get(at).ok_or(UnreadReason::NotJson)?;
                 if next == b',' {
                     at = after_space(bytes, at + 1);
                     if is_in_object {
-                        at = after_key(bytes, at).ok_or(Unread::NotJson)?;
+                        at = after_key(bytes, at).ok_or(UnreadReason::NotJson)?;
                     }
                     break;
                 }
@@ -95,7 +95,7 @@ impl<'a> JsonReader<'a> {
         self.at += 1;
         self.depth += 1;
         if self.depth > MAX_DEPTH {
-            return Err(Unread::TooDeep);
+            return Err(UnreadReason::TooDeep);
         }
         let mut has_more = self.peek() != Some(closing(is_object));
         while has_more {
@@ -112,7 +112,7 @@ impl<'a> JsonReader<'a> {
     fn key(&mut self) -> ReadResult<&'a str> {
         require(self.peek() == Some(b'"'))?;
         let start = self.at;
-        self.at = string_end(self.text.as_bytes(), start).ok_or(Unread::NotJson)?;
+        self.at = string_end(self.text.as_bytes(), start).ok_or(UnreadReason::NotJson)?;
         let key = &self.text[start..self.at];
         require(self.take(b':'))?;
         Ok(key)
@@ -130,7 +130,7 @@ impl<'a> JsonReader<'a> {
 
 #[inline]
 fn require(valid: bool) -> ReadResult {
-    if valid { Ok(()) } else { Err(Unread::NotJson) }
+    if valid { Ok(()) } else { Err(UnreadReason::NotJson) }
 }
 
 #[inline]

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use mcpfault_crds::status::{Phase, Pods, Verdict};
 use mcpfault_protocol::{
-    link::{TurnedAway, Unread},
+    link::{TurnedAwayReason, UnreadReason},
     record::Remark,
 };
 use serde::{Deserialize, Serialize};
@@ -88,10 +88,10 @@ pub struct Report {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub interruptions: Vec<Interruption>,
     /// Messages and connections that were relayed without being read.
-    pub unread: BTreeMap<Unread, u64>,
+    pub unread: BTreeMap<UnreadReason, u64>,
     /// Connections that never got as far as a call.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub turned_away: BTreeMap<TurnedAway, u64>,
+    pub turned_away: BTreeMap<TurnedAwayReason, u64>,
     /// Calls that the stored trace had no room for.
     pub trace_left_out: u64,
     /// From spans, or from a transcript whose agent reports its usage.

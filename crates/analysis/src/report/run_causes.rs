@@ -1,7 +1,7 @@
 //! What keeps a run from passing, other than its checks, and what else its report is to warn of.
 
 use mcpfault_crds::{experiment::Experiment, matching::Method};
-use mcpfault_protocol::link::TurnedAway;
+use mcpfault_protocol::link::TurnedAwayReason;
 
 use super::{Cause, CauseKind, FaultReport, Report};
 use crate::{Analysis, RunEnding, plural::count};
@@ -103,10 +103,10 @@ impl Analysis {
     }
 }
 
-fn explain_turning_away(why: TurnedAway, connections: u64) -> String {
+fn explain_turning_away(why: TurnedAwayReason, connections: u64) -> String {
     let cause = match why {
-        TurnedAway::ServerDown => "the server was down for a time",
-        TurnedAway::OutOfFiles => "the proxy ran out of file descriptors",
+        TurnedAwayReason::ServerDown => "the server was down for a time",
+        TurnedAwayReason::OutOfFiles => "the proxy ran out of file descriptors",
     };
     match connections {
         0 => format!("{cause}, so calls may have gone unseen"),

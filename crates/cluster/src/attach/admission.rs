@@ -8,8 +8,8 @@ use k8s_openapi::{
 use kube::ResourceExt;
 
 use crate::attach::{
-    install::Install,
-    named_port::{self, Port},
+    install::InstallSettings,
+    named_port::{self, NamedPort},
     policies, resident,
 };
 
@@ -17,7 +17,7 @@ use crate::attach::{
 const MIN_MINOR_VERSION: u32 = 33;
 
 /// What the decision needs to know of the pod's namespace and cluster.
-pub struct Surroundings<'a> {
+pub struct AdmissionContext<'a> {
     pub namespace: &'a str,
     pub version: &'a Info,
     pub policies: &'a [NetworkPolicy],
@@ -26,16 +26,15 @@ pub struct Surroundings<'a> {
 }
 
 /// The server's port, or why the pod is to be left alone.
-pub fn admit(pod: &Pod, install: &Install, surroundings: &Surroundings) -> anyhow::Result<Port> {
-    ensure!(!install.limits.forbids(surroundings.namespace), "namespace {} is forbidden", surroundings.namespace);
+pub fn admit(pod: &Pod, install: &InstallSettings, context: &AdmissionContext) -> anyhow::Result<NamedPort> {
+    ensure!(!install.limits.forbids(context.namespace), "namespace {} is forbidden", context.namespace);
     let port = named_port::port(pod)?;
     ensure!(
-        minor_version(surroundings.version) >= MIN_MINOR_VERSION,
+        minor_version(context.version) >= MIN_MINOR_VERSION,
         "it takes Kubernetes 1.{MIN_MINOR_VERSION} for a Service to find a native sidecar's port"
     );
-    let cuts_off =
-        |policy: &&NetworkPolicy| policies::would_cut_off(policy, surroundings.policies, pod.labels(), &port);
-    if let Some(policy) = surroundings.policies.iter().find(cuts_off) {
+    let cuts_off = |policy: &&NetworkPolicy| policies::would_cut_off(policy, context.policies, pod.labels(), &port);
+    if let Some(policy) = context.policies.iter().find(cuts_off) {
         bail!(
             "NetworkPolicy {} allows port {} and not 17410, the sidecar's: allow both",
             policy.name_any(),
@@ -45,7 +44,7 @@ pub fn admit(pod: &Pod, install: &Install, surroundings: &Surroundings) -> anyho
     // A server does not start until its sidecar has, so one such pod is enough.
     let image = &install.sidecar.image;
     let stuck =
-        surroundings.pending.iter().find(|other| resident::stuck(other).is_some_and(|stuck| stuck.image == *image));
+        context.pending.iter().find(|other| resident::stuck_sidecar(other).is_some_and(|stuck| stuck.image == *image));
     if let Some(other) = stuck {
         bail!("pod {} cannot get the sidecar's image, {image}: mend that, and then delete that pod", other.name_any());
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::attach::{
     obstacle::Obstacle,
-    sidecar::{AUTHORITIES, authority_in, why_stuck},
+    sidecar::{AUTHORITIES_VARIABLE, authority_in, why_stuck},
 };
 
 const PREFIX: &str = "mcpfault-";
@@ -25,7 +25,7 @@ pub fn base_container(pod: &Pod, spec: &PodSpec, authorities: &str) -> Value {
     let number = spec.ephemeral_containers.as_ref().map_or(0, Vec::len) + 1;
     json!({
         "name": format!("{PREFIX}{number}"),
-        "env": [{"name": AUTHORITIES, "value": authorities}, {"name": "MCPFAULT_POD_UID", "value": pod.uid()}],
+        "env": [{"name": AUTHORITIES_VARIABLE, "value": authorities}, {"name": "MCPFAULT_POD_UID", "value": pod.uid()}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
             "allowPrivilegeEscalation": false,

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::attach::{
     gateway,
-    patch::{add, annotation},
+    patch::{add, add_annotation},
     port::declares_port,
     resident,
 };
@@ -27,24 +27,24 @@ const FAILURE_THRESHOLD: i32 = 3;
 
 /// What is known of the server from the pods that run it already.
 #[derive(Clone, Copy)]
-pub struct Server<'a> {
+pub struct KnownServer<'a> {
     pub port: u16,
     /// One of those, whose port the kubelet could connect to.
     pub reachable_in: Option<&'a Pod>,
 }
 
 /// The JSON Patch that holds a new pod. It is empty if the pod cannot be held.
-pub fn changes(pod: &Pod, server: Server, experiment: &str) -> Vec<PatchOperation> {
+pub fn pod_patch(pod: &Pod, server: KnownServer, experiment: &str) -> Vec<PatchOperation> {
     let mut changes = tell_our_container_to_wait(pod).unwrap_or_else(|| delay_the_server(pod, server));
     if !changes.is_empty() {
-        changes.push(annotation(&pod.metadata, ANNOTATION, experiment));
+        changes.push(add_annotation(&pod.metadata, ANNOTATION, experiment));
     }
     changes
 }
 
-/// Whether [`changes`] can hold a pod like this one, with nothing known of its server.
-pub fn needs_no_connection(pod: &Pod, port: u16) -> bool {
-    !changes(pod, Server { port, reachable_in: None }, "").is_empty()
+/// Whether [`pod_patch`] can hold a pod like this one, with nothing known of its server.
+pub fn can_hold_unknown_server(pod: &Pod, port: u16) -> bool {
+    !pod_patch(pod, KnownServer { port, reachable_in: None }, "").is_empty()
 }
 
 /// None unless the pod has a resident sidecar or is a gateway.
@@ -66,7 +66,7 @@ fn tell_our_container_to_wait(pod: &Pod) -> Option<Vec<PatchOperation>> {
     )])
 }
 
-fn delay_the_server(pod: &Pod, server: Server) -> Vec<PatchOperation> {
+fn delay_the_server(pod: &Pod, server: KnownServer) -> Vec<PatchOperation> {
     let Some(PodSpec { containers, .. }) = &pod.spec else { return Vec::new() };
     let index = containers.iter().position(|container| declares_port(container, server.port)).unwrap_or(0);
     let Some(container) = containers.get(index) else { return Vec::new() };
@@ -134,7 +134,7 @@ mod tests {
     fn held_after(earlier: Option<Value>, mut pod: Value) -> Value {
         let earlier: Option<Pod> = earlier.map(|earlier| serde_json::from_value(earlier).unwrap());
         let new = serde_json::from_value(pod.clone()).unwrap();
-        json_patch::patch(&mut pod, &changes(&new, Server { port: 80, reachable_in: earlier.as_ref() }, "day"))
+        json_patch::patch(&mut pod, &pod_patch(&new, KnownServer { port: 80, reachable_in: earlier.as_ref() }, "day"))
             .unwrap();
         pod
     }

@@ -9,12 +9,12 @@ use kube::ResourceExt;
 use mcpfault_protocol::link::{METRICS_PORT, PROXY_PORT};
 use serde_json::{Value, json};
 
-pub use crate::attach::patch::annotation;
+pub use crate::attach::patch::add_annotation;
 use crate::attach::{
-    AUTHORITIES, SidecarSettings, memory,
+    AUTHORITIES_VARIABLE, SidecarSettings, memory,
     mesh::Mesh,
     mounts,
-    named_port::Port,
+    named_port::NamedPort,
     patch::append,
     resident::{CONTAINER, FLAG, TLS_VOLUMES},
 };
@@ -29,9 +29,9 @@ const HANDLERS: [&str; 5] =
     ["/livenessProbe", "/readinessProbe", "/startupProbe", "/lifecycle/postStart", "/lifecycle/preStop"];
 
 /// The JSON Patch with which the webhook gives a new pod its resident sidecar.
-pub fn changes(
+pub fn pod_patch(
     pod: &Pod,
-    port: &Port,
+    port: &NamedPort,
     settings: &SidecarSettings,
     authority: &str,
 ) -> anyhow::Result<Vec<PatchOperation>> {
@@ -45,8 +45,8 @@ pub fn changes(
 }
 
 /// Takes the port's name from the server's container, so that the sidecar can have it.
-fn take_port_name(spec: &PodSpec, port: &Port) -> anyhow::Result<Vec<PatchOperation>> {
-    let Port { container_index, port_index, .. } = *port;
+fn take_port_name(spec: &PodSpec, port: &NamedPort) -> anyhow::Result<Vec<PatchOperation>> {
+    let NamedPort { container_index, port_index, .. } = *port;
     let in_server = |path: &str| PointerBuf::parse(format!("/spec/containers/{container_index}{path}"));
     let port_name = in_server(&format!("/ports/{port_index}/name"))?;
     let mut changes = vec![PatchOperation::Remove(RemoveOperation { path: port_name })];
@@ -67,7 +67,7 @@ fn take_port_name(spec: &PodSpec, port: &Port) -> anyhow::Result<Vec<PatchOperat
 fn sidecar_container(
     pod: &Pod,
     spec: &PodSpec,
-    port: &Port,
+    port: &NamedPort,
     settings: &SidecarSettings,
     authority: &str,
 ) -> anyhow::Result<Value> {
@@ -84,7 +84,7 @@ fn sidecar_container(
         "restartPolicy": "Always",
         "args": arguments,
         "env": [
-            {"name": AUTHORITIES, "value": authority},
+            {"name": AUTHORITIES_VARIABLE, "value": authority},
             {"name": "MCPFAULT_POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}},
         ],
         "ports": [{"name": port.name, "containerPort": PROXY_PORT}],
@@ -181,7 +181,7 @@ mod tests {
     fn only_the_ports_name_and_what_refers_to_it_are_changed() {
         let pod = pod(json!(null), json!([{"containerPort": 80, "name": "mcp"}]));
         let settings = SidecarSettings { image: "i".into(), ..SidecarSettings::default() };
-        let changes = changes(&pod, &port(&pod).unwrap(), &settings, "pem").unwrap();
+        let changes = pod_patch(&pod, &port(&pod).unwrap(), &settings, "pem").unwrap();
         let paths: Vec<_> =
             changes.iter().map(|change| change.path().as_str().replace("/spec/containers/0", "")).collect();
         let wanted = [
@@ -199,7 +199,7 @@ mod tests {
         let known: Pod = serde_json::from_value(pod.clone()).unwrap();
         let pull_secrets = pull_secrets.iter().map(|name| name.to_string()).collect();
         let settings = SidecarSettings { pull_secrets, ..SidecarSettings::default() };
-        json_patch::patch(&mut pod, &changes(&known, &port(&known).unwrap(), &settings, "pem").unwrap()).unwrap();
+        json_patch::patch(&mut pod, &pod_patch(&known, &port(&known).unwrap(), &settings, "pem").unwrap()).unwrap();
         pod["spec"].take()
     }
 

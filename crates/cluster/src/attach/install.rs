@@ -8,7 +8,7 @@ use crate::attach::{limits::Limits, sidecar::SidecarSettings};
 pub const QUERY_PORT: u16 = 8081;
 
 #[derive(Args)]
-pub struct Install {
+pub struct InstallSettings {
     #[command(flatten)]
     pub sidecar: SidecarSettings,
     /// Work only in this namespace, and any others that are named. Default: in all.
@@ -21,16 +21,16 @@ pub struct Install {
     pub limits: Limits,
 }
 
-impl Install {
+impl InstallSettings {
     /// From arguments as the chart writes them: `--flag` or `--flag=value`. Other flags than ours are passed over.
-    pub fn from_arguments(arguments: &[String]) -> Result<Install, clap::Error> {
-        let command = Install::augment_args(Command::new("operator").no_binary_name(true));
+    pub fn from_arguments(arguments: &[String]) -> Result<InstallSettings, clap::Error> {
+        let command = InstallSettings::augment_args(Command::new("operator").no_binary_name(true));
         let is_ours = |argument: &&String| {
             let flag = argument.trim_start_matches('-').split('=').next();
             command.get_arguments().any(|known| known.get_long() == flag)
         };
         let ours: Vec<_> = arguments.iter().filter(is_ours).collect();
-        Install::from_arg_matches(&command.clone().try_get_matches_from(ours)?)
+        InstallSettings::from_arg_matches(&command.clone().try_get_matches_from(ours)?)
     }
 
     pub fn works_in(&self, namespace: &str) -> bool {
@@ -45,7 +45,7 @@ mod tests {
     #[test]
     fn flags_that_are_not_ours_are_passed_over() {
         let arguments = ["--name=a", "--sidecar-image=r/i:1", "--newer", "--namespace=shop", "--forbidden-namespace=b"];
-        let install = Install::from_arguments(&arguments.map(String::from)).unwrap();
+        let install = InstallSettings::from_arguments(&arguments.map(String::from)).unwrap();
         assert_eq!(install.sidecar.image, "r/i:1");
         assert!(install.works_in("shop") && !install.works_in("b") && install.limits.forbids("b"));
     }

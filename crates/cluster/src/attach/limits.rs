@@ -34,7 +34,7 @@ impl Limits {
     }
 
     /// The first limit that a run breaks, given the pods that it selects and how long it has gone on.
-    pub fn broken(&self, experiment: &Experiment, pods: u32, lasted: Duration) -> Option<Obstacle> {
+    pub fn first_violation(&self, experiment: &Experiment, pods: u32, lasted: Duration) -> Option<Obstacle> {
         let namespace = &experiment.namespace;
         let longest = self.max_duration;
         let may_query = self.prometheus_namespace.iter().any(|allowed| allowed == namespace || allowed == "*");
@@ -97,7 +97,8 @@ mod tests {
                  spec: {{{spec} targets: [{{selector: {{matchLabels: {{a: b}}}}}}], stages: [{{duration: {duration}}}]}}}}"
             );
             let experiment = mcpfault_crds::file::parse(text.as_bytes(), 0).unwrap().remove(0).experiment;
-            let broken = limits.broken(&experiment, pods, Duration::from_secs(lasted)).map(|obstacle| obstacle.message);
+            let broken =
+                limits.first_violation(&experiment, pods, Duration::from_secs(lasted)).map(|obstacle| obstacle.message);
             assert_eq!(
                 broken.as_ref().map(|message| wanted.is_some_and(|wanted| message.contains(wanted))),
                 wanted.map(|_| true),

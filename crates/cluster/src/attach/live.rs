@@ -32,12 +32,12 @@ pub fn container_fields(
 }
 
 /// What to tell people when the API server refuses to add the sidecar.
-pub fn refusal(pod: &Pod, message: &str) -> Obstacle {
+pub fn explain_refusal(pod: &Pod, message: &str) -> Obstacle {
     let name = pod.name_any();
     if !message.contains("violates PodSecurity") {
         return Obstacle::new("InjectionRefused", format!("cannot add the sidecar to pod {name}: {message}"));
     }
-    let about_resident = match pod.annotations().get(resident::LEFT_ALONE) {
+    let about_resident = match pod.annotations().get(resident::NOT_INJECTED_ANNOTATION) {
         Some(why) => format!("It has no resident one, because {why}"),
         None => format!(
             "For a resident one, which needs no privilege, give the pod's template the label {INJECT_LABEL}=true"

@@ -65,11 +65,11 @@ fn held_calls_argument(limit: f64) -> String {
 }
 
 fn limit(resources: &ResourceRequirements) -> Option<f64> {
-    bytes(&resources.limits.as_ref()?.get("memory")?.0)
+    parse_quantity(&resources.limits.as_ref()?.get("memory")?.0)
 }
 
 /// Reads a Kubernetes quantity, such as `256Mi`. None unless it is above zero.
-pub fn bytes(quantity: &str) -> Option<f64> {
+pub fn parse_quantity(quantity: &str) -> Option<f64> {
     let number = quantity.trim_end_matches(char::is_alphabetic);
     let suffix = &quantity[number.len()..];
     let bytes = number.parse::<f64>().ok()? * scale_of(suffix)?;

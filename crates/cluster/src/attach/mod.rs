@@ -29,12 +29,12 @@ mod step;
 mod tests;
 
 pub use self::{
-    install::{Install, QUERY_PORT},
-    live::refusal,
+    install::{InstallSettings, QUERY_PORT},
+    live::explain_refusal,
     mesh::Mesh,
     namespace::{is_opted_in, not_opted_in},
     obstacle::Obstacle,
     pod_status::{has_ended, is_ready, is_running, is_serving},
-    sidecar::{AUTHORITIES, Running, SidecarSettings, Step, Trust, authorities_in},
-    step::{fails_open, injection, next, running_in, server_port},
+    sidecar::{AUTHORITIES_VARIABLE, AttachStep, RunningSidecar, SidecarSettings, TrustedAuthorities, authorities_in},
+    step::{fails_open, injection_patch, next_step, running_sidecar, server_port},
 };

@@ -13,7 +13,7 @@ use crate::attach::{
 pub const PORT_ANNOTATION: &str = "mcpfault.dev/port";
 
 #[derive(Debug)]
-pub struct Port {
+pub struct NamedPort {
     pub(super) container_index: usize,
     /// Among its container's ports.
     pub(super) port_index: usize,
@@ -22,7 +22,7 @@ pub struct Port {
 }
 
 /// The server's port, or why the pod cannot have a sidecar.
-pub fn port(pod: &Pod) -> anyhow::Result<Port> {
+pub fn port(pod: &Pod) -> anyhow::Result<NamedPort> {
     let spec = pod.spec.as_ref().context("the pod has no spec")?;
     ensure_sidecar_fits(spec)?;
     let wanted = pod.annotations().get(PORT_ANNOTATION);
@@ -45,7 +45,7 @@ pub fn port(pod: &Pod) -> anyhow::Result<Port> {
     let Some(name) = port.name.clone() else {
         bail!("port {number} has no name: give it one, and use that as its Service's targetPort");
     };
-    Ok(Port { container_index, port_index, name, number })
+    Ok(NamedPort { container_index, port_index, name, number })
 }
 
 fn ensure_sidecar_fits(spec: &PodSpec) -> anyhow::Result<()> {

@@ -13,7 +13,7 @@ pub(crate) fn append(list: &str, exists: bool, item: Value) -> PatchOperation {
     if exists { add(&["spec", list, "-"], item) } else { add(&["spec", list], json!([item])) }
 }
 
-pub fn annotation(pod: &ObjectMeta, key: &str, value: &str) -> PatchOperation {
+pub fn add_annotation(pod: &ObjectMeta, key: &str, value: &str) -> PatchOperation {
     match pod.annotations {
         Some(_) => add(&["metadata", "annotations", key], value.into()),
         None => add(&["metadata", "annotations"], json!({key: value})),

@@ -12,7 +12,7 @@ use kube::{
 };
 use mcpfault_protocol::link::PROXY_PORT;
 
-use crate::attach::{named_port::Port, port::is_tcp};
+use crate::attach::{named_port::NamedPort, port::is_tcp};
 
 type Labels = BTreeMap<String, String>;
 
@@ -27,7 +27,7 @@ struct PolicyRule<'a> {
 /// True if `policy` lets someone reach the server's port whom none of `all` lets reach the sidecar's.
 ///
 /// A port that is allowed by name counts as the server's, since not every network plugin looks for names in a native sidecar.
-pub fn would_cut_off(policy: &NetworkPolicy, all: &[NetworkPolicy], pod_labels: &Labels, port: &Port) -> bool {
+pub fn would_cut_off(policy: &NetworkPolicy, all: &[NetworkPolicy], pod_labels: &Labels, port: &NamedPort) -> bool {
     let reaches_the_sidecar_too = |rule: &PolicyRule| {
         let mut all_rules = all.iter().flat_map(|policy| rules(policy, pod_labels));
         all_rules.any(|other| other.is_as_wide_as(rule) && other.allows(PROXY_PORT.into(), None))
@@ -38,17 +38,17 @@ pub fn would_cut_off(policy: &NetworkPolicy, all: &[NetworkPolicy], pod_labels: 
 }
 
 /// A pod that makes a connection.
-pub struct Sender<'a> {
+pub struct ClientPod<'a> {
     pub labels: &'a Labels,
     pub namespace_labels: &'a Labels,
     /// Whether it is in the namespace of the policies.
-    pub is_beside: bool,
+    pub is_in_same_namespace: bool,
 }
 
-impl Sender<'_> {
+impl ClientPod<'_> {
     fn is_in(&self, peer: &NetworkPolicyPeer) -> bool {
         let is_in_namespace = match &peer.namespace_selector {
-            None => self.is_beside,
+            None => self.is_in_same_namespace,
             selector => selects(selector, self.namespace_labels),
         };
         peer.ip_block.is_some() || (is_in_namespace && selects(&peer.pod_selector, self.labels))
@@ -57,10 +57,10 @@ impl Sender<'_> {
 
 /// The policies that select the pod for ingress, if none of them lets the sender reach this port. A range of addresses is
 /// taken to hold any sender.
-pub fn keeping_out(
+pub fn blocking_policies(
     all: &[NetworkPolicy],
     pod_labels: &Labels,
-    sender: &Sender,
+    sender: &ClientPod,
     port: i32,
     name: Option<&String>,
 ) -> Vec<String> {
@@ -188,13 +188,13 @@ mod tests {
             let policy = |spec| serde_json::from_value(json!({"spec": spec})).unwrap();
             let all: Vec<NetworkPolicy> = specs.iter().map(policy).collect();
             let labels = |key: &str, value: &str| Labels::from([(key.into(), value.into())]);
-            let sender = Sender {
+            let sender = ClientPod {
                 labels: &labels("app", "operator"),
                 namespace_labels: &labels("home", "yes"),
-                is_beside: false,
+                is_in_same_namespace: false,
             };
             assert_eq!(
-                !keeping_out(&all, &labels("app", "tools"), &sender, 17411, None).is_empty(),
+                !blocking_policies(&all, &labels("app", "tools"), &sender, 17411, None).is_empty(),
                 kept_out,
                 "{specs:?}"
             );

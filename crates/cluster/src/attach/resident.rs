@@ -14,14 +14,14 @@ use crate::attach::{
     obstacle::Obstacle,
     pod_status::restarts_if_running,
     port::is_tcp,
-    sidecar::{Running, Trust, why_stuck},
+    sidecar::{RunningSidecar, TrustedAuthorities, why_stuck},
 };
 
 pub const CONTAINER: &str = "mcpfault";
 /// Followed by the server's port.
 pub const FLAG: &str = "--resident=";
 /// On a pod that asked for a sidecar and got none: why.
-pub const LEFT_ALONE: &str = "mcpfault.dev/not-injected";
+pub const NOT_INJECTED_ANNOTATION: &str = "mcpfault.dev/not-injected";
 /// On a pod: the volumes that hold its server's certificate and key, with commas between.
 pub const TLS_VOLUMES: &str = "mcpfault.dev/tls-volumes";
 
@@ -61,8 +61,8 @@ impl<'a> Resident<'a> {
         pod: &Pod,
         address: IpAddr,
         mounts: &[VolumeMount],
-        trust: &Trust,
-    ) -> Result<Running, Obstacle> {
+        trust: &TrustedAuthorities,
+    ) -> Result<RunningSidecar, Obstacle> {
         let name = pod.name_any();
         if !has_all(&self.container.volume_mounts, mounts) {
             let volumes = mounts.iter().map(|mount| mount.name.as_str()).collect::<Vec<_>>().join(",");
@@ -74,17 +74,22 @@ impl<'a> Resident<'a> {
         let authority = trust.authority_of(&name, &self.container.env)?;
         let statuses = pod.status.as_ref().and_then(|status| status.init_container_statuses.as_ref());
         let restarts = restarts_if_running(statuses, CONTAINER).ok_or_else(|| Obstacle::starting(&name))?;
-        Ok(Running { container: format!("{CONTAINER}, restart {restarts}"), address, authority, is_unconfirmed: false })
+        Ok(RunningSidecar {
+            container: format!("{CONTAINER}, restart {restarts}"),
+            address,
+            authority,
+            is_unconfirmed: false,
+        })
     }
 }
 
 /// A resident sidecar that cannot start, and so keeps its server from starting.
-pub struct Stuck {
+pub struct StuckSidecar {
     pub image: String,
     pub obstacle: Obstacle,
 }
 
-pub fn stuck(pod: &Pod) -> Option<Stuck> {
+pub fn stuck_sidecar(pod: &Pod) -> Option<StuckSidecar> {
     let image = Resident::of(pod.spec.as_ref()?)?.container.image.clone()?;
     let status =
         pod.status.as_ref()?.init_container_statuses.as_ref()?.iter().find(|status| status.name == CONTAINER)?;
@@ -98,13 +103,13 @@ pub fn stuck(pod: &Pod) -> Option<Stuck> {
     let message = format!(
         "pod {name} cannot start, since its resident sidecar cannot ({why}): make sure that the node can get {image}, or take the label {INJECT_LABEL} off the pod's template"
     );
-    Some(Stuck { image, obstacle: Obstacle::new("SidecarNotStarted", message) })
+    Some(StuckSidecar { image, obstacle: Obstacle::new("SidecarNotStarted", message) })
 }
 
 /// What to change, if the Service sends calls to the pod's server past its resident sidecar.
-pub fn bypass(pod: &Pod, service: &Service) -> Option<String> {
+pub fn bypass_remedy(pod: &Pod, service: &Service) -> Option<String> {
     let Resident { server_port, port_name, .. } = Resident::of(pod.spec.as_ref()?)?;
-    if !leads_to_number(service, pod, server_port.into()) {
+    if !targets_port_by_number(service, pod, server_port.into()) {
         return None;
     }
     let name = service.name_any();
@@ -119,7 +124,7 @@ pub fn selects(service: &Service, pod: &Pod) -> bool {
 }
 
 /// Whether the Service sends calls to this port of the pod by its number.
-pub fn leads_to_number(service: &Service, pod: &Pod, number: i32) -> bool {
+pub fn targets_port_by_number(service: &Service, pod: &Pod, number: i32) -> bool {
     let ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
     let mut tcp = ports.filter(|port| is_tcp(&port.protocol));
     selects(service, pod) && tcp.any(|port| port.target_port == Some(IntOrString::Int(number)))

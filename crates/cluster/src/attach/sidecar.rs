@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::attach::obstacle::Obstacle;
 
 /// The environment variable that holds the certificate authorities which a sidecar trusts.
-pub const AUTHORITIES: &str = "MCPFAULT_AUTHORITIES";
+pub const AUTHORITIES_VARIABLE: &str = "MCPFAULT_AUTHORITIES";
 
 #[derive(clap::Args, Default)]
 pub struct SidecarSettings {
@@ -27,13 +27,13 @@ pub struct SidecarSettings {
 }
 
 /// Our authorities' certificates, as PEM.
-pub struct Trust<'a> {
+pub struct TrustedAuthorities<'a> {
     /// The one for new sidecars.
     pub current: &'a str,
     pub known: &'a [String],
 }
 
-impl Trust<'_> {
+impl TrustedAuthorities<'_> {
     /// The one that a running sidecar has in its environment, if it is ours.
     pub(crate) fn authority_of(&self, pod: &str, environment: &Option<Vec<EnvVar>>) -> Result<String, Obstacle> {
         if let Some(authority) = authority_in(environment)
@@ -49,7 +49,7 @@ impl Trust<'_> {
 
 /// A sidecar process that is running.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Running {
+pub struct RunningSidecar {
     /// Tells it from any that came before it in the pod.
     pub container: String,
     pub address: IpAddr,
@@ -66,7 +66,7 @@ pub fn authorities_in(pod: &Pod) -> impl Iterator<Item = String> {
 }
 
 pub(crate) fn authority_in(environment: &Option<Vec<EnvVar>>) -> Option<&String> {
-    environment.iter().flatten().find(|variable| variable.name == AUTHORITIES)?.value.as_ref()
+    environment.iter().flatten().find(|variable| variable.name == AUTHORITIES_VARIABLE)?.value.as_ref()
 }
 
 /// Why a container will not start, such as an image that cannot be pulled.
@@ -82,15 +82,15 @@ pub(crate) fn why_stuck(state: &ContainerState) -> Option<String> {
 
 /// What comes next in attaching to a pod.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
-    /// Add this ephemeral container. `after`: how the sidecar before it failed, if it did.
-    Inject { container: Value, after: Option<String> },
+pub enum AttachStep {
+    /// Add this ephemeral container. `previous_failure` says how the sidecar before it failed, if it did.
+    Inject { container: Value, previous_failure: Option<String> },
     Connect {
-        sidecar: Running,
+        sidecar: RunningSidecar,
         plan: PodPlan,
         /// For a live one: the container to take its place, should it speak another version of the link.
         successor: Option<Value>,
     },
     /// The running sidecar lacks a mount, and must give up its ports to one that has it.
-    Retire { sidecar: Running, successor: Value },
+    Retire { sidecar: RunningSidecar, successor: Value },
 }

@@ -14,15 +14,17 @@ use crate::attach::{
     pod_status::address_of,
     port,
     resident::Resident,
-    sidecar::{Running, SidecarSettings, Step, Trust},
+    sidecar::{AttachStep, RunningSidecar, SidecarSettings, TrustedAuthorities},
 };
 
 /// The sidecar of ours that runs in a pod, of whatever kind and for whatever port.
-pub fn running_in(pod: &Pod, trust: &Trust) -> Option<Running> {
+pub fn running_sidecar(pod: &Pod, trust: &TrustedAuthorities) -> Option<RunningSidecar> {
     let spec = pod.spec.as_ref()?;
     let address = address_of(pod)?;
     if let Some(gateway) = Gateway::of(spec) {
-        let Ok(Step::Connect { sidecar, .. }) = gateway.next_step(pod, spec, Some(address), trust) else { return None };
+        let Ok(AttachStep::Connect { sidecar, .. }) = gateway.next_step(pod, spec, Some(address), trust) else {
+            return None;
+        };
         return Some(sidecar);
     }
     if let Some(resident) = Resident::of(spec) {
@@ -30,7 +32,7 @@ pub fn running_in(pod: &Pod, trust: &Trust) -> Option<Running> {
     }
     let (container, EphemeralState::Running) = ephemeral::newest(pod, spec)? else { return None };
     let authority = trust.authority_of(&pod.name_any(), &container.env).ok()?;
-    Some(Running { container: container.name.clone(), address, authority, is_unconfirmed: false })
+    Some(RunningSidecar { container: container.name.clone(), address, authority, is_unconfirmed: false })
 }
 
 /// Whether its sidecar is or would be a live one, past which calls go while it is not working.
@@ -39,13 +41,13 @@ pub fn fails_open(pod: &Pod) -> bool {
 }
 
 /// What to do next to attach to this pod, or what stands in the way.
-pub fn next(
+pub fn next_step(
     pod: &Pod,
     target: &Target,
     target_index: usize,
     settings: &SidecarSettings,
-    trust: &Trust,
-) -> Result<Step, Obstacle> {
+    trust: &TrustedAuthorities,
+) -> Result<AttachStep, Obstacle> {
     let name = pod.name_any();
     let spec = pod.spec.clone().unwrap_or_default();
     check_supported(&name, &spec)?;
@@ -66,7 +68,7 @@ pub fn next(
         let sidecar = resident.running(pod, address, &mounts, trust)?;
         // It was there before the server, so no connection is older than it.
         let plan = PodPlan { port, existing_connections: ExistingConnections::Keep, tls };
-        return Ok(Step::Connect { sidecar, plan, successor: None });
+        return Ok(AttachStep::Connect { sidecar, plan, successor: None });
     }
     let plan = PodPlan { port, existing_connections: target.existing_connections.unwrap_or_default(), tls };
     next_live_step(pod, &spec, plan, &mounts, settings, trust)
@@ -78,36 +80,38 @@ fn next_live_step(
     plan: PodPlan,
     mounts: &[VolumeMount],
     settings: &SidecarSettings,
-    trust: &Trust,
-) -> Result<Step, Obstacle> {
+    trust: &TrustedAuthorities,
+) -> Result<AttachStep, Obstacle> {
     let name = pod.name_any();
     let arguments = memory::live_arguments(&name, spec)?;
     let mut new_container = ephemeral::base_container(pod, spec, trust.current);
     json_patch::merge(&mut new_container, &live::container_fields(settings, arguments, plan.port, mounts));
 
     let Some((newest, state)) = ephemeral::newest(pod, spec) else {
-        return Ok(Step::Inject { container: new_container, after: None });
+        return Ok(AttachStep::Inject { container: new_container, previous_failure: None });
     };
     match state {
-        EphemeralState::Ended(failure) => Ok(Step::Inject { container: new_container, after: failure }),
+        EphemeralState::Ended(failure) => {
+            Ok(AttachStep::Inject { container: new_container, previous_failure: failure })
+        }
         // It will never start, and so never hold the ports.
         EphemeralState::Stuck(_) if newest.image.as_ref() != Some(&settings.image) => {
-            Ok(Step::Inject { container: new_container, after: None })
+            Ok(AttachStep::Inject { container: new_container, previous_failure: None })
         }
         EphemeralState::Stuck(why) => Err(ephemeral::not_started(&name, &why, &settings.image)),
         // An earlier sidecar may be the one that would answer.
         EphemeralState::Starting if ephemeral::count(spec) > 1 => Err(Obstacle::starting(&name)),
         EphemeralState::Starting | EphemeralState::Running => {
-            let sidecar = Running {
+            let sidecar = RunningSidecar {
                 container: newest.name.clone(),
                 address: address_of(pod).ok_or_else(|| Obstacle::starting(&name))?,
                 authority: trust.authority_of(&name, &newest.env)?,
                 is_unconfirmed: matches!(state, EphemeralState::Starting),
             };
             if mounts::has_all(&newest.volume_mounts, mounts) {
-                Ok(Step::Connect { sidecar, plan, successor: Some(new_container) })
+                Ok(AttachStep::Connect { sidecar, plan, successor: Some(new_container) })
             } else {
-                Ok(Step::Retire { sidecar, successor: new_container })
+                Ok(AttachStep::Retire { sidecar, successor: new_container })
             }
         }
     }
@@ -125,9 +129,9 @@ pub fn server_port(pod: &Pod, target: &Target, target_index: usize) -> Result<u1
     }
 }
 
-/// The strategic merge patch that adds the container of a [`Step::Inject`]. It holds nothing else of the pod, so fields that
+/// The strategic merge patch that adds the container of a [`AttachStep::Inject`]. It holds nothing else of the pod, so fields that
 /// are newer than our types stay as they are.
-pub fn injection(pod_uid: &str, container: &Value) -> Value {
+pub fn injection_patch(pod_uid: &str, container: &Value) -> Value {
     json!({"metadata": {"uid": pod_uid}, "spec": {"ephemeralContainers": [container]}})
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-fn step(spec: Value, status: Value, target: Value) -> Result<Step, Obstacle> {
+fn step(spec: Value, status: Value, target: Value) -> Result<AttachStep, Obstacle> {
     let merged = |mut base: Value, more: Value| {
         base.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap());
         base
@@ -17,20 +17,20 @@ fn step(spec: Value, status: Value, target: Value) -> Result<Step, Obstacle> {
     });
     let target = serde_json::from_value(merged(json!({"selector": {}}), target)).unwrap();
     let settings = SidecarSettings { image: "sidecar:2".into(), ..SidecarSettings::default() };
-    next(
+    next_step(
         &serde_json::from_value(pod).unwrap(),
         &target,
         0,
         &settings,
-        &Trust { current: "newer", known: &["ours".into(), "newer".into()] },
+        &TrustedAuthorities { current: "newer", known: &["ours".into(), "newer".into()] },
     )
 }
 
-fn with_sidecar(authorities: &str, image: &str, state: Value, target: Value) -> Result<Step, Obstacle> {
+fn with_sidecar(authorities: &str, image: &str, state: Value, target: Value) -> Result<AttachStep, Obstacle> {
     let volume = json!({"name": "certs", "mountPath": "/etc/tls"});
     let spec = json!({
         "containers": [{"name": "a", "ports": [{"containerPort": 8080, "name": "mcp"}], "volumeMounts": [volume]}],
-        "ephemeralContainers": [{"name": "mcpfault-1", "image": image, "env": [{"name": AUTHORITIES, "value": authorities}]}],
+        "ephemeralContainers": [{"name": "mcpfault-1", "image": image, "env": [{"name": AUTHORITIES_VARIABLE, "value": authorities}]}],
     });
     let status =
         json!({"name": "mcpfault-1", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state});
@@ -67,7 +67,7 @@ fn a_pod_with_little_memory_gets_a_small_sidecar() {
         (&["256Mi", "0.25Gi"], json!(["--held-calls=2048", "--memory=256"])),
         (&["1e9"], json!(["--held-calls=3814", "--memory=477"])),
     ] {
-        let Ok(Step::Inject { container, .. }) = step(limited(limits), json!({}), json!({})) else {
+        let Ok(AttachStep::Inject { container, .. }) = step(limited(limits), json!({}), json!({})) else {
             panic!("{limits:?}")
         };
         assert_eq!(container["args"], args);
@@ -79,27 +79,31 @@ fn a_running_sidecar_is_used_again_and_a_dead_one_replaced() {
     let running = json!({"running": {}});
     let none = json!({});
     let connect = with_sidecar("ours", "sidecar:1", running.clone(), json!({"port": "mcp"}));
-    assert!(matches!(connect, Ok(Step::Connect { plan: PodPlan { port: 8080, .. }, .. })), "{connect:?}");
+    assert!(matches!(connect, Ok(AttachStep::Connect { plan: PodPlan { port: 8080, .. }, .. })), "{connect:?}");
     assert_eq!(with_sidecar("theirs", "sidecar:2", running, none.clone()).unwrap_err().reason, "ForeignSidecar");
-    let Ok(Step::Inject { container, after }) =
+    let Ok(AttachStep::Inject { container, previous_failure }) =
         with_sidecar("ours", "sidecar:2", json!({"terminated": {"exitCode": 137, "reason": "Error"}}), none)
     else {
         panic!()
     };
-    assert_eq!((&container["name"], after.unwrap().as_str()), (&json!("mcpfault-2"), "exit code 137, Error"));
+    assert_eq!(
+        (&container["name"], previous_failure.unwrap().as_str()),
+        (&json!("mcpfault-2"), "exit code 137, Error")
+    );
 }
 
 #[test]
 fn an_image_that_cannot_be_pulled_is_reported_until_it_is_corrected() {
     let stuck = |image| with_sidecar("ours", image, json!({"waiting": {"reason": "ImagePullBackOff"}}), json!({}));
     assert_eq!(stuck("sidecar:2").unwrap_err().reason, "SidecarNotStarted");
-    assert!(matches!(stuck("typo:2"), Ok(Step::Inject { .. })));
+    assert!(matches!(stuck("typo:2"), Ok(AttachStep::Inject { .. })));
 }
 
 #[test]
 fn a_sidecar_that_lacks_the_tls_volume_makes_way() {
     let tls = json!({"tls": {"certFile": "/etc/tls/tls.crt", "keyFile": "/etc/tls/tls.key"}});
-    let Ok(Step::Retire { successor, .. }) = with_sidecar("ours", "sidecar:2", json!({"running": {}}), tls) else {
+    let Ok(AttachStep::Retire { successor, .. }) = with_sidecar("ours", "sidecar:2", json!({"running": {}}), tls)
+    else {
         panic!()
     };
     assert_eq!(successor["volumeMounts"], json!([{"name": "certs", "mountPath": "/tls/certs", "readOnly": true}]));
@@ -131,13 +135,16 @@ fn a_resident_sidecar_is_used_as_it_is_and_known_again_after_a_restart() {
     let with = |restarts: u32, target: Value| {
         let sidecar = json!({
             "name": "mcpfault", "args": ["--resident=8080"], "ports": [{"containerPort": 17410, "name": "mcp"}],
-            "env": [{"name": AUTHORITIES, "value": "ours"}],
+            "env": [{"name": AUTHORITIES_VARIABLE, "value": "ours"}],
         });
         let status = json!({"name": "mcpfault", "image": "", "imageID": "", "ready": true, "restartCount": restarts, "state": {"running": {}}});
         step(json!({"initContainers": [sidecar]}), json!({"initContainerStatuses": [status]}), target)
     };
     for port in [json!(null), json!("mcp"), json!(8080)] {
-        assert!(matches!(with(0, json!({"port": port})), Ok(Step::Connect { plan: PodPlan { port: 8080, .. }, .. })));
+        assert!(matches!(
+            with(0, json!({"port": port})),
+            Ok(AttachStep::Connect { plan: PodPlan { port: 8080, .. }, .. })
+        ));
     }
     assert_ne!(with(0, json!({})), with(1, json!({})));
     assert!(with(0, json!({"port": 9090})).unwrap_err().message.contains("in front of port mcp (8080)"));
@@ -145,7 +152,7 @@ fn a_resident_sidecar_is_used_as_it_is_and_known_again_after_a_restart() {
 
 #[test]
 fn a_gateway_is_told_whom_to_trust_by_a_container_with_no_privilege_and_then_dialled() {
-    let settings = gateway::Settings {
+    let settings = gateway::GatewaySettings {
         name: "front",
         namespace: None,
         upstream: "https://tools.example",
@@ -155,26 +162,26 @@ fn a_gateway_is_told_whom_to_trust_by_a_container_with_no_privilege_and_then_dia
         port: 8080,
         ca_config_map: None,
     };
-    let next = |told: Option<(&str, Value)>| {
+    let next_step = |told: Option<(&str, Value)>| {
         let mut spec = settings.deployment()["spec"]["template"]["spec"].take();
         let mut status = json!({"containerStatuses": [{"name": "mcpfault-gateway", "state": {"running": {}}}]});
         if let Some((authority, state)) = told {
             spec["ephemeralContainers"] =
-                json!([{"name": "mcpfault-1", "env": [{"name": AUTHORITIES, "value": authority}]}]);
+                json!([{"name": "mcpfault-1", "env": [{"name": AUTHORITIES_VARIABLE, "value": authority}]}]);
             status["ephemeralContainerStatuses"] = json!([{"name": "mcpfault-1", "state": state}]);
         }
         step(spec, status, json!({"port": 8080, "existingConnections": "drain"}))
     };
     let done = json!({"terminated": {"exitCode": 0}});
 
-    let Ok(Step::Inject { container, .. }) = next(None) else { panic!() };
+    let Ok(AttachStep::Inject { container, .. }) = next_step(None) else { panic!() };
     assert_eq!(
         (&container["image"], &container["securityContext"]["capabilities"]),
         (&json!("its-own"), &json!({"drop": ["ALL"]}))
     );
-    assert_eq!(next(Some(("ours", json!({"running": {}})))).unwrap_err().reason, "Starting");
+    assert_eq!(next_step(Some(("ours", json!({"running": {}})))).unwrap_err().reason, "Starting");
     assert!(
-        matches!(next(Some(("ours", done.clone()))), Ok(Step::Connect { sidecar, .. }) if sidecar.authority == "ours")
+        matches!(next_step(Some(("ours", done.clone()))), Ok(AttachStep::Connect { sidecar, .. }) if sidecar.authority == "ours")
     );
-    assert!(matches!(next(Some(("forgotten", done))), Ok(Step::Inject { after: None, .. })));
+    assert!(matches!(next_step(Some(("forgotten", done))), Ok(AttachStep::Inject { previous_failure: None, .. })));
 }

@@ -3,7 +3,7 @@
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::PodSpec};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
-use crate::attach::Install;
+use crate::attach::InstallSettings;
 
 /// Matches the Deployment and the pods of every install.
 pub const SELECTOR: &str = "app.kubernetes.io/name=mcpfault";
@@ -15,7 +15,7 @@ pub struct InstalledOperator {
     pub namespace: String,
     pub service_account: String,
     pub is_available: bool,
-    pub install: Install,
+    pub install: InstallSettings,
 }
 
 impl InstalledOperator {
@@ -28,8 +28,10 @@ impl InstalledOperator {
 
     fn from_deployment(deployment: &Deployment) -> Option<InstalledOperator> {
         let pod: &PodSpec = deployment.spec.as_ref()?.template.spec.as_ref()?;
-        let install =
-            pod.containers.iter().find_map(|container| Install::from_arguments(container.args.as_ref()?).ok())?;
+        let install = pod
+            .containers
+            .iter()
+            .find_map(|container| InstallSettings::from_arguments(container.args.as_ref()?).ok())?;
         Some(InstalledOperator {
             name: deployment.name_any(),
             namespace: deployment.namespace()?,

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::{facts::ClusterFacts, findings::Findings, pods::SelectedPod};
 use crate::attach::{
-    admission::{self, Surroundings},
+    admission::{self, AdmissionContext},
     gateway,
-    policies::{self, Sender},
+    policies::{self, ClientPod},
     resident,
 };
 
@@ -78,9 +78,9 @@ fn policies_that_block_the_gateway(cluster: &ClusterFacts, selected: &SelectedPo
     let labels = [(gateway::LABEL.into(), name.clone()), ("app".into(), name)].into();
     let no_labels = Default::default();
     let namespace_labels = cluster.namespace.as_ref().map_or(&no_labels, ResourceExt::labels);
-    let sender = Sender { labels: &labels, namespace_labels, is_beside: true };
+    let sender = ClientPod { labels: &labels, namespace_labels, is_in_same_namespace: true };
     let port = i32::from(selected.port.unwrap_or_default());
-    policies::keeping_out(&cluster.policies, pod.labels(), &sender, port, port_name(pod, port))
+    policies::blocking_policies(&cluster.policies, pod.labels(), &sender, port, port_name(pod, port))
 }
 
 /// Why a resident sidecar would not see the pod's calls, or would not be added.
@@ -88,7 +88,7 @@ fn why_no_resident(cluster: &ClusterFacts, pod: &Pod) -> Option<String> {
     let Some(operator) = cluster.operator().filter(|operator| operator.install.webhook.is_some()) else {
         return Some("no operator was found whose webhook is on".into());
     };
-    let surroundings = Surroundings {
+    let surroundings = AdmissionContext {
         namespace: cluster.namespace_name(),
         version: &cluster.version,
         policies: &cluster.policies,
@@ -98,7 +98,7 @@ fn why_no_resident(cluster: &ClusterFacts, pod: &Pod) -> Option<String> {
         Ok(port) => port,
         Err(why) => return Some(why.to_string()),
     };
-    let by_number = cluster.services.iter().find(|service| resident::leads_to_number(service, pod, port.number));
+    let by_number = cluster.services.iter().find(|service| resident::targets_port_by_number(service, pod, port.number));
     by_number.map(|service| {
         format!("Service {} has a number for its targetPort, and would lead past it", service.name_any())
     })

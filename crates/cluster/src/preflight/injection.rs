@@ -19,7 +19,7 @@ pub async fn refusal(cluster: &ClusterFacts, pod: &Pod, container: &Value, findi
         findings.warn(TOPIC, "you may not try adding a container, so of all admission policies only the namespace's Pod Security label was checked");
         return pod_security_refusal(cluster, container);
     }
-    let patch = Patch::Strategic(crate::attach::injection(&pod.uid()?, container));
+    let patch = Patch::Strategic(crate::attach::injection_patch(&pod.uid()?, container));
     let dry_run = PatchParams::default().dry_run();
     match cluster.api::<Pod>().patch_ephemeral_containers(&pod.name_any(), &dry_run, &patch).await {
         Err(kube::Error::Api(refusal)) => Some(refusal.message),

@@ -92,7 +92,7 @@ async fn read_usage(cluster: &ClusterFacts, nodes: BTreeSet<&str>) -> MemoryByPo
 fn from_metrics(metrics: &Value) -> MemoryByPod {
     let of_pod = |pod: &Value| {
         let by_container =
-            items(&pod["containers"]).map(|container| memory::bytes(container["usage"]["memory"].as_str()?));
+            items(&pod["containers"]).map(|container| memory::parse_quantity(container["usage"]["memory"].as_str()?));
         Some((pod["metadata"]["name"].as_str()?.into(), by_container.sum::<Option<f64>>()?))
     };
     items(&metrics["items"]).filter_map(of_pod).collect()

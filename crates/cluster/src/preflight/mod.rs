@@ -19,7 +19,7 @@ mod rollouts;
 mod settings;
 mod stages;
 
-use mcpfault_conductor::driver::Prometheus;
+use mcpfault_conductor::driver::PrometheusClient;
 use mcpfault_crds::file::Manifest;
 use serde::Serialize;
 
@@ -48,7 +48,7 @@ pub async fn run(
     client: kube::Client,
     mut manifest: Manifest,
     endpoint: &forward::McpEndpoint,
-    prometheus: Option<&Prometheus>,
+    prometheus: Option<&PrometheusClient>,
 ) -> anyhow::Result<Preflight> {
     let namespace = client.default_namespace().to_owned();
     manifest.experiment.namespace.clone_from(&namespace);

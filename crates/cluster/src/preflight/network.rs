@@ -10,7 +10,7 @@ use super::{
 };
 use crate::attach::{
     Obstacle,
-    policies::{self, Sender},
+    policies::{self, ClientPod},
     resident,
 };
 
@@ -27,7 +27,9 @@ pub fn check(cluster: &ClusterFacts, pods: &[&SelectedPod], findings: &mut Findi
             );
             findings.block(TOPIC, Obstacle::new("SidecarUnreachable", message));
         }
-        if let Some(remedy) = cluster.services.iter().find_map(|service| resident::bypass(&selected.pod, service)) {
+        if let Some(remedy) =
+            cluster.services.iter().find_map(|service| resident::bypass_remedy(&selected.pod, service))
+        {
             findings.warn(TOPIC, format!("the run could not pass. {remedy}"));
         }
         let source_address =
@@ -42,7 +44,7 @@ pub fn check(cluster: &ClusterFacts, pods: &[&SelectedPod], findings: &mut Findi
 
 fn policies_that_block_the_operator(cluster: &ClusterFacts, selected: &SelectedPod) -> Vec<String> {
     let Some(OperatorPod { pod, namespace }) = &cluster.operator_pod else { return Vec::new() };
-    let is_beside = namespace.name_any() == cluster.namespace_name();
-    let sender = Sender { labels: pod.labels(), namespace_labels: namespace.labels(), is_beside };
-    policies::keeping_out(&cluster.policies, selected.pod.labels(), &sender, ADMIN_PORT.into(), None)
+    let is_in_same_namespace = namespace.name_any() == cluster.namespace_name();
+    let sender = ClientPod { labels: pod.labels(), namespace_labels: namespace.labels(), is_in_same_namespace };
+    policies::blocking_policies(&cluster.policies, selected.pod.labels(), &sender, ADMIN_PORT.into(), None)
 }

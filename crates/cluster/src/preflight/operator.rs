@@ -52,7 +52,7 @@ pub async fn check(cluster: &ClusterFacts, manifest: &Manifest, pods: &[Selected
             .block(TOPIC, Obstacle::new("Halted", "all experiments are halted. To lift that: mcpfault halt --lift"));
     }
     let running = pods.iter().filter(|selected| is_running(&selected.pod)).count();
-    if let Some(limit) = operator.install.limits.broken(&manifest.experiment, running as u32, Duration::ZERO) {
+    if let Some(limit) = operator.install.limits.first_violation(&manifest.experiment, running as u32, Duration::ZERO) {
         findings.block(TOPIC, limit);
     }
 }

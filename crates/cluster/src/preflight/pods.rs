@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     attach::{
-        self as attach, Obstacle, SidecarSettings, Step, Trust,
+        self as attach, AttachStep, Obstacle, SidecarSettings, TrustedAuthorities,
         gateway::Gateway,
         resident::{self, Resident},
     },
@@ -40,7 +40,7 @@ pub struct SelectedPod {
     pub pod: Pod,
     /// What the operator would do next to attach it.
     #[serde(skip)]
-    step: Result<Step, Obstacle>,
+    step: Result<AttachStep, Obstacle>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -77,7 +77,13 @@ pub async fn select(cluster: &ClusterFacts, manifest: &Manifest) -> anyhow::Resu
                 server: server.clone(),
                 sidecar: kind_of(&pod),
                 port: attach::server_port(&pod, target, target_index).ok(),
-                step: attach::next(&pod, target, target_index, settings, &Trust { current: "dry run", known: &known }),
+                step: attach::next_step(
+                    &pod,
+                    target,
+                    target_index,
+                    settings,
+                    &TrustedAuthorities { current: "dry run", known: &known },
+                ),
                 pod,
             });
         }
@@ -104,7 +110,7 @@ pub async fn check<'a>(
     for target_index in 0..manifest.spec.targets.len() {
         let of_target: Vec<_> = pods.iter().filter(|pod| pod.target == target_index).collect();
         let serving: Vec<_> = of_target.iter().copied().filter(|pod| pod.is_serving()).collect();
-        let stuck = of_target.iter().find_map(|pod| resident::stuck(&pod.pod)).map(|stuck| stuck.obstacle);
+        let stuck = of_target.iter().find_map(|pod| resident::stuck_sidecar(&pod.pod)).map(|stuck| stuck.obstacle);
         if of_target.is_empty() {
             findings.block(TOPIC, Obstacle::no_pods(target_index, cluster.namespace_name()));
         } else if serving.is_empty() {
@@ -135,9 +141,9 @@ async fn first_obstacle<'a>(
     let mut tried_owners = Vec::new();
     for &selected in pods {
         let container = match &selected.step {
-            Ok(Step::Inject { container, .. } | Step::Retire { successor: container, .. }) => container,
+            Ok(AttachStep::Inject { container, .. } | AttachStep::Retire { successor: container, .. }) => container,
             Err(obstacle) if obstacle.reason != "Starting" => return Some((selected, obstacle.clone())),
-            Ok(Step::Connect { .. }) | Err(_) => continue,
+            Ok(AttachStep::Connect { .. }) | Err(_) => continue,
         };
         let owner = selected.pod.owner_references().first().map_or(&selected.name, |owner| &owner.uid);
         if tried_owners.contains(&owner) {
@@ -145,7 +151,7 @@ async fn first_obstacle<'a>(
         }
         tried_owners.push(owner);
         if let Some(refusal) = injection::refusal(cluster, &selected.pod, container, findings).await {
-            return Some((selected, attach::refusal(&selected.pod, &refusal)));
+            return Some((selected, attach::explain_refusal(&selected.pod, &refusal)));
         }
         if selected.sidecar == SidecarKind::Live {
             injection::check_image(cluster, &selected.pod, findings).await;
@@ -157,7 +163,7 @@ async fn first_obstacle<'a>(
 fn describe_sidecars(pods: &[&SelectedPod], findings: &mut Findings) {
     let mut groups: BTreeMap<_, Vec<&SelectedPod>> = BTreeMap::new();
     for pod in pods {
-        let is_reused = pod.sidecar == SidecarKind::Live && matches!(pod.step, Ok(Step::Connect { .. }));
+        let is_reused = pod.sidecar == SidecarKind::Live && matches!(pod.step, Ok(AttachStep::Connect { .. }));
         groups.entry((pod.sidecar, pod.port, is_reused)).or_default().push(pod);
     }
     for ((kind, port, is_reused), pods) in groups {

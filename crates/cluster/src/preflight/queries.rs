@@ -3,7 +3,7 @@
 use anyhow::Context;
 use kube::{Api, ResourceExt};
 use mcpfault_analysis::QueryReadings;
-use mcpfault_conductor::driver::Prometheus;
+use mcpfault_conductor::driver::PrometheusClient;
 use mcpfault_crds::{checks, experiment::Check, file::Manifest};
 use mcpfault_protocol::time::Time;
 
@@ -24,13 +24,13 @@ type QueryAnswer = Result<String, String>;
 pub async fn check(
     cluster: &ClusterFacts,
     manifest: &Manifest,
-    prometheus: Option<&Prometheus>,
+    prometheus: Option<&PrometheusClient>,
     findings: &mut Findings,
 ) {
     for check in &manifest.experiment.checks {
         let Some(settings) = check.prometheus() else { continue };
         let answer = match prometheus {
-            Some(prometheus) => Ok(prometheus.ask(&settings.query).await.map_err(|error| format!("{error:#}"))),
+            Some(prometheus) => Ok(prometheus.query(&settings.query).await.map_err(|error| format!("{error:#}"))),
             None => ask_the_operator(cluster, &settings.query).await,
         };
         match answer {

@@ -32,7 +32,7 @@ fn with_the_webhook(SelectedPod { server, pod, port, .. }: &SelectedPod, finding
     let seconds = GUARD_WAIT.as_secs();
     let waits =
         format!("{server}: while a hidden write may be retried, a new pod waits up to {seconds} s for the guard");
-    if hold::needs_no_connection(pod, port.unwrap_or_default()) {
+    if hold::can_hold_unknown_server(pod, port.unwrap_or_default()) {
         findings.ok(TOPIC, waits);
     } else {
         findings.ok(

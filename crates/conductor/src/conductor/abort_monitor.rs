@@ -64,20 +64,20 @@ impl Conductor {
     /// None unless a stage is running and a check has a query.
     pub(super) fn next_queries(&self) -> Option<Time> {
         let has_queries = self.experiment().checks.iter().any(|check| check.query().is_some());
-        if !has_queries || self.stage_number().is_none() {
+        if !has_queries || self.stage_index().is_none() {
             return None;
         }
         Some(self.abort_monitor.next_queries)
     }
 
     /// Whether a safety check has yet to hear from Prometheus for the first time.
-    pub fn awaits_an_answer(&self) -> bool {
+    pub fn awaits_first_reading(&self) -> bool {
         let is_unanswered = |index| self.analysis.readings(index).is_none_or(|readings| !readings.was_answered());
         self.safety_checks().any(|(index, check)| check.query().is_some() && is_unanswered(index))
     }
 
     /// Which safety check keeps faults from firing just now, and why.
-    pub fn unwatched(&self, now: Time) -> Option<String> {
+    pub fn why_faults_are_held(&self, now: Time) -> Option<String> {
         let (index, check) = self.safety_checks().find(|(index, _)| self.input_fresh_until(*index) <= now)?;
         let why = if check.query().is_some() {
             self.analysis.readings(index).and_then(QueryReadings::shortcoming).unwrap_or("no answer has come".into())
@@ -120,12 +120,12 @@ impl Conductor {
     }
 
     /// `answer` is the body of Prometheus's reply, or why there is none.
-    pub fn take_reading(&mut self, check: &str, answer: Result<String, String>, now: Time) {
+    pub fn record_reading(&mut self, check: &str, answer: Result<String, String>, now: Time) {
         let Some(index) = self.experiment().checks.iter().position(|known| known.name == check) else { return };
         if !self.is_check_active(index) {
             return;
         }
-        let Some(stage) = self.stage_number() else { return };
+        let Some(stage) = self.stage_index() else { return };
         let stage = self.experiment().stages[stage].name.clone();
         let were_faults_allowed = self.faults_allowed_until() > now;
         let is_a_safety_check = self.experiment().checks[index].aborts();
@@ -143,7 +143,7 @@ impl Conductor {
     }
 
     pub(super) fn abort_if_due(&mut self, now: Time) {
-        if now < self.abort_monitor.next_check || self.stage_number().is_none() {
+        if now < self.abort_monitor.next_check || self.stage_index().is_none() {
             return;
         }
         self.abort_monitor.next_check = now + CHECK_EVERY;
@@ -193,6 +193,6 @@ impl Conductor {
     }
 
     fn is_check_active(&self, check: usize) -> bool {
-        self.stage_number().is_some_and(|stage| self.analysis.check_covers(check, &self.experiment().stages[stage]))
+        self.stage_index().is_some_and(|stage| self.analysis.check_covers(check, &self.experiment().stages[stage]))
     }
 }

@@ -2,7 +2,7 @@
 
 use mcpfault_analysis::{BlindSpot, Blindness};
 use mcpfault_protocol::{
-    link::{BypassingCaller, Redirect, RedirectStatus, TurnedAway},
+    link::{BypassingCaller, Redirect, RedirectStatus, TurnedAwayReason},
     time::Time,
 };
 
@@ -10,7 +10,7 @@ use super::{Conductor, SidecarId, SidecarState};
 
 impl Conductor {
     /// Says that a selected pod is serving without a working sidecar just now.
-    pub fn missing_a_pod(&mut self, now: Time) {
+    pub fn note_unattached_pod(&mut self, now: Time) {
         if let Some(catch_up) = &mut self.catch_up {
             catch_up.wait_for_a_pod(now);
         } else if !self.has_ended() {
@@ -25,8 +25,8 @@ impl Conductor {
     }
 
     /// Says that calls can reach a server past its sidecar just now.
-    pub fn bypassed(&mut self, now: Time) {
-        if self.stage_number().is_some() {
+    pub fn note_bypass(&mut self, now: Time) {
+        if self.stage_index().is_some() {
             self.analysis.bypasses_mut().is_anonymous = true;
         }
         self.analysis.add_blind_spot(BlindSpot {
@@ -71,7 +71,7 @@ impl Conductor {
         let serves =
             |other: &SidecarState| other.is_recording && other.origin.server == origin.server && other.sees_calls();
         if redirect_status.redirect == Redirect::ServerNotListening && !self.sidecars.values().any(serves) {
-            self.analysis.count_turned_away(TurnedAway::ServerDown, 0, from, until);
+            self.analysis.count_turned_away(TurnedAwayReason::ServerDown, 0, from, until);
         }
     }
 

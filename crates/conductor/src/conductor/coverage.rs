@@ -15,7 +15,7 @@ use crate::shared_facts::NO_ANSWER_ID;
 
 /// How the guard covers the selected pods just now, as whoever runs them knows it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Coverage {
+pub struct GuardCoverage {
     /// The pods that would not hear of a newly hidden write, and that take calls or may come to.
     pub unguarded: Vec<RecordOrigin>,
     /// Those of them that may be taking calls already, without the writes so far.
@@ -29,7 +29,7 @@ pub struct Coverage {
 }
 
 impl Conductor {
-    pub fn set_coverage(&mut self, coverage: Coverage, now: Time) {
+    pub fn set_coverage(&mut self, coverage: GuardCoverage, now: Time) {
         let linked = self.linked_sidecars();
         let was_barred: Vec<bool> = linked.iter().map(|id| self.bars_hiding(*id)).collect();
         let earlier = std::mem::replace(&mut self.coverage, coverage);
@@ -70,7 +70,7 @@ impl Conductor {
 
     /// The unguarded pod that keeps replies from being hidden, in an experiment that would hide some.
     pub fn pod_that_bars_hiding(&self) -> Option<&str> {
-        let would_hide = self.stage_number().is_some() && mcpfault_faults::may_hide_a_write(self.experiment());
+        let would_hide = self.stage_index().is_some() && mcpfault_faults::may_hide_a_write(self.experiment());
         if !would_hide {
             return None;
         }
@@ -81,7 +81,7 @@ impl Conductor {
     pub(super) fn bars_hiding(&self, id: SidecarId) -> bool {
         let Some(sidecar) = self.sidecars.get(&id) else { return true };
         let could_take_a_retry = |pod: &RecordOrigin| self.may_be_retried_on(&sidecar.origin.server, pod);
-        let Coverage { expects_a_pod, leaving, unguarded, .. } = &self.coverage;
+        let GuardCoverage { expects_a_pod, leaving, unguarded, .. } = &self.coverage;
         *expects_a_pod || leaving.contains(&id) || unguarded.iter().any(could_take_a_retry)
     }
 

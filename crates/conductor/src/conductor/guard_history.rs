@@ -52,7 +52,7 @@ pub(super) struct GuardHistory {
 
 impl Conductor {
     /// After a takeover: gives what the operator before had noted.
-    pub fn take_journal(&mut self, journal: Vec<JournalEntry>) {
+    pub fn set_journal(&mut self, journal: Vec<JournalEntry>) {
         if let Some(history) = &mut self.guard_history {
             if journal.len() >= MAX_JOURNAL_ENTRIES {
                 history.is_incomplete = true;

@@ -32,7 +32,7 @@ use mcpfault_protocol::{
 
 use self::handover::CatchUp;
 pub use self::{
-    coverage::Coverage,
+    coverage::GuardCoverage,
     guard_history::{JournalEntry, MAX_JOURNAL_ENTRIES},
     handover::Handover,
 };
@@ -65,7 +65,7 @@ pub struct Conductor {
     stage_to_leave: Option<String>,
     /// The sidecars whose pods are not among the faulty ones.
     record_only: BTreeSet<SidecarId>,
-    coverage: Coverage,
+    coverage: GuardCoverage,
     /// Since when faults have been off because nobody could stop them.
     out_of_touch_since: Option<Time>,
     /// After a takeover, until the sidecars have come back.
@@ -96,7 +96,7 @@ impl Conductor {
             callers: Vec::new(),
             stage_to_leave: None,
             record_only: BTreeSet::new(),
-            coverage: Coverage::default(),
+            coverage: GuardCoverage::default(),
             out_of_touch_since: None,
             catch_up: None,
             guard_history: None,
@@ -197,8 +197,10 @@ impl Conductor {
                 sidecar.adjust_offset(ping, sidecar_time, now);
                 // Records and leases carry times, so they wait until the sidecar's clock is known.
                 if is_first && sidecar.is_recording {
-                    let collect =
-                        Order::Collect { after: sidecar.records_received, recalls: self.guard_history.is_some() };
+                    let collect = Order::Collect {
+                        after: sidecar.records_received,
+                        wants_hidden_writes: self.guard_history.is_some(),
+                    };
                     self.orders.push((id, collect));
                     self.renew_lease(id, now);
                 }
@@ -224,7 +226,7 @@ impl Conductor {
                 };
                 self.orders.push((id, Order::Grant { id: claim_id, grants }));
             }
-            Notice::Refund { claim, whole } => self.counters.refund(&claim, whole),
+            Notice::Refund { claim, no_fault_fired } => self.counters.refund(&claim, no_fault_fired),
         }
     }
 }

@@ -19,7 +19,7 @@ impl Conductor {
     }
 
     /// For a run that is over: the orders that leave its guard in a pod which a later run has.
-    pub fn guard_to_leave(&self, server: &str, pod: Option<PodPlan>, now: Time) -> Vec<Order> {
+    pub fn orders_to_leave_guard(&self, server: &str, pod: Option<PodPlan>, now: Time) -> Vec<Order> {
         let mut orders = self.orders_for_new_sidecar(server, pod, now);
         orders.push(Order::Release);
         orders
@@ -82,7 +82,7 @@ impl Conductor {
             && let Fact::HiddenWrite(write) = &fact
             && !self.may_hide(request.sidecar, write)
         {
-            self.orders.push((request.sidecar, Order::Spread { id: request.id, no_room: true }));
+            self.orders.push((request.sidecar, Order::ShareAnswered { id: request.id, no_room: true }));
             return;
         }
         if let Fact::Listed { tools, page, .. } = &fact {

@@ -18,12 +18,12 @@ impl Conductor {
     }
 
     /// The index of the stage that is running.
-    pub fn stage_number(&self) -> Option<usize> {
+    pub fn stage_index(&self) -> Option<usize> {
         if self.has_ended() { None } else { self.clock.stage() }
     }
 
     pub fn is_in_last_stage(&self) -> bool {
-        self.stage_number() == self.analysis.experiment().stages.len().checked_sub(1)
+        self.stage_index() == self.analysis.experiment().stages.len().checked_sub(1)
     }
 
     pub(super) fn next_stage_due(&self) -> Option<Time> {

@@ -25,7 +25,7 @@ impl Conductor {
 
     /// Ends the stage of this name now, if it is the one that is running.
     pub fn leave_stage(&mut self, name: &str, now: Time) {
-        let is_current = self.stage_number().is_some_and(|stage| self.experiment().stages[stage].name == name);
+        let is_current = self.stage_index().is_some_and(|stage| self.experiment().stages[stage].name == name);
         if !is_current || self.stages_ended_at().is_some() {
             return;
         }
@@ -88,8 +88,8 @@ impl Conductor {
     }
 
     /// Has a sidecar only record, or apply faults again. It need not have joined yet.
-    pub fn spare(&mut self, id: SidecarId, record_only: bool, now: Time) {
-        let has_changed = if record_only { self.record_only.insert(id) } else { self.record_only.remove(&id) };
+    pub fn set_record_only(&mut self, id: SidecarId, is_record_only: bool, now: Time) {
+        let has_changed = if is_record_only { self.record_only.insert(id) } else { self.record_only.remove(&id) };
         if has_changed {
             self.renew_lease(id, now);
         }

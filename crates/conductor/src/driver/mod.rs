@@ -10,7 +10,7 @@ use mcpfault_protocol::{link::Order, time::Time};
 use parking_lot::Mutex;
 use tokio::{task::JoinSet, time::sleep};
 
-pub use self::prometheus::Prometheus;
+pub use self::prometheus::PrometheusClient;
 use crate::{Conductor, SidecarId};
 
 /// Events that are already waiting are taken in one step, up to this many.
@@ -21,25 +21,25 @@ pub type SharedConductor = Arc<Mutex<Conductor>>;
 
 /// Whatever carries messages between a conductor and its sidecars.
 pub trait Links {
-    type Event;
+    type TransportEvent;
 
     /// Waits for ever if nothing more can happen. No event may be lost if the future is dropped.
-    fn next(&mut self) -> impl Future<Output = Self::Event> + Send;
+    fn next(&mut self) -> impl Future<Output = Self::TransportEvent> + Send;
 
-    fn handle(&mut self, event: Self::Event, conductor: &mut Conductor, now: Time);
+    fn handle(&mut self, event: Self::TransportEvent, conductor: &mut Conductor, now: Time);
 
     fn send(&mut self, id: SidecarId, order: Order);
 }
 
 pub struct Driver {
     conductor: SharedConductor,
-    prometheus: Prometheus,
+    prometheus: PrometheusClient,
     /// The queries that are with Prometheus, each with its check's name.
     queries: JoinSet<(String, Result<String, String>)>,
 }
 
 impl Driver {
-    pub fn new(conductor: Conductor, prometheus: Prometheus) -> Driver {
+    pub fn new(conductor: Conductor, prometheus: PrometheusClient) -> Driver {
         Driver { conductor: Arc::new(Mutex::new(conductor)), prometheus, queries: JoinSet::new() }
     }
 
@@ -47,21 +47,21 @@ impl Driver {
         &self.conductor
     }
 
-    pub fn deliver(&self, links: &mut impl Links) {
+    pub fn send_orders(&self, links: &mut impl Links) {
         let orders = self.conductor.lock().take_orders();
         for (id, order) in orders {
             links.send(id, order);
         }
     }
 
-    /// The orders that follow from this step go out with the next, or with [`Self::deliver`]. It may be dropped while it waits.
+    /// The orders that follow from this step go out with the next, or with [`Self::send_orders`]. It may be dropped while it waits.
     pub async fn step(&mut self, links: &mut impl Links) {
-        self.deliver(links);
+        self.send_orders(links);
         let next_tick = self.conductor.lock().next_tick();
         tokio::select! {
             event = links.next() => links.handle(event, &mut self.conductor.lock(), Time::now()),
             Some(Ok((check, answer))) = self.queries.join_next() => {
-                self.conductor.lock().take_reading(&check, answer, Time::now());
+                self.conductor.lock().record_reading(&check, answer, Time::now());
             }
             () = sleep(next_tick.remaining()) => {}
         }
@@ -86,7 +86,7 @@ impl Driver {
         for (check, query) in conductor.take_queries(now) {
             let prometheus = self.prometheus.clone();
             self.queries.spawn(async move {
-                let answer = prometheus.ask(&query).await;
+                let answer = prometheus.query(&query).await;
                 (check, answer.map_err(|error| format!("{error:#}")))
             });
         }

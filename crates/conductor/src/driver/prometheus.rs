@@ -13,7 +13,7 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
-pub struct Prometheus(Arc<PrometheusServer>);
+pub struct PrometheusClient(Arc<PrometheusServer>);
 
 enum PrometheusServer {
     /// With what to say to a check that has a query.
@@ -25,37 +25,36 @@ enum PrometheusServer {
     },
 }
 
-impl Prometheus {
+impl PrometheusClient {
     /// Every query fails, for this reason.
-    pub fn absent(why: &'static str) -> Prometheus {
-        Prometheus(Arc::new(PrometheusServer::Absent(why)))
+    pub fn absent(why: &'static str) -> PrometheusClient {
+        PrometheusClient(Arc::new(PrometheusServer::Absent(why)))
     }
 
-    /// Trusts the system's certificates.
-    pub fn at(url: &Url) -> anyhow::Result<Prometheus> {
-        Prometheus::new(url, reqwest::Client::builder(), None)
+    pub fn with_system_trust(url: &Url) -> anyhow::Result<PrometheusClient> {
+        PrometheusClient::new(url, reqwest::Client::builder(), None)
     }
 
     /// `files` is a directory that may hold `ca.crt`, to trust it by, and `token`, to send it as a bearer token.
     /// `headers` go with every query.
-    pub fn with_credentials(url: &Url, files: &Path, headers: HeaderMap) -> anyhow::Result<Prometheus> {
+    pub fn with_credentials(url: &Url, files: &Path, headers: HeaderMap) -> anyhow::Result<PrometheusClient> {
         let pem = std::fs::read(files.join("ca.crt")).unwrap_or_default();
         let trusted = Certificate::from_pem_bundle(&pem).context("Prometheus's ca.crt")?;
         let http = reqwest::Client::builder()
             .tls_certs_only(trusted)
             .redirect(redirect::Policy::none())
             .default_headers(headers);
-        Prometheus::new(url, http, Some(files.join("token")))
+        PrometheusClient::new(url, http, Some(files.join("token")))
     }
 
-    fn new(url: &Url, http: ClientBuilder, token_file: Option<PathBuf>) -> anyhow::Result<Prometheus> {
+    fn new(url: &Url, http: ClientBuilder, token_file: Option<PathBuf>) -> anyhow::Result<PrometheusClient> {
         let http = http.timeout(QUERY_TIMEOUT).build()?;
         let endpoint = format!("{}/api/v1/query", url.as_str().trim_end_matches('/'));
-        Ok(Prometheus(Arc::new(PrometheusServer::Configured { http, endpoint, token_file })))
+        Ok(PrometheusClient(Arc::new(PrometheusServer::Configured { http, endpoint, token_file })))
     }
 
     /// The body of the answer. That of a bad query says what is wrong with it.
-    pub async fn ask(&self, query: &str) -> anyhow::Result<String> {
+    pub async fn query(&self, query: &str) -> anyhow::Result<String> {
         let (http, endpoint, token_file) = match &*self.0 {
             PrometheusServer::Absent(why) => bail!(*why),
             PrometheusServer::Configured { http, endpoint, token_file } => (http, endpoint, token_file),

@@ -188,7 +188,7 @@ impl FaultCounters {
     fn next_realistic_failure(&mut self, fault: &Fault, claim: &Claim, percent_of_callers: f64) -> Option<Failure> {
         let fault_id = self.fault_id(fault);
         let failures = get_or_default(&mut self.caller_failures, (fault_id, claim.caller))?;
-        let caller_draw = self.key.digest(&[fault.name.as_bytes(), &claim.person.0.to_le_bytes()]);
+        let caller_draw = self.key.digest(&[fault.name.as_bytes(), &claim.seeded_caller.0.to_le_bytes()]);
         let is_picked = caller_draw.percent() < percent_of_callers;
         if !is_picked {
             return None;
@@ -230,7 +230,7 @@ mod tests {
             request,
             fingerprint: None,
             may_write: false,
-            person: caller,
+            seeded_caller: caller,
             content,
         }
     }

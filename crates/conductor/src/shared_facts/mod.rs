@@ -90,7 +90,7 @@ impl SharedFacts {
             return None;
         }
         let PendingShare { request, no_room, .. } = self.pending.remove(&id)?;
-        Some((request.sidecar, Order::Spread { id: request.id, no_room }))
+        Some((request.sidecar, Order::ShareAnswered { id: request.id, no_room }))
     }
 
     /// Stops waiting for a sidecar that has gone. It may still be taking calls, so it counts as having had no room.

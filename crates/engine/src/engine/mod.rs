@@ -62,10 +62,10 @@ impl Engine {
                     flow.renew(lease);
                 }
             }
-            Order::Collect { recalls, .. } => {
+            Order::Collect { wants_hidden_writes, .. } => {
                 if let Some(mut flow) = self.leased() {
                     flow.change_guard(|guard, now| guard.announce_all(now));
-                    if recalls {
+                    if wants_hidden_writes {
                         flow.recall_writes();
                     }
                 }
@@ -82,7 +82,7 @@ impl Engine {
                     flow.grants_came(CallId(id), Some(grants));
                 }
             }
-            Order::Spread { id, no_room } => {
+            Order::ShareAnswered { id, no_room } => {
                 if let Some(mut flow) = self.flow_of(CallId(id)) {
                     let shared = if no_room { Err(Remark::PeersUnsure) } else { Ok(()) };
                     flow.peers_answered(CallId(id), shared);

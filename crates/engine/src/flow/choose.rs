@@ -120,7 +120,7 @@ impl Flow<'_> {
                 .unwrap_or_default(),
             fingerprint,
             may_write: request.method == Method::CallTool && !run.only_reads(request),
-            person: run.caller(request, HashKey::from_seed(run.experiment().seed)),
+            seeded_caller: run.caller(request, HashKey::from_seed(run.experiment().seed)),
             content,
         };
         let id = matched.call.id;
@@ -190,6 +190,6 @@ impl Flow<'_> {
             return;
         }
         claim.faults.retain(|(name, _)| unused.contains(name));
-        self.shared.notify(Notice::Refund { claim, whole: call.answer.faults.is_empty() });
+        self.shared.notify(Notice::Refund { claim, no_fault_fired: call.answer.faults.is_empty() });
     }
 }

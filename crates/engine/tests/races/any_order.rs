@@ -195,7 +195,7 @@ impl Simulation {
                 }
                 Notice::Share { id, fact } => self.orders[1 - index].push_back(Order::Learn { id, fact }),
                 Notice::Learned { id: id @ 1.., no_room } => {
-                    self.orders[1 - index].push_back(Order::Spread { id, no_room })
+                    self.orders[1 - index].push_back(Order::ShareAnswered { id, no_room })
                 }
                 _ => {}
             }

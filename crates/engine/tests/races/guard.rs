@@ -133,7 +133,7 @@ fn a_reply_is_not_hidden_unless_every_pod_has_it_in_time() {
         assert_eq!((pod.shown(channel), pod.remarks()), (Some(done(1)), vec![Remark::PeersUnsure]));
         assert!(matches!(
             pod.notices.iter().find(|notice| matches!(notice, Notice::Refund { .. })),
-            Some(Notice::Refund { whole: true, .. })
+            Some(Notice::Refund { no_fault_fired: true, .. })
         ));
     }
 }

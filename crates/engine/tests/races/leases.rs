@@ -50,7 +50,7 @@ fn a_grant_that_comes_after_the_fault_has_ended_is_given_back() {
     pod.lease(1, 60_000, 60_000);
     pod.grant_all();
     assert_eq!(pod.reply(channel, done(1)), MessageDisposition::Passes);
-    assert!(matches!(pod.notices[..], [Notice::Refund { whole: true, .. }]));
+    assert!(matches!(pod.notices[..], [Notice::Refund { no_fault_fired: true, .. }]));
 }
 
 #[test]

@@ -11,7 +11,7 @@ fn losing_replies() -> serde_json::Value {
 
 fn recalled(pod: &mut Pod) -> Vec<mcpfault_protocol::hidden::HiddenWrite> {
     pod.notices.clear();
-    pod.obey(Order::Collect { after: 0, recalls: true });
+    pod.obey(Order::Collect { after: 0, wants_hidden_writes: true });
     pod.notices
         .drain(..)
         .filter_map(|notice| if let Notice::Recalled(write) = notice { Some(write) } else { None })

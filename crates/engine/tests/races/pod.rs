@@ -202,7 +202,7 @@ impl Pod {
             self.notices.extract_if(.., |notice| matches!(notice, Notice::Share { id: 1.., .. })).collect::<Vec<_>>()
         {
             let Notice::Share { id, .. } = notice else { continue };
-            self.obey(Order::Spread { id, no_room: !have_room });
+            self.obey(Order::ShareAnswered { id, no_room: !have_room });
         }
     }
 

@@ -147,7 +147,7 @@ impl Shop {
             Notice::Share { id, fact } => {
                 self.pods[1 - pod].obey(Order::Learn { id: 0, fact });
                 if id != 0 {
-                    self.pods[pod].obey(Order::Spread { id, no_room: false });
+                    self.pods[pod].obey(Order::ShareAnswered { id, no_room: false });
                 }
             }
             _ => {}

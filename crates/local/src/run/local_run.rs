@@ -5,7 +5,7 @@ use std::{io, sync::Arc, time::Duration};
 use mcpfault_analysis::{Analysis, RecordOrigin, RunEnding, metrics::Exposition, replies::SpanOptions, report::Report};
 use mcpfault_conductor::{
     Conductor, SidecarId, SteeringAction,
-    driver::{Driver, Links, Prometheus, SharedConductor},
+    driver::{Driver, Links, PrometheusClient, SharedConductor},
 };
 use mcpfault_crds::{experiment::Experiment, status::Pods, steering::Steering};
 use mcpfault_protocol::{
@@ -51,7 +51,7 @@ impl LocalRun {
     pub async fn start(
         experiment: Experiment,
         upstreams: &[Upstream],
-        prometheus: Option<Prometheus>,
+        prometheus: Option<PrometheusClient>,
     ) -> anyhow::Result<LocalRun> {
         LocalRun::start_guarding(None, experiment, upstreams, prometheus).await
     }
@@ -61,7 +61,7 @@ impl LocalRun {
         earlier: Option<GuardedWrites>,
         experiment: Experiment,
         upstreams: &[Upstream],
-        prometheus: Option<Prometheus>,
+        prometheus: Option<PrometheusClient>,
     ) -> anyhow::Result<LocalRun> {
         let earlier = match earlier {
             Some(earlier) => earlier,
@@ -69,7 +69,7 @@ impl LocalRun {
         };
         let conductor = new_conductor(&experiment, upstreams, earlier.key);
         let driver =
-            Driver::new(conductor, prometheus.unwrap_or_else(|| Prometheus::absent("no --prometheus was given")));
+            Driver::new(conductor, prometheus.unwrap_or_else(|| PrometheusClient::absent("no --prometheus was given")));
         let (leave, stages_to_leave) = mpsc::unbounded_channel();
         let mut run = LocalRun {
             stages: LocalStages { conductor: driver.conductor().clone(), leave },
@@ -86,10 +86,10 @@ impl LocalRun {
             run.step().await;
         }
         run.conductor().lock().start(Time::now());
-        while run.conductor().lock().awaits_an_answer() {
+        while run.conductor().lock().awaits_first_reading() {
             run.step().await;
         }
-        run.driver.deliver(&mut run.proxies);
+        run.driver.send_orders(&mut run.proxies);
         for write in earlier.writes {
             run.proxies.send(SidecarId(0), Order::Learn { id: 0, fact: Fact::HiddenWrite(write) });
         }
@@ -164,7 +164,7 @@ impl LocalRun {
             SteeringAction::Pause => self.steering.paused = true,
             SteeringAction::Resume => self.steering.paused = false,
             SteeringAction::Next => {
-                let stage = self.conductor().lock().stage_number();
+                let stage = self.conductor().lock().stage_index();
                 self.steering.next = stage.map(|stage| self.as_written.stages[stage].name.clone());
             }
             SteeringAction::Toggle { fault, on } => {
@@ -173,7 +173,7 @@ impl LocalRun {
             SteeringAction::Abort { reason } => self.steering.abort = Some(reason),
         }
         self.conductor().lock().steer(self.as_written.clone(), &self.steering, Time::now());
-        self.driver.deliver(&mut self.proxies);
+        self.driver.send_orders(&mut self.proxies);
     }
 
     pub fn serve_metrics(&self, listener: TcpListener) {
@@ -225,7 +225,7 @@ impl LocalRun {
             () = self.driver.step(&mut self.proxies) => {}
             Some(stage) = self.stages_to_leave.recv() => self.conductor().lock().leave_stage(&stage, Time::now()),
         }
-        self.driver.deliver(&mut self.proxies);
+        self.driver.send_orders(&mut self.proxies);
         if self.trace.is_some() || self.recent.is_some() {
             self.flush_lines();
         }
@@ -271,7 +271,7 @@ impl LocalStages {
     /// Waits until this stage is on. False if the run is past it.
     pub async fn until_in(&self, stage: usize) -> bool {
         loop {
-            let running = self.conductor.lock().stage_number();
+            let running = self.conductor.lock().stage_index();
             match running {
                 Some(earlier) if earlier < stage => tokio::time::sleep(STAGE_POLL).await,
                 _ => return running == Some(stage),

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::Context;
-use mcpfault_conductor::driver::Prometheus;
+use mcpfault_conductor::driver::PrometheusClient;
 use mcpfault_crds::experiment::Experiment;
 use tokio::net::TcpListener;
 
@@ -48,7 +48,7 @@ impl RunOptions {
                 upstream.name
             ));
         }
-        let prometheus = self.prometheus.as_ref().map(Prometheus::at).transpose()?;
+        let prometheus = self.prometheus.as_ref().map(PrometheusClient::with_system_trust).transpose()?;
         let run = LocalRun::start_guarding(earlier, experiment, upstreams, prometheus).await?;
         if let Some(listener) = metrics {
             self.frontend.tell(&format!("metrics: http://{}/metrics", listener.local_addr()?));

@@ -72,16 +72,16 @@ impl Proxies {
 }
 
 impl Links for Proxies {
-    type Event = (SidecarId, Notice);
+    type TransportEvent = (SidecarId, Notice);
 
-    async fn next(&mut self) -> Self::Event {
+    async fn next(&mut self) -> Self::TransportEvent {
         match self.notices.next().await {
             Some(notice) => notice,
             None => std::future::pending().await,
         }
     }
 
-    fn handle(&mut self, (id, notice): Self::Event, conductor: &mut Conductor, now: Time) {
+    fn handle(&mut self, (id, notice): Self::TransportEvent, conductor: &mut Conductor, now: Time) {
         conductor.receive(id, notice, now);
     }
 

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use mcpfault_engine::{CallId, ChannelStep, Delivery, EditScope, MessageDisposition, NoReply, Rejection};
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 use mcpfault_wire::{
     encoding::Encoding,
     envelope::{self, Text},
@@ -88,7 +88,7 @@ async fn read_or_relay<T: HttpTransport>(
     // Room is reserved for all of it or none. If many large replies each took a part, none might have room to be whole.
     let fits = length.is_none_or(|length| buffer.reserve(length.try_into().unwrap_or(usize::MAX)));
     if !fits {
-        end_calls_unread(caller, channel, Unread::TooLarge);
+        end_calls_unread(caller, channel, UnreadReason::TooLarge);
         transport.relay(&mut ()).await;
         return None;
     }
@@ -101,7 +101,7 @@ async fn read_or_relay<T: HttpTransport>(
     };
     match overflow {
         BodyPart::BrokenOff => channel.no_more_replies(NoReply::BrokenOff),
-        BodyPart::Data(_) | BodyPart::Last(_) => end_calls_unread(caller, channel, Unread::TooLarge),
+        BodyPart::Data(_) | BodyPart::Last(_) => end_calls_unread(caller, channel, UnreadReason::TooLarge),
     }
     transport.begin(OutgoingHead::AsItCame);
     transport.send(buffer.take());
@@ -124,7 +124,7 @@ fn take_replies(
     channel: &ChannelHandle,
     original: &Bytes,
     encoding: Encoding,
-) -> Result<Vec<MessageSlot>, Unread> {
+) -> Result<Vec<MessageSlot>, UnreadReason> {
     let body = Text::of(encoding.decoder(&caller.proxy.budget).decode(original)?)?;
     let (messages, _) = envelope::messages(&body)?;
     let mut slots = Vec::new();

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use mcpfault_engine::{CLAIM_TIMEOUT, ChannelStep, EditScope, ForwardedBody, NoReply, ResponseHandling, Submission};
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 use mcpfault_wire::{
     client::{Client, SESSION_HEADER},
     encoding::{BodyFormat, Encoding},
@@ -33,7 +33,7 @@ struct AdmittedRequest<'a> {
 pub async fn serve(caller: &Caller, transport: &mut impl HttpTransport, client: Arc<Client>) {
     let admitted = match transport.read_request(&caller.proxy.request_budget).await {
         Ok(body) => admit(caller, client.clone(), &body),
-        Err(RequestBodyError::TooLarge) => Err(Some(Unread::TooLarge)),
+        Err(RequestBodyError::TooLarge) => Err(Some(UnreadReason::TooLarge)),
         Err(RequestBodyError::Broken) => return,
     };
     let admitted = match admitted {
@@ -84,7 +84,11 @@ pub async fn serve(caller: &Caller, transport: &mut impl HttpTransport, client: 
 
 /// Gives the engine the request's messages. If that fails it has had no effect, and the error is the reason under which
 /// to count the request as unread, if it is to be counted.
-fn admit<'a>(caller: &'a Caller, client: Arc<Client>, body: &Bytes) -> Result<AdmittedRequest<'a>, Option<Unread>> {
+fn admit<'a>(
+    caller: &'a Caller,
+    client: Arc<Client>,
+    body: &Bytes,
+) -> Result<AdmittedRequest<'a>, Option<UnreadReason>> {
     let proxy = &caller.proxy;
     let (client, replies_on) = match proxy.legacy.of(&client) {
         LegacyMatch::No => (client, None),
@@ -93,7 +97,7 @@ fn admit<'a>(caller: &'a Caller, client: Arc<Client>, body: &Bytes) -> Result<Ad
         {
             (Arc::new(client.in_legacy_session(&name)), Some(channel))
         }
-        LegacyMatch::Session { .. } | LegacyMatch::Unknown => return Err(Some(Unread::UnknownStream)),
+        LegacyMatch::Session { .. } | LegacyMatch::Unknown => return Err(Some(UnreadReason::UnknownStream)),
     };
     // A body is counted as unread only if it claims to be JSON.
     let counted = |why| if client.headers.has("content-type") { Some(why) } else { None };
@@ -105,7 +109,7 @@ fn admit<'a>(caller: &'a Caller, client: Arc<Client>, body: &Bytes) -> Result<Ad
     Ok(AdmittedRequest { channel, is_batch, is_legacy: replies_on.is_some() })
 }
 
-async fn relay_unread(caller: &Caller, transport: &mut impl HttpTransport, client: &Client, why: Option<Unread>) {
+async fn relay_unread(caller: &Caller, transport: &mut impl HttpTransport, client: &Client, why: Option<UnreadReason>) {
     if let Some(rejection) = caller.proxy.tell(|engine| engine.rejection(client)) {
         return own_response::status(transport, rejection).await;
     }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 use mcpfault_wire::{
     buffer::MemoryBudget,
     client::Client,
@@ -26,7 +26,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn note_unread(&self, why: Unread) {
+    pub fn note_unread(&self, why: UnreadReason) {
         self.proxy.note_unread(why, self.address);
     }
 }
@@ -50,7 +50,7 @@ pub enum PeerGone {
 pub struct ResponseSummary {
     pub status: u16,
     pub format: BodyFormat,
-    pub encoding: Result<Encoding, Unread>,
+    pub encoding: Result<Encoding, UnreadReason>,
     pub length: Option<u64>,
 }
 

@@ -1,7 +1,7 @@
 //! Reads a response in passing, to tell the engine of the replies in it. It changes nothing and holds nothing back.
 
 use mcpfault_engine::{EditScope, NoReply, ResponseHandling};
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 use mcpfault_wire::{
     buffer::Buffer,
     encoding::{BodyFormat, Encoding},
@@ -23,7 +23,7 @@ pub async fn relay_unread(transport: &mut impl HttpTransport) {
 }
 
 /// Ends the channel's calls, whose replies go by without being read.
-pub fn end_calls_unread(caller: &Caller, channel: &ChannelHandle, why: Unread) {
+pub fn end_calls_unread(caller: &Caller, channel: &ChannelHandle, why: UnreadReason) {
     caller.note_unread(why);
     channel.no_more_replies(NoReply::Unread);
 }
@@ -63,8 +63,8 @@ impl<'a> ReplyWatcher<'a> {
                 return ReplyWatcher::Json(JsonCopy { caller, channel, encoding, buffer });
             }
             (_, Err(why)) => why,
-            _ if response.status == ACCEPTED => Unread::UnknownStream,
-            _ => Unread::NotJson,
+            _ if response.status == ACCEPTED => UnreadReason::UnknownStream,
+            _ => UnreadReason::NotJson,
         };
         end_calls_unread(caller, channel, why);
         ReplyWatcher::Done
@@ -78,7 +78,7 @@ impl BodyWatcher for ReplyWatcher<'_> {
             ReplyWatcher::Events(events) => events.data(data),
             ReplyWatcher::Json(copy) => {
                 if !copy.buffer.push(data) {
-                    end_calls_unread(copy.caller, copy.channel, Unread::TooLarge);
+                    end_calls_unread(copy.caller, copy.channel, UnreadReason::TooLarge);
                     *self = ReplyWatcher::Done;
                 }
             }
@@ -100,7 +100,7 @@ impl BodyWatcher for ReplyWatcher<'_> {
 }
 
 impl JsonCopy<'_> {
-    fn read(&mut self) -> Result<(), Unread> {
+    fn read(&mut self) -> Result<(), UnreadReason> {
         let decoded = self.encoding.decoder(&self.caller.proxy.budget).decode(&self.buffer.take())?;
         let body = Text::of(decoded)?;
         let (messages, _) = envelope::messages(&body)?;

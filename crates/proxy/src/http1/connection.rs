@@ -7,7 +7,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 use mcpfault_wire::{
     client::Client,
     http1::{RequestHead, ResponseHead, url_and_headers},
@@ -28,7 +28,7 @@ use crate::{
 pub enum NextAction {
     Request,
     /// It is no longer ours to read. The reason, if any, is counted.
-    Tunnel(Option<Unread>),
+    Tunnel(Option<UnreadReason>),
     /// The client has stopped sending, and may or may not still be listening.
     HalfClosed,
     /// The request is answered with 400 and this reason, and the connection is closed.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 use mcpfault_wire::{
     buffer::MemoryBudget,
     client::Client,
@@ -76,7 +76,7 @@ impl<'a, 'c> Http1Exchange<'a, 'c> {
     pub async fn finish(&mut self) -> NextAction {
         match self.progress {
             ResponseProgress::Relayed if self.download.as_ref().is_some_and(|download| download.head.switches) => {
-                return NextAction::Tunnel(Some(Unread::Upgraded));
+                return NextAction::Tunnel(Some(UnreadReason::Upgraded));
             }
             ResponseProgress::Relayed => {}
             ResponseProgress::Sent => self.resync_or_drop_server(),

@@ -17,7 +17,7 @@ use std::{
     time::Duration,
 };
 
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 use mcpfault_wire::http1::{Parsed, RequestHead, RequestHeadError};
 use tokio::time::timeout;
 
@@ -65,7 +65,7 @@ async fn next_request(
                 Parsed::Complete(head) => return Ok(head),
                 Parsed::Partial => {}
                 Parsed::Invalid(RequestHeadError::Unreadable) => {
-                    return Err(NextAction::Tunnel(Some(Unread::InvalidHttp)));
+                    return Err(NextAction::Tunnel(Some(UnreadReason::InvalidHttp)));
                 }
                 Parsed::Invalid(RequestHeadError::Ambiguous(why)) => return Err(NextAction::Refuse(why)),
             }

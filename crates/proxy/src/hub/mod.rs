@@ -17,7 +17,7 @@ use std::{
 
 use mcpfault_engine::{Engine, ProxyLimits, Sources};
 use mcpfault_protocol::{
-    link::{Notice, Order, TurnedAway, Unread},
+    link::{Notice, Order, TurnedAwayReason, UnreadReason},
     time::Time,
 };
 use mcpfault_wire::buffer::MemoryBudget;
@@ -55,7 +55,7 @@ pub struct Proxy {
     uplink: Arc<Uplink>,
     /// The outbox of the latest run.
     outbox: Mutex<Arc<Mutex<Outbox>>>,
-    unread: Mutex<BTreeMap<Unread, u64>>,
+    unread: Mutex<BTreeMap<UnreadReason, u64>>,
     /// Requests and replies draw on one budget. Replies do so through this, which leaves its last quarter to requests.
     pub(crate) budget: Arc<MemoryBudget>,
     pub(crate) request_budget: Arc<MemoryBudget>,
@@ -219,7 +219,7 @@ impl Proxy {
     }
 
     /// How much traffic has been relayed without being read, in and out of runs.
-    pub fn unread(&self) -> BTreeMap<Unread, u64> {
+    pub fn unread(&self) -> BTreeMap<UnreadReason, u64> {
         self.unread.lock().clone()
     }
 
@@ -241,9 +241,9 @@ impl Proxy {
     pub(crate) fn turn_away(&self, error: &io::Error, source: Option<IpAddr>) {
         let is_out_of_files = matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
         let why = if is_out_of_files {
-            Some(TurnedAway::OutOfFiles)
+            Some(TurnedAwayReason::OutOfFiles)
         } else if source.is_some() {
-            Some(TurnedAway::ServerDown)
+            Some(TurnedAwayReason::ServerDown)
         } else {
             // The client left before it was accepted.
             None
@@ -257,7 +257,7 @@ impl Proxy {
     }
 
     /// Counts traffic that is relayed without being read.
-    pub(crate) fn note_unread(&self, why: Unread, source: IpAddr) {
+    pub(crate) fn note_unread(&self, why: UnreadReason, source: IpAddr) {
         *self.unread.lock().entry(why).or_default() += 1;
         if let Some(run) = self.leased_run_for(Some(source)) {
             run.note_unread(why, source);
@@ -265,9 +265,9 @@ impl Proxy {
     }
 
     /// Like `note_unread`, for a request, which may be a retry that the guard should have seen.
-    pub(crate) fn note_unread_request(&self, why: Unread, source: IpAddr) {
+    pub(crate) fn note_unread_request(&self, why: UnreadReason, source: IpAddr) {
         self.note_unread(why, source);
-        let may_pass_the_guard = why != Unread::NotJson && self.ask(Engine::is_guarding);
+        let may_pass_the_guard = why != UnreadReason::NotJson && self.ask(Engine::is_guarding);
         if may_pass_the_guard && let Some(run) = self.latest_run() {
             run.redirect_status.lock().unguarded += 1;
         }

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::Arc};
 
 use mcpfault_engine::RunContext;
-use mcpfault_protocol::link::{BypassingCaller, Plan, Redirect, RedirectStatus, TurnedAway, Unread};
+use mcpfault_protocol::link::{BypassingCaller, Plan, Redirect, RedirectStatus, TurnedAwayReason, UnreadReason};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -91,17 +91,17 @@ impl ProxyRun {
         }
     }
 
-    pub(crate) fn note_unread(&self, why: Unread, address: IpAddr) {
+    pub(crate) fn note_unread(&self, why: UnreadReason, address: IpAddr) {
         let source = self.context.source(address);
         let mut status = self.redirect_status.lock();
         *status.unread.entry(why).or_default() += 1;
-        let may_hold_calls = !matches!(why, Unread::NotJson | Unread::NotHttp);
+        let may_hold_calls = !matches!(why, UnreadReason::NotJson | UnreadReason::NotHttp);
         if may_hold_calls && !status.unread_sources.contains(&source) && status.unread_sources.len() < MAX_SOURCES {
             status.unread_sources.push(source);
         }
     }
 
-    pub(crate) fn note_turned_away(&self, why: TurnedAway) {
+    pub(crate) fn note_turned_away(&self, why: TurnedAwayReason) {
         *self.redirect_status.lock().turned_away.entry(why).or_default() += 1;
     }
 }

@@ -3,7 +3,7 @@
 use std::{io, mem, os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use bytes::{Buf, Bytes};
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 use mcpfault_wire::{
     buffer::{Buffer, MemoryBudget},
     json,
@@ -151,8 +151,8 @@ impl LineWriter {
 }
 
 /// Whether a line that could not be read is counted. One that is plainly no message, such as a line of a log, is not.
-pub fn is_worth_counting(line: &[u8], why: Unread) -> bool {
-    why != Unread::NotJson || memchr::memmem::find(line, b"\"jsonrpc\"").is_some()
+pub fn is_worth_counting(line: &[u8], why: UnreadReason) -> bool {
+    why != UnreadReason::NotJson || memchr::memmem::find(line, b"\"jsonrpc\"").is_some()
 }
 
 /// The bytes up to and including the first line feed, and whether there was one.

@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use mcpfault_engine::{ChannelStep, Delivery, EditScope, MessageDisposition, NoReply};
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 use mcpfault_wire::envelope::{self, Message, Text};
 use tokio::sync::mpsc;
 
@@ -148,7 +148,7 @@ impl<'a, 's> ToAgent<'a, 's> {
             LineRead::Whole(line) => line,
             LineRead::LateLineFeed(line_feed) => return self.agent.end_line(&line_feed).await,
             LineRead::TooLong(start) => {
-                self.note_unreadable_line(Unread::TooLarge);
+                self.note_unreadable_line(UnreadReason::TooLarge);
                 return server.pass_rest(&start, &mut self.agent).await;
             }
         };
@@ -170,7 +170,7 @@ impl<'a, 's> ToAgent<'a, 's> {
     }
 
     /// Tells the engine of the line's messages.
-    fn tell(&self, line: &Bytes) -> Result<Passing, Unread> {
+    fn tell(&self, line: &Bytes) -> Result<Passing, UnreadReason> {
         let body = Text::of(line.clone())?;
         let (messages, _) = envelope::messages(&body)?;
         let mut passing = Vec::new();
@@ -205,10 +205,10 @@ impl<'a, 's> ToAgent<'a, 's> {
     }
 
     /// Counts a line that cannot be read. If just one call waits, a long one is taken to be its reply.
-    fn note_unreadable_line(&self, why: Unread) {
+    fn note_unreadable_line(&self, why: UnreadReason) {
         let StdioSession { proxy, client, stream, .. } = self.session;
         proxy.note_unread(why, client.address);
-        if why != Unread::NotJson && stream.replies_expected() == 1 {
+        if why != UnreadReason::NotJson && stream.replies_expected() == 1 {
             stream.no_more_replies(NoReply::Unread);
         }
     }

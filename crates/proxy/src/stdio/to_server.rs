@@ -5,7 +5,7 @@ use std::{io, sync::atomic::Ordering::Relaxed, time::Duration};
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use mcpfault_engine::{ChannelStep, EditScope, ForwardedBody, OwnMessage, Submission};
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 use mcpfault_wire::envelope::{self, Text};
 use tokio::{
     sync::mpsc,
@@ -83,7 +83,7 @@ impl<'a, 's> ToServer<'a, 's> {
                     Some(LineRead::Whole(line)) => self.handle_line(line).await?,
                     Some(LineRead::LateLineFeed(line_feed)) => self.server.end_line(&line_feed).await?,
                     Some(LineRead::TooLong(start)) => {
-                        self.note_unread(Unread::TooLarge);
+                        self.note_unread(UnreadReason::TooLarge);
                         agent.pass_rest(&start, &mut self.server).await?;
                     }
                     None => has_ended = true,
@@ -126,7 +126,7 @@ impl<'a, 's> ToServer<'a, 's> {
     }
 
     /// None if no run reads it.
-    fn admit(&self, line: &Bytes) -> Result<Option<ChannelHandle<'a>>, Unread> {
+    fn admit(&self, line: &Bytes) -> Result<Option<ChannelHandle<'a>>, UnreadReason> {
         let StdioSession { proxy, client, stream, is_initialized, .. } = self.session;
         if !proxy.is_reading() {
             return Ok(None);
@@ -159,7 +159,7 @@ impl<'a, 's> ToServer<'a, 's> {
         }
     }
 
-    fn note_unread(&self, why: Unread) {
+    fn note_unread(&self, why: UnreadReason) {
         self.session.proxy.note_unread_request(why, self.session.client.address);
     }
 }

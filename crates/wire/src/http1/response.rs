@@ -3,7 +3,7 @@
 use std::{mem::MaybeUninit, ops::Range};
 
 use httparse::{Header, ParserConfig, Status};
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 
 use super::{
     body::Framing,
@@ -23,7 +23,7 @@ pub struct ResponseHead {
     /// Whether what follows it is no longer HTTP.
     pub switches: bool,
     pub format: BodyFormat,
-    pub encoding: Result<Encoding, Unread>,
+    pub encoding: Result<Encoding, UnreadReason>,
     /// Where in the head the value of `Location` is.
     pub location: Option<Range<usize>>,
 }

@@ -10,7 +10,7 @@ use crate::attach::memory;
 const CA_DIRECTORY: &str = "/upstream-ca";
 
 /// What a person chooses of a gateway.
-pub struct Settings<'a> {
+pub struct GatewaySettings<'a> {
     pub name: &'a str,
     pub namespace: Option<&'a str>,
     /// The server's scheme, host and port.
@@ -24,7 +24,7 @@ pub struct Settings<'a> {
     pub ca_config_map: Option<&'a str>,
 }
 
-impl Settings<'_> {
+impl GatewaySettings<'_> {
     pub fn deployment(&self) -> Value {
         let resources = json!({"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"memory": "256Mi"}});
         let mut arguments = vec![format!("{FLAG}{}", self.upstream)];

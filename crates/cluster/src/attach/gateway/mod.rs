@@ -13,12 +13,12 @@ use mcpfault_crds::spec::ExistingConnections;
 use mcpfault_protocol::link::{GATEWAY_TRUST_DIRECTORY, PROXY_PORT, PodPlan};
 use serde_json::{Value, json};
 
-pub use self::manifests::Settings;
+pub use self::manifests::GatewaySettings;
 use crate::attach::{
     ephemeral::{self, EphemeralState},
     obstacle::Obstacle,
     pod_status::restarts_if_running,
-    sidecar::{Running, Step, Trust},
+    sidecar::{AttachStep, RunningSidecar, TrustedAuthorities},
 };
 
 /// On a gateway's objects and pods, with its name as the value.
@@ -45,10 +45,12 @@ impl<'a> Gateway<'a> {
         pod: &Pod,
         spec: &PodSpec,
         address: Option<IpAddr>,
-        trust: &Trust,
-    ) -> Result<Step, Obstacle> {
+        trust: &TrustedAuthorities,
+    ) -> Result<AttachStep, Obstacle> {
         let name = pod.name_any();
-        let introduce = |after| Ok(Step::Inject { container: self.introduction(pod, spec, trust), after });
+        let introduce = |previous_failure| {
+            Ok(AttachStep::Inject { container: self.introduction(pod, spec, trust), previous_failure })
+        };
         let introduced = match ephemeral::newest(pod, spec) {
             Some((container, EphemeralState::Ended(None))) => container,
             None => return introduce(None),
@@ -64,15 +66,15 @@ impl<'a> Gateway<'a> {
         let address = address.ok_or_else(|| Obstacle::starting(&name))?;
         let container = format!("{CONTAINER}, restart {restarts}, after {}", introduced.name);
         let plan = PodPlan { port: PROXY_PORT, existing_connections: ExistingConnections::Keep, tls: None };
-        Ok(Step::Connect {
-            sidecar: Running { container, address, authority, is_unconfirmed: false },
+        Ok(AttachStep::Connect {
+            sidecar: RunningSidecar { container, address, authority, is_unconfirmed: false },
             plan,
             successor: None,
         })
     }
 
     /// The container that writes our authority to the gateway's volume. It runs the gateway's own image, which the node has.
-    fn introduction(&self, pod: &Pod, spec: &PodSpec, trust: &Trust) -> Value {
+    fn introduction(&self, pod: &Pod, spec: &PodSpec, trust: &TrustedAuthorities) -> Value {
         let mut container = ephemeral::base_container(pod, spec, trust.current);
         let rest = json!({
             "image": self.container.image,

@@ -10,7 +10,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
 use mcpfault_engine::{CallId, ChannelStep, Delivery, EditScope, MessageDisposition, NoReply, ResponseHandling};
-use mcpfault_protocol::link::Unread;
+use mcpfault_protocol::link::UnreadReason;
 use mcpfault_wire::{
     buffer::MemoryBudget,
     client::Client,
@@ -180,7 +180,7 @@ impl<'a> EventStream<'a> {
     }
 
     /// None if the stream is not compressed.
-    fn decompress(&mut self, chunk: &[u8]) -> Result<Option<Bytes>, Unread> {
+    fn decompress(&mut self, chunk: &[u8]) -> Result<Option<Bytes>, UnreadReason> {
         match &mut self.decoder {
             Some(decoder) => decoder.decode(&Bytes::copy_from_slice(chunk)).map(Some),
             None => Ok(None),
@@ -225,7 +225,7 @@ impl<'a> EventStream<'a> {
             StreamPiece::Between(bytes) => self.pass(StreamOutput::Bytes(bytes)),
             StreamPiece::Unread { bytes, first } => {
                 if first {
-                    self.note_unreadable_message(Unread::TooLarge);
+                    self.note_unreadable_message(UnreadReason::TooLarge);
                 }
                 self.pass(StreamOutput::Bytes(bytes));
             }
@@ -258,7 +258,7 @@ impl<'a> EventStream<'a> {
         }
     }
 
-    fn handle_messages(&mut self, event: &SseEvent, data: &Text) -> Result<(), Unread> {
+    fn handle_messages(&mut self, event: &SseEvent, data: &Text) -> Result<(), UnreadReason> {
         let (messages, _) = envelope::messages(data)?;
         let fates = self.purpose.tell(data, &messages, self.leeway);
         if self.leeway == EditScope::None {
@@ -295,16 +295,16 @@ impl<'a> EventStream<'a> {
 
     /// Counts a message that cannot be read. If just one call waits, and the message may be JSON, it is taken to be
     /// that call's reply.
-    fn note_unreadable_message(&self, why: Unread) {
+    fn note_unreadable_message(&self, why: UnreadReason) {
         let Some(channel) = self.channel_expecting_messages() else { return };
         self.caller.note_unread(why);
-        if why != Unread::NotJson && channel.replies_expected() == 1 {
+        if why != UnreadReason::NotJson && channel.replies_expected() == 1 {
             channel.no_more_replies(NoReply::Unread);
         }
     }
 
     /// Counts a stream of which nothing more can be read, and ends the calls that wait for it.
-    fn note_unreadable_stream(&self, why: Unread) {
+    fn note_unreadable_stream(&self, why: UnreadReason) {
         let Some(channel) = self.channel_expecting_messages() else { return };
         self.caller.note_unread(why);
         channel.no_more_replies(NoReply::Unread);
