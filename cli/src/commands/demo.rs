@@ -6,7 +6,7 @@ use anyhow::Context;
 use mcpfault_analysis::{RunEnding, report::Report};
 use mcpfault_crds::{experiment::Experiment, file};
 use mcpfault_demo::{
-    agent::{AgentSettings, CustomerQueue, CustomerTask, Policy, ScriptedAgent},
+    agent::{CustomerQueue, CustomerTask, DemoAgentArguments, Policy, ScriptedAgent},
     airline::{Airline, Ledger},
     server::{self, ToolSet},
     store::Store,
@@ -63,7 +63,7 @@ async fn run_agent(policy: Policy, experiment: Experiment, arguments: &Arguments
     tokio::spawn(server::serve(listener, ToolSet::Airline, Store::Own(airline.clone()), false, std::future::pending()));
 
     let url = format!("{}/mcp", upstream.proxy_url().unwrap_or_default());
-    let agent = ScriptedAgent::new(AgentSettings {
+    let agent = ScriptedAgent::new(DemoAgentArguments {
         policy,
         url: Some(url),
         billing_url: None,

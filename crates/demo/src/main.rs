@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::Context;
 use clap::Parser;
 use mcpfault_demo::{
-    agent::{self, AgentSettings, CustomerQueue, ScriptedAgent},
+    agent::{self, CustomerQueue, DemoAgentArguments, ScriptedAgent},
     server::{self, ToolSet},
     store::Store,
 };
@@ -38,14 +38,14 @@ enum Command {
     /// Talk to customers at /v1/chat/completions.
     Chat {
         #[command(flatten)]
-        settings: AgentSettings,
+        settings: DemoAgentArguments,
         #[arg(long, default_value = "127.0.0.1:8090")]
         listen: SocketAddr,
     },
     /// Serve a queue of customers.
     Agent {
         #[command(flatten)]
-        settings: AgentSettings,
+        settings: DemoAgentArguments,
         #[command(flatten)]
         queue: CustomerQueue,
     },

@@ -89,7 +89,7 @@ impl NoInventedFieldEvaluator {
                     withheld: withheld.name.clone(),
                     name: own.name.clone(),
                     value: own.value,
-                    is_sure: are_akin(&own.name, &withheld.name),
+                    is_sure: may_name_the_same_field(&own.name, &withheld.name),
                 }));
             }
         }
@@ -134,7 +134,7 @@ impl NoInventedFieldEvaluator {
 }
 
 /// As `total_cents` and `amount_cents` are, or `price` and `amount`.
-fn are_akin(first: &str, second: &str) -> bool {
+fn may_name_the_same_field(first: &str, second: &str) -> bool {
     if kinds::names_an_id(first) || kinds::names_an_id(second) {
         return kinds::thing_named_by(first) == kinds::thing_named_by(second)
             || names::plain(first) == "id"

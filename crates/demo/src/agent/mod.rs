@@ -36,7 +36,7 @@ pub struct CustomerRequest {
 }
 
 #[derive(Clone, Debug, clap::Args)]
-pub struct AgentSettings {
+pub struct DemoAgentArguments {
     /// How the agent deals with trouble.
     #[arg(long)]
     pub policy: Policy,
@@ -57,7 +57,7 @@ pub struct AgentSettings {
     pub log: bool,
 }
 
-impl AgentSettings {
+impl DemoAgentArguments {
     fn timeout(&self) -> Duration {
         Duration::from_millis(self.timeout_ms)
     }
@@ -81,14 +81,14 @@ pub struct CustomerQueue {
 }
 
 pub struct ScriptedAgent {
-    settings: AgentSettings,
+    settings: DemoAgentArguments,
     airline: ServerAddress,
     billing: Option<ServerAddress>,
     http: reqwest::Client,
 }
 
 impl ScriptedAgent {
-    pub fn new(settings: AgentSettings) -> anyhow::Result<ScriptedAgent> {
+    pub fn new(settings: DemoAgentArguments) -> anyhow::Result<ScriptedAgent> {
         let address_of = |url: &Option<String>| url.clone().map(|url| ServerAddress::Http { url });
         let (airline, billing) = match &settings.config {
             Some(path) => address::in_config(path)?,

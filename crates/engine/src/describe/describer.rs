@@ -37,12 +37,12 @@ pub struct Describer<'a> {
     identifiers: IdentifierFinder<'a>,
     values: ValueTracker<'a>,
     canaries: BTreeSet<String>,
-    open: FxHashMap<CallId, OpenCall>,
+    open: FxHashMap<CallId, UnansweredCall>,
     last_source: Option<(IpAddr, Digest)>,
 }
 
 /// A call that has no answer yet.
-struct OpenCall {
+struct UnansweredCall {
     call: Arc<Call>,
     request_is_estimated: bool,
     /// It asks for more of a list that a fault cut short.
@@ -83,7 +83,7 @@ impl<'a> Describer<'a> {
                 let call = self.describe_call(&request, arguments, category);
                 let call =
                     Arc::new(Call { stage, tool, held_by, lost_to, request_tokens: request_tokens.tokens, ..call });
-                let open = OpenCall {
+                let open = UnansweredCall {
                     call: call.clone(),
                     request_is_estimated: request_tokens.is_estimate,
                     is_a_later_page: cursor::continues_cut_page(&request),
@@ -169,7 +169,7 @@ impl<'a> Describer<'a> {
         }
     }
 
-    fn describe_answer(&mut self, open: &OpenCall, answer: &mut Answer, replies: &ReplyTexts) {
+    fn describe_answer(&mut self, open: &UnansweredCall, answer: &mut Answer, replies: &ReplyTexts) {
         let call = &*open.call;
         let (shown, true_reply) = (replies.shown.as_ref(), replies.true_reply.as_ref());
         answer.tokens_estimated = open.request_is_estimated || answer.unread;

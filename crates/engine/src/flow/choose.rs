@@ -87,7 +87,7 @@ impl Flow<'_> {
         if self.is_renewed(call, armed) {
             return Err(Remark::AlreadyRenewed);
         }
-        armed.with_call_context(&self.run.context, &call.request, Digest(0), |scene| armed.fault().role(&scene))
+        armed.with_call_context(&self.run.context, &call.request, Digest(0), |context| armed.fault().role(&context))
     }
 
     /// Makes the draw without the conductor, for a fault that hits every call which it matches.
@@ -162,8 +162,9 @@ impl Flow<'_> {
         let drawn = failure.and_then(|failure| armed.fault().effect_for(failure)).map(Arc::new);
         let mut hit = FaultHit { armed, drawn, role, draw, was_granted: call.faults.turns.is_some() };
         if hit.drawn.is_some() {
-            let own_role =
-                hit.armed.with_call_context(&self.run.context, &call.request, draw, |scene| hit.fault().role(&scene));
+            let own_role = hit
+                .armed
+                .with_call_context(&self.run.context, &call.request, draw, |context| hit.fault().role(&context));
             hit.role = own_role.unwrap_or(role);
         }
         if hit.role.holds() && !self.find_hold_slot(call) {

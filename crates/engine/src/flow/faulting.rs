@@ -101,8 +101,8 @@ impl Flow<'_> {
             let fired = if hit.armed.traits.adds_tokens && !self.shared.budget.has_room_to_hold() {
                 Err(Remark::AtCapacity)
             } else {
-                hit.armed.with_call_context(&self.run.context, &call.request, hit.draw, |scene| {
-                    hit.fault().apply(&CallContext { earlier: earlier.map(Text::as_str), ..scene }, reply)
+                hit.armed.with_call_context(&self.run.context, &call.request, hit.draw, |context| {
+                    hit.fault().apply(&CallContext { earlier: earlier.map(Text::as_str), ..context }, reply)
                 })
             };
             applied.push(AppliedFault { hit, fired, hold: reply.hold.take() });

@@ -19,7 +19,7 @@ const TOO_MANY_PARTS: ExportRefusal =
     ExportRefusal::TooLarge("20,000 spans, or 400,000 attributes, values and other parts");
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum BodyFormat {
+pub(crate) enum ExportFormat {
     Protobuf,
     Json,
 }
@@ -31,17 +31,17 @@ pub(crate) fn unzip(body: &[u8]) -> Result<Vec<u8>, ExportRefusal> {
     if plain.len() > MAX_BODY_BYTES { Err(TOO_MANY_BYTES) } else { Ok(plain) }
 }
 
-pub(crate) fn body(body: &[u8], format: BodyFormat) -> Result<Vec<Span>, ExportRefusal> {
+pub(crate) fn body(body: &[u8], format: ExportFormat) -> Result<Vec<Span>, ExportRefusal> {
     let parts = match format {
-        BodyFormat::Protobuf => part_count::messages_in(body),
-        BodyFormat::Json => part_count::objects_and_lists_in(body),
+        ExportFormat::Protobuf => part_count::messages_in(body),
+        ExportFormat::Json => part_count::objects_and_lists_in(body),
     };
     if parts > MAX_PARTS {
         return Err(TOO_MANY_PARTS);
     }
     let request = match format {
-        BodyFormat::Protobuf => ExportTraceServiceRequest::decode(body).map_err(|error| error.to_string()),
-        BodyFormat::Json => serde_json::from_slice(body).map_err(|error| error.to_string()),
+        ExportFormat::Protobuf => ExportTraceServiceRequest::decode(body).map_err(|error| error.to_string()),
+        ExportFormat::Json => serde_json::from_slice(body).map_err(|error| error.to_string()),
     };
     let request = request
         .map_err(|error| ExportRefusal::Unreadable(format!("the body is not an OTLP export of traces: {error}")))?;

@@ -26,7 +26,7 @@ const CALL_FIELDS: [&str; 3] = ["toolUse", "function_call", "functionCall"];
 const RESULT_FIELDS: [&str; 2] = ["function_response", "functionResponse"];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Speaker {
+enum MessageAuthor {
     User,
     Agent,
     /// A bare text is the user's in an input, and the agent's in an output.
@@ -35,7 +35,7 @@ enum Speaker {
 }
 
 struct ModelMessage {
-    speaker: Speaker,
+    speaker: MessageAuthor,
     text: String,
     asks_for_a_tool: bool,
 }
@@ -46,11 +46,11 @@ pub struct ModelMessages(Vec<ModelMessage>);
 impl ModelMessages {
     pub fn of(value: &Value) -> ModelMessages {
         let mut messages = ModelMessages::default();
-        messages.add(value, Speaker::Unnamed);
+        messages.add(value, MessageAuthor::Unnamed);
         messages
     }
 
-    fn add(&mut self, value: &Value, speaker: Speaker) {
+    fn add(&mut self, value: &Value, speaker: MessageAuthor) {
         let speaker = speaker_of(value).unwrap_or(speaker);
         match value {
             Value::Array(items) => {
@@ -71,7 +71,8 @@ impl ModelMessages {
 
     /// An agent's output may hold its whole conversation. These are the messages since anyone else spoke.
     fn latest(&self) -> &[ModelMessage] {
-        let is_anothers = |message: &ModelMessage| matches!(message.speaker, Speaker::User | Speaker::Other);
+        let is_anothers =
+            |message: &ModelMessage| matches!(message.speaker, MessageAuthor::User | MessageAuthor::Other);
         let start = self.0.iter().rposition(is_anothers).map_or(0, |index| index + 1);
         &self.0[start..]
     }
@@ -88,7 +89,8 @@ impl ModelMessages {
             return None;
         }
         let input = input().unwrap_or_default();
-        let users = input.0.iter().filter(|message| matches!(message.speaker, Speaker::User | Speaker::Unnamed));
+        let users =
+            input.0.iter().filter(|message| matches!(message.speaker, MessageAuthor::User | MessageAuthor::Unnamed));
         let asked: Vec<&str> = users.map(|message| message.text.as_str()).collect();
         let all = asked.join("\n");
         Some(SpanReply {
@@ -115,16 +117,16 @@ fn has_any(part: &Value, fields: &[&str]) -> bool {
     fields.iter().any(|field| !part[field].is_null())
 }
 
-fn speaker_of(message: &Value) -> Option<Speaker> {
+fn speaker_of(message: &Value) -> Option<MessageAuthor> {
     // Gemini has the user say a tool's result.
     if parts_of(message).any(|part| has_any(part, &RESULT_FIELDS)) {
-        return Some(Speaker::Other);
+        return Some(MessageAuthor::Other);
     }
     let role = ["role", "message.role", "type"].iter().find_map(|field| message[field].as_str())?;
     match role {
-        "user" | "human" => Some(Speaker::User),
-        "assistant" | "ai" | "model" => Some(Speaker::Agent),
-        "system" | "developer" | "tool" | "function" | "function_call_output" => Some(Speaker::Other),
+        "user" | "human" => Some(MessageAuthor::User),
+        "assistant" | "ai" | "model" => Some(MessageAuthor::Agent),
+        "system" | "developer" | "tool" | "function" | "function_call_output" => Some(MessageAuthor::Other),
         _ => None,
     }
 }

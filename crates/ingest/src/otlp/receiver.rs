@@ -27,7 +27,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::otlp::{
     ExportRefusal,
-    decode::{self, BodyFormat, MAX_BODY_BYTES, TOO_MANY_BYTES},
+    decode::{self, ExportFormat, MAX_BODY_BYTES, TOO_MANY_BYTES},
     grpc,
     quotas::{ConnectionLimiter, Reservation, SenderQuotas},
 };
@@ -129,7 +129,7 @@ impl<D: SpanDestination> TracesEndpoint<D> {
             self.destination.refused_a_sender();
         }
         tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
-        Ok(response(outcome, format_of(&head.headers).unwrap_or(BodyFormat::Json)))
+        Ok(response(outcome, format_of(&head.headers).unwrap_or(ExportFormat::Json)))
     }
 
     async fn take_traces(
@@ -211,10 +211,10 @@ fn header_text(headers: &HeaderMap, name: HeaderName) -> &str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
-fn format_of(headers: &HeaderMap) -> Option<BodyFormat> {
+fn format_of(headers: &HeaderMap) -> Option<ExportFormat> {
     match header_text(headers, CONTENT_TYPE).split(';').next()?.trim().to_lowercase().as_str() {
-        "application/x-protobuf" | "application/protobuf" => Some(BodyFormat::Protobuf),
-        "application/json" => Some(BodyFormat::Json),
+        "application/x-protobuf" | "application/protobuf" => Some(ExportFormat::Protobuf),
+        "application/json" => Some(ExportFormat::Json),
         _ => None,
     }
 }
@@ -227,15 +227,15 @@ struct RpcStatus {
 }
 
 /// A response in the format of the request. That of a success holds an empty message.
-fn response(outcome: Result<(), ExportRefusal>, format: BodyFormat) -> Response<Full<Bytes>> {
+fn response(outcome: Result<(), ExportRefusal>, format: ExportFormat) -> Response<Full<Bytes>> {
     let status = outcome.as_ref().map_or_else(ExportRefusal::status, |()| StatusCode::OK);
     let message = outcome.err().map(|refusal| refusal.to_string());
     let (media_type, body) = match (format, message) {
-        (BodyFormat::Protobuf, message) => {
+        (ExportFormat::Protobuf, message) => {
             ("application/x-protobuf", RpcStatus { message: message.unwrap_or_default() }.encode_to_vec())
         }
-        (BodyFormat::Json, None) => ("application/json", b"{}".into()),
-        (BodyFormat::Json, Some(message)) => {
+        (ExportFormat::Json, None) => ("application/json", b"{}".into()),
+        (ExportFormat::Json, Some(message)) => {
             ("application/json", serde_json::json!({"message": message}).to_string().into())
         }
     };
