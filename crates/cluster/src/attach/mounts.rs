@@ -54,11 +54,11 @@ fn mount_holding<'a>(spec: &'a PodSpec, server_port: u16, file: &str) -> Option<
 
 /// An ephemeral container may not mount a subPath, so the sidecar gets the whole volume.
 fn path_in_sidecar(server_mount: &VolumeMount, file: &str) -> String {
-    let sub_path = server_mount.sub_path.as_deref().unwrap_or_default();
-    let below_the_mount = &file[server_mount.mount_path.trim_end_matches('/').len()..];
-    let joined = format!("{}/{sub_path}/{below_the_mount}", path_of(&server_mount.name));
-    let without_extra_slashes: PathBuf = Path::new(&joined).components().collect();
-    without_extra_slashes.display().to_string()
+    let mount_depth = Path::new(&server_mount.mount_path).components().count();
+    let mut path = PathBuf::from(path_of(&server_mount.name));
+    path.extend(Path::new(server_mount.sub_path.as_deref().unwrap_or_default()).components());
+    path.extend(Path::new(file).components().skip(mount_depth));
+    path.display().to_string()
 }
 
 fn sidecar_mount(volume: &str) -> VolumeMount {

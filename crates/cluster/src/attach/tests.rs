@@ -131,6 +131,17 @@ fn tls_files_are_found_through_sub_paths_but_never_beside_a_token() {
 }
 
 #[test]
+fn a_tls_file_is_found_however_its_mount_is_spelled() {
+    let tls = mcpfault_crds::spec::Tls { cert_file: "/etc/tls/a".into(), key_file: "/etc//tls/b".into() };
+    for mount_path in ["/etc/tls", "/etc//tls/", "/etc/./././tls"] {
+        let mounts = json!([{"name": "certs", "mountPath": mount_path}]);
+        let spec = serde_json::from_value(json!({"containers": [{"name": "a", "volumeMounts": mounts}]})).unwrap();
+        let (files, _) = mounts::for_tls("p", &spec, 80, &tls, 0).unwrap();
+        assert_eq!([files.cert_file, files.key_file], ["/tls/certs/a", "/tls/certs/b"], "{mount_path}");
+    }
+}
+
+#[test]
 fn a_resident_sidecar_is_used_as_it_is_and_known_again_after_a_restart() {
     let with = |restarts: u32, target: Value| {
         let sidecar = json!({
