@@ -8,38 +8,39 @@ use tokio::sync::{mpsc, oneshot};
 
 const MAX_WAITING: usize = 256;
 
-pub enum Admission {
+pub enum PodAdmission {
     /// A pod is about to be made. The answer is the changes that hold it.
-    Arrival { pod: Box<Pod>, is_dry_run: bool, answer: oneshot::Sender<Vec<PatchOperation>> },
+    Creation { pod: Box<Pod>, is_dry_run: bool, answer: oneshot::Sender<Vec<PatchOperation>> },
     /// A pod is about to be deleted. The answer comes once it has sent its late commits.
-    Departure { pod_name: String, answer: oneshot::Sender<()> },
+    Deletion { pod_name: String, answer: oneshot::Sender<()> },
 }
 
 /// Each run's namespace and mailbox.
 #[derive(Default)]
-pub struct Admissions(Mutex<Vec<(String, mpsc::Sender<Admission>)>>);
+pub struct AdmissionRouter(Mutex<Vec<(String, mpsc::Sender<PodAdmission>)>>);
 
-impl Admissions {
+impl AdmissionRouter {
     /// A run is asked until it drops its mailbox.
-    pub fn subscribe(&self, namespace: &str) -> mpsc::Receiver<Admission> {
-        let (sender, mailbox) = mpsc::channel(MAX_WAITING);
+    pub fn subscribe(&self, namespace: &str) -> mpsc::Receiver<PodAdmission> {
+        let (sender, receiver) = mpsc::channel(MAX_WAITING);
         let mut runs = self.0.lock();
         runs.retain(|(_, run)| !run.is_closed());
         runs.push((namespace.into(), sender));
-        mailbox
+        receiver
     }
 
     /// One hold serves every run.
-    pub async fn arrival(&self, namespace: &str, pod: &Pod, is_dry_run: bool) -> Vec<PatchOperation> {
-        let holds = self.ask(namespace, |answer| Admission::Arrival { pod: Box::new(pod.clone()), is_dry_run, answer });
+    pub async fn on_creation(&self, namespace: &str, pod: &Pod, is_dry_run: bool) -> Vec<PatchOperation> {
+        let holds =
+            self.ask(namespace, |answer| PodAdmission::Creation { pod: Box::new(pod.clone()), is_dry_run, answer });
         holds.await.into_iter().find(|changes| !changes.is_empty()).unwrap_or_default()
     }
 
-    pub async fn departure(&self, namespace: &str, pod_name: &str) {
-        self.ask(namespace, |answer| Admission::Departure { pod_name: pod_name.into(), answer }).await;
+    pub async fn on_deletion(&self, namespace: &str, pod_name: &str) {
+        self.ask(namespace, |answer| PodAdmission::Deletion { pod_name: pod_name.into(), answer }).await;
     }
 
-    async fn ask<T>(&self, namespace: &str, question: impl Fn(oneshot::Sender<T>) -> Admission) -> Vec<T> {
+    async fn ask<T>(&self, namespace: &str, question: impl Fn(oneshot::Sender<T>) -> PodAdmission) -> Vec<T> {
         let mut answers = Vec::new();
         for (_, run) in self.0.lock().iter().filter(|(own, _)| own == namespace) {
             let (answer, answered) = oneshot::channel();

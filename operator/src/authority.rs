@@ -28,12 +28,12 @@ use rustls::{
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 /// On the Secret, asks for a rotation now.
-const ROTATE: &str = "mcpfault.dev/rotate";
-const ROTATED_AT: &str = "mcpfault.dev/rotated-at";
-const HASH_KEY: &str = "hash.key";
-const KEPT: usize = 8;
+const ROTATE_ANNOTATION: &str = "mcpfault.dev/rotate";
+const ROTATED_AT_ANNOTATION: &str = "mcpfault.dev/rotated-at";
+const HASH_KEY_ENTRY: &str = "hash.key";
+const AUTHORITIES_KEPT: usize = 8;
 /// A new authority is first used once every replica, and the API server, has had time to learn of it.
-const NOTICE: Duration = Duration::from_secs(10);
+const FIRST_USE_DELAY: Duration = Duration::from_secs(10);
 const DAY: Duration = Duration::from_secs(86_400);
 
 pub struct Authorities {
@@ -53,7 +53,8 @@ impl Authorities {
         let secret = match secrets.get_opt(name).await? {
             None => secrets.create(&Default::default(), &rotated(new())?).await?,
             Some(secret)
-                if secret.annotations().contains_key(ROTATE) || Time::now() - rotated_at(&secret) > rotate_every =>
+                if secret.annotations().contains_key(ROTATE_ANNOTATION)
+                    || Time::now() - rotated_at(&secret) > rotate_every =>
             {
                 tracing::info!("rotating the certificate authority");
                 secrets.replace(name, &Default::default(), &rotated(secret)?).await?
@@ -73,7 +74,11 @@ impl Authorities {
         };
         let all = generations(secret).into_iter().map(one).collect::<anyhow::Result<Vec<_>>>()?;
         anyhow::ensure!(!all.is_empty(), "it has no authority");
-        Ok(Authorities { all, rotated_at: rotated_at(secret), hash_key: HashKey(bytes(HASH_KEY)?.0[..].try_into()?) })
+        Ok(Authorities {
+            all,
+            rotated_at: rotated_at(secret),
+            hash_key: HashKey(bytes(HASH_KEY_ENTRY)?.0[..].try_into()?),
+        })
     }
 
     pub fn certificates(&self) -> Vec<String> {
@@ -82,7 +87,7 @@ impl Authorities {
 
     /// The certificate that a new sidecar is to trust.
     pub fn current(&self) -> &str {
-        let too_new = usize::from(Time::now() - self.rotated_at < NOTICE);
+        let too_new = usize::from(Time::now() - self.rotated_at < FIRST_USE_DELAY);
         &self.all[self.all.len().saturating_sub(1 + too_new)].0
     }
 
@@ -122,13 +127,13 @@ impl Authorities {
         let (_, issuer) =
             self.all.iter().find(|(pem, _)| pem == authority).context("its authority is no longer kept")?;
         let key = KeyPair::generate()?;
-        let mut own = CertificateParams::new(names)?;
+        let mut leaf = CertificateParams::new(names)?;
         let now = SystemTime::now();
-        own.distinguished_name.push(DnType::CommonName, "mcpfault operator");
-        own.extended_key_usages = vec![purpose];
-        own.not_before = (now - DAY).into();
-        own.not_after = (now + DAY).into();
-        Ok((vec![own.signed_by(&key, issuer)?.into()], key.into()))
+        leaf.distinguished_name.push(DnType::CommonName, "mcpfault operator");
+        leaf.extended_key_usages = vec![purpose];
+        leaf.not_before = (now - DAY).into();
+        leaf.not_after = (now + DAY).into();
+        Ok((vec![leaf.signed_by(&key, issuer)?.into()], key.into()))
     }
 }
 
@@ -149,7 +154,12 @@ fn generations(secret: &Secret) -> Vec<u32> {
 }
 
 fn rotated_at(secret: &Secret) -> Time {
-    secret.annotations().get(ROTATED_AT).and_then(|at| at.parse::<Timestamp>().ok()).map(Into::into).unwrap_or_default()
+    secret
+        .annotations()
+        .get(ROTATED_AT_ANNOTATION)
+        .and_then(|at| at.parse::<Timestamp>().ok())
+        .map(Into::into)
+        .unwrap_or_default()
 }
 
 /// With one more authority, and without those that are too old to keep.
@@ -159,15 +169,15 @@ fn rotated(mut secret: Secret) -> anyhow::Result<Secret> {
     let mut hash_key = vec![0; 16];
     let number = earlier.last().map_or(1, |last| last + 1);
     let data = secret.data.get_or_insert_default();
-    for old in earlier.iter().rev().skip(KEPT - 1) {
+    for old in earlier.iter().rev().skip(AUTHORITIES_KEPT - 1) {
         data.retain(|key, _| !key.starts_with(&format!("ca-{old}.")));
     }
     data.insert(format!("ca-{number}.crt"), ByteString(parameters(number).self_signed(&key)?.pem().into()));
     data.insert(format!("ca-{number}.key"), ByteString(key.serialize_pem().into()));
     getrandom::fill(&mut hash_key)?;
-    data.entry(HASH_KEY.into()).or_insert(ByteString(hash_key));
-    secret.annotations_mut().remove(ROTATE);
-    secret.annotations_mut().insert(ROTATED_AT.into(), format!("{:.0}", Timestamp::from(Time::now())));
+    data.entry(HASH_KEY_ENTRY.into()).or_insert(ByteString(hash_key));
+    secret.annotations_mut().remove(ROTATE_ANNOTATION);
+    secret.annotations_mut().insert(ROTATED_AT_ANNOTATION.into(), format!("{:.0}", Timestamp::from(Time::now())));
     Ok(secret)
 }
 

@@ -11,24 +11,24 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    admissions::Admissions, authority::Authorities, lead::Leadership, metrics_board::MetricsBoard, notify::Notifier,
-    pod_claims::PodClaims, workloads::Workloads,
+    admissions::AdmissionRouter, authority::Authorities, leader_election::Leadership, notify::Notifier,
+    pod_claims::PodClaims, run_registry::RunRegistry, workloads::WorkloadNames,
 };
 
 pub struct Context {
     pub client: Client,
     pub install: Install,
     pub authorities: Mutex<Arc<Authorities>>,
-    pub lead: Arc<Leadership>,
+    pub leadership: Arc<Leadership>,
     /// While all runs are halted: a message that says so.
     pub halted: watch::Sender<Option<String>>,
     pub prometheus: Prometheus,
     pub notifier: Notifier,
-    pub takes_spans: bool,
+    pub accepts_spans: bool,
     pub claims: PodClaims,
-    pub admissions: Admissions,
-    pub workloads: Workloads,
-    pub board: MetricsBoard,
+    pub admissions: AdmissionRouter,
+    pub workloads: WorkloadNames,
+    pub runs: RunRegistry,
     pub stopping: CancellationToken,
 }
 

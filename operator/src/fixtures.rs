@@ -14,7 +14,7 @@ use mcpfault_protocol::{
 use serde_json::{Value, json};
 
 use crate::{
-    fleet::{Fleet, Task},
+    fleet::{Fleet, FleetTask},
     link::LinkEvent,
 };
 
@@ -77,20 +77,20 @@ pub fn batch(redirect: Redirect, through: Time) -> Batch {
 
 /// The fleet's tasks, each as a few words.
 pub fn take_tasks(fleet: &mut Fleet) -> Vec<String> {
-    fleet.take_tasks().iter().map(in_words).collect()
+    fleet.take_tasks().iter().map(describe_task).collect()
 }
 
-fn in_words(task: &Task) -> String {
+fn describe_task(task: &FleetTask) -> String {
     match task {
-        Task::Inject(new) => format!("inject {} into {}", new.container["name"].as_str().unwrap(), new.pod_name),
-        Task::Dial(peer) => format!("dial {} as {}", peer.pod_uid, peer.id.0),
-        Task::Send(SidecarId(id), order) => {
+        FleetTask::Inject(new) => format!("inject {} into {}", new.container["name"].as_str().unwrap(), new.pod_name),
+        FleetTask::Dial(endpoint) => format!("dial {} as {}", endpoint.pod_uid, endpoint.id.0),
+        FleetTask::Send(SidecarId(id), order) => {
             let name = format!("{order:?}");
             format!("send {id} {}", name.split(['(', ' ']).next().unwrap())
         }
-        Task::Retire(SidecarId(id)) => format!("retire {id}"),
-        Task::Release(SidecarId(id)) => format!("release {id}"),
-        Task::Close(SidecarId(id)) => format!("close {id}"),
+        FleetTask::Retire(SidecarId(id)) => format!("retire {id}"),
+        FleetTask::Release(SidecarId(id)) => format!("release {id}"),
+        FleetTask::Close(SidecarId(id)) => format!("close {id}"),
     }
 }
 
@@ -98,8 +98,8 @@ fn in_words(task: &Task) -> String {
 pub fn answer(fleet: &mut Fleet, conductor: &mut Conductor, now: Time) -> (Vec<String>, Vec<(SidecarId, Order)>) {
     let tasks = fleet.take_tasks();
     for task in &tasks {
-        if let Task::Dial(peer) = task {
-            fleet.on_link(peer.id, LinkEvent::Up, conductor, now);
+        if let FleetTask::Dial(endpoint) = task {
+            fleet.on_link(endpoint.id, LinkEvent::Up, conductor, now);
         }
     }
     let orders = conductor.take_orders();
@@ -113,5 +113,5 @@ pub fn answer(fleet: &mut Fleet, conductor: &mut Conductor, now: Time) -> (Vec<S
             fleet.on_link(id, LinkEvent::Notice(notice.into()), conductor, now);
         }
     }
-    (tasks.iter().map(in_words).collect(), orders)
+    (tasks.iter().map(describe_task).collect(), orders)
 }

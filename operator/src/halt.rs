@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     context::Context,
-    link::{self, MAX_DIALS_AT_ONCE, Peer},
+    link::{self, MAX_DIALS_AT_ONCE, SidecarEndpoint},
     watching,
 };
 
@@ -26,7 +26,7 @@ const PODS_EACH_PAGE: u32 = 250;
 pub async fn watch(context: Arc<Context>) {
     let by_name = Config::default().fields(&format!("metadata.name={HALT_CONFIG_MAP}"));
     let api = Api::<ConfigMap>::default_namespaced(context.client.clone());
-    let mut states = watching::states(watching::watch(&context.lead, api, by_name));
+    let mut states = watching::states(watching::watch(&context.leadership, api, by_name));
     let mut read = context.halted.subscribe();
     tokio::spawn(async move {
         while let Some(switches) = states.next().await {
@@ -93,7 +93,9 @@ async fn empty_guard(context: &Context, pod: Pod) {
     if context.claims.is_held(&uid) {
         return;
     }
-    if let Err(error) = link::tell(context, &Peer::new(SidecarId(0), &sidecar, &uid), Order::EmptyGuard).await {
+    if let Err(error) =
+        link::send_one_order(context, &SidecarEndpoint::new(SidecarId(0), &sidecar, &uid), Order::EmptyGuard).await
+    {
         tracing::warn!(pod = pod.name_any(), "cannot empty the guard: {error:#}");
     }
 }

@@ -31,7 +31,7 @@ pub const MAX_DIALS_AT_ONCE: usize = 32;
 /// A sidecar is pinged at least every two seconds.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Room for all the hidden writes that a sidecar is told of when it joins.
-const QUEUE: usize = 1 << 17;
+const MAX_QUEUED_ORDERS: usize = 1 << 17;
 const MAX_LOOKUPS_AT_ONCE: usize = 16;
 
 pub enum LinkEvent {
@@ -43,13 +43,13 @@ pub enum LinkEvent {
 }
 
 /// Dropping it closes the connection, which ends the sidecar's faults.
-pub struct Link {
+pub struct SidecarLink {
     orders: mpsc::Sender<Order>,
     _task: AbortOnDropHandle<()>,
 }
 
 #[derive(Clone)]
-pub struct Peer {
+pub struct SidecarEndpoint {
     pub id: SidecarId,
     pub address: SocketAddr,
     pub pod_uid: String,
@@ -58,9 +58,9 @@ pub struct Peer {
     pub pin: Arc<CertificatePin>,
 }
 
-impl Peer {
-    pub fn new(id: SidecarId, running: &Running, pod_uid: &str) -> Peer {
-        Peer {
+impl SidecarEndpoint {
+    pub fn new(id: SidecarId, running: &Running, pod_uid: &str) -> SidecarEndpoint {
+        SidecarEndpoint {
             id,
             address: (running.address, ADMIN_PORT).into(),
             pod_uid: pod_uid.into(),
@@ -70,48 +70,48 @@ impl Peer {
     }
 }
 
-type Events = mpsc::Sender<(SidecarId, LinkEvent)>;
+type LinkEventSender = mpsc::Sender<(SidecarId, LinkEvent)>;
 
-type Lines = Framed<TlsStream<TcpStream>, LinesCodec>;
+type LineStream = Framed<TlsStream<TcpStream>, LinesCodec>;
 
 /// Opens one run's links. Its dials take turns, so that pods which it cannot reach hold up no other run.
 #[derive(Clone)]
 pub struct Dialler {
     context: Arc<Context>,
-    events: Events,
-    turns: Arc<Semaphore>,
+    events: LinkEventSender,
+    dial_permits: Arc<Semaphore>,
 }
 
 impl Dialler {
-    pub fn new(context: Arc<Context>, events: Events) -> Dialler {
-        Dialler { context, events, turns: Arc::new(Semaphore::new(MAX_DIALS_AT_ONCE)) }
+    pub fn new(context: Arc<Context>, events: LinkEventSender) -> Dialler {
+        Dialler { context, events, dial_permits: Arc::new(Semaphore::new(MAX_DIALS_AT_ONCE)) }
     }
 
-    pub fn open(&self, peer: Peer) -> Link {
-        let (orders, queue) = mpsc::channel(QUEUE);
+    pub fn open(&self, endpoint: SidecarEndpoint) -> SidecarLink {
+        let (orders, queue) = mpsc::channel(MAX_QUEUED_ORDERS);
         let dialler = self.clone();
         let task = tokio::spawn(async move {
-            let ended = match dialler.converse(&peer, queue).await {
+            let ended = match dialler.run_link(&endpoint, queue).await {
                 Ok(()) => "the connection closed".into(),
                 Err(error) => format!("{error:#}"),
             };
-            drop(dialler.events.send((peer.id, LinkEvent::Down(ended))).await);
+            drop(dialler.events.send((endpoint.id, LinkEvent::Down(ended))).await);
         });
-        Link { orders, _task: AbortOnDropHandle::new(task) }
+        SidecarLink { orders, _task: AbortOnDropHandle::new(task) }
     }
 
-    async fn converse(&self, peer: &Peer, orders: mpsc::Receiver<Order>) -> anyhow::Result<()> {
-        let (lines, version) = dial_in_turn(&self.turns, greet(&self.context, peer)).await??;
+    async fn run_link(&self, endpoint: &SidecarEndpoint, orders: mpsc::Receiver<Order>) -> anyhow::Result<()> {
+        let (lines, version) = dial_with_permit(&self.dial_permits, handshake_with(&self.context, endpoint)).await??;
         if version != LINK_VERSION {
-            self.events.send((peer.id, LinkEvent::OtherVersion)).await?;
-            return carry_only_retire(lines, orders).await;
+            self.events.send((endpoint.id, LinkEvent::OtherVersion)).await?;
+            return relay_only_retire(lines, orders).await;
         }
-        self.events.send((peer.id, LinkEvent::Up)).await?;
-        carry(&self.context, peer.id, lines, orders, &self.events).await
+        self.events.send((endpoint.id, LinkEvent::Up)).await?;
+        relay(&self.context, endpoint.id, lines, orders, &self.events).await
     }
 }
 
-impl Link {
+impl SidecarLink {
     /// Tells the sidecar to let go, and closes the connection once that has had time to arrive.
     pub fn release(self) {
         self.send(Order::Release);
@@ -136,9 +136,9 @@ impl Link {
 }
 
 /// Gives a sidecar an order on a link of its own, and returns once that has been followed.
-pub async fn tell(context: &Context, peer: &Peer, order: Order) -> anyhow::Result<()> {
+pub async fn send_one_order(context: &Context, endpoint: &SidecarEndpoint, order: Order) -> anyhow::Result<()> {
     let exchange = async {
-        let (mut lines, version) = greet(context, peer).await?;
+        let (mut lines, version) = handshake_with(context, endpoint).await?;
         ensure!(version == LINK_VERSION, "its sidecar is from another release");
         for order in [order, Order::Ping(Time::now())] {
             lines.send(serde_json::to_string(&order)?).await?;
@@ -150,27 +150,27 @@ pub async fn tell(context: &Context, peer: &Peer, order: Order) -> anyhow::Resul
 }
 
 /// The wait for a turn does not count toward the timeout.
-async fn dial_in_turn<T>(turns: &Semaphore, dial: impl Future<Output = T>) -> anyhow::Result<T> {
-    let _turn = turns.acquire().await?;
+async fn dial_with_permit<T>(dial_permits: &Semaphore, dial: impl Future<Output = T>) -> anyhow::Result<T> {
+    let _permit = dial_permits.acquire().await?;
     timeout(DIAL_TIMEOUT, dial).await.context("no answer")
 }
 
 /// Connects, and checks that the sidecar which answers is that of the pod. Gives its version of the link, too.
-async fn greet(context: &Context, peer: &Peer) -> anyhow::Result<(Lines, u32)> {
-    let stream = TcpStream::connect(peer.address).await?;
+async fn handshake_with(context: &Context, endpoint: &SidecarEndpoint) -> anyhow::Result<(LineStream, u32)> {
+    let stream = TcpStream::connect(endpoint.address).await?;
     stream.set_nodelay(true)?;
-    let connector = context.authorities().connector(&peer.authority, peer.pin.clone())?;
+    let connector = context.authorities().connector(&endpoint.authority, endpoint.pin.clone())?;
     let stream = connector.connect(SIDECAR_NAME.try_into()?, stream).await?;
     let mut lines = Framed::new(stream, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
     let first_line = lines.next().await.context("the sidecar hung up")??;
     match Notice::parse(&first_line)? {
-        Notice::Hello { pod_uid, link_version } if pod_uid == peer.pod_uid => Ok((lines, link_version)),
+        Notice::Hello { pod_uid, link_version } if pod_uid == endpoint.pod_uid => Ok((lines, link_version)),
         _ => bail!("another pod's sidecar answered"),
     }
 }
 
 /// Whatever such a sidecar says is left unread.
-async fn carry_only_retire(mut lines: Lines, mut orders: mpsc::Receiver<Order>) -> anyhow::Result<()> {
+async fn relay_only_retire(mut lines: LineStream, mut orders: mpsc::Receiver<Order>) -> anyhow::Result<()> {
     while let Some(order) = orders.recv().await {
         if order == Order::Retire {
             lines.send(serde_json::to_string(&order)?).await?;
@@ -180,12 +180,12 @@ async fn carry_only_retire(mut lines: Lines, mut orders: mpsc::Receiver<Order>) 
 }
 
 /// Carries orders one way and notices the other, until the link ends.
-async fn carry(
+async fn relay(
     context: &Context,
     id: SidecarId,
-    lines: Lines,
+    lines: LineStream,
     mut orders: mpsc::Receiver<Order>,
-    events: &Events,
+    events: &LinkEventSender,
 ) -> anyhow::Result<()> {
     let (mut sink, mut lines) = lines.split();
     // Batches wait for names apart from other notices, since a call may be waiting on one of those.
@@ -212,7 +212,7 @@ async fn carry(
     let name = async {
         while let Some(mut batch) = unnamed.recv().await {
             name_agents(context, &mut batch.records).await;
-            name_bypassing(context, batch.redirect_status.bypassing_callers.iter_mut()).await;
+            name_bypassing_callers(context, batch.redirect_status.bypassing_callers.iter_mut()).await;
             drop(events.send((id, LinkEvent::Notice(Notice::Batch(batch).into()))).await);
         }
     };
@@ -234,7 +234,7 @@ async fn name_agents(context: &Context, records: &mut [Record]) {
         }
     }
     let name = async |(address, calls): (_, Vec<&mut mcpfault_protocol::record::Call>)| {
-        if let Some(workload) = context.workloads.at(address).await {
+        if let Some(workload) = context.workloads.name_at(address).await {
             calls.into_iter().for_each(|call| call.agent.clone_from(&workload));
         }
     };
@@ -242,8 +242,8 @@ async fn name_agents(context: &Context, records: &mut [Record]) {
     futures::stream::iter(lookups).buffer_unordered(MAX_LOOKUPS_AT_ONCE).count().await;
 }
 
-async fn name_bypassing(context: &Context, callers: impl Iterator<Item = &mut BypassingCaller>) {
-    let name = async |caller: &mut BypassingCaller| caller.workload = context.workloads.at(caller.address).await;
+async fn name_bypassing_callers(context: &Context, callers: impl Iterator<Item = &mut BypassingCaller>) {
+    let name = async |caller: &mut BypassingCaller| caller.workload = context.workloads.name_at(caller.address).await;
     let lookups: Vec<_> = callers.map(name).collect();
     futures::stream::iter(lookups).buffer_unordered(MAX_LOOKUPS_AT_ONCE).count().await;
 }
@@ -257,7 +257,7 @@ mod tests {
 
     /// How many of a thousand dials succeed, if each takes the one processor for five steps of 2 ms.
     async fn dials_that_succeed(at_once: usize) -> usize {
-        let turns = Semaphore::new(at_once);
+        let dial_permits = Semaphore::new(at_once);
         let processor = Mutex::new(());
         let handshake = async || {
             for _ in 0..5 {
@@ -265,7 +265,7 @@ mod tests {
                 sleep(Duration::from_millis(2)).await;
             }
         };
-        let outcomes = join_all((0..1000).map(|_| dial_in_turn(&turns, handshake()))).await;
+        let outcomes = join_all((0..1000).map(|_| dial_with_permit(&dial_permits, handshake()))).await;
         outcomes.iter().filter(|outcome| outcome.is_ok()).count()
     }
 

@@ -7,18 +7,18 @@ mod context;
 mod fixtures;
 mod fleet;
 mod halt;
-mod lead;
+mod leader_election;
 mod link;
-mod metrics_board;
 mod notify;
 mod pod_claims;
 mod prometheus;
 mod publish;
 mod readiness;
+mod report_store;
+mod run_registry;
 mod runner;
 mod schedules;
 mod spans;
-mod store;
 mod supervisor;
 mod uninstall;
 mod watching;
@@ -78,11 +78,11 @@ struct Arguments {
     #[arg(long, default_value = "[::]:8080")]
     listen: SocketAddr,
     #[command(flatten)]
-    prometheus: prometheus::Settings,
+    prometheus: prometheus::PrometheusFlags,
     #[command(flatten)]
     notifier: notify::Notifier,
     #[command(flatten)]
-    spans: spans::Settings,
+    spans: spans::OtlpFlags,
 }
 
 #[global_allocator]
@@ -113,22 +113,22 @@ async fn main() -> anyhow::Result<()> {
     };
     let context = Arc::new(Context {
         authorities: Mutex::new(Arc::new(authorities)),
-        lead: lead::Leadership::new(&client, &arguments.name, &arguments.pod),
+        leadership: leader_election::Leadership::new(&client, &arguments.name, &arguments.pod),
         halted: watch::Sender::new(None),
         prometheus: arguments.prometheus.client()?,
         notifier: arguments.notifier,
-        takes_spans: arguments.spans.is_enabled,
+        accepts_spans: arguments.spans.is_enabled,
         claims: Default::default(),
         admissions: Default::default(),
-        workloads: workloads::Workloads::new(apis(&client, &arguments.install.namespaces)),
+        workloads: workloads::WorkloadNames::new(apis(&client, &arguments.install.namespaces)),
         install: arguments.install,
-        board: Default::default(),
+        runs: Default::default(),
         stopping: CancellationToken::new(),
         client,
     });
     tokio::spawn(web::serve(listen(arguments.listen).await?, context.clone()));
-    let for_preflight = listen((Ipv4Addr::LOCALHOST, mcpfault_cluster::attach::QUERY_PORT).into()).await?;
-    tokio::spawn(web::serve_queries(for_preflight, context.clone()));
+    let preflight_listener = listen((Ipv4Addr::LOCALHOST, mcpfault_cluster::attach::QUERY_PORT).into()).await?;
+    tokio::spawn(web::serve_queries(preflight_listener, context.clone()));
     if context.install.webhook.is_some() {
         let host = |suffix| format!("{}{suffix}.{}.svc", arguments.name, context.client.default_namespace());
         tokio::spawn(webhook::serve(
@@ -137,10 +137,13 @@ async fn main() -> anyhow::Result<()> {
             context.clone(),
         ));
     }
-    let _receiver = match context.takes_spans {
+    let _receiver = match context.accepts_spans {
         true => {
             let listener = listen((arguments.listen.ip(), mcpfault_ingest::otlp::PORT).into()).await?;
-            Some(SpanReceiver::start(listener.into_std()?, spans::Runs::new(context.clone(), arguments.spans.trusted))?)
+            Some(SpanReceiver::start(
+                listener.into_std()?,
+                spans::SpanRouter::new(context.clone(), arguments.spans.trusted),
+            )?)
         }
         false => None,
     };
@@ -160,28 +163,28 @@ async fn main() -> anyhow::Result<()> {
                 anyhow::Ok(())
             };
             match timeout(REFRESH_EVERY * 2, once).await.context("no answer").flatten() {
-                Ok(()) => context.board.ready.store(true, Relaxed),
+                Ok(()) => context.runs.ready.store(true, Relaxed),
                 Err(error) => tracing::warn!("cannot keep the certificates current: {error:#}"),
             }
             sleep(REFRESH_EVERY).await;
         }
     };
     tokio::select! {
-        () = work(context.clone()) => drop(timeout(REFRESH_EVERY, context.lead.resign()).await),
-        Err(lead::Lost) = context.lead.campaign() => bail!("another replica has taken the lead; starting again as its standby"),
+        () = run_as_leader(context.clone()) => drop(timeout(REFRESH_EVERY, context.leadership.resign()).await),
+        Err(leader_election::LeadershipLost) = context.leadership.campaign() => bail!("another replica has taken the lead; starting again as its standby"),
         () = refresh => {}
     }
     Ok(())
 }
 
 /// Waits for the lead, and then runs experiments and schedules until the operator is told to stop.
-async fn work(context: Arc<Context>) {
+async fn run_as_leader(context: Arc<Context>) {
     let ready = async {
-        context.lead.until_held().await;
+        context.leadership.until_held().await;
         halt::watch(context.clone()).await;
     };
     if context.stopping.run_until_cancelled(ready).await.is_some() {
-        schedules::keep(&context);
+        schedules::start_controllers(&context);
         supervisor::supervise(context).await;
     }
 }

@@ -23,21 +23,21 @@ impl Claimant {
 }
 
 #[derive(Default)]
-pub struct PodClaims(Mutex<State>);
+pub struct PodClaims(Mutex<ClaimTable>);
 
 /// Pods and experiments go by their UIDs.
 #[derive(Default)]
-struct State {
+struct ClaimTable {
     /// Who has each pod.
     holders: HashMap<String, Claimant>,
     /// The runs that an earlier operator started, and that have yet to claim their pods again.
     resuming: HashMap<String, Claimant>,
-    queued: HashMap<String, Queued>,
+    queued: HashMap<String, QueuedRun>,
     /// For each pod, and each run that is over: the orders that put that run's guard into it.
     guards_left: HashMap<String, HashMap<String, Vec<Order>>>,
 }
 
-struct Queued {
+struct QueuedRun {
     namespace: String,
     /// The experiments that it waits for. None if it was queued under an earlier operator.
     behind: Option<HashSet<String>>,
@@ -49,26 +49,26 @@ impl PodClaims {
     /// Makes `pods` the experiment's whole claim, and returns those that others have, with their names.
     /// One that `has_not_started` then takes none, so that two experiments never each wait for the other.
     pub fn claim(&self, claimant: &Claimant, pods: &[&str], has_not_started: bool) -> HashMap<String, String> {
-        let state = &mut *self.0.lock();
-        state.resuming.remove(&claimant.uid);
-        state.holders.retain(|_, holder| holder.uid != claimant.uid);
-        let resuming = state.resuming.values().find(|other| other.namespace == claimant.namespace);
+        let table = &mut *self.0.lock();
+        table.resuming.remove(&claimant.uid);
+        table.holders.retain(|_, holder| holder.uid != claimant.uid);
+        let resuming = table.resuming.values().find(|other| other.namespace == claimant.namespace);
         if has_not_started && let Some(other) = resuming {
             return pods.iter().map(|pod| ((*pod).to_owned(), other.name.clone())).collect();
         }
         let busy: Vec<(&str, &Claimant)> =
-            pods.iter().filter_map(|pod| Some((*pod, state.holders.get(*pod)?))).collect();
+            pods.iter().filter_map(|pod| Some((*pod, table.holders.get(*pod)?))).collect();
         let named = busy.iter().map(|(pod, holder)| ((*pod).to_owned(), holder.name.clone())).collect();
         let behind: HashSet<String> = busy.iter().map(|(_, holder)| holder.uid.clone()).collect();
         let must_wait = has_not_started && !behind.is_empty();
-        if let Some(queued) = state.queued.get_mut(&claimant.uid) {
+        if let Some(queued) = table.queued.get_mut(&claimant.uid) {
             queued.behind = Some(behind);
         } else if must_wait {
-            state.queued.insert(claimant.uid.clone(), Queued::new(claimant, Some(behind)));
+            table.queued.insert(claimant.uid.clone(), QueuedRun::new(claimant, Some(behind)));
         }
         if !must_wait {
             for pod in pods {
-                state.holders.entry((*pod).into()).or_insert_with(|| claimant.clone());
+                table.holders.entry((*pod).into()).or_insert_with(|| claimant.clone());
             }
         }
         named
@@ -76,17 +76,17 @@ impl PodClaims {
 
     /// It keeps its place in any queue.
     pub fn release(&self, experiment_uid: &str) {
-        let mut state = self.0.lock();
-        state.resuming.remove(experiment_uid);
-        state.holders.retain(|_, holder| holder.uid != experiment_uid);
+        let mut table = self.0.lock();
+        table.resuming.remove(experiment_uid);
+        table.holders.retain(|_, holder| holder.uid != experiment_uid);
     }
 
     /// For an experiment that has nothing more to do with any pod.
     pub fn forget(&self, experiment_uid: &str) {
         self.release(experiment_uid);
-        let mut state = self.0.lock();
-        state.queued.remove(experiment_uid);
-        state.guards_left.retain(|_, guards| {
+        let mut table = self.0.lock();
+        table.queued.remove(experiment_uid);
+        table.guards_left.retain(|_, guards| {
             guards.remove(experiment_uid);
             !guards.is_empty()
         });
@@ -108,7 +108,7 @@ impl PodClaims {
 
     /// For a run that was queued under an earlier operator.
     pub fn requeue(&self, claimant: &Claimant) {
-        self.0.lock().queued.insert(claimant.uid.clone(), Queued::new(claimant, None));
+        self.0.lock().queued.insert(claimant.uid.clone(), QueuedRun::new(claimant, None));
     }
 
     /// Tells those that are queued on its pods, so that they do not go on where it was stopped.
@@ -149,9 +149,9 @@ impl PodClaims {
     }
 }
 
-impl Queued {
-    fn new(claimant: &Claimant, behind: Option<HashSet<String>>) -> Queued {
-        Queued { namespace: claimant.namespace.clone(), behind, aborted_ahead: None }
+impl QueuedRun {
+    fn new(claimant: &Claimant, behind: Option<HashSet<String>>) -> QueuedRun {
+        QueuedRun { namespace: claimant.namespace.clone(), behind, aborted_ahead: None }
     }
 }
 

@@ -7,7 +7,7 @@ use mcpfault_conductor::driver::Prometheus;
 use reqwest::header::{HeaderName, HeaderValue};
 
 #[derive(clap::Args)]
-pub struct Settings {
+pub struct PrometheusFlags {
     /// The Prometheus that checks may query.
     #[arg(long)]
     prometheus_url: Option<reqwest::Url>,
@@ -15,11 +15,11 @@ pub struct Settings {
     #[arg(long, default_value = "/prometheus")]
     prometheus_files: PathBuf,
     /// A header to send with each query, such as a tenant's.
-    #[arg(long = "prometheus-header", value_name = "NAME=VALUE", value_parser = header)]
+    #[arg(long = "prometheus-header", value_name = "NAME=VALUE", value_parser = parse_header)]
     prometheus_headers: Vec<(HeaderName, HeaderValue)>,
 }
 
-impl Settings {
+impl PrometheusFlags {
     pub fn client(&self) -> anyhow::Result<Prometheus> {
         match &self.prometheus_url {
             Some(url) => Prometheus::with_credentials(
@@ -32,7 +32,7 @@ impl Settings {
     }
 }
 
-fn header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
+fn parse_header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
     let (name, value) = text.split_once('=').context("write NAME=VALUE")?;
     Ok((name.parse()?, value.parse()?))
 }

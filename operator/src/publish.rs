@@ -20,7 +20,7 @@ use tokio::{
 
 use crate::{context::Context, notify};
 
-pub const MANAGER: &str = "mcpfault-operator";
+pub const FIELD_MANAGER: &str = "mcpfault-operator";
 /// For one request. One that was sent as the API server went out of reach may never be answered.
 pub const API_TIMEOUT: Duration = Duration::from_secs(10);
 const AT_MOST_EVERY: Duration = Duration::from_secs(1);
@@ -28,11 +28,11 @@ const AT_MOST_EVERY: Duration = Duration::from_secs(1);
 /// Writes each new status until the sender is dropped and its last one is stored, or the experiment is gone.
 pub async fn publish(context: Arc<Context>, experiment: McpFaultExperiment, mut statuses: watch::Receiver<Status>) {
     let client = &context.client;
-    let recorder = Recorder::new(client.clone(), MANAGER.into());
+    let recorder = Recorder::new(client.clone(), FIELD_MANAGER.into());
     let name = experiment.name_any();
     let mut stored = experiment.status.clone().unwrap_or_default();
     loop {
-        context.lead.until_held().await;
+        context.leadership.until_held().await;
         let status = statuses.borrow_and_update().clone();
         if status == stored {
             match statuses.changed().await {
@@ -43,7 +43,7 @@ pub async fn publish(context: Arc<Context>, experiment: McpFaultExperiment, mut 
         let write = async {
             // First, so that whichever operator sees the verdict knows that it is still to be posted.
             if status.phase.is_final() && !stored.phase.is_final() && context.notifier.wants(&status) {
-                annotate(client, &experiment, notify::OWED, Some("true")).await?;
+                annotate(client, &experiment, notify::PENDING_ANNOTATION, Some("true")).await?;
             }
             write_status(client, &experiment, &status).await
         };
@@ -70,7 +70,7 @@ pub async fn write_status(client: &Client, experiment: &McpFaultExperiment, stat
     // The UID keeps this status off a new experiment of the same name.
     let patch =
         json!({"apiVersion": api_version, "kind": kind, "metadata": {"uid": experiment.uid()}, "status": status});
-    let how = PatchParams::apply(MANAGER).force();
+    let how = PatchParams::apply(FIELD_MANAGER).force();
     api_of(client, experiment).patch_status(&experiment.name_any(), &how, &Patch::Apply(patch)).await.map(drop)
 }
 
@@ -101,11 +101,13 @@ pub async fn post_verdict(context: Arc<Context>, experiment: McpFaultExperiment)
             Some(event(false, "NotificationFailed", &format!("the verdict was not posted: {why}")))
         }
     };
-    if let Ok(Err(error)) = timeout(API_TIMEOUT, annotate(&context.client, &experiment, notify::OWED, None)).await {
+    if let Ok(Err(error)) =
+        timeout(API_TIMEOUT, annotate(&context.client, &experiment, notify::PENDING_ANNOTATION, None)).await
+    {
         tracing::info!(name, %error, "cannot note that the verdict was posted");
     }
     if let Some(event) = event {
-        let recorder = Recorder::new(context.client.clone(), MANAGER.into());
+        let recorder = Recorder::new(context.client.clone(), FIELD_MANAGER.into());
         drop(timeout(API_TIMEOUT, recorder.publish(&event, &experiment.object_ref(&()))).await);
     }
 }
@@ -119,10 +121,10 @@ pub fn is_gone(code: u16) -> bool {
     [404, 409, 422].contains(&code)
 }
 
-fn event(is_good: bool, reason: &str, note: &str) -> Event {
+fn event(is_normal: bool, reason: &str, note: &str) -> Event {
     let note = &note[..note.floor_char_boundary(1000)];
     Event {
-        type_: if is_good { EventType::Normal } else { EventType::Warning },
+        type_: if is_normal { EventType::Normal } else { EventType::Warning },
         reason: reason.into(),
         note: Some(note.into()),
         // Events with one reason and action are merged into one, whatever their notes say.
@@ -134,7 +136,7 @@ fn event(is_good: bool, reason: &str, note: &str) -> Event {
 /// The story of what changed.
 fn events(old: &Status, new: &Status) -> Vec<Event> {
     let mut events = Vec::new();
-    let mut add = |is_good: bool, reason: &str, note: &str| events.push(event(is_good, reason, note));
+    let mut add = |is_normal: bool, reason: &str, note: &str| events.push(event(is_normal, reason, note));
     let changed =
         |kind| new.condition(kind).filter(|now| old.condition(kind).is_none_or(|before| before.reason != now.reason));
     if let Some(attached) = changed(ConditionType::Attached).filter(|attached| attached.reason != "Released") {

@@ -7,7 +7,7 @@ use mcpfault_cluster::attach::Obstacle;
 use mcpfault_crds::status::{ConditionType, Phase, Pods, Status};
 use mcpfault_protocol::{link::Unread, time::Time};
 
-use crate::fleet::Survey;
+use crate::fleet::FleetSummary;
 
 /// How long a selector may match nothing, so that a workload and its experiment can be applied together.
 const WAIT_FOR_PODS: Duration = Duration::from_secs(15);
@@ -17,19 +17,19 @@ const WAIT_FOR_READY: Duration = Duration::from_secs(10);
 pub struct Readiness<'a> {
     pub namespace: &'a str,
     /// What forbids touching any pod.
-    pub bar: Option<Obstacle>,
-    pub started: bool,
+    pub blocker: Option<Obstacle>,
+    pub has_started: bool,
     /// Whether `startDeadline` has passed.
-    pub overdue: bool,
+    pub is_overdue: bool,
     /// Since nothing has barred the run.
-    pub waited: Duration,
+    pub unblocked_for: Duration,
     /// How long a target has had no ready pod.
     pub unready_for: Duration,
-    pub survey: &'a Survey,
+    pub summary: &'a FleetSummary,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Next {
+pub enum ReadinessDecision {
     Wait,
     Start,
     /// The run goes on, but calls may be going unseen.
@@ -40,56 +40,59 @@ pub enum Next {
 impl Readiness<'_> {
     /// The first thing in the way of every selected pod being attached.
     pub fn obstacle(&self) -> Option<Obstacle> {
-        if self.bar.is_some() {
-            return self.bar.clone();
+        if self.blocker.is_some() {
+            return self.blocker.clone();
         }
-        if let Some(place) = self.survey.empty_target {
+        if let Some(place) = self.summary.empty_target {
             return Some(Obstacle::no_pods(place, self.namespace));
         }
-        let others = |obstacle: &Obstacle| match self.survey.obstacles.len() - 1 {
+        let others = |obstacle: &Obstacle| match self.summary.obstacles.len() - 1 {
             0 => obstacle.clone(),
             more => Obstacle::new(obstacle.reason, format!("{} (and {more} more not attached)", obstacle.message)),
         };
-        let unready = |place: &usize| self.survey.stuck.clone().unwrap_or_else(|| Obstacle::not_ready(*place));
-        self.survey.obstacles.first().map(others).or_else(|| self.survey.bare_targets.first().map(unready))
+        let unready = |place: &usize| self.summary.stuck.clone().unwrap_or_else(|| Obstacle::not_ready(*place));
+        self.summary.obstacles.first().map(others).or_else(|| self.summary.unattached_targets.first().map(unready))
     }
 
-    pub fn next(&self) -> Next {
-        match (self.obstacle(), self.started) {
-            (Some(bar), true) if self.bar.is_some() => Next::Abort(bar),
+    pub fn next(&self) -> ReadinessDecision {
+        match (self.obstacle(), self.has_started) {
+            (Some(blocker), true) if self.blocker.is_some() => ReadinessDecision::Abort(blocker),
             (_, true) if self.unready_for > WAIT_FOR_READY => {
-                let place = self.survey.unready_target.unwrap_or(0);
-                Next::Abort(Obstacle::new("PodsLost", format!("spec.targets[{place}] has lost its ready pods")))
+                let place = self.summary.unready_target.unwrap_or(0);
+                ReadinessDecision::Abort(Obstacle::new(
+                    "PodsLost",
+                    format!("spec.targets[{place}] has lost its ready pods"),
+                ))
             }
-            (_, true) if !self.survey.obstacles.is_empty() => Next::MissingAPod,
-            (obstacle, false) if self.overdue => {
+            (_, true) if !self.summary.obstacles.is_empty() => ReadinessDecision::MissingAPod,
+            (obstacle, false) if self.is_overdue => {
                 let why = obstacle
                     .filter(|obstacle| obstacle.reason != "Starting")
                     .map(|obstacle| format!(": {}", obstacle.message));
                 let message = format!("it missed its startDeadline{}", why.unwrap_or_default());
-                Next::Abort(Obstacle::new("MissedStartDeadline", message))
+                ReadinessDecision::Abort(Obstacle::new("MissedStartDeadline", message))
             }
-            (None, false) => Next::Start,
-            (Some(obstacle), false) if obstacle.reason == "NoPods" && self.waited > WAIT_FOR_PODS => {
-                Next::Abort(obstacle)
+            (None, false) => ReadinessDecision::Start,
+            (Some(obstacle), false) if obstacle.reason == "NoPods" && self.unblocked_for > WAIT_FOR_PODS => {
+                ReadinessDecision::Abort(obstacle)
             }
-            _ => Next::Wait,
+            _ => ReadinessDecision::Wait,
         }
     }
 }
 
-pub fn describe(status: &mut Status, report: &Report, survey: &Survey, obstacle: Option<&Obstacle>, now: Time) {
+pub fn describe(status: &mut Status, report: &Report, summary: &FleetSummary, obstacle: Option<&Obstacle>, now: Time) {
     let mut report = report.clone();
     if report.phase == Phase::Attaching
-        && survey.pods.attached == 0
+        && summary.pods.attached == 0
         && obstacle.is_some_and(|obstacle| obstacle.reason != "Starting")
     {
         report.phase = Phase::Pending;
     }
-    status.pods = Pods { cut_connections: report.pods.cut_connections, ..survey.pods };
+    status.pods = Pods { cut_connections: report.pods.cut_connections, ..summary.pods };
     match obstacle {
-        _ if report.phase.is_final() && report.started_at.is_some() => released(status, now),
-        Some(obstacle) if report.phase.is_final() && obstacle.reason == "Starting" => released(status, now),
+        _ if report.phase.is_final() && report.started_at.is_some() => set_released(status, now),
+        Some(obstacle) if report.phase.is_final() && obstacle.reason == "Starting" => set_released(status, now),
         Some(obstacle) => {
             status.set_condition(ConditionType::Attached, false, obstacle.reason, obstacle.message.clone(), now)
         }
@@ -97,12 +100,12 @@ pub fn describe(status: &mut Status, report: &Report, survey: &Survey, obstacle:
             ConditionType::Attached,
             true,
             "Attached",
-            format!("attached to {} of {} pods", survey.pods.attached, survey.pods.selected),
+            format!("attached to {} of {} pods", summary.pods.attached, summary.pods.selected),
             now,
         ),
     }
     if report.started_at.is_some() {
-        let (reason, message) = blind_spot(&report, survey).unzip();
+        let (reason, message) = blind_spot(&report, summary).unzip();
         status.set_condition(
             ConditionType::SeesAllTraffic,
             reason.is_none(),
@@ -114,7 +117,7 @@ pub fn describe(status: &mut Status, report: &Report, survey: &Survey, obstacle:
     report.update(status, now);
 }
 
-pub fn released(status: &mut Status, now: Time) {
+pub fn set_released(status: &mut Status, now: Time) {
     status.remove_condition(ConditionType::FaultsAllowed);
     status.set_condition(
         ConditionType::Attached,
@@ -125,18 +128,18 @@ pub fn released(status: &mut Status, now: Time) {
     );
 }
 
-fn blind_spot(report: &Report, survey: &Survey) -> Option<(&'static str, String)> {
+fn blind_spot(report: &Report, summary: &FleetSummary) -> Option<(&'static str, String)> {
     if let Some(exposure) = &report.exposure {
         return Some(("WritesExposed", exposure.clone()));
     }
-    if let Some(cure) = &survey.bypass {
+    if let Some(cure) = &summary.bypass {
         return Some(("ServiceBypassesSidecar", cure.clone()));
     }
     if let Some(count) = report.unread.get(&Unread::Tls) {
         let cure = "Name the server's certificate and key in spec.targets[].tls; a server that asks for client certificates cannot be read";
         return Some(("UnreadableTls", format!("TLS connections passed through unread: {count}. {cure}")));
     }
-    let open = survey.pods.bypassing_connections;
+    let open = summary.pods.bypassing_connections;
     if open > 0 || !report.bypassing_callers.is_empty() {
         let callers = match &report.bypassing_callers[..] {
             [] => String::new(),
@@ -162,12 +165,16 @@ mod tests {
 
     #[test]
     fn a_run_starts_only_with_every_pod_and_stops_only_for_good_reason() {
-        let whole = Survey::default();
-        let stuck = Survey { obstacles: vec![Obstacle::starting("a")], ..Survey::default() };
-        let empty =
-            Survey { bare_targets: vec![0], unready_target: Some(0), empty_target: Some(0), ..Survey::default() };
-        let unready = Survey { bare_targets: vec![0], unready_target: Some(0), ..Survey::default() };
-        for (opted_in, started, seconds, survey, wanted) in [
+        let whole = FleetSummary::default();
+        let stuck = FleetSummary { obstacles: vec![Obstacle::starting("a")], ..FleetSummary::default() };
+        let empty = FleetSummary {
+            unattached_targets: vec![0],
+            unready_target: Some(0),
+            empty_target: Some(0),
+            ..FleetSummary::default()
+        };
+        let unready = FleetSummary { unattached_targets: vec![0], unready_target: Some(0), ..FleetSummary::default() };
+        for (opted_in, has_started, seconds, summary, wanted) in [
             (true, false, 0, &whole, "Start"),
             (false, false, 99, &empty, "Wait"),
             (true, false, 99, &stuck, "Wait"),
@@ -184,15 +191,15 @@ mod tests {
         ] {
             let readiness = Readiness {
                 namespace: "ns",
-                bar: (!opted_in).then(|| not_opted_in("ns")),
-                overdue: seconds >= 100,
-                unready_for: Duration::from_secs(survey.unready_target.map_or(0, |_| seconds)),
-                started,
-                waited: Duration::from_secs(seconds),
-                survey,
+                blocker: (!opted_in).then(|| not_opted_in("ns")),
+                is_overdue: seconds >= 100,
+                unready_for: Duration::from_secs(summary.unready_target.map_or(0, |_| seconds)),
+                has_started,
+                unblocked_for: Duration::from_secs(seconds),
+                summary,
             };
             let next = match readiness.next() {
-                Next::Abort(Obstacle { reason, message }) => format!("{reason}: {message}."),
+                ReadinessDecision::Abort(Obstacle { reason, message }) => format!("{reason}: {message}."),
                 next => format!("{next:?}"),
             };
             assert!(next.starts_with(wanted), "{wanted}: {next}");

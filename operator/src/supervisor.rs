@@ -17,10 +17,10 @@ use tokio_util::task::TaskTracker;
 use crate::{context::Context, notify, pod_claims::Claimant, publish, runner, watching};
 
 /// How long runs have to hand over when the operator is told to stop.
-const GRACE: Duration = Duration::from_secs(10);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-struct Known {
+struct TrackedExperiment {
     /// Dropping it tells the runner that the experiment is gone. None for one that had ended when it was first seen.
     runner: Option<watch::Sender<McpFaultExperiment>>,
     was_posted: bool,
@@ -34,65 +34,67 @@ pub async fn supervise(context: Arc<Context>) {
 
 /// The guard keeps one resource that this version cannot read from stopping the watch for all the others.
 async fn watch_all(context: &Arc<Context>, runners: &TaskTracker, api: Api<DeserializeGuard<McpFaultExperiment>>) {
-    let mut events = watching::watch(&context.lead, api, watcher::Config::default());
+    let mut events = watching::watch(&context.leadership, api, watcher::Config::default());
     // By UID.
-    let mut known: HashMap<String, Known> = HashMap::new();
+    let mut tracked: HashMap<String, TrackedExperiment> = HashMap::new();
     let mut listed = HashSet::new();
     while let Some(Some(event)) = context.stopping.run_until_cancelled(events.next()).await {
         match event {
             watcher::Event::Init => listed.clear(),
             watcher::Event::InitDone => {
-                known.retain(|uid, _| listed.contains(uid));
+                tracked.retain(|uid, _| listed.contains(uid));
                 listed.clear();
             }
             watcher::Event::Delete(gone) => {
-                known.remove(&gone.uid().unwrap_or_default());
+                tracked.remove(&gone.uid().unwrap_or_default());
             }
             watcher::Event::InitApply(DeserializeGuard(Err(invalid)))
             | watcher::Event::Apply(DeserializeGuard(Err(invalid))) => {
                 tracing::warn!(name = invalid.metadata.name, error = invalid.error, "cannot read an experiment");
-                known.remove(&invalid.metadata.uid.unwrap_or_default());
+                tracked.remove(&invalid.metadata.uid.unwrap_or_default());
             }
             watcher::Event::InitApply(DeserializeGuard(Ok(experiment))) => {
                 listed.extend(experiment.uid());
-                follow(context, runners, &mut known, experiment);
+                on_experiment(context, runners, &mut tracked, experiment);
             }
-            watcher::Event::Apply(DeserializeGuard(Ok(experiment))) => follow(context, runners, &mut known, experiment),
+            watcher::Event::Apply(DeserializeGuard(Ok(experiment))) => {
+                on_experiment(context, runners, &mut tracked, experiment)
+            }
         }
     }
     runners.close();
-    drop(tokio::time::timeout(GRACE, runners.wait()).await);
+    drop(tokio::time::timeout(HANDOVER_TIMEOUT, runners.wait()).await);
 }
 
-fn follow(
+fn on_experiment(
     context: &Arc<Context>,
     runners: &TaskTracker,
-    known: &mut HashMap<String, Known>,
+    tracked: &mut HashMap<String, TrackedExperiment>,
     experiment: McpFaultExperiment,
 ) {
     let uid = experiment.uid().unwrap_or_default();
     // Someone else's finalizer may keep a deleted experiment around.
     if experiment.metadata.deletion_timestamp.is_some() {
-        known.remove(&uid);
+        tracked.remove(&uid);
         return;
     }
-    let known = known.entry(uid).or_default();
+    let tracked = tracked.entry(uid).or_default();
     let has_ended = experiment.has_ended();
-    if has_ended && notify::is_owed(&experiment) && !std::mem::replace(&mut known.was_posted, true) {
+    if has_ended && notify::is_pending(&experiment) && !std::mem::replace(&mut tracked.was_posted, true) {
         runners.spawn(publish::post_verdict(context.clone(), experiment.clone()));
     }
-    if let Some(runner) = &known.runner {
+    if let Some(runner) = &tracked.runner {
         runner.send_replace(experiment);
     } else if !has_ended {
-        take_its_place(context, &experiment);
+        restore_claims(context, &experiment);
         let (sender, receiver) = watch::channel(experiment);
-        known.runner = Some(sender);
+        tracked.runner = Some(sender);
         runners.spawn(runner::run(context.clone(), receiver));
     }
 }
 
 /// Puts a run where it stood under an earlier operator, before any other can overtake it.
-fn take_its_place(context: &Context, experiment: &McpFaultExperiment) {
+fn restore_claims(context: &Context, experiment: &McpFaultExperiment) {
     let Some(status) = &experiment.status else { return };
     if status.started_at.is_some() {
         context.claims.resume(&Claimant::of(experiment));

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use crate::{context::apis, notify, publish, runner};
 
 pub const COMMAND: &str = "uninstall";
-const WHY: &str = "the operator was uninstalled";
+const ABORT_REASON: &str = "the operator was uninstalled";
 /// For the operator to gather the last records, store the reports and post the verdicts.
 const OPERATOR_TIMEOUT: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_millis(250);
@@ -29,29 +29,29 @@ pub async fn end_every_run(Arguments { namespaces }: Arguments) {
         Err(error) => return tracing::warn!(%error, "cannot reach Kubernetes, so no run is ended"),
     };
     if timeout(OPERATOR_TIMEOUT, have_the_operator_abort(&client, &namespaces)).await.is_err() {
-        drop(timeout(OPERATOR_TIMEOUT, end_in_its_place(&client, &namespaces)).await);
+        drop(timeout(OPERATOR_TIMEOUT, abort_without_the_operator(&client, &namespaces)).await);
     }
 }
 
 async fn have_the_operator_abort(client: &Client, namespaces: &[String]) {
     loop {
         let all = list(client, namespaces).await;
-        for experiment in all.iter().filter(|own| !own.has_ended() && !runner::is_aborted(own)) {
-            if let Err(error) = publish::annotate(client, experiment, ABORT, Some(WHY)).await {
+        for experiment in all.iter().filter(|experiment| !experiment.has_ended() && !runner::is_aborted(experiment)) {
+            if let Err(error) = publish::annotate(client, experiment, ABORT, Some(ABORT_REASON)).await {
                 tracing::warn!(name = experiment.name_any(), %error, "cannot abort");
             }
         }
-        if all.iter().all(|experiment| experiment.has_ended() && !notify::is_owed(experiment)) {
+        if all.iter().all(|experiment| experiment.has_ended() && !notify::is_pending(experiment)) {
             return;
         }
         sleep(POLL).await;
     }
 }
 
-async fn end_in_its_place(client: &Client, namespaces: &[String]) {
-    for experiment in list(client, namespaces).await.iter().filter(|own| !own.has_ended()) {
+async fn abort_without_the_operator(client: &Client, namespaces: &[String]) {
+    for experiment in list(client, namespaces).await.iter().filter(|experiment| !experiment.has_ended()) {
         let mut status = experiment.status.clone().unwrap_or_default();
-        runner::cut_short(&mut status, WHY);
+        runner::abort_without_records(&mut status, ABORT_REASON);
         if let Err(error) = publish::write_status(client, experiment, &status).await {
             tracing::warn!(name = experiment.name_any(), %error, "cannot write the status");
         }

@@ -12,20 +12,20 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::lead::Leadership;
+use crate::leader_election::Leadership;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// It lists anew whenever the API server is back, since the old connection may stay silent for minutes.
-pub fn watch<K>(lead: &Leadership, api: Api<K>, config: watcher::Config) -> BoxStream<'static, Event<K>>
+pub fn watch<K>(leadership: &Leadership, api: Api<K>, config: watcher::Config) -> BoxStream<'static, Event<K>>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let mut renewals = lead.renewed.subscribe();
+    let mut acquisitions = leadership.acquired.subscribe();
     let watches = futures::stream::repeat_with(move || {
-        renewals.mark_unchanged();
-        let mut renewals = renewals.clone();
-        watcher::watcher(api.clone(), config.clone()).take_until(async move { renewals.changed().await.ok() })
+        acquisitions.mark_unchanged();
+        let mut acquisitions = acquisitions.clone();
+        watcher::watcher(api.clone(), config.clone()).take_until(async move { acquisitions.changed().await.ok() })
     });
     let without_errors = |event: watcher::Result<Event<K>>| async move {
         if let Err(error) = &event {

@@ -20,7 +20,7 @@ pub async fn serve(listener: TcpListener, context: Arc<Context>) {
             get(async move || {
                 (
                     [("content-type", metrics::CONTENT_TYPE)],
-                    context.board.render(context.lead.is_held(), context.halted.borrow().is_some()),
+                    context.runs.render_metrics(context.leadership.is_held(), context.halted.borrow().is_some()),
                 )
             }),
         )
@@ -29,7 +29,7 @@ pub async fn serve(listener: TcpListener, context: Arc<Context>) {
             "/readyz",
             get(
                 async move || {
-                    if probed.board.ready.load(Relaxed) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+                    if probed.runs.ready.load(Relaxed) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
                 },
             ),
         );

@@ -14,39 +14,40 @@ const MAX_ADDRESSES: usize = 10_000;
 const FRESH_FOR: Duration = Duration::from_secs(30);
 /// A new pod makes calls before the kubelet has reported its address, so an unknown address is waited for.
 const NEW_POD_TIMEOUT: Duration = Duration::from_secs(4);
-const MAX_VAIN_WAITS: usize = 3;
+const MAX_TIMED_OUT_WAITS: usize = 3;
 const ASK_EVERY: Duration = Duration::from_millis(250);
 
-pub struct Workloads {
+pub struct WorkloadNames {
     pods: Vec<Api<Pod>>,
-    known: Mutex<LruCache<IpAddr, (Option<String>, Instant)>>,
+    cached: Mutex<LruCache<IpAddr, (Option<String>, Instant)>>,
     /// When the last few waits came to nothing. Many callers from outside the cluster must not hold up every batch.
-    waited_in_vain: Mutex<Vec<Instant>>,
+    timed_out_waits: Mutex<Vec<Instant>>,
 }
 
-impl Workloads {
-    pub fn new(pods: Vec<Api<Pod>>) -> Workloads {
-        Workloads { pods, known: Mutex::new(LruCache::new(MAX_ADDRESSES)), waited_in_vain: Mutex::default() }
+impl WorkloadNames {
+    pub fn new(pods: Vec<Api<Pod>>) -> WorkloadNames {
+        WorkloadNames { pods, cached: Mutex::new(LruCache::new(MAX_ADDRESSES)), timed_out_waits: Mutex::default() }
     }
 
-    pub async fn at(&self, address: IpAddr) -> Option<String> {
-        let known = self.known.lock().get(&address).cloned();
-        if let Some((name, _)) = known.as_ref().filter(|(_, since)| since.elapsed() < FRESH_FOR) {
+    pub async fn name_at(&self, address: IpAddr) -> Option<String> {
+        let cached = self.cached.lock().get(&address).cloned();
+        if let Some((name, _)) = cached.as_ref().filter(|(_, since)| since.elapsed() < FRESH_FOR) {
             return name.clone();
         }
-        self.waited_in_vain.lock().retain(|at| at.elapsed() < FRESH_FOR);
-        let wait = known.is_none() && self.waited_in_vain.lock().len() < MAX_VAIN_WAITS;
-        let found = timeout(if wait { NEW_POD_TIMEOUT } else { ASK_EVERY }, self.look_up(address, wait)).await;
-        if wait && found.is_err() {
-            self.waited_in_vain.lock().push(Instant::now());
+        self.timed_out_waits.lock().retain(|at| at.elapsed() < FRESH_FOR);
+        let should_wait = cached.is_none() && self.timed_out_waits.lock().len() < MAX_TIMED_OUT_WAITS;
+        let found =
+            timeout(if should_wait { NEW_POD_TIMEOUT } else { ASK_EVERY }, self.look_up(address, should_wait)).await;
+        if should_wait && found.is_err() {
+            self.timed_out_waits.lock().push(Instant::now());
         }
         // A pod that has just gone still gets the name that its earlier calls had.
-        let name = found.ok().flatten().or(known.and_then(|(name, _)| name));
-        self.known.lock().insert(address, (name.clone(), Instant::now()));
+        let name = found.ok().flatten().or(cached.and_then(|(name, _)| name));
+        self.cached.lock().insert(address, (name.clone(), Instant::now()));
         name
     }
 
-    async fn look_up(&self, address: IpAddr, wait: bool) -> Option<String> {
+    async fn look_up(&self, address: IpAddr, should_wait: bool) -> Option<String> {
         let at_address = ListParams::default().fields(&format!("status.podIP={address}")).match_any();
         while !address.is_loopback() {
             // A pod that has ended keeps its address in its status, where a newer one may have it too.
@@ -60,7 +61,7 @@ impl Workloads {
                         .is_some_and(|spec| spec.host_network != Some(true))
                         .then(|| name_of(&pod));
                 }
-                None if wait => tokio::time::sleep(ASK_EVERY).await,
+                None if should_wait => tokio::time::sleep(ASK_EVERY).await,
                 None => break,
             }
         }

@@ -3,16 +3,16 @@
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use mcpfault_protocol::digest::HashKey;
 
-pub struct Candidate<'a> {
+pub struct PodCandidate<'a> {
     pub name: &'a str,
-    pub ready: bool,
-    pub terminating: bool,
-    pub faulty: bool,
+    pub is_ready: bool,
+    pub is_terminating: bool,
+    pub is_faulty: bool,
 }
 
 /// Whether each is to be faulty. A faulty pod stays so when it turns unready, or a fault could take down one after another.
-pub fn choose(wanted: &IntOrString, pods: &[Candidate], seed: u64) -> Vec<bool> {
-    let mut pool: Vec<_> = pods.iter().filter(|pod| !pod.terminating && (pod.ready || pod.faulty)).collect();
+pub fn choose(wanted: &IntOrString, pods: &[PodCandidate], seed: u64) -> Vec<bool> {
+    let mut pool: Vec<_> = pods.iter().filter(|pod| !pod.is_terminating && (pod.is_ready || pod.is_faulty)).collect();
     let count = match wanted {
         IntOrString::Int(count) => usize::try_from(*count).unwrap_or(0),
         IntOrString::String(share) => match share.trim_end_matches('%').parse::<usize>() {
@@ -20,9 +20,9 @@ pub fn choose(wanted: &IntOrString, pods: &[Candidate], seed: u64) -> Vec<bool> 
             _ => 0,
         },
     };
-    pool.sort_by_key(|pod| (!pod.faulty, HashKey::from_seed(seed).digest(&[pod.name.as_bytes()])));
+    pool.sort_by_key(|pod| (!pod.is_faulty, HashKey::from_seed(seed).digest(&[pod.name.as_bytes()])));
     let chosen: std::collections::HashSet<_> = pool.iter().take(count).map(|pod| pod.name).collect();
-    pods.iter().map(|pod| !pod.terminating && chosen.contains(pod.name)).collect()
+    pods.iter().map(|pod| !pod.is_terminating && chosen.contains(pod.name)).collect()
 }
 
 #[cfg(test)]
@@ -45,9 +45,9 @@ mod tests {
             ("50%", "RR", 1, ""),
         ] {
             let candidate = |(name, state): (&'static str, char)| {
-                let faulty = state.is_uppercase();
+                let is_faulty = state.is_uppercase();
                 let state = state.to_ascii_lowercase();
-                Candidate { name, ready: state == 'r', terminating: state == 't', faulty }
+                PodCandidate { name, is_ready: state == 'r', is_terminating: state == 't', is_faulty }
             };
             let pods: Vec<_> = names.into_iter().zip(before.chars()).map(candidate).collect();
             let wanted = wanted.parse().map_or(IntOrString::String(wanted.into()), IntOrString::Int);

@@ -16,38 +16,40 @@ use mcpfault_protocol::{
 
 use super::{
     Fleet,
-    guard_state::{Risk, Signs},
+    guard_state::{GuardObservation, RetryRisk},
     member::Member,
 };
 use crate::pod_claims::PodClaims;
 
 /// How long the API server has to do what the webhook was asked about. It may yet refuse.
-const ADMISSION_LASTS: Duration = Duration::from_secs(10);
+const ADMISSION_EXPIRES_AFTER: Duration = Duration::from_secs(10);
 
 impl Fleet {
     /// For a pod that is about to be made: the changes that hold it until it has the guard, if it must be held.
     pub fn admit(&mut self, pod: &Pod, is_dry_run: bool, conductor: &mut Conductor, now: Time) -> Vec<PatchOperation> {
-        let selects = |place: &usize| {
-            self.selections[*place].target.selector.parsed().is_some_and(|selector| selector.matches(pod.labels()))
+        let selects = |target_index: &usize| {
+            self.targets[*target_index].target.selector.parsed().is_some_and(|selector| selector.matches(pod.labels()))
         };
-        let Some(place) = (0..self.selections.len()).find(selects) else { return Vec::new() };
+        let Some(target_index) = (0..self.targets.len()).find(selects) else { return Vec::new() };
         if !is_dry_run {
-            self.expected.push_back(now + ADMISSION_LASTS);
+            self.expected_pods.push_back(now + ADMISSION_EXPIRES_AFTER);
             self.is_coverage_settled = false;
             self.update_coverage(conductor, now);
         }
         if !conductor.has_writes_at_stake(now) {
             return Vec::new();
         }
-        let Ok(port) = attach::server_port(pod, &self.selections[place].target, place) else { return Vec::new() };
-        let reachable_in = self.selections[place].reachable.get(&workload::name_of(pod));
+        let Ok(port) = attach::server_port(pod, &self.targets[target_index].target, target_index) else {
+            return Vec::new();
+        };
+        let reachable_in = self.targets[target_index].reachable.get(&workload::name_of(pod));
         hold::changes(pod, hold::Server { port, reachable_in }, &conductor.experiment().name)
     }
 
     /// For a pod that is about to be deleted or evicted: its late commits go now, and it hides nothing more.
-    pub fn prepare_to_lose(&mut self, pod_name: &str, conductor: &mut Conductor, now: Time) {
+    pub fn prepare_for_deletion(&mut self, pod_name: &str, conductor: &mut Conductor, now: Time) {
         for member in self.members.values_mut().filter(|member| member.pod.name_any() == pod_name) {
-            member.guard.leaves_by = now + ADMISSION_LASTS;
+            member.guard.deletion_expected_until = now + ADMISSION_EXPIRES_AFTER;
             self.is_coverage_settled = false;
         }
         self.update_coverage(conductor, now);
@@ -63,30 +65,30 @@ impl Fleet {
         if self.is_coverage_settled {
             return;
         }
-        self.expected.retain(|until| *until > now);
-        let mut coverage = Coverage { expects_a_pod: !self.expected.is_empty(), ..Coverage::default() };
+        self.expected_pods.retain(|until| *until > now);
+        let mut coverage = Coverage { expects_a_pod: !self.expected_pods.is_empty(), ..Coverage::default() };
         for (id, member) in &mut self.members {
             let is_current = |sidecar: SidecarId| member.is_current(sidecar, &self.sidecars);
             let has_guard = member.sidecar.is_some_and(|sidecar| is_current(sidecar) && conductor.has_guard(sidecar));
-            let risk = member.review(has_guard, conductor).risk();
-            let selection = &mut self.selections[id.target];
+            let risk = member.observe_guard(has_guard, conductor).risk();
+            let target_state = &mut self.targets[id.target];
             let status = member.sidecar.and_then(|sidecar| conductor.redirect_status(sidecar));
             if status.is_some_and(|status| status.is_server_reachable) && !member.guard.is_known_reachable {
                 member.guard.is_known_reachable = true;
-                selection.reachable.insert(workload::name_of(&member.pod), Pod::clone(&member.pod));
+                target_state.reachable.insert(workload::name_of(&member.pod), Pod::clone(&member.pod));
             }
-            let server = selection.server.clone().unwrap_or_default();
+            let server = target_state.server.clone().unwrap_or_default();
             let origin = RecordOrigin { server, pod: member.pod.name_any() };
-            if risk == Risk::ToAllWrites {
+            if risk == RetryRisk::ToAllWrites {
                 coverage.open.push(origin.clone());
             }
-            if risk != Risk::None {
+            if risk != RetryRisk::None {
                 coverage.unguarded.push(origin);
             }
-            if member.is_terminating() || now < member.guard.leaves_by {
+            if member.is_terminating() || now < member.guard.deletion_expected_until {
                 coverage.leaving.extend(member.sidecar);
             }
-            coverage.guarded.extend(member.guard.held_by.clone());
+            coverage.guarded.extend(member.guard.guarded_process.clone());
         }
         self.is_coverage_settled =
             !coverage.expects_a_pod && coverage.unguarded.is_empty() && coverage.leaving.is_empty();
@@ -94,26 +96,27 @@ impl Fleet {
     }
 
     /// For a run that is over: gives its guard to the pods that have come since. It claims none, so the next run can start.
-    pub fn guard_newcomers(&mut self, claims: &PodClaims, experiment_uid: &str, conductor: &mut Conductor, now: Time) {
-        let lacks_the_guard = |member: &Member| member.process().is_none() || member.process() != member.guard.held_by;
+    pub fn guard_new_pods(&mut self, claims: &PodClaims, experiment_uid: &str, conductor: &mut Conductor, now: Time) {
+        let lacks_the_guard =
+            |member: &Member| member.process().is_none() || member.process() != member.guard.guarded_process;
         for (id, member) in self.members.iter_mut().filter(|(_, member)| lacks_the_guard(member)) {
             self.is_coverage_settled = false;
-            let server = self.selections[id.target].server.as_deref().unwrap_or_default();
+            let server = self.targets[id.target].server.as_deref().unwrap_or_default();
             // The run that had the pod has let go of it, without passing the orders on.
             if !claims.is_held(&id.pod_uid) && claims.withdraw_guard(&id.pod_uid, experiment_uid) {
-                member.guard.is_handed_on = false;
+                member.guard.is_left_with_claimant = false;
             }
             if attach::has_ended(&member.pod) || claims.is_guard_waiting(&id.pod_uid, experiment_uid) {
                 continue;
             }
-            if std::mem::take(&mut member.guard.is_handed_on) {
-                member.guard.held_by = member.process();
+            if std::mem::take(&mut member.guard.is_left_with_claimant) {
+                member.guard.guarded_process = member.process();
             } else if !claims.is_held(&id.pod_uid) {
                 drop(member.attach(id, server, claims, &mut self.sidecars, conductor, now));
-            } else if let Ok(port) = attach::server_port(&member.pod, &self.selections[id.target].target, id.target) {
+            } else if let Ok(port) = attach::server_port(&member.pod, &self.targets[id.target].target, id.target) {
                 let plan = PodPlan { port, existing_connections: ExistingConnections::Keep, tls: None };
                 claims.leave_guard(&id.pod_uid, experiment_uid, conductor.guard_to_leave(server, Some(plan), now));
-                member.guard.is_handed_on = true;
+                member.guard.is_left_with_claimant = true;
             }
         }
     }
@@ -121,25 +124,25 @@ impl Fleet {
 
 impl Member {
     /// Brings what is remembered of its guard up to date.
-    fn review(&mut self, has_guard: bool, conductor: &Conductor) -> Signs {
+    fn observe_guard(&mut self, has_guard: bool, conductor: &Conductor) -> GuardObservation {
         let process = self.process();
         let is_on_its_way_back =
             process.as_ref().is_some_and(|process| conductor.was_guarded(&self.pod.name_any(), process));
         if has_guard || is_on_its_way_back {
-            self.guard.held_by.clone_from(&process);
+            self.guard.guarded_process.clone_from(&process);
         }
         if let Some(status) = self.sidecar.and_then(|sidecar| conductor.redirect_status(sidecar)) {
             self.guard.has_stopped = self.is_terminating() && status.redirect == Redirect::ServerNotListening;
         }
         // After a run's end, a link closes when the next run takes the sidecar.
         let is_silence_explained = is_on_its_way_back || conductor.has_ended();
-        Signs {
+        GuardObservation {
             is_ready: attach::is_ready(&self.pod),
             is_terminating: self.is_terminating(),
             has_stopped: self.guard.has_stopped || attach::has_ended(&self.pod),
             has_guard,
-            had_guard: process.is_some() && process == self.guard.held_by,
-            ever_had_guard: self.guard.held_by.is_some(),
+            had_guard: process.is_some() && process == self.guard.guarded_process,
+            ever_had_guard: self.guard.guarded_process.is_some(),
             may_have_failed_open: attach::fails_open(&self.pod) && !is_silence_explained,
         }
     }

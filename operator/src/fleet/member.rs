@@ -11,9 +11,9 @@ use mcpfault_protocol::{link::Redirect, time::Time};
 use serde_json::Value;
 
 use super::{
-    faulty::Candidate,
+    faulty::PodCandidate,
     guard_state::GuardState,
-    sidecars::{Injection, MemberId, Sidecars},
+    sidecars::{MemberId, SidecarInjection, Sidecars},
 };
 use crate::pod_claims::PodClaims;
 
@@ -64,7 +64,7 @@ impl Member {
 
     /// Whether this sidecar is in the container that runs now.
     pub fn is_current(&self, id: SidecarId, sidecars: &Sidecars) -> bool {
-        matches!(&self.step, Ok(Step::Connect { sidecar, .. }) if sidecars.is_in(id, &sidecar.container))
+        matches!(&self.step, Ok(Step::Connect { sidecar, .. }) if sidecars.is_in_container(id, &sidecar.container))
     }
 
     /// Whether it takes calls, and can never be attached as it and the experiment stand.
@@ -73,19 +73,19 @@ impl Member {
         attach::is_serving(&self.pod) && self.step.as_ref().is_err_and(is_lasting)
     }
 
-    pub fn candidate(&self) -> Candidate<'_> {
-        Candidate {
+    pub fn candidate(&self) -> PodCandidate<'_> {
+        PodCandidate {
             name: self.pod.metadata.name.as_deref().unwrap_or_default(),
-            ready: attach::is_serving(&self.pod),
-            terminating: self.is_terminating() || !attach::is_running(&self.pod),
-            faulty: self.is_faulty,
+            is_ready: attach::is_serving(&self.pod),
+            is_terminating: self.is_terminating() || !attach::is_running(&self.pod),
+            is_faulty: self.is_faulty,
         }
     }
 
     /// Leaves the pod alone while the run cannot start, and says what is in its own way.
     pub fn wait(&self, sidecars: &mut Sidecars, conductor: &mut Conductor, now: Time) -> Obstacle {
         if let Some(id) = self.sidecar {
-            sidecars.stand_down(id, conductor, now);
+            sidecars.release(id, conductor, now);
         }
         match &self.step {
             Ok(_) => Obstacle::starting(&self.pod.name_any()),
@@ -134,14 +134,14 @@ impl Member {
                 if self.is_terminating() && !has_joined {
                     return Err(Obstacle::starting(&name));
                 }
-                sidecars.reach(sidecar, &name, now)?;
+                sidecars.connect(sidecar, &name, now)?;
                 let port = plan.port;
                 if !has_joined {
                     sidecars.send(sidecar, claims.take_guards(&id.pod_uid));
                     conductor.join(sidecar, RecordOrigin { server: server.into(), pod: name.clone() }, Some(plan), now);
                 }
                 let redirect = conductor.redirect_status(sidecar).map(|status| &status.redirect);
-                sees_calls(redirect.unwrap_or(&Redirect::Starting), &name, port, id.target)
+                check_redirect(redirect.unwrap_or(&Redirect::Starting), &name, port, id.target)
             }
         }
     }
@@ -156,7 +156,7 @@ impl Member {
         now: Time,
     ) -> SidecarId {
         if let Some(known) = self.sidecar {
-            if sidecars.is_in(known, &running.container) {
+            if sidecars.is_in_container(known, &running.container) {
                 return known;
             }
             sidecars.forget(known);
@@ -182,10 +182,10 @@ impl Member {
         let is_new = !self.injected.contains(&container_name);
         if is_new && self.injected.len() >= MAX_SIDECARS_EACH_RUN {
             let how = after.unwrap_or_default();
-            let cure = "see its log, then run the experiment again";
+            let remedy = "see its log, then run the experiment again";
             return Obstacle::new(
                 "SidecarFailed",
-                format!("the sidecar in pod {pod_name} keeps ending ({how}): {cure}"),
+                format!("the sidecar in pod {pod_name} keeps ending ({how}): {remedy}"),
             );
         }
         let is_due = is_new || now >= self.next_injection;
@@ -194,13 +194,13 @@ impl Member {
                 self.injected.push(container_name);
             }
             self.next_injection = now + REINJECT_AFTER;
-            sidecars.inject(Injection { member: id.clone(), pod_name: pod_name.clone(), container });
+            sidecars.inject(SidecarInjection { member: id.clone(), pod_name: pod_name.clone(), container });
         }
         self.refusal.clone().unwrap_or_else(|| Obstacle::starting(&pod_name))
     }
 }
 
-fn sees_calls(redirect: &Redirect, pod: &str, port: u16, target: usize) -> Result<(), Obstacle> {
+fn check_redirect(redirect: &Redirect, pod: &str, port: u16, target: usize) -> Result<(), Obstacle> {
     match redirect {
         Redirect::Active => Ok(()),
         Redirect::Starting => Err(Obstacle::starting(pod)),

@@ -1,12 +1,12 @@
 //! The selected pods of one run, and the decisions that get a linked sidecar into each. There is no I/O here: what is to be
-//! done comes out as [`Task`]s.
+//! done comes out as [`FleetTask`]s.
 
 mod faulty;
 mod guard_state;
 mod guarding;
 mod member;
 mod sidecars;
-mod survey;
+mod summary;
 #[cfg(test)]
 mod tests;
 
@@ -24,8 +24,8 @@ use mcpfault_protocol::{link::Redirect, time::Time};
 
 use self::{member::Member, sidecars::Sidecars};
 pub use self::{
-    sidecars::{Injection, MemberId, Task},
-    survey::Survey,
+    sidecars::{FleetTask, MemberId, SidecarInjection},
+    summary::FleetSummary,
 };
 use crate::{
     link::LinkEvent,
@@ -33,24 +33,24 @@ use crate::{
 };
 
 pub struct Fleet {
-    selections: Vec<Selection>,
+    targets: Vec<TargetState>,
     members: BTreeMap<MemberId, Member>,
     sidecars: Sidecars,
     services: Vec<Arc<Service>>,
-    survey: Survey,
+    summary: FleetSummary,
     /// While these two are false, as they are for a fleet that is attached and left alone, no pod is looked at.
     has_work: bool,
-    is_survey_stale: bool,
+    is_summary_stale: bool,
     /// Every pod has the guard, and none is coming or going.
     is_coverage_settled: bool,
     /// For each pod that the webhook has admitted and the watch has yet to show: when it is given up on.
-    expected: VecDeque<Time>,
-    /// Whether anything has changed since [`Self::take_news`].
-    has_news: bool,
+    expected_pods: VecDeque<Time>,
+    /// Whether anything has changed since [`Self::take_changed`].
+    has_changed: bool,
 }
 
 /// One of `spec.targets`, and how far the watch of its pods has got.
-struct Selection {
+struct TargetState {
     target: Target,
     /// Its name, which is fixed when its first pod is seen.
     server: Option<String>,
@@ -63,7 +63,7 @@ struct Selection {
 
 impl Fleet {
     pub fn new(targets: &[Target]) -> Fleet {
-        let selection = |target: &Target| Selection {
+        let target_state = |target: &Target| TargetState {
             target: target.clone(),
             server: target.name.clone(),
             listing: HashSet::new(),
@@ -71,30 +71,30 @@ impl Fleet {
             reachable: HashMap::new(),
         };
         Fleet {
-            selections: targets.iter().map(selection).collect(),
+            targets: targets.iter().map(target_state).collect(),
             members: BTreeMap::new(),
             sidecars: Sidecars::default(),
             services: Vec::new(),
-            survey: Survey::default(),
+            summary: FleetSummary::default(),
             has_work: true,
-            is_survey_stale: true,
+            is_summary_stale: true,
             is_coverage_settled: false,
-            expected: VecDeque::new(),
-            has_news: false,
+            expected_pods: VecDeque::new(),
+            has_changed: false,
         }
     }
 
     /// Whether every target's pods have been listed once.
     pub fn is_listed(&self) -> bool {
-        self.selections.iter().all(|selection| selection.was_listed)
+        self.targets.iter().all(|target_state| target_state.was_listed)
     }
 
-    pub fn take_news(&mut self) -> bool {
-        std::mem::take(&mut self.has_news)
+    pub fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
     }
 
     /// In the order in which they are to be done.
-    pub fn take_tasks(&mut self) -> Vec<Task> {
+    pub fn take_tasks(&mut self) -> Vec<FleetTask> {
         self.sidecars.take_tasks()
     }
 
@@ -108,16 +108,16 @@ impl Fleet {
         now: Time,
     ) {
         self.mark_changed();
-        let selection = &mut self.selections[target];
+        let target_state = &mut self.targets[target];
         match event {
-            Event::Init => selection.listing.clear(),
+            Event::Init => target_state.listing.clear(),
             Event::InitApply(pod) => {
-                selection.listing.extend(pod.uid());
+                target_state.listing.extend(pod.uid());
                 self.update(target, pod, settings, trust);
             }
             Event::InitDone => {
-                selection.was_listed = true;
-                let listed = std::mem::take(&mut selection.listing);
+                target_state.was_listed = true;
+                let listed = std::mem::take(&mut target_state.listing);
                 let is_gone = |id: &&MemberId| id.target == target && !listed.contains(&id.pod_uid);
                 let gone: Vec<_> = self.members.keys().filter(is_gone).cloned().collect();
                 for id in gone {
@@ -131,7 +131,7 @@ impl Fleet {
 
     pub fn on_services(&mut self, services: Vec<Arc<Service>>) {
         self.services = services;
-        self.is_survey_stale = true;
+        self.is_summary_stale = true;
     }
 
     pub fn on_link(&mut self, id: SidecarId, event: LinkEvent, conductor: &mut Conductor, now: Time) {
@@ -156,14 +156,14 @@ impl Fleet {
                 }
             }
             LinkEvent::Down(why) => {
-                self.sidecars.hang_up(id, why, now);
+                self.sidecars.on_link_down(id, why, now);
                 conductor.leave(id, now);
                 self.mark_changed();
             }
         }
     }
 
-    /// Takes the API server's answer to an [`Injection`].
+    /// Takes the API server's answer to an [`SidecarInjection`].
     pub fn on_injected(&mut self, id: &MemberId, outcome: Result<(), String>) {
         if let Some(member) = self.members.get_mut(id) {
             member.refusal = outcome.err().map(|message| attach::refusal(&member.pod, &message));
@@ -172,9 +172,9 @@ impl Fleet {
     }
 
     /// Lets go of every pod.
-    pub fn stand_down(&mut self, conductor: &mut Conductor, now: Time) {
+    pub fn release_all(&mut self, conductor: &mut Conductor, now: Time) {
         for id in self.members.values().filter_map(|member| member.sidecar) {
-            self.sidecars.stand_down(id, conductor, now);
+            self.sidecars.release(id, conductor, now);
         }
         self.mark_changed();
     }
@@ -186,17 +186,17 @@ impl Fleet {
         }
         self.choose_faulty(conductor, now);
         // No pod is touched for a run that cannot start.
-        let started = conductor.has_started();
-        let is_blocked = !started && self.members.values().any(Member::blocks_the_start);
+        let has_started = conductor.has_started();
+        let is_blocked = !has_started && self.members.values().any(Member::blocks_the_start);
         // A pod that has yet to start is attached too, so that it has its sidecar before it has calls.
         let current = self.members.iter().filter(|(_, member)| !attach::has_ended(&member.pod));
         let wanted: Vec<&str> = if is_blocked { Vec::new() } else { current.map(|(id, _)| &*id.pod_uid).collect() };
-        let busy = claims.claim(claimant, &wanted, !started);
-        let must_wait = !started && (is_blocked || !busy.is_empty());
+        let busy = claims.claim(claimant, &wanted, !has_started);
+        let must_wait = !has_started && (is_blocked || !busy.is_empty());
 
         let mut first_targets: HashMap<&str, usize> = HashMap::new();
         self.has_work = false;
-        self.is_survey_stale = true;
+        self.is_summary_stale = true;
         for (id, member) in self.members.iter_mut().filter(|(_, member)| !attach::has_ended(&member.pod)) {
             let first_target = *first_targets.entry(&id.pod_uid).or_insert(id.target);
             member.obstacle = if let Some(other) = busy.get(&id.pod_uid) {
@@ -206,7 +206,7 @@ impl Fleet {
             } else if must_wait {
                 Some(member.wait(&mut self.sidecars, conductor, now))
             } else {
-                let server = self.selections[id.target].server.as_deref().unwrap_or_default();
+                let server = self.targets[id.target].server.as_deref().unwrap_or_default();
                 member.attach(id, server, claims, &mut self.sidecars, conductor, now).err()
             };
             // Time alone can lift an obstacle, or make it worth another try.
@@ -214,36 +214,36 @@ impl Fleet {
         }
     }
 
-    pub fn update_survey(&mut self, conductor: &Conductor) {
-        if self.is_survey_stale {
-            self.survey = Survey::of(&self.members, self.selections.len(), &self.services, conductor);
-            self.is_survey_stale = false;
+    pub fn update_summary(&mut self, conductor: &Conductor) {
+        if self.is_summary_stale {
+            self.summary = FleetSummary::of(&self.members, self.targets.len(), &self.services, conductor);
+            self.is_summary_stale = false;
         }
     }
 
-    /// As of the last [`Self::update_survey`].
-    pub fn survey(&self) -> &Survey {
-        &self.survey
+    /// As of the last [`Self::update_summary`].
+    pub fn summary(&self) -> &FleetSummary {
+        &self.summary
     }
 
     fn mark_changed(&mut self) {
         self.has_work = true;
-        self.is_survey_stale = true;
+        self.is_summary_stale = true;
         self.is_coverage_settled = false;
-        self.has_news = true;
+        self.has_changed = true;
     }
 
     fn update(&mut self, target: usize, pod: Pod, settings: &SidecarSettings, trust: &Trust) {
-        let selection = &mut self.selections[target];
-        selection.server.get_or_insert_with(|| workload::name_of(&pod));
-        let step = attach::next(&pod, &selection.target, target, settings, trust);
+        let target_state = &mut self.targets[target];
+        target_state.server.get_or_insert_with(|| workload::name_of(&pod));
+        let step = attach::next(&pod, &target_state.target, target, settings, trust);
         let id = MemberId::of(target, &pod);
         if let Some(member) = self.members.get_mut(&id) {
             member.pod = pod;
             member.step = step;
         } else {
-            self.expected.pop_front();
-            let are_all_faulty = selection.target.faulty_pods.is_none();
+            self.expected_pods.pop_front();
+            let are_all_faulty = target_state.target.faulty_pods.is_none();
             self.members.insert(id, Member::new(pod, step, are_all_faulty));
         }
     }
@@ -251,15 +251,15 @@ impl Fleet {
     /// Its sidecar is told to let go first, since the pod may only have left the selection.
     fn remove(&mut self, id: &MemberId, conductor: &mut Conductor, now: Time) {
         if let Some(sidecar) = self.members.remove(id).and_then(|member| member.sidecar) {
-            self.sidecars.stand_down(sidecar, conductor, now);
+            self.sidecars.release(sidecar, conductor, now);
             self.sidecars.forget(sidecar);
         }
     }
 
     fn choose_faulty(&mut self, conductor: &mut Conductor, now: Time) {
-        for (place, selection) in self.selections.iter().enumerate() {
-            let Some(wanted) = &selection.target.faulty_pods else { continue };
-            let own = self.members.iter_mut().filter(|(id, _)| id.target == place);
+        for (target_index, target_state) in self.targets.iter().enumerate() {
+            let Some(wanted) = &target_state.target.faulty_pods else { continue };
+            let own = self.members.iter_mut().filter(|(id, _)| id.target == target_index);
             let members: Vec<&mut Member> = own.map(|(_, member)| member).collect();
             let candidates: Vec<_> = members.iter().map(|member| member.candidate()).collect();
             let chosen = faulty::choose(wanted, &candidates, conductor.experiment().seed);

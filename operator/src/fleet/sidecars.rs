@@ -12,7 +12,7 @@ use mcpfault_protocol::{
 };
 use serde_json::Value;
 
-use crate::link::Peer;
+use crate::link::SidecarEndpoint;
 
 const REDIAL_AFTER: Duration = Duration::from_millis(250);
 /// For one in a new pod, which may be ready for calls at any moment.
@@ -34,9 +34,9 @@ impl MemberId {
     }
 }
 
-pub enum Task {
-    Inject(Injection),
-    Dial(Peer),
+pub enum FleetTask {
+    Inject(SidecarInjection),
+    Dial(SidecarEndpoint),
     Send(SidecarId, Order),
     /// Have the sidecar make room for another.
     Retire(SidecarId),
@@ -46,7 +46,7 @@ pub enum Task {
 }
 
 /// An ephemeral container to add to a pod.
-pub struct Injection {
+pub struct SidecarInjection {
     pub member: MemberId,
     pub pod_name: String,
     pub container: Value,
@@ -54,61 +54,62 @@ pub struct Injection {
 
 #[derive(Default)]
 pub struct Sidecars {
-    by_id: HashMap<SidecarId, Sidecar>,
+    by_id: HashMap<SidecarId, TrackedSidecar>,
     last_id: u64,
-    tasks: Vec<Task>,
+    tasks: Vec<FleetTask>,
 }
 
-struct Sidecar {
+struct TrackedSidecar {
     container: String,
-    peer: Peer,
+    endpoint: SidecarEndpoint,
     link: LinkState,
     was_retired: bool,
 }
 
 enum LinkState {
     Down {
-        outage: Outage,
+        outage: LinkOutage,
         next_dial: Time,
     },
-    Dialling(Outage),
+    Dialling(LinkOutage),
     Up,
     /// It has answered, in another version of the link.
     OtherVersion,
 }
 
 #[derive(Clone)]
-struct Outage {
+struct LinkOutage {
     since: Time,
     why: String,
 }
 
 impl Sidecars {
-    pub fn take_tasks(&mut self) -> Vec<Task> {
+    pub fn take_tasks(&mut self) -> Vec<FleetTask> {
         std::mem::take(&mut self.tasks)
     }
 
-    pub fn inject(&mut self, injection: Injection) {
-        self.tasks.push(Task::Inject(injection));
+    pub fn inject(&mut self, injection: SidecarInjection) {
+        self.tasks.push(FleetTask::Inject(injection));
     }
 
     pub fn add(&mut self, running: &Running, pod_uid: &str, now: Time) -> SidecarId {
         self.last_id += 1;
         let id = SidecarId(self.last_id);
-        let peer = Peer::new(id, running, pod_uid);
-        let link = LinkState::Down { outage: Outage { since: now, why: "no answer".into() }, next_dial: now };
-        self.by_id.insert(id, Sidecar { container: running.container.clone(), peer, link, was_retired: false });
+        let endpoint = SidecarEndpoint::new(id, running, pod_uid);
+        let link = LinkState::Down { outage: LinkOutage { since: now, why: "no answer".into() }, next_dial: now };
+        self.by_id
+            .insert(id, TrackedSidecar { container: running.container.clone(), endpoint, link, was_retired: false });
         id
     }
 
     pub fn forget(&mut self, id: SidecarId) {
         if self.has_link(id) {
-            self.tasks.push(Task::Close(id));
+            self.tasks.push(FleetTask::Close(id));
         }
         self.by_id.remove(&id);
     }
 
-    pub fn is_in(&self, id: SidecarId, container: &str) -> bool {
+    pub fn is_in_container(&self, id: SidecarId, container: &str) -> bool {
         self.by_id.get(&id).is_some_and(|sidecar| sidecar.container == container)
     }
 
@@ -118,17 +119,17 @@ impl Sidecars {
     }
 
     /// Succeeds if its link is up. Otherwise it dials, when that is due.
-    pub fn reach(&mut self, id: SidecarId, pod: &str, now: Time) -> Result<(), Obstacle> {
+    pub fn connect(&mut self, id: SidecarId, pod: &str, now: Time) -> Result<(), Obstacle> {
         let Some(sidecar) = self.by_id.get_mut(&id) else { return Err(Obstacle::starting(pod)) };
         if let LinkState::Down { outage, next_dial } = &sidecar.link
             && now >= *next_dial
         {
             sidecar.link = LinkState::Dialling(outage.clone());
-            self.tasks.push(Task::Dial(sidecar.peer.clone()));
+            self.tasks.push(FleetTask::Dial(sidecar.endpoint.clone()));
         }
         match &sidecar.link {
             LinkState::Up => Ok(()),
-            LinkState::OtherVersion => Err(from_another_release(pod)),
+            LinkState::OtherVersion => Err(version_mismatch(pod)),
             LinkState::Down { outage, .. } | LinkState::Dialling(outage) => Err(outage.obstacle(pod, now)),
         }
     }
@@ -146,7 +147,7 @@ impl Sidecars {
     }
 
     pub fn send(&mut self, id: SidecarId, orders: Vec<Order>) {
-        self.tasks.extend(orders.into_iter().map(|order| Task::Send(id, order)));
+        self.tasks.extend(orders.into_iter().map(|order| FleetTask::Send(id, order)));
     }
 
     /// Succeeds once it has been told to make room.
@@ -155,9 +156,9 @@ impl Sidecars {
             return Ok(());
         }
         if !self.is_of_another_version(id) {
-            self.reach(id, pod, now)?;
+            self.connect(id, pod, now)?;
         }
-        self.tasks.push(Task::Retire(id));
+        self.tasks.push(FleetTask::Retire(id));
         if let Some(sidecar) = self.by_id.get_mut(&id) {
             sidecar.was_retired = true;
         }
@@ -180,42 +181,42 @@ impl Sidecars {
         self.by_id.get(&id).is_some_and(|sidecar| matches!(sidecar.link, LinkState::OtherVersion))
     }
 
-    pub fn hang_up(&mut self, id: SidecarId, why: String, now: Time) {
+    pub fn on_link_down(&mut self, id: SidecarId, why: String, now: Time) {
         let since = match self.by_id.get(&id).map(|sidecar| &sidecar.link) {
             Some(LinkState::Dialling(outage)) => outage.since,
             _ => now,
         };
-        self.tasks.push(Task::Close(id));
-        self.mark_down(id, Outage { since, why }, now);
+        self.tasks.push(FleetTask::Close(id));
+        self.mark_down(id, LinkOutage { since, why }, now);
     }
 
     /// Lets the pod go, for another experiment to use.
-    pub fn stand_down(&mut self, id: SidecarId, conductor: &mut Conductor, now: Time) {
+    pub fn release(&mut self, id: SidecarId, conductor: &mut Conductor, now: Time) {
         if self.has_link(id) {
-            self.tasks.push(Task::Release(id));
+            self.tasks.push(FleetTask::Release(id));
         }
-        self.mark_down(id, Outage { since: now, why: "released".into() }, now);
+        self.mark_down(id, LinkOutage { since: now, why: "released".into() }, now);
         conductor.leave(id, now);
     }
 
-    fn mark_down(&mut self, id: SidecarId, outage: Outage, now: Time) {
+    fn mark_down(&mut self, id: SidecarId, outage: LinkOutage, now: Time) {
         if let Some(sidecar) = self.by_id.get_mut(&id) {
             sidecar.link = LinkState::Down { outage, next_dial: now + REDIAL_AFTER };
         }
     }
 }
 
-fn from_another_release(pod: &str) -> Obstacle {
-    let cure = "restart the pod or, for a gateway, print its manifests again and apply them";
-    Obstacle::new("SidecarVersion", format!("the sidecar in pod {pod} is from another release of mcpfault: {cure}"))
+fn version_mismatch(pod: &str) -> Obstacle {
+    let remedy = "restart the pod or, for a gateway, print its manifests again and apply them";
+    Obstacle::new("SidecarVersion", format!("the sidecar in pod {pod} is from another release of mcpfault: {remedy}"))
 }
 
-impl Outage {
+impl LinkOutage {
     fn obstacle(&self, pod: &str, now: Time) -> Obstacle {
         if now - self.since < UNREACHABLE_AFTER {
             return Obstacle::starting(pod);
         }
-        let cure = format!("let the operator reach its port {ADMIN_PORT}, past any NetworkPolicy or mesh");
-        Obstacle::new("SidecarUnreachable", format!("cannot reach the sidecar in pod {pod} ({}): {cure}", self.why))
+        let remedy = format!("let the operator reach its port {ADMIN_PORT}, past any NetworkPolicy or mesh");
+        Obstacle::new("SidecarUnreachable", format!("cannot reach the sidecar in pod {pod} ({}): {remedy}", self.why))
     }
 }

@@ -26,12 +26,12 @@ pub fn of(namespace: &str, name: &str, status: &Status) -> Value {
         ),
         format!("For the evidence: mcpfault report -n {namespace} {name}"),
     ];
-    let text = lines.map(|line| plain(&line)).join("\n");
+    let text = lines.map(|line| escape_line(&line)).join("\n");
     json!({"text": text, "mrkdwn": false, "link_names": false, "unfurl_links": false, "unfurl_media": false})
 }
 
 /// Slack asks for just these three to be escaped.
-fn plain(line: &str) -> String {
+fn escape_line(line: &str) -> String {
     let mut short: String = line.chars().take(MAX_LINE_CHARS).collect();
     if short.len() < line.len() {
         short.push('…');

@@ -18,7 +18,7 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 /// On an experiment whose verdict has yet to be posted.
-pub const OWED: &str = "mcpfault.dev/notification-owed";
+pub const PENDING_ANNOTATION: &str = "mcpfault.dev/notification-owed";
 const POST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Before the second attempt, the third and the last.
 const PAUSES: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(4)];
@@ -34,19 +34,19 @@ pub struct Notifier {
     verdicts: Vec<Verdict>,
 }
 
-struct Failure {
+struct PostFailure {
     why: String,
     retry_after: Option<Duration>,
 }
 
-impl From<&str> for Failure {
-    fn from(why: &str) -> Failure {
-        Failure { why: why.into(), retry_after: None }
+impl From<&str> for PostFailure {
+    fn from(why: &str) -> PostFailure {
+        PostFailure { why: why.into(), retry_after: None }
     }
 }
 
-pub fn is_owed(experiment: &McpFaultExperiment) -> bool {
-    experiment.annotations().contains_key(OWED)
+pub fn is_pending(experiment: &McpFaultExperiment) -> bool {
+    experiment.annotations().contains_key(PENDING_ANNOTATION)
 }
 
 impl Notifier {
@@ -63,7 +63,7 @@ impl Notifier {
         let message = message::of(namespace, name, status);
         let mut pauses = PAUSES.into_iter();
         loop {
-            let Err(Failure { why, retry_after }) = attempt(url_file, &message).await else { return Some(Ok(())) };
+            let Err(PostFailure { why, retry_after }) = attempt(url_file, &message).await else { return Some(Ok(())) };
             let Some(pause) = pauses.next() else {
                 return Some(Err(format!("{why}, after {} attempts", PAUSES.len() + 1)));
             };
@@ -72,7 +72,7 @@ impl Notifier {
     }
 }
 
-async fn attempt(url_file: &Path, message: &Value) -> Result<(), Failure> {
+async fn attempt(url_file: &Path, message: &Value) -> Result<(), PostFailure> {
     let url =
         tokio::fs::read_to_string(url_file).await.map_err(|_| "the Secret, or its key for the URL, is missing")?;
     let url = Url::parse(url.trim_start_matches('\u{feff}').trim()).map_err(|_| "the Secret holds no URL")?;
@@ -86,7 +86,7 @@ async fn attempt(url_file: &Path, message: &Value) -> Result<(), Failure> {
         return Ok(());
     }
     let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-    Err(Failure {
+    Err(PostFailure {
         why: format!("the webhook answered HTTP {}", response.status()),
         retry_after: seconds.map(Duration::from_secs),
     })

@@ -19,11 +19,11 @@ use crate::{
     watching::{states, watch},
 };
 
-type WatchOne = Box<dyn Fn(&str) -> Addresses + Send>;
-type Addresses = BoxStream<'static, Vec<IpAddr>>;
+type StartWatch = Box<dyn Fn(&str) -> AddressStream + Send>;
+type AddressStream = BoxStream<'static, Vec<IpAddr>>;
 
 /// All of them, in order: once every namespace's pods have been listed, and anew after each change.
-pub fn addresses(context: &Arc<Context>, own_namespace: &str, traffic: &Traffic) -> anyhow::Result<Addresses> {
+pub fn addresses(context: &Arc<Context>, own_namespace: &str, traffic: &Traffic) -> anyhow::Result<AddressStream> {
     let parsed = |selector: &Selector| selector.parsed().context("a selector must not be empty");
     let pods = match &traffic.from {
         Some(from) => Config::default().labels_from(&parsed(from)?),
@@ -34,34 +34,34 @@ pub fn addresses(context: &Arc<Context>, own_namespace: &str, traffic: &Traffic)
         None => futures::stream::iter([BTreeSet::from([own_namespace.to_owned()])]).boxed(),
     };
     let context = context.clone();
-    Ok(across(namespaces, move |namespace| in_namespace(&context, namespace, pods.clone())))
+    Ok(watch_across(namespaces, move |namespace| watch_namespace(&context, namespace, pods.clone())))
 }
 
 /// Keeps one watch for each of the namespaces, as they come and go.
-fn across(
+fn watch_across(
     namespaces: BoxStream<'static, BTreeSet<String>>,
-    watch_one: impl Fn(&str) -> Addresses + Send + 'static,
-) -> Addresses {
-    let watches = Watches {
+    start_watch: impl Fn(&str) -> AddressStream + Send + 'static,
+) -> AddressStream {
+    let watches = CallerWatches {
         namespaces,
-        watch_one: Box::new(watch_one),
+        start_watch: Box::new(start_watch),
         streams: StreamMap::new(),
         listed: BTreeMap::new(),
-        has_been_whole: false,
+        has_listed_all: false,
     };
     futures::stream::unfold(watches, async |mut watches| Some((watches.next().await?, watches))).boxed()
 }
 
-struct Watches {
+struct CallerWatches {
     namespaces: BoxStream<'static, BTreeSet<String>>,
-    watch_one: WatchOne,
-    streams: StreamMap<String, Addresses>,
+    start_watch: StartWatch,
+    streams: StreamMap<String, AddressStream>,
     listed: BTreeMap<String, Vec<IpAddr>>,
     /// From then on, a new namespace that is slow to be listed holds up no other's changes.
-    has_been_whole: bool,
+    has_listed_all: bool,
 }
 
-impl Watches {
+impl CallerWatches {
     async fn next(&mut self) -> Option<Vec<IpAddr>> {
         loop {
             tokio::select! {
@@ -69,8 +69,8 @@ impl Watches {
                 Some((namespace, addresses)) = self.streams.next() => drop(self.listed.insert(namespace, addresses)),
                 else => return None,
             }
-            self.has_been_whole |= self.streams.keys().all(|namespace| self.listed.contains_key(namespace));
-            if self.has_been_whole {
+            self.has_listed_all |= self.streams.keys().all(|namespace| self.listed.contains_key(namespace));
+            if self.has_listed_all {
                 let all: BTreeSet<_> = self.listed.values().flatten().copied().collect();
                 return Some(all.into_iter().collect());
             }
@@ -84,13 +84,13 @@ impl Watches {
             self.listed.remove(gone);
         }
         for new in wanted.difference(&watched) {
-            self.streams.insert(new.clone(), (self.watch_one)(new));
+            self.streams.insert(new.clone(), (self.start_watch)(new));
         }
     }
 }
 
-fn in_namespace(context: &Context, namespace: &str, pods: Config) -> Addresses {
-    let events = watch(&context.lead, Api::<Pod>::namespaced(context.client.clone(), namespace), pods);
+fn watch_namespace(context: &Context, namespace: &str, pods: Config) -> AddressStream {
+    let events = watch(&context.leadership, Api::<Pod>::namespaced(context.client.clone(), namespace), pods);
     let all = |pods: Vec<Arc<Pod>>| pods.iter().flat_map(|pod| addresses_of(pod)).collect();
     states(events.map(|event| event.modify(keep_only_addresses))).map(all).boxed()
 }
@@ -127,7 +127,7 @@ mod tests {
             let address = IpAddr::from([10, 0, 0, namespace.parse().unwrap()]);
             stream::iter([vec![address]]).chain(stream::pending()).boxed()
         };
-        let mut callers = across(namespaces.boxed(), one_pod).map(|all| format!("{all:?}"));
+        let mut callers = watch_across(namespaces.boxed(), one_pod).map(|all| format!("{all:?}"));
 
         choose.unbounded_send(["2".into(), "1".into()].into()).unwrap();
         assert_eq!(callers.next().await.unwrap(), "[10.0.0.1, 10.0.0.2]");

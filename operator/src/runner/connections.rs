@@ -15,8 +15,8 @@ use tokio::{sync::mpsc, task::JoinSet};
 use super::journal::Journal;
 use crate::{
     context::Context,
-    fleet::{Fleet, Injection, MemberId, Task},
-    link::{Dialler, Link, LinkEvent},
+    fleet::{Fleet, FleetTask, MemberId, SidecarInjection},
+    link::{Dialler, LinkEvent, SidecarLink},
 };
 
 const MAX_WAITING_EVENTS: usize = 256;
@@ -26,7 +26,7 @@ pub struct Connections {
     pub journal: Journal,
     dialler: Dialler,
     pods: Api<Pod>,
-    links: HashMap<SidecarId, Link>,
+    links: HashMap<SidecarId, SidecarLink>,
     events: mpsc::Receiver<(SidecarId, LinkEvent)>,
     injections: JoinSet<(MemberId, Result<(), String>)>,
 }
@@ -44,23 +44,23 @@ impl Connections {
         FleetLinks { connections: self, fleet }
     }
 
-    pub fn carry_out(&mut self, task: Task) {
+    pub fn carry_out(&mut self, task: FleetTask) {
         match task {
-            Task::Inject(injection) => {
+            FleetTask::Inject(injection) => {
                 self.injections.spawn(inject(self.pods.clone(), injection));
             }
-            Task::Dial(peer) => {
-                let id = peer.id;
-                self.links.insert(id, self.dialler.open(peer));
+            FleetTask::Dial(endpoint) => {
+                let id = endpoint.id;
+                self.links.insert(id, self.dialler.open(endpoint));
             }
-            Task::Send(id, order) => self.send(id, order),
-            Task::Retire(id) => self.send(id, Order::Retire),
-            Task::Release(id) => {
+            FleetTask::Send(id, order) => self.send(id, order),
+            FleetTask::Retire(id) => self.send(id, Order::Retire),
+            FleetTask::Release(id) => {
                 if let Some(link) = self.links.remove(&id) {
                     link.release();
                 }
             }
-            Task::Close(id) => {
+            FleetTask::Close(id) => {
                 self.links.remove(&id);
             }
         }
@@ -69,8 +69,8 @@ impl Connections {
     fn send(&self, id: SidecarId, order: Order) {
         let mut wait = None;
         match order {
-            Order::Spread { id: question, no_room: true } => self.journal.withdraw((id, question)),
-            Order::Spread { id: question, no_room: false } => wait = self.journal.until_written((id, question)),
+            Order::Spread { id: share_id, no_room: true } => self.journal.withdraw((id, share_id)),
+            Order::Spread { id: share_id, no_room: false } => wait = self.journal.until_written((id, share_id)),
             _ => {}
         }
         let Some(link) = self.links.get(&id) else { return };
@@ -83,7 +83,7 @@ impl Connections {
 
 async fn inject(
     pods: Api<Pod>,
-    Injection { member, pod_name, container }: Injection,
+    SidecarInjection { member, pod_name, container }: SidecarInjection,
 ) -> (MemberId, Result<(), String>) {
     let patch = mcpfault_cluster::attach::injection(&member.pod_uid, &container);
     let outcome = match pods.patch_ephemeral_containers(&pod_name, &Default::default(), &Patch::Strategic(patch)).await
@@ -101,32 +101,32 @@ pub struct FleetLinks<'a> {
     fleet: &'a mut Fleet,
 }
 
-pub enum Event {
+pub enum ConnectionEvent {
     Link(SidecarId, LinkEvent),
     Injected(MemberId, Result<(), String>),
 }
 
 impl Links for FleetLinks<'_> {
-    type Event = Event;
+    type Event = ConnectionEvent;
 
-    async fn next(&mut self) -> Event {
+    async fn next(&mut self) -> ConnectionEvent {
         tokio::select! {
-            Some((id, event)) = self.connections.events.recv() => Event::Link(id, event),
-            Some(Ok((member, outcome))) = self.connections.injections.join_next() => Event::Injected(member, outcome),
+            Some((id, event)) = self.connections.events.recv() => ConnectionEvent::Link(id, event),
+            Some(Ok((member, outcome))) = self.connections.injections.join_next() => ConnectionEvent::Injected(member, outcome),
             else => std::future::pending().await,
         }
     }
 
-    fn handle(&mut self, event: Event, conductor: &mut Conductor, now: Time) {
-        if let Event::Link(sidecar, LinkEvent::Notice(notice)) = &event
-            && let Notice::Share { id: question @ 1.., fact: Fact::HiddenWrite(write) } = &**notice
+    fn handle(&mut self, event: ConnectionEvent, conductor: &mut Conductor, now: Time) {
+        if let ConnectionEvent::Link(sidecar, LinkEvent::Notice(notice)) = &event
+            && let Notice::Share { id: share_id @ 1.., fact: Fact::HiddenWrite(write) } = &**notice
             && write.is_at_stake()
         {
-            self.connections.journal.add((*sidecar, *question), write, now);
+            self.connections.journal.add((*sidecar, *share_id), write, now);
         }
         match event {
-            Event::Link(id, event) => self.fleet.on_link(id, event, conductor, now),
-            Event::Injected(member, outcome) => self.fleet.on_injected(&member, outcome),
+            ConnectionEvent::Link(id, event) => self.fleet.on_link(id, event, conductor, now),
+            ConnectionEvent::Injected(member, outcome) => self.fleet.on_injected(&member, outcome),
         }
     }
 

@@ -23,22 +23,22 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const MAX_WAIT: Duration = Duration::from_millis(300);
 
 pub struct Journal {
-    wanted: watch::Sender<Contents>,
+    wanted: watch::Sender<JournalContents>,
     /// The version that is on the experiment.
     written: watch::Receiver<u64>,
 }
 
 #[derive(Default)]
-struct Contents {
+struct JournalContents {
     version: u64,
-    lines: VecDeque<Line>,
+    lines: VecDeque<JournalLine>,
 }
 
-struct Line {
+struct JournalLine {
     entry: JournalEntry,
     added: Time,
     /// The sidecar that asked to hide it, and that sidecar's number for the question.
-    question: Option<(SidecarId, u64)>,
+    share: Option<(SidecarId, u64)>,
 }
 
 /// What an earlier operator noted.
@@ -48,31 +48,31 @@ pub fn entries_on(experiment: &McpFaultExperiment) -> Vec<JournalEntry> {
 
 impl Journal {
     pub fn new(client: Client, experiment: McpFaultExperiment) -> Journal {
-        let earlier = |entry| Line { entry, added: Time::now(), question: None };
+        let earlier = |entry| JournalLine { entry, added: Time::now(), share: None };
         let lines = entries_on(&experiment).into_iter().map(earlier).collect();
-        let (wanted, to_write) = watch::channel(Contents { version: 0, lines });
+        let (wanted, to_write) = watch::channel(JournalContents { version: 0, lines });
         let (done, written) = watch::channel(0);
         tokio::spawn(keep_written(client, experiment, to_write, done));
         Journal { wanted, written }
     }
 
-    pub fn add(&self, question: (SidecarId, u64), write: &HiddenWrite, now: Time) {
+    pub fn add(&self, share: (SidecarId, u64), write: &HiddenWrite, now: Time) {
         self.wanted.send_modify(|contents| {
             if contents.lines.len() >= MAX_JOURNAL_ENTRIES {
                 contents.lines.pop_front();
             }
-            contents.lines.push_back(Line {
+            contents.lines.push_back(JournalLine {
                 entry: JournalEntry::of(write, now),
                 added: now,
-                question: Some(question),
+                share: Some(share),
             });
             contents.version += 1;
         });
     }
 
     /// For a write whose reply is not to be hidden after all.
-    pub fn withdraw(&self, question: (SidecarId, u64)) {
-        self.retain(|line| line.question != Some(question));
+    pub fn withdraw(&self, share: (SidecarId, u64)) {
+        self.retain(|line| line.share != Some(share));
     }
 
     pub fn forget_before(&self, stored: Time) {
@@ -80,14 +80,14 @@ impl Journal {
     }
 
     /// What the answer to this question has to wait for. None if it is about no write of the journal's.
-    pub fn until_written(&self, question: (SidecarId, u64)) -> Option<impl Future<Output = ()> + use<>> {
+    pub fn until_written(&self, share: (SidecarId, u64)) -> Option<impl Future<Output = ()> + use<>> {
         let contents = self.wanted.borrow();
-        contents.lines.iter().rfind(|line| line.question == Some(question))?;
+        contents.lines.iter().rfind(|line| line.share == Some(share))?;
         let (version, mut written) = (contents.version, self.written.clone());
         Some(async move { drop(timeout(MAX_WAIT, written.wait_for(|written| *written >= version)).await) })
     }
 
-    fn retain(&self, is_kept: impl Fn(&Line) -> bool) {
+    fn retain(&self, is_kept: impl Fn(&JournalLine) -> bool) {
         self.wanted.send_if_modified(|contents| {
             let before = contents.lines.len();
             contents.lines.retain(is_kept);
@@ -100,7 +100,7 @@ impl Journal {
 async fn keep_written(
     client: Client,
     experiment: McpFaultExperiment,
-    mut wanted: watch::Receiver<Contents>,
+    mut wanted: watch::Receiver<JournalContents>,
     written: watch::Sender<u64>,
 ) {
     while wanted.changed().await.is_ok() {

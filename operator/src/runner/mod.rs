@@ -1,13 +1,13 @@
 //! Takes one experiment from Pending, or from where another operator left it, to its verdict.
 
 mod callers;
+mod cluster_changes;
 mod connections;
 mod journal;
 mod namespaces;
+mod reconciler;
 mod report_writer;
 mod run_loop;
-mod run_state;
-mod surroundings;
 #[cfg(test)]
 mod tests;
 
@@ -25,36 +25,38 @@ use tokio::{
 };
 
 pub use self::run_loop::is_aborted;
-use self::run_loop::{Afterwards, Runner};
+use self::run_loop::{AfterAttempt, Runner};
 use crate::{
     context::Context,
     pod_claims::Claimant,
     publish::{self, API_TIMEOUT},
     readiness,
-    store::{self, StoredRun},
+    report_store::{self, StoredRun},
 };
 
 pub async fn run(context: Arc<Context>, mut resource: watch::Receiver<McpFaultExperiment>) {
     let first = resource.borrow().clone();
     let status = watch::Sender::new(first.status.clone().unwrap_or_default());
     let publishing = tokio::spawn(publish::publish(context.clone(), first.clone(), status.subscribe()));
-    let Some(stored) = context.stopping.run_until_cancelled(stored_by_another(&context, &first)).await else { return };
+    let Some(stored) = context.stopping.run_until_cancelled(load_stored_run(&context, &first)).await else { return };
     let started = status.borrow().started_at.is_some();
     match stored {
         Some(StoredRun { report, .. }) if report.phase.is_final() => status.send_modify(|status| {
             status.conditions.clone_from(&report.conditions);
             report.update(status, Time::now());
         }),
-        Some(stored) if can_go_on(&stored, &first) => {
+        Some(stored) if can_resume(&stored, &first) => {
             attempt(&context, &mut resource, &status, Some(stored)).await;
         }
         None if !started => {
             // Until the run starts, an edit begins it anew.
-            while let Afterwards::BeginAnew = attempt(&context, &mut resource, &status, None).await {}
+            while let AfterAttempt::Restart = attempt(&context, &mut resource, &status, None).await {}
         }
         _ => {
             context.claims.note_abort(&Claimant::of(&first));
-            status.send_modify(|status| cut_short(status, "the operator restarted and found no current handover"));
+            status.send_modify(|status| {
+                abort_without_records(status, "the operator restarted and found no current handover")
+            });
         }
     }
     context.claims.forget(&first.uid().unwrap_or_default());
@@ -62,9 +64,9 @@ pub async fn run(context: Arc<Context>, mut resource: watch::Receiver<McpFaultEx
     drop(publishing.await);
 }
 
-async fn stored_by_another(context: &Context, experiment: &McpFaultExperiment) -> Option<StoredRun> {
+async fn load_stored_run(context: &Context, experiment: &McpFaultExperiment) -> Option<StoredRun> {
     loop {
-        match timeout(API_TIMEOUT, store::load(&context.client, experiment)).await {
+        match timeout(API_TIMEOUT, report_store::load(&context.client, experiment)).await {
             Ok(Ok(stored)) => return stored,
             failed => tracing::warn!(error = ?failed.map(|failed| failed.map(drop)), "cannot look for a stored run"),
         }
@@ -73,14 +75,14 @@ async fn stored_by_another(context: &Context, experiment: &McpFaultExperiment) -
 }
 
 /// Not if the run had got further than what is stored, since a stage must never come round again.
-fn can_go_on(stored: &StoredRun, experiment: &McpFaultExperiment) -> bool {
+fn can_resume(stored: &StoredRun, experiment: &McpFaultExperiment) -> bool {
     let reached = experiment.status.as_ref().and_then(|status| status.stage.as_ref());
     stored.handover.is_some()
         && reached.is_none_or(|reached| stored.report.stages.iter().any(|stage| stage.name == *reached))
 }
 
 /// Ends a run of which nothing is at hand but its status.
-pub fn cut_short(status: &mut Status, why: &str) {
+pub fn abort_without_records(status: &mut Status, why: &str) {
     let now = Time::now();
     let verdict = if status.verdict == Some(Verdict::Failed) { Verdict::Failed } else { Verdict::Inconclusive };
     status.phase = Phase::Aborted;
@@ -91,7 +93,7 @@ pub fn cut_short(status: &mut Status, why: &str) {
         check.message = "the run's last records were lost".into();
     }
     status.conclude(verdict, format!("the run was aborted: {why}, so the totals stop at its last status"), now);
-    readiness::released(status, now);
+    readiness::set_released(status, now);
 }
 
 async fn attempt(
@@ -99,7 +101,7 @@ async fn attempt(
     resource: &mut watch::Receiver<McpFaultExperiment>,
     status: &watch::Sender<Status>,
     stored: Option<StoredRun>,
-) -> Afterwards {
+) -> AfterAttempt {
     let current = resource.borrow_and_update().clone();
     let drawn_seed = status.borrow().seed;
     match Runner::new(context, &current, drawn_seed, stored) {
@@ -115,9 +117,9 @@ async fn attempt(
             let edited = resource
                 .wait_for(|latest| latest.metadata.generation != current.metadata.generation || is_aborted(latest));
             if let Some(Ok(_)) = context.stopping.run_until_cancelled(edited).await {
-                Afterwards::BeginAnew
+                AfterAttempt::Restart
             } else {
-                Afterwards::Nothing
+                AfterAttempt::Stop
             }
         }
     }

@@ -25,7 +25,7 @@ pub fn opt_in(context: &Context, namespace: &str) -> BoxStream<'static, bool> {
     if !context.install.namespaces.is_empty() {
         return polled(api, vec![namespace.into()]).map(|own| own.iter().all(is_opted_in)).boxed();
     }
-    let events = watch(&context.lead, api, Config::default().fields(&format!("metadata.name={namespace}")));
+    let events = watch(&context.leadership, api, Config::default().fields(&format!("metadata.name={namespace}")));
     let applied = |event| if let Event::Apply(own) | Event::InitApply(own) = event { Some(own) } else { None };
     events.filter_map(move |event| std::future::ready(applied(event).as_ref().map(is_opted_in))).boxed()
 }
@@ -35,7 +35,7 @@ pub fn matching(context: &Context, selector: Selector) -> BoxStream<'static, BTr
     let api = Api::<Namespace>::all(context.client.clone());
     if context.install.namespaces.is_empty() {
         let names = |all: Vec<Arc<Namespace>>| all.iter().map(|namespace| namespace.name_any()).collect();
-        return states(watch(&context.lead, api, Config::default().labels_from(&selector))).map(names).boxed();
+        return states(watch(&context.leadership, api, Config::default().labels_from(&selector))).map(names).boxed();
     }
     let names = move |all: Vec<Namespace>| {
         all.iter().filter(|namespace| selector.matches(namespace.labels())).map(ResourceExt::name_any).collect()

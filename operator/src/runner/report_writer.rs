@@ -19,7 +19,7 @@ use tokio::{
 use crate::{
     context::Context,
     publish::API_TIMEOUT,
-    store::{self, Snapshot},
+    report_store::{self, ReportSnapshot},
 };
 
 const AT_MOST_EVERY: Duration = Duration::from_secs(2);
@@ -29,23 +29,23 @@ const LAST_ATTEMPTS: u64 = 5;
 /// The memory for each of an archive's two tiers, and for one tier of all the large archives together.
 const TIER_BYTES: usize = 4 << 20;
 const ALL_TIERS_BYTES: usize = 16 << 20;
-const LARGE_LINES: usize = 500;
+const LARGE_ARCHIVE_LINES: usize = 500;
 
-static SHARERS: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+static LARGE_ARCHIVES: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
 pub struct ReportWriter {
     context: Arc<Context>,
     resource: McpFaultExperiment,
     archive: Archive,
     /// Held once the archive is large enough to count among those that share `ALL_TIERS_BYTES`.
-    share: Option<Arc<()>>,
+    large_archive_token: Option<Arc<()>>,
     /// Gives the time before which it is not to be stored again for its figures alone, or None if it failed.
     storing: Option<JoinHandle<Option<Instant>>>,
     not_before: Instant,
     /// The status as of the last store.
     stored: Option<Status>,
     /// When the latest store began, and the latest that succeeded.
-    began: Time,
+    store_began: Time,
     pub stored_as_of: Time,
 }
 
@@ -55,21 +55,21 @@ impl ReportWriter {
             context,
             resource,
             archive,
-            share: None,
+            large_archive_token: None,
             storing: None,
             not_before: Instant::now(),
             stored: None,
-            began: Time::default(),
+            store_began: Time::default(),
             stored_as_of: Time::default(),
         }
     }
 
     pub fn add(&mut self, lines: Vec<TraceLine>, report: &Report) {
-        if self.archive.len() > LARGE_LINES {
-            self.share.get_or_insert_with(|| SHARERS.clone());
+        if self.archive.len() > LARGE_ARCHIVE_LINES {
+            self.large_archive_token.get_or_insert_with(|| LARGE_ARCHIVES.clone());
         }
-        let sharers = (Arc::strong_count(&SHARERS) - 1).max(1);
-        self.archive.add(lines, report, TIER_BYTES.min(ALL_TIERS_BYTES / sharers));
+        let large_archives = (Arc::strong_count(&LARGE_ARCHIVES) - 1).max(1);
+        self.archive.add(lines, report, TIER_BYTES.min(ALL_TIERS_BYTES / large_archives));
     }
 
     /// A change of stage, a pause or a failure is stored at once: another operator must never go back on it.
@@ -79,7 +79,7 @@ impl ReportWriter {
                 None => return,
                 Some(Ok(Some(not_before))) => {
                     self.not_before = not_before;
-                    self.stored_as_of = self.began;
+                    self.stored_as_of = self.store_began;
                 }
                 Some(_) => self.stored = None,
             }
@@ -91,33 +91,35 @@ impl ReportWriter {
             has_moved_on || (stored != status && Instant::now() >= self.not_before)
         });
         if due && conductor.stage_number().is_some() && !conductor.is_catching_up() {
-            self.began = Time::now();
+            self.store_began = Time::now();
             self.storing = Some(self.store(self.snapshot(conductor, report), 1));
             self.stored = Some(status.clone());
         }
     }
 
-    pub fn snapshot(&self, conductor: &Conductor, report: Report) -> Snapshot {
+    pub fn snapshot(&self, conductor: &Conductor, report: Report) -> ReportSnapshot {
         let handover = conductor.handover().filter(|_| !conductor.is_finished());
-        Snapshot { report, archive: self.archive.clone(), facts: conductor.analysis().facts(), handover }
+        ReportSnapshot { report, archive: self.archive.clone(), facts: conductor.analysis().facts(), handover }
     }
 
-    pub fn store_last(&mut self, snapshot: Snapshot) -> impl Future<Output = ()> + use<> {
+    pub fn store_last(&mut self, snapshot: ReportSnapshot) -> impl Future<Output = ()> + use<> {
         self.store(snapshot, LAST_ATTEMPTS).map(drop)
     }
 
     /// It follows any store that is under way.
-    fn store(&mut self, snapshot: Snapshot, attempts: u64) -> JoinHandle<Option<Instant>> {
+    fn store(&mut self, snapshot: ReportSnapshot, attempts: u64) -> JoinHandle<Option<Instant>> {
         let context = self.context.clone();
         let resource = self.resource.clone();
         let earlier = self.storing.take();
         tokio::spawn(async move {
             OptionFuture::from(earlier).await;
             for attempt in 1..=attempts {
-                context.lead.until_held().await;
-                let stored =
-                    timeout(API_TIMEOUT, store::store(context.client.clone(), resource.clone(), snapshot.clone()))
-                        .await;
+                context.leadership.until_held().await;
+                let stored = timeout(
+                    API_TIMEOUT,
+                    report_store::save(context.client.clone(), resource.clone(), snapshot.clone()),
+                )
+                .await;
                 match anyhow::Context::context(stored, "no answer").flatten() {
                     Ok(bytes) => {
                         let pause = Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);

@@ -24,45 +24,45 @@ use tokio::{
 };
 
 use super::{
+    cluster_changes::{self, ClusterChange},
     connections::Connections,
     journal,
+    reconciler::{EditOutcome, OperatorState, Reconciler},
     report_writer::ReportWriter,
-    run_state::{Edit, OperatorState, RunState},
-    surroundings::{self, Change},
 };
 use crate::{
-    admissions::Admission,
+    admissions::PodAdmission,
     context::Context,
     publish::{self, API_TIMEOUT},
-    store::StoredRun,
+    report_store::StoredRun,
 };
 
 /// It bounds how long a halt, or the loss of the namespace's label, takes to be followed. It costs little while no pod changes.
 const RECONCILE_EVERY: Duration = Duration::from_millis(100);
-const RECONCILE_NEWS_AFTER: Duration = Duration::from_millis(5);
+const RECONCILE_CHANGE_AFTER: Duration = Duration::from_millis(5);
 const REPORT_EVERY: Duration = Duration::from_millis(500);
 /// For the watch to bring an annotation back, before it is written again.
 const ANNOTATION_SHOWS_WITHIN: Duration = Duration::from_secs(2);
 
 /// What is to follow a run's loop.
-pub enum Afterwards {
-    BeginAnew,
-    Nothing,
+pub enum AfterAttempt {
+    Restart,
+    Stop,
 }
 
 pub struct Runner {
     context: Arc<Context>,
-    state: RunState,
+    reconciler: Reconciler,
     driver: Driver,
     conductor: SharedConductor,
     connections: Connections,
-    changes: BoxStream<'static, Change>,
-    admissions: mpsc::Receiver<Admission>,
+    changes: BoxStream<'static, ClusterChange>,
+    admissions: mpsc::Receiver<PodAdmission>,
     /// The pods whose deletion waits for their late commits, by name.
-    departures: Vec<(String, oneshot::Sender<()>)>,
+    pending_deletions: Vec<(String, oneshot::Sender<()>)>,
     reconciliations: Interval,
     /// Whether the next of those has been brought forward.
-    is_hurrying: bool,
+    is_reconcile_brought_forward: bool,
     writing_pause: Option<JoinHandle<()>>,
     report_writer: ReportWriter,
 }
@@ -79,26 +79,26 @@ impl Runner {
         stored: Option<StoredRun>,
     ) -> anyhow::Result<Runner> {
         let namespace = resource.namespace().unwrap_or_default();
-        let (mut conductor, archive) = conductor_of(context, resource, drawn_seed, stored)?;
+        let (mut conductor, archive) = build_conductor(context, resource, drawn_seed, stored)?;
         conductor.analysis_mut().keep_trace();
-        if context.takes_spans {
+        if context.accepts_spans {
             conductor.listen_for_spans(SpanOptions { judges_replies: true, ..SpanOptions::default() });
         }
-        let changes = surroundings::changes(context, &namespace, &resource.spec)?;
-        let state = RunState::new(resource.clone(), &mut conductor, Time::now());
+        let changes = cluster_changes::changes(context, &namespace, &resource.spec)?;
+        let reconciler = Reconciler::new(resource.clone(), &mut conductor, Time::now());
         let driver = Driver::new(conductor, context.prometheus.clone());
-        context.board.show(&namespace, &resource.name_any(), driver.conductor().clone());
+        context.runs.register(&namespace, &resource.name_any(), driver.conductor().clone());
         Ok(Runner {
             context: context.clone(),
-            state,
+            reconciler,
             conductor: driver.conductor().clone(),
             driver,
             connections: Connections::new(context.clone(), resource),
             changes,
             admissions: context.admissions.subscribe(&namespace),
-            departures: Vec::new(),
+            pending_deletions: Vec::new(),
             reconciliations: every(RECONCILE_EVERY),
-            is_hurrying: false,
+            is_reconcile_brought_forward: false,
             writing_pause: None,
             report_writer: ReportWriter::new(context.clone(), resource.clone(), archive),
         })
@@ -108,12 +108,12 @@ impl Runner {
         mut self,
         resource: &mut watch::Receiver<McpFaultExperiment>,
         status: &watch::Sender<Status>,
-    ) -> Afterwards {
+    ) -> AfterAttempt {
         let context = self.context.clone();
         let mut reports = every(REPORT_EVERY);
         // Set when the run is ended for a reason that its status is not to show.
         let mut unreported = None;
-        let mut has_told_the_queue = false;
+        let mut has_noted_abort = false;
         while !self.conductor.lock().is_finished() {
             let has_ended = self.conductor.lock().has_ended();
             tokio::select! {
@@ -123,38 +123,38 @@ impl Runner {
                     let latest = resource.borrow_and_update().clone();
                     if changed.is_err() {
                         self.abort("Deleted", "the experiment was deleted");
-                        unreported = Some(Afterwards::Nothing);
-                    } else if self.state.on_edit(latest, &mut self.conductor.lock(), Time::now()) == Edit::Restarts {
-                        unreported = Some(Afterwards::BeginAnew);
+                        unreported = Some(AfterAttempt::Stop);
+                    } else if self.reconciler.on_edit(latest, &mut self.conductor.lock(), Time::now()) == EditOutcome::Restart {
+                        unreported = Some(AfterAttempt::Restart);
                     }
                 }
                 () = context.stopping.cancelled(), if !has_ended => {
                     if self.conductor.lock().has_started() {
                         self.hand_over(status).await;
-                        return Afterwards::Nothing;
+                        return AfterAttempt::Stop;
                     }
                     self.abort("OperatorStopped", "the operator was stopped");
-                    unreported = Some(Afterwards::Nothing);
+                    unreported = Some(AfterAttempt::Stop);
                 }
             }
-            self.conductor.lock().set_in_touch(context.lead.is_held(), Time::now());
-            if unreported.is_none() && !has_told_the_queue && self.conductor.lock().analysis().was_aborted() {
-                context.claims.note_abort(self.state.claimant());
-                has_told_the_queue = true;
+            self.conductor.lock().set_in_touch(context.leadership.is_held(), Time::now());
+            if unreported.is_none() && !has_noted_abort && self.conductor.lock().analysis().was_aborted() {
+                context.claims.note_abort(self.reconciler.claimant());
+                has_noted_abort = true;
             }
             self.write_pause();
-            self.act();
+            self.carry_out_decisions();
         }
-        context.board.retire(&self.conductor);
-        context.claims.release(&self.state.claimant().uid);
+        context.runs.mark_ended(&self.conductor);
+        context.claims.release(&self.reconciler.claimant().uid);
         self.connections.journal.forget_before(Time::MAX);
-        self.outlast_the_guards(resource, unreported.is_none().then_some(status)).await;
-        unreported.unwrap_or(Afterwards::Nothing)
+        self.report_and_keep_guarding(resource, unreported.is_none().then_some(status)).await;
+        unreported.unwrap_or(AfterAttempt::Stop)
     }
 
     /// Gives the verdict, if there is a `status` to give it in. Meanwhile and afterwards, while a guard holds a write, it keeps
     /// the links up: the guards tell each other of retries, a new pod needs the guard too, and a halt must reach them.
-    async fn outlast_the_guards(
+    async fn report_and_keep_guarding(
         mut self,
         resource: &watch::Receiver<McpFaultExperiment>,
         status: Option<&watch::Sender<Status>>,
@@ -170,18 +170,18 @@ impl Runner {
                 reported_exposures = Some(exposures);
                 reporting = Some(Box::pin(self.report_verdict(status)));
             }
-            let must_let_go = self.state.must_let_go(&operator_state(&context));
-            if must_let_go {
-                self.let_go();
+            let must_empty_guards = self.reconciler.must_empty_guards(&operator_state(&context));
+            if must_empty_guards {
+                self.empty_guards_and_release_pods();
             }
-            if must_let_go || context.stopping.is_cancelled() || !self.conductor.lock().is_guarding(Time::now()) {
+            if must_empty_guards || context.stopping.is_cancelled() || !self.conductor.lock().is_guarding(Time::now()) {
                 break;
             }
             tokio::select! {
                 () = self.step() => {}
                 Some(()) = OptionFuture::from(reporting.as_mut()) => reporting = None,
             }
-            self.act();
+            self.carry_out_decisions();
         }
         drop(self);
         OptionFuture::from(reporting).await;
@@ -189,61 +189,69 @@ impl Runner {
 
     /// Waits for something to happen to the sidecars or the pods, and follows it. It may be dropped while it waits.
     async fn step(&mut self) {
-        let mut links = self.connections.of(&mut self.state.fleet);
+        let mut links = self.connections.of(&mut self.reconciler.fleet);
         tokio::select! {
             () = self.driver.step(&mut links) => {}
             Some(change) = self.changes.next() => self.on_change(change),
             Some(admission) = self.admissions.recv() => self.on_admission(admission),
             _ = self.reconciliations.tick() => {
-                self.is_hurrying = false;
-                self.state.reconcile(&operator_state(&self.context), &mut self.conductor.lock(), Time::now());
+                self.is_reconcile_brought_forward = false;
+                self.reconciler.reconcile(&operator_state(&self.context), &mut self.conductor.lock(), Time::now());
             }
         }
     }
 
-    fn let_go(&mut self) {
+    fn empty_guards_and_release_pods(&mut self) {
         self.conductor.lock().empty_guards();
-        self.act();
-        self.state.fleet.stand_down(&mut self.conductor.lock(), Time::now());
-        self.act();
+        self.carry_out_decisions();
+        self.reconciler.fleet.release_all(&mut self.conductor.lock(), Time::now());
+        self.carry_out_decisions();
     }
 
     /// Carries out what the fleet and the conductor have decided.
-    fn act(&mut self) {
-        for task in self.state.fleet.take_tasks() {
+    fn carry_out_decisions(&mut self) {
+        for task in self.reconciler.fleet.take_tasks() {
             self.connections.carry_out(task);
         }
-        self.driver.deliver(&mut self.connections.of(&mut self.state.fleet));
+        self.driver.deliver(&mut self.connections.of(&mut self.reconciler.fleet));
         let conductor = self.conductor.lock();
         let may_go = |(pod, answer): &mut (String, oneshot::Sender<()>)| {
-            answer.is_closed() || !self.state.fleet.has_late_commits(pod, &conductor)
+            answer.is_closed() || !self.reconciler.fleet.has_late_commits(pod, &conductor)
         };
-        for (_, answer) in self.departures.extract_if(.., may_go) {
+        for (_, answer) in self.pending_deletions.extract_if(.., may_go) {
             _ = answer.send(());
         }
         // A new pod may be in a race with its first call.
-        if self.state.fleet.take_news() && conductor.has_started() && !std::mem::replace(&mut self.is_hurrying, true) {
-            self.reconciliations.reset_after(RECONCILE_NEWS_AFTER);
+        if self.reconciler.fleet.take_changed()
+            && conductor.has_started()
+            && !std::mem::replace(&mut self.is_reconcile_brought_forward, true)
+        {
+            self.reconciliations.reset_after(RECONCILE_CHANGE_AFTER);
         }
     }
 
-    fn on_admission(&mut self, admission: Admission) {
+    fn on_admission(&mut self, admission: PodAdmission) {
         let conductor = &mut self.conductor.lock();
         match admission {
-            Admission::Arrival { pod, is_dry_run, answer } => {
-                drop(answer.send(self.state.fleet.admit(&pod, is_dry_run, conductor, Time::now())));
+            PodAdmission::Creation { pod, is_dry_run, answer } => {
+                drop(answer.send(self.reconciler.fleet.admit(&pod, is_dry_run, conductor, Time::now())));
             }
-            Admission::Departure { pod_name, answer } => {
-                self.state.fleet.prepare_to_lose(&pod_name, conductor, Time::now());
-                self.departures.push((pod_name, answer));
+            PodAdmission::Deletion { pod_name, answer } => {
+                self.reconciler.fleet.prepare_for_deletion(&pod_name, conductor, Time::now());
+                self.pending_deletions.push((pod_name, answer));
             }
         }
     }
 
-    fn on_change(&mut self, change: Change) {
+    fn on_change(&mut self, change: ClusterChange) {
         let authorities = self.context.authorities();
         let trust = Trust { current: authorities.current(), known: &authorities.certificates() };
-        self.state.on_change(change, (&self.context.install.sidecar, &trust), &mut self.conductor.lock(), Time::now());
+        self.reconciler.on_change(
+            change,
+            (&self.context.install.sidecar, &trust),
+            &mut self.conductor.lock(),
+            Time::now(),
+        );
     }
 
     fn abort(&self, reason: &'static str, why: &str) {
@@ -262,11 +270,11 @@ impl Runner {
 
     /// Puts a pause of the operator's own on the resource, where `resume` can end it and the next operator sees it.
     fn write_pause(&mut self) {
-        let Some(why) = self.state.pause_to_write().map(String::from) else { return };
+        let Some(why) = self.reconciler.pause_to_write().map(String::from) else { return };
         if self.writing_pause.as_ref().is_some_and(|writing| !writing.is_finished()) {
             return;
         }
-        let (context, resource) = (self.context.clone(), self.state.resource().clone());
+        let (context, resource) = (self.context.clone(), self.reconciler.resource().clone());
         self.writing_pause = Some(tokio::spawn(async move {
             let written =
                 timeout(API_TIMEOUT, publish::annotate(&context.client, &resource, steering::PAUSED, Some(&why)));
@@ -279,7 +287,7 @@ impl Runner {
 
     fn report(&mut self, status: &watch::Sender<Status>) {
         self.connections.journal.forget_before(self.report_writer.stored_as_of);
-        if !self.state.has_status(&self.conductor.lock()) {
+        if !self.reconciler.has_status(&self.conductor.lock()) {
             return;
         }
         let (report, next) = self.describe(status);
@@ -306,13 +314,13 @@ impl Runner {
         let mut report = conductor.analysis().report();
         self.report_writer.add(conductor.analysis_mut().take_trace(), &report);
         let mut status = status.borrow().clone();
-        self.state.describe(&conductor, &mut report, &mut status, Time::now());
+        self.reconciler.describe(&conductor, &mut report, &mut status, Time::now());
         (report, status)
     }
 }
 
 /// A new conductor, or one that goes on from what another operator stored, and the trace so far.
-fn conductor_of(
+fn build_conductor(
     context: &Context,
     resource: &McpFaultExperiment,
     drawn_seed: Option<u64>,
@@ -342,8 +350,8 @@ fn operator_state(context: &Context) -> OperatorState<'_> {
         limits: &context.install.limits,
         claims: &context.claims,
         halted: context.halted.borrow().clone(),
-        is_in_touch: context.lead.is_held(),
-        lapse: context.lead.lapse(),
+        is_leading: context.leadership.is_held(),
+        leader_gap: context.leadership.leader_gap(),
     }
 }
 

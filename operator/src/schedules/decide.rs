@@ -9,15 +9,15 @@ use mcpfault_crds::{
 };
 use mcpfault_protocol::time::Time;
 
-pub struct Step {
+pub struct ScheduleActions {
     pub create: Option<McpFaultExperiment>,
     pub delete: Vec<String>,
     pub status: ScheduleStatus,
 }
 
-impl Step {
+impl ScheduleActions {
     /// Says that the API server would not take the experiment.
-    pub fn refused(&mut self, schedule: &McpFaultSchedule, why: &str) {
+    pub fn mark_refused(&mut self, schedule: &McpFaultSchedule, why: &str) {
         let earlier = schedule.status.as_ref().and_then(|status| status.last_schedule_time.clone());
         self.status.last_skipped_time = std::mem::replace(&mut self.status.last_schedule_time, earlier);
         self.status.active = None;
@@ -25,11 +25,16 @@ impl Step {
     }
 }
 
-/// `own` are the experiments that it has made.
-pub fn next(schedule: &McpFaultSchedule, own: &[McpFaultExperiment], halted: bool, now: Timestamp) -> Step {
+/// `owned` are the experiments that it has made.
+pub fn next(
+    schedule: &McpFaultSchedule,
+    owned: &[McpFaultExperiment],
+    halted: bool,
+    now: Timestamp,
+) -> ScheduleActions {
     let spec = &schedule.spec;
     let mut status = schedule.status.clone().unwrap_or_default();
-    status.active = own.iter().find(|experiment| verdict(experiment).is_none()).map(ResourceExt::name_any);
+    status.active = owned.iter().find(|experiment| verdict(experiment).is_none()).map(ResourceExt::name_any);
     let times = spec.times();
     let suspended = spec.suspend == Some(true);
     let mut create = None;
@@ -42,7 +47,7 @@ pub fn next(schedule: &McpFaultSchedule, own: &[McpFaultExperiment], halted: boo
         let deadline = spec.deadline();
         let name = format!("{}-{}", schedule.name_any(), due.as_second() / 60);
         let experiment = schedule.experiment(&name, Some(api_time(due)));
-        let made = own.iter().any(|own| own.metadata.name == experiment.metadata.name);
+        let made = owned.iter().any(|owned| owned.metadata.name == experiment.metadata.name);
         let skipped = match &status.active {
             _ if made => None,
             _ if suspended => Some("the schedule was suspended".into()),
@@ -77,14 +82,14 @@ pub fn next(schedule: &McpFaultSchedule, own: &[McpFaultExperiment], halted: boo
     }];
     let limits = [(true, spec.successful_jobs_history_limit), (false, spec.failed_jobs_history_limit)];
     let delete = limits.into_iter().flat_map(|(passed, limit)| {
-        let mut ended: Vec<_> = own
+        let mut ended: Vec<_> = owned
             .iter()
-            .filter(|own| verdict(own).is_some_and(|verdict| (verdict == Verdict::Passed) == passed))
+            .filter(|owned| verdict(owned).is_some_and(|verdict| (verdict == Verdict::Passed) == passed))
             .collect();
         ended.sort_by_key(|experiment| std::cmp::Reverse((experiment.creation_timestamp(), experiment.name_any())));
         ended.into_iter().skip(limit.unwrap_or(3) as usize).map(ResourceExt::name_any)
     });
-    Step { create, delete: delete.collect(), status }
+    ScheduleActions { create, delete: delete.collect(), status }
 }
 
 /// None until it has ended.
@@ -99,7 +104,7 @@ mod tests {
     use super::*;
 
     /// A schedule for ten in the morning in Berlin, made on the 1st of March 2030. Clocks go forward on the 31st.
-    fn step(change: Value, status: Value, own: &[(&str, &str)], halted: bool, now: &str) -> Step {
+    fn actions(change: Value, status: Value, owned: &[(&str, &str)], halted: bool, now: &str) -> ScheduleActions {
         let template = json!({"targets": [], "stages": []});
         let mut spec =
             json!({"schedule": "0 10 * * *", "timeZone": "Europe/Berlin", "jobTemplate": {"spec": template}});
@@ -112,7 +117,7 @@ mod tests {
         };
         next(
             &schedule,
-            &own.iter().map(experiment).collect::<Vec<_>>(),
+            &owned.iter().map(experiment).collect::<Vec<_>>(),
             halted,
             format!("2030-{now}Z").parse().unwrap(),
         )
@@ -122,7 +127,7 @@ mod tests {
     fn one_experiment_is_made_on_time_or_the_skip_is_explained() {
         let none = json!({});
         let done = json!({"lastScheduleTime": "2030-03-02T09:00:00Z"});
-        for (change, status, own, halted, now, wanted) in [
+        for (change, status, owned, halted, now, wanted) in [
             (&none, &none, &[][..], false, "03-01T12:01:00", "nothing"),
             (&none, &none, &[], false, "03-02T08:59:59", "nothing"),
             (&none, &none, &[], false, "03-02T09:00:00.5", "start 2030-03-02T09:00:00Z"),
@@ -134,16 +139,16 @@ mod tests {
             (&json!({"suspend": true}), &none, &[], false, "03-02T09:00:00", "the schedule was suspended"),
             (&json!({"timeZone": "Mars"}), &none, &[], false, "03-02T09:00:00", "nothing"),
         ] {
-            let step = step(change.clone(), status.clone(), own, halted, now);
-            let started = step.create.map(|experiment| format!("start {}", experiment.spec.start_at.unwrap().0));
-            assert_eq!(started.or(step.status.last_skipped_reason).as_deref().unwrap_or("nothing"), wanted, "{now}");
+            let actions = actions(change.clone(), status.clone(), owned, halted, now);
+            let started = actions.create.map(|experiment| format!("start {}", experiment.spec.start_at.unwrap().0));
+            assert_eq!(started.or(actions.status.last_skipped_reason).as_deref().unwrap_or("nothing"), wanted, "{now}");
         }
     }
 
     #[test]
     fn history_keeps_the_newest_of_each_kind_and_whatever_is_running() {
-        let own = [("1", "Passed"), ("2", "Failed"), ("3", "Inconclusive"), ("4", "Passed"), ("5", "")];
+        let owned = [("1", "Passed"), ("2", "Failed"), ("3", "Inconclusive"), ("4", "Passed"), ("5", "")];
         let limits = json!({"successfulJobsHistoryLimit": 0, "failedJobsHistoryLimit": 1});
-        assert_eq!(step(limits, json!({}), &own, false, "03-01T13:00:00").delete, ["4", "1", "2"]);
+        assert_eq!(actions(limits, json!({}), &owned, false, "03-01T13:00:00").delete, ["4", "1", "2"]);
     }
 }

@@ -18,12 +18,12 @@ use mcpfault_crds::{
 use mcpfault_protocol::time::Time;
 use serde_json::json;
 
-use crate::{context::Context, publish::MANAGER};
+use crate::{context::Context, publish::FIELD_MANAGER};
 
 /// Also makes up for a watch that has fallen silent.
 const LOOK_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
 
-pub fn keep(context: &Arc<Context>) {
+pub fn start_controllers(context: &Arc<Context>) {
     let experiments = crate::context::apis::<McpFaultExperiment>(&context.client, &context.install.namespaces);
     for (schedules, experiments) in
         crate::context::apis(&context.client, &context.install.namespaces).into_iter().zip(experiments)
@@ -40,7 +40,7 @@ pub fn keep(context: &Arc<Context>) {
 }
 
 async fn reconcile(cached: Arc<McpFaultSchedule>, context: Arc<Context>) -> kube::Result<Action> {
-    context.lead.until_held().await;
+    context.leadership.until_held().await;
     let name = cached.name_any();
     let namespace = cached.namespace().unwrap_or_default();
     let schedules = Api::<McpFaultSchedule>::namespaced(context.client.clone(), &namespace);
@@ -51,29 +51,30 @@ async fn reconcile(cached: Arc<McpFaultSchedule>, context: Arc<Context>) -> kube
     else {
         return Ok(Action::await_change());
     };
-    let mut own = experiments.list(&ListParams::default().labels(&format!("{LABEL}={name}"))).await?.items;
-    own.retain(|experiment| {
+    let mut owned = experiments.list(&ListParams::default().labels(&format!("{LABEL}={name}"))).await?.items;
+    owned.retain(|experiment| {
         experiment.owner_references().iter().any(|owner| Some(&owner.uid) == schedule.meta().uid.as_ref())
     });
     let halted = context.halted.borrow().is_some();
-    let mut step = decide::next(&schedule, &own, halted, Timestamp::now());
-    if let Some(experiment) = &step.create {
+    let mut actions = decide::next(&schedule, &owned, halted, Timestamp::now());
+    if let Some(experiment) = &actions.create {
         match experiments.create(&Default::default(), experiment).await {
             Err(kube::Error::Api(refusal)) if (400..429).contains(&refusal.code) => {
-                step.refused(&schedule, &refusal.message)
+                actions.mark_refused(&schedule, &refusal.message)
             }
             created => drop(created?),
         }
     }
-    if schedule.status.as_ref() != Some(&step.status) {
+    if schedule.status.as_ref() != Some(&actions.status) {
         let api_version = McpFaultSchedule::api_version(&());
         let kind = McpFaultSchedule::kind(&());
-        let patch = Patch::Apply(json!({"apiVersion": api_version, "kind": kind, "status": step.status}));
-        schedules.patch_status(&name, &PatchParams::apply(MANAGER).force(), &patch).await?;
+        let patch = Patch::Apply(json!({"apiVersion": api_version, "kind": kind, "status": actions.status}));
+        schedules.patch_status(&name, &PatchParams::apply(FIELD_MANAGER).force(), &patch).await?;
     }
-    for old in &step.delete {
+    for old in &actions.delete {
         experiments.delete(old, &Default::default()).await?;
     }
-    let until_next = step.status.next_schedule_time.map(|next| Time(next.0.as_microsecond()) - Timestamp::now().into());
+    let until_next =
+        actions.status.next_schedule_time.map(|next| Time(next.0.as_microsecond()) - Timestamp::now().into());
     Ok(Action::requeue(until_next.unwrap_or(Duration::MAX).min(LOOK_AT_LEAST_EVERY)))
 }

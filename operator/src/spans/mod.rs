@@ -1,6 +1,6 @@
 //! Hands the spans that agents send to the runs that their senders may speak for.
 
-mod senders;
+mod token_review;
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -9,12 +9,12 @@ use mcpfault_conductor::driver::SharedConductor;
 use mcpfault_ingest::otlp::{ExportRefusal, SpanDestination};
 use tokio::runtime::Handle;
 
-use self::senders::Senders;
+use self::token_review::TokenReviewer;
 use crate::context::Context;
 
 #[derive(clap::Args)]
 #[group(id = "otlp-settings")]
-pub struct Settings {
+pub struct OtlpFlags {
     /// Take agents' spans over OTLP/HTTP, on port 4318.
     #[arg(long = "otlp")]
     pub is_enabled: bool,
@@ -24,39 +24,39 @@ pub struct Settings {
 }
 
 /// A sender's name is its namespace.
-pub struct Runs {
+pub struct SpanRouter {
     context: Arc<Context>,
-    senders: Senders,
+    reviewer: TokenReviewer,
     trusted: Vec<String>,
 }
 
-impl Runs {
-    pub fn new(context: Arc<Context>, trusted: Vec<String>) -> Runs {
-        Runs { senders: Senders::new(context.client.clone(), Handle::current()), context, trusted }
+impl SpanRouter {
+    pub fn new(context: Arc<Context>, trusted: Vec<String>) -> SpanRouter {
+        SpanRouter { reviewer: TokenReviewer::new(context.client.clone(), Handle::current()), context, trusted }
     }
 
-    fn of(&self, sender: &str) -> Vec<SharedConductor> {
+    fn runs_for(&self, sender: &str) -> Vec<SharedConductor> {
         let is_trusted = self.trusted.iter().any(|trusted| trusted == sender);
-        self.context.board.running(|namespace| is_trusted || namespace == sender)
+        self.context.runs.running(|namespace| is_trusted || namespace == sender)
     }
 }
 
-impl SpanDestination for Runs {
+impl SpanDestination for SpanRouter {
     async fn sender(&self, token: Option<&str>, address: IpAddr) -> Result<String, ExportRefusal> {
-        if !self.context.lead.is_held() {
+        if !self.context.leadership.is_held() {
             return Err(ExportRefusal::Unavailable("this replica does not lead just now"));
         }
         let token = token
             .ok_or(ExportRefusal::UnknownSender("send a service account's token, as `Authorization: Bearer TOKEN`"))?;
-        self.senders.namespace_of(token, address).await
+        self.reviewer.namespace_of(token, address).await
     }
 
     fn is_listening_to(&self, sender: &str) -> bool {
-        !self.of(sender).is_empty()
+        !self.runs_for(sender).is_empty()
     }
 
     fn take(&self, sender: &str, spans: &[Span]) {
-        for run in self.of(sender) {
+        for run in self.runs_for(sender) {
             let own = spans.to_vec();
             let mut conductor = run.lock();
             own.into_iter().for_each(|span| conductor.analysis_mut().record_span(span));
@@ -64,10 +64,10 @@ impl SpanDestination for Runs {
     }
 
     fn refused_a_sender(&self) {
-        self.context.board.running(|_| true).iter().for_each(|run| run.lock().analysis_mut().count_unadmitted_sender());
+        self.context.runs.running(|_| true).iter().for_each(|run| run.lock().analysis_mut().count_unadmitted_sender());
     }
 
     fn turned_away(&self, sender: &str, loss: Option<SpanLoss>) {
-        self.of(sender).iter().for_each(|run| run.lock().analysis_mut().count_refused_spans(loss));
+        self.runs_for(sender).iter().for_each(|run| run.lock().analysis_mut().count_refused_spans(loss));
     }
 }

@@ -58,9 +58,9 @@ pub async fn register(context: &Context, name: &str) -> anyhow::Result<()> {
 
 /// `hosts` are the names of the Services that lead to it.
 pub async fn serve(listener: TcpListener, hosts: Vec<String>, context: Arc<Context>) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let connection_permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let hosts = Arc::<[String]>::from(hosts);
-    while let Ok(place) = places.clone().acquire_owned().await {
+    while let Ok(permit) = connection_permits.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
@@ -68,15 +68,15 @@ pub async fn serve(listener: TcpListener, hosts: Vec<String>, context: Arc<Conte
         let hosts = hosts.clone();
         let context = context.clone();
         tokio::spawn(async move {
-            if let Ok(Err(error)) = timeout(REVIEW_TIMEOUT * 2, converse(stream, &hosts, &context)).await {
+            if let Ok(Err(error)) = timeout(REVIEW_TIMEOUT * 2, serve_connection(stream, &hosts, &context)).await {
                 tracing::debug!("a connection to the webhook failed: {error:#}");
             }
-            drop(place);
+            drop(permit);
         });
     }
 }
 
-async fn converse(stream: TcpStream, hosts: &[String], context: &Context) -> anyhow::Result<()> {
+async fn serve_connection(stream: TcpStream, hosts: &[String], context: &Context) -> anyhow::Result<()> {
     let stream = context.authorities().acceptor(hosts)?.accept(stream).await?;
     let answer = service_fn(|request: Request<Incoming>| async move {
         let is_for_the_guard = request.uri().path() == GUARD_PATH;
@@ -90,7 +90,7 @@ async fn converse(stream: TcpStream, hosts: &[String], context: &Context) -> any
 }
 
 async fn review(body: &[u8], is_for_the_guard: bool, context: &Context) -> AdmissionReview<DynamicObject> {
-    let request = match request_in(body) {
+    let request = match parse_request(body) {
         Ok(request) => request,
         // It has no UID, so the API server takes it for a failure of the webhook, which the chart has it ignore.
         Err(error) => return AdmissionResponse::invalid(error).into_review(),
@@ -104,7 +104,7 @@ async fn review(body: &[u8], is_for_the_guard: bool, context: &Context) -> Admis
 }
 
 /// The pod is not read as one yet, so that one that cannot be read can still be told why it has no sidecar.
-fn request_in(body: &[u8]) -> anyhow::Result<AdmissionRequest<DynamicObject>> {
+fn parse_request(body: &[u8]) -> anyhow::Result<AdmissionRequest<DynamicObject>> {
     Ok(serde_json::from_slice::<AdmissionReview<DynamicObject>>(body)?.try_into()?)
 }
 
@@ -165,7 +165,7 @@ mod tests {
                 "object": pod,
             });
             let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
-            let request = request_in(review.to_string().as_bytes()).unwrap();
+            let request = parse_request(review.to_string().as_bytes()).unwrap();
 
             let response = respond(&request, Err(anyhow::anyhow!("it is too small")));
 

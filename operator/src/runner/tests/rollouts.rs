@@ -17,12 +17,13 @@ fn new_pod() -> Pod {
     pod("b", json!({"metadata": {"labels": {"app": "tools"}}, "spec": {"containers": [server]}, "status": status}))
 }
 
-impl Trial {
-    fn hiding() -> Trial {
+impl RunHarness {
+    fn hiding() -> RunHarness {
         let faults = json!([{"timeout": {"afterExecution": true}}]);
-        let mut trial = Trial::new(json!({"spec": {"stages": [{"name": "s", "duration": "10m", "faults": faults}]}}));
-        trial.run_for(500);
-        trial
+        let mut harness =
+            RunHarness::new(json!({"spec": {"stages": [{"name": "s", "duration": "10m", "faults": faults}]}}));
+        harness.run_for(500);
+        harness
     }
 
     /// Pod `a` asks to hide a reply. True unless it is refused.
@@ -46,7 +47,7 @@ impl Trial {
 
     /// Whether the pod is held.
     fn admit(&mut self, pod: &Pod, is_dry_run: bool) -> bool {
-        !self.state.fleet.admit(pod, is_dry_run, &mut self.conductor, at(self.millis)).is_empty()
+        !self.reconciler.fleet.admit(pod, is_dry_run, &mut self.conductor, at(self.millis)).is_empty()
     }
 
     fn exposed(&self) -> Vec<String> {
@@ -58,79 +59,84 @@ const RAN: WriteStatus = WriteStatus::Ran { reply: None };
 
 #[test]
 fn nothing_is_hidden_from_a_pods_admission_until_it_has_the_writes_so_far() {
-    let mut trial = Trial::hiding();
-    assert!(trial.hide(1, RAN));
-    assert!(trial.admit(&new_pod(), false));
-    assert!(!trial.hide(2, RAN) && trial.lease().bars_hiding);
-    trial.see_pod(Event::Apply(new_pod()));
-    trial.run_for(20_000);
-    assert!(!trial.hide(3, RAN));
-    assert_eq!(trial.reason(ConditionType::FaultsAllowed), "PodNotGuarded");
+    let mut harness = RunHarness::hiding();
+    assert!(harness.hide(1, RAN));
+    assert!(harness.admit(&new_pod(), false));
+    assert!(!harness.hide(2, RAN) && harness.lease().bars_hiding);
+    harness.on_pod(Event::Apply(new_pod()));
+    harness.run_for(20_000);
+    assert!(!harness.hide(3, RAN));
+    assert_eq!(harness.reason(ConditionType::FaultsAllowed), "PodNotGuarded");
 
     let mut held = pod_with_a_sidecar("b");
     held.status.as_mut().unwrap().conditions = None;
-    trial.see_pod(Event::Apply(held));
-    trial.run_for(1500);
-    let learned = trial.orders.iter().filter_map(|order| match order {
+    harness.on_pod(Event::Apply(held));
+    harness.run_for(1500);
+    let learned = harness.orders.iter().filter_map(|order| match order {
         (SidecarId(2), Order::Learn { fact: Fact::HiddenWrite(write), .. }) => Some(write.id),
         _ => None,
     });
     assert_eq!(learned.collect::<Vec<_>>(), [1]);
-    trial.see_pod(Event::Apply(pod_with_a_sidecar("b")));
-    assert!(trial.hide(4, RAN) && trial.exposed().is_empty());
+    harness.on_pod(Event::Apply(pod_with_a_sidecar("b")));
+    assert!(harness.hide(4, RAN) && harness.exposed().is_empty());
 }
 
 #[test]
 fn only_a_targets_pod_is_held_and_only_while_a_write_is_at_stake() {
-    let mut trial = Trial::hiding();
-    assert!(!trial.admit(&new_pod(), true));
-    assert!(trial.hide(1, RAN));
-    assert!(!trial.admit(&pod("other", json!({})), false));
-    assert!(trial.admit(&new_pod(), true));
-    assert!(trial.hide(2, RAN));
+    let mut harness = RunHarness::hiding();
+    assert!(!harness.admit(&new_pod(), true));
+    assert!(harness.hide(1, RAN));
+    assert!(!harness.admit(&pod("other", json!({})), false));
+    assert!(harness.admit(&new_pod(), true));
+    assert!(harness.hide(2, RAN));
 }
 
 #[test]
 fn hiding_goes_on_after_an_admitted_pod_has_failed_to_appear() {
-    let mut trial = Trial::hiding();
-    trial.admit(&new_pod(), false);
-    trial.run_for(10_100);
-    assert!(trial.hide(1, RAN));
+    let mut harness = RunHarness::hiding();
+    harness.admit(&new_pod(), false);
+    harness.run_for(10_100);
+    assert!(harness.hide(1, RAN));
 }
 
 #[test]
 fn a_pod_that_is_ready_with_no_guard_exposes_the_writes_that_are_at_stake() {
-    let mut trial = Trial::hiding();
-    assert!(trial.hide(1, RAN));
-    trial.see_pod(Event::Apply(pod("b", json!({}))));
-    trial.run_for(300);
-    assert_eq!((trial.exposed(), &*trial.reason(ConditionType::SeesAllTraffic)), (vec!["b".into()], "WritesExposed"));
-    trial.conductor.end(mcpfault_analysis::RunEnding::Completed, at(trial.millis));
-    trial.run_for(300);
-    assert!(trial.conductor.analysis().report().reasons.concat().contains("could be retried on a pod with no guard"));
+    let mut harness = RunHarness::hiding();
+    assert!(harness.hide(1, RAN));
+    harness.on_pod(Event::Apply(pod("b", json!({}))));
+    harness.run_for(300);
+    assert_eq!(
+        (harness.exposed(), &*harness.reason(ConditionType::SeesAllTraffic)),
+        (vec!["b".into()], "WritesExposed")
+    );
+    harness.conductor.end(mcpfault_analysis::RunEnding::Completed, at(harness.millis));
+    harness.run_for(300);
+    assert!(harness.conductor.analysis().report().reasons.concat().contains("could be retried on a pod with no guard"));
 }
 
 #[test]
 fn an_exposure_after_the_end_is_listed_and_leaves_the_verdict_as_it_was() {
-    let mut trial = Trial::hiding();
-    assert!(trial.hide(1, RAN));
-    trial.conductor.end(mcpfault_analysis::RunEnding::Completed, at(trial.millis));
-    trial.run_for(300);
-    let reasons = trial.conductor.analysis().report().reasons;
-    trial.see_pod(Event::Apply(pod("b", json!({}))));
-    trial.run_for(300);
-    assert_eq!((trial.exposed(), trial.conductor.analysis().report().reasons), (vec!["b".into()], reasons));
+    let mut harness = RunHarness::hiding();
+    assert!(harness.hide(1, RAN));
+    harness.conductor.end(mcpfault_analysis::RunEnding::Completed, at(harness.millis));
+    harness.run_for(300);
+    let reasons = harness.conductor.analysis().report().reasons;
+    harness.on_pod(Event::Apply(pod("b", json!({}))));
+    harness.run_for(300);
+    assert_eq!((harness.exposed(), harness.conductor.analysis().report().reasons), (vec!["b".into()], reasons));
 }
 
 #[test]
 fn a_pod_that_is_to_be_deleted_sends_its_late_commits_and_keeps_no_more() {
-    let mut trial = Trial::hiding();
-    assert!(trial.hide(1, WriteStatus::Deferred) && trial.state.fleet.has_late_commits("a", &trial.conductor));
-    trial.state.fleet.prepare_to_lose("a", &mut trial.conductor, at(trial.millis));
-    assert!(!trial.hide(2, WriteStatus::Deferred));
+    let mut harness = RunHarness::hiding();
+    assert!(
+        harness.hide(1, WriteStatus::Deferred) && harness.reconciler.fleet.has_late_commits("a", &harness.conductor)
+    );
+    harness.reconciler.fleet.prepare_for_deletion("a", &mut harness.conductor, at(harness.millis));
+    assert!(!harness.hide(2, WriteStatus::Deferred));
     let hurry = Order::Learn { id: 0, fact: Fact::Guard { write: 1, event: GuardEvent::Hurry } };
-    assert!(trial.orders.contains(&(SidecarId(1), hurry)));
+    assert!(harness.orders.contains(&(SidecarId(1), hurry)));
     // The eviction was refused after all.
-    trial.run_for(10_100);
-    assert!(trial.hide(3, WriteStatus::Deferred));
+    harness.run_for(10_100);
+    assert!(harness.hide(3, WriteStatus::Deferred));
 }

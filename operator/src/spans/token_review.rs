@@ -24,25 +24,25 @@ const MAX_REVIEWS_AT_ONCE: usize = 4;
 const REVIEWS_EACH_SECOND: u32 = 5;
 const NOT_AN_ACCOUNT: ExportRefusal = ExportRefusal::UnknownSender("the token is not a valid one of a service account");
 
-pub struct Senders {
+pub struct TokenReviewer {
     reviews: Api<TokenReview>,
     /// The one that the client was made on.
     runtime: Handle,
-    turns: Semaphore,
+    review_permits: Semaphore,
     /// Only the valid ones, so that no stream of others can push them out.
-    known: Mutex<LruCache<String, (String, Instant)>>,
+    valid_tokens: Mutex<LruCache<String, (String, Instant)>>,
     /// For each address: when its current second began, and its reviews since.
-    asked: Mutex<LruCache<IpAddr, (Instant, u32)>>,
+    reviews_by_address: Mutex<LruCache<IpAddr, (Instant, u32)>>,
 }
 
-impl Senders {
-    pub fn new(client: Client, runtime: Handle) -> Senders {
-        Senders {
+impl TokenReviewer {
+    pub fn new(client: Client, runtime: Handle) -> TokenReviewer {
+        TokenReviewer {
             reviews: Api::all(client),
             runtime,
-            turns: Semaphore::new(MAX_REVIEWS_AT_ONCE),
-            known: Mutex::new(LruCache::new(MAX_REMEMBERED)),
-            asked: Mutex::new(LruCache::new(MAX_REMEMBERED)),
+            review_permits: Semaphore::new(MAX_REVIEWS_AT_ONCE),
+            valid_tokens: Mutex::new(LruCache::new(MAX_REMEMBERED)),
+            reviews_by_address: Mutex::new(LruCache::new(MAX_REMEMBERED)),
         }
     }
 
@@ -57,26 +57,27 @@ impl Senders {
         let reviewed = timeout(REVIEW_TIMEOUT, self.review(token)).await.ok().and_then(Result::ok);
         let namespace = reviewed.ok_or(ExportRefusal::Unavailable("the API server did not say whose token this is"))?;
         let namespace = namespace.ok_or(NOT_AN_ACCOUNT)?;
-        self.known.lock().insert(token.into(), (namespace.clone(), Instant::now()));
+        self.valid_tokens.lock().insert(token.into(), (namespace.clone(), Instant::now()));
         Ok(namespace)
     }
 
     fn remembered(&self, token: &str) -> Option<String> {
-        let (namespace, since) = self.known.lock().get(token).cloned()?;
+        let (namespace, since) = self.valid_tokens.lock().get(token).cloned()?;
         (since.elapsed() < REMEMBERED_FOR).then_some(namespace)
     }
 
     fn count_a_review(&self, address: IpAddr) -> Result<(), ExportRefusal> {
-        let mut asked = self.asked.lock();
-        let current = asked.get(&address).copied().filter(|(since, _)| since.elapsed() < Duration::from_secs(1));
+        let mut reviews_by_address = self.reviews_by_address.lock();
+        let current =
+            reviews_by_address.get(&address).copied().filter(|(since, _)| since.elapsed() < Duration::from_secs(1));
         let (since, reviews) = current.unwrap_or((Instant::now(), 0));
-        asked.insert(address, (since, reviews.saturating_add(1)));
+        reviews_by_address.insert(address, (since, reviews.saturating_add(1)));
         if reviews < REVIEWS_EACH_SECOND { Ok(()) } else { Err(ExportRefusal::TooFast) }
     }
 
     /// A token for our own audience, or else the one that every pod has.
     async fn review(&self, token: &str) -> anyhow::Result<Option<String>> {
-        let _turn = self.turns.acquire().await?;
+        let _permit = self.review_permits.acquire().await?;
         for audiences in [Some(vec![AUDIENCE.into()]), None] {
             let review =
                 TokenReview { spec: TokenReviewSpec { token: Some(token.into()), audiences }, ..Default::default() };

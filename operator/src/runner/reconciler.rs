@@ -12,12 +12,12 @@ use mcpfault_crds::{
 };
 use mcpfault_protocol::time::Time;
 
-use super::surroundings::Change;
+use super::cluster_changes::ClusterChange;
 use crate::{
     fleet::Fleet,
-    lead::{LONG_LAPSE, Lapse},
+    leader_election::{LONG_LEADER_GAP, LeaderGap},
     pod_claims::{Claimant, PodClaims},
-    readiness::{self, Next, Readiness},
+    readiness::{self, Readiness, ReadinessDecision},
 };
 
 /// What the operator as a whole has to say to a run just now.
@@ -27,20 +27,20 @@ pub struct OperatorState<'a> {
     /// While all runs are halted: a message that says so.
     pub halted: Option<String>,
     /// Whether it leads and hears from the API server, so that someone could stop the run.
-    pub is_in_touch: bool,
-    pub lapse: Option<Lapse>,
+    pub is_leading: bool,
+    pub leader_gap: Option<LeaderGap>,
 }
 
 /// What came of a change to the resource.
 #[derive(Debug, PartialEq)]
-pub enum Edit {
-    Followed,
+pub enum EditOutcome {
+    Applied,
     /// The run had not started, and is to begin anew.
-    Restarts,
-    Aborts,
+    Restart,
+    Abort,
 }
 
-pub struct RunState {
+pub struct Reconciler {
     pub fleet: Fleet,
     resource: McpFaultExperiment,
     claimant: Claimant,
@@ -51,34 +51,34 @@ pub struct RunState {
     awaits_services: bool,
     awaits_callers: bool,
     /// When something last barred the run.
-    last_barred: Time,
+    last_blocked: Time,
     /// When every target last had a ready pod.
     last_ready: Time,
     obstacle: Option<Obstacle>,
     /// Why the operator has paused the run, until the annotation that says so is on the resource.
     own_pause: Option<String>,
     /// The latest that has been taken into account.
-    lapse: Option<Lapse>,
+    leader_gap: Option<LeaderGap>,
 }
 
-impl RunState {
-    pub fn new(resource: McpFaultExperiment, conductor: &mut Conductor, now: Time) -> RunState {
-        let mut state = RunState {
+impl Reconciler {
+    pub fn new(resource: McpFaultExperiment, conductor: &mut Conductor, now: Time) -> Reconciler {
+        let mut reconciler = Reconciler {
             fleet: Fleet::new(&resource.spec.targets),
             claimant: Claimant::of(&resource),
             steering_problems: Vec::new(),
             opted_in: None,
             awaits_services: true,
             awaits_callers: resource.spec.traffic.as_ref().is_some_and(Traffic::selects_callers),
-            last_barred: now,
+            last_blocked: now,
             last_ready: now,
             obstacle: None,
             own_pause: None,
-            lapse: None,
+            leader_gap: None,
             resource,
         };
-        state.steer(conductor, now);
-        state
+        reconciler.steer(conductor, now);
+        reconciler
     }
 
     pub fn claimant(&self) -> &Claimant {
@@ -96,35 +96,35 @@ impl RunState {
 
     pub fn on_change(
         &mut self,
-        change: Change,
+        change: ClusterChange,
         new_sidecars: (&SidecarSettings, &Trust),
         conductor: &mut Conductor,
         now: Time,
     ) {
         match change {
-            Change::OptedIn(opted_in) => self.opted_in = Some(opted_in),
-            Change::Pod(target, event) => self.fleet.on_pod(target, *event, new_sidecars, conductor, now),
-            Change::Services(services) => {
+            ClusterChange::OptedIn(opted_in) => self.opted_in = Some(opted_in),
+            ClusterChange::Pod(target, event) => self.fleet.on_pod(target, *event, new_sidecars, conductor, now),
+            ClusterChange::Services(services) => {
                 self.awaits_services = false;
                 self.fleet.on_services(services);
             }
-            Change::Callers(addresses) => {
+            ClusterChange::Callers(addresses) => {
                 self.awaits_callers = false;
                 conductor.set_callers(addresses);
             }
         }
     }
 
-    pub fn on_edit(&mut self, latest: McpFaultExperiment, conductor: &mut Conductor, now: Time) -> Edit {
+    pub fn on_edit(&mut self, latest: McpFaultExperiment, conductor: &mut Conductor, now: Time) -> EditOutcome {
         let edit = if !conductor.has_started() && latest.spec != self.resource.spec {
-            Edit::Restarts
+            EditOutcome::Restart
         } else if without_faults(&latest.spec) != without_faults(&self.resource.spec) {
             // Only an edit that came in the same moment as the start gets this past the API server.
-            Edit::Aborts
+            EditOutcome::Abort
         } else {
-            Edit::Followed
+            EditOutcome::Applied
         };
-        if edit == Edit::Followed {
+        if edit == EditOutcome::Applied {
             self.resource = latest;
             self.steer(conductor, now);
         } else {
@@ -136,13 +136,13 @@ impl RunState {
     /// Attaches what can be attached, and starts or stops the run as things stand.
     pub fn reconcile(&mut self, operator: &OperatorState, conductor: &mut Conductor, now: Time) {
         self.pause_if_unattended(operator, conductor, now);
-        if !self.has_read_everything() {
+        if !self.has_synced() {
             return;
         }
         if !conductor.has_ended() {
-            self.keep_going(operator, conductor, now);
-        } else if conductor.has_writes_at_stake(now) && !self.must_let_go(operator) {
-            self.fleet.guard_newcomers(operator.claims, &self.claimant.uid, conductor, now);
+            self.advance_run(operator, conductor, now);
+        } else if conductor.has_writes_at_stake(now) && !self.must_empty_guards(operator) {
+            self.fleet.guard_new_pods(operator.claims, &self.claimant.uid, conductor, now);
         }
         self.fleet.update_coverage(conductor, now);
     }
@@ -155,18 +155,23 @@ impl RunState {
             let why = format!("experiment {other} was aborted while this one waited for its pods");
             self.pause(why, now, conductor, now);
         }
-        let Some(lapse) = operator.lapse.filter(|lapse| Some(*lapse) != self.lapse) else { return };
-        self.lapse = Some(lapse);
+        let Some(leader_gap) = operator.leader_gap.filter(|leader_gap| Some(*leader_gap) != self.leader_gap) else {
+            return;
+        };
+        self.leader_gap = Some(leader_gap);
         let created = self.resource.creation_timestamp().map(|at| Time(at.0.as_microsecond()));
-        let waits_since = lapse.since.max(created.max(self.due_at()).unwrap_or_default());
+        let waits_since = leader_gap.since.max(created.max(self.due_at()).unwrap_or_default());
         let has_been_unattended = match conductor.started_at() {
-            Some(started) => started < lapse.until,
-            None => lapse.until - waits_since > LONG_LAPSE,
+            Some(has_started) => has_started < leader_gap.until,
+            None => leader_gap.until - waits_since > LONG_LEADER_GAP,
         };
         if has_been_unattended {
             // A run that is taken over has its clock as it was stored.
-            let since =
-                if conductor.is_catching_up() { lapse.since.max(conductor.analysis().analysed_through()) } else { now };
+            let since = if conductor.is_catching_up() {
+                leader_gap.since.max(conductor.analysis().analysed_through())
+            } else {
+                now
+            };
             self.pause("no operator had led for 30 s or more".into(), since, conductor, now);
         }
     }
@@ -178,53 +183,53 @@ impl RunState {
         }
     }
 
-    fn keep_going(&mut self, operator: &OperatorState, conductor: &mut Conductor, now: Time) {
-        let started = conductor.has_started();
-        let overdue = self.is_overdue(now);
-        self.fleet.update_survey(conductor);
-        let bar = self.bar(operator, conductor, now);
-        if !started && (bar.is_some() || overdue) {
-            self.last_barred = now;
+    fn advance_run(&mut self, operator: &OperatorState, conductor: &mut Conductor, now: Time) {
+        let has_started = conductor.has_started();
+        let is_overdue = self.is_overdue(now);
+        self.fleet.update_summary(conductor);
+        let blocker = self.blocker(operator, conductor, now);
+        if !has_started && (blocker.is_some() || is_overdue) {
+            self.last_blocked = now;
             operator.claims.release(&self.claimant.uid);
-            self.fleet.stand_down(conductor, now);
-        } else if bar.is_none() && operator.is_in_touch {
+            self.fleet.release_all(conductor, now);
+        } else if blocker.is_none() && operator.is_leading {
             self.fleet.advance(operator.claims, &self.claimant, conductor, now);
         }
-        self.fleet.update_survey(conductor);
-        let survey = self.fleet.survey();
-        conductor.analysis_mut().pods = survey.pods;
+        self.fleet.update_summary(conductor);
+        let summary = self.fleet.summary();
+        conductor.analysis_mut().pods = summary.pods;
         // What is known of the pods may be out of date while the API server is out of reach.
-        if survey.unready_target.is_none() || !started || !operator.is_in_touch {
+        if summary.unready_target.is_none() || !has_started || !operator.is_leading {
             self.last_ready = now;
         }
         let readiness = Readiness {
             namespace: self.resource.metadata.namespace.as_deref().unwrap_or_default(),
-            bar,
-            started,
-            overdue,
-            waited: now - self.last_barred,
+            blocker,
+            has_started,
+            is_overdue,
+            unblocked_for: now - self.last_blocked,
             unready_for: now - self.last_ready,
-            survey,
+            summary,
         };
         self.obstacle = readiness.obstacle();
         match readiness.next() {
-            Next::Start if operator.is_in_touch => conductor.start(now),
-            Next::Start | Next::Wait => {}
-            Next::MissingAPod => conductor.missing_a_pod(now),
-            Next::Abort(Obstacle { reason, message }) => conductor.abort(reason, message, now),
+            ReadinessDecision::Start if operator.is_leading => conductor.start(now),
+            ReadinessDecision::Start | ReadinessDecision::Wait => {}
+            ReadinessDecision::MissingAPod => conductor.missing_a_pod(now),
+            ReadinessDecision::Abort(Obstacle { reason, message }) => conductor.abort(reason, message, now),
         }
-        if survey.bypass.is_some() {
+        if summary.bypass.is_some() {
             conductor.bypassed(now);
         }
     }
 
     /// Whether even the guards must let go of their writes.
-    pub fn must_let_go(&self, operator: &OperatorState) -> bool {
+    pub fn must_empty_guards(&self, operator: &OperatorState) -> bool {
         operator.halted.is_some() || self.opted_in == Some(false)
     }
 
     pub fn has_status(&self, conductor: &Conductor) -> bool {
-        let has_looked = self.obstacle.is_some() || self.fleet.survey().pods.attached > 0;
+        let has_looked = self.obstacle.is_some() || self.fleet.summary().pods.attached > 0;
         // The totals are behind while catching up, and must not be seen to fall.
         has_looked && !conductor.is_catching_up()
     }
@@ -232,12 +237,12 @@ impl RunState {
     /// Brings the status up to the report, and gives the report the status's conditions.
     pub fn describe(&self, conductor: &Conductor, report: &mut Report, status: &mut Status, now: Time) {
         if conductor.stage_number().is_some() {
-            let (reason, message) = self.holding_back(conductor, now).unzip();
+            let (reason, message) = self.why_faults_are_held_back(conductor, now).unzip();
             let is_allowed = reason.is_none();
             let message = message.unwrap_or_default();
             status.set_condition(ConditionType::FaultsAllowed, is_allowed, reason.unwrap_or("Allowed"), message, now);
         }
-        readiness::describe(status, report, self.fleet.survey(), self.obstacle.as_ref(), now);
+        readiness::describe(status, report, self.fleet.summary(), self.obstacle.as_ref(), now);
         if !self.steering_problems.is_empty() {
             status.set_condition(
                 ConditionType::Steered,
@@ -256,7 +261,7 @@ impl RunState {
     }
 
     /// Why faults are being held back: a condition's reason and message.
-    fn holding_back(&self, conductor: &Conductor, now: Time) -> Option<(&'static str, String)> {
+    fn why_faults_are_held_back(&self, conductor: &Conductor, now: Time) -> Option<(&'static str, String)> {
         if conductor.is_paused() {
             let written = steering::flag(self.resource.annotations(), steering::PAUSED);
             let why = self.own_pause.as_deref().or(written).filter(|why| !["", "true"].contains(why));
@@ -290,17 +295,17 @@ impl RunState {
         }
     }
 
-    fn has_read_everything(&self) -> bool {
+    fn has_synced(&self) -> bool {
         self.opted_in.is_some() && self.fleet.is_listed() && !self.awaits_services && !self.awaits_callers
     }
 
     /// What forbids touching any pod just now.
-    fn bar(&self, operator: &OperatorState, conductor: &Conductor, now: Time) -> Option<Obstacle> {
+    fn blocker(&self, operator: &OperatorState, conductor: &Conductor, now: Time) -> Option<Obstacle> {
         let experiment = conductor.experiment();
         // Settling has no faults, and is not counted against a limit.
         let until = conductor.stages_ended_at().unwrap_or(now);
         let lasted = conductor.started_at().map(|at| until - at).unwrap_or_default();
-        if let Some(limit) = operator.limits.broken(experiment, self.fleet.survey().pods.selected, lasted) {
+        if let Some(limit) = operator.limits.broken(experiment, self.fleet.summary().pods.selected, lasted) {
             return Some(limit);
         }
         if self.opted_in != Some(true) {

@@ -19,16 +19,16 @@ use mcpfault_crds::{
     stored::{McpFaultReport, Stored, unzip},
 };
 
-use crate::publish::MANAGER;
+use crate::publish::FIELD_MANAGER;
 
 /// Report, trace and handover together, compressed. As base64 that is 1 MiB, well within what etcd takes.
 const MAX_BYTES: usize = 768 << 10;
 
 /// Packing takes a core and some megabytes, so runs take turns.
-static PACKING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+static PACKING_LOCK: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 #[derive(Clone)]
-pub struct Snapshot {
+pub struct ReportSnapshot {
     pub report: Report,
     pub archive: Archive,
     pub facts: Box<RunFacts>,
@@ -65,22 +65,29 @@ pub async fn load(client: &Client, experiment: &McpFaultExperiment) -> kube::Res
 }
 
 /// Gives the size of what it stored.
-pub async fn store(client: Client, experiment: McpFaultExperiment, mut snapshot: Snapshot) -> anyhow::Result<usize> {
+pub async fn save(
+    client: Client,
+    experiment: McpFaultExperiment,
+    mut snapshot: ReportSnapshot,
+) -> anyhow::Result<usize> {
     let name = experiment.name_any();
     let namespace = experiment.namespace().unwrap_or_default();
     snapshot.report.reproduce_with(&format!("mcpfault rerun -n {namespace} {name}"));
-    let turn = PACKING.lock().await;
+    let packing = PACKING_LOCK.lock().await;
     let mut stored = McpFaultReport::new(&name, tokio::task::spawn_blocking(|| pack(snapshot, MAX_BYTES)).await??);
-    drop(turn);
+    drop(packing);
     stored.metadata.owner_references = experiment.owner_ref(&()).map(|owner| vec![owner]);
     let bytes = stored.spec.report.0.len() + stored.spec.trace.0.len();
     Api::<McpFaultReport>::namespaced(client, &namespace)
-        .patch(&name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(stored))
+        .patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(stored))
         .await?;
     Ok(bytes)
 }
 
-fn pack(Snapshot { mut report, archive, facts, handover }: Snapshot, max_bytes: usize) -> std::io::Result<Stored> {
+fn pack(
+    ReportSnapshot { mut report, archive, facts, handover }: ReportSnapshot,
+    max_bytes: usize,
+) -> std::io::Result<Stored> {
     let zip = |text: &[u8]| {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
         encoder.write_all(text).and_then(|()| encoder.finish())
@@ -126,9 +133,11 @@ mod tests {
         let mut archive = Archive::default();
         archive.add((1..=3000).map(line).collect(), &report, usize::MAX);
         let facts = json!({"formatVersion": 1, "seed": 0, "stageStarts": [], "blindSpots": [], "lostRecords": 0, "unread": {}, "calls": 3000});
-        let stored =
-            pack(Snapshot { report, archive, facts: serde_json::from_value(facts).unwrap(), handover: None }, 8000)
-                .unwrap();
+        let stored = pack(
+            ReportSnapshot { report, archive, facts: serde_json::from_value(facts).unwrap(), handover: None },
+            8000,
+        )
+        .unwrap();
 
         let unzip = |bytes: &ByteString| unzip(bytes).unwrap();
         let kept: Vec<u64> =

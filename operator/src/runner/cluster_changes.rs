@@ -17,7 +17,7 @@ use crate::{
     watching::{states, watch},
 };
 
-pub enum Change {
+pub enum ClusterChange {
     /// With its target's place.
     Pod(usize, Box<Event<Pod>>),
     /// The addresses that `traffic.from` stands for.
@@ -26,19 +26,24 @@ pub enum Change {
     OptedIn(bool),
 }
 
-pub fn changes(context: &Arc<Context>, namespace: &str, spec: &Spec) -> anyhow::Result<BoxStream<'static, Change>> {
-    let services = watch(&context.lead, Api::namespaced(context.client.clone(), namespace), Config::default());
+pub fn changes(
+    context: &Arc<Context>,
+    namespace: &str,
+    spec: &Spec,
+) -> anyhow::Result<BoxStream<'static, ClusterChange>> {
+    let services = watch(&context.leadership, Api::namespaced(context.client.clone(), namespace), Config::default());
     let opted_in = namespaces::opt_in(context, namespace);
-    let mut changes = vec![opted_in.map(Change::OptedIn).boxed(), states(services).map(Change::Services).boxed()];
+    let mut changes =
+        vec![opted_in.map(ClusterChange::OptedIn).boxed(), states(services).map(ClusterChange::Services).boxed()];
     for (place, target) in spec.targets.iter().enumerate() {
         let selector = target.selector.parsed().context("a selector must not be empty")?;
         let api = Api::<Pod>::namespaced(context.client.clone(), namespace);
         let slim = |event: Event<Pod>| event.modify(|pod| pod.managed_fields_mut().clear());
-        let pods = watch(&context.lead, api, Config::default().labels_from(&selector)).map(slim);
-        changes.push(pods.map(move |event| Change::Pod(place, Box::new(event))).boxed());
+        let pods = watch(&context.leadership, api, Config::default().labels_from(&selector)).map(slim);
+        changes.push(pods.map(move |event| ClusterChange::Pod(place, Box::new(event))).boxed());
     }
     if let Some(traffic) = spec.traffic.as_ref().filter(|traffic| traffic.selects_callers()) {
-        changes.push(callers::addresses(context, namespace, traffic)?.map(Change::Callers).boxed());
+        changes.push(callers::addresses(context, namespace, traffic)?.map(ClusterChange::Callers).boxed());
     }
     Ok(futures::stream::select_all(changes).boxed())
 }

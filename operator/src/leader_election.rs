@@ -27,15 +27,15 @@ use tokio::{
 /// The metrics Service selects on it, so that it always reaches the replica that has the figures.
 const LEADER_LABEL: &str = "mcpfault.dev/leader";
 /// Another replica takes over when it has seen no renewal for this long, by its own clock.
-const TERM: Duration = Duration::from_secs(10);
+const LEASE_DURATION: Duration = Duration::from_secs(10);
 /// The leader stands still a little sooner.
-const SURE_FOR: Duration = Duration::from_secs(8);
-const TRY_EVERY: Duration = Duration::from_secs(1);
+const RENEW_DEADLINE: Duration = Duration::from_secs(8);
+const RETRY_PERIOD: Duration = Duration::from_secs(1);
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(4);
 /// After a time out of touch, this lets the watches start again and bring any abort that was missed.
-const SETTLE: Duration = Duration::from_secs(3);
+const RESYNC_DELAY: Duration = Duration::from_secs(3);
 /// After so long with no leader, nobody can be assumed to be expecting faults.
-pub const LONG_LAPSE: Duration = Duration::from_secs(30);
+pub const LONG_LEADER_GAP: Duration = Duration::from_secs(30);
 
 pub struct Leadership {
     leases: Api<Lease>,
@@ -43,23 +43,23 @@ pub struct Leadership {
     name: String,
     pod: String,
     /// From when until when this replica may act.
-    sure: Mutex<Option<(Instant, Instant)>>,
+    may_act: Mutex<Option<(Instant, Instant)>>,
     /// When this replica last renewed the lead.
     renewed_at: Mutex<Option<Time>>,
-    lapse: Mutex<Option<Lapse>>,
+    leader_gap: Mutex<Option<LeaderGap>>,
     /// Changes when the lead is taken, and each time that the API server is back.
-    pub renewed: watch::Sender<bool>,
+    pub acquired: watch::Sender<bool>,
 }
 
-/// A time of more than [`LONG_LAPSE`] in which no operator led.
+/// A time of more than [`LONG_LEADER_GAP`] in which no operator led.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Lapse {
+pub struct LeaderGap {
     pub since: Time,
     pub until: Time,
 }
 
 /// Another replica has led since this one did, so what this one holds in memory is out of date.
-pub struct Lost;
+pub struct LeadershipLost;
 
 impl Leadership {
     pub fn new(client: &Client, name: &str, pod: &str) -> Arc<Leadership> {
@@ -68,20 +68,20 @@ impl Leadership {
             pods: Api::default_namespaced(client.clone()),
             name: name.into(),
             pod: pod.into(),
-            sure: Mutex::default(),
+            may_act: Mutex::default(),
             renewed_at: Mutex::default(),
-            lapse: Mutex::default(),
-            renewed: watch::Sender::new(false),
+            leader_gap: Mutex::default(),
+            acquired: watch::Sender::new(false),
         })
     }
 
     pub fn is_held(&self) -> bool {
-        self.sure.lock().is_some_and(|(from, until)| (from..until).contains(&Instant::now()))
+        self.may_act.lock().is_some_and(|(from, until)| (from..until).contains(&Instant::now()))
     }
 
     /// The latest that this replica has ended.
-    pub fn lapse(&self) -> Option<Lapse> {
-        *self.lapse.lock()
+    pub fn leader_gap(&self) -> Option<LeaderGap> {
+        *self.leader_gap.lock()
     }
 
     pub async fn until_held(&self) {
@@ -91,34 +91,34 @@ impl Leadership {
     }
 
     /// Takes the lead when it is free, and keeps it.
-    pub async fn campaign(&self) -> Result<Infallible, Lost> {
-        let mut seen = None;
+    pub async fn campaign(&self) -> Result<Infallible, LeadershipLost> {
+        let mut observed = None;
         let mut own_term = None;
         let mut labelled = None;
         loop {
             let began = Instant::now();
-            match timeout(RENEWAL_TIMEOUT, self.try_to_hold(&mut seen, own_term)).await {
+            match timeout(RENEWAL_TIMEOUT, self.try_acquire_or_renew(&mut observed, own_term)).await {
                 Ok(Ok(Some(term))) => {
                     own_term = Some(term);
                     self.extend(began);
                 }
-                Ok(Ok(None)) if own_term.is_some() => return Err(Lost),
+                Ok(Ok(None)) if own_term.is_some() => return Err(LeadershipLost),
                 Ok(Ok(None)) => {}
                 Ok(Err(error)) => tracing::warn!(%error, "cannot hold the lead"),
                 Err(_) => tracing::warn!("cannot hold the lead: the API server does not answer"),
             }
             if labelled != Some(own_term.is_some()) {
                 let label = Patch::Merge(json!({"metadata": {"labels": {LEADER_LABEL: own_term.map(|_| "true")}}}));
-                let patched = timeout(TRY_EVERY, self.pods.patch(&self.pod, &Default::default(), &label)).await;
+                let patched = timeout(RETRY_PERIOD, self.pods.patch(&self.pod, &Default::default(), &label)).await;
                 labelled = matches!(patched, Ok(Ok(_))).then_some(own_term.is_some());
             }
-            sleep(TRY_EVERY).await;
+            sleep(RETRY_PERIOD).await;
         }
     }
 
     /// Lets another replica take over at once.
     pub async fn resign(&self) {
-        if self.sure.lock().take().is_some()
+        if self.may_act.lock().take().is_some()
             && let Ok(mut lease) = self.leases.get(&self.name).await
             && lease.spec.get_or_insert_default().holder_identity.take_if(|holder| *holder == self.pod).is_some()
         {
@@ -127,32 +127,32 @@ impl Leadership {
     }
 
     fn extend(&self, asked_at: Instant) {
-        let mut sure = self.sure.lock();
+        let mut may_act = self.may_act.lock();
         let now = Instant::now();
-        let unbroken = sure.filter(|(_, until)| now < *until).map(|(from, _)| from);
-        let from = unbroken.unwrap_or(if sure.is_some() { now + SETTLE } else { now });
-        *sure = Some((from, asked_at + SURE_FOR));
+        let unbroken = may_act.filter(|(_, until)| now < *until).map(|(from, _)| from);
+        let from = unbroken.unwrap_or(if may_act.is_some() { now + RESYNC_DELAY } else { now });
+        *may_act = Some((from, asked_at + RENEW_DEADLINE));
         if unbroken.is_none() {
             tracing::info!("leading");
-            self.renewed.send_replace(true);
+            self.acquired.send_replace(true);
         }
     }
 
-    /// The number of our term, or None if the lead is another's. `seen` is the last renewal, and when it was first seen.
-    async fn try_to_hold(
+    /// The number of our term, or None if the lead is another's. `observed` is the last renewal, and when it was first seen.
+    async fn try_acquire_or_renew(
         &self,
-        seen: &mut Option<(LeaseSpec, Instant)>,
+        observed: &mut Option<(LeaseSpec, Instant)>,
         own_term: Option<i32>,
     ) -> kube::Result<Option<i32>> {
         let stored = self.leases.get_opt(&self.name).await?;
         let spec = stored.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
-        seen.take_if(|(last, _)| *last != spec);
-        let silent_for = seen.get_or_insert((spec.clone(), Instant::now())).1.elapsed();
+        observed.take_if(|(last, _)| *last != spec);
+        let silent_for = observed.get_or_insert((spec.clone(), Instant::now())).1.elapsed();
         let Some(term) = term_to_take(&spec, &self.pod, own_term, silent_for) else { return Ok(None) };
         let last_renewal = spec.renew_time.map(|time| Time(time.0.as_microsecond()));
         let spec = Some(LeaseSpec {
             holder_identity: Some(self.pod.clone()),
-            lease_duration_seconds: Some(TERM.as_secs() as i32),
+            lease_duration_seconds: Some(LEASE_DURATION.as_secs() as i32),
             lease_transitions: Some(term),
             renew_time: Some(MicroTime(k8s_openapi::jiff::Timestamp::now())),
             ..LeaseSpec::default()
@@ -176,8 +176,8 @@ impl Leadership {
         let until = Time::now();
         let own = self.renewed_at.lock().replace(until);
         let since = own.or(stored).unwrap_or_default();
-        if until - since > LONG_LAPSE {
-            *self.lapse.lock() = Some(Lapse { since, until });
+        if until - since > LONG_LEADER_GAP {
+            *self.leader_gap.lock() = Some(LeaderGap { since, until });
         }
     }
 }
@@ -189,9 +189,9 @@ fn term_to_take(lease: &LeaseSpec, pod: &str, own_term: Option<i32>, silent_for:
             (holder.is_none_or(|holder| holder == pod) && stored.is_none_or(|stored| stored == own)).then_some(own)
         }
         // Someone deleted the Lease, or there has been none. A leader that is alive gets the time to write it again.
-        (None, None) => (silent_for >= TRY_EVERY * 2).then_some(0),
+        (None, None) => (silent_for >= RETRY_PERIOD * 2).then_some(0),
         (None, Some(stored)) => {
-            (holder.is_none_or(|holder| holder == pod) || silent_for > TERM).then_some(stored.wrapping_add(1))
+            (holder.is_none_or(|holder| holder == pod) || silent_for > LEASE_DURATION).then_some(stored.wrapping_add(1))
         }
     }
 }

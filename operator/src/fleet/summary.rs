@@ -12,7 +12,7 @@ use super::{member::Member, sidecars::MemberId};
 
 /// A target is given by its place in `spec.targets`.
 #[derive(Default)]
-pub struct Survey {
+pub struct FleetSummary {
     pub pods: Pods,
     /// What keeps serving pods from being attached. Those that are only starting come last.
     pub obstacles: Vec<Obstacle>,
@@ -21,48 +21,48 @@ pub struct Survey {
     /// A target that has no ready pod.
     pub unready_target: Option<usize>,
     /// The targets that have no attached pod.
-    pub bare_targets: Vec<usize>,
+    pub unattached_targets: Vec<usize>,
     /// A pod that its resident sidecar keeps from starting.
     pub stuck: Option<Obstacle>,
     /// What to change, if a Service leads past a resident sidecar.
     pub bypass: Option<String>,
 }
 
-impl Survey {
+impl FleetSummary {
     pub(super) fn of(
         members: &BTreeMap<MemberId, Member>,
         targets: usize,
         services: &[Arc<Service>],
         conductor: &Conductor,
-    ) -> Survey {
+    ) -> FleetSummary {
         let members_of = |target: usize| members.iter().filter(move |(id, _)| id.target == target);
         let is_ready = |target: usize| members_of(target).any(|(_, member)| attach::is_serving(&member.pod));
-        let mut survey = Survey {
+        let mut summary = FleetSummary {
             empty_target: (0..targets).find(|target| members_of(*target).next().is_none()),
             unready_target: (0..targets).find(|target| !is_ready(*target)),
             stuck: members.values().find_map(|member| resident::stuck(&member.pod)).map(|stuck| stuck.obstacle),
-            bare_targets: (0..targets).collect(),
-            ..Survey::default()
+            unattached_targets: (0..targets).collect(),
+            ..FleetSummary::default()
         };
         for (id, member) in members.iter().filter(|(_, member)| attach::is_running(&member.pod)) {
             let redirect_status = member.sidecar.and_then(|sidecar| conductor.redirect_status(sidecar));
             match redirect_status {
                 Some(status) if member.obstacle.is_none() => {
-                    survey.add_attached(id.target, member, services);
-                    survey.pods.bypassing_connections += status.bypassing_connections;
+                    summary.add_attached(id.target, member, services);
+                    summary.pods.bypassing_connections += status.bypassing_connections;
                 }
-                _ => survey.add_unattached(member),
+                _ => summary.add_unattached(member),
             }
         }
-        survey.obstacles.sort_by_key(|obstacle| obstacle.reason == "Starting");
-        survey
+        summary.obstacles.sort_by_key(|obstacle| obstacle.reason == "Starting");
+        summary
     }
 
     fn add_attached(&mut self, target: usize, member: &Member, services: &[Arc<Service>]) {
         self.pods.selected += 1;
         self.pods.attached += 1;
         self.pods.faulty += u32::from(member.is_faulty);
-        self.bare_targets.retain(|bare| *bare != target);
+        self.unattached_targets.retain(|bare| *bare != target);
         if self.bypass.is_none() {
             self.bypass = services.iter().find_map(|service| resident::bypass(&member.pod, service));
         }
