@@ -19,16 +19,16 @@ use tokio::{
 use tokio_rustls::server::TlsStream;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::{guard_wait::GuardWait, trust::Trust};
+use super::{admin_tls::AdminTls, guard_wait::GuardWait};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 const WRITE_BYTES: usize = 64 << 10;
 const MAX_HANDSHAKES: usize = 32;
 /// The operator speaks every second or two.
-const SILENCE: Duration = Duration::from_secs(30);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// This pod's end of the link.
-pub struct Link {
+pub struct OperatorLink {
     pub proxy: Arc<Proxy>,
     pub pod_uid: String,
     /// Set to the address at which the operator has reached this pod.
@@ -37,31 +37,31 @@ pub struct Link {
     pub wait: Option<Arc<GuardWait>>,
 }
 
-impl Link {
+impl OperatorLink {
     fn obey(&self, order: Order) {
         let ends_the_wait = GuardWait::is_ended_by(&order);
         self.proxy.obey(order);
         if ends_the_wait && let Some(wait) = &self.wait {
             wait.end();
         }
-        self.note_guarding();
+        self.save_guard_state();
     }
 
-    fn note_guarding(&self) {
+    fn save_guard_state(&self) {
         if let Some(wait) = self.wait.as_ref().filter(|wait| wait.is_over()) {
-            wait.note(self.proxy.is_linked() && self.proxy.may_be_guarding());
+            wait.save_state(self.proxy.is_linked() && self.proxy.may_be_guarding());
         }
     }
 }
 
-pub async fn serve(link: Arc<Link>, listener: TcpListener, trust: Trust) {
+pub async fn serve(link: Arc<OperatorLink>, listener: TcpListener, admin_tls: AdminTls) {
     let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
-    while let Ok(place) = handshakes.clone().acquire_owned().await {
+    while let Ok(permit) = handshakes.clone().acquire_owned().await {
         let Ok((stream, peer)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let Ok(acceptor) = trust.acceptor() else { continue };
+        let Ok(acceptor) = admin_tls.acceptor() else { continue };
         drop(stream.set_nodelay(true));
         let handshake = acceptor.accept(stream);
         let link = link.clone();
@@ -69,20 +69,20 @@ pub async fn serve(link: Arc<Link>, listener: TcpListener, trust: Trust) {
             let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, handshake).await else {
                 return tracing::debug!(%peer, "refused a client that is not the operator");
             };
-            drop(place);
-            if let Ok(own) = stream.get_ref().0.local_addr() {
-                link.reached_at.get_or_init(|| own.ip().to_canonical());
+            drop(permit);
+            if let Ok(local_address) = stream.get_ref().0.local_addr() {
+                link.reached_at.get_or_init(|| local_address.ip().to_canonical());
             }
-            if let Err(error) = converse(&link, stream).await {
+            if let Err(error) = serve_operator(&link, stream).await {
                 tracing::debug!(%error, "the link to the operator ended");
             }
             link.proxy.disconnected();
-            link.note_guarding();
+            link.save_guard_state();
         });
     }
 }
 
-async fn converse(link: &Link, stream: TlsStream<TcpStream>) -> Result<(), BoxError> {
+async fn serve_operator(link: &OperatorLink, stream: TlsStream<TcpStream>) -> Result<(), BoxError> {
     let proxy = &link.proxy;
     let (reader, mut writer) = tokio::io::split(stream);
     let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
@@ -90,12 +90,12 @@ async fn converse(link: &Link, stream: TlsStream<TcpStream>) -> Result<(), BoxEr
     add_line(&Notice::Hello { pod_uid: link.pod_uid.clone(), link_version: LINK_VERSION }, &mut unsent)?;
     send(&mut unsent, &mut writer).await?;
     // An operator that finds the wrong pod here leaves without a word, and must not have displaced the right link.
-    let first = timeout(SILENCE, lines.next()).await?.ok_or("no order came")?;
+    let first = timeout(SILENCE_TIMEOUT, lines.next()).await?.ok_or("no order came")?;
     let mut notices = proxy.connect();
     let mut lines = futures::stream::iter([first]).chain(lines);
     let obey = async {
-        while let Some(line) = timeout(SILENCE, lines.next()).await? {
-            match read(&line?) {
+        while let Some(line) = timeout(SILENCE_TIMEOUT, lines.next()).await? {
+            match parse_order(&line?) {
                 Ok(order) => link.obey(order),
                 // A plan that is not understood whole is not followed at all, nor is the one that it was to replace.
                 Err(error) => {
@@ -136,21 +136,21 @@ async fn send(unsent: &mut Vec<u8>, writer: &mut (impl AsyncWrite + Unpin)) -> s
 }
 
 /// A field that we do not know may narrow a fault, so a plan that uses one is refused.
-fn read(line: &str) -> Result<Order, BoxError> {
+fn parse_order(line: &str) -> Result<Order, BoxError> {
     let order = serde_json::from_str(line)?;
     if let Order::Plan(_) = order
-        && let Some(field) = left_out(&serde_json::from_str(line)?, &serde_json::to_value(&order)?)
+        && let Some(field) = first_unknown_field(&serde_json::from_str(line)?, &serde_json::to_value(&order)?)
     {
         return Err(format!("unknown field {field}").into());
     }
     Ok(order)
 }
 
-fn left_out(sent: &Value, understood: &Value) -> Option<String> {
+fn first_unknown_field(sent: &Value, understood: &Value) -> Option<String> {
     match sent {
-        Value::Array(items) => items.iter().enumerate().find_map(|(i, item)| left_out(item, &understood[i])),
+        Value::Array(items) => items.iter().enumerate().find_map(|(i, item)| first_unknown_field(item, &understood[i])),
         Value::Object(fields) => fields.iter().filter(|(_, value)| !value.is_null()).find_map(|(name, value)| {
-            understood.get(name).map_or_else(|| Some(name.clone()), |understood| left_out(value, understood))
+            understood.get(name).map_or_else(|| Some(name.clone()), |understood| first_unknown_field(value, understood))
         }),
         _ => None,
     }
@@ -168,12 +168,12 @@ mod tests {
     #[test]
     fn a_plan_is_followed_unless_it_uses_a_field_that_is_not_known() {
         let mut plan: Value = serde_json::from_str(PLAN).unwrap();
-        let resent = serde_json::to_value(read(PLAN).unwrap()).unwrap();
-        assert_eq!(left_out(&resent, &plan), None);
+        let resent = serde_json::to_value(parse_order(PLAN).unwrap()).unwrap();
+        assert_eq!(first_unknown_field(&resent, &plan), None);
         let matching = "/plan/experiment/stages/0/faults/0/matching";
         plan.pointer_mut(matching).unwrap()["regions"] = json!(null);
-        assert!(read(&plan.to_string()).is_ok());
+        assert!(parse_order(&plan.to_string()).is_ok());
         plan.pointer_mut(matching).unwrap()["regions"] = json!(["eu"]);
-        assert_eq!(read(&plan.to_string()).unwrap_err().to_string(), "unknown field regions");
+        assert_eq!(parse_order(&plan.to_string()).unwrap_err().to_string(), "unknown field regions");
     }
 }

@@ -11,12 +11,12 @@ use std::{
 use mcpfault_proxy::{BypassReport, Proxy};
 
 use super::{
-    drain::{Drain, Unseen},
-    sockets::{self, Socket},
+    drain::{BypassScan, Drain},
+    sockets::{self, PodSocket},
 };
 
 /// Listing connections walks a table that the whole node shares, so it is done seldom when there are none to follow.
-const IDLE_SURVEY_EVERY: Duration = Duration::from_secs(2);
+const IDLE_SCAN_EVERY: Duration = Duration::from_secs(2);
 /// A connection that has been seen for less is not named: it may be the last call from before the redirect.
 const NAMED_AFTER: Duration = Duration::from_millis(400);
 /// With no redirect, the kubelet's probes go straight to the server too, and some are slow.
@@ -29,8 +29,8 @@ pub struct BypassWatch {
     /// None under `keep`.
     drain: Option<Arc<Drain>>,
     /// Those that a sidecar before this one still relays, unread.
-    left_behind: Vec<Socket>,
-    next_survey: Instant,
+    predecessor_sockets: Vec<PodSocket>,
+    next_scan: Instant,
     /// Each open one, and when it was first seen.
     open: HashMap<SocketAddr, Instant>,
     /// The sources that are to be named in the next report.
@@ -38,54 +38,59 @@ pub struct BypassWatch {
 }
 
 impl BypassWatch {
-    pub fn new(port: u16, is_live: bool, drain: Option<Arc<Drain>>, left_behind: Vec<Socket>) -> BypassWatch {
+    pub fn new(
+        port: u16,
+        is_live: bool,
+        drain: Option<Arc<Drain>>,
+        predecessor_sockets: Vec<PodSocket>,
+    ) -> BypassWatch {
         BypassWatch {
             port,
             is_live,
             drain,
-            left_behind,
-            next_survey: Instant::now(),
+            predecessor_sockets,
+            next_scan: Instant::now(),
             open: HashMap::new(),
             callers: Vec::new(),
         }
     }
 
     /// For when connections may have been made straight to the server.
-    pub fn survey_soon(&mut self) {
-        self.next_survey = Instant::now();
+    pub fn scan_soon(&mut self) {
+        self.next_scan = Instant::now();
     }
 
     /// For while the server is down.
     pub fn forget(&mut self) {
         self.open.clear();
-        self.survey_soon();
+        self.scan_soon();
     }
 
-    pub fn survey_if_due(&mut self, proxy: &Proxy) -> io::Result<()> {
+    pub fn scan_if_due(&mut self, proxy: &Proxy) -> io::Result<()> {
         let has_any = !self.open.is_empty() || self.drain.as_ref().is_some_and(|drain| drain.has_connections());
-        if !has_any && Instant::now() < self.next_survey {
+        if !has_any && Instant::now() < self.next_scan {
             return Ok(());
         }
         let in_scope = || {
             let mut direct = sockets::bypassing(self.port)?;
-            direct.retain(|socket| proxy.covers_source(socket.peer.ip()) && (self.is_live || !socket.is_inside()));
+            direct.retain(|socket| proxy.covers_source(socket.peer.ip()) && (self.is_live || !socket.is_peer_in_pod()));
             Ok(direct)
         };
-        let mut unseen = match &self.drain {
-            Some(drain) => drain.survey(in_scope, proxy.has_lease())?,
-            None => Unseen { open: in_scope()?.iter().map(|socket| socket.peer).collect(), callers: Vec::new() },
+        let mut scan = match &self.drain {
+            Some(drain) => drain.scan(in_scope, proxy.has_lease())?,
+            None => BypassScan { open: in_scope()?.iter().map(|socket| socket.peer).collect(), callers: Vec::new() },
         };
-        self.left_behind.retain(|socket| socket.state().is_some());
-        unseen
-            .open
-            .extend(self.left_behind.iter().map(|socket| socket.peer).filter(|peer| proxy.covers_source(peer.ip())));
+        self.predecessor_sockets.retain(|socket| socket.state().is_some());
+        scan.open.extend(
+            self.predecessor_sockets.iter().map(|socket| socket.peer).filter(|peer| proxy.covers_source(peer.ip())),
+        );
         let now = Instant::now();
         let first_seen = |peer: SocketAddr| (peer, self.open.get(&peer).copied().unwrap_or(now));
-        self.open = unseen.open.into_iter().map(first_seen).collect();
+        self.open = scan.open.into_iter().map(first_seen).collect();
         let named_after = if self.is_live { NAMED_AFTER } else { NAMED_AFTER_IF_RESIDENT };
         let lasting = self.open.iter().filter(|(_, since)| now - **since >= named_after);
-        self.callers.extend(lasting.map(|(peer, _)| peer.ip()).chain(unseen.callers));
-        self.next_survey = now + IDLE_SURVEY_EVERY;
+        self.callers.extend(lasting.map(|(peer, _)| peer.ip()).chain(scan.callers));
+        self.next_scan = now + IDLE_SCAN_EVERY;
         Ok(())
     }
 

@@ -11,48 +11,48 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::redirect::Runs;
+use super::redirect::RunReceiver;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 const DIAL_AGAIN_AFTER: Duration = Duration::from_secs(1);
 /// After it is told to stop, its Service may still send it connections for this long. Meanwhile each response sends
 /// its client elsewhere.
-const LEAVING: Duration = Duration::from_secs(8);
+const SHUTDOWN_DELAY: Duration = Duration::from_secs(8);
 
-/// Returns once it has been told to stop, and has closed its connections. It takes none until `guarded`.
+/// Returns once it has been told to stop, and has closed its connections. It takes none until `guard_ready`.
 pub async fn serve(
     proxy: &Arc<Proxy>,
     traffic: TcpListener,
-    runs: Runs,
+    runs: RunReceiver,
     upstream: &str,
-    guarded: impl Future<Output = ()>,
+    guard_ready: impl Future<Output = ()>,
 ) -> Result<(), BoxError> {
     let route = Route::remote(upstream, traffic.local_addr()?).map_err(|error| format!("the upstream {error}"))?;
     let route = Arc::new(route);
     let mut terminate = signal(SignalKind::terminate())?;
-    tokio::spawn(reach_for_each(runs, route.clone()));
+    tokio::spawn(probe_upstream_for_each_run(runs, route.clone()));
     let leaving = async {
         terminate.recv().await;
         proxy.hand_back.begin(Sources::Anyone);
-        sleep(LEAVING).await;
+        sleep(SHUTDOWN_DELAY).await;
     };
     let router = Box::new(move |_: &TcpStream| Some(route.clone()));
     tokio::select! {
-        () = guarded.then(|()| mcpfault_proxy::serve(proxy.clone(), traffic, router)) => {}
+        () = guard_ready.then(|()| mcpfault_proxy::serve(proxy.clone(), traffic, router)) => {}
         () = leaving => {}
     }
     proxy.drain().await;
     Ok(())
 }
 
-async fn reach_for_each(mut runs: Runs, route: Arc<Route>) {
+async fn probe_upstream_for_each_run(mut runs: RunReceiver, route: Arc<Route>) {
     while let Some(run) = runs.recv().await {
-        run.gone.run_until_cancelled(until_reached(&run, &route)).await;
+        run.gone.run_until_cancelled(until_upstream_answers(&run, &route)).await;
     }
 }
 
 /// A gateway is not attached until it has reached its server.
-async fn until_reached(run: &ProxyRun, route: &Route) {
+async fn until_upstream_answers(run: &ProxyRun, route: &Route) {
     while let Err(error) = timeout(DIAL_TIMEOUT, route.probe()).await.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {
         run.report_redirect(
             Redirect::Failed(format!("the gateway cannot reach its upstream: {error}")),

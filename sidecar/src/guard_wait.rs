@@ -15,25 +15,25 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 /// That directory is the pod's, so it outlives a container. A volume of ours would stop `kubectl drain`.
-pub const NOTE_FILE: &str = "/dev/shm/mcpfault-guard";
+pub const STATE_FILE: &str = "/dev/shm/mcpfault-guard";
 const GUARDING: &str = "guarding";
 const IDLE: &str = "idle";
 
 pub struct GuardWait {
     is_over: CancellationToken,
-    note_file: PathBuf,
+    state_file: PathBuf,
     /// What the file says.
-    is_noted_as_guarding: Mutex<bool>,
+    is_saved_as_guarding: Mutex<bool>,
 }
 
 impl GuardWait {
     /// `is_announced`: the webhook has said that a run was guarding writes when the pod was made.
-    pub fn new(note_file: &Path, is_announced: bool) -> GuardWait {
-        let must_wait = fs::read_to_string(note_file).map_or(is_announced, |note| note == GUARDING);
+    pub fn new(state_file: &Path, is_announced: bool) -> GuardWait {
+        let must_wait = fs::read_to_string(state_file).map_or(is_announced, |note| note == GUARDING);
         let wait = GuardWait {
             is_over: CancellationToken::new(),
-            note_file: note_file.into(),
-            is_noted_as_guarding: Mutex::new(must_wait),
+            state_file: state_file.into(),
+            is_saved_as_guarding: Mutex::new(must_wait),
         };
         wait.write(must_wait);
         if !must_wait {
@@ -61,10 +61,10 @@ impl GuardWait {
     }
 
     /// Leaves word for the process that would follow this one.
-    pub fn note(&self, is_guarding: bool) {
-        let mut noted = self.is_noted_as_guarding.lock();
-        if *noted != is_guarding {
-            *noted = is_guarding;
+    pub fn save_state(&self, is_guarding: bool) {
+        let mut saved = self.is_saved_as_guarding.lock();
+        if *saved != is_guarding {
+            *saved = is_guarding;
             self.write(is_guarding);
         }
     }
@@ -72,14 +72,14 @@ impl GuardWait {
     async fn wait_at_most(&self, limit: Duration) {
         if timeout(limit, self.is_over.cancelled()).await.is_err() {
             tracing::warn!("the operator has not sent the guard's writes in time, so calls are taken without them");
-            self.note(false);
+            self.save_state(false);
             self.is_over.cancel();
         }
     }
 
     fn write(&self, is_guarding: bool) {
-        if let Err(error) = fs::write(&self.note_file, if is_guarding { GUARDING } else { IDLE }) {
-            tracing::warn!(%error, "cannot write {}, so a restart will not wait for the guard", self.note_file.display());
+        if let Err(error) = fs::write(&self.state_file, if is_guarding { GUARDING } else { IDLE }) {
+            tracing::warn!(%error, "cannot write {}, so a restart will not wait for the guard", self.state_file.display());
         }
     }
 }
@@ -98,11 +98,11 @@ mod tests {
         let first = restart();
         assert!(!first.is_over());
         first.end();
-        first.note(false);
+        first.save_state(false);
         let second = restart();
         assert!(second.is_over());
 
-        second.note(true);
+        second.save_state(true);
         let third = restart();
         assert!(!third.is_over());
         third.wait_at_most(Duration::ZERO).await;

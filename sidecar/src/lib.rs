@@ -2,22 +2,22 @@
 #![cfg(target_os = "linux")]
 
 mod admin;
+mod admin_tls;
 mod bypass;
 mod closed_port;
 mod drain;
 mod gateway;
 mod guard_wait;
+mod heartbeat;
 mod live;
 mod memory;
 mod netlink;
 mod nftables;
-mod pulse;
+mod pod_metrics;
 mod redirect;
 mod resident;
 mod sockets;
-mod trial;
-mod trust;
-mod view;
+mod test_connection;
 
 use std::{
     io,
@@ -39,16 +39,18 @@ use tokio::{
     time::sleep,
 };
 
-use self::{guard_wait::GuardWait, pulse::Pulse, redirect::Runs, trust::Trust, view::View};
-pub use self::{pulse::probe, trust::introduce};
+use self::{
+    admin_tls::AdminTls, guard_wait::GuardWait, heartbeat::Heartbeat, pod_metrics::PodMetrics, redirect::RunReceiver,
+};
+pub use self::{admin_tls::write_gateway_authorities, heartbeat::probe};
 
 /// A sidecar that this one replaces may need a moment to give up the ports.
 const BIND_TIMEOUT: Duration = Duration::from_secs(5);
 const BIND_AGAIN_AFTER: Duration = Duration::from_millis(200);
 /// Time for the last records to go out.
-const LAST_WORDS: Duration = Duration::from_millis(400);
+const FINAL_FLUSH_TIME: Duration = Duration::from_millis(400);
 
-pub struct Settings {
+pub struct SidecarConfig {
     /// The operator's certificate authorities, as PEM. A gateway is told them later.
     pub authorities: Option<String>,
     pub pod_uid: String,
@@ -74,48 +76,54 @@ pub enum Placement {
 }
 
 /// The proxy has this thread to itself. The admin port and metrics share another.
-pub fn run(settings: Settings) -> Result<(), BoxError> {
+pub fn run(config: SidecarConfig) -> Result<(), BoxError> {
     mcpfault_proxy::raise_file_limit();
-    let Settings { authorities, pod_uid, limits, placement, awaits_guard } = settings;
+    let SidecarConfig { authorities, pod_uid, limits, placement, awaits_guard } = config;
     // A live sidecar cannot keep calls from its server. The webhook holds such a pod up in another way.
     let is_in_the_path = !matches!(placement, Placement::Live { .. });
-    let wait = is_in_the_path.then(|| Arc::new(GuardWait::new(guard_wait::NOTE_FILE.as_ref(), awaits_guard)));
-    let trust = Trust::new(authorities).map_err(|error| format!("cannot use the operator's certificate: {error}"))?;
-    let [traffic, orders, scrapers] = [PROXY_PORT, ADMIN_PORT, METRICS_PORT].map(listen);
-    let (traffic, orders, scrapers) = (traffic?, orders?, scrapers?);
-    let side = Builder::new_multi_thread().worker_threads(1).thread_name("admin").enable_all().build()?;
+    let wait = is_in_the_path.then(|| Arc::new(GuardWait::new(guard_wait::STATE_FILE.as_ref(), awaits_guard)));
+    let admin_tls =
+        AdminTls::new(authorities).map_err(|error| format!("cannot use the operator's certificate: {error}"))?;
+    let [traffic, admin_listener, metrics_listener] = [PROXY_PORT, ADMIN_PORT, METRICS_PORT].map(listen);
+    let (traffic, admin_listener, metrics_listener) = (traffic?, admin_listener?, metrics_listener?);
+    let admin_runtime = Builder::new_multi_thread().worker_threads(1).thread_name("admin").enable_all().build()?;
     Builder::new_current_thread().max_blocking_threads(2).enable_all().build()?.block_on(async {
-        let view = Arc::new(View::default());
-        let (proxy, runs) = start_proxy(limits, view.clone());
-        let pulse = Pulse::start(&Handle::current());
+        let pod_metrics = Arc::new(PodMetrics::default());
+        let (proxy, runs) = start_proxy(limits, pod_metrics.clone());
+        let heartbeat = Heartbeat::start(&Handle::current());
         let pod_address = Arc::new(OnceLock::new());
-        let own = proxy.clone();
-        let link = admin::Link { proxy: proxy.clone(), pod_uid, reached_at: pod_address.clone(), wait: wait.clone() };
-        let probed = wait.clone();
-        let health = move || health_of(&pulse, probed.as_deref());
-        side.spawn(proxy.retiring.clone().run_until_cancelled_owned(async move {
-            let admin = admin::serve(Arc::new(link), TcpListener::from_std(orders)?, trust);
-            let metrics = scrapes::serve(TcpListener::from_std(scrapers)?, move || view.metrics(&own), health);
+        let metered_proxy = proxy.clone();
+        let link =
+            admin::OperatorLink { proxy: proxy.clone(), pod_uid, reached_at: pod_address.clone(), wait: wait.clone() };
+        let probed_wait = wait.clone();
+        let health = move || health_of(&heartbeat, probed_wait.as_deref());
+        admin_runtime.spawn(proxy.retiring.clone().run_until_cancelled_owned(async move {
+            let admin = admin::serve(Arc::new(link), TcpListener::from_std(admin_listener)?, admin_tls);
+            let metrics = scrapes::serve(
+                TcpListener::from_std(metrics_listener)?,
+                move || pod_metrics.render(&metered_proxy),
+                health,
+            );
             io::Result::Ok(tokio::join!(admin, metrics))
         }));
         let traffic = TcpListener::from_std(traffic)?;
-        let guarded = async {
+        let guard_ready = async {
             if let Some(wait) = &wait {
                 wait.until_over().await;
             }
         };
         match placement {
             Placement::Live { memory_mib } => live::serve(&proxy, traffic, runs, pod_address, memory_mib).await?,
-            Placement::Resident { port } => resident::serve(&proxy, traffic, runs, port, guarded).await?,
-            Placement::Gateway { upstream } => gateway::serve(&proxy, traffic, runs, &upstream, guarded).await?,
+            Placement::Resident { port } => resident::serve(&proxy, traffic, runs, port, guard_ready).await?,
+            Placement::Gateway { upstream } => gateway::serve(&proxy, traffic, runs, &upstream, guard_ready).await?,
         }
         finish(&proxy).await;
         Ok(())
     })
 }
 
-fn health_of(pulse: &Pulse, wait: Option<&GuardWait>) -> Health {
-    if !pulse.is_alive() {
+fn health_of(heartbeat: &Heartbeat, wait: Option<&GuardWait>) -> Health {
+    if !heartbeat.is_alive() {
         Health::Stalled
     } else if wait.is_some_and(|wait| !wait.is_over()) {
         Health::AwaitingGuard
@@ -124,13 +132,13 @@ fn health_of(pulse: &Pulse, wait: Option<&GuardWait>) -> Health {
     }
 }
 
-fn start_proxy(limits: ProxyLimits, view: Arc<View>) -> (Arc<Proxy>, Runs) {
+fn start_proxy(limits: ProxyLimits, pod_metrics: Arc<PodMetrics>) -> (Arc<Proxy>, RunReceiver) {
     let (started, runs) = mpsc::unbounded_channel();
     let proxy = Proxy::observed(
         limits,
         Box::new(move |run| {
             _ = started.send(run.clone());
-            Some(view.follow(run.plan(), &limits))
+            Some(pod_metrics.start_run(run.plan(), &limits))
         }),
     );
     (proxy, runs)
@@ -143,7 +151,7 @@ async fn finish(proxy: &Arc<Proxy>) {
         proxy.obey(Order::Release);
         // Writes that were kept back go to the server now.
         proxy.until_unused().await;
-        sleep(LAST_WORDS).await;
+        sleep(FINAL_FLUSH_TIME).await;
     }
 }
 

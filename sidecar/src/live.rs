@@ -20,10 +20,10 @@ use tokio::{
 use super::{
     closed_port::ClosedPort,
     drain::Drain,
-    memory::Shortage,
-    redirect::{self, Live, Runs, identity},
+    memory::MemoryPressure,
+    redirect::{self, Redirector, RunReceiver, server_identity},
     sockets,
-    trial::Trial,
+    test_connection::TestConnection,
 };
 
 /// An ephemeral container cannot be removed, so an idle sidecar waits this long to be used again before it exits.
@@ -34,40 +34,40 @@ const POLL: Duration = Duration::from_millis(200);
 pub async fn serve(
     proxy: &Arc<Proxy>,
     traffic: TcpListener,
-    runs: Runs,
+    runs: RunReceiver,
     pod_address: Arc<OnceLock<IpAddr>>,
     memory_mib: Option<u64>,
 ) -> io::Result<()> {
     let (moved, moved_connections) = mpsc::unbounded_channel();
-    let live = Arc::new(Live {
-        trial: Trial::new(pod_address),
+    let redirector = Arc::new(Redirector {
+        test_connection: TestConnection::new(pod_address),
         drain: Arc::new(Drain::new(moved)),
-        shortage: Shortage::default(),
+        memory_pressure: MemoryPressure::default(),
         closed_port: ClosedPort::reserve()?,
         // A node that cannot list sockets is told of with the first run.
-        left_behind: sockets::accepted(PROXY_PORT).unwrap_or_default(),
+        predecessor_sockets: sockets::accepted(PROXY_PORT).unwrap_or_default(),
     });
     if let Some(allowance) = memory_mib {
-        live.shortage.watch(proxy.clone(), allowance)?;
+        redirector.memory_pressure.watch(proxy.clone(), allowance)?;
     }
-    tokio::spawn(redirect::keep_for_each(proxy.clone(), runs, Some(live.clone())));
+    tokio::spawn(redirect::maintain_for_each_run(proxy.clone(), runs, Some(redirector.clone())));
     tokio::spawn(serve_moved(proxy.clone(), moved_connections));
-    let own = proxy.clone();
-    let router = Box::new(move |client: &TcpStream| route(&own, &live.trial, client));
+    let routed_proxy = proxy.clone();
+    let router = Box::new(move |client: &TcpStream| route(&routed_proxy, &redirector.test_connection, client));
     tokio::select! {
         () = mcpfault_proxy::serve(proxy.clone(), traffic, router) => Ok(()),
-        unneeded = until_unneeded(proxy) => unneeded,
+        unneeded = until_no_longer_needed(proxy) => unneeded,
     }
 }
 
 /// To the address that the client dialled. A connection that was made to our own port is refused, or it would be a way
 /// around a NetworkPolicy.
-fn route(proxy: &Proxy, trial: &Trial, client: &TcpStream) -> Option<Arc<Route>> {
-    let peer = client.peer_addr().ok().filter(|peer| !trial.has_come_from(*peer))?;
+fn route(proxy: &Proxy, test_connection: &TestConnection, client: &TcpStream) -> Option<Arc<Route>> {
+    let peer = client.peer_addr().ok().filter(|peer| !test_connection.claim_if_from(*peer))?;
     let socket = SockRef::from(client);
     let dialled = if peer.ip().to_canonical().is_ipv4() { socket.original_dst_v4() } else { socket.original_dst_v6() };
     let dialled = dialled.ok()?.as_socket().filter(|dialled| dialled.port() != PROXY_PORT)?;
-    Some(Arc::new(Route::in_pod(dialled, true, identity(proxy))))
+    Some(Arc::new(Route::in_pod(dialled, true, server_identity(proxy))))
 }
 
 /// Gives the proxy each connection that has been taken over from the server.
@@ -89,7 +89,7 @@ async fn serve_moved(proxy: Arc<Proxy>, mut moved: mpsc::UnboundedReceiver<std::
 ///
 /// A pod's containers are all told to stop at once, and the server may take calls for a while yet. So on SIGTERM the
 /// sidecar carries on until the server has stopped listening.
-async fn until_unneeded(proxy: &Arc<Proxy>) -> io::Result<()> {
+async fn until_no_longer_needed(proxy: &Arc<Proxy>) -> io::Result<()> {
     let (mut terminate, mut terminating) = (signal(SignalKind::terminate())?, false);
     let (mut last_needed, mut last_redirected) = (Instant::now(), None::<Instant>);
     loop {

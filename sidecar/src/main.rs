@@ -44,7 +44,7 @@ struct Arguments {
 #[cfg(target_os = "linux")]
 fn main() -> anyhow::Result<()> {
     use mcpfault_proxy::ProxyLimits;
-    use mcpfault_sidecar::{Placement, Settings};
+    use mcpfault_sidecar::{Placement, SidecarConfig};
 
     let Arguments { authorities, pod_uid, small, held_calls, memory, resident, gateway, introduce, probe, await_guard } =
         Arguments::parse();
@@ -52,7 +52,7 @@ fn main() -> anyhow::Result<()> {
         return Ok(mcpfault_sidecar::probe(&path)?);
     }
     if introduce {
-        return Ok(mcpfault_sidecar::introduce(&authorities.unwrap_or_default())?);
+        return Ok(mcpfault_sidecar::write_gateway_authorities(&authorities.unwrap_or_default())?);
     }
     tracing_subscriber::fmt().with_ansi(false).init();
     let mut limits = if small { ProxyLimits::SMALL } else { ProxyLimits::USUAL };
@@ -62,7 +62,7 @@ fn main() -> anyhow::Result<()> {
         (None, Some(upstream)) => Placement::Gateway { upstream },
         (None, None) => Placement::Live { memory_mib: memory },
     };
-    mcpfault_sidecar::run(Settings { authorities, pod_uid, limits, placement, awaits_guard: await_guard })
+    mcpfault_sidecar::run(SidecarConfig { authorities, pod_uid, limits, placement, awaits_guard: await_guard })
         .map_err(anyhow::Error::from_boxed)
 }
 

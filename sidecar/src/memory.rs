@@ -13,19 +13,19 @@ use std::{
 
 use mcpfault_proxy::Proxy;
 
-const LOOK_EVERY: Duration = Duration::from_millis(25);
-const LOOK_EVERY_WHEN_SHORT: Duration = Duration::from_millis(2);
-const LOOK_EVERY_WHEN_IDLE: Duration = Duration::from_millis(250);
+const CHECK_EVERY: Duration = Duration::from_millis(25);
+const CHECK_EVERY_UNDER_PRESSURE: Duration = Duration::from_millis(2);
+const CHECK_EVERY_WHEN_IDLE: Duration = Duration::from_millis(250);
 const KIB_IN_A_MIB: u64 = 1024;
 /// For its two sockets, and the server's end of ours. The kernel charges those to the pod too.
 const KERNEL_KIB_EACH_CONNECTION: u64 = 12;
 
 /// Set while the sidecar should be given no new connection.
 #[derive(Clone, Default)]
-pub struct Shortage(Arc<AtomicBool>);
+pub struct MemoryPressure(Arc<AtomicBool>);
 
-impl Shortage {
-    pub fn is_on(&self) -> bool {
+impl MemoryPressure {
+    pub fn is_high(&self) -> bool {
         self.0.load(Relaxed)
     }
 
@@ -35,7 +35,7 @@ impl Shortage {
         let allowance = allowance_mib * KIB_IN_A_MIB;
         let watch = move || {
             let has_own_cgroup = has_own_cgroup();
-            while let Some(own) = own_kib() {
+            while let Some(own) = anonymous_memory_kib() {
                 let buffers = has_own_cgroup.then(socket_buffers_kib).flatten().unwrap_or(0);
                 let used = own + buffers + proxy.connections() as u64 * KERNEL_KIB_EACH_CONNECTION;
                 if used >= allowance {
@@ -47,9 +47,9 @@ impl Shortage {
                     proxy.trouble.notify_one();
                 }
                 std::thread::sleep(match proxy.connections() {
-                    0 => LOOK_EVERY_WHEN_IDLE,
-                    _ if is_now_short => LOOK_EVERY_WHEN_SHORT,
-                    _ => LOOK_EVERY,
+                    0 => CHECK_EVERY_WHEN_IDLE,
+                    _ if is_now_short => CHECK_EVERY_UNDER_PRESSURE,
+                    _ => CHECK_EVERY,
                 });
             }
         };
@@ -58,7 +58,7 @@ impl Shortage {
 }
 
 /// What the kernel cannot take back. The program's own pages it can.
-fn own_kib() -> Option<u64> {
+fn anonymous_memory_kib() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?.trim_end_matches("kB").trim().parse().ok()
 }

@@ -12,46 +12,52 @@ use super::{
     bypass::BypassWatch,
     closed_port::ClosedPort,
     drain::Drain,
-    memory::Shortage,
-    nftables::{self, redirect::Course},
-    sockets::{self, Socket},
-    trial::Trial,
+    memory::MemoryPressure,
+    nftables::{self, redirect::RedirectTarget},
+    sockets::{self, PodSocket},
+    test_connection::TestConnection,
 };
 
 const RENEW_EVERY: Duration = Duration::from_millis(500);
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 
 /// Each run, as its plan comes.
-pub type Runs = UnboundedReceiver<Arc<ProxyRun>>;
+pub type RunReceiver = UnboundedReceiver<Arc<ProxyRun>>;
 
 /// What a live sidecar has to bring connections to itself.
-pub struct Live {
-    pub trial: Trial,
+pub struct Redirector {
+    pub test_connection: TestConnection,
     pub drain: Arc<Drain>,
-    pub shortage: Shortage,
+    pub memory_pressure: MemoryPressure,
     pub closed_port: ClosedPort,
     /// The connections that an earlier sidecar had when this one took its place.
-    pub left_behind: Vec<Socket>,
+    pub predecessor_sockets: Vec<PodSocket>,
 }
 
-/// One run's redirect at a time, so that the last one's release cannot undo the next one's lease. `live` is None in a
+/// One run's redirect at a time, so that the last one's release cannot undo the next one's lease. `redirector` is None in a
 /// resident sidecar.
-pub async fn keep_for_each(proxy: Arc<Proxy>, mut runs: Runs, live: Option<Arc<Live>>) {
+pub async fn maintain_for_each_run(proxy: Arc<Proxy>, mut runs: RunReceiver, redirector: Option<Arc<Redirector>>) {
     while let Some(run) = runs.recv().await {
         let Some(plan) = run.plan().pod.clone() else { continue };
         proxy.hand_back.stop();
         let is_asked_to_move = plan.existing_connections != ExistingConnections::Keep && !run.plan().experiment.dry_run;
-        let drain = live.as_ref().filter(|_| is_asked_to_move).map(|live| live.drain.clone());
+        let drain = redirector.as_ref().filter(|_| is_asked_to_move).map(|redirector| redirector.drain.clone());
         if let Some(drain) = drain.clone() {
             let (run, port, resets) = (run.clone(), plan.port, plan.existing_connections == ExistingConnections::Reset);
             _ = spawn_blocking(move || drain.begin(run, port, resets)).await;
         }
-        let left_behind = live.as_ref().map(|live| live.left_behind.clone()).unwrap_or_default();
-        let bypasses = BypassWatch::new(plan.port, live.is_some(), drain.clone(), left_behind);
-        let lease =
-            RedirectLease { plan, live: live.clone(), is_installed: false, is_server_reachable: false, bypasses };
-        let sources = keep(&proxy, &run, lease).await;
-        if live.is_some() {
+        let predecessor_sockets =
+            redirector.as_ref().map(|redirector| redirector.predecessor_sockets.clone()).unwrap_or_default();
+        let bypasses = BypassWatch::new(plan.port, redirector.is_some(), drain.clone(), predecessor_sockets);
+        let lease = RedirectLease {
+            plan,
+            redirector: redirector.clone(),
+            is_installed: false,
+            is_server_reachable: false,
+            bypasses,
+        };
+        let sources = maintain(&proxy, &run, lease).await;
+        if redirector.is_some() {
             release().await;
         }
         if let Some(drain) = drain {
@@ -64,14 +70,14 @@ pub async fn keep_for_each(proxy: Arc<Proxy>, mut runs: Runs, live: Option<Arc<L
 }
 
 /// Gives the sources that the run last took in.
-async fn keep(proxy: &Arc<Proxy>, run: &ProxyRun, mut lease: RedirectLease) -> Sources {
+async fn maintain(proxy: &Arc<Proxy>, run: &ProxyRun, mut lease: RedirectLease) -> Sources {
     let mut sources = Sources::nobody();
     while !run.gone.is_cancelled() {
         sources = proxy.sources().unwrap_or(sources);
         let had_started = run.started.is_cancelled();
-        let own = proxy.clone();
+        let shared_proxy = proxy.clone();
         let renewal = spawn_blocking(move || {
-            let outcome = lease.renew(&own);
+            let outcome = lease.renew(&shared_proxy);
             let bypasses = lease.bypasses.take_report();
             (lease, outcome, bypasses)
         });
@@ -83,12 +89,12 @@ async fn keep(proxy: &Arc<Proxy>, run: &ProxyRun, mut lease: RedirectLease) -> S
         run.report_redirect(redirect, &bypasses);
         tokio::select! {
             () = sleep(pause) => {}
-            () = run.started.cancelled(), if !had_started => lease.bypasses.survey_soon(),
+            () = run.started.cancelled(), if !had_started => lease.bypasses.scan_soon(),
             () = run.gone.cancelled() => {}
             () = proxy.trouble.notified() => {
                 // Only if the server is up, so that it was we who failed, does this leave calls unseen.
-                lease.bypasses.survey_soon();
-                if lease.live.is_some() && !proxy.may_be_guarding() {
+                lease.bypasses.scan_soon();
+                if lease.redirector.is_some() && !proxy.may_be_guarding() {
                     release().await;
                 }
             }
@@ -98,12 +104,12 @@ async fn keep(proxy: &Arc<Proxy>, run: &ProxyRun, mut lease: RedirectLease) -> S
 }
 
 async fn release() {
-    _ = spawn_blocking(|| nftables::redirect::lease(Course::Direct)).await;
+    _ = spawn_blocking(|| nftables::redirect::lease(RedirectTarget::Direct)).await;
 }
 
 struct RedirectLease {
     plan: PodPlan,
-    live: Option<Arc<Live>>,
+    redirector: Option<Arc<Redirector>>,
     is_installed: bool,
     is_server_reachable: bool,
     bypasses: BypassWatch,
@@ -111,8 +117,8 @@ struct RedirectLease {
 
 impl RedirectLease {
     fn renew(&mut self, proxy: &Proxy) -> io::Result<Redirect> {
-        if self.live.as_ref().is_some_and(|live| live.shortage.is_on()) {
-            nftables::redirect::lease(Course::Direct)?;
+        if self.redirector.as_ref().is_some_and(|redirector| redirector.memory_pressure.is_high()) {
+            nftables::redirect::lease(RedirectTarget::Direct)?;
             return Err(io::Error::other(
                 "it is short of memory, so new connections go straight to the server; raise the pod's limit",
             ));
@@ -122,29 +128,30 @@ impl RedirectLease {
             self.install()?;
         }
         let port = self.plan.port;
-        let listeners = sockets::listeners(port).map_err(because("cannot list sockets; the node needs tcp_diag"))?;
+        let listeners =
+            sockets::listeners(port).map_err(with_context("cannot list sockets; the node needs tcp_diag"))?;
         let is_listening = !listeners.is_empty();
         if is_listening {
             self.is_server_reachable = !listeners.iter().all(IpAddr::is_loopback);
         }
-        if self.live.is_some() {
+        if self.redirector.is_some() {
             // While the server is down, clients and TCP probes are refused just as they would be. If a retry may come,
             // that lasts until we have seen the server come up, so that none gets to it ahead of us.
-            let course = if is_listening {
-                Course::ToProxy(port)
+            let target = if is_listening {
+                RedirectTarget::ToProxy(port)
             } else if proxy.may_be_guarding() {
-                Course::Refused(port)
+                RedirectTarget::Refused(port)
             } else {
-                Course::Direct
+                RedirectTarget::Direct
             };
-            nftables::redirect::lease(course).map_err(because("cannot renew the redirect"))?;
+            nftables::redirect::lease(target).map_err(with_context("cannot renew the redirect"))?;
         }
         self.is_installed = true;
         if !is_listening {
             self.bypasses.forget();
             return Ok(Redirect::ServerNotListening);
         }
-        self.bypasses.survey_if_due(proxy)?;
+        self.bypasses.scan_if_due(proxy)?;
         Ok(Redirect::Active)
     }
 
@@ -152,23 +159,23 @@ impl RedirectLease {
         if let Some(Err(error)) = self.plan.tls.clone().map(|files| TlsIdentity(files).load()) {
             return Err(io::Error::other(format!("cannot use the files that spec.targets[].tls names: {error}")));
         }
-        if let Some(live) = &self.live {
+        if let Some(redirector) = &self.redirector {
             let why = "cannot set up nftables; the node needs Linux 5.2 or later with nf_tables and nft_nat";
-            nftables::redirect::install(live.closed_port.number).map_err(because(why))?;
+            nftables::redirect::install(redirector.closed_port.number).map_err(with_context(why))?;
             let why = "a test connection did not come through the redirect; look at the pod's own firewall rules";
-            live.trial.make(self.plan.port).map_err(because(why))?;
+            redirector.test_connection.send(self.plan.port).map_err(with_context(why))?;
         }
-        self.bypasses.survey_soon();
+        self.bypasses.scan_soon();
         Ok(())
     }
 }
 
 /// The server's certificate and key, if the latest run names them.
-pub fn identity(proxy: &Proxy) -> Option<Arc<TlsIdentity>> {
+pub fn server_identity(proxy: &Proxy) -> Option<Arc<TlsIdentity>> {
     let files = proxy.latest_run()?.plan().pod.as_ref()?.tls.clone()?;
     Some(Arc::new(TlsIdentity(files)))
 }
 
-fn because(what: &'static str) -> impl Fn(io::Error) -> io::Error {
+fn with_context(what: &'static str) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::other(format!("{what}: {error}"))
 }

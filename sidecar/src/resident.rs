@@ -9,26 +9,26 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use super::redirect::{self, Runs, identity};
+use super::redirect::{self, RunReceiver, server_identity};
 
 /// Returns once it has been told to stop, and has closed its connections. `port` is the server's. It takes no
-/// connection until `guarded`.
+/// connection until `guard_ready`.
 pub async fn serve(
     proxy: &Arc<Proxy>,
     traffic: TcpListener,
-    runs: Runs,
+    runs: RunReceiver,
     port: u16,
-    guarded: impl Future<Output = ()>,
+    guard_ready: impl Future<Output = ()>,
 ) -> io::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
-    tokio::spawn(redirect::keep_for_each(proxy.clone(), runs, None));
-    let own = proxy.clone();
+    tokio::spawn(redirect::maintain_for_each_run(proxy.clone(), runs, None));
+    let routed_proxy = proxy.clone();
     let router = Box::new(move |client: &TcpStream| {
         let server = SocketAddr::new(client.local_addr().ok()?.ip().to_canonical(), port);
-        Some(Arc::new(Route::in_pod(server, false, identity(&own))))
+        Some(Arc::new(Route::in_pod(server, false, server_identity(&routed_proxy))))
     });
     tokio::select! {
-        () = guarded.then(|()| mcpfault_proxy::serve(proxy.clone(), traffic, router)) => {}
+        () = guard_ready.then(|()| mcpfault_proxy::serve(proxy.clone(), traffic, router)) => {}
         // The kubelet signals a native sidecar only once the server has exited.
         _ = terminate.recv() => {}
     }

@@ -24,7 +24,7 @@ const WITH_INFO: u8 = 1 << 1;
 
 /// A socket's state at one moment.
 #[derive(Clone, Default)]
-pub struct State {
+pub struct SocketState {
     pub tcp: TcpInfo,
     /// Bytes that its program has yet to read.
     pub unread: u32,
@@ -33,13 +33,13 @@ pub struct State {
 }
 
 #[derive(Clone)]
-pub struct Socket {
+pub struct PodSocket {
     family: u8,
     /// Names the socket to the kernel.
     id: Sockid,
     pub local: SocketAddr,
     pub peer: SocketAddr,
-    ours: bool,
+    is_ours: bool,
 }
 
 /// The addresses on which something listens at this port.
@@ -49,41 +49,42 @@ pub fn listeners(port: u16) -> io::Result<Vec<IpAddr>> {
 }
 
 /// The connections that have been taken on this port.
-pub fn accepted(port: u16) -> io::Result<Vec<Socket>> {
+pub fn accepted(port: u16) -> io::Result<Vec<PodSocket>> {
     list(TcpState::Established, |socket| socket.local.port() == port)
 }
 
 /// The server's connections that did not come through the sidecar.
-pub fn bypassing(port: u16) -> io::Result<Vec<Socket>> {
+pub fn bypassing(port: u16) -> io::Result<Vec<PodSocket>> {
     let sockets = list(TcpState::Established, |socket| socket.local.port() == port || socket.peer.port() == port)?;
-    let others: HashSet<SocketAddr> = sockets.iter().filter(|socket| !socket.ours).map(|socket| socket.local).collect();
+    let others: HashSet<SocketAddr> =
+        sockets.iter().filter(|socket| !socket.is_ours).map(|socket| socket.local).collect();
     // A peer inside the pod counts only if its own socket is seen not to be ours, since ours come and go as we list.
     Ok(sockets
         .into_iter()
-        .filter(|socket| !socket.ours)
-        .filter(|socket| socket.local.port() == port && (!socket.is_inside() || others.contains(&socket.peer)))
+        .filter(|socket| !socket.is_ours)
+        .filter(|socket| socket.local.port() == port && (!socket.is_peer_in_pod() || others.contains(&socket.peer)))
         .collect())
 }
 
-impl Socket {
+impl PodSocket {
     /// Whether its peer is in the same pod.
-    pub fn is_inside(&self) -> bool {
+    pub fn is_peer_in_pod(&self) -> bool {
         self.peer.ip().is_loopback() || self.peer.ip() == self.local.ip()
     }
 
     /// A later connection may have the same addresses.
-    pub fn is_same(&self, other: &Socket) -> bool {
+    pub fn is_same(&self, other: &PodSocket) -> bool {
         self.id.cookie == other.id.cookie
     }
 
     /// None once either end has begun to close it.
-    pub fn state(&self) -> Option<State> {
+    pub fn state(&self) -> Option<SocketState> {
         let this_socket = ReqV2 { sockid: self.id.clone(), ext: WITH_INFO, ..tcp_sockets(self.family, ANY_STATE) };
         let mut state = None;
         let read = |reply: &[u8]| {
             let (socket, attributes) = OpTcpDiagDump::decode_reply(reply);
             let tcp = attributes.get_tcp_info().ok().filter(|_| socket.state == TcpState::Established as u8);
-            state = tcp.map(|tcp| State { tcp, unread: socket.rqueue, unacknowledged: socket.wqueue });
+            state = tcp.map(|tcp| SocketState { tcp, unread: socket.rqueue, unacknowledged: socket.wqueue });
         };
         netlink::send(libc::NETLINK_SOCK_DIAG as u16, SOCK_DIAG_BY_FAMILY, 0, this_socket.as_slice(), read).ok()?;
         state
@@ -95,13 +96,13 @@ impl Socket {
         netlink::send(libc::NETLINK_SOCK_DIAG as u16, SOCK_DESTROY, 0, this_socket.as_slice(), |_| {})
     }
 
-    fn read(reply: &[u8]) -> Socket {
+    fn read(reply: &[u8]) -> PodSocket {
         let (Msg { family, sockid: id, .. }, attributes) = OpTcpDiagDump::decode_reply(reply);
-        Socket {
+        PodSocket {
             family,
             local: SocketAddr::new(address(family, id.src), id.sport()),
             peer: SocketAddr::new(address(family, id.dst), id.dport()),
-            ours: attributes.get_mark().is_ok_and(|mark| mark == MARK),
+            is_ours: attributes.get_mark().is_ok_and(|mark| mark == MARK),
             id,
         }
     }
@@ -119,13 +120,13 @@ fn tcp_sockets(family: u8, states: u32) -> ReqV2 {
     ReqV2 { family, protocol: libc::IPPROTO_TCP as u8, states, ..ReqV2::default() }
 }
 
-fn list(state: TcpState, wanted: impl Fn(&Socket) -> bool) -> io::Result<Vec<Socket>> {
+fn list(state: TcpState, wanted: impl Fn(&PodSocket) -> bool) -> io::Result<Vec<PodSocket>> {
     let states = 1 << state as u32;
     let mut sockets = Vec::new();
     for family in [libc::AF_INET, libc::AF_INET6] {
         let dump = Request::new().op_tcp_diag_dump(&tcp_sockets(family as u8, states));
         let listed = netlink::request(&dump, |reply| {
-            let socket = Socket::read(reply);
+            let socket = PodSocket::read(reply);
             if wanted(&socket) {
                 sockets.push(socket);
             }

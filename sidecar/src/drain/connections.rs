@@ -10,10 +10,10 @@ use std::{
 
 use mcpfault_proxy::ProxyRun;
 
-use super::{history::History, segment::Segment, successor::Successor};
+use super::{history::ConnectionHistory, repair_socket::RepairSocket, segment::Segment};
 use crate::{
     nftables,
-    sockets::{self, Socket},
+    sockets::{self, PodSocket},
 };
 
 /// The kernel's lease is taken to end this much sooner than it does.
@@ -25,11 +25,11 @@ pub struct OldConnections {
     run: Arc<ProxyRun>,
     port: u16,
     /// Whether those that stay silent are reset.
-    resets: bool,
+    resets_silent: bool,
     /// How many can be followed at once.
-    most: usize,
+    max_followed: usize,
     /// By the client's address.
-    open: HashMap<SocketAddr, Connection>,
+    open: HashMap<SocketAddr, OldConnection>,
     /// When each was moved.
     moved: HashMap<SocketAddr, Instant>,
     /// Until then, every packet of a followed connection is sure to come by us.
@@ -39,9 +39,9 @@ pub struct OldConnections {
     pub cut: u32,
 }
 
-struct Connection {
-    socket: Socket,
-    history: History,
+struct OldConnection {
+    socket: PodSocket,
+    history: ConnectionHistory,
     /// It was found after the start, and so may have carried calls of the run.
     is_late: bool,
     /// Whether its packets have been asked for yet.
@@ -49,7 +49,7 @@ struct Connection {
 }
 
 /// What is to be done with a queued packet.
-pub enum Fate {
+pub enum PacketAction {
     Pass,
     Drop,
     /// It passes, to this socket.
@@ -57,19 +57,19 @@ pub enum Fate {
 }
 
 /// The connections that the sidecar cannot answer for.
-pub struct Unseen {
+pub struct BypassScan {
     pub open: Vec<SocketAddr>,
     /// Sources of calls that are known to have gone by.
     pub callers: Vec<IpAddr>,
 }
 
 impl OldConnections {
-    pub fn new(run: Arc<ProxyRun>, port: u16, resets: bool, most: usize) -> OldConnections {
+    pub fn new(run: Arc<ProxyRun>, port: u16, resets_silent: bool, max_followed: usize) -> OldConnections {
         OldConnections {
             run,
             port,
-            resets,
-            most,
+            resets_silent,
+            max_followed,
             open: HashMap::new(),
             moved: HashMap::new(),
             leased_until: Instant::now(),
@@ -84,78 +84,83 @@ impl OldConnections {
 
     /// Takes the server's sockets as they are now, and has their packets queued for another lease. `is_running` is false once
     /// only the run's guard is left, which is no reason to cut anything.
-    pub fn survey(&mut self, sockets: Vec<Socket>, is_running: bool) -> Unseen {
+    pub fn scan(&mut self, sockets: Vec<PodSocket>, is_running: bool) -> BypassScan {
         let has_started = self.run.started.is_cancelled();
         let mut known = std::mem::take(&mut self.open);
         for socket in sockets {
             let peer = socket.peer;
             let same = known.remove(&peer).filter(|connection| connection.socket.is_same(&socket));
-            let new = || Connection { socket, history: History::default(), is_late: has_started, was_leased: false };
+            let new = || OldConnection {
+                socket,
+                history: ConnectionHistory::default(),
+                is_late: has_started,
+                was_leased: false,
+            };
             self.open.insert(peer, same.unwrap_or_else(new));
         }
         self.moved.retain(|_, at| at.elapsed() < RESET_AWAITED);
         self.renew_lease();
-        if self.resets && has_started && is_running {
-            self.reset_the_silent();
+        if self.resets_silent && has_started && is_running {
+            self.reset_silent_connections();
         }
-        let is_unseen = |connection: &Connection| connection.is_late || !connection.history.is_followed();
+        let is_unseen = |connection: &OldConnection| connection.is_late || !connection.history.is_followed();
         let open = self.open.iter().filter(|(_, connection)| is_unseen(connection)).map(|(peer, _)| *peer).collect();
-        Unseen { open, callers: std::mem::take(&mut self.callers) }
+        BypassScan { open, callers: std::mem::take(&mut self.callers) }
     }
 
-    pub fn on_packet_from_client(&mut self, segment: &Segment) -> Fate {
-        self.give_up_if_lapsed();
+    pub fn on_packet_from_client(&mut self, segment: &Segment) -> PacketAction {
+        self.stop_following_if_lease_expired();
         let has_started = self.run.started.is_cancelled();
-        if has_started && let Some(fate) = self.try_to_move(segment) {
-            return fate;
+        if has_started && let Some(action) = self.try_to_move(segment) {
+            return action;
         }
         let connection = self.open.get_mut(&segment.from);
         let bypasses = connection.is_some_and(|connection| connection.history.pass(segment, has_started));
         if bypasses {
             self.name_caller(segment.from.ip());
         }
-        Fate::Pass
+        PacketAction::Pass
     }
 
     /// The client of a moved connection must not hear that the server's socket is gone.
-    pub fn on_reset_from_server(&mut self, segment: &Segment) -> Fate {
-        if self.moved.remove(&segment.to).is_some() { Fate::Drop } else { Fate::Pass }
+    pub fn on_reset_from_server(&mut self, segment: &Segment) -> PacketAction {
+        if self.moved.remove(&segment.to).is_some() { PacketAction::Drop } else { PacketAction::Pass }
     }
 
     /// None if the connection is left as it was.
-    fn try_to_move(&mut self, segment: &Segment) -> Option<Fate> {
-        let Connection { socket, history, .. } = self.open.get(&segment.from).filter(|_| segment.opens_a_request)?;
+    fn try_to_move(&mut self, segment: &Segment) -> Option<PacketAction> {
+        let OldConnection { socket, history, .. } = self.open.get(&segment.from).filter(|_| segment.opens_a_request)?;
         let server = socket.state().filter(|server| socket.local == segment.to && history.may_move(segment, server))?;
         let end_the_servers = || {
             // A server that is shutting down may serve its old connections, and take no new one of ours.
             if sockets::listeners(self.port)?.is_empty() {
                 return Err(io::Error::other("the server is not listening"));
             }
-            let successor = Successor::prepare(segment)?;
-            if self.has_lapsed() {
+            let repair_socket = RepairSocket::prepare(segment)?;
+            if self.has_lease_expired() {
                 return Err(io::Error::other("the sidecar was frozen, and the server may have the request"));
             }
-            socket.reset().map(|()| successor)
+            socket.reset().map(|()| repair_socket)
         };
-        let successor =
+        let repair_socket =
             end_the_servers().inspect_err(|error| tracing::warn!(%error, "cannot move a connection")).ok()?;
         self.open.remove(&segment.from);
         // If this process has just been frozen, the client may have sent the request again, and the server have run it.
-        let taken = if self.has_lapsed() {
+        let taken = if self.has_lease_expired() {
             self.name_caller(segment.from.ip());
             Err(io::ErrorKind::TimedOut.into())
         } else {
-            successor.take_over(segment, &server)
+            repair_socket.take_over(segment, &server)
         };
         match taken {
             Ok(stream) => {
                 self.moved.insert(segment.from, Instant::now());
-                Some(Fate::Moved(stream))
+                Some(PacketAction::Moved(stream))
             }
             Err(error) => {
                 tracing::warn!(%error, "a connection was lost as it was moved");
                 self.cut += 1;
-                Some(Fate::Drop)
+                Some(PacketAction::Drop)
             }
         }
     }
@@ -168,38 +173,38 @@ impl OldConnections {
 
     fn renew_lease(&mut self) {
         let followed = self.open.values_mut().filter(|connection| connection.history.is_followed());
-        followed.skip(self.most).for_each(|connection| connection.history.give_up());
+        followed.skip(self.max_followed).for_each(|connection| connection.history.stop_following());
         let followed = self.open.iter().filter(|(_, connection)| connection.history.is_followed());
         let ports: Vec<u16> = followed.map(|(peer, _)| peer.port()).collect();
         let began = Instant::now();
         match nftables::queue::lease(self.port, &ports) {
             Ok(()) => {
-                self.give_up_if_lapsed();
+                self.stop_following_if_lease_expired();
                 self.leased_until = began + nftables::LEASE - LEASE_MARGIN;
                 self.open.values_mut().for_each(|connection| connection.was_leased = true);
             }
             Err(error) => {
                 tracing::debug!(%error, "cannot queue the packets of old connections");
-                self.open.values_mut().for_each(|connection| connection.history.give_up());
+                self.open.values_mut().for_each(|connection| connection.history.stop_following());
             }
         }
     }
 
-    fn has_lapsed(&self) -> bool {
+    fn has_lease_expired(&self) -> bool {
         Instant::now() > self.leased_until
     }
 
     /// Once packets may have gone by us, one that waits in the queue may be a request that the server has run.
-    fn give_up_if_lapsed(&mut self) {
-        if self.has_lapsed() {
+    fn stop_following_if_lease_expired(&mut self) {
+        if self.has_lease_expired() {
             let leased = self.open.values_mut().filter(|connection| connection.was_leased);
-            leased.for_each(|connection| connection.history.give_up());
+            leased.for_each(|connection| connection.history.stop_following());
         }
     }
 
     /// Packets wait in the queue meanwhile, so a request that crosses a reset does not reach the server.
-    fn reset_the_silent(&mut self) {
-        self.open.retain(|_, Connection { socket, history, .. }| {
+    fn reset_silent_connections(&mut self) {
+        self.open.retain(|_, OldConnection { socket, history, .. }| {
             let Some(server) = socket.state().filter(|server| history.may_reset(server)) else { return true };
             let is_reset = socket.reset().is_ok();
             // From outside, a response that has ended looks just like one that is still to go on.

@@ -3,46 +3,50 @@
 use std::time::Duration;
 
 use super::segment::Segment;
-use crate::sockets::State;
+use crate::sockets::SocketState;
 
 /// How long `reset` waits for a connection to say nothing.
-const SILENCE: Duration = Duration::from_secs(2);
+const SILENCE_BEFORE_RESET: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Speech {
+enum ObservedProtocol {
     #[default]
     Unknown,
     Http1,
     /// TLS or HTTP/2, or some of its packets may have gone by us.
-    CannotFollow,
+    Unfollowable,
 }
 
 #[derive(Default)]
-pub struct History {
-    speech: Speech,
+pub struct ConnectionHistory {
+    protocol: ObservedProtocol,
     /// The sequence number that follows all that the server has been let have.
     passed: Option<u32>,
 }
 
-impl History {
+impl ConnectionHistory {
     pub fn is_followed(&self) -> bool {
-        self.speech != Speech::CannotFollow
+        self.protocol != ObservedProtocol::Unfollowable
     }
 
-    pub fn give_up(&mut self) {
-        self.speech = Speech::CannotFollow;
+    pub fn stop_following(&mut self) {
+        self.protocol = ObservedProtocol::Unfollowable;
     }
 
     /// Whether this segment opens a request that the server has not had, and the server has answered all before it.
     ///
     /// A client that starts a request has had the whole of its last response. So no stream is ever moved.
-    pub fn may_move(&self, segment: &Segment, server: &State) -> bool {
+    pub fn may_move(&self, segment: &Segment, server: &SocketState) -> bool {
         let is_new = match self.passed {
             Some(passed) => !is_before(segment.seq, passed),
             // A client that has acknowledged the server's answer does not send its request again.
             None => server.unacknowledged == 0,
         };
-        self.is_followed() && segment.opens_a_request && !segment.has_strange_options && is_new && has_answered(server)
+        self.is_followed()
+            && segment.opens_a_request
+            && !segment.has_unsupported_options
+            && is_new
+            && has_answered(server)
     }
 
     /// Notes that the server gets this segment. True if that is a call of the run's which no sidecar sees.
@@ -52,31 +56,34 @@ impl History {
             return false;
         }
         self.passed = Some(end);
-        match self.speech {
+        match self.protocol {
             _ if segment.data_bytes == 0 => false,
-            Speech::Unknown | Speech::Http1 if segment.opens_a_request => {
-                self.speech = Speech::Http1;
+            ObservedProtocol::Unknown | ObservedProtocol::Http1 if segment.opens_a_request => {
+                self.protocol = ObservedProtocol::Http1;
                 has_started
             }
             // The rest of a request.
-            Speech::Http1 => false,
-            Speech::Unknown if !has_started => false,
-            Speech::Unknown | Speech::CannotFollow => {
-                self.give_up();
+            ObservedProtocol::Http1 => false,
+            ObservedProtocol::Unknown if !has_started => false,
+            ObservedProtocol::Unknown | ObservedProtocol::Unfollowable => {
+                self.stop_following();
                 has_started
             }
         }
     }
 
     /// One that is known to speak HTTP/1 never needs to be: it is moved at its next request.
-    pub fn may_reset(&self, server: &State) -> bool {
+    pub fn may_reset(&self, server: &SocketState) -> bool {
         let silent_for = Duration::from_millis(server.tcp.last_data_sent.min(server.tcp.last_data_recv).into());
-        self.speech != Speech::Http1 && has_answered(server) && server.unacknowledged == 0 && silent_for >= SILENCE
+        self.protocol != ObservedProtocol::Http1
+            && has_answered(server)
+            && server.unacknowledged == 0
+            && silent_for >= SILENCE_BEFORE_RESET
     }
 }
 
 /// Whether the server has read all that it was sent, and was the last to speak.
-fn has_answered(server: &State) -> bool {
+fn has_answered(server: &SocketState) -> bool {
     // These two are ages.
     server.unread == 0 && server.tcp.last_data_sent <= server.tcp.last_data_recv
 }
@@ -101,20 +108,20 @@ mod tests {
             echoed_timestamp: None,
             data_bytes,
             opens_a_request,
-            has_strange_options: false,
+            has_unsupported_options: false,
         }
     }
 
     /// A server that last had data, and last sent some, this many milliseconds ago.
-    fn server(received: u32, sent: u32, unread: u32, unacknowledged: u32) -> State {
-        let mut state = State { unread, unacknowledged, ..State::default() };
+    fn server(received: u32, sent: u32, unread: u32, unacknowledged: u32) -> SocketState {
+        let mut state = SocketState { unread, unacknowledged, ..SocketState::default() };
         state.tcp.last_data_recv = received;
         state.tcp.last_data_sent = sent;
         state
     }
 
-    fn after(passed: &[Segment]) -> History {
-        let mut history = History::default();
+    fn after(passed: &[Segment]) -> ConnectionHistory {
+        let mut history = ConnectionHistory::default();
         for segment in passed {
             history.pass(segment, false);
         }
@@ -138,8 +145,8 @@ mod tests {
         ] {
             assert_eq!(after(&passed).may_move(&next, &server), moves, "{case}");
         }
-        let mut lapsed = History::default();
-        lapsed.give_up();
+        let mut lapsed = ConnectionHistory::default();
+        lapsed.stop_following();
         assert!(!lapsed.may_move(&request(100), &server(900, 800, 0, 0)));
     }
 

@@ -12,8 +12,8 @@
 
 mod connections;
 mod history;
+mod repair_socket;
 mod segment;
-mod successor;
 
 use std::{io, net::TcpStream, sync::Arc, time::Duration};
 
@@ -22,14 +22,14 @@ use nfq::{Message, Queue, Verdict};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
-pub use self::connections::Unseen;
+pub use self::connections::BypassScan;
 use self::{
-    connections::{Fate, OldConnections},
+    connections::{OldConnections, PacketAction},
     segment::Segment,
 };
 use super::{
     nftables::queue::{self, QUEUE},
-    sockets::Socket,
+    sockets::PodSocket,
 };
 
 /// Room for the headers of a packet, and for the first line of a request.
@@ -50,20 +50,20 @@ impl Drain {
     }
 
     /// On a node that cannot queue packets, none is moved, and all count as bypassing.
-    pub fn begin(self: &Arc<Self>, run: Arc<ProxyRun>, port: u16, resets: bool) {
+    pub fn begin(self: &Arc<Self>, run: Arc<ProxyRun>, port: u16, resets_silent: bool) {
         let queueing = self.start_reading().and_then(|()| queue::install());
         if let Err(error) = &queueing {
             tracing::warn!(%error, "cannot move old connections; the node needs nfnetlink_queue, nft_compat and xt_NFQUEUE");
         }
-        let most = if queueing.is_ok() { queue::MAX_CONNECTIONS } else { 0 };
-        *self.connections.lock() = Some(OldConnections::new(run, port, resets, most));
+        let max_followed = if queueing.is_ok() { queue::MAX_CONNECTIONS } else { 0 };
+        *self.connections.lock() = Some(OldConnections::new(run, port, resets_silent, max_followed));
     }
 
     /// `list` gives the server's sockets that are in the run's scope. None of them is moved while it does.
-    pub fn survey(&self, list: impl FnOnce() -> io::Result<Vec<Socket>>, is_running: bool) -> io::Result<Unseen> {
+    pub fn scan(&self, list: impl FnOnce() -> io::Result<Vec<PodSocket>>, is_running: bool) -> io::Result<BypassScan> {
         let mut connections = self.connections.lock();
         let connections = connections.as_mut().ok_or(io::ErrorKind::NotFound)?;
-        Ok(connections.survey(list()?, is_running))
+        Ok(connections.scan(list()?, is_running))
     }
 
     /// Whether there are connections whose lease must be kept up.
@@ -79,7 +79,7 @@ impl Drain {
     /// Lets every packet go straight to the server again.
     pub fn end(&self) {
         if let Some(connections) = self.connections.lock().as_mut() {
-            connections.survey(Vec::new(), false);
+            connections.scan(Vec::new(), false);
         }
     }
 
@@ -117,15 +117,15 @@ impl Drain {
     fn verdict(&self, packet: &Message, connections: Option<&mut OldConnections>) -> Verdict {
         let segment = Segment::read(packet.get_payload(), packet.get_original_len());
         let Some((segment, connections)) = segment.zip(connections) else { return Verdict::Accept };
-        let fate = match i32::from(packet.get_hook()) {
+        let action = match i32::from(packet.get_hook()) {
             libc::NF_INET_LOCAL_IN => connections.on_packet_from_client(&segment),
-            _ if packet.get_nfmark() == MARK => Fate::Pass,
+            _ if packet.get_nfmark() == MARK => PacketAction::Pass,
             _ => connections.on_reset_from_server(&segment),
         };
-        match fate {
-            Fate::Pass => Verdict::Accept,
-            Fate::Drop => Verdict::Drop,
-            Fate::Moved(stream) => {
+        match action {
+            PacketAction::Pass => Verdict::Accept,
+            PacketAction::Drop => Verdict::Drop,
+            PacketAction::Moved(stream) => {
                 _ = self.moved.send(stream);
                 Verdict::Accept
             }

@@ -18,7 +18,7 @@ pub struct Segment {
     /// Its data opens with the whole first line of an HTTP/1 request.
     pub opens_a_request: bool,
     /// It has an option that a socket of ours could not go on with, such as a signature or multipath.
-    pub has_strange_options: bool,
+    pub has_unsupported_options: bool,
 }
 
 impl Segment {
@@ -41,7 +41,7 @@ impl Segment {
             echoed_timestamp: tcp.options_iterator().flatten().find_map(echo),
             data_bytes: (tcp.payload().len() + length.saturating_sub(start.len())) as u32,
             opens_a_request: tcp.ack() && opens_a_request(tcp.payload()),
-            has_strange_options: tcp.options_iterator().any(|option| option.is_err()),
+            has_unsupported_options: tcp.options_iterator().any(|option| option.is_err()),
         })
     }
 }
@@ -85,7 +85,7 @@ mod tests {
 
             assert_eq!((segment.from.port(), segment.to.port(), segment.seq, segment.ack), (4000, 80, 7, 9));
             assert_eq!((segment.data_bytes, segment.echoed_timestamp), (1000, Some(2)));
-            assert!(segment.opens_a_request && !segment.has_strange_options);
+            assert!(segment.opens_a_request && !segment.has_unsupported_options);
         }
     }
 }

@@ -29,12 +29,12 @@ use netlink_bindings::{
 };
 
 use super::{
-    rule::Rule,
+    rule::RuleBuilder,
     transaction::{Chain, Set, Transaction},
 };
 
 /// Marks a test connection, which is redirected before any other is.
-pub const TRIAL_MARK: u32 = 0x006e_0000;
+pub const TEST_MARK: u32 = 0x006e_0000;
 
 const PRIORITY: i32 = -90;
 const TYPE_INET_SERVICE: u32 = 13;
@@ -50,7 +50,7 @@ const ACK: u8 = 0x10;
 
 /// What becomes of new connections to the server's port.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Course {
+pub enum RedirectTarget {
     Direct,
     ToProxy(u16),
     Refused(u16),
@@ -64,25 +64,25 @@ pub fn install(closed_port: u16) -> io::Result<()> {
     changes.add_empty_chain(&INBOUND);
     changes.add_empty_chain(&LOCAL);
     for (set, port) in [(&PORTS, PROXY_PORT), (&REFUSED, closed_port)] {
-        changes.add_rule(&INBOUND, |rule| to_a_port_in(set, opening(rule)).change_port_to(port));
+        changes.add_rule(&INBOUND, |rule| to_a_port_in(set, only_syn(rule)).change_port_to(port));
         changes.add_rule(&LOCAL, |rule| {
             let not_ours = on_loopback(rule).load_meta(MetaKeys::Mark).compare(CmpOps::Neq, &MARK.to_ne_bytes());
-            to_a_port_in(set, opening(not_ours)).change_port_to(port);
+            to_a_port_in(set, only_syn(not_ours)).change_port_to(port);
         });
     }
     changes.add_rule(&LOCAL, |rule| {
-        let trial = on_loopback(rule).load_meta(MetaKeys::Mark).compare(CmpOps::Eq, &TRIAL_MARK.to_ne_bytes());
-        opening(trial).change_port_to(PROXY_PORT);
+        let test_connection = on_loopback(rule).load_meta(MetaKeys::Mark).compare(CmpOps::Eq, &TEST_MARK.to_ne_bytes());
+        only_syn(test_connection).change_port_to(PROXY_PORT);
     });
     changes.commit()
 }
 
 /// Sets the course from now until the lease runs out. After that it is direct.
-pub fn lease(course: Course) -> io::Result<()> {
-    let (proxied, refused) = match course {
-        Course::Direct => (None, None),
-        Course::ToProxy(port) => (Some(port.to_be_bytes()), None),
-        Course::Refused(port) => (None, Some(port.to_be_bytes())),
+pub fn lease(target: RedirectTarget) -> io::Result<()> {
+    let (proxied, refused) = match target {
+        RedirectTarget::Direct => (None, None),
+        RedirectTarget::ToProxy(port) => (Some(port.to_be_bytes()), None),
+        RedirectTarget::Refused(port) => (None, Some(port.to_be_bytes())),
     };
     let mut changes = Transaction::begin();
     changes.lease(&PORTS, proxied.as_slice());
@@ -90,14 +90,14 @@ pub fn lease(course: Course) -> io::Result<()> {
     changes.commit()
 }
 
-fn on_loopback<P: Pusher>(rule: Rule<P>) -> Rule<P> {
+fn on_loopback<P: Pusher>(rule: RuleBuilder<P>) -> RuleBuilder<P> {
     rule.load_meta(MetaKeys::Oif).compare(CmpOps::Eq, &LOOPBACK_INDEX.to_ne_bytes())
 }
 
-fn opening<P: Pusher>(rule: Rule<P>) -> Rule<P> {
+fn only_syn<P: Pusher>(rule: RuleBuilder<P>) -> RuleBuilder<P> {
     rule.only_tcp().has_tcp_flags(SYN | ACK, SYN)
 }
 
-fn to_a_port_in<P: Pusher>(set: &Set, rule: Rule<P>) -> Rule<P> {
+fn to_a_port_in<P: Pusher>(set: &Set, rule: RuleBuilder<P>) -> RuleBuilder<P> {
     rule.load_tcp_header(TCP_DESTINATION_PORT_OFFSET, set.key_bytes).look_up(set.name)
 }

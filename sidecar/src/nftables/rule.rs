@@ -24,18 +24,18 @@ const NFQ_FLAG_BYPASS: u16 = 1;
 const PADDING: [u8; 2] = [0; 2];
 
 /// A rule's expressions. The first comparison or lookup that fails ends it.
-pub struct Rule<P: Pusher>(pub PushExprListAttrs<P>);
+pub struct RuleBuilder<P: Pusher>(pub PushExprListAttrs<P>);
 
-impl<P: Pusher> Rule<P> {
+impl<P: Pusher> RuleBuilder<P> {
     pub fn load_meta(self, key: MetaKeys) -> Self {
         let meta = self.0.nested_elem().nested_data_meta().push_dreg(REGISTER).push_key(key as u32);
-        Rule(meta.end_nested().end_nested())
+        RuleBuilder(meta.end_nested().end_nested())
     }
 
     pub fn load_tcp_header(self, offset: u32, bytes: u32) -> Self {
         let payload = self.0.nested_elem().nested_data_payload().push_dreg(REGISTER);
         let payload = payload.push_base(PayloadBase::TransportHeader as u32).push_offset(offset).push_len(bytes);
-        Rule(payload.end_nested().end_nested())
+        RuleBuilder(payload.end_nested().end_nested())
     }
 
     fn mask(self, bits: u8) -> Self {
@@ -43,19 +43,19 @@ impl<P: Pusher> Rule<P> {
         let bitwise = bitwise.push_sreg(REGISTER).push_dreg(REGISTER).push_len(FLAGS_BYTES);
         let bitwise = bitwise.nested_mask().push_value(&[bits]).end_nested();
         let bitwise = bitwise.nested_xor().push_value(&[0]).end_nested();
-        Rule(bitwise.end_nested().end_nested())
+        RuleBuilder(bitwise.end_nested().end_nested())
     }
 
     pub fn compare(self, operator: CmpOps, value: &[u8]) -> Self {
         let comparison = self.0.nested_elem().nested_data_cmp().push_sreg(REGISTER).push_op(operator as u32);
         let comparison = comparison.nested_data().push_value(value).end_nested();
-        Rule(comparison.end_nested().end_nested())
+        RuleBuilder(comparison.end_nested().end_nested())
     }
 
     pub fn look_up(self, set: &CStr) -> Self {
         let mut lookup = self.0.nested_elem().nested_data_lookup().push_set(set);
         push_attribute(&mut lookup, NFTA_LOOKUP_SREG, &REGISTER.to_be_bytes());
-        Rule(lookup.end_nested().end_nested())
+        RuleBuilder(lookup.end_nested().end_nested())
     }
 
     pub fn only_tcp(self) -> Self {

@@ -4,7 +4,7 @@ use std::{ffi::CStr, io, time::Duration};
 
 use netlink_bindings::nftables::{Chained, ChainedFinal, Nfgenmsg, PushRuleAttrs, SetFlags};
 
-use super::rule::{Rule, push_attribute};
+use super::rule::{RuleBuilder, push_attribute};
 use crate::netlink;
 
 /// How long an element stays in a set.
@@ -70,9 +70,9 @@ impl Transaction {
         self.0.request().op_delrule_do(&inet()).encode().push_table(TABLE).push_chain(chain.name);
     }
 
-    pub fn add_rule(&mut self, chain: &Chain, write: impl FnOnce(Rule<PushRuleAttrs<&mut Vec<u8>>>)) {
+    pub fn add_rule(&mut self, chain: &Chain, write: impl FnOnce(RuleBuilder<PushRuleAttrs<&mut Vec<u8>>>)) {
         let mut add = self.0.request().set_create().set_append().op_newrule_do(&inet());
-        write(Rule(add.encode().push_table(TABLE).push_chain(chain.name).nested_expressions()));
+        write(RuleBuilder(add.encode().push_table(TABLE).push_chain(chain.name).nested_expressions()));
     }
 
     /// Has the set hold just these keys, for the next [`LEASE`]. It is emptied and filled, since older kernels do not renew

@@ -10,32 +10,32 @@ use std::{
 use parking_lot::Mutex;
 use socket2::{Domain, Socket, Type};
 
-use super::nftables::redirect::TRIAL_MARK;
+use super::nftables::redirect::TEST_MARK;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Trial {
+pub struct TestConnection {
     /// The pod's own address, as the operator dialled it.
     pod_address: Arc<OnceLock<IpAddr>>,
     /// The source of the connection that is on its way, and whom to tell when it has come.
     awaited: Mutex<Option<(SocketAddr, mpsc::Sender<()>)>>,
 }
 
-impl Trial {
-    pub fn new(pod_address: Arc<OnceLock<IpAddr>>) -> Trial {
-        Trial { pod_address, awaited: Mutex::new(None) }
+impl TestConnection {
+    pub fn new(pod_address: Arc<OnceLock<IpAddr>>) -> TestConnection {
+        TestConnection { pod_address, awaited: Mutex::new(None) }
     }
 
     /// Dials the server's port, and waits for the proxy to take that connection.
-    pub fn make(&self, port: u16) -> io::Result<()> {
+    pub fn send(&self, port: u16) -> io::Result<()> {
         let pod_address = self.pod_address.get().copied().unwrap_or(Ipv4Addr::LOCALHOST.into());
         let server = SocketAddr::new(pod_address, port);
         let socket = Socket::new(Domain::for_address(server), Type::STREAM, None)?;
-        socket.set_mark(TRIAL_MARK)?;
+        socket.set_mark(TEST_MARK)?;
         socket.bind(&SocketAddr::new(pod_address, 0).into())?;
         let source = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidData)?;
-        let (has_come, arrival) = mpsc::channel();
-        *self.awaited.lock() = Some((source, has_come));
+        let (arrived, arrival) = mpsc::channel();
+        *self.awaited.lock() = Some((source, arrived));
 
         let connected = socket.connect_timeout(&server.into(), TIMEOUT);
         // The proxy resets it at once, which may be before it is seen to be open.
@@ -49,10 +49,10 @@ impl Trial {
     }
 
     /// Whether a connection that the proxy has taken is the test connection, and so is to go no further.
-    pub fn has_come_from(&self, peer: SocketAddr) -> bool {
+    pub fn claim_if_from(&self, peer: SocketAddr) -> bool {
         let is_from_peer =
             |source: &SocketAddr| source.ip() == peer.ip().to_canonical() && source.port() == peer.port();
         let awaited = self.awaited.lock().take_if(|(source, _)| is_from_peer(source));
-        awaited.is_some_and(|(_, has_come)| has_come.send(()).is_ok())
+        awaited.is_some_and(|(_, arrived)| arrived.send(()).is_ok())
     }
 }

@@ -12,24 +12,27 @@ use mcpfault_proxy::{Proxy, ProxyLimits, RecordObserver};
 use parking_lot::Mutex;
 
 #[derive(Default)]
-pub struct View(Mutex<Option<Arc<Mutex<Analysis>>>>);
+pub struct PodMetrics(Mutex<Option<Arc<Mutex<Analysis>>>>);
 
-struct Feed {
+struct AnalysisFeed {
     analysis: Arc<Mutex<Analysis>>,
     origin: Arc<RecordOrigin>,
 }
 
-impl View {
+impl PodMetrics {
     /// Turns to a new run.
-    pub fn follow(&self, plan: &Plan, limits: &ProxyLimits) -> Box<dyn RecordObserver> {
+    pub fn start_run(&self, plan: &Plan, limits: &ProxyLimits) -> Box<dyn RecordObserver> {
         // One pod gives no verdict.
         let unchecked = Experiment { checks: Vec::new(), ..plan.experiment.clone() };
         let analysis = Arc::new(Mutex::new(Analysis::new(Arc::new(unchecked)).with_capacity(limits.records / 4)));
         *self.0.lock() = Some(analysis.clone());
-        Box::new(Feed { analysis, origin: Arc::new(RecordOrigin { server: plan.server.clone(), pod: String::new() }) })
+        Box::new(AnalysisFeed {
+            analysis,
+            origin: Arc::new(RecordOrigin { server: plan.server.clone(), pod: String::new() }),
+        })
     }
 
-    pub fn metrics(&self, proxy: &Proxy) -> String {
+    pub fn render(&self, proxy: &Proxy) -> String {
         let mut exposition = Exposition::new("mcpfault_sidecar_");
         let latest = self.0.lock().clone();
         if let Some(analysis) = latest {
@@ -44,7 +47,7 @@ impl View {
     }
 }
 
-impl RecordObserver for Feed {
+impl RecordObserver for AnalysisFeed {
     fn record(&mut self, record: &Record) {
         self.analysis.lock().record(&self.origin, record.clone());
     }

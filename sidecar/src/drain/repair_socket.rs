@@ -11,7 +11,7 @@ use nix::{
 use socket2::{Domain, Socket, Type};
 
 use super::segment::Segment;
-use crate::sockets::State;
+use crate::sockets::SocketState;
 
 sockopt_impl!(
     /// Chooses the direction that `QueueSeq` sets.
@@ -50,11 +50,11 @@ const HAS_WINDOW_SCALE: u8 = 4;
 const RECEIVE_WINDOW: u32 = u16::MAX as u32;
 
 /// While it is in repair mode, dropping it sends the client nothing.
-pub struct Successor(Socket);
+pub struct RepairSocket(Socket);
 
-impl Successor {
+impl RepairSocket {
     /// Does all that can be done while the server still has its socket. `next` is the client's next segment.
-    pub fn prepare(next: &Segment) -> io::Result<Successor> {
+    pub fn prepare(next: &Segment) -> io::Result<RepairSocket> {
         let socket = Socket::new(Domain::for_address(next.to), Type::STREAM.nonblocking(), None)?;
         socket.set_mark(MARK)?;
         setsockopt(&socket, TcpRepair, &REPAIR_ON)?;
@@ -63,12 +63,12 @@ impl Successor {
             setsockopt(&socket, QueueSeq, &seq)?;
         }
         socket.bind(&next.to.into())?;
-        Ok(Successor(socket))
+        Ok(RepairSocket(socket))
     }
 
     /// Once the server's socket is gone. `server` is the state that it had.
-    pub fn take_over(self, next: &Segment, server: &State) -> io::Result<TcpStream> {
-        let Successor(socket) = self;
+    pub fn take_over(self, next: &Segment, server: &SocketState) -> io::Result<TcpStream> {
+        let RepairSocket(socket) = self;
         // No packet is sent: the socket is simply connected.
         socket.connect(&next.from.into())?;
         let tcp = &server.tcp;
