@@ -3,6 +3,7 @@
 mod admissions;
 mod authority;
 mod context;
+mod experiment_api;
 #[cfg(test)]
 mod fixtures;
 mod fleet;
@@ -13,7 +14,6 @@ mod notify;
 mod pod_claims;
 mod prometheus;
 mod publish;
-mod readiness;
 mod report_store;
 mod run_registry;
 mod runner;

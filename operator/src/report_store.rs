@@ -19,7 +19,7 @@ use mcpfault_crds::{
     stored::{McpFaultReport, Stored, unzip},
 };
 
-use crate::publish::FIELD_MANAGER;
+use crate::experiment_api::FIELD_MANAGER;
 
 /// Report, trace and handover together, compressed. As base64 that is 1 MiB, well within what etcd takes.
 const MAX_BYTES: usize = 768 << 10;

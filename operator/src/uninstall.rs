@@ -8,7 +8,7 @@ use kube::{Api, Client, ResourceExt, api::ListParams, core::DeserializeGuard};
 use mcpfault_crds::{spec::McpFaultExperiment, steering::ABORT};
 use tokio::time::{sleep, timeout};
 
-use crate::{context::apis, notify, publish, runner};
+use crate::{context::apis, experiment_api, notify, runner};
 
 pub const COMMAND: &str = "uninstall";
 const ABORT_REASON: &str = "the operator was uninstalled";
@@ -37,7 +37,7 @@ async fn have_the_operator_abort(client: &Client, namespaces: &[String]) {
     loop {
         let all = list(client, namespaces).await;
         for experiment in all.iter().filter(|experiment| !experiment.has_ended() && !runner::is_aborted(experiment)) {
-            if let Err(error) = publish::annotate(client, experiment, ABORT, Some(ABORT_REASON)).await {
+            if let Err(error) = experiment_api::annotate(client, experiment, ABORT, Some(ABORT_REASON)).await {
                 tracing::warn!(name = experiment.name_any(), %error, "cannot abort");
             }
         }
@@ -52,7 +52,7 @@ async fn abort_without_the_operator(client: &Client, namespaces: &[String]) {
     for experiment in list(client, namespaces).await.iter().filter(|experiment| !experiment.has_ended()) {
         let mut status = experiment.status.clone().unwrap_or_default();
         runner::abort_without_records(&mut status, ABORT_REASON);
-        if let Err(error) = publish::write_status(client, experiment, &status).await {
+        if let Err(error) = experiment_api::write_status(client, experiment, &status).await {
             tracing::warn!(name = experiment.name_any(), %error, "cannot write the status");
         }
     }

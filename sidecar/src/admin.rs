@@ -9,7 +9,6 @@ use std::{
 use futures::StreamExt;
 use mcpfault_protocol::link::{LINK_VERSION, MAX_MESSAGE_BYTES, Notice, Order};
 use mcpfault_proxy::{BoxError, Proxy};
-use serde_json::Value;
 use tokio::{
     io::{AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -19,7 +18,7 @@ use tokio::{
 use tokio_rustls::server::TlsStream;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::{admin_tls::AdminTls, guard_wait::GuardWait};
+use super::{admin_tls::AdminTls, guard_wait::GuardWait, order_parsing::parse_order};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 const WRITE_BYTES: usize = 64 << 10;
@@ -133,47 +132,4 @@ async fn send(unsent: &mut Vec<u8>, writer: &mut (impl AsyncWrite + Unpin)) -> s
     unsent.clear();
     unsent.shrink_to(4 * WRITE_BYTES);
     writer.flush().await
-}
-
-/// A field that we do not know may narrow a fault, so a plan that uses one is refused.
-fn parse_order(line: &str) -> Result<Order, BoxError> {
-    let order = serde_json::from_str(line)?;
-    if let Order::Plan(_) = order
-        && let Some(field) = first_unknown_field(&serde_json::from_str(line)?, &serde_json::to_value(&order)?)
-    {
-        return Err(format!("unknown field {field}").into());
-    }
-    Ok(order)
-}
-
-fn first_unknown_field(sent: &Value, understood: &Value) -> Option<String> {
-    match sent {
-        Value::Array(items) => items.iter().enumerate().find_map(|(i, item)| first_unknown_field(item, &understood[i])),
-        Value::Object(fields) => fields.iter().filter(|(_, value)| !value.is_null()).find_map(|(name, value)| {
-            understood.get(name).map_or_else(|| Some(name.clone()), |understood| first_unknown_field(value, understood))
-        }),
-        _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    /// The benchmark's, which it sends as an operator would.
-    const PLAN: &str = include_str!("../../e2e/bench/plan.json");
-
-    #[test]
-    fn a_plan_is_followed_unless_it_uses_a_field_that_is_not_known() {
-        let mut plan: Value = serde_json::from_str(PLAN).unwrap();
-        let resent = serde_json::to_value(parse_order(PLAN).unwrap()).unwrap();
-        assert_eq!(first_unknown_field(&resent, &plan), None);
-        let matching = "/plan/experiment/stages/0/faults/0/matching";
-        plan.pointer_mut(matching).unwrap()["regions"] = json!(null);
-        assert!(parse_order(&plan.to_string()).is_ok());
-        plan.pointer_mut(matching).unwrap()["regions"] = json!(["eu"]);
-        assert_eq!(parse_order(&plan.to_string()).unwrap_err().to_string(), "unknown field regions");
-    }
 }

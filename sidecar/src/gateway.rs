@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::redirect::RunReceiver;
+use super::runs::RunReceiver;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 const DIAL_AGAIN_AFTER: Duration = Duration::from_secs(1);

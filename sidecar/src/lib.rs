@@ -9,21 +9,24 @@ mod drain;
 mod gateway;
 mod guard_wait;
 mod heartbeat;
+mod listen;
 mod live;
 mod memory;
 mod netlink;
 mod nftables;
+mod order_parsing;
 mod pod_metrics;
+mod probe;
 mod redirect;
 mod resident;
+mod runs;
 mod sockets;
 mod test_connection;
 
 use std::{
     io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::{Arc, OnceLock},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use mcpfault_protocol::link::{ADMIN_PORT, METRICS_PORT, Order, PROXY_PORT};
@@ -31,7 +34,6 @@ use mcpfault_proxy::{
     BoxError, Proxy, ProxyLimits,
     scrapes::{self, Health},
 };
-use socket2::{Domain, Socket, Type};
 use tokio::{
     net::TcpListener,
     runtime::{Builder, Handle},
@@ -40,13 +42,11 @@ use tokio::{
 };
 
 use self::{
-    admin_tls::AdminTls, guard_wait::GuardWait, heartbeat::Heartbeat, pod_metrics::PodMetrics, redirect::RunReceiver,
+    admin_tls::AdminTls, guard_wait::GuardWait, heartbeat::Heartbeat, listen::listen, pod_metrics::PodMetrics,
+    runs::RunReceiver,
 };
-pub use self::{admin_tls::write_gateway_authorities, heartbeat::probe};
+pub use self::{admin_tls::write_gateway_authorities, probe::probe};
 
-/// A sidecar that this one replaces may need a moment to give up the ports.
-const BIND_TIMEOUT: Duration = Duration::from_secs(5);
-const BIND_AGAIN_AFTER: Duration = Duration::from_millis(200);
 /// Time for the last records to go out.
 const FINAL_FLUSH_TIME: Duration = Duration::from_millis(400);
 
@@ -152,30 +152,5 @@ async fn finish(proxy: &Arc<Proxy>) {
         // Writes that were kept back go to the server now.
         proxy.until_unused().await;
         sleep(FINAL_FLUSH_TIME).await;
-    }
-}
-
-fn listen(port: u16) -> Result<std::net::TcpListener, BoxError> {
-    let bind = |address: SocketAddr| {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-        socket.set_reuse_address(true)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(false)?;
-        }
-        socket.bind(&address.into())?;
-        socket.listen(4096).map(|()| socket.into())
-    };
-    let began = Instant::now();
-    loop {
-        let bound = bind((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|error: io::Error| match error.kind() {
-            io::ErrorKind::AddrInUse => Err(error),
-            _ => bind((Ipv4Addr::UNSPECIFIED, port).into()),
-        });
-        match bound {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse && began.elapsed() < BIND_TIMEOUT => {
-                std::thread::sleep(BIND_AGAIN_AFTER)
-            }
-            bound => return bound.map_err(|error| format!("cannot listen on port {port}: {error}").into()),
-        }
     }
 }

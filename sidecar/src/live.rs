@@ -21,7 +21,8 @@ use super::{
     closed_port::ClosedPort,
     drain::Drain,
     memory::MemoryPressure,
-    redirect::{self, Redirector, RunReceiver, server_identity},
+    redirect::{self, Redirector},
+    runs::{RunReceiver, server_identity},
     sockets,
     test_connection::TestConnection,
 };

@@ -6,7 +6,7 @@ use std::{io, net::IpAddr, sync::Arc, time::Duration};
 use mcpfault_crds::spec::ExistingConnections;
 use mcpfault_protocol::link::{PodPlan, Redirect};
 use mcpfault_proxy::{Proxy, ProxyRun, Sources, TlsIdentity};
-use tokio::{sync::mpsc::UnboundedReceiver, task::spawn_blocking, time::sleep};
+use tokio::{task::spawn_blocking, time::sleep};
 
 use super::{
     bypass::BypassWatch,
@@ -14,15 +14,13 @@ use super::{
     drain::Drain,
     memory::MemoryPressure,
     nftables::{self, redirect::RedirectTarget},
+    runs::RunReceiver,
     sockets::{self, PodSocket},
     test_connection::TestConnection,
 };
 
 const RENEW_EVERY: Duration = Duration::from_millis(500);
 const RETRY_EVERY: Duration = Duration::from_millis(100);
-
-/// Each run, as its plan comes.
-pub type RunReceiver = UnboundedReceiver<Arc<ProxyRun>>;
 
 /// What a live sidecar has to bring connections to itself.
 pub struct Redirector {
@@ -168,12 +166,6 @@ impl RedirectLease {
         self.bypasses.scan_soon();
         Ok(())
     }
-}
-
-/// The server's certificate and key, if the latest run names them.
-pub fn server_identity(proxy: &Proxy) -> Option<Arc<TlsIdentity>> {
-    let files = proxy.latest_run()?.plan().pod.as_ref()?.tls.clone()?;
-    Some(Arc::new(TlsIdentity(files)))
 }
 
 fn with_context(what: &'static str) -> impl Fn(io::Error) -> io::Error {

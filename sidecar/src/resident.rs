@@ -9,7 +9,10 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use super::redirect::{self, RunReceiver, server_identity};
+use super::{
+    redirect,
+    runs::{RunReceiver, server_identity},
+};
 
 /// Returns once it has been told to stop, and has closed its connections. `port` is the server's. It takes no
 /// connection until `guard_ready`.

@@ -13,7 +13,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::publish::{self, API_TIMEOUT};
+use crate::experiment_api::{self, API_TIMEOUT};
 
 const ANNOTATION: &str = "mcpfault.dev/last-hidden";
 /// Writes that come meanwhile are noted together.
@@ -109,13 +109,13 @@ async fn keep_written(
             let entries: Vec<_> = contents.lines.iter().map(|line| &line.entry).collect();
             (contents.version, (!entries.is_empty()).then(|| serde_json::json!(entries).to_string()))
         };
-        let writing = timeout(API_TIMEOUT, publish::annotate(&client, &experiment, ANNOTATION, text.as_deref()));
+        let writing = timeout(API_TIMEOUT, experiment_api::annotate(&client, &experiment, ANNOTATION, text.as_deref()));
         match writing.await {
             Ok(Ok(())) => {
                 written.send_replace(version);
                 sleep(AT_MOST_EVERY).await;
             }
-            Ok(Err(kube::Error::Api(refusal))) if publish::is_gone(refusal.code) => return,
+            Ok(Err(kube::Error::Api(refusal))) if experiment_api::is_gone(refusal.code) => return,
             _ if written.is_closed() => return,
             _ => {
                 tracing::warn!(name = experiment.name_any(), "cannot note the last hidden writes");

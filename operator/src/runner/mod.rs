@@ -2,9 +2,12 @@
 
 mod callers;
 mod cluster_changes;
+mod conditions;
+mod conductor_setup;
 mod connections;
 mod journal;
 mod namespaces;
+mod readiness;
 mod reconciler;
 mod report_writer;
 mod run_loop;
@@ -24,13 +27,13 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub use self::run_loop::is_aborted;
+pub use self::conductor_setup::is_aborted;
 use self::run_loop::{AfterAttempt, Runner};
 use crate::{
     context::Context,
+    experiment_api::API_TIMEOUT,
     pod_claims::Claimant,
-    publish::{self, API_TIMEOUT},
-    readiness,
+    publish,
     report_store::{self, StoredRun},
 };
 
@@ -93,7 +96,7 @@ pub fn abort_without_records(status: &mut Status, why: &str) {
         check.message = "the run's last records were lost".into();
     }
     status.conclude(verdict, format!("the run was aborted: {why}, so the totals stop at its last status"), now);
-    readiness::set_released(status, now);
+    conditions::set_released(status, now);
 }
 
 async fn attempt(

@@ -18,7 +18,7 @@ use tokio::{
 
 use crate::{
     context::Context,
-    publish::API_TIMEOUT,
+    experiment_api::API_TIMEOUT,
     report_store::{self, ReportSnapshot},
 };
 

@@ -4,18 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::OptionFuture, stream::BoxStream};
 use kube::ResourceExt;
-use mcpfault_analysis::{archive::Archive, replies::SpanOptions, report::Report};
+use mcpfault_analysis::{replies::SpanOptions, report::Report};
 use mcpfault_cluster::attach::Trust;
-use mcpfault_conductor::{
-    Conductor,
-    driver::{Driver, SharedConductor},
-};
-use mcpfault_crds::{
-    experiment::Experiment,
-    spec::McpFaultExperiment,
-    status::Status,
-    steering::{self, Steering},
-};
+use mcpfault_conductor::driver::{Driver, SharedConductor};
+use mcpfault_crds::{spec::McpFaultExperiment, status::Status, steering};
 use mcpfault_protocol::time::Time;
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -25,15 +17,15 @@ use tokio::{
 
 use super::{
     cluster_changes::{self, ClusterChange},
+    conductor_setup::build_conductor,
     connections::Connections,
-    journal,
     reconciler::{EditOutcome, OperatorState, Reconciler},
     report_writer::ReportWriter,
 };
 use crate::{
     admissions::PodAdmission,
     context::Context,
-    publish::{self, API_TIMEOUT},
+    experiment_api::{self, API_TIMEOUT},
     report_store::StoredRun,
 };
 
@@ -65,10 +57,6 @@ pub struct Runner {
     is_reconcile_brought_forward: bool,
     writing_pause: Option<JoinHandle<()>>,
     report_writer: ReportWriter,
-}
-
-pub fn is_aborted(resource: &McpFaultExperiment) -> bool {
-    steering::flag(resource.annotations(), steering::ABORT).is_some()
 }
 
 impl Runner {
@@ -276,8 +264,10 @@ impl Runner {
         }
         let (context, resource) = (self.context.clone(), self.reconciler.resource().clone());
         self.writing_pause = Some(tokio::spawn(async move {
-            let written =
-                timeout(API_TIMEOUT, publish::annotate(&context.client, &resource, steering::PAUSED, Some(&why)));
+            let written = timeout(
+                API_TIMEOUT,
+                experiment_api::annotate(&context.client, &resource, steering::PAUSED, Some(&why)),
+            );
             if let Ok(Err(error)) = written.await {
                 tracing::warn!(name = resource.name_any(), %error, "cannot write that the run is paused");
             }
@@ -317,32 +307,6 @@ impl Runner {
         self.reconciler.describe(&conductor, &mut report, &mut status, Time::now());
         (report, status)
     }
-}
-
-/// A new conductor, or one that goes on from what another operator stored, and the trace so far.
-fn build_conductor(
-    context: &Context,
-    resource: &McpFaultExperiment,
-    drawn_seed: Option<u64>,
-    stored: Option<StoredRun>,
-) -> anyhow::Result<(Conductor, Archive)> {
-    let namespace = resource.namespace().unwrap_or_default();
-    let seed = drawn_seed.unwrap_or(getrandom::u32()?.into());
-    let (experiment, problems) = Experiment::as_written(&resource.name_any(), &namespace, &resource.spec, seed);
-    let key = context.authorities().hash_key(&resource.uid().unwrap_or_default());
-    if let Some(StoredRun { report, lines, handover: Some(handover) }) = stored {
-        let toggled = Steering::read(resource.annotations(), &experiment).toggled(experiment);
-        let mut conductor = Conductor::take_over(toggled, key, handover, &lines, Time::now());
-        conductor.take_journal(journal::entries_on(resource));
-        conductor.count_at_least(resource.status.clone().unwrap_or_default().totals);
-        return Ok((conductor, Archive::resume(lines, &report)));
-    }
-    // Even an experiment that is not valid can be aborted.
-    if !is_aborted(resource) {
-        problems.or(())?;
-    }
-    let run = format!("{:x}", getrandom::u64()?);
-    Ok((Conductor::new(run, Arc::new(experiment), key), Archive::default()))
 }
 
 fn operator_state(context: &Context) -> OperatorState<'_> {

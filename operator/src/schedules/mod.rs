@@ -18,7 +18,7 @@ use mcpfault_crds::{
 use mcpfault_protocol::time::Time;
 use serde_json::json;
 
-use crate::{context::Context, publish::FIELD_MANAGER};
+use crate::{context::Context, experiment_api::FIELD_MANAGER};
 
 /// Also makes up for a watch that has fallen silent.
 const LOOK_AT_LEAST_EVERY: Duration = Duration::from_secs(60);

@@ -1,23 +1,25 @@
 //! Decides what one run does next, from its resource, its surroundings and its fleet. There is no I/O here.
 
+mod status;
+
 use kube::ResourceExt;
-use mcpfault_analysis::report::Report;
 use mcpfault_cluster::attach::{Obstacle, SidecarSettings, Trust, limits::Limits};
 use mcpfault_conductor::Conductor;
 use mcpfault_crds::{
     experiment::Experiment,
     spec::{McpFaultExperiment, Spec, Traffic},
-    status::{ConditionType, Status},
-    steering::{self, Steering},
+    steering::Steering,
 };
 use mcpfault_protocol::time::Time;
 
-use super::cluster_changes::ClusterChange;
+use super::{
+    cluster_changes::ClusterChange,
+    readiness::{Readiness, ReadinessDecision},
+};
 use crate::{
     fleet::Fleet,
     leader_election::{LONG_LEADER_GAP, LeaderGap},
     pod_claims::{Claimant, PodClaims},
-    readiness::{self, Readiness, ReadinessDecision},
 };
 
 /// What the operator as a whole has to say to a run just now.
@@ -226,57 +228,6 @@ impl Reconciler {
     /// Whether even the guards must let go of their writes.
     pub fn must_empty_guards(&self, operator: &OperatorState) -> bool {
         operator.halted.is_some() || self.opted_in == Some(false)
-    }
-
-    pub fn has_status(&self, conductor: &Conductor) -> bool {
-        let has_looked = self.obstacle.is_some() || self.fleet.summary().pods.attached > 0;
-        // The totals are behind while catching up, and must not be seen to fall.
-        has_looked && !conductor.is_catching_up()
-    }
-
-    /// Brings the status up to the report, and gives the report the status's conditions.
-    pub fn describe(&self, conductor: &Conductor, report: &mut Report, status: &mut Status, now: Time) {
-        if conductor.stage_number().is_some() {
-            let (reason, message) = self.why_faults_are_held_back(conductor, now).unzip();
-            let is_allowed = reason.is_none();
-            let message = message.unwrap_or_default();
-            status.set_condition(ConditionType::FaultsAllowed, is_allowed, reason.unwrap_or("Allowed"), message, now);
-        }
-        readiness::describe(status, report, self.fleet.summary(), self.obstacle.as_ref(), now);
-        if !self.steering_problems.is_empty() {
-            status.set_condition(
-                ConditionType::Steered,
-                false,
-                "NotUnderstood",
-                self.steering_problems.join("; "),
-                now,
-            );
-        } else if status.condition(ConditionType::Steered).is_some() {
-            status.set_condition(ConditionType::Steered, true, "Followed", String::new(), now);
-        }
-        for condition in &mut status.conditions {
-            condition.observed_generation = self.resource.metadata.generation;
-        }
-        report.conditions = status.conditions.clone();
-    }
-
-    /// Why faults are being held back: a condition's reason and message.
-    fn why_faults_are_held_back(&self, conductor: &Conductor, now: Time) -> Option<(&'static str, String)> {
-        if conductor.is_paused() {
-            let written = steering::flag(self.resource.annotations(), steering::PAUSED);
-            let why = self.own_pause.as_deref().or(written).filter(|why| !["", "true"].contains(why));
-            let why = why.map(|why| format!(", since {why:.200}")).unwrap_or_default();
-            let Claimant { namespace, name, .. } = &self.claimant;
-            let stopped = "the faults and the stage's clock have stopped";
-            return Some(("Paused", format!("{stopped}{why}. To go on: mcpfault resume -n {namespace} {name}")));
-        }
-        if !conductor.awaits_an_answer()
-            && let Some(why) = conductor.unwatched(now)
-        {
-            return Some(("NoSafetyReading", format!("no fault fires while {why}")));
-        }
-        let pod = conductor.pod_that_bars_hiding()?;
-        Some(("PodNotGuarded", format!("no write's reply is hidden until pod {pod} has the guard")))
     }
 
     /// Has the conductor follow the resource's faults and annotations as they are now.

@@ -1,15 +1,16 @@
 //! The operator's connection to one sidecar.
 
-use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
+mod caller_names;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, bail, ensure};
 use futures::{SinkExt, StreamExt};
 use mcpfault_cluster::attach::Running;
 use mcpfault_conductor::SidecarId;
 use mcpfault_protocol::{
-    link::{ADMIN_PORT, Batch, BypassingCaller, LINK_VERSION, MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},
+    link::{ADMIN_PORT, Batch, LINK_VERSION, MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},
     pin::CertificatePin,
-    record::{CallEvent, Record},
     time::Time,
 };
 use tokio::{
@@ -23,6 +24,7 @@ use tokio_util::{
     task::AbortOnDropHandle,
 };
 
+use self::caller_names::{name_agents, name_bypassing_callers};
 use crate::context::Context;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -32,7 +34,6 @@ pub const MAX_DIALS_AT_ONCE: usize = 32;
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Room for all the hidden writes that a sidecar is told of when it joins.
 const MAX_QUEUED_ORDERS: usize = 1 << 17;
-const MAX_LOOKUPS_AT_ONCE: usize = 16;
 
 pub enum LinkEvent {
     Up,
@@ -220,32 +221,6 @@ async fn relay(
         written = write => written,
         (read, ()) = futures::future::join(read, name) => read,
     }
-}
-
-/// The calling workload's name takes the place of the MCP client's.
-async fn name_agents(context: &Context, records: &mut [Record]) {
-    let calls = records.iter_mut().filter_map(|record| {
-        if let CallEvent::Call(call) = &mut record.event { Some(Arc::make_mut(call)) } else { None }
-    });
-    let mut by_address: HashMap<_, Vec<_>> = HashMap::new();
-    for call in calls {
-        if let Some(address) = call.address.take() {
-            by_address.entry(address).or_default().push(call);
-        }
-    }
-    let name = async |(address, calls): (_, Vec<&mut mcpfault_protocol::record::Call>)| {
-        if let Some(workload) = context.workloads.name_at(address).await {
-            calls.into_iter().for_each(|call| call.agent.clone_from(&workload));
-        }
-    };
-    let lookups: Vec<_> = by_address.into_iter().map(name).collect();
-    futures::stream::iter(lookups).buffer_unordered(MAX_LOOKUPS_AT_ONCE).count().await;
-}
-
-async fn name_bypassing_callers(context: &Context, callers: impl Iterator<Item = &mut BypassingCaller>) {
-    let name = async |caller: &mut BypassingCaller| caller.workload = context.workloads.name_at(caller.address).await;
-    let lookups: Vec<_> = callers.map(name).collect();
-    futures::stream::iter(lookups).buffer_unordered(MAX_LOOKUPS_AT_ONCE).count().await;
 }
 
 #[cfg(test)]

@@ -1,0 +1,84 @@
+//! Writes an experiment's status and events, apart from its run, so that a slow API server never holds up a lease.
+
+mod events;
+
+use std::{sync::Arc, time::Duration};
+
+use kube::{Resource, ResourceExt, runtime::events::Recorder};
+use mcpfault_crds::{spec::McpFaultExperiment, status::Status};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use self::events::{event, events};
+use crate::{
+    context::Context,
+    experiment_api::{API_TIMEOUT, FIELD_MANAGER, annotate, is_gone, write_status},
+    notify,
+};
+
+const AT_MOST_EVERY: Duration = Duration::from_secs(1);
+
+/// Writes each new status until the sender is dropped and its last one is stored, or the experiment is gone.
+pub async fn publish(context: Arc<Context>, experiment: McpFaultExperiment, mut statuses: watch::Receiver<Status>) {
+    let client = &context.client;
+    let recorder = Recorder::new(client.clone(), FIELD_MANAGER.into());
+    let name = experiment.name_any();
+    let mut stored = experiment.status.clone().unwrap_or_default();
+    loop {
+        context.leadership.until_held().await;
+        let status = statuses.borrow_and_update().clone();
+        if status == stored {
+            match statuses.changed().await {
+                Ok(()) => continue,
+                Err(_) => return,
+            }
+        }
+        let write = async {
+            // First, so that whichever operator sees the verdict knows that it is still to be posted.
+            if status.phase.is_final() && !stored.phase.is_final() && context.notifier.wants(&status) {
+                annotate(client, &experiment, notify::PENDING_ANNOTATION, Some("true")).await?;
+            }
+            write_status(client, &experiment, &status).await
+        };
+        let Ok(written) = timeout(API_TIMEOUT, write).await else { continue };
+        match written {
+            Ok(()) => {
+                for event in events(&stored, &status) {
+                    drop(timeout(API_TIMEOUT, recorder.publish(&event, &experiment.object_ref(&()))).await);
+                }
+                stored = status;
+            }
+            Err(kube::Error::Api(refusal)) if is_gone(refusal.code) => {
+                return tracing::info!(name, reason = refusal.message, "the status is no longer wanted");
+            }
+            Err(error) => tracing::warn!(name, %error, "cannot write the status"),
+        }
+        sleep(AT_MOST_EVERY).await;
+    }
+}
+
+/// For an experiment that has ended. The annotation comes off only afterwards, so a stop in between means a second post
+/// and never a lost one.
+pub async fn post_verdict(context: Arc<Context>, experiment: McpFaultExperiment) {
+    let name = experiment.name_any();
+    let status = experiment.status.clone().unwrap_or_default();
+    let event = match context.notifier.post(&experiment.namespace().unwrap_or_default(), &name, &status).await {
+        None => None,
+        Some(Ok(())) => Some(event(true, "Notified", "the verdict was posted to the webhook")),
+        Some(Err(why)) => {
+            tracing::warn!(name, "cannot post the verdict: {why}");
+            Some(event(false, "NotificationFailed", &format!("the verdict was not posted: {why}")))
+        }
+    };
+    if let Ok(Err(error)) =
+        timeout(API_TIMEOUT, annotate(&context.client, &experiment, notify::PENDING_ANNOTATION, None)).await
+    {
+        tracing::info!(name, %error, "cannot note that the verdict was posted");
+    }
+    if let Some(event) = event {
+        let recorder = Recorder::new(context.client.clone(), FIELD_MANAGER.into());
+        drop(timeout(API_TIMEOUT, recorder.publish(&event, &experiment.object_ref(&()))).await);
+    }
+}
