@@ -15,12 +15,12 @@ pub enum PodAdmission {
     Deletion { pod_name: String, answer: oneshot::Sender<()> },
 }
 
-/// Each run's namespace and mailbox.
+/// Each run's namespace, and the channel on which it is asked.
 #[derive(Default)]
 pub struct AdmissionRouter(Mutex<Vec<(String, mpsc::Sender<PodAdmission>)>>);
 
 impl AdmissionRouter {
-    /// A run is asked until it drops its mailbox.
+    /// A run is asked until it drops the receiver.
     pub fn subscribe(&self, namespace: &str) -> mpsc::Receiver<PodAdmission> {
         let (sender, receiver) = mpsc::channel(MAX_WAITING);
         let mut runs = self.0.lock();
@@ -29,7 +29,7 @@ impl AdmissionRouter {
         receiver
     }
 
-    /// One hold serves every run.
+    /// The changes that hold the pod until it has the guard. One run's hold serves every other run too.
     pub async fn on_creation(&self, namespace: &str, pod: &Pod, is_dry_run: bool) -> Vec<PatchOperation> {
         let holds =
             self.ask(namespace, |answer| PodAdmission::Creation { pod: Box::new(pod.clone()), is_dry_run, answer });
@@ -42,7 +42,10 @@ impl AdmissionRouter {
 
     async fn ask<T>(&self, namespace: &str, question: impl Fn(oneshot::Sender<T>) -> PodAdmission) -> Vec<T> {
         let mut answers = Vec::new();
-        for (_, run) in self.0.lock().iter().filter(|(own, _)| own == namespace) {
+        for (run_namespace, run) in self.0.lock().iter() {
+            if run_namespace != namespace {
+                continue;
+            }
             let (answer, answered) = oneshot::channel();
             drop(run.try_send(question(answer)));
             answers.push(answered);

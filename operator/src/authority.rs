@@ -37,25 +37,28 @@ const FIRST_USE_DELAY: Duration = Duration::from_secs(10);
 const DAY: Duration = Duration::from_secs(86_400);
 
 pub struct Authorities {
-    /// Oldest first, each with its certificate as PEM.
-    all: Vec<(String, Issuer<'static, KeyPair>)>,
+    /// Oldest first.
+    all: Vec<Authority>,
     rotated_at: Time,
     hash_key: HashKey,
+}
+
+struct Authority {
+    /// As PEM.
+    certificate: String,
+    issuer: Issuer<'static, KeyPair>,
 }
 
 impl Authorities {
     /// Reads the Secret, having made or rotated it if need be. It fails if another replica does so at the same moment.
     pub async fn load(secrets: &Api<Secret>, name: &str, rotate_every: Duration) -> anyhow::Result<Authorities> {
-        let new = || Secret {
+        let empty = || Secret {
             metadata: ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() },
             ..Secret::default()
         };
         let secret = match secrets.get_opt(name).await? {
-            None => secrets.create(&Default::default(), &rotated(new())?).await?,
-            Some(secret)
-                if secret.annotations().contains_key(ROTATE_ANNOTATION)
-                    || Time::now() - rotated_at(&secret) > rotate_every =>
-            {
+            None => secrets.create(&Default::default(), &rotated(empty())?).await?,
+            Some(secret) if is_due_for_rotation(&secret, rotate_every) => {
                 tracing::info!("rotating the certificate authority");
                 secrets.replace(name, &Default::default(), &rotated(secret)?).await?
             }
@@ -68,30 +71,30 @@ impl Authorities {
         let bytes =
             |key: &str| secret.data.as_ref().and_then(|data| data.get(key)).with_context(|| format!("it has no {key}"));
         let text = |key: String| anyhow::Ok(String::from_utf8(bytes(&key)?.0.clone())?);
-        let one = |number: u32| {
+        let mut all = Vec::new();
+        for number in generations(secret) {
             let key = KeyPair::from_pem(&text(format!("ca-{number}.key"))?)?;
-            anyhow::Ok((text(format!("ca-{number}.crt"))?, Issuer::new(parameters(number), key)))
-        };
-        let all = generations(secret).into_iter().map(one).collect::<anyhow::Result<Vec<_>>>()?;
+            let certificate = text(format!("ca-{number}.crt"))?;
+            all.push(Authority { certificate, issuer: Issuer::new(parameters(number), key) });
+        }
         anyhow::ensure!(!all.is_empty(), "it has no authority");
-        Ok(Authorities {
-            all,
-            rotated_at: rotated_at(secret),
-            hash_key: HashKey(bytes(HASH_KEY_ENTRY)?.0[..].try_into()?),
-        })
+        let hash_key = HashKey(bytes(HASH_KEY_ENTRY)?.0[..].try_into()?);
+        Ok(Authorities { all, rotated_at: rotated_at(secret), hash_key })
     }
 
     pub fn certificates(&self) -> Vec<String> {
-        self.all.iter().map(|(pem, _)| pem.clone()).collect()
+        self.all.iter().map(|authority| authority.certificate.clone()).collect()
     }
 
     /// The certificate that a new sidecar is to trust.
     pub fn current(&self) -> &str {
-        let too_new = usize::from(Time::now() - self.rotated_at < FIRST_USE_DELAY);
-        &self.all[self.all.len().saturating_sub(1 + too_new)].0
+        let newest = self.all.len() - 1;
+        let is_newest_too_new = Time::now() - self.rotated_at < FIRST_USE_DELAY;
+        let index = if is_newest_too_new { newest.saturating_sub(1) } else { newest };
+        &self.all[index].certificate
     }
 
-    /// A run's hash key. Only who can read the Secret can test a guess against the run's stored hashes.
+    /// A run's hash key. Only someone who can read the Secret can test a guess against the run's stored hashes.
     pub fn hash_key(&self, experiment_uid: &str) -> HashKey {
         let half = |half: &[u8]| u128::from(self.hash_key.digest(&[half, experiment_uid.as_bytes()]).0);
         HashKey((half(b"high") << 64 | half(b"low")).to_le_bytes())
@@ -124,8 +127,8 @@ impl Authorities {
         names: &[String],
         purpose: ExtendedKeyUsagePurpose,
     ) -> anyhow::Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
-        let (_, issuer) =
-            self.all.iter().find(|(pem, _)| pem == authority).context("its authority is no longer kept")?;
+        let Authority { issuer, .. } =
+            self.all.iter().find(|kept| kept.certificate == authority).context("its authority is no longer kept")?;
         let key = KeyPair::generate()?;
         let mut leaf = CertificateParams::new(names)?;
         let now = SystemTime::now();
@@ -153,6 +156,11 @@ fn generations(secret: &Secret) -> Vec<u32> {
     numbers
 }
 
+fn is_due_for_rotation(secret: &Secret, rotate_every: Duration) -> bool {
+    let is_requested = secret.annotations().contains_key(ROTATE_ANNOTATION);
+    is_requested || Time::now() - rotated_at(secret) > rotate_every
+}
+
 fn rotated_at(secret: &Secret) -> Time {
     secret
         .annotations()
@@ -166,7 +174,6 @@ fn rotated_at(secret: &Secret) -> Time {
 fn rotated(mut secret: Secret) -> anyhow::Result<Secret> {
     let earlier = generations(&secret);
     let key = KeyPair::generate()?;
-    let mut hash_key = vec![0; 16];
     let number = earlier.last().map_or(1, |last| last + 1);
     let data = secret.data.get_or_insert_default();
     for old in earlier.iter().rev().skip(AUTHORITIES_KEPT - 1) {
@@ -174,6 +181,7 @@ fn rotated(mut secret: Secret) -> anyhow::Result<Secret> {
     }
     data.insert(format!("ca-{number}.crt"), ByteString(parameters(number).self_signed(&key)?.pem().into()));
     data.insert(format!("ca-{number}.key"), ByteString(key.serialize_pem().into()));
+    let mut hash_key = vec![0; 16];
     getrandom::fill(&mut hash_key)?;
     data.entry(HASH_KEY_ENTRY.into()).or_insert(ByteString(hash_key));
     secret.annotations_mut().remove(ROTATE_ANNOTATION);

@@ -1,6 +1,6 @@
 //! What every part of the operator shares.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
@@ -29,6 +29,8 @@ pub struct Context {
     pub admissions: AdmissionRouter,
     pub workloads: WorkloadNames,
     pub runs: RunRegistry,
+    /// Whether the certificates are in place. A standby is ready too, since it serves the webhook.
+    pub is_ready: AtomicBool,
     pub stopping: CancellationToken,
 }
 
@@ -36,9 +38,13 @@ impl Context {
     pub fn authorities(&self) -> Arc<Authorities> {
         self.authorities.lock().clone()
     }
+
+    pub fn is_halted(&self) -> bool {
+        self.halted.borrow().is_some()
+    }
 }
 
-/// One for each namespace, or one for all.
+/// An API for each of the namespaces or, if none is given, one for the whole cluster.
 pub fn apis<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
     client: &Client,
     namespaces: &[String],

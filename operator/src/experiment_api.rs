@@ -1,4 +1,4 @@
-//! The requests that change an experiment on the API server, and what every request of the operator's has in common.
+//! The requests that change an experiment on the API server.
 
 use std::time::Duration;
 

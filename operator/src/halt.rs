@@ -27,7 +27,7 @@ pub async fn watch(context: Arc<Context>) {
     let by_name = Config::default().fields(&format!("metadata.name={HALT_CONFIG_MAP}"));
     let api = Api::<ConfigMap>::default_namespaced(context.client.clone());
     let mut states = watching::states(watching::watch(&context.leadership, api, by_name));
-    let mut read = context.halted.subscribe();
+    let mut first_reading = context.halted.subscribe();
     tokio::spawn(async move {
         while let Some(switches) = states.next().await {
             let message = switches.first().map(|switch| message(switch, context.client.default_namespace()));
@@ -38,7 +38,7 @@ pub async fn watch(context: Arc<Context>) {
             }
         }
     });
-    drop(read.changed().await);
+    drop(first_reading.changed().await);
 }
 
 /// A guard outlives its run, its experiment and its operator, so it is looked for in every pod.
@@ -50,10 +50,14 @@ async fn empty_every_guard(context: Arc<Context>) {
         }
     };
     drop(timeout(RUNS_END_WITHIN, until_runs_have_ended).await);
-    let namespaces = namespaces_of(&context).await;
-    for namespace in
-        namespaces.inspect_err(|error| tracing::warn!(%error, "cannot look for guards")).into_iter().flatten()
-    {
+    let namespaces = match namespaces_of(&context).await {
+        Ok(namespaces) => namespaces,
+        Err(error) => {
+            tracing::warn!(%error, "cannot look for guards");
+            return;
+        }
+    };
+    for namespace in namespaces {
         if let Err(error) = empty_guards_in(&context, &namespace).await {
             tracing::warn!(namespace, %error, "cannot look for guards");
         }
@@ -77,10 +81,11 @@ async fn empty_guards_in(context: &Context, namespace: &str) -> kube::Result<()>
         futures::stream::iter(listed.items)
             .for_each_concurrent(MAX_DIALS_AT_ONCE, |pod| empty_guard(context, pod))
             .await;
-        match listed.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => page = page.continue_token(&token),
-            None => return Ok(()),
+        let token = listed.metadata.continue_.unwrap_or_default();
+        if token.is_empty() {
+            return Ok(());
         }
+        page = page.continue_token(&token);
     }
 }
 
@@ -93,16 +98,17 @@ async fn empty_guard(context: &Context, pod: Pod) {
     if context.claims.is_held(&uid) {
         return;
     }
-    if let Err(error) =
-        link::send_one_order(context, &SidecarEndpoint::new(SidecarId(0), &sidecar, &uid), Order::EmptyGuard).await
-    {
+    let endpoint = SidecarEndpoint::new(SidecarId(0), &sidecar, &uid);
+    if let Err(error) = link::send_one_order(context, &endpoint, Order::EmptyGuard).await {
         tracing::warn!(pod = pod.name_any(), "cannot empty the guard: {error:#}");
     }
 }
 
 fn message(switch: &ConfigMap, namespace: &str) -> String {
-    let reason = switch.data.as_ref().and_then(|data| data.get("reason")).filter(|reason| !reason.is_empty());
-    let reason = reason.map(|reason| format!(" ({reason:.200})")).unwrap_or_default();
+    let reason = match switch.data.as_ref().and_then(|data| data.get("reason")) {
+        Some(reason) if !reason.is_empty() => format!(" ({reason:.200})"),
+        _ => String::new(),
+    };
     format!(
         "all experiments are halted{reason}. To lift that: kubectl -n {namespace} delete configmap {HALT_CONFIG_MAP}"
     )

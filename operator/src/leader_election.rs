@@ -3,7 +3,7 @@
 //! kube has no election, and the crates that add one say only who leads. Runs also need to know until when that is certain,
 //! whether anyone else has led in between, and when the API server has come back.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, ops::Range, sync::Arc, time::Duration};
 
 use k8s_openapi::{
     api::{
@@ -28,11 +28,11 @@ use tokio::{
 const LEADER_LABEL: &str = "mcpfault.dev/leader";
 /// Another replica takes over when it has seen no renewal for this long, by its own clock.
 const LEASE_DURATION: Duration = Duration::from_secs(10);
-/// The leader stands still a little sooner.
+/// A leader that cannot renew stops acting after this long, a little before another may take over.
 const RENEW_DEADLINE: Duration = Duration::from_secs(8);
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(4);
-/// After a time out of touch, this lets the watches start again and bring any abort that was missed.
+/// After the API server has been out of reach, this lets the watches start again and bring any abort that was missed.
 const RESYNC_DELAY: Duration = Duration::from_secs(3);
 /// After so long with no leader, nobody can be assumed to be expecting faults.
 pub const LONG_LEADER_GAP: Duration = Duration::from_secs(30);
@@ -43,7 +43,7 @@ pub struct Leadership {
     name: String,
     pod: String,
     /// From when until when this replica may act.
-    may_act: Mutex<Option<(Instant, Instant)>>,
+    may_act: Mutex<Option<Range<Instant>>>,
     /// When this replica last renewed the lead.
     renewed_at: Mutex<Option<Time>>,
     leader_gap: Mutex<Option<LeaderGap>>,
@@ -76,10 +76,10 @@ impl Leadership {
     }
 
     pub fn is_held(&self) -> bool {
-        self.may_act.lock().is_some_and(|(from, until)| (from..until).contains(&Instant::now()))
+        self.may_act.lock().as_ref().is_some_and(|period| period.contains(&Instant::now()))
     }
 
-    /// The latest that this replica has ended.
+    /// The latest gap that this replica has ended by taking the lead.
     pub fn leader_gap(&self) -> Option<LeaderGap> {
         *self.leader_gap.lock()
     }
@@ -94,7 +94,8 @@ impl Leadership {
     pub async fn campaign(&self) -> Result<Infallible, LeadershipLost> {
         let mut observed = None;
         let mut own_term = None;
-        let mut labelled = None;
+        // What this pod's label says, if that is known.
+        let mut labelled_as_leader = None;
         loop {
             let began = Instant::now();
             match timeout(RENEWAL_TIMEOUT, self.try_acquire_or_renew(&mut observed, own_term)).await {
@@ -107,10 +108,10 @@ impl Leadership {
                 Ok(Err(error)) => tracing::warn!(%error, "cannot hold the lead"),
                 Err(_) => tracing::warn!("cannot hold the lead: the API server does not answer"),
             }
-            if labelled != Some(own_term.is_some()) {
-                let label = Patch::Merge(json!({"metadata": {"labels": {LEADER_LABEL: own_term.map(|_| "true")}}}));
-                let patched = timeout(RETRY_PERIOD, self.pods.patch(&self.pod, &Default::default(), &label)).await;
-                labelled = matches!(patched, Ok(Ok(_))).then_some(own_term.is_some());
+            let is_leader = own_term.is_some();
+            if labelled_as_leader != Some(is_leader) {
+                let was_written = self.write_leader_label(is_leader).await;
+                labelled_as_leader = if was_written { Some(is_leader) } else { None };
             }
             sleep(RETRY_PERIOD).await;
         }
@@ -118,24 +119,41 @@ impl Leadership {
 
     /// Lets another replica take over at once.
     pub async fn resign(&self) {
-        if self.may_act.lock().take().is_some()
-            && let Ok(mut lease) = self.leases.get(&self.name).await
-            && lease.spec.get_or_insert_default().holder_identity.take_if(|holder| *holder == self.pod).is_some()
-        {
+        let has_led = self.may_act.lock().take().is_some();
+        if !has_led {
+            return;
+        }
+        let Ok(mut lease) = self.leases.get(&self.name).await else { return };
+        let spec = lease.spec.get_or_insert_default();
+        if spec.holder_identity.as_ref() == Some(&self.pod) {
+            spec.holder_identity = None;
             drop(self.leases.replace(&self.name, &Default::default(), &lease).await);
         }
+    }
+
+    /// True if it was written.
+    async fn write_leader_label(&self, is_leader: bool) -> bool {
+        let value = if is_leader { Some("true") } else { None };
+        let label = Patch::Merge(json!({"metadata": {"labels": {LEADER_LABEL: value}}}));
+        let patched = timeout(RETRY_PERIOD, self.pods.patch(&self.pod, &Default::default(), &label)).await;
+        matches!(patched, Ok(Ok(_)))
     }
 
     fn extend(&self, asked_at: Instant) {
         let mut may_act = self.may_act.lock();
         let now = Instant::now();
-        let unbroken = may_act.filter(|(_, until)| now < *until).map(|(from, _)| from);
-        let from = unbroken.unwrap_or(if may_act.is_some() { now + RESYNC_DELAY } else { now });
-        *may_act = Some((from, asked_at + RENEW_DEADLINE));
-        if unbroken.is_none() {
-            tracing::info!("leading");
-            self.acquired.send_replace(true);
+        let until = asked_at + RENEW_DEADLINE;
+        if let Some(period) = may_act.as_mut()
+            && now < period.end
+        {
+            period.end = until;
+            return;
         }
+        let has_led_before = may_act.is_some();
+        let from = if has_led_before { now + RESYNC_DELAY } else { now };
+        *may_act = Some(from..until);
+        tracing::info!("leading");
+        self.acquired.send_replace(true);
     }
 
     /// The number of our term, or None if the lead is another's. `observed` is the last renewal, and when it was first seen.
@@ -146,8 +164,12 @@ impl Leadership {
     ) -> kube::Result<Option<i32>> {
         let stored = self.leases.get_opt(&self.name).await?;
         let spec = stored.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
-        observed.take_if(|(last, _)| *last != spec);
-        let silent_for = observed.get_or_insert((spec.clone(), Instant::now())).1.elapsed();
+        let unchanged_since = match observed {
+            Some((last, since)) if *last == spec => *since,
+            _ => Instant::now(),
+        };
+        *observed = Some((spec.clone(), unchanged_since));
+        let silent_for = unchanged_since.elapsed();
         let Some(term) = term_to_take(&spec, &self.pod, own_term, silent_for) else { return Ok(None) };
         let last_renewal = spec.renew_time.map(|time| Time(time.0.as_microsecond()));
         let spec = Some(LeaseSpec {
@@ -182,17 +204,19 @@ impl Leadership {
     }
 }
 
+/// The number of the term in which this pod may hold the Lease. None if it may not.
 fn term_to_take(lease: &LeaseSpec, pod: &str, own_term: Option<i32>, silent_for: Duration) -> Option<i32> {
-    let holder = lease.holder_identity.as_deref().filter(|holder| !holder.is_empty());
-    match (own_term, lease.lease_transitions) {
-        (Some(own), stored) => {
-            (holder.is_none_or(|holder| holder == pod) && stored.is_none_or(|stored| stored == own)).then_some(own)
-        }
+    let holder = lease.holder_identity.as_deref().unwrap_or_default();
+    let is_free_or_ours = holder.is_empty() || holder == pod;
+    if let Some(own_term) = own_term {
+        let has_another_led = lease.lease_transitions.is_some_and(|stored| stored != own_term);
+        return if is_free_or_ours && !has_another_led { Some(own_term) } else { None };
+    }
+    match lease.lease_transitions {
         // Someone deleted the Lease, or there has been none. A leader that is alive gets the time to write it again.
-        (None, None) => (silent_for >= RETRY_PERIOD * 2).then_some(0),
-        (None, Some(stored)) => {
-            (holder.is_none_or(|holder| holder == pod) || silent_for > LEASE_DURATION).then_some(stored.wrapping_add(1))
-        }
+        None if silent_for >= RETRY_PERIOD * 2 => Some(0),
+        Some(stored) if is_free_or_ours || silent_for > LEASE_DURATION => Some(stored.wrapping_add(1)),
+        _ => None,
     }
 }
 

@@ -90,12 +90,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let mut filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
-    // At lower levels these name the hosts that they reach, such as that of the notifications' webhook.
-    for library in ["reqwest", "hyper_util", "rustls"] {
-        filter = filter.add_directive(format!("{library}=warn").parse()?);
-    }
-    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).init();
+    init_logging()?;
     if std::env::args().nth(1).as_deref() == Some(uninstall::COMMAND) {
         uninstall::end_every_run(uninstall::Arguments::parse_from(std::env::args().skip(1))).await;
         return Ok(());
@@ -123,6 +118,7 @@ async fn main() -> anyhow::Result<()> {
         workloads: workloads::WorkloadNames::new(apis(&client, &arguments.install.namespaces)),
         install: arguments.install,
         runs: Default::default(),
+        is_ready: Default::default(),
         stopping: CancellationToken::new(),
         client,
     });
@@ -130,51 +126,60 @@ async fn main() -> anyhow::Result<()> {
     let preflight_listener = listen((Ipv4Addr::LOCALHOST, mcpfault_cluster::attach::QUERY_PORT).into()).await?;
     tokio::spawn(web::serve_queries(preflight_listener, context.clone()));
     if context.install.webhook.is_some() {
+        let listener = listen((arguments.listen.ip(), arguments.webhook_port).into()).await?;
         let host = |suffix| format!("{}{suffix}.{}.svc", arguments.name, context.client.default_namespace());
-        tokio::spawn(webhook::serve(
-            listen((arguments.listen.ip(), arguments.webhook_port).into()).await?,
-            vec![host("-webhook"), host("")],
-            context.clone(),
-        ));
+        tokio::spawn(webhook::serve(listener, vec![host("-webhook"), host("")], context.clone()));
     }
-    let _receiver = match context.accepts_spans {
-        true => {
-            let listener = listen((arguments.listen.ip(), mcpfault_ingest::otlp::PORT).into()).await?;
-            Some(SpanReceiver::start(
-                listener.into_std()?,
-                spans::SpanRouter::new(context.clone(), arguments.spans.trusted),
-            )?)
-        }
-        false => None,
+    // It is kept until the process ends.
+    let _span_receiver = if context.accepts_spans {
+        let listener = listen((arguments.listen.ip(), mcpfault_ingest::otlp::PORT).into()).await?;
+        let router = spans::SpanRouter::new(context.clone(), arguments.spans.trusted);
+        Some(SpanReceiver::start(listener.into_std()?, router)?)
+    } else {
+        None
     };
     let stopping = context.stopping.clone();
     tokio::spawn(async move {
         terminate.recv().await;
         stopping.cancel();
     });
-    let refresh = async {
-        loop {
-            let once = async {
-                let authorities = load().await?;
-                *context.authorities.lock() = Arc::new(authorities);
-                if let Some(name) = &context.install.webhook {
-                    webhook::register(&context, name).await?;
-                }
-                anyhow::Ok(())
-            };
-            match timeout(REFRESH_EVERY * 2, once).await.context("no answer").flatten() {
-                Ok(()) => context.runs.ready.store(true, Relaxed),
-                Err(error) => tracing::warn!("cannot keep the certificates current: {error:#}"),
-            }
-            sleep(REFRESH_EVERY).await;
-        }
-    };
     tokio::select! {
         () = run_as_leader(context.clone()) => drop(timeout(REFRESH_EVERY, context.leadership.resign()).await),
-        Err(leader_election::LeadershipLost) = context.leadership.campaign() => bail!("another replica has taken the lead; starting again as its standby"),
-        () = refresh => {}
+        Err(leader_election::LeadershipLost) = context.leadership.campaign() => {
+            bail!("another replica has taken the lead; starting again as its standby")
+        }
+        () = keep_certificates_current(&context, load) => {}
     }
     Ok(())
+}
+
+fn init_logging() -> anyhow::Result<()> {
+    let mut filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
+    // At lower levels these name the hosts that they reach, such as that of the notifications' webhook.
+    for library in ["reqwest", "hyper_util", "rustls"] {
+        filter = filter.add_directive(format!("{library}=warn").parse()?);
+    }
+    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).init();
+    Ok(())
+}
+
+/// Follows the rotations of the authority, and has the API server trust the webhook. It never returns.
+async fn keep_certificates_current(context: &Context, load: impl AsyncFn() -> anyhow::Result<Authorities>) {
+    loop {
+        let refresh = async {
+            let authorities = load().await?;
+            *context.authorities.lock() = Arc::new(authorities);
+            if let Some(name) = &context.install.webhook {
+                webhook::register(context, name).await?;
+            }
+            anyhow::Ok(())
+        };
+        match timeout(REFRESH_EVERY * 2, refresh).await.context("no answer").flatten() {
+            Ok(()) => context.is_ready.store(true, Relaxed),
+            Err(error) => tracing::warn!("cannot keep the certificates current: {error:#}"),
+        }
+        sleep(REFRESH_EVERY).await;
+    }
 }
 
 /// Waits for the lead, and then runs experiments and schedules until the operator is told to stop.

@@ -56,10 +56,14 @@ impl PodClaims {
         if has_not_started && let Some(other) = resuming {
             return pods.iter().map(|pod| ((*pod).to_owned(), other.name.clone())).collect();
         }
-        let busy: Vec<(&str, &Claimant)> =
-            pods.iter().filter_map(|pod| Some((*pod, table.holders.get(*pod)?))).collect();
-        let named = busy.iter().map(|(pod, holder)| ((*pod).to_owned(), holder.name.clone())).collect();
-        let behind: HashSet<String> = busy.iter().map(|(_, holder)| holder.uid.clone()).collect();
+        let mut busy = HashMap::new();
+        let mut behind = HashSet::new();
+        for &pod in pods {
+            if let Some(holder) = table.holders.get(pod) {
+                busy.insert(pod.to_owned(), holder.name.clone());
+                behind.insert(holder.uid.clone());
+            }
+        }
         let must_wait = has_not_started && !behind.is_empty();
         if let Some(queued) = table.queued.get_mut(&claimant.uid) {
             queued.behind = Some(behind);
@@ -67,14 +71,14 @@ impl PodClaims {
             table.queued.insert(claimant.uid.clone(), QueuedRun::new(claimant, Some(behind)));
         }
         if !must_wait {
-            for pod in pods {
-                table.holders.entry((*pod).into()).or_insert_with(|| claimant.clone());
+            for &pod in pods {
+                table.holders.entry(pod.into()).or_insert_with(|| claimant.clone());
             }
         }
-        named
+        busy
     }
 
-    /// It keeps its place in any queue.
+    /// Frees the experiment's pods. It keeps its place in any queue.
     pub fn release(&self, experiment_uid: &str) {
         let mut table = self.0.lock();
         table.resuming.remove(experiment_uid);
@@ -134,9 +138,11 @@ impl PodClaims {
         self.0.lock().guards_left.entry(pod_uid.into()).or_default().insert(experiment_uid.into(), orders);
     }
 
-    /// True if there were any such orders.
+    /// Takes back what [`Self::leave_guard`] left. True if it was still there.
     pub fn withdraw_guard(&self, pod_uid: &str, experiment_uid: &str) -> bool {
-        self.0.lock().guards_left.get_mut(pod_uid).is_some_and(|guards| guards.remove(experiment_uid).is_some())
+        let mut table = self.0.lock();
+        let Some(guards) = table.guards_left.get_mut(pod_uid) else { return false };
+        guards.remove(experiment_uid).is_some()
     }
 
     pub fn is_guard_waiting(&self, pod_uid: &str, experiment_uid: &str) -> bool {
@@ -145,7 +151,8 @@ impl PodClaims {
 
     /// The orders that the pod's sidecar is to get before any plan of its own run.
     pub fn take_guards(&self, pod_uid: &str) -> Vec<Order> {
-        self.0.lock().guards_left.remove(pod_uid).into_iter().flat_map(HashMap::into_values).flatten().collect()
+        let guards = self.0.lock().guards_left.remove(pod_uid).unwrap_or_default();
+        guards.into_values().flatten().collect()
     }
 }
 

@@ -45,23 +45,20 @@ pub struct StoredRun {
 /// None if nothing of this run is stored, or it cannot be read.
 pub async fn load(client: &Client, experiment: &McpFaultExperiment) -> kube::Result<Option<StoredRun>> {
     let reports = Api::<McpFaultReport>::namespaced(client.clone(), &experiment.namespace().unwrap_or_default());
-    let is_its = |stored: &McpFaultReport| {
-        stored.owner_references().iter().any(|owner| Some(&owner.uid) == experiment.meta().uid.as_ref())
-    };
-    let read = |McpFaultReport { spec, .. }| {
-        anyhow::Ok(StoredRun {
-            report: serde_json::from_str(&unzip(&spec.report)?)?,
-            lines: trace::json_lines(&unzip(&spec.trace)?, |_| None)?,
-            handover: spec
-                .handover
-                .map(|handover| anyhow::Ok(serde_json::from_str(&unzip(&handover)?)?))
-                .transpose()?,
-        })
-    };
-    let left = reports.get_opt(&experiment.name_any()).await?.filter(is_its).map(read).transpose();
-    Ok(left
-        .inspect_err(|error| tracing::warn!(name = experiment.name_any(), "cannot read the stored run: {error:#}"))
-        .unwrap_or_default())
+    let Some(stored) = reports.get_opt(&experiment.name_any()).await? else { return Ok(None) };
+    // An earlier experiment of the same name may have left it.
+    let is_of_this_experiment =
+        stored.owner_references().iter().any(|owner| Some(&owner.uid) == experiment.meta().uid.as_ref());
+    if !is_of_this_experiment {
+        return Ok(None);
+    }
+    match unpack(&stored.spec) {
+        Ok(run) => Ok(Some(run)),
+        Err(error) => {
+            tracing::warn!(name = experiment.name_any(), "cannot read the stored run: {error:#}");
+            Ok(None)
+        }
+    }
 }
 
 /// Gives the size of what it stored.
@@ -74,8 +71,9 @@ pub async fn save(
     let namespace = experiment.namespace().unwrap_or_default();
     snapshot.report.reproduce_with(&format!("mcpfault rerun -n {namespace} {name}"));
     let packing = PACKING_LOCK.lock().await;
-    let mut stored = McpFaultReport::new(&name, tokio::task::spawn_blocking(|| pack(snapshot, MAX_BYTES)).await??);
+    let packed = tokio::task::spawn_blocking(|| pack(snapshot, MAX_BYTES)).await??;
     drop(packing);
+    let mut stored = McpFaultReport::new(&name, packed);
     stored.metadata.owner_references = experiment.owner_ref(&()).map(|owner| vec![owner]);
     let bytes = stored.spec.report.0.len() + stored.spec.trace.0.len();
     Api::<McpFaultReport>::namespaced(client, &namespace)
@@ -84,6 +82,17 @@ pub async fn save(
     Ok(bytes)
 }
 
+fn unpack(stored: &Stored) -> anyhow::Result<StoredRun> {
+    let report = serde_json::from_str(&unzip(&stored.report)?)?;
+    let lines = trace::json_lines(&unzip(&stored.trace)?, |_| None)?;
+    let handover = match &stored.handover {
+        Some(handover) => Some(serde_json::from_str(&unzip(handover)?)?),
+        None => None,
+    };
+    Ok(StoredRun { report, lines, handover })
+}
+
+/// Compresses the snapshot, and leaves out lines of its trace until it fits.
 fn pack(
     ReportSnapshot { mut report, archive, facts, handover }: ReportSnapshot,
     max_bytes: usize,
@@ -108,6 +117,7 @@ fn pack(
                 handover: handover.map(ByteString),
             });
         }
+        // A little fewer than should fit, since lines differ in size.
         lines = lines * max_bytes / bytes * 19 / 20;
     }
 }

@@ -1,10 +1,6 @@
-//! The runs whose metrics are served.
+//! The runs of this operator, for serving their metrics and for handing them spans.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, atomic::AtomicBool},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use mcpfault_analysis::metrics::Exposition;
 use mcpfault_conductor::driver::SharedConductor;
@@ -14,52 +10,63 @@ use tokio::time::Instant;
 /// How long a finished run's series are still served, so that even a short run is scraped.
 const KEPT_AFTER_END: Duration = Duration::from_secs(600);
 
-/// A run, and when it ended.
-type RegisteredRun = (SharedConductor, Option<Instant>);
+#[derive(Clone)]
+struct RegisteredRun {
+    conductor: SharedConductor,
+    ended_at: Option<Instant>,
+}
+
+impl RegisteredRun {
+    fn is_running(&self) -> bool {
+        self.ended_at.is_none()
+    }
+
+    fn has_expired(&self) -> bool {
+        self.ended_at.is_some_and(|ended_at| ended_at.elapsed() >= KEPT_AFTER_END)
+    }
+}
 
 /// The runs that have metrics, by namespace and name.
 #[derive(Default)]
 pub struct RunRegistry {
     runs: Mutex<BTreeMap<(String, String), RegisteredRun>>,
-    /// Whether the certificates are in place. A standby is ready too, since it serves the webhook.
-    pub ready: AtomicBool,
 }
 
 impl RunRegistry {
-    pub fn register(&self, namespace: &str, name: &str, run: SharedConductor) {
+    pub fn register(&self, namespace: &str, name: &str, conductor: SharedConductor) {
         let mut runs = self.runs.lock();
-        runs.retain(|_, (_, ended)| ended.is_none_or(|ended| ended.elapsed() < KEPT_AFTER_END));
-        runs.insert((namespace.into(), name.into()), (run, None));
+        runs.retain(|_, run| !run.has_expired());
+        runs.insert((namespace.into(), name.into()), RegisteredRun { conductor, ended_at: None });
     }
 
-    pub fn mark_ended(&self, run: &SharedConductor) {
-        self.runs
-            .lock()
-            .values_mut()
-            .filter(|(registered, _)| Arc::ptr_eq(registered, run))
-            .for_each(|(_, ended)| *ended = Some(Instant::now()));
+    pub fn mark_ended(&self, conductor: &SharedConductor) {
+        for run in self.runs.lock().values_mut() {
+            if Arc::ptr_eq(&run.conductor, conductor) {
+                run.ended_at = Some(Instant::now());
+            }
+        }
     }
 
     /// Those that have not ended, of the namespaces that are `wanted`.
     pub fn running(&self, wanted: impl Fn(&str) -> bool) -> Vec<SharedConductor> {
         let runs = self.runs.lock();
-        let chosen = runs.iter().filter(|((namespace, _), (_, ended))| ended.is_none() && wanted(namespace));
-        chosen.map(|(_, (run, _))| run.clone()).collect()
+        let chosen = runs.iter().filter(|((namespace, _), run)| run.is_running() && wanted(namespace));
+        chosen.map(|(_, run)| run.conductor.clone()).collect()
     }
 
     pub fn render_metrics(&self, leading: bool, halted: bool) -> String {
         let mut exposition = Exposition::new("mcpfault_");
         exposition.gauge("operator_leader", "1 on the replica that runs experiments.", &[], leading.into());
         exposition.gauge("operator_halted", "1 while all experiments are halted.", &[], halted.into());
-        self.runs.lock().retain(|_, (_, ended)| ended.is_none_or(|ended| ended.elapsed() < KEPT_AFTER_END));
+        self.runs.lock().retain(|_, run| !run.has_expired());
         let runs: Vec<_> = self.runs.lock().values().cloned().collect();
-        let running = runs.iter().filter(|(_, ended)| ended.is_none()).count();
+        let running = runs.iter().filter(|run| run.is_running()).count();
         exposition.gauge("experiments_active", "Experiments that have not ended.", &[], running as f64);
-        for (run, _) in &runs {
-            let run = run.lock();
-            // Its counters are behind until then, and must not be seen to fall.
-            if !run.is_catching_up() {
-                exposition.add_run(run.analysis());
+        for run in &runs {
+            let conductor = run.conductor.lock();
+            // Its counters are behind while it catches up, and must not be seen to fall.
+            if !conductor.is_catching_up() {
+                exposition.add_run(conductor.analysis());
             }
         }
         exposition.into_text()

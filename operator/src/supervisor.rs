@@ -32,7 +32,7 @@ pub async fn supervise(context: Arc<Context>) {
     futures::future::join_all(apis.into_iter().map(|api| watch_all(&context, &runners, api))).await;
 }
 
-/// The guard keeps one resource that this version cannot read from stopping the watch for all the others.
+/// `DeserializeGuard` keeps one resource that this version cannot read from stopping the watch for all the others.
 async fn watch_all(context: &Arc<Context>, runners: &TaskTracker, api: Api<DeserializeGuard<McpFaultExperiment>>) {
     let mut events = watching::watch(&context.leadership, api, watcher::Config::default());
     // By UID.
@@ -80,7 +80,8 @@ fn on_experiment(
     }
     let tracked = tracked.entry(uid).or_default();
     let has_ended = experiment.has_ended();
-    if has_ended && notify::is_pending(&experiment) && !std::mem::replace(&mut tracked.was_posted, true) {
+    if has_ended && notify::is_pending(&experiment) && !tracked.was_posted {
+        tracked.was_posted = true;
         runners.spawn(publish::post_verdict(context.clone(), experiment.clone()));
     }
     if let Some(runner) = &tracked.runner {

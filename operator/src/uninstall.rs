@@ -26,7 +26,10 @@ pub struct Arguments {
 pub async fn end_every_run(Arguments { namespaces }: Arguments) {
     let client = match Client::try_default().await {
         Ok(client) => client,
-        Err(error) => return tracing::warn!(%error, "cannot reach Kubernetes, so no run is ended"),
+        Err(error) => {
+            tracing::warn!(%error, "cannot reach Kubernetes, so no run is ended");
+            return;
+        }
     };
     if timeout(OPERATOR_TIMEOUT, have_the_operator_abort(&client, &namespaces)).await.is_err() {
         drop(timeout(OPERATOR_TIMEOUT, abort_without_the_operator(&client, &namespaces)).await);

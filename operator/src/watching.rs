@@ -45,7 +45,8 @@ where
     let (store, writer) = reflector::store();
     let state_after = move |event| {
         let is_listing = matches!(event, Ok(Event::Init | Event::InitApply(_)));
-        std::future::ready((!is_listing).then(|| store.state()))
+        let state = if is_listing { None } else { Some(store.state()) };
+        std::future::ready(state)
     };
     reflector::reflector(writer, events.map(Ok)).filter_map(state_after).boxed()
 }

@@ -1,10 +1,12 @@
-//! `/metrics`, the probes, and the queries that `preflight` has us put.
+//! Serves `/metrics` and the probes, and passes the queries of `mcpfault preflight` on to Prometheus.
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use axum::{
     Router,
+    extract::State,
     http::StatusCode,
+    response::IntoResponse,
     routing::{get, post},
 };
 use mcpfault_analysis::metrics;
@@ -13,29 +15,23 @@ use tokio::net::TcpListener;
 use crate::context::Context;
 
 pub async fn serve(listener: TcpListener, context: Arc<Context>) {
-    let probed = context.clone();
     let routes = Router::new()
-        .route(
-            "/metrics",
-            get(async move || {
-                (
-                    [("content-type", metrics::CONTENT_TYPE)],
-                    context.runs.render_metrics(context.leadership.is_held(), context.halted.borrow().is_some()),
-                )
-            }),
-        )
+        .route("/metrics", get(render_metrics))
         .route("/healthz", get(async || "ok"))
-        .route(
-            "/readyz",
-            get(
-                async move || {
-                    if probed.runs.ready.load(Relaxed) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
-                },
-            ),
-        );
+        .route("/readyz", get(readiness))
+        .with_state(context);
     if let Err(error) = axum::serve(listener, routes).await {
         tracing::error!(%error, "cannot serve metrics");
     }
+}
+
+async fn render_metrics(State(context): State<Arc<Context>>) -> impl IntoResponse {
+    let text = context.runs.render_metrics(context.leadership.is_held(), context.is_halted());
+    ([("content-type", metrics::CONTENT_TYPE)], text)
+}
+
+async fn readiness(State(context): State<Arc<Context>>) -> StatusCode {
+    if context.is_ready.load(Relaxed) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
 }
 
 /// Takes a query, and gives the body of Prometheus's answer or why there is none.

@@ -31,40 +31,42 @@ impl WorkloadNames {
 
     pub async fn name_at(&self, address: IpAddr) -> Option<String> {
         let cached = self.cached.lock().get(&address).cloned();
-        if let Some((name, _)) = cached.as_ref().filter(|(_, since)| since.elapsed() < FRESH_FOR) {
+        if let Some((name, since)) = &cached
+            && since.elapsed() < FRESH_FOR
+        {
             return name.clone();
         }
         self.timed_out_waits.lock().retain(|at| at.elapsed() < FRESH_FOR);
         let should_wait = cached.is_none() && self.timed_out_waits.lock().len() < MAX_TIMED_OUT_WAITS;
-        let found =
-            timeout(if should_wait { NEW_POD_TIMEOUT } else { ASK_EVERY }, self.look_up(address, should_wait)).await;
+        let time_limit = if should_wait { NEW_POD_TIMEOUT } else { ASK_EVERY };
+        let found = timeout(time_limit, self.look_up(address, should_wait)).await;
         if should_wait && found.is_err() {
             self.timed_out_waits.lock().push(Instant::now());
         }
         // A pod that has just gone still gets the name that its earlier calls had.
-        let name = found.ok().flatten().or(cached.and_then(|(name, _)| name));
+        let earlier_name = cached.and_then(|(name, _)| name);
+        let name = found.unwrap_or(None).or(earlier_name);
         self.cached.lock().insert(address, (name.clone(), Instant::now()));
         name
     }
 
     async fn look_up(&self, address: IpAddr, should_wait: bool) -> Option<String> {
+        if address.is_loopback() {
+            return None;
+        }
         let at_address = ListParams::default().fields(&format!("status.podIP={address}")).match_any();
-        while !address.is_loopback() {
-            // A pod that has ended keeps its address in its status, where a newer one may have it too.
+        loop {
             let lists =
                 futures::future::try_join_all(self.pods.iter().map(|pods| pods.list(&at_address))).await.ok()?;
-            match lists.into_iter().flatten().max_by_key(ResourceExt::creation_timestamp) {
-                Some(pod) => {
-                    return pod
-                        .spec
-                        .as_ref()
-                        .is_some_and(|spec| spec.host_network != Some(true))
-                        .then(|| name_of(&pod));
-                }
-                None if should_wait => tokio::time::sleep(ASK_EVERY).await,
-                None => break,
+            // A pod that has ended keeps its address in its status, where a newer one may have it too.
+            if let Some(pod) = lists.into_iter().flatten().max_by_key(ResourceExt::creation_timestamp) {
+                let has_own_address = pod.spec.as_ref().is_some_and(|spec| spec.host_network != Some(true));
+                return if has_own_address { Some(name_of(&pod)) } else { None };
             }
+            if !should_wait {
+                return None;
+            }
+            tokio::time::sleep(ASK_EVERY).await;
         }
-        None
     }
 }

@@ -1,5 +1,7 @@
 //! Chooses which of a target's pods apply faults. There is no I/O here.
 
+use std::collections::HashSet;
+
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use mcpfault_protocol::digest::HashKey;
 
@@ -12,17 +14,23 @@ pub struct PodCandidate<'a> {
 
 /// Whether each is to be faulty. A faulty pod stays so when it turns unready, or a fault could take down one after another.
 pub fn choose(wanted: &IntOrString, pods: &[PodCandidate], seed: u64) -> Vec<bool> {
-    let mut pool: Vec<_> = pods.iter().filter(|pod| !pod.is_terminating && (pod.is_ready || pod.is_faulty)).collect();
-    let count = match wanted {
+    let is_eligible = |pod: &&PodCandidate| !pod.is_terminating && (pod.is_ready || pod.is_faulty);
+    let mut pool: Vec<_> = pods.iter().filter(is_eligible).collect();
+    // Those that are faulty already come first, and then the others in an order that the seed fixes.
+    pool.sort_by_key(|pod| (!pod.is_faulty, HashKey::from_seed(seed).digest(&[pod.name.as_bytes()])));
+    let chosen: HashSet<_> = pool.iter().take(count_of(wanted, pool.len())).map(|pod| pod.name).collect();
+    pods.iter().map(|pod| !pod.is_terminating && chosen.contains(pod.name)).collect()
+}
+
+/// A percentage is rounded down, but any above zero gives at least one pod.
+fn count_of(wanted: &IntOrString, eligible: usize) -> usize {
+    match wanted {
         IntOrString::Int(count) => usize::try_from(*count).unwrap_or(0),
         IntOrString::String(share) => match share.trim_end_matches('%').parse::<usize>() {
-            Ok(percent @ 1..) => (pool.len() * percent / 100).max(1),
+            Ok(percent @ 1..) => (eligible * percent / 100).max(1),
             _ => 0,
         },
-    };
-    pool.sort_by_key(|pod| (!pod.is_faulty, HashKey::from_seed(seed).digest(&[pod.name.as_bytes()])));
-    let chosen: std::collections::HashSet<_> = pool.iter().take(count).map(|pod| pod.name).collect();
-    pods.iter().map(|pod| !pod.is_terminating && chosen.contains(pod.name)).collect()
+    }
 }
 
 #[cfg(test)]

@@ -24,16 +24,17 @@ pub struct GuardObservation {
     pub is_terminating: bool,
     /// Its server will take no more calls.
     pub has_stopped: bool,
-    /// Its sidecar has every hidden write, and hears of each new one.
+    /// Its sidecar has every hidden write, and is told of each new one.
     pub has_guard: bool,
     /// The process that runs now has had that before.
     pub had_guard: bool,
-    /// Any process in the pod has.
+    /// Some process in the pod has had it.
     pub ever_had_guard: bool,
     /// Losing touch with its sidecar may mean that calls go past it.
     pub may_have_failed_open: bool,
 }
 
+/// Which hidden writes could be retried on a pod without its guard catching them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RetryRisk {
     None,

@@ -1,4 +1,4 @@
-//! Keeps the guard whole while pods come and go: who has it, who is to wait for it, and who is about to leave.
+//! Keeps the guard in every pod while pods come and go: who has it, who is to wait for it, and who is about to leave.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use mcpfault_protocol::{
 };
 
 use super::{
-    Fleet,
+    Fleet, TargetState,
     guard_state::{GuardObservation, RetryRisk},
     member::Member,
 };
@@ -27,10 +27,9 @@ const ADMISSION_EXPIRES_AFTER: Duration = Duration::from_secs(10);
 impl Fleet {
     /// For a pod that is about to be made: the changes that hold it until it has the guard, if it must be held.
     pub fn admit(&mut self, pod: &Pod, is_dry_run: bool, conductor: &mut Conductor, now: Time) -> Vec<PatchOperation> {
-        let selects = |target_index: &usize| {
-            self.targets[*target_index].target.selector.parsed().is_some_and(|selector| selector.matches(pod.labels()))
-        };
-        let Some(target_index) = (0..self.targets.len()).find(selects) else { return Vec::new() };
+        let selects_the_pod =
+            |state: &TargetState| state.target.selector.parsed().is_some_and(|selector| selector.matches(pod.labels()));
+        let Some(target_index) = self.targets.iter().position(selects_the_pod) else { return Vec::new() };
         if !is_dry_run {
             self.expected_pods.push_back(now + ADMISSION_EXPIRES_AFTER);
             self.is_coverage_settled = false;
@@ -39,10 +38,9 @@ impl Fleet {
         if !conductor.has_writes_at_stake(now) {
             return Vec::new();
         }
-        let Ok(port) = attach::server_port(pod, &self.targets[target_index].target, target_index) else {
-            return Vec::new();
-        };
-        let reachable_in = self.targets[target_index].reachable.get(&workload::name_of(pod));
+        let TargetState { target, reachable, .. } = &self.targets[target_index];
+        let Ok(port) = attach::server_port(pod, target, target_index) else { return Vec::new() };
+        let reachable_in = reachable.get(&workload::name_of(pod));
         hold::changes(pod, hold::Server { port, reachable_in }, &conductor.experiment().name)
     }
 
@@ -73,7 +71,8 @@ impl Fleet {
             let risk = member.observe_guard(has_guard, conductor).risk();
             let target_state = &mut self.targets[id.target];
             let status = member.sidecar.and_then(|sidecar| conductor.redirect_status(sidecar));
-            if status.is_some_and(|status| status.is_server_reachable) && !member.guard.is_known_reachable {
+            let is_server_reachable = status.is_some_and(|status| status.is_server_reachable);
+            if is_server_reachable && !member.guard.is_known_reachable {
                 member.guard.is_known_reachable = true;
                 target_state.reachable.insert(workload::name_of(&member.pod), Pod::clone(&member.pod));
             }
@@ -102,14 +101,19 @@ impl Fleet {
         for (id, member) in self.members.iter_mut().filter(|(_, member)| lacks_the_guard(member)) {
             self.is_coverage_settled = false;
             let server = self.targets[id.target].server.as_deref().unwrap_or_default();
-            // The run that had the pod has let go of it, without passing the orders on.
-            if !claims.is_held(&id.pod_uid) && claims.withdraw_guard(&id.pod_uid, experiment_uid) {
-                member.guard.is_left_with_claimant = false;
+            // The run that had the pod may have let go of it without passing the orders on.
+            if !claims.is_held(&id.pod_uid) {
+                let was_withdrawn = claims.withdraw_guard(&id.pod_uid, experiment_uid);
+                if was_withdrawn {
+                    member.guard.is_left_with_claimant = false;
+                }
             }
             if attach::has_ended(&member.pod) || claims.is_guard_waiting(&id.pod_uid, experiment_uid) {
                 continue;
             }
-            if std::mem::take(&mut member.guard.is_left_with_claimant) {
+            if member.guard.is_left_with_claimant {
+                // The orders no longer wait, so the run that has the pod has passed them on.
+                member.guard.is_left_with_claimant = false;
                 member.guard.guarded_process = member.process();
             } else if !claims.is_held(&id.pod_uid) {
                 drop(member.attach(id, server, claims, &mut self.sidecars, conductor, now));
@@ -126,16 +130,16 @@ impl Member {
     /// Brings what is remembered of its guard up to date.
     fn observe_guard(&mut self, has_guard: bool, conductor: &Conductor) -> GuardObservation {
         let process = self.process();
-        let is_on_its_way_back =
+        let was_guarded_before_takeover =
             process.as_ref().is_some_and(|process| conductor.was_guarded(&self.pod.name_any(), process));
-        if has_guard || is_on_its_way_back {
+        if has_guard || was_guarded_before_takeover {
             self.guard.guarded_process.clone_from(&process);
         }
         if let Some(status) = self.sidecar.and_then(|sidecar| conductor.redirect_status(sidecar)) {
             self.guard.has_stopped = self.is_terminating() && status.redirect == Redirect::ServerNotListening;
         }
         // After a run's end, a link closes when the next run takes the sidecar.
-        let is_silence_explained = is_on_its_way_back || conductor.has_ended();
+        let is_silence_explained = was_guarded_before_takeover || conductor.has_ended();
         GuardObservation {
             is_ready: attach::is_ready(&self.pod),
             is_terminating: self.is_terminating(),

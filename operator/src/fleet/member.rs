@@ -23,6 +23,7 @@ const MAX_SIDECARS_EACH_RUN: usize = 3;
 
 pub struct Member {
     pub pod: Pod,
+    /// What it takes next to attach the pod, as its spec and status stand.
     pub step: Result<Step, Obstacle>,
     pub sidecar: Option<SidecarId>,
     pub is_faulty: bool,
@@ -112,9 +113,9 @@ impl Member {
                 Err(self.inject(id, successor, None, sidecars, now))
             }
             Step::Connect { sidecar, plan, successor } => {
-                // One that this run added would only be followed by another like it.
-                let successor = successor.filter(|_| !self.injected.contains(&sidecar.container));
-                // Only a run that is under way is in such a hurry.
+                // Replacing one that this run added would only bring another like it.
+                let may_be_replaced = !self.injected.contains(&sidecar.container);
+                // Only a run that is under way dials a sidecar before the pod's status shows it running.
                 let is_unconfirmed = sidecar.is_unconfirmed;
                 if is_unconfirmed && !conductor.has_started() {
                     return Err(Obstacle::starting(&name));
@@ -124,6 +125,7 @@ impl Member {
                     sidecars.expect_soon(sidecar, now);
                 }
                 if let Some(successor) = successor
+                    && may_be_replaced
                     && sidecars.is_of_another_version(sidecar)
                 {
                     sidecars.retire(sidecar, &name, now)?;
@@ -140,8 +142,10 @@ impl Member {
                     sidecars.send(sidecar, claims.take_guards(&id.pod_uid));
                     conductor.join(sidecar, RecordOrigin { server: server.into(), pod: name.clone() }, Some(plan), now);
                 }
-                let redirect = conductor.redirect_status(sidecar).map(|status| &status.redirect);
-                check_redirect(redirect.unwrap_or(&Redirect::Starting), &name, port, id.target)
+                match conductor.redirect_status(sidecar) {
+                    Some(status) => check_redirect(&status.redirect, &name, port, id.target),
+                    None => Err(Obstacle::starting(&name)),
+                }
             }
         }
     }
@@ -200,6 +204,7 @@ impl Member {
     }
 }
 
+/// Succeeds if the sidecar sees the calls.
 fn check_redirect(redirect: &Redirect, pod: &str, port: u16, target: usize) -> Result<(), Obstacle> {
     match redirect {
         Redirect::Active => Ok(()),

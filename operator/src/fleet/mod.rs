@@ -98,7 +98,7 @@ impl Fleet {
         self.sidecars.take_tasks()
     }
 
-    /// Follows the watch of one target's pods.
+    /// Follows the watch of one target's pods. `settings` and `trust` are for any sidecar that has to be added.
     pub fn on_pod(
         &mut self,
         target: usize,
@@ -210,7 +210,9 @@ impl Fleet {
                 member.attach(id, server, claims, &mut self.sidecars, conductor, now).err()
             };
             // Time alone can lift an obstacle, or make it worth another try.
-            self.has_work |= member.obstacle.is_some();
+            if member.obstacle.is_some() {
+                self.has_work = true;
+            }
         }
     }
 
@@ -250,7 +252,8 @@ impl Fleet {
 
     /// Its sidecar is told to let go first, since the pod may only have left the selection.
     fn remove(&mut self, id: &MemberId, conductor: &mut Conductor, now: Time) {
-        if let Some(sidecar) = self.members.remove(id).and_then(|member| member.sidecar) {
+        let Some(member) = self.members.remove(id) else { return };
+        if let Some(sidecar) = member.sidecar {
             self.sidecars.release(sidecar, conductor, now);
             self.sidecars.forget(sidecar);
         }
@@ -259,8 +262,8 @@ impl Fleet {
     fn choose_faulty(&mut self, conductor: &mut Conductor, now: Time) {
         for (target_index, target_state) in self.targets.iter().enumerate() {
             let Some(wanted) = &target_state.target.faulty_pods else { continue };
-            let own = self.members.iter_mut().filter(|(id, _)| id.target == target_index);
-            let members: Vec<&mut Member> = own.map(|(_, member)| member).collect();
+            let of_this_target = self.members.iter_mut().filter(|(id, _)| id.target == target_index);
+            let members: Vec<&mut Member> = of_this_target.map(|(_, member)| member).collect();
             let candidates: Vec<_> = members.iter().map(|member| member.candidate()).collect();
             let chosen = faulty::choose(wanted, &candidates, conductor.experiment().seed);
             for (member, is_faulty) in members.into_iter().zip(chosen) {

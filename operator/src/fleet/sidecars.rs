@@ -23,7 +23,7 @@ const UNREACHABLE_AFTER: Duration = Duration::from_secs(3);
 /// A pod, as one target selects it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MemberId {
-    /// A place in `spec.targets`.
+    /// An index into `spec.targets`.
     pub target: usize,
     pub pod_uid: String,
 }

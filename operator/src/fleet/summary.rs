@@ -10,7 +10,7 @@ use mcpfault_crds::status::Pods;
 
 use super::{member::Member, sidecars::MemberId};
 
-/// A target is given by its place in `spec.targets`.
+/// A target is given by its index in `spec.targets`.
 #[derive(Default)]
 pub struct FleetSummary {
     pub pods: Pods,
@@ -61,8 +61,10 @@ impl FleetSummary {
     fn add_attached(&mut self, target: usize, member: &Member, services: &[Arc<Service>]) {
         self.pods.selected += 1;
         self.pods.attached += 1;
-        self.pods.faulty += u32::from(member.is_faulty);
-        self.unattached_targets.retain(|bare| *bare != target);
+        if member.is_faulty {
+            self.pods.faulty += 1;
+        }
+        self.unattached_targets.retain(|unattached| *unattached != target);
         if self.bypass.is_none() {
             self.bypass = services.iter().find_map(|service| resident::bypass(&member.pod, service));
         }

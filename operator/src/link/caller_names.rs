@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use futures::StreamExt;
 use mcpfault_protocol::{
     link::BypassingCaller,
-    record::{CallEvent, Record},
+    record::{Call, CallEvent, Record},
 };
 
 use crate::context::Context;
@@ -14,18 +14,18 @@ const MAX_LOOKUPS_AT_ONCE: usize = 16;
 
 /// The calling workload's name takes the place of the MCP client's.
 pub async fn name_agents(context: &Context, records: &mut [Record]) {
-    let calls = records.iter_mut().filter_map(|record| {
-        if let CallEvent::Call(call) = &mut record.event { Some(Arc::make_mut(call)) } else { None }
-    });
     let mut by_address: HashMap<_, Vec<_>> = HashMap::new();
-    for call in calls {
+    for record in records {
+        let CallEvent::Call(call) = &mut record.event else { continue };
+        let call = Arc::make_mut(call);
         if let Some(address) = call.address.take() {
             by_address.entry(address).or_default().push(call);
         }
     }
-    let name = async |(address, calls): (_, Vec<&mut mcpfault_protocol::record::Call>)| {
-        if let Some(workload) = context.workloads.name_at(address).await {
-            calls.into_iter().for_each(|call| call.agent.clone_from(&workload));
+    let name = async |(address, calls): (_, Vec<&mut Call>)| {
+        let Some(workload) = context.workloads.name_at(address).await else { return };
+        for call in calls {
+            call.agent.clone_from(&workload);
         }
     };
     let lookups: Vec<_> = by_address.into_iter().map(name).collect();

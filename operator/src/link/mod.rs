@@ -49,6 +49,7 @@ pub struct SidecarLink {
     _task: AbortOnDropHandle<()>,
 }
 
+/// Where a sidecar listens, and what it takes to authenticate both ends.
 #[derive(Clone)]
 pub struct SidecarEndpoint {
     pub id: SidecarId,
@@ -144,13 +145,18 @@ pub async fn send_one_order(context: &Context, endpoint: &SidecarEndpoint, order
         for order in [order, Order::Ping(Time::now())] {
             lines.send(serde_json::to_string(&order)?).await?;
         }
-        while !matches!(Notice::parse(&lines.next().await.context("the sidecar hung up")??)?, Notice::Pong { .. }) {}
-        Ok(())
+        // Orders are followed in turn, so the answer to the ping comes after the order has been.
+        loop {
+            let line = lines.next().await.context("the sidecar hung up")??;
+            if let Notice::Pong { .. } = Notice::parse(&line)? {
+                return Ok(());
+            }
+        }
     };
     timeout(SILENCE_TIMEOUT, exchange).await.context("no answer")?
 }
 
-/// The wait for a turn does not count toward the timeout.
+/// The wait for a permit does not count toward the timeout.
 async fn dial_with_permit<T>(dial_permits: &Semaphore, dial: impl Future<Output = T>) -> anyhow::Result<T> {
     let _permit = dial_permits.acquire().await?;
     timeout(DIAL_TIMEOUT, dial).await.context("no answer")
@@ -170,7 +176,7 @@ async fn handshake_with(context: &Context, endpoint: &SidecarEndpoint) -> anyhow
     }
 }
 
-/// Whatever such a sidecar says is left unread.
+/// For a sidecar that speaks another version of the link. Whatever it says is left unread.
 async fn relay_only_retire(mut lines: LineStream, mut orders: mpsc::Receiver<Order>) -> anyhow::Result<()> {
     while let Some(order) = orders.recv().await {
         if order == Order::Retire {
@@ -210,7 +216,7 @@ async fn relay(
         }
         anyhow::Ok(())
     };
-    let name = async {
+    let name_callers = async {
         while let Some(mut batch) = unnamed.recv().await {
             name_agents(context, &mut batch.records).await;
             name_bypassing_callers(context, batch.redirect_status.bypassing_callers.iter_mut()).await;
@@ -219,7 +225,7 @@ async fn relay(
     };
     tokio::select! {
         written = write => written,
-        (read, ()) = futures::future::join(read, name) => read,
+        (read, ()) = futures::future::join(read, name_callers) => read,
     }
 }
 

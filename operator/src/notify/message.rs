@@ -30,7 +30,7 @@ pub fn of(namespace: &str, name: &str, status: &Status) -> Value {
     json!({"text": text, "mrkdwn": false, "link_names": false, "unfurl_links": false, "unfurl_media": false})
 }
 
-/// Slack asks for just these three to be escaped.
+/// Shortens a line, and keeps it from making a mention or a link. Slack asks for just three characters to be escaped.
 fn escape_line(line: &str) -> String {
     let mut short: String = line.chars().take(MAX_LINE_CHARS).collect();
     if short.len() < line.len() {

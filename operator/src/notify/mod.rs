@@ -51,10 +51,10 @@ pub fn is_pending(experiment: &McpFaultExperiment) -> bool {
 
 impl Notifier {
     pub fn wants(&self, status: &Status) -> bool {
-        self.url_file.is_some() && status.verdict.is_some_and(|own| self.verdicts.contains(&own))
+        self.url_file.is_some() && status.verdict.is_some_and(|verdict| self.verdicts.contains(&verdict))
     }
 
-    /// None if nobody is to hear of this run. An error says why it could not be posted, in words that are safe to show.
+    /// None if this verdict is not one to post. An error says why it could not be posted, in words that are safe to show.
     pub async fn post(&self, namespace: &str, name: &str, status: &Status) -> Option<Result<(), String>> {
         if !self.wants(status) {
             return None;
@@ -78,9 +78,12 @@ async fn attempt(url_file: &Path, message: &Value) -> Result<(), PostFailure> {
     let url = Url::parse(url.trim_start_matches('\u{feff}').trim()).map_err(|_| "the Secret holds no URL")?;
     let own_authority = tokio::fs::read(url_file.with_file_name("ca.crt")).await.unwrap_or_default();
     let http = client(&own_authority).map_err(|_| "the Secret's ca.crt is not a certificate")?;
-    let response = http.post(url).json(message).send().await.map_err(|error| match error.is_timeout() {
-        true => "the webhook gave no answer in time",
-        false => "the webhook could not be reached, or its certificate is not trusted",
+    let response = http.post(url).json(message).send().await.map_err(|error| {
+        if error.is_timeout() {
+            "the webhook gave no answer in time"
+        } else {
+            "the webhook could not be reached, or its certificate is not trusted"
+        }
     })?;
     if response.status().is_success() {
         return Ok(());

@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use self::events::{event, events};
+use self::events::{events_between, normal, warning};
 use crate::{
     context::Context,
     experiment_api::{API_TIMEOUT, FIELD_MANAGER, annotate, is_gone, write_status},
@@ -35,9 +35,10 @@ pub async fn publish(context: Arc<Context>, experiment: McpFaultExperiment, mut 
                 Err(_) => return,
             }
         }
+        let has_just_ended = status.phase.is_final() && !stored.phase.is_final();
         let write = async {
             // First, so that whichever operator sees the verdict knows that it is still to be posted.
-            if status.phase.is_final() && !stored.phase.is_final() && context.notifier.wants(&status) {
+            if has_just_ended && context.notifier.wants(&status) {
                 annotate(client, &experiment, notify::PENDING_ANNOTATION, Some("true")).await?;
             }
             write_status(client, &experiment, &status).await
@@ -45,13 +46,14 @@ pub async fn publish(context: Arc<Context>, experiment: McpFaultExperiment, mut 
         let Ok(written) = timeout(API_TIMEOUT, write).await else { continue };
         match written {
             Ok(()) => {
-                for event in events(&stored, &status) {
+                for event in events_between(&stored, &status) {
                     drop(timeout(API_TIMEOUT, recorder.publish(&event, &experiment.object_ref(&()))).await);
                 }
                 stored = status;
             }
             Err(kube::Error::Api(refusal)) if is_gone(refusal.code) => {
-                return tracing::info!(name, reason = refusal.message, "the status is no longer wanted");
+                tracing::info!(name, reason = refusal.message, "the status is no longer wanted");
+                return;
             }
             Err(error) => tracing::warn!(name, %error, "cannot write the status"),
         }
@@ -66,10 +68,10 @@ pub async fn post_verdict(context: Arc<Context>, experiment: McpFaultExperiment)
     let status = experiment.status.clone().unwrap_or_default();
     let event = match context.notifier.post(&experiment.namespace().unwrap_or_default(), &name, &status).await {
         None => None,
-        Some(Ok(())) => Some(event(true, "Notified", "the verdict was posted to the webhook")),
+        Some(Ok(())) => Some(normal("Notified", "the verdict was posted to the webhook")),
         Some(Err(why)) => {
             tracing::warn!(name, "cannot post the verdict: {why}");
-            Some(event(false, "NotificationFailed", &format!("the verdict was not posted: {why}")))
+            Some(warning("NotificationFailed", &format!("the verdict was not posted: {why}")))
         }
     };
     if let Ok(Err(error)) =

@@ -57,7 +57,8 @@ struct CallerWatches {
     start_watch: StartWatch,
     streams: StreamMap<String, AddressStream>,
     listed: BTreeMap<String, Vec<IpAddr>>,
-    /// From then on, a new namespace that is slow to be listed holds up no other's changes.
+    /// Whether every namespace has once been listed. From then on, a new namespace that is slow to be listed holds
+    /// up no other's changes.
     has_listed_all: bool,
 }
 
@@ -69,7 +70,9 @@ impl CallerWatches {
                 Some((namespace, addresses)) = self.streams.next() => drop(self.listed.insert(namespace, addresses)),
                 else => return None,
             }
-            self.has_listed_all |= self.streams.keys().all(|namespace| self.listed.contains_key(namespace));
+            if self.streams.keys().all(|namespace| self.listed.contains_key(namespace)) {
+                self.has_listed_all = true;
+            }
             if self.has_listed_all {
                 let all: BTreeSet<_> = self.listed.values().flatten().copied().collect();
                 return Some(all.into_iter().collect());
@@ -101,7 +104,7 @@ fn keep_only_addresses(pod: &mut Pod) {
     let status = pod.status.take().unwrap_or_default();
     let is_alive = matches!(status.phase.as_deref(), Some("Pending" | "Running"));
     // Only those that are the pod's alone: not its node's, nor one that it has given up.
-    let pod_ips = status.pod_ips.filter(|_| is_alive && !is_on_node);
+    let pod_ips = if is_alive && !is_on_node { status.pod_ips } else { None };
     *pod = Pod {
         metadata: ObjectMeta { name: pod.metadata.name.take(), ..ObjectMeta::default() },
         spec: None,

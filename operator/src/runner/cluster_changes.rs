@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub enum ClusterChange {
-    /// With its target's place.
+    /// With its target's index in `spec.targets`.
     Pod(usize, Box<Event<Pod>>),
     /// The addresses that `traffic.from` stands for.
     Callers(Vec<IpAddr>),
@@ -35,14 +35,17 @@ pub fn changes(
     let opted_in = namespaces::opt_in(context, namespace);
     let mut changes =
         vec![opted_in.map(ClusterChange::OptedIn).boxed(), states(services).map(ClusterChange::Services).boxed()];
-    for (place, target) in spec.targets.iter().enumerate() {
+    for (target_index, target) in spec.targets.iter().enumerate() {
         let selector = target.selector.parsed().context("a selector must not be empty")?;
         let api = Api::<Pod>::namespaced(context.client.clone(), namespace);
-        let slim = |event: Event<Pod>| event.modify(|pod| pod.managed_fields_mut().clear());
-        let pods = watch(&context.leadership, api, Config::default().labels_from(&selector)).map(slim);
-        changes.push(pods.map(move |event| ClusterChange::Pod(place, Box::new(event))).boxed());
+        let without_managed_fields = |event: Event<Pod>| event.modify(|pod| pod.managed_fields_mut().clear());
+        let pods =
+            watch(&context.leadership, api, Config::default().labels_from(&selector)).map(without_managed_fields);
+        changes.push(pods.map(move |event| ClusterChange::Pod(target_index, Box::new(event))).boxed());
     }
-    if let Some(traffic) = spec.traffic.as_ref().filter(|traffic| traffic.selects_callers()) {
+    if let Some(traffic) = &spec.traffic
+        && traffic.selects_callers()
+    {
         changes.push(callers::addresses(context, namespace, traffic)?.map(ClusterChange::Callers).boxed());
     }
     Ok(futures::stream::select_all(changes).boxed())

@@ -66,16 +66,19 @@ impl Connections {
         }
     }
 
+    /// A sidecar is told that it may hide a reply only once the journal has the write.
     fn send(&self, id: SidecarId, order: Order) {
-        let mut wait = None;
-        match order {
-            Order::Spread { id: share_id, no_room: true } => self.journal.withdraw((id, share_id)),
-            Order::Spread { id: share_id, no_room: false } => wait = self.journal.until_written((id, share_id)),
-            _ => {}
+        let mut journal_write = None;
+        if let Order::Spread { id: share_id, no_room } = order {
+            if no_room {
+                self.journal.withdraw((id, share_id));
+            } else {
+                journal_write = self.journal.until_written((id, share_id));
+            }
         }
         let Some(link) = self.links.get(&id) else { return };
-        match wait {
-            Some(wait) => link.send_after(wait, order),
+        match journal_write {
+            Some(written) => link.send_after(written, order),
             None => link.send(order),
         }
     }
@@ -86,8 +89,8 @@ async fn inject(
     SidecarInjection { member, pod_name, container }: SidecarInjection,
 ) -> (MemberId, Result<(), String>) {
     let patch = mcpfault_cluster::attach::injection(&member.pod_uid, &container);
-    let outcome = match pods.patch_ephemeral_containers(&pod_name, &Default::default(), &Patch::Strategic(patch)).await
-    {
+    let patched = pods.patch_ephemeral_containers(&pod_name, &Default::default(), &Patch::Strategic(patch)).await;
+    let outcome = match patched {
         Ok(_) => Ok(()),
         Err(kube::Error::Api(refusal)) => Err(refusal.message),
         Err(error) => Err(error.to_string()),
@@ -95,7 +98,7 @@ async fn inject(
     (member, outcome)
 }
 
-/// The connections, joined to the fleet that is to hear what comes of them.
+/// The connections, joined to the fleet that is told what comes of them.
 pub struct FleetLinks<'a> {
     connections: &'a mut Connections,
     fleet: &'a mut Fleet,
@@ -119,7 +122,8 @@ impl Links for FleetLinks<'_> {
 
     fn handle(&mut self, event: ConnectionEvent, conductor: &mut Conductor, now: Time) {
         if let ConnectionEvent::Link(sidecar, LinkEvent::Notice(notice)) = &event
-            && let Notice::Share { id: share_id @ 1.., fact: Fact::HiddenWrite(write) } = &**notice
+            && let Notice::Share { id: share_id, fact: Fact::HiddenWrite(write) } = &**notice
+            && *share_id != 0
             && write.is_at_stake()
         {
             self.connections.journal.add((*sidecar, *share_id), write, now);

@@ -37,7 +37,7 @@ struct JournalContents {
 struct JournalLine {
     entry: JournalEntry,
     added: Time,
-    /// The sidecar that asked to hide it, and that sidecar's number for the question.
+    /// The sidecar that asked to hide it, and the id of its `Notice::Share`.
     share: Option<(SidecarId, u64)>,
 }
 
@@ -79,11 +79,15 @@ impl Journal {
         self.retain(|line| line.added >= stored);
     }
 
-    /// What the answer to this question has to wait for. None if it is about no write of the journal's.
+    /// What the answer to this share has to wait for. None if it is about no write of the journal's.
     pub fn until_written(&self, share: (SidecarId, u64)) -> Option<impl Future<Output = ()> + use<>> {
         let contents = self.wanted.borrow();
-        contents.lines.iter().rfind(|line| line.share == Some(share))?;
-        let (version, mut written) = (contents.version, self.written.clone());
+        let is_in_the_journal = contents.lines.iter().rev().any(|line| line.share == Some(share));
+        if !is_in_the_journal {
+            return None;
+        }
+        let version = contents.version;
+        let mut written = self.written.clone();
         Some(async move { drop(timeout(MAX_WAIT, written.wait_for(|written| *written >= version)).await) })
     }
 
@@ -107,7 +111,8 @@ async fn keep_written(
         let (version, text) = {
             let contents = wanted.borrow_and_update();
             let entries: Vec<_> = contents.lines.iter().map(|line| &line.entry).collect();
-            (contents.version, (!entries.is_empty()).then(|| serde_json::json!(entries).to_string()))
+            let text = if entries.is_empty() { None } else { Some(serde_json::json!(entries).to_string()) };
+            (contents.version, text)
         };
         let writing = timeout(API_TIMEOUT, experiment_api::annotate(&client, &experiment, ANNOTATION, text.as_deref()));
         match writing.await {
@@ -116,8 +121,10 @@ async fn keep_written(
                 sleep(AT_MOST_EVERY).await;
             }
             Ok(Err(kube::Error::Api(refusal))) if experiment_api::is_gone(refusal.code) => return,
-            _ if written.is_closed() => return,
             _ => {
+                if written.is_closed() {
+                    return;
+                }
                 tracing::warn!(name = experiment.name_any(), "cannot note the last hidden writes");
                 wanted.mark_changed();
                 sleep(RETRY_AFTER).await;

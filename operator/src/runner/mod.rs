@@ -38,31 +38,33 @@ use crate::{
 };
 
 pub async fn run(context: Arc<Context>, mut resource: watch::Receiver<McpFaultExperiment>) {
-    let first = resource.borrow().clone();
-    let status = watch::Sender::new(first.status.clone().unwrap_or_default());
-    let publishing = tokio::spawn(publish::publish(context.clone(), first.clone(), status.subscribe()));
-    let Some(stored) = context.stopping.run_until_cancelled(load_stored_run(&context, &first)).await else { return };
-    let started = status.borrow().started_at.is_some();
+    let experiment = resource.borrow().clone();
+    let status = watch::Sender::new(experiment.status.clone().unwrap_or_default());
+    let publishing = tokio::spawn(publish::publish(context.clone(), experiment.clone(), status.subscribe()));
+    let Some(stored) = context.stopping.run_until_cancelled(load_stored_run(&context, &experiment)).await else {
+        return;
+    };
+    let has_started = status.borrow().started_at.is_some();
     match stored {
         Some(StoredRun { report, .. }) if report.phase.is_final() => status.send_modify(|status| {
             status.conditions.clone_from(&report.conditions);
             report.update(status, Time::now());
         }),
-        Some(stored) if can_resume(&stored, &first) => {
+        Some(stored) if can_resume(&stored, &experiment) => {
             attempt(&context, &mut resource, &status, Some(stored)).await;
         }
-        None if !started => {
+        None if !has_started => {
             // Until the run starts, an edit begins it anew.
             while let AfterAttempt::Restart = attempt(&context, &mut resource, &status, None).await {}
         }
         _ => {
-            context.claims.note_abort(&Claimant::of(&first));
+            context.claims.note_abort(&Claimant::of(&experiment));
             status.send_modify(|status| {
                 abort_without_records(status, "the operator restarted and found no current handover")
             });
         }
     }
-    context.claims.forget(&first.uid().unwrap_or_default());
+    context.claims.forget(&experiment.uid().unwrap_or_default());
     drop(status);
     drop(publishing.await);
 }
@@ -79,9 +81,11 @@ async fn load_stored_run(context: &Context, experiment: &McpFaultExperiment) -> 
 
 /// Not if the run had got further than what is stored, since a stage must never come round again.
 fn can_resume(stored: &StoredRun, experiment: &McpFaultExperiment) -> bool {
-    let reached = experiment.status.as_ref().and_then(|status| status.stage.as_ref());
-    stored.handover.is_some()
-        && reached.is_none_or(|reached| stored.report.stages.iter().any(|stage| stage.name == *reached))
+    if stored.handover.is_none() {
+        return false;
+    }
+    let Some(reached) = experiment.status.as_ref().and_then(|status| status.stage.as_ref()) else { return true };
+    stored.report.stages.iter().any(|stage| stage.name == *reached)
 }
 
 /// Ends a run of which nothing is at hand but its status.
@@ -99,6 +103,7 @@ pub fn abort_without_records(status: &mut Status, why: &str) {
     conditions::set_released(status, now);
 }
 
+/// Runs the experiment as it is now written or, if it is not valid, waits for it to be edited.
 async fn attempt(
     context: &Arc<Context>,
     resource: &mut watch::Receiver<McpFaultExperiment>,

@@ -1,4 +1,4 @@
-//! Follows the labels of namespaces. An operator that has only Roles cannot watch them, and asks for its own in turn.
+//! Follows the labels of namespaces. An operator that has only Roles cannot watch them, and polls its own.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -20,14 +20,18 @@ use crate::{
 const ASK_EVERY: Duration = Duration::from_millis(500);
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Whether the namespace has opted in to experiments, each time that it is read.
 pub fn opt_in(context: &Context, namespace: &str) -> BoxStream<'static, bool> {
     let api = Api::<Namespace>::all(context.client.clone());
     if !context.install.namespaces.is_empty() {
         return polled(api, vec![namespace.into()]).map(|own| own.iter().all(is_opted_in)).boxed();
     }
     let events = watch(&context.leadership, api, Config::default().fields(&format!("metadata.name={namespace}")));
-    let applied = |event| if let Event::Apply(own) | Event::InitApply(own) = event { Some(own) } else { None };
-    events.filter_map(move |event| std::future::ready(applied(event).as_ref().map(is_opted_in))).boxed()
+    let opt_in_after = |event| match event {
+        Event::Apply(namespace) | Event::InitApply(namespace) => Some(is_opted_in(&namespace)),
+        _ => None,
+    };
+    events.filter_map(move |event| std::future::ready(opt_in_after(event))).boxed()
 }
 
 /// The names of those that match, of the ones that this operator works in.
@@ -50,7 +54,8 @@ fn polled(api: Api<Namespace>, names: Vec<String>) -> impl Stream<Item = Vec<Nam
         let (api, names) = (api.clone(), names.clone());
         async move {
             sleep(pause).await;
-            timeout(ASK_TIMEOUT, try_join_all(names.iter().map(|name| api.get(name)))).await.ok()?.ok()
+            let reading = try_join_all(names.iter().map(|name| api.get(name)));
+            timeout(ASK_TIMEOUT, reading).await.ok()?.ok()
         }
     })
 }

@@ -18,7 +18,7 @@ pub struct Readiness<'a> {
     pub has_started: bool,
     /// Whether `startDeadline` has passed.
     pub is_overdue: bool,
-    /// Since nothing has barred the run.
+    /// How long the run has had no blocker.
     pub unblocked_for: Duration,
     /// How long a target has had no ready pod.
     pub unready_for: Duration,
@@ -37,43 +37,55 @@ pub enum ReadinessDecision {
 impl Readiness<'_> {
     /// The first thing in the way of every selected pod being attached.
     pub fn obstacle(&self) -> Option<Obstacle> {
-        if self.blocker.is_some() {
-            return self.blocker.clone();
+        if let Some(blocker) = &self.blocker {
+            return Some(blocker.clone());
         }
-        if let Some(place) = self.summary.empty_target {
-            return Some(Obstacle::no_pods(place, self.namespace));
+        let summary = self.summary;
+        if let Some(target_index) = summary.empty_target {
+            return Some(Obstacle::no_pods(target_index, self.namespace));
         }
-        let others = |obstacle: &Obstacle| match self.summary.obstacles.len() - 1 {
-            0 => obstacle.clone(),
-            more => Obstacle::new(obstacle.reason, format!("{} (and {more} more not attached)", obstacle.message)),
-        };
-        let unready = |place: &usize| self.summary.stuck.clone().unwrap_or_else(|| Obstacle::not_ready(*place));
-        self.summary.obstacles.first().map(others).or_else(|| self.summary.unattached_targets.first().map(unready))
+        if let Some(first) = summary.obstacles.first() {
+            let more = summary.obstacles.len() - 1;
+            if more == 0 {
+                return Some(first.clone());
+            }
+            return Some(Obstacle::new(first.reason, format!("{} (and {more} more not attached)", first.message)));
+        }
+        let target_index = *summary.unattached_targets.first()?;
+        Some(summary.stuck.clone().unwrap_or_else(|| Obstacle::not_ready(target_index)))
     }
 
     pub fn next(&self) -> ReadinessDecision {
-        match (self.obstacle(), self.has_started) {
-            (Some(blocker), true) if self.blocker.is_some() => ReadinessDecision::Abort(blocker),
-            (_, true) if self.unready_for > WAIT_FOR_READY => {
-                let place = self.summary.unready_target.unwrap_or(0);
-                ReadinessDecision::Abort(Obstacle::new(
-                    "PodsLost",
-                    format!("spec.targets[{place}] has lost its ready pods"),
-                ))
-            }
-            (_, true) if !self.summary.obstacles.is_empty() => ReadinessDecision::MissingAPod,
-            (obstacle, false) if self.is_overdue => {
-                let why = obstacle
-                    .filter(|obstacle| obstacle.reason != "Starting")
-                    .map(|obstacle| format!(": {}", obstacle.message));
-                let message = format!("it missed its startDeadline{}", why.unwrap_or_default());
-                ReadinessDecision::Abort(Obstacle::new("MissedStartDeadline", message))
-            }
-            (None, false) => ReadinessDecision::Start,
-            (Some(obstacle), false) if obstacle.reason == "NoPods" && self.unblocked_for > WAIT_FOR_PODS => {
-                ReadinessDecision::Abort(obstacle)
-            }
-            _ => ReadinessDecision::Wait,
+        if self.has_started { self.next_while_running() } else { self.next_before_start() }
+    }
+
+    fn next_while_running(&self) -> ReadinessDecision {
+        if let Some(blocker) = &self.blocker {
+            return ReadinessDecision::Abort(blocker.clone());
+        }
+        if self.unready_for > WAIT_FOR_READY {
+            let target_index = self.summary.unready_target.unwrap_or(0);
+            let message = format!("spec.targets[{target_index}] has lost its ready pods");
+            return ReadinessDecision::Abort(Obstacle::new("PodsLost", message));
+        }
+        if self.summary.obstacles.is_empty() { ReadinessDecision::Wait } else { ReadinessDecision::MissingAPod }
+    }
+
+    fn next_before_start(&self) -> ReadinessDecision {
+        let obstacle = self.obstacle();
+        if self.is_overdue {
+            let why = match obstacle {
+                Some(obstacle) if obstacle.reason != "Starting" => format!(": {}", obstacle.message),
+                _ => String::new(),
+            };
+            let message = format!("it missed its startDeadline{why}");
+            return ReadinessDecision::Abort(Obstacle::new("MissedStartDeadline", message));
+        }
+        let Some(obstacle) = obstacle else { return ReadinessDecision::Start };
+        if obstacle.reason == "NoPods" && self.unblocked_for > WAIT_FOR_PODS {
+            ReadinessDecision::Abort(obstacle)
+        } else {
+            ReadinessDecision::Wait
         }
     }
 }
@@ -112,7 +124,7 @@ mod tests {
         ] {
             let readiness = Readiness {
                 namespace: "ns",
-                blocker: (!opted_in).then(|| not_opted_in("ns")),
+                blocker: if opted_in { None } else { Some(not_opted_in("ns")) },
                 is_overdue: seconds >= 100,
                 unready_for: Duration::from_secs(summary.unready_target.map_or(0, |_| seconds)),
                 has_started,

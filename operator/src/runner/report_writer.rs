@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use anyhow::Context as _;
 use futures::{FutureExt, future::OptionFuture};
 use kube::ResourceExt;
 use mcpfault_analysis::{archive::Archive, report::Report, trace::TraceLine};
@@ -31,6 +32,7 @@ const TIER_BYTES: usize = 4 << 20;
 const ALL_TIERS_BYTES: usize = 16 << 20;
 const LARGE_ARCHIVE_LINES: usize = 500;
 
+/// Each large archive holds a clone, so the reference count says how many there are.
 static LARGE_ARCHIVES: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
 pub struct ReportWriter {
@@ -44,8 +46,9 @@ pub struct ReportWriter {
     not_before: Instant,
     /// The status as of the last store.
     stored: Option<Status>,
-    /// When the latest store began, and the latest that succeeded.
+    /// When the latest store began.
     store_began: Time,
+    /// When the latest store that succeeded began.
     pub stored_as_of: Time,
 }
 
@@ -75,30 +78,32 @@ impl ReportWriter {
     /// A change of stage, a pause or a failure is stored at once: another operator must never go back on it.
     pub fn store_if_due(&mut self, conductor: &Conductor, report: Report, status: &Status) {
         if let Some(storing) = &mut self.storing {
-            match storing.now_or_never() {
-                None => return,
-                Some(Ok(Some(not_before))) => {
-                    self.not_before = not_before;
-                    self.stored_as_of = self.store_began;
-                }
-                Some(_) => self.stored = None,
-            }
+            let Some(outcome) = storing.now_or_never() else { return };
             self.storing = None;
+            if let Ok(Some(not_before)) = outcome {
+                self.not_before = not_before;
+                self.stored_as_of = self.store_began;
+            } else {
+                self.stored = None;
+            }
         }
-        let due = self.stored.as_ref().is_none_or(|stored| {
-            let has_moved_on =
-                stored.stage != status.stage || stored.phase != status.phase || stored.verdict != status.verdict;
-            has_moved_on || (stored != status && Instant::now() >= self.not_before)
-        });
-        if due && conductor.stage_number().is_some() && !conductor.is_catching_up() {
+        if self.is_due(status) && conductor.stage_number().is_some() && !conductor.is_catching_up() {
             self.store_began = Time::now();
-            self.storing = Some(self.store(self.snapshot(conductor, report), 1));
+            let snapshot = self.snapshot(conductor, report);
+            self.storing = Some(self.store(snapshot, 1));
             self.stored = Some(status.clone());
         }
     }
 
+    fn is_due(&self, status: &Status) -> bool {
+        let Some(stored) = &self.stored else { return true };
+        let has_moved_on =
+            stored.stage != status.stage || stored.phase != status.phase || stored.verdict != status.verdict;
+        has_moved_on || (stored != status && Instant::now() >= self.not_before)
+    }
+
     pub fn snapshot(&self, conductor: &Conductor, report: Report) -> ReportSnapshot {
-        let handover = conductor.handover().filter(|_| !conductor.is_finished());
+        let handover = if conductor.is_finished() { None } else { conductor.handover() };
         ReportSnapshot { report, archive: self.archive.clone(), facts: conductor.analysis().facts(), handover }
     }
 
@@ -115,12 +120,8 @@ impl ReportWriter {
             OptionFuture::from(earlier).await;
             for attempt in 1..=attempts {
                 context.leadership.until_held().await;
-                let stored = timeout(
-                    API_TIMEOUT,
-                    report_store::save(context.client.clone(), resource.clone(), snapshot.clone()),
-                )
-                .await;
-                match anyhow::Context::context(stored, "no answer").flatten() {
+                let saving = report_store::save(context.client.clone(), resource.clone(), snapshot.clone());
+                match timeout(API_TIMEOUT, saving).await.context("no answer").flatten() {
                     Ok(bytes) => {
                         let pause = Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);
                         return Some(Instant::now() + pause.max(AT_MOST_EVERY));

@@ -53,7 +53,6 @@ pub struct Runner {
     /// The pods whose deletion waits for their late commits, by name.
     pending_deletions: Vec<(String, oneshot::Sender<()>)>,
     reconciliations: Interval,
-    /// Whether the next of those has been brought forward.
     is_reconcile_brought_forward: bool,
     writing_pause: Option<JoinHandle<()>>,
     report_writer: ReportWriter,
@@ -112,8 +111,11 @@ impl Runner {
                     if changed.is_err() {
                         self.abort("Deleted", "the experiment was deleted");
                         unreported = Some(AfterAttempt::Stop);
-                    } else if self.reconciler.on_edit(latest, &mut self.conductor.lock(), Time::now()) == EditOutcome::Restart {
-                        unreported = Some(AfterAttempt::Restart);
+                    } else {
+                        let outcome = self.reconciler.on_edit(latest, &mut self.conductor.lock(), Time::now());
+                        if outcome == EditOutcome::Restart {
+                            unreported = Some(AfterAttempt::Restart);
+                        }
                     }
                 }
                 () = context.stopping.cancelled(), if !has_ended => {
@@ -136,7 +138,8 @@ impl Runner {
         context.runs.mark_ended(&self.conductor);
         context.claims.release(&self.reconciler.claimant().uid);
         self.connections.journal.forget_before(Time::MAX);
-        self.report_and_keep_guarding(resource, unreported.is_none().then_some(status)).await;
+        let status_for_verdict = if unreported.is_none() { Some(status) } else { None };
+        self.report_and_keep_guarding(resource, status_for_verdict).await;
         unreported.unwrap_or(AfterAttempt::Stop)
     }
 
@@ -153,16 +156,16 @@ impl Runner {
         loop {
             let exposures = self.conductor.lock().analysis().exposure_count();
             let is_deleted = resource.has_changed().is_err();
-            let is_news = reported_exposures != Some(exposures) && reporting.is_none() && !is_deleted;
-            if is_news && let Some(status) = status {
+            let must_report = reported_exposures != Some(exposures) && reporting.is_none() && !is_deleted;
+            if must_report && let Some(status) = status {
                 reported_exposures = Some(exposures);
                 reporting = Some(Box::pin(self.report_verdict(status)));
             }
-            let must_empty_guards = self.reconciler.must_empty_guards(&operator_state(&context));
-            if must_empty_guards {
+            if self.reconciler.must_empty_guards(&operator_state(&context)) {
                 self.empty_guards_and_release_pods();
+                break;
             }
-            if must_empty_guards || context.stopping.is_cancelled() || !self.conductor.lock().is_guarding(Time::now()) {
+            if context.stopping.is_cancelled() || !self.conductor.lock().is_guarding(Time::now()) {
                 break;
             }
             tokio::select! {
@@ -210,10 +213,9 @@ impl Runner {
             _ = answer.send(());
         }
         // A new pod may be in a race with its first call.
-        if self.reconciler.fleet.take_changed()
-            && conductor.has_started()
-            && !std::mem::replace(&mut self.is_reconcile_brought_forward, true)
-        {
+        let has_fleet_changed = self.reconciler.fleet.take_changed();
+        if has_fleet_changed && conductor.has_started() && !self.is_reconcile_brought_forward {
+            self.is_reconcile_brought_forward = true;
             self.reconciliations.reset_after(RECONCILE_CHANGE_AFTER);
         }
     }
@@ -222,7 +224,8 @@ impl Runner {
         let conductor = &mut self.conductor.lock();
         match admission {
             PodAdmission::Creation { pod, is_dry_run, answer } => {
-                drop(answer.send(self.reconciler.fleet.admit(&pod, is_dry_run, conductor, Time::now())));
+                let changes = self.reconciler.fleet.admit(&pod, is_dry_run, conductor, Time::now());
+                drop(answer.send(changes));
             }
             PodAdmission::Deletion { pod_name, answer } => {
                 self.reconciler.fleet.prepare_for_deletion(&pod_name, conductor, Time::now());
@@ -262,7 +265,8 @@ impl Runner {
         if self.writing_pause.as_ref().is_some_and(|writing| !writing.is_finished()) {
             return;
         }
-        let (context, resource) = (self.context.clone(), self.reconciler.resource().clone());
+        let context = self.context.clone();
+        let resource = self.reconciler.resource().clone();
         self.writing_pause = Some(tokio::spawn(async move {
             let written = timeout(
                 API_TIMEOUT,

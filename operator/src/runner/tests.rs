@@ -144,7 +144,7 @@ fn no_pod_is_touched_while_anything_bars_the_run() {
     type Switch = fn(&mut RunHarness, bool);
     let bars: [(Switch, &str); 3] = [
         (|harness, barred| harness.on_change(ClusterChange::OptedIn(!barred)), "NamespaceNotEnabled"),
-        (|harness, barred| harness.halted = barred.then(|| "halted".into()), "Halted"),
+        (|harness, barred| harness.halted = if barred { Some("halted".into()) } else { None }, "Halted"),
         (
             |harness, barred| {
                 harness.limits = Flags::parse_from(["operator", "--max-pods", if barred { "0" } else { "1" }]).limits
@@ -202,7 +202,7 @@ fn a_halt_or_the_loss_of_the_label_releases_the_sidecars_at_the_next_look() {
     for halts in [true, false] {
         let mut harness = RunHarness::running();
         harness.on_change(ClusterChange::OptedIn(halts));
-        let halted = halts.then(|| "halted".into());
+        let halted = if halts { Some("halted".into()) } else { None };
         let operator = OperatorState {
             limits: &harness.limits,
             claims: &harness.claims,

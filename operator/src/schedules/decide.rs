@@ -1,5 +1,7 @@
 //! Decides what a schedule does now. There is no I/O here.
 
+use std::cmp::Reverse;
+
 use jiff::Timestamp;
 use kube::ResourceExt;
 use mcpfault_crds::{
@@ -8,6 +10,8 @@ use mcpfault_crds::{
     status::{Condition, Verdict, api_time},
 };
 use mcpfault_protocol::time::Time;
+
+const DEFAULT_HISTORY_LIMIT: usize = 3;
 
 pub struct ScheduleActions {
     pub create: Option<McpFaultExperiment>,
@@ -19,7 +23,8 @@ impl ScheduleActions {
     /// Says that the API server would not take the experiment.
     pub fn mark_refused(&mut self, schedule: &McpFaultSchedule, why: &str) {
         let earlier = schedule.status.as_ref().and_then(|status| status.last_schedule_time.clone());
-        self.status.last_skipped_time = std::mem::replace(&mut self.status.last_schedule_time, earlier);
+        self.status.last_skipped_time = self.status.last_schedule_time.take();
+        self.status.last_schedule_time = earlier;
         self.status.active = None;
         self.status.last_skipped_reason = Some(format!("the experiment was refused: {why:.500}"));
     }
@@ -29,67 +34,115 @@ impl ScheduleActions {
 pub fn next(
     schedule: &McpFaultSchedule,
     owned: &[McpFaultExperiment],
-    halted: bool,
+    is_halted: bool,
     now: Timestamp,
 ) -> ScheduleActions {
-    let spec = &schedule.spec;
     let mut status = schedule.status.clone().unwrap_or_default();
     status.active = owned.iter().find(|experiment| verdict(experiment).is_none()).map(ResourceExt::name_any);
-    let times = spec.times();
-    let suspended = spec.suspend == Some(true);
+    let times = schedule.spec.times();
     let mut create = None;
-    let settled = [&status.last_schedule_time, &status.last_skipped_time].into_iter().flatten().max();
-    let since = settled
-        .or(schedule.metadata.creation_timestamp.as_ref())
-        .map_or(now, |time| Time(time.0.as_microsecond()).into());
     // Only the latest time counts, so missed ones never come in a burst.
-    if let Some(due) = times.as_ref().ok().and_then(|times| times.latest(now)).filter(|due| *due > since) {
-        let deadline = spec.deadline();
+    if let Ok(times) = &times
+        && let Some(due) = times.latest(now)
+        && due > handled_until(schedule, &status, now)
+    {
         let name = format!("{}-{}", schedule.name_any(), due.as_second() / 60);
         let experiment = schedule.experiment(&name, Some(api_time(due)));
-        let made = owned.iter().any(|owned| owned.metadata.name == experiment.metadata.name);
-        let skipped = match &status.active {
-            _ if made => None,
-            _ if suspended => Some("the schedule was suspended".into()),
-            _ if halted => Some("all experiments were halted".into()),
-            Some(active) => Some(format!("experiment {active} was still going")),
-            None => (now.duration_since(due).unsigned_abs() > deadline.0)
-                .then(|| format!("it was more than {deadline} ago")),
-        };
-        if skipped.is_some() {
+        let is_already_made = owned.iter().any(|made| made.metadata.name == experiment.metadata.name);
+        if is_already_made {
+            status.last_schedule_time = Some(api_time(due));
+        } else if let Some(reason) = reason_to_skip(schedule, &status, is_halted, due, now) {
             status.last_skipped_time = Some(api_time(due));
-            status.last_skipped_reason = skipped;
+            status.last_skipped_reason = Some(reason);
         } else {
             status.last_schedule_time = Some(api_time(due));
-            create = (!made).then_some(experiment);
-            status.active = create.as_ref().map(ResourceExt::name_any).or(status.active);
+            status.active = Some(experiment.name_any());
+            create = Some(experiment);
         }
     }
     status.next_schedule_time = times.as_ref().ok().and_then(|times| times.after(now)).map(api_time);
-    let (ready, reason, message) = match times {
-        Err(problem) => ("False", "InvalidSchedule", format!("{}: {}", problem.path, problem.message)),
-        Ok(_) if suspended => ("False", "Suspended", "set spec.suspend to false to go on".into()),
-        Ok(_) => ("True", "Scheduled", String::new()),
+    let problem = times.err().map(|problem| format!("{}: {}", problem.path, problem.message));
+    status.conditions = vec![ready_condition(schedule, &status, problem, now)];
+    ScheduleActions { create, delete: beyond_history_limits(schedule, owned), status }
+}
+
+/// The latest time that has been run or skipped or, with none, when the schedule was made.
+fn handled_until(schedule: &McpFaultSchedule, status: &ScheduleStatus, now: Timestamp) -> Timestamp {
+    let last_handled = status.last_schedule_time.as_ref().max(status.last_skipped_time.as_ref());
+    match last_handled.or(schedule.metadata.creation_timestamp.as_ref()) {
+        Some(time) => Time(time.0.as_microsecond()).into(),
+        None => now,
+    }
+}
+
+fn reason_to_skip(
+    schedule: &McpFaultSchedule,
+    status: &ScheduleStatus,
+    is_halted: bool,
+    due: Timestamp,
+    now: Timestamp,
+) -> Option<String> {
+    let deadline = schedule.spec.deadline();
+    if is_suspended(schedule) {
+        Some("the schedule was suspended".into())
+    } else if is_halted {
+        Some("all experiments were halted".into())
+    } else if let Some(active) = &status.active {
+        Some(format!("experiment {active} was still going"))
+    } else if now.duration_since(due).unsigned_abs() > deadline.0 {
+        Some(format!("it was more than {deadline} ago"))
+    } else {
+        None
+    }
+}
+
+/// `problem` says why the schedule's times cannot be read.
+fn ready_condition(
+    schedule: &McpFaultSchedule,
+    status: &ScheduleStatus,
+    problem: Option<String>,
+    now: Timestamp,
+) -> Condition {
+    let (ready, reason, message) = if let Some(problem) = problem {
+        ("False", "InvalidSchedule", problem)
+    } else if is_suspended(schedule) {
+        ("False", "Suspended", "set spec.suspend to false to go on".into())
+    } else {
+        ("True", "Scheduled", String::new())
     };
-    let since = status.conditions.first().filter(|old| old.status == ready).map(|old| old.last_transition_time.clone());
-    status.conditions = vec![Condition {
+    let last_transition_time = match status.conditions.first() {
+        Some(old) if old.status == ready => old.last_transition_time.clone(),
+        _ => api_time(now),
+    };
+    Condition {
         type_: "Ready".into(),
         status: ready.into(),
         reason: reason.into(),
         message,
-        last_transition_time: since.unwrap_or_else(|| api_time(now)),
+        last_transition_time,
         observed_generation: schedule.metadata.generation,
-    }];
-    let limits = [(true, spec.successful_jobs_history_limit), (false, spec.failed_jobs_history_limit)];
-    let delete = limits.into_iter().flat_map(|(passed, limit)| {
-        let mut ended: Vec<_> = owned
-            .iter()
-            .filter(|owned| verdict(owned).is_some_and(|verdict| (verdict == Verdict::Passed) == passed))
-            .collect();
-        ended.sort_by_key(|experiment| std::cmp::Reverse((experiment.creation_timestamp(), experiment.name_any())));
-        ended.into_iter().skip(limit.unwrap_or(3) as usize).map(ResourceExt::name_any)
-    });
-    ScheduleActions { create, delete: delete.collect(), status }
+    }
+}
+
+/// The names of the ended experiments that are too old to keep. Those that passed are counted apart from the others.
+fn beyond_history_limits(schedule: &McpFaultSchedule, owned: &[McpFaultExperiment]) -> Vec<String> {
+    let mut ended: Vec<_> = owned.iter().filter(|experiment| verdict(experiment).is_some()).collect();
+    ended.sort_by_key(|experiment| Reverse((experiment.creation_timestamp(), experiment.name_any())));
+    let (passed, others): (Vec<_>, Vec<_>) =
+        ended.into_iter().partition(|experiment| verdict(experiment) == Some(Verdict::Passed));
+    let spec = &schedule.spec;
+    let mut too_old = Vec::new();
+    for (newest_first, limit) in
+        [(passed, spec.successful_jobs_history_limit), (others, spec.failed_jobs_history_limit)]
+    {
+        let kept = limit.map_or(DEFAULT_HISTORY_LIMIT, |limit| limit as usize);
+        too_old.extend(newest_first.into_iter().skip(kept).map(ResourceExt::name_any));
+    }
+    too_old
+}
+
+fn is_suspended(schedule: &McpFaultSchedule) -> bool {
+    schedule.spec.suspend == Some(true)
 }
 
 /// None until it has ended.

@@ -18,16 +18,18 @@ use mcpfault_crds::{
 use mcpfault_protocol::time::Time;
 use serde_json::json;
 
-use crate::{context::Context, experiment_api::FIELD_MANAGER};
+use crate::{
+    context::{Context, apis},
+    experiment_api::FIELD_MANAGER,
+};
 
 /// Also makes up for a watch that has fallen silent.
 const LOOK_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
 
 pub fn start_controllers(context: &Arc<Context>) {
-    let experiments = crate::context::apis::<McpFaultExperiment>(&context.client, &context.install.namespaces);
-    for (schedules, experiments) in
-        crate::context::apis(&context.client, &context.install.namespaces).into_iter().zip(experiments)
-    {
+    let schedule_apis = apis::<McpFaultSchedule>(&context.client, &context.install.namespaces);
+    let experiment_apis = apis::<McpFaultExperiment>(&context.client, &context.install.namespaces);
+    for (schedules, experiments) in schedule_apis.into_iter().zip(experiment_apis) {
         let retry = |_, error: &kube::Error, _| {
             tracing::warn!(%error, "cannot keep a schedule");
             Action::requeue(Duration::from_secs(5))
@@ -46,23 +48,22 @@ async fn reconcile(cached: Arc<McpFaultSchedule>, context: Arc<Context>) -> kube
     let schedules = Api::<McpFaultSchedule>::namespaced(context.client.clone(), &namespace);
     let experiments = Api::<McpFaultExperiment>::namespaced(context.client.clone(), &namespace);
     // Read afresh, so that a schedule that was just suspended makes nothing.
-    let Some(schedule) =
-        schedules.get_opt(&name).await?.filter(|schedule| schedule.meta().deletion_timestamp.is_none())
-    else {
+    let Some(schedule) = schedules.get_opt(&name).await? else { return Ok(Action::await_change()) };
+    if schedule.meta().deletion_timestamp.is_some() {
         return Ok(Action::await_change());
-    };
+    }
     let mut owned = experiments.list(&ListParams::default().labels(&format!("{LABEL}={name}"))).await?.items;
     owned.retain(|experiment| {
         experiment.owner_references().iter().any(|owner| Some(&owner.uid) == schedule.meta().uid.as_ref())
     });
-    let halted = context.halted.borrow().is_some();
-    let mut actions = decide::next(&schedule, &owned, halted, Timestamp::now());
+    let mut actions = decide::next(&schedule, &owned, context.is_halted(), Timestamp::now());
     if let Some(experiment) = &actions.create {
         match experiments.create(&Default::default(), experiment).await {
             Err(kube::Error::Api(refusal)) if (400..429).contains(&refusal.code) => {
                 actions.mark_refused(&schedule, &refusal.message)
             }
-            created => drop(created?),
+            Err(error) => return Err(error),
+            Ok(_) => {}
         }
     }
     if schedule.status.as_ref() != Some(&actions.status) {

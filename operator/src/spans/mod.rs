@@ -23,7 +23,7 @@ pub struct OtlpFlags {
     pub trusted: Vec<String>,
 }
 
-/// A sender's name is its namespace.
+/// Finds the runs that a sender's spans are for. A sender is named by the namespace of its service account.
 pub struct SpanRouter {
     context: Arc<Context>,
     reviewer: TokenReviewer,
@@ -57,17 +57,24 @@ impl SpanDestination for SpanRouter {
 
     fn take(&self, sender: &str, spans: &[Span]) {
         for run in self.runs_for(sender) {
-            let own = spans.to_vec();
+            // Copied first, so that the run is locked for as short a time as can be.
+            let copies = spans.to_vec();
             let mut conductor = run.lock();
-            own.into_iter().for_each(|span| conductor.analysis_mut().record_span(span));
+            for span in copies {
+                conductor.analysis_mut().record_span(span);
+            }
         }
     }
 
     fn refused_a_sender(&self) {
-        self.context.runs.running(|_| true).iter().for_each(|run| run.lock().analysis_mut().count_unadmitted_sender());
+        for run in self.context.runs.running(|_| true) {
+            run.lock().analysis_mut().count_unadmitted_sender();
+        }
     }
 
     fn turned_away(&self, sender: &str, loss: Option<SpanLoss>) {
-        self.runs_for(sender).iter().for_each(|run| run.lock().analysis_mut().count_refused_spans(loss));
+        for run in self.runs_for(sender) {
+            run.lock().analysis_mut().count_refused_spans(loss);
+        }
     }
 }

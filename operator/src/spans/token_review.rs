@@ -26,7 +26,7 @@ const NOT_AN_ACCOUNT: ExportRefusal = ExportRefusal::UnknownSender("the token is
 
 pub struct TokenReviewer {
     reviews: Api<TokenReview>,
-    /// The one that the client was made on.
+    /// The runtime that the client was made on.
     runtime: Handle,
     review_permits: Semaphore,
     /// Only the valid ones, so that no stream of others can push them out.
@@ -54,28 +54,30 @@ impl TokenReviewer {
             return Ok(namespace);
         }
         self.count_a_review(address)?;
-        let reviewed = timeout(REVIEW_TIMEOUT, self.review(token)).await.ok().and_then(Result::ok);
-        let namespace = reviewed.ok_or(ExportRefusal::Unavailable("the API server did not say whose token this is"))?;
-        let namespace = namespace.ok_or(NOT_AN_ACCOUNT)?;
+        let Ok(Ok(reviewed)) = timeout(REVIEW_TIMEOUT, self.review(token)).await else {
+            return Err(ExportRefusal::Unavailable("the API server did not say whose token this is"));
+        };
+        let namespace = reviewed.ok_or(NOT_AN_ACCOUNT)?;
         self.valid_tokens.lock().insert(token.into(), (namespace.clone(), Instant::now()));
         Ok(namespace)
     }
 
     fn remembered(&self, token: &str) -> Option<String> {
         let (namespace, since) = self.valid_tokens.lock().get(token).cloned()?;
-        (since.elapsed() < REMEMBERED_FOR).then_some(namespace)
+        if since.elapsed() < REMEMBERED_FOR { Some(namespace) } else { None }
     }
 
     fn count_a_review(&self, address: IpAddr) -> Result<(), ExportRefusal> {
         let mut reviews_by_address = self.reviews_by_address.lock();
-        let current =
-            reviews_by_address.get(&address).copied().filter(|(since, _)| since.elapsed() < Duration::from_secs(1));
-        let (since, reviews) = current.unwrap_or((Instant::now(), 0));
+        let (since, reviews) = match reviews_by_address.get(&address) {
+            Some(&(since, reviews)) if since.elapsed() < Duration::from_secs(1) => (since, reviews),
+            _ => (Instant::now(), 0),
+        };
         reviews_by_address.insert(address, (since, reviews.saturating_add(1)));
         if reviews < REVIEWS_EACH_SECOND { Ok(()) } else { Err(ExportRefusal::TooFast) }
     }
 
-    /// A token for our own audience, or else the one that every pod has.
+    /// The namespace of the token's service account. It may be a token for our own audience, or the one that every pod has.
     async fn review(&self, token: &str) -> anyhow::Result<Option<String>> {
         let _permit = self.review_permits.acquire().await?;
         for audiences in [Some(vec![AUDIENCE.into()]), None] {
@@ -84,7 +86,9 @@ impl TokenReviewer {
             let reviews = self.reviews.clone();
             let asking = self.runtime.spawn(async move { reviews.create(&PostParams::default(), &review).await });
             let answer = asking.await?.inspect_err(|error| tracing::warn!(%error, "cannot review a sender's token"))?;
-            if let Some(status) = answer.status.filter(|status| status.authenticated == Some(true)) {
+            if let Some(status) = answer.status
+                && status.authenticated == Some(true)
+            {
                 let name = status.user.and_then(|user| user.username).unwrap_or_default();
                 let account = name.strip_prefix("system:serviceaccount:").and_then(|account| account.split_once(':'));
                 return Ok(account.map(|(namespace, _)| namespace.into()));

@@ -96,7 +96,8 @@ async fn review(body: &[u8], is_for_the_guard: bool, context: &Context) -> Admis
         Err(error) => return AdmissionResponse::invalid(error).into_review(),
     };
     if is_for_the_guard {
-        return respond(&request, Ok(guard::changes(&request, &context.admissions).await)).into_review();
+        let changes = guard::changes(&request, &context.admissions).await;
+        return respond(&request, Ok(changes)).into_review();
     }
     let changes =
         timeout(REVIEW_TIMEOUT, changes(&request, context)).await.context("the API server was slow").flatten();
@@ -141,8 +142,9 @@ async fn changes(request: &AdmissionRequest<DynamicObject>, context: &Context) -
     let pending = ListParams::default().labels(INJECT_LABEL).fields("status.phase=Pending").match_any();
     let (version, policies, pending) =
         tokio::try_join!(context.client.apiserver_version(), policies.list(&all), pods.list(&pending))?;
-    let around = Surroundings { namespace, version: &version, policies: &policies.items, pending: &pending.items };
-    let port = admission::admit(&pod, &context.install, &around)?;
+    let surroundings =
+        Surroundings { namespace, version: &version, policies: &policies.items, pending: &pending.items };
+    let port = admission::admit(&pod, &context.install, &surroundings)?;
     inject::changes(&pod, &port, &context.install.sidecar, context.authorities().current())
 }
 

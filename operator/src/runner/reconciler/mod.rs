@@ -1,4 +1,4 @@
-//! Decides what one run does next, from its resource, its surroundings and its fleet. There is no I/O here.
+//! Decides what one run does next, from its resource, the cluster and its fleet. There is no I/O here.
 
 mod status;
 
@@ -22,13 +22,13 @@ use crate::{
     pod_claims::{Claimant, PodClaims},
 };
 
-/// What the operator as a whole has to say to a run just now.
+/// The state of the operator as a whole, as far as it bears on a run.
 pub struct OperatorState<'a> {
     pub limits: &'a Limits,
     pub claims: &'a PodClaims,
     /// While all runs are halted: a message that says so.
     pub halted: Option<String>,
-    /// Whether it leads and hears from the API server, so that someone could stop the run.
+    /// Whether it leads and reaches the API server, so that someone could stop the run.
     pub is_leading: bool,
     pub leader_gap: Option<LeaderGap>,
 }
@@ -52,14 +52,14 @@ pub struct Reconciler {
     opted_in: Option<bool>,
     awaits_services: bool,
     awaits_callers: bool,
-    /// When something last barred the run.
+    /// When something last blocked the run.
     last_blocked: Time,
     /// When every target last had a ready pod.
     last_ready: Time,
     obstacle: Option<Obstacle>,
     /// Why the operator has paused the run, until the annotation that says so is on the resource.
     own_pause: Option<String>,
-    /// The latest that has been taken into account.
+    /// The latest gap that has been taken into account.
     leader_gap: Option<LeaderGap>,
 }
 
@@ -157,14 +157,16 @@ impl Reconciler {
             let why = format!("experiment {other} was aborted while this one waited for its pods");
             self.pause(why, now, conductor, now);
         }
-        let Some(leader_gap) = operator.leader_gap.filter(|leader_gap| Some(*leader_gap) != self.leader_gap) else {
+        let Some(leader_gap) = operator.leader_gap else { return };
+        if self.leader_gap == Some(leader_gap) {
             return;
-        };
+        }
         self.leader_gap = Some(leader_gap);
         let created = self.resource.creation_timestamp().map(|at| Time(at.0.as_microsecond()));
-        let waits_since = leader_gap.since.max(created.max(self.due_at()).unwrap_or_default());
+        let could_start_at = created.max(self.due_at()).unwrap_or_default();
+        let waits_since = leader_gap.since.max(could_start_at);
         let has_been_unattended = match conductor.started_at() {
-            Some(has_started) => has_started < leader_gap.until,
+            Some(started_at) => started_at < leader_gap.until,
             None => leader_gap.until - waits_since > LONG_LEADER_GAP,
         };
         if has_been_unattended {
@@ -237,8 +239,9 @@ impl Reconciler {
         let mut steering = Steering::read(self.resource.annotations(), &written);
         if steering.paused {
             self.own_pause = None;
+        } else if self.own_pause.is_some() {
+            steering.paused = true;
         }
-        steering.paused |= self.own_pause.is_some();
         conductor.steer(written, &steering, now);
         self.steering_problems = steering.problems;
         if let Err(problems) = problems.or(()) {
@@ -267,11 +270,15 @@ impl Reconciler {
         }
         let start_at = self.resource.spec.start_at.as_ref()?;
         let is_early = now < Time(start_at.0.as_microsecond()) && !conductor.has_started();
-        is_early.then(|| Obstacle::new("WaitingForStart", format!("it starts at {}", start_at.0)))
+        if is_early {
+            return Some(Obstacle::new("WaitingForStart", format!("it starts at {}", start_at.0)));
+        }
+        None
     }
 
     fn is_overdue(&self, now: Time) -> bool {
-        self.due_at().zip(self.resource.spec.start_deadline).is_some_and(|(due, deadline)| now > due + deadline.0)
+        let Some(due) = self.due_at() else { return false };
+        self.resource.spec.start_deadline.is_some_and(|deadline| now > due + deadline.0)
     }
 
     /// When the run is to start, or was.

@@ -22,10 +22,12 @@ impl Reconciler {
     /// Brings the status up to the report, and gives the report the status's conditions.
     pub fn describe(&self, conductor: &Conductor, report: &mut Report, status: &mut Status, now: Time) {
         if conductor.stage_number().is_some() {
-            let (reason, message) = self.why_faults_are_held_back(conductor, now).unzip();
-            let is_allowed = reason.is_none();
-            let message = message.unwrap_or_default();
-            status.set_condition(ConditionType::FaultsAllowed, is_allowed, reason.unwrap_or("Allowed"), message, now);
+            match self.why_faults_are_held_back(conductor, now) {
+                Some((reason, message)) => {
+                    status.set_condition(ConditionType::FaultsAllowed, false, reason, message, now)
+                }
+                None => status.set_condition(ConditionType::FaultsAllowed, true, "Allowed", String::new(), now),
+            }
         }
         conditions::describe(status, report, self.fleet.summary(), self.obstacle.as_ref(), now);
         if !self.steering_problems.is_empty() {
@@ -49,8 +51,10 @@ impl Reconciler {
     fn why_faults_are_held_back(&self, conductor: &Conductor, now: Time) -> Option<(&'static str, String)> {
         if conductor.is_paused() {
             let written = steering::flag(self.resource.annotations(), steering::PAUSED);
-            let why = self.own_pause.as_deref().or(written).filter(|why| !["", "true"].contains(why));
-            let why = why.map(|why| format!(", since {why:.200}")).unwrap_or_default();
+            let why = match self.own_pause.as_deref().or(written) {
+                None | Some("" | "true") => String::new(),
+                Some(why) => format!(", since {why:.200}"),
+            };
             let Claimant { namespace, name, .. } = &self.claimant;
             let stopped = "the faults and the stage's clock have stopped";
             return Some(("Paused", format!("{stopped}{why}. To go on: mcpfault resume -n {namespace} {name}")));
