@@ -47,7 +47,9 @@ impl OperatorLink {
     }
 
     fn save_guard_state(&self) {
-        if let Some(wait) = self.wait.as_ref().filter(|wait| wait.is_over()) {
+        if let Some(wait) = &self.wait
+            && wait.is_over()
+        {
             wait.save_state(self.proxy.is_linked() && self.proxy.may_be_guarding());
         }
     }
@@ -66,10 +68,12 @@ pub async fn serve(link: Arc<OperatorLink>, listener: TcpListener, admin_tls: Ad
         let link = link.clone();
         tokio::spawn(async move {
             let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, handshake).await else {
-                return tracing::debug!(%peer, "refused a client that is not the operator");
+                tracing::debug!(%peer, "refused a client that is not the operator");
+                return;
             };
             drop(permit);
-            if let Ok(local_address) = stream.get_ref().0.local_addr() {
+            let (tcp, _) = stream.get_ref();
+            if let Ok(local_address) = tcp.local_addr() {
                 link.reached_at.get_or_init(|| local_address.ip().to_canonical());
             }
             if let Err(error) = serve_operator(&link, stream).await {
@@ -88,7 +92,7 @@ async fn serve_operator(link: &OperatorLink, stream: TlsStream<TcpStream>) -> Re
     let mut unsent = Vec::new();
     add_line(&Notice::Hello { pod_uid: link.pod_uid.clone(), link_version: LINK_VERSION }, &mut unsent)?;
     send(&mut unsent, &mut writer).await?;
-    // An operator that finds the wrong pod here leaves without a word, and must not have displaced the right link.
+    // An operator that finds the wrong pod here hangs up without an order, and must not have displaced the right link.
     let first = timeout(SILENCE_TIMEOUT, lines.next()).await?.ok_or("no order came")?;
     let mut notices = proxy.connect();
     let mut lines = futures::stream::iter([first]).chain(lines);

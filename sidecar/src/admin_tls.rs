@@ -1,4 +1,4 @@
-//! Whose orders the admin port takes.
+//! The admin port's TLS, which lets in only clients with a certificate from the operator's authorities.
 
 use std::{io, path::Path, sync::Arc};
 

@@ -26,7 +26,7 @@ pub struct BypassWatch {
     port: u16,
     /// A resident sidecar has no privilege, so its own connections cannot be told from others inside the pod.
     is_live: bool,
-    /// None under `keep`.
+    /// None unless the run asks for old connections to be moved.
     drain: Option<Arc<Drain>>,
     /// Those that a sidecar before this one still relays, unread.
     predecessor_sockets: Vec<PodSocket>,
@@ -71,27 +71,44 @@ impl BypassWatch {
         if !has_any && Instant::now() < self.next_scan {
             return Ok(());
         }
-        let in_scope = || {
-            let mut direct = sockets::bypassing(self.port)?;
-            direct.retain(|socket| proxy.covers_source(socket.peer.ip()) && (self.is_live || !socket.is_peer_in_pod()));
-            Ok(direct)
-        };
-        let mut scan = match &self.drain {
-            Some(drain) => drain.scan(in_scope, proxy.has_lease())?,
-            None => BypassScan { open: in_scope()?.iter().map(|socket| socket.peer).collect(), callers: Vec::new() },
-        };
-        self.predecessor_sockets.retain(|socket| socket.state().is_some());
-        scan.open.extend(
-            self.predecessor_sockets.iter().map(|socket| socket.peer).filter(|peer| proxy.covers_source(peer.ip())),
-        );
+        let scan = self.scan(proxy)?;
         let now = Instant::now();
         let first_seen = |peer: SocketAddr| (peer, self.open.get(&peer).copied().unwrap_or(now));
         self.open = scan.open.into_iter().map(first_seen).collect();
         let named_after = if self.is_live { NAMED_AFTER } else { NAMED_AFTER_IF_RESIDENT };
-        let lasting = self.open.iter().filter(|(_, since)| now - **since >= named_after);
-        self.callers.extend(lasting.map(|(peer, _)| peer.ip()).chain(scan.callers));
+        for (peer, since) in &self.open {
+            if now - *since >= named_after {
+                self.callers.push(peer.ip());
+            }
+        }
+        self.callers.extend(scan.callers);
         self.next_scan = now + IDLE_SCAN_EVERY;
         Ok(())
+    }
+
+    fn scan(&mut self, proxy: &Proxy) -> io::Result<BypassScan> {
+        let list_in_scope = || {
+            let mut direct = sockets::bypassing(self.port)?;
+            direct.retain(|socket| {
+                let may_be_our_own = !self.is_live && socket.is_peer_in_pod();
+                proxy.covers_source(socket.peer.ip()) && !may_be_our_own
+            });
+            Ok(direct)
+        };
+        let mut scan = match &self.drain {
+            Some(drain) => drain.scan(list_in_scope, proxy.has_lease())?,
+            None => {
+                let open = list_in_scope()?.iter().map(|socket| socket.peer).collect();
+                BypassScan { open, callers: Vec::new() }
+            }
+        };
+        self.predecessor_sockets.retain(|socket| socket.state().is_some());
+        for socket in &self.predecessor_sockets {
+            if proxy.covers_source(socket.peer.ip()) {
+                scan.open.push(socket.peer);
+            }
+        }
+        Ok(scan)
     }
 
     pub fn take_report(&mut self) -> BypassReport {

@@ -2,7 +2,6 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use futures::FutureExt;
 use mcpfault_protocol::link::Redirect;
 use mcpfault_proxy::{BoxError, BypassReport, Proxy, ProxyRun, Route, Sources};
 use tokio::{
@@ -37,8 +36,12 @@ pub async fn serve(
         sleep(SHUTDOWN_DELAY).await;
     };
     let router = Box::new(move |_: &TcpStream| Some(route.clone()));
+    let serving = async {
+        guard_ready.await;
+        mcpfault_proxy::serve(proxy.clone(), traffic, router).await;
+    };
     tokio::select! {
-        () = guard_ready.then(|()| mcpfault_proxy::serve(proxy.clone(), traffic, router)) => {}
+        () = serving => {}
         () = leaving => {}
     }
     proxy.drain().await;
@@ -53,12 +56,17 @@ async fn probe_upstream_for_each_run(mut runs: RunReceiver, route: Arc<Route>) {
 
 /// A gateway is not attached until it has reached its server.
 async fn until_upstream_answers(run: &ProxyRun, route: &Route) {
-    while let Err(error) = timeout(DIAL_TIMEOUT, route.probe()).await.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {
-        run.report_redirect(
-            Redirect::Failed(format!("the gateway cannot reach its upstream: {error}")),
-            &BypassReport::default(),
-        );
+    while let Err(error) = probe_upstream(route).await {
+        let failure = Redirect::Failed(format!("the gateway cannot reach its upstream: {error}"));
+        run.report_redirect(failure, &BypassReport::default());
         sleep(DIAL_AGAIN_AFTER).await;
     }
     run.report_redirect(Redirect::Active, &BypassReport::default());
+}
+
+async fn probe_upstream(route: &Route) -> io::Result<()> {
+    match timeout(DIAL_TIMEOUT, route.probe()).await {
+        Ok(outcome) => outcome,
+        Err(_) => Err(io::ErrorKind::TimedOut.into()),
+    }
 }

@@ -29,7 +29,10 @@ pub struct GuardWait {
 impl GuardWait {
     /// `is_announced`: the webhook has said that a run was guarding writes when the pod was made.
     pub fn new(state_file: &Path, is_announced: bool) -> GuardWait {
-        let must_wait = fs::read_to_string(state_file).map_or(is_announced, |note| note == GUARDING);
+        let must_wait = match fs::read_to_string(state_file) {
+            Ok(state) => state == GUARDING,
+            Err(_) => is_announced,
+        };
         let wait = GuardWait {
             is_over: CancellationToken::new(),
             state_file: state_file.into(),
@@ -60,7 +63,7 @@ impl GuardWait {
         self.is_over.cancel();
     }
 
-    /// Leaves word for the process that would follow this one.
+    /// The process that would follow this one reads it, to know whether to wait.
     pub fn save_state(&self, is_guarding: bool) {
         let mut saved = self.is_saved_as_guarding.lock();
         if *saved != is_guarding {

@@ -81,13 +81,18 @@ pub fn run(config: SidecarConfig) -> Result<(), BoxError> {
     let SidecarConfig { authorities, pod_uid, limits, placement, awaits_guard } = config;
     // A live sidecar cannot keep calls from its server. The webhook holds such a pod up in another way.
     let is_in_the_path = !matches!(placement, Placement::Live { .. });
-    let wait = is_in_the_path.then(|| Arc::new(GuardWait::new(guard_wait::STATE_FILE.as_ref(), awaits_guard)));
+    let wait = if is_in_the_path {
+        Some(Arc::new(GuardWait::new(guard_wait::STATE_FILE.as_ref(), awaits_guard)))
+    } else {
+        None
+    };
     let admin_tls =
         AdminTls::new(authorities).map_err(|error| format!("cannot use the operator's certificate: {error}"))?;
     let [traffic, admin_listener, metrics_listener] = [PROXY_PORT, ADMIN_PORT, METRICS_PORT].map(listen);
     let (traffic, admin_listener, metrics_listener) = (traffic?, admin_listener?, metrics_listener?);
     let admin_runtime = Builder::new_multi_thread().worker_threads(1).thread_name("admin").enable_all().build()?;
-    Builder::new_current_thread().max_blocking_threads(2).enable_all().build()?.block_on(async {
+    let proxy_runtime = Builder::new_current_thread().max_blocking_threads(2).enable_all().build()?;
+    proxy_runtime.block_on(async {
         let pod_metrics = Arc::new(PodMetrics::default());
         let (proxy, runs) = start_proxy(limits, pod_metrics.clone());
         let heartbeat = Heartbeat::start(&Handle::current());

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
     time::{Duration, Instant},
 };
 
@@ -13,27 +13,38 @@ use socket2::{Domain, Socket, Type};
 const BIND_TIMEOUT: Duration = Duration::from_secs(5);
 const BIND_AGAIN_AFTER: Duration = Duration::from_millis(200);
 
-pub fn listen(port: u16) -> Result<std::net::TcpListener, BoxError> {
-    let bind = |address: SocketAddr| {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-        socket.set_reuse_address(true)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(false)?;
-        }
-        socket.bind(&address.into())?;
-        socket.listen(4096).map(|()| socket.into())
-    };
+pub fn listen(port: u16) -> Result<TcpListener, BoxError> {
     let began = Instant::now();
     loop {
-        let bound = bind((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|error: io::Error| match error.kind() {
-            io::ErrorKind::AddrInUse => Err(error),
-            _ => bind((Ipv4Addr::UNSPECIFIED, port).into()),
-        });
-        match bound {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse && began.elapsed() < BIND_TIMEOUT => {
+        match bind_any_address(port) {
+            Ok(listener) => return Ok(listener),
+            Err(error) if is_port_taken(&error) && began.elapsed() < BIND_TIMEOUT => {
                 std::thread::sleep(BIND_AGAIN_AFTER)
             }
-            bound => return bound.map_err(|error| format!("cannot listen on port {port}: {error}").into()),
+            Err(error) => return Err(format!("cannot listen on port {port}: {error}").into()),
         }
     }
+}
+
+fn bind_any_address(port: u16) -> io::Result<TcpListener> {
+    match bind((Ipv6Addr::UNSPECIFIED, port).into()) {
+        // A node may have no IPv6.
+        Err(error) if !is_port_taken(&error) => bind((Ipv4Addr::UNSPECIFIED, port).into()),
+        bound => bound,
+    }
+}
+
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_reuse_address(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&address.into())?;
+    socket.listen(4096)?;
+    Ok(socket.into())
+}
+
+fn is_port_taken(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::AddrInUse
 }

@@ -45,7 +45,7 @@ pub async fn serve(
         drain: Arc::new(Drain::new(moved)),
         memory_pressure: MemoryPressure::default(),
         closed_port: ClosedPort::reserve()?,
-        // A node that cannot list sockets is told of with the first run.
+        // If the node cannot list sockets, the first run reports that.
         predecessor_sockets: sockets::accepted(PROXY_PORT).unwrap_or_default(),
     });
     if let Some(allowance) = memory_mib {
@@ -64,10 +64,17 @@ pub async fn serve(
 /// To the address that the client dialled. A connection that was made to our own port is refused, or it would be a way
 /// around a NetworkPolicy.
 fn route(proxy: &Proxy, test_connection: &TestConnection, client: &TcpStream) -> Option<Arc<Route>> {
-    let peer = client.peer_addr().ok().filter(|peer| !test_connection.claim_if_from(*peer))?;
+    let peer = client.peer_addr().ok()?;
+    let is_the_test_connection = test_connection.claim_if_from(peer);
+    if is_the_test_connection {
+        return None;
+    }
     let socket = SockRef::from(client);
     let dialled = if peer.ip().to_canonical().is_ipv4() { socket.original_dst_v4() } else { socket.original_dst_v6() };
-    let dialled = dialled.ok()?.as_socket().filter(|dialled| dialled.port() != PROXY_PORT)?;
+    let dialled = dialled.ok()?.as_socket()?;
+    if dialled.port() == PROXY_PORT {
+        return None;
+    }
     Some(Arc::new(Route::in_pod(dialled, true, server_identity(proxy))))
 }
 
@@ -91,13 +98,15 @@ async fn serve_moved(proxy: Arc<Proxy>, mut moved: mpsc::UnboundedReceiver<std::
 /// A pod's containers are all told to stop at once, and the server may take calls for a while yet. So on SIGTERM the
 /// sidecar carries on until the server has stopped listening.
 async fn until_no_longer_needed(proxy: &Arc<Proxy>) -> io::Result<()> {
-    let (mut terminate, mut terminating) = (signal(SignalKind::terminate())?, false);
-    let (mut last_needed, mut last_redirected) = (Instant::now(), None::<Instant>);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut is_terminating = false;
+    let mut last_needed = Instant::now();
+    let mut last_redirected: Option<Instant> = None;
     loop {
-        let pause = if terminating || proxy.retiring.is_cancelled() { POLL } else { POLL * 5 };
+        let pause = if is_terminating || proxy.retiring.is_cancelled() { POLL } else { POLL * 5 };
         tokio::select! {
             _ = terminate.recv() => {
-                terminating = true;
+                is_terminating = true;
                 proxy.send_kept_writes();
             }
             () = proxy.retiring.cancelled(), if !proxy.retiring.is_cancelled() => {}
@@ -110,8 +119,9 @@ async fn until_no_longer_needed(proxy: &Arc<Proxy>) -> io::Result<()> {
         if run.is_some() || proxy.connections() > 0 {
             last_needed = Instant::now();
         }
-        let leaving = terminating || proxy.retiring.is_cancelled() || last_needed.elapsed() > IDLE_LIFETIME;
-        if leaving && last_redirected.is_none_or(|last| last.elapsed() > POLL * 2) {
+        let wants_to_exit = is_terminating || proxy.retiring.is_cancelled() || last_needed.elapsed() > IDLE_LIFETIME;
+        let may_still_be_redirected = last_redirected.is_some_and(|last| last.elapsed() <= POLL * 2);
+        if wants_to_exit && !may_still_be_redirected {
             return Ok(());
         }
     }

@@ -56,11 +56,15 @@ fn main() -> anyhow::Result<()> {
     }
     tracing_subscriber::fmt().with_ansi(false).init();
     let mut limits = if small { ProxyLimits::SMALL } else { ProxyLimits::USUAL };
-    limits.held_calls = limits.held_calls.min(held_calls.unwrap_or(usize::MAX));
-    let placement = match (resident, gateway) {
-        (Some(port), _) => Placement::Resident { port },
-        (None, Some(upstream)) => Placement::Gateway { upstream },
-        (None, None) => Placement::Live { memory_mib: memory },
+    if let Some(held_calls) = held_calls {
+        limits.held_calls = limits.held_calls.min(held_calls);
+    }
+    let placement = if let Some(port) = resident {
+        Placement::Resident { port }
+    } else if let Some(upstream) = gateway {
+        Placement::Gateway { upstream }
+    } else {
+        Placement::Live { memory_mib: memory }
     };
     mcpfault_sidecar::run(SidecarConfig { authorities, pod_uid, limits, placement, awaits_guard: await_guard })
         .map_err(anyhow::Error::from_boxed)

@@ -31,36 +31,45 @@ impl MemoryPressure {
 
     /// At two thirds of the allowance, new connections go straight to the server. At the whole of it, the process ends.
     pub fn watch(&self, proxy: Arc<Proxy>, allowance_mib: u64) -> std::io::Result<()> {
-        let is_short = self.0.clone();
-        let allowance = allowance_mib * KIB_IN_A_MIB;
-        let watch = move || {
-            let has_own_cgroup = has_own_cgroup();
-            while let Some(own) = anonymous_memory_kib() {
-                let buffers = has_own_cgroup.then(socket_buffers_kib).flatten().unwrap_or(0);
-                let used = own + buffers + proxy.connections() as u64 * KERNEL_KIB_EACH_CONNECTION;
-                if used >= allowance {
-                    tracing::error!("the sidecar has used all of its {allowance_mib}Mi, and exits to spare the server");
-                    std::process::exit(1);
-                }
-                let is_now_short = used >= allowance / 3 * 2;
-                if !is_short.swap(is_now_short, Relaxed) && is_now_short {
-                    proxy.trouble.notify_one();
-                }
-                std::thread::sleep(match proxy.connections() {
-                    0 => CHECK_EVERY_WHEN_IDLE,
-                    _ if is_now_short => CHECK_EVERY_UNDER_PRESSURE,
-                    _ => CHECK_EVERY,
-                });
+        let pressure = self.clone();
+        std::thread::Builder::new()
+            .name("memory".into())
+            .spawn(move || pressure.keep_checking(&proxy, allowance_mib))?;
+        Ok(())
+    }
+
+    fn keep_checking(&self, proxy: &Proxy, allowance_mib: u64) {
+        let allowance_kib = allowance_mib * KIB_IN_A_MIB;
+        let has_own_cgroup = has_own_cgroup();
+        while let Some(anonymous_kib) = anonymous_memory_kib() {
+            let buffers_kib = if has_own_cgroup { socket_buffers_kib().unwrap_or(0) } else { 0 };
+            let used_kib = anonymous_kib + buffers_kib + proxy.connections() as u64 * KERNEL_KIB_EACH_CONNECTION;
+            if used_kib >= allowance_kib {
+                tracing::error!("the sidecar has used all of its {allowance_mib}Mi, and exits to spare the server");
+                std::process::exit(1);
             }
-        };
-        std::thread::Builder::new().name("memory".into()).spawn(watch).map(drop)
+            let is_high = used_kib >= allowance_kib / 3 * 2;
+            let was_high = self.0.swap(is_high, Relaxed);
+            if is_high && !was_high {
+                proxy.trouble.notify_one();
+            }
+            let pause = if proxy.connections() == 0 {
+                CHECK_EVERY_WHEN_IDLE
+            } else if is_high {
+                CHECK_EVERY_UNDER_PRESSURE
+            } else {
+                CHECK_EVERY
+            };
+            std::thread::sleep(pause);
+        }
     }
 }
 
-/// What the kernel cannot take back. The program's own pages it can.
+/// The memory that the kernel cannot reclaim. The pages of the program's own file do not count, since it can.
 fn anonymous_memory_kib() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?.trim_end_matches("kB").trim().parse().ok()
+    let amount = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
+    amount.trim_end_matches("kB").trim().parse().ok()
 }
 
 /// Whether /sys/fs/cgroup is this container's own, in version 2. Only that version charges socket buffers to the pod.

@@ -7,20 +7,27 @@ use serde_json::Value;
 /// A field that we do not know may narrow a fault, so a plan that uses one is refused.
 pub fn parse_order(line: &str) -> Result<Order, BoxError> {
     let order = serde_json::from_str(line)?;
-    if let Order::Plan(_) = order
-        && let Some(field) = first_unknown_field(&serde_json::from_str(line)?, &serde_json::to_value(&order)?)
-    {
-        return Err(format!("unknown field {field}").into());
+    if let Order::Plan(_) = order {
+        let sent = serde_json::from_str(line)?;
+        let understood = serde_json::to_value(&order)?;
+        if let Some(field) = first_unknown_field(&sent, &understood) {
+            return Err(format!("unknown field {field}").into());
+        }
     }
     Ok(order)
 }
 
+/// The name of a field that was sent with a value, and was lost in parsing.
 fn first_unknown_field(sent: &Value, understood: &Value) -> Option<String> {
     match sent {
         Value::Array(items) => items.iter().enumerate().find_map(|(i, item)| first_unknown_field(item, &understood[i])),
-        Value::Object(fields) => fields.iter().filter(|(_, value)| !value.is_null()).find_map(|(name, value)| {
-            understood.get(name).map_or_else(|| Some(name.clone()), |understood| first_unknown_field(value, understood))
-        }),
+        Value::Object(fields) => {
+            let mut with_values = fields.iter().filter(|(_, value)| !value.is_null());
+            with_values.find_map(|(name, value)| match understood.get(name) {
+                Some(understood) => first_unknown_field(value, understood),
+                None => Some(name.clone()),
+            })
+        }
         _ => None,
     }
 }

@@ -20,7 +20,7 @@ struct AnalysisFeed {
 }
 
 impl PodMetrics {
-    /// Turns to a new run.
+    /// Drops the last run's analysis, and gives the observer that feeds the new one.
     pub fn start_run(&self, plan: &Plan, limits: &ProxyLimits) -> Box<dyn RecordObserver> {
         // One pod gives no verdict.
         let unchecked = Experiment { checks: Vec::new(), ..plan.experiment.clone() };

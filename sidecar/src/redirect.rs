@@ -39,10 +39,15 @@ pub async fn maintain_for_each_run(proxy: Arc<Proxy>, mut runs: RunReceiver, red
         let Some(plan) = run.plan().pod.clone() else { continue };
         proxy.hand_back.stop();
         let is_asked_to_move = plan.existing_connections != ExistingConnections::Keep && !run.plan().experiment.dry_run;
-        let drain = redirector.as_ref().filter(|_| is_asked_to_move).map(|redirector| redirector.drain.clone());
+        let drain = match &redirector {
+            Some(redirector) if is_asked_to_move => Some(redirector.drain.clone()),
+            _ => None,
+        };
         if let Some(drain) = drain.clone() {
-            let (run, port, resets) = (run.clone(), plan.port, plan.existing_connections == ExistingConnections::Reset);
-            _ = spawn_blocking(move || drain.begin(run, port, resets)).await;
+            let run = run.clone();
+            let port = plan.port;
+            let resets_silent = plan.existing_connections == ExistingConnections::Reset;
+            _ = spawn_blocking(move || drain.begin(run, port, resets_silent)).await;
         }
         let predecessor_sockets =
             redirector.as_ref().map(|redirector| redirector.predecessor_sockets.clone()).unwrap_or_default();
@@ -67,7 +72,7 @@ pub async fn maintain_for_each_run(proxy: Arc<Proxy>, mut runs: RunReceiver, red
     }
 }
 
-/// Gives the sources that the run last took in.
+/// Renews the lease until the run is gone. Gives the callers that were last in the run's scope.
 async fn maintain(proxy: &Arc<Proxy>, run: &ProxyRun, mut lease: RedirectLease) -> Sources {
     let mut sources = Sources::nobody();
     while !run.gone.is_cancelled() {
@@ -90,7 +95,7 @@ async fn maintain(proxy: &Arc<Proxy>, run: &ProxyRun, mut lease: RedirectLease) 
             () = run.started.cancelled(), if !had_started => lease.bypasses.scan_soon(),
             () = run.gone.cancelled() => {}
             () = proxy.trouble.notified() => {
-                // Only if the server is up, so that it was we who failed, does this leave calls unseen.
+                // This leaves calls unseen only if the server is up, and so the trouble was our own.
                 lease.bypasses.scan_soon();
                 if lease.redirector.is_some() && !proxy.may_be_guarding() {
                     release().await;
@@ -122,7 +127,9 @@ impl RedirectLease {
             ));
         }
         // After any failure it is installed again.
-        if !std::mem::take(&mut self.is_installed) {
+        let was_installed = self.is_installed;
+        self.is_installed = false;
+        if !was_installed {
             self.install()?;
         }
         let port = self.plan.port;
@@ -154,7 +161,9 @@ impl RedirectLease {
     }
 
     fn install(&mut self) -> io::Result<()> {
-        if let Some(Err(error)) = self.plan.tls.clone().map(|files| TlsIdentity(files).load()) {
+        if let Some(files) = &self.plan.tls
+            && let Err(error) = TlsIdentity(files.clone()).load()
+        {
             return Err(io::Error::other(format!("cannot use the files that spec.targets[].tls names: {error}")));
         }
         if let Some(redirector) = &self.redirector {

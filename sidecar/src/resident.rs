@@ -2,7 +2,6 @@
 
 use std::{io, net::SocketAddr, sync::Arc};
 
-use futures::FutureExt;
 use mcpfault_proxy::{Proxy, Route};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -30,8 +29,12 @@ pub async fn serve(
         let server = SocketAddr::new(client.local_addr().ok()?.ip().to_canonical(), port);
         Some(Arc::new(Route::in_pod(server, false, server_identity(&routed_proxy))))
     });
+    let serving = async {
+        guard_ready.await;
+        mcpfault_proxy::serve(proxy.clone(), traffic, router).await;
+    };
     tokio::select! {
-        () = guard_ready.then(|()| mcpfault_proxy::serve(proxy.clone(), traffic, router)) => {}
+        () = serving => {}
         // The kubelet signals a native sidecar only once the server has exited.
         _ = terminate.recv() => {}
     }

@@ -55,19 +55,19 @@ pub fn accepted(port: u16) -> io::Result<Vec<PodSocket>> {
 
 /// The server's connections that did not come through the sidecar.
 pub fn bypassing(port: u16) -> io::Result<Vec<PodSocket>> {
-    let sockets = list(TcpState::Established, |socket| socket.local.port() == port || socket.peer.port() == port)?;
-    let others: HashSet<SocketAddr> =
-        sockets.iter().filter(|socket| !socket.is_ours).map(|socket| socket.local).collect();
-    // A peer inside the pod counts only if its own socket is seen not to be ours, since ours come and go as we list.
-    Ok(sockets
-        .into_iter()
-        .filter(|socket| !socket.is_ours)
-        .filter(|socket| socket.local.port() == port && (!socket.is_peer_in_pod() || others.contains(&socket.peer)))
-        .collect())
+    let mut sockets = list(TcpState::Established, |socket| socket.local.port() == port || socket.peer.port() == port)?;
+    sockets.retain(|socket| !socket.is_ours);
+    let not_ours: HashSet<SocketAddr> = sockets.iter().map(|socket| socket.local).collect();
+    sockets.retain(|socket| {
+        let is_the_servers_end = socket.local.port() == port;
+        // A peer inside the pod counts only if its own socket is seen not to be ours, since ours come and go as we list.
+        let may_come_from_us = socket.is_peer_in_pod() && !not_ours.contains(&socket.peer);
+        is_the_servers_end && !may_come_from_us
+    });
+    Ok(sockets)
 }
 
 impl PodSocket {
-    /// Whether its peer is in the same pod.
     pub fn is_peer_in_pod(&self) -> bool {
         self.peer.ip().is_loopback() || self.peer.ip() == self.local.ip()
     }
@@ -83,8 +83,13 @@ impl PodSocket {
         let mut state = None;
         let read = |reply: &[u8]| {
             let (socket, attributes) = OpTcpDiagDump::decode_reply(reply);
-            let tcp = attributes.get_tcp_info().ok().filter(|_| socket.state == TcpState::Established as u8);
-            state = tcp.map(|tcp| SocketState { tcp, unread: socket.rqueue, unacknowledged: socket.wqueue });
+            let is_established = socket.state == TcpState::Established as u8;
+            state = match attributes.get_tcp_info() {
+                Ok(tcp) if is_established => {
+                    Some(SocketState { tcp, unread: socket.rqueue, unacknowledged: socket.wqueue })
+                }
+                _ => None,
+            };
         };
         netlink::send(libc::NETLINK_SOCK_DIAG as u16, SOCK_DIAG_BY_FAMILY, 0, this_socket.as_slice(), read).ok()?;
         state
@@ -109,9 +114,11 @@ impl PodSocket {
 }
 
 fn address(family: u8, bytes: [u8; 16]) -> IpAddr {
-    match (i32::from(family), bytes) {
-        (libc::AF_INET, [a, b, c, d, ..]) => IpAddr::from([a, b, c, d]),
-        _ => IpAddr::from(bytes).to_canonical(),
+    if i32::from(family) == libc::AF_INET {
+        let [a, b, c, d, ..] = bytes;
+        IpAddr::from([a, b, c, d])
+    } else {
+        IpAddr::from(bytes).to_canonical()
     }
 }
 

@@ -39,20 +39,22 @@ impl TestConnection {
 
         let connected = socket.connect_timeout(&server.into(), TIMEOUT);
         // The proxy resets it at once, which may be before it is seen to be open.
-        let has_arrived = arrival.recv_timeout(if connected.is_ok() { TIMEOUT } else { Duration::ZERO }).is_ok();
+        let wait = if connected.is_ok() { TIMEOUT } else { Duration::ZERO };
+        let has_arrived = arrival.recv_timeout(wait).is_ok();
         *self.awaited.lock() = None;
-        match connected {
-            _ if has_arrived => Ok(()),
-            Ok(()) => Err(io::Error::other("it reached another program")),
-            Err(error) => Err(error),
+        if has_arrived {
+            return Ok(());
         }
+        connected?;
+        Err(io::Error::other("it reached another program"))
     }
 
-    /// Whether a connection that the proxy has taken is the test connection, and so is to go no further.
+    /// True if a connection that the proxy has taken is the test connection. It has then arrived, and is to go no further.
     pub fn claim_if_from(&self, peer: SocketAddr) -> bool {
         let is_from_peer =
             |source: &SocketAddr| source.ip() == peer.ip().to_canonical() && source.port() == peer.port();
         let awaited = self.awaited.lock().take_if(|(source, _)| is_from_peer(source));
-        awaited.is_some_and(|(_, arrived)| arrived.send(()).is_ok())
+        let Some((_, arrived)) = awaited else { return false };
+        arrived.send(()).is_ok()
     }
 }

@@ -34,8 +34,9 @@ pub struct OldConnections {
     moved: HashMap<SocketAddr, Instant>,
     /// Until then, every packet of a followed connection is sure to come by us.
     leased_until: Instant,
-    /// Whose calls have gone straight to the server since the last survey.
+    /// Whose calls have gone straight to the server since the last scan.
     callers: Vec<IpAddr>,
+    /// How many have been closed with a call perhaps on them.
     pub cut: u32,
 }
 
@@ -56,7 +57,7 @@ pub enum PacketAction {
     Moved(TcpStream),
 }
 
-/// The connections that the sidecar cannot answer for.
+/// The connections whose calls the sidecar may have missed.
 pub struct BypassScan {
     pub open: Vec<SocketAddr>,
     /// Sources of calls that are known to have gone by.
@@ -89,14 +90,16 @@ impl OldConnections {
         let mut known = std::mem::take(&mut self.open);
         for socket in sockets {
             let peer = socket.peer;
-            let same = known.remove(&peer).filter(|connection| connection.socket.is_same(&socket));
-            let new = || OldConnection {
-                socket,
-                history: ConnectionHistory::default(),
-                is_late: has_started,
-                was_leased: false,
+            let connection = match known.remove(&peer) {
+                Some(connection) if connection.socket.is_same(&socket) => connection,
+                _ => OldConnection {
+                    socket,
+                    history: ConnectionHistory::default(),
+                    is_late: has_started,
+                    was_leased: false,
+                },
             };
-            self.open.insert(peer, same.unwrap_or_else(new));
+            self.open.insert(peer, connection);
         }
         self.moved.retain(|_, at| at.elapsed() < RESET_AWAITED);
         self.renew_lease();
@@ -114,36 +117,36 @@ impl OldConnections {
         if has_started && let Some(action) = self.try_to_move(segment) {
             return action;
         }
-        let connection = self.open.get_mut(&segment.from);
-        let bypasses = connection.is_some_and(|connection| connection.history.pass(segment, has_started));
-        if bypasses {
+        let Some(connection) = self.open.get_mut(&segment.from) else { return PacketAction::Pass };
+        let is_a_bypassing_call = connection.history.pass(segment, has_started);
+        if is_a_bypassing_call {
             self.name_caller(segment.from.ip());
         }
         PacketAction::Pass
     }
 
-    /// The client of a moved connection must not hear that the server's socket is gone.
+    /// The client of a moved connection must not learn that the server's socket is gone.
     pub fn on_reset_from_server(&mut self, segment: &Segment) -> PacketAction {
         if self.moved.remove(&segment.to).is_some() { PacketAction::Drop } else { PacketAction::Pass }
     }
 
     /// None if the connection is left as it was.
     fn try_to_move(&mut self, segment: &Segment) -> Option<PacketAction> {
-        let OldConnection { socket, history, .. } = self.open.get(&segment.from).filter(|_| segment.opens_a_request)?;
-        let server = socket.state().filter(|server| socket.local == segment.to && history.may_move(segment, server))?;
-        let end_the_servers = || {
-            // A server that is shutting down may serve its old connections, and take no new one of ours.
-            if sockets::listeners(self.port)?.is_empty() {
-                return Err(io::Error::other("the server is not listening"));
+        if !segment.opens_a_request {
+            return None;
+        }
+        let OldConnection { socket, history, .. } = self.open.get(&segment.from)?;
+        let server = socket.state()?;
+        if socket.local != segment.to || !history.may_move(segment, &server) {
+            return None;
+        }
+        let repair_socket = match self.close_the_servers_end(socket, segment) {
+            Ok(repair_socket) => repair_socket,
+            Err(error) => {
+                tracing::warn!(%error, "cannot move a connection");
+                return None;
             }
-            let repair_socket = RepairSocket::prepare(segment)?;
-            if self.has_lease_expired() {
-                return Err(io::Error::other("the sidecar was frozen, and the server may have the request"));
-            }
-            socket.reset().map(|()| repair_socket)
         };
-        let repair_socket =
-            end_the_servers().inspect_err(|error| tracing::warn!(%error, "cannot move a connection")).ok()?;
         self.open.remove(&segment.from);
         // If this process has just been frozen, the client may have sent the request again, and the server have run it.
         let taken = if self.has_lease_expired() {
@@ -165,6 +168,20 @@ impl OldConnections {
         }
     }
 
+    /// Gives the socket that is to take its place. After an error, the server still has the connection.
+    fn close_the_servers_end(&self, socket: &PodSocket, segment: &Segment) -> io::Result<RepairSocket> {
+        // A server that is shutting down may serve its old connections, and take no new one of ours.
+        if sockets::listeners(self.port)?.is_empty() {
+            return Err(io::Error::other("the server is not listening"));
+        }
+        let repair_socket = RepairSocket::prepare(segment)?;
+        if self.has_lease_expired() {
+            return Err(io::Error::other("the sidecar was frozen, and the server may have the request"));
+        }
+        socket.reset()?;
+        Ok(repair_socket)
+    }
+
     fn name_caller(&mut self, caller: IpAddr) {
         if !self.callers.contains(&caller) {
             self.callers.push(caller);
@@ -173,7 +190,9 @@ impl OldConnections {
 
     fn renew_lease(&mut self) {
         let followed = self.open.values_mut().filter(|connection| connection.history.is_followed());
-        followed.skip(self.max_followed).for_each(|connection| connection.history.stop_following());
+        for connection in followed.skip(self.max_followed) {
+            connection.history.stop_following();
+        }
         let followed = self.open.iter().filter(|(_, connection)| connection.history.is_followed());
         let ports: Vec<u16> = followed.map(|(peer, _)| peer.port()).collect();
         let began = Instant::now();
@@ -181,11 +200,15 @@ impl OldConnections {
             Ok(()) => {
                 self.stop_following_if_lease_expired();
                 self.leased_until = began + nftables::LEASE - LEASE_MARGIN;
-                self.open.values_mut().for_each(|connection| connection.was_leased = true);
+                for connection in self.open.values_mut() {
+                    connection.was_leased = true;
+                }
             }
             Err(error) => {
                 tracing::debug!(%error, "cannot queue the packets of old connections");
-                self.open.values_mut().for_each(|connection| connection.history.stop_following());
+                for connection in self.open.values_mut() {
+                    connection.history.stop_following();
+                }
             }
         }
     }
@@ -198,18 +221,29 @@ impl OldConnections {
     fn stop_following_if_lease_expired(&mut self) {
         if self.has_lease_expired() {
             let leased = self.open.values_mut().filter(|connection| connection.was_leased);
-            leased.for_each(|connection| connection.history.stop_following());
+            for connection in leased {
+                connection.history.stop_following();
+            }
         }
     }
 
     /// Packets wait in the queue meanwhile, so a request that crosses a reset does not reach the server.
     fn reset_silent_connections(&mut self) {
-        self.open.retain(|_, OldConnection { socket, history, .. }| {
-            let Some(server) = socket.state().filter(|server| history.may_reset(server)) else { return true };
-            let is_reset = socket.reset().is_ok();
+        let mut were_reset = Vec::new();
+        for (peer, OldConnection { socket, history, .. }) in &self.open {
+            let Some(server) = socket.state() else { continue };
+            if !history.may_reset(&server) {
+                continue;
+            }
+            let Ok(()) = socket.reset() else { continue };
+            were_reset.push(*peer);
             // From outside, a response that has ended looks just like one that is still to go on.
-            self.cut += u32::from(is_reset && server.tcp.bytes_received > 0);
-            !is_reset
-        });
+            if server.tcp.bytes_received > 0 {
+                self.cut += 1;
+            }
+        }
+        for peer in were_reset {
+            self.open.remove(&peer);
+        }
     }
 }

@@ -20,7 +20,7 @@ enum ObservedProtocol {
 #[derive(Default)]
 pub struct ConnectionHistory {
     protocol: ObservedProtocol,
-    /// The sequence number that follows all that the server has been let have.
+    /// The sequence number that follows all that has been passed to the server.
     passed: Option<u32>,
 }
 
@@ -56,8 +56,10 @@ impl ConnectionHistory {
             return false;
         }
         self.passed = Some(end);
+        if segment.data_bytes == 0 {
+            return false;
+        }
         match self.protocol {
-            _ if segment.data_bytes == 0 => false,
             ObservedProtocol::Unknown | ObservedProtocol::Http1 if segment.opens_a_request => {
                 self.protocol = ObservedProtocol::Http1;
                 has_started
@@ -72,7 +74,7 @@ impl ConnectionHistory {
         }
     }
 
-    /// One that is known to speak HTTP/1 never needs to be: it is moved at its next request.
+    /// A connection that is known to speak HTTP/1 never needs a reset: it is moved at its next request.
     pub fn may_reset(&self, server: &SocketState) -> bool {
         let silent_for = Duration::from_millis(server.tcp.last_data_sent.min(server.tcp.last_data_recv).into());
         self.protocol != ObservedProtocol::Http1
@@ -84,7 +86,7 @@ impl ConnectionHistory {
 
 /// Whether the server has read all that it was sent, and was the last to speak.
 fn has_answered(server: &SocketState) -> bool {
-    // These two are ages.
+    // `last_data_sent` and `last_data_recv` are ages, so the smaller is the later.
     server.unread == 0 && server.tcp.last_data_sent <= server.tcp.last_data_recv
 }
 

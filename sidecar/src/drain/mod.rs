@@ -116,11 +116,15 @@ impl Drain {
 
     fn verdict(&self, packet: &Message, connections: Option<&mut OldConnections>) -> Verdict {
         let segment = Segment::read(packet.get_payload(), packet.get_original_len());
-        let Some((segment, connections)) = segment.zip(connections) else { return Verdict::Accept };
-        let action = match i32::from(packet.get_hook()) {
-            libc::NF_INET_LOCAL_IN => connections.on_packet_from_client(&segment),
-            _ if packet.get_nfmark() == MARK => PacketAction::Pass,
-            _ => connections.on_reset_from_server(&segment),
+        let (Some(segment), Some(connections)) = (segment, connections) else { return Verdict::Accept };
+        let is_from_client = i32::from(packet.get_hook()) == libc::NF_INET_LOCAL_IN;
+        let is_from_our_socket = packet.get_nfmark() == MARK;
+        let action = if is_from_client {
+            connections.on_packet_from_client(&segment)
+        } else if is_from_our_socket {
+            PacketAction::Pass
+        } else {
+            connections.on_reset_from_server(&segment)
         };
         match action {
             PacketAction::Pass => Verdict::Accept,

@@ -76,9 +76,10 @@ impl RepairSocket {
         if tcp.options & HAS_SACK != 0 {
             setsockopt(&socket, RepairOption, &[OPTION_SACK, 0])?;
         }
-        let (their_scale, our_scale) = match tcp.options & HAS_WINDOW_SCALE {
-            0 => (0, 0),
-            _ => (u32::from(tcp.snd_wscale()), u32::from(tcp.rcv_wscale())),
+        let (their_scale, our_scale) = if tcp.options & HAS_WINDOW_SCALE != 0 {
+            (u32::from(tcp.snd_wscale()), u32::from(tcp.rcv_wscale()))
+        } else {
+            (0, 0)
         };
         setsockopt(&socket, RepairOption, &[OPTION_WINDOW_SCALE, their_scale | our_scale << 16])?;
         if let Some(latest) = next.echoed_timestamp {

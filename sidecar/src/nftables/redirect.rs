@@ -9,7 +9,7 @@
 //! chain local { type nat hook output priority -90;
 //!   oif lo meta mark != MARK tcp flags & (syn|ack) == syn tcp dport @ports dnat to :17410
 //!   oif lo meta mark != MARK tcp flags & (syn|ack) == syn tcp dport @refused dnat to :CLOSED
-//!   oif lo meta mark TRIAL_MARK tcp flags & (syn|ack) == syn dnat to :17410 }
+//!   oif lo meta mark TEST_MARK tcp flags & (syn|ack) == syn dnat to :17410 }
 //! ```
 //!
 //! Only SYNs match, because redirecting a connection that exists would reset it. The table is never deleted, because that
@@ -77,7 +77,7 @@ pub fn install(closed_port: u16) -> io::Result<()> {
     changes.commit()
 }
 
-/// Sets the course from now until the lease runs out. After that it is direct.
+/// Sends new connections to `target` until the lease runs out. After that they go straight to the server.
 pub fn lease(target: RedirectTarget) -> io::Result<()> {
     let (proxied, refused) = match target {
         RedirectTarget::Direct => (None, None),
