@@ -4,8 +4,8 @@ use std::sync::{Arc, atomic::AtomicBool};
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
-use mcpfault_cluster::attach::Install;
-use mcpfault_conductor::driver::Prometheus;
+use mcpfault_cluster::attach::InstallSettings;
+use mcpfault_conductor::driver::PrometheusClient;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -17,12 +17,12 @@ use crate::{
 
 pub struct Context {
     pub client: Client,
-    pub install: Install,
+    pub install: InstallSettings,
     pub authorities: Mutex<Arc<Authorities>>,
     pub leadership: Arc<Leadership>,
     /// While all runs are halted: a message that says so.
     pub halted: watch::Sender<Option<String>>,
-    pub prometheus: Prometheus,
+    pub prometheus: PrometheusClient,
     pub notifier: Notifier,
     pub accepts_spans: bool,
     pub claims: PodClaims,

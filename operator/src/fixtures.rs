@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
-use mcpfault_cluster::attach::{AUTHORITIES, SidecarSettings, Trust};
+use mcpfault_cluster::attach::{AUTHORITIES_VARIABLE, SidecarSettings, TrustedAuthorities};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{experiment::Experiment, spec::McpFaultExperiment};
 use mcpfault_protocol::{
@@ -54,8 +54,7 @@ pub fn pod(name: &str, changes: Value) -> Pod {
 
 /// A pod that has had this many live sidecars, of which the last is in this state.
 pub fn pod_with_sidecars(name: &str, count: usize, state: Value) -> Pod {
-    let container =
-        |number| json!({"name": format!("mcpfault-{number}"), "env": [{"name": AUTHORITIES, "value": "ours"}]});
+    let container = |number| json!({"name": format!("mcpfault-{number}"), "env": [{"name": AUTHORITIES_VARIABLE, "value": "ours"}]});
     let containers: Vec<_> = (1..=count).map(container).collect();
     let status = json!({"name": format!("mcpfault-{count}"), "state": state});
     pod(name, json!({"spec": {"ephemeralContainers": containers}, "status": {"ephemeralContainerStatuses": [status]}}))
@@ -65,9 +64,9 @@ pub fn pod_with_a_sidecar(name: &str) -> Pod {
     pod_with_sidecars(name, 1, json!({"running": {}}))
 }
 
-pub fn with_new_sidecars<T>(follow: impl FnOnce((&SidecarSettings, &Trust)) -> T) -> T {
+pub fn with_new_sidecars<T>(follow: impl FnOnce((&SidecarSettings, &TrustedAuthorities)) -> T) -> T {
     let settings = SidecarSettings { image: "sidecar".into(), ..SidecarSettings::default() };
-    follow((&settings, &Trust { current: "ours", known: &["ours".into()] }))
+    follow((&settings, &TrustedAuthorities { current: "ours", known: &["ours".into()] }))
 }
 
 pub fn batch(redirect: Redirect, through: Time) -> Batch {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
 use kube::{Api, ResourceExt, api::ListParams, runtime::watcher::Config};
-use mcpfault_cluster::attach::Trust;
+use mcpfault_cluster::attach::TrustedAuthorities;
 use mcpfault_conductor::SidecarId;
 use mcpfault_crds::{HALT_CONFIG_MAP, OPT_IN_LABEL};
 use mcpfault_protocol::link::Order;
@@ -91,9 +91,9 @@ async fn empty_guards_in(context: &Context, namespace: &str) -> kube::Result<()>
 
 async fn empty_guard(context: &Context, pod: Pod) {
     let authorities = context.authorities();
-    let trust = Trust { current: authorities.current(), known: &authorities.certificates() };
+    let trust = TrustedAuthorities { current: authorities.current(), known: &authorities.certificates() };
     let uid = pod.uid().unwrap_or_default();
-    let Some(sidecar) = mcpfault_cluster::attach::running_in(&pod, &trust) else { return };
+    let Some(sidecar) = mcpfault_cluster::attach::running_sidecar(&pod, &trust) else { return };
     // The halt has been lifted meanwhile, and a new run has the pod.
     if context.claims.is_held(&uid) {
         return;

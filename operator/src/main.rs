@@ -35,7 +35,7 @@ use std::{
 use anyhow::{Context as _, bail};
 use clap::Parser;
 use kube::{Api, Client};
-use mcpfault_cluster::attach::Install;
+use mcpfault_cluster::attach::InstallSettings;
 use mcpfault_crds::duration::GoDuration;
 use mcpfault_ingest::otlp::SpanReceiver;
 use parking_lot::Mutex;
@@ -61,7 +61,7 @@ const REFRESH_EVERY: Duration = Duration::from_secs(3);
 #[command(version)]
 struct Arguments {
     #[command(flatten)]
-    install: Install,
+    install: InstallSettings,
     /// What this install's Lease is called. Its Secret adds `-authority`, and its webhook's Service `-webhook`.
     #[arg(long, default_value = "mcpfault")]
     name: String,

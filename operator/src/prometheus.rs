@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use mcpfault_conductor::driver::Prometheus;
+use mcpfault_conductor::driver::PrometheusClient;
 use reqwest::header::{HeaderName, HeaderValue};
 
 #[derive(clap::Args)]
@@ -20,14 +20,14 @@ pub struct PrometheusFlags {
 }
 
 impl PrometheusFlags {
-    pub fn client(&self) -> anyhow::Result<Prometheus> {
+    pub fn client(&self) -> anyhow::Result<PrometheusClient> {
         match &self.prometheus_url {
-            Some(url) => Prometheus::with_credentials(
+            Some(url) => PrometheusClient::with_credentials(
                 url,
                 &self.prometheus_files,
                 self.prometheus_headers.iter().cloned().collect(),
             ),
-            None => Ok(Prometheus::absent("the chart names no Prometheus")),
+            None => Ok(PrometheusClient::absent("the chart names no Prometheus")),
         }
     }
 }

@@ -37,7 +37,7 @@ async fn readiness(State(context): State<Arc<Context>>) -> StatusCode {
 /// Takes a query, and gives the body of Prometheus's answer or why there is none.
 pub async fn serve_queries(listener: TcpListener, context: Arc<Context>) {
     let ask = async move |query: String| {
-        context.prometheus.ask(&query).await.map_err(|error| (StatusCode::BAD_GATEWAY, format!("{error:#}")))
+        context.prometheus.query(&query).await.map_err(|error| (StatusCode::BAD_GATEWAY, format!("{error:#}")))
     };
     if let Err(error) = axum::serve(listener, Router::new().route("/query", post(ask))).await {
         tracing::error!(%error, "cannot serve queries");

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, core::SelectorExt};
 use mcpfault_analysis::RecordOrigin;
 use mcpfault_cluster::attach::{self as attach, hold};
-use mcpfault_conductor::{Conductor, Coverage, SidecarId};
+use mcpfault_conductor::{Conductor, GuardCoverage, SidecarId};
 use mcpfault_crds::{spec::ExistingConnections, workload};
 use mcpfault_protocol::{
     link::{PodPlan, Redirect},
@@ -41,7 +41,7 @@ impl Fleet {
         let TargetState { target, reachable, .. } = &self.targets[target_index];
         let Ok(port) = attach::server_port(pod, target, target_index) else { return Vec::new() };
         let reachable_in = reachable.get(&workload::name_of(pod));
-        hold::changes(pod, hold::Server { port, reachable_in }, &conductor.experiment().name)
+        hold::pod_patch(pod, hold::KnownServer { port, reachable_in }, &conductor.experiment().name)
     }
 
     /// For a pod that is about to be deleted or evicted: its late commits go now, and it hides nothing more.
@@ -64,7 +64,7 @@ impl Fleet {
             return;
         }
         self.expected_pods.retain(|until| *until > now);
-        let mut coverage = Coverage { expects_a_pod: !self.expected_pods.is_empty(), ..Coverage::default() };
+        let mut coverage = GuardCoverage { expects_a_pod: !self.expected_pods.is_empty(), ..GuardCoverage::default() };
         for (id, member) in &mut self.members {
             let is_current = |sidecar: SidecarId| member.is_current(sidecar, &self.sidecars);
             let has_guard = member.sidecar.is_some_and(|sidecar| is_current(sidecar) && conductor.has_guard(sidecar));
@@ -119,7 +119,11 @@ impl Fleet {
                 drop(member.attach(id, server, claims, &mut self.sidecars, conductor, now));
             } else if let Ok(port) = attach::server_port(&member.pod, &self.targets[id.target].target, id.target) {
                 let plan = PodPlan { port, existing_connections: ExistingConnections::Keep, tls: None };
-                claims.leave_guard(&id.pod_uid, experiment_uid, conductor.guard_to_leave(server, Some(plan), now));
+                claims.leave_guard(
+                    &id.pod_uid,
+                    experiment_uid,
+                    conductor.orders_to_leave_guard(server, Some(plan), now),
+                );
                 member.guard.is_left_with_claimant = true;
             }
         }

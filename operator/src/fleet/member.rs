@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use mcpfault_analysis::RecordOrigin;
-use mcpfault_cluster::attach::{self as attach, Obstacle, Running, Step};
+use mcpfault_cluster::attach::{self as attach, AttachStep, Obstacle, RunningSidecar};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_protocol::{link::Redirect, time::Time};
 use serde_json::Value;
@@ -24,7 +24,7 @@ const MAX_SIDECARS_EACH_RUN: usize = 3;
 pub struct Member {
     pub pod: Pod,
     /// What it takes next to attach the pod, as its spec and status stand.
-    pub step: Result<Step, Obstacle>,
+    pub step: Result<AttachStep, Obstacle>,
     pub sidecar: Option<SidecarId>,
     pub is_faulty: bool,
     /// Why the API server would not add the last container that was asked for.
@@ -39,7 +39,7 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(pod: Pod, step: Result<Step, Obstacle>, is_faulty: bool) -> Member {
+    pub fn new(pod: Pod, step: Result<AttachStep, Obstacle>, is_faulty: bool) -> Member {
         Member {
             pod,
             step,
@@ -59,13 +59,13 @@ impl Member {
 
     /// Tells the sidecar's process from any other, in this pod or elsewhere. None while there is none.
     pub fn process(&self) -> Option<String> {
-        let Ok(Step::Connect { sidecar, .. }) = &self.step else { return None };
+        let Ok(AttachStep::Connect { sidecar, .. }) = &self.step else { return None };
         Some(format!("{}/{}", self.pod.uid().unwrap_or_default(), sidecar.container))
     }
 
     /// Whether this sidecar is in the container that runs now.
     pub fn is_current(&self, id: SidecarId, sidecars: &Sidecars) -> bool {
-        matches!(&self.step, Ok(Step::Connect { sidecar, .. }) if sidecars.is_in_container(id, &sidecar.container))
+        matches!(&self.step, Ok(AttachStep::Connect { sidecar, .. }) if sidecars.is_in_container(id, &sidecar.container))
     }
 
     /// Whether it takes calls, and can never be attached as it and the experiment stand.
@@ -106,13 +106,15 @@ impl Member {
     ) -> Result<(), Obstacle> {
         let name = self.pod.name_any();
         match self.step.clone()? {
-            Step::Inject { container, after } => Err(self.inject(id, container, after, sidecars, now)),
-            Step::Retire { sidecar, successor } => {
+            AttachStep::Inject { container, previous_failure } => {
+                Err(self.inject(id, container, previous_failure, sidecars, now))
+            }
+            AttachStep::Retire { sidecar, successor } => {
                 let sidecar = self.sidecar_in(id, &sidecar, sidecars, conductor, now);
                 sidecars.retire(sidecar, &name, now)?;
                 Err(self.inject(id, successor, None, sidecars, now))
             }
-            Step::Connect { sidecar, plan, successor } => {
+            AttachStep::Connect { sidecar, plan, successor } => {
                 // Replacing one that this run added would only bring another like it.
                 let may_be_replaced = !self.injected.contains(&sidecar.container);
                 // Only a run that is under way dials a sidecar before the pod's status shows it running.
@@ -154,7 +156,7 @@ impl Member {
     fn sidecar_in(
         &mut self,
         id: &MemberId,
-        running: &Running,
+        running: &RunningSidecar,
         sidecars: &mut Sidecars,
         conductor: &mut Conductor,
         now: Time,
@@ -167,7 +169,7 @@ impl Member {
             conductor.leave(known, now);
         }
         let sidecar = sidecars.add(running, &id.pod_uid, now);
-        conductor.spare(sidecar, !self.is_faulty, now);
+        conductor.set_record_only(sidecar, !self.is_faulty, now);
         self.sidecar = Some(sidecar);
         sidecar
     }

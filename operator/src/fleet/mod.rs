@@ -17,7 +17,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::{ResourceExt, runtime::watcher::Event};
-use mcpfault_cluster::attach::{self as attach, Obstacle, SidecarSettings, Trust};
+use mcpfault_cluster::attach::{self as attach, Obstacle, SidecarSettings, TrustedAuthorities};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_crds::{spec::Target, workload};
 use mcpfault_protocol::{link::Redirect, time::Time};
@@ -103,7 +103,7 @@ impl Fleet {
         &mut self,
         target: usize,
         event: Event<Pod>,
-        (settings, trust): (&SidecarSettings, &Trust),
+        (settings, trust): (&SidecarSettings, &TrustedAuthorities),
         conductor: &mut Conductor,
         now: Time,
     ) {
@@ -166,7 +166,7 @@ impl Fleet {
     /// Takes the API server's answer to an [`SidecarInjection`].
     pub fn on_injected(&mut self, id: &MemberId, outcome: Result<(), String>) {
         if let Some(member) = self.members.get_mut(id) {
-            member.refusal = outcome.err().map(|message| attach::refusal(&member.pod, &message));
+            member.refusal = outcome.err().map(|message| attach::explain_refusal(&member.pod, &message));
         }
         self.mark_changed();
     }
@@ -235,10 +235,10 @@ impl Fleet {
         self.has_changed = true;
     }
 
-    fn update(&mut self, target: usize, pod: Pod, settings: &SidecarSettings, trust: &Trust) {
+    fn update(&mut self, target: usize, pod: Pod, settings: &SidecarSettings, trust: &TrustedAuthorities) {
         let target_state = &mut self.targets[target];
         target_state.server.get_or_insert_with(|| workload::name_of(&pod));
-        let step = attach::next(&pod, &target_state.target, target, settings, trust);
+        let step = attach::next_step(&pod, &target_state.target, target, settings, trust);
         let id = MemberId::of(target, &pod);
         if let Some(member) = self.members.get_mut(&id) {
             member.pod = pod;
@@ -269,7 +269,7 @@ impl Fleet {
             for (member, is_faulty) in members.into_iter().zip(chosen) {
                 member.is_faulty = is_faulty;
                 if let Some(id) = member.sidecar {
-                    conductor.spare(id, !is_faulty, now);
+                    conductor.set_record_only(id, !is_faulty, now);
                 }
             }
         }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use mcpfault_cluster::attach::{Obstacle, Running};
+use mcpfault_cluster::attach::{Obstacle, RunningSidecar};
 use mcpfault_conductor::{Conductor, SidecarId};
 use mcpfault_protocol::{
     link::{ADMIN_PORT, Order},
@@ -92,7 +92,7 @@ impl Sidecars {
         self.tasks.push(FleetTask::Inject(injection));
     }
 
-    pub fn add(&mut self, running: &Running, pod_uid: &str, now: Time) -> SidecarId {
+    pub fn add(&mut self, running: &RunningSidecar, pod_uid: &str, now: Time) -> SidecarId {
         self.last_id += 1;
         let id = SidecarId(self.last_id);
         let endpoint = SidecarEndpoint::new(id, running, pod_uid);

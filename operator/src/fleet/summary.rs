@@ -40,7 +40,7 @@ impl FleetSummary {
         let mut summary = FleetSummary {
             empty_target: (0..targets).find(|target| members_of(*target).next().is_none()),
             unready_target: (0..targets).find(|target| !is_ready(*target)),
-            stuck: members.values().find_map(|member| resident::stuck(&member.pod)).map(|stuck| stuck.obstacle),
+            stuck: members.values().find_map(|member| resident::stuck_sidecar(&member.pod)).map(|stuck| stuck.obstacle),
             unattached_targets: (0..targets).collect(),
             ..FleetSummary::default()
         };
@@ -66,7 +66,7 @@ impl FleetSummary {
         }
         self.unattached_targets.retain(|unattached| *unattached != target);
         if self.bypass.is_none() {
-            self.bypass = services.iter().find_map(|service| resident::bypass(&member.pod, service));
+            self.bypass = services.iter().find_map(|service| resident::bypass_remedy(&member.pod, service));
         }
     }
 

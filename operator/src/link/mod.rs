@@ -6,7 +6,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, bail, ensure};
 use futures::{SinkExt, StreamExt};
-use mcpfault_cluster::attach::Running;
+use mcpfault_cluster::attach::RunningSidecar;
 use mcpfault_conductor::SidecarId;
 use mcpfault_protocol::{
     link::{ADMIN_PORT, Batch, LINK_VERSION, MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},
@@ -61,7 +61,7 @@ pub struct SidecarEndpoint {
 }
 
 impl SidecarEndpoint {
-    pub fn new(id: SidecarId, running: &Running, pod_uid: &str) -> SidecarEndpoint {
+    pub fn new(id: SidecarId, running: &RunningSidecar, pod_uid: &str) -> SidecarEndpoint {
         SidecarEndpoint {
             id,
             address: (running.address, ADMIN_PORT).into(),

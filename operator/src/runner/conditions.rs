@@ -3,7 +3,7 @@
 use mcpfault_analysis::report::Report;
 use mcpfault_cluster::attach::Obstacle;
 use mcpfault_crds::status::{ConditionType, Phase, Pods, Status};
-use mcpfault_protocol::{link::Unread, time::Time};
+use mcpfault_protocol::{link::UnreadReason, time::Time};
 
 use crate::fleet::FleetSummary;
 
@@ -56,7 +56,7 @@ fn blind_spot(report: &Report, summary: &FleetSummary) -> Option<(&'static str, 
     if let Some(remedy) = &summary.bypass {
         return Some(("ServiceBypassesSidecar", remedy.clone()));
     }
-    if let Some(count) = report.unread.get(&Unread::Tls) {
+    if let Some(count) = report.unread.get(&UnreadReason::Tls) {
         let remedy = "Name the server's certificate and key in spec.targets[].tls; a server that asks for client certificates cannot be read";
         return Some(("UnreadableTls", format!("TLS connections passed through unread: {count}. {remedy}")));
     }

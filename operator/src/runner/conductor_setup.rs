@@ -29,7 +29,7 @@ pub fn build_conductor(
     if let Some(StoredRun { report, lines, handover: Some(handover) }) = stored {
         let toggled = Steering::read(resource.annotations(), &experiment).toggled(experiment);
         let mut conductor = Conductor::take_over(toggled, key, handover, &lines, Time::now());
-        conductor.take_journal(journal::entries_on(resource));
+        conductor.set_journal(journal::entries_on(resource));
         conductor.count_at_least(resource.status.clone().unwrap_or_default().totals);
         return Ok((conductor, Archive::resume(lines, &report)));
     }

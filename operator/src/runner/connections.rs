@@ -69,7 +69,7 @@ impl Connections {
     /// A sidecar is told that it may hide a reply only once the journal has the write.
     fn send(&self, id: SidecarId, order: Order) {
         let mut journal_write = None;
-        if let Order::Spread { id: share_id, no_room } = order {
+        if let Order::ShareAnswered { id: share_id, no_room } = order {
             if no_room {
                 self.journal.withdraw((id, share_id));
             } else {
@@ -88,7 +88,7 @@ async fn inject(
     pods: Api<Pod>,
     SidecarInjection { member, pod_name, container }: SidecarInjection,
 ) -> (MemberId, Result<(), String>) {
-    let patch = mcpfault_cluster::attach::injection(&member.pod_uid, &container);
+    let patch = mcpfault_cluster::attach::injection_patch(&member.pod_uid, &container);
     let patched = pods.patch_ephemeral_containers(&pod_name, &Default::default(), &Patch::Strategic(patch)).await;
     let outcome = match patched {
         Ok(_) => Ok(()),
@@ -110,7 +110,7 @@ pub enum ConnectionEvent {
 }
 
 impl Links for FleetLinks<'_> {
-    type Event = ConnectionEvent;
+    type TransportEvent = ConnectionEvent;
 
     async fn next(&mut self) -> ConnectionEvent {
         tokio::select! {

@@ -87,7 +87,7 @@ impl ReportWriter {
                 self.stored = None;
             }
         }
-        if self.is_due(status) && conductor.stage_number().is_some() && !conductor.is_catching_up() {
+        if self.is_due(status) && conductor.stage_index().is_some() && !conductor.is_catching_up() {
             self.store_began = Time::now();
             let snapshot = self.snapshot(conductor, report);
             self.storing = Some(self.store(snapshot, 1));

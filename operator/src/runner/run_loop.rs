@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{StreamExt, future::OptionFuture, stream::BoxStream};
 use kube::ResourceExt;
 use mcpfault_analysis::{replies::SpanOptions, report::Report};
-use mcpfault_cluster::attach::Trust;
+use mcpfault_cluster::attach::TrustedAuthorities;
 use mcpfault_conductor::driver::{Driver, SharedConductor};
 use mcpfault_crds::{spec::McpFaultExperiment, status::Status, steering};
 use mcpfault_protocol::time::Time;
@@ -204,7 +204,7 @@ impl Runner {
         for task in self.reconciler.fleet.take_tasks() {
             self.connections.carry_out(task);
         }
-        self.driver.deliver(&mut self.connections.of(&mut self.reconciler.fleet));
+        self.driver.send_orders(&mut self.connections.of(&mut self.reconciler.fleet));
         let conductor = self.conductor.lock();
         let may_go = |(pod, answer): &mut (String, oneshot::Sender<()>)| {
             answer.is_closed() || !self.reconciler.fleet.has_late_commits(pod, &conductor)
@@ -236,7 +236,7 @@ impl Runner {
 
     fn on_change(&mut self, change: ClusterChange) {
         let authorities = self.context.authorities();
-        let trust = Trust { current: authorities.current(), known: &authorities.certificates() };
+        let trust = TrustedAuthorities { current: authorities.current(), known: &authorities.certificates() };
         self.reconciler.on_change(
             change,
             (&self.context.install.sidecar, &trust),

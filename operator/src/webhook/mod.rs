@@ -23,7 +23,7 @@ use kube::{
     },
 };
 use mcpfault_cluster::attach::{
-    admission::{self, Surroundings},
+    admission::{self, AdmissionContext},
     inject,
     resident::{self, Resident},
 };
@@ -118,8 +118,9 @@ fn respond(
         let warning = format!("no mcpfault sidecar, because {why:#}");
         tracing::warn!(namespace = request.namespace, "{warning}");
         response.warnings = Some(vec![warning]);
-        let annotate =
-            |pod: &DynamicObject| inject::annotation(&pod.metadata, resident::LEFT_ALONE, &format!("{why:#}"));
+        let annotate = |pod: &DynamicObject| {
+            inject::add_annotation(&pod.metadata, resident::NOT_INJECTED_ANNOTATION, &format!("{why:#}"))
+        };
         request.object.iter().map(annotate).collect()
     });
     // The API server takes no patch for a deletion, not even an empty one.
@@ -143,9 +144,9 @@ async fn changes(request: &AdmissionRequest<DynamicObject>, context: &Context) -
     let (version, policies, pending) =
         tokio::try_join!(context.client.apiserver_version(), policies.list(&all), pods.list(&pending))?;
     let surroundings =
-        Surroundings { namespace, version: &version, policies: &policies.items, pending: &pending.items };
+        AdmissionContext { namespace, version: &version, policies: &policies.items, pending: &pending.items };
     let port = admission::admit(&pod, &context.install, &surroundings)?;
-    inject::changes(&pod, &port, &context.install.sidecar, context.authorities().current())
+    inject::pod_patch(&pod, &port, &context.install.sidecar, context.authorities().current())
 }
 
 #[cfg(test)]
@@ -176,7 +177,7 @@ mod tests {
             let patch: json_patch::Patch = serde_json::from_slice(&response.patch.unwrap()).unwrap();
             json_patch::patch(&mut pod, &patch).unwrap();
             let patched: &Value = &pod["metadata"]["annotations"];
-            assert_eq!(patched[resident::LEFT_ALONE], "it is too small");
+            assert_eq!(patched[resident::NOT_INJECTED_ANNOTATION], "it is too small");
             assert_eq!(patched["own"], annotations["own"]);
         }
     }

@@ -3,7 +3,7 @@
 mod status;
 
 use kube::ResourceExt;
-use mcpfault_cluster::attach::{Obstacle, SidecarSettings, Trust, limits::Limits};
+use mcpfault_cluster::attach::{Obstacle, SidecarSettings, TrustedAuthorities, limits::Limits};
 use mcpfault_conductor::Conductor;
 use mcpfault_crds::{
     experiment::Experiment,
@@ -99,7 +99,7 @@ impl Reconciler {
     pub fn on_change(
         &mut self,
         change: ClusterChange,
-        new_sidecars: (&SidecarSettings, &Trust),
+        new_sidecars: (&SidecarSettings, &TrustedAuthorities),
         conductor: &mut Conductor,
         now: Time,
     ) {
@@ -219,11 +219,11 @@ impl Reconciler {
         match readiness.next() {
             ReadinessDecision::Start if operator.is_leading => conductor.start(now),
             ReadinessDecision::Start | ReadinessDecision::Wait => {}
-            ReadinessDecision::MissingAPod => conductor.missing_a_pod(now),
+            ReadinessDecision::MissingAPod => conductor.note_unattached_pod(now),
             ReadinessDecision::Abort(Obstacle { reason, message }) => conductor.abort(reason, message, now),
         }
         if summary.bypass.is_some() {
-            conductor.bypassed(now);
+            conductor.note_bypass(now);
         }
     }
 
@@ -259,7 +259,7 @@ impl Reconciler {
         // Settling has no faults, and is not counted against a limit.
         let until = conductor.stages_ended_at().unwrap_or(now);
         let lasted = conductor.started_at().map(|at| until - at).unwrap_or_default();
-        if let Some(limit) = operator.limits.broken(experiment, self.fleet.summary().pods.selected, lasted) {
+        if let Some(limit) = operator.limits.first_violation(experiment, self.fleet.summary().pods.selected, lasted) {
             return Some(limit);
         }
         if self.opted_in != Some(true) {

@@ -21,7 +21,7 @@ impl Reconciler {
 
     /// Brings the status up to the report, and gives the report the status's conditions.
     pub fn describe(&self, conductor: &Conductor, report: &mut Report, status: &mut Status, now: Time) {
-        if conductor.stage_number().is_some() {
+        if conductor.stage_index().is_some() {
             match self.why_faults_are_held_back(conductor, now) {
                 Some((reason, message)) => {
                     status.set_condition(ConditionType::FaultsAllowed, false, reason, message, now)
@@ -59,8 +59,8 @@ impl Reconciler {
             let stopped = "the faults and the stage's clock have stopped";
             return Some(("Paused", format!("{stopped}{why}. To go on: mcpfault resume -n {namespace} {name}")));
         }
-        if !conductor.awaits_an_answer()
-            && let Some(why) = conductor.unwatched(now)
+        if !conductor.awaits_first_reading()
+            && let Some(why) = conductor.why_faults_are_held(now)
         {
             return Some(("NoSafetyReading", format!("no fault fires while {why}")));
         }

@@ -22,7 +22,7 @@ impl RunHarness {
     /// Prometheus gives this answer once a second.
     fn answer_queries_for(&mut self, seconds: u32, answer: &str) {
         for _ in 0..seconds {
-            self.conductor.take_reading("harm", Ok(answer.into()), at(self.millis));
+            self.conductor.record_reading("harm", Ok(answer.into()), at(self.millis));
             self.run_for(1000);
         }
     }

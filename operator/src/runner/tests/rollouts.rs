@@ -42,7 +42,7 @@ impl RunHarness {
         };
         self.conductor.receive(SidecarId(1), Notice::Share { id, fact: Fact::HiddenWrite(write) }, at(self.millis));
         self.run_for(100);
-        !self.orders.contains(&(SidecarId(1), Order::Spread { id, no_room: true }))
+        !self.orders.contains(&(SidecarId(1), Order::ShareAnswered { id, no_room: true }))
     }
 
     /// Whether the pod is held.
