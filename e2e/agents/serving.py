@@ -87,7 +87,9 @@ def serve(agent: Agent, flags: argparse.Namespace) -> None:
 def main(agent: Agent) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", required=True)
-    parser.add_argument("--fix", action="append", default=[], help="change a default setting: see docs/reference/frameworks.md")
+    parser.add_argument(
+        "--fix", action="append", default=[], help="change a default setting: see docs/reference/frameworks.md"
+    )
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--expect", default="")
     mode = parser.add_mutually_exclusive_group(required=True)

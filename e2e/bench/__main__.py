@@ -1,4 +1,4 @@
-"""Measures the parts that are named, and puts their tables in docs/internals/performance.md. Run by e2e/run-benchmarks."""
+"""Measures the parts that are named, and puts their tables on the page on performance. Run by e2e/run-benchmarks."""
 
 import contextlib
 import re

@@ -59,7 +59,8 @@ def test_a_failing_prometheus_check_aborts_the_game_day_and_every_panel_agrees_w
 
     def follow(heading):
         return "".join(
-            shell(command, tmp_path, KUBECONFIG=str(config)) for command in commands("docs/guides/game-days.md", heading)
+            shell(command, tmp_path, KUBECONFIG=str(config))
+            for command in commands("docs/guides/game-days.md", heading)
         )
 
     assert "request_approval" in follow("### Set the stage")

@@ -1,4 +1,4 @@
-"""Holds `sweep` to the hangs and crashes that docs/reference/frameworks.md lists for LangChain. Run by `make frameworks`."""
+"""Holds `sweep` to the hangs and crashes that the page on frameworks lists for LangChain. Run by `make frameworks`."""
 
 import json
 import os
