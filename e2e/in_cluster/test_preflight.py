@@ -117,7 +117,10 @@ def test_it_meets_an_admission_policy_and_advises_a_resident_sidecar_that_then_w
     ]
     namespace.deploy(resident(server))
     wait_for("the old pod to go", lambda: len(namespace.pods("airline-tools")) == 1)
-    assert namespace.preflight(experiment(FAULT))["pods"][0]["sidecar"] == "resident"
+    [new] = namespace.pods("airline-tools")
+    # The old pod is listed too while it terminates.
+    sidecars = {pod["name"]: pod["sidecar"] for pod in namespace.preflight(experiment(FAULT))["pods"]}
+    assert sidecars[new["metadata"]["name"]] == "resident"
 
 
 def test_it_finds_a_policy_that_keeps_the_operator_out_and_a_pod_that_is_busy(namespace, server):
