@@ -23,21 +23,15 @@ def test_sidecars_survive_a_rotation_and_every_pod_serves_after_an_uninstall(
     operator = install(webhook={"enabled": True}, networkPolicy={"enabled": True})
     live = copy.deepcopy(server)
     live["metadata"]["name"] = "live"
-    namespace.deploy(live, resident(server), service)
+    namespace.until_webhook_injects(resident(server))
+    namespace.deploy(live, server, service)
     namespace.apply(experiment(FAULT))
     namespace.until_phase("Running")
     traffic, before = steady(namespace.url()), {authority(pod) for pod in namespace.pods("airline-tools")}
-    trial = {"apiVersion": "v1", "kind": "Pod"} | copy.deepcopy(server["spec"]["template"])
-    trial["metadata"]["name"] = "trial"
-
-    def admitted():
-        return json.loads(
-            namespace.kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", document=trial).stdout
-        )
 
     # The webhook works throughout, or a pod would have no sidecar to read the authority of.
     operator.kubectl("annotate", "secret", "mcpfault-authority", "mcpfault.dev/rotate=now")
-    wait_for("a new authority", lambda: authority(admitted()) not in before, pause=0.5)
+    wait_for("a new authority", lambda: authority(namespace.admitted(server)) not in before, pause=0.5)
     namespace.kubectl("scale", "deployment/airline-tools", "--replicas=2")
     namespace.until(lambda status: status["pods"]["attached"] == 3)
     assert len({authority(pod) for pod in namespace.pods("airline-tools")}) == 2
@@ -48,7 +42,7 @@ def test_sidecars_survive_a_rotation_and_every_pod_serves_after_an_uninstall(
 
     operator.kubectl("scale", "deployment/mcpfault", "--replicas=0")
     operator.kubectl("wait", "--for=delete", "pod", "--all")
-    assert "initContainers" not in admitted()["spec"]
+    assert "initContainers" not in namespace.admitted(server)["spec"]
     operator.helm("uninstall", "mcpfault", "--wait")
     namespace.kubectl("scale", "deployment/airline-tools", "--replicas=3")
     namespace.kubectl("rollout", "status", "deployment/airline-tools")

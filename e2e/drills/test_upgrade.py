@@ -21,10 +21,9 @@ from harness.workloads import resident
 LAST = ROOT / "target/last-release"
 VERSION = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package"]["version"]
 CRDS = [f"mcpfault{kind}s.mcpfault.dev" for kind in ["experiment", "schedule", "report"]]
+CONTAINERS_OF = {"live": "ephemeralContainers", "resident": "initContainers"}
 
-pytestmark = [
-    pytest.mark.quiet,
-]
+pytestmark = pytest.mark.quiet
 
 
 @pytest.fixture(autouse=True)
@@ -61,18 +60,20 @@ def test_what_the_last_release_stored_opens_and_its_sidecars_are_replaced(namesp
     live, with_resident = copy.deepcopy(server), resident(server)
     live["metadata"]["name"] = live["spec"]["template"]["metadata"]["labels"]["kind"] = "live"
     with_resident["spec"]["template"]["metadata"]["labels"]["kind"] = "resident"
+    namespace.until_webhook_injects(with_resident)
     namespace.deploy(live, with_resident, service)
 
     def sidecars(kind):
         [spec] = [pod["spec"] for pod in namespace.pods(kind, "kind")]
-        return [own["image"].split(":")[1] for own in spec.get("initContainers") or spec["ephemeralContainers"]]
+        return sorted(own["image"].split(":")[1] for own in spec[CONTAINERS_OF[kind]])
 
     def on_pods(kind, name):
         return aimed(experiment(FAULT, name=name), selector={"matchLabels": {"kind": kind}})
 
     namespace.apply(experiment(FAULT, name="ended"))
     namespace.until_phase("Running", "ended")
-    agent = Client(f"http://{namespace.pods('live', 'kind')[0]['status']['podIP']}:8080")
+    live_url = f"http://{namespace.pods('live', 'kind')[0]['status']['podIP']}:8080"
+    agent = Client(live_url)
     assert [answer(agent) for _ in range(5)] == ["staged"] * 5
     ended = namespace.finish("ended")
     stored = namespace.get("mfr", "ended")["spec"]
@@ -81,7 +82,7 @@ def test_what_the_last_release_stored_opens_and_its_sidecars_are_replaced(namesp
         on_pods("live", "going"), experiment(name="yearly") | {"kind": "McpFaultSchedule", "spec": schedule}
     )
     namespace.until_phase("Running", "going")
-    traffic = steady(namespace.url())
+    traffic = steady(live_url)
     traffic.until("staged")
     calls_before = namespace.until(lambda status: status["totals"].get("calls"), "going")["totals"]["calls"]
     agent.kept = agent.connect(10)
@@ -90,7 +91,7 @@ def test_what_the_last_release_stored_opens_and_its_sidecars_are_replaced(namesp
     helm("upgrade", "mcpfault", ROOT / "charts/mcpfault", "--reuse-values", "--set=image.tag=", "--wait")
 
     # The run is taken over, and its live sidecar is replaced with no call lost.
-    wait_for("the live sidecar to be replaced", lambda: sidecars("live") == ["last", VERSION], pause=0.5)
+    wait_for("the live sidecar to be replaced", lambda: sidecars("live") == [VERSION, "last"], pause=0.5)
     # A caller that the old one still relays is named.
     namespace.until(lambda status: status.get("bypassingCallers"), "going")
     assert answer(agent) == "true"
@@ -125,4 +126,4 @@ def test_what_the_last_release_stored_opens_and_its_sidecars_are_replaced(namesp
         name = namespace.mcpfault(*command).strip()
         assert namespace.until_phase("Running", name)["pods"]["attached"] == 2 and answer(agent) == "staged"
         namespace.delete(name)
-    assert sidecars("live") == ["last", VERSION]
+    assert sidecars("live") == [VERSION, "last"]

@@ -1,6 +1,5 @@
 """Pods start whatever has become of the webhook, or of the sidecar's image."""
 
-import copy
 import json
 import os
 import signal
@@ -24,12 +23,7 @@ def test_pods_start_while_the_webhook_is_frozen_or_gone(install, namespace, serv
         ]
         == 10250
     )
-    trial = {"apiVersion": "v1", "kind": "Pod"} | copy.deepcopy(resident(server)["spec"]["template"])
-    trial["metadata"]["name"] = "trial"
-    admitted = ["create", "--dry-run=server", "-o", "json", "-f", "-"]
-    wait_for(
-        "the webhook", lambda: has_sidecar(json.loads(namespace.kubectl(*admitted, document=trial).stdout)), pause=0.5
-    )
+    namespace.until_webhook_injects(resident(server))
 
     pid = operator.process(operator.leader())
     os.kill(pid, signal.SIGSTOP)

@@ -90,6 +90,18 @@ class Namespace:
             if document["kind"] == "Deployment":
                 self.kubectl("rollout", "status", f"deployment/{document['metadata']['name']}", "--timeout=120s")
 
+    def admitted(self, deployment: Json) -> Json:
+        """A pod of this Deployment as the API server would make it, with the webhook's changes. None is made."""
+        template = deployment["spec"]["template"]
+        trial = template | {"apiVersion": "v1", "kind": "Pod", "metadata": template["metadata"] | {"name": "trial"}}
+        done = self.kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", document=trial)
+        pod: Json = json.loads(done.stdout)
+        return pod
+
+    def until_webhook_injects(self, deployment: Json) -> None:
+        """The API server reaches a new operator's webhook some time after the operator is ready."""
+        wait_for("the webhook", lambda: "initContainers" in self.admitted(deployment)["spec"], pause=0.5)
+
     def get(self, *arguments: str) -> Any:
         return json.loads(self.kubectl("get", *arguments, "-o", "json").stdout)
 
