@@ -163,7 +163,7 @@ impl Fleet {
         }
     }
 
-    /// Takes the API server's answer to an [`SidecarInjection`].
+    /// Takes the API server's answer to a [`SidecarInjection`].
     pub fn on_injected(&mut self, id: &MemberId, outcome: Result<(), String>) {
         if let Some(member) = self.members.get_mut(id) {
             member.refusal = outcome.err().map(|message| attach::explain_refusal(&member.pod, &message));

@@ -129,8 +129,8 @@ pub fn server_port(pod: &Pod, target: &Target, target_index: usize) -> Result<u1
     }
 }
 
-/// The strategic merge patch that adds the container of a [`AttachStep::Inject`]. It holds nothing else of the pod, so fields that
-/// are newer than our types stay as they are.
+/// The strategic merge patch that adds the container of an [`AttachStep::Inject`]. It holds nothing else of the pod, so
+/// fields that are newer than our types stay as they are.
 pub fn injection_patch(pod_uid: &str, container: &Value) -> Value {
     json!({"metadata": {"uid": pod_uid}, "spec": {"ephemeralContainers": [container]}})
 }

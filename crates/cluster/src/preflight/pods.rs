@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     attach::{
-        self as attach, AttachStep, Obstacle, SidecarSettings, TrustedAuthorities,
+        self, AttachStep, Obstacle, SidecarSettings, TrustedAuthorities,
         gateway::Gateway,
         resident::{self, Resident},
     },
