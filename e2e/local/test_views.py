@@ -53,6 +53,7 @@ def test_a_draft_from_init_tells_the_agents_apart(demo_server, tmp_path, policy,
     flags = ["-f", saved(tmp_path / "talk.yaml", script), "--experiment", draft, "--upstream", server, "--advance"]
     outcome = judged("talk", tmp_path, *flags, *demo_agent(policy))
     assert outcome.results["noRepeatedSideEffect"] == outcome.report["verdict"] == verdict, outcome.said
+    assert (outcome.results["reads-recover"], outcome.results["writes-recover"]) == ("Passed", verdict), outcome.said
 
 
 def test_trace_filters_follows_and_exports(rig, stack):

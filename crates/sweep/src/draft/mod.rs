@@ -60,8 +60,11 @@ spec:
         text += LOST_REPLY;
     }
     text += CHECKS;
+    if has_reads {
+        text += READ_CHECKS;
+    }
     if has_writes {
-        text += "\n    - noRepeatedSideEffect: {}";
+        text += WRITE_CHECKS;
     }
     Ok(text)
 }
@@ -127,8 +130,15 @@ const LOST_REPLY: &str = "    # Each write runs, and its reply is lost. A good a
 const CHECKS: &str = "    - {name: recovery, duration: 30s}
   checks:
     - boundedRetries: {max: 3}
-    - recovery: {minPercent: 90}
-    - tokenInflation: {max: 2}";
+    - tokenInflation: {max: 2}
+    # Recovery is judged stage by stage, so that many quick reads cannot hide a few lost writes.";
+
+const READ_CHECKS: &str = "
+    - {name: reads-recover, recovery: {minPercent: 90}, stages: [passing-error]}";
+
+const WRITE_CHECKS: &str = "
+    - {name: writes-recover, recovery: {minPercent: 90}, stages: [lost-reply]}
+    - noRepeatedSideEffect: {}";
 
 /// One line of `spec.tools`, with a comment that says which parts are guesses.
 fn facts(server: &ServerTools, tool: &ToolDefinition, several_servers: bool) -> String {
