@@ -62,7 +62,7 @@ impl Remark {
             }
             Remark::OperatorSilent => "matched, but the operator did not say in time whether it was due",
             Remark::ListedEarlier => {
-                "came from a client that listed its tools before the run, and may reject the result by its cached schema"
+                "came from a client that had not listed its tools in the run, and may reject the result by an older schema"
             }
             Remark::OnlyReads => "only read, so there was no write to commit late",
             Remark::LegacyTransport => "used HTTP+SSE, on which the proxy cannot get the reply to a write of its own",
