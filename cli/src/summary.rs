@@ -240,7 +240,7 @@ fn notes(report: &Report) -> Vec<String> {
     if report.overall.guarded > 0 {
         let mut note = format!("note: retries that the guard kept from running again: {}", report.overall.guarded);
         if report.overall.totals.refused > 0 {
-            note += &format!(", of which it refused {}", report.overall.totals.refused);
+            note += &format!(" ({} refused, and any others given the first reply)", report.overall.totals.refused);
         }
         notes.push(note);
     }
