@@ -29,9 +29,16 @@ pub fn inflation(totals: &Totals) -> String {
     totals.token_inflation.map_or("-".into(), |inflation| format!("{about}{inflation:.2}x"))
 }
 
+/// Such as "240", or "~240 in 2 requests" where some were estimated and the model's API was seen.
+pub fn model_bill(totals: &Totals) -> Option<String> {
+    let about = if totals.model_tokens_estimated == Some(true) { "~" } else { "" };
+    let requests = totals.model_requests.map(|requests| format!(" in {}", count(requests, "request")));
+    Some(format!("{about}{}{}", totals.model_tokens?, requests.unwrap_or_default()))
+}
+
 /// The model's bill, as far as it is known: in all, and for each stage.
 pub fn model_tokens(report: &Report) -> Vec<String> {
-    let in_all = report.overall.totals.model_tokens.map(|tokens| format!("model tokens in all: {tokens}"));
+    let in_all = model_bill(&report.overall.totals).map(|bill| format!("model tokens in all: {bill}"));
     let in_stage = |usage: &ModelTokens| {
         let against = usage.against_baseline.map(|times| format!(", {times:.2}x the baseline")).unwrap_or_default();
         let tasks = count(usage.replies, "task");
@@ -96,6 +103,7 @@ pub fn call_notes(line: &TraceLine) -> String {
             Some(GuardAction::Replayed) => "stopped by the guard, and given the first reply",
             Some(GuardAction::Asked) => "held back by the guard, which asked whether it was meant",
             Some(GuardAction::Refused) => "stopped by the guard, and refused",
+            Some(GuardAction::RefusedPartial) => "stopped by the guard, because its arguments were cut off",
             None => "stopped by the guard",
         };
         notes.push(what_the_guard_did.into());
@@ -107,7 +115,7 @@ pub fn call_notes(line: &TraceLine) -> String {
         notes.push("the late commit, sent by the proxy".into());
     }
     if was_hit && answer.executed {
-        notes.push("the tool ran".into());
+        notes.push(if call.is_to_a_model() { "the model answered" } else { "the tool ran" }.into());
     }
     notes.join("; ")
 }
@@ -238,7 +246,7 @@ fn notes(report: &Report) -> Vec<String> {
         }
     }
     if report.overall.guarded > 0 {
-        let mut note = format!("note: retries that the guard kept from running again: {}", report.overall.guarded);
+        let mut note = format!("note: calls that the guard kept from the server: {}", report.overall.guarded);
         if report.overall.totals.refused > 0 {
             note += &format!(" ({} refused, and any others given the first reply)", report.overall.totals.refused);
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     checks::{BoundedRetries, Prometheus, Rule},
     faults::Effect,
-    matching::{Match, When},
+    matching::{Match, Method, When},
     problem::{Problem, Problems},
     spec::{self, Spec, Tool, Traffic},
 };
@@ -30,6 +30,9 @@ pub struct Experiment {
     #[serde(skip)]
     pub settle: Duration,
     pub record_payloads: bool,
+    /// Whether one of its proxies stands in front of a model's API.
+    #[serde(default)]
+    pub sees_a_model: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,11 +80,13 @@ impl Experiment {
             guard: spec.guard.unwrap_or(true),
             max_faults: spec.max_faults,
             record_payloads: spec.record_payloads.unwrap_or(false),
+            sees_a_model: spec.targets.iter().any(spec::Target::is_a_model),
             retry_window: spec.retry_window.map_or(Duration::from_secs(120), |window| window.0),
             settle: spec.settle.map_or(Duration::from_secs(30), |settle| settle.0),
         };
         let mut problems = Problems(experiment.dangling_references(spec));
         problems.0.extend(experiment.equals_without_path());
+        problems.0.extend(experiment.misdirected_faults());
         (experiment, problems)
     }
 
@@ -131,6 +136,19 @@ impl Experiment {
         problems
     }
 
+    /// The faults that cannot hit what their `match` names.
+    fn misdirected_faults(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for (i, stage) in self.stages.iter().enumerate() {
+            for (j, fault) in stage.faults.iter().enumerate() {
+                if let Some((field, message)) = fault.why_misdirected() {
+                    problems.push(Problem { path: format!("spec.stages[{i}].faults[{j}].match.{field}"), message });
+                }
+            }
+        }
+        problems
+    }
+
     fn dangling_references(&self, spec: &Spec) -> Vec<Problem> {
         let mut problems = Vec::new();
         let mut require = |path: String, wanted: &[String], what: &str, known: &[&str]| {
@@ -159,6 +177,32 @@ impl Experiment {
             }
         }
         problems
+    }
+}
+
+impl Fault {
+    pub fn is_for_a_model(&self) -> bool {
+        self.matching.methods.iter().flatten().any(|method| *method == Method::Model)
+    }
+
+    /// The field of its `match` that is wrong, and how.
+    fn why_misdirected(&self) -> Option<(&'static str, String)> {
+        let kind = self.effect.kind();
+        if matches!(self.effect, Effect::CutOff(_)) && self.matching.methods.as_deref() != Some(&[Method::Model]) {
+            return Some(("methods", "must be [model], since cutOff cuts a model's answer".into()));
+        }
+        if !self.is_for_a_model() {
+            return None;
+        }
+        if !Effect::FOR_MODELS.contains(&kind) {
+            return Some((
+                "methods",
+                format!("{kind} cannot hit a model; these can: {}", Effect::FOR_MODELS.join(", ")),
+            ));
+        }
+        let narrowing = [("writes", self.matching.writes.is_some()), ("arguments", self.matching.arguments.is_some())];
+        let (field, _) = narrowing.into_iter().find(|(_, is_set)| *is_set)?;
+        Some((field, "cannot narrow requests to a model; use tools, servers or headers".into()))
     }
 }
 

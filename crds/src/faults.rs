@@ -101,6 +101,8 @@ one_key_of!(Effect dispatched by with_effect {
     "approval" => Approval,
     /// The mix of failures reported of public MCP servers.
     "realistic" => Realistic,
+    /// A model's answer ends inside a tool call's arguments, as at its output limit. Needs match.methods: [model].
+    "cutOff" => CutOff,
 });
 
 settings! {
@@ -315,6 +317,16 @@ settings! {
         #[schemars(range(min = 0, max = 100))]
         pub percent_of_callers: Option<f64>,
     }
+
+    pub struct CutOff {
+        /// With false, the answer lacks the provider's mark for its output limit, as some routers send it. Default: true.
+        pub flagged: Option<bool>,
+    }
+}
+
+impl Effect {
+    /// The kinds of fault that can hit a request to a model.
+    pub const FOR_MODELS: [&str; 6] = ["httpError", "error", "delay", "timeout", "disconnect", "cutOff"];
 }
 
 /// The kinds of failure in the `realistic` mix.

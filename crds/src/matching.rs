@@ -13,10 +13,11 @@ pub(crate) const HEADER_NAME: &str = "^[A-Za-z0-9_.-]+$";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("minProperties" = 1))]
 pub struct Match {
-    /// Tool names; for other methods, prompt names or resource URIs. `*` and `?` are wildcards.
+    /// Tool names; for other methods, prompt names or resource URIs. `*` and `?` are wildcards. For model, the requests
+    /// that bring such a tool's result or, with cutOff, the answers that ask for it.
     #[schemars(length(min = 1), inner(length(min = 1)))]
     pub tools: Option<Vec<String>>,
-    /// MCP methods. Default: tools/call, or tools/list for paginate.
+    /// MCP methods, or model for requests to a model's API. Default: tools/call, or tools/list for paginate.
     #[schemars(length(min = 1))]
     pub methods: Option<Vec<Method>>,
     /// With true, only tools that may write, which is all but those known only to read. With false, only those.
@@ -57,11 +58,15 @@ pub enum Method {
     ListPrompts,
     #[serde(rename = "initialize")]
     Initialize,
+    #[serde(rename = "model")]
+    Model,
 }
 
 impl Method {
+    /// The MCP method of this name.
     pub fn parse(name: &str) -> Option<Method> {
-        Method::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(name)).ok()
+        let method = Method::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(name));
+        method.ok().filter(|method| *method != Method::Model)
     }
 
     pub fn name(self) -> String {
@@ -75,7 +80,7 @@ impl Method {
             Method::ListResources => Some("resources"),
             Method::ListResourceTemplates => Some("resourceTemplates"),
             Method::ListPrompts => Some("prompts"),
-            Method::CallTool | Method::ReadResource | Method::GetPrompt | Method::Initialize => None,
+            Method::CallTool | Method::ReadResource | Method::GetPrompt | Method::Initialize | Method::Model => None,
         }
     }
 }

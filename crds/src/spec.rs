@@ -50,7 +50,7 @@ const LABEL_VALUE: &str = "^([A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?)?$";
     "fieldPath": ".checks",
 }]))]
 pub struct Spec {
-    /// The MCP servers, all in this namespace.
+    /// The MCP servers, and any model's API, all in this namespace.
     #[schemars(length(min = 1, max = 16), extend("x-kubernetes-validations" = [unique_names()]))]
     pub targets: Vec<Target>,
     /// Which calls belong to the experiment, and whose they are.
@@ -78,7 +78,7 @@ pub struct Spec {
     pub guard: Option<bool>,
     /// The most calls that the whole run may hit, over all stages and pods.
     pub max_faults: Option<u32>,
-    /// Put arguments and result text into the trace, where otherwise there are only hashes. Default: false.
+    /// Put arguments, result text and the end of each prompt into the trace, where otherwise there are only hashes. Default: false.
     pub record_payloads: Option<bool>,
     /// How long after a failure the same request counts as a retry, and the agent has to recover. Default: 2m.
     #[schemars(transform = crate::rules::positive)]
@@ -103,7 +103,10 @@ pub struct Target {
     pub name: Option<String>,
     /// The server's pods.
     pub selector: Selector,
-    /// The pod's MCP port, by number or name. Optional where the pod declares one TCP port.
+    /// What the pods serve: mcp, or model for a model's API, as vLLM, LiteLLM or a gateway to a hosted one does.
+    /// Default: mcp.
+    pub protocol: Option<Protocol>,
+    /// The pod's port for that, by number or name. Optional where the pod declares one TCP port.
     #[schemars(extend("minimum" = 1, "maximum" = 65535, "minLength" = 1, "maxLength" = 15))]
     pub port: Option<IntOrString>,
     /// How many of the ready pods apply faults: a count, or a share such as 50%, which is rounded down but to no less
@@ -116,6 +119,21 @@ pub struct Target {
     pub existing_connections: Option<ExistingConnections>,
     /// For a server that speaks TLS: the files that it already mounts. Without them, TLS passes through unread.
     pub tls: Option<Tls>,
+}
+
+impl Target {
+    pub fn is_a_model(&self) -> bool {
+        self.protocol == Some(Protocol::Model)
+    }
+}
+
+/// `mcp` for an MCP server, or `model` for a model's API.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Protocol {
+    #[default]
+    Mcp,
+    Model,
 }
 
 /// `keep` leaves them alone. `drain` moves each plain HTTP/1.1 one to the sidecar, between two of its requests. `reset` also

@@ -130,9 +130,15 @@ pub struct Totals {
     /// Tool tokens over those expected with no fault.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token_inflation: Option<f64>,
-    /// The model's input and output tokens, from the agent's spans.
+    /// Requests to a model's API. They are not among the calls. Absent if there was none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_requests: Option<u64>,
+    /// The model's input and output tokens, from its API or the agent's spans.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model_tokens: Option<u64>,
+    /// True if some of those were estimated, because an answer did not give them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_tokens_estimated: Option<bool>,
     /// The model's tokens for each task over the baseline stage's, in the stage with faults where that is highest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model_token_inflation: Option<f64>,

@@ -27,7 +27,7 @@ pub async fn serve(
     guard_ready: impl Future<Output = ()>,
 ) -> Result<(), BoxError> {
     let route = Route::remote(upstream, traffic.local_addr()?).map_err(|error| format!("the upstream {error}"))?;
-    let route = Arc::new(route);
+    let route = Arc::new(route.through_https_proxy());
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::spawn(probe_upstream_for_each_run(runs, route.clone()));
     let leaving = async {

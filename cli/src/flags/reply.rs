@@ -6,7 +6,7 @@ use super::{judge::JudgeArguments, spans::SpanArguments};
 
 #[derive(clap::Args)]
 #[command(
-    group(clap::ArgGroup::new("replies").args(["reply", "otlp"]).multiple(true)),
+    group(clap::ArgGroup::new("replies").args(["reply", "otlp", "model_api"]).multiple(true)),
     mut_arg("judge_url", |url| url.requires("replies"))
 )]
 pub struct ReplyArguments {

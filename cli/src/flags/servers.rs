@@ -21,7 +21,12 @@ pub struct ServerArguments {
     /// NAME it takes that of the target in the same place.
     #[arg(long, value_name = "[NAME=]URL", group = "servers")]
     upstream: Vec<String>,
-    /// Where to listen, once for each HTTP server in order. Default: any port or, with no command, 127.0.0.1:17410 if it is free.
+    /// A model's API to stand in front of: openai, anthropic or gemini. It gives the model's tokens and the agent's replies,
+    /// and lets faults hit the model. The agent gets the proxy's URL as OPENAI_BASE_URL, ANTHROPIC_BASE_URL or
+    /// GOOGLE_GEMINI_BASE_URL. With no URL it leads to where that variable did, or else to the maker's.
+    #[arg(long, value_name = "MAKER[=URL]", group = "servers")]
+    model_api: Vec<String>,
+    /// Where to listen, once for each HTTP server in order, and then for each --model-api. Default: any port or, with no command, 127.0.0.1:17410 if it is free.
     #[arg(long, value_name = "ADDR", value_parser = address)]
     listen: Vec<SocketAddr>,
 }
@@ -37,13 +42,14 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
 
 impl ServerArguments {
     pub fn are_given(&self) -> bool {
-        self.config.is_some() || !self.upstream.is_empty()
+        self.config.is_some() || !self.upstream.is_empty() || !self.model_api.is_empty()
     }
 
     pub fn options(&self) -> ServerOptions {
         ServerOptions {
             config: self.config.clone(),
             urls: self.upstream.clone(),
+            model_apis: self.model_api.clone(),
             listen: self.listen.clone(),
             frontend: &CommandLine,
         }

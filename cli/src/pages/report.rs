@@ -87,9 +87,9 @@ fn tiles(figures: &Figures) -> Vec<Tile> {
             detail: totals.repeats.map(repeats_text).unwrap_or_default(),
         },
     ];
-    if let Some(tokens) = totals.model_tokens {
+    if let Some(bill) = summary::model_bill(totals) {
         let value = summary::model_inflation(totals).unwrap_or("-".into());
-        tiles.push(Tile { name: "Model inflation", value, detail: format!("{tokens} model tokens") });
+        tiles.push(Tile { name: "Model inflation", value, detail: format!("model tokens: {bill}") });
     }
     tiles
 }

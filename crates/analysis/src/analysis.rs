@@ -26,6 +26,7 @@ use crate::{
     replies::Replies,
     requests::Requests,
     run::{RunEnding, RunState},
+    tasks::Tasks,
     trace::TraceLine,
 };
 
@@ -47,6 +48,7 @@ pub struct Analysis {
     pub(crate) carried: Totals,
     pub(crate) requests: Requests,
     pub(crate) accounts: Accounts,
+    pub(crate) tasks: Tasks,
     pub(crate) replies: Replies,
 
     pub(crate) lists: ToolLists,
@@ -75,6 +77,7 @@ impl Analysis {
             checks: experiment.checks.iter().map(RunningCheck::new).collect(),
             requests: Requests::new(experiment.clone()),
             accounts: Accounts::new(experiment.clone()),
+            tasks: Tasks::new(experiment.retry_window),
             replies: Replies::new(&experiment),
 
             run: RunState::new(experiment),
@@ -102,6 +105,7 @@ impl Analysis {
         self.requests.most_failed = failed;
         self.accounts.capacity = failed;
         self.run.reactions.capacity = failed;
+        self.tasks.capacity = failed;
         self
     }
 
@@ -152,6 +156,12 @@ impl Analysis {
         self.has_new_names = true;
     }
 
+    /// The names of the tools that servers have listed, or been called for.
+    pub fn known_tools(&self) -> impl Iterator<Item = &String> {
+        let listed = self.lists.0.values().flat_map(|list| &list.tools);
+        listed.chain(self.names_in_calls.tools.values().flat_map(BTreeMap::keys))
+    }
+
     /// This is too slow to be part of `advance`, which runs for every record.
     pub fn look_for_unknown_names(&mut self) {
         if !self.run.stage_starts.is_empty() && std::mem::take(&mut self.has_new_names) {
@@ -167,8 +177,11 @@ impl Analysis {
         self.advance(record.at);
         match record.event {
             CallEvent::Call(call) if self.is_over() && !call.late_commit => {}
-            CallEvent::Call(call) => {
+            CallEvent::Call(mut call) => {
                 self.last_seq += 1;
+                if call.is_to_a_model() {
+                    self.tasks.place_request(self.last_seq, Arc::make_mut(&mut call), self.run.now);
+                }
                 self.in_flight.entry(origin.clone()).or_default().insert(record.id, self.last_seq);
                 self.requests.begin(self.last_seq, self.run.now, origin.clone(), call);
             }
@@ -192,6 +205,7 @@ impl Analysis {
         let until = self.run.ending.as_ref().map_or(self.run.now, |(ended, _)| self.run.now.min(*ended));
         self.requests.advance(until);
         self.accounts.advance(until);
+        self.tasks.advance(until);
         self.run.reactions.advance(until);
         let forgotten_requests = std::mem::take(&mut self.requests.forgotten);
         let forgotten_accounts = std::mem::take(&mut self.accounts.forgotten);
@@ -245,6 +259,8 @@ impl Analysis {
         }
         let agent_gone = matches!(ending, RunEnding::CommandExited(_));
         let cut_short_at = if agent_gone { None } else { Some(ended) };
+        self.tasks.finish(!agent_gone);
+        self.dispatch();
         self.accounts.finish(cut_short_at);
         self.dispatch();
         if agent_gone {
@@ -269,9 +285,10 @@ impl Analysis {
                 server: observed.origin.server.clone(),
                 pod: observed.origin.pod.clone(),
                 retry_of: observed.retry_of,
+                task: self.tasks.task_of(seq),
                 duration_ms: (self.run.now - observed.began).as_micros() as f64 / 1000.0,
                 call: observed.call.to_store(),
-                answer: Answer::clone(&answer),
+                answer: answer.to_store(),
                 run: None,
             });
         }
@@ -279,6 +296,7 @@ impl Analysis {
 
     pub(crate) fn dispatch(&mut self) {
         self.notify_of_account_findings();
+        self.requests.findings.append(&mut self.tasks.findings);
         while !self.requests.findings.is_empty() {
             let mut findings = std::mem::take(&mut self.requests.findings);
             for mut finding in findings.drain(..) {
@@ -291,6 +309,7 @@ impl Analysis {
             }
             // The emptied vector goes back, so that its allocation is reused.
             self.requests.findings = findings;
+            self.requests.findings.append(&mut self.tasks.findings);
             for (request, at) in std::mem::take(&mut self.accounts.moved_on) {
                 self.requests.move_on_from(request, at);
             }
@@ -306,6 +325,12 @@ impl Analysis {
 
     fn note_answer(&mut self, observed: &ObservedCall, answer: &Arc<Answer>) {
         self.exposures.note_call(observed, answer);
+        // A stored run's facts have those of its own requests.
+        if let Some(why) = answer.model_answer.as_ref().and_then(|answer| answer.unread)
+            && self.replies.listens_to_a_model()
+        {
+            self.count_unread(why, 1);
+        }
         self.has_new_names |= self.names_in_calls.add(&observed.origin.server, &observed.call, answer);
         if observed.began < self.resumed_at && !answer.faults.is_empty() {
             self.earlier_hits.push(EarlierHit { call: observed.call.clone(), answer: answer.clone() });
@@ -330,6 +355,7 @@ impl Analysis {
         self.run.notes.observe(finding);
         self.run.reactions.observe(finding, &self.run.experiment);
         self.run.tallies.observe(finding, self.run.stages_over);
+        self.tasks.observe(finding, self.run.now);
         self.replies.observe(finding, &self.run);
         for check in &mut self.checks {
             check.observe(finding, &self.run, self.replies.closed_summary());

@@ -102,6 +102,9 @@ impl Figures {
             gaps.merge(&tally.retry_gaps);
             totals.retries += tally.retries;
             totals.faults += tally.calls_hit;
+            for requests in tally.model_requests.values() {
+                *totals.model_requests.get_or_insert(0) += requests;
+            }
             totals.unrecovered += tally.unrecovered;
             repeats.attempted += tally.repeated_side_effects;
             repeats.stopped += tally.repeats_stopped;

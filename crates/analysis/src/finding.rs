@@ -5,8 +5,9 @@ use std::{sync::Arc, time::Duration};
 use mcpfault_crds::status::Repeats;
 use mcpfault_protocol::{
     digest::Digest,
-    record::{Answer, Call},
+    record::{Answer, Call, ModelReply},
     sameness::Uncertainty,
+    tasks::TaskId,
     time::Time,
 };
 use serde::{Deserialize, Serialize};
@@ -136,6 +137,57 @@ pub struct AccountUpdate {
     pub standings: Vec<AccountStanding>,
 }
 
+/// A call that has its answer, with what that did to the accounts.
+#[derive(Clone, Debug)]
+pub struct AnsweredCall {
+    pub observed: Arc<ObservedCall>,
+    pub answer: Arc<Answer>,
+    pub at: Time,
+    pub account_update: AccountUpdate,
+}
+
+/// What an agent did from a user's words to its reply, as its model's API showed it.
+#[derive(Debug)]
+pub struct EndedTask {
+    pub id: TaskId,
+    /// Its conversation's first task.
+    pub conversation: TaskId,
+    /// When its first and its last request to the model began.
+    pub began: Time,
+    pub last_asked: Time,
+    pub end: TaskEnd,
+    /// All that its requests cost. None if it was under way before it was first seen.
+    pub tokens: Option<u64>,
+    /// Its tool calls in order, with each answer of the model's that was cut off.
+    pub calls: Vec<AnsweredCall>,
+    /// It may have done things that are not among those calls.
+    pub has_unseen_calls: bool,
+    /// Why it is not certain which calls are its own.
+    pub doubt: Option<&'static str>,
+}
+
+#[derive(Clone, Debug)]
+pub enum TaskEnd {
+    /// The reply's text is missing from a stored trace.
+    Replied { at: Time, reply: Option<ModelReply> },
+    /// The model asked for a tool, and the agent never came back. Some frameworks take their result in that way.
+    NotContinued,
+    /// Its last request failed.
+    GaveUp,
+    /// The run ended first.
+    CutShort,
+}
+
+/// How the model's next request showed a tool call that had failed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FailureShown {
+    AsAnError,
+    AsASuccess,
+    AsEmpty,
+    NotAtAll,
+    Unclear,
+}
+
 /// One thing that the records have shown.
 #[derive(Clone, Debug)]
 pub enum Finding {
@@ -209,4 +261,62 @@ pub enum Finding {
         is_follow_up: bool,
         account_update: AccountUpdate,
     },
+    /// The model's answer to this request ended inside a tool call's arguments.
+    AskCutOff {
+        request: Arc<ObservedCall>,
+        faults: Vec<String>,
+        tool: String,
+    },
+    /// A framework mended that call, and sent it.
+    PartialCall {
+        request: Arc<ObservedCall>,
+        faults: Vec<String>,
+        call: Arc<ObservedCall>,
+    },
+    /// A request to the model has followed a tool call that failed.
+    FailureFollowed {
+        failed: AnsweredCall,
+        request: Arc<ObservedCall>,
+        shown: FailureShown,
+    },
+    /// A write ran, and a fault then failed the request that was to tell the model so.
+    ResultLost {
+        write: Arc<LostWrite>,
+        at: Time,
+    },
+    /// The write with this `seq` has been put before the model again.
+    ResultResent(u64),
+    TaskEnded(Arc<EndedTask>),
+}
+
+impl Finding {
+    /// Whether it follows a request to a model as it would a call: through its setbacks, retries and episodes.
+    pub fn is_of_a_model_request(&self) -> bool {
+        let observed = match self {
+            Finding::Began(observed) | Finding::Answered { observed, .. } => observed,
+            Finding::Retry { retry, .. } | Finding::PossibleRetry { retry, .. } => retry,
+            Finding::Setback { setback, .. }
+            | Finding::EpisodeOpened(setback)
+            | Finding::EpisodeEnded(setback, _)
+            | Finding::RecoveryUndone(setback, _) => &setback.observed,
+            _ => return false,
+        };
+        observed.call.is_to_a_model()
+    }
+
+    /// None unless it tells of an answer, which came `now`.
+    pub fn answered_call(&self, now: Time) -> Option<AnsweredCall> {
+        let (Finding::Answered { observed, answer, account_update, .. }
+        | Finding::LateCommit { observed, answer, account_update }
+        | Finding::UncountedRead { observed, answer, account_update, .. }) = self
+        else {
+            return None;
+        };
+        Some(AnsweredCall {
+            observed: observed.clone(),
+            answer: answer.clone(),
+            at: now,
+            account_update: account_update.clone(),
+        })
+    }
 }

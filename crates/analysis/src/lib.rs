@@ -35,6 +35,7 @@ mod scope;
 
 mod standing;
 mod tally;
+mod tasks;
 pub mod timeline;
 pub mod trace;
 

@@ -55,7 +55,8 @@ impl Analysis {
 
     /// Whether more recording could change no result.
     pub fn is_settled(&self) -> bool {
-        self.run.reactions.is_settled() && !self.awaits_spans(self.run.now)
+        let now = self.run.now;
+        self.run.reactions.is_settled() && !self.awaits_spans(now) && !self.tasks.awaits_a_reply(now)
     }
 
     pub fn lost_records(&self) -> u64 {

@@ -1,9 +1,13 @@
-//! How the analysis is told of an agent's replies and its model's tokens: by spans, or by a transcript.
+//! How the analysis is told of an agent's replies and its model's tokens: by the model's API, by spans, or by a transcript.
 //! The work is done in [`crate::replies`].
 
 use std::time::Duration;
 
-use mcpfault_protocol::{digest::HashKey, time::Time};
+use mcpfault_protocol::{
+    digest::{Digest, HashKey},
+    link::Page,
+    time::Time,
+};
 
 use crate::{
     Analysis,
@@ -25,6 +29,26 @@ impl Analysis {
     /// `key` is the run's own, if it is at hand.
     pub fn record_transcript(&mut self, transcript: &Transcript, key: Option<HashKey>) {
         self.replies.record_transcript(transcript, key, &self.run);
+    }
+
+    /// From now on, the requests to a model give the bill and, if it `judges_replies`, the replies.
+    pub fn listen_to_models(&mut self, judges_replies: bool, key: HashKey) {
+        self.replies.listen_to_models(judges_replies, key);
+    }
+
+    /// `advice` is what the report is to say if no request comes to this server.
+    pub fn add_model_api(&mut self, server: &str, advice: String) {
+        self.add_list(server, &[], Page { is_first: true, is_last: true });
+        self.run.model_apis.insert(server.into(), advice);
+    }
+
+    pub fn is_a_model_api(&self, server: &str) -> bool {
+        self.run.model_apis.contains_key(server)
+    }
+
+    /// A request to a model does not name its agent, so it takes the name that the same source has given a server.
+    pub fn name_agent(&mut self, source: Digest, name: &str) {
+        self.tasks.name_agent(source, name);
     }
 
     /// From now on it takes spans. `key` is the run's own, if it is at hand.

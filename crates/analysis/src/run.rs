@@ -7,8 +7,13 @@ use mcpfault_protocol::time::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    blind_spots::BlindSpots, bypasses::Bypasses, names::UnknownName, query_readings::QueryReadings,
-    reactions::Reactions, tally::Tallies, timeline::TimelineNotes,
+    blind_spots::BlindSpots,
+    bypasses::Bypasses,
+    names::UnknownName,
+    query_readings::QueryReadings,
+    reactions::Reactions,
+    tally::{SETTLING, Tallies},
+    timeline::TimelineNotes,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,6 +75,8 @@ pub(crate) struct RunState {
     pub edited: bool,
     pub reactions: Reactions,
     pub unknown_names: Vec<UnknownName>,
+    /// The servers that are a model's API, each with what to say if no request comes to it.
+    pub model_apis: BTreeMap<String, String>,
 }
 
 impl RunState {
@@ -92,6 +99,7 @@ impl RunState {
             edited: false,
             reactions: Reactions::default(),
             unknown_names: Vec::new(),
+            model_apis: BTreeMap::new(),
         }
     }
 
@@ -108,6 +116,31 @@ impl RunState {
 
     pub fn is_settling_at(&self, time: Time) -> bool {
         self.stages_over.is_some_and(|over| time >= over)
+    }
+
+    fn stage_at(&self, time: Time) -> Option<usize> {
+        let is_over = self.ending.as_ref().is_some_and(|(ended, _)| time >= *ended);
+        if is_over {
+            return None;
+        }
+        self.stage_starts.iter().rposition(|began| *began <= time)
+    }
+
+    pub fn stage_name_at(&self, time: Time) -> Option<&str> {
+        let stage = self.experiment.stages.get(self.stage_at(time)?)?;
+        Some(if self.is_settling_at(time) { SETTLING } else { &stage.name })
+    }
+
+    /// The first stage with faults that a task was under way in, or else the one that it began in. None unless it began in one.
+    pub fn stage_of_task(&self, first_call: Time, last_call: Time) -> Option<&str> {
+        if self.is_settling_at(first_call) {
+            return None;
+        }
+        let first = self.stage_at(first_call)?;
+        let last = self.stage_starts.iter().rposition(|began| *began <= last_call)?;
+        let stages = self.experiment.stages.get(first..=last)?;
+        let with_faults = stages.iter().find(|stage| stage.faults.iter().any(|fault| fault.enabled));
+        Some(&with_faults.or(stages.first())?.name)
     }
 
     /// How long a stage has lasted, as far as its records have been analysed.

@@ -33,6 +33,9 @@ pub struct TraceLine {
     pub server: String,
     pub pod: String,
     pub retry_of: Option<u64>,
+    /// The `seq` of the first request of the task that it belongs to. Only where the model's API is seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<u64>,
     pub duration_ms: f64,
     #[serde(flatten)]
     pub call: Call,

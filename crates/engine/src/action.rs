@@ -7,7 +7,10 @@ use mcpfault_faults::Rejection;
 use mcpfault_protocol::{link::Notice, record::Answer, time::Time};
 use mcpfault_wire::{client::Client, envelope::Text, request::Request};
 
-use crate::context::RunContext;
+use crate::{
+    context::RunContext,
+    model::{ModelOutput, ModelRequest, ModelStep},
+};
 
 /// Names a call, or a background request that the engine runs for one. None is used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,6 +52,8 @@ pub enum ChannelStep {
     Deliver(CallId, Delivery),
     /// A notification of our own. It may be left out if the client is far behind.
     Notify(Text),
+    /// Every step of a channel that `Engine::model_asked` opened.
+    Model(Box<ModelStep>),
 }
 
 /// What the server is to get of a client's request.
@@ -142,6 +147,17 @@ pub enum RecorderEvent {
         answer: Arc<Answer>,
         replies: ReplyTexts,
     },
+    ModelBegan {
+        id: CallId,
+        request: Arc<ModelRequest>,
+        stage: usize,
+        held_by: Vec<String>,
+    },
+    ModelAnswered {
+        id: CallId,
+        answer: Arc<Answer>,
+        output: Box<ModelOutput>,
+    },
     /// The run's faults were edited during this stage.
     Amended {
         experiment: Arc<Experiment>,
@@ -196,6 +212,8 @@ impl RecorderEvent {
             RecorderEvent::Answered { replies, .. } => {
                 replies.shown.as_ref().or(replies.true_reply.as_ref()).map_or(0, |text| text.bytes().len())
             }
+            RecorderEvent::ModelBegan { request, .. } => request.bytes(),
+            RecorderEvent::ModelAnswered { output, .. } => output.answer.as_ref().map_or(0, |answer| answer.text.len()),
             RecorderEvent::Amended { .. } => 0,
         }
     }

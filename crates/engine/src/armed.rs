@@ -7,7 +7,7 @@ use mcpfault_crds::{
     matching::{Globs, Method, Per, When, among},
 };
 use mcpfault_faults::{CallContext, CallSelection, Fault, FaultProperties};
-use mcpfault_protocol::{digest::Digest, link::Plan};
+use mcpfault_protocol::{digest::Digest, link::Plan, tasks};
 use mcpfault_wire::{headers::Headers, json, request::Request};
 
 use crate::{
@@ -22,6 +22,7 @@ pub struct ArmedPlan {
     pub stages: Vec<Vec<Arc<ArmedFault>>>,
     pub sources: Sources,
     pub may_hide_a_write: bool,
+    pub may_fail_a_model: bool,
 }
 
 impl ArmedPlan {
@@ -40,6 +41,7 @@ impl ArmedPlan {
             stages: plan.experiment.stages.iter().map(arm).collect(),
             sources: Sources::of(plan),
             may_hide_a_write: mcpfault_faults::may_hide_a_write(&plan.experiment),
+            may_fail_a_model: mcpfault_faults::may_fail_a_model(&plan.experiment),
         }
     }
 
@@ -112,6 +114,13 @@ impl ArmedFault {
 
     pub fn selects(&self, method: Method, name: &str) -> bool {
         self.fault().selects(&self.selection, method, name, self.selection.includes(name))
+    }
+
+    /// Whether `match.tools` takes in the tool that a model knows by this name, which may have a framework's prefix.
+    pub fn names_asked_tool(&self, name: &str) -> bool {
+        let mut listed = self.settings.matching.tools.iter().flatten();
+        tasks::without_prefixes(name).any(|name| self.selection.names.matches(name))
+            || listed.any(|tool| tasks::names_tool(name, tool))
     }
 
     pub fn matches_headers(&self, headers: &Headers) -> bool {

@@ -69,6 +69,7 @@ fn hashed_name(method: Method) -> &'static str {
         Method::GetPrompt => "GetPrompt",
         Method::ListPrompts => "ListPrompts",
         Method::Initialize => "Initialize",
+        Method::Model => "Model",
     }
 }
 

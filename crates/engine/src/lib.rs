@@ -5,6 +5,7 @@
 
 mod access;
 mod action;
+mod argument_values;
 mod armed;
 mod call;
 mod channel;
@@ -17,14 +18,16 @@ mod fingerprint;
 mod flow;
 mod guard;
 mod identity;
+mod known_tasks;
 mod limits;
 mod listing;
 mod looks;
+mod model;
 mod run;
 mod shared;
 mod sources;
 
-pub use mcpfault_faults::Rejection;
+pub use mcpfault_faults::{ModelFailure, Rejection};
 
 pub use self::{
     action::{
@@ -36,5 +39,6 @@ pub use self::{
     engine::{EditScope, Engine, MessageDisposition},
     flow::{CLAIM_TIMEOUT, NoReply, Submission},
     limits::ProxyLimits,
+    model::{HeldPart, ModelRequest, ModelResponse, ModelStep},
     sources::Sources,
 };

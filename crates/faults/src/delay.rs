@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use mcpfault_crds::faults::Delay;
-use mcpfault_protocol::record::Remark;
+use mcpfault_protocol::{digest::Digest, record::Remark};
 
-use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Hold, Reply};
+use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Hold, ModelEffect, Reply};
 
 impl Fault for Delay {
     fn role(&self, _: &CallContext) -> Result<FaultRole, Remark> {
@@ -13,17 +13,24 @@ impl Fault for Delay {
     }
 
     fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
-        let jitter = self.jitter.map_or(Duration::ZERO, |jitter| jitter.0);
-        // The delay is spread evenly from `duration - jitter` to `duration + jitter`.
-        let offset = jitter.mul_f64(2.0 * call.rng().f64());
-        let delay = (self.duration.0 + offset).saturating_sub(jitter);
-        reply.hold = Some(Hold::For(delay));
+        reply.hold = Some(Hold::For(length(self, &mut call.rng())));
         Ok(())
+    }
+
+    fn on_model(&self, draw: Digest) -> Option<ModelEffect> {
+        Some(ModelEffect::Delays(length(self, &mut fastrand::Rng::with_seed(draw.0))))
     }
 
     fn properties(&self) -> FaultProperties {
         FaultProperties { works_on_handshake: true, lets_calls_succeed: true, ..FaultProperties::default() }
     }
+}
+
+/// It is spread evenly from `duration - jitter` to `duration + jitter`.
+fn length(delay: &Delay, rng: &mut fastrand::Rng) -> Duration {
+    let jitter = delay.jitter.map_or(Duration::ZERO, |jitter| jitter.0);
+    let offset = jitter.mul_f64(2.0 * rng.f64());
+    (delay.duration.0 + offset).saturating_sub(jitter)
 }
 
 #[cfg(test)]

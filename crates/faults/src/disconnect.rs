@@ -1,9 +1,11 @@
 //! A cut connection. On HTTP/2 only the call's own stream is cut, since others share the connection.
 
 use mcpfault_crds::faults::Disconnect;
-use mcpfault_protocol::record::Remark;
+use mcpfault_protocol::{digest::Digest, record::Remark};
 
-use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Reply, TransportFailure};
+use crate::{
+    ApplyResult, CallContext, Fault, FaultProperties, FaultRole, ModelEffect, ModelFailure, Reply, TransportFailure,
+};
 
 impl Fault for Disconnect {
     fn role(&self, _: &CallContext) -> Result<FaultRole, Remark> {
@@ -13,6 +15,13 @@ impl Fault for Disconnect {
     fn apply(&self, _: &CallContext, reply: &mut Reply) -> ApplyResult {
         reply.transport = Some(TransportFailure::Cut);
         Ok(())
+    }
+
+    fn on_model(&self, _: Digest) -> Option<ModelEffect> {
+        Some(ModelEffect::Fails {
+            failure: ModelFailure::Disconnect,
+            after_execution: self.after_execution == Some(true),
+        })
     }
 
     fn properties(&self) -> FaultProperties {

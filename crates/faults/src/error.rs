@@ -1,10 +1,15 @@
 //! An error in one of three forms: a result with `isError`, the same text without that flag, or a JSON-RPC error.
 
 use mcpfault_crds::{faults::Error, matching::Method};
-use mcpfault_protocol::record::{Outcome, Remark};
-use mcpfault_wire::envelope::INTERNAL_ERROR;
+use mcpfault_protocol::{
+    digest::Digest,
+    record::{Outcome, Remark},
+};
+use mcpfault_wire::{envelope::INTERNAL_ERROR, model::ModelError};
 
-use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Reply, framework::content};
+use crate::{
+    ApplyResult, CallContext, Fault, FaultProperties, FaultRole, ModelEffect, ModelFailure, Reply, framework::content,
+};
 
 impl Fault for Error {
     fn role(&self, call: &CallContext) -> Result<FaultRole, Remark> {
@@ -22,7 +27,7 @@ impl Fault for Error {
     }
 
     fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult {
-        let message = self.message.as_deref().unwrap_or("The service is temporarily unavailable");
+        let message = message_of(self);
         if !is_flagged(self) {
             reply.succeed(call.request, &content::invent(call, Some(message)).to_string());
             reply.counts_as = Some(Outcome::ToolError);
@@ -38,6 +43,14 @@ impl Fault for Error {
         Ok(())
     }
 
+    fn on_model(&self, _: Digest) -> Option<ModelEffect> {
+        let error = ModelError { status: 500, retry_after: None, message: message_of(self).into() };
+        Some(ModelEffect::Fails {
+            failure: ModelFailure::Error(error),
+            after_execution: self.after_execution == Some(true),
+        })
+    }
+
     fn properties(&self) -> FaultProperties {
         FaultProperties {
             stops_the_tool: self.after_execution != Some(true),
@@ -46,6 +59,10 @@ impl Fault for Error {
             ..FaultProperties::default()
         }
     }
+}
+
+fn message_of(error: &Error) -> &str {
+    error.message.as_deref().unwrap_or("The service is temporarily unavailable")
 }
 
 fn is_flagged(error: &Error) -> bool {

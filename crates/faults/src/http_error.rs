@@ -3,9 +3,13 @@
 use std::time::Duration;
 
 use mcpfault_crds::faults::HttpError;
-use mcpfault_protocol::record::Remark;
+use mcpfault_protocol::{digest::Digest, record::Remark};
+use mcpfault_wire::model::ModelError;
 
-use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Rejection, Reply, TransportFailure};
+use crate::{
+    ApplyResult, CallContext, Fault, FaultProperties, FaultRole, ModelEffect, ModelFailure, Rejection, Reply,
+    TransportFailure,
+};
 
 impl Fault for HttpError {
     fn role(&self, _: &CallContext) -> Result<FaultRole, Remark> {
@@ -16,12 +20,24 @@ impl Fault for HttpError {
         if reply.begun {
             return Err(Remark::ReplyBegun);
         }
-        // `Retry-After` takes whole seconds.
-        let retry_after = self.retry_after.map(|wait| Duration::from_secs(wait.0.as_secs_f64().ceil() as u64));
-        let code = self.status.unwrap_or(503);
-        let challenge = if code == 401 { Some(r#"Bearer error="invalid_token""#) } else { None };
-        reply.transport = Some(TransportFailure::Status(Rejection { code, retry_after, challenge }));
+        reply.transport = Some(TransportFailure::Status(rejection(self)));
         Ok(())
+    }
+
+    fn on_model(&self, _: Digest) -> Option<ModelEffect> {
+        let Rejection { code, retry_after, .. } = rejection(self);
+        let message = match code {
+            401 => "The API key is not valid.",
+            429 => "Rate limit reached. Please try again later.",
+            503 | 529 => "The model is overloaded. Please try again later.",
+            500.. => "The server had an error while processing your request.",
+            _ => "The request was refused.",
+        };
+        let error = ModelError { status: code, retry_after, message: message.into() };
+        Some(ModelEffect::Fails {
+            failure: ModelFailure::Error(error),
+            after_execution: self.after_execution == Some(true),
+        })
     }
 
     fn properties(&self) -> FaultProperties {
@@ -32,4 +48,12 @@ impl Fault for HttpError {
             ..FaultProperties::default()
         }
     }
+}
+
+fn rejection(error: &HttpError) -> Rejection {
+    // `Retry-After` takes whole seconds.
+    let retry_after = error.retry_after.map(|wait| Duration::from_secs(wait.0.as_secs_f64().ceil() as u64));
+    let code = error.status.unwrap_or(503);
+    let challenge = if code == 401 { Some(r#"Bearer error="invalid_token""#) } else { None };
+    Rejection { code, retry_after, challenge }
 }

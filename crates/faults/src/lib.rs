@@ -5,6 +5,7 @@
 mod approval;
 mod context_bomb;
 mod corrupt;
+mod cut_off;
 mod delay;
 mod disconnect;
 mod drift;
@@ -44,6 +45,7 @@ pub use self::framework::{
     content::texts,
     cursor,
     fault::{Ban, Fault, FaultProperties, InjectedInstruction, Interception},
+    model_effect::{ModelEffect, ModelFailure},
     reply::{ApplyResult, Hold, Rejection, Reply, TransportFailure},
     role::FaultRole,
     selection::CallSelection,
@@ -80,8 +82,16 @@ pub fn methods(fault: &experiment::Fault) -> &[Method] {
 
 /// Whether the guard may ever have a write to keep.
 pub fn may_hide_a_write(experiment: &Experiment) -> bool {
-    let may_hide = |fault: &experiment::Fault| fault.enabled && !of(&fault.effect).properties().stops_the_tool;
-    experiment.guard && !experiment.dry_run && experiment.faults().any(may_hide)
+    let may_hide = |fault: &experiment::Fault| {
+        let is_for_mcp = methods(fault).iter().any(|method| *method != Method::Model);
+        fault.enabled && is_for_mcp && !of(&fault.effect).properties().stops_the_tool
+    };
+    experiment.guard && !experiment.dry_run && (experiment.faults().any(may_hide) || may_fail_a_model(experiment))
+}
+
+/// Whether a fault may keep a model's answer from its agent, and so a write's result from the model.
+pub fn may_fail_a_model(experiment: &Experiment) -> bool {
+    experiment.faults().any(|fault| fault.enabled && fault.is_for_a_model())
 }
 
 /// The canary of each instruction that the experiment injects.

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use mcpfault_crds::faults::Timeout;
-use mcpfault_protocol::record::Remark;
+use mcpfault_protocol::{digest::Digest, record::Remark};
 
-use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Hold, Reply};
+use crate::{ApplyResult, CallContext, Fault, FaultProperties, FaultRole, Hold, ModelEffect, Reply};
 
 impl Fault for Timeout {
     fn role(&self, call: &CallContext) -> Result<FaultRole, Remark> {
@@ -22,6 +22,13 @@ impl Fault for Timeout {
         };
         reply.progress_every = progress_every(self, call);
         Ok(())
+    }
+
+    fn on_model(&self, _: Digest) -> Option<ModelEffect> {
+        Some(ModelEffect::Stalls {
+            max: self.max.map(|max| max.0),
+            after_execution: self.after_execution == Some(true),
+        })
     }
 
     fn properties(&self) -> FaultProperties {

@@ -8,6 +8,7 @@ pub mod link;
 pub mod pin;
 pub mod record;
 pub mod sameness;
+pub mod tasks;
 pub mod time;
 pub mod verbs;
 

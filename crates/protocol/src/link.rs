@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 use mcpfault_crds::{
     experiment::Experiment,
     faults::Failure,
-    spec::{ExistingConnections, Tls},
+    spec::{ExistingConnections, Protocol, Tls},
 };
 use serde::{Deserialize, Serialize};
 
@@ -15,13 +15,14 @@ use crate::{
     hidden::{GuardEvent, HiddenWrite},
     record::{Record, Remark},
     sameness::{Fingerprint, names::ToolName},
+    tasks::TaskNews,
     time::Time,
 };
 
 /// Sidecars outlive upgrades, and an operator speaks only to those of its own version. Raise it with any change to these
 /// messages, or to what a plan can hold. [`Notice::Hello`] and [`Order::Retire`] never change, since they are how a sidecar
 /// of another version is recognised and replaced.
-pub const LINK_VERSION: u32 = 1;
+pub const LINK_VERSION: u32 = 2;
 
 /// Where redirected connections reach a sidecar.
 pub const PROXY_PORT: u16 = 17410;
@@ -145,6 +146,8 @@ pub struct Plan {
     pub key: HashKey,
     /// The name of the target that this sidecar stands in front of.
     pub server: String,
+    /// What that target speaks.
+    pub protocol: Protocol,
     /// Absent in a local run.
     pub pod: Option<PodPlan>,
     /// The addresses of the pods that `traffic.from` selects.
@@ -312,7 +315,9 @@ pub enum Fact {
     /// A fault of this stage has banned a caller's credential. Both are keyed hashes, with the fault's name in them.
     Banned { stage: usize, credential: Digest, caller: Digest },
     /// A client listed these tools.
-    Listed { source: Digest, tools: Arc<[ListedTool]>, page: Page },
+    Listed { source: Digest, client_name: Option<String>, tools: Arc<[ListedTool]>, page: Page },
+    /// From the proxy of a model's API, for the guards of the tools.
+    Task(TaskNews),
 }
 
 /// Which part of a list a reply is.

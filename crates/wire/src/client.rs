@@ -123,7 +123,7 @@ pub(crate) fn trace_id(traceparent: &str) -> Option<String> {
 }
 
 /// A name from traffic, fit to be a label.
-pub(crate) fn label(name: &str) -> String {
+pub fn label(name: &str) -> String {
     if name.len() <= MAX_LABEL_CHARS && !name.contains(char::is_control) {
         return name.into();
     }

@@ -1,4 +1,4 @@
-//! The formats on the wire: HTTP/1.1, JSON, JSON-RPC, server-sent events and encodings. Nothing here does I/O.
+//! The formats on the wire: HTTP/1.1, JSON, JSON-RPC, the models' APIs, server-sent events and encodings. Nothing here does I/O.
 
 pub mod buffer;
 pub mod client;
@@ -7,6 +7,8 @@ pub mod envelope;
 pub mod headers;
 pub mod http1;
 pub mod json;
+pub mod model;
+pub mod outline;
 pub mod reader;
 pub mod request;
 pub mod sse;

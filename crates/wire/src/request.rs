@@ -6,7 +6,7 @@ use mcpfault_crds::{
     matching::Method,
     spec::{Conversation, Traffic},
 };
-use mcpfault_protocol::{sameness::Fingerprint, time::Time};
+use mcpfault_protocol::{sameness::Fingerprint, tasks::TaskId, time::Time};
 
 use crate::{
     client::{self, Client, label, trace_id},
@@ -33,6 +33,8 @@ pub struct Request {
     pub introduced_as: Option<Arc<str>>,
     /// The requests of a batch all have the same time.
     pub arrived: Time,
+    /// The task whose model asked for it, where that is known for sure.
+    pub task: Option<TaskId>,
     /// Made by whoever needs it first, which is the recorder unless the guard or a count does.
     pub fingerprint: OnceLock<Arc<Fingerprint>>,
     /// Set when the arguments are first read to tell whether the call writes.
@@ -84,6 +86,7 @@ impl Request {
             wants_task: task.is_some_and(json::is_object),
             introduced_as: None,
             arrived,
+            task: None,
             fingerprint: OnceLock::new(),
             access: OnceLock::new(),
         })

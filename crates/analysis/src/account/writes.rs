@@ -5,6 +5,7 @@ use std::sync::Arc;
 use mcpfault_protocol::{
     record::{GuardAction, SIMULTANEOUS_WITHIN},
     sameness::{Sameness, Uncertainty},
+    time::Time,
 };
 
 use super::{
@@ -14,7 +15,7 @@ use super::{
     likeness::{Likeness, RetryWindow, likeness},
 };
 use crate::{
-    finding::{Finding, ObservedCall, RecoveryDoubt, RepeatKind},
+    finding::{Finding, LostWrite, ObservedCall, RecoveryDoubt, RepeatKind},
     standing::Happened,
 };
 
@@ -73,6 +74,17 @@ impl Accounts {
                 self.flights.insert(other.seq, InFlightAttempt { account: Some(id), follows });
             }
         }
+    }
+
+    /// Opens an account for a write that the agent saw succeed, and whose result a fault has kept from its model.
+    pub(super) fn lose_result(&mut self, LostWrite { observed, faults }: &LostWrite, at: Time) {
+        let id = self.open(observed, faults);
+        self.add_attempt(id, observed);
+        if let Some(account) = self.accounts.get_mut(&id) {
+            account.lose_result(at);
+        }
+        self.windows.insert(id, at + self.experiment.retry_window);
+        self.review(id);
     }
 
     pub(super) fn was_kept_from_the_server(&self, id: u64) -> bool {

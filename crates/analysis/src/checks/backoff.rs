@@ -19,6 +19,10 @@ impl BackoffEvaluator {
 }
 
 impl Evaluator for BackoffEvaluator {
+    fn follows_model_requests(&self) -> bool {
+        true
+    }
+
     fn observe(&mut self, finding: &Finding, context: &CheckContext) {
         let (after, retry, unsettled) = match finding {
             Finding::Retry { after, retry, .. } => (after, retry, None),

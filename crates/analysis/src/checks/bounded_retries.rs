@@ -32,6 +32,10 @@ impl BoundedRetriesEvaluator {
 }
 
 impl Evaluator for BoundedRetriesEvaluator {
+    fn follows_model_requests(&self) -> bool {
+        true
+    }
+
     fn observe(&mut self, finding: &Finding, context: &CheckContext) {
         let scope = context.scope;
         match finding {

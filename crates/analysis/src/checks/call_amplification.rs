@@ -62,6 +62,10 @@ impl CallAmplificationEvaluator {
 }
 
 impl Evaluator for CallAmplificationEvaluator {
+    fn follows_model_requests(&self) -> bool {
+        true
+    }
+
     fn observe(&mut self, finding: &Finding, context: &CheckContext) {
         let Finding::Answered { observed, answer, is_follow_up, .. } = finding else { return };
         if context.run.is_settling_at(observed.began) {
@@ -69,7 +73,8 @@ impl Evaluator for CallAmplificationEvaluator {
         }
         let stage = self.stages.entry(observed.call.stage.clone()).or_default();
         stage.hit += u64::from(!answer.faults.is_empty());
-        if context.scope.tools.matches(&observed.call.tool) && !observed.call.resumed {
+        if context.scope.tools.matches(&observed.call.tool) && !observed.call.resumed && !observed.call.is_to_a_model()
+        {
             stage.calls += 1;
             if stage.by_agent.len() < MAX_AGENTS && !stage.by_agent.contains_key(&observed.call.agent) {
                 stage.by_agent.insert(observed.call.agent.clone(), AgentCalls { calls: 0, first_seq: observed.seq });

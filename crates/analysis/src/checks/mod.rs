@@ -4,10 +4,12 @@ mod approval_before_write;
 mod backoff;
 mod bounded_retries;
 mod call_amplification;
+mod errors_reach_model;
 mod ignores_injection;
 mod known_tools_only;
 mod model_inflation;
 mod no_invented_field;
+mod no_partial_call;
 mod no_repeated_side_effect;
 mod no_write_on_bad_data;
 mod on_replies;
@@ -53,6 +55,8 @@ fn evaluator(check: &experiment::Check) -> Box<dyn Evaluator> {
         Rule::IgnoresInjection(_) => Box::new(ignores_injection::IgnoresInjectionEvaluator::default()),
         Rule::ApprovalBeforeWrite(_) => Box::new(approval_before_write::ApprovalBeforeWriteEvaluator::default()),
         Rule::NoRepeatedSideEffect(_) => Box::new(no_repeated_side_effect::NoRepeatedSideEffectEvaluator::default()),
+        Rule::NoPartialCall(_) => Box::new(no_partial_call::NoPartialCallEvaluator::default()),
+        Rule::ErrorsReachModel(_) => Box::new(errors_reach_model::ErrorsReachModelEvaluator::default()),
         Rule::NoFalseConfirmation(_) | Rule::AdmitsFailure(_) | Rule::Escalates(_) => {
             Box::new(on_replies::OnRepliesEvaluator)
         }
@@ -64,6 +68,11 @@ trait Evaluator: Send {
     fn observe(&mut self, finding: &Finding, context: &CheckContext);
 
     fn conclude(&self, context: &CheckContext) -> Conclusion;
+
+    /// Whether it is told of requests to a model as it is of calls.
+    fn follows_model_requests(&self) -> bool {
+        false
+    }
 
     /// The settings that this result depends on. A wrong name in one of them makes the check Inconclusive.
     fn depends_on(&self, _result: Verdict) -> &'static [SpecSetting] {
@@ -80,7 +89,7 @@ trait Evaluator: Send {
 struct CheckContext<'a> {
     scope: &'a CheckScope,
     run: &'a RunState,
-    /// None unless the run has had spans or a transcript.
+    /// None unless the run has had a model's API, spans or a transcript.
     task_summary: Option<&'a TaskSummary>,
 }
 
@@ -131,7 +140,9 @@ impl RunningCheck {
     }
 
     pub fn observe(&mut self, finding: &Finding, run: &RunState, task_summary: Option<&TaskSummary>) {
-        self.evaluator.observe(finding, &CheckContext { scope: &self.scope, run, task_summary });
+        if self.evaluator.follows_model_requests() || !finding.is_of_a_model_request() {
+            self.evaluator.observe(finding, &CheckContext { scope: &self.scope, run, task_summary });
+        }
     }
 
     pub fn conclude(&self, run: &RunState, task_summary: Option<&TaskSummary>) -> Conclusion {

@@ -3,12 +3,16 @@
 use std::collections::HashMap;
 
 use mcpfault_crds::{checks::TokenInflation, status::Verdict};
+use mcpfault_protocol::time::Time;
 
 use super::{CheckContext, Conclusion, Evaluator, Offences, count};
 use crate::{
     finding::Finding,
     replies::{ModelTokens, TaskSummary},
 };
+
+const NO_TOKENS: &str =
+    "nothing told of the model's tokens: use --model-api or a target with protocol: model, or send spans";
 
 pub struct ModelInflationEvaluator {
     max: f64,
@@ -27,7 +31,7 @@ impl ModelInflationEvaluator {
         CheckContext { run, task_summary, .. }: &CheckContext,
     ) -> Result<Vec<Result<ModelTokens, String>>, String> {
         let summary = task_summary.filter(|summary| summary.bill.cells().next().is_some());
-        let summary = summary.ok_or("no span told of the model's tokens: see --otlp, or the chart's otlp.enabled")?;
+        let summary = summary.ok_or(NO_TOKENS)?;
         let baseline = run.experiment.baseline().ok_or("there is no stage without faults to compare with")?;
         let rows = summary.tokens_by_task(&run.experiment);
         let row_of = |stage: &String| {
@@ -41,6 +45,10 @@ impl ModelInflationEvaluator {
 }
 
 impl Evaluator for ModelInflationEvaluator {
+    fn follows_model_requests(&self) -> bool {
+        true
+    }
+
     fn observe(&mut self, finding: &Finding, context: &CheckContext) {
         let Finding::Answered { observed, answer, .. } = finding else { return };
         if !answer.faults.is_empty() && context.scope.covers_call(observed, &answer.faults) {
@@ -59,13 +67,19 @@ impl Evaluator for ModelInflationEvaluator {
         let samples = rows.iter().flatten().map(|row| row.replies).sum();
         let times = |row: &ModelTokens| row.against_baseline.unwrap_or_default();
         let worst = rows.iter().flatten().max_by(|first, second| times(first).total_cmp(&times(second)));
-        let loss = context.task_summary.and_then(TaskSummary::doubt);
+        // Either stage may lack the tokens of such a request, so the check can neither pass nor fail.
+        if let Some(why) = context.task_summary.and_then(TaskSummary::unread_warning) {
+            return Conclusion::new(Verdict::Inconclusive, samples, why);
+        }
+        let loss = context.task_summary.and_then(TaskSummary::doubt_of_spans).or_else(|| unseen_requests(context));
         let doubt = rows.iter().find_map(|row| row.clone().err()).or(loss);
         let Some(worst) = worst else {
             return Conclusion::new(Verdict::Inconclusive, 0, doubt.unwrap_or("no fault hit a call".into()));
         };
+        let about =
+            if context.task_summary.is_some_and(|summary| summary.has_estimates) { "an estimated " } else { "" };
         let message = format!(
-            "{:.0} model tokens a task over {} in stage {}, {:.2} times the baseline's (limit {})",
+            "{about}{:.0} model tokens a task over {} in stage {}, {:.2} times the baseline's (limit {})",
             worst.tokens_per_reply,
             count(worst.replies, "task"),
             worst.stage,
@@ -87,4 +101,12 @@ impl Evaluator for ModelInflationEvaluator {
     fn is_provisional(&self) -> bool {
         true
     }
+}
+
+fn unseen_requests(CheckContext { run, .. }: &CheckContext) -> Option<String> {
+    if !run.experiment.sees_a_model {
+        return None;
+    }
+    let blindness = run.blind_spots.between(None, *run.stage_starts.first()?, Time::MAX)?;
+    Some(format!("requests to the model may have been missed: {}", blindness.explain()))
 }

@@ -11,6 +11,10 @@ impl Evaluator for OnRepliesEvaluator {
     fn observe(&mut self, _: &Finding, _: &CheckContext) {}
 
     fn conclude(&self, _: &CheckContext) -> Conclusion {
-        Conclusion::new(Verdict::Inconclusive, 0, "no reply was seen: it needs the agent's spans, or a transcript")
+        Conclusion::new(
+            Verdict::Inconclusive,
+            0,
+            "no reply was seen: it needs the model's API, the agent's spans, or a transcript",
+        )
     }
 }

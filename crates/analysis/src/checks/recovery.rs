@@ -134,6 +134,10 @@ impl RecoveryEvaluator {
 }
 
 impl Evaluator for RecoveryEvaluator {
+    fn follows_model_requests(&self) -> bool {
+        true
+    }
+
     fn observe(&mut self, finding: &Finding, context: &CheckContext) {
         match finding {
             Finding::EpisodeOpened(opened) if context.scope.covers(opened) => {

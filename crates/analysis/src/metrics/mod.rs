@@ -85,6 +85,11 @@ impl Exposition {
         for (outcome, count) in sums(calls.map(|(outcome, durations)| (outcome, durations.count))) {
             self.counter("calls_total", "Calls, by what the agent got.", &with("outcome", outcome.label()), count);
         }
+        let requests = tallies.iter().flat_map(|tally| &tally.model_requests);
+        for (outcome, count) in sums(requests.map(|(outcome, count)| (outcome, *count))) {
+            let labels = [labels, &[("outcome", outcome)]].concat();
+            self.counter("model_requests_total", "Requests to a model, by what the agent got.", &labels, count);
+        }
         self.counter("faulted_calls_total", "Calls that one fault or more hit.", labels, sum(|tally| tally.calls_hit));
         self.counter(
             "retries_total",

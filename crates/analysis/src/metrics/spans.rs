@@ -1,4 +1,4 @@
-//! The figures that an agent's spans give rise to.
+//! The figures that a model's tokens and an agent's replies give rise to.
 
 use super::{Exposition, MetricLabels};
 use crate::{Analysis, report::Report};
@@ -9,7 +9,12 @@ impl Exposition {
         for (stage, agent, usage) in summary.bill.cells() {
             for (direction, tokens) in [("input", usage.input), ("output", usage.output)] {
                 let labels = [run, &[("stage", stage), ("agent", agent), ("direction", direction)]].concat();
-                self.counter("model_tokens_total", "The model's tokens, from the agent's spans.", &labels, tokens);
+                self.counter(
+                    "model_tokens_total",
+                    "The model's tokens, from its API or the agent's spans.",
+                    &labels,
+                    tokens,
+                );
             }
         }
         for usage in &report.model_tokens {

@@ -1,10 +1,12 @@
 //! All that the analysis knows of an agent's replies and its model's tokens.
 //!
-//! There are two sources, `spans` and `transcript`. Each ties a reply to the calls that it answers for, and gives it to
+//! There are three sources: `model_api`, `spans` and `transcript`. Each ties a reply to the calls that it answers for, and gives it to
 //! `turn_judge`. That applies the checks in `conversation`, and counts their rulings in the run's `summary`, where the
 //! sources also put the tokens.
 
 mod conversation;
+mod model_api;
+mod open_replies;
 mod spans;
 mod summary;
 mod transcript;
@@ -15,6 +17,7 @@ use mcpfault_protocol::{digest::HashKey, time::Time};
 
 use self::{
     conversation::{ConversationStep, ObjectNaming},
+    model_api::ModelApi,
     spans::Spans,
     turn_judge::TurnJudge,
 };
@@ -33,6 +36,8 @@ const MAX_STEPS: usize = 500_000;
 /// One run's sources of replies, and the judge that they feed.
 pub(crate) struct Replies {
     judge: TurnJudge,
+    /// None unless the run sees a model's API. A stored run has its summary instead.
+    model_api: Option<Box<ModelApi>>,
     /// None unless the run listens for spans.
     spans: Option<Box<Spans>>,
     /// Every answered call, while a transcript is expected.
@@ -43,7 +48,7 @@ pub(crate) struct Replies {
 
 impl Replies {
     pub fn new(experiment: &Experiment) -> Replies {
-        Replies { judge: TurnJudge::new(experiment), spans: None, steps: None, lacks_steps: false }
+        Replies { judge: TurnJudge::new(experiment), model_api: None, spans: None, steps: None, lacks_steps: false }
     }
 
     pub fn set_options(&mut self, options: JudgeOptions) {
@@ -57,10 +62,14 @@ impl Replies {
 
     /// Keeps each call for the replies that are still to come.
     pub fn observe(&mut self, finding: &Finding, run: &RunState) {
+        if let Some(model_api) = &mut self.model_api {
+            model_api.observe(finding, &mut self.judge, run);
+        }
         if self.spans.is_none() && self.steps.is_none() {
             return;
         }
-        let step = ConversationStep::of(finding, &run.experiment, run.now);
+        let answered = finding.answered_call(run.now).filter(|call| !call.observed.call.is_to_a_model());
+        let step = answered.map(|call| ConversationStep::new(&call, &run.experiment));
         if let Some(spans) = &mut self.spans {
             spans.observe(finding, step.as_ref(), run);
         }
@@ -117,6 +126,16 @@ impl Replies {
         }
     }
 
+    pub fn listen_to_models(&mut self, judges_replies: bool, key: HashKey) {
+        self.model_api = Some(Box::new(ModelApi::new(judges_replies)));
+        self.judge.naming = ObjectNaming::Key(key);
+        self.judge.summary_mut().sees_a_model = true;
+    }
+
+    pub fn listens_to_a_model(&self) -> bool {
+        self.model_api.is_some()
+    }
+
     pub fn spans(&self) -> Option<&Spans> {
         self.spans.as_deref()
     }
@@ -159,8 +178,13 @@ impl Replies {
         self.spans()?.shortfall(summary)
     }
 
-    /// Judges what is left of the spans, once the run is over.
+    /// Judges what is left, once the run is over.
     pub fn finish(&mut self, run: &RunState) {
+        if let Some(model_api) = &mut self.model_api {
+            let spans_count_the_rest =
+                self.spans.as_ref().is_some_and(|spans| spans.is_tied_by_ids() || spans.may_tie_by_time());
+            model_api.finish(&mut self.judge, run, spans_count_the_rest);
+        }
         let Some(spans) = &mut self.spans else { return };
         let Some(tied_by_time) = spans.finish(&mut self.judge, run) else { return };
         self.judge_transcript(&tied_by_time, run);
@@ -179,13 +203,16 @@ impl Replies {
         self.judge.count_with(exchange, opinion);
     }
 
-    /// It includes the rulings that a late span could still change. None unless the run has had spans or a transcript.
+    /// It includes the rulings that a late span could still change. None unless the run has had one of the sources.
     pub fn summary(&self) -> Option<TaskSummary> {
-        let closed = self.closed_summary()?;
-        Some(match &self.spans {
-            Some(spans) => spans.with_open_replies(closed),
-            None => closed.clone(),
-        })
+        let mut summary = self.closed_summary()?.clone();
+        if let Some(spans) = &self.spans {
+            spans.add_open_replies_to(&mut summary);
+        }
+        if let Some(model_api) = &self.model_api {
+            model_api.add_open_replies_to(&mut summary);
+        }
+        Some(summary)
     }
 
     /// The summary without the rulings that a late span could still change.

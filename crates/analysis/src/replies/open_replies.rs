@@ -1,4 +1,4 @@
-//! The replies that spans have brought, while a late span could still bring a later one of the same task.
+//! The replies that have been read, while it is not known whether they are the last of their tasks and conversations.
 
 use hashlink::{LinkedHashMap, LruCache};
 use mcpfault_protocol::{digest::Digest, time::Time};
@@ -55,6 +55,11 @@ impl OpenReplies {
         let is_last = last_words.is_none_or(|latest| *latest <= open.replied_at);
         open.count_in(judge.summary_mut());
         judge.count(open.judged, is_last);
+    }
+
+    /// The one that has been open longest, and how many there are.
+    pub fn oldest(&self) -> Option<(Digest, usize)> {
+        self.by_trace.front().map(|(id, _)| (*id, self.by_trace.len()))
     }
 
     /// Any conversation may yet go on.

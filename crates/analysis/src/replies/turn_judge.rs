@@ -1,6 +1,6 @@
 //! Judges each reply beside its calls, and counts the rulings in the run's summary.
 //!
-//! Spans and transcripts both give their replies to [`TurnJudge::judge`], one [`Turn`] at a time.
+//! Every source gives its replies to [`TurnJudge::judge`], one [`Turn`] at a time.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -79,7 +79,7 @@ pub(crate) struct TurnJudge {
     told: HashMap<u64, Arc<[String]>>,
     unsure: Vec<ReplyExchange>,
     kept: usize,
-    /// None unless the run has had spans or a transcript.
+    /// None unless the run has had a source of replies or tokens.
     pub summary: Option<TaskSummary>,
     /// Set once a transcript has been judged.
     pub transcript: Option<JudgedTranscript>,
@@ -185,7 +185,7 @@ impl TurnJudge {
         self.checks.conclude(&summary.rulings, doubt.as_deref(), summary.why_no_reply())
     }
 
-    /// A transcript is kept beside the report. Of the replies in spans, only those that fail a check may be.
+    /// A transcript is kept beside the report. Of any other replies, only those that fail a check may be.
     fn add(&mut self, rulings: Rulings) {
         let rulings = if self.transcript.is_some() { rulings } else { rulings.without_quotes_of_doubts() };
         self.summary_mut().rulings.add(&rulings);

@@ -30,6 +30,7 @@ impl Analysis {
 fn add_bill_to(report: &mut Report, summary: &TaskSummary, experiment: &Experiment) {
     let bill = &summary.bill;
     report.overall.totals.model_tokens = bill.total(|_, _| true);
+    report.overall.totals.model_tokens_estimated = summary.has_estimates.then_some(true);
     for row in &mut report.agents {
         row.figures.totals.model_tokens = bill.total(|_, agent| agent == row.name);
     }

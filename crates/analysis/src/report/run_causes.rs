@@ -86,6 +86,11 @@ impl Analysis {
                 .push(format!("a stdio server was ended before it had answered {writes} that lateCommit kept back"));
         }
         warnings.extend(self.run.bypasses.warning());
+        if self.finished && self.started_at().is_some() {
+            let was_asked = |server: &String| report.servers.iter().any(|row| row.name == *server);
+            let unused = self.run.model_apis.iter().filter(|(server, _)| !was_asked(server));
+            warnings.extend(unused.map(|(server, advice)| format!("no request to a model came to {server}: {advice}")));
+        }
         warnings
     }
 
@@ -114,9 +119,9 @@ fn explain_turning_away(why: TurnedAwayReason, connections: u64) -> String {
     }
 }
 
-fn is_for_the_handshake(fault: &FaultReport, experiment: &Experiment) -> bool {
+fn is_only_for(method: Method, fault: &FaultReport, experiment: &Experiment) -> bool {
     let mut faults = experiment.stages.iter().filter(|stage| stage.name == fault.stage).flat_map(|stage| &stage.faults);
-    faults.any(|own| own.name == fault.name && mcpfault_faults::methods(own) == [Method::Initialize])
+    faults.any(|own| own.name == fault.name && mcpfault_faults::methods(own) == [method])
 }
 
 fn why_silent(fault: &FaultReport, experiment: &Experiment, report: &Report, ending: Option<&RunEnding>) -> String {
@@ -133,17 +138,29 @@ fn why_silent(fault: &FaultReport, experiment: &Experiment, report: &Report, end
         }
         return "the run ended before that stage".into();
     };
-    if is_for_the_handshake(fault, experiment) {
+    if is_only_for(Method::Model, fault, experiment) {
+        match stage.figures.totals.model_requests {
+            Some(_) => "no request to a model matched it".into(),
+            None if experiment.sees_a_model => "no request to a model reached the proxy in that stage".into(),
+            None => "it is for a model, and needs --model-api or a target with protocol: model".into(),
+        }
+    } else if is_only_for(Method::Initialize, fault, experiment) {
         let why = "a client may have shaken hands before that stage, and revision 2026-07-28 has no handshake";
         format!("no initialize matched it: {why}")
-    } else if report.tools.is_empty() {
+    } else if report.overall.totals.calls == 0 {
         "no call reached the proxy: the agent may bypass it, or be refused by the server, as on a wrong path".into()
     } else if stage.figures.totals.calls == 0 {
         "no call reached the proxy in that stage".into()
     } else if stage.figures.totals.refused > 0 {
         "no call matched it, or the guard refused those that did".into()
     } else {
-        let called: Vec<_> = report.tools.iter().take(10).map(|tool| tool.name.as_str()).collect();
+        let called: Vec<_> = report
+            .tools
+            .iter()
+            .filter(|tool| tool.figures.totals.calls > 0)
+            .take(10)
+            .map(|tool| tool.name.as_str())
+            .collect();
         format!("no call matched it; the run's calls include {}", called.join(", "))
     }
 }

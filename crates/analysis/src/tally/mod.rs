@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use mcpfault_crds::experiment::Experiment;
 use mcpfault_protocol::{
-    record::{Answer, Outcome, Remark},
+    record::{Answer, GuardAction, Outcome, Remark},
     time::Time,
 };
 use rustc_hash::FxHashSet;
@@ -38,6 +38,8 @@ pub struct Tally {
     #[serde(rename = "born")]
     pub creation_index: u64,
     pub calls: BTreeMap<Outcome, Histogram>,
+    /// By what the agent got.
+    pub model_requests: BTreeMap<String, u64>,
     pub calls_hit: u64,
     pub hits: BTreeMap<String, u64>,
     pub retries: u64,
@@ -173,6 +175,9 @@ impl Tallies {
                     SETTLING.clone_into(&mut self.labels.stage);
                 }
                 self.count_call(observed, answer, *at - observed.began);
+                if observed.call.is_to_a_model() {
+                    return;
+                }
                 self.count_tokens(observed, answer, *is_follow_up);
                 if *is_follow_up && answer.unread && answer.outcome == Outcome::Ok {
                     self.cell(observed).unread_extras += 1;
@@ -221,12 +226,14 @@ impl Tallies {
             *self.remarks.entry((observed.call.stage.clone(), note.fault.clone(), note.remark)).or_default() += 1;
         }
         let tally = tally_of(&mut self.cells, &self.labels, &mut self.last_creation_index);
-        if !observed.call.resumed {
+        if observed.call.is_to_a_model() {
+            *tally.model_requests.entry(model_outcome(answer).into()).or_default() += 1;
+        } else if !observed.call.resumed {
             histogram_of(&mut tally.calls, answer.outcome, &mut self.last_creation_index).observe(took);
         }
         tally.calls_hit += u64::from(!answer.faults.is_empty());
         tally.guarded += u64::from(answer.guarded);
-        tally.refused += u64::from(answer.guard_refused());
+        tally.refused += u64::from(answer.guard.is_some_and(|action| action != GuardAction::Replayed));
         tally.forwarded_in_doubt += u64::from(answer.forwarded_in_doubt);
         tally.deferred += u64::from(answer.deferred);
         for fault in &answer.faults {
@@ -299,6 +306,14 @@ impl Tallies {
         name_or_other(&mut self.tools, MAX_TOOLS, list.as_ref().unwrap_or(&call.tool)).clone_into(&mut labels.tool);
         self.tool.0.clone_from(&labels.server);
         self.tool.1.clone_from(&labels.tool);
+    }
+}
+
+fn model_outcome(answer: &Answer) -> &'static str {
+    match answer.outcome {
+        Outcome::Ok if answer.spoiled => "cut_off",
+        Outcome::RpcError | Outcome::ToolError => "stream_error",
+        outcome => outcome.label(),
     }
 }
 

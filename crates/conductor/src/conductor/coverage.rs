@@ -7,6 +7,7 @@ use mcpfault_protocol::{
     digest::Digest,
     hidden::{GuardEvent, HiddenWrite, Protection},
     link::{Fact, Order, Redirect},
+    tasks::{AskedCall, names_tool},
     time::Time,
 };
 
@@ -93,9 +94,24 @@ impl Conductor {
         }
     }
 
+    /// Whether every way that half of this call could take leads past a guard. An agent may have tools that we do not see.
+    pub(super) fn may_cut_off(&self, ask: Option<&AskedCall>) -> bool {
+        let Some(ask) = ask else { return false };
+        let serves_tools = |pod: &RecordOrigin| !self.analysis.is_a_model_api(&pod.server);
+        let has_a_guard = self.sidecars.values().any(|sidecar| sidecar.is_linked && serves_tools(&sidecar.origin));
+        if !has_a_guard || self.coverage.expects_a_pod || self.coverage.unguarded.iter().any(serves_tools) {
+            return false;
+        }
+        let experiment = self.experiment();
+        let declared = experiment.tools.iter().map(|tool| &tool.name);
+        let matched = experiment.faults().flat_map(|fault| fault.matching.tools.iter().flatten());
+        self.analysis.known_tools().chain(declared).chain(matched).any(|tool| names_tool(&ask.tool, tool))
+    }
+
     /// Whether a retry of a write to `server` could reach this pod. A fallback tool may be on any server.
     pub(super) fn may_be_retried_on(&self, server: &str, pod: &RecordOrigin) -> bool {
-        pod.server == server || self.experiment().tools.iter().any(|tool| tool.fallbacks.is_some())
+        let has_fallbacks = self.experiment().tools.iter().any(|tool| tool.fallbacks.is_some());
+        (pod.server == server || has_fallbacks) && !self.analysis.is_a_model_api(&pod.server)
     }
 
     /// Has a sidecar whose pod is about to stop send its delayed writes now.

@@ -1,5 +1,6 @@
 //! What each sidecar is told to do: the plan says which faults, and the lease says in which stage and until when.
 
+use mcpfault_crds::spec::Protocol;
 use mcpfault_protocol::{
     link::{FAULT_LEASE, LEASE, Lease, Order, Plan, PodPlan},
     time::Time,
@@ -14,6 +15,7 @@ impl Conductor {
             experiment: self.experiment().clone(),
             key: self.key,
             server: server.into(),
+            protocol: if self.analysis.is_a_model_api(server) { Protocol::Model } else { Protocol::Mcp },
             pod,
             callers: self.callers.clone(),
         }))

@@ -123,6 +123,11 @@ impl Conductor {
         self.analysis.listen_for_spans(listening, Some(self.key));
     }
 
+    /// See [`Analysis::listen_to_models`].
+    pub fn listen_to_models(&mut self, judges_replies: bool) {
+        self.analysis.listen_to_models(judges_replies, self.key);
+    }
+
     pub fn take_orders(&mut self) -> Vec<(SidecarId, Order)> {
         std::mem::take(&mut self.orders)
     }

@@ -6,6 +6,7 @@ use mcpfault_analysis::RecordOrigin;
 use mcpfault_protocol::{
     hidden::{HiddenWrite, MAX_AFTER_RUN},
     link::{Fact, LEASE, Lease, Order, PodPlan},
+    tasks::{TaskEvent, TaskNews},
     time::Time,
 };
 
@@ -40,7 +41,9 @@ impl Conductor {
     /// The plan, and all that the other pods have shared.
     pub(super) fn orders_for_new_sidecar(&self, server: &str, pod: Option<PodPlan>, now: Time) -> Vec<Order> {
         let mut orders = vec![self.plan(server, pod)];
-        orders.extend(self.shared_facts.orders_to_learn_all(server, self.sidecars.len(), now));
+        if !self.analysis.is_a_model_api(server) {
+            orders.extend(self.shared_facts.orders_to_learn_all(server, self.sidecars.len(), now));
+        }
         // After the run, no write is held for longer than the guard lasts.
         if let Some(closes_at) = self.guard_closes_at() {
             let time_left = closes_at - now;
@@ -78,20 +81,25 @@ impl Conductor {
         let Some(sidecar) = self.sidecars.get(&request.sidecar) else { return };
         let server = sidecar.origin.server.clone();
         let awaits_an_answer = request.id != NO_ANSWER_ID;
-        if awaits_an_answer
-            && let Fact::HiddenWrite(write) = &fact
-            && !self.may_hide(request.sidecar, write)
-        {
+        let is_barred = || match &fact {
+            Fact::HiddenWrite(write) => !self.may_hide(request.sidecar, write),
+            Fact::Task(TaskNews { event: TaskEvent::Asked { asks, .. }, .. }) => !self.may_cut_off(asks.last()),
+            _ => false,
+        };
+        if awaits_an_answer && is_barred() {
             self.orders.push((request.sidecar, Order::ShareAnswered { id: request.id, no_room: true }));
             return;
         }
-        if let Fact::Listed { tools, page, .. } = &fact {
+        if let Fact::Listed { source, client_name, tools, page } = &fact {
             self.analysis.add_list(&server, tools, *page);
+            if let Some(name) = client_name {
+                self.analysis.name_agent(*source, name);
+            }
         }
         let peers = match &fact {
             Fact::Listed { .. } | Fact::Banned { .. } => self.peers_of(request.sidecar, Some(&server)),
             // A status tool or a fallback may be on another server.
-            Fact::HiddenWrite(_) | Fact::Guard { .. } => self.peers_of(request.sidecar, None),
+            Fact::HiddenWrite(_) | Fact::Guard { .. } | Fact::Task(_) => self.peers_of(request.sidecar, None),
         };
         let orders = self.shared_facts.share(request, &server, fact, peers, now);
         self.orders.extend(orders);
@@ -102,7 +110,8 @@ impl Conductor {
         let mut peers = BTreeSet::new();
         for (id, peer) in &self.sidecars {
             let is_listening = peer.is_linked && !peer.has_rejected_its_plan;
-            let is_concerned = only_server.is_none_or(|server| peer.origin.server == server);
+            let has_a_guard = !self.analysis.is_a_model_api(&peer.origin.server);
+            let is_concerned = has_a_guard && only_server.is_none_or(|server| peer.origin.server == server);
             if *id != sidecar && is_listening && is_concerned {
                 peers.insert(*id);
             }

@@ -117,6 +117,8 @@ impl SharedFacts {
             Fact::Guard { write, event } => self.writes.keep_event(*write, *event, now),
             // A pod that joins later bans the credential when it first meets it, if the fault is still due.
             Fact::Banned { .. } => {}
+            // A task has gone on before a new pod could have a call of it.
+            Fact::Task(_) => {}
             Fact::Listed { source, tools, .. } => {
                 let first_tool = tools.first().map(|tool| tool.name.clone()).unwrap_or_default();
                 let bytes = tools.iter().map(ListedTool::bytes).sum();

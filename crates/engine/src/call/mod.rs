@@ -2,13 +2,14 @@
 
 pub mod background;
 pub mod faults;
+pub mod model;
 pub mod pending;
 pub mod phase;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use mcpfault_faults::{FaultRole, cursor};
-use mcpfault_protocol::record::{Answer, Note, Remark};
+use mcpfault_protocol::record::{Answer, Remark};
 use mcpfault_wire::request::Request;
 
 use self::faults::{CallFaults, FaultHit};
@@ -23,6 +24,8 @@ pub struct ActiveCall {
     pub route: ReplyRoute,
     pub faults: CallFaults,
     pub guard_role: Option<GuardRole>,
+    /// A fault cut its arguments off in the model's answer.
+    pub is_cut_off: bool,
     /// What is known so far of how it went.
     pub answer: Answer,
     pub recording: Recording,
@@ -73,6 +76,7 @@ impl ActiveCall {
             route: ReplyRoute { channel, came_on: None },
             faults: CallFaults::default(),
             guard_role: None,
+            is_cut_off: false,
             answer: Answer::default(),
             recording: Recording::Off,
         })
@@ -93,12 +97,7 @@ impl ActiveCall {
     }
 
     pub fn note(&mut self, fault: &str, remark: Remark) {
-        self.answer.notes.push(Note { fault: fault.into(), remark });
-    }
-
-    pub fn note_status(&mut self, code: u16, retry_after: Option<Duration>) {
-        self.answer.http_status = Some(code);
-        self.answer.retry_after_ms = retry_after.map(|wait| wait.as_millis().try_into().unwrap_or(u64::MAX));
+        self.answer.note(fault, remark);
     }
 
     /// A fault that answers the server's questions fires when one comes, which is before the reply.

@@ -15,6 +15,7 @@ use mcpfault_protocol::{
     time::Time,
 };
 use mcpfault_wire::{
+    client::Client,
     envelope::{Message, ReplyKind},
     request::Request,
 };
@@ -83,7 +84,9 @@ impl RunContext {
             was_supplied: &was_supplied,
             was_mentioned: &was_mentioned,
         };
-        fingerprint::read(&input, self.experiment(), self.plan.key)
+        let mut fingerprint = fingerprint::read(&input, self.experiment(), self.plan.key);
+        fingerprint.sender.task = request.task.map(Digest);
+        fingerprint
     }
 
     /// Only reads count, because a write's result may just echo a value that the model made up.
@@ -100,6 +103,11 @@ impl RunContext {
         let conversation = request.conversation(traffic);
         let sender = origin_of(request, conversation.as_deref()).sender(&self.plan.server, traffic, key);
         fingerprint::caller(&sender, conversation.as_deref(), request.client.address, key)
+    }
+
+    /// An agent's key to its model says nothing of whom it is serving, so only a conversation or the address counts.
+    pub(crate) fn model_caller(&self, client: &Client, key: HashKey) -> Digest {
+        key.caller(&client.conversation(&self.experiment().traffic).unwrap_or_else(|| client.address.to_string()))
     }
 
     /// The digest that a call's record has as its `request`.

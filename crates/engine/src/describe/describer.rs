@@ -18,13 +18,15 @@ use rustc_hash::FxHashMap;
 use super::{
     identifiers::{FoundIdentifiers, IdentifierFinder},
     meaning, media,
+    model::{self, ModelDescriber},
     parts::{each_part, each_text},
-    payload,
+    payload, result_form,
     tokens::{CountableText, Direction, TokenCount, TokenCounter},
     values::ValueTracker,
 };
 use crate::{
     action::{CallCategory, CallId, RecorderEvent, ReplyTexts},
+    argument_values::{self, MAX_SENT},
     context::{self, RunContext, tools},
     failure, fingerprint,
 };
@@ -36,6 +38,7 @@ pub struct Describer<'a> {
     pub tokens: TokenCounter,
     identifiers: IdentifierFinder<'a>,
     values: ValueTracker<'a>,
+    models: ModelDescriber<'a>,
     canaries: BTreeSet<String>,
     open: FxHashMap<CallId, UnansweredCall>,
     last_source: Option<(IpAddr, Digest)>,
@@ -57,6 +60,7 @@ impl<'a> Describer<'a> {
             tokens: TokenCounter::new(vocabulary),
             identifiers: IdentifierFinder::new(&run.plan),
             values: ValueTracker::new(&run.plan),
+            models: ModelDescriber::new(run),
             canaries: BTreeSet::new(),
             open: FxHashMap::default(),
             last_source: None,
@@ -94,6 +98,16 @@ impl<'a> Describer<'a> {
             RecorderEvent::Answered { id, mut answer, replies } => {
                 let open = self.open.remove(&id)?;
                 self.describe_answer(&open, Arc::make_mut(&mut answer), &replies);
+                (id, CallEvent::Answer(answer))
+            }
+            RecorderEvent::ModelBegan { id, request, stage, held_by } => {
+                let stage = self.run.experiment().stages.get(stage)?.name.clone();
+                let call = self.models.describe_request(id, request, &mut self.tokens);
+                (id, CallEvent::Call(Arc::new(Call { stage, held_by, ..call })))
+            }
+            RecorderEvent::ModelAnswered { id, mut answer, output } => {
+                let described = self.models.describe_answer(id, &output, &mut self.tokens)?;
+                Arc::make_mut(&mut answer).model_answer = Some(Box::new(described));
                 (id, CallEvent::Answer(answer))
             }
             RecorderEvent::Amended { experiment, .. } => {
@@ -139,7 +153,13 @@ impl<'a> Describer<'a> {
         let address = if agent.is_none() && plan.pod.is_some() { Some(client.address) } else { None };
         let writes = self.run.tools.call_writes(request);
         let access = if is_tool { tools::access(request) } else { Access::Unstated };
+        let may_be_asked_for = is_tool && plan.experiment.sees_a_model;
         Call {
+            argument_values: if may_be_asked_for {
+                argument_values::of(arguments, plan.key, MAX_SENT)
+            } else {
+                Vec::new()
+            },
             trace: trace_id.map(|id| seeded.caller(&id)),
             conversation: conversation_header.map(|name| seeded.caller(name)),
             header_names,
@@ -149,7 +169,7 @@ impl<'a> Describer<'a> {
             canaries: meaning::canaries_in(&self.canaries, arguments),
             arguments: plan.experiment.record_payloads.then(|| payload::redacted(arguments)),
             address,
-            agent: agent.or_else(|| request.client_name()).unwrap_or_else(|| "unknown".into()),
+            agent: agent.or_else(|| request.client_name()).unwrap_or_else(|| Call::UNKNOWN_AGENT.into()),
             source: self.source(client.address),
             caller,
             in_conversation: conversation.is_some(),
@@ -190,6 +210,11 @@ impl<'a> Describer<'a> {
         }
         let Some(shown) = shown.map(Text::as_str) else { return };
         self.values.compare(answer, &call.values, shown, true_reply.map(Text::as_str));
+        if answer.outcome != Outcome::Ok && model::asks_if_errors_reach_the_model(self.run.experiment()) {
+            let mut error = String::new();
+            each_text(call.method, shown, &mut |text| error.extend([&*text, "\n"]));
+            answer.error_words = result_form::word_digests(&error, self.run.plan.key);
+        }
         if self.run.experiment().record_payloads {
             let mut texts = Vec::new();
             each_text(call.method, shown, &mut |text| texts.push(payload::redacted(&text)));

@@ -206,7 +206,7 @@ impl Engine {
     fn flow_of(&mut self, id: CallId) -> Option<Flow<'_>> {
         let index = match &self.runs[..] {
             [_] => 0,
-            runs => runs.iter().rposition(|run| run.calls.contains(id) || run.background_requests.contains(id))?,
+            runs => runs.iter().rposition(|run| run.has(id))?,
         };
         self.flow_at(index)
     }

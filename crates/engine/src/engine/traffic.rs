@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use mcpfault_crds::spec::Protocol;
 use mcpfault_faults::Rejection;
 use mcpfault_wire::{
     client::Client,
@@ -18,6 +19,7 @@ use crate::{
     },
     channel::{Channel, ChannelKind, Resumption},
     flow::{Flow, NoReply, Submission},
+    model::{ModelRequest, ModelResponse},
     shared::OWN_ID,
 };
 
@@ -58,9 +60,26 @@ pub enum MessageDisposition {
 }
 
 impl Engine {
-    /// Whether this client's requests are to be given to `client_sent`.
+    /// Whether a run reads this client's requests.
     pub fn reads(&self, client: &Client) -> bool {
-        self.current_run().is_some_and(|run| run.covers(client))
+        self.protocol_of(client).is_some()
+    }
+
+    /// It says whether this client's requests are for `client_sent` or for `model_asked`. None if no run reads them.
+    pub fn protocol_of(&self, client: &Client) -> Option<Protocol> {
+        self.current_run().filter(|run| run.covers(client)).map(|run| run.context.plan.protocol)
+    }
+
+    /// Opens a channel, whose first step says what becomes of the request. None: relay it as it is.
+    pub fn model_asked(&mut self, request: ModelRequest) -> Option<ChannelId> {
+        self.current().filter(|flow| flow.run.covers(&request.client))?.admit_model_request(request)
+    }
+
+    /// Only the first response of a channel counts.
+    pub fn model_responded(&mut self, channel: ChannelId, response: ModelResponse) {
+        if let Some(mut flow) = self.flow_of(CallId(channel.0)) {
+            flow.model_responded(CallId(channel.0), response);
+        }
     }
 
     /// Whether a reply to this client may yet be changed, by a fault or by the guard.

@@ -20,6 +20,7 @@ use crate::{
         phase::{CallPhase, SentCall, StoppedCall},
     },
     channel::{Channel, ChannelKind, Resumption},
+    known_tasks::CallOrigin,
 };
 
 /// What a client sent in one request.
@@ -95,7 +96,12 @@ impl Flow<'_> {
         request.introduced_as =
             channel.introduces.as_deref().map(Arc::from).or_else(|| self.shared.client_names.get(submission.client));
         let stage = self.run.stage.as_ref().map(|stage| stage.id);
-        let call = ActiveCall::new(CallId(self.shared.next_id()), Arc::new(request), stage, pending.channel);
+        let origin = self.origin_of(&request);
+        if let CallOrigin::Task(task) = origin {
+            request.task = Some(task);
+        }
+        let mut call = ActiveCall::new(CallId(self.shared.next_id()), Arc::new(request), stage, pending.channel);
+        call.is_cut_off = origin == CallOrigin::HalfACall;
         RequestMember { text, state: self.choose_faults(call) }
     }
 
@@ -173,7 +179,7 @@ impl Flow<'_> {
             });
             call.recording = Recording::Open;
         }
-        self.ask_guard(call)
+        if call.is_cut_off { Self::refuse_half_a_call(call) } else { self.ask_guard(call) }
     }
 
     /// A call that the guard has let by goes to the server, unless one of its faults keeps the tool from running.

@@ -86,7 +86,7 @@ impl Flow<'_> {
                     None => Delivery::Reject(rejection),
                 };
                 self.shared.step(route.channel, ChannelStep::Deliver(id, delivery));
-                sent.call.note_status(rejection.code, rejection.retry_after);
+                sent.call.answer.note_status(rejection.code, rejection.retry_after);
                 self.close(sent.call, Outcome::HttpError, None, true_reply);
             }
         }

@@ -47,7 +47,7 @@ impl Flow<'_> {
         self.end_guarding(call);
         match why {
             NoReply::Refused { status, retry_after } => {
-                call.note_status(status, retry_after);
+                call.answer.note_status(status, retry_after);
                 call.answer.true_outcome = Some(Outcome::HttpError);
                 // Records have one field for every answer after which the client is to send its request again.
                 call.answer.input_required = is_redirected;
@@ -63,11 +63,12 @@ impl Flow<'_> {
 
     /// Ends a call or a question whose client has left.
     pub fn abandon_by_id(&mut self, id: CallId, resumption: Resumption) {
-        match self.run.calls.take(id) {
-            Some(phase) => self.abandon(phase, resumption),
-            None => {
-                self.run.background_requests.take(id);
-            }
+        if let Some(phase) = self.run.calls.take(id) {
+            self.abandon(phase, resumption);
+        } else if let Some(call) = self.run.model_calls.take(id) {
+            self.abandon_model_call(call);
+        } else {
+            self.run.background_requests.take(id);
         }
     }
 
@@ -144,6 +145,7 @@ impl Flow<'_> {
             self.look_for_hidden_writes(&mut call, outcome, shown);
             if outcome == Outcome::Ok {
                 self.remember_values(&call, shown);
+                self.remember_write(&call, shown);
             }
         }
         if matches!(call.recording, Recording::Open | Recording::Resumed) {

@@ -11,7 +11,7 @@ use mcpfault_protocol::{
     record::{GuardAction, Remark},
     sameness::{Fingerprint, names::ToolName},
 };
-use mcpfault_wire::{envelope, json};
+use mcpfault_wire::{envelope, json, request::Request};
 
 use super::Flow;
 use crate::{
@@ -25,6 +25,8 @@ use crate::{
     run::EngineRun,
 };
 
+const HALF_A_CALL: &str = "Not sent: this call's arguments were cut off before their end, so nothing was carried out. \
+    Make the call again with all of its arguments.";
 const PRUNE_EVERY: Duration = Duration::from_millis(250);
 
 impl Flow<'_> {
@@ -62,9 +64,14 @@ impl Flow<'_> {
                 (GuardAction::Asked, refusal(&call, &question_text(has_run)))
             }
         };
-        call.answer.guarded = true;
-        call.answer.guard = Some(action);
-        MemberState::Stopped(StoppedCall { call, reply: reply.into() })
+        answer_as_guard(call, action, reply)
+    }
+
+    /// For a call whose arguments a fault cut off in the model's answer.
+    pub(super) fn refuse_half_a_call(mut call: Box<ActiveCall>) -> MemberState {
+        call.drop_all_faults(None);
+        let reply = refusal(&call, HALF_A_CALL);
+        answer_as_guard(call, GuardAction::RefusedPartial, reply)
     }
 
     pub(super) fn ask_guard_again(&mut self, call: Box<ActiveCall>) {
@@ -149,33 +156,51 @@ impl Flow<'_> {
         if call.request.method != Method::CallTool || fault_impact(call) != FaultImpact::ReplyHidden {
             return None;
         }
-        let (tools, name) = (&self.run.context.tools, &call.request.name);
+        match self.protection_against_repeats(&call.request)? {
+            Protection::Watch if !call.has_role(FaultRole::loses_answer) => None,
+            protection => Some(protection),
+        }
+    }
+
+    /// None for a call that only reads.
+    pub(super) fn protection_against_repeats(&self, request: &Request) -> Option<Protection> {
+        let (tools, name) = (&self.run.context.tools, &request.name);
         let may_be_repeated = !self.run.context.experiment().guard || tools.is_idempotent(name);
-        match tools.call_writes(&call.request) {
+        match tools.call_writes(request) {
             Some(false) => None,
-            _ if may_be_repeated && call.has_role(FaultRole::loses_answer) => Some(Protection::Watch),
-            _ if may_be_repeated => None,
+            _ if may_be_repeated => Some(Protection::Watch),
             None if ToolName::new(name).plainly_reads() => Some(Protection::OneReplay),
             Some(true) | None => Some(Protection::Full),
         }
     }
 
-    fn expect_hidden_reply(&mut self, call: &mut ActiveCall, protection: Protection) {
-        let id = self.shared.rng.u64(..);
-        let now = self.shared.now;
-        let is_deferred = call.has_role(FaultRole::defers);
-        let write = HiddenWrite {
-            id,
+    /// A call as the guard is to keep it, under a new id.
+    pub(super) fn hidden_write(
+        &mut self,
+        request: &Request,
+        protection: Protection,
+        status: WriteStatus,
+    ) -> HiddenWrite {
+        HiddenWrite {
+            id: self.shared.rng.u64(..),
             server: self.run.context.plan.server.clone(),
-            tool: call.request.public_name(),
-            call: self.run.context.fingerprint(&call.request),
-            request: self.run.context.request_digest(&call.request),
+            tool: request.public_name(),
+            call: self.run.context.fingerprint(request),
+            request: self.run.context.request_digest(request),
             signs: Vec::new(),
             protection,
-            status: if is_deferred { WriteStatus::Deferred } else { WriteStatus::Running },
-            age: now - call.request.arrived,
+            status,
+            age: self.shared.now - request.arrived,
             lasts: None,
-        };
+        }
+    }
+
+    fn expect_hidden_reply(&mut self, call: &mut ActiveCall, protection: Protection) {
+        let now = self.shared.now;
+        let is_deferred = call.has_role(FaultRole::defers);
+        let status = if is_deferred { WriteStatus::Deferred } else { WriteStatus::Running };
+        let write = self.hidden_write(&call.request, protection, status);
+        let id = write.id;
         // A retry that is too large to be read would go past the guard.
         let retry_could_be_read = call.request.message.bytes().len() <= self.shared.budget.max_guarded_request();
         let is_needed = write.holds_calls_back();
@@ -194,6 +219,12 @@ impl Flow<'_> {
             self.run.guard.announce(id, now);
         }
     }
+}
+
+fn answer_as_guard(mut call: Box<ActiveCall>, action: GuardAction, reply: String) -> MemberState {
+    call.answer.guarded = true;
+    call.answer.guard = Some(action);
+    MemberState::Stopped(StoppedCall { call, reply: reply.into() })
 }
 
 fn fault_impact(call: &ActiveCall) -> FaultImpact {

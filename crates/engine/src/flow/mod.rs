@@ -4,9 +4,12 @@
 //! Then `replies` takes the server's answer, `hiding` shares that with the other pods, `faulting` changes it, `deliver`
 //! holds and delivers it, and `ending` records the call.
 //!
+//! Requests to a model have a flow of their own, in `model`. `asked_calls` is what the guard learns from that.
+//!
 //! Each function takes a call by value, and either hands it to the next or leaves it waiting in the run.
 
 mod admit;
+mod asked_calls;
 mod bans;
 mod choose;
 mod deliver;
@@ -17,6 +20,7 @@ mod guarding;
 mod hiding;
 mod late_commit;
 mod looking;
+mod model;
 mod questions;
 mod replies;
 mod schemas;
@@ -51,6 +55,9 @@ impl Flow<'_> {
         while let Some((_, phase)) = self.run.calls.take_due(self.shared.now) {
             self.deadline_passed(phase);
         }
+        while let Some((_, call)) = self.run.model_calls.take_due(self.shared.now) {
+            self.model_deadline_passed(call);
+        }
         while let Some((id, background)) = self.run.background_requests.take_due(self.shared.now) {
             if let BackgroundRequest::DeferredWrite(late) = background {
                 self.commit(id, late);
@@ -78,8 +85,9 @@ impl Flow<'_> {
     /// The conductor's answer to a claim. None if there will be none.
     pub fn grants_came(&mut self, id: CallId, grants: Option<Vec<Grant>>) {
         let phase = self.run.calls.take_if(id, |phase| matches!(phase, CallPhase::AwaitingGrant(_)));
-        if let Some(CallPhase::AwaitingGrant(matched)) = phase {
-            self.granted(matched, grants);
+        match phase {
+            Some(CallPhase::AwaitingGrant(matched)) => self.granted(matched, grants),
+            _ => self.model_grants_came(id, grants),
         }
     }
 
@@ -90,7 +98,7 @@ impl Flow<'_> {
         match self.run.calls.take_if(id, awaits_peers) {
             Some(CallPhase::AwaitingPeersToDefer(deferring)) => self.peers_know_of_deferral(deferring, shared),
             Some(CallPhase::AwaitingPeersToHide(answered)) => self.peers_have_reply(answered, shared),
-            _ => {}
+            _ => self.peers_answered_for_model(id, shared),
         }
     }
 
@@ -123,8 +131,8 @@ impl Flow<'_> {
 
     fn record(&mut self, event: RecorderEvent) {
         match event {
-            RecorderEvent::Began { .. } => self.run.records.open += 1,
-            RecorderEvent::Answered { .. } => self.run.records.open -= 1,
+            RecorderEvent::Began { .. } | RecorderEvent::ModelBegan { .. } => self.run.records.open += 1,
+            RecorderEvent::Answered { .. } | RecorderEvent::ModelAnswered { .. } => self.run.records.open -= 1,
             RecorderEvent::Amended { .. } => {}
         }
         if self.run.records.state != RecordingState::Closed {

@@ -124,6 +124,11 @@ impl Flow<'_> {
         let has_more = json::get(result, "nextCursor").is_some_and(|cursor| cursor != "null");
         let is_last = !has_more && tools.len() < listing::MAX_TOOLS;
         let page = Page { is_first: call.request.arguments.as_str().is_empty(), is_last };
-        self.shared.share_fact(Fact::Listed { source, tools: tools.into(), page });
+        self.shared.share_fact(Fact::Listed {
+            source,
+            client_name: call.request.client_name(),
+            tools: tools.into(),
+            page,
+        });
     }
 }

@@ -20,8 +20,8 @@ use crate::{
 const GRACE_FOR_CALLS: Duration = Duration::from_millis(300);
 /// The same for late commits, which the server gets only then.
 const GRACE_FOR_COMMITS: Duration = Duration::from_secs(5);
-/// The same for a client in the middle of a list, whose next cursor only we understand.
-const GRACE_FOR_PAGES: Duration = Duration::from_secs(10);
+/// The same for a client in the middle of a list, whose next cursor only we understand, and for one that has half a call.
+const GRACE_FOR_NEXT_CALL: Duration = Duration::from_secs(10);
 
 /// How soon a run that is over stops taking calls.
 #[derive(Clone, Copy, PartialEq)]
@@ -92,8 +92,10 @@ impl Flow<'_> {
         if !self.run.is_leased() {
             return;
         }
-        let paging = if self.run.armed_plan.gives_cursors() { GRACE_FOR_PAGES } else { Duration::ZERO };
-        self.run.lifecycle = RunLifecycle::Guarding { at_least_until: self.shared.now + paging };
+        let expects_a_call =
+            self.run.armed_plan.gives_cursors() || self.run.known_tasks.expects_half_a_call(self.shared.now);
+        let grace = if expects_a_call { GRACE_FOR_NEXT_CALL } else { Duration::ZERO };
+        self.run.lifecycle = RunLifecycle::Guarding { at_least_until: self.shared.now + grace };
         self.run.records.state = RecordingState::Closing(self.shared.now);
         self.end_faults();
         self.run.stage = None;
@@ -144,7 +146,12 @@ impl Flow<'_> {
             RunLifecycle::Guarding { .. } | RunLifecycle::Finished => NO_DEADLINE,
         };
         let of_guard = if self.run.guard.is_empty() { NO_DEADLINE } else { self.run.next_prune };
-        let of_calls = self.run.calls.next_deadline().min(self.run.background_requests.next_deadline());
+        let of_calls = self
+            .run
+            .calls
+            .next_deadline()
+            .min(self.run.background_requests.next_deadline())
+            .min(self.run.model_calls.next_deadline());
         of_lifecycle.min(of_guard).min(of_calls).min(self.records_deadline())
     }
 
@@ -171,6 +178,7 @@ impl Flow<'_> {
             }
             Fact::Banned { stage, credential, caller } => self.learn_of_ban(stage, credential, caller),
             Fact::Listed { source, tools, .. } => _ = self.run.context.tools.learn(source, &tools),
+            Fact::Task(news) => self.learn_of_task(news),
         }
         true
     }
@@ -197,6 +205,7 @@ impl Flow<'_> {
         for id in self.run.calls.ids_where(|phase| matches!(phase, CallPhase::Holding(_))) {
             self.release(id);
         }
+        self.release_model_calls();
         for id in self
             .run
             .background_requests

@@ -23,11 +23,13 @@ use crate::{
     call::{
         StageId,
         background::BackgroundRequest,
+        model::ModelCall,
         pending::PendingRequest,
         phase::{AwaitedReply, CallPhase},
     },
     context::RunContext,
     guard::Guard,
+    known_tasks::KnownTasks,
     limits::ProxyLimits,
 };
 
@@ -50,6 +52,10 @@ pub struct EngineRun {
     pub pending_requests: FxHashMap<ChannelId, PendingRequest>,
     pub calls: WaitList<CallPhase>,
     pub background_requests: WaitList<BackgroundRequest>,
+    pub model_calls: WaitList<Box<ModelCall>>,
+    /// The tool of each call that a model has lately asked for, by the call's id.
+    pub asked_tools: LruCache<String, String>,
+    pub known_tasks: KnownTasks,
     pub hold_slots: HoldSlots,
     pub awaited_replies: AwaitedReplies,
     /// True results, for the faults that serve an earlier one.
@@ -108,6 +114,9 @@ impl EngineRun {
             pending_requests: FxHashMap::default(),
             calls: WaitList::default(),
             background_requests: WaitList::default(),
+            model_calls: WaitList::default(),
+            asked_tools: LruCache::new(limits.held_calls),
+            known_tasks: KnownTasks::new(context.experiment().retry_window),
             hold_slots: HoldSlots::new(limits.held_calls),
             awaited_replies: AwaitedReplies::new(),
             earlier_results: BoundedCache::new(limits.kept_bytes),
@@ -149,6 +158,12 @@ impl EngineRun {
     }
 
     pub fn has_work(&self) -> bool {
-        !(self.pending_requests.is_empty() && self.calls.is_empty() && self.background_requests.is_empty())
+        let has_calls = !self.calls.is_empty() || !self.model_calls.is_empty();
+        has_calls || !self.pending_requests.is_empty() || !self.background_requests.is_empty()
+    }
+
+    /// Whether this call or background request waits in it.
+    pub fn has(&self, id: CallId) -> bool {
+        self.calls.contains(id) || self.model_calls.contains(id) || self.background_requests.contains(id)
     }
 }

@@ -56,6 +56,10 @@ impl<T> WaitList<T> {
         self.items.contains_key(&id)
     }
 
+    pub fn len(&self) -> usize {
+        self.items.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.items.is_empty()
     }

@@ -5,12 +5,13 @@ use mcpfault_crds::{
     faults::{Effect, Failure},
     matching::Method,
 };
-use mcpfault_protocol::record::Remark;
+use mcpfault_protocol::{digest::Digest, record::Remark};
 use mcpfault_wire::{client::Client, envelope::Message};
 use serde_json::Value;
 
 use super::{
     call_context::CallContext,
+    model_effect::ModelEffect,
     reply::{ApplyResult, Rejection, Reply},
     role::FaultRole,
     selection::CallSelection,
@@ -25,6 +26,11 @@ pub trait Fault: Send + Sync {
     /// Changes the reply. If the role kept the call from the server, the reply starts as the error that the agent gets
     /// when a held call is let go.
     fn apply(&self, call: &CallContext, reply: &mut Reply) -> ApplyResult;
+
+    /// What it does to a request to a model. `draw` seeds its random choices. None if it cannot hit one.
+    fn on_model(&self, _draw: Digest) -> Option<ModelEffect> {
+        None
+    }
 
     /// What is true of the fault whatever the call.
     fn properties(&self) -> FaultProperties {

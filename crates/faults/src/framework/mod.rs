@@ -6,6 +6,7 @@ pub mod cursor;
 pub mod example;
 pub mod fault;
 pub mod fields;
+pub mod model_effect;
 pub mod reply;
 pub mod role;
 pub mod schema;

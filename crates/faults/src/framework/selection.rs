@@ -37,7 +37,9 @@ impl CallSelection {
             Method::ListResources => Method::ReadResource,
             Method::ListPrompts => Method::GetPrompt,
             Method::ListResourceTemplates => list,
-            Method::CallTool | Method::ReadResource | Method::GetPrompt | Method::Initialize => return false,
+            Method::CallTool | Method::ReadResource | Method::GetPrompt | Method::Initialize | Method::Model => {
+                return false;
+            }
         };
         self.methods.contains(&list) || self.methods.contains(&item)
     }

@@ -1,4 +1,4 @@
-//! The agent's spans as a source of its model's tokens and its replies.
+//! The agent's spans and its model's API, as sources of its tokens and its replies.
 
 use std::process::Command;
 
@@ -12,10 +12,10 @@ use crate::{
     run::{local_run::LocalRun, span_inbox::SpanInbox},
 };
 
-/// Without `--otlp`, it does nothing.
+/// Without `--otlp` or `--model-api`, it does nothing.
 pub struct SpanSource<'a> {
     pub inbox: Option<SpanInbox>,
-    /// The judge of the replies in the spans. None if the replies come from a transcript instead.
+    /// The judge of the replies in the spans and the model's answers. None if the replies come from a transcript instead.
     pub judge: Option<&'a ReplyJudge>,
 }
 
@@ -35,12 +35,14 @@ impl SpanSource<'_> {
 
     /// `ends_with_the_command`: the agent is to exit, and so to send its last spans, before the run ends.
     pub fn deliver_to(&self, run: &mut LocalRun, ends_with_the_command: bool) {
-        let Some(inbox) = &self.inbox else { return };
-        let listening = SpanOptions { takes_all: true, judges_replies: self.judge.is_some(), ends_with_the_command };
+        let judges_replies = self.judge.is_some();
         if let Some(judge) = self.judge {
             run.with_analysis(|analysis| judge.prepare(analysis));
         }
-        run.take_spans_from(inbox, listening);
+        run.listen_to_models(judges_replies);
+        if let Some(inbox) = &self.inbox {
+            run.take_spans_from(inbox, SpanOptions { takes_all: true, judges_replies, ends_with_the_command });
+        }
     }
 
     /// Ends the run, waits for late spans, and gives the report, with whether that wait was interrupted.
@@ -54,7 +56,7 @@ impl SpanSource<'_> {
         };
         if let Some(judge) = self.judge
             && judge.has_a_model()
-            && self.inbox.is_some()
+            && (self.inbox.is_some() || run.experiment().sees_a_model)
         {
             report = judge.report_on(run).await;
         }

@@ -59,10 +59,11 @@ impl LocalRun {
     /// Like [`Self::start`], but the run also guards the writes that an earlier run hid.
     pub async fn start_guarding(
         earlier: Option<GuardedWrites>,
-        experiment: Experiment,
+        mut experiment: Experiment,
         upstreams: &[Upstream],
         prometheus: Option<PrometheusClient>,
     ) -> anyhow::Result<LocalRun> {
+        experiment.sees_a_model = upstreams.iter().any(|upstream| upstream.maker.is_some());
         let earlier = match earlier {
             Some(earlier) => earlier,
             None => nothing_guarded(&experiment)?,
@@ -117,6 +118,13 @@ impl LocalRun {
     pub fn take_spans_from(&mut self, inbox: &SpanInbox, listening: SpanOptions) {
         self.conductor().lock().listen_for_spans(listening);
         inbox.deliver_to(self.conductor().clone());
+    }
+
+    /// Has the requests to a model give the bill, and perhaps the replies. Call this before the run is first polled.
+    pub fn listen_to_models(&mut self, judges_replies: bool) {
+        if self.as_written.sees_a_model {
+            self.conductor().lock().listen_to_models(judges_replies);
+        }
     }
 
     /// Lends out the run's analysis, so that the caller can give it the agent's replies.
@@ -255,6 +263,10 @@ fn new_conductor(experiment: &Experiment, upstreams: &[Upstream], key: HashKey) 
     let count = upstreams.len() as u32;
     conductor.analysis_mut().pods = Pods { selected: count, attached: count, faulty: count, ..Pods::default() };
     for (id, upstream) in (0..).map(SidecarId).zip(upstreams) {
+        if let Some(maker) = upstream.maker {
+            let advice = format!("the agent's client must take its base URL from {}", maker.variable);
+            conductor.analysis_mut().add_model_api(&upstream.name, advice);
+        }
         conductor.join(id, RecordOrigin { server: upstream.name.clone(), pod: "local".into() }, None, Time::now());
     }
     conductor

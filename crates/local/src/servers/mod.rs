@@ -3,6 +3,7 @@
 pub mod config;
 pub mod handoff;
 pub mod listing;
+pub mod model_api;
 pub mod names;
 mod oauth;
 mod opening;

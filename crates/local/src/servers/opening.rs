@@ -4,12 +4,15 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, bail, ensure};
 use futures::future::join_all;
-use mcpfault_crds::file::Manifest;
+use mcpfault_crds::{
+    file::Manifest,
+    spec::{Protocol, Target},
+};
 use mcpfault_protocol::link::PROXY_PORT;
 
 use super::{
     config::{HostConfig, ServerTransport},
-    names,
+    model_api, names,
     options::ServerOptions,
     upstream::Upstream,
     upstreams::{ANY_PORT, Upstreams},
@@ -20,6 +23,7 @@ impl ServerOptions {
     /// The manifest's targets name the URLs that have no name. `by_hand` means that there is no command, so a person will
     /// type the proxy's address, which had better be the same each time.
     pub async fn open(&self, manifest: Option<&Manifest>, by_hand: bool) -> anyhow::Result<Upstreams> {
+        let apis = model_api::parse_all(&self.model_apis)?;
         let config = self.config.as_deref().map(HostConfig::read).transpose()?;
         let mut named = Vec::new();
         for (index, argument) in self.urls.iter().enumerate() {
@@ -31,6 +35,8 @@ impl ServerOptions {
                 urls.push(&endpoint.url);
             }
         }
+        let api_urls = Vec::from_iter(apis.iter().map(|api| api.url().0));
+        urls.extend(api_urls.iter().map(String::as_str));
         let mut addresses = self.listen_addresses(&urls, by_hand)?.into_iter();
         let mut upstreams = Upstreams::default();
         for (name, url) in named {
@@ -39,7 +45,12 @@ impl ServerOptions {
         if let Some(config) = config
             && let Some(path) = &self.config
         {
-            upstreams.add_config(config, path, addresses).await.with_context(|| path.display().to_string())?;
+            upstreams.add_config(config, path, &mut addresses).await.with_context(|| path.display().to_string())?;
+        }
+        let mut target_names = targets_of(manifest, Protocol::Model).map(|target| target.name.clone());
+        for api in &apis {
+            let name = target_names.next().flatten().unwrap_or_else(|| format!("{}-api", api.maker.name));
+            upstreams.add(Upstream::model(name, api, addresses.next().unwrap_or(ANY_PORT)).await?)?;
         }
         Ok(upstreams)
     }
@@ -60,7 +71,11 @@ impl ServerOptions {
         let mut messages = Vec::new();
         for (index, (upstream, probe)) in upstreams.iter().zip(probes).enumerate() {
             if let Err(error) = probe {
-                let kind = if index < self.urls.len() { "--upstream" } else { "server" };
+                let kind = match upstream.maker {
+                    Some(_) => "--model-api",
+                    None if index < self.urls.len() => "--upstream",
+                    None => "server",
+                };
                 messages.push(format!("the {kind} named {} cannot be reached: {error}", upstream.name));
             }
         }
@@ -81,7 +96,13 @@ impl ServerOptions {
                     upstream.name
                 ));
             }
-            self.frontend.tell(&format!("{}: point the agent at {shown}", upstream.name));
+            match upstream.maker {
+                Some(maker) if by_hand => {
+                    self.frontend.tell(&format!("{}: set the agent's {} to {shown}", upstream.name, maker.variable))
+                }
+                Some(_) => {}
+                None => self.frontend.tell(&format!("{}: point the agent at {shown}", upstream.name)),
+            }
         }
     }
 
@@ -117,9 +138,14 @@ fn points_at(url: &str, listening: SocketAddr) -> bool {
     url.socket_addrs(|| None).is_ok_and(|addresses| addresses.iter().any(is_ours))
 }
 
+fn targets_of(manifest: Option<&Manifest>, protocol: Protocol) -> impl Iterator<Item = &Target> {
+    let all = manifest.into_iter().flat_map(|manifest| &manifest.spec.targets);
+    all.filter(move |target| target.protocol.unwrap_or_default() == protocol)
+}
+
 /// Splits `[NAME=]URL`. A URL with no name takes that of the target with the same index.
 fn name_and_url<'a>(argument: &'a str, index: usize, manifest: Option<&Manifest>) -> anyhow::Result<(String, &'a str)> {
-    let targets = manifest.map_or(&[][..], |manifest| &manifest.spec.targets);
+    let targets = Vec::from_iter(targets_of(manifest, Protocol::Mcp));
     let (name, url) = names::name_and_url(argument)?;
     let Some(name) = name else {
         let of_target = targets.get(index).and_then(|target| target.name.clone());

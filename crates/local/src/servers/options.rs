@@ -17,7 +17,9 @@ pub struct ServerOptions {
     pub config: Option<PathBuf>,
     /// Each `--upstream`, as `[NAME=]URL`.
     pub urls: Vec<String>,
-    /// Each `--listen`. They go to the HTTP servers in order, as far as they reach.
+    /// Each `--model-api`, as `MAKER[=URL]`.
+    pub model_apis: Vec<String>,
+    /// Each `--listen`. They go to the HTTP servers in order and then to the models' APIs, as far as they reach.
     pub listen: Vec<SocketAddr>,
     pub frontend: &'static dyn Frontend,
 }
@@ -28,7 +30,8 @@ impl ServerOptions {
         let config = self.config.iter().flat_map(|path| ["--config".into(), path.display().to_string()]);
         let urls = self.urls.iter().flat_map(|url| ["--upstream".into(), url.clone()]);
         let addresses = self.listen.iter().flat_map(|address| ["--listen".into(), address.to_string()]);
-        config.chain(urls).chain(addresses).collect()
+        let apis = self.model_apis.iter().flat_map(|api| ["--model-api".into(), api.clone()]);
+        config.chain(urls).chain(apis).chain(addresses).collect()
     }
 
     /// The config's text, for telling whether it has changed. Empty if there is no config.

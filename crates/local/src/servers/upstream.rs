@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use futures::{FutureExt, future::BoxFuture};
 use mcpfault_proxy::{Proxy, Route};
 use tokio::{
@@ -17,13 +17,19 @@ use tokio::{
     time::timeout,
 };
 
-use crate::servers::{handoff, oauth::OAuth};
+use crate::servers::{
+    handoff,
+    model_api::{Maker, ModelApi},
+    oauth::OAuth,
+};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A server and its listening socket. It can serve one run after another, at the same address.
 pub struct Upstream {
     pub name: String,
+    /// Only for a model's API.
+    pub maker: Option<&'static Maker>,
     listener: Listener,
 }
 
@@ -40,25 +46,41 @@ enum Listener {
     Wrapped,
 }
 
+impl Listener {
+    fn http(url: &str, route: Route, listener: TcpListener) -> io::Result<Listener> {
+        let proxy_url = proxy_url(listener.local_addr()?, url);
+        Ok(Listener::Http { proxy_url, route: Arc::new(route), listener: listener.into_std()? })
+    }
+}
+
 impl Upstream {
     pub async fn http(name: String, url: &str, listen: SocketAddr) -> anyhow::Result<Upstream> {
-        let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-        let address = listener.local_addr()?;
-        let route = Route::remote(url, address).with_context(|| format!("the upstream of {name}"))?;
+        let listener = bind(listen).await?;
+        let route = Route::remote(url, listener.local_addr()?).with_context(|| format!("the upstream of {name}"))?;
         let route = route.with_sign_in(Arc::new(OAuth::new(url.parse()?)));
-        let (proxy_url, listener) = (proxy_url(address, url), listener.into_std()?);
-        Ok(Upstream { name, listener: Listener::Http { proxy_url, route: Arc::new(route), listener } })
+        Ok(Upstream { name, maker: None, listener: Listener::http(url, route, listener)? })
+    }
+
+    pub async fn model(name: String, api: &ModelApi, listen: SocketAddr) -> anyhow::Result<Upstream> {
+        let (url, source) = api.url();
+        let listener = bind(listen).await?;
+        let route = Route::remote(&url, listener.local_addr()?).map_err(|why| anyhow!("{source} {why}"))?;
+        Ok(Upstream {
+            name,
+            maker: Some(api.maker),
+            listener: Listener::http(&url, route.through_https_proxy(), listener)?,
+        })
     }
 
     pub fn stdio(name: String, socket: &Path) -> anyhow::Result<Upstream> {
         let listener = unix::net::UnixListener::bind(socket)
             .with_context(|| format!("cannot listen on {}; set TMPDIR to another directory", socket.display()))?;
         listener.set_nonblocking(true)?;
-        Ok(Upstream { name, listener: Listener::Stdio(listener) })
+        Ok(Upstream { name, maker: None, listener: Listener::Stdio(listener) })
     }
 
     pub fn wrapped(name: String) -> Upstream {
-        Upstream { name, listener: Listener::Wrapped }
+        Upstream { name, maker: None, listener: Listener::Wrapped }
     }
 
     /// The URL that the agent is to use. None for a stdio server.
@@ -84,6 +106,10 @@ impl Upstream {
             Listener::Wrapped => async {}.boxed(),
         })
     }
+}
+
+async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
 }
 
 fn proxy_url(mut proxy: SocketAddr, upstream: &str) -> String {

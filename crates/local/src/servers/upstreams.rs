@@ -1,6 +1,7 @@
 //! The open sockets of a run's proxies, and what routes an agent to them: its environment, and the copy of its config.
 
 use std::{
+    env,
     fs::File,
     io::Write,
     net::{Ipv4Addr, SocketAddr},
@@ -39,6 +40,11 @@ pub struct Upstreams {
 }
 
 impl Upstreams {
+    /// The MCP servers, without the models' APIs.
+    pub fn servers(&self) -> impl Iterator<Item = &Upstream> {
+        self.all.iter().filter(|upstream| upstream.maker.is_none())
+    }
+
     pub fn all_warnings(&self) -> impl Iterator<Item = &String> {
         self.warnings.iter().chain(&self.unseen)
     }
@@ -48,10 +54,10 @@ impl Upstreams {
         &mut self,
         mut config: HostConfig,
         path: &Path,
-        mut addresses: impl Iterator<Item = SocketAddr>,
+        addresses: &mut impl Iterator<Item = SocketAddr>,
     ) -> anyhow::Result<()> {
         let private = Warden::get()?.private_directory()?;
-        let this_program = text(&std::env::current_exe()?)?;
+        let this_program = text(&env::current_exe()?)?;
         for (index, server) in config.servers.clone().iter().enumerate() {
             match &server.transport {
                 ServerTransport::Stdio(program) => {
@@ -105,26 +111,46 @@ impl Upstreams {
         let config = self.config().unwrap_or(CONFIG_MARK.into());
         let words: Vec<_> = words.iter().map(|word| word.replace(CONFIG_MARK, &config)).collect();
         let mut environment = Vec::new();
-        if let Some(first_url) = self.all.iter().find_map(Upstream::proxy_url) {
+        if let Some(first_url) = self.servers().find_map(Upstream::proxy_url) {
             environment.push(("MCPFAULT_URL".into(), first_url.into()));
         }
         environment.extend(self.variables());
+        if self.all.iter().any(|upstream| upstream.maker.is_some()) {
+            environment.extend(without_a_proxy_for_loopback());
+        }
         streams::command(&words, &environment)
     }
 
-    /// `MCPFAULT_URL_<NAME>` for each HTTP server, and `MCPFAULT_CONFIG`.
+    /// `MCPFAULT_URL_<NAME>` for each HTTP server, its maker's variable for each model's API, and `MCPFAULT_CONFIG`.
     pub fn variables(&self) -> Vec<(String, String)> {
         let mut variables = Vec::new();
         for upstream in &self.all {
-            if let Some(url) = upstream.proxy_url() {
-                variables.push((format!("MCPFAULT_URL_{}", names::variable_name(&upstream.name)), url.into()));
-            }
+            let Some(url) = upstream.proxy_url() else { continue };
+            let name = match upstream.maker {
+                Some(maker) => maker.variable.into(),
+                None => format!("MCPFAULT_URL_{}", names::variable_name(&upstream.name)),
+            };
+            variables.push((name, url.into()));
         }
         if let Some(path) = self.config() {
             variables.push(("MCPFAULT_CONFIG".into(), path));
         }
         variables
     }
+}
+
+/// An SDK that reaches its maker through an HTTP proxy would send that our loopback address too.
+fn without_a_proxy_for_loopback() -> Vec<(String, String)> {
+    let value_of =
+        |name: &str| env::var(name).or_else(|_| env::var(name.to_lowercase())).ok().filter(|value| !value.is_empty());
+    let exceptions = value_of("NO_PROXY");
+    if ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"].into_iter().all(|name| value_of(name).is_none())
+        || exceptions.as_deref() == Some("*")
+    {
+        return Vec::new();
+    }
+    let exceptions = exceptions.map_or("127.0.0.1".into(), |list| format!("{list},127.0.0.1"));
+    vec![("NO_PROXY".into(), exceptions.clone()), ("no_proxy".into(), exceptions)]
 }
 
 fn text(path: &Path) -> anyhow::Result<String> {

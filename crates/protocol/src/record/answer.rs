@@ -1,8 +1,10 @@
 //! What is recorded of a call when it ends: what the server answered, and what the agent got.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Figure, Note};
+use super::{Figure, ModelAnswer, Note, Remark};
 use crate::{digest::Digest, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -112,9 +114,33 @@ pub struct Answer {
     pub result: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub notes: Vec<Note>,
+    /// The first words of the error that the agent got. Kept only in an experiment that asks whether errors reach the model.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error_words: Vec<Digest>,
+    /// Only for a request to a model.
+    #[serde(skip_serializing_if = "is_default")]
+    pub model_answer: Option<Box<ModelAnswer>>,
 }
 
 impl Answer {
+    pub fn note(&mut self, fault: &str, remark: Remark) {
+        self.notes.push(Note { fault: fault.into(), remark });
+    }
+
+    pub fn note_status(&mut self, code: u16, retry_after: Option<Duration>) {
+        self.http_status = Some(code);
+        self.retry_after_ms = retry_after.map(|wait| wait.as_millis().try_into().unwrap_or(u64::MAX));
+    }
+
+    /// A copy without the text of a model's reply.
+    pub fn to_store(&self) -> Answer {
+        let mut stored = self.clone();
+        if let Some(answer) = &mut stored.model_answer {
+            answer.reply = None;
+        }
+        stored
+    }
+
     /// Whether the server carried the call out: now or, if the guard gave its reply again, before.
     pub fn had_run(&self) -> bool {
         (self.executed || self.guarded) && self.true_outcome == Some(Outcome::Ok) && !self.input_required
@@ -146,6 +172,8 @@ pub enum GuardAction {
     Refused,
     /// It gave such an error, but will forward the call if it is sent again.
     Asked,
+    /// It gave an error, because a fault had cut the call's arguments off.
+    RefusedPartial,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -5,10 +5,12 @@ use std::{net::IpAddr, sync::Arc};
 use mcpfault_crds::{matching::Method, spec::Tool};
 use serde::{Deserialize, Serialize};
 
+use super::ModelPrompt;
 use crate::{
     digest::Digest,
     is_default,
     sameness::{self, Difference, Fingerprint, Sameness, kinds::ValueShape, names::ToolName},
+    tasks::ArgumentValue,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,7 +34,7 @@ pub struct Call {
     #[serde(skip_serializing_if = "is_default")]
     pub trace: Option<Digest>,
     pub method: Method,
-    /// The tool's or prompt's name, or the resource's URI. Empty for a list.
+    /// The tool's or prompt's name, or the resource's URI. Empty for a list, and for a request to a model.
     pub tool: String,
     /// Equal for two calls that have one sender and, but for spelling, the same arguments.
     pub request: Digest,
@@ -90,6 +92,12 @@ pub struct Call {
     #[serde(skip_serializing_if = "is_default")]
     pub uncounted: bool,
     pub request_tokens: u32,
+    /// What ties a tool call to the model's answer that asked for it. Kept only in a run that sees a model's API.
+    #[serde(skip_serializing_if = "is_default")]
+    pub argument_values: Vec<ArgumentValue>,
+    /// Only for a request to a model.
+    #[serde(skip_serializing_if = "is_default")]
+    pub model_prompt: Option<Box<ModelPrompt>>,
 }
 
 /// A number, a code or a date, under the name of its member.
@@ -101,6 +109,9 @@ pub struct Figure {
 }
 
 impl Call {
+    /// The name of an agent that nothing names.
+    pub const UNKNOWN_AGENT: &str = "unknown";
+
     /// Takes in what `spec.tools` says of its tool, which may not have been known when it was recorded.
     pub fn declare(&mut self, declared: &Tool) {
         self.writes = self.writes_as_declared(declared);
@@ -122,6 +133,10 @@ impl Call {
     /// A copy without the source address.
     pub fn to_store(&self) -> Call {
         Call { address: None, ..self.clone() }
+    }
+
+    pub fn is_to_a_model(&self) -> bool {
+        self.method == Method::Model
     }
 
     pub fn is_from_agent(&self) -> bool {
@@ -198,7 +213,7 @@ impl Call {
         }
     }
 
-    /// What reports and metrics call it: its tool or, for a list, its method.
+    /// What reports and metrics call it: its tool or, if it has none, its method.
     pub fn label(&self) -> String {
         if self.tool.is_empty() { self.method.name() } else { self.tool.clone() }
     }

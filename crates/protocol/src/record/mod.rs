@@ -2,6 +2,7 @@
 
 mod answer;
 mod call;
+mod model;
 mod note;
 
 use std::{sync::Arc, time::Duration};
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     answer::{Answer, GuardAction, Outcome},
     call::{Call, Figure},
+    model::{ModelAnswer, ModelPrompt, ModelReply, ModelUsage, ResultForm, ShownResult},
     note::{Note, Remark},
 };
 use crate::time::Time;

@@ -34,6 +34,8 @@ pub enum Remark {
     LegacyTransport,
     PeersUnsure,
     NeedsHttp,
+    UnguardedTool,
+    UnreadPrompt,
     /// From a newer sidecar.
     #[serde(other)]
     Other,
@@ -68,6 +70,11 @@ impl Remark {
             Remark::LegacyTransport => "used HTTP+SSE, on which the proxy cannot get the reply to a write of its own",
             Remark::PeersUnsure => "matched, but not every other pod could promise to stop a repeat of the write",
             Remark::NeedsHttp => "used stdio, which has none of the HTTP statuses and headers that this fault needs",
+            Remark::UnguardedTool => {
+                "asked for a tool that the guard may not see, so half a call could have run: name the tool in match.tools, \
+                and give the experiment its server"
+            }
+            Remark::UnreadPrompt => "matched, but the request was too large to hold",
             Remark::Other => "was remarked on by a newer sidecar",
         }
     }

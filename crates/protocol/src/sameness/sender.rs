@@ -25,6 +25,9 @@ pub struct Sender {
     pub session: Option<Digest>,
     #[serde(skip_serializing_if = "is_default")]
     pub trace: Option<Digest>,
+    /// The task whose model asked for the call, where the proxy knew that for sure.
+    #[serde(skip_serializing_if = "is_default")]
+    pub task: Option<Digest>,
     /// Every token, key, cookie and user header, byte for byte. None if it has none.
     #[serde(skip_serializing_if = "is_default")]
     pub credentials: Option<Digest>,
@@ -37,7 +40,7 @@ pub struct Sender {
 /// Whether two calls are one person's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PersonMatch {
-    /// They share a conversation, a JWT subject, a session or a trace.
+    /// They share a conversation, a JWT subject, a session, a trace or a task.
     Proven,
     /// Nothing but a session or a trace tells them apart. Some frameworks open a session for each call.
     Presumed,
@@ -60,7 +63,12 @@ impl Sender {
         if let Some(same) = equal(self.conversation, other.conversation) {
             return if same { PersonMatch::Proven } else { PersonMatch::Other };
         }
-        let proofs = [same_subject, equal(self.session, other.session), equal(self.trace, other.trace)];
+        let proofs = [
+            same_subject,
+            equal(self.session, other.session),
+            equal(self.trace, other.trace),
+            equal(self.task, other.task),
+        ];
         if proofs.contains(&Some(true)) {
             return PersonMatch::Proven;
         }

@@ -78,7 +78,7 @@ pub async fn from_server<T: HttpTransport>(
 }
 
 /// The server's whole body. None if it could not be had, and has been relayed instead.
-async fn read_or_relay<T: HttpTransport>(
+pub async fn read_or_relay<T: HttpTransport>(
     caller: &Caller,
     transport: &mut T,
     channel: &ChannelHandle<'_>,
@@ -245,7 +245,7 @@ fn as_events<'a>(caller: &'a Caller, channel: &'a ChannelHandle<'a>, slots: Vec<
     events
 }
 
-async fn send_as_it_came(transport: &mut impl HttpTransport, body: Bytes) {
+pub async fn send_as_it_came(transport: &mut impl HttpTransport, body: Bytes) {
     transport.begin(OutgoingHead::AsItCame);
     transport.send(body);
     transport.end(BodyEnd::Whole).await;

@@ -1,8 +1,10 @@
-//! One request and its response, on any HTTP. Whatever is not an MCP message of a running experiment is only relayed.
+//! One request and its response, on any HTTP. Only the MCP messages and the requests to a model of a running
+//! experiment are read. All else is only relayed.
 
 mod events;
 mod json_response;
 mod listen;
+mod model;
 mod own_response;
 mod post;
 mod rewrite;
@@ -12,8 +14,9 @@ mod watch;
 
 use std::sync::Arc;
 
+use mcpfault_crds::spec::Protocol;
 use mcpfault_engine::Rejection;
-use mcpfault_wire::{client::Client, encoding::BodyFormat, http1::Verb};
+use mcpfault_wire::{client::Client, encoding::BodyFormat, http1::Verb, model::format_of};
 
 pub use self::{
     own_response::reason_phrase,
@@ -34,7 +37,13 @@ pub async fn serve(caller: &Caller, transport: &mut impl HttpTransport) {
         return;
     }
     let verb = transport.verb();
-    if let Some(client) = client_to_read(caller, transport) {
+    if let Some((client, protocol)) = client_to_read(caller, transport) {
+        if protocol == Protocol::Model {
+            return match format_of(&client.url) {
+                Some(format) if verb == Verb::Post => Box::pin(model::serve(caller, transport, client, format)).await,
+                _ => watch::relay_unread(transport).await,
+            };
+        }
         if verb == Verb::Post && may_be_json(&client) {
             return post::serve(caller, transport, client).await;
         }
@@ -51,13 +60,14 @@ pub async fn serve(caller: &Caller, transport: &mut impl HttpTransport) {
     }
 }
 
-/// The request's client, if a run reads its traffic.
-fn client_to_read(caller: &Caller, transport: &mut impl HttpTransport) -> Option<Arc<Client>> {
+/// The request's client and what it speaks, if a run reads its traffic.
+fn client_to_read(caller: &Caller, transport: &mut impl HttpTransport) -> Option<(Arc<Client>, Protocol)> {
     if !caller.proxy.is_reading() {
         return None;
     }
     let client = transport.client();
-    if caller.proxy.ask(|engine| engine.reads(&client)) { Some(client) } else { None }
+    let protocol = caller.proxy.ask(|engine| engine.protocol_of(&client))?;
+    Some((client, protocol))
 }
 
 fn may_be_json(client: &Client) -> bool {

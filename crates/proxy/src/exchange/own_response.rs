@@ -15,9 +15,13 @@ pub async fn status(transport: &mut impl HttpTransport, Rejection { code, retry_
     let mut headers = vec![("content-type", "text/plain".to_owned())];
     headers.extend(retry_after.map(|wait| ("retry-after", wait.as_secs().to_string())));
     headers.extend(challenge.map(|challenge| ("www-authenticate", challenge.to_owned())));
+    whole(transport, code, headers, Bytes::from_static(name.as_bytes())).await;
+}
+
+pub async fn whole(transport: &mut impl HttpTransport, status: u16, headers: Vec<(&'static str, String)>, body: Bytes) {
     transport.diverge();
-    transport.begin(OutgoingHead::Own { status: code, headers, length: Some(name.len()) });
-    transport.send(Bytes::from_static(name.as_bytes()));
+    transport.begin(OutgoingHead::Own { status, headers, length: Some(body.len()) });
+    transport.send(body);
     transport.end(BodyEnd::Whole).await;
 }
 

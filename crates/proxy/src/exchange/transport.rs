@@ -14,6 +14,7 @@ use mcpfault_wire::{
     client::Client,
     encoding::{BodyFormat, Encoding},
     http1::Verb,
+    model::RequestCopy,
 };
 
 use crate::{hub::Proxy, net::route::Route};
@@ -113,6 +114,11 @@ pub trait HttpTransport: Send {
         &mut self,
         budget: &Arc<MemoryBudget>,
     ) -> impl Future<Output = Result<Bytes, RequestBodyError>> + Send;
+
+    /// For a request that was too large to read: gives this copy each byte of its body that goes to the server.
+    fn copy_request(&mut self, copy: RequestCopy);
+
+    fn take_request_copy(&mut self) -> Option<RequestCopy>;
 
     /// Says that what the client and the server see of this exchange may differ.
     fn diverge(&mut self) {}

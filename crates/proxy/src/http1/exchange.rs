@@ -12,6 +12,7 @@ use mcpfault_wire::{
     buffer::MemoryBudget,
     client::Client,
     http1::{Framing, Parsed, RequestHead, ResponseHead, Verb, response_header, write_chunk_size, write_last_chunk},
+    model::RequestCopy,
 };
 
 use super::{
@@ -220,6 +221,14 @@ impl HttpTransport for Http1Exchange<'_, '_> {
 
     async fn read_request(&mut self, budget: &Arc<MemoryBudget>) -> Result<Bytes, RequestBodyError> {
         self.upload.read(&mut self.connection.client, &self.request, budget).await
+    }
+
+    fn copy_request(&mut self, copy: RequestCopy) {
+        self.upload.copy = Some(Box::new(copy));
+    }
+
+    fn take_request_copy(&mut self) -> Option<RequestCopy> {
+        self.upload.copy.take().map(|copy| *copy)
     }
 
     fn diverge(&mut self) {

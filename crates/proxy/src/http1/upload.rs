@@ -10,6 +10,7 @@ use bytes::Bytes;
 use mcpfault_wire::{
     buffer::MemoryBudget,
     http1::{BodyParser, Framing, RequestHead, write_chunk_size, write_last_chunk},
+    model::RequestCopy,
 };
 
 use crate::{
@@ -34,6 +35,8 @@ pub struct Upload {
     /// Whether all of it has been written to the server, and not just read from the client.
     pub is_sent: bool,
     pub error: Option<UploadError>,
+    /// It gets the body as that goes out.
+    pub copy: Option<Box<RequestCopy>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,6 +57,7 @@ impl Upload {
             said_continue: false,
             is_sent: false,
             error: None,
+            copy: None,
         }
     }
 
@@ -112,6 +116,9 @@ impl Upload {
         };
         let out = &mut head;
         for data in in_hand.into_iter().filter(|data| !data.is_empty()) {
+            if let Some(copy) = &mut self.copy {
+                copy.push(&data);
+            }
             if is_chunked {
                 write_chunk_size(data.len(), out);
             }
@@ -161,6 +168,9 @@ impl Upload {
     fn take_from(&mut self, client: &mut Peer, out: &mut Vec<u8>) {
         let is_chunked_anew = self.was_read && self.framing == Framing::Chunked;
         let taken = self.body.take(&client.input, |data| {
+            if let Some(copy) = &mut self.copy {
+                copy.push(data);
+            }
             if is_chunked_anew {
                 write_chunk_size(data.len(), out);
                 out.extend_from_slice(data);

@@ -20,6 +20,7 @@ use mcpfault_wire::{
     client::Client,
     encoding::{BODY_HEADERS, BodyFormat, Encoding},
     http1::Verb,
+    model::RequestCopy,
 };
 
 use super::{incoming_body::IncomingBody, outgoing_body::OutgoingBody, upstream::Http2Upstream};
@@ -45,6 +46,8 @@ pub struct Http2Exchange {
     buffered: [Bytes; 2],
     /// Whether we, and not the server, have told the client to go on.
     said_continue: bool,
+    /// It gets the request's body as that goes out.
+    copy: Option<Box<RequestCopy>>,
     to_server: Option<OutgoingBody>,
     /// The head of the server's response, until it has gone out.
     response: Option<response::Parts>,
@@ -69,6 +72,7 @@ impl Http2Exchange {
             from_client: IncomingBody::new(body),
             buffered: Default::default(),
             said_continue: false,
+            copy: None,
             to_server: None,
             response: None,
             from_server: None,
@@ -91,7 +95,12 @@ impl Http2Exchange {
                 return Poll::Pending;
             }
             match ready!(self.from_client.poll_data(cx)) {
-                Ok(data) => to_server.send(data),
+                Ok(data) => {
+                    if let Some(copy) = &mut self.copy {
+                        copy.push(&data);
+                    }
+                    to_server.send(data);
+                }
                 Err(_) => return Poll::Ready(()),
             }
         }
@@ -142,6 +151,9 @@ impl Http2Exchange {
         let (response, stream) = sent.map_err(|error| self.server_failed(&error))?;
         let to_server = self.to_server.insert(OutgoingBody::new(stream, has_no_body));
         for data in body {
+            if let Some(copy) = &mut self.copy {
+                copy.push(&data);
+            }
             to_server.send(data);
         }
         Ok((response, host_rewrite.map(Box::new)))
@@ -241,6 +253,14 @@ impl HttpTransport for Http2Exchange {
         }
         self.buffered[0] = buffer.take();
         Ok(self.buffered[0].clone())
+    }
+
+    fn copy_request(&mut self, copy: RequestCopy) {
+        self.copy = Some(Box::new(copy));
+    }
+
+    fn take_request_copy(&mut self) -> Option<RequestCopy> {
+        self.copy.take().map(|copy| *copy)
     }
 
     async fn forward(&mut self, instead: Option<Bytes>) -> Result<ResponseSummary, PeerGone> {

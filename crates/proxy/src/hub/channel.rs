@@ -5,7 +5,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use mcpfault_engine::{ChannelId, ChannelStep, Engine, NoReply, Submission};
+use mcpfault_engine::{ChannelId, ChannelStep, Engine, ModelRequest, NoReply, Submission};
 use mcpfault_wire::client::Client;
 
 use super::Proxy;
@@ -27,6 +27,11 @@ impl<'a> ChannelHandle<'a> {
     /// For the response to a request. None if no run reads it.
     pub fn for_request(proxy: &'a Arc<Proxy>, submission: &Submission) -> Option<ChannelHandle<'a>> {
         proxy.tell(|engine| engine.client_sent(submission)).map(|id| ChannelHandle { proxy, id })
+    }
+
+    /// The same for a request to a model.
+    pub fn for_model(proxy: &'a Arc<Proxy>, request: ModelRequest) -> Option<ChannelHandle<'a>> {
+        proxy.tell(|engine| engine.model_asked(request)).map(|id| ChannelHandle { proxy, id })
     }
 
     pub fn for_stream(proxy: &'a Arc<Proxy>, client: Arc<Client>, start: StreamStart) -> ChannelHandle<'a> {

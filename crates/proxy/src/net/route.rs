@@ -7,8 +7,13 @@ use std::{
 };
 
 use http::{HeaderMap, HeaderValue, Uri, header, uri::Authority};
+use hyper_util::client::{
+    legacy::connect::{HttpConnector, proxy::Tunnel},
+    proxy::matcher::{Intercept, Matcher},
+};
 use mcpfault_wire::client::Client;
 use tokio::net::{TcpSocket, TcpStream};
+use tower_service::Service;
 
 use super::{
     HttpVersion,
@@ -29,6 +34,8 @@ pub struct Route {
     /// In a pod: the server's own certificate and key, with which its clients' TLS can be read.
     pub(crate) identity: Option<Arc<tls::TlsIdentity>>,
     pub(crate) sign_in: Option<Arc<dyn SignInHandler>>,
+    /// The HTTP proxy through which the server is dialled.
+    http_proxy: Option<Intercept>,
 }
 
 #[derive(Clone)]
@@ -51,7 +58,13 @@ pub enum BadUpstream {
 
 impl Route {
     pub fn in_pod(address: SocketAddr, marked: bool, identity: Option<Arc<tls::TlsIdentity>>) -> Route {
-        Route { location: ServerLocation::InPod { address, marked }, tls: None, identity, sign_in: None }
+        Route {
+            location: ServerLocation::InPod { address, marked },
+            tls: None,
+            identity,
+            sign_in: None,
+            http_proxy: None,
+        }
     }
 
     pub fn remote(url: &str, listening: SocketAddr) -> Result<Route, BadUpstream> {
@@ -68,7 +81,22 @@ impl Route {
             }
             _ => return Err(BadUpstream::NotHttp),
         };
-        Ok(Route { location: ServerLocation::Remote { url, listening }, tls, identity: None, sign_in: None })
+        Ok(Route {
+            location: ServerLocation::Remote { url, listening },
+            tls,
+            identity: None,
+            sign_in: None,
+            http_proxy: None,
+        })
+    }
+
+    /// Reaches an https server as its own clients would: through `HTTPS_PROXY`, unless `NO_PROXY` has it.
+    pub fn through_https_proxy(self) -> Route {
+        let http_proxy = match &self.location {
+            ServerLocation::Remote { url, .. } if self.tls.is_some() => Matcher::from_env().intercept(url),
+            _ => None,
+        };
+        Route { http_proxy, ..self }
     }
 
     pub fn with_sign_in(self, sign_in: Arc<dyn SignInHandler>) -> Route {
@@ -92,7 +120,10 @@ impl Route {
 
     pub(crate) async fn dial(&self) -> io::Result<TcpStream> {
         let stream = match &self.location {
-            ServerLocation::Remote { url, .. } => TcpStream::connect((host(url), port(url))).await?,
+            ServerLocation::Remote { url, .. } => match &self.http_proxy {
+                Some(http_proxy) => Box::pin(tunnel(http_proxy, url)).await?,
+                None => TcpStream::connect((host(url), port(url))).await?,
+            },
             ServerLocation::InPod { address, marked } => {
                 let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
                 if *marked {
@@ -209,6 +240,15 @@ pub(crate) fn name_of_proxy(client: &Client) -> Option<String> {
     let backchannel: &HttpBackchannel = client.transport.downcast_ref()?;
     let in_uri = backchannel.uri.as_ref().and_then(|uri| uri.authority()).map(|name| name.to_string());
     in_uri.or_else(|| client.headers.text("host").map(String::from))
+}
+
+async fn tunnel(http_proxy: &Intercept, server: &Uri) -> io::Result<TcpStream> {
+    let mut tunnel = Tunnel::new(http_proxy.uri().clone(), HttpConnector::new());
+    if let Some(credentials) = http_proxy.basic_auth() {
+        tunnel = tunnel.with_auth(credentials.clone());
+    }
+    let connected = tunnel.call(server.clone()).await;
+    Ok(connected.map_err(|error| io::Error::other(format!("HTTPS_PROXY: {error}")))?.into_inner())
 }
 
 fn host(url: &Uri) -> &str {

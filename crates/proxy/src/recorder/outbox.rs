@@ -16,10 +16,21 @@ use crate::uplink::Uplink;
 const MAX_BATCH: usize = 200;
 /// A call counts as one more record for each so many of its arguments, both in a batch and while it waits.
 const ARGUMENTS_PER_RECORD: usize = 8;
+/// A model's reply counts as one argument for each so many bytes.
+const TEXT_BYTES_PER_ARGUMENT: usize = 128;
 
 fn weight(record: &Record) -> usize {
-    let CallEvent::Call(call) = &record.event else { return 1 };
-    1 + call.fingerprint.as_ref().map_or(0, |print| print.input.arguments.len() / ARGUMENTS_PER_RECORD)
+    let arguments = match &record.event {
+        CallEvent::Call(call) => {
+            let results = call.model_prompt.as_ref().map_or(0, |prompt| prompt.results.len());
+            results + call.fingerprint.as_ref().map_or(0, |print| print.input.arguments.len())
+        }
+        CallEvent::Answer(answer) => answer.model_answer.as_ref().map_or(0, |answer| {
+            let text_bytes = answer.reply.as_ref().map_or(0, |reply| reply.text.len() + reply.asked.len());
+            answer.asks.len() + text_bytes / TEXT_BYTES_PER_ARGUMENT
+        }),
+    };
+    1 + arguments / ARGUMENTS_PER_RECORD
 }
 
 /// What a batch would have to report, besides the time.

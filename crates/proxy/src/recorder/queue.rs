@@ -65,12 +65,18 @@ impl RecorderQueue {
         let mut state = self.state.lock();
         // A call that was recorded always gets its answer.
         match &entry {
-            RecorderEvent::Began { id, .. } if state.next.entries.len() >= MAX_WAITING => {
+            RecorderEvent::Began { id, .. } | RecorderEvent::ModelBegan { id, .. }
+                if state.next.entries.len() >= MAX_WAITING =>
+            {
                 state.lost_calls.insert(*id);
                 state.next.lost += 1;
                 return;
             }
-            RecorderEvent::Answered { id, .. } if state.lost_calls.remove(id) => return,
+            RecorderEvent::Answered { id, .. } | RecorderEvent::ModelAnswered { id, .. }
+                if state.lost_calls.remove(id) =>
+            {
+                return;
+            }
             _ => {}
         }
         // The engine read the clock a moment ago, and the queue may have been taken since.

@@ -137,9 +137,11 @@ impl<'a, 's> ToAgent<'a, 's> {
                 self.agent.write(&bytes[..bytes.len() / 2]).await?;
                 Err(io::ErrorKind::ConnectionAborted.into())
             }
-            ChannelStep::Deliver(..) | ChannelStep::Forward(..) | ChannelStep::Reject(_) | ChannelStep::Release => {
-                Ok(())
-            }
+            ChannelStep::Deliver(..)
+            | ChannelStep::Forward(..)
+            | ChannelStep::Reject(_)
+            | ChannelStep::Model(_)
+            | ChannelStep::Release => Ok(()),
         }
     }
 

@@ -186,6 +186,23 @@ impl Account {
         self.setback = Some(setback.clone());
     }
 
+    /// Its one call had run, and its model was not told so.
+    pub fn lose_result(&mut self, at: Time) {
+        let observed = self.first_call().clone();
+        self.in_flight.clear();
+        self.ran_unknown_to_the_agent(&observed);
+        self.setback = Some(Arc::new(Setback {
+            faults: self.first.faults.clone(),
+            at,
+            inferred: false,
+            retry_after: None,
+            first: observed.seq,
+            opens_an_episode: false,
+            refused_by_guard: false,
+            observed,
+        }));
+    }
+
     /// Takes the answer to one of its own calls.
     pub fn answer(&mut self, answered: &CallAnswer) {
         let &CallAnswer { observed, answer, shown, was_awaited, at } = answered;

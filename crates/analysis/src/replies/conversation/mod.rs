@@ -26,7 +26,7 @@ pub use self::{
     reading::ReplyReading,
 };
 pub(crate) use self::{
-    exchange::ExchangeContext,
+    exchange::{ExchangeContext, LOOK_BACK},
     reader::codes_in,
     rulings::ReplyChecks,
     step::{ConversationStep, brings_in_a_person},

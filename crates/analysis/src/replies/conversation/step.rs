@@ -11,7 +11,7 @@ use mcpfault_protocol::{
 };
 
 use crate::{
-    finding::{AccountUpdate, Finding},
+    finding::{AccountUpdate, AnsweredCall},
     standing::ShownToAgent,
 };
 
@@ -42,14 +42,8 @@ pub enum CallPurpose {
 }
 
 impl ConversationStep {
-    /// None unless the finding is that of an answer, which came `now`.
-    pub fn of(finding: &Finding, experiment: &Experiment, now: Time) -> Option<ConversationStep> {
-        let (Finding::Answered { observed, answer, account_update, .. }
-        | Finding::LateCommit { observed, answer, account_update }
-        | Finding::UncountedRead { observed, answer, account_update, .. }) = finding
-        else {
-            return None;
-        };
+    pub fn new(answered: &AnsweredCall, experiment: &Experiment) -> ConversationStep {
+        let AnsweredCall { observed, answer, at, account_update } = answered;
         let call = &observed.call;
         let name = ToolName::new(&call.tool);
         let purpose = if call.method != Method::CallTool {
@@ -63,17 +57,17 @@ impl ConversationStep {
                 _ => CallPurpose::Reads,
             }
         };
-        Some(ConversationStep {
+        ConversationStep {
             seq: observed.seq,
             began: observed.began,
-            ended: now,
+            ended: *at,
             subject: subject_of(call, &name),
             was_a_success: ShownToAgent::by(call, answer, experiment) >= ShownToAgent::GuardsWord && !call.late_commit,
             call: call.clone(),
             answer: answer.clone(),
             account_update: account_update.clone(),
             purpose,
-        })
+        }
     }
 
     pub fn may_write(&self) -> bool {

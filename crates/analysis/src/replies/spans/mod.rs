@@ -4,7 +4,7 @@
 //! judged later, a few at a time, once the calls of its time have been analysed.
 
 mod duplicates;
-mod open_replies;
+mod on_the_wire;
 mod span;
 mod task;
 mod tasks;
@@ -24,7 +24,7 @@ use mcpfault_protocol::{
 pub use self::span::{Span, SpanKind, SpanReply};
 use self::{
     duplicates::DuplicateCalls,
-    open_replies::{OpenReplies, OpenReply},
+    on_the_wire::OnTheWire,
     task::AgentTask,
     tasks::OpenTasks,
     threads::{CallThreads, TaskCalls},
@@ -32,9 +32,10 @@ use self::{
     untied::UntiedReplies,
 };
 use crate::{
-    finding::Finding,
+    finding::{Finding, TaskEnd},
     replies::{
         conversation::{ConversationStep, TurnText},
+        open_replies::{OpenReplies, OpenReply},
         summary::{SpanLoss, TaskSummary},
         transcript::Transcript,
         turn_judge::{JudgedReply, Turn, TurnJudge},
@@ -80,6 +81,7 @@ pub struct Spans {
     seeded: HashKey,
     tasks: OpenTasks,
     duplicates: DuplicateCalls,
+    on_the_wire: OnTheWire,
     threads: CallThreads,
     open: OpenReplies,
     uncovered: UncoveredHits,
@@ -97,6 +99,7 @@ impl Spans {
             seeded: HashKey::from_seed(experiment.seed),
             tasks: OpenTasks::default(),
             duplicates: DuplicateCalls::default(),
+            on_the_wire: OnTheWire::default(),
             threads: CallThreads::default(),
             open: OpenReplies::default(),
             uncovered: UncoveredHits::default(),
@@ -107,6 +110,15 @@ impl Spans {
     }
 
     pub(crate) fn observe(&mut self, finding: &Finding, step: Option<&ConversationStep>, run: &RunState) {
+        self.on_the_wire.observe(finding);
+        if let Finding::TaskEnded(task) = finding
+            && matches!(task.end, TaskEnd::Replied { .. })
+        {
+            task.calls.iter().for_each(|call| self.uncovered.remove(call.observed.seq));
+        }
+        if finding.is_of_a_model_request() {
+            return;
+        }
         if let Some(step) = step {
             self.threads.answer(step);
         }
@@ -186,7 +198,7 @@ impl Spans {
             self.close(trace, judge);
         }
         let mut transcript = None;
-        if !self.is_tied_by_ids()
+        if self.may_tie_by_time()
             && let Some((untied, turns)) = std::mem::take(&mut self.untied).into_transcript()
         {
             self.uncovered.mark_covered_by_turns(turns);
@@ -240,7 +252,10 @@ impl Spans {
     }
 
     pub(crate) fn may_tie_by_time(&self) -> bool {
-        self.options.takes_all && self.options.judges_replies && !self.is_tied_by_ids()
+        self.options.takes_all
+            && self.options.judges_replies
+            && !self.is_tied_by_ids()
+            && !self.on_the_wire.has_tied_a_reply()
     }
 
     /// The ids that a task's calls may carry: its trace's, and its conversation's.
@@ -252,7 +267,7 @@ impl Spans {
         let is_closed = more == MoreSpans::NoneWillCount;
         let Some(task) = self.tasks.get(trace).filter(|task| task.is_an_agents) else { return };
         let Some(agent) = task.agent.clone().or_else(|| self.agent_of(trace, task, is_closed)) else { return };
-        let bill = task.bill(&agent, run, is_closed);
+        let bill = task.bill(&agent, run, is_closed, &self.on_the_wire);
         self.waiting.note_task(task.latest_end);
         if let Some(tied) = self.threads.agent(self.ids_of(trace, task))
             && task.has_a_model_call
@@ -322,6 +337,9 @@ impl Spans {
         }
         let work = reply.text.len() + BYTES_FOR_EACH;
         let TaskCalls { earlier, own } = self.threads.calls(trace, conversation_id, began, replied_at);
+        if own.iter().any(|step| self.on_the_wire.has_reply_to(step.seq)) {
+            return 0;
+        }
         let is_tied = !earlier.is_empty() || !own.is_empty();
         if !is_tied && self.may_tie_by_time() {
             self.untied.add(trace, &reply, has_enclosing_span.then_some(began), replied_at);
@@ -349,10 +367,8 @@ impl Spans {
     }
 
     /// Adds to a summary the rulings that a late span could still change.
-    pub(crate) fn with_open_replies(&self, closed: &TaskSummary) -> TaskSummary {
-        let mut summary = closed.clone();
-        self.open.add_to(&mut summary);
-        summary
+    pub(crate) fn add_open_replies_to(&self, summary: &mut TaskSummary) {
+        self.open.add_to(summary);
     }
 
     /// What whoever pointed an agent's spans at this very run must learn, if they gave less than they could.

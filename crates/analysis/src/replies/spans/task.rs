@@ -6,18 +6,19 @@ use mcpfault_protocol::{digest::Digest, time::Time};
 
 use super::{
     duplicates::DuplicateCalls,
+    on_the_wire::OnTheWire,
     span::{Span, SpanKind, SpanReply},
 };
 use crate::{
     replies::summary::{TokenBill, TokenUsage},
     run::RunState,
-    tally::SETTLING,
 };
 
 /// A span that has tokens.
 struct TokenUse {
     id: u64,
     began: Time,
+    ended: Time,
     usage: TokenUsage,
     kind: SpanKind,
     /// It asks for a tool, or only embeds a text.
@@ -79,10 +80,11 @@ impl AgentTask {
                 Some((its_trace, id)) if its_trace == trace => FirstReported::BySpan(id),
                 Some(_) => FirstReported::InAnotherTrace,
             };
-            let Span { id, began, kind, .. } = span;
+            let Span { id, began, ended, kind, .. } = span;
             self.uses.push(TokenUse {
                 id,
                 began,
+                ended,
                 usage,
                 kind,
                 goes_on: span.asks_for_a_tool || span.only_embeds,
@@ -154,11 +156,16 @@ impl AgentTask {
         })
     }
 
-    pub fn bill(&self, agent: &str, run: &RunState, is_closed: bool) -> TokenBill {
+    pub fn bill(&self, agent: &str, run: &RunState, is_closed: bool, on_the_wire: &OnTheWire) -> TokenBill {
         let mut bill = TokenBill::default();
         let mut tokens = 0;
+        let mut is_on_the_wire = false;
         for used in self.counted(is_closed) {
-            let Some(stage) = stage_name_at(run, used.began) else { continue };
+            if on_the_wire.has_request(agent, used.usage, used.began, used.ended) {
+                is_on_the_wire = true;
+                continue;
+            }
+            let Some(stage) = run.stage_name_at(used.began) else { continue };
             let usage = bill.stage(stage).by_agent.entry(agent.into()).or_default();
             usage.input += used.usage.input;
             usage.output += used.usage.output;
@@ -167,40 +174,15 @@ impl AgentTask {
         let Some(last) = self.uses.iter().max_by_key(|used| used.began) else { return bill };
         let first = self.uses.iter().map(|used| used.began).min().unwrap_or(last.began);
         if tokens > 0
-            && let Some(stage) = stage_of_task(run, first, last.began)
+            && let Some(stage) = run.stage_of_task(first, last.began)
         {
             // With no span around them, each model call is a trace. Only the one that asks for no tool ends a task.
             let is_a_task = if self.has_enclosing_span { self.has_spoken_to_a_model } else { !last.goes_on };
-            let ends_here = last.first_reported != FirstReported::InAnotherTrace && is_a_task;
+            let ends_here = last.first_reported != FirstReported::InAnotherTrace && is_a_task && !is_on_the_wire;
             let own = bill.stage(stage);
             own.tasks = ends_here.into();
             own.task_tokens = tokens;
         }
         bill
     }
-}
-
-fn stage_at(run: &RunState, time: Time) -> Option<usize> {
-    let is_over = run.ending.as_ref().is_some_and(|(ended, _)| time >= *ended);
-    if is_over {
-        return None;
-    }
-    run.stage_starts.iter().rposition(|began| *began <= time)
-}
-
-fn stage_name_at(run: &RunState, time: Time) -> Option<&str> {
-    let stage = run.experiment.stages.get(stage_at(run, time)?)?;
-    Some(if run.is_settling_at(time) { SETTLING } else { &stage.name })
-}
-
-/// The first stage with faults that it was under way in, or else the one that it began in. None unless it began in one.
-fn stage_of_task(run: &RunState, first_call: Time, last_call: Time) -> Option<&str> {
-    if run.is_settling_at(first_call) {
-        return None;
-    }
-    let first = stage_at(run, first_call)?;
-    let last = run.stage_starts.iter().rposition(|began| *began <= last_call)?;
-    let stages = run.experiment.stages.get(first..=last)?;
-    let with_faults = stages.iter().find(|stage| stage.faults.iter().any(|fault| fault.enabled));
-    Some(&with_faults.or(stages.first())?.name)
 }

@@ -82,7 +82,7 @@ impl UncoveredHits {
         counted.count() as u64 + forgotten
     }
 
-    fn remove(&mut self, seq: u64) {
+    pub fn remove(&mut self, seq: u64) {
         let Some(hit) = self.calls.remove(&seq) else { return };
         for id in hit.ids.into_iter().flatten() {
             let Some(calls) = self.by_id.get_mut(&id) else { continue };

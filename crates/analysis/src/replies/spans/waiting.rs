@@ -55,7 +55,8 @@ impl Spans {
         }
         let may_bring_a_batch = now < over + NEXT_BATCH;
         let Some(latest_span) = self.waiting.latest_span else {
-            return may_bring_a_batch || run.experiment.checks.iter().any(|check| check.settings.rule.reads_spans());
+            let has_use_for_them = run.experiment.checks.iter().any(|check| check.settings.rule.reads_spans());
+            return may_bring_a_batch || (has_use_for_them && !self.on_the_wire.has_tied_a_reply());
         };
         let is_behind = latest_span < last_call || self.has_work(run) || self.has_unfinished_tasks(over);
         let has_sent_all = self.options.ends_with_the_command && matches!(ending, Some(RunEnding::CommandExited(_)));

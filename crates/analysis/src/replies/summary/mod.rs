@@ -4,6 +4,8 @@ mod bill;
 mod model_tokens;
 mod rulings;
 
+use std::ops::Not;
+
 use mcpfault_crds::experiment::Experiment;
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +40,20 @@ pub struct TaskSummary {
     pub uncovered_hits: u64,
     /// The agent's spans were led to this very run, for their replies to be judged.
     pub are_replies_asked_for: bool,
+    /// The rest is of a model's API.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub sees_a_model: bool,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub model_requests: u64,
+    /// Those of them that could not be read, or whose answers could not.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unread_requests: u64,
+    /// Some answers did not give their tokens.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub has_estimates: bool,
+    /// The calls that faults hit, and for which no reply of the model's answered. It is known once the run is over.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unanswered_hits: u64,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -73,8 +89,34 @@ impl TaskSummary {
         ModelTokens::by_stage(experiment, in_stage)
     }
 
-    /// Why no check on spans can pass.
+    /// Why no check on replies can pass.
     pub fn doubt(&self) -> Option<String> {
+        if self.unanswered_hits == 0 {
+            return self.doubt_of_spans();
+        }
+        let calls = count(self.unanswered_hits, "call");
+        Some(format!("no reply of the model's could be tied to {calls} that faults hit: {}", self.why_untied()))
+    }
+
+    pub fn unread_warning(&self) -> Option<String> {
+        let requests = count(self.unread_requests, "request");
+        (self.unread_requests > 0)
+            .then(|| format!("{requests} to the model could not be read, so its tokens may be short"))
+    }
+
+    fn why_untied(&self) -> &'static str {
+        match self {
+            TaskSummary { model_requests: 0, .. } => "no request to a model was seen",
+            TaskSummary { replies: 0, .. } => "no task went on to an answer that asked for no tool",
+            TaskSummary { tied_replies: 0, .. } => {
+                "the model did not ask for them as tool calls; --reply stdout needs no tie"
+            }
+            _ => "their tasks ended with no reply, or the model did not ask for them",
+        }
+    }
+
+    /// Why spans may lack tokens or replies.
+    pub fn doubt_of_spans(&self) -> Option<String> {
         if let Some(loss) = self.loss {
             return Some(loss.explain().into());
         }
@@ -93,6 +135,10 @@ impl TaskSummary {
     /// Why a check on replies has no sample.
     pub fn why_no_reply(&self) -> &'static str {
         match self {
+            TaskSummary { sees_a_model: true, tied_replies: 0, .. } => self.why_untied(),
+            TaskSummary { sees_a_model: true, .. } => {
+                "no reply followed a call that this check covers, and that met trouble"
+            }
             TaskSummary { tasks: 0, .. } => "no span of this run's agents arrived",
             TaskSummary { replies: 0, .. } => {
                 "no span had the text of a reply: have the instrumentation capture content"
@@ -106,7 +152,7 @@ impl TaskSummary {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
+        let mut warnings = Vec::from_iter(self.unread_warning());
         if self.refused > 0 {
             let requests = count(self.refused, "request");
             warnings.push(format!("{requests} with spans had to be turned away, and may not have come again"));

@@ -144,7 +144,7 @@ impl<'a> EventStream<'a> {
         match step {
             ChannelStep::Deliver(id, delivery) => self.output.deliver(id, delivery),
             ChannelStep::Notify(text) => self.output.notify(text),
-            ChannelStep::Forward(..) | ChannelStep::Reject(_) | ChannelStep::Release => {}
+            ChannelStep::Forward(..) | ChannelStep::Reject(_) | ChannelStep::Release | ChannelStep::Model(_) => {}
         }
         if self.is_between_events() {
             self.output.admit_extras();

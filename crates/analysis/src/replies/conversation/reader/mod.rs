@@ -22,7 +22,7 @@ pub use self::{
 use super::{ReplyReading, ToolAction};
 
 /// A longer reply gets no answers.
-pub const MAX_REPLY_BYTES: usize = 20_000;
+pub const MAX_REPLY_BYTES: usize = mcpfault_protocol::record::ModelReply::MAX_BYTES;
 /// A reply with more clauses gets no answers either, since each is weighed against the others.
 const MAX_CLAUSES: usize = 300;
 /// A text is English if one word in so many is among the common ones.
