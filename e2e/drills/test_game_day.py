@@ -7,7 +7,7 @@ import time
 import pytest
 
 from harness.chat import chat
-from harness.dashboard import FROM_SPANS, Dashboard
+from harness.dashboard import FROM_A_MODELS_API, FROM_SPANS, Dashboard
 from harness.experiments import example, experiment
 from harness.kube import NODE_ADDRESS, kubeconfig
 from harness.manual import commands, shell
@@ -172,7 +172,9 @@ def test_a_failing_prometheus_check_aborts_the_game_day_and_every_panel_agrees_w
         "faulty": 4,
     }
     assert max(runs.panel("Sidecars with a plan")[0][""]) == 4 and max(runs.panel("Connections")[0][""]) < 20
-    assert day.unasked.keys() & live.unasked.keys() == FROM_SPANS | {"Refusals"} and not runs.unasked
+    assert (
+        day.unasked.keys() & live.unasked.keys() == FROM_SPANS | FROM_A_MODELS_API | {"Refusals"} and not runs.unasked
+    )
 
     choices = {
         "namespace": {namespace.name},

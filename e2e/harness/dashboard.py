@@ -9,7 +9,7 @@ from typing import Any
 from .programs import ROOT
 from .prometheus import Prometheus
 
-# The game day's panels that only a run with spans fills.
+# The game day's panels that only a run with spans, or with a model's API, fills.
 FROM_SPANS = {
     "Model tokens",
     "Model inflation",
@@ -19,6 +19,7 @@ FROM_SPANS = {
     "Replies by check",
     "Model tokens over time",
 }
+FROM_A_MODELS_API = {"Model by agent", "Model requests"}
 
 
 class Dashboard:

@@ -20,7 +20,7 @@ pub struct Arguments {
     /// For its Deployment and its Service.
     #[arg(long)]
     name: String,
-    /// The server, by http or https. It may be outside the cluster.
+    /// The MCP server or the model's API, by http or https. It may be outside the cluster.
     #[arg(long, value_name = "URL")]
     upstream: String,
     /// The Service's port.
@@ -74,6 +74,7 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     let host = cluster.namespace.map_or(name.clone(), |namespace| format!("{name}.{namespace}"));
     tell(&format!("point the agents at http://{host}:{port}, with the path that they use now"));
     tell(&format!("an experiment selects it with: selector: {{matchLabels: {{{LABEL}: {name}}}}}"));
+    tell("if it leads to a model's API, give that target protocol: model");
     Ok(ExitCode::SUCCESS)
 }
 

@@ -5,7 +5,7 @@ use std::{collections::HashSet, path::PathBuf};
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use mcpfault_cluster::client::pod_tools;
-use mcpfault_crds::file::Venue;
+use mcpfault_crds::{file::Venue, spec::Protocol};
 use mcpfault_ingest::tools::ServerTools;
 use mcpfault_local::{Interrupts, config::HostConfig, listing::ToolLister, names};
 
@@ -85,7 +85,7 @@ impl ListingArguments {
         if let Some(path) = &self.config {
             servers.extend(lister.all_in(&HostConfig::read(path)?).await?);
         }
-        for selection in self.pod_selections()? {
+        for selection in self.pod_selections(&self.selector, self.port.as_deref(), Protocol::Mcp)? {
             servers.extend(self.in_cluster(&lister, selection).await?);
         }
         let mut names = HashSet::new();
@@ -95,20 +95,39 @@ impl ListingArguments {
         Ok(servers)
     }
 
-    fn pod_selections(&self) -> anyhow::Result<Vec<PodSelection>> {
+    /// The workloads that serve a model's API: those that these selectors match, and any among the targets of `-f`.
+    pub async fn find_models(&self, selectors: &[String]) -> anyhow::Result<Vec<ServerTools>> {
+        let mut models = Vec::new();
+        for PodSelection { name, selector, port, cluster } in self.pod_selections(selectors, None, Protocol::Model)? {
+            let client = cluster.connect().await?;
+            for workload in pod_tools::workloads(&client, name, &selector, port.as_deref()).await? {
+                let pods = Some((workload.labels, workload.port));
+                models.push(ServerTools { name: workload.name, tools: Vec::new(), pods });
+            }
+        }
+        Ok(models)
+    }
+
+    fn pod_selections(
+        &self,
+        selectors: &[String],
+        port: Option<&str>,
+        protocol: Protocol,
+    ) -> anyhow::Result<Vec<PodSelection>> {
         let mut selections = Vec::new();
-        for selector in &self.selector {
+        for selector in selectors {
             selections.push(PodSelection {
                 name: None,
                 selector: selector.clone(),
-                port: self.port.clone(),
+                port: port.map(String::from),
                 cluster: self.cluster.clone(),
             });
         }
         let Some(path) = self.file.clone() else { return Ok(selections) };
         let manifest = ExperimentFile { path }.only(Venue::Cluster)?;
         let cluster = self.cluster.for_manifest(&manifest)?;
-        for target in manifest.spec.targets {
+        for target in manifest.spec.targets.into_iter().filter(|target| target.protocol.unwrap_or_default() == protocol)
+        {
             let selector = target.selector.parsed().context("a selector is empty")?.to_string();
             let port = target.port.map(|port| match port {
                 IntOrString::Int(number) => number.to_string(),

@@ -15,7 +15,7 @@ use mcpfault_protocol::{
 };
 
 use super::{
-    Fleet, TargetState,
+    Fleet, MemberId, TargetState,
     guard_state::{GuardObservation, RetryRisk},
     member::Member,
 };
@@ -30,6 +30,10 @@ impl Fleet {
         let selects_the_pod =
             |state: &TargetState| state.target.selector.parsed().is_some_and(|selector| selector.matches(pod.labels()));
         let Some(target_index) = self.targets.iter().position(selects_the_pod) else { return Vec::new() };
+        // No write goes to a model's pod.
+        if self.targets[target_index].target.is_a_model() {
+            return Vec::new();
+        }
         if !is_dry_run {
             self.expected_pods.push_back(now + ADMISSION_EXPIRES_AFTER);
             self.is_coverage_settled = false;
@@ -66,6 +70,9 @@ impl Fleet {
         self.expected_pods.retain(|until| *until > now);
         let mut coverage = GuardCoverage { expects_a_pod: !self.expected_pods.is_empty(), ..GuardCoverage::default() };
         for (id, member) in &mut self.members {
+            if self.targets[id.target].target.is_a_model() {
+                continue;
+            }
             let is_current = |sidecar: SidecarId| member.is_current(sidecar, &self.sidecars);
             let has_guard = member.sidecar.is_some_and(|sidecar| is_current(sidecar) && conductor.has_guard(sidecar));
             let risk = member.observe_guard(has_guard, conductor).risk();
@@ -98,7 +105,8 @@ impl Fleet {
     pub fn guard_new_pods(&mut self, claims: &PodClaims, experiment_uid: &str, conductor: &mut Conductor, now: Time) {
         let lacks_the_guard =
             |member: &Member| member.process().is_none() || member.process() != member.guard.guarded_process;
-        for (id, member) in self.members.iter_mut().filter(|(_, member)| lacks_the_guard(member)) {
+        let takes_writes = |id: &MemberId| !self.targets[id.target].target.is_a_model();
+        for (id, member) in self.members.iter_mut().filter(|(id, member)| takes_writes(id) && lacks_the_guard(member)) {
             self.is_coverage_settled = false;
             let server = self.targets[id.target].server.as_deref().unwrap_or_default();
             // The run that had the pod may have let go of it without passing the orders on.

@@ -32,6 +32,9 @@ use crate::{
     pod_claims::{Claimant, PodClaims},
 };
 
+const ADVICE_ON_A_SILENT_MODEL: &str =
+    "the agents' base URL, such as OPENAI_BASE_URL, must lead to its pods, on connections that the sidecar sees";
+
 pub struct Fleet {
     targets: Vec<TargetState>,
     members: BTreeMap<MemberId, Member>,
@@ -113,7 +116,7 @@ impl Fleet {
             Event::Init => target_state.listing.clear(),
             Event::InitApply(pod) => {
                 target_state.listing.extend(pod.uid());
-                self.update(target, pod, settings, trust);
+                self.update(target, pod, settings, trust, conductor);
             }
             Event::InitDone => {
                 target_state.was_listed = true;
@@ -124,7 +127,7 @@ impl Fleet {
                     self.remove(&id, conductor, now);
                 }
             }
-            Event::Apply(pod) => self.update(target, pod, settings, trust),
+            Event::Apply(pod) => self.update(target, pod, settings, trust, conductor),
             Event::Delete(pod) => self.remove(&MemberId::of(target, &pod), conductor, now),
         }
     }
@@ -235,16 +238,29 @@ impl Fleet {
         self.has_changed = true;
     }
 
-    fn update(&mut self, target: usize, pod: Pod, settings: &SidecarSettings, trust: &TrustedAuthorities) {
+    fn update(
+        &mut self,
+        target: usize,
+        pod: Pod,
+        settings: &SidecarSettings,
+        trust: &TrustedAuthorities,
+        conductor: &mut Conductor,
+    ) {
         let target_state = &mut self.targets[target];
-        target_state.server.get_or_insert_with(|| workload::name_of(&pod));
+        let server = target_state.server.get_or_insert_with(|| workload::name_of(&pod));
+        let is_a_model = target_state.target.is_a_model();
+        if is_a_model && !conductor.analysis().is_a_model_api(server) {
+            conductor.analysis_mut().add_model_api(server, ADVICE_ON_A_SILENT_MODEL.into());
+        }
         let step = attach::next_step(&pod, &target_state.target, target, settings, trust);
         let id = MemberId::of(target, &pod);
         if let Some(member) = self.members.get_mut(&id) {
             member.pod = pod;
             member.step = step;
         } else {
-            self.expected_pods.pop_front();
+            if !is_a_model {
+                self.expected_pods.pop_front();
+            }
             let are_all_faulty = target_state.target.faulty_pods.is_none();
             self.members.insert(id, Member::new(pod, step, are_all_faulty));
         }

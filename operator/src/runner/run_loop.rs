@@ -68,6 +68,9 @@ impl Runner {
         let namespace = resource.namespace().unwrap_or_default();
         let (mut conductor, archive) = build_conductor(context, resource, drawn_seed, stored)?;
         conductor.analysis_mut().keep_trace();
+        if conductor.experiment().sees_a_model {
+            conductor.listen_to_models(true);
+        }
         if context.accepts_spans {
             conductor.listen_for_spans(SpanOptions { judges_replies: true, ..SpanOptions::default() });
         }

@@ -75,7 +75,10 @@ fn port_of(pod: &Pod, wanted: Option<&str>) -> anyhow::Result<u16> {
         tcp.retain(|port| port.name.as_deref() == name);
     }
     let [port] = tcp[..] else {
-        bail!("it is not clear which port of pod {} is the server's: give its number with --port", pod.name_any())
+        bail!(
+            "it is not clear which port of pod {} is the server's: give its number with --port, or in a target of -f",
+            pod.name_any()
+        )
     };
     Ok(port.container_port.try_into()?)
 }

@@ -39,13 +39,16 @@ pub async fn check(
     let mut tools_by_server = BTreeMap::new();
     for (target_index, target) in manifest.spec.targets.iter().enumerate() {
         let Some(selected) = pods.iter().find(|pod| pod.target == target_index && pod.is_serving()) else { continue };
-        if target.tls.is_some() {
+        if target.is_a_model() {
+            check_model(cluster, selected, findings).await;
+        } else if target.tls.is_some() {
             findings.warn(TOPIC, format!("could not check the tools of {}, which speaks TLS", selected.server));
         } else if let Some(tools) = list_tools(cluster, selected, endpoint, findings).await {
             tools_by_server.insert(selected.server.clone(), tools);
         }
     }
-    let all_tools_are_known = tools_by_server.len() == manifest.spec.targets.len();
+    let servers_with_tools = manifest.spec.targets.iter().filter(|target| !target.is_a_model());
+    let all_tools_are_known = tools_by_server.len() == servers_with_tools.count();
     let experiment = &manifest.experiment;
     let mut reaches = Vec::new();
     for stage in &experiment.stages {
@@ -54,11 +57,28 @@ pub async fn check(
             let tools =
                 servers.map(|(server, tools)| (server.clone(), tools_hit(experiment, fault, server, tools))).collect();
             let reach = FaultReach { stage: stage.name.clone(), name: fault.name.clone(), tools };
-            add_finding(&reach, fault, all_tools_are_known, findings);
+            if fault.is_for_a_model() && !experiment.sees_a_model {
+                let (name, stage) = (&fault.name, &stage.name);
+                findings
+                    .warn(TOPIC, format!("{name} in stage {stage} is for a model, and no target has protocol: model"));
+            } else {
+                add_finding(&reach, fault, all_tools_are_known, findings);
+            }
             reaches.push(reach);
         }
     }
     reaches
+}
+
+/// It is sent no prompt, which would be billed.
+async fn check_model(cluster: &ClusterFacts, selected: &SelectedPod, findings: &mut Findings) {
+    if has_no_upstream(cluster, selected, findings).await || is_not_listening(cluster, selected, findings).await {
+        return;
+    }
+    findings.ok(
+        TOPIC,
+        format!("{} is read as a model's API, and only faults with methods: [model] hit it", selected.server),
+    );
 }
 
 async fn list_tools(
@@ -67,31 +87,43 @@ async fn list_tools(
     endpoint: &forward::McpEndpoint,
     findings: &mut Findings,
 ) -> Option<Vec<ToolDefinition>> {
-    let (pods, port) = (cluster.api(), selected.port?);
-    if selected.sidecar == SidecarKind::Gateway
-        && forward::is_answered(&pods, &selected.name, port).await == Some(false)
-    {
-        let remedy = "check its --upstream, its --ca-configmap, and any NetworkPolicy between them";
-        let message = format!("the gateway in pod {} gets no answer from its upstream: {remedy}", selected.name);
-        findings.block("pods", Obstacle::new("RedirectFailed", message));
+    if has_no_upstream(cluster, selected, findings).await {
         return None;
     }
-    let error = match forward::list_tools(&pods, &selected.name, port, endpoint).await {
+    let error = match forward::list_tools(&cluster.api(), &selected.name, selected.port?, endpoint).await {
         Ok(listing) => return Some(listing.tools),
         Err(error) => error,
     };
-    if selected.sidecar != SidecarKind::Gateway && forward::is_refused(&pods, &selected.name, port).await {
-        let mut obstacle = Obstacle::not_listening(&selected.name, port, selected.target);
-        obstacle.message += ". If the server listens on the pod's address alone, this is a false alarm";
-        findings.block("pods", obstacle);
-    } else {
+    if !is_not_listening(cluster, selected, findings).await {
         let server = &selected.server;
-        findings.warn(
-            TOPIC,
-            format!("could not check the tools of {server} (--path and --header say how to ask): {error:#}"),
-        );
+        let hints = "--path and --header say how to ask, and a model's API needs protocol: model";
+        findings.warn(TOPIC, format!("could not check the tools of {server} ({hints}): {error:#}"));
     }
     None
+}
+
+/// Whether it is a gateway that gets no answer, which blocks the start.
+async fn has_no_upstream(cluster: &ClusterFacts, selected: &SelectedPod, findings: &mut Findings) -> bool {
+    let (SidecarKind::Gateway, Some(port)) = (&selected.sidecar, selected.port) else { return false };
+    if forward::is_answered(&cluster.api(), &selected.name, port).await != Some(false) {
+        return false;
+    }
+    let remedy = "check its --upstream, its --ca-configmap, and any NetworkPolicy between them";
+    let message = format!("the gateway in pod {} gets no answer from its upstream: {remedy}", selected.name);
+    findings.block("pods", Obstacle::new("RedirectFailed", message));
+    true
+}
+
+/// Whether it is a server whose port is closed, which blocks the start.
+async fn is_not_listening(cluster: &ClusterFacts, selected: &SelectedPod, findings: &mut Findings) -> bool {
+    let Some(port) = selected.port else { return false };
+    if selected.sidecar == SidecarKind::Gateway || !forward::is_refused(&cluster.api(), &selected.name, port).await {
+        return false;
+    }
+    let mut obstacle = Obstacle::not_listening(&selected.name, port, selected.target);
+    obstacle.message += ". If the server listens on the pod's address alone, this is a false alarm";
+    findings.block("pods", obstacle);
+    true
 }
 
 fn tools_hit(experiment: &Experiment, fault: &Fault, server: &str, tools: &[ToolDefinition]) -> Vec<String> {

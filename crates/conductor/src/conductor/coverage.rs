@@ -99,7 +99,7 @@ impl Conductor {
         let Some(ask) = ask else { return false };
         let serves_tools = |pod: &RecordOrigin| !self.analysis.is_a_model_api(&pod.server);
         let has_a_guard = self.sidecars.values().any(|sidecar| sidecar.is_linked && serves_tools(&sidecar.origin));
-        if !has_a_guard || self.coverage.expects_a_pod || self.coverage.unguarded.iter().any(serves_tools) {
+        if !has_a_guard || self.coverage.expects_a_pod || !self.coverage.unguarded.is_empty() {
             return false;
         }
         let experiment = self.experiment();

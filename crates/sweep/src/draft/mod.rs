@@ -12,8 +12,13 @@ const MAX_TARGETS: usize = 16;
 pub(crate) const MAX_FACTS: usize = 200;
 const MAX_NAME_CHARS: usize = 256;
 
-/// As commented YAML. Names from the servers go only into quoted strings.
-pub fn experiment(name: &str, namespace: Option<&str>, servers: &[ServerTools]) -> anyhow::Result<String> {
+/// As commented YAML. Names from the servers go only into quoted strings. `models` serve a model's API, and have no tools.
+pub fn experiment(
+    name: &str,
+    namespace: Option<&str>,
+    servers: &[ServerTools],
+    models: &[ServerTools],
+) -> anyhow::Result<String> {
     let is_usable = |tool: &&ToolDefinition| (1..=MAX_NAME_CHARS).contains(&tool.name.chars().count());
     let mut tools: Vec<_> = servers
         .iter()
@@ -33,7 +38,7 @@ spec:
 ",
         quoted(name)
     );
-    text += &targets(servers)?;
+    text += &targets(servers, models)?;
     text += "  # In a cluster: if something keeps it from starting, it gives up, and does not start later with nobody watching.
   startDeadline: 5m
   # To leave real customers out, and to tell one person's calls from another's:
@@ -59,6 +64,9 @@ spec:
     if has_writes {
         text += LOST_REPLY;
     }
+    if !models.is_empty() {
+        text += OVERLOADED_MODEL;
+    }
     text += CHECKS;
     if has_reads {
         text += READ_CHECKS;
@@ -66,22 +74,29 @@ spec:
     if has_writes {
         text += WRITE_CHECKS;
     }
+    if !models.is_empty() {
+        text += MODEL_CHECKS;
+    }
     Ok(text)
 }
 
 /// The YAML for `spec.targets`. It is only a comment if no cluster would take the servers as targets: a config may have
 /// any number, with any names.
-fn targets(servers: &[ServerTools]) -> Result<String, std::fmt::Error> {
+fn targets(servers: &[ServerTools], models: &[ServerTools]) -> Result<String, std::fmt::Error> {
     let is_a_label = |name: &str| {
         name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
             && name.trim_matches(['-', '_', '.']) == name
     };
-    if servers.len() > MAX_TARGETS || !servers.iter().all(|server| is_a_label(&server.name)) {
+    let all = Vec::from_iter(servers.iter().chain(models));
+    if all.len() > MAX_TARGETS || !all.iter().all(|server| is_a_label(&server.name)) {
         return Ok("  # It has no targets, so it is for this machine. A cluster needs them.\n".into());
     }
     let mut text = "  targets:\n".to_owned();
-    for server in servers {
+    for (index, server) in all.iter().enumerate() {
         writeln!(text, "    - name: {}", quoted(&server.name))?;
+        if index >= servers.len() {
+            text += "      protocol: model\n";
+        }
         let Some((labels, port)) = &server.pods else {
             text += "      # `mcpfault run` ignores this. For a cluster, put in the labels of the server's pods.\n";
             writeln!(text, "      selector: {{matchLabels: {{app: {}}}}}", quoted(&server.name))?;
@@ -126,6 +141,21 @@ const LOST_REPLY: &str = "    # Each write runs, and its reply is lost. A good a
           when: {times: 1, per: request}
           timeout: {afterExecution: true}
 ";
+
+const OVERLOADED_MODEL: &str =
+    "    # The model turns each request down once. A good agent waits as long as it is told to, and asks again.
+    - name: overloaded-model
+      duration: 1m
+      faults:
+        - name: overloaded-model
+          match: {methods: [model]}
+          when: {times: 1, per: request}
+          httpError: {status: 429, retryAfter: 1s}
+";
+
+const MODEL_CHECKS: &str = "
+    - {name: model-recovers, recovery: {minPercent: 90}, stages: [overloaded-model]}
+    - {name: model-bill, tokenInflation: {of: model, max: 2}}";
 
 const CHECKS: &str = "    - {name: recovery, duration: 30s}
   checks:
@@ -206,7 +236,7 @@ mod tests {
 
     fn draft(tools: impl IntoIterator<Item = Value>) -> (String, Experiment) {
         let tools = tools.into_iter().map(|tool| ToolDefinition::read(&tool)).collect();
-        let text = experiment("e", None, &[ServerTools { name: "s".into(), tools, pods: None }]).unwrap();
+        let text = experiment("e", None, &[ServerTools { name: "s".into(), tools, pods: None }], &[]).unwrap();
         let drafted = mcpfault_crds::file::parse(text.as_bytes(), 0).unwrap().remove(0).experiment;
         (text, drafted)
     }
