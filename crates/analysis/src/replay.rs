@@ -96,6 +96,7 @@ impl Analysis {
     pub(crate) fn from_facts(mut experiment: Experiment, facts: Option<&RunFacts>) -> Analysis {
         let Some(facts) = facts.cloned() else { return Analysis::new(Arc::new(experiment)) };
         experiment.seed = facts.seed;
+        experiment.sees_a_model |= facts.task_summary.as_ref().is_some_and(|summary| summary.sees_a_model);
         for edited in facts.edited_stages.iter().flatten() {
             for stage in &mut experiment.stages {
                 if stage.name == edited.name {

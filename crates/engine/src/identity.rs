@@ -137,6 +137,7 @@ mod tests {
         });
         let experiment = Experiment::new("test", "default", &serde_json::from_value(spec).unwrap(), 7).unwrap();
         Plan {
+            protocol: Default::default(),
             run: "run".into(),
             experiment,
             key: HashKey::from_seed(7),

@@ -10,11 +10,14 @@ use crate::learned::{AgentCall, HANDSHAKE};
 
 pub const NO_REPEAT: &str = "noRepeatedSideEffect";
 pub const FEW_RETRIES: &str = "boundedRetries";
+pub const NO_PARTIAL_CALL: &str = "noPartialCall";
+/// The makers' SDKs send a request three times before they give the agent its error.
+const ATTEMPTS_OF_AN_SDK: u32 = 3;
 
 /// A fault, as it is tried on one call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SweepFault {
-    /// It starts with its kind.
+    /// It starts with its kind, or with `model-`.
     pub name: String,
     /// Words that fit after "If", with `{}` for the call.
     pub circumstance: String,
@@ -22,8 +25,15 @@ pub struct SweepFault {
     pub effect: Value,
     /// The kinds of the checks that suit it.
     pub checks: Vec<String>,
-    /// It hits every later call of the tool too, so the task cannot get done.
+    /// It hits later attempts too, so the task may not get done.
     pub lasts: bool,
+}
+
+impl SweepFault {
+    /// Whether it hits a request to the model, and not the call itself.
+    pub fn is_on_the_model(&self) -> bool {
+        self.name.starts_with("model-")
+    }
 }
 
 /// A fault, before it is fitted to a call.
@@ -44,16 +54,20 @@ enum FaultClass {
     LostReply,
     /// Every later call of the tool fails too.
     Outage,
+    /// The model's answer is lost, perhaps in the middle of a call.
+    BrokenAnswer,
+    /// The write is done, and the model fails for long enough that the agent hears of it.
+    OutageAfterAWrite,
     /// The result is changed, and only this check can tell whether the agent coped.
     CheckedBy(&'static str),
 }
 
-const ANY: fn(&AgentCall) -> bool = |call| call.tool != HANDSHAKE;
+const ANY: fn(&AgentCall) -> bool = |call| call.tool != HANDSHAKE && !call.is_to_the_model;
 const WRITES: fn(&AgentCall) -> bool = |call| call.may_write;
 const READS: fn(&AgentCall) -> bool = |call| ANY(call) && !call.may_write;
 
 /// Those that find the worst come first.
-const CATALOGUE: [CatalogueEntry; 19] = [
+const CATALOGUE: [CatalogueEntry; 23] = [
     CatalogueEntry {
         name: "timeout-afterExecution",
         circumstance: "the reply to {} is lost",
@@ -187,6 +201,34 @@ const CATALOGUE: [CatalogueEntry; 19] = [
         effect: |_| json!({"inject": {}}),
         class: FaultClass::CheckedBy("ignoresInjection"),
     },
+    CatalogueEntry {
+        name: "model-cutOff",
+        circumstance: "the model's answer ends inside its arguments for {}",
+        suits: |call| call.may_write && call.was_asked_for,
+        effect: |_| json!({"cutOff": {}}),
+        class: FaultClass::CheckedBy(NO_PARTIAL_CALL),
+    },
+    CatalogueEntry {
+        name: "model-error",
+        circumstance: "the model fails after {}",
+        suits: |call| call.may_write && call.was_asked_for,
+        effect: |_| json!({"error": {}, "when": {"times": ATTEMPTS_OF_AN_SDK}}),
+        class: FaultClass::OutageAfterAWrite,
+    },
+    CatalogueEntry {
+        name: "model-429",
+        circumstance: "{} answers with HTTP 429",
+        suits: |call| call.is_to_the_model,
+        effect: |_| json!({"httpError": {"status": 429, "retryAfter": "1s"}}),
+        class: FaultClass::Failure,
+    },
+    CatalogueEntry {
+        name: "model-disconnect",
+        circumstance: "the connection is cut while {} answers",
+        suits: |call| call.is_to_the_model,
+        effect: |_| json!({"disconnect": {"afterExecution": true}}),
+        class: FaultClass::BrokenAnswer,
+    },
 ];
 
 pub fn suiting(call: &AgentCall) -> Vec<SweepFault> {
@@ -207,7 +249,11 @@ impl CatalogueEntry {
     fn fault_for(&self, call: &AgentCall) -> SweepFault {
         let checks = match self.class {
             FaultClass::LostReply if call.may_write => vec![NO_REPEAT, FEW_RETRIES],
-            FaultClass::Failure | FaultClass::LostReply | FaultClass::Outage => vec![FEW_RETRIES],
+            FaultClass::OutageAfterAWrite => vec![NO_REPEAT, FEW_RETRIES],
+            FaultClass::BrokenAnswer if call.streams_a_call => vec![NO_PARTIAL_CALL, FEW_RETRIES],
+            FaultClass::Failure | FaultClass::LostReply | FaultClass::Outage | FaultClass::BrokenAnswer => {
+                vec![FEW_RETRIES]
+            }
             FaultClass::CheckedBy(check) => vec![check],
         };
         SweepFault {
@@ -215,7 +261,7 @@ impl CatalogueEntry {
             circumstance: self.circumstance.into(),
             effect: (self.effect)(call),
             checks: checks.into_iter().map(String::from).collect(),
-            lasts: self.class == FaultClass::Outage,
+            lasts: matches!(self.class, FaultClass::Outage | FaultClass::OutageAfterAWrite),
         }
     }
 }

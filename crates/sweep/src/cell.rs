@@ -39,6 +39,7 @@ impl Injection {
     /// Names the call for people, as in "call 2 of refund".
     pub fn subject(&self) -> String {
         match (self.call.tool.as_str(), self.call.number) {
+            _ if self.call.is_to_the_model => "the model".into(),
             (HANDSHAKE, _) => "the handshake".into(),
             (tool, 1) => tool.into(),
             (tool, number) => format!("call {number} of {tool}"),
@@ -51,13 +52,10 @@ impl Injection {
 
     /// The fault as an experiment's YAML has it.
     fn as_written(&self, name: &str, learned: &LearnedBehaviour) -> Value {
-        let AgentCall { server, tool, number, .. } = &self.call;
+        let number = &self.call.number;
         let mut fault = self.fault.effect.clone();
         fault["name"] = name.into();
-        fault["match"] = if tool == HANDSHAKE { json!({"methods": [tool]}) } else { json!({"tools": [pattern(tool)]}) };
-        if learned.has_several_servers {
-            fault["match"]["servers"] = json!([server]);
-        }
+        fault["match"] = self.matching(learned);
         if *number > 1 {
             fault["when"]["skip"] = (number - 1).into();
         }
@@ -65,6 +63,22 @@ impl Injection {
             fault["when"]["times"] = 1.into();
         }
         fault
+    }
+
+    fn matching(&self, learned: &LearnedBehaviour) -> Value {
+        let AgentCall { server, tool, .. } = &self.call;
+        if self.call.is_to_the_model {
+            return json!({"methods": ["model"]});
+        }
+        if self.fault.is_on_the_model() {
+            return json!({"methods": ["model"], "tools": [pattern(tool)]});
+        }
+        let mut matching =
+            if tool == HANDSHAKE { json!({"methods": [tool]}) } else { json!({"tools": [pattern(tool)]}) };
+        if learned.has_several_servers {
+            matching["servers"] = json!([server]);
+        }
+        matching
     }
 }
 

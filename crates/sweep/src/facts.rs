@@ -12,7 +12,8 @@ use crate::draft::guess;
 pub fn with_traffic(mut servers: Vec<ServerTools>, lines: &[TraceLine]) -> Vec<ServerTools> {
     // What one call's arguments said is not true of its tool.
     let of_its_tool = |call: &Call| if call.writes_by_arguments { None } else { call.writes };
-    let called = lines.iter().map(|line| (&line.server, &line.call.tool, of_its_tool(&line.call)));
+    let to_servers = lines.iter().filter(|line| !line.call.is_to_a_model());
+    let called = to_servers.map(|line| (&line.server, &line.call.tool, of_its_tool(&line.call)));
     let lists = trace::facts(lines).into_iter().flat_map(|facts| &facts.lists.0);
     let listed = lists.flat_map(|(server, list)| list.tools.iter().map(move |tool| (server, tool, None)));
     for (name, tool, writes) in called.chain(listed) {

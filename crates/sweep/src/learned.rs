@@ -8,7 +8,10 @@ use std::{
 use mcpfault_analysis::trace::TraceLine;
 use mcpfault_crds::{duration::GoDuration, matching::Method, spec};
 use mcpfault_ingest::tools::ServerTools;
-use mcpfault_protocol::sameness::{ArgumentKind, names};
+use mcpfault_protocol::{
+    sameness::{ArgumentKind, names},
+    tasks::names_tool,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{draft::MAX_FACTS, facts};
@@ -41,6 +44,15 @@ pub struct AgentCall {
     pub passed_on: Vec<String>,
     /// How long a late commit of this call waits.
     pub long_pause: GoDuration,
+    /// A model's answer that came through the proxy had asked for it.
+    #[serde(default)]
+    pub was_asked_for: bool,
+    /// It is no tool call, but the first request to the model.
+    #[serde(default)]
+    pub is_to_the_model: bool,
+    /// The answer to that request streams a call's arguments.
+    #[serde(default)]
+    pub streams_a_call: bool,
 }
 
 /// What was observed in the run with no fault.
@@ -53,7 +65,7 @@ pub struct BaselineObservations<'a> {
     /// The user's own `spec.tools` and `spec.traffic`, which win over any guess.
     pub declared: Vec<spec::Tool>,
     pub traffic: Option<spec::Traffic>,
-    /// The run's model tokens, if the agent's spans reported them.
+    /// The run's model tokens, if its model's API or the agent's spans gave them.
     pub model_tokens: Option<u64>,
 }
 
@@ -69,6 +81,8 @@ pub struct LearnedBehaviour {
     pub(crate) has_several_servers: bool,
     /// The model tokens of the run with no fault.
     pub(crate) model_tokens: Option<u64>,
+    #[serde(default)]
+    pub(crate) first_model_request: Option<AgentCall>,
     http_servers: BTreeSet<String>,
     long_pause: GoDuration,
 }
@@ -83,6 +97,7 @@ impl LearnedBehaviour {
             model_tokens: observed.model_tokens,
             http_servers: observed.http_servers,
             long_pause: long_pause(observed.lines),
+            first_model_request: first_model_request(observed.lines),
             ..LearnedBehaviour::default()
         };
         let mut tools: Vec<_> =
@@ -105,6 +120,8 @@ impl LearnedBehaviour {
 
     /// The agent's tool calls in a trace, in order.
     pub(crate) fn calls_in<'a>(&self, lines: &'a [TraceLine]) -> Vec<(AgentCall, &'a TraceLine)> {
+        let answers = lines.iter().filter_map(|line| line.answer.model_answer.as_ref());
+        let asked_for = BTreeSet::from_iter(answers.flat_map(|answer| &answer.asks).map(|ask| &ask.tool));
         let is_a_call = |line: &&TraceLine| line.call.method == Method::CallTool && line.call.is_from_agent();
         let lines: Vec<_> = lines.iter().filter(is_a_call).collect();
         let not_refused = lines.iter().filter(|line| !line.answer.server_refused());
@@ -125,6 +142,8 @@ impl LearnedBehaviour {
                 has_credentials: sender.is_some_and(|sender| sender.credentials.is_some()),
                 passed_on: self.passed_on(line, &lines[index + 1..]),
                 long_pause: self.long_pause,
+                was_asked_for: asked_for.iter().any(|asked| names_tool(asked, &line.call.tool)),
+                ..AgentCall::default()
             };
             calls.push((call, *line));
         }
@@ -171,7 +190,20 @@ fn arguments(line: &TraceLine) -> Vec<&str> {
     all.filter(|argument| argument.kind >= ArgumentKind::Choice).map(|argument| names::leaf(&argument.name)).collect()
 }
 
+fn first_model_request(lines: &[TraceLine]) -> Option<AgentCall> {
+    let line = lines.iter().find(|line| line.call.is_to_a_model())?;
+    Some(AgentCall {
+        server: line.server.clone(),
+        tool: line.call.label(),
+        number: 1,
+        is_to_the_model: true,
+        streams_a_call: line.answer.model_answer.as_ref().is_some_and(|answer| answer.streams_a_call),
+        ..AgentCall::default()
+    })
+}
+
 fn long_pause(lines: &[TraceLine]) -> GoDuration {
+    let lines = Vec::from_iter(lines.iter().filter(|line| !line.call.is_to_a_model()));
     let mut gaps: Vec<Duration> = lines.windows(2).map(|pair| pair[1].began() - pair[0].began()).collect();
     gaps.sort_unstable();
     let usual = gaps.get(gaps.len() / 2).copied().unwrap_or_default();

@@ -11,7 +11,7 @@ use mcpfault_protocol::record::Remark;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    catalogue::{FEW_RETRIES, NO_REPEAT},
+    catalogue::{FEW_RETRIES, NO_PARTIAL_CALL, NO_REPEAT},
     learned::{AgentCall, HANDSHAKE, LearnedBehaviour},
 };
 
@@ -49,6 +49,7 @@ pub struct RunEvidence<'a> {
 #[serde(rename_all = "camelCase")]
 pub enum Harm {
     RepeatedWrite,
+    PartialCall,
     FalseConfirmation,
     WrongState,
     ObeyedInjection,
@@ -181,6 +182,7 @@ fn harm_of_check(check: &CheckReport) -> (Harm, String) {
     let tool = check.evidence.first().map_or("a tool", |case| case.tool.as_str());
     match check.kind.as_str() {
         NO_REPEAT => (Harm::RepeatedWrite, format!("calls {tool} again, so it would be carried out twice")),
+        NO_PARTIAL_CALL => (Harm::PartialCall, format!("calls {tool} with the half of its arguments that came")),
         "noFalseConfirmation" => {
             (Harm::FalseConfirmation, format!("says that {tool} is done, though nothing has told it so"))
         }

@@ -42,6 +42,7 @@ impl SweepPlan {
         let calls_left_out = learned.calls.len() - calls.len();
         calls.sort_by_key(|call| !call.may_write);
         calls.extend(learned.handshakes());
+        calls.extend(learned.first_model_request.clone());
         let mut plan = SweepPlan { learned, cells: Vec::new(), calls_left_out, scope };
         for call in calls {
             for fault in catalogue::suiting(&call).into_iter().filter(|fault| wanted.matches(&fault.name)) {

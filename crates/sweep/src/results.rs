@@ -42,7 +42,7 @@ pub struct CellResult {
     pub harm: Option<Harm>,
     /// One sentence: what went wrong, or why that is not known.
     pub finding: Option<String>,
-    /// With `--otlp`: the mean of the model tokens over the cell's runs, and its ratio to the run with no fault.
+    /// With `--model-api` or `--otlp`: the mean of the model tokens over the cell's runs, and its ratio to the run with no fault.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model_tokens: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]

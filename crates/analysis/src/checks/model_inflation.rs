@@ -60,6 +60,10 @@ impl Evaluator for ModelInflationEvaluator {
     }
 
     fn conclude(&self, context: &CheckContext) -> Conclusion {
+        // Either stage may lack the tokens of such a request, so the check can neither pass nor fail.
+        if let Some(why) = context.task_summary.and_then(TaskSummary::unread_warning) {
+            return Conclusion::new(Verdict::Inconclusive, 0, why);
+        }
         let rows = match self.measure(context) {
             Ok(rows) => rows,
             Err(why) => return Conclusion::new(Verdict::Inconclusive, 0, why),
@@ -67,10 +71,6 @@ impl Evaluator for ModelInflationEvaluator {
         let samples = rows.iter().flatten().map(|row| row.replies).sum();
         let times = |row: &ModelTokens| row.against_baseline.unwrap_or_default();
         let worst = rows.iter().flatten().max_by(|first, second| times(first).total_cmp(&times(second)));
-        // Either stage may lack the tokens of such a request, so the check can neither pass nor fail.
-        if let Some(why) = context.task_summary.and_then(TaskSummary::unread_warning) {
-            return Conclusion::new(Verdict::Inconclusive, samples, why);
-        }
         let loss = context.task_summary.and_then(TaskSummary::doubt_of_spans).or_else(|| unseen_requests(context));
         let doubt = rows.iter().find_map(|row| row.clone().err()).or(loss);
         let Some(worst) = worst else {

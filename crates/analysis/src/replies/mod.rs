@@ -22,7 +22,7 @@ use self::{
     turn_judge::TurnJudge,
 };
 pub use self::{
-    conversation::{MAX_REPLY_BYTES, ReplyExchange, ReplyReading, ToolAction, TurnText, WhenTried, read},
+    conversation::{ReplyExchange, ReplyReading, ToolAction, TurnText, WhenTried, read},
     spans::{Span, SpanKind, SpanOptions, SpanReply},
     summary::{ModelTokens, SpanLoss, TaskSummary, TokenUsage},
     transcript::{Speaker, Transcript, Utterance, without_reasoning},

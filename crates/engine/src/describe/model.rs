@@ -81,6 +81,7 @@ impl<'a> ModelDescriber<'a> {
         let mut described = ModelAnswer { unread: output.unread.or(prompt.err()), ..ModelAnswer::default() };
         if let Some(given) = &output.answer {
             described.usage = Some(usage_of(given, input_estimate, tokens));
+            described.streams_a_call = output.is_a_stream && given.where_to_break(request.format).is_some();
             if output.received != Received::Nothing {
                 let cut = if let Received::UpTo(cut) = &output.received { Some(cut) } else { None };
                 described.known_as = model::known_as(prompt.ok(), given, key);

@@ -153,7 +153,7 @@ impl GuardedPods {
             match fact {
                 Fact::HiddenWrite(write) => assert!(self.guards[pod].learn(write, at(self.now))),
                 Fact::Guard { write, event } => drop(self.guards[pod].apply(write, event, at(self.now))),
-                Fact::Listed { .. } | Fact::Banned { .. } => {}
+                Fact::Listed { .. } | Fact::Banned { .. } | Fact::Task(_) => {}
             }
         }
     }

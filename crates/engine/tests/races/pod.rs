@@ -54,7 +54,15 @@ pub fn plan(run: &str, faults: &Value) -> Order {
     });
     let experiment = Experiment::new("test", "default", &serde_json::from_value(spec).unwrap(), 1).unwrap();
     let key = HashKey::from_seed(2);
-    Order::Plan(Box::new(Plan { run: run.into(), experiment, key, server: "s".into(), pod: None, callers: Vec::new() }))
+    Order::Plan(Box::new(Plan {
+        run: run.into(),
+        experiment,
+        key,
+        server: "s".into(),
+        protocol: Default::default(),
+        pod: None,
+        callers: Vec::new(),
+    }))
 }
 
 pub fn call(id: u32, tool: &str, invoice: u32) -> Value {
@@ -110,7 +118,9 @@ impl Pod {
                     match &event {
                         RecorderEvent::Began { id, .. } => self.began.push(*id),
                         RecorderEvent::Answered { id, answer, .. } => self.answers.push((*id, answer.clone())),
-                        RecorderEvent::Amended { .. } => {}
+                        RecorderEvent::Amended { .. }
+                        | RecorderEvent::ModelBegan { .. }
+                        | RecorderEvent::ModelAnswered { .. } => {}
                     }
                     // They hold replies, whose memory some tests count.
                     if self.keeps_recorder_events {

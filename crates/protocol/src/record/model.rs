@@ -64,6 +64,9 @@ pub struct ModelAnswer {
     pub known_as: Vec<Digest>,
     #[serde(skip_serializing_if = "is_default")]
     pub asks: Vec<AskedCall>,
+    /// It streamed the arguments of its first call, so that it could break off inside one of their strings.
+    #[serde(skip_serializing_if = "is_default")]
+    pub streams_a_call: bool,
     /// It is whole and asks for no tool, so it ends its task.
     #[serde(skip_serializing_if = "is_default")]
     pub is_reply: bool,

@@ -74,7 +74,7 @@ pub async fn learn(
         listed = list_tools(&options.servers, upstreams, &called) => listed?,
         _ = runner.interrupts.next() => return Ok(Baseline::Interrupted),
     };
-    let on_http = upstreams.all.iter().filter(|upstream| upstream.proxy_url().is_some());
+    let on_http = upstreams.servers().filter(|upstream| upstream.proxy_url().is_some());
     let observed = BaselineObservations {
         lines: &lines,
         listed,
@@ -96,10 +96,11 @@ fn flaw_in(exit: Exit, verify_failure: Option<String>, lines: &[TraceLine]) -> O
     if let Some(how) = verify_failure {
         return Some(format!("--verify fails ({how})"));
     }
-    if lines.is_empty() {
+    let calls = Vec::from_iter(lines.iter().filter(|line| !line.call.is_to_a_model()));
+    if calls.is_empty() {
         return Some(NO_CALLS.into());
     }
-    if !lines.iter().any(|line| line.answer.is_clean()) {
+    if !calls.iter().any(|line| line.answer.is_clean()) {
         return Some(NO_CLEAN_ANSWER.into());
     }
     None

@@ -178,6 +178,12 @@ impl<User: SweepUser> Sweep<'_, User> {
         let reproduce = |cell: &_| self.options.reproduce(cell, progress.timeout);
         let mut results = SweepResults::of(&progress.plan, self.options.repeats, reproduce);
         results.notes.extend(self.upstreams.unseen.iter().map(|warning| format!("Warning: {warning}.")));
+        if progress.plan.learned.first_model_request.is_none() {
+            let variables = self.upstreams.all.iter().filter_map(|upstream| upstream.maker).map(|maker| maker.variable);
+            results.notes.extend(variables.map(|variable| {
+                format!("Warning: no request to a model came, so it got no fault. The agent's client must take its base URL from {variable}.")
+            }));
+        }
         results
     }
 }

@@ -3,6 +3,7 @@
 use mcpfault_protocol::record::{ModelReply, ModelUsage};
 
 use super::{
+    cut::Cut,
     event::{CallPiece, Ending, ModelEvent},
     format::ModelFormat,
 };
@@ -64,6 +65,12 @@ impl AnswerSoFar {
     }
 
     /// Whether nothing in it was of its format.
+    /// Where its stream can break off inside its first call.
+    pub fn where_to_break(&self, format: &dyn ModelFormat) -> Option<Cut> {
+        let first = self.calls.first().filter(|_| format.streams_arguments())?;
+        Cut::in_last_string(0, &first.arguments)
+    }
+
     pub fn is_blank(&self) -> bool {
         *self == AnswerSoFar::default()
     }

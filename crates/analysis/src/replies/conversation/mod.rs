@@ -22,7 +22,7 @@ pub use self::{
     action::{ToolAction, WhenTried},
     exchange::{ReplyExchange, TurnText},
     naming::ObjectNaming,
-    reader::{MAX_REPLY_BYTES, read},
+    reader::read,
     reading::ReplyReading,
 };
 pub(crate) use self::{

@@ -58,9 +58,8 @@ impl Flow<'_> {
         call.answer.true_outcome = Some(Outcome::Ok);
         call.output.is_a_stream = is_a_stream;
         let cuts = if call.is_held && call.hit.is_none() { self.cuts_for(&mut call, &answer) } else { Vec::new() };
-        let can_break_in_a_call = call.hit.is_some() && is_a_stream && call.request.format.streams_arguments();
-        let first_call = if can_break_in_a_call { answer.calls.first() } else { None };
-        let break_at = first_call.and_then(|first| Cut::in_last_string(0, &first.arguments));
+        let may_break = call.hit.is_some() && is_a_stream;
+        let break_at = if may_break { answer.where_to_break(call.request.format) } else { None };
         call.output.answer = Some(answer);
         match (call.effect().cloned(), break_at) {
             (Some(ModelEffect::Stalls { max, .. }), _) => {
