@@ -1,10 +1,11 @@
 //! A model's input or output, in the many shapes that instrumentations record it in.
 
-use mcpfault_analysis::replies::{MAX_REPLY_BYTES, SpanReply, without_reasoning};
+use mcpfault_analysis::replies::{SpanReply, without_reasoning};
+use mcpfault_protocol::record::ModelReply;
 use serde_json::Value;
 
-/// Of what the user has said, the end is kept.
-const MAX_ASKED_BYTES: usize = 4096;
+use crate::api_message::ApiMessage;
+
 /// The fields under which a list of messages, or one message, may stand.
 const WRAPPERS: [&str; 13] = [
     "messages",
@@ -21,9 +22,6 @@ const WRAPPERS: [&str; 13] = [
     "contents",
     "new_message",
 ];
-/// The fields that make a part a tool call, for Bedrock and Gemini.
-const CALL_FIELDS: [&str; 3] = ["toolUse", "function_call", "functionCall"];
-const RESULT_FIELDS: [&str; 2] = ["function_response", "functionResponse"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum MessageAuthor {
@@ -38,6 +36,20 @@ struct ModelMessage {
     speaker: MessageAuthor,
     text: String,
     asks_for_a_tool: bool,
+}
+
+impl ModelMessage {
+    /// It is read as a model's API would have it. What that does not find may be in a shape of the instrumentation's own.
+    fn of(message: &Value, speaker: MessageAuthor) -> ModelMessage {
+        let read = ApiMessage::of(message);
+        // Anthropic and Gemini have the user bring a tool's result.
+        let only_brings_results = speaker == MessageAuthor::User && !read.results.is_empty() && read.texts.is_empty();
+        ModelMessage {
+            speaker: if only_brings_results { MessageAuthor::Other } else { speaker },
+            text: if read.texts.is_empty() { text_of(message) } else { read.texts.join("\n") },
+            asks_for_a_tool: !read.calls.is_empty() || has_a_tool_call(message),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -61,9 +73,7 @@ impl ModelMessages {
             Value::String(text) => self.0.push(ModelMessage { speaker, text: text.clone(), asks_for_a_tool: false }),
             Value::Object(_) => match wrapped_in(value) {
                 Some(inner) => self.add(inner, speaker),
-                None => {
-                    self.0.push(ModelMessage { speaker, text: text_of(value), asks_for_a_tool: has_a_tool_call(value) })
-                }
+                None => self.0.push(ModelMessage::of(value, speaker)),
             },
             _ => {}
         }
@@ -92,14 +102,9 @@ impl ModelMessages {
         let users =
             input.0.iter().filter(|message| matches!(message.speaker, MessageAuthor::User | MessageAuthor::Unnamed));
         let asked: Vec<&str> = users.map(|message| message.text.as_str()).collect();
-        let all = asked.join("\n");
-        Some(SpanReply {
-            // A long text is cut to just over the limit, so that the judge sees that it is too long and
-            // says that it is unsure.
-            text: text[..text.ceil_char_boundary(MAX_REPLY_BYTES + 1)].into(),
-            asked: all[all.ceil_char_boundary(all.len().saturating_sub(MAX_ASKED_BYTES))..].into(),
-            is_first: asked.len() == 1,
-        })
+        let is_first = asked.len() == 1;
+        let ModelReply { text, asked } = ModelReply::new(&text, &asked.join("\n"));
+        Some(SpanReply { text, asked, is_first })
     }
 }
 
@@ -113,15 +118,7 @@ fn parts_of(message: &Value) -> impl Iterator<Item = &Value> {
     ["parts", "content"].iter().filter_map(|field| message[field].as_array()).flatten()
 }
 
-fn has_any(part: &Value, fields: &[&str]) -> bool {
-    fields.iter().any(|field| !part[field].is_null())
-}
-
 fn speaker_of(message: &Value) -> Option<MessageAuthor> {
-    // Gemini has the user say a tool's result.
-    if parts_of(message).any(|part| has_any(part, &RESULT_FIELDS)) {
-        return Some(MessageAuthor::Other);
-    }
     let role = ["role", "message.role", "type"].iter().find_map(|field| message[field].as_str())?;
     match role {
         "user" | "human" => Some(MessageAuthor::User),
@@ -170,10 +167,11 @@ fn flattened_texts(message: &Value) -> Vec<&str> {
     texts
 }
 
+/// In the shapes of OpenTelemetry's conventions, LangChain, OpenInference and Bedrock.
 fn has_a_tool_call(message: &Value) -> bool {
     let is_a_call = |part: &Value| {
         ["tool_call", "tool_use", "function_call"].iter().any(|kind| part["type"] == *kind)
-            || has_any(part, &CALL_FIELDS)
+            || !part["toolUse"].is_null()
     };
     let is_filled = |value: &Value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty());
     let mut fields = message.as_object().into_iter().flatten();

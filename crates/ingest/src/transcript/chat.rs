@@ -1,16 +1,19 @@
-//! OpenAI's chat `messages`, and the items of its Responses API. They have no times, but they do have the
+//! Conversations as the models' APIs have them: OpenAI's, Anthropic's and Gemini's. They have no times, but they do have the
 //! tool calls that the model asked for.
 
 use anyhow::{Context, ensure};
 use mcpfault_analysis::replies::Speaker;
 use serde_json::Value;
 
-use crate::transcript::{documents::JsonDocument, message};
+use crate::{
+    api_message::{ApiCall, ApiMessage, ApiResult},
+    transcript::{documents::JsonDocument, message},
+};
 
 /// The fields, beside `messages` or in its `metadata`, that may name a conversation.
 const NAME_FIELDS: [&str; 6] = ["conversation", "conversation_id", "session_id", "thread_id", "id", "user"];
 /// The fields that may hold its messages, in the order in which they were said.
-const MESSAGE_FIELDS: [&str; 4] = ["messages", "items", "input", "output"];
+const MESSAGE_FIELDS: [&str; 5] = ["messages", "contents", "items", "input", "output"];
 /// How many events back a result's call is looked for.
 const MAX_CALLS_AT_ONCE: usize = 128;
 /// The most ids that are kept of one call's arguments.
@@ -44,7 +47,7 @@ pub fn read(documents: &[JsonDocument]) -> anyhow::Result<Vec<Chat>> {
     let mut loose_messages = Chat::default();
     for document in documents {
         let value = &document.value;
-        let is_one_message = value.get("role").is_some() || ResponsesItem::of(value).is_some();
+        let is_one_message = value.get("role").is_some() || is_an_item(value);
         if is_one_message {
             add_item(&mut loose_messages, value).map_err(|problem| document.locate(problem))?;
         } else {
@@ -80,73 +83,58 @@ fn read_chat(document: &Value) -> anyhow::Result<Chat> {
     Ok(chat)
 }
 
-/// An item of the Responses API that is no message.
-enum ResponsesItem {
-    Call,
-    Result,
-    /// Reasoning, or the work of a tool that the provider runs and that is not MCP's.
-    Other,
-}
-
-impl ResponsesItem {
-    fn of(item: &Value) -> Option<ResponsesItem> {
-        match item["type"].as_str()? {
-            "function_call" | "mcp_call" => Some(ResponsesItem::Call),
-            "function_call_output" | "function_call_result" => Some(ResponsesItem::Result),
-            "reasoning" | "item_reference" | "compaction" => Some(ResponsesItem::Other),
-            kind if kind.contains("_call") || kind.starts_with("mcp_") => Some(ResponsesItem::Other),
-            _ => None,
-        }
-    }
+/// An item of the Responses API that is no message: a call, its result, reasoning, or the work of a provider's own tool.
+fn is_an_item(item: &Value) -> bool {
+    let Some(kind) = item["type"].as_str() else { return false };
+    ["reasoning", "item_reference", "compaction"].contains(&kind) || kind.contains("_call") || kind.starts_with("mcp_")
 }
 
 fn add_item(chat: &mut Chat, item: &Value) -> anyhow::Result<()> {
-    let call_id = item.get("call_id").unwrap_or(&item["callId"]);
-    match ResponsesItem::of(item) {
-        Some(ResponsesItem::Call) => chat.events.push(read_call(call_id, item)?),
-        Some(ResponsesItem::Result) => note_result(chat, call_id, &item["output"]),
-        Some(ResponsesItem::Other) => {}
-        None => add_message(chat, item)?,
+    let ApiMessage { texts, mut calls, results } = ApiMessage::of(item);
+    for result in &results {
+        note_result(chat, result);
+    }
+    if item["type"] == "mcp_call" {
+        calls = vec![call_of_the_provider(item)];
+    }
+    if !is_an_item(item)
+        && let Some((role, _)) = message::role_and_text(item)?
+    {
+        let text = texts.join("\n");
+        // Anthropic and Gemini have the user bring a tool's result.
+        let opens_a_turn = role == Speaker::User && results.is_empty();
+        if opens_a_turn || !text.trim().is_empty() {
+            chat.events.push(ChatEvent::Said(role, text));
+        }
+    }
+    for call in calls {
+        let tool = call.tool.context("a tool call has no `name`")?;
+        let mut ids = Vec::new();
+        find_ids(&call.arguments, &mut ids);
+        chat.events.push(ChatEvent::Called { tool, call_id: call.id, ids, has_failed: !item["error"].is_null() });
     }
     Ok(())
 }
 
-fn add_message(chat: &mut Chat, message: &Value) -> anyhow::Result<()> {
-    let Some((role, text)) = message::role_and_text(message)? else {
-        note_result(chat, &message["tool_call_id"], &message["content"]);
-        return Ok(());
-    };
-    if role == Speaker::User || !text.trim().is_empty() {
-        chat.events.push(ChatEvent::Said(role, text));
+/// A call that the provider made to an MCP server itself. The agent was never asked for it.
+fn call_of_the_provider(item: &Value) -> ApiCall {
+    let written = item["arguments"].as_str().and_then(|text| serde_json::from_str(text).ok());
+    ApiCall {
+        id: None,
+        tool: message::name(&item["name"]),
+        arguments: written.unwrap_or_else(|| item["arguments"].clone()),
     }
-    for call in message["tool_calls"].as_array().into_iter().flatten() {
-        chat.events.push(read_call(&call["id"], &call["function"])?);
-    }
-    // Before `tool_calls`, OpenAI's API had one call to a message, with no id.
-    if !message["function_call"].is_null() {
-        chat.events.push(read_call(&Value::Null, &message["function_call"])?);
-    }
-    Ok(())
 }
 
-fn read_call(call_id: &Value, call: &Value) -> anyhow::Result<ChatEvent> {
-    let tool = call["name"].as_str().context("a tool call has no `name`")?.into();
-    let arguments = call["arguments"].as_str().and_then(|text| serde_json::from_str(text).ok());
-    let mut ids = Vec::new();
-    find_ids(arguments.as_ref().unwrap_or(&call["arguments"]), &mut ids);
-    Ok(ChatEvent::Called { tool, call_id: message::name(call_id), ids, has_failed: !call["error"].is_null() })
-}
-
-/// Marks the call with this id as failed, if its result opens like an error.
-fn note_result(chat: &mut Chat, call_id: &Value, result: &Value) {
-    let text = message::text_of(result.get("text").unwrap_or(result)).unwrap_or_default();
-    let is_an_error = text.split_whitespace().take(3).any(|word| word.to_lowercase().starts_with("error"));
-    let answered = message::name(call_id);
+/// Marks its call as failed, if the result is marked as an error or opens like one.
+fn note_result(chat: &mut Chat, result: &ApiResult) {
+    let opens_like_an_error =
+        result.text.split_whitespace().take(3).any(|word| word.to_lowercase().starts_with("error"));
     for event in chat.events.iter_mut().rev().take(MAX_CALLS_AT_ONCE) {
         if let ChatEvent::Called { call_id, has_failed, .. } = event
-            && *call_id == answered
+            && *call_id == result.id
         {
-            *has_failed = is_an_error;
+            *has_failed = result.is_error || opens_like_an_error;
             return;
         }
     }

@@ -22,7 +22,7 @@ pub fn text_of(content: &Value) -> Option<String> {
 pub(crate) fn role_and_text(message: &Value) -> anyhow::Result<Option<(Speaker, String)>> {
     let role = match message["role"].as_str().context("`role` is missing")?.to_lowercase().as_str() {
         "user" => Speaker::User,
-        "assistant" => Speaker::Assistant,
+        "assistant" | "model" => Speaker::Assistant,
         "system" | "developer" | "tool" | "function" => return Ok(None),
         other => bail!("`role` must be user or assistant, not {other:?}"),
     };

@@ -44,6 +44,7 @@ fn dialogue(transcript: &Transcript) -> Vec<String> {
 /// A successful call in a trace. It begins `10 * seq` seconds after the start, and takes a second.
 fn traced_call(seq: u64, tool: &str) -> TraceLine {
     TraceLine {
+        task: None,
         seq,
         time: at(10 * seq as i64),
         server: "shop".into(),
