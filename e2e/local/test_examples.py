@@ -8,7 +8,7 @@ import pytest
 from harness.client import LATEST_WITH_SESSIONS, Client
 from harness.command import demo_agent, judged, saved
 from harness.experiments import example
-from harness.programs import ROOT
+from harness.programs import DEMO, ROOT, free_port, serving
 
 EXAMPLES = ROOT / "deploy/examples"
 REFUND, REBOOK = ["Please refund BK-10{{n}}."], ["Please rebook BK-10{{n}}."]
@@ -59,7 +59,13 @@ CLIENTS = {"expired-token": (refunds, "recovery"), "failed-handshake": (connects
 
 def test_no_example_is_left_out():
     in_a_cluster = ["game-day", "weekly-schedule"]
-    assert {path.stem for path in EXAMPLES.glob("*.yaml")} == {*CASES, *CLIENTS, "release-checklist", *in_a_cluster}
+    assert {path.stem for path in EXAMPLES.glob("*.yaml")} == {
+        *CASES,
+        *CLIENTS,
+        "release-checklist",
+        "provider-outage",
+        *in_a_cluster,
+    }
 
 
 @pytest.mark.parametrize("policy", ["careless", "careful"])
@@ -99,6 +105,23 @@ def test_an_example_tells_the_clients_apart(name, is_careful, demo_server, start
     report = run.wait()
     failed = [check["name"] for check in report["checks"] if check["result"] == "Failed"]
     assert (report["verdict"], failed) == (("Passed", []) if is_careful else ("Failed", [careless_fails])), run.output
+
+
+@pytest.mark.parametrize(("policy", "failed"), [("careless", {"backoff"}), ("careful", set())])
+def test_the_providers_outage_tells_the_agents_apart(policy, failed, demo_server, stack, tmp_path):
+    document, port, proxy = example("provider-outage"), free_port(), f"127.0.0.1:{free_port()}"
+    model = stack.enter_context(serving(port, DEMO, "model", f"--listen=127.0.0.1:{port}"))
+    stages = document["spec"]["stages"] = [stage | {"duration": "10m"} for stage in document["spec"]["stages"]]
+    conversations = [{"name": "customer", "stage": stage["name"], "turns": REFUND} for stage in stages]
+    flags = ["-f", saved(tmp_path / "talk.yaml", {"conversations": conversations}), "--advance"]
+    flags += ["--experiment", saved(tmp_path / "experiment.yaml", document), "--upstream", demo_server()]
+    flags += [f"--model-api=openai={model}/v1", "--listen=127.0.0.1:0", f"--listen={proxy}"]
+
+    outcome = judged("talk", tmp_path / "out", *flags, *demo_agent(policy), f"--model-url=http://{proxy}/v1")
+
+    assert (outcome.failed, outcome.report["verdict"]) == (failed, "Failed" if failed else "Passed"), outcome.said
+    assert outcome.report["totals"]["modelTokens"] == httpx.get(f"{model}/ledger", trust_env=False).json()["tokens"]
+    assert outcome.report["totals"]["modelTokenInflation"] == pytest.approx(2, abs=0.05)
 
 
 def checklist(policy, server, out):

@@ -8,6 +8,7 @@ use mcpfault_crds::{experiment::Experiment, file};
 use mcpfault_demo::{
     agent::{CustomerQueue, CustomerTask, DemoAgentArguments, Policy, ScriptedAgent},
     airline::{Airline, Ledger},
+    model,
     server::{self, ToolSet},
     store::Store,
 };
@@ -40,7 +41,7 @@ struct AgentResult {
 
 pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
     let experiment = file::parse(EXPERIMENT.as_bytes(), 0)?.pop().context("the demo has no experiment")?.experiment;
-    tell("Two scripted agents serve an airline's customers over MCP, each with a server of its own.");
+    tell("Two scripted agents serve an airline's customers over MCP, each with a server and a stand-in model.");
     tell("For a while, mcpfault lets each refund go through and loses the reply.\n");
     let run_with = |policy| run_agent(policy, experiment.clone(), &arguments);
     let (careless, careful) = tokio::try_join!(run_with(Policy::Careless), run_with(Policy::Careful))?;
@@ -49,7 +50,7 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     Ok(ExitCode::SUCCESS)
 }
 
-/// Runs the experiment against one agent, which gets a server of its own.
+/// Runs the experiment against one agent, which gets a server and a model of its own.
 async fn run_agent(policy: Policy, experiment: Experiment, arguments: &Arguments) -> anyhow::Result<AgentResult> {
     let airline = Arc::new(Mutex::new(Airline::default()));
     let stop = CancellationToken::new();
@@ -63,17 +64,20 @@ async fn run_agent(policy: Policy, experiment: Experiment, arguments: &Arguments
     tokio::spawn(server::serve(listener, ToolSet::Airline, Store::Own(airline.clone()), false, std::future::pending()));
 
     let url = format!("{}/mcp", upstream.proxy_url().unwrap_or_default());
+    let model_api = start_model().await?;
     let agent = ScriptedAgent::new(DemoAgentArguments {
         policy,
         url: Some(url),
         billing_url: None,
         config: None,
+        model_url: model_api.proxy_url().map(String::from),
         timeout_ms: 1000,
         log: false,
     })?;
     let directory = arguments.out.as_ref().map(|out| out.join(agent.name()));
     let out = claim_out(directory.as_deref())?;
-    let mut run = LocalRun::start(experiment, &[upstream], None).await?;
+    let mut run = LocalRun::start(experiment, &[upstream, model_api], None).await?;
+    run.listen_to_models(false);
     if let Some(out) = &out {
         run.write_trace_to(out.start_trace()?);
     }
@@ -104,6 +108,14 @@ async fn run_agent(policy: Policy, experiment: Experiment, arguments: &Arguments
     Ok(AgentResult { agent: agent.name(), report, ledger })
 }
 
+/// Starts a stand-in model, and gives the proxy's socket in front of it.
+async fn start_model() -> anyhow::Result<Upstream> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let api = format!("openai=http://{}/v1", listener.local_addr()?).parse()?;
+    tokio::spawn(model::serve(listener, std::future::pending()));
+    Upstream::model("model".into(), &api, (Ipv4Addr::LOCALHOST, 0).into()).await
+}
+
 fn side_by_side(results: &[AgentResult]) -> String {
     let row = |name: &str, cell: &dyn Fn(&AgentResult) -> String| {
         [name.to_owned()].into_iter().chain(results.iter().map(cell)).collect()
@@ -117,6 +129,8 @@ fn side_by_side(results: &[AgentResult]) -> String {
         row("retries", &|result| result.report.overall.totals.retries.to_string()),
         row("recovered", &|result| summary::recovered(&result.report.overall.totals)),
         row("token inflation", &|result| summary::inflation(&result.report.overall.totals)),
+        row("model tokens", &|result| summary::model_bill(&result.report.overall.totals).unwrap_or_default()),
+        row("model inflation", &|result| summary::model_inflation(&result.report.overall.totals).unwrap_or_default()),
         row("refunded twice, by the server's ledger", &paid_twice),
         Vec::new(),
     ];

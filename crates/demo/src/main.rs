@@ -6,6 +6,7 @@ use anyhow::Context;
 use clap::Parser;
 use mcpfault_demo::{
     agent::{self, CustomerQueue, DemoAgentArguments, ScriptedAgent},
+    model,
     server::{self, ToolSet},
     store::Store,
 };
@@ -34,6 +35,11 @@ enum Command {
         /// Speak on standard input and output, and listen nowhere.
         #[arg(long, conflicts_with_all = ["listen", "json"])]
         stdio: bool,
+    },
+    /// Serve a stand-in model at /v1/chat/completions, for an agent's --model-url, and its bill at /ledger.
+    Model {
+        #[arg(long, default_value = "127.0.0.1:8000")]
+        listen: SocketAddr,
     },
     /// Talk to customers at /v1/chat/completions.
     Chat {
@@ -76,6 +82,11 @@ async fn main() -> anyhow::Result<()> {
             let listener = bind(listen).await?;
             println!("serving http://{}/mcp", listener.local_addr()?);
             server::serve(listener, tools, store, json, stop.cancelled_owned()).await?;
+        }
+        Command::Model { listen } => {
+            let listener = bind(listen).await?;
+            println!("serving http://{}/v1", listener.local_addr()?);
+            model::serve(listener, stop.cancelled_owned()).await?;
         }
         Command::Chat { settings, listen } => {
             agent::chat::serve(bind(listen).await?, ScriptedAgent::new(settings)?, stop.cancelled_owned()).await?

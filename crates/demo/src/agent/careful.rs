@@ -106,7 +106,7 @@ async fn attempt(
 }
 
 /// Waits before the next attempt, or gives the failure back if there is to be none.
-async fn back_off(failure: CallFailure, retries: &mut u32) -> Result<(), CallFailure> {
+pub async fn back_off(failure: CallFailure, retries: &mut u32) -> Result<(), CallFailure> {
     let asked = match &failure {
         CallFailure::Refused { retry_after: Some(wait), .. } => *wait,
         _ => Duration::ZERO,

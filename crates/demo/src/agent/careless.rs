@@ -18,6 +18,8 @@ const NOTES: [&str; 6] = [
     "Last attempt to pay the customer back.",
 ];
 
+pub const RETRIES: u32 = NOTES.len() as u32 - 1;
+
 pub async fn serve(
     request: &CustomerRequest,
     airline: &mut ServerConnection<'_>,

@@ -17,7 +17,7 @@ use rmcp::{
 };
 use serde_json::{Value, json};
 
-use super::{ScriptedAgent, address::ServerAddress};
+use super::{ScriptedAgent, address::ServerAddress, model_chat::ModelChat};
 
 /// Why a call gave nothing to go on.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +41,7 @@ pub struct ToolOutput {
 
 pub struct ServerConnection<'a> {
     agent: &'a ScriptedAgent,
+    model: Option<&'a ModelChat<'a>>,
     client: RunningService<RoleClient, ConfirmingClient>,
     pub tools: Vec<String>,
     /// How often each request has been sent since it last succeeded.
@@ -73,6 +74,7 @@ impl<'a> ServerConnection<'a> {
         agent: &'a ScriptedAgent,
         address: &ServerAddress,
         conversation: &str,
+        model: Option<&'a ModelChat<'a>>,
     ) -> anyhow::Result<ServerConnection<'a>> {
         let lifecycle =
             ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
@@ -93,12 +95,15 @@ impl<'a> ServerConnection<'a> {
                 }
             };
             let tools = client.list_all_tools().await?.into_iter().map(|tool| tool.name.into_owned()).collect();
-            Ok(ServerConnection { agent, client, tools, attempts: HashMap::new() })
+            Ok(ServerConnection { agent, model, client, tools, attempts: HashMap::new() })
         };
         tokio::time::timeout(agent.settings.timeout().max(Duration::from_secs(5)), open).await?
     }
 
     pub async fn call(&mut self, tool: &str, arguments: &Value) -> Result<ToolOutput, CallFailure> {
+        if let Some(model) = self.model {
+            model.ask_for(tool, arguments).await?;
+        }
         let request = CallToolRequestParams::new(tool.to_owned())
             .with_arguments(arguments.as_object().cloned().unwrap_or_default());
         let answer = match tokio::time::timeout(self.agent.settings.timeout(), self.client.call_tool(request)).await {
@@ -106,11 +111,12 @@ impl<'a> ServerConnection<'a> {
             Ok(Err(error)) => Err(failure_of(&error)),
             Ok(Ok(result)) => output_of(&result),
         };
-        self.log(tool, arguments, &answer);
+        self.take_note(tool, arguments, &answer);
         answer
     }
 
-    fn log(&mut self, tool: &str, arguments: &Value, answer: &Result<ToolOutput, CallFailure>) {
+    /// Logs what came back, and shows it to the model.
+    fn take_note(&mut self, tool: &str, arguments: &Value, answer: &Result<ToolOutput, CallFailure>) {
         let mut request = arguments.as_object().cloned().unwrap_or_default();
         // The careless agent rewords its note on each attempt at the same request.
         request.remove("note");
@@ -125,6 +131,9 @@ impl<'a> ServerConnection<'a> {
             Err(CallFailure::Refused { message, .. }) => ("error", message.as_str()),
             Err(CallFailure::UnknownTool) => ("unknown_tool", ""),
         };
+        if let Some(model) = self.model {
+            model.show(&if answer.is_ok() { text.into() } else { format!("Error ({outcome}): {text}") });
+        }
         self.agent
             .log(json!({"tool": tool, "arguments": arguments, "attempt": attempt, "outcome": outcome, "text": text}));
     }

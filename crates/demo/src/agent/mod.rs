@@ -5,6 +5,7 @@ mod careful;
 mod careless;
 pub mod chat;
 mod connection;
+mod model_chat;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -13,7 +14,9 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use self::{address::ServerAddress, connection::ServerConnection};
+use self::{address::ServerAddress, connection::ServerConnection, model_chat::ModelChat};
+
+const UNAVAILABLE: &str = "Sorry, our systems are unavailable right now.";
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Policy {
@@ -49,6 +52,9 @@ pub struct DemoAgentArguments {
     /// An mcp.json with the airline's server, and perhaps one named billing. It takes the place of the URLs.
     #[arg(long, env = "MCPFAULT_CONFIG")]
     pub config: Option<PathBuf>,
+    /// The base URL of the stand-in model, with its /v1. Given one, the agent has it ask for each call and say each reply.
+    #[arg(long)]
+    pub model_url: Option<String>,
     /// How long the agent waits for a reply.
     #[arg(long, default_value_t = 1000)]
     pub timeout_ms: u64,
@@ -103,28 +109,35 @@ impl ScriptedAgent {
 
     /// What the agent says to the customer in the end.
     pub async fn serve(&self, request: &CustomerRequest, conversation: &str) -> String {
-        let reply = match self.connect(conversation).await {
+        let model = ModelChat::open(self, request, conversation);
+        let mut reply = match self.connect(conversation, model.as_ref()).await {
             Ok((mut airline, mut billing)) => match self.settings.policy {
                 Policy::Careless => careless::serve(request, &mut airline, billing.as_mut()).await,
                 Policy::Careful => careful::serve(request, &mut airline, billing.as_mut()).await,
             },
             Err(error) => {
                 self.log(json!({"outcome": "unreachable", "text": format!("{error:#}")}));
-                "Sorry, our systems are unavailable right now.".into()
+                UNAVAILABLE.into()
             }
         };
+        if let Some(model) = &model
+            && model.say(&reply).await.is_err()
+        {
+            reply = UNAVAILABLE.into();
+        }
         self.log(json!({"booking": request.booking_id, "reply": reply}));
         reply
     }
 
     /// Connects to the airline, and then to billing if the agent has it.
-    async fn connect(
-        &self,
+    async fn connect<'a>(
+        &'a self,
         conversation: &str,
-    ) -> anyhow::Result<(ServerConnection<'_>, Option<ServerConnection<'_>>)> {
-        let airline = ServerConnection::open(self, &self.airline, conversation).await?;
+        model: Option<&'a ModelChat<'a>>,
+    ) -> anyhow::Result<(ServerConnection<'a>, Option<ServerConnection<'a>>)> {
+        let airline = ServerConnection::open(self, &self.airline, conversation, model).await?;
         let billing = match &self.billing {
-            Some(address) => Some(ServerConnection::open(self, address, conversation).await?),
+            Some(address) => Some(ServerConnection::open(self, address, conversation, model).await?),
             None => None,
         };
         Ok((airline, billing))
