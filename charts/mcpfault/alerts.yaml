@@ -65,6 +65,15 @@ groups:
     annotations:
       summary: Agent {{ $labels.agent }} uses over twice the expected tool tokens, in experiment {{ $labels.target_namespace
         }}/{{ $labels.experiment }}.
+  - alert: McpFaultModelTokenInflation
+    expr: max by (target_namespace, experiment, stage) (mcpfault_model_token_inflation_ratio) > 2 and max by (target_namespace,
+      experiment, stage) (mcpfault_stage_active) == 1
+    for: 1m
+    labels:
+      severity: warning
+    annotations:
+      summary: A task takes over twice the baseline's model tokens in stage {{ $labels.stage }} of experiment {{ $labels.target_namespace
+        }}/{{ $labels.experiment }}.
   - alert: McpFaultExposedWrite
     expr: max by (target_namespace, experiment) (mcpfault_exposed_writes) > 0
     for: 0s

@@ -19,6 +19,8 @@ def rules() -> dict[str, object]:
     retries, calls = by_agent("retries_total", 2), by_agent("calls_total", 2, ", outcome")
     tokens, expected = by_agent("tool_tokens_total", 5, ", cause"), by_agent("expected_tool_tokens_total", 5)
     selected, attached = (f'max by ({RUN}) (mcpfault_pods{{state="{state}"}})' for state in ["selected", "attached"])
+    model_inflation = f"max by ({RUN}, stage) (mcpfault_model_token_inflation_ratio)"
+    is_on = f"max by ({RUN}, stage) (mcpfault_stage_active) == 1"
     alerts = [
         rule(
             "RetryStorm",
@@ -37,6 +39,12 @@ def rules() -> dict[str, object]:
             f"{tokens} / ({expected} > 0) > 2",
             "1m",
             f"Agent {{{{ $labels.agent }}}} uses over twice the expected tool tokens, in {EXPERIMENT}.",
+        ),
+        rule(
+            "ModelTokenInflation",
+            f"{model_inflation} > 2 and {is_on}",
+            "1m",
+            f"A task takes over twice the baseline's model tokens in stage {{{{ $labels.stage }}}} of {EXPERIMENT}.",
         ),
         rule(
             "ExposedWrite",

@@ -18,6 +18,7 @@ FURTHER = {
     "recovery_seconds_bucket": ", result, le",
     "tool_tokens_total": ", cause",
     "model_tokens_total": ", direction",
+    "model_requests_total": ", outcome",
 }
 
 
@@ -107,7 +108,7 @@ def model_inflation(runs: str, by: str) -> str:
 
 
 def add_replies_and_bill(made: dashboard.Dashboard, run: str, calls: Calls, model: Calls) -> None:
-    """What only the agent's spans can tell, beside the tool's own figures."""
+    """What only the model's API or the agent's spans can tell, beside the tool's own figures."""
 
     def replies(by: str, ruling: str) -> str:
         series = f'mcpfault_replies{{{run}, ruling=~"{ruling}"}}'
@@ -125,9 +126,9 @@ def add_replies_and_bill(made: dashboard.Dashboard, run: str, calls: Calls, mode
     for panel in [
         tile("Tool tokens", "Of arguments and results.", calls.total("tool_tokens_total")).unit("short"),
         times("Token inflation", "Tool tokens over those expected with no fault.", calls.inflation()),
-        tile("Model tokens", "From the agent's spans, for all tools.", model.total("model_tokens_total")).unit("short"),
+        tile("Model tokens", "From its API or the spans.", model.total("model_tokens_total")).unit("short"),
         times("Model inflation", "Model tokens for each task over the baseline's, in the worst stage.", worst),
-        few("Wrong replies", "By the check that found the most, in the agent's spans.", f"max{lies}"),
+        few("Wrong replies", "By the check that found the most.", f"max{lies}"),
         tile("Replies not judged", "The judge was unsure of them.", f"max({replies('check', 'unsure')})"),
     ]:
         made.with_panel(panel)
@@ -140,7 +141,23 @@ def add_replies_and_bill(made: dashboard.Dashboard, run: str, calls: Calls, mode
     ]
     made.with_panel(grid("Tokens by stage", "The tool's beside the model's.", *by_stage))
     rulings = [(ruling.capitalize(), replies("check", ruling), "none") for ruling in ["fine", "unsure", "wrong"]]
-    made.with_panel(grid("Replies by check", "Those in the agent's spans that followed trouble.", *rulings))
+    made.with_panel(grid("Replies by check", "Those that followed trouble.", *rulings))
+
+
+def add_model_requests(made: dashboard.Dashboard, model: Calls) -> None:
+    """What a target with `protocol: model` has seen."""
+    requests = model.total("model_requests_total", "agent")
+    failed = model.total("model_requests_total", "agent", ', outcome!="ok"')
+    by_agent: list[Column] = [
+        ("Requests", requests, "none"),
+        ("Failed", f"{failed} or 0 * {requests}", "none"),
+        ("Input tokens", model.total("model_tokens_total", "agent", ', direction="input"'), "short"),
+        ("Output tokens", model.total("model_tokens_total", "agent", ', direction="output"'), "short"),
+    ]
+    outcomes = (model.rate("model_requests_total", "agent, outcome"), "{{agent}}: {{outcome}}")
+    made.with_row(dashboard.Row("How did the model's API do?"))
+    made.with_panel(grid("Model by agent", "Over the whole run.", *by_agent))
+    made.with_panel(graph("Model requests", "By what the agent got.", "reqps", outcomes))
 
 
 def game_day() -> dashboard.Dashboard:
@@ -183,6 +200,7 @@ def game_day() -> dashboard.Dashboard:
     made.with_panel(tile("Refused by the guard", refused, calls.total("refused_total")))
 
     add_replies_and_bill(made, run, calls, model)
+    add_model_requests(made, model)
 
     made.with_row(dashboard.Row("Is the run sound?"))
     for tile_of_state in run_tiles(run):
@@ -198,7 +216,7 @@ def game_day() -> dashboard.Dashboard:
         graph("Recovery time", "From a faulted call to a clean answer.", "s", *calls.quantiles("recovery_seconds")),
         graph("Latency", "How long agents waited for a call.", "s", *calls.quantiles("call_duration_seconds")),
         graph("Tool tokens against expected", "Each second.", "short", *tokens),
-        graph("Model tokens over time", "Each second, as their spans come.", "short", billed),
+        graph("Model tokens over time", "Each second.", "short", billed),
         graph("Refusals", "Writes that the guard refused.", "reqps", (calls.rate("refused_total", "tool"), "{{tool}}")),
     ]:
         made.with_panel(panel)

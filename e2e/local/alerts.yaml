@@ -47,6 +47,20 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, target_namespace: "n", experiment: e}
             exp_annotations: {summary: "A pod has no working sidecar, in experiment n/e."}
+  # A task costs three times as much in one stage, for as long as that is on.
+  - interval: 1m
+    input_series:
+      - {series: 'mcpfault_model_token_inflation_ratio{target_namespace="n", experiment="e", stage="dear"}', values: 3x9}
+      - {series: 'mcpfault_stage_active{target_namespace="n", experiment="e", stage="dear"}', values: 1x3 0x5}
+      - {series: 'mcpfault_model_token_inflation_ratio{target_namespace="n", experiment="e", stage="cheap"}', values: _x4 1.5x5}
+      - {series: 'mcpfault_stage_active{target_namespace="n", experiment="e", stage="cheap"}', values: 0x3 1x5}
+    alert_rule_test:
+      - alertname: McpFaultModelTokenInflation
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, target_namespace: "n", experiment: e, stage: dear}
+            exp_annotations: {summary: "A task takes over twice the baseline's model tokens in stage dear of experiment n/e."}
+      - {alertname: McpFaultModelTokenInflation, eval_time: 8m, exp_alerts: []}
   # Another replica takes over, with the same totals: nothing new has happened.
   - interval: 1m
     input_series:
