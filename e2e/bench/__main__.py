@@ -6,19 +6,20 @@ import sys
 
 from harness.programs import ROOT
 
-from . import analysis, choice, cost, fleet, local, memory, proxies, replies
+from . import analysis, choice, cost, fleet, local, memory, model, proxies, replies
 
 PAGE = ROOT / "docs/internals/performance.md"
 OF_THE_PROXY = {
     "cpu": cost.cpu,
     "latency": cost.latency,
+    "model": model.model,
     "memory": memory.memory,
     "scrape": memory.scrape,
     "soak": memory.soak,
 }
 OF_THE_FLEET = {"attaching": fleet.attaching, "operator": fleet.operator, "images": fleet.images}
 PARTS = OF_THE_PROXY | OF_THE_FLEET | {"analysis": analysis.analysis, "stdio": local.stdio, "sweep": local.sweep}
-PARTS |= {"judging": replies.judging, "flood": replies.flood}
+PARTS |= {"judging": replies.judging, "flood": replies.flood, "turns": model.turns}
 
 for part in sys.argv[1:]:
     print(f"measuring {part}", flush=True)

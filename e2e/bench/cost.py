@@ -6,6 +6,7 @@ import operator
 import statistics
 import subprocess
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -105,7 +106,7 @@ def microseconds_per_call(name: str, row: Row) -> float:
     return spent / calls * 1e6
 
 
-def beside_haproxy(rounds: dict[str, list[float]]) -> list[str]:
+def beside_haproxy(rounds: dict[str, list[float]], names: Iterable[str] = PROXIES) -> list[str]:
     """For each proxy, the median of the rounds, and the median of each round's ratio."""
 
     def cell(name: str) -> str:
@@ -116,7 +117,7 @@ def beside_haproxy(rounds: dict[str, list[float]]) -> list[str]:
             return figure
         return f"{figure} ({statistics.median(map(operator.truediv, rounds[name], rounds['haproxy'])):.2f}×)"
 
-    return [cell(name) for name in PROXIES]
+    return [cell(name) for name in names]
 
 
 def cpu() -> Table:

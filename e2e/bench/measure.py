@@ -99,10 +99,13 @@ class Wire:
     tls: bool = False
     after_get: bool = False
     after_fault: bool = False
+    # With any, it asks a model, and calls no tool.
+    prompt_bytes: int = 0
 
     def flags(self) -> list[str]:
         flags = {"--http2": self.http2, "--tls": self.tls, "--first-get": self.after_get}
         flags[f"--first-call={FLAKY_TOOL}"] = self.after_fault
+        flags[f"--prompt={self.prompt_bytes}"] = self.prompt_bytes > 0
         return [flag for flag, wanted in flags.items() if wanted]
 
 

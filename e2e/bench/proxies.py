@@ -186,6 +186,9 @@ class Operator(threading.Thread):
             "checks": [{"name": check, "settings": {check: {}}} for check in CHECKS],
             "stages": [{"name": "on", "duration": hour, "manual": False, "faults": list(map(planned, faults))}],
         }
+        if wire.prompt_bytes:
+            plan["plan"]["protocol"] = "model"
+            plan["plan"]["experiment"]["seesAModel"] = True
         self.order(plan)
         self.renew()
         # Its batch shows that the lease has come too.

@@ -24,6 +24,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
 
+use crate::model;
+
 const STREAMS_PER_CONNECTION: usize = 16;
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(1_000_000);
@@ -43,6 +45,9 @@ pub struct LoadClient {
     /// Begin each connection with a call of this tool.
     #[arg(long, value_name = "TOOL")]
     first_call: Option<String>,
+    /// In place of each call, send a model a prompt of this size.
+    #[arg(long = "prompt", value_name = "BYTES", value_parser = |bytes: &str| bytes.parse().map(model::earlier_turns))]
+    earlier_turns: Option<String>,
 }
 
 enum RequestSender {
@@ -61,14 +66,16 @@ impl RequestSender {
         }
     }
 
-    /// Reads the reply, and keeps none of it.
-    async fn call(&mut self, request: Request<String>) -> anyhow::Result<()> {
+    /// Reads the reply, and keeps none of it. It gives when the first of its body came.
+    async fn call(&mut self, request: Request<String>) -> anyhow::Result<Instant> {
         let mut response = self.send(request).await?;
         anyhow::ensure!(response.status().is_success(), "{}", response.status());
+        response.frame().await.transpose()?;
+        let began = Instant::now();
         while let Some(frame) = response.frame().await {
             frame?;
         }
-        Ok(())
+        Ok(began)
     }
 }
 
@@ -85,9 +92,10 @@ impl LoadClient {
             std::thread::sleep(due.saturating_duration_since(Instant::now()));
             // A call that a slow one held up counts from when it was due.
             let began = if answered > due { due } else { Instant::now() };
-            sender.call(request).await?;
+            let first_bytes = sender.call(request).await?;
             answered = Instant::now();
-            latencies.push((answered - began).as_secs_f64() * 1e6);
+            let waited_until = if self.earlier_turns.is_some() { first_bytes } else { answered };
+            latencies.push((waited_until - began).as_secs_f64() * 1e6);
         }
         println!("{latencies:?}");
         Ok(())
@@ -193,10 +201,12 @@ impl LoadClient {
 
     fn tool_call(&self, tool: &str) -> hyper::http::Result<Request<String>> {
         let id = NEXT_ID.fetch_add(1, Relaxed);
+        let request = self.request(Method::POST).header("content-type", "application/json");
+        if let Some(earlier_turns) = &self.earlier_turns {
+            return request.body(model::prompt(id, earlier_turns));
+        }
         let arguments = format!(r#"{{"booking_id":"BK-{id}","from":"Oslo","passengers":{}}}"#, id % 5 + 1);
         let params = format!(r#"{{"name":"{tool}","arguments":{arguments}}}"#);
-        self.request(Method::POST)
-            .header("content-type", "application/json")
-            .body(format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{params}}}"#))
+        request.body(format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{params}}}"#))
     }
 }

@@ -2,6 +2,7 @@
 
 mod analysis;
 mod client;
+mod model;
 mod server;
 mod sidecars;
 
@@ -10,9 +11,10 @@ use clap::Parser;
 #[derive(Parser)]
 enum Command {
     /// Answers calls on a port of 127.0.0.1. The path is /json/BYTES, /structured/BYTES, /error/BYTES, /sse/BYTES or /open/0.
+    /// /model/TOKENS/MILLISECONDS/chat/completions streams a model's answer, with that pause between its tokens.
     /// /calls says how many there have been. It speaks HTTP/1.1 and HTTP/2, and TLS with the key and certificate in a PEM file.
     Server { port: u16, identity: std::path::PathBuf },
-    /// Calls that server at a steady rate, and prints each call's microseconds.
+    /// Calls that server at a steady rate, and prints each call's microseconds: for a prompt, to its first token.
     Paced {
         #[command(flatten)]
         client: client::LoadClient,

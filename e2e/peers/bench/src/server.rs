@@ -7,6 +7,7 @@ use std::{
         Arc, LazyLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -27,6 +28,8 @@ use rustls::{
 use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
+
+use crate::model;
 
 const ROWS: usize = 20_000;
 /// A smaller reply is joined up and sent in one frame.
@@ -123,6 +126,12 @@ async fn answer(request: Request<Incoming>) -> anyhow::Result<Response<BoxBody<B
     CALLS.fetch_add(1, Relaxed);
     let (head, body) = request.into_parts();
     let (format, bytes) = head.uri.path()[1..].split_once('/').unwrap_or_default();
+    if let ("model", [tokens, pause, ..]) = (format, &Vec::from_iter(bytes.split('/'))[..]) {
+        body.collect().await?;
+        let events = model::answer(tokens.parse()?, Duration::from_millis(pause.parse()?));
+        let body = BodyExt::boxed(StreamBody::new(events.map(|event| Ok(Frame::data(event)))));
+        return Ok(Response::builder().header("content-type", "text/event-stream").body(body)?);
+    }
     let RequestId { id } = match head.method {
         Method::GET if format == "open" => RequestId { id: 0 },
         Method::GET => {
