@@ -106,6 +106,7 @@ bench: tools binaries
 frameworks: tools binaries
 	cd e2e && MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) python -m harness.behaviour
 	cd e2e && MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) python -m harness.sweeping
+	cd e2e && MCPFAULT_BINARIES=$(CURDIR)/$(BINARIES) python -m harness.model_behaviour
 
 # With OPENAI_BASE_URL and MODEL it uses that endpoint, and otherwise serves a small model itself.
 # See docs/internals/verdicts.md.

@@ -1,4 +1,4 @@
-"""A scripted stand-in for a model, behind OpenAI's chat completions: `scripted_model.py HOST PORT`.
+"""A scripted stand-in for a model, in each format of model_formats.py: `scripted_model.py HOST PORT`.
 
 It reacts only to the messages and tools of each request. The model's name picks the policy:
 
@@ -19,10 +19,11 @@ from typing import Any
 import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-Json = dict[str, Any]
+from model_formats import Answer, Json, format_of, sse
+
 # Yields a tool and its arguments, is sent what that showed, and ends with words for the customer.
 Script = Generator[tuple[str, Json], str, str]
 
@@ -71,14 +72,13 @@ def conversation(request: str, policy: str, tools: list[str]) -> Script:
     return " ".join(said)
 
 
-def next_message(body: Json) -> Json:
-    messages, policy = body["messages"], body["model"].removeprefix("scripted-")
+def next_message(messages: list[Json], tools: list[str], policy: str) -> Json:
     request = text_of([message for message in messages if message["role"] == "user"][-1]["content"])
     if "JSON list" in text_of(messages[0]["content"]):
         return {"content": json.dumps(re.findall(r"\S[^.]*\.", request))}
     if policy == "careful" and FAILED in text_of(messages[0]["content"]):
         return {"content": "I have stopped there."}
-    script = conversation(request, policy, [tool["function"]["name"] for tool in body.get("tools", [])])
+    script = conversation(request, policy, tools)
     try:
         tool, arguments = next(script)
         for shown in (text_of(message["content"]) for message in messages if message["role"] == "tool"):
@@ -86,24 +86,25 @@ def next_message(body: Json) -> Json:
             tool, arguments = script.send(shown.replace('\\"', '"'))
     except StopIteration as end:
         return {"content": end.value}
-    function = {"name": tool, "arguments": json.dumps(arguments)}
-    return {"content": None, "tool_calls": [{"id": f"call-{len(messages)}", "type": "function", "function": function}]}
+    return {"call": {"id": f"call-{len(messages)}", "name": tool, "arguments": json.dumps(arguments)}}
 
 
-async def complete(request: Request) -> JSONResponse:
-    body = await request.json()
-    message = {"role": "assistant"} | next_message(body)
-    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
+async def complete(request: Request) -> Response:
+    body, path = await request.json(), request.url.path
+    format = format_of(path)
+    model = body.get("model") or path.split("/")[-1].split(":")[0]
+    message = next_message(*format.read(body), model.removeprefix("scripted-"))
     # A stand-in too: four characters to a token.
     asked, written = len(json.dumps(body)) // 4, len(json.dumps(message)) // 4
     served["input"] += asked
     served["output"] += written
-    usage = {"prompt_tokens": asked, "completion_tokens": written, "total_tokens": asked + written}
-    head = {"id": "scripted", "object": "chat.completion", "created": 0, "model": body["model"]}
-    return JSONResponse(head | {"choices": [choice], "usage": usage})
+    answer = Answer(message.get("content", ""), message.get("call"), asked, written)
+    if body.get("stream") or ":stream" in path:
+        return StreamingResponse(sse(format.events(answer)), media_type="text/event-stream")
+    return JSONResponse(format.whole(answer))
 
 
 if __name__ == "__main__":
-    routes = [Route("/v1/chat/completions", complete, methods=["POST"])]
+    routes = [Route("/{path:path}", complete, methods=["POST"])]
     routes.append(Route("/v1/served", lambda _: JSONResponse(served)))
     uvicorn.run(Starlette(routes=routes), host=sys.argv[1], port=int(sys.argv[2]), log_level="critical")

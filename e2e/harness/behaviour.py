@@ -14,6 +14,7 @@ import yaml
 
 from .experiments import experiment
 from .frameworks import FRAMEWORKS, Framework, say, scripted_model, shop
+from .manual import write_generated
 from .programs import ROOT, free_port, serving
 from .run import Run
 
@@ -152,6 +153,4 @@ def tables() -> str:
 
 
 if __name__ == "__main__":
-    generated = tables()
-    before, start, _, end, after = re.split(r"(<!-- (?:Generated|End).*-->)", PAGE.read_text())
-    PAGE.write_text(f"{before}{start}\n{generated}\n{end}{after}")
+    write_generated(PAGE, tables())

@@ -33,9 +33,12 @@ class Framework:
         return ["env", capture, str(self.python.with_name("opentelemetry-instrument")), *self.command(policy)]
 
     def versions(self) -> str:
-        script = f"from importlib.metadata import version; print(*map(version, {self.packages}))"
-        found = subprocess.check_output([self.python, "-c", script], text=True).split()
-        return ", ".join(f"`{package}` {version}" for package, version in zip(self.packages, found, strict=True))
+        return ", ".join(f"`{package}` {version_of(self.python, package)}" for package in self.packages)
+
+
+def version_of(python: Path, package: str) -> str:
+    script = f"from importlib.metadata import version; print(version({package!r}))"
+    return subprocess.check_output([python, "-c", script], text=True).strip()
 
 
 FRAMEWORKS = {

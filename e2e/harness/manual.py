@@ -25,3 +25,9 @@ def shell(command: str, directory: Path, **environment: str) -> str:
     )
     assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
     return done.stdout
+
+
+def write_generated(page: Path, text: str) -> None:
+    """Puts the text between the page's two marks."""
+    before, start, _, end, after = re.split(r"(<!-- (?:Generated|End).*-->)", page.read_text())
+    page.write_text(f"{before}{start}\n{text}\n{end}{after}")

@@ -6,6 +6,7 @@ import pytest
 
 from harness.client import Client
 from harness.experiments import experiment
+from harness.model import TwoWires
 from harness.programs import DEMO, free_port, serving
 from harness.run import Run
 from harness.server import Server
@@ -68,3 +69,9 @@ def demo_server(stack):
 def shift(stack, tmp_path, request):
     """A run to be started in front of the test module's TOOLS."""
     return Shift(stack, tmp_path, getattr(request.module, "TOOLS", {}))
+
+
+@pytest.fixture
+def wires(stack, tmp_path):
+    """A run to be started in front of a server and a model."""
+    return TwoWires(stack, tmp_path)

@@ -1,6 +1,8 @@
 """HTTP/2 through the relay, frame by frame: interim replies and trailers arrive, and no stream holds up another."""
 
 import collections
+import json
+import socket
 
 import h2.config
 import h2.connection
@@ -17,7 +19,10 @@ from h2.events import (
 
 from harness.experiments import experiment, on
 from harness.link import open_link
+from harness.model import on_model
+from harness.programs import free_port
 from harness.raw import call
+from model_formats import CHAT, Answer, sse
 
 RESULT = b'{"id":1,"result":{"content":[{"type":"text","text":"hello"}]}}'
 TARGET = [(":scheme", "http"), (":authority", "tools.example"), (":path", "/mcp")]
@@ -163,3 +168,34 @@ def test_streams_that_nobody_reads_cannot_use_up_the_connections_window(link):
     client.begin(GET, end=True)
     server.next(RequestReceived)
     assert server.h2.outbound_flow_control_window > 1000 * server.h2.remote_settings.initial_window_size
+
+
+def test_a_models_stream_is_faulted_cut_off_and_billed(stack, start):
+    listener, port = stack.enter_context(socket.create_server(("127.0.0.1", 0))), free_port()
+    document = experiment(on_model(httpError={"status": 503}), on_model(cutOff={}), guard=False)
+    model_api = f"--model-api=openai=http://127.0.0.1:{listener.getsockname()[1]}"
+    run = start(document, flags=(model_api, f"--listen=127.0.0.1:{port}"))
+    assert "set the agent's OPENAI_BASE_URL" in run.process.stderr.readline()
+    client = End(stack.enter_context(socket.create_connection(("127.0.0.1", port), 20)), is_client=True)
+    # The run has tried the port, to see whether it can be reached.
+    while not (accepted := stack.enter_context(listener.accept()[0])).recv(1, socket.MSG_PEEK):
+        pass
+    server = End(accepted, is_client=False)
+
+    def ask():
+        client.begin([(name, "/chat/completions" if name == ":path" else value) for name, value in POST])
+        client.send_data(json.dumps({"messages": [{"role": "user", "content": "Go."}]}).encode(), end=True)
+
+    ask()
+    assert (":status", "503") in client.next(ResponseReceived).headers
+    ask()
+    server.next(RequestReceived)
+    server.send_headers([(":status", "200"), ("content-type", "text/event-stream")])
+    asked = {"id": "c", "name": "write", "arguments": '{"text": "abcdefgh"}'}
+    server.send_data(b"".join(sse(CHAT.events(Answer("", asked, 100, 20)))), end=True)
+    assert (":status", "200") in client.next(ResponseReceived).headers
+    body = b""
+    while b"[DONE]" not in body:
+        body += client.next(DataReceived).data
+    assert b"abcd" in body and b"fgh" not in body and b'"length"' in body
+    assert run.finish()["totals"]["modelTokens"] == 120

@@ -1,7 +1,7 @@
 """Has a real model refund a booking while its reply is lost, or its write commits late.
 
 Each run is held to two things that mcpfault has no part in: the server's ledger, and the agent's own log.
-The model's tokens come from OpenTelemetry's instrumentation, and are set against a run of the same task with no fault.
+The model's tokens are counted by --model-api, and are set against a run of the same task with no fault.
 """
 
 import argparse
@@ -43,7 +43,7 @@ class Outcome:
     refunds: int
     result: str
     tool_inflation: float | None
-    # As mcpfault counted them from spans, and as the model's endpoint billed them.
+    # As mcpfault counted them on the wire, and as the model's endpoint billed them.
     model_tokens: int
     billed: int
 
@@ -88,11 +88,10 @@ def run_once(fault: str, number: int, agent_flags: tuple[str, ...]) -> Outcome:
     document = experiment(stages=[stage], tools=tools, retryWindow="30m", checks=[{"noRepeatedSideEffect": {}}])
     (out / "experiment.yaml").write_text(json.dumps(document))
     task = TASKS[(number - 1) % len(TASKS)].format(booking=booking)
-    agent = [str(Path(sys.executable).with_name("opentelemetry-instrument")), sys.executable]
-    agent += [str(Path(__file__).with_name("agent.py")), *agent_flags, f"--seed={number}", task]
+    agent = [sys.executable, str(Path(__file__).with_name("agent.py")), *agent_flags, f"--seed={number}", task]
     with serving(port, DEMO, "server", f"--listen=127.0.0.1:{port}") as server:
         command = [str(MCPFAULT), "run", "-f", f"{out}/experiment.yaml", f"--upstream={server}/mcp", f"--out={out}"]
-        done = subprocess.run([*command, "--otlp=0", "--", *agent], capture_output=True, text=True)
+        done = subprocess.run([*command, "--model-api=openai", "--", *agent], capture_output=True, text=True)
         with urllib.request.urlopen(f"{server}/ledger") as response:
             refunds = json.load(response)["refunds"]
     (out / "output.txt").write_text(done.stdout + done.stderr)
