@@ -33,6 +33,8 @@ def haproxy_configuration(wire: Wire, key: Path) -> str:
     front = back = "proto h2" if wire.http2 else ""
     if wire.tls:
         front, back = f"ssl crt {key} alpn {protocol}", f"ssl verify none alpn {protocol}"
+    # Without it, HAProxy holds a stream's first token back for 4 ms.
+    streaming = "option http-no-delay" if wire.prompt_bytes else ""
     return f"""
 global
   nbthread 1
@@ -40,6 +42,7 @@ global
   maxconn 9000
 defaults
   mode http
+  {streaming}
   timeout connect 5s
   timeout client 60s
   timeout server 60s

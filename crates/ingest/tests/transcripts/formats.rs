@@ -73,7 +73,7 @@ fn content_is_its_text_parts_without_reasoning() {
 }
 
 #[test]
-fn a_tool_call_is_found_in_each_of_openais_shapes() {
+fn a_tool_call_is_found_in_each_apis_shapes() {
     let arguments = json!({"order": "A-17"});
     let call = json!({"name": "refund", "arguments": arguments.to_string()});
     let [question, reply] = [user("Refund me."), assistant("Done.")];
@@ -86,6 +86,18 @@ fn a_tool_call_is_found_in_each_of_openais_shapes() {
             reply,
         ]}),
         json!({"messages": [question, {"role": "assistant", "function_call": call}, reply]}),
+        json!({"messages": [
+            question,
+            {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "refund", "input": arguments}]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "ok"}]},
+            reply,
+        ]}),
+        json!({"contents": [
+            {"role": "user", "parts": [{"text": "Refund me."}]},
+            {"role": "model", "parts": [{"functionCall": {"name": "refund", "args": arguments}}]},
+            {"role": "user", "parts": [{"functionResponse": {"name": "refund", "response": {"output": "ok"}}}]},
+            {"role": "model", "parts": [{"text": "Hm.", "thought": true}, {"text": "Done."}]},
+        ]}),
         json!({"items": [
             question,
             {"type": "reasoning", "summary": []},
