@@ -1,5 +1,6 @@
 """An agent on the OpenAI Agents SDK."""
 
+import contextlib
 import json
 import os
 from typing import Any
@@ -31,7 +32,9 @@ def log_calls(result: RunResult) -> None:
     items: list[Any] = list(result.to_input_list())
     outputs = {item["call_id"]: item["output"] for item in items if item.get("type") == "function_call_output"}
     for call in (item for item in items if item.get("type") == "function_call"):
-        log_call(call["name"], json.loads(call["arguments"]), outputs.get(call["call_id"]))
+        # Arguments that a fault has cut off are no JSON.
+        with contextlib.suppress(ValueError):
+            log_call(call["name"], json.loads(call["arguments"]), outputs.get(call["call_id"]))
 
 
 async def run(task: Task) -> Answer:

@@ -65,9 +65,8 @@ class ModelAgent:
             return "**sends half the call**"
         if "took longer" in outcome.said:
             return "**hangs**"
-        if errors := re.findall(
-            r"^[\s|]*(?:[\w.]+\.)?(\w*(?:[eE]rror|Exception|Behavior)\w*): ", outcome.said, re.MULTILINE
-        ):
+        if "the command failed" in outcome.said:
+            errors = re.findall(r"^[\s|]*(?:[\w.]+\.)?([A-Z]\w*[a-z]\w*): ", outcome.said, re.MULTILINE)
             return f"**crashes** ({errors[-1]})"
         if not any(request.get("modelAnswer", {}).get("isReply") for request in requests):
             return "**stops with no reply**"
