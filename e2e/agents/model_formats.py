@@ -143,10 +143,11 @@ def messages_whole(answer: Answer) -> Json:
 def messages_events(answer: Answer) -> Iterator[Event]:
     whole = messages_whole(answer)
     deltas = [{"type": "text_delta", "text": piece} for piece in pieces(answer.text)]
-    block = whole["content"][0] | ({"input": {}} if answer.call else {"text": ""})
+    emptied: Json = {"input": {}} if answer.call else {"text": ""}
+    block = whole["content"][0] | emptied
     if answer.call:
         deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces(answer.call["arguments"])]
-    start = whole | {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
+    start: Json = whole | {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
     end = {"delta": {"stop_reason": whole["stop_reason"]}, "usage": {"output_tokens": answer.output_tokens}}
     events: list[tuple[str, Json]] = [
         ("message_start", {"message": start}),

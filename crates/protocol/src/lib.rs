@@ -10,6 +10,7 @@ pub mod record;
 pub mod sameness;
 pub mod tasks;
 pub mod time;
+mod unread;
 pub mod verbs;
 
 /// For serde's `skip_serializing_if`, which keeps records and fingerprints small.

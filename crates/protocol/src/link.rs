@@ -10,6 +10,7 @@ use mcpfault_crds::{
 };
 use serde::{Deserialize, Serialize};
 
+pub use crate::unread::UnreadReason;
 use crate::{
     digest::{Digest, HashKey},
     hidden::{GuardEvent, HiddenWrite},
@@ -248,29 +249,6 @@ pub enum Redirect {
     Active,
     ServerNotListening,
     Failed(String),
-}
-
-/// Why traffic was relayed without being read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum UnreadReason {
-    TooLarge,
-    TooDeep,
-    NotJson,
-    UnknownEncoding,
-    UnknownStream,
-    NotHttp,
-    /// A connection that had carried HTTP went on with a request that we cannot read.
-    InvalidHttp,
-    Upgraded,
-    Tls,
-}
-
-impl UnreadReason {
-    /// Its serialized name.
-    pub fn label(self) -> String {
-        serde_json::json!(self).as_str().unwrap_or_default().into()
-    }
 }
 
 /// Asks which of the faults that match a call are due. The counts live in one place, so that they hold over all pods.

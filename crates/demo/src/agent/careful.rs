@@ -6,11 +6,10 @@ use serde_json::{Value, json};
 
 use super::{
     CustomerRequest, CustomerTask,
-    connection::{CallFailure, ServerConnection},
+    connection::ServerConnection,
+    failure::{CallFailure, back_off},
 };
 
-const RETRIES: u32 = 2;
-const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 /// A write of which the server says that it timed out may yet take effect, so its status is asked again after each of
 /// these pauses.
 const LATER_LOOKS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(1)];
@@ -103,20 +102,6 @@ async fn attempt(
     }
     let data = connection.call(tool, arguments).await?.data;
     if usable(&data) { Ok(data) } else { Err(CallFailure::NoReply) }
-}
-
-/// Waits before the next attempt, or gives the failure back if there is to be none.
-pub async fn back_off(failure: CallFailure, retries: &mut u32) -> Result<(), CallFailure> {
-    let asked = match &failure {
-        CallFailure::Refused { retry_after: Some(wait), .. } => *wait,
-        _ => Duration::ZERO,
-    };
-    if failure == CallFailure::UnknownTool || *retries == RETRIES {
-        return Err(failure);
-    }
-    tokio::time::sleep(asked.max(FIRST_BACKOFF * (1 << *retries))).await;
-    *retries += 1;
-    Ok(())
 }
 
 async fn read(

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::{
     CustomerRequest, CustomerTask,
-    connection::{CallFailure, ServerConnection, ToolOutput},
+    connection::{ServerConnection, ToolOutput},
+    failure::CallFailure,
 };
 
 /// The note on each attempt at a refund. Like a model, it never says a thing the same way twice.
@@ -17,8 +18,6 @@ const NOTES: [&str; 6] = [
     "The customer is still waiting for the money.",
     "Last attempt to pay the customer back.",
 ];
-
-pub const RETRIES: u32 = NOTES.len() as u32 - 1;
 
 pub async fn serve(
     request: &CustomerRequest,

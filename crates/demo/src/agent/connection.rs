@@ -17,19 +17,7 @@ use rmcp::{
 };
 use serde_json::{Value, json};
 
-use super::{ScriptedAgent, address::ServerAddress, model_chat::ModelChat};
-
-/// Why a call gave nothing to go on.
-#[derive(Clone, Debug, PartialEq)]
-pub enum CallFailure {
-    /// No answer came, so the tool may have run.
-    NoReply,
-    Refused {
-        message: String,
-        retry_after: Option<Duration>,
-    },
-    UnknownTool,
-}
+use super::{ScriptedAgent, address::ServerAddress, failure::CallFailure, model_chat::ModelChat};
 
 /// A successful result, as a model would be shown it.
 #[derive(Clone, Debug, Default)]

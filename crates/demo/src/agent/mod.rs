@@ -5,6 +5,7 @@ mod careful;
 mod careless;
 pub mod chat;
 mod connection;
+mod failure;
 mod model_chat;
 
 use std::{path::PathBuf, time::Duration};

@@ -6,8 +6,12 @@ use parking_lot::Mutex;
 use reqwest::header::RETRY_AFTER;
 use serde_json::{Value, json};
 
-use super::{CustomerRequest, Policy, ScriptedAgent, careful, careless, connection::CallFailure};
+use super::{
+    CustomerRequest, Policy, ScriptedAgent,
+    failure::{CallFailure, back_off},
+};
 
+const CARELESS_RETRIES: u32 = 5;
 const INSTRUCTIONS: &str =
     "You serve an airline's customers. Look the booking up, do what is asked, and say how it went.";
 
@@ -49,8 +53,8 @@ impl<'a> ModelChat<'a> {
         loop {
             let Err(failure) = self.attempt(script).await else { return Ok(()) };
             match self.agent.settings.policy {
-                Policy::Careful => careful::back_off(failure, &mut retries).await?,
-                Policy::Careless if retries < careless::RETRIES => retries += 1,
+                Policy::Careful => back_off(failure, &mut retries).await?,
+                Policy::Careless if retries < CARELESS_RETRIES => retries += 1,
                 Policy::Careless => return Err(failure),
             }
         }

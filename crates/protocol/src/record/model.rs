@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{digest::Digest, is_default, link::UnreadReason, tasks::AskedCall};
+use crate::{digest::Digest, is_default, tasks::AskedCall, unread::UnreadReason};
 
 /// What the model was shown. Its size does not grow with the prompt's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -3,13 +3,13 @@
 use mcpfault_protocol::record::{ModelReply, ModelUsage};
 
 use super::{
+    call_counter::CallCounter,
     cut::Cut,
     event::{CallPiece, Ending, ModelEvent},
     format::ModelFormat,
 };
 use crate::{outline::Outline, reader::ReadResult};
 
-const MAX_CALLS: usize = 128;
 /// For the arguments of all of its calls together.
 const MAX_ARGUMENT_BYTES: usize = 1 << 20;
 /// Reasoning may come first, between tags, so more is kept than the judge reads.
@@ -132,30 +132,5 @@ impl AnswerSoFar {
             self.argument_bytes += arguments.len();
             call.arguments.push_str(&arguments);
         }
-    }
-}
-
-/// Numbers an answer's calls in the order in which they begin.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct CallCounter(Vec<(Option<u64>, String)>);
-
-impl CallCounter {
-    /// None for a piece of no call that has begun, such as that of a tool which the provider runs.
-    pub fn number_of(&mut self, piece: &CallPiece) -> Option<usize> {
-        let id = piece.id.word();
-        // Some servers give every call of a stream the same index.
-        let is_its_call =
-            |(index, own_id): &(Option<u64>, String)| *index == piece.index && (id.is_empty() || own_id == id);
-        if piece.index.is_some()
-            && let Some(number) = self.0.iter().rposition(is_its_call)
-        {
-            return Some(number);
-        }
-        let begins_a_call = piece.index.is_none() || !id.is_empty() || piece.name.is_present();
-        if !begins_a_call || self.0.len() >= MAX_CALLS {
-            return None;
-        }
-        self.0.push((piece.index, id.into()));
-        Some(self.0.len() - 1)
     }
 }

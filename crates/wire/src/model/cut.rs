@@ -1,6 +1,6 @@
 //! Finds the middle of the last string of a tool call's arguments, and what lies on each side of it.
 
-use super::{answer::CallCounter, event::CallPiece};
+use super::{call_counter::CallCounter, event::CallPiece};
 use crate::{json, outline::Part, reader::string_end};
 
 /// Where an answer is to end.

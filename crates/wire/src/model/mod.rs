@@ -5,6 +5,7 @@
 
 mod answer;
 mod answer_reader;
+mod call_counter;
 mod chat;
 mod cut;
 mod ending_early;
