@@ -7,6 +7,7 @@ import json
 import random
 import socket
 import ssl
+import sys
 import threading
 
 import brotli
@@ -64,6 +65,23 @@ def test_an_azure_url_keeps_its_query_and_its_key_is_not_stored(wires):
     assert wires.totals["modelTokens"] == 120 and wires.run.trace[0]["modelPrompt"]["model"] == "large"
     stored = "".join(file.read_text() for file in wires.run.out.iterdir()) + wires.run.said + wires.run.output
     assert not [text for text in ["SECRET", "PROMPT-TEXT", "REPLY-TEXT"] if text in stored]
+
+
+def test_the_query_of_the_flags_url_is_added_to_each_request(stack, tmp_path):
+    model = stack.enter_context(Model())
+    agent = f"""import openai
+client = openai.OpenAI(api_key="none", default_headers={dictate("Good day")})
+for query in [{{}}, {{"api-version": "3", "more": "4"}}]:
+    client.chat.completions.create(extra_query=query, **{HELLO})"""
+    flags = [
+        "-f",
+        saved(tmp_path / "e.yaml", experiment()),
+        f"--model-api=openai={model.url}/large?api-version=2&code=SECRET",
+    ]
+    outcome = judged("run", tmp_path / "out", *flags, "--", sys.executable, "-c", agent)
+    queries = ["api-version=2&code=SECRET", "api-version=3&more=4&code=SECRET"]
+    assert [path for path, _, _ in model.received] == [f"/large{CHAT}?{query}" for query in queries]
+    assert outcome.report["totals"]["modelTokens"] == 240 and "SECRET" not in outcome.said
 
 
 def test_record_payloads_stores_the_end_of_a_prompt(wires):

@@ -65,11 +65,9 @@ impl Upstream {
         let (url, source) = api.url();
         let listener = bind(listen).await?;
         let route = Route::remote(&url, listener.local_addr()?).map_err(|why| anyhow!("{source} {why}"))?;
-        Ok(Upstream {
-            name,
-            maker: Some(api.maker),
-            listener: Listener::http(&url, route.through_https_proxy(), listener)?,
-        })
+        let without_query = url.split('?').next().unwrap_or_default();
+        let listener = Listener::http(without_query, route.through_https_proxy().adding_its_query(), listener)?;
+        Ok(Upstream { name, maker: Some(api.maker), listener })
     }
 
     pub fn stdio(name: String, socket: &Path) -> anyhow::Result<Upstream> {

@@ -1,6 +1,6 @@
 //! Writes the heads that do not go out just as they came.
 
-use std::fmt::Write;
+use std::{fmt::Write, ops::Range};
 
 use bytes::Bytes;
 use mcpfault_wire::{
@@ -28,7 +28,9 @@ pub fn request(
 fn write_with_server_name(head: &[u8], request: &RequestHead, host_rewrite: Option<&HostRewrite>, out: &mut Vec<u8>) {
     let Some(host_rewrite) = host_rewrite else { return out.extend_from_slice(head) };
     let origin = request.origin.clone().filter(|origin| host_rewrite.is_proxy_origin(&head[origin.clone()]));
+    let target = host_rewrite.query.as_ref().and_then(|_| target_with_query(head, host_rewrite));
     let mut changes = [
+        target.as_ref().map(|(range, target)| (range.clone(), target.as_str())),
         request.host.clone().map(|range| (range, host_rewrite.server.as_str())),
         origin.map(|range| (range, host_rewrite.server_origin.as_str())),
     ];
@@ -40,6 +42,14 @@ fn write_with_server_name(head: &[u8], request: &RequestHead, host_rewrite: Opti
         copied = range.end;
     }
     out.extend_from_slice(&head[copied..]);
+}
+
+/// Where a request's target is in its head, and what takes its place.
+fn target_with_query(head: &[u8], host_rewrite: &HostRewrite) -> Option<(Range<usize>, String)> {
+    let mut words = head.split(|byte| *byte == b' ');
+    let start = words.next()?.len() + 1;
+    let target = words.next()?;
+    Some((start..start + target.len(), host_rewrite.with_query(str::from_utf8(target).ok()?)?))
 }
 
 /// The server's head, for another body. `was`: how the server's own was framed.

@@ -36,6 +36,8 @@ pub struct Route {
     pub(crate) sign_in: Option<Arc<dyn SignInHandler>>,
     /// The HTTP proxy through which the server is dialled.
     http_proxy: Option<Intercept>,
+    /// Whether each request gets the query of the server's URL.
+    adds_its_query: bool,
 }
 
 #[derive(Clone)]
@@ -64,6 +66,7 @@ impl Route {
             identity,
             sign_in: None,
             http_proxy: None,
+            adds_its_query: false,
         }
     }
 
@@ -87,6 +90,7 @@ impl Route {
             identity: None,
             sign_in: None,
             http_proxy: None,
+            adds_its_query: false,
         })
     }
 
@@ -97,6 +101,11 @@ impl Route {
             _ => None,
         };
         Route { http_proxy, ..self }
+    }
+
+    /// For a base URL, to whose path the clients add their own, so that they cannot be given its query.
+    pub fn adding_its_query(self) -> Route {
+        Route { adds_its_query: true, ..self }
     }
 
     pub fn with_sign_in(self, sign_in: Arc<dyn SignInHandler>) -> Route {
@@ -169,7 +178,8 @@ impl Route {
             return None;
         }
         let (scheme, server) = url.scheme().zip(url.authority())?;
-        Some(HostRewrite { proxy: named, server: server.clone(), server_origin: format!("{scheme}://{server}") })
+        let query = url.query().filter(|_| self.adds_its_query).map(String::from);
+        Some(HostRewrite { proxy: named, server: server.clone(), server_origin: format!("{scheme}://{server}"), query })
     }
 
     /// Gives a request the server's own name.
@@ -184,7 +194,9 @@ impl Route {
             && let ServerLocation::Remote { url, .. } = &self.location
         {
             let mut parts = url.clone().into_parts();
-            parts.path_and_query = uri.path_and_query().cloned();
+            let with_query =
+                uri.path_and_query().and_then(|target| host_rewrite.with_query(target.as_str())?.parse().ok());
+            parts.path_and_query = with_query.or_else(|| uri.path_and_query().cloned());
             *uri = Uri::from_parts(parts).ok()?;
         }
         if let Some(host) = headers.get_mut(header::HOST) {
@@ -219,9 +231,21 @@ pub(crate) struct HostRewrite {
     pub proxy: Authority,
     pub server: Authority,
     pub server_origin: String,
+    /// What each request's query is to have.
+    pub query: Option<String>,
 }
 
 impl HostRewrite {
+    /// A request's target, with each parameter of `query` that it does not set itself. None if there is no `query`.
+    pub fn with_query(&self, target: &str) -> Option<String> {
+        let wanted = self.query.as_deref()?;
+        let (path, own) = target.split_once('?').unwrap_or((target, ""));
+        let own = own.split('&').filter(|parameter| !parameter.is_empty());
+        let is_set = |parameter: &str| own.clone().any(|set| set.split('=').next() == parameter.split('=').next());
+        let all = Vec::from_iter(own.clone().chain(wanted.split('&').filter(|parameter| !is_set(parameter))));
+        Some(format!("{path}?{}", all.join("&")))
+    }
+
     pub fn is_proxy_origin(&self, origin: &[u8]) -> bool {
         origin.strip_prefix(b"http://") == Some(self.proxy.as_str().as_bytes())
     }
