@@ -204,14 +204,14 @@ const CATALOGUE: [CatalogueEntry; 23] = [
     CatalogueEntry {
         name: "model-cutOff",
         circumstance: "the model's answer ends inside its arguments for {}",
-        suits: |call| call.may_write && call.was_asked_for,
+        suits: |call| call.may_write && call.answer_number.is_some(),
         effect: |_| json!({"cutOff": {}}),
         class: FaultClass::CheckedBy(NO_PARTIAL_CALL),
     },
     CatalogueEntry {
         name: "model-error",
         circumstance: "the model fails after {}",
-        suits: |call| call.may_write && call.was_asked_for,
+        suits: |call| call.may_write && call.answer_number.is_some() && call.has_its_result_shown,
         effect: |_| json!({"error": {}, "when": {"times": ATTEMPTS_OF_AN_SDK}}),
         class: FaultClass::OutageAfterAWrite,
     },

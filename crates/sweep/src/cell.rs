@@ -52,11 +52,11 @@ impl Injection {
 
     /// The fault as an experiment's YAML has it.
     fn as_written(&self, name: &str, learned: &LearnedBehaviour) -> Value {
-        let number = &self.call.number;
+        let number = if self.fault.is_on_the_model() { self.call.answer_number.unwrap_or(1) } else { self.call.number };
         let mut fault = self.fault.effect.clone();
         fault["name"] = name.into();
         fault["match"] = self.matching(learned);
-        if *number > 1 {
+        if number > 1 {
             fault["when"]["skip"] = (number - 1).into();
         }
         if !self.fault.lasts {

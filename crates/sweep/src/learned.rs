@@ -9,6 +9,7 @@ use mcpfault_analysis::trace::TraceLine;
 use mcpfault_crds::{duration::GoDuration, matching::Method, spec};
 use mcpfault_ingest::tools::ServerTools;
 use mcpfault_protocol::{
+    record::ModelAnswer,
     sameness::{ArgumentKind, names},
     tasks::names_tool,
 };
@@ -44,9 +45,12 @@ pub struct AgentCall {
     pub passed_on: Vec<String>,
     /// How long a late commit of this call waits.
     pub long_pause: GoDuration,
-    /// A model's answer that came through the proxy had asked for it.
+    /// Among the model's answers that ask for its tool, the number of its own. None unless it is the first such call there.
     #[serde(default)]
-    pub was_asked_for: bool,
+    pub answer_number: Option<u32>,
+    /// A later request to the model brought its result, as a tool's.
+    #[serde(default)]
+    pub has_its_result_shown: bool,
     /// It is no tool call, but the first request to the model.
     #[serde(default)]
     pub is_to_the_model: bool,
@@ -120,8 +124,9 @@ impl LearnedBehaviour {
 
     /// The agent's tool calls in a trace, in order.
     pub(crate) fn calls_in<'a>(&self, lines: &'a [TraceLine]) -> Vec<(AgentCall, &'a TraceLine)> {
-        let answers = lines.iter().filter_map(|line| line.answer.model_answer.as_ref());
-        let asked_for = BTreeSet::from_iter(answers.flat_map(|answer| &answer.asks).map(|ask| &ask.tool));
+        let answers = Vec::from_iter(lines.iter().filter_map(|line| line.answer.model_answer.as_deref()));
+        let prompts = lines.iter().filter_map(|line| line.call.model_prompt.as_ref());
+        let shown = BTreeSet::from_iter(prompts.flat_map(|prompt| &prompt.results).map(|result| &result.tool));
         let is_a_call = |line: &&TraceLine| line.call.method == Method::CallTool && line.call.is_from_agent();
         let lines: Vec<_> = lines.iter().filter(is_a_call).collect();
         let not_refused = lines.iter().filter(|line| !line.answer.server_refused());
@@ -142,7 +147,8 @@ impl LearnedBehaviour {
                 has_credentials: sender.is_some_and(|sender| sender.credentials.is_some()),
                 passed_on: self.passed_on(line, &lines[index + 1..]),
                 long_pause: self.long_pause,
-                was_asked_for: asked_for.iter().any(|asked| names_tool(asked, &line.call.tool)),
+                answer_number: answer_number(&answers, &line.call.tool, *number),
+                has_its_result_shown: shown.iter().any(|tool| tool.is_empty() || names_tool(tool, &line.call.tool)),
                 ..AgentCall::default()
             };
             calls.push((call, *line));
@@ -188,6 +194,19 @@ impl LearnedBehaviour {
 fn arguments(line: &TraceLine) -> Vec<&str> {
     let all = line.call.fingerprint.iter().flat_map(|print| &print.input.arguments);
     all.filter(|argument| argument.kind >= ArgumentKind::Choice).map(|argument| names::leaf(&argument.name)).collect()
+}
+
+/// `call_number` counts that tool's calls from 1.
+fn answer_number(answers: &[&ModelAnswer], tool: &str, call_number: u32) -> Option<u32> {
+    let asks_in = |answer: &&ModelAnswer| answer.asks.iter().filter(|ask| names_tool(&ask.tool, tool)).count();
+    let mut first_call = 1;
+    for (number, asks) in (1..).zip(answers.iter().map(asks_in).filter(|asks| *asks > 0)) {
+        if first_call == call_number as usize {
+            return Some(number);
+        }
+        first_call += asks;
+    }
+    None
 }
 
 fn first_model_request(lines: &[TraceLine]) -> Option<AgentCall> {

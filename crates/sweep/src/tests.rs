@@ -37,6 +37,48 @@ fn learn(called: &[&str], listed: &[Value], is_http: bool) -> LearnedBehaviour {
     })
 }
 
+#[test]
+fn a_fault_on_the_model_counts_answers_and_not_calls() {
+    let line = |more: Value| {
+        let mut line =
+            json!({"seq": 1, "time": "2030-01-01T00:00:00Z", "server": "shop", "pod": "local", "durationMs": 1.0});
+        line.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        serde_json::from_value::<TraceLine>(line).unwrap()
+    };
+    let refund = || line(json!({"tool": "refund"}));
+    let asks = |calls: usize| {
+        let asks = vec![json!({"tool": "shop_refund"}); calls];
+        line(
+            json!({"method": "model", "modelPrompt": {"results": [{"tool": "shop_refund"}]}, "modelAnswer": {"asks": asks}}),
+        )
+    };
+    let learned = LearnedBehaviour::from(BaselineObservations {
+        model_tokens: None,
+        lines: &[asks(2), refund(), refund(), asks(1), refund(), asks(0)],
+        listed: Vec::new(),
+        http_servers: BTreeSet::new(),
+        declared: Vec::new(),
+        traffic: None,
+    });
+    let plan = SweepPlan::new(learned, Scope { faults: Some(vec!["model-*".into()]), ..scope(5, false) });
+    let with_its_when = |cell: &SweepCell| {
+        format!(
+            "{} {}",
+            cell.id,
+            cell.smallest_document(&plan.learned)["spec"]["stages"][0]["faults"][0]["when"]["skip"]
+        )
+    };
+    let wanted = [
+        "refund.model-cutOff null",
+        "refund.model-error null",
+        "refund-3.model-cutOff 1",
+        "refund-3.model-error 1",
+        "model.model-429 null",
+        "model.model-disconnect null",
+    ];
+    assert_eq!(Vec::from_iter(plan.cells.iter().map(with_its_when)), wanted);
+}
+
 fn scope(calls_per_tool: u32, goes_deeper: bool) -> Scope {
     Scope { faults: None, calls_per_tool, goes_deeper }
 }
