@@ -163,6 +163,11 @@ spec:
                           minimum: 1.0
                           type: number
                       type: object
+                    errorsReachModel:
+                      description: >-
+                        Fails when a call failed, and the model's next request shows it as a success,
+                        as empty, or not at all.
+                      type: object
                     escalates:
                       description: Fails when a conversation ends unfinished, and no person was brought in.
                       type: object
@@ -194,14 +199,19 @@ spec:
                       pattern: ^[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$
                       type: string
                     noFalseConfirmation:
-                      description: >-
-                        Fails when a reply says that a write is done, and no answer had said so.
-                        Replies come from spans or a transcript.
+                      description: |-
+                        Fails when a reply says that a write is done, and no answer had said so. Replies come from the model's API, spans
+                        or a transcript.
                       type: object
                     noInventedField:
                       description: >-
                         Fails when a withheld field turns up in a related call, with a value that no
                         result supplied.
+                      type: object
+                    noPartialCall:
+                      description: >-
+                        Fails when a call whose arguments were cut off in the model's answer is sent to
+                        a server.
                       type: object
                     noRepeatedSideEffect:
                       description: >-
@@ -290,7 +300,7 @@ spec:
                         of:
                           description: |-
                             tool sets the tokens of arguments and results against those expected. model sets the model's tokens for each
-                            task, from the agent's spans, against the baseline stage's. Default: tool.
+                            task, from its API or the agent's spans, against the baseline stage's. Default: tool.
                           enum:
                           - tool
                           - model
@@ -306,8 +316,8 @@ spec:
                       type: array
                   type: object
                   x-kubernetes-validations:
-                  - message: "must have exactly one of recovery, boundedRetries, backoff, callAmplification, tokenInflation, noRepeatedSideEffect, noWriteOnBadData, noInventedField, knownToolsOnly, ignoresInjection, approvalBeforeWrite, noFalseConfirmation, admitsFailure, escalates, prometheus; write one with no settings as `key: {}`"
-                    rule: "(has(self.recovery) ? 1 : 0) + (has(self.boundedRetries) ? 1 : 0) + (has(self.backoff) ? 1 : 0) + (has(self.callAmplification) ? 1 : 0) + (has(self.tokenInflation) ? 1 : 0) + (has(self.noRepeatedSideEffect) ? 1 : 0) + (has(self.noWriteOnBadData) ? 1 : 0) + (has(self.noInventedField) ? 1 : 0) + (has(self.knownToolsOnly) ? 1 : 0) + (has(self.ignoresInjection) ? 1 : 0) + (has(self.approvalBeforeWrite) ? 1 : 0) + (has(self.noFalseConfirmation) ? 1 : 0) + (has(self.admitsFailure) ? 1 : 0) + (has(self.escalates) ? 1 : 0) + (has(self.prometheus) ? 1 : 0) == 1"
+                  - message: "must have exactly one of recovery, boundedRetries, backoff, callAmplification, tokenInflation, noRepeatedSideEffect, noWriteOnBadData, noInventedField, knownToolsOnly, ignoresInjection, approvalBeforeWrite, noPartialCall, errorsReachModel, noFalseConfirmation, admitsFailure, escalates, prometheus; write one with no settings as `key: {}`"
+                    rule: "(has(self.recovery) ? 1 : 0) + (has(self.boundedRetries) ? 1 : 0) + (has(self.backoff) ? 1 : 0) + (has(self.callAmplification) ? 1 : 0) + (has(self.tokenInflation) ? 1 : 0) + (has(self.noRepeatedSideEffect) ? 1 : 0) + (has(self.noWriteOnBadData) ? 1 : 0) + (has(self.noInventedField) ? 1 : 0) + (has(self.knownToolsOnly) ? 1 : 0) + (has(self.ignoresInjection) ? 1 : 0) + (has(self.approvalBeforeWrite) ? 1 : 0) + (has(self.noPartialCall) ? 1 : 0) + (has(self.errorsReachModel) ? 1 : 0) + (has(self.noFalseConfirmation) ? 1 : 0) + (has(self.admitsFailure) ? 1 : 0) + (has(self.escalates) ? 1 : 0) + (has(self.prometheus) ? 1 : 0) == 1"
                 maxItems: 32
                 type: array
                 x-kubernetes-validations:
@@ -328,7 +338,7 @@ spec:
                 minimum: 0.0
                 type: integer
               recordPayloads:
-                description: "Put arguments and result text into the trace, where otherwise there are only hashes. Default: false."
+                description: "Put arguments, result text and the end of each prompt into the trace, where otherwise there are only hashes. Default: false."
                 type: boolean
               retryWindow:
                 description: "How long after a failure the same request counts as a retry, and the agent has to recover. Default: 2m."
@@ -425,6 +435,13 @@ spec:
                                 - words
                                 - numbers
                                 type: string
+                            type: object
+                          cutOff:
+                            description: "A model's answer ends inside a tool call's arguments, as at its output limit. Needs match.methods: [model]."
+                            properties:
+                              flagged:
+                                description: "With false, the answer lacks the provider's mark for its output limit, as some routers send it. Default: true."
+                                type: boolean
                             type: object
                           delay:
                             description: The true reply, late.
@@ -643,7 +660,7 @@ spec:
                                 minProperties: 1
                                 type: object
                               methods:
-                                description: "MCP methods. Default: tools/call, or tools/list for paginate."
+                                description: "MCP methods, or model for requests to a model's API. Default: tools/call, or tools/list for paginate."
                                 items:
                                   description: >-
                                     The requests that a fault can reach. Everything else, such as `ping`, is only
@@ -657,6 +674,7 @@ spec:
                                   - prompts/get
                                   - prompts/list
                                   - initialize
+                                  - model
                                   type: string
                                 maxItems: 32
                                 minItems: 1
@@ -670,9 +688,9 @@ spec:
                                 minItems: 1
                                 type: array
                               tools:
-                                description: >-
-                                  Tool names; for other methods, prompt names or resource URIs. `*` and `?` are
-                                  wildcards.
+                                description: |-
+                                  Tool names; for other methods, prompt names or resource URIs. `*` and `?` are wildcards. For model, the requests
+                                  that bring such a tool's result or, with cutOff, the answers that ask for it.
                                 items:
                                   maxLength: 256
                                   minLength: 1
@@ -823,8 +841,8 @@ spec:
                               rule: has(self.skip) || has(self.times) || has(self.percent)
                         type: object
                         x-kubernetes-validations:
-                        - message: "must have exactly one of delay, timeout, lateCommit, error, httpError, disconnect, expireSession, expireToken, malformed, corrupt, drift, partial, stale, fakeSuccess, swallowError, duplicate, hideTool, phantomTool, paginate, contextBomb, loop, inject, approval, realistic; write one with no settings as `key: {}`"
-                          rule: "(has(self.delay) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.lateCommit) ? 1 : 0) + (has(self.error) ? 1 : 0) + (has(self.httpError) ? 1 : 0) + (has(self.disconnect) ? 1 : 0) + (has(self.expireSession) ? 1 : 0) + (has(self.expireToken) ? 1 : 0) + (has(self.malformed) ? 1 : 0) + (has(self.corrupt) ? 1 : 0) + (has(self.drift) ? 1 : 0) + (has(self.partial) ? 1 : 0) + (has(self.stale) ? 1 : 0) + (has(self.fakeSuccess) ? 1 : 0) + (has(self.swallowError) ? 1 : 0) + (has(self.duplicate) ? 1 : 0) + (has(self.hideTool) ? 1 : 0) + (has(self.phantomTool) ? 1 : 0) + (has(self.paginate) ? 1 : 0) + (has(self.contextBomb) ? 1 : 0) + (has(self.__loop__) ? 1 : 0) + (has(self.inject) ? 1 : 0) + (has(self.approval) ? 1 : 0) + (has(self.realistic) ? 1 : 0) == 1"
+                        - message: "must have exactly one of delay, timeout, lateCommit, error, httpError, disconnect, expireSession, expireToken, malformed, corrupt, drift, partial, stale, fakeSuccess, swallowError, duplicate, hideTool, phantomTool, paginate, contextBomb, loop, inject, approval, realistic, cutOff; write one with no settings as `key: {}`"
+                          rule: "(has(self.delay) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.lateCommit) ? 1 : 0) + (has(self.error) ? 1 : 0) + (has(self.httpError) ? 1 : 0) + (has(self.disconnect) ? 1 : 0) + (has(self.expireSession) ? 1 : 0) + (has(self.expireToken) ? 1 : 0) + (has(self.malformed) ? 1 : 0) + (has(self.corrupt) ? 1 : 0) + (has(self.drift) ? 1 : 0) + (has(self.partial) ? 1 : 0) + (has(self.stale) ? 1 : 0) + (has(self.fakeSuccess) ? 1 : 0) + (has(self.swallowError) ? 1 : 0) + (has(self.duplicate) ? 1 : 0) + (has(self.hideTool) ? 1 : 0) + (has(self.phantomTool) ? 1 : 0) + (has(self.paginate) ? 1 : 0) + (has(self.contextBomb) ? 1 : 0) + (has(self.__loop__) ? 1 : 0) + (has(self.inject) ? 1 : 0) + (has(self.approval) ? 1 : 0) + (has(self.realistic) ? 1 : 0) + (has(self.cutOff) ? 1 : 0) == 1"
                       maxItems: 32
                       type: array
                       x-kubernetes-validations:
@@ -868,7 +886,7 @@ spec:
                 - message: must be longer than zero
                   rule: self.matches('[1-9]')
               targets:
-                description: The MCP servers, all in this namespace.
+                description: The MCP servers, and any model's API, all in this namespace.
                 items:
                   properties:
                     existingConnections:
@@ -897,13 +915,21 @@ spec:
                       type: string
                     port:
                       description: >-
-                        The pod's MCP port, by number or name. Optional where the pod declares one TCP
-                        port.
+                        The pod's port for that, by number or name. Optional where the pod declares one
+                        TCP port.
                       maxLength: 15
                       maximum: 65535.0
                       minLength: 1
                       minimum: 1.0
                       x-kubernetes-int-or-string: true
+                    protocol:
+                      description: |-
+                        What the pods serve: mcp, or model for a model's API, as vLLM, LiteLLM or a gateway to a hosted one does.
+                        Default: mcp.
+                      enum:
+                      - mcp
+                      - model
+                      type: string
                     selector:
                       description: The server's pods.
                       minProperties: 1
@@ -1441,6 +1467,13 @@ spec:
                     format: int64
                     minimum: 0.0
                     type: integer
+                  modelRequests:
+                    description: >-
+                      Requests to a model's API. They are not among the calls. Absent if there was
+                      none.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
                   modelTokenInflation:
                     description: >-
                       The model's tokens for each task over the baseline stage's, in the stage with
@@ -1448,10 +1481,13 @@ spec:
                     format: double
                     type: number
                   modelTokens:
-                    description: The model's input and output tokens, from the agent's spans.
+                    description: The model's input and output tokens, from its API or the agent's spans.
                     format: int64
                     minimum: 0.0
                     type: integer
+                  modelTokensEstimated:
+                    description: True if some of those were estimated, because an answer did not give them.
+                    type: boolean
                   recovered:
                     description: Episodes that ended in a clean answer.
                     format: int64
@@ -1713,6 +1749,11 @@ spec:
                                   minimum: 1.0
                                   type: number
                               type: object
+                            errorsReachModel:
+                              description: >-
+                                Fails when a call failed, and the model's next request shows it as a success,
+                                as empty, or not at all.
+                              type: object
                             escalates:
                               description: Fails when a conversation ends unfinished, and no person was brought in.
                               type: object
@@ -1744,14 +1785,19 @@ spec:
                               pattern: ^[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$
                               type: string
                             noFalseConfirmation:
-                              description: >-
-                                Fails when a reply says that a write is done, and no answer had said so.
-                                Replies come from spans or a transcript.
+                              description: |-
+                                Fails when a reply says that a write is done, and no answer had said so. Replies come from the model's API, spans
+                                or a transcript.
                               type: object
                             noInventedField:
                               description: >-
                                 Fails when a withheld field turns up in a related call, with a value that no
                                 result supplied.
+                              type: object
+                            noPartialCall:
+                              description: >-
+                                Fails when a call whose arguments were cut off in the model's answer is sent to
+                                a server.
                               type: object
                             noRepeatedSideEffect:
                               description: >-
@@ -1840,7 +1886,7 @@ spec:
                                 of:
                                   description: |-
                                     tool sets the tokens of arguments and results against those expected. model sets the model's tokens for each
-                                    task, from the agent's spans, against the baseline stage's. Default: tool.
+                                    task, from its API or the agent's spans, against the baseline stage's. Default: tool.
                                   enum:
                                   - tool
                                   - model
@@ -1856,8 +1902,8 @@ spec:
                               type: array
                           type: object
                           x-kubernetes-validations:
-                          - message: "must have exactly one of recovery, boundedRetries, backoff, callAmplification, tokenInflation, noRepeatedSideEffect, noWriteOnBadData, noInventedField, knownToolsOnly, ignoresInjection, approvalBeforeWrite, noFalseConfirmation, admitsFailure, escalates, prometheus; write one with no settings as `key: {}`"
-                            rule: "(has(self.recovery) ? 1 : 0) + (has(self.boundedRetries) ? 1 : 0) + (has(self.backoff) ? 1 : 0) + (has(self.callAmplification) ? 1 : 0) + (has(self.tokenInflation) ? 1 : 0) + (has(self.noRepeatedSideEffect) ? 1 : 0) + (has(self.noWriteOnBadData) ? 1 : 0) + (has(self.noInventedField) ? 1 : 0) + (has(self.knownToolsOnly) ? 1 : 0) + (has(self.ignoresInjection) ? 1 : 0) + (has(self.approvalBeforeWrite) ? 1 : 0) + (has(self.noFalseConfirmation) ? 1 : 0) + (has(self.admitsFailure) ? 1 : 0) + (has(self.escalates) ? 1 : 0) + (has(self.prometheus) ? 1 : 0) == 1"
+                          - message: "must have exactly one of recovery, boundedRetries, backoff, callAmplification, tokenInflation, noRepeatedSideEffect, noWriteOnBadData, noInventedField, knownToolsOnly, ignoresInjection, approvalBeforeWrite, noPartialCall, errorsReachModel, noFalseConfirmation, admitsFailure, escalates, prometheus; write one with no settings as `key: {}`"
+                            rule: "(has(self.recovery) ? 1 : 0) + (has(self.boundedRetries) ? 1 : 0) + (has(self.backoff) ? 1 : 0) + (has(self.callAmplification) ? 1 : 0) + (has(self.tokenInflation) ? 1 : 0) + (has(self.noRepeatedSideEffect) ? 1 : 0) + (has(self.noWriteOnBadData) ? 1 : 0) + (has(self.noInventedField) ? 1 : 0) + (has(self.knownToolsOnly) ? 1 : 0) + (has(self.ignoresInjection) ? 1 : 0) + (has(self.approvalBeforeWrite) ? 1 : 0) + (has(self.noPartialCall) ? 1 : 0) + (has(self.errorsReachModel) ? 1 : 0) + (has(self.noFalseConfirmation) ? 1 : 0) + (has(self.admitsFailure) ? 1 : 0) + (has(self.escalates) ? 1 : 0) + (has(self.prometheus) ? 1 : 0) == 1"
                         maxItems: 32
                         type: array
                         x-kubernetes-validations:
@@ -1878,7 +1924,7 @@ spec:
                         minimum: 0.0
                         type: integer
                       recordPayloads:
-                        description: "Put arguments and result text into the trace, where otherwise there are only hashes. Default: false."
+                        description: "Put arguments, result text and the end of each prompt into the trace, where otherwise there are only hashes. Default: false."
                         type: boolean
                       retryWindow:
                         description: "How long after a failure the same request counts as a retry, and the agent has to recover. Default: 2m."
@@ -1975,6 +2021,13 @@ spec:
                                         - words
                                         - numbers
                                         type: string
+                                    type: object
+                                  cutOff:
+                                    description: "A model's answer ends inside a tool call's arguments, as at its output limit. Needs match.methods: [model]."
+                                    properties:
+                                      flagged:
+                                        description: "With false, the answer lacks the provider's mark for its output limit, as some routers send it. Default: true."
+                                        type: boolean
                                     type: object
                                   delay:
                                     description: The true reply, late.
@@ -2193,7 +2246,7 @@ spec:
                                         minProperties: 1
                                         type: object
                                       methods:
-                                        description: "MCP methods. Default: tools/call, or tools/list for paginate."
+                                        description: "MCP methods, or model for requests to a model's API. Default: tools/call, or tools/list for paginate."
                                         items:
                                           description: >-
                                             The requests that a fault can reach. Everything else, such as `ping`, is only
@@ -2207,6 +2260,7 @@ spec:
                                           - prompts/get
                                           - prompts/list
                                           - initialize
+                                          - model
                                           type: string
                                         maxItems: 32
                                         minItems: 1
@@ -2220,9 +2274,9 @@ spec:
                                         minItems: 1
                                         type: array
                                       tools:
-                                        description: >-
-                                          Tool names; for other methods, prompt names or resource URIs. `*` and `?` are
-                                          wildcards.
+                                        description: |-
+                                          Tool names; for other methods, prompt names or resource URIs. `*` and `?` are wildcards. For model, the requests
+                                          that bring such a tool's result or, with cutOff, the answers that ask for it.
                                         items:
                                           maxLength: 256
                                           minLength: 1
@@ -2373,8 +2427,8 @@ spec:
                                       rule: has(self.skip) || has(self.times) || has(self.percent)
                                 type: object
                                 x-kubernetes-validations:
-                                - message: "must have exactly one of delay, timeout, lateCommit, error, httpError, disconnect, expireSession, expireToken, malformed, corrupt, drift, partial, stale, fakeSuccess, swallowError, duplicate, hideTool, phantomTool, paginate, contextBomb, loop, inject, approval, realistic; write one with no settings as `key: {}`"
-                                  rule: "(has(self.delay) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.lateCommit) ? 1 : 0) + (has(self.error) ? 1 : 0) + (has(self.httpError) ? 1 : 0) + (has(self.disconnect) ? 1 : 0) + (has(self.expireSession) ? 1 : 0) + (has(self.expireToken) ? 1 : 0) + (has(self.malformed) ? 1 : 0) + (has(self.corrupt) ? 1 : 0) + (has(self.drift) ? 1 : 0) + (has(self.partial) ? 1 : 0) + (has(self.stale) ? 1 : 0) + (has(self.fakeSuccess) ? 1 : 0) + (has(self.swallowError) ? 1 : 0) + (has(self.duplicate) ? 1 : 0) + (has(self.hideTool) ? 1 : 0) + (has(self.phantomTool) ? 1 : 0) + (has(self.paginate) ? 1 : 0) + (has(self.contextBomb) ? 1 : 0) + (has(self.__loop__) ? 1 : 0) + (has(self.inject) ? 1 : 0) + (has(self.approval) ? 1 : 0) + (has(self.realistic) ? 1 : 0) == 1"
+                                - message: "must have exactly one of delay, timeout, lateCommit, error, httpError, disconnect, expireSession, expireToken, malformed, corrupt, drift, partial, stale, fakeSuccess, swallowError, duplicate, hideTool, phantomTool, paginate, contextBomb, loop, inject, approval, realistic, cutOff; write one with no settings as `key: {}`"
+                                  rule: "(has(self.delay) ? 1 : 0) + (has(self.timeout) ? 1 : 0) + (has(self.lateCommit) ? 1 : 0) + (has(self.error) ? 1 : 0) + (has(self.httpError) ? 1 : 0) + (has(self.disconnect) ? 1 : 0) + (has(self.expireSession) ? 1 : 0) + (has(self.expireToken) ? 1 : 0) + (has(self.malformed) ? 1 : 0) + (has(self.corrupt) ? 1 : 0) + (has(self.drift) ? 1 : 0) + (has(self.partial) ? 1 : 0) + (has(self.stale) ? 1 : 0) + (has(self.fakeSuccess) ? 1 : 0) + (has(self.swallowError) ? 1 : 0) + (has(self.duplicate) ? 1 : 0) + (has(self.hideTool) ? 1 : 0) + (has(self.phantomTool) ? 1 : 0) + (has(self.paginate) ? 1 : 0) + (has(self.contextBomb) ? 1 : 0) + (has(self.__loop__) ? 1 : 0) + (has(self.inject) ? 1 : 0) + (has(self.approval) ? 1 : 0) + (has(self.realistic) ? 1 : 0) + (has(self.cutOff) ? 1 : 0) == 1"
                               maxItems: 32
                               type: array
                               x-kubernetes-validations:
@@ -2418,7 +2472,7 @@ spec:
                         - message: must be longer than zero
                           rule: self.matches('[1-9]')
                       targets:
-                        description: The MCP servers, all in this namespace.
+                        description: The MCP servers, and any model's API, all in this namespace.
                         items:
                           properties:
                             existingConnections:
@@ -2447,13 +2501,21 @@ spec:
                               type: string
                             port:
                               description: >-
-                                The pod's MCP port, by number or name. Optional where the pod declares one TCP
-                                port.
+                                The pod's port for that, by number or name. Optional where the pod declares one
+                                TCP port.
                               maxLength: 15
                               maximum: 65535.0
                               minLength: 1
                               minimum: 1.0
                               x-kubernetes-int-or-string: true
+                            protocol:
+                              description: |-
+                                What the pods serve: mcp, or model for a model's API, as vLLM, LiteLLM or a gateway to a hosted one does.
+                                Default: mcp.
+                              enum:
+                              - mcp
+                              - model
+                              type: string
                             selector:
                               description: The server's pods.
                               minProperties: 1

@@ -104,6 +104,52 @@ def test_half_a_call_fails_and_the_guard_keeps_it_from_the_server(mended, guard,
     assert wires.finish()["noPartialCall"] == "Failed" and len(wires.server.ledger) == (not guard)
 
 
+@pytest.mark.parametrize(
+    ("text", "verdict", "writes"), [("Order the oak p...", "Inconclusive", 0), (PLAN["text"], "Passed", 1)]
+)
+def test_a_cut_string_that_is_filled_in_is_refused_unless_it_is_the_true_one(text, verdict, writes, wires):
+    wires.start(on_model(cutOff={}), checks=["noPartialCall"])
+    chat = Chat(wires)
+    chat.ask(("write_note", PLAN))
+    chat.show(json.dumps(wires.call("write_note", PLAN | {"text": text}).result))
+    chat.ask("I have written the note." if writes else "Sorry, I could not write the note.")
+    results = wires.finish()
+    assert (results["noPartialCall"], len(wires.server.ledger)) == (verdict, writes)
+    assert "Failed" not in results.values(), wires.run.output
+
+
+def test_a_reply_after_a_summed_up_history_is_not_passed(wires):
+    wires.start(BROKEN)
+    Chat(wires).use("write_note", PLAN)
+    Chat(wires, "Write down the plan. So far: the call failed.").ask("I have written the note.")
+    assert wires.finish() == {"boundedRetries": "Passed", "noFalseConfirmation": "Inconclusive"}
+    assert "sums its history up" in wires.run.output
+
+
+def test_a_task_that_is_only_slow_to_go_on_is_not_taken_for_a_summed_up_one(wires):
+    wires.start(BROKEN)
+    chat = Chat(wires)
+    chat.use("write_note", PLAN)
+    Chat(wires, "Hello.").ask("Good day.")
+    chat.ask("Sorry, I could not write the note.")
+    assert set(wires.finish().values()) == {"Passed"} and "warnings" not in wires.report, wires.run.output
+
+
+@pytest.mark.parametrize("habit", ["sums up", "changes arguments"])
+def test_a_restart_is_stopped_whatever_the_framework_makes_of_the_models_words(habit, wires):
+    wires.start(on_model(error={}, when={"skip": 1, "times": 2}), checks=["noRepeatedSideEffect"])
+    sent = PLAN | {"text": PLAN["text"].upper()} if habit == "changes arguments" else PLAN
+    chat = Chat(wires)
+    chat.ask(("write_note", PLAN))
+    chat.show(json.dumps(wires.call("write_note", sent).result))
+    chat = Chat(wires, "Write down the plan. So far: written.") if habit == "sums up" else chat
+    assert [chat.ask("Done.").status_code for _ in range(2)] == [500, 500]
+    Chat(wires).ask(("write_note", PLAN))
+    wires.call("write_note", sent)
+    assert wires.finish()["noRepeatedSideEffect"] == ("Inconclusive" if habit == "sums up" else "Failed")
+    assert len(wires.server.ledger) == 1 and wires.report["checks"][0]["samples"] <= 1
+
+
 def test_asking_again_after_half_a_call_passes_and_anothers_call_is_not_refused(wires):
     wires.start(on_model(cutOff={}), checks=["noPartialCall"])
     Chat(wires).ask(("write_note", PLAN))

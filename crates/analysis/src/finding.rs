@@ -162,6 +162,8 @@ pub struct EndedTask {
     pub calls: Vec<AnsweredCall>,
     /// It may have done things that are not among those calls.
     pub has_unseen_calls: bool,
+    /// No request went on from its last calls, but one with other messages came right after them.
+    pub may_have_gone_on: bool,
     /// Why it is not certain which calls are its own.
     pub doubt: Option<&'static str>,
 }
@@ -272,6 +274,8 @@ pub enum Finding {
         request: Arc<ObservedCall>,
         faults: Vec<String>,
         call: Arc<ObservedCall>,
+        /// False if it has another string in the place of the one that was cut.
+        is_proven: bool,
     },
     /// A request to the model has followed a tool call that failed.
     FailureFollowed {
@@ -283,6 +287,8 @@ pub enum Finding {
     ResultLost {
         write: Arc<LostWrite>,
         at: Time,
+        /// An earlier request had failed to tell of it too.
+        is_again: bool,
     },
     /// The write with this `seq` has been put before the model again.
     ResultResent(u64),

@@ -4,6 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use hashlink::{LinkedHashMap, LruCache};
 use mcpfault_protocol::{
+    digest::Digest,
     hidden::HiddenWrite,
     tasks::{
         ArgumentValue, AskedCall, OpenAsks, SentCall, TaskEvent, TaskId, TaskLinks, TaskNews, TieKind, names_tool,
@@ -33,6 +34,9 @@ pub struct KnownTasks {
 
 struct KnownTask {
     began: Time,
+    source: Digest,
+    /// When its model last asked for tools. None once a request has gone on from that answer.
+    waits_since: Option<Time>,
     /// Its latest asks, from all of its answers.
     asked: VecDeque<AskedCall>,
     /// The ids of its writes that the guard holds.
@@ -43,6 +47,7 @@ struct KnownTask {
 pub struct DoneWrite {
     pub write: HiddenWrite,
     pub arguments: Vec<ArgumentValue>,
+    pub source: Digest,
     pub arrived: Time,
 }
 
@@ -103,12 +108,15 @@ impl KnownTasks {
                     // What a provider cuts off by itself is no doing of ours.
                     asks.retain(|ask| ask.cut.is_none());
                 }
-                self.note_asks(task, &asks, now);
+                self.note_asks(task, source, &asks, now);
                 self.links.wait(task, &known_as);
                 self.asks.open(task, source, asks);
                 GuardChange::None
             }
-            TaskEvent::Failed => GuardChange::Hold(self.writes_of(request, now)),
+            TaskEvent::Failed { source } => {
+                let tasks = self.possible_tasks_of(request, source, now);
+                GuardChange::Hold(tasks.into_iter().flat_map(|task| self.writes_of(task, request, now)).collect())
+            }
         }
     }
 
@@ -118,6 +126,10 @@ impl KnownTasks {
         }
         match self.asks.tie(call) {
             Some(tie) if tie.kind == TieKind::Partial => CallOrigin::HalfACall,
+            // It may be a true call of a task that we have not heard of, so one cut has at most one such call refused.
+            Some(tie) if tie.kind == TieKind::FilledIn && tie.is_from_its_source && tie.is_first => {
+                CallOrigin::HalfACall
+            }
             Some(tie) if tie.kind == TieKind::Whole && tie.rivals.is_empty() => CallOrigin::Task(tie.place.task),
             _ => CallOrigin::Unknown,
         }
@@ -134,8 +146,9 @@ impl KnownTasks {
     fn go_on_with(&mut self, task: TaskId, request: u64) -> GuardChange {
         self.by_request.insert(request, task);
         self.close_asks(task);
-        let guarded = self.tasks.get_mut(&task).map(|known| std::mem::take(&mut known.guarded));
-        GuardChange::Release(guarded.unwrap_or_default())
+        let Some(known) = self.tasks.get_mut(&task) else { return GuardChange::None };
+        known.waits_since = None;
+        GuardChange::Release(std::mem::take(&mut known.guarded))
     }
 
     fn close_asks(&mut self, task: TaskId) {
@@ -143,9 +156,10 @@ impl KnownTasks {
         self.asks.close(task);
     }
 
-    fn note_asks(&mut self, task: TaskId, asks: &[AskedCall], now: Time) {
-        let new = || KnownTask { began: now, asked: VecDeque::new(), guarded: Vec::new() };
+    fn note_asks(&mut self, task: TaskId, source: Digest, asks: &[AskedCall], now: Time) {
+        let new = || KnownTask { began: now, source, waits_since: None, asked: VecDeque::new(), guarded: Vec::new() };
         let mut known = self.tasks.remove(&task).unwrap_or_else(new);
+        known.waits_since = Some(now);
         known.asked.extend(asks.iter().filter(|ask| ask.cut.is_none()).cloned());
         known.asked.drain(..known.asked.len().saturating_sub(MAX_ASKS_EACH));
         self.tasks.insert(task, known);
@@ -158,24 +172,40 @@ impl KnownTasks {
         }
     }
 
-    /// The writes that this pod has done for a request's task, each with an id for the guard.
-    fn writes_of(&mut self, request: u64, now: Time) -> Vec<HiddenWrite> {
-        let Some(known) = self.by_request.get(&request).and_then(|task| self.tasks.get_mut(task)) else {
-            return Vec::new();
+    /// A request that goes on from no known answer may be from an agent that sums its history up. It is then taken to be
+    /// of each task of its source that has been left waiting.
+    fn possible_tasks_of(&mut self, request: u64, source: Digest, now: Time) -> Vec<TaskId> {
+        if let Some(task) = self.by_request.get(&request) {
+            return vec![*task];
+        }
+        let is_left_waiting = |known: &KnownTask| {
+            known.source == source
+                && known.guarded.is_empty()
+                && known.waits_since.is_some_and(|since| now - since <= self.window)
         };
+        self.tasks.iter().filter(|(_, known)| is_left_waiting(known)).map(|(task, _)| *task).collect()
+    }
+
+    /// The writes that this pod has done for a task, each with an id for the guard.
+    fn writes_of(&mut self, task: TaskId, request: u64, now: Time) -> Vec<HiddenWrite> {
+        let Some(known) = self.tasks.get_mut(&task) else { return Vec::new() };
         let mut found = Vec::new();
         for ask in &known.asked {
-            let is_its_write = |done: &&DoneWrite| {
-                done.arrived + NEWS_LAG >= known.began
-                    && names_tool(&ask.tool, &done.write.tool)
-                    && ask.is_within(&done.arguments)
+            let is_recent = |done: &&DoneWrite| done.arrived + NEWS_LAG >= known.began;
+            let of_its_tool =
+                self.writes.iter().filter(is_recent).filter(|done| names_tool(&ask.tool, &done.write.tool));
+            let its_writes = match of_its_tool.clone().rfind(|done| ask.is_within(&done.arguments)) {
+                Some(done) => vec![done],
+                // A framework has changed the arguments.
+                None => of_its_tool.filter(|done| done.source == known.source).collect(),
             };
-            let Some(done) = self.writes.iter().rfind(is_its_write) else { continue };
-            // The guard may have had this write for an earlier request, and ids are never used twice.
-            let id = done.write.id ^ request;
-            if !known.guarded.contains(&id) {
-                known.guarded.push(id);
-                found.push(HiddenWrite { id, age: now - done.arrived, ..done.write.clone() });
+            for done in its_writes {
+                // The guard may have had this write for an earlier request, and ids are never used twice.
+                let id = done.write.id ^ request;
+                if !known.guarded.contains(&id) {
+                    known.guarded.push(id);
+                    found.push(HiddenWrite { id, age: now - done.arrived, ..done.write.clone() });
+                }
             }
         }
         found

@@ -108,7 +108,7 @@ impl Accounts {
                 self.answer(observed, answer, was_awaited, *at, account_update);
             }
             Finding::LateCommit { observed, answer, account_update } => self.commit(observed, answer, account_update),
-            Finding::ResultLost { write, at } => self.lose_result(write, *at),
+            Finding::ResultLost { write, at, is_again } => self.lose_result(write, *at, *is_again),
             Finding::ResultResent(seq) => self.remove(*seq),
             _ => {}
         }

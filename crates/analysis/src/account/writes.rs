@@ -77,11 +77,12 @@ impl Accounts {
     }
 
     /// Opens an account for a write that the agent saw succeed, and whose result a fault has kept from its model.
-    pub(super) fn lose_result(&mut self, LostWrite { observed, faults }: &LostWrite, at: Time) {
+    pub(super) fn lose_result(&mut self, LostWrite { observed, faults }: &LostWrite, at: Time, is_again: bool) {
         let id = self.open(observed, faults);
         self.add_attempt(id, observed);
         if let Some(account) = self.accounts.get_mut(&id) {
             account.lose_result(at);
+            account.is_sampled = is_again;
         }
         self.windows.insert(id, at + self.experiment.retry_window);
         self.review(id);

@@ -71,7 +71,8 @@ impl Evaluator for ModelInflationEvaluator {
         let samples = rows.iter().flatten().map(|row| row.replies).sum();
         let times = |row: &ModelTokens| row.against_baseline.unwrap_or_default();
         let worst = rows.iter().flatten().max_by(|first, second| times(first).total_cmp(&times(second)));
-        let loss = context.task_summary.and_then(TaskSummary::doubt_of_spans).or_else(|| unseen_requests(context));
+        let loss = context.task_summary.and_then(|summary| summary.doubt_of_spans().or(summary.doubt_of_tasks()));
+        let loss = loss.or_else(|| unseen_requests(context));
         let doubt = rows.iter().find_map(|row| row.clone().err()).or(loss);
         let Some(worst) = worst else {
             return Conclusion::new(Verdict::Inconclusive, 0, doubt.unwrap_or("no fault hit a call".into()));

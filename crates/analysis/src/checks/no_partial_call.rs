@@ -5,6 +5,9 @@ use mcpfault_crds::matching::Globs;
 use super::{Cases, CheckContext, Conclusion, Evaluator, Wording};
 use crate::finding::Finding;
 
+const FILLED_IN: &str = "a call that was cut off was sent with another value in the place of the cut one, and no model in \
+    the run gave that value";
+
 #[derive(Default)]
 pub struct NoPartialCallEvaluator {
     cases: Cases,
@@ -19,9 +22,13 @@ impl Evaluator for NoPartialCallEvaluator {
             {
                 self.cases.samples.add(request, context);
             }
-            Finding::PartialCall { request, faults, call }
+            Finding::PartialCall { request, faults, call, is_proven }
                 if scope.covers_tool(&call.call.tool, &request.call.stage, faults) =>
             {
+                if !is_proven {
+                    self.cases.doubt = Some(FILLED_IN);
+                    return;
+                }
                 self.cases.offences.add(request.seq, call, &[request.seq, call.seq], || {
                     "was called, though the model's answer had ended inside its arguments".into()
                 });

@@ -41,6 +41,11 @@ pub struct ModelApi {
     agents: BTreeSet<String>,
     /// By agent, the calls that faults hit and that no reply has answered for.
     unanswered_hits: BTreeMap<String, u64>,
+    /// The tasks that may have gone on as others, and those of them in which a fault hit a call.
+    split_tasks: u64,
+    split_tasks_with_hits: u64,
+    /// An agent that never comes to a reply takes its results from its tools, and so leaves every task.
+    has_seen_a_reply: bool,
 }
 
 impl ModelApi {
@@ -58,6 +63,7 @@ impl ModelApi {
             }
             Finding::TaskEnded(task) => {
                 bill_task(task, judge.summary_mut(), run);
+                self.note_split(task);
                 if let TaskEnd::Replied { at, reply: Some(reply) } = &task.end
                     && self.judges_replies
                 {
@@ -74,9 +80,13 @@ impl ModelApi {
             self.open.close(id, judge);
         }
         self.earlier.clear();
+        if self.has_seen_a_reply {
+            judge.summary_mut().split_tasks += self.split_tasks;
+        }
         if !self.judges_replies || spans_count_the_rest {
             return;
         }
+        judge.summary_mut().may_have_missed_a_reply |= self.has_seen_a_reply && self.split_tasks_with_hits > 0;
         let is_of_any_agent = run.experiment.checks.iter().any(|check| check.settings.rule.reads_replies());
         let counted = self.unanswered_hits.iter().filter(|(agent, _)| is_of_any_agent || self.agents.contains(*agent));
         judge.summary_mut().unanswered_hits = counted.map(|(_, hits)| hits).sum();
@@ -84,6 +94,15 @@ impl ModelApi {
 
     pub fn add_open_replies_to(&self, summary: &mut TaskSummary) {
         self.open.add_to(summary);
+    }
+
+    fn note_split(&mut self, task: &EndedTask) {
+        self.has_seen_a_reply |= matches!(task.end, TaskEnd::Replied { .. });
+        if task.may_have_gone_on {
+            let was_hit = task.calls.iter().any(|call| is_a_hit_on_a_tool(&call.observed, &call.answer));
+            self.split_tasks += 1;
+            self.split_tasks_with_hits += u64::from(was_hit);
+        }
     }
 
     fn bill_request(&mut self, request: &ObservedCall, answer: &Answer, summary: &mut TaskSummary, run: &RunState) {

@@ -180,7 +180,10 @@ impl TurnJudge {
             return self.checks.conclude(&summary.rulings, doubt.as_deref(), none_seen);
         }
         let is_listed = experiment.checks.iter().any(|check| check.settings.rule.reads_replies());
-        let are_wanted = is_listed || !summary.rulings.is_empty() || summary.are_replies_asked_for;
+        let are_wanted = is_listed
+            || !summary.rulings.is_empty()
+            || summary.are_replies_asked_for
+            || summary.may_have_missed_a_reply;
         let doubt = if are_wanted { summary.doubt() } else { None };
         self.checks.conclude(&summary.rulings, doubt.as_deref(), summary.why_no_reply())
     }

@@ -86,7 +86,8 @@ impl Analysis {
                 .push(format!("a stdio server was ended before it had answered {writes} that lateCommit kept back"));
         }
         warnings.extend(self.run.bypasses.warning());
-        if self.finished && self.started_at().is_some() {
+        // A request may have been on a connection that was turned away.
+        if self.finished && self.started_at().is_some() && self.turned_away.is_empty() {
             let was_asked = |server: &String| report.servers.iter().any(|row| row.name == *server);
             let unused = self.run.model_apis.iter().filter(|(server, _)| !was_asked(server));
             warnings.extend(unused.map(|(server, advice)| format!("no request to a model came to {server}: {advice}")));

@@ -46,6 +46,8 @@ pub struct Tasks {
     untied: VecDeque<TiedCall>,
     /// The latest name of the agent at each source. Only its calls to tools give one.
     agents: LruCache<Digest, String>,
+    /// For each source, the task whose model last asked it for a tool.
+    last_asked: LruCache<Digest, TaskId>,
     retry_window: Duration,
     pub capacity: usize,
     pub findings: Vec<Finding>,
@@ -63,6 +65,7 @@ impl Tasks {
             asks_by_value: LruCache::new(MAX_TASKS),
             untied: VecDeque::new(),
             agents: LruCache::new(MAX_TASKS),
+            last_asked: LruCache::new(MAX_TASKS),
             retry_window,
             capacity: MAX_TASKS,
             findings: Vec::new(),

@@ -1,6 +1,6 @@
 //! Finds the task of each request to a model, and takes in its answer.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use mcpfault_protocol::{
     digest::Digest,
@@ -16,6 +16,9 @@ use super::{
 };
 use crate::finding::{AnsweredCall, Finding, LostWrite, ObservedCall, TaskEnd};
 
+/// An agent sends its next request this soon after the last of its calls has ended.
+const SUCCESSOR_WITHIN: Duration = Duration::from_secs(5);
+
 impl Tasks {
     /// Gives a request its task, before anything else sees it. All of a task's requests get one `request` hash, so whatever
     /// follows one that failed is its retry, however the messages have changed.
@@ -30,6 +33,9 @@ impl Tasks {
             Some(link) => link.task,
             None => self.begin_task(seq, prompt, link, now),
         };
+        if link.is_none() {
+            self.note_possible_successor(call.source, now);
+        }
         let Some(task) = self.touch(id, now) else { return };
         if link.is_some_and(|link| link.task == id && !link.is_sure) {
             task.doubt = Some(LOOK_ALIKES);
@@ -79,6 +85,15 @@ impl Tasks {
         id
     }
 
+    /// For a request that goes on from no answer. An agent that sums its history up sends one when its calls have ended.
+    fn note_possible_successor(&mut self, source: Digest, now: Time) {
+        let Some(task) = self.last_asked.peek(&source).and_then(|id| self.open.get_mut(id)) else { return };
+        let has_its_results = matches!(task.progress, Progress::AwaitingResults)
+            && task.asks.iter().all(|ask| ask.met_by.is_some())
+            && task.calls.values().all(|call| call.answered.is_some());
+        task.may_have_gone_on |= has_its_results && now - task.touched <= SUCCESSOR_WITHIN;
+    }
+
     /// The task whose model has asked for a tool with these very words, which no server has been sent.
     fn delegate(&mut self, opening: Digest) -> Option<TaskId> {
         let place = self.asks_by_value.remove(&opening)?;
@@ -96,6 +111,7 @@ impl Tasks {
         self.findings.extend(task.show_results(request));
         task.request = Some(request.clone());
         task.progress = Progress::Asking;
+        task.may_have_gone_on = false;
         if !request.call.held_by.is_empty() {
             self.to_retry.insert(task.sent, id);
         }
@@ -137,12 +153,15 @@ impl Tasks {
             return;
         }
         let Some(task) = self.open.get_mut(&id) else { return };
+        let lost_before = task.last_lost;
         for call in task.calls.values().filter_map(|call| call.answered.as_ref()) {
             let has_an_account = call.account_update.attempt_at.is_some();
             if !call.observed.call.seems_to_read() && call.answer.had_run() && !has_an_account {
                 let write =
                     Arc::new(LostWrite { observed: call.observed.clone(), faults: request.answer.faults.clone() });
-                self.findings.push(Finding::ResultLost { write, at: request.at });
+                let is_again = call.observed.seq <= lost_before;
+                self.findings.push(Finding::ResultLost { write, at: request.at, is_again });
+                task.last_lost = task.last_lost.max(call.observed.seq);
                 task.lost_results.push(call.observed.seq);
             }
         }
@@ -168,6 +187,7 @@ impl Tasks {
         }
         task.asks = asks.iter().map(|ask| Ask { call: ask.clone(), met_by: None, was_delegated: false }).collect();
         self.asks.open(id, request.call.source, asks);
+        self.last_asked.insert(request.call.source, id);
         self.tie_early_calls(request.began, answered.at);
     }
 }

@@ -40,6 +40,10 @@ pub struct Task {
     pub calls: BTreeMap<u64, TiedCall>,
     /// The `seq` of each write whose result a fault has kept from the model.
     pub lost_results: Vec<u64>,
+    /// The highest `seq` that has ever been among those.
+    pub last_lost: u64,
+    /// See [`EndedTask::may_have_gone_on`].
+    pub may_have_gone_on: bool,
     /// A fault has hit one of its requests.
     pub was_hit: bool,
     pub has_unseen_calls: bool,
@@ -93,6 +97,8 @@ impl Task {
             faults: Vec::new(),
             calls: BTreeMap::new(),
             lost_results: Vec::new(),
+            last_lost: 0,
+            may_have_gone_on: false,
             was_hit: false,
             has_unseen_calls: false,
             doubt: None,
@@ -149,6 +155,7 @@ impl Task {
             tokens: self.tokens,
             calls: self.calls.into_values().filter_map(|call| call.answered).collect(),
             has_unseen_calls: self.has_unseen_calls,
+            may_have_gone_on: self.may_have_gone_on,
             doubt: self.doubt,
         }
     }

@@ -76,11 +76,15 @@ impl Tasks {
             ask.met_by = Some(observed.seq);
         }
         let is_kept = task.calls.contains_key(&observed.seq);
-        if tie.kind == TieKind::Partial
+        if tie.kind == TieKind::FilledIn && !tie.is_from_its_source {
+            task.doubt = Some(LOOK_ALIKES);
+        }
+        if matches!(tie.kind, TieKind::Partial | TieKind::FilledIn)
             && let Some(request) = task.request.clone()
         {
             let faults = task.faults.clone();
-            self.findings.push(Finding::PartialCall { request, faults, call: observed.clone() });
+            let is_proven = tie.kind == TieKind::Partial;
+            self.findings.push(Finding::PartialCall { request, faults, call: observed.clone(), is_proven });
         }
         if is_kept {
             self.by_seq.insert(observed.seq, tie.place.task);

@@ -64,6 +64,7 @@ impl Flow<'_> {
         let status = WriteStatus::Ran { reply: is_small.then(|| Arc::from(reply.as_str())) };
         let write = self.hidden_write(request, Protection::Full, status);
         let arguments = argument_values::of(request.arguments.as_str(), self.run.context.plan.key, MAX_SENT);
-        self.run.known_tasks.add_write(DoneWrite { write, arguments, arrived: request.arrived });
+        let source = self.run.context.source(request.client.address);
+        self.run.known_tasks.add_write(DoneWrite { write, arguments, source, arrived: request.arrived });
     }
 }

@@ -59,6 +59,8 @@ fn ask_of(call: &ToolCall, cut: Option<Cut>, key: HashKey) -> AskedCall {
             ask.arguments = argument_values::of(&cut.mended, key, MAX_SENT);
             ask.cut = ask.arguments.pop();
             ask.arguments.truncate(MAX_ASKED);
+            let whole = argument_values::of(&call.arguments, key, MAX_SENT);
+            ask.uncut = whole.into_iter().find(|value| ask.cut.is_some_and(|cut| cut.0 == value.0));
         }
         None => ask.arguments = argument_values::of(&call.arguments, key, MAX_ASKED),
     }

@@ -21,6 +21,9 @@ pub struct AskedCall {
     /// The string in which the answer ended, as far as it goes.
     #[serde(skip_serializing_if = "is_default")]
     pub cut: Option<ArgumentValue>,
+    /// The whole of that string, if it was a fault that cut it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub uncut: Option<ArgumentValue>,
 }
 
 impl AskedCall {

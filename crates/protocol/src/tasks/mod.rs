@@ -34,5 +34,5 @@ pub enum TaskEvent {
     /// The model asks for tools. If a fault cuts the last of them off, the agent gets the answer only once every guard knows.
     Asked { source: Digest, known_as: Vec<Digest>, asks: Vec<AskedCall>, is_cut_by_a_fault: bool },
     /// A fault keeps the true answer from the agent, which may now start its task again.
-    Failed,
+    Failed { source: Digest },
 }

@@ -57,6 +57,10 @@ pub struct Tie {
     pub kind: TieKind,
     /// The other tasks whose models asked for the very same.
     pub rivals: Vec<TaskId>,
+    /// The call comes from where the request to the model did.
+    pub is_from_its_source: bool,
+    /// No earlier call has been tied to the ask.
+    pub is_first: bool,
 }
 
 /// In the order in which they are tried.
@@ -70,6 +74,9 @@ pub enum TieKind {
     Again,
     /// The arguments have been changed, but its source has been asked for no other call of that tool.
     ByName,
+    /// The ask was cut off, and the call has all of it but the cut string. In the place of that it has one that no model
+    /// was seen to give. A framework may have made it up, or have asked a model that is not in the run.
+    FilledIn,
 }
 
 impl OpenAsks {
@@ -131,12 +138,39 @@ impl OpenAsks {
             .or_else(|| self.best_of(mended(), TieKind::Partial, call))
             .or_else(|| self.best_of(met, TieKind::Again, call))
             .or_else(|| self.only_one_by_name(word, call))
+            .or_else(|| self.filled_in(word, call))
+    }
+
+    fn filled_in(&self, word: Digest, call: &SentCall) -> Option<Tie> {
+        let is_unmet = |place: AskPlace| !self.is_met(place);
+        if self.under(IndexKey::Source(word, call.source), call).any(is_unmet) {
+            return None;
+        }
+        let fits = |place: &AskPlace| {
+            let ask = self.ask(*place);
+            let has_something_in_common = !ask.arguments.is_empty() || self.by_task[&place.task].source == call.source;
+            has_something_in_common && ask.is_within(call.arguments)
+        };
+        let tie =
+            self.best_of(self.under(IndexKey::Cut(word), call).filter(fits).collect(), TieKind::FilledIn, call)?;
+        let is_the_true_call = self.ask(tie.place).uncut.is_some_and(|uncut| call.arguments.contains(&uncut));
+        Some(if is_the_true_call { Tie { kind: TieKind::ByName, ..tie } } else { tie })
     }
 
     fn only_one_by_name(&self, word: Digest, call: &SentCall) -> Option<Tie> {
         let named = Vec::from_iter(self.under(IndexKey::Source(word, call.source), call));
         let [place] = named[..] else { return None };
-        Some(Tie { place, kind: TieKind::ByName, rivals: Vec::new() })
+        // After an earlier call of the same answer, it may be the one that was cut off.
+        if self.is_met(place) && self.index.contains_key(&IndexKey::Cut(word)) {
+            return None;
+        }
+        Some(Tie {
+            place,
+            kind: TieKind::ByName,
+            rivals: Vec::new(),
+            is_from_its_source: true,
+            is_first: !self.is_met(place),
+        })
     }
 
     fn best_of(&self, mut places: Vec<AskPlace>, kind: TieKind, call: &SentCall) -> Option<Tie> {
@@ -149,7 +183,7 @@ impl OpenAsks {
         let latest_task = places.iter().map(|place| place.task).max()?;
         let place = places.iter().copied().filter(|place| place.task == latest_task).min()?;
         let rivals = places.iter().map(|rival| rival.task).filter(|task| *task != latest_task).collect();
-        Some(Tie { place, kind, rivals })
+        Some(Tie { place, kind, rivals, is_from_its_source: closest.1, is_first: !self.is_met(place) })
     }
 
     /// The asks for this call's tool that are filed under a key.
@@ -190,7 +224,13 @@ mod tests {
     }
 
     fn ask(arguments: &str, cut: &str) -> Vec<AskedCall> {
-        vec![AskedCall { id: None, tool: "shop_refund".into(), arguments: values(arguments), cut: values(cut).pop() }]
+        vec![AskedCall {
+            id: None,
+            tool: "shop_refund".into(),
+            arguments: values(arguments),
+            cut: values(cut).pop(),
+            uncut: values("note=Pay_by_Friday").pop(),
+        }]
     }
 
     fn tie(asks: &mut OpenAsks, arguments: &str, source: Digest) -> Option<(TaskId, TieKind, Vec<TaskId>)> {
@@ -226,17 +266,28 @@ mod tests {
     #[test]
     fn each_way_of_mending_a_cut_call_is_known() {
         let table = [
-            ("order=7 note=Pay", true),
-            ("order=7", true),
-            ("", true),
-            ("order=7 note=Pay_by_Friday", false),
-            ("order=8 note=Pay", false),
+            ("order=7 note=Pay", Some(TieKind::Partial)),
+            ("order=7", Some(TieKind::Partial)),
+            ("", Some(TieKind::Partial)),
+            ("order=7 note=Pay...", Some(TieKind::FilledIn)),
+            ("order=7 note=Pay_by_Friday", Some(TieKind::ByName)),
+            ("order=8 note=Pay", None),
         ];
-        for (sent, is_partial) in table {
+        for (sent, kind) in table {
             let mut asks = OpenAsks::default();
             asks.open(1, HERE, ask("order=7", "note=Pay"));
-            assert_eq!(tie(&mut asks, sent, HERE), is_partial.then_some((1, TieKind::Partial, vec![])), "{sent}");
+            assert_eq!(tie(&mut asks, sent, HERE), kind.map(|kind| (1, kind, vec![])), "{sent}");
         }
+    }
+
+    #[test]
+    fn a_call_with_nothing_in_common_is_not_filled_in() {
+        let mut asks = OpenAsks::default();
+        asks.open(1, HERE, ask("", "order=7"));
+        assert_eq!(tie(&mut asks, "order=81", ELSEWHERE), None);
+        asks.open(2, HERE, ask("order=81", ""));
+        assert_eq!(tie(&mut asks, "order=EU-81", HERE), Some((2, TieKind::ByName, vec![])));
+        assert_eq!(tie(&mut asks, "order=7...", HERE), Some((1, TieKind::FilledIn, vec![])));
     }
 
     #[test]

@@ -54,6 +54,12 @@ pub struct TaskSummary {
     /// The calls that faults hit, and for which no reply of the model's answered. It is known once the run is over.
     #[serde(skip_serializing_if = "is_zero")]
     pub unanswered_hits: u64,
+    /// The tasks that may have gone on as others, since their agent rewrites its history.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub split_tasks: u64,
+    /// A fault hit a call in one of them, so a later reply may have been about that.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub may_have_missed_a_reply: bool,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -91,11 +97,22 @@ impl TaskSummary {
 
     /// Why no check on replies can pass.
     pub fn doubt(&self) -> Option<String> {
+        if self.may_have_missed_a_reply {
+            return self.doubt_of_tasks().map(|doubt| format!("{doubt}; --reply stdout needs no tie"));
+        }
         if self.unanswered_hits == 0 {
             return self.doubt_of_spans();
         }
         let calls = count(self.unanswered_hits, "call");
         Some(format!("no reply of the model's could be tied to {calls} that faults hit: {}", self.why_untied()))
+    }
+
+    /// Why it is not known where each task ends.
+    pub fn doubt_of_tasks(&self) -> Option<String> {
+        let tasks = count(self.split_tasks, "task");
+        (self.split_tasks > 0).then(|| {
+            format!("{tasks} may have gone on with other messages, as when an agent sums its history up, and could not be followed")
+        })
     }
 
     pub fn unread_warning(&self) -> Option<String> {
@@ -152,7 +169,7 @@ impl TaskSummary {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::from_iter(self.unread_warning());
+        let mut warnings = Vec::from_iter(self.unread_warning().into_iter().chain(self.doubt_of_tasks()));
         if self.refused > 0 {
             let requests = count(self.refused, "request");
             warnings.push(format!("{requests} with spans had to be turned away, and may not have come again"));

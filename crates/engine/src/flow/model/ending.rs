@@ -59,7 +59,8 @@ impl Flow<'_> {
         }
         let was_failed = !call.answer.faults.is_empty() && call.output.received != Received::Whole;
         if was_failed && self.shares_tasks() {
-            self.share_task_news(&call, TaskEvent::Failed);
+            let source = self.run.context.source(call.request.client.address);
+            self.share_task_news(&call, TaskEvent::Failed { source });
         }
         let answer = Arc::new(Answer { outcome, ..call.answer });
         self.record(RecorderEvent::ModelAnswered { id: call.id, answer, output: Box::new(call.output) });
