@@ -216,6 +216,19 @@ def test_a_bad_model_api_is_refused(flags, complaint, tmp_path):
     assert done.returncode == 2 and complaint in done.stderr and "SECRET" not in done.stderr, done.stderr
 
 
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        ({"cutOff": {}}, "match.methods: must be [model]"),
+        (on_model(corrupt={}), "match.methods: corrupt cannot hit a model"),
+        ({"error": {}, "match": {"methods": ["model"], "writes": True}}, "match.writes: cannot narrow"),
+    ],
+)
+def test_a_fault_that_could_not_hit_what_it_names_is_refused(fault, complaint, tmp_path):
+    done = mcpfault("validate", "-f", saved(tmp_path / "e.yaml", experiment(fault)))
+    assert done.returncode == 2 and complaint in done.stdout + done.stderr, done.stdout + done.stderr
+
+
 def test_a_run_with_no_model_request_names_the_variable(stack, tmp_path):
     file, model = saved(tmp_path / "e.yaml", experiment()), stack.enter_context(Model())
     outcome = judged("run", tmp_path / "out", "-f", file, f"--model-api=gemini={model.url}", "--", "true")
