@@ -38,7 +38,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// See the whole idea, with no cluster, key or model.
+    /// See the whole idea, with no cluster or key.
     Demo(commands::demo::Arguments),
     /// Find the faults that break an agent: learn its calls, and try each fault that suits each.
     Sweep(Box<commands::sweep::Arguments>),

@@ -78,9 +78,9 @@ impl ModelFormat for Gemini {
         body.to_string()
     }
 
-    /// Google's SDKs look for it as bare JSON, outside any event.
+    /// Google's SDKs know it as bare JSON too, but that for TypeScript only if nothing else comes in the same read.
     fn error_in_stream(&self, error: &ModelError) -> String {
-        self.error_body(error) + "\n"
+        format!("data: {}\n\n", self.error_body(error))
     }
 }
 
