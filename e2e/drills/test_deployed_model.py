@@ -91,6 +91,8 @@ def test_half_a_call_from_a_gateway_is_refused_in_the_servers_pods(install, airl
     assert "hosted is read as a model's API" in said and "could not check" not in said
     assert "no target has protocol: model" in json.dumps(airline.preflight(experiment(on_model(error={}))))
     assert "hosted" not in airline.mcpfault("tools", "-f", "-", text=json.dumps(draft))
+    again = yaml.safe_load(airline.mcpfault("init", "-f", "-", "--name=test", text=json.dumps(draft)))
+    assert again == draft
 
     cut = on_model("issue_refund", cutOff={})
     airline.apply(experiment(cut, targets=draft["spec"]["targets"], checks=[{"noPartialCall": {}}], settle="1s"))

@@ -20,8 +20,7 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { servers, model_pods, name }: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
-    let listed = servers.list().await?;
-    let models = servers.find_models(&model_pods).await?;
+    let (listed, models) = servers.list_with_models(&model_pods).await?;
     let text = mcpfault_sweep::draft::experiment(&name, servers.cluster.namespace.as_deref(), &listed, &models)?;
     file::parse_for(Venue::Local, text.as_bytes(), 0).map_err(|error| anyhow::anyhow!("the draft {error}"))?;
     let document = file::documents(text.as_bytes())?.pop().context("the draft is empty")?;

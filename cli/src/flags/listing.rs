@@ -45,26 +45,52 @@ pub struct ListingArguments {
     pub cluster: ClusterArguments,
 }
 
-/// Pods to ask for their tools, from `-l` or from a target of `-f`.
+/// Pods from a selector on the command line, or from a target of `-f`.
 struct PodSelection {
     /// With a name, all the pods count as one server.
     name: Option<String>,
     selector: String,
     port: Option<String>,
+    protocol: Protocol,
     cluster: ClusterArguments,
+}
+
+impl PodSelection {
+    async fn workloads(&self, client: &kube::Client) -> anyhow::Result<Vec<pod_tools::Workload>> {
+        pod_tools::workloads(client, self.name.clone(), &self.selector, self.port.as_deref()).await
+    }
 }
 
 impl ListingArguments {
     pub async fn list(&self) -> anyhow::Result<Vec<ServerTools>> {
+        self.list_servers(&self.pod_selections(&[])?).await
+    }
+
+    /// The servers, and then the workloads that serve a model's API: those that these selectors match, and any among the
+    /// targets of `-f`.
+    pub async fn list_with_models(&self, selectors: &[String]) -> anyhow::Result<(Vec<ServerTools>, Vec<ServerTools>)> {
+        let selections = self.pod_selections(selectors)?;
+        let servers = self.list_servers(&selections).await?;
+        let mut models = Vec::new();
+        for selection in selections.iter().filter(|selection| selection.protocol == Protocol::Model) {
+            for workload in selection.workloads(&selection.cluster.connect().await?).await? {
+                let pods = Some((workload.labels, workload.port));
+                models.push(ServerTools { name: workload.name, tools: Vec::new(), pods });
+            }
+        }
+        Ok((servers, models))
+    }
+
+    async fn list_servers(&self, selections: &[PodSelection]) -> anyhow::Result<Vec<ServerTools>> {
         // A server that we have started is stopped when its listing is dropped.
         let mut interrupts = Interrupts::new()?;
         tokio::select! {
-            servers = self.list_all() => servers,
+            servers = self.list_all(selections) => servers,
             _ = interrupts.next() => bail!("interrupted"),
         }
     }
 
-    async fn list_all(&self) -> anyhow::Result<Vec<ServerTools>> {
+    async fn list_all(&self, selections: &[PodSelection]) -> anyhow::Result<Vec<ServerTools>> {
         let lister = ToolLister {
             frontend: &CommandLine,
             headers: &self.endpoint.headers,
@@ -85,7 +111,7 @@ impl ListingArguments {
         if let Some(path) = &self.config {
             servers.extend(lister.all_in(&HostConfig::read(path)?).await?);
         }
-        for selection in self.pod_selections(&self.selector, self.port.as_deref(), Protocol::Mcp)? {
+        for selection in selections.iter().filter(|selection| selection.protocol == Protocol::Mcp) {
             servers.extend(self.in_cluster(&lister, selection).await?);
         }
         let mut names = HashSet::new();
@@ -95,54 +121,36 @@ impl ListingArguments {
         Ok(servers)
     }
 
-    /// The workloads that serve a model's API: those that these selectors match, and any among the targets of `-f`.
-    pub async fn find_models(&self, selectors: &[String]) -> anyhow::Result<Vec<ServerTools>> {
-        let mut models = Vec::new();
-        for PodSelection { name, selector, port, cluster } in self.pod_selections(selectors, None, Protocol::Model)? {
-            let client = cluster.connect().await?;
-            for workload in pod_tools::workloads(&client, name, &selector, port.as_deref()).await? {
-                let pods = Some((workload.labels, workload.port));
-                models.push(ServerTools { name: workload.name, tools: Vec::new(), pods });
-            }
-        }
-        Ok(models)
-    }
-
-    fn pod_selections(
-        &self,
-        selectors: &[String],
-        port: Option<&str>,
-        protocol: Protocol,
-    ) -> anyhow::Result<Vec<PodSelection>> {
+    fn pod_selections(&self, model_selectors: &[String]) -> anyhow::Result<Vec<PodSelection>> {
+        let by_label = |selector: &String, port, protocol| PodSelection {
+            name: None,
+            selector: selector.clone(),
+            port,
+            protocol,
+            cluster: self.cluster.clone(),
+        };
         let mut selections = Vec::new();
-        for selector in selectors {
-            selections.push(PodSelection {
-                name: None,
-                selector: selector.clone(),
-                port: port.map(String::from),
-                cluster: self.cluster.clone(),
-            });
-        }
+        selections.extend(self.selector.iter().map(|selector| by_label(selector, self.port.clone(), Protocol::Mcp)));
+        selections.extend(model_selectors.iter().map(|selector| by_label(selector, None, Protocol::Model)));
         let Some(path) = self.file.clone() else { return Ok(selections) };
         let manifest = ExperimentFile { path }.only(Venue::Cluster)?;
         let cluster = self.cluster.for_manifest(&manifest)?;
-        for target in manifest.spec.targets.into_iter().filter(|target| target.protocol.unwrap_or_default() == protocol)
-        {
+        for target in manifest.spec.targets {
             let selector = target.selector.parsed().context("a selector is empty")?.to_string();
             let port = target.port.map(|port| match port {
                 IntOrString::Int(number) => number.to_string(),
                 IntOrString::String(name) => name,
             });
-            selections.push(PodSelection { name: target.name, selector, port, cluster: cluster.clone() });
+            let protocol = target.protocol.unwrap_or_default();
+            selections.push(PodSelection { name: target.name, selector, port, protocol, cluster: cluster.clone() });
         }
         Ok(selections)
     }
 
-    async fn in_cluster(&self, lister: &ToolLister<'_>, selection: PodSelection) -> anyhow::Result<Vec<ServerTools>> {
-        let PodSelection { name, selector, port, cluster } = selection;
-        let client = cluster.connect().await?;
+    async fn in_cluster(&self, lister: &ToolLister<'_>, selection: &PodSelection) -> anyhow::Result<Vec<ServerTools>> {
+        let client = selection.cluster.connect().await?;
         let mut servers = Vec::new();
-        for workload in pod_tools::workloads(&client, name, &selector, port.as_deref()).await? {
+        for workload in selection.workloads(&client).await? {
             let tools = workload.list_tools(&client, &self.endpoint.endpoint()).await;
             let server = lister.server(workload.name, tools)?;
             servers.push(ServerTools { pods: Some((workload.labels, workload.port)), ..server });
