@@ -42,11 +42,11 @@ impl ApiMessage {
         match event {
             ModelEvent::Said(_, text) => self.texts.push(text.text().into()),
             ModelEvent::Called(call) => {
-                let arguments = serde_json::from_str(&plain(call.arguments)).unwrap_or_default();
+                let arguments = serde_json::from_str(&call.arguments.text_or_json()).unwrap_or_default();
                 self.calls.push(ApiCall { id: name(call.id), tool: name(call.name), arguments });
             }
             ModelEvent::Returned(result) => {
-                let texts = Vec::from_iter(result.pieces().map(|piece| plain(piece.get("text").or(piece))));
+                let texts = Vec::from_iter(result.pieces().map(|piece| piece.get("text").or(piece).text_or_json()));
                 self.results.push(ApiResult { id: name(result.id), text: texts.join("\n"), is_error: result.is_error });
             }
             _ => {}
@@ -55,10 +55,5 @@ impl ApiMessage {
 }
 
 fn name(part: Part) -> Option<String> {
-    part.is_present().then(|| plain(part))
-}
-
-/// The text of a string, or any other JSON as it is written.
-fn plain(part: Part) -> String {
-    if part.is_string() { part.text().into() } else { part.json().into() }
+    part.is_present().then(|| part.text_or_json().into())
 }

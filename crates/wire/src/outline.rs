@@ -101,6 +101,11 @@ impl<'a> Part<'a> {
         json::string(self.json()).unwrap_or_default()
     }
 
+    /// The text of a string, or any other value as it is written.
+    pub fn text_or_json(self) -> Cow<'a, str> {
+        if self.is_string() { self.text() } else { self.json().into() }
+    }
+
     pub fn number(self) -> Option<u64> {
         self.json().parse().ok()
     }

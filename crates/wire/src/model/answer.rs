@@ -64,13 +64,13 @@ impl AnswerSoFar {
         }
     }
 
-    /// Whether nothing in it was of its format.
     /// Where its stream can break off inside its first call.
     pub fn where_to_break(&self, format: &dyn ModelFormat) -> Option<Cut> {
         let first = self.calls.first().filter(|_| format.streams_arguments())?;
         Cut::in_last_string(0, &first.arguments)
     }
 
+    /// Whether nothing in it was of its format.
     pub fn is_blank(&self) -> bool {
         *self == AnswerSoFar::default()
     }
@@ -117,8 +117,7 @@ impl AnswerSoFar {
         if call.name.is_empty() {
             call.name = piece.name.text().into();
         }
-        let arguments =
-            if piece.arguments.is_string() { piece.arguments.text() } else { piece.arguments.json().into() };
+        let arguments = piece.arguments.text_or_json();
         if !piece.adds && !arguments.is_empty() {
             self.argument_bytes -= call.arguments.len();
             call.arguments.clear();

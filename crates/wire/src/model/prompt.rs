@@ -224,7 +224,7 @@ fn end_of(written: &str, bytes: usize) -> String {
 fn all_text(format: &dyn ModelFormat, request: Part) -> String {
     let mut all = String::new();
     let mut add = |part: Part| {
-        all += &if part.is_string() { part.text() } else { part.json().into() };
+        all += &part.text_or_json();
         all.push('\n');
     };
     format.read_request(request, &mut |event| match event {
