@@ -98,11 +98,16 @@ def microseconds_per_call(name: str, row: Row) -> float:
         load.call_for(0.05)
         while proxy.counted and load.answered * row.kilobytes * 1000 < WARM_UP_BYTES:
             load.call_for(0.05)
-        with profiled(proxy.pid, f"{row.name}-{name}"):
-            before = cpu_seconds(proxy.pid)
-            calls = load.call_for(choice.round_seconds(0.3))
-            spent = cpu_seconds(proxy.pid) - before
-        proxy.check_count(load.answered)
+        return measure_round(proxy, load, 0.3, f"{row.name}-{name}")
+
+
+def measure_round(proxy: Proxy, load: Load, seconds: float, profile: str) -> float:
+    """The microseconds of CPU for each call, of which the proxy must have counted all."""
+    with profiled(proxy.pid, profile):
+        before = cpu_seconds(proxy.pid)
+        calls = load.call_for(choice.round_seconds(seconds))
+        spent = cpu_seconds(proxy.pid) - before
+    proxy.check_count(load.answered)
     return spent / calls * 1e6
 
 

@@ -13,8 +13,8 @@ from harness.model import Chat, TwoWires
 from harness.programs import wait_for
 
 from . import choice
-from .cost import PROXIES, beside_haproxy, start
-from .measure import PEER, UNMEASURED, Load, Retakes, Table, Wire, cores_awake, cpu_seconds, profiled
+from .cost import PROXIES, beside_haproxy, measure_round, start
+from .measure import PEER, UNMEASURED, Load, Retakes, Table, Wire, cores_awake, cpu_seconds
 from .proxies import PORT, SERVER
 
 NAMES = [name for name in ["haproxy", "idle", "measuring"] if name in PROXIES]
@@ -26,12 +26,7 @@ def microseconds_per_answer(name: str, wire: Wire, pause_ms: int) -> float:
     path = f"/model/{TOKENS}/{pause_ms}/chat/completions"
     with start(name, wire) as proxy, Load(PORT, path, AT_ONCE, wire) as load:
         load.call_for(0.05)
-        with profiled(proxy.pid, f"model-{pause_ms}ms-{name}"):
-            before = cpu_seconds(proxy.pid)
-            answers = load.call_for(choice.round_seconds(0.5))
-            spent = cpu_seconds(proxy.pid) - before
-        proxy.check_count(load.answered)
-    return spent / answers * 1e6
+        return measure_round(proxy, load, 0.5, f"model-{pause_ms}ms-{name}")
 
 
 def first_token(port: int, wire: Wire) -> float:

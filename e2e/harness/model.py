@@ -6,7 +6,6 @@ import queue
 import ssl
 import threading
 from collections.abc import Iterable
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from .client import Client, Reply
 from .experiments import Json, experiment
 from .programs import free_port
 from .run import Run
-from .server import encoder
+from .server import LoopbackServer, QuietHandler, encoder
 from .trades import Tool, Trade
 
 INPUT_TOKENS, OUTPUT_TOKENS = 100, 20
@@ -30,39 +29,25 @@ def on_model(*tools: str, **fault: Any) -> Json:
     return {"match": {"methods": ["model"]} | ({"tools": list(tools)} if tools else {}), "when": {"times": 1}} | fault
 
 
-class Model(ThreadingHTTPServer):
+class Model(LoopbackServer):
     """It gives the answer that the request's `x-answer` header holds. A stream's last event waits for `gate`."""
 
-    daemon_threads = True
-
     def __init__(self, encoding: str | None = None, tls: ssl.SSLContext | None = None) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
         self.encoding = encoding
-        self.socket = tls.wrap_socket(self.socket, server_side=True) if tls else self.socket
-        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_address[1]}"
         # The path, the headers and the body of each request.
         self.received: list[tuple[str, dict[str, str], bytes]] = []
         self.sent: queue.Queue[bytes] = queue.Queue()
         self.gate = threading.Event()
         self.gate.set()
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+        super().__init__(Handler, tls)
 
     def __exit__(self, *_: object) -> None:
         self.gate.set()
-        self.shutdown()
-        self.socket.close()
-
-    def handle_error(self, request: object, client_address: object) -> None:
-        """Faults cut connections on purpose."""
+        super().__exit__()
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
+class Handler(QuietHandler):
     server: Model
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["content-length"]))

@@ -52,15 +52,40 @@ def encoder(encoding: str | None) -> Callable[[bytes, bool], bytes]:
     )
 
 
-class Server(ThreadingHTTPServer):
+class LoopbackServer(ThreadingHTTPServer):
+    """It serves on a free port from when it is made, so a subclass sets its own fields first."""
+
+    daemon_threads = True
+    request_queue_size = 512
+
+    def __init__(self, handler: type["QuietHandler"], tls: ssl.SSLContext | None) -> None:
+        super().__init__(("127.0.0.1", 0), handler)
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_address[1]}"
+        self.socket = tls.wrap_socket(self.socket, server_side=True) if tls else self.socket
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+        self.socket.close()
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        """Faults cut connections on purpose."""
+
+
+class QuietHandler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+class Server(LoopbackServer):
     """Any tool name works. Its result says how often it has run; these arguments change what it does:
 
     `fail`: a tool error. `ask`: asks a person first. `task`: answers with a task. `gate`: sends progress, then waits
     for `gate` to be set. `hang_up`: closes its stream, to be resumed for the result.
     """
-
-    daemon_threads = True
-    request_queue_size = 512
 
     def __init__(
         self,
@@ -70,10 +95,7 @@ class Server(ThreadingHTTPServer):
         tools: Iterable[str] = (),
         tls: ssl.SSLContext | None = None,
     ) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
         self.revision, self.sse, self.encoding, self.tools = revision, sse, encoding, list(tools)
-        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_address[1]}"
-        self.socket = tls.wrap_socket(self.socket, server_side=True) if tls else self.socket
         self.runs: collections.Counter[str] = collections.Counter()
         self.requests: list[Json] = []
         self.streams: dict[str, queue.Queue[Json | None]] = collections.defaultdict(queue.Queue)
@@ -81,17 +103,13 @@ class Server(ThreadingHTTPServer):
         self.later: dict[str, Json] = {}
         self.gate = threading.Event()
         self.lock = threading.Lock()
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+        super().__init__(Handler, tls)
 
     def __exit__(self, *_: object) -> None:
         self.gate.set()
         for stream in list(self.streams.values()):
             stream.put(None)
-        self.shutdown()
-        self.socket.close()
-
-    def handle_error(self, request: object, client_address: object) -> None:
-        """Faults cut connections on purpose."""
+        super().__exit__()
 
     def messages_for(self, request: Json) -> Iterator[Json]:
         self.requests.append(request)
@@ -163,13 +181,8 @@ class Server(ThreadingHTTPServer):
         return {"resultType": "task"} | task if self.revision == MODERN else {"task": task}
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
+class Handler(QuietHandler):
     server: Server
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
 
     def do_GET(self) -> None:
         session = secrets.token_hex(4)
