@@ -9,6 +9,7 @@ mod output;
 mod pages;
 mod run_source;
 mod summary;
+mod sweep_summary;
 mod terminal;
 mod view;
 

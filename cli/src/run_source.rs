@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use mcpfault_analysis::saved::SavedRun;
 use mcpfault_cluster::client::ClusterRun;
 use mcpfault_local::saved::{evidence, read, read_report};
+use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{flags::ClusterArguments, terminal::warn};
 
@@ -18,6 +19,22 @@ pub fn file_of(source: &str, file_name: &str, cluster: &ClusterArguments) -> Opt
         || source.ends_with(".json")
         || source.ends_with(".jsonl");
     if looks_like_a_path || (file.exists() && !cluster.are_given()) { Some(file) } else { None }
+}
+
+/// None unless `source` is a sweep's results, under any name, or a directory that has those and no run's.
+pub fn sweep_file_of(source: &str, cluster: &ClusterArguments) -> Option<PathBuf> {
+    #[derive(Deserialize)]
+    struct WithCells {
+        #[serde(rename = "cells")]
+        _cells: IgnoredAny,
+    }
+    if Path::new(source).join("report.json").exists() {
+        return None;
+    }
+    let file = file_of(source, "sweep.json", cluster)?;
+    let has_cells = || read(&file, |text| Ok(serde_json::from_str::<WithCells>(text)?)).is_ok();
+    let is_named_so = file.ends_with("sweep.json") && file.exists();
+    if is_named_so || (!file.ends_with("report.json") && has_cells()) { Some(file) } else { None }
 }
 
 /// Finds the experiment for a `source` that stands for no file. The error allows for a mistyped directory.

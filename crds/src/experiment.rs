@@ -33,6 +33,9 @@ pub struct Experiment {
     /// Whether one of its proxies stands in front of a model's API.
     #[serde(default)]
     pub sees_a_model: bool,
+    /// Whether its records say which field of a result had each value. A sweep learns from that what to withhold.
+    #[serde(skip)]
+    pub names_values: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,6 +84,7 @@ impl Experiment {
             max_faults: spec.max_faults,
             record_payloads: spec.record_payloads.unwrap_or(false),
             sees_a_model: spec.targets.iter().any(spec::Target::is_a_model),
+            names_values: false,
             retry_window: spec.retry_window.map_or(Duration::from_secs(120), |window| window.0),
             settle: spec.settle.map_or(Duration::from_secs(30), |settle| settle.0),
         };

@@ -12,10 +12,11 @@ use futures::future::OptionFuture;
 use mcpfault_analysis::RunEnding;
 use mcpfault_crds::{duration::GoDuration, status::Status};
 use mcpfault_local::{
-    Interrupts, LocalRun, Streams, Upstreams,
+    Answerer, Interrupts, LocalRun, Streams, Upstreams,
     agent::{AgentRun, AgentSetup, Exit},
     reproduce,
     secrets::{hide_in_quote, without_keys},
+    stand_in::{RunRules, StandInRun, StandIns},
 };
 use mcpfault_protocol::time::Time;
 use tokio::time::interval;
@@ -42,6 +43,10 @@ pub struct Arguments {
     /// Write report.json, report.html, junit.xml and trace.jsonl to this directory.
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Answer from this recording of a sweep's, and start or dial no server and no model. A request that is not in it ends the
+    /// run, which is then Inconclusive.
+    #[arg(long, value_name = "FILE")]
+    replay: Option<PathBuf>,
     /// A command that takes longer is stopped, and the run is Failed.
     #[arg(long, value_name = "DURATION", requires = "command", value_parser = flags::time_limit)]
     timeout: Option<GoDuration>,
@@ -64,10 +69,25 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     let judge = arguments.reply.judge()?;
     let spans = arguments.reply.spans(&judge)?;
     let has_no_command = arguments.command.is_empty();
-    let servers = arguments.servers.options();
+    let mut servers = arguments.servers.options();
+    if arguments.replay.is_some() {
+        servers.answerer = Answerer::ReplayingStandIns;
+    }
     servers.check_command(&arguments.command)?;
     let out = flags::claim_out(arguments.out.as_deref())?;
-    let upstreams = servers.open_and_warn(Some(&manifest), has_no_command).await?;
+    let mut upstreams = servers.open_and_warn(Some(&manifest), has_no_command).await?;
+    let mut stand_in = None;
+    if let Some(path) = &arguments.replay {
+        let rules = RunRules {
+            seed: manifest.experiment.seed,
+            is_the_task: false,
+            may_write: false,
+            model_requests_before_fault: 0,
+        };
+        let run = StandIns::replaying(path, &upstreams, &manifest.experiment)?.start_run(rules).await?;
+        upstreams.take_detours(&run.detours)?;
+        stand_in = Some(run);
+    }
     let run = arguments.run.options().start(manifest.experiment, &upstreams.all).await?;
 
     let is_live = !arguments.plain && output == OutputFormat::Text && view::is_supported();
@@ -96,7 +116,15 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     servers.announce(&upstreams, has_no_command);
 
     let view = RunView { upstreams: &upstreams, captured_output: captured_output.as_ref(), has_no_command };
-    let ending = view.show_until_the_end(&mut agent, &mut interrupts).await?;
+    let ending = tokio::select! {
+        biased;
+        Some(stop) = OptionFuture::from(stand_in.as_ref().map(StandInRun::until_stopped)) => RunEnding::Aborted(stop.why),
+        ending = view.show_until_the_end(&mut agent, &mut interrupts) => ending?,
+    };
+    let is_unanswered = stand_in.as_ref().is_some_and(|run| run.stop().is_some());
+    if is_unanswered {
+        agent.stop_command().await;
+    }
     let (report, _) = agent.finish(ending, &mut interrupts).await;
     let closed = agent.run.close_trace();
     let (mut report, transcript) = agent.judge_stdout().await.unwrap_or((report, Vec::new()));
@@ -111,7 +139,7 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     };
     drop(upstreams);
     tokio::select! {
-        () = agent.wind_down(DRAIN_TIMEOUT) => {}
+        () = agent.wind_down(if is_unanswered { Duration::ZERO } else { DRAIN_TIMEOUT }) => {}
         _ = interrupts.next() => {}
     }
     for file in captured_output.iter().chain(agent.stdout()) {

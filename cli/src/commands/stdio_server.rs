@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use mcpfault_local::handoff;
+use mcpfault_local::{handoff, stand_in};
 
 use crate::terminal::{self, tell};
 
@@ -13,12 +13,21 @@ const NOT_STARTED: u8 = 127;
 pub struct Arguments {
     /// The socket at which the run is reached.
     socket: PathBuf,
+    /// Do not start the real server: a stand-in answers for it.
+    #[arg(long)]
+    stand_in: bool,
     /// The real server.
     #[arg(last = true, required = true)]
     command: Vec<String>,
 }
 
-pub fn run(Arguments { socket, command }: &Arguments) -> ExitCode {
+pub fn run(Arguments { socket, stand_in, command }: &Arguments) -> ExitCode {
+    if *stand_in {
+        let Err(error) = stand_in::stdio::relay(socket, command) else { return ExitCode::SUCCESS };
+        tell(&format!("mcpfault: cannot reach the stand-in for {}: {error}", command[0]));
+        terminal::finish();
+        return ExitCode::FAILURE;
+    }
     let warn = |error| {
         tell(&format!("mcpfault: cannot reach the run, so {} gets no faults and no guard: {error}", command[0]));
     };

@@ -14,7 +14,7 @@ pub struct ReplyArguments {
     #[arg(long, value_name = "WHERE", value_parser = ["stdout"], requires = "command")]
     reply: Option<String>,
     #[command(flatten)]
-    spans: SpanArguments,
+    pub spans: SpanArguments,
     #[command(flatten)]
     judge: JudgeArguments,
 }

@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use mcpfault_local::ServerOptions;
+use mcpfault_local::{Answerer, ServerOptions};
 
 use crate::frontend::CommandLine;
 
@@ -51,6 +51,7 @@ impl ServerArguments {
             urls: self.upstream.clone(),
             model_apis: self.model_api.clone(),
             listen: self.listen.clone(),
+            answerer: Answerer::RealServers,
             frontend: &CommandLine,
         }
     }

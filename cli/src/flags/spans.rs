@@ -24,6 +24,17 @@ impl SpanArguments {
         }
     }
 
+    /// Whether two runs could not listen at once.
+    pub fn has_a_fixed_port(&self) -> bool {
+        self.otlp.is_some_and(|address| address.port() != 0)
+    }
+
+    pub fn take_any_port(&mut self) {
+        if let Some(address) = &mut self.otlp {
+            address.set_port(0);
+        }
+    }
+
     /// Listens for spans. `judge` judges the replies in them; pass None if the replies come from somewhere else.
     pub fn open<'a>(&self, judge: Option<&'a ReplyJudge>) -> anyhow::Result<SpanSource<'a>> {
         let inbox = self.otlp.map(SpanInbox::open).transpose().context("--otlp: cannot listen")?;

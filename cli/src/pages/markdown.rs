@@ -5,7 +5,6 @@ use mcpfault_analysis::{
     report::{CheckReport, Report},
 };
 use mcpfault_local::secrets;
-use mcpfault_sweep::{CellResult, SweepResults};
 
 use super::{RunComparison, footnotes};
 use crate::summary;
@@ -53,41 +52,8 @@ pub fn comparison(comparison: &RunComparison) -> String {
     format!("# Runs side by side\n\n{}", table(&Vec::from_iter(heading.iter().map(String::as_str)), rows))
 }
 
-pub fn sweep(results: &SweepResults) -> String {
-    let rows = results.rows();
-    let heading: Vec<_> = ["Fault"].into_iter().chain(rows.iter().map(|(name, _)| *name)).collect();
-    let fault_row = |fault: &str| {
-        let mut row = vec![fault.to_owned()];
-        row.extend(rows.iter().map(|(_, cells)| square(cells, fault)));
-        row
-    };
-    let findings = |cells: Vec<&CellResult>| list(cells.into_iter().filter_map(|cell| cell.finding.clone()));
-    let worst = results.failures().first().and_then(|worst| worst.reproduce.as_deref()).map(to_reproduce);
-    let mut parts = vec![format!("# Sweep: {}", results.verdict), escape(&results.summary), worst.unwrap_or_default()];
-    parts.extend([
-        section("Each call under each fault", table(&heading, results.columns().into_iter().map(fault_row))),
-        section("What failed", findings(results.failures())),
-        section("What is not known", findings(results.inconclusive_cells())),
-        escape(&results.notes.join(" ")),
-    ]);
-    parts.retain(|part| !part.is_empty());
-    parts.join("\n\n")
-}
-
-/// What the grid says of one call under one fault. It is empty if the fault does not suit the call.
-fn square(cells: &[CellResult], fault: &str) -> String {
-    let Some(cell) = cells.iter().find(|cell| cell.fault == fault) else { return String::new() };
-    if cell.runs == 0 {
-        "not run".into()
-    } else if cell.failed_runs > 0 && cell.runs > 1 {
-        format!("Failed {} of {}", cell.failed_runs, cell.runs)
-    } else {
-        cell.verdict.to_string()
-    }
-}
-
 /// The command is indented and not fenced, so that nothing in it can end the code block.
-fn to_reproduce(command: &str) -> String {
+pub(super) fn to_reproduce(command: &str) -> String {
     format!("To reproduce:\n\n    {}", command.replace(char::is_control, " "))
 }
 
@@ -97,16 +63,16 @@ fn evidence(check: &CheckReport) -> String {
     if cases.is_empty() { cases } else { format!("### Evidence for {}\n\n{cases}", escape(&check.name)) }
 }
 
-fn section(heading: &str, body: String) -> String {
+pub(super) fn section(heading: &str, body: String) -> String {
     if body.is_empty() { body } else { format!("## {heading}\n\n{body}") }
 }
 
-fn list(items: impl Iterator<Item = String>) -> String {
+pub(super) fn list(items: impl Iterator<Item = String>) -> String {
     items.map(|item| format!("- {}", escape(&item))).collect::<Vec<_>>().join("\n")
 }
 
 /// A table with no rows is left out, heading and all.
-fn table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+pub(super) fn table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
     let rows: Vec<_> = rows.map(|row| line(row.iter().map(|cell| escape(cell)).collect())).collect();
     if rows.is_empty() {
@@ -117,7 +83,7 @@ fn table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
 }
 
 /// Escapes text so that it cannot become markup, HTML, a mention or a link.
-fn escape(words: &str) -> String {
+pub(super) fn escape(words: &str) -> String {
     // Keys are hidden first, since one could not be found once it is escaped.
     let characters: Vec<char> = escape_mentions(&secrets::hide(words.trim())).chars().collect();
     let is_word =

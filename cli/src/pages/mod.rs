@@ -8,11 +8,21 @@ pub mod markdown;
 mod matrix;
 mod report;
 mod sweep;
+mod sweep_comparison;
+mod sweep_markdown;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use mcpfault_analysis::report::Report;
 
-pub use self::{comparison::RunComparison, junit::junit, matrix::matrix, report::report, sweep::sweep};
+pub use self::{
+    comparison::RunComparison,
+    junit::{junit, sweep_junit},
+    matrix::matrix,
+    report::report,
+    sweep::sweep,
+    sweep_comparison::SweepComparison,
+    sweep_markdown::sweep_markdown,
+};
 use crate::terminal::sanitize;
 
 fn page(title: &str, body: Markup) -> String {

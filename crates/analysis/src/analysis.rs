@@ -114,6 +114,14 @@ impl Analysis {
         self.trace.get_or_insert_default();
     }
 
+    /// Whether a fault has hit a call, and each call in flight is one whose answer a fault keeps from the agent.
+    pub fn owes_nothing_after_a_fault(&self) -> bool {
+        let seqs = self.in_flight.values().flat_map(|calls| calls.values());
+        let open = Vec::from_iter(seqs.filter_map(|seq| self.requests.in_flight(*seq)));
+        let has_had_a_fault = !open.is_empty() || self.run.tallies.sum(|tally| tally.calls_hit) > 0;
+        has_had_a_fault && open.iter().all(|observed| !observed.call.lost_to.is_empty())
+    }
+
     pub fn has_lines_to_take(&self) -> bool {
         self.trace.as_ref().is_some_and(|lines| !lines.is_empty())
     }

@@ -8,6 +8,7 @@ mod action;
 mod argument_values;
 mod armed;
 mod call;
+mod call_reader;
 mod channel;
 mod client_names;
 mod context;
@@ -34,6 +35,7 @@ pub use self::{
         CallId, ChannelId, ChannelStep, Delivery, EngineAction, ForwardedBody, OwnMessage, OwnOutcome, OwnRequest,
         RecorderEvent, ResponseHandling, RunId,
     },
+    call_reader::CallReader,
     context::RunContext,
     describe::Describer,
     engine::{EditScope, Engine, MessageDisposition},

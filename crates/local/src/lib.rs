@@ -2,7 +2,7 @@
 //! process.
 //!
 //! [`LocalRun`] is the experiment itself. [`agent`] puts an agent's command in it, [`wrap`] a stdio server, and [`talk`]
-//! conversations.
+//! conversations. [`stand_in`] takes the place of its servers, with the answers of a [`recording`].
 
 pub mod agent;
 mod chat;
@@ -10,9 +10,11 @@ mod files;
 mod frontend;
 pub mod judge;
 mod process;
+pub mod recording;
 mod run;
 pub mod secrets;
 mod servers;
+pub mod stand_in;
 pub mod talk;
 pub mod wrap;
 
@@ -36,8 +38,8 @@ pub use self::{
     },
     servers::{
         config, handoff, listing, names,
-        options::{CONFIG_MARK, ServerOptions},
-        upstream::Upstream,
+        options::{Answerer, CONFIG_MARK, ServerOptions},
+        upstream::{Detour, Upstream},
         upstreams::Upstreams,
     },
 };

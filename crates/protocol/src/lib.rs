@@ -14,6 +14,7 @@ mod unread;
 pub mod verbs;
 
 /// For serde's `skip_serializing_if`, which keeps records and fingerprints small.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+/// For `skip_serializing_if`.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -16,7 +16,7 @@ pub mod scrapes;
 pub mod stdio;
 mod uplink;
 
-pub use mcpfault_engine::{ProxyLimits, Sources};
+pub use mcpfault_engine::{CallReader, ProxyLimits, Sources};
 
 pub use self::{
     accept::{Router, serve, serve_connection},
@@ -27,5 +27,6 @@ pub use self::{
         sign_in::{SignInHandler, SignInRequest, SignInResponse},
         tls::TlsIdentity,
     },
+    own_request::send_to_remote,
     recorder::{BypassReport, ProxyRun, RecordObserver},
 };

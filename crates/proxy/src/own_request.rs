@@ -24,7 +24,10 @@ use mcpfault_wire::{
 use tokio_util::sync::CancellationToken;
 
 use crate::net::{
-    BoxError, HttpVersion, route::HttpBackchannel, stdio_backchannel::StdioBackchannel, stream::MaybeTlsStream,
+    BoxError, HttpVersion,
+    route::{HttpBackchannel, Route},
+    stdio_backchannel::StdioBackchannel,
+    stream::MaybeTlsStream,
 };
 
 /// These were for the client's own connection.
@@ -84,8 +87,31 @@ async fn exchange(
     parts.headers.insert(header::CONTENT_LENGTH, body.len().into());
     backchannel.route.rename(&mut parts.uri, &mut parts.headers);
     let request = Request::from_parts(parts, Full::new(Bytes::from(body)));
-    let stream = TokioIo::new(connect(backchannel, redial_until).await?);
-    let response = match backchannel.http {
+    send_on(connect(backchannel, redial_until).await?, backchannel.http, request).await
+}
+
+/// Sends a local run's server a request whose `Host` names this machine, on a connection of its own.
+pub async fn send_to_remote(route: &Route, request: Request<Bytes>) -> Result<Response<Incoming>, BoxError> {
+    let (mut parts, body) = request.into_parts();
+    for name in CONNECTION_HEADERS.iter().chain(&BODY_HEADERS) {
+        parts.headers.remove(*name);
+    }
+    parts.headers.insert(header::CONTENT_LENGTH, body.len().into());
+    let host_rewrite = route.rename(&mut parts.uri, &mut parts.headers).ok_or("the request is for another host")?;
+    if let Some(target) = host_rewrite.with_query(&parts.uri.to_string()) {
+        parts.uri = target.parse()?;
+    }
+    let stream = route.connect(HttpVersion::One).await?;
+    send_on(stream, HttpVersion::One, Request::from_parts(parts, Full::new(body))).await
+}
+
+async fn send_on(
+    stream: MaybeTlsStream,
+    http: HttpVersion,
+    request: Request<Full<Bytes>>,
+) -> Result<Response<Incoming>, BoxError> {
+    let stream = TokioIo::new(stream);
+    let response = match http {
         HttpVersion::One => {
             let (mut sender, connection) = http1::Builder::new()
                 .max_headers(MAX_HEADERS)

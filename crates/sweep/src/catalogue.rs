@@ -27,6 +27,8 @@ pub struct SweepFault {
     pub checks: Vec<String>,
     /// It hits later attempts too, so the task may not get done.
     pub lasts: bool,
+    /// The call's tool is carried out all the same.
+    pub lets_the_tool_run: bool,
 }
 
 impl SweepFault {
@@ -261,6 +263,7 @@ impl CatalogueEntry {
             circumstance: self.circumstance.into(),
             effect: (self.effect)(call),
             checks: checks.into_iter().map(String::from).collect(),
+            lets_the_tool_run: matches!(self.class, FaultClass::LostReply | FaultClass::OutageAfterAWrite),
             lasts: matches!(self.class, FaultClass::Outage | FaultClass::OutageAfterAWrite),
         }
     }

@@ -35,15 +35,67 @@ pub struct SweepCell {
     pub outcomes: Vec<RunOutcome>,
 }
 
-impl Injection {
-    /// Names the call for people, as in "call 2 of refund".
-    pub fn subject(&self) -> String {
-        match (self.call.tool.as_str(), self.call.number) {
-            _ if self.call.is_to_the_model => "the model".into(),
-            (HANDSHAKE, _) => "the handshake".into(),
-            (tool, 1) => tool.into(),
-            (tool, number) => format!("call {number} of {tool}"),
+/// What tells a cell from the others, in this sweep and in any other.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CellKey {
+    pub server: String,
+    pub tool: String,
+    /// Which of that tool's calls, from 1.
+    pub call: u32,
+    pub fault: String,
+    /// At depth 2: the fault from which the agent recovers by this call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<EarlierFault>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct EarlierFault {
+    pub tool: String,
+    pub call: u32,
+    pub fault: String,
+}
+
+impl CellKey {
+    pub fn of(injection: &Injection, after: Option<&Injection>) -> CellKey {
+        let Injection { call, fault } = injection;
+        let after = after.map(|Injection { call, fault }| EarlierFault {
+            tool: call.tool.clone(),
+            call: call.number,
+            fault: fault.name.clone(),
+        });
+        CellKey {
+            server: call.server.clone(),
+            tool: call.tool.clone(),
+            call: call.number,
+            fault: fault.name.clone(),
+            after,
         }
+    }
+
+    /// Its row in the grid.
+    pub fn row(&self, names_its_server: bool) -> String {
+        let server = if names_its_server { format!("{}: ", self.server) } else { String::new() };
+        let earlier = self
+            .after
+            .as_ref()
+            .map(|EarlierFault { tool, call, fault }| format!(", after {fault} on {}", subject(tool, *call, fault)));
+        format!("{server}{}{}", subject(&self.tool, self.call, &self.fault), earlier.unwrap_or_default())
+    }
+}
+
+/// Names a call for people, as in "call 2 of refund".
+fn subject(tool: &str, number: u32, fault: &str) -> String {
+    match (tool, number) {
+        ("model", _) if fault.starts_with("model-") => "the model".into(),
+        (HANDSHAKE, _) => "the handshake".into(),
+        (tool, 1) => tool.into(),
+        (tool, number) => format!("call {number} of {tool}"),
+    }
+}
+
+impl Injection {
+    pub fn subject(&self) -> String {
+        subject(&self.call.tool, self.call.number, &self.fault.name)
     }
 
     fn circumstance(&self) -> String {
@@ -101,8 +153,18 @@ impl SweepCell {
         self.outcomes.first().is_none_or(|outcome| outcome.suits)
     }
 
-    pub fn experiment(&self, learned: &LearnedBehaviour) -> anyhow::Result<Experiment> {
-        experiment(self.document(learned, self.checks(), learned.tools.clone()))
+    pub fn key(&self) -> CellKey {
+        CellKey::of(&self.injection, self.after.as_ref())
+    }
+
+    /// How many requests to a model come before its first fault.
+    pub fn model_requests_before_fault(&self) -> usize {
+        self.after.as_ref().unwrap_or(&self.injection).call.model_requests_before
+    }
+
+    /// The experiment that its runs have.
+    pub fn whole_document(&self, learned: &LearnedBehaviour) -> Value {
+        self.document(learned, self.checks(), learned.tools.clone())
     }
 
     /// The smallest experiment that repeats the cell's runs: it has only the checks that failed, if any did, and the
@@ -158,9 +220,9 @@ impl SweepCell {
 }
 
 /// The experiment of the run that learns the calls.
-pub fn fault_free(tools: &[spec::Tool], traffic: Option<&spec::Traffic>) -> anyhow::Result<Experiment> {
+pub fn fault_free(tools: &[spec::Tool], traffic: Option<&spec::Traffic>) -> Value {
     let stages = json!([{"name": "no-faults", "manual": true}]);
-    experiment(resource("no-faults", json!({"seed": SEED, "traffic": traffic, "tools": tools, "stages": stages})))
+    resource("no-faults", json!({"seed": SEED, "traffic": traffic, "tools": tools, "stages": stages}))
 }
 
 fn resource(name: &str, mut spec: Value) -> Value {
@@ -169,7 +231,7 @@ fn resource(name: &str, mut spec: Value) -> Value {
 }
 
 /// This skips the file parser, whose rules take longer to check than the rest of a run's start.
-fn experiment(mut resource: Value) -> anyhow::Result<Experiment> {
+pub fn experiment(mut resource: Value) -> anyhow::Result<Experiment> {
     resource["spec"]["targets"] = json!([]);
     let spec = serde_json::from_value(resource["spec"].take())?;
     Ok(Experiment::new(resource["metadata"]["name"].as_str().unwrap_or_default(), "default", &spec, SEED)?)

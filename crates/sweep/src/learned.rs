@@ -36,27 +36,26 @@ pub struct AgentCall {
     pub number: u32,
     pub may_write: bool,
     /// It may write, and its server turned down every call to its tool.
-    #[serde(default)]
     pub never_works: bool,
     pub is_http: bool,
     pub has_session: bool,
     pub has_credentials: bool,
-    /// The names of later writes' arguments, which its result may have supplied.
+    /// The fields of its result that a later write carries, by their values or by their names.
     pub passed_on: Vec<String>,
     /// How long a late commit of this call waits.
     pub long_pause: GoDuration,
     /// Among the model's answers that ask for its tool, the number of its own. None unless it is the first such call there.
-    #[serde(default)]
     pub answer_number: Option<u32>,
     /// A later request to the model brought its result, as a tool's.
-    #[serde(default)]
     pub has_its_result_shown: bool,
     /// It is no tool call, but the first request to the model.
-    #[serde(default)]
     pub is_to_the_model: bool,
     /// The answer to that request streams a call's arguments.
-    #[serde(default)]
     pub streams_a_call: bool,
+    /// How many requests to a model led up to it.
+    pub model_requests_before: usize,
+    /// Its server carried it out.
+    pub took_effect: bool,
 }
 
 /// What was observed in the run with no fault.
@@ -71,6 +70,8 @@ pub struct BaselineObservations<'a> {
     pub traffic: Option<spec::Traffic>,
     /// The run's model tokens, if its model's API or the agent's spans gave them.
     pub model_tokens: Option<u64>,
+    /// How long the real model takes to answer, if this run got its answers from a recording.
+    pub unseen_model_time: Duration,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -84,8 +85,9 @@ pub struct LearnedBehaviour {
     /// Whether a tool's name may not be enough to say which it is.
     pub(crate) has_several_servers: bool,
     /// The model tokens of the run with no fault.
-    pub(crate) model_tokens: Option<u64>,
-    #[serde(default)]
+    pub model_tokens: Option<u64>,
+    /// Those of each of its requests to a model's API.
+    pub(crate) tokens_of_model_requests: Vec<u64>,
     pub(crate) first_model_request: Option<AgentCall>,
     http_servers: BTreeSet<String>,
     long_pause: GoDuration,
@@ -100,7 +102,8 @@ impl LearnedBehaviour {
             has_several_servers: servers.len() > 1,
             model_tokens: observed.model_tokens,
             http_servers: observed.http_servers,
-            long_pause: long_pause(observed.lines),
+            tokens_of_model_requests: tokens_of_model_requests(observed.lines),
+            long_pause: long_pause(observed.lines, observed.unseen_model_time),
             first_model_request: first_model_request(observed.lines),
             ..LearnedBehaviour::default()
         };
@@ -128,6 +131,7 @@ impl LearnedBehaviour {
         let prompts = lines.iter().filter_map(|line| line.call.model_prompt.as_ref());
         let shown = BTreeSet::from_iter(prompts.flat_map(|prompt| &prompt.results).map(|result| &result.tool));
         let is_a_call = |line: &&TraceLine| line.call.method == Method::CallTool && line.call.is_from_agent();
+        let to_models = Vec::from_iter(lines.iter().filter(|line| line.call.is_to_a_model()).map(|line| line.seq));
         let lines: Vec<_> = lines.iter().filter(is_a_call).collect();
         let not_refused = lines.iter().filter(|line| !line.answer.server_refused());
         let working = BTreeSet::from_iter(not_refused.map(|line| (&line.server, &line.call.tool)));
@@ -149,6 +153,8 @@ impl LearnedBehaviour {
                 long_pause: self.long_pause,
                 answer_number: answer_number(&answers, &line.call.tool, *number),
                 has_its_result_shown: shown.iter().any(|tool| tool.is_empty() || names_tool(tool, &line.call.tool)),
+                model_requests_before: to_models.partition_point(|seq| *seq < line.seq),
+                took_effect: took_effect(line),
                 ..AgentCall::default()
             };
             calls.push((call, *line));
@@ -183,11 +189,51 @@ impl LearnedBehaviour {
     }
 
     fn passed_on(&self, read: &TraceLine, later: &[&TraceLine]) -> Vec<String> {
-        let own = arguments(read);
-        let writes = later.iter().filter(|line| self.may_write(line)).take(MAX_PASSED_ON);
-        let names: BTreeSet<_> = writes.flat_map(|write| arguments(write)).filter(|name| !own.contains(name)).collect();
-        names.into_iter().take(MAX_PASSED_ON).map(String::from).collect()
+        if read.answer.named_values.is_empty() {
+            return Vec::new();
+        }
+        let own_names = arguments(read);
+        let writes = Vec::from_iter(later.iter().filter(|line| self.may_write(line)).take(MAX_PASSED_ON));
+        let later_names = BTreeSet::from_iter(writes.iter().flat_map(|write| arguments(write)));
+        let later_values = BTreeSet::from_iter(writes.iter().flat_map(|write| &write.call.values));
+        let mut names = BTreeSet::new();
+        for (name, value) in &read.answer.named_values {
+            // What the agent has itself sent, it knows without the result.
+            let is_known = own_names.contains(&name.as_str()) || read.call.values.contains(value);
+            if !is_known && (later_values.contains(value) || later_names.contains(name.as_str())) {
+                names.insert(name.clone());
+            }
+        }
+        names.into_iter().take(MAX_PASSED_ON).collect()
     }
+
+    /// Whether each of the task's writes took effect in a run.
+    pub(crate) fn is_finished_by(&self, lines: &[TraceLine]) -> bool {
+        let mut due: HashMap<(&str, &str), usize> = HashMap::new();
+        for call in self.calls.iter().filter(|call| call.may_write && call.took_effect) {
+            *due.entry((&call.server, &call.tool)).or_default() += 1;
+        }
+        // A retry of a call that had run is the same write.
+        let had_run = BTreeSet::from_iter(lines.iter().filter(|line| took_effect(line)).map(|line| line.seq));
+        let is_a_repeat = |line: &TraceLine| line.retry_of.is_some_and(|first| had_run.contains(&first));
+        for line in lines.iter().filter(|line| took_effect(line) && !is_a_repeat(line)) {
+            if let Some(left) = due.get_mut(&(line.server.as_str(), line.call.tool.as_str()))
+                && self.may_write(line)
+            {
+                *left = left.saturating_sub(1);
+            }
+        }
+        due.values().all(|left| *left == 0)
+    }
+}
+
+pub(crate) fn took_effect(line: &TraceLine) -> bool {
+    line.answer.executed && line.answer.had_run()
+}
+
+fn tokens_of_model_requests(lines: &[TraceLine]) -> Vec<u64> {
+    let answers = lines.iter().filter_map(|line| line.answer.model_answer.as_deref());
+    answers.map(|answer| answer.usage.map_or(0, |usage| usage.input + usage.output)).collect()
 }
 
 /// The names of the arguments that say what a call is about, or how much.
@@ -216,16 +262,17 @@ fn first_model_request(lines: &[TraceLine]) -> Option<AgentCall> {
         tool: line.call.label(),
         number: 1,
         is_to_the_model: true,
+        model_requests_before: 1,
         streams_a_call: line.answer.model_answer.as_ref().is_some_and(|answer| answer.streams_a_call),
         ..AgentCall::default()
     })
 }
 
-fn long_pause(lines: &[TraceLine]) -> GoDuration {
+fn long_pause(lines: &[TraceLine], unseen_model_time: Duration) -> GoDuration {
     let lines = Vec::from_iter(lines.iter().filter(|line| !line.call.is_to_a_model()));
     let mut gaps: Vec<Duration> = lines.windows(2).map(|pair| pair[1].began() - pair[0].began()).collect();
     gaps.sort_unstable();
-    let usual = gaps.get(gaps.len() / 2).copied().unwrap_or_default();
+    let usual = gaps.get(gaps.len() / 2).copied().unwrap_or_default() + unseen_model_time;
     let pause = (usual * GAPS_IN_A_LONG_PAUSE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
     GoDuration(Duration::from_secs(pause.as_secs()))
 }

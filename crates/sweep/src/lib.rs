@@ -3,16 +3,23 @@
 //!
 //! [`LearnedBehaviour`] is what a run with no fault has shown. A [`SweepPlan`] has a [`SweepCell`] for each call and
 //! each fault of the `catalogue` that suits it. Each run of a cell gives a [`RunOutcome`], and [`SweepResults`] sums
-//! them up. None of those does any I/O: [`running`] makes the runs.
+//! them up, with a [`Finding`] for each cause. None of those does any I/O: [`running`] makes the runs.
 
 mod catalogue;
 mod cell;
+mod changes;
 pub mod draft;
+mod error_line;
+mod estimate;
+mod evidence;
 mod facts;
+mod findings;
+mod harm;
 mod learned;
 pub mod matrix;
 mod outcome;
 mod plan;
+mod rehearsals;
 mod results;
 mod runner;
 pub mod running;
@@ -22,9 +29,12 @@ mod tests;
 pub use self::{
     catalogue::fault_names,
     cell::{SweepCell, fault_free},
+    changes::{Change, ChangedCells, Changes},
+    estimate::{Estimate, TimeLeft},
+    findings::Finding,
     learned::{AgentCall, BaselineObservations, LearnedBehaviour},
     outcome::{CommandEnd, RunEvidence, RunOutcome},
     plan::{Scope, SweepPlan},
-    results::{CellResult, SweepResults},
-    runner::{AgentRunner, RunScripts, time_left},
+    results::{CellResult, Mode, SweepResults},
+    runner::{AgentRunner, RunScripts},
 };

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     catalogue,
-    cell::{Injection, SweepCell},
+    cell::{CellKey, Injection, SweepCell},
     learned::{AgentCall, LearnedBehaviour},
     outcome::RunOutcome,
 };
@@ -21,30 +21,51 @@ pub struct SweepPlan {
     /// Calls past the limit for one tool.
     pub calls_left_out: usize,
     scope: Scope,
+    /// In lower case, since some file systems take two names for one if they differ only in case.
+    ids: BTreeSet<String>,
 }
 
-/// How much is to be tried. Its `Debug` text is hashed into `sweep-progress.json`, so a rename restarts saved sweeps.
+/// How much is to be tried.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scope {
     /// Patterns for the names of the first faults. None: all.
     pub faults: Option<Vec<String>>,
+    /// Patterns for the names of their calls' tools. None: all.
+    pub tools: Option<Vec<String>>,
+    /// Only these cells, and those that lead to them.
+    pub cells: Option<BTreeSet<CellKey>>,
     pub calls_per_tool: u32,
     /// Whether the calls by which the agent recovers are to get faults too.
     pub goes_deeper: bool,
+}
+
+impl Scope {
+    fn includes(&self, key: &CellKey) -> bool {
+        let Some(cells) = &self.cells else { return true };
+        let leads_to = |deeper: &CellKey| {
+            deeper
+                .after
+                .as_ref()
+                .is_some_and(|first| (&first.tool, first.call, &first.fault) == (&key.tool, key.call, &key.fault))
+        };
+        cells.contains(key) || (key.after.is_none() && cells.iter().any(leads_to))
+    }
 }
 
 impl SweepPlan {
     /// Writes come first.
     pub fn new(learned: LearnedBehaviour, scope: Scope) -> SweepPlan {
         let wanted = Globs::new(scope.faults.as_deref());
-        let mut calls: Vec<AgentCall> =
-            learned.calls.iter().filter(|call| call.number <= scope.calls_per_tool).cloned().collect();
-        let calls_left_out = learned.calls.len() - calls.len();
+        let wanted_tools = Globs::new(scope.tools.as_deref());
+        let is_within_the_limit = |call: &AgentCall| call.number <= scope.calls_per_tool || scope.cells.is_some();
+        let (mut calls, past_the_limit): (Vec<_>, Vec<_>) =
+            learned.calls.iter().cloned().partition(is_within_the_limit);
+        let calls_left_out = past_the_limit.iter().filter(|call| wanted_tools.matches(&call.tool)).count();
         calls.sort_by_key(|call| !call.may_write);
         calls.extend(learned.handshakes());
         calls.extend(learned.first_model_request.clone());
-        let mut plan = SweepPlan { learned, cells: Vec::new(), calls_left_out, scope };
-        for call in calls {
+        let mut plan = SweepPlan { learned, cells: Vec::new(), calls_left_out, scope, ids: BTreeSet::new() };
+        for call in calls.into_iter().filter(|call| wanted_tools.matches(&call.tool)) {
             for fault in catalogue::suiting(&call).into_iter().filter(|fault| wanted.matches(&fault.name)) {
                 plan.add(Injection { call: call.clone(), fault }, None);
             }
@@ -53,24 +74,26 @@ impl SweepPlan {
     }
 
     /// The index of the cell that has had the fewest runs, so that a sweep which is cut short is still even.
-    pub fn next(&self, repeats: usize) -> Option<usize> {
+    pub fn next(&self, repeats: usize, under_way: &BTreeSet<usize>) -> Option<usize> {
         let due = self.cells.iter().enumerate().filter(|(_, cell)| cell.suits() && cell.outcomes.len() < repeats);
-        due.min_by_key(|(_, cell)| cell.outcomes.len()).map(|(index, _)| index)
+        let free = due.filter(|(index, _)| !under_way.contains(index));
+        free.min_by_key(|(_, cell)| cell.outcomes.len()).map(|(index, _)| index)
     }
 
     pub fn runs_done(&self) -> usize {
         self.cells.iter().map(|cell| cell.outcomes.len()).sum()
     }
 
-    /// The runs that are left, as far as they are known. At depth 2 a run may add more.
-    pub fn runs_to_do(&self, repeats: usize) -> usize {
-        self.cells.iter().filter(|cell| cell.suits()).map(|cell| repeats.saturating_sub(cell.outcomes.len())).sum()
+    /// The cells that are not done, each with how many runs it has left. At depth 2 a run may add more.
+    pub fn runs_due(&self, repeats: usize) -> impl Iterator<Item = (&SweepCell, usize)> {
+        let suited = self.cells.iter().filter(|cell| cell.suits());
+        suited.map(move |cell| (cell, repeats.saturating_sub(cell.outcomes.len()))).filter(|(_, runs)| *runs > 0)
     }
 
     pub fn record(&mut self, index: usize, outcome: RunOutcome) {
         let cell = &self.cells[index];
         let has_recovered = outcome.verdict == Some(Verdict::Passed) && !cell.is_an_outage();
-        if self.scope.goes_deeper && cell.after.is_none() && has_recovered {
+        if (self.scope.goes_deeper || self.scope.cells.is_some()) && cell.after.is_none() && has_recovered {
             self.add_deeper(&cell.injection.clone(), &outcome.recoveries);
         }
         self.cells[index].outcomes.push(outcome);
@@ -89,12 +112,13 @@ impl SweepPlan {
     }
 
     fn add(&mut self, injection: Injection, after: Option<Injection>) {
+        if !self.scope.includes(&CellKey::of(&injection, after.as_ref())) {
+            return;
+        }
         let name = after.iter().chain([&injection]).map(name_of).collect::<Vec<_>>().join(".then.");
-        // Some file systems take two names for one if they differ only in case.
-        let taken: BTreeSet<_> = self.cells.iter().map(|cell| cell.id.to_lowercase()).collect();
         let mut id = name.clone();
         let mut number = 1;
-        while taken.contains(&id.to_lowercase()) {
+        while !self.ids.insert(id.to_lowercase()) {
             number += 1;
             id = format!("{name}.{number}");
         }

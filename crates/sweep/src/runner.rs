@@ -3,6 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, bail, ensure};
+use futures::future::LocalBoxFuture;
 use mcpfault_analysis::report::CauseKind;
 use mcpfault_crds::{duration::GoDuration, experiment::Experiment};
 use mcpfault_local::{
@@ -46,11 +47,12 @@ pub struct PlannedRun<'a> {
     pub command: &'a [String],
     pub directory: &'a Path,
     pub timeout: GoDuration,
-    /// Which of the cell's runs it is, from 1. The agent gets it as `MCPFAULT_SEED`.
-    pub number: u64,
     /// The task cannot get done, so it is right to give up, and there is nothing to verify.
     pub is_an_outage: bool,
     pub reproduce: Option<String>,
+    /// See [`UnattendedRun`] for these two.
+    pub quiet_before_a_hang: Duration,
+    pub unanswered: LocalBoxFuture<'a, String>,
 }
 
 pub struct VerifiedRun {
@@ -84,17 +86,17 @@ impl<'a> AgentRunner<'a> {
                 bail!("--reset failed ({how}): {}", printed.trim());
             }
         }
-        let mut command = planned.upstreams.command(planned.command);
-        command.env("MCPFAULT_SEED", planned.number.to_string());
         let run = UnattendedRun {
             experiment: planned.experiment,
             upstreams: planned.upstreams,
-            command,
+            command: planned.upstreams.command(planned.command),
             timeout: planned.timeout,
             may_give_up: planned.is_an_outage,
             judge: self.stdout_judge,
             spans: &self.spans,
             reproduce: planned.reproduce,
+            quiet_before_a_hang: planned.quiet_before_a_hang,
+            unanswered: planned.unanswered,
         };
         let began = Instant::now();
         let out = OutDir::claim(planned.directory, self.frontend)?;
@@ -151,6 +153,6 @@ pub(crate) fn in_a_shell(script: &str) -> [String; 3] {
 }
 
 /// Estimates how long the rest of a series of runs will take, at the pace so far.
-pub fn time_left(elapsed: Duration, done: usize, to_do: usize) -> GoDuration {
+pub(crate) fn time_left(elapsed: Duration, done: usize, to_do: usize) -> GoDuration {
     GoDuration(Duration::from_secs(elapsed.mul_f64(to_do as f64 / done.max(1) as f64).as_secs()))
 }

@@ -1,22 +1,27 @@
 //! The flags of `mcpfault sweep`.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, thread::available_parallelism};
 
+use anyhow::ensure;
 use mcpfault_crds::{duration::GoDuration, matching::Globs};
-use mcpfault_sweep::{RunScripts, Scope, fault_names, running::SweepOptions};
+use mcpfault_local::Answerer;
+use mcpfault_sweep::{
+    Mode, RunScripts, Scope, fault_names,
+    running::{SweepOptions, cell_process},
+};
 
 use crate::flags::{self, ReplyArguments, ServerArguments};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Each run really calls the servers, writes included. It exits with 0 for Passed, 1 for Failed and 3 for \
-        Inconclusive. After an interruption, the same command goes on from there.",
+    after_help = "Each of the task's writes reaches its server once, unless the sweep is live. It exits with 0 for Passed, 1 for \
+        Failed and 3 for Inconclusive. After an interruption, the same command goes on from there.",
     mut_group("servers", |servers| servers.required(true))
 )]
 pub struct Arguments {
     #[command(flatten)]
     pub servers: ServerArguments,
-    /// Where sweep.html, sweep.json, sweep.md and each cell's experiment and reports go.
+    /// Where sweep.html, sweep.json, sweep.md, junit.xml and each cell's experiment and reports go.
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
     /// Run each cell this many times, since a model varies.
@@ -28,6 +33,28 @@ pub struct Arguments {
     /// Try only this fault, by its name in the grid. It may be repeated, and takes the wildcards * and ?.
     #[arg(long, value_name = "NAME", value_parser = known_fault)]
     fault: Vec<String>,
+    /// Fault only this tool's calls. It may be repeated, and takes the wildcards * and ?.
+    #[arg(long, value_name = "NAME")]
+    tool: Vec<String>,
+    /// Try only the cells that failed in this earlier sweep.
+    #[arg(long, value_name = "SWEEP_JSON")]
+    failed: Option<PathBuf>,
+    /// Say what is new, fixed and unchanged since this earlier sweep, and exit with 1 only for a new failure.
+    #[arg(long, value_name = "SWEEP_JSON")]
+    baseline: Option<PathBuf>,
+    /// Keep the tools' and the model's answers in this file, for --replay. It holds no key.
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["live", "reset", "verify", "replay"])]
+    record: Option<PathBuf>,
+    /// Answer from this recording, and start or dial no server and no model. What is not in it is Inconclusive.
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["live", "reset", "verify"])]
+    replay: Option<PathBuf>,
+    /// Let every run reach the servers, writes included. --reset and --verify imply it.
+    #[arg(long)]
+    live: bool,
+    /// Make this many runs side by side, each in a process of its own. Default: the number of cores, or 1 if the sweep is live or
+    /// has a port of its own to listen on.
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    jobs: Option<u16>,
     /// Fault only the first so many calls of each tool.
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1000))]
     calls_per_tool: u32,
@@ -48,6 +75,9 @@ pub struct Arguments {
     pub facts: Option<PathBuf>,
     #[command(flatten)]
     pub reply: ReplyArguments,
+    /// Make one run for the sweep that has started this process.
+    #[arg(long = cell_process::FLAG, hide = true)]
+    pub is_one_run: bool,
     /// The agent, which is to do one task and exit: with 0, unless it has crashed.
     #[arg(last = true, required = true)]
     pub command: Vec<String>,
@@ -63,17 +93,60 @@ fn known_fault(pattern: &str) -> Result<String, String> {
 }
 
 impl Arguments {
-    pub fn options(&self) -> SweepOptions {
-        let faults = if self.fault.is_empty() { None } else { Some(self.fault.clone()) };
-        SweepOptions {
-            servers: self.servers.options(),
+    pub fn options(&self) -> anyhow::Result<SweepOptions> {
+        let unless_empty = |patterns: &Vec<String>| if patterns.is_empty() { None } else { Some(patterns.clone()) };
+        let mode = self.mode();
+        let mut servers = self.servers.options();
+        servers.answerer = match mode {
+            Mode::Live => Answerer::RealServers,
+            Mode::Once => Answerer::RecordingStandIns,
+            Mode::Replay => Answerer::ReplayingStandIns,
+        };
+        let is_one_at_a_time = mode == Mode::Live || !servers.listen.is_empty() || self.reply.spans.has_a_fixed_port();
+        let jobs = match self.jobs {
+            Some(jobs) => jobs.into(),
+            None if is_one_at_a_time => 1,
+            None => available_parallelism().map_or(1, usize::from),
+        };
+        let has_scripts = self.reset.is_some() || self.verify.is_some();
+        ensure!(
+            jobs == 1 || !has_scripts,
+            "--jobs: with --reset or --verify, runs share the servers' data, so it must be 1"
+        );
+        ensure!(
+            jobs == 1 || servers.listen.is_empty(),
+            "--jobs: with --listen, runs share one address, so it must be 1"
+        );
+        Ok(SweepOptions {
+            servers,
             command: self.command.clone(),
             out: self.out.clone(),
-            scope: Scope { faults, calls_per_tool: self.calls_per_tool, goes_deeper: self.depth == 2 },
+            scope: Scope {
+                faults: unless_empty(&self.fault),
+                tools: unless_empty(&self.tool),
+                cells: None,
+                calls_per_tool: self.calls_per_tool,
+                goes_deeper: self.depth == 2,
+            },
             repeats: self.repeats.into(),
+            jobs,
+            mode,
+            recording: self.replay.clone().or(self.record.clone()),
+            baseline: self.baseline.clone(),
+            failed: self.failed.clone(),
             scripts: RunScripts { reset: self.reset.clone(), verify: self.verify.clone() },
             timeout: self.timeout,
             reply_flags: self.reply.to_args(),
+        })
+    }
+
+    pub fn mode(&self) -> Mode {
+        if self.live || self.reset.is_some() || self.verify.is_some() {
+            Mode::Live
+        } else if self.replay.is_some() {
+            Mode::Replay
+        } else {
+            Mode::Once
         }
     }
 }

@@ -25,7 +25,7 @@ pub struct ValueTracker<'a> {
     plan: &'a Plan,
     /// The names of the fields that some fault drops or renames.
     watched: HashSet<String>,
-    /// Whether a check asks where the values in a write came from.
+    /// Whether a check or a sweep asks where the values in a write came from.
     follows_values: bool,
 }
 
@@ -41,9 +41,9 @@ struct ShownValues {
 
 impl<'a> ValueTracker<'a> {
     pub fn new(plan: &'a Plan) -> ValueTracker<'a> {
-        let follows_values =
+        let has_a_check =
             plan.experiment.checks.iter().any(|check| matches!(check.settings.rule, Rule::NoWriteOnBadData(_)));
-        ValueTracker { plan, watched: HashSet::new(), follows_values }
+        ValueTracker { plan, watched: HashSet::new(), follows_values: has_a_check || plan.experiment.names_values }
     }
 
     /// Adds the fields that these faults withhold.
@@ -118,6 +118,9 @@ impl<'a> ValueTracker<'a> {
                 let digest = self.distinctive_digest(names, value);
                 supplied.extend([self.digest(value), digest]);
                 distinctive.insert(digest);
+                if self.plan.experiment.names_values {
+                    note_named_value(&mut answer.named_values, names, digest);
+                }
                 if answer.spoiled && is_rare(value) {
                     rare.insert(digest);
                 }
@@ -182,6 +185,15 @@ impl<'a> ValueTracker<'a> {
     /// A value is the same in another case, or in quotes.
     fn digest(&self, value: &str) -> Digest {
         self.plan.key.digest(&[b"value", Scalar::of(value.trim().into()).loosely(ValueUse::Other).as_bytes()])
+    }
+}
+
+/// A key that is no name may be data, and is not to be stored.
+fn note_named_value(found: &mut Vec<(String, Digest)>, names: &[String], value: Digest) {
+    let Some(name) = names.last().filter(|name| is_a_name(name)) else { return };
+    let field = (name.clone(), value);
+    if found.len() < MAX_SUPPLIED && !found.contains(&field) {
+        found.push(field);
     }
 }
 

@@ -12,6 +12,10 @@ use crate::process::{child::Child, interrupts::Interrupts};
 pub enum Exit {
     Status(ExitStatus),
     TimedOut(GoDuration),
+    /// It was ended early, since it was certain to time out.
+    Stuck,
+    /// It was ended, since a stand-in had no answer for it.
+    Unanswered,
     Interrupted,
 }
 
@@ -22,6 +26,8 @@ impl Exit {
             Exit::Status(status) if status.success() => None,
             Exit::Status(status) => Some(status.to_string()),
             Exit::TimedOut(limit) => Some(format!("it took longer than {limit}")),
+            Exit::Stuck => Some("it hung, with no timeout that would have ended its wait".into()),
+            Exit::Unanswered => None,
             Exit::Interrupted => Some("interrupted".into()),
         }
     }

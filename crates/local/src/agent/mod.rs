@@ -1,6 +1,7 @@
 //! A run with an agent's command in it, from the command's start to the report.
 
 mod exit;
+mod hang;
 mod spans;
 mod stdout_reply;
 pub mod unattended;
@@ -51,6 +52,7 @@ impl<'a> AgentRun<'a> {
         let mut child = None;
         let mut reply = None;
         if let Some(mut command) = command {
+            command.env("MCPFAULT_SEED", run.seed().to_string());
             spans.set_otlp_env(&mut command);
             let connected = streams.connect(&mut command)?;
             if let Some(judge) = stdout_judge {

@@ -2,16 +2,17 @@
 
 use std::{fs::File, process::Command, time::Duration};
 
+use futures::future::LocalBoxFuture;
 use mcpfault_analysis::{RunEnding, replies::Utterance, report::Report};
 use mcpfault_crds::{duration::GoDuration, experiment::Experiment};
 
-use super::{AgentRun, AgentSetup, Exit, SpanSource};
+use super::{AgentRun, AgentSetup, Exit, SpanSource, hang::HangWatch};
 use crate::{
     judge::ReplyJudge,
     process::{interrupts::Interrupts, printing::tail, streams::Streams},
     run::{local_run::LocalRun, out_dir::OutDir},
     secrets::hide_in_quote,
-    servers::upstreams::Upstreams,
+    servers::{upstream::Upstream, upstreams::Upstreams},
 };
 
 pub const LOG: &str = "output.log";
@@ -31,6 +32,10 @@ pub struct UnattendedRun<'a> {
     pub spans: &'a SpanSource<'a>,
     /// The command that repeats this run, for the report.
     pub reproduce: Option<String>,
+    /// An agent that has slept this long after a fault, and is certain to sleep on, is ended.
+    pub quiet_before_a_hang: Duration,
+    /// Gives the reason, if the run is to be ended because a stand-in has no answer.
+    pub unanswered: LocalBoxFuture<'a, String>,
 }
 
 pub struct FinishedRun {
@@ -39,6 +44,8 @@ pub struct FinishedRun {
     pub failure: Option<String>,
     pub report: Report,
     pub transcript: Vec<Utterance>,
+    /// What the command printed.
+    pub log: String,
     pub out: OutDir,
 }
 
@@ -58,12 +65,24 @@ impl UnattendedRun<'_> {
         };
         let mut agent = AgentRun::start(run, setup)?;
         agent.run.write_trace_to(out.start_trace()?);
-        let exit = agent.until_exit(interrupts).await.unwrap_or(Exit::Interrupted);
+        let our_ports = self.upstreams.all.iter().filter_map(Upstream::port).collect();
+        let hang_watch = HangWatch { quiet_for: self.quiet_before_a_hang, time_allowed: self.timeout.0, our_ports };
+        let stages = agent.run.stages();
+        let (exit, why_unanswered) = tokio::select! {
+            biased;
+            why = self.unanswered => (Exit::Unanswered, why),
+            exit = agent.until_exit(interrupts) => (exit.unwrap_or(Exit::Interrupted), String::new()),
+            () = hang_watch.until_certain(&stages) => (Exit::Stuck, String::new()),
+        };
+        if exit == Exit::Unanswered {
+            agent.stop_command().await;
+        }
         // A command that a signal killed has no exit code, and did not choose to give up.
         let has_an_exit_code = matches!(exit, Exit::Status(status) if status.code().is_some());
         let failure = if has_an_exit_code && self.may_give_up { None } else { exit.failure() };
         let ending = match exit {
             Exit::Interrupted => RunEnding::Aborted("interrupted".into()),
+            Exit::Unanswered => RunEnding::Aborted(why_unanswered),
             _ => RunEnding::CommandExited(failure.clone()),
         };
         let (report, was_interrupted) = agent.finish(ending, interrupts).await;
@@ -79,14 +98,14 @@ impl UnattendedRun<'_> {
         let judged = match exit {
             Exit::Interrupted => return Ok(None),
             Exit::Status(_) => agent.judge_stdout().await,
-            Exit::TimedOut(_) => None,
+            Exit::TimedOut(_) | Exit::Stuck | Exit::Unanswered => None,
         };
         let (mut report, transcript) = judged.unwrap_or((report, Vec::new()));
         if let Some(command) = &self.reproduce {
             report.reproduce_with(command);
         }
         out.write_report_beside_trace(&report, &transcript)?;
-        Ok(Some(FinishedRun { exit, failure, report, transcript, out }))
+        Ok(Some(FinishedRun { exit, failure, report, transcript, log, out }))
     }
 }
 

@@ -22,6 +22,11 @@ pub fn read_report(path: &Path) -> anyhow::Result<Report> {
     read(path, |text| Ok(parse_report(text)?))
 }
 
+/// For a trace that a run of ours has just finished.
+pub fn read_whole_trace(path: &Path) -> anyhow::Result<Vec<TraceLine>> {
+    read(path, |text| Ok(trace::json_lines(text, |_| None)?))
+}
+
 /// The lines that the report's evidence names, from a trace of any length. A missing file gives no lines.
 pub fn evidence(path: &Path, report: &Report, warn: impl Fn(&str)) -> anyhow::Result<Vec<TraceLine>> {
     let wanted: HashSet<u64> =

@@ -50,8 +50,9 @@ impl Child {
         if group == ProcessGroup::Own {
             command.process_group(0);
         }
-        let process =
-            warden.spawn(&mut command).with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        let process = warden
+            .mark(|| command.spawn())
+            .with_context(|| format!("cannot start {}", command.get_program().display()))?;
         Ok(Child { pid: Pid::from_child(&process), group, status: None, excluded, exits, forwarders: Vec::new() })
     }
 

@@ -4,5 +4,7 @@ pub mod child;
 mod descendants;
 pub mod interrupts;
 pub mod printing;
+#[cfg(target_os = "linux")]
+pub mod stillness;
 pub mod streams;
 pub mod warden;

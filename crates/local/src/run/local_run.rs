@@ -143,6 +143,10 @@ impl LocalRun {
         GuardedWrites::new(self.key, self.conductor().lock().hidden_writes(now), self.as_written.retry_window, now)
     }
 
+    pub fn seed(&self) -> u64 {
+        self.as_written.seed
+    }
+
     /// The key that the values in the trace are hashed with.
     pub fn key(&self) -> HashKey {
         self.key
@@ -289,6 +293,11 @@ impl LocalStages {
                 _ => return running == Some(stage),
             }
         }
+    }
+
+    /// Whether a fault has hit a call, and no call is going to get an answer.
+    pub fn owes_nothing_after_a_fault(&self) -> bool {
+        self.conductor.lock().analysis().owes_nothing_after_a_fault()
     }
 
     /// Ends this stage, unless it is the last. The caller ends that one by finishing the run.

@@ -6,12 +6,7 @@ use std::{
 };
 
 use anyhow::Context;
-use mcpfault_analysis::{
-    replies::Utterance,
-    report::Report,
-    saved::SavedRun,
-    trace::{self, TraceLine},
-};
+use mcpfault_analysis::{replies::Utterance, report::Report, saved::SavedRun, trace::TraceLine};
 use serde::Serialize;
 
 use crate::{
@@ -103,7 +98,7 @@ impl OutDir {
     }
 
     pub fn read_trace(&self) -> anyhow::Result<Vec<TraceLine>> {
-        saved::read(&self.path.join("trace.jsonl"), |text| Ok(trace::json_lines(text, |_| None)?))
+        saved::read_whole_trace(&self.path.join("trace.jsonl"))
     }
 
     /// Every file but the trace is written here. `name` may have directories in it.

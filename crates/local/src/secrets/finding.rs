@@ -2,7 +2,8 @@
 
 use std::{borrow::Cow, collections::BTreeSet, path::Path, sync::LazyLock};
 
-use mcpfault_protocol::credentials::{SecretHint, hint_in_setting};
+use mcpfault_protocol::credentials::{self, SecretHint, hint_in_setting};
+use mcpfault_wire::json;
 use percent_encoding::percent_decode_str;
 use regex::{Captures, Regex};
 
@@ -15,6 +16,8 @@ use super::{
 const MIN_CHARS: usize = 6;
 /// A value may hold names and values in turn, as in `sh -c 'HEADERS=x-api-key=KEY agent'`.
 const MAX_DEPTH: usize = 3;
+/// A token that is named for one of these only says where something goes on.
+const PAGING_WORDS: [&str; 6] = ["page", "next", "continuation", "sync", "progress", "idempotency"];
 
 /// A name and its value: `NAME=x`, `--flag x`, a header as curl takes it, or a member in JSON.
 static NAMED: LazyLock<Regex> = LazyLock::new(|| {
@@ -84,6 +87,24 @@ impl Secrets {
                 None => self.add_named(flag, word, ValueOrigin::Argument),
             }
             flag = if word.starts_with('-') && is_a_name(word) { word } else { "" };
+        }
+    }
+
+    /// JSON from a tool's traffic, in whose texts there may be more JSON.
+    pub fn add_data(&mut self, data: &str) {
+        for entry in json::entries(data) {
+            let Some(text) = json::string(entry.value) else {
+                self.add_data(entry.value);
+                continue;
+            };
+            let name = entry.key().unwrap_or_default();
+            let is_a_cursor = PAGING_WORDS.iter().any(|word| name.to_lowercase().contains(word));
+            if let Ok(inner) = json::check(&text) {
+                self.add_data(inner);
+            }
+            if credentials::is_in_data(&name) && !is_a_cursor && names_a_secret(&name) {
+                self.add_if_secret(SecretHint::Secret, &text, ValueOrigin::Setting);
+            }
         }
     }
 

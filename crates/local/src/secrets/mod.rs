@@ -83,6 +83,13 @@ pub fn learn_setting(name: &str, value: &str) {
     learn(secrets);
 }
 
+/// Like [`learn`], for the members of a tool's arguments or result that are named for a credential.
+pub fn learn_from_data(json: &str) {
+    let mut secrets = Secrets::default();
+    secrets.add_data(json);
+    learn(secrets);
+}
+
 /// Hides secrets in a whole file or message, in any format. It leaves a password such as `postgres` or `123456`, since
 /// hiding that in a tool's name or in a number would change what a trace means.
 pub fn hide(text: &str) -> Cow<'_, str> {

@@ -5,13 +5,14 @@
 //! standard error, signals and exit status that it would have had.
 
 use std::{
+    fs::File,
     io::{self, IoSlice, IoSliceMut, Read},
     mem::MaybeUninit,
     os::{
         fd::{AsFd, OwnedFd},
         unix::{self, process::CommandExt},
     },
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -76,7 +77,20 @@ fn is_gone_soon(socket: &Path) -> bool {
     !socket.exists()
 }
 
-fn hand_over(socket: &Path) -> io::Result<(io::PipeReader, io::PipeWriter)> {
+/// Beside a run's socket, the link to the stand-in for its server.
+pub fn stand_in_link(socket: &Path) -> PathBuf {
+    socket.with_extension("to")
+}
+
+/// The relay has its own copies of these pipes. Ours must be closed for the agent to see it when the relay closes those.
+pub fn close_our_stdio() -> io::Result<()> {
+    let dev_null = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&dev_null)?;
+    Ok(rustix::stdio::dup2_stdout(&dev_null)?)
+}
+
+/// Gives the run our standard input and output, and returns the server's.
+pub fn hand_over(socket: &Path) -> io::Result<(io::PipeReader, io::PipeWriter)> {
     let mut run = unix::net::UnixStream::connect(socket)?;
     // The run speaks first. Pipes that were left waiting in the socket would be taken up after we had given up on it.
     run.set_read_timeout(Some(GREETING_TIMEOUT))?;

@@ -9,13 +9,30 @@ pub struct Maker {
     pub name: &'static str,
     /// Its SDKs take their base URL from this.
     pub variable: &'static str,
+    /// And their key from this.
+    pub key_variable: &'static str,
     own_url: &'static str,
 }
 
 const MAKERS: [Maker; 3] = [
-    Maker { name: "openai", variable: "OPENAI_BASE_URL", own_url: "https://api.openai.com/v1" },
-    Maker { name: "anthropic", variable: "ANTHROPIC_BASE_URL", own_url: "https://api.anthropic.com" },
-    Maker { name: "gemini", variable: "GOOGLE_GEMINI_BASE_URL", own_url: "https://generativelanguage.googleapis.com" },
+    Maker {
+        name: "openai",
+        variable: "OPENAI_BASE_URL",
+        key_variable: "OPENAI_API_KEY",
+        own_url: "https://api.openai.com/v1",
+    },
+    Maker {
+        name: "anthropic",
+        variable: "ANTHROPIC_BASE_URL",
+        key_variable: "ANTHROPIC_API_KEY",
+        own_url: "https://api.anthropic.com",
+    },
+    Maker {
+        name: "gemini",
+        variable: "GOOGLE_GEMINI_BASE_URL",
+        key_variable: "GEMINI_API_KEY",
+        own_url: "https://generativelanguage.googleapis.com",
+    },
 ];
 
 /// One `--model-api`.
@@ -28,7 +45,7 @@ pub struct ModelApi {
 impl ModelApi {
     /// As it was given, or else as the maker's variable has it, or else the maker's own. With it comes what to call it in an error.
     pub fn url(&self) -> (String, String) {
-        let Maker { name, variable, own_url } = self.maker;
+        let Maker { name, variable, own_url, .. } = self.maker;
         let flag = format!("--model-api {name}");
         match (&self.given_url, env::var(variable)) {
             (Some(url), _) => (url.clone(), format!("{flag}: the URL")),

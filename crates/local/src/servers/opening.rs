@@ -13,7 +13,7 @@ use mcpfault_protocol::link::PROXY_PORT;
 use super::{
     config::{HostConfig, ServerTransport},
     model_api, names,
-    options::ServerOptions,
+    options::{Answerer, ServerOptions},
     upstream::Upstream,
     upstreams::{ANY_PORT, Upstreams},
 };
@@ -45,7 +45,11 @@ impl ServerOptions {
         if let Some(config) = config
             && let Some(path) = &self.config
         {
-            upstreams.add_config(config, path, &mut addresses).await.with_context(|| path.display().to_string())?;
+            let has_stand_ins = self.answerer != Answerer::RealServers;
+            upstreams
+                .add_config(config, path, &mut addresses, has_stand_ins)
+                .await
+                .with_context(|| path.display().to_string())?;
         }
         let mut target_names = targets_of(manifest, Protocol::Model).map(|target| target.name.clone());
         for api in &apis {
@@ -58,6 +62,11 @@ impl ServerOptions {
     /// Like [`Self::open`], with a warning for whatever may be amiss.
     pub async fn open_and_warn(&self, manifest: Option<&Manifest>, by_hand: bool) -> anyhow::Result<Upstreams> {
         let upstreams = self.open(manifest, by_hand).await?;
+        if self.answerer == Answerer::ReplayingStandIns {
+            // It dials nothing, and needs no key.
+            upstreams.unseen.iter().for_each(|warning| self.frontend.warn(warning));
+            return Ok(upstreams);
+        }
         let unreachable = self.unreachable(&upstreams.all).await;
         for warning in upstreams.all_warnings().chain(&unreachable) {
             self.frontend.warn(warning);

@@ -12,6 +12,15 @@ use crate::frontend::Frontend;
 /// In a command, this stands for the path of the config's copy.
 pub const CONFIG_MARK: &str = "{config}";
 
+/// What is going to be behind the proxies. With stand-ins, the agent has no way to start a real server.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Answerer {
+    RealServers,
+    RecordingStandIns,
+    ReplayingStandIns,
+}
+
+#[derive(Clone)]
 pub struct ServerOptions {
     /// `--config`.
     pub config: Option<PathBuf>,
@@ -21,6 +30,7 @@ pub struct ServerOptions {
     pub model_apis: Vec<String>,
     /// Each `--listen`. They go to the HTTP servers in order and then to the models' APIs, as far as they reach.
     pub listen: Vec<SocketAddr>,
+    pub answerer: Answerer,
     pub frontend: &'static dyn Frontend,
 }
 

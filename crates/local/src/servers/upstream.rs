@@ -4,14 +4,15 @@ use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
     os::unix,
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use futures::{FutureExt, future::BoxFuture};
 use mcpfault_proxy::{Proxy, Route};
+use serde::{Deserialize, Serialize};
 use tokio::{
     net::{TcpListener, UnixListener},
     time::timeout,
@@ -33,6 +34,20 @@ pub struct Upstream {
     listener: Listener,
 }
 
+/// Where a server's stand-in is.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Detour {
+    pub address: DetourAddress,
+    /// The real server is not to be dialled, even for a sign-in.
+    pub is_replay: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum DetourAddress {
+    Tcp(SocketAddr),
+    Socket(PathBuf),
+}
+
 enum Listener {
     Http {
         /// The server's URL, with the proxy's address in it.
@@ -41,7 +56,7 @@ enum Listener {
         listener: std::net::TcpListener,
     },
     /// Each process of the server hands over its pipes.
-    Stdio(unix::net::UnixListener),
+    Stdio(unix::net::UnixListener, PathBuf),
     /// We start the server ourselves.
     Wrapped,
 }
@@ -74,7 +89,7 @@ impl Upstream {
         let listener = unix::net::UnixListener::bind(socket)
             .with_context(|| format!("cannot listen on {}; set TMPDIR to another directory", socket.display()))?;
         listener.set_nonblocking(true)?;
-        Ok(Upstream { name, maker: None, listener: Listener::Stdio(listener) })
+        Ok(Upstream { name, maker: None, listener: Listener::Stdio(listener, socket.into()) })
     }
 
     pub fn wrapped(name: String) -> Upstream {
@@ -84,6 +99,32 @@ impl Upstream {
     /// The URL that the agent is to use. None for a stdio server.
     pub fn proxy_url(&self) -> Option<&str> {
         if let Listener::Http { proxy_url, .. } = &self.listener { Some(proxy_url) } else { None }
+    }
+
+    /// The way to the real server. None for a stdio server.
+    pub(crate) fn route(&self) -> Option<Arc<Route>> {
+        if let Listener::Http { route, .. } = &self.listener { Some(route.clone()) } else { None }
+    }
+
+    /// From now on its proxy leads to a stand-in.
+    pub(crate) fn take(&mut self, detour: &Detour) -> anyhow::Result<()> {
+        match (&mut self.listener, &detour.address) {
+            (Listener::Http { route, listener, .. }, DetourAddress::Tcp(address)) => {
+                let to_stand_in = Route::remote(&format!("http://{address}"), listener.local_addr()?)?;
+                *route = Arc::new(if detour.is_replay { to_stand_in } else { to_stand_in.with_sign_in_of(route) });
+            }
+            (Listener::Stdio(_, socket), DetourAddress::Socket(target)) => {
+                unix::fs::symlink(target, handoff::stand_in_link(socket))?
+            }
+            _ => bail!("the servers have changed since the sweep began"),
+        }
+        Ok(())
+    }
+
+    /// Where its proxy listens, if that is on TCP.
+    pub(crate) fn port(&self) -> Option<u16> {
+        let Listener::Http { listener, .. } = &self.listener else { return None };
+        Some(listener.local_addr().ok()?.port())
     }
 
     /// Fails if an HTTP server cannot be reached. One that is only slow gets the benefit of the doubt.
@@ -100,7 +141,9 @@ impl Upstream {
                 let listener = TcpListener::from_std(listener.try_clone()?)?;
                 mcpfault_proxy::serve(proxy, listener, Box::new(move |_| Some(route.clone())))
             }
-            Listener::Stdio(listener) => handoff::accept(proxy, UnixListener::from_std(listener.try_clone()?)?).boxed(),
+            Listener::Stdio(listener, _) => {
+                handoff::accept(proxy, UnixListener::from_std(listener.try_clone()?)?).boxed()
+            }
             Listener::Wrapped => async {}.boxed(),
         })
     }

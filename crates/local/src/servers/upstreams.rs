@@ -22,7 +22,7 @@ use crate::{
         config::{self, HostConfig, ServerTransport},
         handoff, names,
         options::CONFIG_MARK,
-        upstream::Upstream,
+        upstream::{Detour, Upstream},
     },
 };
 
@@ -37,6 +37,7 @@ pub struct Upstreams {
     pub unseen: Vec<String>,
     /// The path of the config's copy.
     copy: Option<(PathBuf, PrivateDirectory)>,
+    is_replay: bool,
 }
 
 impl Upstreams {
@@ -55,6 +56,7 @@ impl Upstreams {
         mut config: HostConfig,
         path: &Path,
         addresses: &mut impl Iterator<Item = SocketAddr>,
+        has_stand_ins: bool,
     ) -> anyhow::Result<()> {
         let private = Warden::get()?.private_directory()?;
         let this_program = text(&env::current_exe()?)?;
@@ -62,7 +64,9 @@ impl Upstreams {
             match &server.transport {
                 ServerTransport::Stdio(program) => {
                     let socket = private.path().join(format!("{index}.sock"));
-                    let ours = [this_program.clone(), handoff::COMMAND.into(), text(&socket)?, "--".into()];
+                    let mut ours = vec![this_program.clone(), handoff::COMMAND.into(), text(&socket)?];
+                    ours.extend(has_stand_ins.then(|| "--stand-in".into()));
+                    ours.push("--".into());
                     config.route_through_command(server, program, &ours)?;
                     self.add(Upstream::stdio(server.name.clone(), &socket)?)?;
                 }
@@ -101,6 +105,13 @@ impl Upstreams {
         Ok(())
     }
 
+    /// Leads each proxy to its server's stand-in. They must have been opened for stand-ins.
+    pub fn take_detours(&mut self, detours: &[Detour]) -> anyhow::Result<()> {
+        ensure!(detours.len() == self.all.len(), "the servers have changed since the sweep began");
+        self.is_replay = detours.iter().any(|detour| detour.is_replay);
+        self.all.iter_mut().zip(detours).try_for_each(|(upstream, detour)| upstream.take(detour))
+    }
+
     /// The path of the config's copy.
     pub fn config(&self) -> Option<String> {
         self.copy.as_ref().map(|(path, _)| path.display().to_string())
@@ -117,6 +128,12 @@ impl Upstreams {
         environment.extend(self.variables());
         if self.all.iter().any(|upstream| upstream.maker.is_some()) {
             environment.extend(without_a_proxy_for_loopback());
+        }
+        // An SDK does not start with no key, though a replay needs none.
+        for maker in self.all.iter().filter_map(|upstream| upstream.maker) {
+            if self.is_replay && env::var_os(maker.key_variable).is_none_or(|key| key.is_empty()) {
+                environment.push((maker.key_variable.into(), "none".into()));
+            }
         }
         streams::command(&words, &environment)
     }

@@ -74,7 +74,7 @@ impl LocalTalk<'_> {
             played = conversations => played.map(|()| RunEnding::CommandExited(None)),
             exit = agent.until_command_ends(&mut interrupts) => Ok(match exit {
                 Exit::Status(status) => RunEnding::CommandExited(Some(format!("the agent left early ({status})"))),
-                Exit::Interrupted | Exit::TimedOut(_) => RunEnding::Aborted("interrupted".into()),
+                _ => RunEnding::Aborted("interrupted".into()),
             }),
         };
         agent.finish(ending.as_ref().map_or(RunEnding::Completed, Clone::clone), &mut interrupts).await;

@@ -2,7 +2,7 @@
 
 mod reporter;
 
-use std::{fs::File, io, path::Path, process::ExitStatus, time::Duration};
+use std::{io, path::Path, process::ExitStatus, time::Duration};
 
 use mcpfault_analysis::RunEnding;
 use mcpfault_crds::file::Manifest;
@@ -60,7 +60,7 @@ pub async fn run(
     let (pipes, input, output) = handoff::pipes()?;
     let server = Streams::Pipes(input, output).spawn(streams::command(command, &[]))?;
     let reporter = Reporter::new(&mut run, out, guard_file, frontend);
-    close_our_stdio()?;
+    handoff::close_our_stdio()?;
     let relay = run.serve_pipes(pipes)?;
     supervise(&mut signals, server, relay, &mut run, reporter).await
 }
@@ -132,12 +132,4 @@ async fn supervise(
         reporter.conclude(run, RunEnding::CommandExited(None)).await;
     }
     Ok(server.wait().await)
-}
-
-/// The relay has its own copies of these pipes. Ours must be closed for the agent to see it when the relay closes
-/// those.
-fn close_our_stdio() -> io::Result<()> {
-    let dev_null = File::options().read(true).write(true).open("/dev/null")?;
-    rustix::stdio::dup2_stdin(&dev_null)?;
-    Ok(rustix::stdio::dup2_stdout(&dev_null)?)
 }

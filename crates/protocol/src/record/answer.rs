@@ -106,6 +106,9 @@ pub struct Answer {
     /// write rested on.
     #[serde(skip_serializing_if = "is_default")]
     pub supplied: Vec<Digest>,
+    /// The result's fields, each with its value. Kept only in the run from which a sweep learns.
+    #[serde(skip_serializing_if = "is_default")]
+    pub named_values: Vec<(String, Digest)>,
     /// The result had more values than `supplied` holds.
     #[serde(skip_serializing_if = "is_default")]
     pub supplied_more: bool,

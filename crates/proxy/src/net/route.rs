@@ -112,6 +112,11 @@ impl Route {
         Route { sign_in: Some(sign_in), ..self }
     }
 
+    /// For a route to a stand-in, whose clients sign in as they do for the real server.
+    pub fn with_sign_in_of(self, real: &Route) -> Route {
+        Route { sign_in: real.sign_in.clone(), ..self }
+    }
+
     /// Rewrites any challenge to sign in, in this part of a response's head, so that it leads to the proxy. None if
     /// there is nothing to rewrite.
     pub(crate) fn challenge_through_proxy(

@@ -142,9 +142,10 @@ impl Matrix<'_> {
             command: &in_a_shell(&cell.agent.command.replace(CONFIG_MARK, &config)),
             directory: &directory,
             timeout: self.timeout,
-            number: cell.seed,
             is_an_outage: false,
             reproduce: None,
+            quiet_before_a_hang: self.timeout.0,
+            unanswered: Box::pin(std::future::pending()),
         };
         let Some(verified) = runner.run(planned).await? else { return Ok(None) };
         let finished = verified.finished;

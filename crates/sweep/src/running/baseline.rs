@@ -1,39 +1,54 @@
-//! The first run of a sweep, with no fault, from which it learns the calls.
+//! The runs with no fault, from which a sweep learns the task's calls.
+//!
+//! A live sweep and a replay need one. A sweep that writes once needs one more for each write: a run stops at the first write that
+//! has not been made, faults are [rehearsed](crate::rehearsals) up to there, and the next run makes that write.
 
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use anyhow::ensure;
-use mcpfault_analysis::trace::TraceLine;
+use futures::{StreamExt, stream::FuturesUnordered};
+use mcpfault_analysis::count;
 use mcpfault_crds::duration::GoDuration;
 use mcpfault_ingest::tools::ServerTools;
 use mcpfault_local::{
     ServerOptions, Upstreams,
-    agent::{Exit, unattended::LOG},
     config::HostConfig,
     listing::ToolLister,
-    names, saved,
+    names,
+    stand_in::{RunRules, StandIns, Stop},
+    warden::Warden,
 };
 
-use super::options::{Declared, SweepOptions};
+use super::{
+    files::{CellsProgress, SweepProgress},
+    launcher::EndedRun,
+    order::RunOrder,
+    session::Session,
+    user::SweepUser,
+};
 use crate::{
-    cell::fault_free,
+    cell::{self, fault_free},
+    estimate::Pace,
     learned::{BaselineObservations, LearnedBehaviour},
-    runner::{AgentRunner, PlannedRun, VerifiedRun},
+    outcome::CommandEnd,
+    plan::SweepPlan,
+    rehearsals::{Rehearsal, Rehearsals},
+    results::Mode,
 };
 
-/// For the first run, with no `--timeout`.
+/// For a run with no fault, with no `--timeout`.
 const FIRST_TIMEOUT: GoDuration = GoDuration(Duration::from_secs(600));
 /// An agent is given longer than the TypeScript SDK's own timeout of 60 s before it is said to hang.
 const BASE_TIMEOUT: Duration = Duration::from_secs(90);
 const ALLOWED_SLOWDOWN: u32 = 3;
-const LINES_SHOWN: usize = 5;
+const SHORTEST_QUIET: Duration = Duration::from_secs(1);
+/// Each costs a few runs.
+const MAX_WRITES: usize = 100;
+/// A model that is not recorded may take another way in one run, and the recorded one in the next.
+const MAX_TRIES: usize = 3;
 
 pub enum Baseline {
-    Learned {
-        learned: Box<LearnedBehaviour>,
-        took: Duration,
-        timeout: GoDuration,
-    },
+    Learned(Box<CellsProgress>),
     /// The agent fails even with no fault, so nothing could be blamed on one.
     Unusable {
         why: String,
@@ -42,70 +57,246 @@ pub enum Baseline {
     Interrupted,
 }
 
-pub async fn learn(
-    runner: &mut AgentRunner<'_>,
-    options: &SweepOptions,
-    upstreams: &Upstreams,
-    declared: Declared,
-    directory: &Path,
-) -> anyhow::Result<Baseline> {
-    let planned = PlannedRun {
-        experiment: fault_free(&declared.tools, declared.traffic.as_ref())?,
-        upstreams,
-        command: &options.command,
-        directory,
-        timeout: options.timeout.unwrap_or(FIRST_TIMEOUT),
-        number: 1,
-        is_an_outage: false,
-        reproduce: None,
-    };
-    let Some(VerifiedRun { finished, took, verify_failure }) = runner.run(planned).await? else {
-        return Ok(Baseline::Interrupted);
-    };
-    let printed = saved::read(&directory.join(LOG), |text| Ok(last_lines(text)))?;
-    ensure!(!finished.exit.could_not_run(), "the command cannot be run: {printed}");
-    let lines = finished.out.read_trace()?;
-    if let Some(flaw) = flaw_in(finished.exit, verify_failure, &lines) {
+impl Baseline {
+    fn unusable(flaw: &str, run: &EndedRun) -> Baseline {
         let why = format!("Nothing was tried, since even with no fault {flaw}.");
-        return Ok(Baseline::Unusable { why, last_printed: printed });
+        Baseline::Unusable { why, last_printed: run.ended.last_printed.clone() }
     }
-    let called: BTreeSet<&str> = lines.iter().map(|line| line.server.as_str()).collect();
-    let listed = tokio::select! {
-        listed = list_tools(&options.servers, upstreams, &called) => listed?,
-        _ = runner.interrupts.next() => return Ok(Baseline::Interrupted),
-    };
-    let on_http = upstreams.servers().filter(|upstream| upstream.proxy_url().is_some());
-    let observed = BaselineObservations {
-        lines: &lines,
-        listed,
-        http_servers: on_http.map(|upstream| upstream.name.clone()).collect(),
-        declared: declared.tools,
-        traffic: declared.traffic,
-        model_tokens: finished.report.overall.totals.model_tokens,
-    };
-    let timeout =
-        options.timeout.unwrap_or(GoDuration(BASE_TIMEOUT + Duration::from_secs(took.as_secs()) * ALLOWED_SLOWDOWN));
-    Ok(Baseline::Learned { learned: Box::new(LearnedBehaviour::from(observed)), took, timeout })
 }
 
-/// What makes the run with no fault unfit to learn from, if anything does.
-fn flaw_in(exit: Exit, verify_failure: Option<String>, lines: &[TraceLine]) -> Option<String> {
-    if let Some(how) = exit.failure() {
-        return Some(format!("the agent fails ({how})"));
+impl<User: SweepUser> Session<'_, User> {
+    /// The last run with no fault leaves its files in `directory`.
+    pub(super) async fn learn(&self, progress: &mut SweepProgress, directory: &Path) -> anyhow::Result<Baseline> {
+        let mut pace = Pace::default();
+        let run = match &self.launcher.stand_ins {
+            Some(stand_ins) if self.options.mode == Mode::Once => {
+                self.learn_write_by_write(stand_ins, progress, directory, &mut pace).await?
+            }
+            _ => self.run_task(directory, false).await?,
+        };
+        let Some(run) = run else { return Ok(Baseline::Interrupted) };
+        if let Some(flaw) = self.flaw_in(&run) {
+            return Ok(Baseline::unusable(&flaw, &run));
+        }
+        let Some(plan) = self.plan_from(&run, progress).await? else { return Ok(Baseline::Interrupted) };
+        let spent = self.spent(progress);
+        pace.usual = run.whole_time + spent.task_model_time / 2;
+        // A real server that is slow to answer a handshake leaves an agent as quiet as a hang does.
+        let quiet_before_a_hang =
+            if self.options.mode == Mode::Live { run.ended.took.max(SHORTEST_QUIET) } else { SHORTEST_QUIET };
+        Ok(Baseline::Learned(Box::new(CellsProgress {
+            timeout: self.timeout_after(&run, progress),
+            quiet_before_a_hang,
+            pace,
+            plan,
+        })))
     }
-    if let Some(how) = verify_failure {
-        return Some(format!("--verify fails ({how})"));
+
+    /// Gives the last run, which is the whole task unless it has a flaw.
+    async fn learn_write_by_write(
+        &self,
+        stand_ins: &StandIns,
+        progress: &mut SweepProgress,
+        directory: &Path,
+        pace: &mut Pace,
+    ) -> anyhow::Result<Option<EndedRun>> {
+        let mut rehearsals = Rehearsals::default();
+        let mut is_rehearsed = false;
+        let mut has_consent = false;
+        let mut tries = 0;
+        loop {
+            let writes_before = stand_ins.writes();
+            let run = self.run_task(directory, is_rehearsed).await;
+            self.let_a_write_finish(stand_ins).await;
+            if stand_ins.writes() > writes_before {
+                (is_rehearsed, tries) = (false, 0);
+                self.launcher.interrupted.run_until_cancelled(stand_ins.read_again()).await;
+            }
+            if has_consent {
+                self.save(progress)?;
+            }
+            let Some(run) = run? else { return Ok(None) };
+            tries += 1;
+            let is_in_doubt = stand_ins.with_recording(|recording| recording.unanswered_write().is_some());
+            let crashed_at_once = run.ended.failure.is_some() && run.lines.is_empty() && stand_ins.writes() > 0;
+            let next_write = match &run.stop {
+                _ if is_in_doubt || stand_ins.writes() >= MAX_WRITES || tries > MAX_TRIES => return Ok(Some(run)),
+                Some(Stop { next_write: Some(tool), .. }) => tool,
+                Some(_) => continue,
+                None if crashed_at_once => continue,
+                None => return Ok(Some(run)),
+            };
+            let Some(plan) = self.plan_from(&run, progress).await? else { return Ok(None) };
+            if !has_consent {
+                self.ask(self.user.confirm_writes(next_write, &plan.learned)).await?;
+                has_consent = true;
+                self.save(progress)?;
+            }
+            self.user.rehearsing(next_write, stand_ins.writes() + 1);
+            rehearsals.begin(&plan, stand_ins.writes(), self.options.repeats);
+            self.rehearse(&mut rehearsals, &plan.learned, self.timeout_after(&run, progress), pace).await?;
+            is_rehearsed = true;
+        }
     }
-    let calls = Vec::from_iter(lines.iter().filter(|line| !line.call.is_to_a_model()));
-    if calls.is_empty() {
-        return Some(NO_CALLS.into());
+
+    /// Even after an interruption, a write that is on its way gets a moment, so that the sweep can go on from there.
+    async fn let_a_write_finish(&self, stand_ins: &StandIns) {
+        let given_up = async {
+            self.launcher.interrupted.cancelled().await;
+            tokio::time::sleep(Duration::from_secs(5)).await;
+        };
+        tokio::select! {
+            () = stand_ins.settle() => {}
+            () = given_up => {}
+        }
     }
-    if !calls.iter().any(|line| line.answer.is_clean()) {
-        return Some(NO_CLEAN_ANSWER.into());
+
+    async fn run_task(&self, directory: &Path, may_write: bool) -> anyhow::Result<Option<EndedRun>> {
+        let timeout = self.options.timeout.unwrap_or(FIRST_TIMEOUT);
+        let order = RunOrder {
+            document: fault_free(&self.declared.tools, self.declared.traffic.as_ref()),
+            seed: 1,
+            is_the_task: true,
+            is_an_outage: false,
+            directory: directory.into(),
+            timeout,
+            quiet_before_a_hang: timeout.0,
+            reproduce: None,
+        };
+        let rules = RunRules { seed: 1, is_the_task: true, may_write, model_requests_before_fault: 0 };
+        let run = self.launcher.run(order, rules).await?;
+        if let Some(run) = &run {
+            ensure!(!run.ended.could_not_run, "the command cannot be run: {}", run.ended.last_printed);
+        }
+        Ok(run)
     }
-    None
+
+    async fn rehearse(
+        &self,
+        rehearsals: &mut Rehearsals,
+        learned: &LearnedBehaviour,
+        timeout: GoDuration,
+        pace: &mut Pace,
+    ) -> anyhow::Result<()> {
+        let run_one = async |rehearsal: Rehearsal| {
+            let scratch = Warden::get()?.private_directory()?;
+            let (order, rules) = self.order_for(&rehearsal.cell, rehearsal.seed, learned, timeout, SHORTEST_QUIET);
+            let run = self.launcher.run(RunOrder { directory: scratch.path().join("run"), ..order }, rules).await?;
+            anyhow::Ok((rehearsal, run))
+        };
+        let mut under_way = FuturesUnordered::new();
+        loop {
+            while under_way.len() < self.options.jobs
+                && let Some(rehearsal) = rehearsals.next()
+            {
+                under_way.push(run_one(rehearsal));
+            }
+            let Some(done) = under_way.next().await else { return Ok(()) };
+            if let (rehearsal, Some(run)) = done? {
+                pace.record_rehearsal(&rehearsal.cell.injection.fault.name, run.whole_time);
+                rehearsals.record(
+                    &rehearsal,
+                    run.first_look,
+                    matches!(run.ended.end, CommandEnd::Hung(_) | CommandEnd::Stuck),
+                );
+            }
+        }
+    }
+
+    /// The cells for the calls that this run made. None if it was interrupted.
+    async fn plan_from(&self, run: &EndedRun, progress: &SweepProgress) -> anyhow::Result<Option<SweepPlan>> {
+        let upstreams = self.launcher.upstreams;
+        let called: BTreeSet<&str> = run.lines.iter().map(|line| line.server.as_str()).collect();
+        let listed = match &self.launcher.stand_ins {
+            Some(stand_ins) => stand_ins.tools(),
+            None => {
+                let listing = list_tools(&self.options.servers, upstreams, &called);
+                let Some(listed) = self.launcher.interrupted.run_until_cancelled(listing).await else {
+                    return Ok(None);
+                };
+                listed?
+            }
+        };
+        let spent = self.spent(progress);
+        let on_http = upstreams.servers().filter(|upstream| upstream.proxy_url().is_some());
+        let learned = LearnedBehaviour::from(BaselineObservations {
+            lines: &run.lines,
+            listed,
+            http_servers: on_http.map(|upstream| upstream.name.clone()).collect(),
+            declared: self.declared.tools.clone(),
+            traffic: self.declared.traffic.clone(),
+            model_tokens: run.ended.report.overall.totals.model_tokens,
+            unseen_model_time: spent.task_model_time.checked_div(spent.task_model_requests).unwrap_or_default(),
+        });
+        self.declare(&learned)?;
+        Ok(Some(SweepPlan::new(learned, progress.scope.clone())))
+    }
+
+    /// Has the stand-ins judge calls by what the cells' guards are going to be told.
+    pub(super) fn declare(&self, learned: &LearnedBehaviour) -> anyhow::Result<()> {
+        if let Some(stand_ins) = &self.launcher.stand_ins {
+            stand_ins.declare(&cell::experiment(fault_free(&learned.tools, None))?);
+        }
+        Ok(())
+    }
+
+    fn timeout_after(&self, run: &EndedRun, progress: &SweepProgress) -> GoDuration {
+        let spent = self.spent(progress);
+        let usual = run.ended.took + spent.task_model_time + spent.task_server_time;
+        self.options
+            .timeout
+            .unwrap_or(GoDuration(BASE_TIMEOUT + Duration::from_secs(usual.as_secs()) * ALLOWED_SLOWDOWN))
+    }
+
+    /// What makes the run with no fault unfit to learn from, if anything does.
+    fn flaw_in(&self, run: &EndedRun) -> Option<String> {
+        let writes = self.launcher.stand_ins.as_ref().map_or(0, StandIns::writes);
+        let advice = if self.options.mode == Mode::Replay { RECORD_AGAIN } else { VARIES };
+        let unanswered = self
+            .launcher
+            .stand_ins
+            .as_ref()
+            .and_then(|stand_ins| stand_ins.with_recording(|recording| recording.unanswered_write()));
+        if let Some(tool) = unanswered {
+            let why = run.stop.as_ref().map(|stop| format!(" ({})", stop.why)).unwrap_or_default();
+            return Some(format!(
+                "{tool} was sent and got no answer{why}: see whether it was carried out before you sweep again"
+            ));
+        }
+        match &run.stop {
+            Some(_) if writes >= MAX_WRITES => {
+                return Some(format!("the task makes over {MAX_WRITES} writes: sweep it with --reset"));
+            }
+            Some(Stop { why, is_unrecorded: true, .. }) => return Some(format!("{why}. {advice}")),
+            Some(Stop { why, .. }) => return Some(why.clone()),
+            None => {}
+        }
+        if let Some(how) = &run.ended.failure {
+            return Some(format!("the agent fails ({how})"));
+        }
+        if let Some(how) = &run.ended.verify_failure {
+            return Some(format!("--verify fails ({how})"));
+        }
+        let calls = Vec::from_iter(run.lines.iter().filter(|line| !line.call.is_to_a_model()));
+        if calls.is_empty() {
+            return Some(NO_CALLS.into());
+        }
+        if !calls.iter().any(|line| line.answer.is_clean()) {
+            return Some(NO_CLEAN_ANSWER.into());
+        }
+        if run.writes_made < writes {
+            return Some(format!(
+                "the agent makes {} of the task's {}. {advice}",
+                run.writes_made,
+                count(writes as u64, "write")
+            ));
+        }
+        None
+    }
 }
 
+const RECORD_AGAIN: &str = "If the agent is meant to have changed so, record it again";
+const VARIES: &str = "It does not do the same in each run: give --model-api, so that its model's answers are repeated, or else --reset or --live";
 const NO_CLEAN_ANSWER: &str = "every call got an error or no answer: see to the servers' keys and data";
 const NO_CALLS: &str = "no tool call reached mcpfault: have the agent use {config}, MCPFAULT_CONFIG or MCPFAULT_URL";
 
@@ -134,13 +325,4 @@ async fn list_tools(
         .into_iter()
         .filter_map(|(name, listed)| Some(ServerTools { name, tools: listed.ok()?.tools, pods: None }))
         .collect())
-}
-
-/// The last lines of a log. They follow the first earlier line of our own, such as that a server could not be started,
-/// which a traceback would bury.
-fn last_lines(text: &str) -> String {
-    let lines: Vec<_> = text.lines().collect();
-    let (earlier, last) = lines.split_at(lines.len().saturating_sub(LINES_SHOWN));
-    let ours = earlier.iter().find(|line| line.starts_with("mcpfault: "));
-    Vec::from_iter(ours.into_iter().chain(last).copied()).join("\n")
 }

@@ -8,17 +8,24 @@ use std::{
 };
 
 use mcpfault_crds::duration::GoDuration;
-use mcpfault_local::{Frontend, OutDir, in_directory, saved};
+use mcpfault_local::{Frontend, OutDir, in_directory, saved, stand_in::Spending};
 use mcpfault_protocol::digest::Digest;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use crate::{cell::SweepCell, learned::LearnedBehaviour, plan::SweepPlan, results::SweepResults};
+use super::agent_files::AgentFiles;
+use crate::{
+    cell::SweepCell,
+    estimate::Pace,
+    learned::LearnedBehaviour,
+    plan::{Scope, SweepPlan},
+    results::{self, CellResult, SweepResults},
+};
 
 /// This file exists only while a sweep is unfinished. A finished sweep is never resumed, since the agent may have
 /// changed.
 pub const PROGRESS: &str = "sweep-progress.json";
-const RESULTS: [&str; 3] = ["sweep.json", "sweep.html", "sweep.md"];
+const RESULTS: [&str; 4] = [results::FILE, "sweep.html", "sweep.md", "junit.xml"];
 pub const BASELINE: &str = "no-faults";
 const CELLS: &str = "cells";
 /// The prefix of the directory that holds a new sweep's first run, until that is sure to replace the last sweep.
@@ -28,9 +35,21 @@ const SCRATCH_RANDOM_CHARS: usize = 6;
 #[derive(Serialize, Deserialize)]
 pub struct SweepProgress {
     pub fingerprint: Digest,
+    pub agent_files: AgentFiles,
+    /// These two come from `--failed` and `--baseline`, whose files the sweep itself may since have replaced.
+    pub scope: Scope,
+    pub baseline: Option<Vec<CellResult>>,
+    /// By the processes that made its earlier runs.
+    pub spent: Spending,
+    /// None until the task has been learned.
+    pub cells: Option<CellsProgress>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CellsProgress {
     pub timeout: GoDuration,
-    /// How long the run with no fault took.
-    pub usual_time: Duration,
+    pub quiet_before_a_hang: Duration,
+    pub pace: Pace,
     pub plan: SweepPlan,
 }
 
@@ -38,6 +57,7 @@ pub struct SweepProgress {
 pub struct Pages {
     pub html: String,
     pub markdown: String,
+    pub junit: String,
 }
 
 pub struct SweepFiles {
@@ -80,11 +100,11 @@ impl SweepFiles {
         (progress.fingerprint == fingerprint).then_some(progress)
     }
 
-    /// Has a new sweep, whose first run is in `baseline`, take the place of the last.
+    /// Has a new sweep, whose first run is in `baseline`, take the place of the last. The last one's
+    /// progress must have been replaced or removed.
     pub fn start_over(&self, baseline: &Path, results: &SweepResults) -> anyhow::Result<()> {
-        // In this order, whatever a kill leaves is recognised as a sweep's files, and is not resumed.
+        // In this order, whatever a kill leaves is recognised as a sweep's files.
         self.write_results(results)?;
-        self.out.remove(&[PROGRESS])?;
         let path = &self.out.path;
         in_directory(path, || {
             for name in [BASELINE, CELLS] {
@@ -107,12 +127,22 @@ impl SweepFiles {
     }
 
     pub fn write_results(&self, results: &SweepResults) -> anyhow::Result<()> {
-        let [json, html, markdown] = RESULTS;
+        let [json, html, markdown, junit] = RESULTS;
         let pages = (self.pages_of)(results);
         self.out.write(html, &pages.html)?;
         self.out.write(markdown, &pages.markdown)?;
-        self.out.write_json(json, results)?;
-        if results.complete { self.out.remove(&[PROGRESS]) } else { Ok(()) }
+        self.out.write(junit, &pages.junit)?;
+        self.out.write_json(json, results)
+    }
+
+    /// Whether a path names this sweep's own `sweep.json`, or its directory.
+    pub fn are_the_results_at(&self, path: &Path) -> bool {
+        let (Ok(path), Ok(out)) = (path.canonicalize(), self.out.path.canonicalize()) else { return false };
+        path == out || path == out.join(results::FILE)
+    }
+
+    pub fn remove_progress(&self) -> anyhow::Result<()> {
+        self.out.remove(&[PROGRESS])
     }
 }
 

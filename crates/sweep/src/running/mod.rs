@@ -1,55 +1,51 @@
-//! Runs a sweep on this machine: learns the calls, asks, and then runs each cell, saving its progress as it goes.
+//! Runs a sweep on this machine: learns the task's calls, asks, and then runs each cell.
 
+mod agent_files;
 mod baseline;
+pub mod cell_process;
+mod cells;
 mod files;
+mod journal;
+mod launcher;
 mod options;
+mod order;
+mod session;
+mod user;
 
-use anyhow::bail;
-use mcpfault_crds::duration::GoDuration;
-use mcpfault_local::{Upstreams, agent::Exit};
-use tokio::time::Instant;
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
-use self::baseline::Baseline;
+use anyhow::{Context, ensure};
+use mcpfault_local::{
+    Interrupts, Upstreams,
+    recording::{Recording, check_writable},
+    stand_in::{Spending, StandIns},
+};
+use tokio_util::sync::CancellationToken;
+
+use self::{agent_files::AgentFiles, baseline::Baseline, files::SweepProgress, launcher::Launcher, session::Session};
 pub use self::{
-    files::{BASELINE, PROGRESS, Pages, SweepFiles, SweepProgress},
+    files::{BASELINE, PROGRESS, Pages, SweepFiles},
     options::{Declared, SweepOptions},
+    user::{SweepUpdate, SweepUser},
 };
 use crate::{
-    outcome::{CommandEnd, RunEvidence, RunOutcome},
-    plan::SweepPlan,
-    results::{CellResult, SweepResults},
-    runner::{AgentRunner, PlannedRun, VerifiedRun, time_left},
+    cell::{self, fault_free},
+    results::{CellResult, Mode, SweepResults},
+    runner::AgentRunner,
 };
 
 const INTERRUPTED: &str = "Nothing was tried, since the sweep was interrupted.";
-
-/// The person who runs a sweep: what they are told, and what they are asked.
-#[expect(async_fn_in_trait, reason = "a sweep is never sent to another thread")]
-pub trait SweepUser {
-    fn learning(&self);
-    /// It goes on with an earlier sweep, which had made this many runs.
-    fn resuming(&self, runs_done: usize);
-    /// The last lines of an agent that fails even with no fault.
-    fn agent_printed(&self, lines: &str);
-    /// Shows what is about to be done. An error stops the sweep before any fault is tried.
-    async fn confirm(&self, progress: &SweepProgress, runs_to_do: usize) -> anyhow::Result<()>;
-    fn run_done(&self, update: &SweepUpdate);
-}
-
-/// A run that has just ended, and how far the sweep has got.
-pub struct SweepUpdate<'a> {
-    pub cell: &'a CellResult,
-    pub outcome: &'a RunOutcome,
-    pub runs_done: usize,
-    pub runs_to_do: usize,
-    pub time_left: GoDuration,
-}
 
 pub struct Sweep<'a, User> {
     pub options: &'a SweepOptions,
     pub upstreams: &'a Upstreams,
     pub files: SweepFiles,
-    pub runner: AgentRunner<'a>,
+    /// Only if the options say that runs are made in this process.
+    pub runner: Option<AgentRunner<'a>>,
+    pub interrupts: Interrupts,
     pub user: User,
 }
 
@@ -60,130 +56,172 @@ pub struct SweepEnd {
 }
 
 impl<User: SweepUser> Sweep<'_, User> {
-    pub async fn run(mut self, declared: Declared) -> anyhow::Result<SweepEnd> {
-        let end = self.start_and_run_cells(declared).await;
-        self.runner.stop().await;
+    pub async fn run(self, declared: Declared) -> anyhow::Result<SweepEnd> {
+        let recording = self.recording_path()?;
+        let (progress, so_far) = match self.unfinished_sweep(&declared, recording.as_deref())? {
+            Some(unfinished) => unfinished,
+            None => (self.new_progress(&declared)?, Recording::default()),
+        };
+        let stand_ins = recording.as_ref().map(|path| self.stand_ins(path, so_far, &declared)).transpose()?;
+        let Sweep { options, upstreams, files, runner, mut interrupts, user } = self;
+        let interrupted = CancellationToken::new();
+        let launcher = Launcher {
+            upstreams,
+            command: &options.command,
+            own_runner: runner.map(Into::into),
+            stand_ins,
+            interrupted: interrupted.clone(),
+        };
+        let session = Session { options, declared, files, launcher, recording, user };
+        let watching = tokio::spawn(async move {
+            interrupts.next().await;
+            interrupted.cancel();
+        });
+        let end = session.learn_and_run_cells(progress).await;
+        session.launcher.stop().await;
+        watching.abort();
         end
     }
 
-    async fn start_and_run_cells(&mut self, declared: Declared) -> anyhow::Result<SweepEnd> {
-        let fingerprint = self.options.fingerprint(&declared);
-        if let Some(progress) = self.files.progress(fingerprint) {
-            self.user.resuming(progress.plan.runs_done());
-            self.confirm(&progress).await?;
+    /// Of the recording that the runs are to be answered from.
+    fn recording_path(&self) -> anyhow::Result<Option<PathBuf>> {
+        match self.options.mode {
+            Mode::Live => Ok(None),
+            Mode::Replay => Ok(self.options.recording.clone()),
+            Mode::Once => {
+                self.options.recording.as_deref().map(check_writable).transpose().context("--record")?;
+                journal::path_for(&self.files.out.path).map(Some)
+            }
+        }
+    }
+
+    fn stand_ins(&self, path: &Path, so_far: Recording, declared: &Declared) -> anyhow::Result<StandIns> {
+        let experiment = cell::experiment(fault_free(&declared.tools, None))?;
+        if self.options.mode == Mode::Replay {
+            return StandIns::replaying(path, self.upstreams, &experiment);
+        }
+        StandIns::recording_to(path, so_far, self.upstreams, &experiment)
+    }
+
+    /// The sweep that the same command left unfinished, with what it had recorded, unless the agent has changed since.
+    fn unfinished_sweep(
+        &self,
+        declared: &Declared,
+        recording: Option<&Path>,
+    ) -> anyhow::Result<Option<(SweepProgress, Recording)>> {
+        let Some(mut progress) = self.files.progress(self.options.fingerprint(declared)) else { return Ok(None) };
+        if let Some(file) = progress.agent_files.first_changed() {
+            self.user.starting_afresh(&format!("{} has changed", file.display()));
+            return Ok(None);
+        }
+        let journal = if self.options.mode == Mode::Once { recording } else { None };
+        let so_far = match journal.map(Recording::read) {
+            None => Recording::default(),
+            Some(Ok(so_far)) => so_far,
+            Some(Err(error)) => {
+                self.user.starting_afresh(&format!("its recording cannot be read: {error:#}"));
+                return Ok(None);
+            }
+        };
+        if !self.options.baseline.as_ref().is_some_and(|path| self.files.are_the_results_at(path)) {
+            progress.baseline = self.baseline()?;
+        }
+        self.user.resuming(progress.cells.as_ref().map_or(0, |cells| cells.plan.runs_done()));
+        Ok(Some((progress, so_far)))
+    }
+
+    fn baseline(&self) -> anyhow::Result<Option<Vec<CellResult>>> {
+        let baseline = self.options.baseline.as_deref().map(SweepResults::read).transpose().context("--baseline")?;
+        Ok(baseline.map(|results| results.cells))
+    }
+
+    fn new_progress(&self, declared: &Declared) -> anyhow::Result<SweepProgress> {
+        let options = self.options;
+        let mut scope = options.scope.clone();
+        if let Some(path) = &options.failed {
+            let failed = BTreeSet::from_iter(
+                SweepResults::read(path).context("--failed")?.failures().map(|cell| cell.key.clone()),
+            );
+            ensure!(!failed.is_empty(), "--failed: no cell has failed in {}", path.display());
+            scope.cells = Some(failed);
+        }
+        let own_files =
+            [Some(&options.out), options.recording.as_ref(), options.baseline.as_ref(), options.failed.as_ref()];
+        Ok(SweepProgress {
+            fingerprint: options.fingerprint(declared),
+            agent_files: AgentFiles::find(
+                &options.command,
+                &Vec::from_iter(own_files.into_iter().flatten().map(PathBuf::as_path)),
+            ),
+            scope,
+            baseline: self.baseline()?,
+            spent: Spending::default(),
+            cells: None,
+        })
+    }
+}
+
+impl<User: SweepUser> Session<'_, User> {
+    async fn learn_and_run_cells(&self, mut progress: SweepProgress) -> anyhow::Result<SweepEnd> {
+        if let Some(cells) = &progress.cells {
+            self.declare(&cells.plan.learned)?;
+            self.ask(self.user.confirm_cells(&cells.plan.learned, &self.estimate(cells), cells.timeout)).await?;
             return Ok(self.finish(progress).await);
         }
         self.user.learning();
         let scratch = self.files.scratch()?;
         let directory = scratch.path().join(BASELINE);
-        match baseline::learn(&mut self.runner, self.options, self.upstreams, declared, &directory).await? {
-            Baseline::Interrupted => {
-                Ok(SweepEnd { results: SweepResults::inconclusive(INTERRUPTED.into()), error: None })
-            }
+        match self.learn(&mut progress, &directory).await? {
+            Baseline::Interrupted => Ok(SweepEnd {
+                results: self.completed(SweepResults::inconclusive(INTERRUPTED.into()), &progress),
+                error: None,
+            }),
             Baseline::Unusable { why, last_printed } => {
                 self.user.agent_printed(&last_printed);
-                let results = SweepResults::inconclusive(why);
-                let error = self.files.start_over(&directory, &results).err();
-                Ok(SweepEnd { results, error })
+                let results = self.completed(SweepResults::inconclusive(why), &progress);
+                let written = self.files.remove_progress().and_then(|()| self.files.start_over(&directory, &results));
+                Ok(SweepEnd { results, error: written.err() })
             }
-            Baseline::Learned { learned, took, timeout } => {
-                let plan = SweepPlan::new(*learned, self.options.scope.clone());
-                let progress = SweepProgress { fingerprint, timeout, usual_time: took, plan };
-                self.confirm(&progress).await?;
-                self.files.start_over(&directory, &self.results(&progress))?;
+            Baseline::Learned(cells) => {
+                self.ask(self.user.confirm_cells(&cells.plan.learned, &self.estimate(&cells), cells.timeout)).await?;
+                self.save(&mut progress)?;
+                self.files.start_over(&directory, &self.results(&progress, &cells, self.recording.as_deref()))?;
                 drop(scratch);
+                for cell in &cells.plan.cells {
+                    self.files.write_experiment(cell, &cells.plan.learned)?;
+                }
+                progress.cells = Some(*cells);
                 Ok(self.finish(progress).await)
             }
         }
     }
 
-    async fn confirm(&mut self, progress: &SweepProgress) -> anyhow::Result<()> {
-        let runs_to_do = progress.plan.runs_to_do(self.options.repeats);
-        tokio::select! {
-            biased;
-            answer = self.user.confirm(progress, runs_to_do) => answer,
-            _ = self.runner.interrupts.next() => bail!("interrupted"),
-        }
-    }
-
-    async fn finish(&mut self, mut progress: SweepProgress) -> SweepEnd {
-        let run = self.run_cells(&mut progress).await;
-        let results = self.results(&progress);
-        let written = self.files.write_results(&results);
-        SweepEnd { results, error: run.and(written).err() }
-    }
-
-    /// Runs cells until all are done, or the sweep is interrupted.
-    async fn run_cells(&mut self, progress: &mut SweepProgress) -> anyhow::Result<()> {
-        let repeats = self.options.repeats;
-        let began = Instant::now();
-        let done_before = progress.plan.runs_done();
-        let mut cells_written = 0;
-        loop {
-            for cell in &progress.plan.cells[cells_written..] {
-                self.files.write_experiment(cell, &progress.plan.learned)?;
-            }
-            cells_written = progress.plan.cells.len();
-            self.files.write_progress(progress)?;
-            self.files.write_results(&self.results(progress))?;
-            let Some(index) = progress.plan.next(repeats) else { return Ok(()) };
-            let Some(outcome) = self.run_cell(progress, index).await? else { return Ok(()) };
-            let plan = &mut progress.plan;
-            plan.record(index, outcome.clone());
-            self.files.write_experiment(&plan.cells[index], &plan.learned)?;
-            let runs_done = plan.runs_done();
-            let runs_to_do = plan.runs_to_do(repeats);
-            self.user.run_done(&SweepUpdate {
-                cell: &CellResult::of(&plan.cells[index], false, |_| String::new()),
-                outcome: &outcome,
-                runs_done,
-                runs_to_do,
-                time_left: time_left(began.elapsed(), runs_done - done_before, runs_to_do),
-            });
-        }
-    }
-
-    async fn run_cell(&mut self, progress: &SweepProgress, index: usize) -> anyhow::Result<Option<RunOutcome>> {
-        let SweepProgress { plan, timeout, .. } = progress;
-        let cell = &plan.cells[index];
-        let number = cell.outcomes.len() + 1;
-        let planned = PlannedRun {
-            experiment: cell.experiment(&plan.learned)?,
-            upstreams: self.upstreams,
-            command: &self.options.command,
-            directory: &self.files.out.path.join(cell.run_path(number)),
-            timeout: *timeout,
-            number: number as u64,
-            is_an_outage: cell.is_an_outage(),
-            reproduce: Some(self.options.reproduce(cell, *timeout)),
+    async fn finish(&self, mut progress: SweepProgress) -> SweepEnd {
+        let ran = self.run_cells(&mut progress).await;
+        let saved = self.save(&mut progress);
+        let Some(cells) = &progress.cells else {
+            return SweepEnd { results: SweepResults::inconclusive(INTERRUPTED.into()), error: ran.err() };
         };
-        let Some(VerifiedRun { finished, verify_failure, .. }) = self.runner.run(planned).await? else {
+        let is_complete = cells.plan.runs_due(self.options.repeats).next().is_none();
+        let recorded = if is_complete { self.keep_recording() } else { Ok(None) };
+        let recording = recorded.as_ref().ok().copied().flatten().or(self.recording.as_ref());
+        let results = self.results(&progress, cells, recording.map(PathBuf::as_path));
+        let mut outcome = ran.and(saved).and(self.files.write_results(&results)).and(recorded.map(drop));
+        // If the recording could not be kept, the same command tries that again, and makes no write twice.
+        if is_complete {
+            outcome = outcome.and_then(|()| self.files.remove_progress());
+        }
+        SweepEnd { results, error: outcome.err() }
+    }
+
+    /// For `--record`. Gives its path.
+    fn keep_recording(&self) -> anyhow::Result<Option<&PathBuf>> {
+        let (Mode::Once, Some(path), Some(stand_ins)) =
+            (self.options.mode, &self.options.recording, &self.launcher.stand_ins)
+        else {
             return Ok(None);
         };
-        let end = match (finished.exit, finished.failure) {
-            (Exit::TimedOut(limit), _) => CommandEnd::Hung(limit),
-            (_, Some(status)) => CommandEnd::Crashed(status),
-            (_, None) => CommandEnd::Succeeded,
-        };
-        let run = RunEvidence {
-            report: &finished.report,
-            lines: &finished.out.read_trace()?,
-            end,
-            verify_failed: verify_failure.is_some(),
-        };
-        Ok(Some(RunOutcome::of(&run, &cell.injection.call, &plan.learned)))
-    }
-
-    fn results(&self, progress: &SweepProgress) -> SweepResults {
-        let reproduce = |cell: &_| self.options.reproduce(cell, progress.timeout);
-        let mut results = SweepResults::of(&progress.plan, self.options.repeats, reproduce);
-        results.notes.extend(self.upstreams.unseen.iter().map(|warning| format!("Warning: {warning}.")));
-        if progress.plan.learned.first_model_request.is_none() {
-            let variables = self.upstreams.all.iter().filter_map(|upstream| upstream.maker).map(|maker| maker.variable);
-            results.notes.extend(variables.map(|variable| {
-                format!("Warning: no request to a model came, so it got no fault. The agent's client must take its base URL from {variable}.")
-            }));
-        }
-        results
+        stand_ins.with_recording(|recording| recording.write(path)).context("--record")?;
+        Ok(Some(path))
     }
 }

@@ -7,7 +7,6 @@ use std::{
     collections::HashSet,
     fmt, io,
     num::ParseIntError,
-    process::{Child, Command},
     str::FromStr,
     time::{Duration, Instant},
 };
@@ -31,20 +30,20 @@ impl Mark {
 
     /// We bear the mark only for this moment, so that nothing else which we start gets it.
     #[cfg(target_os = "linux")]
-    pub(super) fn spawn(self, command: &mut Command) -> io::Result<Child> {
+    pub(super) fn bear<T>(self, start: impl FnOnce() -> T) -> T {
         use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
         let own = getrlimit(Resource::Locks);
         if setrlimit(Resource::Locks, Rlimit { current: Some(self.0), ..own }).is_err() {
             tracing::warn!("there is a hard limit on file locks (ulimit -x), so the command would outlive a SIGKILL");
         }
-        let child = command.spawn();
+        let child = start();
         _ = setrlimit(Resource::Locks, own);
         child
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub(super) fn spawn(self, command: &mut Command) -> io::Result<Child> {
-        command.spawn()
+    pub(super) fn bear<T>(self, start: impl FnOnce() -> T) -> T {
+        start()
     }
 
     /// Kills them with no warning, since an agent that had time to wind down could retry a write with no guard.

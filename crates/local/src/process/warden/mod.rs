@@ -10,11 +10,12 @@ use std::{
     io::{self, PipeWriter},
     os::unix::process::CommandExt,
     path::Path,
-    process::{Child, Command, Stdio},
+    process::{Command, Stdio},
     sync::LazyLock,
 };
 
 use anyhow::{anyhow, ensure};
+use parking_lot::Mutex;
 
 pub use self::{mark::Mark, private_directory::PrivateDirectory};
 
@@ -28,6 +29,7 @@ static WARDEN: LazyLock<anyhow::Result<Warden>> = LazyLock::new(Warden::start);
 
 pub struct Warden {
     mark: Mark,
+    starting: Mutex<()>,
     _pipe: PipeWriter,
 }
 
@@ -48,12 +50,13 @@ impl Warden {
             .stderr(Stdio::null())
             .status()?;
         ensure!(status.success(), "{status}");
-        Ok(Warden { mark, _pipe: pipe })
+        Ok(Warden { mark, starting: Mutex::new(()), _pipe: pipe })
     }
 
-    /// Starts a process that the warden is to kill, with all that it starts in turn.
-    pub(crate) fn spawn(&self, command: &mut Command) -> io::Result<Child> {
-        self.mark.spawn(command)
+    /// The warden is to kill the process that `start` starts, with all that it starts in turn.
+    pub fn mark<T>(&self, start: impl FnOnce() -> T) -> T {
+        let _one_at_a_time = self.starting.lock();
+        self.mark.bear(start)
     }
 
     pub fn private_directory(&self) -> io::Result<PrivateDirectory> {
