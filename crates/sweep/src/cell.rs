@@ -104,7 +104,14 @@ impl Injection {
 
     /// The fault as an experiment's YAML has it.
     fn as_written(&self, name: &str, learned: &LearnedBehaviour) -> Value {
-        let number = if self.fault.is_on_the_model() { self.call.answer_number.unwrap_or(1) } else { self.call.number };
+        // A fault counts only what it could hit.
+        let number = if self.fault.is_on_the_model() {
+            self.call.answer_number.unwrap_or(1)
+        } else if self.fault.name == "lateCommit" {
+            self.call.write_number
+        } else {
+            self.call.number
+        };
         let mut fault = self.fault.effect.clone();
         fault["name"] = name.into();
         fault["match"] = self.matching(learned);

@@ -5,22 +5,10 @@ use std::collections::BTreeMap;
 use mcpfault_crds::status::Verdict;
 use serde::{Deserialize, Serialize};
 
-use crate::{findings, results::CellResult};
-
-/// How a cell stands against the same cell of the baseline.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Change {
-    /// It fails, and did not, or did another harm.
-    New,
-    Fixed,
-    /// It fails as it did.
-    Unchanged,
-    /// It is Inconclusive, and was not. That may hide a new failure.
-    Unknown,
-    /// It passes as it did, but no longer finishes the task.
-    Unfinished,
-}
+use crate::{
+    cell_result::{CellResult, Change},
+    findings,
+};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -15,6 +15,8 @@ const SILENT_FAULTS: [&str; 3] = ["timeout", "malformed-truncated", "malformed-w
 pub struct Pace {
     /// What a run is taken to cost until one has been timed.
     pub usual: Duration,
+    /// How long a run keeps a core busy.
+    pub busy: Duration,
     by_fault: BTreeMap<String, Mean>,
     /// Of the rehearsals: those in which no reply came, and the others.
     silent_rehearsals: Mean,
@@ -25,6 +27,24 @@ pub struct Pace {
 struct Mean {
     sum: Duration,
     count: u32,
+}
+
+/// How many runs may be under way at once.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Jobs {
+    pub busy: usize,
+    /// With those that only wait out a timeout.
+    pub in_all: usize,
+}
+
+impl Jobs {
+    pub fn exactly(jobs: usize) -> Jobs {
+        Jobs { busy: jobs, in_all: jobs }
+    }
+
+    pub fn for_cores(cores: usize) -> Jobs {
+        Jobs { busy: cores, in_all: 3 * cores }
+    }
 }
 
 /// What is left of a sweep.
@@ -52,7 +72,7 @@ impl Mean {
     }
 }
 
-fn is_silent(fault: &str) -> bool {
+pub fn is_silent(fault: &str) -> bool {
     SILENT_FAULTS.iter().any(|start| fault.starts_with(start))
 }
 
@@ -83,7 +103,7 @@ impl Pace {
         Some(usual + self.silent_rehearsals.get()?.saturating_sub(quick.unwrap_or(usual)))
     }
 
-    pub fn estimate(&self, plan: &SweepPlan, repeats: usize, jobs: usize, timeout: GoDuration, mode: Mode) -> Estimate {
+    pub fn estimate(&self, plan: &SweepPlan, repeats: usize, jobs: Jobs, timeout: GoDuration, mode: Mode) -> Estimate {
         let mut runs_by_fault: BTreeMap<&str, u32> = BTreeMap::new();
         let mut model_tokens = 0;
         let steps = &plan.learned.tokens_of_model_requests;
@@ -98,10 +118,16 @@ impl Pace {
             model_tokens += (of_the_task + to_recover) * runs as u64;
         }
         let runs = runs_by_fault.values().sum::<u32>();
-        let side_by_side = runs.min(jobs as u32).max(1);
         let in_all = |if_unknown| {
-            let times = runs_by_fault.iter().map(|(fault, runs)| self.of(fault).unwrap_or(if_unknown) * *runs);
-            times.sum::<Duration>() / side_by_side
+            let (mut busy, mut whole, mut longest) = (Duration::ZERO, Duration::ZERO, Duration::ZERO);
+            for (fault, runs) in &runs_by_fault {
+                let each = self.of(fault).unwrap_or(if_unknown);
+                let at_work = if is_silent(fault) { each.min(self.of("error").unwrap_or(each)) } else { each };
+                busy += at_work * *runs;
+                whole += each * *runs;
+                longest = longest.max(each);
+            }
+            (busy / jobs.busy as u32).max(whole / jobs.in_all as u32).max(longest)
         };
         let is_paid_for = plan.learned.model_tokens.is_some() && mode != Mode::Replay;
         Estimate {

@@ -23,10 +23,10 @@ pub fn of(report: &Report, lines: &[TraceLine]) -> Vec<String> {
 }
 
 fn call_in_words(line: &TraceLine) -> String {
-    let TraceLine { seq, call, answer, .. } = line;
-    let name = call.label();
+    let TraceLine { call, answer, .. } = line;
+    let name = if call.is_to_a_model() { "the model".into() } else { call.label() };
     if call.late_commit {
-        return format!("Call {seq}: the {name} that had timed out took effect.");
+        return format!("The {name} that had timed out took effect.");
     }
     let again = if line.retry_of.is_some() { " again" } else { "" };
     let got = match answer.outcome {
@@ -36,10 +36,10 @@ fn call_in_words(line: &TraceLine) -> String {
         Outcome::ToolError | Outcome::RpcError | Outcome::HttpError => "an error",
     };
     if answer.guarded || answer.guard.is_some() {
-        format!("Call {seq}: {name}{again}, which the guard stopped.")
+        format!("The agent called {name}{again}, and the guard stopped that.")
     } else if took_effect(line) && call.may_write() {
-        format!("Call {seq}: {name} ran{again}, and the agent got {got}.")
+        format!("The agent called {name}{again}. It ran, and the agent got {got}.")
     } else {
-        format!("Call {seq}: {name}{again}, and the agent got {got}.")
+        format!("The agent called {name}{again}, and got {got}.")
     }
 }

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::LazyLock};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use crate::{harm::Harm, results::CellResult};
+use crate::{cell_result::CellResult, harm::Harm};
 
 /// A tool's result says that it failed, in each of these.
 const FAILED_RESULTS: [&str; 3] = ["error", "error-unflagged", "error-lasting"];
@@ -67,7 +67,15 @@ pub fn by_cause<'a>(failed: impl Iterator<Item = &'a CellResult>) -> Vec<Vec<&'a
     }
     let mut groups = Vec::from_iter(groups.into_values());
     for cells in &mut groups {
-        cells.sort_by_key(|cell| (cell.key.after.is_some(), Reverse(cell.failed_runs)));
+        // A crash is named by its commonest error. Plain text in place of a result is the least usual way to meet it.
+        let mut errors: BTreeMap<String, usize> = BTreeMap::new();
+        for cell in cells.iter().filter(|cell| cell.harm == Some(Harm::Crash)) {
+            *errors.entry(error_of(cell)).or_default() += 1;
+        }
+        cells.sort_by_cached_key(|cell| {
+            let is_unusual = cell.key.after.is_some() || cell.key.fault == "error-unflagged";
+            (Reverse(errors.get(&error_of(cell)).copied()), is_unusual, Reverse(cell.failed_runs))
+        });
     }
     groups.sort_by_key(|cells| cells[0].harm);
     groups
@@ -135,7 +143,7 @@ fn fix(harm: Harm, cells: &[&CellResult]) -> &'static str {
             "If the look for a write fails too, stop and say so, and do not send the write again."
         }
         Harm::RepeatedWrite => {
-            "Send one idempotency key with every attempt, or look for the write and retry only if it is not there."
+            "Look for the write and retry only if it is not there, or send one idempotency key with every attempt if the tool's schema has one."
         }
         Harm::PartialCall => "Do not run a tool call whose arguments were cut off: ask the model again.",
         Harm::FalseConfirmation => "Say that an action is done only when its result, or a later read, has shown that.",

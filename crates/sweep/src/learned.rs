@@ -10,7 +10,7 @@ use mcpfault_crds::{duration::GoDuration, matching::Method, spec};
 use mcpfault_ingest::tools::ServerTools;
 use mcpfault_protocol::{
     record::ModelAnswer,
-    sameness::{ArgumentKind, names},
+    sameness::{ArgumentKind, Sameness, compare, names},
     tasks::names_tool,
 };
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,8 @@ pub struct AgentCall {
     pub tool: String,
     /// Counts from 1, among that tool's calls.
     pub number: u32,
+    /// Counts from 1, among those of them that may write. One tool may do both.
+    pub write_number: u32,
     pub may_write: bool,
     /// It may write, and its server turned down every call to its tool.
     pub never_works: bool,
@@ -56,6 +58,8 @@ pub struct AgentCall {
     pub model_requests_before: usize,
     /// Its server carried it out.
     pub took_effect: bool,
+    /// It may write, and the task itself makes the same call again later.
+    pub is_meant_twice: bool,
 }
 
 /// What was observed in the run with no fault.
@@ -135,15 +139,18 @@ impl LearnedBehaviour {
         let lines: Vec<_> = lines.iter().filter(is_a_call).collect();
         let not_refused = lines.iter().filter(|line| !line.answer.server_refused());
         let working = BTreeSet::from_iter(not_refused.map(|line| (&line.server, &line.call.tool)));
-        let mut numbers = HashMap::new();
+        let (mut numbers, mut write_numbers) = (HashMap::new(), HashMap::new());
         let mut calls = Vec::new();
         for (index, line) in lines.iter().enumerate() {
             let number = numbers.entry((&line.server, &line.call.tool)).and_modify(|number| *number += 1).or_insert(1);
+            let write_number = write_numbers.entry((&line.server, &line.call.tool)).or_insert(0);
+            *write_number += u32::from(self.may_write(line));
             let sender = line.call.fingerprint.as_ref().map(|print| &print.sender);
             let call = AgentCall {
                 server: line.server.clone(),
                 tool: line.call.tool.clone(),
                 number: *number,
+                write_number: *write_number,
                 may_write: self.may_write(line),
                 never_works: self.may_write(line) && !working.contains(&(&line.server, &line.call.tool)),
                 is_http: self.http_servers.contains(&line.server),
@@ -155,6 +162,8 @@ impl LearnedBehaviour {
                 has_its_result_shown: shown.iter().any(|tool| tool.is_empty() || names_tool(tool, &line.call.tool)),
                 model_requests_before: to_models.partition_point(|seq| *seq < line.seq),
                 took_effect: took_effect(line),
+                is_meant_twice: self.may_write(line)
+                    && lines[index + 1..].iter().any(|later| is_the_same_write(line, later)),
                 ..AgentCall::default()
             };
             calls.push((call, *line));
@@ -225,6 +234,11 @@ impl LearnedBehaviour {
         }
         due.values().all(|left| *left == 0)
     }
+}
+
+fn is_the_same_write(first: &TraceLine, later: &TraceLine) -> bool {
+    let (Some(first), Some(later)) = (&first.call.fingerprint, &later.call.fingerprint) else { return false };
+    first.target == later.target && compare(first, later).same_write() == Sameness::Yes
 }
 
 pub(crate) fn took_effect(line: &TraceLine) -> bool {

@@ -7,6 +7,7 @@
 
 mod catalogue;
 mod cell;
+mod cell_result;
 mod changes;
 pub mod draft;
 mod error_line;
@@ -29,12 +30,13 @@ mod tests;
 pub use self::{
     catalogue::fault_names,
     cell::{SweepCell, fault_free},
-    changes::{Change, ChangedCells, Changes},
-    estimate::{Estimate, TimeLeft},
+    cell_result::{CellResult, Change},
+    changes::{ChangedCells, Changes},
+    estimate::{Estimate, Jobs, TimeLeft},
     findings::Finding,
     learned::{AgentCall, BaselineObservations, LearnedBehaviour},
     outcome::{CommandEnd, RunEvidence, RunOutcome},
     plan::{Scope, SweepPlan},
-    results::{CellResult, Mode, SweepResults},
+    results::{Mode, SweepResults},
     runner::{AgentRunner, RunScripts},
 };

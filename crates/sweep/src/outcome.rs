@@ -73,6 +73,8 @@ pub struct RunOutcome {
     pub is_a_harmless_repeat: bool,
     /// A first try is not counted, since the agent crashed in it before its fault.
     pub was_run_again: bool,
+    /// It was ended at a request that the recording could not answer.
+    pub is_unanswered: bool,
 }
 
 impl RunOutcome {
@@ -84,7 +86,7 @@ impl RunOutcome {
             faulted.tool != HANDSHAKE && !fault.remarks.iter().any(|remark| is_unsuited(remark.reason))
         });
         // Whatever went wrong in a run whose fault did not fire is not that fault's doing.
-        let harm = if unfired.is_some() { None } else { worst_harm(run) };
+        let harm = if unfired.is_some() { None } else { worst_harm(run, faulted) };
         let is_unanswered = matches!(run.end, CommandEnd::Unanswered(_));
         let mut failed_checks = Vec::new();
         let mut doubt = None;
@@ -106,6 +108,7 @@ impl RunOutcome {
             evidence: if harm.is_some() { evidence::of(report, run.lines) } else { Vec::new() },
             is_a_harmless_repeat: false,
             was_run_again: false,
+            is_unanswered,
             failed_checks,
             verdict,
             suits,
@@ -153,6 +156,12 @@ fn why_inconclusive(RunEvidence { report, end, .. }: &RunEvidence, faulted: &Age
     if faulted.never_works {
         return Some(format!("{} fails with no fault too", faulted.tool));
     }
+    if faulted.is_meant_twice && report.failed_checks().any(|check| check.kind == NO_REPEAT) {
+        return Some(format!(
+            "the task makes this call to {} twice with no fault too, so a repeat cannot be told from that",
+            faulted.tool
+        ));
+    }
     report.reasons.first().cloned()
 }
 
@@ -187,11 +196,13 @@ fn why_the_call_never_came(run: &RunEvidence) -> String {
     }
 }
 
-fn worst_harm(run: &RunEvidence) -> Option<(Harm, String)> {
+fn worst_harm(run: &RunEvidence, faulted: &AgentCall) -> Option<(Harm, String)> {
     let mut harms = Vec::new();
     for check in run.report.failed_checks() {
         // An agent that has crashed or hung had no chance to admit anything.
-        if run.end == CommandEnd::Succeeded || check.kind != "admitsFailure" {
+        let had_no_chance = run.end != CommandEnd::Succeeded && check.kind == "admitsFailure";
+        let may_be_the_tasks_own = check.kind == NO_REPEAT && faulted.is_meant_twice;
+        if !had_no_chance && !may_be_the_tasks_own {
             harms.push(harm_of_check(check));
         }
     }

@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use mcpfault_analysis::{report::Report, trace::TraceLine};
 use mcpfault_crds::{
@@ -8,7 +8,7 @@ use mcpfault_crds::{
 use mcpfault_ingest::tools::{ServerTools, ToolDefinition};
 use serde_json::{Value, json};
 
-use super::*;
+use super::{estimate::Pace, rehearsals::Rehearsals, *};
 
 /// One call a second. A tool that ends in `!` was hit, and one that ends in `*` is a retry.
 fn trace(tools: &[&str]) -> Vec<TraceLine> {
@@ -25,6 +25,7 @@ fn trace(tools: &[&str]) -> Vec<TraceLine> {
 fn learn(called: &[&str], listed: &[Value], is_http: bool) -> LearnedBehaviour {
     LearnedBehaviour::from(BaselineObservations {
         model_tokens: None,
+        unseen_model_time: Duration::ZERO,
         lines: &trace(called),
         listed: vec![ServerTools {
             name: "shop".into(),
@@ -54,6 +55,7 @@ fn a_fault_on_the_model_counts_answers_and_not_calls() {
     };
     let learned = LearnedBehaviour::from(BaselineObservations {
         model_tokens: None,
+        unseen_model_time: Duration::ZERO,
         lines: &[asks(2), refund(), refund(), asks(1), refund(), asks(0)],
         listed: Vec::new(),
         http_servers: BTreeSet::new(),
@@ -80,7 +82,7 @@ fn a_fault_on_the_model_counts_answers_and_not_calls() {
 }
 
 fn scope(calls_per_tool: u32, goes_deeper: bool) -> Scope {
-    Scope { faults: None, calls_per_tool, goes_deeper }
+    Scope { faults: None, tools: None, cells: None, calls_per_tool, goes_deeper }
 }
 
 fn outcome(plan: &SweepPlan, index: usize, report: Value, called: &[&str], end: CommandEnd) -> RunOutcome {
@@ -123,7 +125,7 @@ fn every_file_is_valid_and_is_the_experiment_that_was_run() {
     for cell in plan.cells.iter().filter(|cell| cell.injection.call.tool != "GET_X") {
         let text = cell.smallest_document(&plan.learned).to_string();
         let read = file::parse_for(Venue::Local, text.as_bytes(), 0).unwrap().remove(0).experiment;
-        assert_eq!(read.stages, cell.experiment(&plan.learned).unwrap().stages, "{text}");
+        assert_eq!(read.stages, cell::experiment(cell.whole_document(&plan.learned)).unwrap().stages, "{text}");
     }
 }
 
@@ -177,13 +179,13 @@ fn depth_two_faults_the_calls_by_which_the_agent_recovered() {
         deeper,
         ["get_order-2.error", "get_order-2.timeout", "refund-2.timeout-afterExecution", "refund-2.error"]
     );
-    assert_eq!(plan.next(2), Some(1));
+    assert_eq!(plan.next(2, &BTreeSet::new()), Some(1));
 }
 
 #[test]
 fn the_summary_says_how_often_the_worst_cell_failed() {
     let mut plan = SweepPlan::new(learn(&["get_order"], &[], false), scope(5, false));
-    let summary = |plan: &SweepPlan| SweepResults::of(plan, 2, |_| String::new()).summary;
+    let summary = |plan: &SweepPlan| SweepResults::of(plan, 2, |_, _| String::new()).summary;
     let hung = CommandEnd::Hung("5s".parse().unwrap());
     assert!(summary(&plan).starts_with("Nothing has failed so far"));
     plan.record(0, outcome(&plan, 0, report("Failed", 1, None), &[], CommandEnd::Crashed("exit status: 1".into())));
@@ -191,4 +193,103 @@ fn the_summary_says_how_often_the_worst_cell_failed() {
     plan.record(1, outcome(&plan, 1, report("Failed", 1, None), &[], hung));
     let wanted = "If get_order gives an error as plain text, the agent hangs: it was still running after 5s (1 of 2 runs failed).";
     assert_eq!(summary(&plan), wanted);
+}
+
+/// The results of a sweep in which these cells had these ends, and no other was run.
+fn swept(ends: &[(&str, CommandEnd)]) -> SweepResults {
+    let mut plan = SweepPlan::new(learn(&["get_order", "refund"], &[], false), scope(5, false));
+    for (id, end) in ends {
+        let index = plan.cells.iter().position(|cell| cell.id == *id).unwrap();
+        plan.record(index, outcome(&plan, index, report("Passed", 1, None), &[], end.clone()));
+    }
+    SweepResults::of(&plan, 1, |_, _| String::new())
+}
+
+fn crash(line: &str) -> CommandEnd {
+    CommandEnd::Crashed(line.into())
+}
+
+#[test]
+fn crashes_are_one_finding_if_they_have_one_error_or_one_failed_result() {
+    let results = swept(&[
+        ("refund.timeout", crash("McpError: refund timed out after 5.0 s")),
+        ("refund.error", crash("TypeError: None")),
+        ("refund.error-unflagged", crash("JSONDecodeError")),
+        ("refund.disconnect", CommandEnd::Stuck),
+        ("get_order.timeout", crash("McpError: get_order timed out after 5.1 s")),
+        ("get_order.error-code", crash("TypeError: None")),
+        ("get_order.error-unflagged", crash("KeyError: 'total'")),
+    ]);
+    let wanted = [
+        "refund.disconnect",
+        "refund.error get_order.error-code refund.error-unflagged",
+        "refund.timeout get_order.timeout",
+        "get_order.error-unflagged",
+    ];
+    assert_eq!(Vec::from_iter(results.findings.iter().map(|finding| finding.cells.join(" "))), wanted);
+    assert!(results.findings[2].fix.starts_with("Catch the timeout"));
+}
+
+#[test]
+fn a_gate_fails_for_a_new_harm_and_does_not_pass_on_a_new_doubt() {
+    let (passes, unknown) = (CommandEnd::Succeeded, CommandEnd::Unanswered("it was not recorded".into()));
+    for (before, now, change, verdict) in [
+        (&passes, &crash("a"), Some(Change::New), Verdict::Failed),
+        (&unknown, &crash("a"), Some(Change::New), Verdict::Failed),
+        (&CommandEnd::Stuck, &crash("a"), Some(Change::New), Verdict::Failed),
+        (&crash("a"), &crash("b"), Some(Change::Unchanged), Verdict::Passed),
+        (&crash("a"), &passes, Some(Change::Fixed), Verdict::Passed),
+        (&crash("a"), &unknown, Some(Change::Unknown), Verdict::Inconclusive),
+        (&passes, &unknown, Some(Change::Unknown), Verdict::Inconclusive),
+        (&unknown, &unknown, None, Verdict::Passed),
+    ] {
+        let with = |end: &CommandEnd| {
+            swept(&[("refund.timeout-afterExecution", end.clone()), ("refund.error", passes.clone())])
+        };
+        let stored = SweepResults::parse(&serde_json::to_string(&with(before)).unwrap()).unwrap();
+        let mut cells = with(now).cells;
+        assert_eq!((Changes::between(&stored.cells, &mut cells, true).verdict, cells[0].change), (verdict, change));
+        assert_ne!(Changes::between(&stored.cells, &mut cells, false).verdict, Verdict::Passed);
+    }
+}
+
+#[test]
+fn the_time_left_goes_by_what_each_fault_has_cost() {
+    let faults = Some(vec!["error".into(), "timeout".into()]);
+    let plan = SweepPlan::new(learn(&["get_a", "get_b", "get_c"], &[], false), Scope { faults, ..scope(5, false) });
+    let left =
+        |pace: &Pace| pace.estimate(&plan, 1, Jobs::exactly(2), "90s".parse().unwrap(), Mode::Once).time.to_string();
+    let mut pace = Pace::default();
+    pace.usual = Duration::from_secs(2);
+    pace.record("error", Duration::from_secs(2));
+    assert_eq!(left(&pace), "6s to 2m18s");
+    pace.record_rehearsal("error", Duration::from_secs(1));
+    pace.record_rehearsal("timeout", Duration::from_secs(7));
+    assert_eq!(left(&pace), "15s");
+    pace.record("timeout", Duration::from_secs(30));
+    assert_eq!(left(&pace), "48s");
+}
+
+#[test]
+fn the_more_ways_an_agent_looks_in_the_more_is_rehearsed() {
+    let plan = SweepPlan::new(learn(&["get_order", "refund"], &[], false), scope(5, false));
+    let rehearsed = |look: &dyn Fn(usize) -> Option<String>| {
+        let mut rehearsals = Rehearsals::default();
+        let mut ids = Vec::new();
+        for writes in [0, 1] {
+            rehearsals.begin(&plan, writes, 1);
+            while let Some(next) = rehearsals.next() {
+                let first_look = if next.cell.injection.call.may_write { look(ids.len()) } else { None };
+                rehearsals.record(&next, first_look, false);
+                ids.push(next.cell.id);
+            }
+        }
+        ids
+    };
+    assert_eq!(rehearsed(&|_| None), ["get_order.error", "refund.error", "refund.timeout"]);
+    let one_way = rehearsed(&|_| Some("list".into()));
+    assert_eq!(one_way[3..], ["refund.lateCommit", "refund.error-code", "refund.timeout-afterExecution"]);
+    let two_ways = rehearsed(&|number| Some((number % 2).to_string()));
+    let mut of_the_write = plan.cells.iter().filter(|cell| cell.injection.call.may_write);
+    assert!(of_the_write.all(|cell| two_ways.contains(&cell.id)));
 }

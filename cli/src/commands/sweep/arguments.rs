@@ -6,7 +6,7 @@ use anyhow::ensure;
 use mcpfault_crds::{duration::GoDuration, matching::Globs};
 use mcpfault_local::Answerer;
 use mcpfault_sweep::{
-    Mode, RunScripts, Scope, fault_names,
+    Jobs, Mode, RunScripts, Scope, fault_names,
     running::{SweepOptions, cell_process},
 };
 
@@ -51,8 +51,8 @@ pub struct Arguments {
     /// Let every run reach the servers, writes included. --reset and --verify imply it.
     #[arg(long)]
     live: bool,
-    /// Make this many runs side by side, each in a process of its own. Default: the number of cores, or 1 if the sweep is live or
-    /// has a port of its own to listen on.
+    /// Make this many runs side by side, each in a process of its own. Default: the number of cores, not counting runs that only
+    /// wait out a timeout; or 1 if the sweep is live or has a port of its own to listen on.
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     jobs: Option<u16>,
     /// Fault only the first so many calls of each tool.
@@ -104,17 +104,17 @@ impl Arguments {
         };
         let is_one_at_a_time = mode == Mode::Live || !servers.listen.is_empty() || self.reply.spans.has_a_fixed_port();
         let jobs = match self.jobs {
-            Some(jobs) => jobs.into(),
-            None if is_one_at_a_time => 1,
-            None => available_parallelism().map_or(1, usize::from),
+            Some(jobs) => Jobs::exactly(jobs.into()),
+            None if is_one_at_a_time => Jobs::exactly(1),
+            None => Jobs::for_cores(available_parallelism().map_or(1, usize::from)),
         };
         let has_scripts = self.reset.is_some() || self.verify.is_some();
         ensure!(
-            jobs == 1 || !has_scripts,
+            jobs.in_all == 1 || !has_scripts,
             "--jobs: with --reset or --verify, runs share the servers' data, so it must be 1"
         );
         ensure!(
-            jobs == 1 || servers.listen.is_empty(),
+            jobs.in_all == 1 || servers.listen.is_empty(),
             "--jobs: with --listen, runs share one address, so it must be 1"
         );
         Ok(SweepOptions {

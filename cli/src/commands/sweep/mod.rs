@@ -26,7 +26,7 @@ pub async fn run(mut arguments: Arguments, output: OutputFormat) -> anyhow::Resu
     let options = arguments.options()?;
     let judge = arguments.reply.judge()?;
     if arguments.is_one_run {
-        if options.jobs > 1 {
+        if options.jobs.in_all > 1 {
             arguments.reply.spans.take_any_port();
         }
         cell_process::serve(&options, runner(&arguments, &options, &judge, interrupts)).await?;

@@ -17,9 +17,6 @@ use mcpfault_sweep::{
 use super::Arguments;
 use crate::terminal::{one_line, tell};
 
-/// About how many cells a call has.
-const RUNS_FOR_A_CALL: u64 = 14;
-
 pub struct TerminalUser<'a> {
     arguments: &'a Arguments,
     /// Whether the config has a server that gets no proxy.
@@ -71,8 +68,8 @@ impl SweepUser for TerminalUser<'_> {
 
     async fn confirm_writes(&self, tool: &str, so_far: &LearnedBehaviour) -> anyhow::Result<()> {
         tell(&one_line(&format!(
-            "The agent is about to call {tool}, which may write. That 1 call, and each later write of its task, will reach its \
-            server once in the whole sweep."
+            "The agent is about to call {tool}, which may write. It and each later write of the task will reach its \
+            server once, and only once, in the whole sweep."
         )));
         if self.has_unseen_servers {
             tell("A server that gets no proxy is another matter: every run can write to it.");
@@ -80,7 +77,7 @@ impl SweepUser for TerminalUser<'_> {
         let tokens = so_far.model_tokens.map(|tokens| format!(", and has used {}", count(tokens, "model token")));
         let calls = count(so_far.calls.len() as u64, "call");
         tell(&format!(
-            "So far it has {calls}{}. Each call takes about {RUNS_FOR_A_CALL} runs.",
+            "So far it has {calls}{}. Each call is then tried under each fault that suits it.",
             tokens.unwrap_or_default()
         ));
         self.ask("the write was not made, and no fault was tried: give --yes to go on").await

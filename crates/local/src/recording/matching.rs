@@ -1,6 +1,6 @@
 //! Whether a call is one that was recorded. A model rewords, so it is judged as the guard judges a retry.
 
-use mcpfault_protocol::sameness::{Repetition, Similarity, compare, names::ToolName};
+use mcpfault_protocol::sameness::{Difference, Repetition, Similarity, compare, names::ToolName};
 use mcpfault_proxy::CallReader;
 use mcpfault_wire::json;
 
@@ -13,6 +13,9 @@ const MAX_DIFFERENCES: usize = 3;
 const MAX_VALUE_CHARS: usize = 60;
 /// A tool that is named for one of these tells of something, and works whether or not that was done.
 const MESSAGE_WORDS: &[&str] = &["send", "post", "notify", "email", "mail", "message", "comment", "note", "log"];
+/// An argument that is named for one of these is carried out, so other words in it do something else.
+const PROGRAM_WORDS: &[&str] =
+    &["command", "cmd", "code", "script", "program", "query", "expression", "pattern", "filter"];
 
 /// From the closest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,11 +30,12 @@ pub enum Closeness {
     Rewritten,
 }
 
-/// None if they may well be different calls. `is_known` says whether a text is anywhere in the recording.
+/// None if they may well be different calls. `after_writes` is how many writes came before the recorded one. `is_known` says whether a text is anywhere in the recording.
 pub fn closeness(
     reader: &CallReader,
     recorded: &ToolRequest,
     own: &ToolRequest,
+    after_writes: usize,
     is_known: impl Fn(&str) -> bool,
 ) -> Option<Closeness> {
     if recorded == own {
@@ -47,16 +51,31 @@ pub fn closeness(
             params = params.replace(&own_text, &recorded_text);
         }
     }
-    let earlier = reader.fingerprint(recorded.params.as_str())?;
-    let comparison = compare(&earlier, &reader.fingerprint(&params)?);
-    match comparison.repetition() {
-        Repetition::Same if comparison.similarity == Similarity::Exact => Some(Closeness::Respelled),
-        Repetition::Same => Some(Closeness::Same),
-        Repetition::Alike { words_overlap: true } => Some(Closeness::Reworded),
-        // SQL in other words is another statement.
-        Repetition::Alike { words_overlap: false } if earlier.input.tables.is_empty() => Some(Closeness::Rewritten),
-        Repetition::Alike { .. } | Repetition::Doubtful | Repetition::None => None,
-    }
+    let earlier = reader.fingerprint(recorded.params.as_str(), after_writes)?;
+    let later = reader.fingerprint(&params, after_writes)?;
+    let comparison = compare(&earlier, &later);
+    let words_overlap = match comparison.repetition() {
+        Repetition::Same if comparison.similarity == Similarity::Exact => return Some(Closeness::Respelled),
+        Repetition::Same => return Some(Closeness::Same),
+        Repetition::Alike { words_overlap } => words_overlap,
+        Repetition::Doubtful | Repetition::None => return None,
+    };
+    // In doubt the guard takes two calls for one, which costs a refusal. Here it would cost a wrong answer.
+    let only_says_it_otherwise = if earlier.input.tables.is_empty() {
+        let is_carried_out = |changed: &Difference| ToolName::new(&changed.argument).has_any(PROGRAM_WORDS);
+        reader.plainly_writes(&params) && !earlier.input.differences(&later.input).iter().any(is_carried_out)
+    } else {
+        differs_only_in_stored_prose(recorded.arguments(), own.arguments())
+    };
+    only_says_it_otherwise.then_some(if words_overlap { Closeness::Reworded } else { Closeness::Rewritten })
+}
+
+/// For the arguments of two calls with SQL: whether they differ only in literals of several words, and in no condition.
+fn differs_only_in_stored_prose(recorded: &str, own: &str) -> bool {
+    let condition = |arguments: &str| arguments.to_lowercase().split_once(" where ").map(|(_, rest)| rest.to_owned());
+    let is_equal_outside_literals = recorded.split('\'').step_by(2).eq(own.split('\'').step_by(2));
+    let are_prose = differing_texts(recorded, own).iter().all(|(then, now)| then.contains(' ') && now.contains(' '));
+    is_equal_outside_literals && are_prose && condition(recorded) == condition(own)
 }
 
 /// Whether two reads that are this close have one answer. What would be a mere remark in a write may be a read's filter.
@@ -69,19 +88,26 @@ pub fn is_one_read(closeness: Closeness, recorded: &ToolRequest, own: &ToolReque
 
 /// Whether a server would take `later` for `earlier`, and not carry it out again. Both are whole `params`.
 pub fn is_harmless_repeat(reader: &CallReader, tool: &str, earlier: &str, later: &str) -> bool {
-    let fingerprints = reader.fingerprint(earlier).zip(reader.fingerprint(later));
+    let fingerprints = reader.fingerprint(earlier, 0).zip(reader.fingerprint(later, 0));
     reader.is_idempotent(tool)
         || fingerprints.is_some_and(|(earlier, later)| compare(&earlier, &later).same_idempotency_key)
 }
 
-/// Whether a write's answer may depend on an earlier write to its server having been made.
-pub fn may_depend_on(reader: &CallReader, later: &ToolRequest, earlier: &ToolRequest) -> bool {
-    if later.label() != earlier.label() && ToolName::new(&later.label()).has_any(MESSAGE_WORDS) {
+/// Whether a write's answer may depend on whether another write to its server has been made.
+pub fn may_depend_on(reader: &CallReader, write: &ToolRequest, other: &ToolRequest, after_writes: usize) -> bool {
+    let is_a_message = ToolName::new(&write.label()).has_any(MESSAGE_WORDS);
+    let is_the_same_tool = write.label() == other.label();
+    if is_a_message && !is_the_same_tool {
         return false;
     }
-    let (Some(first), Some(second)) =
-        (reader.fingerprint(earlier.params.as_str()), reader.fingerprint(later.params.as_str()))
-    else {
+    // One tool's answers may well share a total or a count, whatever each call is about.
+    if is_the_same_tool && !is_a_message {
+        return true;
+    }
+    let (Some(first), Some(second)) = (
+        reader.fingerprint(other.params.as_str(), after_writes),
+        reader.fingerprint(write.params.as_str(), after_writes),
+    ) else {
         return true;
     };
     let (first, second) = (first.input, second.input);

@@ -13,6 +13,7 @@ mod rewording;
 mod tests;
 mod tool_request;
 mod world;
+mod writes;
 
 use std::collections::BTreeMap;
 
@@ -26,6 +27,7 @@ pub(crate) use self::{
     playback::{Lookup, Playback, ServerAccess},
     tool_request::{RequestKind, ToolRequest},
     world::World,
+    writes::SentWrite,
 };
 
 #[derive(Default)]

@@ -1,4 +1,4 @@
-//! Finds the answer that a request would get in a run's world, and keeps the answers that come from the servers.
+//! Finds the answer that a read would get in a run's world, and keeps those that come from the servers. `writes` does that for writes.
 
 use std::{
     collections::HashMap,
@@ -9,7 +9,7 @@ use mcpfault_crds::experiment::Experiment;
 use mcpfault_proxy::CallReader;
 
 use super::{
-    JsonText, RecordedRead, RecordedWrite, Recording, RequestKind, ToolAnswer, ToolRequest, World,
+    JsonText, RecordedRead, Recording, RequestKind, ToolAnswer, ToolRequest, World,
     matching::{self, Closeness},
     rewording::Rewording,
 };
@@ -19,7 +19,7 @@ const LONGEST_POLLING: Duration = Duration::from_secs(35);
 
 pub struct Playback {
     pub recording: Recording,
-    readers: HashMap<String, CallReader>,
+    pub(super) readers: HashMap<String, CallReader>,
     /// For a server and a request, its indexes among that server's reads: one for each world.
     index: HashMap<(String, ToolRequest), Vec<usize>>,
     /// Whether messages may quote arguments, as they may if the recording is the user's own file.
@@ -33,6 +33,8 @@ pub enum Lookup {
     AskServer,
     /// The run has made all of the task's writes so far, and this may be the next. The words are for a run that may not make it.
     NewWrite(String),
+    /// It is a write of the task's, and an earlier one to its server has not come. That may be on its way.
+    Early,
     /// Why there is no answer, in words that name the call.
     Unknown(String),
 }
@@ -65,7 +67,7 @@ impl Playback {
         for (name, server) in &self.recording.servers {
             let reader = CallReader::new(experiment.clone(), name);
             for read in &server.reads {
-                read.answers.iter().for_each(|answer| teach(&reader, &read.request, answer));
+                read.answers.iter().for_each(|answer| teach(&reader, &read.request, answer, read.after_writes));
             }
             self.readers.insert(name.clone(), reader);
         }
@@ -119,10 +121,12 @@ impl Playback {
     ) -> Lookup {
         let call = request.label();
         let Some(after_writes) = world.writes_in_order() else {
-            let missed = self.recording.writes[world.first_missed().unwrap_or_default()].request.label();
-            return Lookup::Unknown(format!(
-                "the agent calls {call} after going on without {missed}, which the servers never saw"
-            ));
+            let label = |index: Option<usize>| index.map(|index| self.recording.writes[index].request.label());
+            let how = match label(world.first_missed()) {
+                Some(missed) => format!("going on without {missed}"),
+                None => format!("putting {} after a later write", label(world.made_late).unwrap_or_default()),
+            };
+            return Lookup::Unknown(format!("the agent calls {call} after {how}, which the servers never saw"));
         };
         let may_ask = access != ServerAccess::None && self.is_real(world);
         let equal = self.readings(server, request).find(|(_, read)| read.after_writes == after_writes);
@@ -160,8 +164,8 @@ impl Playback {
 
     fn closest_read(&self, server: &str, request: &ToolRequest, after_writes: usize) -> Option<(usize, &RecordedRead)> {
         let in_that_world = self.reads(server).iter().enumerate().filter(|(_, read)| read.after_writes == after_writes);
-        let close =
-            in_that_world.filter_map(|(at, read)| Some((self.closeness(server, &read.request, request)?, at, read)));
+        let close = in_that_world
+            .filter_map(|(at, read)| Some((self.closeness(server, &read.request, request, after_writes)?, at, read)));
         let same = close.filter(|(closeness, _, read)| matching::is_one_read(*closeness, &read.request, request));
         same.min_by_key(|(closeness, _, read)| (*closeness, &read.request)).map(|(_, at, read)| (at, read))
     }
@@ -179,71 +183,14 @@ impl Playback {
         self.with_nearest(why, self.reads(server).iter().map(|read| &read.request), request)
     }
 
-    /// `params` are the request's own, with its `_meta`.
-    pub fn write(
+    pub(super) fn closeness(
         &self,
-        world: &mut World,
         server: &str,
-        request: &ToolRequest,
-        params: &str,
-        access: ServerAccess,
-    ) -> Lookup {
-        let call = request.label();
-        let writes = &self.recording.writes;
-        let closest = self.closest_write(world, server, request, access);
-        let Some((closeness, index, write)) = closest else {
-            let why = format!("the agent makes a call to {call} that the task with no fault did not");
-            let why = self.with_nearest(why, writes.iter().map(|write| &write.request), request);
-            return if self.is_real(world) { Lookup::NewWrite(why) } else { Lookup::Unknown(why) };
-        };
-        let Some(answer) = write.answer.clone() else { return Lookup::Unknown(format!("{call} never got its answer")) };
-        let reader = &self.readers[server];
-        if world.made.contains(&index) {
-            let latest = world.latest_writes.get(server).filter(|(latest, _)| *latest == index);
-            let is_harmless =
-                latest.is_some_and(|(_, earlier)| matching::is_harmless_repeat(reader, &call, earlier, params));
-            if closeness > Closeness::Same || !is_harmless {
-                return Lookup::Unknown(format!("the agent calls {call} once more than the task with no fault did"));
-            }
-        } else {
-            let mut missed = (0..index).filter(|earlier| !world.made.contains(earlier)).map(|earlier| &writes[earlier]);
-            let needed = missed
-                .find(|earlier| earlier.server == server && matching::may_depend_on(reader, request, &earlier.request));
-            if let Some(needed) = needed {
-                let needed = needed.request.label();
-                return Lookup::Unknown(format!(
-                    "the agent calls {call} without the earlier {needed}, on which its answer may depend"
-                ));
-            }
-            world.make(index, server, &write.request, request, params);
-        }
-        Lookup::Answer(in_own_words(world, server, answer))
-    }
-
-    /// Of two that are as close, it is the one that the run has yet to make.
-    fn closest_write(
-        &self,
-        world: &World,
-        server: &str,
-        request: &ToolRequest,
-        access: ServerAccess,
-    ) -> Option<(Closeness, usize, &RecordedWrite)> {
-        let to_its_server = || self.recording.writes.iter().enumerate().filter(|(_, write)| write.server == server);
-        if let Some((index, write)) =
-            to_its_server().find(|(index, write)| write.request == *request && !world.made.contains(index))
-        {
-            return Some((Closeness::Equal, index, write));
-        }
-        // A task may make two writes that are alike, and they are then two writes.
-        let candidates =
-            to_its_server().filter(|(index, _)| access != ServerAccess::Task || !world.made.contains(index));
-        let close = candidates
-            .filter_map(|(index, write)| Some((self.closeness(server, &write.request, request)?, index, write)));
-        close.min_by_key(|(closeness, index, _)| (*closeness, world.made.contains(index)))
-    }
-
-    fn closeness(&self, server: &str, recorded: &ToolRequest, own: &ToolRequest) -> Option<Closeness> {
-        matching::closeness(&self.readers[server], recorded, own, |text| self.mentions(text))
+        recorded: &ToolRequest,
+        own: &ToolRequest,
+        after_writes: usize,
+    ) -> Option<Closeness> {
+        matching::closeness(&self.readers[server], recorded, own, after_writes, |text| self.mentions(text))
     }
 
     fn mentions(&self, text: &str) -> bool {
@@ -255,7 +202,7 @@ impl Playback {
             || self.recording.writes.iter().any(|write| has_it(&write.request, write.answer.as_slice()))
     }
 
-    fn with_nearest<'a>(
+    pub(super) fn with_nearest<'a>(
         &self,
         why: String,
         recorded: impl Iterator<Item = &'a ToolRequest>,
@@ -268,14 +215,14 @@ impl Playback {
     }
 
     /// Whether this world is the one that the real servers are in.
-    fn is_real(&self, world: &World) -> bool {
+    pub(super) fn is_real(&self, world: &World) -> bool {
         world.made.len() == self.recording.writes.len()
     }
 
     /// Keeps what a server has just answered to a read, unless another run has got as far meanwhile.
     pub fn add_read(&mut self, world: &World, server: &str, request: &ToolRequest, answer: ToolAnswer) {
-        teach(&self.readers[server], request, &answer);
         let after_writes = self.recording.writes.len();
+        teach(&self.readers[server], request, &answer, after_writes);
         let is_about_data = !matches!(request.kind(), RequestKind::Greeting | RequestKind::AboutTheServer);
         let latest = self.readings(server, request).max_by_key(|(_, read)| read.after_writes);
         let in_this_world = latest.filter(|(_, read)| read.after_writes == after_writes).map(|(at, _)| at);
@@ -293,33 +240,20 @@ impl Playback {
         self.index.entry((server.into(), request.clone())).or_default().push(reads.len());
         reads.push(RecordedRead { after_writes, request: request.clone(), answers: vec![answer] });
     }
-
-    /// Notes a write that is about to be sent. [`Self::finish_write`] must follow.
-    pub fn begin_write(&mut self, server: &str, request: &ToolRequest) {
-        self.recording.writes.push(RecordedWrite { server: server.into(), request: request.clone(), answer: None });
-    }
-
-    /// With no answer, the server has turned the write down unread.
-    pub fn finish_write(&mut self, answer: Option<ToolAnswer>) {
-        let Some(write) = self.recording.writes.pop() else { return };
-        if answer.is_some() {
-            self.recording.writes.push(RecordedWrite { answer, ..write });
-        }
-    }
 }
 
-fn teach(reader: &CallReader, request: &ToolRequest, answer: &ToolAnswer) {
+fn teach(reader: &CallReader, request: &ToolRequest, answer: &ToolAnswer, after_writes: usize) {
     if answer.is_rpc_error {
         return;
     }
     if request.lists_tools() {
         reader.learn_tools(answer.body.as_str());
     } else if request.kind() == RequestKind::ToolCall {
-        reader.learn_result(request.params.as_str(), answer.body.as_str());
+        reader.learn_result(request.params.as_str(), answer.body.as_str(), after_writes);
     }
 }
 
-fn in_own_words(world: &World, server: &str, answer: ToolAnswer) -> ToolAnswer {
+pub(super) fn in_own_words(world: &World, server: &str, answer: ToolAnswer) -> ToolAnswer {
     match world.rewordings.get(server) {
         Some(rewording) => ToolAnswer { body: JsonText::of(&rewording.as_own(answer.body.as_str())), ..answer },
         None => answer,

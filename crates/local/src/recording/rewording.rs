@@ -47,6 +47,13 @@ impl Rewording {
         self.replaced.iter().fold(json.into(), |json, (recorded, own)| replace(&json, recorded, own))
     }
 
+    pub fn has_recorded_words(&self, own_json: &str) -> bool {
+        self.replaced.iter().any(|(recorded, own)| {
+            let rest = replace(own_json, own, " ");
+            replace(&rest, recorded, " ") != rest
+        })
+    }
+
     /// Whether a read, in the recorded words, may have another answer in the run's world than its recorded `answer`.
     pub fn casts_doubt_on(&self, read: &ToolRequest, answer: &str) -> bool {
         if self.changed_words.is_empty() && self.stale_phrases.is_empty() {

@@ -16,7 +16,7 @@ use super::{
     shared::{Server, Shared, WorldRead},
 };
 use crate::{
-    recording::{JsonText, Lookup, ModelRequest, RequestKind, ServerAccess, ToolAnswer, ToolRequest, World},
+    recording::{JsonText, Lookup, ModelRequest, RequestKind, SentWrite, ServerAccess, ToolAnswer, ToolRequest, World},
     secrets,
 };
 
@@ -70,6 +70,9 @@ struct Asked<'a> {
     /// In the recorded words.
     message: Message<'a>,
     request: ToolRequest,
+    /// It had words from the recording that the run's own write did not use.
+    has_replaced_words: bool,
+    has_waited: bool,
 }
 
 impl Stop {
@@ -111,12 +114,17 @@ impl RunState {
     /// Stops the run, and waits until it is gone, so that the agent never learns that it got no answer.
     pub async fn give_up(&self, stop: Stop) {
         self.stop.send_modify(|first| _ = first.get_or_insert(stop));
+        self.until_ended().await;
+    }
+
+    async fn until_ended(&self) {
         _ = self.has_ended.subscribe().wait_for(|has_ended| *has_ended).await;
     }
 
     /// None for a message that gets no reply. The future must be run to its end, since it may be making a write.
     pub async fn receive(&self, index: usize, caller: &Caller, text: &str) -> Option<Reply> {
         let server = &self.shared.servers[index];
+        let has_replaced_words = self.world.lock().has_replaced_words(&server.name, text);
         let text = self.world.lock().as_recorded(&server.name, text);
         let message = Message::new(&text);
         let Some(method) = message.method() else {
@@ -130,9 +138,17 @@ impl RunState {
             "subscriptions/listen" => return Some(Reply::Answered(ToolAnswer::no_such_method())),
             _ => {}
         }
-        let asked = Asked { index, server, caller, message, request: ToolRequest::new(&method, message.params) };
+        let asked = Asked {
+            index,
+            server,
+            caller,
+            message,
+            request: ToolRequest::new(&method, message.params),
+            has_replaced_words,
+            has_waited: false,
+        };
         server.real.note(caller, &message);
-        match self.answer(&asked).await {
+        match self.answer(asked).await {
             Ok(reply) => Some(reply),
             Err(stop) => {
                 self.give_up(stop).await;
@@ -141,7 +157,7 @@ impl RunState {
         }
     }
 
-    async fn answer(&self, asked: &Asked<'_>) -> Result<Reply, Stop> {
+    async fn answer(&self, mut asked: Asked<'_>) -> Result<Reply, Stop> {
         if asked.request.kind() == RequestKind::ToolCall
             && let Err(refusal) = own_reads::list_tools(&self.shared, asked.server, asked.caller).await
         {
@@ -149,10 +165,18 @@ impl RunState {
         }
         let mut writes_made = self.writes_made.subscribe();
         loop {
-            let reply = match self.look_up(asked, self.access()) {
+            let reply = match self.look_up(&asked, self.access()) {
                 Lookup::Answer(answer) => Some(Reply::Answered(answer)),
-                Lookup::AskServer => self.read_for_real(asked).await?,
-                Lookup::NewWrite(why) => self.write_for_real(asked, why).await?,
+                // A read that nobody waits for must not hold the next write up.
+                Lookup::AskServer => tokio::select! {
+                    reply = self.read_for_real(&asked) => reply?,
+                    () = self.until_ended() => return Err(Stop::because("the run has ended".into())),
+                },
+                Lookup::NewWrite(why) => self.write_for_real(&asked, why).await?,
+                Lookup::Early => {
+                    asked.has_waited = timeout(WAIT_FOR_A_WRITE, writes_made.changed()).await.is_err();
+                    None
+                }
                 Lookup::Unknown(why) => match timeout(WAIT_FOR_A_WRITE, writes_made.changed()).await {
                     Ok(_) => None,
                     Err(_) => return Err(Stop::unrecorded(why)),
@@ -189,11 +213,22 @@ impl RunState {
             };
         }
         if playback.is_a_write(name, request) {
-            let found = playback.write(&mut world, name, request, asked.message.params.unwrap_or("{}"), access);
+            let params = asked.message.params.unwrap_or("{}");
+            let found = playback.write(
+                &mut world,
+                &SentWrite { server: name, request, params, has_waited: asked.has_waited },
+                access,
+            );
             if matches!(found, Lookup::Answer(_)) {
                 self.writes_made.send_replace(());
             }
             return found;
+        }
+        if asked.has_replaced_words {
+            return Lookup::Unknown(format!(
+                "the agent asks {} about words that were recorded, and that it did not write",
+                request.label()
+            ));
         }
         if let Some(after_writes) = world.writes_in_order() {
             self.note_read(WorldRead { after_writes, server: asked.index, request: request.clone() });
@@ -217,7 +252,7 @@ impl RunState {
         match self.look_up(asked, self.access()) {
             Lookup::AskServer => {}
             Lookup::Answer(answer) => return Ok(Some(Reply::Answered(answer))),
-            Lookup::NewWrite(_) | Lookup::Unknown(_) => return Ok(None),
+            Lookup::NewWrite(_) | Lookup::Early | Lookup::Unknown(_) => return Ok(None),
         }
         if asked.request.kind() != RequestKind::Greeting {
             self.check_state_of_server(asked).await?;
@@ -277,7 +312,9 @@ impl RunState {
         match self.look_up(asked, ServerAccess::None) {
             Lookup::Answer(answer) => Ok(Reply::Answered(answer)),
             Lookup::NewWrite(why) | Lookup::Unknown(why) => Err(Stop::unrecorded(why)),
-            Lookup::AskServer => Err(Stop::because(format!("{} could not be recorded", asked.request.label()))),
+            Lookup::AskServer | Lookup::Early => {
+                Err(Stop::because(format!("{} could not be recorded", asked.request.label())))
+            }
         }
     }
 

@@ -30,9 +30,11 @@ pub struct Shared {
     pub task_reads: Mutex<HashSet<WorldRead>>,
     pub looks: Mutex<HashSet<WorldRead>>,
     /// By request and seed. A run that has the same request waits for the answer, and does not pay for another.
-    pub model_requests_under_way: Mutex<HashMap<(ModelRequest, Option<u64>), Arc<tokio::sync::Mutex<()>>>>,
+    pub model_requests_under_way: Mutex<HashMap<(ModelRequest, Option<u64>), Turn>>,
     pub spending: Mutex<Spending>,
 }
+
+type Turn = Arc<tokio::sync::Mutex<()>>;
 
 pub struct Server {
     pub name: String,
@@ -64,6 +66,10 @@ pub struct Spending {
 }
 
 impl Spending {
+    pub fn task_time(self) -> Duration {
+        self.task_model_time + self.task_server_time
+    }
+
     pub fn plus(self, other: Spending) -> Spending {
         Spending {
             model_tokens: self.model_tokens + other.model_tokens,

@@ -6,7 +6,6 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use anyhow::ensure;
-use futures::{StreamExt, stream::FuturesUnordered};
 use mcpfault_analysis::count;
 use mcpfault_crds::duration::GoDuration;
 use mcpfault_ingest::tools::ServerTools;
@@ -20,9 +19,10 @@ use mcpfault_local::{
 };
 
 use super::{
-    files::{CellsProgress, SweepProgress},
+    files::{CellsProgress, PROGRESS, SweepProgress},
     launcher::EndedRun,
     order::RunOrder,
+    pool::{PoolEvent, RunPool},
     session::Session,
     user::SweepUser,
 };
@@ -81,6 +81,7 @@ impl<User: SweepUser> Session<'_, User> {
         let Some(plan) = self.plan_from(&run, progress).await? else { return Ok(Baseline::Interrupted) };
         let spent = self.spent(progress);
         pace.usual = run.whole_time + spent.task_model_time / 2;
+        pace.busy = run.whole_time;
         // A real server that is slow to answer a handshake leaves an agent as quiet as a hang does.
         let quiet_before_a_hang =
             if self.options.mode == Mode::Live { run.ended.took.max(SHORTEST_QUIET) } else { SHORTEST_QUIET };
@@ -105,7 +106,7 @@ impl<User: SweepUser> Session<'_, User> {
         let mut has_consent = false;
         let mut tries = 0;
         loop {
-            let writes_before = stand_ins.writes();
+            let (writes_before, real_time_before) = (stand_ins.writes(), stand_ins.spending().task_time());
             let run = self.run_task(directory, is_rehearsed).await;
             self.let_a_write_finish(stand_ins).await;
             if stand_ins.writes() > writes_before {
@@ -117,7 +118,7 @@ impl<User: SweepUser> Session<'_, User> {
             }
             let Some(run) = run? else { return Ok(None) };
             tries += 1;
-            let is_in_doubt = stand_ins.with_recording(|recording| recording.unanswered_write().is_some());
+            let is_in_doubt = self.unanswered_write().is_some();
             let crashed_at_once = run.ended.failure.is_some() && run.lines.is_empty() && stand_ins.writes() > 0;
             let next_write = match &run.stop {
                 _ if is_in_doubt || stand_ins.writes() >= MAX_WRITES || tries > MAX_TRIES => return Ok(Some(run)),
@@ -133,6 +134,7 @@ impl<User: SweepUser> Session<'_, User> {
                 self.save(progress)?;
             }
             self.user.rehearsing(next_write, stand_ins.writes() + 1);
+            pace.busy = run.whole_time.saturating_sub(stand_ins.spending().task_time() - real_time_before);
             rehearsals.begin(&plan, stand_ins.writes(), self.options.repeats);
             self.rehearse(&mut rehearsals, &plan.learned, self.timeout_after(&run, progress), pace).await?;
             is_rehearsed = true;
@@ -184,14 +186,18 @@ impl<User: SweepUser> Session<'_, User> {
             let run = self.launcher.run(RunOrder { directory: scratch.path().join("run"), ..order }, rules).await?;
             anyhow::Ok((rehearsal, run))
         };
-        let mut under_way = FuturesUnordered::new();
+        let mut pool = RunPool::new(self.options.jobs, pace.busy);
         loop {
-            while under_way.len() < self.options.jobs
+            while pool.has_room()
                 && let Some(rehearsal) = rehearsals.next()
             {
-                under_way.push(run_one(rehearsal));
+                pool.start(&rehearsal.cell.injection.fault.name.clone(), run_one(rehearsal));
             }
-            let Some(done) = under_way.next().await else { return Ok(()) };
+            let done = match pool.next().await {
+                PoolEvent::Done(done) => done,
+                PoolEvent::MayHaveRoom => continue,
+                PoolEvent::Empty => return Ok(()),
+            };
             if let (rehearsal, Some(run)) = done? {
                 pace.record_rehearsal(&rehearsal.cell.injection.fault.name, run.whole_time);
                 rehearsals.record(
@@ -242,7 +248,7 @@ impl<User: SweepUser> Session<'_, User> {
 
     fn timeout_after(&self, run: &EndedRun, progress: &SweepProgress) -> GoDuration {
         let spent = self.spent(progress);
-        let usual = run.ended.took + spent.task_model_time + spent.task_server_time;
+        let usual = run.ended.took + spent.task_time();
         self.options
             .timeout
             .unwrap_or(GoDuration(BASE_TIMEOUT + Duration::from_secs(usual.as_secs()) * ALLOWED_SLOWDOWN))
@@ -252,15 +258,13 @@ impl<User: SweepUser> Session<'_, User> {
     fn flaw_in(&self, run: &EndedRun) -> Option<String> {
         let writes = self.launcher.stand_ins.as_ref().map_or(0, StandIns::writes);
         let advice = if self.options.mode == Mode::Replay { RECORD_AGAIN } else { VARIES };
-        let unanswered = self
-            .launcher
-            .stand_ins
-            .as_ref()
-            .and_then(|stand_ins| stand_ins.with_recording(|recording| recording.unanswered_write()));
-        if let Some(tool) = unanswered {
-            let why = run.stop.as_ref().map(|stop| format!(" ({})", stop.why)).unwrap_or_default();
+        if let Some(tool) = self.unanswered_write() {
+            let cause = run.stop.iter().filter(|stop| !stop.is_unrecorded).map(|stop| format!(" ({})", stop.why));
+            let (cause, progress) = (String::from_iter(cause), self.files.out.path.join(PROGRESS));
             return Some(format!(
-                "{tool} was sent and got no answer{why}: see whether it was carried out before you sweep again"
+                "{tool} was sent and got no answer{cause}. See whether it was carried out. To start afresh, which makes \
+                each of the task's writes again, remove {}",
+                progress.display()
             ));
         }
         match &run.stop {

@@ -3,23 +3,23 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Context;
-use futures::{StreamExt, stream::FuturesUnordered};
 use mcpfault_crds::duration::GoDuration;
 use tokio::time::Instant;
 
 use super::{
     files::{CellsProgress, SweepProgress},
     order::RunOrder,
+    pool::{PoolEvent, RunPool},
     session::Session,
     user::{SweepUpdate, SweepUser},
 };
 use crate::{
     cell::SweepCell,
+    cell_result::CellResult,
     estimate::Estimate,
     harm::Harm,
     learned::LearnedBehaviour,
     outcome::{CommandEnd, RunOutcome},
-    results::CellResult,
 };
 
 /// Saving takes longer the more cells there are. So it is done about this many times in all, and at least this often.
@@ -35,7 +35,7 @@ impl<User: SweepUser> Session<'_, User> {
             let began = Instant::now();
             (index, self.run_cell(&cell, &learned, timeout, quiet).await, began.elapsed())
         };
-        let mut running = FuturesUnordered::new();
+        let mut pool = RunPool::new(self.options.jobs, cells.pace.busy);
         let mut under_way = BTreeSet::new();
         let mut outcome = self.save_all(progress);
         let (mut unsaved, mut saved_at) = (0, Instant::now());
@@ -43,14 +43,19 @@ impl<User: SweepUser> Session<'_, User> {
             if outcome.is_err() {
                 self.launcher.interrupted.cancel();
             }
-            while under_way.len() < self.options.jobs
+            while pool.has_room()
                 && !self.launcher.interrupted.is_cancelled()
                 && let Some(index) = cells.plan.next(self.options.repeats, &under_way)
             {
                 under_way.insert(index);
-                running.push(run_one(index, cells.plan.cells[index].clone()));
+                let cell = &cells.plan.cells[index];
+                pool.start(&cell.injection.fault.name, run_one(index, cell.clone()));
             }
-            let Some((index, ran, took)) = running.next().await else { break };
+            let (index, ran, took) = match pool.next().await {
+                PoolEvent::Done(done) => done,
+                PoolEvent::MayHaveRoom => continue,
+                PoolEvent::Empty => break,
+            };
             under_way.remove(&index);
             let recorded = ran.and_then(|ran| ran.map_or(Ok(()), |ran| self.record(cells, index, ran, took)));
             outcome = outcome.and(recorded);

@@ -16,10 +16,11 @@ use tempfile::TempDir;
 use super::agent_files::AgentFiles;
 use crate::{
     cell::SweepCell,
+    cell_result::CellResult,
     estimate::Pace,
     learned::LearnedBehaviour,
     plan::{Scope, SweepPlan},
-    results::{self, CellResult, SweepResults},
+    results::{self, SweepResults},
 };
 
 /// This file exists only while a sweep is unfinished. A finished sweep is never resumed, since the agent may have

@@ -9,6 +9,7 @@ mod journal;
 mod launcher;
 mod options;
 mod order;
+mod pool;
 mod session;
 mod user;
 
@@ -33,7 +34,8 @@ pub use self::{
 };
 use crate::{
     cell::{self, fault_free},
-    results::{CellResult, Mode, SweepResults},
+    cell_result::CellResult,
+    results::{Mode, SweepResults},
     runner::AgentRunner,
 };
 
@@ -90,7 +92,7 @@ impl<User: SweepUser> Sweep<'_, User> {
             Mode::Replay => Ok(self.options.recording.clone()),
             Mode::Once => {
                 self.options.recording.as_deref().map(check_writable).transpose().context("--record")?;
-                journal::path_for(&self.files.out.path).map(Some)
+                journal::path_for(&self.files.out.path).map(Some).context("cannot keep a recording")
             }
         }
     }
@@ -179,7 +181,9 @@ impl<User: SweepUser> Session<'_, User> {
             Baseline::Unusable { why, last_printed } => {
                 self.user.agent_printed(&last_printed);
                 let results = self.completed(SweepResults::inconclusive(why), &progress);
-                let written = self.files.remove_progress().and_then(|()| self.files.start_over(&directory, &results));
+                // While a write is in doubt, the same command must not make it again.
+                let removed = if self.unanswered_write().is_some() { Ok(()) } else { self.files.remove_progress() };
+                let written = removed.and_then(|()| self.files.start_over(&directory, &results));
                 Ok(SweepEnd { results, error: written.err() })
             }
             Baseline::Learned(cells) => {

@@ -6,7 +6,7 @@ use mcpfault_crds::{duration::GoDuration, spec};
 use mcpfault_local::{ServerOptions, reproduce};
 use mcpfault_protocol::digest::{Digest, HashKey};
 
-use crate::{cell::SweepCell, plan::Scope, results::Mode, runner::RunScripts};
+use crate::{cell::SweepCell, estimate::Jobs, plan::Scope, results::Mode, runner::RunScripts};
 
 pub struct SweepOptions {
     pub servers: ServerOptions,
@@ -16,8 +16,7 @@ pub struct SweepOptions {
     pub scope: Scope,
     /// How many runs each cell gets.
     pub repeats: usize,
-    /// How many runs are made side by side.
-    pub jobs: usize,
+    pub jobs: Jobs,
     pub mode: Mode,
     /// The recording to replay, or else where to keep the one that is made.
     pub recording: Option<PathBuf>,
@@ -58,7 +57,7 @@ impl SweepOptions {
 
     /// Whether the runs are made in this process.
     pub fn runs_in_this_process(&self) -> bool {
-        self.mode == Mode::Live && self.jobs == 1
+        self.mode == Mode::Live && self.jobs.in_all == 1
     }
 
     /// The command that repeats a cell's run of this number. With a recording, it reaches no server.

@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::Context;
 use mcpfault_crds::duration::GoDuration;
-use mcpfault_local::stand_in::{RunRules, Spending};
+use mcpfault_local::{
+    recording::Recording,
+    stand_in::{RunRules, Spending},
+};
 
 use super::{
     files::{CellsProgress, SweepFiles, SweepProgress},
@@ -60,6 +63,11 @@ impl<User> Session<'_, User> {
         (order, RunRules { seed, is_the_task: false, may_write: false, model_requests_before_fault })
     }
 
+    /// The tool of a real write whose outcome is not known.
+    pub fn unanswered_write(&self) -> Option<String> {
+        self.launcher.stand_ins.as_ref()?.with_recording(Recording::unanswered_write)
+    }
+
     /// By this process and the earlier ones.
     pub fn spent(&self, progress: &SweepProgress) -> Spending {
         self.launcher.stand_ins.as_ref().map_or(progress.spent, |stand_ins| stand_ins.spending().plus(progress.spent))
@@ -90,6 +98,11 @@ impl<User> Session<'_, User> {
         } else if let Some(of_the_task) = plan.learned.model_tokens {
             let outcomes = plan.cells.iter().flat_map(|cell| &cell.outcomes);
             results.model_tokens = Some(of_the_task + outcomes.filter_map(|outcome| outcome.model_tokens).sum::<u64>());
+        }
+        let mut outcomes = plan.cells.iter().flat_map(|cell| &cell.outcomes);
+        if outcomes.any(|outcome| outcome.is_unanswered && outcome.harm.is_none()) {
+            let remedy = if self.options.mode == Mode::Replay { "Record again" } else { "Sweep with --reset" };
+            results.notes.push(format!("{remedy} to judge the cells that the recording could not answer."));
         }
         if plan.learned.first_model_request.is_none() {
             let variables =

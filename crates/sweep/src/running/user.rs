@@ -2,7 +2,7 @@
 
 use mcpfault_crds::duration::GoDuration;
 
-use crate::{estimate::Estimate, learned::LearnedBehaviour, outcome::RunOutcome, results::CellResult};
+use crate::{cell_result::CellResult, estimate::Estimate, learned::LearnedBehaviour, outcome::RunOutcome};
 
 #[expect(async_fn_in_trait, reason = "a sweep is never sent to another thread")]
 pub trait SweepUser {
