@@ -151,7 +151,7 @@ fn json_keeps_its_order_and_its_digits_through_a_file() {
 
 #[test]
 fn a_recording_of_version_1_opens_whole() {
-    let text = include_str!("../../stored/version-1.recording");
+    let text = include_str!("../../../../e2e/formats/1/task.recording");
     assert_eq!(Recording::parse(text).unwrap().text().unwrap(), text);
 }
 
