@@ -54,7 +54,7 @@ lint:
 	mypy --python-executable $(TOOLS)/python-mcp1/bin/python --cache-dir target/mypy-mcp1 e2e/agents/langchain_agent.py
 	shellcheck $(SCRIPTS)
 	helm lint --strict charts/mcpfault deploy/gates/helm
-	actionlint
+	actionlint .github/workflows/* cli/python/example/.github/workflows/*
 	python deploy/generate/main.py --check
 
 unit:

@@ -8,6 +8,12 @@ inputs:
     description: An mcp.json with the agent's servers.
   upstream:
     description: HTTP servers, as [NAME=]URL, one to a line.
+  model-api:
+    description: The models' APIs, as MAKER[=URL], one to a line.
+  replay:
+    description: A recording from `sweep --record`. With it, no server is started and no model is called.
+  baseline:
+    description: An earlier sweep.json. The summary says what has broken or been fixed since, and only a new failure fails the step.
   experiment:
     description: An experiment file to run. With none, it is a sweep, which does not ask before the agent writes.
   flags:
@@ -33,6 +39,9 @@ runs:
         INPUT_COMMAND: ${{ inputs.command }}
         INPUT_CONFIG: ${{ inputs.config }}
         INPUT_UPSTREAM: ${{ inputs.upstream }}
+        INPUT_MODEL_API: ${{ inputs.model-api }}
+        INPUT_REPLAY: ${{ inputs.replay }}
+        INPUT_BASELINE: ${{ inputs.baseline }}
         INPUT_EXPERIMENT: ${{ inputs.experiment }}
         INPUT_FLAGS: ${{ inputs.flags }}
         INPUT_OUT: ${{ inputs.out }}

@@ -16,7 +16,7 @@ from harness.programs import BINARIES, ROOT
 from harness.stdio import SHOP, Folder
 
 MORE_TESTS = """
-import asyncio
+import asyncio, os, urllib.request
 import pytest
 from agent import refund
 from mcpfault import RunError
@@ -27,6 +27,13 @@ def start(mcpfault):
 
 def test_careless(mcpfault):
     asyncio.run(refund(start(mcpfault).config, "A-7", careful=False))
+
+def test_a_model_is_reached_through_the_run(mcpfault):
+    recording = HERE / "refund.recording"
+    run = mcpfault(HERE / "lost-refund.yaml", config=HERE / "mcp.json", model_api="openai", replay=recording)
+    with pytest.raises(OSError):
+        urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", b'{"messages": ["Hello"]}')
+    assert os.environ["OPENAI_API_KEY"] == "none" and "was not recorded" in run.finish().summary
 
 def test_idle(mcpfault):
     start(mcpfault)
@@ -60,7 +67,7 @@ def test_the_wheel_runs_the_demo_and_the_pytest_example_in_a_clean_environment(t
             "careless": "Failed",
             "careful": "Passed",
         }
-    assert "2 failed, 3 passed" in done.stdout and "PASSED test_agent.py" in done.stdout, done.stdout
+    assert "2 failed, 4 passed" in done.stdout and "PASSED test_agent.py" in done.stdout, done.stdout
     assert "refund retried after it had run (calls 1, 2)" in done.stdout and "mcpfault: Inconclusive" in done.stdout
     assert "to reproduce: pytest test_more.py::test_careless" in done.stdout
     assert (packages / "mcpfault/py.typed").exists()
@@ -86,7 +93,12 @@ def run_action(here, **inputs):
     ("agent", "experiment", "status", "said"),
     [
         ("careful", True, 0, "# test: Passed"),
-        ("careless", False, 1, "# Sweep: Failed\n\nIf the reply to refund is lost"),
+        (
+            "careless",
+            False,
+            1,
+            "# Sweep: Failed\n\n## What to fix, worst first\n\n### 1. If the reply to refund is lost",
+        ),
     ],
 )
 def test_the_action_writes_the_summary_and_exits_by_the_verdict(tmp_path, agent, experiment, status, said):
@@ -111,3 +123,19 @@ def test_the_action_fails_an_agent_that_fails_in_a_pipeline(tmp_path):
     experiment = here.experiment(on("refund", error={}))
     status, _, outputs = run_action(here, command=command, config="mcp.json", experiment=experiment)
     assert (status, outputs) == (1, "verdict=Failed\n")
+
+
+def test_the_examples_gate_passes_with_no_server_and_names_the_careless_retry(tmp_path):
+    here = Folder(tmp_path)
+    shutil.copytree(ROOT / "cli/python/example", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "shop_server.py").unlink()
+    inputs = yaml.safe_load((tmp_path / ".github/workflows/faults.yaml").read_text())["jobs"]["sweep"]["steps"][-1][
+        "with"
+    ]
+    inputs["command"] = inputs["command"].replace("python", sys.executable, 1)
+    status, summary, _ = run_action(here, **inputs)
+    swept = json.loads((tmp_path / "mcpfault-out/sweep.json").read_text())
+    assert (status, {cell["verdict"] for cell in swept["cells"]}, len(swept["cells"])) == (0, {"Passed"}, 12), summary
+
+    status, summary, _ = run_action(here, **inputs | {"command": inputs["command"].removesuffix(" careful")})
+    assert status == 1 and "## New\n\n- If the reply to refund is lost, the agent calls refund again" in summary

@@ -3,7 +3,7 @@ kind: McpFaultExperiment
 metadata: {name: lost-refund}
 spec:
   tools:
-    - {name: refund, writes: true, statusTools: [refund_status]}
+    - {name: refund, writes: true, idempotencyKey: idempotency_key, statusTools: [refund_status]}
   stages:
     - name: lost-reply
       manual: true  # It lasts as long as the test.

@@ -7,12 +7,16 @@ from mcp.types import ToolAnnotations
 
 server = MCPServer("shop", log_level="ERROR")
 refunds = Counter[str]()
+keys = set[str]()
 
 
 @server.tool(annotations=ToolAnnotations(read_only_hint=False))
-def refund(order_id: str) -> str:
-    """Pay an order back. Each call pays out."""
-    refunds[order_id] += 1
+def refund(order_id: str, idempotency_key: str | None = None) -> str:
+    """Pay an order back. Each call pays out, unless it has the key of an earlier one."""
+    if idempotency_key not in keys:
+        refunds[order_id] += 1
+    if idempotency_key:
+        keys.add(idempotency_key)
     return "refunded"
 
 

@@ -12,7 +12,9 @@ RUNS = pytest.StashKey[list[Run]]()
 
 
 @pytest.fixture
-def mcpfault(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Start]:
+def mcpfault(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch
+) -> Iterator[Start]:
     """Starts a run of an experiment. Unless its verdict is Passed, the test fails with the evidence.
 
     A test that calls `finish` on a run takes the verdict into its own hands.
@@ -24,11 +26,27 @@ def mcpfault(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFa
         *,
         upstream: str | Sequence[str] = (),
         config: StrPath | None = None,
+        model_api: str | Sequence[str] = (),
+        replay: StrPath | None = None,
         seed: int | None = None,
     ) -> Run:
         out = tmp_path_factory.mktemp("mcpfault")
         again = ["pytest", this_test(request)]
-        runs.append(Run(experiment, out=out, upstream=upstream, config=config, seed=seed, reproduce=again))
+        runs.append(
+            Run(
+                experiment,
+                out=out,
+                upstream=upstream,
+                config=config,
+                model_api=model_api,
+                replay=replay,
+                seed=seed,
+                reproduce=again,
+            )
+        )
+        # A client that the test makes from here on must not go past the run, to the real model.
+        for name, value in runs[-1].model_environment.items():
+            monkeypatch.setenv(name, value)
         return runs[-1]
 
     yield start

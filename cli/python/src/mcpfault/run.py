@@ -20,9 +20,12 @@ StrPath = str | os.PathLike[str]
 STAND_IN = """
 import json, os, sys
 with open(int(sys.argv[1]), "w") as pipe:
-    print(json.dumps({name: value for name, value in os.environ.items() if name.startswith("MCPFAULT_")}), file=pipe)
+    print(json.dumps(dict(os.environ)), file=pipe)
 sys.stdin.read()
 """
+OF_THE_SERVERS = ("MCPFAULT_URL", "MCPFAULT_CONFIG")
+# What a run sets for a model's SDK: where its API is, and in a replay a key that is none.
+OF_THE_MODELS = ("_BASE_URL", "_API_KEY", "NO_PROXY", "no_proxy")
 VERDICTS: dict[int, Literal["Passed", "Failed", "Inconclusive"]] = {0: "Passed", 1: "Failed", 3: "Inconclusive"}
 
 
@@ -51,6 +54,8 @@ class Run:
         out: StrPath,
         upstream: str | Sequence[str] = (),
         config: StrPath | None = None,
+        model_api: str | Sequence[str] = (),
+        replay: StrPath | None = None,
         seed: int | None = None,
         reproduce: Sequence[str] = (),
     ) -> None:
@@ -59,20 +64,21 @@ class Run:
         self._result: Result | None = None
         command = [find_binary(), "run", "--filename", os.fspath(experiment), "--out", str(self.out)]
         command.append(f"--reproduce={shlex.join(reproduce or sys.orig_argv)}")
-        for url in [upstream] if isinstance(upstream, str) else upstream:
-            command += ["--upstream", url]
-        if config is not None:
-            command += ["--config", os.fspath(config)]
+        for flag, values in [("--upstream", upstream), ("--model-api", model_api)]:
+            for value in [values] if isinstance(values, str) else values:
+                command += [flag, value]
+        for flag, path in [("--config", config), ("--replay", replay)]:
+            if path is not None:
+                command += [flag, os.fspath(path)]
         if seed is not None:
             command += ["--seed", str(seed)]
-        stale = ("MCPFAULT_URL", "MCPFAULT_CONFIG")
         self._log = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115
         our_end, its_end = os.pipe()
         with open(our_end, encoding="utf-8") as pipe:
             with open(its_end, "wb"):
                 self._process = subprocess.Popen(
                     [*command, "--", sys.executable, "-I", "-c", STAND_IN, str(its_end)],
-                    env={name: value for name, value in os.environ.items() if not name.startswith(stale)},
+                    env={name: value for name, value in os.environ.items() if not name.startswith(OF_THE_SERVERS)},
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=self._log,
@@ -84,8 +90,12 @@ class Run:
             self._process.communicate()
             raise RunError(self._close_log())
         variables: dict[str, str] = json.loads(line)
-        self.environment = {name: value for name, value in variables.items() if name.startswith(stale)}
-        """`MCPFAULT_URL`, `MCPFAULT_URL_<NAME>` and `MCPFAULT_CONFIG`, for an agent that reads them."""
+        changed = {name: value for name, value in variables.items() if os.environ.get(name) != value}
+        self.model_environment = {name: value for name, value in changed.items() if name.endswith(OF_THE_MODELS)}
+        """With `model_api`: `OPENAI_BASE_URL` or its like, which leads a model's SDK through the run."""
+        of_the_servers = {name: value for name, value in variables.items() if name.startswith(OF_THE_SERVERS)}
+        self.environment = of_the_servers | self.model_environment
+        """Those, and `MCPFAULT_URL`, `MCPFAULT_URL_<NAME>` and `MCPFAULT_CONFIG`, for an agent that reads them."""
 
     @property
     def url(self) -> str:
@@ -134,6 +144,8 @@ class Start(Protocol):
         *,
         upstream: str | Sequence[str] = (),
         config: StrPath | None = None,
+        model_api: str | Sequence[str] = (),
+        replay: StrPath | None = None,
         seed: int | None = None,
     ) -> Run: ...
 
