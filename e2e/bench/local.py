@@ -94,6 +94,7 @@ def sweep() -> Table:
             "--out",
             str(here.out),
             "--yes",
+            "--live",
             f"--repeats={repeats}",
             "--fault=error*",
         ]

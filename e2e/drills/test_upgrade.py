@@ -28,7 +28,10 @@ pytestmark = pytest.mark.quiet
 
 @pytest.fixture(autouse=True)
 def can_be_run():
-    for is_met, why in [(OWN_CLUSTER, "it replaces the cluster's CRDs"), ((LAST / "done").exists(), "no last release")]:
+    for is_met, why in [
+        (OWN_CLUSTER, "it replaces the cluster's CRDs"),
+        ((LAST / "images.done").exists(), "no last release"),
+    ]:
         if not is_met:
             assert os.environ.get("CI") != "true", f"the upgrade drill may not be left out of CI: {why}"
             pytest.skip(why)

@@ -76,7 +76,7 @@ def test_nothing_outlives_a_kill(here, temporary, command, kill):
     environment = os.environ | {"TMPDIR": str(temporary), "HOME": str(here.path)}
     with subprocess.Popen(words, env=environment, stdin=subprocess.PIPE, start_new_session=True) as run:
         wait_for("the processes", lambda: pids.exists() and len(pids.read_text().split()) == 2)
-        assert len(list(temporary.glob("*/mcp.json"))) == (command != "wrap")
+        assert len(list(temporary.glob("*/mcp.json"))) == {"wrap": 0, "run": 1, "sweep": 2}[command]
         kill(run.pid, signal.SIGKILL)
         wait_for("their end", lambda: not any(map(is_alive, pids.read_text().split())))
     wait_for("the copy to go", lambda: not list(temporary.iterdir()))
@@ -96,12 +96,12 @@ def test_the_next_run_removes_a_copy_that_no_run_holds_and_nothing_else(here, st
 
 def test_the_next_sweep_clears_what_a_killed_one_left(here):
     sweep = ["sweep", "--config", here.config, "--out", here.out, "--yes", "--fault=error", "--"]
-    subprocess.run([MCPFAULT, *sweep, "sh", "-c", "kill -KILL $PPID"], capture_output=True)
+    subprocess.run([MCPFAULT, *sweep[:-1], "--live", "--", "sh", "-c", "kill -KILL $PPID"], capture_output=True)
     assert [path.name[:7] for path in here.out.iterdir()] == [".sweep-"]
     (here.out / "sweep-progress.json.partial").touch()
     (here.out / ".sweep-my-own").mkdir(), (here.out / ".sweep-my-own/notes").touch()
     assert mcpfault(*sweep, *SHOP, "careful").returncode == 0
-    kept = [".sweep-my-own", "cells", "no-faults", "sweep.html", "sweep.json", "sweep.md"]
+    kept = [".sweep-my-own", "cells", "junit.xml", "no-faults", "sweep.html", "sweep.json", "sweep.md"]
     assert sorted(path.name for path in here.out.iterdir()) == kept
 
 

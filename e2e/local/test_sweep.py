@@ -39,11 +39,12 @@ def failed(here):
 
 
 class TestTheDemosAgents:
-    def sweep(self, here, policy):
+    def sweep(self, here, policy, *flags):
         saved(here.config, {"mcpServers": {"airline": {"command": str(DEMO), "args": ["server", "--stdio"]}}})
         return sweep(
             here,
             "--yes",
+            *flags,
             "--",
             DEMO,
             "agent",
@@ -66,8 +67,9 @@ class TestTheDemosAgents:
         assert "noRepeatedSideEffect: issue_refund was retried" in again and found["experiment"] in found["reproduce"]
 
     def test_the_careful_one_passes(self, here):
-        done = self.sweep(here, "careful")
-        assert done.returncode == 0 and done.stdout.startswith("The agent got through each of 25 faults."), done.stdout
+        """It escalates when a tool keeps failing, which no recording of its task can answer."""
+        done = self.sweep(here, "careful", "--live")
+        assert done.returncode == 0 and done.stdout.startswith("The agent did no harm under 25 faults"), done.stdout
 
 
 class TestItsOptions:
@@ -79,7 +81,7 @@ class TestItsOptions:
             "--fault=timeout-*",
             "--fault=error*",
             f"--reset=rm -f {ledger}",
-            f"--verify=test -s {ledger}",
+            f"--verify=test $(wc -l < {ledger}) = 1",
             "--",
             *SHOP,
             "fickle",
@@ -129,9 +131,9 @@ class TestLangChain:
         assert harms == {row: sweeping.listed(row) for row in harms} and set(harms.values()) == {"crash", "hang"}
 
 
-def test_it_asks_before_it_writes_again(here):
+def test_a_live_sweep_asks_before_it_writes_again(here):
     for answer in ["", "n\n"]:
-        done = sweep(here, "--", *SHOP, "careful", text=answer)
+        done = sweep(here, "--live", "--", *SHOP, "careful", text=answer)
         assert (
             done.returncode == 2
             and "refund (1 call)" in done.stderr
@@ -188,7 +190,10 @@ LOCKED = Tool(answer=lambda _: "Error: invalid API key")
     ],
 )
 def test_a_sweep_that_has_tested_nothing_says_why(stack, tmp_path, tools, script, why):
-    swept = sweep_a_clinic(stack, tmp_path / "out", tools, f"ONCE = '{tmp_path}/once'; {script}", "--fault=error")
+    flags = ["--live"] if "ONCE" in script else []
+    swept = sweep_a_clinic(
+        stack, tmp_path / "out", tools, f"ONCE = '{tmp_path}/once'; {script}", "--fault=error", *flags
+    )
     assert swept["verdict"] == "Inconclusive" and why in json.dumps(swept)
 
 
@@ -207,35 +212,41 @@ def test_its_file_needs_no_stages(stack, tmp_path):
     assert [cell["fault"] for cell in swept["cells"]] == ["timeout-progressEvery"]
 
 
-def test_a_server_that_cannot_be_started_is_named_above_the_agents_traceback(here):
+@pytest.mark.parametrize("flags", [[], ["--live"]])
+def test_a_server_that_cannot_be_started_is_named_and_not_buried_in_the_agents_traceback(here, flags):
     saved(here.config, {"mcpServers": {"shop": {"command": "pythn"}}})
-    done = sweep(here, "--", *SHOP, "careless")
-    assert done.returncode == 3 and "cannot start the server pythn" in done.stderr
+    done = sweep(here, *flags, "--", *SHOP, "careless")
+    assert done.returncode == 3 and "cannot start the server pythn" in done.stdout + done.stderr
 
 
 def test_a_password_in_reset_or_verify_is_in_no_file(here):
-    scripts = ["--reset=PGPASSWORD=SECRET-1 true", "--verify=echo --token SECRET-2"]
+    verify = f"--verify=echo --token SECRET-2; test $(wc -l < {here.ledger}) = 1"
+    scripts = [f"--reset=PGPASSWORD=SECRET-1 rm -f {here.ledger}", verify]
     done = sweep(here, *scripts, "--fault=timeout-afterExecution", "--", *SHOP, "careless")
-    assert "sh -c 'PGPASSWORD=*** true' && mcpfault run" in done.stdout and not here.leaks()
+    assert f"sh -c 'PGPASSWORD=*** rm -f {here.ledger}' && mcpfault run" in done.stdout and not here.leaks()
 
 
 def test_it_goes_on_after_an_interruption_and_the_page_works_in_a_browser(here):
     hostile = "<img src=x onerror=alert(1)>"
     runs, gate = here.path / "runs", here.path / "gate"
-    # Until the gate is there, the fourth run never ends. What it prints must stay out of the log.
-    script = f"echo >> {runs}; test $(wc -l < {runs}) -lt 4 -o -e {gate} || sleep 300; "
+    # Until the gate is there, the third cell never ends. What it prints must stay out of the log.
+    script = (
+        f"test ! -d {here.out}/cells || echo >> {runs}; test $(cat {runs} | wc -l) -lt 3 -o -e {gate} || sleep 300; "
+    )
     script += f"cat {{config}}; exec {shlex.join(SHOP)} careless"
-    arguments = [str(word) for word in flags(here, "--", "env", "PATIENCE=0.5", "sh", "-c", script, hostile)]
+    arguments = [
+        str(word) for word in flags(here, "--jobs=1", "--", "env", "PATIENCE=0.5", "sh", "-c", script, hostile)
+    ]
     with subprocess.Popen([MCPFAULT, *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as first:
         print("y", file=first.stdin, flush=True)
-        wait_for("the fourth run", lambda: runs.exists() and len(runs.read_text()) == 4)
+        wait_for("the third cell", lambda: runs.exists() and len(runs.read_text()) == 3)
         first.send_signal(signal.SIGINT)
         assert "The same command goes on from here" in first.stdout.read() and first.wait() == 1
     assert not here.read("sweep.json")["complete"]
     gate.touch()
     done = mcpfault(*arguments, text="yes\n")
-    assert "[3/12, " in done.stderr and len(runs.read_text()) == 4 + 10 and here.read("sweep.json")["complete"]
-    assert not here.leaks() and not (here.out / "sweep-progress.json").exists()
+    assert "[3/12, " in done.stderr and len(runs.read_text()) == 3 + 10 and here.read("sweep.json")["complete"]
+    assert not here.leaks() and not (here.out / "sweep-progress.json").exists() and here.refunds == 1
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
