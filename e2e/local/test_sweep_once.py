@@ -101,7 +101,9 @@ class TestWorlds:
 
     def test_a_retry_is_not_taken_for_a_later_write_that_is_equal(self, shop):
         shop.tools["close_order"].idempotent = True
-        agent = "client.tools()\nfor state in 'aba': any(ok('close_order', order_id='A-7', state=state) for _ in range(2))"
+        agent = (
+            "client.tools()\nfor state in 'aba': any(ok('close_order', order_id='A-7', state=state) for _ in range(2))"
+        )
         assert set(verdicts(shop.sweep(agent, "--fault=timeout-afterExecution")).values()) == {"Passed"}
 
     def test_a_write_that_the_task_makes_twice_is_no_proof_of_a_repeat(self, shop):
