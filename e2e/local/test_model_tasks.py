@@ -266,4 +266,4 @@ def test_a_sweep_tries_the_model_and_finds_the_agent_that_starts_again(starts_ag
         < cells["model", "model-disconnect"]["modelTokenInflation"]
     )
     refunds = httpx.get(server.replace("/mcp", "/ledger"), trust_env=False).json()["refunds"]
-    assert len(refunds["BK-1001"]) == 5, "one in each run"
+    assert len(refunds["BK-1001"]) == 1, "one in the whole sweep"

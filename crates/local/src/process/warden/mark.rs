@@ -46,6 +46,16 @@ impl Mark {
         start()
     }
 
+    /// For a warden whose run bears another run's mark. It has to outlive that run too, to clear up after its own.
+    pub(super) fn shed_any() {
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+            let inherited = getrlimit(Resource::Locks);
+            _ = setrlimit(Resource::Locks, Rlimit { current: inherited.maximum, ..inherited });
+        }
+    }
+
     /// Kills them with no warning, since an agent that had time to wind down could retry a write with no guard.
     pub(super) fn kill_marked(self) {
         let deadline = Instant::now() + KILL_TIMEOUT;

@@ -73,6 +73,7 @@ fn command(mark: Mark, temp_dir: &Path) -> io::Result<Command> {
 
 /// Starts the warden, for a process that then exits. So the warden is no child of the run's, and is not killed with its tree.
 pub fn detach(mark: Mark, temp_dir: &Path) -> io::Result<()> {
+    Mark::shed_any();
     command(mark, temp_dir)?.spawn().map(drop)
 }
 
