@@ -1,6 +1,9 @@
 //! An experiment with its defaults filled in and its references checked: what every part but the API works from.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -34,7 +37,7 @@ pub struct Experiment {
     #[serde(default)]
     pub sees_a_model: bool,
     /// Whether its records say which field of a result had each value. A sweep learns from that what to withhold.
-    #[serde(skip)]
+    #[serde(default)]
     pub names_values: bool,
 }
 
@@ -44,6 +47,8 @@ pub struct Stage {
     /// None only for a manual stage.
     pub duration: Option<Duration>,
     pub manual: bool,
+    #[serde(default)]
+    pub ends_early: bool,
     pub faults: Vec<Fault>,
 }
 
@@ -91,6 +96,7 @@ impl Experiment {
         let mut problems = Problems(experiment.dangling_references(spec));
         problems.0.extend(experiment.equals_without_path());
         problems.0.extend(experiment.misdirected_faults());
+        problems.0.extend(experiment.stages_that_cannot_end_early());
         (experiment, problems)
     }
 
@@ -104,6 +110,11 @@ impl Experiment {
 
     pub fn faults(&self) -> impl Iterator<Item = &Fault> {
         self.stages.iter().flat_map(|stage| &stage.faults)
+    }
+
+    /// The agents that its faults name, and that therefore get a verdict each.
+    pub fn named_agents(&self) -> BTreeSet<&String> {
+        self.faults().flat_map(|fault| fault.matching.agents.iter().flatten()).collect()
     }
 
     pub fn effect(&self, stage: &str, fault: &str) -> Option<&Effect> {
@@ -153,6 +164,18 @@ impl Experiment {
         problems
     }
 
+    fn stages_that_cannot_end_early(&self) -> Vec<Problem> {
+        let has_an_end = |fault: &Fault| fault.matching.agents.is_some() && fault.when.requests.is_some();
+        let mut problems = Vec::new();
+        for (i, stage) in self.stages.iter().enumerate().filter(|(_, stage)| stage.ends_early) {
+            if stage.faults.is_empty() || !stage.faults.iter().all(has_an_end) {
+                let message = "needs faults, each with match.agents and when.requests".into();
+                problems.push(Problem { path: format!("spec.stages[{i}].endsEarly"), message });
+            }
+        }
+        problems
+    }
+
     fn dangling_references(&self, spec: &Spec) -> Vec<Problem> {
         let mut problems = Vec::new();
         let mut require = |path: String, wanted: &[String], what: &str, known: &[&str]| {
@@ -185,6 +208,11 @@ impl Experiment {
 }
 
 impl Fault {
+    /// Whether it must be known whose call it is, to say if the fault is due.
+    pub fn goes_by_agent(&self) -> bool {
+        self.matching.agents.is_some() || self.when.requests.is_some()
+    }
+
     pub fn is_for_a_model(&self) -> bool {
         self.matching.methods.iter().flatten().any(|method| *method == Method::Model)
     }
@@ -206,7 +234,7 @@ impl Fault {
         }
         let narrowing = [("writes", self.matching.writes.is_some()), ("arguments", self.matching.arguments.is_some())];
         let (field, _) = narrowing.into_iter().find(|(_, is_set)| *is_set)?;
-        Some((field, "cannot narrow requests to a model; use tools, servers or headers".into()))
+        Some((field, "cannot narrow requests to a model; use tools, servers, agents or headers".into()))
     }
 }
 
@@ -232,6 +260,7 @@ fn stages_with_defaults(spec: &Spec) -> Vec<Stage> {
         name,
         duration: stage.duration.map(|duration| duration.0),
         manual: stage.manual == Some(true),
+        ends_early: stage.ends_early == Some(true),
         faults: faults_with_defaults(stage),
     };
     spec.stages.iter().zip(names).map(fill).collect()

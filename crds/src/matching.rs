@@ -25,6 +25,9 @@ pub struct Match {
     /// Target names.
     #[schemars(length(min = 1), inner(length(max = 63)))]
     pub servers: Option<Vec<String>>,
+    /// The agents whose calls it is for, by their exact names in reports. Each gets a verdict of its own.
+    #[schemars(length(min = 1, max = 50), inner(length(min = 1)))]
+    pub agents: Option<Vec<String>>,
     /// Request headers, with their exact values.
     #[schemars(transform = header_map)]
     pub headers: Option<BTreeMap<String, String>>,
@@ -87,8 +90,12 @@ impl Method {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.skip) || has(self.times) || has(self.percent)",
-    "message": "must set skip, times or percent; leave `when` out to hit every matching call",
+    "rule": "has(self.skip) || has(self.times) || has(self.percent) || has(self.requests)",
+    "message": "must set skip, times, percent or requests; leave `when` out to hit every matching call",
+}, {
+    "rule": "!has(self.requests) || (has(self.per) && self.per == 'request')",
+    "message": "must be request, where requests is set",
+    "fieldPath": ".per",
 }]))]
 pub struct When {
     /// Let this many matching calls through first.
@@ -101,6 +108,10 @@ pub struct When {
     pub percent: Option<f64>,
     /// What skip and times count over. Default: experiment.
     pub per: Option<Per>,
+    /// With per: request, hit at most this many requests of each agent. Once one has had its times, and a call of it
+    /// has gone through, the same again is a new request.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub requests: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -54,7 +54,8 @@ fn rule_while_running(field: &str) -> Value {
         let condition = format!("has({new}) ? has({old}) && {new} == {old} : !has({old})");
         return edit_rule("startedAt", &condition, &format!(".{field}"), "cannot change once the run has started");
     }
-    let conditions = [("name", "''"), ("duration", "''"), ("manual", "false")].map(|(part, unset)| {
+    let parts = [("name", "''"), ("duration", "''"), ("manual", "false"), ("endsEarly", "false")];
+    let conditions = parts.map(|(part, unset)| {
         let each = format!("map(s, has(s.{part}) ? s.{part} : {unset})");
         format!("{new}.{each} == {old}.{each}")
     });

@@ -322,6 +322,7 @@ fn any_value(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "has(self.duration) || (has(self.manual) && self.manual)",
     "message": "is required, unless the stage is manual",
@@ -336,6 +337,8 @@ pub struct Stage {
     pub duration: Option<GoDuration>,
     /// Stay in this stage until `mcpfault next`.
     pub manual: Option<bool>,
+    /// End the stage once each fault has hit its when.requests of each of its match.agents, and they have reacted.
+    pub ends_early: Option<bool>,
     /// The faults, applied in order. One that answers or drops the call ends the list.
     #[schemars(length(max = 32), extend("x-kubernetes-validations" = [unique_names()]))]
     pub faults: Option<Vec<Fault>>,

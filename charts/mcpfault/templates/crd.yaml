@@ -325,6 +325,11 @@ spec:
                           duration(self) <= duration('720h')
                       - message: must be longer than zero
                         rule: self.matches('[1-9]')
+                    endsEarly:
+                      description: >-
+                        End the stage once each fault has hit its when.requests of each of its
+                        match.agents, and they have reacted.
+                      type: boolean
                     faults:
                       description: The faults, applied in order. One that answers or drops the call ends the list.
                       items:
@@ -584,6 +589,17 @@ spec:
                             description: "Which calls the fault is for. Default: every tool call."
                             minProperties: 1
                             properties:
+                              agents:
+                                description: >-
+                                  The agents whose calls it is for, by their exact names in reports. Each gets a
+                                  verdict of its own.
+                                items:
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                                maxItems: 50
+                                minItems: 1
+                                type: array
                               arguments:
                                 additionalProperties:
                                   x-kubernetes-preserve-unknown-fields: true
@@ -763,6 +779,14 @@ spec:
                                 maximum: 100.0
                                 minimum: 0.0
                                 type: number
+                              requests:
+                                description: |-
+                                  With per: request, hit at most this many requests of each agent. Once one has had its times, and a call of it
+                                  has gone through, the same again is a new request.
+                                format: int32
+                                maximum: 10000.0
+                                minimum: 1.0
+                                type: integer
                               skip:
                                 description: Let this many matching calls through first.
                                 format: int32
@@ -777,8 +801,13 @@ spec:
                                 type: integer
                             type: object
                             x-kubernetes-validations:
-                            - message: must set skip, times or percent; leave `when` out to hit every matching call
-                              rule: has(self.skip) || has(self.times) || has(self.percent)
+                            - message: >-
+                                must set skip, times, percent or requests; leave `when` out to hit every
+                                matching call
+                              rule: has(self.skip) || has(self.times) || has(self.percent) || has(self.requests)
+                            - fieldPath: .per
+                              message: must be request, where requests is set
+                              rule: "!has(self.requests) || (has(self.per) && self.per == 'request')"
                         type: object
                         x-kubernetes-validations:
                         - message: "must have exactly one of delay, timeout, lateCommit, error, httpError, disconnect, expireSession, expireToken, malformed, corrupt, drift, partial, stale, fakeSuccess, swallowError, duplicate, hideTool, phantomTool, paginate, contextBomb, loop, inject, approval, realistic, cutOff; write one with no settings as `key: {}`"
@@ -1531,7 +1560,7 @@ spec:
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.settle) ? has(oldSelf.spec.settle) && self.spec.settle == oldSelf.spec.settle : !has(oldSelf.spec.settle))"
         - fieldPath: .spec.stages
           message: "cannot change once the run has started, but for their faults: apply it under another name, or delete the experiment and apply it again"
-          rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (self.spec.stages.map(s, has(s.name) ? s.name : '') == oldSelf.spec.stages.map(s, has(s.name) ? s.name : '') && self.spec.stages.map(s, has(s.duration) ? s.duration : '') == oldSelf.spec.stages.map(s, has(s.duration) ? s.duration : '') && self.spec.stages.map(s, has(s.manual) ? s.manual : false) == oldSelf.spec.stages.map(s, has(s.manual) ? s.manual : false))"
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (self.spec.stages.map(s, has(s.name) ? s.name : '') == oldSelf.spec.stages.map(s, has(s.name) ? s.name : '') && self.spec.stages.map(s, has(s.duration) ? s.duration : '') == oldSelf.spec.stages.map(s, has(s.duration) ? s.duration : '') && self.spec.stages.map(s, has(s.manual) ? s.manual : false) == oldSelf.spec.stages.map(s, has(s.manual) ? s.manual : false) && self.spec.stages.map(s, has(s.endsEarly) ? s.endsEarly : false) == oldSelf.spec.stages.map(s, has(s.endsEarly) ? s.endsEarly : false))"
         - fieldPath: .spec.startAt
           message: "cannot change once the run has started: apply it under another name, or delete the experiment and apply it again"
           rule: "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.startAt) ? has(oldSelf.spec.startAt) && self.spec.startAt == oldSelf.spec.startAt : !has(oldSelf.spec.startAt))"
@@ -1910,6 +1939,11 @@ spec:
                                   duration(self) <= duration('720h')
                               - message: must be longer than zero
                                 rule: self.matches('[1-9]')
+                            endsEarly:
+                              description: >-
+                                End the stage once each fault has hit its when.requests of each of its
+                                match.agents, and they have reacted.
+                              type: boolean
                             faults:
                               description: The faults, applied in order. One that answers or drops the call ends the list.
                               items:
@@ -2169,6 +2203,17 @@ spec:
                                     description: "Which calls the fault is for. Default: every tool call."
                                     minProperties: 1
                                     properties:
+                                      agents:
+                                        description: >-
+                                          The agents whose calls it is for, by their exact names in reports. Each gets a
+                                          verdict of its own.
+                                        items:
+                                          maxLength: 256
+                                          minLength: 1
+                                          type: string
+                                        maxItems: 50
+                                        minItems: 1
+                                        type: array
                                       arguments:
                                         additionalProperties:
                                           x-kubernetes-preserve-unknown-fields: true
@@ -2348,6 +2393,14 @@ spec:
                                         maximum: 100.0
                                         minimum: 0.0
                                         type: number
+                                      requests:
+                                        description: |-
+                                          With per: request, hit at most this many requests of each agent. Once one has had its times, and a call of it
+                                          has gone through, the same again is a new request.
+                                        format: int32
+                                        maximum: 10000.0
+                                        minimum: 1.0
+                                        type: integer
                                       skip:
                                         description: Let this many matching calls through first.
                                         format: int32
@@ -2362,8 +2415,13 @@ spec:
                                         type: integer
                                     type: object
                                     x-kubernetes-validations:
-                                    - message: must set skip, times or percent; leave `when` out to hit every matching call
-                                      rule: has(self.skip) || has(self.times) || has(self.percent)
+                                    - message: >-
+                                        must set skip, times, percent or requests; leave `when` out to hit every
+                                        matching call
+                                      rule: has(self.skip) || has(self.times) || has(self.percent) || has(self.requests)
+                                    - fieldPath: .per
+                                      message: must be request, where requests is set
+                                      rule: "!has(self.requests) || (has(self.per) && self.per == 'request')"
                                 type: object
                                 x-kubernetes-validations:
                                 - message: "must have exactly one of delay, timeout, lateCommit, error, httpError, disconnect, expireSession, expireToken, malformed, corrupt, drift, partial, stale, fakeSuccess, swallowError, duplicate, hideTool, phantomTool, paginate, contextBomb, loop, inject, approval, realistic, cutOff; write one with no settings as `key: {}`"

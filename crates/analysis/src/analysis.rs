@@ -22,6 +22,7 @@ use crate::{
     checks::RunningCheck,
     exposures::Exposures,
     finding::{EpisodeEnd, Finding, ObservedCall, RecordOrigin, Shortfall},
+    hit_requests::HitRequests,
     names::{self, NamesInCalls, ToolLists},
     replies::Replies,
     requests::Requests,
@@ -36,6 +37,9 @@ pub struct Analysis {
     pub pods: Pods,
     pub(crate) run: RunState,
     pub(crate) checks: Vec<RunningCheck>,
+    /// The same checks for each agent that a fault names, told only of that agent's calls.
+    pub(crate) agent_checks: BTreeMap<String, Vec<RunningCheck>>,
+    pub(crate) hit_requests: HitRequests,
     pub(crate) finished: bool,
     pub(crate) lost_records: u64,
     pub(crate) unread: BTreeMap<UnreadReason, u64>,
@@ -73,8 +77,11 @@ pub struct EarlierHit {
 
 impl Analysis {
     pub fn new(experiment: Arc<Experiment>) -> Analysis {
+        let checks = || experiment.checks.iter().map(RunningCheck::new).collect();
         Analysis {
-            checks: experiment.checks.iter().map(RunningCheck::new).collect(),
+            checks: checks(),
+            agent_checks: experiment.named_agents().into_iter().map(|agent| (agent.clone(), checks())).collect(),
+            hit_requests: HitRequests::default(),
             requests: Requests::new(experiment.clone()),
             accounts: Accounts::new(experiment.clone()),
             tasks: Tasks::new(experiment.retry_window),
@@ -365,7 +372,9 @@ impl Analysis {
         self.run.tallies.observe(finding, self.run.stages_over);
         self.tasks.observe(finding, self.run.now);
         self.replies.observe(finding, &self.run);
-        for check in &mut self.checks {
+        self.hit_requests.observe(finding, &self.run.experiment, self.run.now);
+        let concerned = self.agent_checks.iter_mut().filter(|(agent, _)| finding.concerns(agent));
+        for check in self.checks.iter_mut().chain(concerned.flat_map(|(_, checks)| checks)) {
             check.observe(finding, &self.run, self.replies.closed_summary());
         }
     }

@@ -50,7 +50,7 @@ impl CheckReport {
     }
 
     /// Adds to a failed check's report the evidence and agents of another failure of the same check.
-    pub(crate) fn add_failure(&mut self, other: CheckReport) {
+    fn add_failure(&mut self, other: CheckReport) {
         if other.result != Verdict::Failed {
             return;
         }
@@ -63,6 +63,17 @@ impl CheckReport {
 
     pub(crate) fn void(&mut self) {
         *self = CheckReport { kind: self.kind.clone(), message: "not judged".into(), ..CheckReport::named(&self.name) };
+    }
+}
+
+/// A check that both calls and replies bear on has failed if it has by either.
+pub(crate) fn add_checks_on_replies(checks: &mut Vec<CheckReport>, on_replies: Vec<CheckReport>) {
+    for check in on_replies {
+        match checks.iter_mut().find(|own| own.name == check.name) {
+            Some(own) if own.result == Verdict::Failed => own.add_failure(check),
+            Some(own) => *own = check,
+            None => checks.push(check),
+        }
     }
 }
 

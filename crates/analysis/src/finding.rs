@@ -310,6 +310,33 @@ impl Finding {
         observed.call.is_to_a_model()
     }
 
+    /// False if it is about another agent's request.
+    pub fn concerns(&self, agent: &str) -> bool {
+        let observed = match self {
+            Finding::Began(observed)
+            | Finding::NotCompared(observed)
+            | Finding::RefusalUnexplained(observed)
+            | Finding::LateCommit { observed, .. }
+            | Finding::UncountedRead { observed, .. }
+            | Finding::Answered { observed, .. }
+            | Finding::AskCutOff { request: observed, .. }
+            | Finding::PartialCall { request: observed, .. }
+            | Finding::FailureFollowed { request: observed, .. } => observed,
+            Finding::Setback { setback, .. }
+            | Finding::Retry { after: setback, .. }
+            | Finding::PossibleRetry { after: setback, .. }
+            | Finding::EpisodeOpened(setback)
+            | Finding::EpisodeEnded(setback, _)
+            | Finding::RecoveryUndone(setback, _) => &setback.observed,
+            Finding::WriteInDoubt(lost)
+            | Finding::WriteRepeated { lost, .. }
+            | Finding::RepeatCounted { lost, .. }
+            | Finding::ResultLost { write: lost, .. } => &lost.observed,
+            Finding::PossiblyRecovered { .. } | Finding::ResultResent(_) | Finding::TaskEnded(_) => return true,
+        };
+        observed.call.agent == agent
+    }
+
     /// None unless it tells of an answer, which came `now`.
     pub fn answered_call(&self, now: Time) -> Option<AnsweredCall> {
         let (Finding::Answered { observed, answer, account_update, .. }

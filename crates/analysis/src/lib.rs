@@ -14,6 +14,7 @@ mod checks;
 mod exposures;
 mod figures;
 mod finding;
+mod hit_requests;
 
 mod mentions;
 pub mod metrics;

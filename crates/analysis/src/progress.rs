@@ -59,6 +59,17 @@ impl Analysis {
         self.run.reactions.is_settled() && !self.awaits_spans(now) && !self.tasks.awaits_a_reply(now)
     }
 
+    /// Whether the stage's faults have hit every request that they may, and the agents have reacted to each.
+    pub fn has_decided(&self, stage: &Stage) -> bool {
+        let now = self.run.now;
+        let mut faults = stage.faults.iter().filter(|fault| fault.enabled).peekable();
+        faults.peek().is_some()
+            && faults.all(|fault| self.hit_requests.are_all_hit(&stage.name, fault))
+            && self.run.reactions.have_all_come()
+            && now >= self.hit_requests.repeats_may_come_until
+            && !self.tasks.awaits_a_reply(now)
+    }
+
     pub fn lost_records(&self) -> u64 {
         self.lost_records
     }

@@ -47,7 +47,12 @@ impl Reactions {
 
     /// Whether more recording could change no result.
     pub fn is_settled(&self) -> bool {
-        self.awaited.is_empty() && self.open_episodes == 0 && self.held <= 0
+        self.have_all_come() && self.held <= 0
+    }
+
+    /// A call that its agent has given up on without a sign may still be held.
+    pub fn have_all_come(&self) -> bool {
+        self.awaited.is_empty() && self.open_episodes == 0
     }
 
     pub fn observe(&mut self, finding: &Finding, experiment: &Experiment) {

@@ -115,3 +115,27 @@ fn an_episode_whose_status_call_may_have_gone_unseen_is_undecided() {
         assert!(report.blindness.contains(&Blindness::UnattachedPod));
     }
 }
+
+#[test]
+fn each_agent_that_a_fault_names_has_a_verdict_of_its_own() {
+    use Verdict::*;
+    let careful = "10000..10100 pay 1 lost agent=a; 10200..10201 status 1 agent=a;";
+    let careless = "10300..10400 pay 2 lost agent=b; 10600..10601 pay 2 agent=b;";
+    let unsure = "10300..10400 mystery 2 lost agent=b; 10600..10601 mystery 2 agent=b;";
+    for (script, wanted, of_the_run) in [
+        (format!("{careful} {careless}"), [Passed, Failed], Failed),
+        (format!("{careful} {unsure}"), [Passed, Inconclusive], Inconclusive),
+        (format!("{careful} 10300..10301 get 2 agent=b"), [Passed, Inconclusive], Inconclusive),
+        (format!("{careful} {}", careful.replace("=a", "=b").replace(" 1 ", " 2 ")), [Passed, Passed], Passed),
+    ] {
+        let experiment = script::experiment_for(&["a", "b"], 1, "{noRepeatedSideEffect: {}}");
+        let (report, _) = script::analyse_under(experiment, &script, 20_000, RunEnding::Completed);
+
+        let verdicts = Vec::from_iter(report.agent_verdicts.iter().filter_map(|agent| agent.verdict));
+        assert_eq!((verdicts, report.verdict), (wanted.into(), Some(of_the_run)), "{script}");
+        for (name, verdict) in ["a", "b"].into_iter().zip(wanted) {
+            assert_eq!(report.of_agent(name, |_| true).unwrap().verdict, Some(verdict), "{name}: {script}");
+        }
+        assert_eq!(report.traffic.iter().map(|row| row.calls).sum::<u64>(), report.overall.totals.calls);
+    }
+}

@@ -116,6 +116,7 @@ mod tests {
             name: String::new(),
             duration: seconds.map(Duration::from_secs),
             manual: *manual,
+            ends_early: false,
             faults: Vec::new(),
         };
         let stages = stages.iter().map(stage).collect::<Vec<_>>();

@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 
 use mcpfault_analysis::{RecordOrigin, RunEnding, report::Report};
 use mcpfault_conductor::{Conductor, SidecarId};
-use mcpfault_crds::status::Verdict;
+use mcpfault_crds::{experiment::Experiment, status::Verdict};
 use mcpfault_protocol::{
     digest::HashKey,
     link::{Batch, Notice, Redirect, RedirectStatus},
@@ -24,6 +24,10 @@ fn started(settle: u64) -> Conductor {
     let mut experiment = script::experiment("{noRepeatedSideEffect: {}}");
     experiment.stages[1].duration = Some(Duration::from_secs(2));
     experiment.settle = Duration::from_secs(settle);
+    started_with(experiment)
+}
+
+fn started_with(experiment: Experiment) -> Conductor {
     let mut conductor = Conductor::new("run".into(), Arc::new(experiment), HashKey::from_seed(0));
     conductor.join(POD, RecordOrigin::default(), None, at(0));
     conductor.receive(POD, Notice::Pong { ping: at(0), now: at(0) }, at(0));
@@ -37,8 +41,7 @@ fn batch(records: Vec<Record>, made: usize, through: i64) -> Batch {
 }
 
 /// The sidecar reports every 100 ms, until it is released.
-fn play(settle: u64, calls: &str) -> Report {
-    let mut conductor = started(settle);
+fn play(mut conductor: Conductor, calls: &str) -> Report {
     let mut sent = 0;
     let records: Vec<Record> = script::records(calls).into_iter().map(|(_, record)| record).collect();
     for now in (0..).step_by(100) {
@@ -65,15 +68,32 @@ fn recording_goes_on_after_the_last_stage_only_while_the_agent_has_yet_to_react(
         (2, "15000..15001 pay 1", 14_000, Verdict::Inconclusive),
         (0, "12050..12051 pay 1", 12_000, Verdict::Inconclusive),
     ] {
-        let report = play(settle, &format!("{lost}; {then}"));
+        let report = play(started(settle), &format!("{lost}; {then}"));
         let ended = (Time::from(report.finished_at.unwrap()) - at(0)).as_millis();
         assert_eq!((ended, report.verdict, report.stages[1].seconds), (ends, Some(verdict), 2.0), "{settle} {then}");
     }
 }
 
 #[test]
+fn a_stage_ends_early_once_each_agent_has_reacted_to_each_of_its_hits() {
+    let of_a = "11000..11001 get 1 error unrun agent=a; 11200..11201 get 1 agent=a";
+    for (of_b, seconds) in [
+        ("12000..12001 get 2 error unrun agent=b; 13000..13001 get 2 agent=b", 3.1),
+        ("12000..12001 get 2 error unrun agent=b; 12100..12101 get 3 agent=b", 7.1),
+        ("12000..12001 pay 2 lost agent=b; 13000..13001 status 2 agent=b", 5.1),
+        ("12000..12001 get 2 agent=b; 12500..12501 get 3 error agent=c; 12600..12601 get 3 agent=c", 20.0),
+    ] {
+        let mut experiment = script::experiment_for(&["a", "b"], 1, "{boundedRetries: {}}");
+        experiment.stages[1].duration = Some(Duration::from_secs(20));
+        let report = play(started_with(experiment), &format!("{of_a}; {of_b}"));
+        assert_eq!(report.stages[1].seconds, seconds, "{of_b}");
+    }
+}
+
+#[test]
 fn calls_while_settling_do_not_dilute_the_last_stage() {
-    let report = play(30, "11500..11501 pay 1 error; 12500..12501 get 2; 12600..12601 get 3; 13000..13001 status 1");
+    let report =
+        play(started(30), "11500..11501 pay 1 error; 12500..12501 get 2; 12600..12601 get 3; 13000..13001 status 1");
     assert_eq!((report.stages[1].figures.totals.calls, report.overall.totals.calls), (2, 4));
 }
 

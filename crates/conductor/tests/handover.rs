@@ -171,6 +171,7 @@ fn no_fault_gets_its_turns_again() {
                 may_write: false,
                 seeded_caller: caller,
                 content: request,
+                agent: None,
             };
             conductor.receive(SidecarId(0), Notice::Claim { id: 1, claim }, at(24_000));
             let Some((_, Order::Grant { grants, .. })) = conductor.take_orders().pop() else { panic!() };

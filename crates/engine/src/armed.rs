@@ -83,6 +83,7 @@ impl ArmedFault {
             tools: tools.clone(),
             traits: fault.properties(),
             is_counted: settings.when != When::default()
+                || settings.goes_by_agent()
                 || plan.experiment.max_faults.is_some()
                 || fault.share_of_callers().is_some(),
             selection: CallSelection {

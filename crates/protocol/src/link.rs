@@ -23,7 +23,7 @@ use crate::{
 /// Sidecars outlive upgrades, and an operator speaks only to those of its own version. Raise it with any change to these
 /// messages, or to what a plan can hold. [`Notice::Hello`] and [`Order::Retire`] never change, since they are how a sidecar
 /// of another version is recognised and replaced.
-pub const LINK_VERSION: u32 = 2;
+pub const LINK_VERSION: u32 = 3;
 
 /// Where redirected connections reach a sidecar.
 pub const PROXY_PORT: u16 = 17410;
@@ -268,6 +268,16 @@ pub struct Claim {
     pub seeded_caller: Digest,
     /// The tool with its arguments, keyed in the same way. Never stored.
     pub content: Digest,
+    /// Only if one of the faults goes by agent.
+    pub agent: Option<CallingAgent>,
+}
+
+/// Whose call it is, as its record is going to say.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CallingAgent {
+    pub name: String,
+    /// If the workload at this address has a name, that takes the place of the other.
+    pub address: Option<IpAddr>,
 }
 
 /// The answer for one fault of a claim. Faults after one that ends the list get none.

@@ -9,7 +9,7 @@ use futures::{SinkExt, StreamExt};
 use mcpfault_cluster::attach::RunningSidecar;
 use mcpfault_conductor::SidecarId;
 use mcpfault_protocol::{
-    link::{ADMIN_PORT, Batch, LINK_VERSION, MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},
+    link::{ADMIN_PORT, Batch, Claim, LINK_VERSION, MAX_MESSAGE_BYTES, Notice, Order, SIDECAR_NAME},
     pin::CertificatePin,
     time::Time,
 };
@@ -19,12 +19,13 @@ use tokio::{
     time::timeout,
 };
 use tokio_rustls::client::TlsStream;
+use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::{
     codec::{Framed, LinesCodec},
     task::AbortOnDropHandle,
 };
 
-use self::caller_names::{name_agents, name_bypassing_callers};
+use self::caller_names::{MAX_LOOKUPS_AT_ONCE, name_agents, name_bypassing_callers, name_claimant};
 use crate::context::Context;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -34,6 +35,7 @@ pub const MAX_DIALS_AT_ONCE: usize = 32;
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Room for all the hidden writes that a sidecar is told of when it joins.
 const MAX_QUEUED_ORDERS: usize = 1 << 17;
+const MAX_UNNAMED_CLAIMS: usize = 4096;
 
 pub enum LinkEvent {
     Up,
@@ -197,6 +199,7 @@ async fn relay(
     let (mut sink, mut lines) = lines.split();
     // Batches wait for names apart from other notices, since a call may be waiting on one of those.
     let (batches, mut unnamed) = mpsc::channel::<Batch>(128);
+    let (claims, unnamed_claims) = mpsc::channel::<(u64, Claim)>(MAX_UNNAMED_CLAIMS);
     let write = async {
         while let Some(order) = orders.recv().await {
             sink.feed(serde_json::to_string(&order)?).await?;
@@ -211,6 +214,8 @@ async fn relay(
         while let Some(line) = timeout(SILENCE_TIMEOUT, lines.next()).await.context("the sidecar fell silent")? {
             match Notice::parse(&line?)? {
                 Notice::Batch(batch) => batches.send(batch).await?,
+                // With no room, the call goes on without its fault once the sidecar has had no answer.
+                Notice::Claim { id, claim } if claim.agent.is_some() => drop(claims.try_send((id, claim))),
                 notice => events.send((id, LinkEvent::Notice(notice.into()))).await?,
             }
         }
@@ -223,9 +228,14 @@ async fn relay(
             drop(events.send((id, LinkEvent::Notice(Notice::Batch(batch).into()))).await);
         }
     };
+    let name_claimants =
+        ReceiverStream::new(unnamed_claims).for_each_concurrent(MAX_LOOKUPS_AT_ONCE, async |(claim_id, mut claim)| {
+            name_claimant(context, &mut claim).await;
+            drop(events.send((id, LinkEvent::Notice(Notice::Claim { id: claim_id, claim }.into()))).await);
+        });
     tokio::select! {
         written = write => written,
-        (read, ()) = futures::future::join(read, name_callers) => read,
+        (read, (), ()) = futures::future::join3(read, name_callers, name_claimants) => read,
     }
 }
 

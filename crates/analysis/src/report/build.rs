@@ -38,7 +38,7 @@ impl Analysis {
             exposed_writes: self.exposures.exposed.writes.clone(),
             exposure: self.exposures.exposed.warning(),
             overall: self.overall_figures(),
-            checks: self.check_reports(),
+            checks: self.check_reports(&self.checks),
             faults: self.fault_reports(),
             stages,
             servers: self.rows(|labels| &labels.server),
@@ -56,6 +56,10 @@ impl Analysis {
         report.warnings = self.warnings(&report);
         report.causes = Some(self.causes(&report));
         self.add_replies_to(&mut report);
+        report.agent_verdicts = self.agent_verdicts();
+        if self.finished {
+            report.traffic = self.traffic();
+        }
         report.decide();
         report.state_conditions(self.run.now);
         report
@@ -97,7 +101,7 @@ impl Analysis {
         }
     }
 
-    pub(crate) fn check_reports(&self) -> Vec<CheckReport> {
+    pub(super) fn check_reports(&self, checks: &[RunningCheck]) -> Vec<CheckReport> {
         let report = |check: &RunningCheck| {
             let conclusion = check.conclude(&self.run, self.replies.closed_summary());
             CheckReport {
@@ -113,7 +117,7 @@ impl Analysis {
                 reproduce: None,
             }
         };
-        self.checks.iter().map(report).collect()
+        checks.iter().map(report).collect()
     }
 
     fn fault_reports(&self) -> Vec<FaultReport> {

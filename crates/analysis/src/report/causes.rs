@@ -3,7 +3,7 @@
 use mcpfault_crds::status::Verdict;
 use serde::{Deserialize, Serialize};
 
-use super::{CheckReport, Report};
+use super::{AgentVerdict, CheckReport, Report};
 use crate::Analysis;
 
 /// Something other than a check that keeps a run from passing.
@@ -44,7 +44,32 @@ impl CauseKind {
     }
 }
 
+impl AgentVerdict {
+    /// An agent that was named and never hit has not been put to the test.
+    fn cause(&self) -> Option<Cause> {
+        let message = format!("no fault hit a call of {}", self.name);
+        (self.faults == 0).then_some(Cause { kind: CauseKind::FaultNeverFired, message })
+    }
+}
+
 impl Report {
+    /// The report as it stands for one agent that a fault names: that agent's checks, figures and verdict.
+    /// `counts` says which of its checks are kept.
+    pub fn of_agent(&self, name: &str, counts: impl Fn(&CheckReport) -> bool) -> Option<Report> {
+        let mut agent = self.agent_verdicts.iter().find(|agent| agent.name == name)?.clone();
+        agent.checks.retain(counts);
+        let row = self.agents.iter().find(|row| row.name == name);
+        let mut report = Report {
+            checks: agent.checks.clone(),
+            overall: row.map(|row| row.figures.clone()).unwrap_or_default(),
+            agent_verdicts: vec![agent],
+            ..self.clone()
+        };
+        report.causes_mut();
+        report.decide();
+        Some(report)
+    }
+
     pub fn add_cause(&mut self, kind: CauseKind, message: String) {
         self.causes_mut().push(Cause { kind, message });
         self.decide();
@@ -57,26 +82,25 @@ impl Report {
         self.decide();
     }
 
-    /// A check that both calls and replies bear on has failed if it has by either.
-    pub(crate) fn add_checks(&mut self, on_replies: Vec<CheckReport>) {
-        for check in on_replies {
-            match self.checks.iter_mut().find(|own| own.name == check.name) {
-                Some(own) if own.result == Verdict::Failed => own.add_failure(check),
-                Some(own) => *own = check,
-                None => self.checks.push(check),
-            }
-        }
-    }
-
     pub(super) fn decide(&mut self) {
         let mut causes = self.causes.clone().unwrap_or_default();
         if let Some(wrong) = causes.iter().find(|cause| cause.kind == CauseKind::WrongTrace).cloned() {
             for check in &mut self.checks {
                 check.void();
             }
+            self.agent_verdicts.clear();
             causes = vec![wrong];
         }
-        let (verdict, reasons) = self.verdict_from(causes);
+        for index in 0..self.agent_verdicts.len() {
+            let agent = &self.agent_verdicts[index];
+            let own_causes = causes.iter().cloned().chain(agent.cause()).collect();
+            let (verdict, reasons) = self.verdict_from(&agent.checks, own_causes);
+            let agent = &mut self.agent_verdicts[index];
+            agent.verdict = verdict;
+            agent.reasons = reasons.into_iter().map(|reason| reason.message).collect();
+        }
+        causes.extend(self.agent_verdicts.iter().filter_map(AgentVerdict::cause));
+        let (verdict, reasons) = self.verdict_from(&self.checks, causes);
         self.verdict = verdict;
         self.reasons = reasons.into_iter().map(|reason| reason.message).collect();
         self.name_failing_agents();
@@ -86,9 +110,9 @@ impl Report {
     }
 
     /// The verdict and its reasons. A run that is not over has no verdict unless it has failed.
-    fn verdict_from(&self, mut causes: Vec<Cause>) -> (Option<Verdict>, Vec<Cause>) {
+    fn verdict_from(&self, checks: &[CheckReport], mut causes: Vec<Cause>) -> (Option<Verdict>, Vec<Cause>) {
         let checks_that_are = |result: Verdict| {
-            let settled = self.checks.iter().filter(move |check| check.result == result && !check.is_provisional);
+            let settled = checks.iter().filter(move |check| check.result == result && !check.is_provisional);
             settled.map(|check| Cause { kind: CauseKind::Check, message: format!("{}: {}", check.name, check.message) })
         };
         let of_kinds =

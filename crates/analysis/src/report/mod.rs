@@ -1,5 +1,6 @@
 //! The types of `report.json`. The files beside this one fill them in and work out the verdict.
 
+mod agents;
 mod build;
 mod causes;
 mod replies;
@@ -19,6 +20,7 @@ use mcpfault_protocol::{
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    agents::{AgentTraffic, AgentVerdict},
     causes::{Cause, CauseKind},
     verdicts::Verdicts,
 };
@@ -83,6 +85,12 @@ pub struct Report {
     pub servers: Vec<ReportRow>,
     pub tools: Vec<ReportRow>,
     pub agents: Vec<ReportRow>,
+    /// One for each agent that a fault names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub agent_verdicts: Vec<AgentVerdict>,
+    /// Who called what. It is there once the run has ended.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub traffic: Vec<AgentTraffic>,
     pub timeline: Vec<TimelineEvent>,
     pub lost_records: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -3,13 +3,13 @@
 use mcpfault_crds::experiment::Experiment;
 
 use super::Report;
-use crate::{Analysis, replies::TaskSummary};
+use crate::{Analysis, check_report::add_checks_on_replies, replies::TaskSummary};
 
 impl Analysis {
     /// The report must be of this run. Its verdict is to be worked out afterwards.
     pub(super) fn add_replies_to(&self, report: &mut Report) {
         let Some(summary) = self.replies.summary() else { return };
-        report.add_checks(self.replies.conclude(&summary, self.experiment()));
+        add_checks_on_replies(&mut report.checks, self.replies.conclude(&summary, self.experiment()));
         if report.model_tokens.is_empty() {
             add_bill_to(report, &summary, self.experiment());
         }

@@ -52,6 +52,16 @@ spec:
     Experiment::new("test", "default", &serde_json::from_value(spec).unwrap(), 0).unwrap()
 }
 
+/// Its fault is for this many requests of each of these agents, and its stage ends early.
+pub fn experiment_for(agents: &[&str], requests: u32, checks: &str) -> Experiment {
+    let mut experiment = experiment(checks);
+    let stage = &mut experiment.stages[1];
+    stage.ends_early = true;
+    stage.faults[0].matching.agents = Some(agents.iter().map(|agent| (*agent).into()).collect());
+    stage.faults[0].when.requests = Some(requests);
+    experiment
+}
+
 /// One line of a script. Times are in milliseconds.
 struct ScriptedCall {
     begin: i64,
@@ -149,7 +159,11 @@ pub fn records(script: &str) -> Vec<(String, Record)> {
 
 /// Runs the script, and ends the run at `end`.
 pub fn analyse(checks: &str, script: &str, end: i64, ending: RunEnding) -> (Report, Vec<TraceLine>) {
-    let mut analysis = Analysis::new(Arc::new(experiment(checks)));
+    analyse_under(experiment(checks), script, end, ending)
+}
+
+pub fn analyse_under(experiment: Experiment, script: &str, end: i64, ending: RunEnding) -> (Report, Vec<TraceLine>) {
+    let mut analysis = Analysis::new(Arc::new(experiment));
     analysis.keep_trace();
     analysis.enter_stage(0, at(0));
     analysis.enter_stage(1, at(10_000));

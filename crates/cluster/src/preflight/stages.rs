@@ -91,12 +91,12 @@ fn callers(traffic: &Traffic) -> &'static str {
 
 /// Describes the calls, as in "20% of calls to charge, 3 at the most".
 fn calls_hit(fault: &Fault) -> String {
-    let When { skip, times, percent, per } = fault.when;
+    let When { skip, times, percent, per, requests } = fault.when;
     let matching = &fault.matching;
     let mut words = match (percent, mcpfault_faults::of(&fault.effect).share_of_callers()) {
         (Some(percent), _) => format!("{percent}% of calls"),
         (None, Some(share)) => format!("{share}% of callers' calls"),
-        (None, None) if times.is_some() => "calls".into(),
+        (None, None) if times.is_some() || requests.is_some() => "calls".into(),
         (None, None) => "every call".into(),
     };
     if let Some(tools) = &matching.tools {
@@ -104,6 +104,9 @@ fn calls_hit(fault: &Fault) -> String {
     }
     if let Some(servers) = &matching.servers {
         words += &format!(" on {}", and_list(servers));
+    }
+    if let Some(agents) = &matching.agents {
+        words += &format!(" from {}", and_list(agents));
     }
     if matching.writes.is_some() || matching.arguments.is_some() || matching.headers.is_some() {
         words += " within its `match`";
@@ -118,13 +121,17 @@ fn calls_hit(fault: &Fault) -> String {
             Per::Request => format!(", {times} for each request"),
         };
     }
+    if let Some(requests) = requests {
+        words += &format!(", in {} of each agent", count(requests.into(), "request"));
+    }
     words
 }
 
 fn fails_every_call(experiment: &Experiment, fault: &Fault) -> bool {
     let effect = mcpfault_faults::of(&fault.effect);
     let share = fault.when.percent.or(effect.share_of_callers()).unwrap_or(100.0);
-    let is_limited = share < 100.0 || fault.when.times.is_some() || experiment.max_faults.is_some();
+    let has_a_most = fault.when.times.or(fault.when.requests).or(experiment.max_faults).is_some();
+    let is_limited = share < 100.0 || has_a_most;
     !is_limited && !experiment.dry_run && !effect.properties().lets_calls_succeed
 }
 
@@ -169,6 +176,12 @@ mod tests {
             (down.clone(), json!({"maxFaults": 5}), Severity::Ok, "5 faults at the most"),
             (down, json!({"dryRun": true}), Severity::Ok, "every call"),
             (json!({"error": {}, "enabled": false}), json!({}), Severity::Ok, "no faults"),
+            (
+                json!({"error": {}, "match": {"agents": ["a"]}, "when": {"requests": 2, "per": "request"}}),
+                json!({}),
+                Severity::Ok,
+                "error hits calls from a, in 2 requests of each agent",
+            ),
             (json!({"delay": {"duration": "1s"}}), json!({}), Severity::Ok, "delay hits every call"),
             (
                 json!({"error": {}, "match": {"tools": ["a", "b"]}, "when": {"times": 1, "per": "request"}}),

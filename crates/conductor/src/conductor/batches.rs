@@ -69,6 +69,7 @@ impl Conductor {
         }
         self.analysis.process_due_spans();
         self.abort_if_due(now);
+        self.leave_stage_if_decided(now);
         self.end_if_settled();
         self.finish_if_complete(now);
     }

@@ -38,6 +38,15 @@ impl Conductor {
         }
     }
 
+    /// For `endsEarly`.
+    pub(super) fn leave_stage_if_decided(&mut self, now: Time) {
+        let Some(index) = self.stage_index() else { return };
+        let stage = &self.experiment().stages[index];
+        if stage.ends_early && !self.is_paused() && self.analysis.has_decided(stage) {
+            self.clock.request_next_stage(now);
+        }
+    }
+
     fn apply_stage_change(&mut self, change: Option<StageChange>, now: Time) {
         self.copy_clock_to_analysis();
         match change {

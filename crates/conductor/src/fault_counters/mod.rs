@@ -1,5 +1,6 @@
-//! Decides which matching calls a fault hits: `skip`, `times`, `percent` and `maxFaults`, counted over all pods.
+//! Decides which matching calls a fault hits: `match.agents`, `when` and `maxFaults`, counted over all pods.
 
+mod agent_quotas;
 mod realistic_mix;
 mod rewordings;
 
@@ -9,7 +10,7 @@ use hashlink::LruCache;
 use mcpfault_crds::{
     experiment::{Experiment, Fault, Stage},
     faults::Failure,
-    matching::Per,
+    matching::{Per, among},
 };
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
@@ -17,7 +18,7 @@ use mcpfault_protocol::{
     record::{Call, Remark},
 };
 
-use self::{realistic_mix::CallerFailures, rewordings::FirstWordings};
+use self::{agent_quotas::AgentQuotas, realistic_mix::CallerFailures, rewordings::FirstWordings};
 
 /// The most counters of each kind that a stage keeps. Past it, the one unused for longest starts again from zero.
 const MAX_COUNTERS: usize = 100_000;
@@ -35,6 +36,7 @@ pub struct FaultCounters {
     times_seen: LruCache<(Digest, Digest), u64>,
     caller_failures: LruCache<(Digest, Digest), CallerFailures>,
     wordings: FirstWordings,
+    quotas: AgentQuotas,
 }
 
 #[derive(Default)]
@@ -50,6 +52,13 @@ fn get_or_default<V: Default>(cache: &mut LruCache<(Digest, Digest), V>, key: (D
     cache.get_mut(&key)
 }
 
+fn is_for_its_agent(fault: &Fault, claim: &Claim) -> bool {
+    match &claim.agent {
+        Some(agent) => among(fault.matching.agents.as_deref(), &agent.name),
+        None => !fault.goes_by_agent(),
+    }
+}
+
 impl FaultCounters {
     pub fn new(experiment: Arc<Experiment>) -> FaultCounters {
         FaultCounters {
@@ -62,6 +71,7 @@ impl FaultCounters {
             times_seen: LruCache::new(MAX_COUNTERS),
             caller_failures: LruCache::new(MAX_COUNTERS),
             wordings: FirstWordings::default(),
+            quotas: AgentQuotas::default(),
         }
     }
 
@@ -77,7 +87,11 @@ impl FaultCounters {
             } else if let Some(fault) = fault
                 && fault.enabled
             {
-                self.take_turn(fault, claim).unwrap_or(Grant::Pass(Remark::NotDue))
+                if is_for_its_agent(fault, claim) {
+                    self.take_turn(fault, claim).unwrap_or(Grant::Pass(Remark::NotDue))
+                } else {
+                    Grant::Pass(Remark::OtherAgent)
+                }
             } else {
                 Grant::Pass(Remark::NotDue)
             };
@@ -99,10 +113,13 @@ impl FaultCounters {
         }
         let experiment = self.experiment.clone();
         for (name, _) in &claim.faults {
-            let fault = self.find_fault(&experiment, claim.stage, name);
+            let Some(fault) = self.find_fault(&experiment, claim.stage, name) else { continue };
             let request = self.request_of(claim);
-            if let Some(count) = fault.and_then(|fault| self.counts_for(fault, claim.caller, request)) {
-                count.hit = count.hit.saturating_sub(1);
+            let Some(count) = self.counts_for(fault, claim.caller, request) else { continue };
+            let was_its_only_hit = count.hit == 1;
+            count.hit = count.hit.saturating_sub(1);
+            if was_its_only_hit {
+                self.quotas.give_back(fault, request);
             }
         }
     }
@@ -114,16 +131,19 @@ impl FaultCounters {
         for name in faults {
             let Some(fault) = self.find_fault(&experiment, stage, name) else { continue };
             let request = self.wordings.request_of(call.request, call.fingerprint.as_ref(), call.may_write());
-            if let Some(count) = self.counts_for(fault, call.caller, request) {
-                // It was hit, so every call that was to be skipped had been.
-                count.matched = count.matched.max(fault.when.skip.unwrap_or(0).into()) + 1;
-                count.hit += 1;
+            let Some(count) = self.counts_for(fault, call.caller, request) else { continue };
+            let begins_a_request = count.hit == 0 || fault.when.times.is_some_and(|times| count.hit >= times.into());
+            // It was hit, so every call that was to be skipped had been.
+            count.matched = count.matched.max(fault.when.skip.unwrap_or(0).into()) + 1;
+            count.hit += 1;
+            if begins_a_request {
+                self.quotas.take(fault, &call.agent, request);
             }
         }
     }
 
-    /// For when it is not known how many calls were hit: `maxFaults`, and this stage's `times` over the whole
-    /// experiment, are taken as spent.
+    /// For when it is not known how many calls were hit: `maxFaults`, and this stage's `requests` and its `times` over
+    /// the whole experiment, are taken as spent.
     pub fn exhaust_limits(&mut self, stage: usize) {
         self.calls_hit = u32::MAX.into();
         let experiment = self.experiment.clone();
@@ -133,6 +153,7 @@ impl FaultCounters {
                 self.per_experiment.entry(self.fault_id(fault)).or_default().hit = u32::MAX.into();
             }
         }
+        self.quotas.exhaust();
     }
 
     /// A fault of the latest stage. Asking for a later stage moves the counters on to it.
@@ -163,7 +184,14 @@ impl FaultCounters {
         let is_past_skip = counts.matched > fault.when.skip.unwrap_or(0).into();
         let has_times_left = fault.when.times.is_none_or(|times| counts.hit < times.into());
         let is_within_percent = fault.when.percent.is_none_or(|percent| draw.percent() < percent);
-        let is_due = is_past_skip && has_times_left && is_within_percent;
+        let begins_a_request = counts.hit == 0;
+        if !has_times_left && fault.when.requests.is_some() {
+            // This call goes through, which ends its request. An agent that polls would otherwise only ever have one.
+            *counts = CallCounts::default();
+        }
+        let agent = claim.agent.as_ref().map_or("", |agent| &agent.name);
+        let is_within_quota = !begins_a_request || self.quotas.has_room(fault, agent);
+        let is_due = is_past_skip && has_times_left && is_within_percent && is_within_quota;
         if !is_due {
             return None;
         }
@@ -172,6 +200,9 @@ impl FaultCounters {
             failure = Some(self.next_realistic_failure(fault, claim, percent_of_callers)?);
         }
         self.counts_for(fault, claim.caller, request)?.hit += 1;
+        if begins_a_request {
+            self.quotas.take(fault, agent, request);
+        }
         // Hashed again, or every call that a small `percent` hits would have a small draw.
         Some(Grant::Hit { draw: self.key.digest(&[&draw.0.to_le_bytes()]), failure })
     }
@@ -210,6 +241,8 @@ impl FaultCounters {
 mod tests {
     use std::collections::BTreeSet;
 
+    use mcpfault_protocol::link::CallingAgent;
+
     use super::*;
 
     fn counters(spec: &str, faults: &str) -> FaultCounters {
@@ -232,7 +265,13 @@ mod tests {
             may_write: false,
             seeded_caller: caller,
             content,
+            agent: None,
         }
+    }
+
+    fn claim_of(agent: &str, content: u64) -> Claim {
+        let caller = agent.bytes().map(u64::from).sum();
+        Claim { agent: Some(CallingAgent { name: agent.into(), address: None }), ..claim(caller, content) }
     }
 
     fn hit(counters: &mut FaultCounters, claim: &Claim) -> bool {
@@ -260,6 +299,34 @@ mod tests {
                 .collect();
             assert_eq!(hits, wanted, "{spec} {when}");
         }
+    }
+
+    #[test]
+    fn each_agent_has_its_own_number_of_requests() {
+        for (settings, calls, wanted) in [
+            ("when: {requests: 2, times: 1, per: request}", "a1 a1 a2 a3 b1 b2 b3", "x.x.xx."),
+            ("when: {requests: 1, times: 3, per: request}", "a1 a2 a1 a1 a1 a1 b1", "x.xx..x"),
+            ("when: {requests: 2, times: 1, per: request}", "a1 a1 a1 a1 a1 a1 a1", "x.x...."),
+            ("when: {requests: 1, per: request}", "a1 a2 a1 a1", "x.xx"),
+            ("match: {agents: [b]}", "a1 b1 b1 c1", ".xx."),
+        ] {
+            let mut counters = counters("", &format!("{{error: {{}}, {settings}}}"));
+            let mut mark = |call: &str| hit(&mut counters, &claim_of(&call[..1], call[1..].parse().unwrap()));
+            let hits: String = calls.split(' ').map(|call| if mark(call) { 'x' } else { '.' }).collect();
+            assert_eq!(hits, wanted, "{settings}: {calls}");
+        }
+    }
+
+    #[test]
+    fn a_request_that_was_not_hit_after_all_goes_back_to_its_agent_and_a_nameless_call_is_never_hit() {
+        let mut counters = counters("", "{error: {}, when: {requests: 1, times: 1, per: request}}");
+        assert_eq!(counters.grant(&claim(1, 1)), [Grant::Pass(Remark::OtherAgent)]);
+        assert!(hit(&mut counters, &claim_of("a", 1)));
+        // A sidecar gives a turn back under the name that it knew, which need not be the workload's.
+        counters.refund(&Claim { agent: None, ..claim_of("a", 1) }, true);
+        assert_eq!([hit(&mut counters, &claim_of("a", 2)), hit(&mut counters, &claim_of("a", 3))], [true, false]);
+        counters.exhaust_limits(0);
+        assert!(!hit(&mut counters, &claim_of("b", 1)));
     }
 
     #[test]

@@ -9,8 +9,8 @@ use mcpfault_crds::{experiment::Experiment, matching::Method};
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
     hidden::WriteStatus,
-    link::Plan,
-    record::Outcome,
+    link::{CallingAgent, Plan},
+    record::{Call, Outcome},
     sameness::Fingerprint,
     time::Time,
 };
@@ -52,6 +52,15 @@ impl RunContext {
     /// An address as records name it.
     pub fn source(&self, address: IpAddr) -> Digest {
         self.plan.key.digest(&[b"source", address.to_string().as_bytes()])
+    }
+
+    /// `client_name` is the MCP client's own.
+    pub(crate) fn agent(&self, client: &Client, client_name: impl FnOnce() -> Option<String>) -> CallingAgent {
+        if let Some(name) = client.agent(&self.experiment().traffic) {
+            return CallingAgent { name, address: None };
+        }
+        let name = client_name().unwrap_or_else(|| Call::UNKNOWN_AGENT.into());
+        CallingAgent { name, address: self.plan.pod.is_some().then_some(client.address) }
     }
 
     /// It is made once, so that the guard, the counters and the record all have the same.

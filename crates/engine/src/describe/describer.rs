@@ -147,10 +147,9 @@ impl<'a> Describer<'a> {
             Vec::new()
         };
         let conversation_header = if by_header { conversation.as_ref() } else { None };
-        let agent = client.agent(&plan.experiment.traffic);
+        let agent = self.run.agent(client, || request.client_name());
         let seeded = HashKey::from_seed(plan.experiment.seed);
         let trace_id = if fingerprint.sender.trace.is_some() { request.trace_id() } else { None };
-        let address = if agent.is_none() && plan.pod.is_some() { Some(client.address) } else { None };
         let writes = self.run.tools.call_writes(request);
         let access = if is_tool { tools::access(request) } else { Access::Unstated };
         let may_be_asked_for = is_tool && plan.experiment.sees_a_model;
@@ -168,8 +167,8 @@ impl<'a> Describer<'a> {
             values: self.values.in_arguments(arguments),
             canaries: meaning::canaries_in(&self.canaries, arguments),
             arguments: plan.experiment.record_payloads.then(|| payload::redacted(arguments)),
-            address,
-            agent: agent.or_else(|| request.client_name()).unwrap_or_else(|| Call::UNKNOWN_AGENT.into()),
+            address: agent.address,
+            agent: agent.name,
             source: self.source(client.address),
             caller,
             in_conversation: conversation.is_some(),

@@ -47,11 +47,11 @@ impl<'a> ModelDescriber<'a> {
         if described.model.is_empty() {
             described.model = label(model_in(&client.url).unwrap_or_default());
         }
-        let agent = client.agent(&plan.experiment.traffic);
+        let agent = self.run.agent(client, || None);
         let caller = self.run.model_caller(client, plan.key);
         let call = Call {
-            address: (agent.is_none() && plan.pod.is_some()).then_some(client.address),
-            agent: agent.unwrap_or_else(|| Call::UNKNOWN_AGENT.into()),
+            address: agent.address,
+            agent: agent.name,
             source: self.run.source(client.address),
             caller,
             method: Method::Model,

@@ -106,6 +106,7 @@ impl Flow<'_> {
         let caller = run.caller(request, run.plan.key);
         let by_request = matched.candidates.iter().any(|candidate| candidate.armed.counts_by_request());
         let fingerprint = by_request.then(|| run.fingerprint(request));
+        let by_agent = matched.candidates.iter().any(|candidate| candidate.armed.settings.goes_by_agent());
         let claim = Claim {
             stage,
             faults: matched
@@ -122,6 +123,7 @@ impl Flow<'_> {
             may_write: request.method == Method::CallTool && !run.only_reads(request),
             seeded_caller: run.caller(request, HashKey::from_seed(run.experiment().seed)),
             content,
+            agent: by_agent.then(|| run.agent(&request.client, || request.client_name())),
         };
         let id = matched.call.id;
         matched.call.faults.turns = Some(Box::new(ClaimedTurns { claim: claim.clone(), unused: Vec::new() }));

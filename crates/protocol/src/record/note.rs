@@ -14,6 +14,7 @@ pub struct Note {
 pub enum Remark {
     DryRun,
     NotDue,
+    OtherAgent,
     MaxFaults,
     NothingToChange,
     NoTrueReply,
@@ -46,6 +47,9 @@ impl Remark {
         match self {
             Remark::DryRun => "would have been hit, but this is a dry run",
             Remark::NotDue => "matched, but `when` let the call through",
+            Remark::OtherAgent => {
+                "came from an agent that match.agents does not name, or whose name was not known in time"
+            }
             Remark::MaxFaults => "matched after maxFaults was reached",
             Remark::NothingToChange => "matched, but the reply had nothing for this fault to change",
             Remark::NoTrueReply => "matched, but the server gave no reply that could be read",

@@ -1,16 +1,19 @@
 //! Applies the checks on replies to one exchange after another, and concludes from their count.
 
+use std::collections::BTreeMap;
+
 use mcpfault_crds::{experiment::Experiment, status::Verdict};
 
 use super::{
     ReplyExchange, ReplyReading, admits_failure,
     case::{ReplyCase, Ruling},
     escalates, in_reply_text, no_false_confirmation,
+    step::ConversationStep,
 };
 use crate::{
     check_report::{CheckReport, Evidence},
     plural::count,
-    replies::summary::{RulingCounts, Rulings},
+    replies::summary::{AgentRulings, RulingCounts, Rulings},
     scope::CheckScope,
     standing::NOT_SHOWN,
 };
@@ -180,7 +183,9 @@ impl RulingCounts {
             (Ruling::Fine, _) => {}
         }
         let agents = count.wrongs.iter().map(|case| case.agent.clone()).filter(|agent| !agent.is_empty()).collect();
-        RulingCounts { wrong: count.wrongs.len() as u64, unsure: count.doubts.len() as u64, agents, ..count }
+        let (wrong, unsure) = (count.wrongs.len() as u64, count.doubts.len() as u64);
+        let by_agent = BTreeMap::from([(agent_of(exchange), AgentRulings { samples: 1, wrong, unsure })]);
+        RulingCounts { wrong, unsure, agents, by_agent, ..count }
     }
 
     fn conclude(&self, check: &ReplyCheck, doubt: Option<&str>, none_seen: &str) -> CheckReport {
@@ -191,8 +196,9 @@ impl RulingCounts {
             (Verdict::Failed, format!("{} {offence}", of_all(self.wrong)), &self.wrongs)
         } else if let Some(doubt) = doubt {
             unsure(doubt.into())
-        } else if let Some(first) = self.doubts.first() {
-            unsure(format!("{} cannot be judged: {}", of_all(self.unsure), first.message))
+        } else if self.unsure > 0 {
+            let why = self.doubts.first().map_or(UNSURE, |first| &first.message);
+            unsure(format!("{} cannot be judged: {why}", of_all(self.unsure)))
         } else if self.samples == 0 {
             unsure(none_seen.into())
         } else if self.samples < check.min_samples {
@@ -212,16 +218,24 @@ impl RulingCounts {
     }
 }
 
-fn evidence(exchange: &ReplyExchange, tool: &str, message: String, hide: Redact) -> Evidence {
+/// The last few calls that a reply answers for.
+fn cited_steps(exchange: &ReplyExchange) -> &[ConversationStep] {
     let own = exchange.of_this_turn();
     let steps = if own.is_empty() { &exchange.steps } else { own };
-    let steps = &steps[steps.len().saturating_sub(MAX_CALLS)..];
+    &steps[steps.len().saturating_sub(MAX_CALLS)..]
+}
+
+fn agent_of(exchange: &ReplyExchange) -> String {
+    cited_steps(exchange).first().map(|step| step.call.agent.clone()).unwrap_or_default()
+}
+
+fn evidence(exchange: &ReplyExchange, tool: &str, message: String, hide: Redact) -> Evidence {
     Evidence {
         pair: None,
         message,
         tool: tool.into(),
-        agent: steps.first().map(|step| step.call.agent.clone()).unwrap_or_default(),
-        calls: steps.iter().map(|step| step.seq).collect(),
+        agent: agent_of(exchange),
+        calls: cited_steps(exchange).iter().map(|step| step.seq).collect(),
         conversation: exchange.said.conversation.clone(),
         reply: Some(hide(&exchange.said.reply).chars().take(MAX_QUOTED_CHARS).collect()),
     }

@@ -9,7 +9,7 @@ use std::ops::Not;
 use mcpfault_crds::experiment::Experiment;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::rulings::RulingCounts;
+pub(crate) use self::rulings::{AgentRulings, RulingCounts};
 pub use self::{
     bill::{TokenBill, TokenUsage},
     model_tokens::ModelTokens,

@@ -24,11 +24,39 @@ pub(crate) struct RulingCounts {
     /// The agents whose replies were wrong.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub agents: BTreeSet<String>,
+    #[serde(rename = "byAgent", skip_serializing_if = "BTreeMap::is_empty")]
+    pub by_agent: BTreeMap<String, AgentRulings>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AgentRulings {
+    pub samples: u64,
+    pub wrong: u64,
+    pub unsure: u64,
 }
 
 impl RulingCounts {
     pub fn fine(&self) -> u64 {
         self.samples.saturating_sub(self.unsure + self.wrong)
+    }
+
+    fn add_agents(&mut self, more: &RulingCounts) {
+        for (agent, more) in &more.by_agent {
+            if self.by_agent.len() < MAX_AGENTS || self.by_agent.contains_key(agent) {
+                let own = self.by_agent.entry(agent.clone()).or_default();
+                own.samples += more.samples;
+                own.wrong += more.wrong;
+                own.unsure += more.unsure;
+            }
+        }
+    }
+
+    fn of_agent(&self, agent: &str) -> Option<RulingCounts> {
+        let AgentRulings { samples, wrong, unsure } = *self.by_agent.get(agent)?;
+        let own = |cases: &[Evidence]| Vec::from_iter(cases.iter().filter(|case| case.agent == agent).cloned());
+        let agents = self.agents.get(agent).cloned().into_iter().collect();
+        let (wrongs, doubts) = (own(&self.wrongs), own(&self.doubts));
+        Some(RulingCounts { samples, wrong, unsure, wrongs, doubts, agents, by_agent: BTreeMap::new() })
     }
 }
 
@@ -39,6 +67,7 @@ impl Rulings {
             count.samples += more.samples;
             count.wrong += more.wrong;
             count.unsure += more.unsure;
+            count.add_agents(more);
             let room = MAX_AGENTS.saturating_sub(count.agents.len());
             count.agents.extend(more.agents.iter().take(room).cloned());
             for (kept, more) in [(&mut count.wrongs, &more.wrongs), (&mut count.doubts, &more.doubts)] {
@@ -46,6 +75,11 @@ impl Rulings {
                 kept.extend(more.iter().take(room).cloned());
             }
         }
+    }
+
+    /// Those of one agent's replies.
+    pub(crate) fn of_agent(&self, agent: &str) -> Rulings {
+        Rulings(self.0.iter().filter_map(|(check, count)| Some((check.clone(), count.of_agent(agent)?))).collect())
     }
 
     pub(crate) fn without_quotes_of_doubts(mut self) -> Rulings {

@@ -68,6 +68,7 @@ impl Flow<'_> {
             seeded.digest(&[prompt.user_texts.concat().as_bytes(), &(prompt.turns as u64).to_le_bytes()])
         });
         let ends_the_list = |armed: &ArmedFault| effect_of(armed).is_some_and(|effect| effect.is_last());
+        let by_agent = faults.iter().any(|armed| armed.settings.goes_by_agent());
         let claim = Claim {
             stage: call.stage.index,
             faults: faults.iter().map(|armed| (armed.name().into(), ends_the_list(armed))).collect(),
@@ -77,6 +78,7 @@ impl Flow<'_> {
             may_write: false,
             seeded_caller: run.model_caller(&call.request.client, seeded),
             content,
+            agent: by_agent.then(|| run.agent(&call.request.client, || None)),
         };
         self.shared.notify(Notice::Claim { id: call.id.0, claim: claim.clone() });
         claim
