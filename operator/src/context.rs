@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     admissions::AdmissionRouter, authority::Authorities, leader_election::Leadership, notify::Notifier,
-    pod_claims::PodClaims, run_registry::RunRegistry, workloads::WorkloadNames,
+    pod_claims::PodClaims, run_registry::RunRegistry, sweep_grid::SweepGrid, workloads::WorkloadNames,
 };
 
 pub struct Context {
@@ -29,6 +29,7 @@ pub struct Context {
     pub admissions: AdmissionRouter,
     pub workloads: WorkloadNames,
     pub runs: RunRegistry,
+    pub sweep_grid: SweepGrid,
     /// Whether the certificates are in place. A standby is ready too, since it serves the webhook.
     pub is_ready: AtomicBool,
     pub stopping: CancellationToken,

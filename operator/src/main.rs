@@ -20,6 +20,7 @@ mod runner;
 mod schedules;
 mod spans;
 mod supervisor;
+mod sweep_grid;
 mod uninstall;
 mod watching;
 mod web;
@@ -118,6 +119,7 @@ async fn main() -> anyhow::Result<()> {
         workloads: workloads::WorkloadNames::new(apis(&client, &arguments.install.namespaces)),
         install: arguments.install,
         runs: Default::default(),
+        sweep_grid: Default::default(),
         is_ready: Default::default(),
         stopping: CancellationToken::new(),
         client,

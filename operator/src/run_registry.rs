@@ -54,10 +54,7 @@ impl RunRegistry {
         chosen.map(|(_, run)| run.conductor.clone()).collect()
     }
 
-    pub fn render_metrics(&self, leading: bool, halted: bool) -> String {
-        let mut exposition = Exposition::new("mcpfault_");
-        exposition.gauge("operator_leader", "1 on the replica that runs experiments.", &[], leading.into());
-        exposition.gauge("operator_halted", "1 while all experiments are halted.", &[], halted.into());
+    pub fn add_metrics_to(&self, exposition: &mut Exposition) {
         self.runs.lock().retain(|_, run| !run.has_expired());
         let runs: Vec<_> = self.runs.lock().values().cloned().collect();
         let running = runs.iter().filter(|run| run.is_running()).count();
@@ -69,6 +66,5 @@ impl RunRegistry {
                 exposition.add_run(conductor.analysis());
             }
         }
-        exposition.into_text()
     }
 }

@@ -14,7 +14,7 @@ use mcpfault_crds::{spec::McpFaultExperiment, status::ConditionType};
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
-use crate::{context::Context, notify, pod_claims::Claimant, publish, runner, watching};
+use crate::{context::Context, notify, pod_claims::Claimant, publish, runner, sweep_grid::NotedCells, watching};
 
 /// How long runs have to hand over when the operator is told to stop.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -24,6 +24,7 @@ struct TrackedExperiment {
     /// Dropping it tells the runner that the experiment is gone. None for one that had ended when it was first seen.
     runner: Option<watch::Sender<McpFaultExperiment>>,
     was_posted: bool,
+    sweep_cells: Option<Arc<NotedCells>>,
 }
 
 pub async fn supervise(context: Arc<Context>) {
@@ -79,6 +80,7 @@ fn on_experiment(
         return;
     }
     let tracked = tracked.entry(uid).or_default();
+    tracked.sweep_cells = context.sweep_grid.add(&experiment);
     let has_ended = experiment.has_ended();
     if has_ended && notify::is_pending(&experiment) && !tracked.was_posted {
         tracked.was_posted = true;

@@ -9,7 +9,7 @@ use axum::{
     response::IntoResponse,
     routing::{get, post},
 };
-use mcpfault_analysis::metrics;
+use mcpfault_analysis::metrics::{self, Exposition};
 use tokio::net::TcpListener;
 
 use crate::context::Context;
@@ -26,8 +26,13 @@ pub async fn serve(listener: TcpListener, context: Arc<Context>) {
 }
 
 async fn render_metrics(State(context): State<Arc<Context>>) -> impl IntoResponse {
-    let text = context.runs.render_metrics(context.leadership.is_held(), context.is_halted());
-    ([("content-type", metrics::CONTENT_TYPE)], text)
+    let mut exposition = Exposition::new("mcpfault_");
+    let is_leading = context.leadership.is_held();
+    exposition.gauge("operator_leader", "1 on the replica that runs experiments.", &[], is_leading.into());
+    exposition.gauge("operator_halted", "1 while all experiments are halted.", &[], context.is_halted().into());
+    context.runs.add_metrics_to(&mut exposition);
+    context.sweep_grid.add_metrics_to(&mut exposition);
+    ([("content-type", metrics::CONTENT_TYPE)], exposition.into_text())
 }
 
 async fn readiness(State(context): State<Arc<Context>>) -> StatusCode {

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use mcpfault_cluster::preflight::{self, Preflight, Severity};
+use mcpfault_cluster::preflight::{self, Preflight, Purpose, Severity};
 use mcpfault_conductor::driver::PrometheusClient;
 use mcpfault_crds::file::Venue;
 
@@ -32,13 +32,14 @@ pub async fn run(arguments: Arguments, output: OutputFormat) -> anyhow::Result<E
     let mut preflights = Vec::new();
     for manifest in file.all(Venue::Cluster)? {
         let client = cluster.for_manifest(&manifest)?.connect().await?;
-        preflights.push(preflight::run(client, manifest, &endpoint.endpoint(), prometheus.as_ref()).await?);
+        preflights
+            .push(preflight::run(client, manifest, Purpose::Apply, &endpoint.endpoint(), prometheus.as_ref()).await?);
     }
     output.show(&preflights, || preflights.iter().map(text).collect::<Vec<_>>().join("\n\n"));
     Ok(if preflights.iter().all(|preflight| preflight.can_start) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn text(Preflight { experiment, namespace, can_start, findings, .. }: &Preflight) -> String {
+pub fn text(Preflight { experiment, namespace, can_start, findings, .. }: &Preflight) -> String {
     let label = |level| match level {
         Severity::Ok => "ok",
         Severity::Note => "note",

@@ -44,11 +44,6 @@ impl HitRequests {
         agents.iter().all(|agent| hit(agent).unwrap_or(0) >= requests)
     }
 
-    /// Over all stages and faults.
-    pub fn of_agent(&self, name: &str) -> u32 {
-        self.counts.iter().filter(|((.., agent), _)| agent == name).map(|(_, requests)| requests).sum()
-    }
-
     fn count(&mut self, observed: &ObservedCall, faults: &[String], experiment: &Experiment) {
         let call = &observed.call;
         if faults.is_empty() || !experiment.named_agents().contains(&call.agent) {

@@ -4,5 +4,7 @@
 //! with kubectl. [`preflight`] uses both to say what an experiment would do.
 
 pub mod attach;
+pub mod chat_webhook;
 pub mod client;
 pub mod preflight;
+pub mod sweep_marks;

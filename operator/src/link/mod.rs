@@ -228,11 +228,13 @@ async fn relay(
             drop(events.send((id, LinkEvent::Notice(Notice::Batch(batch).into()))).await);
         }
     };
-    let name_claimants =
-        ReceiverStream::new(unnamed_claims).for_each_concurrent(MAX_LOOKUPS_AT_ONCE, async |(claim_id, mut claim)| {
+    let name_claimants = ReceiverStream::new(unnamed_claims).for_each_concurrent(
+        MAX_LOOKUPS_AT_ONCE,
+        |(claim_id, mut claim)| async move {
             name_claimant(context, &mut claim).await;
             drop(events.send((id, LinkEvent::Notice(Notice::Claim { id: claim_id, claim }.into()))).await);
-        });
+        },
+    );
     tokio::select! {
         written = write => written,
         (read, (), ()) = futures::future::join3(read, name_callers, name_claimants) => read,

@@ -8,7 +8,7 @@ use kube::{Resource, ResourceExt, runtime::events::Recorder};
 use mcpfault_crds::{spec::McpFaultExperiment, status::Status};
 use tokio::{
     sync::watch,
-    time::{sleep, timeout},
+    time::{Instant, sleep_until, timeout, timeout_at},
 };
 
 use self::events::{events_between, normal, warning};
@@ -38,18 +38,24 @@ pub async fn publish(context: Arc<Context>, experiment: McpFaultExperiment, mut 
         let has_just_ended = status.phase.is_final() && !stored.phase.is_final();
         let write = async {
             // First, so that whichever operator sees the verdict knows that it is still to be posted.
-            if has_just_ended && context.notifier.wants(&status) {
+            if has_just_ended && context.notifier.wants(&experiment, &status) {
                 annotate(client, &experiment, notify::PENDING_ANNOTATION, Some("true")).await?;
             }
             write_status(client, &experiment, &status).await
         };
         let Ok(written) = timeout(API_TIMEOUT, write).await else { continue };
+        let next_write = Instant::now() + AT_MOST_EVERY;
         match written {
             Ok(()) => {
                 for event in events_between(&stored, &status) {
                     drop(timeout(API_TIMEOUT, recorder.publish(&event, &experiment.object_ref(&()))).await);
                 }
                 stored = status;
+                // A verdict is written at once, since a sweep's next experiment waits for it.
+                let verdict = statuses.wait_for(|next| next.phase.is_final() && !stored.phase.is_final());
+                if timeout_at(next_write, verdict).await.is_ok_and(|waited| waited.is_ok()) {
+                    continue;
+                }
             }
             Err(kube::Error::Api(refusal)) if is_gone(refusal.code) => {
                 tracing::info!(name, reason = refusal.message, "the status is no longer wanted");
@@ -57,7 +63,7 @@ pub async fn publish(context: Arc<Context>, experiment: McpFaultExperiment, mut 
             }
             Err(error) => tracing::warn!(name, %error, "cannot write the status"),
         }
-        sleep(AT_MOST_EVERY).await;
+        sleep_until(next_write).await;
     }
 }
 
@@ -65,8 +71,7 @@ pub async fn publish(context: Arc<Context>, experiment: McpFaultExperiment, mut 
 /// and never a lost one.
 pub async fn post_verdict(context: Arc<Context>, experiment: McpFaultExperiment) {
     let name = experiment.name_any();
-    let status = experiment.status.clone().unwrap_or_default();
-    let event = match context.notifier.post(&experiment.namespace().unwrap_or_default(), &name, &status).await {
+    let event = match context.notifier.post(&experiment).await {
         None => None,
         Some(Ok(())) => Some(normal("Notified", "the verdict was posted to the webhook")),
         Some(Err(why)) => {

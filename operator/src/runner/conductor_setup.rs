@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use mcpfault_analysis::archive::Archive;
+use mcpfault_cluster::sweep_marks;
 use mcpfault_conductor::Conductor;
 use mcpfault_crds::{
     experiment::Experiment,
@@ -24,7 +25,8 @@ pub fn build_conductor(
 ) -> anyhow::Result<(Conductor, Archive)> {
     let namespace = resource.namespace().unwrap_or_default();
     let seed = drawn_seed.unwrap_or(getrandom::u32()?.into());
-    let (experiment, problems) = Experiment::as_written(&resource.name_any(), &namespace, &resource.spec, seed);
+    let (mut experiment, problems) = Experiment::as_written(&resource.name_any(), &namespace, &resource.spec, seed);
+    experiment.names_values = resource.annotations().contains_key(sweep_marks::NAMES_VALUES_ANNOTATION);
     let key = context.authorities().hash_key(&resource.uid().unwrap_or_default());
     if let Some(StoredRun { report, lines, handover: Some(handover) }) = stored {
         let toggled = Steering::read(resource.annotations(), &experiment).toggled(experiment);

@@ -17,9 +17,8 @@ pub struct AgentVerdict {
     pub name: String,
     pub verdict: Option<Verdict>,
     pub reasons: Vec<String>,
-    /// Its calls that a fault hit, and the requests that those were attempts at.
+    /// How many of its calls a fault hit.
     pub faults: u64,
-    pub requests: u32,
     pub checks: Vec<CheckReport>,
 }
 
@@ -59,7 +58,6 @@ impl Analysis {
                 verdict: None,
                 reasons: Vec::new(),
                 faults: tallies.map(|(_, tally)| tally.calls_hit).sum(),
-                requests: self.hit_requests.of_agent(name),
                 checks,
             });
         }

@@ -1,6 +1,7 @@
 //! Starts, steers and reads runs in a cluster, with the rights of the person at the command line.
 
 pub mod abort;
+pub mod agent_pods;
 pub mod calls;
 mod connection;
 pub mod forward;
@@ -12,8 +13,11 @@ pub mod operator;
 pub mod pod_tools;
 pub mod poller;
 mod run;
+mod selector;
 pub mod series;
 mod steer;
+pub mod sweep_runs;
+pub mod targets;
 
 pub use self::{
     connection::{KubeFlags, readable_error},

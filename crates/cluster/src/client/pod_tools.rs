@@ -14,7 +14,7 @@ use super::{
 };
 
 /// Labels that differ between the pods of one workload, or between its revisions.
-const GENERATED_LABELS: [&str; 5] = [
+pub(super) const GENERATED_LABELS: [&str; 5] = [
     "pod-template-hash",
     "controller-revision-hash",
     "pod-template-generation",

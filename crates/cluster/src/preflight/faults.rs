@@ -8,7 +8,7 @@ use mcpfault_crds::{
     matching::{Globs, Method, among},
 };
 use mcpfault_faults::CallSelection;
-use mcpfault_ingest::tools::ToolDefinition;
+use mcpfault_ingest::tools::{ServerTools, ToolDefinition};
 use serde::Serialize;
 
 use super::{
@@ -29,14 +29,15 @@ pub struct FaultReach {
     tools: BTreeMap<String, Vec<String>>,
 }
 
-pub async fn check(
+/// The servers whose tools can be listed.
+pub async fn list_servers(
     cluster: &ClusterFacts,
     manifest: &Manifest,
     pods: &[SelectedPod],
     endpoint: &forward::McpEndpoint,
     findings: &mut Findings,
-) -> Vec<FaultReach> {
-    let mut tools_by_server = BTreeMap::new();
+) -> Vec<ServerTools> {
+    let mut servers = Vec::new();
     for (target_index, target) in manifest.spec.targets.iter().enumerate() {
         let Some(selected) = pods.iter().find(|pod| pod.target == target_index && pod.is_serving()) else { continue };
         if target.is_a_model() {
@@ -44,9 +45,14 @@ pub async fn check(
         } else if target.tls.is_some() {
             findings.warn(TOPIC, format!("could not check the tools of {}, which speaks TLS", selected.server));
         } else if let Some(tools) = list_tools(cluster, selected, endpoint, findings).await {
-            tools_by_server.insert(selected.server.clone(), tools);
+            servers.push(ServerTools { name: selected.server.clone(), tools, pods: None });
         }
     }
+    servers
+}
+
+pub fn check(manifest: &Manifest, listed: &[ServerTools], findings: &mut Findings) -> Vec<FaultReach> {
+    let tools_by_server = BTreeMap::from_iter(listed.iter().map(|server| (server.name.clone(), &server.tools)));
     let servers_with_tools = manifest.spec.targets.iter().filter(|target| !target.is_a_model());
     let all_tools_are_known = tools_by_server.len() == servers_with_tools.count();
     let experiment = &manifest.experiment;

@@ -21,12 +21,13 @@ mod stages;
 
 use mcpfault_conductor::driver::PrometheusClient;
 use mcpfault_crds::file::Manifest;
+use mcpfault_ingest::tools::ServerTools;
 use serde::Serialize;
 
-pub use self::findings::Severity;
 use self::{
     advice::Advice, facts::ClusterFacts, faults::FaultReach, findings::Findings, pods::SelectedPod, stages::StageReach,
 };
+pub use self::{findings::Severity, permissions::Purpose};
 use crate::{attach::Obstacle, client::forward};
 
 #[derive(Default, Serialize)]
@@ -41,12 +42,16 @@ pub struct Preflight {
     pub advice: Vec<Advice>,
     pub faults: Vec<FaultReach>,
     pub stages: Vec<StageReach>,
+    /// Those whose tools could be listed.
+    #[serde(skip)]
+    pub servers: Vec<ServerTools>,
 }
 
 /// The client's namespace is the experiment's.
 pub async fn run(
     client: kube::Client,
     mut manifest: Manifest,
+    purpose: Purpose,
     endpoint: &forward::McpEndpoint,
     prometheus: Option<&PrometheusClient>,
 ) -> anyhow::Result<Preflight> {
@@ -55,7 +60,7 @@ pub async fn run(
     let mut preflight = Preflight { experiment: manifest.experiment.name.clone(), namespace, ..Preflight::default() };
     match ClusterFacts::read(client, &mut preflight.findings).await? {
         Some(cluster) => {
-            preflight.check(&cluster, &manifest, endpoint).await?;
+            preflight.check(&cluster, &manifest, purpose, endpoint).await?;
             queries::check(&cluster, &manifest, prometheus, &mut preflight.findings).await;
         }
         None => {
@@ -73,6 +78,7 @@ impl Preflight {
         &mut self,
         cluster: &ClusterFacts,
         manifest: &Manifest,
+        purpose: Purpose,
         endpoint: &forward::McpEndpoint,
     ) -> anyhow::Result<()> {
         let findings = &mut self.findings;
@@ -80,7 +86,7 @@ impl Preflight {
         let pods = &self.pods;
 
         operator::check(cluster, manifest, pods, findings).await;
-        permissions::check(cluster, manifest, findings).await;
+        permissions::check(cluster, manifest, purpose, findings).await;
         let unattachable = pods::check(cluster, manifest, pods, findings).await;
         for pod in &unattachable {
             self.advice.push(advice::for_pod(cluster, pod, findings));
@@ -95,7 +101,8 @@ impl Preflight {
         callers::check(cluster, manifest, findings).await;
         settings::check(manifest, &attachable, findings);
         rollouts::check(cluster, manifest, &attachable, findings);
-        self.faults = faults::check(cluster, manifest, pods, endpoint, findings).await;
+        self.servers = faults::list_servers(cluster, manifest, pods, endpoint, findings).await;
+        self.faults = faults::check(manifest, &self.servers, findings);
         self.stages = stages::check(manifest, pods, findings);
         Ok(())
     }

@@ -3,14 +3,22 @@
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use kube::{Api, api::PostParams};
 use mcpfault_crds::{file::Manifest, spec::McpFaultExperiment};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{facts::ClusterFacts, findings::Findings};
 use crate::{attach::Obstacle, client::operator::InstalledOperator};
 
 const TOPIC: &str = "permissions";
 
-pub async fn check(cluster: &ClusterFacts, manifest: &Manifest, findings: &mut Findings) {
+/// What the person is going to do with the experiment.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Apply,
+    /// A sweep cannot do without stopping its experiments, watching them and reading their reports.
+    Sweep,
+}
+
+pub async fn check(cluster: &ClusterFacts, manifest: &Manifest, purpose: Purpose, findings: &mut Findings) {
     let findings_before = findings.all().len();
     try_to_create(cluster, manifest, findings).await;
     let namespace = cluster.namespace_name();
@@ -23,19 +31,34 @@ pub async fn check(cluster: &ClusterFacts, manifest: &Manifest, findings: &mut F
         ),
         (on_our_resource("get", "mcpfaultreports"), "get reports, and so could not read this one's"),
     ];
-    if let Some(operator) = cluster.operator() {
-        let halting = json!({"namespace": operator.namespace, "verb": "create", "resource": "configmaps"});
-        wanted.push((halting, "create ConfigMaps in the operator's namespace, and so could not use `mcpfault halt`"));
-        check_operator(cluster, operator, findings).await;
+    if purpose == Purpose::Sweep {
+        let following = "get, list and watch experiments, and so could not follow a sweep's";
+        wanted.extend(["get", "list", "watch"].map(|verb| (on_our_resource(verb, "mcpfaultexperiments"), following)));
     }
     for (attributes, what) in wanted {
-        if findings.ok_or_warn(TOPIC, "yours", cluster.allows(attributes).await) == Some(false) {
+        if is_forbidden(cluster, attributes, findings).await {
+            let message = format!("you may not {what}");
+            match purpose {
+                Purpose::Apply => findings.warn(TOPIC, message),
+                Purpose::Sweep => findings.block(TOPIC, Obstacle::new("Forbidden", message)),
+            }
+        }
+    }
+    if let Some(operator) = cluster.operator() {
+        check_operator(cluster, operator, findings).await;
+        let halting = json!({"namespace": operator.namespace, "verb": "create", "resource": "configmaps"});
+        if is_forbidden(cluster, halting, findings).await {
+            let what = "create ConfigMaps in the operator's namespace, and so could not use `mcpfault halt`";
             findings.warn(TOPIC, format!("you may not {what}"));
         }
     }
     if findings.all().len() == findings_before {
         findings.ok(TOPIC, "you may create it, steer it and read its report");
     }
+}
+
+async fn is_forbidden(cluster: &ClusterFacts, attributes: Value, findings: &mut Findings) -> bool {
+    findings.ok_or_warn(TOPIC, "yours", cluster.allows(attributes).await) == Some(false)
 }
 
 /// A dry run meets the installed CRD, and any admission policy.
