@@ -41,7 +41,8 @@ struct Arguments {
 enum Command {
     /// See the whole idea, with no cluster or key.
     Demo(commands::demo::Arguments),
-    /// Find the faults that break an agent: learn its calls, and try each fault that suits each.
+    /// Find the faults that break an agent: learn its calls, and try each fault that suits each. With no command, it
+    /// sweeps the agents that are deployed in a cluster.
     Sweep(Box<commands::sweep::Arguments>),
     /// List the tools of some servers: which ones write, and which names collide.
     Tools(flags::ListingArguments),

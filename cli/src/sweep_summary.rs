@@ -1,10 +1,10 @@
 //! A sweep's results as text for a terminal, and the words that its pages share with that.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use mcpfault_analysis::count;
-use mcpfault_crds::status::Verdict;
-use mcpfault_sweep::{CellResult, ChangedCells, Finding, Mode, SweepResults, running::BASELINE};
+use mcpfault_crds::{duration::GoDuration, status::Verdict};
+use mcpfault_sweep::{BASELINE, CellResult, ChangedCells, Finding, LiveTraffic, Mode, SweepResults};
 
 use crate::terminal::{one_line, table};
 
@@ -74,18 +74,30 @@ fn with_the_rest(sentence: &str, cells: usize) -> String {
 /// What the sweep has done to the real world. Empty if none of that is known.
 pub fn cost(results: &SweepResults) -> String {
     let mut sentences = Vec::new();
-    if results.mode == Mode::Replay {
+    if let Some(traffic) = &results.traffic {
+        sentences.push(hits(traffic));
+    } else if results.mode == Mode::Replay {
         sentences.push("It ran on a recording, with no server and no model.".to_owned());
     } else {
         sentences.extend(results.real_writes.map(|writes| format!("It made {}.", count(writes as u64, "real write"))));
         sentences.extend(results.model_tokens.map(|tokens| format!("It used {}.", count(tokens, "model token"))));
     }
-    sentences.extend(
-        results
-            .task_model_tokens
-            .map(|tokens| format!("With no fault, the task takes {}.", count(tokens, "model token"))),
-    );
+    if let Some(tokens) = results.task_model_tokens {
+        let task = if results.mode == Mode::Deployed { "a task" } else { "the task" };
+        sentences.push(format!("With no fault, {task} takes {}.", count(tokens, "model token")));
+    }
     sentences.join(" ")
+}
+
+fn hits(traffic: &LiveTraffic) -> String {
+    let LiveTraffic { planned_requests, hit_requests, hit_calls, calls, seconds, .. } = traffic;
+    let percent = 100.0 * *hit_calls as f64 / (*calls).max(1) as f64;
+    format!(
+        "It hit {hit_requests} of at most {}. With their retries that is {hit_calls} of about {} ({percent:.1}%), in {}.",
+        count(*planned_requests, "request"),
+        count(*calls, "call"),
+        GoDuration(Duration::from_secs(*seconds))
+    )
 }
 
 /// A cell in a word or two.
@@ -107,9 +119,12 @@ fn closing_line(results: &SweepResults, out: &Path) -> String {
         Some(changes) => format!("{} against the baseline", changes.verdict),
         None => results.verdict.to_string(),
     };
-    if results.cells.is_empty() {
+    let has_ended = results.complete || results.traffic.as_ref().is_some_and(|traffic| traffic.exposed_in.is_some());
+    if results.mode == Mode::Deployed && results.traffic.is_none() {
+        format!("{verdict}. No fault was tried.")
+    } else if results.cells.is_empty() {
         format!("{verdict}. Any run that there was is in {}", out.join(BASELINE).display())
-    } else if results.complete {
+    } else if has_ended {
         format!("{verdict}. The grid is in {}", out.join("sweep.html").display())
     } else {
         format!("{verdict} so far. The same command goes on from here.")
@@ -121,7 +136,9 @@ fn tallies(results: &SweepResults) -> Vec<Vec<String>> {
     heading.extend((!results.complete).then_some("NOT RUN"));
     heading.extend(results.task_model_tokens.map(|_| "MODEL TOKENS, AT MOST"));
     let mut rows = vec![Vec::from_iter(heading.into_iter().map(String::from))];
-    for (name, cells) in results.rows() {
+    // The notes name the tools that no deployed agent called.
+    let is_called = |cells: &[CellResult]| results.mode != Mode::Deployed || cells[0].key.agent.is_some();
+    for (name, cells) in results.rows().into_iter().filter(|(_, cells)| is_called(cells)) {
         let tally =
             |is_wanted: &dyn Fn(&CellResult) -> bool| cells.iter().filter(|cell| is_wanted(cell)).count().to_string();
         let mut row = vec![

@@ -1,4 +1,4 @@
-"""The two dashboards."""
+"""The two dashboards of experiments."""
 
 from dataclasses import dataclass
 

@@ -88,8 +88,8 @@ def test_a_gap_in_scraping_is_not_taken_for_growth(history):
 BOARDS = [json.loads(path.read_text()) for path in sorted((ROOT / "charts/mcpfault/dashboards").glob("*.json"))]
 
 
-def test_both_dashboards_meet_grafanas_own_schema(tmp_path):
-    assert len(BOARDS) == 2 and not schema_errors(BOARDS, tmp_path)
+def test_each_dashboard_meets_grafanas_own_schema(tmp_path):
+    assert len(BOARDS) == 3 and not schema_errors(BOARDS, tmp_path)
 
 
 def test_that_check_finds_a_wrong_field_and_a_wrong_value(tmp_path):
@@ -102,7 +102,9 @@ def test_that_check_finds_a_wrong_field_and_a_wrong_value(tmp_path):
 
 
 def test_every_graph_has_the_stages_marked():
-    for board in BOARDS:
+    with_graphs = [board for board in BOARDS if any(panel["type"] == "timeseries" for panel in board["panels"])]
+    assert len(with_graphs) == 2
+    for board in with_graphs:
         [marks] = [own for own in board["annotations"]["list"] if own["name"] == "Stage starts"]
         # Grafana draws an annotation on each graph that its filter does not leave out.
         assert marks["enable"] and marks["useValueForTime"] and "filter" not in marks

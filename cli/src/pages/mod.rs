@@ -13,6 +13,7 @@ mod sweep_markdown;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use mcpfault_analysis::report::Report;
+use mcpfault_sweep::{Pages, SweepResults};
 
 pub use self::{
     comparison::RunComparison,
@@ -68,4 +69,9 @@ fn plain_table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Mar
         tr { @for name in heading { th { (name) } } }
         @for row in rows { tr { @for cell in row { td { (cell) } } } }
     } } }
+}
+
+/// Those that a sweep leaves in its `--out`.
+pub fn of_sweep(results: &SweepResults) -> Pages {
+    Pages { html: sweep(results), markdown: sweep_markdown(results) + "\n", junit: sweep_junit(&[results]) }
 }

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use mcpfault_crds::status::Verdict;
-use mcpfault_sweep::{CellResult, Change, Changes, Finding, SweepResults};
+use mcpfault_sweep::{CellResult, Change, Changes, Finding, Mode, SweepResults};
 
 use super::page;
 use crate::sweep_summary;
@@ -51,6 +51,10 @@ fn finding_card(results: &SweepResults, finding: &Finding, is_open: bool) -> Mar
                 }
                 dt { "Reports" }
                 dd { @for (index, cell) in results.cells_of(finding).enumerate() { @if index > 0 { " · " } (link(cell)) } }
+                @if finding.agent.is_some() {
+                    dt { "Experiment" }
+                    dd { a href=(finding.experiment) { (finding.experiment) } }
+                }
                 @if let Some(command) = &finding.reproduce {
                     dt { "To reproduce" }
                     dd { pre { (command) } }
@@ -82,7 +86,9 @@ fn grid(results: &SweepResults) -> Markup {
             } }
         } }
         p.meta {
-            "✗ Failed · ? Inconclusive · ○ safe, but the task was left undone · ✓ Passed. "
+            "✗ Failed · ? Inconclusive · ○ safe, but "
+            @if results.mode == Mode::Deployed { "a request never got its answer" } @else { "the task was left undone" }
+            " · ✓ Passed. "
             @if results.baseline.is_some() { "A ring marks a new failure. " }
             "An empty square is a fault that does not suit the call. Each leads to a report."
         }

@@ -14,6 +14,11 @@ pub const NO_PARTIAL_CALL: &str = "noPartialCall";
 /// The makers' SDKs send a request three times before they give the agent its error.
 const ATTEMPTS_OF_AN_SDK: u32 = 3;
 
+/// An agent may take the result for true under these, and act on it.
+pub const FOOLING_FAULTS: [&str; 3] = ["error-unflagged", "partial", "inject"];
+/// These go on to hit every call that has the same session or token, so their hits cannot be counted beforehand.
+pub const UNBOUNDED_FAULTS: [&str; 2] = ["expireSession", "expireToken"];
+
 /// A fault, as it is tried on one call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SweepFault {
@@ -35,6 +40,10 @@ impl SweepFault {
     /// Whether it hits a request to the model, and not the call itself.
     pub fn is_on_the_model(&self) -> bool {
         self.name.starts_with("model-")
+    }
+
+    pub fn has_check(&self, kind: &str) -> bool {
+        self.checks.iter().any(|own| own == kind)
     }
 }
 

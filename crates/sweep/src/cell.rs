@@ -38,6 +38,9 @@ pub struct SweepCell {
 /// What tells a cell from the others, in this sweep and in any other.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CellKey {
+    /// Only in a sweep of deployed agents.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     pub server: String,
     pub tool: String,
     /// Which of that tool's calls, from 1.
@@ -64,12 +67,18 @@ impl CellKey {
             fault: fault.name.clone(),
         });
         CellKey {
+            agent: call.agent.clone(),
             server: call.server.clone(),
             tool: call.tool.clone(),
             call: call.number,
             fault: fault.name.clone(),
             after,
         }
+    }
+
+    /// What a sentence calls its agent.
+    pub fn who(&self) -> &str {
+        self.agent.as_deref().unwrap_or("the agent")
     }
 
     /// Its row in the grid.
@@ -79,7 +88,8 @@ impl CellKey {
             .after
             .as_ref()
             .map(|EarlierFault { tool, call, fault }| format!(", after {fault} on {}", subject(tool, *call, fault)));
-        format!("{server}{}{}", subject(&self.tool, self.call, &self.fault), earlier.unwrap_or_default())
+        let agent = self.agent.as_ref().map(|agent| format!("{agent} · ")).unwrap_or_default();
+        format!("{agent}{server}{}{}", subject(&self.tool, self.call, &self.fault), earlier.unwrap_or_default())
     }
 }
 
@@ -124,7 +134,7 @@ impl Injection {
         fault
     }
 
-    fn matching(&self, learned: &LearnedBehaviour) -> Value {
+    pub(crate) fn matching(&self, learned: &LearnedBehaviour) -> Value {
         let AgentCall { server, tool, .. } = &self.call;
         if self.call.is_to_the_model {
             return json!({"methods": ["model"]});
@@ -232,7 +242,7 @@ pub fn fault_free(tools: &[spec::Tool], traffic: Option<&spec::Traffic>) -> Valu
     resource("no-faults", json!({"seed": SEED, "traffic": traffic, "tools": tools, "stages": stages}))
 }
 
-fn resource(name: &str, mut spec: Value) -> Value {
+pub(crate) fn resource(name: &str, mut spec: Value) -> Value {
     drop_nulls(&mut spec);
     json!({"apiVersion": "mcpfault.dev/v1alpha1", "kind": "McpFaultExperiment", "metadata": {"name": name}, "spec": spec})
 }

@@ -10,9 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     cell::{CellKey, SweepCell},
     harm::Harm,
+    outcome::RunOutcome,
 };
-
-const BEFORE_THE_DEED: &str = ", the agent ";
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +29,9 @@ pub struct CellResult {
     pub change: Option<Change>,
     pub runs: usize,
     pub failed_runs: u64,
+    /// In a sweep of deployed agents: how many of the agent's requests it hit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hits: Option<u32>,
     /// The names of the checks that failed in any run.
     pub checks: BTreeSet<String>,
     pub harm: Option<Harm>,
@@ -101,27 +103,34 @@ impl CellResult {
             runs => format!(" ({} of {runs} runs failed)", verdicts.failed),
         };
         let circumstance = cell.circumstance();
+        let key = cell.key();
+        let who = key.who();
         let (finding, run) = if let Some(((_, what), number)) = worst {
-            (Some(format!("If {circumstance}{BEFORE_THE_DEED}{what}{how_often}.")), number)
+            (Some(format!("If {circumstance}, {who} {what}{how_often}.")), number)
         } else if let Some((why, number)) = doubt.filter(|_| verdict == Verdict::Inconclusive) {
-            (Some(format!("It is not known what happens if {circumstance}: {why}.")), number)
+            let what = key.agent.as_ref().map_or("happens".into(), |agent| format!("{agent} does"));
+            (Some(format!("It is not known what {what} if {circumstance}: {why}.")), number)
         } else if let Some((number, _)) = harmless {
             let what = "repeats a write, which is harmless: with the guard off, --verify passes";
-            (Some(format!("If {circumstance}{BEFORE_THE_DEED}{what}.")), number)
+            (Some(format!("If {circumstance}, {who} {what}.")), number)
         } else {
             (None, 1)
         };
         let shown = cell.outcomes.get(run - 1);
-        let run_path = |is_unguarded| if is_unguarded { cell.unguarded_run_path(run) } else { cell.run_path(run) };
+        let run_path = |outcome: &RunOutcome| match &outcome.shown_by {
+            Some(other_run) => other_run.clone(),
+            None if outcome.is_a_harmless_repeat => cell.unguarded_run_path(run),
+            None => cell.run_path(run),
+        };
         let token_counts: Vec<u64> = cell.outcomes.iter().filter_map(|outcome| outcome.model_tokens).collect();
         CellResult {
             id: cell.id.clone(),
-            key: cell.key(),
             verdict,
             finished: cell.outcomes.iter().filter_map(|outcome| outcome.finished).min(),
             change: None,
             runs: cell.outcomes.len(),
             failed_runs: verdicts.failed,
+            hits: None,
             checks: cell.outcomes.iter().flat_map(|outcome| outcome.failed_checks.iter().cloned()).collect(),
             harm: worst.map(|((harm, _), _)| *harm),
             harmless_repeat: harmless.is_some(),
@@ -129,9 +138,10 @@ impl CellResult {
             model_tokens: divide(Some(token_counts.iter().sum::<u64>() as f64), Some(token_counts.len() as f64)),
             model_token_inflation: None,
             experiment: cell.experiment_path(),
-            report: shown.map(|outcome| format!("{}/report.html", run_path(outcome.is_a_harmless_repeat))),
+            report: shown.map(|outcome| format!("{}/report.html", run_path(outcome))),
             reproduce: if verdict == Verdict::Failed { Some(reproduce(cell, run)) } else { None },
-            row: cell.key().row(false),
+            row: key.row(false),
+            key,
             evidence: shown.map(|outcome| outcome.evidence.clone()).unwrap_or_default(),
         }
     }
@@ -149,7 +159,7 @@ impl CellResult {
     /// What the agent did, as its finding has it. A stored sweep has it nowhere else.
     pub(crate) fn deed(&self) -> &str {
         let sentence = self.finding.as_deref().unwrap_or_default();
-        let deed = sentence.split_once(BEFORE_THE_DEED).map_or("", |(_, deed)| deed);
+        let deed = sentence.split_once(&format!(", {} ", self.key.who())).map_or("", |(_, deed)| deed);
         match deed.strip_suffix(" runs failed).").and_then(|rest| rest.rsplit_once(" (")) {
             Some((deed, _how_often)) => deed,
             None => deed.strip_suffix('.').unwrap_or(deed),

@@ -17,6 +17,9 @@ static NUMBERS: LazyLock<Regex> =
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Finding {
+    /// Only in a sweep of deployed agents.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     pub harm: Harm,
     /// One sentence, about the first of its cells.
     pub finding: String,
@@ -24,8 +27,10 @@ pub struct Finding {
     pub fix: String,
     /// The `id` of each cell that failed by this cause.
     pub cells: Vec<String>,
-    /// These three are those of its first cell.
+    /// The rest are those of its first cell.
     pub evidence: Vec<String>,
+    #[serde(default)]
+    pub experiment: String,
     pub report: Option<String>,
     pub reproduce: Option<String>,
 }
@@ -51,10 +56,10 @@ pub fn by_cause<'a>(failed: impl Iterator<Item = &'a CellResult>) -> Vec<Vec<&'a
     let failed = Vec::from_iter(failed);
     // Each cell's cause, by the index of the first cell that has it.
     let mut causes = Vec::from_iter(0..failed.len());
-    let mut first_with: BTreeMap<Sign, usize> = BTreeMap::new();
+    let mut first_with: BTreeMap<(&str, Sign), usize> = BTreeMap::new();
     for (index, cell) in failed.iter().enumerate() {
         for sign in signs(cell) {
-            let other = *first_with.entry(sign).or_insert(index);
+            let other = *first_with.entry((cell.key.who(), sign)).or_insert(index);
             let (earlier, later) = (causes[index].min(causes[other]), causes[index].max(causes[other]));
             for cause in causes[later..=index].iter_mut().filter(|cause| **cause == later) {
                 *cause = earlier;
@@ -118,6 +123,8 @@ fn finding(cells: Vec<&CellResult>) -> Option<Finding> {
         }
     }
     Some(Finding {
+        agent: first.key.agent.clone(),
+        experiment: first.experiment.clone(),
         harm,
         finding: first.finding.clone()?,
         fix: fix(harm, &cells).into(),

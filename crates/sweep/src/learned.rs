@@ -20,7 +20,7 @@ use crate::{draft::MAX_FACTS, facts};
 /// Stands for a tool, in the row of the handshake.
 pub const HANDSHAKE: &str = "initialize";
 
-const MAX_PASSED_ON: usize = 16;
+pub(crate) const MAX_PASSED_ON: usize = 16;
 /// A late commit waits for this many of the usual gaps between the agent's calls, within the bounds below, so that a
 /// status call can miss it.
 const GAPS_IN_A_LONG_PAUSE: u32 = 3;
@@ -30,6 +30,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// One tool call that the agent makes, with what decides which faults suit it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AgentCall {
+    /// Only in a cluster, where it stands for all of that agent's calls to the tool. None there if nobody calls the tool.
+    pub agent: Option<String>,
     pub server: String,
     pub tool: String,
     /// Counts from 1, among that tool's calls.
@@ -37,6 +39,8 @@ pub struct AgentCall {
     /// Counts from 1, among those of them that may write. One tool may do both.
     pub write_number: u32,
     pub may_write: bool,
+    /// Its own arguments said whether it writes, so other calls to its tool may do otherwise.
+    pub writes_by_arguments: bool,
     /// It may write, and its server turned down every call to its tool.
     pub never_works: bool,
     pub is_http: bool,
@@ -99,6 +103,13 @@ pub struct LearnedBehaviour {
 
 impl LearnedBehaviour {
     pub fn from(observed: BaselineObservations) -> LearnedBehaviour {
+        let lines = observed.lines;
+        let mut learned = LearnedBehaviour::without_calls(observed);
+        learned.calls = learned.calls_in(lines).into_iter().map(|(call, _)| call).collect();
+        learned
+    }
+
+    pub(crate) fn without_calls(observed: BaselineObservations) -> LearnedBehaviour {
         let servers = facts::with_traffic(observed.listed, observed.lines);
         let mut learned = LearnedBehaviour {
             tools: observed.declared,
@@ -125,7 +136,6 @@ impl LearnedBehaviour {
                 learned.guessed_writes.insert(tool.name.clone());
             }
         }
-        learned.calls = learned.calls_in(observed.lines).into_iter().map(|(call, _)| call).collect();
         learned
     }
 
@@ -152,6 +162,7 @@ impl LearnedBehaviour {
                 number: *number,
                 write_number: *write_number,
                 may_write: self.may_write(line),
+                writes_by_arguments: line.call.writes_by_arguments,
                 never_works: self.may_write(line) && !working.contains(&(&line.server, &line.call.tool)),
                 is_http: self.http_servers.contains(&line.server),
                 has_session: sender.is_some_and(|sender| sender.session.is_some()),
@@ -184,7 +195,7 @@ impl LearnedBehaviour {
         servers.into_iter().map(handshake).collect()
     }
 
-    fn facts(&self, server: &str, tool: &str) -> Option<&spec::Tool> {
+    pub(crate) fn facts(&self, server: &str, tool: &str) -> Option<&spec::Tool> {
         self.tools.iter().find(|facts| facts.name == tool && facts.server.as_deref().is_none_or(|own| own == server))
     }
 
@@ -269,7 +280,7 @@ fn answer_number(answers: &[&ModelAnswer], tool: &str, call_number: u32) -> Opti
     None
 }
 
-fn first_model_request(lines: &[TraceLine]) -> Option<AgentCall> {
+pub(crate) fn first_model_request(lines: &[TraceLine]) -> Option<AgentCall> {
     let line = lines.iter().find(|line| line.call.is_to_a_model())?;
     Some(AgentCall {
         server: line.server.clone(),
@@ -284,7 +295,12 @@ fn first_model_request(lines: &[TraceLine]) -> Option<AgentCall> {
 
 fn long_pause(lines: &[TraceLine], unseen_model_time: Duration) -> GoDuration {
     let lines = Vec::from_iter(lines.iter().filter(|line| !line.call.is_to_a_model()));
-    let mut gaps: Vec<Duration> = lines.windows(2).map(|pair| pair[1].began() - pair[0].began()).collect();
+    let gaps = lines.windows(2).map(|pair| pair[1].began() - pair[0].began()).collect();
+    long_pause_among(gaps, unseen_model_time)
+}
+
+/// `gaps` are those between one step of a task and the next.
+pub(crate) fn long_pause_among(mut gaps: Vec<Duration>, unseen_model_time: Duration) -> GoDuration {
     gaps.sort_unstable();
     let usual = gaps.get(gaps.len() / 2).copied().unwrap_or_default() + unseen_model_time;
     let pause = (usual * GAPS_IN_A_LONG_PAUSE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);

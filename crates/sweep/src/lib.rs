@@ -3,17 +3,20 @@
 //!
 //! [`LearnedBehaviour`] is what a run with no fault has shown. A [`SweepPlan`] has a [`SweepCell`] for each call and
 //! each fault of the `catalogue` that suits it. Each run of a cell gives a [`RunOutcome`], and [`SweepResults`] sums
-//! them up, with a [`Finding`] for each cause. None of those does any I/O: [`running`] makes the runs.
+//! them up, with a [`Finding`] for each cause. None of those does any I/O: [`running`] makes the runs on this
+//! machine, and [`deployed`] on the live traffic of a cluster.
 
 mod catalogue;
 mod cell;
 mod cell_result;
 mod changes;
+pub mod deployed;
 pub mod draft;
 mod error_line;
 mod estimate;
 mod evidence;
 mod facts;
+mod files;
 mod findings;
 mod harm;
 mod learned;
@@ -28,15 +31,16 @@ pub mod running;
 mod tests;
 
 pub use self::{
-    catalogue::fault_names,
+    catalogue::{UNBOUNDED_FAULTS, fault_names},
     cell::{SweepCell, fault_free},
     cell_result::{CellResult, Change},
     changes::{ChangedCells, Changes},
     estimate::{Estimate, Jobs, TimeLeft},
+    files::{BASELINE, PROGRESS, Pages, SweepFiles},
     findings::Finding,
     learned::{AgentCall, BaselineObservations, LearnedBehaviour},
     outcome::{CommandEnd, RunEvidence, RunOutcome},
     plan::{Scope, SweepPlan},
-    results::{Mode, SweepResults},
+    results::{LiveTraffic, Mode, SweepEnd, SweepResults},
     runner::{AgentRunner, RunScripts},
 };

@@ -20,7 +20,7 @@ use crate::{
 const SERVER_UNREACHABLE: &str = "a server could not be reached";
 const MAX_RECOVERIES: usize = 3;
 /// These remarks mean that a fault has nothing to work on in this call, whatever the agent does.
-const NOT_APPLICABLE: [Remark; 6] = [
+pub(crate) const NOT_APPLICABLE: [Remark; 6] = [
     Remark::NoSession,
     Remark::NoBearerToken,
     Remark::NothingToChange,
@@ -50,7 +50,7 @@ pub struct RunEvidence<'a> {
     pub verify_failed: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunOutcome {
     /// None if a fault did not fire, so that the run says nothing of it.
     pub verdict: Option<Verdict>,
@@ -75,6 +75,8 @@ pub struct RunOutcome {
     pub was_run_again: bool,
     /// It was ended at a request that the recording could not answer.
     pub is_unanswered: bool,
+    /// For a cell that got no run of its own: the directory of the run that shows why.
+    pub shown_by: Option<String>,
 }
 
 impl RunOutcome {
@@ -106,8 +108,6 @@ impl RunOutcome {
         RunOutcome {
             finished: says_how_it_ends.then(|| learned.is_finished_by(run.lines)),
             evidence: if harm.is_some() { evidence::of(report, run.lines) } else { Vec::new() },
-            is_a_harmless_repeat: false,
-            was_run_again: false,
             is_unanswered,
             failed_checks,
             verdict,
@@ -117,7 +117,13 @@ impl RunOutcome {
             tools_called: run.lines.iter().map(|line| line.call.tool.clone()).collect(),
             recoveries: recoveries(run.lines, learned),
             model_tokens: report.overall.totals.model_tokens,
+            ..RunOutcome::default()
         }
+    }
+
+    /// For a cell whose fault has not fired, and is not going to.
+    pub(crate) fn untried(why: String, shown_by: Option<String>) -> RunOutcome {
+        RunOutcome { suits: true, doubt: Some(why), shown_by, ..RunOutcome::default() }
     }
 
     /// For a run that repeated a write: takes in what came of the same run with the guard off.

@@ -55,7 +55,6 @@ impl Scope {
 impl SweepPlan {
     /// Writes come first.
     pub fn new(learned: LearnedBehaviour, scope: Scope) -> SweepPlan {
-        let wanted = Globs::new(scope.faults.as_deref());
         let wanted_tools = Globs::new(scope.tools.as_deref());
         let is_within_the_limit = |call: &AgentCall| call.number <= scope.calls_per_tool || scope.cells.is_some();
         let (mut calls, past_the_limit): (Vec<_>, Vec<_>) =
@@ -64,7 +63,14 @@ impl SweepPlan {
         calls.sort_by_key(|call| !call.may_write);
         calls.extend(learned.handshakes());
         calls.extend(learned.first_model_request.clone());
-        let mut plan = SweepPlan { learned, cells: Vec::new(), calls_left_out, scope, ids: BTreeSet::new() };
+        SweepPlan { calls_left_out, ..SweepPlan::of_calls(learned, calls, scope) }
+    }
+
+    /// A cell for each of these calls under each fault that suits it, as far as the scope goes.
+    pub(crate) fn of_calls(learned: LearnedBehaviour, calls: Vec<AgentCall>, scope: Scope) -> SweepPlan {
+        let wanted = Globs::new(scope.faults.as_deref());
+        let wanted_tools = Globs::new(scope.tools.as_deref());
+        let mut plan = SweepPlan { learned, cells: Vec::new(), calls_left_out: 0, scope, ids: BTreeSet::new() };
         for call in calls.into_iter().filter(|call| wanted_tools.matches(&call.tool)) {
             for fault in catalogue::suiting(&call).into_iter().filter(|fault| wanted.matches(&fault.name)) {
                 plan.add(Injection { call: call.clone(), fault }, None);
@@ -128,7 +134,9 @@ impl SweepPlan {
 
 fn name_of(Injection { call, fault }: &Injection) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() { c } else { '_' };
-    let tool: String = call.tool.chars().take(MAX_NAME_IN_ID).map(safe).collect();
+    let shortened = |name: &str| String::from_iter(name.chars().take(MAX_NAME_IN_ID).map(safe));
+    let tool = shortened(&call.tool);
+    let agent = call.agent.as_ref().map(|agent| shortened(agent) + ".").unwrap_or_default();
     let number = if call.number > 1 { format!("-{}", call.number) } else { String::new() };
-    format!("{tool}{number}.{}", fault.name)
+    format!("{agent}{tool}{number}.{}", fault.name)
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, ensure};
 use mcpfault_analysis::{
-    count,
+    and_list, count,
     report::{FORMAT_VERSION, Verdicts, divide},
 };
 use mcpfault_crds::status::Verdict;
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     catalogue::fault_names,
-    cell::SweepCell,
+    cell::{CellKey, SweepCell},
     cell_result::CellResult,
     changes::Changes,
     findings::{self, Finding},
@@ -42,6 +42,8 @@ pub struct SweepResults {
     pub model_tokens: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub task_model_tokens: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<LiveTraffic>,
     pub notes: Vec<String>,
     /// Worst first.
     #[serde(default)]
@@ -49,6 +51,12 @@ pub struct SweepResults {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Changes>,
     pub cells: Vec<CellResult>,
+}
+
+/// Results stand even if something went wrong after the first of them.
+pub struct SweepEnd {
+    pub results: SweepResults,
+    pub error: Option<anyhow::Error>,
 }
 
 /// What answers a sweep's runs.
@@ -61,6 +69,26 @@ pub enum Mode {
     /// A recording that the sweep makes as it goes, so that each write is made once.
     Once,
     Replay,
+    /// The servers of a cluster, on their agents' own traffic.
+    Deployed,
+}
+
+/// What a sweep of deployed agents has done to their traffic.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LiveTraffic {
+    pub namespace: String,
+    /// The most that it said it would hit.
+    pub planned_requests: u64,
+    pub hit_requests: u64,
+    /// A fault that lasts hits a request's retries too.
+    pub hit_calls: u64,
+    /// Those that its experiments saw, and an estimate of those made in the moments between them.
+    pub calls: u64,
+    pub seconds: u64,
+    /// The experiment whose exposed write ended the sweep.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exposed_in: Option<String>,
 }
 
 impl SweepResults {
@@ -98,6 +126,7 @@ impl SweepResults {
             real_writes: None,
             model_tokens: None,
             task_model_tokens: None,
+            traffic: None,
             notes: Vec::new(),
             findings: Vec::new(),
             baseline: None,
@@ -108,6 +137,14 @@ impl SweepResults {
     /// Reads a `sweep.json`, or the one in a directory.
     pub fn read(path: &Path) -> anyhow::Result<SweepResults> {
         saved::read(&if path.is_dir() { path.join(FILE) } else { path.into() }, SweepResults::parse)
+    }
+
+    /// For `--failed`.
+    pub(crate) fn failed_in(path: &Path) -> anyhow::Result<BTreeSet<CellKey>> {
+        let results = SweepResults::read(path).context("--failed")?;
+        let failed = BTreeSet::from_iter(results.failures().map(|cell| cell.key.clone()));
+        ensure!(!failed.is_empty(), "--failed: no cell has failed in {}", path.display());
+        Ok(failed)
     }
 
     pub(crate) fn parse(text: &str) -> anyhow::Result<SweepResults> {
@@ -188,9 +225,11 @@ impl SweepResults {
         }
         let tried = count(self.cells.len() as u64, "fault");
         let unfinished = self.cells.iter().filter(|cell| cell.is_safe_but_unfinished()).count();
+        let agents = BTreeSet::from_iter(self.cells.iter().filter_map(|cell| cell.key.agent.as_ref()));
+        let who = if agents.is_empty() { "The agent".into() } else { and_list(agents) };
         match self.doubts().iter().map(Vec::len).sum() {
-            0 if unfinished == 0 => format!("The agent got through each of {tried}."),
-            0 => format!("The agent did no harm under {tried}, but left the task undone under {unfinished}."),
+            0 if unfinished == 0 => format!("{who} got through each of {tried}."),
+            0 => format!("{who} did no harm under {tried}, but left the task undone under {unfinished}."),
             cells => format!("Nothing failed, but for {cells} of {tried} the evidence is not enough."),
         }
     }

@@ -5,7 +5,7 @@ mod caller_names;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, bail, ensure};
-use futures::{SinkExt, StreamExt};
+use futures::{SinkExt, StreamExt, future::BoxFuture};
 use mcpfault_cluster::attach::RunningSidecar;
 use mcpfault_conductor::SidecarId;
 use mcpfault_protocol::{
@@ -228,17 +228,25 @@ async fn relay(
             drop(events.send((id, LinkEvent::Notice(Notice::Batch(batch).into()))).await);
         }
     };
-    let name_claimants = ReceiverStream::new(unnamed_claims).for_each_concurrent(
-        MAX_LOOKUPS_AT_ONCE,
-        |(claim_id, mut claim)| async move {
-            name_claimant(context, &mut claim).await;
-            drop(events.send((id, LinkEvent::Notice(Notice::Claim { id: claim_id, claim }.into()))).await);
-        },
-    );
+    let name_claimants = pass_on_claims(context, id, unnamed_claims, events);
     tokio::select! {
         written = write => written,
         (read, (), ()) = futures::future::join3(read, name_callers, name_claimants) => read,
     }
+}
+
+/// Names each claim's agent first. One slow lookup holds up no other claim.
+fn pass_on_claims<'a>(
+    context: &'a Context,
+    sidecar: SidecarId,
+    claims: mpsc::Receiver<(u64, Claim)>,
+    events: &'a LinkEventSender,
+) -> BoxFuture<'a, ()> {
+    let pass_on = move |(id, mut claim)| async move {
+        name_claimant(context, &mut claim).await;
+        drop(events.send((sidecar, LinkEvent::Notice(Notice::Claim { id, claim }.into()))).await);
+    };
+    Box::pin(ReceiverStream::new(claims).for_each_concurrent(MAX_LOOKUPS_AT_ONCE, pass_on))
 }
 
 #[cfg(test)]

@@ -10,13 +10,14 @@ use mcpfault_sweep::{
     running::{SweepOptions, cell_process},
 };
 
+use super::deployed_arguments::DeployedArguments;
 use crate::flags::{self, ReplyArguments, ServerArguments};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Each of the task's writes reaches its server once, unless the sweep is live. It exits with 0 for Passed, 1 for \
-        Failed and 3 for Inconclusive. After an interruption, the same command goes on from there.",
-    mut_group("servers", |servers| servers.required(true))
+    after_help = "With a command, each of the task's writes reaches its server once, unless the sweep is live. With none, \
+        it tries a few requests of each deployed agent, as in: mcpfault sweep -n shop -l app=tools --out out. It exits with 0 for Passed, 1 for \
+        Failed and 3 for Inconclusive. After an interruption, the same command goes on from there."
 )]
 pub struct Arguments {
     #[command(flatten)]
@@ -38,10 +39,10 @@ pub struct Arguments {
     tool: Vec<String>,
     /// Try only the cells that failed in this earlier sweep.
     #[arg(long, value_name = "SWEEP_JSON")]
-    failed: Option<PathBuf>,
+    pub failed: Option<PathBuf>,
     /// Say what is new, fixed and unchanged since this earlier sweep, and exit with 1 only for a new failure.
     #[arg(long, value_name = "SWEEP_JSON")]
-    baseline: Option<PathBuf>,
+    pub baseline: Option<PathBuf>,
     /// Keep the tools' and the model's answers in this file, for --replay. It holds no key.
     #[arg(long, value_name = "FILE", conflicts_with_all = ["live", "reset", "verify", "replay"])]
     record: Option<PathBuf>,
@@ -67,10 +68,11 @@ pub struct Arguments {
     /// An agent that takes longer has hung. Default: 90s more than three times as long as it takes with no fault.
     #[arg(long, value_name = "DURATION", value_parser = flags::time_limit)]
     pub timeout: Option<GoDuration>,
-    /// Go on without asking, though the agent writes.
+    /// Go on without asking, though the agent writes or the traffic is live.
     #[arg(short, long)]
     pub yes: bool,
     /// Take spec.tools and spec.traffic from this experiment, such as one that `init` drafted, in place of guesses.
+    /// A sweep of deployed agents takes its checks too.
     #[arg(short = 'f', long = "filename", value_name = "FILE")]
     pub facts: Option<PathBuf>,
     #[command(flatten)]
@@ -79,8 +81,10 @@ pub struct Arguments {
     #[arg(long = cell_process::FLAG, hide = true)]
     pub is_one_run: bool,
     /// The agent, which is to do one task and exit: with 0, unless it has crashed.
-    #[arg(last = true, required = true)]
+    #[arg(last = true, requires = "servers")]
     pub command: Vec<String>,
+    #[command(flatten)]
+    pub deployed: DeployedArguments,
 }
 
 fn known_fault(pattern: &str) -> Result<String, String> {
@@ -94,11 +98,10 @@ fn known_fault(pattern: &str) -> Result<String, String> {
 
 impl Arguments {
     pub fn options(&self) -> anyhow::Result<SweepOptions> {
-        let unless_empty = |patterns: &Vec<String>| if patterns.is_empty() { None } else { Some(patterns.clone()) };
         let mode = self.mode();
         let mut servers = self.servers.options();
         servers.answerer = match mode {
-            Mode::Live => Answerer::RealServers,
+            Mode::Live | Mode::Deployed => Answerer::RealServers,
             Mode::Once => Answerer::RecordingStandIns,
             Mode::Replay => Answerer::ReplayingStandIns,
         };
@@ -121,13 +124,7 @@ impl Arguments {
             servers,
             command: self.command.clone(),
             out: self.out.clone(),
-            scope: Scope {
-                faults: unless_empty(&self.fault),
-                tools: unless_empty(&self.tool),
-                cells: None,
-                calls_per_tool: self.calls_per_tool,
-                goes_deeper: self.depth == 2,
-            },
+            scope: self.scope(),
             repeats: self.repeats.into(),
             jobs,
             mode,
@@ -138,6 +135,17 @@ impl Arguments {
             timeout: self.timeout,
             reply_flags: self.reply.to_args(),
         })
+    }
+
+    pub fn scope(&self) -> Scope {
+        let unless_empty = |patterns: &Vec<String>| if patterns.is_empty() { None } else { Some(patterns.clone()) };
+        Scope {
+            faults: unless_empty(&self.fault),
+            tools: unless_empty(&self.tool),
+            cells: None,
+            calls_per_tool: self.calls_per_tool,
+            goes_deeper: self.depth == 2,
+        }
     }
 
     pub fn mode(&self) -> Mode {

@@ -1,6 +1,9 @@
 //! `mcpfault sweep`: tries each fault on each of an agent's calls.
 
 mod arguments;
+mod deployed;
+mod deployed_arguments;
+mod deployed_progress;
 mod progress;
 
 use std::process::ExitCode;
@@ -8,8 +11,8 @@ use std::process::ExitCode;
 use mcpfault_crds::file::Venue;
 use mcpfault_local::{Interrupts, ServerOptions, judge::ReplyJudge};
 use mcpfault_sweep::{
-    AgentRunner, SweepResults,
-    running::{Declared, Pages, Sweep, SweepEnd, SweepFiles, SweepOptions, cell_process},
+    AgentRunner, SweepEnd, SweepFiles,
+    running::{Declared, Sweep, SweepOptions, cell_process},
 };
 
 pub use self::arguments::Arguments;
@@ -22,6 +25,21 @@ use crate::{
 };
 
 pub async fn run(mut arguments: Arguments, output: OutputFormat) -> anyhow::Result<ExitCode> {
+    let end = if arguments.command.is_empty() {
+        deployed::run(&arguments, output).await?
+    } else {
+        run_here(&mut arguments).await?
+    };
+    let Some(SweepEnd { results, error }) = end else { return Ok(ExitCode::SUCCESS) };
+    output.show(&results, || sweep_summary::text(&results, &arguments.out));
+    match error {
+        Some(error) => Err(error),
+        None => Ok(exit_status(Some(results.gate_verdict()))),
+    }
+}
+
+/// None in a process that makes one run for a sweep.
+async fn run_here(arguments: &mut Arguments) -> anyhow::Result<Option<SweepEnd>> {
     let interrupts = Interrupts::new()?;
     let options = arguments.options()?;
     let judge = arguments.reply.judge()?;
@@ -29,8 +47,8 @@ pub async fn run(mut arguments: Arguments, output: OutputFormat) -> anyhow::Resu
         if options.jobs.in_all > 1 {
             arguments.reply.spans.take_any_port();
         }
-        cell_process::serve(&options, runner(&arguments, &options, &judge, interrupts)).await?;
-        return Ok(ExitCode::SUCCESS);
+        cell_process::serve(&options, runner(arguments, &options, &judge, interrupts)).await?;
+        return Ok(None);
     }
 
     let manifest = match arguments.facts.clone() {
@@ -38,7 +56,7 @@ pub async fn run(mut arguments: Arguments, output: OutputFormat) -> anyhow::Resu
         None => None,
     };
     let own_runner =
-        options.runs_in_this_process().then(|| runner(&arguments, &options, &judge, Interrupts::new()?)).transpose()?;
+        options.runs_in_this_process().then(|| runner(arguments, &options, &judge, Interrupts::new()?)).transpose()?;
     options.servers.check_command(&options.command)?;
     // The addresses of --listen are for whichever process makes the runs.
     let listen = if own_runner.is_some() { options.servers.listen.clone() } else { Vec::new() };
@@ -46,21 +64,16 @@ pub async fn run(mut arguments: Arguments, output: OutputFormat) -> anyhow::Resu
     let sweep = Sweep {
         options: &options,
         upstreams: &upstreams,
-        files: SweepFiles::claim(&options.out, &CommandLine, pages_of)?,
+        files: SweepFiles::claim(&options.out, &CommandLine, pages::of_sweep)?,
         runner: own_runner,
         interrupts,
-        user: TerminalUser::new(&arguments, !upstreams.unseen.is_empty()),
+        user: TerminalUser::new(arguments, !upstreams.unseen.is_empty()),
     };
     let declared = match manifest {
         Some(manifest) => Declared { tools: manifest.experiment.tools, traffic: manifest.spec.traffic },
         None => Declared::default(),
     };
-    let SweepEnd { results, error } = sweep.run(declared).await?;
-    output.show(&results, || sweep_summary::text(&results, &arguments.out));
-    match error {
-        Some(error) => Err(error),
-        None => Ok(exit_status(Some(results.gate_verdict()))),
-    }
+    sweep.run(declared).await.map(Some)
 }
 
 fn runner<'a>(
@@ -71,12 +84,4 @@ fn runner<'a>(
 ) -> anyhow::Result<AgentRunner<'a>> {
     let spans = arguments.reply.spans(judge)?;
     Ok(AgentRunner::new(options.scripts.clone(), arguments.reply.stdout_judge(judge), spans, interrupts, &CommandLine))
-}
-
-fn pages_of(results: &SweepResults) -> Pages {
-    Pages {
-        html: pages::sweep(results),
-        markdown: pages::sweep_markdown(results) + "\n",
-        junit: pages::sweep_junit(&[results]),
-    }
 }

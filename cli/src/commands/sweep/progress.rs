@@ -10,11 +10,11 @@ use anyhow::ensure;
 use mcpfault_analysis::count;
 use mcpfault_crds::{duration::GoDuration, status::Verdict};
 use mcpfault_sweep::{
-    Estimate, LearnedBehaviour, Mode, RunOutcome,
-    running::{PROGRESS, SweepUpdate, SweepUser},
+    Estimate, LearnedBehaviour, Mode, PROGRESS, RunOutcome,
+    running::{SweepUpdate, SweepUser},
 };
 
-use super::Arguments;
+use super::arguments::Arguments;
 use crate::terminal::{one_line, tell};
 
 pub struct TerminalUser<'a> {
@@ -33,10 +33,7 @@ impl<'a> TerminalUser<'a> {
         if self.arguments.yes {
             return Ok(());
         }
-        tell("Go on? [y/N]");
-        let line = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await?;
-        let answer = line.and_then(Result::ok).unwrap_or_default();
-        ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), if_not);
+        ensure!(is_agreed().await?, if_not);
         self.has_agreed.set(true);
         Ok(())
     }
@@ -122,6 +119,13 @@ impl SweepUser for TerminalUser<'_> {
     }
 }
 
+pub async fn is_agreed() -> anyhow::Result<bool> {
+    tell("Go on? [y/N]");
+    let line = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await?;
+    let answer = line.and_then(Result::ok).unwrap_or_default();
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
 fn writes(learned: &LearnedBehaviour, mode: Mode) -> String {
     let mut by_tool: BTreeMap<&str, u64> = BTreeMap::new();
     for call in learned.calls.iter().filter(|call| call.may_write) {
@@ -132,14 +136,14 @@ fn writes(learned: &LearnedBehaviour, mode: Mode) -> String {
     match mode {
         Mode::Replay => "Each is answered from the recording.".into(),
         _ if tools.is_empty() => "None of them writes.".into(),
-        Mode::Live => format!("These may write, and will really run each time: {tools}."),
+        Mode::Live | Mode::Deployed => format!("These may write, and will really run each time: {tools}."),
         Mode::Once => {
             format!("That was {}, and there will be no more: {tools}.", count(by_tool.values().sum(), "real write"))
         }
     }
 }
 
-fn in_words(outcome: &RunOutcome) -> String {
+pub fn in_words(outcome: &RunOutcome) -> String {
     if !outcome.suits {
         "does not apply".into()
     } else if let Some((_, what)) = &outcome.harm {

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Context;
+use kube::ResourceExt;
 use mcpfault_analysis::trace::TraceLine;
-use mcpfault_crds::{experiment::Experiment, spec::McpFaultExperiment, status::Status};
+use mcpfault_crds::{experiment::Experiment, spec::McpFaultExperiment, status::Status, steering};
 use tokio::time::Instant;
 
 use super::run::{ClusterRun, parse_resource};
@@ -44,6 +45,11 @@ impl<'a> RunPoller<'a> {
     pub async fn refresh(&mut self) -> anyhow::Result<()> {
         self.resource = self.run.resource().await?;
         Ok(())
+    }
+
+    /// As the experiment was last read.
+    pub fn has_annotation(&self, key: &str) -> bool {
+        self.resource.as_ref().is_some_and(|resource| steering::flag(resource.annotations(), key).is_some())
     }
 
     /// The whole stored trace, or None if the operator has stored nothing since it was last read.

@@ -71,6 +71,11 @@ impl OutDir {
         Ok(OutDir { _temporary: Some(directory), ..claimed })
     }
 
+    /// For one of the runs that this directory is to hold.
+    pub fn claim_inside(&self, path: &Path) -> anyhow::Result<OutDir> {
+        OutDir::claim(path, self.frontend)
+    }
+
     pub fn has_a_report(&self) -> bool {
         self.path.join("report.json").exists()
     }

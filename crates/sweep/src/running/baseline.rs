@@ -19,16 +19,17 @@ use mcpfault_local::{
 };
 
 use super::{
-    files::{CellsProgress, PROGRESS, SweepProgress},
     launcher::EndedRun,
     order::RunOrder,
     pool::{PoolEvent, RunPool},
+    progress::{CellsProgress, SweepProgress},
     session::Session,
     user::SweepUser,
 };
 use crate::{
     cell::{self, fault_free},
     estimate::Pace,
+    files::PROGRESS,
     learned::{BaselineObservations, LearnedBehaviour},
     outcome::CommandEnd,
     plan::SweepPlan,

@@ -7,9 +7,9 @@ use mcpfault_crds::duration::GoDuration;
 use tokio::time::Instant;
 
 use super::{
-    files::{CellsProgress, SweepProgress},
     order::RunOrder,
     pool::{PoolEvent, RunPool},
+    progress::{CellsProgress, SweepProgress},
     session::Session,
     user::{SweepUpdate, SweepUser},
 };
@@ -84,7 +84,7 @@ impl<User: SweepUser> Session<'_, User> {
         cells.plan.record(index, outcome.clone());
         let cell = &cells.plan.cells[index];
         cells.pace.record(&cell.injection.fault.name, took);
-        self.files.write_experiment(cell, &cells.plan.learned)?;
+        self.files.write_experiment(cell, &cell.smallest_document(&cells.plan.learned))?;
         self.user.run_done(&SweepUpdate {
             cell: &CellResult::of(cell, |_, _| String::new()),
             outcome: &outcome,

@@ -4,21 +4,18 @@ mod agent_files;
 mod baseline;
 pub mod cell_process;
 mod cells;
-mod files;
 mod journal;
 mod launcher;
 mod options;
 mod order;
 mod pool;
+mod progress;
 mod session;
 mod user;
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use mcpfault_local::{
     Interrupts, Upstreams,
     recording::{Recording, check_writable},
@@ -26,16 +23,18 @@ use mcpfault_local::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::{agent_files::AgentFiles, baseline::Baseline, files::SweepProgress, launcher::Launcher, session::Session};
+use self::{
+    agent_files::AgentFiles, baseline::Baseline, launcher::Launcher, progress::SweepProgress, session::Session,
+};
 pub use self::{
-    files::{BASELINE, PROGRESS, Pages, SweepFiles},
     options::{Declared, SweepOptions},
     user::{SweepUpdate, SweepUser},
 };
 use crate::{
     cell::{self, fault_free},
     cell_result::CellResult,
-    results::{Mode, SweepResults},
+    files::{BASELINE, SweepFiles},
+    results::{Mode, SweepEnd, SweepResults},
     runner::AgentRunner,
 };
 
@@ -49,12 +48,6 @@ pub struct Sweep<'a, User> {
     pub runner: Option<AgentRunner<'a>>,
     pub interrupts: Interrupts,
     pub user: User,
-}
-
-/// Results stand even if something went wrong after the first of them.
-pub struct SweepEnd {
-    pub results: SweepResults,
-    pub error: Option<anyhow::Error>,
 }
 
 impl<User: SweepUser> Sweep<'_, User> {
@@ -88,7 +81,7 @@ impl<User: SweepUser> Sweep<'_, User> {
     /// Of the recording that the runs are to be answered from.
     fn recording_path(&self) -> anyhow::Result<Option<PathBuf>> {
         match self.options.mode {
-            Mode::Live => Ok(None),
+            Mode::Live | Mode::Deployed => Ok(None),
             Mode::Replay => Ok(self.options.recording.clone()),
             Mode::Once => {
                 self.options.recording.as_deref().map(check_writable).transpose().context("--record")?;
@@ -111,7 +104,8 @@ impl<User: SweepUser> Sweep<'_, User> {
         declared: &Declared,
         recording: Option<&Path>,
     ) -> anyhow::Result<Option<(SweepProgress, Recording)>> {
-        let Some(mut progress) = self.files.progress(self.options.fingerprint(declared)) else { return Ok(None) };
+        let is_the_same = |progress: &SweepProgress| progress.fingerprint == self.options.fingerprint(declared);
+        let Some(mut progress) = self.files.progress().filter(is_the_same) else { return Ok(None) };
         if let Some(file) = progress.agent_files.first_changed() {
             self.user.starting_afresh(&format!("{} has changed", file.display()));
             return Ok(None);
@@ -133,20 +127,13 @@ impl<User: SweepUser> Sweep<'_, User> {
     }
 
     fn baseline(&self) -> anyhow::Result<Option<Vec<CellResult>>> {
-        let baseline = self.options.baseline.as_deref().map(SweepResults::read).transpose().context("--baseline")?;
-        Ok(baseline.map(|results| results.cells))
+        self.options.baseline.as_deref().map(|path| self.files.baseline(path)).transpose()
     }
 
     fn new_progress(&self, declared: &Declared) -> anyhow::Result<SweepProgress> {
         let options = self.options;
         let mut scope = options.scope.clone();
-        if let Some(path) = &options.failed {
-            let failed = BTreeSet::from_iter(
-                SweepResults::read(path).context("--failed")?.failures().map(|cell| cell.key.clone()),
-            );
-            ensure!(!failed.is_empty(), "--failed: no cell has failed in {}", path.display());
-            scope.cells = Some(failed);
-        }
+        scope.cells = options.failed.as_deref().map(SweepResults::failed_in).transpose()?;
         let own_files =
             [Some(&options.out), options.recording.as_ref(), options.baseline.as_ref(), options.failed.as_ref()];
         Ok(SweepProgress {
@@ -192,7 +179,7 @@ impl<User: SweepUser> Session<'_, User> {
                 self.files.start_over(&directory, &self.results(&progress, &cells, self.recording.as_deref()))?;
                 drop(scratch);
                 for cell in &cells.plan.cells {
-                    self.files.write_experiment(cell, &cells.plan.learned)?;
+                    self.files.write_experiment(cell, &cell.smallest_document(&cells.plan.learned))?;
                 }
                 progress.cells = Some(*cells);
                 Ok(self.finish(progress).await)

@@ -13,13 +13,14 @@ use mcpfault_local::{
 };
 
 use super::{
-    files::{CellsProgress, SweepFiles, SweepProgress},
     launcher::Launcher,
     options::{Declared, SweepOptions},
     order::RunOrder,
+    progress::{CellsProgress, SweepProgress},
 };
 use crate::{
     cell::SweepCell,
+    files::SweepFiles,
     learned::LearnedBehaviour,
     results::{Mode, SweepResults},
 };

@@ -4,22 +4,17 @@ use std::{
     fs,
     io::{self, ErrorKind},
     path::Path,
-    time::Duration,
 };
 
-use mcpfault_crds::duration::GoDuration;
-use mcpfault_local::{Frontend, OutDir, in_directory, saved, stand_in::Spending};
-use mcpfault_protocol::digest::Digest;
-use serde::{Deserialize, Serialize};
+use anyhow::Context;
+use mcpfault_local::{Frontend, OutDir, in_directory, saved};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
 use tempfile::TempDir;
 
-use super::agent_files::AgentFiles;
 use crate::{
     cell::SweepCell,
     cell_result::CellResult,
-    estimate::Pace,
-    learned::LearnedBehaviour,
-    plan::{Scope, SweepPlan},
     results::{self, SweepResults},
 };
 
@@ -32,27 +27,6 @@ const CELLS: &str = "cells";
 /// The prefix of the directory that holds a new sweep's first run, until that is sure to replace the last sweep.
 const SCRATCH: &str = ".sweep-";
 const SCRATCH_RANDOM_CHARS: usize = 6;
-
-#[derive(Serialize, Deserialize)]
-pub struct SweepProgress {
-    pub fingerprint: Digest,
-    pub agent_files: AgentFiles,
-    /// These two come from `--failed` and `--baseline`, whose files the sweep itself may since have replaced.
-    pub scope: Scope,
-    pub baseline: Option<Vec<CellResult>>,
-    /// By the processes that made its earlier runs.
-    pub spent: Spending,
-    /// None until the task has been learned.
-    pub cells: Option<CellsProgress>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct CellsProgress {
-    pub timeout: GoDuration,
-    pub quiet_before_a_hang: Duration,
-    pub pace: Pace,
-    pub plan: SweepPlan,
-}
 
 /// A sweep's results for people to read.
 pub struct Pages {
@@ -95,10 +69,17 @@ impl SweepFiles {
         })
     }
 
-    pub fn progress(&self, fingerprint: Digest) -> Option<SweepProgress> {
-        let progress: SweepProgress =
-            saved::read(&self.out.path.join(PROGRESS), |text| Ok(serde_json::from_str(text)?)).ok()?;
-        (progress.fingerprint == fingerprint).then_some(progress)
+    /// None unless a sweep of this kind was left unfinished.
+    pub fn progress<Progress: DeserializeOwned>(&self) -> Option<Progress> {
+        saved::read(&self.out.path.join(PROGRESS), |text| Ok(serde_json::from_str(text)?)).ok()
+    }
+
+    /// The cells of `--baseline`. A sweep that is compared with its own last results has none the first time.
+    pub fn baseline(&self, path: &Path) -> anyhow::Result<Vec<CellResult>> {
+        if self.are_the_results_at(path) && !self.out.path.join(results::FILE).exists() {
+            return Ok(Vec::new());
+        }
+        Ok(SweepResults::read(path).context("--baseline")?.cells)
     }
 
     /// Has a new sweep, whose first run is in `baseline`, take the place of the last. The last one's
@@ -119,12 +100,12 @@ impl SweepFiles {
         })
     }
 
-    pub fn write_progress(&self, progress: &SweepProgress) -> anyhow::Result<()> {
+    pub fn write_progress(&self, progress: &impl Serialize) -> anyhow::Result<()> {
         self.out.write(PROGRESS, &serde_json::to_string(progress)?)
     }
 
-    pub fn write_experiment(&self, cell: &SweepCell, learned: &LearnedBehaviour) -> anyhow::Result<()> {
-        self.out.write(&cell.experiment_path(), &serde_saphyr::to_string(&cell.smallest_document(learned))?)
+    pub fn write_experiment(&self, cell: &SweepCell, document: &Value) -> anyhow::Result<()> {
+        self.out.write(&cell.experiment_path(), &serde_saphyr::to_string(document)?)
     }
 
     pub fn write_results(&self, results: &SweepResults) -> anyhow::Result<()> {
@@ -138,8 +119,9 @@ impl SweepFiles {
 
     /// Whether a path names this sweep's own `sweep.json`, or its directory.
     pub fn are_the_results_at(&self, path: &Path) -> bool {
-        let (Ok(path), Ok(out)) = (path.canonicalize(), self.out.path.canonicalize()) else { return false };
-        path == out || path == out.join(results::FILE)
+        let directory = if path.ends_with(results::FILE) { path.with_file_name(".") } else { path.into() };
+        let (Ok(directory), Ok(out)) = (directory.canonicalize(), self.out.path.canonicalize()) else { return false };
+        directory == out
     }
 
     pub fn remove_progress(&self) -> anyhow::Result<()> {
