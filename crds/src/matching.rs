@@ -108,8 +108,8 @@ pub struct When {
     pub percent: Option<f64>,
     /// What skip and times count over. Default: experiment.
     pub per: Option<Per>,
-    /// With per: request, hit at most this many requests of each agent. Once one has had its times, and a call of it
-    /// has gone through, the same again is a new request.
+    /// With per: request, hit at most this many requests of each agent. Once a read has had its answer, or its
+    /// retryWindow has passed, the same read again is a new request.
     #[schemars(range(min = 1, max = 10_000))]
     pub requests: Option<u32>,
 }

@@ -1,8 +1,13 @@
-"""A shop's tools on the official Python SDK: `shop.py HOST PORT [orders|billing]`. With neither, it has both sets."""
+"""A shop's tools on the official Python SDK: `shop.py HOST PORT [orders|billing]`. With neither, it has both sets.
+
+Replicas keep their count of refunds at SHOP_LEDGER, if that is set.
+"""
 
 import collections
 import itertools
+import os
 import sys
+import urllib.request
 from typing import Annotated
 
 from mcp.server.mcpserver import Elicit, ElicitationResult, MCPServer, Resolve
@@ -49,15 +54,22 @@ def delivery_status(order_id: str) -> str:
     return f"{order_id} was delivered."
 
 
+def count_refunds(order_id: str, more: int) -> int:
+    if ledger := os.environ.get("SHOP_LEDGER"):
+        with urllib.request.urlopen(f"{ledger}/{order_id}/{more}") as answer:
+            return int(answer.read())
+    refunds[order_id] += more
+    return refunds[order_id]
+
+
 def issue_refund(order_id: str) -> Refunds:
     """Pay an order back. Each call pays out."""
-    refunds[order_id] += 1
-    return refund_status(order_id)
+    return Refunds(order_id=order_id, refunds=count_refunds(order_id, more=1))
 
 
 def refund_status(order_id: str) -> Refunds:
     """Say how often an order has been refunded."""
-    return Refunds(order_id=order_id, refunds=refunds[order_id])
+    return Refunds(order_id=order_id, refunds=count_refunds(order_id, more=0))
 
 
 def ask(order_id: str) -> Elicit[Confirmation] | Confirmation:

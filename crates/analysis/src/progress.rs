@@ -6,7 +6,7 @@ use mcpfault_crds::{
     experiment::{Experiment, Stage},
     status::Verdict,
 };
-use mcpfault_protocol::{link::UnreadReason, time::Time};
+use mcpfault_protocol::{link::UnreadReason, record::Call, time::Time};
 
 use crate::{
     AbortCause, Analysis, Bypasses, Exposures, Interruption, RunEnding, query_readings::QueryReadings,
@@ -68,6 +68,11 @@ impl Analysis {
             && self.run.reactions.have_all_come()
             && now >= self.hit_requests.repeats_may_come_until
             && !self.tasks.awaits_a_reply(now)
+    }
+
+    /// The reads that a fault with `when.requests` may have hit, and that are over. Each is given once.
+    pub fn take_ended_reads(&mut self) -> Vec<Arc<Call>> {
+        std::mem::take(&mut self.hit_requests.ended_reads)
     }
 
     pub fn lost_records(&self) -> u64 {

@@ -170,7 +170,12 @@ impl SweepResults {
 
     fn name_rows(&mut self) {
         let to_tools = self.cells.iter().filter(|cell| !cell.key.fault.starts_with("model-"));
-        let names_servers = BTreeSet::from_iter(to_tools.map(|cell| &cell.key.server)).len() > 1;
+        let pairs = BTreeSet::from_iter(to_tools.map(|cell| (&cell.key.server, &cell.key.tool)));
+        let servers = BTreeSet::from_iter(pairs.iter().map(|(server, _)| server));
+        let tools = BTreeSet::from_iter(pairs.iter().map(|(_, tool)| tool));
+        // A deployed agent's row has its name too, so the server is named only where two have the same tool.
+        let is_deployed = self.cells.iter().any(|cell| cell.key.agent.is_some());
+        let names_servers = if is_deployed { tools.len() < pairs.len() } else { servers.len() > 1 };
         for cell in &mut self.cells {
             cell.row = cell.key.row(names_servers);
         }

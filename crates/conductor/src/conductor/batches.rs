@@ -63,6 +63,9 @@ impl Conductor {
         self.feed_records(through, now);
         self.analysis.advance(through.min(now));
         self.count_earlier_hits();
+        for read in self.analysis.take_ended_reads() {
+            self.counters.end_request(&read);
+        }
         self.analysis.look_for_unknown_names();
         if self.analysis.has_due_spans() {
             self.abort_monitor.has_unchecked_records = true;

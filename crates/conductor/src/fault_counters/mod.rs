@@ -142,6 +142,16 @@ impl FaultCounters {
         }
     }
 
+    /// For `when.requests`: the same read again is a new request. An agent that polls would otherwise only ever have one.
+    pub fn end_request(&mut self, call: &Call) {
+        let experiment = self.experiment.clone();
+        let Some(stage) = experiment.stages.get(self.stage) else { return };
+        for fault in stage.faults.iter().filter(|fault| fault.when.requests.is_some()) {
+            let request = self.wordings.request_of(call.request, call.fingerprint.as_ref(), call.may_write());
+            self.per_caller_or_request.remove(&(self.fault_id(fault), request));
+        }
+    }
+
     /// For when it is not known how many calls were hit: `maxFaults`, and this stage's `requests` and its `times` over
     /// the whole experiment, are taken as spent.
     pub fn exhaust_limits(&mut self, stage: usize) {
@@ -185,10 +195,7 @@ impl FaultCounters {
         let has_times_left = fault.when.times.is_none_or(|times| counts.hit < times.into());
         let is_within_percent = fault.when.percent.is_none_or(|percent| draw.percent() < percent);
         let begins_a_request = counts.hit == 0;
-        if !has_times_left && fault.when.requests.is_some() {
-            // This call goes through, which ends its request. An agent that polls would otherwise only ever have one.
-            *counts = CallCounts::default();
-        }
+
         let agent = claim.agent.as_ref().map_or("", |agent| &agent.name);
         let is_within_quota = !begins_a_request || self.quotas.has_room(fault, agent);
         let is_due = is_past_skip && has_times_left && is_within_percent && is_within_quota;
@@ -306,7 +313,7 @@ mod tests {
         for (settings, calls, wanted) in [
             ("when: {requests: 2, times: 1, per: request}", "a1 a1 a2 a3 b1 b2 b3", "x.x.xx."),
             ("when: {requests: 1, times: 3, per: request}", "a1 a2 a1 a1 a1 a1 b1", "x.xx..x"),
-            ("when: {requests: 2, times: 1, per: request}", "a1 a1 a1 a1 a1 a1 a1", "x.x...."),
+            ("when: {requests: 2, times: 1, per: request}", "a1 a1 a1 a1", "x..."),
             ("when: {requests: 1, per: request}", "a1 a2 a1 a1", "x.xx"),
             ("match: {agents: [b]}", "a1 b1 b1 c1", ".xx."),
         ] {
@@ -315,6 +322,18 @@ mod tests {
             let hits: String = calls.split(' ').map(|call| if mark(call) { 'x' } else { '.' }).collect();
             assert_eq!(hits, wanted, "{settings}: {calls}");
         }
+    }
+
+    #[test]
+    fn a_read_that_is_over_may_be_hit_again_as_a_new_request() {
+        let mut counters = counters("", "{error: {}, when: {requests: 2, times: 1, per: request}}");
+        let poll = claim_of("a", 1);
+        let hits = [(); 3].map(|()| {
+            let attempts = [hit(&mut counters, &poll), hit(&mut counters, &poll)];
+            counters.end_request(&Call { request: poll.request, ..Call::default() });
+            attempts
+        });
+        assert_eq!(hits, [[true, false], [true, false], [false, false]]);
     }
 
     #[test]
