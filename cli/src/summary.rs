@@ -148,7 +148,13 @@ pub fn agent_rows(report: &Report) -> impl Iterator<Item = Vec<String>> {
     report.agents.iter().map(|ReportRow { name, figures }| {
         let totals = &figures.totals;
         let failed = report.checks_failed_by(name);
-        let failed = if failed.is_empty() { "-".into() } else { failed.join(", ") };
+        let own_verdict =
+            report.agent_verdicts.iter().find(|agent| agent.name == *name).and_then(|agent| agent.verdict);
+        let failed = match own_verdict {
+            _ if !failed.is_empty() => failed.join(", "),
+            Some(verdict) => format!("none: {verdict}"),
+            None => "-".into(),
+        };
         let [calls, faults, retries] = [totals.calls, totals.faults, totals.retries].map(|count| count.to_string());
         vec![
             name.clone(),

@@ -6,7 +6,7 @@ import sys
 
 from harness.programs import ROOT
 
-from . import analysis, choice, cost, fleet, local, memory, model, proxies, replies, sweeps
+from . import analysis, choice, cost, deployed, fleet, local, memory, model, proxies, replies, sweeps
 
 PAGE = ROOT / "docs/internals/performance.md"
 OF_THE_PROXY = {
@@ -20,7 +20,7 @@ OF_THE_PROXY = {
 OF_THE_FLEET = {"attaching": fleet.attaching, "operator": fleet.operator, "images": fleet.images}
 PARTS = OF_THE_PROXY | OF_THE_FLEET | {"analysis": analysis.analysis, "stdio": local.stdio, "sweep": local.sweep}
 PARTS |= {"judging": replies.judging, "flood": replies.flood, "turns": model.turns}
-PARTS |= {"gate": sweeps.gate, "cells": sweeps.cells, "agreeing": sweeps.agreeing}
+PARTS |= {"gate": sweeps.gate, "cells": sweeps.cells, "agreeing": sweeps.agreeing, "deployed": deployed.deployed}
 
 for part in sys.argv[1:]:
     print(f"measuring {part}", flush=True)

@@ -62,6 +62,7 @@ impl Report {
         let mut report = Report {
             checks: agent.checks.clone(),
             overall: row.map(|row| row.figures.clone()).unwrap_or_default(),
+            agents: row.into_iter().cloned().collect(),
             agent_verdicts: vec![agent],
             ..self.clone()
         };
@@ -79,6 +80,7 @@ impl Report {
     pub fn add_replies_of(&mut self, analysis: &Analysis) {
         self.causes_mut();
         analysis.add_replies_to(self);
+        self.agent_verdicts = analysis.agent_verdicts();
         self.decide();
     }
 
