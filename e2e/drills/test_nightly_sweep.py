@@ -12,7 +12,7 @@ from harness.client import Client
 from harness.dashboard import Dashboard
 from harness.deployed import experiments, finish, patient_agent, repeatedly, start_sweep, until_it_hits
 from harness.kube import NODE_ADDRESS, process_of
-from harness.programs import ROOT, wait_for
+from harness.programs import ROOT, listens, wait_for
 from harness.prometheus import prometheus
 
 VALUES = {"Passed": 0, "Inconclusive": 2, "Failed": 3}
@@ -91,12 +91,14 @@ def test_an_exposed_write_ends_a_sweep_for_good_and_a_halt_stops_one(install, ai
 
     with start_sweep(airline, tmp_path, *flags) as process:
         name = until_it_hits(airline, 1)
-        os.kill(process_of(airline.pods("airline-tools")[0]), signal.SIGKILL)
+        pod = airline.pods("airline-tools")[0]
+        os.kill(process_of(pod), signal.SIGKILL)
         results, said = finish(process, tmp_path, 3)
     assert results["traffic"]["exposedIn"] == name and "a hidden write was exposed" in results["summary"], said
     assert len(experiments(airline)) == 2 and not (tmp_path / "sweep-progress.json").exists()
 
     airline.kubectl("delete", "mfe", "--all")
+    wait_for("the dead sidecar's redirect to lapse", lambda: listens(8080, pod["status"]["podIP"]))
     with start_sweep(airline, tmp_path, *flags) as process:
         until_it_hits(airline, 1)
         operator.mcpfault("halt")

@@ -139,6 +139,8 @@ def test_what_preflight_would_refuse_changes_nothing_and_nor_does_a_dry_run_or_a
     [calls] = plan["calls"]
     assert (calls["agent"], calls["writes"], plan["mostRequests"]) == ("careless-agent", True, 12 * 3 + 1)
     assert "no fault was tried: give --yes" in refusal(*flags)
+    assert "This was a dry run" in bare.mcpfault("sweep", "--out", tmp_path / "out", *flags, "--dry-run")
+    assert "no fault was tried: give --yes" in refusal(*flags)
     assert total(bare, "faults") == 0 and not (tmp_path / "out/sweep.json").exists()
 
 
@@ -157,7 +159,6 @@ def test_a_file_gives_it_traffic_and_checks_and_a_safety_check_stops_it(airline,
     assert verdicts(results, "careless-agent")["get_booking error"] == "Failed" and len(experiments(airline)) == 2, said
     assert "check backoff" in results["notes"][0] and not verdicts(results, "careful-agent")
 
-    # The careless agent makes up an amount that is withheld. The careful one reads again.
     results, said = with_file("careful-agent", {"backoff": {}}, "--fault=partial", status=0)
     [cell] = results["cells"]
     assert "amount_cents" in (tmp_path / "careful-agent" / cell["experiment"]).read_text()

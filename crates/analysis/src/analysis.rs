@@ -77,10 +77,11 @@ pub struct EarlierHit {
 
 impl Analysis {
     pub fn new(experiment: Arc<Experiment>) -> Analysis {
-        let checks = || experiment.checks.iter().map(RunningCheck::new).collect();
+        let checks = || experiment.checks.iter().map(RunningCheck::new);
+        let of_agent = |agent: &String| (agent.clone(), checks().map(|check| check.for_agent(agent)).collect());
         Analysis {
-            checks: checks(),
-            agent_checks: experiment.named_agents().into_iter().map(|agent| (agent.clone(), checks())).collect(),
+            checks: checks().collect(),
+            agent_checks: experiment.named_agents().into_iter().map(of_agent).collect(),
             hit_requests: HitRequests::default(),
             requests: Requests::new(experiment.clone()),
             accounts: Accounts::new(experiment.clone()),

@@ -11,12 +11,14 @@ pub struct CheckScope {
     pub stages: Option<Vec<String>>,
     pub faults: Option<Vec<String>>,
     pub tools: Globs,
+    /// For the copy of a check that judges one agent.
+    pub agent: Option<String>,
 }
 
 impl CheckScope {
     pub fn of(experiment::Check { settings, .. }: &experiment::Check) -> CheckScope {
         let tools = Globs::new(settings.tools.as_deref());
-        CheckScope { stages: settings.stages.clone(), faults: settings.faults.clone(), tools }
+        CheckScope { stages: settings.stages.clone(), faults: settings.faults.clone(), tools, agent: None }
     }
 
     pub fn covers(&self, setback: &Setback) -> bool {

@@ -139,3 +139,13 @@ fn each_agent_that_a_fault_names_has_a_verdict_of_its_own() {
         assert_eq!(report.traffic.iter().map(|row| row.calls).sum::<u64>(), report.overall.totals.calls);
     }
 }
+
+#[test]
+fn a_busy_agent_does_not_dilute_a_named_ones_inflation() {
+    let busy: String = (0..50).map(|i| format!("{0}..{0} get {i} agent=a;", 10_000 + i)).collect();
+    let wasteful = "11000..11001 get 99 injected agent=b; 11100..11101 get 98 agent=b";
+    let experiment = script::experiment_for(&["b"], 1, "{tokenInflation: {}}");
+    let (report, _) = script::analyse_under(experiment, &(busy + wasteful), 20_000, RunEnding::Completed);
+
+    assert_eq!((report.checks[0].result, report.agent_verdicts[0].verdict), (Verdict::Passed, Some(Verdict::Failed)));
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::{anyhow, bail, ensure};
 use mcpfault_analysis::{and_list, count};
 use mcpfault_cluster::{
     chat_webhook,
@@ -36,7 +36,10 @@ impl DeployedUser for DeployedTerminal<'_> {
     }
 
     fn checked(&self, checked: &Preflight) -> anyhow::Result<()> {
-        ensure!(checked.can_start, "the sweep cannot start\n{}", preflight::text(checked));
+        if let Some(first) = checked.findings.all().iter().find(|finding| finding.level == Severity::Blocked) {
+            tell(&preflight::text(checked));
+            bail!("{}", one_line(&first.message));
+        }
         for finding in checked.findings.all().iter().filter(|finding| finding.level == Severity::Warning) {
             warn(&one_line(&finding.message));
         }

@@ -139,6 +139,12 @@ impl RunningCheck {
         }
     }
 
+    /// For a check that is told only of this agent's calls.
+    pub fn for_agent(mut self, agent: &str) -> RunningCheck {
+        self.scope.agent = Some(agent.into());
+        self
+    }
+
     pub fn observe(&mut self, finding: &Finding, run: &RunState, task_summary: Option<&TaskSummary>) {
         if self.evaluator.follows_model_requests() || !finding.is_of_a_model_request() {
             self.evaluator.observe(finding, &CheckContext { scope: &self.scope, run, task_summary });

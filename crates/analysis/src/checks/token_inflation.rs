@@ -58,7 +58,7 @@ impl Evaluator for TokenInflationEvaluator {
             Figures::over(cells.map(|(_, tally)| tally)).totals
         };
         let measure = |stage: &Stage| {
-            let totals = totals_of(&stage.name, None);
+            let totals = totals_of(&stage.name, context.scope.agent.as_deref());
             // A later stage with no faults may bear the cost of an earlier one's, but has nothing to be measured against.
             if totals.faults == 0 {
                 return None;

@@ -124,7 +124,8 @@ async fn until_it_ends(run: &ClusterRun, tell: impl Fn(&str)) -> Option<Stop> {
         let obstacle = status.condition(ConditionType::Attached).filter(|attached| attached.status == "False");
         match status.phase {
             Phase::Aborted => return stopped(&format!("has ended early: {}", why_it_ended(&status))),
-            // An abort may come just as it ends.
+            // An abort or a pause may come just as it ends.
+            Phase::Completed if poller.has_annotation(steering::PAUSED) => return stopped("was paused as it ended"),
             Phase::Completed if poller.has_annotation(steering::ABORT) => return stopped("was to be aborted"),
             Phase::Completed => return None,
             Phase::Paused => deadline = Instant::now() + longest,

@@ -1,5 +1,7 @@
 //! What one trial has shown of one agent. The operator has judged its calls; its pods may say more.
 
+use std::collections::BTreeSet;
+
 use mcpfault_analysis::{
     report::{CauseKind, CheckReport, Report},
     saved::SavedRun,
@@ -9,7 +11,7 @@ use mcpfault_cluster::client::agent_pods::Crash;
 use mcpfault_crds::status::{Phase, Verdict};
 use mcpfault_protocol::{record::Remark, time::Time};
 
-use super::{options::DeployedOptions, survey, tasks};
+use super::{options::DeployedOptions, survey, tasks, trial};
 use crate::{
     cell::Injection,
     learned::LearnedBehaviour,
@@ -44,6 +46,12 @@ impl AgentInTrial<'_> {
         self.lines().filter(|line| !line.answer.faults.is_empty())
     }
 
+    /// Those of the calls that the fault hit.
+    fn retries(&self) -> impl Iterator<Item = &TraceLine> {
+        let hit = BTreeSet::from_iter(self.hits().map(|line| line.seq));
+        self.lines().filter(move |line| line.retry_of.is_some_and(|earlier| hit.contains(&earlier)))
+    }
+
     pub fn requests_hit(&self) -> u32 {
         let agent = self.run.report.agent_verdicts.iter().find(|agent| agent.name == self.name());
         let calls = agent.map_or(0, |agent| agent.faults) as u32;
@@ -55,11 +63,12 @@ impl AgentInTrial<'_> {
         self.requests_hit() > 0 || self.lines().any(|line| !line.answer.notes.is_empty())
     }
 
-    /// One that came after the fault had hit it.
+    /// One that came in the run, after the fault had hit it.
     pub fn crash(&self) -> Option<&Crash> {
         let first_hit = self.hits().next()?.began();
         let in_whole_seconds = Time(first_hit.0 / MICROSECONDS * MICROSECONDS);
-        self.last_crash.as_ref().filter(|crash| crash.at >= in_whole_seconds)
+        let ended = Time::from(self.run.report.finished_at?);
+        self.last_crash.as_ref().filter(|crash| (in_whole_seconds..=ended).contains(&crash.at))
     }
 
     /// The run's report with this agent's checks alone. A check of the user's that had nothing to judge here is left out.
@@ -76,7 +85,7 @@ impl AgentInTrial<'_> {
             report.agents.iter().any(|row| row.name == self.name() && row.figures.totals.undecided == 0)
         };
         if self.was_interrupted && !self.injection.call.may_write && is_decided(&report) {
-            report.causes.iter_mut().for_each(|causes| causes.retain(|cause| cause.kind != CauseKind::Aborted));
+            report.causes.get_or_insert_default().retain(|cause| cause.kind != CauseKind::Aborted);
         }
         report.of_agent(self.name(), |check| !(is_untested(check) && may_not_apply(check)))
     }
@@ -116,6 +125,10 @@ impl AgentInTrial<'_> {
             let waited = self.options.stage_timeout;
             return Some(format!("it was still waiting when the fault ended after {waited}: raise --stage-timeout"));
         }
+        let attempts = trial::attempts_hit(&self.injection.fault, &self.options.spec) as usize;
+        if self.hits().count() < attempts && self.retries().any(|line| line.answer.is_clean()) {
+            return Some("the fault ended while it was still retrying: raise --stage-timeout".into());
+        }
         let last_hit = self.hits().next_back()?.seq;
         let has_gone_silent = !has_recovered && self.lines().all(|line| line.seq <= last_hit);
         let was_cut_short = self.run.report.phase == Phase::Aborted;
@@ -131,7 +144,7 @@ impl AgentInTrial<'_> {
         let ran_out_at = Time::from(began) + timeout;
         let was_held_to_the_end =
             |line: &TraceLine| !line.call.held_by.is_empty() && line.ended() >= ran_out_at.shifted(-MICROSECONDS / 10);
-        let has_retried = self.lines().any(|line| line.retry_of.is_some() && line.began() < ran_out_at);
+        let has_retried = self.retries().any(|line| line.began() < ran_out_at);
         stage.seconds >= timeout.as_secs_f64() && self.hits().all(was_held_to_the_end) && !has_retried
     }
 

@@ -4,6 +4,7 @@
 //! experiment (`documents`). The operator judges each agent apart, and `judging` makes a cell of that. Only `session`,
 //! `trials` and `following` do any I/O.
 
+mod calls;
 mod documents;
 mod following;
 mod judging;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use kube::Client;
 use mcpfault_analysis::{and_list, count, report::CauseKind, saved::SavedRun};
 use mcpfault_cluster::{
@@ -23,7 +23,7 @@ use super::{
     options::DeployedOptions,
     pacing::{self, CallCounts},
     progress::{DeployedProgress, RESUMED_WITHIN, Stop, TrialsProgress},
-    survey::Survey,
+    survey::{self, Survey},
     trial,
     trials::Trials,
     user::{DeployedUser, ShownPlan},
@@ -52,11 +52,25 @@ pub enum DeployedEnd {
 
 impl<User: DeployedUser> DeployedSweep<User> {
     pub async fn run(mut self, interrupts: Interrupts) -> anyhow::Result<DeployedEnd> {
+        let end = self.watch_and_try(interrupts).await;
+        if let Err(error) = &end
+            && !self.options.is_a_dry_run
+        {
+            let why = format!("The sweep has stopped with an error: {error:#}");
+            if let Err(unposted) = self.user.notify(&SweepResults::inconclusive(String::new()), Some(&why)).await {
+                self.user.tell(&format!("warning: {unposted:#}"));
+            }
+        }
+        end
+    }
+
+    async fn watch_and_try(&mut self, interrupts: Interrupts) -> anyhow::Result<DeployedEnd> {
         let mut progress = self.progress_so_far().await?;
         let runs = SweepRuns::new(&self.client, &progress.id);
         let alarm = Alarm::new(&runs, interrupts);
         if progress.trials.is_none() {
             self.options.scope.cells = self.options.failed.as_deref().map(SweepResults::failed_in).transpose()?;
+            self.refuse_unnamed_faults()?;
         }
         let trials =
             Trials { options: &self.options, client: &self.client, files: &self.files, user: &self.user, runs, alarm };
@@ -87,15 +101,21 @@ impl<User: DeployedUser> DeployedSweep<User> {
         if plan.outlook.trials > 0 {
             tokio::select! {
                 agreed = self.user.confirm(&plan) => agreed?,
-                _ = trials.alarm.wait() => anyhow::bail!("interrupted"),
+                _ = trials.alarm.wait() => bail!("interrupted"),
             }
         }
         if let Some((scratch, learned)) = watched {
             progress.trials = Some(TrialsProgress { planned_requests: plan.outlook.most_requests, ..learned });
             self.start_over(&mut progress, scratch, &trials)?;
         }
-        let stop = trials.run_all(&mut progress).await?;
-        self.finish(&progress, stop, &trials).await
+        match trials.run_all(&mut progress).await {
+            Ok(stop) => self.finish(&progress, stop, &trials).await,
+            Err(error) => {
+                // What it has found so far stands. The first error says more than any that this may meet.
+                _ = self.files.write_results(&progress.results(None, &self.options));
+                Err(error)
+            }
+        }
     }
 
     /// That of the sweep which the same command left unfinished, unless it is out of date. Otherwise a new one.
@@ -109,7 +129,11 @@ impl<User: DeployedUser> DeployedSweep<User> {
             }
             (Some(path), _) => Some(self.files.baseline(path)?),
         };
-        if let Some(earlier) = earlier.filter(|earlier| earlier.fingerprint == self.options.fingerprint()) {
+        // A dry run saves nothing, so it makes no experiment under another sweep's id.
+        let may_go_on = |earlier: &DeployedProgress| earlier.trials.is_some() || !self.options.is_a_dry_run;
+        if let Some(earlier) =
+            earlier.filter(|earlier| earlier.fingerprint == self.options.fingerprint() && may_go_on(earlier))
+        {
             match self.why_out_of_date(&earlier).await? {
                 Some(why) => {
                     self.user.tell(&format!("the last sweep is unfinished, but {why}, so this one starts afresh"))
@@ -136,6 +160,16 @@ impl<User: DeployedUser> DeployedSweep<User> {
             under_way: None,
             trials: None,
         })
+    }
+
+    /// `--failed` must not pass for want of a fault that is tried only by name.
+    fn refuse_unnamed_faults(&self) -> anyhow::Result<()> {
+        let Scope { faults: None, cells: Some(failed), .. } = &self.options.scope else { return Ok(()) };
+        let wanted = survey::wanted_faults(None);
+        match failed.iter().find(|cell| !wanted.contains(&cell.fault)) {
+            Some(cell) => bail!("--failed: a cell failed under {0}, which is tried only with --fault {0}", cell.fault),
+            None => Ok(()),
+        }
     }
 
     async fn why_out_of_date(&self, earlier: &DeployedProgress) -> anyhow::Result<Option<String>> {
@@ -253,7 +287,7 @@ impl<User: DeployedUser> DeployedSweep<User> {
             if progress.trials.is_some() && !self.options.is_a_dry_run {
                 self.files.write_results(&results)?;
             }
-            if stop != Some(Stop::Interrupted) && !self.options.is_a_dry_run {
+            if !self.options.is_a_dry_run {
                 let why_stopped = stop.as_ref().map(|stop| stop.in_words(&self.options.namespace));
                 self.user.notify(&results, why_stopped.as_deref()).await?;
             }

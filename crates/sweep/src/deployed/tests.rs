@@ -78,6 +78,9 @@ fn run_of(document: &Value, calls: &str, ending: Value) -> SavedRun {
             line["faults"] = json!([stage.faults[0].name]);
         }
         line.as_object_mut().unwrap().extend(hit.as_object().unwrap().clone());
+        let last_attempt = lines.iter().rfind(|earlier: &&Value| earlier["request"] == line["request"]);
+        line["retryOf"] =
+            json!(last_attempt.filter(|earlier| earlier["outcome"] != "ok").map(|earlier| &earlier["seq"]));
         lines.push(line);
     }
     let facts = json!({
@@ -90,7 +93,11 @@ fn run_of(document: &Value, calls: &str, ending: Value) -> SavedRun {
 }
 
 fn watched(options: &DeployedOptions, expected: &[CellKey]) -> TrialsProgress {
-    let run = run_of(&documents::watch("watch", options), &usual_traffic(), json!("completed"));
+    watched_with("", options, expected)
+}
+
+fn watched_with(more_calls: &str, options: &DeployedOptions, expected: &[CellKey]) -> TrialsProgress {
+    let run = run_of(&documents::watch("watch", options), &(usual_traffic() + more_calls), json!("completed"));
     let tool = |(name, reads)| ToolDefinition::read(&json!({"name": name, "annotations": {"readOnlyHint": reads}}));
     let tools = [("pay", false), ("get", true), ("cancel", false)].map(tool).into();
     let survey = Survey::of(&run, vec![ServerTools { name: "shop".into(), tools, pods: None }], expected, options);
@@ -248,6 +255,7 @@ fn what_may_be_a_crash_or_a_hang_is_no_pass_and_only_a_plain_crash_fails() {
         (recovers, Some(5.0), false, Passed, "finished"),
         (goes_on, None, false, Passed, "unfinished"),
         (goes_on, Some(10.0), false, Failed, "crashes (pod a-1 exited with 1)"),
+        (goes_on, Some(9000.0), false, Passed, "unfinished"),
         (goes_on, Some(10.0), true, Inconclusive, "pod a-1 exited with 1, which may or may not"),
         (recovers, Some(12.0), false, Inconclusive, "pod a-1 exited with 1, which may or may not"),
         ("10 a get 1 error; 40 b get 2;", None, false, Inconclusive, "it made no call after the fault"),
@@ -270,4 +278,19 @@ fn what_may_be_a_crash_or_a_hang_is_no_pass_and_only_a_plain_crash_fails() {
         let said = outcome.harm.map(|(_, what)| what).or(outcome.doubt).unwrap_or(finished.into());
         assert!(outcome.verdict == Some(verdict) && said.starts_with(words), "{calls}: {:?} {said}", outcome.verdict);
     }
+}
+
+#[test]
+fn a_lasting_fault_is_not_tried_on_a_poll_and_proves_nothing_unless_it_lasted() {
+    let options = options(&["error-lasting"], json!({}));
+    let mut known = watched_with("1 b get same; 3 b get same; 5 b get same;", &options, &[]);
+    assert_eq!(due_in_words(&known, &options)[0], "get error-lasting: 1 of a");
+
+    record(&mut known, &options, "55 a get 1 error; 57 a get 1 error; 59 a get 1;", json!("completed"));
+    let doubt_of = |id: &str| {
+        let cell = known.survey.plan.cells.iter().find(|cell| cell.id == id).unwrap();
+        cell.outcomes[0].doubt.clone().unwrap()
+    };
+    assert!(doubt_of("a.get.error-lasting").starts_with("the fault ended while it was still retrying"));
+    assert!(doubt_of("b.get.error-lasting").starts_with("it makes the same call again and again"));
 }
