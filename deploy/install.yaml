@@ -852,8 +852,8 @@ spec:
                                 type: number
                               requests:
                                 description: |-
-                                  With per: request, hit at most this many requests of each agent. Once one has had its times, and a call of it
-                                  has gone through, the same again is a new request.
+                                  With per: request, hit at most this many requests of each agent. Once a read has had its answer, or its
+                                  retryWindow has passed, the same read again is a new request.
                                 format: int32
                                 maximum: 10000.0
                                 minimum: 1.0
@@ -2467,8 +2467,8 @@ spec:
                                         type: number
                                       requests:
                                         description: |-
-                                          With per: request, hit at most this many requests of each agent. Once one has had its times, and a call of it
-                                          has gone through, the same again is a new request.
+                                          With per: request, hit at most this many requests of each agent. Once a read has had its answer, or its
+                                          retryWindow has passed, the same read again is a new request.
                                         format: int32
                                         maximum: 10000.0
                                         minimum: 1.0
