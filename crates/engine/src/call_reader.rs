@@ -35,7 +35,10 @@ impl CallReader {
             pod: None,
             callers: Vec::new(),
         };
-        CallReader { context: RunContext::new(plan), client: Arc::new(Client::on_stdio(String::new(), Arc::new(()))) }
+        CallReader {
+            context: RunContext::new(plan, Arc::default()),
+            client: Arc::new(Client::on_stdio(String::new(), Arc::new(()))),
+        }
     }
 
     /// Takes in a result of `tools/list`.

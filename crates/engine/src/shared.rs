@@ -14,6 +14,7 @@ use crate::{
     call::{ActiveCall, ReplyRoute},
     channel::{Channel, Resumption},
     client_names::ClientNames,
+    context::copied::CopiedArguments,
     limits::ProxyLimits,
 };
 
@@ -29,6 +30,7 @@ pub struct SharedState {
     pub budget: Arc<MemoryBudget>,
     pub channels: FxHashMap<ChannelId, Channel>,
     pub client_names: ClientNames,
+    pub copied_arguments: Arc<CopiedArguments>,
     pub actions: VecDeque<EngineAction>,
     pub rng: fastrand::Rng,
     /// Whether a guard has changed since the calls that wait on one last asked it.
@@ -46,6 +48,7 @@ impl SharedState {
             budget,
             channels: FxHashMap::default(),
             client_names: ClientNames::default(),
+            copied_arguments: Arc::default(),
             actions: VecDeque::new(),
             rng: fastrand::Rng::with_seed(seed),
             guards_changed: false,

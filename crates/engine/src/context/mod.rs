@@ -1,11 +1,22 @@
 //! What a run makes of a request, with all that it knows of the tool. The recorder's thread reads this too.
 
+pub mod copied;
 pub mod recent;
 pub mod tools;
 
-use std::{fmt, net::IpAddr, sync::Arc};
+use std::{
+    fmt,
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
-use mcpfault_crds::{experiment::Experiment, matching::Method};
+use mcpfault_crds::{
+    experiment::{Experiment, Fault},
+    matching::{Globs, Method},
+};
 use mcpfault_protocol::{
     digest::{Digest, HashKey},
     hidden::WriteStatus,
@@ -20,7 +31,11 @@ use mcpfault_wire::{
     request::Request,
 };
 
-use self::{recent::RecentResults, tools::ToolCatalog};
+use self::{
+    copied::CopiedArguments,
+    recent::{RecentResult, RecentResults},
+    tools::ToolCatalog,
+};
 use crate::{
     access::CallOperation,
     failure,
@@ -32,6 +47,10 @@ pub struct RunContext {
     pub plan: Plan,
     pub(crate) tools: Arc<ToolCatalog>,
     pub(crate) recent_results: RecentResults,
+    copied_arguments: Arc<CopiedArguments>,
+    /// For each stage, the tools that each of its faults names.
+    faulted_tools: Vec<Vec<Globs>>,
+    stages_begun: AtomicUsize,
 }
 
 impl fmt::Debug for RunContext {
@@ -41,8 +60,21 @@ impl fmt::Debug for RunContext {
 }
 
 impl RunContext {
-    pub(crate) fn new(plan: Plan) -> RunContext {
-        RunContext { tools: Arc::new(ToolCatalog::new(&plan)), recent_results: RecentResults::default(), plan }
+    pub(crate) fn new(plan: Plan, copied_arguments: Arc<CopiedArguments>) -> RunContext {
+        let tools_of = |fault: &Fault| Globs::new(fault.matching.tools.as_deref());
+        let stages = plan.experiment.stages.iter();
+        RunContext {
+            tools: Arc::new(ToolCatalog::new(&plan)),
+            recent_results: RecentResults::default(),
+            copied_arguments,
+            faulted_tools: stages.map(|stage| stage.faults.iter().map(tools_of).collect()).collect(),
+            stages_begun: AtomicUsize::new(0),
+            plan,
+        }
+    }
+
+    pub(crate) fn note_stage(&self, index: usize) {
+        self.stages_begun.fetch_max(index + 1, Ordering::Relaxed);
     }
 
     pub fn experiment(&self) -> &Experiment {
@@ -74,7 +106,7 @@ impl RunContext {
         let listed = self.tools.listing_for(request);
         let operation = if is_tool { tools::operation_of(request) } else { None };
         let may_write = !self.only_reads(request);
-        let was_mentioned = |id: &str| self.recent_results.mentioned(id, request.arrived);
+        let was_given = |argument: &str, id: &str| self.was_given(request, argument, id);
         let was_supplied = |string: &str| may_write && self.a_read_supplied(string, request.arrived);
         let conversation = request.conversation(&self.experiment().traffic);
         let input = FingerprintInput {
@@ -91,20 +123,41 @@ impl RunContext {
                 _ => None,
             },
             was_supplied: &was_supplied,
-            was_mentioned: &was_mentioned,
+            was_given: &was_given,
         };
         let mut fingerprint = fingerprint::read(&input, self.experiment(), self.plan.key);
         fingerprint.sender.task = request.task.map(Digest);
         fingerprint
     }
 
+    /// Whether the agent got the id in this argument from a result, here or perhaps on another pod.
+    fn was_given(&self, write: &Request, argument: &str, id: &str) -> bool {
+        let mention = self.recent_results.latest_mention(id, write.arrived);
+        if self.plan.pod.is_none() {
+            return mention.is_some();
+        }
+        // After a fault, an agent may look for an id of its own making, and then send that id again.
+        if !self.may_have_faulted(&write.name) {
+            let was_read = mention.as_ref().is_some_and(|recent| self.is_of_a_read(recent));
+            self.copied_arguments.count(&write.name, argument, was_read);
+        }
+        mention.is_some() || self.copied_arguments.includes(&write.name, argument)
+    }
+
+    fn may_have_faulted(&self, tool: &str) -> bool {
+        let begun = self.faulted_tools.iter().take(self.stages_begun.load(Ordering::Relaxed));
+        begun.flatten().any(|tools| tools.matches(tool))
+    }
+
     /// Only reads count, because a write's result may just echo a value that the model made up.
     fn a_read_supplied(&self, string: &str, until: Time) -> bool {
-        self.recent_results.supplying(string, until).iter().any(|recent| {
-            let by_arguments =
-                CallOperation::of(recent.tool(), recent.arguments()).and_then(|operation| operation.writes());
-            seems_to_read(recent.tool(), by_arguments.or_else(|| self.tools.writes(recent.tool())))
-        })
+        self.recent_results.supplying(string, until).iter().any(|recent| self.is_of_a_read(recent))
+    }
+
+    fn is_of_a_read(&self, recent: &RecentResult) -> bool {
+        let operation = CallOperation::of(recent.tool(), recent.arguments());
+        let by_arguments = operation.and_then(|operation| operation.writes());
+        seems_to_read(recent.tool(), by_arguments.or_else(|| self.tools.writes(recent.tool())))
     }
 
     pub(crate) fn caller(&self, request: &Request, key: HashKey) -> Digest {

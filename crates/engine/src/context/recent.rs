@@ -117,10 +117,10 @@ impl RecentResults {
         self.0.lock().results.iter().filter(|recent| recent.at <= until && has_it(recent.reply())).cloned().collect()
     }
 
-    /// Whether any result from before `until` had this id, even in the midst of prose.
-    pub fn mentioned(&self, id: &str, until: Time) -> bool {
+    /// The latest result from before `until` that had this id, even in the midst of prose.
+    pub fn latest_mention(&self, id: &str, until: Time) -> Option<Arc<RecentResult>> {
         let finder = Finder::new(id);
-        self.0.lock().results.iter().rev().any(|recent| recent.at <= until && recent.find(&finder).is_some())
+        self.0.lock().results.iter().rev().find(|recent| recent.at <= until && recent.find(&finder).is_some()).cloned()
     }
 
     /// The latest first.

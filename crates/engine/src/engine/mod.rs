@@ -165,7 +165,7 @@ impl Engine {
         self.each_run(|flow| flow.end());
         self.each_run(|flow| flow.wind_down(WindDown::Replaced));
         let id = RunId(self.shared.next_id());
-        self.runs.push(EngineRun::new(id, plan, &self.shared.limits, self.shared.now));
+        self.runs.push(EngineRun::new(id, plan, &self.shared));
         if let Some(mut flow) = self.current() {
             flow.start();
         }

@@ -40,8 +40,8 @@ pub struct FingerprintInput<'a> {
     /// It only reads, though its tool can write.
     pub reads_by_arguments: bool,
     pub sql: Option<&'a Sql>,
-    /// Whether an earlier result had this id anywhere.
-    pub was_mentioned: &'a dyn Fn(&str) -> bool,
+    /// Of an argument's path and the id in it: whether a result gave the agent that id.
+    pub was_given: &'a dyn Fn(&str, &str) -> bool,
     /// Whether an earlier result had this JSON string as one of its values.
     pub was_supplied: &'a dyn Fn(&str) -> bool,
 }

@@ -39,7 +39,7 @@ pub fn fingerprint_with(tool: &str, arguments: &str, sender: &str, listed: Optio
         may_write: true,
         reads_by_arguments: false,
         sql: sql.as_ref(),
-        was_mentioned: &|id| id.starts_with("known"),
+        was_given: &|_, id| id.starts_with("known"),
         was_supplied: &|_| false,
     };
     read(&request, &EXPERIMENT, HashKey::from_seed(1))

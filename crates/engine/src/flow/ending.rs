@@ -166,7 +166,9 @@ impl Flow<'_> {
     fn remember_values(&self, call: &ActiveCall, shown: &Text) {
         let run = &self.run.context;
         let request = &call.request;
-        if !request.is_list() && self.run.armed_plan.faults().next().is_some() {
+        // What a pod learns of arguments in a run with no faults serves its later runs.
+        let is_of_use = run.plan.pod.is_some() || self.run.armed_plan.faults().next().is_some();
+        if !request.is_list() && is_of_use {
             run.recent_results.add(&request.name, request.arguments.as_str(), shown.as_str(), self.shared.now);
         }
     }

@@ -193,6 +193,7 @@ impl Flow<'_> {
         };
         self.notify_list_edits(&faults);
         let id = StageId { index, start: self.shared.next_id() };
+        self.run.context.note_stage(id.index);
         self.run.stage = Some(ActiveStage::new(id, faults, is_on, self.run.context.plan.key));
     }
 

@@ -30,7 +30,7 @@ use crate::{
     context::RunContext,
     guard::Guard,
     known_tasks::KnownTasks,
-    limits::ProxyLimits,
+    shared::SharedState,
 };
 
 const MAX_CONTENTS: usize = 100_000;
@@ -95,8 +95,9 @@ pub enum RecordingState {
 }
 
 impl EngineRun {
-    pub fn new(id: RunId, plan: Plan, limits: &ProxyLimits, now: Time) -> EngineRun {
-        let context = Arc::new(RunContext::new(plan));
+    pub fn new(id: RunId, plan: Plan, shared: &SharedState) -> EngineRun {
+        let (limits, now) = (&shared.limits, shared.now);
+        let context = Arc::new(RunContext::new(plan, shared.copied_arguments.clone()));
         EngineRun {
             id,
             lifecycle: RunLifecycle::Leased(Lease {

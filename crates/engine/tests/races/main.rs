@@ -4,6 +4,7 @@
 
 mod against_a_ledger;
 mod any_order;
+mod copied_ids;
 mod guard;
 mod holds;
 mod late_commits;

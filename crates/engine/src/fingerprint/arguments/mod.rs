@@ -231,7 +231,7 @@ impl ArgumentReader<'_> {
         let is_an_object_of_a_write = kind == ArgumentKind::Object && self.request.may_write;
         let may_be_made_up = is_an_object_of_a_write
             && kinds::may_be_made_up(path, hint, &scalar.text, &self.hints.tool)
-            && !(self.request.was_mentioned)(&scalar.text);
+            && !(self.request.was_given)(path, &scalar.text);
         if is_an_object_of_a_write {
             self.note_path(&scalar);
         }
