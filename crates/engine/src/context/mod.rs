@@ -97,16 +97,23 @@ impl RunContext {
 
     /// It is made once, so that the guard, the counters and the record all have the same.
     pub(crate) fn fingerprint(&self, request: &Request) -> Arc<Fingerprint> {
-        request.fingerprint.get_or_init(|| Arc::new(self.read_fingerprint(request))).clone()
+        let counting = |argument: &str, id: &str| {
+            self.count_value(request, argument, id);
+            self.was_given(request, argument, id)
+        };
+        request.fingerprint.get_or_init(|| Arc::new(self.read_with(request, &counting))).clone()
     }
 
     /// Bypasses the request's cached fingerprint, which may have been made with a later run's key.
     pub(crate) fn read_fingerprint(&self, request: &Request) -> Fingerprint {
+        self.read_with(request, &|argument, id| self.was_given(request, argument, id))
+    }
+
+    fn read_with(&self, request: &Request, was_given: &dyn Fn(&str, &str) -> bool) -> Fingerprint {
         let is_tool = request.method == Method::CallTool;
         let listed = self.tools.listing_for(request);
         let operation = if is_tool { tools::operation_of(request) } else { None };
         let may_write = !self.only_reads(request);
-        let was_given = |argument: &str, id: &str| self.was_given(request, argument, id);
         let was_supplied = |string: &str| may_write && self.a_read_supplied(string, request.arrived);
         let conversation = request.conversation(&self.experiment().traffic);
         let input = FingerprintInput {
@@ -123,7 +130,7 @@ impl RunContext {
                 _ => None,
             },
             was_supplied: &was_supplied,
-            was_given: &was_given,
+            was_given,
         };
         let mut fingerprint = fingerprint::read(&input, self.experiment(), self.plan.key);
         fingerprint.sender.task = request.task.map(Digest);
@@ -132,16 +139,19 @@ impl RunContext {
 
     /// Whether the agent got the id in this argument from a result, here or perhaps on another pod.
     fn was_given(&self, write: &Request, argument: &str, id: &str) -> bool {
-        let mention = self.recent_results.latest_mention(id, write.arrived);
-        if self.plan.pod.is_none() {
-            return mention.is_some();
-        }
+        self.copied_arguments.includes(&write.name, argument)
+            || self.recent_results.latest_mention(id, write.arrived).is_some()
+    }
+
+    /// Learns whether agents copy this argument from reads. A local run sees all its server's results, and need not.
+    fn count_value(&self, write: &Request, argument: &str, id: &str) {
         // After a fault, an agent may look for an id of its own making, and then send that id again.
-        if !self.may_have_faulted(&write.name) {
-            let was_read = mention.as_ref().is_some_and(|recent| self.is_of_a_read(recent));
-            self.copied_arguments.count(&write.name, argument, was_read);
+        if self.plan.pod.is_none() || self.may_have_faulted(&write.name) {
+            return;
         }
-        mention.is_some() || self.copied_arguments.includes(&write.name, argument)
+        let mention = self.recent_results.latest_mention(id, write.arrived);
+        let was_read = mention.is_some_and(|recent| self.is_of_a_read(&recent));
+        self.copied_arguments.count(&write.name, argument, was_read);
     }
 
     fn may_have_faulted(&self, tool: &str) -> bool {

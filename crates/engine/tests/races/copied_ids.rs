@@ -13,6 +13,10 @@ fn begin_run(pod: &mut Pod, name: &str, faults: &Value, is_in_a_cluster: bool) {
     pod.lease(0, 3_600_000, 7_200_000);
 }
 
+fn losing_replies_of(tool: &str) -> Value {
+    json!([{"match": {"tools": [tool]}, "error": {"afterExecution": true}}])
+}
+
 /// Every invoice is paid from the one account.
 fn request(tool: &str, invoice: u32) -> Value {
     let arguments = json!({"invoice_id": format!("IN-{invoice}"), "account_id": "AC-1"});
@@ -69,11 +73,28 @@ fn a_write_to_another_object_is_not_held_back_where_agents_are_known_to_copy_tha
         }
         record_calls(&mut pod);
 
-        let lost_reply = json!([{"match": {"tools": ["pay"]}, "error": {"afterExecution": true}}]);
-        begin_run(&mut pod, "faulty", &lost_reply, is_in_a_cluster);
+        begin_run(&mut pod, "faulty", &losing_replies_of("pay"), is_in_a_cluster);
         assert!(pay(&mut pod, 100));
         let found = if pay(&mut pod, 101) { "forwards" } else { "asks" };
         assert_eq!(found, expected, "{faults}, {looked_up} of {payments}, {is_in_a_cluster}");
         assert!(!pay(&mut pod, 100));
     }
+}
+
+#[test]
+fn the_guard_of_an_earlier_run_does_not_wear_down_what_a_pod_has_learned() {
+    let mut pod = Pod { keeps_recorder_events: true, ..Pod::new(json!([])) };
+    begin_run(&mut pod, "refunds", &losing_replies_of("refund"), true);
+    for invoice in 0..3 {
+        look_up(&mut pod, invoice);
+        assert!(pay(&mut pod, invoice));
+    }
+    record_calls(&mut pod);
+    let refund = pod.post(request("refund", 50));
+    pod.grant_all();
+    pod.reply(refund, done(50));
+    pod.peers_answer(true);
+
+    begin_run(&mut pod, "payments", &losing_replies_of("pay"), true);
+    assert!((100..140).all(|invoice| pay(&mut pod, invoice)));
 }
