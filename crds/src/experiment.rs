@@ -42,6 +42,7 @@ pub struct Experiment {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Stage {
     pub name: String,
     /// None only for a manual stage.
