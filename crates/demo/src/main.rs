@@ -26,7 +26,7 @@ enum Command {
         listen: SocketAddr,
         #[arg(long, default_value = "airline")]
         tools: ToolSet,
-        /// Keep the state in the demo server at this URL, so that replicas share it.
+        /// Keep the state in the demo server at this URL, so that replicas share it. It serves once that answers.
         #[arg(long)]
         store: Option<String>,
         /// Reply with JSON bodies instead of SSE streams.
@@ -73,6 +73,9 @@ async fn main() -> anyhow::Result<()> {
                 Some(url) => Store::Shared { client: agent::http_client()?, url },
                 None => Store::Own(Default::default()),
             };
+            if stop.run_until_cancelled(store.until_reachable()).await.is_none() {
+                return Ok(());
+            }
             if stdio {
                 let served = stop.run_until_cancelled(server::serve_stdio(tools, store)).await;
                 served.transpose()?;

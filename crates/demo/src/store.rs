@@ -1,6 +1,6 @@
 //! Where a server keeps the airline's state: in its own memory, or in another demo server that replicas share.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
@@ -11,6 +11,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::airline::{Airline, Operation};
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const PROBE_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub enum Store {
@@ -29,6 +32,17 @@ impl Store {
             }
         };
         serde_json::from_value(answer?).map_err(|error| error.to_string())
+    }
+
+    /// A server that took calls before its store answers would time out, and the careless agent would pay twice with no fault on.
+    pub async fn until_reachable(&self) {
+        let Store::Shared { client, url } = self else { return };
+        let probe = || client.get(format!("{url}/healthz")).timeout(PROBE_TIMEOUT).send();
+        let Err(error) = probe().await else { return };
+        eprintln!("waiting for the store at {url}: {error}");
+        while probe().await.is_err() {
+            tokio::time::sleep(PROBE_PAUSE).await;
+        }
     }
 
     /// `GET /ledger`, and `POST /operations` for the servers that share this store.
