@@ -27,6 +27,8 @@ pub const START_DEADLINE: Duration = Duration::from_secs(300);
 const SHORTEST_RETRY_WINDOW: Duration = Duration::from_secs(10);
 /// For a check that sets the stage with the fault against one without.
 const SHORTEST_BASELINE: Duration = Duration::from_secs(10);
+/// A task may take longer than any that was watched, and one that began before the trial has no price.
+const TASK_MARGIN: Duration = Duration::from_secs(3);
 /// As for a name that `start` is to add to.
 const MAX_NAME_CHARS: usize = 57;
 
@@ -75,7 +77,8 @@ pub fn shortest_calm(survey: &Survey, options: &DeployedOptions) -> Duration {
         _ => false,
     });
     let for_checks = if needs_a_baseline { SHORTEST_BASELINE } else { Duration::ZERO };
-    for_checks.max(survey.task_time.unwrap_or_default().min(options.stage_timeout.0))
+    let for_tasks = survey.task_time.map(|longest| longest + TASK_MARGIN).unwrap_or_default();
+    for_checks.max(for_tasks.min(options.stage_timeout.0))
 }
 
 /// How long an agent has to retry. None for the usual two minutes, which the guard and a check on recovery must have in full.

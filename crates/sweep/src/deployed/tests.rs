@@ -294,3 +294,13 @@ fn a_lasting_fault_is_not_tried_on_a_poll_and_proves_nothing_unless_it_lasted() 
     assert!(doubt_of("a.get.error-lasting").starts_with("the fault ended while it was still retrying"));
     assert!(doubt_of("b.get.error-lasting").starts_with("it makes the same call again and again"));
 }
+
+#[test]
+fn with_a_model_a_trial_first_goes_calm_for_longer_than_any_task_took() {
+    let options = options(&["error"], json!({}));
+    let mut survey = watched(&options, &[]).survey;
+    for (task_ms, calm_ms) in [(None, 0), (Some(60), 3060), (Some(600_000), 60_000)] {
+        survey.task_time = task_ms.map(Duration::from_millis);
+        assert_eq!(documents::shortest_calm(&survey, &options), Duration::from_millis(calm_ms));
+    }
+}
