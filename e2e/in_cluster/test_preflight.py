@@ -6,7 +6,7 @@ import pytest
 
 from harness.command import mcpfault
 from harness.experiments import experiment, on
-from harness.kube import OWN_CLUSTER, Namespace, kubeconfig, kubectl
+from harness.kube import OWN_CLUSTER, Namespace, api, kubeconfig, kubectl
 from harness.one_pod import aimed
 from harness.programs import ROOT, wait_for
 from harness.traffic import FAULT
@@ -110,6 +110,11 @@ def test_it_meets_an_admission_policy_and_advises_a_resident_sidecar_that_then_w
         kubectl("apply", "-f", "-", document=kind | {"kind": name, "spec": spec})
         stack.callback(kubectl, "delete", name, namespace.name)
     namespace.deploy(server, service)
+    # The API server enforces a policy some time after it has stored it.
+    [pod] = namespace.pods("airline-tools")
+    path = f"/api/v1/namespaces/{namespace.name}/pods/{pod['metadata']['name']}/ephemeralcontainers?dryRun=All"
+    merge = {"content-type": "application/merge-patch+json"}
+    wait_for("the policy", lambda: refusal["message"] in api().patch(path, json={}, headers=merge).text)
 
     preflight = namespace.preflight(experiment(FAULT), status=1)
     assert "no debugging here" in said(preflight, "blocked") and preflight["advice"] == [
